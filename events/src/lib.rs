@@ -1,0 +1,1 @@
+//! orch's vocabulary of events, and the log that holds them.

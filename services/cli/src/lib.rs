@@ -1,0 +1,1 @@
+//! The orchd and orchctl programs.

@@ -1,0 +1,1 @@
+//! Finds orphans, collects what has ended and compacts the log.

@@ -1,0 +1,1 @@
+//! Reads Nomad's job files, and translates between its JSON and orch's job model.

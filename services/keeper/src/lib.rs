@@ -1,0 +1,1 @@
+//! The small process that owns one task, its output and its exit code.

@@ -1,0 +1,1 @@
+//! The agent that runs a node's allocs.
