@@ -1,1 +1,3 @@
 //! Reads Nomad's job files, and translates between its JSON and orch's job model.
+
+pub mod file;

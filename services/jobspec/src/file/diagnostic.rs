@@ -1,0 +1,163 @@
+//! Findings about a job file, placed at a line and column, and their two printed forms.
+
+use std::fmt;
+use std::ops::Range;
+
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteError, MietteSpanContents, SourceSpan};
+
+/// Characters of a long line that are shown on each side of a finding.
+const EXCERPT_REACH: usize = 120;
+
+/// Whether a finding stops the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// One finding. `Display` gives `file:line:column: message`, then the help on a line of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub message: String,
+    pub help: Option<String>,
+    pub location: Box<Location>,
+}
+
+/// A place in a file. Lines and columns count from 1, and columns count characters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
+    excerpt: String,
+    underline: Range<usize>,
+}
+
+impl Location {
+    pub(super) fn new(file: &str, text: &str, span: Range<usize>) -> Self {
+        let (before, after) = text.split_at(text.floor_char_boundary(span.start));
+        let lead = before.rsplit('\n').next().unwrap_or_default();
+        let column = lead.chars().count() + 1;
+        let mut excerpt: String = lead.chars().skip(column.saturating_sub(EXCERPT_REACH)).map(printable).collect();
+        let mut underline = excerpt.len()..excerpt.len();
+        for (offset, character) in after.char_indices().take(EXCERPT_REACH).take_while(|(_, c)| *c != '\n') {
+            excerpt.push(printable(character));
+            if offset < span.len().max(1) {
+                underline.end = excerpt.len();
+            }
+        }
+        if underline.is_empty() {
+            excerpt.push(' ');
+            underline.end += 1;
+        }
+        Self { file: file.to_owned(), line: before.matches('\n').count() + 1, column, excerpt, underline }
+    }
+}
+
+/// Keeps a file's control characters away from the terminal.
+fn printable(character: char) -> char {
+    if character.is_control() && character != '\t' { char::REPLACEMENT_CHARACTER } else { character }
+}
+
+impl Diagnostic {
+    /// The finding with its source line, for a terminal.
+    pub fn render(&self, colour: bool) -> String {
+        let theme = if colour { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
+        let handler = GraphicalReportHandler::new_themed(theme).with_context_lines(0).with_wrap_lines(false);
+        let mut out = String::new();
+        match handler.render_report(&mut out, &Report(self)) {
+            Ok(()) => out,
+            Err(fmt::Error) => format!("{self}\n"),
+        }
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Location { file, line, column, .. } = &*self.location;
+        let kind = if self.severity == Severity::Warning { "warning: " } else { "" };
+        write!(f, "{file}:{line}:{column}: {kind}{}", self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+/// Findings in the order in which they were made.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Diagnostics(pub Vec<Diagnostic>);
+
+impl Diagnostics {
+    /// Every finding with its source line, for a terminal.
+    pub fn render(&self, colour: bool) -> String {
+        self.0.iter().map(|diagnostic| diagnostic.render(colour)).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl std::ops::Deref for Diagnostics {
+    type Target = [Diagnostic];
+
+    fn deref(&self) -> &[Diagnostic] {
+        &self.0
+    }
+}
+
+impl From<Diagnostic> for Diagnostics {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self(vec![diagnostic])
+    }
+}
+
+impl FromIterator<Diagnostic> for Diagnostics {
+    fn from_iter<I: IntoIterator<Item = Diagnostic>>(diagnostics: I) -> Self {
+        Self(diagnostics.into_iter().collect())
+    }
+}
+
+impl fmt::Display for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl std::error::Error for Diagnostics {}
+
+/// A finding as miette wants it: the message alone, with the place as a label.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+struct Report<'a>(&'a Diagnostic);
+
+impl miette::Diagnostic for Report<'_> {
+    fn severity(&self) -> Option<miette::Severity> {
+        Some(match self.0.severity {
+            Severity::Error => miette::Severity::Error,
+            Severity::Warning => miette::Severity::Warning,
+        })
+    }
+
+    fn help(&self) -> Option<Box<dyn fmt::Display + '_>> {
+        self.0.help.as_ref().map(|help| Box::new(help) as _)
+    }
+
+    fn source_code(&self) -> Option<&dyn miette::SourceCode> {
+        Some(&*self.0.location)
+    }
+
+    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
+        Some(Box::new(std::iter::once(LabeledSpan::underline(self.0.location.underline.clone()))))
+    }
+}
+
+impl miette::SourceCode for Location {
+    fn read_span<'a>(
+        &'a self,
+        _: &SourceSpan,
+        _: usize,
+        _: usize,
+    ) -> Result<Box<dyn miette::SpanContents<'a> + 'a>, MietteError> {
+        let (line, column) = (self.line.saturating_sub(1), self.column.saturating_sub(1));
+        let whole = (0..self.excerpt.len()).into();
+        Ok(Box::new(MietteSpanContents::new_named(self.file.clone(), self.excerpt.as_bytes(), whole, line, column, 1)))
+    }
+}
