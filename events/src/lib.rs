@@ -1,1 +1,31 @@
 //! orch's vocabulary of events, and the log that holds them.
+//!
+//! Everything that happens in a cluster is an [`Event`]. Writers group events into a [`Record`], and append it to a
+//! [`Subject`] of the [`log`]. Events are the one stored format that must last, so a change to a type here has to keep
+//! old records readable: add fields with a default, add variants, and rename or remove nothing.
+
+pub mod alloc;
+pub mod eval;
+pub mod event;
+pub mod id;
+pub mod job;
+pub mod ledger;
+pub mod live;
+pub mod log;
+pub mod node;
+pub mod orphan;
+pub mod record;
+pub mod subject;
+pub mod task;
+pub mod time;
+
+pub use event::Event;
+pub use id::{AllocId, Entropy, Epoch, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Version};
+pub use record::{Actor, Entry, Record};
+pub use subject::Subject;
+pub use time::{Now, Timestamp};
+
+/// Lets serde leave out a field that holds its default, which keeps records small.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

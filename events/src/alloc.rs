@@ -1,0 +1,222 @@
+//! What is said about an alloc: where it is placed, why it is stopped, and how it ends.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AllocId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
+
+/// Amounts of what a node has. Their arithmetic saturates.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    pub cpu_mhz: u64,
+    pub memory_mb: u64,
+    pub disk_mb: u64,
+}
+
+impl Resources {
+    pub fn fits_in(self, room: Self) -> bool {
+        self.max_each(room) == room
+    }
+
+    #[must_use]
+    pub fn max_each(self, other: Self) -> Self {
+        self.combine(other, u64::max)
+    }
+
+    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            cpu_mhz: with(self.cpu_mhz, other.cpu_mhz),
+            memory_mb: with(self.memory_mb, other.memory_mb),
+            disk_mb: with(self.disk_mb, other.disk_mb),
+        }
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+}
+
+impl Sub for Resources {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+}
+
+impl Sum for Resources {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), Add::add)
+    }
+}
+
+/// The decision that made an alloc. It never changes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub alloc: AllocId,
+    pub job: JobKey,
+    pub incarnation: Incarnation,
+    /// The job's version when it was placed. An in-place update moves the alloc on to a later one.
+    pub version: Version,
+    pub group: Name,
+    /// Which of the group's copies it is, from 0. Always 0 for a job that runs on every node.
+    pub ordinal: u32,
+    pub node: NodeId,
+    pub eval: EvalId,
+    /// Held, with the ports, until the alloc ends.
+    pub resources: Resources,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: Vec<PortGrant>,
+    /// The alloc that it takes over from. Boxed, as most have none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces: Option<Box<Succession>>,
+}
+
+impl Placement {
+    /// Nomad's name for it: `job.group[ordinal]`.
+    pub fn name(&self) -> String {
+        format!("{}.{}[{}]", self.job.id(), self.group, self.ordinal)
+    }
+
+    pub fn reschedules(&self) -> &[Reschedule] {
+        self.replaces.as_ref().map_or(&[], |succession| &succession.reschedules)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortGrant {
+    pub label: Name,
+    pub port: u16,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub to: Option<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Succession {
+    pub previous: AllocId,
+    /// How the previous alloc ended.
+    pub after: Outcome,
+    /// The recent failures that led here, oldest first: as many as the reschedule policy needs to look back on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reschedules: Vec<Reschedule>,
+}
+
+/// One replacement of a failed alloc.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reschedule {
+    pub at: Timestamp,
+    pub failed: AllocId,
+    pub node: NodeId,
+    pub delay: Duration,
+}
+
+/// An order to end an alloc. It stands until the alloc has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StopOrder {
+    pub eval: EvalId,
+    pub cause: StopCause,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skip_shutdown_delay: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopCause {
+    JobStopped,
+    JobPurged,
+    GroupRemoved,
+    ScaledDown,
+    Superseded,
+    NodeUnsuited,
+    Duplicate,
+    Requested,
+    Orphaned,
+}
+
+impl fmt::Display for StopCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::JobStopped => "its job was stopped",
+            Self::JobPurged => "its job was purged",
+            Self::GroupRemoved => "its group is no longer in the job",
+            Self::ScaledDown => "its group's count was lowered",
+            Self::Superseded => "the job changed in a way that needs a new alloc",
+            Self::NodeUnsuited => "its node no longer meets the job's constraints",
+            Self::Duplicate => "another alloc has its index",
+            Self::Requested => "a user stopped it",
+            Self::Orphaned => "it was found to be an orphan",
+        })
+    }
+}
+
+/// Why an alloc was given up without its node's word.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LossCause {
+    NodeDown,
+    /// The node still answers, but has not acted on its orders.
+    NodeUnresponsive,
+}
+
+impl fmt::Display for LossCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NodeDown => "its node is down",
+            Self::NodeUnresponsive => "its node does not act on its orders",
+        })
+    }
+}
+
+/// The order that a node acknowledges.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Place,
+    Update(Version),
+    Stop,
+}
+
+/// How far an alloc that has not ended has come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// No task has a process: none has started yet, or all wait for a restart.
+    #[default]
+    Pending,
+    /// At least one task has a process, which may be on its way out.
+    Running,
+}
+
+/// How an alloc ended. All but `Lost` mean that every process of it is gone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// Its work ran to its end.
+    Complete,
+    /// It was ended on an order, so its work is not done.
+    Stopped,
+    Failed,
+    Lost,
+}
+
+/// One live alloc in a full sync: everything that its orders have said so far.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub placement: Placement,
+    /// The version that it is to run now. Its record carries that version, unless the job has been collected, and then
+    /// the alloc is to stop.
+    pub version: Version,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stop: Option<StopOrder>,
+    /// Whether the node has ever reported a task of it as started. If so, and the node has no trace of that, the alloc
+    /// has failed: it must not run a second time.
+    pub started: bool,
+}

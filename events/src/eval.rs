@@ -1,0 +1,166 @@
+//! Evals and plans: why the scheduler looked at a job, what it decided, and what it had to leave waiting.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
+
+/// A request to look at a job. It is open until a plan names it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Evaluation {
+    pub eval: EvalId,
+    pub job: JobKey,
+    pub incarnation: Incarnation,
+    pub trigger: Trigger,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    JobRegistered,
+    JobDeregistered,
+    /// A user asked. With `force_reschedule`, failed allocs are replaced at once, whatever their policy says.
+    Requested {
+        force_reschedule: bool,
+    },
+    AllocStopRequested,
+    AllocEnded,
+    NodeChanged,
+    OrphanDetected,
+    /// The plan for `previous` left work waiting. A job has at most one such eval open, and it wakes by itself.
+    FollowUp {
+        previous: EvalId,
+        waiting: Vec<Waiting>,
+    },
+}
+
+/// The scheduler's answer to every eval that was open for one job. Its orders are in the same atomic batch.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub job: JobKey,
+    pub incarnation: Incarnation,
+    /// The version that it planned for. `None` when the job has been collected.
+    pub version: Option<Version>,
+    /// Its orders name the first of these.
+    pub evals: Vec<EvalId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub placed: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub updated: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopped: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting: Vec<Waiting>,
+    /// The eval that stands for what is waiting.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follow_up: Option<EvalId>,
+}
+
+/// Copies of a group that are wanted and not yet placed, updated or stopped.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub group: Name,
+    pub count: u32,
+    pub reason: WaitReason,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitReason {
+    /// No node can take them. It lasts until one can, or an operator changes the job.
+    NoRoom(Shortfall),
+    /// The allocs that they replace have not exited yet.
+    Exit {
+        by: Timestamp,
+    },
+    RescheduleDelay {
+        until: Timestamp,
+    },
+    /// The plan was full. The next one follows at once.
+    NextPlan,
+}
+
+impl fmt::Display for WaitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoRoom(shortfall) => write!(f, "room on a node, until one has it or the job changes ({shortfall})"),
+            Self::Exit { by } => write!(f, "the allocs that they replace to exit, by {by}"),
+            Self::RescheduleDelay { until } => write!(f, "the reschedule delay, until {until}"),
+            Self::NextPlan => f.write_str("the next plan, which follows at once"),
+        }
+    }
+}
+
+/// Why no node could take an alloc.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shortfall {
+    /// How many nodes were ready and eligible.
+    pub nodes: u32,
+    /// How many of them each obstacle ruled out.
+    pub obstacles: Vec<(Obstacle, u32)>,
+    /// Up to [`Shortfall::MAX_EXAMPLES`] of those nodes.
+    pub examples: BTreeMap<NodeId, PassedOver>,
+}
+
+impl Shortfall {
+    pub const MAX_EXAMPLES: usize = 10;
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.obstacles.is_empty() {
+            return f.write_str("no node is ready");
+        }
+        let each = |(obstacle, count): &(Obstacle, u32)| format!("{count} of {} nodes: {obstacle}", self.nodes);
+        f.write_str(&self.obstacles.iter().map(each).collect::<Vec<_>>().join("; "))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PassedOver {
+    pub name: Name,
+    pub obstacle: Obstacle,
+}
+
+/// The first thing that rules a node out.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    Datacenter,
+    Pool,
+    Driver(Name),
+    /// The constraint as the job file spells it.
+    Constraint(String),
+    Cpu,
+    Memory,
+    Disk,
+    PortTaken(u16),
+    DynamicPorts,
+}
+
+impl Obstacle {
+    /// Whether the node suits the job, and is only too full.
+    pub fn is_exhaustion(&self) -> bool {
+        matches!(self, Self::Cpu | Self::Memory | Self::Disk | Self::PortTaken(_) | Self::DynamicPorts)
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Datacenter => f.write_str("in another datacenter"),
+            Self::Pool => f.write_str("in another node pool"),
+            Self::Driver(driver) => write!(f, "missing the {driver} driver"),
+            Self::Constraint(constraint) => write!(f, "ruled out by the constraint {constraint}"),
+            Self::Cpu => f.write_str("not enough free cpu"),
+            Self::Memory => f.write_str("not enough free memory"),
+            Self::Disk => f.write_str("not enough free disk"),
+            Self::PortTaken(port) => write!(f, "port {port} is taken"),
+            Self::DynamicPorts => f.write_str("no dynamic port is free"),
+        }
+    }
+}

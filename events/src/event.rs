@@ -1,0 +1,252 @@
+//! The events: facts, decided before they are appended, so that replaying them decides nothing.
+//!
+//! Two habits make the log compactable. An event states the whole of the thing that it is about, so a later one of the
+//! same kind supersedes it. And an event names its job where it has one, so it can be read, filtered and authorised
+//! long after everything around it has been collected.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::alloc::{Assignment, LossCause, Order, Outcome, Phase, Placement, StopOrder};
+use crate::eval::{Evaluation, Plan};
+use crate::id::{OrderCount, RegistrationId, SchedulerId};
+use crate::job::JobVersion;
+use crate::ledger::Ledger;
+use crate::node::{Differences, NodeInfo, Workload};
+use crate::orphan::Orphan;
+use crate::task::TaskReport;
+use crate::{AllocId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Version, is_default};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Event {
+    // On `orch.intent`.
+    /// A new version of a job, which is to run.
+    JobRegistered {
+        definition: Arc<JobVersion>,
+        /// The index of the incarnation's first version. `None` when that is this record.
+        #[serde(default, skip_serializing_if = "is_default")]
+        created: Option<Index>,
+    },
+    /// A new version of a job, which is not to run. A purge also frees the job's name.
+    JobDeregistered {
+        definition: Arc<JobVersion>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        created: Option<Index>,
+        purge: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        skip_shutdown_delay: bool,
+    },
+    /// Also on `orch.plan`, when the scheduler looks at a job unasked.
+    EvalCreated(Evaluation),
+    AllocStopRequested {
+        alloc: AllocId,
+        job: JobKey,
+        #[serde(default, skip_serializing_if = "is_default")]
+        skip_shutdown_delay: bool,
+    },
+    /// Also on `orch.plan`, when the scheduler gives up on a node.
+    NodeEligibilitySet {
+        node: NodeId,
+        eligible: bool,
+        reason: String,
+    },
+    JobVersionsCollected {
+        job: JobKey,
+        incarnation: Incarnation,
+        versions: Vec<Version>,
+    },
+    /// Drops the incarnation's versions and ledger. It is an intent, so that it cannot race with a registration.
+    JobCollected {
+        job: JobKey,
+        incarnation: Incarnation,
+    },
+
+    // On `orch.plan`.
+    /// Appending this fences whichever scheduler was active.
+    SchedulerElected {
+        scheduler: SchedulerId,
+        name: Name,
+    },
+    PlanCommitted(Arc<Plan>),
+    /// The node has been silent for too long. It is down until its next sync.
+    NodeMarkedDown {
+        node: NodeId,
+    },
+
+    // On `orch.assign.<node>`.
+    /// Opens every assign record, and holds each job version that the record's orders need.
+    OrdersSent {
+        node: NodeId,
+        count: OrderCount,
+        #[serde(default, skip_serializing_if = "is_default")]
+        jobs: Vec<Arc<JobVersion>>,
+    },
+    AllocPlaced(Placement),
+    /// The alloc moves on to another version of its job, and its processes stay.
+    AllocUpdated {
+        alloc: AllocId,
+        job: JobKey,
+        version: Version,
+        eval: EvalId,
+    },
+    AllocStopOrdered {
+        alloc: AllocId,
+        job: JobKey,
+        order: StopOrder,
+    },
+    /// The one end that is declared without the node's word.
+    AllocLost {
+        alloc: AllocId,
+        job: JobKey,
+        eval: EvalId,
+        cause: LossCause,
+    },
+    /// One page of a full sync, from 0. Pages take effect with the `NodeSynced` that follows them.
+    AllocsListed {
+        node: NodeId,
+        page: u32,
+        allocs: Vec<Assignment>,
+    },
+    /// The last `pages` pages are every live alloc of the node, as the log stood at `as_of`. The node is ready.
+    NodeSynced {
+        node: NodeId,
+        registration: RegistrationId,
+        pages: u32,
+        as_of: Index,
+    },
+
+    // On `orch.report.<node>`.
+    /// The node asks for a full sync, and says what it is and all that it runs.
+    NodeRegistered {
+        node: NodeId,
+        registration: RegistrationId,
+        info: Arc<NodeInfo>,
+        inventory: Vec<Workload>,
+    },
+    AllocAcked {
+        alloc: AllocId,
+        job: JobKey,
+        order: Order,
+    },
+    AllocTransitioned {
+        alloc: AllocId,
+        job: JobKey,
+        phase: Phase,
+        tasks: Arc<[TaskReport]>,
+    },
+    /// Every process of the alloc is gone. An alloc's first end is final: all that is said of it later is ignored.
+    AllocEnded {
+        alloc: AllocId,
+        job: JobKey,
+        outcome: Outcome,
+        tasks: Arc<[TaskReport]>,
+    },
+    /// Supersedes the node's last inventory, and the one in its registration.
+    InventoryChanged {
+        node: NodeId,
+        differences: Differences,
+    },
+
+    // On `orch.gc`.
+    OrphanDetected {
+        finding: FindingId,
+        node: NodeId,
+        orphans: Vec<Orphan>,
+    },
+    OrphanResolved {
+        finding: FindingId,
+        node: NodeId,
+        resolution: String,
+    },
+    FindingsCollected {
+        findings: Vec<FindingId>,
+    },
+    /// Only ended allocs, each no later than the earlier allocs of its slot. The job's new ledger is in the same record.
+    AllocsCollected {
+        job: JobKey,
+        incarnation: Incarnation,
+        allocs: Vec<AllocId>,
+    },
+    LedgerCarried {
+        job: JobKey,
+        incarnation: Incarnation,
+        ledger: Arc<Ledger>,
+    },
+    EvalsCollected {
+        job: JobKey,
+        evals: Vec<EvalId>,
+    },
+    NodeCollected {
+        node: NodeId,
+    },
+}
+
+impl Event {
+    /// The event's type, as `orchctl events tail` shows it.
+    pub fn kind(&self) -> &'static str {
+        self.into()
+    }
+
+    /// Whether the writer of `subject` has the right to state this. A node can speak only of itself; that an alloc is
+    /// its own takes state to check, so folds do that.
+    pub fn belongs_on(&self, subject: Subject) -> bool {
+        use Event::*;
+        match self {
+            JobRegistered { .. } | JobDeregistered { .. } | AllocStopRequested { .. } => subject == Subject::Intent,
+            JobVersionsCollected { .. } | JobCollected { .. } => subject == Subject::Intent,
+            EvalCreated(_) | NodeEligibilitySet { .. } => matches!(subject, Subject::Intent | Subject::Plan),
+            SchedulerElected { .. } | PlanCommitted(_) | NodeMarkedDown { .. } => subject == Subject::Plan,
+            OrdersSent { node, .. } | AllocsListed { node, .. } | NodeSynced { node, .. } => {
+                subject == Subject::Assign(*node)
+            }
+            AllocPlaced(placement) => subject == Subject::Assign(placement.node),
+            AllocUpdated { .. } | AllocStopOrdered { .. } | AllocLost { .. } => matches!(subject, Subject::Assign(_)),
+            NodeRegistered { node, .. } | InventoryChanged { node, .. } => subject == Subject::Report(*node),
+            AllocAcked { .. } | AllocTransitioned { .. } | AllocEnded { .. } => matches!(subject, Subject::Report(_)),
+            OrphanDetected { .. } | OrphanResolved { .. } | FindingsCollected { .. } => subject == Subject::Gc,
+            AllocsCollected { .. } | LedgerCarried { .. } | EvalsCollected { .. } => subject == Subject::Gc,
+            NodeCollected { .. } => subject == Subject::Gc,
+        }
+    }
+
+    /// The one job that this is about, if there is one.
+    pub fn job(&self) -> Option<&JobKey> {
+        use Event::*;
+        match self {
+            JobRegistered { definition, .. } | JobDeregistered { definition, .. } => Some(&definition.job),
+            EvalCreated(evaluation) => Some(&evaluation.job),
+            PlanCommitted(plan) => Some(&plan.job),
+            AllocPlaced(placement) => Some(&placement.job),
+            AllocStopRequested { job, .. }
+            | JobVersionsCollected { job, .. }
+            | JobCollected { job, .. }
+            | AllocUpdated { job, .. }
+            | AllocStopOrdered { job, .. }
+            | AllocLost { job, .. }
+            | AllocAcked { job, .. }
+            | AllocTransitioned { job, .. }
+            | AllocEnded { job, .. }
+            | AllocsCollected { job, .. }
+            | LedgerCarried { job, .. }
+            | EvalsCollected { job, .. } => Some(job),
+            _ => None,
+        }
+    }
+
+    /// The one alloc that this is about, if there is one.
+    pub fn alloc(&self) -> Option<AllocId> {
+        use Event::*;
+        match self {
+            AllocPlaced(placement) => Some(placement.alloc),
+            AllocStopRequested { alloc, .. }
+            | AllocUpdated { alloc, .. }
+            | AllocStopOrdered { alloc, .. }
+            | AllocLost { alloc, .. }
+            | AllocAcked { alloc, .. }
+            | AllocTransitioned { alloc, .. }
+            | AllocEnded { alloc, .. } => Some(*alloc),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Each driver's `config`, typed, so that a typo is caught at submit and not on a node.
+
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+
+/// Text in a driver's settings may hold `${...}`, which the node fills in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Driver {
+    RawExec(RawExec),
+}
+
+impl Driver {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::RawExec(_) => RawExec::NAME,
+        }
+    }
+}
+
+/// A process on the host, with no isolation.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RawExec {
+    pub command: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: Vec<String>,
+    /// An absolute path. Without one, the task's folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub work_dir: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub oom_score_adj: u16,
+    /// Patterns for variables that the task does not get.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub denied_envvars: Vec<String>,
+}
+
+impl RawExec {
+    pub const NAME: &str = "raw_exec";
+}

@@ -1,0 +1,207 @@
+//! The job model: what a user wants to run, with every default filled in.
+//!
+//! It holds only what orch acts on. Nomad's JSON is translated at the API's edge, where anything else is refused.
+
+mod constraint;
+mod driver;
+mod policy;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use constraint::{Constraint, Operator};
+pub use driver::{Driver, RawExec};
+pub use policy::{Backoff, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
+use serde::{Deserialize, Serialize};
+
+use crate::alloc::Resources;
+use crate::{Incarnation, JobKey, Name, Version, is_default};
+
+/// The most bytes that one job may take in a record. It leaves room beside the job for its orders.
+pub const MAX_JOB_BYTES: usize = 256 * 1024;
+
+/// Users' keys and values, such as `meta` and `env`.
+pub type Labels = BTreeMap<Name, String>;
+
+/// One version of one incarnation of a job. It never changes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobVersion {
+    pub job: JobKey,
+    pub incarnation: Incarnation,
+    pub version: Version,
+    pub spec: JobSpec,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub name: Name,
+    pub kind: JobKind,
+    pub region: Name,
+    /// From 1 to 100. Higher is planned first.
+    pub priority: u8,
+    /// Patterns, in which `*` stands for any text.
+    pub datacenters: Vec<Name>,
+    /// The pool `all` holds every node.
+    pub node_pool: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constraints: Vec<Constraint>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: Labels,
+    pub groups: Vec<Group>,
+}
+
+impl JobSpec {
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups.iter().find(|group| group.name == name)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobKind {
+    Service,
+    Batch,
+    System,
+    Sysbatch,
+}
+
+impl JobKind {
+    /// Whether a task that exits with 0 is done, and not to be started again.
+    pub fn runs_to_completion(self) -> bool {
+        matches!(self, Self::Batch | Self::Sysbatch)
+    }
+
+    /// Whether each group runs once on every node that suits it, in place of a count.
+    pub fn runs_on_every_node(self) -> bool {
+        matches!(self, Self::System | Self::Sysbatch)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Service => "service",
+            Self::Batch => "batch",
+            Self::System => "system",
+            Self::Sysbatch => "sysbatch",
+        }
+    }
+}
+
+/// Tasks that are placed together, as one alloc.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: Name,
+    /// For a job that runs on every node, 1 or 0.
+    pub count: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constraints: Vec<Constraint>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: Labels,
+    /// What the tasks inherited. Each task holds its own policy whole, and that is the one in force.
+    pub restart: RestartPolicy,
+    /// `None` for a job that runs on every node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reschedule: Option<ReschedulePolicy>,
+    pub disk_mb: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: Vec<Port>,
+    /// How long a stop waits before it touches any task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shutdown_delay: Duration,
+    pub tasks: Vec<Task>,
+}
+
+impl Group {
+    pub fn task(&self, name: &str) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.name == name)
+    }
+
+    /// What one alloc holds. A task that runs only before or after the others shares their room.
+    pub fn resources(&self) -> Resources {
+        let during = |hook: Option<Hook>| -> Resources {
+            let lasting = |task: &Task| task.lifecycle.filter(|order| !order.sidecar && order.hook != Hook::Poststart);
+            self.tasks.iter().filter(|task| lasting(task).map(|order| order.hook) == hook).map(Task::resources).sum()
+        };
+        let sidecars = self.tasks.iter().filter(|task| task.lifecycle.is_some_and(|order| order.sidecar));
+        let before = during(Some(Hook::Prestart)) + sidecars.map(Task::resources).sum();
+        let busiest = before.max_each(during(None)).max_each(during(Some(Hook::Poststop)));
+        Resources { disk_mb: self.disk_mb, ..busiest }
+    }
+
+    /// The longest that a stop may take when every task uses all the time that it is given, one after another.
+    pub fn stop_allowance(&self) -> Duration {
+        let each = self.tasks.iter().map(|task| task.shutdown_delay.saturating_add(task.kill_timeout));
+        each.fold(self.shutdown_delay, Duration::saturating_add)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub label: Name,
+    /// The host port asked for. Without one, the scheduler picks a free one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fixed: Option<u16>,
+    /// The port that the task listens on, where that differs from the host's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub to: Option<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub name: Name,
+    pub driver: Driver,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: Labels,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: Labels,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constraints: Vec<Constraint>,
+    pub cpu_mhz: u64,
+    pub memory_mb: u64,
+    pub restart: RestartPolicy,
+    /// A name such as `SIGTERM`. Without one, the driver's default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kill_signal: Option<Name>,
+    pub kill_timeout: Duration,
+    /// How long a stop waits before it signals this task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shutdown_delay: Duration,
+    pub logs: Logs,
+    /// When the leader ends, so do the others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leader: bool,
+    /// `None` for a main task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lifecycle: Option<Lifecycle>,
+}
+
+impl Task {
+    pub fn resources(&self) -> Resources {
+        Resources { cpu_mhz: self.cpu_mhz, memory_mb: self.memory_mb, disk_mb: 0 }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Logs {
+    pub max_files: u32,
+    pub max_file_mb: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disabled: bool,
+}
+
+/// When a task runs, relative to the group's main tasks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lifecycle {
+    pub hook: Hook,
+    /// Whether it keeps running for as long as the main tasks do.
+    pub sidecar: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hook {
+    Prestart,
+    Poststart,
+    Poststop,
+}

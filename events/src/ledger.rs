@@ -1,0 +1,109 @@
+//! What a job's collected allocs leave behind, so that collecting them changes no decision.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::alloc::Reschedule;
+use crate::{AllocId, Name, NodeId, Timestamp, Version, is_default};
+
+/// A place in a group that one alloc at a time fills.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Slot {
+    Ordinal(u32),
+    /// For a job that runs on every node.
+    Node(NodeId),
+}
+
+/// The sum of everything collected from one incarnation of a job. Each one supersedes the last.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The version that `done` and `failed` are about. Under a later one they mean nothing.
+    pub version: Version,
+    pub groups: BTreeMap<Name, GroupLedger>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupLedger {
+    /// The slots whose last alloc completed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub done: SlotSet,
+    /// The slots whose last alloc failed, in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: Vec<(Slot, Failure)>,
+    /// How all the collected allocs ended, for the job's summary.
+    pub tally: Tally,
+}
+
+impl GroupLedger {
+    pub fn failure(&self, slot: Slot) -> Option<&Failure> {
+        let found = self.failed.binary_search_by_key(&slot, |(slot, _)| *slot).ok()?;
+        Some(&self.failed[found].1)
+    }
+}
+
+/// All that rescheduling needs to know about a failed alloc.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub alloc: AllocId,
+    pub node: NodeId,
+    pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reschedules: Vec<Reschedule>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Complete or stopped, as Nomad counts them.
+    pub complete: u64,
+    pub failed: u64,
+    pub lost: u64,
+}
+
+/// A set of slots, kept as sorted runs: a million finished ordinals take one.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct SlotSet(Vec<(Slot, Slot)>);
+
+impl SlotSet {
+    pub fn contains(&self, slot: Slot) -> bool {
+        let run = self.0.partition_point(|&(_, last)| last < slot);
+        self.0.get(run).is_some_and(|&(first, _)| first <= slot)
+    }
+
+    pub fn insert(&mut self, slot: Slot) {
+        if self.contains(slot) {
+            return;
+        }
+        let adjacent = |a, b| matches!((a, b), (Slot::Ordinal(a), Slot::Ordinal(b)) if a.checked_add(1) == Some(b));
+        let at = self.0.partition_point(|&(_, last)| last < slot);
+        let before = at.checked_sub(1).filter(|&run| adjacent(self.0[run].1, slot));
+        let joins_next = self.0.get(at).is_some_and(|&(first, _)| adjacent(slot, first));
+        match (before, joins_next) {
+            (Some(run), true) => self.0[run].1 = self.0.remove(at).1,
+            (Some(run), false) => self.0[run].1 = slot,
+            (None, true) => self.0[at].0 = slot,
+            (None, false) => self.0.insert(at, (slot, slot)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbouring_ordinals_merge_in_any_order() {
+        let mut set = SlotSet::default();
+        for ordinal in [4, 0, 2, 3, 1, 1, 7] {
+            set.insert(Slot::Ordinal(ordinal));
+        }
+        set.insert(Slot::Node(NodeId::from_u128(5)));
+        assert_eq!(set.0.len(), 3);
+        let held: Vec<u32> = (0..10).filter(|&ordinal| set.contains(Slot::Ordinal(ordinal))).collect();
+        assert_eq!(held, [0, 1, 2, 3, 4, 7]);
+        assert!(set.contains(Slot::Node(NodeId::from_u128(5))));
+        assert!(!set.contains(Slot::Node(NodeId::from_u128(6))));
+    }
+}

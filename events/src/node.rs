@@ -1,0 +1,72 @@
+//! What a node says about itself: what it is, and what its process table holds.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use crate::alloc::Resources;
+use crate::job::Labels;
+use crate::{AllocId, Epoch, Name, NodeId, is_default};
+
+/// The ports that a node hands out unless it is told otherwise.
+pub const DEFAULT_DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeInfo {
+    pub name: Name,
+    pub datacenter: Name,
+    pub pool: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub class: Name,
+    /// Where its tasks can be reached.
+    pub address: IpAddr,
+    pub capacity: Resources,
+    pub dynamic_ports: RangeInclusive<u16>,
+    pub drivers: BTreeSet<Name>,
+    /// What fingerprinting found. A key that starts with `unique.` differs from node to node, here and in `meta`.
+    pub attributes: Labels,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: Labels,
+}
+
+impl NodeInfo {
+    /// The value that `${name}` has on this node, for a name such as `node.datacenter` or `attr.kernel.name`.
+    pub fn property(&self, id: NodeId, name: &str) -> Option<Cow<'_, str>> {
+        let value: &str = match name.split_once('.')? {
+            ("node", "unique.id") => return Some(id.to_string().into()),
+            ("node", "unique.name") => &self.name,
+            ("node", "datacenter") => &self.datacenter,
+            ("node", "pool") => &self.pool,
+            ("node", "class") => &self.class,
+            ("attr", key) => self.attributes.get(key)?,
+            ("meta", key) => self.meta.get(key)?,
+            _ => return None,
+        };
+        Some(value.into())
+    }
+}
+
+/// A live process tree or container that is provably this node's.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Workload {
+    pub alloc: AllocId,
+    /// The epoch that it was placed in. `None` when its label does not say.
+    pub epoch: Option<Epoch>,
+    pub task: Name,
+    /// How an operator finds it, such as `pid 4711`.
+    pub handle: Name,
+}
+
+/// Where a node's process table and its orders part ways. Empty is the normal case.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Differences {
+    /// What runs, and belongs to no alloc that the node has been told to run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unexplained: Vec<Workload>,
+    /// Allocs that it has reported as running, with nothing behind them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub missing: Vec<AllocId>,
+}

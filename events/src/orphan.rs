@@ -1,0 +1,48 @@
+//! Orphans: places where the log's picture and a node's process table have parted ways for too long.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::Stamp;
+use crate::{AllocId, JobKey, Timestamp};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Orphan {
+    pub kind: OrphanKind,
+    pub alloc: AllocId,
+    /// `None` for a stray that the log knows nothing of.
+    pub job: Option<JobKey>,
+    /// The record that started the clock.
+    pub since: Stamp,
+    pub deadline: Timestamp,
+    /// What was seen, in a sentence.
+    pub evidence: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OrphanKind {
+    /// Its job is stopped, purged or gone, and it has not ended.
+    Unwanted,
+    /// A stop was ordered, and no end was reported.
+    Unstopped,
+    /// It was placed, and never acknowledged.
+    Unacked,
+    /// Something runs that belongs to no live alloc.
+    Stray,
+    /// It is reported as running, with nothing behind it.
+    Zombie,
+}
+
+impl fmt::Display for OrphanKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Unwanted => "unwanted",
+            Self::Unstopped => "unstopped",
+            Self::Unacked => "unacked",
+            Self::Stray => "stray",
+            Self::Zombie => "zombie",
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! The log's subjects. Each has one kind of writer, and an append is fenced by its own subject's last index.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::NodeId;
+
+/// No users' text is ever part of a subject.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Subject {
+    /// What is asked for.
+    Intent,
+    /// What the active scheduler decided.
+    Plan,
+    /// A node's orders, appended in one atomic batch with their plan.
+    Assign(NodeId),
+    /// What a node says.
+    Report(NodeId),
+    /// What gc found and collected.
+    Gc,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Intent => f.write_str("orch.intent"),
+            Self::Plan => f.write_str("orch.plan"),
+            Self::Assign(node) => write!(f, "orch.assign.{node}"),
+            Self::Report(node) => write!(f, "orch.report.{node}"),
+            Self::Gc => f.write_str("orch.gc"),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not one of orch's subjects")]
+pub struct UnknownSubject(String);
+
+impl FromStr for Subject {
+    type Err = UnknownSubject;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let node = |prefix| text.strip_prefix(prefix)?.parse().ok();
+        match text {
+            "orch.intent" => Ok(Self::Intent),
+            "orch.plan" => Ok(Self::Plan),
+            "orch.gc" => Ok(Self::Gc),
+            _ => (node("orch.report.").map(Self::Report))
+                .or_else(|| node("orch.assign.").map(Self::Assign))
+                .ok_or_else(|| UnknownSubject(text.to_owned())),
+        }
+    }
+}
+
+impl From<Subject> for String {
+    fn from(subject: Subject) -> Self {
+        subject.to_string()
+    }
+}
+
+impl TryFrom<String> for Subject {
+    type Error = UnknownSubject;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
