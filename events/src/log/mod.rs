@@ -1,23 +1,116 @@
 //! The log: one total order of records, behind one trait.
+//!
+//! [`Log`] is the contract that the back ends keep alike. Services read through a
+//! [`Reader`] and append through a [`Writer`], which fences them and finds out what became of an unanswered append.
 
-use crate::{Actor, Event, Index, Subject};
+mod batch;
+mod error;
+mod fence;
+mod local;
+pub mod memory;
+mod message;
+mod writer;
 
-/// The most bytes in one record.
-pub const MAX_RECORD_BYTES: usize = 512 * 1024;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
-/// The most records in one atomic batch.
-pub const MAX_BATCH_RECORDS: usize = 1_000;
+pub use self::batch::{Batch, Draft, MAX_BATCH_RECORDS, MAX_RECORD_BYTES, Proposal, TooLarge};
+pub use self::error::{CommitError, Divergence, LogError, Outage};
+pub use self::fence::{Commit, Fence, Step};
+pub use self::writer::Writer;
+use crate::id::RecordId;
+use crate::{Entry, Epoch, Index, Subject};
 
-/// What a core has decided to append: all of it or none. The first proposal is on the writer's own subject, and is the
-/// one that is fenced.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Draft(pub Vec<Proposal>);
+/// An append-only sequence of messages, indexed from 1 with no holes, of which only a prefix is ever removed.
+///
+/// Every call but [`Reader::next`] makes one attempt, and returns within a few seconds.
+#[async_trait]
+pub trait Log: Send + Sync {
+    /// The life of the log that was opened. Once the log has another, calls fail with [`LogError::Diverged`].
+    fn epoch(&self) -> Epoch;
 
-/// A record that has no id or time yet.
+    /// Stores the whole batch at consecutive indexes, if the last index on its subject is the one that it expects.
+    ///
+    /// [`Appended::At`] means that it is durable. After [`LogError::Unanswered`], or when the call is cancelled, it may
+    /// be stored, now or later. After any other result this attempt never stores anything.
+    async fn append(&self, batch: &Batch) -> Result<Appended, LogError>;
+
+    /// Follows the log from just after `after`. What is wrong with the cursor shows in [`Reader::next`].
+    async fn read(&self, after: Cursor, scope: Scope) -> Result<Box<dyn Reader>, LogError>;
+
+    /// What the log holds, as seen by a request that began after this call did. So a view that has reached
+    /// [`Extent::last`] has every append that was acknowledged before the call.
+    async fn extent(&self) -> Result<Extent, LogError>;
+
+    /// The index of the last message on `subject`, whoever wrote it, or zero when the log holds none.
+    async fn last_on(&self, subject: Subject) -> Result<Index, LogError>;
+
+    /// The first message on `subject` after `after`. Only that one can be an append that expected `after`.
+    async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError>;
+
+    /// Removes every message up to and including `through`, which must be a cursor that a reader of [`Scope::All`] was
+    /// given by this log. What is gone already is no error. A subject that this empties expects zero again.
+    async fn purge(&self, through: Cursor) -> Result<(), LogError>;
+}
+
+#[async_trait]
+pub trait Reader: Send {
+    /// Waits for more of the log, through any outage. Every error is final for this reader.
+    ///
+    /// Cancelling the call loses nothing.
+    async fn next(&mut self) -> Result<Delivery, LogError>;
+}
+
+/// How far a reader has come. The default is before everything.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub index: Index,
+    /// The record at `index`, by which a log that was replaced or rewound is noticed. `None` at a skipped message.
+    pub record: Option<RecordId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Every subject. Batches arrive whole, and a purge of what was not yet read is a [`LogError::Gap`].
+    All,
+    /// One subject. What is purged before it is read goes unnoticed.
+    Only(Subject),
+}
+
+/// Whatever had arrived, up to a bound. Messages that are not this log's records only move the cursor, so `entries`
+/// can be empty.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Proposal {
-    pub subject: Subject,
-    pub actor: Actor,
-    pub cause: Option<Index>,
-    pub events: Vec<Event>,
+pub struct Delivery {
+    pub entries: Vec<Entry>,
+    pub cursor: Cursor,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Appended {
+    At {
+        first: Index,
+        last: Index,
+    },
+    /// The subject's last index is not the expected one. `last` is only a hint: a server that has lost its leadership
+    /// without knowing it can name a message that is never stored.
+    Conflict {
+        last: Index,
+    },
+}
+
+/// The indexes that the log holds. When it holds none, `first` is one past `last`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Extent {
+    pub first: Index,
+    pub last: Index,
+    pub bytes: u64,
+}
+
+/// What follows an index on a subject.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Successor {
+    NotYet,
+    At(Cursor),
+    /// The log's start has moved past that index, so whatever followed it may be gone.
+    Purged,
 }

@@ -1,0 +1,195 @@
+//! Requests and replies between services, outside the log. Nothing here is stored, and any message can be lost.
+//!
+//! Bodies are MessagePack with named fields. They travel over core NATS, or through channels when every service is in
+//! one process.
+
+mod local;
+mod nats;
+mod topic;
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+use self::topic::Interest;
+pub use self::topic::Topic;
+
+/// How many requests wait for one server. More are dropped, and their senders time out.
+const QUEUE: usize = 16_384;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum BusError {
+    #[error("no service is listening")]
+    NoResponders,
+    #[error("no service answered in time")]
+    Timeout,
+    #[error("NATS cannot be reached")]
+    Disconnected,
+    #[error("the message takes {bytes} bytes, and the bus allows {limit}")]
+    TooLarge { bytes: usize, limit: usize },
+    #[error("the message cannot be understood; check that the services run the same version of orch: {0}")]
+    Malformed(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Bus(Transport);
+
+#[derive(Debug, Clone)]
+enum Transport {
+    Local(Arc<local::Exchange>),
+    Nats(async_nats::Client),
+}
+
+impl Bus {
+    /// A bus that reaches its own clones, and nothing else.
+    pub fn local() -> Self {
+        Self(Transport::Local(Arc::default()))
+    }
+
+    pub fn over_nats(client: async_nats::Client) -> Self {
+        Self(Transport::Nats(client))
+    }
+
+    /// The most bytes in one encoded request or reply.
+    pub fn max_payload(&self) -> usize {
+        match &self.0 {
+            Transport::Local(_) => local::MAX_PAYLOAD,
+            Transport::Nats(client) => client.max_payload(),
+        }
+    }
+
+    /// Sends `request` to every server of `topic`, and returns the first reply.
+    pub async fn ask<Q, R>(&self, topic: Topic, request: &Q, timeout: Duration) -> Result<R, BusError>
+    where
+        Q: Serialize,
+        R: DeserializeOwned,
+    {
+        let body = encode(request, self.max_payload())?;
+        let first_reply = async {
+            match &self.0 {
+                Transport::Local(exchange) => exchange.send(topic, body)?.next().await.ok_or(BusError::Timeout)?,
+                Transport::Nats(client) => nats::ask(client, topic, body).await,
+            }
+        };
+        decode(&tokio::time::timeout(timeout, first_reply).await.map_err(|_| BusError::Timeout)??)
+    }
+
+    /// Sends `request` to every server of `topic`, and gathers the replies that come within `timeout`. With no server
+    /// there are none, at once.
+    pub async fn ask_all<Q, R>(&self, topic: Topic, request: &Q, timeout: Duration) -> Result<Vec<R>, BusError>
+    where
+        Q: Serialize,
+        R: DeserializeOwned,
+    {
+        let deadline = Instant::now() + timeout;
+        let body = encode(request, self.max_payload())?;
+        let sent = match &self.0 {
+            Transport::Local(exchange) => exchange.send(topic, body),
+            Transport::Nats(client) => {
+                timeout_at(deadline, nats::send(client, topic, body)).await.unwrap_or(Err(BusError::Timeout))
+            }
+        };
+        let mut replies = match sent {
+            Err(BusError::NoResponders) => return Ok(Vec::new()),
+            sent => sent?.take(QUEUE),
+        };
+        let mut gathered = Vec::new();
+        while let Ok(Some(Ok(reply))) = timeout_at(deadline, replies.next()).await {
+            gathered.extend(decode(&reply).inspect_err(|error| tracing::debug!(%topic, %error, "skipping a reply")));
+        }
+        Ok(gathered)
+    }
+
+    /// Receives the requests on `topic`, through any reconnection, until the stream is dropped.
+    pub async fn serve<Q: DeserializeOwned>(&self, topic: Topic) -> Result<Requests<Q>, BusError> {
+        self.listen(Interest::One(topic)).await
+    }
+
+    /// Receives the requests on every node's [`Topic::Heartbeat`].
+    pub async fn serve_heartbeats<Q: DeserializeOwned>(&self) -> Result<Requests<Q>, BusError> {
+        self.listen(Interest::Heartbeats).await
+    }
+
+    async fn listen<Q>(&self, interest: Interest) -> Result<Requests<Q>, BusError> {
+        let (sender, queue) = mpsc::channel(QUEUE);
+        match &self.0 {
+            Transport::Local(exchange) => exchange.listen(interest, sender),
+            Transport::Nats(client) => nats::listen(client, interest, sender).await?,
+        }
+        Ok(Requests { queue, request: PhantomData })
+    }
+}
+
+type Request = (Bytes, Responder);
+type Replies = BoxStream<'static, Result<Bytes, BusError>>;
+
+/// The requests that one server receives. Those that are no `Q` are skipped.
+#[derive(Debug)]
+pub struct Requests<Q> {
+    queue: mpsc::Receiver<Request>,
+    request: PhantomData<fn() -> Q>,
+}
+
+impl<Q: DeserializeOwned> Stream for Requests<Q> {
+    type Item = (Q, Responder);
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        while let Some((body, responder)) = ready!(self.queue.poll_recv(context)) {
+            match decode(&body) {
+                Ok(request) => return Poll::Ready(Some((request, responder))),
+                Err(error) => tracing::debug!(topic = %responder.topic, %error, "skipping a request"),
+            }
+        }
+        Poll::Ready(None)
+    }
+}
+
+/// The way back to one asker. Dropping it leaves the asker to time out.
+#[derive(Debug)]
+pub struct Responder {
+    topic: Topic,
+    route: Route,
+}
+
+#[derive(Debug)]
+enum Route {
+    Local(mpsc::Sender<Bytes>),
+    Nats(async_nats::Client, async_nats::Subject),
+}
+
+impl Responder {
+    /// Where the request was sent. NATS can vouch for this, and not for what the request says about its sender.
+    pub fn topic(&self) -> Topic {
+        self.topic
+    }
+
+    /// An asker that has gone is no error.
+    pub async fn reply<R: Serialize>(self, reply: &R) -> Result<(), BusError> {
+        match self.route {
+            Route::Local(asker) => {
+                let _ = asker.try_send(encode(reply, local::MAX_PAYLOAD)?);
+                Ok(())
+            }
+            Route::Nats(client, inbox) => nats::reply(&client, inbox, encode(reply, client.max_payload())?).await,
+        }
+    }
+}
+
+fn encode(value: &impl Serialize, limit: usize) -> Result<Bytes, BusError> {
+    let body = rmp_serde::to_vec_named(value).map_err(|error| BusError::Malformed(error.to_string()))?;
+    if body.len() > limit { Err(BusError::TooLarge { bytes: body.len(), limit }) } else { Ok(body.into()) }
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, BusError> {
+    rmp_serde::from_slice(body).map_err(|error| BusError::Malformed(error.to_string()))
+}

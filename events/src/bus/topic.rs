@@ -1,0 +1,64 @@
+//! The bus's subjects. They lie outside the stream's, hold no users' text, and end in the id of whoever they belong
+//! to, so that a node's credential can be limited to its own.
+
+use std::fmt;
+
+use crate::NodeId;
+use crate::id::SchedulerId;
+
+const HEARTBEAT: &str = "orch-bus.heartbeat";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Topic {
+    /// From this node to the active scheduler.
+    Heartbeat(NodeId),
+    /// To one scheduler process.
+    Scheduler(SchedulerId),
+    /// To a node, for its tasks' logs and files.
+    Node(NodeId),
+    /// To the gc service.
+    Gc,
+    /// To every service that keeps a projection.
+    Replicas,
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Heartbeat(node) => write!(f, "{HEARTBEAT}.{node}"),
+            Self::Scheduler(scheduler) => write!(f, "orch-bus.scheduler.{scheduler}"),
+            Self::Node(node) => write!(f, "orch-bus.node.{node}"),
+            Self::Gc => f.write_str("orch-bus.gc"),
+            Self::Replicas => f.write_str("orch-bus.replicas"),
+        }
+    }
+}
+
+/// The topics that one server listens to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Interest {
+    One(Topic),
+    Heartbeats,
+}
+
+impl Interest {
+    /// Every interest that takes in `topic`.
+    pub fn covering(topic: Topic) -> impl Iterator<Item = Self> {
+        matches!(topic, Topic::Heartbeat(_)).then_some(Self::Heartbeats).into_iter().chain([Self::One(topic)])
+    }
+
+    pub fn pattern(self) -> String {
+        match self {
+            Self::One(topic) => topic.to_string(),
+            Self::Heartbeats => format!("{HEARTBEAT}.*"),
+        }
+    }
+
+    /// The topic of a subject that matched the pattern.
+    pub fn topic(self, subject: &str) -> Option<Topic> {
+        match self {
+            Self::One(topic) => Some(topic),
+            Self::Heartbeats => subject.rsplit_once('.')?.1.parse().ok().map(Topic::Heartbeat),
+        }
+    }
+}

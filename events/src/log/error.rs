@@ -1,0 +1,99 @@
+//! What can go wrong with the log, told apart by what the caller should do next.
+
+use super::TooLarge;
+use crate::record::FORMAT;
+use crate::{Epoch, Index, Subject};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum LogError {
+    /// Nothing was stored. Try again later.
+    #[error("{0}")]
+    Unavailable(Outage),
+    /// The append went out, and may be stored, now or later.
+    #[error("{0}")]
+    Unanswered(Outage),
+    #[error(transparent)]
+    TooLarge(#[from] TooLarge),
+    /// Reload from the base, and read on from there.
+    #[error("the log now starts at index {first}; what this reader needs from before that was compacted")]
+    Gap { first: Index },
+    #[error(
+        "this is not the log that was in use: {reason}. If it was replaced on purpose, start this service with an \
+         empty data directory; if not, check the address of NATS and its storage"
+    )]
+    Diverged { reason: Divergence },
+    #[error("the record at index {index} has format {found}, and this orch reads up to format {FORMAT}; upgrade orch")]
+    NewerFormat { index: Index, found: u8 },
+    #[error("the record at index {index} on {subject} is damaged, or needs a newer orch: {detail}")]
+    Malformed { index: Index, subject: Subject, detail: String },
+    #[error("the log was not purged through index {index}, because no reader of the whole log can stop there")]
+    BadCut { index: Index },
+    /// The server or the store cannot hold orch's log as it is. The text says what to change.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+impl LogError {
+    /// Whether the same call can succeed later, with nobody's help.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Unanswered(_))
+    }
+
+    /// Whether an append that failed in this way may still be stored.
+    pub fn may_have_stored(&self) -> bool {
+        matches!(self, Self::Unanswered(_))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Outage {
+    #[error("NATS cannot be reached")]
+    Disconnected,
+    #[error("the log's stream has no leader; check that most of the NATS servers are up")]
+    NoLeader,
+    #[error("the log did not answer in time")]
+    Timeout,
+    #[error("the log is busy with other writes")]
+    Busy,
+    #[error("the log's storage is full; make room on its disk, or raise its limit")]
+    DiskFull,
+    #[error("the log failed: {0}")]
+    Other(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Divergence {
+    #[error("its epoch is {found}, not {expected}")]
+    Epoch { expected: Epoch, found: Epoch },
+    #[error("its stream is gone")]
+    Gone,
+    #[error("it ends at index {last}, and had been read up to {cursor}")]
+    Rewound { cursor: Index, last: Index },
+    #[error("it has another record at index {index}")]
+    Record { index: Index },
+}
+
+impl From<Divergence> for LogError {
+    fn from(reason: Divergence) -> Self {
+        Self::Diverged { reason }
+    }
+}
+
+/// A commit that neither landed nor was refused for being stale.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CommitError {
+    /// It is not in the log, and never will be.
+    #[error("the write was not saved: {0}")]
+    NotSaved(LogError),
+    /// It may be in the log, or land there until the next record on its subject does.
+    #[error("the write may or may not have been saved: {0}")]
+    MaybeSaved(LogError),
+}
+
+impl CommitError {
+    pub fn cause(&self) -> &LogError {
+        match self {
+            Self::NotSaved(cause) | Self::MaybeSaved(cause) => cause,
+        }
+    }
+}
