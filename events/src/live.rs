@@ -4,10 +4,11 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::id::{OrderCount, RegistrationId};
-use crate::{Epoch, NodeId};
+use crate::{AllocId, Epoch, Name, NodeId};
 
 /// A node's sign of life, which the active scheduler answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,4 +32,90 @@ pub struct Standing {
     /// A node that is down has to register again.
     pub down: bool,
     pub orders: OrderCount,
+}
+
+/// The most bytes in one [`LogChunk`].
+pub const MAX_LOG_CHUNK_BYTES: u32 = 256 * 1024;
+
+/// The longest that a node waits for more output before it answers.
+pub const MAX_LOG_WAIT: Duration = Duration::from_secs(5);
+
+/// What an api service asks a node. The reply is a `Result<T, NodeRefusal>`, and each variant names its `T`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeRequest {
+    /// Gives a [`LogChunk`].
+    ReadLog(ReadLog),
+}
+
+/// One bounded read of a task's output, whose rotated files count as one sequence of bytes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadLog {
+    pub alloc: AllocId,
+    pub task: Name,
+    pub stream: LogStream,
+    pub from: LogOrigin,
+    /// More than [`MAX_LOG_CHUNK_BYTES`] counts as that.
+    pub max_bytes: u32,
+    /// How long to wait when there is nothing to read yet. More than [`MAX_LOG_WAIT`] counts as that.
+    pub wait: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogStream {
+    Stdout,
+    Stderr,
+}
+
+impl LogStream {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogOrigin {
+    /// This many bytes after the oldest that is kept.
+    Start(u64),
+    /// This many bytes before the end.
+    End(u64),
+    /// Where an earlier chunk ended. If rotation has removed that file, the oldest byte that is kept.
+    At(LogPosition),
+}
+
+/// A place in the file `alloc/logs/TASK.STREAM.FILE`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogPosition {
+    pub file: u64,
+    pub offset: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogChunk {
+    /// All from the file that `next` names. It is empty only when there is nothing more to read for now.
+    pub data: Bytes,
+    /// Just past `data`.
+    pub next: LogPosition,
+    /// The task will not run again, and this is the last of its output.
+    pub ended: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeRefusal {
+    #[error("the node has no files of this alloc; it has not received the alloc yet, or has removed them since")]
+    UnknownAlloc,
+    #[error("the alloc has no task of that name")]
+    UnknownTask,
+    #[error("the task's logs are disabled in its job")]
+    LogsDisabled,
+    #[error("the node is answering too many requests; try again")]
+    Busy,
+    #[error("the node could not read the file: {0}")]
+    Failed(String),
 }
