@@ -5,6 +5,7 @@
 mod constraint;
 mod driver;
 mod policy;
+mod version_range;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +14,7 @@ pub use constraint::{Constraint, Operator};
 pub use driver::{Driver, RawExec};
 pub use policy::{Backoff, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
 use serde::{Deserialize, Serialize};
+pub use version_range::{InvalidRange, VersionRange};
 
 use crate::alloc::Resources;
 use crate::{Incarnation, JobKey, Name, Version, is_default};
