@@ -23,6 +23,16 @@ pub enum Subject {
     Gc,
 }
 
+impl Subject {
+    /// The node that it belongs to, or `None` for a control service's subject.
+    pub fn node(self) -> Option<NodeId> {
+        match self {
+            Self::Assign(node) | Self::Report(node) => Some(node),
+            Self::Intent | Self::Plan | Self::Gc => None,
+        }
+    }
+}
+
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

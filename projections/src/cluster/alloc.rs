@@ -1,0 +1,157 @@
+//! An alloc's row: its placement, the orders that it has had, and what its node last said.
+
+use std::sync::Arc;
+
+use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, StopOrder};
+use orch_events::job::JobKind;
+use orch_events::ledger::{Failure, Slot};
+use orch_events::record::Stamp;
+use orch_events::task::TaskReport;
+use orch_events::{AllocId, EvalId, NodeId, Version};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Alloc {
+    pub placement: Placement,
+    pub placed: Stamp,
+    pub modified: Stamp,
+    /// The last in-place update.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<Box<Update>>,
+    /// A user's wish that it stop, which the scheduler turns into an order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_request: Option<StopRequest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Box<Stop>>,
+    pub acks: Acks,
+    pub state: AllocState,
+    /// Empty until its node first reports on them.
+    pub tasks: Arc<[TaskReport]>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Update {
+    pub version: Version,
+    pub eval: EvalId,
+    pub at: Stamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StopRequest {
+    pub skip_shutdown_delay: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    pub order: StopOrder,
+    pub at: Stamp,
+}
+
+/// The orders that its node has acknowledged.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acks {
+    pub place: bool,
+    pub update: Option<Version>,
+    pub stop: bool,
+}
+
+impl Acks {
+    pub(super) fn add(&mut self, order: Order) {
+        match order {
+            Order::Place => self.place = true,
+            Order::Update(version) => self.update = Some(version),
+            Order::Stop => self.stop = true,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AllocState {
+    Live(Phase),
+    /// Final. Its `modified` stamp is that of its end.
+    Ended(Outcome),
+    /// As final, but without its node's word.
+    Lost(LossCause),
+}
+
+impl Alloc {
+    pub(super) fn new(placement: Placement, at: Stamp) -> Self {
+        Self {
+            placement,
+            placed: at,
+            modified: at,
+            update: None,
+            stop_request: None,
+            stop: None,
+            acks: Acks::default(),
+            state: AllocState::Live(Phase::Pending),
+            tasks: Arc::default(),
+        }
+    }
+
+    pub fn id(&self) -> AllocId {
+        self.placement.alloc
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.placement.node
+    }
+
+    /// The version of its job that it runs.
+    pub fn version(&self) -> Version {
+        self.update.as_ref().map_or(self.placement.version, |update| update.version)
+    }
+
+    /// Whether it has not ended, and so still holds its resources and ports.
+    pub fn is_live(&self) -> bool {
+        matches!(self.state, AllocState::Live(_))
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self.state {
+            AllocState::Live(_) => None,
+            AllocState::Ended(outcome) => Some(outcome),
+            AllocState::Lost(_) => Some(Outcome::Lost),
+        }
+    }
+
+    pub fn ended(&self) -> Option<Stamp> {
+        (!self.is_live()).then_some(self.modified)
+    }
+
+    pub fn slot(&self, kind: JobKind) -> Slot {
+        if kind.runs_on_every_node() { Slot::Node(self.node()) } else { Slot::Ordinal(self.placement.ordinal) }
+    }
+
+    /// What this alloc means for its slot, if it is the last one there and `current` is its job's version.
+    ///
+    /// The scheduler acts on this, and gc carries it into the ledger. That they share it is why collecting an alloc
+    /// changes no decision.
+    pub fn legacy(&self, kind: JobKind, current: Version) -> Option<Legacy> {
+        let outcome = self.outcome()?;
+        Some(match outcome {
+            _ if self.version() != current || self.stop_request.is_some() => Legacy::Vacant,
+            Outcome::Stopped | Outcome::Lost => Legacy::Vacant,
+            Outcome::Complete if kind.runs_to_completion() => Legacy::Done,
+            _ if self.stop.is_some() => Legacy::Vacant,
+            // A service is not meant to end, so one that completes is paced like one that fails.
+            Outcome::Complete | Outcome::Failed => Legacy::Failed(Failure {
+                alloc: self.id(),
+                node: self.node(),
+                at: self.modified.time,
+                reschedules: self.placement.reschedules().to_vec(),
+            }),
+        })
+    }
+}
+
+/// What an ended alloc leaves in its slot.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Legacy {
+    /// Nothing: the slot can be filled at once.
+    Vacant,
+    /// Its work is done, and must not run again under this version.
+    Done,
+    /// The reschedule policy says whether and when the slot is filled again.
+    Failed(Failure),
+}

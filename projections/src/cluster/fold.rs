@@ -1,0 +1,310 @@
+//! How each event changes the cluster.
+//!
+//! Compaction keeps only the last event of each kind on each entity, and folding those must give the same rows. So an
+//! event sets fields and never adds to them, and touches only the entity that it is about. Whatever spans entities
+//! belongs in the indexes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use orch_events::eval::Plan;
+use orch_events::job::JobVersion;
+use orch_events::record::Stamp;
+use orch_events::{AllocId, Entry, EvalId, Event, Incarnation, Index, JobKey, NodeId, Subject};
+
+use super::*;
+use crate::table::AnyTable;
+use crate::{Fold, Projection};
+
+impl Cluster {
+    pub const FOLD: Fold = Fold { name: "cluster", version: 1 };
+}
+
+impl Projection for Cluster {
+    const FOLDS: &'static [Fold] = &[Self::FOLD];
+
+    fn apply(&mut self, entry: &Entry) {
+        for event in entry.events() {
+            self.apply_event(event, entry);
+        }
+    }
+
+    fn tables(&mut self) -> Vec<(&'static str, &mut dyn AnyTable)> {
+        let Rows { jobs, ledgers, evals, allocs, registrations, decisions, findings, election } = &mut self.rows;
+        vec![
+            ("cluster.jobs", jobs),
+            ("cluster.ledgers", ledgers),
+            ("cluster.evals", evals),
+            ("cluster.allocs", allocs),
+            ("cluster.registrations", registrations),
+            ("cluster.decisions", decisions),
+            ("cluster.findings", findings),
+            ("cluster.election", election),
+        ]
+    }
+
+    fn reindex(&mut self, cursor: Index) {
+        let mut indexes = Indexes::default();
+        self.rows.jobs.values().for_each(|job| indexes.job_changed(job));
+        self.rows.evals.values().for_each(|eval| indexes.add_eval(eval));
+        self.rows.allocs.values().for_each(|alloc| indexes.add_alloc(alloc));
+        for (&incarnation, carried) in self.rows.ledgers.iter() {
+            indexes.family(&carried.job, incarnation);
+        }
+        indexes.open_findings = self.findings().filter(|it| it.resolution.is_none()).map(|it| it.id).collect();
+
+        let mut changes = Changes {
+            jobs: Recency::starting_at(cursor),
+            stirred: Recency::starting_at(cursor),
+            nodes: Recency::starting_at(cursor),
+            capacity: Recency::starting_at(cursor),
+            any_node: cursor,
+            any_alloc: cursor,
+            any_eval: cursor,
+            any_finding: cursor,
+        };
+        indexes.families.iter().for_each(|(&incarnation, family)| changes.stir(&family.job, incarnation, cursor));
+        self.rows.registrations.iter().for_each(|(&node, _)| changes.node(node, cursor));
+        (self.indexes, self.changes) = (indexes, changes);
+    }
+}
+
+impl Cluster {
+    #[expect(clippy::too_many_lines, reason = "one arm an event, so that a new event cannot be forgotten")]
+    fn apply_event(&mut self, event: &Event, entry: &Entry) {
+        let at = entry.stamp();
+        match event {
+            Event::JobRegistered { definition, created } => self.revise(definition, *created, Desire::Run, entry),
+            &Event::JobDeregistered { ref definition, created, purge, skip_shutdown_delay } => {
+                self.revise(definition, created, Desire::Stop { purge, skip_shutdown_delay }, entry);
+            }
+            Event::JobVersionsCollected { job, incarnation, versions } => {
+                if let Some(row) = self.rows.jobs.get_mut(incarnation) {
+                    versions.iter().for_each(|version| drop(row.earlier.remove(version)));
+                    self.changes.jobs.touch(job, at.index);
+                }
+            }
+            Event::JobCollected { incarnation, .. } => {
+                self.rows.ledgers.remove(incarnation);
+                if let Some(job) = self.rows.jobs.remove(incarnation) {
+                    self.indexes.release_name(&job);
+                }
+                self.shrank(*incarnation, at);
+            }
+            Event::LedgerCarried { job, incarnation, ledger } => {
+                self.rows.ledgers.insert(*incarnation, Carried { job: job.clone(), ledger: Arc::clone(ledger) });
+                self.indexes.family(job, *incarnation);
+                self.changes.jobs.touch(job, at.index);
+            }
+
+            Event::EvalCreated(evaluation) => {
+                let eval = Eval { evaluation: evaluation.clone(), created: at, answer: None };
+                self.indexes.add_eval(&eval);
+                self.rows.evals.insert(eval.id(), eval);
+                self.changes.eval(&evaluation.job, at.index);
+                if entry.subject == Subject::Intent {
+                    self.changes.stir(&evaluation.job, evaluation.incarnation, at.index);
+                }
+            }
+            Event::PlanCommitted(plan) => self.answer(plan, at),
+            Event::EvalsCollected { evals, .. } => evals.iter().for_each(|&eval| self.collect_eval(eval, at)),
+
+            Event::AllocPlaced(placement) => {
+                if self.alloc(placement.alloc).is_none() {
+                    let alloc = Alloc::new(placement.clone(), at);
+                    self.indexes.add_alloc(&alloc);
+                    self.changes.alloc(&alloc, at.index);
+                    self.changes.capacity.touch(&placement.node, at.index);
+                    self.rows.allocs.insert(placement.alloc, alloc);
+                }
+            }
+            &Event::AllocStopRequested { alloc, skip_shutdown_delay, .. } => {
+                self.change_alloc(alloc, entry, |row| row.stop_request = Some(StopRequest { skip_shutdown_delay }));
+            }
+            &Event::AllocUpdated { alloc, version, eval, .. } => {
+                self.change_alloc(alloc, entry, |row| row.update = Some(Box::new(Update { version, eval, at })));
+            }
+            &Event::AllocStopOrdered { alloc, order, .. } => {
+                self.change_alloc(alloc, entry, |row| row.stop = Some(Box::new(Stop { order, at })));
+            }
+            &Event::AllocLost { alloc, cause, .. } => {
+                self.change_alloc(alloc, entry, |row| row.state = AllocState::Lost(cause));
+            }
+            &Event::AllocAcked { alloc, order, .. } => self.change_alloc(alloc, entry, |row| row.acks.add(order)),
+            &Event::AllocTransitioned { alloc, phase, ref tasks, .. } => {
+                self.change_alloc(alloc, entry, |row| {
+                    (row.state, row.tasks) = (AllocState::Live(phase), tasks.clone())
+                });
+            }
+            &Event::AllocEnded { alloc, outcome, ref tasks, .. } => self.change_alloc(alloc, entry, |row| {
+                (row.state, row.tasks) = (AllocState::Ended(outcome), tasks.clone());
+            }),
+            Event::AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc, at)),
+
+            &Event::NodeRegistered { node, registration, ref info, .. } => {
+                self.rows.registrations.insert(node, Registration { id: registration, info: Arc::clone(info), at });
+                self.changes.node(node, at.index);
+            }
+            &Event::NodeSynced { node, registration, as_of, .. } => {
+                self.decide_node(node, at).sync = Some(Sync { registration, as_of, at });
+            }
+            &Event::NodeMarkedDown { node } => self.decide_node(node, at).down = Some(at),
+            &Event::NodeEligibilitySet { node, eligible, ref reason } => {
+                self.decide_node(node, at).eligibility = Some(Eligibility { eligible, reason: reason.clone(), at });
+            }
+            &Event::OrdersSent { node, count, .. } => {
+                self.rows.decisions.get_or_insert_with(node, Decisions::default).orders = count;
+            }
+            Event::NodeCollected { node } => self.collect_node(*node, at),
+            Event::AllocsListed { .. } | Event::InventoryChanged { .. } => {}
+
+            &Event::SchedulerElected { scheduler, ref name } => {
+                self.rows.election.insert((), Election { scheduler, name: name.clone(), at });
+            }
+
+            &Event::OrphanDetected { finding: id, node, ref orphans } => {
+                let finding = Finding { id, node, orphans: orphans.clone(), detected: at, resolution: None };
+                self.rows.findings.insert(id, finding);
+                self.indexes.open_findings.insert(id);
+                self.changes.any_finding = at.index;
+            }
+            Event::OrphanResolved { finding, resolution, .. } => {
+                if let Some(row) = self.rows.findings.get_mut(finding) {
+                    row.resolution = Some(Resolution { how: resolution.clone(), at });
+                    self.indexes.open_findings.remove(finding);
+                    self.changes.any_finding = at.index;
+                }
+            }
+            Event::FindingsCollected { findings } => {
+                for finding in findings {
+                    self.rows.findings.remove(finding);
+                    self.indexes.open_findings.remove(finding);
+                }
+                self.changes.any_finding = at.index;
+            }
+        }
+    }
+
+    fn revise(&mut self, definition: &Arc<JobVersion>, created: Option<Index>, desire: Desire, entry: &Entry) {
+        let actor = entry.record.actor.clone();
+        let revision = Revision { definition: Arc::clone(definition), desire, submitted: entry.stamp(), actor };
+        let job = self.rows.jobs.get_or_insert_with(definition.incarnation, || Job {
+            created: created.unwrap_or(entry.index),
+            latest: revision.clone(),
+            earlier: BTreeMap::new(),
+        });
+        if definition.version > job.version() {
+            let previous = std::mem::replace(&mut job.latest, revision);
+            job.earlier.insert(previous.definition.version, previous);
+        }
+        self.indexes.job_changed(job);
+        self.changes.stir(&definition.job, definition.incarnation, entry.index);
+    }
+
+    fn answer(&mut self, plan: &Arc<Plan>, at: Stamp) {
+        for id in &plan.evals {
+            if let Some(eval) = self.rows.evals.get_mut(id) {
+                eval.answer = Some(Answer { plan: Arc::clone(plan), at });
+                self.indexes.family(&eval.evaluation.job, eval.evaluation.incarnation).open_evals.remove(id);
+                self.changes.eval(&eval.evaluation.job, at.index);
+            }
+        }
+    }
+
+    /// Changes an alloc, unless it has ended or the record is on another node's subject.
+    fn change_alloc(&mut self, id: AllocId, entry: &Entry, change: impl FnOnce(&mut Alloc)) {
+        let open = |alloc: &Alloc| alloc.is_live() && entry.subject.node().is_none_or(|node| node == alloc.node());
+        let Some(alloc) = self.rows.allocs.get_mut_if(&id, open) else { return };
+        let before = alloc.state;
+        change(alloc);
+        alloc.modified = entry.stamp();
+        if alloc.state != before {
+            self.indexes.move_alloc(alloc, before);
+        }
+        self.changes.alloc(alloc, entry.index);
+        if !alloc.is_live() {
+            self.changes.stirred.touch(&alloc.placement.incarnation, entry.index);
+            self.changes.capacity.touch(&alloc.node(), entry.index);
+        }
+    }
+
+    fn decide_node(&mut self, node: NodeId, at: Stamp) -> &mut Decisions {
+        self.changes.node(node, at.index);
+        self.rows.decisions.get_or_insert_with(node, Decisions::default)
+    }
+
+    fn collect_alloc(&mut self, id: AllocId, at: Stamp) {
+        if self.alloc(id).is_some_and(|alloc| !alloc.is_live())
+            && let Some(alloc) = self.rows.allocs.remove(&id)
+        {
+            self.indexes.remove_alloc(&alloc);
+            self.changes.alloc(&alloc, at.index);
+            if self.node(alloc.node()).is_none() {
+                self.changes.forget_node(alloc.node(), at.index);
+            }
+            self.shrank(alloc.placement.incarnation, at);
+        }
+    }
+
+    fn collect_eval(&mut self, id: EvalId, at: Stamp) {
+        if let Some(eval) = self.rows.evals.remove(&id) {
+            self.indexes.remove_eval(&eval);
+            self.changes.eval(&eval.evaluation.job, at.index);
+            self.shrank(eval.evaluation.incarnation, at);
+        }
+    }
+
+    /// A node that registered just before this landed is collected all the same. Its heartbeat tells it to register
+    /// again.
+    fn collect_node(&mut self, node: NodeId, at: Stamp) {
+        self.rows.registrations.remove(&node);
+        self.rows.decisions.remove(&node);
+        self.changes.any_node = at.index;
+        self.changes.forget_node(node, at.index);
+    }
+
+    /// Forgets a family once its last member has gone.
+    fn shrank(&mut self, incarnation: Incarnation, at: Stamp) {
+        let Some(family) = self.family(incarnation) else { return };
+        let job = family.job.clone();
+        let has_rows = self.incarnation(incarnation).is_some() || self.ledger(incarnation).is_some();
+        if !has_rows && family.allocs.is_empty() && family.evals.is_empty() {
+            self.indexes.remove_family(incarnation);
+            self.changes.stirred.forget(&incarnation, at.index);
+        }
+        if self.indexes.lives.contains_key(&job) {
+            self.changes.jobs.touch(&job, at.index);
+        } else {
+            self.changes.jobs.forget(&job, at.index);
+        }
+    }
+}
+
+impl Changes {
+    fn stir(&mut self, job: &JobKey, incarnation: Incarnation, index: Index) {
+        self.jobs.touch(job, index);
+        self.stirred.touch(&incarnation, index);
+    }
+
+    fn eval(&mut self, job: &JobKey, index: Index) {
+        self.jobs.touch(job, index);
+        self.any_eval = index;
+    }
+
+    fn alloc(&mut self, alloc: &Alloc, index: Index) {
+        self.jobs.touch(&alloc.placement.job, index);
+        self.nodes.touch(&alloc.node(), index);
+        self.any_alloc = index;
+    }
+
+    fn node(&mut self, node: NodeId, index: Index) {
+        self.nodes.touch(&node, index);
+        self.capacity.touch(&node, index);
+        self.any_node = index;
+    }
+
+    fn forget_node(&mut self, node: NodeId, index: Index) {
+        self.nodes.forget(&node, index);
+        self.capacity.forget(&node, index);
+    }
+}

@@ -1,0 +1,163 @@
+//! What is derived from the cluster's tables to make reads quick. None of it is stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orch_events::alloc::{Outcome, Phase};
+use orch_events::ledger::Tally;
+use orch_events::{AllocId, EvalId, FindingId, Incarnation, JobKey, Name, NodeId};
+
+use super::{Alloc, AllocState, Eval, Job, Occupancy};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Indexes {
+    /// The incarnation that holds each name now.
+    pub names: BTreeMap<JobKey, Incarnation>,
+    /// Every incarnation that has left anything under each name.
+    pub lives: BTreeMap<JobKey, BTreeSet<Incarnation>>,
+    pub families: BTreeMap<Incarnation, Family>,
+    pub occupancies: BTreeMap<NodeId, Occupancy>,
+    pub successors: BTreeMap<AllocId, AllocId>,
+    pub open_findings: BTreeSet<FindingId>,
+}
+
+/// All that belongs to one incarnation of a job. It can outlive the job's row: a placement may race with a collection.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Family {
+    pub job: JobKey,
+    pub allocs: BTreeSet<AllocId>,
+    pub evals: BTreeSet<EvalId>,
+    pub open_evals: BTreeSet<EvalId>,
+    /// Its allocs by group, the collected ones aside.
+    pub counts: BTreeMap<Name, Counts>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub pending: u64,
+    pub running: u64,
+    pub ended: Tally,
+}
+
+impl Counts {
+    fn of(&mut self, state: AllocState) -> &mut u64 {
+        match state {
+            AllocState::Live(Phase::Pending) => &mut self.pending,
+            AllocState::Live(Phase::Running) => &mut self.running,
+            AllocState::Ended(Outcome::Complete | Outcome::Stopped) => &mut self.ended.complete,
+            AllocState::Ended(Outcome::Failed) => &mut self.ended.failed,
+            AllocState::Ended(Outcome::Lost) | AllocState::Lost(_) => &mut self.ended.lost,
+        }
+    }
+}
+
+impl Family {
+    pub fn live_allocs(&self) -> u64 {
+        self.counts.values().map(|counts| counts.pending + counts.running).sum()
+    }
+}
+
+impl Indexes {
+    pub fn family(&mut self, job: &JobKey, incarnation: Incarnation) -> &mut Family {
+        self.families.entry(incarnation).or_insert_with(|| {
+            self.lives.entry(job.clone()).or_default().insert(incarnation);
+            let (allocs, evals, open_evals, counts) = Default::default();
+            Family { job: job.clone(), allocs, evals, open_evals, counts }
+        })
+    }
+
+    pub fn remove_family(&mut self, incarnation: Incarnation) {
+        let Some(Family { job, .. }) = self.families.remove(&incarnation) else { return };
+        if self.lives.get_mut(&job).is_some_and(|lives| lives.remove(&incarnation) && lives.is_empty()) {
+            self.lives.remove(&job);
+        }
+    }
+
+    pub fn job_changed(&mut self, job: &Job) {
+        self.family(job.key(), job.incarnation());
+        if job.is_purged() {
+            self.release_name(job);
+        } else {
+            self.names.insert(job.key().clone(), job.incarnation());
+        }
+    }
+
+    pub fn release_name(&mut self, job: &Job) {
+        if self.names.get(job.key()) == Some(&job.incarnation()) {
+            self.names.remove(job.key());
+        }
+    }
+
+    pub fn add_eval(&mut self, eval: &Eval) {
+        let family = self.family(&eval.evaluation.job, eval.evaluation.incarnation);
+        family.evals.insert(eval.id());
+        if eval.answer.is_none() {
+            family.open_evals.insert(eval.id());
+        }
+    }
+
+    pub fn remove_eval(&mut self, eval: &Eval) {
+        let family = self.family(&eval.evaluation.job, eval.evaluation.incarnation);
+        family.evals.remove(&eval.id());
+        family.open_evals.remove(&eval.id());
+    }
+
+    pub fn add_alloc(&mut self, alloc: &Alloc) {
+        let placement = &alloc.placement;
+        let family = self.family(&placement.job, placement.incarnation);
+        family.allocs.insert(alloc.id());
+        *family.counts.entry(placement.group.clone()).or_default().of(alloc.state) += 1;
+        if let Some(succession) = &placement.replaces {
+            self.successors.insert(succession.previous, alloc.id());
+        }
+        let occupancy = self.occupancies.entry(alloc.node()).or_default();
+        if alloc.is_live() {
+            occupancy.live.insert(alloc.id());
+            occupancy.used = occupancy.used + placement.resources;
+            occupancy.ports.extend(placement.ports.iter().map(|grant| grant.port));
+        } else {
+            occupancy.ended.insert(alloc.id());
+        }
+    }
+
+    /// Follows a live alloc that was in state `from`.
+    pub fn move_alloc(&mut self, alloc: &Alloc, from: AllocState) {
+        let placement = &alloc.placement;
+        let family = self.family(&placement.job, placement.incarnation);
+        if let Some(counts) = family.counts.get_mut(&placement.group) {
+            *counts.of(from) -= 1;
+            *counts.of(alloc.state) += 1;
+        }
+        if !alloc.is_live()
+            && let Some(occupancy) = self.occupancies.get_mut(&alloc.node())
+        {
+            occupancy.live.remove(&alloc.id());
+            occupancy.ended.insert(alloc.id());
+            occupancy.used = occupancy.used - placement.resources;
+            for grant in &placement.ports {
+                occupancy.ports.remove(&grant.port);
+            }
+        }
+    }
+
+    /// Forgets an alloc that has ended.
+    pub fn remove_alloc(&mut self, alloc: &Alloc) {
+        let placement = &alloc.placement;
+        let family = self.family(&placement.job, placement.incarnation);
+        family.allocs.remove(&alloc.id());
+        if let Some(counts) = family.counts.get_mut(&placement.group) {
+            *counts.of(alloc.state) -= 1;
+            if *counts == Counts::default() {
+                family.counts.remove(&placement.group);
+            }
+        }
+        if let Some(succession) = &placement.replaces {
+            self.successors.remove(&succession.previous);
+        }
+        if let Some(occupancy) = self.occupancies.get_mut(&alloc.node()) {
+            occupancy.ended.remove(&alloc.id());
+            if occupancy.live.is_empty() && occupancy.ended.is_empty() {
+                self.occupancies.remove(&alloc.node());
+            }
+        }
+    }
+}

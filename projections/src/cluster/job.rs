@@ -1,0 +1,75 @@
+//! A job's row: the versions of one incarnation that have not been collected.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use orch_events::job::{JobSpec, JobVersion};
+use orch_events::record::Stamp;
+use orch_events::{Actor, Incarnation, Index, JobKey, Version};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub created: Index,
+    pub latest: Revision,
+    pub earlier: BTreeMap<Version, Revision>,
+}
+
+/// One version of a job, with who asked for it and when.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub definition: Arc<JobVersion>,
+    pub desire: Desire,
+    pub submitted: Stamp,
+    pub actor: Actor,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Desire {
+    Run,
+    Stop { purge: bool, skip_shutdown_delay: bool },
+}
+
+/// How far along a job is, as Nomad has it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobStatus {
+    Pending,
+    Running,
+    Dead,
+}
+
+impl Job {
+    pub fn key(&self) -> &JobKey {
+        &self.latest.definition.job
+    }
+
+    pub fn incarnation(&self) -> Incarnation {
+        self.latest.definition.incarnation
+    }
+
+    pub fn version(&self) -> Version {
+        self.latest.definition.version
+    }
+
+    pub fn spec(&self) -> &JobSpec {
+        &self.latest.definition.spec
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.latest.desire != Desire::Run
+    }
+
+    /// A purged job has given up its name. Its row stays only until its allocs have been collected.
+    pub fn is_purged(&self) -> bool {
+        matches!(self.latest.desire, Desire::Stop { purge: true, .. })
+    }
+
+    pub fn revision(&self, version: Version) -> Option<&Revision> {
+        if version == self.version() { Some(&self.latest) } else { self.earlier.get(&version) }
+    }
+
+    /// Oldest first.
+    pub fn revisions(&self) -> impl DoubleEndedIterator<Item = &Revision> {
+        self.earlier.values().chain([&self.latest])
+    }
+}

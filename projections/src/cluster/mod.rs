@@ -1,0 +1,269 @@
+//! The cluster projection: jobs, evals, allocs, nodes and findings as they stand.
+//!
+//! This file holds the state and the questions that can be asked of it; `fold` holds how events change it.
+
+mod alloc;
+mod eval;
+mod finding;
+mod fold;
+mod indexes;
+mod job;
+mod node;
+
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
+use std::sync::{Arc, LazyLock};
+
+use orch_events::eval::Waiting;
+use orch_events::id::SchedulerId;
+use orch_events::job::{Group, JobVersion};
+use orch_events::ledger::Ledger;
+use orch_events::record::Stamp;
+use orch_events::{AllocId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId};
+use serde::{Deserialize, Serialize};
+
+pub use self::alloc::{Acks, Alloc, AllocState, Legacy, Stop, StopRequest, Update};
+pub use self::eval::{Answer, Eval};
+pub use self::finding::{Finding, Resolution};
+use self::indexes::Indexes;
+pub use self::indexes::{Counts, Family};
+pub use self::job::{Desire, Job, JobStatus, Revision};
+pub use self::node::{Decisions, Eligibility, Node, NodeStatus, Occupancy, Registration, Sync};
+use crate::recency::Recency;
+use crate::table::Table;
+
+#[derive(Debug, Clone, Default)]
+pub struct Cluster {
+    rows: Rows,
+    indexes: Indexes,
+    changes: Changes,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Rows {
+    jobs: Table<Incarnation, Job>,
+    ledgers: Table<Incarnation, Carried>,
+    evals: Table<EvalId, Eval>,
+    allocs: Table<AllocId, Alloc>,
+    registrations: Table<NodeId, Registration>,
+    decisions: Table<NodeId, Decisions>,
+    findings: Table<FindingId, Finding>,
+    election: Table<(), Election>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Carried {
+    job: JobKey,
+    ledger: Arc<Ledger>,
+}
+
+/// Who is the active scheduler.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Election {
+    pub scheduler: SchedulerId,
+    pub name: Name,
+    pub at: Stamp,
+}
+
+/// When things last changed. After a restart these are upper bounds, so two equal clusters can differ here.
+#[derive(Debug, Clone, Default)]
+pub struct Changes {
+    /// Any change to a job, or to its evals or allocs.
+    pub jobs: Recency<JobKey>,
+    /// Only those that can call for a plan: a new version, an eval that was asked for, or the end of an alloc.
+    pub stirred: Recency<Incarnation>,
+    /// Any change to a node, or to its allocs.
+    pub nodes: Recency<NodeId>,
+    /// Only those to a node's standing or its room.
+    pub capacity: Recency<NodeId>,
+    /// The last change to any node itself, its allocs aside.
+    pub any_node: Index,
+    pub any_alloc: Index,
+    pub any_eval: Index,
+    pub any_finding: Index,
+}
+
+/// One group's line in a job's summary.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct GroupSummary {
+    pub queued: u64,
+    /// With the collected allocs.
+    pub counts: Counts,
+}
+
+impl PartialEq for Cluster {
+    fn eq(&self, other: &Self) -> bool {
+        self.rows == other.rows && self.indexes == other.indexes
+    }
+}
+
+impl Cluster {
+    pub fn changes(&self) -> &Changes {
+        &self.changes
+    }
+
+    pub fn election(&self) -> Option<&Election> {
+        self.rows.election.get(&()).map(AsRef::as_ref)
+    }
+
+    /// The job that holds this name now.
+    pub fn job(&self, key: &JobKey) -> Option<&Arc<Job>> {
+        self.incarnation(*self.indexes.names.get(key)?)
+    }
+
+    /// Also finds a purged job, until it is collected.
+    pub fn incarnation(&self, incarnation: Incarnation) -> Option<&Arc<Job>> {
+        self.rows.jobs.get(&incarnation)
+    }
+
+    /// The jobs that hold a name, in the order of their keys.
+    pub fn jobs(&self, keys: impl RangeBounds<JobKey>) -> impl DoubleEndedIterator<Item = &Arc<Job>> {
+        self.indexes.names.range(keys).filter_map(|(_, &incarnation)| self.incarnation(incarnation))
+    }
+
+    /// Every incarnation of which anything is left under this name.
+    pub fn lives(&self, key: &JobKey) -> impl Iterator<Item = Incarnation> {
+        self.indexes.lives.get(key).into_iter().flatten().copied()
+    }
+
+    pub fn family(&self, incarnation: Incarnation) -> Option<&Family> {
+        self.indexes.families.get(&incarnation)
+    }
+
+    pub fn families(&self) -> impl Iterator<Item = (Incarnation, &Family)> {
+        self.indexes.families.iter().map(|(&incarnation, family)| (incarnation, family))
+    }
+
+    pub fn ledger(&self, incarnation: Incarnation) -> Option<&Arc<Ledger>> {
+        self.rows.ledgers.get(&incarnation).map(|carried| &carried.ledger)
+    }
+
+    pub fn job_status(&self, job: &Job) -> JobStatus {
+        let family = self.family(job.incarnation());
+        if job.is_stopped() {
+            JobStatus::Dead
+        } else if family.is_some_and(|family| family.live_allocs() > 0) {
+            JobStatus::Running
+        } else if family.is_some_and(|family| !family.open_evals.is_empty()) {
+            JobStatus::Pending
+        } else if job.spec().kind == orch_events::job::JobKind::System {
+            JobStatus::Running
+        } else {
+            JobStatus::Dead
+        }
+    }
+
+    /// What the last plan for a job had to leave waiting.
+    pub fn backlog(&self, incarnation: Incarnation) -> &[Waiting] {
+        self.open_evals(incarnation).find_map(|eval| eval.backlog()).unwrap_or_default()
+    }
+
+    pub fn summary(&self, job: &Job) -> BTreeMap<Name, GroupSummary> {
+        let incarnation = job.incarnation();
+        let mut groups: BTreeMap<Name, GroupSummary> =
+            job.spec().groups.iter().map(|group| (group.name.clone(), GroupSummary::default())).collect();
+        for (name, counts) in self.family(incarnation).into_iter().flat_map(|family| &family.counts) {
+            groups.entry(name.clone()).or_default().counts = *counts;
+        }
+        for (name, collected) in self.ledger(incarnation).into_iter().flat_map(|ledger| &ledger.groups) {
+            let ended = &mut groups.entry(name.clone()).or_default().counts.ended;
+            ended.complete += collected.tally.complete;
+            ended.failed += collected.tally.failed;
+            ended.lost += collected.tally.lost;
+        }
+        for waiting in self.backlog(incarnation) {
+            groups.entry(waiting.group.clone()).or_default().queued += u64::from(waiting.count);
+        }
+        groups
+    }
+
+    pub fn eval(&self, id: EvalId) -> Option<&Arc<Eval>> {
+        self.rows.evals.get(&id)
+    }
+
+    pub fn evals(&self, ids: impl RangeBounds<EvalId>) -> impl DoubleEndedIterator<Item = &Arc<Eval>> {
+        self.rows.evals.range(ids).map(|(_, eval)| eval)
+    }
+
+    pub fn evals_of(&self, incarnation: Incarnation) -> impl Iterator<Item = &Arc<Eval>> {
+        self.family(incarnation).into_iter().flat_map(|family| &family.evals).filter_map(|&id| self.eval(id))
+    }
+
+    pub fn open_evals(&self, incarnation: Incarnation) -> impl Iterator<Item = &Arc<Eval>> {
+        self.family(incarnation).into_iter().flat_map(|family| &family.open_evals).filter_map(|&id| self.eval(id))
+    }
+
+    pub fn alloc(&self, id: AllocId) -> Option<&Arc<Alloc>> {
+        self.rows.allocs.get(&id)
+    }
+
+    pub fn allocs(&self, ids: impl RangeBounds<AllocId>) -> impl DoubleEndedIterator<Item = &Arc<Alloc>> {
+        self.rows.allocs.range(ids).map(|(_, alloc)| alloc)
+    }
+
+    pub fn allocs_of(&self, incarnation: Incarnation) -> impl Iterator<Item = &Arc<Alloc>> {
+        self.family(incarnation).into_iter().flat_map(|family| &family.allocs).filter_map(|&id| self.alloc(id))
+    }
+
+    pub fn live_allocs_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Alloc>> {
+        self.occupancy(node).live.iter().filter_map(|&id| self.alloc(id))
+    }
+
+    pub fn allocs_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Alloc>> {
+        self.live_allocs_on(node).chain(self.occupancy(node).ended.iter().filter_map(|&id| self.alloc(id)))
+    }
+
+    /// The alloc that took over from this one.
+    pub fn successor(&self, id: AllocId) -> Option<AllocId> {
+        self.indexes.successors.get(&id).copied()
+    }
+
+    /// The version of its job that an alloc runs. `None` only if its placement raced with that version's collection.
+    pub fn definition_of(&self, alloc: &Alloc) -> Option<&Arc<JobVersion>> {
+        Some(&self.incarnation(alloc.placement.incarnation)?.revision(alloc.version())?.definition)
+    }
+
+    pub fn group_of(&self, alloc: &Alloc) -> Option<&Group> {
+        self.definition_of(alloc)?.spec.group(&alloc.placement.group)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<Node<'_>> {
+        self.rows.registrations.get(&id).map(|registration| self.describe(id, registration))
+    }
+
+    pub fn nodes(&self, ids: impl RangeBounds<NodeId>) -> impl DoubleEndedIterator<Item = Node<'_>> {
+        self.rows.registrations.range(ids).map(|(&id, registration)| self.describe(id, registration))
+    }
+
+    /// Also answers for a node that has been collected, and still has an alloc.
+    pub fn decisions(&self, node: NodeId) -> &Decisions {
+        static NONE: LazyLock<Decisions> = LazyLock::new(Decisions::default);
+        self.rows.decisions.get(&node).map_or(&NONE, AsRef::as_ref)
+    }
+
+    /// The nodes that were decided about after they had been collected. gc collects them again.
+    pub fn unregistered_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.rows.decisions.iter().map(|(&id, _)| id).filter(|id| self.rows.registrations.get(id).is_none())
+    }
+
+    pub fn finding(&self, id: FindingId) -> Option<&Arc<Finding>> {
+        self.rows.findings.get(&id)
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Arc<Finding>> {
+        self.rows.findings.values()
+    }
+
+    pub fn open_findings(&self) -> impl Iterator<Item = &Arc<Finding>> {
+        self.indexes.open_findings.iter().filter_map(|&id| self.finding(id))
+    }
+
+    fn occupancy(&self, node: NodeId) -> &Occupancy {
+        static EMPTY: LazyLock<Occupancy> = LazyLock::new(Occupancy::default);
+        self.indexes.occupancies.get(&node).unwrap_or(&EMPTY)
+    }
+
+    fn describe<'a>(&'a self, id: NodeId, registration: &'a Registration) -> Node<'a> {
+        Node { id, registration, decisions: self.decisions(id), occupancy: self.occupancy(id) }
+    }
+}

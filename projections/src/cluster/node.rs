@@ -1,0 +1,115 @@
+//! A node's rows: what it said of itself, what was decided about it, and what its allocs hold.
+//!
+//! The first two are separate tables. A base keeps only a node's last registration, so in a base a decision about the
+//! node can come before it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use orch_events::alloc::Resources;
+use orch_events::id::{OrderCount, RegistrationId};
+use orch_events::node::NodeInfo;
+use orch_events::record::Stamp;
+use orch_events::{AllocId, Index, NodeId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Registration {
+    pub id: RegistrationId,
+    pub info: Arc<NodeInfo>,
+    pub at: Stamp,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Decisions {
+    pub orders: OrderCount,
+    pub sync: Option<Sync>,
+    /// When it was last marked down. A later sync lifts that.
+    pub down: Option<Stamp>,
+    pub eligibility: Option<Eligibility>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sync {
+    pub registration: RegistrationId,
+    pub as_of: Index,
+    pub at: Stamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Eligibility {
+    pub eligible: bool,
+    pub reason: String,
+    pub at: Stamp,
+}
+
+/// What a node's allocs add up to.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Occupancy {
+    pub used: Resources,
+    pub ports: BTreeSet<u16>,
+    pub live: BTreeSet<AllocId>,
+    pub ended: BTreeSet<AllocId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NodeStatus {
+    /// It has registered, and has not had its first sync.
+    Initializing,
+    Ready,
+    Down {
+        since: Stamp,
+    },
+}
+
+/// Everything about one registered node.
+#[derive(Debug, Clone, Copy)]
+pub struct Node<'a> {
+    pub id: NodeId,
+    pub registration: &'a Registration,
+    pub decisions: &'a Decisions,
+    pub occupancy: &'a Occupancy,
+}
+
+impl<'a> Node<'a> {
+    pub fn info(self) -> &'a Arc<NodeInfo> {
+        &self.registration.info
+    }
+
+    pub fn status(self) -> NodeStatus {
+        match (self.decisions.sync, self.decisions.down) {
+            (Some(sync), Some(since)) if since.index > sync.at.index => NodeStatus::Down { since },
+            (Some(_), _) => NodeStatus::Ready,
+            (None, Some(since)) => NodeStatus::Down { since },
+            (None, None) => NodeStatus::Initializing,
+        }
+    }
+
+    pub fn is_down(self) -> bool {
+        matches!(self.status(), NodeStatus::Down { .. })
+    }
+
+    pub fn is_eligible(self) -> bool {
+        self.decisions.eligibility.as_ref().is_none_or(|eligibility| eligibility.eligible)
+    }
+
+    /// Whether its latest registration is still unanswered.
+    pub fn awaits_sync(self) -> bool {
+        self.decisions.sync.is_none_or(|sync| sync.registration != self.registration.id)
+    }
+
+    pub fn takes_allocs(self) -> bool {
+        self.status() == NodeStatus::Ready && self.is_eligible()
+    }
+
+    pub fn room(self) -> Resources {
+        self.info().capacity - self.occupancy.used
+    }
+
+    /// The last change to the node itself, its allocs aside.
+    pub fn modified(self) -> Stamp {
+        let Decisions { sync, down, eligibility, .. } = self.decisions;
+        let later = [sync.map(|sync| sync.at), *down, eligibility.as_ref().map(|eligibility| eligibility.at)];
+        later.into_iter().flatten().fold(self.registration.at, Stamp::max)
+    }
+}

@@ -1,0 +1,167 @@
+//! An ordered map of rows that knows which of them have changed since it was last stored.
+
+use std::collections::{BTreeMap, btree_map};
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// What a table's keys and rows must be.
+pub trait Storable: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static> Storable for T {}
+
+/// Rows are shared, so a reader can take some away and let go of the lock before it works on them.
+#[derive(Debug, Clone)]
+pub struct Table<K, V> {
+    rows: BTreeMap<K, Cell<V>>,
+    /// `None` until a store asks, so that a table without one remembers nothing.
+    unsaved: Option<Vec<K>>,
+}
+
+#[derive(Debug, Clone)]
+struct Cell<V> {
+    row: Arc<V>,
+    /// Whether its key is in `unsaved` already.
+    listed: bool,
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { rows: BTreeMap::new(), unsaved: None }
+    }
+}
+
+impl<K: Ord + Clone, V: Clone> Table<K, V> {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn get(&self, key: &K) -> Option<&Arc<V>> {
+        self.rows.get(key).map(|cell| &cell.row)
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&K, &Arc<V>)> {
+        self.range(..)
+    }
+
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = &Arc<V>> {
+        self.rows.values().map(|cell| &cell.row)
+    }
+
+    pub fn range(&self, keys: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &Arc<V>)> {
+        self.rows.range(keys).map(|(key, cell)| (key, &cell.row))
+    }
+
+    pub fn insert(&mut self, key: K, row: V) {
+        let cell = Cell { row: Arc::new(row), listed: self.unsaved.is_some() };
+        let replaced = self.rows.insert(key.clone(), cell);
+        if let Some(unsaved) = &mut self.unsaved
+            && !replaced.is_some_and(|cell| cell.listed)
+        {
+            unsaved.push(key);
+        }
+    }
+
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.get_mut_if(key, |_| true)
+    }
+
+    /// The row, if it is there and `wanted` says so. Otherwise nothing counts as changed.
+    pub fn get_mut_if(&mut self, key: &K, wanted: impl FnOnce(&V) -> bool) -> Option<&mut V> {
+        let cell = self.rows.get_mut(key).filter(|cell| wanted(&cell.row))?;
+        Some(cell.change(key, &mut self.unsaved))
+    }
+
+    pub fn get_or_insert_with(&mut self, key: K, new: impl FnOnce() -> V) -> &mut V {
+        let cell = match self.rows.entry(key.clone()) {
+            btree_map::Entry::Occupied(found) => found.into_mut(),
+            btree_map::Entry::Vacant(gap) => gap.insert(Cell { row: Arc::new(new()), listed: false }),
+        };
+        cell.change(&key, &mut self.unsaved)
+    }
+
+    pub fn remove(&mut self, key: &K) -> Option<Arc<V>> {
+        let cell = self.rows.remove(key)?;
+        if let Some(unsaved) = self.unsaved.as_mut().filter(|_| !cell.listed) {
+            unsaved.push(key.clone());
+        }
+        Some(cell.row)
+    }
+}
+
+impl<V: Clone> Cell<V> {
+    fn change<K: Clone>(&mut self, key: &K, unsaved: &mut Option<Vec<K>>) -> &mut V {
+        if let Some(unsaved) = unsaved.as_mut().filter(|_| !self.listed) {
+            unsaved.push(key.clone());
+            self.listed = true;
+        }
+        Arc::make_mut(&mut self.row)
+    }
+}
+
+impl<K: Ord + Clone, V: Clone + PartialEq> PartialEq for Table<K, V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+/// A table as the store sees it, with its types erased.
+pub trait AnyTable {
+    fn rows(&self) -> usize;
+
+    fn is_tracked(&self) -> bool;
+
+    /// Starts to note changes. With `everything`, each row that is there now counts as one.
+    fn track(&mut self, everything: bool);
+
+    /// The changes since the last call. They are encoded as they are drawn, so that needs no lock on the table.
+    fn take_changes(&mut self) -> Changes;
+
+    fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), rmp_serde::decode::Error>;
+}
+
+/// Encoded keys, each with its encoded row, or `None` where it was removed.
+pub type Changes = Box<dyn Iterator<Item = Result<(Vec<u8>, Option<Vec<u8>>), rmp_serde::encode::Error>> + Send>;
+
+impl<K: Storable + Ord, V: Storable> AnyTable for Table<K, V> {
+    fn rows(&self) -> usize {
+        self.len()
+    }
+
+    fn is_tracked(&self) -> bool {
+        self.unsaved.is_some()
+    }
+
+    fn track(&mut self, everything: bool) {
+        self.rows.values_mut().for_each(|cell| cell.listed = everything);
+        self.unsaved = Some(if everything { self.rows.keys().cloned().collect() } else { Vec::new() });
+    }
+
+    fn take_changes(&mut self) -> Changes {
+        let mut keys = self.unsaved.as_mut().map(std::mem::take).unwrap_or_default();
+        keys.sort_unstable();
+        keys.dedup();
+        let current = |key: K| {
+            let row = self.rows.get_mut(&key).map(|cell| {
+                cell.listed = false;
+                Arc::clone(&cell.row)
+            });
+            (key, row)
+        };
+        let changes: Vec<_> = keys.into_iter().map(current).collect();
+        Box::new(changes.into_iter().map(|(key, row)| {
+            Ok((rmp_serde::to_vec(&key)?, row.map(|row| rmp_serde::to_vec_named(&row)).transpose()?))
+        }))
+    }
+
+    fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), rmp_serde::decode::Error> {
+        self.insert(rmp_serde::from_slice(key)?, rmp_serde::from_slice(row)?);
+        Ok(())
+    }
+}
