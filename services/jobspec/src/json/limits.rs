@@ -1,0 +1,28 @@
+//! The bounds on what one job may ask for. `docs/job-files.md` lists them for users.
+
+use std::time::Duration;
+
+/// Bytes in a job's ID or name, or a group's name.
+pub const NAME_BYTES: usize = 256;
+/// Bytes in a name that becomes part of a file's or a variable's name.
+pub const SHORT_NAME_BYTES: usize = 128;
+pub const GROUPS: usize = 1_000;
+pub const TASKS: usize = 128;
+pub const COUNT: u32 = 1_000_000;
+/// Ports in a group.
+pub const PORTS: usize = 1_024;
+/// Constraints on one job, group or task.
+pub const CONSTRAINTS: usize = 256;
+/// Different regular expressions in a job. Each is compiled at submit.
+pub const PATTERNS: usize = 64;
+/// MHz or MB. Sums of a million of these still fit in 64 bits.
+pub const RESOURCE: u64 = 1_000_000_000;
+pub const LOG_FILES: u32 = 10_000;
+pub const LOG_FILE_MB: u32 = 1_000_000;
+pub const ATTEMPTS: u32 = 1_000_000;
+/// A `kill_timeout` or `shutdown_delay`.
+pub const STOP_WAIT: Duration = Duration::from_hours(24);
+/// An interval or delay of a restart or reschedule policy.
+pub const RETRY_WAIT: Duration = Duration::from_hours(10 * 365 * 24);
+/// Errors, and warnings, reported for one job.
+pub const FINDINGS: usize = 200;

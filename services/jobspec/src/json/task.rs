@@ -1,0 +1,125 @@
+//! Reads a `task`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use orch_events::Name;
+use orch_events::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
+
+use super::constraint::{self, Level};
+use super::cursor::{Cursor, quote, suggest};
+use super::job::check_name;
+use super::{driver, limits, network, policy, unsupported};
+
+const DEFAULT_CPU_MHZ: u64 = 100;
+const DEFAULT_MEMORY_MB: u64 = 300;
+const DEFAULT_KILL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub const HOOKS: [(&str, Hook); 3] =
+    [("prestart", Hook::Prestart), ("poststart", Hook::Poststart), ("poststop", Hook::Poststop)];
+
+const SIGNALS: &str = "SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE \
+    SIGPROF SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGUSR1 SIGUSR2 SIGWINCH \
+    SIGXCPU SIGXFSZ";
+
+/// What the earlier tasks of the group have claimed.
+#[derive(Default)]
+pub struct Siblings {
+    names: BTreeSet<Name>,
+    leader: Option<Name>,
+}
+
+pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings: &mut Siblings) -> Task {
+    let name = Name::from(task.required_text("Name", "a task"));
+    task.name_place("task", &name);
+    check_name(task, "Name", &name, limits::SHORT_NAME_BYTES);
+    if matches!(name.as_str(), "." | ".." | "alloc") || name.contains(['/', '\\']) {
+        let help = "it may hold no slash or backslash, and may not be \".\", \"..\" or \"alloc\"";
+        task.error_with_help("Name", "this name cannot be used for the task's folder", help);
+    }
+    if !siblings.names.insert(name.clone()) {
+        task.error("Name", "another task in the group has the same name");
+    }
+    let leader = task.flag("Leader").unwrap_or(false);
+    if leader && let Some(other) = siblings.leader.replace(name.clone()) {
+        task.error("Leader", format!("task {} is the leader already, and a group may have only one", quote(&other)));
+    }
+    let user = task.text("User").inspect(|user| check_name(task, "User", user, limits::NAME_BYTES));
+    let (cpu_mhz, memory_mb) = task.block("Resources", resources);
+    let kill_timeout = task.duration("KillTimeout", limits::STOP_WAIT).filter(|timeout| !timeout.is_zero());
+
+    unsupported::refuse(task, unsupported::TASK);
+    Task {
+        name,
+        driver: driver::read(task),
+        user: user.map(Name::from),
+        env: task.labels("Env"),
+        meta: task.labels("Meta"),
+        constraints: constraint::read_all(task, Level::Task),
+        cpu_mhz,
+        memory_mb,
+        restart: policy::restart(task, inherited),
+        kill_signal: kill_signal(task),
+        kill_timeout: kill_timeout.unwrap_or(DEFAULT_KILL_TIMEOUT),
+        shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
+        logs: task.block("LogConfig", |block| logs(block, disk_mb)),
+        leader,
+        lifecycle: task.optional_block("Lifecycle", lifecycle),
+    }
+}
+
+/// MHz of CPU and MB of memory.
+fn resources(block: &mut Cursor) -> (u64, u64) {
+    unsupported::refuse(block, unsupported::RESOURCES);
+    unsupported::obsolete(block, "IOPS", "iops");
+    if block.take_is_set("DiskMB") {
+        block.error_with_help("DiskMB", "a task cannot ask for disk", "set size in the group's ephemeral_disk block");
+    }
+    network::task_networks(block);
+    // Clients send a CPU of 0 beside `cores`.
+    let least_cpu = u64::from(!block.take_is_set("Cores"));
+    (
+        block.number("CPU", least_cpu..=limits::RESOURCE).unwrap_or(DEFAULT_CPU_MHZ),
+        block.number("MemoryMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_MEMORY_MB),
+    )
+}
+
+fn logs(block: &mut Cursor, disk_mb: u64) -> Logs {
+    if block.flag("Enabled") == Some(false) {
+        block.warn("Enabled", "enabled has no effect, in orch as in Nomad; to turn logs off, set disabled = true");
+    }
+    let logs = Logs {
+        max_files: block.number("MaxFiles", 1..=limits::LOG_FILES).unwrap_or(10),
+        max_file_mb: block.number("MaxFileSizeMB", 1..=limits::LOG_FILE_MB).unwrap_or(10),
+        disabled: block.flag("Disabled").unwrap_or(false),
+    };
+    let room = u64::from(logs.max_files) * u64::from(logs.max_file_mb);
+    if room >= disk_mb {
+        let message = format!("logs may take {room} MB, which must be less than the group's {disk_mb} MB of disk");
+        block.error_with_help("", message, "lower max_files or max_file_size in logs, or raise size in ephemeral_disk");
+    }
+    logs
+}
+
+fn lifecycle(block: &mut Cursor) -> Lifecycle {
+    if block.peek("Hook").is_none_or(|hook| hook == "") {
+        block.error_with_help("Hook", "lifecycle has no hook", "use prestart, poststart or poststop");
+    }
+    let hook = block.choice("Hook", &HOOKS).unwrap_or(Hook::Prestart);
+    let sidecar = block.flag("Sidecar").unwrap_or(false);
+    if sidecar && hook == Hook::Poststop {
+        block.warn("Sidecar", "sidecar has no effect on a poststop task, which starts after the main tasks end");
+    }
+    Lifecycle { hook, sidecar: sidecar && hook != Hook::Poststop }
+}
+
+fn kill_signal(task: &mut Cursor) -> Option<Name> {
+    let given = task.text("KillSignal")?;
+    let upper = given.to_ascii_uppercase();
+    let signal = format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper));
+    let known: Vec<_> = SIGNALS.split(' ').collect();
+    if !known.contains(&signal.as_str()) {
+        task.error_with_help("KillSignal", format!("unknown kill_signal {}", quote(given)), suggest(&signal, &known));
+    }
+    Some(signal.into())
+}

@@ -1,0 +1,241 @@
+use std::time::Duration;
+
+use orch_events::job::{Backoff, Driver, JobVersion, RestartMode};
+use orch_events::{Incarnation, Version};
+use serde_json::{Value, json};
+
+use super::{Translated, from_model, to_model};
+
+const SECOND: u64 = 1_000_000_000;
+
+fn merged(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+/// The smallest job, with more fields at each level.
+fn job(job: Value, group: Value, task: Value) -> Value {
+    let task = merged(json!({"Name": "app", "Driver": "raw_exec", "Config": {"command": "true"}}), task);
+    let group = merged(json!({"Name": "web", "Tasks": [task]}), group);
+    merged(json!({"ID": "shop", "TaskGroups": [group]}), job)
+}
+
+fn with_job(fields: Value) -> Value {
+    job(fields, json!({}), json!({}))
+}
+
+fn with_group(fields: Value) -> Value {
+    job(json!({}), fields, json!({}))
+}
+
+fn with_task(fields: Value) -> Value {
+    job(json!({}), json!({}), fields)
+}
+
+fn errors(job: &Value) -> Vec<String> {
+    let findings = to_model(job).unwrap_err();
+    assert!(findings.iter().all(|finding| job.pointer(&finding.pointer).is_some()), "{findings:?}");
+    findings.iter().map(ToString::to_string).collect()
+}
+
+#[track_caller]
+fn refused(job: Value, reason: &str) {
+    let errors = errors(&job);
+    assert!(matches!(&errors[..], [only] if only.contains(reason)), "wanted only {reason:?} in {errors:#?}");
+}
+
+fn written(Translated { key, spec, .. }: Translated) -> Value {
+    from_model(&JobVersion { job: key, incarnation: Incarnation::from_u128(1), version: Version(3), spec })
+}
+
+fn full_job() -> Value {
+    let mut full = job(
+        json!({
+            "ID": "a.b/*é", "Name": "the shop", "Namespace": "team", "Region": "eu", "Priority": 70, "NodePool": "all",
+            "Datacenters": ["eu-*"], "Meta": {"owner": "ops"}, "Reschedule": {"DelayFunction": "fibonacci"},
+            "Constraints": [{"LTarget": "${attr.kernel.version}", "Operand": "version", "RTarget": "~> 6.1"}],
+        }),
+        json!({
+            "Count": 0, "ShutdownDelay": SECOND, "EphemeralDisk": {"SizeMB": 20}, "Meta": {"a": ""},
+            "Constraints": [{"Operand": "distinct_hosts"}],
+            "ReschedulePolicy": {"Unlimited": false, "Attempts": 2, "Interval": 600 * SECOND},
+            "Networks": [
+                {"DynamicPorts": [{"Label": "http", "To": 80}]},
+                {"ReservedPorts": [{"Label": "db", "Value": 5432, "To": -1}]},
+            ],
+        }),
+        json!({
+            "User": "nobody", "Env": {"A": "b"}, "Leader": true, "KillSignal": "sigterm", "KillTimeout": 9 * SECOND,
+            "ShutdownDelay": 2 * SECOND, "Resources": {"CPU": 20, "MemoryMB": 32},
+            "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1, "Disabled": true},
+            "RestartPolicy": {"Mode": "delay", "Delay": 0},
+            "Constraints": [{"LTarget": "${node.class}", "Operand": "regexp", "RTarget": "^a+$"}],
+            "Config": {"command": "sh", "args": ["", 8], "work_dir": "/", "oom_score_adj": 5, "denied_envvars": ["A*"]},
+        }),
+    );
+    let tasks = full["TaskGroups"][0]["Tasks"].as_array_mut().unwrap();
+    let sidecar = json!({"Name": "proxy", "Leader": false, "Lifecycle": {"Hook": "prestart", "Sidecar": true}});
+    tasks.push(merged(tasks[0].clone(), sidecar));
+    full
+}
+
+#[test]
+fn what_is_written_reads_back_the_same() {
+    let kinds = ["service", "batch", "system", "sysbatch"].map(|kind| with_job(json!({"Type": kind})));
+    for job in kinds.into_iter().chain([full_job()]) {
+        let first = to_model(&job).unwrap();
+        assert_eq!(first.warnings, []);
+        assert_eq!(to_model(&written(first.clone())), Ok(first));
+    }
+}
+
+#[test]
+fn settings_reach_the_model() {
+    let Translated { key, spec, .. } = to_model(&full_job()).unwrap();
+    let (group, task) = (&spec.groups[0], &spec.groups[0].tasks[0]);
+    assert_eq!((key.as_str(), spec.priority, group.count), ("team/a.b/*é", 70, 0));
+    let ports: Vec<_> = group.ports.iter().map(|port| (port.label.as_str(), port.fixed, port.to)).collect();
+    assert_eq!(ports, [("db", Some(5432), None), ("http", None, Some(80))]);
+    assert_eq!(task.kill_signal.as_deref(), Some("SIGTERM"));
+    assert!(matches!(&task.driver, Driver::RawExec(raw) if raw.args == ["", "8"]));
+    let reschedule = group.reschedule.unwrap();
+    assert_eq!((reschedule.backoff, reschedule.delay.as_secs()), (Backoff::Fibonacci, 30));
+}
+
+#[test]
+fn defaults_follow_the_type_of_job() {
+    let group = |kind| written(to_model(&with_job(json!({"Type": kind}))).unwrap())["TaskGroups"][0].take();
+    let restart = |kind| group(kind)["Tasks"][0]["RestartPolicy"].take();
+    assert_eq!((&restart("system")["Attempts"], &restart("system")["Interval"]), (&json!(2), &json!(1800 * SECOND)));
+    assert_eq!((&restart("batch")["Attempts"], &restart("batch")["Interval"]), (&json!(3), &json!(86_400 * SECOND)));
+    assert_eq!(group("service")["ReschedulePolicy"]["Unlimited"], true);
+    assert_eq!(group("batch")["ReschedulePolicy"]["Attempts"], 1);
+    assert_eq!(group("sysbatch")["ReschedulePolicy"], Value::Null);
+}
+
+#[test]
+fn a_task_inherits_the_restart_fields_that_it_does_not_set() {
+    let group = json!({"RestartPolicy": {"Attempts": 7, "Delay": SECOND}});
+    let spec =
+        to_model(&job(json!({}), group, json!({"RestartPolicy": {"Mode": "delay", "Delay": null}}))).unwrap().spec;
+    let policy = spec.groups[0].tasks[0].restart;
+    assert_eq!((policy.limit.attempts, policy.limit.interval), (7, Duration::from_mins(30)));
+    assert_eq!((policy.delay, policy.mode), (Duration::from_secs(1), RestartMode::Delay));
+}
+
+#[test]
+fn keys_match_in_any_case_and_zero_values_are_unset() {
+    let relaxed = json!({"id": "shop", "priority": 0, "REGION": "", "Novelty": null, "taskgroups": [{
+        "name": "web", "Services": [], "Update": {"MaxParallel": 0},
+        "tasks": [{"name": "app", "driver": "raw_exec", "config": {"command": "true"}, "Kind": "", "KillTimeout": 0}],
+    }]});
+    assert_eq!(to_model(&relaxed), to_model(&with_job(json!({}))));
+    refused(with_group(json!({"Count": 1, "count": 2})), "Count is given twice");
+}
+
+#[test]
+fn a_job_read_from_nomad_can_be_submitted_again() {
+    let update = json!({"MaxParallel": 1, "Stagger": 30 * SECOND, "HealthCheck": "checks", "Canary": 0});
+    let echo = |update: &Value| {
+        job(
+            json!({"CreateIndex": 8, "Status": "running", "Version": 2, "SubmitTime": 1, "Stop": true}),
+            json!({"Update": update}),
+            json!({"Identity": {"Name": "default", "Audience": ["nomadproject.io"], "Env": false}}),
+        )
+    };
+    let translated = to_model(&echo(&update)).unwrap();
+    assert!(translated.stop);
+    assert!(matches!(&translated.warnings[..], [only] if only.message.contains("default update block")));
+    refused(echo(&json!({"MaxParallel": 2})), "does not support update");
+    refused(with_group(json!({"Update": update})), "does not support update");
+}
+
+#[test]
+fn every_problem_is_reported_at_its_place() {
+    let job = job(json!({"Priority": 101}), json!({"Cuont": 2}), json!({"Config": {"command": "a", "arg": ["b"]}}));
+    assert_eq!(
+        errors(&job),
+        [
+            "priority must be a whole number from 1 to 100, and is 101",
+            r#"group "web", task "app": unknown key "arg"; did you mean "args"?"#,
+            r#"group "web": unknown key "Cuont"; did you mean "Count"?"#,
+        ]
+    );
+    assert_eq!(to_model(&job).unwrap_err()[1].pointer, "/TaskGroups/0/Tasks/0/Config/arg");
+}
+
+#[test]
+fn what_orch_cannot_run_is_refused_by_name() {
+    refused(with_job(json!({"Periodic": {}})), "periodic");
+    refused(with_group(json!({"Services": [{"Name": "a"}]})), "service");
+    refused(with_group(json!({"Networks": [{"Mode": "bridge"}]})), "bridge");
+    refused(with_group(json!({"EphemeralDisk": {"Sticky": true}})), "sticky");
+    refused(with_task(json!({"Vault": {}})), "vault");
+    refused(with_task(json!({"Driver": "docker", "Config": {"image": "a"}})), "the docker driver");
+    refused(with_task(json!({"Resources": {"Cores": 1, "CPU": 0}})), "cores");
+    refused(with_task(json!({"Resources": {"Networks": [{"DynamicPorts": [{"Label": "a"}]}]}})), "to the group");
+}
+
+#[test]
+fn what_nomad_ignores_gets_a_warning() {
+    let warnings = to_model(&with_task(json!({"Resources": {"Networks": [{"MBits": 10}]}}))).unwrap().warnings;
+    assert!(matches!(&warnings[..], [only] if only.message.contains("mbits has no effect")));
+}
+
+#[test]
+fn invalid_values_are_refused() {
+    for name in ["..", "a/b", "alloc"] {
+        refused(with_task(json!({"Name": name})), "task's folder");
+    }
+    refused(with_job(json!({"ID": "a b"})), "space");
+    refused(with_job(json!({"ID": "a\u{1b}"})), "control character");
+    refused(with_job(json!({"Namespace": "a/b"})), "not a valid namespace");
+    refused(with_job(json!({"Type": "bach"})), r#"did you mean "batch"?"#);
+    refused(with_job(json!({"Meta": {"a": "x".repeat(300_000)}})), "when stored");
+    refused(job(json!({"Type": "system"}), json!({"Count": 2}), json!({})), "once on each node");
+    refused(with_group(json!({"Count": 1_000_001})), "from 0 to 1000000");
+    refused(with_group(json!({"RestartPolicy": {"Attempts": 200}})), "do not fit");
+    refused(with_group(json!({"ReschedulePolicy": {"Attempts": 3}})), "while unlimited");
+    let cramped = json!({"Attempts": 3, "Interval": 60 * SECOND, "Unlimited": false});
+    refused(with_group(json!({"ReschedulePolicy": cramped})), "at least 2m");
+    refused(with_group(json!({"Networks": [{"DynamicPorts": [{"Label": "a"}, {"Label": "a"}]}]})), "same label");
+    refused(with_task(json!({"KillSignal": "SIGTREM"})), r#"did you mean "SIGTERM"?"#);
+    refused(with_task(json!({"KillTimeout": "5s"})), "nanoseconds");
+    refused(with_task(json!({"Env": {"A=B": "c"}})), "env key");
+    refused(with_task(json!({"LogConfig": {"MaxFiles": 30}})), "300 MB of disk");
+    refused(with_task(json!({"Lifecycle": {"Hook": "prestart"}})), "no main task");
+    for (left, operator, right, reason) in [
+        ("a", "regexp", "(", "unclosed group"),
+        ("a", "version", "> x", "not a range"),
+        ("a", "is_set", "b", "left out"),
+        ("a", "distinct_property", "0", "1 or more"),
+        ("${node.clas}", "=", "b", "${node.class}"),
+    ] {
+        refused(with_job(json!({"Constraints": [{"LTarget": left, "Operand": operator, "RTarget": right}]})), reason);
+    }
+}
+
+#[test]
+fn any_value_in_any_place_is_either_refused_or_kept() {
+    fn pointers(value: &Value, here: String, all: &mut Vec<String>) {
+        for (key, inner) in value.as_object().into_iter().flatten() {
+            pointers(inner, format!("{here}/{key}"), all);
+        }
+        for (number, inner) in value.as_array().into_iter().flatten().enumerate() {
+            pointers(inner, format!("{here}/{number}"), all);
+        }
+        all.push(here);
+    }
+    let mut all = Vec::new();
+    pointers(&full_job(), String::new(), &mut all);
+    for pointer in all {
+        for odd in [json!(null), json!(-1), json!(u64::MAX), json!(0.5), json!("\0"), json!([[]]), json!({"": 1})] {
+            let mut job = full_job();
+            *job.pointer_mut(&pointer).unwrap() = odd;
+            match to_model(&job) {
+                Ok(read) => assert_eq!(to_model(&written(read.clone())).unwrap().spec, read.spec, "{pointer}"),
+                Err(_) => assert!(!errors(&job).is_empty()),
+            }
+        }
+    }
+}

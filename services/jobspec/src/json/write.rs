@@ -1,0 +1,161 @@
+//! Writes a job as Nomad's API returns it.
+
+use std::time::Duration;
+
+use orch_events::job::{
+    Constraint, Driver, Group, JobVersion, Labels, Port, ReschedulePolicy, RestartPolicy, RetryLimit, Task,
+};
+use serde_json::{Value, json};
+
+use super::cursor::is_zero;
+use super::policy::{BACKOFFS, MODES};
+use super::task::HOOKS;
+use super::unsupported::{self, Unsupported};
+
+/// The job with every default filled in. `Status`, `Stop`, `SubmitTime` and the indexes are the caller's to add.
+pub fn from_model(version: &JobVersion) -> Value {
+    let spec = &version.spec;
+    let job = json!({
+        "ID": version.job.id(),
+        "Namespace": version.job.namespace(),
+        "Version": version.version,
+        "Name": spec.name,
+        "Type": spec.kind.as_str(),
+        "Region": spec.region,
+        "Priority": spec.priority,
+        "Datacenters": spec.datacenters,
+        "NodePool": spec.node_pool,
+        "Constraints": list(spec.constraints.iter().map(constraint)),
+        "Meta": labels(&spec.meta),
+        "TaskGroups": list(spec.groups.iter().map(group)),
+        "AllAtOnce": false,
+        "ConsulNamespace": "",
+        "Dispatched": false,
+        "ParentID": "",
+        "Stable": false,
+        "StatusDescription": "",
+        "VaultNamespace": "",
+    });
+    with_nulls(job, unsupported::JOB)
+}
+
+fn group(group: &Group) -> Value {
+    let ports = |fixed: bool| list(group.ports.iter().filter(|port| port.fixed.is_some() == fixed).map(port));
+    let network = json!({"Mode": "host", "ReservedPorts": ports(true), "DynamicPorts": ports(false)});
+    let group = json!({
+        "Name": group.name,
+        "Count": group.count,
+        "Constraints": list(group.constraints.iter().map(constraint)),
+        "Meta": labels(&group.meta),
+        "RestartPolicy": restart(group.restart),
+        "ReschedulePolicy": group.reschedule.map(reschedule),
+        "EphemeralDisk": {"SizeMB": group.disk_mb, "Sticky": false, "Migrate": false},
+        "Networks": (!group.ports.is_empty()).then_some([network]),
+        "ShutdownDelay": (!group.shutdown_delay.is_zero()).then(|| nanos(group.shutdown_delay)),
+        "Tasks": list(group.tasks.iter().map(task)),
+        "PreventRescheduleOnLost": false,
+    });
+    with_nulls(group, unsupported::GROUP)
+}
+
+fn task(task: &Task) -> Value {
+    let resources = json!({
+        "CPU": task.cpu_mhz, "MemoryMB": task.memory_mb,
+        "Cores": 0, "DiskMB": 0, "IOPS": 0, "MemoryMaxMB": 0, "SecretsMB": 0, "Networks": null,
+    });
+    let task = json!({
+        "Name": task.name,
+        "Driver": task.driver.name(),
+        "Config": config(&task.driver),
+        "User": task.user.as_deref().unwrap_or_default(),
+        "Env": labels(&task.env),
+        "Meta": labels(&task.meta),
+        "Constraints": list(task.constraints.iter().map(constraint)),
+        "Resources": with_nulls(resources, unsupported::RESOURCES),
+        "RestartPolicy": restart(task.restart),
+        "KillSignal": task.kill_signal.as_deref().unwrap_or_default(),
+        "KillTimeout": nanos(task.kill_timeout),
+        "ShutdownDelay": nanos(task.shutdown_delay),
+        "LogConfig": {
+            "MaxFiles": task.logs.max_files, "MaxFileSizeMB": task.logs.max_file_mb, "Disabled": task.logs.disabled,
+        },
+        "Leader": task.leader,
+        "Lifecycle": task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar})),
+        "Kind": "",
+    });
+    with_nulls(task, unsupported::TASK)
+}
+
+/// Nomad returns a config as it was written, so this leaves out what was not set.
+fn config(driver: &Driver) -> Value {
+    let mut config = match driver {
+        Driver::RawExec(raw) => json!({
+            "command": raw.command,
+            "args": raw.args,
+            "work_dir": raw.work_dir,
+            "oom_score_adj": raw.oom_score_adj,
+            "denied_envvars": raw.denied_envvars,
+        }),
+    };
+    if let Some(fields) = config.as_object_mut() {
+        fields.retain(|_, value| !is_zero(value));
+    }
+    config
+}
+
+fn constraint(constraint: &Constraint) -> Value {
+    json!({"LTarget": constraint.left, "Operand": constraint.operator.as_str(), "RTarget": constraint.right})
+}
+
+fn port(port: &Port) -> Value {
+    json!({"Label": port.label, "Value": port.fixed.unwrap_or(0), "To": port.to.unwrap_or(0), "HostNetwork": "default"})
+}
+
+fn restart(policy: RestartPolicy) -> Value {
+    json!({
+        "Attempts": policy.limit.attempts,
+        "Interval": nanos(policy.limit.interval),
+        "Delay": nanos(policy.delay),
+        "Mode": word(&MODES, policy.mode),
+        "RenderTemplates": false,
+    })
+}
+
+fn reschedule(policy: ReschedulePolicy) -> Value {
+    let limit = policy.limit.unwrap_or(RetryLimit { attempts: 0, interval: Duration::ZERO });
+    json!({
+        "Unlimited": policy.limit.is_none(),
+        "Attempts": limit.attempts,
+        "Interval": nanos(limit.interval),
+        "Delay": nanos(policy.delay),
+        "DelayFunction": word(&BACKOFFS, policy.backoff),
+        "MaxDelay": nanos(policy.max_delay),
+    })
+}
+
+/// Adds the keys that Nomad always sends, since clients index them without looking.
+fn with_nulls(mut object: Value, absent: &[Unsupported]) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        for part in absent {
+            fields.entry(part.key).or_insert(Value::Null);
+        }
+    }
+    object
+}
+
+/// Go writes an empty list as null.
+fn list(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
+    Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
+}
+
+fn labels(labels: &Labels) -> Option<&Labels> {
+    (!labels.is_empty()).then_some(labels)
+}
+
+fn nanos(duration: Duration) -> i64 {
+    i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
+}
+
+fn word<T: PartialEq>(words: &[(&'static str, T)], meaning: T) -> Option<&'static str> {
+    words.iter().find(|(_, known)| *known == meaning).map(|&(word, _)| word)
+}
