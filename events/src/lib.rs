@@ -17,6 +17,7 @@ pub mod node;
 pub mod orphan;
 pub mod record;
 pub mod subject;
+mod summary;
 pub mod task;
 pub mod time;
 

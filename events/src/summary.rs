@@ -1,0 +1,153 @@
+//! Each event as a plain sentence, for people. The wording may change: programs should read the event's fields.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::Event;
+use crate::alloc::{Order, Outcome, Phase, Placement};
+use crate::eval::{Plan, Trigger};
+use crate::task::TaskReport;
+
+/// One line, with no full stop. Allocs, evals, nodes and findings go by their short ids.
+impl Display for Event {
+    #[expect(clippy::too_many_lines, reason = "one arm an event, so that a new event cannot be forgotten")]
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        use Event::*;
+        match self {
+            JobRegistered { definition, .. } => {
+                write!(f, "job {} was registered as version {}", definition.job, definition.version)
+            }
+            JobDeregistered { definition, purge, .. } => {
+                let how = if *purge { "purged" } else { "stopped" };
+                write!(f, "job {} was {how} as version {}", definition.job, definition.version)
+            }
+            EvalCreated(it) => write!(f, "eval {} of job {} was opened: {}", it.eval.short(), it.job, it.trigger),
+            AllocStopRequested { alloc, job, .. } => {
+                write!(f, "alloc {} of job {job} was asked to stop", alloc.short())
+            }
+            NodeEligibilitySet { node, eligible, reason } => {
+                let now = if *eligible { "eligible" } else { "ineligible" };
+                write!(f, "node {} is {now} for new allocs: {reason}", node.short())
+            }
+            JobVersionsCollected { job, versions, .. } => {
+                write!(f, "collected {} of job {job}", Count(versions.len(), "old version"))
+            }
+            JobCollected { job, .. } => write!(f, "collected job {job}"),
+
+            SchedulerElected { scheduler, name } => write!(f, "scheduler {name} ({}) took over", scheduler.short()),
+            PlanCommitted(it) => plan(f, it),
+            NodeMarkedDown { node } => write!(f, "node {} was marked down after it fell silent", node.short()),
+
+            OrdersSent { node, count, .. } => write!(f, "node {} was sent its orders, number {count}", node.short()),
+            AllocPlaced(it) => placement(f, it),
+            AllocUpdated { alloc, job, version, .. } => {
+                write!(f, "alloc {} moves to version {version} of job {job}, in place", alloc.short())
+            }
+            AllocStopOrdered { alloc, job, order } => {
+                write!(f, "alloc {} of job {job} was ordered to stop: {}", alloc.short(), order.cause)
+            }
+            AllocLost { alloc, job, cause, .. } => write!(f, "alloc {} of job {job} is lost: {cause}", alloc.short()),
+            AllocsListed { node, page, allocs } => {
+                write!(f, "page {page} of node {}'s sync lists {}", node.short(), Count(allocs.len(), "alloc"))
+            }
+            NodeSynced { node, as_of, .. } => write!(f, "node {} was synced as of index {as_of}", node.short()),
+
+            NodeRegistered { node, info, inventory, .. } => {
+                let tasks = Count(inventory.len(), "task");
+                write!(f, "node {} ({}) registered in {}, running {tasks}", node.short(), info.name, info.datacenter)
+            }
+            AllocAcked { alloc, job, order } => {
+                write!(f, "the node of alloc {} of job {job} acknowledged ", alloc.short())?;
+                match order {
+                    Order::Place => f.write_str("its placement"),
+                    Order::Update(version) => write!(f, "its update to version {version}"),
+                    Order::Stop => f.write_str("its stop"),
+                }
+            }
+            AllocTransitioned { alloc, job, phase, tasks } => {
+                let phase = match phase {
+                    Phase::Pending => "pending",
+                    Phase::Running => "running",
+                };
+                write!(f, "alloc {} of job {job} is {phase}", alloc.short())?;
+                latest_happening(f, tasks)
+            }
+            AllocEnded { alloc, job, outcome, tasks } => {
+                let ended = match outcome {
+                    Outcome::Complete => "completed",
+                    Outcome::Stopped => "stopped",
+                    Outcome::Failed => "failed",
+                    Outcome::Lost => "is lost",
+                };
+                write!(f, "alloc {} of job {job} {ended}", alloc.short())?;
+                latest_happening(f, tasks)
+            }
+            InventoryChanged { node, differences } => {
+                match (differences.unexplained.len(), differences.missing.len()) {
+                    (0, 0) => write!(f, "node {} runs just what it was told to", node.short()),
+                    (extra, missing) => {
+                        let (extra, missing) = (Count(extra, "unexplained task"), Count(missing, "missing alloc"));
+                        write!(f, "node {} has {extra} and {missing}", node.short())
+                    }
+                }
+            }
+
+            OrphanDetected { finding, node, orphans } => {
+                write!(f, "finding {}: {} on node {}", finding.short(), Count(orphans.len(), "orphan"), node.short())?;
+                orphans.first().map_or(Ok(()), |it| write!(f, "; alloc {} is {}", it.alloc.short(), it.kind))
+            }
+            OrphanResolved { finding, node, resolution } => {
+                write!(f, "finding {} on node {} is resolved: {resolution}", finding.short(), node.short())
+            }
+            FindingsCollected { findings } => write!(f, "collected {}", Count(findings.len(), "finding")),
+            AllocsCollected { job, allocs, .. } => write!(f, "collected {} of job {job}", Count(allocs.len(), "alloc")),
+            LedgerCarried { job, .. } => write!(f, "kept what the collected allocs of job {job} add up to"),
+            EvalsCollected { job, evals } => write!(f, "collected {} of job {job}", Count(evals.len(), "eval")),
+            NodeCollected { node } => write!(f, "collected node {}", node.short()),
+        }
+    }
+}
+
+impl Display for Trigger {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::JobRegistered => f.write_str("the job was registered"),
+            Self::JobDeregistered => f.write_str("the job was stopped"),
+            Self::Requested { force_reschedule: false } => f.write_str("a user asked for it"),
+            Self::Requested { force_reschedule: true } => f.write_str("a user asked to replace the failed allocs"),
+            Self::AllocStopRequested => f.write_str("a user stopped an alloc"),
+            Self::AllocEnded => f.write_str("an alloc ended"),
+            Self::NodeChanged => f.write_str("a node changed"),
+            Self::OrphanDetected => f.write_str("an orphan was found"),
+            Self::FollowUp { previous, .. } => write!(f, "eval {} left work waiting", previous.short()),
+        }
+    }
+}
+
+fn plan(f: &mut Formatter<'_>, plan: &Plan) -> fmt::Result {
+    let counts = [(plan.placed, "places"), (plan.updated, "updates"), (plan.stopped, "stops"), (plan.lost, "gives up")];
+    let orders: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{verb} {count}")).collect();
+    let orders = if orders.is_empty() { "changes nothing".to_owned() } else { orders.join(", ") };
+    write!(f, "the plan for job {} {orders}", plan.job)?;
+    plan.waiting.iter().try_for_each(|it| write!(f, "; {} of group {} waiting for {}", it.count, it.group, it.reason))
+}
+
+fn placement(f: &mut Formatter<'_>, placement: &Placement) -> fmt::Result {
+    let (alloc, node) = (placement.alloc.short(), placement.node.short());
+    write!(f, "alloc {alloc} ({}) was placed on node {node}", placement.name())?;
+    placement.replaces.iter().try_for_each(|succession| write!(f, ", to replace {}", succession.previous.short()))
+}
+
+fn latest_happening(f: &mut Formatter<'_>, tasks: &[TaskReport]) -> fmt::Result {
+    let each = tasks.iter().filter_map(|task| Some((&task.name, task.events.last()?)));
+    each.max_by_key(|(_, event)| event.at).map_or(Ok(()), |(task, event)| write!(f, " ({task}: {})", event.what))
+}
+
+/// A number with its noun, which takes an `s` unless there is one.
+struct Count(usize, &'static str);
+
+impl Display for Count {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
+    }
+}
