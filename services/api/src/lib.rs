@@ -1,1 +1,3 @@
-//! The HTTP API.
+//! The api service: Nomad's HTTP API on orch's log.
+
+pub mod core;

@@ -1,0 +1,89 @@
+//! What a user can ask for, and the answers.
+
+use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES};
+use orch_events::{Actor, AllocId, EvalId, Index, JobKey, Name, NodeId};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Request {
+    pub actor: Actor,
+    pub command: Command,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Command {
+    Register {
+        job: JobKey,
+        spec: Box<JobSpec>,
+        /// Whether it is registered as stopped.
+        stop: bool,
+        /// Only if the job's latest version is at this index. Zero means only if there is no such job.
+        check_index: Option<Index>,
+    },
+    /// Stops a job. A purge also frees its name.
+    Deregister {
+        job: JobKey,
+        purge: bool,
+        skip_shutdown_delay: bool,
+    },
+    Evaluate {
+        job: JobKey,
+        force_reschedule: bool,
+    },
+    StopAlloc {
+        alloc: AllocId,
+        skip_shutdown_delay: bool,
+    },
+    SetEligibility {
+        node: NodeId,
+        eligible: bool,
+    },
+}
+
+/// A [`Reply`] that does not know its place in the log yet.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Receipt {
+    pub eval: Option<EvalId>,
+    /// Where the job or node last changed, when this command leaves it as it is.
+    pub kept: Option<Index>,
+}
+
+impl Receipt {
+    pub fn at(self, index: Index) -> Reply {
+        Reply { index, eval: self.eval, modified: self.kept.unwrap_or(index) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reply {
+    /// The record that holds the command's events. With none, how far the log had come.
+    pub index: Index,
+    pub eval: Option<EvalId>,
+    /// Where the job got its latest version, or the node last changed.
+    pub modified: Index,
+}
+
+/// Why a command appended nothing. Nomad's clients look for the words that open some of these.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error("namespace {0:?} does not exist; the only one is \"default\"")]
+    UnknownNamespace(Name),
+    #[error("region {asked:?} is not served here; this cluster is region {served:?}")]
+    UnknownRegion { asked: Name, served: Name },
+    #[error("job not found: there is no job {0}; check its ID and namespace")]
+    UnknownJob(JobKey),
+    #[error("alloc not found: there is no alloc {0}; it may have been collected")]
+    UnknownAlloc(AllocId),
+    #[error("node not found: there is no node {0}; it may have been collected")]
+    UnknownNode(NodeId),
+    #[error("the job takes {bytes} bytes in the log, and the limit is {MAX_JOB_BYTES}; split it, or shorten its text")]
+    JobTooLarge { bytes: usize },
+    #[error(
+        "job {job} is a {} job, and cannot become a {} job; purge it first, or use another ID",
+        .from.as_str(), .to.as_str()
+    )]
+    KindChanged { job: JobKey, from: JobKind, to: JobKind },
+    #[error("Enforcing job modify index {expected}: job {job} is at index {found}; review it, and submit again")]
+    StaleIndex { job: JobKey, expected: Index, found: Index },
+    #[error("Enforcing job modify index {expected}: job {job} does not exist; use index 0 to create it")]
+    NoJobToCheck { job: JobKey, expected: Index },
+}

@@ -1,0 +1,141 @@
+//! The rules for one command.
+
+use std::sync::Arc;
+
+use orch_events::eval::{Evaluation, Trigger};
+use orch_events::job::{JobSpec, JobVersion, MAX_JOB_BYTES};
+use orch_events::record::encoded_len;
+use orch_events::{AllocId, Entropy, EvalId, Event, Incarnation, Index, JobKey, NodeId, Version};
+use orch_projections::Cluster;
+use orch_projections::cluster::{Desire, Job};
+
+use super::{Command, Receipt, Rejection};
+
+type Decision = Result<(Vec<Event>, Receipt), Rejection>;
+
+/// What a command reads and changes. The cluster does not show a round's own events, so it takes one for each.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Target {
+    Job(JobKey),
+    Node(NodeId),
+    Missing(AllocId),
+}
+
+pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
+    match command {
+        Command::Register { job, .. } | Command::Deregister { job, .. } | Command::Evaluate { job, .. } => {
+            Target::Job(job.clone())
+        }
+        &Command::StopAlloc { alloc, .. } => {
+            cluster.alloc(alloc).map_or(Target::Missing(alloc), |row| Target::Job(row.placement.job.clone()))
+        }
+        &Command::SetEligibility { node, .. } => Target::Node(node),
+    }
+}
+
+pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy: &mut Entropy) -> Decision {
+    match *command {
+        Command::Register { ref job, ref spec, stop, check_index } => {
+            let current = cluster.job(job).map(AsRef::as_ref);
+            check_index.map_or(Ok(()), |expected| enforce_index(job, current, expected))?;
+            check_job(cluster, region, job, spec)?;
+            let desire = if stop { Desire::Stop { purge: false, skip_shutdown_delay: false } } else { Desire::Run };
+            Ok(revise(job, current, spec, desire, entropy))
+        }
+        Command::Deregister { ref job, purge, skip_shutdown_delay } => Ok(match cluster.job(job) {
+            Some(row) => revise(job, Some(row), row.spec(), Desire::Stop { purge, skip_shutdown_delay }, entropy),
+            None => Default::default(),
+        }),
+        Command::Evaluate { ref job, force_reschedule } => {
+            let row = cluster.job(job).ok_or_else(|| Rejection::UnknownJob(job.clone()))?;
+            let (eval, opened) = open_eval(job, row.incarnation(), Trigger::Requested { force_reschedule }, entropy);
+            Ok((vec![opened], Receipt { eval: Some(eval), kept: Some(row.latest.submitted.index) }))
+        }
+        Command::StopAlloc { alloc, skip_shutdown_delay } => stop_alloc(cluster, alloc, skip_shutdown_delay, entropy),
+        Command::SetEligibility { node, eligible } => {
+            let row = cluster.node(node).ok_or(Rejection::UnknownNode(node))?;
+            Ok(if row.is_eligible() == eligible {
+                (Vec::new(), Receipt { eval: None, kept: Some(row.modified().index) })
+            } else {
+                (
+                    vec![Event::NodeEligibilitySet { node, eligible, reason: "a user said so".into() }],
+                    Receipt::default(),
+                )
+            })
+        }
+    }
+}
+
+/// Whether this cluster would take a job that is valid in itself.
+pub fn check_job(cluster: &Cluster, region: &str, job: &JobKey, spec: &JobSpec) -> Result<(), Rejection> {
+    if job.namespace() != JobKey::DEFAULT_NAMESPACE {
+        return Err(Rejection::UnknownNamespace(job.namespace().into()));
+    }
+    if spec.region != region {
+        return Err(Rejection::UnknownRegion { asked: spec.region.clone(), served: region.into() });
+    }
+    let bytes = encoded_len(spec) + job.as_str().len();
+    if bytes > MAX_JOB_BYTES {
+        return Err(Rejection::JobTooLarge { bytes });
+    }
+    match cluster.job(job).map(|current| current.spec().kind) {
+        Some(from) if from != spec.kind => Err(Rejection::KindChanged { job: job.clone(), from, to: spec.kind }),
+        _ => Ok(()),
+    }
+}
+
+fn enforce_index(job: &JobKey, current: Option<&Job>, expected: Index) -> Result<(), Rejection> {
+    match current.map(|current| current.latest.submitted.index) {
+        Some(found) if found != expected => Err(Rejection::StaleIndex { job: job.clone(), expected, found }),
+        None if expected != Index::ZERO => Err(Rejection::NoJobToCheck { job: job.clone(), expected }),
+        _ => Ok(()),
+    }
+}
+
+/// Gives a job an eval, and before that a new version, unless the latest one says the same.
+fn revise(
+    job: &JobKey,
+    current: Option<&Job>,
+    spec: &JobSpec,
+    desire: Desire,
+    entropy: &mut Entropy,
+) -> (Vec<Event>, Receipt) {
+    let (trigger, stop, purge) = match desire {
+        Desire::Run => (Trigger::JobRegistered, false, false),
+        Desire::Stop { purge, .. } => (Trigger::JobDeregistered, true, purge),
+    };
+    let incarnation = current.map_or_else(|| Incarnation::random(entropy), Job::incarnation);
+    let (eval, opened) = open_eval(job, incarnation, trigger, entropy);
+    if let Some(same) = current.filter(|current| !purge && current.is_stopped() == stop && current.spec() == spec) {
+        return (vec![opened], Receipt { eval: Some(eval), kept: Some(same.latest.submitted.index) });
+    }
+
+    let version = current.map_or(Version::ZERO, |current| current.version().next());
+    let definition = Arc::new(JobVersion { job: job.clone(), incarnation, version, spec: spec.clone() });
+    let created = current.map(|current| current.created);
+    let revised = match desire {
+        Desire::Run => Event::JobRegistered { definition, created },
+        Desire::Stop { purge, skip_shutdown_delay } => {
+            Event::JobDeregistered { definition, created, purge, skip_shutdown_delay }
+        }
+    };
+    (vec![revised, opened], Receipt { eval: Some(eval), kept: None })
+}
+
+/// An alloc that has ended, or was asked before, gets only the eval. So a retry succeeds, and changes nothing.
+fn stop_alloc(cluster: &Cluster, alloc: AllocId, skip_shutdown_delay: bool, entropy: &mut Entropy) -> Decision {
+    let row = cluster.alloc(alloc).ok_or(Rejection::UnknownAlloc(alloc))?;
+    let job = &row.placement.job;
+    let (eval, opened) = open_eval(job, row.placement.incarnation, Trigger::AllocStopRequested, entropy);
+    let request = (row.is_live() && row.stop_request.is_none()).then(|| Event::AllocStopRequested {
+        alloc,
+        job: job.clone(),
+        skip_shutdown_delay,
+    });
+    Ok((request.into_iter().chain([opened]).collect(), Receipt { eval: Some(eval), kept: None }))
+}
+
+fn open_eval(job: &JobKey, incarnation: Incarnation, trigger: Trigger, entropy: &mut Entropy) -> (EvalId, Event) {
+    let eval = EvalId::random(entropy);
+    (eval, Event::EvalCreated(Evaluation { eval, job: job.clone(), incarnation, trigger }))
+}
