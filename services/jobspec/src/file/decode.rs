@@ -1,0 +1,317 @@
+//! Shapes the evaluated job into JSON by the schema's tables, and notes where each part came from.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value as Json;
+
+use super::duration;
+use super::expand::{Block, Entry, Setting};
+use super::limits::{BLOCK_WORK, Budget, MAX_DEPTH, MAX_FINDINGS, too_deep};
+use super::schema::{Field, JOB, Kind, Object, Schema, group_defaults};
+use super::source::{At, Fault, Span, quoted};
+use super::value::Value;
+
+/// The place of each part of some JSON, by its pointer from that JSON's root.
+type Spans = BTreeMap<String, Span>;
+
+pub(super) fn job(block: Block, budget: &Budget) -> Result<(Json, Spans), Vec<Fault>> {
+    let mut decoder = Decoder { budget, faults: Vec::new() };
+    let span = block.span;
+    let mut job = decoder.block("job", block, &JOB);
+    let inherited = inherit_vault(&mut job, budget).at(span);
+    decoder.report(inherited);
+    if decoder.faults.is_empty() {
+        return Ok((Json::Object(job.object), job.spans));
+    }
+    decoder.faults.sort_by_key(|fault| fault.span.start);
+    Err(decoder.faults)
+}
+
+/// A JSON object under construction.
+struct Shaped {
+    object: Object,
+    spans: Spans,
+}
+
+impl Shaped {
+    fn new(object: Object, span: Span) -> Self {
+        Self { object, spans: Spans::from([(String::new(), span)]) }
+    }
+
+    fn span(&self) -> Span {
+        self.spans.get("").copied().unwrap_or_default()
+    }
+
+    fn set(&mut self, key: &str, value: Json, span: Span) {
+        self.object.insert(key.to_owned(), value);
+        self.spans.insert(pointer(key), span);
+    }
+}
+
+fn pointer(key: &str) -> String {
+    format!("/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+/// Goes on after a fault, so that one run reports all the misspelt names.
+struct Decoder<'a> {
+    budget: &'a Budget,
+    faults: Vec<Fault>,
+}
+
+impl Decoder<'_> {
+    fn report(&mut self, outcome: Result<(), Fault>) {
+        // A block that `dynamic` repeats has its faults reported once, and so has a spent budget.
+        if let Err(fault) = outcome
+            && self.faults.len() < MAX_FINDINGS
+            && !self.faults.iter().any(|known| known.span == fault.span || self.budget.is_spent())
+        {
+            self.faults.push(fault);
+        }
+    }
+
+    fn block(&mut self, name: &str, block: Block, schema: &Schema) -> Shaped {
+        let mut shaped = Shaped::new(schema.defaults(), block.span);
+        match (schema.label(), block.labels.as_slice()) {
+            (None, []) => {}
+            (Some(field), [label]) => shaped.set(field.json, label.as_str().into(), block.span),
+            (label, _) => {
+                let form = if label.is_some() { "\"NAME\" " } else { "" };
+                self.report(Err(Fault::new(block.span, format!("write this block as `{name} {form}{{ ... }}`"))));
+            }
+        }
+
+        let mut entries = Vec::new();
+        for entry in block.entries {
+            match schema.fields.iter().position(|field| !field.hcl.is_empty() && field.hcl == entry.name) {
+                Some(_) if matches!(entry.setting, Setting::Value(Value::Null, _)) => {}
+                Some(row) => entries.push((row, entry)),
+                None if self.faults.len() < MAX_FINDINGS => self.report(Err(unknown(name, &entry, schema))),
+                None => {}
+            }
+        }
+        for field in schema.fields.iter().filter(|field| field.required) {
+            if !entries.iter().any(|(_, entry)| entry.name == field.hcl) {
+                self.report(Err(Fault::new(block.span, format!("`{name}` needs the attribute `{}`", field.hcl))));
+            }
+        }
+        entries.sort_by_key(|(row, _)| *row);
+        for (row, entry) in entries {
+            let outcome = self.entry(&mut shaped, &schema.fields[row], entry);
+            self.report(outcome);
+        }
+        self.report((schema.finish)(&mut shaped.object).at(block.span));
+        shaped
+    }
+
+    fn entry(&mut self, parent: &mut Shaped, field: &Field, entry: Entry) -> Result<(), Fault> {
+        if let Some(schema) = field.kind.schema() {
+            for block in self.blocks(entry, schema.label().is_some())? {
+                let child = self.block(field.hcl, block, schema);
+                self.place(parent, field, child)?;
+            }
+        } else if matches!(field.kind, Kind::TextMap | Kind::TextsMap | Kind::Free) {
+            for block in self.blocks(entry, false)? {
+                if !block.labels.is_empty() {
+                    return Err(Fault::new(block.span, format!("write this block as `{} {{ ... }}`", field.hcl)));
+                }
+                let child =
+                    if matches!(field.kind, Kind::Free) { self.free(block, 0)? } else { string_map(field, block)? };
+                self.place(parent, field, child)?;
+            }
+        } else {
+            let Setting::Value(value, span) = entry.setting else {
+                return Err(Fault::new(entry.span, format!("`{0}` is not a block; write `{0} = ...`", field.hcl)));
+            };
+            let json = scalar(&field.kind, &value).map_err(|error| format!("`{}`: {error}", field.hcl)).at(span)?;
+            parent.set(field.json, json, entry.span);
+            if matches!(field.kind, Kind::Operator) {
+                parent.set("Operand", field.hcl.into(), entry.span);
+            }
+        }
+        Ok(())
+    }
+
+    /// The blocks that an entry stands for. The older HCL also writes them as `name = { ... }` or a list of those,
+    /// with any label as the key of one more map.
+    fn blocks(&self, entry: Entry, labelled: bool) -> Result<Vec<Block>, Fault> {
+        let (value, span) = match entry.setting {
+            Setting::Block(block) => return Ok(vec![block]),
+            Setting::Value(value, span) => (value, span),
+        };
+        let form = if labelled { "\"NAME\" " } else { "" };
+        let not_a_block = || Fault::new(span, format!("`{0}` is a block; write `{0} {form}{{ ... }}`", entry.name));
+        let block = |labels, value| {
+            let Value::Map(items) = value else { return Err(not_a_block()) };
+            self.budget.spend(BLOCK_WORK).at(span)?;
+            let entries = items.into_iter().map(|(name, item)| Entry {
+                name,
+                span: entry.span,
+                setting: Setting::Value(item, span),
+            });
+            Ok(Block { span: entry.span, labels, entries: entries.collect() })
+        };
+        match value {
+            Value::Map(items) if labelled => items.into_iter().map(|(label, item)| block(vec![label], item)).collect(),
+            Value::List(items) if !labelled => items.into_iter().map(|item| block(Vec::new(), item)).collect(),
+            single => Ok(vec![block(Vec::new(), single)?]),
+        }
+    }
+
+    /// Puts a block's JSON where its field says.
+    fn place(&self, parent: &mut Shaped, field: &Field, child: Shaped) -> Result<(), Fault> {
+        let span = child.span();
+        match field.kind {
+            Kind::Blocks(_) => self.push(parent, field.json, child),
+            Kind::LoneTasks => {
+                let mut group = Shaped::new(group_defaults(), span);
+                group.set("Name", child.object["Name"].clone(), span);
+                self.push(&mut group, "Tasks", child)?;
+                self.push(parent, field.json, group)
+            }
+            Kind::Sorted(_, choose) => match choose(&child.object) {
+                "Identity" => self.put(parent, "Identity", child, "only one `identity` can go without a `name`"),
+                list => self.push(parent, list, child),
+            },
+            Kind::Keyed(_) => {
+                let label = child.object["Name"].as_str().unwrap_or_default().to_owned();
+                let blocks = &mut parent.object[field.json];
+                if blocks.get(&label).is_some() {
+                    return Err(Fault::new(
+                        span,
+                        format!("there is already a `{}` named {}", field.hcl, quoted(&label)),
+                    ));
+                }
+                blocks[&label] = Json::Object(child.object);
+                self.adopt(parent, &(pointer(field.json) + &pointer(&label)), child.spans)
+            }
+            Kind::TextMap | Kind::TextsMap => {
+                match &mut parent.object[field.json] {
+                    Json::Object(earlier) => earlier.extend(child.object),
+                    unset => *unset = Json::Object(child.object),
+                }
+                self.adopt(parent, &pointer(field.json), child.spans)
+            }
+            _ => self.put(parent, field.json, child, &format!("there can be only one `{}` block here", field.hcl)),
+        }
+    }
+
+    fn put(&self, parent: &mut Shaped, key: &str, child: Shaped, if_taken: &str) -> Result<(), Fault> {
+        if parent.object.get(key).is_some_and(|taken| !taken.is_null()) {
+            return Err(Fault::new(child.span(), if_taken));
+        }
+        parent.object.insert(key.to_owned(), Json::Object(child.object));
+        self.adopt(parent, &pointer(key), child.spans)
+    }
+
+    fn push(&self, parent: &mut Shaped, key: &str, child: Shaped) -> Result<(), Fault> {
+        let span = child.span();
+        let slot = parent.object.entry(key).or_insert(Json::Null);
+        if slot.is_null() {
+            *slot = Json::Array(Vec::new());
+        }
+        let list = slot.as_array_mut().ok_or_else(|| both_kinds(key, span))?;
+        let prefix = format!("{}/{}", pointer(key), list.len());
+        list.push(Json::Object(child.object));
+        parent.spans.entry(pointer(key)).or_insert(span);
+        self.adopt(parent, &prefix, child.spans)
+    }
+
+    fn adopt(&self, parent: &mut Shaped, prefix: &str, spans: Spans) -> Result<(), Fault> {
+        for (pointer, span) in spans {
+            self.budget.spend(prefix.len() + pointer.len()).at(span)?;
+            parent.spans.insert(format!("{prefix}{pointer}"), span);
+        }
+        Ok(())
+    }
+
+    /// A block without a schema. Nomad's JSON wraps each inner block, each label and each attribute that holds a map
+    /// in a list of one.
+    fn free(&self, block: Block, depth: usize) -> Result<Shaped, Fault> {
+        let depth = depth + block.labels.len() + 1;
+        if depth > MAX_DEPTH {
+            return Err(Fault::new(block.span, too_deep()));
+        }
+        let mut shaped = Shaped::new(Object::new(), block.span);
+        let mut is_block = BTreeMap::new();
+        for Entry { name, span, setting } in block.entries {
+            let this_is_block = matches!(setting, Setting::Block(_));
+            if *is_block.entry(name.clone()).or_insert(this_is_block) != this_is_block {
+                return Err(both_kinds(&name, span));
+            }
+            match setting {
+                Setting::Block(inner) => self.push(&mut shaped, &name, self.free(inner, depth)?)?,
+                Setting::Value(value, place) => match value.to_json().at(place)? {
+                    map @ Json::Object(_) => shaped.set(&name, Json::Array(vec![map]), span),
+                    other => shaped.set(&name, other, span),
+                },
+            }
+        }
+        block.labels.iter().rev().try_fold(shaped, |inner, label| {
+            let mut outer = Shaped::new(Object::new(), block.span);
+            self.push(&mut outer, label, inner)?;
+            Ok(outer)
+        })
+    }
+}
+
+fn both_kinds(name: &str, span: Span) -> Fault {
+    Fault::new(span, format!("{} is written both as an attribute and as a block", quoted(name)))
+}
+
+fn unknown(parent: &str, entry: &Entry, schema: &Schema) -> Fault {
+    let what = if matches!(entry.setting, Setting::Block(_)) { "block" } else { "attribute" };
+    let fault = Fault::new(entry.span, format!("`{parent}` has no {what} {}", quoted(&entry.name)));
+    let has_it =
+        |field: &&Field| field.kind.schema().is_some_and(|inner| inner.fields.iter().any(|f| f.hcl == entry.name));
+    let homes: Vec<&str> =
+        schema.fields.iter().filter(|field| !field.hcl.is_empty()).filter(has_it).map(|field| field.hcl).collect();
+    if homes.is_empty() {
+        fault.suggest(&entry.name, schema.fields.iter().map(|field| field.hcl).filter(|name| !name.is_empty()))
+    } else {
+        fault.help(format!("it belongs inside `{}`", homes.join("` or `")))
+    }
+}
+
+fn scalar(kind: &Kind, value: &Value) -> Result<Json, String> {
+    Ok(match (kind, value) {
+        (Kind::Integer, _) | (Kind::Duration, Value::Number(_)) => value.to_integer()?.into(),
+        (Kind::Duration, _) => duration::parse(&value.to_text()?)?.into(),
+        (Kind::Bool, _) => value.to_bool()?.into(),
+        (Kind::Texts | Kind::TextsMap, _) => value.to_texts()?.into(),
+        (Kind::Integers, _) => value.as_list()?.iter().map(Value::to_integer).collect::<Result<_, _>>()?,
+        _ => value.to_text()?.into(),
+    })
+}
+
+fn string_map(field: &Field, block: Block) -> Result<Shaped, Fault> {
+    let mut shaped = Shaped::new(Object::new(), block.span);
+    for Entry { name, span, setting } in block.entries {
+        let Setting::Value(value, place) = setting else {
+            return Err(Fault::new(span, format!("`{}` holds only attributes, not blocks", field.hcl)));
+        };
+        let json =
+            scalar(&field.kind, &value).map_err(|error| format!("{} in `{}`: {error}", quoted(&name), field.hcl));
+        shaped.set(&name, json.at(place)?, span);
+    }
+    Ok(shaped)
+}
+
+/// In JSON only tasks have `Vault`. One without a block of its own takes its group's, or else the job's.
+fn inherit_vault(Shaped { object: job, spans }: &mut Shaped, budget: &Budget) -> Result<(), String> {
+    let take = |object: &mut Object, span: Option<&Span>| Some((object.remove("Vault")?, *span?));
+    let of_job = take(job, spans.get("/Vault"));
+    for (g, group) in objects(job, "TaskGroups") {
+        let of_group = take(group, spans.get(&format!("/TaskGroups/{g}/Vault")));
+        let Some((vault, span)) = of_group.as_ref().or(of_job.as_ref()) else { continue };
+        for (t, task) in objects(group, "Tasks").filter(|(_, task)| task["Vault"].is_null()) {
+            budget.spend_on(&vault.clone().into())?;
+            task["Vault"] = vault.clone();
+            spans.insert(format!("/TaskGroups/{g}/Tasks/{t}/Vault"), *span);
+        }
+    }
+    Ok(())
+}
+
+fn objects<'a>(parent: &'a mut Object, key: &str) -> impl Iterator<Item = (usize, &'a mut Object)> + use<'a> {
+    parent.get_mut(key).and_then(Json::as_array_mut).into_iter().flatten().filter_map(Json::as_object_mut).enumerate()
+}

@@ -1,0 +1,195 @@
+//! Evaluates expressions, paying for every value from the budget.
+
+mod operators;
+mod template;
+mod traversal;
+
+use std::path::Path;
+
+use hcl_edit::expr::{Expression, ForExpr, FuncCall, Object, ObjectKey};
+use hcl_edit::{Decorated, Ident};
+
+use super::functions;
+use super::limits::{BLOCK_WORK, Budget, VALUE_WORK};
+use super::source::{At, Fault, Span, quoted};
+use super::syntax::Expr;
+use super::types::Type;
+use super::value::{Map, Value};
+
+/// What expressions can see.
+pub(super) struct Scope<'a> {
+    /// The file that the expressions come from.
+    text: &'a str,
+    pub base_dir: Option<&'a Path>,
+    pub budget: &'a Budget,
+    /// `var`, `local` and the variables of the enclosing loops, innermost last.
+    pub bindings: Vec<(String, Value)>,
+    /// Whether an unknown name is kept as `${...}` for the node to fill in. Otherwise it is an error.
+    pub keeps_unknown: bool,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(text: &'a str, base_dir: Option<&'a Path>, budget: &'a Budget) -> Self {
+        Self { text, base_dir, budget, bindings: Vec::new(), keeps_unknown: false }
+    }
+
+    pub fn evaluate(&mut self, expr: &Expr) -> Result<Value, Fault> {
+        Evaluator { scope: self, expr }.value(&expr.tree)
+    }
+
+    /// Evaluates an expression and reads its value with `convert`.
+    pub fn evaluate_as<T>(&mut self, expr: &Expr, convert: fn(&Value) -> Result<T, String>) -> Result<T, Fault> {
+        convert(&self.evaluate(expr)?).at(expr.span)
+    }
+
+    fn lookup(&self, name: &str) -> Option<&Value> {
+        self.bindings.iter().rev().find(|(bound, _)| bound == name).map(|(_, value)| value)
+    }
+}
+
+struct Evaluator<'s, 'a> {
+    scope: &'s mut Scope<'a>,
+    /// The expression whose nodes are being evaluated.
+    expr: &'s Expr,
+}
+
+/// The head of a `for`, in an expression or a template.
+struct Loop<'e> {
+    key: Option<&'e Decorated<Ident>>,
+    value: &'e Decorated<Ident>,
+    collection: &'e Expression,
+}
+
+impl Evaluator<'_, '_> {
+    fn value(&mut self, node: &Expression) -> Result<Value, Fault> {
+        let span = self.expr.locate(node);
+        let value = match node {
+            Expression::Null(_) => Value::Null,
+            Expression::Bool(value) => Value::Bool(*value.value()),
+            Expression::Number(number) => Value::number(number.as_f64().unwrap_or(f64::NAN)).at(span)?,
+            Expression::String(text) => text.value().as_str().into(),
+            Expression::Array(items) => items.iter().map(|item| self.value(item)).collect::<Result<_, _>>()?,
+            Expression::Object(items) => self.object(items)?,
+            Expression::StringTemplate(template) => self.template(template)?,
+            Expression::HeredocTemplate(heredoc) => self.template(&heredoc.template)?,
+            Expression::Parenthesis(inner) => return self.value(inner.inner()),
+            Expression::Variable(_) => self.traversal(node, &[], span)?,
+            Expression::Traversal(path) => self.traversal(&path.expr, &path.operators, span)?,
+            Expression::Conditional(conditional) => self.conditional(conditional)?,
+            Expression::UnaryOp(operation) => self.unary(operation)?,
+            Expression::BinaryOp(operation) => self.binary(operation, span)?,
+            Expression::FuncCall(call) => self.call(call, span)?,
+            Expression::ForExpr(comprehension) => self.comprehension(comprehension)?,
+        };
+        self.scope.budget.spend_on(&value).at(span)?;
+        Ok(value)
+    }
+
+    fn value_as<T>(&mut self, node: &Expression, convert: fn(&Value) -> Result<T, String>) -> Result<T, Fault> {
+        convert(&self.value(node)?).at(self.expr.locate(node))
+    }
+
+    /// Evaluates a node whose failure is an answer. Only running out of budget is an error.
+    fn attempt(&mut self, node: &Expression) -> Result<Result<Value, Fault>, Fault> {
+        let outcome = self.value(node);
+        if let Err(fault) = &outcome {
+            // Looking for a name to suggest takes time.
+            self.scope.budget.spend(BLOCK_WORK + fault.message.len()).at(fault.span)?;
+        }
+        Ok(outcome)
+    }
+
+    fn object(&mut self, items: &Object) -> Result<Value, Fault> {
+        let mut map = Map::new();
+        for (key, item) in items {
+            let key = match key {
+                ObjectKey::Ident(name) => name.as_str().to_owned(),
+                ObjectKey::Expression(key) => self.value_as(key, Value::to_text)?,
+            };
+            map.insert(key, self.value(item.expr())?);
+        }
+        Ok(Value::Map(map))
+    }
+
+    fn repeat(&mut self, head: Loop, mut body: impl FnMut(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
+        let span = self.expr.locate(head.collection);
+        let outer = self.scope.bindings.len();
+        for (key, value) in self.value(head.collection)?.into_entries().at(span)? {
+            self.scope.bindings.extend(head.key.map(|name| (name.as_str().to_owned(), key)));
+            self.scope.bindings.push((head.value.as_str().to_owned(), value));
+            let outcome = body(self);
+            self.scope.bindings.truncate(outer);
+            outcome?;
+        }
+        Ok(())
+    }
+
+    fn comprehension(&mut self, node: &ForExpr) -> Result<Value, Fault> {
+        let intro = &node.intro;
+        let head = Loop { key: intro.key_var.as_ref(), value: &intro.value_var, collection: &intro.collection_expr };
+        let (mut list, mut map) = (Vec::new(), Map::new());
+        self.repeat(head, |this| {
+            if let Some(condition) = &node.cond
+                && !this.value_as(&condition.expr, Value::to_bool)?
+            {
+                return Ok(());
+            }
+            let value = this.value(&node.value_expr)?;
+            let Some(key_node) = &node.key_expr else {
+                list.push(value);
+                return Ok(());
+            };
+            let key = this.value_as(key_node, Value::to_text)?;
+            match map.get_mut(&key) {
+                None => drop(map.insert(key, if node.grouping { Value::List(vec![value]) } else { value })),
+                Some(Value::List(group)) if node.grouping => group.push(value),
+                Some(_) => {
+                    let fault =
+                        Fault::new(this.expr.locate(key_node), format!("the key {} comes up twice", quoted(&key)));
+                    return Err(fault.help("put `...` after the value to group the values of each key"));
+                }
+            }
+            Ok(())
+        })?;
+        Ok(if node.key_expr.is_some() { Value::Map(map) } else { Value::List(list) })
+    }
+
+    fn call(&mut self, call: &FuncCall, span: Span) -> Result<Value, Fault> {
+        let name = call.name.name.as_str();
+        let nodes: Vec<&Expression> = call.args.iter().collect();
+        match (name, nodes.as_slice()) {
+            _ if call.name.is_namespaced() => return Err(Fault::new(span, "no function has `::` in its name")),
+            ("can", [node]) => return Ok(self.attempt(node)?.is_ok().into()),
+            ("try", [earlier @ .., last]) => {
+                for node in earlier {
+                    if let Ok(value) = self.attempt(node)? {
+                        return Ok(value);
+                    }
+                }
+                return self.value(last);
+            }
+            ("convert", [node, wanted]) => {
+                let extent = self.expr.locate(*wanted);
+                self.scope.budget.spend(VALUE_WORK * extent.end.saturating_sub(extent.start)).at(span)?;
+                return Type::parse(self.expr, wanted)?.convert(&self.value(node)?).at(span);
+            }
+            ("can", _) => return Err(Fault::new(span, "`can` takes 1 argument")),
+            ("try", _) => return Err(Fault::new(span, "`try` takes at least 1 argument")),
+            ("convert", _) => return Err(Fault::new(span, "`convert` takes a value and a type")),
+            _ => {}
+        }
+
+        let function = functions::find(name).ok_or_else(|| {
+            let known = functions::names().chain(["can", "convert", "try"]);
+            Fault::new(Span::new(span.start, span.start + name.len()), format!("there is no function `{name}`"))
+                .suggest(name, known)
+        })?;
+        let mut values = nodes.iter().map(|node| self.value(node)).collect::<Result<Vec<_>, _>>()?;
+        if call.args.expand_final()
+            && let Some(last) = values.pop()
+        {
+            values.extend_from_slice(last.as_list().at(span)?);
+        }
+        function.call(&values, self.scope.base_dir, self.scope.budget).at(span)
+    }
+}

@@ -1,0 +1,56 @@
+//! Arithmetic, comparison, logic and `? :`.
+
+use hcl_edit::expr::{BinaryOp, BinaryOperator, Conditional, UnaryOp, UnaryOperator};
+
+use super::Evaluator;
+use crate::file::source::{At, Fault, Span};
+use crate::file::value::Value;
+
+impl Evaluator<'_, '_> {
+    pub(super) fn conditional(&mut self, node: &Conditional) -> Result<Value, Fault> {
+        let (taken, other) = match self.value_as(&node.cond_expr, Value::to_bool)? {
+            true => (&node.true_expr, &node.false_expr),
+            false => (&node.false_expr, &node.true_expr),
+        };
+        let value = self.value(taken)?;
+        // Both branches get one type, so `true ? 1 : "none"` is a string.
+        if matches!(value, Value::Number(_) | Value::Bool(_)) && matches!(self.attempt(other)?, Ok(Value::String(_))) {
+            return value.to_text().map(Value::String).at(self.expr.locate(taken));
+        }
+        Ok(value)
+    }
+
+    pub(super) fn unary(&mut self, node: &UnaryOp) -> Result<Value, Fault> {
+        match node.operator.value() {
+            UnaryOperator::Not => self.value_as(&node.expr, |value| Ok(Value::Bool(!value.to_bool()?))),
+            UnaryOperator::Neg => self.value_as(&node.expr, |value| Value::number(-value.to_float()?)),
+        }
+    }
+
+    pub(super) fn binary(&mut self, node: &BinaryOp, span: Span) -> Result<Value, Fault> {
+        let (left, right) = (self.value(&node.lhs_expr)?, self.value(&node.rhs_expr)?);
+        let (left_span, right_span) = (self.expr.locate(&node.lhs_expr), self.expr.locate(&node.rhs_expr));
+        let logic = |apply: fn(bool, bool) -> bool| {
+            Ok(Value::Bool(apply(left.to_bool().at(left_span)?, right.to_bool().at(right_span)?)))
+        };
+        let numbers = || Ok::<_, Fault>((left.to_float().at(left_span)?, right.to_float().at(right_span)?));
+        let compare = |apply: fn(&f64, &f64) -> bool| numbers().map(|(a, b)| Value::Bool(apply(&a, &b)));
+        let compute = |apply: fn(f64, f64) -> f64| numbers().and_then(|(a, b)| Value::computed(apply(a, b)).at(span));
+        match node.operator.value() {
+            BinaryOperator::Eq => Ok(Value::Bool(left == right)),
+            BinaryOperator::NotEq => Ok(Value::Bool(left != right)),
+            BinaryOperator::And => logic(|a, b| a && b),
+            BinaryOperator::Or => logic(|a, b| a || b),
+            BinaryOperator::Less => compare(f64::lt),
+            BinaryOperator::LessEq => compare(f64::le),
+            BinaryOperator::Greater => compare(f64::gt),
+            BinaryOperator::GreaterEq => compare(f64::ge),
+            BinaryOperator::Plus => compute(|a, b| a + b),
+            BinaryOperator::Minus => compute(|a, b| a - b),
+            BinaryOperator::Mul => compute(|a, b| a * b),
+            // A quotient keeps all its digits, so that `1 / 3 * 3` is 1.
+            BinaryOperator::Div => numbers().and_then(|(a, b)| Value::number(a / b).at(span)),
+            BinaryOperator::Mod => compute(|a, b| if b == 0.0 { a } else { a % b }),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Strings with `${...}` and `%{...}` in them.
+
+use hcl_edit::template::{Directive, Element, Template};
+
+use super::{Evaluator, Loop};
+use crate::file::source::{At, Fault};
+use crate::file::value::Value;
+
+impl Evaluator<'_, '_> {
+    pub(super) fn template(&mut self, template: &Template) -> Result<Value, Fault> {
+        // A string that is nothing but one interpolation keeps the type of its value.
+        if let Some(Element::Interpolation(only)) = template.as_single_element() {
+            return self.value(&only.expr);
+        }
+        let mut text = String::new();
+        self.render(template, &mut text)?;
+        Ok(Value::String(text))
+    }
+
+    fn render(&mut self, template: &Template, text: &mut String) -> Result<(), Fault> {
+        for element in template {
+            match element {
+                Element::Literal(literal) => {
+                    self.scope.budget.spend(literal.len()).at(self.expr.locate(literal))?;
+                    text.push_str(literal);
+                }
+                Element::Interpolation(inner) => text.push_str(&self.value_as(&inner.expr, Value::to_text)?),
+                Element::Directive(directive) => self.directive(directive, text)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn directive(&mut self, directive: &Directive, text: &mut String) -> Result<(), Fault> {
+        match directive {
+            Directive::If(choice) if self.value_as(&choice.if_expr.cond_expr, Value::to_bool)? => {
+                self.render(&choice.if_expr.template, text)
+            }
+            Directive::If(choice) => choice.else_expr.iter().try_for_each(|other| self.render(&other.template, text)),
+            Directive::For(each) => {
+                let each = &each.for_expr;
+                let head =
+                    Loop { key: each.key_var.as_ref(), value: &each.value_var, collection: &each.collection_expr };
+                self.repeat(head, |this| this.render(&each.template, text))
+            }
+        }
+    }
+}

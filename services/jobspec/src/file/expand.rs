@@ -1,0 +1,96 @@
+//! Evaluates the job block's attributes and unrolls its `dynamic` blocks, leaving a tree of plain values.
+
+use super::eval::Scope;
+use super::limits::{BLOCK_WORK, VALUE_WORK};
+use super::source::{At, Fault, Span, quoted};
+use super::syntax::{Content, Item};
+use super::value::{Map, Value};
+
+/// An attribute or a block, evaluated.
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub name: String,
+    /// Where the name is.
+    pub span: Span,
+    pub setting: Setting,
+}
+
+#[derive(Debug)]
+pub(super) enum Setting {
+    Value(Value, Span),
+    Block(Block),
+}
+
+#[derive(Debug)]
+pub(super) struct Block {
+    pub span: Span,
+    pub labels: Vec<String>,
+    pub entries: Vec<Entry>,
+}
+
+pub(super) fn job(file: &[Item], scope: &mut Scope) -> Result<Block, Fault> {
+    let mut jobs = file.iter().filter(|item| item.name == "job");
+    let missing = || Fault::new(Span::default(), "the file holds no job").help("a job starts with `job \"NAME\" {`");
+    let job = jobs.next().ok_or_else(missing)?;
+    if let Some(second) = jobs.next() {
+        return Err(Fault::new(second.span, "a file can hold only one job").help("move this one to a file of its own"));
+    }
+    let (labels, body) = job.block::<1>()?;
+    block(job.span, labels.to_vec(), body, scope)
+}
+
+fn block(span: Span, labels: Vec<String>, body: &[Item], scope: &mut Scope) -> Result<Block, Fault> {
+    scope.budget.spend(BLOCK_WORK + labels.iter().map(|label| BLOCK_WORK / 4 + label.len()).sum::<usize>()).at(span)?;
+    let mut entries = Vec::new();
+    for item in body {
+        scope.budget.spend(VALUE_WORK + item.name.len()).at(item.span)?;
+        let setting = match &item.content {
+            Content::Attribute(expr) => Setting::Value(scope.evaluate(expr)?, expr.span),
+            Content::Block { .. } if item.name == "dynamic" => {
+                dynamic(item, scope, &mut entries)?;
+                continue;
+            }
+            Content::Block { labels, body } => Setting::Block(block(item.span, labels.clone(), body, scope)?),
+        };
+        entries.push(Entry { name: item.name.clone(), span: item.span, setting });
+    }
+    Ok(Block { span, labels, entries })
+}
+
+fn dynamic(item: &Item, scope: &mut Scope, entries: &mut Vec<Entry>) -> Result<(), Fault> {
+    let ([name], settings) = item.block()?;
+    let (mut for_each, mut labels, mut content, mut iterator) = (None, None, None, name.as_str());
+    for setting in settings {
+        match setting.name.as_str() {
+            "for_each" => for_each = Some(setting.attribute()?),
+            "labels" => labels = Some(setting.attribute()?),
+            "content" if content.is_some() => {
+                return Err(Fault::new(setting.span, "`dynamic` takes only one `content`"));
+            }
+            "content" => content = Some(setting.block::<0>()?.1),
+            "iterator" => {
+                let expr = setting.attribute()?;
+                let bare = expr.tree.as_variable().map(|name| name.as_str());
+                iterator = bare.ok_or_else(|| Fault::new(expr.span, "`iterator` must be a name without quotes"))?;
+            }
+            other => {
+                let fault = Fault::new(setting.span, format!("{} is not known in `dynamic`", quoted(other)));
+                return Err(fault.suggest(other, ["content", "for_each", "iterator", "labels"]));
+            }
+        }
+    }
+    let (Some(for_each), Some(content)) = (for_each, content) else {
+        return Err(Fault::new(item.span, "`dynamic` needs both `for_each` and a `content` block"));
+    };
+
+    for (key, value) in scope.evaluate(for_each)?.into_entries().at(for_each.span)? {
+        scope.budget.spend(name.len()).at(item.span)?;
+        let current = Map::from([("key".to_owned(), key), ("value".to_owned(), value)]);
+        scope.bindings.push((iterator.to_owned(), Value::Map(current)));
+        let labels = labels.map(|labels| scope.evaluate_as(labels, Value::to_texts)).transpose()?;
+        let block = block(item.span, labels.unwrap_or_default(), content, scope)?;
+        scope.bindings.pop();
+        entries.push(Entry { name: name.clone(), span: item.span, setting: Setting::Block(block) });
+    }
+    Ok(())
+}

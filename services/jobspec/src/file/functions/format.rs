@@ -1,0 +1,153 @@
+//! `format` and `formatlist`, with their `printf`-like verbs.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::encoding::json_text;
+use super::{Args, Function, MANY, Outcome, function};
+use crate::file::limits::{Budget, VALUE_WORK};
+use crate::file::value::Value;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("format", 1..=MANY, |args| format(&args.text(0)?, &args.each(1, Ok)?, args.budget).map(Value::String)),
+    function("formatlist", 1..=MANY, formatlist),
+];
+
+/// Flags, width, precision, the argument's number and the letter.
+static VERB: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"%([-+ #0]*)([0-9]{0,4})(?:\.([0-9]{0,3}))?(?:\[([0-9]{1,4})\])?((?s:.)?)")
+        .expect("the pattern is a constant")
+});
+
+fn formatlist(args: &Args) -> Outcome {
+    let (spec, values) = (args.text(0)?, &args.values[1..]);
+    let mut lengths = values.iter().filter_map(|value| value.as_list().ok()).map(<[Value]>::len);
+    let rows = lengths.next().unwrap_or(1);
+    if lengths.any(|length| length != rows) {
+        return Err("the lists differ in length".into());
+    }
+    args.reserve(rows, spec.len() + values.len() * VALUE_WORK)?;
+    let row = |index: usize| -> Vec<&Value> {
+        let pick = |value| match value {
+            &Value::List(ref items) | &Value::Set(ref items) => &items[index],
+            single => single,
+        };
+        values.iter().map(pick).collect()
+    };
+    (0..rows).map(|index| format(&spec, &row(index), args.budget)).collect()
+}
+
+fn format(spec: &str, values: &[&Value], budget: &Budget) -> Result<String, String> {
+    let mut result = String::new();
+    let (mut copied, mut next, mut used) = (0, 0, 0);
+    for captures in VERB.captures_iter(spec) {
+        let whole = captures.get_match();
+        budget.spend(4 * VALUE_WORK)?;
+        result.push_str(&spec[copied..whole.start()]);
+        copied = whole.end();
+        if whole.as_str() == "%%" {
+            result.push('%');
+            continue;
+        }
+        next = number(&captures, 4).unwrap_or(next + 1);
+        used = used.max(next);
+        let value = next.checked_sub(1).and_then(|index| values.get(index));
+        let value = value.ok_or_else(|| format!("there is no value for `{}`", whole.as_str()))?;
+        budget.spend_on(value)?;
+        let verb =
+            Verb { flags: &captures[1], width: number(&captures, 2).unwrap_or(0), precision: number(&captures, 3) };
+        let text = verb.apply(&captures[5], value).map_err(|error| format!("for `{}`: {error}", whole.as_str()))?;
+        budget.spend(text.len())?;
+        result.push_str(&text);
+    }
+    if used < values.len() {
+        return Err(format!("the format uses {used} of the {} values", values.len()));
+    }
+    Ok(result + &spec[copied..])
+}
+
+fn number(captures: &Captures, group: usize) -> Option<usize> {
+    Some(captures.get(group)?.as_str().parse().unwrap_or(0))
+}
+
+struct Verb<'a> {
+    flags: &'a str,
+    width: usize,
+    precision: Option<usize>,
+}
+
+impl Verb<'_> {
+    fn apply(&self, letter: &str, value: &Value) -> Result<String, String> {
+        let cut = || {
+            Ok::<String, String>(value.to_text()?.graphemes(true).take(self.precision.unwrap_or(usize::MAX)).collect())
+        };
+        let text = match (letter, value) {
+            ("v", Value::String(text)) if !self.flags.contains('#') => text.clone(),
+            ("v", Value::Number(_)) if !self.flags.contains('#') => return self.float("g", value.to_float()?),
+            ("v", _) => json_text(value)?,
+            ("t", _) => value.to_bool()?.to_string(),
+            ("s", _) => cut()?,
+            ("q", _) => json_text(&cut()?.into())?,
+            ("b" | "d" | "o" | "x" | "X", _) => return Ok(self.integer(letter, value.to_integer()?)),
+            ("e" | "E" | "f" | "g" | "G", _) => return self.float(letter, value.to_float()?),
+            _ => return Err("there is no such verb; write `%%` for a percent sign".into()),
+        };
+        Ok(self.pad("", &text))
+    }
+
+    fn integer(&self, letter: &str, number: i64) -> String {
+        let (size, least) = (number.unsigned_abs(), self.precision.unwrap_or(0));
+        let (radix, digits) = match letter {
+            "b" => ("0b", format!("{size:0least$b}")),
+            "o" => ("0", format!("{size:0least$o}")),
+            "x" => ("0x", format!("{size:0least$x}")),
+            "X" => ("0X", format!("{size:0least$X}")),
+            _ => ("", format!("{size:0least$}")),
+        };
+        self.pad(&[self.sign(number < 0), if self.flags.contains('#') { radix } else { "" }].concat(), &digits)
+    }
+
+    fn float(&self, letter: &str, number: f64) -> Result<String, String> {
+        if number.is_infinite() {
+            return Ok(self.pad("", &Value::number(number)?.to_text()?));
+        }
+        let (size, places) = (number.abs(), self.precision.unwrap_or(6));
+        let digits = match letter {
+            "f" => format!("{size:.places$}"),
+            "e" | "E" => with_exponent(&format!("{size:.places$e}")),
+            _ => {
+                let significant = self.precision.map(|digits| digits.max(1));
+                let rounded =
+                    significant.and_then(|digits| format!("{size:.*e}", digits - 1).parse().ok()).unwrap_or(size);
+                let is_plain =
+                    rounded == 0.0 || (1e-4..10_f64.powi(significant.unwrap_or(6) as i32)).contains(&rounded);
+                if is_plain { rounded.to_string() } else { with_exponent(&format!("{rounded:e}")) }
+            }
+        };
+        Ok(self
+            .pad(self.sign(number < 0.0), &if letter == "E" || letter == "G" { digits.to_uppercase() } else { digits }))
+    }
+
+    fn sign(&self, negative: bool) -> &'static str {
+        if negative { "-" } else { ["+", " "].into_iter().find(|flag| self.flags.contains(flag)).unwrap_or("") }
+    }
+
+    fn pad(&self, prefix: &str, text: &str) -> String {
+        let missing = self.width.saturating_sub(prefix.len() + text.graphemes(true).count());
+        if self.flags.contains('-') {
+            [prefix, text, &" ".repeat(missing)].concat()
+        } else if self.flags.contains('0') {
+            [prefix, &"0".repeat(missing), text].concat()
+        } else {
+            [&" ".repeat(missing), prefix, text].concat()
+        }
+    }
+}
+
+/// Turns Rust's `1.5e3` into `1.5e+03`.
+fn with_exponent(text: &str) -> String {
+    let (digits, exponent) = text.split_once('e').unwrap_or((text, "0"));
+    format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or(0))
+}

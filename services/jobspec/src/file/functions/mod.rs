@@ -1,0 +1,121 @@
+//! The functions that a job file can call. `try`, `can` and `convert` are in the evaluator, since their arguments
+//! are not plain values.
+
+mod collections;
+mod crypto;
+mod encoding;
+mod files;
+mod format;
+mod network;
+mod numbers;
+mod strings;
+mod time;
+mod yaml;
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use super::limits::Budget;
+use super::value::{Map, Value};
+
+type Outcome = Result<Value, String>;
+
+/// The upper bound of a function that takes any number of arguments.
+const MANY: usize = usize::MAX;
+
+pub(super) struct Function {
+    name: &'static str,
+    arity: RangeInclusive<usize>,
+    body: fn(&Args) -> Outcome,
+}
+
+const fn function(name: &'static str, arity: RangeInclusive<usize>, body: fn(&Args) -> Outcome) -> Function {
+    Function { name, arity, body }
+}
+
+fn all() -> impl Iterator<Item = &'static Function> {
+    let families = [
+        collections::FUNCTIONS,
+        crypto::FUNCTIONS,
+        encoding::FUNCTIONS,
+        files::FUNCTIONS,
+        format::FUNCTIONS,
+        network::FUNCTIONS,
+        numbers::FUNCTIONS,
+        strings::FUNCTIONS,
+        time::FUNCTIONS,
+        yaml::FUNCTIONS,
+    ];
+    families.into_iter().flatten()
+}
+
+pub(super) fn find(name: &str) -> Option<&'static Function> {
+    all().find(|function| function.name == name)
+}
+
+pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
+    all().map(|function| function.name)
+}
+
+impl Function {
+    pub fn call(&self, values: &[Value], base_dir: Option<&Path>, budget: &Budget) -> Outcome {
+        if !self.arity.contains(&values.len()) {
+            let (least, most) = (*self.arity.start(), *self.arity.end());
+            let wanted = match most {
+                MANY => format!("at least {least}"),
+                _ if most == least => least.to_string(),
+                _ => format!("{least} to {most}"),
+            };
+            let plural = if least == 1 && (most == 1 || most == MANY) { "" } else { "s" };
+            return Err(format!("`{}` takes {wanted} argument{plural}, not {}", self.name, values.len()));
+        }
+        (self.body)(&Args { values, base_dir, budget }).map_err(|error| format!("`{}`: {error}", self.name))
+    }
+}
+
+/// A call's arguments. Their number has been checked, so a function may index up to its least arity.
+struct Args<'a> {
+    values: &'a [Value],
+    base_dir: Option<&'a Path>,
+    budget: &'a Budget,
+}
+
+impl<'a> Args<'a> {
+    fn get<T>(&self, index: usize, convert: impl Fn(&'a Value) -> Result<T, String>) -> Result<T, String> {
+        convert(&self.values[index]).map_err(|error| format!("argument {}: {error}", index + 1))
+    }
+
+    /// The arguments from `first` on.
+    fn each<T>(&self, first: usize, convert: impl Fn(&'a Value) -> Result<T, String>) -> Result<Vec<T>, String> {
+        (first..self.values.len()).map(|index| self.get(index, &convert)).collect()
+    }
+
+    fn text(&self, index: usize) -> Result<String, String> {
+        self.get(index, Value::to_text)
+    }
+
+    fn float(&self, index: usize) -> Result<f64, String> {
+        self.get(index, Value::to_float)
+    }
+
+    fn integer(&self, index: usize) -> Result<i64, String> {
+        self.get(index, Value::to_integer)
+    }
+
+    fn count(&self, index: usize) -> Result<usize, String> {
+        self.get(index, |value| usize::try_from(value.to_integer()?).map_err(|_| value.mismatch("zero or more")))
+    }
+
+    fn list(&self, index: usize) -> Result<&'a [Value], String> {
+        self.get(index, Value::as_list)
+    }
+
+    fn map(&self, index: usize) -> Result<&'a Map, String> {
+        self.get(index, Value::as_map)
+    }
+
+    /// Pays for `count` things of `size` each, before they are made.
+    fn reserve(&self, count: usize, size: usize) -> Result<(), String> {
+        self.budget.spend(count.saturating_mul(size))
+    }
+}

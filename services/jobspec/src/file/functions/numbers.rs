@@ -1,0 +1,38 @@
+//! Functions on numbers.
+
+use super::{Args, Function, MANY, Outcome, function};
+use crate::file::source::quoted;
+use crate::file::value::Value;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("abs", 1..=1, |args| Value::number(args.float(0)?.abs())),
+    function("ceil", 1..=1, |args| Value::number(args.float(0)?.ceil())),
+    function("floor", 1..=1, |args| Value::number(args.float(0)?.floor())),
+    function("log", 2..=2, |args| Value::number(args.float(0)?.ln() / args.float(1)?.ln())),
+    function("max", 1..=MANY, |args| {
+        Value::number(args.each(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::max))
+    }),
+    function("min", 1..=MANY, |args| {
+        Value::number(args.each(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::min))
+    }),
+    function("parseint", 2..=2, parseint),
+    function("pow", 2..=2, |args| Value::number(args.float(0)?.powf(args.float(1)?))),
+    function("signum", 1..=1, |args| Value::number(args.float(0).map(|n| if n == 0.0 { n } else { n.signum() })?)),
+];
+
+fn parseint(args: &Args) -> Outcome {
+    let (text, base) = (args.text(0)?, args.count(1)?);
+    if !(2..=62).contains(&base) {
+        return Err("the base must be from 2 to 62".into());
+    }
+    let (sign, digits) = match text.strip_prefix('-') {
+        Some(digits) => (-1.0, digits),
+        None => (1.0, text.strip_prefix('+').unwrap_or(&text)),
+    };
+    // Above base 36, capital letters are further digits.
+    let digit = |c: char| Some(c.to_digit(36)? as usize + if base > 36 && c.is_ascii_uppercase() { 26 } else { 0 });
+    let number =
+        digits.chars().try_fold(0.0, |number, c| Some(number * base as f64 + digit(c).filter(|d| *d < base)? as f64));
+    let number = number.filter(|_| !digits.is_empty());
+    Value::number(sign * number.ok_or_else(|| format!("{} is not a whole number in base {base}", quoted(&text)))?)
+}

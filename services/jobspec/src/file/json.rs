@@ -1,0 +1,102 @@
+//! Job files and variable files that are JSON.
+
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+use serde_json::{Map, Value as Json};
+
+use super::limits::{BLOCK_WORK, Budget};
+use super::schema::{JOB, Kind, Schema};
+use super::source::{At, Fault, Span, quoted};
+
+/// No HCL file starts with a brace.
+pub(super) fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with('{')
+}
+
+/// The job, and where its object is in `text`.
+pub(super) fn read_job(text: &str) -> Result<(Json, Span), Fault> {
+    let mut job: Map<String, Json> = serde_json::from_str(text).map_err(|error| syntax_error(text, &error))?;
+    let mut span = span_of(text, text.trim());
+    if let Some(wrapper) = job.keys().find(|key| key.eq_ignore_ascii_case("job")).cloned() {
+        span = child(text, span, &wrapper).unwrap_or(span);
+        let Some(Json::Object(inner)) = job.remove(&wrapper) else {
+            return Err(Fault::new(span, "\"Job\" must be an object"));
+        };
+        job = inner;
+    }
+    if !job.keys().any(|key| ["ID", "Name", "TaskGroups"].iter().any(|known| key.eq_ignore_ascii_case(known))) {
+        let fault = Fault::new(span.head(), "this JSON is not a job: it has no \"ID\", \"Name\" or \"TaskGroups\"");
+        return Err(fault.help("`orchctl job run --output FILE` prints a job in the expected form"));
+    }
+    complete(&mut job, &JOB, &Budget::default()).at(span.head())?;
+    Ok((Json::Object(job), span))
+}
+
+/// Adds the fields that are left out, and mends the case of keys, to which Nomad pays no heed. Unknown keys stay.
+fn complete(object: &mut Map<String, Json>, schema: &Schema, budget: &Budget) -> Result<(), String> {
+    budget.spend(BLOCK_WORK)?;
+    for field in schema.fields.iter().filter(|field| !field.kind.is_shorthand()) {
+        let spellings: Vec<String> =
+            object.keys().filter(|key| key.eq_ignore_ascii_case(field.json)).cloned().collect();
+        if let [first, second, ..] = spellings.as_slice() {
+            return Err(format!("{} and {} set the same field; remove one", quoted(first), quoted(second)));
+        }
+        let mut value = spellings.first().and_then(|key| object.remove(key)).unwrap_or_else(|| field.empty());
+        if let Some(inner) = field.kind.schema() {
+            let blocks: Vec<&mut Json> = match (&field.kind, &mut value) {
+                (Kind::Keyed(_), Json::Object(blocks)) => blocks.values_mut().collect(),
+                (_, Json::Array(blocks)) => blocks.iter_mut().collect(),
+                (_, block) => vec![block],
+            };
+            blocks.into_iter().filter_map(Json::as_object_mut).try_for_each(|block| complete(block, inner, budget))?;
+        }
+        object.insert(field.json.to_owned(), value);
+    }
+    Ok(())
+}
+
+/// The members of the object in `text`, each with the place of its value.
+pub(super) fn members(text: &str) -> Result<BTreeMap<String, (Json, Span)>, Fault> {
+    let values: Map<String, Json> = serde_json::from_str(text).map_err(|error| syntax_error(text, &error))?;
+    let places: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
+    let place = |name: &String| places.get(name).map(|raw| span_of(text, raw.get())).unwrap_or_default();
+    Ok(values.into_iter().map(|(name, value)| (name.clone(), (value, place(&name)))).collect())
+}
+
+/// Follows a JSON pointer from the value at `start`, as far as the text goes.
+pub(super) fn locate(text: &str, start: Span, pointer: &str) -> Span {
+    let mut span = start;
+    for token in pointer.split('/').skip(1) {
+        match child(text, span, &token.replace("~1", "/").replace("~0", "~")) {
+            Some(inner) => span = inner,
+            None => break,
+        }
+    }
+    span
+}
+
+fn child(text: &str, parent: Span, key: &str) -> Option<Span> {
+    let parent = &text[parent.start..parent.end];
+    let raw = if parent.starts_with('[') {
+        *serde_json::from_str::<Vec<&RawValue>>(parent).ok()?.get(key.parse::<usize>().ok()?)?
+    } else {
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(parent).ok()?;
+        let any_case = || members.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, raw)| raw);
+        *members.get(key).or_else(any_case)?
+    };
+    Some(span_of(text, raw.get()))
+}
+
+/// Where `part`, a slice of `text`, lies in it.
+fn span_of(text: &str, part: &str) -> Span {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    Span::new(start, start + part.len())
+}
+
+fn syntax_error(text: &str, error: &serde_json::Error) -> Fault {
+    let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let message = error.to_string();
+    let reason = message.rsplit_once(" at line ").map_or(message.as_str(), |(reason, _)| reason);
+    Fault::new(Span::at(line_start + error.column().saturating_sub(1)), format!("invalid JSON: {reason}"))
+}

@@ -1,0 +1,83 @@
+//! The bounds that make it safe to read a stranger's file. `docs/job-language.md` states them for users.
+
+use std::cell::Cell;
+
+use super::value::Value;
+
+/// The largest job file, variable file, or file that a function reads.
+pub const MAX_FILE_BYTES: usize = 4 << 20;
+/// How deeply blocks, brackets, strings and computed values may nest.
+pub(super) const MAX_DEPTH: usize = 48;
+/// The longest unquoted name or number.
+pub(super) const MAX_WORD_BYTES: usize = 1024;
+/// Items in one `{ ... }` expression. hcl-edit compares each key with all earlier ones.
+pub(super) const MAX_OBJECT_ITEMS: usize = 2048;
+/// Errors, and warnings, reported for one file.
+pub(super) const MAX_FINDINGS: usize = 20;
+/// Ample for `MAX_DEPTH` in a build without optimisation. Pages that are not touched cost nothing.
+pub(super) const STACK_BYTES: usize = 64 << 20;
+
+/// The work of one reading, in units of about one byte produced.
+const MAX_WORK: usize = 128 << 20;
+/// The work of producing any one value, apart from its text.
+pub(super) const VALUE_WORK: usize = 64;
+/// The work of a block, whose JSON holds every field, set or not.
+pub(super) const BLOCK_WORK: usize = 4096;
+
+/// The work that is left. It bounds time and memory together, since whatever is produced is paid for. Anything that
+/// can produce far more than it takes in must pay first.
+#[derive(Debug)]
+pub(super) struct Budget(Cell<usize>);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(Cell::new(MAX_WORK))
+    }
+}
+
+impl Budget {
+    /// After one failure every later call fails too, so `try` cannot hide it.
+    pub fn spend(&self, work: usize) -> Result<(), String> {
+        self.0.set(self.0.get().saturating_sub(work));
+        if self.is_spent() {
+            return Err(format!(
+                "the file computes more than {} MiB of values; use smaller loops and ranges, or split the job",
+                MAX_WORK >> 20
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.0.get() == 0
+    }
+
+    /// Pays for a value that was produced, and refuses one that nests too deeply.
+    pub fn spend_on(&self, value: &Value) -> Result<(), String> {
+        self.spend(weight(value, 0).ok_or_else(too_deep)?)
+    }
+}
+
+pub(super) fn too_deep() -> String {
+    format!("this nests more than {MAX_DEPTH} levels deep")
+}
+
+/// The work of copying a value that sits `depth` levels down, or `None` if it reaches below the limit.
+pub(super) fn weight(value: &Value, depth: usize) -> Option<usize> {
+    if depth > MAX_DEPTH {
+        return None;
+    }
+    let inner = match value {
+        Value::Null | Value::Bool(_) | Value::Number(_) => 0,
+        Value::String(text) => text.len(),
+        Value::List(items) | Value::Set(items) => {
+            items.iter().map(|item| weight(item, depth + 1)).sum::<Option<_>>()?
+        }
+        Value::Map(items) => {
+            // A map allocates room for several entries at once.
+            let entries = items.iter().map(|(key, item)| Some(key.len() + weight(item, depth + 1)?));
+            4 * VALUE_WORK + entries.sum::<Option<usize>>()?
+        }
+    };
+    Some(VALUE_WORK + inner)
+}

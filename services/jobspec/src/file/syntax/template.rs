@@ -1,0 +1,234 @@
+//! Quoted strings and heredocs. Escapes, `~` and the indent of `<<-` are settled here, and both kinds of string reach
+//! hcl-edit as a quoted one.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::scanner::{Scanner, is_name, unclosed};
+use crate::file::source::{Fault, Span};
+
+/// A `${...}` that is no HCL2 expression, and that the older HCL passed on as text: the shell's expansions, such as
+/// `${PORT:-80}` and `${#list[@]}`, and node properties such as `${meta.3d}`.
+static FOREIGN: LazyLock<Regex> = LazyLock::new(|| {
+    let shell = r"[#@*]|\w+(:|#|%%|%[.*/]|\^|,|//|/[\w.*:-]*/|\[[@*]\]|=[\w/}])";
+    let property = r"(meta|attr|node|env|device)(\.[\w-]+)*\.[0-9]+[A-Za-z_-][\w.-]*\}";
+    Regex::new(&format!(r"(?-u)^\$\{{({shell}|{property})")).expect("the pattern is a constant")
+});
+
+/// A stretch of a string. Text never goes on past a line end of a heredoc.
+enum Part {
+    Text { text: String, piece: usize },
+    Code { trim_before: bool, trim_after: bool, is_directive: bool },
+}
+
+impl Scanner<'_> {
+    /// Reads a quoted name or label, in which nothing is interpolated.
+    pub(super) fn plain_string(&mut self) -> Result<String, Fault> {
+        let start = self.at;
+        self.eat("\"");
+        let mut text = String::new();
+        while !self.eat("\"") {
+            if self.rest().starts_with("${var.") || self.rest().starts_with("${local.") {
+                let fault = Fault::new(Span::at(self.at), "variables cannot be used in a label or an attribute's name");
+                return Err(
+                    fault.help("set `id` or `name` in the block, use a `dynamic` block, or write `env = { ... }`")
+                );
+            }
+            self.quoted_char(start, &mut text)?;
+        }
+        Ok(text)
+    }
+
+    pub(super) fn quoted_template(&mut self) -> Result<(), Fault> {
+        let start = self.at;
+        self.copy_char();
+        let mut parts = Vec::new();
+        while self.peek() != Some('"') {
+            let (from, mut text) = (self.at, String::new());
+            while self.peek() != Some('"') && !self.at_code() {
+                self.quoted_char(start, &mut text)?;
+            }
+            parts.push(self.part(from, text)?);
+        }
+        trim(&mut parts);
+        self.write_texts(parts);
+        self.copy_char();
+        Ok(())
+    }
+
+    pub(super) fn heredoc(&mut self) -> Result<(), Fault> {
+        let start = self.at;
+        self.eat("<<");
+        let indented = self.eat("-");
+        let marker = self.word(is_name)?;
+        let opener = self.since(start);
+        self.write("\"", start);
+        self.take_while(|c| c == ' ' || c == '\t');
+        if marker.is_empty() || !self.eat("\n") {
+            return Err(self.expected("a marker and a new line after `<<`, as in `<<EOF`"));
+        }
+        let mut parts = Vec::new();
+        while !(self.text[..self.at].ends_with('\n') && self.rest().lines().next().map(str::trim) == Some(marker)) {
+            if self.peek().is_none() {
+                let fault = Fault::new(opener, "this heredoc is never closed");
+                return Err(fault.help(format!("end it with `{marker}` on a line of its own")));
+            }
+            let (from, mut text) = (self.at, String::new());
+            while self.peek().is_some() && !text.ends_with('\n') && !self.at_code() {
+                self.text_char(&mut text);
+            }
+            parts.push(self.part(from, text)?);
+        }
+        trim(&mut parts);
+        if indented {
+            dedent(&mut parts);
+        }
+        self.write_texts(parts);
+        let last_line = self.at;
+        self.take_while(|c| c != '\n');
+        self.write("\"", last_line);
+        Ok(())
+    }
+
+    fn at_code(&self) -> bool {
+        const LOOKAHEAD: usize = 256;
+        let rest = self.rest();
+        rest.starts_with("%{")
+            || rest.starts_with("${") && !FOREIGN.is_match(&rest[..rest.floor_char_boundary(LOOKAHEAD)])
+    }
+
+    fn text_char(&mut self, text: &mut String) {
+        if self.eat("$${") {
+            text.push_str("${");
+        } else if self.eat("%%{") {
+            text.push_str("%{");
+        } else if let Some(c) = self.peek() {
+            text.push(c);
+            self.at += c.len_utf8();
+        }
+    }
+
+    fn quoted_char(&mut self, quote: usize, text: &mut String) -> Result<(), Fault> {
+        let start = self.at;
+        if matches!(self.peek(), None | Some('\n')) {
+            let fault = Fault::new(Span::at(quote), "this string is not closed on its line");
+            return Err(fault.help("add the closing quote, or use a heredoc (`<<EOF`) for several lines"));
+        }
+        if !self.eat("\\") {
+            self.text_char(text);
+            return Ok(());
+        }
+        let code_point = |digits: usize| {
+            let hex = self.rest().get(1..=digits).filter(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit()))?;
+            Some((char::from_u32(u32::from_str_radix(hex, 16).ok()?)?, 1 + digits))
+        };
+        let escaped = match self.peek() {
+            Some('n') => Some(('\n', 1)),
+            Some('r') => Some(('\r', 1)),
+            Some('t') => Some(('\t', 1)),
+            Some(c @ ('"' | '\\')) => Some((c, 1)),
+            Some('u') => code_point(4),
+            Some('U') => code_point(8),
+            _ => None,
+        };
+        let (c, length) = escaped.ok_or_else(|| {
+            Fault::new(Span::new(start, self.at + 1), "unknown escape sequence").help(r"write `\\` for a backslash")
+        })?;
+        text.push(c);
+        self.at += length;
+        Ok(())
+    }
+
+    /// Keeps a place for the text just scanned. If there was none, scans the `${...}` or `%{...}` that stopped it.
+    fn part(&mut self, start: usize, text: String) -> Result<Part, Fault> {
+        if !text.is_empty() {
+            self.write("", start);
+            return Ok(Part::Text { text, piece: self.pieces.len() - 1 });
+        }
+        let opener = if self.peek() == Some('%') { "%{" } else { "${" };
+        self.eat(opener);
+        self.write(opener, start);
+        let trim_before = self.eat("~");
+        let trim_after = self.code(opener, start).map_err(|fault| match fault.help {
+            Some(_) => fault,
+            None => fault.help(format!("for the plain text `{opener}`, write `{}{opener}`", &opener[..1])),
+        })?;
+        self.copy_char();
+        Ok(Part::Code { trim_before, trim_after, is_directive: opener == "%{" })
+    }
+
+    /// Scans up to the closing brace, and says whether a `~` comes before it.
+    fn code(&mut self, opener: &str, start: usize) -> Result<bool, Fault> {
+        self.space_between_tokens()?;
+        if opener == "%{" && !["if", "else", "endif", "for", "endfor"].iter().any(|word| self.rest().starts_with(word))
+        {
+            return Err(self.expected("`if`, `else`, `endif`, `for` or `endfor` after `%{`"));
+        }
+        loop {
+            match self.peek() {
+                None => return Err(unclosed(opener, start)),
+                Some('}') => return Ok(false),
+                Some('~') if self.rest().starts_with("~}") => return Ok(self.eat("~")),
+                Some(_) => self.token()?,
+            };
+            self.space_between_tokens()?;
+        }
+    }
+
+    fn write_texts(&mut self, parts: Vec<Part>) {
+        // hcl-edit takes no escapes in the text under a directive, but it does in a string within `${...}`.
+        let wrap = parts.iter().any(|part| matches!(part, Part::Code { is_directive: true, .. }));
+        for part in parts {
+            if let Part::Text { text, piece } = part {
+                self.pieces[piece].text = if wrap { format!("${{\"{}\"}}", escape(&text)) } else { escape(&text) };
+            }
+        }
+    }
+}
+
+/// Applies `~`, which removes the white space of the part next to it.
+fn trim(parts: &mut [Part]) {
+    for second in 1..parts.len() {
+        match &mut parts[second - 1..=second] {
+            [Part::Text { text, .. }, Part::Code { trim_before: true, .. }] => text.truncate(text.trim_end().len()),
+            [Part::Code { trim_after: true, .. }, Part::Text { text, .. }] => *text = text.trim_start().to_owned(),
+            _ => {}
+        }
+    }
+}
+
+/// Removes the indent that all lines share. Blank lines neither count nor change.
+fn dedent(parts: &mut [Part]) {
+    let mut lines = Vec::new();
+    let mut starts_line = true;
+    for part in parts {
+        match part {
+            Part::Code { .. } if starts_line => return,
+            Part::Code { .. } => {}
+            Part::Text { text, .. } => {
+                let ends_line = text.ends_with('\n');
+                if starts_line && !(ends_line && text.trim().is_empty()) {
+                    lines.push(text);
+                }
+                starts_line = ends_line;
+            }
+        }
+    }
+    let indent = lines.iter().map(|line| line.chars().take_while(|c| c.is_whitespace()).count()).min().unwrap_or(0);
+    for line in lines {
+        *line = line.chars().skip(indent).collect();
+    }
+}
+
+/// Spells text so that it means itself between quotes.
+pub(super) fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '"' | '\\' | '$' | '%' | '\n' => escaped.push_str(&format!("\\u{:04x}", u32::from(c))),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
