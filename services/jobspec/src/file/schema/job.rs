@@ -85,7 +85,7 @@ pub(super) static SPREAD: Schema = schema(&[
     optional("target", "SpreadTarget", Blocks(&SPREAD_TARGET)),
 ]);
 
-static SPREAD_TARGET: Schema =
+static SPREAD_TARGET: Schema = schema(&[label("Value"), plain("percent", "Percent", Integer)]);
 
 pub(super) static UPDATE: Schema = schema(&[
     optional("stagger", "Stagger", Duration),
