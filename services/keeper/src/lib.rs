@@ -1,1 +1,29 @@
-//! The small process that owns one task, its output and its exit code.
+//! Everything between the node agent and the Linux process table.
+//!
+//! The agent holds one [`Keepers`]. That runs the agent's own program again as the *spawner* ([`main`]), which forks
+//! one *keeper* for each attempt at a task. A keeper claims the attempt, starts the task, owns its output and its
+//! process tree, and records how it ended, whether or not an agent is there. `docs/keeper.md` has the whole picture.
+//!
+//! The crate is synchronous, and needs Linux 5.9 or later.
+
+mod agent;
+mod attempt;
+mod cgroup;
+mod error;
+mod keeper;
+mod launch;
+mod name;
+mod process;
+mod record;
+mod signal;
+mod sys;
+mod wire;
+
+pub use agent::{Config, Keepers, SpawnerCommand};
+pub use attempt::{Attempt, AttemptId, Exit, Label, Outcome, Standing, Started};
+pub use cgroup::Tracking;
+pub use error::{Error, Failure, Limit};
+pub use keeper::main;
+pub use launch::{Kill, Launch, Logs};
+pub use signal::Signal;
+pub use sys::user::User;

@@ -1,0 +1,102 @@
+//! What an attempt is called, and what can be known about it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Failure;
+
+/// One try at running one task. It is started at most once.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct AttemptId {
+    /// 1 to 40 ASCII letters, digits, `-` and `_`.
+    pub alloc: String,
+    /// Any text of up to 160 bytes, where ASCII other than letters, digits, `-` and `_` counts as three.
+    pub task: String,
+    pub number: u32,
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "attempt {} of task {:?} in alloc {}", self.number, self.task, self.alloc)
+    }
+}
+
+/// Whose an attempt is. Both parts are 1 to 40 ASCII letters, digits, `-` and `_`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label {
+    pub node: String,
+    /// The epoch of the log that placed the alloc.
+    pub epoch: String,
+}
+
+/// An attempt, as it stood at one moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attempt {
+    pub id: AttemptId,
+    /// Absent when the claim is damaged or missing and no process or cgroup is left to tell.
+    pub label: Option<Label>,
+    pub standing: Standing,
+}
+
+/// How far an attempt has come. It only moves down this list, but answers from different calls can overtake each
+/// other: once an attempt has [ended](Self::has_ended), ignore what says otherwise.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Standing {
+    /// Claimed by a live keeper, which has not started the task yet.
+    Starting,
+    /// The task was started, and its keeper has not seen the last of its tree.
+    Running(Started),
+    /// Processes that are provably this node's, with a missing or damaged claim. They run until told to stop.
+    Stray { pids: Vec<u32> },
+    /// The keeper died, and what is left of the tree is being killed. [`Standing::Unknown`] follows.
+    Ending,
+    /// Every process of the task is gone, and this is how it went.
+    Exited(Exit),
+    /// Every process of the task is gone, and nothing recorded how it went.
+    Unknown,
+}
+
+impl Standing {
+    /// Whether the whole process tree is gone, for good.
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Exited(_) | Self::Unknown)
+    }
+}
+
+/// The task's main process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Started {
+    pub pid: u32,
+    /// When the process was created, in clock ticks since boot. It tells the process from later ones with its pid.
+    pub start_ticks: u64,
+    /// Nanoseconds since the Unix epoch.
+    pub at: i64,
+}
+
+/// A keeper's last word.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub outcome: Outcome,
+    /// The task failed, and the kernel had killed a process of it for want of memory.
+    pub out_of_memory: bool,
+    /// The task was told to stop before it ended.
+    pub stopped: bool,
+    /// Nanoseconds since the Unix epoch; absent if the task never started.
+    pub started_at: Option<i64>,
+    /// When the last process was gone, in nanoseconds since the Unix epoch.
+    pub ended_at: i64,
+    /// Output that was dropped because it could not be written, as on a full disk.
+    pub lost_output_bytes: u64,
+}
+
+/// What became of the task's main process.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// It exited with this code.
+    Code(i32),
+    /// The signal with this number ended it.
+    Signal(i32),
+    NotStarted(Failure),
+}

@@ -1,0 +1,50 @@
+//! Finding the program that a task's `command` means.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+
+use crate::{Failure, Launch};
+
+pub fn find(launch: &Launch) -> Result<PathBuf, Failure> {
+    let Launch { command, task_dir, .. } = launch;
+    let relative = command.trim_start_matches('/');
+    let mut places = vec![task_dir.join("local").join(relative), task_dir.join(relative)];
+    if command.starts_with('/') {
+        places.push(command.into());
+    }
+    if let Some(program) = places.into_iter().find(|place| place.is_file()) {
+        // If this fails and matters, `exec` says so.
+        let _ = make_executable(task_dir, &program);
+        return Ok(program);
+    }
+    if command.contains('/') {
+        return Err(Failure::new(format_args!(
+            "the command {command:?} is no file on this node or in the task's folder"
+        )));
+    }
+    let paths = std::env::var_os("PATH").into_iter().chain(launch.env.get("PATH").map(Into::into)).collect::<Vec<_>>();
+    let mut places = paths.iter().flat_map(std::env::split_paths).map(|dir| dir.join(command));
+    places
+        .find(|place| place.is_absolute() && is_executable(place))
+        .ok_or_else(|| Failure::new(format_args!("the command {command:?} is not in the task's folder or on the PATH")))
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// Downloads and templates arrive without the right to be run. A link that leads out of the task's folder is not
+/// followed, since the task may have made it.
+fn make_executable(task_dir: &Path, program: &Path) -> io::Result<()> {
+    let Ok(inside) = program.strip_prefix(task_dir) else { return Ok(()) };
+    if is_executable(program) {
+        return Ok(());
+    }
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(openat2(File::open(task_dir)?, inside, flags, Mode::empty(), ResolveFlags::BENEATH)?);
+    file.set_permissions(PermissionsExt::from_mode(file.metadata()?.permissions().mode() & 0o777 | 0o555))
+}

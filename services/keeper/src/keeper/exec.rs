@@ -1,0 +1,112 @@
+//! From fork to exec: turning a child of the keeper into the task's main process.
+//!
+//! Isolation belongs here too: namespaces as flags of the fork, and a root of its own as a step of [`Recipe::apply`].
+
+use std::convert::Infallible;
+use std::ffi::CString;
+use std::io::{ErrorKind, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+
+use rustix::process::{Gid, Pid, Uid};
+
+use super::command;
+use crate::cgroup::Cgroup;
+use crate::error::Context;
+use crate::sys::{self, Alone, Forked};
+use crate::{Failure, Launch, User, name};
+
+/// What the child needs, worked out before the fork.
+pub struct Recipe<'a> {
+    launch: &'a Launch,
+    program: CString,
+    args: Vec<CString>,
+    env: Vec<CString>,
+    user: Option<User>,
+    keeper: Pid,
+}
+
+fn c_string(what: &str, text: impl Into<Vec<u8>>) -> Result<CString, Failure> {
+    CString::new(text).map_err(|_| Failure::new(format_args!("{what} holds a NUL character")))
+}
+
+impl<'a> Recipe<'a> {
+    pub fn new(launch: &'a Launch, mark: &str) -> Result<Self, Failure> {
+        let program = c_string("the command", command::find(launch)?.into_os_string().into_vec())?;
+        let args = launch.args.iter().map(|arg| c_string("an argument", arg.as_str()));
+        let args = [Ok(program.clone())].into_iter().chain(args).collect::<Result<_, _>>()?;
+
+        let ours = [name::TASK_VARIABLE, name::KEEPER_VARIABLE];
+        let env = launch.env.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let env = env.filter(|(key, _)| !ours.contains(key)).chain([(name::TASK_VARIABLE, mark)]);
+        let env = env.map(|(key, value)| c_string(&format!("the variable {key:?}"), format!("{key}={value}")));
+
+        let user = launch.user.as_deref().map(User::lookup).transpose()?;
+        let user = user.filter(|user| user.uid != rustix::process::geteuid().as_raw());
+        let env = env.collect::<Result<_, _>>()?;
+        Ok(Self { launch, program, args, env, user, keeper: rustix::process::getpid() })
+    }
+
+    /// Returns once the program has replaced the child. After a failure the child may still have to be reaped.
+    pub fn spawn(self, alone: Alone, cgroup: &Cgroup, output: Option<[PipeWriter; 2]>) -> Result<Pid, Failure> {
+        let (mut complaints, mut complain) = std::io::pipe().or_could_not("make a pipe")?;
+        let unified = cgroup.open_unified().or_could_not("open the task's cgroup")?;
+        // Container sandboxes often refuse `clone3`. A failure with any other cause comes back from the plain fork.
+        let direct = unified.and_then(|unified| alone.fork_into(unified.as_fd()).ok());
+        let in_unified = direct.is_some();
+        let Forked::Parent { child } = direct.map_or_else(|| alone.fork(), Ok).or_could_not("fork the task")? else {
+            let joined = cgroup.join(in_unified).or_could_not("join the task's cgroup");
+            let Err(failure) = joined.and_then(|()| self.apply(alone, output));
+            let _ = serde_json::to_vec(&failure).map(|bytes| complain.write_all(&bytes));
+            sys::exit_now(127)
+        };
+        drop(complain);
+        let mut complaint = Vec::new();
+        complaints.read_to_end(&mut complaint).or_could_not("learn whether the task started")?;
+        serde_json::from_slice(&complaint).map_or(Ok(child), Err)
+    }
+
+    fn apply(&self, alone: Alone, output: Option<[PipeWriter; 2]>) -> Result<Infallible, Failure> {
+        let Launch { task_dir, work_dir, oom_score_adj, .. } = self.launch;
+        rustix::process::setsid().or_could_not("give the task a session")?;
+        match std::fs::write("/proc/self/oom_score_adj", oom_score_adj.to_string()) {
+            // An unprivileged agent may be held above the default, and its tasks with it.
+            Err(error) if *oom_score_adj == 0 && error.kind() == ErrorKind::PermissionDenied => {}
+            other => other.or_could_not(format_args!("set oom_score_adj to {oom_score_adj}"))?,
+        }
+        if let Some([stdout, stderr]) = &output {
+            rustix::stdio::dup2_stdout(stdout).or_could_not("connect standard output")?;
+            rustix::stdio::dup2_stderr(stderr).or_could_not("connect standard error")?;
+        }
+        std::env::set_current_dir(task_dir).or_could_not(format_args!("enter {}", task_dir.display()))?;
+        if let Some(user) = &self.user {
+            let name = self.launch.user.as_deref().unwrap_or_default();
+            become_user(user, output.iter().flatten()).or_could_not(format_args!("run as user {name:?}"))?;
+        }
+        if let Some(dir) = work_dir {
+            std::env::set_current_dir(dir).or_could_not(format_args!("enter {}", dir.display()))?;
+        }
+
+        // This comes after the change of user, which would clear it.
+        let death = Some(rustix::process::Signal::KILL);
+        rustix::process::set_parent_process_death_signal(death).or_could_not("tie the task to its keeper")?;
+        if rustix::process::getppid() != Some(self.keeper) {
+            return Err(Failure::new("the keeper has died"));
+        }
+        alone.block_signals(false);
+        let error = sys::exec(&self.program, &self.args, &self.env);
+        let what = if error.kind() == ErrorKind::NotFound { "find the interpreter of" } else { "run" };
+        Err(Failure::io(format_args!("{what} {:?}", self.program), &error))
+    }
+}
+
+/// The user gets the pipes too, or it could not open `/dev/stdout`.
+fn become_user<'a>(user: &User, pipes: impl Iterator<Item = &'a PipeWriter>) -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+    for pipe in pipes {
+        rustix::fs::fchown(pipe, Some(uid), Some(gid))?;
+    }
+    rustix::thread::set_thread_groups(&user.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>())?;
+    rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+    rustix::thread::set_thread_res_uid(uid, uid, uid)
+}

@@ -1,0 +1,163 @@
+//! Watching over a started task until its last process is gone.
+//!
+//! The keeper is the subreaper of the tree, so every process of it is a descendant, and none is left once the keeper
+//! has no child. A child's pid cannot pass to another process before the keeper has reaped it, which is what makes
+//! signalling by pid sound here and nowhere else.
+
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitOptions, WaitStatus, getpgid, getpgrp, kill_process, kill_process_group};
+
+use super::exec::Recipe;
+use super::output::Output;
+use crate::cgroup::Cgroup;
+use crate::error::Context;
+use crate::process::{self, ProcessId};
+use crate::sys::{Alone, SignalQueue};
+use crate::wire::{ORDER_SIGNAL, Order};
+use crate::{Exit, Failure, Kill, Launch, Outcome, Signal, Started, record};
+
+/// The pause between rounds of killing starts short and doubles, for a process that is stuck in the kernel.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+pub struct Task {
+    pub started: Started,
+    main: Pid,
+    kill: Kill,
+    signals: SignalQueue,
+    output: Output,
+    /// When the tree is killed; set once the task has been told to stop.
+    kill_at: Option<Instant>,
+}
+
+impl Task {
+    pub fn start(alone: Alone, launch: &Launch, mark: &str, cgroup: &Cgroup) -> Result<Self, Failure> {
+        let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM, ORDER_SIGNAL]).or_could_not("take signals")?;
+        let (output, pipes) = launch.logs.as_ref().map(Output::open).transpose()?.unzip();
+        let recipe = Recipe::new(launch, mark)?;
+        cgroup.create(launch.memory_limit_bytes)?;
+        // Taken before the fork, since the task may well run before the keeper does again.
+        let at = record::now();
+        let main = recipe.spawn(alone, cgroup, pipes)?;
+        let ProcessId { pid, start_ticks } =
+            ProcessId::of(main.as_raw_pid().unsigned_abs()).or_could_not("read the task's start time")?;
+        let started = Started { pid, start_ticks, at };
+        Ok(Self { started, main, kill: launch.kill, signals, output: output.unwrap_or_default(), kill_at: None })
+    }
+
+    pub fn supervise(mut self, cgroup: &Cgroup) -> Exit {
+        let main = self.main;
+        let mut status = None;
+        while status.is_none() && self.kill_at.is_none_or(|at| Instant::now() < at) {
+            self.wait(self.kill_at.map(|at| at.saturating_duration_since(Instant::now())));
+            while let Some(order) = self.next_order() {
+                self.obey(order);
+            }
+            reap(|pid, ended| status = status.or((pid == main).then_some(ended)));
+        }
+        let oom_kill = end_tree(
+            cgroup,
+            |pid, ended| status = status.or((pid == main).then_some(ended)),
+            |pause| {
+                self.wait(Some(pause));
+                while self.next_order().is_some() {}
+            },
+        );
+        self.output.drain();
+
+        let outcome = match status.and_then(WaitStatus::exit_status) {
+            Some(code) => Outcome::Code(code),
+            None => Outcome::Signal(status.and_then(WaitStatus::terminating_signal).unwrap_or(libc::SIGKILL)),
+        };
+        Exit {
+            out_of_memory: oom_kill && outcome != Outcome::Code(0),
+            outcome,
+            stopped: self.kill_at.is_some(),
+            started_at: Some(self.started.at),
+            ended_at: record::now(),
+            lost_output_bytes: self.output.lost_bytes,
+        }
+    }
+
+    /// Sleeps until a signal or output arrives, and passes the output on.
+    fn wait(&mut self, timeout: Option<Duration>) {
+        let pipes = self.output.pipes().map(|pipe| PollFd::new(pipe, PollFlags::IN));
+        let mut sources: Vec<_> = pipes.chain([PollFd::new(&self.signals.0, PollFlags::IN)]).collect();
+        // After a failure the caller looks around and comes back, as after any other wake-up.
+        let _ = poll(&mut sources, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref());
+        self.output.pump();
+    }
+
+    fn next_order(&self) -> Option<Order> {
+        std::iter::from_fn(|| self.signals.take()).find_map(|(signal, value)| match signal {
+            libc::SIGTERM => Some(Order::Stop(self.kill)),
+            ORDER_SIGNAL => Order::decode(value),
+            _ => None,
+        })
+    }
+
+    /// Only for as long as the main process has not been reaped.
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Forward(signal) => self.signal_main(signal),
+            Order::Stop(kill) => {
+                if self.kill_at.is_none() {
+                    self.signal_main(kill.signal);
+                }
+                let asked = Instant::now() + kill.bounded_timeout();
+                self.kill_at = Some(self.kill_at.map_or(asked, |earlier| earlier.min(asked)));
+            }
+        }
+    }
+
+    fn signal_main(&self, signal: Signal) {
+        let _ = signal.deliverable().map(|signal| kill_process(self.main, signal));
+    }
+}
+
+/// Reaps the children that have ended, and tells whether any is left.
+fn reap(mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
+    loop {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) => ended(pid, status),
+            Err(Errno::CHILD) => return false,
+            Ok(None) | Err(_) => return true,
+        }
+    }
+}
+
+/// Kills what is left of the tree, for as long as that takes, and removes its cgroup. Tells if the kernel had killed
+/// any of it for want of memory.
+pub fn end_tree(cgroup: &Cgroup, mut ended: impl FnMut(Pid, WaitStatus), mut wait: impl FnMut(Duration)) -> bool {
+    let mut oom_kill = false;
+    let mut pause = FIRST_PAUSE;
+    loop {
+        if !reap(&mut ended) {
+            oom_kill |= cgroup.saw_oom_kill();
+            // An empty cgroup that cannot be removed yet is left to the agent.
+            if cgroup.remove().is_ok() || cgroup.is_empty().unwrap_or(false) {
+                return oom_kill;
+            }
+        }
+        // Whatever fails here is tried again in the next round.
+        kill_children();
+        let _ = cgroup.kill();
+        wait(pause);
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+/// Their children fall to the keeper for the next round. Killing each one's process group too is what catches a fork
+/// storm, since no fork escapes that; the task has its own session, so such a group holds nothing foreign.
+fn kill_children() {
+    let children = process::children().unwrap_or_default();
+    for child in children.into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+        let _ = kill_process(child, rustix::process::Signal::KILL);
+        if let Some(group) = getpgid(Some(child)).ok().filter(|&group| group != getpgrp() && !group.is_init()) {
+            let _ = kill_process_group(group, rustix::process::Signal::KILL);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What the agent asks a keeper to run.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptId, Signal};
+
+/// All that is needed to start one attempt. Build it on [`Launch::new`], so that drivers can gain fields.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub id: AttemptId,
+    /// The epoch for the attempt's [`Label`](crate::Label).
+    pub epoch: String,
+    /// Looked for in `task_dir/local`, in `task_dir`, and then as an absolute path or on the agent's and the task's
+    /// `PATH`. A file inside `task_dir` is made executable.
+    pub command: String,
+    pub args: Vec<String>,
+    /// The task's whole environment: nothing is inherited. The keeper adds its label, as `ORCH_ATTEMPT`.
+    pub env: BTreeMap<String, String>,
+    /// An absolute path. The caller makes the folder.
+    pub task_dir: PathBuf,
+    /// The working directory, if it is not `task_dir`.
+    pub work_dir: Option<PathBuf>,
+    /// A user's name or number, if the task is not to run as the agent does.
+    pub user: Option<String>,
+    pub oom_score_adj: i32,
+    /// Holds for the whole tree, where [`Keepers::limits_memory`](crate::Keepers::limits_memory).
+    pub memory_limit_bytes: Option<u64>,
+    /// Where the output goes. Without it, the output is discarded.
+    pub logs: Option<Logs>,
+    pub kill: Kill,
+}
+
+impl Launch {
+    /// A command with no arguments, environment, limits or logs.
+    pub fn new(id: AttemptId, epoch: impl Into<String>, command: impl Into<String>, task_dir: PathBuf) -> Self {
+        Self {
+            id,
+            epoch: epoch.into(),
+            command: command.into(),
+            args: Vec::new(),
+            env: BTreeMap::new(),
+            task_dir,
+            work_dir: None,
+            user: None,
+            oom_score_adj: 0,
+            memory_limit_bytes: None,
+            logs: None,
+            kill: Kill::default(),
+        }
+    }
+}
+
+/// Rotated output: `dir/STEM.stdout.N` and `dir/STEM.stderr.N`, going on from the highest `N` that is there.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Logs {
+    /// An absolute path. The caller makes the folder.
+    pub dir: PathBuf,
+    /// The task's name as it appears in file names. It may not hold a slash.
+    pub stem: String,
+    /// How many files to keep of each stream.
+    pub max_files: u32,
+    pub max_file_bytes: u64,
+}
+
+/// How to stop a task: `signal` for its main process, and SIGKILL for the whole tree once `timeout` has passed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kill {
+    pub signal: Signal,
+    /// Anything above 49 days counts as that.
+    pub timeout: Duration,
+}
+
+impl Kill {
+    pub(crate) fn timeout_millis(self) -> u32 {
+        u32::try_from(self.timeout.as_millis()).unwrap_or(u32::MAX)
+    }
+
+    pub(crate) fn bounded_timeout(self) -> Duration {
+        Duration::from_millis(self.timeout_millis().into())
+    }
+}
+
+impl Default for Kill {
+    fn default() -> Self {
+        Self { signal: Signal::INT, timeout: Duration::from_secs(5) }
+    }
+}

@@ -1,0 +1,136 @@
+//! An attempt's name in file names, cgroup names and environments. Every name can be read back, so that an attempt
+//! is known even when its name is all that is left of it.
+
+use std::fmt::Write;
+
+use crate::{AttemptId, Error};
+
+/// With these, the longest cgroup name stays within the 255 bytes of a file name.
+const WORD_BYTES: usize = 40;
+const TASK_BYTES: usize = 160;
+
+/// Holds a task's [`mark`] in its environment.
+pub const TASK_VARIABLE: &str = "ORCH_ATTEMPT";
+/// Holds a keeper's [`mark`], padded with spaces. The spawner starts with a blank one, for each keeper to fill in.
+pub const KEEPER_VARIABLE: &str = "ORCH_KEEPER_OF";
+pub const MARK_BYTES: usize = WORD_BYTES + 1 + 255;
+
+/// What `ps` and `top` call the two kinds of process.
+pub const SPAWNER_PROCESS: &std::ffi::CStr = c"orch-spawner";
+pub const KEEPER_PROCESS: &std::ffi::CStr = c"orch-keeper";
+
+fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '-' || c == '_'
+}
+
+pub fn check_word(what: &str, word: &str) -> Result<(), Error> {
+    if (1..=WORD_BYTES).contains(&word.len()) && word.chars().all(is_plain) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("the {what} {word:?} must be 1 to {WORD_BYTES} ASCII letters, digits, '-' and '_'")))
+}
+
+pub fn check(id: &AttemptId, epoch: &str) -> Result<(), Error> {
+    check_word("alloc id", &id.alloc)?;
+    check_word("epoch", epoch)?;
+    if escape(&id.task).len() > TASK_BYTES {
+        return Err(Error::Invalid(format!("the task name {:?} is too long; use at most {TASK_BYTES} bytes", id.task)));
+    }
+    Ok(())
+}
+
+fn escape(text: &str) -> String {
+    text.chars().fold(String::new(), |mut escaped, c| {
+        if is_plain(c) || !c.is_ascii() {
+            escaped.push(c);
+        } else {
+            let _ = write!(escaped, "%{:02x}", u32::from(c));
+        }
+        escaped
+    })
+}
+
+fn unescape(text: &str) -> Option<String> {
+    let mut parts = text.split('%');
+    let mut plain = parts.next()?.to_owned();
+    for part in parts {
+        let (hex, rest) = part.split_at_checked(2)?;
+        plain.push(u8::from_str_radix(hex, 16).ok()?.into());
+        plain.push_str(rest);
+    }
+    Some(plain)
+}
+
+/// `ALLOC.NUMBER.TASK`: the name of the record.
+pub fn file(id: &AttemptId) -> String {
+    format!("{}.{}.{}", escape(&id.alloc), id.number, escape(&id.task))
+}
+
+pub fn parse_file(name: &str) -> Option<AttemptId> {
+    let (alloc, rest) = name.split_once('.')?;
+    let (number, task) = rest.split_once('.')?;
+    let id = AttemptId { alloc: alloc.to_owned(), task: unescape(task)?, number: number.parse().ok()? };
+    (check(&id, "any").is_ok() && file(&id) == name).then_some(id)
+}
+
+/// `EPOCH.ALLOC.NUMBER.TASK`: the name of the cgroup.
+pub fn cgroup(epoch: &str, id: &AttemptId) -> String {
+    format!("{epoch}.{}", file(id))
+}
+
+pub fn parse_cgroup(name: &str) -> Option<(String, AttemptId)> {
+    let (epoch, rest) = name.split_once('.')?;
+    check_word("epoch", epoch).ok()?;
+    Some((epoch.to_owned(), parse_file(rest)?))
+}
+
+/// `NODE/EPOCH.ALLOC.NUMBER.TASK`: what marks a process as an attempt's.
+pub fn mark(node: &str, epoch: &str, id: &AttemptId) -> String {
+    format!("{node}/{}", cgroup(epoch, id))
+}
+
+/// The epoch and the attempt, if the mark is this node's.
+pub fn parse_mark(node: &str, mark: &str) -> Option<(String, AttemptId)> {
+    parse_cgroup(mark.trim_end_matches(' ').strip_prefix(node)?.strip_prefix('/')?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(task: &str) -> AttemptId {
+        AttemptId { alloc: "a1".into(), task: task.into(), number: 7 }
+    }
+
+    #[test]
+    fn any_task_name_is_one_path_component_and_reads_back() {
+        for task in ["web", "", "..", "../../etc", "a.b c ", "100%2f", "line\nbreak\0", "größe 日本"] {
+            let name = file(&id(task));
+            assert!(!name.contains(['/', '\n', '\0', ' ']), "{name:?}");
+            assert_eq!(parse_file(&name), Some(id(task)));
+            assert_eq!(parse_mark("n", &format!("{}  ", mark("n", "e", &id(task)))), Some(("e".into(), id(task))));
+        }
+    }
+
+    #[test]
+    fn names_keep_their_spelling() {
+        assert_eq!(mark("n1", "e1", &id("my.task")), "n1/e1.a1.7.my%2etask");
+    }
+
+    #[test]
+    fn other_names_and_other_nodes_are_not_ours() {
+        for name in [".new-12", "a1.07.web", "a1.7.web.bak", "a1.7.%zz", "a1.7.%77eb", "memory.stat"] {
+            assert_eq!(parse_file(name), None, "{name}");
+        }
+        assert_eq!(parse_mark("n", "n2/e.a1.7.web"), None);
+    }
+
+    #[test]
+    fn the_longest_name_fits() {
+        let word = "w".repeat(WORD_BYTES);
+        let longest = AttemptId { alloc: word.clone(), task: "t".repeat(TASK_BYTES), number: u32::MAX };
+        assert!(check(&longest, &word).is_ok());
+        assert!(cgroup(&word, &longest).len() <= 255 && mark(&word, &word, &longest).len() <= MARK_BYTES);
+        assert!(check(&id(&"t".repeat(TASK_BYTES + 1)), "e").is_err());
+    }
+}

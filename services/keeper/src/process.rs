@@ -1,0 +1,166 @@
+//! Reading the process table, and signalling a process only once it is proved to be the one that is meant.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+use crate::error::if_present;
+use crate::wire::{ORDER_SIGNAL, Order};
+use crate::{AttemptId, Signal, name, sys};
+
+/// One process, among all those since boot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: u32,
+    pub start_ticks: u64,
+}
+
+impl ProcessId {
+    /// The process that has this pid now.
+    pub fn of(pid: u32) -> io::Result<Self> {
+        Stat::read(pid)?.map(|stat| stat.id).ok_or_else(|| Errno::SRCH.into())
+    }
+
+    /// Whether the process still has its pid, if only as a zombie.
+    pub fn exists(self) -> io::Result<bool> {
+        Ok(Stat::read(self.pid)?.is_some_and(|stat| stat.id == self))
+    }
+
+    /// The start time is checked after the pidfd is opened, so the pidfd cannot be of a successor with the same pid.
+    fn pidfd(self) -> io::Result<Option<OwnedFd>> {
+        let Some(pid) = i32::try_from(self.pid).ok().and_then(Pid::from_raw) else { return Ok(None) };
+        let pidfd = pidfd_open(pid, PidfdFlags::empty());
+        if self.exists()? { if_present(pidfd) } else { Ok(None) }
+    }
+
+    /// A process that is gone is no error.
+    pub fn signal(self, signal: Signal) -> io::Result<()> {
+        let (Some(pidfd), Some(signal)) = (self.pidfd()?, signal.deliverable()) else { return Ok(()) };
+        if_present(pidfd_send_signal(pidfd, signal)).map(drop)
+    }
+
+    /// Sends an order to a keeper. One that is gone is no error.
+    pub fn order(self, order: Order) -> io::Result<()> {
+        let Some(pidfd) = self.pidfd()? else { return Ok(()) };
+        if_present(sys::queue_signal(pidfd.as_fd(), ORDER_SIGNAL, order.encode())).map(drop)
+    }
+}
+
+/// What `/proc/PID/stat` tells.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub id: ProcessId,
+    pub parent: u32,
+    /// False for a zombie, which holds nothing but its pid.
+    pub alive: bool,
+    /// Whether it goes by the name of a keeper or a spawner.
+    pub named_as_ours: bool,
+}
+
+impl Stat {
+    pub fn read(pid: u32) -> io::Result<Option<Self>> {
+        let mut bytes = [0; 1024];
+        let read = File::open(format!("/proc/{pid}/stat")).and_then(|mut file| file.read(&mut bytes));
+        Ok(unless_hidden(read)?.and_then(|length| Self::parse(pid, &bytes[..length])))
+    }
+
+    /// The name comes between brackets and can hold anything, brackets too.
+    fn parse(pid: u32, line: &[u8]) -> Option<Self> {
+        let (open, close) = (line.iter().position(|&b| b == b'(')?, line.iter().rposition(|&b| b == b')')?);
+        let process_name = line.get(open + 1..close)?;
+        let mut fields = str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace();
+        let (state, parent, threads, start_ticks) = (fields.next()?, fields.next()?, fields.nth(15)?, fields.nth(1)?);
+        Some(Self {
+            id: ProcessId { pid, start_ticks: start_ticks.parse().ok()? },
+            parent: parent.parse().ok()?,
+            // A process whose first thread has exited reads as a zombie while its other threads run.
+            alive: !matches!(state, "Z" | "X") || threads.parse::<u32>().ok()? > 1,
+            named_as_ours: [name::KEEPER_PROCESS, name::SPAWNER_PROCESS].iter().any(|n| n.to_bytes() == process_name),
+        })
+    }
+}
+
+/// A process that we may not look at is another user's, and is passed over like one that has gone.
+fn unless_hidden<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        other => if_present(other),
+    }
+}
+
+pub fn all_pids() -> io::Result<Vec<u32>> {
+    let mut pids = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        pids.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u32>().ok()));
+    }
+    Ok(pids)
+}
+
+pub fn all() -> io::Result<Vec<Stat>> {
+    all_pids()?.into_iter().filter_map(|pid| Stat::read(pid).transpose()).collect()
+}
+
+/// The children of the calling process, which must have one thread.
+pub fn children() -> io::Result<Vec<u32>> {
+    let me = std::process::id();
+    match if_present(fs::read_to_string(format!("/proc/{me}/task/{me}/children")))? {
+        Some(list) => Ok(list.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()),
+        // Not every kernel is built with that file.
+        None => Ok(all()?.into_iter().filter(|stat| stat.parent == me).map(|stat| stat.id.pid).collect()),
+    }
+}
+
+pub fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+/// What a process's environment says about whose it is.
+pub struct Mark {
+    pub id: AttemptId,
+    pub epoch: String,
+    pub is_keeper: bool,
+}
+
+impl Mark {
+    /// The mark of a process, if it has one of this node.
+    pub fn read(pid: u32, node: &str) -> io::Result<Option<Self>> {
+        let mut environment = Vec::with_capacity(8192);
+        let read = File::open(format!("/proc/{pid}/environ")).and_then(|mut file| file.read_to_end(&mut environment));
+        if unless_hidden(read)?.is_none() {
+            return Ok(None);
+        }
+        Ok(String::from_utf8_lossy(&environment).split('\0').find_map(|entry| {
+            let (is_keeper, rest) = match entry.strip_prefix(name::KEEPER_VARIABLE) {
+                Some(rest) => (true, rest),
+                None => (false, entry.strip_prefix(name::TASK_VARIABLE)?),
+            };
+            let (epoch, id) = name::parse_mark(node, rest.strip_prefix('=')?)?;
+            Some(Self { id, epoch, is_keeper })
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pose_as_other_fields() {
+        let line = b"42 (x) Z 1 \xff) S 7 42 42 0 -1 4194304 90 0 0 0 0 0 0 0 20 0 1 0 12345 2654208 230";
+        let id = ProcessId { pid: 42, start_ticks: 12345 };
+        assert_eq!(Stat::parse(42, line), Some(Stat { id, parent: 7, alive: true, named_as_ours: false }));
+    }
+
+    #[test]
+    fn a_zombie_is_alive_while_it_has_threads() {
+        let alive = |threads: u32| {
+            let line = format!("42 (x) Z 7 42 42 0 -1 4194304 90 0 0 0 0 0 0 0 20 0 {threads} 0 12345 0 0");
+            Stat::parse(42, line.as_bytes()).unwrap().alive
+        };
+        assert!(!alive(1) && alive(2));
+    }
+}
