@@ -125,6 +125,11 @@ impl Assembler {
         }
     }
 
+    /// What the next message must follow.
+    pub fn position(&self) -> Cursor {
+        self.seen
+    }
+
     pub fn wants_more(&self) -> bool {
         let full = self.messages >= DELIVERY_MESSAGES || self.bytes >= DELIVERY_BYTES;
         self.failure.is_none() && !(full && self.whole.index > self.delivered)

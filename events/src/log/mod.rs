@@ -1,11 +1,13 @@
 //! The log: one total order of records, behind one trait.
 //!
-//! [`Log`] is the contract that the back ends keep alike. Services read through a
+//! [`Log`] is the contract that [`jetstream`], [`embedded`] and [`memory`] keep alike. Services read through a
 //! [`Reader`] and append through a [`Writer`], which fences them and finds out what became of an unanswered append.
 
 mod batch;
+pub mod embedded;
 mod error;
 mod fence;
+pub mod jetstream;
 mod local;
 pub mod memory;
 mod message;

@@ -1,1 +1,13 @@
-//! Starts real servers for tests, and waits for conditions.
+//! Starts real servers for tests, and waits for conditions. Whatever goes wrong here panics, and so fails the test.
+
+mod nats;
+mod port;
+mod process;
+mod tool;
+mod wait;
+
+pub use nats::Nats;
+pub use port::free_port;
+pub use process::Process;
+pub use tool::nats_server;
+pub use wait::{PATIENCE, eventually, until};

@@ -1,0 +1,197 @@
+//! Requests to JetStream, and what its error codes mean for the log.
+
+use std::time::Duration;
+
+use async_nats::connection::State;
+use async_nats::{Client, Request, RequestErrorKind};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::STREAM;
+use super::publish::{BATCH_COMMIT, BATCH_ID};
+use super::settings::StreamInfo;
+use crate::Index;
+use crate::log::message::Message;
+use crate::log::{Divergence, LogError, Outage};
+
+/// A dead server answers nothing, so this is also how long a failover can go unnoticed.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// JetStream's `err_code`s.
+pub mod code {
+    pub const ACCOUNT_FULL: u32 = 10002;
+    pub const NO_PEERS: u32 = 10005;
+    pub const CLUSTER_UNAVAILABLE: u32 = 10008;
+    pub const NOT_LEADER: u32 = 10009;
+    pub const SERVER_FULL: u32 = 10023;
+    pub const NO_MESSAGE: u32 = 10037;
+    pub const STORAGE_FULL: u32 = 10047;
+    pub const MESSAGE_TOO_LARGE: u32 = 10054;
+    pub const STREAM_EXISTS: u32 = 10058;
+    pub const NO_STREAM: u32 = 10059;
+    pub const WRONG_LAST_SEQUENCE: u32 = 10071;
+    pub const STORE_FAILED: u32 = 10077;
+    pub const STREAM_OFFLINE: u32 = 10118;
+    pub const WRITE_IN_FLIGHT: u32 = 10164;
+    pub const ATOMIC_DISABLED: u32 = 10174;
+    pub const BATCH_INCOMPLETE: u32 = 10176;
+    pub const BATCH_TOO_LARGE: u32 = 10199;
+    pub const TOO_MANY_BATCHES: u32 = 10210;
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Refusal {
+    /// As in HTTP.
+    #[serde(default)]
+    pub code: u16,
+    #[serde(default)]
+    pub err_code: u32,
+    #[serde(default)]
+    pub description: String,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    /// No server has seen the request, or ever will.
+    Undelivered(Outage),
+    Unanswered(Outage),
+    Refused(Refusal),
+}
+
+impl Refusal {
+    pub fn outage(&self) -> Outage {
+        let out_of_room = ["no space left", "quota exceeded", "maximum bytes", "maximum messages"];
+        match self.err_code {
+            code::CLUSTER_UNAVAILABLE | code::NOT_LEADER | code::STREAM_OFFLINE => Outage::NoLeader,
+            code::ACCOUNT_FULL | code::SERVER_FULL | code::STORAGE_FULL => Outage::DiskFull,
+            // One code stands for every failure of the store, so only the text tells them apart.
+            code::STORE_FAILED if out_of_room.iter().any(|text| self.description.contains(text)) => Outage::DiskFull,
+            code::WRITE_IN_FLIGHT | code::BATCH_INCOMPLETE | code::TOO_MANY_BATCHES => Outage::Busy,
+            _ => Outage::Other(format!("{} (JetStream error {})", self.description, self.err_code)),
+        }
+    }
+}
+
+/// For requests that store no record, and so can simply be repeated.
+impl From<Failure> for LogError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Undelivered(outage) | Failure::Unanswered(outage) => Self::Unavailable(outage),
+            Failure::Refused(refusal) if refusal.err_code == code::NO_STREAM => Divergence::Gone.into(),
+            Failure::Refused(refusal) => Self::Unavailable(refusal.outage()),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Api {
+    pub client: Client,
+    /// How many connections have been lost. What was in flight on one is never answered.
+    pub losses: watch::Receiver<u64>,
+}
+
+impl Api {
+    /// While NATS is away the client would queue a message and send it later, when its sender has long given up.
+    pub fn connected(&self) -> Result<&Client, Failure> {
+        match self.client.connection_state() {
+            State::Connected => Ok(&self.client),
+            _ => Err(Failure::Undelivered(Outage::Disconnected)),
+        }
+    }
+
+    /// Changes when the present connection is lost.
+    pub fn watch_connection(&self) -> watch::Receiver<u64> {
+        let mut losses = self.losses.clone();
+        losses.mark_unchanged();
+        losses
+    }
+
+    pub fn clustered(&self) -> bool {
+        self.client.server_info().cluster.is_some()
+    }
+
+    pub async fn send<R>(&self, subject: String, request: Request, timeout: Duration) -> Result<R, Failure>
+    where
+        R: DeserializeOwned,
+    {
+        #[derive(Deserialize)]
+        struct Verdict {
+            error: Option<Refusal>,
+        }
+
+        let mut connection = self.watch_connection();
+        let reply = tokio::time::timeout(timeout, self.connected()?.send_request(subject, request.timeout(None)));
+        let reply = tokio::select! {
+            biased;
+            reply = reply => reply.map_err(|_| Failure::Unanswered(Outage::Timeout))?,
+            _ = connection.changed() => return Err(Failure::Unanswered(Outage::Disconnected)),
+        };
+        let reply = reply.map_err(|error| match error.kind() {
+            RequestErrorKind::NoResponders => Failure::Undelivered(Outage::NoLeader),
+            _ => Failure::Unanswered(Outage::Other(error.to_string())),
+        })?;
+        match serde_json::from_slice::<Verdict>(&reply.payload).map_err(unreadable)?.error {
+            Some(refusal) => Err(Failure::Refused(refusal)),
+            None => serde_json::from_slice(&reply.payload).map_err(unreadable),
+        }
+    }
+
+    pub async fn call<R: DeserializeOwned>(&self, route: &str, body: &Value, timeout: Duration) -> Result<R, Failure> {
+        self.send(format!("$JS.API.{route}"), Request::new().payload(body.to_string().into()), timeout).await
+    }
+
+    pub async fn stream_info(&self) -> Result<StreamInfo, Failure> {
+        self.call(&format!("STREAM.INFO.{STREAM}"), &json!({}), REQUEST_TIMEOUT).await
+    }
+
+    pub async fn purge_before(&self, index: Index) -> Result<IgnoredAny, Failure> {
+        self.call(&format!("STREAM.PURGE.{STREAM}"), &json!({ "seq": index }), PURGE_TIMEOUT).await
+    }
+
+    /// Asks the stream's leader for the one message that `query` selects.
+    pub async fn message(&self, query: Value) -> Result<Option<Message>, LogError> {
+        #[derive(Deserialize)]
+        struct Found {
+            message: Stored,
+        }
+
+        match self.call(&format!("STREAM.MSG.GET.{STREAM}"), &query, REQUEST_TIMEOUT).await {
+            Ok(Found { message }) => Ok(Some(message.decode().map_err(unreadable)?)),
+            Err(Failure::Refused(refusal)) if refusal.err_code == code::NO_MESSAGE => Ok(None),
+            Err(failure) => Err(failure.into()),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    seq: Index,
+    subject: String,
+    #[serde(default)]
+    hdrs: String,
+    #[serde(default)]
+    data: String,
+}
+
+impl Stored {
+    fn decode(self) -> Result<Message, base64::DecodeError> {
+        let headers = BASE64.decode(self.hdrs)?;
+        let headers = String::from_utf8_lossy(&headers);
+        let has = |name| headers.lines().any(|line| line.split_once(':').is_some_and(|(key, _)| key == name));
+        Ok(Message {
+            index: self.seq,
+            subject: self.subject.parse().ok(),
+            payload: BASE64.decode(self.data)?.into(),
+            continues: has(BATCH_ID) && !has(BATCH_COMMIT),
+        })
+    }
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Failure {
+    Failure::Unanswered(Outage::Other(format!("JetStream's reply cannot be read: {error}")))
+}

@@ -1,0 +1,222 @@
+//! Reaching NATS, and finding or creating the stream. Both wait for as long as it takes, and say so.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use serde::de::IgnoredAny;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::api::{Api, Failure, REQUEST_TIMEOUT, code};
+use super::settings::{self, MAX_MESSAGE_BYTES, Settings};
+use super::stream::Stream;
+use super::{JetStreamLog, STREAM};
+use crate::bus::Bus;
+use crate::log::{Divergence, LogError};
+use crate::{Entropy, Epoch};
+
+/// The first version with atomic batches.
+const OLDEST_SERVER: (u32, u32) = (2, 12);
+
+/// A server that is silent for three of these is left for another.
+const PING_INTERVAL: Duration = Duration::from_millis(1500);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The client drops what does not fit, so this is enough for the smallest records to fill the 32 MiB that flow control
+/// lets a server send ahead. Room that is not used takes no memory.
+const SUBSCRIPTION_CAPACITY: usize = 256 * 1024;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub urls: Vec<String>,
+    /// What the server's monitoring calls this client.
+    pub name: String,
+}
+
+impl Options {
+    /// `urls` are separated by commas.
+    pub fn new(urls: &str, name: impl Into<String>) -> Self {
+        let urls = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
+        Self { urls: urls.map(str::to_owned).collect(), name: name.into() }
+    }
+}
+
+/// What to do about a stream that is not there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Open {
+    /// For a control service that remembers no log.
+    Create { replicas: usize },
+    /// For a node, and for any service that remembers a log. With an `epoch`, no other log will do.
+    Wait { epoch: Option<Epoch> },
+}
+
+/// A connection to NATS that mends itself. Clones share it.
+#[derive(Debug, Clone)]
+pub struct Connection(Api);
+
+/// Waits until a server answers. Fails only on what waiting cannot mend, such as a bad URL or too old a server.
+pub async fn connect(options: Options) -> Result<Connection, LogError> {
+    let bad_url = |problem: &dyn Display| {
+        LogError::Unusable(format!("the address of NATS must look like nats://HOST:PORT: {problem}"))
+    };
+    let servers: Result<Vec<ServerAddr>, _> = options.urls.iter().map(|url| url.parse()).collect();
+    let servers = servers.map_err(|error| bad_url(&error))?;
+    if servers.is_empty() {
+        return Err(bad_url(&"none was given"));
+    }
+    // A URL can hold a password, so it is never shown whole.
+    let hosts: Vec<String> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+    let hosts = hosts.join(", ");
+
+    let (lost, losses) = watch::channel(0);
+    let mut wait = Wait::new();
+    let client = loop {
+        match client_options(&options.name, &servers[0], lost.clone()).connect(servers.as_slice()).await {
+            Ok(client) => break client,
+            Err(error) => match error.kind() {
+                ConnectErrorKind::Dns | ConnectErrorKind::Io | ConnectErrorKind::TimedOut => {
+                    wait.pause(format!("waiting for NATS at {hosts}: {error}")).await;
+                }
+                _ => return Err(LogError::Unusable(format!("cannot connect to NATS at {hosts}: {error}"))),
+            },
+        }
+    };
+    check_server(&client, &hosts)?;
+    Ok(Connection(Api { client, losses }))
+}
+
+fn client_options(name: &str, server: &ServerAddr, lost: watch::Sender<u64>) -> ConnectOptions {
+    let options = match (server.username(), server.password()) {
+        (Some(user), Some(password)) => ConnectOptions::with_user_and_password(user.into(), password.into()),
+        (Some(token), None) => ConnectOptions::with_token(token.into()),
+        (None, _) => ConnectOptions::new(),
+    };
+    options
+        .name(name)
+        .ping_interval(PING_INTERVAL)
+        .connection_timeout(CONNECT_TIMEOUT)
+        .subscription_capacity(SUBSCRIPTION_CAPACITY)
+        .reconnect_delay_callback(|attempt| pause(attempt.saturating_sub(1) as u32))
+        .event_callback(move |event| {
+            if matches!(event, Event::Disconnected) {
+                tracing::warn!("lost the connection to NATS; reconnecting");
+                lost.send_modify(|losses| *losses += 1);
+            }
+            std::future::ready(())
+        })
+}
+
+fn check_server(client: &Client, hosts: &str) -> Result<(), LogError> {
+    let server = client.server_info();
+    let mut numbers = server.version.split('.').map(|number| number.parse::<u32>().unwrap_or(0));
+    let problem = if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_SERVER {
+        let (major, minor) = OLDEST_SERVER;
+        format!("is version {}, and orch needs nats-server {major}.{minor} or later", server.version.escape_debug())
+    } else if !server.jetstream && server.cluster.is_none() {
+        "has JetStream off; start it with --jetstream".to_owned()
+    } else if server.max_payload < MAX_MESSAGE_BYTES {
+        format!("has a max_payload of {} bytes; raise it to 1MB", server.max_payload)
+    } else {
+        return Ok(());
+    };
+    Err(LogError::Unusable(format!("NATS at {hosts} {problem}")))
+}
+
+impl Connection {
+    pub fn bus(&self) -> Bus {
+        Bus::over_nats(self.0.client.clone())
+    }
+
+    /// For what else lives in NATS, such as the archive's object store.
+    pub fn client(&self) -> &Client {
+        &self.0.client
+    }
+
+    /// Waits until the stream is there. An existing one is checked, and never changed.
+    pub async fn open_log(&self, how: Open) -> Result<JetStreamLog, LogError> {
+        let mut wait = Wait::new();
+        loop {
+            let error = match self.0.stream_info().await {
+                Ok(info) => return self.adopt(&info.config, how),
+                Err(failure) => LogError::from(failure),
+            };
+            let reason = match how {
+                _ if error.is_transient() => error.to_string(),
+                Open::Wait { epoch: None } => "no control service has created it yet".to_owned(),
+                Open::Wait { epoch: Some(epoch) } => format!(
+                    "this service has used the log with epoch {epoch}, and NATS does not have it. Restore it, or start \
+                     this service with an empty data directory"
+                ),
+                Open::Create { replicas } => match self.create(replicas).await {
+                    // Another service may have been quicker, so the epoch is always read back.
+                    Ok(()) => "it has just been created".to_owned(),
+                    Err(error) if error.is_transient() => error.to_string(),
+                    Err(error) => return Err(error),
+                },
+            };
+            wait.pause(format!("waiting for the stream {STREAM}: {reason}")).await;
+        }
+    }
+
+    async fn create(&self, replicas: usize) -> Result<(), LogError> {
+        let settings = settings::new_stream(Epoch::random(&mut Entropy::from_os()), replicas);
+        match self.0.call(&format!("STREAM.CREATE.{STREAM}"), &settings, REQUEST_TIMEOUT).await {
+            Ok(IgnoredAny) => Ok(()),
+            Err(Failure::Refused(refusal)) => match refusal.err_code {
+                code::STREAM_EXISTS => Ok(()),
+                code::NO_PEERS => Err(LogError::Unavailable(refusal.outage())),
+                _ if refusal.code == 503 => Err(LogError::Unavailable(refusal.outage())),
+                _ => Err(LogError::Unusable(format!(
+                    "NATS refused to create the stream {STREAM} with {replicas} replicas: {}",
+                    refusal.description
+                ))),
+            },
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
+    fn adopt(&self, settings: &Settings, how: Open) -> Result<JetStreamLog, LogError> {
+        let found = settings.epoch()?;
+        settings.check()?;
+        match how {
+            Open::Wait { epoch: Some(expected) } if expected != found => {
+                return Err(Divergence::Epoch { expected, found }.into());
+            }
+            Open::Create { replicas } if replicas > settings.num_replicas => {
+                let has = settings.num_replicas;
+                tracing::warn!("the stream {STREAM} has {has} replicas, not {replicas}; edit it in NATS to add more");
+            }
+            _ => {}
+        }
+        Ok(JetStreamLog(Arc::new(Stream::new(self.0.clone(), found))))
+    }
+}
+
+/// How long to pause after `failures` failures in a row: not at all at first, and at most a second. The jitter keeps
+/// the clients that one outage stopped from all coming back at once.
+pub fn pause(failures: u32) -> Duration {
+    Duration::from_millis((failures.min(10).pow(2) * 10).into()).mul_f64(rand::random_range(0.5..1.0))
+}
+
+/// Paces retries, and tells the operator about a wait that lasts.
+pub struct Wait {
+    failures: u32,
+    next_notice: Instant,
+}
+
+impl Wait {
+    pub fn new() -> Self {
+        Self { failures: 0, next_notice: Instant::now() + Duration::from_secs(1) }
+    }
+
+    pub async fn pause(&mut self, reason: impl Display) {
+        if Instant::now() >= self.next_notice {
+            tracing::warn!("{reason}");
+            self.next_notice = Instant::now() + Duration::from_secs(30);
+        }
+        sleep(pause(self.failures)).await;
+        self.failures = self.failures.saturating_add(1);
+    }
+}

@@ -1,0 +1,174 @@
+//! Real NATS servers on loopback, which sync every write, and the faults that tests inflict on them.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Process, free_port, nats_server, until};
+
+/// One server or a cluster. Servers are numbered from 0, and end with this value. When a test fails, the end of each
+/// one's output is shown.
+#[derive(Debug)]
+pub struct Nats {
+    servers: Vec<Server>,
+}
+
+#[derive(Debug)]
+struct Server {
+    process: Option<Process>,
+    frozen: bool,
+    port: u16,
+    dir: TempDir,
+}
+
+impl Nats {
+    pub fn single() -> Self {
+        Self::cluster(1)
+    }
+
+    /// Returns once JetStream answers on every server.
+    pub fn cluster(size: usize) -> Self {
+        let mut nats = Self::stopped(size);
+        (0..size).for_each(|server| nats.start(server));
+        nats.wait_until_ready();
+        nats
+    }
+
+    /// Servers that have their addresses, and have not been started.
+    pub fn stopped(size: usize) -> Self {
+        let route_ports: Vec<u16> = if size > 1 { (0..size).map(|_| free_port()).collect() } else { Vec::new() };
+        Self { servers: (0..size).map(|number| Server::configure(number, &route_ports)).collect() }
+    }
+
+    /// Every server's URL, separated by commas.
+    pub fn url(&self) -> String {
+        (0..self.servers.len()).map(|server| self.url_of(server)).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn url_of(&self, server: usize) -> String {
+        format!("nats://127.0.0.1:{}", self.servers[server].port)
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self, server: usize) {
+        self.servers[server].process = None;
+        self.servers[server].frozen = false;
+    }
+
+    pub fn freeze(&mut self, server: usize) {
+        self.servers[server].running().freeze();
+        self.servers[server].frozen = true;
+    }
+
+    pub fn thaw(&mut self, server: usize) {
+        self.servers[server].running().thaw();
+        self.servers[server].frozen = false;
+    }
+
+    /// Starts a server that is not running, on its old port and data, and returns once it takes connections.
+    pub fn start(&mut self, server: usize) {
+        let server = &mut self.servers[server];
+        assert!(server.process.is_none(), "the server is running already");
+        let output = File::options().create(true).append(true).open(server.output()).expect("a file for the output");
+        let mut command = Command::new(nats_server());
+        command.arg("--config").arg(server.dir.path().join("nats.conf")).stderr(output);
+        server.process = Some(Process::spawn(&mut command));
+        until("nats-server to listen", || {
+            assert_eq!(server.running().exit_status(), None, "nats-server exited");
+            TcpStream::connect((Ipv4Addr::LOCALHOST, server.port)).ok()
+        });
+    }
+
+    pub fn restart(&mut self, server: usize) {
+        self.kill(server);
+        self.start(server);
+    }
+
+    /// Kills a server, and deletes all that it has stored.
+    pub fn wipe(&mut self, server: usize) {
+        self.kill(server);
+        fs::remove_dir_all(self.store_dir(server)).expect("the server has stored something");
+    }
+
+    pub fn store_dir(&self, server: usize) -> PathBuf {
+        self.servers[server].dir.path().join("store")
+    }
+
+    pub fn wait_until_ready(&self) {
+        for server in self.answering() {
+            until("JetStream to answer", || server.ask("$JS.API.INFO"));
+        }
+    }
+
+    /// The server that leads `stream`, once a running one does. orch's stream is `ORCH`.
+    pub fn stream_leader(&self, stream: &str) -> usize {
+        until("the stream to have a leader", || {
+            let info = self.answering().find_map(|server| server.ask(&format!("$JS.API.STREAM.INFO.{stream}")))?;
+            if self.servers.len() == 1 {
+                return Some(0);
+            }
+            let leader: usize = info["cluster"]["leader"].as_str()?.strip_prefix('n')?.parse().ok()?;
+            self.servers[leader].answers().then_some(leader)
+        })
+    }
+
+    fn answering(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter().filter(|server| server.answers())
+    }
+}
+
+impl Server {
+    fn configure(number: usize, route_ports: &[u16]) -> Self {
+        let dir = tempfile::Builder::new().prefix("orch-nats-").tempdir().expect("a temporary folder");
+        let (port, store) = (free_port(), dir.path().join("store"));
+        let mut config = format!(
+            "server_name: n{number}\nlisten: 127.0.0.1:{port}\n\
+             jetstream {{ store_dir: {store:?}, sync_interval: always }}\n"
+        );
+        if let Some(own) = route_ports.get(number) {
+            let routes: Vec<String> = route_ports.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect();
+            config += &format!("cluster {{ name: test, listen: \"127.0.0.1:{own}\", routes: {routes:?} }}\n");
+        }
+        fs::write(dir.path().join("nats.conf"), config).expect("the temporary folder is writable");
+        Self { process: None, frozen: false, port, dir }
+    }
+
+    fn running(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the server is not running")
+    }
+
+    fn answers(&self) -> bool {
+        self.process.is_some() && !self.frozen
+    }
+
+    fn output(&self) -> PathBuf {
+        self.dir.path().join("output")
+    }
+
+    /// One request to JetStream's API, in NATS's text protocol. `None` for an error or no answer.
+    fn ask(&self, subject: &str) -> Option<Value> {
+        let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).ok()?;
+        socket.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
+        let inbox = format!("_INBOX.harness.{}", socket.local_addr().ok()?.port());
+        let request = format!("CONNECT {{\"verbose\":false}}\r\nSUB {inbox} 1\r\nPUB {subject} {inbox} 0\r\n\r\n");
+        socket.write_all(request.as_bytes()).ok()?;
+        let body = BufReader::new(socket).lines().map_while(Result::ok).find(|line| line.starts_with('{'))?;
+        serde_json::from_str(&body).ok().filter(|reply: &Value| reply.get("error").is_none())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let output = fs::read_to_string(self.output()).unwrap_or_default();
+            let lines: Vec<&str> = output.lines().collect();
+            eprintln!("nats-server on port {}:\n{}", self.port, lines[lines.len().saturating_sub(15)..].join("\n"));
+        }
+    }
+}

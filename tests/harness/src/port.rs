@@ -1,0 +1,27 @@
+//! Ports that no other test will be given, in this process or another.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// Below both the ports that orch gives to tasks and those that Linux gives to outgoing connections, so that nothing
+/// takes one while its server restarts.
+const PORTS: Range<u32> = 10_000..20_000;
+
+/// A free port on loopback, reserved until this process ends.
+pub fn free_port() -> u16 {
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let start = std::process::id().wrapping_mul(97);
+    let next = |_| PORTS.start + start.wrapping_add(TRIED.fetch_add(1, Ordering::Relaxed)) % (PORTS.end - PORTS.start);
+    PORTS.map(next).map(|port| port as u16).find(|&port| reserve(port).is_ok()).expect("every test port is taken")
+}
+
+/// The reservation is an abstract socket's name: it is exclusive, leaves no file, and ends with its process.
+fn reserve(port: u16) -> std::io::Result<()> {
+    let reservation = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("orch-test-port-{port}"))?)?;
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+    std::mem::forget(reservation);
+    Ok(())
+}
