@@ -1,0 +1,193 @@
+//! Agents, spawners and records that go missing.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::Duration;
+
+use orch_keeper::{Error, Kill, Outcome, Signal, Standing};
+use rustix::process::{WaitOptions, kill_process_group, waitpid};
+
+use crate::node::{ESCAPERS, Node, freeze, is_alive, kill, parent, pid, pids, proc, send, status, wait_for};
+
+/// An agent in a process of its own. It starts the alloc that each line of its input names, and prints the pid.
+pub fn agent(node: Node) -> ExitCode {
+    for alloc in std::io::stdin().lines() {
+        println!("{}", node.start(&node.launch(&alloc.unwrap(), "exec sleep $TOKEN")).pid);
+    }
+    ExitCode::SUCCESS
+}
+
+struct Agent(Child);
+
+impl Agent {
+    fn spawn(node: &Node) -> Self {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg("agent").arg(&node.way).arg(&node.dir).arg(&node.token).process_group(0);
+        Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    fn ask(&mut self, alloc: &str) {
+        std::io::Write::write_all(self.0.stdin.as_mut().unwrap(), format!("{alloc}\n").as_bytes()).unwrap();
+    }
+
+    fn start(&mut self, alloc: &str) -> u32 {
+        self.ask(alloc);
+        BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap().parse().unwrap()
+    }
+
+    fn end(mut self, signal: rustix::process::Signal) {
+        kill_process_group(pid(self.0.id()), signal).unwrap();
+        // Where the tests run in the background, SIGINT is ignored from the start.
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+pub fn tasks_outlive_their_agent_and_spawner(node: &mut Node) {
+    node.close();
+    let mut agent = Agent::spawn(node);
+    let (stays, ends) = (agent.start("stays"), agent.start("ends"));
+    node.await_sleepers(2);
+    let (keeper, spawner) = (parent(ends), parent(parent(ends)));
+    agent.end(rustix::process::Signal::INT);
+    kill(spawner);
+    send(ends, rustix::process::Signal::USR2);
+    wait_for("the keeper to finish", || !is_alive(keeper));
+
+    node.open();
+    let missed = node.standing(&node.launch("ends", "").id);
+    assert!(
+        matches!(&missed, Some(Standing::Exited(it)) if it.outcome == Outcome::Signal(libc::SIGUSR2)),
+        "{missed:?}"
+    );
+    let adopted = node.launch("stays", "exec sleep $TOKEN");
+    assert_eq!(node.start(&adopted).pid, stays);
+    assert_eq!(node.sleepers(), [stays]);
+    node.stop(&adopted.id, Some(Kill { signal: Signal::TERM, timeout: crate::node::NEVER }));
+    assert_eq!(node.exit(&adopted.id).outcome, Outcome::Signal(libc::SIGTERM));
+}
+
+pub fn a_dead_spawner_is_replaced(node: &mut Node) {
+    let launches = ["a", "b"].map(|alloc| node.launch(alloc, "exec sleep $TOKEN"));
+    for launch in &launches {
+        kill(parent(parent(node.start(launch).pid)));
+    }
+    node.await_sleepers(2);
+    for launch in &launches {
+        node.stop(&launch.id, None);
+        assert_eq!(node.exit(&launch.id).outcome, Outcome::Signal(libc::SIGINT));
+    }
+}
+
+pub fn a_dead_agent_starts_nothing_late(node: &mut Node) {
+    let mut agent = Agent::spawn(node);
+    let first = agent.start("first");
+    let spawner = parent(parent(first));
+    freeze(spawner);
+    let sockets = |agent: &Agent| -> Vec<_> {
+        let fds = fs::read_dir(format!("/proc/{}/fd", agent.0.id())).unwrap();
+        fds.filter_map(|fd| fd.ok()?.path().read_link().ok())
+            .filter(|to| to.to_string_lossy().contains("socket"))
+            .collect()
+    };
+    let idle = sockets(&agent).len();
+    agent.ask("late");
+    let asleep = || status(agent.0.id(), "State").starts_with('S');
+    wait_for("the request to be sent", || sockets(&agent).len() == idle + 1 && asleep());
+    agent.end(rustix::process::Signal::KILL);
+
+    node.open();
+    send(spawner, rustix::process::Signal::CONT);
+    kill(first);
+    wait_for("the old spawner and its keepers to finish", || !is_alive(spawner));
+    assert_eq!(node.standing(&node.launch("late", "").id), None);
+}
+
+pub fn a_keeper_killed_with_no_agent_is_cleaned_up(node: &mut Node) {
+    let launch = node.launch("a", &format!("{ESCAPERS} exec sleep $TOKEN"));
+    let keeper = parent(node.start(&launch).pid);
+    let spawner = parent(keeper);
+    node.await_sleepers(4);
+    node.close();
+    if node.way.starts_with("cgroup") {
+        kill(spawner);
+    }
+    kill(keeper);
+    node.open();
+    wait_for("the end", || node.standing(&launch.id) == Some(Standing::Unknown));
+    assert_eq!(node.sleepers(), [0; 0]);
+    wait_for("the old spawner to go", || !is_alive(spawner));
+}
+
+pub fn strays_are_found_and_stopped(node: &mut Node) {
+    let script = format!(r#"{ESCAPERS} exec env -i "$(command -v sleep)" $TOKEN"#);
+    let [deleted, damaged] = ["deleted", "damaged"].map(|alloc| node.launch(alloc, &script));
+    node.start(&deleted);
+    node.start(&damaged);
+    let marked = |mark: String| Command::new("sleep").arg(&node.token).env("ORCH_ATTEMPT", mark).spawn().unwrap();
+    let mut unkept = marked(format!("{}/epoch.unkept.1.task", node.id()));
+    let mut foreign = marked("another-node/epoch.unkept.1.task".into());
+    node.await_sleepers(10);
+    fs::remove_file(node.record(&deleted.id)).unwrap();
+    fs::write(node.record(&damaged.id), "rubbish").unwrap();
+
+    node.open();
+    let strays = node.keepers().survey().unwrap();
+    let sizes = strays.iter().map(|stray| match &stray.standing {
+        Standing::Stray { pids } => (stray.id.alloc.as_str(), stray.label.as_ref().unwrap().epoch.as_str(), pids.len()),
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(sizes.collect::<Vec<_>>(), [("damaged", "epoch", 4), ("deleted", "epoch", 4), ("unkept", "epoch", 1)]);
+    assert_eq!(node.sleepers().len(), 10);
+    for stray in &strays {
+        node.stop(&stray.id, Some(Kill { signal: "NULL".parse().unwrap(), timeout: Duration::from_millis(20) }));
+        assert_eq!(node.end(&stray.id), Standing::Unknown);
+    }
+    assert_eq!(node.sleepers(), [foreign.id()]);
+    assert_eq!(unkept.wait().unwrap().signal(), Some(9));
+    assert_untouched(&mut foreign);
+}
+
+/// Had it been sent anything deadly before, it would not die of this.
+fn assert_untouched(process: &mut Child) {
+    send(process.id(), rustix::process::Signal::PROF);
+    assert_eq!(process.wait().unwrap().signal(), Some(libc::SIGPROF));
+}
+
+pub fn an_error_is_not_an_empty_survey(node: &mut Node) {
+    let newer = node.record(&node.launch("a", "").id);
+    fs::write(&newer, r#"{"version":2}"#).unwrap();
+    assert!(matches!(node.keepers().survey(), Err(Error::NewerRecord { version: 2, .. })));
+    fs::remove_dir_all(node.dir.join("records")).unwrap();
+    assert!(matches!(node.keepers().survey(), Err(Error::Failed(_))));
+    node.open();
+}
+
+pub fn decoys_with_the_same_pids_live(node: &mut Node) {
+    let launch = node.launch("a", "exec sleep $TOKEN");
+    let started = node.start(&launch);
+    let (keeper, spawner) = (parent(started.pid), parent(parent(started.pid)));
+    node.close();
+    wait_for("the agent's threads to end", || status(std::process::id(), "Threads") == "1");
+    kill(keeper);
+    waitpid(Some(pid(spawner)), WaitOptions::empty()).unwrap();
+    assert_eq!(pids().collect::<Vec<_>>(), [1]);
+    // Start times count in hundredths of a second. Only a test can have a pid come round again faster.
+    let ticks = || fs::read_to_string("/proc/uptime").unwrap().split(' ').next().unwrap().replace('.', "");
+    let then = ticks();
+    wait_for("the clock to tick", || ticks() != then);
+
+    let mut decoys = [spawner, keeper, started.pid].map(|wanted| {
+        fs::write("/proc/sys/kernel/ns_last_pid", (wanted - 1).to_string()).unwrap();
+        let decoy = Command::new("sleep").arg(&node.token).spawn().unwrap();
+        assert_eq!((decoy.id(), proc(wanted, "stat").is_empty()), (wanted, false));
+        decoy
+    });
+    node.open();
+    assert_eq!(node.keepers().stop(&launch.id, None).unwrap().unwrap().standing, Standing::Unknown);
+    assert!(node.keepers().signal(&launch.id, Signal::KILL).is_err());
+    assert_eq!(node.keepers().survey().unwrap().len(), 1);
+    decoys.iter_mut().for_each(assert_untouched);
+}
