@@ -1,6 +1,6 @@
 //! An attempt's cgroups: `MOUNT/orch-NODE/EPOCH.ALLOC.NUMBER.TASK` in each hierarchy that is used.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -172,12 +172,13 @@ impl Hierarchies {
         Ok(Plan { tracking, roots })
     }
 
-    /// The epoch and id of every attempt of the node that has a cgroup.
-    pub fn attempts(&self, node: &str) -> io::Result<BTreeSet<(String, AttemptId)>> {
-        let mut found = BTreeSet::new();
+    /// Every attempt of the node that has a cgroup, with its epoch.
+    pub fn attempts(&self, node: &str) -> io::Result<BTreeMap<AttemptId, String>> {
+        let mut found = BTreeMap::new();
         for root in &self.0 {
             let groups = subgroups(&node_path(root, node))?;
-            found.extend(groups.iter().filter_map(|path| name::parse_cgroup(path.file_name()?.to_str()?)));
+            let names = groups.iter().filter_map(|path| name::parse_cgroup(path.file_name()?.to_str()?));
+            found.extend(names.map(|(epoch, id)| (id, epoch)));
         }
         Ok(found)
     }

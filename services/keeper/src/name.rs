@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use crate::{AttemptId, Error};
+use crate::{AttemptId, Error, Label};
 
 /// With these, the longest cgroup name stays within the 255 bytes of a file name.
 const WORD_BYTES: usize = 40;
@@ -13,7 +13,9 @@ const TASK_BYTES: usize = 160;
 pub const TASK_VARIABLE: &str = "ORCH_ATTEMPT";
 /// Holds a keeper's [`mark`], padded with spaces. The spawner starts with a blank one, for each keeper to fill in.
 pub const KEEPER_VARIABLE: &str = "ORCH_KEEPER_OF";
-pub const MARK_BYTES: usize = WORD_BYTES + 1 + 255;
+/// Goes before the mark of a keeper whose task has ended, which makes it no node's.
+pub const ENDED: &str = "ended:";
+pub const MARK_BYTES: usize = ENDED.len() + WORD_BYTES + 1 + 255;
 
 /// What `ps` and `top` call the two kinds of process.
 pub const SPAWNER_PROCESS: &std::ffi::CStr = c"orch-spawner";
@@ -89,9 +91,10 @@ pub fn mark(node: &str, epoch: &str, id: &AttemptId) -> String {
     format!("{node}/{}", cgroup(epoch, id))
 }
 
-/// The epoch and the attempt, if the mark is this node's.
-pub fn parse_mark(node: &str, mark: &str) -> Option<(String, AttemptId)> {
-    parse_cgroup(mark.trim_end_matches(' ').strip_prefix(node)?.strip_prefix('/')?)
+pub fn parse_mark(mark: &str) -> Option<(Label, AttemptId)> {
+    let (node, rest) = mark.trim_end_matches(' ').split_once('/')?;
+    let (epoch, id) = parse_cgroup(rest)?;
+    Some((Label { node: node.to_owned(), epoch }, id))
 }
 
 #[cfg(test)]
@@ -108,7 +111,8 @@ mod tests {
             let name = file(&id(task));
             assert!(!name.contains(['/', '\n', '\0', ' ']), "{name:?}");
             assert_eq!(parse_file(&name), Some(id(task)));
-            assert_eq!(parse_mark("n", &format!("{}  ", mark("n", "e", &id(task)))), Some(("e".into(), id(task))));
+            let label = Label { node: "n".into(), epoch: "e".into() };
+            assert_eq!(parse_mark(&format!("{}  ", mark("n", "e", &id(task)))), Some((label, id(task))));
         }
     }
 
@@ -118,11 +122,10 @@ mod tests {
     }
 
     #[test]
-    fn other_names_and_other_nodes_are_not_ours() {
+    fn other_names_are_not_ours() {
         for name in [".new-12", "a1.07.web", "a1.7.web.bak", "a1.7.%zz", "a1.7.%77eb", "memory.stat"] {
             assert_eq!(parse_file(name), None, "{name}");
         }
-        assert_eq!(parse_mark("n", "n2/e.a1.7.web"), None);
     }
 
     #[test]

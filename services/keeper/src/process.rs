@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::if_present;
 use crate::wire::{ORDER_SIGNAL, Order};
-use crate::{AttemptId, Signal, name, sys};
+use crate::{AttemptId, Label, Signal, name, sys};
 
 /// One process, among all those since boot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,6 +28,10 @@ impl ProcessId {
     /// Whether the process still has its pid, if only as a zombie.
     pub fn exists(self) -> io::Result<bool> {
         Ok(Stat::read(self.pid)?.is_some_and(|stat| stat.id == self))
+    }
+
+    pub fn is_alive(self) -> io::Result<bool> {
+        Ok(Stat::read(self.pid)?.is_some_and(|stat| stat.id == self && stat.alive))
     }
 
     /// The start time is checked after the pidfd is opened, so the pidfd cannot be of a successor with the same pid.
@@ -121,13 +125,12 @@ pub fn boot_id() -> io::Result<String> {
 /// What a process's environment says about whose it is.
 pub struct Mark {
     pub id: AttemptId,
-    pub epoch: String,
+    pub label: Label,
     pub is_keeper: bool,
 }
 
 impl Mark {
-    /// The mark of a process, if it has one of this node.
-    pub fn read(pid: u32, node: &str) -> io::Result<Option<Self>> {
+    pub fn read(pid: u32) -> io::Result<Option<Self>> {
         let mut environment = Vec::with_capacity(8192);
         let read = File::open(format!("/proc/{pid}/environ")).and_then(|mut file| file.read_to_end(&mut environment));
         if unless_hidden(read)?.is_none() {
@@ -138,8 +141,8 @@ impl Mark {
                 Some(rest) => (true, rest),
                 None => (false, entry.strip_prefix(name::TASK_VARIABLE)?),
             };
-            let (epoch, id) = name::parse_mark(node, rest.strip_prefix('=')?)?;
-            Some(Self { id, epoch, is_keeper })
+            let (label, id) = name::parse_mark(rest.strip_prefix('=')?)?;
+            Some(Self { id, label, is_keeper })
         }))
     }
 }

@@ -2,12 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::time::{Duration, Instant};
 
+use super::census::Census;
 use crate::cgroup::{Cgroup, Hierarchies};
 use crate::error::Context;
-use crate::process::{self, Mark, ProcessId, Stat};
+use crate::process::{self, Mark, ProcessId};
 use crate::record::Record;
 use crate::{AttemptId, Failure, Label, Signal};
+
+/// For how long a reading of the process table can still show that an attempt has processes.
+const READING_LIFE: Duration = Duration::from_millis(250);
 
 /// What there is of an attempt in the process table.
 #[derive(Default)]
@@ -31,15 +36,34 @@ impl Tree {
     }
 }
 
+/// Reading the whole process table is slow, so one reading serves all the attempts that are looked at in a *round*.
+/// Only a reading of the present round can show that an attempt has no process, and only if the attempt was known
+/// before the round began.
 pub struct Inspector {
     node: String,
     boot: String,
     hierarchies: Hierarchies,
+    reading: Option<Reading>,
+}
+
+struct Reading {
+    census: Census,
+    /// The epoch of each attempt that had a cgroup.
+    cgroups: BTreeMap<AttemptId, String>,
+    taken: Instant,
+    of_this_round: bool,
 }
 
 impl Inspector {
     pub fn new(node: String, hierarchies: Hierarchies) -> Result<Self, Failure> {
-        Ok(Self { node, boot: process::boot_id().or_could_not("read the boot id")?, hierarchies })
+        Ok(Self { node, boot: process::boot_id().or_could_not("read the boot id")?, hierarchies, reading: None })
+    }
+
+    pub fn begin_round(&mut self) {
+        self.reading = self.reading.take().filter(|reading| reading.taken.elapsed() < READING_LIFE);
+        if let Some(reading) = &mut self.reading {
+            reading.of_this_round = false;
+        }
     }
 
     pub fn cgroup(&self, label: &Label, id: &AttemptId) -> Cgroup {
@@ -48,110 +72,75 @@ impl Inspector {
 
     /// The attempts that a cgroup or a marked process points to. The processes in `known` are not looked at.
     pub fn traces(&self, known: &BTreeSet<u32>) -> io::Result<BTreeSet<AttemptId>> {
-        let mut ids: BTreeSet<_> = self.hierarchies.attempts(&self.node)?.into_iter().map(|(_, id)| id).collect();
+        let mut ids: BTreeSet<_> = self.hierarchies.attempts(&self.node)?.into_keys().collect();
         for pid in process::all_pids()?.into_iter().filter(|pid| !known.contains(pid)) {
-            ids.extend(Mark::read(pid, &self.node)?.map(|mark| mark.id));
+            ids.extend(Mark::read(pid)?.filter(|mark| mark.label.node == self.node).map(|mark| mark.id));
         }
         Ok(ids)
     }
 
     /// The tree of an attempt with a sound record.
-    pub fn claimed_tree(&self, record: &Record) -> io::Result<Tree> {
+    ///
+    /// Without a cgroup that is its main process, the processes with its mark, those that fell to its spawner when a
+    /// keeper was killed, and the descendants of all these and of its keeper.
+    pub fn claimed_tree(&mut self, record: &Record) -> io::Result<Tree> {
         let claim = &record.claim;
         let cgroup = self.cgroup(&claim.label, &claim.id);
         let mut tree = Tree { label: Some(claim.label.clone()), cgroup, ..Tree::default() };
         if claim.boot != self.boot {
             return Ok(tree);
         }
-        tree.keeper = Stat::read(claim.keeper.pid)?.filter(|it| it.id == claim.keeper && it.alive).map(|it| it.id);
-        tree.processes.extend(tree.cgroup.members()?);
-        if !self.hierarchies.serve(claim.tracking) {
-            let main = record.started.map(|main| ProcessId { pid: main.pid, start_ticks: main.start_ticks });
-            Self::search(&mut tree, &claim.label.node, &claim.id, main, Some(claim.spawner))?;
-        }
+        tree.keeper = claim.keeper.is_alive()?.then_some(claim.keeper);
+        tree.processes = if self.hierarchies.serve(claim.tracking) {
+            tree.cgroup.members()?.into_iter().collect()
+        } else {
+            self.search(|census| {
+                let mut roots = vec![claim.keeper];
+                roots.extend(record.started.map(|main| ProcessId { pid: main.pid, start_ticks: main.start_ticks }));
+                roots.extend(census.marked(&claim.label.node, &claim.id).map(|(process, ..)| process));
+                roots.extend(census.children(claim.spawner)?.filter(|it| !it.named_as_ours).map(|it| it.id));
+                census.with_descendants(roots)
+            })?
+            .0
+        };
+        tree.processes.retain(|&process| Some(process) != tree.keeper);
         Ok(tree)
     }
 
-    /// The tree of an attempt of which only the name is known.
-    pub fn unclaimed_tree(&self, id: &AttemptId) -> io::Result<Tree> {
-        let mut tree = Tree::default();
-        if let Some((epoch, _)) = self.hierarchies.attempts(&self.node)?.into_iter().find(|(_, other)| other == id) {
-            let label = tree.label.insert(Label { node: self.node.clone(), epoch });
-            tree.cgroup = self.cgroup(label, id);
-            tree.processes.extend(tree.cgroup.members()?);
-        }
-        Self::search(&mut tree, &self.node, id, None, None)?;
-        Ok(tree)
+    /// The tree of an attempt of which only the name is known: its cgroup, and what descends from its marks.
+    pub fn unclaimed_tree(&mut self, id: &AttemptId) -> io::Result<Tree> {
+        let node = self.node.clone();
+        let (mut processes, reading) =
+            self.search(|census| census.with_descendants(census.marked(&node, id).map(|it| it.0).collect()))?;
+        let marked = || reading.census.marked(&node, id);
+        let keeper = marked().find(|&(process, _, is_keeper)| is_keeper && processes.contains(&process)).map(|it| it.0);
+        let cgroup_label = reading.cgroups.get(id).map(|epoch| Label { node: node.clone(), epoch: epoch.clone() });
+        let label = cgroup_label.clone().or_else(|| marked().next().map(|(_, label, _)| label.clone()));
+        let cgroup = cgroup_label.map(|label| self.cgroup(&label, id)).unwrap_or_default();
+        processes.extend(cgroup.members()?);
+        processes.retain(|&process| Some(process) != keeper);
+        Ok(Tree { label, keeper, processes, cgroup })
     }
 
-    /// Adds the main process, the processes with the attempt's mark, those that fell to the spawner when a keeper was
-    /// killed, and the descendants of all these and of the keeper.
+    /// What `find` finds in the last reading, if any of that is still alive, or else in a reading of this round.
     fn search(
-        tree: &mut Tree,
-        node: &str,
-        id: &AttemptId,
-        main: Option<ProcessId>,
-        spawner: Option<ProcessId>,
-    ) -> io::Result<()> {
-        // A process that changes parents during one pass can be missed by it.
-        for _ in 0..2 {
-            let table = Table::read()?;
-            let mut roots: Vec<ProcessId> = tree.keeper.into_iter().collect();
-            for stat in table.processes() {
-                let mark = Mark::read(stat.id.pid, node)?.filter(|mark| mark.id == *id);
-                if mark.is_some() || Some(stat.id) == main {
-                    roots.push(stat.id);
-                }
-                if let Some(mark) = mark {
-                    tree.label.get_or_insert(Label { node: node.to_owned(), epoch: mark.epoch });
-                    if mark.is_keeper {
-                        tree.keeper.get_or_insert(stat.id);
-                    }
+        &mut self,
+        find: impl Fn(&Census) -> io::Result<BTreeSet<ProcessId>>,
+    ) -> io::Result<(BTreeSet<ProcessId>, &Reading)> {
+        if let Some(reading) = self.reading.take() {
+            let mut found = BTreeSet::new();
+            for process in find(&reading.census)? {
+                // One that has died since may have left children, which only a later round can see.
+                if reading.of_this_round || process.is_alive()? {
+                    found.insert(process);
                 }
             }
-            if let Some(spawner) = spawner {
-                roots.extend(table.children(spawner)?.iter().filter(|it| !it.named_as_ours).map(|it| it.id));
-            }
-            let found = table.with_descendants(roots)?;
-            tree.processes.extend(found.into_iter().filter(|&process| Some(process) != tree.keeper));
-            if !tree.processes.is_empty() {
-                break;
+            if reading.of_this_round || !found.is_empty() {
+                return Ok((found, self.reading.insert(reading)));
             }
         }
-        Ok(())
-    }
-}
-
-/// The live processes other than this one, by their parent's pid.
-struct Table(BTreeMap<u32, Vec<Stat>>);
-
-impl Table {
-    fn read() -> io::Result<Self> {
-        let mut by_parent = BTreeMap::<_, Vec<_>>::new();
-        for stat in process::all()?.into_iter().filter(|stat| stat.alive && stat.id.pid != std::process::id()) {
-            by_parent.entry(stat.parent).or_default().push(stat);
-        }
-        Ok(Self(by_parent))
-    }
-
-    fn processes(&self) -> impl Iterator<Item = &Stat> {
-        self.0.values().flatten()
-    }
-
-    /// A parent's pid proves descent only if the parent is the older one, and still has that pid afterwards.
-    fn children(&self, parent: ProcessId) -> io::Result<Vec<&Stat>> {
-        let Some(children) = self.0.get(&parent.pid) else { return Ok(Vec::new()) };
-        let proved = parent.exists()?;
-        Ok(children.iter().filter(|child| proved && child.id.start_ticks >= parent.start_ticks).collect())
-    }
-
-    fn with_descendants(&self, mut waiting: Vec<ProcessId>) -> io::Result<BTreeSet<ProcessId>> {
-        let mut found = BTreeSet::new();
-        while let Some(process) = waiting.pop() {
-            if found.insert(process) {
-                waiting.extend(self.children(process)?.iter().map(|child| child.id));
-            }
-        }
-        Ok(found)
+        let (census, cgroups) = (Census::take()?, self.hierarchies.attempts(&self.node)?);
+        let reading = self.reading.insert(Reading { census, cgroups, taken: Instant::now(), of_this_round: true });
+        Ok((find(&reading.census)?, reading))
     }
 }

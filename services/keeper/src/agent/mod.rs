@@ -1,5 +1,6 @@
 //! The agent's side: [`Keepers`], and the threads behind it.
 
+mod census;
 mod inspect;
 mod observe;
 mod spawner;

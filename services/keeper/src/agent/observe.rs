@@ -33,9 +33,8 @@ impl Observer {
         Self { folder, inspector, ended: BTreeMap::new() }
     }
 
-    /// Drops what is remembered of an attempt, and returns it.
-    pub fn forget_end(&mut self, id: &AttemptId) -> Option<Attempt> {
-        self.ended.remove(id)
+    pub fn forget_end(&mut self, id: &AttemptId) {
+        self.ended.remove(id);
     }
 
     /// How an attempt stands. If its keeper has died, this also kills what is left of it.
@@ -43,7 +42,12 @@ impl Observer {
         if let Some(attempt) = self.ended.get(id) {
             return Ok(Some(Sighting { attempt: attempt.clone(), handle: Handle::None }));
         }
-        let mut entry = self.folder.read(id)?;
+        let entry = self.folder.read(id)?;
+        self.judge(id, entry)
+    }
+
+    /// The same, for a record that has just been read.
+    pub fn judge(&mut self, id: &AttemptId, mut entry: Entry) -> Result<Option<Sighting>, Error> {
         let mut tree = Tree::default();
         if matches!(entry, Entry::Missing | Entry::Damaged) {
             tree = self.inspector.unclaimed_tree(id).or_could_not(format_args!("look for {id}"))?;
@@ -75,7 +79,7 @@ impl Observer {
     }
 
     /// One round of killing what a dead keeper left. Removing the cgroup is the kernel's word that nothing is in it.
-    fn end_remains(&self, record: &Record) -> Result<Standing, Error> {
+    fn end_remains(&mut self, record: &Record) -> Result<Standing, Error> {
         let tree = self.inspector.claimed_tree(record).or_could_not(format_args!("look for {}", record.claim.id))?;
         if tree.is_empty() && tree.cgroup.remove().is_ok() {
             return Ok(Standing::Unknown);
@@ -98,7 +102,9 @@ impl Observer {
             }
             attempts.push(attempt);
         }
-        for id in self.inspector.traces(&known_pids).or_could_not("look for stray processes")? {
+        let traces = self.inspector.traces(&known_pids).or_could_not("look for stray processes")?;
+        self.inspector.begin_round();
+        for id in traces {
             if !claimed.contains(&id) {
                 attempts.extend(self.look(&id)?.map(|sighting| sighting.attempt));
             } else if let Some(Attempt { label: Some(label), .. }) = self.ended.get(&id) {

@@ -11,7 +11,7 @@ use super::inspect::{Inspector, Tree};
 use super::observe::{Handle, Observer, Sighting};
 use crate::error::Context;
 use crate::process::ProcessId;
-use crate::record::Folder;
+use crate::record::{Entry, Folder, Record};
 use crate::wire::Order;
 use crate::{Attempt, AttemptId, Error, Failure, Kill, Signal, Standing, sys};
 
@@ -19,7 +19,7 @@ use crate::{Attempt, AttemptId, Error, Failure, Kill, Signal, Standing, sys};
 const JOB_QUEUE: usize = 1024;
 /// How long after a stop's deadline the warden kills the tree itself.
 const TREE_GRACE: Duration = Duration::from_secs(1);
-/// How long after that deadline it kills a keeper that has nothing left to keep, and with it the exit code.
+/// How long a keeper with nothing left to keep gets to record the exit, before it is killed and the exit code lost.
 const KEEPER_GRACE: Duration = Duration::from_secs(5);
 /// The pause between looks at an attempt whose end no keeper will tell. It doubles from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -62,6 +62,23 @@ struct Pursuit {
     deadline: Instant,
     next_look: Instant,
     pause: Duration,
+    /// When the keeper was first seen to be late with nothing left to keep.
+    idle_since: Option<Instant>,
+}
+
+impl Pursuit {
+    /// Does what a keeper should have done by now.
+    fn escalate(&mut self, tree: &Tree) {
+        let grace = if tree.keeper.is_some() { TREE_GRACE } else { Duration::ZERO };
+        if Instant::now() < self.deadline + grace {
+            return;
+        }
+        let _ = tree.signal(Signal::KILL);
+        if let Some(keeper) = tree.keeper {
+            let idle = tree.processes.is_empty().then(|| self.idle_since.get_or_insert_with(Instant::now).elapsed());
+            let _ = keeper.signal(if idle >= Some(KEEPER_GRACE) { Signal::KILL } else { Signal::CONT });
+        }
+    }
 }
 
 pub struct Warden {
@@ -73,17 +90,22 @@ pub struct Warden {
 impl Warden {
     fn run(mut self, jobs: &Receiver<Job>) {
         loop {
-            let next = self.pursuits.iter().min_by_key(|(_, pursuit)| pursuit.next_look);
-            let next = next.map(|(id, pursuit)| (id.clone(), pursuit.next_look));
-            match jobs.recv_timeout(next.as_ref().map_or(Duration::MAX, |(_, at)| *at - Instant::now())) {
-                Ok(job) => job(&mut self),
-                Err(RecvTimeoutError::Timeout) => {}
+            let next_look = self.pursuits.values().map(|pursuit| pursuit.next_look).min();
+            let first = match jobs.recv_timeout(next_look.map_or(Duration::MAX, |at| at - Instant::now())) {
+                Ok(job) => Some(job),
+                Err(RecvTimeoutError::Timeout) => None,
                 Err(RecvTimeoutError::Disconnected) => return,
-            }
+            };
             // Jobs and pursuits take turns, so that neither can starve the other.
-            if let Some((id, _)) = next.filter(|(_, at)| *at <= Instant::now()) {
-                self.pursue(&id);
+            for job in first.into_iter().chain(jobs.try_iter().take(JOB_QUEUE)) {
+                self.observer.inspector.begin_round();
+                job(&mut self);
             }
+            let now = Instant::now();
+            let due: Vec<_> =
+                self.pursuits.iter().filter(|(_, it)| it.next_look <= now).map(|it| it.0.clone()).collect();
+            self.observer.inspector.begin_round();
+            due.iter().for_each(|id| self.pursue(id));
         }
     }
 
@@ -108,7 +130,7 @@ impl Warden {
 
     /// Begins a pursuit, or brings one forward. A repeat never hastens the looks at a tree that is slow to die.
     fn pursue_by(&mut self, id: &AttemptId, deadline: Instant, next_look: Instant) {
-        let new = Pursuit { deadline, next_look, pause: FIRST_PAUSE };
+        let new = Pursuit { deadline, next_look, pause: FIRST_PAUSE, idle_since: None };
         let pursuit = self.pursuits.entry(id.clone()).or_insert(new);
         if deadline < pursuit.deadline {
             pursuit.deadline = deadline;
@@ -126,8 +148,18 @@ impl Warden {
     /// An error here comes up again in the next survey, which has someone to tell it to.
     pub fn record_changed(&mut self, id: &AttemptId) {
         self.observer.forget_end(id);
-        if let Ok(Some(attempt)) = self.look(id) {
-            self.notify(attempt);
+        match self.observer.folder.read(id) {
+            // Keepers can die by the hundred, and pursuits share one reading of the process table.
+            Ok(Entry::Left(Record { exit: None, .. })) => {
+                self.pursuits.remove(id);
+                self.pursue_by(id, Instant::now(), Instant::now());
+            }
+            Ok(entry @ (Entry::Kept(_) | Entry::Left(_))) => {
+                if let Ok(Some(sighting)) = self.observer.judge(id, entry) {
+                    self.notify(sighting.attempt);
+                }
+            }
+            Ok(Entry::Missing | Entry::Damaged) | Err(_) => {}
         }
     }
 
@@ -161,17 +193,16 @@ impl Warden {
 
     fn pursue(&mut self, id: &AttemptId) {
         let Some(pursuit) = self.pursuits.get_mut(id) else { return };
-        let overdue = pursuit.deadline.elapsed();
         pursuit.pause = (pursuit.pause * 2).min(LONGEST_PAUSE);
         pursuit.next_look = Instant::now() + pursuit.pause;
         // Whatever fails is tried again at the next look.
         match self.observer.look(id) {
             Ok(None) => self.notify(Attempt { id: id.clone(), label: None, standing: Standing::Unknown }),
             Ok(Some(Sighting { attempt, .. })) if attempt.standing.has_ended() => self.notify(attempt),
-            Ok(Some(Sighting { handle: Handle::Stray(tree), .. })) => escalate(&tree, overdue),
+            Ok(Some(Sighting { handle: Handle::Stray(tree), .. })) => pursuit.escalate(&tree),
             Ok(Some(Sighting { handle: Handle::Kept(record), .. })) => {
                 if let Ok(tree) = self.observer.inspector.claimed_tree(&record) {
-                    escalate(&tree, overdue);
+                    pursuit.escalate(&tree);
                 }
             }
             Ok(Some(_)) | Err(_) => {}
@@ -205,19 +236,4 @@ impl Warden {
 fn order_stop(keeper: ProcessId, kill: Kill) -> std::io::Result<()> {
     keeper.order(Order::Stop(kill)).or_else(|_| keeper.signal(Signal::TERM))?;
     keeper.signal(Signal::CONT)
-}
-
-/// Does what the keeper should have done by now.
-fn escalate(tree: &Tree, overdue: Duration) {
-    let Some(keeper) = tree.keeper else {
-        if !overdue.is_zero() {
-            let _ = tree.signal(Signal::KILL);
-        }
-        return;
-    };
-    if overdue >= TREE_GRACE {
-        let _ = tree.signal(Signal::KILL);
-        let give_up = overdue >= KEEPER_GRACE && tree.processes.is_empty();
-        let _ = keeper.signal(if give_up { Signal::KILL } else { Signal::CONT });
-    }
 }

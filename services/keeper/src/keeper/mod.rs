@@ -38,16 +38,22 @@ fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
     alone.overwrite_variable(name::KEEPER_VARIABLE, &mark);
     let cgroup = plan.cgroup(&node, &launch.epoch, &launch.id);
 
+    let finish = |exit: Exit| {
+        // The agent may forget the attempt as soon as it reads the exit, and must not take the keeper for a stray then.
+        alone.overwrite_variable(name::KEEPER_VARIABLE, &format!("{}{mark}", name::ENDED));
+        record_exit(&claimed, &exit);
+    };
+
     let synced = claimed.sync().or_could_not("sync the task's claim");
     match synced.and_then(|()| Task::start(alone, &launch, &mark, &cgroup)) {
         Ok(task) => {
             // Without this line the attempt reads as starting until it ends, which is no reason to end it.
             let _ = claimed.write_start(&task.started);
             reply(agent, &Reply::Running(task.started));
-            record_exit(&claimed, &task.supervise(&cgroup));
+            finish(task.supervise(&cgroup));
         }
         Err(failure) => {
-            record_exit(&claimed, &not_started(&cgroup, failure));
+            finish(not_started(&cgroup, failure));
             reply(agent, &Reply::SeeRecord);
         }
     }

@@ -33,6 +33,7 @@ pub fn stopping_needs_no_descriptor(node: &mut Node) {
         node.stop(&launch.id, Some(AT_ONCE));
         assert!(node.exit(&launch.id).stopped);
         node.keepers().forget(&launch.id.alloc).unwrap();
+        assert_eq!(node.standing(&launch.id), None);
     }
     send(keeper, rustix::process::Signal::KILL);
     assert_eq!(node.end(&killed.id), Standing::Unknown);

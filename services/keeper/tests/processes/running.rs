@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use orch_keeper::{Error, Label, Launch, Outcome, Standing, User};
 
-use crate::node::{AT_ONCE, Node, parent, proc, status};
+use crate::node::{AT_ONCE, Node, parent, pid, proc, status, wait_for};
 
 pub fn a_task_gets_what_its_launch_says(node: &mut Node) {
     fs::create_dir(node.dir.join("work")).unwrap();
@@ -137,10 +137,10 @@ pub fn a_keeper_holds_nothing_of_the_agent(node: &mut Node) {
         links.map(|link| link.display().to_string()).collect()
     };
 
-    crate::node::wait_for("the task to hold only its three streams", || open_files(task).len() == 3);
+    wait_for("the task to hold only its three streams", || open_files(task).len() == 3);
     assert!(!open_files(keeper).iter().any(|file| file.contains("socket") || file.contains("of-the-agent")));
     assert_eq!([status(task, "SigBlk"), status(task, "SigIgn")], ["0000000000000000"; 2]);
-    assert_eq!(rustix::process::getsid(Some(crate::node::pid(keeper))), Ok(crate::node::pid(keeper)));
+    assert_eq!(rustix::process::getsid(Some(pid(keeper))), Ok(pid(keeper)));
     assert!(!proc(keeper, "cmdline").contains(&node.token));
     assert!(proc(keeper, "environ").contains(&format!("PATH={}\0", std::env::var("PATH").unwrap())));
     assert_eq!(proc(task, "cgroup").contains(&node.id()), node.way.starts_with("cgroup"));

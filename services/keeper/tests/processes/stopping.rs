@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use orch_keeper::{Error, Kill, Outcome, Signal, Standing};
+use rustix::process::{PidfdFlags, pidfd_open, pidfd_send_signal};
 
-use crate::node::{AT_ONCE, ESCAPERS, NEVER, Node, freeze, is_alive, kill, parent, send, wait_for};
+use crate::node::{AT_ONCE, ESCAPERS, NEVER, Node, freeze, is_alive, kill, parent, pid, pids, proc, send, wait_for};
 
 pub fn the_tree_ends_with_its_main_process(node: &mut Node) {
     let launch = node.launch("a", &format!("{ESCAPERS} exec sleep $TOKEN"));
@@ -38,7 +39,7 @@ pub fn a_fork_storm_is_ended(node: &mut Node) {
     node.stop(&launch.id, Some(AT_ONCE));
     node.exit(&launch.id);
     let token = format!("TOKEN={}", node.token);
-    assert!(crate::node::pids().all(|pid| !crate::node::proc(pid, "environ").contains(&token)));
+    assert!(pids().all(|pid| !proc(pid, "environ").contains(&token)));
 }
 
 pub fn signals_reach_the_task_once(node: &mut Node) {
@@ -72,11 +73,13 @@ pub fn a_frozen_keeper_does_not_hold_up_a_stop(node: &mut Node) {
 
     let during = node.launch("during", &format!("{ESCAPERS} trap '' INT; exec sleep $TOKEN"));
     let keeper = parent(node.start(&during).pid);
+    let keeper = pidfd_open(pid(keeper), PidfdFlags::empty()).unwrap();
     node.await_sleepers(4);
     node.stop(&during.id, Some(Kill { signal: Signal::INT, timeout: Duration::from_millis(500) }));
     // On a slow machine the keeper can have finished by now, which proves less but is no failure.
-    let _ = rustix::process::kill_process(crate::node::pid(keeper), rustix::process::Signal::STOP);
+    let _ = pidfd_send_signal(&keeper, rustix::process::Signal::STOP);
     assert_eq!(node.exit(&during.id).outcome, Outcome::Signal(9));
+    let _ = pidfd_send_signal(&keeper, rustix::process::Signal::CONT);
     assert_eq!(node.sleepers(), [0; 0]);
 }
 
