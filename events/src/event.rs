@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::{Assignment, LossCause, Order, Outcome, Phase, Placement, StopOrder};
+use crate::archive::Compacted;
 use crate::eval::{Evaluation, Plan};
 use crate::id::{OrderCount, RegistrationId, SchedulerId};
 use crate::job::JobVersion;
@@ -180,6 +181,8 @@ pub enum Event {
     NodeCollected {
         node: NodeId,
     },
+    /// The archive holds every record up to the cut, and a base at it. Only what the last of these names is kept there.
+    LogCompacted(Arc<Compacted>),
 }
 
 impl Event {
@@ -206,7 +209,7 @@ impl Event {
             AllocAcked { .. } | AllocTransitioned { .. } | AllocEnded { .. } => matches!(subject, Subject::Report(_)),
             OrphanDetected { .. } | OrphanResolved { .. } | FindingsCollected { .. } => subject == Subject::Gc,
             AllocsCollected { .. } | LedgerCarried { .. } | EvalsCollected { .. } => subject == Subject::Gc,
-            NodeCollected { .. } => subject == Subject::Gc,
+            NodeCollected { .. } | LogCompacted(_) => subject == Subject::Gc,
         }
     }
 

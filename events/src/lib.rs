@@ -5,6 +5,7 @@
 //! old records readable: add fields with a default, add variants, and rename or remove nothing.
 
 pub mod alloc;
+pub mod archive;
 pub mod bus;
 pub mod eval;
 pub mod event;

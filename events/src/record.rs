@@ -10,6 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::id::RecordId;
+use crate::log::Cursor;
 use crate::{Epoch, Event, Index, Name, Subject, Timestamp};
 
 const MAGIC: &[u8; 4] = b"ORCH";
@@ -42,6 +43,11 @@ impl Entry {
     /// The events that count: those that this subject's writer has the right to state.
     pub fn events(&self) -> impl Iterator<Item = &Event> {
         self.record.events.iter().filter(|event| event.belongs_on(self.subject))
+    }
+
+    /// That of a reader that has just passed it.
+    pub fn cursor(&self) -> Cursor {
+        Cursor { index: self.index, record: Some(self.record.id) }
     }
 
     pub fn stamp(&self) -> Stamp {

@@ -103,6 +103,7 @@ impl Display for Event {
             LedgerCarried { job, .. } => write!(f, "kept what the collected allocs of job {job} add up to"),
             EvalsCollected { job, evals } => write!(f, "collected {} of job {job}", Count(evals.len(), "eval")),
             NodeCollected { node } => write!(f, "collected node {}", node.short()),
+            LogCompacted(compacted) => write!(f, "compacted the log through index {}", compacted.cut),
         }
     }
 }

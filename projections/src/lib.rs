@@ -5,6 +5,8 @@
 //! it up with the log.
 
 pub mod cluster;
+pub mod compaction;
+pub mod history;
 pub mod recency;
 pub mod replica;
 pub mod store;
@@ -14,6 +16,7 @@ pub mod view;
 use orch_events::{Entry, Index};
 
 pub use crate::cluster::Cluster;
+pub use crate::history::History;
 pub use crate::replica::Replica;
 use crate::table::AnyTable;
 pub use crate::view::View;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use orch_events::archive::{Archive, MemoryStore};
 use orch_events::log::{Divergence, Log, LogError, Scope};
 use orch_events::{Epoch, Index};
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -12,8 +13,9 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::View;
+use crate::history::HistoryError;
 use crate::store::{Position, Resumed, Store, StoreError};
+use crate::{History, View};
 
 /// Changes gather for this long before they are saved, so a row that changes thrice is written once.
 const SAVE_AFTER: Duration = Duration::from_secs(2);
@@ -22,6 +24,11 @@ const SAVE_AFTER: Duration = Duration::from_secs(2);
 const SAVE_RETRY: Duration = Duration::from_secs(30);
 
 const READ_RETRY: Duration = Duration::from_millis(250);
+const RELOAD_RETRY: Duration = Duration::from_secs(1);
+
+/// A NATS server that has lost its leadership can name an old base for some 20 seconds. After this many such answers
+/// the gap is not one that compaction made.
+const MAX_STALE_ANSWERS: u32 = 60;
 
 /// What a data directory remembers. It is read before the log is opened, since it says which log that must be.
 pub struct Memory {
@@ -47,6 +54,7 @@ pub struct Replica(Arc<Shared>);
 
 struct Shared {
     log: Arc<dyn Log>,
+    history: History,
     view: RwLock<View>,
     folded: watch::Sender<Index>,
 }
@@ -57,8 +65,17 @@ pub struct Follower {
 }
 
 impl Replica {
-    /// With no `memory` it starts from nothing, and stores nothing.
+    /// For a log that lives no longer than this process: its archive is in memory.
     pub fn new(log: Arc<dyn Log>, memory: Option<Memory>) -> Result<(Self, Follower), LogError> {
+        Self::with_archive(log, Archive::in_memory(MemoryStore::default()), memory)
+    }
+
+    /// With no `memory` it starts from the archive's latest base, and stores nothing.
+    pub fn with_archive(
+        log: Arc<dyn Log>,
+        archive: Archive,
+        memory: Option<Memory>,
+    ) -> Result<(Self, Follower), LogError> {
         let (store, resumed) = memory.map_or((None, None), |memory| (Some(memory.store), memory.resumed));
         let view = match resumed {
             Some(Resumed { position: Position { epoch, .. }, .. }) if epoch != log.epoch() => {
@@ -71,12 +88,17 @@ impl Replica {
             None => View::default(),
         };
         let folded = watch::Sender::new(view.index());
-        let replica = Self(Arc::new(Shared { log, view: RwLock::new(view), folded }));
+        let history = History::new(Arc::clone(&log), archive);
+        let replica = Self(Arc::new(Shared { log, history, view: RwLock::new(view), folded }));
         Ok((replica.clone(), Follower { replica, store }))
     }
 
     pub fn log(&self) -> &Arc<dyn Log> {
         &self.0.log
+    }
+
+    pub fn history(&self) -> &History {
+        &self.0.history
     }
 
     /// The fold waits for as long as this is held, so take what is needed and let go.
@@ -124,12 +146,44 @@ impl Follower {
 async fn follow(replica: &Replica) -> LogError {
     loop {
         let Err(error) = fold_deliveries(replica).await;
-        if !error.is_transient() {
+        if let LogError::Gap { first } = error {
+            if let Err(error) = cross_gap(replica, first).await {
+                return error.into();
+            }
+        } else if error.is_transient() {
+            tracing::debug!(%error, "reading the log again");
+            sleep(READ_RETRY).await;
+        } else {
             return error;
         }
-        tracing::debug!(%error, "reading the log again");
-        sleep(READ_RETRY).await;
     }
+}
+
+/// Waits out any outage, until the view stands on a base that is later than it was.
+async fn cross_gap(replica: &Replica, first: Index) -> Result<(), HistoryError> {
+    let mut stale_answers = 0;
+    while stale_answers < MAX_STALE_ANSWERS {
+        match replica.history().latest_base::<View>().await.map(View::from) {
+            Ok(base) if base.index() > replica.read().index() => {
+                tracing::info!(index = %base.index(), "starting from the archive's base, as the log was compacted");
+                replace_view(replica, base).await;
+                return Ok(());
+            }
+            Ok(_) => stale_answers += 1,
+            Err(error) if error.is_transient() => tracing::warn!("the base cannot be loaded yet: {error}"),
+            Err(error) => return Err(error),
+        }
+        sleep(RELOAD_RETRY).await;
+    }
+    Err(HistoryError::Unrecorded { first })
+}
+
+/// The store has never seen the new view's tables, so its next save writes all of them.
+async fn replace_view(replica: &Replica, view: View) {
+    let index = view.index();
+    let outdated = std::mem::replace(&mut *replica.0.view.write(), view);
+    replica.0.folded.send_replace(index);
+    replica.history().archive().work(move || drop(outdated)).await;
 }
 
 async fn fold_deliveries(replica: &Replica) -> Result<Infallible, LogError> {

@@ -156,7 +156,7 @@ impl Cluster {
                 self.rows.decisions.get_or_insert_with(node, Decisions::default).orders = count;
             }
             Event::NodeCollected { node } => self.collect_node(*node, at),
-            Event::AllocsListed { .. } | Event::InventoryChanged { .. } => {}
+            Event::AllocsListed { .. } | Event::InventoryChanged { .. } | Event::LogCompacted(_) => {}
 
             &Event::SchedulerElected { scheduler, ref name } => {
                 self.rows.election.insert((), Election { scheduler, name: name.clone(), at });

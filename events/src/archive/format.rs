@@ -1,0 +1,114 @@
+//! The bytes of a blob: seven that say what it is, one for the format's version, and then one zstd frame.
+//!
+//! A catalog's frame holds the [`Catalog`]. That of a segment, or of a part of a base, holds a [`Header`] and then
+//! each [`Entry`], every one of them after its length as four big-endian bytes. All are MessagePack with named fields.
+
+use std::io::Read;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Catalog, Damage, Digest};
+use crate::log::{Cursor, Delivery};
+use crate::record::write_named;
+use crate::{Entry, Index};
+
+/// The newest format that this build reads, and the one that it writes.
+pub const FORMAT: u8 = 1;
+
+pub(super) type Magic = [u8; 7];
+
+pub(super) const SEGMENT: Magic = *b"ORCHSEG";
+pub(super) const BASE: Magic = *b"ORCHBAS";
+const CATALOG: Magic = *b"ORCHCAT";
+
+const ZSTD_LEVEL: i32 = 3;
+
+/// No blob that orch writes unpacks to nearly this much.
+const MAX_PLAIN_BYTES: u64 = 256 << 20;
+
+/// Makes a segment or a part of a base readable without its catalog.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header {
+    /// It covers the indexes after this one, up to and including `through`.
+    pub after: Index,
+    pub through: Cursor,
+    /// The hash of the segment before it, or of the base's part before it.
+    pub previous: Option<Digest>,
+}
+
+/// What a segment or a part of a base holds.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pack {
+    pub header: Header,
+    pub entries: Vec<Entry>,
+}
+
+impl Pack {
+    pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
+        let plain = unwrap(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?;
+        let mut rest = plain.as_slice();
+        let mut pack = Self { header: take_item(&mut rest)?, entries: Vec::new() };
+        while !rest.is_empty() {
+            pack.entries.push(take_item(&mut rest)?);
+        }
+        Ok(pack)
+    }
+}
+
+impl From<Pack> for Delivery {
+    fn from(pack: Pack) -> Self {
+        Self { entries: pack.entries, cursor: pack.header.through }
+    }
+}
+
+impl Catalog {
+    pub fn encode(&self) -> Bytes {
+        let mut plain = Vec::new();
+        write_named(&mut plain, self);
+        wrap(CATALOG, &plain)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
+        rmp_serde::from_slice(&unwrap(CATALOG, bytes)?).map_err(malformed)
+    }
+}
+
+pub(super) fn put_item(into: &mut Vec<u8>, item: &impl Serialize) {
+    let at = into.len();
+    into.extend([0; 4]);
+    write_named(into, item);
+    let length = u32::try_from(into.len() - at - 4).expect("the log bounds the size of a record");
+    into[at..at + 4].copy_from_slice(&length.to_be_bytes());
+}
+
+fn take_item<T: DeserializeOwned>(from: &mut &[u8]) -> Result<T, Damage> {
+    let split = from.split_first_chunk().and_then(|(&n, rest)| rest.split_at_checked(u32::from_be_bytes(n) as usize));
+    let (item, rest) = split.ok_or_else(|| malformed("it ends inside a record"))?;
+    *from = rest;
+    rmp_serde::from_slice(item).map_err(malformed)
+}
+
+pub(super) fn wrap(magic: Magic, plain: &[u8]) -> Bytes {
+    let frame = zstd::bulk::compress(plain, ZSTD_LEVEL).expect("compressing in memory at a valid level cannot fail");
+    [&magic[..], &[FORMAT], &frame].concat().into()
+}
+
+fn unwrap(magic: Magic, bytes: &[u8]) -> Result<Vec<u8>, Damage> {
+    let frame = match bytes.strip_prefix(&magic).and_then(<[u8]>::split_first) {
+        Some((&FORMAT, frame)) => frame,
+        Some((&found, _)) if found > FORMAT => return Err(Damage::NewerFormat { found }),
+        _ => return Err(malformed("it does not start as it should")),
+    };
+    let mut plain = Vec::new();
+    let decoder = zstd::Decoder::with_buffer(frame).map_err(malformed)?;
+    match decoder.take(MAX_PLAIN_BYTES).read_to_end(&mut plain).map_err(malformed)? as u64 {
+        MAX_PLAIN_BYTES => Err(malformed("it unpacks to too many bytes")),
+        _ => Ok(plain),
+    }
+}
+
+fn malformed(detail: impl ToString) -> Damage {
+    Damage::Malformed(detail.to_string())
+}

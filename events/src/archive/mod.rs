@@ -1,0 +1,132 @@
+//! The archive: what the log held before it was compacted, as immutable blobs in a [`BlobStore`].
+//!
+//! *Segments* hold every record, in a hash chain. A *base* holds just the events that live state rested on at one
+//! index. A [`Catalog`] lists both with their hashes, and counts only once a `LogCompacted` event names it. No blob is
+//! larger than a few megabytes, so history of any size passes through a fixed amount of memory.
+
+mod blob;
+mod catalog;
+mod directory;
+mod error;
+mod format;
+mod memory;
+mod object_store;
+mod packer;
+
+use std::panic;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub use self::blob::{Attempt, Blob, BlobName, Digest};
+pub use self::catalog::{Base, Catalog, Compacted, Segment};
+pub use self::directory::Directory;
+pub use self::error::{ArchiveError, Damage};
+pub use self::format::{FORMAT, Header, Pack};
+pub use self::memory::MemoryStore;
+pub use self::object_store::ObjectStore;
+pub use self::packer::{Packed, Packer};
+
+/// Somewhere to keep blobs. A name is written at most once. Every call makes one attempt, and returns within seconds.
+#[async_trait]
+pub trait BlobStore: Send + Sync {
+    /// Where this is, in words for an operator, such as `the directory /var/lib/orch/archive`.
+    fn location(&self) -> String;
+
+    /// The blob is durable once this returns. After a failure, part of it may be left.
+    async fn put(&self, name: &BlobName, bytes: Bytes) -> Result<(), ArchiveError>;
+
+    async fn get(&self, name: &BlobName) -> Result<Option<Bytes>, ArchiveError>;
+
+    /// Every name that takes up room, also where its blob was never finished.
+    async fn list(&self) -> Result<Vec<BlobName>, ArchiveError>;
+
+    /// What is gone already is no error.
+    async fn delete(&self, name: &BlobName) -> Result<(), ArchiveError>;
+}
+
+/// A store, read only through checksums. Clones share it.
+#[derive(Clone)]
+pub struct Archive {
+    store: Arc<dyn BlobStore>,
+    /// Whether [`Archive::work`] stays on the caller's thread.
+    inline: bool,
+}
+
+impl Archive {
+    pub fn new(store: impl BlobStore + 'static) -> Self {
+        Self { store: Arc::new(store), inline: false }
+    }
+
+    /// The directory is made when the first blob is written.
+    pub fn in_directory(dir: impl Into<PathBuf>) -> Self {
+        Self::new(Directory::new(dir))
+    }
+
+    /// Every call on this one is ready at once, and needs no runtime, so a simulator can drive it.
+    pub fn in_memory(store: MemoryStore) -> Self {
+        Self { store: Arc::new(store), inline: true }
+    }
+
+    pub fn store(&self) -> &dyn BlobStore {
+        &*self.store
+    }
+
+    /// Runs a computation that is too long for an async thread.
+    pub async fn work<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
+        if self.inline { job() } else { blocking(job).await }
+    }
+
+    /// The blob's bytes, if they are the ones that were written.
+    pub async fn fetch(&self, blob: &Blob) -> Result<Bytes, ArchiveError> {
+        self.fetch_with(blob, Ok).await
+    }
+
+    /// A segment, or a part of a base.
+    pub async fn read_pack(&self, blob: &Blob) -> Result<Pack, ArchiveError> {
+        self.fetch_with(blob, |bytes| Pack::decode(&bytes)).await
+    }
+
+    pub async fn read_catalog(&self, blob: &Blob) -> Result<Catalog, ArchiveError> {
+        self.fetch_with(blob, |bytes| Catalog::decode(&bytes)).await
+    }
+
+    /// Stores the catalog, and returns the event's content that would commit it.
+    pub async fn write_catalog(&self, attempt: Attempt, catalog: &Catalog) -> Result<Compacted, ArchiveError> {
+        let (name, copy) = (attempt.name_catalog(), catalog.clone());
+        let encode = move || {
+            let bytes = copy.encode();
+            (Blob::describe(name, &bytes), bytes)
+        };
+        let (blob, bytes) = self.work(encode).await;
+        self.store.put(&blob.name, bytes).await?;
+        Ok(Compacted {
+            cut: catalog.cut().index,
+            retained_from: catalog.first(),
+            catalog: blob,
+            location: self.store.location(),
+        })
+    }
+
+    async fn fetch_with<T: Send + 'static>(
+        &self,
+        blob: &Blob,
+        decode: fn(Bytes) -> Result<T, Damage>,
+    ) -> Result<T, ArchiveError> {
+        let (found, expected) = (self.store.get(&blob.name).await?, blob.clone());
+        let checked = self.work(move || expected.check(found).and_then(decode)).await;
+        checked.map_err(|damage| ArchiveError::Damaged { name: blob.name.clone(), damage })
+    }
+}
+
+/// Runs `job` on a thread that may block.
+pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(job).await.map_err(|error| error.try_into_panic()) {
+        Ok(done) => done,
+        Err(Ok(cause)) => panic::resume_unwind(cause),
+        // Only a runtime that is shutting down cancels it, and that drops this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,245 @@
+//! Which events a base keeps.
+//!
+//! Each event has keys: its entity, and its kind. A later event takes a key from an earlier one, a tombstone drops its
+//! entity's keys, and the base keeps the events that still hold one. That takes two passes over the same records, and
+//! only the keys stay in memory: a [`Rule`] sees them all, and becomes a [`Sieve`] that they are poured through.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use orch_events::alloc::Order;
+use orch_events::job::JobVersion;
+use orch_events::{AllocId, Entry, EvalId, Event, FindingId, Incarnation, Index, NodeId, Subject, Version};
+
+/// An event's number among all that were seen, from 1.
+type Place = NonZeroU64;
+
+/// The event that holds a key.
+type Holder = Option<Place>;
+
+#[derive(Debug, Default)]
+pub struct Rule {
+    seen: u64,
+    /// The last record of each control subject stays, if only as an envelope, since writers are fenced by its index.
+    heads: BTreeMap<Subject, Index>,
+    versions: BTreeMap<Incarnation, BTreeMap<Version, Place>>,
+    ledgers: BTreeMap<Incarnation, Place>,
+    evals: BTreeMap<EvalId, Exchange>,
+    allocs: BTreeMap<AllocId, AllocKeys>,
+    nodes: BTreeMap<NodeId, NodeKeys>,
+    findings: BTreeMap<FindingId, Exchange>,
+    election: Holder,
+}
+
+/// An eval and its plan, or a finding and its resolution.
+#[derive(Debug)]
+struct Exchange {
+    opened: Place,
+    answered: Holder,
+}
+
+#[derive(Debug)]
+struct AllocKeys {
+    node: NodeId,
+    placed: Place,
+    /// Indexed by [`Said`].
+    said: [Holder; 8],
+}
+
+/// The kinds of thing that are said about an alloc once it is placed.
+#[derive(Debug, Clone, Copy)]
+enum Said {
+    StopRequest,
+    Update,
+    Stop,
+    PlaceAck,
+    UpdateAck,
+    StopAck,
+    Tasks,
+    End,
+}
+
+#[derive(Debug, Default)]
+struct NodeKeys {
+    registration: Holder,
+    inventory: Holder,
+    orders: Holder,
+    sync: Holder,
+    down: Holder,
+    eligibility: Holder,
+}
+
+impl Rule {
+    pub fn see(&mut self, entry: &Entry) {
+        if entry.subject.node().is_none() {
+            self.heads.insert(entry.subject, entry.index);
+        }
+        for event in entry.events() {
+            let place = Place::MIN.saturating_add(self.seen);
+            self.seen += 1;
+            self.see_event(event, entry.subject, place);
+        }
+    }
+
+    /// One arm an event, so that a new event cannot be forgotten.
+    fn see_event(&mut self, event: &Event, subject: Subject, place: Place) {
+        use Event::*;
+        let here = Some(place);
+        match event {
+            JobRegistered { definition, .. } | JobDeregistered { definition, .. } => self.revise(definition, place),
+            JobVersionsCollected { incarnation, versions, .. } => self.collect_versions(*incarnation, versions),
+            LedgerCarried { incarnation, .. } => drop(self.ledgers.insert(*incarnation, place)),
+            JobCollected { incarnation, .. } => {
+                self.versions.remove(incarnation);
+                self.ledgers.remove(incarnation);
+            }
+
+            EvalCreated(evaluation) => drop(self.evals.insert(evaluation.eval, Exchange::new(place))),
+            PlanCommitted(plan) => plan.evals.iter().for_each(|eval| answer(self.evals.get_mut(eval), place)),
+            EvalsCollected { evals, .. } => evals.iter().for_each(|eval| _ = self.evals.remove(eval)),
+
+            AllocPlaced(placement) => {
+                let keys = AllocKeys { node: placement.node, placed: place, said: [None; 8] };
+                self.allocs.entry(placement.alloc).or_insert(keys);
+            }
+            AllocStopRequested { alloc, .. } => self.say(*alloc, subject, &[Said::StopRequest], place),
+            AllocUpdated { alloc, .. } => self.say(*alloc, subject, &[Said::Update], place),
+            AllocStopOrdered { alloc, .. } => self.say(*alloc, subject, &[Said::Stop], place),
+            AllocAcked { alloc, order, .. } => self.say(*alloc, subject, &[Said::ack(*order)], place),
+            AllocTransitioned { alloc, .. } => self.say(*alloc, subject, &[Said::Tasks], place),
+            AllocEnded { alloc, .. } => self.say(*alloc, subject, &[Said::Tasks, Said::End], place),
+            AllocLost { alloc, .. } => self.say(*alloc, subject, &[Said::End], place),
+            AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc)),
+
+            NodeRegistered { node, .. } => {
+                let keys = self.node(*node);
+                (keys.registration, keys.inventory) = (here, here);
+            }
+            InventoryChanged { node, .. } => self.node(*node).inventory = here,
+            OrdersSent { node, .. } => self.node(*node).orders = here,
+            NodeSynced { node, .. } => self.node(*node).sync = here,
+            NodeMarkedDown { node } => self.node(*node).down = here,
+            NodeEligibilitySet { node, .. } => self.node(*node).eligibility = here,
+            NodeCollected { node } => drop(self.nodes.remove(node)),
+
+            OrphanDetected { finding, .. } => drop(self.findings.insert(*finding, Exchange::new(place))),
+            OrphanResolved { finding, .. } => answer(self.findings.get_mut(finding), place),
+            FindingsCollected { findings } => findings.iter().for_each(|finding| _ = self.findings.remove(finding)),
+
+            SchedulerElected { .. } => self.election = here,
+            // No fold reads these. Those who do, read them in the log itself.
+            AllocsListed { .. } | LogCompacted(_) => {}
+        }
+    }
+
+    fn revise(&mut self, definition: &JobVersion, place: Place) {
+        let versions = self.versions.entry(definition.incarnation).or_default();
+        if versions.last_key_value().is_none_or(|(&latest, _)| latest < definition.version) {
+            versions.insert(definition.version, place);
+        }
+    }
+
+    /// The latest version goes only with its job.
+    fn collect_versions(&mut self, incarnation: Incarnation, collected: &[Version]) {
+        let Some(versions) = self.versions.get_mut(&incarnation) else { return };
+        let latest = versions.keys().next_back().copied();
+        for version in collected.iter().filter(|&&version| Some(version) != latest) {
+            versions.remove(version);
+        }
+    }
+
+    /// Nothing counts that comes after an alloc's end, or on another node's subject.
+    fn say(&mut self, alloc: AllocId, subject: Subject, kinds: &[Said], place: Place) {
+        if let Some(keys) = self.allocs.get_mut(&alloc)
+            && !keys.has_ended()
+            && subject.node().is_none_or(|node| node == keys.node)
+        {
+            kinds.iter().for_each(|&kind| keys.said[kind as usize] = Some(place));
+        }
+    }
+
+    fn collect_alloc(&mut self, alloc: AllocId) {
+        if self.allocs.get(&alloc).is_some_and(AllocKeys::has_ended) {
+            self.allocs.remove(&alloc);
+        }
+    }
+
+    fn node(&mut self, node: NodeId) -> &mut NodeKeys {
+        self.nodes.entry(node).or_default()
+    }
+
+    pub fn into_sieve(self) -> Sieve {
+        let Self { seen, heads, versions, ledgers, evals, allocs, nodes, findings, election } = self;
+        let mut kept = vec![0_u64; seen as usize / 64 + 1];
+        let mut keep = |place: Place| kept[place.get() as usize / 64] |= 1 << (place.get() % 64);
+        versions.into_values().flat_map(BTreeMap::into_values).chain(ledgers.into_values()).for_each(&mut keep);
+        election.into_iter().for_each(&mut keep);
+        for Exchange { opened, answered } in evals.into_values().chain(findings.into_values()) {
+            answered.into_iter().chain([opened]).for_each(&mut keep);
+        }
+        for AllocKeys { placed, said, .. } in allocs.into_values() {
+            said.into_iter().flatten().chain([placed]).for_each(&mut keep);
+        }
+        for NodeKeys { registration, inventory, orders, sync, down, eligibility } in nodes.into_values() {
+            [registration, inventory, orders, sync, down, eligibility].into_iter().flatten().for_each(&mut keep);
+        }
+        Sieve { seen: 0, kept, heads }
+    }
+}
+
+impl Exchange {
+    fn new(opened: Place) -> Self {
+        Self { opened, answered: None }
+    }
+}
+
+fn answer(exchange: Option<&mut Exchange>, place: Place) {
+    if let Some(exchange) = exchange {
+        exchange.answered = Some(place);
+    }
+}
+
+impl AllocKeys {
+    fn has_ended(&self) -> bool {
+        self.said[Said::End as usize].is_some()
+    }
+}
+
+impl Said {
+    fn ack(order: Order) -> Self {
+        match order {
+            Order::Place => Self::PlaceAck,
+            Order::Update(_) => Self::UpdateAck,
+            Order::Stop => Self::StopAck,
+        }
+    }
+}
+
+/// What a [`Rule`] decided. It must be given the same records, in the same order.
+#[derive(Debug)]
+pub struct Sieve {
+    seen: u64,
+    /// One bit for each place.
+    kept: Vec<u64>,
+    heads: BTreeMap<Subject, Index>,
+}
+
+impl Sieve {
+    /// What the base keeps of this record, under its own index, time and actor.
+    pub fn sift(&mut self, mut entry: Entry) -> Option<Entry> {
+        let subject = entry.subject;
+        entry.record.events.retain(|event| event.belongs_on(subject) && self.keeps_next());
+        for event in &mut entry.record.events {
+            if let Event::OrdersSent { jobs, .. } = event {
+                // They are copies for the node, which never reads a base.
+                jobs.clear();
+            }
+        }
+        (!entry.record.events.is_empty() || self.heads.get(&subject) == Some(&entry.index)).then_some(entry)
+    }
+
+    fn keeps_next(&mut self) -> bool {
+        self.seen += 1;
+        self.kept.get(self.seen as usize / 64).is_some_and(|bits| bits >> (self.seen % 64) & 1 == 1)
+    }
+}

@@ -1,0 +1,161 @@
+//! State as it stood at some point: a base, and the records since.
+
+use std::sync::Arc;
+
+use futures_util::future::join;
+use orch_events::archive::{Base, Catalog};
+use orch_events::log::{Cursor, Delivery};
+use orch_events::{Index, Subject, Timestamp};
+
+use super::{Entries, History, HistoryError};
+use crate::{Projection, View};
+
+/// A point in history.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum At {
+    Index(Index),
+    Time(Timestamp),
+}
+
+/// A projection, and how far it has been folded.
+#[derive(Debug, Default)]
+pub struct Folded<P> {
+    pub state: P,
+    pub cursor: Cursor,
+}
+
+/// How far a rebuild has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Progress {
+    pub first: Index,
+    pub reached: Index,
+    pub last: Index,
+    /// How many it has folded, those of the base aside.
+    pub events: u64,
+}
+
+impl From<Folded<View>> for View {
+    fn from(Folded { mut state, cursor }: Folded<View>) -> Self {
+        state.cursor = cursor;
+        state
+    }
+}
+
+impl History {
+    /// The state at the last compaction's cut, from which the log can be followed.
+    pub async fn latest_base<P: Projection>(&self) -> Result<Folded<P>, HistoryError> {
+        self.with_catalog(|catalog| async move { self.load(catalog.all_bases().next_back()).await }).await
+    }
+
+    pub async fn view_at(&self, at: At) -> Result<View, HistoryError> {
+        let index = match at {
+            At::Index(index) => index,
+            At::Time(time) => self.index_at(time).await?,
+        };
+        Ok(self.fold_to::<View>(index).await?.into())
+    }
+
+    /// The state just after the record at `index`, from the nearest base before it.
+    pub async fn fold_to<P: Projection>(&self, index: Index) -> Result<Folded<P>, HistoryError> {
+        let last = self.last().await?;
+        if index > last {
+            return Err(HistoryError::Future { last });
+        }
+        let nearest = |catalog: Arc<Catalog>| async move {
+            if index < catalog.origin().index {
+                return Err(HistoryError::Gap { first: catalog.first() });
+            }
+            self.load::<P>(catalog.base_at(index)).await
+        };
+        let base = self.with_catalog(nearest).await?;
+        let entries = self.read(base.cursor.index, index);
+        self.fold_on(base, entries, index, |_, _| ()).await
+    }
+
+    /// Folds all that is retained, up to at least where the log ends now. It uses no base but the oldest.
+    pub async fn rebuild<P: Projection>(
+        &self,
+        mut report: impl FnMut(Progress) + Send,
+    ) -> Result<Folded<P>, HistoryError> {
+        let base = self.with_catalog(|catalog| async move { self.load::<P>(catalog.start.as_ref()).await }).await?;
+        let (origin, last) = (base.cursor.index, self.last().await?);
+        let mut progress = Progress { first: origin.next(), reached: origin, last, events: 0 };
+        let advance = |reached: Index, events: u64| {
+            progress = Progress { reached, last: last.max(reached), events: progress.events + events, ..progress };
+            report(progress);
+        };
+        self.fold_on(base, self.follow(origin), last, advance).await
+    }
+
+    /// The index that the log had reached at `time`.
+    ///
+    /// Times are each writer's own. The search goes by the control services' records, and lets those of nodes decide
+    /// only between two of them, so a node with a wrong clock cannot lead it far astray.
+    pub async fn index_at(&self, time: Timestamp) -> Result<Index, HistoryError> {
+        let catalog = self.standing().await?.catalog;
+        if catalog.start.as_ref().is_some_and(|start| time < start.time) {
+            return Err(HistoryError::Gap { first: catalog.first() });
+        }
+        let passed = catalog.segments.iter().filter_map(|segment| segment.clock).rfind(|clock| clock.time <= time);
+        let mut reached = passed.map_or(catalog.origin().index, |clock| clock.index);
+        let mut entries = self.read(reached, self.last().await?);
+        let mut overshot = false;
+        while let Some(delivery) = entries.next().await? {
+            for entry in &delivery.entries {
+                match (entry.subject, entry.record.time <= time) {
+                    (Subject::Report(_), true) if overshot => {}
+                    (Subject::Report(_), false) => overshot = true,
+                    (_, true) => (reached, overshot) = (entry.index, false),
+                    (_, false) => return Ok(reached),
+                }
+            }
+        }
+        Ok(reached)
+    }
+
+    async fn load<P: Projection>(&self, base: Option<&Base>) -> Result<Folded<P>, HistoryError> {
+        let mut folded = Folded::<P>::default();
+        let Some(base) = base else { return Ok(folded) };
+        for part in &base.parts {
+            let delivery = self.archive().read_pack(part).await?.into();
+            folded = self.apply(folded, delivery).await;
+        }
+        // A base does not say when things were removed, so everything counts as changed at its cut.
+        let cursor = base.cut;
+        let finish = move || {
+            folded.state.reindex(cursor.index);
+            Folded { cursor, ..folded }
+        };
+        Ok(self.archive().work(finish).await)
+    }
+
+    /// Folds until `goal` is reached or passed. Each delivery is folded while the next is read.
+    async fn fold_on<P: Projection>(
+        &self,
+        mut folded: Folded<P>,
+        mut entries: Entries,
+        goal: Index,
+        mut advance: impl FnMut(Index, u64) + Send,
+    ) -> Result<Folded<P>, HistoryError> {
+        let mut next = next_before(&mut entries, folded.cursor.index, goal).await;
+        while let Some(delivery) = next? {
+            let reached = delivery.cursor.index;
+            let events = delivery.entries.iter().map(|entry| entry.record.events.len() as u64).sum();
+            (folded, next) = join(self.apply(folded, delivery), next_before(&mut entries, reached, goal)).await;
+            advance(reached, events);
+        }
+        Ok(folded)
+    }
+
+    async fn apply<P: Projection>(&self, Folded { mut state, .. }: Folded<P>, delivery: Delivery) -> Folded<P> {
+        let fold = move || {
+            delivery.entries.iter().for_each(|entry| state.apply(entry));
+            Folded { state, cursor: delivery.cursor }
+        };
+        self.archive().work(fold).await
+    }
+}
+
+async fn next_before(entries: &mut Entries, reached: Index, goal: Index) -> Result<Option<Delivery>, HistoryError> {
+    if reached < goal { entries.next().await } else { Ok(None) }
+}

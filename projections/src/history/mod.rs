@@ -1,0 +1,163 @@
+//! The log and its archive, read as one.
+//!
+//! Nothing here holds up a compaction. A reader that finds a blob gone looks up the current catalog, and goes on with
+//! that. Nothing here sleeps or spawns either, so an outage is an error that [`HistoryError::is_transient`].
+
+mod entries;
+mod error;
+mod fold;
+
+use std::sync::Arc;
+
+use orch_events::archive::{Archive, ArchiveError, Catalog, Compacted, Damage};
+use orch_events::log::{Cursor, Log, Scope};
+use orch_events::{Event, Index, Subject};
+use parking_lot::Mutex;
+
+pub use self::entries::Entries;
+pub use self::error::HistoryError;
+pub use self::fold::{At, Folded, Progress};
+
+/// How often a read starts again because a compaction has finished meanwhile.
+const ROUNDS: usize = 16;
+
+/// A cheap handle.
+#[derive(Clone)]
+pub struct History(Arc<Shared>);
+
+struct Shared {
+    /// `None` for a backup, whose history ends with its catalog.
+    log: Option<Arc<dyn Log>>,
+    archive: Archive,
+    known: Mutex<Standing>,
+}
+
+/// How the log stood towards its archive when it was last asked.
+#[derive(Debug, Clone, Default)]
+pub struct Standing {
+    /// How far `orch.gc` was read.
+    pub head: Index,
+    /// The last `LogCompacted` up to there.
+    pub commit: Option<Commit>,
+    pub catalog: Arc<Catalog>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Commit {
+    pub index: Index,
+    pub compacted: Arc<Compacted>,
+}
+
+impl Standing {
+    /// The index of the last `LogCompacted`, or zero.
+    pub fn committed_at(&self) -> Index {
+        self.commit.as_ref().map_or(Index::ZERO, |commit| commit.index)
+    }
+}
+
+impl History {
+    pub fn new(log: Arc<dyn Log>, archive: Archive) -> Self {
+        Self(Arc::new(Shared { log: Some(log), archive, known: Mutex::default() }))
+    }
+
+    pub fn archive(&self) -> &Archive {
+        &self.0.archive
+    }
+
+    /// The first index that is retained.
+    pub async fn first(&self) -> Result<Index, HistoryError> {
+        Ok(self.standing().await?.catalog.first())
+    }
+
+    /// The last index, as of some moment after the call began.
+    pub async fn last(&self) -> Result<Index, HistoryError> {
+        match &self.0.log {
+            Some(log) => Ok(log.extent().await?.last),
+            None => Ok(self.0.known.lock().catalog.cut().index),
+        }
+    }
+
+    /// Finds the current catalog. It covers all that had been purged when the call began.
+    ///
+    /// A `LogCompacted` lies after its own cut, so the last one is always still in the log.
+    pub async fn standing(&self) -> Result<Standing, HistoryError> {
+        let mut known = self.0.known.lock().clone();
+        let Some(log) = &self.0.log else { return Ok(known) };
+        let mut suspicion = None;
+        for _ in 0..ROUNDS {
+            // In this order, the record that allowed a purge up to `first` is at or before `head`.
+            let first = log.extent().await?.first;
+            let (head, commit) = last_commit(&**log, &known).await?;
+            let cut = commit.as_ref().map_or(Index::ZERO, |commit| commit.compacted.cut);
+            let catalog = match &commit {
+                _ if cut.next() < first => Err(HistoryError::Unrecorded { first }),
+                Some(new) if commit != known.commit => self.read_catalog(&new.compacted).await,
+                _ => Ok(Arc::clone(&known.catalog)),
+            };
+            match catalog {
+                Ok(catalog) => {
+                    known = Standing { head, commit, catalog };
+                    *self.0.known.lock() = known.clone();
+                    return Ok(known);
+                }
+                // A compaction that finishes meanwhile looks the same, but leaves a later record.
+                Err(error) if error.is_transient() || suspicion == Some((first, commit.clone())) => return Err(error),
+                Err(_) => suspicion = Some((first, commit)),
+            }
+        }
+        Err(HistoryError::Overtaken)
+    }
+
+    async fn read_catalog(&self, compacted: &Compacted) -> Result<Arc<Catalog>, HistoryError> {
+        match self.archive().read_catalog(&compacted.catalog).await {
+            Err(ArchiveError::Damaged { damage: Damage::Missing, .. }) => Err(HistoryError::WrongArchive {
+                looked_in: self.archive().store().location(),
+                written_to: compacted.location.clone(),
+            }),
+            result => Ok(Arc::new(result?)),
+        }
+    }
+
+    /// Runs `read` on the current catalog, and again on the next if it failed because a compaction replaced that.
+    async fn with_catalog<T, F>(&self, mut read: impl FnMut(Arc<Catalog>) -> F) -> Result<T, HistoryError>
+    where
+        F: Future<Output = Result<T, HistoryError>>,
+    {
+        let mut standing = self.standing().await?;
+        for _ in 0..ROUNDS {
+            match read(standing.catalog).await {
+                Err(error) if error.may_be_outdated() => {
+                    let now = self.standing().await?;
+                    if now.commit == standing.commit {
+                        return Err(error);
+                    }
+                    standing = now;
+                }
+                result => return result,
+            }
+        }
+        Err(HistoryError::Overtaken)
+    }
+}
+
+/// Reads on in `orch.gc`, and returns how far it came and the last `LogCompacted`.
+async fn last_commit(log: &dyn Log, known: &Standing) -> Result<(Index, Option<Commit>), HistoryError> {
+    let (mut head, mut commit) = (known.head, known.commit.clone());
+    let last = log.last_on(Subject::Gc).await?;
+    if head >= last {
+        return Ok((head, commit));
+    }
+    let mut reader = log.read(Cursor { index: head, record: None }, Scope::Only(Subject::Gc)).await?;
+    while head < last {
+        let delivery = reader.next().await?;
+        for entry in &delivery.entries {
+            for event in entry.events() {
+                if let Event::LogCompacted(compacted) = event {
+                    commit = Some(Commit { index: entry.index, compacted: Arc::clone(compacted) });
+                }
+            }
+        }
+        head = delivery.cursor.index;
+    }
+    Ok((head, commit))
+}
