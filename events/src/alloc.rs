@@ -27,6 +27,11 @@ impl Resources {
         self.combine(other, u64::max)
     }
 
+    #[must_use]
+    pub fn min_each(self, other: Self) -> Self {
+        self.combine(other, u64::min)
+    }
+
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
         Self {
             cpu_mhz: with(self.cpu_mhz, other.cpu_mhz),

@@ -130,6 +130,7 @@ pub struct PassedOver {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Obstacle {
+    Ineligible,
     Datacenter,
     Pool,
     Driver(Name),
@@ -152,6 +153,7 @@ impl Obstacle {
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Ineligible => f.write_str("not eligible for new allocs"),
             Self::Datacenter => f.write_str("in another datacenter"),
             Self::Pool => f.write_str("in another node pool"),
             Self::Driver(driver) => write!(f, "missing the {driver} driver"),

@@ -130,10 +130,10 @@ impl Alloc {
     pub fn legacy(&self, kind: JobKind, current: Version) -> Option<Legacy> {
         let outcome = self.outcome()?;
         Some(match outcome {
-            _ if self.version() != current || self.stop_request.is_some() => Legacy::Vacant,
+            _ if self.version() != current => Legacy::Vacant,
             Outcome::Stopped | Outcome::Lost => Legacy::Vacant,
             Outcome::Complete if kind.runs_to_completion() => Legacy::Done,
-            _ if self.stop.is_some() => Legacy::Vacant,
+            _ if self.stop.is_some() || self.stop_request.is_some() => Legacy::Vacant,
             // A service is not meant to end, so one that completes is paced like one that fails.
             Outcome::Complete | Outcome::Failed => Legacy::Failed(Failure {
                 alloc: self.id(),

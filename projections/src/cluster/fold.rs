@@ -27,6 +27,7 @@ impl Projection for Cluster {
         for event in entry.events() {
             self.apply_event(event, entry);
         }
+        self.changes.index = entry.index;
     }
 
     fn tables(&mut self) -> Vec<(&'static str, &mut dyn AnyTable)> {
@@ -54,6 +55,7 @@ impl Projection for Cluster {
         indexes.open_findings = self.findings().filter(|it| it.resolution.is_none()).map(|it| it.id).collect();
 
         let mut changes = Changes {
+            index: cursor,
             jobs: Recency::starting_at(cursor),
             stirred: Recency::starting_at(cursor),
             nodes: Recency::starting_at(cursor),

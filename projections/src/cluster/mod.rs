@@ -68,6 +68,8 @@ pub struct Election {
 /// When things last changed. After a restart these are upper bounds, so two equal clusters can differ here.
 #[derive(Debug, Clone, Default)]
 pub struct Changes {
+    /// The last record that was folded.
+    pub index: Index,
     /// Any change to a job, or to its evals or allocs.
     pub jobs: Recency<JobKey>,
     /// Only those that can call for a plan: a new version, an eval that was asked for, or the end of an alloc.
@@ -258,7 +260,7 @@ impl Cluster {
         self.indexes.open_findings.iter().filter_map(|&id| self.finding(id))
     }
 
-    fn occupancy(&self, node: NodeId) -> &Occupancy {
+    pub fn occupancy(&self, node: NodeId) -> &Occupancy {
         static EMPTY: LazyLock<Occupancy> = LazyLock::new(Occupancy::default);
         self.indexes.occupancies.get(&node).unwrap_or(&EMPTY)
     }

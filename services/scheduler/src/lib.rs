@@ -1,1 +1,40 @@
 //! Decides what runs where.
+//!
+//! The [`Scheduler`] is a pure core: a view of the log and the time go in, and a draft comes out. It plans from how
+//! things stand and never from what just happened, so a draft that is lost costs nothing but time, and taking over from
+//! another scheduler is the everyday path.
+//!
+//! `core` chooses what to look at and packs the decisions into atomic batches, `plan` works out what one job needs, and
+//! `fleet` finds it room. `shell` does the I/O.
+
+mod core;
+mod fleet;
+mod plan;
+mod shell;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use orch_events::Name;
+
+pub use self::core::{Probe, Scheduler};
+pub use self::shell::{Error, run};
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub name: Name,
+    /// How long a node may be silent before it is down, and its allocs lost.
+    pub node_grace: Duration,
+    /// How long a node may leave an orphan unrepaired before it is given up on.
+    pub orphan_patience: Duration,
+}
+
+impl Config {
+    pub const NODE_GRACE: Duration = Duration::from_secs(20);
+    pub const ORPHAN_PATIENCE: Duration = Duration::from_secs(600);
+
+    pub fn named(name: impl Into<Name>) -> Self {
+        Self { name: name.into(), node_grace: Self::NODE_GRACE, orphan_patience: Self::ORPHAN_PATIENCE }
+    }
+}

@@ -1,0 +1,131 @@
+//! A scheduler's role: it stands by until the active one falls silent, and then elects itself.
+//!
+//! Probes only choose when to take over. What makes it safe is that an election is appended to the same subject as the
+//! plans, so it refuses every plan that was decided before it.
+
+mod agenda;
+mod liveness;
+mod repair;
+pub(crate) mod round;
+mod sync;
+mod term;
+
+use std::time::Duration;
+
+use orch_events::id::SchedulerId;
+use orch_events::live::{HeartbeatReply, Standing};
+use orch_events::log::{Draft, Proposal};
+use orch_events::record::Role;
+use orch_events::{Actor, Entropy, Epoch, Event, NodeId, Now, Subject};
+use orch_projections::Cluster;
+
+use self::term::Term;
+use crate::Config;
+
+/// What came of asking the elected scheduler whether it is there. The active one asks itself, which shows that it can
+/// hear.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Probe {
+    Answered,
+    /// Nobody is listening: its process has ended, or has lost its connection.
+    Gone,
+    /// It did not answer within [`Scheduler::PROBE_TIMEOUT`].
+    Silent,
+    /// The asker has no connection, and so has learnt nothing.
+    CutOff,
+}
+
+pub struct Scheduler {
+    id: SchedulerId,
+    config: Config,
+    entropy: Entropy,
+    /// `Some` while this one is the active scheduler.
+    term: Option<Term>,
+    /// The scheduler whose last probes have failed, and how many did.
+    suspect: Option<(SchedulerId, u32)>,
+}
+
+impl Scheduler {
+    pub const PROBE_INTERVAL: Duration = Duration::from_millis(400);
+    pub const PROBE_TIMEOUT: Duration = Duration::from_millis(700);
+
+    /// One silence can be the asker's own pause, so it takes two in a row.
+    const SILENCES: u32 = 2;
+
+    pub fn new(config: Config, mut entropy: Entropy) -> Self {
+        Self { id: SchedulerId::random(&mut entropy), config, entropy, term: None, suspect: None }
+    }
+
+    pub fn id(&self) -> SchedulerId {
+        self.id
+    }
+
+    pub fn actor(&self) -> Actor {
+        Role::Scheduler.named(self.config.name.clone())
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.term.is_some()
+    }
+
+    /// What to append next, if anything. Call it again once that has been folded, or after [`Self::abandon`].
+    pub fn decide(&mut self, cluster: &Cluster, now: Now) -> Option<Draft> {
+        let elected = cluster.election();
+        let Some(election) = elected.filter(|election| election.scheduler == self.id) else {
+            self.term = None;
+            return self.stand_for_election(elected.map(|election| election.scheduler));
+        };
+        // Another scheduler may have had a term between two of ours.
+        self.term.take_if(|term| term.elected() != election.at.index);
+        let actor = self.actor();
+        let term = self.term.get_or_insert_with(|| Term::begin(election.at.index, &self.config, actor, now));
+        term.decide(cluster, now, &mut self.entropy)
+    }
+
+    /// The last draft was refused, or nobody knows what became of it.
+    pub fn abandon(&mut self, now: Now) {
+        if let Some(term) = &mut self.term {
+            term.abandon(now);
+        }
+    }
+
+    /// How soon [`Self::decide`] has something to do if nothing happens before. A probe's result counts as something
+    /// happening, and drives the slower timers.
+    pub fn patience(&self, now: Now) -> Option<Duration> {
+        self.term.as_ref()?.patience(now)
+    }
+
+    /// Takes the result of a probe of `target`, which is to be sent each [`Self::PROBE_INTERVAL`] to whoever is elected.
+    pub fn probed(&mut self, target: SchedulerId, result: Probe, now: Now) {
+        if target == self.id {
+            if let Some(term) = &mut self.term {
+                term.liveness().own_hearing(result == Probe::Answered, now);
+            }
+            return;
+        }
+        let failed = self.suspect.filter(|&(suspect, _)| suspect == target).map_or(0, |(_, failed)| failed);
+        self.suspect = match result {
+            Probe::Answered | Probe::CutOff => None,
+            Probe::Gone => Some((target, Self::SILENCES)),
+            Probe::Silent => Some((target, failed.saturating_add(1))),
+        };
+    }
+
+    /// The answer to a node's heartbeat. A standby gives none.
+    pub fn heartbeat(&mut self, cluster: &Cluster, epoch: Epoch, node: NodeId, now: Now) -> Option<HeartbeatReply> {
+        let liveness = self.term.as_mut()?.liveness();
+        let standing = cluster.node(node).map(|node| {
+            liveness.heard(node.id, now);
+            Standing { registration: node.registration.id, down: node.is_down(), orders: node.decisions.orders }
+        });
+        Some(HeartbeatReply { epoch, interval: liveness.heartbeat_interval(), standing })
+    }
+
+    fn stand_for_election(&self, elected: Option<SchedulerId>) -> Option<Draft> {
+        let has_failed = |id| self.suspect.is_some_and(|(suspect, failed)| suspect == id && failed >= Self::SILENCES);
+        elected.is_none_or(has_failed).then(|| {
+            let events = vec![Event::SchedulerElected { scheduler: self.id, name: self.config.name.clone() }];
+            Proposal { subject: Subject::Plan, actor: self.actor(), cause: None, events }.into()
+        })
+    }
+}

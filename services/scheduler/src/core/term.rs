@@ -1,0 +1,180 @@
+//! One scheduler's time in office: it notes what has changed, and fills one round after another.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use orch_events::eval::Trigger;
+use orch_events::log::Draft;
+use orch_events::{Actor, Entropy, Event, Incarnation, Index, NodeId, Now};
+use orch_projections::Cluster;
+
+use super::agenda::{Agenda, Item};
+use super::liveness::Liveness;
+use super::repair::Repairs;
+use super::round::Round;
+use super::sync;
+use crate::Config;
+use crate::fleet::{Fleet, Shift};
+use crate::plan::{self, Planning};
+
+/// The most nodes that one round marks down. The rest follow a second later.
+const MAX_DOWN: usize = 5_000;
+
+pub(super) struct Term {
+    elected: Index,
+    actor: Actor,
+    /// The cluster's changes have been noted up to here.
+    seen: Option<Index>,
+    fleet: Fleet,
+    agenda: Agenda,
+    liveness: Liveness,
+    repairs: Repairs,
+    /// The nodes that may be owed a full sync.
+    unsynced: BTreeSet<NodeId>,
+    in_flight: InFlight,
+}
+
+/// What the last round dealt with, which has to be looked at again if it does not land.
+#[derive(Default)]
+struct InFlight {
+    jobs: Vec<Item>,
+    synced: Vec<NodeId>,
+    abandoned: bool,
+}
+
+impl Term {
+    pub fn begin(elected: Index, config: &Config, actor: Actor, now: Now) -> Self {
+        Self {
+            elected,
+            actor,
+            seen: None,
+            fleet: Fleet::default(),
+            agenda: Agenda::default(),
+            liveness: Liveness::new(config.node_grace, now),
+            repairs: Repairs::new(config.orphan_patience),
+            unsynced: BTreeSet::new(),
+            in_flight: InFlight::default(),
+        }
+    }
+
+    pub fn elected(&self) -> Index {
+        self.elected
+    }
+
+    pub fn liveness(&mut self) -> &mut Liveness {
+        &mut self.liveness
+    }
+
+    pub fn abandon(&mut self, now: Now) {
+        self.in_flight.abandoned = true;
+        // What kept the draft from the log may have kept heartbeats away too.
+        self.liveness.interrupt(now);
+    }
+
+    pub fn patience(&self, now: Now) -> Option<Duration> {
+        if !self.agenda.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        self.agenda.next_alarm().map(|alarm| alarm.since(now.wall))
+    }
+
+    pub fn decide(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
+        self.take_stock(cluster, now);
+        let mut round = Round::new(cluster, self.actor.clone());
+
+        // Nothing else goes in with these, so that nothing is placed on a node as it goes down.
+        let down = self.liveness.overdue(cluster, now);
+        down.into_iter().take(MAX_DOWN).for_each(|node| round.state(Event::NodeMarkedDown { node }));
+        self.repairs.give_up_on_nodes(cluster, now, &mut round);
+        if round.is_empty() {
+            // Syncs come first: they list what the view holds, which is none of this round's orders.
+            self.answer_registrations(cluster, &mut round);
+            self.plan_jobs(cluster, now, entropy, &mut round);
+        }
+        round.into_draft()
+    }
+
+    /// Puts on the agenda whatever has changed since the last round.
+    fn take_stock(&mut self, cluster: &Cluster, now: Now) {
+        let InFlight { jobs, synced, abandoned } = std::mem::take(&mut self.in_flight);
+        if abandoned {
+            jobs.into_iter().for_each(|item| self.agenda.add(cluster, item.job, item.trigger));
+            self.unsynced.extend(synced);
+        }
+
+        let changes = cluster.changes();
+        let seen = self.seen.replace(changes.capacity.latest().max(changes.stirred.latest())).unwrap_or(Index::ZERO);
+        changes.stirred.since(seen).for_each(|&job| self.agenda.add(cluster, job, Trigger::AllocEnded));
+
+        let mut nodes: BTreeSet<NodeId> = changes.capacity.since(seen).copied().collect();
+        if changes.capacity.last_removal() > seen {
+            nodes.extend(self.fleet.ids().filter(|&id| cluster.node(id).is_none()));
+        }
+        nodes.extend(self.fleet.take_claimed());
+        self.note_nodes(cluster, nodes, now);
+
+        for (job, trigger) in self.repairs.review(cluster, now, &mut self.unsynced) {
+            self.agenda.add(cluster, job, trigger);
+        }
+        self.agenda.ring_alarms(cluster, now.wall);
+    }
+
+    fn note_nodes(&mut self, cluster: &Cluster, nodes: BTreeSet<NodeId>, now: Now) {
+        let (mut reshaped, mut roomier) = (false, Vec::new());
+        for id in nodes {
+            let node = cluster.node(id);
+            match self.fleet.refresh(id, node) {
+                Shift::Reshaped => reshaped = true,
+                Shift::Roomier => roomier.push(id),
+                Shift::None => {}
+            }
+            if node.is_some_and(|node| node.awaits_sync()) && self.unsynced.insert(id) {
+                self.liveness.heard(id, now);
+            }
+            if node.is_none_or(|node| node.is_down()) {
+                let jobs: BTreeSet<Incarnation> =
+                    cluster.live_allocs_on(id).map(|it| it.placement.incarnation).collect();
+                jobs.into_iter().for_each(|job| self.agenda.add(cluster, job, Trigger::NodeChanged));
+            }
+        }
+        if reshaped {
+            self.agenda.fleet_changed(cluster);
+        }
+        self.agenda.room_gained(cluster, &self.fleet, roomier);
+    }
+
+    fn answer_registrations(&mut self, cluster: &Cluster, round: &mut Round) {
+        while !round.is_half_full()
+            && let Some(id) = self.unsynced.pop_first()
+        {
+            if let Some(node) = cluster.node(id).filter(|&node| node.awaits_sync() || Repairs::owes_sync(cluster, node))
+            {
+                sync::send(cluster, node, round);
+                self.in_flight.synced.push(id);
+            }
+        }
+    }
+
+    fn plan_jobs(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy, round: &mut Round) {
+        /// Looking at a job costs time even when nothing comes of it, and the fold waits meanwhile.
+        const MAX_ALLOCS_LOOKED_AT: usize = 50_000;
+
+        let (mut looked_at, mut unfinished) = (0, Vec::new());
+        // A large job waits for the next round, where it has a chance of fitting whole.
+        while looked_at < MAX_ALLOCS_LOOKED_AT
+            && let Some(item) =
+                self.agenda.next(&self.fleet, |item| if item.large { !round.is_half_full() } else { !round.is_full() })
+        {
+            looked_at += 1 + cluster.family(item.job).map_or(0, |family| family.allocs.len());
+            let verdicts = self.repairs.verdicts(item.job);
+            let planning = Planning { cluster, fleet: &mut self.fleet, round, entropy, now: now.wall };
+            let watch = plan::plan(planning, item.job, &item.trigger, verdicts);
+            if watch.unfinished {
+                unfinished.push(item.clone());
+            }
+            self.agenda.watch(item.job, watch);
+            self.in_flight.jobs.push(item);
+        }
+        unfinished.into_iter().for_each(|item| self.agenda.add(cluster, item.job, item.trigger));
+    }
+}

@@ -1,0 +1,89 @@
+//! What a node must be to run a group, however full it is.
+
+use std::collections::BTreeSet;
+
+use orch_events::eval::Obstacle;
+use orch_events::job::{Constraint, Group, JobSpec};
+use orch_events::node::NodeInfo;
+use orch_events::{Name, NodeId};
+
+use super::constraint::Check;
+
+/// The pool that holds every node.
+const ALL_POOLS: &str = "all";
+
+/// Most groups of a cluster share one of a few of these, so each is worked out for every node only once.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Requirement {
+    datacenters: Vec<Name>,
+    pool: Name,
+    drivers: BTreeSet<&'static str>,
+    constraints: Vec<Constraint>,
+}
+
+impl Requirement {
+    pub fn of(job: &JobSpec, group: &Group) -> Self {
+        let of_tasks = group.tasks.iter().flat_map(|task| &task.constraints);
+        Self {
+            datacenters: job.datacenters.clone(),
+            pool: job.node_pool.clone(),
+            drivers: group.tasks.iter().map(|task| task.driver.name()).collect(),
+            constraints: job.constraints.iter().chain(&group.constraints).chain(of_tasks).cloned().collect(),
+        }
+    }
+}
+
+/// A requirement, ready to be held against many nodes.
+#[derive(Debug)]
+pub(crate) struct Sieve {
+    pub requirement: Requirement,
+    checks: Vec<Check>,
+}
+
+impl Sieve {
+    pub fn new(requirement: Requirement) -> Self {
+        let checks = requirement.constraints.iter().cloned().map(Check::new).collect();
+        Self { requirement, checks }
+    }
+
+    pub fn obstacle(&self, id: NodeId, node: &NodeInfo) -> Option<Obstacle> {
+        let Requirement { datacenters, pool, drivers, .. } = &self.requirement;
+        if !datacenters.iter().any(|pattern| matches_wildcards(pattern, &node.datacenter)) {
+            Some(Obstacle::Datacenter)
+        } else if pool != ALL_POOLS && *pool != node.pool {
+            Some(Obstacle::Pool)
+        } else if let Some(&driver) = drivers.iter().find(|&&driver| !node.drivers.contains(driver)) {
+            Some(Obstacle::Driver(driver.into()))
+        } else {
+            self.checks.iter().find(|check| !check.holds_on(id, node)).map(|check| unmet(&check.constraint))
+        }
+    }
+}
+
+pub(super) fn unmet(constraint: &Constraint) -> Obstacle {
+    const MAX_CHARS: usize = 200;
+    Obstacle::Constraint(constraint.to_string().chars().take(MAX_CHARS).collect())
+}
+
+/// `*` stands for any text.
+fn matches_wildcards(pattern: &str, text: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
+    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches_wildcards;
+
+    #[test]
+    fn a_star_stands_for_any_text() {
+        for pattern in ["*", "eu-west-1", "eu-*", "*-1", "eu*west*1", "**", "eu-west-1*"] {
+            assert!(matches_wildcards(pattern, "eu-west-1"), "{pattern}");
+        }
+        for pattern in ["", "eu", "us-*", "*-2", "eu*east*1", "eu-west*west-1"] {
+            assert!(!matches_wildcards(pattern, "eu-west-1"), "{pattern}");
+        }
+    }
+}
