@@ -1,0 +1,96 @@
+//! `orchctl alloc`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{logs, succeeded};
+use crate::client::{Client, Route};
+use crate::monitor::{Goal, Wait};
+use crate::output::{self, Format, Page, counted, time_of};
+use crate::shapes::{self, Accepted, Alloc};
+use crate::{resolve, views};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show an alloc: its tasks, their last events, and what it waits for
+    Status {
+        /// Its ID, or the start of it
+        alloc: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print what a task wrote
+    Logs(logs::Logs),
+    /// Stop an alloc, so that the scheduler replaces it
+    Stop {
+        /// Its ID, or the start of it
+        alloc: String,
+        /// Signal its tasks without waiting for their shutdown_delay
+        #[arg(long)]
+        no_shutdown_delay: bool,
+        #[command(flatten)]
+        wait: Wait,
+    },
+}
+
+impl Command {
+    pub fn run(self, client: &Client) -> Result<ExitCode> {
+        match self {
+            Self::Status { alloc, format } => status(client, &alloc, &format).map(succeeded),
+            Self::Logs(logs) => logs.run(client).map(succeeded),
+            Self::Stop { alloc, no_shutdown_delay, wait } => {
+                let (client, alloc) = resolve::alloc(client, &alloc)?;
+                let job = client.get(Route::new(["job", &alloc.job_id]))?;
+                let route = Route::new(["allocation", &alloc.id, "stop"]).with("no_shutdown_delay", no_shutdown_delay);
+                let accepted: Accepted = client.put(route, &json!({}))?;
+                wait.follow(&client, job, &accepted.eval, Goal::Running)
+            }
+        }
+    }
+}
+
+fn status(client: &Client, prefix: &str, format: &Format) -> Result<()> {
+    let (client, found) = resolve::alloc(client, prefix)?;
+    let alloc = client.get_json(Route::new(["allocation", &found.id]))?;
+    if format.json {
+        return output::json(&alloc);
+    }
+    let alloc: Alloc = shapes::read(alloc)?;
+    let mut page = Page::default();
+    page.fields(
+        "",
+        [
+            ("ID", alloc.id.clone()),
+            ("Name", alloc.name.clone()),
+            ("Job", format!("{}, version {}", alloc.job_id, alloc.version())),
+            ("Namespace", alloc.namespace.clone()),
+            ("Group", alloc.task_group.clone()),
+            ("Node", views::described(&format.id(&alloc.node), &alloc.node_name)),
+            ("Eval", format.id(&alloc.eval)),
+            ("Desired", views::described(&alloc.desired_status, &alloc.desired_description)),
+            ("Status", views::described(&alloc.client_status, &alloc.client_description)),
+            ("Replaces", format.id(&alloc.previous_allocation)),
+            ("Replaced by", format.id(&alloc.next_allocation)),
+            ("Created", time_of(alloc.create_time)),
+            ("Modified", time_of(alloc.modify_time)),
+        ],
+    );
+    page.lines("Waiting", alloc.waiting.iter().map(views::wait));
+    let held = &alloc.allocated_resources;
+    let ports = held.shared.ports.iter().map(|port| [port.label.clone(), port.host_ip.clone(), port.value.to_string()]);
+    page.table("Ports", ["Label", "Address", "Port"], ports);
+    for (name, task) in &alloc.task_states {
+        let state = if task.failed { "has failed".to_owned() } else { format!("is {}", task.state) };
+        let size = held.tasks.get(name).map(|size| format!("{} MHz, {} MB, ", size.cpu.mhz, size.memory.mb));
+        let title =
+            format!("Task {name:?} {state} ({}{})", size.unwrap_or_default(), counted(task.restarts, "restart"));
+        if task.events.is_empty() {
+            page.lines("", [title]);
+        } else {
+            page.table(&title, ["Time", "Type", "Description"], views::task_events(task));
+        }
+    }
+    page.print()
+}

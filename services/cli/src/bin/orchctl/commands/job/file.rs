@@ -1,0 +1,115 @@
+//! Reads and checks the job file that a command names, and shows each finding at its line.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use orch_events::JobKey;
+use orch_jobspec::file::{self, Diagnostics, Document, MAX_FILE_BYTES, Options, Severity};
+use orch_jobspec::json::{self, Finding};
+use serde_json::Value;
+
+use crate::output::{self, counted};
+
+#[derive(clap::Args)]
+pub struct JobFile {
+    /// A job in HCL or JSON, or - for standard input
+    #[arg(value_hint = clap::ValueHint::FilePath)]
+    file: PathBuf,
+    /// Set one of the file's variables. NOMAD_VAR_name does so too
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    var: Vec<(String, String)>,
+    /// Set variables from a file
+    #[arg(long, value_name = "FILE")]
+    var_file: Vec<PathBuf>,
+    /// Accepted as in Nomad. JSON is recognised without it
+    #[arg(long)]
+    json: bool,
+}
+
+/// A job that orch can run.
+pub struct Checked {
+    pub job: Value,
+    pub key: JobKey,
+    pub had_warnings: bool,
+}
+
+impl JobFile {
+    /// Reads every block that Nomad knows, whether or not orch can run it.
+    pub fn read(&self) -> Result<Document> {
+        let var_file = |path: &PathBuf| {
+            let text = String::from_utf8(contents(path)?).with_context(|| format!("{} is not text", name(path)))?;
+            Ok((name(path), text))
+        };
+        let text_pair = |(key, value): (std::ffi::OsString, std::ffi::OsString)| {
+            key.into_string().ok().zip(value.into_string().ok())
+        };
+        let options = Options {
+            vars: self.var.clone(),
+            var_files: self.var_file.iter().map(var_file).collect::<Result<_>>()?,
+            env_vars: std::env::vars_os().filter_map(text_pair).collect(),
+            base_dir: Some(".".into()),
+        };
+        let document = file::read(&name(&self.file), &contents(&self.file)?, &options);
+        document.inspect(|document| show(&document.warnings)).map_err(|found| self.rejected(&found))
+    }
+
+    /// Reads the job and checks it as the server will. `namespace` is for a job that names none.
+    pub fn check(&self, namespace: Option<String>) -> Result<Checked> {
+        let mut document = self.read()?;
+        if let (Some(namespace), Value::Object(fields)) = (namespace, &mut document.job) {
+            let is_namespace = |key: &String| key.eq_ignore_ascii_case("Namespace");
+            fields.retain(|key, value| !is_namespace(key) || !(value.is_null() || value == ""));
+            if namespace != "*" && !fields.keys().any(is_namespace) {
+                fields.insert("Namespace".to_owned(), namespace.into());
+            }
+        }
+        let placed = |findings: Vec<Finding>, severity| {
+            let place = |found: Finding| document.diagnose(&found.pointer, severity, found.message, found.help);
+            let mut placed: Diagnostics = findings.into_iter().map(place).collect();
+            placed.0.sort_by_key(|found| (found.location.line, found.location.column));
+            placed
+        };
+        let translated =
+            json::to_model(&document.job).map_err(|found| self.rejected(&placed(found, Severity::Error)))?;
+        let warnings = placed(translated.warnings, Severity::Warning);
+        show(&warnings);
+        Ok(Checked { job: document.job, key: translated.key, had_warnings: !warnings.is_empty() })
+    }
+
+    fn rejected(&self, found: &Diagnostics) -> anyhow::Error {
+        show(found);
+        let errors = found.iter().filter(|found| found.severity == Severity::Error).count();
+        anyhow::anyhow!("{} has {}", name(&self.file), counted(errors as u64, "problem"))
+    }
+}
+
+/// A person gets each finding with its source line. A program gets `file:line:column: message`.
+fn show(found: &Diagnostics) {
+    if io::stderr().is_terminal() && !found.is_empty() {
+        let colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let _ = writeln!(io::stderr(), "{}", found.render(colour));
+    } else {
+        output::notice(&found.to_string());
+    }
+}
+
+fn name(path: &Path) -> String {
+    if path == "-" { "<stdin>".to_owned() } else { output::printable(&path.to_string_lossy()) }
+}
+
+fn contents(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut read = |source: &mut dyn Read| source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let length =
+        if path == "-" { read(&mut io::stdin()) } else { File::open(path).and_then(|mut file| read(&mut file)) };
+    if length.with_context(|| format!("cannot read {}", name(path)))? > MAX_FILE_BYTES {
+        bail!("{} is over the limit of {} MiB", name(path), MAX_FILE_BYTES >> 20);
+    }
+    Ok(bytes)
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
+}

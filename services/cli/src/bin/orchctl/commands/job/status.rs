@@ -1,0 +1,81 @@
+//! `orchctl job status`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::client::{Client, Route};
+use crate::output::{self, Format, Page, time_of};
+use crate::shapes::{self, Alloc, Counts, Job, Summary};
+use crate::{resolve, views};
+
+/// Allocs' waits that are shown without `--verbose`.
+const WAITS_SHOWN: usize = 20;
+
+pub fn list(client: &Client, format: &Format) -> Result<()> {
+    let jobs = client.get_json(Route::new(["jobs"]))?;
+    if format.json {
+        return output::json(&jobs);
+    }
+    let row = |job: Job| {
+        let total = |count: fn(&Counts) -> u64| job.job_summary.groups.values().map(count).sum::<u64>().to_string();
+        let (running, pending) = (total(|group| group.running), total(|group| group.queued + group.starting));
+        let status = status(&job);
+        [job.id, job.namespace, job.kind, job.priority.to_string(), status, running, pending, time_of(job.submit_time)]
+    };
+    let mut page = Page::default();
+    let head = ["ID", "Namespace", "Type", "Priority", "Status", "Running", "Pending", "Submitted"];
+    page.table("", head, shapes::read::<Vec<Job>>(jobs)?.into_iter().map(row));
+    page.print_or("No jobs. Submit one with `orchctl job run FILE`.")
+}
+
+pub fn show(client: &Client, prefix: &str, with_evals: bool, format: &Format) -> Result<()> {
+    let (client, Job { id, .. }) = resolve::job(client, prefix)?;
+    let part = |name| client.get_json(Route::new(["job", &id, name]));
+    let (job, summary, allocs) = (client.get_json(Route::new(["job", &id]))?, part("summary")?, part("allocations")?);
+    if format.json {
+        let evals = part("evaluations")?;
+        return output::json(&json!({"Job": job, "Summary": summary, "Allocations": allocs, "Evaluations": evals}));
+    }
+    let (job, summary): (Job, Summary) = (shapes::read(job)?, shapes::read(summary)?);
+    let allocs: Vec<Alloc> = shapes::read(allocs)?;
+
+    let mut page = Page::default();
+    page.fields(
+        "",
+        [
+            ("ID", job.id.clone()),
+            ("Name", job.name.clone()),
+            ("Namespace", job.namespace.clone()),
+            ("Type", job.kind.clone()),
+            ("Priority", job.priority.to_string()),
+            ("Datacenters", job.datacenters.join(", ")),
+            ("Node pool", job.node_pool.clone()),
+            ("Version", job.version.to_string()),
+            ("Submitted", time_of(job.submit_time)),
+            ("Status", status(&job)),
+        ],
+    );
+    let row = |(group, counts): (&String, &Counts)| {
+        let Counts { queued, starting, running, failed, complete, lost } = counts;
+        let cells: [&dyn ToString; 7] = [group, queued, starting, running, failed, complete, lost];
+        cells.map(ToString::to_string)
+    };
+    let head = ["Group", "Queued", "Starting", "Running", "Failed", "Complete", "Lost"];
+    page.table("Summary", head, summary.groups.iter().map(row));
+
+    let mut waits: Vec<_> = allocs.iter().flat_map(views::alloc_waits).collect();
+    if !format.verbose && waits.len() > WAITS_SHOWN {
+        let more = waits.split_off(WAITS_SHOWN).len();
+        waits.push(format!("{more} more; --verbose shows all"));
+    }
+    page.lines("Waiting", summary.waiting.iter().map(views::group_wait).chain(waits));
+    if with_evals || format.verbose {
+        views::evals(&mut page, "Evals", shapes::read(part("evaluations")?)?, format);
+    }
+    views::allocs(&mut page, allocs, format);
+    page.print()
+}
+
+fn status(job: &Job) -> String {
+    views::described(&job.status, if job.stop { "stopped" } else { "" })
+}

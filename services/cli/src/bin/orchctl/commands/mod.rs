@@ -1,0 +1,63 @@
+//! The commands, one file for each group.
+
+mod alloc;
+mod eval;
+mod events;
+mod job;
+mod logs;
+mod node;
+mod system;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::client::Target;
+use crate::output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run, check, show and stop jobs
+    #[command(subcommand)]
+    Job(job::Command),
+    /// Show and stop allocs, and read their logs
+    #[command(subcommand)]
+    Alloc(alloc::Command),
+    /// Show nodes, and choose which get new work
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Show the scheduler's evals
+    #[command(subcommand)]
+    Eval(eval::Command),
+    /// Read the cluster's event log
+    #[command(subcommand)]
+    Events(events::Command),
+    /// Look after the cluster
+    #[command(subcommand)]
+    System(system::Command),
+    /// Print a script that completes orchctl's commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    pub fn run(self, target: &Target) -> Result<ExitCode> {
+        match self {
+            Self::Job(command) => command.run(target),
+            Self::Alloc(command) => command.run(&target.client()?),
+            Self::Node(command) => command.run(&target.client()?).map(succeeded),
+            Self::Eval(command) => command.run(&target.client()?).map(succeeded),
+            Self::Events(command) => command.run(target).map(succeeded),
+            Self::System(command) => command.run(&target.client()?).map(succeeded),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "orchctl", &mut script);
+                output::bytes(&script).map(succeeded)
+            }
+        }
+    }
+}
+
+fn succeeded((): ()) -> ExitCode {
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,107 @@
+//! `orchctl node`.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::client::{Client, Route};
+use crate::output::{self, Format, Page, short};
+use crate::shapes::{self, Alloc, Node};
+use crate::{resolve, views};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the nodes, or show one with its allocs
+    Status {
+        /// Its name, its ID, or the start of its ID
+        node: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Choose whether a node gets new allocs. Those that it has keep running
+    #[command(group = clap::ArgGroup::new("choice").required(true))]
+    Eligibility {
+        /// Its name, its ID, or the start of its ID
+        node: String,
+        /// Let it get new allocs
+        #[arg(long, group = "choice")]
+        enable: bool,
+        /// Place nothing new on it
+        #[arg(long, group = "choice")]
+        disable: bool,
+    },
+}
+
+impl Command {
+    pub fn run(self, client: &Client) -> Result<()> {
+        match self {
+            Self::Status { node: None, format } => list(client, &format),
+            Self::Status { node: Some(node), format } => status(client, &node, &format),
+            Self::Eligibility { node, enable, .. } => {
+                let node = resolve::node(client, &node)?;
+                let eligibility = if enable { "eligible" } else { "ineligible" };
+                let body = json!({"NodeID": node.id, "Eligibility": eligibility});
+                client.put::<Value>(Route::new(["node", &node.id, "eligibility"]), &body)?;
+                output::line(&format!("Node {} ({}) is {eligibility} for new allocs.", node.name, short(&node.id)))
+            }
+        }
+    }
+}
+
+fn list(client: &Client, format: &Format) -> Result<()> {
+    let nodes = client.get_json(Route::new(["nodes"]))?;
+    if format.json {
+        return output::json(&nodes);
+    }
+    let mut nodes: Vec<Node> = shapes::read(nodes)?;
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    let row = |node: Node| {
+        let id = format.id(&node.id);
+        [id, node.name, node.datacenter, node.node_pool, node.node_class, node.scheduling_eligibility, node.status]
+    };
+    let mut page = Page::default();
+    page.table("", ["ID", "Name", "Datacenter", "Pool", "Class", "Eligibility", "Status"], nodes.into_iter().map(row));
+    page.print_or("No nodes. Start one with `orchd node`.")
+}
+
+fn status(client: &Client, wanted: &str, format: &Format) -> Result<()> {
+    let node = client.get_json(Route::new(["node", &resolve::node(client, wanted)?.id]))?;
+    if format.json {
+        return output::json(&node);
+    }
+    let node: Node = shapes::read(node)?;
+    let allocs: Vec<Alloc> = client.get(Route::new(["node", &node.id, "allocations"]))?;
+    let drivers = node.drivers.iter().filter(|(_, driver)| driver.healthy).map(|(name, _)| name.as_str());
+    let mut page = Page::default();
+    page.fields(
+        "",
+        [
+            ("ID", node.id.clone()),
+            ("Name", node.name.clone()),
+            ("Datacenter", node.datacenter.clone()),
+            ("Pool", node.node_pool.clone()),
+            ("Class", node.node_class.clone()),
+            ("Status", views::described(&node.status, &node.status_description)),
+            ("Eligibility", node.scheduling_eligibility.clone()),
+            ("Drivers", drivers.collect::<Vec<_>>().join(", ")),
+        ],
+    );
+    page.fields("Allocated", allocated(&node, &allocs));
+    views::allocs(&mut page, allocs, format);
+    if format.verbose {
+        for (title, pairs) in [("Attributes", &node.attributes), ("Meta", &node.meta)] {
+            page.fields(title, pairs.iter().map(|(name, value)| (name.as_str(), value.clone())));
+        }
+    }
+    page.print()
+}
+
+fn allocated(node: &Node, allocs: &[Alloc]) -> [(&'static str, String); 3] {
+    let held = || allocs.iter().filter(|alloc| !alloc.has_ended()).map(|alloc| &alloc.allocated_resources);
+    let tasks = || held().flat_map(|resources| resources.tasks.values());
+    let total = &node.node_resources;
+    [
+        ("CPU", format!("{} of {} MHz", tasks().map(|task| task.cpu.mhz).sum::<u64>(), total.cpu.mhz)),
+        ("Memory", format!("{} of {} MB", tasks().map(|task| task.memory.mb).sum::<u64>(), total.memory.mb)),
+        ("Disk", format!("{} of {} MB", held().map(|held| held.shared.disk_mb).sum::<u64>(), total.disk.mb)),
+    ]
+}

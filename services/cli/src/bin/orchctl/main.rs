@@ -1,0 +1,55 @@
+//! `orchctl`: runs jobs on a cluster and shows what it is doing, all through the HTTP API.
+//!
+//! To add a command, give it a file under `commands/`, and a variant and a match arm in `commands/mod.rs`.
+
+mod client;
+mod commands;
+mod flags;
+mod monitor;
+mod output;
+mod resolve;
+mod shapes;
+mod views;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+/// Runs jobs on an orch cluster, and shows what it is doing
+#[derive(Parser)]
+#[command(name = "orchctl", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    target: client::Target,
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse_from(flags::with_double_dashes(&Cli::command(), std::env::args_os())) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            // clap would exit with 2, which here means that a job could not be placed.
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    match cli.command.run(&cli.target) {
+        Ok(code) => code,
+        Err(error) if error.is::<output::ClosedPipe>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::notice(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_commands_and_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,99 @@
+//! Finds what a user means by the start of an id or a name.
+
+use anyhow::{Result, bail};
+use serde::de::DeserializeOwned;
+
+use crate::client::{Client, Route};
+use crate::output::printable;
+use crate::shapes::{Alloc, Eval, Job, Node};
+
+const CANDIDATES_SHOWN: usize = 20;
+
+/// The job, and a client for its namespace.
+pub fn job(client: &Client, prefix: &str) -> Result<(Client, Job)> {
+    let jobs: Vec<Job> = client.get(Route::new(["jobs"]).with("prefix", prefix))?;
+    let job = pick("job", prefix, jobs, |job| &job.id, |job| format!("in namespace {}", job.namespace))?;
+    Ok((client.in_namespace(&job.namespace), job))
+}
+
+/// The alloc as a list shows it, and a client for its namespace.
+pub fn alloc(client: &Client, prefix: &str) -> Result<(Client, Alloc)> {
+    let about = |alloc: &Alloc| format!("{} ({})", alloc.name, alloc.client_status);
+    let alloc = pick("alloc", prefix, by_id(client, "allocations", prefix)?, |alloc: &Alloc| &alloc.id, about)?;
+    Ok((client.in_namespace(&alloc.namespace), alloc))
+}
+
+/// The eval, and a client for its namespace.
+pub fn eval(client: &Client, prefix: &str) -> Result<(Client, Eval)> {
+    let about = |eval: &Eval| format!("{} ({})", eval.job, eval.status);
+    let eval = pick("eval", prefix, by_id(client, "evaluations", prefix)?, |eval: &Eval| &eval.id, about)?;
+    Ok((client.in_namespace(&eval.namespace), eval))
+}
+
+/// The node with this name, or else the one whose id starts so.
+pub fn node(client: &Client, wanted: &str) -> Result<Node> {
+    let nodes: Vec<Node> = client.get(Route::new(["nodes"]))?;
+    if nodes.iter().any(|node| node.name == wanted) {
+        pick("node", wanted, nodes, |node| &node.name, |node| format!("{} ({})", node.id, node.status))
+    } else {
+        pick("node", wanted, nodes, |node| &node.id, |node| node.name.clone())
+    }
+}
+
+/// Ids are unique across namespaces, so this looks in all of them unless the user chose one.
+fn by_id<T: DeserializeOwned>(client: &Client, list: &str, prefix: &str) -> Result<Vec<T>> {
+    if prefix.is_empty() || !prefix.chars().all(|c| c.is_ascii_hexdigit() || c == '-') {
+        return Ok(Vec::new());
+    }
+    client.in_namespace(client.namespace().unwrap_or("*")).get(Route::new([list]).with("prefix", prefix))
+}
+
+fn pick<T>(
+    noun: &str,
+    prefix: &str,
+    mut found: Vec<T>,
+    id: impl Fn(&T) -> &String,
+    about: impl Fn(&T) -> String,
+) -> Result<T> {
+    // An unset shell variable must not pick whatever there happens to be one of.
+    if prefix.is_empty() {
+        bail!("the {noun}'s ID is empty");
+    }
+    let exact = found.iter().any(|candidate| id(candidate) == prefix);
+    found.retain(|candidate| if exact { id(candidate) == prefix } else { id(candidate).starts_with(prefix) });
+    if found.len() > 1 {
+        let each = |candidate| format!("\n  {}", printable(&format!("{}  {}", id(candidate), about(candidate))));
+        let list: String = found.iter().take(CANDIDATES_SHOWN).map(each).collect();
+        let more = if found.len() > CANDIDATES_SHOWN { "\n  ..." } else { "" };
+        bail!("{prefix:?} matches {} {noun}s; say which one you mean:{list}{more}", found.len());
+    }
+    let lister = match noun {
+        "alloc" => "job status JOB".to_owned(),
+        "eval" => "eval list".to_owned(),
+        _ => format!("{noun} status"),
+    };
+    found.pop().ok_or_else(|| anyhow::anyhow!("no {noun} matches {prefix:?}; `orchctl {lister}` lists them"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn among(prefix: &str, ids: &[&str]) -> Result<String, String> {
+        let ids = ids.iter().map(ToString::to_string).collect();
+        pick("job", prefix, ids, |id| id, |_| "here".to_owned()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn an_exact_match_wins_and_a_lone_prefix_is_enough() {
+        assert_eq!(among("web", &["web-2", "web"]).unwrap(), "web");
+        assert_eq!(among("w", &["db", "web"]).unwrap(), "web");
+    }
+
+    #[test]
+    fn anything_else_is_an_error_that_helps() {
+        assert!(among("w", &["wa", "wb"]).unwrap_err().ends_with("\n  wa  here\n  wb  here"));
+        assert!(among("x", &["web"]).unwrap_err().contains("orchctl job status"));
+        assert!(among("", &["web"]).is_err());
+    }
+}
