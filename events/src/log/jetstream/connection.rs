@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -71,7 +72,7 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
     let hosts = hosts.join(", ");
 
     let (lost, losses) = watch::channel(0);
-    let mut wait = Wait::new();
+    let mut wait = Wait::new(Notices::default());
     let client = loop {
         match client_options(&options.name, &servers[0], lost.clone()).connect(servers.as_slice()).await {
             Ok(client) => break client,
@@ -136,7 +137,7 @@ impl Connection {
 
     /// Waits until the stream is there. An existing one is checked, and never changed.
     pub async fn open_log(&self, how: Open) -> Result<JetStreamLog, LogError> {
-        let mut wait = Wait::new();
+        let mut wait = Wait::new(Notices::default());
         loop {
             let error = match self.0.stream_info().await {
                 Ok(info) => return self.adopt(&info.config, how),
@@ -203,20 +204,32 @@ pub fn pause(failures: u32) -> Duration {
 /// Paces retries, and tells the operator about a wait that lasts.
 pub struct Wait {
     failures: u32,
-    next_notice: Instant,
+    since: Instant,
+    notices: Notices,
 }
 
+/// When the next notice is due. Waits can share it, so that thousands of readers do not each report it.
+pub type Notices = Arc<Mutex<Option<Instant>>>;
+
 impl Wait {
-    pub fn new() -> Self {
-        Self { failures: 0, next_notice: Instant::now() + Duration::from_secs(1) }
+    pub fn new(notices: Notices) -> Self {
+        Self { failures: 0, since: Instant::now(), notices }
     }
 
     pub async fn pause(&mut self, reason: impl Display) {
-        if Instant::now() >= self.next_notice {
+        if self.notice_is_due() {
             tracing::warn!("{reason}");
-            self.next_notice = Instant::now() + Duration::from_secs(30);
         }
         sleep(pause(self.failures)).await;
         self.failures = self.failures.saturating_add(1);
+    }
+
+    fn notice_is_due(&self) -> bool {
+        let (now, mut next) = (Instant::now(), self.notices.lock());
+        let due = now >= self.since + Duration::from_secs(1) && next.is_none_or(|next| now >= next);
+        if due {
+            *next = Some(now + Duration::from_secs(30));
+        }
+        due
     }
 }

@@ -60,7 +60,9 @@ impl PushReader {
         let pause = pause(self.fruitless);
         self.fruitless = self.fruitless.saturating_add(1);
         self.attaching.spawn(async move {
-            sleep(pause).await;
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
             attach(&stream, after, scope).await
         });
     }
@@ -114,7 +116,7 @@ impl Reader for PushReader {
 
 /// Tries until there is a consumer, or it is certain that the cursor does not belong to this stream.
 async fn attach(stream: &Arc<Stream>, after: Cursor, scope: Scope) -> Result<Consumer, LogError> {
-    let mut wait = Wait::new();
+    let mut wait = Wait::new(stream.notices.clone());
     let mut unanswered = 0;
     let mut doubted_since = None;
     loop {

@@ -6,6 +6,7 @@ use serde_json::json;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::api::Api;
+use super::connection::Notices;
 use crate::log::message::Message;
 use crate::log::{Divergence, Extent, LogError, Outage};
 use crate::{Epoch, Index};
@@ -20,6 +21,7 @@ pub struct Stream {
     pub api: Api,
     pub epoch: Epoch,
     pub attaching: Semaphore,
+    pub notices: Notices,
     /// The connection on which the epoch was last found to be right.
     checked_on: AtomicU64,
     /// How many requests for the extent have begun, and the latest answer with its request's number.
@@ -33,6 +35,7 @@ impl Stream {
             api,
             epoch,
             attaching: Semaphore::new(CONCURRENT_ATTACHES),
+            notices: Notices::default(),
             checked_on: AtomicU64::new(NEVER),
             begun: AtomicU64::new(0),
             answer: Mutex::new((0, Err(LogError::Unavailable(Outage::Timeout)))),
