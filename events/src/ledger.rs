@@ -22,6 +22,9 @@ pub struct Ledger {
     /// The version that `done` and `failed` are about. Under a later one they mean nothing.
     pub version: Version,
     pub groups: BTreeMap<Name, GroupLedger>,
+    /// When the last of the collected allocs ended, which is where a dead job's age counts from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_end: Timestamp,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +90,28 @@ impl SlotSet {
             (None, false) => self.0.insert(at, (slot, slot)),
         }
     }
+
+    pub fn remove(&mut self, slot: Slot) {
+        let run = self.0.partition_point(|&(_, last)| last < slot);
+        let Some(&(first, last)) = self.0.get(run).filter(|&&(first, _)| first <= slot) else { return };
+        let rest = match slot {
+            Slot::Ordinal(ordinal) => [
+                (first < slot).then(|| (first, Slot::Ordinal(ordinal - 1))),
+                (slot < last).then(|| (Slot::Ordinal(ordinal + 1), last)),
+            ],
+            Slot::Node(_) => [None, None],
+        };
+        self.0.splice(run..=run, rest.into_iter().flatten());
+    }
+
+    /// How many slots it holds among the ordinals below `count`.
+    pub fn ordinals_below(&self, count: u32) -> u32 {
+        let below = |run: &(Slot, Slot)| match *run {
+            (Slot::Ordinal(first), Slot::Ordinal(last)) => last.saturating_add(1).min(count).saturating_sub(first),
+            _ => 0,
+        };
+        self.0.iter().map(below).sum()
+    }
 }
 
 #[cfg(test)]
@@ -105,5 +130,15 @@ mod tests {
         assert_eq!(held, [0, 1, 2, 3, 4, 7]);
         assert!(set.contains(Slot::Node(NodeId::from_u128(5))));
         assert!(!set.contains(Slot::Node(NodeId::from_u128(6))));
+    }
+
+    #[test]
+    fn removing_a_slot_leaves_its_neighbours() {
+        let mut set = SlotSet::default();
+        (0..7).for_each(|ordinal| set.insert(Slot::Ordinal(ordinal)));
+        [0, 3, 6, 9].into_iter().for_each(|ordinal| set.remove(Slot::Ordinal(ordinal)));
+        let held: Vec<u32> = (0..10).filter(|&ordinal| set.contains(Slot::Ordinal(ordinal))).collect();
+        assert_eq!(held, [1, 2, 4, 5]);
+        assert_eq!(set.ordinals_below(5), 3);
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::id::{OrderCount, RegistrationId};
-use crate::{AllocId, Epoch, Name, NodeId};
+use crate::{AllocId, Epoch, Index, Name, NodeId};
 
 /// A node's sign of life, which the active scheduler answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,4 +118,22 @@ pub enum NodeRefusal {
     Busy,
     #[error("the node could not read the file: {0}")]
     Failed(String),
+}
+
+/// What an api service asks gc. The reply is a `Result<Index, GcFailure>`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GcRequest {
+    /// Collect all that had ended by this index, whatever its age, and compact the log. The reply is an index by which
+    /// every tombstone is in the log.
+    Collect { through: Index },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum GcFailure {
+    #[error("too many collections are waiting; try again")]
+    Busy,
+    #[error("what had ended was collected, but the log could not be compacted: {0}")]
+    Compaction(String),
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::record::Stamp;
-use crate::{AllocId, JobKey, Timestamp};
+use crate::{AllocId, JobKey, Timestamp, is_default};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Orphan {
@@ -18,6 +18,9 @@ pub struct Orphan {
     pub deadline: Timestamp,
     /// What was seen, in a sentence.
     pub evidence: String,
+    /// A stray that was not placed in this epoch. It is only reported: nothing ends it, or blames its node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub foreign: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -7,6 +7,7 @@
 pub mod cluster;
 pub mod compaction;
 pub mod history;
+pub mod orphans;
 pub mod recency;
 pub mod replica;
 pub mod store;
@@ -17,6 +18,7 @@ use orch_events::{Entry, Index};
 
 pub use crate::cluster::Cluster;
 pub use crate::history::History;
+pub use crate::orphans::Orphans;
 pub use crate::replica::Replica;
 use crate::table::AnyTable;
 pub use crate::view::View;

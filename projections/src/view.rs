@@ -4,13 +4,14 @@ use orch_events::log::{Cursor, Delivery};
 use orch_events::{Entry, Index, Subject};
 
 use crate::table::{AnyTable, Table};
-use crate::{Cluster, Fold, Projection};
+use crate::{Cluster, Fold, Orphans, Projection};
 
 #[derive(Debug, Clone, Default)]
 pub struct View {
     /// Always at the end of an atomic batch.
     pub cursor: Cursor,
     pub cluster: Cluster,
+    pub orphans: Orphans,
     heads: Table<Subject, Index>,
 }
 
@@ -31,23 +32,26 @@ impl View {
 }
 
 impl Projection for View {
-    const FOLDS: &'static [Fold] = &[Cluster::FOLD];
+    const FOLDS: &'static [Fold] = &[Cluster::FOLD, Orphans::FOLD];
 
     fn apply(&mut self, entry: &Entry) {
         if entry.subject.node().is_none() {
             self.heads.insert(entry.subject, entry.index);
         }
         self.cluster.apply(entry);
+        self.orphans.apply(entry);
         self.cursor = Cursor { index: entry.index, record: Some(entry.record.id) };
     }
 
     fn tables(&mut self) -> Vec<(&'static str, &mut dyn AnyTable)> {
         let mut tables = self.cluster.tables();
+        tables.extend(self.orphans.tables());
         tables.push(("heads", &mut self.heads));
         tables
     }
 
     fn reindex(&mut self, cursor: Index) {
         self.cluster.reindex(cursor);
+        self.orphans.reindex(cursor);
     }
 }

@@ -136,6 +136,11 @@ impl Cluster {
         self.indexes.families.iter().map(|(&incarnation, family)| (incarnation, family))
     }
 
+    /// The first family in a range, for readers that go through them a few at a time.
+    pub fn first_family(&self, among: impl RangeBounds<Incarnation>) -> Option<(Incarnation, &Family)> {
+        self.indexes.families.range(among).next().map(|(&incarnation, family)| (incarnation, family))
+    }
+
     pub fn ledger(&self, incarnation: Incarnation) -> Option<&Arc<Ledger>> {
         self.rows.ledgers.get(&incarnation).map(|carried| &carried.ledger)
     }
@@ -185,6 +190,10 @@ impl Cluster {
 
     pub fn evals(&self, ids: impl RangeBounds<EvalId>) -> impl DoubleEndedIterator<Item = &Arc<Eval>> {
         self.rows.evals.range(ids).map(|(_, eval)| eval)
+    }
+
+    pub fn eval_count(&self) -> usize {
+        self.rows.evals.len()
     }
 
     pub fn evals_of(&self, incarnation: Incarnation) -> impl Iterator<Item = &Arc<Eval>> {
