@@ -1,1 +1,13 @@
 //! Finds orphans, collects what has ended and compacts the log.
+//!
+//! [`Gc`] decides, with no I/O and no clock of its own. [`run`] is the service around it.
+
+mod collect;
+mod config;
+mod core;
+mod service;
+mod watch;
+
+pub use crate::config::{Config, Graces, Retention};
+pub use crate::core::{Gc, Round};
+pub use crate::service::{Error, run};

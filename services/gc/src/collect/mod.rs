@@ -1,0 +1,119 @@
+//! Collects what has ended, by age, by count, or because a user asks.
+//!
+//! A [`Sweep`] goes through the cluster a bounded number of rows at a time, and leaves [`Chores`]. A chore is checked
+//! against the view each time that it is drafted, and stays until a view shows it done or void.
+
+mod chores;
+mod ledger;
+mod ripeness;
+mod rules;
+mod survey;
+mod sweep;
+
+use std::time::Duration;
+
+use orch_events::{Event, Index, Now, Subject, Timestamp};
+use orch_projections::View;
+
+use self::chores::Chores;
+use self::sweep::Sweep;
+use crate::Retention;
+use crate::core::Budget;
+
+/// After a sweep gc rests for the first of these, and for the second for each row that it read. That keeps its share
+/// of a core small, however large the cluster is.
+const LEAST_REST: Duration = Duration::from_secs(1);
+const REST_PER_ROW: Duration = Duration::from_micros(20);
+
+/// One sweep frees what the next can take: allocs, then their job and node, then a ledger that lost a race. The bound
+/// keeps a cluster that never stops changing from holding up the answer.
+const MAX_FORCED_SWEEPS: u32 = 4;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Collector {
+    retention: Retention,
+    sweep: Option<Sweep>,
+    chores: Chores,
+    forced: Option<Forced>,
+    last: Option<Swept>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Forced {
+    through: Index,
+    sweeps_left: u32,
+}
+
+/// What the last sweep says about when the next is worth making.
+#[derive(Debug, Clone, Copy)]
+struct Swept {
+    /// Where the view stood when it began.
+    from: Index,
+    finished: Duration,
+    rest: Duration,
+    /// When the first thing that it left for being too young comes of age.
+    ripens: Option<Timestamp>,
+}
+
+impl Collector {
+    pub fn new(retention: Retention) -> Self {
+        Self { retention, sweep: None, chores: Chores::default(), forced: None, last: None }
+    }
+
+    pub fn force(&mut self, through: Index) {
+        let through = self.forced.map_or(through, |forced| forced.through.max(through));
+        self.forced = Some(Forced { through, sweeps_left: MAX_FORCED_SWEEPS });
+        self.sweep = None;
+    }
+
+    pub fn is_forcing(&self) -> bool {
+        self.forced.is_some()
+    }
+
+    pub fn decide(&mut self, view: &View, now: Now) -> Option<(Subject, Vec<Event>)> {
+        if let Some(record) = self.chores.draft_remains(view).on(Subject::Gc) {
+            return Some(record);
+        }
+        // The api services can win the race for `orch.intent` for a long time, so sweeping never waits for these.
+        self.advance(view, now);
+        let intents = self.chores.draft_intents(view).on(Subject::Intent);
+        if intents.is_none() && self.sweep.is_none() && self.chores.is_empty() {
+            self.forced = self.forced.filter(|forced| forced.sweeps_left > 0);
+        }
+        intents
+    }
+
+    fn advance(&mut self, view: &View, now: Now) {
+        if self.chores.has_remains() {
+            return;
+        }
+        if self.sweep.is_none() && self.sweep_due(view, now).is_some_and(|due| due <= now.steady) {
+            self.sweep = Some(Sweep::new(view, self.retention, now.wall, self.forced.map(|forced| forced.through)));
+        }
+        let Some(sweep) = &mut self.sweep else { return };
+        if !sweep.advance(view, &mut self.chores, &mut Budget::full()) {
+            return;
+        }
+        let rest = LEAST_REST + REST_PER_ROW.saturating_mul(sweep.rows().try_into().unwrap_or(u32::MAX));
+        self.last = Some(Swept { from: sweep.from(), finished: now.steady, rest, ripens: sweep.ripens() });
+        if let Some(forced) = self.forced.as_mut().filter(|forced| forced.sweeps_left > 0) {
+            forced.sweeps_left = if sweep.found_any() { forced.sweeps_left - 1 } else { 0 };
+        }
+        self.sweep = None;
+    }
+
+    pub fn next(&self, view: &View, now: Now) -> Option<Duration> {
+        let busy = self.sweep.is_some() || self.is_forcing() || !self.chores.is_empty();
+        if busy { Some(now.steady) } else { self.sweep_due(view, now) }
+    }
+
+    fn sweep_due(&self, view: &View, now: Now) -> Option<Duration> {
+        let forced = self.forced.is_some_and(|forced| forced.sweeps_left > 0);
+        let Some(last) = self.last.filter(|_| !forced) else { return Some(now.steady) };
+        let routine = last.finished.saturating_add(last.rest.max(self.retention.interval));
+        if view.index() == last.from {
+            return Some(routine.max(now.steady.saturating_add(last.ripens?.since(now.wall))));
+        }
+        Some(if sweep::is_crowded(view, &self.retention) { last.finished + last.rest } else { routine })
+    }
+}

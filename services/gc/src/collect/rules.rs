@@ -1,0 +1,79 @@
+//! What may be collected at all, however old it is. Each rule is there so that collecting changes no decision.
+
+use std::collections::BTreeMap;
+
+use orch_events::alloc::Reschedule;
+use orch_events::job::{Group, JobKind};
+use orch_events::ledger::{Failure, GroupLedger, Slot};
+use orch_events::record::Stamp;
+use orch_events::{AllocId, Incarnation, NodeId};
+use orch_projections::cluster::{Alloc, Finding, Job, NodeStatus};
+use orch_projections::{Cluster, View};
+
+/// Whether nothing is left of an incarnation but its job or its ledger, and nothing more will come of those.
+pub(super) fn job_is_spent(cluster: &Cluster, incarnation: Incarnation) -> bool {
+    cluster.family(incarnation).is_some_and(|family| family.allocs.is_empty() && family.evals.is_empty())
+        && cluster.incarnation(incarnation).is_none_or(|job| job.is_stopped() || batch_is_finished(cluster, job))
+}
+
+/// Having no live alloc and no open eval is not enough: the scheduler may have yet to see that an alloc has ended. A
+/// sysbatch job is never finished, as it runs on each node that joins.
+fn batch_is_finished(cluster: &Cluster, job: &Job) -> bool {
+    let ledger = cluster.ledger(job.incarnation()).filter(|ledger| ledger.version == job.version());
+    let settled = |group: &Group, entry: &GroupLedger| {
+        let counted = |slot: Slot| matches!(slot, Slot::Ordinal(ordinal) if ordinal < group.count);
+        let given_up = entry.failed.iter().filter(|(slot, failure)| counted(*slot) && is_last_attempt(group, failure));
+        entry.done.ordinals_below(group.count) as usize + given_up.count()
+    };
+    job.spec().kind == JobKind::Batch
+        && job.spec().groups.iter().all(|group| {
+            let entry = ledger.and_then(|ledger| ledger.groups.get(&group.name));
+            entry.map_or(0, |entry| settled(group, entry)) >= group.count as usize
+        })
+}
+
+fn is_last_attempt(group: &Group, failure: &Failure) -> bool {
+    let Some(policy) = group.reschedule else { return true };
+    policy.limit.is_some_and(|limit| {
+        let recent = |earlier: &&Reschedule| failure.at.since(earlier.at) < limit.interval;
+        failure.reschedules.iter().filter(recent).count() >= limit.attempts as usize
+    })
+}
+
+/// The allocs and nodes that the orphan net still has its eye on.
+pub(super) struct Watched<'a> {
+    view: &'a View,
+    findings: BTreeMap<NodeId, Vec<&'a Finding>>,
+}
+
+impl<'a> Watched<'a> {
+    pub fn new(view: &'a View) -> Self {
+        let mut findings: BTreeMap<NodeId, Vec<&Finding>> = BTreeMap::new();
+        view.cluster.open_findings().for_each(|finding| findings.entry(finding.node).or_default().push(finding));
+        Self { view, findings }
+    }
+
+    /// Without its row, an alloc that an inventory names would pass for a stray.
+    pub fn may_collect(&self, alloc: &Alloc) -> bool {
+        !alloc.is_live()
+            && !self.view.orphans.inventory_names(alloc.node(), alloc.id())
+            && !self.is_named(alloc.node(), alloc.id())
+    }
+
+    fn is_named(&self, node: NodeId, alloc: AllocId) -> bool {
+        let findings = self.findings.get(&node).into_iter().flatten();
+        findings.flat_map(|finding| &finding.orphans).any(|orphan| orphan.alloc == alloc)
+    }
+
+    /// When a node went down, if it has not been heard of since and nothing refers to it. For one that was collected
+    /// before, and then decided about, that is the beginning of time.
+    pub fn node_left(&self, id: NodeId) -> Option<Stamp> {
+        let cluster = &self.view.cluster;
+        let since = match cluster.node(id).map(|node| (node.status(), node.registration.at)) {
+            Some((NodeStatus::Down { since }, registered)) if registered < since => since,
+            Some(_) => return None,
+            None => Stamp::default(),
+        };
+        (cluster.allocs_on(id).next().is_none() && !self.findings.contains_key(&id)).then_some(since)
+    }
+}

@@ -1,0 +1,125 @@
+//! Goes through one incarnation of a job, over as many rounds as its size takes, and finds what of it can go.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{self, Excluded, Unbounded};
+
+use orch_events::job::JobKind;
+use orch_events::ledger::Slot;
+use orch_events::{AllocId, EvalId, Incarnation, Index, Name, Version};
+use orch_projections::Cluster;
+use orch_projections::cluster::{Family, Job};
+
+use super::chores::{Chores, Doomed, Remains};
+use super::ripeness::Ripeness;
+use crate::Retention;
+use crate::core::Budget;
+
+/// How many of a job's latest versions are kept, whatever refers to them.
+const KEPT_VERSIONS: usize = 6;
+
+#[derive(Debug, Clone)]
+pub(super) struct Survey {
+    pub incarnation: Incarnation,
+    /// Allocs that are placed later may be missed, so none of those counts as ripe.
+    from: Index,
+    /// The job's kind says what a slot is. If it changes, the survey is void.
+    kind: Option<JobKind>,
+    /// Where to go on. `None` when that part is done.
+    allocs: Option<Bound<AllocId>>,
+    evals: Option<Bound<EvalId>>,
+    /// Every alloc met so far, in the order in which those of a slot must go, and whether it is ripe.
+    slots: BTreeMap<(Name, Slot, Index, AllocId), bool>,
+    /// The alloc before the first of `slots`, if the two share a slot.
+    previous: Option<AllocId>,
+    /// The old versions that no alloc met so far refers to.
+    unused: BTreeSet<Version>,
+}
+
+impl Survey {
+    pub fn new(cluster: &Cluster, incarnation: Incarnation, family: &Family, from: Index) -> Self {
+        let job = cluster.incarnation(incarnation);
+        let old = job.into_iter().flat_map(|job| job.revisions().rev().skip(KEPT_VERSIONS));
+        let unused: BTreeSet<Version> = old.map(|revision| revision.definition.version).collect();
+        let worth_reading = !unused.is_empty() || family.live_allocs() < family.allocs.len() as u64;
+        Self {
+            incarnation,
+            from,
+            kind: job.map(|job| job.spec().kind),
+            allocs: worth_reading.then_some(Unbounded),
+            evals: Some(Unbounded),
+            slots: BTreeMap::new(),
+            previous: None,
+            unused,
+        }
+    }
+
+    /// Returns whether it has finished.
+    pub fn advance(
+        &mut self,
+        cluster: &Cluster,
+        retention: &Retention,
+        [ripe_allocs, ripe_evals]: [&mut Ripeness; 2],
+        chores: &mut Chores,
+        budget: &mut Budget,
+    ) -> bool {
+        let Some(family) = cluster.family(self.incarnation) else { return true };
+        let job = cluster.incarnation(self.incarnation).map(AsRef::as_ref);
+        if job.map(|job| job.spec().kind) != self.kind {
+            return true;
+        }
+        let keep = |usual| if job.is_none_or(Job::is_purged) { retention.purged.min(usual) } else { usual };
+
+        if let Some(after) = self.allocs {
+            let page: Vec<AllocId> = family.allocs.range((after, Unbounded)).take(budget.left()).copied().collect();
+            self.allocs = next_page(&page, after, budget);
+            for alloc in page.into_iter().filter_map(|id| cluster.alloc(id)) {
+                self.unused.remove(&alloc.placement.version);
+                self.unused.remove(&alloc.version());
+                let ripe = alloc.placed.index <= self.from
+                    && alloc.ended().is_some_and(|ended| ripe_allocs.is_ripe(ended, keep(retention.allocs)));
+                let slot = alloc.slot(self.kind.unwrap_or(JobKind::Batch));
+                self.slots.insert((alloc.placement.group.clone(), slot, alloc.placed.index, alloc.id()), ripe);
+            }
+        }
+        let allocs = if self.allocs.is_none() { self.doom_allocs(budget) } else { Vec::new() };
+
+        let mut evals = Vec::new();
+        if let Some(after) = self.evals {
+            evals.extend(family.evals.range((after, Unbounded)).take(budget.left()));
+            self.evals = next_page(&evals, after, budget);
+            evals.retain(|&id| {
+                let answer = cluster.eval(id).and_then(|eval| eval.answer.as_ref());
+                answer.is_some_and(|answer| ripe_evals.is_ripe(answer.at, keep(retention.evals)))
+            });
+        }
+        chores.add_remains(Remains { incarnation: self.incarnation, kind: self.kind, allocs, evals });
+
+        let finished = self.allocs.is_none() && self.slots.is_empty() && self.evals.is_none();
+        if finished {
+            chores.add_versions(self.incarnation, std::mem::take(&mut self.unused));
+        }
+        finished
+    }
+
+    fn doom_allocs(&mut self, budget: &mut Budget) -> Vec<Doomed> {
+        let mut doomed = Vec::new();
+        while budget.left() > 0
+            && let Some(((group, slot, _, alloc), ripe)) = self.slots.pop_first()
+        {
+            budget.spend(1);
+            let superseded = self.slots.first_key_value().is_some_and(|(next, _)| next.0 == group && next.1 == slot);
+            let follows = std::mem::replace(&mut self.previous, superseded.then_some(alloc));
+            if ripe {
+                doomed.push(Doomed { alloc, follows, superseded });
+            }
+        }
+        doomed
+    }
+}
+
+/// Pays for a page that was as long as the budget allowed, and says where the next starts. `None` after the last.
+pub(super) fn next_page<K: Copy>(page: &[K], after: Bound<K>, budget: &mut Budget) -> Option<Bound<K>> {
+    let more = page.len() == budget.left();
+    budget.spend(page.len());
+    more.then(|| page.last().map_or(after, |&last| Excluded(last)))
+}
