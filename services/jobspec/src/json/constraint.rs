@@ -3,13 +3,7 @@
 use orch_events::job::{Constraint, Operator, VersionRange};
 
 use super::cursor::{Cursor, quote, suggest};
-use super::limits;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Level {
-    JobOrGroup,
-    Task,
-}
+use super::{Level, limits};
 
 const OPERATORS: [(&str, Operator); 19] = [
     ("=", Operator::Equal),

@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use orch_events::Name;
 use orch_events::job::{Group, JobKind};
 
-use super::constraint::{self, Level};
 use super::cursor::Cursor;
 use super::job::check_name;
 use super::policy::{self, Reschedule};
-use super::{limits, network, task, unsupported};
+use super::{Level, constraint, limits, network, task, unsupported};
 
 const DEFAULT_DISK_MB: u64 = 300;
 
@@ -31,7 +30,7 @@ pub fn read(group: &mut Cursor, kind: JobKind, inherited: Reschedule, taken: &mu
         unsupported::refuse(disk, unsupported::DISK);
         disk.number("SizeMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_DISK_MB)
     });
-    let restart = policy::restart(group, policy::default_restart(kind));
+    let restart = policy::restart(group, policy::default_restart(kind), Level::JobOrGroup);
 
     let mut siblings = task::Siblings::default();
     let tasks = group.blocks("Tasks", limits::TASKS, |task| task::read(task, restart, disk_mb, &mut siblings));

@@ -6,9 +6,8 @@ use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES};
 use orch_events::record::encoded_len;
 use orch_events::{JobKey, Name};
 
-use super::constraint::{self, Level};
 use super::cursor::{Cursor, quote};
-use super::{group, limits, policy, unsupported};
+use super::{Level, constraint, group, limits, policy, unsupported};
 
 const KINDS: [JobKind; 4] = [JobKind::Service, JobKind::Batch, JobKind::System, JobKind::Sysbatch];
 

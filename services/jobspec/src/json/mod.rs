@@ -54,6 +54,13 @@ impl fmt::Display for Finding {
     }
 }
 
+/// Where a block stands, for those whose rules depend on it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Level {
+    JobOrGroup,
+    Task,
+}
+
 /// Reads a job, given without its `{"Job": ...}` wrapper, or lists all that is wrong with it.
 ///
 /// Whether its namespace exists and its region is this cluster's is left to the caller.

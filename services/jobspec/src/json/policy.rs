@@ -6,7 +6,7 @@ use humantime::format_duration as human;
 use orch_events::job::{Backoff, JobKind, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
 
 use super::cursor::Cursor;
-use super::{limits, unsupported};
+use super::{Level, limits, unsupported};
 
 pub const MODES: [(&str, RestartMode); 2] = [("fail", RestartMode::Fail), ("delay", RestartMode::Delay)];
 pub const BACKOFFS: [(&str, Backoff); 3] =
@@ -30,7 +30,7 @@ fn limit(block: &mut Cursor, inherited: RetryLimit) -> RetryLimit {
 }
 
 /// The restart policy of a group or a task.
-pub fn restart(owner: &mut Cursor, inherited: RestartPolicy) -> RestartPolicy {
+pub fn restart(owner: &mut Cursor, inherited: RestartPolicy, level: Level) -> RestartPolicy {
     owner.block("RestartPolicy", |block| {
         unsupported::refuse(block, unsupported::RESTART);
         let policy = RestartPolicy {
@@ -40,24 +40,29 @@ pub fn restart(owner: &mut Cursor, inherited: RestartPolicy) -> RestartPolicy {
         };
         // A fault in what it inherits was reported at the group.
         if policy != inherited {
-            check_restart(block, policy);
+            check_restart(block, policy, level);
         }
         policy
     })
 }
 
-fn check_restart(block: &Cursor, policy: RestartPolicy) {
+fn check_restart(block: &Cursor, policy: RestartPolicy, level: Level) {
+    // Nomad checks only a group's policy, so working jobs have these faults on their tasks.
+    let complain = |key: &str, message: &str, help: &str| match level {
+        Level::JobOrGroup => block.error_with_help(key, message, help),
+        Level::Task => block.warn(key, format!("{message}; {help}")),
+    };
     let RetryLimit { attempts, interval } = policy.limit;
     if interval < LEAST_RESTART_INTERVAL {
         block.error("Interval", format!("restart's interval must be at least {}", human(LEAST_RESTART_INTERVAL)));
     } else if policy.delay.saturating_mul(attempts) > interval {
         let (delay, interval) = (human(policy.delay), human(interval));
         let message = format!("{attempts} restarts with a delay of {delay} do not fit in an interval of {interval}");
-        block.error_with_help("", message, "lower attempts or delay, or raise interval");
+        complain("", &message, "lower attempts or delay, or raise interval");
     }
     if attempts == 0 && policy.mode == RestartMode::Delay {
         let help = "use mode \"fail\" for no restarts, or raise attempts";
-        block.error_with_help("Mode", "restart's mode \"delay\" with 0 attempts is ambiguous", help);
+        complain("Mode", "restart's mode \"delay\" with 0 attempts is ambiguous", help);
     }
 }
 

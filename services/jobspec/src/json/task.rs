@@ -6,10 +6,9 @@ use std::time::Duration;
 use orch_events::Name;
 use orch_events::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
 
-use super::constraint::{self, Level};
 use super::cursor::{Cursor, quote, suggest};
 use super::job::check_name;
-use super::{driver, limits, network, policy, unsupported};
+use super::{Level, constraint, driver, limits, network, policy, unsupported};
 
 const DEFAULT_CPU_MHZ: u64 = 100;
 const DEFAULT_MEMORY_MB: u64 = 300;
@@ -58,7 +57,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         constraints: constraint::read_all(task, Level::Task),
         cpu_mhz,
         memory_mb,
-        restart: policy::restart(task, inherited),
+        restart: policy::restart(task, inherited, Level::Task),
         kill_signal: kill_signal(task),
         kill_timeout: kill_timeout.unwrap_or(DEFAULT_KILL_TIMEOUT),
         shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),

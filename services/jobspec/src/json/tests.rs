@@ -183,6 +183,12 @@ fn what_nomad_ignores_gets_a_warning() {
 }
 
 #[test]
+fn restarts_that_do_not_fit_are_only_a_warning_on_a_task() {
+    let warnings = to_model(&with_task(json!({"RestartPolicy": {"Attempts": 200}}))).unwrap().warnings;
+    assert!(matches!(&warnings[..], [only] if only.message.contains("do not fit")));
+}
+
+#[test]
 fn invalid_values_are_refused() {
     for name in ["..", "a/b", "alloc"] {
         refused(with_task(json!({"Name": name})), "task's folder");
