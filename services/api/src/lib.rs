@@ -1,3 +1,87 @@
 //! The api service: Nomad's HTTP API on orch's log.
+//!
+//! Writes become commands, which [`core`] decides and one task commits. Reads are functions of the folded cluster, in
+//! the shapes of `nomad`. [`routes::table`] lists all that is served, and `docs/api.md` describes it for users.
 
 pub mod core;
+mod error;
+mod http;
+pub mod limits;
+mod nomad;
+pub mod routes;
+mod wakeups;
+mod writer;
+
+use std::sync::Arc;
+
+use axum::serve::ListenerExt;
+use orch_events::Name;
+use orch_events::bus::Bus;
+use orch_projections::Replica;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::wakeups::Wakeups;
+use crate::writer::Intents;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// What this service is called in the records that it writes for itself.
+    pub name: Name,
+    pub region: Name,
+    /// The names that a request's `Host` may hold, besides `localhost` and IP addresses.
+    pub allowed_hosts: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { name: "api".into(), region: "global".into(), allowed_hosts: Vec::new() }
+    }
+}
+
+/// What all requests share.
+struct Api {
+    config: Config,
+    replica: Replica,
+    bus: Bus,
+    intents: Intents,
+    wakeups: Wakeups,
+    streams: Arc<Semaphore>,
+    parsers: Arc<Semaphore>,
+    shutdown: CancellationToken,
+}
+
+/// Serves until `shutdown`, and then gives the requests under way [`limits::SHUTDOWN_GRACE`] to finish.
+///
+/// The caller runs the replica's follower.
+pub async fn run(config: Config, listener: TcpListener, replica: Replica, bus: Bus, shutdown: CancellationToken) {
+    let (intents, committer) = Intents::new(&config, replica.clone());
+    let api = Arc::new(Api {
+        config,
+        replica,
+        bus,
+        intents,
+        wakeups: Wakeups::default(),
+        streams: Arc::new(Semaphore::new(limits::STREAMS)),
+        parsers: Arc::new(Semaphore::new(limits::PARSERS)),
+        shutdown: shutdown.clone(),
+    });
+    let listener = listener.tap_io(|connection| {
+        if let Err(error) = connection.set_nodelay(true) {
+            tracing::debug!(%error, "a connection keeps Nagle's delay");
+        }
+    });
+    let serving =
+        axum::serve(listener, routes::router(&api)).with_graceful_shutdown(shutdown.clone().cancelled_owned());
+    let overdue = async {
+        shutdown.cancelled().await;
+        tokio::time::sleep(limits::SHUTDOWN_GRACE).await;
+    };
+    tokio::select! {
+        _ = serving => {}
+        () = overdue => tracing::warn!("some requests did not finish before the shutdown"),
+        () = committer.run() => {}
+        () = api.wakeups.dispatch(&api.replica) => {}
+    }
+}

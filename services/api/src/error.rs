@@ -1,0 +1,139 @@
+//! Every way in which a request can fail, and its status. Bodies are plain text, which Nomad's clients print.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use orch_events::bus::BusError;
+use orch_events::live::NodeRefusal;
+use orch_events::log::{CommitError, LogError};
+use orch_events::{EvalId, NodeId};
+use orch_jobspec::file::Diagnostics;
+use orch_jobspec::json::Finding;
+
+use crate::core::Rejection;
+use crate::limits;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the host name {0:?} is not one that this API answers to; use its IP address, or allow the name in orchd")]
+    UnknownHost(String),
+    #[error("this API can start processes, so it refuses requests that another site's page makes")]
+    CrossSite,
+    #[error("there is no such route; docs/api.md lists those that orch serves")]
+    UnknownRoute,
+    #[error("this route does not take that method")]
+    WrongMethod,
+
+    #[error("{name} must be {expected}")]
+    Invalid { name: &'static str, expected: &'static str },
+    #[error("orch does not support {0} yet; leave it out")]
+    Unsupported(&'static str),
+    #[error("the request gives the {what} as both {one:?} and {other:?}; make them the same")]
+    Mismatch { what: &'static str, one: String, other: String },
+    #[error("there is no event of type {0:?}; docs/api.md lists the types")]
+    UnknownEventType(String),
+    #[error("the request's body is over the limit of {} bytes", limits::BODY_BYTES)]
+    BodyTooLarge,
+    #[error("the request's body did not arrive within {:?}; send it again", limits::BODY_TIME)]
+    BodyTooSlow,
+    #[error("the request's body broke off; send it again")]
+    BodyBroken,
+    #[error("the request's body is not the JSON that this route takes: {0}")]
+    Json(serde_json::Error),
+    #[error("{0}")]
+    JobFile(Diagnostics),
+    #[error("{}", bullets("the job is not valid:", .0))]
+    InvalidJob(Vec<Finding>),
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    #[error("eval not found: there is no eval {0}; it may have been collected")]
+    UnknownEval(EvalId),
+
+    #[error("too many {0} at once; nothing was saved, so try again in a moment")]
+    Overloaded(&'static str),
+    #[error("{0}; try again")]
+    Unavailable(Lag),
+    #[error("the write was not saved: {0}; try again")]
+    NotSaved(Lag),
+    #[error("the write may or may not have been saved: {0}; read to find out, or send it again")]
+    MaybeSaved(LogError),
+    #[error("this read might be out of date: {0}; try again, or add `stale` to read what this api service knows")]
+    NotCurrent(Lag),
+    #[error("this api service is shutting down; try again, or try another")]
+    ShuttingDown,
+    #[error("node {} cannot be asked: {cause}; check that its agent runs", .node.short())]
+    NodeUnreachable { node: NodeId, cause: BusError },
+    #[error(transparent)]
+    NodeRefused(#[from] NodeRefusal),
+    #[error("orch failed, which is a bug: {0}")]
+    Bug(String),
+}
+
+/// Why this service cannot be sure that it has the whole log.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Lag {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("this api service has not caught up with the log")]
+    Behind,
+}
+
+impl From<CommitError> for Error {
+    fn from(error: CommitError) -> Self {
+        match error {
+            CommitError::NotSaved(cause) => Self::NotSaved(cause.into()),
+            CommitError::MaybeSaved(cause) => Self::MaybeSaved(cause),
+        }
+    }
+}
+
+impl Error {
+    pub fn bug(cause: impl ToString) -> Self {
+        Self::Bug(cause.to_string())
+    }
+
+    fn status(&self) -> StatusCode {
+        use Error::*;
+        use Rejection::*;
+        match self {
+            Invalid { .. } | Unsupported(_) | Mismatch { .. } | UnknownEventType(_) => StatusCode::BAD_REQUEST,
+            BodyBroken | Json(_) | JobFile(_) | InvalidJob(_) => StatusCode::BAD_REQUEST,
+            Rejected(UnknownNamespace(_) | UnknownRegion { .. } | KindChanged { .. }) => StatusCode::BAD_REQUEST,
+            NodeRefused(NodeRefusal::UnknownTask | NodeRefusal::LogsDisabled) => StatusCode::BAD_REQUEST,
+            UnknownHost(_) | CrossSite => StatusCode::FORBIDDEN,
+            UnknownRoute | UnknownEval(_) | NodeRefused(NodeRefusal::UnknownAlloc) => StatusCode::NOT_FOUND,
+            Rejected(UnknownJob(_) | UnknownAlloc(_) | UnknownNode(_)) => StatusCode::NOT_FOUND,
+            WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
+            Rejected(StaleIndex { .. } | NoJobToCheck { .. }) => StatusCode::CONFLICT,
+            BodyTooLarge | Rejected(JobTooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
+            Overloaded(_) | NodeRefused(NodeRefusal::Busy) => StatusCode::TOO_MANY_REQUESTS,
+            Bug(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            NodeUnreachable { .. } | NodeRefused(NodeRefusal::Failed(_)) => StatusCode::BAD_GATEWAY,
+            Unavailable(_) | NotSaved(_) | MaybeSaved(_) | NotCurrent(_) | ShuttingDown => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        }
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = self.status();
+        if status == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::error!("{self}");
+        }
+        let mut response = (status, self.to_string()).into_response();
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}
+
+/// A heading with one line under it for each item, or nothing when there are none.
+pub fn bullets(heading: &str, items: &[impl ToString]) -> String {
+    let lines: String = items.iter().map(|item| ["\n* ", &item.to_string()].concat()).collect();
+    if lines.is_empty() { lines } else { [heading, &lines].concat() }
+}

@@ -1,0 +1,114 @@
+//! A request's query parameters, read the way that Nomad's clients write them.
+
+use std::str::FromStr;
+
+use axum::extract::Query;
+use axum::http::Uri;
+use orch_events::JobKey;
+
+use crate::Config;
+use crate::core::Rejection;
+use crate::error::{Error, Result};
+
+pub struct Params(Vec<(String, String)>);
+
+/// The namespaces that a list covers.
+#[derive(Debug, Clone)]
+pub enum Namespaces {
+    All,
+    One(String),
+}
+
+impl Namespaces {
+    pub fn hold(&self, job: &JobKey) -> bool {
+        match self {
+            Self::All => true,
+            Self::One(namespace) => job.namespace() == namespace,
+        }
+    }
+}
+
+impl Params {
+    /// Refuses what no route could honour.
+    pub fn new(uri: &Uri, config: &Config) -> Result<Self> {
+        let Query(pairs) =
+            Query::try_from_uri(uri).map_err(|_| Error::Invalid { name: "the query", expected: "URL-encoded" })?;
+        let params = Self(pairs);
+        if params.text("filter").is_some() {
+            return Err(Error::Unsupported("the parameter `filter`"));
+        }
+        match params.text("region") {
+            Some(asked) if asked != config.region => {
+                Err(Rejection::UnknownRegion { asked: asked.into(), served: config.region.clone() }.into())
+            }
+            _ => Ok(params),
+        }
+    }
+
+    /// For a request that can only be about the present.
+    pub fn without_at(self) -> Result<Self> {
+        if self.raw("at").is_some() { Err(Error::Unsupported("the parameter `at`")) } else { Ok(self) }
+    }
+
+    fn raw(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Clients send an empty value for one that is not set.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.raw(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn read<T>(
+        &self,
+        name: &'static str,
+        expected: &'static str,
+        read: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.text(name).map(|text| read(text).ok_or(Error::Invalid { name, expected })).transpose()
+    }
+
+    pub fn number<T: FromStr>(&self, name: &'static str) -> Result<Option<T>> {
+        self.read(name, "a whole number that is not negative", |text| text.parse().ok())
+    }
+
+    pub fn boolean(&self, name: &'static str) -> Result<Option<bool>> {
+        self.read(name, "true or false", |text| match text.to_ascii_lowercase().as_str() {
+            "true" | "t" | "1" => Some(true),
+            "false" | "f" | "0" => Some(false),
+            _ => None,
+        })
+    }
+
+    /// False unless it is given as true.
+    pub fn flag(&self, name: &'static str) -> Result<bool> {
+        Ok(self.boolean(name)?.unwrap_or(false))
+    }
+
+    /// As a flag, but its bare name turns it on too.
+    pub fn switch(&self, name: &'static str) -> Result<bool> {
+        Ok(self.boolean(name)?.unwrap_or(self.raw(name).is_some()))
+    }
+
+    pub fn namespaces(&self) -> Namespaces {
+        match self.text("namespace").unwrap_or(JobKey::DEFAULT_NAMESPACE) {
+            "*" => Namespaces::All,
+            one => Namespaces::One(one.to_owned()),
+        }
+    }
+
+    /// The job `id` in the request's namespace.
+    pub fn job(&self, id: &str) -> Result<JobKey> {
+        match self.namespaces() {
+            Namespaces::One(namespace) => JobKey::new(&namespace, id),
+            Namespaces::All => None,
+        }
+        .ok_or(Error::Invalid { name: "namespace", expected: "the name of one namespace" })
+    }
+
+    /// The ids that start with the parameter `name`, as `with_prefix` of their type gives them.
+    pub fn ids<R>(&self, name: &'static str, with_prefix: fn(&str) -> Option<R>) -> Result<R> {
+        let invalid = Error::Invalid { name, expected: "the start of a UUID, in hexadecimal digits" };
+        with_prefix(self.text(name).unwrap_or_default()).ok_or(invalid)
+    }
+}

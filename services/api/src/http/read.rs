@@ -1,0 +1,116 @@
+//! The one way to read the cluster: the read barrier, blocking, and Nomad's headers.
+//!
+//! A query runs under the view's lock, which stops the fold. So it only takes shared rows, whose shapes are built as
+//! they are serialised.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, header};
+use axum::response::{IntoResponse, Response};
+use orch_events::Index;
+use orch_projections::Cluster;
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::page::Page;
+use super::{JSON, Params, encode, json};
+use crate::error::{Error, Lag, Result};
+use crate::wakeups::Watch;
+use crate::{Api, limits};
+
+/// A longer list is sent in pieces of this many rows, so that its text is never in memory whole.
+const ROWS_PER_CHUNK: usize = 256;
+
+pub struct Read {
+    pub api: Arc<Api>,
+    pub params: Params,
+    stale: bool,
+    pretty: bool,
+    /// The index to wait beyond, and for how long.
+    block: Option<(Index, Duration)>,
+}
+
+impl FromRequestParts<Arc<Api>> for Read {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        let params = Params::new(&parts.uri, &api.config)?.without_at()?;
+        let wait = params.read("wait", "a duration such as 30s", |text| humantime::parse_duration(text).ok())?;
+        let wait = wait.filter(|wait| !wait.is_zero()).unwrap_or(limits::DEFAULT_WAIT).min(limits::LONGEST_WAIT);
+        Ok(Self {
+            api: Arc::clone(api),
+            stale: params.switch("stale")?,
+            pretty: params.switch("pretty")?,
+            block: params.number("index")?.map(|index| (Index(index), wait)),
+            params,
+        })
+    }
+}
+
+impl Read {
+    /// Runs `query` once the view is as fresh as the request wants, and says at what index `watch` then stood.
+    pub async fn look<T>(&self, watch: &Watch, query: impl FnOnce(&Cluster) -> T) -> Result<(Index, T)> {
+        let Api { replica, wakeups, shutdown, .. } = &*self.api;
+        if !self.stale {
+            let caught_up = timeout(limits::CATCH_UP_TIME, replica.catch_up()).await;
+            caught_up.map_or(Err(Lag::Behind), |it| it.map_err(Lag::Log)).map_err(Error::NotCurrent)?;
+        }
+        if let Some((after, wait)) = self.block
+            && let Ok(Some(waited)) =
+                timeout(wait, shutdown.run_until_cancelled(wakeups.wait(replica, watch, after))).await
+        {
+            waited?;
+        }
+        let view = replica.read();
+        Ok((watch.index(&view.cluster), query(&view.cluster)))
+    }
+
+    /// Answers with one object. An error has the headers too, so that a client can wait for what is not there yet.
+    pub async fn one<T: Serialize>(&self, watch: Watch, query: impl FnOnce(&Cluster) -> Result<T>) -> Result<Response> {
+        let (index, found) = self.look(&watch, query).await?;
+        Ok(with_headers(index, found.and_then(|found| json(&found, self.pretty)).into_response()))
+    }
+
+    pub async fn list<P: Ord, T: Serialize + Send + 'static>(
+        &self,
+        watch: Watch,
+        query: impl FnOnce(&Cluster) -> Page<P, T>,
+    ) -> Result<Response> {
+        let (index, page) = self.look(&watch, query).await?;
+        let (rows, next) = page.finish();
+        let short = rows.len() <= ROWS_PER_CHUNK;
+        let mut response = if short { json(&rows, self.pretty)? } else { in_chunks(rows, self.pretty) };
+        if let Some(next) = next {
+            response.headers_mut().insert("x-nomad-nexttoken", next.try_into().map_err(Error::bug)?);
+        }
+        Ok(with_headers(index, response))
+    }
+}
+
+fn with_headers(index: Index, mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.insert("x-nomad-index", index.0.into());
+    headers.insert("x-nomad-knownleader", HeaderValue::from_static("true"));
+    headers.insert("x-nomad-lastcontact", HeaderValue::from_static("0"));
+    response
+}
+
+/// For a list that is not empty.
+fn in_chunks<T: Serialize + Send + 'static>(rows: Vec<T>, pretty: bool) -> Response {
+    let count = rows.len().div_ceil(ROWS_PER_CHUNK);
+    let mut rows = rows.into_iter().enumerate();
+    let chunks = (1..=count).map(move |number| {
+        let mut chunk = Vec::new();
+        for (position, row) in rows.by_ref().take(ROWS_PER_CHUNK) {
+            chunk.push(if position == 0 { b'[' } else { b',' });
+            encode(&mut chunk, &row, pretty)?;
+        }
+        chunk.extend((number == count).then_some(b']'));
+        Ok::<_, Error>(chunk)
+    });
+    ([(header::CONTENT_TYPE, JSON)], Body::from_stream(futures_util::stream::iter(chunks))).into_response()
+}

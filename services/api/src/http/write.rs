@@ -1,0 +1,93 @@
+//! The one way to write: who is asking, what their body holds, and the way to the committer.
+
+use std::sync::Arc;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::HeaderMap;
+use axum::http::request::Parts;
+use axum::response::Response;
+use futures_util::StreamExt;
+use orch_events::Actor;
+use orch_events::record::Role;
+use percent_encoding::percent_decode;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use super::{Params, json};
+use crate::core::{self, Command, Reply};
+use crate::error::{Error, Result};
+use crate::{Api, limits};
+
+pub struct Write {
+    pub api: Arc<Api>,
+    pub params: Params,
+    actor: Actor,
+    pretty: bool,
+}
+
+impl FromRequestParts<Arc<Api>> for Write {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        let params = Params::new(&parts.uri, &api.config)?.without_at()?;
+        Ok(Self { api: Arc::clone(api), actor: actor(&parts.headers)?, pretty: params.switch("pretty")?, params })
+    }
+}
+
+impl Write {
+    pub async fn submit<T: Serialize>(&self, command: Command, shape: impl FnOnce(Reply) -> T) -> Result<Response> {
+        let reply = self.api.intents.submit(core::Request { actor: self.actor.clone(), command }).await?;
+        self.answer(&shape(reply))
+    }
+
+    pub fn answer(&self, value: &impl Serialize) -> Result<Response> {
+        json(value, self.pretty)
+    }
+}
+
+/// The name is the client's own claim. It may be percent-encoded, as headers are meant to be ASCII.
+fn actor(headers: &HeaderMap) -> Result<Actor> {
+    let Some(user) = headers.get("x-orch-user").filter(|user| !user.is_empty()) else {
+        return Ok(Role::User.named("anonymous"));
+    };
+    let name = percent_decode(user.as_bytes()).decode_utf8().ok();
+    let name = name.filter(|name| name.len() <= limits::USER_BYTES && !name.contains(char::is_control));
+    let invalid = Error::Invalid { name: "X-Orch-User", expected: "printable text of at most 128 bytes" };
+    name.map(|name| Role::User.named(name)).ok_or(invalid)
+}
+
+/// A body of JSON, whatever its `Content-Type` says. No body reads as `{}`.
+pub struct Json<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let body = timeout(limits::BODY_TIME, receive(request.into_body())).await.map_err(|_| Error::BodyTooSlow)??;
+        let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+        let text = if text.trim_ascii().is_empty() { b"{}" } else { text };
+        serde_json::from_slice(text).map(Self).map_err(Error::Json)
+    }
+}
+
+async fn receive(body: Body) -> Result<Vec<u8>> {
+    // A client that is still sending when the connection closes sees a reset, and never the reason.
+    const DRAINED: usize = 16 * limits::BODY_BYTES;
+    if body.size_hint().lower() > DRAINED as u64 {
+        return Err(Error::BodyTooLarge);
+    }
+    let (mut kept, mut received) = (Vec::new(), 0);
+    let mut chunks = body.into_data_stream();
+    while received <= DRAINED
+        && let Some(chunk) = chunks.next().await
+    {
+        let chunk = chunk.map_err(|_| Error::BodyBroken)?;
+        received += chunk.len();
+        if received <= limits::BODY_BYTES {
+            kept.extend_from_slice(&chunk);
+        }
+    }
+    if received > limits::BODY_BYTES { Err(Error::BodyTooLarge) } else { Ok(kept) }
+}

@@ -1,0 +1,33 @@
+//! The bounds on what requests may take. `docs/api.md` lists them for users.
+
+use std::time::Duration;
+
+pub const BODY_BYTES: usize = 4 * 1024 * 1024;
+/// How long a whole body may take to arrive.
+pub const BODY_TIME: Duration = Duration::from_secs(30);
+/// Bytes in `X-Orch-User`.
+pub const USER_BYTES: usize = 128;
+
+/// Jobs that are being parsed or checked at once. Others wait their turn for up to [`QUEUE_TIME`].
+pub const PARSERS: usize = 8;
+/// Writes that wait for the committer.
+pub const QUEUED_WRITES: usize = 4_096;
+/// Writes that are decided together.
+pub const ROUND_WRITES: usize = 1_024;
+/// No attempt to commit a write starts later than this after it arrived.
+pub const QUEUE_TIME: Duration = Duration::from_secs(5);
+/// How long one append may be retried and followed up.
+pub const COMMIT_TIME: Duration = Duration::from_secs(4);
+/// How long a request waits for the view to catch up with the log.
+pub const CATCH_UP_TIME: Duration = Duration::from_secs(5);
+
+pub const BLOCKED_QUERIES: usize = 16_384;
+pub const DEFAULT_WAIT: Duration = Duration::from_mins(5);
+pub const LONGEST_WAIT: Duration = Duration::from_mins(10);
+
+/// Event and log streams that are open at once.
+pub const STREAMS: usize = 512;
+/// An event stream is never silent for longer than this.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+
+pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);

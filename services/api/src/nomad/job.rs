@@ -1,0 +1,239 @@
+//! Jobs, their summaries, and the answers to writing one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use orch_events::job::{JobKind, JobVersion, Labels};
+use orch_events::{EvalId, Index, JobKey, Name};
+use orch_jobspec::json::from_model;
+use orch_projections::Cluster;
+use orch_projections::cluster::{Desire, GroupSummary, Job, JobStatus, Revision};
+use serde::{Serialize, Serializer};
+
+use super::OrEmpty;
+use super::waiting::{self, GroupWait};
+use crate::core::Reply;
+use crate::error::bullets;
+
+fn status_word(status: JobStatus) -> &'static str {
+    match status {
+        JobStatus::Pending => "pending",
+        JobStatus::Running => "running",
+        JobStatus::Dead => "dead",
+    }
+}
+
+/// What the log knows about a version of a job, beside its definition.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Standing {
+    status: &'static str,
+    stop: bool,
+    submit_time: i64,
+    create_index: Index,
+    modify_index: Index,
+    job_modify_index: Index,
+}
+
+impl Standing {
+    fn new(job: &Job, revision: &Revision, status: JobStatus) -> Self {
+        let stop = revision.desire != Desire::Run;
+        Self {
+            status: status_word(if stop { JobStatus::Dead } else { status }),
+            stop,
+            submit_time: revision.submitted.time.as_nanos(),
+            create_index: job.created,
+            modify_index: revision.submitted.index,
+            job_modify_index: revision.submitted.index,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct WholeJob {
+    #[serde(flatten, serialize_with = "definition")]
+    definition: Arc<JobVersion>,
+    #[serde(flatten)]
+    standing: Standing,
+}
+
+fn definition<S: Serializer>(definition: &JobVersion, serializer: S) -> Result<S::Ok, S::Error> {
+    from_model(definition).serialize(serializer)
+}
+
+impl WholeJob {
+    pub fn new(job: &Job, revision: &Revision, status: JobStatus) -> Self {
+        Self { definition: Arc::clone(&revision.definition), standing: Standing::new(job, revision, status) }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Versions {
+    /// Newest first.
+    versions: Vec<WholeJob>,
+    diffs: (),
+    index: Index,
+}
+
+impl Versions {
+    pub fn new(cluster: &Cluster, job: &Job) -> Self {
+        let status = cluster.job_status(job);
+        let versions = job.revisions().rev().map(|revision| WholeJob::new(job, revision, status)).collect();
+        Self { versions, diffs: (), index: job.latest.submitted.index }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct JobStub {
+    #[serde(rename = "ID")]
+    id: Name,
+    #[serde(rename = "ParentID")]
+    parent_id: &'static str,
+    name: Name,
+    namespace: Name,
+    #[serde(rename = "Type")]
+    kind: JobKind,
+    priority: u8,
+    datacenters: Vec<Name>,
+    node_pool: Name,
+    periodic: bool,
+    parameterized_job: bool,
+    multiregion: (),
+    status_description: &'static str,
+    #[serde(flatten)]
+    standing: Standing,
+    job_summary: Summary,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    meta: Option<Labels>,
+}
+
+impl JobStub {
+    pub fn new(cluster: &Cluster, job: &Job, with_meta: bool) -> Self {
+        let spec = job.spec();
+        Self {
+            id: job.key().id().into(),
+            parent_id: "",
+            name: spec.name.clone(),
+            namespace: job.key().namespace().into(),
+            kind: spec.kind,
+            priority: spec.priority,
+            datacenters: spec.datacenters.clone(),
+            node_pool: spec.node_pool.clone(),
+            periodic: false,
+            parameterized_job: false,
+            multiregion: (),
+            status_description: "",
+            standing: Standing::new(job, &job.latest, cluster.job_status(job)),
+            job_summary: Summary::new(cluster, job),
+            meta: with_meta.then(|| spec.meta.clone()),
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Summary {
+    #[serde(rename = "JobID")]
+    job_id: Name,
+    namespace: Name,
+    #[serde(rename = "Summary")]
+    groups: BTreeMap<Name, GroupCounts>,
+    children: Children,
+    create_index: Index,
+    modify_index: Index,
+    waiting: Vec<GroupWait>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Children {
+    pending: u64,
+    running: u64,
+    dead: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct GroupCounts {
+    queued: u64,
+    starting: u64,
+    running: u64,
+    complete: u64,
+    failed: u64,
+    lost: u64,
+    unknown: u64,
+}
+
+impl From<GroupSummary> for GroupCounts {
+    fn from(GroupSummary { queued, counts }: GroupSummary) -> Self {
+        let (starting, running, ended) = (counts.pending, counts.running, counts.ended);
+        Self { queued, starting, running, complete: ended.complete, failed: ended.failed, lost: ended.lost, unknown: 0 }
+    }
+}
+
+impl Summary {
+    pub fn new(cluster: &Cluster, job: &Job) -> Self {
+        let (key, incarnation): (&JobKey, _) = (job.key(), job.incarnation());
+        // One plan answers all the evals that were asked for, so the oldest speaks for them.
+        let asked = cluster.open_evals(incarnation).filter(|eval| eval.backlog().is_none());
+        let mut waits = asked.min_by_key(|eval| eval.created).map(|eval| waiting::of_eval(eval)).unwrap_or_default();
+        waits.extend(waiting::of_backlog(cluster.backlog(incarnation)));
+        Self {
+            job_id: key.id().into(),
+            namespace: key.namespace().into(),
+            groups: cluster.summary(job).into_iter().map(|(group, summary)| (group, summary.into())).collect(),
+            children: Children::default(),
+            create_index: job.created,
+            modify_index: cluster.changes().jobs.of(key),
+            waiting: waits,
+        }
+    }
+}
+
+/// The answer to registering, stopping or evaluating a job.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct JobWritten {
+    #[serde(rename = "EvalID")]
+    eval_id: OrEmpty<EvalId>,
+    eval_create_index: Index,
+    job_modify_index: Index,
+    index: Index,
+    warnings: String,
+}
+
+impl From<Reply> for JobWritten {
+    fn from(Reply { index, eval, modified }: Reply) -> Self {
+        // With no eval there was no such job.
+        let (eval_create_index, job_modify_index) = eval.map(|_| (index, modified)).unwrap_or_default();
+        Self { eval_id: OrEmpty(eval), eval_create_index, job_modify_index, index, warnings: String::new() }
+    }
+}
+
+impl JobWritten {
+    pub fn with_warnings(self, warnings: String) -> Self {
+        Self { warnings, ..self }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Validation {
+    driver_config_validated: bool,
+    validation_errors: Option<Vec<String>>,
+    error: String,
+    warnings: String,
+}
+
+impl Validation {
+    pub fn new(errors: &[impl ToString], warnings: String) -> Self {
+        Self {
+            driver_config_validated: true,
+            validation_errors: (!errors.is_empty()).then(|| errors.iter().map(ToString::to_string).collect()),
+            error: bullets("the job is not valid:", errors),
+            warnings,
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The cluster in the shapes of Nomad's API. Nothing here does I/O or reads a clock.
+//!
+//! A `...View` is what a query takes away from under the view's lock: a few shared rows. Its shape borrows from those,
+//! and is built only when it is serialised.
+
+pub mod alloc;
+pub mod eval;
+pub mod job;
+pub mod node;
+mod resources;
+mod task;
+mod waiting;
+
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+/// Nomad writes an id that is not set as an empty string.
+#[derive(Debug, Clone, Copy)]
+struct OrEmpty<T>(Option<T>);
+
+impl<T: Serialize> Serialize for OrEmpty<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Some(value) => value.serialize(serializer),
+            None => serializer.serialize_str(""),
+        }
+    }
+}
+
+fn nanos(duration: Duration) -> i64 {
+    duration.as_nanos().try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,198 @@
+//! Nodes, whole and as a list's stubs.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use orch_events::alloc::Resources;
+use orch_events::job::Labels;
+use orch_events::record::Stamp;
+use orch_events::{Index, NodeId, Timestamp};
+use orch_projections::cluster::{Eligibility, Node, NodeStatus, Registration};
+use serde::{Serialize, Serializer};
+
+use super::resources::{Nested, Network};
+use crate::core::Reply;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Stub { resources: bool, attributes: bool },
+    Whole,
+}
+
+pub struct NodeView {
+    id: NodeId,
+    registration: Registration,
+    status: NodeStatus,
+    eligibility: Option<Eligibility>,
+    modified: Stamp,
+    detail: Detail,
+}
+
+impl NodeView {
+    pub fn new(node: Node<'_>, detail: Detail) -> Self {
+        let (registration, eligibility) = (node.registration.clone(), node.decisions.eligibility.clone());
+        Self { id: node.id, registration, status: node.status(), eligibility, modified: node.modified(), detail }
+    }
+
+    /// The latest change of each kind, oldest first. The event stream has the earlier ones.
+    fn events(&self) -> Vec<NodeEvent> {
+        let mut events = vec![(self.registration.at, "Node registered".to_owned())];
+        if let NodeStatus::Down { since } = self.status {
+            events.push((since, "Node fell silent, and was marked down".to_owned()));
+        }
+        if let Some(Eligibility { eligible, reason, at }) = &self.eligibility {
+            events.push((*at, format!("Node became {}: {reason}", eligibility_word(*eligible))));
+        }
+        events.sort();
+        let event = |(at, message): (Stamp, _)| NodeEvent {
+            message,
+            subsystem: "Cluster",
+            timestamp: at.time,
+            create_index: at.index,
+        };
+        events.into_iter().map(event).collect()
+    }
+}
+
+fn eligibility_word(eligible: bool) -> &'static str {
+    if eligible { "eligible" } else { "ineligible" }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Shape<'a> {
+    #[serde(rename = "ID")]
+    id: NodeId,
+    name: &'a str,
+    address: IpAddr,
+    datacenter: &'a str,
+    node_class: &'a str,
+    node_pool: &'a str,
+    version: &'a str,
+    status: &'static str,
+    status_description: &'static str,
+    scheduling_eligibility: &'static str,
+    drain: bool,
+    last_drain: (),
+    drivers: BTreeMap<&'a str, Driver>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attributes: Option<&'a Labels>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_resources: Option<NodeResources>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reserved_resources: Option<Nested>,
+    create_index: Index,
+    modify_index: Index,
+    #[serde(flatten)]
+    whole: Option<Whole<'a>>,
+}
+
+/// What a stub leaves out.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Whole<'a> {
+    /// Nodes open no port. Given none, Nomad's clients go through the api service.
+    #[serde(rename = "HTTPAddr")]
+    http_addr: &'static str,
+    #[serde(rename = "TLSEnabled")]
+    tls_enabled: bool,
+    meta: &'a Labels,
+    drain_strategy: (),
+    status_updated_at: i64,
+    events: Vec<NodeEvent>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Driver {
+    detected: bool,
+    healthy: bool,
+    health_description: &'static str,
+    update_time: Timestamp,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct NodeResources {
+    #[serde(flatten)]
+    capacity: Nested,
+    networks: [Network<'static>; 1],
+    min_dynamic_port: u16,
+    max_dynamic_port: u16,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct NodeEvent {
+    message: String,
+    subsystem: &'static str,
+    timestamp: Timestamp,
+    create_index: Index,
+}
+
+impl Serialize for NodeView {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Registration { info, at: registered, .. } = &self.registration;
+        let (resources, attributes) = match self.detail {
+            Detail::Stub { resources, attributes } => (resources, attributes),
+            Detail::Whole => (true, true),
+        };
+        let (status, status_description) = match self.status {
+            NodeStatus::Initializing => ("initializing", "It waits for a scheduler to send its first sync"),
+            NodeStatus::Ready => ("ready", ""),
+            NodeStatus::Down { .. } => ("down", "Its heartbeats stopped"),
+        };
+        let driver =
+            Driver { detected: true, healthy: true, health_description: "Healthy", update_time: registered.time };
+        Shape {
+            id: self.id,
+            name: &info.name,
+            address: info.address,
+            datacenter: &info.datacenter,
+            node_class: &info.class,
+            node_pool: &info.pool,
+            version: info.attributes.get("orch.version").map_or("", String::as_str),
+            status,
+            status_description,
+            scheduling_eligibility: eligibility_word(self.eligibility.as_ref().is_none_or(|it| it.eligible)),
+            drain: false,
+            last_drain: (),
+            drivers: info.drivers.iter().map(|name| (name.as_str(), driver)).collect(),
+            attributes: attributes.then_some(&info.attributes),
+            node_resources: resources.then(|| NodeResources {
+                capacity: info.capacity.into(),
+                networks: [Network::of_host(Some(info.address))],
+                min_dynamic_port: *info.dynamic_ports.start(),
+                max_dynamic_port: *info.dynamic_ports.end(),
+            }),
+            reserved_resources: resources.then(|| Resources::default().into()),
+            create_index: registered.index,
+            modify_index: self.modified.index,
+            whole: (self.detail == Detail::Whole).then(|| Whole {
+                http_addr: "",
+                tls_enabled: false,
+                meta: &info.meta,
+                drain_strategy: (),
+                status_updated_at: self.modified.time.to_utc().timestamp(),
+                events: self.events(),
+            }),
+        }
+        .serialize(serializer)
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct EligibilitySet {
+    #[serde(rename = "EvalIDs")]
+    eval_ids: (),
+    eval_create_index: Index,
+    node_modify_index: Index,
+    index: Index,
+}
+
+impl From<Reply> for EligibilitySet {
+    fn from(reply: Reply) -> Self {
+        Self { eval_ids: (), eval_create_index: Index::ZERO, node_modify_index: reply.modified, index: reply.index }
+    }
+}

@@ -1,0 +1,102 @@
+//! A task's state and events.
+
+use std::collections::BTreeMap;
+
+use orch_events::Timestamp;
+use orch_events::task::{self, Exit, Happening, TaskReport};
+use serde::Serialize;
+
+use super::nanos;
+
+const SIGKILL: i32 = 9;
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct TaskState<'a> {
+    state: &'static str,
+    failed: bool,
+    restarts: u32,
+    last_restart: Option<Timestamp>,
+    started_at: Option<Timestamp>,
+    finished_at: Option<Timestamp>,
+    events: Vec<TaskEvent<'a>>,
+}
+
+impl<'a> From<&'a TaskReport> for TaskState<'a> {
+    fn from(report: &'a TaskReport) -> Self {
+        let (state, finished_at, failed) = match report.state {
+            task::TaskState::Pending { .. } => ("pending", None, false),
+            task::TaskState::Running | task::TaskState::Stopping { .. } => ("running", None, false),
+            task::TaskState::Dead { at, failed } => ("dead", Some(at), failed),
+        };
+        let restart = report.events.iter().rfind(|event| matches!(event.what, Happening::Restarting { .. }));
+        Self {
+            state,
+            failed,
+            restarts: report.restarts,
+            last_restart: restart.map(|event| event.at),
+            started_at: report.started,
+            finished_at,
+            events: report.events.iter().map(TaskEvent::from).collect(),
+        }
+    }
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct TaskEvent<'a> {
+    #[serde(rename = "Type")]
+    kind: &'static str,
+    time: i64,
+    display_message: String,
+    details: BTreeMap<&'static str, String>,
+    message: &'static str,
+    fails_task: bool,
+    exit_code: i32,
+    signal: i32,
+    driver_error: &'a str,
+    restart_reason: &'a str,
+    failed_sibling: &'a str,
+    start_delay: i64,
+    kill_timeout: i64,
+}
+
+impl<'a> From<&'a task::TaskEvent> for TaskEvent<'a> {
+    fn from(event: &'a task::TaskEvent) -> Self {
+        let of =
+            |kind| Self { kind, time: event.at.as_nanos(), display_message: event.what.to_string(), ..Self::default() };
+        match &event.what {
+            Happening::Received => of("Received"),
+            Happening::Started => of("Started"),
+            Happening::StartFailed { reason } => Self { driver_error: reason, ..of("Driver Failure") },
+            Happening::Exited(exit) => of("Terminated").with_exit(*exit),
+            Happening::Restarting { delay } => Self { start_delay: nanos(*delay), ..of("Restarting") },
+            Happening::NotRestarting { reason } => {
+                Self { restart_reason: reason, fails_task: true, ..of("Not Restarting") }
+            }
+            Happening::SiblingFailed { task } => Self { failed_sibling: task, ..of("Sibling Task Failed") },
+            Happening::LeaderEnded => of("Leader Task Dead"),
+            Happening::MainTasksEnded => of("Main Tasks Dead"),
+            Happening::Killing { timeout } => Self { kill_timeout: nanos(*timeout), ..of("Killing") },
+            Happening::Killed => of("Killed"),
+        }
+    }
+}
+
+impl TaskEvent<'_> {
+    /// A signal counts as a shell would report it.
+    fn with_exit(self, exit: Exit) -> Self {
+        let (exit_code, signal) = match exit {
+            Exit::Code(code) => (code, 0),
+            Exit::Signal(signal) => (signal.saturating_add(128), signal),
+            Exit::OutOfMemory => (SIGKILL + 128, SIGKILL),
+            Exit::Unknown => (-1, 0),
+        };
+        let details = BTreeMap::from([
+            ("exit_code", exit_code.to_string()),
+            ("signal", signal.to_string()),
+            ("oom_killed", (exit == Exit::OutOfMemory).to_string()),
+        ]);
+        Self { exit_code, signal, details, ..self }
+    }
+}

@@ -1,0 +1,86 @@
+//! orch's addition to Nomad's shapes: what something waits for, and until when.
+
+use std::time::Duration;
+
+use orch_events::eval::{WaitReason, Waiting};
+use orch_events::job::Group;
+use orch_events::task::TaskState;
+use orch_events::{Name, Timestamp};
+use orch_projections::cluster::{Alloc, Eval};
+use serde::Serialize;
+
+/// How long a node has to acknowledge an order.
+const ACK_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Wait {
+    /// It completes "waiting for ...".
+    what: String,
+    until: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct GroupWait {
+    /// Empty, with a count of 0, when the whole job waits.
+    task_group: Name,
+    count: u32,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+fn wait(what: impl ToString, until: Option<Timestamp>) -> Wait {
+    Wait { what: what.to_string(), until }
+}
+
+/// `group` is `None` when the alloc's version of its job is gone.
+pub fn of_alloc(alloc: &Alloc, group: Option<&Group>) -> Vec<Wait> {
+    let mut waits = Vec::new();
+    if !alloc.is_live() {
+        return waits;
+    }
+    if alloc.tasks.is_empty() && !alloc.acks.place {
+        waits.push(wait("its node's acknowledgement", Some(alloc.placed.time + ACK_TIME)));
+    } else if alloc.tasks.is_empty() && alloc.stop.is_none() {
+        waits.push(wait("its node's first report on its tasks", None));
+    }
+    if let Some(update) = alloc.update.as_ref().filter(|update| alloc.acks.update < Some(update.version)) {
+        let what = format_args!("its node's acknowledgement of version {}", update.version);
+        waits.push(wait(what, Some(update.at.time + ACK_TIME)));
+    }
+    for task in alloc.tasks.iter() {
+        if let TaskState::Pending { waits_for, until } = &task.state {
+            waits.push(wait(format_args!("{waits_for} (task {:?})", task.name), *until));
+        }
+    }
+    match &alloc.stop {
+        Some(stop) => {
+            let what = if alloc.acks.stop { "its tasks to exit" } else { "its node to take up its stop, and end it" };
+            waits.push(wait(what, group.map(|group| stop.at.time + group.stop_allowance())));
+        }
+        None if alloc.stop_request.is_some() => waits.push(wait("a scheduler to order its stop", None)),
+        None => {}
+    }
+    waits
+}
+
+pub fn of_backlog(backlog: &[Waiting]) -> Vec<GroupWait> {
+    let each = |Waiting { group, count, reason }: &Waiting| {
+        let wait = match *reason {
+            WaitReason::Exit { by } => wait("the allocs that they replace to exit", Some(by)),
+            WaitReason::RescheduleDelay { until } => wait("the reschedule delay", Some(until)),
+            WaitReason::NoRoom(_) | WaitReason::NextPlan => wait(reason, None),
+        };
+        GroupWait { task_group: group.clone(), count: *count, wait }
+    };
+    backlog.iter().map(each).collect()
+}
+
+/// What an open eval waits for.
+pub fn of_eval(eval: &Eval) -> Vec<GroupWait> {
+    eval.backlog().map(of_backlog).unwrap_or_else(|| {
+        let wait = wait(format_args!("a scheduler to answer eval {}", eval.id().short()), None);
+        vec![GroupWait { task_group: Name::default(), count: 0, wait }]
+    })
+}

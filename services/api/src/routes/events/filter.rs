@@ -1,0 +1,89 @@
+//! Which events a stream is asked for. An event must pass every part that is set.
+
+use std::ops::RangeInclusive;
+
+use orch_events::orphan::Orphan;
+use orch_events::{AllocId, Entry, Event, JobKey, NodeId, Timestamp};
+use strum::VariantNames;
+
+use crate::error::{Error, Result};
+use crate::http::{Namespaces, Params};
+
+pub struct Filter {
+    /// Events that are about no job are in every namespace.
+    namespaces: Namespaces,
+    job: Option<String>,
+    allocs: Option<RangeInclusive<AllocId>>,
+    nodes: Option<RangeInclusive<NodeId>>,
+    kinds: Option<Vec<&'static str>>,
+    /// A role, or `role:name`.
+    actor: Option<String>,
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+}
+
+impl Filter {
+    pub fn new(params: &Params) -> Result<Self> {
+        let time = |name| {
+            let read = |text: &str| serde_json::from_value(text.into()).ok();
+            params.read(name, "a time such as 2030-01-31T12:00:00Z", read)
+        };
+        let kind = |name: &str| {
+            let known = Event::VARIANTS.iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
+            known.copied().ok_or_else(|| Error::UnknownEventType(name.to_owned()))
+        };
+        Ok(Self {
+            namespaces: params.namespaces(),
+            job: params.text("job").map(str::to_owned),
+            allocs: params.text("alloc").map(|_| params.ids("alloc", AllocId::with_prefix)).transpose()?,
+            nodes: params.text("node").map(|_| params.ids("node", NodeId::with_prefix)).transpose()?,
+            kinds: params.text("type").map(|names| names.split(',').map(kind).collect()).transpose()?,
+            actor: params.text("actor").map(str::to_owned),
+            since: time("since")?,
+            until: time("until")?,
+        })
+    }
+
+    pub fn passes(&self, entry: &Entry, event: &Event) -> bool {
+        let (actor, time) = (&entry.record.actor, entry.record.time);
+        let is_actor = |wanted: &str| match wanted.split_once(':') {
+            Some((role, name)) => role == actor.role.as_str() && name == actor.name,
+            None => wanted == actor.role.as_str(),
+        };
+        self.kinds.as_ref().is_none_or(|kinds| kinds.contains(&event.kind()))
+            && self.since.is_none_or(|since| since <= time)
+            && self.until.is_none_or(|until| time <= until)
+            && self.actor.as_deref().is_none_or(is_actor)
+            && event.job().is_none_or(|job| self.namespaces.hold(job))
+            && self.job.as_deref().is_none_or(|id| jobs(event).any(|job| job.id() == id && self.namespaces.hold(job)))
+            && self.allocs.as_ref().is_none_or(|wanted| names_alloc(event, |alloc| wanted.contains(&alloc)))
+            && self.nodes.as_ref().is_none_or(|wanted| node(entry, event).is_some_and(|node| wanted.contains(&node)))
+    }
+}
+
+fn orphans(event: &Event) -> &[Orphan] {
+    if let Event::OrphanDetected { orphans, .. } = event { orphans } else { &[] }
+}
+
+fn jobs(event: &Event) -> impl Iterator<Item = &JobKey> {
+    event.job().into_iter().chain(orphans(event).iter().filter_map(|orphan| orphan.job.as_ref()))
+}
+
+fn names_alloc(event: &Event, wanted: impl Fn(AllocId) -> bool) -> bool {
+    match event {
+        Event::AllocsCollected { allocs, .. } => allocs.iter().copied().any(wanted),
+        Event::AllocsListed { allocs, .. } => allocs.iter().any(|listed| wanted(listed.placement.alloc)),
+        _ => event.alloc().into_iter().chain(orphans(event).iter().map(|orphan| orphan.alloc)).any(wanted),
+    }
+}
+
+fn node(entry: &Entry, event: &Event) -> Option<NodeId> {
+    match *event {
+        Event::NodeEligibilitySet { node, .. }
+        | Event::NodeMarkedDown { node }
+        | Event::OrphanDetected { node, .. }
+        | Event::OrphanResolved { node, .. }
+        | Event::NodeCollected { node } => Some(node),
+        _ => entry.subject.node(),
+    }
+}

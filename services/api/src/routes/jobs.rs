@@ -1,0 +1,104 @@
+//! Reading, stopping and evaluating jobs.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use axum::response::Response;
+use orch_events::{Incarnation, JobKey};
+use orch_projections::Cluster;
+use orch_projections::cluster::Job;
+use serde::Deserialize;
+
+use crate::core::{Command, Rejection};
+use crate::error::{Error, Result};
+use crate::http::{Id, Json, Namespaces, Paging, Read, Write};
+use crate::nomad::job::{JobStub, JobWritten, Summary, Versions, WholeJob};
+use crate::wakeups::Watch;
+
+pub async fn list(read: Read) -> Result<Response> {
+    let (paging, namespaces) = (Paging::new(&read.params)?, read.params.namespaces());
+    let prefix = read.params.text("prefix").unwrap_or_default();
+    let meta = read.params.flag("meta")?;
+    let first = match namespaces {
+        Namespaces::One(_) => Some(read.params.job(prefix)?),
+        Namespaces::All => None,
+    };
+    read.list(Watch::Jobs, |cluster| {
+        let jobs = (cluster.jobs((first.as_ref().map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded)))
+            .take_while(|job| first.as_ref().is_none_or(|first| job.key().as_str().starts_with(first.as_str())))
+            .filter(|job| job.key().id().starts_with(prefix));
+        paging.cut(jobs.map(|job| (job.key().clone(), job)), |job| JobStub::new(cluster, job, meta))
+    })
+    .await
+}
+
+pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
+    let key = read.params.job(&id)?;
+    read.one(Watch::Job(key.clone()), |cluster| {
+        find(cluster, &key).map(|job| WholeJob::new(job, &job.latest, cluster.job_status(job)))
+    })
+    .await
+}
+
+pub async fn summary(read: Read, Id(id): Id<String>) -> Result<Response> {
+    let key = read.params.job(&id)?;
+    read.one(Watch::Job(key.clone()), |cluster| Ok(Summary::new(cluster, find(cluster, &key)?))).await
+}
+
+pub async fn versions(read: Read, Id(id): Id<String>) -> Result<Response> {
+    let key = read.params.job(&id)?;
+    if read.params.flag("diffs")? {
+        return Err(Error::Unsupported("the parameter `diffs`"));
+    }
+    read.one(Watch::Job(key.clone()), |cluster| Ok(Versions::new(cluster, find(cluster, &key)?))).await
+}
+
+/// orch makes no deployments, so no job has a latest one.
+pub async fn deployment(read: Read, Id(id): Id<String>) -> Result<Response> {
+    read.one(Watch::Job(read.params.job(&id)?), |_| Ok(None::<()>)).await
+}
+
+pub async fn deployments(read: Read, Id(id): Id<String>) -> Result<Response> {
+    read.one(Watch::Job(read.params.job(&id)?), |_| Ok([(); 0])).await
+}
+
+pub async fn stop(write: Write, Id(id): Id<String>) -> Result<Response> {
+    let params = &write.params;
+    if params.number::<u32>("eval_priority")?.is_some_and(|priority| priority != 0) {
+        return Err(Error::Unsupported("the parameter `eval_priority`"));
+    }
+    let (purge, skip_shutdown_delay) = (params.flag("purge")?, params.flag("no_shutdown_delay")?);
+    write.submit(Command::Deregister { job: params.job(&id)?, purge, skip_shutdown_delay }, JobWritten::from).await
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Evaluate {
+    #[serde(rename = "JobID")]
+    job_id: Option<String>,
+    eval_options: Option<EvalOptions>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct EvalOptions {
+    force_reschedule: Option<bool>,
+}
+
+pub async fn evaluate(write: Write, Id(id): Id<String>, Json(body): Json<Evaluate>) -> Result<Response> {
+    if let Some(other) = body.job_id.filter(|named| !named.is_empty() && *named != id) {
+        return Err(Error::Mismatch { what: "job's ID", one: id, other });
+    }
+    let force_reschedule = body.eval_options.and_then(|options| options.force_reschedule).unwrap_or(false);
+    write.submit(Command::Evaluate { job: write.params.job(&id)?, force_reschedule }, JobWritten::from).await
+}
+
+fn find<'a>(cluster: &'a Cluster, key: &JobKey) -> Result<&'a Arc<Job>> {
+    cluster.job(key).ok_or_else(|| Rejection::UnknownJob(key.clone()).into())
+}
+
+/// The incarnations whose allocs and evals are listed under a name. Purged ones show with `all`, or while it is free.
+pub(super) fn lives(cluster: &Cluster, key: &JobKey, all: bool) -> impl Iterator<Item = Incarnation> {
+    let only = cluster.job(key).filter(|_| !all).map(|job| job.incarnation());
+    cluster.lives(key).filter(move |&life| only.is_none_or(|only| only == life))
+}

@@ -1,0 +1,155 @@
+//! The routes that take a job: register, validate and parse.
+
+use std::sync::Arc;
+
+use axum::response::Response;
+use orch_events::job::JobVersion;
+use orch_events::{Incarnation, Index, Version};
+use orch_jobspec::file;
+use orch_jobspec::json::{Finding, Translated, from_model, to_model};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokio::time::timeout;
+
+use crate::core::{Command, check_job};
+use crate::error::{Error, Result, bullets};
+use crate::http::{Id, Json, Params, Read, Write};
+use crate::nomad::job::{JobWritten, Validation};
+use crate::wakeups::Watch;
+use crate::{Api, limits};
+
+/// Nomad's clients send null for what is not set.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Submission {
+    job: Option<Map<String, Value>>,
+    namespace: Option<String>,
+    region: Option<String>,
+    enforce_index: Option<bool>,
+    job_modify_index: Option<Index>,
+    preserve_counts: Option<bool>,
+    preserve_resources: Option<bool>,
+    eval_priority: Option<i64>,
+}
+
+impl Submission {
+    /// The job, with the namespace and region that the request gives it.
+    fn into_job(self, api: &Api, params: &Params) -> Result<Value> {
+        let refused = [
+            (self.preserve_counts == Some(true), "PreserveCounts"),
+            (self.preserve_resources == Some(true), "PreserveResources"),
+            (self.eval_priority.is_some_and(|priority| priority != 0), "EvalPriority"),
+        ];
+        if let Some((_, name)) = refused.into_iter().find(|(asked, _)| *asked) {
+            return Err(Error::Unsupported(name));
+        }
+        let mut job = self.job.ok_or(Error::Invalid { name: "the body", expected: r#"{"Job": {...}}"# })?;
+        for namespace in [params.text("namespace"), self.namespace.as_deref()].into_iter().flatten() {
+            if namespace != "*" {
+                fill(&mut job, "Namespace", "namespace", namespace)?;
+            }
+        }
+        // Tools write `global` for a region that was not set.
+        if job.get("Region").is_some_and(|region| region == "global") {
+            job.remove("Region");
+        }
+        fill(&mut job, "Region", "region", self.region.as_deref().filter(|&it| it != "global").unwrap_or_default())?;
+        if is_unset(job.get("Region")) {
+            job.insert("Region".into(), api.config.region.as_str().into());
+        }
+        Ok(job.into())
+    }
+}
+
+fn is_unset(value: Option<&Value>) -> bool {
+    value.is_none_or(|value| value.is_null() || value == "")
+}
+
+/// Sets a field from elsewhere in the request, unless the job says otherwise.
+fn fill(job: &mut Map<String, Value>, field: &str, what: &'static str, given: &str) -> Result<()> {
+    match job.get(field) {
+        _ if given.is_empty() => {}
+        own if is_unset(own) => drop(job.insert(field.into(), given.into())),
+        Some(Value::String(own)) if own != given => {
+            return Err(Error::Mismatch { what, one: given.into(), other: own.clone() });
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+pub async fn register(write: Write, Json(body): Json<Submission>) -> Result<Response> {
+    register_as(None, write, body).await
+}
+
+pub async fn register_at(write: Write, Id(id): Id<String>, Json(body): Json<Submission>) -> Result<Response> {
+    register_as(Some(id), write, body).await
+}
+
+async fn register_as(id: Option<String>, write: Write, body: Submission) -> Result<Response> {
+    let check_index = (body.enforce_index == Some(true)).then(|| body.job_modify_index.unwrap_or_default());
+    let job = body.into_job(&write.api, &write.params)?;
+    let Translated { key, spec, stop, warnings } =
+        off_thread(&write.api, move || to_model(&job)).await?.map_err(Error::InvalidJob)?;
+    if let Some(id) = id.filter(|id| id != key.id()) {
+        return Err(Error::Mismatch { what: "job's ID", one: id, other: key.id().into() });
+    }
+    let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index };
+    write.submit(command, |reply| JobWritten::from(reply).with_warnings(warned(&warnings))).await
+}
+
+/// As in Nomad, a job that is not valid is a successful answer.
+pub async fn validate(read: Read, Json(body): Json<Submission>) -> Result<Response> {
+    let job = body.into_job(&read.api, &read.params)?;
+    let translated = off_thread(&read.api, move || to_model(&job)).await?;
+    read.one(Watch::Nothing, |cluster| {
+        Ok(match &translated {
+            Err(findings) => Validation::new(findings, String::new()),
+            Ok(job) => {
+                let rejection = check_job(cluster, &read.api.config.region, &job.key, &job.spec).err();
+                Validation::new(rejection.as_slice(), warned(&job.warnings))
+            }
+        })
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct JobFile {
+    #[serde(rename = "JobHCL")]
+    text: String,
+    /// The text of a `-var-file`.
+    variables: Option<String>,
+    canonicalize: Option<bool>,
+}
+
+/// The file gets none of this machine's files or environment.
+pub async fn parse(write: Write, Json(body): Json<JobFile>) -> Result<Response> {
+    let variables = body.variables.filter(|text| !text.is_empty()).map(|text| ("Variables".to_owned(), text));
+    let options = file::Options { var_files: variables.into_iter().collect(), ..Default::default() };
+    let parse = move || {
+        let job = file::read("JobHCL", body.text.as_bytes(), &options).map_err(Error::JobFile)?.job;
+        if body.canonicalize == Some(true) { with_defaults(&job) } else { Ok(job) }
+    };
+    write.answer(&off_thread(&write.api, parse).await??)
+}
+
+fn with_defaults(job: &Value) -> Result<Value> {
+    let Translated { key, spec, stop, .. } = to_model(job).map_err(Error::InvalidJob)?;
+    let unsaved = JobVersion { job: key, incarnation: Incarnation::from_u128(0), version: Version::ZERO, spec };
+    let mut job = from_model(&unsaved);
+    job["Stop"] = stop.into();
+    Ok(job)
+}
+
+fn warned(warnings: &[Finding]) -> String {
+    bullets("the job has warnings:", warnings)
+}
+
+/// Reading a job can take a while, which the threads that serve requests do not have.
+async fn off_thread<T: Send + 'static>(api: &Api, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let turn = timeout(limits::QUEUE_TIME, Arc::clone(&api.parsers).acquire_owned()).await;
+    let turn = turn.map_err(|_| Error::Overloaded("jobs to read"))?;
+    tokio::task::spawn_blocking(move || (work(), turn).0).await.map_err(Error::bug)
+}

@@ -1,0 +1,160 @@
+//! What blocking queries wait for, and the one task that wakes them.
+//!
+//! A query sleeps under a key. After each advance of the view, only the keys that changed are looked up, so queries
+//! about other things cost nothing however busy the log is.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use orch_events::{AllocId, EvalId, Index, JobKey, NodeId};
+use orch_projections::cluster::Changes;
+use orch_projections::{Cluster, Replica};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+
+use crate::error::{Error, Result};
+use crate::limits;
+
+/// What a read is about.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Watch {
+    /// What never changes.
+    Nothing,
+    Jobs,
+    Allocs,
+    Evals,
+    Nodes,
+    /// A job, with its evals and allocs.
+    Job(JobKey),
+    Alloc(AllocId),
+    Eval(EvalId),
+    /// The allocs that an eval led to.
+    EvalAllocs(EvalId),
+    Node(NodeId),
+    NodeAllocs(NodeId),
+}
+
+impl Watch {
+    const LISTS: [Self; 4] = [Self::Jobs, Self::Allocs, Self::Evals, Self::Nodes];
+
+    /// No earlier than its last change.
+    pub fn index(&self, cluster: &Cluster) -> Index {
+        let own = match *self {
+            Self::Alloc(id) => cluster.alloc(id).map(|alloc| {
+                let next = cluster.successor(id).and_then(|next| cluster.alloc(next));
+                next.map_or(alloc.modified.index, |next| next.placed.index.max(alloc.modified.index))
+            }),
+            Self::Eval(id) => cluster.eval(id).map(|eval| eval.modified().index),
+            Self::Node(id) => cluster.node(id).map(|node| node.modified().index),
+            _ => None,
+        };
+        // Clients take 0 for "do not block", and would spin. The log's first record holds no events.
+        own.unwrap_or_else(|| self.key(cluster).changed(cluster.changes())).max(Index(1))
+    }
+
+    /// The nearest thing around it whose changes the cluster tracks.
+    fn key(&self, cluster: &Cluster) -> Self {
+        match *self {
+            Self::Alloc(id) => cluster.alloc(id).map_or(Self::Allocs, |row| Self::Job(row.placement.job.clone())),
+            Self::Eval(id) | Self::EvalAllocs(id) => {
+                cluster.eval(id).map_or(Self::Evals, |row| Self::Job(row.evaluation.job.clone()))
+            }
+            Self::Node(id) => Self::NodeAllocs(id),
+            _ => self.clone(),
+        }
+    }
+
+    fn changed(&self, changes: &Changes) -> Index {
+        match self {
+            Self::Nothing => Index::ZERO,
+            Self::Jobs => changes.jobs.latest(),
+            Self::Allocs | Self::Alloc(_) | Self::EvalAllocs(_) => changes.any_alloc,
+            Self::Evals | Self::Eval(_) => changes.any_eval,
+            Self::Nodes => changes.any_node,
+            Self::Job(job) => changes.jobs.of(job),
+            Self::Node(node) | Self::NodeAllocs(node) => changes.nodes.of(node),
+        }
+    }
+}
+
+/// Each sleeper has a number of its own. Dropping its sender wakes it.
+type Sleepers = BTreeMap<(Watch, u64), oneshot::Sender<()>>;
+
+pub struct Wakeups {
+    sleepers: Mutex<Sleepers>,
+    numbers: AtomicU64,
+    room: Semaphore,
+}
+
+impl Default for Wakeups {
+    fn default() -> Self {
+        Self { sleepers: Mutex::default(), numbers: AtomicU64::new(0), room: Semaphore::new(limits::BLOCKED_QUERIES) }
+    }
+}
+
+/// Takes a sleeper off the list, also when its client leaves.
+struct Listed<'a> {
+    wakeups: &'a Wakeups,
+    place: (Watch, u64),
+}
+
+impl Drop for Listed<'_> {
+    fn drop(&mut self) {
+        self.wakeups.sleepers.lock().remove(&self.place);
+    }
+}
+
+impl Wakeups {
+    /// Waits until the index of `watch` is past `after`.
+    pub async fn wait(&self, replica: &Replica, watch: &Watch, after: Index) -> Result<()> {
+        let mut permit: Option<SemaphorePermit<'_>> = None;
+        loop {
+            let (sender, woken) = oneshot::channel();
+            // Listing under the view's lock leaves no gap between the look and the sleep.
+            let _listed = {
+                let view = replica.read();
+                if watch.index(&view.cluster) > after {
+                    return Ok(());
+                }
+                if permit.is_none() {
+                    permit = Some(self.room.try_acquire().map_err(|_| Error::Overloaded("blocking queries"))?);
+                }
+                let place = (watch.key(&view.cluster), self.numbers.fetch_add(1, Ordering::Relaxed));
+                self.sleepers.lock().insert(place.clone(), sender);
+                Listed { wakeups: self, place }
+            };
+            drop(woken.await);
+        }
+    }
+
+    pub async fn dispatch(&self, replica: &Replica) {
+        let mut folded = replica.watch();
+        let mut seen = Index::ZERO;
+        loop {
+            {
+                let view = replica.read();
+                wake(&mut self.sleepers.lock(), view.cluster.changes(), seen);
+                seen = view.index();
+            }
+            if folded.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+fn wake(sleepers: &mut Sleepers, changes: &Changes, seen: Index) {
+    if sleepers.is_empty() {
+        return;
+    }
+    // What was removed is not listed as changed, so each sleeper's key has to be asked.
+    if changes.jobs.last_removal().max(changes.nodes.last_removal()) > seen {
+        return sleepers.retain(|(key, _), _| key.changed(changes) <= seen);
+    }
+    let lists = Watch::LISTS.into_iter().filter(|list| list.changed(changes) > seen);
+    let jobs = changes.jobs.since(seen).cloned().map(Watch::Job);
+    let nodes = changes.nodes.since(seen).copied().map(Watch::NodeAllocs);
+    for key in lists.chain(jobs).chain(nodes) {
+        sleepers.extract_if((key.clone(), 0)..=(key, u64::MAX), |_, _| true).for_each(drop);
+    }
+}
