@@ -14,8 +14,8 @@ use super::value::Value;
 /// The place of each part of some JSON, by its pointer from that JSON's root.
 type Spans = BTreeMap<String, Span>;
 
-pub(super) fn job(block: Block, budget: &Budget) -> Result<(Json, Spans), Vec<Fault>> {
-    let mut decoder = Decoder { budget, faults: Vec::new() };
+pub(super) fn job(block: Block, budget: &Budget, warnings: &mut Vec<Fault>) -> Result<(Json, Spans), Vec<Fault>> {
+    let mut decoder = Decoder { budget, faults: Vec::new(), warnings };
     let span = block.span;
     let mut job = decoder.block("job", block, &JOB);
     let inherited = inherit_vault(&mut job, budget).at(span);
@@ -56,6 +56,7 @@ fn pointer(key: &str) -> String {
 struct Decoder<'a> {
     budget: &'a Budget,
     faults: Vec<Fault>,
+    warnings: &'a mut Vec<Fault>,
 }
 
 impl Decoder<'_> {
@@ -71,19 +72,18 @@ impl Decoder<'_> {
 
     fn block(&mut self, name: &str, block: Block, schema: &Schema) -> Shaped {
         let mut shaped = Shaped::new(schema.defaults(), block.span);
-        match (schema.label(), block.labels.as_slice()) {
-            (None, []) => {}
-            (Some(field), [label]) => shaped.set(field.json, label.as_str().into(), block.span),
-            (label, _) => {
-                let form = if label.is_some() { "\"NAME\" " } else { "" };
-                self.report(Err(Fault::new(block.span, format!("write this block as `{name} {form}{{ ... }}`"))));
-            }
+        let wants_label = schema.labelled().next().is_some();
+        if block.labels.len() != usize::from(wants_label) {
+            let form = if wants_label { "\"NAME\" " } else { "" };
+            self.report(Err(Fault::new(block.span, format!("write this block as `{name} {form}{{ ... }}`"))));
+        } else if let [label] = block.labels.as_slice() {
+            schema.labelled().for_each(|field| shaped.set(field.json, label.as_str().into(), block.span));
         }
 
         let mut entries = Vec::new();
         for entry in block.entries {
             match schema.fields.iter().position(|field| !field.hcl.is_empty() && field.hcl == entry.name) {
-                Some(_) if matches!(entry.setting, Setting::Value(Value::Null, _)) => {}
+                Some(_) if matches!(entry.setting, Setting::Value { value: Value::Null, .. }) => {}
                 Some(row) => entries.push((row, entry)),
                 None if self.faults.len() < MAX_FINDINGS => self.report(Err(unknown(name, &entry, schema))),
                 None => {}
@@ -105,7 +105,7 @@ impl Decoder<'_> {
 
     fn entry(&mut self, parent: &mut Shaped, field: &Field, entry: Entry) -> Result<(), Fault> {
         if let Some(schema) = field.kind.schema() {
-            for block in self.blocks(entry, schema.label().is_some())? {
+            for block in self.blocks(entry, schema.labelled().next().is_some())? {
                 let child = self.block(field.hcl, block, schema);
                 self.place(parent, field, child)?;
             }
@@ -119,7 +119,7 @@ impl Decoder<'_> {
                 self.place(parent, field, child)?;
             }
         } else {
-            let Setting::Value(value, span) = entry.setting else {
+            let Setting::Value { value, span, .. } = entry.setting else {
                 return Err(Fault::new(entry.span, format!("`{0}` is not a block; write `{0} = ...`", field.hcl)));
             };
             let json = scalar(&field.kind, &value).map_err(|error| format!("`{}`: {error}", field.hcl)).at(span)?;
@@ -136,7 +136,7 @@ impl Decoder<'_> {
     fn blocks(&self, entry: Entry, labelled: bool) -> Result<Vec<Block>, Fault> {
         let (value, span) = match entry.setting {
             Setting::Block(block) => return Ok(vec![block]),
-            Setting::Value(value, span) => (value, span),
+            Setting::Value { value, span, .. } => (value, span),
         };
         let form = if labelled { "\"NAME\" " } else { "" };
         let not_a_block = || Fault::new(span, format!("`{0}` is a block; write `{0} {form}{{ ... }}`", entry.name));
@@ -146,7 +146,7 @@ impl Decoder<'_> {
             let entries = items.into_iter().map(|(name, item)| Entry {
                 name,
                 span: entry.span,
-                setting: Setting::Value(item, span),
+                setting: Setting::Value { value: item, span, in_braces: false },
             });
             Ok(Block { span: entry.span, labels, entries: entries.collect() })
         };
@@ -158,7 +158,7 @@ impl Decoder<'_> {
     }
 
     /// Puts a block's JSON where its field says.
-    fn place(&self, parent: &mut Shaped, field: &Field, child: Shaped) -> Result<(), Fault> {
+    fn place(&mut self, parent: &mut Shaped, field: &Field, child: Shaped) -> Result<(), Fault> {
         let span = child.span();
         match field.kind {
             Kind::Blocks(_) => self.push(parent, field.json, child),
@@ -169,38 +169,49 @@ impl Decoder<'_> {
                 self.push(parent, field.json, group)
             }
             Kind::Sorted(_, choose) => match choose(&child.object) {
-                "Identity" => self.put(parent, "Identity", child, "only one `identity` can go without a `name`"),
+                "Identity" if parent.object["Identity"].is_null() => self.put(parent, "Identity", child),
+                "Identity" => self.push(parent, field.json, child),
                 list => self.push(parent, list, child),
             },
             Kind::Keyed(_) => {
                 let label = child.object["Name"].as_str().unwrap_or_default().to_owned();
-                let blocks = &mut parent.object[field.json];
-                if blocks.get(&label).is_some() {
-                    return Err(Fault::new(
-                        span,
-                        format!("there is already a `{}` named {}", field.hcl, quoted(&label)),
-                    ));
-                }
-                blocks[&label] = Json::Object(child.object);
-                self.adopt(parent, &(pointer(field.json) + &pointer(&label)), child.spans)
+                let mut blocks = Shaped::new(Object::new(), span);
+                self.put(&mut blocks, &label, child)?;
+                self.merge(parent, field.json, blocks)
             }
-            Kind::TextMap | Kind::TextsMap => {
-                match &mut parent.object[field.json] {
-                    Json::Object(earlier) => earlier.extend(child.object),
-                    unset => *unset = Json::Object(child.object),
-                }
-                self.adopt(parent, &pointer(field.json), child.spans)
+            Kind::TextMap | Kind::TextsMap => self.merge(parent, field.json, child),
+            _ if parent.object.get(field.json).is_some_and(|taken| !taken.is_null()) => {
+                Err(Fault::new(span, format!("there can be only one `{}` block here", field.hcl)))
             }
-            _ => self.put(parent, field.json, child, &format!("there can be only one `{}` block here", field.hcl)),
+            _ => self.put(parent, field.json, child),
         }
     }
 
-    fn put(&self, parent: &mut Shaped, key: &str, child: Shaped, if_taken: &str) -> Result<(), Fault> {
-        if parent.object.get(key).is_some_and(|taken| !taken.is_null()) {
-            return Err(Fault::new(child.span(), if_taken));
-        }
+    fn put(&mut self, parent: &mut Shaped, key: &str, child: Shaped) -> Result<(), Fault> {
+        self.warn_of_replacing(parent, &pointer(key));
         parent.object.insert(key.to_owned(), Json::Object(child.object));
         self.adopt(parent, &pointer(key), child.spans)
+    }
+
+    fn merge(&mut self, parent: &mut Shaped, key: &str, child: Shaped) -> Result<(), Fault> {
+        for name in child.object.keys() {
+            self.warn_of_replacing(parent, &(pointer(key) + &pointer(name)));
+        }
+        match &mut parent.object[key] {
+            Json::Object(earlier) => earlier.extend(child.object),
+            unset => *unset = Json::Object(child.object),
+        }
+        self.adopt(parent, &pointer(key), child.spans)
+    }
+
+    fn warn_of_replacing(&mut self, parent: &Shaped, pointer: &str) {
+        if let Some(earlier) = parent.spans.get(pointer)
+            && self.warnings.len() < MAX_FINDINGS
+        {
+            self.warnings.push(
+                Fault::new(*earlier, "this is set again further down, so it is not used").help("remove one of the two"),
+            );
+        }
     }
 
     fn push(&self, parent: &mut Shaped, key: &str, child: Shaped) -> Result<(), Fault> {
@@ -224,7 +235,7 @@ impl Decoder<'_> {
         Ok(())
     }
 
-    /// A block without a schema. Nomad's JSON wraps each inner block, each label and each attribute that holds a map
+    /// A block without a schema. Nomad's JSON wraps each inner block, each label and each attribute written `{ ... }`
     /// in a list of one.
     fn free(&self, block: Block, depth: usize) -> Result<Shaped, Fault> {
         let depth = depth + block.labels.len() + 1;
@@ -240,10 +251,11 @@ impl Decoder<'_> {
             }
             match setting {
                 Setting::Block(inner) => self.push(&mut shaped, &name, self.free(inner, depth)?)?,
-                Setting::Value(value, place) => match value.to_json().at(place)? {
-                    map @ Json::Object(_) => shaped.set(&name, Json::Array(vec![map]), span),
-                    other => shaped.set(&name, other, span),
-                },
+                Setting::Value { value: Value::Null, .. } if depth == 1 => {}
+                Setting::Value { value, span: place, in_braces } => {
+                    let json = value.to_json().at(place)?;
+                    shaped.set(&name, if in_braces { Json::Array(vec![json]) } else { json }, span);
+                }
             }
         }
         block.labels.iter().rev().try_fold(shaped, |inner, label| {
@@ -286,7 +298,7 @@ fn scalar(kind: &Kind, value: &Value) -> Result<Json, String> {
 fn string_map(field: &Field, block: Block) -> Result<Shaped, Fault> {
     let mut shaped = Shaped::new(Object::new(), block.span);
     for Entry { name, span, setting } in block.entries {
-        let Setting::Value(value, place) = setting else {
+        let Setting::Value { value, span: place, .. } = setting else {
             return Err(Fault::new(span, format!("`{}` holds only attributes, not blocks", field.hcl)));
         };
         let json =

@@ -17,7 +17,12 @@ pub(super) struct Entry {
 
 #[derive(Debug)]
 pub(super) enum Setting {
-    Value(Value, Span),
+    Value {
+        value: Value,
+        span: Span,
+        /// Whether the value was written out as `{ ... }`.
+        in_braces: bool,
+    },
     Block(Block),
 }
 
@@ -45,7 +50,9 @@ fn block(span: Span, labels: Vec<String>, body: &[Item], scope: &mut Scope) -> R
     for item in body {
         scope.budget.spend(VALUE_WORK + item.name.len()).at(item.span)?;
         let setting = match &item.content {
-            Content::Attribute(expr) => Setting::Value(scope.evaluate(expr)?, expr.span),
+            Content::Attribute(expr) => {
+                Setting::Value { value: scope.evaluate(expr)?, span: expr.span, in_braces: expr.tree.is_object() }
+            }
             Content::Block { .. } if item.name == "dynamic" => {
                 dynamic(item, scope, &mut entries)?;
                 continue;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json};
 
-use super::limits::{BLOCK_WORK, Budget};
+use super::limits::{BLOCK_WORK, Budget, MAX_TOKENS, too_many_tokens};
 use super::schema::{JOB, Kind, Schema};
 use super::source::{At, Fault, Span, quoted};
 
@@ -14,9 +14,17 @@ pub(super) fn is_json(text: &str) -> bool {
     text.trim_start().starts_with('{')
 }
 
+fn parse(text: &str) -> Result<Map<String, Json>, Fault> {
+    // Counting these within strings too only errs on the safe side.
+    if let Some((offset, _)) = text.match_indices(['{', '[', ',', ':']).nth(MAX_TOKENS) {
+        return Err(Fault::new(Span::at(offset), too_many_tokens()));
+    }
+    serde_json::from_str(text).map_err(|error| syntax_error(text, &error))
+}
+
 /// The job, and where its object is in `text`.
 pub(super) fn read_job(text: &str) -> Result<(Json, Span), Fault> {
-    let mut job: Map<String, Json> = serde_json::from_str(text).map_err(|error| syntax_error(text, &error))?;
+    let mut job = parse(text)?;
     let mut span = span_of(text, text.trim());
     if let Some(wrapper) = job.keys().find(|key| key.eq_ignore_ascii_case("job")).cloned() {
         span = child(text, span, &wrapper).unwrap_or(span);
@@ -58,7 +66,7 @@ fn complete(object: &mut Map<String, Json>, schema: &Schema, budget: &Budget) ->
 
 /// The members of the object in `text`, each with the place of its value.
 pub(super) fn members(text: &str) -> Result<BTreeMap<String, (Json, Span)>, Fault> {
-    let values: Map<String, Json> = serde_json::from_str(text).map_err(|error| syntax_error(text, &error))?;
+    let values = parse(text)?;
     let places: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
     let place = |name: &String| places.get(name).map(|raw| span_of(text, raw.get())).unwrap_or_default();
     Ok(values.into_iter().map(|(name, value)| (name.clone(), (value, place(&name)))).collect())

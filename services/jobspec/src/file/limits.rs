@@ -8,6 +8,8 @@ use super::value::Value;
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 /// How deeply blocks, brackets, strings and computed values may nest.
 pub(super) const MAX_DEPTH: usize = 48;
+/// Names, values, operators and heredoc lines in one file. Each takes a few hundred bytes once it is parsed.
+pub(super) const MAX_TOKENS: usize = 250_000;
 /// The longest unquoted name or number.
 pub(super) const MAX_WORD_BYTES: usize = 1024;
 /// Items in one `{ ... }` expression. hcl-edit compares each key with all earlier ones.
@@ -56,6 +58,10 @@ impl Budget {
     pub fn spend_on(&self, value: &Value) -> Result<(), String> {
         self.spend(weight(value, 0).ok_or_else(too_deep)?)
     }
+}
+
+pub(super) fn too_many_tokens() -> String {
+    format!("the file has more than {MAX_TOKENS} names, values and other parts; split the job")
 }
 
 pub(super) fn too_deep() -> String {

@@ -12,6 +12,7 @@ mod expand;
 mod functions;
 mod json;
 mod limits;
+mod number;
 mod schema;
 mod source;
 mod syntax;
@@ -109,12 +110,12 @@ fn read_here(name: &str, text: &[u8], options: &Options) -> Result<Document, Dia
         return Ok(Document { job, warnings, source, positions: Positions::Json(span) });
     }
 
-    let (body, warnings) = syntax::parse_body(&source.text).map_err(|fault| source.error(fault))?;
+    let (body, mut warnings) = syntax::parse_body(&source.text).map_err(|fault| source.error(fault))?;
     let budget = limits::Budget::default();
     let mut scope = eval::Scope::new(&source.text, options.base_dir.as_deref(), &budget);
     variables::bind(&source, &body, options, &mut scope)?;
     let job = expand::job(&body, &mut scope).map_err(|fault| source.error(fault))?;
-    let (job, spans) = decode::job(job, &budget)
+    let (job, spans) = decode::job(job, &budget, &mut warnings)
         .map_err(|faults| faults.into_iter().map(|fault| source.error(fault)).collect::<Diagnostics>())?;
     let warnings = warnings.into_iter().map(|fault| source.diagnose(Severity::Warning, fault)).collect();
     Ok(Document { job, warnings, source, positions: Positions::Hcl(spans) })

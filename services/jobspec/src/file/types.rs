@@ -83,16 +83,15 @@ impl Type {
             _ if *value == Value::Null => Ok(Value::Null),
             Self::Any => Ok(value.clone()),
             Self::String => value.to_text().map(Value::String),
-            Self::Number => Value::number(value.to_float()?),
+            Self::Number => value.to_number().map(Value::Number),
             Self::Bool => value.to_bool().map(Value::Bool),
-            Self::List(item) => items(item).map(Value::List),
+            Self::List(item) => items(item).map(|items| Value::List(Value::unify(items))),
             Self::Set(item) => items(item).map(Value::set),
-            Self::Map(item) => value
-                .as_map()?
-                .iter()
-                .map(|(name, value)| field(name, item, value))
-                .collect::<Result<_, _>>()
-                .map(Value::Map),
+            Self::Map(item) => {
+                let fields = value.as_map()?.iter().map(|(name, value)| field(name, item, value));
+                let (names, values): (Vec<_>, Vec<_>) = fields.collect::<Result<_, _>>()?;
+                Ok(Value::Map(names.into_iter().zip(Value::unify(values)).collect()))
+            }
             Self::Tuple(types) if types.len() == value.as_list()?.len() => {
                 types.iter().zip(value.as_list()?).map(|(wanted, item)| wanted.convert(item)).collect()
             }

@@ -1,11 +1,10 @@
 //! The values that expressions compute, and the conversions that HCL makes by itself.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde_json::Value as Json;
 
+use super::number::Number;
 use super::source::quoted;
 
 pub(super) type Map = BTreeMap<String, Value>;
@@ -23,54 +22,21 @@ pub(super) enum Value {
     Map(Map),
 }
 
-/// A float that is never NaN or negative zero, and so has a total order.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Number(f64);
-
-impl Eq for Number {}
-
-impl Ord for Number {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.0.total_cmp(&other.0)
-    }
-}
-
-impl PartialOrd for Number {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Number {
-    fn whole(self) -> Option<i64> {
-        (self.0.fract() == 0.0 && self.0.abs() < i64::MAX as f64).then_some(self.0 as i64)
-    }
-}
-
-impl fmt::Display for Number {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            f64::INFINITY => f.write_str("+Inf"),
-            f64::NEG_INFINITY => f.write_str("-Inf"),
-            finite => finite.fmt(f),
-        }
-    }
-}
-
 impl Value {
     pub fn number(number: f64) -> Result<Self, String> {
-        // Adding zero turns a negative zero into a plain one.
-        if number.is_nan() { Err("the result is not a number".into()) } else { Ok(Self::Number(Number(number + 0.0))) }
+        Number::from_float(number).map(Self::Number)
     }
 
-    /// The result of arithmetic. Nomad computes with far more digits, so the error in a float's last ones is dropped:
-    /// `0.1 + 0.2` is `0.3`.
-    pub fn computed(number: f64) -> Result<Self, String> {
-        let rounded = if number.fract() == 0.0 { number } else { format!("{number:.14e}").parse().unwrap_or(number) };
-        Self::number(rounded)
+    /// Gives the items of a collection one type where that is possible: beside a string, `1` becomes `"1"`.
+    pub fn unify(items: Vec<Self>) -> Vec<Self> {
+        if !items.iter().any(|item| matches!(item, Self::String(_))) {
+            return items;
+        }
+        items.into_iter().map(|item| item.to_text().map_or(item, Self::String)).collect()
     }
 
-    pub fn set(mut items: Vec<Self>) -> Self {
+    pub fn set(items: Vec<Self>) -> Self {
+        let mut items = Self::unify(items);
         items.sort();
         items.dedup();
         Self::Set(items)
@@ -98,17 +64,24 @@ impl Value {
         }
     }
 
-    pub fn to_float(&self) -> Result<f64, String> {
+    pub fn to_number(&self) -> Result<Number, String> {
         let number = match self {
-            Self::Number(number) => Some(number.0),
-            Self::String(text) => text.parse().ok().filter(|number: &f64| number.is_finite()),
+            Self::Number(number) => Some(*number),
+            Self::String(text) => Number::parse(text),
             _ => None,
         };
         number.ok_or_else(|| self.mismatch("a number"))
     }
 
+    pub fn to_float(&self) -> Result<f64, String> {
+        self.to_number().map(Number::to_float)
+    }
+
     pub fn to_integer(&self) -> Result<i64, String> {
-        Number(self.to_float()?).whole().ok_or_else(|| self.mismatch("a whole number"))
+        match self.to_number()? {
+            Number::Whole(number) => number.try_into().map_err(|_| self.mismatch("a number that fits in 64 bits")),
+            Number::Real(_) => Err(self.mismatch("a whole number")),
+        }
     }
 
     pub fn to_bool(&self) -> Result<bool, String> {
@@ -152,8 +125,7 @@ impl Value {
         Ok(match self {
             Self::Null => Json::Null,
             Self::Bool(value) => (*value).into(),
-            Self::Number(number) if number.0.is_infinite() => return Err(self.mismatch("a finite number")),
-            Self::Number(number) => number.whole().map_or(number.0.into(), Json::from),
+            Self::Number(number) => number.to_json().ok_or_else(|| self.mismatch("a finite number"))?.into(),
             Self::String(text) => text.as_str().into(),
             Self::List(items) | Self::Set(items) => items.iter().map(Self::to_json).collect::<Result<_, _>>()?,
             Self::Map(items) => {
@@ -168,7 +140,7 @@ impl From<Json> for Value {
         match json {
             Json::Null => Self::Null,
             Json::Bool(value) => Self::Bool(value),
-            Json::Number(number) => number.as_f64().and_then(|number| Self::number(number).ok()).unwrap_or(Self::Null),
+            Json::Number(number) => Number::parse(&number.to_string()).map_or(Self::Null, Self::Number),
             Json::String(text) => Self::String(text),
             Json::Array(items) => items.into_iter().collect(),
             Json::Object(items) => Self::Map(items.into_iter().map(|(key, item)| (key, item.into())).collect()),
@@ -184,7 +156,7 @@ impl From<bool> for Value {
 
 impl From<usize> for Value {
     fn from(count: usize) -> Self {
-        Self::Number(Number(count as f64))
+        Self::Number(Number::Whole(count as i128))
     }
 }
 

@@ -11,6 +11,7 @@ use hcl_edit::{Decorated, Ident};
 
 use super::functions;
 use super::limits::{BLOCK_WORK, Budget, VALUE_WORK};
+use super::number::Number;
 use super::source::{At, Fault, Span, quoted};
 use super::syntax::Expr;
 use super::types::Type;
@@ -66,7 +67,12 @@ impl Evaluator<'_, '_> {
         let value = match node {
             Expression::Null(_) => Value::Null,
             Expression::Bool(value) => Value::Bool(*value.value()),
-            Expression::Number(number) => Value::number(number.as_f64().unwrap_or(f64::NAN)).at(span)?,
+            Expression::Number(number) => {
+                let exact = number.as_repr().and_then(|digits| Number::parse(digits));
+                Value::Number(
+                    exact.map_or_else(|| Number::from_float(number.as_f64().unwrap_or(f64::NAN)), Ok).at(span)?,
+                )
+            }
             Expression::String(text) => text.value().as_str().into(),
             Expression::Array(items) => items.iter().map(|item| self.value(item)).collect::<Result<_, _>>()?,
             Expression::Object(items) => self.object(items)?,

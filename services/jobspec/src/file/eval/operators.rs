@@ -3,6 +3,7 @@
 use hcl_edit::expr::{BinaryOp, BinaryOperator, Conditional, UnaryOp, UnaryOperator};
 
 use super::Evaluator;
+use crate::file::number::Number;
 use crate::file::source::{At, Fault, Span};
 use crate::file::value::Value;
 
@@ -23,7 +24,9 @@ impl Evaluator<'_, '_> {
     pub(super) fn unary(&mut self, node: &UnaryOp) -> Result<Value, Fault> {
         match node.operator.value() {
             UnaryOperator::Not => self.value_as(&node.expr, |value| Ok(Value::Bool(!value.to_bool()?))),
-            UnaryOperator::Neg => self.value_as(&node.expr, |value| Value::number(-value.to_float()?)),
+            UnaryOperator::Neg => self.value_as(&node.expr, |value| {
+                Number::Whole(0).combine(value.to_number()?, i128::checked_sub, |_, b| -b).map(Value::Number)
+            }),
         }
     }
 
@@ -33,24 +36,24 @@ impl Evaluator<'_, '_> {
         let logic = |apply: fn(bool, bool) -> bool| {
             Ok(Value::Bool(apply(left.to_bool().at(left_span)?, right.to_bool().at(right_span)?)))
         };
-        let numbers = || Ok::<_, Fault>((left.to_float().at(left_span)?, right.to_float().at(right_span)?));
-        let compare = |apply: fn(&f64, &f64) -> bool| numbers().map(|(a, b)| Value::Bool(apply(&a, &b)));
-        let compute = |apply: fn(f64, f64) -> f64| numbers().and_then(|(a, b)| Value::computed(apply(a, b)).at(span));
+        let numbers = || Ok::<_, Fault>((left.to_number().at(left_span)?, right.to_number().at(right_span)?));
+        let compare = |apply: fn(&Number, &Number) -> bool| numbers().map(|(a, b)| Value::Bool(apply(&a, &b)));
+        let compute = |exact, real| numbers().and_then(|(a, b)| a.combine(b, exact, real).map(Value::Number).at(span));
         match node.operator.value() {
             BinaryOperator::Eq => Ok(Value::Bool(left == right)),
             BinaryOperator::NotEq => Ok(Value::Bool(left != right)),
             BinaryOperator::And => logic(|a, b| a && b),
             BinaryOperator::Or => logic(|a, b| a || b),
-            BinaryOperator::Less => compare(f64::lt),
-            BinaryOperator::LessEq => compare(f64::le),
-            BinaryOperator::Greater => compare(f64::gt),
-            BinaryOperator::GreaterEq => compare(f64::ge),
-            BinaryOperator::Plus => compute(|a, b| a + b),
-            BinaryOperator::Minus => compute(|a, b| a - b),
-            BinaryOperator::Mul => compute(|a, b| a * b),
+            BinaryOperator::Less => compare(Number::lt),
+            BinaryOperator::LessEq => compare(Number::le),
+            BinaryOperator::Greater => compare(Number::gt),
+            BinaryOperator::GreaterEq => compare(Number::ge),
+            BinaryOperator::Plus => compute(i128::checked_add, |a, b| a + b),
+            BinaryOperator::Minus => compute(i128::checked_sub, |a, b| a - b),
+            BinaryOperator::Mul => compute(i128::checked_mul, |a, b| a * b),
             // A quotient keeps all its digits, so that `1 / 3 * 3` is 1.
-            BinaryOperator::Div => numbers().and_then(|(a, b)| Value::number(a / b).at(span)),
-            BinaryOperator::Mod => compute(|a, b| if b == 0.0 { a } else { a % b }),
+            BinaryOperator::Div => numbers().and_then(|(a, b)| Value::number(a.to_float() / b.to_float()).at(span)),
+            BinaryOperator::Mod => compute(i128::checked_rem, |a, b| if b == 0.0 { a } else { a % b }),
         }
     }
 }

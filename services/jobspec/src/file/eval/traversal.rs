@@ -95,8 +95,8 @@ impl Evaluator<'_, '_> {
         }
         let text = self.scope.text;
         let start =
-            span.start - text[..span.start].bytes().rev().take(MOST_SPACES).take_while(u8::is_ascii_whitespace).count();
-        let end = span.end + text[span.end..].bytes().take(MOST_SPACES).take_while(u8::is_ascii_whitespace).count();
+            span.start - text[..span.start].bytes().rev().take(MOST_SPACES).take_while(|byte| *byte == b' ').count();
+        let end = span.end + text[span.end..].bytes().take(MOST_SPACES).take_while(|byte| *byte == b' ').count();
         let is_alone = text[..start].ends_with("${") && text[end..].starts_with('}');
         let inner = if is_alone { &text[start..end] } else { &text[span.start..span.end] };
         Ok(format!("${{{inner}}}").into())

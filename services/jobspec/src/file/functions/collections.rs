@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Args, Function, MANY, Outcome, function};
+use crate::file::number::Number;
 use crate::file::value::{Map, Value};
 
 /// The longest list that `range` makes, as in Nomad.
@@ -57,7 +58,7 @@ fn compact(args: &Args) -> Outcome {
 
 fn distinct(args: &Args) -> Outcome {
     let mut seen = BTreeSet::new();
-    Ok(args.list(0)?.iter().filter(|item| seen.insert(*item)).cloned().collect())
+    Ok(Value::unify(args.list(0)?.to_vec()).into_iter().filter(|item| seen.insert(item.clone())).collect())
 }
 
 fn element(args: &Args) -> Outcome {
@@ -105,8 +106,10 @@ fn range(args: &Args) -> Outcome {
         return Err("the step must lead from the start towards the end".into());
     }
     let steps = (0..=MAX_RANGE).map(|index| start + step * index as f64);
-    let items =
-        steps.take_while(|number| (end - number) * step > 0.0).map(Value::computed).collect::<Result<Vec<_>, _>>()?;
+    let items = steps
+        .take_while(|number| (end - number) * step > 0.0)
+        .map(|number| Number::rounded(number).map(Value::Number))
+        .collect::<Result<Vec<_>, _>>()?;
     if items.len() > MAX_RANGE {
         return Err(format!("a range can hold at most {MAX_RANGE} numbers"));
     }

@@ -40,7 +40,7 @@ pub(super) fn json_text(value: &Value) -> Result<String, String> {
 
 fn jsondecode(args: &Args) -> Outcome {
     let text = args.text(0)?;
-    args.reserve(text.matches([',', '[', '{', ':']).count(), 2 * VALUE_WORK)?;
+    args.reserve(text.matches([',', '[', '{', ':']).count(), 6 * VALUE_WORK)?;
     serde_json::from_str::<serde_json::Value>(&text).map(Value::from).map_err(|error| format!("invalid JSON: {error}"))
 }
 

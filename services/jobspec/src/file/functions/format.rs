@@ -80,8 +80,9 @@ struct Verb<'a> {
 
 impl Verb<'_> {
     fn apply(&self, letter: &str, value: &Value) -> Result<String, String> {
-        let cut = || {
-            Ok::<String, String>(value.to_text()?.graphemes(true).take(self.precision.unwrap_or(usize::MAX)).collect())
+        let cut = || match self.precision {
+            Some(length) => value.to_text().map(|text| text.graphemes(true).take(length).collect()),
+            None => value.to_text(),
         };
         let text = match (letter, value) {
             ("v", Value::String(text)) if !self.flags.contains('#') => text.clone(),
@@ -135,7 +136,7 @@ impl Verb<'_> {
     }
 
     fn pad(&self, prefix: &str, text: &str) -> String {
-        let missing = self.width.saturating_sub(prefix.len() + text.graphemes(true).count());
+        let missing = self.width.saturating_sub(prefix.len() + text.graphemes(true).take(self.width).count());
         if self.flags.contains('-') {
             [prefix, text, &" ".repeat(missing)].concat()
         } else if self.flags.contains('0') {

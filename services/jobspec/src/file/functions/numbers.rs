@@ -1,6 +1,7 @@
 //! Functions on numbers.
 
 use super::{Args, Function, MANY, Outcome, function};
+use crate::file::number::Number;
 use crate::file::source::quoted;
 use crate::file::value::Value;
 
@@ -26,13 +27,15 @@ fn parseint(args: &Args) -> Outcome {
         return Err("the base must be from 2 to 62".into());
     }
     let (sign, digits) = match text.strip_prefix('-') {
-        Some(digits) => (-1.0, digits),
-        None => (1.0, text.strip_prefix('+').unwrap_or(&text)),
+        Some(digits) => (-1, digits),
+        None => (1, text.strip_prefix('+').unwrap_or(&text)),
     };
     // Above base 36, capital letters are further digits.
     let digit = |c: char| Some(c.to_digit(36)? as usize + if base > 36 && c.is_ascii_uppercase() { 26 } else { 0 });
+    let append =
+        |number: i128, c| number.checked_mul(base as i128)?.checked_add(digit(c).filter(|d| *d < base)? as i128);
+    let number = digits.chars().try_fold(0, append).filter(|_| !digits.is_empty());
     let number =
-        digits.chars().try_fold(0.0, |number, c| Some(number * base as f64 + digit(c).filter(|d| *d < base)? as f64));
-    let number = number.filter(|_| !digits.is_empty());
-    Value::number(sign * number.ok_or_else(|| format!("{} is not a whole number in base {base}", quoted(&text)))?)
+        number.ok_or_else(|| format!("{} is not a whole number in base {base}, or is too large", quoted(&text)))?;
+    Ok(Value::Number(Number::Whole(sign * number)))
 }

@@ -1,6 +1,6 @@
 //! Functions on RFC 3339 timestamps. None reads the clock.
 
-use chrono::{DateTime, FixedOffset, NaiveDate, SecondsFormat, TimeDelta};
+use chrono::{DateTime, FixedOffset, SecondsFormat, TimeDelta};
 
 use super::{Args, Function, Outcome, function};
 use crate::file::duration;
@@ -22,10 +22,11 @@ fn print(time: Time) -> String {
 
 /// The timestamp that a YAML scalar stands for, if it is one.
 pub(super) fn from_yaml(text: &str) -> Option<String> {
-    let midnight =
-        || Some(NaiveDate::parse_from_str(text, "%Y-%m-%d").ok()?.and_hms_opt(0, 0, 0)?.and_utc().fixed_offset());
     text.split_once('-').filter(|(year, _)| year.len() == 4)?;
-    Time::parse_from_rfc3339(text).ok().or_else(midnight).map(print)
+    ["", "Z", "T00:00:00Z"]
+        .iter()
+        .find_map(|missing| Time::parse_from_rfc3339(&format!("{text}{missing}")).ok())
+        .map(print)
 }
 
 fn timeadd(args: &Args) -> Outcome {

@@ -7,6 +7,7 @@ use yaml_rust2::scanner::TScalarStyle;
 
 use super::{Args, Function, Outcome, function, time};
 use crate::file::limits::{Budget, MAX_DEPTH, VALUE_WORK, too_deep};
+use crate::file::number::Number;
 use crate::file::value::{Map, Value};
 
 pub(super) const FUNCTIONS: &[Function] =
@@ -92,17 +93,15 @@ fn resolve(text: &str) -> Value {
         "" | "~" | "null" | "Null" | "NULL" => return Value::Null,
         "true" | "True" | "TRUE" | "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => return true.into(),
         "false" | "False" | "FALSE" | "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => return false.into(),
-        ".inf" | ".Inf" | ".INF" | "+.inf" => Some(f64::INFINITY),
-        "-.inf" | "-.Inf" | "-.INF" => Some(f64::NEG_INFINITY),
+        ".inf" | ".Inf" | ".INF" | "+.inf" => Some(Number::Real(f64::INFINITY)),
+        "-.inf" | "-.Inf" | "-.INF" => Some(Number::Real(f64::NEG_INFINITY)),
         _ => match text.split_at_checked(2) {
-            Some(("0x", digits)) => u64::from_str_radix(digits, 16).ok().map(|number| number as f64),
-            Some(("0o", digits)) => u64::from_str_radix(digits, 8).ok().map(|number| number as f64),
-            _ => text.parse().ok().filter(|number: &f64| number.is_finite()),
+            Some(("0x", digits)) => i128::from_str_radix(digits, 16).ok().map(Number::Whole),
+            Some(("0o", digits)) => i128::from_str_radix(digits, 8).ok().map(Number::Whole),
+            _ => Number::parse(text),
         },
     };
-    number
-        .and_then(|number| Value::number(number).ok())
-        .unwrap_or_else(|| time::from_yaml(text).unwrap_or_else(|| text.into()).into())
+    number.map(Value::Number).or_else(|| time::from_yaml(text).map(Value::String)).unwrap_or_else(|| text.into())
 }
 
 fn encode(args: &Args) -> Outcome {

@@ -1,83 +1,89 @@
 //! The job block, and the blocks that several levels share.
 
-use super::Kind::{Block, Blocks, Bool, Duration, Inherited, Integer, LoneTasks, Operator, Text, TextMap, Texts};
+use super::Kind::{
+    Block, Blocks, Bool, Duration, Inherited, Integer, Label, LoneTasks, Operator, Text, TextMap, Texts,
+};
 use super::group::GROUP;
 use super::task::VAULT;
 use super::{Object, Schema, internal, label, optional, plain, schema};
 
-pub(in crate::file) static JOB: Schema = Schema {
+pub(in crate::file) static JOB: Schema = schema(&[
+    optional("", "ID", Label),
+    optional("", "Name", Label),
+    optional("id", "ID", Text),
+    optional("name", "Name", Text),
+    optional("region", "Region", Text),
+    optional("namespace", "Namespace", Text),
+    optional("type", "Type", Text),
+    optional("priority", "Priority", Integer),
+    optional("all_at_once", "AllAtOnce", Bool),
+    optional("datacenters", "Datacenters", Texts),
+    optional("node_pool", "NodePool", Text),
+    optional("constraint", "Constraints", Blocks(&CONSTRAINT)),
+    optional("affinity", "Affinities", Blocks(&AFFINITY)),
+    optional("spread", "Spreads", Blocks(&SPREAD)),
+    optional("task", "TaskGroups", LoneTasks),
+    optional("group", "TaskGroups", Blocks(&GROUP)),
+    optional("update", "Update", Block(&UPDATE)),
+    optional("multiregion", "Multiregion", Block(&MULTIREGION)),
+    optional("periodic", "Periodic", Block(&PERIODIC)),
+    optional("parameterized", "ParameterizedJob", Block(&PARAMETERIZED)),
+    optional("reschedule", "Reschedule", Block(&RESCHEDULE)),
+    optional("migrate", "Migrate", Block(&MIGRATE)),
+    optional("meta", "Meta", TextMap),
+    optional("ui", "UI", Block(&UI)),
+    optional("vault", "Vault", Inherited(&VAULT)),
+    plain("", "Dispatched", Bool),
+    internal("Stop"),
+    internal("ParentID"),
+    internal("DispatchIdempotencyToken"),
+    internal("Payload"),
+    internal("ConsulNamespace"),
+    internal("VaultNamespace"),
+    internal("NomadTokenID"),
+    internal("Status"),
+    internal("StatusDescription"),
+    internal("Stable"),
+    internal("Version"),
+    internal("SubmitTime"),
+    internal("CreateIndex"),
+    internal("ModifyIndex"),
+    internal("JobModifyIndex"),
+    internal("VersionTag"),
+]);
+
+pub(super) static CONSTRAINT: Schema = Schema {
     fields: &[
-        label("ID"),
-        optional("id", "ID", Text),
-        optional("name", "Name", Text),
-        optional("region", "Region", Text),
-        optional("namespace", "Namespace", Text),
-        optional("type", "Type", Text),
-        optional("priority", "Priority", Integer),
-        optional("all_at_once", "AllAtOnce", Bool),
-        optional("datacenters", "Datacenters", Texts),
-        optional("node_pool", "NodePool", Text),
-        optional("constraint", "Constraints", Blocks(&CONSTRAINT)),
-        optional("affinity", "Affinities", Blocks(&AFFINITY)),
-        optional("spread", "Spreads", Blocks(&SPREAD)),
-        optional("task", "TaskGroups", LoneTasks),
-        optional("group", "TaskGroups", Blocks(&GROUP)),
-        optional("update", "Update", Block(&UPDATE)),
-        optional("multiregion", "Multiregion", Block(&MULTIREGION)),
-        optional("periodic", "Periodic", Block(&PERIODIC)),
-        optional("parameterized", "ParameterizedJob", Block(&PARAMETERIZED)),
-        optional("reschedule", "Reschedule", Block(&RESCHEDULE)),
-        optional("migrate", "Migrate", Block(&MIGRATE)),
-        optional("meta", "Meta", TextMap),
-        optional("ui", "UI", Block(&UI)),
-        optional("vault", "Vault", Inherited(&VAULT)),
-        plain("", "Dispatched", Bool),
-        internal("Stop"),
-        internal("ParentID"),
-        internal("DispatchIdempotencyToken"),
-        internal("Payload"),
-        internal("ConsulNamespace"),
-        internal("VaultNamespace"),
-        internal("NomadTokenID"),
-        internal("Status"),
-        internal("StatusDescription"),
-        internal("Stable"),
-        internal("Version"),
-        internal("SubmitTime"),
-        internal("CreateIndex"),
-        internal("ModifyIndex"),
-        internal("JobModifyIndex"),
-        internal("VersionTag"),
+        plain("attribute", "LTarget", Text),
+        plain("value", "RTarget", Text),
+        plain("operator", "Operand", Text),
+        plain("version", "RTarget", Operator),
+        plain("semver", "RTarget", Operator),
+        plain("regexp", "RTarget", Operator),
+        plain("set_contains", "RTarget", Operator),
+        plain("distinct_hosts", "RTarget", Operator),
+        plain("distinct_property", "LTarget", Operator),
+        plain("set_contains_all", "RTarget", Operator),
+        plain("set_contains_any", "RTarget", Operator),
     ],
-    finish: finish_job,
+    finish: default_operator,
 };
 
-pub(super) static CONSTRAINT: Schema = schema(&[
-    plain("attribute", "LTarget", Text),
-    plain("value", "RTarget", Text),
-    plain("operator", "Operand", Text).or(r#""=""#),
-    plain("version", "RTarget", Operator),
-    plain("semver", "RTarget", Operator),
-    plain("regexp", "RTarget", Operator),
-    plain("set_contains", "RTarget", Operator),
-    plain("distinct_hosts", "RTarget", Operator),
-    plain("distinct_property", "LTarget", Operator),
-    plain("set_contains_all", "RTarget", Operator),
-    plain("set_contains_any", "RTarget", Operator),
-]);
-
-pub(super) static AFFINITY: Schema = schema(&[
-    plain("attribute", "LTarget", Text),
-    plain("value", "RTarget", Text),
-    plain("operator", "Operand", Text).or(r#""=""#),
-    optional("weight", "Weight", Integer),
-    plain("version", "RTarget", Operator),
-    plain("semver", "RTarget", Operator),
-    plain("regexp", "RTarget", Operator),
-    plain("set_contains", "RTarget", Operator),
-    plain("set_contains_all", "RTarget", Operator),
-    plain("set_contains_any", "RTarget", Operator),
-]);
+pub(super) static AFFINITY: Schema = Schema {
+    fields: &[
+        plain("attribute", "LTarget", Text),
+        plain("value", "RTarget", Text),
+        plain("operator", "Operand", Text),
+        optional("weight", "Weight", Integer),
+        plain("version", "RTarget", Operator),
+        plain("semver", "RTarget", Operator),
+        plain("regexp", "RTarget", Operator),
+        plain("set_contains", "RTarget", Operator),
+        plain("set_contains_all", "RTarget", Operator),
+        plain("set_contains_any", "RTarget", Operator),
+    ],
+    finish: default_operator,
+};
 
 pub(super) static SPREAD: Schema = schema(&[
     plain("attribute", "Attribute", Text),
@@ -151,9 +157,9 @@ static UI: Schema = schema(&[plain("description", "Description", Text), optional
 
 static LINK: Schema = schema(&[plain("label", "Label", Text), plain("url", "URL", Text)]);
 
-fn finish_job(job: &mut Object) -> Result<(), String> {
-    if job["Name"].is_null() {
-        job["Name"] = job["ID"].clone();
+fn default_operator(rule: &mut Object) -> Result<(), String> {
+    if rule["Operand"] == "" {
+        rule["Operand"] = "=".into();
     }
     Ok(())
 }

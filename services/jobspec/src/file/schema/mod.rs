@@ -82,8 +82,9 @@ impl Kind {
 }
 
 impl Schema {
-    pub fn label(&self) -> Option<&Field> {
-        self.fields.iter().find(|field| matches!(field.kind, Kind::Label))
+    /// The fields that take the block's label. There are none if it has no label.
+    pub fn labelled(&self) -> impl Iterator<Item = &Field> {
+        self.fields.iter().filter(|field| matches!(field.kind, Kind::Label))
     }
 
     /// The JSON of an empty block.

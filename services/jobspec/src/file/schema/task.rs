@@ -185,7 +185,7 @@ static SCHEDULE: Schema = schema(&[optional("cron", "Cron", Block(&CRON))]);
 static CRON: Schema =
     schema(&[plain("start", "Start", Text), plain("end", "End", Text), plain("timezone", "Timezone", Text)]);
 
-/// The identity without a name is the task's own.
+/// The first identity without a name is the task's own.
 fn identity_field(identity: &Object) -> &'static str {
     if identity["Name"] == "" { "Identity" } else { "Identities" }
 }

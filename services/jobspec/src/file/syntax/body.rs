@@ -67,6 +67,7 @@ impl Scanner<'_> {
     }
 
     fn name(&mut self) -> Result<Option<String>, Fault> {
+        self.count_token()?;
         if self.peek() == Some('"') {
             return self.plain_string().map(Some);
         }

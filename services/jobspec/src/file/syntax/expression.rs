@@ -61,6 +61,7 @@ impl Scanner<'_> {
 
     /// Scans one token, or a whole string or bracket. Says whether an expression can end with it.
     pub(super) fn token(&mut self) -> Result<bool, Fault> {
+        self.count_token()?;
         let start = self.at;
         if let Some(operator) = ["==", "!=", "<=", ">=", "=>", ".*"].into_iter().find(|operator| self.eat(operator)) {
             self.write(operator, start);
@@ -176,6 +177,7 @@ impl Scanner<'_> {
     }
 
     fn object_key(&mut self) -> Result<(), Fault> {
+        self.count_token()?;
         let start = self.at;
         let word = self.word(is_key)?;
         let span = self.since(start);

@@ -1,6 +1,6 @@
 //! The cursor that the parser moves through a file, and the plain text that it writes for hcl-edit.
 
-use crate::file::limits::{MAX_DEPTH, MAX_WORD_BYTES, too_deep};
+use crate::file::limits::{MAX_DEPTH, MAX_TOKENS, MAX_WORD_BYTES, too_deep, too_many_tokens};
 use crate::file::source::{Fault, Span};
 
 /// Text for hcl-edit, and the part of the file that it stands for.
@@ -16,11 +16,12 @@ pub(super) struct Scanner<'a> {
     pub pieces: Vec<Piece>,
     pub warnings: Vec<Fault>,
     depth: usize,
+    tokens: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0, pieces: Vec::new(), warnings: Vec::new(), depth: 0 }
+        Self { text, at: 0, pieces: Vec::new(), warnings: Vec::new(), depth: 0, tokens: 0 }
     }
 
     pub fn rest(&self) -> &'a str {
@@ -106,6 +107,11 @@ impl<'a> Scanner<'a> {
         let start = self.at;
         self.at += self.peek().map_or(0, char::len_utf8);
         self.write(&self.text[start..self.at], start);
+    }
+
+    pub fn count_token(&mut self) -> Result<(), Fault> {
+        self.tokens += 1;
+        if self.tokens > MAX_TOKENS { Err(Fault::new(Span::at(self.at), too_many_tokens())) } else { Ok(()) }
     }
 
     pub fn nested<T>(&mut self, scan: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {

@@ -11,7 +11,7 @@ use crate::file::source::{Fault, Span};
 /// A `${...}` that is no HCL2 expression, and that the older HCL passed on as text: the shell's expansions, such as
 /// `${PORT:-80}` and `${#list[@]}`, and node properties such as `${meta.3d}`.
 static FOREIGN: LazyLock<Regex> = LazyLock::new(|| {
-    let shell = r"[#@*]|\w+(:|#|%%|%[.*/]|\^|,|//|/[\w.*:-]*/|\[[@*]\]|=[\w/}])";
+    let shell = r"[#@*]|\w+(:|#|%%|%[.*/]|\^|,|//|\[@\]|=[\w/}])|[A-Z][A-Z0-9_]*(/[\w.*:-]*/|\[\*\]\})";
     let property = r"(meta|attr|node|env|device)(\.[\w-]+)*\.[0-9]+[A-Za-z_-][\w.-]*\}";
     Regex::new(&format!(r"(?-u)^\$\{{({shell}|{property})")).expect("the pattern is a constant")
 });
@@ -142,6 +142,7 @@ impl Scanner<'_> {
 
     /// Keeps a place for the text just scanned. If there was none, scans the `${...}` or `%{...}` that stopped it.
     fn part(&mut self, start: usize, text: String) -> Result<Part, Fault> {
+        self.count_token()?;
         if !text.is_empty() {
             self.write("", start);
             return Ok(Part::Text { text, piece: self.pieces.len() - 1 });
