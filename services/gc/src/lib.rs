@@ -6,6 +6,8 @@ mod collect;
 mod config;
 mod core;
 mod service;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use crate::config::{Config, Graces, Retention};

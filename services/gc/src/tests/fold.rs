@@ -1,0 +1,89 @@
+//! What the orphan projection suspects, with no clock involved.
+
+use super::*;
+
+fn suspected(world: &World, node: NodeId) -> Vec<(OrphanKind, AllocId)> {
+    world.check_rebuilds();
+    world.view.orphans.suspicions(node).map(|suspicion| (suspicion.kind(), suspicion.alloc)).collect()
+}
+
+#[test]
+fn a_job_is_its_incarnation_and_not_its_name() {
+    let mut world = World::new();
+    let mut old = world.submit("web", spec(JobKind::Service, 1));
+    let left_behind = world.start(&old, 0);
+    world.stop(&mut old, true);
+    let new = world.submit("web", spec(JobKind::Service, 1));
+    world.start(&new, 0);
+    assert_eq!(suspected(&world, NODE), [(OrphanKind::Unwanted, left_behind)]);
+}
+
+#[test]
+fn an_alloc_placed_after_its_jobs_stop_or_collection_is_unwanted() {
+    let mut world = World::new();
+    let mut job = world.submit("web", spec(JobKind::Service, 1));
+    let planned_for = job.clone();
+    world.stop(&mut job, false);
+    let late = world.start(&planned_for, 0);
+    assert_eq!(suspected(&world, NODE), [(OrphanKind::Unwanted, late)]);
+    world.end(late, Outcome::Stopped);
+    world.force();
+    assert!(!world.has_job(&job));
+    let later = world.start(&planned_for, 0);
+    assert_eq!(suspected(&world, NODE), [(OrphanKind::Unwanted, later)]);
+}
+
+#[test]
+fn nothing_counts_after_the_first_end_or_from_another_node() {
+    let mut world = World::new();
+    let job = world.submit("web", spec(JobKind::Service, 1));
+    let alloc = world.place(&job, 0);
+    let end = Event::AllocEnded { alloc, job: job.job.clone(), outcome: Outcome::Failed, tasks: Arc::default() };
+    world.append(Subject::Report(OTHER_NODE), vec![end]);
+    assert_eq!(suspected(&world, NODE), [(OrphanKind::Unacked, alloc)]);
+    world.lose(alloc);
+    world.report_running(alloc);
+    world.order_stop(alloc);
+    assert_eq!(suspected(&world, NODE), []);
+}
+
+#[test]
+fn the_later_inventory_counts_and_only_against_earlier_ends() {
+    let mut world = World::new();
+    let job = world.submit("web", spec(JobKind::Service, 2));
+    let (ends_before, ends_after) = (world.start(&job, 0), world.start(&job, 1));
+    world.end(ends_before, Outcome::Failed);
+    world.register(NODE, vec![workload(ends_before), workload(ends_after)]);
+    world.end(ends_after, Outcome::Complete);
+    assert_eq!(suspected(&world, NODE), [(OrphanKind::Stray, ends_before)]);
+    world.differ(NODE, vec![workload(ends_after)], Vec::new());
+    assert_eq!(suspected(&world, NODE), [(OrphanKind::Stray, ends_after)]);
+    world.register(NODE, Vec::new());
+    assert_eq!(suspected(&world, NODE), []);
+}
+
+#[test]
+fn a_live_alloc_is_a_stray_only_on_another_node() {
+    let mut world = World::new();
+    let job = world.submit("web", spec(JobKind::Service, 1));
+    let alloc = world.start(&job, 0);
+    let from_before_a_restore = Workload { epoch: Some(Epoch::from_u128(9)), ..workload(alloc) };
+    world.register(NODE, vec![from_before_a_restore]);
+    world.register(OTHER_NODE, vec![workload(alloc)]);
+    assert_eq!(suspected(&world, NODE), []);
+    assert_eq!(suspected(&world, OTHER_NODE), [(OrphanKind::Stray, alloc)]);
+}
+
+#[test]
+fn the_allowance_is_that_of_the_version_that_the_alloc_runs() {
+    let mut world = World::new();
+    let mut job = world.submit("web", spec(JobKind::Service, 1));
+    let alloc = world.start(&job, 0);
+    for seconds in [100, 200] {
+        job.spec.groups[0].shutdown_delay = seconds * SECOND;
+        world.rerun(&mut job);
+    }
+    world.update(alloc, Version(1));
+    world.order_stop(alloc);
+    assert_eq!(world.view.orphans.suspicions(NODE).map(|it| it.allowance).collect::<Vec<_>>(), [105 * SECOND]);
+}
