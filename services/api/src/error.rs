@@ -3,7 +3,7 @@
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use orch_events::bus::BusError;
-use orch_events::live::NodeRefusal;
+use orch_events::live::{GcFailure, NodeRefusal};
 use orch_events::log::{CommitError, LogError};
 use orch_events::{EvalId, NodeId};
 use orch_jobspec::file::Diagnostics;
@@ -66,6 +66,12 @@ pub enum Error {
     NodeUnreachable { node: NodeId, cause: BusError },
     #[error(transparent)]
     NodeRefused(#[from] NodeRefusal),
+    #[error("no gc service is running; start one with `orchd gc` or `orchd server`, and try again")]
+    NoGc,
+    #[error("gc has not answered: {0}; it may still be at work, and asking again does no harm")]
+    GcUnanswered(BusError),
+    #[error(transparent)]
+    GcFailed(#[from] GcFailure),
     #[error("orch failed, which is a bug: {0}")]
     Bug(String),
 }
@@ -109,6 +115,8 @@ impl Error {
             Rejected(StaleIndex { .. } | NoJobToCheck { .. }) => StatusCode::CONFLICT,
             BodyTooLarge | Rejected(JobTooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
             Overloaded(_) | NodeRefused(NodeRefusal::Busy) => StatusCode::TOO_MANY_REQUESTS,
+            GcFailed(GcFailure::Busy) => StatusCode::TOO_MANY_REQUESTS,
+            NoGc | GcUnanswered(_) | GcFailed(GcFailure::Compaction(_)) => StatusCode::SERVICE_UNAVAILABLE,
             Bug(_) => StatusCode::INTERNAL_SERVER_ERROR,
             NodeUnreachable { .. } | NodeRefused(NodeRefusal::Failed(_)) => StatusCode::BAD_GATEWAY,
             Unavailable(_) | NotSaved(_) | MaybeSaved(_) | NotCurrent(_) | ShuttingDown => {

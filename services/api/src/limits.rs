@@ -20,6 +20,8 @@ pub const QUEUE_TIME: Duration = Duration::from_secs(5);
 pub const COMMIT_TIME: Duration = Duration::from_secs(4);
 /// How long a request waits for the view to catch up with the log.
 pub const CATCH_UP_TIME: Duration = Duration::from_secs(5);
+/// How long `system gc` waits for the gc service.
+pub const GC_TIME: Duration = Duration::from_secs(45);
 
 pub const BLOCKED_QUERIES: usize = 16_384;
 pub const DEFAULT_WAIT: Duration = Duration::from_mins(5);

@@ -24,6 +24,7 @@ pub enum Watch {
     Allocs,
     Evals,
     Nodes,
+    Findings,
     /// A job, with its evals and allocs.
     Job(JobKey),
     Alloc(AllocId),
@@ -35,7 +36,7 @@ pub enum Watch {
 }
 
 impl Watch {
-    const LISTS: [Self; 4] = [Self::Jobs, Self::Allocs, Self::Evals, Self::Nodes];
+    const LISTS: [Self; 5] = [Self::Jobs, Self::Allocs, Self::Evals, Self::Nodes, Self::Findings];
 
     /// No earlier than its last change.
     pub fn index(&self, cluster: &Cluster) -> Index {
@@ -71,6 +72,7 @@ impl Watch {
             Self::Allocs | Self::Alloc(_) | Self::EvalAllocs(_) => changes.any_alloc,
             Self::Evals | Self::Eval(_) => changes.any_eval,
             Self::Nodes => changes.any_node,
+            Self::Findings => changes.any_finding,
             Self::Job(job) => changes.jobs.of(job),
             Self::Node(node) | Self::NodeAllocs(node) => changes.nodes.of(node),
         }

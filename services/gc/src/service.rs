@@ -23,8 +23,9 @@ const BREATH: Duration = Duration::from_millis(1);
 
 const RETRY: Duration = Duration::from_millis(500);
 
-/// The longest sleep. It bounds how late gc notices that the wall clock has jumped.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// The longest sleep. It bounds how late gc notices that the wall clock has jumped, and how long an outage of the log
+/// can last unnoticed, and so count against a node.
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 
 /// How long one append may take before gc decides anew.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -4,6 +4,7 @@ mod agent;
 mod allocs;
 mod evals;
 mod events;
+mod gc;
 mod jobs;
 mod logs;
 mod nodes;
@@ -106,7 +107,9 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/regions", agent::regions),
         Get.at("/v1/agent/health", agent::health),
         Get.at("/v1/namespaces", agent::namespaces),
+        Put.at("/v1/system/gc", gc::collect),
         Get.at("/v1/orch/events", events::stream),
+        Get.at("/v1/orch/orphans", gc::orphans),
     ]
 }
 

@@ -219,6 +219,30 @@ shapes! {
     pub struct Driver {
         pub healthy: bool,
     }
+
+    /// One episode of orphans on a node.
+    pub struct Finding {
+        #[serde(rename = "ID")]
+        pub id: String,
+        #[serde(rename = "NodeID")]
+        pub node: String,
+        pub node_name: String,
+        pub orphans: Vec<Orphan>,
+        pub detected_at: DateTime<Utc>,
+        pub resolved_at: Option<DateTime<Utc>>,
+        pub resolution: String,
+        pub create_index: u64,
+    }
+
+    pub struct Orphan {
+        pub kind: String,
+        #[serde(rename = "AllocID")]
+        pub alloc: String,
+        #[serde(rename = "JobID")]
+        pub job: String,
+        pub since: DateTime<Utc>,
+        pub evidence: String,
+    }
 }
 
 impl Job {

@@ -6,6 +6,7 @@ mod events;
 mod job;
 mod logs;
 mod node;
+mod orphans;
 mod system;
 
 use std::process::ExitCode;
@@ -33,6 +34,8 @@ pub enum Command {
     /// Read the cluster's event log
     #[command(subcommand)]
     Events(events::Command),
+    /// List the orphans that gc has found, with the evidence and what became of them
+    Orphans(orphans::Command),
     /// Look after the cluster
     #[command(subcommand)]
     System(system::Command),
@@ -48,6 +51,7 @@ impl Command {
             Self::Node(command) => command.run(&target.client()?).map(succeeded),
             Self::Eval(command) => command.run(&target.client()?).map(succeeded),
             Self::Events(command) => command.run(target).map(succeeded),
+            Self::Orphans(command) => command.run(&target.client()?).map(succeeded),
             Self::System(command) => command.run(&target.client()?).map(succeeded),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

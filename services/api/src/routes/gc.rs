@@ -1,0 +1,38 @@
+//! What the gc service has found, and asking it to collect at once.
+
+use axum::response::{IntoResponse, Response};
+use orch_events::Index;
+use orch_events::bus::{BusError, Topic};
+use orch_events::live::{GcFailure, GcRequest};
+use tokio::time::timeout;
+
+use crate::error::{Error, Lag, Result};
+use crate::http::{Born, Paging, Read, Write};
+use crate::nomad::finding::FindingView;
+use crate::wakeups::Watch;
+use crate::{Api, limits};
+
+/// Findings are about nodes, so they belong to no namespace.
+pub async fn orphans(read: Read) -> Result<Response> {
+    let (paging, only_open) = (Paging::new(&read.params)?, read.params.switch("open")?);
+    read.list(Watch::Findings, |cluster| {
+        let findings = cluster.findings().filter(|finding| !only_open || finding.resolution.is_none());
+        let by_birth = findings.map(|finding| (Born(finding.detected.index, finding.id), finding));
+        paging.cut(by_birth, |finding| FindingView::new(cluster, finding))
+    })
+    .await
+}
+
+/// Answers once this service's own reads show the result.
+pub async fn collect(write: Write) -> Result<Response> {
+    let Api { replica, bus, shutdown, .. } = &*write.api;
+    let through = replica.log().extent().await.map_err(|error| Error::Unavailable(error.into()))?.last;
+    let request = GcRequest::Collect { through };
+    let asked = shutdown.run_until_cancelled(bus.ask(Topic::Gc, &request, limits::GC_TIME)).await;
+    let reply: Result<Index, GcFailure> = asked.ok_or(Error::ShuttingDown)?.map_err(|error| match error {
+        BusError::NoResponders => Error::NoGc,
+        error => Error::GcUnanswered(error),
+    })?;
+    timeout(limits::CATCH_UP_TIME, replica.reach(reply?)).await.map_err(|_| Error::Unavailable(Lag::Behind))?;
+    Ok(().into_response())
+}
