@@ -56,12 +56,15 @@ pub enum TaskWait {
         port: u16,
         holder: AllocId,
     },
+    /// The node's orders may be out of date, and it has asked for all of them again.
+    Sync,
 }
 
 impl fmt::Display for TaskWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Start => f.write_str("its turn to start"),
+            Self::Sync => f.write_str("the scheduler to confirm its node's orders"),
             Self::RestartDelay => f.write_str("its restart delay"),
             Self::Task(task) => write!(f, "task {task:?}"),
             Self::Port { port, holder } => write!(f, "alloc {} to exit and free port {port}", holder.short()),

@@ -1,1 +1,19 @@
-//! The agent that runs a node's allocs.
+//! The node agent: it follows its orders in the log, runs their tasks, and reports what becomes of them.
+//!
+//! [`core`] makes every decision, and does no I/O. [`run`] puts it to work on this host, and [`simulate`] on many nodes
+//! that start nothing. `docs/node.md` describes what a user sees of it.
+
+mod agent;
+mod config;
+pub mod core;
+mod driver;
+mod error;
+mod host;
+mod run;
+mod simulate;
+
+pub use crate::config::Config;
+pub use crate::core::Retention;
+pub use crate::error::Error;
+pub use crate::run::run;
+pub use crate::simulate::{Simulation, simulate};

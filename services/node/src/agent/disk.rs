@@ -1,0 +1,146 @@
+//! The agent's work on its data directory: surveys, seals, clean-ups and checkpoints. No failure here stops anything.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use orch_events::AllocId;
+use orch_events::alloc::Outcome;
+use orch_projections::store::Store;
+use tokio::time::{sleep, timeout};
+
+use super::{Agent, Wake};
+use crate::Error;
+use crate::core::{Input, SURVEY_INTERVAL, Survey};
+use crate::host::folders::Folders;
+use crate::host::pool::Pool;
+
+/// The least time between checkpoints, after one that worked and after one that did not.
+const CHECKPOINT_PAUSE: Duration = Duration::from_millis(100);
+const FAILED_CHECKPOINT_PAUSE: Duration = Duration::from_secs(5);
+/// How long a shutdown waits for the store.
+const LAST_CHECKPOINT_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Disk {
+    pub(super) folders: Arc<Folders>,
+    /// `None` while it is saving.
+    store: Option<Box<Store>>,
+    unsaved: bool,
+    /// For what an alloc's end waits on.
+    prompt: Pool,
+    /// For removals, which can be slow, and one checkpoint beside them.
+    chores: Pool,
+    pub(super) reads: Pool,
+}
+
+impl Disk {
+    pub fn new(folders: Folders, store: Store) -> Result<Self, Error> {
+        Ok(Self {
+            folders: Arc::new(folders),
+            store: Some(Box::new(store)),
+            unsaved: false,
+            prompt: Pool::new("orch-seal", 1)?,
+            chores: Pool::new("orch-chore", 3)?,
+            reads: Pool::new("orch-read", 2)?,
+        })
+    }
+}
+
+impl Agent {
+    pub(super) fn await_survey(&self) {
+        let Some(Disk { folders, prompt, .. }) = &self.disk else { return };
+        let (driver, folders, prompt) = (Arc::clone(&self.driver), Arc::clone(folders), prompt.clone());
+        self.wait(async move {
+            sleep(SURVEY_INTERVAL).await;
+            let disk = prompt.run(move || folders.disk_use()).await.unwrap_or_default();
+            let attempts = driver.survey().await.inspect_err(|error| tracing::warn!("a survey failed: {error}"));
+            Wake::Surveyed(attempts.ok().map(|attempts| Survey { attempts, disk }))
+        });
+    }
+
+    pub(super) fn seal(&self, alloc: AllocId, outcome: Outcome) {
+        let sealing = self.disk.as_ref().map(|Disk { folders, prompt, .. }| {
+            let folders = Arc::clone(folders);
+            prompt.run(move || folders.seal(alloc, outcome).and_then(|()| folders.sync_seals()))
+        });
+        self.wait(async move {
+            if let Some(sealing) = sealing
+                && let Err(error) = sealing.await
+            {
+                tracing::warn!(%alloc, "could not note on disk that the alloc is ending: {error}");
+            }
+            Wake::Input(Input::Sealed(alloc))
+        });
+    }
+
+    pub(super) fn clean_up(&self, alloc: AllocId) {
+        let Some(Disk { folders, chores, .. }) = &self.disk else {
+            return self.wait(async move { Wake::Input(Input::CleanedUp(alloc)) });
+        };
+        let (driver, folders, chores) = (Arc::clone(&self.driver), Arc::clone(folders), chores.clone());
+        let removal = async move {
+            // With only some of its claims left, an alloc would look unfinished. A full disk may refuse the seal, and
+            // is all the more reason to go on.
+            let sealer = Arc::clone(&folders);
+            let _ = chores.run(move || sealer.seal(alloc, Outcome::Stopped)).await;
+            driver.forget(alloc).await.map_err(|error| error.to_string())?;
+            chores.run(move || folders.remove(alloc)).await.map_err(|error| error.to_string())
+        };
+        self.wait(async move {
+            let removed: Result<(), String> = removal.await;
+            let removed = removed.inspect_err(|error| tracing::warn!(%alloc, "a clean-up is tried again: {error}"));
+            Wake::Input(if removed.is_ok() { Input::CleanedUp(alloc) } else { Input::CleanUpFailed(alloc) })
+        });
+    }
+
+    pub(super) fn orders_changed(&mut self) {
+        if let Some(disk) = &mut self.disk {
+            disk.unsaved = true;
+        }
+    }
+
+    /// Begins a checkpoint, if the orders have changed and none is under way.
+    fn save(&mut self) -> Option<impl Future<Output = (Box<Store>, bool)> + use<>> {
+        let (disk, link) = (self.disk.as_mut().filter(|disk| disk.unsaved)?, self.link.as_ref()?);
+        let mut store = disk.store.take()?;
+        disk.unsaved = false;
+        let checkpoint = store.checkpoint(self.core.orders_mut(), link.position);
+        Some(disk.chores.run(move || {
+            let saved = store.save(checkpoint).inspect_err(|error| tracing::warn!("could not save the state: {error}"));
+            (store, saved.is_ok())
+        }))
+    }
+
+    pub(super) fn checkpoint(&mut self) {
+        let Some(saving) = self.save() else { return };
+        self.wait(async move {
+            let (store, worked) = saving.await;
+            sleep(if worked { CHECKPOINT_PAUSE } else { FAILED_CHECKPOINT_PAUSE }).await;
+            Wake::Saved(store, worked)
+        });
+    }
+
+    pub(super) fn saved(&mut self, store: Box<Store>, worked: bool) {
+        if let Some(disk) = &mut self.disk {
+            (disk.store, disk.unsaved) = (Some(store), disk.unsaved || !worked);
+        }
+    }
+
+    /// Saves the orders a last time. What else is under way is left as a crash would leave it.
+    pub async fn close(mut self) {
+        let last = async {
+            while self.disk.as_ref().is_some_and(|disk| disk.store.is_none())
+                && let Some(wake) = self.pending.next().await
+            {
+                if let Wake::Saved(store, worked) = wake {
+                    self.saved(store, worked);
+                }
+            }
+            self.orders_changed();
+            if let Some(saving) = self.save() {
+                saving.await;
+            }
+        };
+        let _ = timeout(LAST_CHECKPOINT_PATIENCE, last).await;
+    }
+}

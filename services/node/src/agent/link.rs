@@ -1,0 +1,146 @@
+//! The agent's ties to the cluster: orders in, reports out, and heartbeats.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_events::bus::{Bus, Topic};
+use orch_events::live::{Heartbeat, HeartbeatReply};
+use orch_events::log::{Commit, CommitError, Cursor, Delivery, Log, LogError, Reader, Scope, Writer};
+use orch_events::{Entropy, Index, NodeId, Subject};
+use orch_projections::store::Position;
+use tokio::time::sleep;
+
+use super::{Agent, Wake};
+use crate::Error;
+use crate::core::{Input, jittered};
+
+/// How long one report is tried before it is made afresh, from what has happened since.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The pause after a heartbeat or a call on the log that got no answer.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// What a scheduler's reply can make of the time between heartbeats.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
+
+pub struct Connection {
+    pub log: Arc<dyn Log>,
+    pub bus: Bus,
+    /// Follows the node's assign subject from `cursor`.
+    pub reader: Box<dyn Reader>,
+    pub cursor: Cursor,
+}
+
+pub(super) struct Link {
+    pub bus: Bus,
+    pub position: Position,
+    /// `None` while it is appending.
+    writer: Option<Box<Writer>>,
+    /// Whether the last append failed, so that an outage is logged once.
+    failing: bool,
+    entropy: Entropy,
+}
+
+/// Repeats a call on the log for as long as it fails in a way that can pass.
+pub async fn patiently<T, F: Future<Output = Result<T, LogError>>>(call: impl Fn() -> F) -> Result<T, LogError> {
+    loop {
+        match call().await {
+            Err(error) if error.is_transient() => tracing::debug!(%error, "waiting for the log"),
+            result => return result,
+        }
+        sleep(jittered(RETRY_PAUSE, &mut Entropy::from_os())).await;
+    }
+}
+
+pub async fn open_reader(log: Arc<dyn Log>, bus: Bus, node: NodeId, cursor: Cursor) -> Result<Connection, LogError> {
+    let reader = patiently(|| log.read(cursor, Scope::Only(Subject::Assign(node)))).await?;
+    Ok(Connection { log, bus, reader, cursor })
+}
+
+impl Agent {
+    pub(super) fn connected(&mut self, Connection { log, bus, reader, cursor }: Connection) {
+        let position = Position { epoch: log.epoch(), cursor };
+        let writer = Some(Box::new(Writer::new(log, Subject::Report(self.node), self.actor.clone())));
+        self.serve(bus.clone());
+        self.link = Some(Link { bus, position, writer, failing: false, entropy: Entropy::from_os() });
+        self.feed(Input::Connected(position.epoch));
+        self.await_delivery(reader);
+        self.send_heartbeat(Duration::ZERO);
+    }
+
+    fn await_delivery(&self, mut reader: Box<dyn Reader>) {
+        self.wait(async move { Wake::Delivered(reader.next().await.map(|delivery| (reader, delivery))) });
+    }
+
+    pub(super) fn delivered(&mut self, reader: Box<dyn Reader>, Delivery { entries, cursor }: Delivery) {
+        let was_synced = self.core.is_synced();
+        for mut entry in entries {
+            (self.filter)(&mut entry);
+            self.feed(Input::Entry(entry));
+            self.orders_changed();
+        }
+        if !was_synced && self.core.is_synced() && self.disk.is_some() {
+            tracing::info!(node = %self.node, "the node is ready");
+        }
+        if let Some(link) = &mut self.link {
+            link.position.cursor = cursor;
+        }
+        self.await_delivery(reader);
+    }
+
+    pub(super) fn report(&mut self) {
+        let Some(link) = self.link.as_mut().filter(|link| link.writer.is_some()) else { return };
+        let Some(report) = self.core.next_report() else { return };
+        let Some(mut writer) = link.writer.take() else { return };
+        self.wait(async move {
+            // Reports rest on the process table, not on earlier reports, so there is nothing to catch up with.
+            let result = match writer.prepare().await {
+                Ok(_) => writer.commit(Index::ZERO, report.into(), COMMIT_PATIENCE).await,
+                Err(error) => Err(CommitError::NotSaved(error)),
+            };
+            Wake::Committed(writer, result)
+        });
+    }
+
+    pub(super) fn committed(&mut self, writer: Box<Writer>, result: Result<Commit, CommitError>) -> Result<(), Error> {
+        let Some(link) = &mut self.link else { return Ok(()) };
+        link.writer = Some(writer);
+        let was_failing = std::mem::replace(&mut link.failing, result.is_err());
+        match result {
+            Ok(Commit::Landed { last, .. }) => {
+                self.feed(Input::Appended(last));
+                // An end that has landed releases its alloc's row.
+                self.orders_changed();
+            }
+            Ok(Commit::Refused) => self.feed(Input::AppendFailed),
+            Err(error) => {
+                self.feed(Input::AppendFailed);
+                if !error.cause().is_transient() {
+                    return Err(error.cause().clone().into());
+                } else if !was_failing {
+                    tracing::warn!(node = %self.node, "reports wait for the log, and tasks go on: {}", error.cause());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn heard(&mut self, reply: Option<HeartbeatReply>) {
+        let Some(link) = &mut self.link else { return };
+        let pause = match reply {
+            Some(reply) => reply.interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL),
+            None => jittered(RETRY_PAUSE, &mut link.entropy),
+        };
+        self.send_heartbeat(pause);
+        reply.into_iter().for_each(|reply| self.feed(Input::Heartbeat(reply)));
+    }
+
+    fn send_heartbeat(&self, after: Duration) {
+        let Some(link) = &self.link else { return };
+        let (bus, node) = (link.bus.clone(), self.node);
+        self.wait(async move {
+            sleep(after).await;
+            Wake::Heartbeat(bus.ask(Topic::Heartbeat(node), &Heartbeat { node }, HEARTBEAT_TIMEOUT).await.ok())
+        });
+    }
+}

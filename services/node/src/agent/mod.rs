@@ -1,0 +1,205 @@
+//! The shell around the core: one task that owns it, and one set of futures for everything that it waits on.
+//!
+//! Each future ends in a [`Wake`], and hands back whatever it had borrowed, such as the reader or the store. So there is
+//! one of each under way at a time, and nothing is locked.
+
+mod disk;
+mod link;
+mod requests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use orch_events::bus::{Requests, Responder};
+use orch_events::live::{HeartbeatReply, NodeRequest};
+use orch_events::log::{Commit, CommitError, Delivery, LogError, Reader, Writer};
+use orch_events::{Actor, Entry, NodeId, Now};
+use orch_projections::store::Store;
+use tokio::time::{sleep, timeout};
+
+pub use self::disk::Disk;
+use self::link::Link;
+pub use self::link::{Connection, open_reader, patiently};
+use self::requests::LogRead;
+use crate::Error;
+use crate::core::{Attempt, Core, Effect, Input, Settings, Survey};
+use crate::driver::Driver;
+
+/// How many wakes are taken in before the next report is made of them.
+const WAKES_PER_ROUND: usize = 1024;
+/// How long an agent that ends its tasks waits for them. Their keepers finish the job without it.
+const ENDING_PATIENCE: Duration = Duration::from_secs(60);
+/// How long it then waits for the log to hear of that.
+const LAST_REPORT_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Agent {
+    node: NodeId,
+    actor: Actor,
+    core: Core,
+    driver: Arc<dyn Driver>,
+    /// `None` on a simulated node.
+    disk: Option<Disk>,
+    link: Option<Link>,
+    /// Applied to each entry before the core sees it.
+    filter: fn(&mut Entry),
+    log_reads: usize,
+    pending: FuturesUnordered<BoxFuture<'static, Wake>>,
+}
+
+enum Wake {
+    Nothing,
+    Input(Input),
+    Noticed(Attempt),
+    Surveyed(Option<Survey>),
+    Connected(Result<Connection, LogError>),
+    Delivered(Result<(Box<dyn Reader>, Delivery), LogError>),
+    Committed(Box<Writer>, Result<Commit, CommitError>),
+    Heartbeat(Option<HeartbeatReply>),
+    Saved(Box<Store>, bool),
+    Asked(Requests<NodeRequest>, NodeRequest, Responder),
+    LogRead(Option<LogRead>),
+}
+
+impl Agent {
+    pub fn new(settings: &Settings, core: Core, driver: Arc<dyn Driver>, disk: Option<Disk>) -> Self {
+        let mut agent = Self {
+            node: settings.node,
+            actor: orch_events::record::Role::Node.named(settings.info.name.clone()),
+            core,
+            driver,
+            disk,
+            link: None,
+            filter: |_| {},
+            log_reads: 0,
+            pending: FuturesUnordered::new(),
+        };
+        agent.feed(Input::Timer);
+        agent.await_notice();
+        agent.await_survey();
+        agent
+    }
+
+    pub fn filter_entries(&mut self, filter: fn(&mut Entry)) {
+        self.filter = filter;
+    }
+
+    /// Until `connection` is there, the agent looks after the tasks that it found.
+    pub fn connect(&mut self, connection: impl Future<Output = Result<Connection, LogError>> + Send + 'static) {
+        self.wait(connection.map(Wake::Connected));
+    }
+
+    /// Works until the log turns out to be unusable. Cancelling the call loses nothing.
+    pub async fn work(&mut self) -> Error {
+        loop {
+            if let Err(error) = self.round().await {
+                return error;
+            }
+        }
+    }
+
+    /// Ends every task, whatever state the log is in.
+    pub async fn end_tasks(&mut self) {
+        self.feed(Input::EndEverything);
+        if timeout(ENDING_PATIENCE, self.work_until(|core| !core.runs_anything())).await.is_err() {
+            tracing::warn!("some tasks are still stopping, and are killed when their kill_timeout has passed");
+        }
+        let _ = timeout(LAST_REPORT_PATIENCE, self.work_until(Core::has_reported)).await;
+    }
+
+    async fn work_until(&mut self, done: impl Fn(&Core) -> bool) {
+        while !done(&self.core) {
+            if let Err(error) = self.round().await {
+                tracing::debug!(%error, "ending the tasks without the log");
+            }
+        }
+    }
+
+    /// Waits for something to happen, takes in all that has, and then reports it in one record.
+    async fn round(&mut self) -> Result<(), Error> {
+        let timer = self.core.next_deadline().map(|due| sleep(due.saturating_sub(Now::read().steady)));
+        let first = tokio::select! {
+            Some(wake) = self.pending.next() => wake,
+            () = async { if let Some(timer) = timer { timer.await } else { std::future::pending().await } } => {
+                Wake::Input(Input::Timer)
+            }
+        };
+        self.wake(first)?;
+        for _ in 1..WAKES_PER_ROUND {
+            let Some(Some(wake)) = self.pending.next().now_or_never() else { break };
+            self.wake(wake)?;
+        }
+        self.report();
+        self.checkpoint();
+        tokio::task::coop::consume_budget().await;
+        Ok(())
+    }
+
+    fn wake(&mut self, wake: Wake) -> Result<(), Error> {
+        match wake {
+            Wake::Nothing => {}
+            Wake::Input(input) => self.feed(input),
+            Wake::Noticed(attempt) => {
+                self.feed(Input::Noticed(attempt));
+                self.await_notice();
+            }
+            Wake::Surveyed(survey) => {
+                survey.into_iter().for_each(|survey| self.feed(Input::Surveyed(survey)));
+                self.await_survey();
+            }
+            Wake::Connected(connection) => self.connected(connection?),
+            Wake::Delivered(delivered) => {
+                let (reader, delivery) = delivered?;
+                self.delivered(reader, delivery);
+            }
+            Wake::Committed(writer, result) => self.committed(writer, result)?,
+            Wake::Heartbeat(reply) => self.heard(reply),
+            Wake::Saved(store, worked) => self.saved(store, worked),
+            Wake::Asked(requests, request, responder) => self.asked(requests, request, responder),
+            Wake::LogRead(Some(read)) => self.read_log(read),
+            Wake::LogRead(None) => self.log_reads -= 1,
+        }
+        Ok(())
+    }
+
+    fn wait(&self, future: impl Future<Output = Wake> + Send + 'static) {
+        self.pending.push(future.boxed());
+    }
+
+    fn feed(&mut self, input: Input) {
+        for effect in self.core.handle(input, Now::read()) {
+            self.carry_out(effect);
+        }
+    }
+
+    fn carry_out(&self, effect: Effect) {
+        let driver = Arc::clone(&self.driver);
+        match effect {
+            Effect::Start(start) => self.wait(async move {
+                let id = start.attempt.clone();
+                tracing::debug!(alloc = %id.alloc, task = %id.task, attempt = id.number, "starting a task");
+                let started = driver.start(start).await;
+                Wake::Input(started.map_or_else(|failure| Input::StartFailed(id, failure), Input::Started))
+            }),
+            Effect::Stop { attempt, kill } => self.wait(async move {
+                tracing::debug!(alloc = %attempt.alloc, task = %attempt.task, "stopping a task");
+                Wake::Input(match driver.stop(attempt.clone(), kill).await {
+                    Ok(standing) => Input::Noticed(standing),
+                    Err(error) => {
+                        tracing::warn!(alloc = %attempt.alloc, task = %attempt.task, "a stop is tried again: {error}");
+                        Input::StopFailed(attempt)
+                    }
+                })
+            }),
+            Effect::Seal { alloc, outcome } => self.seal(alloc, outcome),
+            Effect::CleanUp(alloc) => self.clean_up(alloc),
+        }
+    }
+
+    fn await_notice(&self) {
+        let driver = Arc::clone(&self.driver);
+        self.wait(async move { Wake::Noticed(driver.notice().await) });
+    }
+}

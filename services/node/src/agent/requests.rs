@@ -1,0 +1,109 @@
+//! Answers what api services ask of the node.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use orch_events::bus::{Bus, Requests, Responder, Topic};
+use orch_events::live::{LogChunk, LogOrigin, LogPosition, MAX_LOG_WAIT, NodeRefusal, NodeRequest, ReadLog};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Agent, Wake};
+use crate::core::Output;
+use crate::host::logs;
+
+/// How many reads of logs are under way or waiting at most.
+const MAX_LOG_READS: usize = 256;
+/// How often a read that waits looks for more output.
+const LOG_POLL: Duration = Duration::from_millis(100);
+const SUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) struct LogRead {
+    request: ReadLog,
+    responder: Responder,
+    until: Instant,
+}
+
+impl Agent {
+    /// A simulated node has no files, and does not listen.
+    pub(super) fn serve(&self, bus: Bus) {
+        if self.disk.is_none() {
+            return;
+        }
+        let topic = Topic::Node(self.node);
+        self.wait(async move {
+            loop {
+                match bus.serve(topic).await {
+                    Ok(requests) => return next_request(requests).await,
+                    Err(error) => tracing::debug!(%error, "cannot listen for requests yet"),
+                }
+                sleep(SUBSCRIBE_PAUSE).await;
+            }
+        });
+    }
+
+    pub(super) fn asked(&mut self, requests: Requests<NodeRequest>, request: NodeRequest, responder: Responder) {
+        match request {
+            NodeRequest::ReadLog(request) if self.log_reads < MAX_LOG_READS => {
+                self.log_reads += 1;
+                let until = Instant::now() + request.wait.min(MAX_LOG_WAIT);
+                self.read_log(LogRead { request, responder, until });
+                self.wait(next_request(requests));
+            }
+            NodeRequest::ReadLog(_) => self.wait(async move {
+                reply(responder, Err(NodeRefusal::Busy)).await;
+                next_request(requests).await
+            }),
+        }
+    }
+
+    /// The core is asked before the files are read, so that a task's last output is never cut off by its end.
+    pub(super) fn read_log(&self, mut read: LogRead) {
+        let Some(disk) = &self.disk else { return };
+        let output = self.core.output(read.request.alloc, &read.request.task);
+        let (folders, reads, request) = (Arc::clone(&disk.folders), disk.reads.clone(), read.request.clone());
+        self.wait(async move {
+            let result = reads.run(move || chunk(&folders.of_alloc(request.alloc), &request, output)).await;
+            match result {
+                Ok(LogChunk { data, next, ended: false }) if data.is_empty() && Instant::now() < read.until => {
+                    read.request.from = LogOrigin::At(next);
+                    sleep(LOG_POLL).await;
+                    Wake::LogRead(Some(read))
+                }
+                result => {
+                    reply(read.responder, result).await;
+                    Wake::LogRead(None)
+                }
+            }
+        });
+    }
+}
+
+async fn next_request(mut requests: Requests<NodeRequest>) -> Wake {
+    match requests.next().await {
+        Some((request, responder)) => Wake::Asked(requests, request, responder),
+        None => Wake::Nothing,
+    }
+}
+
+async fn reply(responder: Responder, result: Result<LogChunk, NodeRefusal>) {
+    if let Ok(Err(error)) = timeout(REPLY_TIMEOUT, responder.reply(&result)).await {
+        tracing::debug!(%error, "a reply was not sent");
+    }
+}
+
+fn chunk(alloc_folder: &std::path::Path, request: &ReadLog, output: Output) -> Result<LogChunk, NodeRefusal> {
+    let ended = match output {
+        Output::NoSuchTask => return Err(NodeRefusal::UnknownTask),
+        Output::Disabled => return Err(NodeRefusal::LogsDisabled),
+        Output::Open | Output::Unknown { may_grow: true } => false,
+        Output::Closed | Output::Unknown { may_grow: false } => true,
+    };
+    match logs::read(alloc_folder, request, ended) {
+        Ok(Some(chunk)) => Ok(chunk),
+        Ok(None) if matches!(output, Output::Unknown { .. }) => Err(NodeRefusal::UnknownAlloc),
+        Ok(None) => Ok(LogChunk { data: Default::default(), next: LogPosition::default(), ended }),
+        Err(error) => Err(NodeRefusal::Failed(error.to_string())),
+    }
+}

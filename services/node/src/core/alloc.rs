@@ -1,0 +1,400 @@
+//! One alloc's state machine: it runs, it closes for the first reason that comes, and it ends once all is gone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_events::alloc::{Outcome, Phase};
+use orch_events::job::{self, JobVersion};
+use orch_events::node::Workload;
+use orch_events::task::{Happening, TaskReport, TaskWait};
+use orch_events::{AllocId, Now, Timestamp};
+use orch_projections::orders::Ordered;
+
+use super::io::{Attempt, AttemptId, Effect, Output, Spec, Start, StartFailure};
+use super::lineup::{Conclusion, Lineup, is_poststop, stop_rank};
+use super::task::{End, News, Rules, Task};
+use super::{Turn, later};
+
+/// How long after its stop was ordered an alloc's poststop tasks are stopped too, on top of the time that the stop
+/// itself may take. Without a bound, a poststop task could make an alloc unstoppable.
+const POSTSTOP_PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Clone)]
+pub(super) struct Alloc {
+    pub order: Arc<Ordered>,
+    /// `None`, with no tasks, when the job is gone. Whatever runs for the alloc is then ended as a stranger.
+    spec: Option<Spec>,
+    /// In the order of the group's tasks.
+    tasks: Box<[Task]>,
+    closing: Option<Box<Closing>>,
+    ended: Option<Outcome>,
+}
+
+#[derive(Debug, Clone)]
+struct Closing {
+    why: Why,
+    /// The end of the group's shutdown delay, while that lies ahead.
+    delay: Option<Duration>,
+    /// When poststop tasks are stopped too, while that lies ahead.
+    patience: Option<Duration>,
+    /// No more delays, and no poststop tasks.
+    abandoned: bool,
+    /// It was closing under an earlier agent, which may have reported its end.
+    inherited: bool,
+    gone_by: Timestamp,
+    seal: Seal,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Why {
+    Tasks(Conclusion),
+    Ordered,
+    /// Settled before this agent could run it: by a seal, or because it cannot be run.
+    Settled(Outcome),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Seal {
+    None,
+    Asked,
+    Done,
+}
+
+/// What an alloc left on the node under earlier agents.
+#[derive(Debug, Default)]
+pub(super) struct Past {
+    /// In the order of their ids.
+    pub attempts: Vec<Attempt>,
+    pub seal: Option<Outcome>,
+    /// Whether it is known to have run, with or without a trace.
+    pub ran: bool,
+}
+
+/// What keeps all of an alloc's tasks from starting, and until when.
+pub(super) type Hold = Option<(TaskWait, Option<Timestamp>)>;
+
+impl Alloc {
+    pub fn new(order: Arc<Ordered>, job: Option<&Arc<JobVersion>>, past: &Past, turn: &mut Turn) -> Self {
+        let spec = job.and_then(|job| Spec::find(job, &order.placement.group));
+        let tasks = specs(spec.as_ref()).iter().map(|task| Task::new(task.name.clone())).collect();
+        let mut alloc = Self { order, spec, tasks, closing: None, ended: None };
+        let now = turn.now;
+        for attempt in &past.attempts {
+            if let Some((task, rules)) = alloc.task_mut(&attempt.id.task) {
+                task.adopt(attempt.id.number, &attempt.standing, rules, turn);
+            }
+        }
+        for task in alloc.tasks.iter_mut().filter(|task| !task.is_claimed()) {
+            task.note(now.wall, Happening::Received, News::IfItLasts);
+        }
+
+        if let Some(outcome) = past.seal {
+            alloc.close(Why::Settled(outcome), now).seal = Seal::Done;
+        } else if alloc.spec.is_none() {
+            let outcome = if alloc.order.stop.is_some() { Outcome::Stopped } else { Outcome::Failed };
+            alloc.close(Why::Settled(outcome), now);
+        } else if past.ran && !alloc.has_trace() {
+            let reason = "it has run before, and its node has no record of how that ended";
+            alloc.tasks.iter_mut().for_each(|task| task.fail(now.wall, reason));
+        }
+        alloc.conclude(now);
+        if let Some(closing) = &mut alloc.closing {
+            closing.inherited = true;
+        }
+        alloc
+    }
+
+    pub fn id(&self) -> AllocId {
+        self.order.placement.alloc
+    }
+
+    pub fn ended(&self) -> Option<Outcome> {
+        self.ended
+    }
+
+    pub fn has_trace(&self) -> bool {
+        self.tasks.iter().any(Task::is_claimed)
+    }
+
+    /// Whether its tasks may start while the node has no sync to go by.
+    pub fn stands_alone(&self) -> bool {
+        self.has_trace() && self.closing.as_ref().is_none_or(|closing| !closing.inherited)
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.tasks.iter().any(Task::is_active)
+    }
+
+    /// When its processes should all be gone, if it is closing.
+    pub fn gone_by(&self) -> Option<Timestamp> {
+        self.closing.as_ref().map(|closing| closing.gone_by)
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = u16> + Clone {
+        self.order.placement.ports.iter().map(|grant| grant.port)
+    }
+
+    fn lineup(&self) -> Lineup<'_> {
+        Lineup { specs: specs(self.spec.as_ref()), tasks: &self.tasks }
+    }
+
+    fn task_mut(&mut self, name: &str) -> Option<(&mut Task, Rules<'_>)> {
+        let index = self.tasks.iter().position(|task| task.name == name)?;
+        let rules = rules(self.spec.as_ref()?, index, self.closing.as_deref());
+        Some((&mut self.tasks[index], rules))
+    }
+
+    /// The task whose attempt under way is `attempt`.
+    fn running(&mut self, attempt: &AttemptId) -> Option<(&mut Task, Rules<'_>)> {
+        self.task_mut(&attempt.task).filter(|(task, _)| task.is_at(attempt.number))
+    }
+
+    pub fn accounts_for(&self, attempt: &AttemptId) -> bool {
+        self.tasks.iter().any(|task| task.name == attempt.task && task.is_at(attempt.number))
+    }
+
+    /// Takes in later orders. A version with other tasks is no update in place, and leaves the old rules in force.
+    pub fn update(&mut self, order: Arc<Ordered>, job: Option<&Arc<JobVersion>>, now: Now) {
+        if let Some(spec) = job.and_then(|job| Spec::find(job, &order.placement.group)) {
+            let specs = &spec.group().tasks;
+            let place = |task: &Task| specs.iter().position(|spec| spec.name == task.name);
+            if specs.len() == self.tasks.len() && self.tasks.iter().all(|task| place(task).is_some()) {
+                self.tasks.sort_by_key(place);
+                self.spec = Some(spec);
+            }
+        }
+        self.order = order;
+        self.conclude(now);
+    }
+
+    /// Ends it with no delays and no poststop tasks, as when the log counts it as ended already.
+    pub fn abandon(&mut self, now: Now) {
+        self.conclude(now);
+        self.close(Why::Ordered, now).abandoned = true;
+    }
+
+    pub fn started(&mut self, attempt: &Attempt, turn: &mut Turn) {
+        if let Some((task, rules)) = self.running(&attempt.id) {
+            task.observe(&attempt.standing, rules, turn);
+        }
+    }
+
+    pub fn start_failed(&mut self, attempt: &AttemptId, failure: StartFailure, turn: &mut Turn) {
+        if let Some((task, rules)) = self.running(attempt).filter(|(task, _)| task.is_starting()) {
+            task.start_failed(failure, rules, turn);
+        }
+    }
+
+    /// A task that is starting counts as live only on its start's answer, so that no stop can overtake that.
+    pub fn noticed(&mut self, attempt: &Attempt, turn: &mut Turn) {
+        if let Some((task, rules)) = self.running(&attempt.id)
+            && !(task.is_starting() && attempt.is_live())
+        {
+            task.observe(&attempt.standing, rules, turn);
+        }
+    }
+
+    pub fn stop_failed(&mut self, attempt: &AttemptId, now: Now) {
+        if let Some((task, _)) = self.running(attempt) {
+            task.stop_failed(now);
+        }
+    }
+
+    pub fn sealed(&mut self) {
+        if let Some(closing) = &mut self.closing {
+            closing.seal = Seal::Done;
+        }
+    }
+
+    /// The attempts that two surveys in a row have not shown.
+    pub fn vanished(&mut self, shown: impl Fn(&AttemptId) -> bool) -> Vec<AttemptId> {
+        let id = self.id();
+        let unseen = self.tasks.iter_mut().filter(|task| task.is_active() && !shown(&task.attempt(id)));
+        unseen.filter_map(|task| task.miss().then(|| task.attempt(id))).collect()
+    }
+
+    /// Does all that is due. Returns whether a task is left waiting for its turn to start.
+    pub fn advance(&mut self, hold: &Hold, turn: &mut Turn) -> bool {
+        if let Some(spec) = &self.spec {
+            for (index, task) in self.tasks.iter_mut().enumerate() {
+                task.give_up_turn_if_overdue(rules(spec, index, self.closing.as_deref()), turn);
+            }
+        }
+        self.conclude(turn.now);
+        self.wind_down(turn);
+        self.seal_if_needed(turn);
+        self.start_tasks(hold, turn)
+    }
+
+    /// Closes it if there is a reason to. The tasks' own reasons come first, as they came to pass without any order.
+    fn conclude(&mut self, now: Now) {
+        if self.closing.is_none() {
+            match self.lineup().conclusion() {
+                Some(conclusion) => self.close(Why::Tasks(conclusion), now),
+                None if self.order.stop.is_some() || self.order.lost => self.close(Why::Ordered, now),
+                None => return,
+            };
+        }
+        let allowance = self.stop_allowance();
+        let Some(closing) = &mut self.closing else { return };
+        closing.abandoned |= self.order.lost;
+        if self.order.stop.is_some() && closing.patience.is_none() && !closing.abandoned {
+            closing.patience = Some(later(now, allowance.saturating_add(POSTSTOP_PATIENCE)));
+        }
+    }
+
+    fn stop_allowance(&self) -> Duration {
+        self.spec.as_ref().map_or(Duration::ZERO, |spec| spec.group().stop_allowance())
+    }
+
+    fn close(&mut self, why: Why, now: Now) -> &mut Closing {
+        let gone_by = now.wall + self.stop_allowance();
+        self.closing.get_or_insert_with(|| {
+            let notice = match &why {
+                Why::Tasks(Conclusion::Failed(task)) => Some(Happening::SiblingFailed { task: task.clone() }),
+                Why::Tasks(Conclusion::LeaderDone) => Some(Happening::LeaderEnded),
+                Why::Tasks(Conclusion::WorkDone) => Some(Happening::MainTasksEnded),
+                _ => None,
+            };
+            for (spec, task) in specs(self.spec.as_ref()).iter().zip(&mut self.tasks) {
+                if let Some(notice) = notice.as_ref().filter(|_| task.end().is_none() && !is_poststop(spec)) {
+                    task.note(now.wall, notice.clone(), News::IfItLasts);
+                }
+            }
+            let delay = self.spec.as_ref().filter(|_| why == Why::Ordered).map(|spec| spec.group().shutdown_delay);
+            let delay = delay.map(|delay| later(now, delay));
+            let seal = Seal::None;
+            Box::new(Closing { why, delay, patience: None, abandoned: false, inherited: false, gone_by, seal })
+        })
+    }
+
+    fn wind_down(&mut self, turn: &mut Turn) {
+        let (id, now, never_ran) = (self.id(), turn.now, !self.has_trace() && !self.is_active());
+        let Some(closing) = &mut self.closing else { return };
+        closing.abandoned |= never_ran || closing.patience.take_if(|due| *due <= now.steady).is_some();
+        let hurried = closing.abandoned || self.order.stop.is_some_and(|order| order.skip_shutdown_delay);
+        closing.delay.take_if(|due| hurried || *due <= now.steady);
+
+        let specs = specs(self.spec.as_ref());
+        let doomed = |spec: &job::Task| closing.abandoned || !is_poststop(spec);
+        let rank = Lineup { specs, tasks: &self.tasks }.rank_to_stop(doomed);
+        let group_delay = closing.delay.map_or(Duration::ZERO, |due| due - now.steady);
+        for (spec, task) in specs.iter().zip(&mut self.tasks).filter(|(spec, _)| doomed(spec)) {
+            task.cancel_if_pending(now.wall);
+            // A task with a deadline is being stopped already, if under the rules of an earlier version.
+            if Some(stop_rank(spec)) == rank || task.deadline().is_some() {
+                let delay = if hurried { Duration::ZERO } else { group_delay.saturating_add(spec.shutdown_delay) };
+                task.stop(id, spec, delay, turn);
+            }
+        }
+    }
+
+    /// An agent that has lost its orders must still see that the alloc is not to run again. The exit records show that
+    /// when the work is done, or when the only task was told to stop.
+    fn seal_if_needed(&mut self, turn: &mut Turn) {
+        let Some(closing) = self.closing.as_deref().filter(|closing| closing.seal == Seal::None) else { return };
+        let outcome = self.outcome(closing);
+        let evident = match (outcome, &*self.tasks) {
+            (Outcome::Failed, _) => false,
+            _ if closing.why == Why::Tasks(Conclusion::WorkDone) => true,
+            (_, [only]) => only.is_signalled() || only.end() == Some(End::Stopped),
+            _ => false,
+        };
+        if self.has_trace() && !evident {
+            turn.effects.push(Effect::Seal { alloc: self.id(), outcome });
+            self.close(Why::Ordered, turn.now).seal = Seal::Asked;
+        }
+    }
+
+    fn start_tasks(&mut self, hold: &Hold, turn: &mut Turn) -> bool {
+        let (id, Some(spec)) = (self.id(), &self.spec) else { return false };
+        let specs = &spec.group().tasks;
+        let mut queued = false;
+        for index in 0..self.tasks.len() {
+            if !self.tasks[index].wants_start(turn.now) {
+                continue;
+            }
+            let blocker = Lineup { specs, tasks: &self.tasks }.blocker(&specs[index]).cloned();
+            let task = &mut self.tasks[index];
+            if let Some(blocker) = blocker.filter(|_| !task.is_claimed()) {
+                task.wait_for(TaskWait::Task(blocker), None);
+            } else if let Some((wait, until)) = hold {
+                task.wait_for(wait.clone(), *until);
+            } else if *turn.free_starts == 0 {
+                task.wait_for_turn(turn.now);
+                queued = true;
+            } else {
+                *turn.free_starts -= 1;
+                task.begin_start(turn.now);
+                let (attempt, order) = (task.attempt(id), Arc::clone(&self.order));
+                turn.effects.push(Effect::Start(Start { attempt, order, spec: spec.clone(), task: index }));
+            }
+        }
+        queued
+    }
+
+    fn outcome(&self, closing: &Closing) -> Outcome {
+        match closing.why {
+            Why::Tasks(Conclusion::Failed(_)) => Outcome::Failed,
+            Why::Settled(outcome @ (Outcome::Failed | Outcome::Complete)) => outcome,
+            _ if !self.lineup().work_is_done() => Outcome::Stopped,
+            _ if self.tasks.iter().any(|task| task.end() == Some(End::Failed)) => Outcome::Failed,
+            _ => Outcome::Complete,
+        }
+    }
+
+    /// Whether it is closing, and none of its tasks will ever run again.
+    pub fn is_spent(&self) -> bool {
+        self.closing.is_some() && self.tasks.iter().all(|task| task.end().is_some())
+    }
+
+    /// Ends a spent alloc, unless its seal is still being written. Returns whether it did.
+    pub fn finish(&mut self) -> bool {
+        self.ended = self.closing.as_deref().filter(|it| it.seal != Seal::Asked).map(|it| self.outcome(it));
+        self.ended.is_some()
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        let own = self.closing.as_ref().filter(|closing| !closing.abandoned).and_then(|closing| closing.patience);
+        self.tasks.iter().filter_map(Task::deadline).chain(own).min().filter(|_| self.ended.is_none())
+    }
+
+    pub fn take_news(&mut self) -> News {
+        self.tasks.iter_mut().map(Task::take_news).max().unwrap_or_default()
+    }
+
+    pub fn phase(&self) -> Phase {
+        if self.tasks.iter().any(|task| task.handle().is_some()) { Phase::Running } else { Phase::Pending }
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = TaskReport> {
+        self.tasks.iter().map(Task::report)
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = Workload> {
+        self.tasks.iter().filter_map(|task| {
+            let handle = task.handle()?.clone();
+            Some(Workload { alloc: self.id(), epoch: Some(self.order.epoch), task: task.name.clone(), handle })
+        })
+    }
+
+    pub fn output(&self, name: &str) -> Output {
+        match specs(self.spec.as_ref()).iter().zip(&self.tasks).find(|(spec, _)| spec.name == name) {
+            None if self.spec.is_none() => Output::Unknown { may_grow: self.ended.is_none() },
+            None => Output::NoSuchTask,
+            Some((spec, _)) if spec.logs.disabled => Output::Disabled,
+            Some((_, task)) if task.end().is_some() => Output::Closed,
+            Some(_) => Output::Open,
+        }
+    }
+}
+
+fn specs(spec: Option<&Spec>) -> &[job::Task] {
+    spec.map_or(&[], |spec| &spec.group().tasks)
+}
+
+fn rules<'a>(spec: &'a Spec, index: usize, closing: Option<&Closing>) -> Rules<'a> {
+    let task = &spec.group().tasks[index];
+    let may_restart = closing.is_none_or(|closing| is_poststop(task) && !closing.abandoned);
+    Rules { spec: task, kind: spec.job.spec.kind, may_restart }
+}

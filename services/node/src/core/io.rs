@@ -1,0 +1,244 @@
+//! What goes into the core and what comes out, with the duties of whoever drives it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_events::alloc::{Outcome, Placement};
+use orch_events::job::{Group, JobVersion, Task};
+use orch_events::live::HeartbeatReply;
+use orch_events::task::Exit;
+use orch_events::{AllocId, Entry, Epoch, Index, Name, Timestamp};
+use orch_projections::orders::Ordered;
+
+use super::lineup::runs_to_completion;
+
+/// How long after one survey the next is due.
+pub const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The most bytes of a reason that reach the log.
+const MAX_REASON_BYTES: usize = 512;
+
+#[derive(Debug, Clone)]
+pub enum Input {
+    /// The log answers, and has this epoch. There are no reports before this.
+    Connected(Epoch),
+    /// The next record on the node's assign subject. Read on from the cursor that was stored with the orders. Without
+    /// one, read from where the log ended before the first report went out: a registration that seemed to fail may
+    /// have been answered.
+    Entry(Entry),
+    /// The answer to [`Effect::Start`] when the attempt is claimed. It may have ended already.
+    Started(Attempt),
+    /// The answer to [`Effect::Start`] when the attempt is not claimed, and never will be.
+    StartFailed(AttemptId, StartFailure),
+    /// News of an attempt, usually its end. Notices may repeat, come late, or be lost.
+    Noticed(Attempt),
+    StopFailed(AttemptId),
+    /// The answer to [`Effect::Seal`], also when it failed: a full disk must not keep an alloc from ending.
+    Sealed(AllocId),
+    CleanedUp(AllocId),
+    CleanUpFailed(AllocId),
+    /// Due every [`SURVEY_INTERVAL`]. A survey must begin after the one before it was handed in.
+    Surveyed(Survey),
+    Heartbeat(HeartbeatReply),
+    /// The report in flight is in the log at this index.
+    Appended(Index),
+    /// The report in flight was refused, or given up. If it lands after all, it must land before the next one.
+    AppendFailed,
+    /// The next deadline has come. Too early or too often does no harm.
+    Timer,
+    /// End every task without delay, and start no more.
+    EndEverything,
+}
+
+/// Effects can be carried out side by side, and any of them can be lost in a crash.
+#[derive(Debug, Clone)]
+pub enum Effect {
+    /// Claim the attempt and run it, unless it is claimed already.
+    Start(Start),
+    /// End the attempt's whole tree. Answer with a notice of its end, even if it had ended before or is not there at
+    /// all, or with [`Input::StopFailed`]. It can be repeated, and never comes while its start is unanswered.
+    Stop {
+        attempt: AttemptId,
+        /// `None` is whatever it was started with.
+        kill: Option<Kill>,
+    },
+    /// Note beside the claims that this alloc is ending, for [`Found::seals`]. It is asked for only where the exit
+    /// records would not tell the next agent that.
+    Seal { alloc: AllocId, outcome: Outcome },
+    /// Remove the alloc's claims, folder and seal. A crash must not leave some of its claims without a seal.
+    CleanUp(AllocId),
+}
+
+/// One try at running one task. Its number is how often the task has been restarted.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptId {
+    pub alloc: AllocId,
+    pub task: Name,
+    pub number: u32,
+}
+
+#[derive(Debug, Clone)]
+pub struct Start {
+    pub attempt: AttemptId,
+    pub(super) order: Arc<Ordered>,
+    pub(super) spec: Spec,
+    pub(super) task: usize,
+}
+
+impl Start {
+    /// For the attempt's label.
+    pub fn epoch(&self) -> Epoch {
+        self.order.epoch
+    }
+
+    pub fn placement(&self) -> &Placement {
+        &self.order.placement
+    }
+
+    pub fn job(&self) -> &JobVersion {
+        &self.spec.job
+    }
+
+    pub fn group(&self) -> &Group {
+        self.spec.group()
+    }
+
+    pub fn task(&self) -> &Task {
+        &self.group().tasks[self.task]
+    }
+
+    /// Whether the task is done once it exits with 0.
+    pub fn runs_to_completion(&self) -> bool {
+        runs_to_completion(self.task(), self.job().spec.kind)
+    }
+}
+
+/// One group of one version of a job.
+#[derive(Debug, Clone)]
+pub(super) struct Spec {
+    pub job: Arc<JobVersion>,
+    group: usize,
+}
+
+impl Spec {
+    pub fn find(job: &Arc<JobVersion>, group: &str) -> Option<Self> {
+        let group = job.spec.groups.iter().position(|candidate| candidate.name == group)?;
+        Some(Self { job: Arc::clone(job), group })
+    }
+
+    pub fn group(&self) -> &Group {
+        &self.job.spec.groups[self.group]
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Kill {
+    /// `None` is the driver's default.
+    pub signal: Option<Name>,
+    pub timeout: Duration,
+}
+
+impl Kill {
+    pub fn of(task: &Task) -> Self {
+        Self { signal: task.kill_signal.clone(), timeout: task.kill_timeout }
+    }
+}
+
+/// An attempt, as a driver saw it at some moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attempt {
+    pub id: AttemptId,
+    /// From its label, if that can be read.
+    pub epoch: Option<Epoch>,
+    pub standing: Standing,
+}
+
+impl Attempt {
+    /// An attempt of which there is neither a process nor a record.
+    pub fn vanished(id: AttemptId) -> Self {
+        Self { id, epoch: None, standing: Standing::Ended(Ending::UNKNOWN) }
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self.standing, Standing::Live { .. })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Standing {
+    /// It has a process, or is about to have one.
+    Live {
+        since: Option<Timestamp>,
+        /// How an operator finds it.
+        handle: Name,
+    },
+    /// Every process of it is gone.
+    Ended(Ending),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Ending {
+    pub result: Result<Exit, StartFailure>,
+    /// Whether it had been told to stop.
+    pub stopped: bool,
+    pub started: Option<Timestamp>,
+    pub at: Option<Timestamp>,
+}
+
+impl Ending {
+    pub const UNKNOWN: Self = Self { result: Ok(Exit::Unknown), stopped: false, started: None, at: None };
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StartFailure {
+    pub(super) reason: Name,
+    pub(super) permanent: bool,
+}
+
+impl StartFailure {
+    /// One that would only repeat, such as a missing command. The task is not restarted.
+    pub fn permanent(reason: &str) -> Self {
+        Self { permanent: true, ..Self::passing(reason) }
+    }
+
+    /// One that may pass, such as a limit that was hit. The restart policy applies.
+    pub fn passing(reason: &str) -> Self {
+        Self { reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into(), permanent: false }
+    }
+}
+
+/// Every claim and every process of this node. A survey that is not complete is not handed in.
+#[derive(Debug, Clone, Default)]
+pub struct Survey {
+    pub attempts: Vec<Attempt>,
+    pub disk: DiskUse,
+}
+
+/// How full the file system under the allocs' folders is.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct DiskUse {
+    pub bytes_percent: u8,
+    pub inodes_percent: u8,
+}
+
+/// What earlier agents left on the node, outside `state`.
+#[derive(Debug, Clone, Default)]
+pub struct Found {
+    pub attempts: Vec<Attempt>,
+    pub seals: BTreeMap<AllocId, Outcome>,
+    pub folders: Vec<AllocId>,
+}
+
+/// Whether a task can still write to its logs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Open,
+    Closed,
+    Disabled,
+    NoSuchTask,
+    /// The core does not run the alloc. Its folder may still be there.
+    Unknown {
+        may_grow: bool,
+    },
+}

@@ -1,0 +1,335 @@
+//! The node's decisions, with no I/O: the agent drives this, and so does the simulator.
+//!
+//! Give [`Core::handle`] each [`Input`], and carry out the [`Effect`]s that it returns. Then append
+//! [`Core::next_report`], if there is one, and send [`Input::Timer`] at [`Core::next_deadline`]. Store the
+//! [orders](Core::orders) with their cursor now and then. Nothing here waits for the log or the store before it acts,
+//! and a crash at any point is mended by [`Core::new`] and the sync that follows.
+//!
+//! Only a survey, a sync and a registration look at every alloc. Any other input touches those that it is about.
+
+mod alloc;
+mod inventory;
+mod io;
+mod janitor;
+mod lineup;
+mod ports;
+mod reports;
+mod restart;
+mod session;
+mod sync;
+mod task;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_events::node::NodeInfo;
+use orch_events::task::TaskWait;
+use orch_events::{AllocId, Entropy, Epoch, NodeId, Now, Timestamp};
+use orch_projections::orders::Orders;
+
+use self::alloc::{Alloc, Hold};
+use self::inventory::Strangers;
+pub use self::io::{
+    Attempt, AttemptId, DiskUse, Effect, Ending, Found, Input, Kill, Output, SURVEY_INTERVAL, Standing, Start,
+    StartFailure, Survey,
+};
+use self::janitor::Janitor;
+pub use self::janitor::Retention;
+use self::ports::Ports;
+use self::reports::{Outbox, Owed};
+use self::session::Session;
+use self::task::News;
+
+/// How many starts are in flight at most.
+pub const MAX_STARTS: usize = 8;
+/// How long a state that usually passes in a moment has to last before it is reported.
+const LASTING: Duration = Duration::from_millis(500);
+/// How long a new agent waits for its sync before it restarts tasks by its stored orders, which may be out of date:
+/// while the log is away, and once it has answered.
+const GRACE_ALONE: Duration = Duration::from_secs(5);
+const GRACE_CONNECTED: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub node: NodeId,
+    pub info: Arc<NodeInfo>,
+    pub retention: Retention,
+}
+
+#[derive(Debug, Clone)]
+pub struct Core {
+    settings: Settings,
+    epoch: Option<Epoch>,
+    orders: Orders,
+    session: Session,
+    /// Every alloc from when the node takes it on until it is cleaned up.
+    allocs: BTreeMap<AllocId, Box<Slot>>,
+    strangers: Strangers,
+    /// The allocs of which the last survey found a task to have vanished.
+    missing: Vec<AllocId>,
+    ports: Ports,
+    outbox: Outbox,
+    janitor: Janitor,
+    /// Allocs to look at before this input is done with.
+    stirred: VecDeque<AllocId>,
+    start_queue: VecDeque<AllocId>,
+    timers: BTreeSet<(Duration, AllocId)>,
+    grace: Option<(Duration, Timestamp)>,
+    ending_everything: bool,
+    shared: Shared,
+}
+
+/// An alloc, with its place in the core's queues.
+#[derive(Debug, Clone)]
+struct Slot {
+    alloc: Alloc,
+    owed: Owed,
+    /// When its state is reported, unless something more urgent comes first.
+    report_at: Option<Duration>,
+    timer: Option<Duration>,
+    in_start_queue: bool,
+}
+
+impl Slot {
+    fn new(alloc: Alloc) -> Self {
+        Self { alloc, owed: Owed::default(), report_at: None, timer: None, in_start_queue: false }
+    }
+}
+
+/// What all allocs draw on.
+#[derive(Debug, Clone)]
+struct Shared {
+    entropy: Entropy,
+    effects: Vec<Effect>,
+    free_starts: usize,
+}
+
+/// [`Shared`], lent to one alloc at one moment.
+struct Turn<'a> {
+    now: Now,
+    entropy: &'a mut Entropy,
+    effects: &'a mut Vec<Effect>,
+    free_starts: &'a mut usize,
+}
+
+impl Shared {
+    fn turn(&mut self, now: Now) -> Turn<'_> {
+        Turn { now, entropy: &mut self.entropy, effects: &mut self.effects, free_starts: &mut self.free_starts }
+    }
+}
+
+impl Core {
+    /// An agent's start. `orders` are the stored ones, however old, or none. Follow it with [`Input::Timer`].
+    pub fn new(settings: Settings, orders: Orders, found: Found, now: Now, mut entropy: Entropy) -> Self {
+        let mut core = Self {
+            epoch: None,
+            orders,
+            session: Session::new(&mut entropy),
+            allocs: BTreeMap::new(),
+            strangers: Strangers::new(found),
+            missing: Vec::new(),
+            ports: Ports::default(),
+            outbox: Outbox::default(),
+            janitor: Janitor::new(settings.retention),
+            stirred: VecDeque::new(),
+            start_queue: VecDeque::new(),
+            timers: BTreeSet::new(),
+            grace: Some((later(now, GRACE_ALONE), now.wall + GRACE_ALONE)),
+            ending_everything: false,
+            shared: Shared { entropy, effects: Vec::new(), free_starts: MAX_STARTS },
+            settings,
+        };
+        // A stored alloc with no trace may have ended and been cleaned up since. Only a sync can tell.
+        for id in core.orders.allocs().filter(|&id| core.strangers.has_trace(id)).collect::<Vec<_>>() {
+            core.assign(id, now);
+        }
+        core
+    }
+
+    pub fn handle(&mut self, input: Input, now: Now) -> Vec<Effect> {
+        match input {
+            Input::Connected(epoch) => self.connected(epoch, now),
+            Input::Entry(entry) => self.follow(&entry, now),
+            Input::Started(attempt) => {
+                self.start_answered(&attempt.id);
+                self.with_alloc(attempt.id.alloc, now, |alloc, turn| alloc.started(&attempt, turn));
+            }
+            Input::StartFailed(attempt, failure) => {
+                self.start_answered(&attempt);
+                self.with_alloc(attempt.alloc, now, |alloc, turn| alloc.start_failed(&attempt, failure, turn));
+            }
+            Input::Noticed(attempt) => self.noticed(&attempt, now),
+            Input::StopFailed(attempt) => self.with_alloc(attempt.alloc, now, |it, _| it.stop_failed(&attempt, now)),
+            Input::Sealed(id) => self.with_alloc(id, now, |alloc, _| alloc.sealed()),
+            Input::CleanedUp(id) => self.cleaned_up(id),
+            Input::CleanUpFailed(id) => self.janitor.failed(id, now),
+            Input::Surveyed(survey) => self.surveyed(survey, now),
+            Input::Heartbeat(reply) if Some(reply.epoch) == self.epoch => {
+                let seen = self.orders.count().unwrap_or_default();
+                self.session.heard(reply.standing, seen, now, &mut self.shared.entropy);
+            }
+            Input::Appended(index) => self.appended(index, now),
+            Input::AppendFailed => self.append_failed(now),
+            Input::EndEverything => self.end_everything(now),
+            Input::Heartbeat(_) | Input::Timer => {}
+        }
+        self.settle(now);
+        std::mem::take(&mut self.shared.effects)
+    }
+
+    /// When [`Input::Timer`] is due, on the steady clock.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let timer = self.timers.first().map(|&(due, _)| due);
+        let janitor = self.janitor.deadline().filter(|_| self.session.is_synced());
+        [timer, janitor, self.outbox.deadline(), self.grace.map(|(due, _)| due)].into_iter().flatten().min()
+    }
+
+    pub fn orders(&self) -> &Orders {
+        &self.orders
+    }
+
+    /// For a store to take the changes from.
+    pub fn orders_mut(&mut self) -> &mut Orders {
+        &mut self.orders
+    }
+
+    /// Whether a sync has answered the latest registration.
+    pub fn is_synced(&self) -> bool {
+        self.session.is_synced()
+    }
+
+    /// Whether the node has, or is about to have, any task's process.
+    pub fn runs_anything(&self) -> bool {
+        self.strangers.any_live() || self.allocs.values().any(|slot| slot.alloc.is_active())
+    }
+
+    /// Whether the log has heard all that is owed of the allocs.
+    pub fn has_reported(&self) -> bool {
+        self.outbox.is_empty()
+    }
+
+    pub fn output(&self, alloc: AllocId, task: &str) -> Output {
+        match self.allocs.get(&alloc) {
+            Some(slot) => slot.alloc.output(task),
+            None => Output::Unknown { may_grow: !self.is_synced() || self.strangers.has_live(alloc) },
+        }
+    }
+
+    fn connected(&mut self, epoch: Epoch, now: Now) {
+        if self.epoch.replace(epoch).is_none() && self.grace.is_some() {
+            self.grace = Some((later(now, GRACE_CONNECTED), now.wall + GRACE_CONNECTED));
+            self.stirred.extend(self.allocs.keys());
+        }
+    }
+
+    fn with_alloc(&mut self, id: AllocId, now: Now, change: impl FnOnce(&mut Alloc, &mut Turn)) {
+        if let Some(slot) = self.allocs.get_mut(&id) {
+            change(&mut slot.alloc, &mut self.shared.turn(now));
+            self.stirred.push_back(id);
+        }
+    }
+
+    fn start_answered(&mut self, attempt: &AttemptId) {
+        self.shared.free_starts = (self.shared.free_starts + 1).min(MAX_STARTS);
+        self.strangers.disown(attempt);
+    }
+
+    fn cleaned_up(&mut self, id: AllocId) {
+        if self.janitor.removed(id) {
+            self.allocs.remove(&id);
+            self.orders.release(id);
+        }
+    }
+
+    fn end_everything(&mut self, now: Now) {
+        self.ending_everything = true;
+        self.allocs.values_mut().for_each(|slot| slot.alloc.abandon(now));
+        self.stirred.extend(self.allocs.keys());
+        self.strangers.end_if(|_| true, &mut self.shared.effects);
+    }
+
+    /// Does all that the input and the time call for.
+    fn settle(&mut self, now: Now) {
+        self.outbox.tick(now);
+        if self.grace.take_if(|(due, _)| *due <= now.steady || self.session.is_synced()).is_some() {
+            self.stirred.extend(self.allocs.keys());
+        }
+        while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= now.steady) {
+            self.timers.pop_first();
+            self.stirred.push_back(id);
+        }
+        while let Some(id) = self.next_turn() {
+            self.advance(id, now);
+        }
+        // What is forgotten while a sync is on its way would make that sync useless.
+        if self.session.is_synced() {
+            self.janitor.sweep(now, &mut self.shared.effects);
+        }
+    }
+
+    /// A free start goes to whoever has waited longest.
+    fn next_turn(&mut self) -> Option<AllocId> {
+        let queued = (self.shared.free_starts > 0).then(|| self.start_queue.pop_front()).flatten();
+        if let Some(slot) = queued.and_then(|id| self.allocs.get_mut(&id)) {
+            slot.in_start_queue = false;
+        }
+        queued.or_else(|| self.stirred.pop_front())
+    }
+
+    fn advance(&mut self, id: AllocId, now: Now) {
+        let hold = self.hold(id);
+        let Some(slot) = self.allocs.get_mut(&id).filter(|slot| slot.alloc.ended().is_none()) else { return };
+        if slot.alloc.advance(&hold, &mut self.shared.turn(now)) && !slot.in_start_queue {
+            slot.in_start_queue = true;
+            self.start_queue.push_back(id);
+        }
+        let mut news = slot.alloc.take_news();
+        if slot.alloc.is_spent() {
+            if self.strangers.has_live(id) {
+                self.strangers.end_if(|attempt| attempt.id.alloc == id, &mut self.shared.effects);
+            } else if slot.alloc.finish() {
+                self.stirred.extend(self.ports.release(&slot.alloc));
+                news = News::Urgent;
+            }
+        }
+
+        if news == News::IfItLasts {
+            slot.report_at.get_or_insert(later(now, LASTING));
+        }
+        let report = news == News::Urgent || slot.report_at.is_some_and(|due| due <= now.steady);
+        slot.report_at.take_if(|_| report);
+        let timer = slot.alloc.deadline().into_iter().chain(slot.report_at).min();
+        if let Some(due) = std::mem::replace(&mut slot.timer, timer) {
+            self.timers.remove(&(due, id));
+        }
+        self.timers.extend(timer.map(|due| (due, id)));
+        if report {
+            self.owe(id, Owed::STATE);
+        }
+    }
+
+    fn hold(&mut self, id: AllocId) -> Hold {
+        let alloc = &self.allocs.get(&id).filter(|slot| slot.alloc.ended().is_none())?.alloc;
+        if !self.session.is_synced() && (self.grace.is_some() || !alloc.stands_alone()) {
+            let until = self.grace.filter(|_| alloc.stands_alone()).map(|(_, until)| until);
+            return Some((TaskWait::Sync, until));
+        }
+        let (port, holder) = self.ports.try_take(alloc, || self.strangers.any_ending())?;
+        let until = self.allocs.get(&holder).and_then(|slot| slot.alloc.gone_by());
+        Some((TaskWait::Port { port, holder }, until))
+    }
+}
+
+/// The steady clock's reading after `wait`, which can be any duration that a job file holds.
+fn later(now: Now, wait: Duration) -> Duration {
+    now.steady.saturating_add(wait)
+}
+
+/// Between half of `wait` and all of it.
+pub(crate) fn jittered(wait: Duration, entropy: &mut Entropy) -> Duration {
+    let half = wait / 2;
+    half + Duration::from_micros(entropy.below(u64::try_from(half.as_micros()).unwrap_or(u64::MAX)))
+}

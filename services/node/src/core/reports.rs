@@ -1,0 +1,217 @@
+//! What the node appends. The core notes only *that* something is owed, and words it when the log is ready for it, so
+//! a log that is away costs no memory and changes that follow each other become one event.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_events::alloc::Order;
+use orch_events::log::{MAX_RECORD_BYTES, Proposal};
+use orch_events::node::{Differences, Workload};
+use orch_events::record::{Role, encoded_len};
+use orch_events::task::TaskReport;
+use orch_events::{AllocId, Event, Index, Now, Subject};
+
+use super::alloc::Alloc;
+use super::{Core, jittered, later};
+
+/// A record takes no more events once it has this many bytes. The other half of its limit is for the one that crosses.
+const RECORD_TARGET: usize = MAX_RECORD_BYTES / 2 - 4096;
+/// The pause after a failed append doubles from the first of these to the second.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// What the log has yet to hear about one alloc.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Owed {
+    pub place: bool,
+    pub update: bool,
+    pub stop: bool,
+    pub state: bool,
+}
+
+impl Owed {
+    pub const STATE: Self = Self { place: false, update: false, stop: false, state: true };
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            place: self.place || other.place,
+            update: self.update || other.update,
+            stop: self.stop || other.stop,
+            state: self.state || other.state,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Outbox {
+    /// Each alloc of which something is owed, once.
+    queue: VecDeque<AllocId>,
+    in_flight: Option<Flight>,
+    not_before: Option<Duration>,
+    pause: Duration,
+    /// The differences that the log holds. `None` when it holds something else in their place.
+    told: Option<Differences>,
+    review: bool,
+}
+
+#[derive(Debug, Clone)]
+enum Flight {
+    Registration,
+    Inventory,
+    /// With whether each alloc's end is among the events.
+    Allocs(Vec<(AllocId, Owed, bool)>),
+}
+
+impl Outbox {
+    /// The differences may have changed.
+    pub fn review_inventory(&mut self) {
+        self.review = true;
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.not_before
+    }
+
+    pub fn tick(&mut self, now: Now) {
+        self.not_before.take_if(|due| *due <= now.steady);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.in_flight.is_none()
+    }
+}
+
+impl Core {
+    pub(super) fn owe(&mut self, id: AllocId, owed: Owed) {
+        let Some(slot) = self.allocs.get_mut(&id).filter(|_| owed != Owed::default()) else { return };
+        if slot.owed == Owed::default() {
+            self.outbox.queue.push_back(id);
+        }
+        slot.owed = slot.owed.and(owed);
+    }
+
+    /// The next record to append, if one is due and none is in flight. Ask after each input, or after several. Answer
+    /// with [`Input::Appended`](super::Input::Appended) or [`Input::AppendFailed`](super::Input::AppendFailed).
+    pub fn next_report(&mut self) -> Option<Proposal> {
+        if self.epoch.is_none() || self.outbox.in_flight.is_some() || self.outbox.not_before.is_some() {
+            return None;
+        }
+        let (flight, cause, events) = if self.session.is_unsent() {
+            (Flight::Registration, None, vec![self.registration()])
+        } else if let Some(event) = self.changed_inventory() {
+            (Flight::Inventory, None, vec![event])
+        } else {
+            self.alloc_reports()?
+        };
+        self.outbox.in_flight = Some(flight);
+        let actor = Role::Node.named(self.settings.info.name.clone());
+        Some(Proposal { subject: Subject::Report(self.settings.node), actor, cause, events })
+    }
+
+    fn registration(&mut self) -> Event {
+        self.session.sending();
+        let running = self.allocs.values().flat_map(|slot| slot.alloc.workloads());
+        let inventory = as_many_as_fit(self.strangers.unexplained().chain(running));
+        self.outbox.told = inventory.is_empty().then(Differences::default);
+        let (node, info) = (self.settings.node, Arc::clone(&self.settings.info));
+        Event::NodeRegistered { node, registration: self.session.registration, info, inventory }
+    }
+
+    /// Until a sync has said what should run, nothing can be called unexplained.
+    fn changed_inventory(&mut self) -> Option<Event> {
+        if !self.session.is_synced() || !std::mem::take(&mut self.outbox.review) {
+            return None;
+        }
+        let missing = self.missing.iter().copied().take(RECORD_TARGET / 32).collect();
+        let differences = Differences { unexplained: as_many_as_fit(self.strangers.unexplained()), missing };
+        let changed = self.outbox.told.replace(differences.clone()).as_ref() != Some(&differences);
+        changed.then_some(Event::InventoryChanged { node: self.settings.node, differences })
+    }
+
+    fn alloc_reports(&mut self) -> Option<(Flight, Option<Index>, Vec<Event>)> {
+        let (mut sent, mut events, mut cause, mut bytes) = (Vec::new(), Vec::new(), None, 0);
+        while bytes < RECORD_TARGET
+            && let Some(id) = self.outbox.queue.pop_front()
+        {
+            let Some(slot) = self.allocs.get_mut(&id) else { continue };
+            let (owed, alloc, before) = (std::mem::take(&mut slot.owed), &slot.alloc, events.len());
+            for event in acks(alloc, owed) {
+                bytes += encoded_len(&event);
+                events.push(event);
+            }
+            if let Some((event, size)) = owed.state.then(|| state(alloc)).flatten() {
+                bytes += size;
+                events.push(event);
+                slot.report_at = None;
+            }
+            if events.len() > before {
+                cause = cause.max(Some(alloc.order.modified));
+                sent.push((id, owed, owed.state && alloc.ended().is_some()));
+            }
+        }
+        (!events.is_empty()).then_some((Flight::Allocs(sent), cause, events))
+    }
+
+    pub(super) fn appended(&mut self, index: Index, now: Now) {
+        self.outbox.pause = Duration::ZERO;
+        match self.outbox.in_flight.take() {
+            Some(Flight::Registration) => self.session.sent(true, now, &mut self.shared.entropy),
+            Some(Flight::Allocs(sent)) => {
+                for (id, ..) in sent.into_iter().filter(|&(id, _, ended)| ended && self.allocs.contains_key(&id)) {
+                    self.orders.release(id);
+                    self.janitor.admit(id, Some(index), now);
+                }
+            }
+            Some(Flight::Inventory) | None => {}
+        }
+    }
+
+    pub(super) fn append_failed(&mut self, now: Now) {
+        self.outbox.pause = (self.outbox.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.outbox.not_before = Some(later(now, jittered(self.outbox.pause, &mut self.shared.entropy)));
+        match self.outbox.in_flight.take() {
+            Some(Flight::Registration) => self.session.sent(false, now, &mut self.shared.entropy),
+            Some(Flight::Inventory) => (self.outbox.told, self.outbox.review) = (None, true),
+            Some(Flight::Allocs(sent)) => sent.into_iter().for_each(|(id, owed, _)| self.owe(id, owed)),
+            None => {}
+        }
+    }
+}
+
+fn acks(alloc: &Alloc, owed: Owed) -> impl Iterator<Item = Event> {
+    let orders =
+        [(owed.place, Order::Place), (owed.update, Order::Update(alloc.order.version)), (owed.stop, Order::Stop)];
+    let ack = |order| Event::AllocAcked { alloc: alloc.id(), job: alloc.order.placement.job.clone(), order };
+    orders.into_iter().filter(|&(owed, _)| owed).map(move |(_, order)| ack(order))
+}
+
+/// The alloc's state, and its size. A spent alloc has nothing to say but its end, which is on its way.
+fn state(alloc: &Alloc) -> Option<(Event, usize)> {
+    if alloc.is_spent() && alloc.ended().is_none() {
+        return None;
+    }
+    let word = |tasks| {
+        let (id, job) = (alloc.id(), alloc.order.placement.job.clone());
+        let event = match alloc.ended() {
+            Some(outcome) => Event::AllocEnded { alloc: id, job, outcome, tasks },
+            None => Event::AllocTransitioned { alloc: id, job, phase: alloc.phase(), tasks },
+        };
+        let size = encoded_len(&event);
+        (event, size)
+    };
+    // A group of very many tasks goes without their events, and at worst without the tasks.
+    let fits = |(_, size): &(Event, usize)| *size <= RECORD_TARGET;
+    let brief = || alloc.reports().map(|report| TaskReport { events: Vec::new(), ..report }).collect();
+    let whole = Some(word(alloc.reports().collect())).filter(fits);
+    whole.or_else(|| Some(word(brief())).filter(fits)).or_else(|| Some(word(Arc::default())))
+}
+
+fn as_many_as_fit(workloads: impl Iterator<Item = Workload>) -> Vec<Workload> {
+    let mut bytes = 0;
+    let fits = |workload: &Workload| {
+        bytes += encoded_len(workload);
+        bytes <= RECORD_TARGET
+    };
+    workloads.take_while(fits).collect()
+}

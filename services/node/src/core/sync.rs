@@ -1,0 +1,115 @@
+//! How orders and syncs become allocs.
+
+use std::sync::Arc;
+
+use orch_events::id::RegistrationId;
+use orch_events::{AllocId, Entry, Epoch, Index, Now, Subject};
+use orch_projections::orders::Change;
+
+use super::alloc::Alloc;
+use super::reports::Owed;
+use super::{Core, Slot};
+
+impl Core {
+    pub(super) fn follow(&mut self, entry: &Entry, now: Now) {
+        if entry.subject != Subject::Assign(self.settings.node) {
+            return;
+        }
+        for change in self.orders.follow(entry) {
+            match change {
+                // The count starts afresh with the sync that is awaited.
+                Change::Skipped if !self.session.is_synced() => {}
+                Change::Skipped => self.session.renew(&mut self.shared.entropy),
+                Change::Alloc(id) => self.ordered(id, now),
+                Change::Synced { registration, as_of } if self.is_current(registration) => {
+                    self.synced(as_of, entry.record.epoch, now);
+                }
+                Change::SyncIncomplete { registration } if self.is_current(registration) => {
+                    self.session.renew(&mut self.shared.entropy);
+                }
+                // What runs here may have been placed after that sync was made.
+                Change::Synced { .. } | Change::SyncIncomplete { .. } => {}
+            }
+        }
+    }
+
+    fn is_current(&self, registration: RegistrationId) -> bool {
+        registration == self.session.registration
+    }
+
+    /// Without a sync, a placement may be one that has long since ended. An order to end is good at any time.
+    fn ordered(&mut self, id: AllocId, now: Now) {
+        let to_end = self.orders.get(id).is_some_and(|row| row.stop.is_some() || row.lost);
+        if self.session.is_synced() || self.allocs.contains_key(&id) || (to_end && self.strangers.has_trace(id)) {
+            self.assign(id, now);
+        }
+    }
+
+    /// Brings the alloc in line with its row, and makes it if need be.
+    pub(super) fn assign(&mut self, id: AllocId, now: Now) {
+        let Some(order) = self.orders.get(id).map(Arc::clone) else { return };
+        let job = self.orders.job(&order);
+        let owed = if let Some(slot) = self.allocs.get_mut(&id) {
+            let before = &slot.alloc.order;
+            let (update, stop) = (order.version != before.version, order.stop != before.stop);
+            slot.alloc.update(order, job, now);
+            Owed { update, stop, ..Owed::default() }
+        } else if self.ending_everything {
+            return;
+        } else {
+            let mut past = self.strangers.past(id);
+            past.ran |= order.started | self.janitor.withdraw(id);
+            let (update, stop) = (order.version != order.placement.version, order.stop.is_some());
+            let alloc = Alloc::new(order, job, &past, &mut self.shared.turn(now));
+            self.strangers.hand_over(&alloc);
+            if alloc.has_trace() {
+                self.ports.take(&alloc);
+            }
+            self.allocs.insert(id, Box::new(Slot::new(alloc)));
+            Owed { place: true, update, stop, state: false }
+        };
+        self.owe(id, owed);
+        self.stirred.push_back(id);
+    }
+
+    fn synced(&mut self, as_of: Index, epoch: Epoch, now: Now) {
+        let answers = !self.session.is_synced();
+        self.session.synced();
+
+        for id in self.orders.allocs().collect::<Vec<_>>() {
+            let from_sync = self.orders.get(id).is_some_and(|row| row.placed == Index::ZERO);
+            match self.allocs.get(&id) {
+                Some(slot) if slot.alloc.ended().is_some() => self.owe(id, Owed::STATE),
+                // It may be one that ended after the sync was made, and has been cleaned up. A node that is in step
+                // knows every other; one that is not has to ask again.
+                None if from_sync && as_of < self.janitor.forgotten_through() => {
+                    self.orders.release(id);
+                    if answers {
+                        self.session.renew(&mut self.shared.entropy);
+                        return;
+                    }
+                }
+                _ => self.assign(id, now),
+            }
+        }
+
+        let unlisted = |id: &AllocId| self.orders.get(*id).is_none();
+        for id in self.allocs.keys().copied().filter(unlisted).collect::<Vec<_>>() {
+            self.unlisted(id, epoch, now);
+        }
+        self.strangers.end_if(|attempt| attempt.epoch == Some(epoch), &mut self.shared.effects);
+        self.retire_strangers(now);
+        self.outbox.review_inventory();
+    }
+
+    fn unlisted(&mut self, id: AllocId, epoch: Epoch, now: Now) {
+        let Some(slot) = self.allocs.get_mut(&id).filter(|slot| slot.alloc.ended().is_none()) else { return };
+        if slot.alloc.order.epoch == epoch || !slot.alloc.is_active() {
+            slot.alloc.abandon(now);
+            self.stirred.push_back(id);
+        } else if let Some(slot) = self.allocs.remove(&id) {
+            // This log knows nothing of it, and that is no order to kill. Surveys will show it as unexplained.
+            self.stirred.extend(self.ports.release(&slot.alloc));
+        }
+    }
+}

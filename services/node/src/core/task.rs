@@ -1,0 +1,351 @@
+//! One task's state machine: from attempt to attempt, until it is dead.
+
+use std::time::Duration;
+
+use orch_events::job::{self, JobKind};
+use orch_events::task::{Exit, Happening, MAX_TASK_EVENTS, TaskEvent, TaskReport, TaskState, TaskWait};
+use orch_events::{AllocId, Name, Now, Timestamp};
+
+use super::io::{AttemptId, Effect, Ending, Kill, Standing, StartFailure};
+use super::restart::Failures;
+use super::{Turn, later, lineup};
+
+/// The longest that a task waits for its turn to start, before that counts as a failure.
+const START_PATIENCE: Duration = Duration::from_secs(300);
+/// The pause before a stop that failed is sent again.
+const STOP_RETRY: Duration = Duration::from_millis(250);
+/// How long after its kill timeout a stop that has not worked is sent again.
+const STOP_OVERDUE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone)]
+pub(super) struct Task {
+    pub name: Name,
+    state: State,
+    /// The attempt that is under way, or comes next.
+    number: u32,
+    started: Option<Timestamp>,
+    /// Whether any attempt has left a claim.
+    claimed: bool,
+    failures: Failures,
+    events: Vec<TaskEvent>,
+    news: News,
+}
+
+#[derive(Debug, Clone)]
+enum State {
+    /// `due` ends a restart delay, or the patience with a start.
+    Pending {
+        wait: TaskWait,
+        until: Option<Timestamp>,
+        due: Option<Duration>,
+    },
+    Starting {
+        until: Timestamp,
+    },
+    /// `missed`: the last survey did not show it.
+    Live {
+        handle: Name,
+        stop: Stop,
+        missed: bool,
+    },
+    Dead {
+        at: Timestamp,
+        end: End,
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Stop {
+    Unasked,
+    Delayed { due: Duration, kill_at: Timestamp },
+    Sent { again: Duration, kill_at: Timestamp },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    /// Its work ran to its end.
+    Done,
+    Failed,
+    /// Its exit record says that it was told to stop.
+    Stopped,
+    /// It will not run again because its alloc is ending, and no record says so.
+    Cancelled,
+}
+
+/// How soon the log should hear of a change. What usually passes in a moment is reported only if it does not.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum News {
+    #[default]
+    None,
+    IfItLasts,
+    Urgent,
+}
+
+/// What decides a task's fate when an attempt ends.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Rules<'a> {
+    pub spec: &'a job::Task,
+    pub kind: JobKind,
+    pub may_restart: bool,
+}
+
+impl Rules<'_> {
+    fn runs_to_completion(self) -> bool {
+        lineup::runs_to_completion(self.spec, self.kind)
+    }
+}
+
+impl Task {
+    pub fn new(name: Name) -> Self {
+        Self {
+            name,
+            state: State::Pending { wait: TaskWait::Start, until: None, due: None },
+            number: 0,
+            started: None,
+            claimed: false,
+            failures: Failures::default(),
+            events: Vec::with_capacity(2),
+            news: News::IfItLasts,
+        }
+    }
+
+    pub fn attempt(&self, alloc: AllocId) -> AttemptId {
+        AttemptId { alloc, task: self.name.clone(), number: self.number }
+    }
+
+    /// Whether that attempt is the one under way.
+    pub fn is_at(&self, number: u32) -> bool {
+        self.number == number && self.is_active()
+    }
+
+    /// Whether it has a process, or may have one at any moment.
+    pub fn is_active(&self) -> bool {
+        matches!(self.state, State::Starting { .. } | State::Live { .. })
+    }
+
+    pub fn is_starting(&self) -> bool {
+        matches!(self.state, State::Starting { .. })
+    }
+
+    pub fn is_signalled(&self) -> bool {
+        matches!(self.state, State::Live { stop: Stop::Sent { .. }, .. })
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.claimed
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.started.is_some() || self.handle().is_some()
+    }
+
+    pub fn handle(&self) -> Option<&Name> {
+        if let State::Live { handle, .. } = &self.state { Some(handle) } else { None }
+    }
+
+    pub fn end(&self) -> Option<End> {
+        if let State::Dead { end, .. } = self.state { Some(end) } else { None }
+    }
+
+    /// Whether it is pending, and not for its restart delay.
+    pub fn wants_start(&self, now: Now) -> bool {
+        match self.state {
+            State::Pending { wait: TaskWait::RestartDelay, due, .. } => due <= Some(now.steady),
+            State::Pending { .. } => true,
+            _ => false,
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        match self.state {
+            State::Pending { due, .. } => due,
+            State::Live { stop: Stop::Delayed { due, .. } | Stop::Sent { again: due, .. }, .. } => Some(due),
+            _ => None,
+        }
+    }
+
+    pub fn take_news(&mut self) -> News {
+        std::mem::take(&mut self.news)
+    }
+
+    pub fn note(&mut self, at: Timestamp, what: Happening, news: News) {
+        if self.events.len() == MAX_TASK_EVENTS {
+            self.events.remove(0);
+        }
+        self.events.push(TaskEvent { at, what });
+        self.news = self.news.max(news);
+    }
+
+    fn enter(&mut self, state: State, news: News) {
+        self.state = state;
+        self.news = self.news.max(news);
+    }
+
+    pub fn wait_for(&mut self, wait: TaskWait, until: Option<Timestamp>) {
+        if !matches!(&self.state, State::Pending { wait: was, until: then, .. } if (was, *then) == (&wait, until)) {
+            self.enter(State::Pending { wait, until, due: None }, News::IfItLasts);
+        }
+    }
+
+    pub fn wait_for_turn(&mut self, now: Now) {
+        if !matches!(self.state, State::Pending { wait: TaskWait::Start, due: Some(_), .. }) {
+            let (until, due) = (Some(now.wall + START_PATIENCE), Some(later(now, START_PATIENCE)));
+            self.enter(State::Pending { wait: TaskWait::Start, until, due }, News::IfItLasts);
+        }
+    }
+
+    pub fn give_up_turn_if_overdue(&mut self, rules: Rules, turn: &mut Turn) {
+        if matches!(self.state, State::Pending { wait: TaskWait::Start, due: Some(due), .. } if due <= turn.now.steady)
+        {
+            let reason = format!("the node was busy with other starts for {START_PATIENCE:?}");
+            self.start_failed(StartFailure::passing(&reason), rules, turn);
+        }
+    }
+
+    pub fn begin_start(&mut self, now: Now) {
+        self.enter(State::Starting { until: now.wall + START_PATIENCE }, News::IfItLasts);
+    }
+
+    pub fn start_failed(&mut self, failure: StartFailure, rules: Rules, turn: &mut Turn) {
+        self.ended(&Ending { result: Err(failure), at: Some(turn.now.wall), ..Ending::UNKNOWN }, rules, turn);
+    }
+
+    /// Replays a claim of an earlier agent. Call it in the order of their numbers.
+    pub fn adopt(&mut self, number: u32, standing: &Standing, rules: Rules, turn: &mut Turn) {
+        // A number without a claim is a start that failed before it could leave one.
+        if number > self.number {
+            let at = match standing {
+                Standing::Live { since, .. } => *since,
+                Standing::Ended(ending) => ending.started.or(ending.at),
+            };
+            self.failures.add(number - self.number, at.unwrap_or(turn.now.wall), &rules.spec.restart);
+        }
+        self.number = number;
+        self.begin_start(turn.now);
+        self.observe(standing, rules, turn);
+    }
+
+    /// Takes in how the attempt under way stands.
+    pub fn observe(&mut self, standing: &Standing, rules: Rules, turn: &mut Turn) {
+        self.claimed = true;
+        match (standing, &mut self.state) {
+            (Standing::Live { since, handle }, State::Live { handle: known, missed, .. }) => {
+                (*known, *missed) = (handle.clone(), false);
+                self.began(*since);
+            }
+            (Standing::Live { since, handle }, _) => {
+                self.enter(State::Live { handle: handle.clone(), stop: Stop::Unasked, missed: false }, News::Urgent);
+                self.began(*since);
+            }
+            (Standing::Ended(ending), _) => self.ended(ending, rules, turn),
+        }
+    }
+
+    fn began(&mut self, at: Option<Timestamp>) {
+        if let Some(at) = at
+            && self.started.replace(at) != Some(at)
+        {
+            self.failures.started(at);
+            self.note(at, Happening::Started, News::Urgent);
+        }
+    }
+
+    /// Notes that a survey did not show it, and tells whether the one before did not either. One alone proves
+    /// nothing, as it may have begun before the task did.
+    pub fn miss(&mut self) -> bool {
+        if let State::Live { missed, .. } = &mut self.state { std::mem::replace(missed, true) } else { false }
+    }
+
+    fn ended(&mut self, ending: &Ending, rules: Rules, turn: &mut Turn) {
+        self.began(ending.started);
+        let at = ending.at.unwrap_or(turn.now.wall);
+        let news = if rules.may_restart { News::Urgent } else { News::IfItLasts };
+        let what = match &ending.result {
+            Ok(exit) => Happening::Exited(*exit),
+            Err(failure) => Happening::StartFailed { reason: failure.reason.clone() },
+        };
+        self.note(at, what, news);
+        let end = match &ending.result {
+            _ if ending.stopped => {
+                self.note(at, Happening::Killed, news);
+                End::Stopped
+            }
+            Ok(Exit::Code(0)) if rules.runs_to_completion() => End::Done,
+            _ if !rules.may_restart => End::Cancelled,
+            Err(StartFailure { permanent: true, .. }) => return self.fail(at, "another try would fail the same way"),
+            Ok(Exit::Unknown) if rules.runs_to_completion() => return self.fail(at, "it may have done its work"),
+            _ => return self.restart(ending, rules, turn),
+        };
+        self.state = State::Dead { at, end };
+    }
+
+    fn restart(&mut self, ending: &Ending, rules: Rules, turn: &mut Turn) {
+        let (now, policy) = (turn.now, &rules.spec.restart);
+        let at = ending.at.unwrap_or(now.wall);
+        // An end with no time counts from the last start, so that every replay counts it alike.
+        let counted_at = ending.at.or(self.started).unwrap_or(now.wall);
+        self.failures.add(1, counted_at, policy);
+        let Some(delay) = self.failures.delay(counted_at, policy, turn.entropy) else {
+            let job::RetryLimit { attempts, interval } = policy.limit;
+            return self.fail(at, &format!("its restart policy allows {attempts} restarts in {interval:?}"));
+        };
+        self.note(at, Happening::Restarting { delay }, News::Urgent);
+        self.number = self.number.saturating_add(1);
+        let left = delay.saturating_sub(now.wall.since(at));
+        let (until, due) = (Some(now.wall + left), Some(later(now, left)));
+        self.state = State::Pending { wait: TaskWait::RestartDelay, until, due };
+    }
+
+    pub fn fail(&mut self, at: Timestamp, reason: &str) {
+        self.note(at, Happening::NotRestarting { reason: reason.into() }, News::Urgent);
+        self.state = State::Dead { at, end: End::Failed };
+    }
+
+    pub fn cancel_if_pending(&mut self, at: Timestamp) {
+        if matches!(self.state, State::Pending { .. }) {
+            self.enter(State::Dead { at, end: End::Cancelled }, News::IfItLasts);
+        }
+    }
+
+    /// Moves a live task's stop on. `delay` counts from the first call, unless a later call gives none.
+    pub fn stop(&mut self, alloc: AllocId, spec: &job::Task, delay: Duration, turn: &mut Turn) {
+        let (now, timeout, attempt) = (turn.now, spec.kill_timeout, self.attempt(alloc));
+        let State::Live { stop, .. } = &mut self.state else { return };
+        match *stop {
+            Stop::Unasked if !delay.is_zero() => {
+                *stop = Stop::Delayed { due: later(now, delay), kill_at: now.wall + delay + timeout };
+                self.news = self.news.max(News::IfItLasts);
+                return;
+            }
+            Stop::Delayed { due, .. } if now.steady < due && !delay.is_zero() => return,
+            Stop::Sent { again, .. } if now.steady < again => return,
+            Stop::Sent { kill_at, .. } => *stop = Stop::Sent { again: later(now, STOP_OVERDUE), kill_at },
+            Stop::Unasked | Stop::Delayed { .. } => {
+                let again = later(now, timeout.saturating_add(STOP_OVERDUE));
+                *stop = Stop::Sent { again, kill_at: now.wall + timeout };
+                self.note(now.wall, Happening::Killing { timeout }, News::IfItLasts);
+            }
+        }
+        turn.effects.push(Effect::Stop { attempt, kill: Some(Kill::of(spec)) });
+    }
+
+    pub fn stop_failed(&mut self, now: Now) {
+        if let State::Live { stop: Stop::Sent { again, .. }, .. } = &mut self.state {
+            *again = later(now, STOP_RETRY);
+        }
+    }
+
+    pub fn report(&self) -> TaskReport {
+        let state = match self.state {
+            State::Pending { ref wait, until, .. } => TaskState::Pending { waits_for: wait.clone(), until },
+            State::Starting { until } => TaskState::Pending { waits_for: TaskWait::Start, until: Some(until) },
+            State::Live { stop: Stop::Unasked, .. } => TaskState::Running,
+            State::Live { stop: Stop::Delayed { kill_at, .. } | Stop::Sent { kill_at, .. }, .. } => {
+                TaskState::Stopping { kill_at }
+            }
+            State::Dead { at, end } => TaskState::Dead { at, failed: end == End::Failed },
+        };
+        let (name, events) = (self.name.clone(), self.events.clone());
+        TaskReport { name, state, started: self.started, restarts: self.number, events }
+    }
+}

@@ -1,0 +1,42 @@
+//! A driver that starts nothing and keeps nothing, so that one process can play thousands of nodes.
+
+use async_trait::async_trait;
+use orch_events::task::Exit;
+use orch_events::{AllocId, Name, Timestamp};
+
+use super::{Driver, DriverError};
+use crate::core::{Attempt, AttemptId, Ending, Kill, Standing, Start, StartFailure};
+
+/// A task that runs to completion does so at once. Any other runs until it is stopped.
+#[derive(Debug)]
+pub struct SimulatedDriver;
+
+#[async_trait]
+impl Driver for SimulatedDriver {
+    async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
+        let now = Some(Timestamp::now());
+        let standing = if start.runs_to_completion() {
+            Standing::Ended(Ending { result: Ok(Exit::Code(0)), stopped: false, started: now, at: now })
+        } else {
+            Standing::Live { since: now, handle: Name::new_static("simulated") }
+        };
+        Ok(Attempt { epoch: Some(start.epoch()), id: start.attempt, standing })
+    }
+
+    async fn stop(&self, id: AttemptId, _kill: Option<Kill>) -> Result<Attempt, DriverError> {
+        let ending = Ending { result: Ok(Exit::Code(0)), stopped: true, started: None, at: Some(Timestamp::now()) };
+        Ok(Attempt { id, epoch: None, standing: Standing::Ended(ending) })
+    }
+
+    async fn notice(&self) -> Attempt {
+        std::future::pending().await
+    }
+
+    async fn survey(&self) -> Result<Vec<Attempt>, DriverError> {
+        Err(DriverError("a simulated node has no process table".into()))
+    }
+
+    async fn forget(&self, _alloc: AllocId) -> Result<(), DriverError> {
+        Ok(())
+    }
+}

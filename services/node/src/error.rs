@@ -1,0 +1,48 @@
+//! Why an agent does not start, or cannot go on. None of these disturbs a task.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use orch_events::log::{Divergence, LogError};
+use orch_projections::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Config(String),
+    #[error("could not {action} {path}: {cause}")]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{path} does not hold a node's id; restore it, or remove it to join as a new node with no tasks")]
+    DamagedIdentity { path: PathBuf },
+    #[error("{path} has format version {version}, which a newer orch wrote; upgrade orch on this node")]
+    NewerFormat { path: PathBuf, version: u32 },
+    #[error("could not open the node's state: {0}")]
+    Store(StoreError),
+    #[error("could not take charge of the node's tasks: {0}")]
+    Driver(String),
+    #[error("could not start a thread: {0}")]
+    Thread(io::Error),
+    #[error(
+        "this is not the log that the node was following: {0}. If it was replaced on purpose, delete the folder \
+         `state` in the node's data directory; if not, check the address of NATS and its storage"
+    )]
+    Diverged(Divergence),
+    #[error("{0}")]
+    Log(LogError),
+}
+
+impl Error {
+    pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        let path = path.to_owned();
+        move |cause| Self::File { action, path, cause }
+    }
+}
+
+impl From<LogError> for Error {
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::Diverged { reason } => Self::Diverged(reason),
+            error => Self::Log(error),
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The allocs' folders, laid out as Nomad's, and their seals.
+//!
+//! A seal is a symbolic link, `seals/ALLOC`, whose target is a format version and an outcome. A link is made in one
+//! step, and takes neither a descriptor nor a block of the disk.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown, symlink};
+use std::path::{Path, PathBuf};
+
+use orch_events::AllocId;
+use orch_events::alloc::Outcome;
+use orch_keeper::User;
+
+use crate::Error;
+use crate::core::DiskUse;
+
+const SEAL_FORMAT: u32 = 1;
+const OUTCOMES: [(Outcome, &str); 3] =
+    [(Outcome::Stopped, "stopped"), (Outcome::Failed, "failed"), (Outcome::Complete, "complete")];
+
+#[derive(Debug, Clone)]
+pub struct Folders {
+    allocs: PathBuf,
+    seals: PathBuf,
+}
+
+/// The folders that one task sees.
+#[derive(Debug, Clone)]
+pub struct TaskFolders {
+    root: PathBuf,
+    pub shared: PathBuf,
+    pub logs: PathBuf,
+    pub task: PathBuf,
+    pub local: PathBuf,
+    pub secrets: PathBuf,
+}
+
+impl Folders {
+    /// `data_dir` is an absolute path.
+    pub fn open(data_dir: &Path) -> Result<Self, Error> {
+        let folders = Self { allocs: data_dir.join("allocs"), seals: data_dir.join("seals") };
+        make(&folders.allocs, 0o711).map_err(Error::file("create", &folders.allocs))?;
+        make(&folders.seals, 0o700).map_err(Error::file("create", &folders.seals))?;
+        Ok(folders)
+    }
+
+    pub fn of_alloc(&self, alloc: AllocId) -> PathBuf {
+        self.allocs.join(alloc.to_string())
+    }
+
+    pub fn list(&self) -> Result<Vec<AllocId>, Error> {
+        ids(&self.allocs)
+    }
+
+    pub fn seal(&self, alloc: AllocId, outcome: Outcome) -> io::Result<()> {
+        let word = OUTCOMES.iter().find(|(known, _)| *known == outcome).map_or("stopped", |(_, word)| word);
+        allow(ErrorKind::AlreadyExists, symlink(format!("{SEAL_FORMAT}.{word}"), self.seals.join(alloc.to_string())))
+    }
+
+    /// Makes the seals outlast a loss of power.
+    pub fn sync_seals(&self) -> io::Result<()> {
+        File::open(&self.seals)?.sync_all()
+    }
+
+    /// A seal that cannot be understood still says that its alloc is not to run again.
+    pub fn seals(&self) -> Result<BTreeMap<AllocId, Outcome>, Error> {
+        let read = |alloc: AllocId| {
+            let path = self.seals.join(alloc.to_string());
+            let target = fs::read_link(&path).unwrap_or_default();
+            let (version, word) = target.to_str().and_then(|text| text.split_once('.')).unwrap_or_default();
+            if let Some(version) = version.parse().ok().filter(|&version| version > SEAL_FORMAT) {
+                return Err(Error::NewerFormat { path, version });
+            }
+            Ok((alloc, OUTCOMES.iter().find(|(_, known)| *known == word).map_or(Outcome::Stopped, |found| found.0)))
+        };
+        ids(&self.seals)?.into_iter().map(read).collect()
+    }
+
+    /// Removes the alloc's folder, and then its seal.
+    pub fn remove(&self, alloc: AllocId) -> io::Result<()> {
+        let folder = self.of_alloc(alloc);
+        match allow(ErrorKind::NotFound, fs::remove_dir_all(&folder)) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                make_removable(&folder, 0)?;
+                fs::remove_dir_all(&folder)?;
+            }
+            result => result?,
+        }
+        allow(ErrorKind::NotFound, fs::remove_file(self.seals.join(alloc.to_string())))
+    }
+
+    pub fn disk_use(&self) -> io::Result<DiskUse> {
+        let stat = rustix::fs::statvfs(&self.allocs)?;
+        let percent = |used: u64, free: u64| {
+            (u128::from(used) * 100).checked_div(u128::from(used) + u128::from(free)).unwrap_or(0) as u8
+        };
+        Ok(DiskUse {
+            bytes_percent: percent(stat.f_blocks.saturating_sub(stat.f_bfree), stat.f_bavail),
+            inodes_percent: percent(stat.f_files.saturating_sub(stat.f_ffree), stat.f_ffree),
+        })
+    }
+}
+
+impl TaskFolders {
+    /// `None` when the task's name cannot be that of a folder of its own.
+    pub fn new(root: PathBuf, task: &str) -> Option<Self> {
+        if matches!(task, "" | "." | ".." | "alloc") || task.contains(['/', '\0']) {
+            return None;
+        }
+        let (shared, task) = (root.join("alloc"), root.join(task));
+        let (logs, local, secrets) = (shared.join("logs"), task.join("local"), task.join("secrets"));
+        Some(Self { root, shared, logs, task, local, secrets })
+    }
+
+    /// Makes what is missing. The task's own folder belongs to its user, who may have put links in it, so nothing in
+    /// there is changed by a call that follows one.
+    pub fn create(&self, user: Option<&User>) -> io::Result<()> {
+        for folder in [&self.root, &self.shared, &self.logs] {
+            make(folder, 0o755)?;
+        }
+        make(&self.shared.join("data"), 0o777)?;
+        make(&self.shared.join("tmp"), 0o1777)?;
+        let (tmp, private) = (self.task.join("tmp"), self.task.join("private"));
+        let own = [(&self.task, 0o755), (&self.local, 0o755), (&tmp, 0o755), (&self.secrets, 0o700), (&private, 0o700)];
+        for (folder, mode) in own {
+            allow(ErrorKind::AlreadyExists, DirBuilder::new().mode(mode).create(folder))?;
+            if let Some(user) = user {
+                lchown(folder, Some(user.uid), Some(user.gid))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Makes a folder with exactly this mode, whatever the umask. One that is there is left as it is.
+fn make(folder: &Path, mode: u32) -> io::Result<()> {
+    let made = fs::create_dir(folder).and_then(|()| fs::set_permissions(folder, Permissions::from_mode(mode)));
+    allow(ErrorKind::AlreadyExists, made)
+}
+
+/// An agent that is not root cannot empty a folder that a task has made read-only.
+fn make_removable(folder: &Path, depth: usize) -> io::Result<()> {
+    const MAX_DEPTH: usize = 128;
+    fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if depth < MAX_DEPTH && entry.file_type()?.is_dir() {
+            make_removable(&entry.path(), depth + 1)?;
+        }
+    }
+    Ok(())
+}
+
+fn allow(kind: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == kind { Ok(()) } else { Err(error) })
+}
+
+fn ids(folder: &Path) -> Result<Vec<AllocId>, Error> {
+    let names = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    let names: Vec<_> = names.map_err(Error::file("list", folder))?;
+    Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ALLOC: AllocId = AllocId::from_u128(7);
+
+    #[test]
+    fn a_task_name_never_leads_out_of_its_folder() {
+        for name in ["", ".", "..", "../x", "a/b", "alloc"] {
+            assert!(TaskFolders::new("/allocs/a".into(), name).is_none(), "{name:?}");
+        }
+    }
+
+    #[test]
+    fn the_first_seal_stands_and_keeps_its_format() {
+        let dir = tempfile::tempdir().unwrap();
+        let folders = Folders::open(dir.path()).unwrap();
+        folders.seal(ALLOC, Outcome::Failed).unwrap();
+        folders.seal(ALLOC, Outcome::Stopped).unwrap();
+        assert_eq!(folders.seals().unwrap(), [(ALLOC, Outcome::Failed)].into());
+        let seal = dir.path().join("seals/00000000-0000-0000-0000-000000000007");
+        assert_eq!(fs::read_link(&seal).unwrap(), Path::new("1.failed"));
+
+        fs::remove_file(&seal).unwrap();
+        symlink("2.new", &seal).unwrap();
+        assert!(matches!(folders.seals(), Err(Error::NewerFormat { version: 2, .. })));
+    }
+
+    #[test]
+    fn removal_takes_all_of_an_alloc_and_follows_no_link() {
+        let (dir, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        fs::write(outside.path().join("kept"), "").unwrap();
+        let folders = Folders::open(dir.path()).unwrap();
+        let task = TaskFolders::new(folders.of_alloc(ALLOC), "web").unwrap();
+        task.create(None).unwrap();
+        symlink(outside.path(), task.local.join("link")).unwrap();
+        fs::set_permissions(&task.local, Permissions::from_mode(0o500)).unwrap();
+        folders.seal(ALLOC, Outcome::Stopped).unwrap();
+        assert_eq!(folders.list().unwrap(), [ALLOC]);
+
+        folders.remove(ALLOC).unwrap();
+        folders.remove(ALLOC).unwrap();
+        assert!(folders.list().unwrap().is_empty() && folders.seals().unwrap().is_empty());
+        assert!(outside.path().join("kept").exists());
+    }
+}

@@ -1,0 +1,8 @@
+//! The machine that the agent runs on: what it is, what the agent keeps on it, and what tasks see of it.
+
+pub mod environment;
+pub mod fingerprint;
+pub mod folders;
+pub mod identity;
+pub mod logs;
+pub mod pool;

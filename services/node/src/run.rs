@@ -1,0 +1,90 @@
+//! Starts the agent on this host.
+
+use std::sync::Arc;
+
+use orch_events::bus::Bus;
+use orch_events::log::{Cursor, Divergence, Log, LogError};
+use orch_events::{Entropy, Epoch, NodeId, Now};
+use orch_projections::orders::Orders;
+use orch_projections::store::{Position, Resumed, Store};
+use tokio_util::sync::CancellationToken;
+
+use crate::agent::{Agent, Connection, Disk, open_reader, patiently};
+use crate::core::{Core, Found, Settings};
+use crate::driver::{Driver, RawExecDriver};
+use crate::host::folders::Folders;
+use crate::host::pool::Pool;
+use crate::host::{fingerprint, identity};
+use crate::{Config, Error};
+
+/// Runs the agent until `shutdown`, or until the log turns out not to be the one that it was following.
+///
+/// `connect` is given the epoch that the node remembers, and should wait for the log for as long as it takes. Meanwhile
+/// the agent adopts, restarts and stops the tasks that it finds.
+pub async fn run<F>(
+    config: Config,
+    connect: impl FnOnce(Option<Epoch>) -> F,
+    shutdown: CancellationToken,
+) -> Result<(), Error>
+where
+    F: Future<Output = Result<(Arc<dyn Log>, Bus), LogError>> + Send + 'static,
+{
+    let end_tasks = config.end_tasks_on_shutdown;
+    let Opened { settings, driver, disk, resumed, mut found } = Pool::new("orch-open", 1)?.run(|| open(config)).await?;
+    found.attempts = driver.survey().await.map_err(|error| Error::Driver(error.to_string()))?;
+    let running = found.attempts.iter().filter(|attempt| attempt.is_live()).count();
+    tracing::info!(node = %settings.node, name = %settings.info.name, running, "the node agent has started");
+
+    let position = resumed.as_ref().map(|resumed| resumed.position);
+    let orders = resumed.map(|resumed| resumed.state).unwrap_or_default();
+    let core = Core::new(settings.clone(), orders, found, Now::read(), Entropy::from_os());
+    let mut agent = Agent::new(&settings, core, Arc::new(driver), Some(disk));
+    agent.connect(follow(connect(position.map(|position| position.epoch)), settings.node, position));
+
+    let failure = shutdown.run_until_cancelled(agent.work()).await;
+    if end_tasks {
+        agent.end_tasks().await;
+    }
+    agent.close().await;
+    failure.map_or(Ok(()), Err)
+}
+
+struct Opened {
+    settings: Settings,
+    driver: RawExecDriver,
+    disk: Disk,
+    resumed: Option<Resumed<Orders>>,
+    /// All but the attempts.
+    found: Found,
+}
+
+fn open(config: Config) -> Result<Opened, Error> {
+    let made = std::fs::create_dir_all(&config.data_dir).and_then(|()| config.data_dir.canonicalize());
+    let data_dir = made.map_err(Error::file("create", &config.data_dir))?;
+    let info = Arc::new(fingerprint::describe(&config, &data_dir)?);
+    let node = identity::load_or_create(&data_dir)?;
+    let (store, resumed) = Store::open(&data_dir.join("state/node")).map_err(Error::Store)?;
+    let folders = Folders::open(&data_dir)?;
+    let found = Found { attempts: Vec::new(), seals: folders.seals()?, folders: folders.list()? };
+
+    let records = data_dir.join("attempts");
+    let keepers = orch_keeper::Config { records, node: node.to_string(), spawner: config.spawner, tracking: None };
+    let driver = RawExecDriver::open(keepers, Arc::clone(&info), folders.clone())?;
+    let settings = Settings { node, info, retention: config.retention };
+    Ok(Opened { settings, driver, disk: Disk::new(folders, store)?, resumed, found })
+}
+
+async fn follow(
+    connect: impl Future<Output = Result<(Arc<dyn Log>, Bus), LogError>>,
+    node: NodeId,
+    stored: Option<Position>,
+) -> Result<Connection, LogError> {
+    let (log, bus) = connect.await?;
+    let cursor = match stored {
+        Some(Position { epoch, cursor }) if epoch == log.epoch() => cursor,
+        Some(Position { epoch, .. }) => return Err(Divergence::Epoch { expected: epoch, found: log.epoch() }.into()),
+        // The sync will say all that came before.
+        None => Cursor { index: patiently(|| log.extent()).await?.last, record: None },
+    };
+    open_reader(log, bus, node, cursor).await
+}
