@@ -198,7 +198,7 @@ fn a_new_alloc_waits_for_the_port_of_a_lost_one() {
     let mut bench = Bench::new();
     let old = bench.place_on(&service(vec![task("old"), hooked("cleanup", Hook::Poststop, false)]), &[80]);
     bench.lose(old);
-    let new = bench.place_on(&web(), &[443, 80]);
+    let new = bench.place_on(&JobVersion { version: Version(1), ..web() }, &[443, 80]);
     bench.pass(secs(1));
     let state = &bench.task(new, "web").state;
     let port = TaskWait::Port { port: 80, holder: old };
