@@ -48,7 +48,11 @@ pub fn wait(waiting: &Waiting) -> String {
     format!("waiting for {}{until}", waiting.what)
 }
 
+/// A wait that names no group is the whole job's.
 pub fn group_wait(waiting: &Waiting) -> String {
+    if waiting.task_group.is_empty() {
+        return wait(waiting);
+    }
     format!("group {:?}: {} {}", waiting.task_group, counted(waiting.count, "alloc"), wait(waiting))
 }
 

@@ -44,7 +44,7 @@ pub struct Tail {
     /// Only events from this time on
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
-    /// Only events up to this time
+    /// Only events up to this time. It implies --no-follow
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
     /// Stop at the log's present end
@@ -96,8 +96,8 @@ impl Tail {
         let mut stream = client.stream(self.route(position.resume()), Some(PATIENCE))?;
         loop {
             let reason = match self.print(BufReader::new(stream), &mut position, output::line)? {
-                End::Closed if self.no_follow || self.until.is_some() => return Ok(()),
-                End::Broken(error) if self.no_follow => {
+                End::Closed if !self.follows() => return Ok(()),
+                End::Broken(error) if !self.follows() => {
                     return Err(error.context(format!("the events broke off; go on with --from {}", position.index)));
                 }
                 End::Closed => anyhow!("the server closed it"),
@@ -115,6 +115,10 @@ impl Tail {
         }
     }
 
+    fn follows(&self) -> bool {
+        !self.no_follow && self.until.is_none()
+    }
+
     fn route(&self, from: u64) -> Route {
         let filters = [
             ("job", &self.job),
@@ -125,7 +129,7 @@ impl Tail {
             ("since", &self.since),
             ("until", &self.until),
         ];
-        let route = Route::new(["orch", "events"]).with("from", from).with("follow", !self.no_follow);
+        let route = Route::new(["orch", "events"]).with("from", from).with("follow", self.follows());
         filters.into_iter().fold(route, |route, (key, value)| route.with_some(key, value.as_ref()))
     }
 

@@ -101,9 +101,9 @@ pub fn say(line: &str) {
 
 fn start_watchers(client: &Client, job: &str, goal: Goal) -> mpsc::Receiver<Result<Update>> {
     let (sender, updates) = mpsc::sync_channel(0);
-    let evals = Route::new(["job", job, "evaluations"]);
-    // Only `all` shows the allocs of a job that has been purged.
-    let allocs = Route::new(["job", job, "allocations"]).with("all", goal == Goal::Stopped);
+    // Only `all` shows what belongs to a job that has been purged.
+    let [evals, allocs] =
+        ["evaluations", "allocations"].map(|list| Route::new(["job", job, list]).with("all", goal == Goal::Stopped));
     spawn_watcher(sender.clone(), {
         let (client, allocs) = (client.clone(), allocs.clone());
         move |index| {

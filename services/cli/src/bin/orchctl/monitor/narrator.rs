@@ -36,9 +36,10 @@ impl Narrator {
             let counts: Vec<_> = counts.iter().map(|(phase, count)| format!("{count} {phase}")).collect();
             lines.push(format!("allocs: {}", counts.join(", ")));
         }
-        // A wait with no end is told with the outcome.
-        let waits = evals.iter().filter(|eval| eval.is_open()).flat_map(|eval| &eval.waiting);
-        lines.extend(waits.filter(|waiting| waiting.until.is_some()).map(views::group_wait));
+        // A wait for room is told with the outcome.
+        let waits =
+            evals.iter().filter(|eval| eval.is_open() && eval.unplaced.is_empty()).flat_map(|eval| &eval.waiting);
+        lines.extend(waits.map(views::group_wait));
 
         let before = std::mem::replace(&mut self.said, lines.iter().cloned().collect());
         lines.into_iter().filter(|line| !before.contains(line)).map(|line| format!("  {line}")).collect()
