@@ -22,6 +22,10 @@ pub const COMMIT_TIME: Duration = Duration::from_secs(4);
 pub const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 /// How long `system gc` waits for the gc service.
 pub const GC_TIME: Duration = Duration::from_secs(45);
+/// How long a read asks again while the log is away.
+pub const READ_RETRY_TIME: Duration = Duration::from_secs(2);
+/// Between attempts while the log is away.
+pub const OUTAGE_PAUSE: Duration = Duration::from_millis(100);
 
 pub const BLOCKED_QUERIES: usize = 16_384;
 pub const DEFAULT_WAIT: Duration = Duration::from_mins(5);

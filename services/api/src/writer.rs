@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::time::Duration;
 
 use orch_events::log::{Commit, Writer};
 use orch_events::record::Role;
@@ -15,9 +14,6 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::core::{self, Reply, Request, Round, Verdict};
 use crate::error::{Error, Lag, Result};
 use crate::{Config, limits};
-
-/// Between attempts while the log is away.
-const OUTAGE_PAUSE: Duration = Duration::from_millis(100);
 
 /// The way to the [`Committer`].
 pub struct Intents(mpsc::Sender<Pending>);
@@ -91,7 +87,7 @@ impl Committer {
                 Ok(decided) => self.commit(decided).await,
                 Err(lag) => {
                     self.lag = Some(lag);
-                    sleep(OUTAGE_PAUSE).await;
+                    sleep(limits::OUTAGE_PAUSE).await;
                 }
             }
         }

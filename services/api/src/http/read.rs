@@ -12,9 +12,9 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use orch_events::Index;
-use orch_projections::Cluster;
+use orch_projections::{Cluster, Replica};
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::page::Page;
 use super::{JSON, Params, encode, json};
@@ -56,8 +56,7 @@ impl Read {
     pub async fn look<T>(&self, watch: &Watch, query: impl FnOnce(&Cluster) -> T) -> Result<(Index, T)> {
         let Api { replica, wakeups, shutdown, .. } = &*self.api;
         if !self.stale {
-            let caught_up = timeout(limits::CATCH_UP_TIME, replica.catch_up()).await;
-            caught_up.map_or(Err(Lag::Behind), |it| it.map_err(Lag::Log)).map_err(Error::NotCurrent)?;
+            catch_up(replica).await.map_err(Error::NotCurrent)?;
         }
         if let Some((after, wait)) = self.block
             && let Ok(Some(waited)) =
@@ -88,6 +87,19 @@ impl Read {
             response.headers_mut().insert("x-nomad-nexttoken", next.try_into().map_err(Error::bug)?);
         }
         Ok(with_headers(index, response))
+    }
+}
+
+/// Rides out a short outage, such as a reconnection to another NATS server.
+async fn catch_up(replica: &Replica) -> Result<(), Lag> {
+    let start = Instant::now();
+    loop {
+        match timeout_at(start + limits::CATCH_UP_TIME, replica.catch_up()).await.map_err(|_| Lag::Behind)? {
+            Err(error) if error.is_transient() && start.elapsed() < limits::READ_RETRY_TIME => {
+                sleep(limits::OUTAGE_PAUSE).await;
+            }
+            result => return Ok(result?),
+        }
     }
 }
 
