@@ -1,0 +1,128 @@
+//! A service whose log is away, or whose view is behind.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use orch_events::log::memory::MemoryLog;
+use orch_events::log::{Appended, Batch, Cursor, Delivery, Extent, Log, LogError, Outage, Reader, Scope, Successor};
+use orch_events::{Epoch, Index, Subject};
+use serde_json::json;
+use tokio::sync::watch;
+
+use crate::site::{Server, Site, job, start};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    None,
+    /// Nothing is delivered until the service asks the log how far it has come.
+    Behind,
+    Away,
+    /// Appends are stored, and nothing is answered.
+    Mute,
+}
+
+struct FaultyLog {
+    log: Arc<MemoryLog>,
+    fault: watch::Sender<Fault>,
+}
+
+struct SlowReader(Box<dyn Reader>, watch::Receiver<Fault>);
+
+impl FaultyLog {
+    fn ask(&self) -> Result<(), LogError> {
+        self.fault.send_modify(|fault| *fault = if *fault == Fault::Behind { Fault::None } else { *fault });
+        if *self.fault.borrow() == Fault::None { Ok(()) } else { Err(LogError::Unavailable(Outage::Disconnected)) }
+    }
+}
+
+#[async_trait]
+impl Log for FaultyLog {
+    fn epoch(&self) -> Epoch {
+        self.log.epoch()
+    }
+
+    async fn append(&self, batch: &Batch) -> Result<Appended, LogError> {
+        let fault = *self.fault.borrow();
+        match fault {
+            Fault::Away => Err(LogError::Unavailable(Outage::Disconnected)),
+            Fault::Mute => self.log.append(batch).await.and(Err(LogError::Unanswered(Outage::Timeout))),
+            Fault::None | Fault::Behind => self.log.append(batch).await,
+        }
+    }
+
+    async fn read(&self, after: Cursor, scope: Scope) -> Result<Box<dyn Reader>, LogError> {
+        Ok(Box::new(SlowReader(self.log.read(after, scope).await?, self.fault.subscribe())))
+    }
+
+    async fn extent(&self) -> Result<Extent, LogError> {
+        self.ask().and(self.log.extent().await)
+    }
+
+    async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
+        self.ask().and(self.log.last_on(subject).await)
+    }
+
+    async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {
+        self.ask().and(self.log.successor(subject, after).await)
+    }
+
+    async fn purge(&self, through: Cursor) -> Result<(), LogError> {
+        self.log.purge(through).await
+    }
+}
+
+#[async_trait]
+impl Reader for SlowReader {
+    async fn next(&mut self) -> Result<Delivery, LogError> {
+        let delivery = self.0.next().await;
+        drop(self.1.wait_for(|&fault| fault != Fault::Behind).await);
+        delivery
+    }
+}
+
+/// A service that has written before, and so believes that it knows where the log ends.
+fn faulty(site: &Site) -> (Server, impl Fn(Fault)) {
+    let fault = watch::Sender::new(Fault::None);
+    let api = site.serve(Arc::new(FaultyLog { log: site.log.clone(), fault: fault.clone() }));
+    api.register("first");
+    (api, move |new| fault.send_modify(|fault| *fault = new))
+}
+
+#[test]
+fn a_view_that_is_behind_answers_only_stale_reads() {
+    let (site, other) = start();
+    let (api, set) = faulty(&site);
+    let miss = |id| {
+        set(Fault::Behind);
+        other.register(id);
+        api.get(&format!("/v1/job/{id}?stale")).fails(404, "job not found");
+    };
+    miss("read");
+    api.get("/v1/job/read").json();
+    miss("rejected");
+    api.put("/v1/job/rejected/evaluate", json!({})).json();
+    miss("unchanged");
+    assert_ne!(api.delete("/v1/job/unchanged").json()["EvalID"], "");
+    miss("refused");
+    api.put("/v1/jobs", json!({"Job": job("refused"), "EnforceIndex": true})).fails(409, "is at index");
+}
+
+#[test]
+fn a_failed_write_says_whether_it_may_have_been_saved() {
+    let (site, _other) = start();
+    let (api, set) = faulty(&site);
+    let register = |id| api.put("/v1/jobs", json!({"Job": job(id)}));
+
+    set(Fault::Mute);
+    register("unsure").fails(503, "may or may not have been saved");
+    set(Fault::Away);
+    register("never").fails(503, "was not saved: NATS cannot be reached");
+    api.get("/v1/jobs").fails(503, "`stale`");
+    assert_eq!(api.get("/v1/agent/health").status, 503);
+    api.get("/v1/job/first?stale=true").json();
+
+    set(Fault::None);
+    register("later").json();
+    api.get("/v1/job/unsure").json();
+    api.get("/v1/job/never").fails(404, "job not found");
+}

@@ -1,0 +1,85 @@
+//! Bad input, and the guard.
+
+use orch_api::limits::BODY_BYTES;
+use orch_api::routes::{Route, table};
+use serde_json::json;
+
+use crate::site::{NODE, job, start};
+
+fn calls() -> Vec<(&'static str, String)> {
+    let each = |Route { verb, path, .. }| {
+        verb.methods().iter().map(move |method| (method.as_str(), path.replace("{id}", &NODE.to_string())))
+    };
+    table().into_iter().flat_map(each).collect()
+}
+
+#[test]
+fn every_route_is_guarded() {
+    let (site, api) = start();
+    for (method, path) in calls() {
+        for header in [("Origin", "http://page.test"), ("Origin", "null"), ("Sec-Fetch-Site", "same-site")] {
+            api.send(method, &path, &[header], b"").fails(403, "another site");
+        }
+        api.send(method, &path, &[("Host", "localhost.page.test")], b"").fails(403, "host name");
+        api.send(method, &format!("{path}?filter=x"), &[], b"").fails(400, "`filter`");
+        api.send(method, &format!("{path}?region=eu"), &[], b"").fails(400, "region");
+        api.send(method, &format!("{path}?at=never"), &[], b"").fails(400, "at");
+
+        let admitted = api.send(method, &path, &[], b"");
+        assert!(!matches!(admitted.status, 403 | 405 | 500) && !admitted.text.contains("no such route"), "{path}");
+        assert_eq!(admitted.header("x-content-type-options"), Some("nosniff"));
+    }
+    assert_eq!(site.event_count(), 0);
+}
+
+#[test]
+fn every_route_is_in_the_manual() {
+    let manual = include_str!("../../../../docs/api.md");
+    for route in table() {
+        let path = route.path.trim_start_matches("/v1/").replace("{id}", "ID");
+        assert!(manual.contains(&format!("`{path}`")), "{path}");
+    }
+}
+
+#[test]
+fn known_hosts_and_their_own_pages_pass() {
+    let (_site, api) = start();
+    for host in ["localhost:1", "a.localhost", "[::1]:4646", "192.0.2.1", "ORCH.test.:4646"] {
+        let headers = [("Host", host), ("Origin", &format!("http://{host}")), ("Sec-Fetch-Site", "same-origin")];
+        assert_eq!(api.send("GET", "/v1/regions", &headers, b"").json(), json!(["global"]));
+    }
+}
+
+#[test]
+fn bad_input_names_its_cause_and_appends_nothing() {
+    let (site, api) = start();
+    let put = |body: &[u8]| api.send("PUT", "/v1/jobs", &[], body);
+    put(b"{\"Job\": ").fails(400, "line 1");
+    put(b"\xff\xfe").fails(400, "JSON");
+    put(b"{}").fails(400, "\"Job\"");
+    put(format!("{{\"Job\": {{\"Meta\": {}", "[".repeat(100_000)).as_bytes()).fails(400, "recursion limit");
+    put(&vec![b' '; BODY_BYTES + 1]).fails(413, "limit");
+
+    let mut typo = job("web");
+    typo["TaskGroups"][0]["Tasks"][0]["Config"]["comand"] = "x".into();
+    api.put("/v1/jobs", json!({"Job": typo})).fails(400, "comand");
+    api.put("/v1/jobs", json!({"Job": job("web"), "PreserveCounts": true})).fails(400, "PreserveCounts");
+    api.put("/v1/jobs?namespace=team", json!({"Job": job("web")})).fails(400, "\"team\" does not exist");
+    api.send("DELETE", "/v1/job/web", &[("X-Orch-User", "a%0Ab")], b"").fails(400, "X-Orch-User");
+    api.delete("/v1/job/web?purge=yes").fails(400, "purge");
+
+    for (path, words) in [
+        ("/v1/jobs?index=-1", "index"),
+        ("/v1/jobs?index=1&wait=soon", "wait"),
+        ("/v1/allocations?prefix=xyz", "prefix"),
+        ("/v1/allocations?next_token=x", "next_token"),
+        ("/v1/allocation/abc", "UUID"),
+        ("/v1/job/%ff", "UTF-8"),
+        ("/v1/job/web?namespace=a/b", "namespace"),
+        ("/v1/orch/events?type=JobEaten", "JobEaten"),
+        ("/v1/orch/events?since=noon", "since"),
+    ] {
+        api.get(path).fails(400, words);
+    }
+    assert_eq!(site.event_count(), 0);
+}

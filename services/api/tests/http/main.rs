@@ -1,0 +1,9 @@
+//! The routes, over real HTTP on loopback. The tests write the scheduler's and the nodes' records themselves.
+#![expect(clippy::unwrap_used, reason = "a helper that fails has failed its test")]
+
+mod faults;
+mod input;
+mod reads;
+mod site;
+mod streams;
+mod writes;

@@ -1,0 +1,203 @@
+//! A log with api services on it, and a client.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+
+use orch_api::Config;
+use orch_events::alloc::{Placement, PortGrant, Resources};
+use orch_events::bus::Bus;
+use orch_events::id::RegistrationId;
+use orch_events::log::memory::MemoryLog;
+use orch_events::log::{Commit, Log, Proposal, Writer};
+use orch_events::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
+use orch_events::record::Role;
+use orch_events::{AllocId, EvalId, Event, Index, JobKey, NodeId, Subject};
+use orch_harness::PATIENCE;
+use orch_projections::Replica;
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use ureq::http::{HeaderMap, Request, Response};
+
+pub const NODE: NodeId = NodeId::from_u128(0xabcd << 112);
+
+pub struct Site {
+    pub log: Arc<MemoryLog>,
+    pub bus: Bus,
+    pub runtime: Runtime,
+}
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub replica: Replica,
+    pub shutdown: CancellationToken,
+    pub task: JoinHandle<()>,
+    agent: ureq::Agent,
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+}
+
+pub fn start() -> (Site, Server) {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let site = Site { log: Arc::default(), bus: Bus::local(), runtime };
+    let server = site.serve(site.log.clone());
+    (site, server)
+}
+
+pub fn job(id: &str) -> Value {
+    let task = json!({"Name": "t", "Driver": "raw_exec", "Config": {"command": "/bin/true"}});
+    json!({"ID": id, "TaskGroups": [{"Name": "g", "Tasks": [task]}]})
+}
+
+pub fn alloc(number: u32) -> AllocId {
+    AllocId::from_u128(u128::from(number) << 96)
+}
+
+pub fn column(rows: &Value, field: &str) -> Value {
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+impl Site {
+    pub fn serve(&self, log: Arc<dyn Log>) -> Server {
+        let listener = self.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (address, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
+        let (replica, follower) = Replica::new(log, None).unwrap();
+        let config = Config { allowed_hosts: vec!["orch.test".into()], ..Config::default() };
+        self.runtime.spawn(follower.run(CancellationToken::new()));
+        let serving = orch_api::run(config, listener, replica.clone(), self.bus.clone(), shutdown.clone());
+        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        let agent = agent.timeout_global(Some(PATIENCE)).build().into();
+        Server { address, replica, shutdown, task: self.runtime.spawn(serving), agent }
+    }
+
+    pub fn append(&self, subject: Subject, events: Vec<Event>) -> Index {
+        let actor = Role::Scheduler.named("test");
+        let mut writer = Writer::new(self.log.clone(), subject, actor.clone());
+        let draft = Proposal { subject, actor, cause: None, events }.into();
+        let commit = async {
+            writer.prepare().await.unwrap();
+            writer.commit(Index::ZERO, draft, PATIENCE).await
+        };
+        let Ok(Commit::Landed { last, .. }) = self.runtime.block_on(commit) else { panic!("it did not land") };
+        last
+    }
+
+    pub fn event_count(&self) -> usize {
+        self.log.entries().unwrap().iter().map(|entry| entry.record.events.len()).sum()
+    }
+
+    pub fn add_node(&self) {
+        let info = Arc::new(NodeInfo {
+            name: "n1".into(),
+            datacenter: "dc1".into(),
+            pool: "default".into(),
+            class: "".into(),
+            address: [127, 0, 0, 1].into(),
+            capacity: Resources { cpu_mhz: 1_000, memory_mb: 2_000, disk_mb: 3_000 },
+            dynamic_ports: DEFAULT_DYNAMIC_PORTS,
+            drivers: ["raw_exec".into()].into(),
+            attributes: Default::default(),
+            meta: Default::default(),
+        });
+        let (node, registration) = (NODE, RegistrationId::from_u128(1));
+        let registered = Event::NodeRegistered { node, registration, info, inventory: Vec::new() };
+        let as_of = self.append(Subject::Report(node), vec![registered]);
+        self.append(Subject::Assign(node), vec![Event::NodeSynced { node, registration, pages: 0, as_of }]);
+    }
+
+    pub fn place(&self, placements: impl IntoIterator<Item = Placement>) -> Index {
+        self.append(Subject::Assign(NODE), placements.into_iter().map(Event::AllocPlaced).collect())
+    }
+}
+
+impl Server {
+    pub fn open(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Response<ureq::Body> {
+        let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        match body {
+            [] => self.agent.run(request.body(()).unwrap()),
+            body => self.agent.run(request.body(body).unwrap()),
+        }
+        .unwrap()
+    }
+
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
+        let (parts, mut body) = self.open(method, path, headers, body).into_parts();
+        Answer { status: parts.status.as_u16(), headers: parts.headers, text: body.read_to_string().unwrap() }
+    }
+
+    pub fn get(&self, path: &str) -> Answer {
+        self.send("GET", path, &[], b"")
+    }
+
+    pub fn put(&self, path: &str, body: Value) -> Answer {
+        self.send("PUT", path, &[], body.to_string().as_bytes())
+    }
+
+    pub fn delete(&self, path: &str) -> Answer {
+        self.send("DELETE", path, &[], b"")
+    }
+
+    pub fn register(&self, id: &str) -> Value {
+        self.put("/v1/jobs", json!({"Job": job(id)})).json()
+    }
+
+    /// Sends a GET now, and reads its answer when the result is called.
+    pub fn begin(&self, path: &str) -> impl FnOnce() -> String + use<> {
+        let mut connection = TcpStream::connect(self.address).unwrap();
+        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        move || {
+            let mut answer = String::new();
+            connection.read_to_string(&mut answer).unwrap();
+            answer
+        }
+    }
+
+    /// Alloc `number` of a registered job, for the job's first eval.
+    pub fn placement(&self, id: &str, number: u32) -> Placement {
+        let view = self.replica.read();
+        let job = view.cluster.job(&JobKey::in_default_namespace(id)).unwrap();
+        let eval: EvalId = view.cluster.evals_of(job.incarnation()).min_by_key(|eval| eval.created).unwrap().id();
+        Placement {
+            alloc: alloc(number),
+            job: job.key().clone(),
+            incarnation: job.incarnation(),
+            version: job.version(),
+            group: "g".into(),
+            ordinal: number,
+            node: NODE,
+            eval,
+            resources: job.spec().groups[0].resources(),
+            ports: vec![PortGrant { label: "http".into(), port: 20_000, to: None }],
+            replaces: None,
+        }
+    }
+}
+
+impl Answer {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        assert_eq!(self.status, 200, "{}", self.text);
+        serde_json::from_str(&self.text).unwrap()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+
+    pub fn index(&self) -> u64 {
+        self.header("x-nomad-index").unwrap().parse().unwrap()
+    }
+
+    #[track_caller]
+    pub fn fails(&self, status: u16, words: &str) {
+        assert!(self.status == status && self.text.contains(words), "{} {}", self.status, self.text);
+    }
+}

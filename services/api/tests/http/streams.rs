@@ -1,0 +1,121 @@
+//! The event stream, task logs, and how they end.
+
+use std::io::{BufRead, BufReader, Read};
+
+use futures_util::StreamExt;
+use orch_api::limits::STREAMS;
+use orch_events::bus::Topic;
+use orch_events::live::{LogChunk, LogOrigin, LogPosition, NodeRefusal, NodeRequest, ReadLog};
+use orch_harness::until;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
+
+use crate::site::{NODE, Server, Site, alloc, column, job, start};
+
+fn events(api: &Server, query: &str) -> Value {
+    let answer = api.get(&format!("/v1/orch/events?{query}"));
+    assert_eq!(answer.status, 200, "{}", answer.text);
+    answer.text.lines().filter(|&line| line != "{}").map(|line| line.parse::<Value>().unwrap()).collect()
+}
+
+#[test]
+fn events_are_listed_and_filtered() {
+    let (site, api) = start();
+    assert_eq!(events(&api, ""), json!([]));
+    site.add_node();
+    api.send("PUT", "/v1/jobs", &[("X-Orch-User", "j%C3%BC")], json!({"Job": job("web")}).to_string().as_bytes());
+    api.register("db");
+    let placed = site.place([api.placement("web", 0xa1)]);
+
+    let kinds = |query: &str| column(&events(&api, query), "type");
+    assert_eq!(kinds("job=web"), json!(["JobRegistered", "EvalCreated", "AllocPlaced"]));
+    assert_eq!(kinds("job=web&namespace=other"), json!([]));
+    assert_eq!(kinds("node=ab"), json!(["NodeRegistered", "NodeSynced", "AllocPlaced"]));
+    assert_eq!(kinds("alloc=000000a"), json!(["AllocPlaced"]));
+    assert_eq!(kinds(&format!("from={placed}")), json!(["AllocPlaced"]));
+    assert_eq!(kinds("from=999"), json!([]));
+    assert_eq!(kinds("until=2000-01-01T00:00:00Z"), json!([]));
+    assert_eq!(kinds("since=2000-01-01T00:00:00Z&actor=user:anonymous"), json!(["JobRegistered", "EvalCreated"]));
+
+    let registered = events(&api, "type=JobRegistered,NodeMarkedDown&actor=user");
+    assert_eq!(column(&registered, "actor"), json!(["user:jü", "user:anonymous"]));
+    assert_eq!(registered[0]["summary"], "job web was registered as version 0");
+    assert_eq!(registered[0]["subject"], "orch.intent");
+    assert_eq!(registered[0]["data"]["definition"]["job"], "default/web");
+}
+
+#[test]
+fn streams_and_blocking_queries_last_until_the_shutdown() {
+    let (site, api) = start();
+    let blocked = api.begin("/v1/nodes?index=999");
+    let body = api.open("GET", "/v1/orch/events?follow=true&type=JobRegistered", &[], b"").into_body();
+    let mut lines = BufReader::new(body.into_reader()).lines().map(Result::unwrap).filter(|line| line != "{}");
+    api.register("web");
+    assert!(lines.next().unwrap().contains("job web was registered"));
+
+    api.shutdown.cancel();
+    assert!(lines.next().unwrap().starts_with(r#"{"error":"#));
+    assert_eq!(lines.next(), None);
+    assert!(blocked().ends_with("[]"));
+    site.runtime.block_on(api.task).unwrap();
+}
+
+#[test]
+fn streams_are_bounded_and_give_their_place_back() {
+    // Both ends of each connection are in this process.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let (_site, api) = start();
+    let mut open: Vec<_> = (0..STREAMS).map(|_| api.open("GET", "/v1/orch/events?follow=true", &[], b"")).collect();
+    let refused = api.get("/v1/orch/events");
+    refused.fails(429, "streams");
+    assert_eq!(refused.header("retry-after"), Some("1"));
+    open.pop();
+    until("a free place", || (api.get("/v1/orch/events").status == 200).then_some(()));
+}
+
+/// A node whose task `t` wrote `hello`, which it hands out two bytes at a time, and then `!` for whoever waits.
+fn serve_logs(site: &Site) {
+    let mut requests = site.runtime.block_on(site.bus.serve(Topic::Node(NODE))).unwrap();
+    let read = |ReadLog { task, from, wait, .. }| {
+        let output: &[u8] = if wait.is_zero() { b"hello" } else { b"hello!" };
+        let start = match from {
+            _ if task != "t" => return Err(NodeRefusal::UnknownTask),
+            LogOrigin::Start(offset) | LogOrigin::At(LogPosition { offset, .. }) => offset as usize,
+            LogOrigin::End(offset) => output.len() - offset as usize,
+        };
+        let end = output.len().min(start + 2);
+        Ok(LogChunk {
+            data: output[start..end].to_vec().into(),
+            next: LogPosition { file: 0, offset: end as u64 },
+            ended: end == 6,
+        })
+    };
+    site.runtime.spawn(async move {
+        while let Some((NodeRequest::ReadLog(request), responder)) = requests.next().await {
+            responder.reply(&read(request)).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn logs_come_from_the_allocs_node() {
+    let (site, api) = start();
+    api.register("web");
+    let path = |query: &str| format!("/v1/client/fs/logs/{}?type=stdout&{query}", alloc(1));
+    api.get(&path("task=t")).fails(404, "alloc not found");
+    site.place([api.placement("web", 1)]);
+    api.get(&path("task=t")).fails(502, "agent");
+
+    serve_logs(&site);
+    api.get(&path("task=other")).fails(400, "no task");
+    assert_eq!(api.get(&path("task=t&plain=True")).text, "hello");
+    assert_eq!(api.get(&path("task=t&plain=true&offset=1")).text, "ello");
+    let frame = json!({"Data": "bG8=", "File": "alloc/logs/t.stdout.0", "Offset": 5});
+    assert_eq!(api.get(&path("task=t&origin=end&offset=2")).json(), frame);
+
+    let mut followed = String::new();
+    let body = api.open("GET", &path("task=t&plain=true&follow=true"), &[], b"").into_body();
+    body.into_reader().read_to_string(&mut followed).unwrap();
+    assert_eq!(followed, "hello!");
+}

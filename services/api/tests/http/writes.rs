@@ -1,0 +1,123 @@
+//! Registering, stopping and the other commands.
+
+use serde_json::{Value, json};
+
+use crate::site::{NODE, alloc, column, job, start};
+
+#[test]
+fn a_job_is_registered_stopped_and_purged() {
+    let (_site, api) = start();
+    let first = api.register("web");
+    let again = api.send("POST", "/v1/job/web", &[], json!({"Job": job("web")}).to_string().as_bytes()).json();
+    assert_eq!(again["JobModifyIndex"], first["Index"]);
+    assert_ne!(again["EvalID"], first["EvalID"]);
+
+    let read = api.get("/v1/job/web").json();
+    assert_eq!(json!([read["Status"], read["Version"], read["Priority"]]), json!(["pending", 0, 50]));
+    assert_eq!(api.put("/v1/jobs", json!({"Job": read})).json()["JobModifyIndex"], first["Index"]);
+    api.put("/v1/jobs", json!({"Job": job("web"), "EnforceIndex": true})).fails(409, "Enforcing job modify index 0");
+    api.put("/v1/job/web/evaluate", json!({"JobID": "web", "EvalOptions": {"ForceReschedule": true}})).json();
+
+    api.delete("/v1/job/web?purge=False").json();
+    let versions = api.get("/v1/job/web/versions").json();
+    assert_eq!(column(&versions["Versions"], "Stop"), json!([true, false]));
+    assert_eq!(column(&api.get("/v1/jobs").json(), "Status"), json!(["dead"]));
+
+    api.delete("/v1/job/web?purge=True").json();
+    api.get("/v1/job/web").fails(404, "job not found");
+    assert_eq!(api.delete("/v1/job/web").json()["EvalID"], "");
+    assert_eq!(api.get("/v1/job/web/deployment").json(), Value::Null);
+}
+
+#[test]
+fn an_id_never_reaches_another_job() {
+    let (_site, api) = start();
+    let paths = [
+        ("a", "a"),
+        ("a/summary", "a%2Fsummary"),
+        ("a/plan", "a%2Fplan"),
+        ("a/b/c", "a/b/c"),
+        ("a%2Fb", "a%252Fb"),
+        ("a.*>", "a.*%3E"),
+        ("größe", "gr%C3%B6%C3%9Fe"),
+    ];
+    paths.iter().for_each(|(id, _)| drop(api.register(id)));
+    for (id, path) in paths {
+        assert_eq!(api.get(&format!("/v1/job/{path}")).json()["ID"], id);
+        assert_eq!(api.get(&format!("/v1/job/{path}/summary?stale")).json()["JobID"], id);
+    }
+    api.delete("/v1/job/a/summary").fails(405, "method");
+    api.delete("/v1/job/a/plan").fails(404, "no such route");
+    api.put("/v1/job/a", json!({"Job": job("b")})).fails(400, "make them the same");
+    api.delete("/v1/job/a%2Fsummary?purge=true").json();
+    assert_eq!(api.get("/v1/job/a").json()["Stop"], false);
+    api.get("/v1/job/a%2Fsummary").fails(404, "job not found");
+}
+
+#[test]
+fn a_job_is_parsed_and_validated_with_nothing_appended() {
+    let (site, api) = start();
+    let text = |command: &str| {
+        let task = format!("task \"t\" {{\n driver = \"raw_exec\"\n config {{\n command = {command}\n }}\n }}");
+        format!("variable \"c\" {{}}\njob \"web\" {{\n group \"g\" {{\n {task}\n }}\n}}")
+    };
+    let parse = |command| json!({"JobHCL": text(command), "Variables": "c = \"/bin/true\"", "Canonicalize": true});
+    let mut parsed = api.put("/v1/jobs/parse", parse("var.c")).json();
+    assert_eq!(parsed["TaskGroups"][0]["Tasks"][0]["Config"]["command"], "/bin/true");
+    assert_eq!(parsed["Priority"], 50);
+    let own_file = format!("file({:?})", concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml"));
+    api.put("/v1/jobs/parse", parse(&own_file)).fails(400, "file");
+
+    assert_eq!(api.put("/v1/validate/job", json!({"Job": parsed})).json()["Error"], "");
+    parsed["Namespace"] = "team".into();
+    let verdict = api.put("/v1/validate/job", json!({"Job": parsed})).json();
+    assert!(verdict["ValidationErrors"][0].as_str().unwrap().contains("does not exist"));
+    assert_eq!(site.event_count(), 0);
+}
+
+#[test]
+fn an_alloc_is_asked_to_stop_once() {
+    let (site, api) = start();
+    api.register("web");
+    let path = format!("/v1/allocation/{}/stop", alloc(1));
+    api.put(&path, json!({})).fails(404, "alloc not found");
+    site.place([api.placement("web", 1)]);
+    for appended in [2, 1] {
+        let before = site.event_count();
+        let eval = api.put(&path, json!({})).json()["EvalID"].clone();
+        assert_eq!(site.event_count() - before, appended);
+        assert_eq!(api.get(&format!("/v1/evaluation/{}", eval.as_str().unwrap())).json()["TriggeredBy"], "alloc-stop");
+    }
+}
+
+#[test]
+fn only_a_change_of_eligibility_is_appended() {
+    let (site, api) = start();
+    let set = |word: &str| api.put(&format!("/v1/node/{NODE}/eligibility"), json!({"Eligibility": word}));
+    set("ineligible").fails(404, "node not found");
+    site.add_node();
+    set("maybe").fails(400, "Eligibility");
+    let before = site.event_count();
+    assert_eq!(set("ineligible").json()["NodeModifyIndex"], set("ineligible").json()["NodeModifyIndex"]);
+    assert_eq!(site.event_count(), before + 1);
+    assert_eq!(column(&api.get("/v1/nodes?prefix=abc").json(), "SchedulingEligibility"), json!(["ineligible"]));
+}
+
+#[test]
+fn two_services_never_give_out_the_same_version() {
+    let (site, one) = start();
+    let other = site.serve(site.log.clone());
+    std::thread::scope(|scope| {
+        for (thread, api) in [&one, &other, &one, &other].into_iter().enumerate() {
+            scope.spawn(move || {
+                for number in 0..5 {
+                    let mut job = job("web");
+                    job["Meta"] = json!({"from": format!("{thread}.{number}")});
+                    api.put("/v1/jobs", json!({"Job": job})).json();
+                }
+            });
+        }
+    });
+    let versions = column(&other.get("/v1/job/web/versions").json()["Versions"], "Version");
+    assert_eq!(versions, (0..20).rev().collect::<Value>());
+}
