@@ -80,6 +80,12 @@ pub struct Placement {
     pub resources: Resources,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<PortGrant>,
+    /// The cores that it reserves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cores: Vec<u16>,
+    /// Whether it was placed to try its version out, before that was promoted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub canary: bool,
     /// The alloc that it takes over from. Boxed, as most have none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: Option<Box<Succession>>,
@@ -107,8 +113,13 @@ pub struct PortGrant {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Succession {
     pub previous: AllocId,
-    /// How the previous alloc ended.
+    /// Where the previous alloc ran.
+    pub node: NodeId,
+    /// How it ended. An alloc that is replaced while it is unreachable counts as lost.
     pub after: Outcome,
+    /// Whether it was stopped by a drain, so that this one is judged by the `migrate` block.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub migrated: bool,
     /// The recent failures that led here, oldest first: as many as the reschedule policy needs to look back on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reschedules: Vec<Reschedule>,
@@ -144,6 +155,11 @@ pub enum StopCause {
     Duplicate,
     Requested,
     Orphaned,
+    Drained,
+    Preempted,
+    CanaryAbandoned,
+    CanaryPromoted,
+    Reconciled,
 }
 
 impl fmt::Display for StopCause {
@@ -158,6 +174,11 @@ impl fmt::Display for StopCause {
             Self::Duplicate => "another alloc has its index",
             Self::Requested => "a user stopped it",
             Self::Orphaned => "it was found to be an orphan",
+            Self::Drained => "its node is being drained",
+            Self::Preempted => "a job of higher priority needs its room",
+            Self::CanaryAbandoned => "it is a canary whose version will not be promoted",
+            Self::CanaryPromoted => "the canary that takes its place was promoted",
+            Self::Reconciled => "an unreachable alloc came back beside its replacement, and the other is kept",
         })
     }
 }

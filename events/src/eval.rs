@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
+use crate::job::JobKind;
+use crate::{DeploymentId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
 
 /// A request to look at a job. It is open until a plan names it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,10 @@ pub enum Trigger {
     AllocEnded,
     NodeChanged,
     OrphanDetected,
+    NodeDrain,
+    /// An operator steered a deployment, or one of its allocs was judged.
+    Deployment,
+    Preemption,
     /// The plan for `previous` left work waiting. A job has at most one such eval open, and it wakes by itself.
     FollowUp {
         previous: EvalId,
@@ -55,9 +60,28 @@ pub struct Plan {
     pub lost: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub waiting: Vec<Waiting>,
+    /// The deployment of that version, while it is active.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deployment: Option<DeploymentId>,
+    /// How many allocs of other jobs it stops to make room.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preempted: u32,
     /// The eval that stands for what is waiting.
     #[serde(default, skip_serializing_if = "is_default")]
     pub follow_up: Option<EvalId>,
+}
+
+/// What an operator can set about scheduling while the cluster runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SchedulerSettings {
+    /// The kinds of job that may stop allocs of a priority at least ten lower, when there is no other room.
+    pub preempting: Vec<JobKind>,
+}
+
+impl Default for SchedulerSettings {
+    fn default() -> Self {
+        Self { preempting: vec![JobKind::System] }
+    }
 }
 
 /// Copies of a group that are wanted and not yet placed, updated or stopped.
@@ -80,6 +104,12 @@ pub enum WaitReason {
     RescheduleDelay {
         until: Timestamp,
     },
+    /// They are still on a draining node, because no more copies may be down at once or because they are batch work.
+    Drain {
+        until: Option<Timestamp>,
+    },
+    /// Their node is down, and they may not be replaced. It lasts until the node is back or an operator stops them.
+    Unreachable,
     /// The plan was full. The next one follows at once.
     NextPlan,
 }
@@ -90,6 +120,11 @@ impl fmt::Display for WaitReason {
             Self::NoRoom(shortfall) => write!(f, "room on a node, until one has it or the job changes ({shortfall})"),
             Self::Exit { by } => write!(f, "the allocs that they replace to exit, by {by}"),
             Self::RescheduleDelay { until } => write!(f, "the reschedule delay, until {until}"),
+            Self::Drain { until: Some(until) } => write!(f, "their turn to leave a draining node, by {until}"),
+            Self::Drain { until: None } => {
+                f.write_str("their turn to leave a draining node, or for an operator to act")
+            }
+            Self::Unreachable => f.write_str("their node to come back, or for an operator to stop them"),
             Self::NextPlan => f.write_str("the next plan, which follows at once"),
         }
     }
@@ -141,12 +176,13 @@ pub enum Obstacle {
     Disk,
     PortTaken(u16),
     DynamicPorts,
+    Cores,
 }
 
 impl Obstacle {
     /// Whether the node suits the job, and is only too full.
     pub fn is_exhaustion(&self) -> bool {
-        matches!(self, Self::Cpu | Self::Memory | Self::Disk | Self::PortTaken(_) | Self::DynamicPorts)
+        matches!(self, Self::Cpu | Self::Memory | Self::Disk | Self::PortTaken(_) | Self::DynamicPorts | Self::Cores)
     }
 }
 
@@ -163,6 +199,7 @@ impl fmt::Display for Obstacle {
             Self::Disk => f.write_str("not enough free disk"),
             Self::PortTaken(port) => write!(f, "port {port} is taken"),
             Self::DynamicPorts => f.write_str("no dynamic port is free"),
+            Self::Cores => f.write_str("not enough free cores"),
         }
     }
 }

@@ -4,20 +4,25 @@
 //! same kind supersedes it. And an event names its job where it has one, so it can be read, filtered and authorised
 //! long after everything around it has been collected.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::{Assignment, LossCause, Order, Outcome, Phase, Placement, StopOrder};
 use crate::archive::Compacted;
-use crate::eval::{Evaluation, Plan};
+use crate::deployment::Deployment;
+use crate::eval::{Evaluation, Plan, SchedulerSettings};
 use crate::id::{OrderCount, RegistrationId, SchedulerId};
 use crate::job::JobVersion;
 use crate::ledger::Ledger;
-use crate::node::{Differences, NodeInfo, Workload};
+use crate::node::{Differences, Drain, NodeInfo, Workload};
 use crate::orphan::Orphan;
 use crate::task::TaskReport;
-use crate::{AllocId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Version, is_default};
+use crate::{
+    AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp, Version,
+    is_default,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Event {
@@ -52,6 +57,34 @@ pub enum Event {
         eligible: bool,
         reason: String,
     },
+    /// Starts or changes a drain, or with `None` cancels it. The node's eligibility is set in the same record.
+    NodeDrainSet {
+        node: NodeId,
+        drain: Option<Drain>,
+    },
+    /// `groups` are all that have been promoted so far.
+    DeploymentPromoted {
+        deployment: DeploymentId,
+        job: JobKey,
+        groups: BTreeSet<Name>,
+    },
+    DeploymentPauseSet {
+        deployment: DeploymentId,
+        job: JobKey,
+        paused: bool,
+    },
+    DeploymentFailRequested {
+        deployment: DeploymentId,
+        job: JobKey,
+    },
+    /// A stable version is one to revert to. Also on `orch.plan`, when its deployment succeeds.
+    JobStabilitySet {
+        job: JobKey,
+        incarnation: Incarnation,
+        version: Version,
+        stable: bool,
+    },
+    SchedulerConfigured(SchedulerSettings),
     JobVersionsCollected {
         job: JobKey,
         incarnation: Incarnation,
@@ -73,6 +106,25 @@ pub enum Event {
     /// The node has been silent for too long. It is down until its next sync.
     NodeMarkedDown {
         node: NodeId,
+    },
+
+    /// Nothing is left running of what the drain that was set at index `drain` had to move.
+    NodeDrained {
+        node: NodeId,
+        drain: Index,
+    },
+    DeploymentStarted(Arc<Deployment>),
+    DeploymentProgressed(Arc<Deployment>),
+    DeploymentEnded(Arc<Deployment>),
+    /// Its node is down, and its `disconnect` block keeps it from being lost `until` then, or until an operator acts.
+    AllocUnreachable {
+        alloc: AllocId,
+        job: JobKey,
+        until: Option<Timestamp>,
+    },
+    AllocReconnected {
+        alloc: AllocId,
+        job: JobKey,
     },
 
     // On `orch.assign.<node>`.
@@ -143,6 +195,15 @@ pub enum Event {
         outcome: Outcome,
         tasks: Arc<[TaskReport]>,
     },
+    /// The verdict on one version of an alloc. Also on `orch.intent`, when an operator gives it.
+    AllocHealthJudged {
+        alloc: AllocId,
+        job: JobKey,
+        version: Version,
+        healthy: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        reason: Name,
+    },
     /// Supersedes the node's last inventory, and the one in its registration.
     InventoryChanged {
         node: NodeId,
@@ -178,6 +239,10 @@ pub enum Event {
         job: JobKey,
         evals: Vec<EvalId>,
     },
+    DeploymentsCollected {
+        job: JobKey,
+        deployments: Vec<DeploymentId>,
+    },
     NodeCollected {
         node: NodeId,
     },
@@ -200,6 +265,13 @@ impl Event {
             JobVersionsCollected { .. } | JobCollected { .. } => subject == Subject::Intent,
             EvalCreated(_) | NodeEligibilitySet { .. } => matches!(subject, Subject::Intent | Subject::Plan),
             SchedulerElected { .. } | PlanCommitted(_) | NodeMarkedDown { .. } => subject == Subject::Plan,
+            NodeDrainSet { .. } | SchedulerConfigured(_) | DeploymentPromoted { .. } => subject == Subject::Intent,
+            DeploymentPauseSet { .. } | DeploymentFailRequested { .. } => subject == Subject::Intent,
+            JobStabilitySet { .. } => matches!(subject, Subject::Intent | Subject::Plan),
+            DeploymentStarted(_) | DeploymentProgressed(_) | DeploymentEnded(_) => subject == Subject::Plan,
+            NodeDrained { .. } | AllocUnreachable { .. } | AllocReconnected { .. } => subject == Subject::Plan,
+            AllocHealthJudged { .. } => matches!(subject, Subject::Report(_) | Subject::Intent),
+            DeploymentsCollected { .. } => subject == Subject::Gc,
             OrdersSent { node, .. } | AllocsListed { node, .. } | NodeSynced { node, .. } => {
                 subject == Subject::Assign(*node)
             }
@@ -221,7 +293,16 @@ impl Event {
             EvalCreated(evaluation) => Some(&evaluation.job),
             PlanCommitted(plan) => Some(&plan.job),
             AllocPlaced(placement) => Some(&placement.job),
+            DeploymentStarted(it) | DeploymentProgressed(it) | DeploymentEnded(it) => Some(&it.job),
             AllocStopRequested { job, .. }
+            | DeploymentPromoted { job, .. }
+            | DeploymentPauseSet { job, .. }
+            | DeploymentFailRequested { job, .. }
+            | DeploymentsCollected { job, .. }
+            | JobStabilitySet { job, .. }
+            | AllocUnreachable { job, .. }
+            | AllocReconnected { job, .. }
+            | AllocHealthJudged { job, .. }
             | JobVersionsCollected { job, .. }
             | JobCollected { job, .. }
             | AllocUpdated { job, .. }
@@ -243,6 +324,9 @@ impl Event {
         match self {
             AllocPlaced(placement) => Some(placement.alloc),
             AllocStopRequested { alloc, .. }
+            | AllocUnreachable { alloc, .. }
+            | AllocReconnected { alloc, .. }
+            | AllocHealthJudged { alloc, .. }
             | AllocUpdated { alloc, .. }
             | AllocStopOrdered { alloc, .. }
             | AllocLost { alloc, .. }

@@ -100,6 +100,8 @@ uuid_ids! {
     AllocId;
     /// One request to look at a job.
     EvalId;
+    /// The rollout of one version of a job.
+    DeploymentId;
     /// A node. It is generated, so it is safe in a subject.
     NodeId;
     /// One life of a job's name. Purging a job and registering it again starts another.

@@ -7,6 +7,7 @@
 pub mod alloc;
 pub mod archive;
 pub mod bus;
+pub mod deployment;
 pub mod eval;
 pub mod event;
 pub mod id;
@@ -23,7 +24,9 @@ pub mod task;
 pub mod time;
 
 pub use event::Event;
-pub use id::{AllocId, Entropy, Epoch, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Version};
+pub use id::{
+    AllocId, DeploymentId, Entropy, Epoch, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Version,
+};
 pub use record::{Actor, Entry, Record};
 pub use subject::Subject;
 pub use time::{Now, Timestamp};

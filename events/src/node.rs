@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::alloc::Resources;
 use crate::job::Labels;
-use crate::{AllocId, Epoch, Name, NodeId, is_default};
+use crate::{AllocId, Epoch, Name, NodeId, Timestamp, is_default};
 
 /// The ports that a node hands out unless it is told otherwise.
 pub const DEFAULT_DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
@@ -24,6 +24,9 @@ pub struct NodeInfo {
     /// Where its tasks can be reached.
     pub address: IpAddr,
     pub capacity: Resources,
+    /// The cores that tasks can reserve. Each counts for an equal part of the CPU.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cores: Vec<u16>,
     pub dynamic_ports: RangeInclusive<u16>,
     pub drivers: BTreeSet<Name>,
     /// What fingerprinting found. A key that starts with `unique.` differs from node to node, here and in `meta`.
@@ -47,6 +50,17 @@ impl NodeInfo {
         };
         Some(value.into())
     }
+}
+
+/// An operator's order to empty a node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    /// When whatever is left is stopped. Without one, it waits until an operator acts.
+    pub deadline: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignore_system_jobs: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: Labels,
 }
 
 /// A live process tree or container that is provably this node's.

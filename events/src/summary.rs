@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::Event;
 use crate::alloc::{Order, Outcome, Phase, Placement};
+use crate::deployment::Deployment;
 use crate::eval::{Plan, Trigger};
 use crate::task::TaskReport;
 
@@ -28,6 +29,28 @@ impl Display for Event {
                 let now = if *eligible { "eligible" } else { "ineligible" };
                 write!(f, "node {} is {now} for new allocs: {reason}", node.short())
             }
+            NodeDrainSet { node, drain: None } => write!(f, "the drain of node {} was cancelled", node.short()),
+            NodeDrainSet { node, drain: Some(drain) } => match drain.deadline {
+                Some(deadline) => write!(f, "node {} is to be drained by {deadline}", node.short()),
+                None => write!(f, "node {} is to be drained, with no deadline", node.short()),
+            },
+            DeploymentPromoted { deployment, job, .. } => {
+                write!(f, "the canaries of deployment {} of job {job} were promoted", deployment.short())
+            }
+            DeploymentPauseSet { deployment, job, paused } => {
+                let how = if *paused { "paused" } else { "resumed" };
+                write!(f, "deployment {} of job {job} was {how}", deployment.short())
+            }
+            DeploymentFailRequested { deployment, job } => {
+                write!(f, "deployment {} of job {job} was asked to fail", deployment.short())
+            }
+            JobStabilitySet { job, version, stable, .. } => {
+                write!(f, "version {version} of job {job} is {}", if *stable { "stable" } else { "not stable" })
+            }
+            SchedulerConfigured(settings) => {
+                let kinds: Vec<_> = settings.preempting.iter().map(|kind| kind.as_str()).collect();
+                write!(f, "the kinds of job that may preempt are now [{}]", kinds.join(", "))
+            }
             JobVersionsCollected { job, versions, .. } => {
                 write!(f, "collected {} of job {job}", Count(versions.len(), "old version"))
             }
@@ -36,6 +59,24 @@ impl Display for Event {
             SchedulerElected { scheduler, name } => write!(f, "scheduler {name} ({}) took over", scheduler.short()),
             PlanCommitted(it) => plan(f, it),
             NodeMarkedDown { node } => write!(f, "node {} was marked down after it fell silent", node.short()),
+            NodeDrained { node, .. } => write!(f, "node {} is drained", node.short()),
+            DeploymentStarted(it) | DeploymentProgressed(it) | DeploymentEnded(it) => deployment(f, it),
+            DeploymentsCollected { job, deployments } => {
+                write!(f, "collected {} of job {job}", Count(deployments.len(), "deployment"))
+            }
+            AllocUnreachable { alloc, job, until } => {
+                write!(f, "alloc {} of job {job} is unreachable, and is lost ", alloc.short())?;
+                match until {
+                    Some(until) => write!(f, "at {until}"),
+                    None => f.write_str("only if an operator stops it"),
+                }
+            }
+            AllocReconnected { alloc, job } => write!(f, "alloc {} of job {job} can be reached again", alloc.short()),
+            AllocHealthJudged { alloc, job, version, healthy, reason } => {
+                let verdict = if *healthy { "healthy" } else { "unhealthy" };
+                write!(f, "alloc {} is {verdict} on version {version} of job {job}", alloc.short())?;
+                if reason.is_empty() { Ok(()) } else { write!(f, ": {reason}") }
+            }
 
             OrdersSent { node, count, .. } => write!(f, "node {} was sent its orders, number {count}", node.short()),
             AllocPlaced(it) => placement(f, it),
@@ -119,18 +160,44 @@ impl Display for Trigger {
             Self::AllocEnded => f.write_str("an alloc ended"),
             Self::NodeChanged => f.write_str("a node changed"),
             Self::OrphanDetected => f.write_str("an orphan was found"),
+            Self::NodeDrain => f.write_str("a node is being drained"),
+            Self::Deployment => f.write_str("its deployment moved on"),
+            Self::Preemption => f.write_str("a job of higher priority took its room"),
             Self::FollowUp { previous, .. } => write!(f, "eval {} left work waiting", previous.short()),
         }
     }
 }
 
 fn plan(f: &mut Formatter<'_>, plan: &Plan) -> fmt::Result {
-    let counts = [(plan.placed, "places"), (plan.updated, "updates"), (plan.stopped, "stops"), (plan.lost, "gives up")];
+    let counts = [
+        (plan.placed, "places"),
+        (plan.updated, "updates"),
+        (plan.stopped, "stops"),
+        (plan.lost, "gives up"),
+        (plan.preempted, "preempts"),
+    ];
     let orders: Vec<_> =
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{verb} {count}")).collect();
     let orders = if orders.is_empty() { "changes nothing".to_owned() } else { orders.join(", ") };
     write!(f, "the plan for job {} {orders}", plan.job)?;
     plan.waiting.iter().try_for_each(|it| write!(f, "; {} of group {} waiting for {}", it.count, it.group, it.reason))
+}
+
+fn deployment(f: &mut Formatter<'_>, it: &Deployment) -> fmt::Result {
+    write!(f, "deployment {} of version {} of job {} {}", it.deployment.short(), it.version, it.job, it.status)?;
+    for (name, group) in it.groups.iter().filter(|_| it.status.is_active()) {
+        if group.awaits_promotion() {
+            write!(f, "; group {name} has {} of {} canaries healthy", group.healthy, group.canaries)?;
+        } else {
+            write!(f, "; group {name} has {} of {} healthy", group.healthy, group.total)?;
+        }
+        match group.due {
+            Some(due) => write!(f, ", and needs another by {due}")?,
+            None if group.awaits_promotion() && group.is_satisfied() => f.write_str(", and waits to be promoted")?,
+            None => {}
+        }
+    }
+    Ok(())
 }
 
 fn placement(f: &mut Formatter<'_>, placement: &Placement) -> fmt::Result {

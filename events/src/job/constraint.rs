@@ -64,3 +64,21 @@ impl fmt::Display for Constraint {
         f.write_str(format!("{} {} {}", self.left, self.operator.as_str(), self.right).trim())
     }
 }
+
+/// A condition that draws allocs to the nodes that meet it, or with a negative weight keeps them away.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Affinity {
+    pub condition: Constraint,
+    /// From -100 to 100.
+    pub weight: i8,
+}
+
+/// A wish to share a group's allocs out among the values of a node property.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spread {
+    pub attribute: String,
+    /// From 1 to 100.
+    pub weight: u8,
+    /// Values and their percentages. The other values share what is left; with none, all share evenly.
+    pub targets: Vec<(String, u8)>,
+}

@@ -11,6 +11,12 @@ pub enum Driver {
     RawExec(RawExec),
 }
 
+impl Default for Driver {
+    fn default() -> Self {
+        Self::RawExec(RawExec::default())
+    }
+}
+
 impl Driver {
     pub fn name(&self) -> &'static str {
         match self {

@@ -5,14 +5,16 @@
 mod constraint;
 mod driver;
 mod policy;
+mod rollout;
 mod version_range;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use constraint::{Constraint, Operator};
+pub use constraint::{Affinity, Constraint, Operator, Spread};
 pub use driver::{Driver, RawExec};
 pub use policy::{Backoff, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
+pub use rollout::{Disconnect, DiskPolicy, HealthCheck, HealthRule, MigrateStrategy, Reconcile, UpdateStrategy};
 use serde::{Deserialize, Serialize};
 pub use version_range::{InvalidRange, VersionRange};
 
@@ -34,7 +36,8 @@ pub struct JobVersion {
     pub spec: JobSpec,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// Its `Default`, like that of its parts, is empty. Nomad's defaults are filled in where a job is read.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
     pub name: Name,
     pub kind: JobKind,
@@ -49,6 +52,10 @@ pub struct JobSpec {
     pub constraints: Vec<Constraint>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: Labels,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub affinities: Vec<Affinity>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spreads: Vec<Spread>,
     pub groups: Vec<Group>,
 }
 
@@ -58,9 +65,10 @@ impl JobSpec {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum JobKind {
+    #[default]
     Service,
     Batch,
     System,
@@ -89,7 +97,7 @@ impl JobKind {
 }
 
 /// Tasks that are placed together, as one alloc.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub name: Name,
     /// For a job that runs on every node, 1 or 0.
@@ -103,7 +111,21 @@ pub struct Group {
     /// `None` for a job that runs on every node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reschedule: Option<ReschedulePolicy>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub affinities: Vec<Affinity>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spreads: Vec<Spread>,
+    /// Merged with the job's. `None` for a batch job.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub update: Option<UpdateStrategy>,
+    /// `None` for all but a service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub migrate: Option<MigrateStrategy>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disconnect: Disconnect,
     pub disk_mb: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk_policy: DiskPolicy,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<Port>,
     /// How long a stop waits before it touches any task.
@@ -129,6 +151,16 @@ impl Group {
         Resources { disk_mb: self.disk_mb, ..busiest }
     }
 
+    /// How many whole cores one alloc reserves. Its tasks get them in the order in which they are listed.
+    pub fn cores(&self) -> usize {
+        self.tasks.iter().map(|task| usize::from(task.cores)).sum()
+    }
+
+    /// The `update` block, unless it switches rollouts off.
+    pub fn rollout(&self) -> Option<&UpdateStrategy> {
+        self.update.as_ref().filter(|update| update.max_parallel > 0)
+    }
+
     /// The longest that a stop may take when every task uses all the time that it is given, one after another.
     pub fn stop_allowance(&self) -> Duration {
         let each = self.tasks.iter().map(|task| task.shutdown_delay.saturating_add(task.kill_timeout));
@@ -147,7 +179,7 @@ pub struct Port {
     pub to: Option<u16>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub name: Name,
     pub driver: Driver,
@@ -159,8 +191,17 @@ pub struct Task {
     pub meta: Labels,
     #[serde(default, skip_serializing_if = "is_default")]
     pub constraints: Vec<Constraint>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub affinities: Vec<Affinity>,
+    /// Zero for a task that reserves `cores`.
     pub cpu_mhz: u64,
+    /// Whole cores that no other task may reserve.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cores: u16,
     pub memory_mb: u64,
+    /// Its memory limit, where that is above what it reserves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory_max_mb: Option<u64>,
     pub restart: RestartPolicy,
     /// A name such as `SIGTERM`. Without one, the driver's default.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -184,7 +225,7 @@ impl Task {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Logs {
     pub max_files: u32,
     pub max_file_mb: u32,

@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// At most `attempts` in any `interval`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RetryLimit {
     pub attempts: u32,
     pub interval: Duration,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RestartPolicy {
     pub limit: RetryLimit,
     pub delay: Duration,
@@ -19,10 +19,11 @@ pub struct RestartPolicy {
 }
 
 /// What happens when a task has used up its restarts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RestartMode {
     /// The task has failed for good, and its alloc with it.
+    #[default]
     Fail,
     /// It waits for the next interval.
     Delay,

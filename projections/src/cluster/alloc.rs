@@ -7,7 +7,7 @@ use orch_events::job::JobKind;
 use orch_events::ledger::{Failure, Slot};
 use orch_events::record::Stamp;
 use orch_events::task::TaskReport;
-use orch_events::{AllocId, EvalId, NodeId, Version};
+use orch_events::{AllocId, EvalId, NodeId, Timestamp, Version};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,11 @@ pub struct Alloc {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop: Option<Box<Stop>>,
     pub acks: Acks,
+    /// The last verdict, which may be on an earlier version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreachable: Option<Unreachable>,
     pub state: AllocState,
     /// Empty until its node first reports on them.
     pub tasks: Arc<[TaskReport]>,
@@ -45,6 +50,20 @@ pub struct StopRequest {
 pub struct Stop {
     pub order: StopOrder,
     pub at: Stamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    pub version: Version,
+    pub healthy: bool,
+    pub at: Stamp,
+}
+
+/// Its node is down, and it is not lost yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unreachable {
+    /// `None` is until an operator stops it.
+    pub until: Option<Timestamp>,
 }
 
 /// The orders that its node has acknowledged.
@@ -84,6 +103,8 @@ impl Alloc {
             stop_request: None,
             stop: None,
             acks: Acks::default(),
+            health: None,
+            unreachable: None,
             state: AllocState::Live(Phase::Pending),
             tasks: Arc::default(),
         }
@@ -105,6 +126,11 @@ impl Alloc {
     /// Whether it has not ended, and so still holds its resources and ports.
     pub fn is_live(&self) -> bool {
         matches!(self.state, AllocState::Live(_))
+    }
+
+    /// The verdict on the version that it runs, if there is one yet.
+    pub fn is_healthy(&self) -> Option<bool> {
+        self.health.filter(|health| health.version == self.version()).map(|health| health.healthy)
     }
 
     pub fn outcome(&self) -> Option<Outcome> {

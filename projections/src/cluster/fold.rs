@@ -7,11 +7,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use orch_events::deployment::Deployment;
 use orch_events::eval::Plan;
 use orch_events::job::JobVersion;
 use orch_events::record::Stamp;
 use orch_events::{AllocId, Entry, EvalId, Event, Incarnation, Index, JobKey, NodeId, Subject};
 
+use super::indexes::standing;
 use super::*;
 use crate::table::AnyTable;
 use crate::{Fold, Projection};
@@ -31,7 +33,8 @@ impl Projection for Cluster {
     }
 
     fn tables(&mut self) -> Vec<(&'static str, &mut dyn AnyTable)> {
-        let Rows { jobs, ledgers, evals, allocs, registrations, decisions, findings, election } = &mut self.rows;
+        let Rows { jobs, ledgers, evals, allocs, registrations, decisions, findings, deployments, election, settings } =
+            &mut self.rows;
         vec![
             ("cluster.jobs", jobs),
             ("cluster.ledgers", ledgers),
@@ -40,7 +43,9 @@ impl Projection for Cluster {
             ("cluster.registrations", registrations),
             ("cluster.decisions", decisions),
             ("cluster.findings", findings),
+            ("cluster.deployments", deployments),
             ("cluster.election", election),
+            ("cluster.settings", settings),
         ]
     }
 
@@ -49,6 +54,7 @@ impl Projection for Cluster {
         self.rows.jobs.values().for_each(|job| indexes.job_changed(job));
         self.rows.evals.values().for_each(|eval| indexes.add_eval(eval));
         self.rows.allocs.values().for_each(|alloc| indexes.add_alloc(alloc));
+        self.rows.deployments.values().for_each(|rollout| indexes.add_deployment(&rollout.state));
         for (&incarnation, carried) in self.rows.ledgers.iter() {
             indexes.family(&carried.job, incarnation);
         }
@@ -63,6 +69,8 @@ impl Projection for Cluster {
             any_node: cursor,
             any_alloc: cursor,
             any_eval: cursor,
+            any_deployment: cursor,
+            settings: cursor,
             any_finding: cursor,
         };
         indexes.families.iter().for_each(|(&incarnation, family)| changes.stir(&family.job, incarnation, cursor));
@@ -93,6 +101,12 @@ impl Cluster {
                 }
                 self.shrank(*incarnation, at);
             }
+            &Event::JobStabilitySet { ref job, incarnation, version, stable } => {
+                if let Some(revision) = self.rows.jobs.get_mut(&incarnation).and_then(|job| job.revision_mut(version)) {
+                    revision.stable = stable;
+                    self.changes.jobs.touch(job, at.index);
+                }
+            }
             Event::LedgerCarried { job, incarnation, ledger } => {
                 self.rows.ledgers.insert(*incarnation, Carried { job: job.clone(), ledger: Arc::clone(ledger) });
                 self.indexes.family(job, *incarnation);
@@ -110,6 +124,23 @@ impl Cluster {
             }
             Event::PlanCommitted(plan) => self.answer(plan, at),
             Event::EvalsCollected { evals, .. } => evals.iter().for_each(|&eval| self.collect_eval(eval, at)),
+
+            Event::DeploymentStarted(state) => self.start_deployment(state, at),
+            Event::DeploymentProgressed(state) | Event::DeploymentEnded(state) => {
+                self.change_deployment(state.deployment, entry, |row| row.state = Arc::clone(state));
+            }
+            Event::DeploymentPromoted { deployment, groups, .. } => {
+                self.change_deployment(*deployment, entry, |row| row.steering.promoted = groups.clone());
+            }
+            &Event::DeploymentPauseSet { deployment, paused, .. } => {
+                self.change_deployment(deployment, entry, |row| row.steering.paused = paused);
+            }
+            &Event::DeploymentFailRequested { deployment, .. } => {
+                self.change_deployment(deployment, entry, |row| row.steering.fail = true);
+            }
+            Event::DeploymentsCollected { deployments, .. } => {
+                deployments.iter().for_each(|&deployment| self.collect_deployment(deployment, at));
+            }
 
             Event::AllocPlaced(placement) => {
                 if self.alloc(placement.alloc).is_none() {
@@ -141,6 +172,13 @@ impl Cluster {
             &Event::AllocEnded { alloc, outcome, ref tasks, .. } => self.change_alloc(alloc, entry, |row| {
                 (row.state, row.tasks) = (AllocState::Ended(outcome), tasks.clone());
             }),
+            &Event::AllocHealthJudged { alloc, version, healthy, .. } => {
+                self.change_alloc(alloc, entry, |row| row.health = Some(Health { version, healthy, at }));
+            }
+            &Event::AllocUnreachable { alloc, until, .. } => {
+                self.change_alloc(alloc, entry, |row| row.unreachable = Some(Unreachable { until }));
+            }
+            &Event::AllocReconnected { alloc, .. } => self.change_alloc(alloc, entry, |row| row.unreachable = None),
             Event::AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc, at)),
 
             &Event::NodeRegistered { node, registration, ref info, .. } => {
@@ -154,12 +192,18 @@ impl Cluster {
             &Event::NodeEligibilitySet { node, eligible, ref reason } => {
                 self.decide_node(node, at).eligibility = Some(Eligibility { eligible, reason: reason.clone(), at });
             }
+            Event::NodeDrainSet { node, drain } => self.decide_node(*node, at).drain = Some((drain.clone(), at)),
+            &Event::NodeDrained { node, drain } => self.decide_node(node, at).drained = Some((drain, at)),
             &Event::OrdersSent { node, count, .. } => {
                 self.rows.decisions.get_or_insert_with(node, Decisions::default).orders = count;
             }
             Event::NodeCollected { node } => self.collect_node(*node, at),
             Event::AllocsListed { .. } | Event::InventoryChanged { .. } | Event::LogCompacted(_) => {}
 
+            Event::SchedulerConfigured(settings) => {
+                self.rows.settings.insert((), settings.clone());
+                self.changes.settings = at.index;
+            }
             &Event::SchedulerElected { scheduler, ref name } => {
                 self.rows.election.insert((), Election { scheduler, name: name.clone(), at });
             }
@@ -189,7 +233,8 @@ impl Cluster {
 
     fn revise(&mut self, definition: &Arc<JobVersion>, created: Option<Index>, desire: Desire, entry: &Entry) {
         let actor = entry.record.actor.clone();
-        let revision = Revision { definition: Arc::clone(definition), desire, submitted: entry.stamp(), actor };
+        let revision =
+            Revision { definition: Arc::clone(definition), desire, submitted: entry.stamp(), actor, stable: false };
         let job = self.rows.jobs.get_or_insert_with(definition.incarnation, || Job {
             created: created.unwrap_or(entry.index),
             latest: revision.clone(),
@@ -213,19 +258,46 @@ impl Cluster {
         }
     }
 
+    fn start_deployment(&mut self, state: &Arc<Deployment>, at: Stamp) {
+        let rollout = Rollout { state: Arc::clone(state), started: at, modified: at, steering: Steering::default() };
+        self.rows.deployments.insert(state.deployment, rollout);
+        self.indexes.add_deployment(state);
+        self.changes.deployment(&state.job, at.index);
+    }
+
+    fn change_deployment(&mut self, id: DeploymentId, entry: &Entry, change: impl FnOnce(&mut Rollout)) {
+        let Some(rollout) = self.rows.deployments.get_mut(&id) else { return };
+        change(rollout);
+        rollout.modified = entry.stamp();
+        self.changes.deployment(&rollout.state.job, entry.index);
+        if entry.subject == Subject::Intent {
+            self.changes.stirred.touch(&rollout.state.incarnation, entry.index);
+        }
+    }
+
+    fn collect_deployment(&mut self, id: DeploymentId, at: Stamp) {
+        if let Some(Rollout { state, .. }) = self.rows.deployments.remove(&id).as_deref() {
+            self.indexes.family(&state.job, state.incarnation).deployments.remove(&state.version);
+            self.changes.deployment(&state.job, at.index);
+            self.shrank(state.incarnation, at);
+        }
+    }
+
     /// Changes an alloc, unless it has ended or the record is on another node's subject.
     fn change_alloc(&mut self, id: AllocId, entry: &Entry, change: impl FnOnce(&mut Alloc)) {
         let open = |alloc: &Alloc| alloc.is_live() && entry.subject.node().is_none_or(|node| node == alloc.node());
         let Some(alloc) = self.rows.allocs.get_mut_if(&id, open) else { return };
-        let before = alloc.state;
+        let (before, health) = (standing(alloc), alloc.health);
         change(alloc);
         alloc.modified = entry.stamp();
-        if alloc.state != before {
+        if standing(alloc) != before {
             self.indexes.move_alloc(alloc, before);
         }
         self.changes.alloc(alloc, entry.index);
-        if !alloc.is_live() {
+        if !alloc.is_live() || alloc.health != health {
             self.changes.stirred.touch(&alloc.placement.incarnation, entry.index);
+        }
+        if !alloc.is_live() {
             self.changes.capacity.touch(&alloc.node(), entry.index);
         }
     }
@@ -270,7 +342,7 @@ impl Cluster {
         let Some(family) = self.family(incarnation) else { return };
         let job = family.job.clone();
         let has_rows = self.incarnation(incarnation).is_some() || self.ledger(incarnation).is_some();
-        if !has_rows && family.allocs.is_empty() && family.evals.is_empty() {
+        if !has_rows && family.allocs.is_empty() && family.evals.is_empty() && family.deployments.is_empty() {
             self.indexes.remove_family(incarnation);
             self.changes.stirred.forget(&incarnation, at.index);
         }
@@ -291,6 +363,11 @@ impl Changes {
     fn eval(&mut self, job: &JobKey, index: Index) {
         self.jobs.touch(job, index);
         self.any_eval = index;
+    }
+
+    fn deployment(&mut self, job: &JobKey, index: Index) {
+        self.jobs.touch(job, index);
+        self.any_deployment = index;
     }
 
     fn alloc(&mut self, alloc: &Alloc, index: Index) {

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_events::alloc::{Outcome, Phase};
+use orch_events::deployment::Deployment;
 use orch_events::ledger::Tally;
-use orch_events::{AllocId, EvalId, FindingId, Incarnation, JobKey, Name, NodeId};
+use orch_events::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, JobKey, Name, NodeId, Version};
 
 use super::{Alloc, AllocState, Eval, Job, Occupancy};
 
@@ -27,6 +28,8 @@ pub struct Family {
     pub allocs: BTreeSet<AllocId>,
     pub evals: BTreeSet<EvalId>,
     pub open_evals: BTreeSet<EvalId>,
+    /// By the version that each rolls out.
+    pub deployments: BTreeMap<Version, DeploymentId>,
     /// Its allocs by group, the collected ones aside.
     pub counts: BTreeMap<Name, Counts>,
 }
@@ -35,12 +38,21 @@ pub struct Family {
 pub struct Counts {
     pub pending: u64,
     pub running: u64,
+    pub unreachable: u64,
     pub ended: Tally,
 }
 
+/// An alloc's state, and whether it is unreachable.
+pub(super) type Standing = (AllocState, bool);
+
+pub(super) fn standing(alloc: &Alloc) -> Standing {
+    (alloc.state, alloc.unreachable.is_some())
+}
+
 impl Counts {
-    fn of(&mut self, state: AllocState) -> &mut u64 {
+    fn of(&mut self, (state, unreachable): Standing) -> &mut u64 {
         match state {
+            AllocState::Live(_) if unreachable => &mut self.unreachable,
             AllocState::Live(Phase::Pending) => &mut self.pending,
             AllocState::Live(Phase::Running) => &mut self.running,
             AllocState::Ended(Outcome::Complete | Outcome::Stopped) => &mut self.ended.complete,
@@ -52,7 +64,7 @@ impl Counts {
 
 impl Family {
     pub fn live_allocs(&self) -> u64 {
-        self.counts.values().map(|counts| counts.pending + counts.running).sum()
+        self.counts.values().map(|counts| counts.pending + counts.running + counts.unreachable).sum()
     }
 }
 
@@ -60,8 +72,8 @@ impl Indexes {
     pub fn family(&mut self, job: &JobKey, incarnation: Incarnation) -> &mut Family {
         self.families.entry(incarnation).or_insert_with(|| {
             self.lives.entry(job.clone()).or_default().insert(incarnation);
-            let (allocs, evals, open_evals, counts) = Default::default();
-            Family { job: job.clone(), allocs, evals, open_evals, counts }
+            let (allocs, evals, open_evals, deployments, counts) = Default::default();
+            Family { job: job.clone(), allocs, evals, open_evals, deployments, counts }
         })
     }
 
@@ -87,6 +99,10 @@ impl Indexes {
         }
     }
 
+    pub fn add_deployment(&mut self, it: &Deployment) {
+        self.family(&it.job, it.incarnation).deployments.insert(it.version, it.deployment);
+    }
+
     pub fn add_eval(&mut self, eval: &Eval) {
         let family = self.family(&eval.evaluation.job, eval.evaluation.incarnation);
         family.evals.insert(eval.id());
@@ -105,7 +121,7 @@ impl Indexes {
         let placement = &alloc.placement;
         let family = self.family(&placement.job, placement.incarnation);
         family.allocs.insert(alloc.id());
-        *family.counts.entry(placement.group.clone()).or_default().of(alloc.state) += 1;
+        *family.counts.entry(placement.group.clone()).or_default().of(standing(alloc)) += 1;
         if let Some(succession) = &placement.replaces {
             self.successors.insert(succession.previous, alloc.id());
         }
@@ -114,18 +130,19 @@ impl Indexes {
             occupancy.live.insert(alloc.id());
             occupancy.used = occupancy.used + placement.resources;
             occupancy.ports.extend(placement.ports.iter().map(|grant| grant.port));
+            occupancy.cores.extend(&placement.cores);
         } else {
             occupancy.ended.insert(alloc.id());
         }
     }
 
     /// Follows a live alloc that was in state `from`.
-    pub fn move_alloc(&mut self, alloc: &Alloc, from: AllocState) {
+    pub fn move_alloc(&mut self, alloc: &Alloc, from: Standing) {
         let placement = &alloc.placement;
         let family = self.family(&placement.job, placement.incarnation);
         if let Some(counts) = family.counts.get_mut(&placement.group) {
             *counts.of(from) -= 1;
-            *counts.of(alloc.state) += 1;
+            *counts.of(standing(alloc)) += 1;
         }
         if !alloc.is_live()
             && let Some(occupancy) = self.occupancies.get_mut(&alloc.node())
@@ -136,6 +153,7 @@ impl Indexes {
             for grant in &placement.ports {
                 occupancy.ports.remove(&grant.port);
             }
+            occupancy.cores.retain(|core| !placement.cores.contains(core));
         }
     }
 
@@ -145,7 +163,7 @@ impl Indexes {
         let family = self.family(&placement.job, placement.incarnation);
         family.allocs.remove(&alloc.id());
         if let Some(counts) = family.counts.get_mut(&placement.group) {
-            *counts.of(alloc.state) -= 1;
+            *counts.of(standing(alloc)) -= 1;
             if *counts == Counts::default() {
                 family.counts.remove(&placement.group);
             }

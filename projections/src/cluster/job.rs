@@ -22,6 +22,8 @@ pub struct Revision {
     pub desire: Desire,
     pub submitted: Stamp,
     pub actor: Actor,
+    /// Whether it is one to revert to.
+    pub stable: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +68,15 @@ impl Job {
 
     pub fn revision(&self, version: Version) -> Option<&Revision> {
         if version == self.version() { Some(&self.latest) } else { self.earlier.get(&version) }
+    }
+
+    pub(super) fn revision_mut(&mut self, version: Version) -> Option<&mut Revision> {
+        if version == self.version() { Some(&mut self.latest) } else { self.earlier.get_mut(&version) }
+    }
+
+    /// The version that a failed deployment goes back to.
+    pub fn last_stable(&self) -> Option<&Revision> {
+        self.revisions().rev().find(|revision| revision.stable)
     }
 
     /// Oldest first.

@@ -3,6 +3,7 @@
 //! This file holds the state and the questions that can be asked of it; `fold` holds how events change it.
 
 mod alloc;
+mod deployment;
 mod eval;
 mod finding;
 mod fold;
@@ -14,15 +15,16 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::{Arc, LazyLock};
 
-use orch_events::eval::Waiting;
+use orch_events::eval::{SchedulerSettings, Waiting};
 use orch_events::id::SchedulerId;
 use orch_events::job::{Group, JobVersion};
 use orch_events::ledger::Ledger;
 use orch_events::record::Stamp;
-use orch_events::{AllocId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId};
+use orch_events::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId};
 use serde::{Deserialize, Serialize};
 
-pub use self::alloc::{Acks, Alloc, AllocState, Legacy, Stop, StopRequest, Update};
+pub use self::alloc::{Acks, Alloc, AllocState, Health, Legacy, Stop, StopRequest, Unreachable, Update};
+pub use self::deployment::{Rollout, Steering};
 pub use self::eval::{Answer, Eval};
 pub use self::finding::{Finding, Resolution};
 use self::indexes::Indexes;
@@ -48,7 +50,9 @@ struct Rows {
     registrations: Table<NodeId, Registration>,
     decisions: Table<NodeId, Decisions>,
     findings: Table<FindingId, Finding>,
+    deployments: Table<DeploymentId, Rollout>,
     election: Table<(), Election>,
+    settings: Table<(), SchedulerSettings>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -72,7 +76,7 @@ pub struct Changes {
     pub index: Index,
     /// Any change to a job, or to its evals or allocs.
     pub jobs: Recency<JobKey>,
-    /// Only those that can call for a plan: a new version, an eval that was asked for, or the end of an alloc.
+    /// Only those that can call for a plan: a new version, an eval that was asked for, or an alloc's health or end.
     pub stirred: Recency<Incarnation>,
     /// Any change to a node, or to its allocs.
     pub nodes: Recency<NodeId>,
@@ -82,6 +86,8 @@ pub struct Changes {
     pub any_node: Index,
     pub any_alloc: Index,
     pub any_eval: Index,
+    pub any_deployment: Index,
+    pub settings: Index,
     pub any_finding: Index,
 }
 
@@ -106,6 +112,11 @@ impl Cluster {
 
     pub fn election(&self) -> Option<&Election> {
         self.rows.election.get(&()).map(AsRef::as_ref)
+    }
+
+    pub fn scheduler_settings(&self) -> &SchedulerSettings {
+        static DEFAULT: LazyLock<SchedulerSettings> = LazyLock::new(SchedulerSettings::default);
+        self.rows.settings.get(&()).map_or(&DEFAULT, AsRef::as_ref)
     }
 
     /// The job that holds this name now.
@@ -202,6 +213,25 @@ impl Cluster {
 
     pub fn open_evals(&self, incarnation: Incarnation) -> impl Iterator<Item = &Arc<Eval>> {
         self.family(incarnation).into_iter().flat_map(|family| &family.open_evals).filter_map(|&id| self.eval(id))
+    }
+
+    pub fn deployment(&self, id: DeploymentId) -> Option<&Arc<Rollout>> {
+        self.rows.deployments.get(&id)
+    }
+
+    pub fn deployments(&self, ids: impl RangeBounds<DeploymentId>) -> impl DoubleEndedIterator<Item = &Arc<Rollout>> {
+        self.rows.deployments.range(ids).map(|(_, rollout)| rollout)
+    }
+
+    /// Oldest first.
+    pub fn deployments_of(&self, incarnation: Incarnation) -> impl DoubleEndedIterator<Item = &Arc<Rollout>> {
+        let ids = self.family(incarnation).into_iter().flat_map(|family| family.deployments.values());
+        ids.filter_map(|&id| self.deployment(id))
+    }
+
+    /// The deployment of the version that an alloc runs.
+    pub fn deployment_of(&self, alloc: &Alloc) -> Option<&Arc<Rollout>> {
+        self.deployment(*self.family(alloc.placement.incarnation)?.deployments.get(&alloc.version())?)
     }
 
     pub fn alloc(&self, id: AllocId) -> Option<&Arc<Alloc>> {

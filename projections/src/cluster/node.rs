@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use orch_events::alloc::Resources;
 use orch_events::id::{OrderCount, RegistrationId};
-use orch_events::node::NodeInfo;
+use orch_events::node::{Drain, NodeInfo};
 use orch_events::record::Stamp;
 use orch_events::{AllocId, Index, NodeId};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,10 @@ pub struct Decisions {
     /// When it was last marked down. A later sync lifts that.
     pub down: Option<Stamp>,
     pub eligibility: Option<Eligibility>,
+    /// The last drain that was set, or its cancellation.
+    pub drain: Option<(Option<Drain>, Stamp)>,
+    /// The index of the last drain that was completed, and when that was.
+    pub drained: Option<(Index, Stamp)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +52,7 @@ pub struct Eligibility {
 pub struct Occupancy {
     pub used: Resources,
     pub ports: BTreeSet<u16>,
+    pub cores: BTreeSet<u16>,
     pub live: BTreeSet<AllocId>,
     pub ended: BTreeSet<AllocId>,
 }
@@ -98,8 +103,15 @@ impl<'a> Node<'a> {
         self.decisions.sync.is_none_or(|sync| sync.registration != self.registration.id)
     }
 
+    /// The drain that is under way, and when it was set.
+    pub fn drain(self) -> Option<(&'a Drain, Stamp)> {
+        let (drain, at) = self.decisions.drain.as_ref()?;
+        let completed = self.decisions.drained.is_some_and(|(index, _)| index == at.index);
+        drain.as_ref().filter(|_| !completed).map(|drain| (drain, *at))
+    }
+
     pub fn takes_allocs(self) -> bool {
-        self.status() == NodeStatus::Ready && self.is_eligible()
+        self.status() == NodeStatus::Ready && self.is_eligible() && self.drain().is_none()
     }
 
     pub fn room(self) -> Resources {
@@ -108,8 +120,14 @@ impl<'a> Node<'a> {
 
     /// The last change to the node itself, its allocs aside.
     pub fn modified(self) -> Stamp {
-        let Decisions { sync, down, eligibility, .. } = self.decisions;
-        let later = [sync.map(|sync| sync.at), *down, eligibility.as_ref().map(|eligibility| eligibility.at)];
+        let Decisions { sync, down, eligibility, drain, drained, .. } = self.decisions;
+        let later = [
+            sync.map(|sync| sync.at),
+            *down,
+            eligibility.as_ref().map(|eligibility| eligibility.at),
+            drain.as_ref().map(|&(_, at)| at),
+            drained.map(|(_, at)| at),
+        ];
         later.into_iter().flatten().fold(self.registration.at, Stamp::max)
     }
 }

@@ -9,7 +9,9 @@ use std::num::NonZeroU64;
 
 use orch_events::alloc::Order;
 use orch_events::job::JobVersion;
-use orch_events::{AllocId, Entry, EvalId, Event, FindingId, Incarnation, Index, NodeId, Subject, Version};
+use orch_events::{
+    AllocId, DeploymentId, Entry, EvalId, Event, FindingId, Incarnation, Index, NodeId, Subject, Version,
+};
 
 /// An event's number among all that were seen, from 1.
 type Place = NonZeroU64;
@@ -22,16 +24,28 @@ pub struct Rule {
     seen: u64,
     /// The last record of each control subject stays, if only as an envelope, since writers are fenced by its index.
     heads: BTreeMap<Subject, Index>,
-    versions: BTreeMap<Incarnation, BTreeMap<Version, Place>>,
+    /// Each version's registration, and the last word on its stability.
+    versions: BTreeMap<Incarnation, BTreeMap<Version, Exchange>>,
     ledgers: BTreeMap<Incarnation, Place>,
     evals: BTreeMap<EvalId, Exchange>,
     allocs: BTreeMap<AllocId, AllocKeys>,
     nodes: BTreeMap<NodeId, NodeKeys>,
     findings: BTreeMap<FindingId, Exchange>,
+    deployments: BTreeMap<DeploymentId, DeploymentKeys>,
     election: Holder,
+    settings: Holder,
 }
 
-/// An eval and its plan, or a finding and its resolution.
+#[derive(Debug, Default)]
+struct DeploymentKeys {
+    started: Holder,
+    state: Holder,
+    promoted: Holder,
+    paused: Holder,
+    failed: Holder,
+}
+
+/// What brought an entity about, and the one kind of thing that is said of it later: an eval and its plan, say.
 #[derive(Debug)]
 struct Exchange {
     opened: Place,
@@ -43,7 +57,7 @@ struct AllocKeys {
     node: NodeId,
     placed: Place,
     /// Indexed by [`Said`].
-    said: [Holder; 8],
+    said: [Holder; 10],
 }
 
 /// The kinds of thing that are said about an alloc once it is placed.
@@ -56,6 +70,8 @@ enum Said {
     UpdateAck,
     StopAck,
     Tasks,
+    Health,
+    Reach,
     End,
 }
 
@@ -67,6 +83,8 @@ struct NodeKeys {
     sync: Holder,
     down: Holder,
     eligibility: Holder,
+    drain: Holder,
+    drained: Holder,
 }
 
 impl Rule {
@@ -88,6 +106,9 @@ impl Rule {
         match event {
             JobRegistered { definition, .. } | JobDeregistered { definition, .. } => self.revise(definition, place),
             JobVersionsCollected { incarnation, versions, .. } => self.collect_versions(*incarnation, versions),
+            JobStabilitySet { incarnation, version, .. } => {
+                answer(self.versions.get_mut(incarnation).and_then(|versions| versions.get_mut(version)), place);
+            }
             LedgerCarried { incarnation, .. } => drop(self.ledgers.insert(*incarnation, place)),
             JobCollected { incarnation, .. } => {
                 self.versions.remove(incarnation);
@@ -98,8 +119,19 @@ impl Rule {
             PlanCommitted(plan) => plan.evals.iter().for_each(|eval| answer(self.evals.get_mut(eval), place)),
             EvalsCollected { evals, .. } => evals.iter().for_each(|eval| _ = self.evals.remove(eval)),
 
+            DeploymentStarted(it) => {
+                self.deployments.insert(it.deployment, DeploymentKeys { started: here, ..Default::default() });
+            }
+            DeploymentProgressed(it) | DeploymentEnded(it) => self.steer(it.deployment, |keys| keys.state = here),
+            DeploymentPromoted { deployment, .. } => self.steer(*deployment, |keys| keys.promoted = here),
+            DeploymentPauseSet { deployment, .. } => self.steer(*deployment, |keys| keys.paused = here),
+            DeploymentFailRequested { deployment, .. } => self.steer(*deployment, |keys| keys.failed = here),
+            DeploymentsCollected { deployments, .. } => {
+                deployments.iter().for_each(|id| _ = self.deployments.remove(id))
+            }
+
             AllocPlaced(placement) => {
-                let keys = AllocKeys { node: placement.node, placed: place, said: [None; 8] };
+                let keys = AllocKeys { node: placement.node, placed: place, said: [None; 10] };
                 self.allocs.entry(placement.alloc).or_insert(keys);
             }
             AllocStopRequested { alloc, .. } => self.say(*alloc, subject, &[Said::StopRequest], place),
@@ -107,6 +139,10 @@ impl Rule {
             AllocStopOrdered { alloc, .. } => self.say(*alloc, subject, &[Said::Stop], place),
             AllocAcked { alloc, order, .. } => self.say(*alloc, subject, &[Said::ack(*order)], place),
             AllocTransitioned { alloc, .. } => self.say(*alloc, subject, &[Said::Tasks], place),
+            AllocHealthJudged { alloc, .. } => self.say(*alloc, subject, &[Said::Health], place),
+            AllocUnreachable { alloc, .. } | AllocReconnected { alloc, .. } => {
+                self.say(*alloc, subject, &[Said::Reach], place)
+            }
             AllocEnded { alloc, .. } => self.say(*alloc, subject, &[Said::Tasks, Said::End], place),
             AllocLost { alloc, .. } => self.say(*alloc, subject, &[Said::End], place),
             AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc)),
@@ -120,6 +156,8 @@ impl Rule {
             NodeSynced { node, .. } => self.node(*node).sync = here,
             NodeMarkedDown { node } => self.node(*node).down = here,
             NodeEligibilitySet { node, .. } => self.node(*node).eligibility = here,
+            NodeDrainSet { node, .. } => self.node(*node).drain = here,
+            NodeDrained { node, .. } => self.node(*node).drained = here,
             NodeCollected { node } => drop(self.nodes.remove(node)),
 
             OrphanDetected { finding, .. } => drop(self.findings.insert(*finding, Exchange::new(place))),
@@ -127,6 +165,7 @@ impl Rule {
             FindingsCollected { findings } => findings.iter().for_each(|finding| _ = self.findings.remove(finding)),
 
             SchedulerElected { .. } => self.election = here,
+            SchedulerConfigured(_) => self.settings = here,
             // No fold reads these. Those who do, read them in the log itself.
             AllocsListed { .. } | LogCompacted(_) => {}
         }
@@ -135,7 +174,7 @@ impl Rule {
     fn revise(&mut self, definition: &JobVersion, place: Place) {
         let versions = self.versions.entry(definition.incarnation).or_default();
         if versions.last_key_value().is_none_or(|(&latest, _)| latest < definition.version) {
-            versions.insert(definition.version, place);
+            versions.insert(definition.version, Exchange::new(place));
         }
     }
 
@@ -164,24 +203,38 @@ impl Rule {
         }
     }
 
+    fn steer(&mut self, deployment: DeploymentId, take: impl FnOnce(&mut DeploymentKeys)) {
+        if let Some(keys) = self.deployments.get_mut(&deployment) {
+            take(keys);
+        }
+    }
+
     fn node(&mut self, node: NodeId) -> &mut NodeKeys {
         self.nodes.entry(node).or_default()
     }
 
     pub fn into_sieve(self) -> Sieve {
-        let Self { seen, heads, versions, ledgers, evals, allocs, nodes, findings, election } = self;
+        let Self { seen, heads, versions, ledgers, evals, allocs, nodes, findings, deployments, election, settings } =
+            self;
         let mut kept = vec![0_u64; seen as usize / 64 + 1];
         let mut keep = |place: Place| kept[place.get() as usize / 64] |= 1 << (place.get() % 64);
-        versions.into_values().flat_map(BTreeMap::into_values).chain(ledgers.into_values()).for_each(&mut keep);
-        election.into_iter().for_each(&mut keep);
-        for Exchange { opened, answered } in evals.into_values().chain(findings.into_values()) {
+        ledgers.into_values().chain(election).chain(settings).for_each(&mut keep);
+        for DeploymentKeys { started, state, promoted, paused, failed } in deployments.into_values() {
+            [started, state, promoted, paused, failed].into_iter().flatten().for_each(&mut keep);
+        }
+        let versions = versions.into_values().flat_map(BTreeMap::into_values);
+        for Exchange { opened, answered } in versions.chain(evals.into_values()).chain(findings.into_values()) {
             answered.into_iter().chain([opened]).for_each(&mut keep);
         }
         for AllocKeys { placed, said, .. } in allocs.into_values() {
             said.into_iter().flatten().chain([placed]).for_each(&mut keep);
         }
-        for NodeKeys { registration, inventory, orders, sync, down, eligibility } in nodes.into_values() {
-            [registration, inventory, orders, sync, down, eligibility].into_iter().flatten().for_each(&mut keep);
+        for NodeKeys { registration, inventory, orders, sync, down, eligibility, drain, drained } in nodes.into_values()
+        {
+            [registration, inventory, orders, sync, down, eligibility, drain, drained]
+                .into_iter()
+                .flatten()
+                .for_each(&mut keep);
         }
         Sieve { seen: 0, kept, heads }
     }

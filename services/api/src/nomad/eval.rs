@@ -76,6 +76,9 @@ fn triggered_by(trigger: &Trigger) -> &'static str {
         Trigger::AllocStopRequested => "alloc-stop",
         Trigger::AllocEnded => "alloc-failure",
         Trigger::NodeChanged => "node-update",
+        Trigger::NodeDrain => "node-drain",
+        Trigger::Deployment => "deployment-watcher",
+        Trigger::Preemption => "preemption",
         Trigger::OrphanDetected => "orphan-detected",
         Trigger::FollowUp { waiting, .. } if !lacks_room(waiting) && delayed_until(waiting).is_some() => {
             "alloc-failure"
@@ -197,6 +200,7 @@ impl Metrics {
                 Obstacle::Driver(_) => "missing drivers".to_owned(),
                 Obstacle::Constraint(constraint) => constraint.clone(),
                 Obstacle::Cpu => "cpu".to_owned(),
+                Obstacle::Cores => "cores".to_owned(),
                 Obstacle::Memory => "memory".to_owned(),
                 Obstacle::Disk => "disk".to_owned(),
                 Obstacle::PortTaken(port) => format!("network: reserved port collision {port}"),

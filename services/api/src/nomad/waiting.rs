@@ -70,7 +70,10 @@ pub fn of_backlog(backlog: &[Waiting]) -> Vec<GroupWait> {
         let wait = match *reason {
             WaitReason::Exit { by } => wait("the allocs that they replace to exit", Some(by)),
             WaitReason::RescheduleDelay { until } => wait("the reschedule delay", Some(until)),
-            WaitReason::NoRoom(_) | WaitReason::NextPlan => wait(reason, None),
+            WaitReason::Drain { until: until @ Some(_) } => wait("their turn to leave a draining node", until),
+            WaitReason::NoRoom(_) | WaitReason::Drain { .. } | WaitReason::Unreachable | WaitReason::NextPlan => {
+                wait(reason, None)
+            }
         };
         GroupWait { task_group: group.clone(), count: *count, wait }
     };

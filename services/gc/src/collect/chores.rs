@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use orch_events::job::JobKind;
-use orch_events::{AllocId, EvalId, Event, FindingId, Incarnation, NodeId, Version};
+use orch_events::{AllocId, DeploymentId, EvalId, Event, FindingId, Incarnation, NodeId, Version};
 use orch_projections::{Cluster, View};
 
 use super::ledger::Carrier;
@@ -26,7 +26,7 @@ pub(super) struct Chores {
     pub jobs: BTreeMap<Incarnation, Option<Version>>,
 }
 
-/// Allocs and evals of one incarnation.
+/// Allocs, evals and deployments of one incarnation.
 #[derive(Debug, Clone)]
 pub(super) struct Remains {
     pub incarnation: Incarnation,
@@ -35,6 +35,7 @@ pub(super) struct Remains {
     /// In each slot, oldest first.
     pub allocs: Vec<Doomed>,
     pub evals: Vec<EvalId>,
+    pub deployments: Vec<DeploymentId>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +49,7 @@ pub(super) struct Doomed {
 
 impl Chores {
     pub fn add_remains(&mut self, remains: Remains) {
-        if !remains.allocs.is_empty() || !remains.evals.is_empty() {
+        if !remains.allocs.is_empty() || !remains.evals.is_empty() || !remains.deployments.is_empty() {
             self.remains.push_back(remains);
         }
     }
@@ -172,6 +173,11 @@ impl Remains {
         if !self.evals.is_empty() {
             let evals = self.evals.iter().take(MAX_IDS).copied().collect();
             events.push(Event::EvalsCollected { job: job.clone(), evals });
+        }
+        self.deployments.retain(|&id| cluster.deployment(id).is_some());
+        if !self.deployments.is_empty() {
+            let deployments = self.deployments.iter().take(MAX_IDS).copied().collect();
+            events.push(Event::DeploymentsCollected { job: job.clone(), deployments });
         }
         events
     }

@@ -12,7 +12,9 @@ use orch_projections::{Cluster, View};
 
 /// Whether nothing is left of an incarnation but its job or its ledger, and nothing more will come of those.
 pub(super) fn job_is_spent(cluster: &Cluster, incarnation: Incarnation) -> bool {
-    cluster.family(incarnation).is_some_and(|family| family.allocs.is_empty() && family.evals.is_empty())
+    cluster
+        .family(incarnation)
+        .is_some_and(|family| family.allocs.is_empty() && family.evals.is_empty() && family.deployments.is_empty())
         && cluster.incarnation(incarnation).is_none_or(|job| job.is_stopped() || batch_is_finished(cluster, job))
 }
 

@@ -7,7 +7,7 @@ use orch_events::job::JobKind;
 use orch_events::ledger::Slot;
 use orch_events::{AllocId, EvalId, Incarnation, Index, Name, Version};
 use orch_projections::Cluster;
-use orch_projections::cluster::{Family, Job};
+use orch_projections::cluster::{Family, Job, Rollout};
 
 use super::chores::{Chores, Doomed, Remains};
 use super::ripeness::Ripeness;
@@ -28,7 +28,8 @@ pub(super) struct Survey {
     allocs: Option<Bound<AllocId>>,
     evals: Option<Bound<EvalId>>,
     /// Every alloc met so far, in the order in which those of a slot must go, and whether it is ripe.
-    slots: BTreeMap<(Name, Slot, Index, AllocId), bool>,
+    /// A canary of a past version has no slot, or it would be kept for as long as the alloc that it never replaced.
+    slots: BTreeMap<(Name, Option<Slot>, Index, AllocId), bool>,
     /// The alloc before the first of `slots`, if the two share a slot.
     previous: Option<AllocId>,
     /// The old versions that no alloc met so far refers to.
@@ -39,7 +40,10 @@ impl Survey {
     pub fn new(cluster: &Cluster, incarnation: Incarnation, family: &Family, from: Index) -> Self {
         let job = cluster.incarnation(incarnation);
         let old = job.into_iter().flat_map(|job| job.revisions().rev().skip(KEPT_VERSIONS));
-        let unused: BTreeSet<Version> = old.map(|revision| revision.definition.version).collect();
+        let mut unused: BTreeSet<Version> = old.map(|revision| revision.definition.version).collect();
+        if let Some(stable) = job.and_then(|job| job.last_stable()) {
+            unused.remove(&stable.definition.version);
+        }
         let worth_reading = !unused.is_empty() || family.live_allocs() < family.allocs.len() as u64;
         Self {
             incarnation,
@@ -77,7 +81,9 @@ impl Survey {
                 self.unused.remove(&alloc.version());
                 let ripe = alloc.placed.index <= self.from
                     && alloc.ended().is_some_and(|ended| ripe_allocs.is_ripe(ended, keep(retention.allocs)));
-                let slot = alloc.slot(self.kind.unwrap_or(JobKind::Batch));
+                let spent =
+                    alloc.placement.canary && !alloc.is_live() && job.map(Job::version) != Some(alloc.version());
+                let slot = (!spent).then(|| alloc.slot(self.kind.unwrap_or(JobKind::Batch)));
                 self.slots.insert((alloc.placement.group.clone(), slot, alloc.placed.index, alloc.id()), ripe);
             }
         }
@@ -92,9 +98,14 @@ impl Survey {
                 answer.is_some_and(|answer| ripe_evals.is_ripe(answer.at, keep(retention.evals)))
             });
         }
-        chores.add_remains(Remains { incarnation: self.incarnation, kind: self.kind, allocs, evals });
-
         let finished = self.allocs.is_none() && self.slots.is_empty() && self.evals.is_none();
+
+        // The deployment of a job's current version stays, since that is how the scheduler knows that there was one.
+        let is_current = |rollout: &Rollout| job.is_some_and(|job| job.version() == rollout.state.version);
+        let past = cluster.deployments_of(self.incarnation).filter(|it| finished && !it.is_active() && !is_current(it));
+        let ripe = past.filter(|rollout| ripe_evals.is_ripe(rollout.modified, keep(retention.evals)));
+        let deployments = ripe.map(|rollout| rollout.id()).collect();
+        chores.add_remains(Remains { incarnation: self.incarnation, kind: self.kind, allocs, evals, deployments });
         if finished {
             chores.add_versions(self.incarnation, std::mem::take(&mut self.unused));
         }
@@ -107,6 +118,10 @@ impl Survey {
             && let Some(((group, slot, _, alloc), ripe)) = self.slots.pop_first()
         {
             budget.spend(1);
+            if slot.is_none() {
+                doomed.extend(ripe.then_some(Doomed { alloc, follows: None, superseded: true }));
+                continue;
+            }
             let superseded = self.slots.first_key_value().is_some_and(|(next, _)| next.0 == group && next.1 == slot);
             let follows = std::mem::replace(&mut self.previous, superseded.then_some(alloc));
             if ripe {

@@ -29,7 +29,13 @@ impl World {
     /// Fails for the second time, which uses up the reschedule policy.
     fn fail_for_good(&mut self, job: &JobVersion, ordinal: u32, previous: AllocId) {
         let reschedules = vec![Reschedule { at: self.now.wall, failed: previous, node: NODE, delay: SECOND }];
-        let replaces = Some(Box::new(Succession { previous, after: Outcome::Failed, reschedules }));
+        let replaces = Some(Box::new(Succession {
+            previous,
+            after: Outcome::Failed,
+            reschedules,
+            node: orch_events::NodeId::from_u128(1),
+            migrated: false,
+        }));
         let placement = Placement { replaces, ..self.placement(job, ordinal, NODE) };
         let alloc = self.assign(placement);
         self.end(alloc, Outcome::Failed);

@@ -49,6 +49,7 @@ fn spec(kind: JobKind, count: u32) -> JobSpec {
         logs: Logs { max_files: 1, max_file_mb: 1, disabled: false },
         leader: false,
         lifecycle: None,
+        ..Task::default()
     };
     let group = Group {
         name: "work".into(),
@@ -66,6 +67,7 @@ fn spec(kind: JobKind, count: u32) -> JobSpec {
         ports: Vec::new(),
         shutdown_delay: Duration::ZERO,
         tasks: vec![task],
+        ..Group::default()
     };
     JobSpec {
         name: "job".into(),
@@ -77,6 +79,7 @@ fn spec(kind: JobKind, count: u32) -> JobSpec {
         constraints: Vec::new(),
         meta: Labels::new(),
         groups: vec![group],
+        ..JobSpec::default()
     }
 }
 
@@ -178,6 +181,7 @@ impl World {
             drivers: BTreeSet::new(),
             attributes: Labels::new(),
             meta: Labels::new(),
+            cores: Vec::new(),
         });
         let registration = RegistrationId::from_u128(1);
         self.append(Subject::Report(node), vec![Event::NodeRegistered { node, registration, info, inventory }]);
@@ -226,7 +230,20 @@ impl World {
     fn answer(&mut self, job: &JobVersion, eval: EvalId) {
         let (placed, updated, stopped, lost, waiting, follow_up) = Default::default();
         let (incarnation, version, evals, job) = (job.incarnation, Some(job.version), vec![eval], job.job.clone());
-        let plan = Plan { job, incarnation, version, evals, placed, updated, stopped, lost, waiting, follow_up };
+        let plan = Plan {
+            job,
+            incarnation,
+            version,
+            evals,
+            placed,
+            updated,
+            stopped,
+            lost,
+            waiting,
+            follow_up,
+            deployment: None,
+            preempted: 0,
+        };
         self.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(plan))]);
     }
 
@@ -249,6 +266,8 @@ impl World {
             resources: Resources::default(),
             ports: Vec::new(),
             replaces: None,
+            cores: Vec::new(),
+            canary: false,
         }
     }
 

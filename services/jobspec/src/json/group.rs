@@ -52,5 +52,6 @@ pub fn read(group: &mut Cursor, kind: JobKind, inherited: Reschedule, taken: &mu
         ports: network::group_ports(group),
         shutdown_delay: group.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         tasks,
+        ..Group::default()
     }
 }

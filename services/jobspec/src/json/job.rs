@@ -59,6 +59,7 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
         constraints: constraint::read_all(job, Level::JobOrGroup),
         meta: job.labels("Meta"),
         groups: job.blocks("TaskGroups", limits::GROUPS, |group| group::read(group, kind, reschedule, &mut names)),
+        ..JobSpec::default()
     };
     if spec.groups.is_empty() {
         job.error("TaskGroups", "the job has no group");

@@ -64,6 +64,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
         leader,
         lifecycle: task.optional_block("Lifecycle", lifecycle),
+        ..Task::default()
     }
 }
 

@@ -20,12 +20,18 @@ fn essence<'a>((job, group): (&'a JobSpec, &'a Group)) -> impl PartialEq + 'a {
         restart: _,
         reschedule: _,
         shutdown_delay: _,
+        affinities: _,
+        spreads: _,
+        update: _,
+        migrate: _,
+        disconnect: _,
+        disk_policy,
     } = group;
     let mut ports: Vec<_> = ports.iter().collect();
     ports.sort_by_key(|port| &port.label);
     let mut tasks: Vec<_> = tasks.iter().collect();
     tasks.sort_by_key(|task| &task.name);
-    (&job.meta, meta, disk_mb, ports, tasks.into_iter().map(task_essence).collect::<Vec<_>>())
+    (&job.meta, meta, disk_mb, disk_policy, ports, tasks.into_iter().map(task_essence).collect::<Vec<_>>())
 }
 
 fn task_essence(task: &Task) -> impl PartialEq + '_ {
@@ -37,6 +43,9 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         meta,
         cpu_mhz,
         memory_mb,
+        cores,
+        memory_max_mb,
+        affinities: _,
         logs,
         lifecycle,
         constraints: _,
@@ -46,5 +55,5 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         shutdown_delay: _,
         leader: _,
     } = task;
-    (name, driver, user, env, meta, cpu_mhz, memory_mb, logs.disabled, lifecycle)
+    (name, driver, user, env, meta, cpu_mhz, cores, memory_mb, memory_max_mb, logs.disabled, lifecycle)
 }

@@ -58,6 +58,8 @@ impl<'a, 'r> Orders<'a, 'r> {
             lost: 0,
             waiting,
             follow_up: None,
+            deployment: None,
+            preempted: 0,
         };
         Self { round, open, eval, plan, deferred: BTreeMap::new(), dismissed: BTreeMap::new(), more_evals }
     }
@@ -102,6 +104,8 @@ impl<'a, 'r> Orders<'a, 'r> {
             eval: self.eval,
             resources,
             ports,
+            cores: Vec::new(),
+            canary: false,
             replaces: replaces.map(Box::new),
         };
         self.round.order(node, Event::AllocPlaced(placement), &[definition]);

@@ -82,7 +82,13 @@ impl<'a> Vacancies<'a> {
             };
         };
         let succeeding = |after| Need::Alloc {
-            replaces: Some(Succession { previous: last.id(), after, reschedules: Vec::new() }),
+            replaces: Some(Succession {
+                previous: last.id(),
+                node: last.node(),
+                migrated: false,
+                after,
+                reschedules: Vec::new(),
+            }),
             beside: None,
         };
         let cause = match fate(last) {
@@ -107,7 +113,13 @@ impl<'a> Vacancies<'a> {
             Some(delay) if !self.forced && failure.at + delay > self.now => Need::Delay(failure.at + delay),
             _ => {
                 let reschedules = reschedule::history(self.policy, failure, delay.unwrap_or(Duration::ZERO), self.now);
-                let replaces = Some(Succession { previous: failure.alloc, after: Outcome::Failed, reschedules });
+                let replaces = Some(Succession {
+                    previous: failure.alloc,
+                    node: failure.node,
+                    migrated: false,
+                    after: Outcome::Failed,
+                    reschedules,
+                });
                 Need::Alloc { replaces, beside: None }
             }
         }
@@ -125,7 +137,8 @@ pub(super) enum Fate {
 fn is_replacement(cause: StopCause) -> bool {
     use StopCause::*;
     match cause {
-        Superseded | NodeUnsuited | Requested | Orphaned => true,
+        Superseded | NodeUnsuited | Requested | Orphaned | Drained | Preempted => true,
         JobStopped | JobPurged | GroupRemoved | ScaledDown | Duplicate => false,
+        CanaryAbandoned | CanaryPromoted | Reconciled => false,
     }
 }
