@@ -76,6 +76,7 @@ fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: Entropy) ->
         dynamic_ports: DEFAULT_DYNAMIC_PORTS,
         drivers: [RawExec::NAME.into()].into(),
         meta: Labels::new(),
+        cores: Vec::new(),
     };
     let settings =
         Settings { node, info: Arc::new(info), retention: Retention { max_allocs: 0, ..Default::default() } };

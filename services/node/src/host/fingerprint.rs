@@ -61,6 +61,7 @@ pub fn describe(config: &Config, data_dir: &Path) -> Result<NodeInfo, Error> {
         drivers: config.enable_raw_exec.then(|| RawExec::NAME.into()).into_iter().collect(),
         attributes,
         meta: config.meta.clone(),
+        cores: Vec::new(),
     })
 }
 

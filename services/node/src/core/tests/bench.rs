@@ -212,6 +212,8 @@ impl Bench {
             resources: Default::default(),
             ports: ports.iter().map(grant).collect(),
             replaces: None,
+            cores: Vec::new(),
+            canary: false,
         };
         let assignment = Assignment { placement: placement.clone(), version: job.version, stop: None, started: false };
         let job = Arc::new(job.clone());

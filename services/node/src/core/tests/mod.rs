@@ -45,6 +45,7 @@ pub(crate) fn task(name: &str) -> Task {
         logs: Logs { max_files: 10, max_file_mb: 10, disabled: false },
         leader: false,
         lifecycle: None,
+        ..Task::default()
     }
 }
 
@@ -60,6 +61,7 @@ pub(crate) fn service(tasks: Vec<Task>) -> JobVersion {
         ports: Vec::new(),
         shutdown_delay: Duration::ZERO,
         tasks,
+        ..Group::default()
     };
     let spec = JobSpec {
         name: "job".into(),
@@ -71,6 +73,7 @@ pub(crate) fn service(tasks: Vec<Task>) -> JobVersion {
         constraints: Vec::new(),
         meta: Labels::new(),
         groups: vec![group],
+        ..JobSpec::default()
     };
     let job = JobKey::in_default_namespace("job");
     JobVersion { job, incarnation: Incarnation::from_u128(1), version: Version::ZERO, spec }
@@ -88,6 +91,7 @@ pub(crate) fn info() -> NodeInfo {
         drivers: [RawExec::NAME.into()].into(),
         attributes: [("kernel.name".into(), "linux".into())].into(),
         meta: Labels::new(),
+        cores: Vec::new(),
     }
 }
 

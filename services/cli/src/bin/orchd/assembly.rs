@@ -1,0 +1,181 @@
+//! Puts together the services that a command asks for. This is the only place that knows them all.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anyhow::Context;
+use orch_events::bus::Bus;
+use orch_events::log::jetstream::{self, Open};
+use orch_events::log::{Log, LogError};
+use orch_events::{Epoch, Name};
+use orch_projections::Replica;
+use orch_projections::replica::Memory;
+use tokio::net::TcpListener;
+
+use crate::data_dir::DataDir;
+use crate::flags::{self, Command};
+use crate::supervisor::Supervisor;
+use crate::{dev, lobby};
+
+/// An open log, and the bus beside it.
+pub type Link = (Arc<dyn Log>, Bus);
+
+/// The control services of one process. They share one replica.
+#[derive(Default)]
+pub struct ControlPlane {
+    pub api: Option<(flags::Api, TcpListener)>,
+    pub scheduler: Option<flags::Scheduler>,
+    pub gc: Option<flags::Gc>,
+}
+
+pub async fn run(command: Command) -> anyhow::Result<()> {
+    let mut supervisor = Supervisor::new()?;
+    let (control, plane) = match command {
+        Command::Dev(flags) => return dev::run(*flags, supervisor).await,
+        Command::Node { service, enable_raw_exec, node } => {
+            let dir = DataDir::claim(&service.data_dir)?;
+            let config = orch_node::Config { enable_raw_exec, ..node_config(&dir, service.name, node) };
+            let link = async move |epoch| link(&service.nats, "node", Open::Wait { epoch }).await;
+            supervisor.start("node", |shutdown| orch_node::run(config, link, shutdown));
+            return supervisor.wait().await;
+        }
+        Command::SimulateNodes(flags::Simulation { nats, count, passive, cpu_mhz, memory_mb }) => {
+            let linking = link(&nats, "simulated nodes", Open::Wait { epoch: None });
+            let Some((log, bus)) = supervisor.unless_signalled(linking).await.transpose()? else { return Ok(()) };
+            let simulation = orch_node::Simulation { count, passive, cpu_mhz, memory_mb };
+            supervisor.start("simulated nodes", |shutdown| orch_node::simulate(simulation, log, bus, shutdown));
+            return supervisor.wait().await;
+        }
+        Command::Server { control, api, scheduler, gc } => {
+            (control, ControlPlane { api: Some(listen(api).await?), scheduler: Some(scheduler), gc: Some(gc) })
+        }
+        Command::Api { control, api } => {
+            (control, ControlPlane { api: Some(listen(api).await?), ..Default::default() })
+        }
+        Command::Scheduler { control, scheduler } => {
+            (control, ControlPlane { scheduler: Some(scheduler), ..Default::default() })
+        }
+        Command::Gc { control, gc } => (control, ControlPlane { gc: Some(gc), ..Default::default() }),
+    };
+    let flags::Control { service: flags::Service { nats, data_dir, name }, replicas } = control;
+    let dir = DataDir::claim(&data_dir)?;
+    let link = async |epoch| Ok(link(&nats, "control", opening(epoch, replicas)).await?);
+    plane.start(&dir, name.unwrap_or_else(host_name), link, &mut supervisor).await?;
+    supervisor.wait().await
+}
+
+impl ControlPlane {
+    /// `link` is told which log the directory remembers. Gives `None` when a signal came before the log was open.
+    pub async fn start(
+        self,
+        dir: &DataDir,
+        name: Name,
+        link: impl AsyncFnOnce(Option<Epoch>) -> anyhow::Result<Link>,
+        supervisor: &mut Supervisor,
+    ) -> anyhow::Result<Option<(Replica, Bus)>> {
+        let state = dir.view();
+        let opening = async {
+            let memory = tokio::task::spawn_blocking(move || Memory::recall(&state)).await??;
+            let (log, bus) = link(memory.epoch()).await?;
+            anyhow::Ok((Replica::new(log, Some(memory))?, bus))
+        };
+        let lobby = async {
+            match &self.api {
+                Some((_, listener)) => lobby::serve(listener).await,
+                None => std::future::pending().await,
+            }
+        };
+        let opened = supervisor.unless_signalled(async {
+            tokio::select! {
+                opened = opening => opened,
+                never = lobby => match never {},
+            }
+        });
+        let Some(((replica, follower), bus)) = opened.await.transpose()? else { return Ok(None) };
+
+        supervisor.start("the log", |shutdown| follower.run(shutdown));
+        if let Some((flags, listener)) = self.api {
+            tracing::info!("the API is at http://{}", listener.local_addr()?);
+            let config = orch_api::Config { name: name.clone(), region: flags.region, allowed_hosts: flags.allow_host };
+            let (replica, bus) = (replica.clone(), bus.clone());
+            supervisor.start("api", async |shutdown| {
+                orch_api::run(config, listener, replica, bus, shutdown).await;
+                Ok::<_, Infallible>(())
+            });
+        }
+        if let Some(flags) = self.scheduler {
+            let config = scheduler_config(name.clone(), flags);
+            supervisor.start("scheduler", |stop| orch_scheduler::run(config, replica.clone(), bus.clone(), stop));
+        }
+        if let Some(flags) = self.gc {
+            supervisor.start("gc", |stop| orch_gc::run(gc_config(name, flags), replica.clone(), bus.clone(), stop));
+        }
+        Ok(Some((replica, bus)))
+    }
+}
+
+pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, TcpListener)> {
+    let advice = || format!("cannot listen on {}; choose another address with --http", api.http);
+    let listener = TcpListener::bind(api.http).await.with_context(advice)?;
+    Ok((api, listener))
+}
+
+/// Only a service that remembers no log may create one. To any other, a missing stream is a log that was lost.
+pub fn opening(remembered: Option<Epoch>, replicas: u8) -> Open {
+    remembered.map_or(Open::Create { replicas: replicas.into() }, |epoch| Open::Wait { epoch: Some(epoch) })
+}
+
+pub async fn link(urls: &str, role: &str, how: Open) -> Result<Link, LogError> {
+    let connection = jetstream::connect(jetstream::Options::new(urls, format!("orch {role}"))).await?;
+    Ok((Arc::new(connection.open_log(how).await?), connection.bus()))
+}
+
+pub fn host_name() -> Name {
+    rustix::system::uname().nodename().to_string_lossy().as_ref().into()
+}
+
+fn scheduler_config(name: Name, flags: flags::Scheduler) -> orch_scheduler::Config {
+    let mut config = orch_scheduler::Config::named(name);
+    set(&mut config.node_grace, flags.node_grace);
+    set(&mut config.orphan_patience, flags.orphan_patience);
+    config
+}
+
+fn gc_config(name: Name, flags: flags::Gc) -> orch_gc::Config {
+    let mut config = orch_gc::Config { name, ..Default::default() };
+    set(&mut config.graces.unacked, flags.orphan_grace);
+    set(&mut config.graces.stop, flags.orphan_grace);
+    let retention = &mut config.retention;
+    set(&mut retention.allocs, flags.keep_allocs);
+    set(&mut retention.evals, flags.keep_allocs);
+    set(&mut retention.jobs, flags.keep_jobs);
+    set(&mut retention.nodes, flags.keep_nodes);
+    set(&mut retention.max_allocs, flags.max_ended);
+    set(&mut retention.max_evals, flags.max_ended);
+    config
+}
+
+pub fn node_config(dir: &DataDir, name: Option<Name>, flags: flags::Node) -> orch_node::Config {
+    let mut config = orch_node::Config {
+        name,
+        datacenter: flags.datacenter,
+        pool: flags.node_pool,
+        class: flags.node_class.unwrap_or_default(),
+        meta: flags.meta.into_iter().collect(),
+        advertise: flags.advertise,
+        cpu_mhz: flags.cpu_mhz,
+        memory_mb: flags.memory_mb,
+        dynamic_ports: flags.dynamic_ports,
+        ..orch_node::Config::new(dir.path().to_owned())
+    };
+    set(&mut config.retention.max_allocs, flags.keep_alloc_dirs);
+    set(&mut config.retention.disk_percent, flags.max_disk_percent);
+    config
+}
+
+/// Leaves a service's own default alone unless the flag was given.
+fn set<T>(setting: &mut T, flag: Option<T>) {
+    if let Some(value) = flag {
+        *setting = value;
+    }
+}

@@ -1,0 +1,96 @@
+//! `orchd dev`: a whole cluster in one process.
+
+use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use orch_events::bus::Bus;
+use orch_events::log::Log;
+use orch_events::log::embedded::EmbeddedLog;
+use orch_jobspec::file::{self, Diagnostics, Severity};
+use orch_jobspec::json;
+use orch_projections::Replica;
+use serde_json::{Value, json};
+
+use crate::assembly::{self, ControlPlane, Link};
+use crate::data_dir::DataDir;
+use crate::flags;
+use crate::supervisor::Supervisor;
+
+pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Result<()> {
+    let jobs = flags.jobs.iter().map(|path| read_job(path)).collect::<Result<Vec<_>, _>>()?;
+    let (api, listener) = assembly::listen(flags.api).await?;
+    let address = listener.local_addr()?;
+
+    let (path, scratch) = match flags.data_dir {
+        Some(path) => (path, None),
+        None => {
+            let scratch = tempfile::Builder::new().prefix("orch-dev-").tempdir()?;
+            (scratch.path().to_owned(), Some(scratch))
+        }
+    };
+    let dir = DataDir::claim(&path)?;
+    let link = async |epoch| -> anyhow::Result<Link> {
+        match &flags.nats {
+            Some(urls) => Ok(assembly::link(urls, "dev", assembly::opening(epoch, 1)).await?),
+            None => Ok((Arc::new(EmbeddedLog::open(&dir.log())?) as Arc<dyn Log>, Bus::local())),
+        }
+    };
+    let name = flags.name.unwrap_or_else(assembly::host_name);
+    let plane = ControlPlane { api: Some((api, listener)), scheduler: Some(flags.scheduler), gc: Some(flags.gc) };
+    let Some((replica, bus)) = plane.start(&dir, name.clone(), link, &mut supervisor).await? else { return Ok(()) };
+
+    let mut node = assembly::node_config(&dir, Some(name), flags.node);
+    node.enable_raw_exec = true;
+    node.advertise.get_or_insert(Ipv4Addr::LOCALHOST.into());
+    // With the directory gone, no agent could ever adopt them.
+    node.end_tasks_on_shutdown = scratch.is_some();
+    let link: Link = (Arc::clone(replica.log()), bus);
+    supervisor.start("node", |shutdown| orch_node::run(node, async |_| Ok(link), shutdown));
+    supervisor.start("job files", async |shutdown| {
+        shutdown.run_until_cancelled(submit(jobs, replica, address)).await.unwrap_or(Ok(()))
+    });
+
+    let result = supervisor.wait().await;
+    if scratch.is_none() {
+        tracing::info!("any tasks keep running, and the next `orchd dev` on {} adopts them", path.display());
+    }
+    result
+}
+
+fn read_job(path: &Path) -> anyhow::Result<Value> {
+    let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let env_vars = std::env::vars_os().filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()));
+    let options = file::Options { env_vars: env_vars.collect(), base_dir: Some(".".into()), ..Default::default() };
+    let refusal =
+        |found: Diagnostics| anyhow!("cannot run {}\n{}", path.display(), found.render(io::stderr().is_terminal()));
+    let document = file::read(&path.to_string_lossy(), &text, &options).map_err(refusal)?;
+    if let Err(findings) = json::to_model(&document.job) {
+        let place = |it: json::Finding| document.diagnose(&it.pointer, Severity::Error, it.message, it.help);
+        return Err(refusal(findings.into_iter().map(place).collect()));
+    }
+    Ok(document.job)
+}
+
+/// Goes through the API, so that these jobs meet the same checks as any other.
+async fn submit(jobs: Vec<Value>, replica: Replica, address: SocketAddr) -> anyhow::Result<()> {
+    let mut folded = replica.watch();
+    while !replica.read().cluster.nodes(..).any(|node| node.takes_allocs()) {
+        folded.changed().await?;
+    }
+    let submitting = move || {
+        let client = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
+        for job in jobs {
+            let request = client.put(format!("http://{address}/v1/jobs")).header("X-Orch-User", "orchd-dev");
+            let mut reply = request.send(json!({ "Job": job }).to_string())?;
+            if !reply.status().is_success() {
+                bail!("job {} was refused: {}", job["ID"], reply.body_mut().read_to_string()?.trim());
+            }
+            tracing::info!("submitted job {}; watch it with `orchctl events tail`", job["ID"]);
+        }
+        Ok(())
+    };
+    tokio::task::spawn_blocking(submitting).await?
+}

@@ -1,0 +1,280 @@
+//! The command line. Every flag also has an `ORCH_*` variable.
+
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use humantime::parse_duration;
+use orch_events::Name;
+use tracing::Level;
+
+/// Runs orch's services. They can start in any order, and wait for NATS and for the log.
+#[derive(Debug, Parser)]
+#[command(name = "orchd", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub logging: Logging,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Every service in one process, with raw_exec on. It needs no NATS.
+    Dev(Box<Dev>),
+    /// The api, the scheduler and gc in one process.
+    Server {
+        #[command(flatten)]
+        control: Control,
+        #[command(flatten)]
+        api: Api,
+        #[command(flatten)]
+        scheduler: Scheduler,
+        #[command(flatten)]
+        gc: Gc,
+    },
+    /// Serves the HTTP API. Any number can run.
+    Api {
+        #[command(flatten)]
+        control: Control,
+        #[command(flatten)]
+        api: Api,
+    },
+    /// Decides what runs where. One is active, and any others stand by.
+    Scheduler {
+        #[command(flatten)]
+        control: Control,
+        #[command(flatten)]
+        scheduler: Scheduler,
+    },
+    /// Finds orphans, collects what has ended, and compacts the log.
+    Gc {
+        #[command(flatten)]
+        control: Control,
+        #[command(flatten)]
+        gc: Gc,
+    },
+    /// Runs the tasks that are placed on this host. Stopping it leaves them running.
+    Node {
+        #[command(flatten)]
+        service: Service,
+        /// Lets jobs run any command on this host, as the agent's user and with no isolation.
+        #[arg(long, env = "ORCH_ENABLE_RAW_EXEC", value_parser = BoolishValueParser::new())]
+        enable_raw_exec: bool,
+        #[command(flatten)]
+        node: Node,
+    },
+    /// Registers nodes that start nothing, to load a cluster.
+    SimulateNodes(Simulation),
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Logging")]
+pub struct Logging {
+    /// One of error, warn, info, debug and trace.
+    #[arg(long, env = "ORCH_LOG_LEVEL", global = true, default_value = "info", value_name = "LEVEL")]
+    pub log_level: Level,
+    #[arg(long, env = "ORCH_LOG_FORMAT", global = true, default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Args)]
+pub struct Dev {
+    /// Job files to run once the node is ready.
+    #[arg(value_name = "JOBFILE")]
+    pub jobs: Vec<PathBuf>,
+    /// Keeps the cluster there, and leaves its tasks running on exit. Without it, exiting ends and deletes everything.
+    #[arg(long, env = "ORCH_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Keeps the log on this NATS, and not in the data directory.
+    #[arg(long, env = "ORCH_NATS", hide_env_values = true, value_name = "URL")]
+    pub nats: Option<String>,
+    /// The name of the node and of the services. [default: the host's name]
+    #[arg(long, env = "ORCH_NAME", value_parser = name)]
+    pub name: Option<Name>,
+    #[command(flatten)]
+    pub api: Api,
+    #[command(flatten)]
+    pub scheduler: Scheduler,
+    #[command(flatten)]
+    pub gc: Gc,
+    #[command(flatten)]
+    pub node: Node,
+}
+
+#[derive(Debug, Args)]
+pub struct Service {
+    /// The NATS servers, as nats://HOST:PORT, separated by commas.
+    #[arg(long, env = "ORCH_NATS", hide_env_values = true, value_name = "URL")]
+    pub nats: String,
+    /// A directory for this process alone. Its `state` folder can be deleted while the process is down.
+    #[arg(long, env = "ORCH_DATA_DIR", value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// The name in its events. [default: the host's name]
+    #[arg(long, env = "ORCH_NAME", value_parser = name)]
+    pub name: Option<Name>,
+}
+
+#[derive(Debug, Args)]
+pub struct Control {
+    #[command(flatten)]
+    pub service: Service,
+    /// How many NATS servers hold the log, if this service is the one that creates it.
+    #[arg(long, env = "ORCH_REPLICAS", default_value_t = 1, value_parser = value_parser!(u8).range(1..=5), value_name = "N")]
+    pub replicas: u8,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "API")]
+pub struct Api {
+    /// Where to listen.
+    #[arg(long, env = "ORCH_HTTP", default_value = "127.0.0.1:4646", value_parser = address, value_name = "ADDR")]
+    pub http: SocketAddr,
+    /// The one region that jobs may name.
+    #[arg(long, env = "ORCH_REGION", default_value = "global", value_parser = name)]
+    pub region: Name,
+    /// A host name that requests may use, besides localhost and IP addresses.
+    #[arg(long, env = "ORCH_ALLOW_HOST", value_delimiter = ',', value_name = "NAME")]
+    pub allow_host: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Scheduler")]
+pub struct Scheduler {
+    /// How long a node may be silent before its allocs are lost. [default: 20s]
+    #[arg(long, env = "ORCH_NODE_GRACE", value_parser = grace, value_name = "DURATION")]
+    pub node_grace: Option<Duration>,
+    /// How long a node may leave an orphan unrepaired before it is made ineligible. [default: 10m]
+    #[arg(long, env = "ORCH_ORPHAN_PATIENCE", value_parser = grace, value_name = "DURATION")]
+    pub orphan_patience: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Garbage collection")]
+pub struct Gc {
+    /// How long an alloc may go unacknowledged, or outlast its stop, before it is an orphan. [default: 1m]
+    #[arg(long, env = "ORCH_ORPHAN_GRACE", value_parser = grace, value_name = "DURATION")]
+    pub orphan_grace: Option<Duration>,
+    /// How long ended allocs and answered evals are kept. [default: 1h]
+    #[arg(long, env = "ORCH_KEEP_ALLOCS", value_parser = parse_duration, value_name = "DURATION")]
+    pub keep_allocs: Option<Duration>,
+    /// How long dead jobs are kept. [default: 4h]
+    #[arg(long, env = "ORCH_KEEP_JOBS", value_parser = parse_duration, value_name = "DURATION")]
+    pub keep_jobs: Option<Duration>,
+    /// How long nodes that are down are kept. [default: 24h]
+    #[arg(long, env = "ORCH_KEEP_NODES", value_parser = parse_duration, value_name = "DURATION")]
+    pub keep_nodes: Option<Duration>,
+    /// With more ended allocs or answered evals than this, the oldest go whatever their age. [default: 25000]
+    #[arg(long, env = "ORCH_MAX_ENDED", value_name = "N")]
+    pub max_ended: Option<usize>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Node")]
+pub struct Node {
+    #[arg(long, env = "ORCH_DATACENTER", default_value = "dc1", value_parser = name, value_name = "NAME")]
+    pub datacenter: Name,
+    #[arg(long, env = "ORCH_NODE_POOL", default_value = "default", value_parser = name, value_name = "NAME")]
+    pub node_pool: Name,
+    #[arg(long, env = "ORCH_NODE_CLASS", value_parser = name, value_name = "NAME")]
+    pub node_class: Option<Name>,
+    /// A value that jobs can read as ${meta.KEY}. Repeat the flag, or put each on a line of the variable.
+    #[arg(long, env = "ORCH_META", value_delimiter = '\n', value_parser = label, value_name = "KEY=VALUE")]
+    pub meta: Vec<(Name, String)>,
+    /// The address at which its tasks are reached. [default: that of the host's default route; loopback in dev]
+    #[arg(long, env = "ORCH_ADVERTISE", value_name = "IP")]
+    pub advertise: Option<IpAddr>,
+    /// The CPU to offer. [default: the host's]
+    #[arg(long, env = "ORCH_CPU_MHZ", value_name = "N")]
+    pub cpu_mhz: Option<u64>,
+    /// The memory to offer. [default: the host's]
+    #[arg(long, env = "ORCH_MEMORY_MB", value_name = "N")]
+    pub memory_mb: Option<u64>,
+    /// The ports to hand out.
+    #[arg(long, env = "ORCH_DYNAMIC_PORTS", default_value = "20000-32000", value_parser = ports, value_name = "FIRST-LAST")]
+    pub dynamic_ports: RangeInclusive<u16>,
+    /// How many ended allocs keep their folders and logs. [default: 50]
+    #[arg(long, env = "ORCH_KEEP_ALLOC_DIRS", value_name = "N")]
+    pub keep_alloc_dirs: Option<usize>,
+    /// With the disk fuller than this, the folders of ended allocs are removed. [default: 80]
+    #[arg(long, env = "ORCH_MAX_DISK_PERCENT", value_parser = value_parser!(u8).range(0..=100), value_name = "N")]
+    pub max_disk_percent: Option<u8>,
+}
+
+#[derive(Debug, Args)]
+pub struct Simulation {
+    /// The NATS servers, as nats://HOST:PORT, separated by commas.
+    #[arg(long, env = "ORCH_NATS", hide_env_values = true, value_name = "URL")]
+    pub nats: String,
+    /// How many nodes.
+    #[arg(long, env = "ORCH_COUNT", value_parser = value_parser!(u32).range(1..=15_000), value_name = "N")]
+    pub count: u32,
+    /// They take orders, and never acknowledge one.
+    #[arg(long, env = "ORCH_PASSIVE", value_parser = BoolishValueParser::new())]
+    pub passive: bool,
+    /// The CPU that each offers.
+    #[arg(long, env = "ORCH_CPU_MHZ", default_value_t = 32_000, value_name = "N")]
+    pub cpu_mhz: u64,
+    /// The memory that each offers.
+    #[arg(long, env = "ORCH_MEMORY_MB", default_value_t = 65_536, value_name = "N")]
+    pub memory_mb: u64,
+}
+
+fn name(text: &str) -> Result<Name, &'static str> {
+    let is_valid = (1..=128).contains(&text.len()) && !text.chars().any(char::is_control);
+    is_valid.then(|| text.into()).ok_or("a name has 1 to 128 bytes, and no control characters")
+}
+
+fn label(text: &str) -> Result<(Name, String), &'static str> {
+    const MAX_VALUE_BYTES: usize = 4_096;
+    match text.split_once('=') {
+        Some((_, value)) if value.len() > MAX_VALUE_BYTES => Err("a value has at most 4096 bytes"),
+        Some((key, value)) => Ok((name(key)?, value.to_owned())),
+        None => Err("write it as KEY=VALUE"),
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
+    text.parse().map_err(|_| "write it as IP:PORT, such as 127.0.0.1:4646")
+}
+
+fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let range = text.split_once('-').and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?));
+    range.filter(|range| !range.is_empty() && !range.contains(&0)).ok_or("write it as FIRST-LAST, such as 20000-32000")
+}
+
+fn grace(text: &str) -> Result<Duration, String> {
+    match parse_duration(text).map_err(|error| error.to_string())? {
+        grace if (Duration::from_secs(1)..=Duration::from_hours(24 * 365)).contains(&grace) => Ok(grace),
+        _ => Err("it must be between a second and a year".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_has_its_variable() {
+        let cli = Cli::command();
+        cli.clone().debug_assert();
+        for flag in cli.get_subcommands().chain([&cli]).flat_map(clap::Command::get_arguments) {
+            if let Some(long) = flag.get_long() {
+                let variable = format!("ORCH_{}", long.to_uppercase().replace('-', "_"));
+                assert_eq!(flag.get_env(), Some(variable.as_ref()), "--{long}");
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Runs the services of one process, and stops them all when one fails or a signal comes.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+/// How long the services get to wind up. `orchd dev` may have tasks to end.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Supervisor {
+    services: JoinSet<anyhow::Result<()>>,
+    shutdown: CancellationToken,
+    interrupts: Signal,
+    terminations: Signal,
+}
+
+impl Supervisor {
+    pub fn new() -> anyhow::Result<Self> {
+        Ok(Self {
+            services: JoinSet::new(),
+            shutdown: CancellationToken::new(),
+            interrupts: signal(SignalKind::interrupt())?,
+            terminations: signal(SignalKind::terminate())?,
+        })
+    }
+
+    /// A service that returns without an error has finished its work, and the others go on.
+    pub fn start<F, E>(&mut self, name: &'static str, service: impl FnOnce(CancellationToken) -> F)
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<anyhow::Error>,
+    {
+        let service = service(self.shutdown.clone());
+        self.services.spawn(async move { service.await.map_err(Into::into).context(name) });
+    }
+
+    /// Waits for `work`, or for a signal, which gives `None`.
+    pub async fn unless_signalled<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            done = work => Some(done),
+            _ = self.interrupts.recv() => None,
+            _ = self.terminations.recv() => None,
+        }
+    }
+
+    /// Returns the first failure, once every service has stopped. A second signal cuts that short.
+    pub async fn wait(mut self) -> anyhow::Result<()> {
+        let mut services = std::mem::take(&mut self.services);
+        let result = self.unless_signalled(first_failure(&mut services)).await.unwrap_or(Ok(()));
+        tracing::info!("shutting down");
+        self.shutdown.cancel();
+        let winding_up = async {
+            tokio::select! {
+                () = async { while services.join_next().await.is_some() {} } => Ok(()),
+                () = sleep(SHUTDOWN_PATIENCE) => Err(anyhow!("the services did not stop in {SHUTDOWN_PATIENCE:?}")),
+            }
+        };
+        let stopped = self.unless_signalled(winding_up).await;
+        result.and(stopped.unwrap_or_else(|| Err(anyhow!("interrupted before the services had stopped"))))
+    }
+}
+
+async fn first_failure(services: &mut JoinSet<anyhow::Result<()>>) -> anyhow::Result<()> {
+    while let Some(ended) = services.join_next().await {
+        ended.context("a service panicked, which is a bug in orch")??;
+    }
+    Ok(())
+}

@@ -1,1 +1,0 @@
-//! The orchd and orchctl programs.
