@@ -49,7 +49,7 @@ pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Resul
     node.end_tasks_on_shutdown = scratch.is_some();
     let link: Link = (Arc::clone(replica.log()), bus);
     supervisor.start("node", |shutdown| orch_node::run(node, async |_| Ok(link), shutdown));
-    supervisor.start("job files", async |shutdown| {
+    supervisor.start("job files", async move |shutdown| {
         shutdown.run_until_cancelled(submit(jobs, replica, address)).await.unwrap_or(Ok(()))
     });
 
