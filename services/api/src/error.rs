@@ -16,7 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the host name {0:?} is not one that this API answers to; use its IP address, or allow the name in orchd")]
+    #[error("the host name {0:?} is not one that this API answers to; use its IP address, or orchd --allow-host")]
     UnknownHost(String),
     #[error("this API can start processes, so it refuses requests that another site's page makes")]
     CrossSite,
