@@ -169,6 +169,9 @@ pub enum Obstacle {
     Datacenter,
     Pool,
     Driver(Name),
+    /// It lacks this host volume, or has it read-only.
+    Volume(Name),
+    Consent(crate::job::Consent),
     /// The constraint as the job file spells it.
     Constraint(String),
     Cpu,
@@ -193,6 +196,8 @@ impl fmt::Display for Obstacle {
             Self::Datacenter => f.write_str("in another datacenter"),
             Self::Pool => f.write_str("in another node pool"),
             Self::Driver(driver) => write!(f, "missing the {driver} driver"),
+            Self::Volume(name) => write!(f, "missing the host volume {name:?}, or it is read-only"),
+            Self::Consent(consent) => write!(f, "not started with --allow {consent}"),
             Self::Constraint(constraint) => write!(f, "ruled out by the constraint {constraint}"),
             Self::Cpu => f.write_str("not enough free cpu"),
             Self::Memory => f.write_str("not enough free memory"),

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::Resources;
-use crate::job::Labels;
+use crate::job::{Consent, Labels, Volume};
 use crate::{AllocId, Epoch, Name, NodeId, Timestamp, is_default};
 
 /// The ports that a node hands out unless it is told otherwise.
@@ -36,6 +36,27 @@ pub struct NodeInfo {
 }
 
 impl NodeInfo {
+    /// Notes a consent of its operator, as the attribute `allow.CONSENT`.
+    pub fn allow(&mut self, consent: &Consent) {
+        self.attributes.insert(format!("allow.{consent}").into(), "true".into());
+    }
+
+    pub fn allows(&self, consent: &Consent) -> bool {
+        let given = |consent: &Consent| self.attributes.contains_key(format!("allow.{consent}").as_str());
+        given(consent) || matches!(consent, Consent::Capability(_)) && given(&Consent::Capability("all".into()))
+    }
+
+    /// Notes a host volume, as the attribute `host_volume.NAME`.
+    pub fn offer_volume(&mut self, name: &str, read_only: bool) {
+        self.attributes.insert(format!("host_volume.{name}").into(), if read_only { "ro" } else { "rw" }.into());
+    }
+
+    /// Whether it has the volume, and lets it be written if the group wants to.
+    pub fn has_volume(&self, volume: &Volume) -> bool {
+        let mode = self.attributes.get(format!("host_volume.{}", volume.source).as_str());
+        mode.is_some_and(|mode| volume.read_only || mode == "rw")
+    }
+
     /// The value that `${name}` has on this node, for a name such as `node.datacenter` or `attr.kernel.name`.
     pub fn property(&self, id: NodeId, name: &str) -> Option<Cow<'_, str>> {
         let value: &str = match name.split_once('.')? {

@@ -48,6 +48,8 @@ pub enum TaskState {
 pub enum TaskWait {
     /// Starts are paced, or the driver is at work on it.
     Start,
+    /// Its driver is fetching its image, or waits for the container engine.
+    Driver,
     RestartDelay,
     /// Another task of its group comes first.
     Task(Name),
@@ -65,6 +67,7 @@ impl fmt::Display for TaskWait {
         match self {
             Self::Start => f.write_str("its turn to start"),
             Self::Sync => f.write_str("the scheduler to confirm its node's orders"),
+            Self::Driver => f.write_str("its image and its container"),
             Self::RestartDelay => f.write_str("its restart delay"),
             Self::Task(task) => write!(f, "task {task:?}"),
             Self::Port { port, holder } => write!(f, "alloc {} to exit and free port {port}", holder.short()),
@@ -82,15 +85,29 @@ pub struct TaskEvent {
 #[serde(rename_all = "snake_case")]
 pub enum Happening {
     Received,
+    /// What its driver is doing to get it started.
+    Driver {
+        message: Name,
+    },
     Started,
-    StartFailed { reason: Name },
+    StartFailed {
+        reason: Name,
+    },
     Exited(Exit),
-    Restarting { delay: Duration },
-    NotRestarting { reason: Name },
-    SiblingFailed { task: Name },
+    Restarting {
+        delay: Duration,
+    },
+    NotRestarting {
+        reason: Name,
+    },
+    SiblingFailed {
+        task: Name,
+    },
     LeaderEnded,
     MainTasksEnded,
-    Killing { timeout: Duration },
+    Killing {
+        timeout: Duration,
+    },
     Killed,
 }
 
@@ -98,6 +115,7 @@ impl fmt::Display for Happening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Received => f.write_str("Task received by its node"),
+            Self::Driver { message } => f.write_str(message),
             Self::Started => f.write_str("Task started"),
             Self::StartFailed { reason } => write!(f, "Task could not start: {reason}"),
             Self::Exited(exit) => write!(f, "Task {exit}"),

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Docker;
 use crate::is_default;
 
 /// Text in a driver's settings may hold `${...}`, which the node fills in.
@@ -9,6 +10,8 @@ use crate::is_default;
 #[serde(rename_all = "snake_case")]
 pub enum Driver {
     RawExec(RawExec),
+    Exec(Exec),
+    Docker(Box<Docker>),
 }
 
 impl Default for Driver {
@@ -21,6 +24,8 @@ impl Driver {
     pub fn name(&self) -> &'static str {
         match self {
             Self::RawExec(_) => RawExec::NAME,
+            Self::Exec(_) => Exec::NAME,
+            Self::Docker(_) => Docker::NAME,
         }
     }
 }
@@ -43,4 +48,28 @@ pub struct RawExec {
 
 impl RawExec {
     pub const NAME: &str = "raw_exec";
+}
+
+/// A process with a root and namespaces of its own.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exec {
+    pub command: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: Vec<String>,
+    /// An absolute path in the task's root. Without one, that root.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub work_dir: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_pid: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_ipc: bool,
+    /// In lower case and without `cap_`, as in [`CAPABILITIES`](super::CAPABILITIES); or `all`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cap_add: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cap_drop: Vec<String>,
+}
+
+impl Exec {
+    pub const NAME: &str = "exec";
 }

@@ -2,21 +2,30 @@
 //!
 //! It holds only what orch acts on. Nomad's JSON is translated at the API's edge, where anything else is refused.
 
+mod consent;
 mod constraint;
+mod docker;
 mod driver;
 mod policy;
 mod rollout;
 mod version_range;
+mod volume;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use consent::{CAPABILITIES, Consent, DEFAULT_CAPABILITIES, capability, effective_capabilities};
 pub use constraint::{Affinity, Constraint, Operator, Spread};
-pub use driver::{Driver, RawExec};
+pub use docker::{
+    BindOptions, Device, Docker, Healthchecks, Logging, Mount, MountKind, RegistryAuth, TmpfsOptions, VolumeDriver,
+    VolumeOptions,
+};
+pub use driver::{Driver, Exec, RawExec};
 pub use policy::{Backoff, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
 pub use rollout::{Disconnect, DiskPolicy, HealthCheck, HealthRule, MigrateStrategy, Reconcile, UpdateStrategy};
 use serde::{Deserialize, Serialize};
 pub use version_range::{InvalidRange, VersionRange};
+pub use volume::{Propagation, Volume, VolumeMount};
 
 use crate::alloc::Resources;
 use crate::{Incarnation, JobKey, Name, Version, is_default};
@@ -128,6 +137,8 @@ pub struct Group {
     pub disk_policy: DiskPolicy,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<Port>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volumes: Vec<Volume>,
     /// How long a stop waits before it touches any task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shutdown_delay: Duration,
@@ -202,6 +213,8 @@ pub struct Task {
     /// Its memory limit, where that is above what it reserves.
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory_max_mb: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volume_mounts: Vec<VolumeMount>,
     pub restart: RestartPolicy,
     /// A name such as `SIGTERM`. Without one, the driver's default.
     #[serde(default, skip_serializing_if = "is_default")]

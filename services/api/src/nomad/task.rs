@@ -67,6 +67,7 @@ impl<'a> From<&'a task::TaskEvent> for TaskEvent<'a> {
             |kind| Self { kind, time: event.at.as_nanos(), display_message: event.what.to_string(), ..Self::default() };
         match &event.what {
             Happening::Received => of("Received"),
+            Happening::Driver { .. } => of("Driver"),
             Happening::Started => of("Started"),
             Happening::StartFailed { reason } => Self { driver_error: reason, ..of("Driver Failure") },
             Happening::Exited(exit) => of("Terminated").with_exit(*exit),

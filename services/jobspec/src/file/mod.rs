@@ -6,7 +6,7 @@
 
 mod decode;
 mod diagnostic;
-mod duration;
+pub(crate) mod duration;
 mod eval;
 mod expand;
 mod functions;

@@ -223,6 +223,40 @@ impl<'a> Cursor<'a> {
         numbered.map(|(number, item)| self.enter(item, format!("{pointer}/{number}"), &mut read)).collect()
     }
 
+    /// Reads each of up to `most` objects in the map at `key`, with its name.
+    pub fn named_blocks<T>(
+        &mut self,
+        key: &'static str,
+        most: usize,
+        mut read: impl FnMut(&str, &mut Self) -> T,
+    ) -> Vec<T> {
+        let Some(items) = self.typed(key, "a map", Value::as_object) else { return Vec::new() };
+        if items.len() > most {
+            self.error(key, format!("there are {} {}, and the limit is {most}", items.len(), file_name(key)));
+        }
+        let pointer = |name: &str| format!("{}/{}", self.pointer_to(key), name.replace('~', "~0").replace('/', "~1"));
+        items.iter().take(most).map(|(name, item)| self.enter(item, pointer(name), |it| read(name, it))).collect()
+    }
+
+    /// A block in a driver's config, which comes as an object or as a list of one.
+    pub fn config_block<T>(&mut self, key: &'static str, read: impl FnMut(&mut Self) -> T) -> Option<T> {
+        if self.peek(key).is_some_and(Value::is_array) {
+            self.blocks(key, 1, read).pop()
+        } else {
+            self.optional_block(key, read)
+        }
+    }
+
+    /// A map of texts in a driver's config, which comes as an object or as a list of them.
+    pub fn config_map(&mut self, key: &'static str) -> Labels {
+        let cast = |value: &Value| {
+            let parts = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            let parts = parts.iter().map(Value::as_object).collect::<Option<Vec<_>>>()?;
+            parts.into_iter().flatten().map(|(name, value)| Some((name.into(), scalar_text(value)?))).collect()
+        };
+        self.typed(key, "a map of texts without NUL characters", cast).unwrap_or_default()
+    }
+
     fn refuse_unread(&self) {
         for (name, value) in self.fields.into_iter().flatten() {
             match self.asked.iter().find(|key| key.eq_ignore_ascii_case(name)) {
@@ -279,6 +313,7 @@ fn file_name(key: &str) -> String {
         "ID" => "ID",
         "CPU" => "cpu",
         "MemoryMB" => "memory",
+        "SELinuxLabel" => "selinux_label",
         "SizeMB" => "size",
         "MaxFileSizeMB" => "max_file_size",
         "TaskGroups" => "group",

@@ -1,18 +1,20 @@
 //! Reads a task's `driver` and its `config`.
 
-use orch_events::job::{Driver, RawExec};
+use orch_events::job::{Docker, Driver, Exec, Group, RawExec, capability};
 
 use super::cursor::{Cursor, quote, suggest};
-use super::unsupported;
+use super::{docker, unsupported};
 
-const SUPPORTED: [&str; 1] = [RawExec::NAME];
+const SUPPORTED: [&str; 3] = [Docker::NAME, Exec::NAME, RawExec::NAME];
 
 /// Nomad's own drivers and its common plugins.
-const NOT_YET: [&str; 6] = ["docker", "exec", "exec2", "java", "podman", "qemu"];
+const NOT_YET: [&str; 4] = ["exec2", "java", "podman", "qemu"];
 
 pub fn read(task: &mut Cursor) -> Driver {
     match task.required_text("Driver", "the task") {
         RawExec::NAME => return Driver::RawExec(task.block("Config", raw_exec)),
+        Exec::NAME => return Driver::Exec(task.block("Config", exec)),
+        Docker::NAME => return Driver::Docker(Box::new(task.block("Config", docker::read))),
         "" => {}
         name if NOT_YET.contains(&name) => unsupported::refuse_one(task, "Driver", &format!("the {name} driver")),
         name => {
@@ -26,15 +28,57 @@ pub fn read(task: &mut Cursor) -> Driver {
 
 fn raw_exec(config: &mut Cursor) -> RawExec {
     unsupported::refuse(config, unsupported::RAW_EXEC);
-    let work_dir = config.text("work_dir");
-    if work_dir.is_some_and(|path| !path.starts_with('/') && !path.starts_with("${")) {
-        config.error("work_dir", "work_dir must be an absolute path");
-    }
     RawExec {
         command: config.required_text("command", "config").to_owned(),
         args: config.texts("args"),
-        work_dir: work_dir.map(str::to_owned),
+        work_dir: work_dir(config),
         oom_score_adj: config.number("oom_score_adj", 0..=1000).unwrap_or(0),
         denied_envvars: config.texts("denied_envvars"),
+    }
+}
+
+fn exec(config: &mut Cursor) -> Exec {
+    const IS_HOSTS: [(&str, bool); 2] = [("private", false), ("host", true)];
+    Exec {
+        command: config.required_text("command", "config").to_owned(),
+        args: config.texts("args"),
+        work_dir: work_dir(config),
+        host_pid: config.choice("pid_mode", &IS_HOSTS).unwrap_or(false),
+        host_ipc: config.choice("ipc_mode", &IS_HOSTS).unwrap_or(false),
+        cap_add: capabilities(config, "cap_add"),
+        cap_drop: capabilities(config, "cap_drop"),
+    }
+}
+
+fn work_dir(config: &mut Cursor) -> Option<String> {
+    let path = config.text("work_dir")?;
+    if !path.starts_with('/') && !path.starts_with("${") {
+        config.error("work_dir", "work_dir must be an absolute path");
+    }
+    Some(path.to_owned())
+}
+
+pub fn capabilities(config: &mut Cursor, key: &'static str) -> Vec<String> {
+    let names = config.texts(key);
+    let known = |name: String| {
+        if capability(&name).is_none() {
+            config.error(key, format!("Linux has no capability {}", quote(&name)));
+        }
+        capability(&name).map(str::to_owned)
+    };
+    names.into_iter().filter_map(known).collect()
+}
+
+/// Checks that containers publish only ports that their group has.
+pub fn check_ports(cursor: &Cursor, group: &Group) {
+    for task in &group.tasks {
+        let Driver::Docker(docker) = &task.driver else { continue };
+        let labels = docker.ports.iter().map(String::as_str).chain(docker.port_map.keys().map(|label| label.as_str()));
+        for label in labels.filter(|label| !label.contains("${") && group.ports.iter().all(|port| port.label != *label))
+        {
+            let message =
+                format!("task {} publishes the port {}, which the group lacks", quote(&task.name), quote(label));
+            cursor.error_with_help("Tasks", message, "add it to the group's network block");
+        }
     }
 }

@@ -8,7 +8,7 @@ use orch_events::job::{Group, JobKind};
 use super::cursor::Cursor;
 use super::job::check_name;
 use super::policy::{self, Reschedule};
-use super::{Level, constraint, limits, network, task, unsupported};
+use super::{Level, constraint, driver, limits, network, task, unsupported, volume};
 
 const DEFAULT_DISK_MB: u64 = 300;
 
@@ -41,7 +41,7 @@ pub fn read(group: &mut Cursor, kind: JobKind, inherited: Reschedule, taken: &mu
     }
 
     unsupported::refuse(group, unsupported::GROUP);
-    Group {
+    let model = Group {
         name,
         count,
         constraints: constraint::read_all(group, Level::JobOrGroup),
@@ -50,8 +50,12 @@ pub fn read(group: &mut Cursor, kind: JobKind, inherited: Reschedule, taken: &mu
         reschedule: inherited.overridden(group, "ReschedulePolicy", kind).checked(group, kind),
         disk_mb,
         ports: network::group_ports(group),
+        volumes: volume::read_volumes(group),
         shutdown_delay: group.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         tasks,
         ..Group::default()
-    }
+    };
+    driver::check_ports(group, &model);
+    volume::check(group, &model);
+    model
 }

@@ -11,6 +11,8 @@ pub const TASKS: usize = 128;
 pub const COUNT: u32 = 1_000_000;
 /// Ports in a group.
 pub const PORTS: usize = 1_024;
+/// Volumes in a group, and mounts or devices of one kind in a task.
+pub const MOUNTS: usize = 256;
 /// Constraints on one job, group or task.
 pub const CONSTRAINTS: usize = 256;
 /// Different regular expressions in a job. Each is compiled at submit.

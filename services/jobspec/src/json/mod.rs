@@ -8,6 +8,7 @@
 
 mod constraint;
 mod cursor;
+mod docker;
 mod driver;
 mod group;
 mod job;
@@ -18,6 +19,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod unsupported;
+mod volume;
 mod write;
 
 use std::fmt;

@@ -8,7 +8,7 @@ use orch_events::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
 
 use super::cursor::{Cursor, quote, suggest};
 use super::job::check_name;
-use super::{Level, constraint, driver, limits, network, policy, unsupported};
+use super::{Level, constraint, driver, limits, network, policy, unsupported, volume};
 
 const DEFAULT_CPU_MHZ: u64 = 100;
 const DEFAULT_MEMORY_MB: u64 = 300;
@@ -63,6 +63,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
         leader,
+        volume_mounts: volume::read_mounts(task),
         lifecycle: task.optional_block("Lifecycle", lifecycle),
         ..Task::default()
     }

@@ -171,7 +171,7 @@ fn what_orch_cannot_run_is_refused_by_name() {
     refused(with_group(json!({"Networks": [{"Mode": "bridge"}]})), "bridge");
     refused(with_group(json!({"EphemeralDisk": {"Sticky": true}})), "sticky");
     refused(with_task(json!({"Vault": {}})), "vault");
-    refused(with_task(json!({"Driver": "docker", "Config": {"image": "a"}})), "the docker driver");
+    refused(with_task(json!({"Driver": "podman", "Config": {"image": "a"}})), "the podman driver");
     refused(with_task(json!({"Resources": {"Cores": 1, "CPU": 0}})), "cores");
     refused(with_task(json!({"Resources": {"Networks": [{"DynamicPorts": [{"Label": "a"}]}]}})), "to the group");
 }
@@ -244,4 +244,42 @@ fn any_value_in_any_place_is_either_refused_or_kept() {
             }
         }
     }
+}
+
+#[test]
+fn drivers_and_volumes_read_back_as_they_were_written() {
+    let docker = json!({
+        "image": "a:1", "image_pull_timeout": "1m30s", "ports": ["http"], "port_map": [{"http": 80}], "init": "true",
+        "labels": {"a.b": "c"}, "ulimit": [{"nofile": "1:2"}, {"nproc": 3}], "cap_add": ["CAP_NET_RAW"],
+        "auth": [{"username": "u"}], "logging": {"type": "journald", "config": [{"tag": "t"}]},
+        "mounts": [{"type": "tmpfs", "target": "/t", "tmpfs_options": [{"size": 9}]}], "devices": [{"host_path": "/d"}],
+        "mount": [{"target": "/v", "volume_options": [{"driver_config": [{"name": "n", "options": {"o": "p"}}]}]}],
+    });
+    let exec = json!({"command": "a", "pid_mode": "host", "ipc_mode": "private", "cap_drop": ["ALL"]});
+    for (driver, config) in [("docker", docker), ("exec", exec)] {
+        let group = json!({
+            "Networks": [{"DynamicPorts": [{"Label": "http"}]}],
+            "Volumes": {"data": {"Type": "host", "Source": "disk", "AccessMode": "single-node-reader-only"}},
+        });
+        let mounts = json!([{"Volume": "data", "Destination": "/data", "PropagationMode": "host-to-task"}]);
+        let task = json!({"Driver": driver, "Config": config, "VolumeMounts": mounts});
+        let model = to_model(&job(json!({}), group, task)).unwrap();
+        assert!(model.spec.groups[0].volumes[0].read_only);
+        assert_eq!(to_model(&written(model.clone())).unwrap().spec, model.spec);
+    }
+}
+
+#[test]
+fn faults_in_a_container_or_a_mount_are_named() {
+    let docker = |config| with_task(json!({"Driver": "docker", "Config": merged(json!({"image": "a"}), config)}));
+    refused(docker(json!({"netwrk_mode": "host"})), r#"did you mean "network_mode"?"#);
+    refused(docker(json!({"ports": ["http"]})), "which the group lacks");
+    refused(docker(json!({"volumes": ["/data"]})), "SOURCE:TARGET");
+    refused(docker(json!({"cap_add": ["flying"]})), "no capability");
+    refused(docker(json!({"image_pull_timeout": "soon"})), "not a duration");
+    refused(docker(json!({"mount": [{"type": "bind", "target": "/a"}]})), "needs a source");
+    refused(with_group(json!({"Volumes": {"a": {"Type": "csi", "Source": "a", "PerAlloc": true}}})), "CSI");
+    let mount = json!({"VolumeMounts": [{"Volume": "a", "Destination": "/a"}]});
+    refused(with_task(mount.clone()), "the group has none");
+    refused(job(json!({}), json!({"Volumes": {"a": {"Source": "a"}}}), mount), "raw_exec has no root");
 }

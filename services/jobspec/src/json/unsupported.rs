@@ -49,7 +49,6 @@ pub const GROUP: &[Unsupported] = &[
     when_set("Spreads", "spread"),
     when_set("StopAfterClientDisconnect", "stop_after_client_disconnect"),
     when_set("Update", "update"),
-    when_set("Volumes", "volume"),
 ];
 
 pub const DISK: &[Unsupported] =
@@ -78,7 +77,6 @@ pub const TASK: &[Unsupported] = &[
     when_set("Services", "service"),
     when_set("Templates", "template"),
     when_present("Vault", "vault"),
-    when_set("VolumeMounts", "volume_mount"),
 ];
 
 pub const RESOURCES: &[Unsupported] = &[
@@ -91,6 +89,15 @@ pub const RESOURCES: &[Unsupported] = &[
 
 pub const RAW_EXEC: &[Unsupported] =
     &[when_set("cgroup_v1_override", "cgroup_v1_override"), when_set("cgroup_v2_override", "cgroup_v2_override")];
+
+pub const DOCKER: &[Unsupported] =
+    &[when_set("advertise_ipv6_address", "advertise_ipv6_address"), when_set("isolation", "Windows isolation")];
+
+pub const VOLUME: &[Unsupported] = &[
+    when_set("MountOptions", "mount_options"),
+    when_set("PerAlloc", "per_alloc"),
+    when_set("Sticky", "sticky in volume"),
+];
 
 /// Refuses each part in `parts` that the object asks for.
 pub fn refuse(object: &mut Cursor, parts: &[Unsupported]) {

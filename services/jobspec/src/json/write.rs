@@ -11,6 +11,7 @@ use super::cursor::is_zero;
 use super::policy::{BACKOFFS, MODES};
 use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};
+use super::{docker, volume};
 
 /// The job with every default filled in. `Status`, `Stop`, `SubmitTime` and the indexes are the caller's to add.
 pub fn from_model(version: &JobVersion) -> Value {
@@ -52,6 +53,7 @@ fn group(group: &Group) -> Value {
         "EphemeralDisk": {"SizeMB": group.disk_mb, "Sticky": false, "Migrate": false},
         "Networks": (!group.ports.is_empty()).then_some([network]),
         "ShutdownDelay": (!group.shutdown_delay.is_zero()).then(|| nanos(group.shutdown_delay)),
+        "Volumes": volume::write_volumes(&group.volumes),
         "Tasks": list(group.tasks.iter().map(task)),
         "PreventRescheduleOnLost": false,
     });
@@ -79,6 +81,7 @@ fn task(task: &Task) -> Value {
         "LogConfig": {
             "MaxFiles": task.logs.max_files, "MaxFileSizeMB": task.logs.max_file_mb, "Disabled": task.logs.disabled,
         },
+        "VolumeMounts": list(task.volume_mounts.iter().map(volume::write_mount)),
         "Leader": task.leader,
         "Lifecycle": task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar})),
         "Kind": "",
@@ -96,6 +99,16 @@ fn config(driver: &Driver) -> Value {
             "oom_score_adj": raw.oom_score_adj,
             "denied_envvars": raw.denied_envvars,
         }),
+        Driver::Exec(exec) => json!({
+            "command": exec.command,
+            "args": exec.args,
+            "work_dir": exec.work_dir,
+            "pid_mode": exec.host_pid.then_some("host"),
+            "ipc_mode": exec.host_ipc.then_some("host"),
+            "cap_add": exec.cap_add,
+            "cap_drop": exec.cap_drop,
+        }),
+        Driver::Docker(container) => docker::write(container),
     };
     if let Some(fields) = config.as_object_mut() {
         fields.retain(|_, value| !is_zero(value));

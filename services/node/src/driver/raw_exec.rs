@@ -120,7 +120,9 @@ impl Inner {
     /// Makes the task's folders, and works out its command and environment.
     fn prepare(&self, start: &Start) -> Result<Launch, StartFailure> {
         let task = start.task();
-        let job::Driver::RawExec(config) = &task.driver;
+        let job::Driver::RawExec(config) = &task.driver else {
+            return Err(StartFailure::permanent("this node does not have the task's driver"));
+        };
         if !self.info.drivers.contains(RawExec::NAME) {
             return Err(StartFailure::permanent("raw_exec is off on this node; start it with --enable-raw-exec"));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use orch_events::eval::Obstacle;
-use orch_events::job::{Constraint, Group, JobSpec};
+use orch_events::job::{Consent, Constraint, Group, JobSpec, Task, Volume};
 use orch_events::node::NodeInfo;
 use orch_events::{Name, NodeId};
 
@@ -18,6 +18,8 @@ pub(crate) struct Requirement {
     datacenters: Vec<Name>,
     pool: Name,
     drivers: BTreeSet<&'static str>,
+    volumes: Vec<Volume>,
+    consents: BTreeSet<Consent>,
     constraints: Vec<Constraint>,
 }
 
@@ -28,6 +30,8 @@ impl Requirement {
             datacenters: job.datacenters.clone(),
             pool: job.node_pool.clone(),
             drivers: group.tasks.iter().map(|task| task.driver.name()).collect(),
+            volumes: group.volumes.clone(),
+            consents: group.tasks.iter().flat_map(Task::consents).collect(),
             constraints: job.constraints.iter().chain(&group.constraints).chain(of_tasks).cloned().collect(),
         }
     }
@@ -47,13 +51,17 @@ impl Sieve {
     }
 
     pub fn obstacle(&self, id: NodeId, node: &NodeInfo) -> Option<Obstacle> {
-        let Requirement { datacenters, pool, drivers, .. } = &self.requirement;
+        let Requirement { datacenters, pool, drivers, volumes, consents, .. } = &self.requirement;
         if !datacenters.iter().any(|pattern| matches_wildcards(pattern, &node.datacenter)) {
             Some(Obstacle::Datacenter)
         } else if pool != ALL_POOLS && *pool != node.pool {
             Some(Obstacle::Pool)
         } else if let Some(&driver) = drivers.iter().find(|&&driver| !node.drivers.contains(driver)) {
             Some(Obstacle::Driver(driver.into()))
+        } else if let Some(volume) = volumes.iter().find(|volume| !node.has_volume(volume)) {
+            Some(Obstacle::Volume(volume.source.clone()))
+        } else if let Some(consent) = consents.iter().find(|consent| !node.allows(consent)) {
+            Some(Obstacle::Consent(consent.clone()))
         } else {
             self.checks.iter().find(|check| !check.holds_on(id, node)).map(|check| unmet(&check.constraint))
         }

@@ -13,6 +13,7 @@ fn essence<'a>((job, group): (&'a JobSpec, &'a Group)) -> impl PartialEq + 'a {
         meta,
         disk_mb,
         ports,
+        volumes,
         tasks,
         name: _,
         count: _,
@@ -31,7 +32,7 @@ fn essence<'a>((job, group): (&'a JobSpec, &'a Group)) -> impl PartialEq + 'a {
     ports.sort_by_key(|port| &port.label);
     let mut tasks: Vec<_> = tasks.iter().collect();
     tasks.sort_by_key(|task| &task.name);
-    (&job.meta, meta, disk_mb, disk_policy, ports, tasks.into_iter().map(task_essence).collect::<Vec<_>>())
+    (&job.meta, meta, disk_mb, disk_policy, ports, volumes, tasks.into_iter().map(task_essence).collect::<Vec<_>>())
 }
 
 fn task_essence(task: &Task) -> impl PartialEq + '_ {
@@ -43,6 +44,7 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         meta,
         cpu_mhz,
         memory_mb,
+        volume_mounts,
         cores,
         memory_max_mb,
         affinities: _,
@@ -55,5 +57,5 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         shutdown_delay: _,
         leader: _,
     } = task;
-    (name, driver, user, env, meta, cpu_mhz, cores, memory_mb, memory_max_mb, logs.disabled, lifecycle)
+    (name, (driver, volume_mounts), user, env, meta, cpu_mhz, cores, memory_mb, memory_max_mb, logs.disabled, lifecycle)
 }
