@@ -3,6 +3,7 @@
 //! A stranger is reported, and ended only when a sync or its own alloc's end calls for that.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use orch_events::alloc::Outcome;
 use orch_events::node::Workload;
@@ -10,7 +11,10 @@ use orch_events::{AllocId, Now};
 
 use super::Core;
 use super::alloc::{Alloc, Past};
-use super::io::{Attempt, AttemptId, Effect, Found, Standing, Survey};
+use super::io::{Attempt, AttemptId, Effect, Found, Kill, Standing, Survey};
+
+/// For a process with no claim to say how its job wants it stopped.
+const UNCLAIMED_KILL: Kill = Kill { signal: None, timeout: Duration::from_secs(2) };
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Strangers(BTreeMap<AllocId, Remains>);
@@ -32,7 +36,8 @@ struct Stranger {
 impl Stranger {
     fn stop(&mut self, effects: &mut Vec<Effect>) {
         self.ending = true;
-        effects.push(Effect::Stop { attempt: self.attempt.id.clone(), kill: None });
+        let unclaimed = matches!(self.attempt.standing, Standing::Live { since: None, .. });
+        effects.push(Effect::Stop { attempt: self.attempt.id.clone(), kill: unclaimed.then_some(UNCLAIMED_KILL) });
     }
 }
 
