@@ -141,6 +141,11 @@ macro_rules! counters {
             pub const fn next(self) -> Self {
                 Self(self.0.saturating_add(1))
             }
+
+            #[must_use]
+            pub const fn previous(self) -> Self {
+                Self(self.0.saturating_sub(1))
+            }
         }
 
         impl fmt::Display for $name {

@@ -7,6 +7,7 @@
 pub mod cluster;
 pub mod compaction;
 pub mod history;
+pub mod mentions;
 pub mod orders;
 pub mod orphans;
 pub mod recency;

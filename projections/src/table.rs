@@ -13,7 +13,7 @@ pub trait Storable: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sy
 impl<T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static> Storable for T {}
 
 /// Rows are shared, so a reader can take some away and let go of the lock before it works on them.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Table<K, V> {
     rows: BTreeMap<K, Cell<V>>,
     /// `None` until a store asks, so that a table without one remembers nothing.
@@ -30,6 +30,13 @@ struct Cell<V> {
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
         Self { rows: BTreeMap::new(), unsaved: None }
+    }
+}
+
+/// A copy belongs to no store, so it notes no changes: nobody would ever take them.
+impl<K: Clone, V: Clone> Clone for Table<K, V> {
+    fn clone(&self) -> Self {
+        Self { rows: self.rows.clone(), unsaved: None }
     }
 }
 

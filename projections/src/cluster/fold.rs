@@ -72,6 +72,7 @@ impl Projection for Cluster {
             any_deployment: cursor,
             settings: cursor,
             any_finding: cursor,
+            rebuilds: self.changes.rebuilds,
         };
         indexes.families.iter().for_each(|(&incarnation, family)| changes.stir(&family.job, incarnation, cursor));
         self.rows.registrations.iter().for_each(|(&node, _)| changes.node(node, cursor));

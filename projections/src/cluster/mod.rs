@@ -89,6 +89,9 @@ pub struct Changes {
     pub any_deployment: Index,
     pub settings: Index,
     pub any_finding: Index,
+    /// Changes with each rebuild of a live view. Rows can then differ at an index that a reader has seen already, so it
+    /// must look at everything again.
+    pub rebuilds: u64,
 }
 
 /// One group's line in a job's summary.

@@ -8,7 +8,7 @@ use orch_events::log::{LogError, Outage};
 pub enum HistoryError {
     #[error("history is kept from index {first}; what came before is past the archive's retention")]
     Gap { first: Index },
-    #[error("the log ends at index {last}")]
+    #[error("that is in the future: the log ends at index {last}")]
     Future { last: Index },
     /// Try again.
     #[error("compactions kept replacing what was being read; try again")]

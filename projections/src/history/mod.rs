@@ -6,6 +6,7 @@
 mod entries;
 mod error;
 mod fold;
+mod moment;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 pub use self::entries::Entries;
 pub use self::error::HistoryError;
 pub use self::fold::{At, Folded, Progress};
+pub use self::moment::Moment;
 
 /// How often a read starts again because a compaction has finished meanwhile.
 const ROUNDS: usize = 16;

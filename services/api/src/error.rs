@@ -5,9 +5,10 @@ use axum::response::{IntoResponse, Response};
 use orch_events::bus::BusError;
 use orch_events::live::{GcFailure, NodeRefusal};
 use orch_events::log::{CommitError, LogError};
-use orch_events::{EvalId, NodeId};
+use orch_events::{EvalId, NodeId, Timestamp};
 use orch_jobspec::file::Diagnostics;
 use orch_jobspec::json::Finding;
+use orch_projections::history::HistoryError;
 
 use crate::core::Rejection;
 use crate::limits;
@@ -49,6 +50,17 @@ pub enum Error {
     Rejected(#[from] Rejection),
     #[error("eval not found: there is no eval {0}; it may have been collected")]
     UnknownEval(EvalId),
+
+    #[error("`at` shows the past, and {0}; leave it out")]
+    NotOfThePast(&'static str),
+    #[error("{0} is in the future")]
+    FutureTime(Timestamp),
+    #[error("there is no topic {0:?}; use *, Job, Evaluation, Allocation, Node, Deployment or Service")]
+    UnknownTopic(String),
+    #[error("reading that much history takes over {:?}; ask for less, or use `events tail`", limits::SEARCH_TIME)]
+    SearchTooLong,
+    #[error(transparent)]
+    History(#[from] HistoryError),
 
     #[error("too many {0} at once; nothing was saved, so try again in a moment")]
     Overloaded(&'static str),
@@ -99,7 +111,7 @@ impl Error {
         Self::Bug(cause.to_string())
     }
 
-    fn status(&self) -> StatusCode {
+    pub fn status(&self) -> StatusCode {
         use Error::*;
         use Rejection::*;
         match self {
@@ -110,6 +122,12 @@ impl Error {
             UnknownHost(_) | CrossSite => StatusCode::FORBIDDEN,
             UnknownRoute | UnknownEval(_) | NodeRefused(NodeRefusal::UnknownAlloc) => StatusCode::NOT_FOUND,
             Rejected(UnknownJob(_) | UnknownAlloc(_) | UnknownNode(_)) => StatusCode::NOT_FOUND,
+            NotOfThePast(_) | FutureTime(_) | UnknownTopic(_) => StatusCode::BAD_REQUEST,
+            History(HistoryError::Future { .. }) => StatusCode::BAD_REQUEST,
+            History(HistoryError::Gap { .. }) => StatusCode::GONE,
+            History(error) if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
+            History(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            SearchTooLong => StatusCode::GATEWAY_TIMEOUT,
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
             Rejected(StaleIndex { .. } | NoJobToCheck { .. }) => StatusCode::CONFLICT,

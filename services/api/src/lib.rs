@@ -8,6 +8,7 @@ mod error;
 mod http;
 pub mod limits;
 mod nomad;
+mod past;
 pub mod routes;
 mod wakeups;
 mod writer;
@@ -22,6 +23,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::past::Past;
+use crate::routes::stream::Hub;
 use crate::wakeups::Wakeups;
 use crate::writer::Intents;
 
@@ -47,6 +50,8 @@ struct Api {
     bus: Bus,
     intents: Intents,
     wakeups: Wakeups,
+    past: Past,
+    hub: Hub,
     streams: Arc<Semaphore>,
     parsers: Arc<Semaphore>,
     shutdown: CancellationToken,
@@ -59,6 +64,8 @@ pub async fn run(config: Config, listener: TcpListener, replica: Replica, bus: B
     let (intents, committer) = Intents::new(&config, replica.clone());
     let api = Arc::new(Api {
         config,
+        past: Past::new(replica.history().clone()),
+        hub: Hub::default(),
         replica,
         bus,
         intents,
@@ -82,6 +89,8 @@ pub async fn run(config: Config, listener: TcpListener, replica: Replica, bus: B
         _ = serving => {}
         () = overdue => tracing::warn!("some requests did not finish before the shutdown"),
         () = committer.run() => {}
+        () = api.past.forget_unused() => {}
+        () = api.hub.run(&api.replica) => {}
         () = api.wakeups.dispatch(&api.replica) => {}
     }
 }

@@ -36,4 +36,18 @@ pub const STREAMS: usize = 512;
 /// An event stream is never silent for longer than this.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 
+/// Folds and searches of history that run at once. Others wait their turn for up to [`SEARCH_QUEUE_TIME`].
+pub const SEARCHES: usize = 4;
+pub const SEARCH_QUEUE_TIME: Duration = Duration::from_secs(10);
+pub const SEARCH_TIME: Duration = Duration::from_secs(45);
+/// Views of the past that are kept, and how long an unused one stays at least.
+pub const PAST_VIEWS: usize = 6;
+pub const PAST_VIEW_TIME: Duration = Duration::from_mins(1);
+/// A time that is further ahead of this service's clock is in the future.
+pub const CLOCK_SKEW: Duration = Duration::from_secs(5);
+/// The most that `last` can ask for.
+pub const LAST_EVENTS: usize = 10_000;
+/// Subscribers of `/v1/event/stream` that fold the past at once. Others wait their turn.
+pub const CATCHING_UP: usize = 4;
+
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);

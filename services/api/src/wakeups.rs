@@ -131,10 +131,13 @@ impl Wakeups {
 
     pub async fn dispatch(&self, replica: &Replica) {
         let mut folded = replica.watch();
-        let mut seen = Index::ZERO;
+        let (mut seen, mut rebuilds) = (Index::ZERO, 0);
         loop {
             {
                 let view = replica.read();
+                if rebuilds != view.cluster.changes().rebuilds {
+                    (seen, rebuilds) = (Index::ZERO, view.cluster.changes().rebuilds);
+                }
                 wake(&mut self.sleepers.lock(), view.cluster.changes(), seen);
                 seen = view.index();
             }

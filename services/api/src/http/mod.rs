@@ -1,5 +1,6 @@
 //! What every route shares: the guard in front, the query's parameters, and the one way each to read and to write.
 
+mod feed;
 pub mod guard;
 mod page;
 mod params;
@@ -19,6 +20,7 @@ use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 
+pub use self::feed::{Outlet, patiently};
 pub use self::page::{Born, Paging};
 pub use self::params::{Namespaces, Params};
 pub use self::read::Read;

@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use axum::extract::Query;
 use axum::http::Uri;
-use orch_events::JobKey;
+use orch_events::{Index, JobKey, Timestamp};
+use orch_projections::history::At;
 
 use crate::Config;
 use crate::core::Rejection;
@@ -28,6 +29,11 @@ impl Namespaces {
     }
 }
 
+/// The plus sign of a zone arrives as a space when it was not escaped.
+fn time(text: &str) -> Option<Timestamp> {
+    [text.to_owned(), text.replace(' ', "+")].into_iter().find_map(|text| serde_json::from_value(text.into()).ok())
+}
+
 impl Params {
     /// Refuses what no route could honour.
     pub fn new(uri: &Uri, config: &Config) -> Result<Self> {
@@ -47,7 +53,25 @@ impl Params {
 
     /// For a request that can only be about the present.
     pub fn without_at(self) -> Result<Self> {
-        if self.raw("at").is_some() { Err(Error::Unsupported("the parameter `at`")) } else { Ok(self) }
+        if self.raw("at").is_some() {
+            Err(Error::NotOfThePast("this request cannot be about the past"))
+        } else {
+            Ok(self)
+        }
+    }
+
+    pub fn at(&self) -> Result<Option<At>> {
+        let read = |text: &str| text.parse().map(|index| At::Index(Index(index))).ok().or(time(text).map(At::Time));
+        self.read("at", "an index, or a time such as 2030-01-31T12:00:00Z", read)
+    }
+
+    pub fn time(&self, name: &'static str) -> Result<Option<Timestamp>> {
+        self.read(name, "a time such as 2030-01-31T12:00:00Z", time)
+    }
+
+    /// Every value of a parameter that can be repeated.
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.as_str())
     }
 
     fn raw(&self, name: &str) -> Option<&str> {

@@ -1,9 +1,9 @@
-//! The one way to read the cluster: the read barrier, blocking, and Nomad's headers.
+//! The one way to read the cluster: the read barrier, blocking, the past, and Nomad's headers.
 //!
 //! A query runs under the view's lock, which stops the fold. So it only takes shared rows, whose shapes are built as
 //! they are serialised.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -12,6 +12,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use orch_events::Index;
+use orch_projections::history::{At, Moment};
 use orch_projections::{Cluster, Replica};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -32,28 +33,50 @@ pub struct Read {
     pretty: bool,
     /// The index to wait beyond, and for how long.
     block: Option<(Index, Duration)>,
+    at: Option<At>,
+    /// What `at` turned out to mean. Every look of one request sees the same.
+    moment: OnceLock<Arc<Moment>>,
 }
 
 impl FromRequestParts<Arc<Api>> for Read {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let params = Params::new(&parts.uri, &api.config)?.without_at()?;
+        let params = Params::new(&parts.uri, &api.config)?;
+        let (at, index) = (params.at()?, params.number("index")?.map(Index));
+        if at.is_some() && index.is_some_and(|index| index != Index::ZERO) {
+            return Err(Error::NotOfThePast("that never changes, so `index` cannot wait for it"));
+        }
         let wait = params.read("wait", "a duration such as 30s", |text| humantime::parse_duration(text).ok())?;
         let wait = wait.filter(|wait| !wait.is_zero()).unwrap_or(limits::DEFAULT_WAIT).min(limits::LONGEST_WAIT);
         Ok(Self {
             api: Arc::clone(api),
             stale: params.switch("stale")?,
             pretty: params.switch("pretty")?,
-            block: params.number("index")?.map(|index| (Index(index), wait)),
+            block: index.map(|index| (index, wait)),
+            at,
+            moment: OnceLock::new(),
             params,
         })
     }
 }
 
 impl Read {
+    /// For a route whose answer is not in the log.
+    pub fn of_the_present(self) -> Result<Self> {
+        Ok(Self { params: self.params.without_at()?, ..self })
+    }
+
     /// Runs `query` once the view is as fresh as the request wants, and says at what index `watch` then stood.
     pub async fn look<T>(&self, watch: &Watch, query: impl FnOnce(&Cluster) -> T) -> Result<(Index, T)> {
+        if let Some(at) = self.at {
+            let moment = match self.moment.get() {
+                Some(moment) => Arc::clone(moment),
+                None => self.api.past.moment(at).await?,
+            };
+            let cluster = &self.moment.get_or_init(|| moment).view.cluster;
+            return Ok((watch.index(cluster), query(cluster)));
+        }
         let Api { replica, wakeups, shutdown, .. } = &*self.api;
         if !self.stale {
             catch_up(replica).await.map_err(Error::NotCurrent)?;
@@ -71,7 +94,7 @@ impl Read {
     /// Answers with one object. An error has the headers too, so that a client can wait for what is not there yet.
     pub async fn one<T: Serialize>(&self, watch: Watch, query: impl FnOnce(&Cluster) -> Result<T>) -> Result<Response> {
         let (index, found) = self.look(&watch, query).await?;
-        Ok(with_headers(index, found.and_then(|found| json(&found, self.pretty)).into_response()))
+        Ok(self.with_headers(index, found.and_then(|found| json(&found, self.pretty)).into_response()))
     }
 
     pub async fn list<P: Ord, T: Serialize + Send + 'static>(
@@ -86,7 +109,27 @@ impl Read {
         if let Some(next) = next {
             response.headers_mut().insert("x-nomad-nexttoken", next.try_into().map_err(Error::bug)?);
         }
-        Ok(with_headers(index, response))
+        Ok(self.with_headers(index, response))
+    }
+
+    /// Answers with what was not, or not only, taken from one look at the cluster.
+    pub fn answer(&self, value: &impl Serialize) -> Result<Response> {
+        let index = self.moment.get().map_or_else(|| self.api.replica.read().index(), |moment| moment.index());
+        Ok(self.with_headers(index.max(Index(1)), json(value, self.pretty)?))
+    }
+
+    fn with_headers(&self, index: Index, mut response: Response) -> Response {
+        let headers = response.headers_mut();
+        headers.insert("x-nomad-index", index.0.into());
+        headers.insert("x-nomad-knownleader", HeaderValue::from_static("true"));
+        headers.insert("x-nomad-lastcontact", HeaderValue::from_static("0"));
+        if let Some(moment) = self.moment.get() {
+            headers.insert("x-orch-at-index", moment.index().0.into());
+            if let Some(time) = moment.time.and_then(|time| time.to_string().try_into().ok()) {
+                headers.insert("x-orch-at-time", time);
+            }
+        }
+        response
     }
 }
 
@@ -101,14 +144,6 @@ async fn catch_up(replica: &Replica) -> Result<(), Lag> {
             result => return Ok(result?),
         }
     }
-}
-
-fn with_headers(index: Index, mut response: Response) -> Response {
-    let headers = response.headers_mut();
-    headers.insert("x-nomad-index", index.0.into());
-    headers.insert("x-nomad-knownleader", HeaderValue::from_static("true"));
-    headers.insert("x-nomad-lastcontact", HeaderValue::from_static("0"));
-    response
 }
 
 /// For a list that is not empty.

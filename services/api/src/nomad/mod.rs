@@ -5,6 +5,7 @@
 
 pub mod alloc;
 pub mod eval;
+pub mod event;
 pub mod finding;
 pub mod job;
 pub mod node;

@@ -19,6 +19,7 @@ pub async fn regions(read: Read) -> Result<Response> {
 
 /// The read barrier is the check: it passes only when the log answers and the view has caught up.
 pub async fn health(read: Read) -> Result<Response> {
+    let read = read.of_the_present()?;
     read.one(Watch::Nothing, |_| Ok(json!({"server": {"ok": true, "message": "ok"}}))).await
 }
 

@@ -29,6 +29,7 @@ const ATTEMPTS: u32 = 30;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
+    let read = read.of_the_present()?;
     let request = first_request(alloc, &read.params)?;
     let (follow, plain) = (read.params.flag("follow")?, read.params.flag("plain")?);
     let (_, node) = read.look(&Watch::Alloc(alloc), |cluster| cluster.alloc(alloc).map(|row| row.node())).await?;

@@ -8,6 +8,7 @@ mod gc;
 mod jobs;
 mod logs;
 mod nodes;
+pub(crate) mod stream;
 mod submit;
 
 use std::sync::Arc;
@@ -108,7 +109,9 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/agent/health", agent::health),
         Get.at("/v1/namespaces", agent::namespaces),
         Put.at("/v1/system/gc", gc::collect),
+        Get.at("/v1/event/stream", stream::subscribe),
         Get.at("/v1/orch/events", events::stream),
+        Get.at("/v1/orch/log", events::extent),
         Get.at("/v1/orch/orphans", gc::orphans),
     ]
 }

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use orch_events::orphan::Orphan;
-use orch_events::{AllocId, Entry, Event, JobKey, NodeId, Timestamp};
+use orch_events::{AllocId, Entry, Event, NodeId, Timestamp};
+use orch_projections::mentions::{allocs, jobs, node};
 use strum::VariantNames;
 
 use crate::error::{Error, Result};
@@ -18,16 +18,12 @@ pub struct Filter {
     kinds: Option<Vec<&'static str>>,
     /// A role, or `role:name`.
     actor: Option<String>,
-    since: Option<Timestamp>,
-    until: Option<Timestamp>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
 }
 
 impl Filter {
     pub fn new(params: &Params) -> Result<Self> {
-        let time = |name| {
-            let read = |text: &str| serde_json::from_value(text.into()).ok();
-            params.read(name, "a time such as 2030-01-31T12:00:00Z", read)
-        };
         let kind = |name: &str| {
             let known = Event::VARIANTS.iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
             known.copied().ok_or_else(|| Error::UnknownEventType(name.to_owned()))
@@ -39,8 +35,8 @@ impl Filter {
             nodes: params.text("node").map(|_| params.ids("node", NodeId::with_prefix)).transpose()?,
             kinds: params.text("type").map(|names| names.split(',').map(kind).collect()).transpose()?,
             actor: params.text("actor").map(str::to_owned),
-            since: time("since")?,
-            until: time("until")?,
+            since: params.time("since")?,
+            until: params.time("until")?,
         })
     }
 
@@ -56,34 +52,7 @@ impl Filter {
             && self.actor.as_deref().is_none_or(is_actor)
             && event.job().is_none_or(|job| self.namespaces.hold(job))
             && self.job.as_deref().is_none_or(|id| jobs(event).any(|job| job.id() == id && self.namespaces.hold(job)))
-            && self.allocs.as_ref().is_none_or(|wanted| names_alloc(event, |alloc| wanted.contains(&alloc)))
+            && self.allocs.as_ref().is_none_or(|wanted| allocs(event).any(|alloc| wanted.contains(&alloc)))
             && self.nodes.as_ref().is_none_or(|wanted| node(entry, event).is_some_and(|node| wanted.contains(&node)))
-    }
-}
-
-fn orphans(event: &Event) -> &[Orphan] {
-    if let Event::OrphanDetected { orphans, .. } = event { orphans } else { &[] }
-}
-
-fn jobs(event: &Event) -> impl Iterator<Item = &JobKey> {
-    event.job().into_iter().chain(orphans(event).iter().filter_map(|orphan| orphan.job.as_ref()))
-}
-
-fn names_alloc(event: &Event, wanted: impl Fn(AllocId) -> bool) -> bool {
-    match event {
-        Event::AllocsCollected { allocs, .. } => allocs.iter().copied().any(wanted),
-        Event::AllocsListed { allocs, .. } => allocs.iter().any(|listed| wanted(listed.placement.alloc)),
-        _ => event.alloc().into_iter().chain(orphans(event).iter().map(|orphan| orphan.alloc)).any(wanted),
-    }
-}
-
-fn node(entry: &Entry, event: &Event) -> Option<NodeId> {
-    match *event {
-        Event::NodeEligibilitySet { node, .. }
-        | Event::NodeMarkedDown { node }
-        | Event::OrphanDetected { node, .. }
-        | Event::OrphanResolved { node, .. }
-        | Event::NodeCollected { node } => Some(node),
-        _ => entry.subject.node(),
     }
 }

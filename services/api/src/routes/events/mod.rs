@@ -1,105 +1,98 @@
-//! The log itself, as one line of JSON for each event.
+//! The log itself, through the archive and on into the present, as one line of JSON for each event.
 
+mod extent;
 mod filter;
+mod span;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::Uri;
+use axum::http::{StatusCode, Uri};
 use axum::response::Response;
-use bytes::Bytes;
-use futures_util::stream;
-use orch_events::log::{Cursor, Delivery, Extent, LogError, Reader, Scope};
+use orch_events::log::{Delivery, LogError, Outage};
 use orch_events::{Actor, Entry, Event, Index, Subject, Timestamp};
+use orch_projections::History;
+use orch_projections::history::HistoryError;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
+pub use self::extent::extent;
 use self::filter::Filter;
-use crate::error::{Error, Lag, Result};
-use crate::http::{Params, StreamSlot};
+use self::span::Span;
+use crate::error::{Error, Result};
+use crate::http::{Outlet, Params, StreamSlot, patiently};
 use crate::{Api, limits};
 
 /// A stream that is meant to end gives up when the log has delivered nothing for this long.
-const STALL: Duration = Duration::from_secs(30);
+const STALL: Duration = Duration::from_secs(40);
 
 pub async fn stream(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response> {
     let params = Params::new(&uri, &api.config)?.without_at()?;
-    let (filter, follow) = (Filter::new(&params)?, params.switch("follow")?);
-    let from = params.number("from")?.map(Index).filter(|&from| from != Index::ZERO);
+    let filter = Filter::new(&params)?;
+    let limit = params.read("limit", "a number above 0", |text| text.parse().ok().filter(|&limit| limit > 0))?;
     let slot = StreamSlot::take(&api)?;
-
-    let unavailable = |error| Error::Unavailable(Lag::Log(error));
-    let extent = api.replica.log().extent().await.map_err(unavailable)?;
-    let (cursor, reader) = open(&api, from, extent).await.map_err(unavailable)?;
-    let end = (!follow).then_some(extent.last);
-    let feed = Feed { api, reader, filter, from: from.unwrap_or_default(), end, cursor, heard: Instant::now() };
-    let chunks = stream::unfold(Some(feed), async |feed| {
-        let mut feed = feed?;
-        Some(match feed.next().await.transpose()? {
-            Ok(lines) => (Ok(lines), Some(feed)),
-            Err(error) => (Ok(format!("{}\n", json!({"error": error})).into()), None),
-        })
-    });
-    Ok(slot.respond("application/x-ndjson", chunks))
+    let span = Span::find(&api, &params, &filter).await?;
+    let tail = Tail { history: api.replica.history().clone(), filter, span, left: limit.unwrap_or(u64::MAX) };
+    let last_line =
+        |error: &Error| json!({"error": error.to_string(), "retry": error.status() == StatusCode::SERVICE_UNAVAILABLE});
+    Ok(slot.feed(&api, "application/x-ndjson", last_line, |outlet| tail.write(outlet)))
 }
 
-/// Where entries come from: a reader that starts no later than `from`, and the index that it starts after.
-async fn open(api: &Api, from: Option<Index>, extent: Extent) -> Result<(Index, Box<dyn Reader>), LogError> {
-    let index = Index(from.unwrap_or(extent.first).0.saturating_sub(1)).min(extent.last);
-    Ok((index, api.replica.log().read(Cursor { index, record: None }, Scope::All).await?))
-}
-
-struct Feed {
-    api: Arc<Api>,
-    reader: Box<dyn Reader>,
+struct Tail {
+    history: History,
     filter: Filter,
-    from: Index,
-    /// The last index to send, or `None` to follow the log.
-    end: Option<Index>,
-    cursor: Index,
-    /// When the log last delivered.
-    heard: Instant,
+    span: Span,
+    /// How many more events are wanted.
+    left: u64,
 }
 
-impl Feed {
-    /// The next lines or a heartbeat, `None` at the end, or the text of the last line.
-    async fn next(&mut self) -> Result<Option<Bytes>, String> {
-        let heartbeat = Instant::now() + limits::HEARTBEAT;
-        while self.end.is_none_or(|end| self.cursor < end) {
-            let next = timeout_at(heartbeat, self.api.shutdown.run_until_cancelled(self.reader.next())).await;
-            match next {
-                Ok(Some(delivery)) => {
-                    let delivery = delivery.map_err(|error| error.to_string())?;
-                    (self.cursor, self.heard) = (delivery.cursor.index, Instant::now());
-                    let lines = self.lines(&delivery).map_err(|error| Error::bug(error).to_string())?;
-                    if !lines.is_empty() {
-                        return Ok(Some(lines.into()));
-                    }
-                    // A filter can pass over a long log whose reader never has to wait.
-                    tokio::task::yield_now().await;
+impl Tail {
+    async fn write(mut self, outlet: Outlet) -> Result<()> {
+        let Span { after, mut through, clipped } = self.span;
+        if clipped {
+            let first = after.next();
+            let gap = json!({"gap": HistoryError::Gap { first }.to_string(), "first": first});
+            outlet.send(format!("{gap}\n").into()).await;
+        }
+        // An index that is still to come is waited for.
+        let mut last = self.history.last().await?;
+        let mut reached = after.min(last);
+        let mut entries = self.history.follow(reached);
+        while self.left > 0 {
+            if self.filter.until.is_some_and(|until| until < Timestamp::now()) && through.is_none_or(|end| end > last) {
+                last = self.history.last().await?;
+                through = Some(through.map_or(last, |end| end.min(last)));
+            }
+            if through.is_some_and(|end| reached >= end) {
+                break;
+            }
+            let is_due = through.is_some() && reached < last;
+            match timeout(if is_due { STALL } else { limits::HEARTBEAT }, patiently(&mut entries)).await {
+                Ok(delivery) => {
+                    let Some(delivery) = delivery? else { break };
+                    reached = delivery.cursor.index;
+                    outlet.send(self.lines(&delivery, through).map_err(Error::bug)?).await;
                 }
-                Ok(None) => return Err(Error::ShuttingDown.to_string()),
-                Err(_) if self.end.is_some() && self.heard.elapsed() >= STALL => {
-                    return Err(format!("the log stopped answering; ask again from index {}", self.cursor.next()));
-                }
+                Err(_) if is_due => return Err(HistoryError::Log(LogError::Unavailable(Outage::Timeout)).into()),
                 Err(_) => {}
             }
-            if Instant::now() >= heartbeat {
-                return Ok(Some(Bytes::from_static(b"{}\n")));
-            }
         }
-        Ok(None)
+        Ok(())
     }
 
-    fn lines(&self, delivery: &Delivery) -> serde_json::Result<Vec<u8>> {
-        let asked_for = |entry: &&Entry| entry.index >= self.from && self.end.is_none_or(|end| entry.index <= end);
+    /// A limit never cuts a record in two, so a client can always go on from the next index.
+    fn lines(&mut self, delivery: &Delivery, through: Option<Index>) -> serde_json::Result<Vec<u8>> {
         let mut lines = Vec::new();
-        for entry in delivery.entries.iter().filter(asked_for) {
+        for entry in delivery.entries.iter().filter(|entry| entry.index > self.span.after) {
+            if self.left == 0 || through.is_some_and(|end| entry.index > end) {
+                break;
+            }
             for event in entry.events().filter(|event| self.filter.passes(entry, event)) {
                 serde_json::to_writer(&mut lines, &Line::new(entry, event)?)?;
                 lines.push(b'\n');
+                self.left = self.left.saturating_sub(1);
             }
         }
         Ok(lines)

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +12,7 @@ use serde_json::Value;
 use ureq::http::{Method, Request, Response, Uri};
 use ureq::{Agent, Body};
 
-use crate::shapes;
+use crate::{output, shapes, when};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:4646";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,8 +34,8 @@ pub struct Target {
     /// The namespace, or * for all of them [default: $NOMAD_NAMESPACE, or default]
     #[arg(long, global = true, env = "ORCH_NAMESPACE")]
     namespace: Option<String>,
-    /// Read the cluster as it was at an index or a time
-    #[arg(long, global = true, value_name = "INDEX|TIME")]
+    /// Read the cluster as it was at an index, at a time, or such as "10m ago"
+    #[arg(long, global = true, value_name = "INDEX|TIME", value_parser = when::moment)]
     pub at: Option<String>,
 }
 
@@ -57,7 +58,14 @@ impl Target {
             config = config.proxy(None);
         }
         let user = or_variable(None, "USER").map(|user| encode(&user));
-        Ok(Client { agent: config.build().new_agent(), base, user, namespace: self.namespace(), at: self.at.clone() })
+        Ok(Client {
+            agent: config.build().new_agent(),
+            base,
+            user,
+            namespace: self.namespace(),
+            at: self.at.clone(),
+            shown: Arc::default(),
+        })
     }
 }
 
@@ -128,6 +136,8 @@ pub struct Client {
     user: Option<String>,
     namespace: Option<String>,
     at: Option<String>,
+    /// The index that `at` turned out to mean. Later requests name that, so all of a command's show one moment.
+    shown: Arc<OnceLock<String>>,
 }
 
 impl Client {
@@ -174,7 +184,10 @@ impl Client {
         if is_write && self.at.is_some() {
             bail!("--at reads the past, which cannot be changed; leave it out for this command");
         }
-        let url = route.with_some("namespace", self.namespace()).with_some("at", self.at.as_ref()).url(&self.base);
+        let url = route
+            .with_some("namespace", self.namespace())
+            .with_some("at", self.shown.get().or(self.at.as_ref()))
+            .url(&self.base);
         let mut request = Request::builder().method(method).uri(url);
         if let Some(user) = &self.user {
             request = request.header("X-Orch-User", user);
@@ -186,6 +199,7 @@ impl Client {
             self.agent.run(self.agent.configure_request(request).timeout_per_read(patience).build())
         };
         let response = sent.map_err(|error| self.no_answer(error, is_write))?;
+        self.note_moment(&response);
         if response.status().is_success() {
             return Ok(response);
         }
@@ -196,6 +210,16 @@ impl Client {
         let text = String::from_utf8_lossy(&text);
         let message = Some(text.trim()).filter(|text| !text.is_empty()).or(status.canonical_reason());
         Err(Refusal { status: status.as_u16(), message: message.unwrap_or_default().to_owned() }.into())
+    }
+
+    fn note_moment(&self, response: &Response<Body>) {
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        if let Some(index) = header("X-Orch-At-Index")
+            && self.shown.set(index.to_owned()).is_ok()
+        {
+            let time = header("X-Orch-At-Time").map(|time| format!(", written at {time}")).unwrap_or_default();
+            output::notice(&format!("As of index {index}{time}."));
+        }
     }
 
     fn no_answer(&self, error: ureq::Error, is_write: bool) -> anyhow::Error {

@@ -10,6 +10,7 @@ mod output;
 mod resolve;
 mod shapes;
 mod views;
+mod when;
 
 use std::process::ExitCode;
 

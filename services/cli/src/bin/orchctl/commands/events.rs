@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::client::{self, PATIENCE, Route, Target};
-use crate::output;
+use crate::{output, when};
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -23,9 +23,18 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Tail {
-    /// The first index to show
+    /// The first index to show; 0 is the first that is kept
     #[arg(long, default_value_t = 0, value_name = "INDEX")]
     from: u64,
+    /// The last index to show. It implies --no-follow
+    #[arg(long, value_name = "INDEX")]
+    to: Option<u64>,
+    /// Start with the last N events
+    #[arg(long, value_name = "N")]
+    last: Option<u64>,
+    /// Stop after N events, at the end of their record. It implies --no-follow
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
     /// Only this job's events, with those of its evals, plans and allocs. Give its whole ID
     #[arg(long)]
     job: Option<String>,
@@ -41,11 +50,11 @@ pub struct Tail {
     /// Only events by this actor, such as user:alice
     #[arg(long)]
     actor: Option<String>,
-    /// Only events from this time on
-    #[arg(long, value_name = "TIME")]
+    /// Only events from this time on, such as "10m ago"
+    #[arg(long, value_name = "TIME", value_parser = when::time)]
     since: Option<String>,
     /// Only events up to this time. It implies --no-follow
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = when::time)]
     until: Option<String>,
     /// Stop at the log's present end
     #[arg(long)]
@@ -66,7 +75,7 @@ impl Command {
     }
 }
 
-/// A line of the stream: an event, a failure, or with neither a heartbeat.
+/// A line of the stream: an event, a gap at its start, a failure, or else a heartbeat.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Line {
@@ -77,7 +86,10 @@ struct Line {
     actor: String,
     summary: String,
     data: Option<Box<RawValue>>,
+    gap: Option<String>,
     error: Option<String>,
+    /// Whether the error can pass.
+    retry: bool,
 }
 
 /// How one connection ended.
@@ -93,7 +105,7 @@ impl Tail {
         }
         let client = target.client()?;
         let mut position = Position::at(self.from);
-        let mut stream = client.stream(self.route(position.resume()), Some(PATIENCE))?;
+        let mut stream = client.stream(self.route(&mut position), Some(PATIENCE))?;
         loop {
             let reason = match self.print(BufReader::new(stream), &mut position, output::line)? {
                 End::Closed if !self.follows() => return Ok(()),
@@ -107,7 +119,7 @@ impl Tail {
             let mut delay = FIRST_RETRY;
             stream = loop {
                 thread::sleep(delay);
-                match client.stream(self.route(position.resume()), Some(PATIENCE)) {
+                match client.stream(self.route(&mut position), Some(PATIENCE)) {
                     Err(error) if client::is_transient(&error) => delay = SLOWEST_RETRY.min(delay * 2),
                     result => break result?,
                 }
@@ -116,10 +128,10 @@ impl Tail {
     }
 
     fn follows(&self) -> bool {
-        !self.no_follow && self.until.is_none()
+        !self.no_follow && self.until.is_none() && self.to.is_none() && self.limit.is_none()
     }
 
-    fn route(&self, from: u64) -> Route {
+    fn route(&self, position: &mut Position) -> Route {
         let filters = [
             ("job", &self.job),
             ("alloc", &self.alloc),
@@ -129,7 +141,10 @@ impl Tail {
             ("since", &self.since),
             ("until", &self.until),
         ];
-        let route = Route::new(["orch", "events"]).with("from", from).with("follow", self.follows());
+        let route = Route::new(["orch", "events"]).with("from", position.resume()).with("follow", self.follows());
+        // Once something has been printed, a new connection must go on from there, however much has come since.
+        let last = self.last.filter(|_| position.printed == 0);
+        let route = route.with_some("to", self.to).with_some("limit", self.limit).with_some("last", last);
         filters.into_iter().fold(route, |route, (key, value)| route.with_some(key, value.as_ref()))
     }
 
@@ -150,8 +165,11 @@ impl Tail {
                 Err(error) => return Ok(End::Broken(error.into())),
             }
             let line: Line = serde_json::from_str(&text).context("the server sent a line that is not an event")?;
-            if let Some(error) = line.error {
-                bail!("{error}");
+            match (&line.error, &line.gap) {
+                (Some(error), _) if line.retry => return Ok(End::Broken(anyhow!("{error}"))),
+                (Some(error), _) => bail!("{error}"),
+                (None, Some(gap)) => output::notice(gap),
+                (None, None) => {}
             }
             let Some(index) = line.index.filter(|&index| position.is_new(index)) else { continue };
             if self.json {

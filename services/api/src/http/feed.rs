@@ -1,0 +1,83 @@
+//! A long response made of lines of JSON: one future writes them, and heartbeats fill its silences.
+
+use std::time::Duration;
+
+use axum::response::Response;
+use bytes::Bytes;
+use futures_util::stream;
+use orch_events::log::Delivery;
+use orch_projections::history::{Entries, HistoryError};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::StreamSlot;
+use crate::error::{Error, Result};
+use crate::{Api, limits};
+
+const HEARTBEAT: Bytes = Bytes::from_static(b"{}\n");
+
+/// An outage of the log or the archive is ridden out for this long, with this pause between attempts.
+const OUTAGE: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// The writer's end. It holds one chunk, so the writer goes no faster than the client reads.
+pub struct Outlet(mpsc::Sender<Bytes>);
+
+impl Outlet {
+    pub async fn send(&self, lines: Vec<u8>) {
+        if lines.is_empty() {
+            // A filter can pass over a long log whose reader never has to wait.
+            return tokio::task::yield_now().await;
+        }
+        // A writer whose client has gone is about to be dropped.
+        drop(self.0.send(lines.into()).await);
+    }
+
+    /// Waits until the next chunk can be sent at once.
+    pub async fn ready(&self) {
+        drop(self.0.reserve().await);
+    }
+}
+
+impl StreamSlot {
+    /// Runs `write` until it ends, the client leaves or the service stops. A failure's `last_line` ends the response.
+    pub fn feed<F: Future<Output = Result<()>> + Send + 'static>(
+        self,
+        api: &Api,
+        kind: &'static str,
+        last_line: fn(&Error) -> Value,
+        write: impl FnOnce(Outlet) -> F,
+    ) -> Response {
+        let (sender, chunks) = mpsc::channel(1);
+        let (writing, shutdown) = (write(Outlet(sender.clone())), api.shutdown.clone());
+        tokio::spawn(async move {
+            let result = tokio::select! {
+                result = writing => result,
+                () = shutdown.cancelled() => Err(Error::ShuttingDown),
+                () = sender.closed() => return,
+            };
+            if let Err(error) = result {
+                drop(sender.send(format!("{}\n", last_line(&error)).into()).await);
+            }
+        });
+        let chunks = stream::unfold(chunks, async |mut chunks| {
+            let chunk = timeout(limits::HEARTBEAT, chunks.recv()).await.unwrap_or(Some(HEARTBEAT))?;
+            Some((Ok(chunk), chunks))
+        });
+        self.respond(kind, chunks)
+    }
+}
+
+/// The next records, through a short outage.
+pub async fn patiently(entries: &mut Entries) -> Result<Option<Delivery>, HistoryError> {
+    let mut failing_since = None;
+    loop {
+        match entries.next().await {
+            Err(error) if error.is_transient() && failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE => {
+                sleep(RETRY_PAUSE).await;
+            }
+            result => return result,
+        }
+    }
+}
