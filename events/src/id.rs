@@ -116,6 +116,8 @@ uuid_ids! {
     SchedulerId;
     /// One episode of orphans on a node.
     FindingId;
+    /// One order to rebuild or verify the projections.
+    ChoreId;
 }
 
 fn prefix_bounds(prefix: &str) -> Option<(u128, u128)> {

@@ -6,14 +6,17 @@
 
 pub mod cluster;
 pub mod compaction;
+pub mod difference;
 pub mod history;
 pub mod mentions;
 pub mod orders;
 pub mod orphans;
 pub mod recency;
+pub mod replay;
 pub mod replica;
 pub mod store;
 pub mod table;
+pub mod upkeep;
 pub mod view;
 
 use orch_events::{Entry, Index};

@@ -35,6 +35,8 @@ pub fn evals(event: &Event) -> &[EvalId] {
 pub fn node(entry: &Entry, event: &Event) -> Option<NodeId> {
     match *event {
         Event::NodeEligibilitySet { node, .. }
+        | Event::NodeDrainSet { node, .. }
+        | Event::NodeDrained { node, .. }
         | Event::NodeMarkedDown { node }
         | Event::OrphanDetected { node, .. }
         | Event::OrphanResolved { node, .. }

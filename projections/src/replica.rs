@@ -1,5 +1,7 @@
 //! A [`View`] that follows the log. The control services of one process share one, so each record is folded once.
 
+mod rebuild;
+
 use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +11,7 @@ use orch_events::archive::{Archive, MemoryStore};
 use orch_events::log::{Divergence, Log, LogError, Scope};
 use orch_events::{Epoch, Index};
 use parking_lot::{RwLock, RwLockReadGuard};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -44,7 +46,7 @@ impl Memory {
     }
 
     pub fn epoch(&self) -> Option<Epoch> {
-        self.resumed.as_ref().map(|resumed| resumed.position.epoch)
+        self.resumed.as_ref().map(|resumed| resumed.position).or(self.store.outdated()).map(|position| position.epoch)
     }
 }
 
@@ -57,6 +59,8 @@ struct Shared {
     history: History,
     view: RwLock<View>,
     folded: watch::Sender<Index>,
+    /// Whoever holds this keeps the view where it is, and holds up no reader.
+    folding: Mutex<()>,
 }
 
 pub struct Follower {
@@ -76,11 +80,11 @@ impl Replica {
         archive: Archive,
         memory: Option<Memory>,
     ) -> Result<(Self, Follower), LogError> {
+        if let Some(expected) = memory.as_ref().and_then(Memory::epoch).filter(|&epoch| epoch != log.epoch()) {
+            return Err(Divergence::Epoch { expected, found: log.epoch() }.into());
+        }
         let (store, resumed) = memory.map_or((None, None), |memory| (Some(memory.store), memory.resumed));
         let view = match resumed {
-            Some(Resumed { position: Position { epoch, .. }, .. }) if epoch != log.epoch() => {
-                return Err(Divergence::Epoch { expected: epoch, found: log.epoch() }.into());
-            }
             Some(Resumed { position, mut state }) => {
                 state.cursor = position.cursor;
                 state
@@ -89,7 +93,7 @@ impl Replica {
         };
         let folded = watch::Sender::new(view.index());
         let history = History::new(Arc::clone(&log), archive);
-        let replica = Self(Arc::new(Shared { log, history, view: RwLock::new(view), folded }));
+        let replica = Self(Arc::new(Shared { log, history, view: RwLock::new(view), folded, folding: Mutex::new(()) }));
         Ok((replica.clone(), Follower { replica, store }))
     }
 
@@ -128,6 +132,13 @@ impl Follower {
     /// Folds and saves until `shutdown`, or until the log cannot be followed any further.
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), LogError> {
         let Self { replica, store } = self;
+        // Nothing is saved before this has finished, so a crash in it leads here again.
+        if store.as_ref().is_some_and(|store| store.outdated().is_some()) {
+            let Some(rebuilt) = shutdown.run_until_cancelled(replica.fold_from_the_start()).await else {
+                return Ok(());
+            };
+            rebuilt?;
+        }
         let stopped = shutdown.child_token();
         let following = async {
             let result = stopped.run_until_cancelled(follow(&replica)).await;
@@ -191,6 +202,7 @@ async fn fold_deliveries(replica: &Replica) -> Result<Infallible, LogError> {
     let mut reader = replica.log().read(cursor, Scope::All).await?;
     loop {
         let delivery = reader.next().await?;
+        let _turn = replica.0.folding.lock().await;
         replica.0.view.write().advance(&delivery);
         replica.0.folded.send_replace(delivery.cursor.index);
     }

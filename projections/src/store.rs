@@ -49,7 +49,7 @@ pub enum StoreError {
     #[error("another process is using it; give each service a data directory of its own")]
     Locked,
     #[error("it was written by another version of orch")]
-    Outdated,
+    Outdated(Position),
     #[error("it is incomplete")]
     Incomplete,
     #[error("a row cannot be read: {0}")]
@@ -92,6 +92,7 @@ pub struct Store {
     dir: PathBuf,
     /// `None` when what is on disk is not to be built on.
     disk: Option<Disk>,
+    outdated: Option<Position>,
 }
 
 struct Disk {
@@ -103,7 +104,7 @@ impl Store {
     /// Reads what `dir` holds. It fails only with [`StoreError::Locked`]; with any other fault there is nothing to
     /// resume from.
     pub fn open<P: Projection>(dir: &Path) -> Result<(Self, Option<Resumed<P>>), StoreError> {
-        let mut store = Self { dir: dir.to_owned(), disk: None };
+        let mut store = Self { dir: dir.to_owned(), disk: None, outdated: None };
         if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_none()) || !dir.exists() {
             return Ok((store, None));
         }
@@ -117,9 +118,17 @@ impl Store {
             Err(StoreError::Locked) => Err(StoreError::Locked),
             Err(error) => {
                 tracing::warn!(dir = %dir.display(), "the stored state is rebuilt from the log: {error}");
+                if let StoreError::Outdated(position) = error {
+                    store.outdated = Some(position);
+                }
                 Ok((store, None))
             }
         }
+    }
+
+    /// Where the store stood when it was opened, if another version of a fold had written it.
+    pub fn outdated(&self) -> Option<Position> {
+        self.outdated
     }
 
     /// Takes the changes out of `state`. The result must be given to [`Store::save`] before the next is taken.
@@ -173,7 +182,7 @@ impl Disk {
     fn load<P: Projection>(&self) -> Result<Resumed<P>, StoreError> {
         let manifest: Manifest = rmp_serde::from_slice(&self.rows.get([SEPARATOR])?.ok_or(StoreError::Incomplete)?)?;
         if manifest.format != FORMAT || manifest.folds != folds::<P>() {
-            return Err(StoreError::Outdated);
+            return Err(StoreError::Outdated(manifest.position));
         }
         let mut state = P::default();
         for (name, table) in state.tables() {

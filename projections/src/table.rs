@@ -1,11 +1,14 @@
 //! An ordered map of rows that knows which of them have changed since it was last stored.
 
+use std::any::Any;
 use std::collections::{BTreeMap, btree_map};
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::difference::Comparison;
 
 /// What a table's keys and rows must be.
 pub trait Storable: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -131,6 +134,11 @@ pub trait AnyTable {
     fn take_changes(&mut self) -> Changes;
 
     fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), rmp_serde::decode::Error>;
+
+    fn as_any(&self) -> &dyn Any;
+
+    /// Adds each row of either to `found`. `fresh` must be the same table of another folding.
+    fn compare(&self, name: &str, fresh: &dyn AnyTable, found: &mut Comparison);
 }
 
 /// Encoded keys, each with its encoded row, or `None` where it was removed.
@@ -170,5 +178,16 @@ impl<K: Storable + Ord, V: Storable> AnyTable for Table<K, V> {
     fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), rmp_serde::decode::Error> {
         self.insert(rmp_serde::from_slice(key)?, rmp_serde::from_slice(row)?);
         Ok(())
+    }
+
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn compare(&self, name: &str, fresh: &dyn AnyTable, found: &mut Comparison) {
+        let fresh: &Self = fresh.as_any().downcast_ref().expect("a table has one type in every folding");
+        self.iter().for_each(|(key, row)| found.add(name, key, Some(row), fresh.get(key)));
+        let missing = fresh.iter().filter(|(key, _)| self.get(key).is_none());
+        missing.for_each(|(key, row)| found.add(name, key, None, Some(row)));
     }
 }

@@ -1,8 +1,11 @@
 //! What a control service knows: every projection of the whole log, at one cursor.
 
+use std::mem::swap;
+
 use orch_events::log::{Cursor, Delivery};
 use orch_events::{Entry, Index, Subject};
 
+use crate::difference::Comparison;
 use crate::table::{AnyTable, Table};
 use crate::{Cluster, Fold, Orphans, Projection};
 
@@ -28,6 +31,34 @@ impl View {
     pub fn advance(&mut self, delivery: &Delivery) {
         delivery.entries.iter().for_each(|entry| self.apply(entry));
         self.cursor = delivery.cursor;
+    }
+
+    /// Compares the tables of `only` that fold, or of all, with those of a view at the same index.
+    pub fn compare(&mut self, fresh: &mut Self, only: Option<&str>) -> Comparison {
+        let mut found = Comparison::default();
+        for ((name, stored), (_, fresh)) in self.tables().into_iter().zip(fresh.tables()) {
+            // A table's name starts with its fold's. The heads go with the cluster.
+            let fold = name.split_once('.').map_or(Cluster::FOLD.name, |(fold, _)| fold);
+            if only.is_none_or(|only| only == fold) {
+                stored.compare(name, fresh, &mut found);
+            }
+        }
+        found
+    }
+
+    /// Swaps `only` that fold, or all, with that of a view at the same index.
+    pub(crate) fn exchange(&mut self, fresh: &mut Self, only: Option<&str>) {
+        let chosen = |fold: Fold| only.is_none_or(|only| only == fold.name);
+        let Self { cursor: _, cluster, orphans, heads } = self;
+        let rebuilds = cluster.changes().rebuilds;
+        if chosen(Cluster::FOLD) {
+            swap(cluster, &mut fresh.cluster);
+            swap(heads, &mut fresh.heads);
+        }
+        if chosen(Orphans::FOLD) {
+            swap(orphans, &mut fresh.orphans);
+        }
+        cluster.set_rebuilds(rebuilds + 1);
     }
 }
 

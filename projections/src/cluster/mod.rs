@@ -113,6 +113,10 @@ impl Cluster {
         &self.changes
     }
 
+    pub(crate) fn set_rebuilds(&mut self, rebuilds: u64) {
+        self.changes.rebuilds = rebuilds;
+    }
+
     pub fn election(&self) -> Option<&Election> {
         self.rows.election.get(&()).map(AsRef::as_ref)
     }

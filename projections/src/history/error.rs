@@ -13,6 +13,8 @@ pub enum HistoryError {
     /// Try again.
     #[error("compactions kept replacing what was being read; try again")]
     Overtaken,
+    #[error("the rebuilt state could not draw level with the live one; try again when the cluster is less busy")]
+    Outrun,
     #[error(
         "the archive is not in {looked_in}: gc wrote it to {written_to}. Give every control service the same \
          archive, and check --archive-dir; if it is lost, restore a backup"

@@ -12,6 +12,7 @@ use orch_projections::history::HistoryError;
 
 use crate::core::Rejection;
 use crate::limits;
+use crate::why;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -61,6 +62,12 @@ pub enum Error {
     SearchTooLong,
     #[error(transparent)]
     History(#[from] HistoryError),
+    #[error(transparent)]
+    Unclear(#[from] why::Unclear),
+    #[error("there is no projection {0:?}; `orchctl projection list` shows them all")]
+    UnknownProjection(String),
+    #[error("the control processes cannot be asked: {0}; try again")]
+    ReplicasUnreachable(BusError),
 
     #[error("too many {0} at once; nothing was saved, so try again in a moment")]
     Overloaded(&'static str),
@@ -127,6 +134,9 @@ impl Error {
             History(HistoryError::Gap { .. }) => StatusCode::GONE,
             History(error) if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
             History(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Unclear(why::Unclear::Nothing(_)) | UnknownProjection(_) => StatusCode::NOT_FOUND,
+            Unclear(why::Unclear::Several { .. }) => StatusCode::BAD_REQUEST,
+            ReplicasUnreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
             SearchTooLong => StatusCode::GATEWAY_TIMEOUT,
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,

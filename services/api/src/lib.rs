@@ -11,6 +11,7 @@ mod nomad;
 mod past;
 pub mod routes;
 mod wakeups;
+mod why;
 mod writer;
 
 use std::sync::Arc;

@@ -143,6 +143,9 @@ impl Framer {
                 self.node(cluster, "NodeRegistration", *node);
             }
             Event::NodeEligibilitySet { node, .. } => self.node(cluster, "NodeEligibility", *node),
+            Event::NodeDrainSet { node, .. } | Event::NodeDrained { node, .. } => {
+                self.node(cluster, "NodeDrain", *node)
+            }
             // An acknowledgement changes nothing that Nomad has a field for.
             Event::AllocAcked { .. } => {}
             _ => {

@@ -11,7 +11,7 @@ pub mod job;
 pub mod node;
 mod resources;
 mod task;
-mod waiting;
+pub mod waiting;
 
 use std::time::Duration;
 

@@ -16,18 +16,18 @@ const ACK_TIME: Duration = Duration::from_secs(60);
 #[serde(rename_all = "PascalCase")]
 pub struct Wait {
     /// It completes "waiting for ...".
-    what: String,
-    until: Option<Timestamp>,
+    pub what: String,
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct GroupWait {
     /// Empty, with a count of 0, when the whole job waits.
-    task_group: Name,
-    count: u32,
+    pub task_group: Name,
+    pub count: u32,
     #[serde(flatten)]
-    wait: Wait,
+    pub wait: Wait,
 }
 
 fn wait(what: impl ToString, until: Option<Timestamp>) -> Wait {

@@ -8,8 +8,11 @@ mod gc;
 mod jobs;
 mod logs;
 mod nodes;
+mod projections;
+mod replay;
 pub(crate) mod stream;
 mod submit;
+mod why;
 
 use std::sync::Arc;
 
@@ -112,6 +115,11 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/event/stream", stream::subscribe),
         Get.at("/v1/orch/events", events::stream),
         Get.at("/v1/orch/log", events::extent),
+        Get.at("/v1/orch/replay", replay::page),
+        Get.at("/v1/orch/why/{id}", why::tell),
+        Get.at("/v1/orch/projections", projections::list),
+        Put.at("/v1/orch/projections/rebuild", projections::rebuild),
+        Put.at("/v1/orch/projections/verify", projections::verify),
         Get.at("/v1/orch/orphans", gc::orphans),
     ]
 }

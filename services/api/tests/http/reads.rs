@@ -104,7 +104,20 @@ fn an_eval_says_what_its_plan_left_waiting() {
         let (job, evals, follow_up) = (job.clone(), vec![previous], Some(next));
         let opened = Event::EvalCreated(Evaluation { eval: next, job: job.clone(), incarnation, trigger });
         let (placed, updated, stopped, lost, version) = Default::default();
-        let plan = Plan { job, incarnation, version, evals, placed, updated, stopped, lost, waiting, follow_up };
+        let plan = Plan {
+            job,
+            incarnation,
+            version,
+            evals,
+            placed,
+            updated,
+            stopped,
+            lost,
+            waiting,
+            follow_up,
+            deployment: None,
+            preempted: Default::default(),
+        };
         site.append(Subject::Plan, vec![Event::PlanCommitted(plan.into()), opened]);
     };
     assert_eq!(read(eval)["Status"], "pending");

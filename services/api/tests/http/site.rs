@@ -98,6 +98,7 @@ impl Site {
             datacenter: "dc1".into(),
             pool: "default".into(),
             class: "".into(),
+            cores: Default::default(),
             address: [127, 0, 0, 1].into(),
             capacity: Resources { cpu_mhz: 1_000, memory_mb: 2_000, disk_mb: 3_000 },
             dynamic_ports: DEFAULT_DYNAMIC_PORTS,
@@ -177,6 +178,8 @@ impl Server {
             resources: job.spec().groups[0].resources(),
             ports: vec![PortGrant { label: "http".into(), port: 20_000, to: None }],
             replaces: None,
+            cores: Default::default(),
+            canary: false,
         }
     }
 }

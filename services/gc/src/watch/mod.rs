@@ -38,6 +38,7 @@ pub(crate) struct Watcher {
     graces: Graces,
     /// The changes up to here are on the agenda.
     noticed: Index,
+    rebuilds: u64,
     agenda: Agenda,
     open: BTreeMap<NodeId, Vec<FindingId>>,
     clocks: BTreeMap<NodeId, BTreeMap<(AllocId, OrphanKind), Clock>>,
@@ -57,7 +58,7 @@ struct Clock {
 impl Watcher {
     pub fn new(graces: Graces) -> Self {
         let (noticed, agenda, open, clocks, stopping) = Default::default();
-        Self { graces, noticed, agenda, open, clocks, stopping }
+        Self { graces, noticed, rebuilds: 0, agenda, open, clocks, stopping }
     }
 
     pub fn restart(&mut self) {
@@ -102,6 +103,10 @@ impl Watcher {
 
     /// Puts the nodes that have changed on the agenda.
     fn notice(&mut self, view: &View, now: Duration) {
+        let rebuilds = view.cluster.changes().rebuilds;
+        if std::mem::replace(&mut self.rebuilds, rebuilds) != rebuilds {
+            self.noticed = Index::ZERO;
+        }
         if view.cluster.changes().any_finding > self.noticed {
             let before = std::mem::take(&mut self.open);
             view.cluster

@@ -25,6 +25,7 @@ pub(super) struct Term {
     actor: Actor,
     /// The cluster's changes have been noted up to here.
     seen: Option<Index>,
+    rebuilds: u64,
     fleet: Fleet,
     agenda: Agenda,
     liveness: Liveness,
@@ -48,6 +49,7 @@ impl Term {
             elected,
             actor,
             seen: None,
+            rebuilds: 0,
             fleet: Fleet::default(),
             agenda: Agenda::default(),
             liveness: Liveness::new(config.node_grace, now),
@@ -103,6 +105,9 @@ impl Term {
         }
 
         let changes = cluster.changes();
+        if std::mem::replace(&mut self.rebuilds, changes.rebuilds) != changes.rebuilds {
+            self.seen = None;
+        }
         let seen = self.seen.replace(changes.capacity.latest().max(changes.stirred.latest())).unwrap_or(Index::ZERO);
         changes.stirred.since(seen).for_each(|&job| self.agenda.add(cluster, job, Trigger::AllocEnded));
 

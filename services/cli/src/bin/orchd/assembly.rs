@@ -8,8 +8,8 @@ use orch_events::bus::Bus;
 use orch_events::log::jetstream::{self, Open};
 use orch_events::log::{Log, LogError};
 use orch_events::{Epoch, Name};
-use orch_projections::Replica;
 use orch_projections::replica::Memory;
+use orch_projections::{Replica, upkeep};
 use tokio::net::TcpListener;
 
 use crate::data_dir::DataDir;
@@ -94,6 +94,13 @@ impl ControlPlane {
         let Some(((replica, follower), bus)) = opened.await.transpose()? else { return Ok(None) };
 
         supervisor.start("the log", |shutdown| follower.run(shutdown));
+        let present = [("api", self.api.is_some()), ("scheduler", self.scheduler.is_some()), ("gc", self.gc.is_some())];
+        let services = present.into_iter().filter(|&(_, runs)| runs).map(|(service, _)| service.into()).collect();
+        let upkeep = upkeep::serve(replica.clone(), bus.clone(), name.clone(), services);
+        supervisor.start("the projections' upkeep", async |shutdown| {
+            shutdown.run_until_cancelled(upkeep).await;
+            Ok::<_, Infallible>(())
+        });
         if let Some((flags, listener)) = self.api {
             tracing::info!("the API is at http://{}", listener.local_addr()?);
             let config = orch_api::Config { name: name.clone(), region: flags.region, allowed_hosts: flags.allow_host };

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::replay::Replay;
 use crate::client::{self, PATIENCE, Route, Target};
 use crate::{output, when};
 
@@ -19,6 +20,8 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 pub enum Command {
     /// Print the log, one event a line (index, type, time, actor, data), and follow it
     Tail(Tail),
+    /// Play a span of history, and show what each record changed
+    Replay(Replay),
 }
 
 #[derive(clap::Args)]
@@ -71,6 +74,7 @@ impl Command {
     pub fn run(self, target: &Target) -> Result<()> {
         match self {
             Self::Tail(tail) => tail.run(target),
+            Self::Replay(replay) => replay.run(target),
         }
     }
 }

@@ -7,7 +7,10 @@ mod job;
 mod logs;
 mod node;
 mod orphans;
+mod projection;
+mod replay;
 mod system;
+mod why;
 
 use std::process::ExitCode;
 
@@ -36,6 +39,11 @@ pub enum Command {
     Events(events::Command),
     /// List the orphans that gc has found, with the evidence and what became of them
     Orphans(orphans::Command),
+    /// Tell the story of a job, an alloc, an eval or a node, also after it was collected
+    Why(why::Why),
+    /// List, rebuild and verify the state that is folded from the log
+    #[command(subcommand)]
+    Projection(projection::Command),
     /// Look after the cluster
     #[command(subcommand)]
     System(system::Command),
@@ -52,6 +60,8 @@ impl Command {
             Self::Eval(command) => command.run(&target.client()?).map(succeeded),
             Self::Events(command) => command.run(target).map(succeeded),
             Self::Orphans(command) => command.run(&target.client()?).map(succeeded),
+            Self::Why(command) => command.run(&target.client()?).map(succeeded),
+            Self::Projection(command) => command.run(&target.client()?),
             Self::System(command) => command.run(&target.client()?).map(succeeded),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

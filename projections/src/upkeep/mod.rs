@@ -1,0 +1,112 @@
+//! Rebuilds and verifies a process's replica when an operator asks, while that goes on serving.
+
+mod messages;
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use orch_events::bus::{Bus, Topic};
+use orch_events::id::ChoreId;
+use orch_events::{Entropy, Name};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+pub use self::messages::{Action, Chore, ChoreState, Order, Report, Request, Standing};
+use crate::history::{HistoryError, Progress};
+use crate::{Projection, Replica, View};
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+struct Upkeep {
+    replica: Replica,
+    process: String,
+    name: Name,
+    services: Vec<Name>,
+    chore: Mutex<Option<Chore>>,
+}
+
+/// Answers on [`Topic::Replicas`] until it is dropped. `name` and `services` say which process this is.
+pub async fn serve(replica: Replica, bus: Bus, name: Name, services: Vec<Name>) {
+    let process = ChoreId::random(&mut Entropy::from_os()).short();
+    let upkeep = Upkeep { replica, process, name, services, chore: Mutex::default() };
+    let (start, started) = mpsc::channel(1);
+    tokio::join!(upkeep.answer(&bus, start), upkeep.work(started));
+}
+
+impl Upkeep {
+    async fn answer(&self, bus: &Bus, start: mpsc::Sender<Order>) {
+        loop {
+            match bus.serve::<Request>(Topic::Replicas).await {
+                Ok(mut requests) => {
+                    while let Some((request, responder)) = requests.next().await {
+                        if let Request::Start(order) = request {
+                            self.accept(order, &start);
+                        }
+                        if let Err(error) = responder.reply(&self.report()).await {
+                            tracing::debug!(%error, "cannot report on the projections");
+                        }
+                    }
+                }
+                Err(error) => tracing::debug!(%error, "cannot listen for requests yet"),
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    fn accept(&self, order: Order, start: &mpsc::Sender<Order>) {
+        let mut chore = self.chore.lock();
+        let is_free = chore.as_ref().is_none_or(|last| last.state != ChoreState::Running && last.order.id != order.id);
+        if is_free && start.try_send(order.clone()).is_ok() {
+            let (first, reached, last, events, comparison, error) = Default::default();
+            *chore = Some(Chore { order, state: ChoreState::Running, first, reached, last, events, comparison, error });
+        }
+    }
+
+    fn report(&self) -> Report {
+        let cursor = self.replica.read().index();
+        let each =
+            View::FOLDS.iter().map(|it| Standing { name: it.name.into(), version: it.version, cursor, lag: None });
+        Report {
+            process: self.process.clone(),
+            name: self.name.clone(),
+            services: self.services.clone(),
+            projections: each.collect(),
+            chore: self.chore.lock().clone(),
+        }
+    }
+
+    async fn work(&self, mut started: mpsc::Receiver<Order>) {
+        while let Some(order) = started.recv().await {
+            let result = self.carry_out(&order).await;
+            match &result {
+                Ok(()) => tracing::info!(action = ?order.action, "finished with the projections"),
+                Err(error) => tracing::warn!(action = ?order.action, "failed with the projections: {error}"),
+            }
+            self.note(|chore| {
+                chore.state = if result.is_ok() { ChoreState::Done } else { ChoreState::Failed };
+                chore.error = result.err().map(|error| error.to_string());
+            });
+        }
+    }
+
+    async fn carry_out(&self, order: &Order) -> Result<(), HistoryError> {
+        let show = |Progress { first, reached, last, events }| {
+            self.note(|chore| (chore.first, chore.reached, chore.last, chore.events) = (first, reached, last, events));
+        };
+        let fresh = self.replica.history().rebuild::<View>(show).await?.into();
+        let only = order.projection.clone();
+        let (index, comparison) = match order.action {
+            Action::Rebuild => (self.replica.adopt(fresh, only).await?, None),
+            Action::Verify => self.replica.compare(fresh, only).await.map(|(index, found)| (index, Some(found)))?,
+        };
+        self.note(|chore| (chore.reached, chore.last, chore.comparison) = (index, index, comparison));
+        Ok(())
+    }
+
+    fn note(&self, change: impl FnOnce(&mut Chore)) {
+        if let Some(chore) = &mut *self.chore.lock() {
+            change(chore);
+        }
+    }
+}

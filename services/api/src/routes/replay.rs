@@ -1,0 +1,34 @@
+//! A span of history, a page at a time, with what each record changed.
+
+use axum::response::Response;
+use orch_events::Index;
+use orch_projections::history::{At, HistoryError};
+use orch_projections::replay::Focus;
+
+use crate::error::{Error, Result};
+use crate::http::{Namespaces, Read};
+
+pub async fn page(read: Read) -> Result<Response> {
+    let read = read.of_the_present()?;
+    let (params, past, history) = (&read.params, &read.api.past, read.api.replica.history());
+    let (from, to) = (params.number("from")?.map(Index), params.number("to")?.map(Index));
+    if from.zip(to).is_some_and(|(from, to)| from > to) {
+        return Err(Error::Invalid { name: "to", expected: "no less than `from`" });
+    }
+    let namespace = match params.namespaces() {
+        Namespaces::All => None,
+        Namespaces::One(namespace) => Some(namespace),
+    };
+    let focus = Focus { namespace, job: params.text("job").map(str::to_owned) };
+
+    let (first, last) = (history.first().await?, history.last().await?);
+    let (from, to) = (from.filter(|&from| from != Index::ZERO).unwrap_or(first), to.map_or(last, |to| to.min(last)));
+    if to.next() < first {
+        return Err(HistoryError::Gap { first }.into());
+    }
+    let start = past.moment(At::Index(from.previous())).await?;
+    let (page, end) = past.search(async { Ok(history.replay(past.copy(start).await, to, &focus).await?) }).await?;
+    // The next page starts there.
+    past.keep(end);
+    read.answer(&page)
+}

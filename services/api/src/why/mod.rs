@@ -1,0 +1,63 @@
+//! The story of one job, alloc, eval or node. Nothing here does I/O or reads a clock.
+//!
+//! A [`Search`] finds what the user means, a [`Teller`] picks its lines out of history, and [`standing`] says how things
+//! are with it in the end.
+
+mod lines;
+mod search;
+pub mod standing;
+mod teller;
+
+use std::fmt;
+
+use orch_events::{AllocId, EvalId, JobKey, NodeId};
+
+pub use self::lines::Line;
+pub use self::search::{Search, Unclear};
+pub use self::teller::Teller;
+
+/// Whom a story is about.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hero {
+    Job(JobKey),
+    Alloc(AllocId, JobKey),
+    Eval(EvalId, JobKey),
+    Node(NodeId),
+}
+
+impl Hero {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Job(_) => "job",
+            Self::Alloc(..) => "alloc",
+            Self::Eval(..) => "eval",
+            Self::Node(_) => "node",
+        }
+    }
+
+    pub fn id(&self) -> String {
+        match self {
+            Self::Job(job) => job.id().to_owned(),
+            Self::Alloc(id, _) => id.to_string(),
+            Self::Eval(id, _) => id.to_string(),
+            Self::Node(id) => id.to_string(),
+        }
+    }
+
+    pub fn job(&self) -> Option<&JobKey> {
+        match self {
+            Self::Job(job) | Self::Alloc(_, job) | Self::Eval(_, job) => Some(job),
+            Self::Node(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Hero {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Job(job) => write!(f, "job {job}"),
+            Self::Alloc(_, job) | Self::Eval(_, job) => write!(f, "{} {} of job {job}", self.kind(), self.id()),
+            Self::Node(id) => write!(f, "node {id}"),
+        }
+    }
+}

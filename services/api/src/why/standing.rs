@@ -1,0 +1,89 @@
+//! How a story ends: the state that its hero is in, and what that still waits for.
+
+use std::sync::Arc;
+
+use orch_events::Timestamp;
+use orch_events::alloc::{Outcome, Phase};
+use orch_projections::Cluster;
+use orch_projections::cluster::{Alloc, AllocState, Eval, JobStatus, NodeStatus};
+use serde::Serialize;
+
+use super::Hero;
+use crate::nomad::waiting::{self, GroupWait, Wait};
+
+const MAX_WAITS: usize = 50;
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Pending {
+    pub who: String,
+    /// It completes "waiting for ...".
+    pub what: String,
+    pub until: Option<Timestamp>,
+}
+
+/// It completes "it is ...".
+pub fn status(cluster: &Cluster, hero: &Hero) -> &'static str {
+    let status = match *hero {
+        Hero::Job(ref key) => match cluster.job(key) {
+            Some(job) if job.is_stopped() => Some("stopped"),
+            Some(job) => Some(match cluster.job_status(job) {
+                JobStatus::Pending => "pending",
+                JobStatus::Running => "running",
+                JobStatus::Dead => "dead",
+            }),
+            None => cluster.lives(key).next().map(|_| "purged"),
+        },
+        Hero::Alloc(id, _) => cluster.alloc(id).map(|alloc| match alloc.state {
+            AllocState::Live(_) if alloc.unreachable.is_some() => "unreachable",
+            AllocState::Live(_) if alloc.stop.is_some() => "stopping",
+            AllocState::Live(Phase::Pending) => "pending",
+            AllocState::Live(Phase::Running) => "running",
+            AllocState::Ended(Outcome::Complete) => "complete",
+            AllocState::Ended(Outcome::Stopped) => "stopped",
+            AllocState::Ended(Outcome::Failed) => "failed",
+            AllocState::Ended(Outcome::Lost) | AllocState::Lost(_) => "lost",
+        }),
+        Hero::Eval(id, _) => cluster.eval(id).map(|eval| crate::nomad::eval::status(eval)),
+        Hero::Node(id) => cluster.node(id).map(|node| match node.status() {
+            NodeStatus::Initializing => "initializing",
+            NodeStatus::Ready if node.is_eligible() => "ready",
+            NodeStatus::Ready => "ineligible",
+            NodeStatus::Down { .. } => "down",
+        }),
+    };
+    status.unwrap_or("collected")
+}
+
+pub fn waits(cluster: &Cluster, hero: &Hero) -> Vec<Pending> {
+    let of_alloc = |alloc: &Arc<Alloc>| {
+        let who = format!("alloc {}", alloc.id().short());
+        let waits = waiting::of_alloc(alloc, cluster.group_of(alloc)).into_iter();
+        waits.map(move |Wait { what, until }| Pending { who: who.clone(), what, until })
+    };
+    match *hero {
+        Hero::Job(ref key) => {
+            let evals = cluster.lives(key).flat_map(|life| cluster.open_evals(life)).flat_map(|eval| of_eval(eval));
+            let allocs = cluster.lives(key).flat_map(|life| cluster.allocs_of(life)).filter(|alloc| alloc.is_live());
+            evals.chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
+        }
+        Hero::Alloc(id, _) => cluster.alloc(id).into_iter().flat_map(of_alloc).take(MAX_WAITS).collect(),
+        Hero::Eval(id, _) => {
+            let follow_up = cluster.eval(id).and_then(|eval| eval.answer.as_ref()?.plan.follow_up);
+            let open = cluster.eval(follow_up.unwrap_or(id)).filter(|eval| eval.answer.is_none());
+            open.into_iter().flat_map(|eval| of_eval(eval)).take(MAX_WAITS).collect()
+        }
+        Hero::Node(id) => {
+            let what = "a scheduler to answer its registration".to_owned();
+            let unsynced = cluster.node(id).filter(|node| node.awaits_sync());
+            unsynced.map(|_| Pending { who: "the node".to_owned(), what, until: None }).into_iter().collect()
+        }
+    }
+}
+
+fn of_eval(eval: &Eval) -> impl Iterator<Item = Pending> + use<> {
+    waiting::of_eval(eval).into_iter().map(|GroupWait { task_group, count, wait: Wait { what, until } }| {
+        let who = if count == 0 { "the job".to_owned() } else { format!("{count} of group {task_group}") };
+        Pending { who, what, until }
+    })
+}
