@@ -64,6 +64,9 @@ pub struct GroupProgress {
     pub placed: u32,
     pub healthy: u32,
     pub unhealthy: u32,
+    /// The most that were ever healthy at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub most_healthy: u32,
     /// When it fails unless another alloc has turned healthy. `None` while it waits for an operator, or is complete.
     pub due: Option<Timestamp>,
 }

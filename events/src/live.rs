@@ -2,12 +2,16 @@
 //!
 //! These messages only ever choose when something happens. Nothing is safe or unsafe because of them.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::eval::Waiting;
 use crate::id::{OrderCount, RegistrationId};
+use crate::job::JobVersion;
 use crate::{AllocId, Epoch, Index, Name, NodeId};
 
 /// A node's sign of life, which the active scheduler answers.
@@ -136,4 +140,35 @@ pub enum GcFailure {
     Busy,
     #[error("what had ended was collected, but the log could not be compacted: {0}")]
     Compaction(String),
+}
+
+/// Asks a scheduler what it would do if a job were registered. The reply is a [`Forecast`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DryRun {
+    /// With the incarnation and the version that it would get.
+    pub definition: Arc<JobVersion>,
+    pub stop: bool,
+    /// The scheduler's view must have reached this.
+    pub as_of: Index,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Forecast {
+    pub groups: BTreeMap<Name, GroupChanges>,
+    pub waiting: Vec<Waiting>,
+}
+
+/// How many of a group's allocs a plan does what to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupChanges {
+    pub placed: u32,
+    pub canaries: u32,
+    /// In place.
+    pub updated: u32,
+    /// All that have to be replaced, in this plan or as the rollout goes on.
+    pub outdated: u32,
+    pub migrated: u32,
+    pub stopped: u32,
+    /// Allocs of other jobs.
+    pub preempted: u32,
 }

@@ -14,6 +14,8 @@ pub enum Topic {
     Heartbeat(NodeId),
     /// To one scheduler process.
     Scheduler(SchedulerId),
+    /// To every scheduler, for `job plan`.
+    DryRun,
     /// To a node, for its tasks' logs and files.
     Node(NodeId),
     /// To the gc service.
@@ -28,6 +30,7 @@ impl fmt::Display for Topic {
             Self::Heartbeat(node) => write!(f, "{HEARTBEAT}.{node}"),
             Self::Scheduler(scheduler) => write!(f, "orch-bus.scheduler.{scheduler}"),
             Self::Node(node) => write!(f, "orch-bus.node.{node}"),
+            Self::DryRun => f.write_str("orch-bus.dry-run"),
             Self::Gc => f.write_str("orch-bus.gc"),
             Self::Replicas => f.write_str("orch-bus.replicas"),
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, StopOrder};
+use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, StopCause, StopOrder};
 use orch_events::job::JobKind;
 use orch_events::ledger::{Failure, Slot};
 use orch_events::record::Stamp;
@@ -143,6 +143,13 @@ impl Alloc {
 
     pub fn ended(&self) -> Option<Stamp> {
         (!self.is_live()).then_some(self.modified)
+    }
+
+    /// Whether it was stopped in favour of another alloc of its slot, which may be older. It then says nothing about what
+    /// the slot needs.
+    pub fn was_discarded(&self) -> bool {
+        let cause = self.stop.as_ref().map(|stop| stop.order.cause);
+        matches!(cause, Some(StopCause::CanaryAbandoned | StopCause::Reconciled))
     }
 
     pub fn slot(&self, kind: JobKind) -> Slot {

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::{Arc, LazyLock};
 
-use orch_events::eval::{SchedulerSettings, Waiting};
+use orch_events::eval::{SchedulerSettings, WaitReason, Waiting};
 use orch_events::id::SchedulerId;
 use orch_events::job::{Group, JobVersion};
 use orch_events::ledger::Ledger;
@@ -196,7 +196,9 @@ impl Cluster {
             ended.failed += collected.tally.failed;
             ended.lost += collected.tally.lost;
         }
-        for waiting in self.backlog(incarnation) {
+        // The others are running, where they should not be or where nobody can see them.
+        let is_queued = |it: &&Waiting| !matches!(it.reason, WaitReason::Drain { .. } | WaitReason::Unreachable);
+        for waiting in self.backlog(incarnation).iter().filter(is_queued) {
             groups.entry(waiting.group.clone()).or_default().queued += u64::from(waiting.count);
         }
         groups

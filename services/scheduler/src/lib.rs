@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use orch_events::Name;
 
-pub use self::core::{Probe, Scheduler};
+pub use self::core::{Probe, Scheduler, dry_run};
 pub use self::shell::{Error, run};
 
 #[derive(Debug, Clone)]

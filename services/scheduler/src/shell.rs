@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use orch_events::bus::{Bus, BusError, Requests, Topic};
-use orch_events::live::Heartbeat;
+use orch_events::live::{DryRun, Heartbeat};
 use orch_events::log::{Commit, LogError, Writer};
-use orch_events::{Entropy, Now, Subject};
+use orch_events::{Entropy, Now, Subject, Timestamp};
 use orch_projections::Replica;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Config, Probe, Scheduler};
+use crate::{Config, Probe, Scheduler, dry_run};
 
 /// How long one draft is followed up. After that it is decided again, from whatever the log then holds.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
@@ -41,11 +41,13 @@ pub async fn run(config: Config, replica: Replica, bus: Bus, shutdown: Cancellat
     // It listens before it can be elected, so nobody ever finds it elected and absent.
     let probes = bus.serve(Topic::Scheduler(core.id())).await?;
     let heartbeats = bus.serve_heartbeats().await?;
+    let dry_runs = bus.serve(Topic::DryRun).await?;
     let shell = Shell { core: Mutex::new(core), replica, bus, probed: Notify::new() };
     tokio::select! {
         Err(error) = shell.schedule() => Err(error.into()),
         () = answer_probes(probes) => Ok(()),
         () = shell.answer_heartbeats(heartbeats) => Ok(()),
+        () = shell.answer_dry_runs(dry_runs) => Ok(()),
         () = shell.probe() => Ok(()),
         () = shutdown.cancelled() => Ok(()),
     }
@@ -59,9 +61,10 @@ async fn answer_probes(mut probes: Requests<()>) {
 
 impl Shell {
     async fn schedule(&self) -> Result<Infallible, LogError> {
-        let mut writer = Writer::new(self.replica.log().clone(), Subject::Plan, self.core.lock().actor());
+        let writer = |subject| Writer::new(self.replica.log().clone(), subject, self.core.lock().actor());
+        let (mut plans, mut intents) = (writer(Subject::Plan), writer(Subject::Intent));
         loop {
-            if let Err(error) = self.take_turn(&mut writer).await {
+            if let Err(error) = self.take_turn(&mut plans, &mut intents).await {
                 self.core.lock().abandon(Now::read());
                 if !error.is_transient() {
                     return Err(error);
@@ -73,19 +76,20 @@ impl Shell {
     }
 
     /// Appends one draft, or waits until there may be one.
-    async fn take_turn(&self, writer: &mut Writer) -> Result<(), LogError> {
-        self.replica.reach(writer.prepare().await?).await;
+    async fn take_turn(&self, plans: &mut Writer, intents: &mut Writer) -> Result<(), LogError> {
+        self.replica.reach(plans.prepare().await?).await;
         let mut folded = self.replica.watch();
-        let (draft, head, patience) = {
+        let (decision, patience) = {
             let (mut core, view, now) = (self.core.lock(), self.replica.read(), Now::read());
             let was_active = core.is_active();
             let draft = core.decide(&view.cluster, now);
             if core.is_active() != was_active {
                 tracing::info!("this scheduler {}", if was_active { "stands by" } else { "is active" });
             }
-            (draft, view.head(Subject::Plan), core.patience(now))
+            let subject = draft.as_ref().and_then(|draft| draft.0.first()).map(|first| first.subject);
+            (draft.zip(subject.map(|subject| (subject, view.head(subject), view.index()))), core.patience(now))
         };
-        let Some(draft) = draft else {
+        let Some((draft, (subject, head, decided_at))) = decision else {
             tokio::select! {
                 _ = folded.changed() => {}
                 () = self.probed.notified() => {}
@@ -93,11 +97,31 @@ impl Shell {
             }
             return Ok(());
         };
-        match writer.commit(head, draft, COMMIT_PATIENCE).await.map_err(|error| error.cause().clone())? {
+
+        // Intents are rare, so their writer is prepared only now. The draft stands if its view was recent enough.
+        let writer = if subject == Subject::Intent { intents } else { plans };
+        let needed = writer.prepare().await?;
+        let commit = match needed <= decided_at {
+            true => writer.commit(head, draft, COMMIT_PATIENCE).await.map_err(|error| error.cause().clone())?,
+            false => Commit::Refused,
+        };
+        match commit {
             Commit::Landed { last, .. } => self.replica.reach(last).await,
-            Commit::Refused => self.core.lock().abandon(Now::read()),
+            Commit::Refused => {
+                self.core.lock().abandon(Now::read());
+                self.replica.reach(needed).await;
+            }
         }
         Ok(())
+    }
+
+    async fn answer_dry_runs(&self, mut requests: Requests<DryRun>) {
+        while let Some((request, responder)) = requests.next().await {
+            if timeout(COMMIT_PATIENCE, self.replica.reach(request.as_of)).await.is_ok() {
+                let forecast = dry_run(&self.replica.read().cluster, request, Timestamp::now());
+                responder.reply(&forecast).await.ok();
+            }
+        }
     }
 
     async fn answer_heartbeats(&self, mut heartbeats: Requests<Heartbeat>) {

@@ -6,6 +6,8 @@ use orch_events::record::encoded_len;
 use orch_projections::Cluster;
 use orch_projections::cluster::{Alloc, Job, Legacy};
 
+use super::rules::has_slot;
+
 /// It leaves room in a record for the tombstones that go with the ledger.
 pub(crate) const MAX_LEDGER_BYTES: usize = 320 * 1024;
 
@@ -57,6 +59,9 @@ impl<'a> Carrier<'a> {
             Outcome::Complete | Outcome::Stopped => group.tally.complete += 1,
             Outcome::Failed => group.tally.failed += 1,
             Outcome::Lost => group.tally.lost += 1,
+        }
+        if !has_slot(alloc, Some(self.job)) {
+            return true;
         }
         group.done.remove(slot);
         let place = group.failed.binary_search_by_key(&slot, |(slot, _)| *slot);

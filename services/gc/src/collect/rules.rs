@@ -42,6 +42,13 @@ fn is_last_attempt(group: &Group, failure: &Failure) -> bool {
     })
 }
 
+/// Whether the alloc has a say in what its slot needs. One that has none can go before the earlier allocs of the slot,
+/// which may live on for months.
+pub(super) fn has_slot(alloc: &Alloc, job: Option<&Job>) -> bool {
+    let is_past_canary = alloc.placement.canary && !alloc.is_live() && job.map(Job::version) != Some(alloc.version());
+    !is_past_canary && !alloc.was_discarded()
+}
+
 /// The allocs and nodes that the orphan net still has its eye on.
 pub(super) struct Watched<'a> {
     view: &'a View,

@@ -11,6 +11,7 @@ use orch_projections::cluster::{Family, Job, Rollout};
 
 use super::chores::{Chores, Doomed, Remains};
 use super::ripeness::Ripeness;
+use super::rules::has_slot;
 use crate::Retention;
 use crate::core::Budget;
 
@@ -28,7 +29,6 @@ pub(super) struct Survey {
     allocs: Option<Bound<AllocId>>,
     evals: Option<Bound<EvalId>>,
     /// Every alloc met so far, in the order in which those of a slot must go, and whether it is ripe.
-    /// A canary of a past version has no slot, or it would be kept for as long as the alloc that it never replaced.
     slots: BTreeMap<(Name, Option<Slot>, Index, AllocId), bool>,
     /// The alloc before the first of `slots`, if the two share a slot.
     previous: Option<AllocId>,
@@ -81,9 +81,7 @@ impl Survey {
                 self.unused.remove(&alloc.version());
                 let ripe = alloc.placed.index <= self.from
                     && alloc.ended().is_some_and(|ended| ripe_allocs.is_ripe(ended, keep(retention.allocs)));
-                let spent =
-                    alloc.placement.canary && !alloc.is_live() && job.map(Job::version) != Some(alloc.version());
-                let slot = (!spent).then(|| alloc.slot(self.kind.unwrap_or(JobKind::Batch)));
+                let slot = has_slot(alloc, job).then(|| alloc.slot(self.kind.unwrap_or(JobKind::Batch)));
                 self.slots.insert((alloc.placement.group.clone(), slot, alloc.placed.index, alloc.id()), ripe);
             }
         }

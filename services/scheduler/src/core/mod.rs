@@ -4,6 +4,8 @@
 //! plans, so it refuses every plan that was decided before it.
 
 mod agenda;
+mod dry_run;
+mod intents;
 mod liveness;
 mod repair;
 pub(crate) mod round;
@@ -19,6 +21,7 @@ use orch_events::record::Role;
 use orch_events::{Actor, Entropy, Epoch, Event, NodeId, Now, Subject};
 use orch_projections::Cluster;
 
+pub use self::dry_run::dry_run;
 use self::term::Term;
 use crate::Config;
 
@@ -68,7 +71,7 @@ impl Scheduler {
         self.term.is_some()
     }
 
-    /// What to append next, if anything. Call it again once that has been folded, or after [`Self::abandon`].
+    /// What to append next, if anything: plans, or on the intent subject a change to a job. Call it again once that has been folded, or after [`Self::abandon`].
     pub fn decide(&mut self, cluster: &Cluster, now: Now) -> Option<Draft> {
         let elected = cluster.election();
         let Some(election) = elected.filter(|election| election.scheduler == self.id) else {

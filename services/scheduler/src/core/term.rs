@@ -9,13 +9,14 @@ use orch_events::{Actor, Entropy, Event, Incarnation, Index, NodeId, Now};
 use orch_projections::Cluster;
 
 use super::agenda::{Agenda, Item};
+use super::intents::Intents;
 use super::liveness::Liveness;
 use super::repair::Repairs;
 use super::round::Round;
 use super::sync;
 use crate::Config;
 use crate::fleet::{Fleet, Shift};
-use crate::plan::{self, Planning};
+use crate::plan::{self, Matter, Planning};
 
 /// The most nodes that one round marks down. The rest follow a second later.
 const MAX_DOWN: usize = 5_000;
@@ -30,6 +31,9 @@ pub(super) struct Term {
     agenda: Agenda,
     liveness: Liveness,
     repairs: Repairs,
+    intents: Intents,
+    /// The nodes whose drain may be complete.
+    draining: BTreeSet<NodeId>,
     /// The nodes that may be owed a full sync.
     unsynced: BTreeSet<NodeId>,
     in_flight: InFlight,
@@ -40,6 +44,8 @@ pub(super) struct Term {
 struct InFlight {
     jobs: Vec<Item>,
     synced: Vec<NodeId>,
+    /// It was no round, but a draft of intents.
+    intents: bool,
     abandoned: bool,
 }
 
@@ -54,6 +60,8 @@ impl Term {
             agenda: Agenda::default(),
             liveness: Liveness::new(config.node_grace, now),
             repairs: Repairs::new(config.orphan_patience),
+            intents: Intents::default(),
+            draining: BTreeSet::new(),
             unsynced: BTreeSet::new(),
             in_flight: InFlight::default(),
         }
@@ -69,8 +77,10 @@ impl Term {
 
     pub fn abandon(&mut self, now: Now) {
         self.in_flight.abandoned = true;
-        // What kept the draft from the log may have kept heartbeats away too.
-        self.liveness.interrupt(now);
+        // What kept a plan from the log may have kept heartbeats away too. An intent merely lost a race with a user.
+        if !self.in_flight.intents {
+            self.liveness.interrupt(now);
+        }
     }
 
     pub fn patience(&self, now: Now) -> Option<Duration> {
@@ -81,7 +91,19 @@ impl Term {
     }
 
     pub fn decide(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
+        // Users can win the race for the intent subject for a long time, so intents and plans take turns.
+        let plans_first = self.in_flight.intents;
         self.take_stock(cluster, now);
+        let plans = plans_first.then(|| self.fill_round(cluster, now, entropy)).flatten();
+        if plans.is_some() {
+            return plans;
+        }
+        let intents = self.intents.decide(cluster, &self.actor, entropy);
+        self.in_flight.intents = intents.is_some();
+        intents.or_else(|| (!plans_first).then(|| self.fill_round(cluster, now, entropy)).flatten())
+    }
+
+    fn fill_round(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
         let mut round = Round::new(cluster, self.actor.clone());
 
         // Nothing else goes in with these, so that nothing is placed on a node as it goes down.
@@ -91,6 +113,7 @@ impl Term {
         if round.is_empty() {
             // Syncs come first: they list what the view holds, which is none of this round's orders.
             self.answer_registrations(cluster, &mut round);
+            self.complete_drains(cluster, &mut round);
             self.plan_jobs(cluster, now, entropy, &mut round);
         }
         round.into_draft()
@@ -98,7 +121,7 @@ impl Term {
 
     /// Puts on the agenda whatever has changed since the last round.
     fn take_stock(&mut self, cluster: &Cluster, now: Now) {
-        let InFlight { jobs, synced, abandoned } = std::mem::take(&mut self.in_flight);
+        let InFlight { jobs, synced, abandoned, .. } = std::mem::take(&mut self.in_flight);
         if abandoned {
             jobs.into_iter().for_each(|item| self.agenda.add(cluster, item.job, item.trigger));
             self.unsynced.extend(synced);
@@ -108,8 +131,15 @@ impl Term {
         if std::mem::replace(&mut self.rebuilds, changes.rebuilds) != changes.rebuilds {
             self.seen = None;
         }
-        let seen = self.seen.replace(changes.capacity.latest().max(changes.stirred.latest())).unwrap_or(Index::ZERO);
+        let seen = self
+            .seen
+            .replace(changes.capacity.latest().max(changes.stirred.latest()).max(changes.settings))
+            .unwrap_or(Index::ZERO);
         changes.stirred.since(seen).for_each(|&job| self.agenda.add(cluster, job, Trigger::AllocEnded));
+
+        if changes.settings > seen {
+            self.agenda.fleet_changed(cluster);
+        }
 
         let mut nodes: BTreeSet<NodeId> = changes.capacity.since(seen).copied().collect();
         if changes.capacity.last_removal() > seen {
@@ -128,7 +158,8 @@ impl Term {
         let (mut reshaped, mut roomier) = (false, Vec::new());
         for id in nodes {
             let node = cluster.node(id);
-            match self.fleet.refresh(id, node) {
+            let shift = self.fleet.refresh(id, node);
+            match shift {
                 Shift::Reshaped => reshaped = true,
                 Shift::Roomier => roomier.push(id),
                 Shift::None => {}
@@ -136,10 +167,14 @@ impl Term {
             if node.is_some_and(|node| node.awaits_sync()) && self.unsynced.insert(id) {
                 self.liveness.heard(id, now);
             }
-            if node.is_none_or(|node| node.is_down()) {
+            let is_draining = node.is_some_and(|node| node.drain().is_some());
+            self.draining.extend(is_draining.then_some(id));
+            // A node that takes no allocs may be down or draining, or have just come back or had its drain cancelled.
+            if shift == Shift::Reshaped || node.is_none_or(|node| !node.takes_allocs()) {
+                let trigger = if is_draining { Trigger::NodeDrain } else { Trigger::NodeChanged };
                 let jobs: BTreeSet<Incarnation> =
                     cluster.live_allocs_on(id).map(|it| it.placement.incarnation).collect();
-                jobs.into_iter().for_each(|job| self.agenda.add(cluster, job, Trigger::NodeChanged));
+                jobs.into_iter().for_each(|job| self.agenda.add(cluster, job, trigger.clone()));
             }
         }
         if reshaped {
@@ -160,6 +195,21 @@ impl Term {
         }
     }
 
+    /// A drain is complete only once the processes that it had to move have exited.
+    fn complete_drains(&mut self, cluster: &Cluster, round: &mut Round) {
+        self.draining.retain(|&id| {
+            let Some((drain, at)) = cluster.node(id).and_then(|node| node.drain()) else { return false };
+            let is_busy = match drain.ignore_system_jobs {
+                true => plan::has_ordinary_allocs(cluster, id),
+                false => !cluster.occupancy(id).live.is_empty(),
+            };
+            if !is_busy && !round.is_half_full() {
+                round.state(Event::NodeDrained { node: id, drain: at.index });
+            }
+            !is_busy
+        });
+    }
+
     fn plan_jobs(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy, round: &mut Round) {
         /// Looking at a job costs time even when nothing comes of it, and the fold waits meanwhile.
         const MAX_ALLOCS_LOOKED_AT: usize = 50_000;
@@ -170,10 +220,16 @@ impl Term {
             && let Some(item) =
                 self.agenda.next(&self.fleet, |item| if item.large { !round.is_half_full() } else { !round.is_full() })
         {
-            looked_at += 1 + cluster.family(item.job).map_or(0, |family| family.allocs.len());
-            let verdicts = self.repairs.verdicts(item.job);
+            let Some(family) = cluster.family(item.job) else {
+                self.agenda.watch(item.job, Default::default());
+                continue;
+            };
+            looked_at += 1 + family.allocs.len();
+            let (job, verdicts) = (cluster.incarnation(item.job).map(AsRef::as_ref), self.repairs.verdicts(item.job));
+            let matter = Matter { key: &family.job, incarnation: item.job, job, unasked: &item.trigger, verdicts };
             let planning = Planning { cluster, fleet: &mut self.fleet, round, entropy, now: now.wall };
-            let watch = plan::plan(planning, item.job, &item.trigger, verdicts);
+            let (watch, _) = plan::plan(planning, &matter);
+            self.intents.consider(item.job);
             if watch.unfinished {
                 unfinished.push(item.clone());
             }

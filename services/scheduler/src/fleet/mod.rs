@@ -7,19 +7,24 @@ mod constraint;
 mod distinct;
 mod placer;
 mod ports;
+mod preemption;
 mod requirement;
+mod search;
 mod shortfall;
 mod shortlist;
+mod wishes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use orch_events::NodeId;
 use orch_events::alloc::Resources;
+use orch_events::job::{Group, JobSpec};
 use orch_events::node::NodeInfo;
+use orch_events::{AllocId, NodeId};
 use orch_projections::cluster::Node;
 
-pub(crate) use self::placer::{Berth, Placer};
+pub(crate) use self::placer::{Berth, Placer, Staying};
+pub(crate) use self::preemption::Preemption;
 use self::requirement::Requirement;
 use self::shortlist::Shortlist;
 
@@ -37,8 +42,12 @@ pub(crate) struct Fleet {
 struct Host {
     info: Arc<NodeInfo>,
     room: Resources,
-    /// The ports that this round has handed out. The view has the others.
-    granted: BTreeSet<u16>,
+    /// The ports and cores that this round has handed out. The view has the others.
+    ports: BTreeSet<u16>,
+    cores: BTreeSet<u16>,
+    /// The allocs that this round preempts, and how much of their room it has promised.
+    doomed: BTreeSet<AllocId>,
+    owed: Resources,
     /// How many allocs hold room on it, with this round's claims.
     live: usize,
 }
@@ -93,8 +102,24 @@ impl Fleet {
         }
     }
 
-    /// Makes this requirement's shortlist the first.
-    fn bring_forward(&mut self, requirement: Requirement) {
+    /// Whether the node is of the right kind for the group that was last brought forward, however full or ineligible.
+    pub fn suits(&self, node: Node) -> bool {
+        let list = self.shortlist();
+        list.members.contains_key(&node.id) || list.sieve.obstacle(node.id, node.info()).is_none()
+    }
+
+    /// Every node that takes allocs, and suits the group that was last brought forward.
+    pub fn suitable_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.shortlist().members.keys().copied()
+    }
+
+    fn shortlist(&self) -> &Shortlist {
+        &self.shortlists[0]
+    }
+
+    /// Makes this group's shortlist the one in use.
+    pub fn bring_forward(&mut self, job: &JobSpec, group: &Group) {
+        let requirement = Requirement::of(job, group);
         let list = match self.shortlists.iter().position(|list| list.sieve.requirement == requirement) {
             Some(found) => self.shortlists.remove(found),
             None => Shortlist::new(requirement, &self.hosts),
@@ -116,7 +141,10 @@ impl Host {
         Self {
             info: Arc::clone(node.info()),
             room: node.room(),
-            granted: BTreeSet::new(),
+            ports: BTreeSet::new(),
+            cores: BTreeSet::new(),
+            doomed: BTreeSet::new(),
+            owed: Resources::default(),
             live: node.occupancy.live.len(),
         }
     }

@@ -1,108 +1,85 @@
 //! Finds nodes for the copies of one group.
 //!
-//! It packs: each copy goes to the fullest node that has room for it. But a node takes only its share of a group, a
-//! sixteenth or one copy, for as long as any other node can take one. So losing a node costs a small part of a service,
-//! and a large job still fills few nodes.
+//! Its wishes come first. Among the nodes that meet them equally well it packs: each copy goes to the fullest node that
+//! has room for it. But a node takes only its share of a group, a sixteenth or one copy, for as long as any other of
+//! them can take one. So losing a node costs a small part of a service, and a large job still fills few nodes.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::Bound;
 
 use orch_events::alloc::{PortGrant, Resources};
 use orch_events::eval::Obstacle;
 use orch_events::job::{Group, JobSpec};
 use orch_events::{Entropy, Name, NodeId};
 use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, Node};
+use orch_projections::cluster::Alloc;
 
 use super::distinct::Distinct;
-use super::requirement::Requirement;
-use super::shortlist::{Shelf, Shortlist, Spot};
+use super::search::{Fit, Search};
+use super::shortlist::Shortlist;
+use super::wishes::{Scorer, Traits};
 use super::{Fleet, Host, ports};
 
 /// A group is spread over at least this many nodes, where it has the copies and there are the nodes.
 const SHARES: u32 = 16;
+
+/// A job's allocs that are not on their way out, by group and node.
+pub(crate) type Staying = BTreeMap<Name, BTreeMap<NodeId, u32>>;
 
 /// Room that has been claimed for one alloc.
 pub(crate) struct Berth {
     pub node: NodeId,
     pub resources: Resources,
     pub ports: Vec<PortGrant>,
+    pub cores: Vec<u16>,
 }
 
 pub(crate) struct Placer<'a> {
     pub(super) fleet: &'a mut Fleet,
     cluster: &'a Cluster,
     group: &'a Group,
+    /// Without the CPU of whole cores, which depends on the node.
     pub(super) ask: Resources,
+    cores: usize,
     least_needed: Resources,
     distinct: Distinct<'a>,
+    scorer: Scorer<'a>,
     /// How many copies of the group each node has.
-    copies: BTreeMap<NodeId, u32>,
-    /// How many a node may have for now. It grows by a share whenever that is all that stands in the way.
-    quota: u32,
-    /// Whether the search has passed over a node for its quota alone.
-    quota_mattered: bool,
-    /// On each shelf, the last of the nodes that the search has found of no use at this quota.
-    passed: BTreeMap<Shelf, Spot>,
-    /// The node that took the last copy.
-    filling: Option<NodeId>,
+    copies: &'a mut BTreeMap<NodeId, u32>,
+    searches: BTreeMap<Traits, Search>,
+    /// The node that took the last copy, and how many it may have.
+    filling: Option<(NodeId, u32)>,
 }
 
 impl<'a> Placer<'a> {
-    /// `staying` counts the job's allocs that are not on their way out, by group and node.
     pub fn new(
         fleet: &'a mut Fleet,
         cluster: &'a Cluster,
         job: &'a JobSpec,
         group: &'a Group,
-        staying: &BTreeMap<Name, BTreeMap<NodeId, u32>>,
+        staying: &'a mut Staying,
     ) -> Self {
-        fleet.bring_forward(Requirement::of(job, group));
+        fleet.bring_forward(job, group);
         let mut distinct = Distinct::new(job, group);
-        if !distinct.is_empty() {
-            for (name, nodes) in staying {
-                for (node, &copies) in nodes.iter().filter_map(|(&id, copies)| Some((cluster.node(id)?, copies))) {
-                    distinct.count(node.id, node.info(), *name == group.name, copies.cast_signed());
-                }
+        let mut scorer = Scorer::new(job, group, fleet.shortlist().racks.keys().map(AsRef::as_ref));
+        for (name, nodes) in staying.iter().filter(|_| !distinct.is_empty() || scorer.spreads()).collect::<Vec<_>>() {
+            for (node, &copies) in nodes.iter().filter_map(|(&id, copies)| Some((cluster.node(id)?, copies))) {
+                distinct.count(node.id, node.info(), *name == group.name, copies.cast_signed());
+                scorer.count(node.id, node.info(), if *name == group.name { copies.cast_signed() } else { 0 });
             }
         }
-        Self {
-            fleet,
-            cluster,
-            group,
-            ask: group.resources(),
-            least_needed: group.resources(),
-            distinct,
-            copies: staying.get(&group.name).cloned().unwrap_or_default(),
-            quota: share(group),
-            quota_mattered: false,
-            passed: BTreeMap::new(),
-            filling: None,
-        }
-    }
-
-    /// Where the group's copies are, with those that were placed since.
-    pub fn into_copies(self) -> BTreeMap<NodeId, u32> {
-        self.copies
-    }
-
-    /// Whether the node is of the right kind, however full or ineligible it is.
-    pub fn suits(&self, node: Node) -> bool {
-        let list = self.shortlist();
-        list.members.contains(&node.id) || list.sieve.obstacle(node.id, node.info()).is_none()
-    }
-
-    /// Every node that takes allocs and is of the right kind.
-    pub fn suitable_nodes(&self) -> Vec<NodeId> {
-        self.shortlist().members.iter().copied().collect()
+        let (ask, copies) = (group.resources(), staying.entry(group.name.clone()).or_default());
+        let (cores, searches) = (group.cores(), BTreeMap::new());
+        Self { fleet, cluster, group, ask, cores, least_needed: ask, distinct, scorer, copies, searches, filling: None }
     }
 
     /// Claims room on the best node, which is `shunned` only if no other has any.
     pub fn place(&mut self, shunned: Option<NodeId>, entropy: &mut Entropy) -> Option<Berth> {
-        let keeps_filling = |&id: &NodeId| Some(id) != shunned && self.has_quota(id) && self.obstacle(id).is_none();
-        let node = self.filling.filter(keeps_filling).or_else(|| self.search(shunned)).or(shunned)?;
-        self.filling = Some(node).filter(|&node| Some(node) != shunned);
-        self.place_on(node, entropy).ok()
+        let keeps_filling = |&(id, quota): &(NodeId, u32)| {
+            !self.scorer.spreads() && Some(id) != shunned && self.copies_on(id) < quota && self.obstacle(id).is_none()
+        };
+        self.filling = self.filling.filter(keeps_filling).or_else(|| self.search(shunned));
+        self.place_on(self.filling.map(|(id, _)| id).or(shunned)?, entropy).ok()
     }
 
     pub fn place_on(&mut self, id: NodeId, entropy: &mut Entropy) -> Result<Berth, Obstacle> {
@@ -111,29 +88,40 @@ impl<'a> Placer<'a> {
         let taken = |port| self.is_taken(id, host, port);
         let ports =
             ports::grant(&self.group.ports, &host.info.dynamic_ports, taken, entropy).ok_or(Obstacle::DynamicPorts)?;
-        let room = host.room - self.ask;
-        self.count(id, 1);
-        self.fleet.resize(id, room);
-        self.fleet.claimed.insert(id);
-        if let Some(host) = self.fleet.hosts.get_mut(&id) {
-            host.granted.extend(ports.iter().map(|grant| grant.port));
-            host.live += 1;
-        }
-        Ok(Berth { node: id, resources: self.ask, ports })
+        let cores: Vec<u16> = self.free_cores(id, host, &[]).take(self.cores).collect();
+        let resources = self.ask_on(host);
+        let host = self.claim(id, resources)?;
+        host.ports.extend(ports.iter().map(|grant| grant.port));
+        host.cores.extend(&cores);
+        host.live += 1;
+        Ok(Berth { node: id, resources, ports, cores })
     }
 
     /// Finds room for a successor of `old` on its own node, for when `old` has ended. What the successor needs beyond
     /// that is set aside for this round, so that no second alloc counts on it.
     pub fn reserve_after(&mut self, old: &Alloc) -> Result<(), Obstacle> {
-        let (id, extra) = (old.node(), self.ask - old.placement.resources);
-        if let Some(obstacle) = self.obstacle_without(id, Some(old)) {
+        let extra = self.fleet.hosts.get(&old.node()).map_or(self.ask, |it| self.ask_on(it)) - old.placement.resources;
+        if let Some(obstacle) = self.obstacle_without(old.node(), &[old]) {
             self.least_needed = self.least_needed.min_each(extra);
             return Err(obstacle);
         }
-        self.count(id, 1);
-        self.fleet.resize(id, self.fleet.room(id) - extra);
-        self.fleet.claimed.insert(id);
-        Ok(())
+        self.claim(old.node(), extra).map(drop)
+    }
+
+    /// Sets a copy's room aside for this round, on a node where it has that only once `victims` have ended.
+    pub(super) fn promise(&mut self, id: NodeId, victims: &[&Alloc]) {
+        let Some(host) = self.fleet.hosts.get(&id) else { return };
+        let (ask, room) = (self.ask_on(host), host.room);
+        let fixed = self.group.ports.iter().filter_map(|port| port.fixed);
+        if let Ok(host) = self.claim(id, ask) {
+            host.owed = host.owed + (ask - room);
+            host.ports.extend(fixed);
+            host.doomed.extend(victims.iter().map(|victim| victim.id()));
+        }
+    }
+
+    pub(super) fn is_doomed(&self, id: NodeId, alloc: &Alloc) -> bool {
+        self.fleet.hosts.get(&id).is_some_and(|host| host.doomed.contains(&alloc.id()))
     }
 
     /// No node with less room than this is of any use to what could not be placed.
@@ -145,85 +133,88 @@ impl<'a> Placer<'a> {
     pub fn count(&mut self, id: NodeId, copies: i32) {
         let count = self.copies.entry(id).or_default();
         *count = count.saturating_add_signed(copies);
-        if !self.distinct.is_empty()
+        if (!self.distinct.is_empty() || self.scorer.spreads())
             && let Some(node) = self.cluster.node(id)
         {
             self.distinct.count(id, node.info(), true, copies);
+            self.scorer.count(id, node.info(), copies);
         }
     }
 
     pub(super) fn shortlist(&self) -> &Shortlist {
-        &self.fleet.shortlists[0]
+        self.fleet.shortlist()
     }
 
     pub(super) fn obstacle(&self, id: NodeId) -> Option<Obstacle> {
-        self.obstacle_without(id, None)
+        self.obstacle_without(id, &[])
     }
 
-    fn obstacle_without(&self, id: NodeId, leaving: Option<&Alloc>) -> Option<Obstacle> {
+    pub(super) fn obstacle_without(&self, id: NodeId, leaving: &[&Alloc]) -> Option<Obstacle> {
         let Some(host) = self.fleet.hosts.get(&id) else { return Some(Obstacle::Ineligible) };
-        if !self.shortlist().members.contains(&id) {
+        if !self.shortlist().members.contains_key(&id) {
             return self.shortlist().sieve.obstacle(id, &host.info);
         }
-        let (freed, freed_ports) =
-            leaving.map(|it| (it.placement.resources, &it.placement.ports[..])).unwrap_or_default();
-        let taken = |port| self.is_taken(id, host, port) && freed_ports.iter().all(|grant| grant.port != port);
+        let freed = leaving.iter().map(|alloc| alloc.placement.resources).sum::<Resources>() - host.owed;
+        let is_freed = |port| leaving.iter().flat_map(|alloc| &alloc.placement.ports).any(|grant| grant.port == port);
+        let taken = |port| host.ports.contains(&port) || (self.is_taken(id, host, port) && !is_freed(port));
         (self.distinct.obstacle(id, &host.info))
-            .or_else(|| exhausted(self.ask, host.room + freed))
+            .or_else(|| exhausted(self.ask_on(host), host.room + freed))
+            .or_else(|| {
+                (self.free_cores(id, host, leaving).take(self.cores).count() < self.cores).then_some(Obstacle::Cores)
+            })
             .or_else(|| ports::obstacle(&self.group.ports, &host.info.dynamic_ports, taken))
     }
 
+    fn claim(&mut self, id: NodeId, resources: Resources) -> Result<&mut Host, Obstacle> {
+        self.count(id, 1);
+        self.fleet.resize(id, self.fleet.room(id) - resources);
+        self.fleet.claimed.insert(id);
+        self.fleet.hosts.get_mut(&id).ok_or(Obstacle::Ineligible)
+    }
+
+    fn ask_on(&self, host: &Host) -> Resources {
+        let per_core = host.info.capacity.cpu_mhz.checked_div(host.info.cores.len() as u64).unwrap_or(0);
+        self.ask + Resources { cpu_mhz: per_core.saturating_mul(self.cores as u64), ..Resources::default() }
+    }
+
+    fn free_cores(&self, id: NodeId, host: &Host, leaving: &[&Alloc]) -> impl Iterator<Item = u16> {
+        let is_held = move |core| {
+            self.cluster.occupancy(id).cores.contains(core)
+                && !leaving.iter().any(|it| it.placement.cores.contains(core))
+        };
+        host.info.cores.iter().filter(move |core| !host.cores.contains(core) && !is_held(core)).copied()
+    }
+
     fn is_taken(&self, id: NodeId, host: &Host, port: u16) -> bool {
-        host.granted.contains(&port) || self.cluster.occupancy(id).ports.contains(&port)
+        host.ports.contains(&port) || self.cluster.occupancy(id).ports.contains(&port)
     }
 
-    fn has_quota(&self, id: NodeId) -> bool {
-        self.copies.get(&id).is_none_or(|&copies| copies < self.quota)
+    fn copies_on(&self, id: NodeId) -> u32 {
+        self.copies.get(&id).copied().unwrap_or(0)
     }
 
-    fn search(&mut self, shunned: Option<NodeId>) -> Option<NodeId> {
-        loop {
-            let found = self.fullest(shunned);
-            if found.is_some() || !std::mem::take(&mut self.quota_mattered) {
-                return found;
-            }
-            self.quota = self.quota.saturating_add(share(self.group));
-            self.passed.clear();
-        }
+    fn fit(&self, id: NodeId) -> Fit {
+        let Some(host) = self.fleet.hosts.get(&id).filter(|_| self.obstacle(id).is_none()) else { return Fit::No };
+        Fit::Yes { copies: self.copies_on(id), emptiness: emptiness(host.room - self.ask, host.info.capacity) }
     }
 
-    /// The fullest of the nodes that come first on their shelves and can take a copy.
-    fn fullest(&mut self, shunned: Option<NodeId>) -> Option<NodeId> {
-        let (mut passed, mut quota_mattered) = (std::mem::take(&mut self.passed), self.quota_mattered);
-        let mut best: Option<(u64, NodeId)> = None;
-        for (&shelf, nodes) in self.shortlist().shelves.iter().filter(|(shelf, _)| shelf.may_hold(self.ask)) {
-            let least = Bound::Included((self.ask.memory_mb, NodeId::from_u128(0)));
-            let from = passed.get(&shelf).copied().map_or(least, Bound::Excluded);
-            let mut all_useless = true;
-            for (&spot @ (_, id), &room) in nodes.range((from, Bound::Unbounded)) {
-                let fits = self.ask.fits_in(room) && self.obstacle(id).is_none();
-                if fits && self.has_quota(id) {
-                    if Some(id) == shunned {
-                        all_useless = false;
-                        continue;
-                    }
-                    let candidate = (emptiness(room - self.ask, self.fleet.hosts[&id].info.capacity), id);
-                    best = Some(best.map_or(candidate, |best| best.min(candidate)));
-                    break;
-                }
-                quota_mattered |= fits;
-                if all_useless {
-                    passed.insert(shelf, spot);
-                }
-            }
-        }
-        (self.passed, self.quota_mattered) = (passed, quota_mattered);
-        best.map(|(_, id)| id)
+    /// The best node, and how many copies it may have.
+    fn search(&mut self, shunned: Option<NodeId>) -> Option<(NodeId, u32)> {
+        let mut searches = std::mem::take(&mut self.searches);
+        let share = self.group.count.div_ceil(SHARES).max(1);
+        let mut racks: Vec<_> = self.shortlist().racks.iter().map(|rack| (self.scorer.score(rack.0), rack)).collect();
+        racks.sort_by_key(|&(score, _)| Reverse(score));
+        let found = racks.chunk_by(|a, b| a.0 == b.0).find_map(|equals| {
+            let candidates = equals.iter().filter_map(|(_, (traits, shelves))| {
+                let search = searches.entry(Traits::clone(traits)).or_insert_with(|| Search::new(share));
+                let (emptiness, id) = search.next(shelves, self.ask, shunned, |id| self.fit(id))?;
+                Some((search.quota, emptiness, id))
+            });
+            candidates.min()
+        });
+        self.searches = searches;
+        found.map(|(quota, _, id)| (id, quota))
     }
-}
-
-fn share(group: &Group) -> u32 {
-    group.count.div_ceil(SHARES).max(1)
 }
 
 /// The parts of its CPU and of its memory that a node has free, in millionths, added up.

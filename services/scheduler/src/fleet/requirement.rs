@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use orch_events::eval::Obstacle;
-use orch_events::job::{Consent, Constraint, Group, JobSpec, Task, Volume};
+use orch_events::job::{Affinity, Consent, Constraint, Group, JobSpec, Task, Volume};
 use orch_events::node::NodeInfo;
 use orch_events::{Name, NodeId};
 
 use super::constraint::Check;
+use super::wishes::{self, Traits};
 
 /// The pool that holds every node.
 const ALL_POOLS: &str = "all";
@@ -21,6 +22,9 @@ pub(crate) struct Requirement {
     volumes: Vec<Volume>,
     consents: BTreeSet<Consent>,
     constraints: Vec<Constraint>,
+    /// These rule no node out, but decide which nodes are alike.
+    affinities: Vec<Affinity>,
+    spread_by: Vec<String>,
 }
 
 impl Requirement {
@@ -33,6 +37,8 @@ impl Requirement {
             volumes: group.volumes.clone(),
             consents: group.tasks.iter().flat_map(Task::consents).collect(),
             constraints: job.constraints.iter().chain(&group.constraints).chain(of_tasks).cloned().collect(),
+            affinities: wishes::affinities(job, group).cloned().collect(),
+            spread_by: wishes::spreads(job, group).map(|spread| spread.attribute.clone()).collect(),
         }
     }
 }
@@ -42,12 +48,19 @@ impl Requirement {
 pub(crate) struct Sieve {
     pub requirement: Requirement,
     checks: Vec<Check>,
+    affinities: Vec<(Check, i8)>,
 }
 
 impl Sieve {
     pub fn new(requirement: Requirement) -> Self {
         let checks = requirement.constraints.iter().cloned().map(Check::new).collect();
-        Self { requirement, checks }
+        let affinities =
+            requirement.affinities.iter().map(|it| (Check::new(it.condition.clone()), it.weight)).collect();
+        Self { requirement, checks, affinities }
+    }
+
+    pub(super) fn traits(&self, id: NodeId, node: &NodeInfo) -> Traits {
+        Traits::of(id, node, &self.affinities, &self.requirement.spread_by)
     }
 
     pub fn obstacle(&self, id: NodeId, node: &NodeInfo) -> Option<Obstacle> {

@@ -11,7 +11,7 @@ use super::placer::exhausted;
 impl Placer<'_> {
     /// Why [`Placer::place`] found nothing.
     pub fn shortfall(&self) -> Shortfall {
-        let shelved = self.shortlist().shelves.values().flatten();
+        let shelved = self.shortlist().racks.values().flat_map(BTreeMap::values).flatten();
         let too_full = shelved
             .filter_map(|(&(_, id), &room)| Some((id, exhausted(self.ask, room).or_else(|| self.obstacle(id))?)));
         let unsuited = self.shortlist().rejected.iter();

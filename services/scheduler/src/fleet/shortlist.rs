@@ -4,6 +4,7 @@
 //! are too small, and enters each of the others at the memory that it needs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use orch_events::NodeId;
 use orch_events::alloc::Resources;
@@ -11,6 +12,7 @@ use orch_events::eval::Obstacle;
 
 use super::Host;
 use super::requirement::{Requirement, Sieve};
+use super::wishes::Traits;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Shelf {
@@ -40,17 +42,20 @@ fn round_down(amount: u64, bits: u32) -> u64 {
 /// A node's place on its shelf: its free memory, and its id.
 pub(super) type Spot = (u64, NodeId);
 
+pub(super) type Shelves = BTreeMap<Shelf, BTreeMap<Spot, Resources>>;
+
 pub(super) struct Shortlist {
     pub sieve: Sieve,
-    pub shelves: BTreeMap<Shelf, BTreeMap<Spot, Resources>>,
-    pub members: BTreeSet<NodeId>,
+    /// Without affinities or spreads there is just one.
+    pub racks: BTreeMap<Arc<Traits>, Shelves>,
+    pub members: BTreeMap<NodeId, Arc<Traits>>,
     pub rejected: BTreeMap<Obstacle, BTreeSet<NodeId>>,
 }
 
 impl Shortlist {
     pub fn new(requirement: Requirement, hosts: &BTreeMap<NodeId, Host>) -> Self {
-        let (shelves, members, rejected) = Default::default();
-        let mut list = Self { sieve: Sieve::new(requirement), shelves, members, rejected };
+        let (racks, members, rejected) = Default::default();
+        let mut list = Self { sieve: Sieve::new(requirement), racks, members, rejected };
         hosts.iter().for_each(|(&id, host)| list.admit(id, host));
         list
     }
@@ -58,35 +63,40 @@ impl Shortlist {
     pub fn admit(&mut self, id: NodeId, host: &Host) {
         if let Some(obstacle) = self.sieve.obstacle(id, &host.info) {
             self.rejected.entry(obstacle).or_default().insert(id);
-        } else {
-            self.members.insert(id);
-            self.shelve(id, host.room);
+            return;
         }
+        let rack = self.racks.entry(Arc::new(self.sieve.traits(id, &host.info)));
+        self.members.insert(id, Arc::clone(rack.key()));
+        shelve(rack.or_default(), id, host.room);
     }
 
     pub fn dismiss(&mut self, id: NodeId, room: Resources) {
-        if self.members.remove(&id) {
-            self.unshelve(id, room);
-        } else {
-            self.rejected.retain(|_, nodes| !(nodes.remove(&id) && nodes.is_empty()));
+        let Some(traits) = self.members.remove(&id) else {
+            return self.rejected.retain(|_, nodes| !(nodes.remove(&id) && nodes.is_empty()));
+        };
+        if let Some(shelves) = self.racks.get_mut(&traits) {
+            unshelve(shelves, id, room);
+            if shelves.is_empty() {
+                self.racks.remove(&traits);
+            }
         }
     }
 
     pub fn resize(&mut self, id: NodeId, from: Resources, to: Resources) {
-        if self.members.contains(&id) {
-            self.unshelve(id, from);
-            self.shelve(id, to);
+        if let Some(shelves) = self.members.get(&id).and_then(|traits| self.racks.get_mut(traits)) {
+            unshelve(shelves, id, from);
+            shelve(shelves, id, to);
         }
     }
+}
 
-    fn shelve(&mut self, id: NodeId, room: Resources) {
-        self.shelves.entry(Shelf::of(room)).or_default().insert((room.memory_mb, id), room);
-    }
+fn shelve(shelves: &mut Shelves, id: NodeId, room: Resources) {
+    shelves.entry(Shelf::of(room)).or_default().insert((room.memory_mb, id), room);
+}
 
-    fn unshelve(&mut self, id: NodeId, room: Resources) {
-        let shelf = Shelf::of(room);
-        if self.shelves.get_mut(&shelf).is_some_and(|it| it.remove(&(room.memory_mb, id)).is_some() && it.is_empty()) {
-            self.shelves.remove(&shelf);
-        }
+fn unshelve(shelves: &mut Shelves, id: NodeId, room: Resources) {
+    let shelf = Shelf::of(room);
+    if shelves.get_mut(&shelf).is_some_and(|nodes| nodes.remove(&(room.memory_mb, id)).is_some() && nodes.is_empty()) {
+        shelves.remove(&shelf);
     }
 }

@@ -1,229 +1,145 @@
 //! Brings one group to its count and its job's version.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use orch_events::alloc::{Outcome, StopCause, Succession};
-use orch_events::eval::{Obstacle, WaitReason};
-use orch_events::job::Group;
+use orch_events::alloc::{Outcome, StopCause};
+use orch_events::job::{Group, JobKind, JobVersion};
 use orch_events::ledger::Slot;
-use orch_events::{Entropy, NodeId, Timestamp, Version};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Alloc, Job};
 
-use super::orders::Orders;
-use super::slots::{self, Need, Occupants, Vacancies};
-use super::{Watch, in_place};
-use crate::fleet::{Berth, Placer};
+use super::deployment::{Census, Gate, Helm};
+use super::filler::Filler;
+use super::slots::{self, Slots, Vacancies};
+use super::{Context, holders, pace};
 
-pub(super) struct GroupPlanner<'a, 'o, 'r> {
-    pub cluster: &'a Cluster,
-    pub job: &'a Job,
-    pub group: &'a Group,
-    pub placer: Placer<'a>,
-    pub orders: &'a mut Orders<'o, 'r>,
-    pub watch: &'a mut Watch,
-    pub entropy: &'a mut Entropy,
-    pub now: Timestamp,
+pub(super) fn plan<'a>(
+    cx: &mut Context<'a, '_>,
+    job: &'a Job,
+    group: &'a Group,
+    allocs: Vec<&'a Alloc>,
+    helm: &mut Helm,
+) {
+    let kind = job.spec().kind;
+    let mut census = count(job, &allocs);
+    let (on_trial, regular): (Vec<_>, Vec<_>) = allocs.into_iter().partition(|alloc| is_on_trial(cx.cluster, alloc));
+    let proven =
+        regular.iter().filter(|alloc| alloc.version() != job.version()).max_by_key(|it| (it.is_live(), it.version()));
+    let proven = proven.and_then(|alloc| cx.cluster.definition_of(alloc).zip(cx.cluster.group_of(alloc)));
+
+    let holds = |alloc: &Alloc| {
+        let is_replaced =
+            cx.orders.is_unreachable(alloc) && !group.disconnect.irreplaceable && !kind.runs_on_every_node();
+        alloc.is_live() && !cx.orders.is_leaving(alloc) && !is_replaced
+    };
+    let (mut slots, trials) = (slots::sort(job, regular, holds), slots::sort(job, on_trial, holds));
+    let mut outdated = holders::review(cx, job, group, &mut slots);
+    cx.orders.changes(&group.name).outdated = outdated.len() as u32;
+    helm.enrol(kind, group, outdated.len());
+    let gate = helm.gate(group);
+
+    let wanted = wanted_slots(cx, kind, group);
+    if kind == JobKind::Service {
+        pace::migrate(cx, group, &wanted, &slots);
+    }
+    pace::note_unreachable(cx, group, &wanted, &slots);
+
+    // Until its canaries are promoted a version is on trial, and a copy that is lost comes back as it was.
+    let current = (&job.latest.definition, group);
+    let filling = proven.filter(|_| gate.canaries.is_some() && !kind.runs_on_every_node()).unwrap_or(current);
+    let unplaced = fill(cx, job, filling, &wanted, &slots);
+    helm.excuse(group, unplaced);
+    let gate = helm.gate(group);
+    let healthy_canaries = try_out(cx, job, group, gate, &trials);
+
+    // These come last, so that they count only on the room that the empty slots have left.
+    outdated.retain(|alloc| !cx.orders.is_leaving(alloc));
+    let allowed = if outdated.is_empty() { 0 } else { pace::replacements(cx, job, gate, &wanted, &slots) };
+    if allowed > 0 {
+        outdated.sort_by_key(|alloc| alloc.health.map(|health| health.healthy).unwrap_or(true));
+        let mut filler = Filler::new(cx, current, false);
+        filler.replace(&outdated, allowed);
+        filler.finish();
+    }
+
+    let holders = wanted.iter().filter_map(|slot| slots.get(slot)?.holders.first());
+    let healthy = holders.filter(|alloc| is_healthy(cx, job, alloc)).count() as u32;
+    census.healthy = if gate.canaries.is_some() && !kind.runs_on_every_node() { healthy_canaries } else { healthy };
+    census.total =
+        wanted.len() as u32 - if kind.runs_on_every_node() { gate.excused.min(wanted.len() as u32) } else { 0 };
+    let changes = cx.orders.changes(&group.name);
+    census.placed +=
+        changes.updated + changes.canaries + if Arc::ptr_eq(filling.0, current.0) { changes.placed } else { 0 };
+    helm.record(group, census, cx.now);
 }
 
-/// The copies that have to wait, by reason.
-#[derive(Default)]
-struct Backlog {
-    no_room: u32,
-    /// For a job that runs on every node: which ones had no room, and why.
-    refusals: Vec<(NodeId, Obstacle)>,
-    /// How many, and when the last is due.
-    exits: Option<(u32, Timestamp)>,
-    /// How many, and when the first is due.
-    delays: Option<(u32, Timestamp)>,
-    /// A search has found no node, so the next one would find none either.
-    fleet_is_full: bool,
+/// Whether it is a canary that has not been promoted.
+fn is_on_trial(cluster: &Cluster, alloc: &Alloc) -> bool {
+    let progress = || cluster.deployment_of(alloc)?.state.groups.get(&alloc.placement.group);
+    alloc.placement.canary && progress().is_some_and(|progress| progress.awaits_promotion())
 }
 
-impl<'a> GroupPlanner<'a, '_, '_> {
-    /// Returns where the group's copies will be.
-    pub fn plan(mut self, allocs: Vec<&'a Alloc>) -> BTreeMap<NodeId, u32> {
-        let kind = self.job.spec().kind;
-        let slots = slots::sort(kind, allocs, |alloc| alloc.stop.is_some() || self.orders.has_dismissed(alloc));
-        let outdated = self.review_holders(&slots);
+fn is_healthy(cx: &Context, job: &Job, alloc: &Alloc) -> bool {
+    alloc.version() == job.version() && alloc.is_healthy() == Some(true) && !cx.orders.is_leaving(alloc)
+}
 
-        let mut backlog = Backlog::default();
-        let vacancies = Vacancies::new(self.cluster, self.job, self.group, self.orders.forces_reschedule(), self.now);
-        let wanted = self.wanted_slots();
-        if kind.runs_on_every_node() && wanted.is_empty() && slots.is_empty() && !vacancies.remembers_any() {
-            backlog.no_room = self.group.count;
-        }
-        for slot in wanted {
-            let occupants = slots.get(&slot);
-            if occupants.is_none_or(|occupants| occupants.holders.is_empty()) {
-                let need = vacancies.need(slot, occupants, |alloc| self.orders.fate(alloc));
-                self.meet(slot, need, &mut backlog);
-            }
-        }
-        // These come last, so that they count only on the room that the empty slots have left.
-        for alloc in outdated {
-            self.replace(alloc, &mut backlog);
-        }
-        self.report(backlog);
-        self.placer.into_copies()
-    }
+fn count(job: &Job, allocs: &[&Alloc]) -> Census {
+    let current = || allocs.iter().filter(|alloc| alloc.version() == job.version());
+    let unhealthy = current().filter(|it| it.is_healthy() == Some(false) || it.outcome() == Some(Outcome::Failed));
+    Census { placed: current().count() as u32, unhealthy: unhealthy.count() as u32, ..Census::default() }
+}
 
-    fn wanted_slots(&self) -> Vec<Slot> {
-        match self.group.count {
-            0 => Vec::new(),
-            _ if self.job.spec().kind.runs_on_every_node() => {
-                self.placer.suitable_nodes().into_iter().map(Slot::Node).collect()
-            }
-            count => (0..count).map(Slot::Ordinal).collect(),
-        }
-    }
-
-    /// Stops the holders that are not wanted and updates those that can be, and returns the ones to be replaced.
-    fn review_holders(&mut self, slots: &BTreeMap<Slot, Occupants<'a>>) -> Vec<&'a Alloc> {
-        let mut outdated = Vec::new();
-        let mut in_place: BTreeMap<Version, bool> = BTreeMap::new();
-        for (&slot, occupants) in slots {
-            for (seniority, &alloc) in occupants.holders.iter().enumerate() {
-                let suits = || self.cluster.node(alloc.node()).is_some_and(|node| self.placer.suits(node));
-                let surplus = match slot {
-                    _ if self.group.count == 0 => Some(StopCause::ScaledDown),
-                    Slot::Ordinal(ordinal) if ordinal >= self.group.count => Some(StopCause::ScaledDown),
-                    Slot::Node(_) if !suits() => Some(StopCause::NodeUnsuited),
-                    _ => (seniority > 0).then_some(StopCause::Duplicate),
-                };
-                if let Some(cause) = surplus {
-                    self.stop(alloc, cause);
-                } else if alloc.version() != self.job.version() {
-                    if *in_place.entry(alloc.version()).or_insert_with(|| self.can_update(alloc)) && suits() {
-                        self.orders.update(alloc, &self.job.latest.definition);
-                    } else {
-                        outdated.push(alloc);
-                    }
-                }
-            }
-        }
-        outdated
-    }
-
-    fn can_update(&self, alloc: &Alloc) -> bool {
-        let old = self.cluster.definition_of(alloc).zip(self.cluster.group_of(alloc));
-        old.is_some_and(|(job, group)| in_place::is_possible((&job.spec, group), (self.job.spec(), self.group)))
-    }
-
-    fn stop(&mut self, alloc: &Alloc, cause: StopCause) {
-        if self.orders.stop(alloc, cause, false) {
-            self.placer.count(alloc.node(), -1);
-        }
-    }
-
-    fn meet(&mut self, slot: Slot, need: Need, backlog: &mut Backlog) {
-        match need {
-            Need::Nothing => {}
-            Need::Delay(until) => backlog.delays = count_in(backlog.delays, until, Timestamp::min),
-            Need::Exit(alloc) => {
-                // Its successor's room is set aside again, or the replacements after it would count on that too.
-                self.reserve_successor(alloc, false, backlog).ok();
-                self.await_exit(alloc, backlog);
-            }
-            Need::Alloc { replaces, beside } => {
-                if !backlog.fleet_is_full && !self.orders.admit(&self.group.name) {
-                    return;
-                }
-                match (self.place(slot, replaces, backlog), beside) {
-                    (Ok(()), _) => {}
-                    (Err(_), Some(leaving)) => self.await_exit(leaving, backlog),
-                    (Err(refusal), None) => backlog.refuse(refusal),
-                }
-            }
-        }
-    }
-
-    fn place(&mut self, slot: Slot, replaces: Option<Succession>, backlog: &mut Backlog) -> Result<(), Refusal> {
-        let (ordinal, berth) = match slot {
-            Slot::Node(node) => (0, self.placer.place_on(node, self.entropy).map_err(|why| Some((node, why)))?),
-            Slot::Ordinal(ordinal) => {
-                let failed = replaces.as_ref().filter(|it| it.after == Outcome::Failed);
-                let shunned = failed.and_then(|it| it.reschedules.last()).map(|last| last.node);
-                (ordinal, self.search(shunned, backlog)?)
-            }
-        };
-        self.orders.place((&self.job.latest.definition, &self.group.name, ordinal), berth, replaces, self.entropy);
-        Ok(())
-    }
-
-    fn search(&mut self, shunned: Option<NodeId>, backlog: &mut Backlog) -> Result<Berth, Refusal> {
-        let berth = (!backlog.fleet_is_full).then(|| self.placer.place(shunned, self.entropy)).flatten();
-        backlog.fleet_is_full = berth.is_none();
-        berth.ok_or(None)
-    }
-
-    /// Stops an outdated alloc, but only if its successor has somewhere to go. Otherwise it runs on.
-    fn replace(&mut self, alloc: &Alloc, backlog: &mut Backlog) {
-        if !self.orders.admit(&self.group.name) {
-            return;
-        }
-        match self.reserve_successor(alloc, true, backlog) {
-            Ok(()) => {
-                self.orders.stop(alloc, StopCause::Superseded, false);
-                self.await_exit(alloc, backlog);
-            }
-            Err(refusal) => backlog.refuse(refusal),
-        }
-    }
-
-    /// `counted` says whether the placer still counts `alloc` among the group's copies.
-    fn reserve_successor(&mut self, alloc: &Alloc, counted: bool, backlog: &mut Backlog) -> Result<(), Refusal> {
-        self.placer.count(alloc.node(), -i32::from(counted));
-        let reserved = match self.placer.reserve_after(alloc) {
-            Ok(()) => Ok(()),
-            Err(obstacle) if self.job.spec().kind.runs_on_every_node() => Err(Some((alloc.node(), obstacle))),
-            Err(_) => self.search(None, backlog).map(drop),
-        };
-        self.placer.count(alloc.node(), i32::from(counted && reserved.is_err()));
-        reserved
-    }
-
-    fn await_exit(&self, alloc: &Alloc, backlog: &mut Backlog) {
-        let ordered = alloc.stop.as_ref().map_or(self.now, |stop| stop.at.time);
-        let by = ordered + self.cluster.group_of(alloc).map(Group::stop_allowance).unwrap_or_default();
-        backlog.exits = count_in(backlog.exits, by, Timestamp::max);
-    }
-
-    fn report(&mut self, Backlog { no_room, refusals, exits, delays, .. }: Backlog) {
-        let name = &self.group.name;
-        if no_room > 0 {
-            let shortfall =
-                if refusals.is_empty() { self.placer.shortfall() } else { self.placer.shortfall_on(refusals) };
-            self.watch.nodes = true;
-            if shortfall.obstacles.iter().any(|(obstacle, _)| obstacle.is_exhaustion()) {
-                self.watch.room.push(self.placer.least_needed());
-            }
-            self.orders.wait(name, no_room, WaitReason::NoRoom(shortfall));
-        }
-        if let Some((count, by)) = exits {
-            self.orders.wait(name, count, WaitReason::Exit { by });
-        }
-        if let Some((count, until)) = delays {
-            self.watch.alarm = Some(self.watch.alarm.map_or(until, |alarm| alarm.min(until)));
-            self.orders.wait(name, count, WaitReason::RescheduleDelay { until });
-        }
+fn wanted_slots(cx: &Context, kind: JobKind, group: &Group) -> Vec<Slot> {
+    match group.count {
+        0 => Vec::new(),
+        _ if kind.runs_on_every_node() => cx.fleet.suitable_nodes().map(Slot::Node).collect(),
+        count => (0..count).map(Slot::Ordinal).collect(),
     }
 }
 
-/// The node that had no room and why, when only one would do.
-type Refusal = Option<(NodeId, Obstacle)>;
-
-impl Backlog {
-    fn refuse(&mut self, refusal: Refusal) {
-        self.no_room += 1;
-        self.refusals.extend(refusal);
+/// Sees to the wanted slots that have no holder, and returns how many found no room.
+fn fill<'a>(
+    cx: &mut Context<'a, '_>,
+    job: &'a Job,
+    (definition, group): (&'a Arc<JobVersion>, &'a Group),
+    wanted: &[Slot],
+    slots: &Slots,
+) -> u32 {
+    let vacancies = Vacancies::new(cx, job, definition.version, group);
+    let has_nowhere = wanted.is_empty() && group.count > 0 && slots.is_empty() && !vacancies.remembers_any();
+    let empty: Vec<Slot> = wanted.iter().copied().filter(|slot| slots::is_empty(cx, slots, slot)).collect();
+    if empty.is_empty() && !has_nowhere {
+        return 0;
     }
+    let mut filler = Filler::new(cx, (definition, group), false);
+    if has_nowhere {
+        filler.has_no_node();
+    }
+    empty.into_iter().for_each(|slot| filler.fill(slot, &vacancies, slots));
+    filler.finish()
 }
 
-fn count_in(
-    so_far: Option<(u32, Timestamp)>,
-    time: Timestamp,
-    pick: fn(Timestamp, Timestamp) -> Timestamp,
-) -> Option<(u32, Timestamp)> {
-    Some(so_far.map_or((1, time), |(count, earlier)| (count + 1, pick(earlier, time))))
+/// Keeps as many canaries as the gate asks for, stops any others, and returns how many are healthy.
+fn try_out<'a>(cx: &mut Context<'a, '_>, job: &'a Job, group: &'a Group, gate: Gate, trials: &Slots) -> u32 {
+    let wanted = gate.canaries.filter(|_| !gate.has_failed && !job.spec().kind.runs_on_every_node()).unwrap_or(0);
+    let (mut healthy, mut empty) = (0, (0..wanted).map(Slot::Ordinal).collect::<BTreeSet<_>>());
+    for (slot, alloc) in trials.iter().flat_map(|(slot, it)| it.holders.iter().map(move |alloc| (slot, alloc))) {
+        let is_draining = cx.cluster.node(alloc.node()).is_some_and(|node| node.drain().is_some());
+        if alloc.version() != job.version() || !empty.contains(slot) {
+            cx.dismiss(alloc, StopCause::CanaryAbandoned);
+        } else if is_draining {
+            cx.dismiss(alloc, StopCause::Drained);
+        } else {
+            empty.remove(slot);
+            healthy += u32::from(is_healthy(cx, job, alloc));
+        }
+    }
+    if !empty.is_empty() && gate.max_down != Some(0) {
+        let vacancies = Vacancies::new(cx, job, job.version(), group).without_ledger();
+        let mut filler = Filler::new(cx, (&job.latest.definition, group), true);
+        empty.into_iter().for_each(|slot| filler.fill(slot, &vacancies, trials));
+        filler.finish();
+    }
+    healthy
 }

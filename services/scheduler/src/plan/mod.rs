@@ -1,26 +1,33 @@
 //! Works out what one job needs, from nothing but how things stand.
 //!
-//! This file deals with what is true of any alloc: its node is gone, or nobody wants it. `group` then brings each group
-//! that is wanted to its count and version.
+//! `triage` deals with what is true of any alloc: its node is gone, or nobody wants it. `group` then brings each group
+//! that is wanted to its count and version, as fast as `deployment` allows.
 
+mod deployment;
+mod filler;
 mod group;
+mod holders;
 mod in_place;
 mod orders;
+mod pace;
 mod reschedule;
 mod slots;
+mod triage;
 
 use std::collections::BTreeMap;
 
-use orch_events::alloc::{LossCause, Resources, StopCause};
+use orch_events::alloc::Resources;
 use orch_events::eval::Trigger;
-use orch_events::{AllocId, Entropy, Incarnation, Name, NodeId, Timestamp};
+use orch_events::live::Forecast;
+use orch_events::{AllocId, Entropy, Incarnation, JobKey, Name, Timestamp};
 use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, Desire, Job};
+use orch_projections::cluster::{Alloc, Job};
 
-use self::group::GroupPlanner;
+use self::deployment::Helm;
 use self::orders::Orders;
+pub(crate) use self::triage::has_ordinary_allocs;
 use crate::core::round::Round;
-use crate::fleet::{Fleet, Placer};
+use crate::fleet::{Fleet, Staying};
 
 pub(crate) struct Planning<'a, 'r> {
     pub cluster: &'a Cluster,
@@ -30,6 +37,17 @@ pub(crate) struct Planning<'a, 'r> {
     pub now: Timestamp,
 }
 
+/// The job to plan for. For a dry run, `job` is one that the cluster does not hold.
+pub(crate) struct Matter<'a> {
+    pub key: &'a JobKey,
+    pub incarnation: Incarnation,
+    /// `None` when it has been collected, and an alloc or an eval is left.
+    pub job: Option<&'a Job>,
+    /// What its eval says, if a plan comes of it and nobody had asked for one.
+    pub unasked: &'a Trigger,
+    pub verdicts: &'a BTreeMap<AllocId, Verdict>,
+}
+
 /// What an orphan finding demands for an alloc, whatever the rest of planning thinks of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -37,10 +55,10 @@ pub(crate) enum Verdict {
     Lose,
 }
 
-/// What calls for the job's next plan, besides a change to the job or the end of one of its allocs.
+/// What calls for the job's next plan, besides a change to the job, or the health or end of one of its allocs.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Watch {
-    /// The round was full.
+    /// The round was full, or this plan has made the next one possible.
     pub unfinished: bool,
     pub alarm: Option<Timestamp>,
     /// A node that comes, goes or changes.
@@ -49,64 +67,53 @@ pub(crate) struct Watch {
     pub room: Vec<Resources>,
 }
 
-pub(crate) fn plan(
-    Planning { cluster, fleet, round, entropy, now }: Planning,
-    incarnation: Incarnation,
-    unasked: &Trigger,
-    verdicts: &BTreeMap<AllocId, Verdict>,
-) -> Watch {
-    let mut watch = Watch::default();
-    let Some(family) = cluster.family(incarnation) else { return watch };
-    let job = cluster.incarnation(incarnation).map(AsRef::as_ref);
+impl Watch {
+    fn wake_at(&mut self, time: Timestamp) {
+        self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
+    }
+}
+
+/// What the parts of one plan share.
+struct Context<'a, 'r> {
+    cluster: &'a Cluster,
+    fleet: &'a mut Fleet,
+    entropy: &'a mut Entropy,
+    now: Timestamp,
+    orders: Orders<'a, 'r>,
+    staying: Staying,
+    watch: Watch,
+}
+
+pub(crate) fn plan(Planning { cluster, fleet, round, entropy, now }: Planning, matter: &Matter) -> (Watch, Forecast) {
+    let &Matter { key, incarnation, job, unasked, verdicts } = matter;
     let open = cluster.open_evals(incarnation).map(AsRef::as_ref).collect();
-    let mut orders = Orders::new(round, (family.job.clone(), incarnation, job.map(Job::version)), open, entropy);
+    let orders = Orders::new(round, (key.clone(), incarnation, job.map(Job::version)), open, entropy);
+    let mut cx = Context { cluster, fleet, entropy, now, orders, staying: Staying::new(), watch: Watch::default() };
 
     let mut groups: BTreeMap<&Name, Vec<&Alloc>> = BTreeMap::new();
-    let mut staying: BTreeMap<Name, BTreeMap<NodeId, u32>> = BTreeMap::new();
     for alloc in cluster.allocs_of(incarnation) {
         let name = &alloc.placement.group;
         groups.entry(name).or_default().push(alloc);
         if alloc.is_live() {
-            dismiss_if_due(cluster, job, alloc, verdicts.get(&alloc.id()), &mut orders);
-            if alloc.stop.is_none() && !orders.has_dismissed(alloc) {
-                *staying.entry(name.clone()).or_default().entry(alloc.node()).or_default() += 1;
+            triage::triage(&mut cx, job, alloc, verdicts.get(&alloc.id()).copied());
+            if !cx.orders.is_leaving(alloc) {
+                *cx.staying.entry(name.clone()).or_default().entry(alloc.node()).or_default() += 1;
             }
         }
     }
 
+    deployment::cancel_outdated(&mut cx, incarnation, job);
     if let Some(job) = job.filter(|job| !job.is_stopped()) {
-        watch.nodes = job.spec().kind.runs_on_every_node();
+        cx.watch.nodes = job.spec().kind.runs_on_every_node();
+        let mut helm = Helm::take(cluster, job);
         for group in &job.spec().groups {
-            let placer = Placer::new(fleet, cluster, job.spec(), group, &staying);
-            let planner =
-                GroupPlanner { cluster, job, group, placer, orders: &mut orders, watch: &mut watch, entropy, now };
-            let copies = planner.plan(groups.remove(&group.name).unwrap_or_default());
-            staying.insert(group.name.clone(), copies);
+            group::plan(&mut cx, job, group, groups.remove(&group.name).unwrap_or_default(), &mut helm);
         }
+        helm.settle(&mut cx, job);
     }
-    watch.unfinished = orders.finish(unasked, entropy);
-    watch
-}
 
-fn dismiss_if_due(cluster: &Cluster, job: Option<&Job>, alloc: &Alloc, verdict: Option<&Verdict>, orders: &mut Orders) {
-    if cluster.node(alloc.node()).is_none_or(|node| node.is_down()) {
-        orders.lose(alloc, LossCause::NodeDown);
-    } else if verdict == Some(&Verdict::Lose) {
-        orders.lose(alloc, LossCause::NodeUnresponsive);
-    } else if let Some((cause, skip_shutdown_delay)) = reason_to_stop(job, alloc) {
-        orders.stop(alloc, cause, skip_shutdown_delay);
-    } else if verdict == Some(&Verdict::Stop) {
-        orders.stop(alloc, StopCause::Orphaned, false);
-    }
-}
-
-/// Why nobody wants the alloc, and whether its stop skips the shutdown delay.
-fn reason_to_stop(job: Option<&Job>, alloc: &Alloc) -> Option<(StopCause, bool)> {
-    let Some(job) = job else { return Some((StopCause::JobPurged, false)) };
-    match job.latest.desire {
-        Desire::Stop { purge: true, skip_shutdown_delay } => Some((StopCause::JobPurged, skip_shutdown_delay)),
-        Desire::Stop { purge: false, skip_shutdown_delay } => Some((StopCause::JobStopped, skip_shutdown_delay)),
-        Desire::Run if job.spec().group(&alloc.placement.group).is_none() => Some((StopCause::GroupRemoved, false)),
-        Desire::Run => alloc.stop_request.map(|request| (StopCause::Requested, request.skip_shutdown_delay)),
-    }
+    let Context { orders, entropy, mut watch, .. } = cx;
+    let (unfinished, forecast) = orders.finish(unasked, entropy);
+    watch.unfinished |= unfinished;
+    (watch, forecast)
 }

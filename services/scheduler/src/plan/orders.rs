@@ -1,16 +1,17 @@
 //! Writes one job's plan into the round: its orders as they are decided, and at the end the plan that names its evals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use orch_events::alloc::{LossCause, Placement, StopCause, StopOrder, Succession};
 use orch_events::eval::{Evaluation, Plan, Trigger, WaitReason, Waiting};
-use orch_events::job::JobVersion;
+use orch_events::job::{Group, JobVersion};
+use orch_events::live::{Forecast, GroupChanges};
+use orch_events::node::Drain;
 use orch_events::record::encoded_len;
-use orch_events::{AllocId, Entropy, EvalId, Event, Incarnation, JobKey, Name, Version};
-use orch_projections::cluster::{Alloc, Eval};
+use orch_events::{AllocId, DeploymentId, Entropy, EvalId, Event, Incarnation, JobKey, Name, Timestamp, Version};
+use orch_projections::cluster::{Alloc, Eval, Unreachable};
 
-use super::slots::Fate;
 use crate::core::round::Round;
 use crate::fleet::Berth;
 
@@ -19,6 +20,22 @@ const MAX_EVALS: usize = 2_000;
 
 /// What a plan says of its waiting work is cut off here. The work is not forgotten, since each plan finds it anew.
 const MAX_WAITING_BYTES: usize = 128 * 1024;
+
+/// What a plan has ordered for an alloc, which the view does not show yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Stopped(StopCause),
+    Lost,
+}
+
+/// An alloc that is to be placed.
+pub(super) struct Newcomer<'a> {
+    pub definition: &'a Arc<JobVersion>,
+    pub group: &'a Group,
+    pub ordinal: u32,
+    pub canary: bool,
+    pub replaces: Option<Succession>,
+}
 
 pub(super) struct Orders<'a, 'r> {
     round: &'a mut Round<'r>,
@@ -30,6 +47,10 @@ pub(super) struct Orders<'a, 'r> {
     /// The orders that did not fit in the round, by group.
     deferred: BTreeMap<Name, u32>,
     dismissed: BTreeMap<AllocId, Fate>,
+    unreachable: BTreeSet<AllocId>,
+    /// The allocs that wait on draining nodes, by group and deadline.
+    draining: BTreeMap<(Name, Option<Timestamp>), u32>,
+    groups: BTreeMap<Name, GroupChanges>,
     more_evals: bool,
 }
 
@@ -61,7 +82,8 @@ impl<'a, 'r> Orders<'a, 'r> {
             deployment: None,
             preempted: 0,
         };
-        Self { round, open, eval, plan, deferred: BTreeMap::new(), dismissed: BTreeMap::new(), more_evals }
+        let (deferred, dismissed, unreachable, draining, groups) = Default::default();
+        Self { round, open, eval, plan, deferred, dismissed, unreachable, draining, groups, more_evals }
     }
 
     pub fn forces_reschedule(&self) -> bool {
@@ -77,39 +99,60 @@ impl<'a, 'r> Orders<'a, 'r> {
         !full
     }
 
-    pub fn has_dismissed(&self, alloc: &Alloc) -> bool {
-        self.fate(alloc).is_some()
+    pub fn is_full(&self) -> bool {
+        self.round.is_full()
     }
 
     pub fn fate(&self, alloc: &Alloc) -> Option<Fate> {
         self.dismissed.get(&alloc.id()).copied()
     }
 
+    /// Whether it has been told to stop or is lost, by this plan or an earlier one.
+    pub fn is_leaving(&self, alloc: &Alloc) -> bool {
+        alloc.stop.is_some() || self.fate(alloc).is_some()
+    }
+
+    /// Whether it is live on a node that is down, as this plan leaves it.
+    pub fn is_unreachable(&self, alloc: &Alloc) -> bool {
+        self.unreachable.contains(&alloc.id())
+    }
+
+    pub fn changes(&mut self, group: &Name) -> &mut GroupChanges {
+        self.groups.entry(group.clone()).or_default()
+    }
+
+    /// Adds an event that is no order, and stands whether or not the plan is worth writing.
+    pub fn state(&mut self, event: Event) {
+        self.round.state(event);
+    }
+
+    pub fn belong_to(&mut self, deployment: DeploymentId) {
+        self.plan.deployment = Some(deployment);
+    }
+
     /// The caller has been admitted.
-    pub fn place(
-        &mut self,
-        (definition, group, ordinal): (&Arc<JobVersion>, &Name, u32),
-        Berth { node, resources, ports }: Berth,
-        replaces: Option<Succession>,
-        entropy: &mut Entropy,
-    ) {
+    pub fn place(&mut self, newcomer: Newcomer, berth: Berth, entropy: &mut Entropy) {
+        let (Newcomer { definition, group, ordinal, canary, replaces }, Berth { node, resources, ports, cores }) =
+            (newcomer, berth);
         let placement = Placement {
             alloc: AllocId::random(entropy),
             job: definition.job.clone(),
             incarnation: definition.incarnation,
             version: definition.version,
-            group: group.clone(),
+            group: group.name.clone(),
             ordinal,
             node,
             eval: self.eval,
             resources,
             ports,
-            cores: Vec::new(),
-            canary: false,
+            cores,
+            canary,
             replaces: replaces.map(Box::new),
         };
         self.round.order(node, Event::AllocPlaced(placement), &[definition]);
         self.plan.placed += 1;
+        let changes = self.changes(&group.name);
+        *if canary { &mut changes.canaries } else { &mut changes.placed } += 1;
     }
 
     pub fn update(&mut self, alloc: &Alloc, definition: &Arc<JobVersion>) {
@@ -118,33 +161,65 @@ impl<'a, 'r> Orders<'a, 'r> {
             let event = Event::AllocUpdated { alloc: alloc.id(), job, version, eval: self.eval };
             self.round.order(alloc.node(), event, &[definition]);
             self.plan.updated += 1;
+            self.changes(&alloc.placement.group).updated += 1;
         }
     }
 
-    /// An alloc is told only once, so that nothing can put off its deadline. Returns whether it has now been told.
-    pub fn stop(&mut self, alloc: &Alloc, cause: StopCause, skip_shutdown_delay: bool) -> bool {
-        if alloc.stop.is_some() || self.has_dismissed(alloc) {
-            return true;
+    /// An alloc is told only once, so that nothing can put off its deadline.
+    pub fn stop(&mut self, alloc: &Alloc, cause: StopCause, skip_shutdown_delay: bool) {
+        if !self.is_leaving(alloc) && self.admit(&alloc.placement.group) {
+            self.order_stop(alloc, cause, skip_shutdown_delay);
+            self.plan.stopped += 1;
+            let changes = self.changes(&alloc.placement.group);
+            match cause {
+                StopCause::Superseded => {}
+                StopCause::Drained => changes.migrated += 1,
+                _ => changes.stopped += 1,
+            }
         }
-        let order = StopOrder { eval: self.eval, cause, skip_shutdown_delay };
-        let event = Event::AllocStopOrdered { alloc: alloc.id(), job: self.plan.job.clone(), order };
-        let sent = self.dismiss(alloc, Fate::Stopped(cause), event);
-        self.plan.stopped += u32::from(sent);
-        sent
+    }
+
+    /// Stops another job's alloc, to make room for a copy of `group`.
+    pub fn preempt(&mut self, victim: &Alloc, group: &Name) {
+        if !self.is_leaving(victim) && self.admit(group) {
+            self.order_stop(victim, StopCause::Preempted, false);
+            self.plan.preempted += 1;
+            self.changes(group).preempted += 1;
+        }
+    }
+
+    fn order_stop(&mut self, alloc: &Alloc, cause: StopCause, skip_shutdown_delay: bool) {
+        let (job, order) = (alloc.placement.job.clone(), StopOrder { eval: self.eval, cause, skip_shutdown_delay });
+        self.round.order(alloc.node(), Event::AllocStopOrdered { alloc: alloc.id(), job, order }, &[]);
+        self.dismissed.insert(alloc.id(), Fate::Stopped(cause));
     }
 
     pub fn lose(&mut self, alloc: &Alloc, cause: LossCause) {
-        let event = Event::AllocLost { alloc: alloc.id(), job: self.plan.job.clone(), eval: self.eval, cause };
-        self.plan.lost += u32::from(self.dismiss(alloc, Fate::Lost, event));
+        if self.admit(&alloc.placement.group) {
+            let event = Event::AllocLost { alloc: alloc.id(), job: self.plan.job.clone(), eval: self.eval, cause };
+            self.round.order(alloc.node(), event, &[]);
+            self.dismissed.insert(alloc.id(), Fate::Lost);
+            self.plan.lost += 1;
+            self.changes(&alloc.placement.group).stopped += 1;
+        }
     }
 
-    fn dismiss(&mut self, alloc: &Alloc, fate: Fate, event: Event) -> bool {
-        let admitted = self.admit(&alloc.placement.group);
-        if admitted {
-            self.round.order(alloc.node(), event, &[]);
-            self.dismissed.insert(alloc.id(), fate);
+    pub fn mark_unreachable(&mut self, alloc: &Alloc, until: Option<Timestamp>) {
+        self.unreachable.insert(alloc.id());
+        if alloc.unreachable != Some(Unreachable { until }) && self.admit(&alloc.placement.group) {
+            self.state(Event::AllocUnreachable { alloc: alloc.id(), job: self.plan.job.clone(), until });
         }
-        admitted
+    }
+
+    pub fn reconnect(&mut self, alloc: &Alloc) {
+        if self.admit(&alloc.placement.group) {
+            self.state(Event::AllocReconnected { alloc: alloc.id(), job: self.plan.job.clone() });
+        }
+    }
+
+    /// Counts an alloc that stays on a draining node for now.
+    pub fn await_drain(&mut self, alloc: &Alloc, drain: &Drain) {
+        *self.draining.entry((alloc.placement.group.clone(), drain.deadline)).or_default() += 1;
     }
 
     pub fn wait(&mut self, group: &Name, count: u32, reason: WaitReason) {
@@ -152,8 +227,11 @@ impl<'a, 'r> Orders<'a, 'r> {
     }
 
     /// Writes the plan, unless nobody asked for it and it has nothing new to say. Returns whether another is needed.
-    pub fn finish(mut self, unasked: &Trigger, entropy: &mut Entropy) -> bool {
+    pub fn finish(mut self, unasked: &Trigger, entropy: &mut Entropy) -> (bool, Forecast) {
         let unfinished = self.more_evals || !self.deferred.is_empty();
+        for ((group, until), count) in std::mem::take(&mut self.draining) {
+            self.wait(&group, count, WaitReason::Drain { until });
+        }
         for (group, count) in std::mem::take(&mut self.deferred) {
             self.wait(&group, count, WaitReason::NextPlan);
         }
@@ -162,10 +240,14 @@ impl<'a, 'r> Orders<'a, 'r> {
             bytes += encoded_len(waiting);
             bytes <= MAX_WAITING_BYTES
         });
-        if !self.is_worth_writing() {
-            return unfinished;
+        let forecast = Forecast { groups: std::mem::take(&mut self.groups), waiting: self.plan.waiting.clone() };
+        if self.is_worth_writing() {
+            self.write(unasked, entropy);
         }
+        (unfinished, forecast)
+    }
 
+    fn write(self, unasked: &Trigger, entropy: &mut Entropy) {
         let Self { round, open, eval, mut plan, .. } = self;
         let created = |eval, trigger| {
             Event::EvalCreated(Evaluation { eval, job: plan.job.clone(), incarnation: plan.incarnation, trigger })
@@ -181,14 +263,13 @@ impl<'a, 'r> Orders<'a, 'r> {
         plan.follow_up = follow_up;
         round.state(Event::PlanCommitted(Arc::new(plan)));
         waits.into_iter().for_each(|event| round.state(event));
-        unfinished
     }
 
     fn is_worth_writing(&self) -> bool {
-        let Plan { placed, updated, stopped, lost, waiting, .. } = &self.plan;
+        let Plan { placed, updated, stopped, lost, preempted, waiting, .. } = &self.plan;
         let before = self.open.iter().find_map(|eval| eval.backlog()).unwrap_or_default();
         self.open.iter().any(|eval| eval.backlog().is_none())
-            || placed + updated + stopped + lost > 0
+            || placed + updated + stopped + lost + preempted > 0
             || before.len() != waiting.len()
             || before.iter().zip(waiting).any(|(before, now)| is_news(before, now))
     }

@@ -1,0 +1,54 @@
+//! The changes that the scheduler makes to jobs. They go on the intent subject, where they cannot race with a user's.
+//!
+//! Each follows from facts in the log, and stays due until a view shows it done. So it needs no word of what became of a
+//! draft, and even a scheduler that has been deposed can only append what is right.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use orch_events::deployment::DeploymentStatus;
+use orch_events::eval::{Evaluation, Trigger};
+use orch_events::job::JobVersion;
+use orch_events::log::{Draft, Proposal};
+use orch_events::{Actor, Entropy, EvalId, Event, Incarnation, Index, Subject};
+use orch_projections::Cluster;
+
+/// The most jobs that one draft changes, each in a record of its own.
+const MAX_JOBS: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Intents {
+    /// The jobs whose deployment may have failed.
+    reverts: BTreeSet<Incarnation>,
+}
+
+impl Intents {
+    /// Call it for each job that is planned. The next decision sees what that plan has brought about.
+    pub fn consider(&mut self, job: Incarnation) {
+        self.reverts.insert(job);
+    }
+
+    pub fn decide(&mut self, cluster: &Cluster, actor: &Actor, entropy: &mut Entropy) -> Option<Draft> {
+        self.reverts.retain(|&job| revert(cluster, job).is_some());
+        let propose = |(definition, cause): (JobVersion, Index)| {
+            let (job, incarnation) = (definition.job.clone(), definition.incarnation);
+            let created = cluster.incarnation(incarnation).map(|job| job.created);
+            let eval = Evaluation { eval: EvalId::random(entropy), job, incarnation, trigger: Trigger::JobRegistered };
+            let events =
+                vec![Event::JobRegistered { definition: Arc::new(definition), created }, Event::EvalCreated(eval)];
+            Proposal { subject: Subject::Intent, actor: actor.clone(), cause: Some(cause), events }
+        };
+        let due = self.reverts.iter().take(MAX_JOBS).filter_map(|&job| revert(cluster, job));
+        Some(Draft(due.map(propose).collect())).filter(|draft| !draft.0.is_empty())
+    }
+}
+
+/// The version that undoes a job's failed deployment, and the index of that failure.
+fn revert(cluster: &Cluster, incarnation: Incarnation) -> Option<(JobVersion, Index)> {
+    let job = cluster.incarnation(incarnation)?;
+    let rollout = cluster.deployments_of(incarnation).next_back().filter(|it| it.state.version == job.version())?;
+    let DeploymentStatus::Failed { revert_to: Some(stable), .. } = rollout.state.status else { return None };
+    let definition =
+        JobVersion { version: job.version().next(), ..JobVersion::clone(&job.revision(stable)?.definition) };
+    Some((definition, rollout.modified.index))
+}

@@ -1,0 +1,81 @@
+//! Looks through the shelves of nodes with the same traits, for the fullest that can take a copy.
+//!
+//! It remembers how far along each shelf it has come, so placing many copies passes over each node only a few times.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use orch_events::NodeId;
+use orch_events::alloc::Resources;
+
+use super::shortlist::{Shelf, Shelves, Spot};
+
+/// What the placer says of a node that has the room.
+pub(super) enum Fit {
+    No,
+    /// It has `copies` of the group already, and with one more would be `emptiness` free.
+    Yes {
+        copies: u32,
+        emptiness: u64,
+    },
+}
+
+pub(super) struct Search {
+    share: u32,
+    /// How many copies a node may have for now. It grows by a share whenever that is all that stands in the way.
+    pub quota: u32,
+    /// Whether a node has been passed over for its quota alone.
+    quota_mattered: bool,
+    /// On each shelf, the last of the nodes that are of no use at this quota.
+    passed: BTreeMap<Shelf, Spot>,
+}
+
+impl Search {
+    pub fn new(share: u32) -> Self {
+        Self { share, quota: share, quota_mattered: false, passed: BTreeMap::new() }
+    }
+
+    /// The node, and how empty it would be.
+    pub fn next(
+        &mut self,
+        shelves: &Shelves,
+        ask: Resources,
+        shunned: Option<NodeId>,
+        fit: impl Fn(NodeId) -> Fit,
+    ) -> Option<(u64, NodeId)> {
+        loop {
+            let roomy = shelves.iter().filter(|(shelf, _)| shelf.may_hold(ask));
+            let found = roomy.filter_map(|(&shelf, nodes)| self.first_on(shelf, nodes, ask, shunned, &fit)).min();
+            if found.is_some() || !std::mem::take(&mut self.quota_mattered) {
+                return found;
+            }
+            self.quota = self.quota.saturating_add(self.share);
+            self.passed.clear();
+        }
+    }
+
+    fn first_on(
+        &mut self,
+        shelf: Shelf,
+        nodes: &BTreeMap<Spot, Resources>,
+        ask: Resources,
+        shunned: Option<NodeId>,
+        fit: impl Fn(NodeId) -> Fit,
+    ) -> Option<(u64, NodeId)> {
+        let least = Bound::Included((ask.memory_mb, NodeId::from_u128(0)));
+        let from = self.passed.get(&shelf).copied().map_or(least, Bound::Excluded);
+        let mut all_useless = true;
+        for (&spot @ (_, id), &room) in nodes.range((from, Bound::Unbounded)) {
+            match if ask.fits_in(room) { fit(id) } else { Fit::No } {
+                Fit::No => {}
+                Fit::Yes { copies, .. } if copies >= self.quota => self.quota_mattered = true,
+                Fit::Yes { .. } if Some(id) == shunned => all_useless = false,
+                Fit::Yes { emptiness, .. } => return Some((emptiness, id)),
+            }
+            if all_useless {
+                self.passed.insert(shelf, spot);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,195 @@
+//! Places the allocs of one version of one group, and keeps count of those that have to wait.
+
+use std::sync::Arc;
+
+use orch_events::alloc::{Outcome, Resources, StopCause, Succession};
+use orch_events::eval::{Obstacle, WaitReason};
+use orch_events::job::{DiskPolicy, Group, JobVersion};
+use orch_events::ledger::Slot;
+use orch_events::{Entropy, NodeId, Timestamp};
+use orch_projections::Cluster;
+use orch_projections::cluster::Alloc;
+
+use super::orders::{Newcomer, Orders};
+use super::slots::{Need, Slots, Vacancies};
+use super::{Context, Watch};
+use crate::fleet::{Berth, Placer, Preemption};
+
+pub(super) struct Filler<'f, 'a, 'r> {
+    cluster: &'a Cluster,
+    definition: &'a Arc<JobVersion>,
+    group: &'a Group,
+    canary: bool,
+    placer: Placer<'f>,
+    preemption: Option<Preemption>,
+    orders: &'f mut Orders<'a, 'r>,
+    watch: &'f mut Watch,
+    entropy: &'f mut Entropy,
+    now: Timestamp,
+    backlog: Backlog,
+}
+
+/// The copies that have to wait, by reason.
+#[derive(Default)]
+struct Backlog {
+    no_room: u32,
+    /// For a job that runs on every node: which ones had no room, and why.
+    refusals: Vec<(NodeId, Obstacle)>,
+    /// How many, and when the last is due.
+    exits: Option<(u32, Timestamp)>,
+    /// How many, and when the first is due.
+    delays: Option<(u32, Timestamp)>,
+    /// A search has found no node, so the next one would find none either.
+    fleet_is_full: bool,
+}
+
+/// The node that had no room and why, when only one would do.
+type Refusal = Option<(NodeId, Obstacle)>;
+
+impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
+    pub fn new(
+        cx: &'f mut Context<'a, 'r>,
+        (definition, group): (&'a Arc<JobVersion>, &'a Group),
+        canary: bool,
+    ) -> Self {
+        let Context { cluster, fleet, entropy, now, orders, staying, watch } = cx;
+        let placer = Placer::new(fleet, cluster, &definition.spec, group, staying);
+        let (cluster, now, backlog) = (*cluster, *now, Backlog::default());
+        Self { cluster, definition, group, canary, placer, preemption: None, orders, watch, entropy, now, backlog }
+    }
+
+    /// For a job that runs on every node, when none suits it.
+    pub fn has_no_node(&mut self) {
+        self.backlog.no_room += 1;
+    }
+
+    pub fn fill(&mut self, slot: Slot, vacancies: &Vacancies, slots: &Slots) {
+        match vacancies.need(slot, slots.get(&slot), self.orders) {
+            Need::Nothing => {}
+            Need::Delay(until) => self.backlog.delays = count_in(self.backlog.delays, until, Timestamp::min),
+            Need::Exit(alloc) => {
+                // Its successor's room is set aside again, or the replacements after it would count on that too.
+                self.reserve_successor(alloc).ok();
+                self.await_exits(&[alloc]);
+            }
+            Need::Alloc { replaces, beside } => {
+                if !self.backlog.fleet_is_full && !self.orders.admit(&self.group.name) {
+                    return;
+                }
+                match (self.place(slot, replaces), beside) {
+                    (Ok(()), _) => {}
+                    (Err(_), Some(leaving)) => self.await_exits(&[leaving]),
+                    (Err(refusal), None) => self.make_room(refusal),
+                }
+            }
+        }
+    }
+
+    /// Stops up to `allowed` outdated allocs, but only those whose successors have somewhere to go. The others run on.
+    pub fn replace(&mut self, outdated: &[&Alloc], mut allowed: usize) {
+        for alloc in outdated {
+            if allowed == 0 || !self.orders.admit(&self.group.name) {
+                continue;
+            }
+            self.placer.count(alloc.node(), -1);
+            match self.reserve_successor(alloc) {
+                Ok(()) => {
+                    self.orders.stop(alloc, StopCause::Superseded, false);
+                    self.await_exits(&[alloc]);
+                    allowed -= 1;
+                }
+                Err(refusal) => {
+                    self.placer.count(alloc.node(), 1);
+                    self.make_room(refusal);
+                }
+            }
+        }
+    }
+
+    fn place(&mut self, slot: Slot, replaces: Option<Succession>) -> Result<(), Refusal> {
+        let (ordinal, berth) = match slot {
+            Slot::Node(node) => (0, self.placer.place_on(node, self.entropy).map_err(|why| Some((node, why)))?),
+            Slot::Ordinal(ordinal) => {
+                let sticky = replaces.as_ref().filter(|_| self.group.disk_policy != DiskPolicy::Scratch);
+                let failed = replaces.as_ref().filter(|succession| succession.after == Outcome::Failed);
+                match sticky.and_then(|succession| self.placer.place_on(succession.node, self.entropy).ok()) {
+                    Some(berth) => (ordinal, berth),
+                    None => (ordinal, self.search(failed.map(|succession| succession.node))?),
+                }
+            }
+        };
+        let newcomer =
+            Newcomer { definition: self.definition, group: self.group, ordinal, canary: self.canary, replaces };
+        self.orders.place(newcomer, berth, self.entropy);
+        Ok(())
+    }
+
+    fn search(&mut self, shunned: Option<NodeId>) -> Result<Berth, Refusal> {
+        let berth = (!self.backlog.fleet_is_full).then(|| self.placer.place(shunned, self.entropy)).flatten();
+        self.backlog.fleet_is_full = berth.is_none();
+        berth.ok_or(None)
+    }
+
+    fn reserve_successor(&mut self, alloc: &Alloc) -> Result<(), Refusal> {
+        match self.placer.reserve_after(alloc) {
+            Ok(()) => Ok(()),
+            Err(obstacle) if self.definition.spec.kind.runs_on_every_node() => Err(Some((alloc.node(), obstacle))),
+            Err(_) => self.search(None).map(drop),
+        }
+    }
+
+    /// Preempts for a copy that found no room, if the job may and that would help. Otherwise the copy waits for room.
+    fn make_room(&mut self, refusal: Refusal) {
+        let preemption = self.preemption.get_or_insert_with(|| Preemption::new(self.cluster, &self.definition.spec));
+        let only = refusal.as_ref().map(|(node, _)| *node);
+        let victims = (!self.orders.is_full()).then(|| preemption.find(&mut self.placer, self.cluster, only)).flatten();
+        let Some(victims) = victims else {
+            self.backlog.no_room += 1;
+            return self.backlog.refusals.extend(refusal);
+        };
+        victims.iter().for_each(|victim| self.orders.preempt(victim, &self.group.name));
+        self.await_exits(&victims);
+        // The job is planned first whenever room is freed, so that no job of lower priority takes it back.
+        self.watch.room = vec![Resources::default()];
+    }
+
+    /// Counts one copy that waits for all of these.
+    fn await_exits(&mut self, allocs: &[&Alloc]) {
+        let due = |alloc: &&Alloc| {
+            let ordered = alloc.stop.as_ref().map_or(self.now, |stop| stop.at.time);
+            ordered + self.cluster.group_of(alloc).map(Group::stop_allowance).unwrap_or_default()
+        };
+        let by = allocs.iter().map(due).max().unwrap_or(self.now);
+        self.backlog.exits = count_in(self.backlog.exits, by, Timestamp::max);
+    }
+
+    /// Says what waits and why, and returns how many copies found no room.
+    pub fn finish(self) -> u32 {
+        let (name, Backlog { no_room, refusals, exits, delays, .. }) = (&self.group.name, self.backlog);
+        if no_room > 0 {
+            let shortfall =
+                if refusals.is_empty() { self.placer.shortfall() } else { self.placer.shortfall_on(refusals) };
+            self.watch.nodes = true;
+            if shortfall.obstacles.iter().any(|(obstacle, _)| obstacle.is_exhaustion()) {
+                self.watch.room.push(self.placer.least_needed());
+            }
+            self.orders.wait(name, no_room, WaitReason::NoRoom(shortfall));
+        }
+        if let Some((count, by)) = exits {
+            self.orders.wait(name, count, WaitReason::Exit { by });
+        }
+        if let Some((count, until)) = delays {
+            self.watch.wake_at(until);
+            self.orders.wait(name, count, WaitReason::RescheduleDelay { until });
+        }
+        no_room
+    }
+}
+
+fn count_in(
+    so_far: Option<(u32, Timestamp)>,
+    time: Timestamp,
+    pick: fn(Timestamp, Timestamp) -> Timestamp,
+) -> Option<(u32, Timestamp)> {
+    Some(so_far.map_or((1, time), |(count, earlier)| (count + 1, pick(earlier, time))))
+}

@@ -1,0 +1,85 @@
+//! Decides which live allocs keep their slots, and which of those can move to the job's version in place.
+
+use std::collections::BTreeMap;
+
+use orch_events::Version;
+use orch_events::alloc::{LossCause, Phase, StopCause};
+use orch_events::job::{Group, Reconcile};
+use orch_events::ledger::Slot;
+use orch_projections::Cluster;
+use orch_projections::cluster::{Alloc, AllocState, Job};
+
+use super::slots::Slots;
+use super::{Context, in_place};
+
+/// Leaves each slot one holder at most, and returns the holders that have to be replaced.
+pub(super) fn review<'a>(cx: &mut Context, job: &Job, group: &Group, slots: &mut Slots<'a>) -> Vec<&'a Alloc> {
+    let mut outdated = Vec::new();
+    let mut in_place: BTreeMap<Version, bool> = BTreeMap::new();
+    cx.fleet.bring_forward(job.spec(), group);
+    for (&slot, occupants) in slots {
+        let Some(holder) = occupants.holders.iter().copied().reduce(|a, b| keeper(group, a, b)) else { continue };
+        for rival in std::mem::take(&mut occupants.holders).into_iter().filter(|rival| rival.id() != holder.id()) {
+            let was_promoted = holder.placement.canary && holder.version() > rival.version();
+            cx.dismiss(rival, if was_promoted { StopCause::CanaryPromoted } else { StopCause::Reconciled });
+        }
+
+        let suits = |cx: &Context| cx.cluster.node(holder.node()).is_some_and(|node| cx.fleet.suits(node));
+        let surplus = match slot {
+            _ if group.count == 0 => Some(StopCause::ScaledDown),
+            Slot::Ordinal(ordinal) => (ordinal >= group.count).then_some(StopCause::ScaledDown),
+            Slot::Node(_) => (!suits(cx)).then_some(StopCause::NodeUnsuited),
+        };
+        if let Some(cause) = surplus {
+            cx.dismiss(holder, cause);
+            continue;
+        }
+        occupants.holders.push(holder);
+        if holder.version() != job.version() && !cx.orders.is_unreachable(holder) {
+            let can_update = || can_update(cx.cluster, holder, job, group);
+            if *in_place.entry(holder.version()).or_insert_with(can_update) && suits(cx) {
+                cx.orders.update(holder, &job.latest.definition);
+            } else {
+                outdated.push(holder);
+            }
+        }
+    }
+    outdated
+}
+
+fn can_update(cluster: &Cluster, alloc: &Alloc, job: &Job, group: &Group) -> bool {
+    let old = cluster.definition_of(alloc).zip(cluster.group_of(alloc));
+    old.is_some_and(|(old, old_group)| in_place::is_possible((&old.spec, old_group), (job.spec(), group)))
+}
+
+/// Which of two allocs in one slot stays. They meet when a canary is promoted, or an unreachable alloc comes back.
+fn keeper<'a>(group: &Group, original: &'a Alloc, replacement: &'a Alloc) -> &'a Alloc {
+    let is_running = |alloc: &Alloc| alloc.state == AllocState::Live(Phase::Running);
+    let running_since =
+        |alloc: &Alloc| alloc.tasks.iter().filter_map(|task| task.started).max().filter(|_| is_running(alloc));
+    let keeps_replacement = match group.disconnect.reconcile {
+        _ if original.version() != replacement.version() => replacement.version() > original.version(),
+        Reconcile::KeepOriginal => false,
+        Reconcile::KeepReplacement => true,
+        Reconcile::BestScore => is_running(replacement) && !is_running(original),
+        Reconcile::LongestRunning => {
+            running_since(replacement).is_some_and(|since| running_since(original).is_none_or(|other| since < other))
+        }
+    };
+    if keeps_replacement { replacement } else { original }
+}
+
+impl Context<'_, '_> {
+    /// Takes an alloc out of its slot. One that cannot be reached is lost, and its node ends it when it is back.
+    pub(super) fn dismiss(&mut self, alloc: &Alloc, cause: StopCause) {
+        if self.orders.is_unreachable(alloc) {
+            self.orders.lose(alloc, LossCause::NodeDown);
+        } else {
+            self.orders.stop(alloc, cause, false);
+        }
+        let copies = self.staying.get_mut(&alloc.placement.group).and_then(|nodes| nodes.get_mut(&alloc.node()));
+        if let Some(copies) = copies.filter(|_| self.orders.is_leaving(alloc)) {
+            *copies = copies.saturating_sub(1);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What becomes of a live alloc whatever its slot needs: its node is down or being drained, or nobody wants it.
+
+use orch_events::alloc::{LossCause, StopCause};
+use orch_events::job::{Disconnect, JobKind};
+use orch_events::node::Drain;
+use orch_events::{NodeId, Timestamp};
+use orch_projections::Cluster;
+use orch_projections::cluster::{Alloc, Desire, Job, NodeStatus};
+
+use super::{Context, Verdict};
+
+pub(super) fn triage(cx: &mut Context, job: Option<&Job>, alloc: &Alloc, verdict: Option<Verdict>) {
+    let unwanted =
+        reason_to_stop(job, alloc).or((verdict == Some(Verdict::Stop)).then_some((StopCause::Orphaned, false)));
+    let Some(node) = cx.cluster.node(alloc.node()) else { return cx.orders.lose(alloc, LossCause::NodeDown) };
+    let drain = node.drain().map(|(drain, _)| drain);
+
+    if let NodeStatus::Down { since } = node.status() {
+        let is_wanted = unwanted.is_none() && alloc.stop.is_none() && drain.is_none();
+        let disconnect = cx.cluster.group_of(alloc).filter(|_| is_wanted).map(|group| group.disconnect);
+        return cut_off(cx, alloc, disconnect.unwrap_or_default(), since.time);
+    }
+    if alloc.unreachable.is_some() {
+        cx.orders.reconnect(alloc);
+    }
+    if verdict == Some(Verdict::Lose) {
+        cx.orders.lose(alloc, LossCause::NodeUnresponsive);
+    } else if let Some((cause, skip_shutdown_delay)) = unwanted {
+        cx.orders.stop(alloc, cause, skip_shutdown_delay);
+    } else if let Some((drain, job)) = drain.zip(job).filter(|_| alloc.stop.is_none()) {
+        evict(cx, alloc, job.spec().kind, drain);
+    }
+}
+
+/// Why nobody wants the alloc, and whether its stop skips the shutdown delay.
+fn reason_to_stop(job: Option<&Job>, alloc: &Alloc) -> Option<(StopCause, bool)> {
+    let Some(job) = job else { return Some((StopCause::JobPurged, false)) };
+    match job.latest.desire {
+        Desire::Stop { purge: true, skip_shutdown_delay } => Some((StopCause::JobPurged, skip_shutdown_delay)),
+        Desire::Stop { purge: false, skip_shutdown_delay } => Some((StopCause::JobStopped, skip_shutdown_delay)),
+        Desire::Run if job.spec().group(&alloc.placement.group).is_none() => Some((StopCause::GroupRemoved, false)),
+        Desire::Run => alloc.stop_request.map(|request| (StopCause::Requested, request.skip_shutdown_delay)),
+    }
+}
+
+fn cut_off(cx: &mut Context, alloc: &Alloc, disconnect: Disconnect, since: Timestamp) {
+    let until = (!disconnect.irreplaceable).then_some(since + disconnect.lost_after);
+    if until.is_some_and(|until| disconnect.lost_after.is_zero() || until <= cx.now) {
+        return cx.orders.lose(alloc, LossCause::NodeDown);
+    }
+    cx.orders.mark_unreachable(alloc, until);
+    until.into_iter().for_each(|until| cx.watch.wake_at(until));
+}
+
+/// A service's allocs leave at the pace of their group, which is not decided here.
+fn evict(cx: &mut Context, alloc: &Alloc, kind: JobKind, drain: &Drain) {
+    if kind.runs_on_every_node() && drain.ignore_system_jobs {
+        return;
+    }
+    // What runs on every node tends to serve the other allocs there, so it goes last.
+    let is_last = kind.runs_on_every_node() && !has_ordinary_allocs(cx.cluster, alloc.node());
+    if is_last || drain.deadline.is_some_and(|deadline| deadline <= cx.now) {
+        cx.orders.stop(alloc, StopCause::Drained, false);
+        return;
+    }
+    drain.deadline.into_iter().for_each(|deadline| cx.watch.wake_at(deadline));
+    if kind != JobKind::Service {
+        cx.orders.await_drain(alloc, drain);
+    }
+}
+
+/// Whether any live alloc of the node is of a job that does not run on every node.
+pub(crate) fn has_ordinary_allocs(cluster: &Cluster, node: NodeId) -> bool {
+    let job = |alloc: &Alloc| cluster.incarnation(alloc.placement.incarnation);
+    cluster.live_allocs_on(node).any(|alloc| job(alloc).is_none_or(|job| !job.spec().kind.runs_on_every_node()))
+}
