@@ -9,15 +9,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::acl::{Policy, Token};
 use crate::alloc::{Assignment, LossCause, Order, Outcome, Phase, Placement, StopOrder};
 use crate::archive::Compacted;
 use crate::deployment::Deployment;
 use crate::eval::{Evaluation, Plan, SchedulerSettings};
-use crate::id::{OrderCount, RegistrationId, SchedulerId};
+use crate::id::{AccessorId, OrderCount, RegistrationId, SchedulerId};
 use crate::job::JobVersion;
 use crate::ledger::Ledger;
 use crate::node::{Differences, Drain, NodeInfo, Workload};
 use crate::orphan::Orphan;
+use crate::secret::KeyId;
 use crate::task::TaskReport;
 use crate::{
     AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp, Version,
@@ -94,6 +96,22 @@ pub enum Event {
     JobCollected {
         job: JobKey,
         incarnation: Incarnation,
+    },
+    /// The log's secrets are sealed with this key.
+    KeyAdopted {
+        key: KeyId,
+    },
+    /// From here on, requests need tokens. The first is set in the same record.
+    AclBootstrapped {
+        accessor: AccessorId,
+    },
+    PolicySet(Arc<Policy>),
+    PolicyDeleted {
+        name: Name,
+    },
+    TokenSet(Arc<Token>),
+    TokenRevoked {
+        accessor: AccessorId,
     },
 
     // On `orch.plan`.
@@ -263,6 +281,8 @@ impl Event {
         match self {
             JobRegistered { .. } | JobDeregistered { .. } | AllocStopRequested { .. } => subject == Subject::Intent,
             JobVersionsCollected { .. } | JobCollected { .. } => subject == Subject::Intent,
+            KeyAdopted { .. } | AclBootstrapped { .. } | PolicySet(_) | TokenSet(_) => subject == Subject::Intent,
+            PolicyDeleted { .. } | TokenRevoked { .. } => subject == Subject::Intent,
             EvalCreated(_) | NodeEligibilitySet { .. } => matches!(subject, Subject::Intent | Subject::Plan),
             SchedulerElected { .. } | PlanCommitted(_) | NodeMarkedDown { .. } => subject == Subject::Plan,
             NodeDrainSet { .. } | SchedulerConfigured(_) | DeploymentPromoted { .. } => subject == Subject::Intent,

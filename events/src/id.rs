@@ -116,6 +116,8 @@ uuid_ids! {
     SchedulerId;
     /// One episode of orphans on a node.
     FindingId;
+    /// An ACL token. Unlike its secret, this is safe to show.
+    AccessorId;
     /// One order to rebuild or verify the projections.
     ChoreId;
 }

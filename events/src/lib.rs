@@ -4,6 +4,7 @@
 //! [`Subject`] of the [`log`]. Events are the one stored format that must last, so a change to a type here has to keep
 //! old records readable: add fields with a default, add variants, and rename or remove nothing.
 
+pub mod acl;
 pub mod alloc;
 pub mod archive;
 pub mod bus;
@@ -15,9 +16,12 @@ pub mod job;
 pub mod ledger;
 pub mod live;
 pub mod log;
+pub mod lookup;
 pub mod node;
 pub mod orphan;
+pub mod private_file;
 pub mod record;
+pub mod secret;
 pub mod subject;
 mod summary;
 pub mod task;

@@ -56,6 +56,16 @@ impl Display for Event {
             }
             JobCollected { job, .. } => write!(f, "collected job {job}"),
 
+            KeyAdopted { key } => write!(f, "secrets are sealed with the key {key}"),
+            AclBootstrapped { accessor } => write!(f, "tokens are in use, starting with {}", accessor.short()),
+            PolicySet(policy) => write!(f, "policy {} was set", policy.name),
+            PolicyDeleted { name } => write!(f, "policy {name} was deleted"),
+            TokenSet(token) => {
+                let how = if token.created.is_some() { "changed" } else { "issued" };
+                write!(f, "token {} ({}) was {how}", token.accessor.short(), token.name)
+            }
+            TokenRevoked { accessor } => write!(f, "token {} was revoked", accessor.short()),
+
             SchedulerElected { scheduler, name } => write!(f, "scheduler {name} ({}) took over", scheduler.short()),
             PlanCommitted(it) => plan(f, it),
             NodeMarkedDown { node } => write!(f, "node {} was marked down after it fell silent", node.short()),

@@ -120,6 +120,11 @@ impl Bus {
         self.listen(Interest::Heartbeats).await
     }
 
+    /// Receives the requests on every node's [`Topic::Lookup`].
+    pub async fn serve_lookups<Q: DeserializeOwned>(&self) -> Result<Requests<Q>, BusError> {
+        self.listen(Interest::Lookups).await
+    }
+
     async fn listen<Q>(&self, interest: Interest) -> Result<Requests<Q>, BusError> {
         let (sender, queue) = mpsc::channel(QUEUE);
         match &self.0 {

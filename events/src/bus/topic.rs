@@ -7,11 +7,14 @@ use crate::NodeId;
 use crate::id::SchedulerId;
 
 const HEARTBEAT: &str = "orch-bus.heartbeat";
+const LOOKUP: &str = "orch-bus.lookup";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Topic {
     /// From this node to the active scheduler.
     Heartbeat(NodeId),
+    /// From this node to the api services.
+    Lookup(NodeId),
     /// To one scheduler process.
     Scheduler(SchedulerId),
     /// To every scheduler, for `job plan`.
@@ -24,10 +27,21 @@ pub enum Topic {
     Replicas,
 }
 
+impl Topic {
+    /// The node that it belongs to.
+    pub fn node(self) -> Option<NodeId> {
+        match self {
+            Self::Heartbeat(node) | Self::Lookup(node) | Self::Node(node) => Some(node),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Heartbeat(node) => write!(f, "{HEARTBEAT}.{node}"),
+            Self::Lookup(node) => write!(f, "{LOOKUP}.{node}"),
             Self::Scheduler(scheduler) => write!(f, "orch-bus.scheduler.{scheduler}"),
             Self::Node(node) => write!(f, "orch-bus.node.{node}"),
             Self::DryRun => f.write_str("orch-bus.dry-run"),
@@ -42,18 +56,25 @@ impl fmt::Display for Topic {
 pub(super) enum Interest {
     One(Topic),
     Heartbeats,
+    Lookups,
 }
 
 impl Interest {
     /// Every interest that takes in `topic`.
     pub fn covering(topic: Topic) -> impl Iterator<Item = Self> {
-        matches!(topic, Topic::Heartbeat(_)).then_some(Self::Heartbeats).into_iter().chain([Self::One(topic)])
+        let of_every_node = match topic {
+            Topic::Heartbeat(_) => Some(Self::Heartbeats),
+            Topic::Lookup(_) => Some(Self::Lookups),
+            _ => None,
+        };
+        of_every_node.into_iter().chain([Self::One(topic)])
     }
 
     pub fn pattern(self) -> String {
         match self {
             Self::One(topic) => topic.to_string(),
             Self::Heartbeats => format!("{HEARTBEAT}.*"),
+            Self::Lookups => format!("{LOOKUP}.*"),
         }
     }
 
@@ -62,6 +83,7 @@ impl Interest {
         match self {
             Self::One(topic) => Some(topic),
             Self::Heartbeats => subject.rsplit_once('.')?.1.parse().ok().map(Topic::Heartbeat),
+            Self::Lookups => subject.rsplit_once('.')?.1.parse().ok().map(Topic::Lookup),
         }
     }
 }

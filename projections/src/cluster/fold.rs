@@ -30,12 +30,13 @@ impl Projection for Cluster {
             self.apply_event(event, entry);
         }
         self.changes.index = entry.index;
+        self.changes.access = self.access.changed();
     }
 
     fn tables(&mut self) -> Vec<(&'static str, &mut dyn AnyTable)> {
         let Rows { jobs, ledgers, evals, allocs, registrations, decisions, findings, deployments, election, settings } =
             &mut self.rows;
-        vec![
+        let mut tables: Vec<(_, &mut dyn AnyTable)> = vec![
             ("cluster.jobs", jobs),
             ("cluster.ledgers", ledgers),
             ("cluster.evals", evals),
@@ -46,10 +47,13 @@ impl Projection for Cluster {
             ("cluster.deployments", deployments),
             ("cluster.election", election),
             ("cluster.settings", settings),
-        ]
+        ];
+        tables.extend(self.access.tables());
+        tables
     }
 
     fn reindex(&mut self, cursor: Index) {
+        self.access.reindex(cursor);
         let mut indexes = Indexes::default();
         self.rows.jobs.values().for_each(|job| indexes.job_changed(job));
         self.rows.evals.values().for_each(|eval| indexes.add_eval(eval));
@@ -71,6 +75,7 @@ impl Projection for Cluster {
             any_eval: cursor,
             any_deployment: cursor,
             settings: cursor,
+            access: cursor,
             any_finding: cursor,
             rebuilds: self.changes.rebuilds,
         };
@@ -205,6 +210,10 @@ impl Cluster {
                 self.rows.settings.insert((), settings.clone());
                 self.changes.settings = at.index;
             }
+            Event::KeyAdopted { .. } | Event::AclBootstrapped { .. } => self.access.apply(event, at.index),
+            Event::PolicySet(_) | Event::PolicyDeleted { .. } => self.access.apply(event, at.index),
+            Event::TokenSet(_) | Event::TokenRevoked { .. } => self.access.apply(event, at.index),
+
             &Event::SchedulerElected { scheduler, ref name } => {
                 self.rows.election.insert((), Election { scheduler, name: name.clone(), at });
             }

@@ -2,6 +2,7 @@
 //!
 //! This file holds the state and the questions that can be asked of it; `fold` holds how events change it.
 
+mod access;
 mod alloc;
 mod deployment;
 mod eval;
@@ -23,6 +24,7 @@ use orch_events::record::Stamp;
 use orch_events::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId};
 use serde::{Deserialize, Serialize};
 
+pub use self::access::{Access, Kept};
 pub use self::alloc::{Acks, Alloc, AllocState, Health, Legacy, Stop, StopRequest, Unreachable, Update};
 pub use self::deployment::{Rollout, Steering};
 pub use self::eval::{Answer, Eval};
@@ -37,6 +39,7 @@ use crate::table::Table;
 #[derive(Debug, Clone, Default)]
 pub struct Cluster {
     rows: Rows,
+    access: Access,
     indexes: Indexes,
     changes: Changes,
 }
@@ -88,6 +91,7 @@ pub struct Changes {
     pub any_eval: Index,
     pub any_deployment: Index,
     pub settings: Index,
+    pub access: Index,
     pub any_finding: Index,
     /// Changes with each rebuild of a live view. Rows can then differ at an index that a reader has seen already, so it
     /// must look at everything again.
@@ -104,7 +108,7 @@ pub struct GroupSummary {
 
 impl PartialEq for Cluster {
     fn eq(&self, other: &Self) -> bool {
-        self.rows == other.rows && self.indexes == other.indexes
+        self.rows == other.rows && self.indexes == other.indexes && self.access == other.access
     }
 }
 
@@ -115,6 +119,10 @@ impl Cluster {
 
     pub(crate) fn set_rebuilds(&mut self, rebuilds: u64) {
         self.changes.rebuilds = rebuilds;
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
     }
 
     pub fn election(&self) -> Option<&Election> {

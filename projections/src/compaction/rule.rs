@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use orch_events::alloc::Order;
+use orch_events::id::AccessorId;
 use orch_events::job::JobVersion;
 use orch_events::{
-    AllocId, DeploymentId, Entry, EvalId, Event, FindingId, Incarnation, Index, NodeId, Subject, Version,
+    AllocId, DeploymentId, Entry, EvalId, Event, FindingId, Incarnation, Index, Name, NodeId, Subject, Version,
 };
 
 /// An event's number among all that were seen, from 1.
@@ -34,6 +35,15 @@ pub struct Rule {
     deployments: BTreeMap<DeploymentId, DeploymentKeys>,
     election: Holder,
     settings: Holder,
+    access: BTreeMap<AccessKey, Place>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum AccessKey {
+    Key,
+    Bootstrap,
+    Policy(Name),
+    Token(AccessorId),
 }
 
 #[derive(Debug, Default)]
@@ -164,6 +174,13 @@ impl Rule {
             OrphanResolved { finding, .. } => answer(self.findings.get_mut(finding), place),
             FindingsCollected { findings } => findings.iter().for_each(|finding| _ = self.findings.remove(finding)),
 
+            KeyAdopted { .. } => drop(self.access.insert(AccessKey::Key, place)),
+            AclBootstrapped { .. } => drop(self.access.insert(AccessKey::Bootstrap, place)),
+            PolicySet(policy) => drop(self.access.insert(AccessKey::Policy(policy.name.clone()), place)),
+            PolicyDeleted { name } => drop(self.access.remove(&AccessKey::Policy(name.clone()))),
+            TokenSet(token) => drop(self.access.insert(AccessKey::Token(token.accessor), place)),
+            TokenRevoked { accessor } => drop(self.access.remove(&AccessKey::Token(*accessor))),
+
             SchedulerElected { .. } => self.election = here,
             SchedulerConfigured(_) => self.settings = here,
             // No fold reads these. Those who do, read them in the log itself.
@@ -214,11 +231,23 @@ impl Rule {
     }
 
     pub fn into_sieve(self) -> Sieve {
-        let Self { seen, heads, versions, ledgers, evals, allocs, nodes, findings, deployments, election, settings } =
-            self;
+        let Self {
+            seen,
+            heads,
+            versions,
+            ledgers,
+            evals,
+            allocs,
+            nodes,
+            findings,
+            deployments,
+            election,
+            settings,
+            access,
+        } = self;
         let mut kept = vec![0_u64; seen as usize / 64 + 1];
         let mut keep = |place: Place| kept[place.get() as usize / 64] |= 1 << (place.get() % 64);
-        ledgers.into_values().chain(election).chain(settings).for_each(&mut keep);
+        ledgers.into_values().chain(election).chain(settings).chain(access.into_values()).for_each(&mut keep);
         for DeploymentKeys { started, state, promoted, paused, failed } in deployments.into_values() {
             [started, state, promoted, paused, failed].into_iter().flatten().for_each(&mut keep);
         }

@@ -10,7 +10,8 @@ use orch_jobspec::file::Diagnostics;
 use orch_jobspec::json::Finding;
 use orch_projections::history::HistoryError;
 
-use crate::core::Rejection;
+use crate::access::{Denial, KeyError};
+use crate::core::{AccessRejection, Rejection};
 use crate::limits;
 use crate::why;
 
@@ -22,6 +23,14 @@ pub enum Error {
     UnknownHost(String),
     #[error("this API can start processes, so it refuses requests that another site's page makes")]
     CrossSite,
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error("ACL support disabled; start orchd with --acl to use tokens")]
+    AclDisabled,
+    #[error("the policy is not valid: {0}")]
+    InvalidPolicy(String),
+    #[error(transparent)]
+    Keyless(#[from] KeyError),
     #[error("there is no such route; docs/api.md lists those that orch serves")]
     UnknownRoute,
     #[error("this route does not take that method")]
@@ -138,6 +147,12 @@ impl Error {
             Unclear(why::Unclear::Several { .. }) => StatusCode::BAD_REQUEST,
             ReplicasUnreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
             SearchTooLong => StatusCode::GATEWAY_TIMEOUT,
+            Denied(_) => StatusCode::FORBIDDEN,
+            Rejected(Access(AccessRejection::UnknownToken(_) | AccessRejection::UnknownPolicy(_))) => {
+                StatusCode::NOT_FOUND
+            }
+            AclDisabled | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
+            Keyless(_) => StatusCode::SERVICE_UNAVAILABLE,
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
             Rejected(StaleIndex { .. } | NoJobToCheck { .. }) => StatusCode::CONFLICT,

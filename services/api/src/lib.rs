@@ -3,6 +3,7 @@
 //! Writes become commands, which [`core`] decides and one task commits. Reads are functions of the folded cluster, in
 //! the shapes of `nomad`. [`routes::table`] lists all that is served, and `docs/api.md` describes it for users.
 
+pub mod access;
 pub mod core;
 mod error;
 mod http;
@@ -15,6 +16,7 @@ mod why;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::serve::ListenerExt;
 use orch_events::Name;
@@ -22,8 +24,11 @@ use orch_events::bus::Bus;
 use orch_projections::Replica;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::access::keyring::Keyring;
+use crate::error::Lag;
 use crate::past::Past;
 use crate::routes::stream::Hub;
 use crate::wakeups::Wakeups;
@@ -36,11 +41,12 @@ pub struct Config {
     pub region: Name,
     /// The names that a request's `Host` may hold, besides `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
+    pub access: access::Settings,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { name: "api".into(), region: "global".into(), allowed_hosts: Vec::new() }
+        Self { name: "api".into(), region: "global".into(), allowed_hosts: Vec::new(), access: Default::default() }
     }
 }
 
@@ -50,6 +56,9 @@ struct Api {
     replica: Replica,
     bus: Bus,
     intents: Intents,
+    keyring: Keyring,
+    /// Whether the view has reached the log's end since this service started.
+    informed: AtomicBool,
     wakeups: Wakeups,
     past: Past,
     hub: Hub,
@@ -58,12 +67,30 @@ struct Api {
     shutdown: CancellationToken,
 }
 
+impl Api {
+    /// Waits until the view holds every write that was acknowledged before this call. It rides out a short outage,
+    /// such as a reconnection to another NATS server.
+    async fn catch_up(&self) -> Result<(), Lag> {
+        let start = Instant::now();
+        loop {
+            match timeout_at(start + limits::CATCH_UP_TIME, self.replica.catch_up()).await.map_err(|_| Lag::Behind)? {
+                Err(error) if error.is_transient() && start.elapsed() < limits::READ_RETRY_TIME => {
+                    sleep(limits::OUTAGE_PAUSE).await;
+                }
+                result => return Ok(result.inspect(|()| self.informed.store(true, Ordering::Relaxed))?),
+            }
+        }
+    }
+}
+
 /// Serves until `shutdown`, and then gives the requests under way [`limits::SHUTDOWN_GRACE`] to finish.
 ///
 /// The caller runs the replica's follower.
 pub async fn run(config: Config, listener: TcpListener, replica: Replica, bus: Bus, shutdown: CancellationToken) {
     let (intents, committer) = Intents::new(&config, replica.clone());
     let api = Arc::new(Api {
+        keyring: Keyring::new(config.access.key_file.clone()),
+        informed: AtomicBool::new(false),
         config,
         past: Past::new(replica.history().clone()),
         hub: Hub::default(),
@@ -90,6 +117,7 @@ pub async fn run(config: Config, listener: TcpListener, replica: Replica, bus: B
         _ = serving => {}
         () = overdue => tracing::warn!("some requests did not finish before the shutdown"),
         () = committer.run() => {}
+        () = access::lookups::serve(&api) => {}
         () = api.past.forget_unused() => {}
         () = api.hub.run(&api.replica) => {}
         () = api.wakeups.dispatch(&api.replica) => {}

@@ -7,6 +7,10 @@ pub const BODY_BYTES: usize = 4 * 1024 * 1024;
 pub const BODY_TIME: Duration = Duration::from_secs(30);
 /// Bytes in `X-Orch-User`.
 pub const USER_BYTES: usize = 128;
+pub const POLICY_BYTES: usize = 128 * 1024;
+pub const TOKEN_POLICIES: usize = 256;
+/// Nodes' look-ups that are answered at once. Others wait in the bus's queue.
+pub const LOOKUPS: usize = 1_024;
 
 /// Jobs that are being parsed or checked at once. Others wait their turn for up to [`QUEUE_TIME`].
 pub const PARSERS: usize = 8;

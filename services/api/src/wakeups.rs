@@ -25,6 +25,8 @@ pub enum Watch {
     Evals,
     Nodes,
     Findings,
+    /// Tokens and policies.
+    Access,
     /// A job, with its evals and allocs.
     Job(JobKey),
     Alloc(AllocId),
@@ -36,7 +38,7 @@ pub enum Watch {
 }
 
 impl Watch {
-    const LISTS: [Self; 5] = [Self::Jobs, Self::Allocs, Self::Evals, Self::Nodes, Self::Findings];
+    const LISTS: [Self; 6] = [Self::Access, Self::Jobs, Self::Allocs, Self::Evals, Self::Nodes, Self::Findings];
 
     /// No earlier than its last change.
     pub fn index(&self, cluster: &Cluster) -> Index {
@@ -51,6 +53,17 @@ impl Watch {
         };
         // Clients take 0 for "do not block", and would spin. The log's first record holds no events.
         own.unwrap_or_else(|| self.key(cluster).changed(cluster.changes())).max(Index(1))
+    }
+
+    /// The job whose namespace a reader needs rights in. `None` for what is missing, or belongs to no one job.
+    pub fn job<'a>(&'a self, cluster: &'a Cluster) -> Option<&'a JobKey> {
+        match self {
+            Self::Job(job) => Some(job),
+            Self::Alloc(id) => cluster.alloc(*id).map(|alloc| &alloc.placement.job),
+            Self::Eval(id) | Self::EvalAllocs(id) => cluster.eval(*id).map(|eval| &eval.evaluation.job),
+            Self::Nothing | Self::Access | Self::Jobs | Self::Allocs | Self::Evals | Self::Findings => None,
+            Self::Nodes | Self::Node(_) | Self::NodeAllocs(_) => None,
+        }
     }
 
     /// The nearest thing around it whose changes the cluster tracks.
@@ -73,6 +86,7 @@ impl Watch {
             Self::Evals | Self::Eval(_) => changes.any_eval,
             Self::Nodes => changes.any_node,
             Self::Findings => changes.any_finding,
+            Self::Access => changes.access,
             Self::Job(job) => changes.jobs.of(job),
             Self::Node(node) | Self::NodeAllocs(node) => changes.nodes.of(node),
         }

@@ -5,12 +5,13 @@ use std::mem;
 
 use orch_events::log::{Commit, Writer};
 use orch_events::record::Role;
-use orch_events::{Entropy, Index, Name, Subject};
-use orch_projections::Replica;
+use orch_events::{Entropy, Index, Name, Subject, Timestamp};
+use orch_projections::{Cluster, Replica};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::access::{Caller, Denial};
 use crate::core::{self, Reply, Request, Round, Verdict};
 use crate::error::{Error, Lag, Result};
 use crate::{Config, limits};
@@ -20,11 +21,20 @@ pub struct Intents(mpsc::Sender<Pending>);
 
 struct Pending {
     request: Request,
+    /// `None` for what this service asks for itself.
+    caller: Option<Caller>,
     deadline: Instant,
     answer: oneshot::Sender<Result<Reply>>,
 }
 
 impl Pending {
+    /// Tokens and policies are intents too, so the fence makes this verdict hold where the write lands.
+    fn admit(&self, cluster: &Cluster, now: Timestamp) -> Result<(), Denial> {
+        let Some(caller) = &self.caller else { return Ok(()) };
+        caller.renew(cluster.access(), now)?;
+        core::job_of(cluster, &self.request.command).map_or(Ok(()), |job| caller.admit_to(&job))
+    }
+
     /// A client that has left needs no answer.
     fn answer(self, answer: Result<Reply>) {
         drop(self.answer.send(answer));
@@ -47,9 +57,9 @@ impl Intents {
     }
 
     /// Succeeds once the command's events are durable.
-    pub async fn submit(&self, request: Request) -> Result<Reply> {
+    pub async fn submit(&self, request: Request, caller: Option<Caller>) -> Result<Reply> {
         let (answer, answered) = oneshot::channel();
-        match self.0.try_send(Pending { request, deadline: Instant::now() + limits::QUEUE_TIME, answer }) {
+        match self.0.try_send(Pending { request, caller, deadline: Instant::now() + limits::QUEUE_TIME, answer }) {
             Ok(()) => answered.await.unwrap_or(Err(Error::ShuttingDown)),
             Err(TrySendError::Full(_)) => Err(Error::Overloaded("writes")),
             Err(TrySendError::Closed(_)) => Err(Error::ShuttingDown),
@@ -124,6 +134,13 @@ impl Committer {
 
     fn decide(&mut self) -> Decided {
         let view = self.replica.read();
+        let now = Timestamp::now();
+        for pending in mem::take(&mut self.waiting) {
+            match pending.admit(&view.cluster, now) {
+                Ok(()) => self.waiting.push_back(pending),
+                Err(denial) => pending.answer(Err(denial.into())),
+            }
+        }
         let requests = self.waiting.iter().map(|pending| &pending.request);
         let round = core::decide(&view.cluster, &self.region, requests, &mut self.entropy);
         Decided { round, head: view.head(Subject::Intent), view: view.index() }

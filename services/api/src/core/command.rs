@@ -3,6 +3,8 @@
 use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES};
 use orch_events::{Actor, AllocId, EvalId, Index, JobKey, Name, NodeId};
 
+use super::{AccessCommand, AccessRejection};
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
     pub actor: Actor,
@@ -11,6 +13,7 @@ pub struct Request {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Command {
+    Access(AccessCommand),
     Register {
         job: JobKey,
         spec: Box<JobSpec>,
@@ -65,6 +68,8 @@ pub struct Reply {
 /// Why a command appended nothing. Nomad's clients look for the words that open some of these.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Rejection {
+    #[error(transparent)]
+    Access(#[from] AccessRejection),
     #[error("namespace {0:?} does not exist; the only one is \"default\"")]
     UnknownNamespace(Name),
     #[error("region {asked:?} is not served here; this cluster is region {served:?}")]

@@ -4,6 +4,7 @@
 //! refused, it catches up and decides again. No fence guards a verdict that appends nothing, so such a one stands only
 //! if the view caught up with the log after the command arrived.
 
+mod access;
 mod command;
 mod rules;
 #[cfg(test)]
@@ -16,8 +17,9 @@ use orch_events::record::encoded_len;
 use orch_events::{Actor, Entropy, Event, Index, Subject};
 use orch_projections::Cluster;
 
+pub use self::access::{AccessCommand, AccessRejection};
 pub use self::command::{Command, Receipt, Rejection, Reply, Request};
-pub use self::rules::check_job;
+pub use self::rules::{check_job, job_of};
 
 /// What a record's events may take. The rest is for its envelope.
 const RECORD_ROOM: usize = MAX_RECORD_BYTES - 4 * 1024;

@@ -16,6 +16,7 @@ type Decision = Result<(Vec<Event>, Receipt), Rejection>;
 /// What a command reads and changes. The cluster does not show a round's own events, so it takes one for each.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Target {
+    Access,
     Job(JobKey),
     Node(NodeId),
     Missing(AllocId),
@@ -23,6 +24,7 @@ pub(super) enum Target {
 
 pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
     match command {
+        Command::Access(_) => Target::Access,
         Command::Register { job, .. } | Command::Deregister { job, .. } | Command::Evaluate { job, .. } => {
             Target::Job(job.clone())
         }
@@ -33,8 +35,14 @@ pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
     }
 }
 
+/// The job that a command is about, in whose namespace its sender needs rights.
+pub fn job_of(cluster: &Cluster, command: &Command) -> Option<JobKey> {
+    if let Target::Job(job) = target(cluster, command) { Some(job) } else { None }
+}
+
 pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy: &mut Entropy) -> Decision {
     match *command {
+        Command::Access(ref it) => Ok((super::access::decide(cluster.access(), it)?, Receipt::default())),
         Command::Register { ref job, ref spec, stop, check_index } => {
             let current = cluster.job(job).map(AsRef::as_ref);
             check_index.map_or(Ok(()), |expected| enforce_index(job, current, expected))?;

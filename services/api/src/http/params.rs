@@ -1,31 +1,35 @@
 //! A request's query parameters, read the way that Nomad's clients write them.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
-use axum::extract::Query;
-use axum::http::Uri;
+use axum::extract::{FromRequestParts, Query};
+use axum::http::request::Parts;
 use orch_events::{Index, JobKey, Timestamp};
 use orch_projections::history::At;
 
-use crate::Config;
+use crate::Api;
+use crate::access::Caller;
 use crate::core::Rejection;
 use crate::error::{Error, Result};
 
-pub struct Params(Vec<(String, String)>);
+pub struct Params(Vec<(String, String)>, Caller);
 
-/// The namespaces that a list covers.
-#[derive(Debug, Clone)]
-pub enum Namespaces {
-    All,
-    One(String),
+/// The namespaces that a list covers: those that were asked for, and in which the caller has what the route needs.
+#[derive(Clone)]
+pub struct Namespaces {
+    /// `None` for `*`.
+    pub only: Option<String>,
+    pub caller: Caller,
 }
 
 impl Namespaces {
+    pub fn include(&self, namespace: &str) -> bool {
+        self.only.as_deref().is_none_or(|only| only == namespace) && self.caller.sees_namespace(namespace)
+    }
+
     pub fn hold(&self, job: &JobKey) -> bool {
-        match self {
-            Self::All => true,
-            Self::One(namespace) => job.namespace() == namespace,
-        }
+        self.include(job.namespace())
     }
 }
 
@@ -34,12 +38,15 @@ fn time(text: &str) -> Option<Timestamp> {
     [text.to_owned(), text.replace(' ', "+")].into_iter().find_map(|text| serde_json::from_value(text.into()).ok())
 }
 
-impl Params {
+impl FromRequestParts<Arc<Api>> for Params {
+    type Rejection = Error;
+
     /// Refuses what no route could honour.
-    pub fn new(uri: &Uri, config: &Config) -> Result<Self> {
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        let (caller, config, uri) = (Caller::from_request_parts(parts, api).await?, &api.config, &parts.uri);
         let Query(pairs) =
             Query::try_from_uri(uri).map_err(|_| Error::Invalid { name: "the query", expected: "URL-encoded" })?;
-        let params = Self(pairs);
+        let params = Self(pairs, caller);
         if params.text("filter").is_some() {
             return Err(Error::Unsupported("the parameter `filter`"));
         }
@@ -49,6 +56,12 @@ impl Params {
             }
             _ => Ok(params),
         }
+    }
+}
+
+impl Params {
+    pub fn caller(&self) -> &Caller {
+        &self.1
     }
 
     /// For a request that can only be about the present.
@@ -115,19 +128,14 @@ impl Params {
     }
 
     pub fn namespaces(&self) -> Namespaces {
-        match self.text("namespace").unwrap_or(JobKey::DEFAULT_NAMESPACE) {
-            "*" => Namespaces::All,
-            one => Namespaces::One(one.to_owned()),
-        }
+        let named = self.text("namespace").unwrap_or(JobKey::DEFAULT_NAMESPACE);
+        Namespaces { only: (named != "*").then(|| named.to_owned()), caller: self.caller().clone() }
     }
 
     /// The job `id` in the request's namespace.
     pub fn job(&self, id: &str) -> Result<JobKey> {
-        match self.namespaces() {
-            Namespaces::One(namespace) => JobKey::new(&namespace, id),
-            Namespaces::All => None,
-        }
-        .ok_or(Error::Invalid { name: "namespace", expected: "the name of one namespace" })
+        (self.namespaces().only.and_then(|namespace| JobKey::new(&namespace, id)))
+            .ok_or(Error::Invalid { name: "namespace", expected: "the name of one namespace" })
     }
 
     /// The ids that start with the parameter `name`, as `with_prefix` of their type gives them.

@@ -11,15 +11,15 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
-use orch_events::Index;
+use orch_events::{Index, Timestamp};
+use orch_projections::Cluster;
 use orch_projections::history::{At, Moment};
-use orch_projections::{Cluster, Replica};
 use serde::Serialize;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::timeout;
 
 use super::page::Page;
 use super::{JSON, Params, encode, json};
-use crate::error::{Error, Lag, Result};
+use crate::error::{Error, Result};
 use crate::wakeups::Watch;
 use crate::{Api, limits};
 
@@ -42,7 +42,7 @@ impl FromRequestParts<Arc<Api>> for Read {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let params = Params::new(&parts.uri, &api.config)?;
+        let params = Params::from_request_parts(parts, api).await?;
         let (at, index) = (params.at()?, params.number("index")?.map(Index));
         if at.is_some() && index.is_some_and(|index| index != Index::ZERO) {
             return Err(Error::NotOfThePast("that never changes, so `index` cannot wait for it"));
@@ -75,11 +75,12 @@ impl Read {
                 None => self.api.past.moment(at).await?,
             };
             let cluster = &self.moment.get_or_init(|| moment).view.cluster;
+            self.admit(&self.api.replica.read().cluster, watch, cluster)?;
             return Ok((watch.index(cluster), query(cluster)));
         }
         let Api { replica, wakeups, shutdown, .. } = &*self.api;
         if !self.stale {
-            catch_up(replica).await.map_err(Error::NotCurrent)?;
+            self.api.catch_up().await.map_err(Error::NotCurrent)?;
         }
         if let Some((after, wait)) = self.block
             && let Ok(Some(waited)) =
@@ -88,7 +89,15 @@ impl Read {
             waited?;
         }
         let view = replica.read();
+        self.admit(&view.cluster, watch, &view.cluster)?;
         Ok((watch.index(&view.cluster), query(&view.cluster)))
+    }
+
+    /// Only the present says what the caller may do, whatever moment is `shown`.
+    fn admit(&self, present: &Cluster, watch: &Watch, shown: &Cluster) -> Result<()> {
+        let caller = self.params.caller();
+        caller.renew(present.access(), Timestamp::now())?;
+        Ok(watch.job(shown).map_or(Ok(()), |job| caller.admit_to(job))?)
     }
 
     /// Answers with one object. An error has the headers too, so that a client can wait for what is not there yet.
@@ -130,19 +139,6 @@ impl Read {
             }
         }
         response
-    }
-}
-
-/// Rides out a short outage, such as a reconnection to another NATS server.
-async fn catch_up(replica: &Replica) -> Result<(), Lag> {
-    let start = Instant::now();
-    loop {
-        match timeout_at(start + limits::CATCH_UP_TIME, replica.catch_up()).await.map_err(|_| Lag::Behind)? {
-            Err(error) if error.is_transient() && start.elapsed() < limits::READ_RETRY_TIME => {
-                sleep(limits::OUTAGE_PAUSE).await;
-            }
-            result => return Ok(result?),
-        }
     }
 }
 

@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::{Params, json};
+use crate::access::Caller;
 use crate::core::{self, Command, Reply};
 use crate::error::{Error, Result};
 use crate::{Api, limits};
@@ -31,14 +32,16 @@ impl FromRequestParts<Arc<Api>> for Write {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let params = Params::new(&parts.uri, &api.config)?.without_at()?;
-        Ok(Self { api: Arc::clone(api), actor: actor(&parts.headers)?, pretty: params.switch("pretty")?, params })
+        let params = Params::from_request_parts(parts, api).await?.without_at()?;
+        let actor = actor(params.caller(), &parts.headers)?;
+        Ok(Self { api: Arc::clone(api), actor, pretty: params.switch("pretty")?, params })
     }
 }
 
 impl Write {
     pub async fn submit<T: Serialize>(&self, command: Command, shape: impl FnOnce(Reply) -> T) -> Result<Response> {
-        let reply = self.api.intents.submit(core::Request { actor: self.actor.clone(), command }).await?;
+        let request = core::Request { actor: self.actor.clone(), command };
+        let reply = self.api.intents.submit(request, Some(self.params.caller().clone())).await?;
         self.answer(&shape(reply))
     }
 
@@ -47,9 +50,16 @@ impl Write {
     }
 }
 
-/// The name is the client's own claim. It may be percent-encoded, as headers are meant to be ASCII.
-fn actor(headers: &HeaderMap) -> Result<Actor> {
-    let Some(user) = headers.get("x-orch-user").filter(|user| !user.is_empty()) else {
+/// The token's name. Where tokens are not in use it is the client's own claim, which may be percent-encoded.
+fn actor(caller: &Caller, headers: &HeaderMap) -> Result<Actor> {
+    if let Some(token) = caller.token().map(|kept| Arc::clone(&kept.value)) {
+        return Ok(Role::User.named(if token.name.is_empty() {
+            token.accessor.short().into()
+        } else {
+            token.name.clone()
+        }));
+    }
+    let Some(user) = headers.get("x-orch-user").filter(|user| !user.is_empty() && !caller.is_enforced()) else {
         return Ok(Role::User.named("anonymous"));
     };
     let name = percent_decode(user.as_bytes()).decode_utf8().ok();

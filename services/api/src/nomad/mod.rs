@@ -3,6 +3,7 @@
 //! A `...View` is what a query takes away from under the view's lock: a few shared rows. Its shape borrows from those,
 //! and is built only when it is serialised.
 
+pub mod acl;
 pub mod alloc;
 pub mod eval;
 pub mod event;

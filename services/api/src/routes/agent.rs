@@ -25,7 +25,8 @@ pub async fn health(read: Read) -> Result<Response> {
 
 pub async fn namespaces(read: Read) -> Result<Response> {
     let name = JobKey::DEFAULT_NAMESPACE;
-    let listed = name.starts_with(read.params.text("prefix").unwrap_or_default()).then(|| {
+    let asked_for = name.starts_with(read.params.text("prefix").unwrap_or_default());
+    let listed = (asked_for && read.params.caller().sees_namespace(name)).then(|| {
         json!({
             "Name": name, "Description": "The default namespace", "Quota": "", "Meta": null,
             "CreateIndex": 1, "ModifyIndex": 1,

@@ -52,7 +52,8 @@ pub async fn of_eval(read: Read, Id(id): Id<EvalId>) -> Result<Response> {
 pub async fn of_node(read: Read, Id(id): Id<NodeId>) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
     read.list(Watch::NodeAllocs(id), |cluster| {
-        paging.cut(cluster.allocs_on(id).map(by_birth), |alloc| AllocView::new(cluster, alloc, Detail::Whole))
+        let allocs = cluster.allocs_on(id).filter(|alloc| read.params.caller().sees(&alloc.placement.job));
+        paging.cut(allocs.map(by_birth), |alloc| AllocView::new(cluster, alloc, Detail::Whole))
     })
     .await
 }

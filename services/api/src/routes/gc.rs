@@ -17,6 +17,7 @@ pub async fn orphans(read: Read) -> Result<Response> {
     let (paging, only_open) = (Paging::new(&read.params)?, read.params.switch("open")?);
     read.list(Watch::Findings, |cluster| {
         let findings = cluster.findings().filter(|finding| !only_open || finding.resolution.is_none());
+        let findings = findings.filter(|finding| read.params.caller().sees_orphans(&finding.orphans));
         let by_birth = findings.map(|finding| (Born(finding.detected.index, finding.id), finding));
         paging.cut(by_birth, |finding| FindingView::new(cluster, finding))
     })

@@ -1,5 +1,6 @@
 //! The route table, and the router that is built from it.
 
+mod acl;
 mod agent;
 mod allocs;
 mod evals;
@@ -22,8 +23,11 @@ use axum::handler::Handler;
 use axum::http::{Method, Uri};
 use axum::middleware::{from_fn_with_state, map_request_with_state};
 use axum::routing::{MethodFilter, MethodRouter, on};
+use orch_events::acl::{Capability, Level};
 
 use crate::Api;
+use crate::access::Need;
+use crate::access::gate::gate;
 use crate::error::Error;
 use crate::http::guard::guard;
 
@@ -48,6 +52,7 @@ pub struct Route {
     pub verb: Verb,
     /// It has at most one variable part, `{id}`.
     pub path: &'static str,
+    pub need: Need,
     handler: MethodRouter<Arc<Api>>,
 }
 
@@ -68,59 +73,71 @@ impl Verb {
         }
     }
 
-    fn at<T: 'static>(self, path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Route {
+    fn at<T: 'static>(self, path: &'static str, need: Need, handler: impl Handler<T, Arc<Api>>) -> Route {
         let filter = match self {
             Self::Get => MethodFilter::GET,
             Self::Put => MethodFilter::PUT.or(MethodFilter::POST),
             Self::Delete => MethodFilter::DELETE,
         };
-        Route { verb: self, path, handler: on(filter, handler) }
+        Route { verb: self, path, need, handler: on(filter, handler) }
     }
 }
 
-/// Everything that is served.
+/// Everything that is served, and what a caller needs for it.
 pub fn table() -> Vec<Route> {
+    use Capability::*;
     use Verb::*;
     vec![
-        Get.at("/v1/jobs", jobs::list),
-        Put.at("/v1/jobs", submit::register),
-        Put.at("/v1/jobs/parse", submit::parse),
-        Put.at("/v1/validate/job", submit::validate),
-        Get.at("/v1/job/{id}", jobs::read),
-        Put.at("/v1/job/{id}", submit::register_at),
-        Delete.at("/v1/job/{id}", jobs::stop),
-        Get.at("/v1/job/{id}/summary", jobs::summary),
-        Get.at("/v1/job/{id}/versions", jobs::versions),
-        Get.at("/v1/job/{id}/allocations", allocs::of_job),
-        Get.at("/v1/job/{id}/evaluations", evals::of_job),
-        Put.at("/v1/job/{id}/evaluate", jobs::evaluate),
-        Get.at("/v1/job/{id}/deployment", jobs::deployment),
-        Get.at("/v1/job/{id}/deployments", jobs::deployments),
-        Get.at("/v1/allocations", allocs::list),
-        Get.at("/v1/allocation/{id}", allocs::read),
-        Put.at("/v1/allocation/{id}/stop", allocs::stop),
-        Get.at("/v1/evaluations", evals::list),
-        Get.at("/v1/evaluation/{id}", evals::read),
-        Get.at("/v1/evaluation/{id}/allocations", allocs::of_eval),
-        Get.at("/v1/nodes", nodes::list),
-        Get.at("/v1/node/{id}", nodes::read),
-        Get.at("/v1/node/{id}/allocations", allocs::of_node),
-        Put.at("/v1/node/{id}/eligibility", nodes::set_eligibility),
-        Get.at("/v1/client/fs/logs/{id}", logs::read),
-        Get.at("/v1/status/leader", agent::leader),
-        Get.at("/v1/regions", agent::regions),
-        Get.at("/v1/agent/health", agent::health),
-        Get.at("/v1/namespaces", agent::namespaces),
-        Put.at("/v1/system/gc", gc::collect),
-        Get.at("/v1/event/stream", stream::subscribe),
-        Get.at("/v1/orch/events", events::stream),
-        Get.at("/v1/orch/log", events::extent),
-        Get.at("/v1/orch/replay", replay::page),
-        Get.at("/v1/orch/why/{id}", why::tell),
-        Get.at("/v1/orch/projections", projections::list),
-        Put.at("/v1/orch/projections/rebuild", projections::rebuild),
-        Put.at("/v1/orch/projections/verify", projections::verify),
-        Get.at("/v1/orch/orphans", gc::orphans),
+        Get.at("/v1/jobs", Need::Namespace(&[ListJobs]), jobs::list),
+        Put.at("/v1/jobs", Need::SUBMIT_OBJECT, submit::register),
+        Put.at("/v1/jobs/parse", Need::Namespace(&[ParseJob, SubmitJob]), submit::parse),
+        Put.at("/v1/validate/job", Need::READ_OBJECT, submit::validate),
+        Get.at("/v1/job/{id}", Need::READ_JOB, jobs::read),
+        Put.at("/v1/job/{id}", Need::SUBMIT_OBJECT, submit::register_at),
+        Delete.at("/v1/job/{id}", Need::SUBMIT_JOB, jobs::stop),
+        Get.at("/v1/job/{id}/summary", Need::READ_JOB, jobs::summary),
+        Get.at("/v1/job/{id}/versions", Need::READ_JOB, jobs::versions),
+        Get.at("/v1/job/{id}/allocations", Need::READ_JOB, allocs::of_job),
+        Get.at("/v1/job/{id}/evaluations", Need::READ_JOB, evals::of_job),
+        Put.at("/v1/job/{id}/evaluate", Need::SUBMIT_JOB, jobs::evaluate),
+        Get.at("/v1/job/{id}/deployment", Need::READ_JOB, jobs::deployment),
+        Get.at("/v1/job/{id}/deployments", Need::READ_JOB, jobs::deployments),
+        Get.at("/v1/allocations", Need::READ_JOB, allocs::list),
+        Get.at("/v1/allocation/{id}", Need::READ_OBJECT, allocs::read),
+        Put.at("/v1/allocation/{id}/stop", Need::Object(&[AllocLifecycle]), allocs::stop),
+        Get.at("/v1/evaluations", Need::READ_JOB, evals::list),
+        Get.at("/v1/evaluation/{id}", Need::READ_OBJECT, evals::read),
+        Get.at("/v1/evaluation/{id}/allocations", Need::READ_OBJECT, allocs::of_eval),
+        Get.at("/v1/nodes", Need::READ_NODE, nodes::list),
+        Get.at("/v1/node/{id}", Need::READ_NODE, nodes::read),
+        Get.at("/v1/node/{id}/allocations", Need::READ_NODE, allocs::of_node),
+        Put.at("/v1/node/{id}/eligibility", Need::WRITE_NODE, nodes::set_eligibility),
+        Get.at("/v1/client/fs/logs/{id}", Need::Object(&[ReadLogs, ReadFs]), logs::read),
+        Get.at("/v1/status/leader", Need::Public, agent::leader),
+        Get.at("/v1/regions", Need::Public, agent::regions),
+        Get.at("/v1/agent/health", Need::Public, agent::health),
+        Get.at("/v1/namespaces", Need::Object(&[ListJobs, ReadJob, SubmitJob]), agent::namespaces),
+        Put.at("/v1/acl/bootstrap", Need::Public, acl::tokens::bootstrap),
+        Get.at("/v1/acl/policies", Need::Token, acl::policies::list),
+        Get.at("/v1/acl/policy/{id}", Need::Token, acl::policies::read),
+        Put.at("/v1/acl/policy/{id}", Need::Management, acl::policies::set),
+        Delete.at("/v1/acl/policy/{id}", Need::Management, acl::policies::delete),
+        Get.at("/v1/acl/tokens", Need::Management, acl::tokens::list),
+        Put.at("/v1/acl/token", Need::Management, acl::tokens::create),
+        Get.at("/v1/acl/token/self", Need::Token, acl::tokens::own),
+        Get.at("/v1/acl/token/{id}", Need::Token, acl::tokens::read),
+        Put.at("/v1/acl/token/{id}", Need::Management, acl::tokens::change),
+        Delete.at("/v1/acl/token/{id}", Need::Management, acl::tokens::delete),
+        Put.at("/v1/system/gc", Need::Management, gc::collect),
+        Get.at("/v1/event/stream", Need::READ_EVENTS, stream::subscribe),
+        Get.at("/v1/orch/events", Need::READ_EVENTS, events::stream),
+        Get.at("/v1/orch/log", Need::READ_EVENTS, events::extent),
+        Get.at("/v1/orch/replay", Need::Management, replay::page),
+        Get.at("/v1/orch/why/{id}", Need::READ_EVENTS, why::tell),
+        Get.at("/v1/orch/projections", Need::Operator(Level::Read), projections::list),
+        Put.at("/v1/orch/projections/rebuild", Need::Operator(Level::Write), projections::rebuild),
+        Put.at("/v1/orch/projections/verify", Need::Operator(Level::Write), projections::verify),
+        Get.at("/v1/orch/orphans", Need::READ_NODE, gc::orphans),
     ]
 }
 
@@ -128,7 +145,10 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
     let table = table();
     let served = table.iter().filter_map(|route| route.path.strip_prefix(JOB));
     let endings: Arc<[&str]> = served.chain(UNSERVED_JOB_ROUTES.iter().copied()).collect();
-    let routes = (table.into_iter().fold(Router::new(), |router, route| router.route(route.path, route.handler)))
+    let gated = |router: Router<_>, Route { path, need, handler, .. }| {
+        router.route(path, handler.route_layer(from_fn_with_state((Arc::clone(api), need), gate)))
+    };
+    let routes = (table.into_iter().fold(Router::new(), gated))
         .fallback(async || Error::UnknownRoute)
         .method_not_allowed_fallback(async || Error::WrongMethod)
         .with_state(Arc::clone(api));

@@ -6,7 +6,7 @@ use orch_projections::history::{At, HistoryError};
 use orch_projections::replay::Focus;
 
 use crate::error::{Error, Result};
-use crate::http::{Namespaces, Read};
+use crate::http::Read;
 
 pub async fn page(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
@@ -15,11 +15,7 @@ pub async fn page(read: Read) -> Result<Response> {
     if from.zip(to).is_some_and(|(from, to)| from > to) {
         return Err(Error::Invalid { name: "to", expected: "no less than `from`" });
     }
-    let namespace = match params.namespaces() {
-        Namespaces::All => None,
-        Namespaces::One(namespace) => Some(namespace),
-    };
-    let focus = Focus { namespace, job: params.text("job").map(str::to_owned) };
+    let focus = Focus { namespace: params.namespaces().only, job: params.text("job").map(str::to_owned) };
 
     let (first, last) = (history.first().await?, history.last().await?);
     let (from, to) = (from.filter(|&from| from != Index::ZERO).unwrap_or(first), to.map_or(last, |to| to.min(last)));

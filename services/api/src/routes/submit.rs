@@ -106,6 +106,7 @@ pub async fn validate(read: Read, Json(body): Json<Submission>) -> Result<Respon
         Ok(match &translated {
             Err(findings) => Validation::new(findings, String::new()),
             Ok(job) => {
+                read.params.caller().admit_to(&job.key)?;
                 let rejection = check_job(cluster, &read.api.config.region, &job.key, &job.spec).err();
                 Validation::new(rejection.as_slice(), warned(&job.warnings))
             }
@@ -148,7 +149,7 @@ fn warned(warnings: &[Finding]) -> String {
 }
 
 /// Reading a job can take a while, which the threads that serve requests do not have.
-async fn off_thread<T: Send + 'static>(api: &Api, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+pub(super) async fn off_thread<T: Send + 'static>(api: &Api, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let turn = timeout(limits::QUEUE_TIME, Arc::clone(&api.parsers).acquire_owned()).await;
     let turn = turn.map_err(|_| Error::Overloaded("jobs to read"))?;
     tokio::task::spawn_blocking(move || (work(), turn).0).await.map_err(Error::bug)

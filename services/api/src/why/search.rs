@@ -7,6 +7,7 @@ use orch_events::{AllocId, Entry, EvalId, Event, JobKey, NodeId};
 use orch_projections::Cluster;
 
 use super::Hero;
+use crate::access::Need;
 use crate::error::bullets;
 use crate::http::Namespaces;
 
@@ -122,7 +123,10 @@ impl Search {
     }
 
     fn offer(&mut self, hero: Hero, fit: Fit) {
-        let allowed = hero.job().is_none_or(|job| self.namespaces.hold(job));
+        let allowed = match hero.job() {
+            Some(job) => self.namespaces.hold(job),
+            None => self.namespaces.caller.rights().meet(Need::READ_NODE, None),
+        };
         if !allowed || self.kind.is_some_and(|kind| kind != hero.kind()) || fit > self.fit {
             return;
         }

@@ -77,7 +77,7 @@ impl Teller {
                     mentions::node(entry, event) == Some(id) && visible && !chatter
                 }
             };
-            if belongs {
+            if belongs && self.namespaces.caller.sees_event(event) {
                 let line = self.tell(entry, position, event);
                 self.lines.add(line);
             }

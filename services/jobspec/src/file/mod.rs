@@ -13,6 +13,7 @@ mod functions;
 mod json;
 mod limits;
 mod number;
+mod plain;
 mod schema;
 mod source;
 mod syntax;
@@ -27,6 +28,7 @@ use std::path::PathBuf;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Location, Severity};
 pub use limits::MAX_FILE_BYTES;
+pub use plain::read_plain;
 use source::{Fault, Source, Span};
 
 /// What a job file may draw on besides its own text. The default gives it nothing.
@@ -85,10 +87,14 @@ impl Document {
 ///
 /// This blocks, for seconds on the worst input that the limits allow.
 pub fn read(name: &str, text: &[u8], options: &Options) -> Result<Document, Diagnostics> {
-    // Parsing and evaluation recurse. With a stack of their own, the depth limits hold whatever thread calls.
+    on_own_stack(name, || read_here(name, text, options))
+}
+
+/// Parsing and evaluation recurse. With a stack of their own, the depth limits hold whatever thread calls.
+fn on_own_stack<T: Send>(name: &str, read: impl FnOnce() -> Result<T, Diagnostics> + Send) -> Result<T, Diagnostics> {
     std::thread::scope(|threads| {
         let reader = std::thread::Builder::new().name("job-file".into()).stack_size(limits::STACK_BYTES);
-        match reader.spawn_scoped(threads, || read_here(name, text, options)) {
+        match reader.spawn_scoped(threads, read) {
             Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
             Err(error) => {
                 let fault = Fault::new(Span::default(), format!("cannot start a thread to read the file: {error}"));

@@ -6,10 +6,12 @@ use orch_events::{AllocId, Entry, Event, NodeId, Timestamp};
 use orch_projections::mentions::{allocs, jobs, node};
 use strum::VariantNames;
 
+use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::http::{Namespaces, Params};
 
 pub struct Filter {
+    caller: Caller,
     /// Events that are about no job are in every namespace.
     namespaces: Namespaces,
     job: Option<String>,
@@ -29,6 +31,7 @@ impl Filter {
             known.copied().ok_or_else(|| Error::UnknownEventType(name.to_owned()))
         };
         Ok(Self {
+            caller: params.caller().clone(),
             namespaces: params.namespaces(),
             job: params.text("job").map(str::to_owned),
             allocs: params.text("alloc").map(|_| params.ids("alloc", AllocId::with_prefix)).transpose()?,
@@ -47,6 +50,7 @@ impl Filter {
             None => wanted == actor.role.as_str(),
         };
         self.kinds.as_ref().is_none_or(|kinds| kinds.contains(&event.kind()))
+            && self.caller.sees_event(event)
             && self.since.is_none_or(|since| since <= time)
             && self.until.is_none_or(|until| time <= until)
             && self.actor.as_deref().is_none_or(is_actor)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::{StatusCode, Uri};
+use axum::http::StatusCode;
 use axum::response::Response;
 use orch_events::log::{Delivery, LogError, Outage};
 use orch_events::{Actor, Entry, Event, Index, Subject, Timestamp};
@@ -28,8 +28,8 @@ use crate::{Api, limits};
 /// A stream that is meant to end gives up when the log has delivered nothing for this long.
 const STALL: Duration = Duration::from_secs(40);
 
-pub async fn stream(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response> {
-    let params = Params::new(&uri, &api.config)?.without_at()?;
+pub async fn stream(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
+    let params = params.without_at()?;
     let filter = Filter::new(&params)?;
     let limit = params.read("limit", "a number above 0", |text| text.parse().ok().filter(|&limit| limit > 0))?;
     let slot = StreamSlot::take(&api)?;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::Uri;
 use axum::response::Response;
 use orch_events::Index;
 use orch_projections::Cluster;
@@ -18,6 +17,7 @@ use tokio::time::timeout;
 
 pub use self::hub::Hub;
 use self::hub::{Recent, frames_of};
+use crate::access::Need;
 use crate::error::{Error, Lag, Result};
 use crate::http::{JSON, Namespaces, Outlet, Params, StreamSlot, patiently};
 use crate::nomad::event::{Frame, NomadEvent, Topic};
@@ -29,8 +29,8 @@ const SLOW_CLIENT: Duration = Duration::from_secs(10);
 /// How many of the hub's frames a subscriber holds at a time.
 const FRAMES_PER_TURN: usize = 64;
 
-pub async fn subscribe(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response> {
-    let params = Params::new(&uri, &api.config)?.without_at()?;
+pub async fn subscribe(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
+    let params = params.without_at()?;
     let interest = Interest::new(&params)?;
     let from = params.number("index")?.map(Index).filter(|&from| from != Index::ZERO);
     let slot = StreamSlot::take(&api)?;
@@ -72,8 +72,13 @@ impl Interest {
         let matches = |(topic, key): &(Option<Topic>, Option<String>)| {
             topic.is_none_or(|topic| topic == event.topic) && key.as_deref().is_none_or(|key| event.has_key(key))
         };
-        let elsewhere = matches!(&self.namespaces, Namespaces::One(one) if *one != event.namespace);
-        (event.namespace.is_empty() || !elsewhere) && (self.topics.is_empty() || self.topics.iter().any(matches))
+        let has = |need| self.namespaces.caller.rights().meet(need, None);
+        let visible = match event.topic {
+            _ if !event.namespace.is_empty() => self.namespaces.include(&event.namespace),
+            Topic::Node => has(Need::READ_NODE),
+            _ => has(Need::Management),
+        };
+        visible && (self.topics.is_empty() || self.topics.iter().any(matches))
     }
 
     /// Empty when nothing in the frame is of interest.

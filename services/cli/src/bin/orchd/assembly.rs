@@ -103,7 +103,9 @@ impl ControlPlane {
         });
         if let Some((flags, listener)) = self.api {
             tracing::info!("the API is at http://{}", listener.local_addr()?);
-            let config = orch_api::Config { name: name.clone(), region: flags.region, allowed_hosts: flags.allow_host };
+            let access = flags.access.settings(dir);
+            let config =
+                orch_api::Config { name: name.clone(), region: flags.region, allowed_hosts: flags.allow_host, access };
             let (replica, bus) = (replica.clone(), bus.clone());
             supervisor.start("api", async |shutdown| {
                 orch_api::run(config, listener, replica, bus, shutdown).await;
@@ -122,6 +124,7 @@ impl ControlPlane {
 }
 
 pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, TcpListener)> {
+    api.access.check_exposure(api.http)?;
     let advice = || format!("cannot listen on {}; choose another address with --http", api.http);
     let listener = TcpListener::bind(api.http).await.with_context(advice)?;
     Ok((api, listener))

@@ -145,6 +145,8 @@ pub struct Api {
     /// A host name that requests may use, besides localhost and IP addresses.
     #[arg(long, env = "ORCH_ALLOW_HOST", value_delimiter = ',', value_name = "NAME")]
     pub allow_host: Vec<String>,
+    #[command(flatten)]
+    pub access: crate::access::Access,
 }
 
 #[derive(Debug, Args)]

@@ -1,5 +1,6 @@
 //! `orchd`: runs any of orch's services, alone or together.
 
+mod access;
 mod assembly;
 mod data_dir;
 mod dev;

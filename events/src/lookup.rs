@@ -1,0 +1,55 @@
+//! What a node asks the api services on behalf of an alloc, on [`Topic::Lookup`].
+//!
+//! Nodes hold no key, and read nothing of the log but their own orders. The subject names the node, and a node's
+//! credential reaches no other, so an api service knows who asks. It answers only for a live alloc of that node, and
+//! only with what that alloc is entitled to.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::bus::{Bus, BusError, Topic};
+use crate::{AllocId, Name, NodeId};
+
+/// An api service may have to catch up with the log before it answers.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lookup {
+    pub alloc: AllocId,
+    pub question: Question,
+}
+
+/// The reply is a `Result<T, Refusal>`, and each variant names its `T`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Question {
+    /// Gives the [`Secret`](crate::secret::Secret) with which this task's image is pulled.
+    RegistryPassword { task: Name },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    #[error("the log has no live alloc of that id on this node")]
+    NotLive,
+    #[error("the alloc's job has no right to that")]
+    NotEntitled,
+    /// Asking again may help.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<BusError> for Refusal {
+    fn from(error: BusError) -> Self {
+        Self::Unavailable(format!("no api service could be asked: {error}"))
+    }
+}
+
+impl Lookup {
+    /// Makes one attempt.
+    pub async fn ask<T: DeserializeOwned>(&self, bus: &Bus, node: NodeId) -> Result<T, Refusal> {
+        bus.ask(Topic::Lookup(node), self, PATIENCE).await?
+    }
+}

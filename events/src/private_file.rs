@@ -1,0 +1,42 @@
+//! Files that hold secrets, and are written once.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use crate::secret::{Secret, unguessable};
+
+/// Reads `path`, after it has made it from `content`, for its owner alone, if it was not there.
+///
+/// The file appears whole and durable or not at all, and of several racing callers all read the winner's. Blocks.
+pub fn read_or_create(path: &Path, content: impl FnOnce() -> io::Result<Secret>) -> io::Result<Secret> {
+    if !path.try_exists()? {
+        let content = content()?;
+        let draft = path.with_added_extension(hex::encode(unguessable::<8>()));
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let written = file.write_all(content.expose().as_bytes()).and_then(|()| file.sync_all());
+        let linked = written.and_then(|()| fs::hard_link(&draft, path));
+        fs::remove_file(&draft)?;
+        linked.or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
+        File::open(path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new(".")))?.sync_all()?;
+    }
+    fs::read_to_string(path).map(Secret::new)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn the_loser_of_a_race_reads_the_winners_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("key");
+        let overtaken = || read_or_create(&path, || Ok(Secret::new("winner"))).map(|_| Secret::new("loser"));
+        assert_eq!(read_or_create(&path, overtaken).unwrap().expose(), "winner");
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,250 @@
+//! Secrets: in the clear in memory, sealed in the log, and the key that stands between the two.
+//!
+//! Sealing is deterministic: the nonce is a MAC of the value and its context, as in SIV. So a job that is submitted
+//! again is the same job, and no nonce is ever used for two values. All that this gives away is that two values in one
+//! context are equal.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use bytes::Bytes;
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::hmac;
+use ring::rand::{SecureRandom, SystemRandom};
+use serde::{Deserialize, Serialize};
+
+/// A value in the clear. Its `Debug` hides it. It has no place in an event.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(value: impl Into<String>) -> Self {
+        Self(value.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// Bytes that nobody can guess, which [`Entropy`](crate::Entropy) does not give.
+pub fn unguessable<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("Linux always has random bytes");
+    bytes
+}
+
+/// Names a key, and says nothing about it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct KeyId([u8; 8]);
+
+/// A value that only the log's key opens. Wherever it is written, it is `sealed:1:KEY:CIPHERTEXT`.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Sealed {
+    key: KeyId,
+    /// The nonce, the ciphertext and the tag.
+    bytes: Bytes,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum SealError {
+    #[error("the value is not a sealed secret that this orch can read")]
+    Malformed,
+    #[error("the secret was sealed with the key {sealed_with}, which is not this cluster's; give it in the clear")]
+    OtherKey { sealed_with: KeyId },
+    #[error("the secret was sealed for another use, or is damaged; give it in the clear")]
+    OtherContext,
+}
+
+impl Sealed {
+    /// How the text of every sealed value starts, in any format.
+    pub const PREFIX: &str = "sealed:";
+}
+
+/// The log's key.
+pub struct Key {
+    material: [u8; 32],
+    id: KeyId,
+    nonces: hmac::Key,
+    cipher: LessSafeKey,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum KeyFileError {
+    #[error("it is not a key file of orch's")]
+    Damaged,
+    #[error("it has format {0}, and this orch reads up to format 1; upgrade orch")]
+    NewerFormat(u32),
+}
+
+impl Key {
+    pub fn generate() -> Self {
+        Self::from_material(unguessable())
+    }
+
+    fn from_material(material: [u8; 32]) -> Self {
+        let derive = |purpose: &str| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &material), purpose.as_bytes());
+        let cipher = UnboundKey::new(&CHACHA20_POLY1305, derive("cipher").as_ref());
+        Self {
+            material,
+            id: KeyId(std::array::from_fn(|at| derive("id").as_ref()[at])),
+            nonces: hmac::Key::new(hmac::HMAC_SHA256, derive("nonce").as_ref()),
+            cipher: LessSafeKey::new(cipher.expect("SHA-256 gives as many bytes as ChaCha20 takes")),
+        }
+    }
+
+    pub fn id(&self) -> KeyId {
+        self.id
+    }
+
+    /// `context` says what the value is for, such as a variable's namespace and path. It opens in no other.
+    pub fn seal(&self, context: &[&str], secret: &Secret) -> Sealed {
+        let (context, mut body) = (joined(context), secret.0.clone().into_bytes());
+        let mac =
+            hmac::sign(&self.nonces, &[&context.len().to_string().into_bytes(), &b":"[..], &context, &body].concat());
+        let nonce: [u8; NONCE_LEN] = std::array::from_fn(|at| mac.as_ref()[at]);
+        (self.cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), &mut body))
+            .expect("only hundreds of gigabytes are too many to seal");
+        Sealed { key: self.id, bytes: [&nonce[..], &body].concat().into() }
+    }
+
+    pub fn open(&self, context: &[&str], sealed: &Sealed) -> Result<Secret, SealError> {
+        if sealed.key != self.id {
+            return Err(SealError::OtherKey { sealed_with: sealed.key });
+        }
+        let (&nonce, body) = sealed.bytes.split_first_chunk().ok_or(SealError::Malformed)?;
+        let mut body = body.to_vec();
+        let opened =
+            self.cipher.open_in_place(Nonce::assume_unique_for_key(nonce), Aad::from(joined(context)), &mut body);
+        let text = str::from_utf8(opened.map_err(|_| SealError::OtherContext)?);
+        text.map(Secret::new).map_err(|_| SealError::Malformed)
+    }
+
+    pub fn to_file(&self) -> Secret {
+        Secret(format!("orch-key 1\n{}\n", hex::encode(self.material)))
+    }
+
+    pub fn from_file(text: &str) -> Result<Self, KeyFileError> {
+        let mut words = text.strip_prefix("orch-key ").ok_or(KeyFileError::Damaged)?.split_whitespace();
+        match words.next().and_then(|format| format.parse().ok()) {
+            Some(1) => words.next().and_then(from_hex).map(Self::from_material).ok_or(KeyFileError::Damaged),
+            Some(format @ 2..) => Err(KeyFileError::NewerFormat(format)),
+            _ => Err(KeyFileError::Damaged),
+        }
+    }
+}
+
+/// Each part follows its length, so that no two contexts give the same bytes.
+fn joined(context: &[&str]) -> Vec<u8> {
+    context.iter().flat_map(|part| format!("{}:{part}", part.len()).into_bytes()).collect()
+}
+
+pub(crate) fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    hex::decode(text).ok()?.try_into().ok()
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Key({})", self.id)
+    }
+}
+
+impl fmt::Display for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl From<KeyId> for String {
+    fn from(id: KeyId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for KeyId {
+    type Error = SealError;
+
+    fn try_from(text: String) -> Result<Self, SealError> {
+        from_hex(&text).map(Self).ok_or(SealError::Malformed)
+    }
+}
+
+impl fmt::Debug for Sealed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Sealed({})", self.key)
+    }
+}
+
+impl From<Sealed> for String {
+    fn from(sealed: Sealed) -> Self {
+        format!("{}1:{}:{}", Sealed::PREFIX, sealed.key, BASE64.encode(sealed.bytes))
+    }
+}
+
+impl FromStr for Sealed {
+    type Err = SealError;
+
+    fn from_str(text: &str) -> Result<Self, SealError> {
+        let parse = || {
+            let (key, bytes) = text.strip_prefix(Self::PREFIX)?.strip_prefix("1:")?.split_once(':')?;
+            Some(Self { key: KeyId(from_hex(key)?), bytes: BASE64.decode(bytes).ok()?.into() })
+        };
+        parse().ok_or(SealError::Malformed)
+    }
+}
+
+impl TryFrom<String> for Sealed {
+    type Error = SealError;
+
+    fn try_from(text: String) -> Result<Self, SealError> {
+        text.parse()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = "orch-key 1\n0707070707070707070707070707070707070707070707070707070707070707\n";
+
+    #[test]
+    fn the_formats_of_key_and_value_stay_as_they_are() {
+        let key = Key::from_file(FILE).unwrap();
+        assert_eq!(key.to_file().expose(), FILE);
+        let text = "sealed:1:ee3532246f33f6a2:vndikNlhbOrlWAYRGs1Qr9lm31maKfRlcUGiMp3WDbsurpw";
+        assert_eq!(String::from(key.seal(&["a", "b"], &Secret::new("hunter2"))), text);
+        assert_eq!(key.open(&["a", "b"], &text.parse().unwrap()), Ok(Secret::new("hunter2")));
+        assert_eq!(Key::from_file("orch-key 2\nanything").err(), Some(KeyFileError::NewerFormat(2)));
+        assert_eq!(Key::from_file("orch-key 1\n07").err(), Some(KeyFileError::Damaged));
+    }
+
+    #[test]
+    fn a_value_opens_only_with_its_key_in_its_context() {
+        let key = Key::generate();
+        let sealed = key.seal(&["ab", "c"], &Secret::new("hunter2"));
+        assert_eq!(key.open(&["a", "bc"], &sealed), Err(SealError::OtherContext));
+        assert_eq!(Key::generate().open(&["ab", "c"], &sealed), Err(SealError::OtherKey { sealed_with: key.id() }));
+        let cut = Sealed { bytes: sealed.bytes.slice(..5), ..sealed };
+        assert_eq!(key.open(&["ab", "c"], &cut), Err(SealError::Malformed));
+    }
+
+    #[test]
+    fn nothing_that_is_printed_shows_a_value_or_a_key() {
+        let (key, secret) = (Key::from_file(FILE).unwrap(), Secret::new("hunter2"));
+        let sealed = key.seal(&[], &secret);
+        let shown = format!("{key:?} {secret:?} {sealed:?} {}", serde_json::to_string(&sealed).unwrap());
+        assert!(!shown.contains("hunter2") && !shown.contains("070707"), "{shown}");
+    }
+}

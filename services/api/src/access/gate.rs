@@ -1,0 +1,74 @@
+//! Stands before every route's handler, and behind every stream.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::Poll;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, Query, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use futures_util::{FutureExt, StreamExt, stream};
+use orch_events::secret::Secret;
+use orch_events::{JobKey, Timestamp};
+
+use super::{Caller, Need};
+use crate::Api;
+use crate::error::{Error, Result};
+
+pub async fn gate(State((api, need)): State<(Arc<Api>, Need)>, mut request: Request, next: Next) -> Result<Response> {
+    let query = Query::<Vec<(String, String)>>::try_from_uri(request.uri()).map(|query| query.0).unwrap_or_default();
+    let named = query.iter().find(|(key, _)| key == "namespace").map(|(_, value)| value.as_str());
+    let namespace = Some(named.filter(|name| !name.is_empty()).unwrap_or(JobKey::DEFAULT_NAMESPACE));
+    let namespace = namespace.filter(|&name| name != "*").map(Into::into);
+    let caller = Caller::new(secret(request.headers()), need, namespace, api.config.access.acl);
+
+    let judge = || caller.renew(api.replica.read().cluster.access(), Timestamp::now());
+    // A view that has never reached the log's end may not know that tokens are in use.
+    if need != Need::Public && !api.informed.load(Ordering::Relaxed) {
+        api.catch_up().await.map_err(Error::Unavailable)?;
+    }
+    // Another api service may have issued the token a moment ago.
+    if judge().is_err() {
+        drop(api.catch_up().await);
+        judge()?;
+    }
+
+    request.extensions_mut().insert(caller.clone());
+    let response = next.run(request).await;
+    let is_stream = response.status() == StatusCode::OK && response.body().size_hint().exact().is_none();
+    Ok(if is_stream { response.map(|body| while_admitted(body, caller, api)) } else { response })
+}
+
+fn secret(headers: &HeaderMap) -> Option<Secret> {
+    let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).trim().to_owned());
+    let bearer = || {
+        let value = text(header::AUTHORIZATION.as_str())?;
+        let (scheme, token) = value.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
+    };
+    text("x-nomad-token").filter(|token| !token.is_empty()).or_else(bearer).map(Secret::new)
+}
+
+/// Breaks the connection once the request would be denied. The client learns why when it asks again.
+fn while_admitted(body: Body, caller: Caller, api: Arc<Api>) -> Body {
+    let mut lapsed = async move { caller.lapsed(&api.replica).await }.boxed().fuse();
+    let mut chunks = Some(body.into_data_stream());
+    Body::from_stream(stream::poll_fn(move |context| {
+        if let Poll::Ready(denial) = lapsed.poll_unpin(context) {
+            chunks = None;
+            return Poll::Ready(Some(Err(axum::Error::new(denial))));
+        }
+        chunks.as_mut().map_or(Poll::Ready(None), |chunks| chunks.poll_next_unpin(context))
+    }))
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(|| Error::bug("a route was reached past the gate"))
+    }
+}

@@ -1,0 +1,31 @@
+//! Who may do what, and the secrets that they may see. `docs/security.md` describes it for users.
+//!
+//! Every route states its [`Need`], which the gate checks before the handler runs. The [`Caller`] is judged again,
+//! by the present tokens and policies, when a read looks at the cluster, when a write is decided, and for as long as a
+//! stream is open. The first two also check the namespace of the object that the request is about.
+
+mod caller;
+pub(crate) mod gate;
+pub(crate) mod keyring;
+pub(crate) mod lookups;
+pub(crate) mod policy;
+mod rights;
+mod visibility;
+
+use std::path::PathBuf;
+
+use orch_events::Index;
+
+pub use self::caller::{Caller, Denial};
+pub use self::keyring::KeyError;
+pub use self::rights::{Need, Rights};
+
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    /// Whether to ask for tokens even before the log has been bootstrapped. After that they are always asked for.
+    pub acl: bool,
+    /// Allows one more bootstrap, if the last one was at this index.
+    pub reset: Option<Index>,
+    /// Where the log's key is, or is to be made. Without one, the key lasts as long as this service does.
+    pub key_file: Option<PathBuf>,
+}

@@ -1,0 +1,36 @@
+//! Which events a caller may see: those that tell it nothing that a present read would not.
+
+use orch_events::Event;
+use orch_events::acl::{Capability, Level};
+use orch_events::orphan::Orphan;
+
+use super::{Caller, Need};
+
+impl Caller {
+    /// An event that is about no job, and is not listed here, is for management tokens alone.
+    pub fn sees_event(&self, event: &Event) -> bool {
+        use Event::*;
+        let has = |need| self.rights().meet(need, None);
+        let reads = |job: &orch_events::JobKey| self.rights().in_namespace(&[Capability::ReadJob], job.namespace());
+        if let Some(job) = event.job() {
+            return reads(job);
+        }
+        match event {
+            OrdersSent { jobs, .. } => has(Need::READ_NODE) && jobs.iter().all(|version| reads(&version.job)),
+            AllocsListed { allocs, .. } => has(Need::READ_NODE) && allocs.iter().all(|it| reads(&it.placement.job)),
+            OrphanDetected { orphans, .. } => has(Need::READ_NODE) && self.sees_orphans(orphans),
+            NodeRegistered { .. } | NodeSynced { .. } | NodeMarkedDown { .. } | NodeCollected { .. } => {
+                has(Need::READ_NODE)
+            }
+            NodeEligibilitySet { .. } | NodeDrainSet { .. } | NodeDrained { .. } => has(Need::READ_NODE),
+            InventoryChanged { .. } | OrphanResolved { .. } | FindingsCollected { .. } => has(Need::READ_NODE),
+            SchedulerElected { .. } | SchedulerConfigured(_) | LogCompacted(_) => has(Need::Operator(Level::Read)),
+            _ => has(Need::Management),
+        }
+    }
+
+    /// A finding names its orphans' jobs, so it shows only to one who may read them all.
+    pub fn sees_orphans(&self, orphans: &[Orphan]) -> bool {
+        orphans.iter().filter_map(|orphan| orphan.job.as_ref()).all(|job| self.sees(job))
+    }
+}

@@ -1,0 +1,45 @@
+//! The flags that keep strangers out.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use orch_api::access::Settings;
+use orch_events::Index;
+
+use crate::data_dir::DataDir;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Access")]
+pub struct Access {
+    /// Asks every request for a token. Once `orchctl acl bootstrap` has run, every api service does, flag or not.
+    #[arg(long, env = "ORCH_ACL", value_parser = BoolishValueParser::new())]
+    acl: bool,
+    /// Allows one more bootstrap. The refusal of a second one names the index to give here.
+    #[arg(long, env = "ORCH_ACL_RESET", value_name = "INDEX")]
+    acl_reset: Option<u64>,
+    /// Listens beyond loopback without --acl. Whoever reaches the address can then run anything on the nodes.
+    #[arg(long, env = "ORCH_INSECURE_NO_ACL", value_parser = BoolishValueParser::new())]
+    insecure_no_acl: bool,
+    /// The key that seals secrets in the log. All api services need the same. [default: `key` in the data directory]
+    #[arg(long, env = "ORCH_KEY_FILE", value_name = "FILE")]
+    key_file: Option<PathBuf>,
+}
+
+impl Access {
+    pub fn check_exposure(&self, address: SocketAddr) -> anyhow::Result<()> {
+        ensure!(
+            self.acl || self.insecure_no_acl || address.ip().to_canonical().is_loopback(),
+            "whoever reaches {address} could run anything on the nodes; add --acl to ask for tokens, or \
+             --insecure-no-acl to allow that"
+        );
+        Ok(())
+    }
+
+    pub fn settings(self, dir: &DataDir) -> Settings {
+        let key_file = self.key_file.unwrap_or_else(|| dir.path().join("key"));
+        Settings { acl: self.acl, reset: self.acl_reset.map(Index), key_file: Some(key_file) }
+    }
+}
