@@ -47,7 +47,7 @@ impl View {
     }
 
     /// Swaps `only` that fold, or all, with that of a view at the same index.
-    pub(crate) fn exchange(&mut self, fresh: &mut Self, only: Option<&str>) {
+    pub fn exchange(&mut self, fresh: &mut Self, only: Option<&str>) {
         let chosen = |fold: Fold| only.is_none_or(|only| only == fold.name);
         let Self { cursor: _, cluster, orphans, heads } = self;
         let rebuilds = cluster.changes().rebuilds;

@@ -25,7 +25,9 @@ fn every_route_is_guarded() {
         api.send(method, &format!("{path}?region=eu"), &[], b"").fails(400, "region");
         api.send(method, &format!("{path}?at=never"), &[], b"").fails(400, "at");
 
-        let admitted = api.send(method, &path, &[], b"");
+        // Nomad's event stream has no end, unless it is refused.
+        let query = if path == "/v1/event/stream" { "?topic=None" } else { "" };
+        let admitted = api.send(method, &format!("{path}{query}"), &[], b"");
         assert!(!matches!(admitted.status, 403 | 405 | 500) && !admitted.text.contains("no such route"), "{path}");
         assert_eq!(admitted.header("x-content-type-options"), Some("nosniff"));
     }

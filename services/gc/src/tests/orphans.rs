@@ -242,3 +242,17 @@ fn an_idle_cluster_lets_gc_sleep() {
     assert_eq!(world.decide(), crate::Round { draft: None, next: None });
     assert_eq!(world.view.head(Subject::Gc), Index::ZERO);
 }
+
+#[test]
+fn what_a_rebuild_brings_to_light_is_found_with_no_further_record() {
+    let (mut world, mut job) = with_service();
+    let alloc = world.start(&job, 0);
+    world.stop(&mut job, false);
+    let mut sound = world.view.clone();
+    world.view.orphans = Default::default();
+    world.pass(100 * SECOND);
+    assert_eq!((world.open(), world.view.index()), (Vec::new(), sound.index()));
+
+    world.view.exchange(&mut sound, Some("orphans"));
+    world.finds((OrphanKind::Unwanted, alloc), 65 * SECOND);
+}

@@ -62,6 +62,8 @@ impl Tail {
         let mut entries = self.history.follow(reached);
         while self.left > 0 {
             if self.filter.until.is_some_and(|until| until < Timestamp::now()) && through.is_none_or(|end| end > last) {
+                // A read that was left waiting can hold what the next call needs.
+                entries = self.history.follow(reached);
                 last = self.history.last().await?;
                 through = Some(through.map_or(last, |end| end.min(last)));
             }
