@@ -1,1 +1,3 @@
 //! End-to-end tests, the simulator and the benchmark.
+
+pub mod cluster;

@@ -1,0 +1,5 @@
+//! End-to-end tests: the real programs on a real nats-server, judged by the process table as well as by the API.
+//!
+//! Run them with `cargo test -p orch --test e2e`. The fixture is [`orch_tests::cluster`].
+
+mod spine;

@@ -1,0 +1,193 @@
+//! A cluster of real processes on loopback, for one test. Whatever goes wrong here panics, and so fails the test.
+//!
+//! Every process of a cluster inherits the variable `MARKERS`, which names a folder of that cluster alone. Tasks write
+//! marker files there, and the variable is the mark by which they are found in the process table, and ended.
+
+mod api;
+mod job;
+mod ports;
+mod processes;
+mod program;
+mod service;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use orch_harness::{Nats, until};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use self::api::{Api, Reply, text};
+pub use self::job::{FOREVER, Job, group, task};
+pub use self::processes::{HostProcess, Task};
+pub use self::program::{Output, example, orchctl, orchd};
+pub use self::service::{Role, Service};
+pub use rustix::process::Signal;
+
+/// Dropping it ends every process that it started, keepers and tasks too, and no other.
+pub struct Cluster {
+    services: Vec<Service>,
+    nats: Option<Nats>,
+    replicas: usize,
+    dir: TempDir,
+}
+
+impl Cluster {
+    /// One NATS server, an `orchd server` named `server`, and ready nodes named `n1`, `n2` and so on.
+    pub fn with_nodes(count: usize) -> Self {
+        let cluster = Self::on_nats(1).with(Role::Server, "server", &[]);
+        (1..=count).fold(cluster, |cluster, n| cluster.with(Role::Node, &format!("n{n}"), &[])).ready()
+    }
+
+    /// So many running NATS servers, and no service yet.
+    pub fn on_nats(servers: usize) -> Self {
+        Self::new(Some(Nats::cluster(servers)), servers)
+    }
+
+    /// One NATS server that has its address, and has not been started.
+    pub fn before_nats() -> Self {
+        Self::new(Some(Nats::stopped(1)), 1)
+    }
+
+    /// For [`Role::Dev`] on its embedded log.
+    pub fn without_nats() -> Self {
+        Self::new(None, 1)
+    }
+
+    fn new(nats: Option<Nats>, replicas: usize) -> Self {
+        let dir = tempfile::Builder::new().prefix("orch-e2e-").rand_bytes(12).tempdir().expect("a temporary folder");
+        let cluster = Self { services: Vec::new(), nats, replicas, dir };
+        fs::create_dir(cluster.markers()).expect("the temporary folder is writable");
+        cluster
+    }
+
+    /// Starts a service, and does not wait for it. `flags` add to the fixture's own, or replace them.
+    pub fn with(mut self, role: Role, name: &str, flags: &[&str]) -> Self {
+        self.add(role, name, flags).start();
+        self
+    }
+
+    /// Adds a service that has not been started.
+    pub fn add(&mut self, role: Role, name: &str, flags: &[&str]) -> &mut Service {
+        assert!(self.services.iter().all(|service| service.name() != name), "two services are named {name}");
+        let site = service::Site {
+            dir: self.dir.path(),
+            markers: self.markers(),
+            nats: self.nats.as_ref().map(Nats::url),
+            replicas: self.replicas,
+        };
+        self.services.push(Service::new(role, name, flags, site));
+        self.service(name)
+    }
+
+    pub fn ready(mut self) -> Self {
+        self.wait_until_ready();
+        self
+    }
+
+    /// Waits until every running api service is healthy, and every running node is ready.
+    pub fn wait_until_ready(&mut self) {
+        let running = || self.services.iter().filter(|service| service.is_started());
+        let apis: Vec<Api> = running().filter(|service| service.role().serves_http()).map(Service::api).collect();
+        let nodes: Vec<String> = running().filter(|it| it.role().runs_tasks()).map(|it| it.name().into()).collect();
+        until("the cluster to be ready", || {
+            self.services.iter_mut().for_each(Service::assert_has_not_exited);
+            apis.iter().try_for_each(|api| api.try_get("agent/health").map(drop))?;
+            let listed = apis.first().expect("the cluster needs an api service").try_get("nodes")?;
+            let is_ready = |name| listed.as_array().into_iter().flatten().any(|node| is_ready_node(node, name));
+            nodes.iter().all(is_ready).then_some(())
+        });
+    }
+
+    #[track_caller]
+    pub fn service(&mut self, name: &str) -> &mut Service {
+        self.services.iter_mut().find(|service| service.name() == name).expect("no service has that name")
+    }
+
+    pub fn services(&mut self) -> impl Iterator<Item = &mut Service> {
+        self.services.iter_mut()
+    }
+
+    pub fn nats(&mut self) -> &mut Nats {
+        self.nats.as_mut().expect("this cluster has no NATS")
+    }
+
+    /// A client of the first service that serves HTTP. It stays good across restarts.
+    pub fn api(&self) -> Api {
+        self.services.iter().find(|service| service.role().serves_http()).expect("no service serves HTTP").api()
+    }
+
+    /// A folder for the test's own files.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// The folder that tasks know as `$MARKERS`.
+    pub fn markers(&self) -> PathBuf {
+        self.dir.path().join("markers")
+    }
+
+    /// The lines of a marker file: none if it does not exist.
+    pub fn marker(&self, name: &str) -> Vec<String> {
+        fs::read_to_string(self.markers().join(name)).unwrap_or_default().lines().map(String::from).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_marker(&self, name: &str, lines: usize) -> Vec<String> {
+        until(&format!("{lines} lines in the marker {name}"), || Some(self.marker(name)).filter(|it| it.len() >= lines))
+    }
+
+    /// Creates an empty marker file, for a task that waits for it.
+    pub fn set_marker(&self, name: &str) {
+        fs::write(self.markers().join(name), "").expect("the temporary folder is writable");
+    }
+
+    /// Every live process of the cluster but NATS: services, keepers, tasks and their children.
+    pub fn processes(&self) -> Vec<HostProcess> {
+        processes::marked(&self.markers())
+    }
+
+    /// The `raw_exec` tasks of a job that have any process left, in the order of their allocs' names.
+    pub fn tasks(&self, job: &str) -> Vec<Task> {
+        processes::tasks(self.processes()).into_iter().filter(|task| task.job == job).collect()
+    }
+
+    /// Waits until the process table holds exactly `count` tasks of the job.
+    #[track_caller]
+    pub fn wait_for_tasks(&self, job: &str, count: usize) -> Vec<Task> {
+        until(&format!("{count} tasks of {job}"), || Some(self.tasks(job)).filter(|tasks| tasks.len() == count))
+    }
+
+    fn show_what_happened(&self) {
+        for service in &self.services {
+            eprintln!("---- {}\n{}", service.name(), tail(&service.log(), 25));
+        }
+        let mut apis = self.services.iter().filter(|service| service.role().serves_http() && service.is_started());
+        if let Some(events) = apis.find_map(|service| service.api().try_events("namespace=*")) {
+            let line = |it: &Value| format!("{} {} {}: {}\n", it["index"], it["time"], it["type"], it["summary"]);
+            eprintln!("---- events\n{}", tail(&events.iter().map(line).collect::<String>(), 50));
+        }
+        let tasks: String = processes::tasks(self.processes()).iter().map(|task| format!("{task:?}\n")).collect();
+        eprintln!("---- tasks\n{}", tail(&tasks, 20));
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.show_what_happened();
+        }
+        // The agents go first, or they would restart what is killed.
+        let nodes: Vec<String> = self.services.drain(..).flat_map(Service::finish).collect();
+        processes::end_all(&self.markers(), &nodes);
+    }
+}
+
+fn is_ready_node(node: &Value, name: &String) -> bool {
+    node["Name"] == **name && node["Status"] == "ready"
+}
+
+fn tail(text: &str, count: usize) -> String {
+    let lines: Vec<&str> = text.lines().collect();
+    lines[lines.len().saturating_sub(count)..].join("\n")
+}

@@ -1,0 +1,36 @@
+//! Ranges of dynamic ports that no other test's node has, in this process or another.
+
+use std::fmt;
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+/// Above the harness's ports, and below those that Linux gives to outgoing connections.
+const PORTS: Range<u16> = 20_000..32_000;
+const SIZE: u16 = 20;
+
+pub struct PortRange {
+    first: u16,
+    /// An abstract socket's name is exclusive, leaves no file, and ends with its process.
+    _reservation: UnixDatagram,
+}
+
+impl PortRange {
+    pub fn reserve() -> Self {
+        PORTS.step_by(SIZE.into()).find_map(|first| Self::starting_at(first).ok()).expect("every range is taken")
+    }
+
+    fn starting_at(first: u16) -> std::io::Result<Self> {
+        let name = SocketAddr::from_abstract_name(format!("orch-test-ports-{first}"))?;
+        let reservation = UnixDatagram::bind_addr(&name)?;
+        (first..first + SIZE).try_for_each(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(drop))?;
+        Ok(Self { first, _reservation: reservation })
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.first, self.first + SIZE - 1)
+    }
+}

@@ -1,0 +1,200 @@
+//! The host's process table, as far as it belongs to one cluster. It shares no code with the node's own view of it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use orch_harness::PATIENCE;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+pub(super) const MARK: &str = "MARKERS";
+
+/// A process, told from a later one with its pid by when it started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    start_ticks: u64,
+    pid: i32,
+}
+
+/// A process that carries the cluster's mark.
+#[derive(Debug, Clone)]
+pub struct HostProcess {
+    identity: Identity,
+    pub env: BTreeMap<String, String>,
+}
+
+/// One attempt at a task. Two are equal when they are the same process.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Task {
+    pub job: String,
+    /// Such as `web.group[0]`.
+    pub alloc_name: String,
+    pub alloc: String,
+    pub name: String,
+    /// The oldest process that is left of it.
+    main: Identity,
+}
+
+impl HostProcess {
+    pub fn pid(&self) -> i32 {
+        self.identity.pid
+    }
+
+    /// Whether it is the keeper of a task of this alloc.
+    pub fn keeps(&self, alloc: &str) -> bool {
+        self.env.get("ORCH_KEEPER_OF").is_some_and(|attempt| attempt.contains(alloc))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.identity.signal(signal);
+    }
+}
+
+impl Task {
+    pub fn pid(&self) -> i32 {
+        self.main.pid
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.main.is_alive()
+    }
+
+    /// Signals its main process.
+    pub fn signal(&self, signal: Signal) {
+        self.main.signal(signal);
+    }
+
+    /// A variable of its main process.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        environment(self.main.pid)?.remove(name)
+    }
+}
+
+impl Identity {
+    /// `None` for a process that has exited, reaped or not.
+    fn of(pid: i32) -> Option<Self> {
+        let stat = Stat::read(pid).filter(|stat| !stat.0.starts_with(['Z', 'X']))?;
+        Some(Self { start_ticks: stat.field(22)?, pid })
+    }
+
+    fn is_alive(self) -> bool {
+        Self::of(self.pid) == Some(self)
+    }
+
+    /// The descriptor is opened before the check, so the signal cannot reach a process that took over the pid.
+    fn signal(self, signal: Signal) {
+        let descriptor = Pid::from_raw(self.pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        if let Some(descriptor) = descriptor.filter(|_| self.is_alive()) {
+            let _ = pidfd_send_signal(descriptor, signal);
+        }
+    }
+}
+
+/// `/proc/PID/stat`, from its third field on.
+struct Stat(String);
+
+impl Stat {
+    fn read(pid: i32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        Some(Self(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.into()))
+    }
+
+    /// Numbered as in proc(5).
+    fn field(&self, number: usize) -> Option<u64> {
+        self.0.split_whitespace().nth(number - 3)?.parse().ok()
+    }
+
+    /// False for a kernel thread, for a process that is exiting, and for one that was started with no variables.
+    fn is_due_an_environment(&self) -> bool {
+        let (memory, start, end) = (self.field(23), self.field(50), self.field(51));
+        memory != Some(0) && (end == Some(0) || start != end)
+    }
+}
+
+/// An environment reads as empty in the middle of an `exec`, which must not make its process seem gone.
+fn environment(pid: i32) -> Option<BTreeMap<String, String>> {
+    for _ in 0..1_000 {
+        let bytes = fs::read(format!("/proc/{pid}/environ")).ok()?;
+        if !bytes.is_empty() {
+            let text = String::from_utf8_lossy(&bytes);
+            let pairs = text.split('\0').filter_map(|pair| pair.split_once('='));
+            return Some(pairs.map(|(name, value)| (name.into(), value.into())).collect());
+        }
+        Stat::read(pid).filter(Stat::is_due_an_environment)?;
+        sleep(Duration::from_millis(1));
+    }
+    None
+}
+
+pub(super) fn marked(mark: &Path) -> Vec<HostProcess> {
+    // Tests start nothing that is older than they are, which spares reading most of the table.
+    let oldest = Identity::of(rustix::process::getpid().as_raw_pid()).map_or(0, |own| own.start_ticks);
+    let entries = fs::read_dir("/proc").expect("/proc is mounted").flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let read = |pid| {
+        let identity = Identity::of(pid).filter(|identity| identity.start_ticks >= oldest)?;
+        let env = environment(pid).filter(|env| env.get(MARK).is_some_and(|value| Path::new(value) == mark))?;
+        Some(HostProcess { identity, env })
+    };
+    pids.filter_map(read).collect()
+}
+
+pub(super) fn tasks(mut processes: Vec<HostProcess>) -> Vec<Task> {
+    processes.sort_by_key(|process| process.identity);
+    let mut by_attempt = BTreeMap::new();
+    for HostProcess { identity, env } in processes {
+        let Some(attempt) = env.get("ORCH_ATTEMPT") else { continue };
+        let [job, alloc_name, alloc, name] = ["JOB_ID", "ALLOC_NAME", "ALLOC_ID", "TASK_NAME"]
+            .map(|name| env.get(&format!("NOMAD_{name}")).cloned().unwrap_or_default());
+        by_attempt.entry(attempt.clone()).or_insert(Task { job, alloc_name, alloc, name, main: identity });
+    }
+    let mut tasks: Vec<Task> = by_attempt.into_values().collect();
+    tasks.sort();
+    tasks
+}
+
+/// Kills what has the mark or is in a cgroup of one of these nodes, and removes those cgroups.
+pub(super) fn end_all(mark: &Path, nodes: &[String]) {
+    let start = Instant::now();
+    loop {
+        let processes = marked(mark);
+        processes.iter().for_each(|process| process.signal(Signal::KILL));
+        let cgroups = cgroups_of(nodes);
+        cgroups.iter().for_each(|cgroup| clear_cgroup(cgroup));
+        if processes.is_empty() && cgroups.is_empty() {
+            return;
+        }
+        if start.elapsed() > PATIENCE {
+            // This runs in `drop`, where a second panic would abort the other tests too.
+            assert!(std::thread::panicking(), "cannot clean up {} processes and {cgroups:?}", processes.len());
+            return;
+        }
+        sleep(Duration::from_millis(20));
+    }
+}
+
+fn cgroups_of(nodes: &[String]) -> Vec<PathBuf> {
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let roots = mounts.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, path, "cgroup" | "cgroup2", ..] => Some(Path::new(path)),
+        _ => None,
+    });
+    let paths = roots.flat_map(|root| nodes.iter().map(move |node| root.join(format!("orch-{node}"))));
+    paths.filter(|path| path.is_dir()).collect()
+}
+
+fn clear_cgroup(cgroup: &Path) {
+    let children = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    children.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).for_each(|it| clear_cgroup(&it.path()));
+    let pids = || -> Vec<i32> {
+        let listing = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+        listing.lines().filter_map(|pid| pid.parse().ok()).collect()
+    };
+    // Each is identified between two listings, so a pid that was passed on cannot slip in.
+    let members: Vec<Identity> = pids().into_iter().filter_map(Identity::of).collect();
+    let still_here = pids();
+    members.iter().filter(|member| still_here.contains(&member.pid)).for_each(|member| member.signal(Signal::KILL));
+    let _ = fs::remove_dir(cgroup);
+}

@@ -1,0 +1,78 @@
+//! The programs under test, as cargo has built them for this run.
+
+use std::env;
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use orch_harness::Process;
+use serde_json::Value;
+
+/// `orchd`, with none of the settings in the caller's environment.
+pub fn orchd() -> Command {
+    program("orchd")
+}
+
+/// `orchctl`, with none of the settings in the caller's environment, as the user `tester`.
+pub fn orchctl() -> Command {
+    let mut command = program("orchctl");
+    command.env("USER", "tester");
+    command
+}
+
+/// The path of a file in `deploy/examples`.
+pub fn example(file: &str) -> String {
+    format!("{}/../deploy/examples/{file}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn program(name: &str) -> Command {
+    // Cargo names the programs to the tests of their own package. A test that is run by hand lies in `deps` below them.
+    let beside_test = || Some(env::current_exe().ok()?.parent().and_then(Path::parent)?.join(name));
+    let path = env::var_os(format!("CARGO_BIN_EXE_{name}")).map(PathBuf::from).or_else(beside_test);
+    let mut command = Command::new(path.filter(|path| path.exists()).expect("run this with `cargo test -p orch`"));
+    for (variable, _) in env::vars_os() {
+        if ["ORCH_", "NOMAD_"].iter().any(|prefix| variable.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            command.env_remove(variable);
+        }
+    }
+    command.stdin(Stdio::null());
+    command
+}
+
+/// What a program left when it had ended.
+#[derive(Debug)]
+pub struct Output {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// Runs the command to its end, which has to come in time.
+    #[track_caller]
+    pub fn of(command: &mut Command) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().expect("a temporary file"));
+        let shared = |file: &File| file.try_clone().expect("a spare descriptor");
+        let code = Process::spawn(command.stdout(shared(&stdout)).stderr(shared(&stderr))).wait().code();
+        let read = |mut file: File| {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).expect("the temporary file is readable");
+            String::from_utf8_lossy(&bytes).into_owned()
+        };
+        Self { code, stdout: read(stdout), stderr: read(stderr) }
+    }
+
+    /// The standard output of a program that has to have succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).expect("the output is JSON")
+    }
+}

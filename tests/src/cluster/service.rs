@@ -1,0 +1,203 @@
+//! One `orchd` process of a cluster, and the faults that tests inflict on it.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use orch_harness::{Process, free_port, until};
+use rustix::process::Signal;
+
+use super::ports::PortRange;
+use super::{Api, processes, program};
+
+/// A subcommand of `orchd`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Dev,
+    Server,
+    Api,
+    Scheduler,
+    Gc,
+    Node,
+}
+
+impl Role {
+    pub fn serves_http(self) -> bool {
+        matches!(self, Self::Dev | Self::Server | Self::Api)
+    }
+
+    pub fn runs_tasks(self) -> bool {
+        matches!(self, Self::Dev | Self::Node)
+    }
+}
+
+/// What a service takes from its cluster.
+pub(super) struct Site<'a> {
+    pub dir: &'a Path,
+    pub markers: PathBuf,
+    pub nats: Option<String>,
+    pub replicas: usize,
+}
+
+/// It keeps its name, flags, ports, data directory and log across restarts.
+pub struct Service {
+    role: Role,
+    name: String,
+    /// What the next start passes after the subcommand.
+    pub flags: Vec<String>,
+    /// What the next start adds to the environment.
+    pub env: Vec<(String, String)>,
+    data_dir: PathBuf,
+    log: PathBuf,
+    http: Option<u16>,
+    process: Option<Process>,
+    /// Every id that it has had as a node. They name its cgroups.
+    node_ids: BTreeSet<String>,
+    _dynamic_ports: Option<PortRange>,
+}
+
+impl Service {
+    pub(super) fn new(role: Role, name: &str, flags: &[&str], site: Site<'_>) -> Self {
+        let data_dir = site.dir.join(name);
+        let http = role.serves_http().then(free_port);
+        let dynamic_ports = role.runs_tasks().then(PortRange::reserve);
+
+        let mut usual = vec![format!("--name={name}"), format!("--data-dir={}", data_dir.display())];
+        usual.extend(site.nats.map(|url| format!("--nats={url}")));
+        usual.extend(http.map(|port| format!("--http=127.0.0.1:{port}")));
+        match &dynamic_ports {
+            Some(ports) => {
+                usual.push(format!("--dynamic-ports={ports}"));
+                usual.extend(["--advertise=127.0.0.1", "--cpu-mhz=100000", "--memory-mb=100000"].map(String::from));
+                // Old allocs keep their logs however full this host's disk is.
+                usual.push("--max-disk-percent=100".into());
+            }
+            None => usual.push(format!("--replicas={}", site.replicas)),
+        }
+        usual.extend((role == Role::Node).then(|| "--enable-raw-exec".into()));
+        usual.retain(|usual| flags.iter().all(|flag| flag.split('=').next() != usual.split('=').next()));
+
+        Self {
+            role,
+            name: name.into(),
+            flags: usual.into_iter().chain(flags.iter().map(|flag| flag.to_string())).collect(),
+            env: vec![(processes::MARK.into(), site.markers.display().to_string())],
+            data_dir,
+            log: site.dir.join(format!("{name}.log")),
+            http,
+            process: None,
+            node_ids: BTreeSet::new(),
+            _dynamic_ports: dynamic_ports,
+        }
+    }
+
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    pub fn api(&self) -> Api {
+        Api::new(self.http.expect("the service serves no HTTP"))
+    }
+
+    /// All that it has printed, in every run.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        until(&format!("{} to log {text:?}", self.name), || self.log().contains(text).then_some(()));
+    }
+
+    /// Does not wait until it is ready.
+    pub fn start(&mut self) -> &mut Self {
+        assert!(!self.is_started(), "{} is running already", self.name);
+        let log = || File::options().create(true).append(true).open(&self.log).expect("a file for the log");
+        let mut command = program::orchd();
+        command.arg(format!("{:?}", self.role).to_lowercase()).args(&self.flags).envs(self.env.iter().cloned());
+        self.process = Some(Process::spawn(command.stdout(log()).stderr(log())));
+        self
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.process.is_some()
+    }
+
+    #[track_caller]
+    pub fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the service is not running")
+    }
+
+    #[track_caller]
+    pub fn assert_has_not_exited(&mut self) {
+        assert_eq!(self.process.as_mut().and_then(Process::exit_status), None, "{} exited", self.name);
+    }
+
+    /// Sends the signal, and waits for the exit.
+    #[track_caller]
+    pub fn end_with(&mut self, signal: Signal) -> ExitStatus {
+        self.process().signal(signal);
+        self.wait_for_exit()
+    }
+
+    #[track_caller]
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
+        let status = self.process().wait();
+        self.kill();
+        status
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self) -> &mut Self {
+        self.process = None;
+        self.node_ids.extend(self.node_id());
+        self
+    }
+
+    /// Kills it and starts it again.
+    pub fn restart(&mut self) -> &mut Self {
+        self.kill().start()
+    }
+
+    pub fn freeze(&mut self) {
+        self.process().freeze();
+    }
+
+    pub fn thaw(&mut self) {
+        self.process().thaw();
+    }
+
+    pub fn delete_state(&mut self) -> &mut Self {
+        self.delete(&self.data_dir.join("state"))
+    }
+
+    pub fn delete_data(&mut self) -> &mut Self {
+        self.delete(&self.data_dir.clone())
+    }
+
+    fn delete(&mut self, dir: &Path) -> &mut Self {
+        assert!(!self.is_started(), "{} is still running", self.name);
+        fs::remove_dir_all(dir).expect("the service has stored something");
+        self
+    }
+
+    /// `None` until a node has started.
+    pub fn node_id(&self) -> Option<String> {
+        Some(fs::read_to_string(self.data_dir.join("node-id")).ok()?.lines().nth(1)?.into())
+    }
+
+    /// Kills it for good, and gives the ids that it has had as a node.
+    pub(super) fn finish(mut self) -> BTreeSet<String> {
+        self.kill();
+        self.node_ids
+    }
+}
