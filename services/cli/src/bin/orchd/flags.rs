@@ -135,6 +135,7 @@ pub struct Control {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "API")]
+#[group(skip)]
 pub struct Api {
     /// Where to listen.
     #[arg(long, env = "ORCH_HTTP", default_value = "127.0.0.1:4646", value_parser = address, value_name = "ADDR")]
@@ -151,6 +152,7 @@ pub struct Api {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Scheduler")]
+#[group(skip)]
 pub struct Scheduler {
     /// How long a node may be silent before its allocs are lost. [default: 20s]
     #[arg(long, env = "ORCH_NODE_GRACE", value_parser = grace, value_name = "DURATION")]
@@ -162,6 +164,7 @@ pub struct Scheduler {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Garbage collection")]
+#[group(skip)]
 pub struct Gc {
     /// How long an alloc may go unacknowledged, or outlast its stop, before it is an orphan. [default: 1m]
     #[arg(long, env = "ORCH_ORPHAN_GRACE", value_parser = grace, value_name = "DURATION")]
@@ -182,6 +185,7 @@ pub struct Gc {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Node")]
+#[group(skip)]
 pub struct Node {
     #[arg(long, env = "ORCH_DATACENTER", default_value = "dc1", value_parser = name, value_name = "NAME")]
     pub datacenter: Name,
