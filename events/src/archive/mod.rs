@@ -4,11 +4,14 @@
 //! index. A [`Catalog`] lists both with their hashes, and counts only once a `LogCompacted` event names it. No blob is
 //! larger than a few megabytes, so history of any size passes through a fixed amount of memory.
 
+pub mod backup;
 mod blob;
 mod catalog;
 mod directory;
 mod error;
 mod format;
+#[cfg(test)]
+mod golden;
 mod memory;
 mod object_store;
 mod packer;
@@ -28,6 +31,7 @@ pub use self::format::{FORMAT, Header, Pack};
 pub use self::memory::MemoryStore;
 pub use self::object_store::ObjectStore;
 pub use self::packer::{Packed, Packer};
+use crate::log::jetstream::Connection;
 
 /// Somewhere to keep blobs. A name is written at most once. Every call makes one attempt, and returns within seconds.
 #[async_trait]
@@ -63,6 +67,10 @@ impl Archive {
     /// The directory is made when the first blob is written.
     pub fn in_directory(dir: impl Into<PathBuf>) -> Self {
         Self::new(Directory::new(dir))
+    }
+
+    pub fn in_object_store(connection: &Connection) -> Self {
+        Self::new(ObjectStore::new(connection))
     }
 
     /// Every call on this one is ready at once, and needs no runtime, so a simulator can drive it.

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 
 use super::{ArchiveError, BlobName, BlobStore, Digest, blocking};
+use crate::log::jetstream::{self, Connection};
 
 const BUCKET: &str = "orch-archive";
 const STREAM: &str = "OBJ_orch-archive";
@@ -26,13 +27,12 @@ const CHUNK_BYTES: usize = 256 * 1024;
 
 pub struct ObjectStore {
     context: Context,
-    replicas: usize,
 }
 
 impl ObjectStore {
-    /// The bucket is made, with this many replicas, when the first blob is written.
-    pub fn new(context: Context, replicas: usize) -> Self {
-        Self { context, replicas }
+    /// The bucket is made when the first blob is written, with as many replicas as the log has.
+    pub fn new(connection: &Connection) -> Self {
+        Self { context: async_nats::jetstream::new(connection.client().clone()) }
     }
 
     /// `None` while there is no bucket.
@@ -46,16 +46,24 @@ impl ObjectStore {
         }
     }
 
-    async fn write(&self, name: &BlobName, bytes: Bytes) -> Result<(), async_nats::Error> {
+    async fn create_bucket(&self) -> Result<(), async_nats::Error> {
+        let log = self.context.get_stream(jetstream::STREAM).await?;
         let config = stream::Config {
             name: STREAM.to_owned(),
             description: Some("orch's archive: the history that compaction has taken out of its log".to_owned()),
             subjects: vec![format!("{CHUNKS}>"), format!("{OBJECTS}>")],
-            num_replicas: self.replicas,
+            num_replicas: log.cached_info().config.num_replicas,
             discard: stream::DiscardPolicy::New,
             ..Default::default()
         };
-        self.context.get_or_create_stream(config).await?;
+        self.context.create_stream(config).await?;
+        Ok(())
+    }
+
+    async fn write(&self, name: &BlobName, bytes: Bytes) -> Result<(), async_nats::Error> {
+        if self.bucket().await?.is_none() {
+            self.create_bucket().await?;
+        }
         for start in (0..bytes.len()).step_by(CHUNK_BYTES) {
             let chunk = bytes.slice(start..bytes.len().min(start + CHUNK_BYTES));
             self.context.publish(chunk_subject(name), chunk).await?.await?;

@@ -3,10 +3,12 @@
 //! Nothing here holds up a compaction. A reader that finds a blob gone looks up the current catalog, and goes on with
 //! that. Nothing here sleeps or spawns either, so an outage is an error that [`HistoryError::is_transient`].
 
+mod backup;
 mod entries;
 mod error;
 mod fold;
 mod moment;
+mod verify;
 
 use std::sync::Arc;
 
@@ -15,10 +17,12 @@ use orch_events::log::{Cursor, Log, Scope};
 use orch_events::{Event, Index, Subject};
 use parking_lot::Mutex;
 
+pub use self::backup::{Restorable, TransferError};
 pub use self::entries::Entries;
 pub use self::error::HistoryError;
 pub use self::fold::{At, Folded, Progress};
 pub use self::moment::Moment;
+pub use self::verify::{Fault, Verification};
 
 /// How often a read starts again because a compaction has finished meanwhile.
 const ROUNDS: usize = 16;

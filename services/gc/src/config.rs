@@ -4,17 +4,25 @@ use std::time::Duration;
 
 use orch_events::Name;
 
+use crate::compaction;
+
 #[derive(Debug, Clone)]
 pub struct Config {
     /// Signs this service's records.
     pub name: Name,
     pub graces: Graces,
     pub retention: Retention,
+    pub compaction: compaction::Policy,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { name: "gc".into(), graces: Graces::default(), retention: Retention::default() }
+        Self {
+            name: "gc".into(),
+            graces: Graces::default(),
+            retention: Retention::default(),
+            compaction: compaction::Policy::default(),
+        }
     }
 }
 

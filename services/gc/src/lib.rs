@@ -3,6 +3,7 @@
 //! [`Gc`] decides, with no I/O and no clock of its own. [`run`] is the service around it.
 
 mod collect;
+pub mod compaction;
 mod config;
 mod core;
 mod service;

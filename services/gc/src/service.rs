@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Config, Gc, Round};
+use crate::{Config, Gc, Round, compaction};
 
 /// The least time between two rounds that only a change in the view calls for.
 const PACE: Duration = Duration::from_millis(50);
@@ -46,10 +46,14 @@ type Force = (Index, oneshot::Sender<Index>);
 pub async fn run(config: Config, replica: Replica, bus: Bus, shutdown: CancellationToken) -> Result<(), Error> {
     let (force, forced) = mpsc::channel(1);
     let (enqueue, waiting) = mpsc::channel(MAX_WAITING);
+    let (compact, compactions) = mpsc::channel(1);
+    let compacting =
+        compaction::run(config.compaction, Role::Gc.named(config.name.clone()), replica.clone(), compactions);
     tokio::select! {
+        never = compacting => match never {},
         error = Service::new(&config, replica).run(forced) => Err(error.into()),
         () = listen(&bus, enqueue) => Ok(()),
-        () = answer(waiting, force) => Ok(()),
+        () = answer(waiting, force, compact) => Ok(()),
         () = shutdown.cancelled() => Ok(()),
     }
 }
@@ -70,15 +74,22 @@ async fn listen(bus: &Bus, enqueue: mpsc::Sender<(Index, Responder)>) {
     }
 }
 
-/// Answers all the requests that are waiting with one collection.
-async fn answer(mut waiting: mpsc::Receiver<(Index, Responder)>, force: mpsc::Sender<Force>) {
+/// Answers all the requests that are waiting with one collection and one compaction.
+async fn answer(
+    mut waiting: mpsc::Receiver<(Index, Responder)>,
+    force: mpsc::Sender<Force>,
+    compact: mpsc::Sender<compaction::Force>,
+) {
     let mut requests = Vec::new();
     while waiting.recv_many(&mut requests, MAX_WAITING).await > 0 {
         let through = requests.iter().map(|&(through, _)| through).max().unwrap_or_default();
         let (done, collected) = oneshot::channel();
         drop(force.send((through, done)).await);
         let Ok(index) = collected.await else { return };
-        let result = Ok(index);
+        let (done, compacted) = oneshot::channel();
+        drop(compact.send(done).await);
+        let Ok(compacted) = compacted.await else { return };
+        let result = compacted.map(|()| index).map_err(|error| GcFailure::Compaction(error.to_string()));
         for (_, responder) in requests.drain(..) {
             reply(responder, &result).await;
         }

@@ -45,6 +45,20 @@ enum Write {
     Purge(Cursor, Reply<()>),
 }
 
+/// A log that is being restored, and waits for its first record. Its methods block.
+pub struct Reserved(Store);
+
+impl Reserved {
+    /// The first record is to be at `first`. It replaces no log but an empty one.
+    pub fn new(dir: &Path, epoch: Epoch, first: Index) -> Result<Self, LogError> {
+        Store::reserve(dir, epoch, first).map(Self)
+    }
+
+    pub fn complete(self, opening: &Batch) -> Result<(), LogError> {
+        self.0.complete(opening)
+    }
+}
+
 impl EmbeddedLog {
     /// Opens the log in `dir`, or starts one there. This blocks.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, LogError> {

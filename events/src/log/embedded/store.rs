@@ -3,6 +3,7 @@
 //! | Keyspace | Key | Value |
 //! |---|---|---|
 //! | `meta` | `head` | format (1 byte), epoch (16), first index (8), last index (8), bytes held (8) |
+//! | `meta` | `restoring` | nothing; it is there from the start of a restore until its first record is |
 //! | `messages` | index (8) | 1 if its batch goes on, else 0; the subject; a space; the record |
 //! | `subjects` | the subject; a space; index (8) | nothing |
 
@@ -21,6 +22,7 @@ use crate::{Entropy, Epoch, Index, Subject};
 
 const FORMAT: u8 = 1;
 const HEAD: &str = "head";
+const RESTORING: &str = "restoring";
 
 /// A purge removes about this many messages in one atomic step, which bounds its memory.
 const PURGE_STEP: usize = 16_384;
@@ -50,6 +52,44 @@ pub struct Store {
 
 impl Store {
     pub fn open(dir: &Path) -> Result<Self, LogError> {
+        let store = Self::open_as_it_is(dir)?;
+        if store.is_restoring()? {
+            return Err(LogError::Unusable(format!(
+                "the restore of the log in {} did not finish; run `orchctl log restore` again",
+                dir.display()
+            )));
+        }
+        Ok(store)
+    }
+
+    /// Makes an empty log into one whose first record is to be at `first`. It cannot be opened until that is appended.
+    pub fn reserve(dir: &Path, epoch: Epoch, first: Index) -> Result<Self, LogError> {
+        let mut store = Self::open_as_it_is(dir)?;
+        let View { extent, snapshot, messages, subjects, .. } = &*store.view;
+        if extent.last != Index::ZERO && !store.is_restoring()? {
+            return Err(LogError::Occupied { last: extent.last });
+        }
+        let extent = Extent { first, last: Index(first.0.saturating_sub(1)), bytes: 0 };
+        let (snapshot, messages, subjects) = (snapshot.clone(), messages.clone(), subjects.clone());
+        store.view = Arc::new(View { epoch, extent, snapshot, messages, subjects });
+        let mut write = store.database.batch();
+        write.insert(&store.meta, RESTORING, []);
+        store.commit(write, extent)?;
+        Ok(store)
+    }
+
+    /// Appends a reserved log's first record, and in the same write makes the log one that can be opened.
+    pub fn complete(mut self, opening: &Batch) -> Result<(), LogError> {
+        let mut write = self.database.batch();
+        write.remove(&self.meta, RESTORING);
+        self.append_with(write, std::slice::from_ref(opening)).map(drop)
+    }
+
+    fn is_restoring(&self) -> Result<bool, LogError> {
+        self.meta.contains_key(RESTORING).map_err(unreadable)
+    }
+
+    fn open_as_it_is(dir: &Path) -> Result<Self, LogError> {
         let failed = |error| {
             LogError::Unusable(match error {
                 fjall::Error::Locked => format!("the log in {} is in use by another orchd", dir.display()),
@@ -82,13 +122,17 @@ impl Store {
 
     /// Appends each batch whose expectation holds, with one sync for all.
     pub fn append(&mut self, batches: &[Batch]) -> Result<Vec<Appended>, LogError> {
+        self.append_with(self.database.batch(), batches)
+    }
+
+    fn append_with(&mut self, mut write: OwnedWriteBatch, batches: &[Batch]) -> Result<Vec<Appended>, LogError> {
         self.broken.clone().map_or(Ok(()), Err)?;
         for batch in batches {
             if !self.heads.contains_key(&batch.subject()) {
                 self.heads.insert(batch.subject(), self.view.last_on(batch.subject())?);
             }
         }
-        let (mut write, mut extent) = (self.database.batch(), self.view.extent);
+        let mut extent = self.view.extent;
         let stage = |batch: &Batch| {
             let last = self.heads[&batch.subject()];
             if last != batch.expect() {

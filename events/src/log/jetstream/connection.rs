@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep};
 use super::api::{Api, Failure, REQUEST_TIMEOUT, code};
 use super::settings::{self, MAX_MESSAGE_BYTES, Settings};
 use super::stream::Stream;
-use super::{JetStreamLog, STREAM};
+use super::{JetStreamLog, Reserved, STREAM};
 use crate::bus::Bus;
-use crate::log::{Divergence, LogError};
-use crate::{Entropy, Epoch};
+use crate::log::{Divergence, LogError, Outage};
+use crate::{Entropy, Epoch, Index};
 
 /// The first version with atomic batches.
 const OLDEST_SERVER: (u32, u32) = (2, 12);
@@ -140,6 +140,10 @@ impl Connection {
         let mut wait = Wait::new(Notices::default());
         loop {
             let error = match self.0.stream_info().await {
+                Ok(info) if info.config.is_restoring() => {
+                    let reason = "a restore is filling it; if that has stopped, run `orchctl log restore` again";
+                    LogError::Unavailable(Outage::Other(reason.to_owned()))
+                }
                 Ok(info) => return self.adopt(&info.config, how),
                 Err(failure) => LogError::from(failure),
             };
@@ -159,6 +163,11 @@ impl Connection {
             };
             wait.pause(format!("waiting for the stream {STREAM}: {reason}")).await;
         }
+    }
+
+    /// Makes the stream of a restored log, whose first record is to be at `first`. It replaces no log but an empty one.
+    pub async fn reserve_log(&self, epoch: Epoch, first: Index, replicas: usize) -> Result<Reserved, LogError> {
+        Reserved::new(self.0.clone(), epoch, first, replicas).await
     }
 
     async fn create(&self, replicas: usize) -> Result<(), LogError> {

@@ -7,6 +7,7 @@ mod api;
 mod connection;
 mod publish;
 mod reader;
+mod restore;
 mod settings;
 mod stream;
 
@@ -17,6 +18,7 @@ use serde_json::json;
 
 pub use self::connection::{Connection, Open, Options, connect};
 use self::reader::PushReader;
+pub use self::restore::Reserved;
 use self::stream::Stream;
 use super::message::{check_cut, successor};
 use super::{Appended, Batch, Cursor, Extent, Log, LogError, Reader, Scope, Successor};

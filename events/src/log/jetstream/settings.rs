@@ -12,6 +12,7 @@ use crate::{Epoch, Index};
 const SUBJECTS: &str = "orch.>";
 const EPOCH_KEY: &str = "orch.epoch";
 const FORMAT_KEY: &str = "orch.format";
+const RESTORING_KEY: &str = "orch.restoring";
 
 /// The version of the stream's layout: its subjects and its metadata.
 const FORMAT: u32 = 1;
@@ -34,6 +35,16 @@ pub fn new_stream(epoch: Epoch, replicas: usize) -> Value {
         "deny_delete": true,
         "metadata": { EPOCH_KEY: epoch, FORMAT_KEY: FORMAT.to_string() },
     })
+}
+
+/// A stream whose first record is to be at `first`.
+pub fn restored_stream(epoch: Epoch, replicas: usize, first: Index, restoring: bool) -> Value {
+    let mut settings = new_stream(epoch, replicas);
+    settings["first_seq"] = json!(first);
+    if restoring {
+        settings["metadata"][RESTORING_KEY] = json!("true");
+    }
+    settings
 }
 
 #[derive(Debug, Deserialize)]
@@ -92,6 +103,10 @@ impl Settings {
                 "NATS has a stream named {STREAM} that orch did not create; give orch another NATS account or server"
             ))),
         }
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.metadata.contains_key(RESTORING_KEY)
     }
 
     /// Refuses settings under which records could be lost, or not written.

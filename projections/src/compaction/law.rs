@@ -1,0 +1,337 @@
+//! `fold(base + tail) == fold(whole history)`, over histories in which anything can come at any time.
+//!
+//! Ids come from small pools, so every race between subjects turns up: reports after an end, orders on another node's
+//! subject, placements after a collection, decisions on a node that is gone, and events on a subject that is not theirs.
+
+use std::sync::Arc;
+
+use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, Resources, StopCause, StopOrder};
+use orch_events::eval::{Evaluation, Plan, Trigger};
+use orch_events::id::{OrderCount, RecordId, RegistrationId, SchedulerId};
+use orch_events::job::{JobKind, JobSpec, JobVersion};
+use orch_events::ledger::Ledger;
+use orch_events::node::{Differences, NodeInfo, Workload};
+use orch_events::record::Role;
+use orch_events::task::{TaskReport, TaskState};
+use orch_events::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::Rule;
+use crate::{Projection, View};
+
+const ALLOCS: u8 = 4;
+const EVALS: u8 = 4;
+const NODES: u8 = 2;
+const FINDINGS: u8 = 2;
+const KINDS: u8 = 34;
+
+/// One event: its kind, whom it is about, what it says, and what happens around it.
+type Move = (u8, u8, u8, u8);
+
+/// Intents are fenced, so unlike all else they follow from the state of their job.
+#[derive(Default)]
+struct Author {
+    history: Vec<Entry>,
+    incarnations: u8,
+    /// The one that holds the name: its number, its version and its first index.
+    current: Option<(u8, Version, Index)>,
+}
+
+fn job() -> JobKey {
+    JobKey::in_default_namespace("web")
+}
+
+fn definition(incarnation: u8, version: Version) -> Arc<JobVersion> {
+    let spec = JobSpec {
+        name: "web".into(),
+        kind: JobKind::Service,
+        region: "global".into(),
+        priority: 50,
+        datacenters: Vec::new(),
+        node_pool: "default".into(),
+        constraints: Vec::new(),
+        meta: Default::default(),
+        groups: Vec::new(),
+    };
+    Arc::new(JobVersion { job: job(), incarnation: Incarnation::from_u128(incarnation.into()), version, spec })
+}
+
+fn node(who: u8) -> NodeId {
+    NodeId::from_u128((who % NODES).into())
+}
+
+fn alloc(who: u8) -> AllocId {
+    AllocId::from_u128((who % ALLOCS).into())
+}
+
+fn eval(who: u8) -> EvalId {
+    EvalId::from_u128((who % EVALS).into())
+}
+
+fn finding(who: u8) -> FindingId {
+    FindingId::from_u128((who % FINDINGS).into())
+}
+
+impl Author {
+    fn add(&mut self, (kind, who, what, around): Move) {
+        let next = Index(self.history.len() as u64 + 1);
+        let (mut subject, event) = match kind {
+            0..6 => (Subject::Intent, self.intent(kind, who, what, next)),
+            6..20 => self.about_alloc(kind - 6, who, what),
+            20..28 => about_node(kind - 20, who, what),
+            _ => self.other(kind - 28, who, what),
+        };
+        if around % 16 == 1 && subject != Subject::Intent {
+            subject = Subject::Report(node(what));
+        }
+        match self.history.last_mut() {
+            Some(last) if last.subject == subject && around % 2 == 0 && kind >= 6 => last.record.events.push(event),
+            _ => {
+                let (id, time) = (RecordId::from_u128(next.0.into()), Timestamp::from_nanos(around.into()));
+                let (epoch, actor) = (Epoch::from_u128(1), Role::User.named(next.to_string()));
+                let record = Record { id, epoch, time, actor, cause: None, events: vec![event] };
+                self.history.push(Entry { index: next, subject, record });
+            }
+        }
+    }
+
+    fn pick(&self, who: u8) -> u8 {
+        self.incarnations.saturating_sub(1 + who % 2)
+    }
+
+    fn intent(&mut self, kind: u8, who: u8, what: u8, index: Index) -> Event {
+        let incarnation = Incarnation::from_u128(self.pick(who).into());
+        match (kind, self.current) {
+            (0..4, None) => {
+                self.current = Some((self.incarnations, Version::ZERO, index));
+                self.incarnations += 1;
+                Event::JobRegistered { definition: definition(self.incarnations - 1, Version::ZERO), created: None }
+            }
+            (0..4, Some((number, version, created))) => {
+                let (definition, purge) = (definition(number, version.next()), kind == 3 && what.is_multiple_of(2));
+                self.current = (!purge).then_some((number, version.next(), created));
+                match (kind, Some(created)) {
+                    (3, created) => Event::JobDeregistered { definition, created, purge, skip_shutdown_delay: false },
+                    (_, created) => Event::JobRegistered { definition, created },
+                }
+            }
+            (4, _) => {
+                let versions = (0..8).filter(|bit| what >> bit & 1 == 1).map(Version).collect();
+                Event::JobVersionsCollected { job: job(), incarnation, versions }
+            }
+            _ => {
+                let collected = self.pick(who);
+                self.current.take_if(|(number, ..)| *number == collected);
+                Event::JobCollected { job: job(), incarnation }
+            }
+        }
+    }
+
+    fn about_alloc(&self, kind: u8, who: u8, what: u8) -> (Subject, Event) {
+        // Mostly an alloc is on the node that its id gives.
+        let node = node(who ^ u8::from(what > 224));
+        let (alloc, job, eval, version) = (alloc(who), job(), eval(what), Version(what.into()));
+        let incarnation = Incarnation::from_u128(self.pick(what).into());
+        let report = TaskReport {
+            name: "t".into(),
+            state: TaskState::Running,
+            started: None,
+            restarts: what.into(),
+            events: Vec::new(),
+        };
+        let (tasks, skip_shutdown_delay) = (Arc::from([report]), what.is_multiple_of(2));
+        let (assign, report) = (Subject::Assign(node), Subject::Report(node));
+        match kind {
+            0..3 => {
+                let resources = Resources { cpu_mhz: what.into(), ..Resources::default() };
+                let (group, ordinal, ports, replaces) = ("g".into(), 0, Vec::new(), None);
+                let placement = Placement {
+                    alloc,
+                    job,
+                    incarnation,
+                    version,
+                    group,
+                    ordinal,
+                    node,
+                    eval,
+                    resources,
+                    ports,
+                    replaces,
+                };
+                (assign, Event::AllocPlaced(placement))
+            }
+            3 => (Subject::Intent, Event::AllocStopRequested { alloc, job, skip_shutdown_delay }),
+            4 => (assign, Event::AllocUpdated { alloc, job, version, eval }),
+            5 => {
+                let order = StopOrder { eval, cause: StopCause::Requested, skip_shutdown_delay };
+                (assign, Event::AllocStopOrdered { alloc, job, order })
+            }
+            6 => (assign, Event::AllocLost { alloc, job, eval, cause: LossCause::NodeDown }),
+            7 | 8 => {
+                let order = [Order::Place, Order::Update(version), Order::Stop][usize::from(what % 3)];
+                (report, Event::AllocAcked { alloc, job, order })
+            }
+            9 | 10 => {
+                let phase = [Phase::Pending, Phase::Running][usize::from(what % 2)];
+                (report, Event::AllocTransitioned { alloc, job, phase, tasks })
+            }
+            11 => {
+                let outcome = [Outcome::Complete, Outcome::Failed][usize::from(what % 2)];
+                (report, Event::AllocEnded { alloc, job, outcome, tasks })
+            }
+            _ => (Subject::Gc, Event::AllocsCollected { job, incarnation, allocs: vec![alloc, self::alloc(what)] }),
+        }
+    }
+
+    fn other(&self, kind: u8, who: u8, what: u8) -> (Subject, Event) {
+        let (job, incarnation) = (job(), Incarnation::from_u128(self.pick(who).into()));
+        let (evals, finding, node) = (vec![eval(who), eval(what)], finding(who), node(what));
+        match (kind, what % 5) {
+            (0 | 1, _) => {
+                // An eval's id can come again, but never for another incarnation.
+                let incarnation = Incarnation::from_u128((who % 2).into());
+                let trigger = Trigger::Requested { force_reschedule: what > 127 };
+                let subject = [Subject::Intent, Subject::Plan][usize::from(kind)];
+                (subject, Event::EvalCreated(Evaluation { eval: eval(who), job, incarnation, trigger }))
+            }
+            (2, _) => {
+                let (version, updated, stopped, lost, waiting, follow_up) = Default::default();
+                let plan = Plan {
+                    job,
+                    incarnation,
+                    version,
+                    evals,
+                    placed: what.into(),
+                    updated,
+                    stopped,
+                    lost,
+                    waiting,
+                    follow_up,
+                };
+                (Subject::Plan, Event::PlanCommitted(Arc::new(plan)))
+            }
+            (3, 0..3) => (Subject::Gc, Event::EvalsCollected { job, evals }),
+            (3, _) => {
+                let ledger = Arc::new(Ledger { version: Version(what.into()), ..Ledger::default() });
+                (Subject::Gc, Event::LedgerCarried { job, incarnation, ledger })
+            }
+            (_, 0) => {
+                let scheduler = SchedulerId::from_u128(who.into());
+                (Subject::Plan, Event::SchedulerElected { scheduler, name: "s".into() })
+            }
+            (_, 1 | 2) => (Subject::Gc, Event::OrphanDetected { finding, node, orphans: Vec::new() }),
+            (_, 3) => (Subject::Gc, Event::OrphanResolved { finding, node, resolution: who.to_string() }),
+            _ => (Subject::Gc, Event::FindingsCollected { findings: vec![finding] }),
+        }
+    }
+}
+
+fn about_node(kind: u8, who: u8, what: u8) -> (Subject, Event) {
+    let (node, registration) = (node(who), RegistrationId::from_u128(what.into()));
+    let running = vec![Workload { alloc: alloc(what), epoch: None, task: "t".into(), handle: "pid 1".into() }];
+    let (assign, report) = (Subject::Assign(node), Subject::Report(node));
+    match kind {
+        0 => {
+            let info = Arc::new(NodeInfo {
+                name: what.to_string().into(),
+                datacenter: "dc1".into(),
+                pool: "default".into(),
+                class: Name::default(),
+                address: [127, 0, 0, 1].into(),
+                capacity: Resources::default(),
+                dynamic_ports: 1..=2,
+                drivers: Default::default(),
+                attributes: Default::default(),
+                meta: Default::default(),
+            });
+            (report, Event::NodeRegistered { node, registration, info, inventory: running })
+        }
+        1 => {
+            let differences = Differences { unexplained: running, missing: vec![alloc(who)] };
+            (report, Event::InventoryChanged { node, differences })
+        }
+        2 => {
+            let jobs = vec![definition(0, Version::ZERO)];
+            (assign, Event::OrdersSent { node, count: OrderCount(what.into()), jobs })
+        }
+        3 => (assign, Event::NodeSynced { node, registration, pages: 1, as_of: Index(what.into()) }),
+        4 => (assign, Event::AllocsListed { node, page: 0, allocs: Vec::new() }),
+        5 => (Subject::Plan, Event::NodeMarkedDown { node }),
+        6 => {
+            let subject = [Subject::Intent, Subject::Plan][usize::from(what % 2)];
+            (subject, Event::NodeEligibilitySet { node, eligible: what > 127, reason: what.to_string() })
+        }
+        _ => (Subject::Gc, Event::NodeCollected { node }),
+    }
+}
+
+fn write(moves: Vec<Move>) -> Author {
+    let mut author = Author::default();
+    moves.into_iter().for_each(|next| author.add(next));
+    author
+}
+
+fn compact(entries: &[Entry]) -> Vec<Entry> {
+    let mut rule = Rule::default();
+    entries.iter().for_each(|entry| rule.see(entry));
+    let mut sieve = rule.into_sieve();
+    entries.iter().filter_map(|entry| sieve.sift(entry.clone())).collect()
+}
+
+fn fold(mut view: View, entries: &[Entry]) -> View {
+    entries.iter().for_each(|entry| view.apply(entry));
+    view
+}
+
+fn assert_same(from_base: &View, whole: &View) {
+    assert_eq!(from_base.cluster, whole.cluster);
+    assert_eq!(from_base.orphans, whole.orphans);
+    for subject in [Subject::Intent, Subject::Plan, Subject::Gc] {
+        assert_eq!(from_base.head(subject), whole.head(subject));
+    }
+}
+
+fn moves() -> impl Strategy<Value = Vec<Move>> {
+    prop::collection::vec((0..KINDS, any::<u8>(), any::<u8>(), any::<u8>()), 0..200)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_base_and_its_tail_fold_as_the_whole_history_does(moves in moves(), every in 1..60_usize) {
+        let history = write(moves).history;
+        let whole = fold(View::default(), &history);
+        let (mut base, mut so_far, mut cut) = (Vec::new(), View::default(), 0);
+        for segment in history.chunks(every) {
+            (base, cut) = (compact(&[&base, segment].concat()), cut + segment.len());
+            so_far = fold(so_far, segment);
+            let mut loaded = fold(View::default(), &base);
+            assert_same(&loaded, &so_far);
+            loaded.reindex(Index(cut as u64));
+            assert_same(&fold(loaded, &history[cut..]), &whole);
+        }
+        // So a base does not depend on when compactions ran.
+        assert_eq!(base, compact(&history));
+    }
+
+    #[test]
+    fn once_all_is_collected_a_base_holds_next_to_nothing(moves in moves()) {
+        let mut author = write(moves);
+        for who in 0..ALLOCS {
+            // Its loss on either node, its tombstone, and those of an eval, a node and a finding.
+            for (kind, what) in [(12, 0), (12, 255), (18, 0), (31, 0), (27, 0), (32, 4)] {
+                author.add((kind, who, what, 0));
+            }
+        }
+        while author.incarnations > 0 {
+            author.add((5, 0, 0, 0));
+            author.incarnations -= 1;
+        }
+        author.add((5, 0, 0, 0));
+        let base = compact(&author.history);
+        let left: Vec<&str> = base.iter().flat_map(Entry::events).map(Event::kind).collect();
+        assert!(base.len() <= 4 && matches!(left[..], [] | ["SchedulerElected"]), "{base:#?}");
+    }
+}

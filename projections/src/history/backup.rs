@@ -1,0 +1,179 @@
+//! Taking a backup of a live cluster, opening one, and making a new log's archive out of one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use orch_events::archive::backup::{BackupError, BackupFile, BackupWriter};
+use orch_events::archive::{Archive, ArchiveError, Attempt, Base, Blob, BlobName, Catalog, Packed, Packer};
+use orch_events::log::{Batch, Draft, LogError, Proposal};
+use orch_events::{Actor, Entropy, Epoch, Event, Index, Subject, Timestamp};
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
+
+use super::{History, HistoryError, ROUNDS, Shared, Standing, Verification};
+use crate::compaction::write_base;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransferError {
+    #[error(transparent)]
+    History(#[from] HistoryError),
+    #[error(transparent)]
+    Backup(#[from] BackupError),
+}
+
+impl From<ArchiveError> for TransferError {
+    fn from(error: ArchiveError) -> Self {
+        Self::History(error.into())
+    }
+}
+
+impl History {
+    /// Writes all that is retained, up to at least where the log ends now, and returns the backup's catalog.
+    ///
+    /// `attempt` only names the blobs in the file.
+    pub async fn back_up(
+        &self,
+        into: impl AsyncWrite + Unpin + Send,
+        attempt: Attempt,
+        now: Timestamp,
+    ) -> Result<Catalog, TransferError> {
+        let last = self.last().await?;
+        let mut writer = BackupWriter::start(into).await?;
+        for _ in 0..ROUNDS {
+            let standing = self.standing().await?;
+            match self.copy(&standing.catalog, last, &mut writer, attempt, now).await {
+                // The retention has overtaken it. What is in the file already does no harm, as no catalog names it.
+                Err(TransferError::History(error))
+                    if (error.may_be_outdated() || matches!(error, HistoryError::Gap { .. }))
+                        && self.first().await? > standing.catalog.first() => {}
+                Err(error) => return Err(error),
+                Ok(catalog) => return Ok(writer.finish(&catalog).await.map(|()| catalog)?),
+            }
+        }
+        Err(HistoryError::Overtaken.into())
+    }
+
+    async fn copy<W: AsyncWrite + Unpin + Send>(
+        &self,
+        source: &Catalog,
+        last: Index,
+        writer: &mut BackupWriter<W>,
+        attempt: Attempt,
+        now: Timestamp,
+    ) -> Result<Catalog, TransferError> {
+        let mut catalog = Catalog { start: source.start.clone(), ..Catalog::default() };
+        if let Some(start) = &source.start {
+            self.copy_base(start, writer).await?;
+        }
+        // These only make reading quicker, so one that is gone or damaged is left out.
+        for base in source.bases.iter().rev() {
+            match self.copy_base(base, writer).await {
+                Ok(()) => catalog.bases.insert(0, base.clone()),
+                Err(TransferError::History(error)) if error.may_be_outdated() => {}
+                Err(error) => return Err(error),
+            }
+        }
+
+        // The records are sealed anew, so it does not matter where compactions move them meanwhile.
+        let mut packer = Packer::for_segments(attempt, &catalog, now);
+        let (mut reached, goal) = (catalog.origin().index, last.max(source.cut().index));
+        let mut entries = self.follow(reached);
+        loop {
+            let delivery = if reached < goal { entries.next().await? } else { None };
+            let ended = delivery.is_none();
+            reached = delivery.as_ref().map_or(reached, |delivery| delivery.cursor.index);
+            let pack = move || match delivery {
+                Some(delivery) => (packer.push(&delivery), packer),
+                None => (packer.finish().into_iter().collect(), packer),
+            };
+            let full;
+            (full, packer) = self.archive().work(pack).await;
+            for Packed { segment, bytes } in full {
+                writer.add(&segment.blob.name, &bytes).await?;
+                catalog.segments.push(segment);
+            }
+            if ended {
+                return Ok(catalog);
+            }
+        }
+    }
+
+    async fn copy_base<W: AsyncWrite + Unpin + Send>(
+        &self,
+        base: &Base,
+        writer: &mut BackupWriter<W>,
+    ) -> Result<(), TransferError> {
+        for part in &base.parts {
+            writer.add(&part.name, &self.archive().fetch(part).await?).await?;
+        }
+        Ok(())
+    }
+
+    /// The history in a backup file, once its checksum is found to be right. It never touches a cluster.
+    pub async fn open_backup(path: &Path) -> Result<Self, BackupError> {
+        let (file, catalog) = BackupFile::open(path).await?;
+        let known = Mutex::new(Standing { catalog: Arc::new(catalog), ..Standing::default() });
+        Ok(Self(Arc::new(Shared { log: None, archive: Archive::new(file), known })))
+    }
+}
+
+/// A backup of which every record has been read and found sound.
+pub struct Restorable {
+    backup: History,
+    pub contents: Verification,
+}
+
+impl Restorable {
+    pub async fn open(path: &Path) -> Result<Self, TransferError> {
+        let backup = History::open_backup(path).await?;
+        let contents = backup.verify().await?;
+        match contents.faults.first() {
+            Some(fault) => Err(BackupError::Damaged(fault.problem.clone()).into()),
+            None => Ok(Self { backup, contents }),
+        }
+    }
+
+    /// Copies the history into the archive of a new log, and returns that log's first record.
+    ///
+    /// That record is a `LogCompacted` whose cut is the backup's last index, so to every reader the new log is one that
+    /// has just been compacted. It must land at the next index.
+    pub async fn stage(
+        &self,
+        archive: &Archive,
+        epoch: Epoch,
+        actor: Actor,
+        now: Timestamp,
+        entropy: &mut Entropy,
+    ) -> Result<Batch, HistoryError> {
+        let attempt = Attempt::new(epoch, Index::ZERO, entropy);
+        let mut catalog = Catalog::clone(&self.backup.standing().await?.catalog);
+        for base in catalog.start.iter_mut().chain(&mut catalog.bases) {
+            for (number, part) in base.parts.iter_mut().enumerate() {
+                self.carry(part, attempt.name_base(base.cut.index, number), archive).await?;
+            }
+        }
+        for segment in &mut catalog.segments {
+            let name = attempt.name_segment(segment.after.next(), segment.through.index);
+            self.carry(&mut segment.blob, name, archive).await?;
+        }
+        let latest = catalog.all_bases().next_back().map(|base| base.cut);
+        if let Some(last) = catalog.segments.last().filter(|last| Some(last.through) != latest) {
+            let base = write_base(archive, attempt, &catalog, last).await?;
+            catalog.bases.push(base);
+        }
+
+        let compacted = archive.write_catalog(attempt, &catalog).await?;
+        for blob in catalog.blobs().chain([&compacted.catalog]) {
+            archive.fetch(blob).await?;
+        }
+        let events = vec![Event::LogCompacted(Arc::new(compacted))];
+        let draft = Draft::from(Proposal { subject: Subject::Gc, actor, cause: None, events });
+        Ok(draft.seal(epoch, Index::ZERO, now, entropy).map_err(LogError::from)?)
+    }
+
+    async fn carry(&self, blob: &mut Blob, name: BlobName, archive: &Archive) -> Result<(), ArchiveError> {
+        archive.store().put(&name, self.backup.archive().fetch(blob).await?).await?;
+        blob.name = name;
+        Ok(())
+    }
+}

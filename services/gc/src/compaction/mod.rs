@@ -1,0 +1,92 @@
+//! Log compaction: seal the log into the archive, write a base, say so in the log, and purge its prefix.
+//!
+//! `policy` decides, a [`Compactor`] takes one step at a time, and `run` gives it clocks and pauses.
+
+mod compactor;
+mod policy;
+#[cfg(test)]
+mod tests;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_events::{Actor, Entropy, Index, Now};
+use orch_projections::Replica;
+use orch_projections::history::HistoryError;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
+
+pub use self::compactor::{Compactor, Step};
+pub use self::policy::{LINGER, Policy};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// An attempt can be a lot of work, so one that fails is not repeated in a hurry.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(15);
+
+/// Somebody waits for a forced compaction, so it rides out only a short outage.
+const FORCED_TRIES: u32 = 20;
+const FORCED_PAUSE: Duration = Duration::from_millis(500);
+
+/// A request to compact now. The answer comes once every event that the log held has left it.
+pub(crate) type Force = oneshot::Sender<Result<(), HistoryError>>;
+
+/// No failure ends it: the log only grows until the cause is mended. It can be dropped at any moment.
+pub(crate) async fn run(
+    policy: Policy,
+    actor: Actor,
+    replica: Replica,
+    mut forced: mpsc::Receiver<Force>,
+) -> Infallible {
+    let (log, archive) = (Arc::clone(replica.log()), replica.history().archive().clone());
+    let mut compactor = Compactor::new(log, archive, policy, actor, Entropy::from_os());
+    let mut pause = Duration::ZERO;
+    loop {
+        let request = tokio::select! {
+            biased;
+            Some(request) = forced.recv() => Some(request),
+            () = sleep(pause) => None,
+        };
+        let result = match request {
+            Some(_) => force(&mut compactor, &replica).await,
+            None => step(&mut compactor, None).await,
+        };
+        pause = match &result {
+            Ok(Step::Rested) => LOOK_EVERY,
+            Ok(_) => Duration::ZERO,
+            Err(error) => {
+                tracing::warn!("the log cannot be compacted for now: {error}");
+                PAUSE_AFTER_FAILURE
+            }
+        };
+        if let Some(request) = request {
+            let _ = request.send(result.map(drop));
+        }
+    }
+}
+
+async fn force(compactor: &mut Compactor, replica: &Replica) -> Result<Step, HistoryError> {
+    let (goal, mut tries) = (replica.history().last().await?, 1);
+    loop {
+        match step(compactor, Some(goal)).await {
+            Ok(Step::Rested) => return Ok(Step::Rested),
+            Ok(_) => {}
+            Err(error) if error.is_transient() && tries < FORCED_TRIES => {
+                tries += 1;
+                sleep(FORCED_PAUSE).await;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+async fn step(compactor: &mut Compactor, forced: Option<Index>) -> Result<Step, HistoryError> {
+    let step = compactor.step(Now::read(), forced).await?;
+    match step {
+        Step::Committed { cut } => tracing::info!(%cut, "compacted the log"),
+        Step::Rested => {}
+        _ => tracing::debug!(?step, "compacting"),
+    }
+    Ok(step)
+}
