@@ -18,8 +18,8 @@ pub enum LogError {
     #[error("the log now starts at index {first}; what this reader needs from before that was compacted")]
     Gap { first: Index },
     #[error(
-        "this is not the log that was in use: {reason}. If it was replaced on purpose, start this service with an \
-         empty data directory; if not, check the address of NATS and its storage"
+        "this is not the log that was in use: {reason}. If it was replaced or restored on purpose, delete the `state` \
+         folder in this service's data directory and start it again; if not, check the address of NATS and its storage"
     )]
     Diverged { reason: Divergence },
     #[error("the record at index {index} has format {found}, and this orch reads up to format {FORMAT}; upgrade orch")]

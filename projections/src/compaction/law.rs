@@ -3,19 +3,22 @@
 //! Ids come from small pools, so every race between subjects turns up: reports after an end, orders on another node's
 //! subject, placements after a collection, decisions on a node that is gone, and events on a subject that is not theirs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, Resources, StopCause, StopOrder};
-use orch_events::eval::{Evaluation, Plan, Trigger};
+use orch_events::deployment::{Deployment, DeploymentStatus};
+use orch_events::eval::{Evaluation, Plan, SchedulerSettings, Trigger};
 use orch_events::id::{OrderCount, RecordId, RegistrationId, SchedulerId};
-use orch_events::job::{JobKind, JobSpec, JobVersion};
+use orch_events::job::{JobSpec, JobVersion};
 use orch_events::ledger::Ledger;
-use orch_events::node::{Differences, NodeInfo, Workload};
+use orch_events::node::{Differences, Drain, NodeInfo, Workload};
 use orch_events::record::Role;
 use orch_events::task::{TaskReport, TaskState};
 use orch_events::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use strum::VariantNames;
 
 use super::Rule;
 use crate::{Projection, View};
@@ -24,7 +27,7 @@ const ALLOCS: u8 = 4;
 const EVALS: u8 = 4;
 const NODES: u8 = 2;
 const FINDINGS: u8 = 2;
-const KINDS: u8 = 34;
+const KINDS: u8 = 44;
 
 /// One event: its kind, whom it is about, what it says, and what happens around it.
 type Move = (u8, u8, u8, u8);
@@ -43,17 +46,7 @@ fn job() -> JobKey {
 }
 
 fn definition(incarnation: u8, version: Version) -> Arc<JobVersion> {
-    let spec = JobSpec {
-        name: "web".into(),
-        kind: JobKind::Service,
-        region: "global".into(),
-        priority: 50,
-        datacenters: Vec::new(),
-        node_pool: "default".into(),
-        constraints: Vec::new(),
-        meta: Default::default(),
-        groups: Vec::new(),
-    };
+    let spec = JobSpec::default();
     Arc::new(JobVersion { job: job(), incarnation: Incarnation::from_u128(incarnation.into()), version, spec })
 }
 
@@ -80,7 +73,8 @@ impl Author {
             0..6 => (Subject::Intent, self.intent(kind, who, what, next)),
             6..20 => self.about_alloc(kind - 6, who, what),
             20..28 => about_node(kind - 20, who, what),
-            _ => self.other(kind - 28, who, what),
+            28..34 => self.other(kind - 28, who, what),
+            _ => self.about_rollout(kind - 34, who, what),
         };
         if around % 16 == 1 && subject != Subject::Intent {
             subject = Subject::Report(node(what));
@@ -146,6 +140,7 @@ impl Author {
             0..3 => {
                 let resources = Resources { cpu_mhz: what.into(), ..Resources::default() };
                 let (group, ordinal, ports, replaces) = ("g".into(), 0, Vec::new(), None);
+                let (cores, canary) = (Vec::new(), false);
                 let placement = Placement {
                     alloc,
                     job,
@@ -157,6 +152,8 @@ impl Author {
                     eval,
                     resources,
                     ports,
+                    cores,
+                    canary,
                     replaces,
                 };
                 (assign, Event::AllocPlaced(placement))
@@ -184,6 +181,47 @@ impl Author {
         }
     }
 
+    fn about_rollout(&self, kind: u8, who: u8, what: u8) -> (Subject, Event) {
+        let (job, alloc, node, yes) = (job(), alloc(who), node(who), what > 127);
+        let (deployment, version) = (DeploymentId::from_u128((who % 2).into()), Version((who % 2).into()));
+        let status = if yes { DeploymentStatus::Running } else { DeploymentStatus::Successful };
+        let (incarnation, groups) = (Incarnation::from_u128(0), Default::default());
+        let state = Arc::new(Deployment { deployment, job: job.clone(), incarnation, version, status, groups });
+        let (intent, plan) = (Subject::Intent, Subject::Plan);
+        match (kind, what % 3) {
+            (0, _) => (plan, Event::DeploymentStarted(state)),
+            (1, 0) => (plan, Event::DeploymentEnded(state)),
+            (1, _) => (plan, Event::DeploymentProgressed(state)),
+            (2, 0) => (intent, Event::DeploymentPromoted { deployment, job, groups: [what.to_string().into()].into() }),
+            (2, 1) => (intent, Event::DeploymentPauseSet { deployment, job, paused: yes }),
+            (2, _) => (intent, Event::DeploymentFailRequested { deployment, job }),
+            (3, 0) => (Subject::Gc, Event::DeploymentsCollected { job, deployments: vec![deployment] }),
+            (3, _) => {
+                let settings =
+                    if yes { SchedulerSettings::default() } else { SchedulerSettings { preempting: Vec::new() } };
+                (intent, Event::SchedulerConfigured(settings))
+            }
+            (4 | 5, version) => {
+                let (incarnation, version) = (Incarnation::from_u128(self.pick(who).into()), Version(version.into()));
+                (
+                    [intent, plan][usize::from(kind % 2)],
+                    Event::JobStabilitySet { job, incarnation, version, stable: yes },
+                )
+            }
+            (6, 0) => (plan, Event::NodeDrained { node, drain: Index(what.into()) }),
+            (6, _) => {
+                let drain = yes.then(|| Drain { deadline: None, ignore_system_jobs: false, meta: Default::default() });
+                (intent, Event::NodeDrainSet { node, drain })
+            }
+            (7, _) => (plan, Event::AllocUnreachable { alloc, job, until: Some(Timestamp::from_nanos(what.into())) }),
+            (8, _) => (plan, Event::AllocReconnected { alloc, job }),
+            (_, by) => {
+                let subject = if by == 0 { intent } else { Subject::Report(node) };
+                (subject, Event::AllocHealthJudged { alloc, job, version, healthy: yes, reason: Name::default() })
+            }
+        }
+    }
+
     fn other(&self, kind: u8, who: u8, what: u8) -> (Subject, Event) {
         let (job, incarnation) = (job(), Incarnation::from_u128(self.pick(who).into()));
         let (evals, finding, node) = (vec![eval(who), eval(what)], finding(who), node(what));
@@ -196,7 +234,7 @@ impl Author {
                 (subject, Event::EvalCreated(Evaluation { eval: eval(who), job, incarnation, trigger }))
             }
             (2, _) => {
-                let (version, updated, stopped, lost, waiting, follow_up) = Default::default();
+                let (version, updated, stopped, lost, waiting, follow_up, deployment, preempted) = Default::default();
                 let plan = Plan {
                     job,
                     incarnation,
@@ -208,6 +246,8 @@ impl Author {
                     lost,
                     waiting,
                     follow_up,
+                    deployment,
+                    preempted,
                 };
                 (Subject::Plan, Event::PlanCommitted(Arc::new(plan)))
             }
@@ -240,6 +280,7 @@ fn about_node(kind: u8, who: u8, what: u8) -> (Subject, Event) {
                 class: Name::default(),
                 address: [127, 0, 0, 1].into(),
                 capacity: Resources::default(),
+                cores: Vec::new(),
                 dynamic_ports: 1..=2,
                 drivers: Default::default(),
                 attributes: Default::default(),
@@ -320,8 +361,8 @@ proptest! {
     fn once_all_is_collected_a_base_holds_next_to_nothing(moves in moves()) {
         let mut author = write(moves);
         for who in 0..ALLOCS {
-            // Its loss on either node, its tombstone, and those of an eval, a node and a finding.
-            for (kind, what) in [(12, 0), (12, 255), (18, 0), (31, 0), (27, 0), (32, 4)] {
+            // Its loss on either node, its tombstone, and those of an eval, a node, a finding and a deployment.
+            for (kind, what) in [(12, 0), (12, 255), (18, 0), (31, 0), (27, 0), (32, 4), (37, 0)] {
                 author.add((kind, who, what, 0));
             }
         }
@@ -332,6 +373,15 @@ proptest! {
         author.add((5, 0, 0, 0));
         let base = compact(&author.history);
         let left: Vec<&str> = base.iter().flat_map(Entry::events).map(Event::kind).collect();
-        assert!(base.len() <= 4 && matches!(left[..], [] | ["SchedulerElected"]), "{base:#?}");
+        assert!(base.len() <= 5 && left.iter().all(|kind| kind.starts_with("Scheduler")), "{base:#?}");
     }
+}
+
+#[test]
+fn the_histories_hold_every_type_of_event() {
+    let moves = (0..KINDS).flat_map(|kind| (0..15).map(move |what| (kind, 0, what, 3)));
+    let history = write(moves.collect()).history;
+    let made: BTreeSet<&str> = history.iter().flat_map(Entry::events).map(Event::kind).collect();
+    let lacking: Vec<_> = Event::VARIANTS.iter().filter(|kind| !made.contains(*kind)).collect();
+    assert_eq!(lacking, [&"LogCompacted"], "a new event needs a move here, to hold its keys to the law");
 }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
 use orch_events::Index;
 use orch_events::archive::Catalog;
 use orch_events::log::{Cursor, Delivery, Divergence, LogError, Reader, Scope};
@@ -13,14 +11,18 @@ use super::{History, HistoryError};
 /// Records in order, each once and none left out, whatever is compacted meanwhile.
 ///
 /// What comes out of the archive is cut by size, so there a delivery can end inside an atomic batch.
-pub struct Entries(BoxStream<'static, Result<Delivery, HistoryError>>);
+pub struct Entries {
+    history: History,
+    after: Cursor,
+    through: Index,
+    source: Source,
+}
 
-impl Entries {
-    /// `None` at the end. Cancelling the call loses nothing, and after an error the next call tries again from the same
-    /// place.
-    pub async fn next(&mut self) -> Result<Option<Delivery>, HistoryError> {
-        self.0.next().await.transpose()
-    }
+enum Source {
+    Unknown,
+    Log(Box<dyn Reader>),
+    /// With the catalog that was last read by, which may have been replaced since.
+    Archive(Option<Arc<Catalog>>),
 }
 
 impl History {
@@ -31,32 +33,25 @@ impl History {
 
     /// The records after `after`, up to and including `through`, for which it waits if need be.
     pub fn read(&self, after: Index, through: Index) -> Entries {
-        let after = Cursor { index: after, record: None };
-        let walk = Walk { history: self.clone(), after, through, source: Source::Unknown };
-        let step = |mut walk: Walk| async { walk.next().await.transpose().map(|item| (item, walk)) };
-        Entries(stream::unfold(walk, step).fuse().boxed())
+        Entries {
+            history: self.clone(),
+            after: Cursor { index: after, record: None },
+            through,
+            source: Source::Unknown,
+        }
     }
 }
 
-struct Walk {
-    history: History,
-    after: Cursor,
-    through: Index,
-    source: Source,
-}
-
-enum Source {
-    Unknown,
-    Archive(Arc<Catalog>),
-    Log(Box<dyn Reader>),
-}
-
-impl Walk {
-    async fn next(&mut self) -> Result<Option<Delivery>, HistoryError> {
+impl Entries {
+    /// `None` at the end. After an error, the next call tries again from the same place.
+    ///
+    /// Cancelling the call loses no record. At most, a segment that was being read is read again.
+    pub async fn next(&mut self) -> Result<Option<Delivery>, HistoryError> {
         if self.after.index >= self.through {
             return Ok(None);
         }
-        let Some(mut delivery) = self.fetch().await? else { return Ok(None) };
+        let fetched = self.fetch().await.inspect_err(|_| self.source = Source::Unknown);
+        let Some(mut delivery) = fetched? else { return Ok(None) };
         delivery.entries.retain(|entry| self.after.index < entry.index && entry.index <= self.through);
         if delivery.cursor.index > self.through {
             let last = delivery.entries.last().filter(|last| last.index == self.through);
@@ -66,21 +61,15 @@ impl Walk {
         Ok(Some(delivery))
     }
 
-    /// A source is put back only once it has worked, so after any failure the search starts afresh.
     async fn fetch(&mut self) -> Result<Option<Delivery>, HistoryError> {
-        let reader = match std::mem::replace(&mut self.source, Source::Unknown) {
-            Source::Archive(catalog) => match segment_after(&self.history, &catalog, self.after.index).await {
-                Ok(Some(delivery)) => {
-                    self.source = Source::Archive(catalog);
-                    return Ok(Some(delivery));
-                }
-                Err(error) if !error.may_be_outdated() => return Err(error),
-                Ok(None) | Err(_) => None,
-            },
-            Source::Log(reader) => Some(reader),
-            Source::Unknown => None,
-        };
-        match self.read_log(reader).await {
+        if let Source::Archive(Some(catalog)) = &self.source {
+            match segment_after(&self.history, catalog, self.after.index).await {
+                Err(error) if error.may_be_outdated() => self.source = Source::Archive(None),
+                Ok(None) => self.source = Source::Unknown,
+                result => return result,
+            }
+        }
+        match self.read_log().await {
             Err(LogError::Gap { .. }) | Ok(None) => self.read_archive().await,
             Err(LogError::Diverged { reason: Divergence::Rewound { last, .. } }) if self.after.record.is_none() => {
                 Err(HistoryError::Future { last })
@@ -89,26 +78,26 @@ impl Walk {
         }
     }
 
-    /// `None` when there is no log.
-    async fn read_log(&mut self, reader: Option<Box<dyn Reader>>) -> Result<Option<Delivery>, LogError> {
-        let mut reader = match (reader, &self.history.0.log) {
-            (Some(reader), _) => reader,
-            (None, Some(log)) => log.read(self.after, Scope::All).await?,
-            (None, None) => return Ok(None),
-        };
-        let delivery = reader.next().await?;
-        self.source = Source::Log(reader);
-        Ok(Some(delivery))
+    /// `None` when there is no log, or it is known not to have what comes next.
+    async fn read_log(&mut self) -> Result<Option<Delivery>, LogError> {
+        if let (Source::Unknown, Some(log)) = (&self.source, &self.history.0.log) {
+            self.source = Source::Log(log.read(self.after, Scope::All).await?);
+        }
+        match &mut self.source {
+            Source::Log(reader) => reader.next().await.map(Some),
+            _ => Ok(None),
+        }
     }
 
     async fn read_archive(&mut self) -> Result<Option<Delivery>, HistoryError> {
+        self.source = Source::Archive(None);
         let (history, after) = (&self.history, self.after.index);
         let read = |catalog: Arc<Catalog>| async move { Ok((segment_after(history, &catalog, after).await?, catalog)) };
         match history.with_catalog(read).await? {
             // The log and the catalog disagree, so a server that has lost its leadership gave one of the answers.
             (None, _) if history.0.log.is_some() => Err(HistoryError::Overtaken),
             (delivery, catalog) => {
-                self.source = Source::Archive(catalog);
+                self.source = Source::Archive(Some(catalog));
                 Ok(delivery)
             }
         }

@@ -63,6 +63,7 @@ struct Api {
     past: Past,
     hub: Hub,
     streams: Arc<Semaphore>,
+    log_passes: Arc<Semaphore>,
     parsers: Arc<Semaphore>,
     shutdown: CancellationToken,
 }
@@ -99,6 +100,7 @@ pub async fn run(config: Config, listener: TcpListener, replica: Replica, bus: B
         intents,
         wakeups: Wakeups::default(),
         streams: Arc::new(Semaphore::new(limits::STREAMS)),
+        log_passes: Arc::new(Semaphore::new(limits::LOG_PASSES)),
         parsers: Arc::new(Semaphore::new(limits::PARSERS)),
         shutdown: shutdown.clone(),
     });

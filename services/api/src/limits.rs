@@ -55,3 +55,6 @@ pub const LAST_EVENTS: usize = 10_000;
 pub const CATCHING_UP: usize = 4;
 
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+
+/// Backups and verifications at once. Each reads the whole archive.
+pub const LOG_PASSES: usize = 4;

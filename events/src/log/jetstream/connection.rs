@@ -151,8 +151,8 @@ impl Connection {
                 _ if error.is_transient() => error.to_string(),
                 Open::Wait { epoch: None } => "no control service has created it yet".to_owned(),
                 Open::Wait { epoch: Some(epoch) } => format!(
-                    "this service has used the log with epoch {epoch}, and NATS does not have it. Restore it, or start \
-                     this service with an empty data directory"
+                    "this service has used the log with epoch {epoch}, and NATS does not have it. Bring it back, or \
+                     delete the `state` folder in this service's data directory"
                 ),
                 Open::Create { replicas } => match self.create(replicas).await {
                     // Another service may have been quicker, so the epoch is always read back.

@@ -48,7 +48,7 @@ fn encode(into: &mut Vec<u8>, value: &impl Serialize, pretty: bool) -> Result<()
         .map_err(Error::bug)
 }
 
-fn json(value: &impl Serialize, pretty: bool) -> Result<Response> {
+pub fn json(value: &impl Serialize, pretty: bool) -> Result<Response> {
     let mut body = Vec::with_capacity(1024);
     encode(&mut body, value, pretty)?;
     body.extend(pretty.then_some(b'\n'));

@@ -7,6 +7,7 @@ mod evals;
 mod events;
 mod gc;
 mod jobs;
+mod log;
 mod logs;
 mod nodes;
 mod projections;
@@ -132,6 +133,8 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/event/stream", Need::READ_EVENTS, stream::subscribe),
         Get.at("/v1/orch/events", Need::READ_EVENTS, events::stream),
         Get.at("/v1/orch/log", Need::READ_EVENTS, events::extent),
+        Get.at("/v1/orch/log/verify", Need::Operator(Level::Write), log::verify),
+        Get.at("/v1/orch/log/backup", Need::Management, log::backup),
         Get.at("/v1/orch/replay", Need::Management, replay::page),
         Get.at("/v1/orch/why/{id}", Need::READ_EVENTS, why::tell),
         Get.at("/v1/orch/projections", Need::Operator(Level::Read), projections::list),

@@ -4,10 +4,12 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::Context;
+use orch_events::archive::Archive;
 use orch_events::bus::Bus;
 use orch_events::log::jetstream::{self, Open};
 use orch_events::log::{Log, LogError};
 use orch_events::{Epoch, Name};
+use orch_projections::history::HistoryError;
 use orch_projections::replica::Memory;
 use orch_projections::{Replica, upkeep};
 use tokio::net::TcpListener;
@@ -57,9 +59,9 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Gc { control, gc } => (control, ControlPlane { gc: Some(gc), ..Default::default() }),
     };
-    let flags::Control { service: flags::Service { nats, data_dir, name }, replicas } = control;
+    let flags::Control { service: flags::Service { nats, data_dir, name }, replicas, archive } = control;
     let dir = DataDir::claim(&data_dir)?;
-    let link = async |epoch| Ok(link(&nats, "control", opening(epoch, replicas)).await?);
+    let link = async |epoch| Ok(control_link(&nats, "control", opening(epoch, replicas), archive).await?);
     plane.start(&dir, name.unwrap_or_else(host_name), link, &mut supervisor).await?;
     supervisor.wait().await
 }
@@ -70,14 +72,19 @@ impl ControlPlane {
         self,
         dir: &DataDir,
         name: Name,
-        link: impl AsyncFnOnce(Option<Epoch>) -> anyhow::Result<Link>,
+        link: impl AsyncFnOnce(Option<Epoch>) -> anyhow::Result<(Link, Archive)>,
         supervisor: &mut Supervisor,
     ) -> anyhow::Result<Option<(Replica, Bus)>> {
         let state = dir.view();
         let opening = async {
             let memory = tokio::task::spawn_blocking(move || Memory::recall(&state)).await??;
-            let (log, bus) = link(memory.epoch()).await?;
-            anyhow::Ok((Replica::new(log, Some(memory))?, bus))
+            let ((log, bus), archive) = link(memory.epoch()).await?;
+            let (replica, follower) = Replica::with_archive(log, archive, Some(memory))?;
+            // Otherwise a service that has its state would find out only when it next needs a base.
+            if let Err(error @ HistoryError::WrongArchive { .. }) = replica.history().standing().await {
+                tracing::error!("{error}");
+            }
+            anyhow::Ok(((replica, follower), bus))
         };
         let lobby = async {
             match &self.api {
@@ -135,9 +142,19 @@ pub fn opening(remembered: Option<Epoch>, replicas: u8) -> Open {
     remembered.map_or(Open::Create { replicas: replicas.into() }, |epoch| Open::Wait { epoch: Some(epoch) })
 }
 
-pub async fn link(urls: &str, role: &str, how: Open) -> Result<Link, LogError> {
+async fn link(urls: &str, role: &str, how: Open) -> Result<Link, LogError> {
+    Ok(control_link(urls, role, how, flags::Archive { archive_dir: None }).await?.0)
+}
+
+pub async fn control_link(
+    urls: &str,
+    role: &str,
+    how: Open,
+    flags: flags::Archive,
+) -> Result<(Link, Archive), LogError> {
     let connection = jetstream::connect(jetstream::Options::new(urls, format!("orch {role}"))).await?;
-    Ok((Arc::new(connection.open_log(how).await?), connection.bus()))
+    let archive = flags.archive_dir.map_or_else(|| Archive::in_object_store(&connection), Archive::in_directory);
+    Ok(((Arc::new(connection.open_log(how).await?), connection.bus()), archive))
 }
 
 pub fn host_name() -> Name {
@@ -162,6 +179,9 @@ fn gc_config(name: Name, flags: flags::Gc) -> orch_gc::Config {
     set(&mut retention.nodes, flags.keep_nodes);
     set(&mut retention.max_allocs, flags.max_ended);
     set(&mut retention.max_evals, flags.max_ended);
+    set(&mut config.compaction.after, flags.compact_after);
+    set(&mut config.compaction.bytes, flags.compact_bytes);
+    set(&mut config.compaction.retention, flags.archive_retention.map(|retention| retention.0));
     config
 }
 

@@ -39,4 +39,9 @@ impl DataDir {
     pub fn log(&self) -> PathBuf {
         self.path.join("log")
     }
+
+    /// The embedded log's archive.
+    pub fn archive(&self) -> PathBuf {
+        self.path.join("archive")
+    }
 }

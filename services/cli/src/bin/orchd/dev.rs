@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
+use orch_events::archive::Archive;
 use orch_events::bus::Bus;
 use orch_events::log::Log;
 use orch_events::log::embedded::EmbeddedLog;
@@ -32,10 +33,14 @@ pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Resul
         }
     };
     let dir = DataDir::claim(&path)?;
-    let link = async |epoch| -> anyhow::Result<Link> {
+    let link = async |epoch| -> anyhow::Result<(Link, Archive)> {
         match &flags.nats {
-            Some(urls) => Ok(assembly::link(urls, "dev", assembly::opening(epoch, 1)).await?),
-            None => Ok((Arc::new(EmbeddedLog::open(&dir.log())?) as Arc<dyn Log>, Bus::local())),
+            Some(urls) => Ok(assembly::control_link(urls, "dev", assembly::opening(epoch, 1), flags.archive).await?),
+            None => {
+                let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(dir.log())?);
+                let archive = Archive::in_directory(flags.archive.archive_dir.unwrap_or_else(|| dir.archive()));
+                Ok(((log, Bus::local()), archive))
+            }
         }
     };
     let name = flags.name.unwrap_or_else(assembly::host_name);

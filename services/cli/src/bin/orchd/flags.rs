@@ -102,6 +102,8 @@ pub struct Dev {
     #[arg(long, env = "ORCH_NAME", value_parser = name)]
     pub name: Option<Name>,
     #[command(flatten)]
+    pub archive: Archive,
+    #[command(flatten)]
     pub api: Api,
     #[command(flatten)]
     pub scheduler: Scheduler,
@@ -131,6 +133,15 @@ pub struct Control {
     /// How many NATS servers hold the log, if this service is the one that creates it.
     #[arg(long, env = "ORCH_REPLICAS", default_value_t = 1, value_parser = value_parser!(u8).range(1..=5), value_name = "N")]
     pub replicas: u8,
+    #[command(flatten)]
+    pub archive: Archive,
+}
+
+#[derive(Debug, Args)]
+pub struct Archive {
+    /// Keeps the archive there, and not beside the log. Every control service must be given the same directory.
+    #[arg(long, env = "ORCH_ARCHIVE_DIR", value_name = "DIR")]
+    pub archive_dir: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -181,7 +192,20 @@ pub struct Gc {
     /// With more ended allocs or answered evals than this, the oldest go whatever their age. [default: 25000]
     #[arg(long, env = "ORCH_MAX_ENDED", value_name = "N")]
     pub max_ended: Option<usize>,
+    /// The log is compacted once it holds an event this old. [default: 10m]
+    #[arg(long, env = "ORCH_COMPACT_AFTER", value_parser = parse_duration, value_name = "DURATION")]
+    pub compact_after: Option<Duration>,
+    /// The log is compacted once it takes this much, in bytes or as 64KiB, 8MiB or 1GiB. [default: 32MiB]
+    #[arg(long, env = "ORCH_COMPACT_BYTES", value_parser = size, value_name = "SIZE")]
+    pub compact_bytes: Option<u64>,
+    /// How long the archive keeps history, or `forever`. [default: 30d]
+    #[arg(long, env = "ORCH_ARCHIVE_RETENTION", value_parser = retention, value_name = "DURATION")]
+    pub archive_retention: Option<Retention>,
 }
+
+/// `None` is for ever.
+#[derive(Debug, Clone, Copy)]
+pub struct Retention(pub Option<Duration>);
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Node")]
@@ -263,6 +287,21 @@ fn grace(text: &str) -> Result<Duration, String> {
     match parse_duration(text).map_err(|error| error.to_string())? {
         grace if (Duration::from_secs(1)..=Duration::from_hours(24 * 365)).contains(&grace) => Ok(grace),
         _ => Err("it must be between a second and a year".into()),
+    }
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("", 1)];
+    let read = |(unit, bytes): (&str, u64)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(bytes);
+    units.into_iter().find_map(read).ok_or("write it as a number of bytes, or such as 64KiB, 8MiB or 1GiB")
+}
+
+/// Zero is refused, as it is easily meant as "no limit" and would delete all history.
+fn retention(text: &str) -> Result<Retention, &'static str> {
+    match parse_duration(text) {
+        _ if text == "forever" => Ok(Retention(None)),
+        Ok(duration) if duration >= Duration::from_secs(1) => Ok(Retention(Some(duration))),
+        _ => Err("write it as `forever`, or as a duration of at least a second, such as 90d"),
     }
 }
 

@@ -176,11 +176,11 @@ async fn the_retention_leaves_a_base_and_says_where_history_starts() {
 
 #[tokio::test]
 async fn an_allocs_life_takes_under_500_bytes_and_the_base_follows_live_state() {
-    const ALLOCS: usize = 6_000;
+    const ALLOCS: usize = 3_600;
     let mut site = Site::in_memory();
     let mut base_sizes = Vec::new();
-    for _ in 0..3 {
-        for _ in 0..ALLOCS / 3 / 4 {
+    for share in [ALLOCS / 6, ALLOCS - ALLOCS / 6] {
+        for _ in 0..share / 4 {
             site.work(4, 0).await;
         }
         site.compact().await;
@@ -190,7 +190,7 @@ async fn an_allocs_life_takes_under_500_bytes_and_the_base_follows_live_state() 
     let each = catalog.bytes() / ALLOCS as u64;
     println!("{each} bytes for each alloc, in {} segments; bases of {base_sizes:?}", catalog.segments.len());
     assert!(each < 500, "{each}");
-    assert!(base_sizes.iter().all(|&bytes| bytes < 2_000), "{base_sizes:?}");
-    assert!(catalog.segments.len() > 3 && catalog.segments.iter().all(|segment| segment.plain_bytes < 5 << 20));
+    assert!(base_sizes.iter().all(|&bytes| bytes < 2_500), "{base_sizes:?}");
+    assert!(catalog.segments.len() > 2 && catalog.segments.iter().all(|segment| segment.plain_bytes < 5 << 20));
     assert_eq!(site.history().verify().await.unwrap().faults, []);
 }

@@ -128,7 +128,7 @@ impl Site {
         let evaluation = Evaluation { eval, job: job.clone(), incarnation, trigger: Trigger::JobRegistered };
         self.append(vec![(Subject::Intent, vec![Event::EvalCreated(evaluation)])]).await;
 
-        let (updated, stopped, lost, waiting, follow_up) = Default::default();
+        let (updated, stopped, lost, waiting, follow_up, deployment, preempted) = Default::default();
         let (evals, placed) = (vec![eval], count as u32);
         let plan = Plan {
             job: job.clone(),
@@ -141,6 +141,8 @@ impl Site {
             lost,
             waiting,
             follow_up,
+            deployment,
+            preempted,
         };
         let mut batch = vec![(Subject::Plan, vec![Event::PlanCommitted(Arc::new(plan))])];
         let mut allocs = Vec::new();
@@ -148,8 +150,22 @@ impl Site {
             let (alloc, node) = (AllocId::random(&mut self.entropy), self.nodes[self.entropy.below(20) as usize]);
             let resources = Resources { cpu_mhz: 100, memory_mb: 300, disk_mb: 300 };
             let (job, group, ports, replaces) = (job.clone(), "report".into(), Vec::new(), None);
-            let placement =
-                Placement { alloc, job, incarnation, version, group, ordinal, node, eval, resources, ports, replaces };
+            let (cores, canary) = (Vec::new(), false);
+            let placement = Placement {
+                alloc,
+                job,
+                incarnation,
+                version,
+                group,
+                ordinal,
+                node,
+                eval,
+                resources,
+                ports,
+                cores,
+                canary,
+                replaces,
+            };
             let sent = Event::OrdersSent { node, count: OrderCount(self.written.len() as u64), jobs: Vec::new() };
             batch.push((Subject::Assign(node), vec![sent, Event::AllocPlaced(placement)]));
             allocs.push((alloc, node));

@@ -4,6 +4,7 @@ mod alloc;
 mod eval;
 mod events;
 mod job;
+mod log;
 mod logs;
 mod node;
 mod orphans;
@@ -44,6 +45,9 @@ pub enum Command {
     /// List, rebuild and verify the state that is folded from the log
     #[command(subcommand)]
     Projection(projection::Command),
+    /// Verify, back up and restore the event log
+    #[command(subcommand)]
+    Log(log::Command),
     /// Look after the cluster
     #[command(subcommand)]
     System(system::Command),
@@ -62,6 +66,7 @@ impl Command {
             Self::Orphans(command) => command.run(&target.client()?).map(succeeded),
             Self::Why(command) => command.run(&target.client()?).map(succeeded),
             Self::Projection(command) => command.run(&target.client()?),
+            Self::Log(command) => command.run(target),
             Self::System(command) => command.run(&target.client()?).map(succeeded),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
