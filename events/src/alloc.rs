@@ -243,4 +243,7 @@ pub struct Assignment {
     /// Whether the node has ever reported a task of it as started. If so, and the node has no trace of that, the alloc
     /// has failed: it must not run a second time.
     pub started: bool,
+    /// The last version on which the log holds a verdict. The node gives no second one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub judged: Option<Version>,
 }

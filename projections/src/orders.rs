@@ -26,6 +26,9 @@ pub struct Ordered {
     pub lost: bool,
     /// Whether a sync has said that a task of it has started before.
     pub started: bool,
+    /// The last version that a sync has said to be judged.
+    #[serde(default)]
+    pub judged: Option<Version>,
     /// The record that placed it. Zero when it is known from a sync alone.
     pub placed: Index,
     /// The last record that said something of it.
@@ -158,6 +161,7 @@ impl Orders {
             stop: None,
             lost: false,
             started: false,
+            judged: None,
             placed: Index::ZERO,
             modified: entry.index,
         }
@@ -197,9 +201,9 @@ impl Orders {
         let superseded = |row: &&Arc<Ordered>| row.placed <= as_of || row.epoch != entry.record.epoch;
         let mut unlisted: BTreeSet<_> =
             self.allocs.values().filter(superseded).map(|row| row.placement.alloc).collect();
-        for (Assignment { placement, version, stop, started }, job) in received.into_iter().flatten() {
+        for (Assignment { placement, version, stop, started, judged }, job) in received.into_iter().flatten() {
             unlisted.remove(&placement.alloc);
-            let mut row = Ordered { version, stop, started, ..Self::new_row(placement, entry) };
+            let mut row = Ordered { version, stop, started, judged, ..Self::new_row(placement, entry) };
             if let Some(known) = self.get(row.placement.alloc).filter(|known| known.epoch == row.epoch) {
                 row.version = version.max(known.version);
                 (row.stop, row.lost) = (known.stop.or(stop), known.lost);

@@ -13,6 +13,7 @@ use orch_projections::orders::Ordered;
 use super::io::{Attempt, AttemptId, Effect, Output, Spec, Start, StartFailure};
 use super::lineup::{Conclusion, Lineup, is_poststop, stop_rank};
 use super::task::{End, News, Rules, Task};
+use super::verdict::{self, Condition, Judge, Verdict};
 use super::{Turn, later};
 
 /// How long after its stop was ordered an alloc's poststop tasks are stopped too, on top of the time that the stop
@@ -28,6 +29,9 @@ pub(super) struct Alloc {
     tasks: Box<[Task]>,
     closing: Option<Box<Closing>>,
     ended: Option<Outcome>,
+    /// Whether its order is known to be up to date on what earlier agents reported.
+    confirmed: bool,
+    judge: Judge,
 }
 
 #[derive(Debug, Clone)]
@@ -77,7 +81,8 @@ impl Alloc {
     pub fn new(order: Arc<Ordered>, job: Option<&Arc<JobVersion>>, past: &Past, turn: &mut Turn) -> Self {
         let spec = job.and_then(|job| Spec::find(job, &order.placement.group));
         let tasks = specs(spec.as_ref()).iter().map(|task| Task::new(task.name.clone())).collect();
-        let mut alloc = Self { order, spec, tasks, closing: None, ended: None };
+        let mut alloc =
+            Self { order, spec, tasks, closing: None, ended: None, confirmed: false, judge: Judge::default() };
         let now = turn.now;
         for attempt in &past.attempts {
             if let Some((task, rules)) = alloc.task_mut(&attempt.id.task) {
@@ -226,6 +231,36 @@ impl Alloc {
         self.start_tasks(hold, turn)
     }
 
+    pub fn confirm(&mut self) {
+        self.confirmed = true;
+    }
+
+    /// Moves its trial on. Returns whether there is a new verdict.
+    pub fn judge(&mut self, now: Now) -> bool {
+        let version = self.order.version;
+        let open = self.confirmed && self.order.judged < Some(version) && !self.judge.has_judged(version);
+        let spec = self.spec.as_ref().filter(|_| open);
+        let Some(rule) = spec.and_then(|spec| verdict::rule(spec.group(), &self.order.placement, version)) else {
+            self.judge.adjourn();
+            return false;
+        };
+        self.judge.hear(version, rule, self.condition(), now)
+    }
+
+    fn condition(&self) -> Condition {
+        match (self.closing.as_ref().map(|closing| &closing.why), self.lineup().laggard()) {
+            (Some(Why::Tasks(Conclusion::Failed(task))), _) => Condition::Failed(format!("task {task:?} failed")),
+            (Some(Why::Settled(Outcome::Failed)), _) => Condition::Failed("it failed".into()),
+            (Some(_), _) => Condition::Leaving,
+            (None, Some(task)) => Condition::Unwell(format!("task {task:?} was not running")),
+            (None, None) => Condition::Well,
+        }
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.judge.verdict()
+    }
+
     /// Closes it if there is a reason to. The tasks' own reasons come first, as they came to pass without any order.
     fn conclude(&mut self, now: Now) {
         if self.closing.is_none() {
@@ -356,7 +391,13 @@ impl Alloc {
 
     pub fn deadline(&self) -> Option<Duration> {
         let own = self.closing.as_ref().filter(|closing| !closing.abandoned).and_then(|closing| closing.patience);
-        self.tasks.iter().filter_map(Task::deadline).chain(own).min().filter(|_| self.ended.is_none())
+        self.tasks
+            .iter()
+            .filter_map(Task::deadline)
+            .chain(own)
+            .chain(self.judge.deadline())
+            .min()
+            .filter(|_| self.ended.is_none())
     }
 
     pub fn take_news(&mut self) -> News {

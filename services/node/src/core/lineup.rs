@@ -83,6 +83,14 @@ impl<'a> Lineup<'a> {
         !self.tasks.is_empty() && (self.leader_is_done() || mains.all(|(_, task)| task.end() == Some(End::Done)))
     }
 
+    /// A task that should be running by now, or done, and is not.
+    pub fn laggard(self) -> Option<&'a Name> {
+        let lags = |(spec, task): &(&job::Task, &Task)| {
+            !is_poststop(spec) && !task.is_running() && task.end() != Some(End::Done)
+        };
+        self.all().find(lags).map(|(spec, _)| &spec.name)
+    }
+
     /// The rank whose turn it is to be stopped, among the tasks that `doomed` picks.
     pub fn rank_to_stop(self, doomed: impl Fn(&job::Task) -> bool) -> Option<u8> {
         self.all().filter(|(spec, task)| doomed(spec) && task.is_active()).map(|(spec, _)| stop_rank(spec)).min()

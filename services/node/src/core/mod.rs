@@ -20,6 +20,7 @@ mod sync;
 mod task;
 #[cfg(test)]
 pub(crate) mod tests;
+mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -286,6 +287,7 @@ impl Core {
             slot.in_start_queue = true;
             self.start_queue.push_back(id);
         }
+        let verdict = slot.alloc.judge(now);
         let mut news = slot.alloc.take_news();
         if slot.alloc.is_spent() {
             if self.strangers.has_live(id) {
@@ -306,9 +308,7 @@ impl Core {
             self.timers.remove(&(due, id));
         }
         self.timers.extend(timer.map(|due| (due, id)));
-        if report {
-            self.owe(id, Owed::STATE);
-        }
+        self.owe(id, Owed { state: report, verdict, ..Owed::default() });
     }
 
     fn hold(&mut self, id: AllocId) -> Hold {

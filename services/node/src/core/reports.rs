@@ -13,6 +13,7 @@ use orch_events::task::TaskReport;
 use orch_events::{AllocId, Event, Index, Now, Subject};
 
 use super::alloc::Alloc;
+use super::verdict::Verdict;
 use super::{Core, jittered, later};
 
 /// A record takes no more events once it has this many bytes. The other half of its limit is for the one that crosses.
@@ -27,17 +28,19 @@ pub(super) struct Owed {
     pub place: bool,
     pub update: bool,
     pub stop: bool,
+    pub verdict: bool,
     pub state: bool,
 }
 
 impl Owed {
-    pub const STATE: Self = Self { place: false, update: false, stop: false, state: true };
+    pub const STATE: Self = Self { place: false, update: false, stop: false, verdict: false, state: true };
 
     fn and(self, other: Self) -> Self {
         Self {
             place: self.place || other.place,
             update: self.update || other.update,
             stop: self.stop || other.stop,
+            verdict: self.verdict || other.verdict,
             state: self.state || other.state,
         }
     }
@@ -136,7 +139,7 @@ impl Core {
         {
             let Some(slot) = self.allocs.get_mut(&id) else { continue };
             let (owed, alloc, before) = (std::mem::take(&mut slot.owed), &slot.alloc, events.len());
-            for event in acks(alloc, owed) {
+            for event in acks(alloc, owed).chain(verdict(alloc).filter(|_| owed.verdict)) {
                 bytes += encoded_len(&event);
                 events.push(event);
             }
@@ -184,6 +187,17 @@ fn acks(alloc: &Alloc, owed: Owed) -> impl Iterator<Item = Event> {
         [(owed.place, Order::Place), (owed.update, Order::Update(alloc.order.version)), (owed.stop, Order::Stop)];
     let ack = |order| Event::AllocAcked { alloc: alloc.id(), job: alloc.order.placement.job.clone(), order };
     orders.into_iter().filter(|&(owed, _)| owed).map(move |(_, order)| ack(order))
+}
+
+fn verdict(alloc: &Alloc) -> Option<Event> {
+    let Verdict { version, healthy, reason } = alloc.verdict()?.clone();
+    Some(Event::AllocHealthJudged {
+        alloc: alloc.id(),
+        job: alloc.order.placement.job.clone(),
+        version,
+        healthy,
+        reason,
+    })
 }
 
 /// The alloc's state, and its size. A spent alloc has nothing to say but its end, which is on its way.

@@ -66,8 +66,11 @@ impl Core {
                 self.ports.take(&alloc);
             }
             self.allocs.insert(id, Box::new(Slot::new(alloc)));
-            Owed { place: true, update, stop, state: false }
+            Owed { place: true, update, stop, ..Owed::default() }
         };
+        if let Some(slot) = self.allocs.get_mut(&id).filter(|_| self.session.is_synced()) {
+            slot.alloc.confirm();
+        }
         self.owe(id, owed);
         self.stirred.push_back(id);
     }

@@ -127,6 +127,11 @@ impl Task {
         matches!(self.state, State::Starting { .. })
     }
 
+    /// Whether it runs, and has not been told to stop.
+    pub fn is_running(&self) -> bool {
+        self.report_state() == TaskState::Running
+    }
+
     pub fn is_signalled(&self) -> bool {
         matches!(self.state, State::Live { stop: Stop::Sent { .. }, .. })
     }
@@ -335,8 +340,8 @@ impl Task {
         }
     }
 
-    pub fn report(&self) -> TaskReport {
-        let state = match self.state {
+    fn report_state(&self) -> TaskState {
+        match self.state {
             State::Pending { ref wait, until, .. } => TaskState::Pending { waits_for: wait.clone(), until },
             State::Starting { until } => TaskState::Pending { waits_for: TaskWait::Start, until: Some(until) },
             State::Live { stop: Stop::Unasked, .. } => TaskState::Running,
@@ -344,8 +349,11 @@ impl Task {
                 TaskState::Stopping { kill_at }
             }
             State::Dead { at, end } => TaskState::Dead { at, failed: end == End::Failed },
-        };
-        let (name, events) = (self.name.clone(), self.events.clone());
+        }
+    }
+
+    pub fn report(&self) -> TaskReport {
+        let (name, state, events) = (self.name.clone(), self.report_state(), self.events.clone());
         TaskReport { name, state, started: self.started, restarts: self.number, events }
     }
 }

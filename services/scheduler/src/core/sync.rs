@@ -52,5 +52,6 @@ fn assignment(alloc: &Alloc) -> Assignment {
         version: alloc.version(),
         stop: alloc.stop.as_ref().map(|stop| stop.order),
         started: alloc.tasks.iter().any(|task| task.started.is_some()),
+        judged: alloc.health.map(|health| health.version),
     }
 }

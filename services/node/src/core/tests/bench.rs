@@ -114,6 +114,9 @@ impl Bench {
                 match event {
                     Event::NodeRegistered { registration, .. } => self.registration = *registration,
                     Event::AllocEnded { alloc, .. } => drop(self.live.remove(alloc)),
+                    Event::AllocHealthJudged { alloc, version, .. } => {
+                        self.live.entry(*alloc).and_modify(|(listed, _)| listed.judged = Some(*version));
+                    }
                     _ => {}
                 }
             }
@@ -215,7 +218,8 @@ impl Bench {
             cores: Vec::new(),
             canary: false,
         };
-        let assignment = Assignment { placement: placement.clone(), version: job.version, stop: None, started: false };
+        let assignment =
+            Assignment { placement: placement.clone(), version: job.version, stop: None, started: false, judged: None };
         let job = Arc::new(job.clone());
         self.live.insert(alloc, (assignment, Arc::clone(&job)));
         self.send(vec![job], vec![Event::AllocPlaced(placement)]);

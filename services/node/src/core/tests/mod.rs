@@ -4,6 +4,7 @@ mod bench;
 mod orders;
 mod recovery;
 mod tasks;
+mod verdicts;
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
