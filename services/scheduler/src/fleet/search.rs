@@ -24,7 +24,7 @@ pub(super) struct Search {
     share: u32,
     /// How many copies a node may have for now. It grows by a share whenever that is all that stands in the way.
     pub quota: u32,
-    /// Whether a node has been passed over for its quota alone.
+    /// Whether a higher quota, and a fresh start, could find a node that this one does not.
     quota_mattered: bool,
     /// On each shelf, the last of the nodes that are of no use at this quota.
     passed: BTreeMap<Shelf, Spot>,
@@ -46,7 +46,9 @@ impl Search {
         loop {
             let roomy = shelves.iter().filter(|(shelf, _)| shelf.may_hold(ask));
             let found = roomy.filter_map(|(&shelf, nodes)| self.first_on(shelf, nodes, ask, shunned, &fit)).min();
-            if found.is_some() || !std::mem::take(&mut self.quota_mattered) {
+            // A node that takes a copy moves along its shelf, perhaps to a part that has been passed.
+            let may_have_more = std::mem::replace(&mut self.quota_mattered, found.is_some());
+            if found.is_some() || !may_have_more {
                 return found;
             }
             self.quota = self.quota.saturating_add(self.share);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use orch_events::alloc::Resources;
-use orch_events::job::{Group, JobKind, JobSpec, RawExec, Task};
+use orch_events::job::*;
 use orch_events::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
 
 /// It has room for ten of [`job`]'s allocs.
@@ -35,3 +35,38 @@ pub fn job(kind: JobKind, count: u32) -> JobSpec {
     let (datacenters, node_pool) = (vec!["*".into()], "default".into());
     JobSpec { kind, priority: 50, datacenters, node_pool, groups: vec![group], ..JobSpec::default() }
 }
+
+pub fn service(count: u32, change: impl FnOnce(&mut Group)) -> JobSpec {
+    with(job(JobKind::Service, count), change)
+}
+
+pub fn with(mut job: JobSpec, change: impl FnOnce(&mut Group)) -> JobSpec {
+    change(&mut job.groups[0]);
+    job
+}
+
+/// The same job, changed in a way that needs new processes.
+pub fn release(job: &JobSpec, name: &str) -> JobSpec {
+    with(job.clone(), |group| drop(group.tasks[0].env.insert("RELEASE".into(), name.into())))
+}
+
+pub fn port(fixed: Option<u16>) -> Port {
+    Port { label: "http".into(), fixed, to: None }
+}
+
+pub fn condition(left: &str, operator: Operator, right: &str) -> Constraint {
+    Constraint { left: left.into(), operator, right: right.into() }
+}
+
+pub const HEALTH: HealthRule =
+    HealthRule { check: HealthCheck::Checks, min_healthy_time: Duration::ZERO, deadline: Duration::from_secs(30) };
+
+pub const ONE_BY_ONE: UpdateStrategy = UpdateStrategy {
+    max_parallel: 1,
+    health: HEALTH,
+    progress_deadline: Duration::from_secs(60),
+    canary: 0,
+    auto_promote: false,
+    auto_revert: false,
+    stagger: Duration::ZERO,
+};
