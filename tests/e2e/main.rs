@@ -2,4 +2,5 @@
 //!
 //! Run them with `cargo test -p orch --test e2e`. The fixture is [`orch_tests::cluster`].
 
+mod history;
 mod spine;

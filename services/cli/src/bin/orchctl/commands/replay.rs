@@ -1,11 +1,13 @@
 //! `orchctl events replay`. It only reads, from a cluster or from a backup.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, thread};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use orch_events::{Index, Timestamp};
-use orch_projections::replay::{Change, Fields, Page, Step};
+use orch_projections::History;
+use orch_projections::replay::{Change, Fields, Focus, Page, Step};
 
 use crate::client::{Route, Target};
 use crate::output;
@@ -30,6 +32,9 @@ pub struct Replay {
     /// Play at this many times the real speed, with no pause over 5 seconds [default: at once]
     #[arg(long, value_name = "FACTOR", conflicts_with = "step", value_parser = speed)]
     speed: Option<f64>,
+    /// Play a file from `orchctl log backup`, with no cluster
+    #[arg(long, value_name = "FILE")]
+    backup: Option<PathBuf>,
     /// Print each record as one JSON object
     #[arg(long)]
     json: bool,
@@ -47,7 +52,11 @@ impl Replay {
         if self.to.is_some_and(|to| to < self.from) {
             bail!("--to must be no less than --from");
         }
-        self.play_cluster(target)
+        let Some(path) = &self.backup else { return self.play_cluster(target) };
+        let namespace = Some(target.namespace().unwrap_or_else(|| "default".to_owned())).filter(|name| name != "*");
+        let focus = Focus { namespace, job: self.job.clone() };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(self.play_backup(path, focus)).with_context(|| format!("cannot replay {}", path.display()))
     }
 
     fn play_cluster(&self, target: &Target) -> Result<()> {
@@ -64,6 +73,21 @@ impl Replay {
             next = self.play(page, &mut clock)?;
         }
         Ok(())
+    }
+
+    async fn play_backup(&self, path: &Path, focus: Focus) -> Result<()> {
+        let history = History::open_backup(path).await?;
+        let (first, last) = (history.first().await?, history.last().await?);
+        let from = if self.from == 0 { note_start(first) } else { Index(self.from) };
+        let to = self.to.map_or(last, |to| last.min(Index(to)));
+        let (mut moment, mut clock) = (history.moment(from.previous()).await?, None);
+        loop {
+            let page;
+            (page, moment) = history.replay(moment, to, &focus).await?;
+            if self.play(page, &mut clock)?.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     /// Returns where to go on, unless that was the end or the user has seen enough.
