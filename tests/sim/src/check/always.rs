@@ -1,0 +1,201 @@
+//! What must hold at every step, whatever is going wrong. Each message opens with the promise that is broken.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use orch_events::alloc::{Outcome, Resources};
+use orch_events::task::{TaskState, TaskWait};
+use orch_events::{Entry, Event, NodeId, Subject, Version};
+use orch_node::core::AttemptId;
+
+use crate::services::CAPACITY;
+use crate::simulation::Simulation;
+use crate::world::Deed;
+
+type EventCheck = fn(&Simulation, &Event, &Entry) -> Result<()>;
+type DeedCheck = fn(&Simulation, NodeId, &AttemptId, Deed) -> Result<()>;
+type StateCheck = fn(&Simulation) -> Result<()>;
+
+/// Each sees the truth as it was just before the event.
+pub const ON_EVENT: &[EventCheck] = &[
+    writers_are_fenced,
+    a_slot_is_filled_once,
+    a_stop_has_a_cause,
+    only_a_silent_node_is_down,
+    a_wait_has_a_deadline,
+    only_what_has_ended_is_collected,
+    a_finding_takes_a_fault,
+];
+/// Each sees the truth as it was just before the deed.
+pub const ON_DEED: &[DeedCheck] = &[a_start_is_wanted_and_new, a_signal_has_a_reason];
+/// After each step in which anything happened.
+pub const ON_STATE: &[StateCheck] = &[ended_is_final, ended_means_gone, no_node_is_overcommitted, no_port_is_shared];
+
+/// A decision to mark a node down can be frozen, and then straggle, for this long.
+const STALEST_DECISION: Duration = Duration::from_secs(120);
+
+fn writers_are_fenced(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
+    let (truth, writer) = (&sim.truth, &entry.record.actor);
+    match event {
+        Event::SchedulerElected { .. } => {}
+        _ if entry.subject == Subject::Plan => {
+            ensure!(
+                truth.elected.as_ref() == Some(&writer.name),
+                "P5: {writer} has planned, and is not the elected one"
+            );
+        }
+        // A node that is collected counts from the start again, and that can race with its orders.
+        &Event::OrdersSent { node, count, .. } if count.0 > 1 && truth.view.cluster.decisions(node).orders.0 > 0 => {
+            ensure!(truth.orders[&node].next() == count, "P5: two plans were made from the same state");
+        }
+        Event::JobRegistered { definition, .. } | Event::JobDeregistered { definition, .. } => {
+            let next = truth.jobs.get(&definition.incarnation).map_or(Version::ZERO, |job| job.latest.version.next());
+            let holder = truth.view.cluster.job(&definition.job).map(|job| job.incarnation());
+            let follows =
+                definition.version == next && holder == (next > Version::ZERO).then_some(definition.incarnation);
+            ensure!(follows, "P5: job {} was changed by a writer that had missed a change", definition.job);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn a_slot_is_filled_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    let Event::AllocPlaced(placement) = event else { return Ok(()) };
+    let has_work = sim.truth.jobs[&placement.incarnation].latest.spec.kind.runs_to_completion();
+    for earlier in sim.truth.occupants(&sim.truth.slot_of(placement)) {
+        let (name, short) = (placement.name(), earlier.placement.alloc.short());
+        let has_made_way = earlier.outcome.is_some() || earlier.told_to_stop || earlier.given_up;
+        ensure!(has_made_way, "P5: {name} is placed while alloc {short} holds it");
+        let is_done = earlier.outcome == Some(Outcome::Complete) && earlier.version == placement.version;
+        ensure!(!(has_work && is_done) || earlier.given_up, "P4: {name} runs again, after alloc {short} finished it");
+    }
+    Ok(())
+}
+
+fn a_stop_has_a_cause(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    let Event::AllocStopOrdered { alloc: id, order, .. } = event else { return Ok(()) };
+    let alloc = &sim.truth.allocs[id];
+    let has_changed = sim.truth.jobs[&alloc.placement.incarnation].latest.version != alloc.version;
+    let is_gone = sim.truth.view.cluster.incarnation(alloc.placement.incarnation).is_none();
+    let has_cause = has_changed || is_gone || alloc.asked_to_stop;
+    ensure!(has_cause, "P7: alloc {} is told to stop ({}), and nobody asked for that", id.short(), order.cause);
+    Ok(())
+}
+
+fn only_a_silent_node_is_down(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    let &Event::NodeMarkedDown { node } = event else { return Ok(()) };
+    for machine in sim.services.machines.iter().filter(|machine| machine.id == node) {
+        let until = machine.host.silent_until();
+        let was_silent = !until.is_zero() && until + STALEST_DECISION > sim.world.clock.now();
+        ensure!(was_silent, "P7: {} is marked down, and has missed no heartbeat", machine.host.name());
+    }
+    Ok(())
+}
+
+fn a_wait_has_a_deadline(_: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    match event {
+        Event::AllocTransitioned { alloc, tasks, .. } => {
+            for task in tasks.iter() {
+                if let TaskState::Pending { waits_for: TaskWait::Start | TaskWait::RestartDelay, until: None } =
+                    task.state
+                {
+                    bail!("P2: task {} of alloc {} waits with no deadline", task.name, alloc.short());
+                }
+            }
+        }
+        Event::PlanCommitted(plan) => {
+            ensure!(plan.waiting.is_empty() || plan.follow_up.is_some(), "P2: work waits, and no eval stands for it");
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn only_what_has_ended_is_collected(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    let Event::AllocsCollected { allocs, .. } = event else { return Ok(()) };
+    let live = allocs.iter().find(|id| sim.truth.allocs[id].outcome.is_none());
+    live.map_or(Ok(()), |id| bail!("P4: alloc {} is collected, and has not ended", id.short()))
+}
+
+fn a_finding_takes_a_fault(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    let is_alarm = matches!(event, Event::OrphanDetected { .. } | Event::AllocLost { .. });
+    ensure!(sim.has_faults || !is_alarm, "P1: with no fault at all, {event}");
+    Ok(())
+}
+
+fn a_start_is_wanted_and_new(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
+    if deed != Deed::Started {
+        return Ok(());
+    }
+    let what = || format!("task {} of alloc {}", id.task, id.alloc.short());
+    let Some(alloc) = sim.truth.allocs.get(&id.alloc).filter(|alloc| alloc.placement.node == node) else {
+        bail!("P1: {} starts where it was never placed", what());
+    };
+    ensure!(!sim.truth.started.contains(id), "P1: attempt {} of {} starts a second time", id.number, what());
+    ensure!(!alloc.finished.contains(&id.task), "P1: {} starts again after it has done its work", what());
+    Ok(())
+}
+
+fn a_signal_has_a_reason(sim: &Simulation, _: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
+    let has_reason = match sim.truth.allocs.get(&id.alloc) {
+        _ if deed != Deed::Signalled => true,
+        Some(alloc) => alloc.told_to_stop || alloc.given_up || alloc.faltered.iter().any(|task| *task != id.task),
+        None => sim.truth.strays.get(id) == Some(&false),
+    };
+    ensure!(has_reason, "P7: task {} of alloc {} is signalled, with no order and no reason", id.task, id.alloc.short());
+    Ok(())
+}
+
+fn ended_is_final(sim: &Simulation) -> Result<()> {
+    let cluster = &sim.truth.view.cluster;
+    for row in cluster.allocs(..) {
+        let (reads, is) = (row.outcome(), sim.truth.allocs[&row.id()].outcome);
+        ensure!(reads == is, "P3: alloc {} reads {:?}, and its first end is {is:?}", row.id().short(), row.state);
+    }
+    let hidden = sim.truth.live().find(|alloc| cluster.alloc(alloc.placement.alloc).is_none());
+    hidden
+        .map_or(Ok(()), |it| bail!("P3: alloc {} is gone from the view, and has not ended", it.placement.alloc.short()))
+}
+
+fn ended_means_gone(sim: &Simulation) -> Result<()> {
+    for machine in &sim.services.machines {
+        let (table, mut tasks) = (machine.table(), BTreeSet::new());
+        for AttemptId { alloc, task, .. } in table.processes.keys() {
+            let outcome = sim.truth.allocs.get(alloc).and_then(|alloc| alloc.outcome);
+            if let Some(outcome) = outcome.filter(|&outcome| outcome != Outcome::Lost) {
+                bail!("P3: alloc {} reads {outcome:?}, and its task {task} is running", alloc.short());
+            }
+            ensure!(tasks.insert((alloc, task)), "P1: task {task} of alloc {} runs twice", alloc.short());
+        }
+    }
+    Ok(())
+}
+
+fn no_node_is_overcommitted(sim: &Simulation) -> Result<()> {
+    for machine in &sim.services.machines {
+        let (name, mut ports) = (machine.host.name(), BTreeSet::new());
+        let placements = sim.truth.live().map(|alloc| &alloc.placement).filter(|it| it.node == machine.id);
+        let used: Resources = placements.clone().map(|placement| placement.resources).sum();
+        ensure!(used.fits_in(CAPACITY), "P5: {name} is overcommitted, with {used:?}");
+        for grant in placements.flat_map(|placement| &placement.ports) {
+            ensure!(ports.insert(grant.port), "P5: port {} of {name} is granted twice", grant.port);
+        }
+    }
+    Ok(())
+}
+
+fn no_port_is_shared(sim: &Simulation) -> Result<()> {
+    for machine in &sim.services.machines {
+        let mut holders = BTreeMap::new();
+        for (id, process) in &machine.table().processes {
+            for &port in &process.ports {
+                let holder = *holders.entry(port).or_insert(id.alloc);
+                let both = || format!("{} and {}", holder.short(), id.alloc.short());
+                ensure!(holder == id.alloc, "P3: processes of allocs {} both hold port {port}", both());
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! Holds a run to orch's promises, by the process tables as well as by the log.
+
+mod always;
+pub mod rest;
+mod truth;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
+use orch_events::log::Delivery;
+use orch_events::{Event, Index, Subject};
+use orch_projections::history::At;
+use orch_projections::{History, Projection, View};
+
+pub use self::truth::Truth;
+use crate::simulation::Simulation;
+use crate::world::Note;
+
+/// No script sets a clock off by more than this.
+const LONGEST_SKEW: Duration = Duration::from_hours(48);
+
+/// Judges one thing that has happened, and adds it to the truth.
+pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
+    match *note {
+        Note::Line(_) | Note::Remark(_) => {}
+        Note::Logged(ref batch) => logged(sim, batch)?,
+        Note::Concluded(record, index) => {
+            let found = sim.truth.records.get(&record).copied();
+            ensure!(found == index, "P5: a writer takes its record to be at {index:?}, and it is at {found:?}");
+            sim.truth.disowned.extend(index.is_none().then_some(record));
+        }
+        Note::Acknowledged(reply) => {
+            let has_eval = reply.eval.is_none_or(|eval| sim.truth.evals.get(&eval) == Some(&reply.index));
+            ensure!(
+                has_eval && reply.index <= sim.truth.view.index(),
+                "P5: {reply:?} is acknowledged, and not in the log"
+            );
+        }
+        Note::Process(node, ref id, deed) => {
+            always::ON_DEED.iter().try_for_each(|check| check(sim, node, id, deed))?;
+            sim.truth.take_deed(id, deed);
+        }
+    }
+    Ok(())
+}
+
+pub fn state(sim: &Simulation) -> Result<()> {
+    always::ON_STATE.iter().try_for_each(|check| check(sim))
+}
+
+fn logged(sim: &mut Simulation, batch: &Delivery) -> Result<()> {
+    let mut compacted = false;
+    sim.truth.take_dismissals(batch);
+    for entry in &batch.entries {
+        let (record, index) = (&entry.record, entry.index);
+        ensure!(!sim.truth.disowned.contains(&record.id), "P5: record {index} has landed after it was called refused");
+        let is_repeat = sim.truth.records.contains_key(&record.id) && !record.events.is_empty();
+        ensure!(!is_repeat, "P5: record {index} has landed twice");
+        for event in &record.events {
+            ensure!(event.belongs_on(entry.subject), "P5: {} does not belong on {}", event.kind(), entry.subject);
+            always::ON_EVENT.iter().try_for_each(|check| check(sim, event, entry))?;
+            sim.truth.take_event(event, entry);
+            compacted |= matches!(event, Event::LogCompacted(_));
+        }
+        sim.truth.take_record(entry, sim.world.clock.now());
+    }
+    if compacted {
+        let folded = view_at(sim, sim.truth.view.index())?;
+        ensure!(same_view(&folded, &sim.truth.view), "P4: base and tail do not fold to what the whole history does");
+    }
+    Ok(())
+}
+
+/// Reads back all of history that is retained, and the state at some index of it.
+pub fn past_reads_as_it_did(sim: &Simulation) -> Result<()> {
+    let batches = sim.world.stream.batches();
+    let written: Vec<_> = batches.iter().flat_map(|batch| &batch.entries).collect();
+    let expired = history(sim).first().now_or_never().context("P6: history has no start")??.0 as usize - 1;
+    ensure!(expired == 0 || sim.services.retention < sim.world.clock.now() + LONGEST_SKEW, "P6: history is cut short");
+    let (mut entries, mut read) = (history(sim).read(Index(expired as u64), sim.truth.view.index()), Vec::new());
+    while let Some(delivery) = entries.next().now_or_never().context("P6: history ends early")?? {
+        read.extend(delivery.entries);
+    }
+    ensure!(read.iter().eq(written[expired..].iter().copied()), "P6: history does not read as it was written");
+
+    let (then, mut view) = (expired + sim.world.dice.below(written.len() - expired), View::default());
+    written[..=then].iter().for_each(|entry| view.apply(entry));
+    ensure!(same_view(&view_at(sim, view.index())?, &view), "P6: index {} does not read as it did", view.index());
+    Ok(())
+}
+
+fn history(sim: &Simulation) -> History {
+    History::new(Arc::new(sim.world.link(None)), sim.world.archive())
+}
+
+fn view_at(sim: &Simulation, index: Index) -> Result<View> {
+    let view = history(sim).view_at(At::Index(index)).now_or_never().context("P6: history ends early")?;
+    view.with_context(|| format!("P6: index {index} cannot be read"))
+}
+
+fn same_view(a: &View, b: &View) -> bool {
+    let heads = |view: &View| [Subject::Intent, Subject::Plan, Subject::Gc].map(|subject| view.head(subject));
+    a.cursor == b.cursor && heads(a) == heads(b) && a.cluster == b.cluster && a.orphans == b.orphans
+}

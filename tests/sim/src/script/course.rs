@@ -1,0 +1,138 @@
+//! The lines that let time pass and look at the outcome, and the ending that every run has.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use orch_api::core::Command;
+use orch_events::JobKey;
+use orch_events::task::Exit;
+
+use super::{Line, Verb, requests};
+use crate::check::{self, rest};
+use crate::simulation::Simulation;
+use crate::world::Note;
+
+pub const VERBS: &[(&str, Verb)] = &[("wait", wait), ("expect", expect), ("status", status)];
+
+/// The longest that a healed cluster may take to settle. A system job's backoff takes most of it.
+const SETTLING_TIME: Duration = Duration::from_mins(20);
+/// Longer than any append is on its way, and than any grace that a healthy cluster waits out.
+const SILENCE: Duration = Duration::from_secs(20);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// `wait TIME`
+fn wait(sim: &mut Simulation, line: &Line) -> Result<()> {
+    sim.run_for(humantime::parse_duration(line.target()?)?)
+}
+
+/// `expect JOB WHAT=N...`, where the job can be a prefix that ends in `*`. `WHAT<=N` gives a bound.
+fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let pattern = line.target()?;
+    let is_meant = |job: &JobKey| pattern.strip_suffix('*').map_or(job.id() == pattern, |it| job.id().starts_with(it));
+    let (truth, cluster) = (&sim.truth, &sim.truth.view.cluster);
+    let is_its = |alloc| truth.allocs.get(&alloc).map_or(pattern == "*", |it| is_meant(&it.placement.job));
+    let families = || cluster.families().filter(|(_, family)| is_meant(&family.job));
+    for key in line.options.keys() {
+        let (what, is_bound) = key.strip_suffix('<').map_or((key.as_str(), false), |what| (what, true));
+        let found: usize = match what {
+            "processes" => {
+                let machines = sim.services.machines.iter();
+                machines.map(|it| it.table().processes.keys().filter(|id| is_its(id.alloc)).count()).sum()
+            }
+            "starts" => truth.started.iter().filter(|id| is_its(id.alloc)).count(),
+            "placed" => truth.allocs.keys().filter(|&&alloc| is_its(alloc)).count(),
+            "live" => truth.live().filter(|alloc| is_meant(&alloc.placement.job)).count(),
+            "allocs" => families().map(|(_, family)| family.allocs.len()).sum(),
+            "evals" => families().map(|(_, family)| family.evals.len()).sum(),
+            "open-evals" => families().map(|(_, family)| family.open_evals.len()).sum(),
+            "waiting" => families().flat_map(|(id, _)| cluster.backlog(id)).map(|it| it.count as usize).sum(),
+            "jobs" => cluster.jobs(..).filter(|job| is_meant(job.key())).count(),
+            "orphans" => cluster.findings().flat_map(|it| &it.orphans).filter(|it| is_its(it.alloc)).count(),
+            _ => bail!("{what} is not something that can be counted"),
+        };
+        let expected = line.get(key, 0)?;
+        ensure!(found == expected || (is_bound && found < expected), "{pattern} has {what}={found}");
+    }
+    Ok(())
+}
+
+/// `status JOB` says what it waits for.
+fn status(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let (cluster, key) = (&sim.truth.view.cluster, JobKey::in_default_namespace(line.target()?));
+    for waiting in cluster.lives(&key).flat_map(|incarnation| cluster.backlog(incarnation)) {
+        sim.world.journal.add(Note::Remark(format!("{} waiting for {}", waiting.count, waiting.reason)));
+    }
+    Ok(())
+}
+
+/// Heals every fault, and demands that the cluster settles, first with its jobs and then with none.
+pub fn finish(sim: &mut Simulation) -> Result<()> {
+    sim.announce("(the faults are healed)");
+    heal(sim)?;
+    settle(sim)?;
+    check::past_reads_as_it_did(sim)?;
+    sim.announce("(every job is purged)");
+    for job in sim.truth.view.cluster.jobs(..) {
+        requests::submit(sim, Command::Deregister { job: job.key().clone(), purge: true, skip_shutdown_delay: false });
+    }
+    sim.run_for(SECOND)?;
+    wait_until(sim, rest::is_settled)?;
+    collect(sim)?;
+    rest::nothing_is_left(sim)
+}
+
+fn heal(sim: &mut Simulation) -> Result<()> {
+    sim.world.healed.set(true);
+    let mut over = Duration::ZERO;
+    for host in &sim.services.hosts {
+        over = over.max(host.silent_until());
+        let mut ailments = host.ailments();
+        (ailments.fuse, ailments.skew) = (None, 0);
+        (ailments.flaky, ailments.lagging) = Default::default();
+    }
+    for machine in &sim.services.machines {
+        machine.table_mut().starved = Duration::ZERO;
+        // These are for an operator to end.
+        let foreign: Vec<_> = sim.truth.strays.iter().filter(|&(_, &foreign)| foreign).map(|(id, _)| id).collect();
+        foreign.into_iter().for_each(|id| machine.exit(&sim.world, id, Exit::Signal(9)));
+    }
+    sim.run_for(over.saturating_sub(sim.world.clock.now()) + SECOND)
+}
+
+/// Waits until all is as it should be, and stays so with nothing appended, after a forced GC too.
+fn settle(sim: &mut Simulation) -> Result<()> {
+    wait_until(sim, rest::is_settled)?;
+    collect(sim)?;
+    wait_until(sim, |sim| {
+        rest::is_settled(sim)?;
+        ensure!(sim.truth.last_append + SILENCE <= sim.world.clock.now(), "P4: the log does not fall silent");
+        Ok(())
+    })
+}
+
+/// A straggling append can end an alloc just after a collection, so it may take more than one.
+fn collect(sim: &mut Simulation) -> Result<()> {
+    let mut tries = 0;
+    loop {
+        sim.announce("(system gc)");
+        sim.services.gcs.running().into_iter().take(1).for_each(|gc| gc.force());
+        wait_until(sim, |sim| {
+            ensure!(!sim.services.gcs.running().iter().any(|gc| gc.is_busy()), "P4: a forced GC does not end");
+            rest::is_settled(sim)
+        })?;
+        tries += 1;
+        match rest::only_live_state_is_left(sim) {
+            Err(_) if tries < 3 => {}
+            verdict => return verdict,
+        }
+    }
+}
+
+fn wait_until(sim: &mut Simulation, demand: impl Fn(&Simulation) -> Result<()>) -> Result<()> {
+    let deadline = sim.world.clock.now() + SETTLING_TIME;
+    while let Err(unmet) = demand(sim) {
+        ensure!(sim.world.clock.now() < deadline, "{unmet}, {SETTLING_TIME:?} after the last fault");
+        sim.run_for(2 * SECOND)?;
+    }
+    Ok(())
+}

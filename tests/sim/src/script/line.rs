@@ -1,0 +1,53 @@
+//! One line of a script: `VERB [WORD...] [KEY=VALUE...]`.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+#[derive(Debug, Clone, Default)]
+pub struct Line {
+    pub verb: String,
+    words: Vec<String>,
+    pub options: BTreeMap<String, String>,
+}
+
+impl Line {
+    pub fn parse(text: &str) -> Self {
+        let mut parts = text.split_whitespace();
+        let mut line = Self { verb: parts.next().unwrap_or_default().to_owned(), ..Self::default() };
+        for part in parts {
+            match part.split_once('=') {
+                Some((key, value)) => drop(line.options.insert(key.to_owned(), value.to_owned())),
+                None => line.words.push(part.to_owned()),
+            }
+        }
+        line
+    }
+
+    /// The first word, which is what the line is about.
+    pub fn target(&self) -> Result<&str> {
+        self.words.first().map(String::as_str).with_context(|| format!("{} needs a word after it", self.verb))
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.words.iter().skip(1).any(|word| word == flag)
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.options.get(key).map(String::as_str)
+    }
+
+    pub fn find<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
+        self.text(key).map(|text| text.parse().ok().with_context(|| format!("{key} cannot be {text}"))).transpose()
+    }
+
+    pub fn get<T: FromStr>(&self, key: &str, default: T) -> Result<T> {
+        Ok(self.find(key)?.unwrap_or(default))
+    }
+
+    pub fn time(&self, key: &str, default: &str) -> Result<Duration> {
+        Ok(humantime::parse_duration(self.text(key).unwrap_or(default))?)
+    }
+}

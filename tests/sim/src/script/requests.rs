@@ -1,0 +1,79 @@
+//! What users ask for.
+
+use anyhow::Result;
+use orch_api::core::{Command, Request};
+use orch_events::JobKey;
+use orch_events::record::Role;
+
+use super::{Line, Verb, job};
+use crate::simulation::Simulation;
+
+pub const VERBS: &[(&str, Verb)] = &[
+    ("run", run),
+    ("stop", stop),
+    ("evaluate", evaluate),
+    ("stop-alloc", stop_alloc),
+    ("eligibility", eligibility),
+    ("gc", gc),
+];
+
+/// `run JOB [OPTION...] [copies=N]`. Options that are left out stay as the last `run` of that job had them.
+fn run(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let name = line.target()?;
+    let file = sim.job_files.entry(name.to_owned()).or_default();
+    file.options.extend(line.options.clone());
+    let (file, copies) = (file.clone(), line.find::<u32>("copies")?);
+    for name in copies.map_or(vec![name.to_owned()], |copies| (1..=copies).map(|it| format!("{name}-{it}")).collect()) {
+        let (job, spec) = (JobKey::in_default_namespace(&name), Box::new(job::build(&name, &file)?));
+        submit(sim, Command::Register { job, spec, stop: false, check_index: None });
+    }
+    Ok(())
+}
+
+/// `stop JOB [purge] [now]`
+fn stop(sim: &mut Simulation, line: &Line) -> Result<()> {
+    submit(
+        sim,
+        Command::Deregister { job: key(line)?, purge: line.has("purge"), skip_shutdown_delay: line.has("now") },
+    );
+    Ok(())
+}
+
+/// `evaluate JOB [force]`
+fn evaluate(sim: &mut Simulation, line: &Line) -> Result<()> {
+    submit(sim, Command::Evaluate { job: key(line)?, force_reschedule: line.has("force") });
+    Ok(())
+}
+
+/// `stop-alloc JOB [now]` stops any one of its live allocs.
+fn stop_alloc(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let job = key(line)?;
+    let live = sim.truth.live().filter(|alloc| alloc.placement.job == job);
+    if let Some(alloc) = sim.world.dice.pick(live.map(|alloc| alloc.placement.alloc)) {
+        submit(sim, Command::StopAlloc { alloc, skip_shutdown_delay: line.has("now") });
+    }
+    Ok(())
+}
+
+/// `eligibility NODE [off]`
+fn eligibility(sim: &mut Simulation, line: &Line) -> Result<()> {
+    submit(sim, Command::SetEligibility { node: sim.services.machine(line.target()?)?.id, eligible: !line.has("off") });
+    Ok(())
+}
+
+/// `gc` is `system gc`.
+fn gc(sim: &mut Simulation, _: &Line) -> Result<()> {
+    sim.world.dice.pick(sim.services.gcs.running()).into_iter().for_each(|gc| gc.force());
+    Ok(())
+}
+
+fn key(line: &Line) -> Result<JobKey> {
+    line.target().map(JobKey::in_default_namespace)
+}
+
+/// With no api running, the request is lost.
+pub fn submit(sim: &Simulation, command: Command) {
+    if let Some(api) = sim.world.dice.pick(sim.services.apis.running()) {
+        api.submit(Request { actor: Role::User.named("operator"), command });
+    }
+}

@@ -1,0 +1,159 @@
+//! Drives the node's core. Its effects are carried out side by side, so a crash can fall between any two.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use orch_events::log::{Commit, Log, Scope};
+use orch_events::record::Role;
+use orch_events::{Index, Subject};
+use orch_node::core::{Core, DiskUse, Effect, Input, SURVEY_INTERVAL, Settings, Survey};
+use orch_projections::orders::Orders;
+
+use super::scheduler::NODE_GRACE;
+use super::{Disk, RETRY_PAUSE, Roster, Scheduler, Writer};
+use crate::world::{Bell, Host, Machine, Point, World};
+
+pub struct Agent {
+    world: Rc<World>,
+    host: Host,
+    machine: Rc<Machine>,
+    core: RefCell<Core>,
+    handled: Bell,
+}
+
+impl Agent {
+    pub fn start(
+        (world, host, machine): (&Rc<World>, Host, &Rc<Machine>),
+        settings: Settings,
+        disk: &Disk<Orders>,
+        schedulers: Roster<Scheduler>,
+    ) -> Rc<Self> {
+        let (orders, cursor) = disk.restore(&host).map(|(orders, cursor)| (orders, cursor.index)).unzip();
+        let core =
+            Core::new(settings, orders.unwrap_or_default(), machine.recover(), host.now(), host.dice().entropy());
+        let (world, machine) = (Rc::clone(world), Rc::clone(machine));
+        let agent = Rc::new(Self { world, host, machine, core: RefCell::new(core), handled: Bell::default() });
+        agent.spawn(Rc::clone(&agent).keep_time());
+        agent.spawn(Rc::clone(&agent).follow(cursor, disk.clone()));
+        agent.spawn(Rc::clone(&agent).survey());
+        agent.spawn(Rc::clone(&agent).listen());
+        agent.spawn(Rc::clone(&agent).beat(schedulers));
+        agent
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.core.borrow().is_synced()
+    }
+
+    fn spawn(&self, work: impl Future<Output = ()> + 'static) {
+        self.world.spawn(Some(&self.host), work);
+    }
+
+    fn handle(self: &Rc<Self>, input: Input) {
+        for effect in self.core.borrow_mut().handle(input, self.host.now()) {
+            self.spawn(Rc::clone(self).carry_out(effect));
+        }
+        self.handled.ring();
+    }
+
+    async fn carry_out(self: Rc<Self>, effect: Effect) {
+        self.host.delay().await;
+        self.host.pass(Point::Effect).await;
+        let answer = match effect {
+            Effect::Start(start) => Some(self.machine.start(&self.world, &start)),
+            Effect::Stop { attempt, kill } => self.machine.stop(&self.world, &attempt, kill),
+            Effect::Seal { alloc, outcome } => {
+                self.machine.table_mut().seals.insert(alloc, outcome);
+                Some(Input::Sealed(alloc))
+            }
+            Effect::CleanUp(alloc) => Some(self.machine.clean_up(alloc)),
+        };
+        self.host.pass(Point::Effect).await;
+        if let Some(answer) = answer {
+            self.host.delay().await;
+            self.handle(answer);
+        }
+    }
+
+    async fn keep_time(self: Rc<Self>) {
+        self.handle(Input::Timer);
+        loop {
+            let deadline = || self.core.borrow().next_deadline();
+            let due = self.handled.until(deadline).await;
+            let wait = due.saturating_sub(self.host.now().steady).max(Duration::from_millis(1));
+            if self
+                .host
+                .clock()
+                .timeout(wait, self.handled.until(|| (deadline() != Some(due)).then_some(())))
+                .await
+                .is_none()
+            {
+                self.handle(Input::Timer);
+            }
+        }
+    }
+
+    async fn follow(self: Rc<Self>, stored: Option<Index>, disk: Disk<Orders>) {
+        let link = self.world.link(Some(&self.host));
+        let mut reached = loop {
+            match link.extent().await {
+                Ok(extent) => break stored.unwrap_or(extent.last),
+                Err(_) => self.host.sleep(RETRY_PAUSE).await,
+            }
+        };
+        self.handle(Input::Connected(link.epoch()));
+        self.spawn(Rc::clone(&self).report());
+        while let Ok(batch) = link.next(reached, Scope::Only(Subject::Assign(self.machine.id))).await {
+            batch.entries.iter().for_each(|entry| self.handle(Input::Entry(entry.clone())));
+            reached = batch.cursor.index;
+            disk.offer(&self.host, self.core.borrow().orders(), batch.cursor);
+        }
+    }
+
+    async fn report(self: Rc<Self>) {
+        let (subject, actor) = (Subject::Report(self.machine.id), Role::Node.named(self.host.name().clone()));
+        let mut writer = Writer::new(&self.world, &self.host, subject, actor);
+        loop {
+            let report = self.handled.until(|| self.core.borrow_mut().next_report()).await;
+            let prepared = writer.prepare().await.is_ok();
+            let committed = if prepared { writer.commit(Index::ZERO, report.into()).await.ok() } else { None };
+            self.handle(match committed {
+                Some(Commit::Landed { last, .. }) => Input::Appended(last),
+                Some(Commit::Refused) | None => Input::AppendFailed,
+            });
+        }
+    }
+
+    async fn survey(self: Rc<Self>) {
+        loop {
+            self.host.sleep(SURVEY_INTERVAL).await;
+            let survey = Survey { attempts: self.machine.table().attempts(), disk: DiskUse::default() };
+            self.host.delay().await;
+            self.handle(Input::Surveyed(survey));
+        }
+    }
+
+    async fn listen(self: Rc<Self>) {
+        loop {
+            let notice = self.machine.next_notice().await;
+            self.host.delay().await;
+            if !(self.host.is_flaky() && self.host.dice().one_in(2)) {
+                self.handle(Input::Noticed(notice));
+            }
+        }
+    }
+
+    async fn beat(self: Rc<Self>, schedulers: Roster<Scheduler>) {
+        loop {
+            let listeners = if self.host.is_cut_off() { Vec::new() } else { schedulers.running() };
+            let replies: Vec<_> = listeners.into_iter().filter_map(|it| it.heartbeat(self.machine.id)).collect();
+            let reply = self.host.dice().pick(replies);
+            if let Some(reply) = reply {
+                self.host.delay().await;
+                self.handle(Input::Heartbeat(reply));
+            }
+            self.host.sleep(reply.map_or(NODE_GRACE / 4, |reply| reply.interval)).await;
+        }
+    }
+}

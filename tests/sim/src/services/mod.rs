@@ -1,0 +1,192 @@
+//! The services of a simulated cluster. Each is a real core in a shell that does what the real one does, in simulated
+//! time. Nothing here decides anything.
+
+mod agent;
+mod api;
+mod gc;
+mod replica;
+mod scheduler;
+mod writer;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use orch_events::alloc::Resources;
+use orch_events::job::RawExec;
+use orch_events::node::NodeInfo;
+use orch_events::{Name, NodeId};
+use orch_gc::compaction::Policy;
+use orch_gc::{Graces, Retention};
+use orch_node::core::Settings;
+
+use self::agent::Agent;
+use self::api::Api;
+use self::gc::Gc;
+use self::replica::{Disk, Replica};
+use self::scheduler::Scheduler;
+use self::writer::Writer;
+use crate::script::Line;
+use crate::world::{Host, Machine, World};
+
+pub const REGION: &str = "global";
+pub const CAPACITY: Resources = Resources { cpu_mhz: 100_000, memory_mb: 1_000, disk_mb: 100_000 };
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// The services of one kind, by their hosts' names. A service belongs to its tasks, and this only finds it.
+pub struct Roster<S>(Rc<RefCell<BTreeMap<Name, Member<S>>>>);
+
+type Member<S> = (Host, Weak<S>);
+
+impl<S: 'static> Roster<S> {
+    fn new() -> Self {
+        Self(Rc::default())
+    }
+
+    fn share(&self) -> Self {
+        Self(Rc::clone(&self.0))
+    }
+
+    pub fn running(&self) -> Vec<Rc<S>> {
+        self.0.borrow().values().filter(|(host, _)| host.is_alive()).filter_map(|(_, it)| it.upgrade()).collect()
+    }
+
+    /// Starts a service on `host`, and again after each crash.
+    fn supervise(&self, world: &World, mut host: Host, start: impl Fn(Host) -> Rc<S> + 'static) {
+        let roster = self.share();
+        world.spawn(None, async move {
+            loop {
+                let service = Rc::downgrade(&start(host.clone()));
+                roster.0.borrow_mut().insert(host.name().clone(), (host.clone(), service));
+                host = host.next_life().await;
+            }
+        });
+    }
+}
+
+pub struct Services {
+    pub hosts: Vec<Host>,
+    pub machines: Vec<Rc<Machine>>,
+    pub apis: Roster<Api>,
+    pub schedulers: Roster<Scheduler>,
+    pub gcs: Roster<Gc>,
+    pub agents: Roster<Agent>,
+    /// How many ended allocs a node keeps the folders of.
+    pub kept_folders: usize,
+    pub dynamic_ports: usize,
+    /// How long the archive keeps history.
+    pub retention: Duration,
+}
+
+impl Services {
+    /// Starts what a script's `cluster` line asks for.
+    pub fn start(world: &Rc<World>, line: &Line) -> Result<Self> {
+        let mut services = Self {
+            hosts: Vec::new(),
+            machines: Vec::new(),
+            apis: Roster::new(),
+            schedulers: Roster::new(),
+            gcs: Roster::new(),
+            agents: Roster::new(),
+            kept_folders: line.get("folders", 50)?,
+            dynamic_ports: line.get("ports", 100)?,
+            retention: line.time("retain", "30days")?,
+        };
+        for host in services.add_hosts(world, "api", line.get("apis", 1)?) {
+            control(world, &services.apis, host, Api::start);
+        }
+        for host in services.add_hosts(world, "scheduler", line.get("schedulers", 1)?) {
+            let peers = services.schedulers.share();
+            control(world, &services.schedulers, host, move |world, it| Scheduler::start(world, it, peers.share()));
+        }
+        for host in services.add_hosts(world, "gc", line.get("gcs", 1)?) {
+            let config = gc_config(line, services.retention)?;
+            control(world, &services.gcs, host, move |world, replica| Gc::start(world, replica, &config));
+        }
+        for host in services.add_hosts(world, "node", line.get("nodes", 2)?) {
+            services.add_node(world, host);
+        }
+        Ok(services)
+    }
+
+    pub fn host(&self, name: &str) -> Result<&Host> {
+        self.hosts.iter().find(|host| host.name() == name).with_context(|| format!("there is no {name}"))
+    }
+
+    pub fn machine(&self, name: &str) -> Result<&Rc<Machine>> {
+        self.machines.iter().find(|it| it.host.name() == name).with_context(|| format!("{name} is not a node"))
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = Rc<Replica>> {
+        let apis = self.apis.running().into_iter().map(|it| Rc::clone(&it.replica));
+        let schedulers = self.schedulers.running().into_iter().map(|it| Rc::clone(&it.replica));
+        apis.chain(schedulers).chain(self.gcs.running().into_iter().map(|it| Rc::clone(&it.replica)))
+    }
+
+    fn add_hosts(&mut self, world: &World, role: &str, count: usize) -> Vec<Host> {
+        let hosts: Vec<_> = (1..=count).map(|number| world.new_host(format!("{role}-{number}").into())).collect();
+        self.hosts.extend(hosts.iter().cloned());
+        hosts
+    }
+
+    fn add_node(&mut self, world: &Rc<World>, host: Host) {
+        let info = NodeInfo {
+            name: host.name().clone(),
+            datacenter: "dc1".into(),
+            pool: "default".into(),
+            class: Name::default(),
+            address: Ipv4Addr::LOCALHOST.into(),
+            capacity: CAPACITY,
+            cores: Vec::new(),
+            dynamic_ports: 20_001..=20_000 + self.dynamic_ports as u16,
+            drivers: [RawExec::NAME.into()].into(),
+            attributes: BTreeMap::new(),
+            meta: BTreeMap::new(),
+        };
+        let retention = orch_node::core::Retention { max_allocs: self.kept_folders, ..Default::default() };
+        let settings = Settings { node: NodeId::random(&mut host.dice().entropy()), info: Arc::new(info), retention };
+        let machine = Rc::new(Machine::new(settings.node, host.clone()));
+        self.machines.push(Rc::clone(&machine));
+
+        let (shared, disk, schedulers) = (Rc::clone(world), Disk::default(), self.schedulers.share());
+        let start = move |host| Agent::start((&shared, host, &machine), settings.clone(), &disk, schedulers.share());
+        self.agents.supervise(world, host, start);
+    }
+}
+
+fn control<S: 'static>(
+    world: &Rc<World>,
+    roster: &Roster<S>,
+    host: Host,
+    start: impl Fn(&Rc<World>, Rc<Replica>) -> Rc<S> + 'static,
+) {
+    let (shared, disk) = (Rc::clone(world), Disk::default());
+    roster.supervise(world, host, move |host| start(&shared, Replica::start(&shared, host, &disk)));
+}
+
+/// The graces are shorter than the product's, so that a run of a minute or two sees them pass.
+fn gc_config(line: &Line, history: Duration) -> Result<orch_gc::Config> {
+    let (grace, keep) = (Duration::from_secs(15), line.time("keep", "1day")?);
+    let retention = Retention {
+        allocs: keep,
+        evals: keep,
+        jobs: keep,
+        purged: keep,
+        nodes: keep,
+        findings: keep,
+        max_allocs: line.get("keep-count", 1_000)?,
+        max_evals: line.get("keep-count", 1_000)?,
+        interval: Duration::from_secs(5),
+        ..Retention::default()
+    };
+    Ok(orch_gc::Config {
+        graces: Graces { unacked: grace, stop: grace, ..Graces::default() },
+        retention,
+        compaction: Policy { after: line.time("compact", "1day")?, retention: Some(history), ..Policy::default() },
+        ..orch_gc::Config::default()
+    })
+}

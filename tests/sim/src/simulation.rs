@@ -1,0 +1,101 @@
+//! One run, from its script to its verdict.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::check::{self, Truth};
+use crate::script::{self, Line};
+use crate::services::Services;
+use crate::transcript::Transcript;
+use crate::world::{Executor, Note, World};
+
+/// Far more than any script needs. A run that gets here is going round in circles.
+const MAX_STEPS: u64 = 3_000_000;
+
+pub struct Simulation {
+    pub world: Rc<World>,
+    pub services: Services,
+    pub truth: Truth,
+    /// The options that each job was last run with.
+    pub job_files: BTreeMap<String, Line>,
+    pub has_faults: bool,
+    executor: Executor,
+    transcript: Transcript,
+    steps: u64,
+}
+
+pub struct Run {
+    /// The first promise that was broken, if any was.
+    pub verdict: Result<()>,
+    pub transcript: Transcript,
+}
+
+/// Plays a script, heals its faults, and sees the cluster settle. The same script and seed always give the same run.
+pub fn run(script: &str, seed: u64) -> Run {
+    let mut lines = script.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let mut sim = match Simulation::new(lines.next().unwrap_or_default(), seed) {
+        Ok(sim) => sim,
+        Err(error) => return Run { verdict: Err(error), transcript: Transcript::default() },
+    };
+    let verdict = catch_unwind(AssertUnwindSafe(|| sim.play(lines))).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(anyhow!("a panic: {}", message.unwrap_or_default()))
+    });
+    Run { verdict, transcript: sim.transcript }
+}
+
+impl Simulation {
+    fn new(first: &str, seed: u64) -> Result<Self> {
+        let (world, line) = (World::new(seed), Line::parse(first));
+        ensure!(line.verb == "cluster", "a script opens with a cluster line");
+        let services = Services::start(&world, &line).with_context(|| first.to_owned())?;
+        let transcript = Transcript::new(services.machines.iter().map(|it| (it.id, it.host.name().clone())).collect());
+        let (truth, job_files, executor) = Default::default();
+        let sim = Self { world, services, truth, job_files, has_faults: false, executor, transcript, steps: 0 };
+        sim.announce(first);
+        Ok(sim)
+    }
+
+    fn play<'a>(&mut self, lines: impl Iterator<Item = &'a str>) -> Result<()> {
+        self.run_for(Duration::from_millis(1))?;
+        for text in lines {
+            self.announce(text);
+            let performed = script::perform(self, &Line::parse(text));
+            self.judge()?;
+            performed?;
+        }
+        self.transcript.end_script();
+        script::finish(self)
+    }
+
+    pub fn announce(&self, text: &str) {
+        self.world.journal.add(Note::Line(text.to_owned()));
+    }
+
+    pub fn run_for(&mut self, time: Duration) -> Result<()> {
+        let limit = self.world.clock.now() + time;
+        self.judge()?;
+        while self.executor.step(&self.world, limit) {
+            self.steps += 1;
+            ensure!(self.steps < MAX_STEPS, "the run takes more than {MAX_STEPS} steps");
+            self.judge()?;
+        }
+        Ok(())
+    }
+
+    /// Every change to the log or to a process table leaves a note, so a step without one needs no check.
+    fn judge(&mut self) -> Result<()> {
+        let mut has_changed = false;
+        for note in self.world.journal.take() {
+            has_changed |= matches!(note, Note::Logged(_) | Note::Process(..));
+            let verdict = check::note(self, &note);
+            self.transcript.add(self.world.clock.now(), note);
+            verdict?;
+        }
+        if has_changed { check::state(self) } else { Ok(()) }
+    }
+}

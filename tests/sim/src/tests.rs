@@ -1,0 +1,114 @@
+//! Runs the seeds and the named scenarios.
+
+use std::fs;
+use std::num::NonZero;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use parking_lot::Mutex;
+
+use crate::{Run, generate, run};
+
+const DEFAULT_SEEDS: u64 = 200;
+/// How much of a failed run's transcript is shown, unless it is replayed alone.
+const TAIL: usize = 80;
+/// A run of many seeds stops once this many have failed.
+const MAX_FAILURES: usize = 10;
+/// Parts a scenario's script from its expected transcript.
+const RULE: &str = "----\n";
+
+fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+fn run_seed(seed: u64) -> Run {
+    run(&generate(seed), seed)
+}
+
+/// On every core. The failures come in the order of their seeds.
+fn failures_among(seeds: Range<u64>) -> Vec<(u64, anyhow::Error)> {
+    let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let work = || {
+        while failures.lock().len() < MAX_FAILURES
+            && let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
+        {
+            if let Err(error) = run_seed(seed).verdict {
+                failures.lock().push((seed, error));
+            }
+        }
+    };
+    thread::scope(|scope| {
+        (0..thread::available_parallelism().map_or(1, NonZero::get)).for_each(|_| _ = scope.spawn(work))
+    });
+    let mut failures = failures.into_inner();
+    failures.sort_by_key(|&(seed, _)| seed);
+    failures
+}
+
+#[test]
+fn seeds() {
+    if let Some(seed) = variable("ORCH_SIM_SEED") {
+        let Run { verdict, transcript } = run_seed(seed);
+        println!("{}", transcript.full().join("\n"));
+        return verdict.unwrap_or_else(|error| panic!("seed {seed}: {error:#}"));
+    }
+    let first = variable("ORCH_SIM_FIRST").unwrap_or(1);
+    let failures = failures_among(first..first + variable("ORCH_SIM_SEEDS").unwrap_or(DEFAULT_SEEDS));
+    let Some(&(seed, _)) = failures.first() else { return };
+    let lines = run_seed(seed).transcript.full();
+    let each: Vec<_> = failures.iter().map(|(seed, error)| format!("seed {seed}: {error:#}")).collect();
+    panic!(
+        "seed {seed} ends like this:\n{}\n\n{}\n\nSee all of it with: ORCH_SIM_SEED={seed} cargo test -p orch-sim seeds",
+        lines[lines.len().saturating_sub(TAIL)..].join("\n"),
+        each.join("\n"),
+    );
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let transcripts = [1, 2, 3].map(|seed| run_seed(seed).transcript.full());
+    assert_ne!(transcripts[0], transcripts[1]);
+    // Another thread has other keys for its hash maps.
+    let replayed = thread::spawn(|| [1, 2, 3].map(|seed| run_seed(seed).transcript.full())).join().unwrap();
+    assert_eq!(transcripts, replayed);
+}
+
+#[test]
+fn a_failure_says_what_is_wrong_and_replays_exactly() {
+    let script = "cluster\nrun web\nwait 2s\nblind scheduler-1\nstop web\nwait 2s\nexpect web processes=0";
+    let (first, second) = (run(script, 7), run(script, 7));
+    assert_eq!(first.verdict.unwrap_err().to_string(), "web has processes=1");
+    assert!(first.transcript.full().iter().any(|line| line.ends_with("job web was stopped as version 1")));
+    assert_eq!(first.transcript.full(), second.transcript.full());
+}
+
+#[test]
+fn scenarios() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios");
+    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    assert!(!paths.is_empty());
+    let failures: Vec<_> =
+        paths.iter().filter_map(|it| Some(format!("{}: {}", it.display(), scenario(it).err()?))).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+fn scenario(path: &Path) -> Result<(), String> {
+    let file = fs::read_to_string(path).unwrap();
+    let (script, expected) = file.split_once(RULE).unwrap_or((&file, ""));
+    let Run { verdict, transcript } = run(script, 1);
+    let lines = transcript.full();
+    verdict.map_err(|error| format!("{error:#}\n{}", lines[lines.len().saturating_sub(TAIL)..].join("\n")))?;
+
+    let found = transcript.outline(!script.contains("transcript=brief"));
+    if variable("ORCH_SIM_REWRITE") == Some(1) {
+        fs::write(path, format!("{script}{RULE}{found}")).unwrap();
+    } else if found != expected {
+        return Err(format!(
+            "its transcript has changed. If this is right, run again with ORCH_SIM_REWRITE=1:\n{found}"
+        ));
+    }
+    Ok(())
+}

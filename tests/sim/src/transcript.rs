@@ -1,0 +1,121 @@
+//! Tells a run in words.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use orch_events::{Event, Name, NodeId};
+use orch_node::core::AttemptId;
+
+use crate::world::{Deed, Note};
+
+#[derive(Default)]
+pub struct Transcript {
+    nodes: BTreeMap<NodeId, Name>,
+    notes: Vec<(Duration, Note)>,
+    /// How many of the notes come before the ending that every run has.
+    scripted: Option<usize>,
+}
+
+impl Transcript {
+    pub(crate) fn new(nodes: BTreeMap<NodeId, Name>) -> Self {
+        Self { nodes, ..Self::default() }
+    }
+
+    pub(crate) fn add(&mut self, at: Duration, note: Note) {
+        self.notes.push((at, note));
+    }
+
+    pub(crate) fn end_script(&mut self) {
+        self.scripted = Some(self.notes.len());
+    }
+
+    /// Everything, with its time, and each event with its index and its writer.
+    pub fn full(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (at, note) in &self.notes {
+            let mut say = |text: String| lines.push(format!("{:8.3} {text}", at.as_secs_f64()));
+            match note {
+                Note::Line(text) => say(format!("> {text}")),
+                Note::Remark(text) => say(text.clone()),
+                Note::Process(node, id, deed) => say(self.deed(*node, id, *deed)),
+                Note::Logged(batch) => {
+                    for entry in &batch.entries {
+                        let (index, writer) = (entry.index, &entry.record.actor.name);
+                        entry.events().for_each(|event| say(format!("#{index} {writer}: {}", self.event(event))));
+                    }
+                }
+                Note::Concluded(..) | Note::Acknowledged(_) => {}
+            }
+        }
+        lines
+    }
+
+    /// The script with its outcome: what became of allocs, processes and nodes. It has no times, and numbers in place
+    /// of ids, so it changes only when the outcome does. Without `details`, it has the script and the faults alone.
+    pub fn outline(&self, details: bool) -> String {
+        let (mut text, mut ids) = (String::new(), Vec::new());
+        for (_, note) in &self.notes[..self.scripted.unwrap_or(self.notes.len())] {
+            match note {
+                Note::Line(line) => text += &format!("> {line}\n"),
+                Note::Remark(remark) if !remark.contains("index") => text += &format!("{remark}\n"),
+                Note::Process(node, id, deed) if details => {
+                    ids.push(id.alloc.short());
+                    text += &format!("{}\n", self.deed(*node, id, *deed));
+                }
+                Note::Logged(batch) if details => {
+                    for event in batch.entries.iter().flat_map(|entry| entry.events()).filter(|it| is_outcome(it)) {
+                        ids.extend(event.alloc().map(|alloc| alloc.short()));
+                        text += &format!("{}\n", self.outcome(event));
+                    }
+                }
+                _ => {}
+            }
+        }
+        let mut number = 0;
+        for id in ids {
+            if text.contains(&id) {
+                number += 1;
+                text = text.replace(&id, &format!("a{number}"));
+            }
+        }
+        text
+    }
+
+    fn outcome(&self, event: &Event) -> String {
+        match event {
+            Event::SchedulerElected { name, .. } => format!("{name} takes over"),
+            Event::OrphanDetected { node, orphans, .. } => {
+                let each: Vec<_> =
+                    orphans.iter().map(|it| format!("alloc {} is {}", it.alloc.short(), it.kind)).collect();
+                format!("found on {}: {}", self.nodes[node], each.join(", "))
+            }
+            Event::OrphanResolved { node, .. } => format!("the finding on {} is resolved", self.nodes[node]),
+            _ => self.event(event),
+        }
+    }
+
+    fn event(&self, event: &Event) -> String {
+        self.nodes
+            .iter()
+            .fold(event.to_string(), |text, (id, name)| text.replace(&format!("node {}", id.short()), name))
+    }
+
+    fn deed(&self, node: NodeId, AttemptId { alloc, task, number }: &AttemptId, deed: Deed) -> String {
+        let what = match deed {
+            Deed::Started => "started".to_owned(),
+            Deed::FailedToStart => "failed to start".to_owned(),
+            Deed::Strayed { foreign } => if foreign { "appeared, from another epoch" } else { "appeared" }.to_owned(),
+            Deed::Signalled => "was signalled".to_owned(),
+            Deed::Exited { exit, .. } => exit.to_string(),
+        };
+        format!("{}: process {}/{task}/{number} {what}", self.nodes[&node], alloc.short())
+    }
+}
+
+fn is_outcome(event: &Event) -> bool {
+    use Event::*;
+    let of_allocs = matches!(event, AllocPlaced(_) | AllocUpdated { .. } | AllocStopOrdered { .. } | AllocLost { .. });
+    let of_gc =
+        matches!(event, OrphanDetected { .. } | OrphanResolved { .. } | AllocsCollected { .. } | JobCollected { .. });
+    of_allocs || of_gc || matches!(event, AllocEnded { .. } | SchedulerElected { .. } | NodeMarkedDown { .. })
+}

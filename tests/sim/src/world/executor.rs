@@ -1,0 +1,72 @@
+//! Runs one task at a time, in an order that the seed picks. One poll of one task is a *step*.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{Host, World};
+
+pub struct Task {
+    /// It freezes and dies with this process. A task without one is part of the world.
+    pub owner: Option<Host>,
+    pub future: Pin<Box<dyn Future<Output = ()>>>,
+}
+
+#[derive(Default)]
+pub struct Executor {
+    tasks: BTreeMap<u64, (Task, Waker)>,
+    ready: Arc<Mutex<Vec<u64>>>,
+    serial: u64,
+}
+
+struct Summons {
+    task: u64,
+    ready: Arc<Mutex<Vec<u64>>>,
+}
+
+impl Wake for Summons {
+    fn wake(self: Arc<Self>) {
+        let mut ready = self.ready.lock();
+        if !ready.contains(&self.task) {
+            ready.push(self.task);
+        }
+    }
+}
+
+impl Executor {
+    /// Takes one step, or returns false when there is none to take before `limit`.
+    pub fn step(&mut self, world: &World, limit: Duration) -> bool {
+        for task in world.spawned.take() {
+            self.serial += 1;
+            let waker = Waker::from(Arc::new(Summons { task: self.serial, ready: Arc::clone(&self.ready) }));
+            self.ready.lock().push(self.serial);
+            self.tasks.insert(self.serial, (task, waker));
+        }
+        while let Some(id) = self.next_ready(world, limit) {
+            let Some((task, waker)) = self.tasks.get_mut(&id) else { continue };
+            if let Some(thaw) = task.owner.as_ref().and_then(Host::frozen_until) {
+                world.clock.wake_at(thaw, waker.clone());
+                continue;
+            }
+            let has_crashed = task.owner.as_ref().is_some_and(|host| !host.is_alive());
+            if has_crashed || task.future.as_mut().poll(&mut Context::from_waker(waker)).is_ready() {
+                self.tasks.remove(&id);
+            }
+            return true;
+        }
+        false
+    }
+
+    fn next_ready(&self, world: &World, limit: Duration) -> Option<u64> {
+        if self.ready.lock().is_empty() && !world.clock.advance(limit) {
+            return None;
+        }
+        let mut ready = self.ready.lock();
+        let chosen = if ready.len() == 1 { 0 } else { world.dice.below(ready.len()) };
+        Some(ready.swap_remove(chosen))
+    }
+}

@@ -1,0 +1,227 @@
+//! A node's process table, with its keepers' claims and exit records. All of it outlives the agent.
+//!
+//! A task's command says how it behaves:
+//!
+//! | | |
+//! |---|---|
+//! | `ok` | serves until it is signalled, or works for a second and exits with 0 if it is meant to end |
+//! | `slow` | the same, but it works for six seconds and ignores signals |
+//! | `flaky` | like `ok`, or half the time exits with 1 within three seconds |
+//! | `crash` | exits with 1 at once |
+//! | `missing` | cannot be started |
+
+use std::cell::{Ref, RefCell, RefMut};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use orch_events::alloc::Outcome;
+use orch_events::job::{Driver, JobKind, Task};
+use orch_events::task::Exit;
+use orch_events::{AllocId, Epoch, NodeId, Timestamp};
+use orch_node::core::{Attempt, AttemptId, Ending, Found, Input, Kill, Standing, Start, StartFailure};
+
+use super::{Bell, Deed, Host, Note, World};
+
+pub struct Machine {
+    pub id: NodeId,
+    /// Its agent's, whose clock it shares.
+    pub host: Host,
+    table: RefCell<Table>,
+    noticed: Bell,
+}
+
+#[derive(Default)]
+pub struct Table {
+    pub processes: BTreeMap<AttemptId, Process>,
+    exits: BTreeMap<AttemptId, (Epoch, Ending)>,
+    pub seals: BTreeMap<AllocId, Outcome>,
+    pub folders: BTreeSet<AllocId>,
+    notices: VecDeque<Attempt>,
+    /// Until when most starts, kills and clean-ups fail, as they do with no file descriptor to spare.
+    pub starved: Duration,
+}
+
+pub struct Process {
+    pub epoch: Epoch,
+    pub ports: Vec<u16>,
+    since: Timestamp,
+    ignores_signals: bool,
+    is_meant_to_end: bool,
+    kill_timeout: Duration,
+    signalled: bool,
+}
+
+pub fn is_meant_to_end(kind: JobKind, task: &Task) -> bool {
+    task.lifecycle.map_or(kind.runs_to_completion(), |lifecycle| !lifecycle.sidecar)
+}
+
+impl Table {
+    fn attempt(&self, id: &AttemptId) -> Option<Attempt> {
+        let (epoch, standing) = match self.processes.get(id) {
+            Some(it) => (it.epoch, Standing::Live { since: Some(it.since), handle: "a process".into() }),
+            None => self.exits.get(id).map(|(epoch, ending)| (*epoch, Standing::Ended(ending.clone())))?,
+        };
+        Some(Attempt { id: id.clone(), epoch: Some(epoch), standing })
+    }
+
+    pub fn attempts(&self) -> Vec<Attempt> {
+        let claims: BTreeSet<_> = self.processes.keys().chain(self.exits.keys()).collect();
+        claims.into_iter().filter_map(|id| self.attempt(id)).collect()
+    }
+}
+
+impl Machine {
+    pub fn new(id: NodeId, host: Host) -> Self {
+        Self { id, host, table: RefCell::default(), noticed: Bell::default() }
+    }
+
+    pub fn table(&self) -> Ref<'_, Table> {
+        self.table.borrow()
+    }
+
+    pub fn table_mut(&self) -> RefMut<'_, Table> {
+        self.table.borrow_mut()
+    }
+
+    /// What an agent finds as it starts. The notices for the last one are gone.
+    pub fn recover(&self) -> Found {
+        let mut table = self.table_mut();
+        table.notices.clear();
+        Found {
+            attempts: table.attempts(),
+            seals: table.seals.clone(),
+            folders: table.folders.iter().copied().collect(),
+        }
+    }
+
+    pub async fn next_notice(&self) -> Attempt {
+        self.noticed.until(|| self.table_mut().notices.pop_front()).await
+    }
+
+    pub fn start(self: &Rc<Self>, world: &Rc<World>, start: &Start) -> Input {
+        let (id, task, since) = (&start.attempt, start.task(), self.host.now().wall);
+        if let Some(claimed) = self.table().attempt(id) {
+            return Input::Started(claimed);
+        }
+        self.table_mut().folders.insert(id.alloc);
+        if self.runs_short() {
+            self.note(world, id, Deed::FailedToStart);
+            return Input::StartFailed(id.clone(), StartFailure::passing("too many open files"));
+        }
+        let program = match &task.driver {
+            Driver::RawExec(config) if config.command == "slow" || !world.healed.get() => config.command.as_str(),
+            _ => "ok",
+        };
+        if program == "missing" {
+            let result = Err(StartFailure::permanent("no such command"));
+            self.table_mut()
+                .exits
+                .insert(id.clone(), (start.epoch(), Ending { result, at: Some(since), ..Ending::UNKNOWN }));
+            self.note(world, id, Deed::FailedToStart);
+        } else {
+            let process = Process {
+                epoch: start.epoch(),
+                ports: start.placement().ports.iter().map(|grant| grant.port).collect(),
+                since,
+                ignores_signals: program == "slow",
+                is_meant_to_end: is_meant_to_end(start.job().spec.kind, task),
+                kill_timeout: task.kill_timeout,
+                signalled: false,
+            };
+            let dice = self.host.dice();
+            match program {
+                "crash" => self.exit_after(world, id, dice.millis(20), Exit::Code(1)),
+                "flaky" if dice.one_in(2) => self.exit_after(world, id, dice.millis(3_000), Exit::Code(1)),
+                _ if !process.is_meant_to_end => {}
+                _ => self.exit_after(
+                    world,
+                    id,
+                    Duration::from_secs(if program == "slow" { 6 } else { 1 }),
+                    Exit::Code(0),
+                ),
+            }
+            self.table_mut().processes.insert(id.clone(), process);
+            self.note(world, id, Deed::Started);
+        }
+        Input::Started(self.table().attempt(id).expect("it has just been claimed"))
+    }
+
+    /// `None` when the answer is a notice, later.
+    pub fn stop(self: &Rc<Self>, world: &Rc<World>, id: &AttemptId, kill: Option<Kill>) -> Option<Input> {
+        if self.runs_short() {
+            return Some(Input::StopFailed(id.clone()));
+        }
+        let mut table = self.table_mut();
+        let Some(process) = table.processes.get_mut(id) else {
+            return Some(Input::Noticed(table.attempt(id).unwrap_or_else(|| Attempt::vanished(id.clone()))));
+        };
+        if !std::mem::replace(&mut process.signalled, true) {
+            self.note(world, id, Deed::Signalled);
+            if process.ignores_signals {
+                self.exit_after(world, id, kill.map_or(process.kill_timeout, |kill| kill.timeout), Exit::Signal(9));
+            } else {
+                self.exit_after(world, id, self.host.dice().millis(50), Exit::Signal(2));
+            }
+        }
+        None
+    }
+
+    pub fn clean_up(&self, alloc: AllocId) -> Input {
+        if self.runs_short() || self.table().processes.keys().any(|id| id.alloc == alloc) {
+            return Input::CleanUpFailed(alloc);
+        }
+        let mut table = self.table_mut();
+        table.exits.retain(|id, _| id.alloc != alloc);
+        table.seals.remove(&alloc);
+        table.folders.remove(&alloc);
+        Input::CleanedUp(alloc)
+    }
+
+    /// Ends a process. With [`Exit::Unknown`] its keeper goes too, and leaves neither a record nor a notice.
+    pub fn exit(&self, world: &World, id: &AttemptId, exit: Exit) {
+        let mut table = self.table_mut();
+        let Some(process) = table.processes.remove(id) else { return };
+        let (kept, started) = (exit != Exit::Unknown, Some(process.since));
+        let at = kept.then(|| self.host.now().wall);
+        let ending = Ending { result: Ok(exit), stopped: kept && process.signalled, started, at };
+        table.exits.insert(id.clone(), (process.epoch, ending));
+        let notice = table.attempt(id).filter(|_| kept);
+        table.notices.extend(notice);
+        self.noticed.ring();
+        let finished = exit == Exit::Code(0) && process.is_meant_to_end && !process.signalled;
+        self.note(world, id, Deed::Exited { exit, finished });
+    }
+
+    /// Starts a process with this node's label, of an alloc that the log has never heard of.
+    pub fn plant_stray(&self, world: &World, epoch: Epoch) {
+        let id = AttemptId { alloc: AllocId::random(&mut self.host.dice().entropy()), task: "stray".into(), number: 0 };
+        let process = Process {
+            epoch,
+            ports: Vec::new(),
+            since: self.host.now().wall,
+            ignores_signals: false,
+            is_meant_to_end: false,
+            kill_timeout: Duration::ZERO,
+            signalled: false,
+        };
+        self.table_mut().processes.insert(id.clone(), process);
+        self.note(world, &id, Deed::Strayed { foreign: epoch != world.stream.epoch() });
+    }
+
+    fn exit_after(self: &Rc<Self>, world: &Rc<World>, id: &AttemptId, wait: Duration, exit: Exit) {
+        let (machine, shared, id) = (Rc::clone(self), Rc::clone(world), id.clone());
+        world.spawn(None, async move {
+            shared.clock.sleep(wait).await;
+            machine.exit(&shared, &id, exit);
+        });
+    }
+
+    fn runs_short(&self) -> bool {
+        self.table().starved > self.host.clock().now() && !self.host.dice().one_in(4)
+    }
+
+    fn note(&self, world: &World, id: &AttemptId, deed: Deed) {
+        world.journal.add(Note::Process(self.id, id.clone(), deed));
+    }
+}

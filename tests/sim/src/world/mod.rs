@@ -1,0 +1,73 @@
+//! Everything around the cores: time, chance, the log, the archive, and the hosts with their process tables.
+
+mod clock;
+mod dice;
+mod executor;
+mod host;
+mod journal;
+mod log;
+mod machine;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use orch_events::archive::{Archive, MemoryStore};
+use orch_events::{Entropy, Epoch, Name};
+
+pub use self::clock::{Bell, Clock};
+pub use self::dice::Dice;
+pub use self::executor::Executor;
+use self::executor::Task;
+pub use self::host::{Ailments, Blow, Fuse, Host, Point};
+pub use self::journal::{Deed, Journal, Note};
+pub use self::log::{Link, Stream};
+pub use self::machine::{Machine, is_meant_to_end};
+
+pub struct World {
+    pub clock: Clock,
+    pub dice: Dice,
+    pub journal: Journal,
+    pub stream: Arc<Stream>,
+    pub blobs: MemoryStore,
+    /// Once it is set, every program that is started works.
+    pub healed: Cell<bool>,
+    spawned: RefCell<Vec<Task>>,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Rc<Self> {
+        let (dice, journal) = (Dice::new(Entropy::from_seed(seed)), Journal::default());
+        let stream = Arc::new(Stream::new(Epoch::random(&mut dice.entropy()), journal.clone()));
+        let (clock, blobs, healed, spawned) = Default::default();
+        let world = Rc::new(Self { clock, dice, journal, stream, blobs, healed, spawned });
+        world.spawn(None, Rc::clone(&world).land_stragglers());
+        world
+    }
+
+    pub fn spawn(&self, owner: Option<&Host>, future: impl Future<Output = ()> + 'static) {
+        self.spawned.borrow_mut().push(Task { owner: owner.cloned(), future: Box::pin(future) });
+    }
+
+    pub fn new_host(&self, name: Name) -> Host {
+        Host::new(name, self.clock.clone(), Dice::new(self.dice.entropy()), self.journal.clone())
+    }
+
+    pub fn link(&self, host: Option<&Host>) -> Link {
+        Link { stream: Arc::clone(&self.stream), host: host.cloned() }
+    }
+
+    pub fn archive(&self) -> Archive {
+        Archive::in_memory(self.blobs.clone())
+    }
+
+    async fn land_stragglers(self: Rc<Self>) {
+        loop {
+            let (batch, world) = (self.stream.straggler().await, Rc::clone(&self));
+            self.spawn(None, async move {
+                world.clock.sleep(world.dice.millis(log::LONGEST_DETOUR)).await;
+                world.stream.append(&batch);
+            });
+        }
+    }
+}
