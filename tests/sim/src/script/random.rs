@@ -7,7 +7,8 @@ use orch_events::Entropy;
 
 use crate::world::Dice;
 
-const LINES: usize = 36;
+/// How many requests and faults a script has.
+const LENGTHS: &[usize] = &[8, 12, 16, 24, 40];
 
 /// How often it is drawn, and its lines.
 type Row = (usize, fn(&Draw) -> String);
@@ -91,7 +92,7 @@ pub fn generate(seed: u64) -> String {
     let faults = if dice.one_in(8) { &[] } else { FAULTS };
     let kinds = REQUESTS.iter().chain(faults).filter(|_| !dice.one_in(3)).chain(&REQUESTS[..1]);
     let rows: Vec<_> = kinds.flat_map(|&(weight, row)| std::iter::repeat_n(row, weight)).collect();
-    lines.extend((0..LINES).flat_map(|_| [draw.wait(), dice.of(&rows)(&draw)]));
+    lines.extend((0..dice.of(LENGTHS)).flat_map(|_| [draw.wait(), dice.of(&rows)(&draw)]));
     lines.join("\n")
 }
 
