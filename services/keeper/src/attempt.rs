@@ -99,4 +99,6 @@ pub enum Outcome {
     /// The signal with this number ended it.
     Signal(i32),
     NotStarted(Failure),
+    /// Its container is gone, and the engine no longer knows how it ended.
+    Unknown,
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, if_present};
 use crate::process::{ProcessId, Stat};
-use crate::{AttemptId, Error, Failure, Signal, name};
+use crate::{AttemptId, Error, Failure, Launch, Signal, name};
 
 /// The last attempt to end removes the node's cgroup, so a start can find it gone. It then tries again this often.
 const CREATE_TRIES: usize = 100;
@@ -32,6 +32,8 @@ enum Kind {
     UnifiedWithMemory,
     Memory,
     Pids,
+    /// Only attempts with CPU shares get a cgroup in it.
+    Cpu,
 }
 
 /// A folder in a cgroup file system.
@@ -83,9 +85,22 @@ impl Dir {
                 self.write("memory.max", &bytes)?;
                 self.write("memory.swap.max", "0")
             }
-            Kind::Unified | Kind::Pids => Ok(()),
+            Kind::Unified | Kind::Pids | Kind::Cpu => Ok(()),
         };
         if_present(swap).map(drop)
+    }
+
+    /// A kernel without the controller leaves the task with an equal share, which harms nothing.
+    fn share_cpu(&self, shares: u64) {
+        let shares = shares.clamp(2, 262_144);
+        if self.kind == Kind::Cpu {
+            let _ = self.write("cpu.shares", &shares.to_string());
+        } else if self.kind == Kind::UnifiedWithMemory {
+            for above in [2, 1].into_iter().filter_map(|levels| self.path.ancestors().nth(levels)) {
+                let _ = write(&above.join("cgroup.subtree_control"), "+cpu");
+            }
+            let _ = self.write("cpu.weight", &(shares * 100 / 1024).clamp(1, 10_000).to_string());
+        }
     }
 }
 
@@ -128,6 +143,7 @@ impl Hierarchies {
             "cgroup2" => Kind::Unified,
             "cgroup" if has("memory") => Kind::Memory,
             "cgroup" if has("pids") => Kind::Pids,
+            "cgroup" if has("cpu") => Kind::Cpu,
             _ => return None,
         };
         Some(Dir { kind, path: path.into() })
@@ -169,7 +185,8 @@ impl Hierarchies {
                 return Err(Error::Invalid(format!("tracking tasks by {tracking:?} {problem}")));
             }
         };
-        Ok(Plan { tracking, roots })
+        let cpu = self.root(Kind::Cpu).filter(|_| !roots.is_empty());
+        Ok(Plan { tracking, roots, cpu })
     }
 
     /// Every attempt of the node that has a cgroup, with its epoch.
@@ -197,6 +214,7 @@ fn node_path(root: &Dir, node: &str) -> PathBuf {
 pub struct Plan {
     pub tracking: Tracking,
     roots: Vec<Dir>,
+    cpu: Option<Dir>,
 }
 
 impl Plan {
@@ -204,8 +222,9 @@ impl Plan {
         self.roots.iter().any(Dir::has_memory)
     }
 
-    pub fn cgroup(&self, node: &str, epoch: &str, id: &AttemptId) -> Cgroup {
-        Cgroup::under(&self.roots, node, epoch, id)
+    pub fn cgroup(&self, node: &str, launch: &Launch) -> Cgroup {
+        let cpu = self.cpu.iter().filter(|_| launch.cpu_shares.is_some());
+        Cgroup::under(&self.roots.iter().chain(cpu).cloned().collect::<Vec<_>>(), node, &launch.epoch, &launch.id)
     }
 }
 
@@ -219,12 +238,13 @@ impl Cgroup {
         Self(roots.iter().map(|root| Dir { kind: root.kind, path: node_path(root, node).join(&name) }).collect())
     }
 
-    pub fn create(&self, memory_limit: Option<u64>) -> Result<(), Failure> {
+    pub fn create(&self, memory_limit: Option<u64>, cpu_shares: Option<u64>) -> Result<(), Failure> {
         for dir in &self.0 {
             dir.create().or_could_not(format_args!("create the cgroup {}", dir.path.display()))?;
             if let Some(bytes) = memory_limit {
                 dir.limit_memory(bytes).or_could_not(format_args!("limit memory to {bytes} bytes"))?;
             }
+            cpu_shares.into_iter().for_each(|shares| dir.share_cpu(shares));
         }
         Ok(())
     }
@@ -291,7 +311,7 @@ impl Cgroup {
             let _ = match dir.kind {
                 Kind::Unified | Kind::UnifiedWithMemory => dir.write("cgroup.kill", "1"),
                 Kind::Pids => dir.write("pids.max", "0"),
-                Kind::Memory => Ok(()),
+                Kind::Memory | Kind::Cpu => Ok(()),
             };
         }
         self.members()?.into_iter().map(|member| member.signal(Signal::KILL)).fold(Ok(()), Result::and)

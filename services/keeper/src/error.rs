@@ -42,6 +42,8 @@ pub enum Limit {
     Processes,
     Disk,
     Memory,
+    /// The container engine failed, for a reason that may pass.
+    Engine,
 }
 
 impl Limit {
@@ -61,6 +63,7 @@ impl Limit {
             Self::Processes => "the limit on processes was hit (ulimit -u, pids.max, kernel.pid_max)",
             Self::Disk => "the disk is full, or a quota was hit",
             Self::Memory => "the node is out of memory",
+            Self::Engine => "the container engine failed",
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::Engine;
 use crate::{AttemptId, Signal};
 
 /// All that is needed to start one attempt. Build it on [`Launch::new`], so that drivers can gain fields.
@@ -29,6 +30,16 @@ pub struct Launch {
     pub oom_score_adj: i32,
     /// Holds for the whole tree, where [`Keepers::limits_memory`](crate::Keepers::limits_memory).
     pub memory_limit_bytes: Option<u64>,
+    /// Its share of a contended CPU, where cgroups can give one. 1,024 is what other cgroups have.
+    pub cpu_shares: Option<u64>,
+    /// The cores that it runs on. With none, those of the agent.
+    pub cpus: Vec<u16>,
+    /// A file that stands for the network namespace that the task is to join.
+    pub network_namespace: Option<PathBuf>,
+    /// With one, `task_dir` is the task's root, in which `command` and `work_dir` are looked for.
+    pub sandbox: Option<Sandbox>,
+    /// With one, that is the task, and only `id`, `epoch`, `logs` and `kill` count beside it.
+    pub container: Option<Container>,
     /// Where the output goes. Without it, the output is discarded.
     pub logs: Option<Logs>,
     pub kill: Kill,
@@ -48,10 +59,49 @@ impl Launch {
             user: None,
             oom_score_adj: 0,
             memory_limit_bytes: None,
+            cpu_shares: None,
+            cpus: Vec::new(),
+            network_namespace: None,
+            sandbox: None,
+            container: None,
             logs: None,
             kill: Kill::default(),
         }
     }
+}
+
+/// Isolation for a process. It needs [`Keepers::can_sandbox`](crate::Keepers::can_sandbox).
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sandbox {
+    /// Mounted in this order.
+    pub binds: Vec<Bind>,
+    pub host_pid: bool,
+    pub host_ipc: bool,
+    /// A bit for each capability that root holds, and that no other user can go beyond.
+    pub bounding_capabilities: u64,
+    /// Those that any other user holds.
+    pub capabilities: u64,
+}
+
+/// A file or folder of the host, as a sandbox shows it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Bind {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub read_only: bool,
+    /// Whether what the host mounts below `source` later shows too.
+    pub follows_host: bool,
+}
+
+/// A container to create, run and remove.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Container {
+    pub engine: Engine,
+    /// The body of the engine's request to create it. It must hold the [node's label](crate::engine::NODE_LABEL).
+    pub spec: serde_json::Value,
+    /// A file that the keeper removes once it knows the container to be gone. Until then, an attempt whose keeper has
+    /// ended can still have a running container.
+    pub marker: PathBuf,
 }
 
 /// Rotated output: `dir/STEM.stdout.N` and `dir/STEM.stderr.N`, going on from the highest `N` that is there.

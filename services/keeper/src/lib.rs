@@ -9,6 +9,7 @@
 mod agent;
 mod attempt;
 mod cgroup;
+pub mod engine;
 mod error;
 mod keeper;
 mod launch;
@@ -24,6 +25,6 @@ pub use attempt::{Attempt, AttemptId, Exit, Label, Outcome, Standing, Started};
 pub use cgroup::Tracking;
 pub use error::{Error, Failure, Limit};
 pub use keeper::main;
-pub use launch::{Kill, Launch, Logs};
+pub use launch::{Bind, Container, Kill, Launch, Logs, Sandbox};
 pub use signal::Signal;
 pub use sys::user::User;

@@ -99,6 +99,11 @@ impl Keepers {
         self.plan.limits_memory()
     }
 
+    /// Whether a [`Sandbox`](crate::Sandbox) can be built on this node, with limits on its memory.
+    pub fn can_sandbox(&self) -> bool {
+        self.limits_memory() && crate::keeper::can_sandbox()
+    }
+
     /// Starts an attempt unless it is claimed already, and tells how it stands once the task runs or could not start.
     ///
     /// This takes a few milliseconds and one disk sync; calls from several threads run side by side, with two

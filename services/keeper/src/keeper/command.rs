@@ -9,8 +9,9 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use crate::{Failure, Launch};
 
-pub fn find(launch: &Launch) -> Result<PathBuf, Failure> {
-    let Launch { command, task_dir, .. } = launch;
+/// `task_dir` is the task's folder as the calling process sees it.
+pub fn find(launch: &Launch, task_dir: &Path) -> Result<PathBuf, Failure> {
+    let command = &launch.command;
     let relative = command.trim_start_matches('/');
     let mut places = vec![task_dir.join("local").join(relative), task_dir.join(relative)];
     if command.starts_with('/') {
@@ -38,13 +39,14 @@ fn is_executable(path: &Path) -> bool {
 }
 
 /// Downloads and templates arrive without the right to be run. A link that leads out of the task's folder is not
-/// followed, since the task may have made it.
+/// followed, since the task may have made it, and a mount in that folder is left alone.
 fn make_executable(task_dir: &Path, program: &Path) -> io::Result<()> {
     let Ok(inside) = program.strip_prefix(task_dir) else { return Ok(()) };
     if is_executable(program) {
         return Ok(());
     }
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(openat2(File::open(task_dir)?, inside, flags, Mode::empty(), ResolveFlags::BENEATH)?);
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_XDEV;
+    let file = File::from(openat2(File::open(task_dir)?, inside, flags, Mode::empty(), resolve)?);
     file.set_permissions(PermissionsExt::from_mode(file.metadata()?.permissions().mode() & 0o777 | 0o555))
 }

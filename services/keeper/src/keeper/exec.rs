@@ -1,16 +1,16 @@
 //! From fork to exec: turning a child of the keeper into the task's main process.
-//!
-//! Isolation belongs here too: namespaces as flags of the fork, and a root of its own as a step of [`Recipe::apply`].
 
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::io::{ErrorKind, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 
 use rustix::process::{Gid, Pid, Uid};
+use rustix::thread::{CpuSet, LinkNameSpaceType};
 
-use super::command;
+use super::{command, sandbox};
 use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::sys::{self, Alone, Forked};
@@ -19,11 +19,11 @@ use crate::{Failure, Launch, User, name};
 /// What the child needs, worked out before the fork.
 pub struct Recipe<'a> {
     launch: &'a Launch,
-    program: CString,
     args: Vec<CString>,
     env: Vec<CString>,
     user: Option<User>,
-    keeper: Pid,
+    /// `None` when the task cannot see it from its PID namespace.
+    keeper: Option<Pid>,
 }
 
 fn c_string(what: &str, text: impl Into<Vec<u8>>) -> Result<CString, Failure> {
@@ -32,9 +32,7 @@ fn c_string(what: &str, text: impl Into<Vec<u8>>) -> Result<CString, Failure> {
 
 impl<'a> Recipe<'a> {
     pub fn new(launch: &'a Launch, mark: &str) -> Result<Self, Failure> {
-        let program = c_string("the command", command::find(launch)?.into_os_string().into_vec())?;
-        let args = launch.args.iter().map(|arg| c_string("an argument", arg.as_str()));
-        let args = [Ok(program.clone())].into_iter().chain(args).collect::<Result<_, _>>()?;
+        let args = launch.args.iter().map(|arg| c_string("an argument", arg.as_str())).collect::<Result<_, _>>()?;
 
         let ours = [name::TASK_VARIABLE, name::KEEPER_VARIABLE];
         let env = launch.env.iter().map(|(key, value)| (key.as_str(), value.as_str()));
@@ -44,11 +42,15 @@ impl<'a> Recipe<'a> {
         let user = launch.user.as_deref().map(User::lookup).transpose()?;
         let user = user.filter(|user| user.uid != rustix::process::geteuid().as_raw());
         let env = env.collect::<Result<_, _>>()?;
-        Ok(Self { launch, program, args, env, user, keeper: rustix::process::getpid() })
+        let keeper = launch.sandbox.as_ref().is_none_or(|sandbox| sandbox.host_pid).then(rustix::process::getpid);
+        Ok(Self { launch, args, env, user, keeper })
     }
 
     /// Returns once the program has replaced the child. After a failure the child may still have to be reaped.
     pub fn spawn(self, alone: Alone, cgroup: &Cgroup, output: Option<[PipeWriter; 2]>) -> Result<Pid, Failure> {
+        if self.keeper.is_none() {
+            sandbox::begin_pid_namespace(alone, cgroup)?;
+        }
         let (mut complaints, mut complain) = std::io::pipe().or_could_not("make a pipe")?;
         let unified = cgroup.open_unified().or_could_not("open the task's cgroup")?;
         // Container sandboxes often refuse `clone3`. A failure with any other cause comes back from the plain fork.
@@ -78,26 +80,52 @@ impl<'a> Recipe<'a> {
             rustix::stdio::dup2_stdout(stdout).or_could_not("connect standard output")?;
             rustix::stdio::dup2_stderr(stderr).or_could_not("connect standard error")?;
         }
+        self.take_cpus_and_network()?;
+        self.launch.sandbox.iter().try_for_each(|sandbox| sandbox::enter(alone, sandbox, task_dir))?;
+        let task_dir = if self.launch.sandbox.is_some() { Path::new("/") } else { task_dir };
+        let program = c_string("the command", command::find(self.launch, task_dir)?.into_os_string().into_vec())?;
         std::env::set_current_dir(task_dir).or_could_not(format_args!("enter {}", task_dir.display()))?;
-        if let Some(user) = &self.user {
+        let change_user = || {
             let name = self.launch.user.as_deref().unwrap_or_default();
-            become_user(user, output.iter().flatten()).or_could_not(format_args!("run as user {name:?}"))?;
+            let changed = self.user.iter().try_for_each(|user| become_user(user, output.iter().flatten()));
+            changed.or_could_not(format_args!("run as user {name:?}"))
+        };
+        match &self.launch.sandbox {
+            Some(sandbox) => sandbox::drop_privileges(sandbox, change_user)?,
+            None => change_user()?,
         }
         if let Some(dir) = work_dir {
             std::env::set_current_dir(dir).or_could_not(format_args!("enter {}", dir.display()))?;
         }
 
         // This comes after the change of user, which would clear it.
-        let death = Some(rustix::process::Signal::KILL);
-        rustix::process::set_parent_process_death_signal(death).or_could_not("tie the task to its keeper")?;
-        if rustix::process::getppid() != Some(self.keeper) {
-            return Err(Failure::new("the keeper has died"));
-        }
+        tie_to_keeper(self.keeper)?;
         alone.block_signals(false);
-        let error = sys::exec(&self.program, &self.args, &self.env);
+        let error = sys::exec(&program, &[std::slice::from_ref(&program), &self.args].concat(), &self.env);
         let what = if error.kind() == ErrorKind::NotFound { "find the interpreter of" } else { "run" };
-        Err(Failure::io(format_args!("{what} {:?}", self.program), &error))
+        Err(Failure::io(format_args!("{what} {program:?}"), &error))
     }
+
+    fn take_cpus_and_network(&self) -> Result<(), Failure> {
+        if !self.launch.cpus.is_empty() {
+            let mut cpus = CpuSet::new();
+            self.launch.cpus.iter().map(|&cpu| cpu.into()).filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| cpus.set(cpu));
+            rustix::thread::sched_setaffinity(None, &cpus).or_could_not("move the task to its cores")?;
+        }
+        if let Some(path) = &self.launch.network_namespace {
+            let namespace = std::fs::File::open(path).or_could_not("open the alloc's network")?;
+            let joined = rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network));
+            joined.or_could_not("join the alloc's network")?;
+        }
+        Ok(())
+    }
+}
+
+/// Has the kernel kill the calling process when its keeper dies. `keeper` is the parent's pid as it looks from here.
+pub fn tie_to_keeper(keeper: Option<Pid>) -> Result<(), Failure> {
+    let death = Some(rustix::process::Signal::KILL);
+    rustix::process::set_parent_process_death_signal(death).or_could_not("tie the task to its keeper")?;
+    if rustix::process::getppid() == keeper { Ok(()) } else { Err(Failure::new("the keeper has died")) }
 }
 
 /// The user gets the pipes too, or it could not open `/dev/stdout`.

@@ -3,6 +3,8 @@
 mod command;
 mod exec;
 mod output;
+mod relay;
+mod sandbox;
 mod spawner;
 mod supervise;
 
@@ -12,6 +14,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+pub use self::sandbox::is_possible as can_sandbox;
 pub use self::spawner::main;
 use self::supervise::Task;
 use crate::cgroup::Cgroup;
@@ -36,7 +39,7 @@ fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
     let Request { node, plan, launch, .. } = request;
     let mark = name::mark(&node, &launch.epoch, &launch.id);
     alone.overwrite_variable(name::KEEPER_VARIABLE, &mark);
-    let cgroup = plan.cgroup(&node, &launch.epoch, &launch.id);
+    let cgroup = plan.cgroup(&node, &launch);
 
     let finish = |exit: Exit| {
         // The agent may forget the attempt as soon as it reads the exit, and must not take the keeper for a stray then.
@@ -56,6 +59,10 @@ fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
             finish(not_started(&cgroup, failure));
             reply(agent, &Reply::SeeRecord);
         }
+    }
+    if let Some(container) = &launch.container {
+        drop(claimed);
+        relay::remove(&node, &launch.id, container);
     }
 }
 

@@ -12,6 +12,7 @@ use rustix::process::{Pid, WaitOptions, WaitStatus, getpgid, getpgrp, kill_proce
 
 use super::exec::Recipe;
 use super::output::Output;
+use super::relay::Reports;
 use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::process::{self, ProcessId};
@@ -29,6 +30,8 @@ pub struct Task {
     kill: Kill,
     signals: SignalQueue,
     output: Output,
+    /// From the relay, when the task is a container.
+    reports: Option<Reports>,
     /// When the tree is killed; set once the task has been told to stop.
     kill_at: Option<Instant>,
 }
@@ -37,15 +40,17 @@ impl Task {
     pub fn start(alone: Alone, launch: &Launch, mark: &str, cgroup: &Cgroup) -> Result<Self, Failure> {
         let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM, ORDER_SIGNAL]).or_could_not("take signals")?;
         let (output, pipes) = launch.logs.as_ref().map(Output::open).transpose()?.unzip();
-        let recipe = Recipe::new(launch, mark)?;
-        cgroup.create(launch.memory_limit_bytes)?;
+        cgroup.create(launch.memory_limit_bytes, launch.cpu_shares)?;
         // Taken before the fork, since the task may well run before the keeper does again.
         let at = record::now();
-        let main = recipe.spawn(alone, cgroup, pipes)?;
+        let (main, reports) = match &launch.container {
+            Some(container) => Reports::spawn(alone, &launch.id, container, cgroup, pipes).map(|(pid, it)| (pid, Some(it)))?,
+            None => (Recipe::new(launch, mark)?.spawn(alone, cgroup, pipes)?, None),
+        };
         let ProcessId { pid, start_ticks } =
             ProcessId::of(main.as_raw_pid().unsigned_abs()).or_could_not("read the task's start time")?;
         let started = Started { pid, start_ticks, at };
-        Ok(Self { started, main, kill: launch.kill, signals, output: output.unwrap_or_default(), kill_at: None })
+        Ok(Self { started, main, kill: launch.kill, signals, output: output.unwrap_or_default(), reports, kill_at: None })
     }
 
     pub fn supervise(mut self, cgroup: &Cgroup) -> Exit {
@@ -72,6 +77,7 @@ impl Task {
             Some(code) => Outcome::Code(code),
             None => Outcome::Signal(status.and_then(WaitStatus::terminating_signal).unwrap_or(libc::SIGKILL)),
         };
+        let (outcome, oom_kill) = self.reports.and_then(Reports::verdict).unwrap_or((outcome, oom_kill));
         Exit {
             out_of_memory: oom_kill && outcome != Outcome::Code(0),
             outcome,

@@ -58,6 +58,18 @@ impl Alone {
         Pid::from_raw(pid as i32).map_or(Forked::Child, |child| Forked::Parent { child })
     }
 
+    /// Closes every descriptor above 2, in a forked child that ends with [`exit_now`] and drops none of their owners.
+    pub fn close_inherited(self) -> io::Result<()> {
+        // SAFETY: the owners of these descriptors are neither used nor dropped again, as the caller has promised.
+        checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
+    }
+
+    /// Makes new namespaces of the kinds in `flags`.
+    pub fn unshare(self, flags: i32) -> io::Result<()> {
+        // SAFETY: with one thread, no other code can find its descriptors or its root changed under it.
+        checked(unsafe { libc::unshare(flags) }.into()).map(drop)
+    }
+
     /// Writes over the start of a variable's value where it lies, so that `/proc/PID/environ` shows the change.
     /// It does nothing unless the present value is at least as long.
     pub fn overwrite_variable(self, name: &str, value: &str) {
@@ -98,6 +110,16 @@ impl Alone {
             libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &set, null_mut::<u64>(), SIGNAL_SET_BYTES)
         };
     }
+}
+
+/// Has a tree of mounts honour no device file and no set-user-id bit, and take no writes if `read_only`.
+pub fn restrict_mounts(tree: BorrowedFd<'_>, read_only: bool) -> io::Result<()> {
+    const NO_SUID_NO_DEV: u64 = 2 | 4;
+    // `struct mount_attr`, with `attr_set` alone. Its lowest bit is for read-only.
+    let attributes: [u64; 4] = [NO_SUID_NO_DEV | u64::from(read_only), 0, 0, 0];
+    let (flags, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&attributes));
+    // SAFETY: the kernel only reads the empty path, and `attributes`, whose size it is told.
+    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), c"".as_ptr(), flags, &attributes, size) }).map(drop)
 }
 
 /// Ends a forked process without running the exit handlers that it shares with its parent.

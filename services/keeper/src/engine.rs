@@ -1,0 +1,192 @@
+//! A client for a Docker engine's API on a Unix socket.
+//!
+//! Keepers have one thread and no runtime, so it blocks. It speaks HTTP/1.0, one request to a connection: an answer
+//! then ends with its connection, and hanging up cancels the request.
+
+use std::fmt::{self, Write as _};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::AttemptId;
+
+/// The label that proves a container to be a node's, together with its [name](container_name).
+pub const NODE_LABEL: &str = "orch.node";
+
+/// Minor versions of the API: the oldest that has all that orch uses, and the newest that it was written against.
+const OLDEST_API: u32 = 40;
+const NEWEST_API: u32 = 44;
+const MAX_HEAD_BYTES: usize = 16 * 1024;
+const MAX_BODY_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum EngineError {
+    /// The request was not sent.
+    #[error("could not reach the Docker engine at {0}: {1}")]
+    Unreachable(PathBuf, io::Error),
+    /// The request may still take effect.
+    #[error("the Docker engine did not answer: {0}")]
+    Silent(io::Error),
+    #[error("{message}")]
+    Refused { status: u16, message: String },
+}
+
+impl EngineError {
+    /// Reads the body of an answer that was no success.
+    pub fn refused(status: u16, body: &[u8]) -> Self {
+        let message = serde_json::from_slice::<Value>(body).ok().and_then(|it| it["message"].as_str().map(Into::into));
+        Self::Refused { status, message: message.unwrap_or_else(|| format!("the Docker engine answered {status}")) }
+    }
+
+    /// Whether the request itself is at fault, so that a repeat would fail alike.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self, Self::Refused { status: 400 | 401 | 403 | 404, .. })
+    }
+}
+
+impl From<io::Error> for EngineError {
+    fn from(error: io::Error) -> Self {
+        Self::Silent(if error.kind() == io::ErrorKind::WouldBlock { io::ErrorKind::TimedOut.into() } else { error })
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Engine {
+    socket: PathBuf,
+    /// Such as `/v1.41`. Without it, the engine takes its own version.
+    prefix: String,
+    /// How long the engine may stay silent.
+    pub patience: Duration,
+}
+
+impl Engine {
+    pub fn new(socket: PathBuf, patience: Duration) -> Self {
+        Self { socket, prefix: String::new(), patience }
+    }
+
+    /// Settles on a version of the API that both sides know, and returns the engine's own version.
+    pub fn negotiate(&mut self) -> Result<String, EngineError> {
+        let about = self.call("GET", "/version", None)?;
+        let minor = |key: &str| about[key].as_str()?.strip_prefix("1.")?.parse::<u32>().ok();
+        let Some(newest) = minor("ApiVersion").filter(|&newest| newest >= OLDEST_API) else {
+            return Err(EngineError::Refused { status: 400, message: "orch needs Docker 19.03 or later".into() });
+        };
+        self.prefix = format!("/v1.{}", newest.min(NEWEST_API).max(minor("MinAPIVersion").unwrap_or(0)));
+        Ok(about["Version"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// Sends a request's head. The caller writes `length` bytes of body, and reads the answer.
+    pub fn send(&self, method: &str, path: &str, header: (&str, &str), length: u64) -> Result<UnixStream, EngineError> {
+        let mut stream = self.connect().map_err(|error| EngineError::Unreachable(self.socket.clone(), error))?;
+        let (prefix, (name, value)) = (&self.prefix, header);
+        let head =
+            format!("{method} {prefix}{path} HTTP/1.0\r\nHost: docker\r\n{name}: {value}\r\nContent-Length: {length}\r\n\r\n");
+        stream.write_all(head.as_bytes())?;
+        Ok(stream)
+    }
+
+    /// The timeouts come first, since connecting waits too when the engine has stopped accepting.
+    fn connect(&self) -> io::Result<UnixStream> {
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let stream = UnixStream::from(socket);
+        stream.set_read_timeout(Some(self.patience))?;
+        stream.set_write_timeout(Some(self.patience))?;
+        rustix::net::connect(&stream, &SocketAddrUnix::new(&self.socket)?)?;
+        Ok(stream)
+    }
+
+    /// Makes a request, and returns the connection at the start of the answer's body.
+    pub fn open(&self, method: &str, path: &str, body: Option<&Value>) -> Result<UnixStream, EngineError> {
+        let body = body.map(Value::to_string).unwrap_or_default();
+        let mut stream = self.send(method, path, ("Content-Type", "application/json"), body.len() as u64)?;
+        stream.write_all(body.as_bytes())?;
+        // One byte at a time, so that none of the body is held back from a caller who polls for it.
+        let (mut head, mut byte) = (Vec::new(), [0]);
+        while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
+            stream.read_exact(&mut byte)?;
+            head.extend(byte);
+        }
+        match status(&head)? {
+            200..300 => Ok(stream),
+            status => Err(EngineError::refused(status, &read_body(stream)?)),
+        }
+    }
+
+    /// An answer without a body is null.
+    pub fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, EngineError> {
+        let body = read_body(self.open(method, path, body)?)?;
+        if body.is_empty() { Ok(Value::Null) } else { Ok(serde_json::from_slice(&body).map_err(io::Error::from)?) }
+    }
+
+    /// `None` when the engine says that there is no such thing.
+    pub fn find(&self, path: &str) -> Result<Option<Value>, EngineError> {
+        match self.call("GET", path, None) {
+            Ok(Value::Null) => Err(EngineError::Silent(io::ErrorKind::UnexpectedEof.into())),
+            Err(EngineError::Refused { status: 404, .. }) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    /// Kills and removes an attempt's container, with its anonymous volumes. Success means that `node` has none.
+    pub fn remove(&self, node: &str, attempt: &AttemptId) -> Result<(), EngineError> {
+        let found = self.find(&format!("/containers/{}/json", container_name(attempt)))?;
+        let own = found.filter(|container| container["Config"]["Labels"][NODE_LABEL] == node);
+        let Some(id) = own.as_ref().and_then(|container| container["Id"].as_str()) else { return Ok(()) };
+        match self.call("DELETE", &format!("/containers/{}?force=1&v=1", Escaped(id)), None) {
+            Ok(_) | Err(EngineError::Refused { status: 404, .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// The status in the first line of an answer.
+pub fn status(head: &[u8]) -> io::Result<u16> {
+    let digits = head.strip_prefix(b"HTTP/1.").and_then(|rest| rest.get(2..5));
+    digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()).ok_or_else(|| io::Error::other("no HTTP status"))
+}
+
+fn read_body(stream: UnixStream) -> io::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    stream.take(MAX_BODY_BYTES).read_to_end(&mut body)?;
+    Ok(body)
+}
+
+/// `orch-TASK-ALLOC-NUMBER`. The engine gives a name to one container only, so an attempt can never have two.
+pub fn container_name(AttemptId { alloc, task, number }: &AttemptId) -> String {
+    let mut name = String::new();
+    for byte in task.bytes() {
+        let plain = byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+        let _ = if plain { write!(name, "{}", char::from(byte)) } else { write!(name, ".{byte:02x}") };
+    }
+    format!("orch-{name}-{alloc}-{number}")
+}
+
+/// Text as one part of a path or of a query.
+pub struct Escaped<'a>(pub &'a str);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.bytes().try_for_each(|byte| match byte {
+            b'-' | b'_' | b'.' => f.write_char(byte.into()),
+            _ if byte.is_ascii_alphanumeric() => f.write_char(byte.into()),
+            _ => write!(f, "%{byte:02X}"),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn users_text_stays_text_in_names_and_paths() {
+        let name = |task: &str| container_name(&AttemptId { alloc: "a1".into(), task: task.into(), number: 2 });
+        assert_eq!([name("web_1"), name("a b?"), name("a.20")], ["orch-web_1-a1-2", "orch-a.20b.3f-a1-2", "orch-a.2e20-a1-2"]);
+        assert_eq!(Escaped("a/b:1&c \r\n").to_string(), "a%2Fb%3A1%26c%20%0D%0A");
+    }
+}
