@@ -84,8 +84,9 @@ impl Engine {
     pub fn send(&self, method: &str, path: &str, header: (&str, &str), length: u64) -> Result<UnixStream, EngineError> {
         let mut stream = self.connect().map_err(|error| EngineError::Unreachable(self.socket.clone(), error))?;
         let (prefix, (name, value)) = (&self.prefix, header);
-        let head =
-            format!("{method} {prefix}{path} HTTP/1.0\r\nHost: docker\r\n{name}: {value}\r\nContent-Length: {length}\r\n\r\n");
+        let head = format!(
+            "{method} {prefix}{path} HTTP/1.0\r\nHost: docker\r\n{name}: {value}\r\nContent-Length: {length}\r\n\r\n"
+        );
         stream.write_all(head.as_bytes())?;
         Ok(stream)
     }
@@ -147,7 +148,9 @@ impl Engine {
 /// The status in the first line of an answer.
 pub fn status(head: &[u8]) -> io::Result<u16> {
     let digits = head.strip_prefix(b"HTTP/1.").and_then(|rest| rest.get(2..5));
-    digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()).ok_or_else(|| io::Error::other("no HTTP status"))
+    digits
+        .and_then(|digits| str::from_utf8(digits).ok()?.parse().ok())
+        .ok_or_else(|| io::Error::other("no HTTP status"))
 }
 
 fn read_body(stream: UnixStream) -> io::Result<Vec<u8>> {
@@ -186,7 +189,10 @@ mod tests {
     #[test]
     fn users_text_stays_text_in_names_and_paths() {
         let name = |task: &str| container_name(&AttemptId { alloc: "a1".into(), task: task.into(), number: 2 });
-        assert_eq!([name("web_1"), name("a b?"), name("a.20")], ["orch-web_1-a1-2", "orch-a.20b.3f-a1-2", "orch-a.2e20-a1-2"]);
+        assert_eq!(
+            [name("web_1"), name("a b?"), name("a.20")],
+            ["orch-web_1-a1-2", "orch-a.20b.3f-a1-2", "orch-a.2e20-a1-2"]
+        );
         assert_eq!(Escaped("a/b:1&c \r\n").to_string(), "a%2Fb%3A1%26c%20%0D%0A");
     }
 }

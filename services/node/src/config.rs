@@ -1,20 +1,31 @@
 //! What an operator can say about a node.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use orch_events::Name;
-use orch_events::job::Labels;
+use orch_events::job::{Consent, Labels};
 use orch_events::node::DEFAULT_DYNAMIC_PORTS;
 use orch_keeper::SpawnerCommand;
 
 use crate::core::Retention;
 
+/// Where a Docker engine listens unless it is told otherwise.
+pub const DOCKER_SOCKET: &str = "/var/run/docker.sock";
+
+/// A file or folder of the host that groups can ask for by name.
+#[derive(Debug, Clone)]
+pub struct HostVolume {
+    pub path: PathBuf,
+    pub read_only: bool,
+}
+
 /// Build it on [`Config::new`]. What is left as `None` is found by looking at the host.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// The agent keeps `node-id`, `allocs`, `attempts`, `seals` and `state/node` in it. The caller sees to it that no other agent
+    /// The agent keeps `node-id`, `allocs`, `attempts`, `containers`, `seals` and `state/node` in it. The caller sees to it that no other agent
     /// uses it at the same time.
     pub data_dir: PathBuf,
     pub name: Option<Name>,
@@ -28,6 +39,11 @@ pub struct Config {
     pub memory_mb: Option<u64>,
     pub dynamic_ports: RangeInclusive<u16>,
     pub enable_raw_exec: bool,
+    /// Whether to offer `docker` if an engine answers. Containers of an earlier agent are looked after either way.
+    pub enable_docker: bool,
+    pub docker_socket: PathBuf,
+    pub host_volumes: BTreeMap<Name, HostVolume>,
+    pub consents: Vec<Consent>,
     pub retention: Retention,
     /// How to run [`orch_keeper::main`].
     pub spawner: SpawnerCommand,
@@ -49,6 +65,10 @@ impl Config {
             memory_mb: None,
             dynamic_ports: DEFAULT_DYNAMIC_PORTS,
             enable_raw_exec: false,
+            enable_docker: false,
+            docker_socket: DOCKER_SOCKET.into(),
+            host_volumes: BTreeMap::new(),
+            consents: Vec::new(),
             retention: Retention::default(),
             spawner: SpawnerCommand::this_program("keeper"),
             end_tasks_on_shutdown: false,

@@ -12,7 +12,7 @@ mod host;
 mod run;
 mod simulate;
 
-pub use crate::config::Config;
+pub use crate::config::{Config, DOCKER_SOCKET, HostVolume};
 pub use crate::core::Retention;
 pub use crate::error::Error;
 pub use crate::run::run;

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Agent, Connection, Disk, open_reader, patiently};
 use crate::core::{Core, Found, Settings};
-use crate::driver::{Driver, RawExecDriver};
+use crate::driver::{self, DockerDriver, Driver};
 use crate::host::folders::Folders;
 use crate::host::pool::Pool;
 use crate::host::{fingerprint, identity};
@@ -31,6 +31,7 @@ where
 {
     let end_tasks = config.end_tasks_on_shutdown;
     let Opened { settings, driver, disk, resumed, mut found } = Pool::new("orch-open", 1)?.run(|| open(config)).await?;
+    driver.watch().await.map_err(|error| Error::Driver(error.to_string()))?;
     found.attempts = driver.survey().await.map_err(|error| Error::Driver(error.to_string()))?;
     let running = found.attempts.iter().filter(|attempt| attempt.is_live()).count();
     tracing::info!(node = %settings.node, name = %settings.info.name, running, "the node agent has started");
@@ -51,7 +52,7 @@ where
 
 struct Opened {
     settings: Settings,
-    driver: RawExecDriver,
+    driver: DockerDriver,
     disk: Disk,
     resumed: Option<Resumed<Orders>>,
     /// All but the attempts.
@@ -61,15 +62,13 @@ struct Opened {
 fn open(config: Config) -> Result<Opened, Error> {
     let made = std::fs::create_dir_all(&config.data_dir).and_then(|()| config.data_dir.canonicalize());
     let data_dir = made.map_err(Error::file("create", &config.data_dir))?;
-    let info = Arc::new(fingerprint::describe(&config, &data_dir)?);
+    let info = fingerprint::describe(&config, &data_dir)?;
     let node = identity::load_or_create(&data_dir)?;
     let (store, resumed) = Store::open(&data_dir.join("state/node")).map_err(Error::Store)?;
     let folders = Folders::open(&data_dir)?;
     let found = Found { attempts: Vec::new(), seals: folders.seals()?, folders: folders.list()? };
 
-    let records = data_dir.join("attempts");
-    let keepers = orch_keeper::Config { records, node: node.to_string(), spawner: config.spawner, tracking: None };
-    let driver = RawExecDriver::open(keepers, Arc::clone(&info), folders.clone())?;
+    let (driver, info) = driver::open(&config, &data_dir, node, info, folders.clone())?;
     let settings = Settings { node, info, retention: config.retention };
     Ok(Opened { settings, driver, disk: Disk::new(folders, store)?, resumed, found })
 }

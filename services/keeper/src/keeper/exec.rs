@@ -109,7 +109,12 @@ impl<'a> Recipe<'a> {
     fn take_cpus_and_network(&self) -> Result<(), Failure> {
         if !self.launch.cpus.is_empty() {
             let mut cpus = CpuSet::new();
-            self.launch.cpus.iter().map(|&cpu| cpu.into()).filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| cpus.set(cpu));
+            self.launch
+                .cpus
+                .iter()
+                .map(|&cpu| cpu.into())
+                .filter(|&cpu| cpu < CpuSet::MAX_CPU)
+                .for_each(|cpu| cpus.set(cpu));
             rustix::thread::sched_setaffinity(None, &cpus).or_could_not("move the task to its cores")?;
         }
         if let Some(path) = &self.launch.network_namespace {

@@ -96,7 +96,9 @@ fn detach(alone: Alone, keeper: Pid, cgroup: &Cgroup, output: Option<&[PipeWrite
     rustix::thread::set_name(c"orch-relay").or_could_not("name the relay")?;
     cgroup.join(false).or_could_not("join the task's cgroup")?;
     if let Some([stdout, stderr]) = output {
-        rustix::stdio::dup2_stdout(stdout).and_then(|()| rustix::stdio::dup2_stderr(stderr)).or_could_not("connect the output")?;
+        rustix::stdio::dup2_stdout(stdout)
+            .and_then(|()| rustix::stdio::dup2_stderr(stderr))
+            .or_could_not("connect the output")?;
     }
     alone.close_inherited().or_could_not("close the keeper's files")?;
     super::exec::tie_to_keeper(Some(keeper))
@@ -173,7 +175,8 @@ impl<'a> Relay<'a> {
             let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             let retry = Timespec::try_from(RETRY_PAUSE).ok().filter(|_| !self.unsent.is_empty());
             let _ = poll(&mut sources, retry.as_ref());
-            let [exited, _, has_output] = [0, 1, 2].map(|at| sources.get(at).is_some_and(|it| !it.revents().is_empty()));
+            let [exited, _, has_output] =
+                [0, 1, 2].map(|at| sources.get(at).is_some_and(|it| !it.revents().is_empty()));
             if has_output {
                 self.pump();
             }

@@ -48,7 +48,8 @@ pub fn begin_pid_namespace(alone: Alone, cgroup: &Cgroup) -> Result<(), Failure>
         alone.overwrite_variable(name::KEEPER_VARIABLE, name::ENDED);
         alone.reap_automatically(true);
         let _ = rustix::thread::set_name(c"orch-init");
-        if cgroup.join(false).and_then(|()| alone.close_inherited()).is_ok() && super::exec::tie_to_keeper(None).is_ok() {
+        if cgroup.join(false).and_then(|()| alone.close_inherited()).is_ok() && super::exec::tie_to_keeper(None).is_ok()
+        {
             loop {
                 rustix::event::pause();
             }
@@ -158,7 +159,8 @@ pub fn drop_privileges(sandbox: &Sandbox, become_user: impl FnOnce() -> Result<(
     rustix::thread::set_keep_capabilities(true).or_could_not(ACTION)?;
     become_user()?;
     let own = rustix::thread::capabilities(None).or_could_not(ACTION)?.permitted;
-    let wanted = if rustix::process::geteuid().is_root() { sandbox.bounding_capabilities } else { sandbox.capabilities };
+    let wanted =
+        if rustix::process::geteuid().is_root() { sandbox.bounding_capabilities } else { sandbox.capabilities };
     let held = own & CapabilitySet::from_bits_retain(wanted & sandbox.bounding_capabilities);
     let sets = CapabilitySets { effective: held, permitted: held, inheritable: held };
     rustix::thread::set_capabilities(None, sets).or_could_not(ACTION)?;

@@ -44,13 +44,23 @@ impl Task {
         // Taken before the fork, since the task may well run before the keeper does again.
         let at = record::now();
         let (main, reports) = match &launch.container {
-            Some(container) => Reports::spawn(alone, &launch.id, container, cgroup, pipes).map(|(pid, it)| (pid, Some(it)))?,
+            Some(container) => {
+                Reports::spawn(alone, &launch.id, container, cgroup, pipes).map(|(pid, it)| (pid, Some(it)))?
+            }
             None => (Recipe::new(launch, mark)?.spawn(alone, cgroup, pipes)?, None),
         };
         let ProcessId { pid, start_ticks } =
             ProcessId::of(main.as_raw_pid().unsigned_abs()).or_could_not("read the task's start time")?;
         let started = Started { pid, start_ticks, at };
-        Ok(Self { started, main, kill: launch.kill, signals, output: output.unwrap_or_default(), reports, kill_at: None })
+        Ok(Self {
+            started,
+            main,
+            kill: launch.kill,
+            signals,
+            output: output.unwrap_or_default(),
+            reports,
+            kill_at: None,
+        })
     }
 
     pub fn supervise(mut self, cgroup: &Cgroup) -> Exit {

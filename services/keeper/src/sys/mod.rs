@@ -119,7 +119,8 @@ pub fn restrict_mounts(tree: BorrowedFd<'_>, read_only: bool) -> io::Result<()> 
     let attributes: [u64; 4] = [NO_SUID_NO_DEV | u64::from(read_only), 0, 0, 0];
     let (flags, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&attributes));
     // SAFETY: the kernel only reads the empty path, and `attributes`, whose size it is told.
-    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), c"".as_ptr(), flags, &attributes, size) }).map(drop)
+    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), c"".as_ptr(), flags, &attributes, size) })
+        .map(drop)
 }
 
 /// Ends a forked process without running the exit handlers that it shares with its parent.

@@ -108,6 +108,12 @@ impl Start {
         &self.group().tasks[self.task]
     }
 
+    /// The task's part of the cores that its alloc reserves.
+    pub fn cores(&self) -> &[u16] {
+        let first: usize = self.group().tasks[..self.task].iter().map(|task| usize::from(task.cores)).sum();
+        self.placement().cores.get(first..first + usize::from(self.task().cores)).unwrap_or_default()
+    }
+
     /// Whether the task is done once it exits with 0.
     pub fn runs_to_completion(&self) -> bool {
         runs_to_completion(self.task(), self.job().spec.kind)
@@ -161,12 +167,19 @@ impl Attempt {
     }
 
     pub fn is_live(&self) -> bool {
-        matches!(self.standing, Standing::Live { .. })
+        !matches!(self.standing, Standing::Ended(_))
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Standing {
+    /// Its driver has slow work to do first, such as a pull. It no longer counts among the starts in flight, and a stop
+    /// calls the work off. It need not have a claim, and is then unknown to the next agent.
+    Preparing {
+        /// What the driver is doing, or nothing. Each new note becomes a task event.
+        note: Name,
+        until: Timestamp,
+    },
     /// It has a process, or is about to have one.
     Live {
         since: Option<Timestamp>,

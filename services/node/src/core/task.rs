@@ -47,6 +47,8 @@ enum State {
         handle: Name,
         stop: Stop,
         missed: bool,
+        /// Until when its driver may be preparing it, while it is. `handle` then holds the driver's last note.
+        preparing: Option<Timestamp>,
     },
     Dead {
         at: Timestamp,
@@ -133,7 +135,7 @@ impl Task {
     }
 
     pub fn is_signalled(&self) -> bool {
-        matches!(self.state, State::Live { stop: Stop::Sent { .. }, .. })
+        matches!(self.state, State::Live { stop: Stop::Sent { .. }, preparing: None, .. })
     }
 
     pub fn is_claimed(&self) -> bool {
@@ -145,7 +147,7 @@ impl Task {
     }
 
     pub fn handle(&self) -> Option<&Name> {
-        if let State::Live { handle, .. } = &self.state { Some(handle) } else { None }
+        if let State::Live { handle, preparing: None, .. } = &self.state { Some(handle) } else { None }
     }
 
     pub fn end(&self) -> Option<End> {
@@ -220,6 +222,7 @@ impl Task {
         // A number without a claim is a start that failed before it could leave one.
         if number > self.number {
             let at = match standing {
+                Standing::Preparing { .. } => None,
                 Standing::Live { since, .. } => *since,
                 Standing::Ended(ending) => ending.started.or(ending.at),
             };
@@ -234,12 +237,25 @@ impl Task {
     pub fn observe(&mut self, standing: &Standing, rules: Rules, turn: &mut Turn) {
         self.claimed = true;
         match (standing, &mut self.state) {
-            (Standing::Live { since, handle }, State::Live { handle: known, missed, .. }) => {
-                (*known, *missed) = (handle.clone(), false);
+            (Standing::Preparing { note, .. }, State::Live { handle: known, missed, preparing, .. }) => {
+                *missed = false;
+                if preparing.is_some() && !note.is_empty() && std::mem::replace(known, note.clone()) != *note {
+                    self.note(turn.now.wall, Happening::Driver { message: note.clone() }, News::IfItLasts);
+                }
+            }
+            (&Standing::Preparing { until, .. }, _) => {
+                let state =
+                    State::Live { handle: Name::default(), stop: Stop::Unasked, missed: false, preparing: Some(until) };
+                self.enter(state, News::IfItLasts);
+                self.observe(standing, rules, turn);
+            }
+            (Standing::Live { since, handle }, State::Live { handle: known, missed, preparing, .. }) => {
+                (*known, *missed, *preparing) = (handle.clone(), false, None);
                 self.began(*since);
             }
             (Standing::Live { since, handle }, _) => {
-                self.enter(State::Live { handle: handle.clone(), stop: Stop::Unasked, missed: false }, News::Urgent);
+                let state = State::Live { handle: handle.clone(), stop: Stop::Unasked, missed: false, preparing: None };
+                self.enter(state, News::Urgent);
                 self.began(*since);
             }
             (Standing::Ended(ending), _) => self.ended(ending, rules, turn),
@@ -315,7 +331,8 @@ impl Task {
     /// Moves a live task's stop on. `delay` counts from the first call, unless a later call gives none.
     pub fn stop(&mut self, alloc: AllocId, spec: &job::Task, delay: Duration, turn: &mut Turn) {
         let (now, timeout, attempt) = (turn.now, spec.kill_timeout, self.attempt(alloc));
-        let State::Live { stop, .. } = &mut self.state else { return };
+        let State::Live { stop, preparing, .. } = &mut self.state else { return };
+        let delay = if preparing.is_some() { Duration::ZERO } else { delay };
         match *stop {
             Stop::Unasked if !delay.is_zero() => {
                 *stop = Stop::Delayed { due: later(now, delay), kill_at: now.wall + delay + timeout };
@@ -344,6 +361,9 @@ impl Task {
         match self.state {
             State::Pending { ref wait, until, .. } => TaskState::Pending { waits_for: wait.clone(), until },
             State::Starting { until } => TaskState::Pending { waits_for: TaskWait::Start, until: Some(until) },
+            State::Live { stop: Stop::Unasked, preparing: until @ Some(_), .. } => {
+                TaskState::Pending { waits_for: TaskWait::Driver, until }
+            }
             State::Live { stop: Stop::Unasked, .. } => TaskState::Running,
             State::Live { stop: Stop::Delayed { kill_at, .. } | Stop::Sent { kill_at, .. }, .. } => {
                 TaskState::Stopping { kill_at }

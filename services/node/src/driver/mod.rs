@@ -1,12 +1,16 @@
 //! Drivers: how an attempt comes to run, and how it is found and ended.
 
-mod raw_exec;
+mod docker;
+mod keepers;
+mod launch;
+mod offer;
 mod simulated;
 
 use async_trait::async_trait;
 use orch_events::AllocId;
 
-pub use self::raw_exec::RawExecDriver;
+pub use self::docker::DockerDriver;
+pub use self::offer::open;
 pub use self::simulated::SimulatedDriver;
 use crate::core::{Attempt, AttemptId, Kill, Start, StartFailure};
 
@@ -19,6 +23,7 @@ pub struct DriverError(String);
 #[async_trait]
 pub trait Driver: Send + Sync {
     /// Claims the attempt and runs it, unless it is claimed already. After an error it has no claim, and never will.
+    /// A driver with slow work to do first answers that the attempt is [preparing](crate::core::Standing::Preparing).
     async fn start(&self, start: Start) -> Result<Attempt, StartFailure>;
 
     /// Begins to end the attempt's whole tree, and tells how it stands. If it is live, a notice of its end follows.

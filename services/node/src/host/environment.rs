@@ -122,11 +122,12 @@ fn standard(start: &Start, info: &NodeInfo, folders: &TaskFolders) -> Variables 
         ("TASK_DIR", path(&folders.local)),
         ("SECRETS_DIR", path(&folders.secrets)),
         ("CPU_LIMIT", task.cpu_mhz.to_string()),
-        ("CPU_CORES", String::new()),
+        ("CPU_CORES", start.cores().iter().map(u16::to_string).collect::<Vec<_>>().join(",")),
         ("MEMORY_LIMIT", task.memory_mb.to_string()),
         ("PARENT_CGROUP", format!("orch-{}", placement.node)),
     ];
-    variables.into_iter().map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
+    let most_memory = task.memory_max_mb.map(|most| ("MEMORY_MAX_LIMIT", most.to_string()));
+    variables.into_iter().chain(most_memory).map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
 }
 
 fn ports(start: &Start, info: &NodeInfo) -> Variables {
@@ -150,7 +151,7 @@ fn ports(start: &Start, info: &NodeInfo) -> Variables {
 }
 
 /// A user's key as part of a variable's name.
-fn clean(key: &str) -> String {
+pub fn clean(key: &str) -> String {
     key.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect()
 }
 

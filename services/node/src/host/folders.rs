@@ -114,6 +114,13 @@ impl TaskFolders {
         Some(Self { root, shared, logs, task, local, secrets })
     }
 
+    /// The folders as a task with a root of its own sees them.
+    pub fn as_mounted() -> Self {
+        let [root, shared, logs, task, local, secrets] =
+            ["/", "/alloc", "/alloc/logs", "/", "/local", "/secrets"].map(PathBuf::from);
+        Self { root, shared, logs, task, local, secrets }
+    }
+
     /// Makes what is missing. The task's own folder belongs to its user, who may have put links in it, so nothing in
     /// there is changed by a call that follows one.
     pub fn create(&self, user: Option<&User>) -> io::Result<()> {

@@ -196,6 +196,10 @@ pub fn node_config(dir: &DataDir, name: Option<Name>, flags: flags::Node) -> orc
         cpu_mhz: flags.cpu_mhz,
         memory_mb: flags.memory_mb,
         dynamic_ports: flags.dynamic_ports,
+        enable_docker: !flags.disable_docker,
+        docker_socket: flags.docker_host,
+        host_volumes: flags.host_volume.into_iter().collect(),
+        consents: flags.allow,
         ..orch_node::Config::new(dir.path().to_owned())
     };
     set(&mut config.retention.max_allocs, flags.keep_alloc_dirs);

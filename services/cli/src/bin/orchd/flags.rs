@@ -9,6 +9,8 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use humantime::parse_duration;
 use orch_events::Name;
+use orch_events::job::Consent;
+use orch_node::HostVolume;
 use tracing::Level;
 
 /// Runs orch's services. They can start in any order, and wait for NATS and for the log.
@@ -232,6 +234,19 @@ pub struct Node {
     /// The ports to hand out.
     #[arg(long, env = "ORCH_DYNAMIC_PORTS", default_value = "20000-32000", value_parser = ports, value_name = "FIRST-LAST")]
     pub dynamic_ports: RangeInclusive<u16>,
+    /// The Docker engine, as unix://PATH. Containers are offered if it answers when the agent starts.
+    #[arg(long, env = "ORCH_DOCKER_HOST", default_value = orch_node::DOCKER_SOCKET, value_parser = socket, value_name = "SOCKET")]
+    pub docker_host: PathBuf,
+    /// Offers no containers.
+    #[arg(long, env = "ORCH_DISABLE_DOCKER", value_parser = BoolishValueParser::new())]
+    pub disable_docker: bool,
+    /// A path that groups can ask for by name. Repeat the flag, or put each on a line of the variable.
+    #[arg(long, env = "ORCH_HOST_VOLUME", value_delimiter = '\n', value_parser = host_volume, value_name = "NAME=PATH[:ro]")]
+    pub host_volume: Vec<(Name, HostVolume)>,
+    /// What tasks may do here, separated by commas: privileged, host-namespaces, host-paths, devices, unconfined,
+    /// cap.NAME, cap.all, runtime.NAME.
+    #[arg(long, env = "ORCH_ALLOW", value_delimiter = ',', value_name = "CONSENT")]
+    pub allow: Vec<Consent>,
     /// How many ended allocs keep their folders and logs. [default: 50]
     #[arg(long, env = "ORCH_KEEP_ALLOC_DIRS", value_name = "N")]
     pub keep_alloc_dirs: Option<usize>,
@@ -257,6 +272,22 @@ pub struct Simulation {
     /// The memory that each offers.
     #[arg(long, env = "ORCH_MEMORY_MB", default_value_t = 65_536, value_name = "N")]
     pub memory_mb: u64,
+}
+
+fn socket(text: &str) -> Result<PathBuf, &'static str> {
+    let path = text.strip_prefix("unix://").unwrap_or(text);
+    path.starts_with('/')
+        .then(|| path.into())
+        .ok_or("the engine must be on this host; give unix:// and an absolute path")
+}
+
+fn host_volume(text: &str) -> Result<(Name, HostVolume), &'static str> {
+    let (key, rest) = text.split_once('=').ok_or("give NAME=PATH, or NAME=PATH:ro")?;
+    let (path, mode) = rest.split_once(':').unwrap_or((rest, "rw"));
+    if path.is_empty() || !matches!(mode, "ro" | "rw") {
+        return Err("give NAME=PATH, or NAME=PATH:ro; the path may hold no colon");
+    }
+    Ok((name(key)?, HostVolume { path: path.into(), read_only: mode == "ro" }))
 }
 
 fn name(text: &str) -> Result<Name, &'static str> {

@@ -1,0 +1,314 @@
+//! From a task to the engine's request for its container.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use orch_events::job::{Consent, Docker, Mount, MountKind, Propagation, effective_capabilities};
+use orch_keeper::Launch;
+use serde_json::{Map, Value, json};
+
+use super::containers::labels;
+use super::image::Image;
+use crate::core::{Start, StartFailure};
+use crate::driver::launch::{self, Launcher, MIB, Mounted};
+use crate::host::environment::{self, Environment, Variables};
+use crate::host::folders::TaskFolders;
+
+const CFS_PERIOD_MICROS: u64 = 100_000;
+/// The least quota that the kernel takes.
+const LEAST_QUOTA_MICROS: u64 = 1_000;
+
+pub struct Prepared {
+    pub image: Image,
+    /// All but its container.
+    pub launch: Launch,
+    pub spec: Value,
+}
+
+/// Makes the task's folders, and works out its container. This blocks on the disk.
+pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Prepared, StartFailure> {
+    let folders = launcher.make_folders(start, None)?;
+    // An image can name any user. The task's own folder keeps the host's users away from what is in it.
+    for (folder, mode) in
+        [(&folders.task, 0o700), (&folders.local, 0o777), (&folders.secrets, 0o777), (&folders.shared, 0o1777)]
+    {
+        launch::set_mode(folder, mode)?;
+    }
+    let mut environment = Environment::new(start, &launcher.info, &TaskFolders::as_mounted(), Variables::new());
+    for (label, port) in &config.port_map {
+        let port = launch::fill(&environment, port)?;
+        environment.variables.insert(format!("NOMAD_PORT_{}", environment::clean(label)), port);
+    }
+    let config = filled(config, &environment)?;
+    launcher.check_consents(config.consents())?;
+
+    let it = Describer { launcher, start, config: &config, folders: &folders, environment: &environment };
+    let mut image = Image::of(&config);
+    image.archive =
+        (!config.load.is_empty()).then(|| it.host_path(Path::new("local").join(&config.load))).transpose()?;
+    Ok(Prepared { spec: it.container(&image.reference)?, launch: launch::base(start, &folders), image })
+}
+
+/// The config with every `${...}` in it filled in, in the keys of its maps too.
+fn filled(config: &Docker, environment: &Environment) -> Result<Docker, StartFailure> {
+    fn fill(value: Value, environment: &Environment) -> Result<Value, StartFailure> {
+        let entry = |(key, value): (String, Value)| Ok((launch::fill(environment, &key)?, fill(value, environment)?));
+        match value {
+            Value::String(text) => launch::fill(environment, &text).map(Value::String),
+            Value::Array(items) => items.into_iter().map(|item| fill(item, environment)).collect(),
+            Value::Object(fields) => fields.into_iter().map(entry).collect(),
+            other => Ok(other),
+        }
+    }
+    serde_json::from_value(fill(json!(config), environment)?).map_err(|error| invalid(format!("its config: {error}")))
+}
+
+fn invalid(what: String) -> StartFailure {
+    StartFailure::permanent(&format!("the container cannot be made with {what}"))
+}
+
+/// Leaves out what is empty, for which the engine then takes the image's value or its own.
+fn sparse(mut object: Value) -> Value {
+    let is_empty = |value: &Value| {
+        value.is_null()
+            || value == ""
+            || value.as_array().is_some_and(Vec::is_empty)
+            || value.as_object().is_some_and(Map::is_empty)
+    };
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !is_empty(value));
+    }
+    object
+}
+
+struct Describer<'a> {
+    launcher: &'a Launcher,
+    start: &'a Start,
+    config: &'a Docker,
+    folders: &'a TaskFolders,
+    environment: &'a Environment<'a>,
+}
+
+impl Describer<'_> {
+    fn container(&self, image: &str) -> Result<Value, StartFailure> {
+        let (config, start, task) = (self.config, self.start, self.start.task());
+        let mut all_labels = config.labels.clone();
+        let own = labels(start.placement().node, start.epoch(), &start.attempt);
+        all_labels.extend(own.map(|(name, value)| (name.into(), value)));
+        let command = Some(&config.command).filter(|command| !command.is_empty());
+        let env: Vec<_> = self.environment.variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let addresses = sparse(json!({"IPv4Address": config.ipv4_address, "IPv6Address": config.ipv6_address}));
+        let endpoint = sparse(json!({"Aliases": config.network_aliases, "IPAMConfig": addresses}));
+        let endpoints = (endpoint != json!({})).then(|| json!({"EndpointsConfig": {self.network_mode(): endpoint}}));
+        let ports = self.ports()?;
+        Ok(sparse(json!({
+            "Image": image,
+            "Entrypoint": config.entrypoint,
+            "Cmd": command.into_iter().chain(&config.args).collect::<Vec<_>>(),
+            "Env": env,
+            "User": task.user,
+            "WorkingDir": config.work_dir,
+            "Hostname": config.hostname,
+            "MacAddress": config.mac_address,
+            "Labels": all_labels,
+            "Tty": config.tty,
+            "OpenStdin": config.interactive,
+            "Healthcheck": config.healthchecks.disable.then(|| json!({"Test": ["NONE"]})),
+            "ExposedPorts": ports.keys().map(|port| (port, json!({}))).collect::<BTreeMap<_, _>>(),
+            "NetworkingConfig": endpoints,
+            "HostConfig": merged([self.network(ports), self.limits()?, self.storage()?, self.security()?]),
+        })))
+    }
+
+    /// Which network namespace the container gets.
+    fn network_mode(&self) -> &str {
+        if self.config.network_mode.is_empty() { "default" } else { &self.config.network_mode }
+    }
+
+    /// Each port of the container, for TCP and for UDP, with where the host publishes it.
+    fn ports(&self) -> Result<BTreeMap<String, Vec<Value>>, StartFailure> {
+        let mut ports = BTreeMap::<_, Vec<_>>::new();
+        if self.network_mode() == "host" || self.network_mode().starts_with("container:") {
+            return Ok(ports);
+        }
+        let mut labels: BTreeMap<_, _> = self.config.ports.iter().map(|label| (label.as_str(), None)).collect();
+        labels.extend(self.config.port_map.iter().map(|(label, port)| (label.as_str(), Some(port))));
+        for (label, mapped) in labels {
+            let grant = self.start.placement().ports.iter().find(|grant| grant.label == label);
+            let grant = grant.ok_or_else(|| invalid(format!("the port {label:?}, which its group lacks")))?;
+            let inner = mapped.cloned().unwrap_or_else(|| grant.to.unwrap_or(grant.port).to_string());
+            let host = json!({"HostIp": self.launcher.info.address, "HostPort": grant.port.to_string()});
+            for protocol in ["tcp", "udp"] {
+                ports.entry(format!("{inner}/{protocol}")).or_default().push(host.clone());
+            }
+        }
+        Ok(ports)
+    }
+
+    fn network(&self, ports: BTreeMap<String, Vec<Value>>) -> Value {
+        json!({
+            "NetworkMode": self.network_mode(),
+            "PortBindings": ports,
+            "Dns": self.config.dns_servers,
+            "DnsSearch": self.config.dns_search_domains,
+            "DnsOptions": self.config.dns_options,
+            "ExtraHosts": self.config.extra_hosts,
+        })
+    }
+
+    fn limits(&self) -> Result<Value, StartFailure> {
+        let (config, task, info) = (self.config, self.start.task(), &self.launcher.info);
+        let hard_mb = task.memory_mb.max(task.memory_max_mb.unwrap_or(0)).max(config.memory_hard_limit);
+        let mhz = self.launcher.cpu_mhz(self.start);
+        let period = if config.cpu_cfs_period == 0 { CFS_PERIOD_MICROS } else { config.cpu_cfs_period };
+        let host_cores = info.attributes.get("cpu.numcores").and_then(|count| count.parse().ok()).unwrap_or(1);
+        let quota = (period.saturating_mul(mhz).saturating_mul(host_cores) / info.capacity.cpu_mhz.max(1))
+            .max(LEAST_QUOTA_MICROS);
+        let cores = &self.environment.variables.get("NOMAD_CPU_CORES").filter(|_| task.cores > 0);
+        let ulimit = |(name, limit): (_, &String)| {
+            let (soft, hard) = limit.split_once(':').unwrap_or((limit, limit));
+            let numbers = soft.parse::<i64>().ok().zip(hard.parse::<i64>().ok());
+            let (soft, hard) = numbers.ok_or_else(|| invalid(format!("the ulimit {limit:?}")))?;
+            Ok(json!({"Name": name, "Soft": soft, "Hard": hard}))
+        };
+        Ok(json!({
+            "Memory": hard_mb.saturating_mul(MIB),
+            "MemorySwap": hard_mb.saturating_mul(MIB),
+            "MemoryReservation": (hard_mb > task.memory_mb).then_some(task.memory_mb.saturating_mul(MIB)),
+            "CpuShares": mhz.clamp(2, 262_144),
+            "CpuPeriod": config.cpu_hard_limit.then_some(period),
+            "CpuQuota": config.cpu_hard_limit.then_some(quota),
+            "CpusetCpus": cores.unwrap_or(&config.cpuset_cpus),
+            "PidsLimit": (config.pids_limit > 0).then_some(config.pids_limit),
+            "ShmSize": config.shm_size,
+            "OomScoreAdj": config.oom_score_adj,
+            "Ulimits": config.ulimit.iter().map(ulimit).collect::<Result<Vec<_>, StartFailure>>()?,
+            "Sysctls": config.sysctl,
+        }))
+    }
+
+    fn storage(&self) -> Result<Value, StartFailure> {
+        let (config, own, inside) = (self.config, self.folders, TaskFolders::as_mounted());
+        let standard = [(&own.shared, inside.shared), (&own.local, inside.local), (&own.secrets, inside.secrets)];
+        let mut mounts =
+            standard.map(|(source, target)| json!({"Type": "bind", "Source": source, "Target": target})).to_vec();
+        mounts.extend(config.mount.iter().map(|mount| self.mount(mount)).collect::<Result<Vec<_>, _>>()?);
+        let mut binds = config.volumes.iter().map(|volume| self.volume(volume)).collect::<Result<Vec<_>, _>>()?;
+        binds.extend(self.launcher.mounted(self.start, self.environment)?.iter().map(host_volume));
+        let rotated = || json!({"Type": "json-file", "Config": {"max-file": "2", "max-size": "2m"}});
+        let logging = config.logging.as_ref().map(|logging| json!({"Type": logging.driver, "Config": logging.config}));
+        Ok(json!({
+            "Mounts": mounts,
+            "Binds": binds,
+            "VolumeDriver": config.volume_driver,
+            "ReadonlyRootfs": config.readonly_rootfs,
+            "StorageOpt": config.storage_opt,
+            "LogConfig": logging.unwrap_or_else(rotated),
+        }))
+    }
+
+    fn volume(&self, volume: &str) -> Result<String, StartFailure> {
+        let (source, rest) = volume.split_once(':').ok_or_else(|| invalid(format!("the volume {volume:?}")))?;
+        if !self.config.volume_driver.is_empty() {
+            return Ok(volume.to_owned());
+        }
+        Ok(format!("{}:{rest}", self.host_path(source)?.display()))
+    }
+
+    fn mount(&self, mount: &Mount) -> Result<Value, StartFailure> {
+        let (volume, tmpfs) = (&mount.volume_options, &mount.tmpfs_options);
+        let driver = sparse(json!({"Name": volume.driver_config.name, "Options": volume.driver_config.options}));
+        let particular = match mount.r#type {
+            MountKind::Bind => json!({
+                "Source": self.host_path(&mount.source)?,
+                "BindOptions": sparse(json!({"Propagation": mount.bind_options.propagation})),
+            }),
+            MountKind::Volume => json!({
+                "Source": mount.source,
+                "VolumeOptions": sparse(json!({"NoCopy": volume.no_copy, "Labels": volume.labels, "DriverConfig": driver})),
+            }),
+            MountKind::Tmpfs => json!({"TmpfsOptions": {"SizeBytes": tmpfs.size, "Mode": tmpfs.mode}}),
+        };
+        Ok(merged([json!({"Type": mount.r#type, "Target": mount.target, "ReadOnly": mount.readonly}), particular]))
+    }
+
+    /// A path from the task's folder. To lead out of the folders of the alloc's tasks, by a link too, it needs consent.
+    fn host_path(&self, path: impl AsRef<Path>) -> Result<PathBuf, StartFailure> {
+        let mut joined = PathBuf::new();
+        for part in self.folders.task.join(path).components() {
+            if part == Component::ParentDir {
+                joined.pop();
+            } else {
+                joined.push(part);
+            }
+        }
+        // The engine makes what is missing, so the last part that exists decides. A link to nowhere counts as outside.
+        let existing = joined.ancestors().find(|path| path.symlink_metadata().is_ok());
+        let real = existing.and_then(|path| path.canonicalize().ok());
+        let alloc = self.folders.task.parent().unwrap_or(&self.folders.task);
+        if joined == alloc
+            || !real.is_some_and(|real| real.starts_with(alloc) && (real != alloc || existing == Some(alloc)))
+        {
+            self.launcher.check_consents([Consent::HostPaths].into())?;
+        }
+        Ok(joined)
+    }
+
+    fn security(&self) -> Result<Value, StartFailure> {
+        let config = self.config;
+        let capabilities = effective_capabilities(&config.cap_add, &config.cap_drop).into_iter().map(str::to_uppercase);
+        let or = |text: &str, default: &str| if text.is_empty() { default.to_owned() } else { text.to_owned() };
+        let devices = config.devices.iter().map(|device| {
+            json!({
+                "PathOnHost": device.host_path,
+                "PathInContainer": or(&device.container_path, &device.host_path),
+                "CgroupPermissions": or(&device.cgroup_permissions, "rwm"),
+            })
+        });
+        let options = config.security_opt.iter().map(|option| self.security_option(option));
+        Ok(json!({
+            "Privileged": config.privileged,
+            "CapDrop": ["ALL"],
+            "CapAdd": capabilities.collect::<Vec<_>>(),
+            "GroupAdd": config.group_add,
+            "SecurityOpt": options.collect::<Result<Vec<_>, _>>()?,
+            "Devices": devices.collect::<Vec<_>>(),
+            "Runtime": config.runtime,
+            "Init": config.init.then_some(true),
+            "PidMode": config.pid_mode,
+            "IpcMode": config.ipc_mode,
+            "UTSMode": config.uts_mode,
+            "UsernsMode": config.userns_mode,
+            "CgroupnsMode": config.cgroupns,
+        }))
+    }
+
+    /// A job names a seccomp profile by its file, and the engine wants what is in it.
+    fn security_option(&self, option: &str) -> Result<String, StartFailure> {
+        const MAX_PROFILE_BYTES: u64 = MIB;
+        let Some(("seccomp", file)) = option.split_once(['=', ':']).filter(|(_, file)| *file != "unconfined") else {
+            return Ok(option.to_owned());
+        };
+        let path = self.host_path(file)?;
+        let fits = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_PROFILE_BYTES);
+        let profile = fits.then(|| std::fs::read_to_string(&path).ok()).flatten();
+        profile
+            .map(|profile| format!("seccomp={profile}"))
+            .ok_or_else(|| invalid(format!("the seccomp profile {path:?}")))
+    }
+}
+
+fn host_volume(Mounted { source, target, read_only, asked }: &Mounted) -> String {
+    let propagation = match asked.propagation {
+        Propagation::Private => "",
+        Propagation::HostToTask => "rslave",
+        Propagation::Bidirectional => "rshared",
+    };
+    let modes = [if *read_only { "ro" } else { "rw" }, propagation, &asked.selinux_label];
+    let modes: Vec<_> = modes.into_iter().filter(|mode| !mode.is_empty()).collect();
+    format!("{}:{}:{}", source.display(), target.display(), modes.join(","))
+}
+
+fn merged<const N: usize>(objects: [Value; N]) -> Value {
+    sparse(objects.into_iter().filter_map(|object| object.as_object().cloned()).flatten().collect())
+}

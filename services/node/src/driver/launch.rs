@@ -1,0 +1,220 @@
+//! From a task to what its keeper needs: folders, environment, limits and, for `exec`, a sandbox.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use orch_events::Name;
+use orch_events::job::{self, CAPABILITIES, Consent, Exec, Propagation, RawExec, VolumeMount, effective_capabilities};
+use orch_events::node::NodeInfo;
+use orch_keeper::{self as keeper, Bind, Launch, Sandbox, User};
+
+use super::keepers::{keeper_id, keeper_kill, start_failure};
+use crate::HostVolume;
+use crate::core::{Kill, Start, StartFailure};
+use crate::host::environment::{self, Environment, Variables};
+use crate::host::folders::{Folders, TaskFolders};
+
+pub const MIB: u64 = 1 << 20;
+/// What an `exec` task sees of the host, read-only, where the host has it.
+const SYSTEM_FOLDERS: [&str; 9] =
+    ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/run/resolvconf", "/run/systemd/resolve"];
+const SANDBOX_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const SANDBOX_USER: &str = "nobody";
+
+/// Its methods block on the disk.
+pub struct Launcher {
+    pub info: Arc<NodeInfo>,
+    folders: Folders,
+    volumes: BTreeMap<Name, HostVolume>,
+    inherited: Variables,
+}
+
+/// A `volume_mount`, as it comes out on this node.
+pub struct Mounted<'a> {
+    pub source: &'a Path,
+    pub target: PathBuf,
+    pub read_only: bool,
+    pub asked: &'a VolumeMount,
+}
+
+impl Launcher {
+    pub fn new(info: Arc<NodeInfo>, folders: Folders, volumes: BTreeMap<Name, HostVolume>) -> Self {
+        let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Self { info, folders, volumes, inherited: environment::inheritable(own) }
+    }
+
+    pub fn process(&self, start: &Start) -> Result<Launch, StartFailure> {
+        let launch = match &start.task().driver {
+            job::Driver::RawExec(config) => self.raw_exec(start, config)?,
+            job::Driver::Exec(config) => self.exec(start, config)?,
+            job::Driver::Docker(_) => return Err(StartFailure::permanent("a container is no process")),
+        };
+        let task = start.task();
+        let memory_mb = task.memory_max_mb.unwrap_or(task.memory_mb);
+        Ok(Launch { memory_limit_bytes: Some(memory_mb.saturating_mul(MIB)), cpus: start.cores().to_vec(), ..launch })
+    }
+
+    fn raw_exec(&self, start: &Start, config: &RawExec) -> Result<Launch, StartFailure> {
+        let name = start.task().user.as_deref();
+        let user = name.map(User::lookup).transpose().map_err(|failure| start_failure(&failure))?;
+        let folders = self.make_folders(start, user.as_ref())?;
+        let mut inherited = self.inherited.clone();
+        if let Some((user, name)) = user.zip(name) {
+            inherited.extend(variables([("HOME", &user.home), ("USER", name)]));
+        }
+        let environment = Environment::new(start, &self.info, &folders, inherited);
+        let base = base(start, &folders);
+        let mut launch = command(base, environment, &config.command, &config.args, config.work_dir.as_deref())?;
+        launch.env.retain(|name, _| !config.denied_envvars.iter().any(|pattern| environment::matches(pattern, name)));
+        Ok(Launch { user: name.map(str::to_owned), oom_score_adj: config.oom_score_adj.into(), ..launch })
+    }
+
+    fn exec(&self, start: &Start, config: &Exec) -> Result<Launch, StartFailure> {
+        let name = start.task().user.as_deref().unwrap_or(SANDBOX_USER);
+        let user = User::lookup(name).map_err(|failure| start_failure(&failure))?;
+        self.check_consents(config.consents(user.uid == 0))?;
+        let folders = self.make_folders(start, Some(&user))?;
+        set_mode(&folders.shared, 0o1777)?;
+        let own = variables([("PATH", SANDBOX_PATH), ("HOME", &user.home), ("USER", name), ("TMPDIR", "/tmp")]);
+        let environment = Environment::new(start, &self.info, &TaskFolders::as_mounted(), own);
+
+        let bind = |source: &Path, target: &Path, read_only| Bind {
+            source: source.into(),
+            target: target.into(),
+            read_only,
+            follows_host: false,
+        };
+        let system = SYSTEM_FOLDERS.into_iter().map(Path::new).filter(|folder| folder.exists());
+        let mut binds: Vec<_> = system.map(|folder| bind(folder, folder, true)).collect();
+        binds.push(bind(&folders.shared, &TaskFolders::as_mounted().shared, false));
+        for Mounted { source, target, read_only, asked } in self.mounted(start, &environment)? {
+            binds.push(Bind {
+                follows_host: asked.propagation != Propagation::Private,
+                ..bind(source, &target, read_only)
+            });
+        }
+        let bounding = effective_capabilities(&config.cap_add, &config.cap_drop);
+        let is_added = |name: &str| config.cap_add.iter().any(|added| added == name || added == "all");
+        let sandbox = Sandbox {
+            binds,
+            host_pid: config.host_pid,
+            host_ipc: config.host_ipc,
+            bounding_capabilities: capability_bits(|name| bounding.contains(name)),
+            capabilities: capability_bits(is_added),
+        };
+        let base = base(start, &folders);
+        let launch = command(base, environment, &config.command, &config.args, config.work_dir.as_deref())?;
+        Ok(Launch { user: Some(name.into()), sandbox: Some(sandbox), cpu_shares: Some(self.cpu_mhz(start)), ..launch })
+    }
+
+    /// The scheduler has checked the driver and the consents, but the agent may have been restarted without them.
+    pub fn make_folders(&self, start: &Start, user: Option<&User>) -> Result<TaskFolders, StartFailure> {
+        let (task, driver) = (start.task(), start.task().driver.name());
+        if !self.info.drivers.contains(driver) {
+            return Err(StartFailure::permanent(&format!("this node no longer offers the {driver} driver")));
+        }
+        self.check_consents(task.consents())?;
+        let folders = TaskFolders::new(self.folders.of_alloc(start.attempt.alloc), &task.name)
+            .ok_or_else(|| StartFailure::permanent("the task's name cannot be the name of a folder"))?;
+        folders.create(user).map_err(|error| folder_failure(&error))?;
+        Ok(folders)
+    }
+
+    pub fn check_consents(&self, needed: BTreeSet<Consent>) -> Result<(), StartFailure> {
+        match needed.into_iter().find(|consent| !self.info.allows(consent)) {
+            Some(missing) => {
+                Err(StartFailure::permanent(&format!("the task needs a node started with --allow {missing}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn mounted<'a>(
+        &'a self,
+        start: &'a Start,
+        environment: &Environment,
+    ) -> Result<Vec<Mounted<'a>>, StartFailure> {
+        let resolve = |asked: &'a VolumeMount| {
+            let volume = start.group().volumes.iter().find(|volume| volume.name == asked.volume);
+            let offered = volume.and_then(|volume| Some((volume, self.volumes.get(&volume.source)?)));
+            let missing = || StartFailure::permanent(&format!("this node no longer has the volume {:?}", asked.volume));
+            let (volume, host) = offered.ok_or_else(missing)?;
+            let target = Path::new("/").join(fill(environment, &asked.destination)?);
+            Ok(Mounted {
+                source: &host.path,
+                target,
+                read_only: asked.read_only || volume.read_only || host.read_only,
+                asked,
+            })
+        };
+        start.task().volume_mounts.iter().map(resolve).collect()
+    }
+
+    /// What the task reserves, with each whole core counted as its part of the node.
+    pub fn cpu_mhz(&self, start: &Start) -> u64 {
+        let core_mhz = self.info.capacity.cpu_mhz / self.info.cores.len().max(1) as u64;
+        start.task().cpu_mhz.saturating_add(core_mhz.saturating_mul(start.cores().len() as u64))
+    }
+}
+
+/// What is the same for every driver.
+pub fn base(start: &Start, folders: &TaskFolders) -> Launch {
+    let task = start.task();
+    let logs = (!task.logs.disabled).then(|| keeper::Logs {
+        dir: folders.logs.clone(),
+        stem: task.name.to_string(),
+        max_files: task.logs.max_files,
+        max_file_bytes: u64::from(task.logs.max_file_mb) * MIB,
+    });
+    let launch = Launch::new(keeper_id(&start.attempt), start.epoch().to_string(), "", folders.task.clone());
+    Launch { logs, kill: keeper_kill(&Kill::of(task)), ..launch }
+}
+
+fn command(
+    base: Launch,
+    environment: Environment,
+    command: &str,
+    args: &[String],
+    work_dir: Option<&str>,
+) -> Result<Launch, StartFailure> {
+    Ok(Launch {
+        command: fill(&environment, command)?,
+        args: args.iter().map(|arg| fill(&environment, arg)).collect::<Result<_, _>>()?,
+        work_dir: work_dir.map(|path| fill(&environment, path)).transpose()?.map(PathBuf::from),
+        env: environment.variables,
+        ..base
+    })
+}
+
+pub fn fill(environment: &Environment, text: &str) -> Result<String, StartFailure> {
+    environment.fill(text).map_err(|error| StartFailure::permanent(&error.to_string()))
+}
+
+fn variables<const N: usize>(pairs: [(&str, &str); N]) -> Variables {
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+fn capability_bits(has: impl Fn(&str) -> bool) -> u64 {
+    CAPABILITIES.split(' ').enumerate().filter(|(_, name)| has(name)).map(|(number, _)| 1 << number).sum()
+}
+
+/// A link that a task has put in the folder's place is not followed.
+pub fn set_mode(folder: &Path, mode: u32) -> Result<(), StartFailure> {
+    use rustix::fs::{Mode, OFlags, open};
+    let opened = open(folder, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+    let set =
+        opened.map_err(io::Error::from).and_then(|it| fs::File::from(it).set_permissions(Permissions::from_mode(mode)));
+    set.map_err(|error| folder_failure(&error))
+}
+
+pub fn folder_failure(error: &io::Error) -> StartFailure {
+    let limit = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; the disk is full, or a quota was hit",
+        _ => "",
+    };
+    StartFailure::passing(&format!("could not create the task's folders: {error}{limit}"))
+}

@@ -1,0 +1,48 @@
+//! Finds out which drivers work on this host, and says in the node's description what its operator offers.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use orch_events::NodeId;
+use orch_events::job::{Docker, Exec};
+use orch_events::node::NodeInfo;
+use orch_keeper::Keepers;
+
+use super::docker::{Containers, DockerDriver};
+use super::keepers::KeeperDriver;
+use super::launch::Launcher;
+use crate::host::folders::Folders;
+use crate::{Config, Error};
+
+/// This blocks. The driver's [`watch`](DockerDriver::watch) is still to be called.
+pub fn open(
+    config: &Config,
+    data_dir: &Path,
+    node: NodeId,
+    mut info: NodeInfo,
+    folders: Folders,
+) -> Result<(DockerDriver, Arc<NodeInfo>), Error> {
+    let (records, spawner) = (data_dir.join("attempts"), config.spawner.clone());
+    let keepers = Keepers::open(orch_keeper::Config { records, node: node.to_string(), spawner, tracking: None });
+    let keepers = keepers.map_err(|error| Error::Driver(error.to_string()))?;
+    tracing::debug!(tracking = ?keepers.tracking(), limits_memory = keepers.limits_memory(), "keepers are ready");
+    let containers = Containers::open(config, data_dir, node)?;
+
+    for (driver, works) in [(Exec::NAME, keepers.can_sandbox()), (Docker::NAME, containers.is_offered())] {
+        if works {
+            info.drivers.insert(driver.into());
+            info.attributes.insert(format!("driver.{driver}").into(), "1".into());
+        }
+    }
+    info.attributes.extend(containers.version().map(|version| ("driver.docker.version".into(), version.into())));
+    config.consents.iter().for_each(|consent| info.allow(consent));
+    let mut volumes = config.host_volumes.clone();
+    for (name, volume) in &mut volumes {
+        volume.path = volume.path.canonicalize().map_err(Error::file("find the host volume", &volume.path))?;
+        info.offer_volume(name, volume.read_only);
+    }
+
+    let info = Arc::new(info);
+    let keepers = KeeperDriver::new(keepers, Launcher::new(Arc::clone(&info), folders, volumes))?;
+    Ok((DockerDriver::new(keepers, containers)?, info))
+}
