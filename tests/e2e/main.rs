@@ -2,5 +2,6 @@
 //!
 //! Run them with `cargo test -p orch --test e2e`. The fixture is [`orch_tests::cluster`].
 
+mod drivers;
 mod history;
 mod spine;

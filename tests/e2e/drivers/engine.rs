@@ -1,0 +1,105 @@
+//! The host's Docker engine as one test uses it, seen through the `docker` command and not through orch's own client.
+//!
+//! Every image is named on the test's own registry, so the engine has no reason to dial any other.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use orch_harness::until;
+use orch_tests::cluster::{Job, Output, task};
+use serde_json::{Value, json};
+
+use super::cannot_test;
+use super::registry::Registry;
+
+pub const SOCKET: &str = "/var/run/docker.sock";
+/// Debian's `busybox-static`, which needs no library.
+const BUSYBOX: &str = "/bin/busybox";
+/// A script that runs until it is told to stop. As PID 1, it has to handle the signal itself.
+pub const UNTIL_STOPPED: &str = "trap 'exit 0' TERM; sleep 600 & wait";
+
+/// Dropping it removes its images and their containers. Make it before the cluster, so that it is dropped after.
+pub struct Engine {
+    pub registry: Registry,
+    /// An image that the engine has, and that nothing but this test uses.
+    pub image: String,
+}
+
+pub fn docker(args: &[&str]) -> Command {
+    let mut command = Command::new("docker");
+    command.arg(format!("--host=unix://{SOCKET}")).args(args);
+    command
+}
+
+impl Engine {
+    pub fn new() -> Option<Self> {
+        if !docker(&["version"]).output().is_ok_and(|it| it.status.success()) || !Path::new(BUSYBOX).exists() {
+            cannot_test("it needs a Docker engine, the docker command and a static busybox");
+            return None;
+        }
+        let dir = tempfile::tempdir().expect("a temporary folder");
+        let (root, archive) = (dir.path().join("root"), dir.path().join("root.tar"));
+        fs::create_dir_all(root.join("bin")).and_then(|()| fs::copy(BUSYBOX, root.join("bin/busybox"))).expect("a copy");
+        for tool in ["sh", "sleep", "cat", "grep", "printf", "httpd", "id", "touch", "tail", "hostname", "seq"] {
+            std::os::unix::fs::symlink("busybox", root.join("bin").join(tool)).expect("a link");
+        }
+        // It sets this test's image apart from any other's.
+        fs::write(root.join("made-in"), dir.path().as_os_str().as_encoded_bytes()).expect("a file");
+        Output::of(Command::new("tar").arg("-cf").arg(&archive).arg("-C").arg(&root).arg(".")).ok();
+        let registry = Registry::start(fs::read(&archive).expect("tar has written it"));
+        let image = registry.image("local");
+        Output::of(docker(&["import"]).arg(&archive).arg(&image)).ok();
+        Some(Self { registry, image })
+    }
+
+    /// A task that runs a script in the local image, with no network. `config` adds to that, or replaces it.
+    pub fn task(&self, name: &str, script: &str, config: Value) -> Value {
+        let mut task = task(name, script);
+        task["Driver"] = "docker".into();
+        task["Config"]["image"] = self.image.as_str().into();
+        task["Config"]["network_mode"] = "none".into();
+        for (key, value) in config.as_object().into_iter().flatten() {
+            task["Config"][key] = value.clone();
+        }
+        task
+    }
+
+    pub fn service(&self, id: &str, script: &str, config: Value) -> Job {
+        Job::service(id, "").set_in_groups("Tasks", json!([self.task("task", script, config)]))
+    }
+
+    /// It is tried only once.
+    pub fn batch(&self, id: &str, script: &str, config: Value) -> Job {
+        Job::batch(id, "").set_in_groups("Tasks", json!([self.task("task", script, config)])).no_restarts().no_reschedules()
+    }
+
+    /// The ids of the local image's containers, in any state.
+    pub fn containers(&self) -> Vec<String> {
+        let listed = Output::of(&mut docker(&["ps", "-aq", "--filter", &format!("ancestor={}", self.image)])).ok();
+        let mut ids: Vec<_> = listed.lines().map(String::from).collect();
+        ids.sort();
+        ids
+    }
+
+    #[track_caller]
+    pub fn wait_for_containers(&self, count: usize) -> Vec<String> {
+        until(&format!("{count} containers"), || Some(self.containers()).filter(|ids| ids.len() == count))
+    }
+
+    pub fn inspect(&self, id: &str) -> Value {
+        Output::of(&mut docker(&["inspect", id])).json()[0].take()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        for image in [self.image.clone(), self.registry.image("served")] {
+            let listed = docker(&["ps", "-aq", "--filter", &format!("ancestor={image}")]).output();
+            for id in String::from_utf8_lossy(&listed.map(|it| it.stdout).unwrap_or_default()).lines() {
+                let _ = docker(&["rm", "--force", "--volumes", id]).output();
+            }
+            let _ = docker(&["rmi", &image]).output();
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Containers while the agent, its state, a keeper or the engine is away.
+
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::{fs, io, thread};
+
+use orch_harness::until;
+use orch_tests::cluster::{Job, Output, Signal, text};
+use rustix::process::{Pid, Resource, Rlimit};
+use serde_json::json;
+
+use super::engine::{Engine, SOCKET, UNTIL_STOPPED, docker};
+use super::{cluster, log_file, output, wait_for_event};
+
+#[test]
+fn output_and_exit_are_kept_while_the_agent_is_away() {
+    let Some(engine) = Engine::new() else { return };
+    let mut cluster = cluster(&[]);
+    let api = cluster.api();
+    let script = r"printf 'a\377\0'; until [ -e /alloc/go ]; do sleep 0.1; done; seq 20000; printf end; exit 5";
+    api.run(&engine.batch("once", script, json!({})));
+    api.run(&engine.service("web", UNTIL_STOPPED, json!({})));
+    let alloc = api.wait_for_allocs("once", "running", 1).remove(0);
+    api.wait_for_allocs("web", "running", 1);
+    let before = engine.containers();
+
+    cluster.service("n1").kill();
+    let log = log_file(&cluster, &alloc, "task.stdout");
+    fs::write(log.with_file_name("../go"), "").unwrap();
+    let left = engine.wait_for_containers(1);
+    cluster.service("n1").start();
+    api.wait_for_allocs("once", "failed", 1);
+    wait_for_event(&api, "once", "exited with code 5");
+    let numbers: String = (1..=20_000).map(|number| format!("{number}\n")).collect();
+    assert!(fs::read(log).unwrap() == [b"a\xff\0", numbers.as_bytes(), b"end"].concat());
+    assert!(before.contains(&left[0]) && engine.containers() == left);
+    assert_eq!(api.wait_for_allocs("web", "running", 1)[0]["TaskStates"]["task"]["Restarts"], 0);
+}
+
+#[test]
+fn a_node_that_lost_its_state_removes_the_containers_of_a_purged_job_and_no_other() {
+    let Some(engine) = Engine::new() else { return };
+    let mut cluster = cluster(&[]);
+    let api = cluster.api();
+    api.run(&engine.service("web", UNTIL_STOPPED, json!({})).count(2));
+    let allocs = api.wait_for_allocs("web", "running", 2);
+    // It has the labels of one of the node's, as it would from an image that was made of that one.
+    let mut lookalike = docker(&["run", "--detach", "--pull=never", "--network=none"]);
+    for (name, value) in engine.inspect(&engine.containers()[0])["Config"]["Labels"].as_object().unwrap() {
+        lookalike.arg(format!("--label={name}={}", text(value)));
+    }
+    let foreign = Output::of(lookalike.args([&engine.image, "/bin/sleep", "600"])).ok();
+
+    // One container loses its keeper and all its records too, and is known only to the engine.
+    cluster.service("n1").kill().delete_state();
+    let bereft = text(&allocs[0]["ID"]);
+    cluster.processes().iter().filter(|process| process.keeps(bereft)).for_each(|it| it.signal(Signal::KILL));
+    for folder in ["attempts", "containers"] {
+        fs::remove_file(cluster.dir().join(format!("n1/{folder}/{bereft}.0.task"))).unwrap();
+    }
+    api.purge("web");
+    cluster.service("n1").start();
+    api.wait_for_allocs("web", "running", 0);
+    assert_eq!(engine.wait_for_containers(1), [&foreign[..12]]);
+}
+
+#[test]
+fn a_container_ends_with_its_keeper_before_it_is_restarted() {
+    let Some(engine) = Engine::new() else { return };
+    let cluster = cluster(&[]);
+    let api = cluster.api();
+    api.run(&engine.service("web", &format!("echo up; {UNTIL_STOPPED}"), json!({})).quick_restarts());
+    let alloc = api.wait_for_allocs("web", "running", 1).remove(0);
+    until("the first start", || (output(&cluster, &alloc) == "up\n").then_some(()));
+    let first = engine.containers();
+    cluster.processes().iter().filter(|it| it.keeps(text(&alloc["ID"]))).for_each(|it| it.signal(Signal::KILL));
+    until("the second start", || (output(&cluster, &alloc) == "up\nup\n").then_some(()));
+    assert!(matches!(&engine.containers()[..], [only] if *only != first[0]));
+}
+
+#[test]
+fn a_crowd_of_containers_is_stopped_by_an_agent_with_no_descriptor_to_spare() {
+    const CROWD: usize = 12;
+    let Some(engine) = Engine::new() else { return };
+    let mut cluster = cluster(&[]);
+    let api = cluster.api();
+    let job = engine.service("crowd", UNTIL_STOPPED, json!({})).no_restarts().no_reschedules();
+    api.run(&job.clone().count(CROWD));
+    api.wait_for_allocs("crowd", "running", CROWD);
+
+    // The keepers' warden has a table of its own, in which these few are enough. The agent's has none free below it.
+    let agent = Pid::from_child(cluster.service("n1").process().child());
+    rustix::process::prlimit(Some(agent), Resource::Nofile, Rlimit { current: Some(10), maximum: Some(10) }).unwrap();
+    api.run(&job.count(CROWD + 2));
+    api.wait_for_allocs("crowd", "failed", 2);
+    wait_for_event(&api, "crowd", "open files");
+
+    api.stop("crowd");
+    api.wait_for_allocs("crowd", "complete", CROWD);
+    assert_eq!(engine.containers(), [""; 0]);
+}
+
+#[test]
+fn an_engine_that_hangs_or_restarts_blocks_no_process_and_ends_no_container() {
+    let Some(engine) = Engine::new() else { return };
+    let dir = tempfile::tempdir().unwrap();
+    let proxy = Proxy::start(&dir.path().join("engine.sock"));
+    let mut cluster = cluster(&[&format!("--docker-host=unix://{}/engine.sock", dir.path().display())]);
+    let api = cluster.api();
+    api.run(&engine.service("stays", "while echo tick; do sleep 0.2; done", json!({})));
+    api.run(&engine.service("goes", UNTIL_STOPPED, json!({})).kill_timeout_secs(1));
+    let stays = api.wait_for_allocs("stays", "running", 1).remove(0);
+    api.wait_for_allocs("goes", "running", 1);
+    let before = engine.containers();
+
+    proxy.reset(true);
+    api.stop("goes");
+    cluster.service("n1").restart();
+    api.run(&engine.batch("late", "true", json!({})).quick_restarts());
+    api.run(&Job::batch("process", "true"));
+    api.wait_for_allocs("process", "complete", 1);
+    wait_for_event(&api, "goes", "Task was signalled");
+    api.wait_for_allocs("goes", "running", 1);
+    assert_eq!(engine.containers(), before);
+
+    proxy.reset(false);
+    api.wait_for_allocs("goes", "complete", 1);
+    api.wait_for_allocs("late", "complete", 1);
+    assert!(matches!(&engine.containers()[..], [only] if before.contains(only)));
+    let written = output(&cluster, &stays).len();
+    until("the output to go on", || (output(&cluster, &stays).len() > written).then_some(()));
+    assert_eq!(api.wait_for_allocs("stays", "running", 1)[0]["TaskStates"]["task"]["Restarts"], 0);
+}
+
+/// Stands between a node and the engine.
+struct Proxy(Arc<Mutex<Connections>>);
+
+#[derive(Default)]
+struct Connections {
+    hangs: bool,
+    open: Vec<Arc<UnixStream>>,
+}
+
+impl Proxy {
+    fn start(path: &Path) -> Self {
+        let (listener, this) = (UnixListener::bind(path).expect("a socket"), Self(Arc::default()));
+        let proxy = Self(Arc::clone(&this.0));
+        thread::spawn(move || listener.incoming().flatten().for_each(|client| proxy.accept(Arc::new(client))));
+        this
+    }
+
+    fn connections(&self) -> MutexGuard<'_, Connections> {
+        self.0.lock().expect("nothing panics with it")
+    }
+
+    fn accept(&self, client: Arc<UnixStream>) {
+        let mut connections = self.connections();
+        connections.open.push(Arc::clone(&client));
+        if connections.hangs {
+            return;
+        }
+        let engine = Arc::new(UnixStream::connect(SOCKET).expect("the engine answers"));
+        for (from, to) in [(Arc::clone(&client), Arc::clone(&engine)), (engine, client)] {
+            thread::spawn(move || {
+                let _ = io::copy(&mut &*from, &mut &*to);
+                let _ = to.shutdown(Shutdown::Both);
+            });
+        }
+    }
+
+    /// Cuts every connection, as an engine that restarts does. New ones then hang, or work.
+    fn reset(&self, hangs: bool) {
+        let mut connections = self.connections();
+        connections.hangs = hangs;
+        for client in connections.open.drain(..) {
+            let _ = client.shutdown(Shutdown::Both);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The `docker` and `exec` drivers, and host volumes.
+
+mod containers;
+mod engine;
+mod exec;
+mod faults;
+mod pulls;
+mod registry;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use orch_harness::until;
+use orch_tests::cluster::{Api, Cluster, Role, text};
+use serde_json::Value;
+
+/// A server and the node `n1`.
+fn cluster(node_flags: &[&str]) -> Cluster {
+    Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n1", node_flags).ready()
+}
+
+/// Fails in CI. Elsewhere it warns past the test runner's capture, so that a host with only Rust can run the rest.
+fn cannot_test(lack: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{lack}");
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    let _ = writeln!(std::io::stderr(), "WARNING: {test} checked NOTHING: {lack}");
+}
+
+/// The first log file of a task on `n1`.
+fn log_file(cluster: &Cluster, alloc: &Value, name: &str) -> PathBuf {
+    cluster.dir().join(format!("n1/allocs/{}/alloc/logs/{name}.0", text(&alloc["ID"])))
+}
+
+/// What the task named `task` has written to standard output.
+fn output(cluster: &Cluster, alloc: &Value) -> String {
+    std::fs::read_to_string(log_file(cluster, alloc, "task.stdout")).unwrap_or_default()
+}
+
+/// Waits until some task of the job has an event that holds `words`.
+#[track_caller]
+fn wait_for_event(api: &Api, job: &str, words: &str) {
+    let tells = |alloc: &Value| alloc["TaskStates"].to_string().contains(words);
+    until(&format!("{job} to tell of {words:?}"), || api.allocs(job).iter().any(tells).then_some(()));
+}
+
+/// Waits until an eval of the job gives `reason` for placing nothing.
+#[track_caller]
+fn wait_until_blocked(api: &Api, job: &str, reason: &str) {
+    api.wait_for(&format!("job/{job}/evaluations"), |evals| evals.to_string().contains(reason));
+    assert_eq!(api.allocs(job), [] as [Value; 0]);
+}

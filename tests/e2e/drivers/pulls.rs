@@ -1,0 +1,49 @@
+//! Pulls from the test's own registry.
+
+use orch_harness::until;
+use serde_json::json;
+
+use super::engine::Engine;
+use super::{cluster, output, wait_for_event};
+
+#[test]
+fn a_pull_needs_the_right_password() {
+    let Some(engine) = Engine::new() else { return };
+    let cluster = cluster(&[]);
+    let api = cluster.api();
+    engine.registry.demand_password();
+    let job = |id, password| {
+        let auth = json!([{"username": "reader", "password": password}]);
+        engine.batch(id, "echo pulled", json!({"image": engine.registry.image("served"), "auth": auth}))
+    };
+    api.run(&job("wrong", "guess"));
+    api.wait_for_allocs("wrong", "failed", 1);
+    wait_for_event(&api, "wrong", "who are you");
+
+    api.run(&job("right", "sesame"));
+    let alloc = api.wait_for_allocs("right", "complete", 1).remove(0);
+    assert_eq!(output(&cluster, &alloc), "pulled\n");
+    wait_for_event(&api, "right", "Downloading image");
+}
+
+#[test]
+fn hanging_pulls_block_nothing_and_end_with_their_timeout_or_their_job() {
+    // More than the node starts at once.
+    const PULLS: usize = 10;
+    let Some(engine) = Engine::new() else { return };
+    let cluster = cluster(&[]);
+    let (api, image) = (cluster.api(), engine.registry.image("hanging"));
+    api.run(&engine.service("stuck", "true", json!({"image": image, "image_pull_timeout": "1h"})).count(PULLS));
+    until("every pull to hang", || (engine.registry.hanging() == PULLS).then_some(()));
+    wait_for_event(&api, "stuck", "Downloading image");
+
+    api.run(&engine.batch("quick", "true", json!({})));
+    api.run(&engine.batch("impatient", "true", json!({"image": image, "image_pull_timeout": "1s"})));
+    api.wait_for_allocs("quick", "complete", 1);
+    wait_for_event(&api, "impatient", "image_pull_timeout");
+    api.wait_for_allocs("stuck", "pending", PULLS);
+
+    api.purge("stuck");
+    api.wait_for_allocs("stuck", "complete", PULLS);
+    until("the engine to give the pulls up", || (engine.registry.hanging() == 0).then_some(()));
+}
