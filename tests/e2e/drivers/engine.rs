@@ -40,7 +40,9 @@ impl Engine {
         }
         let dir = tempfile::tempdir().expect("a temporary folder");
         let (root, archive) = (dir.path().join("root"), dir.path().join("root.tar"));
-        fs::create_dir_all(root.join("bin")).and_then(|()| fs::copy(BUSYBOX, root.join("bin/busybox"))).expect("a copy");
+        fs::create_dir_all(root.join("bin"))
+            .and_then(|()| fs::copy(BUSYBOX, root.join("bin/busybox")))
+            .expect("a copy");
         for tool in ["sh", "sleep", "cat", "grep", "printf", "httpd", "id", "touch", "tail", "hostname", "seq"] {
             std::os::unix::fs::symlink("busybox", root.join("bin").join(tool)).expect("a link");
         }
@@ -71,7 +73,10 @@ impl Engine {
 
     /// It is tried only once.
     pub fn batch(&self, id: &str, script: &str, config: Value) -> Job {
-        Job::batch(id, "").set_in_groups("Tasks", json!([self.task("task", script, config)])).no_restarts().no_reschedules()
+        Job::batch(id, "")
+            .set_in_groups("Tasks", json!([self.task("task", script, config)]))
+            .no_restarts()
+            .no_reschedules()
     }
 
     /// The ids of the local image's containers, in any state.

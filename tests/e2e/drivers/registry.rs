@@ -35,9 +35,7 @@ impl Registry {
         let rootfs = json!({"type": "layers", "diff_ids": [digest(&layer)]});
         let config = json!({"architecture": architecture, "os": "linux", "config": {}, "rootfs": rootfs}).to_string();
         let blobs = [config.into_bytes(), layer].map(|blob| (digest(&blob), blob));
-        let describe = |kind: &str, (digest, blob): &(String, Vec<u8>)| {
-            json!({"mediaType": format!("application/vnd.docker.{kind}"), "digest": digest, "size": blob.len()})
-        };
+        let describe = |kind: &str, (digest, blob): &(String, Vec<u8>)| json!({"mediaType": format!("application/vnd.docker.{kind}"), "digest": digest, "size": blob.len()});
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": MANIFEST,
@@ -88,7 +86,9 @@ impl State {
         let path = head[0].split(' ').nth(1).unwrap_or_default();
         let refused = self.wants_password.load(SeqCst) && !head.iter().any(|line| line.ends_with(CREDENTIALS));
         let (status, kind, body): (_, _, &[u8]) = match self.blobs.iter().find(|(digest, _)| path.ends_with(digest)) {
-            _ if refused => (401, "application/json", br#"{"errors":[{"code":"UNAUTHORIZED","message":"who are you"}]}"#),
+            _ if refused => {
+                (401, "application/json", br#"{"errors":[{"code":"UNAUTHORIZED","message":"who are you"}]}"#)
+            }
             _ if path == "/v2/" => (200, "application/json", b"{}"),
             _ if path.starts_with("/v2/hanging/") => {
                 self.hanging.fetch_add(1, SeqCst);
@@ -98,7 +98,9 @@ impl State {
             }
             _ if path.starts_with("/v2/served/manifests/") => (200, MANIFEST, &self.manifest),
             Some((_, blob)) => (200, "application/octet-stream", blob),
-            None => (404, "application/json", br#"{"errors":[{"code":"MANIFEST_UNKNOWN","message":"manifest unknown"}]}"#),
+            None => {
+                (404, "application/json", br#"{"errors":[{"code":"MANIFEST_UNKNOWN","message":"manifest unknown"}]}"#)
+            }
         };
         let (length, fixed) = (body.len(), "Connection: close\r\nWWW-Authenticate: Basic realm=\"test\"");
         write!(stream, "HTTP/1.1 {status} -\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n{fixed}\r\n\r\n")?;
