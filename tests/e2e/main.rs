@@ -2,6 +2,13 @@
 //!
 //! Run them with `cargo test -p orch --test e2e`. The fixture is [`orch_tests::cluster`].
 
+#![cfg(test)]
+
+mod collecting;
 mod drivers;
 mod history;
+mod input;
+mod orphans;
+mod recovery;
 mod spine;
+mod zombies;

@@ -186,7 +186,10 @@ impl Service {
 
     fn delete(&mut self, dir: &Path) -> &mut Self {
         assert!(!self.is_started(), "{} is still running", self.name);
-        fs::remove_dir_all(dir).expect("the service has stored something");
+        // A service that is killed early has stored nothing yet.
+        if dir.exists() {
+            fs::remove_dir_all(dir).expect("the temporary folder is writable");
+        }
         self
     }
 
