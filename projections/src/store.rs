@@ -168,9 +168,8 @@ impl Disk {
 
     /// Empties `dir` and leaves it in place, as it may be a mount point.
     fn create(dir: &Path) -> Result<Self, StoreError> {
-        if dir.is_file() {
-            fs::remove_file(dir)?;
-        }
+        // A file can be in the place of the store, or of the `state` folder that holds it.
+        dir.ancestors().take(2).filter(|path| path.is_file()).try_for_each(fs::remove_file)?;
         fs::create_dir_all(dir)?;
         for entry in fs::read_dir(dir)? {
             let entry = entry?;

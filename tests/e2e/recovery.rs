@@ -120,6 +120,8 @@ fn a_server_resumes_and_rebuilds_its_state_after_any_damage() {
     }
     run_probe(&api, "probe");
     assert_eq!(cluster.tasks("web"), tasks);
+    let state = cluster.service("server").data_dir().join("state");
+    until("the state to be saved again", || state.is_dir().then_some(()));
 }
 
 #[test]

@@ -35,7 +35,7 @@ const MAX_WAITING: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("gc cannot go on with this log: {0}")]
+    #[error(transparent)]
     Log(#[from] LogError),
 }
 
