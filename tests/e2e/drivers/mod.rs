@@ -16,7 +16,9 @@ use serde_json::Value;
 
 /// A server and the node `n1`.
 fn cluster(node_flags: &[&str]) -> Cluster {
-    Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n1", node_flags).ready()
+    let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
+    cluster.add(Role::Node, "n1", node_flags).allow_docker().start();
+    cluster.ready()
 }
 
 /// Fails in CI. Elsewhere it warns past the test runner's capture, so that a host with only Rust can run the rest.

@@ -94,8 +94,8 @@ impl Cluster {
             self.services.iter_mut().for_each(Service::assert_has_not_exited);
             apis.iter().try_for_each(|api| api.try_get("agent/health").map(drop))?;
             let listed = apis.first().expect("the cluster needs an api service").try_get("nodes")?;
-            let is_ready = |name| listed.as_array().into_iter().flatten().any(|node| is_ready_node(node, name));
-            nodes.iter().all(is_ready).then_some(())
+            let listed = listed.as_array()?;
+            nodes.iter().all(|name| listed.iter().any(|node| is_ready_node(node, name))).then_some(())
         });
     }
 
@@ -183,8 +183,8 @@ impl Drop for Cluster {
     }
 }
 
-fn is_ready_node(node: &Value, name: &String) -> bool {
-    node["Name"] == **name && node["Status"] == "ready"
+fn is_ready_node(node: &Value, name: &str) -> bool {
+    node["Name"] == name && node["Status"] == "ready"
 }
 
 fn tail(text: &str, count: usize) -> String {

@@ -11,6 +11,8 @@ use rustix::process::Signal;
 use super::ports::PortRange;
 use super::{Api, processes, program};
 
+const NO_DOCKER: &str = "ORCH_DISABLE_DOCKER";
+
 /// A subcommand of `orchd`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -82,7 +84,7 @@ impl Service {
             role,
             name: name.into(),
             flags: usual.into_iter().chain(flags.iter().map(|flag| flag.to_string())).collect(),
-            env: vec![(processes::MARK.into(), site.markers.display().to_string())],
+            env: vec![(processes::MARK.into(), site.markers.display().to_string()), (NO_DOCKER.into(), "true".into())],
             data_dir,
             log: site.dir.join(format!("{name}.log")),
             http,
@@ -116,6 +118,12 @@ impl Service {
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
         until(&format!("{} to log {text:?}", self.name), || self.log().contains(text).then_some(()));
+    }
+
+    /// Unless asked, a test's node leaves the host's Docker engine alone.
+    pub fn allow_docker(&mut self) -> &mut Self {
+        self.env.retain(|(name, _)| name != NO_DOCKER);
+        self
     }
 
     /// Does not wait until it is ready.
