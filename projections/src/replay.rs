@@ -176,6 +176,7 @@ impl Thing {
     }
 }
 
+/// Its status is left out: between a plan and its orders, a job that is starting would read as dead.
 fn job_fields(cluster: &Cluster, incarnation: Incarnation) -> Option<Vec<(String, String)>> {
     let job = cluster.incarnation(incarnation)?;
     let desired = match job.latest.desire {
@@ -183,11 +184,7 @@ fn job_fields(cluster: &Cluster, incarnation: Incarnation) -> Option<Vec<(String
         Desire::Stop { purge: false, .. } => "stop",
         Desire::Stop { purge: true, .. } => "purge",
     };
-    let mut fields = vec![
-        field("version", job.version()),
-        field("desired", desired),
-        field("status", word(cluster.job_status(job))),
-    ];
+    let mut fields = vec![field("version", job.version()), field("desired", desired)];
     fields.extend(job.spec().groups.iter().map(|group| field(format!("{}.count", group.name), group.count)));
     Some(fields)
 }

@@ -90,8 +90,16 @@ impl NomadEvent {
 pub fn fold(cluster: &mut Cluster, entry: &Entry) -> Frame {
     let mut frame = Framer { index: entry.index, events: Vec::new(), told: BTreeSet::new() };
     let status = |cluster: &Cluster, key| cluster.job(key).map(|job| cluster.job_status(job));
-    let statuses: BTreeMap<&JobKey, Option<JobStatus>> =
+    let mut statuses: BTreeMap<&JobKey, Option<JobStatus>> =
         entry.events().filter_map(Event::job).map(|key| (key, status(cluster, key))).collect();
+    // Between a plan and its placements a job would read as dead, so its status is told with those.
+    for event in entry.events() {
+        if let Event::PlanCommitted(plan) = event
+            && plan.placed > 0
+        {
+            statuses.remove(&plan.job);
+        }
+    }
     entry.events().for_each(|event| frame.before(cluster, event));
     cluster.apply(entry);
     entry.events().for_each(|event| frame.after(cluster, entry, event));

@@ -130,6 +130,9 @@ fn nomads_stream_shows_objects_as_they_stood_and_goes_on_live() {
         life
     };
     assert_eq!(lines(&api, &path(&format!("index={placed}"))).next().unwrap()["Index"], placed.0);
+    let job = lines(&api, "/v1/event/stream?index=1&topic=Job:web").take(2);
+    let statuses: Vec<_> = job.map(|line| line["Events"][0]["Payload"]["Job"]["Status"].clone()).collect();
+    assert_eq!(statuses, ["pending", "running"]);
     let elsewhere = lines(&api, "/v1/event/stream?index=1&namespace=other");
     site.append(Subject::Plan, vec![Event::NodeMarkedDown { node: NODE }]);
     let nodes = elsewhere.take(3).map(|line| line["Events"][0]["Payload"]["Node"]["Status"].clone());
