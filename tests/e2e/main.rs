@@ -4,6 +4,7 @@
 
 #![cfg(test)]
 
+mod backup;
 mod collecting;
 mod drivers;
 mod history;

@@ -6,14 +6,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use orch_events::acl::{Policy, SecretHash, Token, TokenKind};
 use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, Resources, StopCause, StopOrder};
 use orch_events::deployment::{Deployment, DeploymentStatus};
 use orch_events::eval::{Evaluation, Plan, SchedulerSettings, Trigger};
-use orch_events::id::{OrderCount, RecordId, RegistrationId, SchedulerId};
+use orch_events::id::{AccessorId, OrderCount, RecordId, RegistrationId, SchedulerId};
 use orch_events::job::{JobSpec, JobVersion};
 use orch_events::ledger::Ledger;
 use orch_events::node::{Differences, Drain, NodeInfo, Workload};
 use orch_events::record::Role;
+use orch_events::secret::Secret;
 use orch_events::task::{TaskReport, TaskState};
 use orch_events::*;
 use proptest::prelude::*;
@@ -27,7 +29,7 @@ const ALLOCS: u8 = 4;
 const EVALS: u8 = 4;
 const NODES: u8 = 2;
 const FINDINGS: u8 = 2;
-const KINDS: u8 = 44;
+const KINDS: u8 = 47;
 
 /// One event: its kind, whom it is about, what it says, and what happens around it.
 type Move = (u8, u8, u8, u8);
@@ -74,7 +76,8 @@ impl Author {
             6..20 => self.about_alloc(kind - 6, who, what),
             20..28 => about_node(kind - 20, who, what),
             28..34 => self.other(kind - 28, who, what),
-            _ => self.about_rollout(kind - 34, who, what),
+            34..44 => self.about_rollout(kind - 34, who, what),
+            _ => (Subject::Intent, about_access(kind - 44, who, what)),
         };
         if around % 16 == 1 && subject != Subject::Intent {
             subject = Subject::Report(node(what));
@@ -307,6 +310,27 @@ fn about_node(kind: u8, who: u8, what: u8) -> (Subject, Event) {
     }
 }
 
+fn about_access(kind: u8, who: u8, what: u8) -> Event {
+    let (accessor, name) = (AccessorId::from_u128((who % 2).into()), Name::from((who % 2).to_string()));
+    // A later version says where the first one was, which a base may not keep.
+    let created = Some(Index(1));
+    match (kind, what % 3) {
+        (0, 0) => Event::PolicyDeleted { name },
+        (0, _) => {
+            let (description, text, rules) = (what.to_string(), String::new(), Default::default());
+            Event::PolicySet(Arc::new(Policy { name, description, text, rules, created }))
+        }
+        (1, 0) => Event::TokenRevoked { accessor },
+        (1, _) => {
+            let (secret, kind) = (SecretHash::of(&Secret::new(name)), TokenKind::Management);
+            let (name, issued, expires) = (what.to_string().into(), Timestamp::default(), None);
+            Event::TokenSet(Arc::new(Token { accessor, secret, name, kind, global: false, issued, expires, created }))
+        }
+        (_, 0) => Event::AclBootstrapped { accessor },
+        _ => Event::KeyAdopted { key: format!("{what:016x}").try_into().unwrap() },
+    }
+}
+
 fn write(moves: Vec<Move>) -> Author {
     let mut author = Author::default();
     moves.into_iter().for_each(|next| author.add(next));
@@ -361,8 +385,8 @@ proptest! {
     fn once_all_is_collected_a_base_holds_next_to_nothing(moves in moves()) {
         let mut author = write(moves);
         for who in 0..ALLOCS {
-            // Its loss on either node, its tombstone, and those of an eval, a node, a finding and a deployment.
-            for (kind, what) in [(12, 0), (12, 255), (18, 0), (31, 0), (27, 0), (32, 4), (37, 0)] {
+            // Its loss on either node, its tombstone, and those of an eval, a node, a finding, a deployment and access.
+            for (kind, what) in [(12, 0), (12, 255), (18, 0), (31, 0), (27, 0), (32, 4), (37, 0), (44, 0), (45, 0)] {
                 author.add((kind, who, what, 0));
             }
         }
@@ -371,9 +395,10 @@ proptest! {
             author.incarnations -= 1;
         }
         author.add((5, 0, 0, 0));
+        let lasting = ["SchedulerElected", "SchedulerConfigured", "KeyAdopted", "AclBootstrapped"];
         let base = compact(&author.history);
         let left: Vec<&str> = base.iter().flat_map(Entry::events).map(Event::kind).collect();
-        assert!(base.len() <= 5 && left.iter().all(|kind| kind.starts_with("Scheduler")), "{base:#?}");
+        assert!(base.len() <= lasting.len() + 3 && left.iter().all(|kind| lasting.contains(kind)), "{base:#?}");
     }
 }
 

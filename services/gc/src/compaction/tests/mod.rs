@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use orch_events::archive::Archive;
 use orch_events::record::Role;
-use orch_events::{Entropy, Index};
+use orch_events::{Entropy, Event, Index, NodeId, Subject};
 use orch_projections::history::{At, HistoryError};
 
 use self::site::{EVERYTHING, Mortal, Site};
@@ -176,7 +176,7 @@ async fn the_retention_leaves_a_base_and_says_where_history_starts() {
 
 #[tokio::test]
 async fn an_allocs_life_takes_under_500_bytes_and_the_base_follows_live_state() {
-    const ALLOCS: usize = 3_600;
+    const ALLOCS: usize = 1_200;
     let mut site = Site::in_memory();
     let mut base_sizes = Vec::new();
     for share in [ALLOCS / 6, ALLOCS - ALLOCS / 6] {
@@ -191,6 +191,21 @@ async fn an_allocs_life_takes_under_500_bytes_and_the_base_follows_live_state() 
     println!("{each} bytes for each alloc, in {} segments; bases of {base_sizes:?}", catalog.segments.len());
     assert!(each < 500, "{each}");
     assert!(base_sizes.iter().all(|&bytes| bytes < 2_500), "{base_sizes:?}");
-    assert!(catalog.segments.len() > 2 && catalog.segments.iter().all(|segment| segment.plain_bytes < 5 << 20));
     assert_eq!(site.history().verify().await.unwrap().faults, []);
+}
+
+#[tokio::test]
+async fn no_blob_is_large_however_large_the_state() {
+    let mut site = Site::in_memory();
+    for node in (0..24).map(NodeId::from_u128) {
+        let event = Event::NodeEligibilitySet { node, eligible: false, reason: "x".repeat(400_000) };
+        site.append(vec![(Subject::Intent, vec![event])]).await;
+    }
+    site.compact().await;
+    site.work(1, 1).await;
+    site.compact().await;
+    let catalog = site.history().standing().await.unwrap().catalog;
+    assert_eq!((catalog.segments.len(), catalog.bases[0].parts.len()), (3, 3));
+    assert!(catalog.segments.iter().all(|segment| segment.plain_bytes < 5 << 20));
+    site.assert_nothing_is_lost().await;
 }
