@@ -68,10 +68,8 @@ pub enum SealError {
     OtherContext,
 }
 
-impl Sealed {
-    /// How the text of every sealed value starts, in any format.
-    pub const PREFIX: &str = "sealed:";
-}
+/// How the text of a sealed value starts.
+const PREFIX: &str = "sealed:1:";
 
 /// The log's key.
 pub struct Key {
@@ -189,7 +187,7 @@ impl fmt::Debug for Sealed {
 
 impl From<Sealed> for String {
     fn from(sealed: Sealed) -> Self {
-        format!("{}1:{}:{}", Sealed::PREFIX, sealed.key, BASE64.encode(sealed.bytes))
+        format!("{PREFIX}{}:{}", sealed.key, BASE64.encode(sealed.bytes))
     }
 }
 
@@ -198,7 +196,7 @@ impl FromStr for Sealed {
 
     fn from_str(text: &str) -> Result<Self, SealError> {
         let parse = || {
-            let (key, bytes) = text.strip_prefix(Self::PREFIX)?.strip_prefix("1:")?.split_once(':')?;
+            let (key, bytes) = text.strip_prefix(PREFIX)?.split_once(':')?;
             Some(Self { key: KeyId(from_hex(key)?), bytes: BASE64.decode(bytes).ok()?.into() })
         };
         parse().ok_or(SealError::Malformed)

@@ -4,6 +4,7 @@
 
 #![cfg(test)]
 
+mod access;
 mod backup;
 mod collecting;
 mod drivers;

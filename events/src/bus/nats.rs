@@ -48,7 +48,8 @@ pub async fn listen(client: &Client, interest: Interest, server: mpsc::Sender<Re
             };
             let Some(message) = message else { return };
             // NATS lets an asker name any subject for the reply, and so have it published with this service's rights.
-            let inbox = message.reply.filter(|inbox| inbox.starts_with("_INBOX"));
+            // Only the server can name one under `_R_`, which leads back to the asker's own account.
+            let inbox = message.reply.filter(|inbox| inbox.starts_with("_INBOX") || inbox.starts_with("_R_."));
             if let (Some(topic), Some(inbox)) = (interest.topic(&message.subject), inbox) {
                 let responder = Responder { topic, route: Route::Nats(client.clone(), inbox) };
                 let _ = server.try_send((message.payload, responder));

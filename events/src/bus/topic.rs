@@ -28,6 +28,16 @@ pub enum Topic {
 }
 
 impl Topic {
+    /// What a node asks on. Its credential allows these, and those of [`to_node`](Self::to_node), and no other.
+    pub fn from_node(node: NodeId) -> impl Iterator<Item = Self> {
+        [Self::Heartbeat(node), Self::Lookup(node)].into_iter()
+    }
+
+    /// What a node serves.
+    pub fn to_node(node: NodeId) -> impl Iterator<Item = Self> {
+        [Self::Node(node)].into_iter()
+    }
+
     /// The node that it belongs to.
     pub fn node(self) -> Option<NodeId> {
         match self {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Labels;
+use super::{Labels, Password};
 use crate::is_default;
 
 /// Declares structs whose fields are all optional, and take no room in a record while they are unset.
@@ -97,7 +97,7 @@ options! {
 
     pub struct RegistryAuth {
         username: String,
-        password: String,
+        password: Option<Password>,
         email: String,
         server_address: String,
     }

@@ -6,6 +6,7 @@ mod consent;
 mod constraint;
 mod docker;
 mod driver;
+mod password;
 mod policy;
 mod rollout;
 mod version_range;
@@ -21,6 +22,7 @@ pub use docker::{
     VolumeOptions,
 };
 pub use driver::{Driver, Exec, RawExec};
+pub use password::Password;
 pub use policy::{Backoff, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
 pub use rollout::{Disconnect, DiskPolicy, HealthCheck, HealthRule, MigrateStrategy, Reconcile, UpdateStrategy};
 use serde::{Deserialize, Serialize};

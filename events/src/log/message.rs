@@ -31,12 +31,12 @@ impl Message {
         match Record::decode(&self.payload) {
             Ok(record) => Ok((record.epoch == epoch).then_some(Entry { index, subject, record })),
             Err(DecodeError::Foreign) => Ok(None),
-            Err(DecodeError::NewerFormat { found }) => Err(LogError::NewerFormat { index, found }),
             // One node must not be able to stop the cluster.
-            Err(DecodeError::Malformed(error)) if matches!(subject, Subject::Report(_)) => {
+            Err(error) if matches!(subject, Subject::Report(_)) => {
                 tracing::warn!(%index, %subject, %error, "skipping a node's record that cannot be read");
                 Ok(None)
             }
+            Err(DecodeError::NewerFormat { found }) => Err(LogError::NewerFormat { index, found }),
             Err(DecodeError::Malformed(error)) => {
                 Err(LogError::Malformed { index, subject, detail: error.to_string() })
             }

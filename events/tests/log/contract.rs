@@ -215,11 +215,12 @@ async fn planted_messages_stop_nobody(fixture: Fixture) {
     let opened = prepare(&mut writer).await;
     fixture.plant(Subject::Intent, r#"{"stream":"ORCH","seq":1}"#).await;
     fixture.plant(Subject::Report(NODE), &b"ORCH\x01 damaged"[..]).await;
+    fixture.plant(Subject::Report(NODE), &b"ORCH\x02"[..]).await;
     fixture.plant(Subject::Plan, "").await;
     fixture.plant(Subject::Intent, encoded(Epoch::from_u128(7), 1)).await;
 
     let planted = read_all(log).await;
-    assert_eq!((tags(&planted.entries), planted.cursor), (vec![], Cursor { index: Index(opened.0 + 4), record: None }));
+    assert_eq!((tags(&planted.entries), planted.cursor), (vec![], Cursor { index: Index(opened.0 + 5), record: None }));
     assert_eq!(commit(&mut writer, note(Subject::Intent, 2)).await, Commit::Refused);
     assert_eq!(prepare(&mut writer).await, planted.cursor.index);
     let Commit::Landed { last, .. } = commit(&mut writer, note(Subject::Intent, 3)).await else { panic!("refused") };

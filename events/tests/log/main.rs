@@ -1,5 +1,6 @@
 //! Holds every log to one contract, and the real ones to it through faults.
 
+mod accounts;
 mod archive;
 mod bus;
 mod contract;

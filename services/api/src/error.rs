@@ -5,6 +5,7 @@ use axum::response::{IntoResponse, Response};
 use orch_events::bus::BusError;
 use orch_events::live::{GcFailure, NodeRefusal};
 use orch_events::log::{CommitError, LogError};
+use orch_events::secret::SealError;
 use orch_events::{EvalId, NodeId, Timestamp};
 use orch_jobspec::file::Diagnostics;
 use orch_jobspec::json::Finding;
@@ -29,6 +30,8 @@ pub enum Error {
     AclDisabled,
     #[error("the policy is not valid: {0}")]
     InvalidPolicy(String),
+    #[error("the job's password cannot be used: {0}")]
+    Unsealable(#[from] SealError),
     #[error(transparent)]
     Keyless(#[from] KeyError),
     #[error("there is no such route; docs/api.md lists those that orch serves")]
@@ -151,7 +154,7 @@ impl Error {
             Rejected(Access(AccessRejection::UnknownToken(_) | AccessRejection::UnknownPolicy(_))) => {
                 StatusCode::NOT_FOUND
             }
-            AclDisabled | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
+            AclDisabled | Unsealable(_) | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
             Keyless(_) => StatusCode::SERVICE_UNAVAILABLE,
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,

@@ -8,6 +8,8 @@ pub mod core;
 mod error;
 mod http;
 pub mod limits;
+pub mod listener;
+mod local;
 mod nomad;
 mod past;
 pub mod routes;
@@ -18,21 +20,21 @@ mod writer;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::serve::ListenerExt;
 use orch_events::Name;
 use orch_events::bus::Bus;
 use orch_projections::Replica;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::keyring::Keyring;
 use crate::error::Lag;
+use crate::listener::Listener;
+pub use crate::local::Local;
 use crate::past::Past;
 use crate::routes::stream::Hub;
 use crate::wakeups::Wakeups;
-use crate::writer::Intents;
+use crate::writer::{Committer, Intents};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -84,44 +86,66 @@ impl Api {
     }
 }
 
-/// Serves until `shutdown`, and then gives the requests under way [`limits::SHUTDOWN_GRACE`] to finish.
-///
-/// The caller runs the replica's follower.
-pub async fn run(config: Config, listener: TcpListener, replica: Replica, bus: Bus, shutdown: CancellationToken) {
-    let (intents, committer) = Intents::new(&config, replica.clone());
-    let api = Arc::new(Api {
-        keyring: Keyring::new(config.access.key_file.clone()),
-        informed: AtomicBool::new(false),
-        config,
-        past: Past::new(replica.history().clone()),
-        hub: Hub::default(),
-        replica,
-        bus,
-        intents,
-        wakeups: Wakeups::default(),
-        streams: Arc::new(Semaphore::new(limits::STREAMS)),
-        log_passes: Arc::new(Semaphore::new(limits::LOG_PASSES)),
-        parsers: Arc::new(Semaphore::new(limits::PARSERS)),
-        shutdown: shutdown.clone(),
-    });
-    let listener = listener.tap_io(|connection| {
-        if let Err(error) = connection.set_nodelay(true) {
-            tracing::debug!(%error, "a connection keeps Nagle's delay");
+/// As [`Service::serve`].
+pub async fn run(
+    config: Config,
+    listener: impl Into<Listener>,
+    replica: Replica,
+    bus: Bus,
+    shutdown: CancellationToken,
+) {
+    Service::new(config, replica, bus, shutdown).serve(listener.into()).await;
+}
+
+pub struct Service {
+    api: Arc<Api>,
+    committer: Committer,
+}
+
+impl Service {
+    /// The caller runs the replica's follower.
+    pub fn new(config: Config, replica: Replica, bus: Bus, shutdown: CancellationToken) -> Self {
+        let (intents, committer) = Intents::new(&config, replica.clone());
+        let api = Arc::new(Api {
+            keyring: Keyring::new(config.access.key_file.clone()),
+            informed: AtomicBool::new(false),
+            config,
+            past: Past::new(replica.history().clone()),
+            hub: Hub::default(),
+            replica,
+            bus,
+            intents,
+            wakeups: Wakeups::default(),
+            streams: Arc::new(Semaphore::new(limits::STREAMS)),
+            log_passes: Arc::new(Semaphore::new(limits::LOG_PASSES)),
+            parsers: Arc::new(Semaphore::new(limits::PARSERS)),
+            shutdown,
+        });
+        Self { api, committer }
+    }
+
+    pub fn local(&self) -> Local {
+        Local(Arc::clone(&self.api))
+    }
+
+    /// Serves until the shutdown, and then gives the requests under way [`limits::SHUTDOWN_GRACE`] to finish.
+    pub async fn serve(self, listener: Listener) {
+        let Self { api, committer } = self;
+        let shutdown = &api.shutdown;
+        let serving =
+            axum::serve(listener, routes::router(&api)).with_graceful_shutdown(shutdown.clone().cancelled_owned());
+        let overdue = async {
+            shutdown.cancelled().await;
+            tokio::time::sleep(limits::SHUTDOWN_GRACE).await;
+        };
+        tokio::select! {
+            _ = serving => {}
+            () = overdue => tracing::warn!("some requests did not finish before the shutdown"),
+            () = committer.run() => {}
+            () = access::lookups::serve(&api) => {}
+            () = api.past.forget_unused() => {}
+            () = api.hub.run(&api.replica) => {}
+            () = api.wakeups.dispatch(&api.replica) => {}
         }
-    });
-    let serving =
-        axum::serve(listener, routes::router(&api)).with_graceful_shutdown(shutdown.clone().cancelled_owned());
-    let overdue = async {
-        shutdown.cancelled().await;
-        tokio::time::sleep(limits::SHUTDOWN_GRACE).await;
-    };
-    tokio::select! {
-        _ = serving => {}
-        () = overdue => tracing::warn!("some requests did not finish before the shutdown"),
-        () = committer.run() => {}
-        () = access::lookups::serve(&api) => {}
-        () = api.past.forget_unused() => {}
-        () = api.hub.run(&api.replica) => {}
-        () = api.wakeups.dispatch(&api.replica) => {}
     }
 }

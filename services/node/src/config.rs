@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use orch_events::Name;
 use orch_events::job::{Consent, Labels};
 use orch_events::node::DEFAULT_DYNAMIC_PORTS;
+use orch_events::{Name, NodeId};
 use orch_keeper::SpawnerCommand;
 
 use crate::core::Retention;
@@ -28,6 +28,8 @@ pub struct Config {
     /// The agent keeps `node-id`, `allocs`, `attempts`, `containers`, `seals` and `state/node` in it. The caller sees to it that no other agent
     /// uses it at the same time.
     pub data_dir: PathBuf,
+    /// The id that its credential is for. A data directory that has another is refused.
+    pub id: Option<NodeId>,
     pub name: Option<Name>,
     pub datacenter: Name,
     pub pool: Name,
@@ -55,6 +57,7 @@ impl Config {
     pub fn new(data_dir: PathBuf) -> Self {
         Self {
             data_dir,
+            id: None,
             name: None,
             datacenter: "dc1".into(),
             pool: "default".into(),

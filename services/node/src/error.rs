@@ -3,11 +3,18 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use orch_events::NodeId;
 use orch_events::log::{Divergence, LogError};
 use orch_projections::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(
+        "{} is that of node {found}, and the NATS credential is for node {wanted}; give each node its own credential \
+         and data directory",
+        .path.display()
+    )]
+    OtherIdentity { path: PathBuf, found: NodeId, wanted: NodeId },
     #[error("{0}")]
     Config(String),
     #[error("could not {action} {path}: {cause}")]

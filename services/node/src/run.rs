@@ -63,7 +63,7 @@ fn open(config: Config) -> Result<Opened, Error> {
     let made = std::fs::create_dir_all(&config.data_dir).and_then(|()| config.data_dir.canonicalize());
     let data_dir = made.map_err(Error::file("create", &config.data_dir))?;
     let info = fingerprint::describe(&config, &data_dir)?;
-    let node = identity::load_or_create(&data_dir)?;
+    let node = identity::load_or_create(&data_dir, config.id)?;
     let (store, resumed) = Store::open(&data_dir.join("state/node")).map_err(Error::Store)?;
     let folders = Folders::open(&data_dir)?;
     let found = Found { attempts: Vec::new(), seals: folders.seals()?, folders: folders.list()? };

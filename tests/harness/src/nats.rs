@@ -28,6 +28,15 @@ struct Server {
 }
 
 impl Nats {
+    /// Adds to each server's configuration, from its next start. Servers that ask for a credential or for TLS cannot
+    /// be asked whether they are ready, or who leads.
+    pub fn configure(&mut self, more: &str) {
+        for server in &self.servers {
+            let file = File::options().append(true).open(server.dir.path().join("nats.conf"));
+            file.and_then(|mut file| writeln!(file, "{more}")).expect("the temporary folder is writable");
+        }
+    }
+
     pub fn single() -> Self {
         Self::cluster(1)
     }

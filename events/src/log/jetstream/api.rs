@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::{Client, Request, RequestErrorKind};
+use async_nats::{Client, Request, RequestErrorKind, StatusCode};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::Deserialize;
@@ -12,11 +12,12 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::STREAM;
+use super::accounts::{API, NODE_API};
 use super::publish::{BATCH_COMMIT, BATCH_ID};
 use super::settings::StreamInfo;
-use crate::Index;
 use crate::log::message::Message;
 use crate::log::{Divergence, LogError, Outage};
+use crate::{Index, NodeId, Subject};
 
 /// A dead server answers nothing, so this is also how long a failover can go unnoticed.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
@@ -93,6 +94,8 @@ pub struct Api {
     pub client: Client,
     /// How many connections have been lost. What was in flight on one is never answered.
     pub losses: watch::Receiver<u64>,
+    /// The node whose credential this is. It can use only the routes that `accounts` gives it.
+    pub node: Option<NodeId>,
 }
 
 impl Api {
@@ -124,6 +127,19 @@ impl Api {
             error: Option<Refusal>,
         }
 
+        let reply = self.request(subject, request, timeout).await?;
+        match serde_json::from_slice::<Verdict>(&reply.payload).map_err(unreadable)?.error {
+            Some(refusal) => Err(Failure::Refused(refusal)),
+            None => serde_json::from_slice(&reply.payload).map_err(unreadable),
+        }
+    }
+
+    async fn request(
+        &self,
+        subject: String,
+        request: Request,
+        timeout: Duration,
+    ) -> Result<async_nats::Message, Failure> {
         let mut connection = self.watch_connection();
         let reply = tokio::time::timeout(timeout, self.connected()?.send_request(subject, request.timeout(None)));
         let reply = tokio::select! {
@@ -131,18 +147,23 @@ impl Api {
             reply = reply => reply.map_err(|_| Failure::Unanswered(Outage::Timeout))?,
             _ = connection.changed() => return Err(Failure::Unanswered(Outage::Disconnected)),
         };
-        let reply = reply.map_err(|error| match error.kind() {
+        reply.map_err(|error| match error.kind() {
             RequestErrorKind::NoResponders => Failure::Undelivered(Outage::NoLeader),
             _ => Failure::Unanswered(Outage::Other(error.to_string())),
-        })?;
-        match serde_json::from_slice::<Verdict>(&reply.payload).map_err(unreadable)?.error {
-            Some(refusal) => Err(Failure::Refused(refusal)),
-            None => serde_json::from_slice(&reply.payload).map_err(unreadable),
-        }
+        })
+    }
+
+    fn subject(&self, route: &str) -> String {
+        format!("{}.{route}", if self.node.is_some() { NODE_API } else { API })
+    }
+
+    /// Makes room for the next consumer of that name. Whether it worked shows when that one is created.
+    pub async fn delete_consumer(&self, name: &str, timeout: Duration) {
+        drop(self.request(self.subject(&format!("CONSUMER.DELETE.{STREAM}.{name}")), Request::new(), timeout).await);
     }
 
     pub async fn call<R: DeserializeOwned>(&self, route: &str, body: &Value, timeout: Duration) -> Result<R, Failure> {
-        self.send(format!("$JS.API.{route}"), Request::new().payload(body.to_string().into()), timeout).await
+        self.send(self.subject(route), Request::new().payload(body.to_string().into()), timeout).await
     }
 
     pub async fn stream_info(&self) -> Result<StreamInfo, Failure> {
@@ -151,6 +172,35 @@ impl Api {
 
     pub async fn purge_before(&self, index: Index) -> Result<IgnoredAny, Failure> {
         self.call(&format!("STREAM.PURGE.{STREAM}"), &json!({ "seq": index }), PURGE_TIMEOUT).await
+    }
+
+    /// A node asks by a route that names the subject, where it can be limited. Any replica answers that, so the answer
+    /// can be old. Then the append that expects it is refused, and its writer asks again.
+    pub async fn last_on(&self, subject: Subject) -> Result<Option<Message>, LogError> {
+        if self.node.is_none() {
+            return self.message(json!({ "last_by_subj": subject })).await;
+        }
+        let route = self.subject(&format!("DIRECT.GET.{STREAM}.{subject}"));
+        let reply = self.request(route, Request::new(), REQUEST_TIMEOUT).await?;
+        let index = reply.headers.as_ref().and_then(|headers| headers.get_last("Nats-Sequence")?.as_str().parse().ok());
+        match (index, reply.status) {
+            (Some(index), _) => Ok(Some(Message {
+                index: Index(index),
+                subject: Some(subject),
+                payload: reply.payload,
+                continues: false,
+            })),
+            (None, Some(StatusCode::NOT_FOUND)) => Ok(None),
+            (None, _) => Err(unreadable(reply.description.unwrap_or_default()).into()),
+        }
+    }
+
+    /// Only a node writes to its own subject, one append at a time. So for it, the next message is also the last.
+    pub async fn next_on(&self, subject: Subject, after: Index) -> Result<Option<Message>, LogError> {
+        if self.node.is_some() {
+            return Ok(self.last_on(subject).await?.filter(|last| last.index > after));
+        }
+        self.message(json!({ "seq": after.next(), "next_by_subj": subject })).await
     }
 
     /// Asks the stream's leader for the one message that `query` selects.

@@ -1,6 +1,7 @@
 //! Reaching NATS, and finding or creating the stream. Both wait for as long as it takes, and say so.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +14,10 @@ use tokio::time::{Instant, sleep};
 use super::api::{Api, Failure, REQUEST_TIMEOUT, code};
 use super::settings::{self, MAX_MESSAGE_BYTES, Settings};
 use super::stream::Stream;
-use super::{JetStreamLog, Reserved, STREAM};
+use super::{Credential, JetStreamLog, Reserved, STREAM, accounts};
 use crate::bus::Bus;
 use crate::log::{Divergence, LogError, Outage};
-use crate::{Entropy, Epoch, Index};
+use crate::{Entropy, Epoch, Index, NodeId};
 
 /// The first version with atomic batches.
 const OLDEST_SERVER: (u32, u32) = (2, 12);
@@ -34,13 +35,22 @@ pub struct Options {
     pub urls: Vec<String>,
     /// What the server's monitoring calls this client.
     pub name: String,
+    /// With one, only TLS will do, and only these authorities are trusted.
+    pub ca: Option<PathBuf>,
+    /// Without one, what the first URL holds.
+    pub credential: Option<Credential>,
 }
 
 impl Options {
     /// `urls` are separated by commas.
     pub fn new(urls: &str, name: impl Into<String>) -> Self {
         let urls = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
-        Self { urls: urls.map(str::to_owned).collect(), name: name.into() }
+        Self { urls: urls.map(str::to_owned).collect(), name: name.into(), ca: None, credential: None }
+    }
+
+    /// The node that the credential is confined to.
+    pub fn node(&self) -> Option<NodeId> {
+        self.credential.as_ref()?.node()
     }
 }
 
@@ -74,7 +84,7 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
     let (lost, losses) = watch::channel(0);
     let mut wait = Wait::new(Notices::default());
     let client = loop {
-        match client_options(&options.name, &servers[0], lost.clone()).connect(servers.as_slice()).await {
+        match client_options(&options, &servers[0], lost.clone()).connect(servers.as_slice()).await {
             Ok(client) => break client,
             Err(error) => match error.kind() {
                 ConnectErrorKind::Dns | ConnectErrorKind::Io | ConnectErrorKind::TimedOut => {
@@ -85,17 +95,24 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
         }
     };
     check_server(&client, &hosts)?;
-    Ok(Connection(Api { client, losses }))
+    Ok(Connection(Api { client, losses, node: options.node() }))
 }
 
-fn client_options(name: &str, server: &ServerAddr, lost: watch::Sender<u64>) -> ConnectOptions {
-    let options = match (server.username(), server.password()) {
-        (Some(user), Some(password)) => ConnectOptions::with_user_and_password(user.into(), password.into()),
-        (Some(token), None) => ConnectOptions::with_token(token.into()),
-        (None, _) => ConnectOptions::new(),
+fn client_options(given: &Options, server: &ServerAddr, lost: watch::Sender<u64>) -> ConnectOptions {
+    let mut options = match (&given.credential, server.username(), server.password()) {
+        (Some(credential), ..) => credential.options(),
+        (None, Some(user), Some(password)) => ConnectOptions::with_user_and_password(user.into(), password.into()),
+        (None, Some(token), None) => ConnectOptions::with_token(token.into()),
+        (None, None, _) => ConnectOptions::new(),
     };
+    if let Some(node) = given.node() {
+        options = options.custom_inbox_prefix(accounts::inbox(node));
+    }
+    if let Some(ca) = &given.ca {
+        options = options.require_tls(true).add_root_certificates(ca.clone());
+    }
     options
-        .name(name)
+        .name(&given.name)
         .ping_interval(PING_INTERVAL)
         .connection_timeout(CONNECT_TIMEOUT)
         .subscription_capacity(SUBSCRIPTION_CAPACITY)
@@ -190,6 +207,10 @@ impl Connection {
     fn adopt(&self, settings: &Settings, how: Open) -> Result<JetStreamLog, LogError> {
         let found = settings.epoch()?;
         settings.check()?;
+        if self.0.node.is_some() && !settings.allow_direct {
+            let problem = format!("a node's credential needs allow_direct on the stream {STREAM}; edit it in NATS");
+            return Err(LogError::Unusable(problem));
+        }
         match how {
             Open::Wait { epoch: Some(expected) } if expected != found => {
                 return Err(Divergence::Epoch { expected, found }.into());

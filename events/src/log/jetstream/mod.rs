@@ -3,8 +3,10 @@
 //! This speaks JetStream's API over a plain NATS client. The client library's own layer has no atomic batches, loses
 //! the error codes that tell a refusal from an unknown outcome, and can restart an ordered consumer at the wrong place.
 
+mod accounts;
 mod api;
 mod connection;
+mod credential;
 mod publish;
 mod reader;
 mod restore;
@@ -14,9 +16,10 @@ mod stream;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde_json::json;
 
+pub use self::accounts::accounts;
 pub use self::connection::{Connection, Open, Options, connect};
+pub use self::credential::{Credential, CredentialError};
 use self::reader::PushReader;
 pub use self::restore::Reserved;
 use self::stream::Stream;
@@ -51,14 +54,14 @@ impl Log for JetStreamLog {
     }
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
-        let found = self.0.api.message(json!({ "last_by_subj": subject })).await;
+        let found = self.0.api.last_on(subject).await;
         // An index from another epoch's stream must never become an expectation.
         self.extent().await?;
         Ok(found.map_err(|error| self.0.unless_stale(error))?.map_or(Index::ZERO, |message| message.index))
     }
 
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {
-        let found = self.0.api.message(json!({ "seq": after.next(), "next_by_subj": subject })).await;
+        let found = self.0.api.next_on(subject, after).await;
         let found = found.map_err(|error| self.0.unless_stale(error))?;
         Ok(successor(self.0.epoch, self.extent().await?.first, after, found.as_ref()))
     }

@@ -23,7 +23,7 @@ use super::connection::{Wait, pause};
 use super::publish::{BATCH_COMMIT, BATCH_ID};
 use super::stream::Stream;
 use crate::log::message::{Assembler, Message, check_resume};
-use crate::log::{Cursor, Delivery, LogError, Outage, Reader, Scope};
+use crate::log::{Cursor, Delivery, Divergence, LogError, Outage, Reader, Scope};
 use crate::{Index, Subject};
 
 /// How late a heartbeat may be.
@@ -68,8 +68,13 @@ impl PushReader {
     }
 
     fn absorb(&mut self, heard: Result<Heard, &str>) {
-        let position = self.assembler.position().index;
+        let cursor = self.assembler.position();
+        let position = cursor.index;
+        let is_other = |message: &Message| cursor.record.is_some() && message.cursor(self.stream.epoch) != cursor;
         let doubt = match heard {
+            Ok(Heard::Message(message)) if message.index == position && is_other(&message) => {
+                return self.assembler.fail(Divergence::Record { index: position }.into());
+            }
             // A replica that is behind may start the consumer earlier than it was asked to.
             Ok(Heard::Message(message)) if message.index <= position => return,
             Ok(Heard::Message(message)) => {
@@ -124,12 +129,17 @@ async fn attach(stream: &Arc<Stream>, after: Cursor, scope: Scope) -> Result<Con
             let _turn = stream.attaching.acquire().await;
             let connection = stream.api.watch_connection();
             let extent = stream.extent().await?;
-            let found = if after.record.is_some() { stream.message_at(after.index, extent).await? } else { None };
+            // A node may not fetch messages by index, so it has the one at its cursor delivered again, to check that.
+            let (found, start) = match (after.record, stream.api.node) {
+                (None, _) => (None, after.index),
+                (Some(_), None) => (stream.message_at(after.index, extent).await?, after.index),
+                (Some(_), Some(_)) => (None, after.index.previous()),
+            };
             check_resume(stream.epoch, extent, after, found.as_ref(), scope)?;
             // A cluster may put the consumer on a server that has just died. Asking again soon draws another, and the
             // wait grows in case the servers are only slow.
             let timeout = Duration::from_secs((1 + unanswered / 3).min(10));
-            let created = Consumer::create(stream, connection, after.index, scope, timeout).await;
+            let created = Consumer::create(stream, connection, start, scope, timeout).await;
             unanswered += u64::from(matches!(created, Err(Failure::Unanswered(Outage::Timeout))));
             created.map_err(LogError::from)
         };
@@ -184,6 +194,11 @@ impl Consumer {
         let heartbeat = heartbeat(scope, Arc::strong_count(stream));
         let unique = rand::random::<u64>();
         let name = match scope {
+            // Its credential allows one name, so that it cannot use up the stream's consumers.
+            _ if let Some(node) = stream.api.node => {
+                stream.api.delete_consumer(&node.to_string(), timeout).await;
+                node.to_string()
+            }
             Scope::Only(Subject::Assign(node) | Subject::Report(node)) => format!("{node}-{unique:016x}"),
             Scope::Only(_) | Scope::All => format!("reader-{unique:016x}"),
         };

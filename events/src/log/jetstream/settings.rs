@@ -32,6 +32,7 @@ pub fn new_stream(epoch: Epoch, replicas: usize) -> Value {
         "discard": "new",
         "max_consumers": 20_000,
         "allow_atomic": true,
+        "allow_direct": true,
         "deny_delete": true,
         "metadata": { EPOCH_KEY: epoch, FORMAT_KEY: FORMAT.to_string() },
     })
@@ -72,6 +73,7 @@ impl StreamInfo {
 #[serde(default)]
 pub struct Settings {
     pub num_replicas: usize,
+    pub allow_direct: bool,
     metadata: BTreeMap<String, String>,
     subjects: Vec<String>,
     storage: String,

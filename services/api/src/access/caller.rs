@@ -23,6 +23,8 @@ pub enum Denial {
     NoToken(Need),
     #[error("Permission denied: this needs {0}")]
     Lacks(Need),
+    #[error("Permission denied: this needs a host_volume rule that lets the job mount {0:?} as it asks")]
+    Volume(Name),
 }
 
 /// Clones share one judgement, so renewing any of them renews all.

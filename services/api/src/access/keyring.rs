@@ -69,7 +69,6 @@ impl Api {
 
     /// The log's key, which this service makes if the log has none. The file is durable before the log names it, and
     /// of two services that race, the first in the log wins.
-    #[allow(dead_code)]
     pub(crate) async fn sealing_key(&self) -> Result<Arc<Key>> {
         let recorded = || self.replica.read().cluster.access().key();
         if recorded().is_none() {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use orch_events::NodeId;
 use orch_events::bus::Responder;
-use orch_events::job::JobVersion;
+use orch_events::job::{Driver, JobVersion, Password};
 use orch_events::lookup::{Lookup, Question, Refusal};
 use orch_events::secret::Secret;
+use orch_events::{Name, NodeId};
 use serde::Serialize;
 use tokio::time::sleep;
 
@@ -29,25 +29,37 @@ pub async fn serve(api: &Api) {
 
 async fn answer(api: &Api, lookup: Lookup, asker: Responder) {
     let Some(node) = asker.topic().node() else { return };
-    let job = job_of(api, node, &lookup).await;
+    let asking = match asking(api, node, &lookup).await {
+        Ok(asking) => asking,
+        Err(refusal) => return reply::<()>(asker, Err(refusal)).await,
+    };
     match &lookup.question {
-        Question::RegistryPassword { task } => {
-            reply(asker, async { registry_password(api, &*job?, task).await }.await).await
-        }
+        Question::RegistryPassword { task } => reply(asker, registry_password(api, &asking, task).await).await,
     }
 }
 
-/// The version of its job that the alloc runs, if it is live on the node that asks.
-async fn job_of(api: &Api, node: NodeId, lookup: &Lookup) -> Result<Arc<JobVersion>, Refusal> {
+/// The alloc that a look-up is for, which is live on the node that sent it.
+struct Asking {
+    /// The version that it runs.
+    definition: Arc<JobVersion>,
+    group: Name,
+}
+
+async fn asking(api: &Api, node: NodeId, lookup: &Lookup) -> Result<Asking, Refusal> {
     api.catch_up().await.map_err(unavailable)?;
     let view = api.replica.read();
     let alloc = view.cluster.alloc(lookup.alloc).filter(|alloc| alloc.is_live() && alloc.node() == node);
-    alloc.and_then(|alloc| view.cluster.definition_of(alloc)).cloned().ok_or(Refusal::NotLive)
+    let (alloc, definition) =
+        alloc.and_then(|it| Some((it, view.cluster.definition_of(it)?))).ok_or(Refusal::NotLive)?;
+    Ok(Asking { definition: Arc::clone(definition), group: alloc.placement.group.clone() })
 }
 
-async fn registry_password(api: &Api, _job: &JobVersion, _task: &str) -> Result<Secret, Refusal> {
-    api.opening_key().await.map_err(unavailable)?;
-    Err(Refusal::NotEntitled)
+async fn registry_password(api: &Api, Asking { definition, group }: &Asking, task: &str) -> Result<Secret, Refusal> {
+    let task = definition.spec.group(group).and_then(|group| group.tasks.iter().find(|it| it.name == task));
+    let Some(Driver::Docker(docker)) = task.map(|task| &task.driver) else { return Err(Refusal::NotEntitled) };
+    let Some(Password::Sealed(sealed)) = docker.password() else { return Err(Refusal::NotEntitled) };
+    let key = api.opening_key().await.map_err(unavailable)?;
+    key.open(&docker.password_context(definition.job.namespace()), sealed).map_err(|_| Refusal::NotEntitled)
 }
 
 async fn reply<T: Serialize>(asker: Responder, answer: Result<T, Refusal>) {

@@ -6,6 +6,7 @@
 
 mod caller;
 pub(crate) mod gate;
+pub(crate) mod jobs;
 pub(crate) mod keyring;
 pub(crate) mod lookups;
 pub(crate) mod policy;

@@ -1,4 +1,4 @@
-//! Keeps web pages away from an API that can start processes and asks for no token.
+//! Keeps web pages away from an API that can start processes and may ask for no token.
 //!
 //! A page on another site can send requests to any address, and gives itself away by `Origin` or `Sec-Fetch-Site`. A
 //! page whose own name was made to resolve to this address gives itself away by `Host`.

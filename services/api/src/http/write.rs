@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::{Params, json};
-use crate::access::Caller;
+use crate::access::{Caller, jobs};
 use crate::core::{self, Command, Reply};
 use crate::error::{Error, Result};
 use crate::{Api, limits};
@@ -39,7 +39,11 @@ impl FromRequestParts<Arc<Api>> for Write {
 }
 
 impl Write {
-    pub async fn submit<T: Serialize>(&self, command: Command, shape: impl FnOnce(Reply) -> T) -> Result<Response> {
+    pub async fn submit<T: Serialize>(&self, mut command: Command, shape: impl FnOnce(Reply) -> T) -> Result<Response> {
+        if let Command::Register { job, spec, .. } = &mut command {
+            jobs::authorise(self.params.caller(), job, spec)?;
+            jobs::seal(&self.api, job, spec).await?;
+        }
         let request = core::Request { actor: self.actor.clone(), command };
         let reply = self.api.intents.submit(request, Some(self.params.caller().clone())).await?;
         self.answer(&shape(reply))

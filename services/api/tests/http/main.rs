@@ -1,10 +1,12 @@
 //! The routes, over real HTTP on loopback. The tests write the scheduler's and the nodes' records themselves.
 #![expect(clippy::unwrap_used, reason = "a helper that fails has failed its test")]
 
+mod acl;
 mod faults;
 mod history;
 mod input;
 mod reads;
+mod secrets;
 mod site;
 mod streams;
 mod writes;

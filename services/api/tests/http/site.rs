@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use orch_api::Config;
+use orch_api::access::Settings;
 use orch_events::alloc::{Placement, PortGrant, Resources};
 use orch_events::bus::Bus;
 use orch_events::id::RegistrationId;
@@ -65,10 +66,14 @@ pub fn column(rows: &Value, field: &str) -> Value {
 
 impl Site {
     pub fn serve(&self, log: Arc<dyn Log>) -> Server {
+        self.serve_with(log, Settings::default())
+    }
+
+    pub fn serve_with(&self, log: Arc<dyn Log>, access: Settings) -> Server {
         let listener = self.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (address, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
         let (replica, follower) = Replica::new(log, None).unwrap();
-        let config = Config { allowed_hosts: vec!["orch.test".into()], ..Config::default() };
+        let config = Config { allowed_hosts: vec!["orch.test".into()], access, ..Config::default() };
         self.runtime.spawn(follower.run(CancellationToken::new()));
         let serving = orch_api::run(config, listener, replica.clone(), self.bus.clone(), shutdown.clone());
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
@@ -130,7 +135,8 @@ impl Server {
 
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
         let (parts, mut body) = self.open(method, path, headers, body).into_parts();
-        Answer { status: parts.status.as_u16(), headers: parts.headers, text: body.read_to_string().unwrap() }
+        let text = String::from_utf8_lossy(&body.read_to_vec().unwrap()).into_owned();
+        Answer { status: parts.status.as_u16(), headers: parts.headers, text }
     }
 
     pub fn get(&self, path: &str) -> Answer {

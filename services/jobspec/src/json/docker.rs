@@ -140,7 +140,7 @@ fn pull_timeout(config: &mut Cursor) -> Option<Duration> {
 fn auth(block: &mut Cursor) -> RegistryAuth {
     RegistryAuth {
         username: text(block, "username"),
-        password: text(block, "password"),
+        password: Some(text(block, "password")).filter(|text| !text.is_empty()).map(Into::into),
         email: text(block, "email"),
         server_address: text(block, "server_address"),
     }

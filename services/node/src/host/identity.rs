@@ -12,12 +12,15 @@ const FILE: &str = "node-id";
 const FORMAT: u32 = 1;
 
 /// Reads the id, or makes one in a data directory that has none.
-pub fn load_or_create(data_dir: &Path) -> Result<NodeId, Error> {
+pub fn load_or_create(data_dir: &Path, wanted: Option<NodeId>) -> Result<NodeId, Error> {
     let path = data_dir.join(FILE);
     match fs::read(&path) {
-        Ok(bytes) => parse(&String::from_utf8_lossy(&bytes), &path),
+        Ok(bytes) => match (parse(&String::from_utf8_lossy(&bytes), &path)?, wanted) {
+            (found, Some(wanted)) if found != wanted => Err(Error::OtherIdentity { path, found, wanted }),
+            (found, _) => Ok(found),
+        },
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let id = NodeId::random(&mut Entropy::from_os());
+            let id = wanted.unwrap_or_else(|| NodeId::random(&mut Entropy::from_os()));
             create(data_dir, id).map_err(Error::file("write", &path))?;
             Ok(id)
         }
@@ -51,17 +54,19 @@ mod tests {
     #[test]
     fn the_id_is_made_once_and_keeps_its_format() {
         let dir = tempfile::tempdir().unwrap();
-        let id = load_or_create(dir.path()).unwrap();
-        assert_eq!(load_or_create(dir.path()).unwrap(), id);
+        let id = load_or_create(dir.path(), None).unwrap();
+        assert_eq!(load_or_create(dir.path(), None).unwrap(), id);
         assert_eq!(fs::read_to_string(dir.path().join("node-id")).unwrap(), format!("orch-node 1\n{id}\n"));
+        let other = load_or_create(dir.path(), Some(NodeId::from_u128(1)));
+        assert!(matches!(other, Err(Error::OtherIdentity { .. })));
     }
 
     #[test]
     fn a_damaged_or_newer_file_is_refused_and_not_replaced() {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join(FILE), "").unwrap();
-        assert!(matches!(load_or_create(dir.path()), Err(Error::DamagedIdentity { .. })));
+        assert!(matches!(load_or_create(dir.path(), None), Err(Error::DamagedIdentity { .. })));
         fs::write(dir.path().join(FILE), "orch-node 2\nanything").unwrap();
-        assert!(matches!(load_or_create(dir.path()), Err(Error::NewerFormat { version: 2, .. })));
+        assert!(matches!(load_or_create(dir.path(), None), Err(Error::NewerFormat { version: 2, .. })));
     }
 }

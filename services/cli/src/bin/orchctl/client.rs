@@ -9,10 +9,10 @@ use anyhow::{Context, Result, bail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::http::{Method, Request, Response, Uri};
+use ureq::http::{HeaderValue, Method, Request, Response, Uri};
 use ureq::{Agent, Body};
 
-use crate::{output, shapes, when};
+use crate::{output, shapes, tls, when};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:4646";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +31,12 @@ pub struct Target {
     /// The API's address [default: $NOMAD_ADDR, or 127.0.0.1:4646]
     #[arg(long, global = true, env = "ORCH_ADDR", value_name = "URL")]
     address: Option<String>,
+    /// An ACL token's secret. Other users of this host can see a flag, so prefer the variable [default: $NOMAD_TOKEN]
+    #[arg(long, global = true, env = "ORCH_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// The authority that signed the API's certificate [default: $NOMAD_CACERT, or the system's]
+    #[arg(long, global = true, env = "ORCH_CACERT", value_name = "FILE")]
+    ca_cert: Option<String>,
     /// The namespace, or * for all of them [default: $NOMAD_NAMESPACE, or default]
     #[arg(long, global = true, env = "ORCH_NAMESPACE")]
     namespace: Option<String>,
@@ -58,14 +64,15 @@ impl Target {
             config = config.proxy(None);
         }
         let user = or_variable(None, "USER").map(|user| encode(&user));
-        Ok(Client {
-            agent: config.build().new_agent(),
-            base,
-            user,
-            namespace: self.namespace(),
-            at: self.at.clone(),
-            shown: Arc::default(),
-        })
+        let token = or_variable(self.token.as_deref(), "NOMAD_TOKEN").map(|token| HeaderValue::try_from(token.trim()));
+        let mut token = token.transpose().context("the token has characters that no token has")?;
+        token.iter_mut().for_each(|token| token.set_sensitive(true));
+        let agent = if base.starts_with("https://") {
+            tls::agent(config.build(), or_variable(self.ca_cert.as_deref(), "NOMAD_CACERT").as_deref())?
+        } else {
+            config.build().new_agent()
+        };
+        Ok(Client { agent, token, base, user, namespace: self.namespace(), at: self.at.clone(), shown: Arc::default() })
     }
 }
 
@@ -76,9 +83,12 @@ fn or_variable(given: Option<&str>, variable: &str) -> Option<String> {
 /// The URL that routes are appended to, and whether it is on this host.
 fn base_url(address: &str) -> Result<(String, bool)> {
     let url = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
-    let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http") && uri.query().is_none());
+    let uri = url
+        .parse::<Uri>()
+        .ok()
+        .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none());
     let Some(host) = uri.as_ref().and_then(Uri::host) else {
-        bail!("cannot use the address {address:?}; give it as HOST:PORT or http://HOST:PORT");
+        bail!("cannot use the address {address:?}; give it as HOST:PORT, http://HOST:PORT or https://HOST:PORT");
     };
     let loopback =
         host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
@@ -133,6 +143,7 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
 pub struct Client {
     agent: Agent,
     base: String,
+    token: Option<HeaderValue>,
     user: Option<String>,
     namespace: Option<String>,
     at: Option<String>,
@@ -189,6 +200,9 @@ impl Client {
             .with_some("at", self.shown.get().or(self.at.as_ref()))
             .url(&self.base);
         let mut request = Request::builder().method(method).uri(url);
+        if let Some(token) = &self.token {
+            request = request.header("X-Nomad-Token", token);
+        }
         if let Some(user) = &self.user {
             request = request.header("X-Orch-User", user);
         }
@@ -226,7 +240,9 @@ impl Client {
         use ureq::Error::{ConnectionFailed, HostNotFound, Io, Timeout};
         let never_connected = matches!(&error, HostNotFound | ConnectionFailed | Timeout(ureq::Timeout::Connect))
             || matches!(&error, Io(error) if error.kind() == std::io::ErrorKind::ConnectionRefused);
-        let advice = if is_write && !never_connected {
+        let advice = if matches!(&error, Io(error) if tls::is_refusal(error)) {
+            "check that the API speaks TLS under that name, and give its authority with --ca-cert or ORCH_CACERT"
+        } else if is_write && !never_connected {
             "the change may have been saved, so look before you try again"
         } else {
             "start a cluster with `orchd dev`, or name yours with --address or ORCH_ADDR"

@@ -9,6 +9,7 @@ mod monitor;
 mod output;
 mod resolve;
 mod shapes;
+mod tls;
 mod views;
 mod when;
 

@@ -7,6 +7,7 @@ use anyhow::ensure;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use orch_api::access::Settings;
+use orch_api::listener::{Tls, TlsError};
 use orch_events::Index;
 
 use crate::data_dir::DataDir;
@@ -26,6 +27,12 @@ pub struct Access {
     /// The key that seals secrets in the log. All api services need the same. [default: `key` in the data directory]
     #[arg(long, env = "ORCH_KEY_FILE", value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// Serves only HTTPS, with the certificate chain in this PEM file.
+    #[arg(long, env = "ORCH_TLS_CERT", requires = "tls_key", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key.
+    #[arg(long, env = "ORCH_TLS_KEY", requires = "tls_cert", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
 }
 
 impl Access {
@@ -36,6 +43,10 @@ impl Access {
              --insecure-no-acl to allow that"
         );
         Ok(())
+    }
+
+    pub fn tls(&self) -> Result<Option<Tls>, TlsError> {
+        self.tls_cert.as_deref().zip(self.tls_key.as_deref()).map(|(chain, key)| Tls::load(chain, key)).transpose()
     }
 
     pub fn settings(self, dir: &DataDir) -> Settings {

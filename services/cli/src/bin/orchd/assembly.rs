@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::Context;
+use orch_api::listener::Listener;
 use orch_events::archive::Archive;
 use orch_events::bus::Bus;
 use orch_events::log::jetstream::{self, Open};
@@ -25,24 +26,33 @@ pub type Link = (Arc<dyn Log>, Bus);
 /// The control services of one process. They share one replica.
 #[derive(Default)]
 pub struct ControlPlane {
-    pub api: Option<(flags::Api, TcpListener)>,
+    pub api: Option<(flags::Api, Listener)>,
     pub scheduler: Option<flags::Scheduler>,
     pub gc: Option<flags::Gc>,
+}
+
+pub struct Started {
+    pub replica: Replica,
+    pub bus: Bus,
+    pub api: Option<orch_api::Local>,
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     let mut supervisor = Supervisor::new()?;
     let (control, plane) = match command {
+        Command::Secrets(flags) => return crate::secrets::run(flags),
         Command::Dev(flags) => return dev::run(*flags, supervisor).await,
         Command::Node { service, enable_raw_exec, node } => {
             let dir = DataDir::claim(&service.data_dir)?;
-            let config = orch_node::Config { enable_raw_exec, ..node_config(&dir, service.name, node) };
-            let link = async move |epoch| link(&service.nats, "node", Open::Wait { epoch }).await;
+            let nats = service.nats_access.options(&service.nats, "orch node")?;
+            let config =
+                orch_node::Config { id: nats.node(), enable_raw_exec, ..node_config(&dir, service.name, node) };
+            let link = async move |epoch| link(nats, Open::Wait { epoch }).await;
             supervisor.start("node", |shutdown| orch_node::run(config, link, shutdown));
             return supervisor.wait().await;
         }
-        Command::SimulateNodes(flags::Simulation { nats, count, passive, cpu_mhz, memory_mb }) => {
-            let linking = link(&nats, "simulated nodes", Open::Wait { epoch: None });
+        Command::SimulateNodes(flags::Simulation { nats, nats_access, count, passive, cpu_mhz, memory_mb }) => {
+            let linking = link(nats_access.control_options(&nats, "orch simulated nodes")?, Open::Wait { epoch: None });
             let Some((log, bus)) = supervisor.unless_signalled(linking).await.transpose()? else { return Ok(()) };
             let simulation = orch_node::Simulation { count, passive, cpu_mhz, memory_mb };
             supervisor.start("simulated nodes", |shutdown| orch_node::simulate(simulation, log, bus, shutdown));
@@ -59,9 +69,10 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Gc { control, gc } => (control, ControlPlane { gc: Some(gc), ..Default::default() }),
     };
-    let flags::Control { service: flags::Service { nats, data_dir, name }, replicas, archive } = control;
+    let flags::Control { service: flags::Service { nats, nats_access, data_dir, name }, replicas, archive } = control;
+    let nats = nats_access.control_options(&nats, "orch control")?;
     let dir = DataDir::claim(&data_dir)?;
-    let link = async |epoch| Ok(control_link(&nats, "control", opening(epoch, replicas), archive).await?);
+    let link = async |epoch| Ok(control_link(nats, opening(epoch, replicas), archive).await?);
     plane.start(&dir, name.unwrap_or_else(host_name), link, &mut supervisor).await?;
     supervisor.wait().await
 }
@@ -69,12 +80,12 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 impl ControlPlane {
     /// `link` is told which log the directory remembers. Gives `None` when a signal came before the log was open.
     pub async fn start(
-        self,
+        mut self,
         dir: &DataDir,
         name: Name,
         link: impl AsyncFnOnce(Option<Epoch>) -> anyhow::Result<(Link, Archive)>,
         supervisor: &mut Supervisor,
-    ) -> anyhow::Result<Option<(Replica, Bus)>> {
+    ) -> anyhow::Result<Option<Started>> {
         let state = dir.view();
         let opening = async {
             let memory = tokio::task::spawn_blocking(move || Memory::recall(&state)).await??;
@@ -87,7 +98,7 @@ impl ControlPlane {
             anyhow::Ok(((replica, follower), bus))
         };
         let lobby = async {
-            match &self.api {
+            match &mut self.api {
                 Some((_, listener)) => lobby::serve(listener).await,
                 None => std::future::pending().await,
             }
@@ -108,15 +119,19 @@ impl ControlPlane {
             shutdown.run_until_cancelled(upkeep).await;
             Ok::<_, Infallible>(())
         });
+        let mut api = None;
         if let Some((flags, listener)) = self.api {
-            tracing::info!("the API is at http://{}", listener.local_addr()?);
+            tracing::info!("the API is at {}", listener.url()?);
             let access = flags.access.settings(dir);
             let config =
                 orch_api::Config { name: name.clone(), region: flags.region, allowed_hosts: flags.allow_host, access };
-            let (replica, bus) = (replica.clone(), bus.clone());
-            supervisor.start("api", async |shutdown| {
-                orch_api::run(config, listener, replica, bus, shutdown).await;
-                Ok::<_, Infallible>(())
+            supervisor.start("api", |shutdown| {
+                let service = orch_api::Service::new(config, replica.clone(), bus.clone(), shutdown);
+                api = Some(service.local());
+                async {
+                    service.serve(listener).await;
+                    Ok::<_, Infallible>(())
+                }
             });
         }
         if let Some(flags) = self.scheduler {
@@ -126,14 +141,15 @@ impl ControlPlane {
         if let Some(flags) = self.gc {
             supervisor.start("gc", |stop| orch_gc::run(gc_config(name, flags), replica.clone(), bus.clone(), stop));
         }
-        Ok(Some((replica, bus)))
+        Ok(Some(Started { replica, bus, api }))
     }
 }
 
-pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, TcpListener)> {
+pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, Listener)> {
     api.access.check_exposure(api.http)?;
     let advice = || format!("cannot listen on {}; choose another address with --http", api.http);
-    let listener = TcpListener::bind(api.http).await.with_context(advice)?;
+    let tls = api.access.tls()?;
+    let listener = Listener::new(TcpListener::bind(api.http).await.with_context(advice)?, tls);
     Ok((api, listener))
 }
 
@@ -142,17 +158,16 @@ pub fn opening(remembered: Option<Epoch>, replicas: u8) -> Open {
     remembered.map_or(Open::Create { replicas: replicas.into() }, |epoch| Open::Wait { epoch: Some(epoch) })
 }
 
-async fn link(urls: &str, role: &str, how: Open) -> Result<Link, LogError> {
-    Ok(control_link(urls, role, how, flags::Archive { archive_dir: None }).await?.0)
+async fn link(nats: jetstream::Options, how: Open) -> Result<Link, LogError> {
+    Ok(control_link(nats, how, flags::Archive { archive_dir: None }).await?.0)
 }
 
 pub async fn control_link(
-    urls: &str,
-    role: &str,
+    nats: jetstream::Options,
     how: Open,
     flags: flags::Archive,
 ) -> Result<(Link, Archive), LogError> {
-    let connection = jetstream::connect(jetstream::Options::new(urls, format!("orch {role}"))).await?;
+    let connection = jetstream::connect(nats).await?;
     let archive = flags.archive_dir.map_or_else(|| Archive::in_object_store(&connection), Archive::in_directory);
     Ok(((Arc::new(connection.open_log(how).await?), connection.bus()), archive))
 }

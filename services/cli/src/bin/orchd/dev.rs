@@ -1,21 +1,23 @@
 //! `orchd dev`: a whole cluster in one process.
 
 use std::io::{self, IsTerminal};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
+use orch_api::Local;
 use orch_events::archive::Archive;
 use orch_events::bus::Bus;
 use orch_events::log::Log;
 use orch_events::log::embedded::EmbeddedLog;
+use orch_events::record::Role;
 use orch_jobspec::file::{self, Diagnostics, Severity};
 use orch_jobspec::json;
 use orch_projections::Replica;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::assembly::{self, ControlPlane, Link};
+use crate::assembly::{self, ControlPlane, Link, Started};
 use crate::data_dir::DataDir;
 use crate::flags;
 use crate::supervisor::Supervisor;
@@ -23,7 +25,6 @@ use crate::supervisor::Supervisor;
 pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Result<()> {
     let jobs = flags.jobs.iter().map(|path| read_job(path)).collect::<Result<Vec<_>, _>>()?;
     let (api, listener) = assembly::listen(flags.api).await?;
-    let address = listener.local_addr()?;
 
     let (path, scratch) = match flags.data_dir {
         Some(path) => (path, None),
@@ -35,7 +36,10 @@ pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Resul
     let dir = DataDir::claim(&path)?;
     let link = async |epoch| -> anyhow::Result<(Link, Archive)> {
         match &flags.nats {
-            Some(urls) => Ok(assembly::control_link(urls, "dev", assembly::opening(epoch, 1), flags.archive).await?),
+            Some(urls) => {
+                let nats = flags.nats_access.control_options(urls, "orch dev")?;
+                Ok(assembly::control_link(nats, assembly::opening(epoch, 1), flags.archive).await?)
+            }
             None => {
                 let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(dir.log())?);
                 let archive = Archive::in_directory(flags.archive.archive_dir.unwrap_or_else(|| dir.archive()));
@@ -45,7 +49,8 @@ pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Resul
     };
     let name = flags.name.unwrap_or_else(assembly::host_name);
     let plane = ControlPlane { api: Some((api, listener)), scheduler: Some(flags.scheduler), gc: Some(flags.gc) };
-    let Some((replica, bus)) = plane.start(&dir, name.clone(), link, &mut supervisor).await? else { return Ok(()) };
+    let started = plane.start(&dir, name.clone(), link, &mut supervisor).await?;
+    let Some(Started { replica, bus, api: Some(api) }) = started else { return Ok(()) };
 
     let mut node = assembly::node_config(&dir, Some(name), flags.node);
     node.enable_raw_exec = true;
@@ -55,7 +60,7 @@ pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Resul
     let link: Link = (Arc::clone(replica.log()), bus);
     supervisor.start("node", |shutdown| orch_node::run(node, async |_| Ok(link), shutdown));
     supervisor.start("job files", async move |shutdown| {
-        shutdown.run_until_cancelled(submit(jobs, replica, address)).await.unwrap_or(Ok(()))
+        shutdown.run_until_cancelled(submit(jobs, replica, api)).await.unwrap_or(Ok(()))
     });
 
     let result = supervisor.wait().await;
@@ -79,23 +84,16 @@ fn read_job(path: &Path) -> anyhow::Result<Value> {
     Ok(document.job)
 }
 
-/// Goes through the API, so that these jobs meet the same checks as any other.
-async fn submit(jobs: Vec<Value>, replica: Replica, address: SocketAddr) -> anyhow::Result<()> {
+/// Goes through the api service, so that these jobs meet the same checks as any other.
+async fn submit(jobs: Vec<Value>, replica: Replica, api: Local) -> anyhow::Result<()> {
     let mut folded = replica.watch();
     while !replica.read().cluster.nodes(..).any(|node| node.takes_allocs()) {
         folded.changed().await?;
     }
-    let submitting = move || {
-        let client = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
-        for job in jobs {
-            let request = client.put(format!("http://{address}/v1/jobs")).header("X-Orch-User", "orchd-dev");
-            let mut reply = request.send(json!({ "Job": job }).to_string())?;
-            if !reply.status().is_success() {
-                bail!("job {} was refused: {}", job["ID"], reply.body_mut().read_to_string()?.trim());
-            }
-            tracing::info!("submitted job {}; watch it with `orchctl events tail`", job["ID"]);
-        }
-        Ok(())
-    };
-    tokio::task::spawn_blocking(submitting).await?
+    for job in jobs {
+        let id = job["ID"].clone();
+        api.register(Role::User.named("orchd-dev"), job).await.with_context(|| format!("job {id} was refused"))?;
+        tracing::info!("submitted job {id}; watch it with `orchctl events tail`");
+    }
+    Ok(())
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use humantime::parse_duration;
+use orch::NatsAccess;
 use orch_events::Name;
 use orch_events::job::Consent;
 use orch_node::HostVolume;
@@ -71,6 +72,8 @@ pub enum Command {
     },
     /// Registers nodes that start nothing, to load a cluster.
     SimulateNodes(Simulation),
+    /// Makes the certificates, the log's key and the NATS credentials of a secured cluster. It can be run again.
+    Secrets(crate::secrets::Flags),
 }
 
 #[derive(Debug, Args)]
@@ -100,6 +103,8 @@ pub struct Dev {
     /// Keeps the log on this NATS, and not in the data directory.
     #[arg(long, env = "ORCH_NATS", hide_env_values = true, value_name = "URL")]
     pub nats: Option<String>,
+    #[command(flatten)]
+    pub nats_access: NatsAccess,
     /// The name of the node and of the services. [default: the host's name]
     #[arg(long, env = "ORCH_NAME", value_parser = name)]
     pub name: Option<Name>,
@@ -120,6 +125,8 @@ pub struct Service {
     /// The NATS servers, as nats://HOST:PORT, separated by commas.
     #[arg(long, env = "ORCH_NATS", hide_env_values = true, value_name = "URL")]
     pub nats: String,
+    #[command(flatten)]
+    pub nats_access: NatsAccess,
     /// A directory for this process alone. Its `state` folder can be deleted while the process is down.
     #[arg(long, env = "ORCH_DATA_DIR", value_name = "DIR")]
     pub data_dir: PathBuf,
@@ -260,6 +267,8 @@ pub struct Simulation {
     /// The NATS servers, as nats://HOST:PORT, separated by commas.
     #[arg(long, env = "ORCH_NATS", hide_env_values = true, value_name = "URL")]
     pub nats: String,
+    #[command(flatten)]
+    pub nats_access: NatsAccess,
     /// How many nodes.
     #[arg(long, env = "ORCH_COUNT", value_parser = value_parser!(u32).range(1..=15_000), value_name = "N")]
     pub count: u32,

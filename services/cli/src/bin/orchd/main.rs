@@ -6,6 +6,7 @@ mod data_dir;
 mod dev;
 mod flags;
 mod lobby;
+mod secrets;
 mod supervisor;
 
 use std::io::{self, IsTerminal};

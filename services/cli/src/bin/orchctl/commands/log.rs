@@ -40,6 +40,8 @@ pub struct Restore {
     /// Restore to these NATS servers, as nats://HOST:PORT, separated by commas
     #[arg(long, group = "log", value_name = "URL")]
     nats: Option<String>,
+    #[command(flatten)]
+    nats_access: orch::NatsAccess,
     /// Restore to the embedded log of `orchd dev --data-dir DIR`
     #[arg(long, group = "log", value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -116,7 +118,7 @@ impl Restore {
         };
         match (self.nats, self.data_dir) {
             (Some(urls), _) => {
-                let connecting = jetstream::connect(jetstream::Options::new(&urls, "orchctl log restore"));
+                let connecting = jetstream::connect(self.nats_access.control_options(&urls, "orchctl log restore")?);
                 let connected = tokio::time::timeout(CONNECT_TIME, connecting).await;
                 let connection = connected.ok().context("NATS cannot be reached; check the address")??;
                 let reserved = connection.reserve_log(epoch, first, self.replicas.into()).await?;

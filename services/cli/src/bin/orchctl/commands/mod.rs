@@ -1,5 +1,6 @@
 //! The commands, one file for each group.
 
+mod acl;
 mod alloc;
 mod eval;
 mod events;
@@ -48,6 +49,9 @@ pub enum Command {
     /// Verify, back up and restore the event log
     #[command(subcommand)]
     Log(log::Command),
+    /// Make tokens, and say what they may do
+    #[command(subcommand)]
+    Acl(acl::Command),
     /// Look after the cluster
     #[command(subcommand)]
     System(system::Command),
@@ -67,6 +71,7 @@ impl Command {
             Self::Why(command) => command.run(&target.client()?).map(succeeded),
             Self::Projection(command) => command.run(&target.client()?),
             Self::Log(command) => command.run(target),
+            Self::Acl(command) => command.run(&target.client()?).map(succeeded),
             Self::System(command) => command.run(&target.client()?).map(succeeded),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

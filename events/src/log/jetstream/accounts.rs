@@ -1,0 +1,91 @@
+//! The part of a nats-server's configuration that confines each node.
+//!
+//! Permissions alone cannot do that, as NATS does not check reply subjects: a node could have the server's answer, or
+//! a record of its own that it asked to see again, published on `orch.intent` or into the archive. So each node has an
+//! account to itself, into which only its own subjects are imported. Answers then go to that account, whatever the
+//! reply subject says. Its permissions repeat the imports, so that a wrong subject is refused and not just ignored.
+
+use serde_json::{Value, json};
+
+use super::{Credential, STREAM};
+use crate::bus::Topic;
+use crate::{NodeId, Subject};
+
+/// The account of the control services, which holds the log and the archive.
+const CONTROL: &str = "ORCH";
+
+pub(super) const API: &str = "$JS.API";
+
+/// What [`API`] is called in a node's account, where NATS itself answers the real name with a refusal.
+pub(super) const NODE_API: &str = "orch-js";
+
+pub(super) fn inbox(node: NodeId) -> String {
+    format!("_INBOX_{node}")
+}
+
+/// The text of a file for nats-server to `include`. It holds no secret.
+pub fn accounts(control: &Credential, nodes: &[Credential]) -> String {
+    let nodes: Vec<_> = nodes.iter().filter_map(|credential| Some((credential.node()?, credential))).collect();
+    let served = nodes.iter().flat_map(|&(node, _)| {
+        Topic::to_node(node).map(move |topic| json!({"service": {"account": name(node), "subject": topic.to_string()}}))
+    });
+    let exported = nodes.iter().flat_map(|&(node, _)| {
+        let services = imports(node).into_iter().map(move |(it, _)| json!({"service": it, "accounts": [name(node)]}));
+        services.chain([json!({"stream": format!("{}.>", inbox(node)), "accounts": [name(node)]})])
+    });
+    let mut accounts = json!({CONTROL: {
+        "jetstream": "enabled",
+        "users": [{"nkey": control.public_key()}],
+        "imports": served.collect::<Value>(),
+        "exports": exported.collect::<Value>(),
+    }});
+    for (node, credential) in nodes {
+        accounts[name(node)] = node_account(node, credential);
+    }
+    format!("# Made by `orchd secrets`, which will replace it.\naccounts: {accounts:#}\n")
+}
+
+fn name(node: NodeId) -> String {
+    format!("NODE-{node}")
+}
+
+/// What a node may send to: each subject in the control services' account, with its name in the node's.
+fn imports(node: NodeId) -> Vec<(String, String)> {
+    let (orders, reports) = (Subject::Assign(node), Subject::Report(node));
+    let routes = [
+        format!("STREAM.INFO.{STREAM}"),
+        format!("DIRECT.GET.{STREAM}.{reports}"),
+        format!("CONSUMER.CREATE.{STREAM}.{node}.{orders}"),
+        format!("CONSUMER.DELETE.{STREAM}.{node}"),
+    ];
+    // Flow control has an older and a newer form.
+    let others = [reports.to_string(), format!("$JS.FC.{STREAM}.{node}.*"), format!("$JS.FC.*.*.{STREAM}.{node}.*")];
+    let others = others.into_iter().chain(Topic::from_node(node).map(|topic| topic.to_string()));
+    let routes = routes.map(|route| (format!("{API}.{route}"), format!("{NODE_API}.{route}")));
+    routes.into_iter().chain(others.map(|subject| (subject.clone(), subject))).collect()
+}
+
+fn node_account(node: NodeId, credential: &Credential) -> Value {
+    let (imports, inboxes) = (imports(node), format!("{}.>", inbox(node)));
+    let served: Vec<String> = Topic::to_node(node).map(|topic| topic.to_string()).collect();
+    let import = |(subject, to): &(String, String)| {
+        let mut import = json!({"service": {"account": CONTROL, "subject": subject}});
+        if to != subject {
+            import["to"] = json!(to);
+        }
+        import
+    };
+    let deliveries = json!({"stream": {"account": CONTROL, "subject": inboxes}});
+    json!({
+        "users": [{
+            "nkey": credential.public_key(),
+            "permissions": {
+                "publish": {"allow": imports.iter().map(|(_, own)| own).collect::<Vec<_>>()},
+                "subscribe": {"allow": served.iter().chain([&inboxes]).collect::<Vec<_>>()},
+                "allow_responses": true,
+            },
+        }],
+        "imports": imports.iter().map(import).chain([deliveries]).collect::<Value>(),
+        "exports": served.iter().map(|subject| json!({"service": subject, "accounts": [CONTROL]})).collect::<Value>(),
+    })
+}

@@ -1,0 +1,31 @@
+//! The way in for the process that runs this service. It has the log itself, so it needs no token.
+
+use std::sync::Arc;
+
+use orch_events::Actor;
+use orch_jobspec::json::{Translated, to_model};
+use serde_json::Value;
+
+use crate::core::{Command, Request};
+use crate::error::{Error, Result};
+use crate::{Api, access};
+
+pub struct Local(pub(crate) Arc<Api>);
+
+impl Local {
+    /// Takes a job in the API's JSON, under the same rules as `PUT /v1/jobs`.
+    pub async fn register(
+        &self,
+        actor: Actor,
+        mut job: Value,
+    ) -> Result<(), impl std::error::Error + Send + Sync + 'static> {
+        let Self(api) = self;
+        if job["Region"].as_str().is_none_or(|region| matches!(region, "" | "global")) && job.is_object() {
+            job["Region"] = api.config.region.as_str().into();
+        }
+        let Translated { key, mut spec, stop, .. } = to_model(&job).map_err(Error::InvalidJob)?;
+        access::jobs::seal(api, &key, &mut spec).await?;
+        let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index: None };
+        api.intents.submit(Request { actor, command }, None).await.map(drop)
+    }
+}

@@ -1,0 +1,238 @@
+//! Tokens and policies.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use orch_api::access::{Need, Settings};
+use orch_api::routes::table;
+use orch_events::eval::{Evaluation, Trigger};
+use orch_events::job::JobVersion;
+use orch_events::{EvalId, Event, Incarnation, JobKey, Subject};
+use orch_harness::until;
+use serde_json::{Value, json};
+
+use crate::site::*;
+
+struct User<'a> {
+    api: &'a Server,
+    token: Value,
+}
+
+impl<'a> User<'a> {
+    fn secret(&self) -> &str {
+        self.token["SecretID"].as_str().unwrap()
+    }
+
+    fn own_path(&self) -> String {
+        format!("/v1/acl/token/{}", self.token["AccessorID"].as_str().unwrap())
+    }
+
+    fn send(&self, method: &str, path: &str, body: &str) -> Answer {
+        self.api.send(method, path, &[("X-Nomad-Token", self.secret()), ("X-Orch-User", "liar")], body.as_bytes())
+    }
+
+    fn get(&self, path: &str) -> Answer {
+        self.send("GET", path, "")
+    }
+
+    fn put(&self, path: &str, body: Value) -> Answer {
+        self.send("PUT", path, &body.to_string())
+    }
+
+    fn allow(&self, policy: &str, rules: &str) {
+        self.put(&format!("/v1/acl/policy/{policy}"), json!({"Rules": rules})).json();
+    }
+
+    /// With a policy of the same name.
+    fn issue(&self, name: &str, rules: &str) -> User<'a> {
+        self.allow(name, rules);
+        let token = self.put("/v1/acl/token", json!({"Name": name, "Type": "client", "Policies": [name]})).json();
+        User { api: self.api, token }
+    }
+}
+
+fn secured(site: &Site) -> Server {
+    site.serve_with(site.log.clone(), Settings { acl: true, ..Settings::default() })
+}
+
+fn bootstrap(api: &Server) -> User<'_> {
+    User { api, token: api.put("/v1/acl/bootstrap", json!({})).json() }
+}
+
+const READER: &str = r#"namespace "default" { policy = "read" }"#;
+
+#[test]
+fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
+    let (site, _) = start();
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    let weak = root.issue("weak", r#"namespace "*" { capabilities = ["csi-read-volume"] }"#);
+    let events = site.event_count();
+
+    let mut public = Vec::new();
+    for route in table() {
+        if route.need == Need::Public {
+            public.push(route.path);
+            continue;
+        }
+        let path = route.path.replace("{id}", &NODE.to_string());
+        for (method, query) in
+            route.verb.methods().iter().flat_map(|it| [(it.as_str(), ""), (it.as_str(), "?namespace=*")])
+        {
+            let asked = format!("{path}{query}");
+            api.send(method, &asked, &[], b"").fails(403, "no token");
+            api.send(method, &asked, &[("X-Nomad-Token", "wrong")], b"").fails(403, "not found");
+            match route.path {
+                "/v1/acl/token/self" => assert_eq!(weak.get(&asked).json(), weak.token),
+                "/v1/acl/policies" => assert_eq!(column(&weak.get(&asked).json(), "Name"), json!(["weak"])),
+                _ => weak.send(method, &asked, "").fails(403, "Permission denied"),
+            }
+        }
+    }
+    assert_eq!(public, ["/v1/status/leader", "/v1/regions", "/v1/agent/health", "/v1/acl/bootstrap"]);
+    assert_eq!(site.event_count(), events);
+}
+
+#[test]
+fn a_log_is_bootstrapped_once_and_then_every_service_asks_for_tokens() {
+    let (site, open) = start();
+    open.put("/v1/acl/bootstrap", json!({})).fails(400, "ACL support disabled");
+    open.get("/v1/jobs").json();
+    let api = secured(&site);
+    api.get("/v1/jobs").fails(403, "no token");
+
+    let root = bootstrap(&api);
+    api.put("/v1/acl/bootstrap", json!({})).fails(400, "already done");
+    for flagless in [&open, &site.serve(site.log.clone())] {
+        flagless.put("/v1/jobs", json!({"Job": job("web")})).fails(403, "no token");
+        flagless.get("/v1/jobs?stale").fails(403, "no token");
+        flagless.send("GET", "/v1/jobs", &[("Authorization", &format!("Bearer {}", root.secret()))], b"").json();
+    }
+
+    let reset = serde_json::from_value(root.token["CreateIndex"].clone()).unwrap();
+    let rescue = site.serve_with(site.log.clone(), Settings { reset, ..Settings::default() });
+    until("the view", || rescue.replica.read().cluster.access().bootstrapped());
+    bootstrap(&rescue).get("/v1/acl/tokens").json();
+    rescue.put("/v1/acl/bootstrap", json!({})).fails(400, "already done");
+}
+
+#[test]
+fn a_token_signs_its_events_and_its_secret_is_nowhere() {
+    let (site, _) = start();
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    let deployer = root.issue("deployer", r#"namespace "default" { policy = "write" }"#);
+    deployer.put("/v1/jobs", json!({"Job": job("web")})).json();
+    let entries = site.log.entries().unwrap();
+    assert_eq!(entries.last().unwrap().record.actor.to_string(), "user:deployer");
+
+    let shown = ["/v1/acl/tokens", &deployer.own_path(), "/v1/orch/events"].map(|path| root.get(path).text).concat();
+    let everywhere = format!("{entries:?}{shown}");
+    assert!(
+        shown.contains("TokenSet") && !everywhere.contains(deployer.secret()) && !everywhere.contains(root.secret())
+    );
+    let seen = deployer.get("/v1/orch/events").text;
+    assert!(seen.contains("JobRegistered") && !seen.contains("TokenSet") && !seen.contains("PolicySet"), "{seen}");
+
+    let mounting = json!({"v": {"Name": "v", "Type": "host", "Source": "data"}});
+    let mut wish = job("db");
+    wish["TaskGroups"][0]["Volumes"] = mounting;
+    deployer.put("/v1/jobs", json!({"Job": wish})).fails(403, "host_volume");
+}
+
+#[test]
+fn tokens_change_expire_and_go_and_the_anonymous_policy_stands_in() {
+    let (site, _) = start();
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    let user = root.issue("reader", READER);
+    user.get("/v1/jobs").json();
+    root.put(&user.own_path(), json!({"Name": "nobody", "Type": "client", "Policies": ["none"]})).json();
+    user.get("/v1/jobs").fails(403, "list-jobs");
+    assert_eq!(user.get(&user.own_path()).json()["CreateIndex"], user.token["CreateIndex"]);
+
+    root.allow("anonymous", READER);
+    api.get("/v1/jobs").json();
+    api.get("/v1/nodes").fails(403, "node:read");
+    root.send("DELETE", &user.own_path(), "").json();
+    user.get("/v1/jobs").fails(403, "not found");
+
+    let brief = User {
+        api: &api,
+        token: root.put("/v1/acl/token", json!({"Type": "management", "ExpirationTTL": "1ms"})).json(),
+    };
+    until("it to expire", || brief.get("/v1/jobs").text.contains("expired").then_some(()));
+    root.put("/v1/acl/token", json!({"Type": "client"})).fails(400, "Policies");
+    root.put("/v1/acl/policy/bad", json!({"Rules": "nodes {}"})).fails(400, "\"nodes\"");
+}
+
+#[test]
+fn an_object_is_judged_by_its_own_namespace_now_and_in_the_past() {
+    let (site, _) = start();
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    site.add_node();
+    root.put("/v1/jobs", json!({"Job": job("web")})).json();
+    let placement = api.placement("web", 1);
+    let web = Arc::clone(&api.replica.read().cluster.job(&placement.job).unwrap().latest.definition);
+    let (job, incarnation, eval) =
+        (JobKey::new("other", "hidden").unwrap(), Incarnation::from_u128(2), EvalId::from_u128(2));
+    let definition = Arc::new(JobVersion { job: job.clone(), incarnation, ..JobVersion::clone(&web) });
+    let opened =
+        Event::EvalCreated(Evaluation { eval, job: job.clone(), incarnation, trigger: Trigger::JobRegistered });
+    site.append(Subject::Intent, vec![Event::JobRegistered { definition, created: None }, opened]);
+    site.place([orch_events::alloc::Placement { job, incarnation, eval, ..api.placement("web", 2) }, placement]);
+
+    let user = root.issue("user", "namespace \"default\" { policy = \"write\" }\nnode { policy = \"read\" }");
+    let then = user.token["CreateIndex"].clone();
+    let (own, foreign) = (alloc(1), alloc(2));
+    for at in [String::new(), format!("&at={then}")] {
+        user.get(&format!("/v1/allocation/{own}?{at}")).json();
+        for path in
+            [format!("allocation/{foreign}?"), format!("evaluation/{eval}?"), "job/hidden?namespace=other".into()]
+        {
+            root.get(&format!("/v1/{path}{at}")).json();
+            user.get(&format!("/v1/{path}{at}")).fails(403, "read-job");
+        }
+        for list in
+            ["jobs", "allocations", "evaluations", &format!("node/{NODE}/allocations"), &format!("orch/why/{NODE}")]
+        {
+            let path = format!("/v1/{list}?namespace=*{at}");
+            let (all, some) = (root.get(&path).text, user.get(&path).text);
+            assert!(all.contains("hidden") && some.contains("web") && !some.contains("hidden"), "{path}: {some}");
+        }
+    }
+    user.put(&format!("/v1/allocation/{foreign}/stop"), json!({})).fails(403, "alloc-lifecycle");
+    user.get(&format!("/v1/client/fs/logs/{foreign}?task=t&type=stdout")).fails(403, "read-logs");
+    for namespace in ["*", "other"] {
+        user.get(&format!("/v1/orch/why/{foreign}?namespace={namespace}")).fails(404, "matches");
+        assert!(!user.get(&format!("/v1/orch/events?namespace={namespace}")).text.contains("hidden"));
+    }
+
+    root.allow("user", r#"namespace "other" { policy = "read" }"#);
+    user.get(&format!("/v1/allocation/{own}?at={then}")).fails(403, "read-job");
+    user.get(&format!("/v1/allocation/{foreign}?at={then}")).json();
+}
+
+#[test]
+fn streams_and_blocked_queries_end_with_their_token() {
+    let (site, _) = start();
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    let user = root.issue("reader", READER);
+    let streams = ["/v1/orch/events?follow", "/v1/event/stream"];
+    let streams = streams.map(|path| api.open("GET", path, &[("X-Nomad-Token", user.secret())], b""));
+    let blocked = format!("/v1/jobs?index={}", user.token["CreateIndex"]);
+    std::thread::scope(|threads| {
+        let blocked = threads.spawn(|| user.get(&blocked));
+        root.send("DELETE", &user.own_path(), "").json();
+        root.put("/v1/jobs", json!({"Job": job("later")})).json();
+        blocked.join().unwrap().fails(403, "not found");
+    });
+    for stream in streams {
+        assert_eq!(stream.status(), 200);
+        let mut seen = Vec::new();
+        let error = stream.into_body().into_reader().read_to_end(&mut seen).unwrap_err();
+        assert!(!String::from_utf8_lossy(&seen).contains("later") && !error.to_string().contains("timeout"), "{error}");
+    }
+}

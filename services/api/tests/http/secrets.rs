@@ -1,0 +1,88 @@
+//! The log's key, and a registry's password on its way from a job to a node. No image is pulled.
+
+use std::path::Path;
+
+use orch_api::access::Settings;
+use orch_events::alloc::Outcome;
+use orch_events::lookup::{Lookup, Question, Refusal};
+use orch_events::secret::Secret;
+use orch_events::{Event, JobKey, NodeId, Subject};
+use serde_json::{Value, json};
+
+use crate::site::*;
+
+const PASSWORD: &str = "correct horse";
+
+fn private(id: &str) -> Value {
+    let mut job = job(id);
+    let config = json!({"image": "127.0.0.1:1/app", "auth": [{"username": "u", "password": PASSWORD}]});
+    job["TaskGroups"][0]["Tasks"][0] = json!({"Name": "t", "Driver": "docker", "Config": config});
+    json!({"Job": job})
+}
+
+fn with_key(site: &Site, file: &Path) -> Server {
+    site.serve_with(site.log.clone(), Settings { key_file: Some(file.into()), ..Settings::default() })
+}
+
+#[test]
+fn a_password_is_sealed_and_its_job_can_be_submitted_again() {
+    let (site, api) = start();
+    let first = api.put("/v1/jobs", private("web")).json();
+    let mut read = api.get("/v1/job/web").json();
+    let records: Vec<u8> = site.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
+    let everywhere = format!("{read}{}{}", api.get("/v1/orch/events").text, String::from_utf8_lossy(&records));
+    assert!(everywhere.contains("sealed:1:") && !everywhere.contains(PASSWORD));
+
+    for again in [private("web"), json!({"Job": read})] {
+        assert_eq!(api.put("/v1/jobs", again).json()["JobModifyIndex"], first["JobModifyIndex"]);
+    }
+    read["TaskGroups"][0]["Tasks"][0]["Config"]["image"] = "127.0.0.1:2/app".into();
+    api.put("/v1/jobs", json!({"Job": read})).fails(400, "sealed for another use");
+}
+
+#[test]
+fn of_two_racing_keys_one_is_the_logs_and_only_secrets_need_it() {
+    let (site, _) = start();
+    let dir = tempfile::tempdir().unwrap();
+    let files = ["a", "b"].map(|name| dir.path().join(name));
+    let apis = files.each_ref().map(|file| with_key(&site, file));
+    apis[0].register("plain");
+    assert!(!files[0].exists());
+
+    let answers = std::thread::scope(|threads| {
+        apis.each_ref().map(|api| threads.spawn(|| api.put("/v1/jobs", private("web")))).map(|it| it.join().unwrap())
+    });
+    let (winner, loser) = if answers[0].status == 200 { (0, 1) } else { (1, 0) };
+    answers[winner].json();
+    answers[loser].fails(503, "lacks the log's key");
+    apis[loser].register("other");
+    apis[loser].get("/v1/job/web").json();
+
+    std::fs::copy(&files[winner], &files[loser]).unwrap();
+    apis[loser].put("/v1/jobs", private("db")).json();
+    let entries = site.log.entries().unwrap();
+    assert_eq!(entries.iter().flat_map(|it| it.events()).filter(|it| it.kind() == "KeyAdopted").count(), 1);
+}
+
+#[test]
+fn a_node_gets_a_password_only_for_its_own_live_alloc() {
+    let (site, api) = start();
+    site.add_node();
+    api.put("/v1/jobs", private("web")).json();
+    api.register("plain");
+    site.place([api.placement("web", 1), api.placement("plain", 2)]);
+    let ask = |node, number| {
+        let lookup = Lookup { alloc: alloc(number), question: Question::RegistryPassword { task: "t".into() } };
+        site.runtime.block_on(lookup.ask::<Secret>(&site.bus, node))
+    };
+    assert_eq!(ask(NODE, 1), Ok(Secret::new(PASSWORD)));
+    assert_eq!(ask(NODE, 2), Err(Refusal::NotEntitled));
+    assert_eq!(ask(NodeId::from_u128(9), 1), Err(Refusal::NotLive));
+
+    let (job, tasks) = (JobKey::in_default_namespace("web"), [].into());
+    site.append(
+        Subject::Report(NODE),
+        vec![Event::AllocEnded { alloc: alloc(1), job, outcome: Outcome::Failed, tasks }],
+    );
+    assert_eq!(ask(NODE, 1), Err(Refusal::NotLive));
+}

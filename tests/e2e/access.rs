@@ -1,0 +1,143 @@
+//! A cluster with tokens, TLS and a credential for each node, as `docs/security.md` sets it up.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use orch_harness::until;
+use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, example, orchd, text};
+use serde_json::{Value, json};
+
+fn make_secrets(cluster: &Cluster, nodes: &str) -> String {
+    let dir = cluster.dir().join("secrets").display().to_string();
+    Output::of(orchd().args(["secrets", "--dir", &dir, "--nodes", nodes, "--hosts", "nats.test"])).ok();
+    dir
+}
+
+fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    let inside = |path: PathBuf| match fs::symlink_metadata(&path) {
+        Ok(found) if found.is_file() => BTreeMap::from([(path.clone(), fs::read(path).unwrap_or_default())]),
+        _ => files(&path),
+    };
+    paths.flat_map(inside).collect()
+}
+
+fn add(cluster: &mut Cluster, role: Role, name: &str, folder: &str, more: &[String]) {
+    let mut flags = vec![format!("--nats-ca={folder}/ca.pem"), format!("--nats-credential={folder}/nats.credential")];
+    flags.extend(more.iter().cloned().chain(["--log-level=trace".into()]));
+    cluster.add(role, name, &flags.iter().map(String::as_str).collect::<Vec<_>>()).start();
+}
+
+fn https(cluster: &Cluster, secrets: &str, token: &str, args: &[&str]) -> Output {
+    let mut command = cluster.api().orchctl_command();
+    command.env("ORCH_ADDR", cluster.api().url().replace("http", "https"));
+    Output::of(command.env("NOMAD_CACERT", format!("{secrets}/ca.pem")).env("ORCH_TOKEN", token).args(args))
+}
+
+fn secret_of(output: Output) -> String {
+    text(&serde_json::from_str::<Value>(&output.ok()).expect("a token")["SecretID"]).to_owned()
+}
+
+#[test]
+fn a_job_runs_with_everything_on_and_no_secret_shows() {
+    let mut cluster = Cluster::before_nats();
+    let secrets = make_secrets(&cluster, "n1");
+    let archive = cluster.dir().join("archive");
+    let flags = [("tls-cert", "tls.pem"), ("tls-key", "tls.key"), ("key-file", "key")];
+    let mut flags = flags.map(|(flag, file)| format!("--{flag}={secrets}/api/{file}")).to_vec();
+    flags.extend(["--acl".into(), format!("--archive-dir={}", archive.display())]);
+    add(&mut cluster, Role::Server, "server", &format!("{secrets}/api"), &flags);
+    add(&mut cluster, Role::Node, "n1", &format!("{secrets}/nodes/n1"), &[]);
+    until("the lobby", || {
+        https(&cluster, &secrets, "", &["job", "status"]).stderr.contains("waiting for NATS").then_some(())
+    });
+
+    let tls = format!("tls {{ cert_file: \"{secrets}/nats/tls.pem\", key_file: \"{secrets}/nats/tls.key\" }}");
+    cluster.nats().configure(&(fs::read_to_string(format!("{secrets}/nats/accounts.conf")).expect("accounts") + &tls));
+    cluster.nats().start(0);
+    let run = |token: &str, args: &[&str]| https(&cluster, &secrets, token, args);
+    until("the API", || run("", &["job", "status"]).stderr.contains("Permission denied").then_some(()));
+    assert!(cluster.api().call("GET", "regions", "").body.contains("https://"));
+
+    let file = |name: &str, content: &str| {
+        fs::write(cluster.dir().join(name), content).expect("the folder is writable");
+        cluster.dir().join(name).display().to_string()
+    };
+    let root = secret_of(run("", &["acl", "bootstrap", "--json"]));
+    run(&root, &["acl", "policy", "apply", "deploy", &file("p.hcl", "namespace \"default\" { policy = \"write\" }")])
+        .ok();
+    let deployer = secret_of(run(&root, &["acl", "token", "create", "--name=ci", "--policy=deploy", "--json"]));
+    until("the node", || run(&root, &["node", "status"]).stdout.contains("ready").then_some(()));
+    run(
+        &deployer,
+        &["job", "run", &file("web.json", &Job::service("web", &format!("echo hi; {FOREVER}")).to_string())],
+    )
+    .ok();
+    let task = cluster.wait_for_tasks("web", 1).remove(0);
+    until("its output", || (run(&deployer, &["alloc", "logs", &task.alloc]).stdout == "hi\n").then_some(()));
+    assert!(run(&deployer, &["events", "tail", "--no-follow"]).ok().contains("user:ci"));
+    assert!(run(&deployer, &["node", "status"]).stderr.contains("node:read"));
+
+    // No node is in its datacenter, so nothing is pulled.
+    let config = json!({"image": "127.0.0.1:1/app", "auth": [{"username": "u", "password": "correct horse"}]});
+    let private = Job::service("private", "").set("Datacenters", ["nowhere"]).set_in_tasks("Driver", "docker");
+    run(
+        &deployer,
+        &["job", "run", "--detach", &file("private.json", &private.set_in_tasks("Config", config).to_string())],
+    )
+    .ok();
+    let mut haystack: Vec<_> = files(&cluster.dir().join("server")).into_values().collect();
+    let run_root = |cluster: &Cluster, args: &[&str]| https(cluster, &secrets, &root, args);
+    haystack.extend(files(&cluster.nats().store_dir(0)).into_values());
+
+    cluster.service("n1").restart();
+    run_root(&cluster, &["job", "stop", "web"]).ok();
+    assert_eq!(cluster.tasks("web"), []);
+    run_root(&cluster, &["system", "gc"]).ok();
+    // That leaves the records in the archive alone, and this reads them from there.
+    assert!(!files(&archive).is_empty());
+    haystack.push(run_root(&cluster, &["events", "tail", "--from=1", "--no-follow", "--json"]).ok().into());
+    haystack.push(https(&cluster, &secrets, &format!("{deployer}0"), &["job", "status"]).stderr.into());
+    haystack.extend(cluster.services().map(|service| service.log().into()));
+    let haystack: String = haystack.iter().map(|bytes| String::from_utf8_lossy(bytes)).collect();
+    assert!(haystack.contains("sealed:1:") && haystack.contains("TokenSet"));
+    let word =
+        |file, at| fs::read_to_string(format!("{secrets}/{file}")).ok()?.split_whitespace().nth(at).map(String::from);
+    let keys = [word("api/key", 2), word("api/nats.credential", 3), word("nodes/n1/nats.credential", 3)];
+    for secret in keys.into_iter().chain([root, deployer, "correct horse".into()].map(Some)) {
+        assert!(!haystack.contains(&secret.expect("the file has it")));
+    }
+}
+
+#[test]
+fn secrets_are_made_once_and_a_deleted_node_is_left_out() {
+    let cluster = Cluster::without_nats();
+    let dir = PathBuf::from(make_secrets(&cluster, "a,b"));
+    let before = files(&dir);
+    make_secrets(&cluster, "b");
+    assert!(files(&dir) == before);
+
+    let nodes =
+        || fs::read_to_string(dir.join("nats/accounts.conf")).expect("accounts").matches("\"nkey\"").count() - 1;
+    assert_eq!(nodes(), 2);
+    fs::remove_dir_all(dir.join("nodes/a")).expect("the folder is there");
+    make_secrets(&cluster, "b");
+    assert_eq!(nodes(), 1);
+}
+
+#[test]
+fn dev_runs_its_job_files_under_tokens_and_tls_and_is_not_open_by_accident() {
+    let cluster = Cluster::without_nats();
+    let secrets = make_secrets(&cluster, "unused");
+    let (certificate, key) = (format!("--tls-cert={secrets}/api/tls.pem"), format!("--tls-key={secrets}/api/tls.key"));
+    let cluster = cluster.with(Role::Dev, "dev", &["--acl", &certificate, &key, &example("hello.nomad.hcl")]);
+    cluster.wait_for_tasks("hello", 2);
+
+    let others = Cluster::without_nats();
+    let untrusted = https(&cluster, &make_secrets(&others, "unused"), "", &["job", "status"]);
+    assert!(untrusted.stderr.contains("give its authority with --ca-cert"), "{untrusted:?}");
+    // No host has this address, so it could not be listened on even if it were allowed.
+    let exposed = Output::of(orchd().args(["dev", "--http=192.0.2.1:1"]));
+    assert!(exposed.stderr.contains("add --acl"), "{exposed:?}");
+}
