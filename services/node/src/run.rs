@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use orch_events::bus::Bus;
 use orch_events::log::{Cursor, Divergence, Log, LogError};
 use orch_events::{Entropy, Epoch, NodeId, Now};
@@ -39,8 +40,11 @@ where
     let position = resumed.as_ref().map(|resumed| resumed.position);
     let orders = resumed.map(|resumed| resumed.state).unwrap_or_default();
     let core = Core::new(settings.clone(), orders, found, Now::read(), Entropy::from_os());
+    let bus_slot = driver.bus_slot();
     let mut agent = Agent::new(&settings, core, Arc::new(driver), Some(disk));
-    agent.connect(follow(connect(position.map(|position| position.epoch)), settings.node, position));
+    let link =
+        connect(position.map(|position| position.epoch)).inspect_ok(move |(_, bus)| drop(bus_slot.set(bus.clone())));
+    agent.connect(follow(link, settings.node, position));
 
     let failure = shutdown.run_until_cancelled(agent.work()).await;
     if end_tasks {

@@ -24,6 +24,7 @@ fn a_pull_needs_the_right_password() {
     let alloc = api.wait_for_allocs("right", "complete", 1).remove(0);
     assert_eq!(output(&cluster, &alloc), "pulled\n");
     wait_for_event(&api, "right", "Downloading image");
+    assert!(!json!([api.get("job/right"), api.events("job=right")]).to_string().contains("sesame"));
 }
 
 #[test]

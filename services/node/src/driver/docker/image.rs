@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use orch_events::job::{Docker, RegistryAuth};
+use orch_events::lookup::Refusal;
+use orch_events::secret::Secret;
 use orch_keeper::engine::{self, Engine, EngineError, Escaped};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -45,10 +47,16 @@ impl Image {
         }
     }
 
-    /// Dropping the future hangs up on the engine, which cancels a pull.
-    pub async fn fetch(&self, engine: &Engine, pool: &Pool, note: &(impl Fn(&str) + Sync)) -> Result<(), StartFailure> {
+    /// Dropping the future hangs up on the engine, which cancels a pull. Only a pull that needs it awaits `password`.
+    pub async fn fetch(
+        &self,
+        engine: &Engine,
+        pool: &Pool,
+        password: impl Future<Output = Result<Secret, Refusal>>,
+        note: &(impl Fn(&str) + Sync),
+    ) -> Result<(), StartFailure> {
         let Self { reference, timeout, .. } = self;
-        match tokio::time::timeout(*timeout, self.provide(engine, pool, note)).await {
+        match tokio::time::timeout(*timeout, self.provide(engine, pool, password, note)).await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(error)) => {
                 let failure = if error.is_permanent() { StartFailure::permanent } else { StartFailure::passing };
@@ -60,7 +68,13 @@ impl Image {
         }
     }
 
-    async fn provide(&self, engine: &Engine, pool: &Pool, note: &(impl Fn(&str) + Sync)) -> Result<(), EngineError> {
+    async fn provide(
+        &self,
+        engine: &Engine,
+        pool: &Pool,
+        password: impl Future<Output = Result<Secret, Refusal>>,
+        note: &(impl Fn(&str) + Sync),
+    ) -> Result<(), EngineError> {
         if !self.always_fetch && self.is_there(engine, pool).await? {
             return Ok(());
         }
@@ -69,14 +83,31 @@ impl Image {
             load(archive, engine, pool).await?;
         } else {
             note(&format!("Downloading image {}", self.reference));
-            match self.pull(self.auth.as_ref(), engine, pool, note).await {
-                Err(_) if self.auth.is_some() && self.auth_soft_fail => self.pull(None, engine, pool, note).await?,
+            let signed_in = async { self.pull(self.credentials(password).await?, engine, pool, note).await };
+            match signed_in.await {
+                Err(_) if self.auth.is_some() && self.auth_soft_fail => {
+                    self.pull(json!({}), engine, pool, note).await?
+                }
                 pulled => pulled?,
             }
         }
         // An answer that was cut short looks like a whole one.
         let missing = || EngineError::Refused { status: 500, message: "the engine does not have it afterwards".into() };
         self.is_there(engine, pool).await?.then_some(()).ok_or_else(missing)
+    }
+
+    async fn credentials(&self, password: impl Future<Output = Result<Secret, Refusal>>) -> Result<Value, EngineError> {
+        let Some(auth) = &self.auth else { return Ok(json!({})) };
+        let mut credentials =
+            json!({"username": auth.username, "email": auth.email, "serveraddress": auth.server_address});
+        if auth.password.is_some() {
+            let withheld = |refusal| EngineError::Refused {
+                status: 403,
+                message: format!("its password was withheld: {refusal}"),
+            };
+            credentials["password"] = password.await.map_err(withheld)?.expose().into();
+        }
+        Ok(credentials)
     }
 
     async fn is_there(&self, engine: &Engine, pool: &Pool) -> Result<bool, EngineError> {
@@ -86,14 +117,11 @@ impl Image {
 
     async fn pull(
         &self,
-        auth: Option<&RegistryAuth>,
+        credentials: Value,
         engine: &Engine,
         pool: &Pool,
         note: &(impl Fn(&str) + Sync),
     ) -> Result<(), EngineError> {
-        let credentials = auth.map_or(json!({}), |RegistryAuth { username, password, email, server_address }| {
-            json!({"username": username, "password": password, "email": email, "serveraddress": server_address})
-        });
         let header = ("X-Registry-Auth", base64::engine::general_purpose::URL_SAFE.encode(credentials.to_string()));
         let stream = post(engine, pool, format!("/images/create?fromImage={}", Escaped(&self.reference)), header, 0);
         let (mut layers, mut done, mut noted) = (BTreeSet::new(), 0, Instant::now());

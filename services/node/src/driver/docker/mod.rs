@@ -9,11 +9,14 @@ mod spec;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use orch_events::bus::Bus;
 use orch_events::job::{self, Docker};
+use orch_events::lookup::{Lookup, Question, Refusal};
+use orch_events::secret::Secret;
 use orch_events::{AllocId, Timestamp};
 use orch_keeper::{Container, Launch, Signal};
 use parking_lot::Mutex;
@@ -40,6 +43,7 @@ const LIST_INTERVAL: Duration = Duration::from_secs(2);
 /// How often the agent looks whether a keeper has removed its container, and for how many looks it leaves that to it.
 const MARKER_PAUSE: Duration = Duration::from_millis(50);
 const MARKER_LOOKS: usize = 20;
+const LOOKUP_PAUSE: Duration = Duration::from_secs(1);
 /// What a start may take beside its pull.
 const START_ALLOWANCE: Duration = Duration::from_secs(300);
 
@@ -52,6 +56,7 @@ pub struct DockerDriver {
 struct Shared {
     keepers: KeeperDriver,
     containers: Containers,
+    bus: Arc<OnceLock<Bus>>,
     table: Mutex<Table>,
     /// The starts that no keeper has answered yet.
     starting: Mutex<BTreeMap<AttemptId, Starting>>,
@@ -75,6 +80,7 @@ impl DockerDriver {
         let shared = Shared {
             keepers,
             containers,
+            bus: Arc::default(),
             table: Mutex::default(),
             starting: Mutex::default(),
             notify,
@@ -84,6 +90,11 @@ impl DockerDriver {
             removals: Pool::new("orch-remove", threads)?,
         };
         Ok(Self { shared: Arc::new(shared), notices: notices.into(), _ends_tasks: dropped.drop_guard() })
+    }
+
+    /// Where the bus goes once the node has one. Until then, a pull that needs a password waits.
+    pub fn bus_slot(&self) -> Arc<OnceLock<Bus>> {
+        Arc::clone(&self.shared.bus)
     }
 
     /// Takes over what an earlier agent left, and begins to follow the keepers and the engine. Call it first.
@@ -204,11 +215,30 @@ impl Shared {
     async fn prepare(self: &Arc<Self>, start: Start, config: Docker) -> Result<Launch, StartFailure> {
         let (id, kill, engine) =
             (start.attempt.clone(), container_kill(&Kill::of(start.task())), &self.containers.engine);
+        let password = self.password(start.clone());
         let prepared = self.keepers.prepare(move |launcher| spec::prepare(launcher, &start, &config));
         let Prepared { image, launch, spec } = prepared.await?;
-        image.fetch(engine, &self.queries, &|note| self.announce(&id, |table| table.note(&id, note))).await?;
+        image.fetch(engine, &self.queries, password, &|note| self.announce(&id, |table| table.note(&id, note))).await?;
         let container = Container { engine: engine.clone(), spec, marker: self.containers.marker(&id) };
         Ok(Launch { container: Some(container), kill, ..launch })
+    }
+
+    /// The job holds it sealed, and only an api service can open it. The pull's timeout bounds the wait for one.
+    async fn password(&self, start: Start) -> Result<Secret, Refusal> {
+        let question = Question::RegistryPassword { task: start.attempt.task.clone() };
+        let lookup = Lookup { alloc: start.attempt.alloc, question };
+        let secret = loop {
+            if let Some(bus) = self.bus.get() {
+                match lookup.ask(bus, start.placement().node).await {
+                    Err(Refusal::Unavailable(why)) => {
+                        tracing::warn!(alloc = %lookup.alloc, "a pull waits for its password: {why}")
+                    }
+                    answer => break answer?,
+                }
+            }
+            sleep(LOOKUP_PAUSE).await;
+        };
+        Ok(self.keepers.prepare(move |launcher| spec::filled_secret(launcher, &start, secret)).await)
     }
 
     async fn launch(

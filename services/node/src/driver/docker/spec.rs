@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use orch_events::job::{Consent, Docker, Mount, MountKind, Propagation, effective_capabilities};
+use orch_events::secret::Secret;
 use orch_keeper::Launch;
 use serde_json::{Map, Value, json};
 
@@ -47,6 +48,12 @@ pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Pr
     image.archive =
         (!config.load.is_empty()).then(|| it.host_path(Path::new("local").join(&config.load))).transpose()?;
     Ok(Prepared { spec: it.container(&image.reference)?, launch: launch::base(start, &folders), image })
+}
+
+/// A password can name a variable. One that only looks as if it did stays as it is, since an error would quote it.
+pub fn filled_secret(launcher: &Launcher, start: &Start, secret: Secret) -> Secret {
+    let environment = Environment::new(start, &launcher.info, &TaskFolders::as_mounted(), Variables::new());
+    environment.fill(secret.expose()).map_or(secret, Secret::new)
 }
 
 /// The config with every `${...}` in it filled in, in the keys of its maps too.
