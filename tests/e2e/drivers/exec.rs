@@ -13,7 +13,7 @@ fn cluster_with_exec(volume: &tempfile::TempDir) -> Option<Cluster> {
     fs::set_permissions(volume.path(), fs::Permissions::from_mode(0o777)).expect("it is the test's own");
     let path = volume.path().display();
     let volumes = [format!("--host-volume=scratch={path}"), format!("--host-volume=fixed={path}:ro")];
-    let cluster = cluster(&["--disable-docker", &volumes[0], &volumes[1]]);
+    let cluster = cluster(&[&volumes[0], &volumes[1]]);
     let is_offered = cluster.api().node("n1")["Drivers"].get("exec").is_some();
     if !is_offered {
         cannot_test("the exec driver needs root, cgroups and Linux 5.12");

@@ -149,21 +149,21 @@ impl<'a> Relay<'a> {
     /// Only the engine's own word ends this. While it is away, the container counts as running.
     fn follow(mut self) -> Verdict {
         loop {
-            let watched = self.post("wait").map(|exit| self.watch(&exit));
+            if let Ok(exit) = self.post("wait") {
+                self.watch(&exit);
+            }
             match self.inspect() {
                 Ok(None) => return Verdict { outcome: Outcome::Unknown, out_of_memory: false },
                 Ok(Some(found)) if found["State"]["Running"] == false => {
                     // The engine closes the stream after the last byte.
-                    while watched.is_ok() && self.pump() {}
+                    while self.pump() {}
                     return verdict(&found["State"]);
                 }
                 Ok(Some(_)) if self.output.is_none() => drop(self.attach()),
                 Ok(Some(_)) | Err(_) => {}
             }
             self.pass_signals_on();
-            if watched.is_err() || self.output.is_none() {
-                std::thread::sleep(RETRY_PAUSE);
-            }
+            std::thread::sleep(RETRY_PAUSE);
         }
     }
 
