@@ -1,17 +1,14 @@
 //! Containers while the agent, its state, a keeper or the engine is away.
 
-use std::net::Shutdown;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::{fs, io, thread};
+use std::fs;
 
 use orch_harness::until;
 use orch_tests::cluster::{Job, Output, Signal, text};
 use rustix::process::{Pid, Resource, Rlimit};
 use serde_json::json;
 
-use super::engine::{Engine, SOCKET, UNTIL_STOPPED, docker};
+use super::engine::{Engine, UNTIL_STOPPED, docker};
+use super::proxy::Proxy;
 use super::{cluster, log_file, output, wait_for_event};
 
 #[test]
@@ -105,9 +102,8 @@ fn a_crowd_of_containers_is_stopped_by_an_agent_with_no_descriptor_to_spare() {
 #[test]
 fn an_engine_that_hangs_or_restarts_blocks_no_process_and_ends_no_container() {
     let Some(engine) = Engine::new() else { return };
-    let dir = tempfile::tempdir().unwrap();
-    let proxy = Proxy::start(&dir.path().join("engine.sock"));
-    let mut cluster = cluster(&[&format!("--docker-host=unix://{}/engine.sock", dir.path().display())]);
+    let proxy = Proxy::start();
+    let mut cluster = cluster(&[&proxy.flag()]);
     let api = cluster.api();
     api.run(&engine.service("stays", "while echo tick; do sleep 0.2; done", json!({})));
     api.run(&engine.service("goes", UNTIL_STOPPED, json!({})).kill_timeout_secs(1));
@@ -132,50 +128,4 @@ fn an_engine_that_hangs_or_restarts_blocks_no_process_and_ends_no_container() {
     let written = output(&cluster, &stays).len();
     until("the output to go on", || (output(&cluster, &stays).len() > written).then_some(()));
     assert_eq!(api.wait_for_allocs("stays", "running", 1)[0]["TaskStates"]["task"]["Restarts"], 0);
-}
-
-/// Stands between a node and the engine.
-struct Proxy(Arc<Mutex<Connections>>);
-
-#[derive(Default)]
-struct Connections {
-    hangs: bool,
-    open: Vec<Arc<UnixStream>>,
-}
-
-impl Proxy {
-    fn start(path: &Path) -> Self {
-        let (listener, this) = (UnixListener::bind(path).expect("a socket"), Self(Arc::default()));
-        let proxy = Self(Arc::clone(&this.0));
-        thread::spawn(move || listener.incoming().flatten().for_each(|client| proxy.accept(Arc::new(client))));
-        this
-    }
-
-    fn connections(&self) -> MutexGuard<'_, Connections> {
-        self.0.lock().expect("nothing panics with it")
-    }
-
-    fn accept(&self, client: Arc<UnixStream>) {
-        let mut connections = self.connections();
-        connections.open.push(Arc::clone(&client));
-        if connections.hangs {
-            return;
-        }
-        let engine = Arc::new(UnixStream::connect(SOCKET).expect("the engine answers"));
-        for (from, to) in [(Arc::clone(&client), Arc::clone(&engine)), (engine, client)] {
-            thread::spawn(move || {
-                let _ = io::copy(&mut &*from, &mut &*to);
-                let _ = to.shutdown(Shutdown::Both);
-            });
-        }
-    }
-
-    /// Cuts every connection, as an engine that restarts does. New ones then hang, or work.
-    fn reset(&self, hangs: bool) {
-        let mut connections = self.connections();
-        connections.hangs = hangs;
-        for client in connections.open.drain(..) {
-            let _ = client.shutdown(Shutdown::Both);
-        }
-    }
 }

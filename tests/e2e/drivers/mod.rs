@@ -4,6 +4,7 @@ mod containers;
 mod engine;
 mod exec;
 mod faults;
+mod proxy;
 mod pulls;
 mod registry;
 

@@ -4,6 +4,7 @@ use orch_harness::until;
 use serde_json::json;
 
 use super::engine::Engine;
+use super::proxy::Proxy;
 use super::{cluster, output, wait_for_event};
 
 #[test]
@@ -32,7 +33,8 @@ fn hanging_pulls_block_nothing_and_end_with_their_timeout_or_their_job() {
     // More than the node starts at once.
     const PULLS: usize = 10;
     let Some(engine) = Engine::new() else { return };
-    let cluster = cluster(&[]);
+    let proxy = Proxy::start();
+    let cluster = cluster(&[&proxy.flag()]);
     let (api, image) = (cluster.api(), engine.registry.image("hanging"));
     api.run(&engine.service("stuck", "true", json!({"image": image, "image_pull_timeout": "1h"})).count(PULLS));
     until("every pull to hang", || (engine.registry.hanging() == PULLS).then_some(()));
@@ -43,8 +45,10 @@ fn hanging_pulls_block_nothing_and_end_with_their_timeout_or_their_job() {
     api.wait_for_allocs("quick", "complete", 1);
     wait_for_event(&api, "impatient", "image_pull_timeout");
     api.wait_for_allocs("stuck", "pending", PULLS);
+    assert!(proxy.open() >= PULLS);
 
     api.purge("stuck");
     api.wait_for_allocs("stuck", "complete", PULLS);
-    until("the engine to give the pulls up", || (engine.registry.hanging() == 0).then_some(()));
+    // Hanging up is how a pull is cancelled. When the engine lets go of the registry is its own affair.
+    until("the node to hang up", || (proxy.open() == 0).then_some(()));
 }

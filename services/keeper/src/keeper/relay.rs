@@ -22,6 +22,7 @@ use crate::{AttemptId, Container, Failure, Limit, Outcome, Signal, name};
 
 /// The pause before the engine is asked again.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const LAST_OUTPUT_PATIENCE: Duration = Duration::from_secs(3);
 /// How often a keeper tries to remove its container, before it leaves that to the agent.
 const REMOVE_TRIES: usize = 3;
 const CHUNK_BYTES: usize = 32 * 1024;
@@ -148,23 +149,35 @@ impl<'a> Relay<'a> {
 
     /// Only the engine's own word ends this. While it is away, the container counts as running.
     fn follow(mut self) -> Verdict {
+        let mut pause = Duration::ZERO;
         loop {
-            if let Ok(exit) = self.post("wait") {
-                self.watch(&exit);
-            }
-            match self.inspect() {
+            let runs = match self.inspect() {
                 Ok(None) => return Verdict { outcome: Outcome::Unknown, out_of_memory: false },
                 Ok(Some(found)) if found["State"]["Running"] == false => {
                     // The engine closes the stream after the last byte.
                     while self.pump() {}
                     return verdict(&found["State"]);
                 }
-                Ok(Some(_)) if self.output.is_none() => drop(self.attach()),
-                Ok(Some(_)) | Err(_) => {}
-            }
+                answer => answer.is_ok(),
+            };
+            std::thread::sleep(std::mem::replace(&mut pause, RETRY_PAUSE));
             self.pass_signals_on();
-            std::thread::sleep(RETRY_PAUSE);
+            if runs
+                && self.attach_again().is_ok()
+                && let Ok(exit) = self.post("wait")
+            {
+                self.watch(&exit);
+            }
         }
+    }
+
+    /// Should the container exit just before, the stream stays open and silent, and must not be waited on for long.
+    fn attach_again(&mut self) -> Result<(), EngineError> {
+        if self.output.is_none() {
+            self.attach()?;
+            self.output.iter().try_for_each(|stream| stream.socket.set_read_timeout(Some(LAST_OUTPUT_PATIENCE)))?;
+        }
+        Ok(())
     }
 
     /// Until the engine says that the container has exited, or hangs up.
