@@ -48,7 +48,7 @@ fn is_default_capability(name: &str) -> bool {
 pub enum Consent {
     /// A privileged container, an `exec` task as root, or mounts that reach back to the host.
     Privileged,
-    /// The PID, IPC, UTS, user or cgroup namespace of the host, or any namespace of another container.
+    /// The PID, IPC, UTS, user, cgroup or network namespace of the host, or any namespace of another container.
     HostNamespaces,
     /// Paths outside the alloc's folder, and the engine's named volumes, which can stand for any path.
     HostPaths,
@@ -121,9 +121,9 @@ impl Exec {
 impl Docker {
     /// Text that is still to be filled in is taken to be harmless.
     pub fn consents(&self) -> BTreeSet<Consent> {
-        let modes = [&self.pid_mode, &self.ipc_mode, &self.uts_mode, &self.userns_mode, &self.cgroupns];
-        let joins = |mode: &String| mode.starts_with("container:");
-        let shares = modes.into_iter().any(|mode| mode == "host" || joins(mode)) || joins(&self.network_mode);
+        let modes =
+            [&self.pid_mode, &self.ipc_mode, &self.uts_mode, &self.userns_mode, &self.cgroupns, &self.network_mode];
+        let shares = modes.into_iter().any(|mode| mode == "host" || mode.starts_with("container:"));
         let binds_outside = self.volumes.iter().filter_map(|volume| volume.split(':').next()).any(leaves_alloc);
         let mounts_outside = self.mount.iter().any(|mount| match mount.r#type {
             MountKind::Bind => leaves_alloc(&mount.source),
@@ -179,8 +179,12 @@ mod tests {
         let needs = |docker: Docker| docker.consents().iter().map(Consent::to_string).collect::<Vec<_>>();
         let inside = texts(&["local/a:/a", "../alloc/data:/data:ro"]);
         let (cap_add, security_opt) = (texts(&["chown"]), texts(&["no-new-privileges"]));
-        let network_mode = "host".to_owned();
+        let network_mode = "bridge".to_owned();
         assert!(needs(Docker { volumes: inside, cap_add, security_opt, network_mode, ..Docker::default() }).is_empty());
+        assert_eq!(
+            Docker { network_mode: "host".into(), ..Docker::default() }.consents(),
+            [Consent::HostNamespaces].into()
+        );
         for outside in ["/etc:/a", "../../other:/a", "a/../../..:/a"] {
             assert_eq!(needs(Docker { volumes: texts(&[outside]), ..Docker::default() }), ["host-paths"]);
         }
