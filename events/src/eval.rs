@@ -114,6 +114,13 @@ pub enum WaitReason {
     NextPlan,
 }
 
+impl WaitReason {
+    /// The others are about copies that run, where they should not or where nobody can see them.
+    pub fn is_for_a_placement(&self) -> bool {
+        !matches!(self, Self::Drain { .. } | Self::Unreachable)
+    }
+}
+
 impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

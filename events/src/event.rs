@@ -15,7 +15,7 @@ use crate::archive::Compacted;
 use crate::deployment::Deployment;
 use crate::eval::{Evaluation, Plan, SchedulerSettings};
 use crate::id::{AccessorId, OrderCount, RegistrationId, SchedulerId};
-use crate::job::JobVersion;
+use crate::job::{JobVersion, ScalingNote};
 use crate::ledger::Ledger;
 use crate::node::{Differences, Drain, NodeInfo, Workload};
 use crate::orphan::Orphan;
@@ -85,6 +85,13 @@ pub enum Event {
         incarnation: Incarnation,
         version: Version,
         stable: bool,
+    },
+    /// It supersedes the job's earlier note in that slot. A new count is a new version, in the same record.
+    ScalingNoted {
+        job: JobKey,
+        incarnation: Incarnation,
+        slot: u8,
+        note: Arc<ScalingNote>,
     },
     SchedulerConfigured(SchedulerSettings),
     JobVersionsCollected {
@@ -261,6 +268,7 @@ pub enum Event {
         job: JobKey,
         deployments: Vec<DeploymentId>,
     },
+    /// Also on `orch.intent`, when an operator purges the node.
     NodeCollected {
         node: NodeId,
     },
@@ -301,7 +309,9 @@ impl Event {
             AllocAcked { .. } | AllocTransitioned { .. } | AllocEnded { .. } => matches!(subject, Subject::Report(_)),
             OrphanDetected { .. } | OrphanResolved { .. } | FindingsCollected { .. } => subject == Subject::Gc,
             AllocsCollected { .. } | LedgerCarried { .. } | EvalsCollected { .. } => subject == Subject::Gc,
-            NodeCollected { .. } | LogCompacted(_) => subject == Subject::Gc,
+            NodeCollected { .. } => matches!(subject, Subject::Gc | Subject::Intent),
+            ScalingNoted { .. } => subject == Subject::Intent,
+            LogCompacted(_) => subject == Subject::Gc,
         }
     }
 
@@ -320,6 +330,7 @@ impl Event {
             | DeploymentFailRequested { job, .. }
             | DeploymentsCollected { job, .. }
             | JobStabilitySet { job, .. }
+            | ScalingNoted { job, .. }
             | AllocUnreachable { job, .. }
             | AllocReconnected { job, .. }
             | AllocHealthJudged { job, .. }

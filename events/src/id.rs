@@ -114,6 +114,8 @@ uuid_ids! {
     RegistrationId;
     /// One run of a scheduler process.
     SchedulerId;
+    /// The `scaling` block of one group.
+    ScalingId;
     /// One episode of orphans on a node.
     FindingId;
     /// An ACL token. Unlike its secret, this is safe to show.

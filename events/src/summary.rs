@@ -47,6 +47,14 @@ impl Display for Event {
             JobStabilitySet { job, version, stable, .. } => {
                 write!(f, "version {version} of job {job} is {}", if *stable { "stable" } else { "not stable" })
             }
+            ScalingNoted { job, note, .. } => {
+                write!(f, "group {} of job {job} ", note.group)?;
+                match note.count {
+                    Some(count) => write!(f, "was scaled from {} to {count}", note.previous_count)?,
+                    None => f.write_str("was not scaled")?,
+                }
+                if note.message.is_empty() { Ok(()) } else { write!(f, ": {}", note.message) }
+            }
             SchedulerConfigured(settings) => {
                 let kinds: Vec<_> = settings.preempting.iter().map(|kind| kind.as_str()).collect();
                 write!(f, "the kinds of job that may preempt are now [{}]", kinds.join(", "))

@@ -9,6 +9,7 @@ mod driver;
 mod password;
 mod policy;
 mod rollout;
+mod scaling;
 mod version_range;
 mod volume;
 
@@ -25,6 +26,7 @@ pub use driver::{Driver, Exec, RawExec};
 pub use password::Password;
 pub use policy::{Backoff, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
 pub use rollout::{Disconnect, DiskPolicy, HealthCheck, HealthRule, MigrateStrategy, Reconcile, UpdateStrategy};
+pub use scaling::{Scaling, ScalingNote};
 use serde::{Deserialize, Serialize};
 pub use version_range::{InvalidRange, VersionRange};
 pub use volume::{Propagation, Volume, VolumeMount};
@@ -67,6 +69,9 @@ pub struct JobSpec {
     pub affinities: Vec<Affinity>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub spreads: Vec<Spread>,
+    /// Kept only to be shown again. It asks that a plan never land in part, and none ever does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub all_at_once: bool,
     pub groups: Vec<Group>,
 }
 
@@ -114,6 +119,8 @@ pub struct Group {
     /// For a job that runs on every node, 1 or 0.
     pub count: u32,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub scaling: Option<Scaling>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub constraints: Vec<Constraint>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: Labels,
@@ -148,6 +155,8 @@ pub struct Group {
 }
 
 impl Group {
+    pub const MAX_COUNT: u32 = 1_000_000;
+
     pub fn task(&self, name: &str) -> Option<&Task> {
         self.tasks.iter().find(|task| task.name == name)
     }

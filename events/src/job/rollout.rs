@@ -65,6 +65,18 @@ pub struct Disconnect {
     pub stop_on_node_after: Option<Duration>,
 }
 
+impl Disconnect {
+    /// How long after its node is marked down an alloc is lost. One that its node will stop gets the time for that.
+    pub fn grace(&self) -> Duration {
+        self.lost_after.max(self.stop_on_node_after.unwrap_or_default())
+    }
+
+    /// Whether an alloc is replaced while it is only unreachable, and so may still run.
+    pub fn allows_a_second_copy(&self) -> bool {
+        !self.irreplaceable && self.stop_on_node_after.is_none()
+    }
+}
+
 /// Which to keep when an unreachable alloc turns up beside its replacement. One of a newer version always wins.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -34,11 +34,23 @@ impl Projection for Cluster {
     }
 
     fn tables(&mut self) -> Vec<(&'static str, &mut dyn AnyTable)> {
-        let Rows { jobs, ledgers, evals, allocs, registrations, decisions, findings, deployments, election, settings } =
-            &mut self.rows;
+        let Rows {
+            jobs,
+            ledgers,
+            scalings,
+            evals,
+            allocs,
+            registrations,
+            decisions,
+            findings,
+            deployments,
+            election,
+            settings,
+        } = &mut self.rows;
         let mut tables: Vec<(_, &mut dyn AnyTable)> = vec![
             ("cluster.jobs", jobs),
             ("cluster.ledgers", ledgers),
+            ("cluster.scalings", scalings),
             ("cluster.evals", evals),
             ("cluster.allocs", allocs),
             ("cluster.registrations", registrations),
@@ -102,6 +114,7 @@ impl Cluster {
             }
             Event::JobCollected { incarnation, .. } => {
                 self.rows.ledgers.remove(incarnation);
+                self.rows.scalings.remove(incarnation);
                 if let Some(job) = self.rows.jobs.remove(incarnation) {
                     self.indexes.release_name(&job);
                 }
@@ -110,6 +123,13 @@ impl Cluster {
             &Event::JobStabilitySet { ref job, incarnation, version, stable } => {
                 if let Some(revision) = self.rows.jobs.get_mut(&incarnation).and_then(|job| job.revision_mut(version)) {
                     revision.stable = stable;
+                    self.changes.jobs.touch(job, at.index);
+                }
+            }
+            Event::ScalingNoted { job, incarnation, slot, note } => {
+                self.rows.scalings.get_or_insert_with(*incarnation, BTreeMap::new).insert(*slot, (note.clone(), at));
+                // In a base, a note can come before the oldest version that is kept.
+                if self.incarnation(*incarnation).is_some() {
                     self.changes.jobs.touch(job, at.index);
                 }
             }
@@ -207,7 +227,7 @@ impl Cluster {
             Event::AllocsListed { .. } | Event::InventoryChanged { .. } | Event::LogCompacted(_) => {}
 
             Event::SchedulerConfigured(settings) => {
-                self.rows.settings.insert((), settings.clone());
+                self.rows.settings.insert((), (settings.clone(), at.index));
                 self.changes.settings = at.index;
             }
             Event::KeyAdopted { .. } | Event::AclBootstrapped { .. } => self.access.apply(event, at.index),

@@ -16,9 +16,9 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::{Arc, LazyLock};
 
-use orch_events::eval::{SchedulerSettings, WaitReason, Waiting};
+use orch_events::eval::{SchedulerSettings, Waiting};
 use orch_events::id::SchedulerId;
-use orch_events::job::{Group, JobVersion};
+use orch_events::job::{Group, JobVersion, ScalingNote};
 use orch_events::ledger::Ledger;
 use orch_events::record::Stamp;
 use orch_events::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId};
@@ -48,6 +48,7 @@ pub struct Cluster {
 struct Rows {
     jobs: Table<Incarnation, Job>,
     ledgers: Table<Incarnation, Carried>,
+    scalings: Table<Incarnation, BTreeMap<u8, (Arc<ScalingNote>, Stamp)>>,
     evals: Table<EvalId, Eval>,
     allocs: Table<AllocId, Alloc>,
     registrations: Table<NodeId, Registration>,
@@ -55,7 +56,7 @@ struct Rows {
     findings: Table<FindingId, Finding>,
     deployments: Table<DeploymentId, Rollout>,
     election: Table<(), Election>,
-    settings: Table<(), SchedulerSettings>,
+    settings: Table<(), (SchedulerSettings, Index)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -131,7 +132,12 @@ impl Cluster {
 
     pub fn scheduler_settings(&self) -> &SchedulerSettings {
         static DEFAULT: LazyLock<SchedulerSettings> = LazyLock::new(SchedulerSettings::default);
-        self.rows.settings.get(&()).map_or(&DEFAULT, AsRef::as_ref)
+        self.rows.settings.get(&()).map_or(&DEFAULT, |row| &row.0)
+    }
+
+    /// Where the scheduler's settings were last set, or zero.
+    pub fn scheduler_configured(&self) -> Index {
+        self.rows.settings.get(&()).map_or(Index::ZERO, |row| row.1)
     }
 
     /// The job that holds this name now.
@@ -171,6 +177,12 @@ impl Cluster {
         self.rows.ledgers.get(&incarnation).map(|carried| &carried.ledger)
     }
 
+    /// A job's notes on scaling, each with its slot, in no useful order.
+    pub fn scaling_notes(&self, incarnation: Incarnation) -> impl Iterator<Item = (u8, &Arc<ScalingNote>, Stamp)> {
+        let slots = self.rows.scalings.get(&incarnation).into_iter().flat_map(|slots| slots.iter());
+        slots.map(|(&slot, (note, at))| (slot, note, *at))
+    }
+
     pub fn job_status(&self, job: &Job) -> JobStatus {
         let family = self.family(job.incarnation());
         if job.is_stopped() {
@@ -204,9 +216,7 @@ impl Cluster {
             ended.failed += collected.tally.failed;
             ended.lost += collected.tally.lost;
         }
-        // The others are running, where they should not be or where nobody can see them.
-        let is_queued = |it: &&Waiting| !matches!(it.reason, WaitReason::Drain { .. } | WaitReason::Unreachable);
-        for waiting in self.backlog(incarnation).iter().filter(is_queued) {
+        for waiting in self.backlog(incarnation).iter().filter(|it| it.reason.is_for_a_placement()) {
             groups.entry(waiting.group.clone()).or_default().queued += u64::from(waiting.count);
         }
         groups

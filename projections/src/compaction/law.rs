@@ -11,7 +11,7 @@ use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, Resources,
 use orch_events::deployment::{Deployment, DeploymentStatus};
 use orch_events::eval::{Evaluation, Plan, SchedulerSettings, Trigger};
 use orch_events::id::{AccessorId, OrderCount, RecordId, RegistrationId, SchedulerId};
-use orch_events::job::{JobSpec, JobVersion};
+use orch_events::job::{JobSpec, JobVersion, ScalingNote};
 use orch_events::ledger::Ledger;
 use orch_events::node::{Differences, Drain, NodeInfo, Workload};
 use orch_events::record::Role;
@@ -203,6 +203,11 @@ impl Author {
                 let settings =
                     if yes { SchedulerSettings::default() } else { SchedulerSettings { preempting: Vec::new() } };
                 (intent, Event::SchedulerConfigured(settings))
+            }
+            (4, slot) if yes => {
+                let incarnation = Incarnation::from_u128(self.pick(who).into());
+                let note = Arc::new(ScalingNote { previous_count: what.into(), ..ScalingNote::default() });
+                (intent, Event::ScalingNoted { job, incarnation, slot, note })
             }
             (4 | 5, version) => {
                 let (incarnation, version) = (Incarnation::from_u128(self.pick(who).into()), Version(version.into()));

@@ -28,6 +28,7 @@ pub struct Rule {
     /// Each version's registration, and the last word on its stability.
     versions: BTreeMap<Incarnation, BTreeMap<Version, Exchange>>,
     ledgers: BTreeMap<Incarnation, Place>,
+    scalings: BTreeMap<Incarnation, BTreeMap<u8, Place>>,
     evals: BTreeMap<EvalId, Exchange>,
     allocs: BTreeMap<AllocId, AllocKeys>,
     nodes: BTreeMap<NodeId, NodeKeys>,
@@ -119,10 +120,14 @@ impl Rule {
             JobStabilitySet { incarnation, version, .. } => {
                 answer(self.versions.get_mut(incarnation).and_then(|versions| versions.get_mut(version)), place);
             }
+            ScalingNoted { incarnation, slot, .. } => {
+                self.scalings.entry(*incarnation).or_default().insert(*slot, place);
+            }
             LedgerCarried { incarnation, .. } => drop(self.ledgers.insert(*incarnation, place)),
             JobCollected { incarnation, .. } => {
                 self.versions.remove(incarnation);
                 self.ledgers.remove(incarnation);
+                self.scalings.remove(incarnation);
             }
 
             EvalCreated(evaluation) => drop(self.evals.insert(evaluation.eval, Exchange::new(place))),
@@ -236,6 +241,7 @@ impl Rule {
             heads,
             versions,
             ledgers,
+            scalings,
             evals,
             allocs,
             nodes,
@@ -248,6 +254,7 @@ impl Rule {
         let mut kept = vec![0_u64; seen as usize / 64 + 1];
         let mut keep = |place: Place| kept[place.get() as usize / 64] |= 1 << (place.get() % 64);
         ledgers.into_values().chain(election).chain(settings).chain(access.into_values()).for_each(&mut keep);
+        scalings.into_values().flat_map(BTreeMap::into_values).for_each(&mut keep);
         for DeploymentKeys { started, state, promoted, paused, failed } in deployments.into_values() {
             [started, state, promoted, paused, failed].into_iter().flatten().for_each(&mut keep);
         }

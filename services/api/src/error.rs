@@ -3,6 +3,7 @@
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use orch_events::bus::BusError;
+use orch_events::id::ScalingId;
 use orch_events::live::{GcFailure, NodeRefusal};
 use orch_events::log::{CommitError, LogError};
 use orch_events::secret::SealError;
@@ -12,7 +13,7 @@ use orch_jobspec::json::Finding;
 use orch_projections::history::HistoryError;
 
 use crate::access::{Denial, KeyError};
-use crate::core::{AccessRejection, Rejection};
+use crate::core::{AccessRejection, Refusal, Rejection};
 use crate::limits;
 use crate::why;
 
@@ -63,6 +64,8 @@ pub enum Error {
     Rejected(#[from] Rejection),
     #[error("eval not found: there is no eval {0}; it may have been collected")]
     UnknownEval(EvalId),
+    #[error("policy not found: no job has the scaling policy {0}")]
+    UnknownScalingPolicy(ScalingId),
 
     #[error("`at` shows the past, and {0}; leave it out")]
     NotOfThePast(&'static str),
@@ -99,6 +102,10 @@ pub enum Error {
     NodeRefused(#[from] NodeRefusal),
     #[error("no gc service is running; start one with `orchd gc` or `orchd server`, and try again")]
     NoGc,
+    #[error("no scheduler is running; start one with `orchd scheduler` or `orchd server`, and try again")]
+    NoScheduler,
+    #[error("no scheduler has answered: {0}; try again")]
+    SchedulerUnanswered(BusError),
     #[error("gc has not answered: {0}; it may still be at work, and asking again does no harm")]
     GcUnanswered(BusError),
     #[error(transparent)]
@@ -156,6 +163,9 @@ impl Error {
             }
             AclDisabled | Unsealable(_) | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
             Keyless(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Rejected(Operation(refusal)) => refusal_status(refusal),
+            UnknownScalingPolicy(_) => StatusCode::NOT_FOUND,
+            NoScheduler | SchedulerUnanswered(_) => StatusCode::SERVICE_UNAVAILABLE,
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
             Rejected(StaleIndex { .. } | NoJobToCheck { .. }) => StatusCode::CONFLICT,
@@ -169,6 +179,17 @@ impl Error {
                 StatusCode::SERVICE_UNAVAILABLE
             }
         }
+    }
+}
+
+fn refusal_status(refusal: &Refusal) -> StatusCode {
+    use Refusal::*;
+    match refusal {
+        UnknownDeployment(_) | UnknownVersion { .. } => StatusCode::NOT_FOUND,
+        NoCanaries(_) | NotInDeployment(_) | RevertToCurrent(_) => StatusCode::BAD_REQUEST,
+        UnknownGroup { .. } | CountOutOfBounds { .. } => StatusCode::BAD_REQUEST,
+        DeploymentOver(_) | CanariesUnhealthy { .. } | StaleVersion { .. } | ScalingBlocked(_) => StatusCode::CONFLICT,
+        Draining(_) | NodeIsUp(_) | NodeHasAllocs(_) | StaleSettings(_) => StatusCode::CONFLICT,
     }
 }
 

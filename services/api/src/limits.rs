@@ -11,6 +11,10 @@ pub const POLICY_BYTES: usize = 128 * 1024;
 pub const TOKEN_POLICIES: usize = 256;
 /// Nodes' look-ups that are answered at once. Others wait in the bus's queue.
 pub const LOOKUPS: usize = 1_024;
+/// Bytes in the message and meta of a request to scale, and in the meta of a drain.
+pub const NOTE_BYTES: usize = 4_096;
+/// Allocs whose health one request sets.
+pub const VERDICTS: usize = 500;
 
 /// Jobs that are being parsed or checked at once. Others wait their turn for up to [`QUEUE_TIME`].
 pub const PARSERS: usize = 8;
@@ -26,6 +30,8 @@ pub const COMMIT_TIME: Duration = Duration::from_secs(4);
 pub const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 /// How long `system gc` waits for the gc service.
 pub const GC_TIME: Duration = Duration::from_secs(45);
+/// How long `job plan` waits for a scheduler.
+pub const DRY_RUN_TIME: Duration = Duration::from_secs(30);
 /// How long a read asks again while the log is away.
 pub const READ_RETRY_TIME: Duration = Duration::from_secs(2);
 /// Between attempts while the log is away.

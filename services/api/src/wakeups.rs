@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use orch_events::{AllocId, EvalId, Index, JobKey, NodeId};
+use orch_events::{AllocId, DeploymentId, EvalId, Index, JobKey, NodeId};
 use orch_projections::cluster::Changes;
 use orch_projections::{Cluster, Replica};
 use parking_lot::Mutex;
@@ -25,6 +25,9 @@ pub enum Watch {
     Evals,
     Nodes,
     Findings,
+    Deployments,
+    /// The scheduler's.
+    Settings,
     /// Tokens and policies.
     Access,
     /// A job, with its evals and allocs.
@@ -33,12 +36,23 @@ pub enum Watch {
     Eval(EvalId),
     /// The allocs that an eval led to.
     EvalAllocs(EvalId),
+    Deployment(DeploymentId),
+    DeploymentAllocs(DeploymentId),
     Node(NodeId),
     NodeAllocs(NodeId),
 }
 
 impl Watch {
-    const LISTS: [Self; 6] = [Self::Access, Self::Jobs, Self::Allocs, Self::Evals, Self::Nodes, Self::Findings];
+    const LISTS: [Self; 8] = [
+        Self::Deployments,
+        Self::Settings,
+        Self::Access,
+        Self::Jobs,
+        Self::Allocs,
+        Self::Evals,
+        Self::Nodes,
+        Self::Findings,
+    ];
 
     /// No earlier than its last change.
     pub fn index(&self, cluster: &Cluster) -> Index {
@@ -48,7 +62,9 @@ impl Watch {
                 next.map_or(alloc.modified.index, |next| next.placed.index.max(alloc.modified.index))
             }),
             Self::Eval(id) => cluster.eval(id).map(|eval| eval.modified().index),
-            Self::Node(id) => cluster.node(id).map(|node| node.modified().index),
+            Self::Deployment(id) => cluster.deployment(id).map(|rollout| rollout.modified.index),
+            // What a drain waits for changes with the node's allocs.
+            Self::Node(id) => cluster.node(id).filter(|node| node.drain().is_none()).map(|node| node.modified().index),
             _ => None,
         };
         // Clients take 0 for "do not block", and would spin. The log's first record holds no events.
@@ -62,7 +78,8 @@ impl Watch {
             Self::Alloc(id) => cluster.alloc(*id).map(|alloc| &alloc.placement.job),
             Self::Eval(id) | Self::EvalAllocs(id) => cluster.eval(*id).map(|eval| &eval.evaluation.job),
             Self::Nothing | Self::Access | Self::Jobs | Self::Allocs | Self::Evals | Self::Findings => None,
-            Self::Nodes | Self::Node(_) | Self::NodeAllocs(_) => None,
+            Self::Deployment(id) | Self::DeploymentAllocs(id) => cluster.deployment(*id).map(|it| &it.state.job),
+            Self::Nodes | Self::Node(_) | Self::NodeAllocs(_) | Self::Deployments | Self::Settings => None,
         }
     }
 
@@ -72,6 +89,9 @@ impl Watch {
             Self::Alloc(id) => cluster.alloc(id).map_or(Self::Allocs, |row| Self::Job(row.placement.job.clone())),
             Self::Eval(id) | Self::EvalAllocs(id) => {
                 cluster.eval(id).map_or(Self::Evals, |row| Self::Job(row.evaluation.job.clone()))
+            }
+            Self::Deployment(id) | Self::DeploymentAllocs(id) => {
+                cluster.deployment(id).map_or(Self::Deployments, |row| Self::Job(row.state.job.clone()))
             }
             Self::Node(id) => Self::NodeAllocs(id),
             _ => self.clone(),
@@ -84,6 +104,8 @@ impl Watch {
             Self::Jobs => changes.jobs.latest(),
             Self::Allocs | Self::Alloc(_) | Self::EvalAllocs(_) => changes.any_alloc,
             Self::Evals | Self::Eval(_) => changes.any_eval,
+            Self::Deployments | Self::Deployment(_) | Self::DeploymentAllocs(_) => changes.any_deployment,
+            Self::Settings => changes.settings,
             Self::Nodes => changes.any_node,
             Self::Findings => changes.any_finding,
             Self::Access => changes.access,

@@ -3,7 +3,7 @@
 use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES};
 use orch_events::{Actor, AllocId, EvalId, Index, JobKey, Name, NodeId};
 
-use super::{AccessCommand, AccessRejection};
+use super::{AccessCommand, AccessRejection, Operation, Refusal};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
@@ -13,6 +13,7 @@ pub struct Request {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Command {
+    Operate(Operation),
     Access(AccessCommand),
     Register {
         job: JobKey,
@@ -68,6 +69,8 @@ pub struct Reply {
 /// Why a command appended nothing. Nomad's clients look for the words that open some of these.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Rejection {
+    #[error(transparent)]
+    Operation(#[from] Refusal),
     #[error(transparent)]
     Access(#[from] AccessRejection),
     #[error("namespace {0:?} does not exist; the only one is \"default\"")]

@@ -6,7 +6,9 @@
 
 mod access;
 mod command;
+mod operate;
 mod rules;
+mod steering;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +21,9 @@ use orch_projections::Cluster;
 
 pub use self::access::{AccessCommand, AccessRejection};
 pub use self::command::{Command, Receipt, Rejection, Reply, Request};
+pub use self::operate::{Operation, Refusal};
 pub use self::rules::{check_job, job_of};
+pub use self::steering::Steer;
 
 /// What a record's events may take. The rest is for its envelope.
 const RECORD_ROOM: usize = MAX_RECORD_BYTES - 4 * 1024;

@@ -9,9 +9,9 @@ use orch_events::{AllocId, Entropy, EvalId, Event, Incarnation, Index, JobKey, N
 use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, Job};
 
-use super::{Command, Receipt, Rejection};
+use super::{Command, Receipt, Refusal, Rejection, operate};
 
-type Decision = Result<(Vec<Event>, Receipt), Rejection>;
+pub(super) type Decision = Result<(Vec<Event>, Receipt), Rejection>;
 
 /// What a command reads and changes. The cluster does not show a round's own events, so it takes one for each.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -20,11 +20,14 @@ pub(super) enum Target {
     Job(JobKey),
     Node(NodeId),
     Missing(AllocId),
+    /// The scheduler's settings, or a deployment that is not there.
+    Scheduling,
 }
 
 pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
     match command {
         Command::Access(_) => Target::Access,
+        Command::Operate(operation) => operate::target(cluster, operation),
         Command::Register { job, .. } | Command::Deregister { job, .. } | Command::Evaluate { job, .. } => {
             Target::Job(job.clone())
         }
@@ -43,6 +46,7 @@ pub fn job_of(cluster: &Cluster, command: &Command) -> Option<JobKey> {
 pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy: &mut Entropy) -> Decision {
     match *command {
         Command::Access(ref it) => Ok((super::access::decide(cluster.access(), it)?, Receipt::default())),
+        Command::Operate(ref operation) => operate::decide(cluster, region, operation, entropy),
         Command::Register { ref job, ref spec, stop, check_index } => {
             let current = cluster.job(job).map(AsRef::as_ref);
             check_index.map_or(Ok(()), |expected| enforce_index(job, current, expected))?;
@@ -62,6 +66,9 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
         Command::StopAlloc { alloc, skip_shutdown_delay } => stop_alloc(cluster, alloc, skip_shutdown_delay, entropy),
         Command::SetEligibility { node, eligible } => {
             let row = cluster.node(node).ok_or(Rejection::UnknownNode(node))?;
+            if eligible && row.drain().is_some() {
+                return Err(Refusal::Draining(node).into());
+            }
             Ok(if row.is_eligible() == eligible {
                 (Vec::new(), Receipt { eval: None, kept: Some(row.modified().index) })
             } else {
@@ -92,7 +99,7 @@ pub fn check_job(cluster: &Cluster, region: &str, job: &JobKey, spec: &JobSpec) 
     }
 }
 
-fn enforce_index(job: &JobKey, current: Option<&Job>, expected: Index) -> Result<(), Rejection> {
+pub(super) fn enforce_index(job: &JobKey, current: Option<&Job>, expected: Index) -> Result<(), Rejection> {
     match current.map(|current| current.latest.submitted.index) {
         Some(found) if found != expected => Err(Rejection::StaleIndex { job: job.clone(), expected, found }),
         None if expected != Index::ZERO => Err(Rejection::NoJobToCheck { job: job.clone(), expected }),
@@ -101,7 +108,7 @@ fn enforce_index(job: &JobKey, current: Option<&Job>, expected: Index) -> Result
 }
 
 /// Gives a job an eval, and before that a new version, unless the latest one says the same.
-fn revise(
+pub(super) fn revise(
     job: &JobKey,
     current: Option<&Job>,
     spec: &JobSpec,
@@ -143,7 +150,12 @@ fn stop_alloc(cluster: &Cluster, alloc: AllocId, skip_shutdown_delay: bool, entr
     Ok((request.into_iter().chain([opened]).collect(), Receipt { eval: Some(eval), kept: None }))
 }
 
-fn open_eval(job: &JobKey, incarnation: Incarnation, trigger: Trigger, entropy: &mut Entropy) -> (EvalId, Event) {
+pub(super) fn open_eval(
+    job: &JobKey,
+    incarnation: Incarnation,
+    trigger: Trigger,
+    entropy: &mut Entropy,
+) -> (EvalId, Event) {
     let eval = EvalId::random(entropy);
     (eval, Event::EvalCreated(Evaluation { eval, job: job.clone(), incarnation, trigger }))
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::alloc::{Outcome, Phase, Reschedule};
+use orch_events::alloc::{Outcome, Phase, Reschedule, StopCause};
 use orch_events::eval::{WaitReason, Waiting};
 use orch_events::job::{Group, JobKind};
 use orch_events::node::NodeInfo;
-use orch_events::{AllocId, EvalId, Index, NodeId, Version};
+use orch_events::{AllocId, DeploymentId, EvalId, Index, NodeId, Timestamp, Version};
 use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, AllocState, Job, JobStatus, Revision};
+use orch_projections::cluster::{Alloc, AllocState, Job, JobStatus, Revision, Rollout};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use super::deployment::awaits_promotion;
 use super::eval::Metrics;
 use super::job::WholeJob;
 use super::resources::{Allocated, Flat, Network};
@@ -32,6 +33,7 @@ pub struct AllocView {
     alloc: Arc<Alloc>,
     job: Option<(Arc<Job>, JobStatus)>,
     node: Option<Arc<NodeInfo>>,
+    rollout: Option<Arc<Rollout>>,
     next: Option<AllocId>,
     follow_up: Option<EvalId>,
     detail: Detail,
@@ -46,6 +48,10 @@ impl AllocView {
             alloc: Arc::clone(alloc),
             job: job.map(|job| (Arc::clone(job), cluster.job_status(job))),
             node: cluster.node(alloc.node()).map(|node| Arc::clone(node.info())),
+            rollout: cluster
+                .deployment_of(alloc)
+                .filter(|it| it.state.groups.contains_key(&alloc.placement.group))
+                .cloned(),
             follow_up: awaits_replacement.then(|| delayed_replacement(cluster, alloc)).flatten(),
             next,
             detail,
@@ -62,6 +68,22 @@ impl AllocView {
 
     fn kind(&self) -> OrEmpty<JobKind> {
         OrEmpty(self.job.as_ref().map(|(job, _)| job.spec().kind))
+    }
+
+    pub fn deployment(&self) -> Option<DeploymentId> {
+        self.rollout.as_ref().map(|rollout| rollout.id())
+    }
+
+    fn deployment_status(&self) -> Option<DeploymentStatus> {
+        let (alloc, placement) = (&self.alloc, &self.alloc.placement);
+        let verdict = alloc.health.filter(|health| health.version == alloc.version());
+        let canary = placement.canary && self.rollout.as_ref().is_some_and(|it| awaits_promotion(it, &placement.group));
+        (canary || verdict.is_some()).then(|| DeploymentStatus {
+            healthy: verdict.map(|verdict| verdict.healthy),
+            canary,
+            timestamp: verdict.map(|verdict| verdict.at.time),
+            modify_index: verdict.map_or(alloc.placed, |verdict| verdict.at).index,
+        })
     }
 
     fn whole(&self) -> Whole<'_> {
@@ -86,7 +108,6 @@ impl AllocView {
             task_resources: tasks.map(|task| (task.name.as_str(), Flat::new(task.resources(), None))).collect(),
             metrics: Metrics::of_placement(),
             previous_allocation: OrEmpty(placement.replaces.as_ref().map(|succession| succession.previous)),
-            deployment_id: "",
             alloc_modify_index: ordered.into_iter().flatten().fold(alloc.placed, Ord::max).index,
         }
     }
@@ -100,8 +121,9 @@ fn delayed_replacement(cluster: &Cluster, alloc: &Alloc) -> Option<EvalId> {
     open.find(|eval| eval.backlog().is_some_and(|backlog| backlog.iter().any(delays))).map(|eval| eval.id())
 }
 
-fn client_status(state: AllocState) -> (&'static str, &'static str) {
-    match state {
+fn client_status(alloc: &Alloc) -> (&'static str, &'static str) {
+    match alloc.state {
+        AllocState::Live(_) if alloc.unreachable.is_some() => ("unknown", "Its node is down, and may come back"),
         AllocState::Live(Phase::Pending) => ("pending", "No task is running yet"),
         AllocState::Live(Phase::Running) => ("running", "Tasks are running"),
         AllocState::Ended(Outcome::Complete) => ("complete", "Its tasks ran to their end"),
@@ -114,6 +136,7 @@ fn client_status(state: AllocState) -> (&'static str, &'static str) {
 fn desired_status(alloc: &Alloc) -> (&'static str, String) {
     match (alloc.state, &alloc.stop) {
         (AllocState::Lost(cause), _) => ("stop", cause.to_string()),
+        (_, Some(stop)) if stop.order.cause == StopCause::Preempted => ("evict", stop.order.cause.to_string()),
         (_, Some(stop)) => ("stop", stop.order.cause.to_string()),
         (_, None) => ("run", String::new()),
     }
@@ -142,7 +165,9 @@ struct Allocation<'a> {
     client_status: &'static str,
     client_description: &'static str,
     task_states: Option<BTreeMap<&'a str, TaskState<'a>>>,
-    deployment_status: (),
+    #[serde(rename = "DeploymentID")]
+    deployment_id: OrEmpty<DeploymentId>,
+    deployment_status: Option<DeploymentStatus>,
     next_allocation: OrEmpty<AllocId>,
     #[serde(rename = "FollowupEvalID")]
     followup_eval_id: OrEmpty<EvalId>,
@@ -167,8 +192,6 @@ struct Whole<'a> {
     task_resources: BTreeMap<&'a str, Flat<'a>>,
     metrics: Metrics,
     previous_allocation: OrEmpty<AllocId>,
-    #[serde(rename = "DeploymentID")]
-    deployment_id: &'static str,
     alloc_modify_index: Index,
 }
 
@@ -178,6 +201,15 @@ enum JobOfAlloc {
     Kept(WholeJob),
     /// As much as the alloc itself knows. Nomad's command line cannot do without it.
     Gone(Value),
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct DeploymentStatus {
+    healthy: Option<bool>,
+    canary: bool,
+    timestamp: Option<Timestamp>,
+    modify_index: Index,
 }
 
 #[derive(Serialize)]
@@ -217,8 +249,9 @@ impl Serialize for AllocView {
             Detail::Stub { resources, tasks } => (resources, tasks),
             Detail::Whole => (true, true),
         };
-        let (client_status, client_description) = client_status(alloc.state);
+        let (client_status, client_description) = client_status(alloc);
         let (desired_status, desired_description) = desired_status(alloc);
+        let is_drained = alloc.stop.as_ref().is_some_and(|stop| stop.order.cause == StopCause::Drained);
         let events: Vec<_> = placement.reschedules().iter().map(RescheduleEvent::from).collect();
         let address = self.node.as_ref().map(|node| node.address);
         Allocation {
@@ -235,14 +268,15 @@ impl Serialize for AllocView {
             desired_status,
             desired_description,
             desired_transition: DesiredTransition {
-                migrate: alloc.stop_request.map(|_| true),
+                migrate: (is_drained || alloc.stop_request.is_some()).then_some(true),
                 no_shutdown_delay: alloc.stop_request.map(|request| request.skip_shutdown_delay),
             },
             client_status,
             client_description,
             task_states: (tasks && !alloc.tasks.is_empty())
                 .then(|| alloc.tasks.iter().map(|task| (task.name.as_str(), task.into())).collect()),
-            deployment_status: (),
+            deployment_id: OrEmpty(self.deployment()),
+            deployment_status: self.deployment_status(),
             next_allocation: OrEmpty(self.next),
             followup_eval_id: OrEmpty(self.follow_up),
             reschedule_tracker: (!events.is_empty()).then_some(RescheduleTracker { events }),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use orch_events::eval::{Obstacle, Shortfall, Trigger, WaitReason, Waiting};
 use orch_events::job::JobKind;
-use orch_events::{EvalId, Index, Timestamp};
+use orch_events::{DeploymentId, EvalId, Index, Timestamp};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Eval, Job};
 use serde::{Serialize, Serializer};
@@ -103,7 +103,7 @@ struct Evaluation<'a> {
     status: &'static str,
     status_description: String,
     #[serde(rename = "DeploymentID")]
-    deployment_id: &'static str,
+    deployment_id: OrEmpty<DeploymentId>,
     #[serde(rename = "NodeID")]
     node_id: &'static str,
     previous_eval: OrEmpty<EvalId>,
@@ -146,7 +146,7 @@ impl Serialize for EvalView {
             triggered_by: triggered_by(&eval.evaluation.trigger),
             status: status(eval),
             status_description: previous(eval).map(|_| eval.evaluation.trigger.to_string()).unwrap_or_default(),
-            deployment_id: "",
+            deployment_id: OrEmpty(eval.answer.as_ref().and_then(|answer| answer.plan.deployment)),
             node_id: "",
             previous_eval: OrEmpty(previous(eval)),
             next_eval: OrEmpty(follow_up(eval).filter(|_| failed.is_empty())),
@@ -189,7 +189,7 @@ impl Metrics {
         Self { nodes_evaluated: 1, nodes_in_pool: 1, ..Self::default() }
     }
 
-    fn of_failure(shortfall: &Shortfall, count: u32) -> Self {
+    pub fn of_failure(shortfall: &Shortfall, count: u32) -> Self {
         let (nodes, coalesced_failures) = (shortfall.nodes, count.saturating_sub(1));
         let mut it = Self { nodes_evaluated: nodes, nodes_in_pool: nodes, coalesced_failures, ..Self::default() };
         for &(ref obstacle, ruled_out) in &shortfall.obstacles {

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use orch_events::{AllocId, Entry, EvalId, Event, Index, JobKey, Name, NodeId, Subject};
+use orch_events::{AllocId, DeploymentId, Entry, EvalId, Event, Index, JobKey, Name, NodeId, Subject};
 use orch_projections::cluster::JobStatus;
 use orch_projections::{Cluster, Projection, mentions};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::alloc::{self, AllocView};
+use super::deployment::DeploymentView;
 use super::eval::EvalView;
 use super::job::WholeJob;
 use super::node::{self, NodeView};
@@ -54,6 +55,7 @@ enum Payload {
     Job { job: WholeJob, deleted: bool },
     Evaluation(EvalView),
     Allocation(AllocView),
+    Deployment(DeploymentView),
     Node(NodeView),
 }
 
@@ -63,6 +65,7 @@ impl Payload {
             Self::Job { job, .. } => ("Job", serde_json::to_value(job)),
             Self::Evaluation(eval) => ("Evaluation", serde_json::to_value(eval)),
             Self::Allocation(alloc) => ("Allocation", serde_json::to_value(alloc)),
+            Self::Deployment(deployment) => ("Deployment", serde_json::to_value(deployment)),
             Self::Node(node) => ("Node", serde_json::to_value(node)),
         };
         let mut payload = json!({});
@@ -154,6 +157,15 @@ impl Framer {
             Event::NodeDrainSet { node, .. } | Event::NodeDrained { node, .. } => {
                 self.node(cluster, "NodeDrain", *node)
             }
+            Event::DeploymentStarted(it) | Event::DeploymentProgressed(it) | Event::DeploymentEnded(it) => {
+                self.deployment(cluster, "DeploymentStatusUpdate", it.deployment);
+            }
+            Event::DeploymentPauseSet { deployment, .. } | Event::DeploymentFailRequested { deployment, .. } => {
+                self.deployment(cluster, "DeploymentStatusUpdate", *deployment);
+            }
+            Event::DeploymentPromoted { deployment, .. } => {
+                self.deployment(cluster, "DeploymentPromotion", *deployment)
+            }
             // An acknowledgement changes nothing that Nomad has a field for.
             Event::AllocAcked { .. } => {}
             _ => {
@@ -190,6 +202,13 @@ impl Framer {
         }
     }
 
+    fn deployment(&mut self, cluster: &Cluster, kind: &'static str, id: DeploymentId) {
+        if let Some(it) = cluster.deployment(id).filter(|_| self.told.insert((Topic::Deployment, id.as_u128(), kind))) {
+            let payload = Payload::Deployment(DeploymentView::new(cluster, it));
+            self.add(Topic::Deployment, kind, id.to_string(), Some(&it.state.job), payload);
+        }
+    }
+
     fn node(&mut self, cluster: &Cluster, kind: &'static str, id: NodeId) {
         if let Some(node) = cluster.node(id).filter(|_| self.told.insert((Topic::Node, id.as_u128(), kind))) {
             self.add(Topic::Node, kind, id.to_string(), None, Payload::Node(NodeView::new(node, node::Detail::Whole)));
@@ -198,8 +217,9 @@ impl Framer {
 
     fn add(&mut self, topic: Topic, kind: &'static str, key: String, job: Option<&JobKey>, payload: Payload) {
         let namespace = job.map(JobKey::namespace).unwrap_or_default().into();
-        // The second is the place of a deployment's id.
-        let filter_keys = job.filter(|_| topic != Topic::Job).map(|job| [job.id().to_owned(), String::new()]);
+        let deployment = if let Payload::Allocation(alloc) = &payload { alloc.deployment() } else { None };
+        let deployment = deployment.map(|id| id.to_string()).unwrap_or_default();
+        let filter_keys = job.filter(|_| topic != Topic::Job).map(|job| [job.id().to_owned(), deployment]);
         let (index, text) = (self.index, OnceLock::new());
         self.events.push(NomadEvent { topic, kind, key, namespace, filter_keys, index, payload, text });
     }

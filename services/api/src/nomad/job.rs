@@ -10,8 +10,9 @@ use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, GroupSummary, Job, JobStatus, Revision};
 use serde::{Serialize, Serializer};
 
-use super::OrEmpty;
+use super::diff::Diff;
 use super::waiting::{self, GroupWait};
+use super::{OrEmpty, deployment};
 use crate::core::Reply;
 use crate::error::bullets;
 
@@ -29,6 +30,7 @@ fn status_word(status: JobStatus) -> &'static str {
 struct Standing {
     status: &'static str,
     stop: bool,
+    stable: bool,
     submit_time: i64,
     create_index: Index,
     modify_index: Index,
@@ -41,6 +43,7 @@ impl Standing {
         Self {
             status: status_word(if stop { JobStatus::Dead } else { status }),
             stop,
+            stable: revision.stable,
             submit_time: revision.submitted.time.as_nanos(),
             create_index: job.created,
             modify_index: revision.submitted.index,
@@ -72,15 +75,21 @@ impl WholeJob {
 pub struct Versions {
     /// Newest first.
     versions: Vec<WholeJob>,
-    diffs: (),
+    /// Each version against the one before it.
+    diffs: Option<Vec<Diff>>,
     index: Index,
 }
 
 impl Versions {
-    pub fn new(cluster: &Cluster, job: &Job) -> Self {
-        let status = cluster.job_status(job);
+    pub fn new(job: &Job, status: JobStatus) -> Self {
         let versions = job.revisions().rev().map(|revision| WholeJob::new(job, revision, status)).collect();
-        Self { versions, diffs: (), index: job.latest.submitted.index }
+        Self { versions, diffs: None, index: job.latest.submitted.index }
+    }
+
+    pub fn with_diffs(self, job: &Job) -> Self {
+        let sides = || job.revisions().rev().map(|it| (&*it.definition, it.desire != Desire::Run));
+        let diffs = sides().zip(sides().skip(1)).map(|(new, old)| Diff::of_jobs(Some(old), new));
+        Self { diffs: Some(diffs.collect()), ..self }
     }
 }
 
@@ -169,7 +178,15 @@ struct GroupCounts {
 impl From<GroupSummary> for GroupCounts {
     fn from(GroupSummary { queued, counts }: GroupSummary) -> Self {
         let (starting, running, ended) = (counts.pending, counts.running, counts.ended);
-        Self { queued, starting, running, complete: ended.complete, failed: ended.failed, lost: ended.lost, unknown: 0 }
+        Self {
+            queued,
+            starting,
+            running,
+            complete: ended.complete,
+            failed: ended.failed,
+            lost: ended.lost,
+            unknown: counts.unreachable,
+        }
     }
 }
 
@@ -180,6 +197,7 @@ impl Summary {
         let asked = cluster.open_evals(incarnation).filter(|eval| eval.backlog().is_none());
         let mut waits = asked.min_by_key(|eval| eval.created).map(|eval| waiting::of_eval(eval)).unwrap_or_default();
         waits.extend(waiting::of_backlog(cluster.backlog(incarnation)));
+        waits.extend(cluster.deployments_of(incarnation).flat_map(|rollout| deployment::waits(rollout)));
         Self {
             job_id: key.id().into(),
             namespace: key.namespace().into(),

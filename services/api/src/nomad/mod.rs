@@ -5,12 +5,17 @@
 
 pub mod acl;
 pub mod alloc;
+pub mod deployment;
+pub mod diff;
+pub mod drain;
 pub mod eval;
 pub mod event;
 pub mod finding;
 pub mod job;
 pub mod node;
+pub mod plan;
 mod resources;
+pub mod scaling;
 mod task;
 pub mod waiting;
 

@@ -10,7 +10,9 @@ use orch_events::{Index, NodeId, Timestamp};
 use orch_projections::cluster::{Eligibility, Node, NodeStatus, Registration};
 use serde::{Serialize, Serializer};
 
+use super::drain::{LastDrain, Strategy};
 use super::resources::{Nested, Network};
+use super::waiting::Wait;
 use crate::core::Reply;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +26,9 @@ pub struct NodeView {
     registration: Registration,
     status: NodeStatus,
     eligibility: Option<Eligibility>,
+    drain: Option<Strategy>,
+    last_drain: Option<LastDrain>,
+    waiting: Vec<Wait>,
     modified: Stamp,
     detail: Detail,
 }
@@ -31,7 +36,13 @@ pub struct NodeView {
 impl NodeView {
     pub fn new(node: Node<'_>, detail: Detail) -> Self {
         let (registration, eligibility) = (node.registration.clone(), node.decisions.eligibility.clone());
-        Self { id: node.id, registration, status: node.status(), eligibility, modified: node.modified(), detail }
+        let (drain, last_drain, waiting) = (node.drain().map(Strategy::new), LastDrain::new(node), Vec::new());
+        let (id, status, modified) = (node.id, node.status(), node.modified());
+        Self { id, registration, status, eligibility, drain, last_drain, waiting, modified, detail }
+    }
+
+    pub fn with_waits(self, waiting: Vec<Wait>) -> Self {
+        Self { waiting, ..self }
     }
 
     /// The latest change of each kind, oldest first. The event stream has the earlier ones.
@@ -43,6 +54,7 @@ impl NodeView {
         if let Some(Eligibility { eligible, reason, at }) = &self.eligibility {
             events.push((*at, format!("Node became {}: {reason}", eligibility_word(*eligible))));
         }
+        events.extend(self.last_drain.as_ref().map(|it| (it.updated, format!("Node drain: {}", it.status))));
         events.sort();
         let event = |(at, message): (Stamp, _)| NodeEvent {
             message,
@@ -73,7 +85,7 @@ struct Shape<'a> {
     status_description: &'static str,
     scheduling_eligibility: &'static str,
     drain: bool,
-    last_drain: (),
+    last_drain: Option<&'a LastDrain>,
     drivers: BTreeMap<&'a str, Driver>,
     #[serde(skip_serializing_if = "Option::is_none")]
     attributes: Option<&'a Labels>,
@@ -97,7 +109,8 @@ struct Whole<'a> {
     #[serde(rename = "TLSEnabled")]
     tls_enabled: bool,
     meta: &'a Labels,
-    drain_strategy: (),
+    drain_strategy: Option<&'a Strategy>,
+    waiting: &'a [Wait],
     status_updated_at: i64,
     events: Vec<NodeEvent>,
 }
@@ -155,8 +168,8 @@ impl Serialize for NodeView {
             status,
             status_description,
             scheduling_eligibility: eligibility_word(self.eligibility.as_ref().is_none_or(|it| it.eligible)),
-            drain: false,
-            last_drain: (),
+            drain: self.drain.is_some(),
+            last_drain: self.last_drain.as_ref(),
             drivers: info.drivers.iter().map(|name| (name.as_str(), driver)).collect(),
             attributes: attributes.then_some(&info.attributes),
             node_resources: resources.then(|| NodeResources {
@@ -172,7 +185,8 @@ impl Serialize for NodeView {
                 http_addr: "",
                 tls_enabled: false,
                 meta: &info.meta,
-                drain_strategy: (),
+                drain_strategy: self.drain.as_ref(),
+                waiting: &self.waiting,
                 status_updated_at: self.modified.time.to_utc().timestamp(),
                 events: self.events(),
             }),
@@ -183,7 +197,7 @@ impl Serialize for NodeView {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct EligibilitySet {
+pub struct NodeWritten {
     #[serde(rename = "EvalIDs")]
     eval_ids: (),
     eval_create_index: Index,
@@ -191,7 +205,7 @@ pub struct EligibilitySet {
     index: Index,
 }
 
-impl From<Reply> for EligibilitySet {
+impl From<Reply> for NodeWritten {
     fn from(reply: Reply) -> Self {
         Self { eval_ids: (), eval_create_index: Index::ZERO, node_modify_index: reply.modified, index: reply.index }
     }

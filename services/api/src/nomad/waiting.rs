@@ -40,6 +40,10 @@ pub fn of_alloc(alloc: &Alloc, group: Option<&Group>) -> Vec<Wait> {
     if !alloc.is_live() {
         return waits;
     }
+    if let Some(unreachable) = alloc.unreachable {
+        let otherwise = if unreachable.until.is_some() { "or else it is lost" } else { "or an operator to stop it" };
+        waits.push(wait(format_args!("its node to come back, {otherwise}"), unreachable.until));
+    }
     if alloc.tasks.is_empty() && !alloc.acks.place {
         waits.push(wait("its node's acknowledgement", Some(alloc.placed.time + ACK_TIME)));
     } else if alloc.tasks.is_empty() && alloc.stop.is_none() {

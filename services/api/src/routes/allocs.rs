@@ -70,10 +70,10 @@ pub async fn stop(write: Write, Id(alloc): Id<AllocId>) -> Result<Response> {
     write.submit(Command::StopAlloc { alloc, skip_shutdown_delay }, AllocStopped::from).await
 }
 
-fn stub(params: &Params) -> Result<Detail> {
+pub(super) fn stub(params: &Params) -> Result<Detail> {
     Ok(Detail::Stub { resources: params.flag("resources")?, tasks: params.boolean("task_states")?.unwrap_or(true) })
 }
 
-fn by_birth(alloc: &Arc<Alloc>) -> (Born<AllocId>, &Arc<Alloc>) {
+pub(super) fn by_birth(alloc: &Arc<Alloc>) -> (Born<AllocId>, &Arc<Alloc>) {
     (Born(alloc.placed.index, alloc.id()), alloc)
 }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::core::{Command, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Paging, Read, Write};
-use crate::nomad::job::{JobStub, JobWritten, Summary, Versions, WholeJob};
+use crate::nomad::job::{JobStub, JobWritten, Summary, WholeJob};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
@@ -42,23 +42,6 @@ pub async fn summary(read: Read, Id(id): Id<String>) -> Result<Response> {
     read.one(Watch::Job(key.clone()), |cluster| Ok(Summary::new(cluster, find(cluster, &key)?))).await
 }
 
-pub async fn versions(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
-    if read.params.flag("diffs")? {
-        return Err(Error::Unsupported("the parameter `diffs`"));
-    }
-    read.one(Watch::Job(key.clone()), |cluster| Ok(Versions::new(cluster, find(cluster, &key)?))).await
-}
-
-/// orch makes no deployments, so no job has a latest one.
-pub async fn deployment(read: Read, Id(id): Id<String>) -> Result<Response> {
-    read.one(Watch::Job(read.params.job(&id)?), |_| Ok(None::<()>)).await
-}
-
-pub async fn deployments(read: Read, Id(id): Id<String>) -> Result<Response> {
-    read.one(Watch::Job(read.params.job(&id)?), |_| Ok([(); 0])).await
-}
-
 pub async fn stop(write: Write, Id(id): Id<String>) -> Result<Response> {
     let params = &write.params;
     if params.number::<u32>("eval_priority")?.is_some_and(|priority| priority != 0) {
@@ -83,14 +66,18 @@ struct EvalOptions {
 }
 
 pub async fn evaluate(write: Write, Id(id): Id<String>, Json(body): Json<Evaluate>) -> Result<Response> {
-    if let Some(other) = body.job_id.filter(|named| !named.is_empty() && *named != id) {
-        return Err(Error::Mismatch { what: "job's ID", one: id, other });
-    }
+    same_job(&id, body.job_id)?;
     let force_reschedule = body.eval_options.and_then(|options| options.force_reschedule).unwrap_or(false);
     write.submit(Command::Evaluate { job: write.params.job(&id)?, force_reschedule }, JobWritten::from).await
 }
 
-fn find<'a>(cluster: &'a Cluster, key: &JobKey) -> Result<&'a Arc<Job>> {
+/// Clients repeat the path's ID in the body.
+pub(super) fn same_job(id: &str, in_body: Option<String>) -> Result<()> {
+    let other = in_body.filter(|named| !named.is_empty() && named != id);
+    other.map_or(Ok(()), |other| Err(Error::Mismatch { what: "job's ID", one: id.to_owned(), other }))
+}
+
+pub(super) fn find<'a>(cluster: &'a Cluster, key: &JobKey) -> Result<&'a Arc<Job>> {
     cluster.job(key).ok_or_else(|| Rejection::UnknownJob(key.clone()).into())
 }
 

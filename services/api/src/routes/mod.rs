@@ -3,6 +3,7 @@
 mod acl;
 mod agent;
 mod allocs;
+mod deployments;
 mod evals;
 mod events;
 mod gc;
@@ -10,10 +11,14 @@ mod jobs;
 mod log;
 mod logs;
 mod nodes;
+mod operator;
+mod plan;
 mod projections;
 mod replay;
+mod scaling;
 pub(crate) mod stream;
 mod submit;
+mod versions;
 mod why;
 
 use std::sync::Arc;
@@ -35,19 +40,8 @@ use crate::http::guard::guard;
 const JOB: &str = "/v1/job/{id}";
 
 /// What follows a job's ID in the routes of Nomad's that orch does not serve. None may pass for a part of the ID.
-const UNSERVED_JOB_ROUTES: &[&str] = &[
-    "/action",
-    "/actions",
-    "/dispatch",
-    "/dispatch/payload",
-    "/periodic/force",
-    "/plan",
-    "/revert",
-    "/scale",
-    "/services",
-    "/stable",
-    "/submission",
-];
+const UNSERVED_JOB_ROUTES: &[&str] =
+    &["/action", "/actions", "/dispatch", "/dispatch/payload", "/periodic/force", "/services", "/submission"];
 
 pub struct Route {
     pub verb: Verb,
@@ -85,6 +79,7 @@ impl Verb {
 }
 
 /// Everything that is served, and what a caller needs for it.
+#[expect(clippy::too_many_lines, reason = "one line a route")]
 pub fn table() -> Vec<Route> {
     use Capability::*;
     use Verb::*;
@@ -97,12 +92,26 @@ pub fn table() -> Vec<Route> {
         Put.at("/v1/job/{id}", Need::SUBMIT_OBJECT, submit::register_at),
         Delete.at("/v1/job/{id}", Need::SUBMIT_JOB, jobs::stop),
         Get.at("/v1/job/{id}/summary", Need::READ_JOB, jobs::summary),
-        Get.at("/v1/job/{id}/versions", Need::READ_JOB, jobs::versions),
+        Get.at("/v1/job/{id}/versions", Need::READ_JOB, versions::list),
         Get.at("/v1/job/{id}/allocations", Need::READ_JOB, allocs::of_job),
         Get.at("/v1/job/{id}/evaluations", Need::READ_JOB, evals::of_job),
         Put.at("/v1/job/{id}/evaluate", Need::SUBMIT_JOB, jobs::evaluate),
-        Get.at("/v1/job/{id}/deployment", Need::READ_JOB, jobs::deployment),
-        Get.at("/v1/job/{id}/deployments", Need::READ_JOB, jobs::deployments),
+        Get.at("/v1/job/{id}/deployment", Need::READ_JOB, deployments::latest),
+        Get.at("/v1/job/{id}/deployments", Need::READ_JOB, deployments::of_job),
+        Put.at("/v1/job/{id}/plan", Need::SUBMIT_OBJECT, plan::plan),
+        Put.at("/v1/job/{id}/revert", Need::SUBMIT_JOB, versions::revert),
+        Put.at("/v1/job/{id}/stable", Need::SUBMIT_JOB, versions::set_stability),
+        Get.at("/v1/job/{id}/scale", Need::Namespace(&[ReadJobScaling, ReadJob]), scaling::status),
+        Put.at("/v1/job/{id}/scale", Need::Namespace(&[ScaleJob, SubmitJob]), scaling::scale),
+        Get.at("/v1/scaling/policies", Need::Namespace(&[ListScalingPolicies, ReadJob]), scaling::policies),
+        Get.at("/v1/scaling/policy/{id}", Need::Object(&[ReadScalingPolicy, ReadJob]), scaling::policy),
+        Get.at("/v1/deployments", Need::READ_JOB, deployments::list),
+        Get.at("/v1/deployment/{id}", Need::READ_OBJECT, deployments::read),
+        Get.at("/v1/deployment/allocations/{id}", Need::READ_OBJECT, deployments::allocations),
+        Put.at("/v1/deployment/promote/{id}", Need::SUBMIT_OBJECT, deployments::promote),
+        Put.at("/v1/deployment/pause/{id}", Need::SUBMIT_OBJECT, deployments::pause),
+        Put.at("/v1/deployment/fail/{id}", Need::SUBMIT_OBJECT, deployments::fail),
+        Put.at("/v1/deployment/allocation-health/{id}", Need::SUBMIT_OBJECT, deployments::judge),
         Get.at("/v1/allocations", Need::READ_JOB, allocs::list),
         Get.at("/v1/allocation/{id}", Need::READ_OBJECT, allocs::read),
         Put.at("/v1/allocation/{id}/stop", Need::Object(&[AllocLifecycle]), allocs::stop),
@@ -113,6 +122,10 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/node/{id}", Need::READ_NODE, nodes::read),
         Get.at("/v1/node/{id}/allocations", Need::READ_NODE, allocs::of_node),
         Put.at("/v1/node/{id}/eligibility", Need::WRITE_NODE, nodes::set_eligibility),
+        Put.at("/v1/node/{id}/drain", Need::WRITE_NODE, nodes::drain),
+        Put.at("/v1/node/{id}/purge", Need::WRITE_NODE, nodes::purge),
+        Get.at("/v1/operator/scheduler/configuration", Need::Operator(Level::Read), operator::read),
+        Put.at("/v1/operator/scheduler/configuration", Need::Operator(Level::Write), operator::set),
         Get.at("/v1/client/fs/logs/{id}", Need::Object(&[ReadLogs, ReadFs]), logs::read),
         Get.at("/v1/status/leader", Need::Public, agent::leader),
         Get.at("/v1/regions", Need::Public, agent::regions),

@@ -1,13 +1,20 @@
-//! Reading nodes, and setting whether they take new allocs.
+//! Reading nodes, setting whether they take new allocs, and draining and purging them.
+
+use std::time::Duration;
 
 use axum::response::Response;
-use orch_events::NodeId;
+use orch_events::job::Labels;
+use orch_events::node::Drain;
+use orch_events::record::encoded_len;
+use orch_events::{NodeId, Timestamp};
 use serde::Deserialize;
 
-use crate::core::{Command, Rejection};
+use crate::core::{Command, Operation, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Paging, Read, Write};
-use crate::nomad::node::{Detail, EligibilitySet, NodeView};
+use crate::limits;
+use crate::nomad::drain::waits;
+use crate::nomad::node::{Detail, NodeView, NodeWritten};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
@@ -21,7 +28,8 @@ pub async fn list(read: Read) -> Result<Response> {
 
 pub async fn read(read: Read, Id(id): Id<NodeId>) -> Result<Response> {
     read.one(Watch::Node(id), |cluster| {
-        Ok(NodeView::new(cluster.node(id).ok_or(Rejection::UnknownNode(id))?, Detail::Whole))
+        let node = cluster.node(id).ok_or(Rejection::UnknownNode(id))?;
+        Ok(NodeView::new(node, Detail::Whole).with_waits(waits(cluster, node, |job| read.params.caller().sees(job))))
     })
     .await
 }
@@ -38,5 +46,47 @@ pub async fn set_eligibility(write: Write, Id(node): Id<NodeId>, Json(body): Jso
         Some("ineligible") => false,
         _ => return Err(Error::Invalid { name: "Eligibility", expected: r#""eligible" or "ineligible""# }),
     };
-    write.submit(Command::SetEligibility { node, eligible }, EligibilitySet::from).await
+    write.submit(Command::SetEligibility { node, eligible }, NodeWritten::from).await
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct SetDrain {
+    /// Without one, the drain is cancelled.
+    drain_spec: Option<DrainSpec>,
+    /// It counts only for a cancellation. Nomad's command line sets it beside a spec too.
+    mark_eligible: Option<bool>,
+    meta: Option<Labels>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DrainSpec {
+    /// In nanoseconds. Zero is none, and a negative one is "at once".
+    deadline: Option<i64>,
+    ignore_system_jobs: Option<bool>,
+}
+
+pub async fn drain(write: Write, Id(node): Id<NodeId>, Json(body): Json<SetDrain>) -> Result<Response> {
+    let (make_eligible, meta) = (body.mark_eligible.unwrap_or(false), body.meta.unwrap_or_default());
+    if encoded_len(&meta) > limits::NOTE_BYTES {
+        return Err(Error::Invalid { name: "Meta", expected: "at most 4096 bytes" });
+    }
+    let operation = match body.drain_spec {
+        None => Operation::CancelDrain { node, make_eligible },
+        Some(DrainSpec { deadline, ignore_system_jobs }) => {
+            let length =
+                deadline.filter(|&nanos| nanos != 0).map(|nanos| Duration::from_nanos(nanos.max(0).unsigned_abs()));
+            let deadline = length.map(|length| Timestamp::now() + length);
+            Operation::Drain {
+                node,
+                drain: Drain { deadline, ignore_system_jobs: ignore_system_jobs == Some(true), meta },
+            }
+        }
+    };
+    write.submit(Command::Operate(operation), NodeWritten::from).await
+}
+
+pub async fn purge(write: Write, Id(node): Id<NodeId>) -> Result<Response> {
+    write.submit(Command::Operate(Operation::PurgeNode(node)), NodeWritten::from).await
 }

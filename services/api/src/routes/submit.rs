@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
+use super::jobs::same_job;
 use crate::core::{Command, check_job};
 use crate::error::{Error, Result, bullets};
 use crate::http::{Id, Json, Params, Read, Write};
@@ -30,6 +31,8 @@ pub struct Submission {
     preserve_counts: Option<bool>,
     preserve_resources: Option<bool>,
     eval_priority: Option<i64>,
+    /// For a plan.
+    pub diff: Option<bool>,
 }
 
 impl Submission {
@@ -88,14 +91,17 @@ pub async fn register_at(write: Write, Id(id): Id<String>, Json(body): Json<Subm
 
 async fn register_as(id: Option<String>, write: Write, body: Submission) -> Result<Response> {
     let check_index = (body.enforce_index == Some(true)).then(|| body.job_modify_index.unwrap_or_default());
-    let job = body.into_job(&write.api, &write.params)?;
-    let Translated { key, spec, stop, warnings } =
-        off_thread(&write.api, move || to_model(&job)).await?.map_err(Error::InvalidJob)?;
-    if let Some(id) = id.filter(|id| id != key.id()) {
-        return Err(Error::Mismatch { what: "job's ID", one: id, other: key.id().into() });
-    }
+    let Translated { key, spec, stop, warnings } = translate(&write.api, &write.params, id, body).await?;
     let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index };
     write.submit(command, |reply| JobWritten::from(reply).with_warnings(warned(&warnings))).await
+}
+
+/// `id` is the one in the path, if that has one.
+pub(super) async fn translate(api: &Api, params: &Params, id: Option<String>, body: Submission) -> Result<Translated> {
+    let job = body.into_job(api, params)?;
+    let job = off_thread(api, move || to_model(&job)).await?.map_err(Error::InvalidJob)?;
+    id.map_or(Ok(()), |id| same_job(&id, Some(job.key.id().into())))?;
+    Ok(job)
 }
 
 /// As in Nomad, a job that is not valid is a successful answer.
@@ -144,7 +150,7 @@ fn with_defaults(job: &Value) -> Result<Value> {
     Ok(job)
 }
 
-fn warned(warnings: &[Finding]) -> String {
+pub(super) fn warned(warnings: &[Finding]) -> String {
     bullets("the job has warnings:", warnings)
 }
 

@@ -46,7 +46,8 @@ pub async fn tell(read: Read, Id(wanted): Id<String>) -> Result<Response> {
     let hero = search.finish()?;
 
     let looking = read.look(&Watch::Nothing, |cluster| {
-        (cluster.changes().index, standing::status(cluster, &hero), standing::waits(cluster, &hero))
+        let waiting = standing::waits(cluster, &hero, |job| read.params.caller().sees(job));
+        (cluster.changes().index, standing::status(cluster, &hero), waiting)
     });
     let (_, (through, status, waiting)) = looking.await?;
     let teller = Teller::new(hero.clone(), read.params.namespaces());

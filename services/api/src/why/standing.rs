@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use orch_events::Timestamp;
 use orch_events::alloc::{Outcome, Phase};
+use orch_events::{JobKey, Timestamp};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Alloc, AllocState, Eval, JobStatus, NodeStatus};
 use serde::Serialize;
 
 use super::Hero;
 use crate::nomad::waiting::{self, GroupWait, Wait};
+use crate::nomad::{deployment, drain};
 
 const MAX_WAITS: usize = 50;
 
@@ -47,6 +48,7 @@ pub fn status(cluster: &Cluster, hero: &Hero) -> &'static str {
         Hero::Eval(id, _) => cluster.eval(id).map(|eval| crate::nomad::eval::status(eval)),
         Hero::Node(id) => cluster.node(id).map(|node| match node.status() {
             NodeStatus::Initializing => "initializing",
+            NodeStatus::Ready if node.drain().is_some() => "draining",
             NodeStatus::Ready if node.is_eligible() => "ready",
             NodeStatus::Ready => "ineligible",
             NodeStatus::Down { .. } => "down",
@@ -55,7 +57,8 @@ pub fn status(cluster: &Cluster, hero: &Hero) -> &'static str {
     status.unwrap_or("collected")
 }
 
-pub fn waits(cluster: &Cluster, hero: &Hero) -> Vec<Pending> {
+/// `see` says which jobs the reader may be told about.
+pub fn waits(cluster: &Cluster, hero: &Hero, see: impl Fn(&JobKey) -> bool) -> Vec<Pending> {
     let of_alloc = |alloc: &Arc<Alloc>| {
         let who = format!("alloc {}", alloc.id().short());
         let waits = waiting::of_alloc(alloc, cluster.group_of(alloc)).into_iter();
@@ -65,7 +68,9 @@ pub fn waits(cluster: &Cluster, hero: &Hero) -> Vec<Pending> {
         Hero::Job(ref key) => {
             let evals = cluster.lives(key).flat_map(|life| cluster.open_evals(life)).flat_map(|eval| of_eval(eval));
             let allocs = cluster.lives(key).flat_map(|life| cluster.allocs_of(life)).filter(|alloc| alloc.is_live());
-            evals.chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
+            let rollouts = cluster.lives(key).flat_map(|life| cluster.deployments_of(life));
+            let rollouts = rollouts.flat_map(|rollout| deployment::waits(rollout)).map(of_group);
+            evals.chain(rollouts).chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
         }
         Hero::Alloc(id, _) => cluster.alloc(id).into_iter().flat_map(of_alloc).take(MAX_WAITS).collect(),
         Hero::Eval(id, _) => {
@@ -76,14 +81,20 @@ pub fn waits(cluster: &Cluster, hero: &Hero) -> Vec<Pending> {
         Hero::Node(id) => {
             let what = "a scheduler to answer its registration".to_owned();
             let unsynced = cluster.node(id).filter(|node| node.awaits_sync());
-            unsynced.map(|_| Pending { who: "the node".to_owned(), what, until: None }).into_iter().collect()
+            let sync = unsynced.map(|_| Pending { who: "the node".to_owned(), what, until: None });
+            let drain = cluster.node(id).into_iter().flat_map(|node| drain::waits(cluster, node, &see));
+            sync.into_iter()
+                .chain(drain.map(|Wait { what, until }| Pending { who: "its drain".into(), what, until }))
+                .collect()
         }
     }
 }
 
 fn of_eval(eval: &Eval) -> impl Iterator<Item = Pending> + use<> {
-    waiting::of_eval(eval).into_iter().map(|GroupWait { task_group, count, wait: Wait { what, until } }| {
-        let who = if count == 0 { "the job".to_owned() } else { format!("{count} of group {task_group}") };
-        Pending { who, what, until }
-    })
+    waiting::of_eval(eval).into_iter().map(of_group)
+}
+
+fn of_group(GroupWait { task_group, count, wait: Wait { what, until } }: GroupWait) -> Pending {
+    let who = if count == 0 { "the job".to_owned() } else { format!("{count} of group {task_group}") };
+    Pending { who, what, until }
 }

@@ -35,7 +35,7 @@ pub fn read_all(owner: &mut Cursor, level: Level) -> Vec<Constraint> {
 }
 
 /// `None` for a constraint that is switched off, or whose operator is unknown.
-fn read(block: &mut Cursor, level: Level) -> Option<Constraint> {
+pub fn read(block: &mut Cursor, level: Level) -> Option<Constraint> {
     let left = block.text("LTarget").unwrap_or_default();
     let right = block.text("RTarget").unwrap_or_default();
     let operator = if block.take_is_set("Operand") { block.choice("Operand", &OPERATORS)? } else { Operator::Equal };
@@ -56,7 +56,7 @@ fn read(block: &mut Cursor, level: Level) -> Option<Constraint> {
     (!switched_off).then(|| Constraint { left: left.to_owned(), operator, right: right.to_owned() })
 }
 
-fn check_property(block: &Cursor, key: &str, side: &str) {
+pub fn check_property(block: &Cursor, key: &str, side: &str) {
     let open_ended = side.ends_with('}') && (side.starts_with("${attr.") || side.starts_with("${meta."));
     if side.starts_with("${") && !open_ended && !NODE_PROPERTIES.contains(&side) {
         let known = [&NODE_PROPERTIES[..], &["${attr.NAME}", "${meta.NAME}"]].concat();

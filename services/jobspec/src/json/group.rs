@@ -3,17 +3,24 @@
 use std::collections::BTreeSet;
 
 use orch_events::Name;
-use orch_events::job::{Group, JobKind};
+use orch_events::job::{DiskPolicy, Group, JobKind};
 
 use super::cursor::Cursor;
 use super::job::check_name;
 use super::policy::{self, Reschedule};
-use super::{Level, constraint, driver, limits, network, task, unsupported, volume};
+use super::rollout::{self, Strategies};
+use super::{Level, constraint, driver, limits, network, scaling, task, unsupported, volume, wishes};
 
 const DEFAULT_DISK_MB: u64 = 300;
 
 /// `taken` holds the names of the groups before this one.
-pub fn read(group: &mut Cursor, kind: JobKind, inherited: Reschedule, taken: &mut BTreeSet<Name>) -> Group {
+pub fn read(
+    group: &mut Cursor,
+    kind: JobKind,
+    inherited: Reschedule,
+    strategies: Strategies,
+    taken: &mut BTreeSet<Name>,
+) -> Group {
     let name = Name::from(group.required_text("Name", "a group"));
     group.name_place("group", &name);
     check_name(group, "Name", &name, limits::NAME_BYTES);
@@ -21,15 +28,9 @@ pub fn read(group: &mut Cursor, kind: JobKind, inherited: Reschedule, taken: &mu
         group.error("Name", "another group has the same name");
     }
 
-    let count = group.number("Count", 0..=limits::COUNT).unwrap_or(1);
-    if kind.runs_on_every_node() && count > 1 {
-        let message = format!("count is {count}, but a {} job runs once on each node", kind.as_str());
-        group.error_with_help("Count", message, "remove count");
-    }
-    let disk_mb = group.block("EphemeralDisk", |disk| {
-        unsupported::refuse(disk, unsupported::DISK);
-        disk.number("SizeMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_DISK_MB)
-    });
+    let (count, scaling) = scaling::read(group, kind);
+    let (disk_mb, disk_policy) = group.block("EphemeralDisk", disk);
+    let Strategies { update, migrate, .. } = strategies.overridden(group);
     let restart = policy::restart(group, policy::default_restart(kind), Level::JobOrGroup);
 
     let mut siblings = task::Siblings::default();
@@ -44,18 +45,35 @@ pub fn read(group: &mut Cursor, kind: JobKind, inherited: Reschedule, taken: &mu
     let model = Group {
         name,
         count,
+        scaling,
         constraints: constraint::read_all(group, Level::JobOrGroup),
         meta: group.labels("Meta"),
         restart,
         reschedule: inherited.overridden(group, "ReschedulePolicy", kind).checked(group, kind),
+        affinities: wishes::affinities(group),
+        spreads: wishes::spreads(group),
+        update,
+        migrate,
+        disconnect: rollout::disconnect(group, kind),
         disk_mb,
+        disk_policy,
         ports: network::group_ports(group),
         volumes: volume::read_volumes(group),
         shutdown_delay: group.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         tasks,
-        ..Group::default()
     };
     driver::check_ports(group, &model);
+    rollout::check(group, kind, &model);
     volume::check(group, &model);
     model
+}
+
+/// As in Nomad, `migrate` implies `sticky`.
+fn disk(block: &mut Cursor) -> (u64, DiskPolicy) {
+    let policy = match (block.flag("Migrate"), block.flag("Sticky")) {
+        (Some(true), _) => DiskPolicy::Migrate,
+        (_, Some(true)) => DiskPolicy::Sticky,
+        _ => DiskPolicy::Scratch,
+    };
+    (block.number("SizeMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_DISK_MB), policy)
 }

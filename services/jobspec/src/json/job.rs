@@ -7,7 +7,8 @@ use orch_events::record::encoded_len;
 use orch_events::{JobKey, Name};
 
 use super::cursor::{Cursor, quote};
-use super::{Level, constraint, group, limits, policy, unsupported};
+use super::rollout::{self, Strategies};
+use super::{Level, constraint, group, limits, policy, unsupported, wishes};
 
 const KINDS: [JobKind; 4] = [JobKind::Service, JobKind::Batch, JobKind::System, JobKind::Sysbatch];
 
@@ -48,6 +49,7 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
 
     let kind = job.choice("Type", &KINDS.map(|kind| (kind.as_str(), kind))).unwrap_or(JobKind::Service);
     let reschedule = policy::Reschedule::default_for(kind).overridden(job, "Reschedule", kind);
+    let strategies = Strategies::default_for(kind).overridden(job);
     let mut names = BTreeSet::new();
     let spec = JobSpec {
         name: name.into(),
@@ -57,13 +59,17 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
         datacenters: datacenters(job),
         node_pool: word(job, "NodePool", "node_pool", "default"),
         constraints: constraint::read_all(job, Level::JobOrGroup),
+        affinities: wishes::affinities(job),
+        spreads: wishes::spreads(job),
+        all_at_once: job.flag("AllAtOnce").unwrap_or(false),
         meta: job.labels("Meta"),
-        groups: job.blocks("TaskGroups", limits::GROUPS, |group| group::read(group, kind, reschedule, &mut names)),
-        ..JobSpec::default()
+        groups: job
+            .blocks("TaskGroups", limits::GROUPS, |group| group::read(group, kind, reschedule, strategies, &mut names)),
     };
     if spec.groups.is_empty() {
         job.error("TaskGroups", "the job has no group");
     }
+    rollout::check_promotion(job, &spec.groups);
     let size = encoded_len(&spec);
     if size > MAX_JOB_BYTES {
         let message = format!("the job takes {size} bytes when stored, and the limit is {MAX_JOB_BYTES}");

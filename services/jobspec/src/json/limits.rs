@@ -2,19 +2,24 @@
 
 use std::time::Duration;
 
+use orch_events::job::Group;
+
 /// Bytes in a job's ID or name, or a group's name.
 pub const NAME_BYTES: usize = 256;
 /// Bytes in a name that becomes part of a file's or a variable's name.
 pub const SHORT_NAME_BYTES: usize = 128;
 pub const GROUPS: usize = 1_000;
 pub const TASKS: usize = 128;
-pub const COUNT: u32 = 1_000_000;
+pub const COUNT: u32 = Group::MAX_COUNT;
 /// Ports in a group.
 pub const PORTS: usize = 1_024;
 /// Volumes in a group, and mounts or devices of one kind in a task.
 pub const MOUNTS: usize = 256;
 /// Constraints on one job, group or task.
 pub const CONSTRAINTS: usize = 256;
+/// Affinities, or spreads, on one job, group or task.
+pub const WISHES: usize = 32;
+pub const SPREAD_TARGETS: usize = 100;
 /// Different regular expressions in a job. Each is compiled at submit.
 pub const PATTERNS: usize = 64;
 /// MHz or MB. Sums of a million of these still fit in 64 bits.
@@ -24,7 +29,7 @@ pub const LOG_FILE_MB: u32 = 1_000_000;
 pub const ATTEMPTS: u32 = 1_000_000;
 /// A `kill_timeout` or `shutdown_delay`.
 pub const STOP_WAIT: Duration = Duration::from_hours(24);
-/// An interval or delay of a restart or reschedule policy.
+/// An interval or delay of a restart or reschedule policy, or any time in `update`, `migrate` or `disconnect`.
 pub const RETRY_WAIT: Duration = Duration::from_hours(10 * 365 * 24);
 /// Errors, and warnings, reported for one job.
 pub const FINDINGS: usize = 200;

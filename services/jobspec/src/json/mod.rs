@@ -15,17 +15,21 @@ mod job;
 mod limits;
 mod network;
 mod policy;
+mod rollout;
+mod scaling;
 mod task;
 #[cfg(test)]
 mod tests;
 mod unsupported;
 mod volume;
+mod wishes;
 mod write;
 
 use std::fmt;
 
 use orch_events::JobKey;
 use orch_events::job::JobSpec;
+pub use scaling::write_scaling;
 use serde_json::Value;
 pub use write::from_model;
 

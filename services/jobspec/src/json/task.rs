@@ -8,7 +8,7 @@ use orch_events::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
 
 use super::cursor::{Cursor, quote, suggest};
 use super::job::check_name;
-use super::{Level, constraint, driver, limits, network, policy, unsupported, volume};
+use super::{Level, constraint, driver, limits, network, policy, unsupported, volume, wishes};
 
 const DEFAULT_CPU_MHZ: u64 = 100;
 const DEFAULT_MEMORY_MB: u64 = 300;
@@ -44,7 +44,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         task.error("Leader", format!("task {} is the leader already, and a group may have only one", quote(&other)));
     }
     let user = task.text("User").inspect(|user| check_name(task, "User", user, limits::NAME_BYTES));
-    let (cpu_mhz, memory_mb) = task.block("Resources", resources);
+    let Size { cpu_mhz, cores, memory_mb, memory_max_mb } = task.block("Resources", resources);
     let kill_timeout = task.duration("KillTimeout", limits::STOP_WAIT).filter(|timeout| !timeout.is_zero());
 
     unsupported::refuse(task, unsupported::TASK);
@@ -55,8 +55,11 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         env: task.labels("Env"),
         meta: task.labels("Meta"),
         constraints: constraint::read_all(task, Level::Task),
+        affinities: wishes::affinities(task),
         cpu_mhz,
+        cores,
         memory_mb,
+        memory_max_mb,
         restart: policy::restart(task, inherited, Level::Task),
         kill_signal: kill_signal(task),
         kill_timeout: kill_timeout.unwrap_or(DEFAULT_KILL_TIMEOUT),
@@ -65,24 +68,36 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         leader,
         volume_mounts: volume::read_mounts(task),
         lifecycle: task.optional_block("Lifecycle", lifecycle),
-        ..Task::default()
     }
 }
 
-/// MHz of CPU and MB of memory.
-fn resources(block: &mut Cursor) -> (u64, u64) {
+struct Size {
+    cpu_mhz: u64,
+    cores: u16,
+    memory_mb: u64,
+    memory_max_mb: Option<u64>,
+}
+
+fn resources(block: &mut Cursor) -> Size {
     unsupported::refuse(block, unsupported::RESOURCES);
     unsupported::obsolete(block, "IOPS", "iops");
     if block.take_is_set("DiskMB") {
         block.error_with_help("DiskMB", "a task cannot ask for disk", "set size in the group's ephemeral_disk block");
     }
     network::task_networks(block);
-    // Clients send a CPU of 0 beside `cores`.
-    let least_cpu = u64::from(!block.take_is_set("Cores"));
-    (
-        block.number("CPU", least_cpu..=limits::RESOURCE).unwrap_or(DEFAULT_CPU_MHZ),
-        block.number("MemoryMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_MEMORY_MB),
-    )
+    let cores = block.number("Cores", 0..=u16::MAX).unwrap_or(0);
+    if cores > 0 && block.take_is_set("CPU") {
+        block.error_with_help("Cores", "a task can ask for cpu or for cores, and not for both", "remove one of them");
+    }
+    let cpu_mhz = if cores > 0 { 0 } else { block.number("CPU", 1..=limits::RESOURCE).unwrap_or(DEFAULT_CPU_MHZ) };
+    let memory_mb = block.number("MemoryMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_MEMORY_MB);
+    // -1 asks for no limit, and no machine reaches the highest.
+    let memory_max_mb = (block.number("MemoryMaxMB", -1..=limits::RESOURCE.cast_signed()).filter(|&most| most != 0))
+        .map(|most| u64::try_from(most).unwrap_or(limits::RESOURCE));
+    if memory_max_mb.is_some_and(|most| most < memory_mb) {
+        block.error("MemoryMaxMB", format!("memory_max must be at least the task's memory, {memory_mb} MB"));
+    }
+    Size { cpu_mhz, cores, memory_mb, memory_max_mb }
 }
 
 fn logs(block: &mut Cursor, disk_mb: u64) -> Logs {

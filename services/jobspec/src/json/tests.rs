@@ -53,10 +53,15 @@ fn full_job() -> Value {
         json!({
             "ID": "a.b/*é", "Name": "the shop", "Namespace": "team", "Region": "eu", "Priority": 70, "NodePool": "all",
             "Datacenters": ["eu-*"], "Meta": {"owner": "ops"}, "Reschedule": {"DelayFunction": "fibonacci"},
+            "AllAtOnce": true, "Update": {"MaxParallel": 3, "AutoRevert": true}, "Migrate": {"MaxParallel": 2},
+            "Spreads": [{"Attribute": "${node.datacenter}", "SpreadTarget": [{"Value": "a", "Percent": 60}]}],
             "Constraints": [{"LTarget": "${attr.kernel.version}", "Operand": "version", "RTarget": "~> 6.1"}],
         }),
         json!({
-            "Count": 0, "ShutdownDelay": SECOND, "EphemeralDisk": {"SizeMB": 20}, "Meta": {"a": ""},
+            "Count": 0, "ShutdownDelay": SECOND, "EphemeralDisk": {"SizeMB": 20, "Migrate": true}, "Meta": {"a": ""},
+            "Update": {"Canary": 1, "HealthCheck": "manual"}, "Disconnect": {"LostAfter": SECOND, "Replace": false},
+            "Scaling": {"Max": 4, "Policy": {"check": [{"target": 0.5}]}},
+            "Affinities": [{"LTarget": "${node.class}", "RTarget": "big", "Weight": -20}],
             "Constraints": [{"Operand": "distinct_hosts"}],
             "ReschedulePolicy": {"Unlimited": false, "Attempts": 2, "Interval": 600 * SECOND},
             "Networks": [
@@ -66,7 +71,7 @@ fn full_job() -> Value {
         }),
         json!({
             "User": "nobody", "Env": {"A": "b"}, "Leader": true, "KillSignal": "sigterm", "KillTimeout": 9 * SECOND,
-            "ShutdownDelay": 2 * SECOND, "Resources": {"CPU": 20, "MemoryMB": 32},
+            "ShutdownDelay": 2 * SECOND, "Resources": {"Cores": 2, "MemoryMB": 32, "MemoryMaxMB": 64},
             "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1, "Disabled": true},
             "RestartPolicy": {"Mode": "delay", "Delay": 0},
             "Constraints": [{"LTarget": "${node.class}", "Operand": "regexp", "RTarget": "^a+$"}],
@@ -126,7 +131,7 @@ fn a_task_inherits_the_restart_fields_that_it_does_not_set() {
 #[test]
 fn keys_match_in_any_case_and_zero_values_are_unset() {
     let relaxed = json!({"id": "shop", "priority": 0, "REGION": "", "Novelty": null, "taskgroups": [{
-        "name": "web", "Services": [], "Update": {"MaxParallel": 0},
+        "name": "web", "Services": [], "Update": {"Stagger": 0},
         "tasks": [{"name": "app", "driver": "raw_exec", "config": {"command": "true"}, "Kind": "", "KillTimeout": 0}],
     }]});
     assert_eq!(to_model(&relaxed), to_model(&with_job(json!({}))));
@@ -135,19 +140,68 @@ fn keys_match_in_any_case_and_zero_values_are_unset() {
 
 #[test]
 fn a_job_read_from_nomad_can_be_submitted_again() {
-    let update = json!({"MaxParallel": 1, "Stagger": 30 * SECOND, "HealthCheck": "checks", "Canary": 0});
-    let echo = |update: &Value| {
-        job(
-            json!({"CreateIndex": 8, "Status": "running", "Version": 2, "SubmitTime": 1, "Stop": true}),
-            json!({"Update": update}),
-            json!({"Identity": {"Name": "default", "Audience": ["nomadproject.io"], "Env": false}}),
-        )
-    };
-    let translated = to_model(&echo(&update)).unwrap();
-    assert!(translated.stop);
-    assert!(matches!(&translated.warnings[..], [only] if only.message.contains("default update block")));
-    refused(echo(&json!({"MaxParallel": 2})), "does not support update");
-    refused(with_group(json!({"Update": update})), "does not support update");
+    let hollow = json!({"MaxParallel": 1, "HealthCheck": "", "MinHealthyTime": 0, "ProgressDeadline": 0});
+    let whole = json!({"MaxParallel": 1, "MinHealthyTime": 10 * SECOND, "ProgressDeadline": 600 * SECOND});
+    let echo = job(
+        json!({"CreateIndex": 8, "Status": "running", "Version": 2, "SubmitTime": 1, "Stop": true, "Update": hollow}),
+        json!({"Update": whole}),
+        json!({"Identity": {"Name": "default", "Audience": ["nomadproject.io"], "Env": false}}),
+    );
+    assert_eq!(to_model(&echo), to_model(&with_job(json!({"Stop": true}))));
+}
+
+#[test]
+fn a_group_inherits_the_update_and_migrate_fields_that_it_does_not_set() {
+    let group = written(to_model(&full_job()).unwrap())["TaskGroups"][0].take();
+    let update = json!({
+        "MaxParallel": 3, "Canary": 1, "AutoRevert": true, "AutoPromote": false, "HealthCheck": "manual",
+        "MinHealthyTime": 10 * SECOND, "HealthyDeadline": 300 * SECOND, "ProgressDeadline": 600 * SECOND,
+        "Stagger": 30 * SECOND,
+    });
+    assert_eq!((&group["Update"], &group["Migrate"]["MaxParallel"]), (&update, &json!(2)));
+    for (kind, has) in [("service", (true, true)), ("system", (true, false)), ("batch", (false, false))] {
+        let group = to_model(&with_job(json!({"Type": kind}))).unwrap().spec.groups.remove(0);
+        assert_eq!((group.update.is_some(), group.migrate.is_some()), has, "{kind}");
+    }
+}
+
+#[test]
+fn older_spellings_and_defaults_mean_the_same() {
+    for (short, long) in [
+        (
+            json!({"MaxClientDisconnect": SECOND, "PreventRescheduleOnLost": true}),
+            json!({"Disconnect": {"LostAfter": SECOND, "Replace": false}}),
+        ),
+        (json!({"StopAfterClientDisconnect": SECOND}), json!({"Disconnect": {"StopOnClientAfter": SECOND}})),
+        (json!({"Scaling": {"Min": 2, "Max": 3}}), json!({"Count": 2, "Scaling": {"Max": 3}})),
+    ] {
+        assert_eq!(to_model(&with_group(short)).unwrap(), to_model(&with_group(long)).unwrap());
+    }
+}
+
+#[test]
+fn contradictory_rollouts_and_wishes_are_refused() {
+    let spread = |targets| json!({"Spreads": [{"Attribute": "${node.class}", "SpreadTarget": targets}]});
+    for (group, reason) in [
+        (json!({"Update": {"AutoPromote": true}}), "needs a canary"),
+        (json!({"Update": {"MaxParallel": 0, "Canary": 1}}), "needs a max_parallel"),
+        (json!({"Update": {"MinHealthyTime": 300 * SECOND}}), "less than its healthy_deadline"),
+        (json!({"Update": {"ProgressDeadline": 60 * SECOND}}), "more than its healthy_deadline"),
+        (json!({"Migrate": {"HealthCheck": "manual"}}), "unknown health_check"),
+        (json!({"Disconnect": {"LostAfter": 1, "StopOnClientAfter": 1}}), "only one of them"),
+        (json!({"Disconnect": {}, "MaxClientDisconnect": 1}), "older spellings"),
+        (json!({"Count": 5, "Scaling": {"Min": 1, "Max": 4}}), "only 1 to 4"),
+        (json!({"Scaling": {"Min": 1}}), "no max"),
+        (json!({"Affinities": [{"Operand": "distinct_hosts"}]}), "cannot have the operator"),
+        (spread(json!([{"Value": "a", "Percent": 60}, {"Value": "b", "Percent": 60}])), "120 percent"),
+        (spread(json!([{"Value": "a"}, {"Value": "a"}])), "another target"),
+    ] {
+        refused(with_group(group), reason);
+    }
+    refused(with_job(json!({"Type": "batch", "Update": {"MaxParallel": 1}})), "cannot have the block update");
+    refused(with_task(json!({"KillTimeout": 601 * SECOND})), "at least the kill_timeout");
+    refused(with_task(json!({"Resources": {"Cores": 1, "CPU": 1}})), "not for both");
+    refused(with_task(json!({"Resources": {"MemoryMaxMB": 100}})), "at least the task's memory");
 }
 
 #[test]
@@ -169,10 +223,8 @@ fn what_orch_cannot_run_is_refused_by_name() {
     refused(with_job(json!({"Periodic": {}})), "periodic");
     refused(with_group(json!({"Services": [{"Name": "a"}]})), "service");
     refused(with_group(json!({"Networks": [{"Mode": "bridge"}]})), "bridge");
-    refused(with_group(json!({"EphemeralDisk": {"Sticky": true}})), "sticky");
     refused(with_task(json!({"Vault": {}})), "vault");
     refused(with_task(json!({"Driver": "podman", "Config": {"image": "a"}})), "the podman driver");
-    refused(with_task(json!({"Resources": {"Cores": 1, "CPU": 0}})), "cores");
     refused(with_task(json!({"Resources": {"Networks": [{"DynamicPorts": [{"Label": "a"}]}]}})), "to the group");
 }
 

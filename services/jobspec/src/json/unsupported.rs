@@ -20,39 +20,19 @@ const fn when_present(key: &'static str, name: &'static str) -> Unsupported {
 }
 
 pub const JOB: &[Unsupported] = &[
-    when_set("Affinities", "affinity"),
-    when_set("AllAtOnce", "all_at_once"),
     when_set("ConsulNamespace", "consul_namespace"),
     when_set("Dispatched", "a dispatched job"),
-    when_set("Migrate", "migrate"),
     when_set("Multiregion", "multiregion"),
     when_present("ParameterizedJob", "parameterized"),
     when_set("ParentID", "a parent job"),
     when_set("Payload", "payload"),
     when_present("Periodic", "periodic"),
-    when_set("Spreads", "spread"),
     when_set("UI", "ui"),
-    when_set("Update", "update"),
     when_set("VaultNamespace", "vault_namespace"),
 ];
 
-pub const GROUP: &[Unsupported] = &[
-    when_set("Affinities", "affinity"),
-    when_set("Consul", "consul"),
-    when_present("Disconnect", "disconnect"),
-    when_set("MaxClientDisconnect", "max_client_disconnect"),
-    when_set("MaxRunDuration", "max_run_duration"),
-    when_set("Migrate", "migrate"),
-    when_set("PreventRescheduleOnLost", "prevent_reschedule_on_lost"),
-    when_present("Scaling", "scaling"),
-    when_set("Services", "service"),
-    when_set("Spreads", "spread"),
-    when_set("StopAfterClientDisconnect", "stop_after_client_disconnect"),
-    when_set("Update", "update"),
-];
-
-pub const DISK: &[Unsupported] =
-    &[when_set("Migrate", "migrate in ephemeral_disk"), when_set("Sticky", "sticky in ephemeral_disk")];
+pub const GROUP: &[Unsupported] =
+    &[when_set("Consul", "consul"), when_set("MaxRunDuration", "max_run_duration"), when_set("Services", "service")];
 
 pub const NETWORK: &[Unsupported] =
     &[when_set("CNI", "cni"), when_set("DNS", "dns"), when_set("Hostname", "hostname in network")];
@@ -63,7 +43,6 @@ pub const RESTART: &[Unsupported] = &[when_set("RenderTemplates", "render_templa
 
 pub const TASK: &[Unsupported] = &[
     when_set("Actions", "action"),
-    when_set("Affinities", "affinity"),
     when_set("Artifacts", "artifact"),
     when_present("CSIPluginConfig", "csi_plugin"),
     when_set("Consul", "consul"),
@@ -79,13 +58,8 @@ pub const TASK: &[Unsupported] = &[
     when_present("Vault", "vault"),
 ];
 
-pub const RESOURCES: &[Unsupported] = &[
-    when_set("Cores", "cores"),
-    when_set("Devices", "device"),
-    when_set("MemoryMaxMB", "memory_max"),
-    when_set("NUMA", "numa"),
-    when_set("SecretsMB", "secrets in resources"),
-];
+pub const RESOURCES: &[Unsupported] =
+    &[when_set("Devices", "device"), when_set("NUMA", "numa"), when_set("SecretsMB", "secrets in resources")];
 
 pub const RAW_EXEC: &[Unsupported] =
     &[when_set("cgroup_v1_override", "cgroup_v1_override"), when_set("cgroup_v2_override", "cgroup_v2_override")];
@@ -106,12 +80,8 @@ pub fn refuse(object: &mut Cursor, parts: &[Unsupported]) {
         if is_zero(value) && !(part.even_empty && value.is_object()) {
             continue;
         }
-        match filled_in_by_nomad(part.key, value).filter(|_| object.report.from_a_server.get()) {
-            None => refuse_one(object, part.key, part.name),
-            Some(None) => {}
-            Some(Some(difference)) => {
-                object.warn(part.key, format!("Nomad's default {} block is left out: {difference}", part.name));
-            }
+        if !(object.report.from_a_server.get() && is_filled_in_by_nomad(part.key, value)) {
+            refuse_one(object, part.key, part.name);
         }
     }
 }
@@ -127,26 +97,9 @@ pub fn obsolete(object: &mut Cursor, key: &'static str, name: &str) {
     }
 }
 
-/// If `value` is a block that Nomad adds to a job that has none, what its user will see orch do differently.
-fn filled_in_by_nomad(key: &str, value: &Value) -> Option<Option<&'static str>> {
-    const SECOND: u64 = 1_000_000_000;
-    let (defaults, difference) = match key {
-        "Update" => (
-            json!({
-                "MaxParallel": 1, "Stagger": 30 * SECOND, "HealthCheck": "checks", "MinHealthyTime": 10 * SECOND,
-                "HealthyDeadline": 300 * SECOND, "ProgressDeadline": 600 * SECOND,
-            }),
-            Some("orch replaces all of a group's allocs at once"),
-        ),
-        "Migrate" => (
-            json!({
-                "MaxParallel": 1, "HealthCheck": "checks", "MinHealthyTime": 10 * SECOND,
-                "HealthyDeadline": 300 * SECOND,
-            }),
-            Some("orch does not drain nodes yet"),
-        ),
-        "Identity" => (json!({"Name": "default", "Audience": ["nomadproject.io"]}), None),
-        _ => return None,
-    };
-    value.as_object()?.iter().all(|(name, value)| is_zero(value) || defaults[name] == *value).then_some(difference)
+/// Whether `value` is a block that Nomad adds to a job that has none, and that asks for nothing.
+fn is_filled_in_by_nomad(key: &str, value: &Value) -> bool {
+    let defaults = json!({"Name": "default", "Audience": ["nomadproject.io"]});
+    let is_default = |(name, value): (&String, &Value)| is_zero(value) || defaults[name] == *value;
+    key == "Identity" && value.as_object().is_some_and(|fields| fields.iter().all(is_default))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use orch_events::job::{
-    Constraint, Driver, Group, JobVersion, Labels, Port, ReschedulePolicy, RestartPolicy, RetryLimit, Task,
+    Constraint, DiskPolicy, Driver, Group, JobVersion, Labels, Port, ReschedulePolicy, RestartPolicy, RetryLimit, Task,
 };
 use serde_json::{Value, json};
 
@@ -11,9 +11,9 @@ use super::cursor::is_zero;
 use super::policy::{BACKOFFS, MODES};
 use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};
-use super::{docker, volume};
+use super::{docker, rollout, scaling, volume, wishes};
 
-/// The job with every default filled in. `Status`, `Stop`, `SubmitTime` and the indexes are the caller's to add.
+/// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to add.
 pub fn from_model(version: &JobVersion) -> Value {
     let spec = &version.spec;
     let job = json!({
@@ -28,19 +28,22 @@ pub fn from_model(version: &JobVersion) -> Value {
         "NodePool": spec.node_pool,
         "Constraints": list(spec.constraints.iter().map(constraint)),
         "Meta": labels(&spec.meta),
-        "TaskGroups": list(spec.groups.iter().map(group)),
-        "AllAtOnce": false,
+        "TaskGroups": list(spec.groups.iter().map(|it| group(version, it))),
+        "Affinities": wishes::write_affinities(&spec.affinities),
+        "Spreads": wishes::write_spreads(&spec.spreads),
+        "AllAtOnce": spec.all_at_once,
+        "Update": null,
+        "Migrate": null,
         "ConsulNamespace": "",
         "Dispatched": false,
         "ParentID": "",
-        "Stable": false,
         "StatusDescription": "",
         "VaultNamespace": "",
     });
     with_nulls(job, unsupported::JOB)
 }
 
-fn group(group: &Group) -> Value {
+fn group(version: &JobVersion, group: &Group) -> Value {
     let ports = |fixed: bool| list(group.ports.iter().filter(|port| port.fixed.is_some() == fixed).map(port));
     let network = json!({"Mode": "host", "ReservedPorts": ports(true), "DynamicPorts": ports(false)});
     let group = json!({
@@ -50,11 +53,23 @@ fn group(group: &Group) -> Value {
         "Meta": labels(&group.meta),
         "RestartPolicy": restart(group.restart),
         "ReschedulePolicy": group.reschedule.map(reschedule),
-        "EphemeralDisk": {"SizeMB": group.disk_mb, "Sticky": false, "Migrate": false},
+        "Scaling": group.scaling.as_ref().map(|it| scaling::write_scaling(version, &group.name, it)),
+        "Affinities": wishes::write_affinities(&group.affinities),
+        "Spreads": wishes::write_spreads(&group.spreads),
+        "Update": group.update.map(rollout::write_update),
+        "Migrate": group.migrate.map(rollout::write_migrate),
+        "Disconnect": rollout::write_disconnect(group.disconnect),
+        "EphemeralDisk": {
+            "SizeMB": group.disk_mb,
+            "Sticky": group.disk_policy != DiskPolicy::Scratch,
+            "Migrate": group.disk_policy == DiskPolicy::Migrate,
+        },
         "Networks": (!group.ports.is_empty()).then_some([network]),
         "ShutdownDelay": (!group.shutdown_delay.is_zero()).then(|| nanos(group.shutdown_delay)),
         "Volumes": volume::write_volumes(&group.volumes),
         "Tasks": list(group.tasks.iter().map(task)),
+        "MaxClientDisconnect": null,
+        "StopAfterClientDisconnect": null,
         "PreventRescheduleOnLost": false,
     });
     with_nulls(group, unsupported::GROUP)
@@ -62,8 +77,8 @@ fn group(group: &Group) -> Value {
 
 fn task(task: &Task) -> Value {
     let resources = json!({
-        "CPU": task.cpu_mhz, "MemoryMB": task.memory_mb,
-        "Cores": 0, "DiskMB": 0, "IOPS": 0, "MemoryMaxMB": 0, "SecretsMB": 0, "Networks": null,
+        "CPU": task.cpu_mhz, "Cores": task.cores, "MemoryMB": task.memory_mb,
+        "MemoryMaxMB": task.memory_max_mb.unwrap_or(0), "DiskMB": 0, "IOPS": 0, "SecretsMB": 0, "Networks": null,
     });
     let task = json!({
         "Name": task.name,
@@ -73,6 +88,7 @@ fn task(task: &Task) -> Value {
         "Env": labels(&task.env),
         "Meta": labels(&task.meta),
         "Constraints": list(task.constraints.iter().map(constraint)),
+        "Affinities": wishes::write_affinities(&task.affinities),
         "Resources": with_nulls(resources, unsupported::RESOURCES),
         "RestartPolicy": restart(task.restart),
         "KillSignal": task.kill_signal.as_deref().unwrap_or_default(),
@@ -116,7 +132,7 @@ fn config(driver: &Driver) -> Value {
     config
 }
 
-fn constraint(constraint: &Constraint) -> Value {
+pub fn constraint(constraint: &Constraint) -> Value {
     json!({"LTarget": constraint.left, "Operand": constraint.operator.as_str(), "RTarget": constraint.right})
 }
 
@@ -157,7 +173,7 @@ fn with_nulls(mut object: Value, absent: &[Unsupported]) -> Value {
 }
 
 /// Go writes an empty list as null.
-fn list(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
+pub fn list(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
     Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
 }
 
@@ -165,10 +181,10 @@ fn labels(labels: &Labels) -> Option<&Labels> {
     (!labels.is_empty()).then_some(labels)
 }
 
-fn nanos(duration: Duration) -> i64 {
+pub fn nanos(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
 }
 
-fn word<T: PartialEq>(words: &[(&'static str, T)], meaning: T) -> Option<&'static str> {
+pub fn word<T: PartialEq>(words: &[(&'static str, T)], meaning: T) -> Option<&'static str> {
     words.iter().find(|(_, known)| *known == meaning).map(|&(word, _)| word)
 }

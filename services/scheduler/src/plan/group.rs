@@ -30,7 +30,7 @@ pub(super) fn plan<'a>(
 
     let holds = |alloc: &Alloc| {
         let is_replaced =
-            cx.orders.is_unreachable(alloc) && !group.disconnect.irreplaceable && !kind.runs_on_every_node();
+            cx.orders.is_unreachable(alloc) && group.disconnect.allows_a_second_copy() && !kind.runs_on_every_node();
         alloc.is_live() && !cx.orders.is_leaving(alloc) && !is_replaced
     };
     let (mut slots, trials) = (slots::sort(job, regular, holds), slots::sort(job, on_trial, holds));

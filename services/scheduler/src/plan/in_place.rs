@@ -17,6 +17,7 @@ fn essence<'a>((job, group): (&'a JobSpec, &'a Group)) -> impl PartialEq + 'a {
         tasks,
         name: _,
         count: _,
+        scaling: _,
         constraints: _,
         restart: _,
         reschedule: _,

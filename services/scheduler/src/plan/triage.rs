@@ -44,8 +44,8 @@ fn reason_to_stop(job: Option<&Job>, alloc: &Alloc) -> Option<(StopCause, bool)>
 }
 
 fn cut_off(cx: &mut Context, alloc: &Alloc, disconnect: Disconnect, since: Timestamp) {
-    let until = (!disconnect.irreplaceable).then_some(since + disconnect.lost_after);
-    if until.is_some_and(|until| disconnect.lost_after.is_zero() || until <= cx.now) {
+    let until = (!disconnect.irreplaceable).then_some(since + disconnect.grace());
+    if until.is_some_and(|until| disconnect.grace().is_zero() || until <= cx.now) {
         return cx.orders.lose(alloc, LossCause::NodeDown);
     }
     cx.orders.mark_unreachable(alloc, until);

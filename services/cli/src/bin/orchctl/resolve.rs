@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use crate::client::{Client, Route};
 use crate::output::printable;
-use crate::shapes::{Alloc, Eval, Job, Node};
+use crate::shapes::{Alloc, Deployment, Eval, Job, Node};
 
 const CANDIDATES_SHOWN: usize = 20;
 
@@ -28,6 +28,13 @@ pub fn eval(client: &Client, prefix: &str) -> Result<(Client, Eval)> {
     let about = |eval: &Eval| format!("{} ({})", eval.job, eval.status);
     let eval = pick("eval", prefix, by_id(client, "evaluations", prefix)?, |eval: &Eval| &eval.id, about)?;
     Ok((client.in_namespace(&eval.namespace), eval))
+}
+
+/// The deployment, and a client for its namespace.
+pub fn deployment(client: &Client, prefix: &str) -> Result<(Client, Deployment)> {
+    let about = |it: &Deployment| format!("{} ({})", it.job, it.status);
+    let found = pick("deployment", prefix, by_id(client, "deployments", prefix)?, |it: &Deployment| &it.id, about)?;
+    Ok((client.in_namespace(&found.namespace), found))
 }
 
 /// The node with this name, or else the one whose id starts so.
@@ -69,7 +76,7 @@ fn pick<T>(
     }
     let lister = match noun {
         "alloc" => "job status JOB".to_owned(),
-        "eval" => "eval list".to_owned(),
+        "eval" | "deployment" => format!("{noun} list"),
         _ => format!("{noun} status"),
     };
     found.pop().ok_or_else(|| anyhow::anyhow!("no {noun} matches {prefix:?}; `orchctl {lister}` lists them"))

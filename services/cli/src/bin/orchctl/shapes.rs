@@ -54,6 +54,7 @@ shapes! {
         pub node_pool: String,
         pub status: String,
         pub stop: bool,
+        pub stable: bool,
         pub version: u64,
         pub submit_time: i64,
         pub task_groups: Vec<Group>,
@@ -61,7 +62,86 @@ shapes! {
         pub job_summary: Summary,
     }
 
+    pub struct Versions {
+        pub versions: Vec<Job>,
+        pub diffs: Vec<Diff>,
+    }
+
+    /// A job, a group, a task, or a block in one.
+    pub struct Diff {
+        #[serde(rename = "Type")]
+        pub change: String,
+        pub name: String,
+        pub fields: Vec<FieldDiff>,
+        pub objects: Vec<Diff>,
+        pub task_groups: Vec<Diff>,
+        pub tasks: Vec<Diff>,
+        pub updates: BTreeMap<String, u64>,
+        pub annotations: Vec<String>,
+    }
+
+    pub struct FieldDiff {
+        #[serde(rename = "Type")]
+        pub change: String,
+        pub name: String,
+        pub old: String,
+        pub new: String,
+        pub annotations: Vec<String>,
+    }
+
+    pub struct Planned {
+        pub job_modify_index: u64,
+        pub diff: Diff,
+        pub annotations: Annotations,
+        #[serde(rename = "FailedTGAllocs")]
+        pub unplaced: BTreeMap<String, Shortfall>,
+        pub waiting: Vec<Waiting>,
+    }
+
+    pub struct Annotations {
+        #[serde(rename = "DesiredTGUpdates")]
+        pub groups: BTreeMap<String, Updates>,
+    }
+
+    pub struct Updates {
+        pub place: u64,
+        pub canary: u64,
+        pub destructive_update: u64,
+        pub migrate: u64,
+        pub stop: u64,
+        pub preemptions: u64,
+    }
+
+    pub struct Deployment {
+        #[serde(rename = "ID")]
+        pub id: String,
+        #[serde(rename = "JobID")]
+        pub job: String,
+        pub namespace: String,
+        pub job_version: u64,
+        pub status: String,
+        pub status_description: String,
+        pub task_groups: BTreeMap<String, Progress>,
+        pub reverts_to: Option<u64>,
+        pub waiting: Vec<Waiting>,
+        pub create_index: u64,
+        pub modify_index: u64,
+        pub create_time: i64,
+    }
+
+    /// One group of a deployment.
+    pub struct Progress {
+        pub promoted: bool,
+        pub desired_canaries: u64,
+        pub desired_total: u64,
+        pub placed_allocs: u64,
+        pub healthy_allocs: u64,
+        pub unhealthy_allocs: u64,
+        pub require_progress_by: Option<DateTime<Utc>>,
+    }
+
     pub struct Group {
+        pub name: String,
         pub count: u32,
     }
 
@@ -78,6 +158,7 @@ shapes! {
         pub failed: u64,
         pub complete: u64,
         pub lost: u64,
+        pub unknown: u64,
     }
 
     pub struct Waiting {
@@ -93,6 +174,8 @@ shapes! {
         #[serde(rename = "JobID")]
         pub job: String,
         pub namespace: String,
+        #[serde(rename = "DeploymentID")]
+        pub deployment: String,
         pub triggered_by: String,
         pub status: String,
         pub status_description: String,
@@ -210,10 +293,18 @@ shapes! {
         pub status: String,
         pub status_description: String,
         pub scheduling_eligibility: String,
+        pub drain: bool,
+        pub last_drain: LastDrain,
+        pub waiting: Vec<Waiting>,
         pub drivers: BTreeMap<String, Driver>,
         pub attributes: BTreeMap<String, String>,
         pub meta: BTreeMap<String, String>,
         pub node_resources: Resources,
+    }
+
+    pub struct LastDrain {
+        pub status: String,
+        pub meta: BTreeMap<String, String>,
     }
 
     pub struct Driver {
@@ -252,6 +343,18 @@ impl Job {
 
     pub fn runs_to_completion(&self) -> bool {
         matches!(self.kind.as_str(), "batch" | "sysbatch")
+    }
+}
+
+impl Deployment {
+    pub fn is_active(&self) -> bool {
+        matches!(self.status.as_str(), "running" | "paused")
+    }
+}
+
+impl Progress {
+    pub fn awaits_promotion(&self) -> bool {
+        self.desired_canaries > 0 && !self.promoted
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod acl;
 mod alloc;
+mod deployment;
+mod drain;
 mod eval;
 mod events;
 mod job;
@@ -24,13 +26,16 @@ use crate::output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Run, check, show and stop jobs
+    /// Run, plan, show, change and stop jobs
     #[command(subcommand)]
     Job(job::Command),
     /// Show and stop allocs, and read their logs
     #[command(subcommand)]
     Alloc(alloc::Command),
-    /// Show nodes, and choose which get new work
+    /// Show and steer the rollouts of jobs
+    #[command(subcommand)]
+    Deployment(deployment::Command),
+    /// Show and drain nodes, and choose which get new work
     #[command(subcommand)]
     Node(node::Command),
     /// Show the scheduler's evals
@@ -64,6 +69,7 @@ impl Command {
         match self {
             Self::Job(command) => command.run(target),
             Self::Alloc(command) => command.run(&target.client()?),
+            Self::Deployment(command) => command.run(&target.client()?),
             Self::Node(command) => command.run(&target.client()?).map(succeeded),
             Self::Eval(command) => command.run(&target.client()?).map(succeeded),
             Self::Events(command) => command.run(target).map(succeeded),

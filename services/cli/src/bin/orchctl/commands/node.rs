@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::drain::Drain;
 use crate::client::{Client, Route};
 use crate::output::{self, Format, Page, short};
 use crate::shapes::{self, Alloc, Node};
@@ -17,6 +18,8 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Move every alloc off a node, and follow that until their processes are gone
+    Drain(Drain),
     /// Choose whether a node gets new allocs. Those that it has keep running
     #[command(group = clap::ArgGroup::new("choice").required(true))]
     Eligibility {
@@ -36,6 +39,7 @@ impl Command {
         match self {
             Self::Status { node: None, format } => list(client, &format),
             Self::Status { node: Some(node), format } => status(client, &node, &format),
+            Self::Drain(drain) => drain.run(client),
             Self::Eligibility { node, enable, .. } => {
                 let node = resolve::node(client, &node)?;
                 let eligibility = if enable { "eligible" } else { "ineligible" };
@@ -56,7 +60,8 @@ fn list(client: &Client, format: &Format) -> Result<()> {
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     let row = |node: Node| {
         let id = format.id(&node.id);
-        [id, node.name, node.datacenter, node.node_pool, node.node_class, node.scheduling_eligibility, node.status]
+        let eligibility = if node.drain { "draining".to_owned() } else { node.scheduling_eligibility };
+        [id, node.name, node.datacenter, node.node_pool, node.node_class, eligibility, node.status]
     };
     let mut page = Page::default();
     page.table("", ["ID", "Name", "Datacenter", "Pool", "Class", "Eligibility", "Status"], nodes.into_iter().map(row));
@@ -82,9 +87,17 @@ fn status(client: &Client, wanted: &str, format: &Format) -> Result<()> {
             ("Class", node.node_class.clone()),
             ("Status", views::described(&node.status, &node.status_description)),
             ("Eligibility", node.scheduling_eligibility.clone()),
+            (
+                "Last drain",
+                views::described(
+                    &node.last_drain.status,
+                    node.last_drain.meta.get("message").map_or("", String::as_str),
+                ),
+            ),
             ("Drivers", drivers.collect::<Vec<_>>().join(", ")),
         ],
     );
+    page.lines("Waiting", node.waiting.iter().map(views::wait));
     page.fields("Allocated", allocated(&node, &allocs));
     views::allocs(&mut page, allocs, format);
     if format.verbose {

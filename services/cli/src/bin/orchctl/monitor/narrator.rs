@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::verdict::Change;
 use crate::output::short;
-use crate::shapes::{Alloc, Eval};
+use crate::shapes::{Alloc, Deployment, Eval};
 use crate::views;
 
 /// With more allocs than this, progress is told as counts.
@@ -17,7 +17,13 @@ pub struct Narrator {
 }
 
 impl Narrator {
-    pub fn news(&mut self, change: &Change, evals: &[Eval], allocs: &[Alloc]) -> Vec<String> {
+    pub fn news(
+        &mut self,
+        change: &Change,
+        evals: &[Eval],
+        deployments: &[Deployment],
+        allocs: &[Alloc],
+    ) -> Vec<String> {
         let since = change.index(evals);
         let mut involved: Vec<_> =
             allocs.iter().filter(|alloc| !alloc.has_ended() || alloc.modify_index >= since).collect();
@@ -40,10 +46,34 @@ impl Narrator {
         let waits =
             evals.iter().filter(|eval| eval.is_open() && eval.unplaced.is_empty()).flat_map(|eval| &eval.waiting);
         lines.extend(waits.map(views::group_wait));
+        for deployment in change.deployments(evals, deployments).iter().take(2) {
+            let is_failing = |it: &&Alloc| {
+                it.version() == deployment.job_version && it.task_states.values().any(|task| task.is_in_trouble())
+            };
+            lines.extend(Change::troubles(allocs.iter().filter(is_failing).take(1)));
+            lines.extend(progress(deployment));
+        }
 
         let before = std::mem::replace(&mut self.said, lines.iter().cloned().collect());
         lines.into_iter().filter(|line| !before.contains(line)).map(|line| format!("  {line}")).collect()
     }
+}
+
+fn progress(deployment: &Deployment) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, group) in &deployment.task_groups {
+        let (wanted, what) = if group.awaits_promotion() {
+            (group.desired_canaries, "canaries")
+        } else {
+            (group.desired_total, "allocs")
+        };
+        let (healthy, unhealthy) = (group.healthy_allocs, group.unhealthy_allocs);
+        lines.push(format!("group {name:?} has {healthy} of {wanted} {what} healthy, and {unhealthy} unhealthy"));
+    }
+    // The counts say enough about a wait that has a deadline.
+    lines.extend(deployment.waiting.iter().filter(|wait| wait.until.is_none()).map(views::group_wait));
+    lines.push(deployment.status_description.trim_start_matches("Deployment ").to_owned());
+    lines.iter().map(|line| format!("deployment {}: {line}", short(&deployment.id))).collect()
 }
 
 fn phase(alloc: &Alloc) -> &str {

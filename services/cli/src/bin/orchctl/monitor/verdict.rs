@@ -1,9 +1,9 @@
-//! Decides, from a job's evals and allocs, whether a change has reached an outcome.
+//! Decides, from a job's evals, deployments and allocs, whether a change has reached an outcome.
 
 use std::collections::BTreeMap;
 
 use crate::output::{counted, short};
-use crate::shapes::{Alloc, Eval, Job};
+use crate::shapes::{Alloc, Deployment, Eval, Job};
 use crate::views;
 
 const SUCCESS: u8 = 0;
@@ -17,6 +17,8 @@ const EVENTS_SHOWN: usize = 4;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
     Running,
+    /// It runs, and the deployment of its version, if there is one, has succeeded.
+    Deployed,
     Stopped,
 }
 
@@ -24,6 +26,8 @@ pub enum Goal {
 pub struct Change {
     pub job: Job,
     pub eval: String,
+    /// Without one, it is the one that the eval names.
+    pub deployment: Option<String>,
     pub goal: Goal,
 }
 
@@ -42,7 +46,14 @@ impl Change {
         evals.iter().find(|eval| eval.id == self.eval).map_or(u64::MAX, |eval| eval.create_index)
     }
 
-    pub fn outcome(&self, evals: &[Eval], allocs: &[Alloc]) -> Option<Outcome> {
+    /// The deployment that is followed, and then those that came after it. `all` are oldest first.
+    pub fn deployments<'a>(&self, evals: &[Eval], all: &'a [Deployment]) -> &'a [Deployment] {
+        let named = || evals.iter().find(|eval| eval.id == self.eval).map(|eval| &eval.deployment);
+        let id = self.deployment.as_ref().or_else(named).filter(|_| self.goal == Goal::Deployed);
+        all.iter().position(|it| Some(&it.id) == id).map_or(&[], |own| &all[own..])
+    }
+
+    pub fn outcome(&self, evals: &[Eval], deployments: &[Deployment], allocs: &[Alloc]) -> Option<Outcome> {
         if let Some(own) = evals.iter().find(|eval| eval.id == self.eval) {
             if own.is_open() {
                 return None;
@@ -52,7 +63,13 @@ impl Change {
             }
         }
         match self.goal {
-            Goal::Running => self.running(evals, allocs),
+            Goal::Running | Goal::Deployed => match self.deployments(evals, deployments) {
+                [] => self.running(evals, allocs),
+                // A task that fails may yet turn healthy, so that is the deployment's to judge.
+                [own, ..] if own.is_active() => self.running(evals, allocs).filter(|it| it.code == UNPLACED),
+                [own, ..] if own.status == "successful" => Some(self.deployed(own, evals)),
+                [own, later @ ..] => self.not_deployed(own, later.first(), evals),
+            },
             Goal::Stopped => {
                 // What somebody starts afterwards is not this stop's to wait for.
                 let since = self.index(evals);
@@ -60,6 +77,30 @@ impl Change {
                 (!allocs.iter().any(is_left)).then(|| self.ends(SUCCESS, Vec::new(), "has stopped"))
             }
         }
+    }
+
+    /// A system job's deployment succeeds without the nodes that have no room.
+    fn deployed(&self, own: &Deployment, evals: &[Eval]) -> Outcome {
+        match evals.iter().find(|eval| eval.is_open() && !eval.unplaced.is_empty()) {
+            Some(stuck) => self.ends(UNPLACED, views::unplaced(stuck), "is deployed wherever it has room"),
+            None => self.ends(SUCCESS, Vec::new(), &format!("is running, and version {} is healthy", own.job_version)),
+        }
+    }
+
+    /// A revert is followed to its end, and the outcome is a failure all the same.
+    fn not_deployed(&self, own: &Deployment, next: Option<&Deployment>, evals: &[Eval]) -> Option<Outcome> {
+        let mut ending = format!("was not deployed at version {}", own.job_version);
+        if let Some(stable) = own.reverts_to {
+            let registers =
+                |eval: &&Eval| eval.create_index > own.modify_index && eval.triggered_by.starts_with("job-");
+            if evals.iter().find(registers).is_none_or(Eval::is_open) || next.is_some_and(Deployment::is_active) {
+                return None;
+            }
+            let result =
+                if next.is_none_or(|it| it.status == "successful") { "is back at" } else { "could not go back to" };
+            ending = format!("{ending}, and {result} version {stable}");
+        }
+        Some(self.ends(FAILED, Vec::new(), &ending))
     }
 
     fn running(&self, evals: &[Eval], allocs: &[Alloc]) -> Option<Outcome> {
@@ -118,9 +159,10 @@ impl Change {
         newest.into_values().filter(|alloc| alloc.is_wanted() && !(alloc.has_ended() && is_history(alloc))).collect()
     }
 
-    fn failure(&self, failing: &[&Alloc]) -> Outcome {
+    /// How the first few of these allocs came to fail.
+    pub fn troubles<'a>(failing: impl IntoIterator<Item = &'a Alloc>) -> Vec<String> {
         let mut lines = Vec::new();
-        for alloc in failing.iter().take(FAILURES_SHOWN) {
+        for alloc in failing.into_iter().take(FAILURES_SHOWN) {
             let id = short(&alloc.id);
             for (name, task) in alloc.task_states.iter().filter(|(_, task)| task.is_in_trouble()) {
                 lines.push(format!("Task {name:?} of alloc {id} failed:"));
@@ -129,6 +171,11 @@ impl Change {
                 lines.push(format!("  Its output: orchctl alloc logs --stderr {id} {name}"));
             }
         }
+        lines
+    }
+
+    fn failure(&self, failing: &[&Alloc]) -> Outcome {
+        let lines = Self::troubles(failing.iter().copied());
         // As in Nomad, a batch job succeeds by being placed. It may as well fail an hour after the command returns.
         let code = if self.job.runs_to_completion() { SUCCESS } else { FAILED };
         let allocs = counted(failing.len() as u64, "failing alloc");
@@ -160,7 +207,7 @@ mod tests {
         let job = read(json!({"ID": "web", "Type": kind, "Version": 1, "TaskGroups": [{"Count": 1}]})).unwrap();
         let evals = [&[json!({"ID": "own", "Status": "complete", "CreateIndex": 10})], more_evals].concat();
         let (evals, allocs): (Vec<_>, Vec<_>) = (read(json!(evals)).unwrap(), read(json!(allocs)).unwrap());
-        let outcome = Change { job, eval: "own".to_owned(), goal }.outcome(&evals, &allocs)?;
+        let outcome = Change { job, eval: "own".to_owned(), deployment: None, goal }.outcome(&evals, &[], &allocs)?;
         Some((outcome.code, outcome.lines.join("\n")))
     }
 

@@ -1,36 +1,48 @@
 //! `orchctl job`.
 
+mod diff;
 mod file;
+mod plan;
+mod restart;
 mod status;
+mod versions;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use file::JobFile;
 use serde_json::json;
 
+use super::deployment::{self, Promotion};
 use super::succeeded;
 use crate::client::{Client, Route, Target};
 use crate::monitor::{Goal, Wait, say};
 use crate::output::{self, Format};
 use crate::resolve;
-use crate::shapes::{Accepted, Job};
+use crate::shapes::{Accepted, Deployment, Job};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Submit a job file, and follow the job until it runs
+    /// Submit a job file, and follow the job until it runs and its deployment has ended
     ///
-    /// Exits with 0 when the job runs, 1 when it is invalid or a service's task fails, and 2 when it cannot be placed.
+    /// Exits with 0 when the job runs, 1 when it is invalid or its deployment fails, and 2 when it cannot be placed.
     Run {
         #[command(flatten)]
         file: JobFile,
         /// Print the job as Nomad's API JSON, and submit nothing
         #[arg(long)]
         output: bool,
+        /// Only if the job is still at this index, which `job plan` prints. With 0, only if it does not exist
+        #[arg(long, value_name = "INDEX")]
+        check_index: Option<u64>,
         #[command(flatten)]
         wait: Wait,
     },
+    /// Show what running a job file would change, and change nothing
+    ///
+    /// Exits with 0 when no alloc would start or stop, 1 when one would, and 255 on an error.
+    Plan(plan::Plan),
     /// Check that orch can run all that a job file asks for. It needs no server
     Validate(JobFile),
     /// List the jobs, or show one with its allocs and what it waits for
@@ -42,6 +54,49 @@ pub enum Command {
         evals: bool,
         #[command(flatten)]
         format: Format,
+    },
+    /// Print a job as JSON, with every default filled in
+    Inspect {
+        /// Its ID, or the start of it
+        job: String,
+        /// An earlier version
+        #[arg(long)]
+        version: Option<u64>,
+    },
+    /// List the versions of a job that are kept
+    History(versions::History),
+    /// List a job's deployments
+    Deployments {
+        /// Its ID, or the start of it
+        job: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Accept the canaries of a job's latest deployment
+    Promote {
+        /// Its ID, or the start of it
+        job: String,
+        #[command(flatten)]
+        promotion: Promotion,
+    },
+    /// Run an earlier version of a job again
+    Revert {
+        /// Its ID, or the start of it
+        job: String,
+        version: u64,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// Change the count of a group
+    Scale(versions::Scale),
+    /// Restart a job's allocs, a few at a time
+    Restart(restart::Restart),
+    /// Run a stopped job again
+    Start {
+        /// Its ID, or the start of it
+        job: String,
+        #[command(flatten)]
+        wait: Wait,
     },
     /// Stop a job, and wait until its processes are gone
     Stop(Stop),
@@ -78,7 +133,23 @@ impl Command {
     pub fn run(self, target: &Target) -> Result<ExitCode> {
         match self {
             Self::Run { file, output: true, .. } => output::json(&json!({"Job": file.read()?.job})).map(succeeded),
-            Self::Run { file, wait, .. } => run(target, &file, &wait),
+            Self::Run { file, check_index, wait, .. } => run(target, &file, check_index, &wait),
+            Self::Plan(plan) => Ok(plan.run(target)),
+            Self::Inspect { job, version } => versions::inspect(&target.client()?, &job, version).map(succeeded),
+            Self::History(history) => history.run(&target.client()?).map(succeeded),
+            Self::Deployments { job, format } => {
+                let (client, Job { id, .. }) = resolve::job(&target.client()?, &job)?;
+                deployment::list(client.get_json(Route::new(["job", &id, "deployments"]))?, &format).map(succeeded)
+            }
+            Self::Promote { job, promotion } => {
+                let (client, Job { id, .. }) = resolve::job(&target.client()?, &job)?;
+                let latest: Option<Deployment> = client.get(Route::new(["job", &id, "deployment"]))?;
+                promotion.run(&client, &latest.with_context(|| format!("job {id:?} has no deployment"))?)
+            }
+            Self::Revert { job, version, wait } => versions::revert(&target.client()?, &job, version, &wait),
+            Self::Scale(scale) => scale.run(&target.client()?),
+            Self::Restart(restart) => restart.run(&target.client()?).map(succeeded),
+            Self::Start { job, wait } => versions::start(&target.client()?, &job, &wait),
             Self::Validate(file) => {
                 let checked = file.check(target.namespace())?;
                 output::line(&format!("Job {:?} is valid.", checked.key.id())).map(succeeded)
@@ -98,17 +169,23 @@ impl Command {
     }
 }
 
-fn run(target: &Target, file: &JobFile, wait: &Wait) -> Result<ExitCode> {
+fn run(target: &Target, file: &JobFile, check_index: Option<u64>, wait: &Wait) -> Result<ExitCode> {
     let checked = file.check(target.namespace())?;
     let client = target.client()?.in_namespace(checked.key.namespace());
-    let accepted: Accepted = client.put(Route::new(["jobs"]), &json!({"Job": checked.job}))?;
+    let body = json!({"Job": checked.job, "EnforceIndex": check_index.is_some(), "JobModifyIndex": check_index});
+    let accepted: Accepted = client.put(Route::new(["jobs"]), &body)?;
     // The server repeats the file's warnings, which were shown with their lines.
     if !checked.had_warnings {
         output::notice(&accepted.warnings);
     }
-    let job: Job = client.get(Route::new(["job", checked.key.id()]))?;
+    follow_version(&client, checked.key.id(), &accepted, wait)
+}
+
+/// Follows a request that has registered a job.
+fn follow_version(client: &Client, id: &str, accepted: &Accepted, wait: &Wait) -> Result<ExitCode> {
+    let job: Job = client.get(Route::new(["job", id]))?;
     say(&format!("Job {:?} is registered, at version {}.", job.id, job.version));
-    wait.follow(&client, job, &accepted.eval, Goal::Running)
+    wait.follow(client, job, &accepted.eval, Goal::Deployed)
 }
 
 impl Stop {

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use serde_json::json;
 
+use super::deployment;
 use crate::client::{Client, Route};
 use crate::output::{self, Format, Page, time_of};
-use crate::shapes::{self, Alloc, Counts, Job, Summary};
+use crate::shapes::{self, Alloc, Counts, Deployment, Job, Summary};
 use crate::{resolve, views};
 
 /// Allocs' waits that are shown without `--verbose`.
@@ -32,9 +33,12 @@ pub fn show(client: &Client, prefix: &str, with_evals: bool, format: &Format) ->
     let (client, Job { id, .. }) = resolve::job(client, prefix)?;
     let part = |name| client.get_json(Route::new(["job", &id, name]));
     let (job, summary, allocs) = (client.get_json(Route::new(["job", &id]))?, part("summary")?, part("allocations")?);
+    let latest = part("deployment")?;
     if format.json {
         let evals = part("evaluations")?;
-        return output::json(&json!({"Job": job, "Summary": summary, "Allocations": allocs, "Evaluations": evals}));
+        return output::json(
+            &json!({"Job": job, "Summary": summary, "Allocations": allocs, "Evaluations": evals, "LatestDeployment": latest}),
+        );
     }
     let (job, summary): (Job, Summary) = (shapes::read(job)?, shapes::read(summary)?);
     let allocs: Vec<Alloc> = shapes::read(allocs)?;
@@ -56,12 +60,15 @@ pub fn show(client: &Client, prefix: &str, with_evals: bool, format: &Format) ->
         ],
     );
     let row = |(group, counts): (&String, &Counts)| {
-        let Counts { queued, starting, running, failed, complete, lost } = counts;
-        let cells: [&dyn ToString; 7] = [group, queued, starting, running, failed, complete, lost];
+        let Counts { queued, starting, running, failed, complete, lost, unknown } = counts;
+        let cells: [&dyn ToString; 8] = [group, queued, starting, running, failed, complete, lost, unknown];
         cells.map(ToString::to_string)
     };
-    let head = ["Group", "Queued", "Starting", "Running", "Failed", "Complete", "Lost"];
+    let head = ["Group", "Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown"];
     page.table("Summary", head, summary.groups.iter().map(row));
+    if let Some(latest) = shapes::read::<Option<Deployment>>(latest)? {
+        deployment::show(&mut page, "Latest deployment", &latest, format);
+    }
 
     let mut waits: Vec<_> = allocs.iter().flat_map(views::alloc_waits).collect();
     if !format.verbose && waits.len() > WAITS_SHOWN {

@@ -1,0 +1,46 @@
+# Four copies that are shared out evenly among the datacenters, prefer nodes of the class "fast", keep their files when
+# they are replaced, and are not given up for an hour when their node falls silent.
+
+job "placement" {
+  group "cache" {
+    count = 4
+
+    spread {
+      attribute = "${node.datacenter}"
+      weight    = 100
+    }
+
+    affinity {
+      attribute = "${node.class}"
+      value     = "fast"
+      weight    = 20
+    }
+
+    ephemeral_disk {
+      sticky = true
+    }
+
+    disconnect {
+      lost_after = "1h"
+    }
+
+    update {
+      min_healthy_time = "1s"
+    }
+
+    task "keep" {
+      driver = "raw_exec"
+
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "date >> \"$NOMAD_ALLOC_DIR/data/starts\"; while true; do sleep 5; done"]
+      }
+
+      resources {
+        cpu        = 50
+        memory     = 32
+        memory_max = 64
+      }
+    }
+  }
+}
