@@ -3,10 +3,12 @@
 use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, Sub};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::service::ServiceReport;
 use crate::{AllocId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
 
 /// Amounts of what a node has. Their arithmetic saturates.
@@ -246,4 +248,7 @@ pub struct Assignment {
     /// The last version on which the log holds a verdict. The node gives no second one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub judged: Option<Version>,
+    /// What the log holds of its services, for a new agent to go on from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub services: Arc<[ServiceReport]>,
 }

@@ -17,10 +17,12 @@ use crate::eval::{Evaluation, Plan, SchedulerSettings};
 use crate::id::{AccessorId, OrderCount, RegistrationId, SchedulerId};
 use crate::job::{JobVersion, ScalingNote};
 use crate::ledger::Ledger;
+use crate::live::MetaChanges;
 use crate::node::{Differences, Drain, NodeInfo, Workload};
 use crate::orphan::Orphan;
 use crate::secret::KeyId;
-use crate::task::TaskReport;
+use crate::service::ServiceReport;
+use crate::task::{Action, TaskReport};
 use crate::{
     AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp, Version,
     is_default,
@@ -52,6 +54,20 @@ pub enum Event {
         job: JobKey,
         #[serde(default, skip_serializing_if = "is_default")]
         skip_shutdown_delay: bool,
+    },
+    /// Only for the record: the request goes straight to the node, and the task's own events tell what came of it.
+    AllocActionRequested {
+        alloc: AllocId,
+        job: JobKey,
+        /// `None` is every task that runs.
+        #[serde(default, skip_serializing_if = "is_default")]
+        task: Option<Name>,
+        action: Action,
+    },
+    /// Only for the record: the node keeps its metadata, and registers again when that has changed.
+    NodeMetaRequested {
+        node: NodeId,
+        changes: MetaChanges,
     },
     /// Also on `orch.plan`, when the scheduler gives up on a node.
     NodeEligibilitySet {
@@ -229,6 +245,12 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         reason: Name,
     },
+    /// All that the alloc offers now. It is empty once the alloc begins to end, and counts for nothing after its end.
+    AllocServicesChanged {
+        alloc: AllocId,
+        job: JobKey,
+        services: Arc<[ServiceReport]>,
+    },
     /// Supersedes the node's last inventory, and the one in its registration.
     InventoryChanged {
         node: NodeId,
@@ -299,6 +321,8 @@ impl Event {
             DeploymentStarted(_) | DeploymentProgressed(_) | DeploymentEnded(_) => subject == Subject::Plan,
             NodeDrained { .. } | AllocUnreachable { .. } | AllocReconnected { .. } => subject == Subject::Plan,
             AllocHealthJudged { .. } => matches!(subject, Subject::Report(_) | Subject::Intent),
+            AllocActionRequested { .. } | NodeMetaRequested { .. } => subject == Subject::Intent,
+            AllocServicesChanged { .. } => matches!(subject, Subject::Report(_)),
             DeploymentsCollected { .. } => subject == Subject::Gc,
             OrdersSent { node, .. } | AllocsListed { node, .. } | NodeSynced { node, .. } => {
                 subject == Subject::Assign(*node)
@@ -334,6 +358,8 @@ impl Event {
             | AllocUnreachable { job, .. }
             | AllocReconnected { job, .. }
             | AllocHealthJudged { job, .. }
+            | AllocActionRequested { job, .. }
+            | AllocServicesChanged { job, .. }
             | JobVersionsCollected { job, .. }
             | JobCollected { job, .. }
             | AllocUpdated { job, .. }
@@ -358,6 +384,8 @@ impl Event {
             | AllocUnreachable { alloc, .. }
             | AllocReconnected { alloc, .. }
             | AllocHealthJudged { alloc, .. }
+            | AllocActionRequested { alloc, .. }
+            | AllocServicesChanged { alloc, .. }
             | AllocUpdated { alloc, .. }
             | AllocStopOrdered { alloc, .. }
             | AllocLost { alloc, .. }

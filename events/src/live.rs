@@ -9,9 +9,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::disk::ReadDisk;
 use crate::eval::Waiting;
 use crate::id::{OrderCount, RegistrationId};
-use crate::job::JobVersion;
+use crate::job::{JobVersion, Labels};
+use crate::task::Action;
 use crate::{AllocId, Epoch, Index, Name, NodeId};
 
 /// A node's sign of life, which the active scheduler answers.
@@ -50,6 +52,30 @@ pub const MAX_LOG_WAIT: Duration = Duration::from_secs(5);
 pub enum NodeRequest {
     /// Gives a [`LogChunk`].
     ReadLog(ReadLog),
+    /// Gives `()` once a restart has begun, or a signal is sent.
+    Act { alloc: AllocId, task: Option<Name>, action: Action, by: Name },
+    /// Makes these changes, which may be none, and gives a [`NodeMeta`].
+    Meta(MetaChanges),
+    /// Gives a [`DiskChunk`](crate::disk::DiskChunk), or `None` while the alloc has not ended.
+    ReadDisk(ReadDisk),
+}
+
+/// `None` removes a key.
+pub type MetaChanges = BTreeMap<Name, Option<String>>;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeMeta {
+    /// What the agent was started with.
+    pub configured: Labels,
+    pub dynamic: MetaChanges,
+}
+
+impl NodeMeta {
+    pub fn merged(&self) -> Labels {
+        let kept = self.configured.iter().filter(|(key, _)| !self.dynamic.contains_key(*key));
+        let set = self.dynamic.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        kept.chain(set).map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
 }
 
 /// One bounded read of a task's output, whose rotated files count as one sequence of bytes.
@@ -120,7 +146,10 @@ pub enum NodeRefusal {
     LogsDisabled,
     #[error("the node is answering too many requests; try again")]
     Busy,
-    #[error("the node could not read the file: {0}")]
+    /// The request does not fit the state that things are in.
+    #[error("{0}")]
+    Inapplicable(String),
+    #[error("the node could not do that: {0}")]
     Failed(String),
 }
 

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::bus::{Bus, BusError, Topic};
+use crate::disk::DiskPosition;
 use crate::{AllocId, Name, NodeId};
 
 /// An api service may have to catch up with the log before it answers.
@@ -27,6 +28,8 @@ pub struct Lookup {
 pub enum Question {
     /// Gives the [`Secret`](crate::secret::Secret) with which this task's image is pulled.
     RegistryPassword { task: Name },
+    /// Gives what [`NodeRequest::ReadDisk`](crate::live::NodeRequest::ReadDisk) does, of the alloc that this one replaces.
+    PreviousDisk(DiskPosition),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -36,6 +39,8 @@ pub enum Refusal {
     NotLive,
     #[error("the alloc's job has no right to that")]
     NotEntitled,
+    #[error("its node has no files of it")]
+    NoFiles,
     /// Asking again may help.
     #[error("{0}")]
     Unavailable(String),

@@ -6,6 +6,7 @@ use crate::Event;
 use crate::alloc::{Order, Outcome, Phase, Placement};
 use crate::deployment::Deployment;
 use crate::eval::{Plan, Trigger};
+use crate::service::ServiceReport;
 use crate::task::TaskReport;
 
 /// One line, with no full stop. Allocs, evals, nodes and findings go by their short ids.
@@ -90,6 +91,14 @@ impl Display for Event {
                 }
             }
             AllocReconnected { alloc, job } => write!(f, "alloc {} of job {job} can be reached again", alloc.short()),
+            AllocActionRequested { alloc, job, task, action } => {
+                write!(f, "{action} was requested for alloc {} of job {job}", alloc.short())?;
+                task.iter().try_for_each(|task| write!(f, ", task {task:?}"))
+            }
+            NodeMetaRequested { node, changes } => {
+                write!(f, "node {} was asked to change its metadata {:?}", node.short(), Vec::from_iter(changes.keys()))
+            }
+            AllocServicesChanged { alloc, job, services } => offers(f, *alloc, job, services),
             AllocHealthJudged { alloc, job, version, healthy, reason } => {
                 let verdict = if *healthy { "healthy" } else { "unhealthy" };
                 write!(f, "alloc {} is {verdict} on version {version} of job {job}", alloc.short())?;
@@ -236,4 +245,18 @@ impl Display for Count {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
     }
+}
+
+fn offers(
+    f: &mut fmt::Formatter<'_>,
+    alloc: crate::AllocId,
+    job: &crate::JobKey,
+    services: &[ServiceReport],
+) -> fmt::Result {
+    write!(f, "alloc {} of job {job} offers", alloc.short())?;
+    for (at, service) in services.iter().enumerate() {
+        write!(f, "{} service {:?}", if at == 0 { "" } else { ";" }, service.name)?;
+        service.checks.iter().try_for_each(|check| write!(f, ", check {:?} is {}", check.name, check.status))?;
+    }
+    if services.is_empty() { f.write_str(" no service") } else { Ok(()) }
 }

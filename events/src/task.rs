@@ -60,6 +60,8 @@ pub enum TaskWait {
     },
     /// The node's orders may be out of date, and it has asked for all of them again.
     Sync,
+    /// It takes over the files of the alloc that it replaces, once that has ended.
+    Disk(AllocId),
 }
 
 impl fmt::Display for TaskWait {
@@ -68,6 +70,7 @@ impl fmt::Display for TaskWait {
             Self::Start => f.write_str("its turn to start"),
             Self::Sync => f.write_str("the scheduler to confirm its node's orders"),
             Self::Driver => f.write_str("its image and its container"),
+            Self::Disk(previous) => write!(f, "the files of alloc {}, which it replaces", previous.short()),
             Self::RestartDelay => f.write_str("its restart delay"),
             Self::Task(task) => write!(f, "task {task:?}"),
             Self::Port { port, holder } => write!(f, "alloc {} to exit and free port {port}", holder.short()),
@@ -109,6 +112,25 @@ pub enum Happening {
         timeout: Duration,
     },
     Killed,
+    RestartSignalled {
+        reason: Name,
+    },
+    Signalled {
+        signal: Name,
+        by: Name,
+    },
+    /// Its alloc has run for its `max_run_duration`.
+    OutOfTime {
+        limit: Duration,
+    },
+    /// Its node has been cut off for its `stop_on_client_after`.
+    CutOff {
+        limit: Duration,
+    },
+    /// It starts without the files of the alloc that it replaces.
+    DiskLost {
+        reason: Name,
+    },
 }
 
 impl fmt::Display for Happening {
@@ -125,6 +147,11 @@ impl fmt::Display for Happening {
             Self::LeaderEnded => f.write_str("The group's leader task ended"),
             Self::MainTasksEnded => f.write_str("The group's main tasks ended"),
             Self::Killing { timeout } => write!(f, "Task was signalled, and is killed if it still runs in {timeout:?}"),
+            Self::RestartSignalled { reason } => write!(f, "Task is restarted: {reason}"),
+            Self::Signalled { signal, by } => write!(f, "Task is sent {signal} by {by}"),
+            Self::OutOfTime { limit } => write!(f, "The alloc has reached its max_run_duration of {limit:?}"),
+            Self::CutOff { limit } => write!(f, "The node has heard from no scheduler for {limit:?}"),
+            Self::DiskLost { reason } => write!(f, "The previous alloc's files were not taken over: {reason}"),
             Self::Killed => f.write_str("Task stopped, and no process of it is left"),
         }
     }
@@ -148,6 +175,26 @@ impl fmt::Display for Exit {
             Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
             Self::OutOfMemory => f.write_str("was killed for going over its memory limit"),
             Self::Unknown => f.write_str("is gone, and its outcome is unknown"),
+        }
+    }
+}
+
+/// What a user can ask of a running task.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// With `all_tasks` it is refused if that would have to bring back a task that has ended.
+    Restart {
+        all_tasks: bool,
+    },
+    Signal(Name),
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Restart { .. } => f.write_str("a restart"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
         }
     }
 }

@@ -36,6 +36,7 @@ pub fn node(entry: &Entry, event: &Event) -> Option<NodeId> {
     match *event {
         Event::NodeEligibilitySet { node, .. }
         | Event::NodeDrainSet { node, .. }
+        | Event::NodeMetaRequested { node, .. }
         | Event::NodeDrained { node, .. }
         | Event::NodeMarkedDown { node }
         | Event::OrphanDetected { node, .. }

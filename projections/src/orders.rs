@@ -9,6 +9,7 @@ use std::sync::Arc;
 use orch_events::alloc::{Assignment, Placement, StopOrder};
 use orch_events::id::{OrderCount, RegistrationId};
 use orch_events::job::JobVersion;
+use orch_events::service::ServiceReport;
 use orch_events::{AllocId, Entry, Epoch, Event, Incarnation, Index, Version};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,9 @@ pub struct Ordered {
     /// The last version that a sync has said to be judged.
     #[serde(default)]
     pub judged: Option<Version>,
+    /// What the last sync said the log holds of its services.
+    #[serde(default)]
+    pub services: Arc<[ServiceReport]>,
     /// The record that placed it. Zero when it is known from a sync alone.
     pub placed: Index,
     /// The last record that said something of it.
@@ -162,6 +166,7 @@ impl Orders {
             lost: false,
             started: false,
             judged: None,
+            services: Arc::default(),
             placed: Index::ZERO,
             modified: entry.index,
         }
@@ -201,9 +206,10 @@ impl Orders {
         let superseded = |row: &&Arc<Ordered>| row.placed <= as_of || row.epoch != entry.record.epoch;
         let mut unlisted: BTreeSet<_> =
             self.allocs.values().filter(superseded).map(|row| row.placement.alloc).collect();
-        for (Assignment { placement, version, stop, started, judged }, job) in received.into_iter().flatten() {
+        for (Assignment { placement, version, stop, started, judged, services }, job) in received.into_iter().flatten()
+        {
             unlisted.remove(&placement.alloc);
-            let mut row = Ordered { version, stop, started, judged, ..Self::new_row(placement, entry) };
+            let mut row = Ordered { version, stop, started, judged, services, ..Self::new_row(placement, entry) };
             if let Some(known) = self.get(row.placement.alloc).filter(|known| known.epoch == row.epoch) {
                 row.version = version.max(known.version);
                 (row.stop, row.lost) = (known.stop.or(stop), known.lost);

@@ -10,6 +10,7 @@ mod password;
 mod policy;
 mod rollout;
 mod scaling;
+mod service;
 mod version_range;
 mod volume;
 
@@ -28,6 +29,9 @@ pub use policy::{Backoff, ReschedulePolicy, RestartMode, RestartPolicy, RetryLim
 pub use rollout::{Disconnect, DiskPolicy, HealthCheck, HealthRule, MigrateStrategy, Reconcile, UpdateStrategy};
 pub use scaling::{Scaling, ScalingNote};
 use serde::{Deserialize, Serialize};
+pub use service::{
+    AddressMode, Check, CheckRestart, HttpProbe, Listing, OnUpdate, Probe, Provider, Service, Thresholds, Tls, Weights,
+};
 pub use version_range::{InvalidRange, VersionRange};
 pub use volume::{Propagation, Volume, VolumeMount};
 
@@ -36,6 +40,9 @@ use crate::{Incarnation, JobKey, Name, Version, is_default};
 
 /// The most bytes that one job may take in a record. It leaves room beside the job for its orders.
 pub const MAX_JOB_BYTES: usize = 256 * 1024;
+
+/// How long poststop tasks may run after a stop order. Without a bound, one could make its alloc unstoppable.
+const POSTSTOP_PATIENCE: Duration = Duration::from_secs(300);
 
 /// Users' keys and values, such as `meta` and `env`.
 pub type Labels = BTreeMap<Name, String>;
@@ -148,6 +155,11 @@ pub struct Group {
     pub ports: Vec<Port>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub volumes: Vec<Volume>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub services: Vec<Service>,
+    /// How long an alloc of a batch job may run, from the start of its first task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_run_duration: Option<Duration>,
     /// How long a stop waits before it touches any task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shutdown_delay: Duration,
@@ -185,8 +197,26 @@ impl Group {
 
     /// The longest that a stop may take when every task uses all the time that it is given, one after another.
     pub fn stop_allowance(&self) -> Duration {
-        let each = self.tasks.iter().map(|task| task.shutdown_delay.saturating_add(task.kill_timeout));
-        each.fold(self.shutdown_delay, Duration::saturating_add)
+        self.poststop_deadline().saturating_add(self.time_to_stop(true))
+    }
+
+    /// How long after a stop order its poststop tasks are stopped too.
+    pub fn poststop_deadline(&self) -> Duration {
+        let patience = if self.tasks.iter().any(Task::is_poststop) { POSTSTOP_PATIENCE } else { Duration::ZERO };
+        self.shutdown_delay.saturating_add(self.time_to_stop(false)).saturating_add(patience)
+    }
+
+    fn time_to_stop(&self, poststop: bool) -> Duration {
+        let tasks = self.tasks.iter().filter(|task| task.is_poststop() == poststop);
+        let each = tasks.map(|task| task.shutdown_delay.saturating_add(task.kill_timeout));
+        each.fold(Duration::ZERO, Duration::saturating_add)
+    }
+
+    /// Its own services and then its tasks', each with the place of its task.
+    pub fn all_services(&self) -> impl Iterator<Item = (Option<usize>, &Service)> {
+        let tasks = self.tasks.iter().enumerate();
+        let of_tasks = tasks.flat_map(|(at, task)| task.services.iter().map(move |service| (Some(at), service)));
+        self.services.iter().map(|service| (None, service)).chain(of_tasks)
     }
 }
 
@@ -226,6 +256,8 @@ pub struct Task {
     pub memory_max_mb: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub volume_mounts: Vec<VolumeMount>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub services: Vec<Service>,
     pub restart: RestartPolicy,
     /// A name such as `SIGTERM`. Without one, the driver's default.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -244,6 +276,10 @@ pub struct Task {
 }
 
 impl Task {
+    pub fn is_poststop(&self) -> bool {
+        self.lifecycle.is_some_and(|order| order.hook == Hook::Poststop)
+    }
+
     pub fn resources(&self) -> Resources {
         Resources { cpu_mhz: self.cpu_mhz, memory_mb: self.memory_mb, disk_mb: 0 }
     }

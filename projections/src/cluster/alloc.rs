@@ -6,6 +6,7 @@ use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, StopCause,
 use orch_events::job::JobKind;
 use orch_events::ledger::{Failure, Slot};
 use orch_events::record::Stamp;
+use orch_events::service::ServiceReport;
 use orch_events::task::TaskReport;
 use orch_events::{AllocId, EvalId, NodeId, Timestamp, Version};
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,9 @@ pub struct Alloc {
     pub health: Option<Health>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreachable: Option<Unreachable>,
+    /// Read it through [`Self::services`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offers: Option<Arc<[ServiceReport]>>,
     pub state: AllocState,
     /// Empty until its node first reports on them.
     pub tasks: Arc<[TaskReport]>,
@@ -105,6 +109,7 @@ impl Alloc {
             acks: Acks::default(),
             health: None,
             unreachable: None,
+            offers: None,
             state: AllocState::Live(Phase::Pending),
             tasks: Arc::default(),
         }
@@ -131,6 +136,11 @@ impl Alloc {
     /// The verdict on the version that it runs, if there is one yet.
     pub fn is_healthy(&self) -> Option<bool> {
         self.health.filter(|health| health.version == self.version()).map(|health| health.healthy)
+    }
+
+    /// What it offers, as its node last said. An alloc that has ended offers nothing.
+    pub fn services(&self) -> &[ServiceReport] {
+        self.offers.as_deref().filter(|_| self.is_live()).unwrap_or_default()
     }
 
     pub fn outcome(&self) -> Option<Outcome> {

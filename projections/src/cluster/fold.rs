@@ -201,6 +201,10 @@ impl Cluster {
             &Event::AllocHealthJudged { alloc, version, healthy, .. } => {
                 self.change_alloc(alloc, entry, |row| row.health = Some(Health { version, healthy, at }));
             }
+            Event::AllocServicesChanged { alloc, services, .. } => {
+                self.change_alloc(*alloc, entry, |row| row.offers = Some(Arc::clone(services)));
+            }
+            Event::AllocActionRequested { .. } | Event::NodeMetaRequested { .. } => {}
             &Event::AllocUnreachable { alloc, until, .. } => {
                 self.change_alloc(alloc, entry, |row| row.unreachable = Some(Unreachable { until }));
             }

@@ -16,6 +16,8 @@ use orch_events::ledger::Ledger;
 use orch_events::node::{Differences, Drain, NodeInfo, Workload};
 use orch_events::record::Role;
 use orch_events::secret::Secret;
+use orch_events::service::ServiceReport;
+use orch_events::task::Action;
 use orch_events::task::{TaskReport, TaskState};
 use orch_events::*;
 use proptest::prelude::*;
@@ -222,6 +224,17 @@ impl Author {
                 (intent, Event::NodeDrainSet { node, drain })
             }
             (7, _) => (plan, Event::AllocUnreachable { alloc, job, until: Some(Timestamp::from_nanos(what.into())) }),
+            (8, 1) => {
+                let (name, address) = (what.to_string().into(), "127.0.0.1".into());
+                let (provider, listing, checks) = Default::default();
+                let service = ServiceReport { name, provider, task: None, address, port: None, listing, checks };
+                (Subject::Report(node), Event::AllocServicesChanged { alloc, job, services: [service].into() })
+            }
+            (8, 2) if yes => {
+                let action = Action::Restart { all_tasks: false };
+                (intent, Event::AllocActionRequested { alloc, job, task: None, action })
+            }
+            (8, 2) => (intent, Event::NodeMetaRequested { node, changes: Default::default() }),
             (8, _) => (plan, Event::AllocReconnected { alloc, job }),
             (_, by) => {
                 let subject = if by == 0 { intent } else { Subject::Report(node) };

@@ -68,7 +68,7 @@ struct AllocKeys {
     node: NodeId,
     placed: Place,
     /// Indexed by [`Said`].
-    said: [Holder; 10],
+    said: [Holder; 11],
 }
 
 /// The kinds of thing that are said about an alloc once it is placed.
@@ -82,6 +82,7 @@ enum Said {
     StopAck,
     Tasks,
     Health,
+    Services,
     Reach,
     End,
 }
@@ -146,7 +147,7 @@ impl Rule {
             }
 
             AllocPlaced(placement) => {
-                let keys = AllocKeys { node: placement.node, placed: place, said: [None; 10] };
+                let keys = AllocKeys { node: placement.node, placed: place, said: [None; 11] };
                 self.allocs.entry(placement.alloc).or_insert(keys);
             }
             AllocStopRequested { alloc, .. } => self.say(*alloc, subject, &[Said::StopRequest], place),
@@ -155,6 +156,7 @@ impl Rule {
             AllocAcked { alloc, order, .. } => self.say(*alloc, subject, &[Said::ack(*order)], place),
             AllocTransitioned { alloc, .. } => self.say(*alloc, subject, &[Said::Tasks], place),
             AllocHealthJudged { alloc, .. } => self.say(*alloc, subject, &[Said::Health], place),
+            AllocServicesChanged { alloc, .. } => self.say(*alloc, subject, &[Said::Services], place),
             AllocUnreachable { alloc, .. } | AllocReconnected { alloc, .. } => {
                 self.say(*alloc, subject, &[Said::Reach], place)
             }
@@ -190,6 +192,7 @@ impl Rule {
             SchedulerConfigured(_) => self.settings = here,
             // No fold reads these. Those who do, read them in the log itself.
             AllocsListed { .. } | LogCompacted(_) => {}
+            AllocActionRequested { .. } | NodeMetaRequested { .. } => {}
         }
     }
 

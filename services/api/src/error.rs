@@ -145,6 +145,7 @@ impl Error {
             BodyBroken | Json(_) | JobFile(_) | InvalidJob(_) => StatusCode::BAD_REQUEST,
             Rejected(UnknownNamespace(_) | UnknownRegion { .. } | KindChanged { .. }) => StatusCode::BAD_REQUEST,
             NodeRefused(NodeRefusal::UnknownTask | NodeRefusal::LogsDisabled) => StatusCode::BAD_REQUEST,
+            NodeRefused(NodeRefusal::Inapplicable(_)) | Rejected(AllocEnded(_)) => StatusCode::CONFLICT,
             UnknownHost(_) | CrossSite => StatusCode::FORBIDDEN,
             UnknownRoute | UnknownEval(_) | NodeRefused(NodeRefusal::UnknownAlloc) => StatusCode::NOT_FOUND,
             Rejected(UnknownJob(_) | UnknownAlloc(_) | UnknownNode(_)) => StatusCode::NOT_FOUND,

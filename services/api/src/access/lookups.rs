@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use orch_events::bus::Responder;
-use orch_events::job::{Driver, JobVersion, Password};
+use orch_events::bus::{Responder, Topic};
+use orch_events::disk::{DiskChunk, DiskPosition, ReadDisk};
+use orch_events::job::{DiskPolicy, Driver, JobVersion, Password};
+use orch_events::live::{NodeRefusal, NodeRequest};
 use orch_events::lookup::{Lookup, Question, Refusal};
 use orch_events::secret::Secret;
-use orch_events::{Name, NodeId};
+use orch_events::{AllocId, Name, NodeId};
 use serde::Serialize;
 use tokio::time::sleep;
 
@@ -16,6 +18,7 @@ use crate::{Api, limits};
 
 /// Every api service answers, and the first reply counts. So one that cannot help leaves the others time.
 const REGRET_DELAY: Duration = Duration::from_secs(1);
+const RELAY_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn serve(api: &Api) {
     loop {
@@ -34,6 +37,9 @@ async fn answer(api: &Api, lookup: Lookup, asker: Responder) {
         Err(refusal) => return reply::<()>(asker, Err(refusal)).await,
     };
     match &lookup.question {
+        Question::PreviousDisk(from) => {
+            reply(asker, previous_disk(api, &asking.definition, lookup.alloc, from).await).await
+        }
         Question::RegistryPassword { task } => reply(asker, registry_password(api, &asking, task).await).await,
     }
 }
@@ -60,6 +66,26 @@ async fn registry_password(api: &Api, Asking { definition, group }: &Asking, tas
     let Some(Password::Sealed(sealed)) = docker.password() else { return Err(Refusal::NotEntitled) };
     let key = api.opening_key().await.map_err(unavailable)?;
     key.open(&docker.password_context(definition.job.namespace()), sealed).map_err(|_| Refusal::NotEntitled)
+}
+
+/// A node may use only its own subjects, so the other node's answer is passed on from here.
+async fn previous_disk(
+    api: &Api,
+    job: &JobVersion,
+    alloc: AllocId,
+    from: &DiskPosition,
+) -> Result<Option<DiskChunk>, Refusal> {
+    let placement = api.replica.read().cluster.alloc(alloc).map(|row| row.placement.clone()).ok_or(Refusal::NotLive)?;
+    let group = job.spec.group(&placement.group).filter(|group| group.disk_policy == DiskPolicy::Migrate);
+    let (group, previous) = group.zip(placement.replaces).ok_or(Refusal::NotEntitled)?;
+    let tasks = group.tasks.iter().map(|task| task.name.clone()).collect();
+    let request = NodeRequest::ReadDisk(ReadDisk { alloc: previous.previous, tasks, from: from.clone() });
+    match api.bus.ask(Topic::Node(previous.node), &request, RELAY_PATIENCE).await {
+        Ok(Ok(chunk)) => Ok(chunk),
+        Ok(Err(NodeRefusal::UnknownAlloc)) => Err(Refusal::NoFiles),
+        Ok(Err(refusal)) => Err(unavailable(refusal)),
+        Err(error) => Err(unavailable(format_args!("node {} does not answer: {error}", previous.node.short()))),
+    }
 }
 
 async fn reply<T: Serialize>(asker: Responder, answer: Result<T, Refusal>) {

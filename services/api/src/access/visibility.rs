@@ -23,6 +23,7 @@ impl Caller {
                 has(Need::READ_NODE)
             }
             NodeEligibilitySet { .. } | NodeDrainSet { .. } | NodeDrained { .. } => has(Need::READ_NODE),
+            NodeMetaRequested { .. } => has(Need::READ_NODE),
             InventoryChanged { .. } | OrphanResolved { .. } | FindingsCollected { .. } => has(Need::READ_NODE),
             SchedulerElected { .. } | SchedulerConfigured(_) | LogCompacted(_) => has(Need::Operator(Level::Read)),
             _ => has(Need::Management),

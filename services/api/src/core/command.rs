@@ -1,6 +1,8 @@
 //! What a user can ask for, and the answers.
 
 use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES};
+use orch_events::live::MetaChanges;
+use orch_events::task::Action;
 use orch_events::{Actor, AllocId, EvalId, Index, JobKey, Name, NodeId};
 
 use super::{AccessCommand, AccessRejection, Operation, Refusal};
@@ -36,6 +38,17 @@ pub enum Command {
     StopAlloc {
         alloc: AllocId,
         skip_shutdown_delay: bool,
+    },
+    /// Puts on record what is then asked of the alloc's node.
+    Act {
+        alloc: AllocId,
+        task: Option<Name>,
+        action: Action,
+    },
+    /// Likewise.
+    ChangeNodeMeta {
+        node: NodeId,
+        changes: MetaChanges,
     },
     SetEligibility {
         node: NodeId,
@@ -81,6 +94,8 @@ pub enum Rejection {
     UnknownJob(JobKey),
     #[error("alloc not found: there is no alloc {0}; it may have been collected")]
     UnknownAlloc(AllocId),
+    #[error("alloc {0} has ended, and has no task to restart or signal")]
+    AllocEnded(AllocId),
     #[error("node not found: there is no node {0}; it may have been collected")]
     UnknownNode(NodeId),
     #[error("the job takes {bytes} bytes in the log, and the limit is {MAX_JOB_BYTES}; split it, or shorten its text")]

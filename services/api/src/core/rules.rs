@@ -31,9 +31,10 @@ pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
         Command::Register { job, .. } | Command::Deregister { job, .. } | Command::Evaluate { job, .. } => {
             Target::Job(job.clone())
         }
-        &Command::StopAlloc { alloc, .. } => {
+        &Command::StopAlloc { alloc, .. } | &Command::Act { alloc, .. } => {
             cluster.alloc(alloc).map_or(Target::Missing(alloc), |row| Target::Job(row.placement.job.clone()))
         }
+        &Command::ChangeNodeMeta { node, .. } => Target::Node(node),
         &Command::SetEligibility { node, .. } => Target::Node(node),
     }
 }
@@ -64,6 +65,16 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
             Ok((vec![opened], Receipt { eval: Some(eval), kept: Some(row.latest.submitted.index) }))
         }
         Command::StopAlloc { alloc, skip_shutdown_delay } => stop_alloc(cluster, alloc, skip_shutdown_delay, entropy),
+        Command::Act { alloc, ref task, ref action } => {
+            let row = cluster.alloc(alloc).ok_or(Rejection::UnknownAlloc(alloc))?;
+            let (job, task, action) = (row.placement.job.clone(), task.clone(), action.clone());
+            let event = row.is_live().then_some(Event::AllocActionRequested { alloc, job, task, action });
+            Ok((vec![event.ok_or(Rejection::AllocEnded(alloc))?], Receipt::default()))
+        }
+        Command::ChangeNodeMeta { node, ref changes } => {
+            cluster.node(node).ok_or(Rejection::UnknownNode(node))?;
+            Ok((vec![Event::NodeMetaRequested { node, changes: changes.clone() }], Receipt::default()))
+        }
         Command::SetEligibility { node, eligible } => {
             let row = cluster.node(node).ok_or(Rejection::UnknownNode(node))?;
             if eligible && row.drain().is_some() {

@@ -24,7 +24,7 @@ use crate::{Api, limits};
 pub struct Write {
     pub api: Arc<Api>,
     pub params: Params,
-    actor: Actor,
+    pub actor: Actor,
     pretty: bool,
 }
 

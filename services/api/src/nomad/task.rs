@@ -79,6 +79,10 @@ impl<'a> From<&'a task::TaskEvent> for TaskEvent<'a> {
             Happening::LeaderEnded => of("Leader Task Dead"),
             Happening::MainTasksEnded => of("Main Tasks Dead"),
             Happening::Killing { timeout } => Self { kill_timeout: nanos(*timeout), ..of("Killing") },
+            Happening::RestartSignalled { reason } => Self { restart_reason: reason, ..of("Restart Signaled") },
+            Happening::Signalled { .. } => of("Signaling"),
+            Happening::OutOfTime { .. } | Happening::CutOff { .. } => of("Killing"),
+            Happening::DiskLost { .. } => of("Task Setup"),
             Happening::Killed => of("Killed"),
         }
     }

@@ -3,6 +3,7 @@
 mod acl;
 mod agent;
 mod allocs;
+mod client;
 mod deployments;
 mod evals;
 mod events;
@@ -127,6 +128,11 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/operator/scheduler/configuration", Need::Operator(Level::Read), operator::read),
         Put.at("/v1/operator/scheduler/configuration", Need::Operator(Level::Write), operator::set),
         Get.at("/v1/client/fs/logs/{id}", Need::Object(&[ReadLogs, ReadFs]), logs::read),
+        Get.at("/v1/client/allocation/{id}/checks", Need::READ_OBJECT, client::checks),
+        Put.at("/v1/client/allocation/{id}/restart", Need::Object(&[AllocLifecycle]), client::restart),
+        Put.at("/v1/client/allocation/{id}/signal", Need::Object(&[AllocLifecycle]), client::signal),
+        Get.at("/v1/client/metadata", Need::READ_NODE, client::meta),
+        Put.at("/v1/client/metadata", Need::WRITE_NODE, client::set_meta),
         Get.at("/v1/status/leader", Need::Public, agent::leader),
         Get.at("/v1/regions", Need::Public, agent::regions),
         Get.at("/v1/agent/health", Need::Public, agent::health),

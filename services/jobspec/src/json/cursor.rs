@@ -102,6 +102,12 @@ impl<'a> Cursor<'a> {
         self.note(&self.report.errors, key, &message, Some(help.into()));
     }
 
+    /// Reports an error at a JSON pointer that goes on from this object.
+    pub fn error_below(&self, path: &str, message: impl Display) {
+        let (pointer, place) = (format!("{}{path}", self.pointer), self.place.clone());
+        Self { fields: None, pointer, place, asked: Vec::new(), report: self.report }.error("", message);
+    }
+
     pub fn warn(&self, key: &str, message: impl Display) {
         self.note(&self.report.warnings, key, &message, None);
     }
@@ -308,7 +314,7 @@ pub fn quote(text: &str) -> String {
 }
 
 /// What a job file calls the JSON field `key`.
-fn file_name(key: &str) -> String {
+pub fn file_name(key: &str) -> String {
     let irregular = match key {
         "ID" => "ID",
         "CPU" => "cpu",
@@ -317,7 +323,12 @@ fn file_name(key: &str) -> String {
         "SizeMB" => "size",
         "MaxFileSizeMB" => "max_file_size",
         "TaskGroups" => "group",
-        "Tasks" => "task",
+        "Tasks" | "TaskName" => "task",
+        "Services" => "service",
+        "Checks" => "check",
+        "PortLabel" => "port",
+        "TLSServerName" => "tls_server_name",
+        "TLSSkipVerify" => "tls_skip_verify",
         "Constraints" => "constraint",
         "Affinities" => "affinity",
         "Spreads" => "spread",

@@ -1,6 +1,7 @@
 //! Reads a `group`.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use orch_events::Name;
 use orch_events::job::{DiskPolicy, Group, JobKind};
@@ -9,7 +10,7 @@ use super::cursor::Cursor;
 use super::job::check_name;
 use super::policy::{self, Reschedule};
 use super::rollout::{self, Strategies};
-use super::{Level, constraint, driver, limits, network, scaling, task, unsupported, volume, wishes};
+use super::{Level, constraint, driver, limits, network, scaling, service, task, unsupported, volume, wishes};
 
 const DEFAULT_DISK_MB: u64 = 300;
 
@@ -59,12 +60,15 @@ pub fn read(
         disk_policy,
         ports: network::group_ports(group),
         volumes: volume::read_volumes(group),
+        services: service::read_all(group),
+        max_run_duration: max_run_duration(group, kind),
         shutdown_delay: group.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         tasks,
     };
     driver::check_ports(group, &model);
     rollout::check(group, kind, &model);
     volume::check(group, &model);
+    service::check_references(group, &model);
     model
 }
 
@@ -76,4 +80,12 @@ fn disk(block: &mut Cursor) -> (u64, DiskPolicy) {
         _ => DiskPolicy::Scratch,
     };
     (block.number("SizeMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_DISK_MB), policy)
+}
+
+fn max_run_duration(group: &mut Cursor, kind: JobKind) -> Option<Duration> {
+    let limit = group.duration("MaxRunDuration", limits::RETRY_WAIT).filter(|limit| !limit.is_zero());
+    if limit.is_some() && !kind.runs_to_completion() {
+        group.error("MaxRunDuration", "max_run_duration is only for batch and sysbatch jobs");
+    }
+    limit
 }

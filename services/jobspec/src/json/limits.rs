@@ -15,6 +15,12 @@ pub const COUNT: u32 = Group::MAX_COUNT;
 pub const PORTS: usize = 1_024;
 /// Volumes in a group, and mounts or devices of one kind in a task.
 pub const MOUNTS: usize = 256;
+/// Services and checks in a group with its tasks, and the bytes that they take together.
+pub const SERVICES: usize = 64;
+pub const CHECKS: usize = 128;
+pub const SERVICE_BYTES: usize = 64 * 1024;
+/// A check's `interval` or `timeout`.
+pub const SHORTEST_CHECK_PERIOD: Duration = Duration::from_millis(100);
 /// Constraints on one job, group or task.
 pub const CONSTRAINTS: usize = 256;
 /// Affinities, or spreads, on one job, group or task.

@@ -17,6 +17,7 @@ mod network;
 mod policy;
 mod rollout;
 mod scaling;
+mod service;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ use orch_events::JobKey;
 use orch_events::job::JobSpec;
 pub use scaling::write_scaling;
 use serde_json::Value;
+pub use task::signal;
 pub use write::from_model;
 
 /// A job that orch can run.
@@ -72,7 +74,8 @@ enum Level {
 /// Whether its namespace exists and its region is this cluster's is left to the caller.
 pub fn to_model(job: &Value) -> Result<Translated, Vec<Finding>> {
     let report = cursor::Report::default();
-    let (key, spec, stop) = cursor::Cursor::root(job, &report, job::read);
+    let (key, mut spec, stop) = cursor::Cursor::root(job, &report, job::read);
+    service::complete_names(&mut spec);
     let warnings = report.into_warnings()?;
     Ok(Translated { key, spec, stop, warnings })
 }

@@ -8,7 +8,7 @@ use orch_events::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
 
 use super::cursor::{Cursor, quote, suggest};
 use super::job::check_name;
-use super::{Level, constraint, driver, limits, network, policy, unsupported, volume, wishes};
+use super::{Level, constraint, driver, limits, network, policy, service, unsupported, volume, wishes};
 
 const DEFAULT_CPU_MHZ: u64 = 100;
 const DEFAULT_MEMORY_MB: u64 = 300;
@@ -66,6 +66,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
         leader,
+        services: service::read_all(task),
         volume_mounts: volume::read_mounts(task),
         lifecycle: task.optional_block("Lifecycle", lifecycle),
     }
@@ -131,11 +132,20 @@ fn lifecycle(block: &mut Cursor) -> Lifecycle {
 
 fn kill_signal(task: &mut Cursor) -> Option<Name> {
     let given = task.text("KillSignal")?;
-    let upper = given.to_ascii_uppercase();
-    let signal = format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper));
-    let known: Vec<_> = SIGNALS.split(' ').collect();
-    if !known.contains(&signal.as_str()) {
-        task.error_with_help("KillSignal", format!("unknown kill_signal {}", quote(given)), suggest(&signal, &known));
-    }
-    Some(signal.into())
+    signal(given).or_else(|| {
+        let help = suggest(&spelled_out(given), &SIGNALS.split(' ').collect::<Vec<_>>());
+        task.error_with_help("KillSignal", format!("unknown kill_signal {}", quote(given)), help);
+        None
+    })
+}
+
+/// The name of the signal that a user means, such as `SIGHUP` for `hup`.
+pub fn signal(given: &str) -> Option<Name> {
+    let signal = spelled_out(given);
+    SIGNALS.split(' ').find(|known| *known == signal).map(Name::new_static)
+}
+
+fn spelled_out(signal: &str) -> String {
+    let upper = signal.to_ascii_uppercase();
+    format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper))
 }

@@ -31,8 +31,7 @@ pub const JOB: &[Unsupported] = &[
     when_set("VaultNamespace", "vault_namespace"),
 ];
 
-pub const GROUP: &[Unsupported] =
-    &[when_set("Consul", "consul"), when_set("MaxRunDuration", "max_run_duration"), when_set("Services", "service")];
+pub const GROUP: &[Unsupported] = &[when_set("Consul", "consul")];
 
 pub const NETWORK: &[Unsupported] =
     &[when_set("CNI", "cni"), when_set("DNS", "dns"), when_set("Hostname", "hostname in network")];
@@ -53,13 +52,26 @@ pub const TASK: &[Unsupported] = &[
     when_set("ScalingPolicies", "scaling"),
     when_present("Schedule", "schedule"),
     when_set("Secrets", "secret"),
-    when_set("Services", "service"),
     when_set("Templates", "template"),
     when_present("Vault", "vault"),
 ];
 
 pub const RESOURCES: &[Unsupported] =
     &[when_set("Devices", "device"), when_set("NUMA", "numa"), when_set("SecretsMB", "secrets in resources")];
+
+pub const SERVICE: &[Unsupported] = &[
+    when_present("Connect", "connect"),
+    when_set("EnableTagOverride", "enable_tag_override"),
+    when_set("Identity", "identity"),
+    when_set("Kind", "kind in service"),
+];
+
+pub const CHECK: &[Unsupported] = &[
+    when_set("Advertise", "advertise"),
+    when_set("Expose", "expose"),
+    when_set("GRPCService", "grpc_service"),
+    when_set("GRPCUseTLS", "grpc_use_tls"),
+];
 
 pub const RAW_EXEC: &[Unsupported] =
     &[when_set("cgroup_v1_override", "cgroup_v1_override"), when_set("cgroup_v2_override", "cgroup_v2_override")];

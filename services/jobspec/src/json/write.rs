@@ -11,7 +11,7 @@ use super::cursor::is_zero;
 use super::policy::{BACKOFFS, MODES};
 use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};
-use super::{docker, rollout, scaling, volume, wishes};
+use super::{docker, rollout, scaling, service, volume, wishes};
 
 /// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to add.
 pub fn from_model(version: &JobVersion) -> Value {
@@ -66,6 +66,8 @@ fn group(version: &JobVersion, group: &Group) -> Value {
         },
         "Networks": (!group.ports.is_empty()).then_some([network]),
         "ShutdownDelay": (!group.shutdown_delay.is_zero()).then(|| nanos(group.shutdown_delay)),
+        "Services": list(group.services.iter().map(service::write)),
+        "MaxRunDuration": group.max_run_duration.map(nanos),
         "Volumes": volume::write_volumes(&group.volumes),
         "Tasks": list(group.tasks.iter().map(task)),
         "MaxClientDisconnect": null,
@@ -98,6 +100,7 @@ fn task(task: &Task) -> Value {
             "MaxFiles": task.logs.max_files, "MaxFileSizeMB": task.logs.max_file_mb, "Disabled": task.logs.disabled,
         },
         "VolumeMounts": list(task.volume_mounts.iter().map(volume::write_mount)),
+        "Services": list(task.services.iter().map(service::write)),
         "Leader": task.leader,
         "Lifecycle": task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar})),
         "Kind": "",
@@ -177,7 +180,7 @@ pub fn list(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
     Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
 }
 
-fn labels(labels: &Labels) -> Option<&Labels> {
+pub fn labels(labels: &Labels) -> Option<&Labels> {
     (!labels.is_empty()).then_some(labels)
 }
 

@@ -53,5 +53,6 @@ fn assignment(alloc: &Alloc) -> Assignment {
         stop: alloc.stop.as_ref().map(|stop| stop.order),
         started: alloc.tasks.iter().any(|task| task.started.is_some()),
         judged: alloc.health.map(|health| health.version),
+        services: alloc.offers.clone().unwrap_or_default(),
     }
 }

@@ -27,6 +27,8 @@ fn essence<'a>((job, group): (&'a JobSpec, &'a Group)) -> impl PartialEq + 'a {
         update: _,
         migrate: _,
         disconnect: _,
+        services: _,
+        max_run_duration: _,
         disk_policy,
     } = group;
     let mut ports: Vec<_> = ports.iter().collect();
@@ -57,6 +59,7 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         kill_timeout: _,
         shutdown_delay: _,
         leader: _,
+        services: _,
     } = task;
     (name, (driver, volume_mounts), user, env, meta, cpu_mhz, cores, memory_mb, memory_max_mb, logs.disabled, lifecycle)
 }

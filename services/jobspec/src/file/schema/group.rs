@@ -23,6 +23,7 @@ pub(super) static GROUP: Schema = schema(&[
     optional("network", "Networks", Blocks(&NETWORK)),
     optional("meta", "Meta", TextMap),
     optional("service", "Services", Blocks(&SERVICE)),
+    optional("max_run_duration", "MaxRunDuration", Duration),
     optional("shutdown_delay", "ShutdownDelay", Duration),
     optional("stop_after_client_disconnect", "StopAfterClientDisconnect", Duration),
     optional("max_client_disconnect", "MaxClientDisconnect", Duration),

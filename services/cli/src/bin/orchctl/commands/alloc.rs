@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
+use super::client::{Tasks, show_checks};
 use super::{logs, succeeded};
 use crate::client::{Client, Route};
 use crate::monitor::{Goal, Wait};
@@ -23,6 +24,16 @@ pub enum Command {
     },
     /// Print what a task wrote
     Logs(logs::Logs),
+    /// Restart tasks where they are. This does not count against their restart policy
+    Restart(Tasks),
+    /// Send a signal to the main process of tasks
+    Signal {
+        #[command(flatten)]
+        tasks: Tasks,
+        /// Such as SIGHUP
+        #[arg(long, short)]
+        signal: String,
+    },
     /// Stop an alloc, so that the scheduler replaces it
     Stop {
         /// Its ID, or the start of it
@@ -40,6 +51,8 @@ impl Command {
         match self {
             Self::Status { alloc, format } => status(client, &alloc, &format).map(succeeded),
             Self::Logs(logs) => logs.run(client).map(succeeded),
+            Self::Restart(tasks) => tasks.restart(client).map(succeeded),
+            Self::Signal { tasks, signal } => tasks.signal(client, &signal).map(succeeded),
             Self::Stop { alloc, no_shutdown_delay, wait } => {
                 let (client, alloc) = resolve::alloc(client, &alloc)?;
                 let job = client.get(Route::new(["job", &alloc.job_id]))?;
@@ -81,6 +94,7 @@ fn status(client: &Client, prefix: &str, format: &Format) -> Result<()> {
     let held = &alloc.allocated_resources;
     let ports = held.shared.ports.iter().map(|port| [port.label.clone(), port.host_ip.clone(), port.value.to_string()]);
     page.table("Ports", ["Label", "Address", "Port"], ports);
+    show_checks(&mut page, &client, &alloc.id)?;
     for (name, task) in &alloc.task_states {
         let state = if task.failed { "has failed".to_owned() } else { format!("is {}", task.state) };
         let size = held.tasks.get(name).map(|size| format!("{} MHz, {} MB, ", size.cpu.mhz, size.memory.mb));

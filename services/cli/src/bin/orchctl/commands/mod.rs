@@ -2,6 +2,7 @@
 
 mod acl;
 mod alloc;
+mod client;
 mod deployment;
 mod drain;
 mod eval;

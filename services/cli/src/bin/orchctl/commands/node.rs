@@ -20,6 +20,8 @@ pub enum Command {
     },
     /// Move every alloc off a node, and follow that until their processes are gone
     Drain(Drain),
+    /// Show or change a node's metadata. Changes outlast a restart of its agent
+    Meta(super::client::NodeMeta),
     /// Choose whether a node gets new allocs. Those that it has keep running
     #[command(group = clap::ArgGroup::new("choice").required(true))]
     Eligibility {
@@ -40,6 +42,7 @@ impl Command {
             Self::Status { node: None, format } => list(client, &format),
             Self::Status { node: Some(node), format } => status(client, &node, &format),
             Self::Drain(drain) => drain.run(client),
+            Self::Meta(meta) => meta.run(client),
             Self::Eligibility { node, enable, .. } => {
                 let node = resolve::node(client, &node)?;
                 let eligibility = if enable { "eligible" } else { "ineligible" };
