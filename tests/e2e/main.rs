@@ -8,6 +8,7 @@ mod access;
 mod backup;
 mod collecting;
 mod drivers;
+mod health;
 mod history;
 mod input;
 mod operating;

@@ -102,3 +102,12 @@ pub enum Outcome {
     /// Its container is gone, and the engine no longer knows how it ended.
     Unknown,
 }
+
+/// What became of a command that was run inside an attempt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Visited {
+    /// `None` when it was killed for taking too long.
+    pub outcome: Option<Outcome>,
+    /// The start of both its streams.
+    pub output: Vec<u8>,
+}

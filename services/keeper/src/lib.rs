@@ -21,7 +21,7 @@ mod sys;
 mod wire;
 
 pub use agent::{Config, Keepers, SpawnerCommand};
-pub use attempt::{Attempt, AttemptId, Exit, Label, Outcome, Standing, Started};
+pub use attempt::{Attempt, AttemptId, Exit, Label, Outcome, Standing, Started, Visited};
 pub use cgroup::Tracking;
 pub use error::{Error, Failure, Limit};
 pub use keeper::main;

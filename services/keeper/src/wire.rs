@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Plan;
+use crate::process::ProcessId;
 use crate::{Failure, Kill, Launch, Signal, Started};
 
 #[derive(Serialize, Deserialize)]
@@ -18,6 +19,15 @@ pub struct Request {
     pub node: String,
     pub plan: Plan,
     pub launch: Launch,
+    /// With one, the attempt runs already, and `launch` is a command to run inside it. The reply is a
+    /// [`Visited`](crate::Visited).
+    pub visit: Option<Visit>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Visit {
+    pub main: ProcessId,
+    pub timeout: Duration,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::TryFutureExt;
 use orch_events::bus::Bus;
 use orch_events::log::{Cursor, Divergence, Log, LogError};
+use orch_events::node::NodeInfo;
 use orch_events::{Entropy, Epoch, NodeId, Now};
 use orch_projections::orders::Orders;
 use orch_projections::store::{Position, Resumed, Store};
@@ -14,6 +15,7 @@ use crate::agent::{Agent, Connection, Disk, open_reader, patiently};
 use crate::core::{Core, Found, Settings};
 use crate::driver::{self, DockerDriver, Driver};
 use crate::host::folders::Folders;
+use crate::host::meta::MetaFile;
 use crate::host::pool::Pool;
 use crate::host::{fingerprint, identity};
 use crate::{Config, Error};
@@ -66,15 +68,21 @@ struct Opened {
 fn open(config: Config) -> Result<Opened, Error> {
     let made = std::fs::create_dir_all(&config.data_dir).and_then(|()| config.data_dir.canonicalize());
     let data_dir = made.map_err(Error::file("create", &config.data_dir))?;
-    let info = fingerprint::describe(&config, &data_dir)?;
+    let meta = MetaFile::open(&data_dir, config.meta.clone())?;
+    let info = NodeInfo { meta: meta.meta.merged(), ..fingerprint::describe(&config, &data_dir)? };
     let node = identity::load_or_create(&data_dir, config.id)?;
     let (store, resumed) = Store::open(&data_dir.join("state/node")).map_err(Error::Store)?;
     let folders = Folders::open(&data_dir)?;
-    let found = Found { attempts: Vec::new(), seals: folders.seals()?, folders: folders.list()? };
+    let found = Found {
+        attempts: Vec::new(),
+        seals: folders.seals()?,
+        restarts: folders.restarts()?,
+        folders: folders.list()?,
+    };
 
     let (driver, info) = driver::open(&config, &data_dir, node, info, folders.clone())?;
     let settings = Settings { node, info, retention: config.retention };
-    Ok(Opened { settings, driver, disk: Disk::new(folders, store)?, resumed, found })
+    Ok(Opened { settings, driver, disk: Disk::new(folders, store, meta)?, resumed, found })
 }
 
 async fn follow(

@@ -335,3 +335,45 @@ fn faults_in_a_container_or_a_mount_are_named() {
     refused(with_task(mount.clone()), "the group has none");
     refused(job(json!({}), json!({"Volumes": {"a": {"Source": "a"}}}), mount), "raw_exec has no root");
 }
+
+fn with_check(fields: Value) -> Value {
+    let check = merged(json!({"Type": "http", "Path": "/", "Interval": SECOND, "Timeout": SECOND}), fields);
+    let service = json!({
+        "PortLabel": "http", "Tags": ["a"], "Weights": {"Passing": 3}, "CheckRestart": {"Limit": 3}, "Checks": [check],
+    });
+    with_group(json!({"Networks": [{"DynamicPorts": [{"Label": "http"}]}], "Services": [service]}))
+}
+
+#[test]
+fn a_service_gets_its_names_and_is_written_as_it_was_read() {
+    let secure =
+        json!({"Protocol": "https", "TLSSkipVerify": true, "Header": {"A": ["b"]}, "InitialStatus": "warning"});
+    let script =
+        json!({"Type": "script", "Path": "", "Command": "true", "TaskName": "app", "CheckRestart": {"Grace": 0}});
+    for check in [secure, script, json!({"Type": "tcp", "Path": "", "FailuresBeforeCritical": 2})] {
+        let read = to_model(&with_check(check)).unwrap();
+        let service = &read.spec.groups[0].services[0];
+        assert_eq!((&*service.name, &*service.checks[0].name), ("shop-web", "service: \"shop-web\" check"));
+        assert_eq!(service.checks[0].restart.unwrap().limit, 3);
+        assert_eq!(to_model(&written(read.clone())).unwrap(), read);
+    }
+}
+
+#[test]
+fn a_check_that_cannot_be_run_is_refused() {
+    for (check, reason) in [
+        (json!({"Type": "grpc"}), "grpc"),
+        (json!({"Interval": 0}), "interval must be at least"),
+        (json!({"PortLabel": "none"}), "has no port"),
+        (json!({"PortLabel": "22"}), "has no port"),
+        (json!({"TaskName": "none"}), "cannot belong to task"),
+        (json!({"Path": "http://elsewhere.invalid/"}), "no whole URL"),
+        (json!({"Header": {"A": ["b\r\nC: d"]}}), "control characters"),
+        (json!({"AddressMode": "driver"}), "address_mode"),
+        (json!({"OnUpdate": "ignore"}), "on_update ignores"),
+        (json!({"Type": "script", "Command": "true"}), "must name its task"),
+    ] {
+        refused(with_check(check), reason);
+    }
+    refused(with_group(json!({"MaxRunDuration": SECOND})), "only for batch");
+}

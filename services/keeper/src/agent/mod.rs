@@ -21,9 +21,12 @@ use self::warden::WardenHandle;
 use self::watch::Watch;
 use crate::cgroup::{Hierarchies, Plan};
 use crate::error::Context;
+use crate::process::ProcessId;
 use crate::record::Folder;
-use crate::wire::{Reply, Request};
-use crate::{Attempt, AttemptId, Error, Failure, Kill, Label, Launch, Signal, Standing, Started, Tracking, name};
+use crate::wire::{Reply, Request, Visit};
+use crate::{
+    Attempt, AttemptId, Error, Failure, Kill, Label, Launch, Signal, Standing, Started, Tracking, Visited, name,
+};
 
 /// Notices that wait to be taken. Further ones are dropped, and left to the next survey.
 const NOTICE_QUEUE: usize = 4096;
@@ -112,16 +115,9 @@ impl Keepers {
     /// [`stop`](Self::stop) or a survey tell whether it did.
     pub fn start(&self, launch: &Launch) -> Result<Attempt, Error> {
         name::check(&launch.id, &launch.epoch)?;
-        let request = Request {
-            records: self.records.clone(),
-            node: self.node.clone(),
-            plan: self.plan.clone(),
-            launch: launch.clone(),
-        };
-        let request = serde_json::to_vec(&request)
-            .map_err(|error| Error::Invalid(format!("{} cannot be started: {error}", launch.id)))?;
+        let request = self.request(launch, None)?;
         for _ in 0..START_TRIES {
-            match self.spawner.ask(&request)? {
+            match self.spawner.ask(&request, Duration::ZERO)? {
                 Some(Reply::Refused(failure)) => return Err(failure.into()),
                 Some(Reply::Running(started)) => return Ok(self.running(launch, started)),
                 Some(Reply::SeeRecord) => {}
@@ -133,6 +129,28 @@ impl Keepers {
             }
         }
         Err(Failure::new(format_args!("no keeper answered in {START_TRIES} tries to start {}", launch.id)).into())
+    }
+
+    fn request(&self, launch: &Launch, visit: Option<Visit>) -> Result<Vec<u8>, Error> {
+        let (records, node, plan) = (self.records.clone(), self.node.clone(), self.plan.clone());
+        serde_json::to_vec(&Request { records, node, plan, launch: launch.clone(), visit })
+            .map_err(|error| Error::Invalid(format!("{} cannot be started: {error}", launch.id)))
+    }
+
+    /// Runs `launch`'s command inside the running attempt that it names, and ends all that the command started.
+    ///
+    /// It is for a process, not a container. The attempt's cgroup and sandbox are joined as they are.
+    pub fn visit(&self, launch: &Launch, timeout: Duration) -> Result<Visited, Error> {
+        let id = launch.id.clone();
+        let standing = self.warden.call(move |warden| warden.look(&id))?.map(|attempt| attempt.standing);
+        let Some(Standing::Running(Started { pid, start_ticks, .. })) = standing else {
+            return Err(Error::NotRunning(launch.id.clone()));
+        };
+        let request = self.request(launch, Some(Visit { main: ProcessId { pid, start_ticks }, timeout }))?;
+        Ok(self
+            .spawner
+            .ask(&request, timeout)?
+            .ok_or_else(|| Failure::new("the task spawner did not run the command"))?)
     }
 
     fn running(&self, launch: &Launch, started: Started) -> Attempt {

@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType};
+use serde::de::DeserializeOwned;
 
 use crate::error::Context;
-use crate::wire::Reply;
 use crate::{Failure, SpawnerCommand, name};
 
 /// How long spawner or keeper may stay silent during a start.
@@ -70,9 +70,12 @@ impl Spawner {
     }
 
     /// Has a new keeper act on a request. `None` means that it went away or stayed silent, with or without a claim.
-    pub fn ask(&self, request: &[u8]) -> Result<Option<Reply>, Failure> {
+    ///
+    /// `work` is how long the request itself may take.
+    pub fn ask<T: DeserializeOwned>(&self, request: &[u8], work: Duration) -> Result<Option<T>, Failure> {
         let (mut keeper, theirs) = UnixStream::pair().or_could_not("open a socket to a keeper")?;
-        let timeouts = keeper.set_read_timeout(Some(PATIENCE)).and(keeper.set_write_timeout(Some(PATIENCE)));
+        let timeouts =
+            keeper.set_read_timeout(Some(PATIENCE.saturating_add(work))).and(keeper.set_write_timeout(Some(PATIENCE)));
         timeouts.or_could_not("set up a socket to a keeper")?;
         self.hand_over(theirs)?;
 

@@ -10,6 +10,7 @@ use std::path::Path;
 use rustix::process::{Gid, Pid, Uid};
 use rustix::thread::{CpuSet, LinkNameSpaceType};
 
+use super::visit::Namespaces;
 use super::{command, sandbox};
 use crate::cgroup::Cgroup;
 use crate::error::Context;
@@ -24,6 +25,8 @@ pub struct Recipe<'a> {
     user: Option<User>,
     /// `None` when the task cannot see it from its PID namespace.
     keeper: Option<Pid>,
+    /// The sandbox to join, in place of making one.
+    namespaces: Option<Namespaces>,
 }
 
 fn c_string(what: &str, text: impl Into<Vec<u8>>) -> Result<CString, Failure> {
@@ -43,13 +46,19 @@ impl<'a> Recipe<'a> {
         let user = user.filter(|user| user.uid != rustix::process::geteuid().as_raw());
         let env = env.collect::<Result<_, _>>()?;
         let keeper = launch.sandbox.as_ref().is_none_or(|sandbox| sandbox.host_pid).then(rustix::process::getpid);
-        Ok(Self { launch, args, env, user, keeper })
+        Ok(Self { launch, args, env, user, keeper, namespaces: None })
+    }
+
+    pub fn within(self, namespaces: Option<Namespaces>) -> Self {
+        Self { namespaces, ..self }
     }
 
     /// Returns once the program has replaced the child. After a failure the child may still have to be reaped.
     pub fn spawn(self, alone: Alone, cgroup: &Cgroup, output: Option<[PipeWriter; 2]>) -> Result<Pid, Failure> {
         if self.keeper.is_none() {
-            sandbox::begin_pid_namespace(alone, cgroup)?;
+            self.namespaces
+                .as_ref()
+                .map_or_else(|| sandbox::begin_pid_namespace(alone, cgroup), Namespaces::enter_pids)?;
         }
         let (mut complaints, mut complain) = std::io::pipe().or_could_not("make a pipe")?;
         let unified = cgroup.open_unified().or_could_not("open the task's cgroup")?;
@@ -81,7 +90,10 @@ impl<'a> Recipe<'a> {
             rustix::stdio::dup2_stderr(stderr).or_could_not("connect standard error")?;
         }
         self.take_cpus_and_network()?;
-        self.launch.sandbox.iter().try_for_each(|sandbox| sandbox::enter(alone, sandbox, task_dir))?;
+        match &self.namespaces {
+            Some(namespaces) => namespaces.enter_rest()?,
+            None => self.launch.sandbox.iter().try_for_each(|sandbox| sandbox::enter(alone, sandbox, task_dir))?,
+        }
         let task_dir = if self.launch.sandbox.is_some() { Path::new("/") } else { task_dir };
         let program = c_string("the command", command::find(self.launch, task_dir)?.into_os_string().into_vec())?;
         std::env::set_current_dir(task_dir).or_could_not(format_args!("enter {}", task_dir.display()))?;

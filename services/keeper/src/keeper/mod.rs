@@ -7,6 +7,7 @@ mod relay;
 mod sandbox;
 mod spawner;
 mod supervise;
+mod visit;
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -31,7 +32,15 @@ const EXIT_WRITE_PAUSE: Duration = Duration::from_millis(100);
 
 /// A keeper's whole life, from reading the agent's request to recording the exit.
 fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
-    let (request, claimed) = match claim(alone, spawner, &agent) {
+    let request = match listen(alone, &agent) {
+        Ok(request) => request,
+        Err(failure) => return reply(agent, &Reply::Refused(failure)),
+    };
+    if let Some(wish) = request.visit {
+        let visited = visit::pay(alone, &request, wish, &agent);
+        return reply(agent, &visited);
+    }
+    let claimed = match claim(&request, spawner, &agent) {
         Ok(Some(claimed)) => claimed,
         Ok(None) => return reply(agent, &Reply::SeeRecord),
         Err(failure) => return reply(agent, &Reply::Refused(failure)),
@@ -66,7 +75,7 @@ fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
     }
 }
 
-fn claim(alone: Alone, spawner: ProcessId, mut agent: &UnixStream) -> Result<Option<(Request, Claimed)>, Failure> {
+fn listen(alone: Alone, mut agent: &UnixStream) -> Result<Request, Failure> {
     // Standard input is the spawner's socket, which must close when the spawner dies.
     rustix::stdio::dup2_stdin(rustix::stdio::stdout()).or_could_not("let go of the spawner's socket")?;
     rustix::process::setsid().or_could_not("give the keeper a session")?;
@@ -76,7 +85,10 @@ fn claim(alone: Alone, spawner: ProcessId, mut agent: &UnixStream) -> Result<Opt
 
     let mut bytes = Vec::new();
     agent.read_to_end(&mut bytes).or_could_not("read the agent's request")?;
-    let request: Request = serde_json::from_slice(&bytes).or_could_not("understand the agent's request")?;
+    serde_json::from_slice(&bytes).or_could_not("understand the agent's request")
+}
+
+fn claim(request: &Request, spawner: ProcessId, agent: &UnixStream) -> Result<Option<Claimed>, Failure> {
     let claim = Claim {
         version: record::VERSION,
         id: request.launch.id.clone(),
@@ -89,8 +101,7 @@ fn claim(alone: Alone, spawner: ProcessId, mut agent: &UnixStream) -> Result<Opt
         kill: request.launch.kill,
     };
     let claimed = Folder::new(request.records.clone()).claim(&claim, || is_waiting(agent));
-    let claimed = claimed.or_could_not(format_args!("write the task's claim in {}", request.records.display()))?;
-    Ok(claimed.map(|claimed| (request, claimed)))
+    claimed.or_could_not(format_args!("write the task's claim in {}", request.records.display()))
 }
 
 /// An agent that has died or given up must not be surprised by a late start.
@@ -100,7 +111,7 @@ fn is_waiting(agent: &UnixStream) -> bool {
 }
 
 /// An agent that is gone needs no reply: its successor reads the record.
-fn reply(mut agent: UnixStream, reply: &Reply) {
+fn reply(mut agent: UnixStream, reply: &impl serde::Serialize) {
     let _ = serde_json::to_vec(reply).map(|bytes| agent.write_all(&bytes));
 }
 

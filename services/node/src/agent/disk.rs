@@ -11,8 +11,9 @@ use tokio::time::{sleep, timeout};
 
 use super::{Agent, Wake};
 use crate::Error;
-use crate::core::{Input, SURVEY_INTERVAL, Survey};
+use crate::core::{AttemptId, Input, RestartCause, SURVEY_INTERVAL, Survey};
 use crate::host::folders::Folders;
+use crate::host::meta::MetaFile;
 use crate::host::pool::Pool;
 
 /// The least time between checkpoints, after one that worked and after one that did not.
@@ -31,10 +32,13 @@ pub struct Disk {
     /// For removals, which can be slow, and one checkpoint beside them.
     chores: Pool,
     pub(super) reads: Pool,
+    /// For the files of sticky and migrating disks.
+    pub(super) transfers: Pool,
+    pub(super) meta: MetaFile,
 }
 
 impl Disk {
-    pub fn new(folders: Folders, store: Store) -> Result<Self, Error> {
+    pub fn new(folders: Folders, store: Store, meta: MetaFile) -> Result<Self, Error> {
         Ok(Self {
             folders: Arc::new(folders),
             store: Some(Box::new(store)),
@@ -42,6 +46,8 @@ impl Disk {
             prompt: Pool::new("orch-seal", 1)?,
             chores: Pool::new("orch-chore", 3)?,
             reads: Pool::new("orch-read", 2)?,
+            transfers: Pool::new("orch-transfer", 2)?,
+            meta,
         })
     }
 }
@@ -70,6 +76,21 @@ impl Agent {
                 tracing::warn!(%alloc, "could not note on disk that the alloc is ending: {error}");
             }
             Wake::Input(Input::Sealed(alloc))
+        });
+    }
+
+    pub(super) fn mark_restart(&self, attempt: AttemptId, cause: RestartCause) {
+        let marking = self.disk.as_ref().map(|Disk { folders, prompt, .. }| {
+            let (folders, attempt) = (Arc::clone(folders), attempt.clone());
+            prompt.run(move || folders.mark_restart(&attempt, cause))
+        });
+        self.wait(async move {
+            if let Some(marking) = marking
+                && let Err(error) = marking.await
+            {
+                tracing::warn!(alloc = %attempt.alloc, "could not note on disk that a task is restarting: {error}");
+            }
+            Wake::Input(Input::RestartMarked(attempt))
         });
     }
 

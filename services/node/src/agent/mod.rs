@@ -3,7 +3,9 @@
 //! Each future ends in a [`Wake`], and hands back whatever it had borrowed, such as the reader or the store. So there is
 //! one of each under way at a time, and nothing is locked.
 
+mod checks;
 mod disk;
+mod inherit;
 mod link;
 mod requests;
 
@@ -27,6 +29,7 @@ use self::requests::LogRead;
 use crate::Error;
 use crate::core::{Attempt, Core, Effect, Input, Settings, Survey};
 use crate::driver::Driver;
+use crate::host::meta::MetaFile;
 
 /// How many wakes are taken in before the next report is made of them.
 const WAKES_PER_ROUND: usize = 1024;
@@ -45,7 +48,8 @@ pub struct Agent {
     link: Option<Link>,
     /// Applied to each entry before the core sees it.
     filter: fn(&mut Entry),
-    log_reads: usize,
+    /// How many requests are being answered.
+    answering: usize,
     pending: FuturesUnordered<BoxFuture<'static, Wake>>,
 }
 
@@ -60,7 +64,9 @@ enum Wake {
     Heartbeat(Option<HeartbeatReply>),
     Saved(Box<Store>, bool),
     Asked(Requests<NodeRequest>, NodeRequest, Responder),
-    LogRead(Option<LogRead>),
+    LogRead(LogRead),
+    Answered,
+    MetaChanged(Requests<NodeRequest>, Box<MetaFile>),
 }
 
 impl Agent {
@@ -73,7 +79,7 @@ impl Agent {
             disk,
             link: None,
             filter: |_| {},
-            log_reads: 0,
+            answering: 0,
             pending: FuturesUnordered::new(),
         };
         agent.feed(Input::Timer);
@@ -158,8 +164,9 @@ impl Agent {
             Wake::Heartbeat(reply) => self.heard(reply),
             Wake::Saved(store, worked) => self.saved(store, worked),
             Wake::Asked(requests, request, responder) => self.asked(requests, request, responder),
-            Wake::LogRead(Some(read)) => self.read_log(read),
-            Wake::LogRead(None) => self.log_reads -= 1,
+            Wake::LogRead(read) => self.read_log(read),
+            Wake::Answered => self.answering -= 1,
+            Wake::MetaChanged(requests, file) => self.meta_changed(requests, *file),
         }
         Ok(())
     }
@@ -195,6 +202,10 @@ impl Agent {
             }),
             Effect::Seal { alloc, outcome } => self.seal(alloc, outcome),
             Effect::CleanUp(alloc) => self.clean_up(alloc),
+            Effect::MarkRestart(attempt, cause) => self.mark_restart(attempt, cause),
+            Effect::Dial { run, dial, timeout } => self.dial(run, dial, timeout),
+            Effect::Script { run, exec } => self.run_script(run, exec),
+            Effect::Inherit(order) => self.inherit(order),
         }
     }
 

@@ -3,17 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
+use orch_events::Now;
 use orch_events::bus::{Bus, Requests, Responder, Topic};
-use orch_events::live::{LogChunk, LogOrigin, LogPosition, MAX_LOG_WAIT, NodeRefusal, NodeRequest, ReadLog};
+use orch_events::live::{
+    LogChunk, LogOrigin, LogPosition, MAX_LOG_WAIT, MetaChanges, NodeRefusal, NodeRequest, ReadLog,
+};
+use orch_events::node::NodeInfo;
+use orch_events::task::Action;
+use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Agent, Wake};
-use crate::core::Output;
+use crate::core::{AttemptId, Input, Output};
 use crate::host::logs;
+use crate::host::meta::MetaFile;
 
-/// How many reads of logs are under way or waiting at most.
-const MAX_LOG_READS: usize = 256;
+/// How many requests are under way or waiting at most.
+const MAX_REQUESTS: usize = 256;
 /// How often a read that waits looks for more output.
 const LOG_POLL: Duration = Duration::from_millis(100);
 const SUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
@@ -45,17 +53,59 @@ impl Agent {
 
     pub(super) fn asked(&mut self, requests: Requests<NodeRequest>, request: NodeRequest, responder: Responder) {
         match request {
-            NodeRequest::ReadLog(request) if self.log_reads < MAX_LOG_READS => {
-                self.log_reads += 1;
+            _ if self.answering >= MAX_REQUESTS => {
+                return self.wait(async move {
+                    reply::<()>(responder, Err(NodeRefusal::Busy)).await;
+                    next_request(requests).await
+                });
+            }
+            NodeRequest::Meta(changes) => return self.change_meta(requests, changes, responder),
+            NodeRequest::ReadLog(request) => {
                 let until = Instant::now() + request.wait.min(MAX_LOG_WAIT);
                 self.read_log(LogRead { request, responder, until });
-                self.wait(next_request(requests));
             }
-            NodeRequest::ReadLog(_) => self.wait(async move {
-                reply(responder, Err(NodeRefusal::Busy)).await;
-                next_request(requests).await
-            }),
+            NodeRequest::ReadDisk(request) => self.wait(self.read_disk(request, responder).map(|()| Wake::Answered)),
+            NodeRequest::Act { alloc, task, action, by } => {
+                let attempts = self.core.act(alloc, task.as_deref(), &action, &by, Now::read());
+                self.feed(Input::Timer);
+                self.act(attempts, action, responder);
+            }
         }
+        self.answering += 1;
+        self.wait(next_request(requests));
+    }
+
+    fn act(&self, attempts: Result<Vec<AttemptId>, NodeRefusal>, action: Action, responder: Responder) {
+        let driver = Arc::clone(&self.driver);
+        let done = async move {
+            let (attempts, Action::Signal(signal)) = (attempts?, action) else { return Ok(()) };
+            let sent = join_all(attempts.into_iter().map(|attempt| driver.signal(attempt, &signal))).await;
+            sent.into_iter().collect::<Result<(), _>>().map_err(|error| NodeRefusal::Failed(error.to_string()))
+        };
+        self.wait(async move {
+            reply(responder, done.await).await;
+            Wake::Answered
+        });
+    }
+
+    /// The next request waits for this one, so that changes are made one after another.
+    fn change_meta(&self, requests: Requests<NodeRequest>, changes: MetaChanges, responder: Responder) {
+        let Some(disk) = &self.disk else { return };
+        let mut file = disk.meta.clone();
+        let changing = disk.reads.run(move || (file.change(changes), file));
+        self.wait(async move {
+            let (result, file) = changing.await;
+            reply(responder, result.map(|()| file.meta.clone())).await;
+            Wake::MetaChanged(requests, Box::new(file))
+        });
+    }
+
+    pub(super) fn meta_changed(&mut self, requests: Requests<NodeRequest>, file: MetaFile) {
+        self.feed(Input::Described(Arc::new(NodeInfo { meta: file.meta.merged(), ..self.core.info().clone() })));
+        if let Some(disk) = &mut self.disk {
+            disk.meta = file;
+        }
+        self.wait(next_request(requests));
     }
 
     /// The core is asked before the files are read, so that a task's last output is never cut off by its end.
@@ -69,11 +119,11 @@ impl Agent {
                 Ok(LogChunk { data, next, ended: false }) if data.is_empty() && Instant::now() < read.until => {
                     read.request.from = LogOrigin::At(next);
                     sleep(LOG_POLL).await;
-                    Wake::LogRead(Some(read))
+                    Wake::LogRead(read)
                 }
                 result => {
                     reply(read.responder, result).await;
-                    Wake::LogRead(None)
+                    Wake::Answered
                 }
             }
         });
@@ -87,7 +137,7 @@ async fn next_request(mut requests: Requests<NodeRequest>) -> Wake {
     }
 }
 
-async fn reply(responder: Responder, result: Result<LogChunk, NodeRefusal>) {
+pub(super) async fn reply<T: Serialize>(responder: Responder, result: Result<T, NodeRefusal>) {
     if let Ok(Err(error)) = timeout(REPLY_TIMEOUT, responder.reply(&result)).await {
         tracing::debug!(%error, "a reply was not sent");
     }

@@ -11,7 +11,7 @@ use orch_events::{AllocId, Now};
 
 use super::Core;
 use super::alloc::{Alloc, Past};
-use super::io::{Attempt, AttemptId, Effect, Found, Kill, Standing, Survey};
+use super::io::{Attempt, AttemptId, Effect, Found, Kill, RestartCause, Standing, Survey};
 
 /// For a process with no claim to say how its job wants it stopped.
 const UNCLAIMED_KILL: Kill = Kill { signal: None, timeout: Duration::from_secs(2) };
@@ -23,6 +23,7 @@ pub(super) struct Strangers(BTreeMap<AllocId, Remains>);
 struct Remains {
     attempts: BTreeMap<AttemptId, Stranger>,
     seal: Option<Outcome>,
+    restarts: BTreeMap<AttemptId, RestartCause>,
 }
 
 #[derive(Debug, Clone)]
@@ -47,6 +48,9 @@ impl Strangers {
         all.extend(found.folders.into_iter().map(|alloc| (alloc, Remains::default())));
         for (alloc, outcome) in found.seals {
             all.entry(alloc).or_default().seal = Some(outcome);
+        }
+        for (attempt, cause) in found.restarts {
+            all.entry(attempt.alloc).or_default().restarts.insert(attempt, cause);
         }
         let mut strangers = Self(all);
         for attempt in found.attempts {
@@ -84,7 +88,7 @@ impl Strangers {
     pub fn past(&self, alloc: AllocId) -> Past {
         let Some(remains) = self.0.get(&alloc) else { return Past::default() };
         let attempts: Vec<_> = remains.attempts.values().map(|stranger| stranger.attempt.clone()).collect();
-        Past { ran: !attempts.is_empty(), attempts, seal: remains.seal }
+        Past { ran: !attempts.is_empty(), attempts, seal: remains.seal, restarts: remains.restarts.clone() }
     }
 
     /// Keeps only what still runs and the alloc did not adopt.

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::alloc::{Outcome, Placement};
-use orch_events::job::{Group, JobVersion, Task};
+use orch_events::job::{Group, HttpProbe, JobVersion, Task};
 use orch_events::live::HeartbeatReply;
+use orch_events::node::NodeInfo;
 use orch_events::task::Exit;
 use orch_events::{AllocId, Entry, Epoch, Index, Name, Timestamp};
 use orch_projections::orders::Ordered;
 
+use super::check::Finding;
 use super::lineup::runs_to_completion;
 
 /// How long after one survey the next is due.
@@ -36,6 +38,14 @@ pub enum Input {
     StopFailed(AttemptId),
     /// The answer to [`Effect::Seal`], also when it failed: a full disk must not keep an alloc from ending.
     Sealed(AllocId),
+    /// The answer to [`Effect::MarkRestart`], also when it failed.
+    RestartMarked(AttemptId),
+    /// The answer to [`Effect::Dial`] and [`Effect::Script`]. `None` when the node lacked the means to find out.
+    Checked(CheckRun, Option<Finding>),
+    /// The answer to [`Effect::Inherit`], with the reason if there are no files.
+    Inherited(AllocId, Result<(), Name>),
+    /// The node's metadata has changed.
+    Described(Arc<NodeInfo>),
     CleanedUp(AllocId),
     CleanUpFailed(AllocId),
     /// Due every [`SURVEY_INTERVAL`]. A survey must begin after the one before it was handed in.
@@ -65,9 +75,68 @@ pub enum Effect {
     },
     /// Note beside the claims that this alloc is ending, for [`Found::seals`]. It is asked for only where the exit
     /// records would not tell the next agent that.
-    Seal { alloc: AllocId, outcome: Outcome },
+    Seal {
+        alloc: AllocId,
+        outcome: Outcome,
+    },
     /// Remove the alloc's claims, folder and seal. A crash must not leave some of its claims without a seal.
     CleanUp(AllocId),
+    /// Note beside the claims, for [`Found::restarts`], that the stop which follows is not the alloc's end.
+    MarkRestart(AttemptId, RestartCause),
+    Dial {
+        run: CheckRun,
+        dial: Dial,
+        timeout: Duration,
+    },
+    Script {
+        run: CheckRun,
+        exec: Exec,
+    },
+    Inherit(Inherit),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RestartCause {
+    /// It does not count against the restart policy.
+    Requested,
+    Unhealthy,
+}
+
+/// One run of one check.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CheckRun {
+    pub alloc: AllocId,
+    pub(super) number: u64,
+}
+
+/// Where a check connects, and what it asks there.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Dial {
+    pub host: Name,
+    pub port: u16,
+    pub http: Option<Box<HttpProbe>>,
+}
+
+/// A command to run inside a task's running attempt. Its `${...}` are still to be filled in.
+#[derive(Debug, Clone)]
+pub struct Exec {
+    pub task: Start,
+    pub command: String,
+    pub args: Vec<String>,
+    pub timeout: Duration,
+}
+
+/// Bring the lasting files of `previous` into the folder of `alloc`. Answer within `patience`.
+#[derive(Debug, Clone)]
+pub struct Inherit {
+    pub alloc: AllocId,
+    pub previous: AllocId,
+    /// Whether it ran here. If so, it has ended.
+    pub is_local: bool,
+    pub tasks: Vec<Name>,
+    /// For a copy from another node.
+    pub max_bytes: u64,
+    pub patience: Duration,
 }
 
 /// One try at running one task. Its number is how often the task has been restarted.
@@ -81,12 +150,28 @@ pub struct AttemptId {
 #[derive(Debug, Clone)]
 pub struct Start {
     pub attempt: AttemptId,
-    pub(super) order: Arc<Ordered>,
-    pub(super) spec: Spec,
-    pub(super) task: usize,
+    order: Arc<Ordered>,
+    spec: Spec,
+    task: usize,
+    node: Arc<NodeInfo>,
 }
 
 impl Start {
+    pub(super) fn new(
+        attempt: AttemptId,
+        order: &Arc<Ordered>,
+        spec: &Spec,
+        task: usize,
+        node: &Arc<NodeInfo>,
+    ) -> Self {
+        Self { attempt, order: Arc::clone(order), spec: spec.clone(), task, node: Arc::clone(node) }
+    }
+
+    /// With its metadata as it is now.
+    pub fn node(&self) -> &NodeInfo {
+        &self.node
+    }
+
     /// For the attempt's label.
     pub fn epoch(&self) -> Epoch {
         self.order.epoch
@@ -209,6 +294,12 @@ pub struct StartFailure {
     pub(super) permanent: bool,
 }
 
+impl std::fmt::Display for StartFailure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
+
 impl StartFailure {
     /// One that would only repeat, such as a missing command. The task is not restarted.
     pub fn permanent(reason: &str) -> Self {
@@ -240,6 +331,7 @@ pub struct DiskUse {
 pub struct Found {
     pub attempts: Vec<Attempt>,
     pub seals: BTreeMap<AllocId, Outcome>,
+    pub restarts: BTreeMap<AttemptId, RestartCause>,
     pub folders: Vec<AllocId>,
 }
 

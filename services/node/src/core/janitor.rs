@@ -12,6 +12,8 @@ const MAX_IN_FLIGHT: usize = 2;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// A full disk removes no alloc younger than this, so that its logs can still be read.
 const YOUNGEST_UNDER_PRESSURE: Duration = Duration::from_secs(60);
+/// How long a sticky disk waits for the alloc that takes it over.
+const STICKY_PATIENCE: Duration = Duration::from_secs(3600);
 
 /// How much of its ended allocs a node keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,6 +38,8 @@ pub(super) struct Janitor {
     /// With the time that each came in.
     queue: VecDeque<(AllocId, Duration)>,
     in_flight: BTreeSet<AllocId>,
+    /// Allocs that are not removed before this, as their files may be taken over.
+    kept: BTreeMap<AllocId, Duration>,
     /// Removals that failed. They wait apart, so that one which always fails costs no other alloc its place.
     retries: VecDeque<(AllocId, Duration)>,
     /// How many more the last measurement of the disk calls for.
@@ -45,8 +49,8 @@ pub(super) struct Janitor {
 
 impl Janitor {
     pub fn new(retention: Retention) -> Self {
-        let (ended, queue, in_flight, retries) = Default::default();
-        Self { retention, ended, queue, in_flight, retries, pressure: 0, forgotten_through: Index::ZERO }
+        let (ended, queue, in_flight, kept, retries) = Default::default();
+        Self { retention, ended, queue, in_flight, kept, retries, pressure: 0, forgotten_through: Index::ZERO }
     }
 
     /// The latest end of an alloc that has been removed, or is being removed.
@@ -74,6 +78,14 @@ impl Janitor {
             self.retries.retain(|&(queued, _)| queued != alloc);
         }
         held
+    }
+
+    pub fn keep(&mut self, alloc: AllocId, now: Now) {
+        self.kept.insert(alloc, later(now, STICKY_PATIENCE));
+    }
+
+    pub fn stop_keeping(&mut self, alloc: AllocId) {
+        self.kept.remove(&alloc);
     }
 
     pub fn measured(&mut self, disk: DiskUse) {
@@ -104,6 +116,7 @@ impl Janitor {
             let end = self.ended.get(&alloc).copied().flatten();
             self.forgotten_through = self.forgotten_through.max(end.unwrap_or(Index::ZERO));
             self.in_flight.insert(alloc);
+            self.kept.retain(|_, until| now.steady < *until);
             effects.push(Effect::CleanUp(alloc));
         }
     }
@@ -112,10 +125,12 @@ impl Janitor {
         if self.retries.front().is_some_and(|&(_, due)| due <= now.steady) {
             return self.retries.pop_front();
         }
+        let is_free = |(alloc, _): &(AllocId, _)| self.kept.get(alloc).is_none_or(|&until| until <= now.steady);
+        let oldest = self.queue.iter().position(is_free)?;
         if self.queue.len() <= self.retention.max_allocs {
-            self.queue.front().filter(|&&(_, since)| since + YOUNGEST_UNDER_PRESSURE <= now.steady)?;
+            self.queue.get(oldest).filter(|&&(_, since)| since + YOUNGEST_UNDER_PRESSURE <= now.steady)?;
             self.pressure = self.pressure.checked_sub(1)?;
         }
-        self.queue.pop_front()
+        self.queue.remove(oldest)
     }
 }

@@ -22,10 +22,6 @@ pub(super) enum Conclusion {
     Interrupted,
 }
 
-pub(super) fn is_poststop(spec: &job::Task) -> bool {
-    hook(spec) == Some(Hook::Poststop)
-}
-
 pub(super) fn runs_to_completion(spec: &job::Task, kind: JobKind) -> bool {
     spec.lifecycle.map_or(kind.runs_to_completion(), |lifecycle| !lifecycle.sidecar)
 }
@@ -54,14 +50,14 @@ impl<'a> Lineup<'a> {
             (None, Some(Lifecycle { hook: Hook::Prestart, sidecar: true })) => !task.has_run(),
             (None, Some(Lifecycle { hook: Hook::Prestart, sidecar: false })) => task.end() != Some(End::Done),
             (Some(Hook::Poststart), None) => !task.has_run(),
-            (Some(Hook::Poststop), _) => !is_poststop(other) && task.end().is_none(),
+            (Some(Hook::Poststop), _) => !other.is_poststop() && task.end().is_none(),
             _ => false,
         };
         self.all().find(blocks).map(|(other, _)| &other.name)
     }
 
     pub fn conclusion(self) -> Option<Conclusion> {
-        let mut before_poststop = self.all().filter(|(spec, _)| !is_poststop(spec));
+        let mut before_poststop = self.all().filter(|(spec, _)| !spec.is_poststop());
         if let Some((spec, _)) = before_poststop.clone().find(|(_, task)| task.end() == Some(End::Failed)) {
             Some(Conclusion::Failed(spec.name.clone()))
         } else if before_poststop.clone().all(|(spec, task)| is_sidecar(spec) || task.end() == Some(End::Done)) {
@@ -74,7 +70,7 @@ impl<'a> Lineup<'a> {
     }
 
     fn leader_is_done(self) -> bool {
-        self.all().any(|(spec, task)| spec.leader && !is_poststop(spec) && task.end() == Some(End::Done))
+        self.all().any(|(spec, task)| spec.leader && !spec.is_poststop() && task.end() == Some(End::Done))
     }
 
     /// Whether the work ran to its end, whatever else was going on.
@@ -86,7 +82,7 @@ impl<'a> Lineup<'a> {
     /// A task that should be running by now, or done, and is not.
     pub fn laggard(self) -> Option<&'a Name> {
         let lags = |(spec, task): &(&job::Task, &Task)| {
-            !is_poststop(spec) && !task.is_running() && task.end() != Some(End::Done)
+            !spec.is_poststop() && !task.is_running() && task.end() != Some(End::Done)
         };
         self.all().find(lags).map(|(spec, _)| &spec.name)
     }

@@ -8,10 +8,12 @@
 //! Only a survey, a sync and a registration look at every alloc. Any other input touches those that it is about.
 
 mod alloc;
+mod check;
 mod inventory;
 mod io;
 mod janitor;
 mod lineup;
+mod offers;
 mod ports;
 mod reports;
 mod restart;
@@ -26,16 +28,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use orch_events::live::NodeRefusal;
 use orch_events::node::NodeInfo;
-use orch_events::task::TaskWait;
-use orch_events::{AllocId, Entropy, Epoch, NodeId, Now, Timestamp};
+use orch_events::task::{Action, TaskWait};
+use orch_events::{AllocId, Entropy, Epoch, Name, NodeId, Now, Timestamp};
 use orch_projections::orders::Orders;
 
 use self::alloc::{Alloc, Hold};
+pub use self::check::Finding;
 use self::inventory::Strangers;
 pub use self::io::{
-    Attempt, AttemptId, DiskUse, Effect, Ending, Found, Input, Kill, Output, SURVEY_INTERVAL, Standing, Start,
-    StartFailure, Survey,
+    Attempt, AttemptId, CheckRun, Dial, DiskUse, Effect, Ending, Exec, Found, Inherit, Input, Kill, Output,
+    RestartCause, SURVEY_INTERVAL, Standing, Start, StartFailure, Survey,
 };
 use self::janitor::Janitor;
 pub use self::janitor::Retention;
@@ -52,6 +56,8 @@ const LASTING: Duration = Duration::from_millis(500);
 /// while the log is away, and once it has answered.
 const GRACE_ALONE: Duration = Duration::from_secs(5);
 const GRACE_CONNECTED: Duration = Duration::from_secs(15);
+/// How late a heartbeat's reply may be before the node counts as cut off.
+const REPLY_ALLOWANCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -106,6 +112,9 @@ struct Shared {
     entropy: Entropy,
     effects: Vec<Effect>,
     free_starts: usize,
+    node: Arc<NodeInfo>,
+    /// From when the node is cut off, unless a scheduler answers before.
+    silent_from: Duration,
 }
 
 /// [`Shared`], lent to one alloc at one moment.
@@ -114,11 +123,14 @@ struct Turn<'a> {
     entropy: &'a mut Entropy,
     effects: &'a mut Vec<Effect>,
     free_starts: &'a mut usize,
+    node: &'a Arc<NodeInfo>,
+    silent_from: Duration,
 }
 
 impl Shared {
     fn turn(&mut self, now: Now) -> Turn<'_> {
-        Turn { now, entropy: &mut self.entropy, effects: &mut self.effects, free_starts: &mut self.free_starts }
+        let Self { entropy, effects, free_starts, node, silent_from } = self;
+        Turn { now, entropy, effects, free_starts, node, silent_from: *silent_from }
     }
 }
 
@@ -140,7 +152,13 @@ impl Core {
             timers: BTreeSet::new(),
             grace: Some((later(now, GRACE_ALONE), now.wall + GRACE_ALONE)),
             ending_everything: false,
-            shared: Shared { entropy, effects: Vec::new(), free_starts: MAX_STARTS },
+            shared: Shared {
+                entropy,
+                effects: Vec::new(),
+                free_starts: MAX_STARTS,
+                node: Arc::clone(&settings.info),
+                silent_from: later(now, GRACE_CONNECTED),
+            },
             settings,
         };
         // A stored alloc with no trace may have ended and been cleaned up since. Only a sync can tell.
@@ -165,10 +183,19 @@ impl Core {
             Input::Noticed(attempt) => self.noticed(&attempt, now),
             Input::StopFailed(attempt) => self.with_alloc(attempt.alloc, now, |it, _| it.stop_failed(&attempt, now)),
             Input::Sealed(id) => self.with_alloc(id, now, |alloc, _| alloc.sealed()),
+            Input::RestartMarked(attempt) => self.with_alloc(attempt.alloc, now, |it, _| it.restart_marked(&attempt)),
+            Input::Checked(run, finding) => self.with_alloc(run.alloc, now, |it, turn| it.checked(run, finding, turn)),
+            Input::Inherited(id, result) => {
+                let testator = self.allocs.get(&id).and_then(|slot| slot.alloc.testator());
+                testator.into_iter().for_each(|previous| self.janitor.stop_keeping(previous));
+                self.with_alloc(id, now, |alloc, _| alloc.inherited(result, now));
+            }
+            Input::Described(info) => self.described(info),
             Input::CleanedUp(id) => self.cleaned_up(id),
             Input::CleanUpFailed(id) => self.janitor.failed(id, now),
             Input::Surveyed(survey) => self.surveyed(survey, now),
             Input::Heartbeat(reply) if Some(reply.epoch) == self.epoch => {
+                self.shared.silent_from = later(now, reply.interval.saturating_add(REPLY_ALLOWANCE));
                 let seen = self.orders.count().unwrap_or_default();
                 self.session.heard(reply.standing, seen, now, &mut self.shared.entropy);
             }
@@ -216,6 +243,39 @@ impl Core {
         match self.allocs.get(&alloc) {
             Some(slot) => slot.alloc.output(task),
             None => Output::Unknown { may_grow: !self.is_synced() || self.strangers.has_live(alloc) },
+        }
+    }
+
+    /// Takes in a user's request, and returns the attempts that it applies to. Sending them a signal is up to the
+    /// caller. Follow it with [`Input::Timer`].
+    pub fn act(
+        &mut self,
+        id: AllocId,
+        task: Option<&str>,
+        action: &Action,
+        by: &Name,
+        now: Now,
+    ) -> Result<Vec<AttemptId>, NodeRefusal> {
+        let mut result = Err(NodeRefusal::Inapplicable("the alloc's node has not taken it on yet; try again".into()));
+        self.with_alloc(id, now, |alloc, turn| result = alloc.act(task, action, by, turn));
+        result
+    }
+
+    /// Whether no process of the alloc is on this node, or ever will be.
+    pub fn is_gone(&self, id: AllocId) -> bool {
+        let is_over = self.allocs.get(&id).map_or(self.is_synced(), |slot| slot.alloc.ended().is_some());
+        is_over && !self.strangers.has_live(id)
+    }
+
+    pub fn info(&self) -> &NodeInfo {
+        &self.settings.info
+    }
+
+    /// Only a registration says what a node is.
+    fn described(&mut self, info: Arc<NodeInfo>) {
+        if info != self.settings.info {
+            (self.shared.node, self.settings.info) = (Arc::clone(&info), info);
+            self.session.renew(&mut self.shared.entropy);
         }
     }
 
@@ -281,20 +341,22 @@ impl Core {
     }
 
     fn advance(&mut self, id: AllocId, now: Now) {
-        let hold = self.hold(id);
+        let hold = self.hold(id, now);
         let Some(slot) = self.allocs.get_mut(&id).filter(|slot| slot.alloc.ended().is_none()) else { return };
         if slot.alloc.advance(&hold, &mut self.shared.turn(now)) && !slot.in_start_queue {
             slot.in_start_queue = true;
             self.start_queue.push_back(id);
         }
+        let services = slot.alloc.tend_services(&mut self.shared.turn(now));
         let verdict = slot.alloc.judge(now);
-        let mut news = slot.alloc.take_news();
+        let (mut news, mut leaves_files) = (slot.alloc.take_news(), false);
         if slot.alloc.is_spent() {
             if self.strangers.has_live(id) {
                 self.strangers.end_if(|attempt| attempt.id.alloc == id, &mut self.shared.effects);
             } else if slot.alloc.finish() {
                 self.stirred.extend(self.ports.release(&slot.alloc));
                 news = News::Urgent;
+                leaves_files = slot.alloc.leaves_files();
             }
         }
 
@@ -308,15 +370,26 @@ impl Core {
             self.timers.remove(&(due, id));
         }
         self.timers.extend(timer.map(|due| (due, id)));
-        self.owe(id, Owed { state: report, verdict, ..Owed::default() });
+        self.owe(id, Owed { state: report, verdict, services, ..Owed::default() });
+        if leaves_files {
+            self.janitor.keep(id, now);
+            let heirs = self.allocs.iter().filter(|(_, slot)| slot.alloc.testator() == Some(id));
+            self.stirred.extend(heirs.map(|(&heir, _)| heir));
+        }
     }
 
-    fn hold(&mut self, id: AllocId) -> Hold {
+    fn hold(&mut self, id: AllocId, now: Now) -> Hold {
         let alloc = &self.allocs.get(&id).filter(|slot| slot.alloc.ended().is_none())?.alloc;
         if !self.session.is_synced() && (self.grace.is_some() || !alloc.stands_alone()) {
             let until = self.grace.filter(|_| alloc.stands_alone()).map(|(_, until)| until);
             return Some((TaskWait::Sync, until));
         }
+        if let Some(is_gone) = alloc.testator().map(|previous| self.is_gone(previous))
+            && let Some(hold) = self.allocs.get_mut(&id)?.alloc.await_files(is_gone, &mut self.shared.turn(now))
+        {
+            return Some(hold);
+        }
+        let alloc = &self.allocs.get(&id)?.alloc;
         let (port, holder) = self.ports.try_take(alloc, || self.strangers.any_ending())?;
         let until = self.allocs.get(&holder).and_then(|slot| slot.alloc.gone_by());
         Some((TaskWait::Port { port, holder }, until))

@@ -9,6 +9,7 @@ use orch_events::alloc::Order;
 use orch_events::log::{MAX_RECORD_BYTES, Proposal};
 use orch_events::node::{Differences, Workload};
 use orch_events::record::{Role, encoded_len};
+use orch_events::service::MAX_SERVICES_BYTES;
 use orch_events::task::TaskReport;
 use orch_events::{AllocId, Event, Index, Now, Subject};
 
@@ -29,11 +30,13 @@ pub(super) struct Owed {
     pub update: bool,
     pub stop: bool,
     pub verdict: bool,
+    pub services: bool,
     pub state: bool,
 }
 
 impl Owed {
-    pub const STATE: Self = Self { place: false, update: false, stop: false, verdict: false, state: true };
+    pub const STATE: Self =
+        Self { place: false, update: false, stop: false, verdict: false, services: false, state: true };
 
     fn and(self, other: Self) -> Self {
         Self {
@@ -41,6 +44,7 @@ impl Owed {
             update: self.update || other.update,
             stop: self.stop || other.stop,
             verdict: self.verdict || other.verdict,
+            services: self.services || other.services,
             state: self.state || other.state,
         }
     }
@@ -139,7 +143,8 @@ impl Core {
         {
             let Some(slot) = self.allocs.get_mut(&id) else { continue };
             let (owed, alloc, before) = (std::mem::take(&mut slot.owed), &slot.alloc, events.len());
-            for event in acks(alloc, owed).chain(verdict(alloc).filter(|_| owed.verdict)) {
+            let health = [owed.services.then(|| services(alloc)), verdict(alloc).filter(|_| owed.verdict)];
+            for event in acks(alloc, owed).chain(health.into_iter().flatten()) {
                 bytes += encoded_len(&event);
                 events.push(event);
             }
@@ -189,6 +194,14 @@ fn acks(alloc: &Alloc, owed: Owed) -> impl Iterator<Item = Event> {
     orders.into_iter().filter(|&(owed, _)| owed).map(move |(_, order)| ack(order))
 }
 
+fn services(alloc: &Alloc) -> Event {
+    Event::AllocServicesChanged {
+        alloc: alloc.id(),
+        job: alloc.order.placement.job.clone(),
+        services: alloc.services(),
+    }
+}
+
 fn verdict(alloc: &Alloc) -> Option<Event> {
     let Verdict { version, healthy, reason } = alloc.verdict()?.clone();
     Some(Event::AllocHealthJudged {
@@ -215,7 +228,7 @@ fn state(alloc: &Alloc) -> Option<(Event, usize)> {
         (event, size)
     };
     // A group of very many tasks goes without their events, and at worst without the tasks.
-    let fits = |(_, size): &(Event, usize)| *size <= RECORD_TARGET;
+    let fits = |(_, size): &(Event, usize)| *size <= RECORD_TARGET - MAX_SERVICES_BYTES;
     let brief = || alloc.reports().map(|report| TaskReport { events: Vec::new(), ..report }).collect();
     let whole = Some(word(alloc.reports().collect())).filter(fits);
     whole.or_else(|| Some(word(brief())).filter(fits)).or_else(|| Some(word(Arc::default())))

@@ -62,6 +62,7 @@ impl Core {
             let (update, stop) = (order.version != order.placement.version, order.stop.is_some());
             let alloc = Alloc::new(order, job, &past, &mut self.shared.turn(now));
             self.strangers.hand_over(&alloc);
+            alloc.testator().into_iter().for_each(|previous| self.janitor.keep(previous, now));
             if alloc.has_trace() {
                 self.ports.take(&alloc);
             }

@@ -6,7 +6,7 @@ use orch_events::job::{self, JobKind};
 use orch_events::task::{Exit, Happening, MAX_TASK_EVENTS, TaskEvent, TaskReport, TaskState, TaskWait};
 use orch_events::{AllocId, Name, Now, Timestamp};
 
-use super::io::{AttemptId, Effect, Ending, Kill, Standing, StartFailure};
+use super::io::{AttemptId, Effect, Ending, Kill, RestartCause, Standing, StartFailure};
 use super::restart::Failures;
 use super::{Turn, later, lineup};
 
@@ -27,8 +27,17 @@ pub(super) struct Task {
     /// Whether any attempt has left a claim.
     claimed: bool,
     failures: Failures,
+    /// Set while the attempt under way is stopped only to be followed by another.
+    restart: Option<Restart>,
     events: Vec<TaskEvent>,
     news: News,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Restart {
+    cause: RestartCause,
+    /// Its stop waits for this, or a new agent would take that stop for the alloc's end.
+    is_marked: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -106,6 +115,7 @@ impl Task {
             started: None,
             claimed: false,
             failures: Failures::default(),
+            restart: None,
             events: Vec::with_capacity(2),
             news: News::IfItLasts,
         }
@@ -218,7 +228,14 @@ impl Task {
     }
 
     /// Replays a claim of an earlier agent. Call it in the order of their numbers.
-    pub fn adopt(&mut self, number: u32, standing: &Standing, rules: Rules, turn: &mut Turn) {
+    pub fn adopt(
+        &mut self,
+        number: u32,
+        standing: &Standing,
+        cause: Option<RestartCause>,
+        rules: Rules,
+        turn: &mut Turn,
+    ) {
         // A number without a claim is a start that failed before it could leave one.
         if number > self.number {
             let at = match standing {
@@ -229,6 +246,7 @@ impl Task {
             self.failures.add(number - self.number, at.unwrap_or(turn.now.wall), &rules.spec.restart);
         }
         self.number = number;
+        self.restart = cause.map(|cause| Restart { cause, is_marked: true });
         self.begin_start(turn.now);
         self.observe(standing, rules, turn);
     }
@@ -287,6 +305,10 @@ impl Task {
         };
         self.note(at, what, news);
         let end = match &ending.result {
+            _ if rules.may_restart && self.restart.is_some_and(|it| it.cause == RestartCause::Requested) => {
+                return self.follow(at, Duration::ZERO, turn.now);
+            }
+            _ if rules.may_restart && self.restart.is_some() => return self.restart(ending, rules, turn),
             _ if ending.stopped => {
                 self.note(at, Happening::Killed, news);
                 End::Stopped
@@ -310,11 +332,38 @@ impl Task {
             let job::RetryLimit { attempts, interval } = policy.limit;
             return self.fail(at, &format!("its restart policy allows {attempts} restarts in {interval:?}"));
         };
+        self.follow(at, delay, now);
+    }
+
+    /// Has the next attempt start `delay` after `at`.
+    fn follow(&mut self, at: Timestamp, delay: Duration, now: Now) {
         self.note(at, Happening::Restarting { delay }, News::Urgent);
-        self.number = self.number.saturating_add(1);
+        (self.number, self.restart) = (self.number.saturating_add(1), None);
         let left = delay.saturating_sub(now.wall.since(at));
         let (until, due) = (Some(now.wall + left), Some(later(now, left)));
         self.state = State::Pending { wait: TaskWait::RestartDelay, until, due };
+    }
+
+    /// It does nothing unless the task is running, and not being restarted already.
+    pub fn begin_restart(&mut self, alloc: AllocId, cause: RestartCause, reason: &str, turn: &mut Turn) {
+        if self.is_running() && self.restart.is_none() {
+            self.restart = Some(Restart { cause, is_marked: false });
+            self.note(turn.now.wall, Happening::RestartSignalled { reason: reason.into() }, News::Urgent);
+            turn.effects.push(Effect::MarkRestart(self.attempt(alloc), cause));
+        }
+    }
+
+    pub fn restart_marked(&mut self) {
+        self.restart.iter_mut().for_each(|restart| restart.is_marked = true);
+    }
+
+    pub fn is_to_restart(&self) -> bool {
+        self.restart.is_some_and(|restart| restart.is_marked)
+    }
+
+    /// Whether a new agent would take its stop for a restart.
+    pub fn may_be_marked(&self) -> bool {
+        self.restart.is_some()
     }
 
     pub fn fail(&mut self, at: Timestamp, reason: &str) {

@@ -9,13 +9,15 @@ use orch_events::{AllocId, Timestamp};
 use orch_keeper::{self as keeper, Keepers, Launch, Signal};
 
 use super::launch::Launcher;
-use super::{Driver, DriverError};
+use super::{Driver, DriverError, Executed};
 use crate::Error;
-use crate::core::{Attempt, AttemptId, Ending, Kill, MAX_STARTS, Standing, Start, StartFailure};
+use crate::core::{Attempt, AttemptId, Ending, Exec, Kill, MAX_STARTS, Standing, Start, StartFailure};
 use crate::host::pool::Pool;
 
 /// How long the thread that waits for notices outlives the agent at most.
 const NOTICE_WAIT: Duration = Duration::from_secs(1);
+/// How many commands run inside tasks at a time.
+const MAX_EXECS: usize = 16;
 /// The pause between tries to learn whether a start that failed left a claim.
 const LOOK_PAUSE: Duration = Duration::from_millis(500);
 
@@ -26,6 +28,7 @@ pub struct KeeperDriver {
     stops: Pool,
     notices: Pool,
     records: Pool,
+    pub execs: Pool,
 }
 
 struct Inner {
@@ -41,6 +44,7 @@ impl KeeperDriver {
             stops: Pool::new("orch-stop", 1)?,
             notices: Pool::new("orch-notice", 1)?,
             records: Pool::new("orch-survey", 1)?,
+            execs: Pool::new("orch-exec", MAX_EXECS)?,
         })
     }
 
@@ -95,6 +99,31 @@ impl Driver for KeeperDriver {
 
     async fn stop(&self, id: AttemptId, kill: Option<Kill>) -> Result<Attempt, DriverError> {
         self.stop_with(id, kill.as_ref().map(keeper_kill)).await
+    }
+
+    async fn signal(&self, id: AttemptId, signal: &str) -> Result<(), DriverError> {
+        let signal = signal.parse().map_err(|_| DriverError(format!("this node has no signal {signal}")))?;
+        Ok(self.on(&self.stops, move |inner| inner.keepers.signal(&keeper_id(&id), signal)).await?)
+    }
+
+    async fn exec(&self, exec: Exec) -> Result<Executed, DriverError> {
+        self.on(&self.execs, move |inner| {
+            let launch = match inner.launcher.visit(&exec) {
+                Ok(launch) => launch,
+                Err(failure) => return Ok(Executed::NotStarted(failure.to_string())),
+            };
+            let keeper::Visited { outcome, output } = inner.keepers.visit(&launch, exec.timeout)?;
+            Ok(match outcome {
+                Some(keeper::Outcome::Code(code)) => Executed::Ended { exit: Exit::Code(code), output },
+                Some(keeper::Outcome::Signal(signal)) => Executed::Ended { exit: Exit::Signal(signal), output },
+                Some(keeper::Outcome::NotStarted(failure)) if failure.limit.is_some() => {
+                    return Err(DriverError(failure.message));
+                }
+                Some(keeper::Outcome::NotStarted(failure)) => Executed::NotStarted(failure.message),
+                Some(keeper::Outcome::Unknown) | None => Executed::TimedOut,
+            })
+        })
+        .await
     }
 
     async fn notice(&self) -> Attempt {

@@ -58,6 +58,15 @@ impl Launcher {
         Ok(Launch { memory_limit_bytes: Some(memory_mb.saturating_mul(MIB)), cpus: start.cores().to_vec(), ..launch })
     }
 
+    /// The task's own launch, with another command. That sees the task's variables, so it is filled in from those.
+    pub fn visit(&self, exec: &crate::core::Exec) -> Result<Launch, StartFailure> {
+        let launch = self.process(&exec.task)?;
+        let mut environment = Environment::for_service(&exec.task, true);
+        environment.variables.clone_from(&launch.env);
+        let args = exec.args.iter().map(|arg| environment.fill_known(arg)).collect();
+        Ok(Launch { command: environment.fill_known(&exec.command), args, logs: None, ..launch })
+    }
+
     fn raw_exec(&self, start: &Start, config: &RawExec) -> Result<Launch, StartFailure> {
         let name = start.task().user.as_deref();
         let user = name.map(User::lookup).transpose().map_err(|failure| start_failure(&failure))?;
@@ -66,7 +75,7 @@ impl Launcher {
         if let Some((user, name)) = user.zip(name) {
             inherited.extend(variables([("HOME", &user.home), ("USER", name)]));
         }
-        let environment = Environment::new(start, &self.info, &folders, inherited);
+        let environment = Environment::new(start, start.node(), &folders, inherited);
         let base = base(start, &folders);
         let mut launch = command(base, environment, &config.command, &config.args, config.work_dir.as_deref())?;
         launch.env.retain(|name, _| !config.denied_envvars.iter().any(|pattern| environment::matches(pattern, name)));
@@ -80,7 +89,7 @@ impl Launcher {
         let folders = self.make_folders(start, Some(&user))?;
         set_mode(&folders.shared, 0o1777)?;
         let own = variables([("PATH", SANDBOX_PATH), ("HOME", &user.home), ("USER", name), ("TMPDIR", "/tmp")]);
-        let environment = Environment::new(start, &self.info, &TaskFolders::as_mounted(), own);
+        let environment = Environment::new(start, start.node(), &TaskFolders::as_mounted(), own);
 
         let bind = |source: &Path, target: &Path, read_only| Bind {
             source: source.into(),

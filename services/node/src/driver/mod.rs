@@ -8,16 +8,29 @@ mod simulated;
 
 use async_trait::async_trait;
 use orch_events::AllocId;
+use orch_events::task::Exit;
 
 pub use self::docker::DockerDriver;
 pub use self::offer::open;
 pub use self::simulated::SimulatedDriver;
-use crate::core::{Attempt, AttemptId, Kill, Start, StartFailure};
+use crate::core::{Attempt, AttemptId, Exec, Kill, Start, StartFailure};
 
 /// A call that failed, and is safe to repeat. It says nothing about what runs.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct DriverError(String);
+
+/// What became of a command that was run inside a task.
+#[derive(Debug)]
+pub enum Executed {
+    /// With the start of its output.
+    Ended {
+        exit: Exit,
+        output: Vec<u8>,
+    },
+    TimedOut,
+    NotStarted(String),
+}
 
 /// Calls run side by side, and a slow start must not hold up any other.
 #[async_trait]
@@ -28,6 +41,12 @@ pub trait Driver: Send + Sync {
 
     /// Begins to end the attempt's whole tree, and tells how it stands. If it is live, a notice of its end follows.
     async fn stop(&self, attempt: AttemptId, kill: Option<Kill>) -> Result<Attempt, DriverError>;
+
+    /// Sends a signal, such as `SIGHUP`, to the main process of a running attempt.
+    async fn signal(&self, attempt: AttemptId, signal: &str) -> Result<(), DriverError>;
+
+    /// Runs a command inside a running attempt, as its user and with its variables. An error is the node's fault.
+    async fn exec(&self, exec: Exec) -> Result<Executed, DriverError>;
 
     /// Waits for news of any attempt.
     async fn notice(&self) -> Attempt;

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use orch_events::task::Exit;
 use orch_events::{AllocId, Name, Timestamp};
 
-use super::{Driver, DriverError};
-use crate::core::{Attempt, AttemptId, Ending, Kill, Standing, Start, StartFailure};
+use super::{Driver, DriverError, Executed};
+use crate::core::{Attempt, AttemptId, Ending, Exec, Kill, Standing, Start, StartFailure};
 
 /// A task that runs to completion does so at once. Any other runs until it is stopped.
 #[derive(Debug)]
@@ -26,6 +26,14 @@ impl Driver for SimulatedDriver {
     async fn stop(&self, id: AttemptId, _kill: Option<Kill>) -> Result<Attempt, DriverError> {
         let ending = Ending { result: Ok(Exit::Code(0)), stopped: true, started: None, at: Some(Timestamp::now()) };
         Ok(Attempt { id, epoch: None, standing: Standing::Ended(ending) })
+    }
+
+    async fn signal(&self, _attempt: AttemptId, _signal: &str) -> Result<(), DriverError> {
+        Ok(())
+    }
+
+    async fn exec(&self, _exec: Exec) -> Result<Executed, DriverError> {
+        Ok(Executed::Ended { exit: Exit::Code(0), output: Vec::new() })
     }
 
     async fn notice(&self) -> Attempt {

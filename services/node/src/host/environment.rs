@@ -38,17 +38,39 @@ pub struct Environment<'a> {
 impl<'a> Environment<'a> {
     /// Later layers win: the agent's variables, `NOMAD_*`, meta from job to task, and the task's `env`.
     pub fn new(start: &'a Start, info: &'a NodeInfo, folders: &TaskFolders, inherited: Variables) -> Self {
-        let (job, task) = (&start.job().spec, start.task());
+        Self::layered(start, info, folders, inherited, true)
+    }
+
+    /// For a service. One of a group sees nothing of any task's own.
+    pub fn for_service(start: &'a Start, of_task: bool) -> Self {
+        Self::layered(start, start.node(), &TaskFolders::as_mounted(), Variables::new(), of_task)
+    }
+
+    fn layered(
+        start: &'a Start,
+        info: &'a NodeInfo,
+        folders: &TaskFolders,
+        inherited: Variables,
+        of_task: bool,
+    ) -> Self {
+        let (job, task) = (&start.job().spec, of_task.then(|| start.task()));
         let mut this = Self { node: start.placement().node, info, region: &job.region, variables: inherited };
         this.variables.extend(standard(start, info, folders).into_iter().chain(ports(start, info)));
+        if !of_task {
+            this.variables.remove("NOMAD_TASK_NAME");
+        }
 
-        let meta: BTreeMap<_, _> = job.meta.iter().chain(&start.group().meta).chain(&task.meta).collect();
+        let meta: BTreeMap<_, _> =
+            job.meta.iter().chain(&start.group().meta).chain(task.iter().flat_map(|it| &it.meta)).collect();
         let meta: Vec<_> = meta.into_iter().map(|(key, value)| (clean(key), this.fill_known(value))).collect();
         let upper = meta.iter().map(|(key, value)| (key.to_uppercase(), value.clone())).collect::<Vec<_>>();
         this.variables.extend(upper.into_iter().chain(meta).map(|(key, value)| (format!("NOMAD_META_{key}"), value)));
 
-        let env: Vec<_> =
-            task.env.iter().map(|(name, value)| (this.fill_known(name), this.fill_known(value))).collect();
+        let env: Vec<_> = task
+            .iter()
+            .flat_map(|it| &it.env)
+            .map(|(name, value)| (this.fill_known(name), this.fill_known(value)))
+            .collect();
         this.variables.extend(env);
         this
     }
@@ -59,8 +81,8 @@ impl<'a> Environment<'a> {
         error.map_or(Ok(filled), Err)
     }
 
-    /// For `env` and `meta`, where it stays as it is written: their values often hold other programs' templates.
-    fn fill_known(&self, text: &str) -> String {
+    /// For `env`, `meta` and services, where it stays as it is written: their values often hold other programs' templates.
+    pub fn fill_known(&self, text: &str) -> String {
         self.substitute(text).0
     }
 

@@ -23,11 +23,12 @@ pub fn describe(config: &Config, data_dir: &Path) -> Result<NodeInfo, Error> {
     let uname = rustix::system::uname();
     let hostname = uname.nodename().to_string_lossy().into_owned();
     let (cpuinfo, release) = (read("/proc/cpuinfo"), read("/etc/os-release"));
-    let (cores, mhz) = (rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count()), core_mhz(&cpuinfo));
+    let (usable, mhz) = (usable_cores(), core_mhz(&cpuinfo));
+    let cores = usable.len().max(1) as u64;
     let kilobytes = field(&read("/proc/meminfo"), "MemTotal", ':').and_then(leading_number);
     let memory_mb = config.memory_mb.or(kilobytes.map(|kilobytes| kilobytes / 1024));
     let memory_mb = memory_mb.ok_or_else(|| Error::Config("the host's memory is unknown; give --memory-mb".into()))?;
-    let cpu_mhz = config.cpu_mhz.unwrap_or(u64::from(cores) * mhz);
+    let cpu_mhz = config.cpu_mhz.unwrap_or(cores * mhz);
     let disk = rustix::fs::statvfs(data_dir).map_err(|errno| Error::file("measure", data_dir)(errno.into()))?;
     let (disk_free, disk_total) = (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize);
     let found = || default_address(&read("/proc/net/route"), &read("/proc/net/fib_trie"));
@@ -61,8 +62,17 @@ pub fn describe(config: &Config, data_dir: &Path) -> Result<NodeInfo, Error> {
         drivers: config.enable_raw_exec.then(|| RawExec::NAME.into()).into_iter().collect(),
         attributes,
         meta: config.meta.clone(),
-        cores: Vec::new(),
+        cores: usable,
     })
+}
+
+/// Those that the agent itself may run on.
+fn usable_cores() -> Vec<u16> {
+    let Ok(set) = rustix::thread::sched_getaffinity(None) else { return Vec::new() };
+    (0..rustix::thread::CpuSet::MAX_CPU)
+        .filter(|&core| set.is_set(core))
+        .filter_map(|core| core.try_into().ok())
+        .collect()
 }
 
 /// The attributes that need no look at the host, which simulated nodes have too.

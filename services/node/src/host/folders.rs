@@ -1,7 +1,8 @@
 //! The allocs' folders, laid out as Nomad's, and their seals.
 //!
 //! A seal is a symbolic link, `seals/ALLOC`, whose target is a format version and an outcome. A link is made in one
-//! step, and takes neither a descriptor nor a block of the disk.
+//! step, and takes neither a descriptor nor a block of the disk. The mark of a restart, `restarts/ALLOC/NUMBER.TASK`, is
+//! such a link too, with a cause in place of the outcome.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -14,16 +15,19 @@ use orch_events::alloc::Outcome;
 use orch_keeper::User;
 
 use crate::Error;
-use crate::core::DiskUse;
+use crate::core::{AttemptId, DiskUse, RestartCause};
 
 const SEAL_FORMAT: u32 = 1;
 const OUTCOMES: [(Outcome, &str); 3] =
     [(Outcome::Stopped, "stopped"), (Outcome::Failed, "failed"), (Outcome::Complete, "complete")];
+const CAUSES: [(RestartCause, &str); 2] =
+    [(RestartCause::Requested, "requested"), (RestartCause::Unhealthy, "unhealthy")];
 
 #[derive(Debug, Clone)]
 pub struct Folders {
     allocs: PathBuf,
     seals: PathBuf,
+    restarts: PathBuf,
 }
 
 /// The folders that one task sees.
@@ -40,7 +44,12 @@ pub struct TaskFolders {
 impl Folders {
     /// `data_dir` is an absolute path.
     pub fn open(data_dir: &Path) -> Result<Self, Error> {
-        let folders = Self { allocs: data_dir.join("allocs"), seals: data_dir.join("seals") };
+        let folders = Self {
+            allocs: data_dir.join("allocs"),
+            seals: data_dir.join("seals"),
+            restarts: data_dir.join("restarts"),
+        };
+        make(&folders.restarts, 0o700).map_err(Error::file("create", &folders.restarts))?;
         make(&folders.allocs, 0o711).map_err(Error::file("create", &folders.allocs))?;
         make(&folders.seals, 0o700).map_err(Error::file("create", &folders.seals))?;
         Ok(folders)
@@ -67,15 +76,38 @@ impl Folders {
     /// A seal that cannot be understood still says that its alloc is not to run again.
     pub fn seals(&self) -> Result<BTreeMap<AllocId, Outcome>, Error> {
         let read = |alloc: AllocId| {
-            let path = self.seals.join(alloc.to_string());
-            let target = fs::read_link(&path).unwrap_or_default();
-            let (version, word) = target.to_str().and_then(|text| text.split_once('.')).unwrap_or_default();
-            if let Some(version) = version.parse().ok().filter(|&version| version > SEAL_FORMAT) {
-                return Err(Error::NewerFormat { path, version });
-            }
+            let word = read_mark(self.seals.join(alloc.to_string()))?;
             Ok((alloc, OUTCOMES.iter().find(|(_, known)| *known == word).map_or(Outcome::Stopped, |found| found.0)))
         };
         ids(&self.seals)?.into_iter().map(read).collect()
+    }
+
+    /// It need not outlast a loss of power: the attempt would not either.
+    pub fn mark_restart(&self, AttemptId { alloc, task, number }: &AttemptId, cause: RestartCause) -> io::Result<()> {
+        let word = CAUSES.iter().find(|(known, _)| *known == cause).map_or("", |(_, word)| word);
+        let folder = self.restarts.join(alloc.to_string());
+        make(&folder, 0o700)?;
+        allow(
+            ErrorKind::AlreadyExists,
+            symlink(format!("{SEAL_FORMAT}.{word}"), folder.join(format!("{number}.{task}"))),
+        )
+    }
+
+    pub fn restarts(&self) -> Result<BTreeMap<AttemptId, RestartCause>, Error> {
+        let mut marks = BTreeMap::new();
+        for alloc in ids(&self.restarts)? {
+            let folder = self.restarts.join(alloc.to_string());
+            for entry in fs::read_dir(&folder).map_err(Error::file("list", &folder))?.flatten() {
+                let (word, name) = (read_mark(entry.path())?, entry.file_name());
+                let cause = CAUSES.iter().find(|(_, known)| *known == word).map(|&(cause, _)| cause);
+                let parts = name.to_str().and_then(|name| name.split_once('.'));
+                let id = parts.and_then(|(number, task)| {
+                    Some(AttemptId { alloc, task: task.into(), number: number.parse().ok()? })
+                });
+                marks.extend(id.zip(cause));
+            }
+        }
+        Ok(marks)
     }
 
     /// Removes the alloc's folder, and then its seal.
@@ -88,6 +120,7 @@ impl Folders {
             }
             result => result?,
         }
+        allow(ErrorKind::NotFound, fs::remove_dir_all(self.restarts.join(alloc.to_string())))?;
         allow(ErrorKind::NotFound, fs::remove_file(self.seals.join(alloc.to_string())))
     }
 
@@ -138,6 +171,16 @@ impl TaskFolders {
             }
         }
         Ok(())
+    }
+}
+
+/// The word in a seal or a mark.
+fn read_mark(path: PathBuf) -> Result<String, Error> {
+    let target = fs::read_link(&path).unwrap_or_default();
+    let (version, word) = target.to_str().and_then(|text| text.split_once('.')).unwrap_or_default();
+    match version.parse().ok().filter(|&version| version > SEAL_FORMAT) {
+        Some(version) => Err(Error::NewerFormat { path, version }),
+        None => Ok(word.to_owned()),
     }
 }
 

@@ -1,8 +1,11 @@
 //! The machine that the agent runs on: what it is, what the agent keeps on it, and what tasks see of it.
 
+pub mod disks;
 pub mod environment;
 pub mod fingerprint;
 pub mod folders;
 pub mod identity;
 pub mod logs;
+pub mod meta;
 pub mod pool;
+pub mod probe;

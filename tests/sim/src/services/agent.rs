@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use orch_events::log::{Commit, Log, Scope};
 use orch_events::record::Role;
+use orch_events::service::CheckStatus;
 use orch_events::{Index, Subject};
-use orch_node::core::{Core, DiskUse, Effect, Input, SURVEY_INTERVAL, Settings, Survey};
+use orch_node::core::{Core, DiskUse, Effect, Finding, Input, SURVEY_INTERVAL, Settings, Survey};
 use orch_projections::orders::Orders;
 
 use super::scheduler::NODE_GRACE;
@@ -68,6 +69,14 @@ impl Agent {
                 Some(Input::Sealed(alloc))
             }
             Effect::CleanUp(alloc) => Some(self.machine.clean_up(alloc)),
+            Effect::MarkRestart(attempt, cause) => {
+                self.machine.table_mut().restarts.insert(attempt.clone(), cause);
+                Some(Input::RestartMarked(attempt))
+            }
+            Effect::Dial { run, .. } | Effect::Script { run, .. } => {
+                Some(Input::Checked(run, Some(Finding::new(CheckStatus::Passing, ""))))
+            }
+            Effect::Inherit(order) => Some(Input::Inherited(order.alloc, Ok(()))),
         };
         self.host.pass(Point::Effect).await;
         if let Some(answer) = answer {

@@ -19,7 +19,7 @@ use orch_events::alloc::Outcome;
 use orch_events::job::{Driver, JobKind, Task};
 use orch_events::task::Exit;
 use orch_events::{AllocId, Epoch, NodeId, Timestamp};
-use orch_node::core::{Attempt, AttemptId, Ending, Found, Input, Kill, Standing, Start, StartFailure};
+use orch_node::core::{Attempt, AttemptId, Ending, Found, Input, Kill, RestartCause, Standing, Start, StartFailure};
 
 use super::{Bell, Deed, Host, Note, World};
 
@@ -36,6 +36,7 @@ pub struct Table {
     pub processes: BTreeMap<AttemptId, Process>,
     exits: BTreeMap<AttemptId, (Epoch, Ending)>,
     pub seals: BTreeMap<AllocId, Outcome>,
+    pub restarts: BTreeMap<AttemptId, RestartCause>,
     pub folders: BTreeSet<AllocId>,
     notices: VecDeque<Attempt>,
     /// Until when most starts, kills and clean-ups fail, as they do with no file descriptor to spare.
@@ -91,6 +92,7 @@ impl Machine {
         Found {
             attempts: table.attempts(),
             seals: table.seals.clone(),
+            restarts: table.restarts.clone(),
             folders: table.folders.iter().copied().collect(),
         }
     }
@@ -174,6 +176,7 @@ impl Machine {
         let mut table = self.table_mut();
         table.exits.retain(|id, _| id.alloc != alloc);
         table.seals.remove(&alloc);
+        table.restarts.retain(|attempt, _| attempt.alloc != alloc);
         table.folders.remove(&alloc);
         Input::CleanedUp(alloc)
     }

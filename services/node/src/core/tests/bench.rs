@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::alloc::{Assignment, LossCause, Outcome, Placement, PortGrant, StopCause, StopOrder};
+use orch_events::alloc::{Assignment, LossCause, Outcome, Placement, PortGrant, StopCause, StopOrder, Succession};
 use orch_events::id::{OrderCount, RecordId, RegistrationId};
 use orch_events::job::JobVersion;
 use orch_events::log::Proposal;
 use orch_events::record::Role;
+use orch_events::service::CheckStatus;
 use orch_events::task::{Exit, TaskReport};
 use orch_events::{AllocId, Entropy, Entry, Epoch, EvalId, Event, Index, NodeId, Now, Record, Subject, Timestamp};
 use orch_projections::Projection;
@@ -31,6 +32,13 @@ pub struct Bench {
     pub retention: Retention,
     pub claims: BTreeMap<AttemptId, Attempt>,
     pub seals: BTreeMap<AllocId, Outcome>,
+    pub restarts: BTreeMap<AttemptId, RestartCause>,
+    /// What every check finds.
+    pub finding: CheckStatus,
+    /// What the next placement replaces.
+    pub predecessor: Option<AllocId>,
+    /// The allocs that have asked for files. A test answers them.
+    pub heirs: Vec<AllocId>,
     pub starts: Vec<Start>,
     pub stops: Vec<AttemptId>,
     pub cleaned: Vec<AllocId>,
@@ -58,6 +66,10 @@ impl Bench {
             retention,
             claims: BTreeMap::new(),
             seals: BTreeMap::new(),
+            restarts: BTreeMap::new(),
+            finding: CheckStatus::Passing,
+            predecessor: None,
+            heirs: Vec::new(),
             starts: Vec::new(),
             stops: Vec::new(),
             cleaned: Vec::new(),
@@ -87,7 +99,7 @@ impl Bench {
     pub fn restart(&mut self, mut stored: Orders) {
         stored.reindex(self.index);
         let attempts = self.claims.values().cloned().collect();
-        let found = Found { attempts, seals: self.seals.clone(), folders: Vec::new() };
+        let found = Found { attempts, seals: self.seals.clone(), restarts: self.restarts.clone(), folders: Vec::new() };
         self.index = self.index.next();
         self.core = Self::core(self.retention, stored, found, self.now, self.index.0);
         self.log_is_up = false;
@@ -117,6 +129,9 @@ impl Bench {
                     Event::AllocHealthJudged { alloc, version, .. } => {
                         self.live.entry(*alloc).and_modify(|(listed, _)| listed.judged = Some(*version));
                     }
+                    Event::AllocServicesChanged { alloc, services, .. } => {
+                        self.live.entry(*alloc).and_modify(|(listed, _)| listed.services = Arc::clone(services));
+                    }
                     _ => {}
                 }
             }
@@ -140,6 +155,17 @@ impl Bench {
             Effect::Seal { alloc, outcome } => {
                 self.seals.insert(alloc, outcome);
                 Some(Input::Sealed(alloc))
+            }
+            Effect::MarkRestart(attempt, cause) => {
+                self.restarts.insert(attempt.clone(), cause);
+                Some(Input::RestartMarked(attempt))
+            }
+            Effect::Dial { run, .. } | Effect::Script { run, .. } => {
+                Some(Input::Checked(run, Some(Finding::new(self.finding, ""))))
+            }
+            Effect::Inherit(order) => {
+                self.heirs.push(order.alloc);
+                None
             }
             Effect::CleanUp(alloc) => {
                 self.claims.retain(|id, _| id.alloc != alloc);
@@ -214,12 +240,26 @@ impl Bench {
             eval: STOP.eval,
             resources: Default::default(),
             ports: ports.iter().map(grant).collect(),
-            replaces: None,
+            replaces: self.predecessor.take().map(|previous| {
+                Box::new(Succession {
+                    previous,
+                    node: NODE,
+                    after: Outcome::Stopped,
+                    migrated: false,
+                    reschedules: Vec::new(),
+                })
+            }),
             cores: Vec::new(),
             canary: false,
         };
-        let assignment =
-            Assignment { placement: placement.clone(), version: job.version, stop: None, started: false, judged: None };
+        let assignment = Assignment {
+            placement: placement.clone(),
+            version: job.version,
+            stop: None,
+            started: false,
+            judged: None,
+            services: Arc::default(),
+        };
         let job = Arc::new(job.clone());
         self.live.insert(alloc, (assignment, Arc::clone(&job)));
         self.send(vec![job], vec![Event::AllocPlaced(placement)]);

@@ -1,6 +1,7 @@
 //! The core's rules, on a bench that plays its log, its clock and its process table.
 
 mod bench;
+mod health;
 mod orders;
 mod recovery;
 mod tasks;

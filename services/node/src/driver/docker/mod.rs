@@ -4,6 +4,7 @@
 //! nor a survey, ever waits for the engine.
 
 mod containers;
+mod exec;
 mod image;
 mod spec;
 mod table;
@@ -30,9 +31,9 @@ use self::spec::Prepared;
 use self::table::{Removal, Table};
 use super::keepers::{KeeperDriver, keeper_kill};
 use super::launch::folder_failure;
-use super::{Driver, DriverError};
+use super::{Driver, DriverError, Executed};
 use crate::Error;
-use crate::core::{Attempt, AttemptId, Ending, Kill, Standing, Start, StartFailure};
+use crate::core::{Attempt, AttemptId, Ending, Exec, Kill, Standing, Start, StartFailure};
 use crate::host::pool::Pool;
 
 /// How many containers are being started, and how many removed, at a time.
@@ -143,6 +144,23 @@ impl Driver for DockerDriver {
             return Ok(known);
         }
         self.shared.stop(id, kill).await
+    }
+
+    async fn signal(&self, id: AttemptId, signal: &str) -> Result<(), DriverError> {
+        self.shared.keepers.signal(id, signal).await
+    }
+
+    async fn exec(&self, exec: Exec) -> Result<Executed, DriverError> {
+        if !matches!(exec.task.task().driver, job::Driver::Docker(_)) {
+            return self.shared.keepers.exec(exec).await;
+        }
+        let engine = self.shared.containers.engine.clone();
+        self.shared
+            .keepers
+            .execs
+            .run(move || exec::run(&engine, &exec))
+            .await
+            .map_err(|error| DriverError(error.to_string()))
     }
 
     async fn notice(&self) -> Attempt {

@@ -35,7 +35,7 @@ pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Pr
     {
         launch::set_mode(folder, mode)?;
     }
-    let mut environment = Environment::new(start, &launcher.info, &TaskFolders::as_mounted(), Variables::new());
+    let mut environment = Environment::new(start, start.node(), &TaskFolders::as_mounted(), Variables::new());
     for (label, port) in &config.port_map {
         let port = launch::fill(&environment, port)?;
         environment.variables.insert(format!("NOMAD_PORT_{}", environment::clean(label)), port);

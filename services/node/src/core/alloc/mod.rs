@@ -1,5 +1,11 @@
 //! One alloc's state machine: it runs, it closes for the first reason that comes, and it ends once all is gone.
 
+mod disk;
+mod health;
+mod limits;
+mod requests;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,18 +13,17 @@ use orch_events::alloc::{Outcome, Phase};
 use orch_events::job::{self, JobVersion};
 use orch_events::node::Workload;
 use orch_events::task::{Happening, TaskReport, TaskWait};
-use orch_events::{AllocId, Now, Timestamp};
+use orch_events::{AllocId, Name, Now, Timestamp};
 use orch_projections::orders::Ordered;
 
-use super::io::{Attempt, AttemptId, Effect, Output, Spec, Start, StartFailure};
-use super::lineup::{Conclusion, Lineup, is_poststop, stop_rank};
+use self::disk::Inheritance;
+use self::limits::Age;
+use super::io::{Attempt, AttemptId, Effect, Output, RestartCause, Spec, Standing, Start, StartFailure};
+use super::lineup::{Conclusion, Lineup, stop_rank};
+use super::offers::Offers;
 use super::task::{End, News, Rules, Task};
-use super::verdict::{self, Condition, Judge, Verdict};
+use super::verdict::Judge;
 use super::{Turn, later};
-
-/// How long after its stop was ordered an alloc's poststop tasks are stopped too, on top of the time that the stop
-/// itself may take. Without a bound, a poststop task could make an alloc unstoppable.
-const POSTSTOP_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone)]
 pub(super) struct Alloc {
@@ -32,6 +37,12 @@ pub(super) struct Alloc {
     /// Whether its order is known to be up to date on what earlier agents reported.
     confirmed: bool,
     judge: Judge,
+    offers: Offers,
+    /// `None` until a task has begun to start.
+    age: Option<Age>,
+    /// When it is stopped if no scheduler has answered by then.
+    cut_off_at: Option<Duration>,
+    inheritance: Option<Box<Inheritance>>,
 }
 
 #[derive(Debug, Clone)]
@@ -53,7 +64,7 @@ struct Closing {
 enum Why {
     Tasks(Conclusion),
     Ordered,
-    /// Settled before this agent could run it: by a seal, or because it cannot be run.
+    /// Settled by a seal, by its run limit, or because it cannot be run.
     Settled(Outcome),
 }
 
@@ -70,8 +81,20 @@ pub(super) struct Past {
     /// In the order of their ids.
     pub attempts: Vec<Attempt>,
     pub seal: Option<Outcome>,
+    pub restarts: BTreeMap<AttemptId, RestartCause>,
     /// Whether it is known to have run, with or without a trace.
     pub ran: bool,
+}
+
+impl Past {
+    fn began(&self) -> Option<Timestamp> {
+        let began = |attempt: &Attempt| match &attempt.standing {
+            Standing::Live { since, .. } => *since,
+            Standing::Preparing { .. } => None,
+            Standing::Ended(ending) => ending.started.or(ending.at),
+        };
+        self.attempts.iter().filter_map(began).min()
+    }
 }
 
 /// What keeps all of an alloc's tasks from starting, and until when.
@@ -81,12 +104,23 @@ impl Alloc {
     pub fn new(order: Arc<Ordered>, job: Option<&Arc<JobVersion>>, past: &Past, turn: &mut Turn) -> Self {
         let spec = job.and_then(|job| Spec::find(job, &order.placement.group));
         let tasks = specs(spec.as_ref()).iter().map(|task| Task::new(task.name.clone())).collect();
-        let mut alloc =
-            Self { order, spec, tasks, closing: None, ended: None, confirmed: false, judge: Judge::default() };
+        let mut alloc = Self {
+            order,
+            spec,
+            tasks,
+            closing: None,
+            ended: None,
+            confirmed: false,
+            judge: Judge::default(),
+            offers: Offers::new(),
+            age: past.began().map(|began| Age::new(began, turn.now)),
+            cut_off_at: None,
+            inheritance: None,
+        };
         let now = turn.now;
         for attempt in &past.attempts {
             if let Some((task, rules)) = alloc.task_mut(&attempt.id.task) {
-                task.adopt(attempt.id.number, &attempt.standing, rules, turn);
+                task.adopt(attempt.id.number, &attempt.standing, past.restarts.get(&attempt.id).copied(), rules, turn);
             }
         }
         for task in alloc.tasks.iter_mut().filter(|task| !task.is_claimed()) {
@@ -102,7 +136,9 @@ impl Alloc {
             let reason = "it has run before, and its node has no record of how that ended";
             alloc.tasks.iter_mut().for_each(|task| task.fail(now.wall, reason));
         }
+        alloc.enforce_run_limit(now);
         alloc.conclude(now);
+        alloc.expect_inheritance(now);
         if let Some(closing) = &mut alloc.closing {
             closing.inherited = true;
         }
@@ -225,40 +261,13 @@ impl Alloc {
                 task.give_up_turn_if_overdue(rules(spec, index, self.closing.as_deref()), turn);
             }
         }
+        self.enforce_run_limit(turn.now);
         self.conclude(turn.now);
+        self.enforce_cut_off(turn);
+        self.stop_for_restarts(turn);
         self.wind_down(turn);
         self.seal_if_needed(turn);
         self.start_tasks(hold, turn)
-    }
-
-    pub fn confirm(&mut self) {
-        self.confirmed = true;
-    }
-
-    /// Moves its trial on. Returns whether there is a new verdict.
-    pub fn judge(&mut self, now: Now) -> bool {
-        let version = self.order.version;
-        let open = self.confirmed && self.order.judged < Some(version) && !self.judge.has_judged(version);
-        let spec = self.spec.as_ref().filter(|_| open);
-        let Some(rule) = spec.and_then(|spec| verdict::rule(spec.group(), &self.order.placement, version)) else {
-            self.judge.adjourn();
-            return false;
-        };
-        self.judge.hear(version, rule, self.condition(), now)
-    }
-
-    fn condition(&self) -> Condition {
-        match (self.closing.as_ref().map(|closing| &closing.why), self.lineup().laggard()) {
-            (Some(Why::Tasks(Conclusion::Failed(task))), _) => Condition::Failed(format!("task {task:?} failed")),
-            (Some(Why::Settled(Outcome::Failed)), _) => Condition::Failed("it failed".into()),
-            (Some(_), _) => Condition::Leaving,
-            (None, Some(task)) => Condition::Unwell(format!("task {task:?} was not running")),
-            (None, None) => Condition::Well,
-        }
-    }
-
-    pub fn verdict(&self) -> Option<&Verdict> {
-        self.judge.verdict()
     }
 
     /// Closes it if there is a reason to. The tasks' own reasons come first, as they came to pass without any order.
@@ -270,11 +279,12 @@ impl Alloc {
                 None => return,
             };
         }
-        let allowance = self.stop_allowance();
+        let poststop = specs(self.spec.as_ref()).iter().any(job::Task::is_poststop);
+        let patience = self.spec.as_ref().filter(|_| poststop).map(|spec| spec.group().poststop_deadline());
         let Some(closing) = &mut self.closing else { return };
         closing.abandoned |= self.order.lost;
         if self.order.stop.is_some() && closing.patience.is_none() && !closing.abandoned {
-            closing.patience = Some(later(now, allowance.saturating_add(POSTSTOP_PATIENCE)));
+            closing.patience = patience.map(|patience| later(now, patience));
         }
     }
 
@@ -292,7 +302,7 @@ impl Alloc {
                 _ => None,
             };
             for (spec, task) in specs(self.spec.as_ref()).iter().zip(&mut self.tasks) {
-                if let Some(notice) = notice.as_ref().filter(|_| task.end().is_none() && !is_poststop(spec)) {
+                if let Some(notice) = notice.as_ref().filter(|_| task.end().is_none() && !spec.is_poststop()) {
                     task.note(now.wall, notice.clone(), News::IfItLasts);
                 }
             }
@@ -311,7 +321,7 @@ impl Alloc {
         closing.delay.take_if(|due| hurried || *due <= now.steady);
 
         let specs = specs(self.spec.as_ref());
-        let doomed = |spec: &job::Task| closing.abandoned || !is_poststop(spec);
+        let doomed = |spec: &job::Task| closing.abandoned || !spec.is_poststop();
         let rank = Lineup { specs, tasks: &self.tasks }.rank_to_stop(doomed);
         let group_delay = closing.delay.map_or(Duration::ZERO, |due| due - now.steady);
         for (spec, task) in specs.iter().zip(&mut self.tasks).filter(|(spec, _)| doomed(spec)) {
@@ -332,7 +342,7 @@ impl Alloc {
         let evident = match (outcome, &*self.tasks) {
             (Outcome::Failed, _) => false,
             _ if closing.why == Why::Tasks(Conclusion::WorkDone) => true,
-            (_, [only]) => only.is_signalled() || only.end() == Some(End::Stopped),
+            (_, [only]) if !only.may_be_marked() => only.is_signalled() || only.end() == Some(End::Stopped),
             _ => false,
         };
         if self.has_trace() && !evident {
@@ -361,8 +371,7 @@ impl Alloc {
             } else {
                 *turn.free_starts -= 1;
                 task.begin_start(turn.now);
-                let (attempt, order) = (task.attempt(id), Arc::clone(&self.order));
-                turn.effects.push(Effect::Start(Start { attempt, order, spec: spec.clone(), task: index }));
+                turn.effects.push(Effect::Start(Start::new(task.attempt(id), &self.order, spec, index, turn.node)));
             }
         }
         queued
@@ -391,13 +400,9 @@ impl Alloc {
 
     pub fn deadline(&self) -> Option<Duration> {
         let own = self.closing.as_ref().filter(|closing| !closing.abandoned).and_then(|closing| closing.patience);
-        self.tasks
-            .iter()
-            .filter_map(Task::deadline)
-            .chain(own)
-            .chain(self.judge.deadline())
-            .min()
-            .filter(|_| self.ended.is_none())
+        let own = [own, self.judge.deadline(), self.limit_deadline()].into_iter().flatten();
+        let checks = self.offers.open_checks().filter_map(|check| check.deadline());
+        self.tasks.iter().filter_map(Task::deadline).chain(own).chain(checks).min().filter(|_| self.ended.is_none())
     }
 
     pub fn take_news(&mut self) -> News {
@@ -436,6 +441,6 @@ fn specs(spec: Option<&Spec>) -> &[job::Task] {
 
 fn rules<'a>(spec: &'a Spec, index: usize, closing: Option<&Closing>) -> Rules<'a> {
     let task = &spec.group().tasks[index];
-    let may_restart = closing.is_none_or(|closing| is_poststop(task) && !closing.abandoned);
+    let may_restart = closing.is_none_or(|closing| task.is_poststop() && !closing.abandoned);
     Rules { spec: task, kind: spec.job.spec.kind, may_restart }
 }

@@ -1,0 +1,61 @@
+//! Restarts and signals that users ask for.
+
+use orch_events::live::NodeRefusal;
+use orch_events::task::Action;
+
+use super::*;
+use crate::core::io::RestartCause;
+
+impl Alloc {
+    /// Returns the attempts that it applies to.
+    pub fn act(
+        &mut self,
+        name: Option<&str>,
+        action: &Action,
+        by: &Name,
+        turn: &mut Turn,
+    ) -> Result<Vec<AttemptId>, NodeRefusal> {
+        let refuse = |reason: &str| Err(NodeRefusal::Inapplicable(reason.into()));
+        let is_meant = |task: &Task| name.is_none_or(|name| task.name == name);
+        if !self.tasks.iter().any(is_meant) {
+            return Err(NodeRefusal::UnknownTask);
+        }
+        match action {
+            Action::Restart { .. } if self.closing.is_some() => {
+                return refuse("the alloc is ending, and restarts nothing");
+            }
+            Action::Restart { all_tasks: true } if self.tasks.iter().any(|task| task.end().is_some()) => {
+                return refuse("orch does not run a finished task again; restart those that run, or stop the alloc");
+            }
+            _ => {}
+        }
+        let (id, mut attempts) = (self.id(), Vec::new());
+        for task in self.tasks.iter_mut().filter(|task| is_meant(task) && task.handle().is_some()) {
+            attempts.push(task.attempt(id));
+            match action {
+                Action::Restart { .. } => task.begin_restart(id, RestartCause::Requested, &format!("{by} asked"), turn),
+                Action::Signal(signal) => {
+                    let what = Happening::Signalled { signal: signal.clone(), by: by.clone() };
+                    task.note(turn.now.wall, what, News::Urgent);
+                }
+            }
+        }
+        if attempts.is_empty() { refuse("no such task of the alloc is running") } else { Ok(attempts) }
+    }
+
+    pub fn restart_marked(&mut self, attempt: &AttemptId) {
+        if let Some((task, _)) = self.running(attempt) {
+            task.restart_marked();
+        }
+    }
+
+    /// Once the alloc is closing, that takes these stops over.
+    pub(super) fn stop_for_restarts(&mut self, turn: &mut Turn) {
+        let id = self.id();
+        for (spec, task) in specs(self.spec.as_ref()).iter().zip(&mut self.tasks) {
+            if task.is_to_restart() && self.closing.is_none() {
+                task.stop(id, spec, spec.shutdown_delay, turn);
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! An alloc's services, as they come out on this node, and what the log has been told of them.
+
+use std::sync::Arc;
+
+use orch_events::job::{self, AddressMode, HttpProbe, Labels, Listing, Probe};
+use orch_events::record::encoded_len;
+use orch_events::service::{MAX_SERVICES_BYTES, ServiceReport};
+use orch_events::{Name, Now, Version};
+
+use super::check::{Check, Target};
+use super::io::{Dial, Start};
+use crate::host::environment::Environment;
+
+/// What is kept of a name or an address once it is filled in.
+const MAX_NAME_BYTES: usize = 253;
+
+#[derive(Debug, Clone)]
+pub(super) struct Offers {
+    pub version: Option<Version>,
+    pub services: Vec<Offer>,
+    /// How many runs of checks have begun.
+    pub runs: u64,
+    /// What the log holds or is owed. `None` until that is known.
+    told: Option<Arc<[ServiceReport]>>,
+    pub changed: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Offer {
+    /// All but the checks.
+    pub report: ServiceReport,
+    pub is_open: bool,
+    pub checks: Vec<Check>,
+}
+
+impl Offers {
+    pub fn new() -> Self {
+        Self { version: None, services: Vec::new(), runs: 0, told: None, changed: true }
+    }
+
+    /// Moves on to a version of the job. `start` gives the task at each place in its group.
+    pub fn resolve(&mut self, start: impl Fn(usize) -> Start, now: Now) {
+        let first = start(0);
+        let earlier: Vec<_> = self.services.drain(..).flat_map(|offer| offer.checks).collect();
+        for (owner, service) in first.group().all_services() {
+            let start = start(owner.unwrap_or(0));
+            let mut offer = Offer::new(service, &start, owner.is_some(), now);
+            offer.checks.iter_mut().for_each(|check| check.succeed(&earlier, now));
+            // Whatever was carried over is dropped again if the service turns out not to be on offer.
+            offer.is_open = self.version.is_some();
+            self.services.push(offer);
+        }
+        (self.version, self.changed) = (Some(first.job().version), true);
+    }
+
+    pub fn open_checks(&self) -> impl Iterator<Item = &Check> {
+        self.services.iter().filter(|offer| offer.is_open).flat_map(|offer| &offer.checks)
+    }
+
+    /// Takes over the statuses that earlier agents reported, once. Only further results can change them.
+    pub fn resume(&mut self, logged: &Arc<[ServiceReport]>) {
+        if self.told.is_some() {
+            return;
+        }
+        let place = |it: &ServiceReport| (it.name.clone(), it.task.clone(), it.port);
+        let mut left: Vec<_> = logged.iter().collect();
+        for offer in self.services.iter_mut().filter(|offer| offer.is_open) {
+            let Some(at) = left.iter().position(|known| place(known) == place(&offer.report)) else { continue };
+            let pairs = offer.checks.iter_mut().zip(&left.remove(at).checks);
+            pairs
+                .filter(|(check, known)| check.report.name == known.name)
+                .for_each(|(check, known)| check.resume(known));
+        }
+        (self.told, self.changed) = (Some(Arc::clone(logged)), true);
+    }
+
+    /// Whether the log is owed something new.
+    pub fn take_news(&mut self) -> bool {
+        if self.told.is_none() || !std::mem::take(&mut self.changed) {
+            return false;
+        }
+        let report = |offer: &Offer| {
+            let checks = offer.checks.iter().map(|check| check.report.clone()).collect();
+            ServiceReport { checks, ..offer.report.clone() }
+        };
+        let mut reports: Vec<_> = self.services.iter().filter(|offer| offer.is_open).map(report).collect();
+        if encoded_len(&reports) > MAX_SERVICES_BYTES {
+            reports.iter_mut().for_each(|report| report.listing = Listing::default());
+        }
+        let reports = Arc::from(reports);
+        self.told.replace(Arc::clone(&reports)) != Some(reports)
+    }
+
+    pub fn told(&self) -> Arc<[ServiceReport]> {
+        self.told.clone().unwrap_or_default()
+    }
+}
+
+impl Offer {
+    fn new(service: &job::Service, start: &Start, of_task: bool, now: Now) -> Self {
+        let environment = Environment::for_service(start, of_task);
+        let fill = |text: &str| environment.fill_known(text);
+        let name = |text: &str| {
+            let filled = fill(text);
+            Name::from(&filled[..filled.floor_char_boundary(MAX_NAME_BYTES)])
+        };
+        let own = Name::from(start.node().address.to_string());
+        let address = service.address.as_deref().map_or_else(|| own.clone(), name);
+        let port = |label: &Name| {
+            let grant = start.placement().ports.iter().find(|grant| grant.label == *label);
+            grant.map(|grant| grant.port).or_else(|| label.parse().ok())
+        };
+        let task = of_task.then(|| start.task().name.clone());
+
+        let check = |check: &job::Check| {
+            let dial = |http| {
+                let host = if check.address_mode == AddressMode::Host { &own } else { &address }.clone();
+                let port = check.port.as_ref().or(service.port.as_ref()).and_then(port).unwrap_or(0);
+                Target::Network(Dial { host, port, http })
+            };
+            let target = match &check.probe {
+                Probe::Tcp => dial(None),
+                Probe::Http(http) => dial(Some(Box::new(request(http, fill)))),
+                Probe::Script { command, args } => Target::Script { command: command.clone(), args: args.clone() },
+            };
+            let task = task.as_ref().or(check.task.as_ref()).or(service.task.as_ref()).cloned();
+            Check::new(check, name(&check.name), target, task, now)
+        };
+        let checks = service.checks.iter().map(check).collect();
+        let report = ServiceReport {
+            name: name(&service.name),
+            provider: service.provider,
+            port: service.port.as_ref().and_then(port),
+            listing: listing(&service.listing, fill),
+            checks: Vec::new(),
+            task,
+            address,
+        };
+        Self { report, is_open: false, checks }
+    }
+}
+
+fn listing(given: &Listing, fill: impl Fn(&str) -> String) -> Listing {
+    let texts = |texts: &[String]| texts.iter().map(|text| fill(text)).collect();
+    let labels = |labels: &Labels| labels.iter().map(|(key, value)| (key.clone(), fill(value))).collect();
+    Listing {
+        tags: texts(&given.tags),
+        canary_tags: texts(&given.canary_tags),
+        meta: labels(&given.meta),
+        canary_meta: labels(&given.canary_meta),
+        tagged_addresses: labels(&given.tagged_addresses),
+        weights: given.weights,
+    }
+}
+
+fn request(given: &HttpProbe, fill: impl Fn(&str) -> String) -> HttpProbe {
+    let mut filled = given.clone();
+    let texts = filled.headers.values_mut().flatten().chain([&mut filled.path, &mut filled.body]);
+    texts.for_each(|text| *text = fill(text));
+    let server_name = filled.tls.as_mut().and_then(|tls| tls.server_name.as_mut());
+    server_name.into_iter().chain([&mut filled.method]).for_each(|name| *name = fill(name).into());
+    filled
+}
