@@ -53,7 +53,8 @@ pub enum Outage {
     Disconnected,
     #[error("the log's stream has no leader; check that most of the NATS servers are up")]
     NoLeader,
-    #[error("the log did not answer in time")]
+    /// It is all that a NATS server with a full disk shows: it logs the failed write, and does not answer it.
+    #[error("the log did not answer in time (if that lasts, check that NATS is up and that its disk is not full)")]
     Timeout,
     #[error("the log is busy with other writes")]
     Busy,

@@ -1,7 +1,8 @@
 //! The log in a local folder, for one process that has no NATS.
 //!
 //! One thread does all the writing. It takes whatever appends are waiting, and syncs them to disk together before it
-//! answers any. Readers see only what has been synced.
+//! answers any. Readers see only what has been synced. After a write has failed, the next one that finds room on the
+//! disk opens the store again.
 
 mod store;
 
@@ -34,8 +35,29 @@ struct Handle {
 }
 
 struct Shared {
-    view: Mutex<Arc<View>>,
+    epoch: Epoch,
+    /// Held while the store is opened again, so only threads that may block take it.
+    view: Mutex<Result<Arc<View>, LogError>>,
+    extent: Mutex<Extent>,
     wakers: Wakers,
+}
+
+impl Shared {
+    /// Nobody can see one of the two new, and then the other old.
+    fn show(&self, slot: &mut Result<Arc<View>, LogError>, store: &Store) {
+        *self.extent.lock() = store.view().extent();
+        *slot = Ok(store.view());
+    }
+
+    /// A store that has room and still does not open ends the log, for its readers too.
+    fn reopen(&self, store: Store) -> Option<Store> {
+        let mut slot = self.view.lock();
+        *slot = Err(LogError::Unusable("the embedded log is closed".into()));
+        let store = store.reopen().map_err(|error| *slot = Err(error)).ok()?;
+        self.show(&mut slot, &store);
+        tracing::info!("the embedded log takes writes again");
+        Some(store)
+    }
 }
 
 type Reply<T> = oneshot::Sender<Result<T, LogError>>;
@@ -63,7 +85,12 @@ impl EmbeddedLog {
     /// Opens the log in `dir`, or starts one there. This blocks.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, LogError> {
         let store = Store::open(dir.as_ref())?;
-        let shared = Arc::new(Shared { view: Mutex::new(store.view()), wakers: Wakers::default() });
+        let shared = Arc::new(Shared {
+            epoch: store.view().epoch(),
+            view: Mutex::new(Ok(store.view())),
+            extent: Mutex::new(store.view().extent()),
+            wakers: Wakers::default(),
+        });
         let (writes, queue) = mpsc::channel(QUEUE);
         let for_thread = shared.clone();
         let thread = thread::Builder::new().name("orch-log".into()).spawn(move || write(store, queue, &for_thread));
@@ -71,13 +98,15 @@ impl EmbeddedLog {
         Ok(Self(Arc::new(Handle { writes, _thread: Joined(Some(thread)), shared })))
     }
 
-    fn view(&self) -> Arc<View> {
-        self.0.shared.view.lock().clone()
-    }
-
-    fn look<T: Send + 'static>(&self, look: impl FnOnce(&View) -> T + Send + 'static) -> JoinHandle<T> {
-        let view = self.view();
-        spawn_blocking(move || look(&view))
+    fn look<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&View) -> Result<T, LogError> + Send + 'static,
+    ) -> JoinHandle<Result<T, LogError>> {
+        let shared = Arc::clone(&self.0.shared);
+        spawn_blocking(move || {
+            let view = shared.view.lock().clone()?;
+            look(&view)
+        })
     }
 
     async fn write<T>(&self, write: impl FnOnce(Reply<T>) -> Write) -> Result<T, LogError> {
@@ -93,7 +122,15 @@ fn shut_down(_: impl std::error::Error) -> LogError {
 
 fn write(mut store: Store, mut queue: mpsc::Receiver<Write>, shared: &Shared) {
     let mut waiting = Vec::new();
+    // The subjects of writes that failed, and that may turn out to be on the disk after all.
+    let mut in_doubt = Vec::new();
     while queue.blocking_recv_many(&mut waiting, QUEUE) > 0 {
+        if store.wants_reopening() {
+            let reopened = shared.reopen(store);
+            shared.wakers.wake(in_doubt.drain(..));
+            let Some(reopened) = reopened else { return };
+            store = reopened;
+        }
         let (mut batches, mut replies) = (Vec::new(), Vec::new());
         for write in waiting.drain(..) {
             match write {
@@ -103,14 +140,19 @@ fn write(mut store: Store, mut queue: mpsc::Receiver<Write>, shared: &Shared) {
                 }
                 Write::Purge(through, reply) => {
                     let purged = store.purge(through);
-                    *shared.view.lock() = store.view();
+                    shared.show(&mut shared.view.lock(), &store);
                     let _ = reply.send(purged);
                 }
             }
         }
         let appended = store.append(&batches);
-        *shared.view.lock() = store.view();
-        shared.wakers.wake(batches.iter().flat_map(Batch::records).map(|record| record.subject));
+        shared.show(&mut shared.view.lock(), &store);
+        let subjects = batches.iter().flat_map(Batch::records).map(|record| record.subject);
+        if appended.as_ref().is_err_and(LogError::may_have_stored) {
+            in_doubt.extend(subjects);
+        } else {
+            shared.wakers.wake(subjects);
+        }
         for (position, reply) in replies.into_iter().enumerate() {
             let _ = reply.send(appended.as_ref().map(|each| each[position]).map_err(LogError::clone));
         }
@@ -128,7 +170,7 @@ impl Drop for Joined {
 #[async_trait]
 impl Log for EmbeddedLog {
     fn epoch(&self) -> Epoch {
-        self.view().epoch()
+        self.0.shared.epoch
     }
 
     async fn append(&self, batch: &Batch) -> Result<Appended, LogError> {
@@ -144,7 +186,7 @@ impl Log for EmbeddedLog {
     }
 
     async fn extent(&self) -> Result<Extent, LogError> {
-        Ok(self.view().extent())
+        Ok(*self.0.shared.extent.lock())
     }
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
@@ -187,7 +229,7 @@ impl Reader for EmbeddedReader {
             match read {
                 Ok(Some(delivery)) => {
                     self.cursor = delivery.cursor;
-                    if self.cursor.index < self.log.view().extent().last {
+                    if self.cursor.index < self.log.0.shared.extent.lock().last {
                         self.changes.mark_changed();
                     }
                     return Ok(delivery);

@@ -9,7 +9,7 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -31,6 +31,9 @@ const PURGE_STEP: usize = 16_384;
 const CACHE_BYTES: u64 = 4 * 1024 * 1024;
 const MEMTABLE_BYTES: u64 = 8 * 1024 * 1024;
 
+/// Opening replays the journal and may write tables, so it is not tried with less room than this.
+const ROOM_TO_REOPEN: u64 = 8 * 1024 * 1024;
+
 /// The log as it stood after one write.
 pub struct View {
     epoch: Epoch,
@@ -41,11 +44,12 @@ pub struct View {
 }
 
 pub struct Store {
+    dir: PathBuf,
     view: Arc<View>,
     /// The last index of the subjects that were written since the last purge.
     heads: HashMap<Subject, Index>,
     /// After a failed write, only opening the store again can tell what the disk holds.
-    broken: Option<LogError>,
+    broken: Option<Outage>,
     meta: Keyspace,
     database: Database,
 }
@@ -113,7 +117,31 @@ impl Store {
         database.persist(PersistMode::SyncAll).map_err(failed)?;
         let (messages, subjects) = (keyspace("messages")?, keyspace("subjects")?);
         let view = Arc::new(View { epoch, extent, snapshot: database.snapshot(), messages, subjects });
-        Ok(Self { view, heads: HashMap::new(), broken: None, meta, database })
+        Ok(Self { dir: dir.to_owned(), view, heads: HashMap::new(), broken: None, meta, database })
+    }
+
+    /// Whether a write has failed, and there is room to try again.
+    pub fn wants_reopening(&self) -> bool {
+        self.broken.is_some() && self.has_room()
+    }
+
+    /// Waits for the readers that still have its view. The caller sees to it that no more can get one.
+    pub fn reopen(self) -> Result<Self, LogError> {
+        while Arc::strong_count(&self.view) > 1 {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        let dir = self.dir.clone();
+        drop(self);
+        Self::open(&dir)
+    }
+
+    fn has_room(&self) -> bool {
+        let room = |disk: rustix::fs::StatVfs| disk.f_bavail.saturating_mul(disk.f_frsize);
+        rustix::fs::statvfs(&self.dir).map_or(true, |disk| room(disk) >= ROOM_TO_REOPEN)
+    }
+
+    fn check_whole(&self) -> Result<(), LogError> {
+        self.broken.clone().map_or(Ok(()), |outage| Err(LogError::Unavailable(outage)))
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -126,7 +154,7 @@ impl Store {
     }
 
     fn append_with(&mut self, mut write: OwnedWriteBatch, batches: &[Batch]) -> Result<Vec<Appended>, LogError> {
-        self.broken.clone().map_or(Ok(()), Err)?;
+        self.check_whole()?;
         for batch in batches {
             if !self.heads.contains_key(&batch.subject()) {
                 self.heads.insert(batch.subject(), self.view.last_on(batch.subject())?);
@@ -157,7 +185,7 @@ impl Store {
     }
 
     pub fn purge(&mut self, through: Cursor) -> Result<(), LogError> {
-        self.broken.clone().map_or(Ok(()), Err)?;
+        self.check_whole()?;
         if !self.view.check_cut(through)? {
             return Ok(());
         }
@@ -186,8 +214,8 @@ impl Store {
         let View { epoch, messages, subjects, .. } = &*self.view;
         write.insert(&self.meta, HEAD, encode_head(*epoch, extent));
         if let Err(error) = write.durability(Some(PersistMode::SyncData)).commit() {
-            let outage = describe(&error);
-            self.broken = Some(LogError::Unusable(format!("{outage}; then start orchd again")));
+            let outage = if self.has_room() { describe(&error) } else { Outage::DiskFull };
+            self.broken = Some(outage.clone());
             return Err(LogError::Unanswered(outage));
         }
         let (epoch, messages, subjects) = (*epoch, messages.clone(), subjects.clone());

@@ -158,6 +158,7 @@ impl Core {
     }
 
     pub(super) fn surveyed(&mut self, survey: Survey, now: Now) {
+        survey.disk.free_mb.into_iter().for_each(|free_mb| self.offer_disk(free_mb));
         let mut shown = BTreeSet::new();
         let mut strange = Vec::new();
         for attempt in survey.attempts {

@@ -324,6 +324,8 @@ pub struct Survey {
 pub struct DiskUse {
     pub bytes_percent: u8,
     pub inodes_percent: u8,
+    /// 0 when no file can be made, and `None` when it was not measured.
+    pub free_mb: Option<u64>,
 }
 
 /// What earlier agents left on the node, outside `state`.

@@ -17,6 +17,7 @@ mod offers;
 mod ports;
 mod reports;
 mod restart;
+mod room;
 mod session;
 mod sync;
 mod task;
@@ -232,6 +233,10 @@ impl Core {
     /// Whether the node has, or is about to have, any task's process.
     pub fn runs_anything(&self) -> bool {
         self.strangers.any_live() || self.allocs.values().any(|slot| slot.alloc.is_active())
+    }
+
+    pub fn live_allocs(&self) -> usize {
+        self.allocs.values().filter(|slot| slot.alloc.ended().is_none()).count()
     }
 
     /// Whether the log has heard all that is owed of the allocs.

@@ -129,7 +129,9 @@ impl Folders {
         let percent = |used: u64, free: u64| {
             (u128::from(used) * 100).checked_div(u128::from(used) + u128::from(free)).unwrap_or(0) as u8
         };
+        let has_inodes = stat.f_files == 0 || stat.f_ffree > 0;
         Ok(DiskUse {
+            free_mb: Some(if has_inodes { stat.f_bavail.saturating_mul(stat.f_frsize) >> 20 } else { 0 }),
             bytes_percent: percent(stat.f_blocks.saturating_sub(stat.f_bfree), stat.f_bavail),
             inodes_percent: percent(stat.f_files.saturating_sub(stat.f_ffree), stat.f_ffree),
         })

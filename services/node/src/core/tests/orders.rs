@@ -159,7 +159,7 @@ fn allocs_are_cleaned_up_after_their_end_has_landed_by_count_and_by_disk() {
     assert_eq!(bench.cleaned, allocs[..2]);
 
     bench.pass(secs(60));
-    let full = Survey { attempts: Vec::new(), disk: DiskUse { bytes_percent: 95, inodes_percent: 0 } };
+    let full = Survey { attempts: Vec::new(), disk: DiskUse { bytes_percent: 95, ..DiskUse::default() } };
     let effects = bench.core.handle(Input::Surveyed(full), bench.now);
     assert!(matches!(effects[..], [Effect::CleanUp(alloc)] if alloc == allocs[2]));
     bench.feed(Input::CleanUpFailed(allocs[2]));
