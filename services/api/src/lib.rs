@@ -10,6 +10,7 @@ mod http;
 pub mod limits;
 pub mod listener;
 mod local;
+pub mod metrics;
 mod nomad;
 mod past;
 pub mod routes;

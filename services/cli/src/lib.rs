@@ -1,4 +1,6 @@
-//! What `orchd` and `orchctl` share: the flags with which either gets into NATS.
+//! What `orchd` and `orchctl` share: the flags with which either gets into NATS, and the client side of HTTPS.
+
+pub mod tls;
 
 use std::path::{Path, PathBuf};
 

@@ -9,7 +9,9 @@ use orch_events::job::{Consent, Labels};
 use orch_events::node::DEFAULT_DYNAMIC_PORTS;
 use orch_events::{Name, NodeId};
 use orch_keeper::SpawnerCommand;
+use tokio::sync::watch;
 
+use crate::Vitals;
 use crate::core::Retention;
 
 /// Where a Docker engine listens unless it is told otherwise.
@@ -51,6 +53,8 @@ pub struct Config {
     pub spawner: SpawnerCommand,
     /// Whether a shutdown ends the tasks first. Otherwise they run on, and the next agent adopts them.
     pub end_tasks_on_shutdown: bool,
+    /// Subscribe to it before the agent starts.
+    pub vitals: watch::Sender<Vitals>,
 }
 
 impl Config {
@@ -75,6 +79,7 @@ impl Config {
             retention: Retention::default(),
             spawner: SpawnerCommand::this_program("keeper"),
             end_tasks_on_shutdown: false,
+            vitals: watch::Sender::default(),
         }
     }
 }

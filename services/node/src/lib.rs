@@ -11,9 +11,11 @@ mod error;
 mod host;
 mod run;
 mod simulate;
+mod vitals;
 
 pub use crate::config::{Config, DOCKER_SOCKET, HostVolume};
 pub use crate::core::Retention;
 pub use crate::error::Error;
 pub use crate::run::run;
 pub use crate::simulate::{Simulation, simulate};
+pub use crate::vitals::Vitals;

@@ -32,7 +32,7 @@ pub async fn run<F>(
 where
     F: Future<Output = Result<(Arc<dyn Log>, Bus), LogError>> + Send + 'static,
 {
-    let end_tasks = config.end_tasks_on_shutdown;
+    let (end_tasks, vitals) = (config.end_tasks_on_shutdown, config.vitals.clone());
     let Opened { settings, driver, disk, resumed, mut found } = Pool::new("orch-open", 1)?.run(|| open(config)).await?;
     driver.watch().await.map_err(|error| Error::Driver(error.to_string()))?;
     found.attempts = driver.survey().await.map_err(|error| Error::Driver(error.to_string()))?;
@@ -46,6 +46,7 @@ where
     let mut agent = Agent::new(&settings, core, Arc::new(driver), Some(disk));
     let link =
         connect(position.map(|position| position.epoch)).inspect_ok(move |(_, bus)| drop(bus_slot.set(bus.clone())));
+    agent.publish_vitals(vitals);
     agent.connect(follow(link, settings.node, position));
 
     let failure = shutdown.run_until_cancelled(agent.work()).await;

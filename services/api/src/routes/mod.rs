@@ -17,6 +17,7 @@ mod plan;
 mod projections;
 mod replay;
 mod scaling;
+mod status;
 pub(crate) mod stream;
 mod submit;
 mod versions;
@@ -136,6 +137,8 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/status/leader", Need::Public, agent::leader),
         Get.at("/v1/regions", Need::Public, agent::regions),
         Get.at("/v1/agent/health", Need::Public, agent::health),
+        Get.at("/v1/metrics", Need::Public, status::metrics),
+        Get.at("/metrics", Need::Public, status::metrics),
         Get.at("/v1/namespaces", Need::Object(&[ListJobs, ReadJob, SubmitJob]), agent::namespaces),
         Put.at("/v1/acl/bootstrap", Need::Public, acl::tokens::bootstrap),
         Get.at("/v1/acl/policies", Need::Token, acl::policies::list),
@@ -156,6 +159,7 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/orch/log/backup", Need::Management, log::backup),
         Get.at("/v1/orch/replay", Need::Management, replay::page),
         Get.at("/v1/orch/why/{id}", Need::READ_EVENTS, why::tell),
+        Get.at("/v1/orch/status", Need::Operator(Level::Read), status::status),
         Get.at("/v1/orch/projections", Need::Operator(Level::Read), projections::list),
         Put.at("/v1/orch/projections/rebuild", Need::Operator(Level::Write), projections::rebuild),
         Put.at("/v1/orch/projections/verify", Need::Operator(Level::Write), projections::verify),

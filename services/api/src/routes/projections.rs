@@ -40,7 +40,7 @@ async fn start(write: Write, action: Action) -> Result<Response> {
     write.answer(&json!({"ID": id, "Processes": ask(&write.api, &Request::Start(order)).await?}))
 }
 
-async fn ask(api: &Api, request: &Request) -> Result<Vec<Report>> {
+pub async fn ask(api: &Api, request: &Request) -> Result<Vec<Report>> {
     // Asked first, so that what is appended during the wait does not count as lag.
     let last = api.replica.history().last().await.ok();
     let asked = api.bus.ask_all(Topic::Replicas, request, ANSWER_TIME).await;

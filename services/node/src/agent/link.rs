@@ -37,7 +37,9 @@ pub(super) struct Link {
     /// `None` while it is appending.
     writer: Option<Box<Writer>>,
     /// Whether the last append failed, so that an outage is logged once.
-    failing: bool,
+    pub failing: bool,
+    /// Whether the last heartbeat was answered.
+    pub heard: bool,
     entropy: Entropy,
 }
 
@@ -62,7 +64,7 @@ impl Agent {
         let position = Position { epoch: log.epoch(), cursor };
         let writer = Some(Box::new(Writer::new(log, Subject::Report(self.node), self.actor.clone())));
         self.serve(bus.clone());
-        self.link = Some(Link { bus, position, writer, failing: false, entropy: Entropy::from_os() });
+        self.link = Some(Link { bus, position, writer, failing: false, heard: false, entropy: Entropy::from_os() });
         self.feed(Input::Connected(position.epoch));
         self.await_delivery(reader);
         self.send_heartbeat(Duration::ZERO);
@@ -127,6 +129,7 @@ impl Agent {
 
     pub(super) fn heard(&mut self, reply: Option<HeartbeatReply>) {
         let Some(link) = &mut self.link else { return };
+        link.heard = reply.is_some();
         let pause = match reply {
             Some(reply) => reply.interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL),
             None => jittered(RETRY_PAUSE, &mut link.entropy),

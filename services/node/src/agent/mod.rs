@@ -20,16 +20,17 @@ use orch_events::live::{HeartbeatReply, NodeRequest};
 use orch_events::log::{Commit, CommitError, Delivery, LogError, Reader, Writer};
 use orch_events::{Actor, Entry, NodeId, Now};
 use orch_projections::store::Store;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 pub use self::disk::Disk;
 use self::link::Link;
 pub use self::link::{Connection, open_reader, patiently};
 use self::requests::LogRead;
-use crate::Error;
 use crate::core::{Attempt, Core, Effect, Input, Settings, Survey};
 use crate::driver::Driver;
 use crate::host::meta::MetaFile;
+use crate::{Error, Vitals};
 
 /// How many wakes are taken in before the next report is made of them.
 const WAKES_PER_ROUND: usize = 1024;
@@ -50,6 +51,7 @@ pub struct Agent {
     filter: fn(&mut Entry),
     /// How many requests are being answered.
     answering: usize,
+    vitals: Option<watch::Sender<Vitals>>,
     pending: FuturesUnordered<BoxFuture<'static, Wake>>,
 }
 
@@ -80,6 +82,7 @@ impl Agent {
             link: None,
             filter: |_| {},
             answering: 0,
+            vitals: None,
             pending: FuturesUnordered::new(),
         };
         agent.feed(Input::Timer);
@@ -90,6 +93,22 @@ impl Agent {
 
     pub fn filter_entries(&mut self, filter: fn(&mut Entry)) {
         self.filter = filter;
+    }
+
+    pub fn publish_vitals(&mut self, vitals: watch::Sender<Vitals>) {
+        self.vitals = Some(vitals);
+    }
+
+    fn update_vitals(&self) {
+        let Some(vitals) = self.vitals.as_ref().filter(|vitals| !vitals.is_closed()) else { return };
+        vitals.send_replace(Vitals {
+            connected: self.link.is_some(),
+            reporting: self.link.as_ref().is_some_and(|link| !link.failing),
+            heard: self.link.as_ref().is_some_and(|link| link.heard),
+            synced: self.core.is_synced(),
+            disk_full: self.core.is_disk_full(),
+            live_allocs: self.core.live_allocs(),
+        });
     }
 
     /// Until `connection` is there, the agent looks after the tasks that it found.
@@ -139,6 +158,7 @@ impl Agent {
         }
         self.report();
         self.checkpoint();
+        self.update_vitals();
         tokio::task::coop::consume_budget().await;
         Ok(())
     }

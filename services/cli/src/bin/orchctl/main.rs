@@ -9,13 +9,13 @@ mod monitor;
 mod output;
 mod resolve;
 mod shapes;
-mod tls;
 mod views;
 mod when;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use orch::tls;
 
 /// Runs jobs on an orch cluster, and shows what it is doing
 #[derive(Parser)]

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use anyhow::Context;
 use orch_api::listener::Listener;
 use orch_events::archive::Archive;
 use orch_events::bus::Bus;
@@ -13,10 +12,10 @@ use orch_events::{Epoch, Name};
 use orch_projections::history::HistoryError;
 use orch_projections::replica::Memory;
 use orch_projections::{Replica, upkeep};
-use tokio::net::TcpListener;
 
 use crate::data_dir::DataDir;
 use crate::flags::{self, Command};
+use crate::monitor::{self, ReplicaSlot, Watched};
 use crate::supervisor::Supervisor;
 use crate::{dev, lobby};
 
@@ -39,15 +38,18 @@ pub struct Started {
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     let mut supervisor = Supervisor::new()?;
+    let slot = ReplicaSlot::default();
     let (control, plane) = match command {
+        Command::Health(flags) => return crate::probe::run(flags),
         Command::Secrets(flags) => return crate::secrets::run(flags),
         Command::Dev(flags) => return dev::run(*flags, supervisor).await,
-        Command::Node { service, enable_raw_exec, node } => {
+        Command::Node { service, enable_raw_exec, node, monitor } => {
             let dir = DataDir::claim(&service.data_dir)?;
             let nats = service.nats_access.options(&service.nats, "orch node")?;
             let config =
                 orch_node::Config { id: nats.node(), enable_raw_exec, ..node_config(&dir, service.name, node) };
             let link = async move |epoch| link(nats, Open::Wait { epoch }).await;
+            monitor::start(monitor, Watched::Node(config.vitals.subscribe()), &mut supervisor).await?;
             supervisor.start("node", |shutdown| orch_node::run(config, link, shutdown));
             return supervisor.wait().await;
         }
@@ -64,16 +66,23 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         Command::Api { control, api } => {
             (control, ControlPlane { api: Some(listen(api).await?), ..Default::default() })
         }
-        Command::Scheduler { control, scheduler } => {
+        Command::Scheduler { control, scheduler, monitor } => {
+            let name = control.service.name.clone().unwrap_or_else(host_name);
+            monitor::start(monitor, Watched::Scheduler(slot.clone(), name), &mut supervisor).await?;
             (control, ControlPlane { scheduler: Some(scheduler), ..Default::default() })
         }
-        Command::Gc { control, gc } => (control, ControlPlane { gc: Some(gc), ..Default::default() }),
+        Command::Gc { control, gc, monitor } => {
+            monitor::start(monitor, Watched::Gc(slot.clone()), &mut supervisor).await?;
+            (control, ControlPlane { gc: Some(gc), ..Default::default() })
+        }
     };
     let flags::Control { service: flags::Service { nats, nats_access, data_dir, name }, replicas, archive } = control;
     let nats = nats_access.control_options(&nats, "orch control")?;
     let dir = DataDir::claim(&data_dir)?;
     let link = async |epoch| Ok(control_link(nats, opening(epoch, replicas), archive).await?);
-    plane.start(&dir, name.unwrap_or_else(host_name), link, &mut supervisor).await?;
+    let started = plane.start(&dir, name.unwrap_or_else(host_name), link, &mut supervisor).await?;
+    let Some(Started { replica, .. }) = started else { return Ok(()) };
+    slot.get_or_init(|| replica);
     supervisor.wait().await
 }
 
@@ -147,9 +156,8 @@ impl ControlPlane {
 
 pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, Listener)> {
     api.access.check_exposure(api.http)?;
-    let advice = || format!("cannot listen on {}; choose another address with --http", api.http);
     let tls = api.access.tls()?;
-    let listener = Listener::new(TcpListener::bind(api.http).await.with_context(advice)?, tls);
+    let listener = Listener::new(monitor::bind(api.http).await?, tls);
     Ok((api, listener))
 }
 

@@ -20,6 +20,9 @@ use tracing::Level;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// A file of KEY = VALUE lines, whose keys are the flags. A flag beats its variable, and that beats the file.
+    #[arg(long, env = "ORCH_CONFIG", global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     #[command(flatten)]
     pub logging: Logging,
 }
@@ -52,6 +55,8 @@ pub enum Command {
         control: Control,
         #[command(flatten)]
         scheduler: Scheduler,
+        #[command(flatten)]
+        monitor: Monitor,
     },
     /// Finds orphans, collects what has ended, and compacts the log.
     Gc {
@@ -59,6 +64,8 @@ pub enum Command {
         control: Control,
         #[command(flatten)]
         gc: Gc,
+        #[command(flatten)]
+        monitor: Monitor,
     },
     /// Runs the tasks that are placed on this host. Stopping it leaves them running.
     Node {
@@ -69,11 +76,23 @@ pub enum Command {
         enable_raw_exec: bool,
         #[command(flatten)]
         node: Node,
+        #[command(flatten)]
+        monitor: Monitor,
     },
     /// Registers nodes that start nothing, to load a cluster.
     SimulateNodes(Simulation),
     /// Makes the certificates, the log's key and the NATS credentials of a secured cluster. It can be run again.
     Secrets(crate::secrets::Flags),
+    /// Asks a service on this host whether it is well, and exits with 0 if so.
+    Health(crate::probe::Flags),
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Monitoring")]
+pub struct Monitor {
+    /// Serves health and metrics there, over plain HTTP and to anyone. They hold only counts.
+    #[arg(long, env = "ORCH_HTTP", value_parser = address, value_name = "ADDR")]
+    pub http: Option<SocketAddr>,
 }
 
 #[derive(Debug, Args)]
@@ -313,7 +332,7 @@ fn label(text: &str) -> Result<(Name, String), &'static str> {
     }
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
     text.parse().map_err(|_| "write it as IP:PORT, such as 127.0.0.1:4646")
 }

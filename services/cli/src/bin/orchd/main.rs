@@ -2,10 +2,13 @@
 
 mod access;
 mod assembly;
+mod config_file;
 mod data_dir;
 mod dev;
 mod flags;
 mod lobby;
+mod monitor;
+mod probe;
 mod secrets;
 mod supervisor;
 
@@ -13,7 +16,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
 use crate::flags::{Cli, LogFormat, Logging};
@@ -26,17 +29,29 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|word| word == "keeper") {
         orch_keeper::main();
     }
-    let cli = Cli::parse();
-    match start_logging(&cli.logging).and_then(|()| run(cli)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("orchd: {error:#}");
-            ExitCode::FAILURE
-        }
+    let cli = match config_file::expand(Cli::command(), std::env::args_os().collect()) {
+        Ok(args) => Cli::parse_from(args),
+        Err(error) => return fail(&error, LogFormat::Text),
+    };
+    if let Err(error) = start_logging(&cli.logging) {
+        return fail(&error, LogFormat::Text);
     }
+    let format = cli.logging.log_format;
+    run(cli).map_or_else(|error| fail(&error, format), |()| ExitCode::SUCCESS)
+}
+
+fn fail(error: &anyhow::Error, format: LogFormat) -> ExitCode {
+    match format {
+        LogFormat::Text => eprintln!("orchd: {error:#}"),
+        LogFormat::Json => tracing::error!("{error:#}"),
+    }
+    ExitCode::FAILURE
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
+    if let Some(file) = &cli.config {
+        tracing::debug!("some flags came from {}", file.display());
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let result = runtime.block_on(assembly::run(cli.command));
     runtime.shutdown_timeout(EXIT_PATIENCE);

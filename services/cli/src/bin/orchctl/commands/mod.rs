@@ -14,6 +14,7 @@ mod node;
 mod orphans;
 mod projection;
 mod replay;
+mod status;
 mod system;
 mod why;
 
@@ -27,6 +28,8 @@ use crate::output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Show the cluster at a glance: services, log, nodes, jobs, what is pending, and orphans
+    Status(status::Command),
     /// Run, plan, show, change and stop jobs
     #[command(subcommand)]
     Job(job::Command),
@@ -68,6 +71,7 @@ pub enum Command {
 impl Command {
     pub fn run(self, target: &Target) -> Result<ExitCode> {
         match self {
+            Self::Status(command) => command.run(&target.client()?),
             Self::Job(command) => command.run(target),
             Self::Alloc(command) => command.run(&target.client()?),
             Self::Deployment(command) => command.run(&target.client()?),

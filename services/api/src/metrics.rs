@@ -1,0 +1,182 @@
+//! A control process's view of the cluster in plain counts, and Prometheus's text format for them.
+//!
+//! Metrics are served without a token, so they hold no name that a user chose.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+use std::time::Duration;
+
+use orch_events::log::Extent;
+use orch_events::{Index, Name};
+use orch_projections::cluster::{JobStatus, NodeStatus};
+use orch_projections::{Cluster, Replica};
+use serde::Serialize;
+use tokio::time::timeout;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Metrics matter most when the log is away, so they wait no longer than this for it.
+const LOG_TIME: Duration = Duration::from_secs(2);
+
+type Counts = BTreeMap<&'static str, u64>;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Vitals {
+    /// The last record that this process has folded.
+    pub index: Index,
+    /// `None` when the log did not answer.
+    pub log: Option<HotLog>,
+    /// `None` when the archive did not answer.
+    pub archive: Option<Archived>,
+    #[serde(flatten)]
+    pub census: Census,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct HotLog {
+    pub last_index: Index,
+    pub records: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Archived {
+    /// Zero for a log that was never compacted.
+    pub compacted_through: Index,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Census {
+    /// The scheduler that was elected last.
+    pub leader: Option<Name>,
+    pub nodes: Counts,
+    pub jobs: Counts,
+    /// The live ones, and those that wait for a place.
+    pub allocs: Counts,
+    pub open_evals: u64,
+    /// Those in findings that are not resolved.
+    pub orphans: u64,
+}
+
+impl Census {
+    fn of(cluster: &Cluster) -> Self {
+        let nodes = cluster.nodes(..).map(|node| match node.status() {
+            NodeStatus::Initializing => ("initializing", 1),
+            NodeStatus::Ready if node.takes_allocs() => ("ready", 1),
+            NodeStatus::Ready => ("ineligible", 1),
+            NodeStatus::Down { .. } => ("down", 1),
+        });
+        let jobs = cluster.jobs(..).map(|job| match cluster.job_status(job) {
+            JobStatus::Pending => ("pending", 1),
+            JobStatus::Running => ("running", 1),
+            JobStatus::Dead => ("dead", 1),
+        });
+        let live = cluster.families().flat_map(|(_, family)| family.counts.values());
+        let live = live.flat_map(|it| [("pending", it.pending), ("running", it.running), ("unknown", it.unreachable)]);
+        let waiting = cluster.jobs(..).filter(|job| !cluster.backlog(job.incarnation()).is_empty());
+        let queued = waiting.flat_map(|job| cluster.summary(job).into_values()).map(|group| ("queued", group.queued));
+        Self {
+            leader: cluster.election().map(|election| election.name.clone()),
+            nodes: tally(&["initializing", "ready", "ineligible", "down"], nodes),
+            jobs: tally(&["pending", "running", "dead"], jobs),
+            allocs: tally(&["queued", "pending", "running", "unknown"], live.chain(queued)),
+            open_evals: cluster.families().map(|(_, family)| family.open_evals.len() as u64).sum(),
+            orphans: cluster.open_findings().map(|finding| finding.orphans.len() as u64).sum(),
+        }
+    }
+}
+
+/// Every status gets a count, since an alert cannot rest on a series that comes and goes.
+fn tally(statuses: &[&'static str], found: impl Iterator<Item = (&'static str, u64)>) -> Counts {
+    let mut counts: Counts = statuses.iter().map(|&status| (status, 0)).collect();
+    found.for_each(|(status, count)| *counts.entry(status).or_default() += count);
+    counts
+}
+
+impl Vitals {
+    pub async fn measure(replica: &Replica) -> Self {
+        let (extent, standing) =
+            tokio::join!(timeout(LOG_TIME, replica.log().extent()), timeout(LOG_TIME, replica.history().standing()));
+        let log = extent.ok().and_then(Result::ok).map(|Extent { first, last, bytes }| HotLog {
+            last_index: last,
+            records: last.next().0.saturating_sub(first.0),
+            bytes,
+        });
+        let archive = standing.ok().and_then(Result::ok).map(|standing| Archived {
+            compacted_through: standing.commit.map_or(Index::ZERO, |commit| commit.compacted.cut),
+            bytes: standing.catalog.bytes(),
+        });
+        let view = replica.read();
+        Self { index: view.index(), log, archive, census: Census::of(&view.cluster) }
+    }
+
+    pub fn expose(&self, page: &mut Exposition) {
+        let Self { index, log, archive, census } = self;
+        page.flag("log_up", "Whether the log answered.", log.is_some());
+        page.gauge("folded_index", "The last record that this process has folded.", index);
+        if let Some(HotLog { last_index, records, bytes }) = log {
+            page.gauge(
+                "lag_records",
+                "Records that this process has yet to fold.",
+                last_index.0.saturating_sub(index.0),
+            );
+            page.gauge("log_last_index", "The log's last record.", last_index);
+            page.gauge("log_records", "Records that have not been compacted.", records);
+            page.gauge("log_bytes", "The size of those records.", bytes);
+        }
+        if let Some(Archived { compacted_through, bytes }) = archive {
+            page.gauge("compacted_index", "The cut of the last compaction.", compacted_through);
+            page.gauge("archive_bytes", "The size of the archive.", bytes);
+        }
+        page.by_status("nodes", "Nodes.", &census.nodes);
+        page.by_status("jobs", "Jobs.", &census.jobs);
+        page.by_status("allocs", "Allocs that are live, or queued for a place.", &census.allocs);
+        page.gauge("open_evals", "Evals that are unanswered or blocked.", census.open_evals);
+        page.gauge("orphans", "Orphans that were found, and are not resolved.", census.orphans);
+    }
+}
+
+/// A page of gauges. It takes no text but literals, so nothing in it needs escaping.
+#[derive(Debug)]
+pub struct Exposition(String);
+
+impl Exposition {
+    pub fn new(service: &'static str) -> Self {
+        let mut page = Self(String::new());
+        page.describe("info", "The service that answered, and its version.");
+        page.line(format_args!("orch_info{{service=\"{service}\",version=\"{}\"}} 1", env!("CARGO_PKG_VERSION")));
+        page
+    }
+
+    pub fn gauge(&mut self, name: &'static str, help: &'static str, number: impl Display) {
+        self.describe(name, help);
+        self.line(format_args!("orch_{name} {number}"));
+    }
+
+    pub fn flag(&mut self, name: &'static str, help: &'static str, is_set: bool) {
+        self.gauge(name, help, u8::from(is_set));
+    }
+
+    pub fn finish(self) -> String {
+        self.0
+    }
+
+    fn by_status(&mut self, name: &'static str, help: &'static str, counts: &Counts) {
+        self.describe(name, help);
+        counts.iter().for_each(|(status, count)| self.line(format_args!("orch_{name}{{status=\"{status}\"}} {count}")));
+    }
+
+    fn describe(&mut self, name: &str, help: &str) {
+        self.line(format_args!("# HELP orch_{name} {help}\n# TYPE orch_{name} gauge"));
+    }
+
+    fn line(&mut self, line: impl Display) {
+        // Writing to a string cannot fail.
+        let _ = writeln!(self.0, "{line}");
+    }
+}

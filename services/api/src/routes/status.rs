@@ -1,0 +1,54 @@
+//! The cluster at a glance: for Prometheus, and for an operator. Both answer while the log is away.
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use orch_projections::upkeep::{Report, Request};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::projections;
+use crate::error::Result;
+use crate::http::Read;
+use crate::metrics::{CONTENT_TYPE, Exposition, Vitals};
+
+/// How many waiting groups a status names.
+const WAITING_ROWS: usize = 20;
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Status {
+    #[serde(flatten)]
+    vitals: Vitals,
+    processes: Vec<Report>,
+    waiting: Vec<Value>,
+}
+
+pub async fn metrics(read: Read) -> Result<Response> {
+    let read = read.of_the_present()?;
+    read.params.read("format", "prometheus", |format| (format == "prometheus").then_some(()))?;
+    let mut page = Exposition::new("api");
+    Vitals::measure(&read.api.replica).await.expose(&mut page);
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.finish()).into_response())
+}
+
+pub async fn status(read: Read) -> Result<Response> {
+    let read = read.of_the_present()?;
+    // The wait for the others' answers also lets this view catch up.
+    let processes = projections::ask(&read.api, &Request::Report).await.unwrap_or_default();
+    let vitals = Vitals::measure(&read.api.replica).await;
+    read.answer(&Status { vitals, processes, waiting: waiting(&read) })
+}
+
+fn waiting(read: &Read) -> Vec<Value> {
+    let cluster = &read.api.replica.read().cluster;
+    let families = cluster.families().filter(|(_, family)| read.params.caller().sees(&family.job));
+    let rows = families.flat_map(|(incarnation, family)| {
+        cluster.backlog(incarnation).iter().map(|waiting| {
+            json!({
+                "Namespace": family.job.namespace(), "JobID": family.job.id(), "TaskGroup": waiting.group,
+                "Count": waiting.count, "What": waiting.reason.to_string(),
+            })
+        })
+    });
+    rows.take(WAITING_ROWS).collect()
+}

@@ -1,0 +1,163 @@
+//! `orchctl status`.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use crate::client::{Client, Route};
+use crate::output::{self, Format, Page};
+use crate::shapes;
+
+#[derive(clap::Args)]
+pub struct Command {
+    #[command(flatten)]
+    format: Format,
+}
+
+type Counts = BTreeMap<String, u64>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Status {
+    index: u64,
+    log: Option<Log>,
+    archive: Option<Archive>,
+    leader: Option<String>,
+    nodes: Counts,
+    jobs: Counts,
+    allocs: Counts,
+    open_evals: u64,
+    orphans: u64,
+    processes: Vec<Process>,
+    waiting: Vec<Waiting>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Log {
+    last_index: u64,
+    records: u64,
+    bytes: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Archive {
+    compacted_through: u64,
+    bytes: u64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Process {
+    name: String,
+    services: Vec<String>,
+    projections: Vec<Projection>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Projection {
+    lag: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Waiting {
+    namespace: String,
+    #[serde(rename = "JobID")]
+    job: String,
+    task_group: String,
+    count: u64,
+    what: String,
+}
+
+impl Command {
+    /// Fails when the control plane is not whole, so that a script can ask.
+    pub fn run(self, client: &Client) -> Result<ExitCode> {
+        let answer = client.get_json(Route::new(["orch", "status"]))?;
+        let status: Status = shapes::read(answer.clone())?;
+        let troubles = status.troubles();
+        if self.format.json {
+            output::json(&answer)?;
+        } else {
+            status.page().print()?;
+        }
+        troubles.iter().for_each(|trouble| output::notice(&format!("warning: {trouble}")));
+        Ok(if troubles.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+impl Process {
+    fn runs(&self, service: &str) -> bool {
+        self.services.iter().any(|it| it == service)
+    }
+}
+
+impl Status {
+    fn leads(&self, process: &Process) -> bool {
+        process.runs("scheduler") && self.leader.as_ref() == Some(&process.name)
+    }
+
+    fn troubles(&self) -> Vec<&'static str> {
+        let checks = [
+            (self.log.is_some(), "the log does not answer, so these counts may be old and writes are refused"),
+            (self.processes.iter().any(|it| self.leads(it)), "no active scheduler answers, so nothing is placed"),
+            (self.processes.iter().any(|it| it.runs("gc")), "no gc service answers, so the log only grows"),
+        ];
+        checks.into_iter().filter(|&(holds, _)| !holds).map(|(_, trouble)| trouble).collect()
+    }
+
+    fn page(self) -> Page {
+        let log = self.log.as_ref().map_or_else(
+            || format!("no answer; folded through index {}", self.index),
+            |it| format!("at index {}, {} in {}", it.last_index, output::counted(it.records, "record"), kib(it.bytes)),
+        );
+        let archive = match &self.archive {
+            None => "no answer".to_owned(),
+            Some(Archive { compacted_through: 0, .. }) => "empty".to_owned(),
+            Some(it) => format!("through index {}, {}", it.compacted_through, kib(it.bytes)),
+        };
+        let mut page = Page::default();
+        page.fields(
+            "",
+            [
+                ("Log", log),
+                ("Archive", archive),
+                ("Nodes", listed(&self.nodes)),
+                ("Jobs", listed(&self.jobs)),
+                ("Allocs", listed(&self.allocs)),
+                ("Open evals", self.open_evals.to_string()),
+                ("Orphans", self.orphans.to_string()),
+            ],
+        );
+        let services = self.processes.iter().map(|process| {
+            let role = match (self.leads(process), process.runs("scheduler")) {
+                (true, _) => "active",
+                (false, true) => "standby",
+                (false, false) => "-",
+            };
+            let lag = process.projections.iter().filter_map(|projection| projection.lag).max();
+            let lag = lag.map_or("unknown".to_owned(), |lag| lag.to_string());
+            [process.name.clone(), process.services.join(", "), role.to_owned(), lag]
+        });
+        page.table("Services", ["Name", "Runs", "Scheduler", "Lag"], services);
+        let waiting = self.waiting.into_iter();
+        let waiting = waiting.map(|it| [it.namespace, it.job, it.task_group, it.count.to_string(), it.what]);
+        page.table("Pending", ["Namespace", "Job", "Group", "Count", "Waits for"], waiting);
+        page
+    }
+}
+
+fn kib(bytes: u64) -> String {
+    format!("{} KiB", bytes.div_ceil(1024))
+}
+
+/// Such as `1 down, 3 ready`.
+fn listed(counts: &Counts) -> String {
+    let present = counts.iter().filter(|&(_, &count)| count > 0);
+    let parts: Vec<_> = present.map(|(status, count)| format!("{count} {status}")).collect();
+    if parts.is_empty() { "none".to_owned() } else { parts.join(", ") }
+}

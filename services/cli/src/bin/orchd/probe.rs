@@ -1,0 +1,38 @@
+//! `orchd health`: asks a service on this host whether it is well, for images that have no HTTP client.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ureq::Agent;
+
+/// Longer than a service takes to give up on the log, so that its reason is heard.
+const PATIENCE: Duration = Duration::from_secs(8);
+const MAX_ANSWER_BYTES: u64 = 4_096;
+
+#[derive(Debug, clap::Args)]
+pub struct Flags {
+    /// Where the service listens.
+    #[arg(long, env = "ORCH_HTTP", default_value = "127.0.0.1:4646", value_parser = crate::flags::address, value_name = "ADDR")]
+    http: SocketAddr,
+    /// Speaks HTTPS, and trusts the authorities in this PEM file.
+    #[arg(long, env = "ORCH_CACERT", value_name = "FILE")]
+    cacert: Option<String>,
+}
+
+pub fn run(Flags { mut http, cacert }: Flags) -> Result<()> {
+    if http.ip().is_unspecified() {
+        http.set_ip(if http.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
+    let config = config.timeout_global(Some(PATIENCE)).build();
+    let (scheme, agent) = match &cacert {
+        Some(file) => ("https", orch::tls::agent(config, Some(file))?),
+        None => ("http", config.new_agent()),
+    };
+    let asked = agent.get(format!("{scheme}://{http}/v1/agent/health")).call();
+    let mut answer = asked.with_context(|| format!("no service answers at {scheme}://{http}"))?;
+    let said = answer.body_mut().with_config().limit(MAX_ANSWER_BYTES).lossy_utf8(true).read_to_string()?;
+    ensure!(answer.status().is_success(), "the service is not well: {}", said.trim());
+    Ok(())
+}
