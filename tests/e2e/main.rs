@@ -7,10 +7,13 @@
 mod access;
 mod backup;
 mod collecting;
+mod deployment;
 mod drivers;
+mod full_disk;
 mod health;
 mod history;
 mod input;
+mod monitoring;
 mod operating;
 mod orphans;
 mod recovery;

@@ -23,7 +23,7 @@ fn cluster(node_flags: &[&str]) -> Cluster {
 }
 
 /// Fails in CI. Elsewhere it warns past the test runner's capture, so that a host with only Rust can run the rest.
-fn cannot_test(lack: &str) {
+pub fn cannot_test(lack: &str) {
     assert!(std::env::var_os("CI").is_none(), "{lack}");
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     let _ = writeln!(std::io::stderr(), "WARNING: {test} checked NOTHING: {lack}");

@@ -1,0 +1,5 @@
+# The keys are the flags of `orchd node`.
+
+nats       = "nats://127.0.0.1:4222"
+datacenter = "dc1"
+log-format = "json"

@@ -1,0 +1,181 @@
+//! A small volume that fills up: under NATS, under the embedded log, under a control service and under a node.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use orch_harness::{Process, nats_server, until};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role};
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use serde_json::{Value, json};
+
+use crate::deployment::deploy;
+use crate::drivers::cannot_test;
+
+/// Make it after the cluster, so that it is gone when the cluster removes its folders.
+struct Volume(PathBuf);
+
+impl Volume {
+    fn at(path: &Path) -> Option<Self> {
+        fs::create_dir_all(path).expect("the temporary folder is writable");
+        if let Err(error) = mount("tmpfs", path, "tmpfs", MountFlags::empty(), c"size=64m") {
+            cannot_test(&format!("it needs the right to mount a tmpfs: {error}"));
+            return None;
+        }
+        Some(Self(path.to_owned()))
+    }
+
+    fn fill(&self) {
+        let mut ballast = File::options().create(true).append(true).open(self.0.join("ballast")).expect("a file");
+        let error = io::copy(&mut io::repeat(0), &mut ballast).expect_err("the volume has an end");
+        assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+    }
+
+    fn make_room(&self) {
+        fs::remove_file(self.0.join("ballast")).expect("it was filled");
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        let _ = unmount(&self.0, UnmountFlags::DETACH);
+    }
+}
+
+/// A job that no node takes, and that needs some pages of the disk.
+fn bulky(id: &str) -> Job {
+    let noise: String = (0..1_000_u64).map(|n| format!("{:x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15))).collect();
+    Job::service(id, &noise).set("Datacenters", ["nowhere"])
+}
+
+/// Submits jobs until one is refused. Gives those that were acknowledged, and the refusal.
+fn submit_until_refused(api: &Api) -> (Vec<String>, String) {
+    let mut saved = Vec::new();
+    let refusal = until("a refusal", || {
+        let id = format!("job{}", saved.len());
+        let reply = api.call("PUT", "jobs", &json!({"Job": *bulky(&id)}).to_string());
+        if reply.status == 200 {
+            saved.push(id);
+            return None;
+        }
+        assert_eq!(reply.status, 503, "{}", reply.body);
+        Some(reply.body)
+    });
+    (saved, refusal)
+}
+
+fn assert_logged(api: &Api, jobs: &[String]) {
+    for job in jobs {
+        assert_eq!(api.events(&format!("job={job}&type=JobRegistered")).len(), 1, "{job}");
+    }
+}
+
+#[test]
+fn nats_comes_back_when_there_is_room() {
+    let mut cluster = Cluster::before_nats();
+    let store = cluster.nats().store_dir(0);
+    let Some(volume) = Volume::at(&store) else { return };
+    let mut path = nats_server().parent().expect("it lies in a folder").as_os_str().to_owned();
+    path.push(":/usr/bin:/bin");
+    let mut command = Command::new(deploy("nats/run-nats"));
+    command.arg(&store).arg("--config").arg(store.with_file_name("nats.conf")).env("PATH", path);
+    command.stderr(File::create(store.with_file_name("output")).expect("a file"));
+    let mut nats = Process::spawn(&mut command);
+    cluster.add(Role::Server, "server", &[]).start();
+    cluster.add(Role::Node, "n1", &[]).start();
+    cluster.wait_until_ready();
+    let api = cluster.api();
+    api.run(&Job::service("web", FOREVER));
+    api.wait_for_allocs("web", "running", 1);
+    let tasks = cluster.tasks("web");
+
+    volume.fill();
+    let (mut saved, refusal) = submit_until_refused(&api);
+    assert!(refusal.contains("saved") && refusal.contains("disk"), "{refusal}");
+
+    volume.make_room();
+    // What the container's restart policy does, or systemd.
+    until("run-nats to end the server", || nats.exit_status());
+    let _nats = Process::spawn(&mut command);
+    api.run(&Job::service("later", FOREVER));
+    cluster.wait_for_tasks("later", 1);
+    saved.push("web".into());
+    assert_logged(&api, &saved);
+    assert_eq!(cluster.tasks("web"), tasks);
+    cluster.services().for_each(|service| service.assert_has_not_exited());
+}
+
+#[test]
+fn the_embedded_log_takes_writes_again_when_there_is_room() {
+    let mut cluster = Cluster::without_nats();
+    let Some(volume) = Volume::at(&cluster.dir().join("dev/log")) else { return };
+    let api = cluster.add(Role::Dev, "dev", &[]).start().api();
+    cluster.wait_until_ready();
+    let mut saved = Vec::new();
+    for job in ["first", "second"] {
+        volume.fill();
+        let (more, refusal) = submit_until_refused(&api);
+        assert!(refusal.contains("storage is full"), "{refusal}");
+        assert!(api.try_get("jobs").is_some());
+
+        volume.make_room();
+        api.run(&Job::service(job, FOREVER));
+        api.wait_for_allocs(job, "running", 1);
+        saved.extend(more.into_iter().chain([job.into()]));
+    }
+    cluster.service("dev").restart().api().wait_for("agent/health", |_| true);
+    assert_logged(&api, &saved);
+}
+
+#[test]
+fn a_control_service_works_on_a_full_disk() {
+    let mut cluster = Cluster::on_nats(1);
+    let Some(volume) = Volume::at(&cluster.dir().join("server")) else { return };
+    let api = cluster.add(Role::Server, "server", &[]).start().api();
+    cluster.add(Role::Node, "n1", &[]).start();
+    cluster.wait_until_ready();
+
+    volume.fill();
+    api.run(&bulky("bulky"));
+    cluster.service("server").wait_for_log("the state could not be saved");
+    cluster.service("server").restart();
+    api.run(&Job::service("web", FOREVER));
+    cluster.wait_for_tasks("web", 1);
+
+    volume.make_room();
+    cluster.service("server").restart();
+    assert_eq!(api.list("jobs").len(), 2);
+}
+
+#[test]
+fn a_full_node_is_passed_over_and_still_stops_its_tasks() {
+    let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
+    let Some(volume) = Volume::at(&cluster.dir().join("n1")) else { return };
+    cluster.add(Role::Node, "n1", &[]).start();
+    cluster.wait_until_ready();
+    let api = cluster.api();
+    for job in ["stopped", "kept"] {
+        api.run(&Job::service(job, FOREVER));
+        api.wait_for_allocs(job, "running", 1);
+    }
+    let kept = cluster.tasks("kept");
+
+    let node = format!("node/{}", cluster.service("n1").node_id().expect("it has started"));
+    until("the node to offer no disk", || {
+        volume.fill();
+        (api.get(&node)["NodeResources"]["Disk"]["DiskMB"] == 0).then_some(())
+    });
+    api.run(&Job::service("later", FOREVER));
+    api.wait_for("job/later/evaluations", |evals| evals.to_string().contains(r#""DimensionExhausted":{"disk":1}"#));
+    assert_eq!(api.allocs("later"), [] as [Value; 0]);
+    api.stop("stopped");
+    cluster.wait_for_tasks("stopped", 0);
+    api.wait_for_allocs("stopped", "complete", 1);
+
+    volume.make_room();
+    cluster.wait_for_tasks("later", 1);
+    assert_eq!(cluster.tasks("kept"), kept);
+    // The fixture learns the node's id from the volume, to remove its cgroups.
+    cluster.service("n1").kill();
+}
