@@ -422,7 +422,7 @@ proptest! {
 
 #[test]
 fn the_histories_hold_every_type_of_event() {
-    let moves = (0..KINDS).flat_map(|kind| (0..15).map(move |what| (kind, 0, what, 3)));
+    let moves = (0..KINDS).flat_map(|kind| (0..15).chain(240..255).map(move |what| (kind, 0, what, 3)));
     let history = write(moves.collect()).history;
     let made: BTreeSet<&str> = history.iter().flat_map(Entry::events).map(Event::kind).collect();
     let lacking: Vec<_> = Event::VARIANTS.iter().filter(|kind| !made.contains(*kind)).collect();

@@ -76,7 +76,8 @@ impl Site {
         let config = Config { allowed_hosts: vec!["orch.test".into()], access, ..Config::default() };
         self.runtime.spawn(follower.run(CancellationToken::new()));
         let serving = orch_api::run(config, listener, replica.clone(), self.bus.clone(), shutdown.clone());
-        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        // The server closes a connection whose request it refused unread, so reusing one would race with that.
+        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections(0);
         let agent = agent.timeout_global(Some(PATIENCE)).build().into();
         Server { address, replica, shutdown, task: self.runtime.spawn(serving), agent }
     }

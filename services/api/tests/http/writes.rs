@@ -47,7 +47,7 @@ fn an_id_never_reaches_another_job() {
         assert_eq!(api.get(&format!("/v1/job/{path}/summary?stale")).json()["JobID"], id);
     }
     api.delete("/v1/job/a/summary").fails(405, "method");
-    api.delete("/v1/job/a/plan").fails(404, "no such route");
+    api.delete("/v1/job/a/plan").fails(405, "method");
     api.put("/v1/job/a", json!({"Job": job("b")})).fails(400, "make them the same");
     api.delete("/v1/job/a%2Fsummary?purge=true").json();
     assert_eq!(api.get("/v1/job/a").json()["Stop"], false);
