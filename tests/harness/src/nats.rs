@@ -64,6 +64,10 @@ impl Nats {
         format!("nats://127.0.0.1:{}", self.servers[server].port)
     }
 
+    pub fn pid(&mut self, server: usize) -> u32 {
+        self.servers[server].running().id()
+    }
+
     /// With SIGKILL.
     pub fn kill(&mut self, server: usize) {
         self.servers[server].process = None;

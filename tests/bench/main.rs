@@ -1,0 +1,102 @@
+//! The benchmark: release builds of the real programs, on real NATS servers that sync every write.
+//!
+//! Run it with `cargo bench --bench workloads`. `docs/performance.md` says what each figure means. A new workload is a
+//! function that gives figures, and a variant of [`Workload`].
+
+mod churn;
+mod failover;
+mod load;
+mod measure;
+mod placing;
+mod table;
+mod tasks;
+
+use std::process::ExitCode;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, ValueEnum};
+
+use crate::table::Figure;
+
+/// Measures orch, and prints a table. It fails if a figure misses its target.
+#[derive(Debug, Parser)]
+#[command(name = "cargo bench --bench workloads --")]
+struct Cli {
+    /// [default: all of them]
+    workloads: Vec<Workload>,
+    #[command(flatten)]
+    sizes: Sizes,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Workload {
+    /// One small job at a time, on a real node.
+    Latency,
+    /// One job of many real processes.
+    Crowd,
+    /// The control plane alone, on nodes that never answer.
+    Placing,
+    /// Allocs that are placed, acknowledged and reported running by simulated nodes.
+    Million,
+    /// Batch allocs that finish at once, with gc at work.
+    Churn,
+    /// The loss of the active scheduler, and of the leader of three NATS servers.
+    Failover,
+}
+
+/// The targets are meant for the default sizes.
+#[derive(Debug, Args)]
+struct Sizes {
+    /// Jobs in `latency`.
+    #[arg(long, default_value_t = 20, value_parser = positive())]
+    samples: usize,
+    /// Processes in `crowd`.
+    #[arg(long, default_value_t = 300, value_parser = positive())]
+    tasks: usize,
+    /// Jobs of 1,000 allocs. [default: 20 in `placing`, 1,000 in `million`, 500 in `churn`]
+    #[arg(long, value_parser = positive())]
+    jobs: Option<usize>,
+    /// Simulated nodes, with room for 200 allocs each. [default: 1,000 in `placing`, 5,000 in `million`, 100 in `churn`]
+    #[arg(long, value_parser = positive())]
+    nodes: Option<usize>,
+    /// How often `failover` inflicts each fault.
+    #[arg(long, default_value_t = 3, value_parser = positive())]
+    trials: usize,
+}
+
+fn positive() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..)
+}
+
+impl Workload {
+    fn run(self, sizes: &Sizes) -> Vec<Figure> {
+        let (jobs, nodes) = (|usual| sizes.jobs.unwrap_or(usual), |usual| sizes.nodes.unwrap_or(usual));
+        match self {
+            Self::Latency => tasks::latency(sizes.samples),
+            Self::Crowd => tasks::crowd(sizes.tasks),
+            Self::Placing => placing::passive(jobs(20), nodes(1_000)),
+            Self::Million => placing::running(jobs(1_000), nodes(5_000)),
+            Self::Churn => churn::run(jobs(500), nodes(100)),
+            Self::Failover => failover::run(sizes.trials),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if cfg!(debug_assertions) {
+        eprintln!("These are debug builds, so the figures say nothing about orch's speed.");
+    }
+    let mut missed = false;
+    for workload in if cli.workloads.is_empty() { Workload::value_variants() } else { &cli.workloads } {
+        println!("{}", format!("{workload:?}").to_lowercase());
+        for figure in workload.run(&cli.sizes) {
+            println!("  {figure}");
+            missed |= figure.misses();
+        }
+    }
+    if missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}

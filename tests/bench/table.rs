@@ -1,0 +1,52 @@
+//! The rows that the benchmark prints.
+
+use std::fmt::{self, Display};
+
+pub struct Figure {
+    name: String,
+    value: f64,
+    unit: &'static str,
+    target: Option<Target>,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+impl Figure {
+    pub fn new(name: impl Into<String>, value: f64, unit: &'static str) -> Self {
+        Self { name: name.into(), value, unit, target: None }
+    }
+
+    pub fn at_most(self, limit: f64) -> Self {
+        Self { target: Some(Target::AtMost(limit)), ..self }
+    }
+
+    pub fn at_least(self, limit: f64) -> Self {
+        Self { target: Some(Target::AtLeast(limit)), ..self }
+    }
+
+    pub fn misses(&self) -> bool {
+        let met = |target| match target {
+            Target::AtMost(limit) => self.value <= limit,
+            Target::AtLeast(limit) => self.value >= limit,
+        };
+        !self.target.is_none_or(met)
+    }
+}
+
+impl Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, value, unit, target } = self;
+        let decimals = [10.0, 100.0].iter().filter(|&limit| value < limit).count();
+        write!(f, "{name:<64} {value:>9.decimals$} ")?;
+        let verdict = if self.misses() { "MISSED" } else { "met" };
+        match target {
+            Some(Target::AtMost(limit)) => write!(f, "{unit:<9} at most {limit}: {verdict}"),
+            Some(Target::AtLeast(limit)) => write!(f, "{unit:<9} at least {limit}: {verdict}"),
+            None => f.write_str(unit),
+        }
+    }
+}
