@@ -125,7 +125,8 @@ impl<K: Ord + Clone, V: Clone + PartialEq> PartialEq for Table<K, V> {
 pub trait AnyTable {
     fn rows(&self) -> usize;
 
-    fn is_tracked(&self) -> bool;
+    /// At most how many changes there are to take. `None` while it notes none.
+    fn unsaved(&self) -> Option<usize>;
 
     /// Starts to note changes. With `everything`, each row that is there now counts as one.
     fn track(&mut self, everything: bool);
@@ -141,7 +142,7 @@ pub trait AnyTable {
     fn compare(&self, name: &str, fresh: &dyn AnyTable, found: &mut Comparison);
 }
 
-/// Encoded keys, each with its encoded row, or `None` where it was removed.
+/// Encoded keys in the order of their bytes, each with its encoded row, or `None` where it was removed.
 pub type Changes = Box<dyn Iterator<Item = Result<(Vec<u8>, Option<Vec<u8>>), rmp_serde::encode::Error>> + Send>;
 
 impl<K: Storable + Ord, V: Storable> AnyTable for Table<K, V> {
@@ -149,8 +150,8 @@ impl<K: Storable + Ord, V: Storable> AnyTable for Table<K, V> {
         self.len()
     }
 
-    fn is_tracked(&self) -> bool {
-        self.unsaved.is_some()
+    fn unsaved(&self) -> Option<usize> {
+        self.unsaved.as_ref().map(Vec::len)
     }
 
     fn track(&mut self, everything: bool) {
@@ -170,9 +171,14 @@ impl<K: Storable + Ord, V: Storable> AnyTable for Table<K, V> {
             (key, row)
         };
         let changes: Vec<_> = keys.into_iter().map(current).collect();
-        Box::new(changes.into_iter().map(|(key, row)| {
-            Ok((rmp_serde::to_vec(&key)?, row.map(|row| rmp_serde::to_vec_named(&row)).transpose()?))
-        }))
+        let sorted = std::iter::once_with(move || {
+            let mut keyed: Vec<_> = changes.into_iter().map(|(key, row)| (rmp_serde::to_vec(&key), row)).collect();
+            keyed.sort_unstable_by(|(one, _), (other, _)| one.as_ref().ok().cmp(&other.as_ref().ok()));
+            keyed
+        });
+        Box::new(
+            sorted.flatten().map(|(key, row)| Ok((key?, row.map(|row| rmp_serde::to_vec_named(&row)).transpose()?))),
+        )
     }
 
     fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), rmp_serde::decode::Error> {
