@@ -221,11 +221,9 @@ impl Compactor {
                 break;
             }
         }
-        // The winner purges the records, and sweeps the blobs, that a loser is still reading.
-        match self.history.standing().await {
-            Ok(standing) if standing.committed_at() > attempt.parent => Ok(Step::Lost),
-            _ => Err(error),
-        }
+        // The winner purges the records, and sweeps the blobs, that a loser is still reading. So a missing blob is damage
+        // only once the log has said that nobody won.
+        if self.history.standing().await?.committed_at() > attempt.parent { Ok(Step::Lost) } else { Err(error) }
     }
 
     /// Appends `LogCompacted`, on condition that `parent` is still the last one.
