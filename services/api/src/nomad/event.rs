@@ -56,7 +56,7 @@ enum Payload {
     Evaluation(EvalView),
     Allocation(AllocView),
     Deployment(DeploymentView),
-    Node(NodeView),
+    Node(Box<NodeView>),
 }
 
 impl Payload {
@@ -211,7 +211,13 @@ impl Framer {
 
     fn node(&mut self, cluster: &Cluster, kind: &'static str, id: NodeId) {
         if let Some(node) = cluster.node(id).filter(|_| self.told.insert((Topic::Node, id.as_u128(), kind))) {
-            self.add(Topic::Node, kind, id.to_string(), None, Payload::Node(NodeView::new(node, node::Detail::Whole)));
+            self.add(
+                Topic::Node,
+                kind,
+                id.to_string(),
+                None,
+                Payload::Node(Box::new(NodeView::new(node, node::Detail::Whole))),
+            );
         }
     }
 
