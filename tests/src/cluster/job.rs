@@ -29,8 +29,11 @@ pub fn group(name: &str, tasks: impl IntoIterator<Item = Value>) -> Value {
 
 impl Job {
     /// One group, `group`, with one task, `task`. A new version replaces all allocs at once, with no deployment.
+    /// Its health is not judged for an hour, so no verdict changes an alloc behind a test's back.
     pub fn service(id: &str, script: &str) -> Self {
-        Self::new("service", id, script).set("Update", json!({ "MaxParallel": 0 }))
+        const HOUR: u64 = 3_600_000_000_000;
+        let unjudged = json!({ "MinHealthyTime": HOUR, "HealthyDeadline": 2 * HOUR });
+        Self::new("service", id, script).set("Update", json!({ "MaxParallel": 0 })).set("Migrate", unjudged)
     }
 
     pub fn batch(id: &str, script: &str) -> Self {
