@@ -112,6 +112,11 @@ fn settle(sim: &mut Simulation) -> Result<()> {
 
 /// A straggling append can end an alloc just after a collection, so it may take more than one.
 fn collect(sim: &mut Simulation) -> Result<()> {
+    // A crash on top of a crash can keep a service down for longer than its last fault said.
+    wait_until(sim, |sim| {
+        ensure!(!sim.services.gcs.running().is_empty(), "no gc service comes back");
+        Ok(())
+    })?;
     let mut tries = 0;
     loop {
         sim.announce("(system gc)");
