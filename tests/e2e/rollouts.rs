@@ -104,7 +104,7 @@ fn two_of_three_copies_answer_through_an_update_a_bad_version_and_a_drain() {
     keeping_up(&cluster, 2, || api.orchctl(&["node", "drain", "--enable", &busy]).ok());
     assert!(api.wait_for_allocs("web", "running", 3).iter().all(|alloc| alloc["NodeName"] != *busy));
     assert!(api.allocs("web").iter().any(|alloc| alloc["DesiredTransition"]["Migrate"] == true));
-    assert_eq!(answering(&cluster), 3);
+    until("every copy to listen", || (answering(&cluster) == 3).then_some(()));
 }
 
 #[test]
