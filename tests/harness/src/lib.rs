@@ -9,5 +9,5 @@ mod wait;
 pub use nats::Nats;
 pub use port::free_port;
 pub use process::Process;
-pub use tool::nats_server;
+pub use tool::{nats_server, nomad, traefik};
 pub use wait::{PATIENCE, eventually, until};
