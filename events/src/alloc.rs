@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::job::{Group, HealthCheck, HealthRule};
 use crate::service::ServiceReport;
 use crate::{AllocId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
 
@@ -101,6 +102,14 @@ impl Placement {
 
     pub fn reschedules(&self) -> &[Reschedule] {
         self.replaces.as_ref().map_or(&[], |succession| &succession.reschedules)
+    }
+
+    /// The rule that its node judges it by at `version`, whose group is `group`. `None` when the node gives no verdict.
+    pub fn health_rule(&self, group: &Group, version: Version) -> Option<HealthRule> {
+        let moved = version == self.version && self.replaces.as_ref().is_some_and(|it| it.migrated);
+        let (update, migrate) = (group.rollout().map(|it| it.health), group.migrate.map(|it| it.health));
+        let rule = if moved { migrate.or(update) } else { update.or(migrate) };
+        rule.filter(|rule| rule.check != HealthCheck::Manual)
     }
 }
 

@@ -5,8 +5,7 @@
 
 use std::time::Duration;
 
-use orch_events::alloc::Placement;
-use orch_events::job::{Group, HealthCheck, HealthRule};
+use orch_events::job::HealthRule;
 use orch_events::{Name, Now, Version};
 
 use super::later;
@@ -41,14 +40,6 @@ struct Trial {
     deadline: Duration,
     /// When it will have been well for long enough.
     proven: Option<Duration>,
-}
-
-/// The rule that an alloc is judged by at `version`. `None` when that is not the node's business.
-pub(super) fn rule(group: &Group, placement: &Placement, version: Version) -> Option<HealthRule> {
-    let moved = version == placement.version && placement.replaces.as_ref().is_some_and(|it| it.migrated);
-    let (update, migrate) = (group.rollout().map(|it| it.health), group.migrate.map(|it| it.health));
-    let rule = if moved { migrate.or(update) } else { update.or(migrate) };
-    rule.filter(|rule| rule.check != HealthCheck::Manual)
 }
 
 impl Judge {

@@ -6,7 +6,7 @@ use orch_events::service::ServiceReport;
 use super::*;
 use crate::core::check::{Finding, Target};
 use crate::core::io::{CheckRun, Exec, RestartCause};
-use crate::core::verdict::{self, Condition, Verdict};
+use crate::core::verdict::{Condition, Verdict};
 
 impl Alloc {
     pub fn confirm(&mut self) {
@@ -80,7 +80,7 @@ impl Alloc {
         let version = self.order.version;
         let open = self.confirmed && self.order.judged < Some(version) && !self.judge.has_judged(version);
         let spec = self.spec.as_ref().filter(|_| open);
-        let Some(rule) = spec.and_then(|spec| verdict::rule(spec.group(), &self.order.placement, version)) else {
+        let Some(rule) = spec.and_then(|spec| self.order.placement.health_rule(spec.group(), version)) else {
             self.judge.adjourn();
             return false;
         };
