@@ -23,6 +23,7 @@ use crate::orphan::Orphan;
 use crate::secret::KeyId;
 use crate::service::ServiceReport;
 use crate::task::{Action, TaskReport};
+use crate::variable::{Variable, VariableKey};
 use crate::{
     AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp, Version,
     is_default,
@@ -127,6 +128,10 @@ pub enum Event {
     /// From here on, requests need tokens. The first is set in the same record.
     AclBootstrapped {
         accessor: AccessorId,
+    },
+    VariableSet(Arc<Variable>),
+    VariableDeleted {
+        key: VariableKey,
     },
     PolicySet(Arc<Policy>),
     PolicyDeleted {
@@ -313,6 +318,7 @@ impl Event {
             JobVersionsCollected { .. } | JobCollected { .. } => subject == Subject::Intent,
             KeyAdopted { .. } | AclBootstrapped { .. } | PolicySet(_) | TokenSet(_) => subject == Subject::Intent,
             PolicyDeleted { .. } | TokenRevoked { .. } => subject == Subject::Intent,
+            VariableSet(_) | VariableDeleted { .. } => subject == Subject::Intent,
             EvalCreated(_) | NodeEligibilitySet { .. } => matches!(subject, Subject::Intent | Subject::Plan),
             SchedulerElected { .. } | PlanCommitted(_) | NodeMarkedDown { .. } => subject == Subject::Plan,
             NodeDrainSet { .. } | SchedulerConfigured(_) | DeploymentPromoted { .. } => subject == Subject::Intent,

@@ -21,6 +21,7 @@ pub mod lookup;
 pub mod node;
 pub mod orphan;
 pub mod private_file;
+pub mod query;
 pub mod record;
 pub mod secret;
 pub mod service;
@@ -28,6 +29,7 @@ pub mod subject;
 mod summary;
 pub mod task;
 pub mod time;
+pub mod variable;
 
 pub use event::Event;
 pub use id::{

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::bus::{Bus, BusError, Topic};
 use crate::disk::DiskPosition;
-use crate::{AllocId, Name, NodeId};
+use crate::query::{self, Query};
+use crate::{AllocId, Index, Name, NodeId};
 
 /// An api service may have to catch up with the log before it answers.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -30,6 +31,8 @@ pub enum Question {
     RegistryPassword { task: Name },
     /// Gives what [`NodeRequest::ReadDisk`](crate::live::NodeRequest::ReadDisk) does, of the alloc that this one replaces.
     PreviousDisk(DiskPosition),
+    /// Gives a [`Reading`](query::Reading). See [`Query::ask`].
+    Read { task: Name, query: Query, after: Option<Index> },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -41,6 +44,8 @@ pub enum Refusal {
     NotEntitled,
     #[error("its node has no files of it")]
     NoFiles,
+    #[error("the answer takes {bytes} bytes, and the bus allows {limit}; ask for less")]
+    TooLarge { bytes: usize, limit: usize },
     /// Asking again may help.
     #[error("{0}")]
     Unavailable(String),
@@ -55,6 +60,7 @@ impl From<BusError> for Refusal {
 impl Lookup {
     /// Makes one attempt.
     pub async fn ask<T: DeserializeOwned>(&self, bus: &Bus, node: NodeId) -> Result<T, Refusal> {
-        bus.ask(Topic::Lookup(node), self, PATIENCE).await?
+        let waits = matches!(self.question, Question::Read { after: Some(_), .. });
+        bus.ask(Topic::Lookup(node), self, if waits { PATIENCE + query::WAIT } else { PATIENCE }).await?
     }
 }

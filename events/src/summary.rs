@@ -67,6 +67,8 @@ impl Display for Event {
 
             KeyAdopted { key } => write!(f, "secrets are sealed with the key {key}"),
             AclBootstrapped { accessor } => write!(f, "tokens are in use, starting with {}", accessor.short()),
+            VariableSet(variable) => write!(f, "variable {} was set", variable.key),
+            VariableDeleted { key } => write!(f, "variable {key} was deleted"),
             PolicySet(policy) => write!(f, "policy {} was set", policy.name),
             PolicyDeleted { name } => write!(f, "policy {name} was deleted"),
             TokenSet(token) => {

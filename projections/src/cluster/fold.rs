@@ -19,7 +19,7 @@ use crate::table::AnyTable;
 use crate::{Fold, Projection};
 
 impl Cluster {
-    pub const FOLD: Fold = Fold { name: "cluster", version: 1 };
+    pub const FOLD: Fold = Fold { name: "cluster", version: 2 };
 }
 
 impl Projection for Cluster {
@@ -43,6 +43,7 @@ impl Projection for Cluster {
             registrations,
             decisions,
             findings,
+            variables,
             deployments,
             election,
             settings,
@@ -56,6 +57,7 @@ impl Projection for Cluster {
             ("cluster.registrations", registrations),
             ("cluster.decisions", decisions),
             ("cluster.findings", findings),
+            ("cluster.variables", variables),
             ("cluster.deployments", deployments),
             ("cluster.election", election),
             ("cluster.settings", settings),
@@ -82,6 +84,8 @@ impl Projection for Cluster {
             stirred: Recency::starting_at(cursor),
             nodes: Recency::starting_at(cursor),
             capacity: Recency::starting_at(cursor),
+            services: Recency::starting_at(cursor),
+            variables: Recency::starting_at(cursor),
             any_node: cursor,
             any_alloc: cursor,
             any_eval: cursor,
@@ -93,6 +97,8 @@ impl Projection for Cluster {
         };
         indexes.families.iter().for_each(|(&incarnation, family)| changes.stir(&family.job, incarnation, cursor));
         self.rows.registrations.iter().for_each(|(&node, _)| changes.node(node, cursor));
+        indexes.catalog.keys().for_each(|key| changes.services.touch(key, cursor));
+        self.rows.variables.iter().for_each(|(key, _)| changes.variables.touch(key, cursor));
         (self.indexes, self.changes) = (indexes, changes);
     }
 }
@@ -153,6 +159,9 @@ impl Cluster {
 
             Event::DeploymentStarted(state) => self.start_deployment(state, at),
             Event::DeploymentProgressed(state) | Event::DeploymentEnded(state) => {
+                if self.changes_trials(state) {
+                    self.relist_canaries(state, at.index);
+                }
                 self.change_deployment(state.deployment, entry, |row| row.state = Arc::clone(state));
             }
             Event::DeploymentPromoted { deployment, groups, .. } => {
@@ -214,6 +223,7 @@ impl Cluster {
             &Event::NodeRegistered { node, registration, ref info, .. } => {
                 self.rows.registrations.insert(node, Registration { id: registration, info: Arc::clone(info), at });
                 self.changes.node(node, at.index);
+                self.relist_node(node, at.index);
             }
             &Event::NodeSynced { node, registration, as_of, .. } => {
                 self.decide_node(node, at).sync = Some(Sync { registration, as_of, at });
@@ -235,6 +245,8 @@ impl Cluster {
                 self.changes.settings = at.index;
             }
             Event::KeyAdopted { .. } | Event::AclBootstrapped { .. } => self.access.apply(event, at.index),
+            Event::VariableSet(variable) => self.set_variable(variable, at),
+            Event::VariableDeleted { key } => self.delete_variable(key, at),
             Event::PolicySet(_) | Event::PolicyDeleted { .. } => self.access.apply(event, at.index),
             Event::TokenSet(_) | Event::TokenRevoked { .. } => self.access.apply(event, at.index),
 
@@ -312,6 +324,9 @@ impl Cluster {
     fn collect_deployment(&mut self, id: DeploymentId, at: Stamp) {
         if let Some(Rollout { state, .. }) = self.rows.deployments.remove(&id).as_deref() {
             self.indexes.family(&state.job, state.incarnation).deployments.remove(&state.version);
+            if state.groups.values().any(|group| group.awaits_promotion()) {
+                self.relist_canaries(state, at.index);
+            }
             self.changes.deployment(&state.job, at.index);
             self.shrank(state.incarnation, at);
         }
@@ -322,6 +337,7 @@ impl Cluster {
         let open = |alloc: &Alloc| alloc.is_live() && entry.subject.node().is_none_or(|node| node == alloc.node());
         let Some(alloc) = self.rows.allocs.get_mut_if(&id, open) else { return };
         let (before, health) = (standing(alloc), alloc.health);
+        let listed = catalog::entries(alloc).cloned();
         change(alloc);
         alloc.modified = entry.stamp();
         if standing(alloc) != before {
@@ -334,9 +350,11 @@ impl Cluster {
         if !alloc.is_live() {
             self.changes.capacity.touch(&alloc.node(), entry.index);
         }
+        self.relist(id, listed.as_ref(), entry.index);
     }
 
     fn decide_node(&mut self, node: NodeId, at: Stamp) -> &mut Decisions {
+        self.relist_node(node, at.index);
         self.changes.node(node, at.index);
         self.rows.decisions.get_or_insert_with(node, Decisions::default)
     }
@@ -365,6 +383,7 @@ impl Cluster {
     /// A node that registered just before this landed is collected all the same. Its heartbeat tells it to register
     /// again.
     fn collect_node(&mut self, node: NodeId, at: Stamp) {
+        self.relist_node(node, at.index);
         self.rows.registrations.remove(&node);
         self.rows.decisions.remove(&node);
         self.changes.any_node = at.index;

@@ -7,6 +7,7 @@ use orch_events::deployment::Deployment;
 use orch_events::ledger::Tally;
 use orch_events::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, JobKey, Name, NodeId, Version};
 
+use super::catalog::{self, Catalog};
 use super::{Alloc, AllocState, Eval, Job, Occupancy};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -17,6 +18,7 @@ pub(super) struct Indexes {
     pub lives: BTreeMap<JobKey, BTreeSet<Incarnation>>,
     pub families: BTreeMap<Incarnation, Family>,
     pub occupancies: BTreeMap<NodeId, Occupancy>,
+    pub catalog: Catalog,
     pub successors: BTreeMap<AllocId, AllocId>,
     pub open_findings: BTreeSet<FindingId>,
 }
@@ -124,6 +126,9 @@ impl Indexes {
         *family.counts.entry(placement.group.clone()).or_default().of(standing(alloc)) += 1;
         if let Some(succession) = &placement.replaces {
             self.successors.insert(succession.previous, alloc.id());
+        }
+        for key in catalog::keys(catalog::entries(alloc)) {
+            self.catalog.entry(key).or_default().insert(alloc.id());
         }
         let occupancy = self.occupancies.entry(alloc.node()).or_default();
         if alloc.is_live() {

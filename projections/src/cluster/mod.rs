@@ -4,6 +4,7 @@
 
 mod access;
 mod alloc;
+mod catalog;
 mod deployment;
 mod eval;
 mod finding;
@@ -11,6 +12,7 @@ mod fold;
 mod indexes;
 mod job;
 mod node;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
@@ -21,11 +23,13 @@ use orch_events::id::SchedulerId;
 use orch_events::job::{Group, JobVersion, ScalingNote};
 use orch_events::ledger::Ledger;
 use orch_events::record::Stamp;
+use orch_events::variable::VariableKey;
 use orch_events::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId};
 use serde::{Deserialize, Serialize};
 
 pub use self::access::{Access, Kept};
 pub use self::alloc::{Acks, Alloc, AllocState, Health, Legacy, Stop, StopRequest, Unreachable, Update};
+pub use self::catalog::ServiceKey;
 pub use self::deployment::{Rollout, Steering};
 pub use self::eval::{Answer, Eval};
 pub use self::finding::{Finding, Resolution};
@@ -33,6 +37,7 @@ use self::indexes::Indexes;
 pub use self::indexes::{Counts, Family};
 pub use self::job::{Desire, Job, JobStatus, Revision};
 pub use self::node::{Decisions, Eligibility, Node, NodeStatus, Occupancy, Registration, Sync};
+pub use self::variables::StoredVariable;
 use crate::recency::Recency;
 use crate::table::Table;
 
@@ -54,6 +59,7 @@ struct Rows {
     registrations: Table<NodeId, Registration>,
     decisions: Table<NodeId, Decisions>,
     findings: Table<FindingId, Finding>,
+    variables: Table<VariableKey, StoredVariable>,
     deployments: Table<DeploymentId, Rollout>,
     election: Table<(), Election>,
     settings: Table<(), (SchedulerSettings, Index)>,
@@ -86,6 +92,9 @@ pub struct Changes {
     pub nodes: Recency<NodeId>,
     /// Only those to a node's standing or its room.
     pub capacity: Recency<NodeId>,
+    /// Any change to a service's instances.
+    pub services: Recency<ServiceKey>,
+    pub variables: Recency<VariableKey>,
     /// The last change to any node itself, its allocs aside.
     pub any_node: Index,
     pub any_alloc: Index,

@@ -14,11 +14,12 @@ use orch_events::id::{AccessorId, OrderCount, RecordId, RegistrationId, Schedule
 use orch_events::job::{JobSpec, JobVersion, ScalingNote};
 use orch_events::ledger::Ledger;
 use orch_events::node::{Differences, Drain, NodeInfo, Workload};
-use orch_events::record::Role;
+use orch_events::record::{Role, Stamp};
 use orch_events::secret::Secret;
 use orch_events::service::ServiceReport;
 use orch_events::task::Action;
 use orch_events::task::{TaskReport, TaskState};
+use orch_events::variable::{Variable, VariableKey};
 use orch_events::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -332,7 +333,13 @@ fn about_access(kind: u8, who: u8, what: u8) -> Event {
     let (accessor, name) = (AccessorId::from_u128((who % 2).into()), Name::from((who % 2).to_string()));
     // A later version says where the first one was, which a base may not keep.
     let created = Some(Index(1));
+    let key = VariableKey::new("default", &name);
     match (kind, what % 3) {
+        (0, 0) if what > 127 => Event::VariableDeleted { key },
+        (0, _) if what > 127 => {
+            let items = format!("sealed:1:{what:016x}:AAAA").parse().unwrap();
+            Event::VariableSet(Arc::new(Variable { key, items, created: (what % 2 == 1).then(Stamp::default) }))
+        }
         (0, 0) => Event::PolicyDeleted { name },
         (0, _) => {
             let (description, text, rules) = (what.to_string(), String::new(), Default::default());
@@ -403,6 +410,8 @@ proptest! {
     fn once_all_is_collected_a_base_holds_next_to_nothing(moves in moves()) {
         let mut author = write(moves);
         for who in 0..ALLOCS {
+            // A variable's tombstone.
+            author.add((44, who, 255, 0));
             // Its loss on either node, its tombstone, and those of an eval, a node, a finding, a deployment and access.
             for (kind, what) in [(12, 0), (12, 255), (18, 0), (31, 0), (27, 0), (32, 4), (37, 0), (44, 0), (45, 0)] {
                 author.add((kind, who, what, 0));

@@ -10,6 +10,7 @@ use std::num::NonZeroU64;
 use orch_events::alloc::Order;
 use orch_events::id::AccessorId;
 use orch_events::job::JobVersion;
+use orch_events::variable::VariableKey;
 use orch_events::{
     AllocId, DeploymentId, Entry, EvalId, Event, FindingId, Incarnation, Index, Name, NodeId, Subject, Version,
 };
@@ -45,6 +46,7 @@ enum AccessKey {
     Bootstrap,
     Policy(Name),
     Token(AccessorId),
+    Variable(VariableKey),
 }
 
 #[derive(Debug, Default)]
@@ -183,6 +185,8 @@ impl Rule {
 
             KeyAdopted { .. } => drop(self.access.insert(AccessKey::Key, place)),
             AclBootstrapped { .. } => drop(self.access.insert(AccessKey::Bootstrap, place)),
+            VariableSet(variable) => drop(self.access.insert(AccessKey::Variable(variable.key.clone()), place)),
+            VariableDeleted { key } => drop(self.access.remove(&AccessKey::Variable(key.clone()))),
             PolicySet(policy) => drop(self.access.insert(AccessKey::Policy(policy.name.clone()), place)),
             PolicyDeleted { name } => drop(self.access.remove(&AccessKey::Policy(name.clone()))),
             TokenSet(token) => drop(self.access.insert(AccessKey::Token(token.accessor), place)),

@@ -40,6 +40,7 @@ async fn answer(api: &Api, lookup: Lookup, asker: Responder) {
         Question::PreviousDisk(from) => {
             reply(asker, previous_disk(api, &asking.definition, lookup.alloc, from).await).await
         }
+        Question::Read { .. } => reply::<()>(asker, Err(Refusal::NotEntitled)).await,
         Question::RegistryPassword { task } => reply(asker, registry_password(api, &asking, task).await).await,
     }
 }

@@ -1,8 +1,9 @@
 //! Which events a caller may see: those that tell it nothing that a present read would not.
 
 use orch_events::Event;
-use orch_events::acl::{Capability, Level};
+use orch_events::acl::{Capability, Level, VariableCapability};
 use orch_events::orphan::Orphan;
+use orch_events::variable::VariableKey;
 
 use super::{Caller, Need};
 
@@ -12,6 +13,7 @@ impl Caller {
         use Event::*;
         let has = |need| self.rights().meet(need, None);
         let reads = |job: &orch_events::JobKey| self.rights().in_namespace(&[Capability::ReadJob], job.namespace());
+        let on = |wanted, key: &VariableKey| self.rights().on_variable(wanted, &key.namespace, &key.path);
         if let Some(job) = event.job() {
             return reads(job);
         }
@@ -24,6 +26,9 @@ impl Caller {
             }
             NodeEligibilitySet { .. } | NodeDrainSet { .. } | NodeDrained { .. } => has(Need::READ_NODE),
             NodeMetaRequested { .. } => has(Need::READ_NODE),
+            // Equal items are sealed alike, so even the sealed form is only for those who may read them.
+            VariableSet(variable) => on(VariableCapability::Read, &variable.key),
+            VariableDeleted { key } => on(VariableCapability::List, key),
             InventoryChanged { .. } | OrphanResolved { .. } | FindingsCollected { .. } => has(Need::READ_NODE),
             SchedulerElected { .. } | SchedulerConfigured(_) | LogCompacted(_) => has(Need::Operator(Level::Read)),
             _ => has(Need::Management),
