@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::iter::Sum;
+use std::net::IpAddr;
 use std::ops::{Add, Sub};
 use std::sync::Arc;
 use std::time::Duration;
@@ -100,6 +101,17 @@ impl Placement {
         format!("{}.{}[{}]", self.job.id(), self.group, self.ordinal)
     }
 
+    /// The ports that no other alloc on its node may hold.
+    pub fn held_ports(&self) -> impl Iterator<Item = u16> + Clone {
+        self.ports.iter().filter(|grant| !grant.shared).map(|grant| grant.port)
+    }
+
+    /// The port that `task` means by `label`: its own, or else its group's, or else another task's.
+    pub fn port(&self, task: Option<&Name>, label: &str) -> Option<&PortGrant> {
+        let named = self.ports.iter().filter(|grant| grant.label == label);
+        named.min_by_key(|grant| (grant.task.as_ref() != task, grant.task.is_some()))
+    }
+
     pub fn reschedules(&self) -> &[Reschedule] {
         self.replaces.as_ref().map_or(&[], |succession| &succession.reschedules)
     }
@@ -113,12 +125,26 @@ impl Placement {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PortGrant {
     pub label: Name,
     pub port: u16,
     #[serde(default, skip_serializing_if = "is_default")]
     pub to: Option<u16>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<Name>,
+    /// That of its host network. Without one, the node's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub address: Option<IpAddr>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared: bool,
+}
+
+impl PortGrant {
+    /// The port that the task listens on.
+    pub fn inner(&self) -> u16 {
+        self.to.unwrap_or(self.port)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

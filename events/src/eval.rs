@@ -187,6 +187,8 @@ pub enum Obstacle {
     PortTaken(u16),
     DynamicPorts,
     Cores,
+    Network(crate::job::NetworkMode),
+    HostNetwork(Name),
 }
 
 impl Obstacle {
@@ -204,6 +206,8 @@ impl fmt::Display for Obstacle {
             Self::Pool => f.write_str("in another node pool"),
             Self::Driver(driver) => write!(f, "missing the {driver} driver"),
             Self::Volume(name) => write!(f, "missing the host volume {name:?}, or it is read-only"),
+            Self::Network(mode) => write!(f, "missing the network mode {mode}"),
+            Self::HostNetwork(name) => write!(f, "missing the host network {name:?}"),
             Self::Consent(consent) => write!(f, "not started with --allow {consent}"),
             Self::Constraint(constraint) => write!(f, "ruled out by the constraint {constraint}"),
             Self::Cpu => f.write_str("not enough free cpu"),

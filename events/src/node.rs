@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::Resources;
-use crate::job::{Consent, Labels, Volume};
+use crate::job::{Consent, Labels, NetworkMode, Volume};
 use crate::{AllocId, Epoch, Name, NodeId, Timestamp, is_default};
 
 /// The ports that a node hands out unless it is told otherwise.
@@ -55,6 +55,28 @@ impl NodeInfo {
     pub fn has_volume(&self, volume: &Volume) -> bool {
         let mode = self.attributes.get(format!("host_volume.{}", volume.source).as_str());
         mode.is_some_and(|mode| volume.read_only || mode == "rw")
+    }
+
+    /// Notes that allocs can have this mode, as the attribute `network.MODE`.
+    pub fn offer_network(&mut self, mode: NetworkMode) {
+        self.attributes.insert(format!("network.{mode}").into(), "1".into());
+    }
+
+    pub fn has_network(&self, mode: NetworkMode) -> bool {
+        mode == NetworkMode::Host || self.attributes.contains_key(format!("network.{mode}").as_str())
+    }
+
+    /// Notes its address on a host network, as the attribute `host_network.NAME`.
+    pub fn offer_host_network(&mut self, name: &str, address: IpAddr) {
+        self.attributes.insert(format!("host_network.{name}").into(), address.to_string());
+    }
+
+    /// Its address on the host network that a job names, outright or by a property such as `${meta.network}`.
+    pub fn host_network(&self, id: NodeId, name: &str) -> Option<IpAddr> {
+        let property = name.strip_prefix("${").and_then(|name| name.strip_suffix('}'));
+        let name = property.map_or(Some(name.into()), |property| self.property(id, property))?;
+        let offered = self.attributes.get(format!("host_network.{name}").as_str());
+        offered.and_then(|address| address.parse().ok()).or((name == "default").then_some(self.address))
     }
 
     /// The value that `${name}` has on this node, for a name such as `node.datacenter` or `attr.kernel.name`.

@@ -60,6 +60,8 @@ pub enum TaskWait {
     },
     /// The node's orders may be out of date, and it has asked for all of them again.
     Sync,
+    /// The node is setting up its alloc's network.
+    Network,
     /// It takes over the files of the alloc that it replaces, once that has ended.
     Disk(AllocId),
 }
@@ -69,6 +71,7 @@ impl fmt::Display for TaskWait {
         match self {
             Self::Start => f.write_str("its turn to start"),
             Self::Sync => f.write_str("the scheduler to confirm its node's orders"),
+            Self::Network => f.write_str("its alloc's network"),
             Self::Driver => f.write_str("its image and its container"),
             Self::Disk(previous) => write!(f, "the files of alloc {}, which it replaces", previous.short()),
             Self::RestartDelay => f.write_str("its restart delay"),

@@ -6,6 +6,7 @@ mod consent;
 mod constraint;
 mod docker;
 mod driver;
+mod network;
 mod password;
 mod policy;
 mod rollout;
@@ -24,6 +25,7 @@ pub use docker::{
     VolumeOptions,
 };
 pub use driver::{Driver, Exec, RawExec};
+pub use network::{Dns, Network, NetworkMode, Port};
 pub use password::Password;
 pub use policy::{Backoff, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
 pub use rollout::{Disconnect, DiskPolicy, HealthCheck, HealthRule, MigrateStrategy, Reconcile, UpdateStrategy};
@@ -68,6 +70,8 @@ pub struct JobSpec {
     pub datacenters: Vec<Name>,
     /// The pool `all` holds every node.
     pub node_pool: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ui: Option<Ui>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub constraints: Vec<Constraint>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -152,6 +156,9 @@ pub struct Group {
     #[serde(default, skip_serializing_if = "is_default")]
     pub disk_policy: DiskPolicy,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub network: Network,
+    /// Its own, and those of its tasks.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<Port>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub volumes: Vec<Volume>,
@@ -220,15 +227,12 @@ impl Group {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Port {
-    pub label: Name,
-    /// The host port asked for. Without one, the scheduler picks a free one.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub fixed: Option<u16>,
-    /// The port that the task listens on, where that differs from the host's.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub to: Option<u16>,
+/// The `ui` block. It is kept for clients to show.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ui {
+    pub description: String,
+    /// Each is a label and a URL.
+    pub links: Vec<(String, String)>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use crate::{Name, is_default};
 pub struct Service {
     pub name: Name,
     pub provider: Provider,
-    /// A port's label, or with `address` also a number.
+    /// A port's label, or also a number where the address is not the node's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<Name>,
     /// Without one, the node's.
@@ -28,6 +28,9 @@ pub struct Service {
     pub task: Option<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub listing: Listing,
+    /// Kept only to be shown again. It lets others change the tags in the catalog, which takes no writes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enable_tag_override: bool,
     /// What its checks inherited. Each holds the one in force.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_update: OnUpdate,
@@ -50,6 +53,10 @@ pub enum AddressMode {
     #[default]
     Auto,
     Host,
+    /// The alloc's address on its own network, and the port that the task listens on.
+    Alloc,
+    /// As `Alloc`, or the fixed address of a container on a network of the engine's.
+    Driver,
 }
 
 /// What a catalog shows beside a service's address.
@@ -104,7 +111,7 @@ pub struct Check {
     /// Without one, its service's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<Name>,
-    /// With `Host` it goes to the node's address, even if its service has another.
+    /// With `Auto` it goes to its service's address.
     #[serde(default, skip_serializing_if = "is_default")]
     pub address_mode: AddressMode,
     #[serde(default, skip_serializing_if = "is_default")]

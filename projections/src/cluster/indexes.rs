@@ -134,7 +134,7 @@ impl Indexes {
         if alloc.is_live() {
             occupancy.live.insert(alloc.id());
             occupancy.used = occupancy.used + placement.resources;
-            occupancy.ports.extend(placement.ports.iter().map(|grant| grant.port));
+            occupancy.ports.extend(placement.held_ports());
             occupancy.cores.extend(&placement.cores);
         } else {
             occupancy.ended.insert(alloc.id());
@@ -155,8 +155,8 @@ impl Indexes {
             occupancy.live.remove(&alloc.id());
             occupancy.ended.insert(alloc.id());
             occupancy.used = occupancy.used - placement.resources;
-            for grant in &placement.ports {
-                occupancy.ports.remove(&grant.port);
+            for port in placement.held_ports() {
+                occupancy.ports.remove(&port);
             }
             occupancy.cores.retain(|core| !placement.cores.contains(core));
         }

@@ -198,7 +198,9 @@ impl Metrics {
                 Obstacle::Ineligible => "eligibility".to_owned(),
                 Obstacle::Pool => "node pool".to_owned(),
                 Obstacle::Driver(_) => "missing drivers".to_owned(),
-                Obstacle::Volume(_) | Obstacle::Consent(_) => obstacle.to_string(),
+                Obstacle::Volume(_) | Obstacle::Consent(_) | Obstacle::Network(_) | Obstacle::HostNetwork(_) => {
+                    obstacle.to_string()
+                }
                 Obstacle::Constraint(constraint) => constraint.clone(),
                 Obstacle::Cpu => "cpu".to_owned(),
                 Obstacle::Cores => "cores".to_owned(),

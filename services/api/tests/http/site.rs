@@ -183,7 +183,7 @@ impl Server {
             node: NODE,
             eval,
             resources: job.spec().groups[0].resources(),
-            ports: vec![PortGrant { label: "http".into(), port: 20_000, to: None }],
+            ports: vec![PortGrant { label: "http".into(), port: 20_000, ..PortGrant::default() }],
             replaces: None,
             cores: Default::default(),
             canary: false,

@@ -318,6 +318,7 @@ pub fn file_name(key: &str) -> String {
     let irregular = match key {
         "ID" => "ID",
         "CPU" => "cpu",
+        "URL" => "url",
         "MemoryMB" => "memory",
         "SELinuxLabel" => "selinux_label",
         "SizeMB" => "size",

@@ -58,6 +58,7 @@ pub fn read(
         disconnect: rollout::disconnect(group, kind),
         disk_mb,
         disk_policy,
+        network: Default::default(),
         ports: network::group_ports(group),
         volumes: volume::read_volumes(group),
         services: service::read_all(group),

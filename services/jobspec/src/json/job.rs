@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES};
+use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES, Ui};
 use orch_events::record::encoded_len;
 use orch_events::{JobKey, Name};
 
@@ -11,6 +11,8 @@ use super::rollout::{self, Strategies};
 use super::{Level, constraint, group, limits, policy, unsupported, wishes};
 
 const KINDS: [JobKind; 4] = [JobKind::Service, JobKind::Batch, JobKind::System, JobKind::Sysbatch];
+
+const LINKS: usize = 100;
 
 /// What a server adds to a job that it returns.
 const SET_BY_THE_SERVER: [&str; 11] = [
@@ -58,6 +60,7 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
         priority: if job.take_is_set("Priority") { job.number("Priority", 1..=100) } else { None }.unwrap_or(50),
         datacenters: datacenters(job),
         node_pool: word(job, "NodePool", "node_pool", "default"),
+        ui: job.optional_block("UI", ui).filter(|ui| *ui != Ui::default()),
         constraints: constraint::read_all(job, Level::JobOrGroup),
         affinities: wishes::affinities(job),
         spreads: wishes::spreads(job),
@@ -103,6 +106,11 @@ fn word(job: &mut Cursor, key: &'static str, what: &str, default: &str) -> Name 
     let word = job.text(key).unwrap_or(default);
     check_word(job, key, what, word);
     word.into()
+}
+
+fn ui(block: &mut Cursor) -> Ui {
+    let link = |it: &mut Cursor| (it.required_text("Label", "a link").into(), it.required_text("URL", "a link").into());
+    Ui { description: block.text("Description").unwrap_or_default().into(), links: block.blocks("Links", LINKS, link) }
 }
 
 fn datacenters(job: &mut Cursor) -> Vec<Name> {

@@ -77,5 +77,5 @@ fn port(block: &mut Cursor, taken: &mut Taken) -> Port {
         unsupported::refuse_one(block, "HostNetwork", "host_network");
     }
     unsupported::refuse(block, unsupported::PORT);
-    Port { label: label.into(), fixed, to }
+    Port { label: label.into(), fixed, to, ..Port::default() }
 }

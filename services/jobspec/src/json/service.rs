@@ -67,6 +67,7 @@ fn read(block: &mut Cursor) -> Service {
         address_mode,
         task: block.text("TaskName").map(Name::from),
         listing,
+        enable_tag_override: block.flag("EnableTagOverride").unwrap_or(false),
         on_update,
         checks: block.blocks("Checks", limits::CHECKS, |it| check(it, on_update, restart)),
     }
@@ -277,7 +278,7 @@ pub fn write(service: &Service) -> Value {
         "OnUpdate": word(&ON_UPDATE, service.on_update),
         "Checks": list(service.checks.iter().map(write_check)),
         "Connect": null,
-        "EnableTagOverride": false,
+        "EnableTagOverride": service.enable_tag_override,
     })
 }
 

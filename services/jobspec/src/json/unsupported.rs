@@ -27,7 +27,6 @@ pub const JOB: &[Unsupported] = &[
     when_set("ParentID", "a parent job"),
     when_set("Payload", "payload"),
     when_present("Periodic", "periodic"),
-    when_set("UI", "ui"),
     when_set("VaultNamespace", "vault_namespace"),
 ];
 
@@ -59,12 +58,8 @@ pub const TASK: &[Unsupported] = &[
 pub const RESOURCES: &[Unsupported] =
     &[when_set("Devices", "device"), when_set("NUMA", "numa"), when_set("SecretsMB", "secrets in resources")];
 
-pub const SERVICE: &[Unsupported] = &[
-    when_present("Connect", "connect"),
-    when_set("EnableTagOverride", "enable_tag_override"),
-    when_set("Identity", "identity"),
-    when_set("Kind", "kind in service"),
-];
+pub const SERVICE: &[Unsupported] =
+    &[when_present("Connect", "connect"), when_set("Identity", "identity"), when_set("Kind", "kind in service")];
 
 pub const CHECK: &[Unsupported] = &[
     when_set("Advertise", "advertise"),

@@ -31,6 +31,10 @@ pub fn from_model(version: &JobVersion) -> Value {
         "TaskGroups": list(spec.groups.iter().map(|it| group(version, it))),
         "Affinities": wishes::write_affinities(&spec.affinities),
         "Spreads": wishes::write_spreads(&spec.spreads),
+        "UI": spec.ui.as_ref().map(|ui| json!({
+            "Description": ui.description,
+            "Links": list(ui.links.iter().map(|(label, url)| json!({"Label": label, "Url": url}))),
+        })),
         "AllAtOnce": spec.all_at_once,
         "Update": null,
         "Migrate": null,

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use orch_events::alloc::{PortGrant, Resources};
 use orch_events::eval::Obstacle;
-use orch_events::job::{Group, JobSpec};
+use orch_events::job::{Group, JobSpec, Port};
 use orch_events::{Entropy, Name, NodeId};
 use orch_projections::Cluster;
 use orch_projections::cluster::Alloc;
@@ -86,12 +86,11 @@ impl<'a> Placer<'a> {
         self.obstacle(id).map_or(Ok(()), Err)?;
         let host = &self.fleet.hosts[&id];
         let taken = |port| self.is_taken(id, host, port);
-        let ports =
-            ports::grant(&self.group.ports, &host.info.dynamic_ports, taken, entropy).ok_or(Obstacle::DynamicPorts)?;
+        let ports = ports::grant(&self.group.ports, (id, &host.info), taken, entropy).ok_or(Obstacle::DynamicPorts)?;
         let cores: Vec<u16> = self.free_cores(id, host, &[]).take(self.cores).collect();
         let resources = self.ask_on(host);
         let host = self.claim(id, resources)?;
-        host.ports.extend(ports.iter().map(|grant| grant.port));
+        host.ports.extend(ports.iter().filter(|grant| !grant.shared).map(|grant| grant.port));
         host.cores.extend(&cores);
         host.live += 1;
         Ok(Berth { node: id, resources, ports, cores })
@@ -112,7 +111,7 @@ impl<'a> Placer<'a> {
     pub(super) fn promise(&mut self, id: NodeId, victims: &[&Alloc]) {
         let Some(host) = self.fleet.hosts.get(&id) else { return };
         let (ask, room) = (self.ask_on(host), host.room);
-        let fixed = self.group.ports.iter().filter_map(|port| port.fixed);
+        let fixed = self.group.ports.iter().filter_map(Port::exclusive);
         if let Ok(host) = self.claim(id, ask) {
             host.owed = host.owed + (ask - room);
             host.ports.extend(fixed);
@@ -155,7 +154,7 @@ impl<'a> Placer<'a> {
             return self.shortlist().sieve.obstacle(id, &host.info);
         }
         let freed = leaving.iter().map(|alloc| alloc.placement.resources).sum::<Resources>() - host.owed;
-        let is_freed = |port| leaving.iter().flat_map(|alloc| &alloc.placement.ports).any(|grant| grant.port == port);
+        let is_freed = |port| leaving.iter().flat_map(|alloc| alloc.placement.held_ports()).any(|held| held == port);
         let taken = |port| host.ports.contains(&port) || (self.is_taken(id, host, port) && !is_freed(port));
         (self.distinct.obstacle(id, &host.info))
             .or_else(|| exhausted(self.ask_on(host), host.room + freed))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use orch_events::eval::Obstacle;
-use orch_events::job::{Affinity, Consent, Constraint, Group, JobSpec, Task, Volume};
+use orch_events::job::{Affinity, Consent, Constraint, Group, JobSpec, NetworkMode, Task, Volume};
 use orch_events::node::NodeInfo;
 use orch_events::{Name, NodeId};
 
@@ -20,6 +20,8 @@ pub(crate) struct Requirement {
     pool: Name,
     drivers: BTreeSet<&'static str>,
     volumes: Vec<Volume>,
+    network: NetworkMode,
+    host_networks: BTreeSet<Name>,
     consents: BTreeSet<Consent>,
     constraints: Vec<Constraint>,
     /// These rule no node out, but decide which nodes are alike.
@@ -35,6 +37,8 @@ impl Requirement {
             pool: job.node_pool.clone(),
             drivers: group.tasks.iter().map(|task| task.driver.name()).collect(),
             volumes: group.volumes.clone(),
+            network: group.network.mode,
+            host_networks: group.ports.iter().filter_map(|port| port.host_network.clone()).collect(),
             consents: group.tasks.iter().flat_map(Task::consents).collect(),
             constraints: job.constraints.iter().chain(&group.constraints).chain(of_tasks).cloned().collect(),
             affinities: wishes::affinities(job, group).cloned().collect(),
@@ -64,7 +68,8 @@ impl Sieve {
     }
 
     pub fn obstacle(&self, id: NodeId, node: &NodeInfo) -> Option<Obstacle> {
-        let Requirement { datacenters, pool, drivers, volumes, consents, .. } = &self.requirement;
+        let Requirement { datacenters, pool, drivers, volumes, network, host_networks, consents, .. } =
+            &self.requirement;
         if !datacenters.iter().any(|pattern| matches_wildcards(pattern, &node.datacenter)) {
             Some(Obstacle::Datacenter)
         } else if pool != ALL_POOLS && *pool != node.pool {
@@ -73,6 +78,10 @@ impl Sieve {
             Some(Obstacle::Driver(driver.into()))
         } else if let Some(volume) = volumes.iter().find(|volume| !node.has_volume(volume)) {
             Some(Obstacle::Volume(volume.source.clone()))
+        } else if !node.has_network(*network) {
+            Some(Obstacle::Network(*network))
+        } else if let Some(name) = host_networks.iter().find(|name| node.host_network(id, name).is_none()) {
+            Some(Obstacle::HostNetwork(name.clone()))
         } else if let Some(consent) = consents.iter().find(|consent| !node.allows(consent)) {
             Some(Obstacle::Consent(consent.clone()))
         } else {

@@ -12,6 +12,7 @@ fn essence<'a>((job, group): (&'a JobSpec, &'a Group)) -> impl PartialEq + 'a {
     let Group {
         meta,
         disk_mb,
+        network,
         ports,
         volumes,
         tasks,
@@ -32,10 +33,18 @@ fn essence<'a>((job, group): (&'a JobSpec, &'a Group)) -> impl PartialEq + 'a {
         disk_policy,
     } = group;
     let mut ports: Vec<_> = ports.iter().collect();
-    ports.sort_by_key(|port| &port.label);
+    ports.sort_by_key(|port| (&port.task, &port.label));
     let mut tasks: Vec<_> = tasks.iter().collect();
     tasks.sort_by_key(|task| &task.name);
-    (&job.meta, meta, disk_mb, disk_policy, ports, volumes, tasks.into_iter().map(task_essence).collect::<Vec<_>>())
+    (
+        &job.meta,
+        meta,
+        disk_mb,
+        disk_policy,
+        (network, ports),
+        volumes,
+        tasks.into_iter().map(task_essence).collect::<Vec<_>>(),
+    )
 }
 
 fn task_essence(task: &Task) -> impl PartialEq + '_ {

@@ -51,7 +51,7 @@ pub fn release(job: &JobSpec, name: &str) -> JobSpec {
 }
 
 pub fn port(fixed: Option<u16>) -> Port {
-    Port { label: "http".into(), fixed, to: None }
+    Port { label: "http".into(), fixed, ..Port::default() }
 }
 
 pub fn condition(left: &str, operator: Operator, right: &str) -> Constraint {

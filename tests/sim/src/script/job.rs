@@ -50,7 +50,7 @@ fn group(number: u32, kind: JobKind, line: &Line) -> Result<Group> {
         backoff: Backoff::Exponential,
         max_delay: Duration::from_secs(10),
     };
-    let port = |fixed| vec![Port { label: "http".into(), fixed, to: None }];
+    let port = |fixed| vec![Port { label: "http".into(), fixed, ..Port::default() }];
     let count = line.get("count", 1)?;
     let tasks = line.text("tasks").unwrap_or("main:ok").split(',');
     Ok(Group {

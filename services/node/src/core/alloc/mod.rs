@@ -172,7 +172,7 @@ impl Alloc {
     }
 
     pub fn ports(&self) -> impl Iterator<Item = u16> + Clone {
-        self.order.placement.ports.iter().map(|grant| grant.port)
+        self.order.placement.held_ports()
     }
 
     fn lineup(&self) -> Lineup<'_> {

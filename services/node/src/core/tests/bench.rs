@@ -228,7 +228,7 @@ impl Bench {
 
     pub fn place_on(&mut self, job: &JobVersion, ports: &[u16]) -> AllocId {
         let alloc = AllocId::from_u128(1000 + u128::from(self.index.0));
-        let grant = |&port| PortGrant { label: format!("port-{port}").into(), port, to: None };
+        let grant = |&port| PortGrant { label: format!("port-{port}").into(), port, ..PortGrant::default() };
         let placement = Placement {
             alloc,
             job: job.job.clone(),
