@@ -20,7 +20,7 @@ use crate::ledger::Ledger;
 use crate::live::MetaChanges;
 use crate::node::{Differences, Drain, NodeInfo, Workload};
 use crate::orphan::Orphan;
-use crate::secret::KeyId;
+use crate::secret::{KeyId, Sealed};
 use crate::service::ServiceReport;
 use crate::task::{Action, TaskReport};
 use crate::variable::{Variable, VariableKey};
@@ -102,6 +102,13 @@ pub enum Event {
         incarnation: Incarnation,
         version: Version,
         stable: bool,
+    },
+    /// The file and the variables that a version was submitted from. They can hold secrets, and go with the version.
+    JobSourceKept {
+        job: JobKey,
+        incarnation: Incarnation,
+        version: Version,
+        source: Sealed,
     },
     /// It supersedes the job's earlier note in that slot. A new count is a new version, in the same record.
     ScalingNoted {
@@ -340,7 +347,7 @@ impl Event {
             OrphanDetected { .. } | OrphanResolved { .. } | FindingsCollected { .. } => subject == Subject::Gc,
             AllocsCollected { .. } | LedgerCarried { .. } | EvalsCollected { .. } => subject == Subject::Gc,
             NodeCollected { .. } => matches!(subject, Subject::Gc | Subject::Intent),
-            ScalingNoted { .. } => subject == Subject::Intent,
+            ScalingNoted { .. } | JobSourceKept { .. } => subject == Subject::Intent,
             LogCompacted(_) => subject == Subject::Gc,
         }
     }
@@ -360,6 +367,7 @@ impl Event {
             | DeploymentFailRequested { job, .. }
             | DeploymentsCollected { job, .. }
             | JobStabilitySet { job, .. }
+            | JobSourceKept { job, .. }
             | ScalingNoted { job, .. }
             | AllocUnreachable { job, .. }
             | AllocReconnected { job, .. }

@@ -116,6 +116,8 @@ uuid_ids! {
     SchedulerId;
     /// The `scaling` block of one group.
     ScalingId;
+    /// One command that a user runs inside a task.
+    ExecId;
     /// One episode of orphans on a node.
     FindingId;
     /// An ACL token. Unlike its secret, this is safe to show.

@@ -12,6 +12,8 @@ pub mod deployment;
 pub mod disk;
 pub mod eval;
 pub mod event;
+pub mod exec;
+pub mod files;
 pub mod id;
 pub mod job;
 pub mod ledger;
@@ -29,6 +31,7 @@ pub mod subject;
 mod summary;
 pub mod task;
 pub mod time;
+pub mod usage;
 pub mod variable;
 
 pub use event::Event;

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::ReadDisk;
 use crate::eval::Waiting;
+use crate::exec::ExecRequest;
+use crate::files::AllocPath;
 use crate::id::{OrderCount, RegistrationId};
 use crate::job::{JobVersion, Labels};
 use crate::task::Action;
@@ -53,11 +55,34 @@ pub enum NodeRequest {
     /// Gives a [`LogChunk`].
     ReadLog(ReadLog),
     /// Gives `()` once a restart has begun, or a signal is sent.
-    Act { alloc: AllocId, task: Option<Name>, action: Action, by: Name },
+    Act {
+        alloc: AllocId,
+        task: Option<Name>,
+        action: Action,
+        by: Name,
+    },
     /// Makes these changes, which may be none, and gives a [`NodeMeta`].
     Meta(MetaChanges),
     /// Gives a [`DiskChunk`](crate::disk::DiskChunk), or `None` while the alloc has not ended.
     ReadDisk(ReadDisk),
+    /// Gives a [`FileInfo`](crate::files::FileInfo).
+    StatFile(AllocPath),
+    /// Gives a [`FolderPage`](crate::files::FolderPage).
+    ListFolder {
+        folder: AllocPath,
+        after: Option<Bytes>,
+    },
+    /// Gives a [`FileChunk`](crate::files::FileChunk).
+    ReadFile {
+        file: AllocPath,
+        offset: u64,
+        max_bytes: u32,
+    },
+    /// Gives an [`AllocUsage`](crate::usage::AllocUsage).
+    MeasureAlloc(AllocId),
+    /// Gives a [`HostUsage`](crate::usage::HostUsage).
+    MeasureHost,
+    Exec(ExecRequest),
 }
 
 /// `None` removes a key.
@@ -144,6 +169,10 @@ pub enum NodeRefusal {
     UnknownTask,
     #[error("the task's logs are disabled in its job")]
     LogsDisabled,
+    #[error("the alloc has no such file or directory")]
+    NoSuchFile,
+    #[error("that path may not be read: {0}")]
+    Forbidden(String),
     #[error("the node is answering too many requests; try again")]
     Busy,
     /// The request does not fit the state that things are in.

@@ -48,6 +48,7 @@ impl Display for Event {
             JobStabilitySet { job, version, stable, .. } => {
                 write!(f, "version {version} of job {job} is {}", if *stable { "stable" } else { "not stable" })
             }
+            JobSourceKept { job, version, .. } => write!(f, "the source of version {version} of job {job} was kept"),
             ScalingNoted { job, note, .. } => {
                 write!(f, "group {} of job {job} ", note.group)?;
                 match note.count {

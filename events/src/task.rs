@@ -191,6 +191,10 @@ pub enum Action {
         all_tasks: bool,
     },
     Signal(Name),
+    /// Runs one more command inside it. Its arguments can hold secrets, so they are left out.
+    Exec {
+        program: Name,
+    },
 }
 
 impl fmt::Display for Action {
@@ -198,6 +202,7 @@ impl fmt::Display for Action {
         match self {
             Self::Restart { .. } => f.write_str("a restart"),
             Self::Signal(signal) => write!(f, "signal {signal}"),
+            Self::Exec { program } => write!(f, "a run of {program:?}"),
         }
     }
 }

@@ -271,6 +271,8 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "is_default")]
     pub shutdown_delay: Duration,
     pub logs: Logs,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub actions: Vec<TaskAction>,
     /// When the leader ends, so do the others.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leader: bool,
@@ -295,6 +297,15 @@ pub struct Logs {
     pub max_file_mb: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub disabled: bool,
+}
+
+/// A command that users can run inside a task by its name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskAction {
+    pub name: Name,
+    pub command: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: Vec<String>,
 }
 
 /// When a task runs, relative to the group's main tasks.

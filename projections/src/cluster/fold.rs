@@ -132,6 +132,12 @@ impl Cluster {
                     self.changes.jobs.touch(job, at.index);
                 }
             }
+            &Event::JobSourceKept { ref job, incarnation, version, ref source } => {
+                if let Some(revision) = self.rows.jobs.get_mut(&incarnation).and_then(|job| job.revision_mut(version)) {
+                    revision.source = Some(source.clone());
+                    self.changes.jobs.touch(job, at.index);
+                }
+            }
             Event::ScalingNoted { job, incarnation, slot, note } => {
                 self.rows.scalings.get_or_insert_with(*incarnation, BTreeMap::new).insert(*slot, (note.clone(), at));
                 // In a base, a note can come before the oldest version that is kept.
@@ -279,8 +285,14 @@ impl Cluster {
 
     fn revise(&mut self, definition: &Arc<JobVersion>, created: Option<Index>, desire: Desire, entry: &Entry) {
         let actor = entry.record.actor.clone();
-        let revision =
-            Revision { definition: Arc::clone(definition), desire, submitted: entry.stamp(), actor, stable: false };
+        let revision = Revision {
+            definition: Arc::clone(definition),
+            desire,
+            submitted: entry.stamp(),
+            actor,
+            stable: false,
+            source: None,
+        };
         let job = self.rows.jobs.get_or_insert_with(definition.incarnation, || Job {
             created: created.unwrap_or(entry.index),
             latest: revision.clone(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use orch_events::job::{JobSpec, JobVersion};
 use orch_events::record::Stamp;
+use orch_events::secret::Sealed;
 use orch_events::{Actor, Incarnation, Index, JobKey, Version};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,9 @@ pub struct Revision {
     pub actor: Actor,
     /// Whether it is one to revert to.
     pub stable: bool,
+    /// The file that it was submitted from, if that was sent along.
+    #[serde(default)]
+    pub source: Option<Sealed>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

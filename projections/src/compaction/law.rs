@@ -212,6 +212,11 @@ impl Author {
                 let note = Arc::new(ScalingNote { previous_count: what.into(), ..ScalingNote::default() });
                 (intent, Event::ScalingNoted { job, incarnation, slot, note })
             }
+            (5, version) if what % 4 == 1 => {
+                let (incarnation, version) = (Incarnation::from_u128(self.pick(who).into()), Version(version.into()));
+                let source = format!("sealed:1:{what:016x}:").parse().unwrap();
+                (intent, Event::JobSourceKept { job, incarnation, version, source })
+            }
             (4 | 5, version) => {
                 let (incarnation, version) = (Incarnation::from_u128(self.pick(who).into()), Version(version.into()));
                 (

@@ -26,8 +26,7 @@ pub struct Rule {
     seen: u64,
     /// The last record of each control subject stays, if only as an envelope, since writers are fenced by its index.
     heads: BTreeMap<Subject, Index>,
-    /// Each version's registration, and the last word on its stability.
-    versions: BTreeMap<Incarnation, BTreeMap<Version, Exchange>>,
+    versions: BTreeMap<Incarnation, BTreeMap<Version, VersionKeys>>,
     ledgers: BTreeMap<Incarnation, Place>,
     scalings: BTreeMap<Incarnation, BTreeMap<u8, Place>>,
     evals: BTreeMap<EvalId, Exchange>,
@@ -47,6 +46,13 @@ enum AccessKey {
     Policy(Name),
     Token(AccessorId),
     Variable(VariableKey),
+}
+
+#[derive(Debug)]
+struct VersionKeys {
+    registered: Place,
+    stability: Holder,
+    source: Holder,
 }
 
 #[derive(Debug, Default)]
@@ -121,8 +127,9 @@ impl Rule {
             JobRegistered { definition, .. } | JobDeregistered { definition, .. } => self.revise(definition, place),
             JobVersionsCollected { incarnation, versions, .. } => self.collect_versions(*incarnation, versions),
             JobStabilitySet { incarnation, version, .. } => {
-                answer(self.versions.get_mut(incarnation).and_then(|versions| versions.get_mut(version)), place);
+                self.mark(*incarnation, *version, |keys| keys.stability = here)
             }
+            JobSourceKept { incarnation, version, .. } => self.mark(*incarnation, *version, |keys| keys.source = here),
             ScalingNoted { incarnation, slot, .. } => {
                 self.scalings.entry(*incarnation).or_default().insert(*slot, place);
             }
@@ -203,7 +210,13 @@ impl Rule {
     fn revise(&mut self, definition: &JobVersion, place: Place) {
         let versions = self.versions.entry(definition.incarnation).or_default();
         if versions.last_key_value().is_none_or(|(&latest, _)| latest < definition.version) {
-            versions.insert(definition.version, Exchange::new(place));
+            versions.insert(definition.version, VersionKeys { registered: place, stability: None, source: None });
+        }
+    }
+
+    fn mark(&mut self, incarnation: Incarnation, version: Version, take: impl FnOnce(&mut VersionKeys)) {
+        if let Some(keys) = self.versions.get_mut(&incarnation).and_then(|versions| versions.get_mut(&version)) {
+            take(keys);
         }
     }
 
@@ -265,8 +278,10 @@ impl Rule {
         for DeploymentKeys { started, state, promoted, paused, failed } in deployments.into_values() {
             [started, state, promoted, paused, failed].into_iter().flatten().for_each(&mut keep);
         }
-        let versions = versions.into_values().flat_map(BTreeMap::into_values);
-        for Exchange { opened, answered } in versions.chain(evals.into_values()).chain(findings.into_values()) {
+        for VersionKeys { registered, stability, source } in versions.into_values().flat_map(BTreeMap::into_values) {
+            [Some(registered), stability, source].into_iter().flatten().for_each(&mut keep);
+        }
+        for Exchange { opened, answered } in evals.into_values().chain(findings.into_values()) {
             answered.into_iter().chain([opened]).for_each(&mut keep);
         }
         for AllocKeys { placed, said, .. } in allocs.into_values() {

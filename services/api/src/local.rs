@@ -25,7 +25,7 @@ impl Local {
         }
         let Translated { key, mut spec, stop, .. } = to_model(&job).map_err(Error::InvalidJob)?;
         access::jobs::seal(api, &key, &mut spec).await?;
-        let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index: None };
+        let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index: None, source: None };
         api.intents.submit(Request { actor, command }, None).await.map(drop)
     }
 }

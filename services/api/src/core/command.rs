@@ -2,6 +2,7 @@
 
 use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES};
 use orch_events::live::MetaChanges;
+use orch_events::secret::Sealed;
 use orch_events::task::Action;
 use orch_events::{Actor, AllocId, EvalId, Index, JobKey, Name, NodeId};
 
@@ -24,6 +25,8 @@ pub enum Command {
         stop: bool,
         /// Only if the job's latest version is at this index. Zero means only if there is no such job.
         check_index: Option<Index>,
+        /// The file that it was read from.
+        source: Option<Sealed>,
     },
     /// Stops a job. A purge also frees its name.
     Deregister {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use orch_events::eval::{Evaluation, Trigger};
 use orch_events::job::{JobSpec, JobVersion, MAX_JOB_BYTES};
 use orch_events::record::encoded_len;
+use orch_events::secret::Sealed;
 use orch_events::{AllocId, Entropy, EvalId, Event, Incarnation, Index, JobKey, NodeId, Version};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, Job};
@@ -48,12 +49,14 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
     match *command {
         Command::Access(ref it) => Ok((super::access::decide(cluster.access(), it)?, Receipt::default())),
         Command::Operate(ref operation) => operate::decide(cluster, region, operation, entropy),
-        Command::Register { ref job, ref spec, stop, check_index } => {
+        Command::Register { ref job, ref spec, stop, check_index, ref source } => {
             let current = cluster.job(job).map(AsRef::as_ref);
             check_index.map_or(Ok(()), |expected| enforce_index(job, current, expected))?;
             check_job(cluster, region, job, spec)?;
             let desire = if stop { Desire::Stop { purge: false, skip_shutdown_delay: false } } else { Desire::Run };
-            Ok(revise(job, current, spec, desire, entropy))
+            let (mut events, receipt) = revise(job, current, spec, desire, entropy);
+            events.extend(source.as_ref().and_then(|source| keep_source(current, &events, source)));
+            Ok((events, receipt))
         }
         Command::Deregister { ref job, purge, skip_shutdown_delay } => Ok(match cluster.job(job) {
             Some(row) => revise(job, Some(row), row.spec(), Desire::Stop { purge, skip_shutdown_delay }, entropy),
@@ -146,6 +149,16 @@ pub(super) fn revise(
         }
     };
     (vec![revised, opened], Receipt { eval: Some(eval), kept: None })
+}
+
+/// The source goes with the version that `revised` makes, or else with the latest one, unless that has it already.
+fn keep_source(current: Option<&Job>, revised: &[Event], source: &Sealed) -> Option<Event> {
+    let definition = match revised.first()? {
+        Event::JobRegistered { definition, .. } | Event::JobDeregistered { definition, .. } => definition,
+        _ => &current.filter(|job| job.latest.source.as_ref() != Some(source))?.latest.definition,
+    };
+    let &JobVersion { ref job, incarnation, version, .. } = &**definition;
+    Some(Event::JobSourceKept { job: job.clone(), incarnation, version, source: source.clone() })
 }
 
 /// An alloc that has ended, or was asked before, gets only the eval. So a retry succeeds, and changes nothing.

@@ -71,7 +71,7 @@ fn spec() -> Box<JobSpec> {
 fn register(id: &str, change: impl FnOnce(&mut JobSpec)) -> Command {
     let mut spec = spec();
     change(&mut spec);
-    Command::Register { job: key(id), spec, stop: false, check_index: None }
+    Command::Register { job: key(id), spec, stop: false, check_index: None, source: None }
 }
 
 fn padded(id: &str, bytes: usize) -> Command {
@@ -131,7 +131,7 @@ fn a_purge_frees_the_name_for_a_new_incarnation() {
 #[test]
 fn a_job_can_be_registered_as_stopped() {
     let mut world = World::new();
-    let stopped = || Command::Register { job: key("web"), spec: spec(), stop: true, check_index: None };
+    let stopped = || Command::Register { job: key("web"), spec: spec(), stop: true, check_index: None, source: None };
     assert_eq!(world.run(stopped()).unwrap(), DEREGISTERED);
     assert_eq!(world.run(stopped()).unwrap(), ONLY_AN_EVAL);
     assert!(world.web().is_stopped());
@@ -140,7 +140,13 @@ fn a_job_can_be_registered_as_stopped() {
 #[test]
 fn a_checked_index_must_be_that_of_the_latest_version() {
     let mut world = World::new();
-    let at = |index| Command::Register { job: key("web"), spec: spec(), stop: false, check_index: Some(Index(index)) };
+    let at = |index| Command::Register {
+        job: key("web"),
+        spec: spec(),
+        stop: false,
+        check_index: Some(Index(index)),
+        source: None,
+    };
     assert!(matches!(world.run(at(7)), Err(Rejection::NoJobToCheck { .. })));
     assert_eq!(world.run(at(0)).unwrap(), REGISTERED);
     assert!(matches!(world.run(at(0)), Err(Rejection::StaleIndex { found: Index(2), .. })));
@@ -152,7 +158,7 @@ fn a_checked_index_must_be_that_of_the_latest_version() {
 fn what_the_cluster_cannot_take_is_rejected() {
     let mut world = World::new();
     let job = JobKey::new("team", "web").unwrap();
-    let elsewhere = Command::Register { job, spec: spec(), stop: false, check_index: None };
+    let elsewhere = Command::Register { job, spec: spec(), stop: false, check_index: None, source: None };
     assert_eq!(world.run(elsewhere), Err(Rejection::UnknownNamespace("team".into())));
     let abroad = register("web", |spec| spec.region = "eu".into());
     assert!(matches!(world.run(abroad), Err(Rejection::UnknownRegion { .. })));

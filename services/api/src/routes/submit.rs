@@ -92,7 +92,7 @@ pub async fn register_at(write: Write, Id(id): Id<String>, Json(body): Json<Subm
 async fn register_as(id: Option<String>, write: Write, body: Submission) -> Result<Response> {
     let check_index = (body.enforce_index == Some(true)).then(|| body.job_modify_index.unwrap_or_default());
     let Translated { key, spec, stop, warnings } = translate(&write.api, &write.params, id, body).await?;
-    let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index };
+    let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index, source: None };
     write.submit(command, |reply| JobWritten::from(reply).with_warnings(warned(&warnings))).await
 }
 

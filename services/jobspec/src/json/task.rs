@@ -65,6 +65,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         kill_timeout: kill_timeout.unwrap_or(DEFAULT_KILL_TIMEOUT),
         shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
+        actions: Vec::new(),
         leader,
         services: service::read_all(task),
         volume_mounts: volume::read_mounts(task),

@@ -70,6 +70,10 @@ impl Agent {
                 self.feed(Input::Timer);
                 self.act(attempts, action, responder);
             }
+            _ => {
+                let refusal = NodeRefusal::Failed("it does not serve this request".into());
+                self.wait(reply::<()>(responder, Err(refusal)).map(|()| Wake::Answered));
+            }
         }
         self.answering += 1;
         self.wait(next_request(requests));

@@ -67,6 +67,7 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         kill_signal: _,
         kill_timeout: _,
         shutdown_delay: _,
+        actions: _,
         leader: _,
         services: _,
     } = task;

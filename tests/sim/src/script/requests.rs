@@ -25,7 +25,7 @@ fn run(sim: &mut Simulation, line: &Line) -> Result<()> {
     let (file, copies) = (file.clone(), line.find::<u32>("copies")?);
     for name in copies.map_or(vec![name.to_owned()], |copies| (1..=copies).map(|it| format!("{name}-{it}")).collect()) {
         let (job, spec) = (JobKey::in_default_namespace(&name), Box::new(job::build(&name, &file)?));
-        submit(sim, Command::Register { job, spec, stop: false, check_index: None });
+        submit(sim, Command::Register { job, spec, stop: false, check_index: None, source: None });
     }
     Ok(())
 }

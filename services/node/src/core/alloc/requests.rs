@@ -34,6 +34,7 @@ impl Alloc {
             attempts.push(task.attempt(id));
             match action {
                 Action::Restart { .. } => task.begin_restart(id, RestartCause::Requested, &format!("{by} asked"), turn),
+                Action::Exec { .. } => {}
                 Action::Signal(signal) => {
                     let what = Happening::Signalled { signal: signal.clone(), by: by.clone() };
                     task.note(turn.now.wall, what, News::Urgent);
