@@ -14,6 +14,7 @@ use orch_projections::history::HistoryError;
 
 use crate::access::{Denial, KeyError};
 use crate::core::{AccessRejection, Refusal, Rejection};
+use crate::filter::FilterError;
 use crate::limits;
 use crate::why;
 
@@ -42,6 +43,10 @@ pub enum Error {
 
     #[error("{name} must be {expected}")]
     Invalid { name: &'static str, expected: &'static str },
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    #[error("this route takes no `filter`; leave it out")]
+    NoFilter,
     #[error("orch does not support {0} yet; leave it out")]
     Unsupported(&'static str),
     #[error("the request gives the {what} as both {one:?} and {other:?}; make them the same")]
@@ -142,6 +147,7 @@ impl Error {
         use Rejection::*;
         match self {
             Invalid { .. } | Unsupported(_) | Mismatch { .. } | UnknownEventType(_) => StatusCode::BAD_REQUEST,
+            Filter(_) | NoFilter => StatusCode::BAD_REQUEST,
             BodyBroken | Json(_) | JobFile(_) | InvalidJob(_) => StatusCode::BAD_REQUEST,
             Rejected(UnknownNamespace(_) | UnknownRegion { .. } | KindChanged { .. }) => StatusCode::BAD_REQUEST,
             NodeRefused(NodeRefusal::UnknownTask | NodeRefusal::LogsDisabled) => StatusCode::BAD_REQUEST,

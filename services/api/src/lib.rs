@@ -6,6 +6,7 @@
 pub mod access;
 pub mod core;
 mod error;
+mod filter;
 mod http;
 pub mod limits;
 pub mod listener;
@@ -68,6 +69,7 @@ struct Api {
     streams: Arc<Semaphore>,
     log_passes: Arc<Semaphore>,
     parsers: Arc<Semaphore>,
+    filters: Arc<Semaphore>,
     shutdown: CancellationToken,
 }
 
@@ -120,6 +122,7 @@ impl Service {
             streams: Arc::new(Semaphore::new(limits::STREAMS)),
             log_passes: Arc::new(Semaphore::new(limits::LOG_PASSES)),
             parsers: Arc::new(Semaphore::new(limits::PARSERS)),
+            filters: Arc::new(Semaphore::new(limits::FILTERS)),
             shutdown,
         });
         Self { api, committer }

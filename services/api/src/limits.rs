@@ -18,6 +18,9 @@ pub const VERDICTS: usize = 500;
 
 /// Jobs that are being parsed or checked at once. Others wait their turn for up to [`QUEUE_TIME`].
 pub const PARSERS: usize = 8;
+/// Lists that are being filtered at once, and for how long each may be. Others wait their turn for as long.
+pub const FILTERS: usize = 8;
+pub const FILTER_TIME: Duration = Duration::from_secs(20);
 /// Writes that wait for the committer.
 pub const QUEUED_WRITES: usize = 4_096;
 /// Writes that are decided together.

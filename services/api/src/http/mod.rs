@@ -21,8 +21,8 @@ use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 
 pub use self::feed::{Outlet, patiently};
-pub use self::page::{Born, Paging};
-pub use self::params::{Namespaces, Params};
+pub use self::page::{Born, Named, Paging};
+pub use self::params::{Namespaces, Params, boolean};
 pub use self::read::Read;
 pub use self::write::{Json, Write};
 use crate::Api;

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
@@ -12,8 +13,14 @@ use crate::Api;
 use crate::access::Caller;
 use crate::core::Rejection;
 use crate::error::{Error, Result};
+use crate::filter::Filter;
 
-pub struct Params(Vec<(String, String)>, Caller);
+pub struct Params {
+    pairs: Vec<(String, String)>,
+    caller: Caller,
+    /// Whether the route has taken up the filter.
+    filtered: AtomicBool,
+}
 
 /// The namespaces that a list covers: those that were asked for, and in which the caller has what the route needs.
 #[derive(Clone)]
@@ -33,6 +40,14 @@ impl Namespaces {
     }
 }
 
+pub fn boolean(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "1" => Some(true),
+        "false" | "f" | "0" => Some(false),
+        _ => None,
+    }
+}
+
 /// The plus sign of a zone arrives as a space when it was not escaped.
 fn time(text: &str) -> Option<Timestamp> {
     [text.to_owned(), text.replace(' ', "+")].into_iter().find_map(|text| serde_json::from_value(text.into()).ok())
@@ -46,10 +61,7 @@ impl FromRequestParts<Arc<Api>> for Params {
         let (caller, config, uri) = (Caller::from_request_parts(parts, api).await?, &api.config, &parts.uri);
         let Query(pairs) =
             Query::try_from_uri(uri).map_err(|_| Error::Invalid { name: "the query", expected: "URL-encoded" })?;
-        let params = Self(pairs, caller);
-        if params.text("filter").is_some() {
-            return Err(Error::Unsupported("the parameter `filter`"));
-        }
+        let params = Self { pairs, caller, filtered: AtomicBool::new(false) };
         match params.text("region") {
             Some(asked) if asked != config.region => {
                 Err(Rejection::UnknownRegion { asked: asked.into(), served: config.region.clone() }.into())
@@ -61,11 +73,24 @@ impl FromRequestParts<Arc<Api>> for Params {
 
 impl Params {
     pub fn caller(&self) -> &Caller {
-        &self.1
+        &self.caller
     }
 
-    /// For a request that can only be about the present.
+    /// A route that calls this must apply it. [`Paging`](super::Paging) does both.
+    pub fn filter(&self) -> Result<Option<Filter>> {
+        self.filtered.store(true, Ordering::Relaxed);
+        Ok(self.text("filter").map(Filter::parse).transpose()?)
+    }
+
+    /// Refuses a filter that the route would pass over.
+    pub fn no_filter_left(&self) -> Result<()> {
+        let is_left = self.text("filter").is_some() && !self.filtered.load(Ordering::Relaxed);
+        if is_left { Err(Error::NoFilter) } else { Ok(()) }
+    }
+
+    /// For a request that can only be about the present. No list is such a one.
     pub fn without_at(self) -> Result<Self> {
+        self.no_filter_left()?;
         if self.raw("at").is_some() {
             Err(Error::NotOfThePast("this request cannot be about the past"))
         } else {
@@ -84,11 +109,11 @@ impl Params {
 
     /// Every value of a parameter that can be repeated.
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.as_str())
+        self.pairs.iter().filter(move |(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.as_str())
     }
 
     fn raw(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.pairs.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
     /// Clients send an empty value for one that is not set.
@@ -110,11 +135,7 @@ impl Params {
     }
 
     pub fn boolean(&self, name: &'static str) -> Result<Option<bool>> {
-        self.read(name, "true or false", |text| match text.to_ascii_lowercase().as_str() {
-            "true" | "t" | "1" => Some(true),
-            "false" | "f" | "0" => Some(false),
-            _ => None,
-        })
+        self.read(name, "true or false", boolean)
     }
 
     /// False unless it is given as true.

@@ -17,7 +17,7 @@ use orch_projections::history::{At, Moment};
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::page::Page;
+use super::page::{Judge, Page, Position};
 use super::{JSON, Params, encode, json};
 use crate::error::{Error, Result};
 use crate::wakeups::Watch;
@@ -69,6 +69,7 @@ impl Read {
 
     /// Runs `query` once the view is as fresh as the request wants, and says at what index `watch` then stood.
     pub async fn look<T>(&self, watch: &Watch, query: impl FnOnce(&Cluster) -> T) -> Result<(Index, T)> {
+        self.params.no_filter_left()?;
         if let Some(at) = self.at {
             let moment = match self.moment.get() {
                 Some(moment) => Arc::clone(moment),
@@ -106,13 +107,29 @@ impl Read {
         Ok(self.with_headers(index, found.and_then(|found| json(&found, self.pretty)).into_response()))
     }
 
-    pub async fn list<P: Ord, T: Serialize + Send + 'static>(
+    pub async fn list<P: Position + Send + 'static, T: Serialize + Send + 'static>(
         &self,
         watch: Watch,
         query: impl FnOnce(&Cluster) -> Page<P, T>,
     ) -> Result<Response> {
+        self.list_stubs(watch, |filter, row| filter.accepts(row), query).await
+    }
+
+    /// As [`list`](Self::list), for rows of which a filter can see more than is sent.
+    pub async fn list_stubs<P: Position + Send + 'static, T: Serialize + Send + 'static>(
+        &self,
+        watch: Watch,
+        judge: Judge<T>,
+        query: impl FnOnce(&Cluster) -> Page<P, T>,
+    ) -> Result<Response> {
         let (index, page) = self.look(&watch, query).await?;
-        let (rows, next) = page.finish();
+        let (rows, next) = if page.is_filtered() {
+            let turn = timeout(limits::FILTER_TIME, Arc::clone(&self.api.filters).acquire_owned()).await;
+            let turn = turn.map_err(|_| Error::Overloaded("lists to filter"))?;
+            tokio::task::spawn_blocking(move || (page.finish(judge), turn).0).await.map_err(Error::bug)??
+        } else {
+            page.finish(judge)?
+        };
         let short = rows.len() <= ROWS_PER_CHUNK;
         let mut response = if short { json(&rows, self.pretty)? } else { in_chunks(rows, self.pretty) };
         if let Some(next) = next {

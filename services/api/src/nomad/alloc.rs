@@ -21,6 +21,7 @@ use super::task::TaskState;
 use super::waiting::{self, Wait};
 use super::{OrEmpty, nanos};
 use crate::core::Reply;
+use crate::filter::{Filter, FilterError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -29,6 +30,7 @@ pub enum Detail {
 }
 
 /// Its job and its node can both be gone.
+#[derive(Clone)]
 pub struct AllocView {
     alloc: Arc<Alloc>,
     job: Option<(Arc<Job>, JobStatus)>,
@@ -56,6 +58,10 @@ impl AllocView {
             next,
             detail,
         }
+    }
+
+    pub fn passes(filter: &Filter, row: &Self) -> Result<bool, FilterError> {
+        filter.accepts_stub(row, || Self { detail: Detail::Whole, ..row.clone() })
     }
 
     fn revision(&self) -> Option<&Revision> {

@@ -15,7 +15,7 @@ use super::waiting::Wait;
 /// The allocs that a node's `Waiting` names. The others are counted.
 const ALLOCS_NAMED: usize = 50;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Strategy {
     /// Zero is none, and a negative one is "at once".
@@ -37,7 +37,7 @@ impl Strategy {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct LastDrain {
     /// A cancellation supersedes the drain, so after one both times are its own.

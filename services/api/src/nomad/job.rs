@@ -15,6 +15,7 @@ use super::waiting::{self, GroupWait};
 use super::{OrEmpty, deployment};
 use crate::core::Reply;
 use crate::error::bullets;
+use crate::filter::{Filter, FilterError};
 
 fn status_word(status: JobStatus) -> &'static str {
     match status {
@@ -138,6 +139,26 @@ impl JobStub {
             job_summary: Summary::new(cluster, job),
             meta: with_meta.then(|| spec.meta.clone()),
         }
+    }
+}
+
+/// It is sent as its stub, and a filter sees the whole job.
+#[derive(Serialize)]
+pub struct ListedJob {
+    #[serde(flatten)]
+    stub: JobStub,
+    #[serde(skip)]
+    whole: WholeJob,
+}
+
+impl ListedJob {
+    pub fn new(cluster: &Cluster, job: &Job, with_meta: bool) -> Self {
+        let whole = WholeJob::new(job, &job.latest, cluster.job_status(job));
+        Self { stub: JobStub::new(cluster, job, with_meta), whole }
+    }
+
+    pub fn passes(filter: &Filter, row: &Self) -> Result<bool, FilterError> {
+        filter.accepts_stub(&row.stub, || &row.whole)
     }
 }
 

@@ -14,6 +14,7 @@ use super::drain::{LastDrain, Strategy};
 use super::resources::{Nested, Network};
 use super::waiting::Wait;
 use crate::core::Reply;
+use crate::filter::{Filter, FilterError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -21,6 +22,7 @@ pub enum Detail {
     Whole,
 }
 
+#[derive(Clone)]
 pub struct NodeView {
     id: NodeId,
     registration: Registration,
@@ -39,6 +41,10 @@ impl NodeView {
         let (drain, last_drain, waiting) = (node.drain().map(Strategy::new), LastDrain::new(node), Vec::new());
         let (id, status, modified) = (node.id, node.status(), node.modified());
         Self { id, registration, status, eligibility, drain, last_drain, waiting, modified, detail }
+    }
+
+    pub fn passes(filter: &Filter, row: &Self) -> Result<bool, FilterError> {
+        filter.accepts_stub(row, || Self { detail: Detail::Whole, ..row.clone() })
     }
 
     pub fn with_waits(self, waiting: Vec<Wait>) -> Self {

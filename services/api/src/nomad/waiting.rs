@@ -12,7 +12,7 @@ use serde::Serialize;
 /// How long a node has to acknowledge an order.
 const ACK_TIME: Duration = Duration::from_secs(60);
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Wait {
     /// It completes "waiting for ...".

@@ -5,7 +5,7 @@ use orch_events::JobKey;
 use serde_json::json;
 
 use crate::error::Result;
-use crate::http::Read;
+use crate::http::{Named, Paging, Read};
 use crate::wakeups::Watch;
 
 /// The nearest thing that orch has to a leader is its active scheduler.
@@ -24,7 +24,7 @@ pub async fn health(read: Read) -> Result<Response> {
 }
 
 pub async fn namespaces(read: Read) -> Result<Response> {
-    let name = JobKey::DEFAULT_NAMESPACE;
+    let (paging, name) = (Paging::new(&read.params)?, JobKey::DEFAULT_NAMESPACE);
     let asked_for = name.starts_with(read.params.text("prefix").unwrap_or_default());
     let listed = (asked_for && read.params.caller().sees_namespace(name)).then(|| {
         json!({
@@ -32,5 +32,5 @@ pub async fn namespaces(read: Read) -> Result<Response> {
             "CreateIndex": 1, "ModifyIndex": 1,
         })
     });
-    read.one(Watch::Nothing, |_| Ok(listed.as_slice())).await
+    read.list(Watch::Nothing, |_| paging.cut(listed.into_iter().map(|row| (Named(name.into()), row)), |row| row)).await
 }

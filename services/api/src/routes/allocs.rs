@@ -16,7 +16,7 @@ use crate::wakeups::Watch;
 pub async fn list(read: Read) -> Result<Response> {
     let (paging, detail) = (Paging::new(&read.params)?, stub(&read.params)?);
     let (ids, namespaces) = (read.params.ids("prefix", AllocId::with_prefix)?, read.params.namespaces());
-    read.list(Watch::Allocs, |cluster| {
+    read.list_stubs(Watch::Allocs, AllocView::passes, |cluster| {
         let allocs = cluster.allocs(ids).filter(|alloc| namespaces.hold(&alloc.placement.job));
         paging.cut(allocs.map(by_birth), |alloc| AllocView::new(cluster, alloc, detail))
     })
@@ -26,7 +26,7 @@ pub async fn list(read: Read) -> Result<Response> {
 pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
     let (paging, detail) = (Paging::new(&read.params)?, stub(&read.params)?);
     let (key, all) = (read.params.job(&id)?, read.params.flag("all")?);
-    read.list(Watch::Job(key.clone()), |cluster| {
+    read.list_stubs(Watch::Job(key.clone()), AllocView::passes, |cluster| {
         let allocs = lives(cluster, &key, all).flat_map(|life| cluster.allocs_of(life));
         paging.cut(allocs.map(by_birth), |alloc| AllocView::new(cluster, alloc, detail))
     })
@@ -36,7 +36,7 @@ pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
 /// What its plan placed or updated. One plan can answer several evals, and each of them shows all of it.
 pub async fn of_eval(read: Read, Id(id): Id<EvalId>) -> Result<Response> {
     let (paging, detail) = (Paging::new(&read.params)?, stub(&read.params)?);
-    read.list(Watch::EvalAllocs(id), |cluster| {
+    read.list_stubs(Watch::EvalAllocs(id), AllocView::passes, |cluster| {
         let plan = cluster.eval(id).and_then(|eval| eval.answer.as_ref()).map(|answer| &answer.plan);
         let allocs = plan.into_iter().flat_map(|plan| {
             let named = |eval| plan.evals.first() == Some(&eval);
@@ -51,7 +51,7 @@ pub async fn of_eval(read: Read, Id(id): Id<EvalId>) -> Result<Response> {
 
 pub async fn of_node(read: Read, Id(id): Id<NodeId>) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
-    read.list(Watch::NodeAllocs(id), |cluster| {
+    read.list_stubs(Watch::NodeAllocs(id), AllocView::passes, |cluster| {
         let allocs = cluster.allocs_on(id).filter(|alloc| read.params.caller().sees(&alloc.placement.job));
         paging.cut(allocs.map(by_birth), |alloc| AllocView::new(cluster, alloc, Detail::Whole))
     })

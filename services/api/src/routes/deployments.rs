@@ -38,7 +38,7 @@ pub async fn read(read: Read, Id(id): Id<DeploymentId>) -> Result<Response> {
 
 pub async fn allocations(read: Read, Id(id): Id<DeploymentId>) -> Result<Response> {
     let (paging, detail) = (Paging::new(&read.params)?, allocs::stub(&read.params)?);
-    read.list(Watch::DeploymentAllocs(id), |cluster| {
+    read.list_stubs(Watch::DeploymentAllocs(id), AllocView::passes, |cluster| {
         let own = (cluster.deployment(id).into_iter().map(|rollout| &rollout.state))
             .flat_map(|it| cluster.allocs_of(it.incarnation).filter(|alloc| alloc.version() == it.version));
         paging.cut(own.map(allocs::by_birth), |alloc| AllocView::new(cluster, alloc, detail))

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::core::{Command, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Paging, Read, Write};
-use crate::nomad::job::{JobStub, JobWritten, Summary, WholeJob};
+use crate::nomad::job::{JobWritten, ListedJob, Summary, WholeJob};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
@@ -20,11 +20,11 @@ pub async fn list(read: Read) -> Result<Response> {
     let prefix = read.params.text("prefix").unwrap_or_default();
     let meta = read.params.flag("meta")?;
     let first = namespaces.only.as_ref().map(|_| read.params.job(prefix)).transpose()?;
-    read.list(Watch::Jobs, |cluster| {
+    read.list_stubs(Watch::Jobs, ListedJob::passes, |cluster| {
         let jobs = (cluster.jobs((first.as_ref().map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded)))
             .take_while(|job| first.as_ref().is_none_or(|first| job.key().as_str().starts_with(first.as_str())))
             .filter(|job| job.key().id().starts_with(prefix) && namespaces.hold(job.key()));
-        paging.cut(jobs.map(|job| (job.key().clone(), job)), |job| JobStub::new(cluster, job, meta))
+        paging.cut(jobs.map(|job| (job.key().clone(), job)), |job| ListedJob::new(cluster, job, meta))
     })
     .await
 }

@@ -20,7 +20,7 @@ use crate::wakeups::Watch;
 pub async fn list(read: Read) -> Result<Response> {
     let (paging, ids) = (Paging::new(&read.params)?, read.params.ids("prefix", NodeId::with_prefix)?);
     let detail = Detail::Stub { resources: read.params.flag("resources")?, attributes: read.params.flag("os")? };
-    read.list(Watch::Nodes, |cluster| {
+    read.list_stubs(Watch::Nodes, NodeView::passes, |cluster| {
         paging.cut(cluster.nodes(ids).map(|node| (node.id, node)), |node| NodeView::new(node, detail))
     })
     .await

@@ -21,7 +21,7 @@ fn every_route_is_guarded() {
             api.send(method, &path, &[header], b"").fails(403, "another site");
         }
         api.send(method, &path, &[("Host", "localhost.page.test")], b"").fails(403, "host name");
-        api.send(method, &format!("{path}?filter=x"), &[], b"").fails(400, "`filter`");
+        api.send(method, &format!("{path}?filter=x"), &[], b"").fails(400, "filter");
         api.send(method, &format!("{path}?region=eu"), &[], b"").fails(400, "region");
         api.send(method, &format!("{path}?at=never"), &[], b"").fails(400, "at");
 

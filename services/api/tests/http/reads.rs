@@ -202,3 +202,45 @@ fn a_blocking_query_ends_when_its_node_is_collected() {
     site.append(Subject::Gc, vec![Event::NodeCollected { node: NODE }]);
     assert!(blocked().contains("node not found"));
 }
+
+#[test]
+fn every_list_pages_in_both_directions_with_and_without_a_filter() {
+    let (site, api) = start();
+    site.add_node();
+    ["a", "b", "c", "d", "e"].into_iter().for_each(|id| drop(api.register(id)));
+    site.place((1..=5).map(|number| api.placement(if number % 2 == 0 { "b" } else { "a" }, number)));
+    let get = |list: &str, filter: &str, more: &str| {
+        let filter = percent_encoding::utf8_percent_encode(filter, percent_encoding::NON_ALPHANUMERIC);
+        api.get(&format!("/v1/{list}?filter={filter}&{more}"))
+    };
+    let walk = |list: &str, filter: &str, reverse: bool| {
+        let (mut rows, mut token) = (Vec::new(), Some(String::new()));
+        while let Some(from) = token {
+            let page = get(list, filter, &format!("per_page=2&reverse={reverse}&next_token={from}"));
+            token = page.header("x-nomad-nexttoken").map(Into::into);
+            let page: Vec<Value> = serde_json::from_value(page.json()).unwrap();
+            assert!(page.len() == 2 || (page.len() == 1 && token.is_none()), "{list}: {page:?}");
+            rows.extend(page);
+        }
+        rows
+    };
+    for (list, filter, count) in [
+        ("jobs", "", 5),
+        ("jobs", "ID != b and Periodic is nil and any TaskGroups as g { g.Name == g }", 4),
+        ("allocations", "JobID == a", 3),
+        ("allocations", "Job.ID == b", 2),
+        ("job/a/allocations", "Name not contains `[3]`", 2),
+        (&format!("node/{NODE}/allocations"), "", 5),
+        ("evaluations", "JobID matches `[ace]`", 3),
+        ("job/a/evaluations", "Status == pending", 1),
+        ("nodes", "Meta is empty and Name == n1", 1),
+        ("namespaces", "Name == default", 1),
+    ] {
+        let (forward, mut backward) = (walk(list, filter, false), walk(list, filter, true));
+        backward.reverse();
+        assert_eq!((forward.len(), &forward), (count, &backward), "{list}: {filter}");
+        assert_eq!(json!(forward), get(list, filter, "").json());
+    }
+    get("jobs", "Id == a", "").fails(400, "no such field");
+    get("job/a", "ID == a", "").fails(400, "takes no `filter`");
+}

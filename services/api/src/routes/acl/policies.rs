@@ -9,7 +9,7 @@ use super::{check_policy_name, in_use};
 use crate::access::{Caller, Need, policy};
 use crate::core::{AccessCommand, AccessRejection, Command, Rejection};
 use crate::error::{Error, Result};
-use crate::http::{Id, Json, Read, Write};
+use crate::http::{Id, Json, Named, Paging, Read, Write};
 use crate::limits;
 use crate::nomad::acl::PolicyView;
 use crate::routes::submit::off_thread;
@@ -17,11 +17,11 @@ use crate::wakeups::Watch;
 
 pub async fn list(read: Read, caller: Caller) -> Result<Response> {
     in_use(&caller)?;
-    let prefix = read.params.text("prefix").unwrap_or_default();
-    read.one(Watch::Access, |cluster| {
+    let (paging, prefix) = (Paging::new(&read.params)?, read.params.text("prefix").unwrap_or_default());
+    read.list(Watch::Access, |cluster| {
         let policies = cluster.access().policies();
         let shown = policies.filter(|it| it.value.name.starts_with(prefix) && may_read(&caller, &it.value.name));
-        Ok(shown.map(|policy| PolicyView::stub(policy)).collect::<Vec<_>>())
+        paging.cut(shown.map(|it| (Named(it.value.name.clone()), it)), |policy| PolicyView::stub(policy))
     })
     .await
 }

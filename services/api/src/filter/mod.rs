@@ -1,0 +1,221 @@
+//! The language of the `filter` parameter, which picks rows of a list by their JSON.
+
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use regex::Regex;
+use serde::Serialize;
+use serde_json::Value;
+
+/// The most tests that one row may take. Only `any` and `all` inside each other come near it.
+const STEPS_PER_ROW: u32 = 100_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum FilterError {
+    #[error("the filter cannot be read: at character {at}, expected {expected}")]
+    Syntax { at: usize, expected: &'static str },
+    #[error("the filter is too large: it may have {0}")]
+    TooLarge(&'static str),
+    #[error("the filter's regular expression cannot be used: {0}")]
+    Pattern(String),
+    #[error("the filter names {0:?}, and this list's rows have no such field; names are case-sensitive")]
+    UnknownField(String),
+    #[error("the filter does not fit {selector}, which is {found}: {problem}")]
+    Misfit { selector: String, found: &'static str, problem: String },
+    #[error("the filter takes too much work; simplify it, or narrow the list with `prefix`")]
+    TooSlow,
+}
+
+type Result<T, E = FilterError> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone)]
+pub struct Filter(Arc<Expression>);
+
+#[derive(Debug)]
+enum Expression {
+    Or(Vec<Self>),
+    And(Vec<Self>),
+    Not(Box<Self>),
+    Test(Selector, Test),
+    Each { of: Selector, all: bool, names: Names, body: Box<Self> },
+}
+
+#[derive(Debug)]
+struct Selector {
+    root: String,
+    path: Vec<String>,
+}
+
+#[derive(Debug)]
+enum Test {
+    Equals(String),
+    Contains(String),
+    Matches(Regex),
+    IsEmpty,
+    IsNil,
+}
+
+/// What `any` and `all` call each member.
+#[derive(Debug)]
+enum Names {
+    /// A list's element, or a map's key.
+    One(String),
+    KeyAndValue(String, String),
+}
+
+impl Filter {
+    pub fn parse(text: &str) -> Result<Self> {
+        parse::expression(text).map(|expression| Self(Arc::new(expression)))
+    }
+
+    pub fn accepts(&self, row: &impl Serialize) -> Result<bool> {
+        self.holds_for(&json(row))
+    }
+
+    /// For a row that is a stub. `whole` is made only if the filter asks for more than the stub's texts and numbers,
+    /// and where the two differ it counts.
+    pub fn accepts_stub<W: Serialize>(&self, stub: &impl Serialize, whole: impl FnOnce() -> W) -> Result<bool> {
+        let mut row = json(stub);
+        let is_plain = |field: &str| row[field].is_string() || row[field].is_number();
+        if !self.0.reads_only(&is_plain)
+            && let (Some(row), Value::Object(whole)) = (row.as_object_mut(), json(&whole()))
+        {
+            row.extend(whole);
+        }
+        self.holds_for(&row)
+    }
+
+    fn holds_for(&self, row: &Value) -> Result<bool> {
+        self.0.holds(&Scope::Row(row), &mut { STEPS_PER_ROW })
+    }
+}
+
+/// A row that has no JSON fails when it is sent.
+fn json(row: &impl Serialize) -> Value {
+    serde_json::to_value(row).unwrap_or_default()
+}
+
+enum Scope<'a> {
+    Row(&'a Value),
+    Bound { name: &'a str, value: &'a Value, outer: &'a Self },
+}
+
+impl<'a> Scope<'a> {
+    /// Below the row's own fields, what is missing counts as null.
+    fn find(&self, selector: &Selector) -> Result<&'a Value> {
+        let root = match *self {
+            Self::Bound { name, value, .. } if name == selector.root => value,
+            Self::Bound { outer, .. } => return outer.find(selector),
+            Self::Row(row) => {
+                row.get(&selector.root).ok_or_else(|| FilterError::UnknownField(selector.root.clone()))?
+            }
+        };
+        selector.path.iter().try_fold(root, |value, part| match (value, part.parse::<usize>()) {
+            (Value::Object(_) | Value::Null, _) => Ok(&value[part]),
+            (Value::Array(_), Ok(position)) => Ok(&value[position]),
+            _ => Err(selector.misfit(value, format!("it has no field {part:?}"))),
+        })
+    }
+}
+
+impl Selector {
+    fn misfit(&self, value: &Value, problem: impl Into<String>) -> FilterError {
+        let found = match value {
+            Value::Null => "null",
+            Value::Bool(_) => "true or false",
+            Value::Number(_) => "a number",
+            Value::String(_) => "a text",
+            Value::Array(_) => "a list",
+            Value::Object(_) => "a map",
+        };
+        let selector = self.path.iter().fold(self.root.clone(), |text, part| format!("{text}.{part}"));
+        FilterError::Misfit { selector, found, problem: problem.into() }
+    }
+}
+
+impl Expression {
+    fn reads_only(&self, allowed: &impl Fn(&str) -> bool) -> bool {
+        match self {
+            Self::Or(parts) | Self::And(parts) => parts.iter().all(|part| part.reads_only(allowed)),
+            Self::Not(inner) => inner.reads_only(allowed),
+            Self::Test(selector, _) => allowed(&selector.root),
+            Self::Each { .. } => false,
+        }
+    }
+
+    fn holds(&self, scope: &Scope<'_>, steps: &mut u32) -> Result<bool> {
+        *steps = steps.checked_sub(1).ok_or(FilterError::TooSlow)?;
+        match self {
+            Self::Or(parts) => quantify(false, parts.iter().map(|part| part.holds(scope, steps))),
+            Self::And(parts) => quantify(true, parts.iter().map(|part| part.holds(scope, steps))),
+            Self::Not(inner) => inner.holds(scope, steps).map(|held| !held),
+            Self::Test(selector, test) => {
+                let value = scope.find(selector)?;
+                test.passes(value).map_err(|problem| selector.misfit(value, problem))
+            }
+            Self::Each { of, all, names, body } => {
+                let collection = scope.find(of)?;
+                let members: Vec<(Value, _)> = match collection {
+                    Value::Null => Vec::new(),
+                    Value::Array(list) => list.iter().enumerate().map(|(at, it)| (at.into(), it)).collect(),
+                    Value::Object(map) => map.iter().map(|(key, it)| (key.as_str().into(), it)).collect(),
+                    _ => return Err(of.misfit(collection, "`any` and `all` take a list or a map")),
+                };
+                let holds_for = |(key, value): &(Value, &Value)| match names {
+                    Names::One(name) => {
+                        let value = if collection.is_array() { *value } else { key };
+                        body.holds(&Scope::Bound { name, value, outer: scope }, steps)
+                    }
+                    Names::KeyAndValue(key_name, name) => {
+                        let outer = &Scope::Bound { name: key_name, value: key, outer: scope };
+                        body.holds(&Scope::Bound { name, value, outer }, steps)
+                    }
+                };
+                quantify(*all, members.iter().map(holds_for))
+            }
+        }
+    }
+}
+
+/// Whether all hold, or else any. It looks no further than it must.
+fn quantify(all: bool, mut verdicts: impl Iterator<Item = Result<bool>>) -> Result<bool> {
+    verdicts.find(|verdict| *verdict != Ok(all)).unwrap_or(Ok(all))
+}
+
+impl Test {
+    fn passes(&self, value: &Value) -> Result<bool, String> {
+        Ok(match (self, value) {
+            (Self::IsNil, _) => value.is_null(),
+            (Self::IsEmpty, Value::Null) => true,
+            (_, Value::Null) => false,
+            (Self::IsEmpty, Value::String(text)) => text.is_empty(),
+            (Self::IsEmpty, Value::Array(list)) => list.is_empty(),
+            (Self::IsEmpty, Value::Object(map)) => map.is_empty(),
+            (Self::Equals(wanted), _) => {
+                equals(value, wanted).ok_or_else(|| format!("it cannot be compared with {wanted:?}"))?
+            }
+            (Self::Contains(wanted), Value::String(text)) => text.contains(wanted),
+            (Self::Contains(wanted), Value::Array(list)) => list.iter().any(|it| equals(it, wanted) == Some(true)),
+            (Self::Contains(wanted), Value::Object(map)) => map.contains_key(wanted),
+            (Self::Matches(pattern), Value::String(text)) => pattern.is_match(text),
+            (Self::Matches(_), _) => return Err("`matches` takes a text".into()),
+            (Self::IsEmpty | Self::Contains(_), _) => return Err("this takes a text, a list or a map".into()),
+        })
+    }
+}
+
+/// A literal has no type of its own, and is read as what it is compared with.
+fn equals(value: &Value, literal: &str) -> Option<bool> {
+    match value {
+        Value::String(text) => Some(text == literal),
+        Value::Bool(truth) => crate::http::boolean(literal).map(|wanted| wanted == *truth),
+        Value::Number(number) => match (number.as_i128(), literal.parse::<i128>()) {
+            (Some(whole), Ok(wanted)) => Some(whole == wanted),
+            _ => Some(number.as_f64()? == literal.parse::<f64>().ok()?),
+        },
+        _ => None,
+    }
+}

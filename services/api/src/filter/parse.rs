@@ -1,0 +1,196 @@
+//! Reads a filter. `not` binds most tightly, then `and`, then `or`.
+
+use regex::RegexBuilder;
+
+use super::{Expression, FilterError, Names, Result, Selector, Test};
+
+const MAX_BYTES: usize = 8 * 1024;
+const MAX_DEPTH: usize = 32;
+const MAX_PATTERNS: usize = 16;
+/// What one regular expression may take once it is compiled.
+const PATTERN_BYTES: usize = 512 * 1024;
+
+pub fn expression(text: &str) -> Result<Expression> {
+    if text.len() > MAX_BYTES {
+        return Err(FilterError::TooLarge("8 KiB"));
+    }
+    let mut parser = Parser { text, rest: text, patterns: 0 };
+    let expression = parser.or(0)?;
+    if parser.rest.trim().is_empty() { Ok(expression) } else { parser.expected("`and`, `or` or the end") }
+}
+
+struct Parser<'a> {
+    text: &'a str,
+    rest: &'a str,
+    patterns: usize,
+}
+
+fn is_in_word(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '/' | '-')
+}
+
+impl<'a> Parser<'a> {
+    fn expected<T>(&self, expected: &'static str) -> Result<T> {
+        let read = &self.text[..self.text.len() - self.rest.trim_start().len()];
+        Err(FilterError::Syntax { at: read.chars().count() + 1, expected })
+    }
+
+    /// Takes `token` if it comes next. A keyword must be a whole word.
+    fn take(&mut self, token: &str) -> bool {
+        let after = self.rest.trim_start().strip_prefix(token);
+        let after = after.filter(|after| !(token.ends_with(is_in_word) && after.starts_with(is_in_word)));
+        after.inspect(|after| self.rest = after).is_some()
+    }
+
+    fn need(&mut self, token: &str, expected: &'static str) -> Result<()> {
+        if self.take(token) { Ok(()) } else { self.expected(expected) }
+    }
+
+    fn run(&mut self, is_part: impl Fn(char) -> bool, expected: &'static str) -> Result<&'a str> {
+        let rest = self.rest.trim_start();
+        let (run, after) = rest.split_at(rest.find(|c| !is_part(c)).unwrap_or(rest.len()));
+        if run.is_empty() {
+            return self.expected(expected);
+        }
+        self.rest = after;
+        Ok(run)
+    }
+
+    fn name(&mut self) -> Result<String> {
+        self.run(is_in_word, "a name").map(Into::into)
+    }
+
+    fn or(&mut self, depth: usize) -> Result<Expression> {
+        self.series("or", |parser| parser.series("and", |it| it.term(depth)).map(Expression::And)).map(Expression::Or)
+    }
+
+    fn series(&mut self, joint: &str, part: impl Fn(&mut Self) -> Result<Expression>) -> Result<Vec<Expression>> {
+        let mut parts = vec![part(self)?];
+        while self.take(joint) {
+            parts.push(part(self)?);
+        }
+        Ok(parts)
+    }
+
+    fn term(&mut self, depth: usize) -> Result<Expression> {
+        if depth > MAX_DEPTH {
+            Err(FilterError::TooLarge("32 levels"))
+        } else if self.take("not") {
+            Ok(negated(true, self.term(depth + 1)?))
+        } else if self.take("(") {
+            let inner = self.or(depth + 1)?;
+            self.need(")", "`)`").map(|()| inner)
+        } else if self.take("any") {
+            self.each(false, depth)
+        } else if self.take("all") {
+            self.each(true, depth)
+        } else {
+            self.test()
+        }
+    }
+
+    fn each(&mut self, all: bool, depth: usize) -> Result<Expression> {
+        let of = self.selector()?;
+        self.need("as", "`as`")?;
+        let first = self.name()?;
+        let names = if self.take(",") { Names::KeyAndValue(first, self.name()?) } else { Names::One(first) };
+        self.need("{", "`{`")?;
+        let body = Box::new(self.or(depth + 1)?);
+        self.need("}", "`}`").map(|()| Expression::Each { of, all, names, body })
+    }
+
+    fn test(&mut self) -> Result<Expression> {
+        // Only the operator tells whether a value or a selector comes first.
+        let start = self.rest;
+        if let Ok(value) = self.value() {
+            let not = self.take("not");
+            if self.take("in") {
+                return Ok(negated(not, Expression::Test(self.selector()?, Test::Contains(value))));
+            }
+        }
+        self.rest = start;
+        let selector = self.selector()?;
+        let (not, test) = self.operator()?;
+        Ok(negated(not, Expression::Test(selector, test)))
+    }
+
+    /// With whether it is negated.
+    fn operator(&mut self) -> Result<(bool, Test)> {
+        if let Some(sign) = ["==", "!="].into_iter().find(|sign| self.take(sign)) {
+            return Ok((sign == "!=", Test::Equals(self.value()?)));
+        }
+        let (is, not) = (self.take("is"), self.take("not"));
+        let test = match is {
+            true if self.take("empty") => Test::IsEmpty,
+            true if self.take("nil") => Test::IsNil,
+            true => return self.expected("`empty` or `nil`"),
+            false if self.take("contains") => Test::Contains(self.value()?),
+            false if self.take("matches") => self.pattern()?,
+            false => return self.expected("`==`, `!=`, `is`, `in`, `contains` or `matches`"),
+        };
+        Ok((not, test))
+    }
+
+    fn pattern(&mut self) -> Result<Test> {
+        self.patterns += 1;
+        if self.patterns > MAX_PATTERNS {
+            return Err(FilterError::TooLarge("16 regular expressions"));
+        }
+        let built = RegexBuilder::new(&self.value()?).size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES).build();
+        built.map(Test::Matches).map_err(|error| FilterError::Pattern(error.to_string()))
+    }
+
+    fn selector(&mut self) -> Result<Selector> {
+        const EXPECTED: &str = "a selector, such as Status, Meta[\"key\"] or \"/Meta/key\"";
+        let start = self.rest;
+        if let Some(pointer) = self.quoted()? {
+            let mut parts = pointer.split('/').map(|part| part.replace("~1", "/").replace("~0", "~"));
+            if let (Some(""), Some(root)) = (parts.next().as_deref(), parts.next()) {
+                return Ok(Selector { root, path: parts.collect() });
+            }
+            self.rest = start;
+            return self.expected(EXPECTED);
+        }
+        let mut selector = Selector { root: self.run(is_in_word, EXPECTED)?.into(), path: Vec::new() };
+        loop {
+            if self.take(".") {
+                selector.path.push(self.name()?);
+            } else if self.take("[") {
+                selector.path.push(self.value()?);
+                self.need("]", "`]`")?;
+            } else {
+                return Ok(selector);
+            }
+        }
+    }
+
+    fn value(&mut self) -> Result<String> {
+        match self.quoted()? {
+            Some(text) => Ok(text),
+            None => self.run(|c| is_in_word(c) || c == '.', "a value").map(Into::into),
+        }
+    }
+
+    /// Backticks take their text as it is, and double quotes have JSON's escapes.
+    fn quoted(&mut self) -> Result<Option<String>> {
+        let rest = self.rest.trim_start();
+        if let Some(raw) = rest.strip_prefix('`') {
+            let Some((text, after)) = raw.split_once('`') else { return self.expected("a text that ends with `") };
+            self.rest = after;
+            return Ok(Some(text.into()));
+        }
+        if !rest.starts_with('"') {
+            return Ok(None);
+        }
+        let mut texts = serde_json::Deserializer::from_str(rest).into_iter();
+        let Some(Ok(text)) = texts.next() else {
+            return self.expected("a text that ends with \", and in which each backslash starts an escape");
+        };
+        self.rest = &rest[texts.byte_offset()..];
+        Ok(Some(text))
+    }
+}
+
+fn negated(not: bool, expression: Expression) -> Expression {
+    if not { Expression::Not(Box::new(expression)) } else { expression }
+}

@@ -1,0 +1,78 @@
+use serde_json::json;
+
+use super::*;
+
+fn judge(text: &str) -> Result<bool> {
+    let row = json!({
+        "ID": "web", "ParentID": "", "Priority": 50, "Stop": false, "Periodic": null, "Time": 1_767_323_045_000_000_006_u64,
+        "Tags": ["traefik.enable=true", "a"], "Ports": [80], "Meta": {"team": "blue", "a.b/c": "é\"x"},
+        "TaskGroups": [{"Name": "g", "Tasks": [{"Name": "t"}]}, {"Name": "h", "Tasks": null}], "Many": vec![0; 100],
+    });
+    Filter::parse(text)?.accepts(&row)
+}
+
+#[test]
+fn each_operator_picks_what_it_should() {
+    let held = r#"
+        ID == web
+        ID==`web`
+        ID != "we"
+        Priority == 50 and Priority == "50" and Priority == 50.0 and Priority != -50
+        Time == 1767323045000000006 and Time != 1767323045000000007
+        Stop == false
+        ParentID == "" and ParentID is empty and Tags is not empty
+        Periodic is nil and Periodic.Enabled != true and Meta is not nil
+        Tags contains "traefik.enable=true" and Tags not contains "traefik"
+        80 in Ports and "e" in ID and team in Meta and blue not in Meta
+        ID matches "^w.b$" and ID not matches `\d`
+        Meta["a.b/c"] == "\u00e9\"x" and "/Meta/a.b~1c" contains "é"
+        Meta.nope != x and Meta.nope is empty and Meta.nope is nil and x not in Meta.nope
+        TaskGroups.1.Name == h and TaskGroups.9.Name is nil
+        ID == web or ID == x and ID == y
+        not (ID == web and ID == x)
+        any TaskGroups as g { any g.Tasks as t { t.Name == t and g.Name == g and ID == web } }
+        all TaskGroups as i, g { i == 0 or g.Name == h }
+        any Meta as key { key == team } and any Meta as _, v { v == blue }
+        all Periodic as it { it == 1 }"#;
+    for text in held.trim().lines() {
+        assert_eq!((judge(text), judge(&format!("not ({text})"))), (Ok(true), Ok(false)), "{text}");
+    }
+    for text in ["not ID == x and ID == x", "(ID == web or ID == x) and ID == y", "Meta.nope matches \"\""] {
+        assert_eq!(judge(text), Ok(false), "{text}");
+    }
+}
+
+#[test]
+fn a_wrong_filter_is_told_what_is_wrong() {
+    let nested = "all Many as a { all Many as b { all Many as c { c == 0 } } }";
+    for (text, words) in [
+        ("Priority > 3", "at character 10, expected `==`"),
+        ("ID ==", "at character 6, expected a value"),
+        ("ID == \"é\" andy", "at character 11, expected `and`"),
+        ("(ID == web", "`)`"),
+        ("ID == \"web", "a text that ends"),
+        ("\"ID\" == web", "a selector"),
+        ("id == web", "names \"id\""),
+        ("Priority == high", "Priority, which is a number"),
+        ("Tags == a", "which is a list"),
+        ("TaskGroups.Name == g", "no field \"Name\""),
+        ("ID matches \"(\"", "regular expression"),
+        ("ID matches \"(a{1000}){1000}\"", "size limit"),
+        (nested, "too much work"),
+        (&"(".repeat(4000), "32 levels"),
+        (&"not ".repeat(2000), "32 levels"),
+        (&"ID matches a or ".repeat(17), "16 regular"),
+        (&"a".repeat(9000), "8 KiB"),
+    ] {
+        let error = judge(text).unwrap_err().to_string();
+        assert!(error.contains(words), "{text}: {error}");
+    }
+}
+
+#[test]
+fn the_whole_row_counts_where_its_stub_says_less() {
+    let (stub, whole) = (json!({"ID": "a", "Periodic": false}), json!({"Periodic": null, "Meta": {"k": "v"}}));
+    let filter = Filter::parse("ID == a and Periodic is nil and Meta.k == v").unwrap();
+    assert_eq!(filter.accepts_stub(&stub, || &whole), Ok(true));
+    assert_eq!(Filter::parse("ID == a").unwrap().accepts_stub(&stub, || -> Value { unreachable!() }), Ok(true));
+}
