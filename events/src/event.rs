@@ -20,6 +20,7 @@ use crate::ledger::Ledger;
 use crate::live::MetaChanges;
 use crate::node::{Differences, Drain, NodeInfo, Workload};
 use crate::orphan::Orphan;
+use crate::scope::Scope;
 use crate::secret::{KeyId, Sealed};
 use crate::service::ServiceReport;
 use crate::task::{Action, TaskReport};
@@ -118,6 +119,14 @@ pub enum Event {
         note: Arc<ScalingNote>,
     },
     SchedulerConfigured(SchedulerSettings),
+    NamespaceSet(Arc<Scope>),
+    NamespaceDeleted {
+        name: Name,
+    },
+    NodePoolSet(Arc<Scope>),
+    NodePoolDeleted {
+        name: Name,
+    },
     JobVersionsCollected {
         job: JobKey,
         incarnation: Incarnation,
@@ -330,6 +339,8 @@ impl Event {
             SchedulerElected { .. } | PlanCommitted(_) | NodeMarkedDown { .. } => subject == Subject::Plan,
             NodeDrainSet { .. } | SchedulerConfigured(_) | DeploymentPromoted { .. } => subject == Subject::Intent,
             DeploymentPauseSet { .. } | DeploymentFailRequested { .. } => subject == Subject::Intent,
+            NamespaceSet(_) | NamespaceDeleted { .. } => subject == Subject::Intent,
+            NodePoolSet(_) | NodePoolDeleted { .. } => subject == Subject::Intent,
             JobStabilitySet { .. } => matches!(subject, Subject::Intent | Subject::Plan),
             DeploymentStarted(_) | DeploymentProgressed(_) | DeploymentEnded(_) => subject == Subject::Plan,
             NodeDrained { .. } | AllocUnreachable { .. } | AllocReconnected { .. } => subject == Subject::Plan,

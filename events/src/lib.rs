@@ -25,6 +25,7 @@ pub mod orphan;
 pub mod private_file;
 pub mod query;
 pub mod record;
+pub mod scope;
 pub mod secret;
 pub mod service;
 pub mod subject;

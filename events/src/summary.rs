@@ -61,6 +61,10 @@ impl Display for Event {
                 let kinds: Vec<_> = settings.preempting.iter().map(|kind| kind.as_str()).collect();
                 write!(f, "the kinds of job that may preempt are now [{}]", kinds.join(", "))
             }
+            NamespaceSet(it) => write!(f, "namespace {} was set", it.name),
+            NamespaceDeleted { name } => write!(f, "namespace {name} was deleted"),
+            NodePoolSet(it) => write!(f, "node pool {} was set", it.name),
+            NodePoolDeleted { name } => write!(f, "node pool {name} was deleted"),
             JobVersionsCollected { job, versions, .. } => {
                 write!(f, "collected {} of job {job}", Count(versions.len(), "old version"))
             }

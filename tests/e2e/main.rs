@@ -18,5 +18,6 @@ mod operating;
 mod orphans;
 mod recovery;
 mod rollouts;
+mod scopes;
 mod spine;
 mod zombies;

@@ -79,7 +79,7 @@ fn preemption_is_set_and_a_node_that_is_down_is_purged() {
     let node = format!("node/{}", text(&api.node("n1")["ID"]));
     cluster.service("n1").kill();
     api.wait_for(&node, |node| node["Status"] == "down");
-    api.put(&format!("{node}/purge"), &json!({}));
+    api.orchctl(&["node", "purge", "n1"]).ok();
     assert_eq!(api.get("nodes"), json!([]));
     cluster.service("n1").start();
     api.wait_for(&node, |node| node["Status"] == "ready");

@@ -113,7 +113,7 @@ impl Access {
 }
 
 impl<T> Kept<T> {
-    fn new(value: &Arc<T>, created: Option<Index>, at: Index) -> Self {
+    pub(super) fn new(value: &Arc<T>, created: Option<Index>, at: Index) -> Self {
         Self { value: Arc::clone(value), created: created.unwrap_or(at), modified: at }
     }
 }

@@ -47,6 +47,7 @@ impl Projection for Cluster {
             deployments,
             election,
             settings,
+            scopes,
         } = &mut self.rows;
         let mut tables: Vec<(_, &mut dyn AnyTable)> = vec![
             ("cluster.jobs", jobs),
@@ -62,6 +63,7 @@ impl Projection for Cluster {
             ("cluster.election", election),
             ("cluster.settings", settings),
         ];
+        tables.extend(scopes.tables());
         tables.extend(self.access.tables());
         tables
     }
@@ -90,6 +92,7 @@ impl Projection for Cluster {
             any_alloc: cursor,
             any_eval: cursor,
             any_deployment: cursor,
+            scopes: cursor,
             settings: cursor,
             access: cursor,
             any_finding: cursor,
@@ -246,6 +249,13 @@ impl Cluster {
             Event::NodeCollected { node } => self.collect_node(*node, at),
             Event::AllocsListed { .. } | Event::InventoryChanged { .. } | Event::LogCompacted(_) => {}
 
+            Event::NamespaceSet(_)
+            | Event::NamespaceDeleted { .. }
+            | Event::NodePoolSet(_)
+            | Event::NodePoolDeleted { .. } => {
+                self.rows.scopes.apply(event, at.index);
+                self.changes.scopes = at.index;
+            }
             Event::SchedulerConfigured(settings) => {
                 self.rows.settings.insert((), (settings.clone(), at.index));
                 self.changes.settings = at.index;

@@ -12,6 +12,7 @@ mod fold;
 mod indexes;
 mod job;
 mod node;
+mod scopes;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -37,6 +38,7 @@ use self::indexes::Indexes;
 pub use self::indexes::{Counts, Family};
 pub use self::job::{Desire, Job, JobStatus, Revision};
 pub use self::node::{Decisions, Eligibility, Node, NodeStatus, Occupancy, Registration, Sync};
+pub use self::scopes::Scopes;
 pub use self::variables::StoredVariable;
 use crate::recency::Recency;
 use crate::table::Table;
@@ -63,6 +65,7 @@ struct Rows {
     deployments: Table<DeploymentId, Rollout>,
     election: Table<(), Election>,
     settings: Table<(), (SchedulerSettings, Index)>,
+    scopes: Scopes,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -100,6 +103,8 @@ pub struct Changes {
     pub any_alloc: Index,
     pub any_eval: Index,
     pub any_deployment: Index,
+    /// The last change to a namespace, or to what was set for a node pool.
+    pub scopes: Index,
     pub settings: Index,
     pub access: Index,
     pub any_finding: Index,
@@ -147,6 +152,10 @@ impl Cluster {
     /// Where the scheduler's settings were last set, or zero.
     pub fn scheduler_configured(&self) -> Index {
         self.rows.settings.get(&()).map_or(Index::ZERO, |row| row.1)
+    }
+
+    pub fn scopes(&self) -> &Scopes {
+        &self.rows.scopes
     }
 
     /// The job that holds this name now.

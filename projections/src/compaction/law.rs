@@ -15,6 +15,7 @@ use orch_events::job::{JobSpec, JobVersion, ScalingNote};
 use orch_events::ledger::Ledger;
 use orch_events::node::{Differences, Drain, NodeInfo, Workload};
 use orch_events::record::{Role, Stamp};
+use orch_events::scope::Scope;
 use orch_events::secret::Secret;
 use orch_events::service::ServiceReport;
 use orch_events::task::Action;
@@ -202,6 +203,7 @@ impl Author {
             (2, 1) => (intent, Event::DeploymentPauseSet { deployment, job, paused: yes }),
             (2, _) => (intent, Event::DeploymentFailRequested { deployment, job }),
             (3, 0) => (Subject::Gc, Event::DeploymentsCollected { job, deployments: vec![deployment] }),
+            (3, 1) => (intent, about_scope(who, what)),
             (3, _) => {
                 let settings =
                     if yes { SchedulerSettings::default() } else { SchedulerSettings { preempting: Vec::new() } };
@@ -334,6 +336,18 @@ fn about_node(kind: u8, who: u8, what: u8) -> (Subject, Event) {
     }
 }
 
+fn about_scope(who: u8, what: u8) -> Event {
+    let name = Name::from((who % 2).to_string());
+    let (description, created) = (what.to_string(), Some(Index(1)));
+    let scope = Arc::new(Scope { name: name.clone(), description, created, ..Scope::default() });
+    match what % 4 {
+        0 => Event::NamespaceDeleted { name },
+        1 => Event::NodePoolDeleted { name },
+        2 => Event::NamespaceSet(scope),
+        _ => Event::NodePoolSet(scope),
+    }
+}
+
 fn about_access(kind: u8, who: u8, what: u8) -> Event {
     let (accessor, name) = (AccessorId::from_u128((who % 2).into()), Name::from((who % 2).to_string()));
     // A later version says where the first one was, which a base may not keep.
@@ -421,6 +435,10 @@ proptest! {
             for (kind, what) in [(12, 0), (12, 255), (18, 0), (31, 0), (27, 0), (32, 4), (37, 0), (44, 0), (45, 0)] {
                 author.add((kind, who, what, 0));
             }
+        }
+        // The deletion of each namespace and node pool.
+        for (who, what) in [(0, 4), (1, 4), (0, 1), (1, 1)] {
+            author.add((37, who, what, 0));
         }
         while author.incarnations > 0 {
             author.add((5, 0, 0, 0));

@@ -34,6 +34,8 @@ pub struct Rule {
     nodes: BTreeMap<NodeId, NodeKeys>,
     findings: BTreeMap<FindingId, Exchange>,
     deployments: BTreeMap<DeploymentId, DeploymentKeys>,
+    namespaces: BTreeMap<Name, Place>,
+    pools: BTreeMap<Name, Place>,
     election: Holder,
     settings: Holder,
     access: BTreeMap<AccessKey, Place>,
@@ -119,7 +121,7 @@ impl Rule {
         }
     }
 
-    /// One arm an event, so that a new event cannot be forgotten.
+    #[expect(clippy::too_many_lines, reason = "one arm an event, so that a new event cannot be forgotten")]
     fn see_event(&mut self, event: &Event, subject: Subject, place: Place) {
         use Event::*;
         let here = Some(place);
@@ -199,6 +201,11 @@ impl Rule {
             TokenSet(token) => drop(self.access.insert(AccessKey::Token(token.accessor), place)),
             TokenRevoked { accessor } => drop(self.access.remove(&AccessKey::Token(*accessor))),
 
+            NamespaceSet(it) => drop(self.namespaces.insert(it.name.clone(), place)),
+            NamespaceDeleted { name } => drop(self.namespaces.remove(name)),
+            NodePoolSet(it) => drop(self.pools.insert(it.name.clone(), place)),
+            NodePoolDeleted { name } => drop(self.pools.remove(name)),
+
             SchedulerElected { .. } => self.election = here,
             SchedulerConfigured(_) => self.settings = here,
             // No fold reads these. Those who do, read them in the log itself.
@@ -267,6 +274,8 @@ impl Rule {
             nodes,
             findings,
             deployments,
+            namespaces,
+            pools,
             election,
             settings,
             access,
@@ -275,6 +284,7 @@ impl Rule {
         let mut keep = |place: Place| kept[place.get() as usize / 64] |= 1 << (place.get() % 64);
         ledgers.into_values().chain(election).chain(settings).chain(access.into_values()).for_each(&mut keep);
         scalings.into_values().flat_map(BTreeMap::into_values).for_each(&mut keep);
+        namespaces.into_values().chain(pools.into_values()).for_each(&mut keep);
         for DeploymentKeys { started, state, promoted, paused, failed } in deployments.into_values() {
             [started, state, promoted, paused, failed].into_iter().flatten().for_each(&mut keep);
         }

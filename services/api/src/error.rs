@@ -13,7 +13,7 @@ use orch_jobspec::json::Finding;
 use orch_projections::history::HistoryError;
 
 use crate::access::{Denial, KeyError};
-use crate::core::{AccessRejection, Refusal, Rejection};
+use crate::core::{AccessRejection, Refusal, Rejection, ScopeRejection};
 use crate::filter::FilterError;
 use crate::limits;
 use crate::why;
@@ -172,6 +172,7 @@ impl Error {
             AclDisabled | Unsealable(_) | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
             Keyless(_) => StatusCode::SERVICE_UNAVAILABLE,
             Rejected(Operation(refusal)) => refusal_status(refusal),
+            Rejected(Scope(rejection)) => scope_status(rejection),
             UnknownScalingPolicy(_) => StatusCode::NOT_FOUND,
             NoScheduler | SchedulerUnanswered(_) => StatusCode::SERVICE_UNAVAILABLE,
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
@@ -198,6 +199,15 @@ fn refusal_status(refusal: &Refusal) -> StatusCode {
         UnknownGroup { .. } | CountOutOfBounds { .. } => StatusCode::BAD_REQUEST,
         DeploymentOver(_) | CanariesUnhealthy { .. } | StaleVersion { .. } | ScalingBlocked(_) => StatusCode::CONFLICT,
         Draining(_) | NodeIsUp(_) | NodeHasAllocs(_) | StaleSettings(_) => StatusCode::CONFLICT,
+    }
+}
+
+fn scope_status(rejection: &ScopeRejection) -> StatusCode {
+    use ScopeRejection::*;
+    match rejection {
+        UnknownNamespace(_) | UnknownPool(_) => StatusCode::NOT_FOUND,
+        DefaultNamespace | BuiltInPool(_) => StatusCode::BAD_REQUEST,
+        InUse { .. } | TooMany => StatusCode::CONFLICT,
     }
 }
 

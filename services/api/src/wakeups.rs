@@ -26,6 +26,8 @@ pub enum Watch {
     Nodes,
     Findings,
     Deployments,
+    Namespaces,
+    Pools,
     /// The scheduler's.
     Settings,
     /// Tokens and policies.
@@ -43,7 +45,9 @@ pub enum Watch {
 }
 
 impl Watch {
-    const LISTS: [Self; 8] = [
+    const LISTS: [Self; 10] = [
+        Self::Namespaces,
+        Self::Pools,
         Self::Deployments,
         Self::Settings,
         Self::Access,
@@ -74,6 +78,7 @@ impl Watch {
     /// The job whose namespace a reader needs rights in. `None` for what is missing, or belongs to no one job.
     pub fn job<'a>(&'a self, cluster: &'a Cluster) -> Option<&'a JobKey> {
         match self {
+            Self::Namespaces | Self::Pools => None,
             Self::Job(job) => Some(job),
             Self::Alloc(id) => cluster.alloc(*id).map(|alloc| &alloc.placement.job),
             Self::Eval(id) | Self::EvalAllocs(id) => cluster.eval(*id).map(|eval| &eval.evaluation.job),
@@ -106,6 +111,8 @@ impl Watch {
             Self::Evals | Self::Eval(_) => changes.any_eval,
             Self::Deployments | Self::Deployment(_) | Self::DeploymentAllocs(_) => changes.any_deployment,
             Self::Settings => changes.settings,
+            Self::Namespaces => changes.scopes,
+            Self::Pools => changes.scopes.max(changes.any_node),
             Self::Nodes => changes.any_node,
             Self::Findings => changes.any_finding,
             Self::Access => changes.access,

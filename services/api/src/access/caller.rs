@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use orch_events::acl::{Policy, SecretHash, Token, TokenKind, VariableCapability};
+use orch_events::acl::{Policy, PoolCapability, SecretHash, Token, TokenKind, VariableCapability};
 use orch_events::secret::Secret;
 use orch_events::{Index, JobKey, Name, Timestamp};
 use orch_projections::Replica;
@@ -126,6 +126,11 @@ impl Caller {
 
     pub fn require_variable(&self, wanted: VariableCapability, namespace: &str, path: &str) -> Result<(), Denial> {
         self.unless(self.rights().on_variable(wanted, namespace, path), Need::Variables(wanted))
+    }
+
+    pub fn require_pool(&self, wanted: PoolCapability, pool: &str) -> Result<(), Denial> {
+        let allowed = self.rights().on_node_pool(wanted, pool);
+        self.unless(allowed, Need::Pool(wanted))
     }
 
     /// Ask one question, and let go.

@@ -18,6 +18,8 @@ pub enum Need {
     Object(&'static [Capability]),
     /// On some path. The handler checks its own with [`Caller::require_variable`](super::Caller::require_variable).
     Variables(VariableCapability),
+    /// On some node pool. The handler checks its own with [`Caller::require_pool`](super::Caller::require_pool).
+    Pool(PoolCapability),
     Node(Level),
     Agent(Level),
     Operator(Level),
@@ -27,6 +29,8 @@ pub enum Need {
 }
 
 impl Need {
+    /// Any of these lets a caller see that a namespace exists.
+    pub const IN_NAMESPACE: &[Capability] = &[Capability::ListJobs, Capability::ReadJob, Capability::SubmitJob];
     pub const READ_JOB: Self = Self::Namespace(&[Capability::ReadJob]);
     pub const SUBMIT_JOB: Self = Self::Namespace(&[Capability::SubmitJob]);
     pub const READ_OBJECT: Self = Self::Object(&[Capability::ReadJob]);
@@ -52,6 +56,7 @@ impl fmt::Display for Need {
             Self::Token => f.write_str("a token"),
             Self::Namespace(any) | Self::Object(any) => write!(f, "the capability {}", either(any)),
             Self::Variables(capability) => write!(f, "the capability {capability} on the variable's path"),
+            Self::Pool(capability) => write!(f, "the capability {capability} on the node pool"),
             Self::Node(level) => write!(f, "node:{level}"),
             Self::Agent(level) => write!(f, "agent:{level}"),
             Self::Operator(level) => write!(f, "operator:{level}"),
@@ -103,6 +108,9 @@ impl Rights {
             }
             (Need::Variables(wanted), _) => (rules.namespaces.values().flat_map(|rule| rule.variables.values()))
                 .any(|held| allows(held, VariableCapability::Deny, &[wanted])),
+            (Need::Pool(wanted), _) => {
+                rules.node_pools.values().any(|held| allows(held, PoolCapability::Deny, &[wanted]))
+            }
             (Need::Node(wanted), _) => reaches(rules.node, wanted),
             (Need::Agent(wanted), _) => reaches(rules.agent, wanted),
             (Need::Operator(wanted), _) => reaches(rules.operator, wanted),

@@ -1,7 +1,7 @@
 //! Which events a caller may see: those that tell it nothing that a present read would not.
 
 use orch_events::Event;
-use orch_events::acl::{Capability, Level, VariableCapability};
+use orch_events::acl::{Capability, Level, PoolCapability, VariableCapability};
 use orch_events::orphan::Orphan;
 use orch_events::variable::VariableKey;
 
@@ -29,6 +29,10 @@ impl Caller {
             // Equal items are sealed alike, so even the sealed form is only for those who may read them.
             VariableSet(variable) => on(VariableCapability::Read, &variable.key),
             VariableDeleted { key } => on(VariableCapability::List, key),
+            NamespaceSet(scope) => self.rights().in_namespace(Need::IN_NAMESPACE, &scope.name),
+            NamespaceDeleted { name } => self.rights().in_namespace(Need::IN_NAMESPACE, name),
+            NodePoolSet(scope) => self.rights().on_node_pool(PoolCapability::Read, &scope.name),
+            NodePoolDeleted { name } => self.rights().on_node_pool(PoolCapability::Read, name),
             InventoryChanged { .. } | OrphanResolved { .. } | FindingsCollected { .. } => has(Need::READ_NODE),
             SchedulerElected { .. } | SchedulerConfigured(_) | LogCompacted(_) => has(Need::Operator(Level::Read)),
             _ => has(Need::Management),

@@ -6,7 +6,7 @@ use orch_events::secret::Sealed;
 use orch_events::task::Action;
 use orch_events::{Actor, AllocId, EvalId, Index, JobKey, Name, NodeId};
 
-use super::{AccessCommand, AccessRejection, Operation, Refusal};
+use super::{AccessCommand, AccessRejection, Operation, Refusal, ScopeCommand, ScopeRejection};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
@@ -18,6 +18,7 @@ pub struct Request {
 pub enum Command {
     Operate(Operation),
     Access(AccessCommand),
+    Scope(ScopeCommand),
     Register {
         job: JobKey,
         spec: Box<JobSpec>,
@@ -89,7 +90,9 @@ pub enum Rejection {
     Operation(#[from] Refusal),
     #[error(transparent)]
     Access(#[from] AccessRejection),
-    #[error("namespace {0:?} does not exist; the only one is \"default\"")]
+    #[error(transparent)]
+    Scope(#[from] ScopeRejection),
+    #[error("namespace {0:?} does not exist; check its name, or create it with `orchctl namespace apply {0}`")]
     UnknownNamespace(Name),
     #[error("region {asked:?} is not served here; this cluster is region {served:?}")]
     UnknownRegion { asked: Name, served: Name },

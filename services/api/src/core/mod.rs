@@ -8,6 +8,7 @@ mod access;
 mod command;
 mod operate;
 mod rules;
+mod scopes;
 mod steering;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub use self::access::{AccessCommand, AccessRejection};
 pub use self::command::{Command, Receipt, Rejection, Reply, Request};
 pub use self::operate::{Operation, Refusal};
 pub use self::rules::{check_job, job_of};
+pub use self::scopes::{ScopeCommand, ScopeRejection};
 pub use self::steering::Steer;
 
 /// What a record's events may take. The rest is for its envelope.
@@ -83,7 +85,7 @@ pub fn decide<'a>(
     let mut touched = BTreeSet::new();
     let mut judge = |Request { actor, command }: &Request| {
         let target = rules::target(cluster, command);
-        if packer.full || touched.contains(&target) {
+        if packer.full || target.clashes_with(&touched) {
             return Verdict::Deferred;
         }
         match rules::decide(cluster, region, command, entropy) {

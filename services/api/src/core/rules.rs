@@ -1,5 +1,6 @@
 //! The rules for one command.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use orch_events::eval::{Evaluation, Trigger};
@@ -23,11 +24,22 @@ pub(super) enum Target {
     Missing(AllocId),
     /// The scheduler's settings, or a deployment that is not there.
     Scheduling,
+    /// A namespace or a node pool, whose deletion rests on all that could use it.
+    Everything,
+}
+
+impl Target {
+    pub(super) fn clashes_with(&self, touched: &BTreeSet<Self>) -> bool {
+        touched.contains(self)
+            || touched.contains(&Self::Everything)
+            || (*self == Self::Everything && !touched.is_empty())
+    }
 }
 
 pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
     match command {
         Command::Access(_) => Target::Access,
+        Command::Scope(_) => Target::Everything,
         Command::Operate(operation) => operate::target(cluster, operation),
         Command::Register { job, .. } | Command::Deregister { job, .. } | Command::Evaluate { job, .. } => {
             Target::Job(job.clone())
@@ -46,7 +58,14 @@ pub fn job_of(cluster: &Cluster, command: &Command) -> Option<JobKey> {
 }
 
 pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy: &mut Entropy) -> Decision {
+    // A job that had ended can outlast its namespace. It can then be purged, and not be made to run again.
+    if let Some(job) = job_of(cluster, command).filter(|job| cluster.job(job).is_some())
+        && !matches!(command, Command::Deregister { .. })
+    {
+        check_namespace(cluster, job.namespace())?;
+    }
     match *command {
+        Command::Scope(ref it) => Ok((Vec::from_iter(super::scopes::decide(cluster, it)?), Receipt::default())),
         Command::Access(ref it) => Ok((super::access::decide(cluster.access(), it)?, Receipt::default())),
         Command::Operate(ref operation) => operate::decide(cluster, region, operation, entropy),
         Command::Register { ref job, ref spec, stop, check_index, ref source } => {
@@ -95,11 +114,13 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
     }
 }
 
+pub(super) fn check_namespace(cluster: &Cluster, name: &str) -> Result<(), Rejection> {
+    cluster.scopes().has_namespace(name).then_some(()).ok_or_else(|| Rejection::UnknownNamespace(name.into()))
+}
+
 /// Whether this cluster would take a job that is valid in itself.
 pub fn check_job(cluster: &Cluster, region: &str, job: &JobKey, spec: &JobSpec) -> Result<(), Rejection> {
-    if job.namespace() != JobKey::DEFAULT_NAMESPACE {
-        return Err(Rejection::UnknownNamespace(job.namespace().into()));
-    }
+    check_namespace(cluster, job.namespace())?;
     if spec.region != region {
         return Err(Rejection::UnknownRegion { asked: spec.region.clone(), served: region.into() });
     }

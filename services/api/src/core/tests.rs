@@ -190,3 +190,19 @@ fn a_round_stays_within_the_limits_of_the_log_and_keeps_its_order() {
         assert!(places[taken..].iter().all(Option::is_none));
     }
 }
+
+#[test]
+fn a_namespace_is_not_deleted_in_the_round_in_which_a_job_enters_it() {
+    let mut world = World::new();
+    let team = orch_events::scope::Scope { name: "team".into(), ..Default::default() };
+    let set = Command::Scope(ScopeCommand::SetNamespace(team));
+    let delete = by("a", Command::Scope(ScopeCommand::DeleteNamespace("team".into())));
+    let job = JobKey::new("team", "web").unwrap();
+    let enter = by("b", Command::Register { job, spec: spec(), stop: false, check_index: None });
+    for requests in [[delete.clone(), enter.clone()], [enter, delete]] {
+        assert_eq!(world.run(set.clone()).unwrap(), ["NamespaceSet"]);
+        let verdicts = world.round(&requests).verdicts;
+        assert!(matches!(verdicts[..], [Verdict::Accepted { .. }, Verdict::Deferred]), "{verdicts:?}");
+        assert!(world.run(requests[1].command.clone()).is_err());
+    }
+}

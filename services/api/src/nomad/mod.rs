@@ -16,6 +16,7 @@ pub mod node;
 pub mod plan;
 mod resources;
 pub mod scaling;
+pub mod scope;
 mod task;
 pub mod waiting;
 

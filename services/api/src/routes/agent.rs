@@ -1,11 +1,15 @@
 //! What clients ask about the cluster as a whole.
 
 use axum::response::Response;
-use orch_events::JobKey;
-use serde_json::json;
+use orch_events::{Name, NodeId};
+use orch_projections::Cluster;
+use orch_projections::upkeep::Request;
+use serde_json::{Value, json};
 
+use super::projections;
+use crate::Api;
 use crate::error::Result;
-use crate::http::{Named, Paging, Read};
+use crate::http::Read;
 use crate::wakeups::Watch;
 
 /// The nearest thing that orch has to a leader is its active scheduler.
@@ -23,14 +27,44 @@ pub async fn health(read: Read) -> Result<Response> {
     read.one(Watch::Nothing, |_| Ok(json!({"server": {"ok": true, "message": "ok"}}))).await
 }
 
-pub async fn namespaces(read: Read) -> Result<Response> {
-    let (paging, name) = (Paging::new(&read.params)?, JobKey::DEFAULT_NAMESPACE);
-    let asked_for = name.starts_with(read.params.text("prefix").unwrap_or_default());
-    let listed = (asked_for && read.params.caller().sees_namespace(name)).then(|| {
-        json!({
-            "Name": name, "Description": "The default namespace", "Quota": "", "Meta": null,
-            "CreateIndex": 1, "ModifyIndex": 1,
-        })
-    });
-    read.list(Watch::Nothing, |_| paging.cut(listed.into_iter().map(|row| (Named(name.into()), row)), |row| row)).await
+/// Nomad's clients take the agent that they talk to for a node too, if it says so.
+pub async fn own(read: Read) -> Result<Response> {
+    let read = read.of_the_present()?;
+    let config = &read.api.config;
+    read.one(Watch::Nothing, |cluster| {
+        let mut stats = json!({"nomad": {"server": "true"}});
+        if let Some(node) = own_node(&read.api, cluster) {
+            stats["client"] = json!({"node_id": node});
+        }
+        let settings = json!({
+            "NodeName": config.name, "Region": config.region, "Version": {"Version": env!("CARGO_PKG_VERSION")},
+            "ACL": {"Enabled": read.params.caller().is_enforced()},
+        });
+        Ok(json!({"config": settings, "member": member(&read.api, &config.name, &["api".into()]), "stats": stats}))
+    })
+    .await
+}
+
+/// The node that has this service's name. By default that is the one on its host.
+pub(super) fn own_node(api: &Api, cluster: &Cluster) -> Option<NodeId> {
+    let namesakes = cluster.nodes(..).filter(|node| node.registration.info.name == api.config.name);
+    namesakes.max_by_key(|node| node.registration.at.index).map(|node| node.id)
+}
+
+/// The control processes that answer.
+pub async fn members(read: Read) -> Result<Response> {
+    let read = read.of_the_present()?;
+    let processes = projections::ask(&read.api, &Request::Report).await?;
+    let members: Vec<_> = processes.iter().map(|it| member(&read.api, &it.name, &it.services)).collect();
+    let config = &read.api.config;
+    read.answer(&json!({"ServerName": config.name, "ServerRegion": config.region, "ServerDC": "", "Members": members}))
+}
+
+/// Control processes reach each other through NATS, so they have no address.
+fn member(api: &Api, name: &str, services: &[Name]) -> Value {
+    let region = &api.config.region;
+    json!({
+        "Name": format!("{name}.{region}"), "Addr": "", "Port": 0, "Status": "alive",
+        "Tags": {"region": region, "services": services.join(",")},
+    })
 }

@@ -109,7 +109,7 @@ async fn act(write: Write, alloc: AllocId, task: Option<Name>, action: Action) -
 
 pub async fn meta(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
-    let node = node_id(read.params.text("node_id"))?;
+    let node = node_id(&read.api, read.params.text("node_id"))?;
     let (_, known) = read.look(&Watch::Node(node), |cluster| cluster.node(node).is_some()).await?;
     known.then_some(()).ok_or(Rejection::UnknownNode(node))?;
     read.answer(&meta_view(ask(&read.api, node, &NodeRequest::Meta(MetaChanges::new())).await?))
@@ -125,7 +125,7 @@ pub struct MetaWish {
 }
 
 pub async fn set_meta(write: Write, Json(wish): Json<MetaWish>) -> Result<Response> {
-    let node = node_id(wish.node.as_deref().filter(|id| !id.is_empty()).or(write.params.text("node_id")))?;
+    let node = node_id(&write.api, wish.node.as_deref().filter(|id| !id.is_empty()).or(write.params.text("node_id")))?;
     let changes = wish.changes;
     let is_key = |key: &Name| !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
     let is_text = changes.values().flatten().all(|value| !value.contains('\0'));
@@ -137,8 +137,11 @@ pub async fn set_meta(write: Write, Json(wish): Json<MetaWish>) -> Result<Respon
     write.answer(&meta_view(ask(&write.api, node, &NodeRequest::Meta(changes)).await?))
 }
 
-fn node_id(given: Option<&str>) -> Result<NodeId> {
-    given.and_then(|id| id.parse().ok()).ok_or(Error::Invalid { name: "node_id", expected: "a node's whole ID" })
+pub(super) fn node_id(api: &Api, given: Option<&str>) -> Result<NodeId> {
+    let own = || super::agent::own_node(api, &api.replica.read().cluster);
+    given
+        .map_or_else(own, |id| id.parse().ok())
+        .ok_or(Error::Invalid { name: "node_id", expected: "a node's whole ID" })
 }
 
 fn meta_view(meta: NodeMeta) -> serde_json::Value {

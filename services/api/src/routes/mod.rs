@@ -17,6 +17,7 @@ mod plan;
 mod projections;
 mod replay;
 mod scaling;
+mod scopes;
 mod status;
 pub(crate) mod stream;
 mod submit;
@@ -31,7 +32,7 @@ use axum::handler::Handler;
 use axum::http::{Method, Uri};
 use axum::middleware::{from_fn_with_state, map_request_with_state};
 use axum::routing::{MethodFilter, MethodRouter, on};
-use orch_events::acl::{Capability, Level};
+use orch_events::acl::{Capability, Level, PoolCapability};
 
 use crate::Api;
 use crate::access::Need;
@@ -139,7 +140,20 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/agent/health", Need::Public, agent::health),
         Get.at("/v1/metrics", Need::Public, status::metrics),
         Get.at("/metrics", Need::Public, status::metrics),
-        Get.at("/v1/namespaces", Need::Object(&[ListJobs, ReadJob, SubmitJob]), agent::namespaces),
+        Get.at("/v1/agent/self", Need::Agent(Level::Read), agent::own),
+        Get.at("/v1/agent/members", Need::READ_NODE, agent::members),
+        Get.at("/v1/namespaces", Need::Object(Need::IN_NAMESPACE), scopes::namespaces),
+        Put.at("/v1/namespace", Need::Management, scopes::set_namespace),
+        Get.at("/v1/namespace/{id}", Need::Object(Need::IN_NAMESPACE), scopes::namespace),
+        Put.at("/v1/namespace/{id}", Need::Management, scopes::set_namespace_at),
+        Delete.at("/v1/namespace/{id}", Need::Management, scopes::delete_namespace),
+        Get.at("/v1/node/pools", Need::Pool(PoolCapability::Read), scopes::pools),
+        Put.at("/v1/node/pools", Need::Pool(PoolCapability::Write), scopes::set_pool),
+        Get.at("/v1/node/pool/{id}", Need::Pool(PoolCapability::Read), scopes::pool),
+        Put.at("/v1/node/pool/{id}", Need::Pool(PoolCapability::Write), scopes::set_pool_at),
+        Delete.at("/v1/node/pool/{id}", Need::Pool(PoolCapability::Delete), scopes::delete_pool),
+        Get.at("/v1/node/pool/{id}/nodes", Need::READ_NODE, scopes::nodes_in_pool),
+        Get.at("/v1/node/pool/{id}/jobs", Need::Namespace(&[ListJobs]), scopes::jobs_in_pool),
         Put.at("/v1/acl/bootstrap", Need::Public, acl::tokens::bootstrap),
         Get.at("/v1/acl/policies", Need::Token, acl::policies::list),
         Get.at("/v1/acl/policy/{id}", Need::Token, acl::policies::read),

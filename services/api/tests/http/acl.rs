@@ -97,6 +97,33 @@ fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
 }
 
 #[test]
+fn namespaces_and_pools_show_only_to_those_with_a_rule_for_them() {
+    let (site, _) = start();
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    for path in ["namespace/web", "namespace/pay", "node/pool/gpu", "node/pool/vault"] {
+        root.put(&format!("/v1/{path}"), json!({})).json();
+    }
+    let rules = r#"namespace "web" { policy = "write" }
+        node_pool "gpu*" { capabilities = ["read", "write"] }"#;
+    let user = root.issue("web", rules);
+    assert_eq!(column(&user.get("/v1/namespaces").json(), "Name"), json!(["web"]));
+    assert_eq!(column(&user.get("/v1/node/pools").json(), "Name"), json!(["gpu"]));
+    for path in ["namespace/pay", "namespace/none", "node/pool/vault", "node/pool/vault/jobs?namespace=web"] {
+        user.get(&format!("/v1/{path}")).fails(403, "Permission denied");
+    }
+    let events = user.get("/v1/orch/events?namespace=*&type=NamespaceSet,NodePoolSet").text;
+    assert!(events.contains("gpu") && !events.contains("vault") && !events.contains("pay"), "{events}");
+
+    user.put("/v1/node/pools", json!({"Name": "gpu-2"})).json();
+    user.put("/v1/node/pools", json!({"Name": "vault"})).fails(403, "write on the node pool");
+    user.send("DELETE", "/v1/node/pool/gpu", "").fails(403, "delete on the node pool");
+    user.send("DELETE", "/v1/namespace/web", "").fails(403, "management");
+    user.put("/v1/jobs?namespace=web", json!({"Job": job("a")})).json();
+    user.put("/v1/jobs?namespace=pay", json!({"Job": job("a")})).fails(403, "Permission denied");
+}
+
+#[test]
 fn a_log_is_bootstrapped_once_and_then_every_service_asks_for_tokens() {
     let (site, open) = start();
     open.put("/v1/acl/bootstrap", json!({})).fails(400, "ACL support disabled");

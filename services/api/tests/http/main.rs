@@ -6,6 +6,7 @@ mod faults;
 mod history;
 mod input;
 mod reads;
+mod scopes;
 mod secrets;
 mod site;
 mod streams;

@@ -5,13 +5,11 @@ use std::collections::BTreeSet;
 use orch_events::eval::Obstacle;
 use orch_events::job::{Affinity, Consent, Constraint, Group, JobSpec, NetworkMode, Task, Volume};
 use orch_events::node::NodeInfo;
+use orch_events::scope::ALL_POOLS;
 use orch_events::{Name, NodeId};
 
 use super::constraint::Check;
 use super::wishes::{self, Traits};
-
-/// The pool that holds every node.
-const ALL_POOLS: &str = "all";
 
 /// Most groups of a cluster share one of a few of these, so each is worked out for every node only once.
 #[derive(Debug, Clone, PartialEq)]

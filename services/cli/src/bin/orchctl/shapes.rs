@@ -62,6 +62,13 @@ shapes! {
         pub job_summary: Summary,
     }
 
+    /// A namespace or a node pool.
+    pub struct Scope {
+        pub name: String,
+        pub description: String,
+        pub meta: BTreeMap<String, String>,
+    }
+
     pub struct Versions {
         pub versions: Vec<Job>,
         pub diffs: Vec<Diff>,

@@ -11,9 +11,11 @@ mod job;
 mod log;
 mod logs;
 mod node;
+mod operator;
 mod orphans;
 mod projection;
 mod replay;
+mod scope;
 mod status;
 mod system;
 mod why;
@@ -42,6 +44,12 @@ pub enum Command {
     /// Show and drain nodes, and choose which get new work
     #[command(subcommand)]
     Node(node::Command),
+    /// Divide jobs and variables among teams
+    #[command(subcommand)]
+    Namespace(scope::Command),
+    /// Change how the cluster schedules
+    #[command(subcommand)]
+    Operator(operator::Command),
     /// Show the scheduler's evals
     #[command(subcommand)]
     Eval(eval::Command),
@@ -76,6 +84,8 @@ impl Command {
             Self::Alloc(command) => command.run(&target.client()?),
             Self::Deployment(command) => command.run(&target.client()?),
             Self::Node(command) => command.run(&target.client()?).map(succeeded),
+            Self::Namespace(command) => command.run(&target.client()?, scope::Kind::Namespace).map(succeeded),
+            Self::Operator(command) => command.run(&target.client()?).map(succeeded),
             Self::Eval(command) => command.run(&target.client()?).map(succeeded),
             Self::Events(command) => command.run(target).map(succeeded),
             Self::Orphans(command) => command.run(&target.client()?).map(succeeded),

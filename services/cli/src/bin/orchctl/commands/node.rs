@@ -22,6 +22,14 @@ pub enum Command {
     Drain(Drain),
     /// Show or change a node's metadata. Changes outlast a restart of its agent
     Meta(super::client::NodeMeta),
+    /// Divide nodes into pools, which jobs choose among
+    #[command(subcommand)]
+    Pool(super::scope::PoolCommand),
+    /// Forget a node that is down for good
+    Purge {
+        /// Its name, its ID, or the start of its ID
+        node: String,
+    },
     /// Choose whether a node gets new allocs. Those that it has keep running
     #[command(group = clap::ArgGroup::new("choice").required(true))]
     Eligibility {
@@ -39,10 +47,16 @@ pub enum Command {
 impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
-            Self::Status { node: None, format } => list(client, &format),
+            Self::Status { node: None, format } => list(client.get_json(Route::new(["nodes"]))?, &format),
             Self::Status { node: Some(node), format } => status(client, &node, &format),
             Self::Drain(drain) => drain.run(client),
             Self::Meta(meta) => meta.run(client),
+            Self::Pool(command) => command.run(client),
+            Self::Purge { node } => {
+                let node = resolve::node(client, &node)?;
+                client.put::<Value>(Route::new(["node", &node.id, "purge"]), &json!({}))?;
+                output::line(&format!("Node {} ({}) is purged.", node.name, short(&node.id)))
+            }
             Self::Eligibility { node, enable, .. } => {
                 let node = resolve::node(client, &node)?;
                 let eligibility = if enable { "eligible" } else { "ineligible" };
@@ -54,8 +68,7 @@ impl Command {
     }
 }
 
-fn list(client: &Client, format: &Format) -> Result<()> {
-    let nodes = client.get_json(Route::new(["nodes"]))?;
+pub fn list(nodes: Value, format: &Format) -> Result<()> {
     if format.json {
         return output::json(&nodes);
     }

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use file::JobFile;
 use serde_json::json;
+pub use status::list;
 
 use super::deployment::{self, Promotion};
 use super::succeeded;
@@ -154,7 +155,9 @@ impl Command {
                 let checked = file.check(target.namespace())?;
                 output::line(&format!("Job {:?} is valid.", checked.key.id())).map(succeeded)
             }
-            Self::Status { job: None, format, .. } => status::list(&target.client()?, &format).map(succeeded),
+            Self::Status { job: None, format, .. } => {
+                list(target.client()?.get_json(Route::new(["jobs"]))?, &format).map(succeeded)
+            }
             Self::Status { job: Some(job), evals, format } => {
                 status::show(&target.client()?, &job, evals, &format).map(succeeded)
             }

@@ -12,8 +12,7 @@ use crate::{resolve, views};
 /// Allocs' waits that are shown without `--verbose`.
 const WAITS_SHOWN: usize = 20;
 
-pub fn list(client: &Client, format: &Format) -> Result<()> {
-    let jobs = client.get_json(Route::new(["jobs"]))?;
+pub fn list(jobs: serde_json::Value, format: &Format) -> Result<()> {
     if format.json {
         return output::json(&jobs);
     }

@@ -1,0 +1,25 @@
+//! Namespaces, which divide jobs and variables, and node pools, which divide nodes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::Labels;
+use crate::{Index, Name, is_default};
+
+/// The pool of a node or a job that names none.
+pub const DEFAULT_POOL: &str = "default";
+
+/// The pool that holds every node.
+pub const ALL_POOLS: &str = "all";
+
+/// What an operator has said of a namespace or a node pool.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope {
+    pub name: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub description: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: Labels,
+    /// The index at which it was first set. `None` when that is this record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub created: Option<Index>,
+}

@@ -1,0 +1,58 @@
+//! `orchctl operator`.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::client::{Client, Route};
+use crate::output::{self, Format, Page};
+
+/// Each kind of job, and its key in the scheduler's settings.
+const KINDS: [(&str, &str); 4] = [
+    ("service", "ServiceSchedulerEnabled"),
+    ("batch", "BatchSchedulerEnabled"),
+    ("system", "SystemSchedulerEnabled"),
+    ("sysbatch", "SysBatchSchedulerEnabled"),
+];
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show or change which kinds of job may stop allocs of a lower priority to make room
+    Preemption {
+        /// Let this kind of job preempt. It can be repeated
+        #[arg(long, value_name = "KIND", value_parser = KINDS.map(|(kind, _)| kind))]
+        enable: Vec<String>,
+        /// Keep this kind of job from preempting. It can be repeated
+        #[arg(long, value_name = "KIND", value_parser = KINDS.map(|(kind, _)| kind))]
+        disable: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+impl Command {
+    pub fn run(self, client: &Client) -> Result<()> {
+        let Self::Preemption { enable, disable, format } = self;
+        let route = Route::new(["operator", "scheduler", "configuration"]);
+        let read = client.get_json(route.clone())?["SchedulerConfig"].take();
+        let mut config = read.clone();
+        for (kind, key) in KINDS {
+            let [on, off] = [&enable, &disable].map(|kinds| kinds.iter().any(|given| given == kind));
+            anyhow::ensure!(!(on && off), "{kind} is both enabled and disabled; choose one");
+            if on || off {
+                config["PreemptionConfig"][key] = on.into();
+            }
+        }
+        if config != read {
+            client.put::<Value>(route.with("cas", &read["ModifyIndex"]), &config)?;
+        }
+        let preemption = &config["PreemptionConfig"];
+        if format.json {
+            return output::json(preemption);
+        }
+        let row =
+            |(kind, key): (&str, &str)| [kind, if preemption[key] == true { "yes" } else { "no" }].map(String::from);
+        let mut page = Page::default();
+        page.table("", ["Kind of job", "Preempts"], KINDS.map(row));
+        page.print()
+    }
+}

@@ -1,0 +1,149 @@
+//! `orchctl namespace` and `orchctl node pool`.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::client::{Client, Refusal, Route};
+use crate::output::{self, Format, Page};
+use crate::shapes::{self, Scope};
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Namespace,
+    Pool,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List them
+    List(Format),
+    /// Show one
+    #[command(visible_aliases = ["info", "inspect"])]
+    Status {
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Create one, or change what is given
+    Apply(Apply),
+    /// Delete one that is not in use
+    Delete { name: String },
+}
+
+#[derive(clap::Args)]
+pub struct Apply {
+    name: String,
+    /// What it is for
+    #[arg(long)]
+    description: Option<String>,
+    /// A label to set, or with no value to remove. It can be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    meta: Vec<String>,
+}
+
+#[derive(clap::Subcommand)]
+pub enum PoolCommand {
+    #[command(flatten)]
+    Scope(Command),
+    /// List the nodes in one
+    Nodes {
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the jobs that name one
+    Jobs {
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+impl Kind {
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Namespace => "Namespace",
+            Self::Pool => "Node pool",
+        }
+    }
+
+    fn all(self) -> Route {
+        match self {
+            Self::Namespace => Route::new(["namespaces"]),
+            Self::Pool => Route::new(["node", "pools"]),
+        }
+    }
+
+    fn one(self, name: &str) -> Route {
+        match self {
+            Self::Namespace => Route::new(["namespace", name]),
+            Self::Pool => Route::new(["node", "pool", name]),
+        }
+    }
+}
+
+impl Command {
+    pub fn run(self, client: &Client, kind: Kind) -> Result<()> {
+        match self {
+            Self::List(format) => list(client.get_json(kind.all())?, &format),
+            Self::Status { name, format } => show(client.get_json(kind.one(&name))?, &format),
+            Self::Apply(apply) => apply.run(client, kind),
+            Self::Delete { name } => {
+                client.delete::<Value>(kind.one(&name))?;
+                output::line(&format!("{} {name:?} is deleted.", kind.noun()))
+            }
+        }
+    }
+}
+
+impl PoolCommand {
+    pub fn run(self, client: &Client) -> Result<()> {
+        let members = |name: &str, kind| client.get_json(Route::new(["node", "pool", name, kind]));
+        match self {
+            Self::Scope(command) => command.run(client, Kind::Pool),
+            Self::Nodes { name, format } => super::node::list(members(&name, "nodes")?, &format),
+            Self::Jobs { name, format } => super::job::list(members(&name, "jobs")?, &format),
+        }
+    }
+}
+
+impl Apply {
+    fn run(self, client: &Client, kind: Kind) -> Result<()> {
+        let is_missing = |error: &anyhow::Error| error.downcast_ref().is_some_and(|it: &Refusal| it.status == 404);
+        let current: Scope = match client.get(kind.one(&self.name)) {
+            Err(error) if is_missing(&error) => Scope::default(),
+            found => found?,
+        };
+        let mut meta = current.meta;
+        for pair in &self.meta {
+            match pair.split_once('=').with_context(|| format!("write {pair:?} as KEY=VALUE"))? {
+                (key, "") => meta.remove(key),
+                (key, value) => meta.insert(key.to_owned(), value.to_owned()),
+            };
+        }
+        let description = self.description.unwrap_or(current.description);
+        client.put::<Value>(kind.one(&self.name), &json!({"Description": description, "Meta": meta}))?;
+        output::line(&format!("{} {:?} is set.", kind.noun(), self.name))
+    }
+}
+
+fn list(scopes: Value, format: &Format) -> Result<()> {
+    if format.json {
+        return output::json(&scopes);
+    }
+    let rows = shapes::read::<Vec<Scope>>(scopes)?.into_iter().map(|scope| [scope.name, scope.description]);
+    let mut page = Page::default();
+    page.table("", ["Name", "Description"], rows);
+    page.print_or("There are none that this token may see.")
+}
+
+fn show(scope: Value, format: &Format) -> Result<()> {
+    if format.json {
+        return output::json(&scope);
+    }
+    let Scope { name, description, meta } = shapes::read(scope)?;
+    let mut page = Page::default();
+    page.fields("", [("Name", name), ("Description", description)]);
+    page.fields("Meta", meta.iter().map(|(key, value)| (key.as_str(), value.clone())));
+    page.print()
+}
