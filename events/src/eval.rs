@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::JobKind;
+use crate::job::{Dependency, Hindrance, JobKind};
 use crate::{DeploymentId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
 
 /// A request to look at a job. It is open until a plan names it.
@@ -34,6 +34,10 @@ pub enum Trigger {
     /// An operator steered a deployment, or one of its allocs was judged.
     Deployment,
     Preemption,
+    /// A periodic job launched it, by the clock or by force.
+    Launched,
+    /// A job that it depends on changed.
+    DependencyChanged,
     /// The plan for `previous` left work waiting. A job has at most one such eval open, and it wakes by itself.
     FollowUp {
         previous: EvalId,
@@ -84,7 +88,7 @@ impl Default for SchedulerSettings {
     }
 }
 
-/// Copies of a group that are wanted and not yet placed, updated or stopped.
+/// Copies of a group that are wanted and not yet placed, updated or stopped. With no group, the whole job waits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Waiting {
     pub group: Name,
@@ -112,12 +116,14 @@ pub enum WaitReason {
     Unreachable,
     /// The plan was full. The next one follows at once.
     NextPlan,
+    /// The latest version starts once this is met.
+    Dependency(Dependency, Hindrance),
 }
 
 impl WaitReason {
-    /// The others are about copies that run, where they should not or where nobody can see them.
+    /// The others are about copies that run, where they should not or where nobody can see them, or about no group.
     pub fn is_for_a_placement(&self) -> bool {
-        !matches!(self, Self::Drain { .. } | Self::Unreachable)
+        !matches!(self, Self::Drain { .. } | Self::Unreachable | Self::Dependency(..))
     }
 }
 
@@ -133,6 +139,7 @@ impl fmt::Display for WaitReason {
             }
             Self::Unreachable => f.write_str("their node to come back, or for an operator to stop them"),
             Self::NextPlan => f.write_str("the next plan, which follows at once"),
+            Self::Dependency(dependency, hindrance) => f.write_str(&dependency.describe(*hindrance)),
         }
     }
 }

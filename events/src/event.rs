@@ -15,7 +15,7 @@ use crate::archive::Compacted;
 use crate::deployment::Deployment;
 use crate::eval::{Evaluation, Plan, SchedulerSettings};
 use crate::id::{AccessorId, OrderCount, RegistrationId, SchedulerId};
-use crate::job::{JobVersion, ScalingNote};
+use crate::job::{JobOutcome, JobVersion, ScalingNote, SlotFate};
 use crate::ledger::Ledger;
 use crate::live::MetaChanges;
 use crate::node::{Differences, Drain, NodeInfo, Workload};
@@ -118,6 +118,38 @@ pub enum Event {
         slot: u8,
         note: Arc<ScalingNote>,
     },
+    /// No slot of the periodic job up to this one is ever launched from here on.
+    SlotReached {
+        job: JobKey,
+        incarnation: Incarnation,
+        slot: Timestamp,
+        fate: SlotFate,
+    },
+    /// The child that is registered in the same record is the answer to this idempotency token. It supersedes the
+    /// job's token whose number is [`KEPT_TOKENS`](crate::job::Dispatch::KEPT_TOKENS) lower.
+    DispatchTokenUsed {
+        job: JobKey,
+        incarnation: Incarnation,
+        number: u64,
+        token: Name,
+        child: Name,
+    },
+    /// How many of the job's children have been collected in all.
+    ChildrenCounted {
+        job: JobKey,
+        incarnation: Incarnation,
+        collected: u64,
+    },
+    /// How the job that is collected in the same record had ended, for those that depend on it. It holds until a job
+    /// takes the name again.
+    OutcomeRemembered {
+        job: JobKey,
+        outcome: JobOutcome,
+        ended: Timestamp,
+    },
+    OutcomeForgotten {
+        job: JobKey,
+    },
     SchedulerConfigured(SchedulerSettings),
     NamespaceSet(Arc<Scope>),
     NamespaceDeleted {
@@ -174,6 +206,12 @@ pub enum Event {
     NodeDrained {
         node: NodeId,
         drain: Index,
+    },
+    /// This version of the job may start, whatever becomes of the jobs that it depends on.
+    DependenciesMet {
+        job: JobKey,
+        incarnation: Incarnation,
+        version: Version,
     },
     DeploymentStarted(Arc<Deployment>),
     DeploymentProgressed(Arc<Deployment>),
@@ -359,6 +397,9 @@ impl Event {
             AllocsCollected { .. } | LedgerCarried { .. } | EvalsCollected { .. } => subject == Subject::Gc,
             NodeCollected { .. } => matches!(subject, Subject::Gc | Subject::Intent),
             ScalingNoted { .. } | JobSourceKept { .. } => subject == Subject::Intent,
+            SlotReached { .. } | DispatchTokenUsed { .. } | ChildrenCounted { .. } => subject == Subject::Intent,
+            OutcomeRemembered { .. } | OutcomeForgotten { .. } => subject == Subject::Intent,
+            DependenciesMet { .. } => subject == Subject::Plan,
             LogCompacted(_) => subject == Subject::Gc,
         }
     }
@@ -380,6 +421,12 @@ impl Event {
             | JobStabilitySet { job, .. }
             | JobSourceKept { job, .. }
             | ScalingNoted { job, .. }
+            | SlotReached { job, .. }
+            | DispatchTokenUsed { job, .. }
+            | ChildrenCounted { job, .. }
+            | OutcomeRemembered { job, .. }
+            | OutcomeForgotten { job }
+            | DependenciesMet { job, .. }
             | AllocUnreachable { job, .. }
             | AllocReconnected { job, .. }
             | AllocHealthJudged { job, .. }

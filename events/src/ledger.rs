@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::Reschedule;
+use crate::job::ReschedulePolicy;
 use crate::{AllocId, Name, NodeId, Timestamp, Version, is_default};
 
 /// A place in a group that one alloc at a time fills.
@@ -56,6 +57,17 @@ pub struct Failure {
     pub reschedules: Vec<Reschedule>,
 }
 
+impl Failure {
+    /// Whether the policy leaves the slot as it is now.
+    pub fn is_last_attempt(&self, policy: Option<ReschedulePolicy>) -> bool {
+        let Some(policy) = policy else { return true };
+        policy.limit.is_some_and(|limit| {
+            let recent = |earlier: &&Reschedule| self.at.since(earlier.at) < limit.interval;
+            self.reschedules.iter().filter(recent).count() >= limit.attempts as usize
+        })
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     /// Complete or stopped, as Nomad counts them.
@@ -102,6 +114,11 @@ impl SlotSet {
             Slot::Node(_) => [None, None],
         };
         self.0.splice(run..=run, rest.into_iter().flatten());
+    }
+
+    /// How many nodes it holds.
+    pub fn nodes(&self) -> usize {
+        self.0.iter().filter(|(first, _)| matches!(first, Slot::Node(_))).count()
     }
 
     /// How many slots it holds among the ordinals below `count`.

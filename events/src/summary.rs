@@ -6,6 +6,7 @@ use crate::Event;
 use crate::alloc::{Order, Outcome, Phase, Placement};
 use crate::deployment::Deployment;
 use crate::eval::{Plan, Trigger};
+use crate::job::{JobOutcome, SlotFate};
 use crate::service::ServiceReport;
 use crate::task::TaskReport;
 
@@ -16,7 +17,8 @@ impl Display for Event {
         use Event::*;
         match self {
             JobRegistered { definition, .. } => {
-                write!(f, "job {} was registered as version {}", definition.job, definition.version)
+                write!(f, "job {} was registered as version {}", definition.job, definition.version)?;
+                definition.spec.parent().iter().try_for_each(|parent| write!(f, ", as a child of job {parent}"))
             }
             JobDeregistered { definition, purge, .. } => {
                 let how = if *purge { "purged" } else { "stopped" };
@@ -56,6 +58,26 @@ impl Display for Event {
                     None => f.write_str("was not scaled")?,
                 }
                 if note.message.is_empty() { Ok(()) } else { write!(f, ": {}", note.message) }
+            }
+            SlotReached { job, slot, fate: SlotFate::Launched(child), .. } => {
+                write!(f, "job {job} launched {child} for {slot}")
+            }
+            SlotReached { job, slot, fate: SlotFate::Skipped(child), .. } => {
+                write!(f, "job {job} skipped its launch for {slot}, as {child} had not finished")
+            }
+            DispatchTokenUsed { job, token, child, .. } => {
+                write!(f, "job {job} was dispatched as {child} with the idempotency token {token:?}")
+            }
+            ChildrenCounted { job, collected, .. } => {
+                write!(f, "{collected} of the children of job {job} have been collected")
+            }
+            OutcomeRemembered { job, outcome, .. } => {
+                let ended = if *outcome == JobOutcome::Complete { "completed" } else { "failed" };
+                write!(f, "kept that job {job} has {ended}, for the jobs that depend on it")
+            }
+            OutcomeForgotten { job } => write!(f, "forgot how job {job} ended"),
+            DependenciesMet { job, version, .. } => {
+                write!(f, "the dependencies of job {job} are met, and its version {version} may start")
             }
             SchedulerConfigured(settings) => {
                 let kinds: Vec<_> = settings.preempting.iter().map(|kind| kind.as_str()).collect();
@@ -197,6 +219,8 @@ impl Display for Trigger {
             Self::NodeDrain => f.write_str("a node is being drained"),
             Self::Deployment => f.write_str("its deployment moved on"),
             Self::Preemption => f.write_str("a job of higher priority took its room"),
+            Self::Launched => f.write_str("its parent launched it"),
+            Self::DependencyChanged => f.write_str("a job that it depends on changed"),
             Self::FollowUp { previous, .. } => write!(f, "eval {} left work waiting", previous.short()),
         }
     }
@@ -214,7 +238,10 @@ fn plan(f: &mut Formatter<'_>, plan: &Plan) -> fmt::Result {
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{verb} {count}")).collect();
     let orders = if orders.is_empty() { "changes nothing".to_owned() } else { orders.join(", ") };
     write!(f, "the plan for job {} {orders}", plan.job)?;
-    plan.waiting.iter().try_for_each(|it| write!(f, "; {} of group {} waiting for {}", it.count, it.group, it.reason))
+    plan.waiting.iter().try_for_each(|it| match it.count {
+        0 => write!(f, "; the job is waiting for {}", it.reason),
+        count => write!(f, "; {count} of group {} waiting for {}", it.group, it.reason),
+    })
 }
 
 fn deployment(f: &mut Formatter<'_>, it: &Deployment) -> fmt::Result {

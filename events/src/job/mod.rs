@@ -4,8 +4,11 @@
 
 mod consent;
 mod constraint;
+mod cron;
+mod dependency;
 mod docker;
 mod driver;
+mod launch;
 mod network;
 mod password;
 mod policy;
@@ -20,11 +23,14 @@ use std::time::Duration;
 
 pub use consent::{CAPABILITIES, Consent, DEFAULT_CAPABILITIES, capability, effective_capabilities};
 pub use constraint::{Affinity, Constraint, Operator, Spread};
+pub use cron::{Cron, InvalidCron};
+pub use dependency::{Condition, Dependency, Hindrance, JobOutcome};
 pub use docker::{
     BindOptions, Device, Docker, Healthchecks, Logging, Mount, MountKind, RegistryAuth, TmpfsOptions, VolumeDriver,
     VolumeOptions,
 };
 pub use driver::{Driver, Exec, RawExec};
+pub use launch::{Dispatch, Origin, Parameterized, Payload, PayloadRule, Periodic, SlotFate};
 pub use network::{Dns, Network, NetworkMode, Port};
 pub use password::Password;
 pub use policy::{Backoff, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
@@ -83,6 +89,15 @@ pub struct JobSpec {
     /// Kept only to be shown again. It asks that a plan never land in part, and none ever does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub all_at_once: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub periodic: Option<Periodic>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parameterized: Option<Parameterized>,
+    /// `None` for a job that a user submitted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub origin: Option<Origin>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dependencies: Vec<Dependency>,
     pub groups: Vec<Group>,
 }
 
@@ -276,6 +291,9 @@ pub struct Task {
     /// When the leader ends, so do the others.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leader: bool,
+    /// The file below its `local` folder that gets a dispatch's payload.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub payload_file: Option<Name>,
     /// `None` for a main task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lifecycle: Option<Lifecycle>,

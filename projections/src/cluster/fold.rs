@@ -14,6 +14,7 @@ use orch_events::record::Stamp;
 use orch_events::{AllocId, Entry, EvalId, Event, Incarnation, Index, JobKey, NodeId, Subject};
 
 use super::indexes::standing;
+use super::lineage::token_key;
 use super::*;
 use crate::table::AnyTable;
 use crate::{Fold, Projection};
@@ -38,6 +39,9 @@ impl Projection for Cluster {
             jobs,
             ledgers,
             scalings,
+            lineages,
+            tokens,
+            outcomes,
             evals,
             allocs,
             registrations,
@@ -53,6 +57,9 @@ impl Projection for Cluster {
             ("cluster.jobs", jobs),
             ("cluster.ledgers", ledgers),
             ("cluster.scalings", scalings),
+            ("cluster.lineages", lineages),
+            ("cluster.dispatch_tokens", tokens),
+            ("cluster.outcomes", outcomes),
             ("cluster.evals", evals),
             ("cluster.allocs", allocs),
             ("cluster.registrations", registrations),
@@ -124,6 +131,9 @@ impl Cluster {
             Event::JobCollected { incarnation, .. } => {
                 self.rows.ledgers.remove(incarnation);
                 self.rows.scalings.remove(incarnation);
+                self.rows.lineages.remove(incarnation);
+                let tokens: Vec<u64> = self.redeemed_tokens(*incarnation).map(|redeemed| redeemed.number).collect();
+                tokens.into_iter().for_each(|number| drop(self.rows.tokens.remove(&token_key(*incarnation, number))));
                 if let Some(job) = self.rows.jobs.remove(incarnation) {
                     self.indexes.release_name(&job);
                 }
@@ -145,6 +155,30 @@ impl Cluster {
                 self.rows.scalings.get_or_insert_with(*incarnation, BTreeMap::new).insert(*slot, (note.clone(), at));
                 // In a base, a note can come before the oldest version that is kept.
                 if self.incarnation(*incarnation).is_some() {
+                    self.changes.jobs.touch(job, at.index);
+                }
+            }
+            Event::SlotReached { job, incarnation, slot, fate } => {
+                self.change_lineage(job, *incarnation, at).last_slot = Some((*slot, fate.clone()));
+            }
+            Event::ChildrenCounted { job, incarnation, collected } => {
+                self.change_lineage(job, *incarnation, at).collected_children = *collected;
+            }
+            &Event::DispatchTokenUsed { incarnation, number, ref token, ref child, .. } => {
+                let redeemed = Redeemed { number, token: token.clone(), child: child.clone(), at };
+                self.rows.tokens.insert(token_key(incarnation, number), redeemed);
+            }
+            &Event::OutcomeRemembered { ref job, outcome, ended } => {
+                self.rows.outcomes.insert(job.clone(), Remembered { outcome, ended, at });
+                self.note_change(job, at);
+            }
+            Event::OutcomeForgotten { job } => {
+                self.rows.outcomes.remove(job);
+                self.note_change(job, at);
+            }
+            &Event::DependenciesMet { ref job, incarnation, version } => {
+                if let Some(revision) = self.rows.jobs.get_mut(&incarnation).and_then(|job| job.revision_mut(version)) {
+                    revision.released = true;
                     self.changes.jobs.touch(job, at.index);
                 }
             }
@@ -302,7 +336,9 @@ impl Cluster {
             actor,
             stable: false,
             source: None,
+            released: false,
         };
+        self.rows.outcomes.remove(&definition.job);
         let job = self.rows.jobs.get_or_insert_with(definition.incarnation, || Job {
             created: created.unwrap_or(entry.index),
             latest: revision.clone(),
@@ -314,6 +350,11 @@ impl Cluster {
         }
         self.indexes.job_changed(job);
         self.changes.stir(&definition.job, definition.incarnation, entry.index);
+    }
+
+    fn change_lineage(&mut self, job: &JobKey, incarnation: Incarnation, at: Stamp) -> &mut Lineage {
+        self.note_change(job, at);
+        self.rows.lineages.get_or_insert_with(incarnation, Lineage::default)
     }
 
     fn answer(&mut self, plan: &Arc<Plan>, at: Stamp) {
@@ -421,10 +462,15 @@ impl Cluster {
             self.indexes.remove_family(incarnation);
             self.changes.stirred.forget(&incarnation, at.index);
         }
-        if self.indexes.lives.contains_key(&job) {
-            self.changes.jobs.touch(&job, at.index);
+        self.note_change(&job, at);
+    }
+
+    /// Keeps no mark for a name of which nothing is left.
+    fn note_change(&mut self, job: &JobKey, at: Stamp) {
+        if self.indexes.lives.contains_key(job) {
+            self.changes.jobs.touch(job, at.index);
         } else {
-            self.changes.jobs.forget(&job, at.index);
+            self.changes.jobs.forget(job, at.index);
         }
     }
 }

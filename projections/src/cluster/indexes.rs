@@ -20,6 +20,8 @@ pub(super) struct Indexes {
     pub occupancies: BTreeMap<NodeId, Occupancy>,
     pub catalog: Catalog,
     pub successors: BTreeMap<AllocId, AllocId>,
+    /// The jobs that hold a name, and depend on others.
+    pub dependents: BTreeSet<Incarnation>,
     pub open_findings: BTreeSet<FindingId>,
 }
 
@@ -92,10 +94,16 @@ impl Indexes {
             self.release_name(job);
         } else {
             self.names.insert(job.key().clone(), job.incarnation());
+            if job.spec().dependencies.is_empty() {
+                self.dependents.remove(&job.incarnation());
+            } else {
+                self.dependents.insert(job.incarnation());
+            }
         }
     }
 
     pub fn release_name(&mut self, job: &Job) {
+        self.dependents.remove(&job.incarnation());
         if self.names.get(job.key()) == Some(&job.incarnation()) {
             self.names.remove(job.key());
         }

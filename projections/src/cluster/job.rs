@@ -28,6 +28,9 @@ pub struct Revision {
     /// The file that it was submitted from, if that was sent along.
     #[serde(default)]
     pub source: Option<Sealed>,
+    /// Whether its dependencies have been met. That is never said of a version that has none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub released: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +45,13 @@ pub enum JobStatus {
     Pending,
     Running,
     Dead,
+}
+
+impl Revision {
+    /// Whether it has no dependency left to wait for.
+    pub fn may_start(&self) -> bool {
+        self.released || self.definition.spec.dependencies.is_empty()
+    }
 }
 
 impl Job {
@@ -76,6 +86,19 @@ impl Job {
 
     pub(super) fn revision_mut(&mut self, version: Version) -> Option<&mut Revision> {
         if version == self.version() { Some(&mut self.latest) } else { self.earlier.get_mut(&version) }
+    }
+
+    /// The version that the scheduler goes by. While the latest waits for its dependencies, a stop stands and a service
+    /// stays as it was. Earlier batch work is not taken up again, so there may be none.
+    pub fn in_force(&self) -> Option<&Revision> {
+        let found = self.revisions().rfind(|it| it.desire != Desire::Run || it.may_start())?;
+        let is_past_work = self.spec().kind.runs_to_completion() && found.definition.version != self.version();
+        (found.desire != Desire::Run || !is_past_work).then_some(found)
+    }
+
+    /// The version that the scheduler judges its allocs by.
+    pub fn planned_version(&self) -> Version {
+        self.in_force().filter(|it| it.desire == Desire::Run).unwrap_or(&self.latest).definition.version
     }
 
     /// The version that a failed deployment goes back to.

@@ -11,7 +11,9 @@ mod finding;
 mod fold;
 mod indexes;
 mod job;
+mod lineage;
 mod node;
+mod outcome;
 mod scopes;
 mod variables;
 
@@ -37,7 +39,9 @@ pub use self::finding::{Finding, Resolution};
 use self::indexes::Indexes;
 pub use self::indexes::{Counts, Family};
 pub use self::job::{Desire, Job, JobStatus, Revision};
+pub use self::lineage::{Children, Lineage, Redeemed};
 pub use self::node::{Decisions, Eligibility, Node, NodeStatus, Occupancy, Registration, Sync};
+pub use self::outcome::Remembered;
 pub use self::scopes::Scopes;
 pub use self::variables::StoredVariable;
 use crate::recency::Recency;
@@ -56,6 +60,9 @@ struct Rows {
     jobs: Table<Incarnation, Job>,
     ledgers: Table<Incarnation, Carried>,
     scalings: Table<Incarnation, BTreeMap<u8, (Arc<ScalingNote>, Stamp)>>,
+    lineages: Table<Incarnation, Lineage>,
+    tokens: Table<lineage::TokenKey, Redeemed>,
+    outcomes: Table<JobKey, Remembered>,
     evals: Table<EvalId, Eval>,
     allocs: Table<AllocId, Alloc>,
     registrations: Table<NodeId, Registration>,
@@ -205,7 +212,7 @@ impl Cluster {
         let family = self.family(job.incarnation());
         if job.is_stopped() {
             JobStatus::Dead
-        } else if family.is_some_and(|family| family.live_allocs() > 0) {
+        } else if job.spec().is_parent() || family.is_some_and(|family| family.live_allocs() > 0) {
             JobStatus::Running
         } else if family.is_some_and(|family| !family.open_evals.is_empty()) {
             JobStatus::Pending

@@ -11,7 +11,7 @@ use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, Resources,
 use orch_events::deployment::{Deployment, DeploymentStatus};
 use orch_events::eval::{Evaluation, Plan, SchedulerSettings, Trigger};
 use orch_events::id::{AccessorId, OrderCount, RecordId, RegistrationId, SchedulerId};
-use orch_events::job::{JobSpec, JobVersion, ScalingNote};
+use orch_events::job::{Dispatch, JobOutcome, JobSpec, JobVersion, ScalingNote, SlotFate};
 use orch_events::ledger::Ledger;
 use orch_events::node::{Differences, Drain, NodeInfo, Workload};
 use orch_events::record::{Role, Stamp};
@@ -79,6 +79,7 @@ impl Author {
             0..6 => (Subject::Intent, self.intent(kind, who, what, next)),
             6..20 => self.about_alloc(kind - 6, who, what),
             20..28 => about_node(kind - 20, who, what),
+            29 if who < 128 => self.about_lineage(who, what),
             28..34 => self.other(kind - 28, who, what),
             34..44 => self.about_rollout(kind - 34, who, what),
             _ => (Subject::Intent, about_access(kind - 44, who, what)),
@@ -249,6 +250,28 @@ impl Author {
                 (subject, Event::AllocHealthJudged { alloc, job, version, healthy: yes, reason: Name::default() })
             }
         }
+    }
+
+    fn about_lineage(&self, who: u8, what: u8) -> (Subject, Event) {
+        let (job, incarnation) = (job(), Incarnation::from_u128(self.pick(who).into()));
+        let (time, child) = (Timestamp::from_nanos(what.into()), Name::from(what.to_string()));
+        let event = match what % 6 {
+            0 => Event::SlotReached { job, incarnation, slot: time, fate: SlotFate::Launched(child) },
+            1 => Event::ChildrenCounted { job, incarnation, collected: what.into() },
+            2 => {
+                let number = u64::from(what) * Dispatch::KEPT_TOKENS + u64::from(who / 64);
+                Event::DispatchTokenUsed { job, incarnation, number, token: child.clone(), child }
+            }
+            3 => Event::OutcomeRemembered { job, outcome: JobOutcome::Complete, ended: time },
+            4 => Event::OutcomeForgotten { job },
+            _ => {
+                return (
+                    Subject::Plan,
+                    Event::DependenciesMet { job, incarnation, version: Version((who % 3).into()) },
+                );
+            }
+        };
+        (Subject::Intent, event)
     }
 
     fn other(&self, kind: u8, who: u8, what: u8) -> (Subject, Event) {
@@ -440,6 +463,8 @@ proptest! {
         for (who, what) in [(0, 4), (1, 4), (0, 1), (1, 1)] {
             author.add((37, who, what, 0));
         }
+        // No outcome is remembered.
+        author.add((29, 0, 4, 0));
         while author.incarnations > 0 {
             author.add((5, 0, 0, 0));
             author.incarnations -= 1;

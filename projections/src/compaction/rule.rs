@@ -9,10 +9,10 @@ use std::num::NonZeroU64;
 
 use orch_events::alloc::Order;
 use orch_events::id::AccessorId;
-use orch_events::job::JobVersion;
+use orch_events::job::{Dispatch, JobVersion};
 use orch_events::variable::VariableKey;
 use orch_events::{
-    AllocId, DeploymentId, Entry, EvalId, Event, FindingId, Incarnation, Index, Name, NodeId, Subject, Version,
+    AllocId, DeploymentId, Entry, EvalId, Event, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Version,
 };
 
 /// An event's number among all that were seen, from 1.
@@ -29,6 +29,8 @@ pub struct Rule {
     versions: BTreeMap<Incarnation, BTreeMap<Version, VersionKeys>>,
     ledgers: BTreeMap<Incarnation, Place>,
     scalings: BTreeMap<Incarnation, BTreeMap<u8, Place>>,
+    lineages: BTreeMap<Incarnation, BTreeMap<LineageKey, Place>>,
+    outcomes: BTreeMap<JobKey, Place>,
     evals: BTreeMap<EvalId, Exchange>,
     allocs: BTreeMap<AllocId, AllocKeys>,
     nodes: BTreeMap<NodeId, NodeKeys>,
@@ -55,6 +57,14 @@ struct VersionKeys {
     registered: Place,
     stability: Holder,
     source: Holder,
+    release: Holder,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum LineageKey {
+    Slot,
+    Children,
+    Token(u64),
 }
 
 #[derive(Debug, Default)]
@@ -140,6 +150,17 @@ impl Rule {
                 self.versions.remove(incarnation);
                 self.ledgers.remove(incarnation);
                 self.scalings.remove(incarnation);
+                self.lineages.remove(incarnation);
+            }
+            SlotReached { incarnation, .. } => self.descend(*incarnation, LineageKey::Slot, place),
+            ChildrenCounted { incarnation, .. } => self.descend(*incarnation, LineageKey::Children, place),
+            DispatchTokenUsed { incarnation, number, .. } => {
+                self.descend(*incarnation, LineageKey::Token(number % Dispatch::KEPT_TOKENS), place);
+            }
+            OutcomeRemembered { job, .. } => drop(self.outcomes.insert(job.clone(), place)),
+            OutcomeForgotten { job } => drop(self.outcomes.remove(job)),
+            DependenciesMet { incarnation, version, .. } => {
+                self.mark(*incarnation, *version, |keys| keys.release = here)
             }
 
             EvalCreated(evaluation) => drop(self.evals.insert(evaluation.eval, Exchange::new(place))),
@@ -214,10 +235,18 @@ impl Rule {
         }
     }
 
+    fn descend(&mut self, incarnation: Incarnation, key: LineageKey, place: Place) {
+        self.lineages.entry(incarnation).or_default().insert(key, place);
+    }
+
     fn revise(&mut self, definition: &JobVersion, place: Place) {
+        self.outcomes.remove(&definition.job);
         let versions = self.versions.entry(definition.incarnation).or_default();
         if versions.last_key_value().is_none_or(|(&latest, _)| latest < definition.version) {
-            versions.insert(definition.version, VersionKeys { registered: place, stability: None, source: None });
+            versions.insert(
+                definition.version,
+                VersionKeys { registered: place, stability: None, source: None, release: None },
+            );
         }
     }
 
@@ -269,6 +298,8 @@ impl Rule {
             versions,
             ledgers,
             scalings,
+            lineages,
+            outcomes,
             evals,
             allocs,
             nodes,
@@ -285,11 +316,15 @@ impl Rule {
         ledgers.into_values().chain(election).chain(settings).chain(access.into_values()).for_each(&mut keep);
         scalings.into_values().flat_map(BTreeMap::into_values).for_each(&mut keep);
         namespaces.into_values().chain(pools.into_values()).for_each(&mut keep);
+        let lineages = lineages.into_values().flat_map(BTreeMap::into_values);
+        lineages.chain(outcomes.into_values()).for_each(&mut keep);
         for DeploymentKeys { started, state, promoted, paused, failed } in deployments.into_values() {
             [started, state, promoted, paused, failed].into_iter().flatten().for_each(&mut keep);
         }
-        for VersionKeys { registered, stability, source } in versions.into_values().flat_map(BTreeMap::into_values) {
-            [Some(registered), stability, source].into_iter().flatten().for_each(&mut keep);
+        for VersionKeys { registered, stability, source, release } in
+            versions.into_values().flat_map(BTreeMap::into_values)
+        {
+            [Some(registered), stability, source, release].into_iter().flatten().for_each(&mut keep);
         }
         for Exchange { opened, answered } in evals.into_values().chain(findings.into_values()) {
             answered.into_iter().chain([opened]).for_each(&mut keep);

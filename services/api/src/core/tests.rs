@@ -198,7 +198,7 @@ fn a_namespace_is_not_deleted_in_the_round_in_which_a_job_enters_it() {
     let set = Command::Scope(ScopeCommand::SetNamespace(team));
     let delete = by("a", Command::Scope(ScopeCommand::DeleteNamespace("team".into())));
     let job = JobKey::new("team", "web").unwrap();
-    let enter = by("b", Command::Register { job, spec: spec(), stop: false, check_index: None });
+    let enter = by("b", Command::Register { job, spec: spec(), stop: false, source: None, check_index: None });
     for requests in [[delete.clone(), enter.clone()], [enter, delete]] {
         assert_eq!(world.run(set.clone()).unwrap(), ["NamespaceSet"]);
         let verdicts = world.round(&requests).verdicts;

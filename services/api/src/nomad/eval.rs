@@ -79,6 +79,8 @@ fn triggered_by(trigger: &Trigger) -> &'static str {
         Trigger::NodeDrain => "node-drain",
         Trigger::Deployment => "deployment-watcher",
         Trigger::Preemption => "preemption",
+        Trigger::Launched => "periodic-job",
+        Trigger::DependencyChanged => "dependency",
         Trigger::OrphanDetected => "orphan-detected",
         Trigger::FollowUp { waiting, .. } if !lacks_room(waiting) && delayed_until(waiting).is_some() => {
             "alloc-failure"

@@ -75,9 +75,8 @@ pub fn of_backlog(backlog: &[Waiting]) -> Vec<GroupWait> {
             WaitReason::Exit { by } => wait("the allocs that they replace to exit", Some(by)),
             WaitReason::RescheduleDelay { until } => wait("the reschedule delay", Some(until)),
             WaitReason::Drain { until: until @ Some(_) } => wait("their turn to leave a draining node", until),
-            WaitReason::NoRoom(_) | WaitReason::Drain { .. } | WaitReason::Unreachable | WaitReason::NextPlan => {
-                wait(reason, None)
-            }
+            WaitReason::NoRoom(_) | WaitReason::Drain { .. } | WaitReason::Unreachable => wait(reason, None),
+            WaitReason::NextPlan | WaitReason::Dependency(..) => wait(reason, None),
         };
         GroupWait { task_group: group.clone(), count: *count, wait }
     };

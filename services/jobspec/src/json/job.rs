@@ -66,6 +66,10 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
         spreads: wishes::spreads(job),
         all_at_once: job.flag("AllAtOnce").unwrap_or(false),
         meta: job.labels("Meta"),
+        periodic: None,
+        parameterized: None,
+        origin: None,
+        dependencies: Vec::new(),
         groups: job
             .blocks("TaskGroups", limits::GROUPS, |group| group::read(group, kind, reschedule, strategies, &mut names)),
     };

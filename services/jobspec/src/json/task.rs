@@ -67,6 +67,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
         actions: Vec::new(),
         leader,
+        payload_file: None,
         services: service::read_all(task),
         volume_mounts: volume::read_mounts(task),
         lifecycle: task.optional_block("Lifecycle", lifecycle),

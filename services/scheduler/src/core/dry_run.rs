@@ -17,8 +17,8 @@ use crate::plan::{self, Matter, Planning};
 pub fn dry_run(cluster: &Cluster, DryRun { definition, stop, .. }: DryRun, now: Timestamp) -> Forecast {
     let (key, incarnation, actor) = (definition.job.clone(), definition.incarnation, Role::Scheduler.named("dry run"));
     let desire = if stop { Desire::Stop { purge: false, skip_shutdown_delay: false } } else { Desire::Run };
-    let latest =
-        Revision { definition, desire, submitted: Stamp::default(), actor: actor.clone(), stable: false, source: None };
+    let (submitted, stable, released) = (Stamp::default(), false, false);
+    let latest = Revision { definition, desire, submitted, actor: actor.clone(), stable, released, source: None };
     let job = Job { created: Default::default(), latest, earlier: BTreeMap::new() };
 
     let mut fleet = Fleet::default();

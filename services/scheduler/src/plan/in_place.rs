@@ -69,6 +69,7 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         shutdown_delay: _,
         actions: _,
         leader: _,
+        payload_file: _,
         services: _,
     } = task;
     (name, (driver, volume_mounts), user, env, meta, cpu_mhz, cores, memory_mb, memory_max_mb, logs.disabled, lifecycle)

@@ -1,0 +1,176 @@
+//! Jobs that run nothing themselves and launch others, by the clock or on request, and what those children carry.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use bytes::Bytes;
+use chrono_tz::Tz;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{Cron, JobSpec};
+use crate::{JobKey, Name, Timestamp, is_default};
+
+/// A job that launches a child at each of its slots: the seconds that any of its cron lines matches.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Periodic {
+    pub crons: Vec<String>,
+    /// Kept only to be shown again: its one line was given as `cron`, and not in `crons`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub singular: bool,
+    pub time_zone: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prohibit_overlap: bool,
+    pub enabled: bool,
+}
+
+impl Periodic {
+    pub fn zone(&self) -> Option<Tz> {
+        self.time_zone.parse().ok()
+    }
+
+    pub fn first_slot_after(&self, time: Timestamp) -> Option<Timestamp> {
+        let zone = self.zone()?;
+        self.lines().filter_map(|cron| cron.first_after(time, zone)).min()
+    }
+
+    pub fn last_slot_by(&self, time: Timestamp) -> Option<Timestamp> {
+        let zone = self.zone()?;
+        self.lines().filter_map(|cron| cron.last_by(time, zone)).max()
+    }
+
+    /// They were checked at submit.
+    fn lines(&self) -> impl Iterator<Item = Cron> {
+        self.crons.iter().filter_map(|line| line.parse().ok())
+    }
+}
+
+/// What became of a slot.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SlotFate {
+    /// This child is registered in the same record, unless a forced launch had taken its ID.
+    Launched(Name),
+    /// This child had not finished, and the job prohibits overlap.
+    Skipped(Name),
+}
+
+/// A job that launches a child each time that it is dispatched.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parameterized {
+    pub payload: PayloadRule,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta_required: Vec<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta_optional: Vec<Name>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PayloadRule {
+    #[default]
+    Optional,
+    Required,
+    Forbidden,
+}
+
+/// Where a child comes from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The ID of a job in the same namespace.
+    pub parent: Name,
+    /// The launches of a dispatched job that is periodic too inherit this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dispatch: Option<Dispatch>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dispatch {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub payload: Payload,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub token: Option<Name>,
+}
+
+impl Dispatch {
+    /// How many of a job's latest idempotency tokens are kept after their children have been collected.
+    pub const KEPT_TOKENS: u64 = 10_000;
+}
+
+/// Bytes in a record, and base64 in JSON.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Payload(pub Bytes);
+
+impl Payload {
+    pub const MAX_BYTES: usize = 16 * 1024;
+}
+
+impl Serialize for Payload {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            BASE64.encode(&self.0).serialize(serializer)
+        } else {
+            self.0.serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Payload {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return Bytes::deserialize(deserializer).map(Self);
+        }
+        let bytes = BASE64.decode(String::deserialize(deserializer)?);
+        bytes.map(|bytes| Self(bytes.into())).map_err(|_| de::Error::custom("the payload is not base64"))
+    }
+}
+
+impl JobSpec {
+    /// Whether it only launches other jobs, and has no allocs of its own.
+    pub fn is_parent(&self) -> bool {
+        self.periodic.is_some() || self.parameters().is_some()
+    }
+
+    /// What a dispatch must bring. `None` for a job that cannot be dispatched.
+    pub fn parameters(&self) -> Option<&Parameterized> {
+        self.parameterized.as_ref().filter(|_| self.dispatch().is_none())
+    }
+
+    /// The schedule that is in force. A parameterized job has none, and only hands its block on to its children.
+    pub fn schedule(&self) -> Option<&Periodic> {
+        self.periodic.as_ref().filter(|periodic| periodic.enabled && self.parameters().is_none())
+    }
+
+    pub fn parent(&self) -> Option<&Name> {
+        self.origin.as_ref().map(|origin| &origin.parent)
+    }
+
+    pub fn dispatch(&self) -> Option<&Dispatch> {
+        self.origin.as_ref()?.dispatch.as_ref()
+    }
+
+    /// The child that the periodic job `parent` launches as `child`.
+    pub fn launched(&self, parent: &JobKey, child: &JobKey) -> Self {
+        let origin = Origin { parent: parent.id().into(), dispatch: self.dispatch().cloned() };
+        Self { name: child.id().into(), periodic: None, origin: Some(origin), ..self.clone() }
+    }
+
+    /// The child that the parameterized job `parent` launches as `child`.
+    pub fn dispatched(&self, parent: &JobKey, child: &JobKey, dispatch: Dispatch) -> Self {
+        let origin = Origin { parent: parent.id().into(), dispatch: Some(dispatch) };
+        Self { name: child.id().into(), origin: Some(origin), ..self.clone() }
+    }
+}
+
+impl JobKey {
+    /// Another job of the same namespace.
+    pub fn sibling(&self, id: &str) -> Self {
+        Self::new(self.namespace(), id).unwrap_or_else(|| self.clone())
+    }
+
+    pub fn child(&self, suffix: &str) -> Self {
+        self.sibling(&format!("{}/{suffix}", self.id()))
+    }
+
+    pub fn periodic_child(&self, launch: Timestamp) -> Self {
+        self.child(&format!("periodic-{}", launch.to_utc().timestamp()))
+    }
+}
