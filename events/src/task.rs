@@ -64,6 +64,10 @@ pub enum TaskWait {
     Network,
     /// It takes over the files of the alloc that it replaces, once that has ended.
     Disk(AllocId),
+    /// The artifact from this source is being fetched.
+    Artifact(Name),
+    /// Its templates lack this, such as `variable "nomad/jobs/web"`.
+    Template(Name),
 }
 
 impl fmt::Display for TaskWait {
@@ -74,6 +78,8 @@ impl fmt::Display for TaskWait {
             Self::Network => f.write_str("its alloc's network"),
             Self::Driver => f.write_str("its image and its container"),
             Self::Disk(previous) => write!(f, "the files of alloc {}, which it replaces", previous.short()),
+            Self::Artifact(source) => write!(f, "its artifact from {source}"),
+            Self::Template(missing) => write!(f, "what its templates need: {missing}"),
             Self::RestartDelay => f.write_str("its restart delay"),
             Self::Task(task) => write!(f, "task {task:?}"),
             Self::Port { port, holder } => write!(f, "alloc {} to exit and free port {port}", holder.short()),
@@ -134,13 +140,21 @@ pub enum Happening {
     DiskLost {
         reason: Name,
     },
+    Downloading {
+        source: Name,
+    },
+    /// What its templates wait for, or what came of a change to one.
+    Template {
+        message: Name,
+    },
 }
 
 impl fmt::Display for Happening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Received => f.write_str("Task received by its node"),
-            Self::Driver { message } => f.write_str(message),
+            Self::Driver { message } | Self::Template { message } => f.write_str(message),
+            Self::Downloading { source } => write!(f, "Downloading an artifact from {source}"),
             Self::Started => f.write_str("Task started"),
             Self::StartFailed { reason } => write!(f, "Task could not start: {reason}"),
             Self::Exited(exit) => write!(f, "Task {exit}"),

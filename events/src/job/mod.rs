@@ -2,6 +2,7 @@
 //!
 //! It holds only what orch acts on. Nomad's JSON is translated at the API's edge, where anything else is refused.
 
+mod artifact;
 mod consent;
 mod constraint;
 mod cron;
@@ -10,17 +11,20 @@ mod docker;
 mod driver;
 mod launch;
 mod network;
+pub mod origin;
 mod password;
 mod policy;
 mod rollout;
 mod scaling;
 mod service;
+mod template;
 mod version_range;
 mod volume;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use artifact::{Artifact, ArtifactMode};
 pub use consent::{CAPABILITIES, Consent, DEFAULT_CAPABILITIES, capability, effective_capabilities};
 pub use constraint::{Affinity, Constraint, Operator, Spread};
 pub use cron::{Cron, InvalidCron};
@@ -40,6 +44,7 @@ use serde::{Deserialize, Serialize};
 pub use service::{
     AddressMode, Check, CheckRestart, HttpProbe, Listing, OnUpdate, Probe, Provider, Service, Thresholds, Tls, Weights,
 };
+pub use template::{ChangeScript, OnChange, Quiescence, Template, TemplateSource};
 pub use version_range::{InvalidRange, VersionRange};
 pub use volume::{Propagation, Volume, VolumeMount};
 
@@ -275,6 +280,10 @@ pub struct Task {
     pub memory_max_mb: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub volume_mounts: Vec<VolumeMount>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub artifacts: Vec<Artifact>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub templates: Vec<Template>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub services: Vec<Service>,
     pub restart: RestartPolicy,

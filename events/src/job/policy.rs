@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::is_default;
+
 /// At most `attempts` in any `interval`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RetryLimit {
@@ -16,6 +18,9 @@ pub struct RestartPolicy {
     pub limit: RetryLimit,
     pub delay: Duration,
     pub mode: RestartMode,
+    /// Whether each restart waits for the task's templates to be rendered afresh.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub render_templates: bool,
 }
 
 /// What happens when a task has used up its restarts.

@@ -83,6 +83,8 @@ impl<'a> From<&'a task::TaskEvent> for TaskEvent<'a> {
             Happening::Signalled { .. } => of("Signaling"),
             Happening::OutOfTime { .. } | Happening::CutOff { .. } => of("Killing"),
             Happening::DiskLost { .. } => of("Task Setup"),
+            Happening::Downloading { .. } => of("Downloading Artifacts"),
+            Happening::Template { .. } => of("Template"),
             Happening::Killed => of("Killed"),
         }
     }

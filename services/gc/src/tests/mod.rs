@@ -32,7 +32,7 @@ const HOUR: Duration = Duration::from_hours(1);
 /// Its one task has 5 s to stop, and a failed alloc is rescheduled once.
 fn spec(kind: JobKind, count: u32) -> JobSpec {
     let limit = RetryLimit { attempts: 1, interval: 24 * HOUR };
-    let restart = RestartPolicy { limit, delay: SECOND, mode: RestartMode::Fail };
+    let restart = RestartPolicy { limit, delay: SECOND, mode: RestartMode::Fail, render_templates: false };
     let task = Task {
         name: "main".into(),
         driver: Driver::RawExec(RawExec::default()),

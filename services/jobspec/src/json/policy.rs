@@ -19,7 +19,12 @@ const LEAST_RESCHEDULE_INTERVAL: Duration = Duration::from_secs(15);
 
 pub fn default_restart(kind: JobKind) -> RestartPolicy {
     let (attempts, interval) = if kind.runs_to_completion() { (3, DAY) } else { (2, Duration::from_mins(30)) };
-    RestartPolicy { limit: RetryLimit { attempts, interval }, delay: Duration::from_secs(15), mode: RestartMode::Fail }
+    RestartPolicy {
+        limit: RetryLimit { attempts, interval },
+        delay: Duration::from_secs(15),
+        mode: RestartMode::Fail,
+        render_templates: false,
+    }
 }
 
 fn limit(block: &mut Cursor, inherited: RetryLimit) -> RetryLimit {
@@ -37,6 +42,7 @@ pub fn restart(owner: &mut Cursor, inherited: RestartPolicy, level: Level) -> Re
             limit: limit(block, inherited.limit),
             delay: block.duration("Delay", limits::RETRY_WAIT).unwrap_or(inherited.delay),
             mode: block.choice("Mode", &MODES).unwrap_or(inherited.mode),
+            render_templates: false,
         };
         // A fault in what it inherits was reported at the group.
         if policy != inherited {

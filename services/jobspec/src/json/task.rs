@@ -70,6 +70,8 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         payload_file: None,
         services: service::read_all(task),
         volume_mounts: volume::read_mounts(task),
+        artifacts: Vec::new(),
+        templates: Vec::new(),
         lifecycle: task.optional_block("Lifecycle", lifecycle),
     }
 }

@@ -57,6 +57,8 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         cpu_mhz,
         memory_mb,
         volume_mounts,
+        artifacts,
+        templates,
         cores,
         memory_max_mb,
         affinities: _,
@@ -72,5 +74,17 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         payload_file: _,
         services: _,
     } = task;
-    (name, (driver, volume_mounts), user, env, meta, cpu_mhz, cores, memory_mb, memory_max_mb, logs.disabled, lifecycle)
+    (
+        name,
+        (driver, artifacts, templates, volume_mounts),
+        user,
+        env,
+        meta,
+        cpu_mhz,
+        cores,
+        memory_mb,
+        memory_max_mb,
+        logs.disabled,
+        lifecycle,
+    )
 }

@@ -40,6 +40,7 @@ pub fn build(name: &str, line: &Line) -> Result<JobSpec> {
 fn group(number: u32, kind: JobKind, line: &Line) -> Result<Group> {
     let limit = |attempts| RetryLimit { attempts, interval: RETRY_INTERVAL };
     let restart = RestartPolicy {
+        render_templates: false,
         limit: limit(line.get("restarts", 1)?),
         delay: Duration::from_secs(1),
         mode: RestartMode::Fail,

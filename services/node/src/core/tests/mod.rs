@@ -27,8 +27,12 @@ const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
-const RESTART: RestartPolicy =
-    RestartPolicy { limit: RetryLimit { attempts: 2, interval: secs(1800) }, delay: secs(16), mode: RestartMode::Fail };
+const RESTART: RestartPolicy = RestartPolicy {
+    limit: RetryLimit { attempts: 2, interval: secs(1800) },
+    delay: secs(16),
+    mode: RestartMode::Fail,
+    render_templates: false,
+};
 
 pub(crate) fn task(name: &str) -> Task {
     Task {
