@@ -37,7 +37,7 @@ pub(super) fn read_job(text: &str) -> Result<(Json, Span), Fault> {
         let fault = Fault::new(span.head(), "this JSON is not a job: it has no \"ID\", \"Name\" or \"TaskGroups\"");
         return Err(fault.help("`orchctl job run --output FILE` prints a job in the expected form"));
     }
-    complete(&mut job, &JOB, &Budget::default()).at(span.head())?;
+    complete(&mut job, &JOB, &Budget::default()).and_then(|()| (JOB.finish)(&mut job)).at(span.head())?;
     Ok((Json::Object(job), span))
 }
 
