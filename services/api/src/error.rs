@@ -7,6 +7,7 @@ use orch_events::id::ScalingId;
 use orch_events::live::{GcFailure, NodeRefusal};
 use orch_events::log::{CommitError, LogError};
 use orch_events::secret::SealError;
+use orch_events::variable::VariableKey;
 use orch_events::{EvalId, NodeId, Timestamp};
 use orch_jobspec::file::Diagnostics;
 use orch_jobspec::json::Finding;
@@ -69,6 +70,10 @@ pub enum Error {
     Rejected(#[from] Rejection),
     #[error("eval not found: there is no eval {0}; it may have been collected")]
     UnknownEval(EvalId),
+    #[error("variable not found: there is no variable {0}")]
+    UnknownVariable(VariableKey),
+    #[error("a variable's items may take {} bytes, with their names; split it", limits::VARIABLE_BYTES)]
+    VariableTooLarge,
     #[error("policy not found: no job has the scaling policy {0}")]
     UnknownScalingPolicy(ScalingId),
 
@@ -174,6 +179,9 @@ impl Error {
             Rejected(Operation(refusal)) => refusal_status(refusal),
             Rejected(Scope(rejection)) => scope_status(rejection),
             UnknownScalingPolicy(_) => StatusCode::NOT_FOUND,
+            UnknownVariable(_) => StatusCode::NOT_FOUND,
+            VariableTooLarge => StatusCode::BAD_REQUEST,
+            Rejected(VariableChanged { .. }) => StatusCode::CONFLICT,
             NoScheduler | SchedulerUnanswered(_) => StatusCode::SERVICE_UNAVAILABLE,
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,

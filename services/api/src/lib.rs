@@ -4,6 +4,7 @@
 //! the shapes of `nomad`. [`routes::table`] lists all that is served, and `docs/api.md` describes it for users.
 
 pub mod access;
+mod catalog;
 pub mod core;
 mod error;
 mod filter;

@@ -11,6 +11,10 @@ pub const POLICY_BYTES: usize = 128 * 1024;
 pub const TOKEN_POLICIES: usize = 256;
 /// Nodes' look-ups that are answered at once. Others wait in the bus's queue.
 pub const LOOKUPS: usize = 1_024;
+/// Look-ups that wait for a change, on top of those.
+pub const WAITING_LOOKUPS: usize = 65_536;
+/// Bytes in the names and values of a variable's items.
+pub const VARIABLE_BYTES: usize = 64 * 1024;
 /// Bytes in the message and meta of a request to scale, and in the meta of a drain.
 pub const NOTE_BYTES: usize = 4_096;
 /// Allocs whose health one request sets.

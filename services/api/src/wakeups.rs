@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use orch_events::variable::VariableKey;
 use orch_events::{AllocId, DeploymentId, EvalId, Index, JobKey, NodeId};
-use orch_projections::cluster::Changes;
+use orch_projections::cluster::{Changes, ServiceKey};
 use orch_projections::{Cluster, Replica};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
@@ -32,6 +33,10 @@ pub enum Watch {
     Settings,
     /// Tokens and policies.
     Access,
+    Services,
+    Service(ServiceKey),
+    Variables,
+    Variable(VariableKey),
     /// A job, with its evals and allocs.
     Job(JobKey),
     Alloc(AllocId),
@@ -45,9 +50,11 @@ pub enum Watch {
 }
 
 impl Watch {
-    const LISTS: [Self; 10] = [
+    const LISTS: &[Self] = &[
         Self::Namespaces,
         Self::Pools,
+        Self::Services,
+        Self::Variables,
         Self::Deployments,
         Self::Settings,
         Self::Access,
@@ -80,6 +87,7 @@ impl Watch {
         match self {
             Self::Namespaces | Self::Pools => None,
             Self::Job(job) => Some(job),
+            Self::Services | Self::Service(_) | Self::Variables | Self::Variable(_) => None,
             Self::Alloc(id) => cluster.alloc(*id).map(|alloc| &alloc.placement.job),
             Self::Eval(id) | Self::EvalAllocs(id) => cluster.eval(*id).map(|eval| &eval.evaluation.job),
             Self::Nothing | Self::Access | Self::Jobs | Self::Allocs | Self::Evals | Self::Findings => None,
@@ -116,6 +124,10 @@ impl Watch {
             Self::Nodes => changes.any_node,
             Self::Findings => changes.any_finding,
             Self::Access => changes.access,
+            Self::Services => changes.services.latest(),
+            Self::Service(key) => changes.services.of(key),
+            Self::Variables => changes.variables.latest(),
+            Self::Variable(key) => changes.variables.of(key),
             Self::Job(job) => changes.jobs.of(job),
             Self::Node(node) | Self::NodeAllocs(node) => changes.nodes.of(node),
         }
@@ -152,6 +164,11 @@ impl Drop for Listed<'_> {
 impl Wakeups {
     /// Waits until the index of `watch` is past `after`.
     pub async fn wait(&self, replica: &Replica, watch: &Watch, after: Index) -> Result<()> {
+        self.wait_in(&self.room, replica, watch, after).await
+    }
+
+    /// As [`Self::wait`], for those who are counted apart.
+    pub async fn wait_in(&self, room: &Semaphore, replica: &Replica, watch: &Watch, after: Index) -> Result<()> {
         let mut permit: Option<SemaphorePermit<'_>> = None;
         loop {
             let (sender, woken) = oneshot::channel();
@@ -162,7 +179,7 @@ impl Wakeups {
                     return Ok(());
                 }
                 if permit.is_none() {
-                    permit = Some(self.room.try_acquire().map_err(|_| Error::Overloaded("blocking queries"))?);
+                    permit = Some(room.try_acquire().map_err(|_| Error::Overloaded("blocking queries"))?);
                 }
                 let place = (watch.key(&view.cluster), self.numbers.fetch_add(1, Ordering::Relaxed));
                 self.sleepers.lock().insert(place.clone(), sender);
@@ -196,13 +213,17 @@ fn wake(sleepers: &mut Sleepers, changes: &Changes, seen: Index) {
         return;
     }
     // What was removed is not listed as changed, so each sleeper's key has to be asked.
-    if changes.jobs.last_removal().max(changes.nodes.last_removal()) > seen {
+    let Changes { jobs, nodes, services, variables, .. } = changes;
+    let removals = [jobs.last_removal(), nodes.last_removal(), services.last_removal(), variables.last_removal()];
+    if removals.into_iter().any(|removal| removal > seen) {
         return sleepers.retain(|(key, _), _| key.changed(changes) <= seen);
     }
-    let lists = Watch::LISTS.into_iter().filter(|list| list.changed(changes) > seen);
-    let jobs = changes.jobs.since(seen).cloned().map(Watch::Job);
-    let nodes = changes.nodes.since(seen).copied().map(Watch::NodeAllocs);
-    for key in lists.chain(jobs).chain(nodes) {
+    let lists = Watch::LISTS.iter().filter(|list| list.changed(changes) > seen).cloned();
+    let jobs = jobs.since(seen).cloned().map(Watch::Job);
+    let nodes = nodes.since(seen).copied().map(Watch::NodeAllocs);
+    let services = services.since(seen).cloned().map(Watch::Service);
+    let variables = variables.since(seen).cloned().map(Watch::Variable);
+    for key in lists.chain(jobs).chain(nodes).chain(services).chain(variables) {
         sleepers.extract_if((key.clone(), 0)..=(key, u64::MAX), |_, _| true).for_each(drop);
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::access::{Caller, Denial};
-use crate::core::{self, Reply, Request, Round, Verdict};
+use crate::core::{self, Command, Reply, Request, Round, Verdict};
 use crate::error::{Error, Lag, Result};
 use crate::{Config, limits};
 
@@ -32,6 +32,9 @@ impl Pending {
     fn admit(&self, cluster: &Cluster, now: Timestamp) -> Result<(), Denial> {
         let Some(caller) = &self.caller else { return Ok(()) };
         caller.renew(cluster.access(), now)?;
+        if let Command::Variable(change) = &self.request.command {
+            caller.require_variable(change.needs(), &change.key.namespace, &change.key.path)?;
+        }
         core::job_of(cluster, &self.request.command).map_or(Ok(()), |job| caller.admit_to(&job))
     }
 

@@ -9,11 +9,14 @@ use orch_events::disk::{DiskChunk, DiskPosition, ReadDisk};
 use orch_events::job::{DiskPolicy, Driver, JobVersion, Password};
 use orch_events::live::{NodeRefusal, NodeRequest};
 use orch_events::lookup::{Lookup, Question, Refusal};
+use orch_events::record::encoded_len;
 use orch_events::secret::Secret;
 use orch_events::{AllocId, Name, NodeId};
 use serde::Serialize;
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use super::queries::Inquiry;
 use crate::{Api, limits};
 
 /// Every api service answers, and the first reply counts. So one that cannot help leaves the others time.
@@ -21,27 +24,30 @@ const REGRET_DELAY: Duration = Duration::from_secs(1);
 const RELAY_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn serve(api: &Api) {
+    // Those that wait can fill only their own room, so the others always have theirs.
+    let (room, at_once) = (Semaphore::new(limits::WAITING_LOOKUPS), limits::LOOKUPS + limits::WAITING_LOOKUPS);
     loop {
         match api.bus.serve_lookups().await {
-            Ok(lookups) => lookups.for_each_concurrent(limits::LOOKUPS, |(it, asker)| answer(api, it, asker)).await,
+            Ok(lookups) => lookups.for_each_concurrent(at_once, |(it, asker)| answer(api, &room, it, asker)).await,
             Err(error) => tracing::warn!(%error, "nodes cannot look anything up yet"),
         }
         sleep(REGRET_DELAY).await;
     }
 }
 
-async fn answer(api: &Api, lookup: Lookup, asker: Responder) {
+async fn answer(api: &Api, room: &Semaphore, lookup: Lookup, asker: Responder) {
     let Some(node) = asker.topic().node() else { return };
-    let asking = match asking(api, node, &lookup).await {
-        Ok(asking) => asking,
-        Err(refusal) => return reply::<()>(asker, Err(refusal)).await,
-    };
+    let (alloc, asking) = (lookup.alloc, asking(api, node, &lookup));
     match &lookup.question {
         Question::PreviousDisk(from) => {
-            reply(asker, previous_disk(api, &asking.definition, lookup.alloc, from).await).await
+            reply(api, asker, async { previous_disk(api, &asking.await?.definition, alloc, from).await }.await).await
         }
-        Question::Read { .. } => reply::<()>(asker, Err(Refusal::NotEntitled)).await,
-        Question::RegistryPassword { task } => reply(asker, registry_password(api, &asking, task).await).await,
+        Question::Read { task, query, after } => {
+            reply(api, asker, Inquiry { node, alloc, task, query, after: *after }.answer(api, room).await).await
+        }
+        Question::RegistryPassword { task } => {
+            reply(api, asker, async { registry_password(api, &asking.await?, task).await }.await).await
+        }
     }
 }
 
@@ -89,7 +95,9 @@ async fn previous_disk(
     }
 }
 
-async fn reply<T: Serialize>(asker: Responder, answer: Result<T, Refusal>) {
+async fn reply<T: Serialize>(api: &Api, asker: Responder, answer: Result<T, Refusal>) {
+    let (bytes, limit) = (encoded_len(&answer), api.bus.max_payload());
+    let answer = if bytes > limit { Err(Refusal::TooLarge { bytes, limit }) } else { answer };
     if matches!(answer, Err(Refusal::Unavailable(_))) {
         sleep(REGRET_DELAY).await;
     }
@@ -98,6 +106,6 @@ async fn reply<T: Serialize>(asker: Responder, answer: Result<T, Refusal>) {
     }
 }
 
-fn unavailable(cause: impl ToString) -> Refusal {
+pub(super) fn unavailable(cause: impl ToString) -> Refusal {
     Refusal::Unavailable(cause.to_string())
 }

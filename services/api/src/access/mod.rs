@@ -10,7 +10,9 @@ pub(crate) mod jobs;
 pub(crate) mod keyring;
 pub(crate) mod lookups;
 pub(crate) mod policy;
+mod queries;
 mod rights;
+pub(crate) mod variables;
 mod visibility;
 
 use std::path::PathBuf;

@@ -1,12 +1,16 @@
 //! What a user can ask for, and the answers.
 
+use std::sync::Arc;
+
 use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES};
 use orch_events::live::MetaChanges;
 use orch_events::secret::Sealed;
 use orch_events::task::Action;
+use orch_events::variable::VariableKey;
 use orch_events::{Actor, AllocId, EvalId, Index, JobKey, Name, NodeId};
+use orch_projections::cluster::StoredVariable;
 
-use super::{AccessCommand, AccessRejection, Operation, Refusal, ScopeCommand, ScopeRejection};
+use super::{AccessCommand, AccessRejection, Operation, Refusal, ScopeCommand, ScopeRejection, VariableChange};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
@@ -19,6 +23,7 @@ pub enum Command {
     Operate(Operation),
     Access(AccessCommand),
     Scope(ScopeCommand),
+    Variable(VariableChange),
     Register {
         job: JobKey,
         spec: Box<JobSpec>,
@@ -96,6 +101,8 @@ pub enum Rejection {
     UnknownNamespace(Name),
     #[error("region {asked:?} is not served here; this cluster is region {served:?}")]
     UnknownRegion { asked: Name, served: Name },
+    #[error("variable {key} is not at the index that was checked; read it, and try again")]
+    VariableChanged { key: VariableKey, current: Option<Arc<StoredVariable>> },
     #[error("job not found: there is no job {0}; check its ID and namespace")]
     UnknownJob(JobKey),
     #[error("alloc not found: there is no alloc {0}; it may have been collected")]

@@ -12,6 +12,7 @@ mod scopes;
 mod steering;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::collections::BTreeSet;
 
@@ -26,6 +27,7 @@ pub use self::operate::{Operation, Refusal};
 pub use self::rules::{check_job, job_of};
 pub use self::scopes::{ScopeCommand, ScopeRejection};
 pub use self::steering::Steer;
+pub use self::variables::VariableChange;
 
 /// What a record's events may take. The rest is for its envelope.
 const RECORD_ROOM: usize = MAX_RECORD_BYTES - 4 * 1024;

@@ -7,6 +7,7 @@ use orch_events::eval::{Evaluation, Trigger};
 use orch_events::job::{JobSpec, JobVersion, MAX_JOB_BYTES};
 use orch_events::record::encoded_len;
 use orch_events::secret::Sealed;
+use orch_events::variable::VariableKey;
 use orch_events::{AllocId, Entropy, EvalId, Event, Incarnation, Index, JobKey, NodeId, Version};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, Job};
@@ -21,6 +22,7 @@ pub(super) enum Target {
     Access,
     Job(JobKey),
     Node(NodeId),
+    Variable(VariableKey),
     Missing(AllocId),
     /// The scheduler's settings, or a deployment that is not there.
     Scheduling,
@@ -40,6 +42,7 @@ pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
     match command {
         Command::Access(_) => Target::Access,
         Command::Scope(_) => Target::Everything,
+        Command::Variable(change) => Target::Variable(change.key.clone()),
         Command::Operate(operation) => operate::target(cluster, operation),
         Command::Register { job, .. } | Command::Deregister { job, .. } | Command::Evaluate { job, .. } => {
             Target::Job(job.clone())
@@ -67,6 +70,7 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
     match *command {
         Command::Scope(ref it) => Ok((Vec::from_iter(super::scopes::decide(cluster, it)?), Receipt::default())),
         Command::Access(ref it) => Ok((super::access::decide(cluster.access(), it)?, Receipt::default())),
+        Command::Variable(ref change) => super::variables::decide(cluster, change),
         Command::Operate(ref operation) => operate::decide(cluster, region, operation, entropy),
         Command::Register { ref job, ref spec, stop, check_index, ref source } => {
             let current = cluster.job(job).map(AsRef::as_ref);

@@ -45,6 +45,13 @@ impl Position for NodeId {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Named(pub Name);
 
+impl Named {
+    /// As Nomad spells the position of what is in a namespace.
+    pub fn within(namespace: &str, name: &str) -> Self {
+        Self([namespace, ".", name].concat().into())
+    }
+}
+
 impl Position for Named {
     fn token(&self) -> String {
         utf8_percent_encode(&self.0, ESCAPED).to_string()

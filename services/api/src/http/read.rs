@@ -104,7 +104,12 @@ impl Read {
     /// Answers with one object. An error has the headers too, so that a client can wait for what is not there yet.
     pub async fn one<T: Serialize>(&self, watch: Watch, query: impl FnOnce(&Cluster) -> Result<T>) -> Result<Response> {
         let (index, found) = self.look(&watch, query).await?;
-        Ok(self.with_headers(index, found.and_then(|found| json(&found, self.pretty)).into_response()))
+        Ok(self.found(index, found))
+    }
+
+    /// Answers with what was made of a [`look`](Self::look), outside the view's lock.
+    pub fn found(&self, index: Index, found: Result<impl Serialize>) -> Response {
+        self.with_headers(index, found.and_then(|found| json(&found, self.pretty)).into_response())
     }
 
     pub async fn list<P: Position + Send + 'static, T: Serialize + Send + 'static>(
@@ -144,7 +149,7 @@ impl Read {
         Ok(self.with_headers(index.max(Index(1)), json(value, self.pretty)?))
     }
 
-    fn with_headers(&self, index: Index, mut response: Response) -> Response {
+    pub fn with_headers(&self, index: Index, mut response: Response) -> Response {
         let headers = response.headers_mut();
         headers.insert("x-nomad-index", index.0.into());
         headers.insert("x-nomad-knownleader", HeaderValue::from_static("true"));

@@ -14,6 +14,8 @@ use super::deployment::DeploymentView;
 use super::eval::EvalView;
 use super::job::WholeJob;
 use super::node::{self, NodeView};
+use super::service::{Listings, ServiceView};
+use crate::catalog::Listed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::EnumString)]
 #[strum(ascii_case_insensitive)]
@@ -57,6 +59,7 @@ enum Payload {
     Allocation(AllocView),
     Deployment(DeploymentView),
     Node(Box<NodeView>),
+    Service(ServiceView),
 }
 
 impl Payload {
@@ -67,6 +70,7 @@ impl Payload {
             Self::Allocation(alloc) => ("Allocation", serde_json::to_value(alloc)),
             Self::Deployment(deployment) => ("Deployment", serde_json::to_value(deployment)),
             Self::Node(node) => ("Node", serde_json::to_value(node)),
+            Self::Service(service) => ("Service", serde_json::to_value(service)),
         };
         let mut payload = json!({});
         payload[name] = object.map_err(serde::ser::Error::custom)?;
@@ -104,8 +108,10 @@ pub fn fold(cluster: &mut Cluster, entry: &Entry) -> Frame {
         }
     }
     entry.events().for_each(|event| frame.before(cluster, event));
+    let listings = Listings::before(cluster, entry);
     cluster.apply(entry);
     entry.events().for_each(|event| frame.after(cluster, entry, event));
+    listings.changes(cluster).into_iter().for_each(|(kind, instance)| frame.service(kind, instance));
 
     // A job's status follows from its allocs and evals.
     let kind = if matches!(entry.subject, Subject::Report(_)) { "AllocationUpdated" } else { "PlanResult" };
@@ -221,11 +227,19 @@ impl Framer {
         }
     }
 
+    fn service(&mut self, kind: &'static str, instance: Listed) {
+        let job = instance.job().clone();
+        self.add(Topic::Service, kind, instance.id(), Some(&job), Payload::Service(ServiceView(instance)));
+    }
+
     fn add(&mut self, topic: Topic, kind: &'static str, key: String, job: Option<&JobKey>, payload: Payload) {
         let namespace = job.map(JobKey::namespace).unwrap_or_default().into();
-        let deployment = if let Payload::Allocation(alloc) = &payload { alloc.deployment() } else { None };
-        let deployment = deployment.map(|id| id.to_string()).unwrap_or_default();
-        let filter_keys = job.filter(|_| topic != Topic::Job).map(|job| [job.id().to_owned(), deployment]);
+        let second = match &payload {
+            Payload::Allocation(alloc) => alloc.deployment().map(|id| id.to_string()).unwrap_or_default(),
+            Payload::Service(ServiceView(instance)) => instance.name().to_string(),
+            _ => String::new(),
+        };
+        let filter_keys = job.filter(|_| topic != Topic::Job).map(|job| [job.id().to_owned(), second]);
         let (index, text) = (self.index, OnceLock::new());
         self.events.push(NomadEvent { topic, kind, key, namespace, filter_keys, index, payload, text });
     }

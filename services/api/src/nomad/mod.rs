@@ -17,7 +17,9 @@ pub mod plan;
 mod resources;
 pub mod scaling;
 pub mod scope;
+pub mod service;
 mod task;
+pub mod variable;
 pub mod waiting;
 
 use std::time::Duration;

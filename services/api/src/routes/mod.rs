@@ -18,9 +18,11 @@ mod projections;
 mod replay;
 mod scaling;
 mod scopes;
+mod services;
 mod status;
 pub(crate) mod stream;
 mod submit;
+mod variables;
 mod versions;
 mod why;
 
@@ -32,7 +34,7 @@ use axum::handler::Handler;
 use axum::http::{Method, Uri};
 use axum::middleware::{from_fn_with_state, map_request_with_state};
 use axum::routing::{MethodFilter, MethodRouter, on};
-use orch_events::acl::{Capability, Level, PoolCapability};
+use orch_events::acl::{Capability, Level, PoolCapability, VariableCapability};
 
 use crate::Api;
 use crate::access::Need;
@@ -44,7 +46,7 @@ const JOB: &str = "/v1/job/{id}";
 
 /// What follows a job's ID in the routes of Nomad's that orch does not serve. None may pass for a part of the ID.
 const UNSERVED_JOB_ROUTES: &[&str] =
-    &["/action", "/actions", "/dispatch", "/dispatch/payload", "/periodic/force", "/services", "/submission"];
+    &["/action", "/actions", "/dispatch", "/dispatch/payload", "/periodic/force", "/submission"];
 
 pub struct Route {
     pub verb: Verb,
@@ -108,6 +110,14 @@ pub fn table() -> Vec<Route> {
         Put.at("/v1/job/{id}/scale", Need::Namespace(&[ScaleJob, SubmitJob]), scaling::scale),
         Get.at("/v1/scaling/policies", Need::Namespace(&[ListScalingPolicies, ReadJob]), scaling::policies),
         Get.at("/v1/scaling/policy/{id}", Need::Object(&[ReadScalingPolicy, ReadJob]), scaling::policy),
+        Get.at("/v1/services", Need::READ_JOB, services::list),
+        Get.at("/v1/service/{id}", Need::READ_JOB, services::read),
+        Get.at("/v1/job/{id}/services", Need::READ_JOB, services::of_job),
+        Get.at("/v1/allocation/{id}/services", Need::READ_OBJECT, services::of_alloc),
+        Get.at("/v1/vars", Need::Variables(VariableCapability::List), variables::list),
+        Get.at(variables::ROUTE, Need::Variables(VariableCapability::Read), variables::read),
+        Put.at(variables::ROUTE, Need::Variables(VariableCapability::Write), variables::set),
+        Delete.at(variables::ROUTE, Need::Variables(VariableCapability::Destroy), variables::delete),
         Get.at("/v1/deployments", Need::READ_JOB, deployments::list),
         Get.at("/v1/deployment/{id}", Need::READ_OBJECT, deployments::read),
         Get.at("/v1/deployment/allocations/{id}", Need::READ_OBJECT, deployments::allocations),
@@ -186,6 +196,7 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
     let served = table.iter().filter_map(|route| route.path.strip_prefix(JOB));
     let endings: Arc<[&str]> = served.chain(UNSERVED_JOB_ROUTES.iter().copied()).collect();
     let gated = |router: Router<_>, Route { path, need, handler, .. }| {
+        let path = if path == variables::ROUTE { "/v1/var/{*id}" } else { path };
         router.route(path, handler.route_layer(from_fn_with_state((Arc::clone(api), need), gate)))
     };
     let routes = (table.into_iter().fold(Router::new(), gated))

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 
 use crate::site::*;
 
-struct User<'a> {
+pub struct User<'a> {
     api: &'a Server,
     token: Value,
 }
 
 impl<'a> User<'a> {
-    fn secret(&self) -> &str {
+    pub fn secret(&self) -> &str {
         self.token["SecretID"].as_str().unwrap()
     }
 
@@ -27,35 +27,35 @@ impl<'a> User<'a> {
         format!("/v1/acl/token/{}", self.token["AccessorID"].as_str().unwrap())
     }
 
-    fn send(&self, method: &str, path: &str, body: &str) -> Answer {
+    pub fn send(&self, method: &str, path: &str, body: &str) -> Answer {
         self.api.send(method, path, &[("X-Nomad-Token", self.secret()), ("X-Orch-User", "liar")], body.as_bytes())
     }
 
-    fn get(&self, path: &str) -> Answer {
+    pub fn get(&self, path: &str) -> Answer {
         self.send("GET", path, "")
     }
 
-    fn put(&self, path: &str, body: Value) -> Answer {
+    pub fn put(&self, path: &str, body: Value) -> Answer {
         self.send("PUT", path, &body.to_string())
     }
 
-    fn allow(&self, policy: &str, rules: &str) {
+    pub fn allow(&self, policy: &str, rules: &str) {
         self.put(&format!("/v1/acl/policy/{policy}"), json!({"Rules": rules})).json();
     }
 
     /// With a policy of the same name.
-    fn issue(&self, name: &str, rules: &str) -> User<'a> {
+    pub fn issue(&self, name: &str, rules: &str) -> User<'a> {
         self.allow(name, rules);
         let token = self.put("/v1/acl/token", json!({"Name": name, "Type": "client", "Policies": [name]})).json();
         User { api: self.api, token }
     }
 }
 
-fn secured(site: &Site) -> Server {
+pub fn secured(site: &Site) -> Server {
     site.serve_with(site.log.clone(), Settings { acl: true, ..Settings::default() })
 }
 
-fn bootstrap(api: &Server) -> User<'_> {
+pub fn bootstrap(api: &Server) -> User<'_> {
     User { api, token: api.put("/v1/acl/bootstrap", json!({})).json() }
 }
 

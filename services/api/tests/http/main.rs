@@ -8,6 +8,8 @@ mod input;
 mod reads;
 mod scopes;
 mod secrets;
+mod services;
 mod site;
 mod streams;
+mod variables;
 mod writes;

@@ -131,7 +131,7 @@ impl Route {
 #[error("{message} (HTTP {status})")]
 pub struct Refusal {
     pub status: u16,
-    message: String,
+    pub message: String,
 }
 
 /// Whether asking again could help: the server was out of reach, or the fault was on its side.

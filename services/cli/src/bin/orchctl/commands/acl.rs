@@ -195,7 +195,12 @@ fn show_token(token: &Value, format: &Format) -> Result<()> {
     page.print()
 }
 
-fn list<const N: usize>(rows: &Value, columns: [(&str, &str); N], format: &Format, otherwise: &str) -> Result<()> {
+pub(super) fn list<const N: usize>(
+    rows: &Value,
+    columns: [(&str, &str); N],
+    format: &Format,
+    otherwise: &str,
+) -> Result<()> {
     if format.json {
         return output::json(rows);
     }
@@ -205,14 +210,14 @@ fn list<const N: usize>(rows: &Value, columns: [(&str, &str); N], format: &Forma
     page.print_or(otherwise)
 }
 
-fn text(value: &Value) -> String {
+pub(super) fn text(value: &Value) -> String {
     match value {
         Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
         value => value.as_str().unwrap_or_default().to_owned(),
     }
 }
 
-fn read(file: &Path) -> Result<String> {
+pub(super) fn read(file: &Path) -> Result<String> {
     let read = || {
         let source: Box<dyn Read> =
             if file == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };

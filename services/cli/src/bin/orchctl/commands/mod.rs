@@ -16,8 +16,10 @@ mod orphans;
 mod projection;
 mod replay;
 mod scope;
+mod service;
 mod status;
 mod system;
+mod var;
 mod why;
 
 use std::process::ExitCode;
@@ -50,6 +52,12 @@ pub enum Command {
     /// Change how the cluster schedules
     #[command(subcommand)]
     Operator(operator::Command),
+    /// Show the service catalog
+    #[command(subcommand)]
+    Service(service::Command),
+    /// Set, show and delete variables
+    #[command(subcommand)]
+    Var(var::Command),
     /// Show the scheduler's evals
     #[command(subcommand)]
     Eval(eval::Command),
@@ -86,6 +94,8 @@ impl Command {
             Self::Node(command) => command.run(&target.client()?).map(succeeded),
             Self::Namespace(command) => command.run(&target.client()?, scope::Kind::Namespace).map(succeeded),
             Self::Operator(command) => command.run(&target.client()?).map(succeeded),
+            Self::Service(command) => command.run(&target.client()?).map(succeeded),
+            Self::Var(command) => command.run(&target.client()?).map(succeeded),
             Self::Eval(command) => command.run(&target.client()?).map(succeeded),
             Self::Events(command) => command.run(target).map(succeeded),
             Self::Orphans(command) => command.run(&target.client()?).map(succeeded),

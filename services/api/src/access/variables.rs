@@ -1,0 +1,76 @@
+//! Sealing and opening variables, and which of them a task may read.
+
+use std::sync::Arc;
+
+use orch_events::Name;
+use orch_events::secret::{Key, Sealed, Secret};
+use orch_events::variable::{Items, KV_ITEM, KV_PREFIX, Opened, VariableKey};
+use orch_projections::cluster::StoredVariable;
+
+use crate::error::{Error, Result};
+use crate::{Api, limits};
+
+fn context(variable: &VariableKey) -> [&str; 3] {
+    ["variable", &variable.namespace, &variable.path]
+}
+
+pub async fn seal(api: &Api, variable: &VariableKey, items: &Items) -> Result<Sealed> {
+    let bytes: usize = items.iter().map(|(name, value)| name.len() + value.expose().len()).sum();
+    let text = serde_json::to_string(items).map_err(Error::bug)?;
+    // Escapes can make the text six times as long as the items, and too long for a record.
+    if bytes > limits::VARIABLE_BYTES || text.len() > 4 * limits::VARIABLE_BYTES {
+        return Err(Error::VariableTooLarge);
+    }
+    Ok(api.sealing_key().await?.seal(&context(variable), &Secret::new(text)))
+}
+
+pub async fn open(api: &Api, stored: &StoredVariable) -> Result<Opened> {
+    open_with(&*api.opening_key().await?, stored)
+}
+
+fn open_with(key: &Key, StoredVariable { metadata, items }: &StoredVariable) -> Result<Opened> {
+    // The parser's own error could quote the items.
+    let items = key.open(&context(&metadata.key), items).ok().and_then(|text| serde_json::from_str(text.expose()).ok());
+    let items = items.ok_or_else(|| Error::bug(format_args!("variable {} is damaged", metadata.key)))?;
+    Ok(Opened { metadata: metadata.clone(), items })
+}
+
+/// The path of the variable that holds one of Consul's keys.
+pub fn path_of_key(key: &str) -> String {
+    [KV_PREFIX, key.trim_start_matches('/')].concat()
+}
+
+pub fn key_of(stored: &StoredVariable) -> Name {
+    stored.metadata.key.path.strip_prefix(KV_PREFIX).unwrap_or_default().into()
+}
+
+/// The values of the keys that these variables hold. It needs no key when there are none.
+pub async fn values(api: &Api, stored: &[Arc<StoredVariable>]) -> Result<Vec<Secret>> {
+    if stored.is_empty() {
+        return Ok(Vec::new());
+    }
+    let key = api.opening_key().await?;
+    stored.iter().map(|it| Ok(open_with(&key, it)?.items.remove(KV_ITEM).unwrap_or_default())).collect()
+}
+
+/// Within its job's namespace, a task reads its own path, the levels above that, and Consul's keys.
+pub fn task_may_read([job, group, task]: [&str; 3], path: &str) -> bool {
+    let own = ["nomad/jobs", job, group, task];
+    path.starts_with(KV_PREFIX) || (1..=own.len()).any(|levels| own[..levels].join("/") == path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_reads_only_whole_levels_of_its_own_path() {
+        let may = |path| task_may_read(["web", "g", "t"], path);
+        assert!(
+            ["nomad/jobs", "nomad/jobs/web", "nomad/jobs/web/g", "nomad/jobs/web/g/t", "consul/kv/a"].map(may)
+                == [true; 5]
+        );
+        let others = ["nomad/jobs/we", "nomad/jobs/web2", "nomad/jobs/web/h", "nomad/jobs/web/g/t/x", "consul/kv", ""];
+        assert!(others.map(may) == [false; 6]);
+    }
+}

@@ -1,0 +1,136 @@
+//! Reading the service catalog. Nomad's routes, Consul's, DNS and the nodes' look-ups all show what is read here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use orch_events::job::Labels;
+use orch_events::node::NodeInfo;
+use orch_events::query::{Host, Instance};
+use orch_events::service::{CheckStatus, ServiceReport};
+use orch_events::{JobKey, Name, NodeId};
+use orch_projections::Cluster;
+use orch_projections::cluster::{Alloc, Node, NodeStatus, ServiceKey};
+
+/// One instance of a service. It shares its rows, so it is cheap to take from under the view's lock.
+#[derive(Clone)]
+pub struct Listed {
+    pub alloc: Arc<Alloc>,
+    pub node: Arc<NodeInfo>,
+    /// Among its alloc's services.
+    position: usize,
+    on_trial: bool,
+}
+
+/// The instances that one alloc has in the catalog.
+pub fn of_alloc(cluster: &Cluster, alloc: &Arc<Alloc>) -> impl Iterator<Item = Listed> {
+    let on_trial = cluster.is_on_trial(alloc);
+    (0..cluster.listed(alloc).len()).filter_map(move |position| {
+        let node = Arc::clone(cluster.node(alloc.node())?.info());
+        Some(Listed { alloc: Arc::clone(alloc), node, position, on_trial })
+    })
+}
+
+/// The instances of a service, in every namespace.
+pub fn of_service(cluster: &Cluster, key: &ServiceKey) -> impl Iterator<Item = Listed> {
+    let listed = cluster.offering(key).flat_map(move |alloc| of_alloc(cluster, alloc));
+    listed.filter(move |it| ServiceKey::new(it.name()) == *key)
+}
+
+pub fn all(cluster: &Cluster) -> impl Iterator<Item = Listed> {
+    cluster.service_keys().flat_map(|key| of_service(cluster, key))
+}
+
+/// Each name, with the tags of all its instances.
+pub fn tags_by_name<'a>(instances: impl IntoIterator<Item = &'a Listed>) -> BTreeMap<Name, BTreeSet<String>> {
+    let mut names: BTreeMap<Name, BTreeSet<String>> = BTreeMap::new();
+    for instance in instances {
+        names.entry(instance.name().clone()).or_default().extend(instance.tags().iter().cloned());
+    }
+    names
+}
+
+/// The nodes that the catalog shows, in the order of their ids.
+pub fn nodes(cluster: &Cluster) -> impl Iterator<Item = Node<'_>> {
+    cluster.nodes(..).filter(|node| node.status() == NodeStatus::Ready)
+}
+
+pub fn host(id: NodeId, info: &NodeInfo) -> Host {
+    Host { id, name: info.name.clone(), datacenter: info.datacenter.clone(), address: info.address }
+}
+
+/// Whoever routes by health must keep away from an instance whose check has not passed yet.
+pub fn settled(status: CheckStatus) -> CheckStatus {
+    if status == CheckStatus::Pending { CheckStatus::Critical } else { status }
+}
+
+impl Listed {
+    pub fn report(&self) -> &ServiceReport {
+        &self.alloc.services()[self.position]
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.report().name
+    }
+
+    pub fn job(&self) -> &JobKey {
+        &self.alloc.placement.job
+    }
+
+    pub fn host(&self) -> Host {
+        host(self.alloc.node(), &self.node)
+    }
+
+    /// As Nomad spells it. Services that only their provider or address tells apart are numbered.
+    pub fn id(&self) -> String {
+        let (report, placement) = (self.report(), &self.alloc.placement);
+        let owner = report.task.as_ref().map_or_else(|| format!("group-{}", placement.group), Name::to_string);
+        let label = report.port.map(|port| {
+            let grant = placement.ports.iter().find(|grant| grant.port == port);
+            grant.map_or_else(|| port.to_string(), |grant| grant.label.to_string())
+        });
+        let id = format!("_nomad-task-{}-{owner}-{}-{}", placement.alloc, report.name, label.unwrap_or_default());
+        let is_twin = |it: &&ServiceReport| (&it.name, &it.task, it.port) == (&report.name, &report.task, report.port);
+        match self.alloc.services()[..self.position].iter().filter(is_twin).count() {
+            0 => id,
+            earlier => format!("{id}-{}", earlier + 1),
+        }
+    }
+
+    pub fn tags(&self) -> &[String] {
+        let listing = &self.report().listing;
+        if self.on_trial && !listing.canary_tags.is_empty() { &listing.canary_tags } else { &listing.tags }
+    }
+
+    pub fn has_tag(&self, wanted: &str) -> bool {
+        self.tags().iter().any(|tag| tag.eq_ignore_ascii_case(wanted))
+    }
+
+    pub fn meta(&self) -> &Labels {
+        let listing = &self.report().listing;
+        if self.on_trial && !listing.canary_meta.is_empty() { &listing.canary_meta } else { &listing.meta }
+    }
+
+    /// The worst of its checks.
+    pub fn status(&self) -> CheckStatus {
+        let has = |status: &CheckStatus| self.report().checks.iter().any(|check| settled(check.status) == *status);
+        [CheckStatus::Critical, CheckStatus::Warning].into_iter().find(has).unwrap_or(CheckStatus::Passing)
+    }
+
+    pub fn instance(&self) -> Instance {
+        let report = self.report();
+        Instance {
+            id: self.id(),
+            name: report.name.clone(),
+            job: self.job().clone(),
+            alloc: self.alloc.id(),
+            node: self.host(),
+            address: report.address.clone(),
+            port: report.port,
+            tags: self.tags().to_vec(),
+            meta: self.meta().clone(),
+            tagged_addresses: report.listing.tagged_addresses.clone(),
+            weights: report.listing.weights,
+            status: self.status(),
+        }
+    }
+}

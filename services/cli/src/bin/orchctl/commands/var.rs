@@ -1,0 +1,144 @@
+//! `orchctl var`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::{Value, json};
+
+use super::acl::{read, text};
+use crate::client::{Client, Refusal, Route};
+use crate::output::{self, Format, Page};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a variable, or with --force or --check-index replace all its items
+    Put {
+        path: String,
+        /// NAME=VALUE, NAME=@FILE, or NAME=- for standard input. A lone @FILE or - is a JSON object of items
+        #[arg(required = true, value_name = "ITEM")]
+        items: Vec<String>,
+        /// Replace it whatever it holds
+        #[arg(long, conflicts_with = "check_index")]
+        force: bool,
+        /// Only if it was last set at this index
+        #[arg(long, value_name = "INDEX")]
+        check_index: Option<u64>,
+    },
+    /// Show a variable and its items
+    Get {
+        path: String,
+        /// Print only this item's value, exactly as it is
+        #[arg(long, value_name = "NAME", conflicts_with = "json")]
+        item: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List variables, without their items
+    List {
+        /// The start of their paths
+        prefix: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Delete a variable
+    Purge {
+        path: String,
+        /// Only if it was last set at this index
+        #[arg(long, value_name = "INDEX")]
+        check_index: Option<u64>,
+    },
+}
+
+impl Command {
+    pub fn run(self, client: &Client) -> Result<()> {
+        let route = |path: &str| Route::new(["var", path.trim_matches('/')]);
+        match self {
+            Self::Put { path, items, force, check_index } => {
+                let route = route(&path).with_some("cas", check_index.or((!force).then_some(0)));
+                let set = client.put::<Value>(route, &json!({"Items": gather(&items)?})).map_err(explain_conflict)?;
+                output::line(&format!("Variable {path} is set, at index {}.", set["ModifyIndex"]))
+            }
+            Self::Get { path, item: Some(name), .. } => {
+                let variable = client.get_json(route(&path))?;
+                let value =
+                    variable["Items"][&name].as_str().with_context(|| format!("{path} has no item {name:?}"))?;
+                output::bytes(value.as_bytes())
+            }
+            Self::Get { path, item: None, format } => show(&client.get_json(route(&path))?, &format),
+            Self::List { prefix, format } => {
+                list(&client.get_json(Route::new(["vars"]).with_some("prefix", prefix))?, &format)
+            }
+            Self::Purge { path, check_index } => {
+                client.delete::<Value>(route(&path).with_some("cas", check_index)).map_err(explain_conflict)?;
+                output::line(&format!("Variable {path} is deleted."))
+            }
+        }
+    }
+}
+
+/// No error here repeats an argument or a file, since either may be a secret.
+fn gather(arguments: &[String]) -> Result<BTreeMap<String, String>> {
+    let mut items = BTreeMap::new();
+    for (number, argument) in (1..).zip(arguments) {
+        if let Some(source) = source(argument) {
+            let given = serde_json::from_str::<BTreeMap<String, String>>(&read(source)?).ok();
+            items.extend(given.with_context(|| format!("{} is not a JSON object of strings", source.display()))?);
+        } else if let Some((name, value)) = argument.split_once('=') {
+            let literal =
+                || Ok(value.strip_prefix('\\').filter(|rest| source(rest).is_some()).unwrap_or(value).to_owned());
+            items.insert(name.to_owned(), source(value).map_or_else(literal, read)?);
+        } else {
+            bail!("item {number} has no `=`; write it as NAME=VALUE");
+        }
+    }
+    Ok(items)
+}
+
+fn source(argument: &str) -> Option<&Path> {
+    argument.strip_prefix('@').or((argument == "-").then_some(argument)).map(Path::new)
+}
+
+/// The body of a conflict is the variable, whose items have no place in an error.
+fn explain_conflict(error: anyhow::Error) -> anyhow::Error {
+    let Some(conflict) = error.downcast_ref::<Refusal>().filter(|refusal| refusal.status == 409) else { return error };
+    match serde_json::from_str::<Value>(&conflict.message).ok().and_then(|it| it["ModifyIndex"].as_u64()) {
+        Some(0) => anyhow!("there is no such variable; leave out --check-index"),
+        Some(index) => anyhow!("the variable was last set at index {index}; review it, and give --check-index {index}"),
+        None => anyhow!("the variable is not at that index; `orchctl var get` shows the one to give to --check-index"),
+    }
+}
+
+fn time(value: &Value) -> String {
+    output::time_of(value.as_i64().unwrap_or(0))
+}
+
+fn show(variable: &Value, format: &Format) -> Result<()> {
+    if format.json {
+        return output::json(variable);
+    }
+    let mut page = Page::default();
+    let fields = [
+        ("Path", text(&variable["Path"])),
+        ("Namespace", text(&variable["Namespace"])),
+        ("Created", time(&variable["CreateTime"])),
+        ("Modified", time(&variable["ModifyTime"])),
+        ("Index", variable["ModifyIndex"].to_string()),
+    ];
+    page.fields("", fields);
+    let items = variable["Items"].as_object().into_iter().flatten();
+    page.table("Items", ["Name", "Value"], items.map(|(name, value)| [name.clone(), text(value)]));
+    page.print()
+}
+
+fn list(variables: &Value, format: &Format) -> Result<()> {
+    if format.json {
+        return output::json(variables);
+    }
+    let row = |it: &Value| {
+        [text(&it["Path"]), text(&it["Namespace"]), time(&it["ModifyTime"]), it["ModifyIndex"].to_string()]
+    };
+    let mut page = Page::default();
+    page.table("", ["Path", "Namespace", "Modified", "Index"], variables.as_array().into_iter().flatten().map(row));
+    page.print_or("No variables.")
+}
