@@ -8,6 +8,7 @@ mod access;
 mod backup;
 mod collecting;
 mod deployment;
+mod discovery;
 mod drivers;
 mod full_disk;
 mod health;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use orch_events::job::Labels;
+use orch_events::job::{Labels, Weights};
 use orch_events::node::NodeInfo;
 use orch_events::query::{Host, Instance};
 use orch_events::service::{CheckStatus, ServiceReport};
@@ -52,6 +52,10 @@ pub fn tags_by_name<'a>(instances: impl IntoIterator<Item = &'a Listed>) -> BTre
 /// The nodes that the catalog shows, in the order of their ids.
 pub fn nodes(cluster: &Cluster) -> impl Iterator<Item = Node<'_>> {
     cluster.nodes(..).filter(|node| node.status() == NodeStatus::Ready)
+}
+
+pub fn datacenters(cluster: &Cluster) -> BTreeSet<Name> {
+    nodes(cluster).map(|node| node.info().datacenter.clone()).collect()
 }
 
 pub fn host(id: NodeId, info: &NodeInfo) -> Host {
@@ -108,6 +112,10 @@ impl Listed {
     pub fn meta(&self) -> &Labels {
         let listing = &self.report().listing;
         if self.on_trial && !listing.canary_meta.is_empty() { &listing.canary_meta } else { &listing.meta }
+    }
+
+    pub fn weights(&self) -> Weights {
+        self.report().listing.weights.unwrap_or(Weights { passing: 1, warning: 1 })
     }
 
     /// The worst of its checks.

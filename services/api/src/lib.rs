@@ -5,7 +5,9 @@
 
 pub mod access;
 mod catalog;
+mod consul;
 pub mod core;
+pub mod dns;
 mod error;
 mod filter;
 mod http;
@@ -23,6 +25,7 @@ mod writer;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures_util::future::{OptionFuture, join_all};
 use orch_events::Name;
 use orch_events::bus::Bus;
 use orch_projections::Replica;
@@ -31,6 +34,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::keyring::Keyring;
+use crate::dns::Dns;
 use crate::error::Lag;
 use crate::listener::Listener;
 pub use crate::local::Local;
@@ -101,8 +105,16 @@ pub async fn run(
     Service::new(config, replica, bus, shutdown).serve(listener.into()).await;
 }
 
+/// The optional listeners for Consul's clients.
+#[derive(Default)]
+pub struct Discovery {
+    pub consul: Option<Listener>,
+    pub dns: Option<Dns>,
+}
+
 pub struct Service {
     api: Arc<Api>,
+    discovery: Discovery,
     committer: Committer,
 }
 
@@ -126,7 +138,12 @@ impl Service {
             filters: Arc::new(Semaphore::new(limits::FILTERS)),
             shutdown,
         });
-        Self { api, committer }
+        Self { api, committer, discovery: Discovery::default() }
+    }
+
+    #[must_use]
+    pub fn with_discovery(self, discovery: Discovery) -> Self {
+        Self { discovery, ..self }
     }
 
     pub fn local(&self) -> Local {
@@ -135,10 +152,14 @@ impl Service {
 
     /// Serves until the shutdown, and then gives the requests under way [`limits::SHUTDOWN_GRACE`] to finish.
     pub async fn serve(self, listener: Listener) {
-        let Self { api, committer } = self;
+        let Self { api, committer, discovery: Discovery { consul, dns } } = self;
         let shutdown = &api.shutdown;
-        let serving =
-            axum::serve(listener, routes::router(&api)).with_graceful_shutdown(shutdown.clone().cancelled_owned());
+        let listeners =
+            [(listener, routes::router(&api))].into_iter().chain(consul.map(|it| (it, consul::router(&api))));
+        let serving = join_all(listeners.map(|(listener, router)| {
+            axum::serve(listener, router).with_graceful_shutdown(shutdown.clone().cancelled_owned()).into_future()
+        }));
+        let resolving = OptionFuture::from(dns.map(|dns| dns.serve(&api)));
         let overdue = async {
             shutdown.cancelled().await;
             tokio::time::sleep(limits::SHUTDOWN_GRACE).await;
@@ -147,6 +168,7 @@ impl Service {
             _ = serving => {}
             () = overdue => tracing::warn!("some requests did not finish before the shutdown"),
             () = committer.run() => {}
+            Some(()) = resolving => {}
             () = access::lookups::serve(&api) => {}
             () = api.past.forget_unused() => {}
             () = api.hub.run(&api.replica) => {}

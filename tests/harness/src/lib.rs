@@ -1,11 +1,13 @@
 //! Starts real servers for tests, and waits for conditions. Whatever goes wrong here panics, and so fails the test.
 
+mod dig;
 mod nats;
 mod port;
 mod process;
 mod tool;
 mod wait;
 
+pub use dig::dig;
 pub use nats::Nats;
 pub use port::free_port;
 pub use process::Process;

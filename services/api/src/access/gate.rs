@@ -49,7 +49,12 @@ fn secret(headers: &HeaderMap) -> Option<Secret> {
         let (scheme, token) = value.split_once(' ')?;
         scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
     };
-    text("x-nomad-token").filter(|token| !token.is_empty()).or_else(bearer).map(Secret::new)
+    ["x-nomad-token", "x-consul-token"]
+        .into_iter()
+        .filter_map(text)
+        .find(|token| !token.is_empty())
+        .or_else(bearer)
+        .map(Secret::new)
 }
 
 /// Breaks the connection once the request would be denied. The client learns why when it asks again.

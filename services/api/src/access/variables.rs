@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use orch_events::Name;
+use orch_events::acl::VariableCapability;
 use orch_events::secret::{Key, Sealed, Secret};
 use orch_events::variable::{Items, KV_ITEM, KV_PREFIX, Opened, VariableKey};
+use orch_events::{Index, Name};
 use orch_projections::cluster::StoredVariable;
 
 use crate::error::{Error, Result};
+use crate::http::Read;
+use crate::wakeups::Watch;
 use crate::{Api, limits};
 
 fn context(variable: &VariableKey) -> [&str; 3] {
@@ -22,6 +25,15 @@ pub async fn seal(api: &Api, variable: &VariableKey, items: &Items) -> Result<Se
         return Err(Error::VariableTooLarge);
     }
     Ok(api.sealing_key().await?.seal(&context(variable), &Secret::new(text)))
+}
+
+/// Finds a variable for a caller who may read it.
+pub async fn look(read: &Read, key: &VariableKey) -> Result<(Index, Option<Arc<StoredVariable>>)> {
+    let admit = || read.params.caller().require_variable(VariableCapability::Read, &key.namespace, &key.path);
+    // Before the wait too, or its end would tell when the variable changes.
+    admit()?;
+    let found = read.look(&Watch::Variable(key.clone()), |cluster| cluster.variable(key).cloned()).await?;
+    Ok(admit().map(|()| found)?)
 }
 
 pub async fn open(api: &Api, stored: &StoredVariable) -> Result<Opened> {

@@ -1,7 +1,7 @@
 //! The route table, and the router that is built from it.
 
 mod acl;
-mod agent;
+pub(crate) mod agent;
 mod allocs;
 mod client;
 mod deployments;

@@ -9,7 +9,7 @@ use orch_events::{Index, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::access::variables::{open, seal};
+use crate::access::variables::{look, open, seal};
 use crate::core::{Command, Rejection, Request, VariableChange};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Named, Paging, Params, Read, Write};
@@ -35,11 +35,7 @@ pub async fn list(read: Read) -> Result<Response> {
 
 pub async fn read(read: Read, Id(path): Id<String>) -> Result<Response> {
     let key = key(&read.params, &path)?;
-    let admit = || read.params.caller().require_variable(VariableCapability::Read, &key.namespace, &key.path);
-    // Before the wait too, or its end would tell when the variable changes.
-    admit()?;
-    let (index, stored) = read.look(&Watch::Variable(key.clone()), |cluster| cluster.variable(&key).cloned()).await?;
-    admit()?;
+    let (index, stored) = look(&read, &key).await?;
     let found = match stored {
         Some(stored) => open(&read.api, &stored).await.map(VariableView::from),
         None => Err(Error::UnknownVariable(key)),

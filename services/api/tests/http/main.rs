@@ -2,6 +2,8 @@
 #![expect(clippy::unwrap_used, reason = "a helper that fails has failed its test")]
 
 mod acl;
+mod consul;
+mod dns;
 mod faults;
 mod history;
 mod input;

@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
-use orch_api::Config;
 use orch_api::access::Settings;
+use orch_api::{Config, Discovery, Service};
 use orch_events::alloc::{Placement, PortGrant, Resources};
 use orch_events::bus::Bus;
 use orch_events::id::RegistrationId;
@@ -28,6 +28,7 @@ pub struct Site {
     pub log: Arc<MemoryLog>,
     pub bus: Bus,
     pub runtime: Runtime,
+    dir: tempfile::TempDir,
 }
 
 pub struct Server {
@@ -46,7 +47,7 @@ pub struct Answer {
 
 pub fn start() -> (Site, Server) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let site = Site { log: Arc::default(), bus: Bus::local(), runtime };
+    let site = Site { log: Arc::default(), bus: Bus::local(), runtime, dir: tempfile::tempdir().unwrap() };
     let server = site.serve(site.log.clone());
     (site, server)
 }
@@ -69,13 +70,23 @@ impl Site {
         self.serve_with(log, Settings::default())
     }
 
+    /// For services that must open each other's secrets.
+    pub fn shared_key(&self) -> Settings {
+        Settings { key_file: Some(self.dir.path().join("key")), ..Settings::default() }
+    }
+
     pub fn serve_with(&self, log: Arc<dyn Log>, access: Settings) -> Server {
+        self.serve_discovery(log, access, Discovery::default())
+    }
+
+    pub fn serve_discovery(&self, log: Arc<dyn Log>, access: Settings, discovery: Discovery) -> Server {
         let listener = self.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (address, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
         let (replica, follower) = Replica::new(log, None).unwrap();
         let config = Config { allowed_hosts: vec!["orch.test".into()], access, ..Config::default() };
         self.runtime.spawn(follower.run(CancellationToken::new()));
-        let serving = orch_api::run(config, listener, replica.clone(), self.bus.clone(), shutdown.clone());
+        let service = Service::new(config, replica.clone(), self.bus.clone(), shutdown.clone());
+        let serving = service.with_discovery(discovery).serve(listener.into());
         // The server closes a connection whose request it refused unread, so reusing one would race with that.
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections(0);
         let agent = agent.timeout_global(Some(PATIENCE)).build().into();

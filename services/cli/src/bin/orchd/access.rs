@@ -36,11 +36,10 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn check_exposure(&self, address: SocketAddr) -> anyhow::Result<()> {
+    pub fn check_exposure(&self, address: SocketAddr, harm: &str) -> anyhow::Result<()> {
         ensure!(
             self.acl || self.insecure_no_acl || address.ip().to_canonical().is_loopback(),
-            "whoever reaches {address} could run anything on the nodes; add --acl to ask for tokens, or \
-             --insecure-no-acl to allow that"
+            "whoever reaches {address} could {harm}; add --acl to ask for tokens, or --insecure-no-acl to allow that"
         );
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use orch_api::Discovery;
 use orch_api::listener::Listener;
 use orch_events::archive::Archive;
 use orch_events::bus::Bus;
@@ -25,7 +26,7 @@ pub type Link = (Arc<dyn Log>, Bus);
 /// The control services of one process. They share one replica.
 #[derive(Default)]
 pub struct ControlPlane {
-    pub api: Option<(flags::Api, Listener)>,
+    pub api: Option<(flags::Api, Listener, Discovery)>,
     pub scheduler: Option<flags::Scheduler>,
     pub gc: Option<flags::Gc>,
 }
@@ -108,7 +109,7 @@ impl ControlPlane {
         };
         let lobby = async {
             match &mut self.api {
-                Some((_, listener)) => lobby::serve(listener).await,
+                Some((_, listener, _)) => lobby::serve(listener).await,
                 None => std::future::pending().await,
             }
         };
@@ -129,7 +130,7 @@ impl ControlPlane {
             Ok::<_, Infallible>(())
         });
         let mut api = None;
-        if let Some((flags, listener)) = self.api {
+        if let Some((flags, listener, discovery)) = self.api {
             tracing::info!("the API is at {}", listener.url()?);
             let access = flags.access.settings(dir);
             let config =
@@ -138,7 +139,7 @@ impl ControlPlane {
                 let service = orch_api::Service::new(config, replica.clone(), bus.clone(), shutdown);
                 api = Some(service.local());
                 async {
-                    service.serve(listener).await;
+                    service.with_discovery(discovery).serve(listener).await;
                     Ok::<_, Infallible>(())
                 }
             });
@@ -154,11 +155,12 @@ impl ControlPlane {
     }
 }
 
-pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, Listener)> {
-    api.access.check_exposure(api.http)?;
+pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, Listener, Discovery)> {
+    api.access.check_exposure(api.http, "run anything on the nodes")?;
     let tls = api.access.tls()?;
     let listener = Listener::new(monitor::bind(api.http).await?, tls);
-    Ok((api, listener))
+    let discovery = api.discovery.listen(&api.access).await?;
+    Ok((api, listener, discovery))
 }
 
 /// Only a service that remembers no log may create one. To any other, a missing stream is a log that was lost.

@@ -24,7 +24,7 @@ use crate::supervisor::Supervisor;
 
 pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Result<()> {
     let jobs = flags.jobs.iter().map(|path| read_job(path)).collect::<Result<Vec<_>, _>>()?;
-    let (api, listener) = assembly::listen(flags.api).await?;
+    let api = assembly::listen(flags.api).await?;
 
     let (path, scratch) = match flags.data_dir {
         Some(path) => (path, None),
@@ -48,7 +48,7 @@ pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Resul
         }
     };
     let name = flags.name.unwrap_or_else(assembly::host_name);
-    let plane = ControlPlane { api: Some((api, listener)), scheduler: Some(flags.scheduler), gc: Some(flags.gc) };
+    let plane = ControlPlane { api: Some(api), scheduler: Some(flags.scheduler), gc: Some(flags.gc) };
     let started = plane.start(&dir, name.clone(), link, &mut supervisor).await?;
     let Some(Started { replica, bus, api: Some(api) }) = started else { return Ok(()) };
 

@@ -187,6 +187,8 @@ pub struct Api {
     pub allow_host: Vec<String>,
     #[command(flatten)]
     pub access: crate::access::Access,
+    #[command(flatten)]
+    pub discovery: crate::discovery::Flags,
 }
 
 #[derive(Debug, Args)]

@@ -5,6 +5,7 @@ mod assembly;
 mod config_file;
 mod data_dir;
 mod dev;
+mod discovery;
 mod flags;
 mod lobby;
 mod monitor;

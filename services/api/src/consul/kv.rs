@@ -1,0 +1,74 @@
+//! Consul's keys, which are variables under one prefix. The rules for those paths decide who reads them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use orch_events::acl::VariableCapability;
+use orch_events::secret::Secret;
+use orch_events::variable::VariableKey;
+use orch_events::{Index, JobKey};
+use orch_projections::Cluster;
+use orch_projections::cluster::StoredVariable;
+use serde_json::{Value, json};
+
+use crate::access::variables::{key_of, look, path_of_key, values};
+use crate::error::Result;
+use crate::http::{Id, Read};
+use crate::wakeups::Watch;
+
+type Found = (Index, Vec<Arc<StoredVariable>>);
+
+pub async fn root(read: Read) -> Result<Response> {
+    key(read, Id(String::new())).await
+}
+
+pub async fn key(read: Read, Id(key): Id<String>) -> Result<Response> {
+    let (only_keys, recurse) = (read.params.switch("keys")?, read.params.switch("recurse")?);
+    let at = VariableKey::new(read.params.text("ns").unwrap_or(JobKey::DEFAULT_NAMESPACE), &path_of_key(&key));
+    let (index, stored) = match (only_keys, recurse) {
+        (true, _) => below(&read, &at, VariableCapability::List).await?,
+        (false, true) => below(&read, &at, VariableCapability::Read).await?,
+        (false, false) => look(&read, &at).await.map(|(index, stored)| (index, Vec::from_iter(stored)))?,
+    };
+    if stored.is_empty() {
+        return Ok(read.with_headers(index, StatusCode::NOT_FOUND.into_response()));
+    }
+    if only_keys {
+        let (prefix, separator) = (key.trim_start_matches('/').len(), read.params.text("separator"));
+        let keys = stored.iter().map(|it| up_to(separator, &key_of(it), prefix).to_owned());
+        return Ok(read.found(index, Ok(keys.collect::<BTreeSet<_>>())));
+    }
+    let values = values(&read.api, &stored).await?;
+    if !recurse && read.params.switch("raw")? {
+        let text = values.iter().map(Secret::expose).collect::<String>();
+        return Ok(read.with_headers(index, ([(header::CONTENT_TYPE, "text/plain")], text).into_response()));
+    }
+    Ok(read.found(index, Ok(stored.iter().zip(&values).map(|(it, value)| pair(it, value)).collect::<Value>())))
+}
+
+async fn below(read: &Read, prefix: &VariableKey, wanted: VariableCapability) -> Result<Found> {
+    let allowed = |key: &VariableKey| read.params.caller().rights().on_variable(wanted, &key.namespace, &key.path);
+    let find = |cluster: &Cluster| {
+        let stored = cluster.variables(Some(&prefix.namespace), &prefix.path);
+        stored.filter(|it| allowed(&it.metadata.key)).cloned().collect()
+    };
+    read.look(&Watch::Variables, find).await
+}
+
+/// A key as far as the first separator after its prefix.
+fn up_to<'a>(separator: Option<&str>, key: &'a str, prefix: usize) -> &'a str {
+    let end = separator.and_then(|separator| Some(prefix + key.get(prefix..)?.find(separator)? + separator.len()));
+    end.map_or(key, |end| &key[..end])
+}
+
+fn pair(stored: &StoredVariable, value: &Secret) -> Value {
+    let value = Some(value.expose()).filter(|value| !value.is_empty()).map(|value| BASE64.encode(value));
+    json!({
+        "Key": key_of(stored), "Value": value, "Flags": 0, "LockIndex": 0,
+        "CreateIndex": stored.metadata.created.index, "ModifyIndex": stored.metadata.modified.index,
+    })
+}

@@ -1,0 +1,102 @@
+//! Consul's catalog and health routes. They show every namespace that the caller may read, as Consul knows of none.
+
+use std::collections::BTreeMap;
+
+use axum::response::Response;
+use orch_events::service::CheckStatus;
+use orch_projections::cluster::ServiceKey;
+use serde_json::Value;
+
+use super::shapes::{self, Check, Shaped};
+use crate::catalog::{self, Listed};
+use crate::error::{Error, Result};
+use crate::http::{Id, Named, Paging, Params, Read};
+use crate::wakeups::Watch;
+
+/// What a request narrows the catalog down to.
+struct Scope<'a>(&'a Params);
+
+impl<'a> Scope<'a> {
+    fn new(params: &'a Params) -> Result<Self> {
+        if ["node-meta", "peer", "sameness-group"].iter().any(|name| params.text(name).is_some()) {
+            return Err(Error::Unsupported("the parameters `node-meta`, `peer` and `sameness-group`"));
+        }
+        Ok(Self(params))
+    }
+
+    fn has_datacenter(&self, datacenter: &str) -> bool {
+        self.0.text("dc").is_none_or(|only| only.eq_ignore_ascii_case(datacenter))
+    }
+
+    fn has(&self, instance: &Listed) -> bool {
+        let Self(params) = self;
+        params.caller().sees(instance.job())
+            && params.text("ns").is_none_or(|only| only == "*" || only == instance.job().namespace())
+            && self.has_datacenter(&instance.node.datacenter)
+            && params.all("tag").all(|tag| instance.has_tag(tag))
+    }
+}
+
+pub async fn nodes(read: Read) -> Result<Response> {
+    let (paging, scope) = (Paging::new(&read.params)?, Scope::new(&read.params)?);
+    read.list(Watch::Nodes, |cluster| {
+        let nodes = catalog::nodes(cluster).filter(|node| scope.has_datacenter(&node.info().datacenter));
+        let by_name = nodes.map(|node| (Named(node.info().name.clone()), node));
+        paging.cut(by_name, |node| Shaped(catalog::host(node.id, node.info()), shapes::node))
+    })
+    .await
+}
+
+pub async fn names(read: Read) -> Result<Response> {
+    let scope = Scope::new(&read.params)?;
+    let all = |cluster: &_| catalog::all(cluster).filter(|it| scope.has(it)).collect::<Vec<_>>();
+    let (index, instances) = read.look(&Watch::Services, all).await?;
+    Ok(read.found(index, Ok(catalog::tags_by_name(&instances))))
+}
+
+pub async fn instances(read: Read, Id(name): Id<String>) -> Result<Response> {
+    list(&read, &name, false, shapes::catalog_entry).await
+}
+
+pub async fn health(read: Read, Id(name): Id<String>) -> Result<Response> {
+    list(&read, &name, read.params.switch("passing")?, shapes::health_entry).await
+}
+
+async fn list(read: &Read, name: &str, only_passing: bool, shape: fn(&Listed) -> Value) -> Result<Response> {
+    let (paging, scope, key) = (Paging::new(&read.params)?, Scope::new(&read.params)?, ServiceKey::new(name));
+    let is_wanted = |it: &Listed| scope.has(it) && (!only_passing || it.status() == CheckStatus::Passing);
+    read.list(Watch::Service(key.clone()), |cluster| {
+        let instances = catalog::of_service(cluster, &key).filter(is_wanted);
+        paging.cut(instances.map(|it| (Named(it.id().into()), it)), |instance| Shaped(instance, shape))
+    })
+    .await
+}
+
+pub async fn checks(read: Read, Id(name): Id<String>) -> Result<Response> {
+    let (paging, scope, key) = (Paging::new(&read.params)?, Scope::new(&read.params)?, ServiceKey::new(&name));
+    read.list(Watch::Service(key.clone()), |cluster| {
+        let checks = catalog::of_service(cluster, &key).filter(|it| scope.has(it)).flat_map(Check::of);
+        paging.cut(checks.map(by_key), |check| Shaped(check, Check::shape))
+    })
+    .await
+}
+
+/// The nodes' checks are those of the nodes that have an instance.
+pub async fn checks_in_state(read: Read, Id(state): Id<String>) -> Result<Response> {
+    let (paging, scope) = (Paging::new(&read.params)?, Scope::new(&read.params)?);
+    if !["any", "passing", "warning", "critical"].contains(&state.as_str()) {
+        return Err(Error::Invalid { name: "the state", expected: "any, passing, warning or critical" });
+    }
+    read.list(Watch::Services, |cluster| {
+        let instances: Vec<_> = catalog::all(cluster).filter(|it| scope.has(it)).collect();
+        let hosts: BTreeMap<_, _> = instances.iter().map(|it| (it.alloc.node(), it.host())).collect();
+        let checks = hosts.into_values().map(Check::Node).chain(instances.into_iter().flat_map(Check::of));
+        let wanted = checks.filter(|check| state == "any" || check.status().to_string() == state);
+        paging.cut(wanted.map(by_key), |check| Shaped(check, Check::shape))
+    })
+    .await
+}
+
+fn by_key(check: Check) -> (Named, Check) {
+    (Named(check.key().into()), check)
+}

@@ -1,0 +1,109 @@
+//! The catalog in the shapes of Consul's API.
+
+use std::net::SocketAddr;
+
+use orch_events::job::Weights;
+use orch_events::query::Host;
+use orch_events::service::CheckStatus;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use crate::catalog::{Listed, settled};
+
+/// A row, and how to shape it once the view's lock is let go.
+pub struct Shaped<T>(pub T, pub fn(&T) -> Value);
+
+impl<T> Serialize for Shaped<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.1(&self.0).serialize(serializer)
+    }
+}
+
+pub fn node(Host { id, name, datacenter, address }: &Host) -> Value {
+    json!({
+        "ID": id, "Node": name, "Address": address, "Datacenter": datacenter,
+        "TaggedAddresses": {"lan": address, "wan": address}, "Meta": {},
+    })
+}
+
+fn service(instance: &Listed) -> Value {
+    let (report, alloc) = (instance.report(), &instance.alloc);
+    let port = report.port.unwrap_or(0);
+    let Weights { passing, warning } = instance.weights();
+    let tagged = report.listing.tagged_addresses.iter().map(|(tag, address)| {
+        let with_port = address.parse().map(|it: SocketAddr| (it.ip().to_string(), it.port()));
+        let (address, port) = with_port.unwrap_or_else(|_| (address.clone(), port));
+        (tag.as_str(), json!({"Address": address, "Port": port}))
+    });
+    json!({
+        "ID": instance.id(), "Service": report.name, "Tags": instance.tags(), "Meta": instance.meta(),
+        "Address": report.address, "Port": port, "TaggedAddresses": Value::from_iter(tagged),
+        "Weights": {"Passing": passing, "Warning": warning}, "EnableTagOverride": false,
+        "CreateIndex": alloc.placed.index, "ModifyIndex": alloc.modified.index,
+    })
+}
+
+/// The catalog's routes flatten an instance into its node.
+pub fn catalog_entry(instance: &Listed) -> Value {
+    let (mut entry, mut service) = (node(&instance.host()), service(instance));
+    for field in ["ID", "Tags", "Meta", "Address", "Port", "TaggedAddresses", "Weights", "EnableTagOverride"] {
+        entry[format!("Service{field}")] = service[field].take();
+    }
+    for (to, from) in [("ServiceName", "Service"), ("CreateIndex", "CreateIndex"), ("ModifyIndex", "ModifyIndex")] {
+        entry[to] = service[from].take();
+    }
+    entry["NodeMeta"] = entry.as_object_mut().and_then(|fields| fields.remove("Meta")).into();
+    entry
+}
+
+pub fn health_entry(instance: &Listed) -> Value {
+    let checks = [Check::Node(instance.host())].into_iter().chain(Check::of(instance.clone()));
+    let checks: Value = checks.map(|check| check.shape()).collect();
+    json!({"Node": node(&instance.host()), "Service": service(instance), "Checks": checks})
+}
+
+pub enum Check {
+    /// Consul's word on a node. It always passes, since the instances of one that is down are not listed.
+    Node(Host),
+    /// An instance's, by its position.
+    Service(Listed, usize),
+}
+
+impl Check {
+    pub fn of(instance: Listed) -> impl Iterator<Item = Self> {
+        (0..instance.report().checks.len()).map(move |position| Self::Service(instance.clone(), position))
+    }
+
+    /// Unlike its `CheckID`, this tells the nodes' checks apart.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Node(host) => host.id.to_string(),
+            Self::Service(instance, position) => format!("{}-check-{position}", instance.id()),
+        }
+    }
+
+    pub fn status(&self) -> CheckStatus {
+        match self {
+            Self::Node(_) => CheckStatus::Passing,
+            Self::Service(instance, position) => settled(instance.report().checks[*position].status),
+        }
+    }
+
+    pub fn shape(&self) -> Value {
+        match self {
+            Self::Node(host) => json!({
+                "Node": host.name, "CheckID": "serfHealth", "Name": "Node status", "Status": self.status(),
+                "Notes": "", "Output": "The node is up", "ServiceID": "", "ServiceName": "", "ServiceTags": [],
+            }),
+            Self::Service(instance, position) => {
+                let (check, alloc) = (&instance.report().checks[*position], &instance.alloc);
+                json!({
+                    "Node": instance.node.name, "CheckID": self.key(), "Name": check.name, "Status": self.status(),
+                    "Notes": "", "Output": check.output,
+                    "ServiceID": instance.id(), "ServiceName": instance.name(), "ServiceTags": instance.tags(),
+                    "CreateIndex": alloc.placed.index, "ModifyIndex": alloc.modified.index,
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! DNS for the names under `consul`, over UDP and TCP. `docs/services.md` describes it for users.
+//!
+//! It answers from what this service has folded and never waits for the log, so names go on resolving while NATS is
+//! away. This file does the I/O; `wire` reads and writes messages, and `zone` decides what a name stands for.
+
+mod wire;
+mod zone;
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, stream};
+use orch_events::secret::{Secret, unguessable};
+use orch_events::{Entropy, Timestamp};
+use simple_dns::RCODE;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use self::wire::{Request, Unread};
+use self::zone::Records;
+use crate::Api;
+use crate::access::{Caller, Need};
+
+/// Datagrams that are being answered, and connections that are open. Others wait in the kernel's queues.
+const DATAGRAMS: usize = 1_024;
+const CONNECTIONS: usize = 256;
+/// How many of them may wait for an upstream. It is less than either, so a silent one holds up no local name.
+const FORWARDED: usize = 192;
+const UPSTREAM_TIME: Duration = Duration::from_secs(2);
+/// How long a connection may take over one query.
+const IDLE_TIME: Duration = Duration::from_secs(10);
+const QUERY_BYTES: usize = 4_096;
+
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    /// Where other names are asked for, in order. With none they are refused.
+    pub upstreams: Vec<SocketAddr>,
+    /// Whose rights the answers have. Without one, those of the anonymous policy.
+    pub token: Option<Secret>,
+}
+
+pub struct Dns {
+    udp: UdpSocket,
+    tcp: TcpListener,
+    settings: Settings,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Transport {
+    Udp,
+    Tcp,
+}
+
+struct Resolver<'a> {
+    api: &'a Api,
+    caller: Caller,
+    upstreams: &'a [SocketAddr],
+    forwarding: Semaphore,
+}
+
+impl Dns {
+    pub async fn bind(address: SocketAddr, settings: Settings) -> io::Result<Self> {
+        let tcp = TcpListener::bind(address).await?;
+        Ok(Self { udp: UdpSocket::bind(tcp.local_addr()?).await?, tcp, settings })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.tcp.local_addr()
+    }
+
+    /// It never returns.
+    pub(crate) async fn serve(self, api: &Api) {
+        let Self { udp, tcp, settings: Settings { upstreams, token } } = self;
+        let caller = Caller::new(token, Need::Any(&[Need::READ_OBJECT, Need::READ_NODE]), None, api.config.access.acl);
+        let resolver = Resolver { api, caller, upstreams: &upstreams, forwarding: Semaphore::new(FORWARDED) };
+        tokio::join!(resolver.serve_udp(&udp), resolver.serve_tcp(tcp));
+    }
+}
+
+impl Resolver<'_> {
+    fn serve_udp<'a>(&'a self, socket: &'a UdpSocket) -> BoxFuture<'a, ()> {
+        let datagrams = stream::repeat(socket).then(receive);
+        Box::pin(datagrams.for_each_concurrent(DATAGRAMS, move |received| async move {
+            let Ok((query, peer)) = received else { return };
+            if let Some(reply) = self.reply(&query, Transport::Udp).await {
+                drop(socket.send_to(&reply, peer).await);
+            }
+        }))
+    }
+
+    fn serve_tcp(&self, listener: TcpListener) -> BoxFuture<'_, ()> {
+        let accept = |mut tcp: TcpListener| async { Some((axum::serve::Listener::accept(&mut tcp).await.0, tcp)) };
+        Box::pin(stream::unfold(listener, accept).for_each_concurrent(CONNECTIONS, move |mut connection| async move {
+            while let Ok(Ok(())) = timeout(IDLE_TIME, self.converse(&mut connection)).await {}
+        }))
+    }
+
+    async fn converse(&self, connection: &mut TcpStream) -> io::Result<()> {
+        let query = read_framed(connection).await?;
+        write_framed(connection, &self.reply(&query, Transport::Tcp).await.ok_or(io::ErrorKind::InvalidData)?).await
+    }
+
+    async fn reply(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
+        let request = match Request::read(query, transport) {
+            Ok(request) => request,
+            Err(Unread::Ignored) => return None,
+            Err(Unread::Refused(reply)) => return Some(reply),
+        };
+        let records = match zone::Name::parse(&request.labels) {
+            Some(name) => self.look_up(&name, &request).await,
+            None if self.upstreams.is_empty() => Records::none(RCODE::Refused),
+            None => match self.forward(query, transport).await {
+                Some(reply) => return Some(reply),
+                None => Records::none(RCODE::ServerFailure),
+            },
+        };
+        request.reply(records, !self.upstreams.is_empty())
+    }
+
+    async fn look_up(&self, name: &zone::Name<'_>, request: &Request) -> Records {
+        // A view that has never reached the log's end knows neither the services, nor that tokens are in use.
+        if !self.api.informed.load(Ordering::Relaxed) && self.api.catch_up().await.is_err() {
+            return Records::none(RCODE::ServerFailure);
+        }
+        let found = {
+            let view = self.api.replica.read();
+            if self.caller.renew(view.cluster.access(), Timestamp::now()).is_err() {
+                return Records::none(RCODE::Refused);
+            }
+            name.find(&view.cluster, &self.caller)
+        };
+        zone::records(found, request.kind, &mut Entropy::from_os())
+    }
+
+    /// The query goes out under an id and from a port that its sender cannot choose.
+    async fn forward(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
+        let _turn = self.forwarding.try_acquire().ok()?;
+        let (own_id, (their_id, rest)) = (unguessable::<2>(), query.split_first_chunk::<2>()?);
+        let query = [&own_id, rest].concat();
+        for &upstream in self.upstreams {
+            match timeout(UPSTREAM_TIME, exchange(upstream, &query, transport)).await {
+                Ok(Ok(reply)) if reply.starts_with(&own_id) => return Some([their_id, &reply[2..]].concat()),
+                _ => tracing::debug!(%upstream, "a DNS upstream has not answered"),
+            }
+        }
+        None
+    }
+}
+
+async fn exchange(upstream: SocketAddr, query: &[u8], transport: Transport) -> io::Result<Vec<u8>> {
+    if transport == Transport::Tcp {
+        let mut connection = TcpStream::connect(upstream).await?;
+        write_framed(&mut connection, query).await?;
+        return read_framed(&mut connection).await;
+    }
+    let any = if upstream.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind(SocketAddr::new(any, 0)).await?;
+    socket.connect(upstream).await?;
+    socket.send(query).await?;
+    let mut reply = Vec::with_capacity(u16::MAX.into());
+    socket.recv_buf(&mut reply).await?;
+    Ok(reply)
+}
+
+async fn receive(socket: &UdpSocket) -> io::Result<(Vec<u8>, SocketAddr)> {
+    let mut query = Vec::with_capacity(QUERY_BYTES);
+    let (_, peer) = socket.recv_buf_from(&mut query).await?;
+    Ok((query, peer))
+}
+
+async fn read_framed(connection: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; connection.read_u16().await?.into()];
+    connection.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+async fn write_framed(connection: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
+    connection.write_all(&[&length.to_be_bytes(), message].concat()).await
+}

@@ -1,0 +1,138 @@
+//! DNS, as the real `dig` sees it.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+
+use orch_api::Discovery;
+use orch_api::dns::{Dns, Settings};
+use orch_events::secret::Secret;
+use orch_events::service::CheckStatus::*;
+use orch_events::service::ServiceReport;
+use orch_harness::{dig, free_port, until};
+use simple_dns::rdata::{A, RData};
+use simple_dns::{CLASS, Packet, ResourceRecord};
+
+use crate::acl::{bootstrap, secured};
+use crate::services::{offer, populate, report};
+use crate::site::*;
+
+fn loopback() -> SocketAddr {
+    ([127, 0, 0, 1], free_port()).into()
+}
+
+/// Starts another api service, and gives the port of its DNS.
+fn serve(site: &Site, settings: Settings) -> u16 {
+    let address = loopback();
+    let dns = Some(site.runtime.block_on(Dns::bind(address, settings)).unwrap());
+    site.serve_discovery(site.log.clone(), Default::default(), Discovery { consul: None, dns });
+    address.port()
+}
+
+fn short(port: u16, query: &str) -> Vec<String> {
+    let mut lines: Vec<_> = dig(port, &format!("{query} +short")).lines().map(String::from).collect();
+    lines.sort();
+    lines
+}
+
+#[track_caller]
+fn says(port: u16, query: &str, words: &[&str]) {
+    let said = dig(port, query);
+    assert!(words.iter().all(|it| said.contains(it)) && !said.contains("malformed"), "{said}");
+}
+
+#[test]
+fn a_service_resolves_to_its_instances_that_are_not_critical() {
+    let (site, api) = start();
+    populate(&site, &api, &[Passing, Warning, Critical, Pending, Passing]);
+    let named =
+        |name: &str, address: &str| ServiceReport { name: name.into(), address: address.into(), ..report(5, Passing) };
+    offer(&site, 5, [named("web", "fd00::5"), named("alias", "db.example.test"), named("odd", "not a name")]);
+    let port = serve(&site, Settings::default());
+
+    for query in ["web.service.consul", "WEB.Service.dc1.consul +tcp", "http.web.service.consul +noedns"] {
+        assert_eq!(short(port, query), ["127.0.0.1", "127.0.0.2"], "{query}");
+    }
+    assert_eq!(short(port, "web.service.consul AAAA"), ["fd00::5"]);
+    assert_eq!(short(port, "_web._copy-2.service.consul SRV"), ["1 1 20000 7f000002.addr.consul."]);
+    says(port, "web.service.consul SRV", &["ANSWER: 3", "7f000001.addr.consul.\t0\tIN\tA\t127.0.0.1"]);
+    assert_eq!(short(port, "7f000002.addr.consul"), ["127.0.0.2"]);
+    assert_eq!(short(port, "alias.service.consul"), ["db.example.test."]);
+    assert_eq!(short(port, "n1.node.consul"), ["127.0.0.1"]);
+    for query in ["web.service.consul TXT", "web.service.consul TYPE65280", "service.consul", "odd.service.consul"] {
+        says(port, query, &["NOERROR", "ANSWER: 0", "SOA"]);
+    }
+    for query in ["copy-3.web.service.consul", "web.service.dc2.consul", "other.service.consul"] {
+        says(port, query, &["NXDOMAIN"]);
+    }
+    says(port, "example.test", &["REFUSED"]);
+
+    offer(&site, 1, []);
+    until("the instance to go", || (short(port, "web.service.consul") == ["127.0.0.2"]).then_some(()));
+}
+
+#[test]
+fn an_answer_that_outgrows_a_datagram_comes_whole_over_tcp() {
+    let (site, api) = start();
+    populate(&site, &api, &[Passing]);
+    offer(&site, 1, Vec::from_iter((1..=60).map(|number| report(number, Passing))));
+    let port = serve(&site, Settings::default());
+    says(port, "web.service.consul SRV +ignore", &[" tc ", "(UDP)"]);
+    says(port, "web.service.consul SRV", &["ANSWER: 60", "(TCP)"]);
+}
+
+/// Answers one query over each transport.
+fn upstream() -> SocketAddr {
+    let address = loopback();
+    let (udp, tcp) = (UdpSocket::bind(address).unwrap(), TcpListener::bind(address).unwrap());
+    let answer = |query: &[u8]| {
+        let mut reply = Packet::parse(query).unwrap().into_reply();
+        let data = RData::A(A { address: 0x7f00_0063 });
+        reply.answers.push(ResourceRecord::new(reply.questions[0].qname.clone(), CLASS::IN, 0, data));
+        reply.build_bytes_vec().unwrap()
+    };
+    std::thread::spawn(move || {
+        let mut query = [0; 512];
+        let (length, peer) = udp.recv_from(&mut query).unwrap();
+        udp.send_to(&answer(&query[..length]), peer).unwrap();
+
+        let (mut connection, mut length) = (tcp.accept().unwrap().0, [0; 2]);
+        connection.read_exact(&mut length).unwrap();
+        let query = &mut query[..u16::from_be_bytes(length).into()];
+        connection.read_exact(query).unwrap();
+        let reply = answer(query);
+        connection.write_all(&[&u16::try_from(reply.len()).unwrap().to_be_bytes(), &reply[..]].concat()).unwrap();
+    });
+    address
+}
+
+#[test]
+fn only_other_names_go_to_the_first_upstream_that_answers() {
+    let (site, _) = start();
+    let port = serve(&site, Settings { upstreams: vec![loopback(), upstream()], token: None });
+    says(port, "other.service.consul", &["NXDOMAIN"]);
+    for query in ["example.test", "example.test +tcp"] {
+        assert_eq!(short(port, query), ["127.0.0.99"]);
+    }
+    says(port, "example.test", &["SERVFAIL"]);
+}
+
+#[test]
+fn with_tokens_in_use_it_has_the_rights_of_its_own() {
+    let (site, open) = start();
+    populate(&site, &open, &[Passing]);
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    let with = |name, rules| {
+        let token = Some(Secret::new(root.issue(name, rules).secret()));
+        serve(&site, Settings { upstreams: Vec::new(), token })
+    };
+    let reader = with("reader", r#"namespace "default" { policy = "read" }"#);
+    assert_eq!(short(reader, "web.service.consul"), ["127.0.0.1"]);
+    says(reader, "n1.node.consul", &["NXDOMAIN"]);
+    says(with("stranger", r#"namespace "other" { policy = "read" }"#), "web.service.consul", &["NXDOMAIN"]);
+
+    let anonymous = serve(&site, Settings::default());
+    says(anonymous, "web.service.consul", &["REFUSED"]);
+    root.allow("anonymous", r#"namespace "*" { policy = "read" }"#);
+    until("the policy to apply", || (short(anonymous, "web.service.consul") == ["127.0.0.1"]).then_some(()));
+}

@@ -1,0 +1,163 @@
+//! The catalog and variables, through the real programs that people use them with.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::process::Command;
+
+use orch_harness::{PATIENCE, Process, dig, free_port, nomad, traefik, until};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, text};
+use serde_json::{Value, json};
+
+const SECOND: u64 = 1_000_000_000;
+
+struct Site {
+    cluster: Cluster,
+    api: Api,
+    consul: u16,
+    dns: u16,
+}
+
+fn start() -> Site {
+    let (consul, dns) = (free_port(), free_port());
+    let flags = [format!("--consul-http=127.0.0.1:{consul}"), format!("--dns=127.0.0.1:{dns}")];
+    let cluster = Cluster::on_nats(1).with(Role::Server, "server", &flags.each_ref().map(String::as_str));
+    let cluster = cluster.with(Role::Node, "n1", &[]).ready();
+    Site { api: cluster.api(), cluster, consul, dns }
+}
+
+/// Two copies, which answer with their version and index.
+fn web(version: &str, provider: &str) -> Job {
+    let script = format!(
+        "echo {version}-$NOMAD_ALLOC_INDEX > local/index.html; exec busybox httpd -f -p $NOMAD_ADDR_main -h local"
+    );
+    let check = json!({"Type": "http", "Path": "/", "Interval": SECOND / 5, "Timeout": 30 * SECOND});
+    let tags = ["traefik.enable=true", "traefik.http.routers.web.rule=PathPrefix(`/`)"];
+    let services = json!([{"Name": "web", "Provider": provider, "PortLabel": "main", "Tags": tags, "Checks": [check]}]);
+    Job::service("web", &script).count(2).rolling(1).dynamic_port().set_in_groups("Services", services)
+}
+
+struct Traefik {
+    port: u16,
+    agent: ureq::Agent,
+    _process: Process,
+}
+
+impl Traefik {
+    /// It polls only once an hour, so it follows a change only if watching works.
+    fn start(site: &Site, provider: &str, address: &str) -> Self {
+        let port = free_port();
+        let log = File::create(site.cluster.dir().join("traefik.log")).unwrap();
+        let mut command = Command::new(traefik());
+        command.env_clear().current_dir(site.cluster.dir()).stdout(log);
+        command.args(["--global.checknewversion=false", "--global.sendanonymoususage=false"]);
+        command.arg(format!("--entrypoints.web.address=127.0.0.1:{port}"));
+        command.arg("--providers.providersthrottleduration=100ms");
+        let address = format!("endpoint.address={address}");
+        let settings = [&address, "watch=true", "refreshinterval=1h", "exposedbydefault=false"];
+        command.args(settings.map(|setting| format!("--providers.{provider}.{setting}")));
+        let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE)).build().new_agent();
+        Self { port, agent, _process: Process::spawn(&mut command) }
+    }
+
+    /// Waits until some requests in a row all succeed, and reach just these copies.
+    #[track_caller]
+    fn wait_for(&self, copies: [&str; 2]) {
+        let fetch = |_| {
+            self.agent.get(format!("http://127.0.0.1:{}/", self.port)).call().ok()?.body_mut().read_to_string().ok()
+        };
+        until(&format!("Traefik to route to {copies:?}"), || {
+            let reached: BTreeSet<_> = (0..8).map(fetch).collect::<Option<_>>()?;
+            reached.iter().map(|it| it.trim()).eq(copies).then_some(())
+        });
+    }
+
+    fn follows_a_rolling_update(&self, api: &Api, provider: &str) {
+        for version in ["v1", "v2"] {
+            api.run(&web(version, provider));
+            self.wait_for([&format!("{version}-0"), &format!("{version}-1")]);
+            api.wait_for("job/web/deployment", |deployment| deployment["Status"] == "successful");
+        }
+    }
+}
+
+#[test]
+fn traefik_follows_a_rolling_update_through_its_nomad_provider() {
+    let site = start();
+    Traefik::start(&site, "nomad", site.api.url()).follows_a_rolling_update(&site.api, "nomad");
+}
+
+#[test]
+fn traefik_follows_a_rolling_update_through_its_consul_provider() {
+    let site = start();
+    let proxy = Traefik::start(&site, "consulcatalog", &format!("127.0.0.1:{}", site.consul));
+    proxy.follows_a_rolling_update(&site.api, "consul");
+}
+
+#[test]
+fn dig_resolves_a_service_also_while_nats_is_away() {
+    let mut site = start();
+    site.api.run(&web("v1", "consul"));
+    let ports =
+        |said: String| said.lines().filter_map(|it| it.split(' ').nth(2)?.parse().ok()).collect::<BTreeSet<u64>>();
+    let resolve = |dns| ports(dig(dns, "web.service.consul SRV +short"));
+    let resolved = until("both copies to pass", || Some(resolve(site.dns)).filter(|ports| ports.len() == 2));
+    assert_eq!(resolved, site.api.list("service/web").iter().filter_map(|it| it["Port"].as_u64()).collect());
+    let shown = site.api.orchctl(&["service", "info", "web"]).ok();
+    assert!(resolved.iter().all(|port| shown.contains(&format!("127.0.0.1:{port}"))), "{shown}");
+    assert!(site.api.orchctl(&["service", "list"]).ok().contains("traefik.enable=true"));
+
+    site.cluster.nats().kill(0);
+    assert_eq!(resolve(site.dns), resolved);
+    assert_eq!(dig(site.dns, "web.service.consul +short"), "127.0.0.1\n");
+}
+
+#[test]
+fn a_task_that_is_told_to_stop_finds_itself_unlisted() {
+    let Site { cluster, api, .. } = start();
+    let look = format!("echo $(busybox wget -Y off -qO- {}/v1/service/self) >> $MARKERS/seen", api.url());
+    let script = format!("trap '{look}; exit' INT; echo >> $MARKERS/up; while :; do sleep 0.1; done");
+    api.run(&Job::service("web", &script).kill_timeout_secs(60).set_in_tasks("Services", json!([{"Name": "self"}])));
+    cluster.wait_for_marker("up", 1);
+    api.wait_for("service/self", |instances| instances[0].is_object());
+    api.stop("web");
+    assert_eq!(cluster.wait_for_marker("seen", 1), ["[]"]);
+}
+
+#[test]
+fn orchctl_and_nomad_share_variables_and_services_across_a_compaction() {
+    let Site { mut cluster, api, .. } = start();
+    let file = cluster.dir().join("value");
+    std::fs::write(&file, "two\nlines\n").unwrap();
+    api.orchctl(&["var", "put", "app/db", "user=a=b", &format!("key=@{}", file.display()), "at=\\@home"]).ok();
+    let refused = api.orchctl(&["var", "put", "app/db", "user=other"]).stderr;
+    assert!(refused.contains("--check-index") && !refused.contains("a=b"), "{refused}");
+
+    let nomad = |args: &str| {
+        let mut command = Command::new(nomad());
+        Output::of(
+            command.env_clear().env("CHECKPOINT_DISABLE", "1").env("NOMAD_ADDR", api.url()).args(args.split(' ')),
+        )
+    };
+    assert_eq!(
+        nomad("var get -out=json app/db").json()["Items"],
+        json!({"user": "a=b", "key": "two\nlines\n", "at": "@home"})
+    );
+    assert_eq!(nomad("var put app/db user=other").code, Some(1));
+    nomad("var put app/gone user=other").ok();
+    assert_eq!(nomad("var list -out=terse app/").ok(), "app/db\napp/gone\n");
+    nomad("var purge app/gone").ok();
+
+    api.run(&Job::service("web", FOREVER).set_in_groups("Services", json!([{"Name": "plain", "Provider": "nomad"}])));
+    let listed: Value = api.wait_for("service/plain", |instances| instances[0].is_object());
+    assert!(nomad("service list").ok().contains("plain"));
+    assert!(nomad("service info plain").ok().contains(&text(&listed[0]["AllocID"])[..8]));
+
+    api.collect_garbage();
+    cluster.service("server").kill().delete_state().start();
+    cluster.wait_until_ready();
+    assert_eq!(api.orchctl(&["var", "get", "app/db", "--item", "key"]).ok(), "two\nlines\n");
+    assert_eq!(api.orchctl(&["var", "list", "--json"]).json().as_array().unwrap().len(), 1);
+    assert_eq!(api.get("service/plain")[0]["ID"], listed[0]["ID"]);
+    api.orchctl(&["var", "purge", "app/db"]).ok();
+    assert_eq!(api.orchctl(&["var", "list"]).ok(), "No variables.\n");
+}
