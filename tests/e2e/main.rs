@@ -19,6 +19,7 @@ mod operating;
 mod orphans;
 mod recovery;
 mod rollouts;
+mod schedules;
 mod scopes;
 mod spine;
 mod zombies;

@@ -14,7 +14,7 @@ use orch_jobspec::json::Finding;
 use orch_projections::history::HistoryError;
 
 use crate::access::{Denial, KeyError};
-use crate::core::{AccessRejection, Refusal, Rejection, ScopeRejection};
+use crate::core::{AccessRejection, LaunchRefusal, Refusal, Rejection, ScopeRejection};
 use crate::filter::FilterError;
 use crate::limits;
 use crate::why;
@@ -176,6 +176,9 @@ impl Error {
             }
             AclDisabled | Unsealable(_) | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
             Keyless(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Rejected(Launch(LaunchRefusal::PayloadTooLarge(_))) => StatusCode::PAYLOAD_TOO_LARGE,
+            Rejected(Launch(LaunchRefusal::Stopped(_) | LaunchRefusal::ChildExists(_))) => StatusCode::CONFLICT,
+            Rejected(Launch(_)) => StatusCode::BAD_REQUEST,
             Rejected(Operation(refusal)) => refusal_status(refusal),
             Rejected(Scope(rejection)) => scope_status(rejection),
             UnknownScalingPolicy(_) => StatusCode::NOT_FOUND,

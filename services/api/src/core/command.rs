@@ -10,7 +10,10 @@ use orch_events::variable::VariableKey;
 use orch_events::{Actor, AllocId, EvalId, Index, JobKey, Name, NodeId};
 use orch_projections::cluster::StoredVariable;
 
-use super::{AccessCommand, AccessRejection, Operation, Refusal, ScopeCommand, ScopeRejection, VariableChange};
+use super::{
+    AccessCommand, AccessRejection, Launch, LaunchRefusal, Operation, Refusal, ScopeCommand, ScopeRejection,
+    VariableChange,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
@@ -43,6 +46,11 @@ pub enum Command {
     Evaluate {
         job: JobKey,
         force_reschedule: bool,
+    },
+    /// Registers a child of `job`.
+    Launch {
+        job: JobKey,
+        launch: Launch,
     },
     StopAlloc {
         alloc: AllocId,
@@ -95,6 +103,8 @@ pub enum Rejection {
     Operation(#[from] Refusal),
     #[error(transparent)]
     Access(#[from] AccessRejection),
+    #[error(transparent)]
+    Launch(#[from] LaunchRefusal),
     #[error(transparent)]
     Scope(#[from] ScopeRejection),
     #[error("namespace {0:?} does not exist; check its name, or create it with `orchctl namespace apply {0}`")]

@@ -6,6 +6,7 @@
 
 mod access;
 mod command;
+mod launch;
 mod operate;
 mod rules;
 mod scopes;
@@ -23,6 +24,7 @@ use orch_projections::Cluster;
 
 pub use self::access::{AccessCommand, AccessRejection};
 pub use self::command::{Command, Receipt, Rejection, Reply, Request};
+pub use self::launch::{DispatchOrder, Launch, LaunchRefusal, dispatched_child};
 pub use self::operate::{Operation, Refusal};
 pub use self::rules::{check_job, job_of};
 pub use self::scopes::{ScopeCommand, ScopeRejection};
@@ -94,7 +96,11 @@ pub fn decide<'a>(
             Err(rejection) => Verdict::Rejected(rejection),
             Ok((events, receipt)) if events.is_empty() => Verdict::Unchanged(receipt),
             Ok((events, receipt)) => {
-                touched.insert(target);
+                let claims = rules::claims(command, target, &events);
+                if claims.iter().any(|claim| touched.contains(claim)) {
+                    return Verdict::Deferred;
+                }
+                touched.extend(claims);
                 packer.add(actor, events).map_or(Verdict::Deferred, |record| Verdict::Accepted { record, receipt })
             }
         }

@@ -12,7 +12,7 @@ use orch_events::{AllocId, Entropy, EvalId, Event, Incarnation, Index, JobKey, N
 use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, Job};
 
-use super::{Command, Receipt, Refusal, Rejection, operate};
+use super::{Command, LaunchRefusal, Receipt, Refusal, Rejection, launch, operate};
 
 pub(super) type Decision = Result<(Vec<Event>, Receipt), Rejection>;
 
@@ -24,6 +24,8 @@ pub(super) enum Target {
     Node(NodeId),
     Variable(VariableKey),
     Missing(AllocId),
+    /// Which jobs depend on which. Two changes that are each harmless can close a cycle together.
+    Dependencies,
     /// The scheduler's settings, or a deployment that is not there.
     Scheduling,
     /// A namespace or a node pool, whose deletion rests on all that could use it.
@@ -47,12 +49,28 @@ pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
         Command::Register { job, .. } | Command::Deregister { job, .. } | Command::Evaluate { job, .. } => {
             Target::Job(job.clone())
         }
+        Command::Launch { job, .. } => Target::Job(job.clone()),
         &Command::StopAlloc { alloc, .. } | &Command::Act { alloc, .. } => {
             cluster.alloc(alloc).map_or(Target::Missing(alloc), |row| Target::Job(row.placement.job.clone()))
         }
         &Command::ChangeNodeMeta { node, .. } => Target::Node(node),
         &Command::SetEligibility { node, .. } => Target::Node(node),
     }
+}
+
+/// What no other command of the round may touch, once this one has been decided so. A launch only reads its parent, so
+/// many can share a round.
+pub(super) fn claims(command: &Command, target: Target, events: &[Event]) -> Vec<Target> {
+    if matches!(command, Command::Launch { .. }) {
+        return events.iter().filter_map(Event::job).cloned().map(Target::Job).collect();
+    }
+    let depends = |event: &Event| match event {
+        Event::JobRegistered { definition, .. } | Event::JobDeregistered { definition, .. } => {
+            !definition.spec.dependencies.is_empty()
+        }
+        _ => false,
+    };
+    [target].into_iter().chain(events.iter().any(depends).then_some(Target::Dependencies)).collect()
 }
 
 /// The job that a command is about, in whose namespace its sender needs rights.
@@ -83,10 +101,18 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
         }
         Command::Deregister { ref job, purge, skip_shutdown_delay } => Ok(match cluster.job(job) {
             Some(row) => revise(job, Some(row), row.spec(), Desire::Stop { purge, skip_shutdown_delay }, entropy),
-            None => Default::default(),
+            None => {
+                let forgotten =
+                    cluster.remembered(job).filter(|_| purge).map(|_| Event::OutcomeForgotten { job: job.clone() });
+                (Vec::from_iter(forgotten), Receipt { eval: None, kept: Some(Index::ZERO) })
+            }
         }),
+        Command::Launch { ref job, ref launch } => launch::decide(cluster, job, launch, entropy),
         Command::Evaluate { ref job, force_reschedule } => {
             let row = cluster.job(job).ok_or_else(|| Rejection::UnknownJob(job.clone()))?;
+            if row.spec().is_parent() {
+                return Err(LaunchRefusal::NothingToEvaluate(job.clone()).into());
+            }
             let (eval, opened) = open_eval(job, row.incarnation(), Trigger::Requested { force_reschedule }, entropy);
             Ok((vec![opened], Receipt { eval: Some(eval), kept: Some(row.latest.submitted.index) }))
         }
@@ -128,14 +154,19 @@ pub fn check_job(cluster: &Cluster, region: &str, job: &JobKey, spec: &JobSpec) 
     if spec.region != region {
         return Err(Rejection::UnknownRegion { asked: spec.region.clone(), served: region.into() });
     }
+    check_size(job, spec)?;
+    if let Some(current) = cluster.job(job) {
+        if current.spec().kind != spec.kind {
+            return Err(Rejection::KindChanged { job: job.clone(), from: current.spec().kind, to: spec.kind });
+        }
+        launch::check_role(current, spec)?;
+    }
+    Ok(launch::check_cycle(cluster, job, spec)?)
+}
+
+pub(super) fn check_size(job: &JobKey, spec: &JobSpec) -> Result<(), Rejection> {
     let bytes = encoded_len(spec) + job.as_str().len();
-    if bytes > MAX_JOB_BYTES {
-        return Err(Rejection::JobTooLarge { bytes });
-    }
-    match cluster.job(job).map(|current| current.spec().kind) {
-        Some(from) if from != spec.kind => Err(Rejection::KindChanged { job: job.clone(), from, to: spec.kind }),
-        _ => Ok(()),
-    }
+    if bytes > MAX_JOB_BYTES { Err(Rejection::JobTooLarge { bytes }) } else { Ok(()) }
 }
 
 pub(super) fn enforce_index(job: &JobKey, current: Option<&Job>, expected: Index) -> Result<(), Rejection> {
@@ -146,7 +177,7 @@ pub(super) fn enforce_index(job: &JobKey, current: Option<&Job>, expected: Index
     }
 }
 
-/// Gives a job an eval, and before that a new version, unless the latest one says the same.
+/// Gives a job an eval, and before that a new version, unless the latest one says the same. A parent has no evals.
 pub(super) fn revise(
     job: &JobKey,
     current: Option<&Job>,
@@ -159,9 +190,9 @@ pub(super) fn revise(
         Desire::Stop { purge, .. } => (Trigger::JobDeregistered, true, purge),
     };
     let incarnation = current.map_or_else(|| Incarnation::random(entropy), Job::incarnation);
-    let (eval, opened) = open_eval(job, incarnation, trigger, entropy);
+    let (eval, opened) = (!spec.is_parent()).then(|| open_eval(job, incarnation, trigger, entropy)).unzip();
     if let Some(same) = current.filter(|current| !purge && current.is_stopped() == stop && current.spec() == spec) {
-        return (vec![opened], Receipt { eval: Some(eval), kept: Some(same.latest.submitted.index) });
+        return (Vec::from_iter(opened), Receipt { eval, kept: Some(same.latest.submitted.index) });
     }
 
     let version = current.map_or(Version::ZERO, |current| current.version().next());
@@ -173,7 +204,7 @@ pub(super) fn revise(
             Event::JobDeregistered { definition, created, purge, skip_shutdown_delay }
         }
     };
-    (vec![revised, opened], Receipt { eval: Some(eval), kept: None })
+    ([revised].into_iter().chain(opened).collect(), Receipt { eval, kept: None })
 }
 
 /// The source goes with the version that `revised` makes, or else with the latest one, unless that has it already.

@@ -1,7 +1,7 @@
 //! The rules, against the real fold.
 
 use orch_events::id::RecordId;
-use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES};
+use orch_events::job::{Condition, Dependency, Dispatch, JobKind, JobSpec, MAX_JOB_BYTES, Parameterized};
 use orch_events::record::Role;
 use orch_events::{Entry, Epoch, JobKey, Record, Timestamp, Version};
 use orch_projections::Projection;
@@ -205,4 +205,44 @@ fn a_namespace_is_not_deleted_in_the_round_in_which_a_job_enters_it() {
         assert!(matches!(verdicts[..], [Verdict::Accepted { .. }, Verdict::Deferred]), "{verdicts:?}");
         assert!(world.run(requests[1].command.clone()).is_err());
     }
+}
+
+fn parameterized(spec: &mut JobSpec) {
+    (spec.kind, spec.parameterized) = (JobKind::Batch, Some(Parameterized::default()));
+}
+
+fn dispatch(number: u64, token: Option<&str>) -> Command {
+    let (child, dispatch) =
+        (key(&format!("web/{number}")), Dispatch { token: token.map(Into::into), ..Dispatch::default() });
+    let order = DispatchOrder { child, meta: Default::default(), dispatch, priority: None };
+    Command::Launch { job: key("web"), launch: Launch::Dispatch(Box::new(order)) }
+}
+
+#[test]
+fn dispatches_share_a_round_and_a_token_launches_one_child() {
+    let mut world = World::new();
+    assert_eq!(world.run(register("web", parameterized)).unwrap(), ["JobRegistered"]);
+    let burst = [dispatch(1, None), dispatch(2, None), dispatch(3, Some("t")), dispatch(4, Some("t"))];
+    assert_eq!(places(&world.round(&burst.map(|command| by("a", command)))), [Some(0), Some(0), Some(0), None]);
+    let repeated = LaunchRefusal::Repeated { child: "web/3".into(), created: world.index };
+    assert_eq!(world.run(dispatch(4, Some("t"))), Err(repeated.into()));
+
+    let as_ordinary = |id| register(id, |spec| spec.kind = JobKind::Batch);
+    for id in ["web", "web/1"] {
+        assert!(matches!(world.run(as_ordinary(id)), Err(Rejection::Launch(LaunchRefusal::RoleChanged { .. }))));
+    }
+    assert_eq!(world.run(stop(false)).unwrap(), ["JobDeregistered"]);
+    assert_eq!(world.run(dispatch(5, None)), Err(LaunchRefusal::Stopped(key("web")).into()));
+}
+
+#[test]
+fn a_cycle_is_refused_also_when_its_parts_come_together() {
+    let after = |id, other: &str| {
+        register(id, |spec| spec.dependencies.push(Dependency { job: other.into(), condition: Condition::Healthy }))
+    };
+    let mut world = World::new();
+    world.run(after("a", "b")).unwrap();
+    assert_eq!(places(&world.round(&[by("x", after("b", "c")), by("x", after("c", "a"))])), [Some(0), None]);
+    let cycle = ["c", "a", "b", "c"].map(str::to_owned).to_vec();
+    assert_eq!(world.run(after("c", "a")), Err(LaunchRefusal::Cycle(cycle).into()));
 }

@@ -5,7 +5,7 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use orch_events::eval::{Obstacle, Shortfall, Trigger, WaitReason, Waiting};
-use orch_events::job::JobKind;
+use orch_events::job::{Hindrance, JobKind};
 use orch_events::{DeploymentId, EvalId, Index, Timestamp};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Eval, Job};
@@ -56,6 +56,17 @@ fn lacks_room(waiting: &[Waiting]) -> bool {
     waiting.iter().any(|it| matches!(it.reason, WaitReason::NoRoom(_)))
 }
 
+fn hindrances(waiting: &[Waiting]) -> impl Iterator<Item = Hindrance> {
+    waiting
+        .iter()
+        .filter_map(|it| if let WaitReason::Dependency(_, hindrance) = it.reason { Some(hindrance) } else { None })
+}
+
+/// Whether it takes more than time.
+fn is_blocked(waiting: &[Waiting]) -> bool {
+    lacks_room(waiting) || hindrances(waiting).any(|hindrance| hindrance != Hindrance::Pending)
+}
+
 fn delayed_until(waiting: &[Waiting]) -> Option<Timestamp> {
     let until = |it: &Waiting| if let WaitReason::RescheduleDelay { until } = it.reason { Some(until) } else { None };
     waiting.iter().filter_map(until).min()
@@ -64,7 +75,7 @@ fn delayed_until(waiting: &[Waiting]) -> Option<Timestamp> {
 pub fn status(eval: &Eval) -> &'static str {
     match eval.answer {
         Some(_) => "complete",
-        None if eval.backlog().is_some_and(lacks_room) => "blocked",
+        None if eval.backlog().is_some_and(is_blocked) => "blocked",
         None => "pending",
     }
 }
@@ -82,6 +93,7 @@ fn triggered_by(trigger: &Trigger) -> &'static str {
         Trigger::Launched => "periodic-job",
         Trigger::DependencyChanged => "dependency",
         Trigger::OrphanDetected => "orphan-detected",
+        Trigger::FollowUp { waiting, .. } if hindrances(waiting).next().is_some() => "dependency",
         Trigger::FollowUp { waiting, .. } if !lacks_room(waiting) && delayed_until(waiting).is_some() => {
             "alloc-failure"
         }
@@ -131,7 +143,7 @@ impl Serialize for EvalView {
         let left = eval.answer.as_ref().map_or(backlog, |answer| &answer.plan.waiting);
         let mut queued: BTreeMap<_, _> = spec.iter().flat_map(|it| &it.groups).map(|it| (&*it.name, 0)).collect();
         let mut failed = BTreeMap::new();
-        for Waiting { group, count, reason } in left {
+        for Waiting { group, count, reason } in left.iter().filter(|it| it.count > 0) {
             *queued.entry(group.as_str()).or_default() += u64::from(*count);
             if let WaitReason::NoRoom(shortfall) = reason {
                 failed.insert(group.as_str(), Metrics::of_failure(shortfall, *count));
@@ -151,8 +163,8 @@ impl Serialize for EvalView {
             deployment_id: OrEmpty(eval.answer.as_ref().and_then(|answer| answer.plan.deployment)),
             node_id: "",
             previous_eval: OrEmpty(previous(eval)),
-            next_eval: OrEmpty(follow_up(eval).filter(|_| failed.is_empty())),
-            blocked_eval: OrEmpty(follow_up(eval).filter(|_| !failed.is_empty())),
+            next_eval: OrEmpty(follow_up(eval).filter(|_| !is_blocked(left))),
+            blocked_eval: OrEmpty(follow_up(eval).filter(|_| is_blocked(left))),
             wait_until: delayed_until(backlog),
             failed: (!failed.is_empty()).then_some(failed),
             queued_allocations: queued,

@@ -7,7 +7,7 @@ use orch_events::job::{JobKind, JobVersion, Labels};
 use orch_events::{EvalId, Index, JobKey, Name};
 use orch_jobspec::json::from_model;
 use orch_projections::Cluster;
-use orch_projections::cluster::{Desire, GroupSummary, Job, JobStatus, Revision};
+use orch_projections::cluster::{self, Desire, GroupSummary, Job, JobStatus, Revision};
 use serde::{Serialize, Serializer};
 
 use super::diff::Diff;
@@ -100,7 +100,7 @@ pub struct JobStub {
     #[serde(rename = "ID")]
     id: Name,
     #[serde(rename = "ParentID")]
-    parent_id: &'static str,
+    parent_id: Name,
     name: Name,
     namespace: Name,
     #[serde(rename = "Type")]
@@ -124,15 +124,15 @@ impl JobStub {
         let spec = job.spec();
         Self {
             id: job.key().id().into(),
-            parent_id: "",
+            parent_id: spec.parent().cloned().unwrap_or_default(),
             name: spec.name.clone(),
             namespace: job.key().namespace().into(),
             kind: spec.kind,
             priority: spec.priority,
             datacenters: spec.datacenters.clone(),
             node_pool: spec.node_pool.clone(),
-            periodic: false,
-            parameterized_job: false,
+            periodic: spec.periodic.is_some(),
+            parameterized_job: spec.parameters().is_some(),
             multiregion: (),
             status_description: "",
             standing: Standing::new(job, &job.latest, cluster.job_status(job)),
@@ -176,7 +176,7 @@ pub struct Summary {
     waiting: Vec<GroupWait>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Children {
     pending: u64,
@@ -219,11 +219,14 @@ impl Summary {
         let mut waits = asked.min_by_key(|eval| eval.created).map(|eval| waiting::of_eval(eval)).unwrap_or_default();
         waits.extend(waiting::of_backlog(cluster.backlog(incarnation)));
         waits.extend(cluster.deployments_of(incarnation).flat_map(|rollout| deployment::waits(rollout)));
+        waits.extend(waiting::of_parent(cluster, job));
+        let children = job.spec().is_parent().then(|| cluster.count_children(job));
+        let cluster::Children { pending, running, dead } = children.unwrap_or_default();
         Self {
             job_id: key.id().into(),
             namespace: key.namespace().into(),
             groups: cluster.summary(job).into_iter().map(|(group, summary)| (group, summary.into())).collect(),
-            children: Children::default(),
+            children: Children { pending, running, dead },
             create_index: job.created,
             modify_index: cluster.changes().jobs.of(key),
             waiting: waits,
@@ -245,8 +248,7 @@ pub struct JobWritten {
 
 impl From<Reply> for JobWritten {
     fn from(Reply { index, eval, modified }: Reply) -> Self {
-        // With no eval there was no such job.
-        let (eval_create_index, job_modify_index) = eval.map(|_| (index, modified)).unwrap_or_default();
+        let (eval_create_index, job_modify_index) = (eval.map_or(Index::ZERO, |_| index), modified);
         Self { eval_id: OrEmpty(eval), eval_create_index, job_modify_index, index, warnings: String::new() }
     }
 }
@@ -254,6 +256,25 @@ impl From<Reply> for JobWritten {
 impl JobWritten {
     pub fn with_warnings(self, warnings: String) -> Self {
         Self { warnings, ..self }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Dispatched {
+    #[serde(rename = "DispatchedJobID")]
+    child: Name,
+    #[serde(rename = "EvalID")]
+    eval: OrEmpty<EvalId>,
+    eval_create_index: Index,
+    job_create_index: Index,
+    index: Index,
+}
+
+impl Dispatched {
+    pub fn new(child: Name, index: Index, eval: Option<EvalId>) -> Self {
+        let eval_create_index = eval.map_or(Index::ZERO, |_| index);
+        Self { child, eval: OrEmpty(eval), eval_create_index, job_create_index: index, index }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use orch_events::eval::WaitReason;
 use orch_events::live::{Forecast, GroupChanges};
-use orch_events::{Index, Name};
+use orch_events::{Index, Name, Timestamp};
 use serde::Serialize;
 
 use super::diff::{Change, Diff};
@@ -20,6 +20,7 @@ pub struct Planned {
     annotations: Annotations,
     #[serde(rename = "FailedTGAllocs")]
     failed: Option<BTreeMap<Name, Metrics>>,
+    next_periodic_launch: Option<Timestamp>,
     warnings: String,
     waiting: Vec<GroupWait>,
 }
@@ -80,7 +81,11 @@ impl Planned {
         });
         let failed = Some(failures.collect()).filter(|failed: &BTreeMap<_, _>| !failed.is_empty());
         let (annotations, waiting) = (Annotations { groups }, waiting::of_backlog(&forecast.waiting));
-        Self { job_modify_index: index, diff, annotations, failed, warnings, waiting }
+        Self { job_modify_index: index, diff, annotations, failed, next_periodic_launch: None, warnings, waiting }
+    }
+
+    pub fn launching_at(self, next_periodic_launch: Option<Timestamp>) -> Self {
+        Self { next_periodic_launch, ..self }
     }
 }
 

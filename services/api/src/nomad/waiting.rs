@@ -6,7 +6,8 @@ use orch_events::eval::{WaitReason, Waiting};
 use orch_events::job::Group;
 use orch_events::task::TaskState;
 use orch_events::{Name, Timestamp};
-use orch_projections::cluster::{Alloc, Eval};
+use orch_projections::Cluster;
+use orch_projections::cluster::{Alloc, Eval, Job};
 use serde::Serialize;
 
 /// How long a node has to acknowledge an order.
@@ -81,6 +82,18 @@ pub fn of_backlog(backlog: &[Waiting]) -> Vec<GroupWait> {
         GroupWait { task_group: group.clone(), count: *count, wait }
     };
     backlog.iter().map(each).collect()
+}
+
+/// When a job that launches others does so next.
+pub fn of_parent(cluster: &Cluster, job: &Job) -> Option<GroupWait> {
+    let spec = Some(job.spec()).filter(|spec| spec.is_parent() && !job.is_stopped())?;
+    let wait = match (spec.schedule(), cluster.next_slot(job)) {
+        (Some(_), next @ Some(_)) => wait("its next launch", next),
+        (Some(_), None) => wait("an operator to act, as its schedule has no time left", None),
+        _ if spec.parameters().is_some() => wait("a user to dispatch it", None),
+        _ => wait("an operator to enable its schedule", None),
+    };
+    Some(GroupWait { task_group: Name::default(), count: 0, wait })
 }
 
 /// What an open eval waits for.

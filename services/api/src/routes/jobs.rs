@@ -39,7 +39,10 @@ pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
 
 pub async fn summary(read: Read, Id(id): Id<String>) -> Result<Response> {
     let key = read.params.job(&id)?;
-    read.one(Watch::Job(key.clone()), |cluster| Ok(Summary::new(cluster, find(cluster, &key)?))).await
+    // A parent's summary changes with its children.
+    let is_parent = read.api.replica.read().cluster.job(&key).is_some_and(|job| job.spec().is_parent());
+    let watch = if is_parent { Watch::Jobs } else { Watch::Job(key.clone()) };
+    read.one(watch, |cluster| Ok(Summary::new(cluster, find(cluster, &key)?))).await
 }
 
 pub async fn stop(write: Write, Id(id): Id<String>) -> Result<Response> {

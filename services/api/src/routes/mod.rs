@@ -9,6 +9,7 @@ mod evals;
 mod events;
 mod gc;
 mod jobs;
+mod launch;
 mod log;
 mod logs;
 mod nodes;
@@ -45,8 +46,7 @@ use crate::http::guard::guard;
 const JOB: &str = "/v1/job/{id}";
 
 /// What follows a job's ID in the routes of Nomad's that orch does not serve. None may pass for a part of the ID.
-const UNSERVED_JOB_ROUTES: &[&str] =
-    &["/action", "/actions", "/dispatch", "/dispatch/payload", "/periodic/force", "/submission"];
+const UNSERVED_JOB_ROUTES: &[&str] = &["/action", "/actions", "/dispatch/payload", "/submission"];
 
 pub struct Route {
     pub verb: Verb,
@@ -101,6 +101,8 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/job/{id}/allocations", Need::READ_JOB, allocs::of_job),
         Get.at("/v1/job/{id}/evaluations", Need::READ_JOB, evals::of_job),
         Put.at("/v1/job/{id}/evaluate", Need::SUBMIT_JOB, jobs::evaluate),
+        Put.at("/v1/job/{id}/dispatch", Need::Namespace(&[DispatchJob]), launch::dispatch),
+        Put.at("/v1/job/{id}/periodic/force", Need::Namespace(&[DispatchJob, SubmitJob]), launch::force),
         Get.at("/v1/job/{id}/deployment", Need::READ_JOB, deployments::latest),
         Get.at("/v1/job/{id}/deployments", Need::READ_JOB, deployments::of_job),
         Put.at("/v1/job/{id}/plan", Need::SUBMIT_OBJECT, plan::plan),

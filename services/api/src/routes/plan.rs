@@ -7,7 +7,7 @@ use axum::response::Response;
 use orch_events::bus::{BusError, Topic};
 use orch_events::job::JobVersion;
 use orch_events::live::{DryRun, Forecast};
-use orch_events::{Incarnation, Index, Name, Version};
+use orch_events::{Incarnation, Index, Name, Timestamp, Version};
 use orch_jobspec::json::Translated;
 use orch_projections::Cluster;
 use orch_projections::cluster::Job;
@@ -54,7 +54,8 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<Submission>) 
         let old = current.as_ref().map(|job| (&*job.latest.definition, job.is_stopped()));
         let diff = wants_diff.then(|| Diff::of_jobs(old, (&definition, stop)));
         let index = current.as_ref().map_or(Index::ZERO, |job| job.latest.submitted.index);
-        Planned::new(&forecast, &wanted, index, diff, warned(&warnings))
+        let launch = definition.spec.schedule().and_then(|schedule| schedule.first_slot_after(Timestamp::now()));
+        Planned::new(&forecast, &wanted, index, diff, warned(&warnings)).launching_at(launch)
     };
     read.answer(&off_thread(&read.api, answer).await?)
 }

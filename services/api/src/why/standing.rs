@@ -70,7 +70,8 @@ pub fn waits(cluster: &Cluster, hero: &Hero, see: impl Fn(&JobKey) -> bool) -> V
             let allocs = cluster.lives(key).flat_map(|life| cluster.allocs_of(life)).filter(|alloc| alloc.is_live());
             let rollouts = cluster.lives(key).flat_map(|life| cluster.deployments_of(life));
             let rollouts = rollouts.flat_map(|rollout| deployment::waits(rollout)).map(of_group);
-            evals.chain(rollouts).chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
+            let launch = cluster.job(key).and_then(|job| waiting::of_parent(cluster, job)).map(of_group);
+            evals.chain(launch).chain(rollouts).chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
         }
         Hero::Alloc(id, _) => cluster.alloc(id).into_iter().flat_map(of_alloc).take(MAX_WAITS).collect(),
         Hero::Eval(id, _) => {

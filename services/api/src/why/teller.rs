@@ -207,5 +207,8 @@ fn ordered_by(event: &Event) -> Option<EvalId> {
 /// Bookkeeping, which explains nothing about a job or a node.
 fn is_routine(event: &Event) -> bool {
     use Event::*;
-    matches!(event, AllocAcked { .. } | LedgerCarried { .. } | OrdersSent { .. } | AllocsListed { .. })
+    matches!(
+        event,
+        AllocAcked { .. } | LedgerCarried { .. } | ChildrenCounted { .. } | OrdersSent { .. } | AllocsListed { .. }
+    )
 }

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use orch_events::job::JobKind;
-use orch_events::{AllocId, DeploymentId, EvalId, Event, FindingId, Incarnation, NodeId, Version};
+use orch_events::{AllocId, DeploymentId, EvalId, Event, FindingId, Incarnation, JobKey, NodeId, Version};
 use orch_projections::{Cluster, View};
 
+use super::bequest::Bequests;
 use super::ledger::Carrier;
 use super::rules::{Watched, job_is_spent};
 use crate::core::{Budget, Events};
@@ -24,6 +25,7 @@ pub(super) struct Chores {
     versions: BTreeMap<Incarnation, BTreeSet<Version>>,
     /// Each with the version that was found ripe, or `None` for a ledger that has no job.
     pub jobs: BTreeMap<Incarnation, Option<Version>>,
+    pub outcomes: BTreeSet<JobKey>,
 }
 
 /// Allocs, evals and deployments of one incarnation.
@@ -67,7 +69,7 @@ impl Chores {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_remains() && self.versions.is_empty() && self.jobs.is_empty()
+        !self.has_remains() && self.versions.is_empty() && self.jobs.is_empty() && self.outcomes.is_empty()
     }
 
     /// The next record for `orch.gc`. It drops the chores that are done or void.
@@ -111,26 +113,30 @@ impl Chores {
     /// The next record for `orch.intent`. It drops the chores that are done or void.
     pub fn draft_intents(&mut self, view: &View) -> Events {
         let (cluster, mut record, mut budget) = (&view.cluster, Events::default(), Budget::full());
-        let mut propose = |event: &mut dyn FnMut() -> Option<Event>| {
+        let mut bequests = Bequests::new(cluster);
+        // Says whether the chore stays: it was not looked at, or is still to be done.
+        let mut propose = |draft: &mut dyn FnMut(&mut Events) -> Option<bool>| {
             budget.spend(1);
-            budget.left() == 0 || event().map(|event| record.add(vec![event])).is_some()
+            budget.left() == 0 || draft(&mut record).is_some()
         };
         self.versions.retain(|&incarnation, versions| {
-            propose(&mut || {
+            propose(&mut |record| {
                 let job = cluster.incarnation(incarnation)?;
                 versions.retain(|version| job.earlier.contains_key(version));
                 let versions: Vec<Version> = versions.iter().take(MAX_IDS).copied().collect();
                 let job = job.key().clone();
-                (!versions.is_empty()).then_some(Event::JobVersionsCollected { job, incarnation, versions })
+                (!versions.is_empty())
+                    .then(|| record.add(vec![Event::JobVersionsCollected { job, incarnation, versions }]))
             })
         });
         self.jobs.retain(|&incarnation, &mut version| {
-            propose(&mut || {
+            propose(&mut |record| {
                 let job = cluster.family(incarnation)?.job.clone();
                 let unchanged = cluster.incarnation(incarnation).map(|job| job.version()) == version;
-                (unchanged && job_is_spent(cluster, incarnation)).then_some(Event::JobCollected { job, incarnation })
+                (unchanged && job_is_spent(cluster, incarnation)).then(|| bequests.collect(job, incarnation, record))
             })
         });
+        self.outcomes.retain(|job| propose(&mut |record| bequests.forget(job).map(|event| record.add(vec![event]))));
         record
     }
 }

@@ -22,8 +22,8 @@ pub(super) struct Carrier<'a> {
 impl<'a> Carrier<'a> {
     pub fn new(cluster: &Cluster, job: &'a Job) -> Self {
         let mut ledger = cluster.ledger(job.incarnation()).map(|ledger| Ledger::clone(ledger)).unwrap_or_default();
-        if ledger.version != job.version() {
-            ledger.version = job.version();
+        if ledger.version != job.planned_version() {
+            ledger.version = job.planned_version();
             for group in ledger.groups.values_mut() {
                 *group = GroupLedger { tally: group.tally, ..GroupLedger::default() };
             }
@@ -36,7 +36,9 @@ impl<'a> Carrier<'a> {
     /// One that is `superseded` by a later alloc leaves nothing, since the scheduler goes by that one.
     pub fn carry(&mut self, alloc: &Alloc, superseded: bool) -> bool {
         let kind = self.job.spec().kind;
-        let Some((outcome, legacy)) = alloc.outcome().zip(alloc.legacy(kind, self.job.version())) else { return false };
+        let Some((outcome, legacy)) = alloc.outcome().zip(alloc.legacy(kind, self.ledger.version)) else {
+            return false;
+        };
         let legacy = if superseded { Legacy::Vacant } else { legacy };
         let (name, slot) = (&alloc.placement.group, alloc.slot(kind));
 

@@ -3,6 +3,7 @@
 //! A [`Sweep`] goes through the cluster a bounded number of rows at a time, and leaves [`Chores`]. A chore is checked
 //! against the view each time that it is drafted, and stays until a view shows it done or void.
 
+mod bequest;
 mod chores;
 mod ledger;
 mod ripeness;
@@ -15,6 +16,8 @@ use std::time::Duration;
 use orch_events::{Event, Index, Now, Subject, Timestamp};
 use orch_projections::View;
 
+#[cfg(test)]
+pub(crate) use self::bequest::KEPT_OUTCOMES;
 use self::chores::Chores;
 use self::sweep::Sweep;
 use crate::Retention;

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orch_events::alloc::Reschedule;
-use orch_events::job::{Group, JobKind};
-use orch_events::ledger::{Failure, GroupLedger, Slot};
+use orch_events::job::JobKind;
 use orch_events::record::Stamp;
 use orch_events::{AllocId, Incarnation, NodeId};
 use orch_projections::cluster::{Alloc, Finding, Job, NodeStatus};
@@ -15,37 +13,20 @@ pub(super) fn job_is_spent(cluster: &Cluster, incarnation: Incarnation) -> bool 
     cluster
         .family(incarnation)
         .is_some_and(|family| family.allocs.is_empty() && family.evals.is_empty() && family.deployments.is_empty())
-        && cluster.incarnation(incarnation).is_none_or(|job| job.is_stopped() || batch_is_finished(cluster, job))
+        && cluster.incarnation(incarnation).is_none_or(|job| job.is_stopped() || is_finished(cluster, job))
 }
 
-/// Having no live alloc and no open eval is not enough: the scheduler may have yet to see that an alloc has ended. A
-/// sysbatch job is never finished, as it runs on each node that joins.
-fn batch_is_finished(cluster: &Cluster, job: &Job) -> bool {
-    let ledger = cluster.ledger(job.incarnation()).filter(|ledger| ledger.version == job.version());
-    let settled = |group: &Group, entry: &GroupLedger| {
-        let counted = |slot: Slot| matches!(slot, Slot::Ordinal(ordinal) if ordinal < group.count);
-        let given_up = entry.failed.iter().filter(|(slot, failure)| counted(*slot) && is_last_attempt(group, failure));
-        entry.done.ordinals_below(group.count) as usize + given_up.count()
-    };
-    job.spec().kind == JobKind::Batch
-        && job.spec().groups.iter().all(|group| {
-            let entry = ledger.and_then(|ledger| ledger.groups.get(&group.name));
-            entry.map_or(0, |entry| settled(group, entry)) >= group.count as usize
-        })
-}
-
-fn is_last_attempt(group: &Group, failure: &Failure) -> bool {
-    let Some(policy) = group.reschedule else { return true };
-    policy.limit.is_some_and(|limit| {
-        let recent = |earlier: &&Reschedule| failure.at.since(earlier.at) < limit.interval;
-        failure.reschedules.iter().filter(recent).count() >= limit.attempts as usize
-    })
+/// A sysbatch job is never finished, as it runs on each node that joins, unless it is one launch of another.
+fn is_finished(cluster: &Cluster, job: &Job) -> bool {
+    let (kind, is_child) = (job.spec().kind, job.spec().origin.is_some());
+    (kind == JobKind::Batch || (kind == JobKind::Sysbatch && is_child)) && cluster.outcome(job).is_some()
 }
 
 /// Whether the alloc has a say in what its slot needs. One that has none can go before the earlier allocs of the slot,
 /// which may live on for months.
 pub(super) fn has_slot(alloc: &Alloc, job: Option<&Job>) -> bool {
-    let is_past_canary = alloc.placement.canary && !alloc.is_live() && job.map(Job::version) != Some(alloc.version());
+    let is_past_canary =
+        alloc.placement.canary && !alloc.is_live() && job.map(Job::planned_version) != Some(alloc.version());
     !is_past_canary && !alloc.was_discarded()
 }
 

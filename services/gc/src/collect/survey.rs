@@ -41,8 +41,8 @@ impl Survey {
         let job = cluster.incarnation(incarnation);
         let old = job.into_iter().flat_map(|job| job.revisions().rev().skip(KEPT_VERSIONS));
         let mut unused: BTreeSet<Version> = old.map(|revision| revision.definition.version).collect();
-        if let Some(stable) = job.and_then(|job| job.last_stable()) {
-            unused.remove(&stable.definition.version);
+        for needed in job.into_iter().flat_map(|job| job.last_stable().into_iter().chain(job.in_force())) {
+            unused.remove(&needed.definition.version);
         }
         let worth_reading = !unused.is_empty() || family.live_allocs() < family.allocs.len() as u64;
         Self {
@@ -99,7 +99,7 @@ impl Survey {
         let finished = self.allocs.is_none() && self.slots.is_empty() && self.evals.is_none();
 
         // The deployment of a job's current version stays, since that is how the scheduler knows that there was one.
-        let is_current = |rollout: &Rollout| job.is_some_and(|job| job.version() == rollout.state.version);
+        let is_current = |rollout: &Rollout| job.is_some_and(|job| job.planned_version() == rollout.state.version);
         let past = cluster.deployments_of(self.incarnation).filter(|it| finished && !it.is_active() && !is_current(it));
         let ripe = past.filter(|rollout| ripe_evals.is_ripe(rollout.modified, keep(retention.evals)));
         let deployments = ripe.map(|rollout| rollout.id()).collect();

@@ -7,6 +7,7 @@ use orch_events::record::Stamp;
 use orch_events::{AllocId, EvalId, Incarnation, Index, Timestamp, Version};
 use orch_projections::{Cluster, View};
 
+use super::bequest::surplus_outcomes;
 use super::chores::{Chores, unregistered_nodes};
 use super::ripeness::Ripeness;
 use super::rules::{Watched, job_is_spent};
@@ -129,6 +130,7 @@ impl Sweep {
             }
             Stage::Rest | Stage::Done => {
                 self.doom_jobs(chores);
+                chores.outcomes.extend(surplus_outcomes(cluster));
                 self.doom_nodes(view, chores);
                 self.doom_findings(cluster, chores);
                 Stage::Done

@@ -1,5 +1,6 @@
 //! What is collected and when, and that doing so changes no decision.
 
+use orch_events::job::{Condition, Dependency, JobOutcome, Origin, Parameterized};
 use orch_events::ledger::{GroupLedger, Slot, Tally};
 use orch_projections::cluster::Legacy;
 
@@ -321,4 +322,46 @@ fn collecting_never_changes_what_a_slot_needs() {
         assert!(swept.view.cluster.ledger(job.incarnation).is_some(), "seed {seed} collected nothing");
         swept.check_rebuilds();
     }
+}
+
+#[test]
+fn children_leave_only_a_count_however_many_there_were() {
+    let mut world = World::new();
+    let parent =
+        world.submit("p", JobSpec { parameterized: Some(Parameterized::default()), ..spec(JobKind::Batch, 1) });
+    let origin = Some(Origin { parent: "p".into(), dispatch: None });
+    for wave in 1..=3 {
+        for number in 0..200 {
+            let spec = JobSpec { origin: origin.clone(), ..spec(JobKind::Batch, 1) };
+            let child = world.submit(&format!("p/{wave}-{number}"), spec);
+            world.finish(&child, 0, Outcome::Complete);
+        }
+        world.force();
+        let cluster = &world.view.cluster;
+        assert_eq!((cluster.families().count(), cluster.remembered_jobs().count()), (1, 0));
+        assert_eq!(cluster.count_children(cluster.job(&parent.job).unwrap()).dead, wave * 200);
+    }
+}
+
+#[test]
+fn only_so_many_outcomes_are_kept_besides_those_that_are_needed() {
+    let mut world = World::new();
+    let first = world.submit("first", spec(JobKind::Batch, 1));
+    world.finish(&first, 0, Outcome::Complete);
+    let dependency = Dependency { job: "first".into(), condition: Condition::Complete };
+    let waiting = world.submit("next", JobSpec { dependencies: vec![dependency.clone()], ..spec(JobKind::Service, 1) });
+    world.force();
+    assert!(!world.has_job(&first));
+
+    let remember = |number: usize| {
+        let (job, ended) = (JobKey::in_default_namespace(&number.to_string()), Default::default());
+        Event::OutcomeRemembered { job, outcome: JobOutcome::Failed, ended }
+    };
+    world.append(Subject::Intent, vec![remember(0)]);
+    world.append(Subject::Intent, (1..=crate::collect::KEPT_OUTCOMES).map(remember).collect());
+    world.force();
+    let cluster = &world.view.cluster;
+    assert_eq!(cluster.remembered_jobs().count(), crate::collect::KEPT_OUTCOMES + 1);
+    assert!(cluster.remembered(&JobKey::in_default_namespace("0")).is_none());
+    assert_eq!(cluster.hindrance(&waiting.job, &dependency), None);
 }

@@ -8,7 +8,7 @@ use orch_events::{JobKey, Name};
 
 use super::cursor::{Cursor, quote};
 use super::rollout::{self, Strategies};
-use super::{Level, constraint, group, limits, policy, unsupported, wishes};
+use super::{Level, constraint, group, launch, limits, policy, unsupported, wishes};
 
 const KINDS: [JobKind; 4] = [JobKind::Service, JobKind::Batch, JobKind::System, JobKind::Sysbatch];
 
@@ -66,10 +66,10 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
         spreads: wishes::spreads(job),
         all_at_once: job.flag("AllAtOnce").unwrap_or(false),
         meta: job.labels("Meta"),
-        periodic: None,
-        parameterized: None,
+        periodic: launch::periodic(job, kind),
+        parameterized: launch::parameterized(job, kind),
         origin: None,
-        dependencies: Vec::new(),
+        dependencies: launch::dependencies(job, id),
         groups: job
             .blocks("TaskGroups", limits::GROUPS, |group| group::read(group, kind, reschedule, strategies, &mut names)),
     };
@@ -84,6 +84,7 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
     }
     unsupported::obsolete(job, "ConsulToken", "consul_token");
     unsupported::obsolete(job, "VaultToken", "vault_token");
+    launch::refuse_a_child(job);
     unsupported::refuse(job, unsupported::JOB);
     (key, spec, job.flag("Stop").unwrap_or(false))
 }

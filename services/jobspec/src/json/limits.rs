@@ -37,5 +37,11 @@ pub const ATTEMPTS: u32 = 1_000_000;
 pub const STOP_WAIT: Duration = Duration::from_hours(24);
 /// An interval or delay of a restart or reschedule policy, or any time in `update`, `migrate` or `disconnect`.
 pub const RETRY_WAIT: Duration = Duration::from_hours(10 * 365 * 24);
+/// Lines in a `periodic` block, and bytes in one.
+pub const CRONS: usize = 64;
+pub const CRON_BYTES: usize = 512;
+/// Required keys, or optional ones, in a `parameterized` block.
+pub const META_KEYS: usize = 1_000;
+pub const DEPENDENCIES: usize = 64;
 /// Errors, and warnings, reported for one job.
 pub const FINDINGS: usize = 200;

@@ -12,6 +12,7 @@ mod docker;
 mod driver;
 mod group;
 mod job;
+mod launch;
 mod limits;
 mod network;
 mod policy;

@@ -8,7 +8,7 @@ use orch_events::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
 
 use super::cursor::{Cursor, quote, suggest};
 use super::job::check_name;
-use super::{Level, constraint, driver, limits, network, policy, service, unsupported, volume, wishes};
+use super::{Level, constraint, driver, launch, limits, network, policy, service, unsupported, volume, wishes};
 
 const DEFAULT_CPU_MHZ: u64 = 100;
 const DEFAULT_MEMORY_MB: u64 = 300;
@@ -67,7 +67,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
         actions: Vec::new(),
         leader,
-        payload_file: None,
+        payload_file: launch::payload_file(task),
         services: service::read_all(task),
         volume_mounts: volume::read_mounts(task),
         artifacts: Vec::new(),

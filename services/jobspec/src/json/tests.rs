@@ -220,7 +220,6 @@ fn every_problem_is_reported_at_its_place() {
 
 #[test]
 fn what_orch_cannot_run_is_refused_by_name() {
-    refused(with_job(json!({"Periodic": {}})), "periodic");
     refused(with_group(json!({"Services": [{"Name": "a", "Connect": {}}]})), "connect");
     refused(with_group(json!({"Networks": [{"Mode": "bridge"}]})), "bridge");
     refused(with_task(json!({"Vault": {}})), "vault");

@@ -21,12 +21,7 @@ const fn when_present(key: &'static str, name: &'static str) -> Unsupported {
 
 pub const JOB: &[Unsupported] = &[
     when_set("ConsulNamespace", "consul_namespace"),
-    when_set("Dispatched", "a dispatched job"),
     when_set("Multiregion", "multiregion"),
-    when_present("ParameterizedJob", "parameterized"),
-    when_set("ParentID", "a parent job"),
-    when_set("Payload", "payload"),
-    when_present("Periodic", "periodic"),
     when_set("VaultNamespace", "vault_namespace"),
 ];
 
@@ -44,7 +39,6 @@ pub const TASK: &[Unsupported] = &[
     when_set("Artifacts", "artifact"),
     when_present("CSIPluginConfig", "csi_plugin"),
     when_set("Consul", "consul"),
-    when_set("DispatchPayload", "dispatch_payload"),
     when_set("Identities", "identity"),
     when_set("Identity", "identity"),
     when_set("Kind", "kind"),

@@ -11,12 +11,12 @@ use super::cursor::is_zero;
 use super::policy::{BACKOFFS, MODES};
 use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};
-use super::{docker, rollout, scaling, service, volume, wishes};
+use super::{docker, launch, rollout, scaling, service, volume, wishes};
 
 /// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to add.
 pub fn from_model(version: &JobVersion) -> Value {
     let spec = &version.spec;
-    let job = json!({
+    let mut job = json!({
         "ID": version.job.id(),
         "Namespace": version.job.namespace(),
         "Version": version.version,
@@ -39,11 +39,10 @@ pub fn from_model(version: &JobVersion) -> Value {
         "Update": null,
         "Migrate": null,
         "ConsulNamespace": "",
-        "Dispatched": false,
-        "ParentID": "",
         "StatusDescription": "",
         "VaultNamespace": "",
     });
+    launch::write(spec, &mut job);
     with_nulls(job, unsupported::JOB)
 }
 
@@ -106,6 +105,7 @@ fn task(task: &Task) -> Value {
         "VolumeMounts": list(task.volume_mounts.iter().map(volume::write_mount)),
         "Services": list(task.services.iter().map(service::write)),
         "Leader": task.leader,
+        "DispatchPayload": task.payload_file.as_ref().map(|file| json!({"File": file})),
         "Lifecycle": task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar})),
         "Kind": "",
     });

@@ -17,6 +17,7 @@ use crate::HostVolume;
 use crate::core::{Kill, Start, StartFailure};
 use crate::host::environment::{self, Environment, Variables};
 use crate::host::folders::{Folders, TaskFolders};
+use crate::host::payload;
 
 pub const MIB: u64 = 1 << 20;
 /// What an `exec` task sees of the host, read-only, where the host has it.
@@ -130,6 +131,11 @@ impl Launcher {
         let folders = TaskFolders::new(self.folders.of_alloc(start.attempt.alloc), &task.name)
             .ok_or_else(|| StartFailure::permanent("the task's name cannot be the name of a folder"))?;
         folders.create(user).map_err(|error| folder_failure(&error))?;
+        let payload = start.job().spec.dispatch().map(|dispatch| &dispatch.payload.0).filter(|bytes| !bytes.is_empty());
+        if let Some((file, bytes)) = task.payload_file.as_ref().zip(payload) {
+            payload::deliver(&folders.local, file, bytes, user)
+                .map_err(|error| StartFailure::passing(&format!("could not write the dispatch payload: {error}")))?;
+        }
         Ok(folders)
     }
 

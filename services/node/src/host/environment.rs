@@ -149,7 +149,13 @@ fn standard(start: &Start, info: &NodeInfo, folders: &TaskFolders) -> Variables 
         ("PARENT_CGROUP", format!("orch-{}", placement.node)),
     ];
     let most_memory = task.memory_max_mb.map(|most| ("MEMORY_MAX_LIMIT", most.to_string()));
-    variables.into_iter().chain(most_memory).map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
+    let parent = job.parent().map(|parent| ("JOB_PARENT_ID", parent.to_string()));
+    variables
+        .into_iter()
+        .chain(most_memory)
+        .chain(parent)
+        .map(|(name, value)| (format!("NOMAD_{name}"), value))
+        .collect()
 }
 
 fn ports(start: &Start, info: &NodeInfo) -> Variables {

@@ -7,5 +7,6 @@ pub mod folders;
 pub mod identity;
 pub mod logs;
 pub mod meta;
+pub mod payload;
 pub mod pool;
 pub mod probe;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_events::alloc::Resources;
 use orch_events::eval::Trigger;
-use orch_events::{Incarnation, NodeId, Timestamp};
+use orch_events::{Incarnation, Index, NodeId, Timestamp};
 use orch_projections::Cluster;
 
 use crate::fleet::Fleet;
@@ -40,6 +40,9 @@ pub(super) struct Agenda {
     arrivals: u64,
     watches: BTreeMap<Incarnation, Watch>,
     alarms: BTreeSet<(Timestamp, Incarnation)>,
+    /// The jobs that wait for others, and the index up to which changes to those have been noted.
+    dependents: BTreeSet<Incarnation>,
+    noted: Index,
     /// The nodes that have gained room since the queue was last empty.
     roomier: BTreeSet<NodeId>,
 }
@@ -61,6 +64,14 @@ impl Agenda {
         let may_fit = |watch: &Watch| watch.room.iter().any(|ask| ask.fits_in(most));
         let woken: Vec<_> = self.watches.iter().filter(|(_, watch)| may_fit(watch)).map(|(&job, _)| job).collect();
         woken.into_iter().for_each(|job| self.enqueue(cluster, job, Trigger::AllocEnded, true));
+    }
+
+    pub fn wake_dependents(&mut self, cluster: &Cluster) {
+        let (changes, noted) = (cluster.changes(), std::mem::replace(&mut self.noted, cluster.changes().index));
+        let has_news = |watch: &Watch| watch.jobs.iter().any(|job| changes.jobs.of(job) > noted);
+        let woken: Vec<_> =
+            self.dependents.iter().copied().filter(|job| self.watches.get(job).is_some_and(has_news)).collect();
+        woken.into_iter().for_each(|job| self.add(cluster, job, Trigger::DependencyChanged));
     }
 
     pub fn ring_alarms(&mut self, cluster: &Cluster, now: Timestamp) {
@@ -101,6 +112,8 @@ impl Agenda {
             self.alarms.remove(&(at, job));
         }
         self.alarms.extend(watch.alarm.map(|at| (at, job)));
+        self.dependents.remove(&job);
+        self.dependents.extend((!watch.jobs.is_empty()).then_some(job));
         if watch != Watch::default() {
             self.watches.insert(job, watch);
         }

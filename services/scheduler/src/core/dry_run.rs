@@ -1,11 +1,13 @@
 //! What the first plan for a job would be, were it registered. Nothing comes of it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use orch_events::eval::Trigger;
+use orch_events::eval::{Trigger, Waiting};
+use orch_events::job::{JobSpec, JobVersion};
 use orch_events::live::{DryRun, Forecast};
 use orch_events::record::{Role, Stamp};
-use orch_events::{Entropy, Timestamp};
+use orch_events::{Entropy, Name, Timestamp};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, Job, Revision};
 
@@ -17,7 +19,12 @@ use crate::plan::{self, Matter, Planning};
 pub fn dry_run(cluster: &Cluster, DryRun { definition, stop, .. }: DryRun, now: Timestamp) -> Forecast {
     let (key, incarnation, actor) = (definition.job.clone(), definition.incarnation, Role::Scheduler.named("dry run"));
     let desire = if stop { Desire::Stop { purge: false, skip_shutdown_delay: false } } else { Desire::Run };
-    let (submitted, stable, released) = (Stamp::default(), false, false);
+    let known = cluster.incarnation(incarnation).and_then(|job| job.revision(definition.version));
+    let may_wait = !stop && !definition.spec.is_parent() && known.is_none_or(|revision| !revision.may_start());
+    // What is shown is what the job does once nothing holds it, and for a parent that is what each child does.
+    let spec = JobSpec { periodic: None, parameterized: None, ..definition.spec.clone() };
+    let definition = Arc::new(JobVersion { spec, ..JobVersion::clone(&definition) });
+    let (submitted, stable, released) = (Stamp::default(), false, true);
     let latest = Revision { definition, desire, submitted, actor: actor.clone(), stable, released, source: None };
     let job = Job { created: Default::default(), latest, earlier: BTreeMap::new() };
 
@@ -33,5 +40,8 @@ pub fn dry_run(cluster: &Cluster, DryRun { definition, stop, .. }: DryRun, now: 
         unasked: &Trigger::JobRegistered,
         verdicts: &BTreeMap::new(),
     };
-    plan::plan(Planning { cluster, fleet: &mut fleet, round, entropy, now }, &matter).1
+    let (_, mut forecast) = plan::plan(Planning { cluster, fleet: &mut fleet, round, entropy, now }, &matter);
+    let unmet = if may_wait { plan::unmet_dependencies(cluster, &job) } else { Vec::new() };
+    forecast.waiting.extend(unmet.into_iter().map(|reason| Waiting { group: Name::default(), count: 0, reason }));
+    forecast
 }

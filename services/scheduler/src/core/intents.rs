@@ -10,8 +10,10 @@ use orch_events::deployment::DeploymentStatus;
 use orch_events::eval::{Evaluation, Trigger};
 use orch_events::job::JobVersion;
 use orch_events::log::{Draft, Proposal};
-use orch_events::{Actor, Entropy, EvalId, Event, Incarnation, Index, Subject};
+use orch_events::{Actor, Entropy, EvalId, Event, Incarnation, Index, Subject, Timestamp};
 use orch_projections::Cluster;
+
+use super::timetable::Timetable;
 
 /// The most jobs that one draft changes, each in a record of its own.
 const MAX_JOBS: usize = 16;
@@ -20,26 +22,34 @@ const MAX_JOBS: usize = 16;
 pub(super) struct Intents {
     /// The jobs whose deployment may have failed.
     reverts: BTreeSet<Incarnation>,
+    timetable: Timetable,
 }
 
 impl Intents {
     /// Call it for each job that is planned. The next decision sees what that plan has brought about.
-    pub fn consider(&mut self, job: Incarnation) {
+    pub fn consider(&mut self, cluster: &Cluster, job: Incarnation) {
         self.reverts.insert(job);
+        self.timetable.consider(cluster, job);
     }
 
-    pub fn decide(&mut self, cluster: &Cluster, actor: &Actor, entropy: &mut Entropy) -> Option<Draft> {
+    pub fn next_launch(&self) -> Option<Timestamp> {
+        self.timetable.next()
+    }
+
+    pub fn decide(&mut self, cluster: &Cluster, actor: &Actor, now: Timestamp, entropy: &mut Entropy) -> Option<Draft> {
         self.reverts.retain(|&job| revert(cluster, job).is_some());
-        let propose = |(definition, cause): (JobVersion, Index)| {
+        let register = |(definition, cause): (JobVersion, Index)| {
             let (job, incarnation) = (definition.job.clone(), definition.incarnation);
             let created = cluster.incarnation(incarnation).map(|job| job.created);
             let eval = Evaluation { eval: EvalId::random(entropy), job, incarnation, trigger: Trigger::JobRegistered };
-            let events =
-                vec![Event::JobRegistered { definition: Arc::new(definition), created }, Event::EvalCreated(eval)];
-            Proposal { subject: Subject::Intent, actor: actor.clone(), cause: Some(cause), events }
+            (vec![Event::JobRegistered { definition: Arc::new(definition), created }, Event::EvalCreated(eval)], cause)
         };
-        let due = self.reverts.iter().take(MAX_JOBS).filter_map(|&job| revert(cluster, job));
-        Some(Draft(due.map(propose).collect())).filter(|draft| !draft.0.is_empty())
+        let reverts = self.reverts.iter().take(MAX_JOBS).filter_map(|&job| revert(cluster, job));
+        let mut due: Vec<_> = reverts.map(register).collect();
+        due.extend(self.timetable.due(cluster, now, MAX_JOBS - due.len(), entropy));
+        let propose =
+            |(events, cause)| Proposal { subject: Subject::Intent, actor: actor.clone(), cause: Some(cause), events };
+        Some(Draft(due.into_iter().map(propose).collect())).filter(|draft| !draft.0.is_empty())
     }
 }
 

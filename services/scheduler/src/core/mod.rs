@@ -11,6 +11,7 @@ mod repair;
 pub(crate) mod round;
 mod sync;
 mod term;
+mod timetable;
 
 use std::time::Duration;
 

@@ -87,7 +87,7 @@ impl Term {
         if !self.agenda.is_empty() {
             return Some(Duration::ZERO);
         }
-        self.agenda.next_alarm().map(|alarm| alarm.since(now.wall))
+        self.agenda.next_alarm().into_iter().chain(self.intents.next_launch()).min().map(|alarm| alarm.since(now.wall))
     }
 
     pub fn decide(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
@@ -98,7 +98,7 @@ impl Term {
         if plans.is_some() {
             return plans;
         }
-        let intents = self.intents.decide(cluster, &self.actor, entropy);
+        let intents = self.intents.decide(cluster, &self.actor, now.wall, entropy);
         self.in_flight.intents = intents.is_some();
         intents.or_else(|| (!plans_first).then(|| self.fill_round(cluster, now, entropy)).flatten())
     }
@@ -151,6 +151,7 @@ impl Term {
         for (job, trigger) in self.repairs.review(cluster, now, &mut self.unsynced) {
             self.agenda.add(cluster, job, trigger);
         }
+        self.agenda.wake_dependents(cluster);
         self.agenda.ring_alarms(cluster, now.wall);
     }
 
@@ -229,7 +230,7 @@ impl Term {
             let matter = Matter { key: &family.job, incarnation: item.job, job, unasked: &item.trigger, verdicts };
             let planning = Planning { cluster, fleet: &mut self.fleet, round, entropy, now: now.wall };
             let (watch, _) = plan::plan(planning, &matter);
-            self.intents.consider(item.job);
+            self.intents.consider(cluster, item.job);
             if watch.unfinished {
                 unfinished.push(item.clone());
             }

@@ -71,12 +71,12 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         shutdown_delay: _,
         actions: _,
         leader: _,
-        payload_file: _,
+        payload_file,
         services: _,
     } = task;
     (
         name,
-        (driver, artifacts, templates, volume_mounts),
+        (driver, artifacts, templates, payload_file, volume_mounts),
         user,
         env,
         meta,

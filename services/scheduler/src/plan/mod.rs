@@ -1,8 +1,10 @@
 //! Works out what one job needs, from nothing but how things stand.
 //!
+//! `admission` says which version of it is to run, if any.
 //! `triage` deals with what is true of any alloc: its node is gone, or nobody wants it. `group` then brings each group
 //! that is wanted to its count and version, as fast as `deployment` allows.
 
+mod admission;
 mod deployment;
 mod filler;
 mod group;
@@ -23,6 +25,8 @@ use orch_events::{AllocId, Entropy, Incarnation, JobKey, Name, Timestamp};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Alloc, Job};
 
+use self::admission::Admission;
+pub(crate) use self::admission::unmet_dependencies;
 use self::deployment::Helm;
 use self::orders::Orders;
 pub(crate) use self::triage::has_ordinary_allocs;
@@ -65,6 +69,8 @@ pub(crate) struct Watch {
     pub nodes: bool,
     /// A node that gains room for any of these.
     pub room: Vec<Resources>,
+    /// Any change to one of these.
+    pub jobs: Vec<JobKey>,
 }
 
 impl Watch {
@@ -85,7 +91,9 @@ struct Context<'a, 'r> {
 }
 
 pub(crate) fn plan(Planning { cluster, fleet, round, entropy, now }: Planning, matter: &Matter) -> (Watch, Forecast) {
-    let &Matter { key, incarnation, job, unasked, verdicts } = matter;
+    let &Matter { key, incarnation, job: submitted, unasked, verdicts } = matter;
+    let admission = Admission::of(cluster, submitted);
+    let job = admission.stand_in().or(submitted);
     let open = cluster.open_evals(incarnation).map(AsRef::as_ref).collect();
     let orders = Orders::new(round, (key.clone(), incarnation, job.map(Job::version)), open, entropy);
     let mut cx = Context { cluster, fleet, entropy, now, orders, staying: Staying::new(), watch: Watch::default() };
@@ -103,7 +111,8 @@ pub(crate) fn plan(Planning { cluster, fleet, round, entropy, now }: Planning, m
     }
 
     deployment::cancel_outdated(&mut cx, incarnation, job);
-    if let Some(job) = job.filter(|job| !job.is_stopped()) {
+    submitted.into_iter().for_each(|job| admission.record(&mut cx, job));
+    if let Some(job) = job.filter(|_| admission.lets_groups_run()) {
         cx.watch.nodes = job.spec().kind.runs_on_every_node();
         let mut helm = Helm::take(cluster, job);
         for group in &job.spec().groups {

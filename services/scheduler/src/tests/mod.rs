@@ -2,6 +2,7 @@
 
 mod drains;
 pub mod fixtures;
+mod launching;
 mod placing;
 mod roles;
 mod rollouts;

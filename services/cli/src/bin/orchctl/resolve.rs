@@ -11,7 +11,17 @@ const CANDIDATES_SHOWN: usize = 20;
 
 /// The job, and a client for its namespace.
 pub fn job(client: &Client, prefix: &str) -> Result<(Client, Job)> {
-    let jobs: Vec<Job> = client.get(Route::new(["jobs"]).with("prefix", prefix))?;
+    job_among(client, prefix, |_| true)
+}
+
+/// Like [`job`], where the start of a parent's ID is not made ambiguous by its children.
+pub fn parent(client: &Client, prefix: &str) -> Result<(Client, Job)> {
+    job_among(client, prefix, |job| job.id == prefix || job.parent.is_empty() || !job.parent.starts_with(prefix))
+}
+
+fn job_among(client: &Client, prefix: &str, wanted: impl Fn(&Job) -> bool) -> Result<(Client, Job)> {
+    let mut jobs: Vec<Job> = client.get(Route::new(["jobs"]).with("prefix", prefix))?;
+    jobs.retain(wanted);
     let job = pick("job", prefix, jobs, |job| &job.id, |job| format!("in namespace {}", job.namespace))?;
     Ok((client.in_namespace(&job.namespace), job))
 }

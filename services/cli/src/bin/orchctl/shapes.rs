@@ -40,6 +40,8 @@ shapes! {
         #[serde(rename = "EvalID")]
         pub eval: String,
         pub warnings: String,
+        #[serde(rename = "DispatchedJobID")]
+        pub child: String,
     }
 
     pub struct Job {
@@ -58,6 +60,12 @@ shapes! {
         pub version: u64,
         pub submit_time: i64,
         pub task_groups: Vec<Group>,
+        #[serde(rename = "ParentID")]
+        pub parent: String,
+        /// This and the next are blocks, or in a list only whether the job has one.
+        pub periodic: Value,
+        pub parameterized_job: Value,
+        pub dispatched: bool,
         /// Only in a list.
         pub job_summary: Summary,
     }
@@ -155,7 +163,14 @@ shapes! {
     pub struct Summary {
         #[serde(rename = "Summary")]
         pub groups: BTreeMap<String, Counts>,
+        pub children: Children,
         pub waiting: Vec<Waiting>,
+    }
+
+    pub struct Children {
+        pub pending: u64,
+        pub running: u64,
+        pub dead: u64,
     }
 
     pub struct Counts {
@@ -344,6 +359,19 @@ shapes! {
 }
 
 impl Job {
+    /// Whether it only launches other jobs.
+    pub fn is_parent(&self) -> bool {
+        self.is_periodic() || self.is_parameterized()
+    }
+
+    pub fn is_periodic(&self) -> bool {
+        self.periodic.is_object() || self.periodic == true
+    }
+
+    pub fn is_parameterized(&self) -> bool {
+        !self.dispatched && (self.parameterized_job.is_object() || self.parameterized_job == true)
+    }
+
     pub fn runs_on_every_node(&self) -> bool {
         matches!(self.kind.as_str(), "system" | "sysbatch")
     }

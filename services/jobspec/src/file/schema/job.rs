@@ -7,50 +7,54 @@ use super::group::GROUP;
 use super::task::VAULT;
 use super::{Object, Schema, internal, label, optional, plain, schema};
 
-pub(in crate::file) static JOB: Schema = schema(&[
-    optional("", "ID", Label),
-    optional("", "Name", Label),
-    optional("id", "ID", Text),
-    optional("name", "Name", Text),
-    optional("region", "Region", Text),
-    optional("namespace", "Namespace", Text),
-    optional("type", "Type", Text),
-    optional("priority", "Priority", Integer),
-    optional("all_at_once", "AllAtOnce", Bool),
-    optional("datacenters", "Datacenters", Texts),
-    optional("node_pool", "NodePool", Text),
-    optional("constraint", "Constraints", Blocks(&CONSTRAINT)),
-    optional("affinity", "Affinities", Blocks(&AFFINITY)),
-    optional("spread", "Spreads", Blocks(&SPREAD)),
-    optional("task", "TaskGroups", LoneTasks),
-    optional("group", "TaskGroups", Blocks(&GROUP)),
-    optional("update", "Update", Block(&UPDATE)),
-    optional("multiregion", "Multiregion", Block(&MULTIREGION)),
-    optional("periodic", "Periodic", Block(&PERIODIC)),
-    optional("parameterized", "ParameterizedJob", Block(&PARAMETERIZED)),
-    optional("reschedule", "Reschedule", Block(&RESCHEDULE)),
-    optional("migrate", "Migrate", Block(&MIGRATE)),
-    optional("meta", "Meta", TextMap),
-    optional("ui", "UI", Block(&UI)),
-    optional("vault", "Vault", Inherited(&VAULT)),
-    plain("", "Dispatched", Bool),
-    internal("Stop"),
-    internal("ParentID"),
-    internal("DispatchIdempotencyToken"),
-    internal("Payload"),
-    internal("ConsulNamespace"),
-    internal("VaultNamespace"),
-    internal("NomadTokenID"),
-    internal("Status"),
-    internal("StatusDescription"),
-    internal("Stable"),
-    internal("Version"),
-    internal("SubmitTime"),
-    internal("CreateIndex"),
-    internal("ModifyIndex"),
-    internal("JobModifyIndex"),
-    internal("VersionTag"),
-]);
+pub(in crate::file) static JOB: Schema = Schema {
+    fields: &[
+        optional("", "ID", Label),
+        optional("", "Name", Label),
+        optional("id", "ID", Text),
+        optional("name", "Name", Text),
+        optional("region", "Region", Text),
+        optional("namespace", "Namespace", Text),
+        optional("type", "Type", Text),
+        optional("priority", "Priority", Integer),
+        optional("all_at_once", "AllAtOnce", Bool),
+        optional("datacenters", "Datacenters", Texts),
+        optional("node_pool", "NodePool", Text),
+        optional("constraint", "Constraints", Blocks(&CONSTRAINT)),
+        optional("affinity", "Affinities", Blocks(&AFFINITY)),
+        optional("spread", "Spreads", Blocks(&SPREAD)),
+        optional("task", "TaskGroups", LoneTasks),
+        optional("group", "TaskGroups", Blocks(&GROUP)),
+        optional("update", "Update", Block(&UPDATE)),
+        optional("multiregion", "Multiregion", Block(&MULTIREGION)),
+        optional("periodic", "Periodic", Block(&PERIODIC)),
+        optional("parameterized", "ParameterizedJob", Block(&PARAMETERIZED)),
+        optional("dependency", "Dependencies", Blocks(&DEPENDENCY)),
+        optional("reschedule", "Reschedule", Block(&RESCHEDULE)),
+        optional("migrate", "Migrate", Block(&MIGRATE)),
+        optional("meta", "Meta", TextMap),
+        optional("ui", "UI", Block(&UI)),
+        optional("vault", "Vault", Inherited(&VAULT)),
+        plain("", "Dispatched", Bool),
+        internal("Stop"),
+        internal("ParentID"),
+        internal("DispatchIdempotencyToken"),
+        internal("Payload"),
+        internal("ConsulNamespace"),
+        internal("VaultNamespace"),
+        internal("NomadTokenID"),
+        internal("Status"),
+        internal("StatusDescription"),
+        internal("Stable"),
+        internal("Version"),
+        internal("SubmitTime"),
+        internal("CreateIndex"),
+        internal("ModifyIndex"),
+        internal("JobModifyIndex"),
+        internal("VersionTag"),
+    ],
+    finish: finish_job,
+};
 
 pub(super) static CONSTRAINT: Schema = Schema {
     fields: &[
@@ -153,9 +157,19 @@ static PARAMETERIZED: Schema = schema(&[
     optional("meta_optional", "MetaOptional", Texts),
 ]);
 
+static DEPENDENCY: Schema = schema(&[label("Job"), plain("condition", "Condition", Text)]);
+
 static UI: Schema = schema(&[plain("description", "Description", Text), optional("link", "Links", Blocks(&LINK))]);
 
 static LINK: Schema = schema(&[plain("label", "Label", Text), plain("url", "URL", Text)]);
+
+/// The block is orch's own, and a file without it gives just the JSON that Nomad gives.
+fn finish_job(job: &mut Object) -> Result<(), String> {
+    if job["Dependencies"].is_null() {
+        job.remove("Dependencies");
+    }
+    Ok(())
+}
 
 fn default_operator(rule: &mut Object) -> Result<(), String> {
     if rule["Operand"] == "" {

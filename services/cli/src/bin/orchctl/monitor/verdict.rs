@@ -49,7 +49,10 @@ impl Change {
     /// The deployment that is followed, and then those that came after it. `all` are oldest first.
     pub fn deployments<'a>(&self, evals: &[Eval], all: &'a [Deployment]) -> &'a [Deployment] {
         let named = || evals.iter().find(|eval| eval.id == self.eval).map(|eval| &eval.deployment);
-        let id = self.deployment.as_ref().or_else(named).filter(|_| self.goal == Goal::Deployed);
+        // A version that had to wait for its dependencies gets its deployment from a later eval.
+        let is_late = |it: &&Deployment| it.job_version == self.job.version && it.create_index > self.index(evals);
+        let late = || all.iter().find(is_late).map(|it| &it.id);
+        let id = self.deployment.as_ref().or_else(late).or_else(named).filter(|_| self.goal == Goal::Deployed);
         all.iter().position(|it| Some(&it.id) == id).map_or(&[], |own| &all[own..])
     }
 
@@ -61,6 +64,14 @@ impl Change {
             if own.status == "failed" {
                 return Some(self.ends(FAILED, Vec::new(), &format!("was not planned: {}", own.status_description)));
             }
+        }
+        let is_hold = |eval: &&Eval| eval.is_open() && eval.triggered_by == "dependency";
+        if let Some(hold) =
+            evals.iter().find(is_hold).filter(|_| self.goal != Goal::Stopped && self.deployment.is_none())
+        {
+            let ending = "is held. It stays queued, and starts once its dependencies are met";
+            return (hold.status == "blocked")
+                .then(|| Outcome { is_final: false, ..self.ends(UNPLACED, Vec::new(), ending) });
         }
         match self.goal {
             Goal::Running | Goal::Deployed => match self.deployments(evals, deployments) {

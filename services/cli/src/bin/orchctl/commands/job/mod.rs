@@ -2,6 +2,7 @@
 
 mod diff;
 mod file;
+mod launch;
 mod plan;
 mod restart;
 mod status;
@@ -20,8 +21,8 @@ use super::succeeded;
 use crate::client::{Client, Route, Target};
 use crate::monitor::{Goal, Wait, say};
 use crate::output::{self, Format};
-use crate::resolve;
-use crate::shapes::{Accepted, Deployment, Job};
+use crate::shapes::{Accepted, Deployment, Job, Summary};
+use crate::{resolve, views};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -99,6 +100,11 @@ pub enum Command {
         #[command(flatten)]
         wait: Wait,
     },
+    /// Launch a child of a parameterized job, and follow it until it runs
+    Dispatch(launch::Dispatch),
+    /// Work with periodic jobs
+    #[command(subcommand)]
+    Periodic(launch::Periodic),
     /// Stop a job, and wait until its processes are gone
     Stop(Stop),
     /// Have the scheduler look at a job again
@@ -161,6 +167,8 @@ impl Command {
             Self::Status { job: Some(job), evals, format } => {
                 status::show(&target.client()?, &job, evals, &format).map(succeeded)
             }
+            Self::Dispatch(dispatch) => dispatch.run(&target.client()?),
+            Self::Periodic(periodic) => periodic.run(&target.client()?),
             Self::Stop(stop) => stop.run(&target.client()?),
             Self::Eval { job, force_reschedule, wait } => {
                 let (client, Job { id, .. }) = resolve::job(&target.client()?, &job)?;
@@ -188,6 +196,11 @@ fn run(target: &Target, file: &JobFile, check_index: Option<u64>, wait: &Wait) -
 fn follow_version(client: &Client, id: &str, accepted: &Accepted, wait: &Wait) -> Result<ExitCode> {
     let job: Job = client.get(Route::new(["job", id]))?;
     say(&format!("Job {:?} is registered, at version {}.", job.id, job.version));
+    if job.is_parent() {
+        let summary: Summary = client.get(Route::new(["job", id, "summary"]))?;
+        summary.waiting.iter().for_each(|waiting| say(&format!("It is {}.", views::wait(waiting))));
+        return Ok(ExitCode::SUCCESS);
+    }
     wait.follow(client, job, &accepted.eval, Goal::Deployed)
 }
 
