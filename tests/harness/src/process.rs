@@ -1,38 +1,55 @@
 //! A child process that cannot outlive its test.
 
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{LazyLock, mpsc};
 use std::{io, mem, thread};
 
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::until;
+
+const OWN_NETWORK: &str = "/proc/thread-self/ns/net";
 
 /// Killed when it is dropped, and by the kernel when the test process dies. Its own children are not.
 #[derive(Debug)]
 pub struct Process(Child);
 
-type Order = (Command, mpsc::Sender<(Command, io::Result<Child>)>);
+/// The file is the network namespace of the thread that asks.
+type Order = (Command, File, mpsc::Sender<(Command, io::Result<Child>)>);
 
 /// The kernel sends the death signal when the *thread* that forked ends, so all forking is done by one that never does.
 static SPAWNER: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
     let (sender, orders) = mpsc::channel::<Order>();
     thread::spawn(move || {
-        for (mut command, reply) in orders {
-            let child = command.spawn();
+        for (mut command, network, reply) in orders {
+            let child = join(&network).and_then(|()| command.spawn());
             let _ = reply.send((command, child));
         }
     });
     sender
 });
 
+/// It takes privileges only if a test has moved to another namespace.
+fn join(network: &File) -> io::Result<()> {
+    if network.metadata()?.ino() != fs::metadata(OWN_NETWORK)?.ino() {
+        move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+    }
+    Ok(())
+}
+
 impl Process {
+    /// The child is in the calling thread's network namespace.
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         die_with_parent(command);
         let (reply, replies) = mpsc::channel();
-        SPAWNER.send((mem::replace(command, Command::new("")), reply)).expect("the spawner never ends");
+        let network = File::open(OWN_NETWORK).expect("a spare descriptor");
+        SPAWNER.send((mem::replace(command, Command::new("")), network, reply)).expect("the spawner never ends");
         let (lent, child) = replies.recv().expect("the spawner always replies");
         *command = lent;
         Self(child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")))
