@@ -36,6 +36,8 @@ pub struct Launch {
     pub cpus: Vec<u16>,
     /// A file that stands for the network namespace that the task is to join.
     pub network_namespace: Option<PathBuf>,
+    /// Mounted in a mount namespace of the task's own, which is otherwise the host's. A sandbox has its own binds.
+    pub overlays: Vec<Bind>,
     /// With one, `task_dir` is the task's root, in which `command` and `work_dir` are looked for.
     pub sandbox: Option<Sandbox>,
     /// With one, that is the task, and only `id`, `epoch`, `logs` and `kill` count beside it.
@@ -62,6 +64,7 @@ impl Launch {
             cpu_shares: None,
             cpus: Vec::new(),
             network_namespace: None,
+            overlays: Vec::new(),
             sandbox: None,
             container: None,
             logs: None,

@@ -11,8 +11,8 @@ use orch_events::{Name, NodeId};
 use orch_keeper::SpawnerCommand;
 use tokio::sync::watch;
 
-use crate::Vitals;
 use crate::core::Retention;
+use crate::{HostNetwork, Subnet, Vitals};
 
 /// Where a Docker engine listens unless it is told otherwise.
 pub const DOCKER_SOCKET: &str = "/var/run/docker.sock";
@@ -27,8 +27,8 @@ pub struct HostVolume {
 /// Build it on [`Config::new`]. What is left as `None` is found by looking at the host.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// The agent keeps `node-id`, `allocs`, `attempts`, `containers`, `seals` and `state/node` in it. The caller sees to it that no other agent
-    /// uses it at the same time.
+    /// The agent keeps `node-id`, `allocs`, `attempts`, `containers`, `networks`, `seals` and `state/node` in it. The
+    /// caller sees to it that no other agent uses it at the same time.
     pub data_dir: PathBuf,
     /// The id that its credential is for. A data directory that has another is refused.
     pub id: Option<NodeId>,
@@ -47,6 +47,11 @@ pub struct Config {
     pub enable_docker: bool,
     pub docker_socket: PathBuf,
     pub host_volumes: BTreeMap<Name, HostVolume>,
+    /// Whether to offer the network mode `bridge` where it would work. Networks of an earlier agent are looked after
+    /// either way.
+    pub enable_bridge: bool,
+    pub bridge_subnet: Subnet,
+    pub host_networks: BTreeMap<Name, HostNetwork>,
     pub consents: Vec<Consent>,
     pub retention: Retention,
     /// How to run [`orch_keeper::main`].
@@ -75,6 +80,9 @@ impl Config {
             enable_docker: false,
             docker_socket: DOCKER_SOCKET.into(),
             host_volumes: BTreeMap::new(),
+            enable_bridge: false,
+            bridge_subnet: Subnet::default(),
+            host_networks: BTreeMap::new(),
             consents: Vec::new(),
             retention: Retention::default(),
             spawner: SpawnerCommand::this_program("keeper"),

@@ -16,6 +16,7 @@ mod vitals;
 pub use crate::config::{Config, DOCKER_SOCKET, HostVolume};
 pub use crate::core::Retention;
 pub use crate::error::Error;
+pub use crate::host::network::{HostNetwork, Subnet};
 pub use crate::run::run;
 pub use crate::simulate::{Simulation, simulate};
 pub use crate::vitals::Vitals;

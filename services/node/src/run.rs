@@ -16,6 +16,7 @@ use crate::core::{Core, Found, Settings};
 use crate::driver::{self, DockerDriver, Driver};
 use crate::host::folders::Folders;
 use crate::host::meta::MetaFile;
+use crate::host::network::Networks;
 use crate::host::pool::Pool;
 use crate::host::{fingerprint, identity};
 use crate::{Config, Error};
@@ -74,14 +75,16 @@ fn open(config: Config) -> Result<Opened, Error> {
     let node = identity::load_or_create(&data_dir, config.id)?;
     let (store, resumed) = Store::open(&data_dir.join("state/node")).map_err(Error::Store)?;
     let folders = Folders::open(&data_dir)?;
+    let networks = Networks::open(&data_dir, node, config.bridge_subnet)?;
     let found = Found {
         attempts: Vec::new(),
         seals: folders.seals()?,
         restarts: folders.restarts()?,
         folders: folders.list()?,
+        networks: networks.list()?,
     };
 
-    let (driver, info) = driver::open(&config, &data_dir, node, info, folders.clone())?;
+    let (driver, info) = driver::open(&config, &data_dir, node, info, folders.clone(), networks)?;
     let settings = Settings { node, info, retention: config.retention };
     Ok(Opened { settings, driver, disk: Disk::new(folders, store, meta)?, resumed, found })
 }

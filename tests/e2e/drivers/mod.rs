@@ -1,9 +1,10 @@
-//! The `docker` and `exec` drivers, and host volumes.
+//! The `docker` and `exec` drivers, host volumes, and networks.
 
 mod containers;
 mod engine;
 mod exec;
 mod faults;
+mod networks;
 mod proxy;
 mod pulls;
 mod registry;

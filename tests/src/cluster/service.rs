@@ -12,6 +12,7 @@ use super::ports::PortRange;
 use super::{Api, processes, program};
 
 const NO_DOCKER: &str = "ORCH_DISABLE_DOCKER";
+const NO_BRIDGE: &str = "ORCH_DISABLE_BRIDGE";
 
 /// A subcommand of `orchd`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,7 +85,11 @@ impl Service {
             role,
             name: name.into(),
             flags: usual.into_iter().chain(flags.iter().map(|flag| flag.to_string())).collect(),
-            env: vec![(processes::MARK.into(), site.markers.display().to_string()), (NO_DOCKER.into(), "true".into())],
+            env: vec![
+                (processes::MARK.into(), site.markers.display().to_string()),
+                (NO_DOCKER.into(), "true".into()),
+                (NO_BRIDGE.into(), "true".into()),
+            ],
             data_dir,
             log: site.dir.join(format!("{name}.log")),
             http,
@@ -123,6 +128,12 @@ impl Service {
     /// Unless asked, a test's node leaves the host's Docker engine alone.
     pub fn allow_docker(&mut self) -> &mut Self {
         self.env.retain(|(name, _)| name != NO_DOCKER);
+        self
+    }
+
+    /// Bridge mode changes the firewall, so this is only for a test that has a network namespace of its own.
+    pub fn allow_bridge(&mut self) -> &mut Self {
+        self.env.retain(|(name, _)| name != NO_BRIDGE);
         self
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use orch_events::alloc::{Placement, PortGrant, Resources};
-use orch_events::job::Group;
+use orch_events::job::{Group, NetworkMode};
 use serde::Serialize;
 
 use super::OrEmpty;
@@ -39,12 +39,14 @@ pub struct Network<'a> {
 }
 
 impl<'a> Network<'a> {
-    /// `None` for an alloc with no ports.
+    /// `None` for an alloc with no ports on the host's network.
     pub fn of_alloc(placement: &'a Placement, group: Option<&Group>, ip: Option<IpAddr>) -> Option<Self> {
         let asked = || group.iter().flat_map(|group| &group.ports);
         let is_fixed = |port: &Port<'_>| asked().any(|it| it.label == port.label && it.fixed.is_some());
         let (reserved_ports, dynamic_ports) = placement.ports.iter().map(|it| Port::new(it, ip)).partition(is_fixed);
-        (!placement.ports.is_empty()).then_some(Self { reserved_ports, dynamic_ports, ..Self::of_host(ip) })
+        let mode = group.map(|group| group.network.mode).unwrap_or_default();
+        let network = Self { mode: mode.as_str(), ip: OrEmpty(ip), reserved_ports, dynamic_ports };
+        (!placement.ports.is_empty() || mode != NetworkMode::Host).then_some(network)
     }
 
     pub fn of_host(ip: Option<IpAddr>) -> Self {
@@ -64,7 +66,12 @@ struct Port<'a> {
 
 impl<'a> Port<'a> {
     fn new(grant: &'a PortGrant, ip: Option<IpAddr>) -> Self {
-        Self { label: &grant.label, value: grant.port, to: grant.to.unwrap_or(0), host_ip: OrEmpty(ip) }
+        Self {
+            label: &grant.label,
+            value: grant.port,
+            to: grant.to.unwrap_or(0),
+            host_ip: OrEmpty(grant.address.or(ip)),
+        }
     }
 }
 

@@ -74,8 +74,8 @@ pub fn check_ports(cursor: &Cursor, group: &Group) {
     for task in &group.tasks {
         let Driver::Docker(docker) = &task.driver else { continue };
         let labels = docker.ports.iter().map(String::as_str).chain(docker.port_map.keys().map(|label| label.as_str()));
-        for label in labels.filter(|label| !label.contains("${") && group.ports.iter().all(|port| port.label != *label))
-        {
+        let own = || group.ports.iter().filter(|port| port.task.as_ref().is_none_or(|owner| *owner == task.name));
+        for label in labels.filter(|label| !label.contains("${") && own().all(|port| port.label != *label)) {
             let message =
                 format!("task {} publishes the port {}, which the group lacks", quote(&task.name), quote(label));
             cursor.error_with_help("Tasks", message, "add it to the group's network block");

@@ -42,7 +42,8 @@ pub fn read(
         group.error_with_help("Tasks", "the group has no main task", "one task must have no lifecycle block");
     }
 
-    unsupported::refuse(group, unsupported::GROUP);
+    unsupported::consul(group);
+    let (network, ports) = network::read(group, siblings.ports);
     let model = Group {
         name,
         count,
@@ -58,14 +59,15 @@ pub fn read(
         disconnect: rollout::disconnect(group, kind),
         disk_mb,
         disk_policy,
-        network: Default::default(),
-        ports: network::group_ports(group),
+        network,
+        ports,
         volumes: volume::read_volumes(group),
         services: service::read_all(group),
         max_run_duration: max_run_duration(group, kind),
         shutdown_delay: group.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         tasks,
     };
+    network::check(group, &model);
     driver::check_ports(group, &model);
     rollout::check(group, kind, &model);
     volume::check(group, &model);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use orch_events::Name;
 use orch_events::job::{
-    AddressMode, Check, CheckRestart, Group, HttpProbe, JobSpec, Listing, OnUpdate, Probe, Provider, Service,
-    Thresholds, Tls, Weights,
+    AddressMode, Check, CheckRestart, Driver, Group, HttpProbe, JobSpec, Listing, NetworkMode, OnUpdate, Port, Probe,
+    Provider, Service, Task, Thresholds, Tls, Weights,
 };
 use orch_events::record::encoded_len;
 use orch_events::service::CheckStatus;
@@ -17,7 +17,12 @@ use super::write::{labels, list, nanos, word};
 use super::{limits, unsupported};
 
 const PROVIDERS: [(&str, Provider); 2] = [("consul", Provider::Consul), ("nomad", Provider::Nomad)];
-const ADDRESS_MODES: [(&str, AddressMode); 2] = [("auto", AddressMode::Auto), ("host", AddressMode::Host)];
+const ADDRESS_MODES: [(&str, AddressMode); 4] = [
+    ("auto", AddressMode::Auto),
+    ("host", AddressMode::Host),
+    ("alloc", AddressMode::Alloc),
+    ("driver", AddressMode::Driver),
+];
 const ON_UPDATE: [(&str, OnUpdate); 3] = [
     ("require_healthy", OnUpdate::RequireHealthy),
     ("ignore_warnings", OnUpdate::IgnoreWarnings),
@@ -74,7 +79,7 @@ fn read(block: &mut Cursor) -> Service {
 }
 
 fn address_mode(block: &mut Cursor) -> AddressMode {
-    if let Some(mode @ ("driver" | "alloc" | "alloc_ipv6")) = block.text("AddressMode") {
+    if let Some(mode @ "alloc_ipv6") = block.text("AddressMode") {
         unsupported::refuse_one(block, "AddressMode", &format!("address_mode {mode:?}"));
         return AddressMode::Auto;
     }
@@ -205,9 +210,18 @@ pub fn check_references(block: &Cursor, group: &Group) {
                 let message = format!("service {}: {message}", quote(&service.name));
                 block.error_below(&format!("{owner_path}/Services/{at}{path}"), message);
             };
-            let refer = |path: &str, port: Option<&Name>, task: Option<&Name>| {
-                let is_number = |port: &Name| service.address.is_some() && port.parse::<u16>().is_ok();
-                let is_known = |port: &Name| group.ports.iter().any(|it| it.label == *port) || is_number(port);
+            let refer = |path: &str, mode: AddressMode, port: Option<&Name>, task: Option<&Name>| {
+                if let Some(need) = address_need(group, owner, mode) {
+                    refuse(&format!("{path}/AddressMode"), format!("this address_mode needs {need}"));
+                }
+                let is_inner = |mode| matches!(mode, AddressMode::Alloc | AddressMode::Driver);
+                let inherits = mode == AddressMode::Auto && is_inner(service.address_mode);
+                let is_of_group = owner.is_none() && port == service.port.as_ref();
+                let takes_number = service.address.is_some() || is_inner(mode) || inherits || is_of_group;
+                let is_number = |port: &Name| takes_number && port.parse::<u16>().is_ok();
+                let is_in_reach = |it: &&Port| it.task.as_ref().zip(owner).is_none_or(|(of, task)| *of == task.name);
+                let ports = || group.ports.iter().filter(is_in_reach);
+                let is_known = |port: &Name| ports().any(|it| it.label == *port) || is_number(port);
                 if let Some(port) = port.filter(|port| !is_known(port)) {
                     refuse(&format!("{path}/PortLabel"), format!("the group's network has no port {}", quote(port)));
                 }
@@ -216,10 +230,10 @@ pub fn check_references(block: &Cursor, group: &Group) {
                     refuse(&format!("{path}/TaskName"), format!("it cannot belong to task {}", quote(task)));
                 }
             };
-            refer("", service.port.as_ref(), service.task.as_ref());
+            refer("", service.address_mode, service.port.as_ref(), service.task.as_ref());
             for (at, check) in service.checks.iter().enumerate() {
                 let path = format!("/Checks/{at}");
-                refer(&path, check.port.as_ref(), check.task.as_ref());
+                refer(&path, check.address_mode, check.port.as_ref(), check.task.as_ref());
                 match check.probe {
                     Probe::Script { .. } if owner.is_none() && check.task.is_none() && service.task.is_none() => {
                         refuse(&path, "a script check of a group's service must name its task".into());
@@ -237,6 +251,20 @@ pub fn check_references(block: &Cursor, group: &Group) {
     if all().count() > limits::SERVICES || checks > limits::CHECKS || bytes > limits::SERVICE_BYTES {
         let (services, checks, bytes) = (limits::SERVICES, limits::CHECKS, limits::SERVICE_BYTES);
         block.error("", format!("a group may have {services} services and {checks} checks, in {bytes} bytes"));
+    }
+}
+
+/// What the group lacks for a service or a check to have this mode.
+fn address_need(group: &Group, owner: Option<&Task>, mode: AddressMode) -> Option<&'static str> {
+    let container = owner.and_then(|task| if let Driver::Docker(docker) = &task.driver { Some(docker) } else { None });
+    let is_apart = container.is_some_and(|docker| !docker.network_mode.is_empty());
+    let is_bridged = group.network.mode == NetworkMode::Bridge;
+    match mode {
+        AddressMode::Alloc if !is_bridged => Some("the network mode \"bridge\""),
+        AddressMode::Driver if (is_apart || !is_bridged) && container.is_none_or(|it| it.ipv4_address.is_empty()) => {
+            Some("the network mode \"bridge\", or a container with an ipv4_address")
+        }
+        _ => None,
     }
 }
 
@@ -302,7 +330,7 @@ fn write_check(check: &Check) -> Value {
     for (key, value) in [
         ("Name", json!(check.name)),
         ("PortLabel", json!(text(&check.port))),
-        ("AddressMode", json!(if check.address_mode == AddressMode::Host { "host" } else { "" })),
+        ("AddressMode", json!(word(&ADDRESS_MODES[1..], check.address_mode).unwrap_or_default())),
         ("TaskName", json!(text(&check.task))),
         ("Interval", json!(nanos(check.interval))),
         ("Timeout", json!(nanos(check.timeout))),

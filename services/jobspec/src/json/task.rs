@@ -26,6 +26,7 @@ const SIGNALS: &str = "SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGI
 pub struct Siblings {
     names: BTreeSet<Name>,
     leader: Option<Name>,
+    pub ports: network::Ports,
 }
 
 pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings: &mut Siblings) -> Task {
@@ -44,10 +45,20 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         task.error("Leader", format!("task {} is the leader already, and a group may have only one", quote(&other)));
     }
     let user = task.text("User").inspect(|user| check_name(task, "User", user, limits::NAME_BYTES));
-    let Size { cpu_mhz, cores, memory_mb, memory_max_mb } = task.block("Resources", resources);
+    let Size { cpu_mhz, cores, memory_mb, memory_max_mb } = task.block("Resources", |block| {
+        network::read_of_task(block, &name, &mut siblings.ports);
+        resources(block)
+    });
     let kill_timeout = task.duration("KillTimeout", limits::STOP_WAIT).filter(|timeout| !timeout.is_zero());
 
     unsupported::refuse(task, unsupported::TASK);
+    unsupported::consul(task);
+    if task.take_is_set("ScalingPolicies") {
+        task.warn(
+            "ScalingPolicies",
+            "scaling in a task is not kept, and has no effect: it only asks for sizing advice",
+        );
+    }
     Task {
         name,
         driver: driver::read(task),
@@ -89,7 +100,6 @@ fn resources(block: &mut Cursor) -> Size {
     if block.take_is_set("DiskMB") {
         block.error_with_help("DiskMB", "a task cannot ask for disk", "set size in the group's ephemeral_disk block");
     }
-    network::task_networks(block);
     let cores = block.number("Cores", 0..=u16::MAX).unwrap_or(0);
     if cores > 0 && block.take_is_set("CPU") {
         block.error_with_help("Cores", "a task can ask for cpu or for cores, and not for both", "remove one of them");

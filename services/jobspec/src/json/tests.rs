@@ -221,10 +221,49 @@ fn every_problem_is_reported_at_its_place() {
 #[test]
 fn what_orch_cannot_run_is_refused_by_name() {
     refused(with_group(json!({"Services": [{"Name": "a", "Connect": {}}]})), "connect");
-    refused(with_group(json!({"Networks": [{"Mode": "bridge"}]})), "bridge");
+    refused(with_group(json!({"Networks": [{"Mode": "cni/own"}]})), "cni/own");
     refused(with_task(json!({"Vault": {}})), "vault");
     refused(with_task(json!({"Driver": "podman", "Config": {"image": "a"}})), "the podman driver");
-    refused(with_task(json!({"Resources": {"Networks": [{"DynamicPorts": [{"Label": "a"}]}]}})), "to the group");
+    refused(with_group(json!({"Consul": {"Partition": "other"}})), "partition");
+}
+
+#[test]
+fn networks_read_back_as_they_were_written() {
+    let ports = |port| json!({"Networks": [{"ReservedPorts": [{"Label": "dns", "Value": 53, "HostNetwork": port}]}]});
+    let container = |name, network| {
+        json!({"Name": name, "Driver": "docker", "Config": {"image": "a", "port_map": {"dns": 5353}},
+               "Resources": ports(network), "Services": [{"Name": "a", "PortLabel": "dns", "AddressMode": "driver"}]})
+    };
+    let check = json!({"Type": "tcp", "Interval": SECOND, "Timeout": SECOND, "AddressMode": "alloc"});
+    let group = json!({
+        "Networks": [{"Mode": "bridge", "Hostname": "a-${NOMAD_ALLOC_INDEX}", "DNS": {"Servers": ["10.0.0.1"]}}],
+        "Services": [{"PortLabel": "80", "AddressMode": "alloc", "EnableTagOverride": true, "Checks": [check]},
+                     {"PortLabel": "81"}],
+        "Tasks": [container("b", "${meta.network}"), container("a", "lan")],
+        "Consul": {"Cluster": "default"},
+    });
+    let ui = json!({"UI": {"Description": "a", "Links": [{"Label": "b", "URL": "c"}]}});
+    let read = to_model(&job(ui, group, json!({}))).unwrap();
+    let owners: Vec<_> = read.spec.groups[0].ports.iter().map(|port| port.task.as_deref()).collect();
+    assert_eq!((owners, &read.warnings[..]), (vec![Some("a"), Some("b")], &[][..]));
+    assert_eq!(to_model(&written(read.clone())), Ok(read));
+}
+
+#[test]
+fn a_network_that_cannot_work_is_refused() {
+    let shared = |value| json!([{"Label": "a", "Value": value, "IgnoreCollision": true}]);
+    for (networks, reason) in [
+        (json!([{"Mode": "brige"}]), r#"did you mean "bridge"?"#),
+        (json!([{"Mode": "bridge"}, {"Mode": "none"}]), "only one of"),
+        (json!([{"Hostname": "a b"}]), "not a valid hostname"),
+        (json!([{"DNS": {"Servers": ["10.0.0.1:8600"]}}]), "not an IP address"),
+        (json!([{"DNS": {"Searches": ["a\nnameserver b"]}}]), "not one word"),
+        (json!([{"DynamicPorts": shared(0)}]), "only for a static port"),
+        (json!([{"Mode": "bridge", "ReservedPorts": shared(80)}]), "only for the network mode"),
+    ] {
+        refused(with_group(json!({"Networks": networks})), reason);
+    }
+    refused(with_group(json!({"Services": [{"AddressMode": "alloc"}]})), "needs the network mode");
 }
 
 #[test]

@@ -25,12 +25,7 @@ pub const JOB: &[Unsupported] = &[
     when_set("VaultNamespace", "vault_namespace"),
 ];
 
-pub const GROUP: &[Unsupported] = &[when_set("Consul", "consul")];
-
-pub const NETWORK: &[Unsupported] =
-    &[when_set("CNI", "cni"), when_set("DNS", "dns"), when_set("Hostname", "hostname in network")];
-
-pub const PORT: &[Unsupported] = &[when_set("IgnoreCollision", "ignore_collision")];
+pub const NETWORK: &[Unsupported] = &[when_set("CNI", "cni")];
 
 pub const RESTART: &[Unsupported] = &[when_set("RenderTemplates", "render_templates")];
 
@@ -38,11 +33,9 @@ pub const TASK: &[Unsupported] = &[
     when_set("Actions", "action"),
     when_set("Artifacts", "artifact"),
     when_present("CSIPluginConfig", "csi_plugin"),
-    when_set("Consul", "consul"),
     when_set("Identities", "identity"),
     when_set("Identity", "identity"),
     when_set("Kind", "kind"),
-    when_set("ScalingPolicies", "scaling"),
     when_present("Schedule", "schedule"),
     when_set("Secrets", "secret"),
     when_set("Templates", "template"),
@@ -89,6 +82,17 @@ pub fn refuse(object: &mut Cursor, parts: &[Unsupported]) {
 
 pub fn refuse_one(object: &Cursor, key: &str, name: &str) {
     object.error(key, format!("orch does not support {name} yet"));
+}
+
+/// Accepts a `consul` block that names only the one catalog that orch has.
+pub fn consul(owner: &mut Cursor) {
+    owner.block("Consul", |block| {
+        for (key, name) in [("Cluster", "cluster"), ("Namespace", "namespace"), ("Partition", "partition")] {
+            if block.text(key).is_some_and(|value| value != "default") {
+                refuse_one(block, key, &format!("another {name} than \"default\" in consul"));
+            }
+        }
+    });
 }
 
 /// Accepts a setting that Nomad itself no longer acts on.

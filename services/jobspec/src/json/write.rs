@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use orch_events::job::{
-    Constraint, DiskPolicy, Driver, Group, JobVersion, Labels, Port, ReschedulePolicy, RestartPolicy, RetryLimit, Task,
+    Constraint, DiskPolicy, Driver, Group, JobVersion, Labels, ReschedulePolicy, RestartPolicy, RetryLimit, Task,
 };
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::cursor::is_zero;
 use super::policy::{BACKOFFS, MODES};
 use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};
-use super::{docker, launch, rollout, scaling, service, volume, wishes};
+use super::{docker, launch, network, rollout, scaling, service, volume, wishes};
 
 /// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to add.
 pub fn from_model(version: &JobVersion) -> Value {
@@ -47,9 +47,7 @@ pub fn from_model(version: &JobVersion) -> Value {
 }
 
 fn group(version: &JobVersion, group: &Group) -> Value {
-    let ports = |fixed: bool| list(group.ports.iter().filter(|port| port.fixed.is_some() == fixed).map(port));
-    let network = json!({"Mode": "host", "ReservedPorts": ports(true), "DynamicPorts": ports(false)});
-    let group = json!({
+    json!({
         "Name": group.name,
         "Count": group.count,
         "Constraints": list(group.constraints.iter().map(constraint)),
@@ -67,23 +65,24 @@ fn group(version: &JobVersion, group: &Group) -> Value {
             "Sticky": group.disk_policy != DiskPolicy::Scratch,
             "Migrate": group.disk_policy == DiskPolicy::Migrate,
         },
-        "Networks": (!group.ports.is_empty()).then_some([network]),
+        "Networks": network::write(group, None),
         "ShutdownDelay": (!group.shutdown_delay.is_zero()).then(|| nanos(group.shutdown_delay)),
         "Services": list(group.services.iter().map(service::write)),
         "MaxRunDuration": group.max_run_duration.map(nanos),
         "Volumes": volume::write_volumes(&group.volumes),
-        "Tasks": list(group.tasks.iter().map(task)),
+        "Tasks": list(group.tasks.iter().map(|it| task(group, it))),
         "MaxClientDisconnect": null,
         "StopAfterClientDisconnect": null,
         "PreventRescheduleOnLost": false,
-    });
-    with_nulls(group, unsupported::GROUP)
+        "Consul": null,
+    })
 }
 
-fn task(task: &Task) -> Value {
+fn task(group: &Group, task: &Task) -> Value {
     let resources = json!({
         "CPU": task.cpu_mhz, "Cores": task.cores, "MemoryMB": task.memory_mb,
-        "MemoryMaxMB": task.memory_max_mb.unwrap_or(0), "DiskMB": 0, "IOPS": 0, "SecretsMB": 0, "Networks": null,
+        "MemoryMaxMB": task.memory_max_mb.unwrap_or(0), "DiskMB": 0, "IOPS": 0, "SecretsMB": 0,
+        "Networks": network::write(group, Some(&task.name)),
     });
     let task = json!({
         "Name": task.name,
@@ -108,6 +107,8 @@ fn task(task: &Task) -> Value {
         "DispatchPayload": task.payload_file.as_ref().map(|file| json!({"File": file})),
         "Lifecycle": task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar})),
         "Kind": "",
+        "Consul": null,
+        "ScalingPolicies": null,
     });
     with_nulls(task, unsupported::TASK)
 }
@@ -141,10 +142,6 @@ fn config(driver: &Driver) -> Value {
 
 pub fn constraint(constraint: &Constraint) -> Value {
     json!({"LTarget": constraint.left, "Operand": constraint.operator.as_str(), "RTarget": constraint.right})
-}
-
-fn port(port: &Port) -> Value {
-    json!({"Label": port.label, "Value": port.fixed.unwrap_or(0), "To": port.to.unwrap_or(0), "HostNetwork": "default"})
 }
 
 fn restart(policy: RestartPolicy) -> Value {

@@ -90,6 +90,7 @@ impl<'a> Recipe<'a> {
             rustix::stdio::dup2_stderr(stderr).or_could_not("connect standard error")?;
         }
         self.take_cpus_and_network()?;
+        sandbox::overlay(alone, &self.launch.overlays)?;
         match &self.namespaces {
             Some(namespaces) => namespaces.enter_rest()?,
             None => self.launch.sandbox.iter().try_for_each(|sandbox| sandbox::enter(alone, sandbox, task_dir))?,

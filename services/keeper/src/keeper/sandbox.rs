@@ -62,9 +62,7 @@ pub fn begin_pid_namespace(alone: Alone, cgroup: &Cgroup) -> Result<(), Failure>
 /// Makes `root` the root of the calling process, in a mount namespace of its own.
 pub fn enter(alone: Alone, sandbox: &Sandbox, root: &Path) -> Result<(), Failure> {
     let ipc = if sandbox.host_ipc { 0 } else { libc::CLONE_NEWIPC };
-    alone.unshare(libc::CLONE_NEWNS | ipc).or_could_not("make the task's namespaces")?;
-    let one_way = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
-    rustix::mount::mount_change("/", one_way).or_could_not("keep the task's mounts from the host")?;
+    part_from_host(alone, ipc)?;
 
     let pick = |bind: &Bind| pick_up(&bind.source, bind.read_only).or_could_not(format_args!("bind {:?}", bind.source));
     let trees = sandbox.binds.iter().map(pick).collect::<Result<Vec<_>, _>>()?;
@@ -77,6 +75,25 @@ pub fn enter(alone: Alone, sandbox: &Sandbox, root: &Path) -> Result<(), Failure
     }
     rustix::process::umask(umask);
     Ok(())
+}
+
+/// Shows the calling process other files in the place of some of the host's.
+pub fn overlay(alone: Alone, binds: &[Bind]) -> Result<(), Failure> {
+    if !binds.is_empty() {
+        part_from_host(alone, 0)?;
+    }
+    binds.iter().try_for_each(|bind| {
+        let tree = pick_up(&bind.source, bind.read_only);
+        let attached = tree.and_then(|tree| attach(&tree, &bind.target, bind.follows_host));
+        attached.or_could_not(format_args!("mount {:?}", bind.target))
+    })
+}
+
+/// Makes a mount namespace, and those of the kinds in `more`.
+fn part_from_host(alone: Alone, more: i32) -> Result<(), Failure> {
+    alone.unshare(libc::CLONE_NEWNS | more).or_could_not("make the task's namespaces")?;
+    let one_way = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", one_way).or_could_not("keep the task's mounts from the host")
 }
 
 /// A copy of the mounts at and below `path`, attached nowhere.

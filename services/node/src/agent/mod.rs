@@ -220,6 +220,17 @@ impl Agent {
                     }
                 })
             }),
+            Effect::Wire(start) => self.wait(async move {
+                let alloc = start.attempt.alloc;
+                let wired = driver.wire(start).await;
+                let wired = wired.inspect_err(|error| tracing::warn!(%alloc, "could not set up a network: {error}"));
+                Wake::Input(Input::Wired(alloc, wired.map_err(|error| error.to_string().into())))
+            }),
+            Effect::Unwire(alloc) => self.wait(async move {
+                let gone = driver.unwire(alloc).await;
+                let gone = gone.inspect_err(|error| tracing::warn!(%alloc, "could not remove a network yet: {error}"));
+                Wake::Input(Input::Unwired(alloc, gone.map_err(|error| error.to_string().into())))
+            }),
             Effect::Seal { alloc, outcome } => self.seal(alloc, outcome),
             Effect::CleanUp(alloc) => self.clean_up(alloc),
             Effect::MarkRestart(attempt, cause) => self.mark_restart(attempt, cause),

@@ -184,6 +184,7 @@ impl Core {
             self.stirred.push_back(id);
         }
         self.retire_strangers(now);
+        self.sweep_networks();
         self.janitor.measured(survey.disk);
         self.outbox.review_inventory();
     }

@@ -1,11 +1,12 @@
 //! What goes into the core and what comes out, with the duties of whoever drives it.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::alloc::{Outcome, Placement};
-use orch_events::job::{Group, HttpProbe, JobVersion, Task};
+use orch_events::alloc::{Outcome, Placement, PortGrant};
+use orch_events::job::{Driver, Group, HttpProbe, JobVersion, Task};
 use orch_events::live::HeartbeatReply;
 use orch_events::node::NodeInfo;
 use orch_events::task::Exit;
@@ -44,6 +45,9 @@ pub enum Input {
     Checked(CheckRun, Option<Finding>),
     /// The answer to [`Effect::Inherit`], with the reason if there are no files.
     Inherited(AllocId, Result<(), Name>),
+    /// The answer to [`Effect::Wire`], with the alloc's address if it has one.
+    Wired(AllocId, Result<Option<Ipv4Addr>, Name>),
+    Unwired(AllocId, Result<(), Name>),
     /// The node's metadata has changed.
     Described(Arc<NodeInfo>),
     CleanedUp(AllocId),
@@ -93,6 +97,10 @@ pub enum Effect {
         exec: Exec,
     },
     Inherit(Inherit),
+    /// Make what is missing of the network of this task's alloc, for [`Found::networks`] too.
+    Wire(Start),
+    /// Remove all of the alloc's network. It never comes while an [`Effect::Wire`] of that alloc is unanswered.
+    Unwire(AllocId),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -193,6 +201,27 @@ impl Start {
         &self.group().tasks[self.task]
     }
 
+    /// The alloc's address on a network of its own.
+    pub fn alloc_address(&self) -> Option<Ipv4Addr> {
+        self.spec.address
+    }
+
+    /// Where on the host a port is.
+    pub fn host_address(&self, grant: &PortGrant) -> IpAddr {
+        grant.address.unwrap_or(self.node.address)
+    }
+
+    /// The port that is listened on behind the host's, which a container's `port_map` can also say.
+    pub fn inner_port(&self, grant: &PortGrant) -> u16 {
+        let tasks = self.group().tasks.iter();
+        let mut users = tasks.filter(|task| self.placement().port(Some(&task.name), &grant.label) == Some(grant));
+        let mapped = users.find_map(|task| match &task.driver {
+            Driver::Docker(docker) => docker.port_map.get(&grant.label)?.parse().ok(),
+            _ => None,
+        });
+        mapped.unwrap_or(grant.inner())
+    }
+
     /// The task's part of the cores that its alloc reserves.
     pub fn cores(&self) -> &[u16] {
         let first: usize = self.group().tasks[..self.task].iter().map(|task| usize::from(task.cores)).sum();
@@ -205,17 +234,18 @@ impl Start {
     }
 }
 
-/// One group of one version of a job.
+/// One group of one version of a job, as one alloc runs it.
 #[derive(Debug, Clone)]
 pub(super) struct Spec {
     pub job: Arc<JobVersion>,
     group: usize,
+    pub address: Option<Ipv4Addr>,
 }
 
 impl Spec {
     pub fn find(job: &Arc<JobVersion>, group: &str) -> Option<Self> {
         let group = job.spec.groups.iter().position(|candidate| candidate.name == group)?;
-        Some(Self { job: Arc::clone(job), group })
+        Some(Self { job: Arc::clone(job), group, address: None })
     }
 
     pub fn group(&self) -> &Group {
@@ -335,6 +365,8 @@ pub struct Found {
     pub seals: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
     pub folders: Vec<AllocId>,
+    /// Whole or in part, each with its address if it has one.
+    pub networks: BTreeMap<AllocId, Option<Ipv4Addr>>,
 }
 
 /// Whether a task can still write to its logs.

@@ -13,6 +13,7 @@ mod inventory;
 mod io;
 mod janitor;
 mod lineup;
+mod networks;
 mod offers;
 mod ports;
 mod reports;
@@ -44,6 +45,7 @@ pub use self::io::{
 };
 use self::janitor::Janitor;
 pub use self::janitor::Retention;
+use self::networks::Networks;
 use self::ports::Ports;
 use self::reports::{Outbox, Owed};
 use self::session::Session;
@@ -79,6 +81,7 @@ pub struct Core {
     /// The allocs of which the last survey found a task to have vanished.
     missing: Vec<AllocId>,
     ports: Ports,
+    networks: Networks,
     outbox: Outbox,
     janitor: Janitor,
     /// Allocs to look at before this input is done with.
@@ -137,12 +140,13 @@ impl Shared {
 
 impl Core {
     /// An agent's start. `orders` are the stored ones, however old, or none. Follow it with [`Input::Timer`].
-    pub fn new(settings: Settings, orders: Orders, found: Found, now: Now, mut entropy: Entropy) -> Self {
+    pub fn new(settings: Settings, orders: Orders, mut found: Found, now: Now, mut entropy: Entropy) -> Self {
         let mut core = Self {
             epoch: None,
             orders,
             session: Session::new(&mut entropy),
             allocs: BTreeMap::new(),
+            networks: Networks::new(std::mem::take(&mut found.networks)),
             strangers: Strangers::new(found),
             missing: Vec::new(),
             ports: Ports::default(),
@@ -191,6 +195,8 @@ impl Core {
                 testator.into_iter().for_each(|previous| self.janitor.stop_keeping(previous));
                 self.with_alloc(id, now, |alloc, _| alloc.inherited(result, now));
             }
+            Input::Wired(id, result) => self.wired(id, result, now),
+            Input::Unwired(id, result) => self.unwired(id, result, now),
             Input::Described(info) => self.described(info),
             Input::CleanedUp(id) => self.cleaned_up(id),
             Input::CleanUpFailed(id) => self.janitor.failed(id, now),
@@ -230,9 +236,9 @@ impl Core {
         self.session.is_synced()
     }
 
-    /// Whether the node has, or is about to have, any task's process.
+    /// Whether the node has, or is about to have, any task's process or any alloc's network.
     pub fn runs_anything(&self) -> bool {
-        self.strangers.any_live() || self.allocs.values().any(|slot| slot.alloc.is_active())
+        self.strangers.any_live() || self.allocs.values().any(|slot| slot.alloc.is_active() || slot.alloc.is_wired())
     }
 
     pub fn live_allocs(&self) -> usize {
@@ -358,7 +364,7 @@ impl Core {
         if slot.alloc.is_spent() {
             if self.strangers.has_live(id) {
                 self.strangers.end_if(|attempt| attempt.id.alloc == id, &mut self.shared.effects);
-            } else if slot.alloc.finish() {
+            } else if slot.alloc.unwire(&mut self.shared.turn(now)) && slot.alloc.finish() {
                 self.stirred.extend(self.ports.release(&slot.alloc));
                 news = News::Urgent;
                 leaves_files = slot.alloc.leaves_files();
@@ -395,7 +401,9 @@ impl Core {
             return Some(hold);
         }
         let alloc = &self.allocs.get(&id)?.alloc;
-        let (port, holder) = self.ports.try_take(alloc, || self.strangers.any_ending())?;
+        let Some((port, holder)) = self.ports.try_take(alloc, || self.strangers.any_ending()) else {
+            return self.allocs.get_mut(&id)?.alloc.await_network(&mut self.shared.turn(now));
+        };
         let until = self.allocs.get(&holder).and_then(|slot| slot.alloc.gone_by());
         Some((TaskWait::Port { port, holder }, until))
     }

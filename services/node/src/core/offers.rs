@@ -104,19 +104,27 @@ impl Offer {
             let filled = fill(text);
             Name::from(&filled[..filled.floor_char_boundary(MAX_NAME_BYTES)])
         };
-        let own = Name::from(start.node().address.to_string());
-        let address = service.address.as_deref().map_or_else(|| own.clone(), name);
-        let port = |label: &Name| {
-            let grant = start.placement().ports.iter().find(|grant| grant.label == *label);
-            grant.map(|grant| grant.port).or_else(|| label.parse().ok())
-        };
         let task = of_task.then(|| start.task().name.clone());
+        let given = service.address.as_deref().map(name);
+        // A check that names no mode goes where its service is.
+        let endpoint = |mode: AddressMode, label: Option<&Name>| {
+            let given = given.clone().filter(|_| mode == AddressMode::Auto);
+            let mode = if mode == AddressMode::Auto { service.address_mode } else { mode };
+            let grant = label.and_then(|label| start.placement().port(task.as_ref(), label));
+            let (address, port) = match inner_address(start, of_task, mode) {
+                Some(inner) => (inner, grant.map(|grant| start.inner_port(grant))),
+                None => {
+                    let host = grant.map_or(start.node().address, |grant| start.host_address(grant));
+                    (host.to_string(), grant.map(|grant| grant.port))
+                }
+            };
+            (given.unwrap_or_else(|| name(&address)), port.or_else(|| label?.parse().ok()))
+        };
 
         let check = |check: &job::Check| {
             let dial = |http| {
-                let host = if check.address_mode == AddressMode::Host { &own } else { &address }.clone();
-                let port = check.port.as_ref().or(service.port.as_ref()).and_then(port).unwrap_or(0);
-                Target::Network(Dial { host, port, http })
+                let (host, port) = endpoint(check.address_mode, check.port.as_ref().or(service.port.as_ref()));
+                Target::Network(Dial { host, port: port.unwrap_or(0), http })
             };
             let target = match &check.probe {
                 Probe::Tcp => dial(None),
@@ -127,16 +135,28 @@ impl Offer {
             Check::new(check, name(&check.name), target, task, now)
         };
         let checks = service.checks.iter().map(check).collect();
+        let (address, port) = endpoint(AddressMode::Auto, service.port.as_ref());
         let report = ServiceReport {
             name: name(&service.name),
             provider: service.provider,
-            port: service.port.as_ref().and_then(port),
+            port,
             listing: listing(&service.listing, fill),
             checks: Vec::new(),
             task,
             address,
         };
         Self { report, is_open: false, checks }
+    }
+}
+
+/// `None` for the modes that mean the host.
+fn inner_address(start: &Start, of_task: bool, mode: AddressMode) -> Option<String> {
+    match (mode, &start.task().driver) {
+        (AddressMode::Auto | AddressMode::Host, _) => None,
+        (AddressMode::Driver, job::Driver::Docker(docker)) if of_task && !docker.ipv4_address.is_empty() => {
+            Some(docker.ipv4_address.clone())
+        }
+        _ => start.alloc_address().map(|address| address.to_string()),
     }
 }
 

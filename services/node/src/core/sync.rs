@@ -60,7 +60,8 @@ impl Core {
             let mut past = self.strangers.past(id);
             past.ran |= order.started | self.janitor.withdraw(id);
             let (update, stop) = (order.version != order.placement.version, order.stop.is_some());
-            let alloc = Alloc::new(order, job, &past, &mut self.shared.turn(now));
+            let mut alloc = Alloc::new(order, job, &past, &mut self.shared.turn(now));
+            self.networks.present.get(&id).into_iter().for_each(|&address| alloc.adopt_network(address));
             self.strangers.hand_over(&alloc);
             alloc.testator().into_iter().for_each(|previous| self.janitor.keep(previous, now));
             if alloc.has_trace() {

@@ -1,11 +1,12 @@
 //! Attempts under keepers: the whole of `raw_exec` and `exec`, and the middle of a container's life.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use orch_events::task::Exit;
-use orch_events::{AllocId, Timestamp};
+use orch_events::{AllocId, Name, Timestamp};
 use orch_keeper::{self as keeper, Keepers, Launch, Signal};
 
 use super::launch::Launcher;
@@ -28,6 +29,8 @@ pub struct KeeperDriver {
     stops: Pool,
     notices: Pool,
     records: Pool,
+    /// It has one thread, so that no two changes to networks cross.
+    networks: Pool,
     pub execs: Pool,
 }
 
@@ -44,6 +47,7 @@ impl KeeperDriver {
             stops: Pool::new("orch-stop", 1)?,
             notices: Pool::new("orch-notice", 1)?,
             records: Pool::new("orch-survey", 1)?,
+            networks: Pool::new("orch-network", 1)?,
             execs: Pool::new("orch-exec", MAX_EXECS)?,
         })
     }
@@ -69,6 +73,11 @@ impl KeeperDriver {
             Err(keeper::Error::Invalid(reason)) => Err(StartFailure::permanent(&reason)),
             Err(error) => self.find(&id).await.ok_or_else(|| StartFailure::passing(&error.to_string())),
         }
+    }
+
+    /// The tasks of the alloc that may have a door into its network.
+    pub async fn doors(&self, alloc: AllocId) -> Result<Vec<Name>, DriverError> {
+        self.on(&self.networks, move |inner| inner.launcher.networks.doors(alloc)).await.map_err(DriverError::of)
     }
 
     pub async fn stop_with(&self, id: AttemptId, kill: Option<keeper::Kill>) -> Result<Attempt, DriverError> {
@@ -124,6 +133,14 @@ impl Driver for KeeperDriver {
             })
         })
         .await
+    }
+
+    async fn wire(&self, start: Start) -> Result<Option<Ipv4Addr>, DriverError> {
+        self.on(&self.networks, move |inner| inner.launcher.networks.wire(&start)).await.map_err(DriverError::of)
+    }
+
+    async fn unwire(&self, alloc: AllocId) -> Result<(), DriverError> {
+        self.on(&self.networks, move |inner| inner.launcher.networks.unwire(alloc)).await.map_err(DriverError::of)
     }
 
     async fn notice(&self) -> Attempt {

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use orch_events::Name;
-use orch_events::job::{self, CAPABILITIES, Consent, Exec, Propagation, RawExec, VolumeMount, effective_capabilities};
+use orch_events::job::{
+    self, CAPABILITIES, Consent, Dns, Exec, Propagation, RawExec, VolumeMount, effective_capabilities,
+};
 use orch_events::node::NodeInfo;
 use orch_keeper::{self as keeper, Bind, Launch, Sandbox, User};
 
@@ -17,18 +19,20 @@ use crate::HostVolume;
 use crate::core::{Kill, Start, StartFailure};
 use crate::host::environment::{self, Environment, Variables};
 use crate::host::folders::{Folders, TaskFolders};
+use crate::host::network::{Networks, resolver};
 use crate::host::payload;
 
 pub const MIB: u64 = 1 << 20;
 /// What an `exec` task sees of the host, read-only, where the host has it.
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/run/resolvconf", "/run/systemd/resolve"];
-const SANDBOX_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const SANDBOX_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const SANDBOX_USER: &str = "nobody";
 
 /// Its methods block on the disk.
 pub struct Launcher {
     pub info: Arc<NodeInfo>,
+    pub networks: Networks,
     folders: Folders,
     volumes: BTreeMap<Name, HostVolume>,
     inherited: Variables,
@@ -43,17 +47,20 @@ pub struct Mounted<'a> {
 }
 
 impl Launcher {
-    pub fn new(info: Arc<NodeInfo>, folders: Folders, volumes: BTreeMap<Name, HostVolume>) -> Self {
+    pub fn new(info: Arc<NodeInfo>, folders: Folders, volumes: BTreeMap<Name, HostVolume>, networks: Networks) -> Self {
         let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Self { info, folders, volumes, inherited: environment::inheritable(own) }
+        Self { info, networks, folders, volumes, inherited: environment::inheritable(own) }
     }
 
     pub fn process(&self, start: &Start) -> Result<Launch, StartFailure> {
-        let launch = match &start.task().driver {
+        let mut launch = match &start.task().driver {
             job::Driver::RawExec(config) => self.raw_exec(start, config)?,
             job::Driver::Exec(config) => self.exec(start, config)?,
             job::Driver::Docker(_) => return Err(StartFailure::permanent("a container is no process")),
         };
+        launch.network_namespace = self.networks.namespace(start);
+        let binds = launch.sandbox.as_mut().map_or(&mut launch.overlays, |sandbox| &mut sandbox.binds);
+        binds.extend(self.resolver(start)?);
         let task = start.task();
         let memory_mb = task.memory_max_mb.unwrap_or(task.memory_mb);
         Ok(Launch { memory_limit_bytes: Some(memory_mb.saturating_mul(MIB)), cpus: start.cores().to_vec(), ..launch })
@@ -66,6 +73,13 @@ impl Launcher {
         environment.variables.clone_from(&launch.env);
         let args = exec.args.iter().map(|arg| environment.fill_known(arg)).collect();
         Ok(Launch { command: environment.fill_known(&exec.command), args, logs: None, ..launch })
+    }
+
+    fn resolver(&self, start: &Start) -> Result<Option<Bind>, StartFailure> {
+        let dns = dns(start, &Environment::for_service(start, true))?;
+        let Some(text) = resolver::for_task(&dns, start.group().network.mode) else { return Ok(None) };
+        let source = self.networks.store_resolver(start, &text).map_err(|error| folder_failure(&error))?;
+        Ok(Some(Bind { source, target: resolver::PATH.into(), read_only: true, follows_host: false }))
     }
 
     fn raw_exec(&self, start: &Start, config: &RawExec) -> Result<Launch, StartFailure> {
@@ -207,6 +221,19 @@ fn command(
 
 pub fn fill(environment: &Environment, text: &str) -> Result<String, StartFailure> {
     environment.fill(text).map_err(|error| StartFailure::permanent(&error.to_string()))
+}
+
+/// The group's `dns`, filled in.
+pub fn dns(start: &Start, environment: &Environment) -> Result<Dns, StartFailure> {
+    let word = |text: &String| match fill(environment, text)? {
+        word if word.is_empty() || word.contains(char::is_whitespace) => {
+            Err(StartFailure::permanent(&format!("{text:?} in dns does not come out as one word")))
+        }
+        word => Ok(word),
+    };
+    let words = |texts: &[String]| texts.iter().map(word).collect::<Result<_, _>>();
+    let Dns { servers, searches, options } = &start.group().network.dns;
+    Ok(Dns { servers: words(servers)?, searches: words(searches)?, options: words(options)? })
 }
 
 fn variables<const N: usize>(pairs: [(&str, &str); N]) -> Variables {

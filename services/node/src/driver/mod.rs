@@ -6,6 +6,8 @@ mod launch;
 mod offer;
 mod simulated;
 
+use std::net::Ipv4Addr;
+
 use async_trait::async_trait;
 use orch_events::AllocId;
 use orch_events::task::Exit;
@@ -19,6 +21,12 @@ use crate::core::{Attempt, AttemptId, Exec, Kill, Start, StartFailure};
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct DriverError(String);
+
+impl DriverError {
+    fn of(error: impl ToString) -> Self {
+        Self(error.to_string())
+    }
+}
 
 /// What became of a command that was run inside a task.
 #[derive(Debug)]
@@ -47,6 +55,12 @@ pub trait Driver: Send + Sync {
 
     /// Runs a command inside a running attempt, as its user and with its variables. An error is the node's fault.
     async fn exec(&self, exec: Exec) -> Result<Executed, DriverError>;
+
+    /// Makes what is missing of the network of this task's alloc, and tells its address if it has one.
+    async fn wire(&self, start: Start) -> Result<Option<Ipv4Addr>, DriverError>;
+
+    /// Removes all of an alloc's network. Success means that none of it is left.
+    async fn unwire(&self, alloc: AllocId) -> Result<(), DriverError>;
 
     /// Waits for news of any attempt.
     async fn notice(&self) -> Attempt;

@@ -12,6 +12,7 @@ use super::docker::{Containers, DockerDriver};
 use super::keepers::KeeperDriver;
 use super::launch::Launcher;
 use crate::host::folders::Folders;
+use crate::host::network::{self, Networks};
 use crate::{Config, Error};
 
 /// This blocks. The driver's [`watch`](DockerDriver::watch) is still to be called.
@@ -21,6 +22,7 @@ pub fn open(
     node: NodeId,
     mut info: NodeInfo,
     folders: Folders,
+    networks: Networks,
 ) -> Result<(DockerDriver, Arc<NodeInfo>), Error> {
     let (records, spawner) = (data_dir.join("attempts"), config.spawner.clone());
     let keepers = Keepers::open(orch_keeper::Config { records, node: node.to_string(), spawner, tracking: None });
@@ -41,8 +43,9 @@ pub fn open(
         volume.path = volume.path.canonicalize().map_err(Error::file("find the host volume", &volume.path))?;
         info.offer_volume(name, volume.read_only);
     }
+    network::offer(config, &mut info)?;
 
     let info = Arc::new(info);
-    let keepers = KeeperDriver::new(keepers, Launcher::new(Arc::clone(&info), folders, volumes))?;
+    let keepers = KeeperDriver::new(keepers, Launcher::new(Arc::clone(&info), folders, volumes, networks))?;
     Ok((DockerDriver::new(keepers, containers)?, info))
 }

@@ -1,5 +1,7 @@
 //! A driver that starts nothing and keeps nothing, so that one process can play thousands of nodes.
 
+use std::net::Ipv4Addr;
+
 use async_trait::async_trait;
 use orch_events::task::Exit;
 use orch_events::{AllocId, Name, Timestamp};
@@ -34,6 +36,14 @@ impl Driver for SimulatedDriver {
 
     async fn exec(&self, _exec: Exec) -> Result<Executed, DriverError> {
         Ok(Executed::Ended { exit: Exit::Code(0), output: Vec::new() })
+    }
+
+    async fn wire(&self, _start: Start) -> Result<Option<Ipv4Addr>, DriverError> {
+        Ok(None)
+    }
+
+    async fn unwire(&self, _alloc: AllocId) -> Result<(), DriverError> {
+        Ok(())
     }
 
     async fn notice(&self) -> Attempt {

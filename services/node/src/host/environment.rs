@@ -6,9 +6,11 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use orch_events::NodeId;
+use orch_events::job::Task;
 use orch_events::node::NodeInfo;
 
 use super::folders::TaskFolders;
+use super::network::INTERFACE;
 use crate::core::Start;
 
 pub type Variables = BTreeMap<String, String>;
@@ -55,7 +57,7 @@ impl<'a> Environment<'a> {
     ) -> Self {
         let (job, task) = (&start.job().spec, of_task.then(|| start.task()));
         let mut this = Self { node: start.placement().node, info, region: &job.region, variables: inherited };
-        this.variables.extend(standard(start, info, folders).into_iter().chain(ports(start, info)));
+        this.variables.extend(standard(start, info, folders).into_iter().chain(ports(start, task)));
         if !of_task {
             this.variables.remove("NOMAD_TASK_NAME");
         }
@@ -158,22 +160,28 @@ fn standard(start: &Start, info: &NodeInfo, folders: &TaskFolders) -> Variables 
         .collect()
 }
 
-fn ports(start: &Start, info: &NodeInfo) -> Variables {
+/// A task knows its own ports and its group's by their labels, and another task's by that task's name and the label.
+fn ports(start: &Start, task: Option<&Task>) -> Variables {
     let mut variables = Variables::new();
+    // The group's come first, so that a task's own port wins over one of the same label.
     for grant in &start.placement().ports {
-        let (inner, host) = (grant.to.unwrap_or(grant.port).to_string(), grant.port.to_string());
-        let (ip, address) = (info.address.to_string(), SocketAddr::new(info.address, grant.port).to_string());
-        let values = [
-            ("PORT", &inner),
-            ("ALLOC_PORT", &inner),
-            ("HOST_PORT", &host),
-            ("IP", &ip),
-            ("HOST_IP", &ip),
-            ("ADDR", &address),
-            ("HOST_ADDR", &address),
+        let (inner, host) = (grant.inner(), SocketAddr::new(start.host_address(grant), grant.port));
+        let mut values = vec![
+            ("PORT", inner.to_string()),
+            ("ALLOC_PORT", inner.to_string()),
+            ("HOST_PORT", host.port().to_string()),
+            ("IP", host.ip().to_string()),
+            ("HOST_IP", host.ip().to_string()),
+            ("ADDR", host.to_string()),
+            ("HOST_ADDR", host.to_string()),
         ];
-        let label = clean(&grant.label);
-        variables.extend(values.map(|(name, value)| (format!("NOMAD_{name}_{label}"), value.clone())));
+        if let Some(address) = start.alloc_address() {
+            let own = [address.to_string(), format!("{address}:{inner}"), INTERFACE.into()];
+            values.extend(["ALLOC_IP", "ALLOC_ADDR", "ALLOC_INTERFACE"].into_iter().zip(own));
+        }
+        let other = grant.task.as_ref().filter(|owner| task.is_none_or(|task| task.name != **owner));
+        let label = clean(&other.map_or_else(|| grant.label.to_string(), |owner| format!("{owner}_{}", grant.label)));
+        variables.extend(values.into_iter().map(|(name, value)| (format!("NOMAD_{name}_{label}"), value)));
     }
     variables
 }

@@ -177,7 +177,7 @@ impl TaskFolders {
 }
 
 /// The word in a seal or a mark.
-fn read_mark(path: PathBuf) -> Result<String, Error> {
+pub(super) fn read_mark(path: PathBuf) -> Result<String, Error> {
     let target = fs::read_link(&path).unwrap_or_default();
     let (version, word) = target.to_str().and_then(|text| text.split_once('.')).unwrap_or_default();
     match version.parse().ok().filter(|&version| version > SEAL_FORMAT) {
@@ -187,7 +187,7 @@ fn read_mark(path: PathBuf) -> Result<String, Error> {
 }
 
 /// Makes a folder with exactly this mode, whatever the umask. One that is there is left as it is.
-fn make(folder: &Path, mode: u32) -> io::Result<()> {
+pub(super) fn make(folder: &Path, mode: u32) -> io::Result<()> {
     let made = fs::create_dir(folder).and_then(|()| fs::set_permissions(folder, Permissions::from_mode(mode)));
     allow(ErrorKind::AlreadyExists, made)
 }
@@ -205,11 +205,11 @@ fn make_removable(folder: &Path, depth: usize) -> io::Result<()> {
     Ok(())
 }
 
-fn allow(kind: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+pub(super) fn allow(kind: ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == kind { Ok(()) } else { Err(error) })
 }
 
-fn ids(folder: &Path) -> Result<Vec<AllocId>, Error> {
+pub(super) fn ids(folder: &Path) -> Result<Vec<AllocId>, Error> {
     let names = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
     let names: Vec<_> = names.map_err(Error::file("list", folder))?;
     Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())

@@ -7,6 +7,7 @@ pub mod folders;
 pub mod identity;
 pub mod logs;
 pub mod meta;
+pub mod network;
 pub mod payload;
 pub mod pool;
 pub mod probe;

@@ -76,6 +76,8 @@ impl Agent {
             Effect::Dial { run, .. } | Effect::Script { run, .. } => {
                 Some(Input::Checked(run, Some(Finding::new(CheckStatus::Passing, ""))))
             }
+            Effect::Wire(start) => Some(Input::Wired(start.attempt.alloc, Ok(None))),
+            Effect::Unwire(alloc) => Some(Input::Unwired(alloc, Ok(()))),
             Effect::Inherit(order) => Some(Input::Inherited(order.alloc, Ok(()))),
         };
         self.host.pass(Point::Effect).await;

@@ -94,6 +94,7 @@ impl Machine {
             seals: table.seals.clone(),
             restarts: table.restarts.clone(),
             folders: table.folders.iter().copied().collect(),
+            ..Found::default()
         }
     }
 

@@ -224,6 +224,9 @@ pub fn node_config(dir: &DataDir, name: Option<Name>, flags: flags::Node) -> orc
         enable_docker: !flags.disable_docker,
         docker_socket: flags.docker_host,
         host_volumes: flags.host_volume.into_iter().collect(),
+        enable_bridge: !flags.disable_bridge,
+        bridge_subnet: flags.bridge_subnet.unwrap_or_default(),
+        host_networks: flags.host_network.into_iter().collect(),
         consents: flags.allow,
         ..orch_node::Config::new(dir.path().to_owned())
     };

@@ -11,7 +11,7 @@ use humantime::parse_duration;
 use orch::NatsAccess;
 use orch_events::Name;
 use orch_events::job::Consent;
-use orch_node::HostVolume;
+use orch_node::{HostNetwork, HostVolume, Subnet};
 use tracing::Level;
 
 /// Runs orch's services. They can start in any order, and wait for NATS and for the log.
@@ -271,6 +271,15 @@ pub struct Node {
     /// A path that groups can ask for by name. Repeat the flag, or put each on a line of the variable.
     #[arg(long, env = "ORCH_HOST_VOLUME", value_delimiter = '\n', value_parser = host_volume, value_name = "NAME=PATH[:ro]")]
     pub host_volume: Vec<(Name, HostVolume)>,
+    /// Offers no bridge networks, and so leaves the host's links, routes and firewall alone.
+    #[arg(long, env = "ORCH_DISABLE_BRIDGE", value_parser = BoolishValueParser::new())]
+    pub disable_bridge: bool,
+    /// The addresses for allocs in bridge mode. The first is the host's. [default: 172.26.64.0/20]
+    #[arg(long, env = "ORCH_BRIDGE_SUBNET", value_name = "CIDR")]
+    pub bridge_subnet: Option<Subnet>,
+    /// An address of this host that ports can ask for by name. Repeat the flag, or put each on a line of the variable.
+    #[arg(long, env = "ORCH_HOST_NETWORK", value_delimiter = '\n', value_parser = host_network, value_name = "NAME=IP|CIDR|INTERFACE")]
+    pub host_network: Vec<(Name, HostNetwork)>,
     /// What tasks may do here, separated by commas: privileged, host-namespaces, host-paths, devices, unconfined,
     /// cap.NAME, cap.all, runtime.NAME.
     #[arg(long, env = "ORCH_ALLOW", value_delimiter = ',', value_name = "CONSENT")]
@@ -318,6 +327,13 @@ fn host_volume(text: &str) -> Result<(Name, HostVolume), &'static str> {
         return Err("give NAME=PATH, or NAME=PATH:ro; the path may hold no colon");
     }
     Ok((name(key)?, HostVolume { path: path.into(), read_only: mode == "ro" }))
+}
+
+fn host_network(text: &str) -> Result<(Name, HostNetwork), &'static str> {
+    match text.split_once('=').ok_or("give NAME=IP, NAME=CIDR or NAME=INTERFACE")? {
+        ("default", _) => Err("the network \"default\" is the node's own address; set that with --advertise"),
+        (key, network) => Ok((name(key)?, network.parse()?)),
+    }
 }
 
 fn name(text: &str) -> Result<Name, &'static str> {

@@ -3,6 +3,7 @@
 mod disk;
 mod health;
 mod limits;
+mod network;
 mod requests;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use orch_projections::orders::Ordered;
 
 use self::disk::Inheritance;
 use self::limits::Age;
+use self::network::Wiring;
 use super::io::{Attempt, AttemptId, Effect, Output, RestartCause, Spec, Standing, Start, StartFailure};
 use super::lineup::{Conclusion, Lineup, stop_rank};
 use super::offers::Offers;
@@ -43,6 +45,7 @@ pub(super) struct Alloc {
     /// When it is stopped if no scheduler has answered by then.
     cut_off_at: Option<Duration>,
     inheritance: Option<Box<Inheritance>>,
+    wiring: Wiring,
 }
 
 #[derive(Debug, Clone)]
@@ -116,6 +119,7 @@ impl Alloc {
             age: past.began().map(|began| Age::new(began, turn.now)),
             cut_off_at: None,
             inheritance: None,
+            wiring: Wiring::default(),
         };
         let now = turn.now;
         for attempt in &past.attempts {
@@ -201,7 +205,8 @@ impl Alloc {
             let place = |task: &Task| specs.iter().position(|spec| spec.name == task.name);
             if specs.len() == self.tasks.len() && self.tasks.iter().all(|task| place(task).is_some()) {
                 self.tasks.sort_by_key(place);
-                self.spec = Some(spec);
+                let address = self.spec.as_ref().and_then(|old| old.address);
+                self.spec.insert(spec).address = address;
             }
         }
         self.order = order;
@@ -261,6 +266,7 @@ impl Alloc {
                 task.give_up_turn_if_overdue(rules(spec, index, self.closing.as_deref()), turn);
             }
         }
+        self.wiring.tick(turn.now);
         self.enforce_run_limit(turn.now);
         self.conclude(turn.now);
         self.enforce_cut_off(turn);
@@ -400,7 +406,7 @@ impl Alloc {
 
     pub fn deadline(&self) -> Option<Duration> {
         let own = self.closing.as_ref().filter(|closing| !closing.abandoned).and_then(|closing| closing.patience);
-        let own = [own, self.judge.deadline(), self.limit_deadline()].into_iter().flatten();
+        let own = [own, self.judge.deadline(), self.limit_deadline(), self.wiring.deadline()].into_iter().flatten();
         let checks = self.offers.open_checks().filter_map(|check| check.deadline());
         self.tasks.iter().filter_map(Task::deadline).chain(own).chain(checks).min().filter(|_| self.ended.is_none())
     }
@@ -410,7 +416,13 @@ impl Alloc {
     }
 
     pub fn phase(&self) -> Phase {
-        if self.tasks.iter().any(|task| task.handle().is_some()) { Phase::Running } else { Phase::Pending }
+        // While its network is being removed, it must not read as if it had yet to start.
+        let is_leaving = self.is_wired() && self.is_spent() && self.tasks.iter().any(Task::has_run);
+        if is_leaving || self.tasks.iter().any(|task| task.handle().is_some()) {
+            Phase::Running
+        } else {
+            Phase::Pending
+        }
     }
 
     pub fn reports(&self) -> impl Iterator<Item = TaskReport> {

@@ -1,6 +1,7 @@
 //! One core, with all around it played by hand.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use crate::core::*;
 
 pub const NODE: NodeId = NodeId::from_u128(1);
 pub const EPOCH: Epoch = Epoch::from_u128(2);
+pub const ALLOC_ADDRESS: Ipv4Addr = Ipv4Addr::new(172, 26, 64, 2);
 pub const STOP: StopOrder =
     StopOrder { eval: EvalId::from_u128(3), cause: StopCause::JobStopped, skip_shutdown_delay: false };
 
@@ -39,6 +41,9 @@ pub struct Bench {
     pub predecessor: Option<AllocId>,
     /// The allocs that have asked for files. A test answers them.
     pub heirs: Vec<AllocId>,
+    pub networks: BTreeMap<AllocId, Option<Ipv4Addr>>,
+    /// Whether networks can be neither finished nor removed.
+    pub jams_networks: bool,
     pub starts: Vec<Start>,
     pub stops: Vec<AttemptId>,
     pub cleaned: Vec<AllocId>,
@@ -70,6 +75,8 @@ impl Bench {
             finding: CheckStatus::Passing,
             predecessor: None,
             heirs: Vec::new(),
+            networks: BTreeMap::new(),
+            jams_networks: false,
             starts: Vec::new(),
             stops: Vec::new(),
             cleaned: Vec::new(),
@@ -99,7 +106,13 @@ impl Bench {
     pub fn restart(&mut self, mut stored: Orders) {
         stored.reindex(self.index);
         let attempts = self.claims.values().cloned().collect();
-        let found = Found { attempts, seals: self.seals.clone(), restarts: self.restarts.clone(), folders: Vec::new() };
+        let found = Found {
+            attempts,
+            seals: self.seals.clone(),
+            restarts: self.restarts.clone(),
+            folders: Vec::new(),
+            networks: self.networks.clone(),
+        };
         self.index = self.index.next();
         self.core = Self::core(self.retention, stored, found, self.now, self.index.0);
         self.log_is_up = false;
@@ -166,6 +179,18 @@ impl Bench {
             Effect::Inherit(order) => {
                 self.heirs.push(order.alloc);
                 None
+            }
+            Effect::Wire(start) => {
+                let address = *self.networks.entry(start.attempt.alloc).or_insert(Some(ALLOC_ADDRESS));
+                Some(Input::Wired(
+                    start.attempt.alloc,
+                    if self.jams_networks { Err("jam".into()) } else { Ok(address) },
+                ))
+            }
+            Effect::Unwire(alloc) if self.jams_networks => Some(Input::Unwired(alloc, Err("jam".into()))),
+            Effect::Unwire(alloc) => {
+                self.networks.remove(&alloc);
+                Some(Input::Unwired(alloc, Ok(())))
             }
             Effect::CleanUp(alloc) => {
                 self.claims.retain(|id, _| id.alloc != alloc);

@@ -2,6 +2,7 @@
 
 mod bench;
 mod health;
+mod networks;
 mod orders;
 mod recovery;
 mod tasks;

@@ -23,14 +23,14 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(120);
 
 const EPOCH_LABEL: &str = "orch.epoch";
-const ALLOC_LABEL: &str = "orch.alloc";
+pub const ALLOC_LABEL: &str = "orch.alloc";
 const TASK_LABEL: &str = "orch.task";
 const ATTEMPT_LABEL: &str = "orch.attempt";
 
 /// Its methods block.
 pub struct Containers {
     pub engine: Engine,
-    node: NodeId,
+    pub(super) node: NodeId,
     markers: PathBuf,
     enabled: bool,
     version: Option<String>,

@@ -4,12 +4,14 @@
 //! nor a survey, ever waits for the engine.
 
 mod containers;
+mod door;
 mod exec;
 mod image;
 mod spec;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -66,6 +68,8 @@ struct Shared {
     queries: Pool,
     starts: Pool,
     removals: Pool,
+    /// It has one thread, so that a door's removal comes after an opening that was called off.
+    doors: Pool,
 }
 
 #[derive(Default)]
@@ -89,6 +93,7 @@ impl DockerDriver {
             queries: Pool::new("orch-image", threads)?,
             starts: Pool::new("orch-create", threads)?,
             removals: Pool::new("orch-remove", threads)?,
+            doors: Pool::new("orch-door", 1)?,
         };
         Ok(Self { shared: Arc::new(shared), notices: notices.into(), _ends_tasks: dropped.drop_guard() })
     }
@@ -163,6 +168,19 @@ impl Driver for DockerDriver {
             .map_err(|error| DriverError(error.to_string()))
     }
 
+    async fn wire(&self, start: Start) -> Result<Option<Ipv4Addr>, DriverError> {
+        self.shared.keepers.wire(start).await
+    }
+
+    async fn unwire(&self, alloc: AllocId) -> Result<(), DriverError> {
+        let Shared { keepers, containers, doors, .. } = &*self.shared;
+        for task in keepers.doors(alloc).await? {
+            let (engine, node) = (containers.engine.clone(), containers.node);
+            doors.run(move || door::remove(&engine, node, alloc, &task)).await.map_err(DriverError::of)?;
+        }
+        keepers.unwire(alloc).await
+    }
+
     async fn notice(&self) -> Attempt {
         self.notices.lock().await.recv().await.expect("the driver holds a sender")
     }
@@ -235,8 +253,13 @@ impl Shared {
             (start.attempt.clone(), container_kill(&Kill::of(start.task())), &self.containers.engine);
         let password = self.password(start.clone());
         let prepared = self.keepers.prepare(move |launcher| spec::prepare(launcher, &start, &config));
-        let Prepared { image, launch, spec } = prepared.await?;
+        let Prepared { image, launch, spec, door } = prepared.await?;
         image.fetch(engine, &self.queries, password, &|note| self.announce(&id, |table| table.note(&id, note))).await?;
+        if let Some(door) = door {
+            let engine = engine.clone();
+            let opened = self.doors.run(move || door.open(&engine)).await;
+            opened.map_err(|error| StartFailure::passing(&format!("could not join its alloc's network: {error}")))?;
+        }
         let container = Container { engine: engine.clone(), spec, marker: self.containers.marker(&id) };
         Ok(Launch { container: Some(container), kill, ..launch })
     }

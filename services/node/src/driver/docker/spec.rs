@@ -1,14 +1,16 @@
 //! From a task to the engine's request for its container.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::{Component, Path, PathBuf};
 
-use orch_events::job::{Consent, Docker, Mount, MountKind, Propagation, effective_capabilities};
+use orch_events::job::{Consent, Dns, Docker, Mount, MountKind, Propagation, effective_capabilities};
 use orch_events::secret::Secret;
 use orch_keeper::Launch;
 use serde_json::{Map, Value, json};
 
 use super::containers::labels;
+use super::door::{self, Door};
 use super::image::Image;
 use crate::core::{Start, StartFailure};
 use crate::driver::launch::{self, Launcher, MIB, Mounted};
@@ -24,6 +26,8 @@ pub struct Prepared {
     /// All but its container.
     pub launch: Launch,
     pub spec: Value,
+    /// For a container that is on its alloc's own network.
+    pub door: Option<Door>,
 }
 
 /// Makes the task's folders, and works out its container. This blocks on the disk.
@@ -40,14 +44,58 @@ pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Pr
         let port = launch::fill(&environment, port)?;
         environment.variables.insert(format!("NOMAD_PORT_{}", environment::clean(label)), port);
     }
-    let config = filled(config, &environment)?;
+    let mut config = filled(config, &environment)?;
     launcher.check_consents(config.consents())?;
+    inherit_names(&mut config, start, &environment)?;
+    let door = launcher.networks.namespace(start).filter(|_| config.network_mode.is_empty());
+    let door = door.map(|namespace| go_through_door(&mut config, start, &namespace));
+    if door.is_some() {
+        let marked = launcher.networks.mark_door(start.attempt.alloc, &start.attempt.task);
+        marked.map_err(|error| launch::folder_failure(&error))?;
+    }
 
     let it = Describer { launcher, start, config: &config, folders: &folders, environment: &environment };
     let mut image = Image::of(&config);
     image.archive =
         (!config.load.is_empty()).then(|| it.host_path(Path::new("local").join(&config.load))).transpose()?;
-    Ok(Prepared { spec: it.container(&image.reference)?, launch: launch::base(start, &folders), image })
+    Ok(Prepared { spec: it.container(&image.reference)?, launch: launch::base(start, &folders), image, door })
+}
+
+/// Takes from the group's network what the container does not say itself. One that shares another's gets that one's.
+fn inherit_names(config: &mut Docker, start: &Start, environment: &Environment) -> Result<(), StartFailure> {
+    if config.network_mode.starts_with("container:") {
+        return Ok(());
+    }
+    if let Some(hostname) = start.group().network.hostname.as_ref().filter(|_| config.hostname.is_empty()) {
+        config.hostname = launch::fill(environment, hostname)?;
+    }
+    let Dns { servers, searches, options } = launch::dns(start, environment)?;
+    let Docker { dns_servers, dns_search_domains, dns_options, .. } = config;
+    let lists = [(dns_servers, servers), (dns_search_domains, searches), (dns_options, options)];
+    lists.into_iter().filter(|(own, _)| own.is_empty()).for_each(|(own, groups)| *own = groups);
+    Ok(())
+}
+
+/// Moves to the door what the engine takes only from the container whose network is joined.
+fn go_through_door(config: &mut Docker, start: &Start, namespace: &Path) -> Door {
+    let given = Some(std::mem::take(&mut config.hostname)).filter(|name| !name.is_empty());
+    let hostname = given.unwrap_or_else(|| start.attempt.alloc.short());
+    config.extra_hosts.push(format!("{hostname}:{}", start.alloc_address().unwrap_or(Ipv4Addr::LOCALHOST)));
+    let door = Door::new(start.placement().node, &start.attempt, namespace, &hostname, names(config));
+    let Docker { dns_servers, dns_search_domains, dns_options, extra_hosts, .. } = config;
+    [dns_servers, dns_search_domains, dns_options, extra_hosts].into_iter().for_each(Vec::clear);
+    config.network_mode = door::network_mode(&start.attempt);
+    door
+}
+
+/// How the container finds others by name.
+fn names(config: &Docker) -> Value {
+    json!({
+        "Dns": config.dns_servers,
+        "DnsSearch": config.dns_search_domains,
+        "DnsOptions": config.dns_options,
+        "ExtraHosts": config.extra_hosts,
+    })
 }
 
 /// A password can name a variable. One that only looks as if it did stays as it is, since an error would quote it.
@@ -139,12 +187,16 @@ impl Describer<'_> {
             return Ok(ports);
         }
         let mut labels: BTreeMap<_, _> = self.config.ports.iter().map(|label| (label.as_str(), None)).collect();
+        // Those of its own older `network` block need not be listed.
+        let (placement, task) = (self.start.placement(), Some(&self.start.task().name));
+        let own = placement.ports.iter().filter(|grant| grant.task.as_ref() == task);
+        labels.extend(own.map(|grant| (grant.label.as_str(), None)));
         labels.extend(self.config.port_map.iter().map(|(label, port)| (label.as_str(), Some(port))));
         for (label, mapped) in labels {
-            let grant = self.start.placement().ports.iter().find(|grant| grant.label == label);
+            let grant = placement.port(task, label);
             let grant = grant.ok_or_else(|| invalid(format!("the port {label:?}, which its group lacks")))?;
-            let inner = mapped.cloned().unwrap_or_else(|| grant.to.unwrap_or(grant.port).to_string());
-            let host = json!({"HostIp": self.launcher.info.address, "HostPort": grant.port.to_string()});
+            let inner = mapped.cloned().unwrap_or_else(|| grant.inner().to_string());
+            let host = json!({"HostIp": self.start.host_address(grant), "HostPort": grant.port.to_string()});
             for protocol in ["tcp", "udp"] {
                 ports.entry(format!("{inner}/{protocol}")).or_default().push(host.clone());
             }
@@ -153,14 +205,7 @@ impl Describer<'_> {
     }
 
     fn network(&self, ports: BTreeMap<String, Vec<Value>>) -> Value {
-        json!({
-            "NetworkMode": self.network_mode(),
-            "PortBindings": ports,
-            "Dns": self.config.dns_servers,
-            "DnsSearch": self.config.dns_search_domains,
-            "DnsOptions": self.config.dns_options,
-            "ExtraHosts": self.config.extra_hosts,
-        })
+        merged([json!({"NetworkMode": self.network_mode(), "PortBindings": ports}), names(self.config)])
     }
 
     fn limits(&self) -> Result<Value, StartFailure> {
@@ -316,6 +361,6 @@ fn host_volume(Mounted { source, target, read_only, asked }: &Mounted) -> String
     format!("{}:{}:{}", source.display(), target.display(), modes.join(","))
 }
 
-fn merged<const N: usize>(objects: [Value; N]) -> Value {
+pub fn merged<const N: usize>(objects: [Value; N]) -> Value {
     sparse(objects.into_iter().filter_map(|object| object.as_object().cloned()).flatten().collect())
 }
