@@ -5,6 +5,7 @@
 
 pub mod access;
 mod catalog;
+mod console;
 mod consul;
 pub mod core;
 pub mod dns;

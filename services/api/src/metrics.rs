@@ -64,7 +64,7 @@ pub struct Census {
 }
 
 impl Census {
-    fn of(cluster: &Cluster) -> Self {
+    pub fn of(cluster: &Cluster) -> Self {
         let nodes = cluster.nodes(..).map(|node| match node.status() {
             NodeStatus::Initializing => ("initializing", 1),
             NodeStatus::Ready if node.takes_allocs() => ("ready", 1),

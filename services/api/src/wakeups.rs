@@ -21,6 +21,8 @@ use crate::limits;
 pub enum Watch {
     /// What never changes.
     Nothing,
+    /// Any record.
+    Log,
     Jobs,
     Allocs,
     Evals,
@@ -55,6 +57,7 @@ impl Watch {
         Self::Pools,
         Self::Services,
         Self::Variables,
+        Self::Log,
         Self::Deployments,
         Self::Settings,
         Self::Access,
@@ -85,7 +88,7 @@ impl Watch {
     /// The job whose namespace a reader needs rights in. `None` for what is missing, or belongs to no one job.
     pub fn job<'a>(&'a self, cluster: &'a Cluster) -> Option<&'a JobKey> {
         match self {
-            Self::Namespaces | Self::Pools => None,
+            Self::Log | Self::Namespaces | Self::Pools => None,
             Self::Job(job) => Some(job),
             Self::Services | Self::Service(_) | Self::Variables | Self::Variable(_) => None,
             Self::Alloc(id) => cluster.alloc(*id).map(|alloc| &alloc.placement.job),
@@ -114,6 +117,7 @@ impl Watch {
     fn changed(&self, changes: &Changes) -> Index {
         match self {
             Self::Nothing => Index::ZERO,
+            Self::Log => changes.index,
             Self::Jobs => changes.jobs.latest(),
             Self::Allocs | Self::Alloc(_) | Self::EvalAllocs(_) => changes.any_alloc,
             Self::Evals | Self::Eval(_) => changes.any_eval,

@@ -8,6 +8,7 @@ mod deployments;
 mod evals;
 mod events;
 mod gc;
+mod glance;
 mod jobs;
 mod launch;
 mod log;
@@ -180,6 +181,9 @@ pub fn table() -> Vec<Route> {
         Put.at("/v1/system/gc", Need::Management, gc::collect),
         Get.at("/v1/event/stream", Need::READ_EVENTS, stream::subscribe),
         Get.at("/v1/orch/events", Need::READ_EVENTS, events::stream),
+        Get.at("/v1/orch/head", Need::READ_EVENTS, glance::head),
+        Get.at("/v1/orch/overview", Need::READ_NODE, glance::overview),
+        Get.at("/v1/orch/packing", Need::READ_NODE, glance::packing),
         Get.at("/v1/orch/log", Need::READ_EVENTS, events::extent),
         Get.at("/v1/orch/log/verify", Need::Operator(Level::Write), log::verify),
         Get.at("/v1/orch/log/backup", Need::Management, log::backup),
@@ -210,6 +214,7 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
         .fallback_service(routes)
         .layer(map_request_with_state(endings, mend_path))
         .layer(from_fn_with_state(Arc::clone(api), guard))
+        .merge(crate::console::router())
 }
 
 async fn mend_path(State(endings): State<Arc<[&'static str]>>, mut request: Request) -> Request {

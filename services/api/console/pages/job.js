@@ -1,0 +1,169 @@
+// One job: its groups, its rollout, its allocs over time, and its versions.
+
+import { path, write } from "../api.js";
+import { h } from "../dom.js";
+import { counted } from "../format.js";
+import { allocsCard, loadAllocs } from "../parts/allocs.js";
+import { action } from "../parts/dialog.js";
+import { jobDiff } from "../parts/diff.js";
+import { loadTimeline, timelineCard } from "../parts/timeline.js";
+import {
+  badge,
+  card,
+  facts,
+  heading,
+  labels,
+  mix,
+  momentLink,
+  table,
+  waiting,
+  when,
+  whyButton,
+} from "../parts/widgets.js";
+import { jobUrl, url } from "../place.js";
+import { jobStatus } from "./jobs.js";
+
+/** @typedef {{ Versions: Job[], Diffs: Diff[] | null }} Versions */
+
+/** @type {Page<[Versions, Summary, Deployment | null, Paged<Alloc>, import("../parts/timeline.js").Timeline]>} */
+export const job = {
+  kind: "job",
+  title: ({ id }) => id,
+  scope: ({ id, query }) => ({ job: id, namespace: query.namespace ?? "default" }),
+
+  load(scene) {
+    const [route, { namespace }] = [path`job/${scene.place.id}`, scene.place.query];
+    return Promise.all([
+      scene.api.get(`${route}/versions`, { namespace, diffs: true }),
+      scene.api.get(`${route}/summary`, { namespace }),
+      scene.api.get(`${route}/deployment`, { namespace }),
+      loadAllocs(scene, `${route}/allocations`),
+      loadTimeline(scene, `${route}/allocations`),
+    ]);
+  },
+
+  view([versions, summary, deployment, allocs, timeline], scene) {
+    const [[it], { moment }] = [versions.Versions, scene];
+    const hasChildren = Object.values(summary.Children ?? {}).some(Boolean);
+    return [
+      heading(it.ID, jobStatus(it), whyButton("job", it.ID, it.Namespace), !it.Stop && stop(it, moment)),
+      facts([
+        ["Name", it.Name],
+        ["Type", it.Type],
+        ["Version", it.Version],
+        ["Namespace", it.Namespace],
+        ["Priority", it.Priority],
+        ["Datacenters", it.Datacenters.join(", ")],
+        ["Submitted", when(it.SubmitTime, moment)],
+        ["Launched by", it.ParentID && h("a", { href: jobUrl(it.ParentID, it.Namespace) }, it.ParentID)],
+        [
+          "Launched",
+          hasChildren && h("a.subtle", { href: url("jobs", "", { find: `${it.ID}/` }) }, mix(summary.Children ?? {})),
+        ],
+      ]),
+      waiting(summary.Waiting, moment),
+      h("div.columns", {}, groupsCard(it, summary, moment), deployment && rolloutCard(deployment, moment)),
+      timelineCard(timeline, scene),
+      allocsCard(allocs, moment, "job"),
+      versionsCard(versions, moment),
+      Object.keys(it.Meta ?? {}).length > 0 && card("Meta", labels(it.Meta)),
+    ];
+  },
+};
+
+/** @param {Job} job @param {Moment} moment */
+function stop({ ID, Namespace: namespace }, moment) {
+  return action(moment, "Stop", {
+    title: `Stop ${ID}?`,
+    text: "All of its tasks are ended. Its history stays.",
+    fields: [{ name: "purge", label: "Also remove it from the list of jobs", type: "checkbox" }],
+    verb: "Stop the job",
+    destructive: true,
+    act: ({ purge }) => write("DELETE", path`job/${ID}`, { namespace, purge: Boolean(purge) }),
+  });
+}
+
+/** @param {Job} job @param {Summary} summary @param {Moment} moment */
+function groupsCard({ ID, Namespace: namespace, Type, Stop, TaskGroups, JobModifyIndex }, { Summary }, moment) {
+  /** @param {Job["TaskGroups"][number]} group */
+  const scale = ({ Name, Count }) =>
+    action(moment, "Scale", {
+      title: `Scale ${Name}`,
+      text: `It asks for ${counted(Count, "alloc")} now. A lower count ends the others.`,
+      fields: [{ name: "count", label: "Count", type: "number", min: 0, required: true, value: Count }],
+      verb: "Scale the group",
+      act: ({ count }) =>
+        write(
+          "PUT",
+          path`job/${ID}/scale`,
+          { namespace },
+          { Target: { Group: Name }, Count: Number(count), JobModifyIndex },
+        ),
+    });
+  return card(
+    "Groups",
+    table(TaskGroups, {
+      Group: (group) => h("span.prose", {}, group.Name),
+      Count: (group) => group.Count,
+      Allocs: (group) => mix(Summary[group.Name] ?? {}),
+      "": !Stop && !Type.startsWith("sys") && scale,
+    }),
+  );
+}
+
+/** @param {Deployment} deployment @param {Moment} moment */
+function rolloutCard({ ID, JobVersion, Status, StatusDescription, TaskGroups }, moment) {
+  const groups = Object.entries(TaskGroups);
+  const isActive = Status === "running" || Status === "paused";
+  const rows = table(groups, {
+    Group: ([name]) => h("span.prose", {}, name),
+    Canaries:
+      groups.some(([, it]) => it.DesiredCanaries) && (([, it]) => (it.Promoted ? "promoted" : it.DesiredCanaries)),
+    Progress: ([, it]) =>
+      mix({
+        healthy: it.HealthyAllocs,
+        unhealthy: it.UnhealthyAllocs,
+        starting: it.PlacedAllocs - it.HealthyAllocs - it.UnhealthyAllocs,
+        "to go": it.DesiredTotal - it.PlacedAllocs,
+      }),
+  });
+  const promote =
+    isActive &&
+    groups.some(([, it]) => it.DesiredCanaries && !it.Promoted) &&
+    action(moment, "Promote", {
+      title: `Promote version ${JobVersion}?`,
+      text: "The canaries are accepted, and the other allocs are replaced.",
+      verb: "Promote the canaries",
+      act: () => write("PUT", path`deployment/promote/${ID}`, {}, { All: true }),
+    });
+  return card(`Rollout of version ${JobVersion}`, [rows, h("p.muted", {}, StatusDescription)], badge(Status), promote);
+}
+
+/** @param {Versions} versions @param {Moment} moment */
+function versionsCard({ Versions, Diffs }, moment) {
+  const [{ ID, Namespace: namespace, Version: current }] = Versions;
+  /** @param {Job} job */
+  const revert = ({ Version, Stop }) =>
+    Version !== current &&
+    !Stop &&
+    action(moment, "Revert", {
+      title: `Revert to version ${Version}?`,
+      text: "It is submitted again as a new version, and the allocs that differ from it are replaced.",
+      verb: "Revert the job",
+      destructive: true,
+      act: () =>
+        write("PUT", path`job/${ID}/revert`, { namespace }, { JobVersion: Version, EnforcePriorVersion: current }),
+    });
+  /** @param {Diff | undefined} diff */
+  const changes = (diff) => diff && h("details", {}, h("summary", {}, "What changed"), jobDiff(diff));
+  return card(
+    "Versions",
+    table(Versions, {
+      Version: (it) => h("span.badges", {}, it.Version, it.Stable && badge("stable"), it.Stop && badge("stopped")),
+      Submitted: (it) => when(it.SubmitTime, moment),
+      Index: (it) => momentLink(it.JobModifyIndex),
+      Changes: (it) => changes(Diffs?.[Versions.indexOf(it)]),
+      "": revert,
+    }),
+  );
+}

@@ -1,0 +1,146 @@
+// Running a job file. Only a job whose plan is on the screen can be run, and only if it has not changed since.
+
+import { ApiError, path, write } from "../api.js";
+import { h } from "../dom.js";
+import { jobDiff } from "../parts/diff.js";
+import { card, empty, heading, mix, table, waiting } from "../parts/widgets.js";
+import { go, jobUrl } from "../place.js";
+import { redraw } from "../screen.js";
+
+const CHANGES = {
+  Place: "to place",
+  Canary: "canary",
+  InPlaceUpdate: "to update in place",
+  DestructiveUpdate: "to replace",
+  Migrate: "to move",
+  Stop: "to stop",
+  Preemptions: "to preempt",
+  Ignore: "unchanged",
+};
+
+/** It outlives a visit, so that a look at another page loses no typing. */
+const draft = {
+  source: "",
+  variables: "",
+  /** @type {{ job: Job, plan: Plan } | null} */
+  planned: null,
+  refusal: "",
+  isBusy: false,
+};
+
+/** @param {Partial<typeof draft>} changes */
+function edit(changes) {
+  Object.assign(draft, { planned: null, refusal: "" }, changes);
+  redraw();
+}
+
+/** @param {() => Promise<Partial<typeof draft>>} request */
+async function attempt(request) {
+  edit({ planned: draft.planned, isBusy: true });
+  const changes = await request().catch((error) => ({ refusal: ApiError.from(error).message }));
+  edit({ ...changes, isBusy: false });
+}
+
+const makePlan = () =>
+  attempt(async () => {
+    const job = await write(
+      "PUT",
+      "jobs/parse",
+      { namespace: "*" },
+      { JobHCL: draft.source, Variables: draft.variables },
+    );
+    const plan = await write("PUT", path`job/${job.ID}/plan`, { namespace: job.Namespace }, { Job: job, Diff: true });
+    return { planned: { job, plan } };
+  });
+
+/** @param {Job} job @param {Plan} plan */
+const submit = (job, { JobModifyIndex }) =>
+  attempt(async () => {
+    const Submission = {
+      Source: draft.source,
+      Variables: draft.variables,
+      Format: draft.source.trim().startsWith("{") ? "json" : "hcl2",
+    };
+    await write(
+      "PUT",
+      "jobs",
+      { namespace: job.Namespace },
+      { Job: job, Submission, EnforceIndex: true, JobModifyIndex },
+    );
+    go(jobUrl(job.ID, job.Namespace));
+    return { source: "", variables: "" };
+  });
+
+/** @param {"source" | "variables"} name @param {string} label @param {number} rows */
+function editor(name, label, rows) {
+  /** @param {{ target: HTMLTextAreaElement }} event */
+  const oninput = ({ target }) => edit({ [name]: target.value });
+  return h("textarea", {
+    name,
+    rows,
+    "aria-label": label,
+    spellcheck: "false",
+    readonly: draft.isBusy,
+    value: draft[name],
+    oninput,
+  });
+}
+
+/** @param {{ target: HTMLInputElement }} event */
+async function open({ target }) {
+  edit({ source: (await target.files?.[0]?.text()) ?? draft.source });
+}
+
+/** @param {{ job: Job, plan: Plan }} planned @param {Moment} moment */
+function planCard({ job, plan }, moment) {
+  return card(
+    "Plan",
+    [
+      table(Object.entries(plan.Annotations.DesiredTGUpdates), {
+        Group: ([name]) => name,
+        Allocs: ([, counts]) =>
+          mix(Object.fromEntries(Object.entries(CHANGES).map(([key, words]) => [words, counts[key]]))),
+      }),
+      waiting(plan.Waiting, moment),
+      plan.Warnings && h("p.notice.warn.prose", {}, plan.Warnings),
+      plan.Diff.Type === "None" ? empty("The job is unchanged.") : jobDiff(plan.Diff),
+    ],
+    h("button.primary", { disabled: draft.isBusy, onclick: () => submit(job, plan) }, "Run it"),
+  );
+}
+
+/** @type {Page<null>} */
+export const run = {
+  title: () => "Run a job",
+  load: async () => null,
+  view: (_, { moment }) => [
+    heading("Run a job"),
+    moment.past
+      ? h("div.card", {}, empty("The past is read-only."))
+      : h(
+          "div.columns",
+          {},
+          card(
+            "Job file",
+            [
+              editor("source", "Job file", 24),
+              h("details", {}, h("summary", {}, "Variables"), editor("variables", "Variables", 5)),
+            ],
+            h("input", { type: "file", "aria-label": "Open a job file", onchange: open }),
+            h(
+              "button",
+              { class: !draft.planned && "primary", disabled: draft.isBusy || !draft.source, onclick: makePlan },
+              "Plan",
+            ),
+          ),
+          draft.planned
+            ? planCard(draft.planned, moment)
+            : card(
+                "Plan",
+                draft.refusal
+                  ? h("pre.notice.bad", { role: "alert", tabindex: 0 }, draft.refusal)
+                  : empty("Paste or open a job file, in HCL or JSON. Its plan shows here before anything runs."),
+              ),
+        ),
+  ],
+};

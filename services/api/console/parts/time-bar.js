@@ -1,0 +1,120 @@
+// The slider over the log's indexes, and the buttons that step through its records.
+
+import { Reader } from "../api.js";
+import { h } from "../dom.js";
+import { localTime } from "../format.js";
+import { go, varied } from "../place.js";
+import { redraw } from "../screen.js";
+
+/** How long the log's extent is taken as known. Its end also follows the moments that are shown. */
+const EXTENT_TIME = 10_000;
+
+const log = new Reader(undefined, new AbortController().signal);
+const extent = { first: 1, last: 1, asked: -Infinity };
+/** What the record at the shown moment says. */
+let caption = { index: 0, text: "" };
+/** While the slider is held, its scale stands still. */
+let isHeld = false;
+
+/** @param {Moment} moment */
+function keepUp({ index, past }) {
+  if (!isHeld) extent.last = Math.max(extent.last, index);
+  if (!isHeld && performance.now() - extent.asked > EXTENT_TIME) {
+    extent.asked = performance.now();
+    /** @param {Extent} it */
+    const take = (it) => Object.assign(extent, { first: it.FirstIndex, last: it.LastIndex });
+    log
+      .get("orch/log", { namespace: "*" })
+      .then(take)
+      .then(redraw, () => {});
+  }
+  if (past && caption.index !== index) {
+    const asked = (caption = { index, text: "" });
+    /** @param {LogEvent[]} events */
+    const take = (events) => (asked.text = describe(events));
+    log
+      .events({ from: index, to: index })
+      .then(take)
+      .then(redraw, () => {});
+  }
+}
+
+/** @param {LogEvent[]} events */
+function describe(events) {
+  // This one only opens a record.
+  const [first, ...others] = events.filter((event) => event.type !== "OrdersSent");
+  return first ? `${first.actor}: ${first.summary}${others.length ? `, and ${others.length} more` : ""}` : "";
+}
+
+/**
+ * Goes to the next or the previous record in `scope`. Past the last one lies the present.
+ * @param {Moment} moment @param {Query} scope @param {1 | -1} direction
+ */
+export async function step({ index, past }, scope, direction) {
+  const span = direction > 0 ? { from: index + 1, limit: 1 } : { to: past ? index - 1 : index, last: 1 };
+  if (direction > 0 ? !past : index <= extent.first) return;
+  const found = await log.events({ ...scope, ...span }).catch(() => null);
+  if (found?.length || (found && direction > 0)) go(varied({ at: found[0]?.index, page: null }));
+}
+
+/** @param {Place} place @param {Moment | null} moment @param {Query} scope */
+export function timeBar({ query: { at } }, moment, scope) {
+  if (moment) keepUp(moment);
+  const disabled = !moment;
+  /** @param {{ target: HTMLInputElement }} event */
+  const slide = ({ target }) =>
+    go(varied({ at: target.value === target.max ? null : target.value, page: null }), "replace");
+  /** @param {{ target: HTMLInputElement }} event */
+  const jump = ({ target }) => target.valueAsNumber > 0 && go(varied({ at: new Date(target.value).toISOString() }));
+  const slider = h("input", {
+    type: "range",
+    "aria-label": "Moment",
+    disabled,
+    min: extent.first,
+    max: extent.last + 1,
+    value: at ? Number(at) || moment?.index : extent.last + 1,
+    oninput: slide,
+    onpointerdown: () => (isHeld = true),
+    onpointerup: () => (isHeld = false),
+    onpointercancel: () => (isHeld = false),
+  });
+  /** @param {1 | -1} direction @param {string} label @param {string} sign */
+  const stepper = (direction, label, sign) =>
+    h(
+      "button",
+      {
+        "aria-label": label,
+        title: label,
+        disabled: disabled || (direction > 0 && !at),
+        onclick: () => moment && step(moment, scope, direction),
+      },
+      sign,
+    );
+  return h(
+    "div.time",
+    { role: "group", "aria-label": "Time" },
+    h(
+      "div.controls",
+      {},
+      h("div.steps", {}, stepper(-1, "Previous event", "‹"), stepper(1, "Next event", "›")),
+      slider,
+      at ? h("a.button.primary", { href: varied({ at: null }) }, "Back to now") : h("span.live", {}, "Live"),
+    ),
+    at &&
+      moment?.past &&
+      h(
+        "div.caption",
+        { role: "status" },
+        h("strong", {}, "The past, read-only"),
+        h("input", {
+          type: "datetime-local",
+          step: 1,
+          "aria-label": "Time",
+          value: localTime(moment.time),
+          onchange: jump,
+        }),
+        h("span.mono", {}, `#${moment.index}`),
+        h("span.said", { title: caption.text }, caption.text),
+      ),
+  );
+}

@@ -1,0 +1,25 @@
+// Lets a part that keeps state of its own ask for the screen to be drawn again.
+
+const changes = new EventTarget();
+
+export const redraw = () => void changes.dispatchEvent(new Event("change"));
+
+/** @param {() => void} draw */
+export const onRedraw = (draw) => changes.addEventListener("change", draw);
+
+/**
+ * Ends early when `signal` is aborted.
+ * @param {Millis} time
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<void>}
+ */
+export function pause(time, signal) {
+  return new Promise((resolve) => {
+    const end = () => {
+      signal?.removeEventListener("abort", end);
+      resolve();
+    };
+    signal?.addEventListener("abort", end);
+    setTimeout(end, signal?.aborted ? 0 : time);
+  });
+}

@@ -1,0 +1,228 @@
+// The types that the scripts' annotations use. `tsc -p` on this folder checks them; nothing is compiled.
+
+type Child = VNode | string | number | false | null | undefined | Child[];
+type Attributes = Record<string, string | number | boolean | null | undefined | ((event: any) => void)>;
+interface VNode {
+  tag: string;
+  attributes: Attributes;
+  children: (VNode | string)[];
+}
+
+type Query = Record<string, string | number | boolean | null | undefined>;
+/** Milliseconds since 1970. */
+type Millis = number;
+type Kind = "job" | "alloc" | "eval" | "node";
+
+/** What the address bar says. */
+interface Place {
+  section: string;
+  id: string;
+  query: Record<string, string>;
+}
+
+/** The point in the log that a page shows. */
+interface Moment {
+  index: number;
+  time: Millis;
+  past: boolean;
+}
+
+/** What a page is loaded and drawn for. */
+interface Scene {
+  place: Place;
+  moment: Moment;
+  api: import("./api.js").Reader;
+}
+
+interface Page<Data> {
+  title(place: Place): string;
+  /** The filter for the events that the time bar steps through. */
+  scope?(place: Place): Query;
+  load(scene: Scene): Promise<Data>;
+  view(data: Data, scene: Scene): Child;
+  /** What `why` can still tell about, when the page's object is not there. */
+  kind?: Kind;
+}
+
+interface Paged<Row> {
+  rows: Row[];
+  next: string | null;
+}
+type Counts = Record<string, number>;
+
+// The API's shapes, as far as they are used.
+
+interface Wait {
+  What: string;
+  Until: string | null;
+  TaskGroup?: string;
+  Count?: number;
+}
+interface Amounts {
+  CPU: number;
+  MemoryMB: number;
+  DiskMB: number;
+}
+interface Overview {
+  Nodes: Counts;
+  Jobs: Counts;
+  Allocs: Counts;
+  Orphans: number;
+  Capacity: Amounts;
+  Used: Amounts;
+}
+interface Packing {
+  ID: string;
+  Name: string;
+  Status: string;
+  Datacenter: string;
+  NodePool: string;
+  Allocs: number;
+  Capacity: Amounts;
+  Used: Amounts;
+}
+interface Summary {
+  Summary: Record<string, Counts>;
+  Children: Counts | null;
+  Waiting: Wait[];
+}
+interface JobBasics {
+  ID: string;
+  Name: string;
+  Namespace: string;
+  Type: string;
+  Status: string;
+  Stop: boolean;
+  Priority: number;
+  SubmitTime: number;
+  Datacenters: string[];
+  ParentID: string;
+}
+interface JobStub extends JobBasics {
+  JobSummary: Summary;
+}
+interface Job extends JobBasics {
+  Version: number;
+  Stable: boolean;
+  JobModifyIndex: number;
+  Meta: Record<string, string> | null;
+  TaskGroups: { Name: string; Count: number; Tasks: { Name: string; Driver?: string }[] }[];
+}
+interface Diff {
+  Type: string;
+  Name: string;
+  Objects: Diff[] | null;
+  TaskGroups?: Diff[];
+  Tasks?: Diff[];
+  Fields: { Type: string; Name: string; Old: string; New: string }[] | null;
+}
+interface Plan {
+  JobModifyIndex: number;
+  Diff: Diff;
+  Warnings: string;
+  Waiting: Wait[];
+  Annotations: { DesiredTGUpdates: Record<string, Counts> };
+}
+interface Deployment {
+  ID: string;
+  JobID: string;
+  Namespace: string;
+  JobVersion: number;
+  Status: string;
+  StatusDescription: string;
+  TaskGroups: Record<
+    string,
+    {
+      DesiredTotal: number;
+      DesiredCanaries: number;
+      Promoted: boolean;
+      PlacedAllocs: number;
+      HealthyAllocs: number;
+      UnhealthyAllocs: number;
+    }
+  >;
+}
+interface TaskState {
+  State: string;
+  Failed: boolean;
+  Restarts: number;
+  StartedAt: string | null;
+  Events: { Type: string; Time: number; DisplayMessage: string }[];
+}
+interface Alloc {
+  ID: string;
+  Name: string;
+  Namespace: string;
+  JobID: string;
+  JobVersion: number;
+  TaskGroup: string;
+  NodeID: string;
+  NodeName: string;
+  ClientStatus: string;
+  DesiredStatus: string;
+  DesiredDescription: string;
+  CreateTime: number;
+  ModifyTime: number;
+  Waiting: Wait[];
+  TaskStates: Record<string, TaskState> | null;
+  DeploymentStatus: { Healthy: boolean | null; Canary: boolean } | null;
+}
+interface WholeAlloc extends Alloc {
+  Resources: Amounts;
+  PreviousAllocation: string;
+  NextAllocation: string;
+  AllocatedResources: { Shared: { Ports: { Label: string; Value: number; HostIP: string }[] } };
+}
+interface Host {
+  ID: string;
+  Name: string;
+  Address: string;
+  Datacenter: string;
+  NodePool: string;
+  NodeClass: string;
+  Drain: boolean;
+  Drivers: Record<string, unknown>;
+  Waiting: Wait[];
+  Attributes: Record<string, string>;
+  Meta: Record<string, string>;
+}
+interface Finding {
+  ID: string;
+  NodeID: string;
+  NodeName: string;
+  Status: string;
+  DetectedAt: string;
+  CreateIndex: number;
+  Resolution: string;
+  Orphans: { Kind: string; AllocID: string; JobID: string; Namespace: string; Evidence: string }[];
+}
+interface LogEvent {
+  index: number;
+  type: string;
+  time: string;
+  actor: string;
+  summary: string;
+  data: any;
+}
+interface Extent {
+  FirstIndex: number;
+  FirstTime: string | null;
+  LastIndex: number;
+  Hot: { Records: number; Bytes: number };
+  Archive: { Segments: number; Bases: number; Bytes: number };
+  LastCompaction: { Index: number; Time: string | null; Cut: number } | null;
+}
+interface Process {
+  Name: string;
+  Services: string[];
+  Projections: { Name: string; Version: number; Cursor: number; Lag: number | null }[];
+  Chore: { Action: string; State: string; Error: string | null } | null;
+}
+interface Story {
+  Kind: Kind;
+  ID: string;
+  Status: string;
+  Omitted: number;
+  Waiting: Wait[];
+  Lines: { Index: number; Time: string; Actor: string; Text: string; Details: string[] }[];
+}

@@ -1,0 +1,182 @@
+//! The web console, in a real browser.
+
+mod browser;
+
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, text};
+use serde_json::json;
+
+use self::browser::{Browser, ESCAPE, HOME, RIGHT};
+
+const SLIDER: &str = "//input[@type = 'range'][not(@disabled)]";
+
+const JOB_FILE: &str = r#"job "web" {
+  group "app" {
+    task "greeter" {
+      driver = "raw_exec"
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "echo hello, console; exec sleep 600"]
+      }
+    }
+  }
+}
+"#;
+
+fn alloc_that_is(status: &str) -> String {
+    format!("//section[@aria-label = 'Allocs']//a[. = '{status}']")
+}
+
+#[test]
+fn a_job_is_run_stopped_and_collected_and_the_slider_shows_it_running() {
+    let cluster = Cluster::with_nodes(1);
+    let Some(browser) = Browser::start(&cluster) else { return };
+    let api = cluster.api();
+    browser.open("/ui/jobs");
+    browser.read("No jobs.");
+    browser.press("Run a job");
+    browser.type_in("//textarea[@name = 'source']", JOB_FILE);
+    browser.press("Plan");
+    browser.read("1 to place");
+    assert_eq!(api.get("jobs"), json!([]));
+    browser.press("Run it");
+    browser.wait_for(&alloc_that_is("running"));
+    cluster.wait_for_tasks("web", 1);
+
+    browser.click("//section[@aria-label = 'Allocs']//td/a");
+    browser.read("hello, console");
+    browser.press("web");
+    browser.wait_for(&alloc_that_is("running"));
+    browser.press("Stop");
+    browser.press("Cancel");
+    assert_eq!(api.get("job/web")["Stop"], false);
+    browser.press("Stop");
+    browser.press("Stop the job");
+    browser.wait_for(&alloc_that_is("complete"));
+    cluster.wait_for_tasks("web", 0);
+    api.collect_garbage();
+    browser.read("No such job now");
+
+    browser.type_in(SLIDER, HOME);
+    browser.read("No such job at this moment");
+    let running = api.events("type=AllocTransitioned").into_iter().find(|it| it["data"]["phase"] == "running");
+    let running = running.and_then(|it| it["index"].as_u64()).expect("it was reported running");
+    browser.type_in(SLIDER, &RIGHT.repeat(running as usize - 1));
+    browser.wait_for(&alloc_that_is("running"));
+    browser.read("The past, read-only");
+    assert!(browser.has("//button[@disabled][. = 'Stop']"));
+
+    let moment = browser.address();
+    assert_eq!(moment, format!("/ui/jobs/web?at={running}"));
+    browser.open(&moment);
+    browser.click("//a[contains(@class, 'life')]");
+    browser.wait_for("//aside//li[contains(., 'user:anonymous')]");
+    browser.type_in("//aside", ESCAPE);
+    browser.type_in("//main", "[");
+    browser.wait_for(&alloc_that_is("pending"));
+    browser.press("Back to now");
+    browser.read("No such job now");
+    browser.assert_no_faults();
+}
+
+#[test]
+fn a_job_is_scaled_promoted_and_reverted_and_a_node_drained() {
+    let cluster = Cluster::with_nodes(2);
+    let Some(browser) = Browser::start(&cluster) else { return };
+    let api = cluster.api();
+    let update = json!({"MaxParallel": 2, "Canary": 1, "MinHealthyTime": 200_000_000});
+    let job = Job::service("web", FOREVER).set("Update", update).set("Migrate", json!({"MinHealthyTime": 200_000_000}));
+    let rolled_out = |version: u64| {
+        api.wait_for("job/web/deployment", |it| it["JobVersion"] == version && it["Status"] == "successful");
+    };
+    api.run(&job);
+    rolled_out(0);
+    browser.open("/ui/jobs/web");
+    browser.press("Scale");
+    browser.type_in("//input[@name = 'count']", "\u{e013}");
+    browser.press("Scale the group");
+    cluster.wait_for_tasks("web", 2);
+    rolled_out(1);
+
+    api.run(&job.count(2).set("Meta", json!({"release": "second"})));
+    browser.read("an operator to promote");
+    browser.press("Promote");
+    browser.press("Promote the canaries");
+    rolled_out(2);
+    browser.press("Revert");
+    browser.press("Revert the job");
+    let reverted = api.wait_for("job/web", |job| job["Version"] == 3);
+    assert_eq!(reverted["Meta"]["release"], json!(null));
+
+    browser.press("Nodes");
+    browser.wait_for("//h1[. = 'Nodes']");
+    browser.press("n1");
+    browser.press("Drain");
+    browser.press("Drain the node");
+    let node = format!("node/{}", text(&api.node("n1")["ID"]));
+    api.wait_for(&node, |node| node["SchedulingEligibility"] == "ineligible" && !node["LastDrain"].is_null());
+    browser.assert_no_faults();
+}
+
+#[test]
+fn markup_in_names_meta_and_logs_stays_text() {
+    const MARKUP: &str = "<img/src=x/onerror=document.title='hit'><b>bold</b>";
+    let cluster = Cluster::with_nodes(1);
+    let Some(browser) = Browser::start(&cluster) else { return };
+    let api = cluster.api();
+    let job = Job::service(MARKUP, &format!("echo \"logged {MARKUP}\"; {FOREVER}"));
+    api.run(&job.set("Name", format!("named {MARKUP}")).set("Meta", json!({"note": format!("noted {MARKUP}")})));
+    let alloc = api.wait_for("allocations", |allocs| allocs[0]["ClientStatus"] == "running")[0].take();
+
+    let (job, alloc, node) = (Api::escape(MARKUP), text(&alloc["ID"]), text(&alloc["NodeID"]));
+    let pages = [
+        ("/ui/".to_owned(), ""),
+        ("/ui/jobs".to_owned(), "named "),
+        (format!("/ui/jobs?find={job}"), "named "),
+        (format!("/ui/jobs/{job}"), "noted "),
+        (format!("/ui/allocs/{alloc}"), "logged "),
+        (format!("/ui/nodes/{node}"), ""),
+        (format!("/ui/events?job={job}"), ""),
+        (format!("/ui/health?why={job}&kind=job"), "Why: job "),
+        (format!("/ui/orphans?why={job}&kind=job"), "Why: job "),
+    ];
+    for (page, lead) in pages {
+        browser.open(&page);
+        browser.wait_for("//main[@aria-busy = 'false']");
+        browser.read(&format!("{lead}{MARKUP}"));
+        assert!(!browser.has("//img[not(@alt)] | //b[. = 'bold']"), "{page}");
+    }
+    browser.assert_no_faults();
+
+    let attempt = "(() => { try { document.body.innerHTML = '<b></b>'; } catch (error) { return error.name; } })()";
+    assert_eq!(browser.ask(attempt), "TypeError", "the policy lets no string become markup");
+}
+
+#[test]
+fn it_says_when_it_is_denied_or_disconnected_and_recovers() {
+    let mut cluster = Cluster::with_nodes(1);
+    let Some(browser) = Browser::start(&cluster) else { return };
+    let secret = cluster.api().put("acl/bootstrap", &json!({}))["SecretID"].take();
+    let api = cluster.api().with_header("X-Nomad-Token", text(&secret));
+    api.run(&Job::service("before", FOREVER));
+    let use_token = |secret: &str| {
+        browser.click("//main//button[. = 'Use a token']");
+        browser.type_in("//input[@name = 'secret']", secret);
+        browser.press("Use it");
+    };
+    browser.open("/ui/jobs");
+    browser.read("Denied");
+    use_token("00000000-0000-4000-8000-000000000000");
+    browser.read("token not found");
+    use_token(text(&secret));
+    browser.read("before");
+
+    cluster.service("server").kill();
+    browser.wait_for("//*[@role = 'alert'][contains(., 'Disconnected')]");
+    browser.read("before");
+    cluster.service("server").start();
+    api.wait_for("agent/health", |_| true);
+    api.run(&Job::service("after", FOREVER));
+    browser.wait_for("//td/a[. = 'after']");
+    assert!(!browser.has("//*[@role = 'alert']"));
+    browser.assert_no_faults();
+}
