@@ -7,6 +7,7 @@
 mod access;
 mod backup;
 mod collecting;
+mod console;
 mod deployment;
 mod discovery;
 mod drivers;
@@ -22,4 +23,5 @@ mod rollouts;
 mod schedules;
 mod scopes;
 mod spine;
+mod tour;
 mod zombies;

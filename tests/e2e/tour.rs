@@ -1,0 +1,31 @@
+//! The commands of `docs/tour.md`, as they are written there.
+
+use std::path::Path;
+use std::process::Command;
+
+use orch_harness::free_port;
+use orch_tests::cluster::{Cluster, Output, orchd};
+
+const TOUR: &str = include_str!("../../docs/tour.md");
+
+#[test]
+fn the_tour_works_as_written() {
+    let cluster = Cluster::without_nats();
+    let blocks = TOUR.split("```sh\n").skip(1).filter_map(|rest| rest.split_once("```"));
+    let script = Vec::from_iter(blocks.map(|(block, _)| block)).join("echo NEXT\n");
+    let (orchd, address) = (orchd(), format!("127.0.0.1:{}", free_port()));
+    let programs = Path::new(orchd.get_program()).parent().expect("orchd lies in a folder");
+
+    let mut shell = Command::new("bash");
+    shell.args(["-exc", &script]).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).env_clear();
+    shell.env("PATH", format!("{}:/usr/bin:/bin", programs.display())).env("USER", "tourist");
+    shell.env("ORCH_HTTP", &address).env("ORCH_ADDR", &address).env("ORCH_DISABLE_DOCKER", "true");
+    let said = Output::of(shell.env("TMPDIR", cluster.dir()).env("MARKERS", cluster.markers())).ok();
+
+    let [_, broken, why, past, _, _] = Vec::from_iter(said.split("NEXT\n"))[..] else { panic!("{said}") };
+    assert!(broken.contains("running"), "{broken}");
+    assert!(why.contains("user:tourist"), "{why}");
+    assert!(past.contains("running") && past.contains("JobCollected"), "{past}");
+    assert_eq!(past.matches("AllocPlaced").count(), 2, "{past}");
+    assert_eq!(cluster.tasks("hello"), []);
+}
