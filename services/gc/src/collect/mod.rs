@@ -28,6 +28,11 @@ use crate::core::Budget;
 const LEAST_REST: Duration = Duration::from_secs(1);
 const REST_PER_ROW: Duration = Duration::from_micros(20);
 
+/// The rest ends early once an alloc has ended for every so many of those rows, or else allocs that end quickly would
+/// pile up faster than ever longer sweeps take them. A sweep then still costs a bounded amount for each that it frees.
+const ROWS_PER_END: usize = 16;
+const LEAST_ENDS: usize = 1_000;
+
 /// One sweep frees what the next can take: allocs, then their job and node, then a ledger that lost a race. The bound
 /// keeps a cluster that never stops changing from holding up the answer.
 const MAX_FORCED_SWEEPS: u32 = 4;
@@ -53,9 +58,20 @@ struct Swept {
     /// Where the view stood when it began.
     from: Index,
     finished: Duration,
-    rest: Duration,
+    rows: usize,
+    /// The fewest ended allocs that a view has held since.
+    fewest_ended: usize,
     /// When the first thing that it left for being too young comes of age.
     ripens: Option<Timestamp>,
+}
+
+impl Swept {
+    fn rest(&self, ended: usize) -> Duration {
+        if ended.saturating_sub(self.fewest_ended) >= LEAST_ENDS.max(self.rows / ROWS_PER_END) {
+            return Duration::ZERO;
+        }
+        LEAST_REST + REST_PER_ROW.saturating_mul(self.rows.try_into().unwrap_or(u32::MAX))
+    }
 }
 
 impl Collector {
@@ -87,6 +103,8 @@ impl Collector {
     }
 
     fn advance(&mut self, view: &View, now: Now) {
+        let ended = view.orphans.ended_allocs();
+        self.last.iter_mut().for_each(|last| last.fewest_ended = last.fewest_ended.min(ended));
         if self.chores.has_remains() {
             return;
         }
@@ -97,8 +115,8 @@ impl Collector {
         if !sweep.advance(view, &mut self.chores, &mut Budget::full()) {
             return;
         }
-        let rest = LEAST_REST + REST_PER_ROW.saturating_mul(sweep.rows().try_into().unwrap_or(u32::MAX));
-        self.last = Some(Swept { from: sweep.from(), finished: now.steady, rest, ripens: sweep.ripens() });
+        let (from, rows, ripens) = (sweep.from(), sweep.rows(), sweep.ripens());
+        self.last = Some(Swept { from, finished: now.steady, rows, fewest_ended: ended, ripens });
         if let Some(forced) = self.forced.as_mut().filter(|forced| forced.sweeps_left > 0) {
             forced.sweeps_left = if sweep.found_any() { forced.sweeps_left - 1 } else { 0 };
         }
@@ -113,10 +131,11 @@ impl Collector {
     fn sweep_due(&self, view: &View, now: Now) -> Option<Duration> {
         let forced = self.forced.is_some_and(|forced| forced.sweeps_left > 0);
         let Some(last) = self.last.filter(|_| !forced) else { return Some(now.steady) };
-        let routine = last.finished.saturating_add(last.rest.max(self.retention.interval));
+        let rest = last.rest(view.orphans.ended_allocs());
+        let routine = last.finished.saturating_add(rest.max(self.retention.interval));
         if view.index() == last.from {
             return Some(routine.max(now.steady.saturating_add(last.ripens?.since(now.wall))));
         }
-        Some(if sweep::is_crowded(view, &self.retention) { last.finished + last.rest } else { routine })
+        Some(if sweep::is_crowded(view, &self.retention) { last.finished + rest } else { routine })
     }
 }

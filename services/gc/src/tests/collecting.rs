@@ -101,6 +101,23 @@ fn past_a_count_the_oldest_go_whatever_their_age() {
 }
 
 #[test]
+fn a_flood_of_ends_cuts_the_rest_between_sweeps_short() {
+    let retention = Retention { max_allocs: 10, ..Retention::default() };
+    let mut world = World::with(&Config { retention, ..Config::default() });
+    let mut held_after = |name: &str, count: u32| {
+        let job = world.submit(name, spec(JobKind::Batch, count));
+        for ordinal in 0..count {
+            world.finish(&job, ordinal, Outcome::Complete);
+        }
+        world.pass(Duration::ZERO);
+        world.view.orphans.ended_allocs()
+    };
+    assert_eq!(held_after("first", 20), 9);
+    assert_eq!(held_after("trickle", 20), 29);
+    assert_eq!(held_after("flood", 1_000), 9);
+}
+
+#[test]
 fn what_is_live_or_open_stays_and_keeps_its_job() {
     let mut world = World::new();
     let mut job = world.submit("web", spec(JobKind::Service, 1));
