@@ -7,6 +7,7 @@ mod data_dir;
 mod dev;
 mod discovery;
 mod flags;
+mod heap;
 mod lobby;
 mod monitor;
 mod probe;
@@ -54,6 +55,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         tracing::debug!("some flags came from {}", file.display());
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    runtime.spawn(heap::keep_trimmed());
     let result = runtime.block_on(assembly::run(cli.command));
     runtime.shutdown_timeout(EXIT_PATIENCE);
     result
