@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::thread;
+use std::time::Duration;
 
 use orch_tests::cluster::{Api, Job, Service};
 
@@ -16,13 +17,17 @@ use crate::table::Figure;
 /// The one setting that is not the default. Without it, gc would take ten minutes to come to rest.
 const FLAGS: &[&str] = &["--compact-after=5s"];
 
+/// An idle Go program collects its garbage every two minutes, and pooled buffers outlive the first collection.
+const NATS_SETTLING: Duration = Duration::from_mins(5);
+
 const MAX_GROWTH: f64 = 1.5;
 const STARTS: usize = 5;
 
 pub fn run(jobs: usize, nodes: usize) -> Vec<Figure> {
     let stretch = jobs.div_ceil(10);
     let (few, many) = (stretch * JOB_ALLOCS, jobs * JOB_ALLOCS);
-    let short = Sample::after_last_stretch(&mut Site::start(FLAGS, nodes, &[]), 0..stretch);
+    let mut small_site = Site::start(FLAGS, nodes, &[]);
+    let short = Sample::after_last_stretch(&mut small_site, 0..stretch);
 
     let mut site = Site::start(FLAGS, nodes, &[]);
     let mut hot_peak = 0.0;
@@ -37,6 +42,9 @@ pub fn run(jobs: usize, nodes: usize) -> Vec<Figure> {
     ];
     await_rest(&site.api);
     let long = Sample::after_last_stretch(&mut site, jobs - stretch..jobs);
+    thread::sleep(NATS_SETTLING);
+    let (short, long) = (short.settled(&mut small_site), long.settled(&mut site));
+    drop(small_site);
 
     let mut compare = |name: &str, unit, of: fn(&Sample) -> f64| {
         figures.push(Figure::new(format!("{name}, after {few}"), of(&short), unit));
@@ -45,10 +53,12 @@ pub fn run(jobs: usize, nodes: usize) -> Vec<Figure> {
     };
     compare("allocs held", "allocs", |it| it.held);
     compare("memory of orchd", "MiB", |it| it.memory);
-    compare("memory of nats-server", "MiB", |it| it.nats_memory);
+    compare("memory of nats-server, settled", "MiB", |it| it.nats_settled);
     compare("largest hot log in the last stretch", "MiB", |it| it.hot_peak);
     compare("start-up", "ms", |it| 1e3 * it.start);
     compare("start-up with no stored state", "ms", |it| 1e3 * it.cold_start);
+    figures.push(Figure::new(format!("memory of nats-server at once, after {few}"), short.nats_memory, "MiB"));
+    figures.push(Figure::new(format!("memory of nats-server at once, after {many}"), long.nats_memory, "MiB"));
 
     let archive = number(&site.api.get("orch/log")["Archive"]["Bytes"]);
     figures.push(Figure::new("archive for an alloc's life", archive / many as f64, "bytes").at_most(500.0));
@@ -56,10 +66,12 @@ pub fn run(jobs: usize, nodes: usize) -> Vec<Figure> {
     figures
 }
 
+#[derive(Default)]
 struct Sample {
     held: f64,
     memory: f64,
     nats_memory: f64,
+    nats_settled: f64,
     hot_peak: f64,
     start: f64,
     cold_start: f64,
@@ -68,13 +80,18 @@ struct Sample {
 impl Sample {
     fn after_last_stretch(site: &mut Site, jobs: Range<usize>) -> Self {
         let hot_peak = churn(&site.api, jobs).max(await_rest(&site.api));
-        // Memory comes first, since the rest disturbs it.
         let (memory, nats_memory) = (memory_mib(site.server_pid()), memory_mib(site.nats_pid()));
+        Self { memory, nats_memory, hot_peak, ..Self::default() }
+    }
+
+    fn settled(self, site: &mut Site) -> Self {
+        // Memory comes first, since the rest disturbs it.
+        let nats_settled = memory_mib(site.nats_pid());
         let held = site.api.list("allocations?task_states=false").len() as f64;
         let server = site.cluster.service("server");
         let start = median((0..STARTS).map(|_| start_up(server.kill())));
         let cold_start = median((0..STARTS).map(|_| start_up(server.kill().delete_state())));
-        Self { held, memory, nats_memory, hot_peak, start, cold_start }
+        Self { held, nats_settled, start, cold_start, ..self }
     }
 }
 
