@@ -76,6 +76,8 @@ fn a_job_runs_with_everything_on_and_no_secret_shows() {
     .ok();
     let task = cluster.wait_for_tasks("web", 1).remove(0);
     until("its output", || (run(&deployer, &["alloc", "logs", &task.alloc]).stdout == "hi\n").then_some(()));
+    assert_eq!(run(&root, &["alloc", "exec", &task.alloc, "cat", "../alloc/logs/task.stdout.0"]).ok(), "hi\n");
+    assert_eq!(run(&deployer, &["alloc", "fs", &task.alloc, "alloc/logs/task.stdout.0"]).ok(), "hi\n");
     assert!(run(&deployer, &["events", "tail", "--no-follow"]).ok().contains("user:ci"));
     assert!(run(&deployer, &["node", "status"]).stderr.contains("node:read"));
 
@@ -87,6 +89,8 @@ fn a_job_runs_with_everything_on_and_no_secret_shows() {
         &["job", "run", "--detach", &file("private.json", &private.set_in_tasks("Config", config).to_string())],
     )
     .ok();
+    assert!(run(&deployer, &["job", "inspect", "--hcl", "private"]).stderr.contains("only a management token"));
+    assert!(run(&root, &["job", "inspect", "--hcl", "private"]).ok().contains("correct horse"));
     let mut haystack: Vec<_> = files(&cluster.dir().join("server")).into_values().collect();
     let run_root = |cluster: &Cluster, args: &[&str]| https(cluster, &secrets, &root, args);
     haystack.extend(files(&cluster.nats().store_dir(0)).into_values());

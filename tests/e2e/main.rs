@@ -15,6 +15,7 @@ mod full_disk;
 mod health;
 mod history;
 mod input;
+mod live;
 mod monitoring;
 mod operating;
 mod orphans;

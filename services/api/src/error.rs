@@ -74,6 +74,10 @@ pub enum Error {
     UnknownVariable(VariableKey),
     #[error("a variable's items may take {} bytes, with their names; split it", limits::VARIABLE_BYTES)]
     VariableTooLarge,
+    #[error("job source not found: that version is not kept, or was submitted without its file")]
+    NoSource,
+    #[error("job source not found: it holds a registry password, so only a management token may read it")]
+    SourceWithheld,
     #[error("policy not found: no job has the scaling policy {0}")]
     UnknownScalingPolicy(ScalingId),
 
@@ -181,7 +185,7 @@ impl Error {
             Rejected(Launch(_)) => StatusCode::BAD_REQUEST,
             Rejected(Operation(refusal)) => refusal_status(refusal),
             Rejected(Scope(rejection)) => scope_status(rejection),
-            UnknownScalingPolicy(_) => StatusCode::NOT_FOUND,
+            UnknownScalingPolicy(_) | NoSource | SourceWithheld => StatusCode::NOT_FOUND,
             UnknownVariable(_) => StatusCode::NOT_FOUND,
             VariableTooLarge => StatusCode::BAD_REQUEST,
             Rejected(VariableChanged { .. }) => StatusCode::CONFLICT,

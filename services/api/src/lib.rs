@@ -6,6 +6,7 @@
 pub mod access;
 mod catalog;
 mod console;
+mod connections;
 mod consul;
 pub mod core;
 pub mod dns;
@@ -18,6 +19,7 @@ mod local;
 pub mod metrics;
 mod nomad;
 mod past;
+mod remote;
 pub mod routes;
 mod wakeups;
 mod why;
@@ -35,6 +37,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::keyring::Keyring;
+use crate::connections::Bounds;
 use crate::dns::Dns;
 use crate::error::Lag;
 use crate::listener::Listener;
@@ -155,11 +158,12 @@ impl Service {
     pub async fn serve(self, listener: Listener) {
         let Self { api, committer, discovery: Discovery { consul, dns } } = self;
         let shutdown = &api.shutdown;
+        let bounds = Bounds::for_one_of(1 + usize::from(consul.is_some()));
         let listeners =
             [(listener, routes::router(&api))].into_iter().chain(consul.map(|it| (it, consul::router(&api))));
-        let serving = join_all(listeners.map(|(listener, router)| {
-            axum::serve(listener, router).with_graceful_shutdown(shutdown.clone().cancelled_owned()).into_future()
-        }));
+        let serving = join_all(
+            listeners.map(|(listener, router)| connections::serve(listener, router, bounds, shutdown.clone())),
+        );
         let resolving = OptionFuture::from(dns.map(|dns| dns.serve(&api)));
         let overdue = async {
             shutdown.cancelled().await;

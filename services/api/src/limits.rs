@@ -17,6 +17,14 @@ pub const WAITING_LOOKUPS: usize = 65_536;
 pub const VARIABLE_BYTES: usize = 64 * 1024;
 /// Bytes in the message and meta of a request to scale, and in the meta of a drain.
 pub const NOTE_BYTES: usize = 4_096;
+/// Bytes in a job's source with its variables. Sealed, they still fit in one record with the largest job.
+pub const SOURCE_BYTES: usize = 160 * 1024;
+/// Bytes in the path of an alloc's file, or of a program to run in a task.
+pub const PATH_BYTES: usize = 4_096;
+/// Pieces of one folder's listing, of up to 1,000 entries each.
+pub const FOLDER_PAGES: usize = 100;
+/// Bytes in one message from the client of an exec.
+pub const EXEC_MESSAGE_BYTES: usize = 1024 * 1024;
 /// Allocs whose health one request sets.
 pub const VERDICTS: usize = 500;
 
@@ -44,11 +52,16 @@ pub const READ_RETRY_TIME: Duration = Duration::from_secs(2);
 /// Between attempts while the log is away.
 pub const OUTAGE_PAUSE: Duration = Duration::from_millis(100);
 
+/// It leaves room beside the blocked queries and the streams.
+pub const CONNECTIONS: usize = 20_000;
+/// How long a connection may wait for a request's head. Go's clients give theirs up sooner, and so never race with it.
+pub const IDLE_TIME: Duration = Duration::from_mins(2);
+
 pub const BLOCKED_QUERIES: usize = 16_384;
 pub const DEFAULT_WAIT: Duration = Duration::from_mins(5);
 pub const LONGEST_WAIT: Duration = Duration::from_mins(10);
 
-/// Event and log streams that are open at once.
+/// Streams of events, logs, files and commands that are open at once.
 pub const STREAMS: usize = 512;
 /// An event stream is never silent for longer than this.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);

@@ -18,7 +18,7 @@ use ureq::unversioned::transport::{
 };
 
 /// Trusts the authorities in `ca_file`, or without one the system's.
-pub fn agent(config: Config, ca_file: Option<&str>) -> Result<Agent> {
+pub fn client_config(ca_file: Option<&str>) -> Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     if let Some(file) = ca_file {
         let pem = fs::read(file).with_context(|| format!("cannot read the CA certificate {file}"))?;
@@ -30,7 +30,11 @@ pub fn agent(config: Config, ca_file: Option<&str>) -> Result<Agent> {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the NATS client uses too")]
     let builder =
         ClientConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions()?;
-    let tls = Tls(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()));
+    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
+}
+
+pub fn agent(config: Config, ca_file: Option<&str>) -> Result<Agent> {
+    let tls = Tls(client_config(ca_file)?);
     let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(tls);
     Ok(Agent::with_parts(config, connector, DefaultResolver::default()))
 }

@@ -20,7 +20,7 @@ mod signal;
 mod sys;
 mod wire;
 
-pub use agent::{Config, Keepers, SpawnerCommand};
+pub use agent::{Config, Ends, Keepers, Session, SpawnerCommand, Usage};
 pub use attempt::{Attempt, AttemptId, Exit, Label, Outcome, Standing, Started, Visited};
 pub use cgroup::Tracking;
 pub use error::{Error, Failure, Limit};

@@ -35,7 +35,7 @@ impl ProcessId {
     }
 
     /// The start time is checked after the pidfd is opened, so the pidfd cannot be of a successor with the same pid.
-    fn pidfd(self) -> io::Result<Option<OwnedFd>> {
+    pub fn pidfd(self) -> io::Result<Option<OwnedFd>> {
         let Some(pid) = i32::try_from(self.pid).ok().and_then(Pid::from_raw) else { return Ok(None) };
         let pidfd = pidfd_open(pid, PidfdFlags::empty());
         if self.exists()? { if_present(pidfd) } else { Ok(None) }

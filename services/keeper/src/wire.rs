@@ -27,7 +27,15 @@ pub struct Request {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Visit {
     pub main: ProcessId,
-    pub timeout: Duration,
+    pub manner: Manner,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Manner {
+    /// The reply holds the start of the output.
+    Timed(Duration),
+    /// The far ends of the command's streams are passed to the agent before the reply.
+    Session { terminal: bool },
 }
 
 #[derive(Serialize, Deserialize)]

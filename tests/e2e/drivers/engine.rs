@@ -43,7 +43,8 @@ impl Engine {
         fs::create_dir_all(root.join("bin"))
             .and_then(|()| fs::copy(BUSYBOX, root.join("bin/busybox")))
             .expect("a copy");
-        for tool in ["sh", "sleep", "cat", "grep", "printf", "httpd", "id", "touch", "tail", "hostname", "seq"] {
+        for tool in ["sh", "sleep", "cat", "grep", "printf", "httpd", "id", "touch", "tail", "hostname", "seq", "stty"]
+        {
             std::os::unix::fs::symlink("busybox", root.join("bin").join(tool)).expect("a link");
         }
         // It sets this test's image apart from any other's.

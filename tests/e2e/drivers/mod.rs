@@ -1,5 +1,6 @@
 //! The `docker` and `exec` drivers, host volumes, and networks.
 
+mod commands;
 mod containers;
 mod engine;
 mod exec;

@@ -11,5 +11,5 @@ pub use dig::dig;
 pub use nats::Nats;
 pub use port::free_port;
 pub use process::Process;
-pub use tool::{nats_server, nomad, traefik};
+pub use tool::{nats_server, nomad, python_nomad, traefik};
 pub use wait::{PATIENCE, eventually, until};

@@ -42,6 +42,19 @@ pub fn nomad() -> &'static Path {
     TOOL.path()
 }
 
+/// A Python that has the package python-nomad.
+pub fn python_nomad() -> &'static Path {
+    static TOOL: Tool = Tool {
+        name: "python-nomad",
+        variable: "ORCH_TEST_PYTHON_NOMAD",
+        asks_version: "--version",
+        oldest: (2, 1),
+        getter: ("get-python-nomad", &[]),
+        found: OnceLock::new(),
+    };
+    TOOL.path()
+}
+
 pub fn traefik() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "traefik",

@@ -37,6 +37,7 @@ impl Need {
     pub const SUBMIT_OBJECT: Self = Self::Object(&[Capability::SubmitJob]);
     pub const READ_NODE: Self = Self::Node(Level::Read);
     pub const WRITE_NODE: Self = Self::Node(Level::Write);
+    pub const SEARCH: Self = Self::Any(&[Self::READ_JOB, Self::READ_NODE, Self::Variables(VariableCapability::List)]);
     /// For what shows events, each of which must pass [`Caller::sees_event`](super::Caller::sees_event).
     pub const READ_EVENTS: Self = Self::Any(&[Self::READ_OBJECT, Self::READ_NODE, Self::Operator(Level::Read)]);
 

@@ -117,7 +117,7 @@ pub enum Rejection {
     UnknownJob(JobKey),
     #[error("alloc not found: there is no alloc {0}; it may have been collected")]
     UnknownAlloc(AllocId),
-    #[error("alloc {0} has ended, and has no task to restart or signal")]
+    #[error("alloc {0} has ended, and has no task to restart, signal or run a command in")]
     AllocEnded(AllocId),
     #[error("node not found: there is no node {0}; it may have been collected")]
     UnknownNode(NodeId),

@@ -29,6 +29,7 @@ use crate::Api;
 use crate::error::{Error, Result};
 
 pub const JSON: &str = "application/json";
+pub const TEXT: &str = "text/plain; charset=utf-8";
 
 /// The one variable part of a route's path, unescaped.
 pub struct Id<T>(pub T);

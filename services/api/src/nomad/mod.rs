@@ -10,6 +10,7 @@ pub mod diff;
 pub mod drain;
 pub mod eval;
 pub mod event;
+pub mod files;
 pub mod finding;
 pub mod job;
 pub mod node;
@@ -19,6 +20,7 @@ pub mod scaling;
 pub mod scope;
 pub mod service;
 mod task;
+pub mod usage;
 pub mod variable;
 pub mod waiting;
 

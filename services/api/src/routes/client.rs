@@ -1,17 +1,14 @@
-//! What is asked of one node: its allocs' checks, restarts and signals, and its metadata.
+//! What is asked of one node: its allocs' checks, restarts and signals, its metadata, and what it and they use.
 //!
 //! A request is recorded with its sender before the node hears of it, so nothing is done that the log does not show.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use axum::response::Response;
-use orch_events::bus::Topic;
 use orch_events::live::{MetaChanges, NodeMeta, NodeRefusal, NodeRequest};
 use orch_events::service::CheckStatus;
 use orch_events::task::Action;
 use orch_events::{AllocId, Name, NodeId};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -20,9 +17,9 @@ use crate::Api;
 use crate::core::{Command, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Read, Write};
+use crate::nomad::usage;
 use crate::wakeups::Watch;
 
-const ANSWER_TIME: Duration = Duration::from_secs(10);
 /// Bytes in a task's name or a signal's, and in one change of a node's metadata.
 const NAME_BYTES: usize = 128;
 const META_BYTES: usize = 16 * 1024;
@@ -103,16 +100,32 @@ async fn act(write: Write, alloc: AllocId, task: Option<Name>, action: Action) -
         write.submit(Command::Act { alloc, task: task.clone(), action: action.clone() }, |_| json!({})).await?;
     let node = write.api.replica.read().cluster.alloc(alloc).map(|row| row.node());
     let request = NodeRequest::Act { alloc, task, action, by: write.actor.to_string().into() };
-    ask::<()>(&write.api, node.ok_or(Rejection::UnknownAlloc(alloc))?, &request).await?;
+    write.api.ask_node::<()>(node.ok_or(Rejection::UnknownAlloc(alloc))?, &request).await?;
     Ok(answer)
+}
+
+pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
+    let read = read.of_the_present()?;
+    let node = read.node_of(alloc).await?;
+    read.answer(&usage::of_alloc(&read.api.ask_node(node, &NodeRequest::MeasureAlloc(alloc)).await?))
+}
+
+pub async fn host_usage(read: Read) -> Result<Response> {
+    let read = read.of_the_present()?;
+    let node = named_node(&read).await?;
+    read.answer(&usage::of_host(&read.api.ask_node(node, &NodeRequest::MeasureHost).await?))
 }
 
 pub async fn meta(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
+    let node = named_node(&read).await?;
+    read.answer(&meta_view(read.api.ask_node(node, &NodeRequest::Meta(MetaChanges::new())).await?))
+}
+
+async fn named_node(read: &Read) -> Result<NodeId> {
     let node = node_id(&read.api, read.params.text("node_id"))?;
     let (_, known) = read.look(&Watch::Node(node), |cluster| cluster.node(node).is_some()).await?;
-    known.then_some(()).ok_or(Rejection::UnknownNode(node))?;
-    read.answer(&meta_view(ask(&read.api, node, &NodeRequest::Meta(MetaChanges::new())).await?))
+    Ok(known.then_some(node).ok_or(Rejection::UnknownNode(node))?)
 }
 
 #[derive(Default, Deserialize)]
@@ -134,7 +147,7 @@ pub async fn set_meta(write: Write, Json(wish): Json<MetaWish>) -> Result<Respon
         return Err(Error::Invalid { name: "Meta", expected });
     }
     write.submit(Command::ChangeNodeMeta { node, changes: changes.clone() }, drop).await?;
-    write.answer(&meta_view(ask(&write.api, node, &NodeRequest::Meta(changes)).await?))
+    write.answer(&meta_view(write.api.ask_node(node, &NodeRequest::Meta(changes)).await?))
 }
 
 pub(super) fn node_id(api: &Api, given: Option<&str>) -> Result<NodeId> {
@@ -146,9 +159,4 @@ pub(super) fn node_id(api: &Api, given: Option<&str>) -> Result<NodeId> {
 
 fn meta_view(meta: NodeMeta) -> serde_json::Value {
     json!({"Meta": meta.merged(), "Static": meta.configured, "Dynamic": meta.dynamic})
-}
-
-async fn ask<T: DeserializeOwned>(api: &Api, node: NodeId, request: &NodeRequest) -> Result<T> {
-    let reply = api.bus.ask::<_, Result<T, NodeRefusal>>(Topic::Node(node), request, ANSWER_TIME).await;
-    Ok(reply.map_err(|cause| Error::NodeUnreachable { node, cause })??)
 }

@@ -4,36 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use orch_events::bus::Topic;
 use orch_events::live::{
-    LogChunk, LogOrigin, LogPosition, LogStream, MAX_LOG_CHUNK_BYTES, MAX_LOG_WAIT, NodeRefusal, NodeRequest, ReadLog,
+    LogChunk, LogOrigin, LogPosition, LogStream, MAX_LOG_CHUNK_BYTES, MAX_LOG_WAIT, NodeRequest, ReadLog,
 };
 use orch_events::{AllocId, NodeId};
-use serde_json::json;
 
 use crate::Api;
-use crate::core::Rejection;
 use crate::error::{Error, Result};
-use crate::http::{Id, JSON, Params, Read, StreamSlot};
-use crate::wakeups::Watch;
-
-/// How long a node has to answer, on top of the time that it is asked to wait.
-const ANSWER_TIME: Duration = Duration::from_secs(5);
-
-/// A stream outlasts a restart of its node's agent: it asks this often, with this pause, before it gives up.
-const ATTEMPTS: u32 = 30;
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+use crate::http::{Id, JSON, Params, Read, StreamSlot, TEXT};
+use crate::nomad::files::{HEARTBEAT, data_frame};
 
 pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
     let request = first_request(alloc, &read.params)?;
     let (follow, plain) = (read.params.flag("follow")?, read.params.flag("plain")?);
-    let (_, node) = read.look(&Watch::Alloc(alloc), |cluster| cluster.alloc(alloc).map(|row| row.node())).await?;
-    let node = node.ok_or(Rejection::UnknownAlloc(alloc))?;
+    let node = read.node_of(alloc).await?;
     let slot = StreamSlot::take(&read.api)?;
 
     let mut tail = Tail { api: Arc::clone(&read.api), node, request, plain, end: None };
@@ -49,7 +36,7 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     });
     let frames = stream::iter([Ok(first)]).chain(rest);
     let shutdown = read.api.shutdown.clone().cancelled_owned();
-    Ok(slot.respond(if plain { "text/plain; charset=utf-8" } else { JSON }, frames.take_until(shutdown)))
+    Ok(slot.respond(if plain { TEXT } else { JSON }, frames.take_until(shutdown)))
 }
 
 fn first_request(alloc: AllocId, params: &Params) -> Result<ReadLog> {
@@ -59,13 +46,15 @@ fn first_request(alloc: AllocId, params: &Params) -> Result<ReadLog> {
         Some("stderr") => LogStream::Stderr,
         _ => return Err(Error::Invalid { name: "type", expected: "stdout or stderr" }),
     };
-    let offset = params.number("offset")?.unwrap_or(0);
-    let from = match params.text("origin") {
-        Some("start") | None => LogOrigin::Start(offset),
-        Some("end") => LogOrigin::End(offset),
-        Some(_) => return Err(Error::Invalid { name: "origin", expected: "start or end" }),
-    };
+    let (offset, from_end) = origin(params)?;
+    let from = if from_end { LogOrigin::End(offset) } else { LogOrigin::Start(offset) };
     Ok(ReadLog { alloc, task: task.into(), stream, from, max_bytes: MAX_LOG_CHUNK_BYTES, wait: Duration::ZERO })
+}
+
+/// The offset to read from, and whether it counts back from the end.
+pub(super) fn origin(params: &Params) -> Result<(u64, bool)> {
+    let is_end = |text: &str| matches!(text, "start" | "end").then_some(text == "end");
+    Ok((params.number("offset")?.unwrap_or(0), params.read("origin", "start or end", is_end)?.unwrap_or(false)))
 }
 
 struct Tail {
@@ -80,23 +69,11 @@ struct Tail {
 
 impl Tail {
     async fn ask(&self, request: ReadLog) -> Result<LogChunk> {
-        let (node, patience) = (self.node, request.wait + ANSWER_TIME);
-        let reply: Result<LogChunk, NodeRefusal> =
-            (self.api.bus.ask(Topic::Node(node), &NodeRequest::ReadLog(request), patience).await)
-                .map_err(|cause| Error::NodeUnreachable { node, cause })?;
-        Ok(reply?)
+        self.api.ask_node(self.node, &NodeRequest::ReadLog(request)).await
     }
 
     async fn ask_patiently(&self) -> Result<LogChunk> {
-        for _ in 1..ATTEMPTS {
-            match self.ask(self.request.clone()).await {
-                Err(Error::NodeUnreachable { .. } | Error::NodeRefused(NodeRefusal::Busy)) => {
-                    tokio::time::sleep(RETRY_PAUSE).await;
-                }
-                answer => return answer,
-            }
-        }
-        self.ask(self.request.clone()).await
+        self.api.ask_node_patiently(self.node, &NodeRequest::ReadLog(self.request.clone())).await
     }
 
     /// What to send for `chunk`, and the tail that reads on unless that was the last.
@@ -105,10 +82,10 @@ impl Tail {
         let frame = if self.plain || (done && chunk.data.is_empty()) {
             chunk.data.clone()
         } else if chunk.data.is_empty() {
-            Bytes::from_static(b"{}")
+            HEARTBEAT
         } else {
             let file = format!("alloc/logs/{}.{}.{}", self.request.task, self.request.stream.as_str(), chunk.next.file);
-            json!({"Data": BASE64.encode(&chunk.data), "File": file, "Offset": chunk.next.offset}).to_string().into()
+            data_frame(&file, &chunk.data, chunk.next.offset)
         };
         self.request.from = LogOrigin::At(chunk.next);
         self.request.wait = if self.end.is_none() { MAX_LOG_WAIT } else { Duration::ZERO };

@@ -7,6 +7,8 @@ mod client;
 mod deployments;
 mod evals;
 mod events;
+mod exec;
+mod files;
 mod gc;
 mod glance;
 mod jobs;
@@ -20,7 +22,9 @@ mod projections;
 mod replay;
 mod scaling;
 mod scopes;
+mod search;
 mod services;
+mod source;
 mod status;
 pub(crate) mod stream;
 mod submit;
@@ -47,7 +51,7 @@ use crate::http::guard::guard;
 const JOB: &str = "/v1/job/{id}";
 
 /// What follows a job's ID in the routes of Nomad's that orch does not serve. None may pass for a part of the ID.
-const UNSERVED_JOB_ROUTES: &[&str] = &["/action", "/actions", "/dispatch/payload", "/submission"];
+const UNSERVED_JOB_ROUTES: &[&str] = &["/dispatch/payload"];
 
 pub struct Route {
     pub verb: Verb,
@@ -99,6 +103,9 @@ pub fn table() -> Vec<Route> {
         Delete.at("/v1/job/{id}", Need::SUBMIT_JOB, jobs::stop),
         Get.at("/v1/job/{id}/summary", Need::READ_JOB, jobs::summary),
         Get.at("/v1/job/{id}/versions", Need::READ_JOB, versions::list),
+        Get.at("/v1/job/{id}/submission", Need::READ_JOB, source::read),
+        Get.at("/v1/job/{id}/actions", Need::READ_JOB, exec::actions),
+        Get.at("/v1/job/{id}/action", Need::Object(&[AllocExec]), exec::action),
         Get.at("/v1/job/{id}/allocations", Need::READ_JOB, allocs::of_job),
         Get.at("/v1/job/{id}/evaluations", Need::READ_JOB, evals::of_job),
         Put.at("/v1/job/{id}/evaluate", Need::SUBMIT_JOB, jobs::evaluate),
@@ -143,11 +150,21 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/operator/scheduler/configuration", Need::Operator(Level::Read), operator::read),
         Put.at("/v1/operator/scheduler/configuration", Need::Operator(Level::Write), operator::set),
         Get.at("/v1/client/fs/logs/{id}", Need::Object(&[ReadLogs, ReadFs]), logs::read),
+        Get.at("/v1/client/fs/ls/{id}", Need::Object(&[ReadFs]), files::list),
+        Get.at("/v1/client/fs/stat/{id}", Need::Object(&[ReadFs]), files::stat),
+        Get.at("/v1/client/fs/cat/{id}", Need::Object(&[ReadFs]), files::read),
+        Get.at("/v1/client/fs/readat/{id}", Need::Object(&[ReadFs]), files::read),
+        Get.at("/v1/client/fs/stream/{id}", Need::Object(&[ReadFs]), files::stream),
+        Get.at("/v1/client/allocation/{id}/exec", Need::Object(&[AllocExec]), exec::in_alloc),
+        Get.at("/v1/client/allocation/{id}/stats", Need::READ_OBJECT, client::alloc_usage),
+        Get.at("/v1/client/stats", Need::READ_NODE, client::host_usage),
         Get.at("/v1/client/allocation/{id}/checks", Need::READ_OBJECT, client::checks),
         Put.at("/v1/client/allocation/{id}/restart", Need::Object(&[AllocLifecycle]), client::restart),
         Put.at("/v1/client/allocation/{id}/signal", Need::Object(&[AllocLifecycle]), client::signal),
         Get.at("/v1/client/metadata", Need::READ_NODE, client::meta),
         Put.at("/v1/client/metadata", Need::WRITE_NODE, client::set_meta),
+        Put.at("/v1/search", Need::SEARCH, search::by_prefix),
+        Put.at("/v1/search/fuzzy", Need::SEARCH, search::by_name),
         Get.at("/v1/status/leader", Need::Public, agent::leader),
         Get.at("/v1/regions", Need::Public, agent::regions),
         Get.at("/v1/agent/health", Need::Public, agent::health),

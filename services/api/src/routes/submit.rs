@@ -6,12 +6,13 @@ use axum::response::Response;
 use orch_events::job::JobVersion;
 use orch_events::{Incarnation, Index, Version};
 use orch_jobspec::file;
-use orch_jobspec::json::{Finding, Translated, from_model, to_model};
+use orch_jobspec::json::{Translated, from_model, to_model};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use super::jobs::same_job;
+use super::source::{self, Source};
 use crate::core::{Command, check_job};
 use crate::error::{Error, Result, bullets};
 use crate::http::{Id, Json, Params, Read, Write};
@@ -31,6 +32,8 @@ pub struct Submission {
     preserve_counts: Option<bool>,
     preserve_resources: Option<bool>,
     eval_priority: Option<i64>,
+    #[serde(rename = "Submission")]
+    source: Option<Source>,
     /// For a plan.
     pub diff: Option<bool>,
 }
@@ -89,10 +92,14 @@ pub async fn register_at(write: Write, Id(id): Id<String>, Json(body): Json<Subm
     register_as(Some(id), write, body).await
 }
 
-async fn register_as(id: Option<String>, write: Write, body: Submission) -> Result<Response> {
+async fn register_as(id: Option<String>, write: Write, mut body: Submission) -> Result<Response> {
+    let source = body.source.take();
     let check_index = (body.enforce_index == Some(true)).then(|| body.job_modify_index.unwrap_or_default());
     let Translated { key, spec, stop, warnings } = translate(&write.api, &write.params, id, body).await?;
-    let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index, source: None };
+    write.params.caller().admit_to(&key)?;
+    let mut warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
+    let source = source::seal(&write.api, &key, source).await.map_err(|warning| warnings.push(warning)).ok().flatten();
+    let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index, source };
     write.submit(command, |reply| JobWritten::from(reply).with_warnings(warned(&warnings))).await
 }
 
@@ -150,7 +157,7 @@ fn with_defaults(job: &Value) -> Result<Value> {
     Ok(job)
 }
 
-pub(super) fn warned(warnings: &[Finding]) -> String {
+pub(super) fn warned(warnings: &[impl ToString]) -> String {
     bullets("the job has warnings:", warnings)
 }
 

@@ -266,3 +266,27 @@ fn streams_and_blocked_queries_end_with_their_token() {
         assert!(!String::from_utf8_lossy(&seen).contains("later") && !error.to_string().contains("timeout"), "{error}");
     }
 }
+
+#[test]
+fn a_search_finds_only_what_its_token_may_see() {
+    let (site, _) = start();
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    site.add_node();
+    (0..21).for_each(|number| drop(root.put("/v1/jobs", json!({"Job": job(&format!("n1-{number:02}"))})).json()));
+    site.place([api.placement("n1-07", 0xabcd_0000)]);
+    let (reader, watcher) = (root.issue("reader", READER), root.issue("watcher", r#"node { policy = "read" }"#));
+    let counts = |user: &User<'_>, route: &str, text: &str| {
+        let found = user.put(route, json!({"Text": text, "Context": "all"})).json();
+        ["jobs", "allocs", "nodes"].map(|kind| found["Matches"][kind].as_array().unwrap().len())
+    };
+    for (user, by_id, by_name) in
+        [(&root, [0, 1, 1], [21, 1, 1]), (&reader, [0, 1, 0], [21, 1, 0]), (&watcher, [0, 0, 1], [0, 0, 1])]
+    {
+        assert_eq!((counts(user, "/v1/search", "abc"), counts(user, "/v1/search/fuzzy", "N1")), (by_id, by_name));
+    }
+    let found = reader.put("/v1/search", json!({"Prefix": "n1", "Context": "jobs"})).json();
+    assert_eq!(json!([found["Matches"]["jobs"][19], found["Truncations"]]), json!(["n1-19", {"jobs": true}]));
+    reader.put("/v1/search", json!({"Context": "cats"})).fails(400, "Context");
+    reader.put("/v1/search/fuzzy", json!({"Text": "n", "Context": "all"})).fails(400, "2 characters");
+}

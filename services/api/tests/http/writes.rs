@@ -121,3 +121,33 @@ fn two_services_never_give_out_the_same_version() {
     let versions = column(&other.get("/v1/job/web/versions").json()["Versions"], "Version");
     assert_eq!(versions, (0..20).rev().collect::<Value>());
 }
+
+#[test]
+fn a_source_is_sealed_and_goes_with_its_version() {
+    let (site, api) = start();
+    let submit = |priority: u8, text: &str| {
+        let mut job = job("web");
+        job["Priority"] = priority.into();
+        let source = json!({"Source": text, "Format": "hcl2", "VariableFlags": {"key": "hunter2"}});
+        api.put("/v1/jobs", json!({"Job": job, "Submission": source})).json()
+    };
+    let read = |version: u8| api.get(&format!("/v1/job/web/submission?version={version}"));
+    submit(1, "first");
+    submit(1, "reworded");
+    submit(2, "second");
+    api.put("/v1/job/web/revert", json!({"JobVersion": 0})).json();
+    assert_eq!([0, 1, 2].map(|version| read(version).json()["Source"].take()), ["reworded", "second", "reworded"]);
+    assert_eq!(read(1).json()["VariableFlags"]["key"], "hunter2");
+    let stored: Vec<u8> = site.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
+    assert!(!String::from_utf8_lossy(&stored).contains("hunter2"));
+
+    assert!(submit(3, &"#".repeat(200_000))["Warnings"].as_str().unwrap().contains("source is not kept"));
+    read(3).fails(404, "job source not found");
+    let orch_events::alloc::Placement { job, incarnation, .. } = api.placement("web", 1);
+    let versions = vec![orch_events::Version(1)];
+    site.append(
+        orch_events::Subject::Intent,
+        vec![orch_events::Event::JobVersionsCollected { job, incarnation, versions }],
+    );
+    read(1).fails(404, "job source not found");
+}

@@ -10,6 +10,8 @@ pub const NAME_BYTES: usize = 256;
 pub const SHORT_NAME_BYTES: usize = 128;
 pub const GROUPS: usize = 1_000;
 pub const TASKS: usize = 128;
+/// In one task.
+pub const ACTIONS: usize = 128;
 pub const COUNT: u32 = Group::MAX_COUNT;
 /// Ports in a group.
 pub const PORTS: usize = 1_024;

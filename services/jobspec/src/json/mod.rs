@@ -6,6 +6,7 @@
 //! To support a block that is refused today: delete its line in `unsupported.rs`, read it where its parent is read,
 //! and write it in `write.rs`.
 
+mod action;
 mod constraint;
 mod cursor;
 mod docker;

@@ -76,7 +76,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         kill_timeout: kill_timeout.unwrap_or(DEFAULT_KILL_TIMEOUT),
         shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
-        actions: Vec::new(),
+        actions: super::action::read_all(task),
         leader,
         payload_file: launch::payload_file(task),
         services: service::read_all(task),

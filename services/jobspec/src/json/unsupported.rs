@@ -30,7 +30,6 @@ pub const NETWORK: &[Unsupported] = &[when_set("CNI", "cni")];
 pub const RESTART: &[Unsupported] = &[when_set("RenderTemplates", "render_templates")];
 
 pub const TASK: &[Unsupported] = &[
-    when_set("Actions", "action"),
     when_set("Artifacts", "artifact"),
     when_present("CSIPluginConfig", "csi_plugin"),
     when_set("Identities", "identity"),

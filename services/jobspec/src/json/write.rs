@@ -103,6 +103,7 @@ fn task(group: &Group, task: &Task) -> Value {
         },
         "VolumeMounts": list(task.volume_mounts.iter().map(volume::write_mount)),
         "Services": list(task.services.iter().map(service::write)),
+        "Actions": list(task.actions.iter().map(super::action::write)),
         "Leader": task.leader,
         "DispatchPayload": task.payload_file.as_ref().map(|file| json!({"File": file})),
         "Lifecycle": task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar})),

@@ -3,7 +3,9 @@
 mod census;
 mod inspect;
 mod observe;
+mod session;
 mod spawner;
+mod usage;
 mod warden;
 mod watch;
 
@@ -16,14 +18,16 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use self::inspect::Inspector;
+pub use self::session::{Ends, Session};
 use self::spawner::Spawner;
+pub use self::usage::Usage;
 use self::warden::WardenHandle;
 use self::watch::Watch;
 use crate::cgroup::{Hierarchies, Plan};
 use crate::error::Context;
 use crate::process::ProcessId;
 use crate::record::Folder;
-use crate::wire::{Reply, Request, Visit};
+use crate::wire::{Manner, Reply, Request, Visit};
 use crate::{
     Attempt, AttemptId, Error, Failure, Kill, Label, Launch, Signal, Standing, Started, Tracking, Visited, name,
 };
@@ -141,16 +145,34 @@ impl Keepers {
     ///
     /// It is for a process, not a container. The attempt's cgroup and sandbox are joined as they are.
     pub fn visit(&self, launch: &Launch, timeout: Duration) -> Result<Visited, Error> {
-        let id = launch.id.clone();
-        let standing = self.warden.call(move |warden| warden.look(&id))?.map(|attempt| attempt.standing);
-        let Some(Standing::Running(Started { pid, start_ticks, .. })) = standing else {
-            return Err(Error::NotRunning(launch.id.clone()));
-        };
-        let request = self.request(launch, Some(Visit { main: ProcessId { pid, start_ticks }, timeout }))?;
+        let visit = Visit { main: self.main_process(&launch.id)?, manner: Manner::Timed(timeout) };
+        let request = self.request(launch, Some(visit))?;
         Ok(self
             .spawner
             .ask(&request, timeout)?
             .ok_or_else(|| Failure::new("the task spawner did not run the command"))?)
+    }
+
+    /// As [`visit`](Self::visit), but it returns once the command runs, with the far ends of its streams.
+    pub fn attend(&self, launch: &Launch, terminal: bool) -> Result<Session, Error> {
+        let visit = Visit { main: self.main_process(&launch.id)?, manner: Manner::Session { terminal } };
+        Ok(Session::begin(self.spawner.send(&self.request(launch, Some(visit))?, Duration::ZERO)?)?)
+    }
+
+    /// What an attempt that is no container uses. One that does not run uses nothing.
+    pub fn usage(&self, id: &AttemptId) -> Result<Usage, Error> {
+        match self.main_process(id) {
+            Err(Error::NotRunning(_)) => Ok(Usage::default()),
+            main => Ok(Usage::of_tree(main?).or_could_not("read the process table")?),
+        }
+    }
+
+    fn main_process(&self, id: &AttemptId) -> Result<ProcessId, Error> {
+        let wanted = id.clone();
+        match self.warden.call(move |warden| warden.look(&wanted))?.map(|attempt| attempt.standing) {
+            Some(Standing::Running(Started { pid, start_ticks, .. })) => Ok(ProcessId { pid, start_ticks }),
+            _ => Err(Error::NotRunning(id.clone())),
+        }
     }
 
     fn running(&self, launch: &Launch, started: Started) -> Attempt {

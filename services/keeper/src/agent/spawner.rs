@@ -73,6 +73,18 @@ impl Spawner {
     ///
     /// `work` is how long the request itself may take.
     pub fn ask<T: DeserializeOwned>(&self, request: &[u8], work: Duration) -> Result<Option<T>, Failure> {
+        let mut keeper = self.send(request, work)?;
+        let mut reply = Vec::new();
+        let read = keeper.read_to_end(&mut reply);
+        let _ = keeper.shutdown(Shutdown::Both);
+        if read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            self.thaw();
+        }
+        Ok(serde_json::from_slice(&reply).ok())
+    }
+
+    /// Returns the socket on which the keeper's reply will come.
+    pub fn send(&self, request: &[u8], work: Duration) -> Result<UnixStream, Failure> {
         let (mut keeper, theirs) = UnixStream::pair().or_could_not("open a socket to a keeper")?;
         let timeouts =
             keeper.set_read_timeout(Some(PATIENCE.saturating_add(work))).and(keeper.set_write_timeout(Some(PATIENCE)));
@@ -81,13 +93,7 @@ impl Spawner {
 
         // A refusal can come before the request is read, so the reply counts even when writing fails.
         let _ = keeper.write_all(request).and_then(|()| keeper.shutdown(Shutdown::Write));
-        let mut reply = Vec::new();
-        let read = keeper.read_to_end(&mut reply);
-        let _ = keeper.shutdown(Shutdown::Both);
-        if read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            self.thaw();
-        }
-        Ok(serde_json::from_slice(&reply).ok())
+        Ok(keeper)
     }
 
     fn hand_over(&self, stream: UnixStream) -> Result<(), Failure> {

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::io::{ErrorKind, PipeWriter, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
@@ -27,6 +27,8 @@ pub struct Recipe<'a> {
     keeper: Option<Pid>,
     /// The sandbox to join, in place of making one.
     namespaces: Option<Namespaces>,
+    /// Its standard input, if it has any. A terminal becomes its controlling one.
+    input: Option<OwnedFd>,
 }
 
 fn c_string(what: &str, text: impl Into<Vec<u8>>) -> Result<CString, Failure> {
@@ -46,11 +48,15 @@ impl<'a> Recipe<'a> {
         let user = user.filter(|user| user.uid != rustix::process::geteuid().as_raw());
         let env = env.collect::<Result<_, _>>()?;
         let keeper = launch.sandbox.as_ref().is_none_or(|sandbox| sandbox.host_pid).then(rustix::process::getpid);
-        Ok(Self { launch, args, env, user, keeper, namespaces: None })
+        Ok(Self { launch, args, env, user, keeper, namespaces: None, input: None })
     }
 
     pub fn within(self, namespaces: Option<Namespaces>) -> Self {
         Self { namespaces, ..self }
+    }
+
+    pub fn reading(self, input: Option<OwnedFd>) -> Self {
+        Self { input, ..self }
     }
 
     /// Returns once the program has replaced the child. After a failure the child may still have to be reaped.
@@ -85,6 +91,12 @@ impl<'a> Recipe<'a> {
             Err(error) if *oom_score_adj == 0 && error.kind() == ErrorKind::PermissionDenied => {}
             other => other.or_could_not(format_args!("set oom_score_adj to {oom_score_adj}"))?,
         }
+        if let Some(input) = &self.input {
+            rustix::stdio::dup2_stdin(input).or_could_not("connect standard input")?;
+            if rustix::termios::isatty(input) {
+                rustix::process::ioctl_tiocsctty(input).or_could_not("take the terminal")?;
+            }
+        }
         if let Some([stdout, stderr]) = &output {
             rustix::stdio::dup2_stdout(stdout).or_could_not("connect standard output")?;
             rustix::stdio::dup2_stderr(stderr).or_could_not("connect standard error")?;
@@ -100,7 +112,8 @@ impl<'a> Recipe<'a> {
         std::env::set_current_dir(task_dir).or_could_not(format_args!("enter {}", task_dir.display()))?;
         let change_user = || {
             let name = self.launch.user.as_deref().unwrap_or_default();
-            let changed = self.user.iter().try_for_each(|user| become_user(user, output.iter().flatten()));
+            let pipes = || output.iter().flatten().map(AsFd::as_fd).chain(self.input.iter().map(AsFd::as_fd));
+            let changed = self.user.iter().try_for_each(|user| become_user(user, pipes()));
             changed.or_could_not(format_args!("run as user {name:?}"))
         };
         match &self.launch.sandbox {
@@ -147,7 +160,7 @@ pub fn tie_to_keeper(keeper: Option<Pid>) -> Result<(), Failure> {
 }
 
 /// The user gets the pipes too, or it could not open `/dev/stdout`.
-fn become_user<'a>(user: &User, pipes: impl Iterator<Item = &'a PipeWriter>) -> rustix::io::Result<()> {
+fn become_user<'a>(user: &User, pipes: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<()> {
     let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
     for pipe in pipes {
         rustix::fs::fchown(pipe, Some(uid), Some(gid))?;

@@ -5,6 +5,7 @@ mod exec;
 mod output;
 mod relay;
 mod sandbox;
+mod session;
 mod spawner;
 mod supervise;
 mod visit;

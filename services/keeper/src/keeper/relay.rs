@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::cgroup::Cgroup;
-use crate::engine::{EngineError, Escaped, container_name};
+use crate::engine::{EngineError, Escaped, Frames, container_name};
 use crate::error::Context;
 use crate::sys::{self, Alone, Forked, SignalQueue};
 use crate::{AttemptId, Container, Failure, Limit, Outcome, Signal, name};
@@ -263,50 +263,5 @@ impl Stream {
             None => write(false, &chunk[..length]),
         }
         true
-    }
-}
-
-/// Each frame is a byte for its stream, three zeros, a length in four bytes, and that many bytes of output.
-#[derive(Default)]
-struct Frames {
-    header: Vec<u8>,
-    is_error: bool,
-    left: usize,
-}
-
-impl Frames {
-    fn split(&mut self, mut bytes: &[u8], mut write: impl FnMut(bool, &[u8])) {
-        while let Some((&first, rest)) = bytes.split_first() {
-            if self.left > 0 {
-                let output;
-                (output, bytes) = bytes.split_at(self.left.min(bytes.len()));
-                self.left -= output.len();
-                write(self.is_error, output);
-                continue;
-            }
-            self.header.push(first);
-            bytes = rest;
-            if let [stream, _, _, _, a, b, c, d] = self.header[..] {
-                (self.is_error, self.left) = (stream == 2, u32::from_be_bytes([a, b, c, d]) as usize);
-                self.header.clear();
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Frames;
-
-    #[test]
-    fn frames_are_split_wherever_the_chunks_end() {
-        let stream = b"\x01\0\0\0\0\0\0\x03a\xffb\x02\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\x01e\x01\0\0\0\0\0\0\x01\n";
-        for size in 1..=stream.len() {
-            let (mut frames, mut written) = (Frames::default(), [Vec::<u8>::new(), Vec::new()]);
-            for chunk in stream.chunks(size) {
-                frames.split(chunk, |is_error, bytes| written[usize::from(is_error)].extend(bytes));
-            }
-            assert_eq!(written, [&b"a\xffb\n"[..], b"e"]);
-        }
     }
 }

@@ -14,12 +14,13 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use rustix::thread::move_into_link_name_space;
 
 use super::exec::Recipe;
+use super::session::{self, Streams};
 use super::supervise::end_tree;
 use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::process::ProcessId;
 use crate::sys::Alone;
-use crate::wire::{Request, Visit};
+use crate::wire::{Manner, Request, Visit};
 use crate::{Failure, Outcome, Visited, name};
 
 /// What is kept of the output. The rest is read and dropped.
@@ -54,8 +55,7 @@ impl Namespaces {
 
 pub fn pay(alone: Alone, request: &Request, visit: Visit, agent: &UnixStream) -> Visited {
     let (mut output, mut status) = (Vec::new(), None);
-    let watched = start(alone, request, visit).and_then(|(child, pipe)| {
-        let exited = watch(child, pipe, agent, visit.timeout, &mut output);
+    let watched = run(alone, request, visit, agent, &mut output).and_then(|(child, exited)| {
         // It is not reaped yet, so the group is still its own. In a sandbox, this is the only hold on its orphans.
         let _ = kill_process_group(child, Signal::KILL);
         Ok((child, exited?))
@@ -73,13 +73,29 @@ pub fn pay(alone: Alone, request: &Request, visit: Visit, agent: &UnixStream) ->
     Visited { outcome, output }
 }
 
-fn start(alone: Alone, request: &Request, visit: Visit) -> Result<(Pid, PipeReader), Failure> {
+/// Starts the command and waits. Returns the child, and whether it has exited.
+fn run(
+    alone: Alone,
+    request: &Request,
+    visit: Visit,
+    agent: &UnixStream,
+    output: &mut Vec<u8>,
+) -> Result<(Pid, Result<bool, Failure>), Failure> {
     let Request { node, plan, launch, .. } = request;
     let namespaces = launch.sandbox.as_ref().map(|_| Namespaces::of(visit.main)).transpose()?;
-    let (pipe, stdout) = std::io::pipe().or_could_not("make a pipe")?;
-    let stderr = stdout.try_clone().or_could_not("make a pipe")?;
     let recipe = Recipe::new(launch, &name::mark(node, &launch.epoch, &launch.id))?.within(namespaces);
-    Ok((recipe.spawn(alone, &plan.cgroup(node, launch), Some([stdout, stderr]))?, pipe))
+    let start = |input, output| recipe.reading(input).spawn(alone, &plan.cgroup(node, launch), Some(output));
+    match visit.manner {
+        Manner::Timed(timeout) => {
+            let (pipe, stdout) = std::io::pipe().or_could_not("make a pipe")?;
+            let stderr = stdout.try_clone().or_could_not("make a pipe")?;
+            start(None, [stdout, stderr]).map(|child| (child, watch(child, pipe, agent, timeout, output)))
+        }
+        Manner::Session { terminal } => {
+            let Streams { input, output, far } = Streams::open(terminal)?;
+            start(Some(input), output).map(|child| (child, session::attend(child, far, agent, visit.main)))
+        }
+    }
 }
 
 /// Returns whether the child exited in time.

@@ -6,8 +6,10 @@
 mod checks;
 mod disk;
 mod inherit;
+mod inspect;
 mod link;
 mod requests;
+mod sessions;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +29,7 @@ pub use self::disk::Disk;
 use self::link::Link;
 pub use self::link::{Connection, open_reader, patiently};
 use self::requests::LogRead;
+use self::sessions::Sessions;
 use crate::core::{Attempt, Core, Effect, Input, Settings, Survey};
 use crate::driver::Driver;
 use crate::host::meta::MetaFile;
@@ -51,6 +54,7 @@ pub struct Agent {
     filter: fn(&mut Entry),
     /// How many requests are being answered.
     answering: usize,
+    sessions: Sessions,
     vitals: Option<watch::Sender<Vitals>>,
     pending: FuturesUnordered<BoxFuture<'static, Wake>>,
 }
@@ -82,6 +86,7 @@ impl Agent {
             link: None,
             filter: |_| {},
             answering: 0,
+            sessions: Sessions::default(),
             vitals: None,
             pending: FuturesUnordered::new(),
         };

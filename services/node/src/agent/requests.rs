@@ -17,8 +17,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Agent, Wake};
 use crate::core::{AttemptId, Input, Output};
-use crate::host::logs;
 use crate::host::meta::MetaFile;
+use crate::host::{files, logs};
 
 /// How many requests are under way or waiting at most.
 const MAX_REQUESTS: usize = 256;
@@ -70,10 +70,16 @@ impl Agent {
                 self.feed(Input::Timer);
                 self.act(attempts, action, responder);
             }
-            _ => {
-                let refusal = NodeRefusal::Failed("it does not serve this request".into());
-                self.wait(reply::<()>(responder, Err(refusal)).map(|()| Wake::Answered));
+            NodeRequest::StatFile(file) => self.show_file(file, responder, files::stat),
+            NodeRequest::ListFolder { folder, after } => {
+                self.show_file(folder, responder, move |root, path| files::list(root, path, after.as_deref()));
             }
+            NodeRequest::ReadFile { file, offset, max_bytes } => {
+                self.show_file(file, responder, move |root, path| files::read(root, path, offset, max_bytes));
+            }
+            NodeRequest::MeasureAlloc(alloc) => self.measure_alloc(alloc, responder),
+            NodeRequest::MeasureHost => self.measure_host(responder),
+            NodeRequest::Exec(request) => self.exec(request, responder),
         }
         self.answering += 1;
         self.wait(next_request(requests));
@@ -86,8 +92,16 @@ impl Agent {
             let sent = join_all(attempts.into_iter().map(|attempt| driver.signal(attempt, &signal))).await;
             sent.into_iter().collect::<Result<(), _>>().map_err(|error| NodeRefusal::Failed(error.to_string()))
         };
+        self.answer(responder, done);
+    }
+
+    pub(super) fn answer<T: Serialize + Send + Sync + 'static>(
+        &self,
+        responder: Responder,
+        result: impl Future<Output = Result<T, NodeRefusal>> + Send + 'static,
+    ) {
         self.wait(async move {
-            reply(responder, done.await).await;
+            reply(responder, result.await).await;
             Wake::Answered
         });
     }

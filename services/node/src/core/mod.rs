@@ -272,6 +272,11 @@ impl Core {
         result
     }
 
+    /// The alloc's attempts that run.
+    pub fn running(&self, id: AllocId) -> Vec<Start> {
+        self.allocs.get(&id).map(|slot| slot.alloc.running_attempts(&self.shared.node)).unwrap_or_default()
+    }
+
     /// Whether no process of the alloc is on this node, or ever will be.
     pub fn is_gone(&self, id: AllocId) -> bool {
         let is_over = self.allocs.get(&id).map_or(self.is_synced(), |slot| slot.alloc.ended().is_some());

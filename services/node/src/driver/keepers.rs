@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use orch_events::exec::ExecCommand;
 use orch_events::task::Exit;
 use orch_events::{AllocId, Name, Timestamp};
-use orch_keeper::{self as keeper, Keepers, Launch, Signal};
+use orch_keeper::{self as keeper, Keepers, Launch, Signal, Usage};
 
+use super::console::TERMINAL_TYPE;
 use super::launch::Launcher;
-use super::{Driver, DriverError, Executed};
+use super::{Console, Driver, DriverError, Executed};
 use crate::Error;
 use crate::core::{Attempt, AttemptId, Ending, Exec, Kill, MAX_STARTS, Standing, Start, StartFailure};
 use crate::host::pool::Pool;
@@ -32,6 +34,7 @@ pub struct KeeperDriver {
     /// It has one thread, so that no two changes to networks cross.
     networks: Pool,
     pub execs: Pool,
+    pub meters: Pool,
 }
 
 struct Inner {
@@ -49,6 +52,7 @@ impl KeeperDriver {
             records: Pool::new("orch-survey", 1)?,
             networks: Pool::new("orch-network", 1)?,
             execs: Pool::new("orch-exec", MAX_EXECS)?,
+            meters: Pool::new("orch-meter", 2)?,
         })
     }
 
@@ -141,6 +145,22 @@ impl Driver for KeeperDriver {
 
     async fn unwire(&self, alloc: AllocId) -> Result<(), DriverError> {
         self.on(&self.networks, move |inner| inner.launcher.networks.unwire(alloc)).await.map_err(DriverError::of)
+    }
+
+    async fn attend(&self, task: Start, command: ExecCommand) -> Result<Console, DriverError> {
+        let ExecCommand { program, args, terminal, .. } = command;
+        let starting = self.on(&self.execs, move |inner| -> Result<_, DriverError> {
+            let mut launch = inner.launcher.process(&task).map_err(|failure| DriverError(failure.to_string()))?;
+            if terminal {
+                launch.env.entry("TERM".into()).or_insert_with(|| TERMINAL_TYPE.into());
+            }
+            Ok(inner.keepers.attend(&Launch { command: program, args, logs: None, ..launch }, terminal)?)
+        });
+        Ok(Console::of_process(starting.await?)?)
+    }
+
+    async fn usage(&self, task: Start) -> Result<Usage, DriverError> {
+        Ok(self.on(&self.meters, move |inner| inner.keepers.usage(&keeper_id(&task.attempt))).await?)
     }
 
     async fn notice(&self) -> Attempt {

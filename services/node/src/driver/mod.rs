@@ -1,5 +1,6 @@
 //! Drivers: how an attempt comes to run, and how it is found and ended.
 
+mod console;
 mod docker;
 mod keepers;
 mod launch;
@@ -10,8 +11,14 @@ use std::net::Ipv4Addr;
 
 use async_trait::async_trait;
 use orch_events::AllocId;
+use orch_events::exec::ExecCommand;
 use orch_events::task::Exit;
+use orch_keeper::Usage;
+use orch_keeper::engine::EngineError;
 
+pub use self::console::Console;
+#[cfg(test)]
+pub use self::console::Keyboard;
 pub use self::docker::DockerDriver;
 pub use self::offer::open;
 pub use self::simulated::SimulatedDriver;
@@ -24,6 +31,18 @@ pub struct DriverError(String);
 
 impl DriverError {
     fn of(error: impl ToString) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<std::io::Error> for DriverError {
+    fn from(error: std::io::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<EngineError> for DriverError {
+    fn from(error: EngineError) -> Self {
         Self(error.to_string())
     }
 }
@@ -61,6 +80,12 @@ pub trait Driver: Send + Sync {
 
     /// Removes all of an alloc's network. Success means that none of it is left.
     async fn unwire(&self, alloc: AllocId) -> Result<(), DriverError>;
+
+    /// As [`exec`](Self::exec), for a user's command: its words are taken as they are, and it returns once that runs.
+    async fn attend(&self, task: Start, command: ExecCommand) -> Result<Console, DriverError>;
+
+    /// What a running attempt has used so far, and holds now.
+    async fn usage(&self, task: Start) -> Result<Usage, DriverError>;
 
     /// Waits for news of any attempt.
     async fn notice(&self) -> Attempt;

@@ -3,10 +3,12 @@
 use std::net::Ipv4Addr;
 
 use async_trait::async_trait;
+use orch_events::exec::ExecCommand;
 use orch_events::task::Exit;
 use orch_events::{AllocId, Name, Timestamp};
+use orch_keeper::Usage;
 
-use super::{Driver, DriverError, Executed};
+use super::{Console, Driver, DriverError, Executed};
 use crate::core::{Attempt, AttemptId, Ending, Exec, Kill, Standing, Start, StartFailure};
 
 /// A task that runs to completion does so at once. Any other runs until it is stopped.
@@ -44,6 +46,14 @@ impl Driver for SimulatedDriver {
 
     async fn unwire(&self, _alloc: AllocId) -> Result<(), DriverError> {
         Ok(())
+    }
+
+    async fn attend(&self, _task: Start, _command: ExecCommand) -> Result<Console, DriverError> {
+        Err(DriverError("a simulated node runs no command".into()))
+    }
+
+    async fn usage(&self, _task: Start) -> Result<Usage, DriverError> {
+        Ok(Usage::default())
     }
 
     async fn notice(&self) -> Attempt {

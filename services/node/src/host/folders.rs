@@ -55,6 +55,11 @@ impl Folders {
         Ok(folders)
     }
 
+    /// Where the allocs' folders are.
+    pub fn allocs(&self) -> &Path {
+        &self.allocs
+    }
+
     pub fn of_alloc(&self, alloc: AllocId) -> PathBuf {
         self.allocs.join(alloc.to_string())
     }

@@ -2,6 +2,7 @@
 
 pub mod disks;
 pub mod environment;
+pub mod files;
 pub mod fingerprint;
 pub mod folders;
 pub mod identity;
@@ -11,3 +12,4 @@ pub mod network;
 pub mod payload;
 pub mod pool;
 pub mod probe;
+pub mod usage;

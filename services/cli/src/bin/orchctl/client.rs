@@ -9,13 +9,14 @@ use anyhow::{Context, Result, bail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::http::{HeaderValue, Method, Request, Response, Uri};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use ureq::{Agent, Body};
 
+use crate::socket::{self, Socket};
 use crate::{output, shapes, tls, when};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:4646";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the server may stay silent, on an ordinary request or between a stream's heartbeats.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 /// How long a blocking query asks the server to hold it. It must be well under [`PATIENCE`].
@@ -63,16 +64,27 @@ impl Target {
         if loopback {
             config = config.proxy(None);
         }
-        let user = or_variable(None, "USER").map(|user| encode(&user));
+        let user = or_variable(None, "USER").map(|user| HeaderValue::try_from(encode(&user))).transpose()?;
         let token = or_variable(self.token.as_deref(), "NOMAD_TOKEN").map(|token| HeaderValue::try_from(token.trim()));
         let mut token = token.transpose().context("the token has characters that no token has")?;
         token.iter_mut().for_each(|token| token.set_sensitive(true));
+        let headers = [("x-nomad-token", token), ("x-orch-user", user)].into_iter();
+        let headers = headers.filter_map(|(name, value)| Some((HeaderName::from_static(name), value?))).collect();
+        let ca_file = or_variable(self.ca_cert.as_deref(), "NOMAD_CACERT");
         let agent = if base.starts_with("https://") {
-            tls::agent(config.build(), or_variable(self.ca_cert.as_deref(), "NOMAD_CACERT").as_deref())?
+            tls::agent(config.build(), ca_file.as_deref())?
         } else {
             config.build().new_agent()
         };
-        Ok(Client { agent, token, base, user, namespace: self.namespace(), at: self.at.clone(), shown: Arc::default() })
+        Ok(Client {
+            agent,
+            base,
+            headers,
+            ca_file,
+            namespace: self.namespace(),
+            at: self.at.clone(),
+            shown: Arc::default(),
+        })
     }
 }
 
@@ -134,6 +146,14 @@ pub struct Refusal {
     pub message: String,
 }
 
+impl Refusal {
+    pub fn new(status: StatusCode, body: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(body);
+        let message = Some(text.trim()).filter(|text| !text.is_empty()).or(status.canonical_reason());
+        Self { status: status.as_u16(), message: message.unwrap_or_default().to_owned() }
+    }
+}
+
 /// Whether asking again could help: the server was out of reach, or the fault was on its side.
 pub fn is_transient(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_none_or(|refusal| refusal.status >= 500)
@@ -143,8 +163,9 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
 pub struct Client {
     agent: Agent,
     base: String,
-    token: Option<HeaderValue>,
-    user: Option<String>,
+    /// Who is asking.
+    headers: HeaderMap,
+    ca_file: Option<String>,
     namespace: Option<String>,
     at: Option<String>,
     /// The index that `at` turned out to mean. Later requests name that, so all of a command's show one moment.
@@ -169,6 +190,27 @@ impl Client {
         shapes::read(self.get_json(route)?)
     }
 
+    /// With the token of the next page, if there is one.
+    pub fn get_page(&self, route: Route) -> Result<(Value, Option<String>)> {
+        let response = self.send(Method::GET, route, Vec::new(), Some(PATIENCE))?;
+        let next = response.headers().get("X-Nomad-NextToken").and_then(|it| it.to_str().ok()).map(Into::into);
+        Ok((json(response)?, next))
+    }
+
+    /// A read whose question is in a body. It goes as a POST, which no write here does.
+    pub fn ask(&self, route: Route, question: &Value) -> Result<Value> {
+        json(self.send(Method::POST, route, question.to_string().into_bytes(), Some(PATIENCE))?)
+    }
+
+    pub fn connect(&self, route: Route) -> Result<Socket> {
+        socket::connect(&self.url(route), self.headers.clone(), self.ca_file.as_deref())
+    }
+
+    fn url(&self, route: Route) -> String {
+        let at = self.shown.get().or(self.at.as_ref());
+        route.with_some("namespace", self.namespace()).with_some("at", at).url(&self.base)
+    }
+
     /// A blocking query. It answers, with its index, once that is past `index` or the server tires of waiting.
     pub fn get_after<T: DeserializeOwned + Default>(&self, route: Route, index: u64) -> Result<(T, u64)> {
         let route = if index == 0 { route } else { route.with("index", index).with("wait", BLOCK_FOR) };
@@ -191,21 +233,12 @@ impl Client {
     }
 
     fn send(&self, method: Method, route: Route, body: Vec<u8>, patience: Option<Duration>) -> Result<Response<Body>> {
-        let is_write = method != Method::GET;
+        let is_write = !matches!(method, Method::GET | Method::POST);
         if is_write && self.at.is_some() {
             bail!("--at reads the past, which cannot be changed; leave it out for this command");
         }
-        let url = route
-            .with_some("namespace", self.namespace())
-            .with_some("at", self.shown.get().or(self.at.as_ref()))
-            .url(&self.base);
-        let mut request = Request::builder().method(method).uri(url);
-        if let Some(token) = &self.token {
-            request = request.header("X-Nomad-Token", token);
-        }
-        if let Some(user) = &self.user {
-            request = request.header("X-Orch-User", user);
-        }
+        let request = Request::builder().method(method).uri(self.url(route));
+        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let sent = if body.is_empty() {
             self.agent.run(self.agent.configure_request(request.body(())?).timeout_per_read(patience).build())
         } else {
@@ -221,9 +254,7 @@ impl Client {
         let mut text = Vec::new();
         // The status alone still says something.
         let _ = response.into_body().into_reader().take(MAX_ERROR_BYTES).read_to_end(&mut text);
-        let text = String::from_utf8_lossy(&text);
-        let message = Some(text.trim()).filter(|text| !text.is_empty()).or(status.canonical_reason());
-        Err(Refusal { status: status.as_u16(), message: message.unwrap_or_default().to_owned() }.into())
+        Err(Refusal::new(status, &text).into())
     }
 
     fn note_moment(&self, response: &Response<Body>) {

@@ -2,24 +2,30 @@
 
 use std::ffi::OsString;
 
-use clap::Command;
+use clap::{Arg, Command};
 
 /// Rewrites a command line, program name first, into the spelling that clap reads.
 pub fn with_double_dashes(root: &Command, args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut args = args.into_iter();
     let mut rewritten: Vec<_> = args.next().into_iter().collect();
-    let mut command = root;
+    let (mut command, mut positionals, mut awaits_value) = (root, 0, false);
     while let Some(arg) = args.next() {
         let text = arg.to_str().unwrap_or_default();
-        if text == "--" {
+        let is_positional = !text.starts_with('-') && !awaits_value;
+        // The words of a command to run in a task are its own.
+        let is_foreign = command.get_positionals().nth(positionals).is_some_and(Arg::is_trailing_var_arg_set);
+        if text == "--" || (is_positional && is_foreign) {
             rewritten.extend([arg].into_iter().chain(args));
             break;
         }
-        command = command.find_subcommand(text).unwrap_or(command);
+        let inner = command.find_subcommand(text);
+        positionals += usize::from(is_positional && inner.is_none());
+        command = inner.unwrap_or(command);
         let flag = text.strip_prefix("--").or_else(|| text.strip_prefix('-')).unwrap_or_default();
         let (name, value) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
         let known = command.get_arguments().chain(root.get_arguments()).find(|known| known.get_long() == Some(name));
         let is_switch = known.is_some_and(|known| !known.get_action().takes_values());
+        awaits_value = known.is_some() && !is_switch && value.is_none();
         // An unknown word is rewritten too, so that clap suggests the nearest flag and does not read it as letters.
         let is_long = known.is_some() || (name.len() > 2 && name.chars().all(|c| c.is_ascii_lowercase() || c == '-'));
         match value {
@@ -45,6 +51,7 @@ mod tests {
             ("job stop -purge=true -detach=false --yes web", "job stop --purge --yes web"),
             ("-at 5 job status -json -namespace=false", "--at 5 job status --json --namespace=false"),
             ("alloc logs -f -n5 -stderr -help", "alloc logs -f -n5 --stderr --help"),
+            ("alloc exec -task t a -job find -name -job=true", "alloc exec --task t a --job find -name -job=true"),
             ("job status -- -json", "job status -- -json"),
         ] {
             let args = ["orchctl"].into_iter().chain(given.split(' ')).map(OsString::from);

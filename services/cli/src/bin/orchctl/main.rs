@@ -8,7 +8,9 @@ mod flags;
 mod monitor;
 mod output;
 mod resolve;
+mod selection;
 mod shapes;
+mod socket;
 mod views;
 mod when;
 

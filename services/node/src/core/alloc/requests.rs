@@ -1,6 +1,7 @@
-//! Restarts and signals that users ask for.
+//! Restarts, signals and commands that users ask for.
 
 use orch_events::live::NodeRefusal;
+use orch_events::node::NodeInfo;
 use orch_events::task::Action;
 
 use super::*;
@@ -42,6 +43,12 @@ impl Alloc {
             }
         }
         if attempts.is_empty() { refuse("no such task of the alloc is running") } else { Ok(attempts) }
+    }
+
+    pub fn running_attempts(&self, node: &Arc<NodeInfo>) -> Vec<Start> {
+        let Some(spec) = &self.spec else { return Vec::new() };
+        let running = self.tasks.iter().enumerate().filter(|(_, task)| task.is_running());
+        running.map(|(index, task)| Start::new(task.attempt(self.id()), &self.order, spec, index, node)).collect()
     }
 
     pub fn restart_marked(&mut self, attempt: &AttemptId) {

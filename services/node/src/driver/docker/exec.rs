@@ -1,14 +1,15 @@
 //! One more command inside a running container.
 
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
 use orch_events::task::Exit;
 use orch_keeper::engine::{Engine, EngineError, Escaped, NODE_LABEL, container_name};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::core::Exec;
+use crate::core::{Exec, Start};
 use crate::driver::Executed;
 use crate::driver::keepers::keeper_id;
 use crate::host::environment::{Environment, Variables};
@@ -19,9 +20,7 @@ const MAX_OUTPUT_BYTES: usize = 4096;
 /// This blocks.
 pub fn run(engine: &Engine, exec: &Exec) -> Result<Executed, EngineError> {
     let task = &exec.task;
-    let found = engine.find(&format!("/containers/{}/json", container_name(&keeper_id(&task.attempt))))?;
-    let own = found.filter(|it| it["Config"]["Labels"][NODE_LABEL] == *task.placement().node.to_string());
-    let Some(container) = own.as_ref().and_then(|it| it["Id"].as_str()) else {
+    let Some(container) = find_container(engine, task)? else {
         return Ok(Executed::NotStarted("its container is gone".into()));
     };
     let environment = Environment::new(task, task.node(), &TaskFolders::as_mounted(), Variables::new());
@@ -29,9 +28,7 @@ pub fn run(engine: &Engine, exec: &Exec) -> Result<Executed, EngineError> {
 
     // With a terminal, the output comes as it is, and not in frames.
     let wanted = json!({"Cmd": command, "Tty": true, "AttachStdout": true, "AttachStderr": true});
-    let created = engine.call("POST", &format!("/containers/{}/exec", Escaped(container)), Some(&wanted))?;
-    let path = format!("/exec/{}", Escaped(created["Id"].as_str().unwrap_or_default()));
-    let mut stream = engine.open("POST", &format!("{path}/start"), Some(&json!({"Tty": true})))?;
+    let (execution, mut stream) = Execution::start(engine, container, &wanted)?;
     let (mut output, mut buffer, began) = (Vec::new(), [0; MAX_OUTPUT_BYTES], Instant::now());
     while let Some(left) = exec.timeout.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
         stream.set_read_timeout(Some(left))?;
@@ -43,15 +40,60 @@ pub fn run(engine: &Engine, exec: &Exec) -> Result<Executed, EngineError> {
         }
     }
 
-    let state = engine.call("GET", &format!("{path}/json"), None)?;
-    let number = |key: &str| state[key].as_i64().and_then(|number| i32::try_from(number).ok());
-    if let Some(code) = number("ExitCode").filter(|_| state["Running"] == false) {
+    if let Some(code) = execution.exit_code()? {
         return Ok(Executed::Ended { exit: Exit::Code(code), output });
     }
-    if let Some(pid) = number("Pid").filter(|&pid| pid > 0).and_then(Pid::from_raw) {
-        let _ = kill_if_inside(pid, container);
-    }
+    execution.end();
     Ok(Executed::TimedOut)
+}
+
+/// The id of the attempt's container, if it has one that is provably this node's.
+pub fn find_container(engine: &Engine, task: &Start) -> Result<Option<String>, EngineError> {
+    let found = engine.find(&format!("/containers/{}/json", container_name(&keeper_id(&task.attempt))))?;
+    let own = found.filter(|it| it["Config"]["Labels"][NODE_LABEL] == *task.placement().node.to_string());
+    Ok(own.as_ref().and_then(|it| it["Id"].as_str()).map(Into::into))
+}
+
+/// A command that the engine has started. Its methods block.
+#[derive(Clone)]
+pub struct Execution {
+    engine: Engine,
+    container: String,
+    path: String,
+}
+
+impl Execution {
+    /// With the connection that carries its streams.
+    pub fn start(engine: &Engine, container: String, wanted: &Value) -> Result<(Self, UnixStream), EngineError> {
+        let created = engine.call("POST", &format!("/containers/{}/exec", Escaped(&container)), Some(wanted))?;
+        let path = format!("/exec/{}", Escaped(created["Id"].as_str().unwrap_or_default()));
+        let stream = engine.open("POST", &format!("{path}/start"), Some(&json!({"Tty": wanted["Tty"]})))?;
+        Ok((Self { engine: engine.clone(), container, path }, stream))
+    }
+
+    fn state(&self) -> Result<Value, EngineError> {
+        self.engine.call("GET", &format!("{}/json", self.path), None)
+    }
+
+    /// `None` while it runs.
+    pub fn exit_code(&self) -> Result<Option<i32>, EngineError> {
+        self.state().map(|state| number(&state["ExitCode"]).filter(|_| state["Running"] == false))
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) -> Result<(), EngineError> {
+        self.engine.call("POST", &format!("{}/resize?h={rows}&w={columns}", self.path), None).map(drop)
+    }
+
+    /// Kills it if it still runs. What cannot be killed ends with its container.
+    pub fn end(&self) {
+        let running = self.state().ok().filter(|state| state["Running"] == true);
+        let pid = running.and_then(|state| number(&state["Pid"])).filter(|&pid| pid > 0).and_then(Pid::from_raw);
+        let _ = pid.map(|pid| kill_if_inside(pid, &self.container));
+    }
+}
+
+fn number(value: &Value) -> Option<i32> {
+    value.as_i64()?.try_into().ok()
 }
 
 /// The engine has no call to end such a command. Its cgroup proves it to be of this container, and the descriptor, which

@@ -3,12 +3,14 @@
 //! This is the driver that the agent holds. It passes every other task on to the keepers, and no call for such a task,
 //! nor a survey, ever waits for the engine.
 
+mod console;
 mod containers;
 mod door;
 mod exec;
 mod image;
 mod spec;
 mod table;
+mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -17,11 +19,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use orch_events::bus::Bus;
+use orch_events::exec::ExecCommand;
 use orch_events::job::{self, Docker};
 use orch_events::lookup::{Lookup, Question, Refusal};
 use orch_events::secret::Secret;
 use orch_events::{AllocId, Timestamp};
-use orch_keeper::{Container, Launch, Signal};
+use orch_keeper::{Container, Launch, Signal, Usage};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -33,7 +36,7 @@ use self::spec::Prepared;
 use self::table::{Removal, Table};
 use super::keepers::{KeeperDriver, keeper_kill};
 use super::launch::folder_failure;
-use super::{Driver, DriverError, Executed};
+use super::{Console, Driver, DriverError, Executed};
 use crate::Error;
 use crate::core::{Attempt, AttemptId, Ending, Exec, Kill, Standing, Start, StartFailure};
 use crate::host::pool::Pool;
@@ -160,12 +163,25 @@ impl Driver for DockerDriver {
             return self.shared.keepers.exec(exec).await;
         }
         let engine = self.shared.containers.engine.clone();
-        self.shared
-            .keepers
-            .execs
-            .run(move || exec::run(&engine, &exec))
-            .await
-            .map_err(|error| DriverError(error.to_string()))
+        Ok(self.shared.keepers.execs.run(move || exec::run(&engine, &exec)).await?)
+    }
+
+    async fn attend(&self, task: Start, command: ExecCommand) -> Result<Console, DriverError> {
+        let Shared { keepers, containers, .. } = &*self.shared;
+        match task.task().driver {
+            job::Driver::Docker(_) => {
+                console::open(containers.engine.clone(), keepers.execs.clone(), task, command).await
+            }
+            _ => keepers.attend(task, command).await,
+        }
+    }
+
+    async fn usage(&self, task: Start) -> Result<Usage, DriverError> {
+        if !matches!(task.task().driver, job::Driver::Docker(_)) {
+            return self.shared.keepers.usage(task).await;
+        }
+        let engine = self.shared.containers.engine.clone();
+        Ok(self.shared.keepers.meters.run(move || usage::read(&engine, &task)).await?)
     }
 
     async fn wire(&self, start: Start) -> Result<Option<Ipv4Addr>, DriverError> {

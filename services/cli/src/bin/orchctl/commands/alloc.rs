@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::client::{Tasks, show_checks};
-use super::{logs, succeeded};
+use super::{exec, files, logs, succeeded, usage};
 use crate::client::{Client, Route};
 use crate::monitor::{Goal, Wait};
 use crate::output::{self, Format, Page, counted, time_of};
@@ -24,6 +24,12 @@ pub enum Command {
     },
     /// Print what a task wrote
     Logs(logs::Logs),
+    /// List a folder of an alloc, or print a file
+    Fs(files::Files),
+    /// Run a command inside a task, and exit as it does
+    Exec(exec::Exec),
+    /// Show the CPU and memory that its tasks use now
+    Stats(usage::Stats),
     /// Restart tasks where they are. This does not count against their restart policy
     Restart(Tasks),
     /// Send a signal to the main process of tasks
@@ -51,6 +57,9 @@ impl Command {
         match self {
             Self::Status { alloc, format } => status(client, &alloc, &format).map(succeeded),
             Self::Logs(logs) => logs.run(client).map(succeeded),
+            Self::Fs(files) => files.run(client).map(succeeded),
+            Self::Exec(exec) => exec.run(client),
+            Self::Stats(stats) => stats.of_alloc(client).map(succeeded),
             Self::Restart(tasks) => tasks.restart(client).map(succeeded),
             Self::Signal { tasks, signal } => tasks.signal(client, &signal).map(succeeded),
             Self::Stop { alloc, no_shutdown_delay, wait } => {

@@ -10,13 +10,19 @@ use super::succeeded;
 use crate::client::{Client, Route};
 use crate::monitor::{Wait, say};
 use crate::output::{self, Format, Page, short, time, time_of};
+use crate::selection::Selection;
 use crate::shapes::{self, Accepted, Deployment, Progress};
 use crate::{resolve, views};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the deployments, newest first
-    List(Format),
+    List {
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Show a deployment: how far each group has come, and what it waits for
     Status {
         /// Its ID, or the start of it
@@ -65,7 +71,9 @@ pub struct Promotion {
 impl Command {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
         match self {
-            Self::List(format) => list(client.get_json(Route::new(["deployments"]))?, &format).map(succeeded),
+            Self::List { selection, format } => {
+                list(selection.get(client, Route::new(["deployments"]))?, &format).map(succeeded)
+            }
             Self::Status { deployment, monitor, format } => {
                 let (client, found) = resolve::deployment(client, &deployment)?;
                 if monitor {

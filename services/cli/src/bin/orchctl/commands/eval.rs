@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::client::{Client, Route};
 use crate::output::{self, Format, Page, time_of};
+use crate::selection::Selection;
 use crate::shapes::{self, Eval};
 use crate::{resolve, views};
 
@@ -26,6 +27,8 @@ pub enum Command {
         #[arg(long, value_parser = ["pending", "blocked", "complete", "failed", "canceled"])]
         status: Option<String>,
         #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
         format: Format,
     },
 }
@@ -34,18 +37,26 @@ impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Status { eval, format } => status(client, &eval, &format),
-            Self::List { job, status, format } => list(client, job.as_deref(), status.as_deref(), &format),
+            Self::List { job, status, selection, format } => {
+                list(client, job.as_deref(), status.as_deref(), &selection, &format)
+            }
         }
     }
 }
 
-fn list(client: &Client, job: Option<&str>, status: Option<&str>, format: &Format) -> Result<()> {
+fn list(
+    client: &Client,
+    job: Option<&str>,
+    status: Option<&str>,
+    selection: &Selection,
+    format: &Format,
+) -> Result<()> {
     let mut evals = match job {
         Some(prefix) => {
             let (client, job) = resolve::job(client, prefix)?;
-            client.get_json(Route::new(["job", &job.id, "evaluations"]))?
+            selection.get(&client, Route::new(["job", &job.id, "evaluations"]))?
         }
-        None => client.get_json(Route::new(["evaluations"]))?,
+        None => selection.get(client, Route::new(["evaluations"]))?,
     };
     if let (Some(status), Value::Array(evals)) = (status, &mut evals) {
         evals.retain(|eval| eval["Status"] == status);

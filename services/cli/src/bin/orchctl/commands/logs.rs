@@ -48,8 +48,7 @@ pub struct Logs {
 
 impl Logs {
     pub fn run(self, client: &Client) -> Result<()> {
-        let (client, alloc) =
-            if self.job { newest_alloc(client, &self.alloc)? } else { resolve::alloc(client, &self.alloc)? };
+        let (client, alloc) = find_alloc(client, &self.alloc, self.job)?;
         let task = choose_task(&alloc, self.task.or(self.task_by_position))?;
         let log = Route::new(["client", "fs", "logs", &alloc.id])
             .with("task", task)
@@ -78,14 +77,18 @@ impl Logs {
     }
 }
 
-fn newest_alloc(client: &Client, prefix: &str) -> Result<(Client, Alloc)> {
+/// With `of_job`, the newest alloc of that job, a running one if there is one.
+pub fn find_alloc(client: &Client, prefix: &str, of_job: bool) -> Result<(Client, Alloc)> {
+    if !of_job {
+        return resolve::alloc(client, prefix);
+    }
     let (client, job) = resolve::job(client, prefix)?;
     let allocs: Vec<Alloc> = client.get(Route::new(["job", &job.id, "allocations"]))?;
     let newest = allocs.into_iter().max_by_key(|alloc| (alloc.client_status == "running", alloc.create_index));
     Ok((client, newest.with_context(|| format!("job {:?} has no allocs; `orchctl job status` says why", job.id))?))
 }
 
-fn choose_task(alloc: &Alloc, named: Option<String>) -> Result<String> {
+pub fn choose_task(alloc: &Alloc, named: Option<String>) -> Result<String> {
     let tasks: Vec<_> = alloc.task_states.keys().map(String::as_str).collect();
     match (named, &tasks[..]) {
         (_, []) => bail!("no task of the alloc has started; `orchctl alloc status` says what it waits for"),

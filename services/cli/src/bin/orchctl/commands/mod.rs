@@ -7,6 +7,8 @@ mod deployment;
 mod drain;
 mod eval;
 mod events;
+mod exec;
+mod files;
 mod job;
 mod log;
 mod logs;
@@ -16,9 +18,11 @@ mod orphans;
 mod projection;
 mod replay;
 mod scope;
+mod search;
 mod service;
 mod status;
 mod system;
+mod usage;
 mod var;
 mod why;
 
@@ -37,7 +41,7 @@ pub enum Command {
     /// Run, plan, show, change and stop jobs
     #[command(subcommand)]
     Job(job::Command),
-    /// Show and stop allocs, and read their logs
+    /// Show and stop allocs, read their logs and files, and run commands in them
     #[command(subcommand)]
     Alloc(alloc::Command),
     /// Show and steer the rollouts of jobs
@@ -66,6 +70,8 @@ pub enum Command {
     Events(events::Command),
     /// List the orphans that gc has found, with the evidence and what became of them
     Orphans(orphans::Command),
+    /// Find jobs, allocs, nodes and the rest by the start of an ID, or by a part of a name
+    Search(search::Search),
     /// Tell the story of a job, an alloc, an eval or a node, also after it was collected
     Why(why::Why),
     /// List, rebuild and verify the state that is folded from the log
@@ -99,6 +105,7 @@ impl Command {
             Self::Eval(command) => command.run(&target.client()?).map(succeeded),
             Self::Events(command) => command.run(target).map(succeeded),
             Self::Orphans(command) => command.run(&target.client()?).map(succeeded),
+            Self::Search(command) => command.run(&target.client()?).map(succeeded),
             Self::Why(command) => command.run(&target.client()?).map(succeeded),
             Self::Projection(command) => command.run(&target.client()?),
             Self::Log(command) => command.run(target),

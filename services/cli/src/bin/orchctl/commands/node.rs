@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::drain::Drain;
 use crate::client::{Client, Route};
 use crate::output::{self, Format, Page, short};
+use crate::selection::Selection;
 use crate::shapes::{self, Alloc, Node};
 use crate::{resolve, views};
 
@@ -14,10 +15,15 @@ pub enum Command {
     /// List the nodes, or show one with its allocs
     Status {
         /// Its name, its ID, or the start of its ID
+        #[arg(conflicts_with = Selection::GROUP)]
         node: Option<String>,
+        #[command(flatten)]
+        selection: Selection,
         #[command(flatten)]
         format: Format,
     },
+    /// Show the CPU, memory and disk that are in use on a node's host
+    Stats(super::usage::Stats),
     /// Move every alloc off a node, and follow that until their processes are gone
     Drain(Drain),
     /// Show or change a node's metadata. Changes outlast a restart of its agent
@@ -47,8 +53,11 @@ pub enum Command {
 impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
-            Self::Status { node: None, format } => list(client.get_json(Route::new(["nodes"]))?, &format),
-            Self::Status { node: Some(node), format } => status(client, &node, &format),
+            Self::Status { node: None, selection, format } => {
+                list(selection.get(client, Route::new(["nodes"]))?, &format)
+            }
+            Self::Status { node: Some(node), format, .. } => status(client, &node, &format),
+            Self::Stats(stats) => stats.of_node(client),
             Self::Drain(drain) => drain.run(client),
             Self::Meta(meta) => meta.run(client),
             Self::Pool(command) => command.run(client),

@@ -1,5 +1,6 @@
 //! Reads and checks the job file that a command names, and shows each finding at its line.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
@@ -31,13 +32,15 @@ pub struct JobFile {
 /// A job that orch can run.
 pub struct Checked {
     pub job: Value,
+    /// The file and its variables, as the API takes them.
+    pub source: Value,
     pub key: JobKey,
     pub had_warnings: bool,
 }
 
 impl JobFile {
-    /// Reads every block that Nomad knows, whether or not orch can run it.
-    pub fn read(&self) -> Result<Document> {
+    /// Reads every block that Nomad knows, whether or not orch can run it. It gives the job's source too.
+    pub fn read(&self) -> Result<(Document, Value)> {
         let var_file = |path: &PathBuf| {
             let text = String::from_utf8(contents(path)?).with_context(|| format!("{} is not text", name(path)))?;
             Ok((name(path), text))
@@ -51,13 +54,15 @@ impl JobFile {
             env_vars: std::env::vars_os().filter_map(text_pair).collect(),
             base_dir: Some(".".into()),
         };
-        let document = file::read(&name(&self.file), &contents(&self.file)?, &options);
-        document.inspect(|document| show(&document.warnings)).map_err(|found| self.rejected(&found))
+        let bytes = contents(&self.file)?;
+        let document = file::read(&name(&self.file), &bytes, &options).map_err(|found| self.rejected(&found))?;
+        show(&document.warnings);
+        Ok((document, source(&String::from_utf8_lossy(&bytes), &options)))
     }
 
     /// Reads the job and checks it as the server will. `namespace` is for a job that names none.
     pub fn check(&self, namespace: Option<String>) -> Result<Checked> {
-        let mut document = self.read()?;
+        let (mut document, source) = self.read()?;
         if let (Some(namespace), Value::Object(fields)) = (namespace, &mut document.job) {
             let is_namespace = |key: &String| key.eq_ignore_ascii_case("Namespace");
             fields.retain(|key, value| !is_namespace(key) || !(value.is_null() || value == ""));
@@ -75,7 +80,7 @@ impl JobFile {
             json::to_model(&document.job).map_err(|found| self.rejected(&placed(found, Severity::Error)))?;
         let warnings = placed(translated.warnings, Severity::Warning);
         show(&warnings);
-        Ok(Checked { job: document.job, key: translated.key, had_warnings: !warnings.is_empty() })
+        Ok(Checked { job: document.job, source, key: translated.key, had_warnings: !warnings.is_empty() })
     }
 
     fn rejected(&self, found: &Diagnostics) -> anyhow::Error {
@@ -83,6 +88,16 @@ impl JobFile {
         let errors = found.iter().filter(|found| found.severity == Severity::Error).count();
         anyhow::anyhow!("{} has {}", name(&self.file), counted(errors as u64, "problem"))
     }
+}
+
+/// Of the environment it takes only those variables that the file names.
+fn source(text: &str, options: &Options) -> Value {
+    let inherited = options.env_vars.iter().filter_map(|(key, value)| Some((key.strip_prefix("NOMAD_VAR_")?, value)));
+    let given = options.vars.iter().map(|(name, value)| (name.as_str(), value));
+    let flags: BTreeMap<_, _> = inherited.filter(|(name, _)| text.contains(name)).chain(given).collect();
+    let files: Vec<_> = options.var_files.iter().map(|(_, text)| text.as_str()).collect();
+    let format = if text.trim_start().starts_with('{') { "json" } else { "hcl2" };
+    serde_json::json!({"Source": text, "Format": format, "VariableFlags": flags, "Variables": files.join("\n")})
 }
 
 /// A person gets each finding with its source line. A program gets `file:line:column: message`.

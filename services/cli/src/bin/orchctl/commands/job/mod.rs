@@ -21,6 +21,7 @@ use super::succeeded;
 use crate::client::{Client, Route, Target};
 use crate::monitor::{Goal, Wait, say};
 use crate::output::{self, Format};
+use crate::selection::Selection;
 use crate::shapes::{Accepted, Deployment, Job, Summary};
 use crate::{resolve, views};
 
@@ -50,7 +51,10 @@ pub enum Command {
     /// List the jobs, or show one with its allocs and what it waits for
     Status {
         /// Its ID, or the start of it
+        #[arg(conflicts_with = Selection::GROUP)]
         job: Option<String>,
+        #[command(flatten)]
+        selection: Selection,
         /// Show its evals too
         #[arg(long)]
         evals: bool,
@@ -64,7 +68,12 @@ pub enum Command {
         /// An earlier version
         #[arg(long)]
         version: Option<u64>,
+        /// Print the file that it was submitted from, and name its variables on standard error
+        #[arg(long)]
+        hcl: bool,
     },
+    /// Run one of a job's actions inside its task, or list them
+    Action(super::exec::Action),
     /// List the versions of a job that are kept
     History(versions::History),
     /// List a job's deployments
@@ -139,10 +148,14 @@ pub struct Stop {
 impl Command {
     pub fn run(self, target: &Target) -> Result<ExitCode> {
         match self {
-            Self::Run { file, output: true, .. } => output::json(&json!({"Job": file.read()?.job})).map(succeeded),
+            Self::Run { file, output: true, .. } => output::json(&json!({"Job": file.read()?.0.job})).map(succeeded),
             Self::Run { file, check_index, wait, .. } => run(target, &file, check_index, &wait),
             Self::Plan(plan) => Ok(plan.run(target)),
-            Self::Inspect { job, version } => versions::inspect(&target.client()?, &job, version).map(succeeded),
+            Self::Action(action) => action.run(&target.client()?),
+            Self::Inspect { job, version, hcl: true } => {
+                versions::source(&target.client()?, &job, version).map(succeeded)
+            }
+            Self::Inspect { job, version, .. } => versions::inspect(&target.client()?, &job, version).map(succeeded),
             Self::History(history) => history.run(&target.client()?).map(succeeded),
             Self::Deployments { job, format } => {
                 let (client, Job { id, .. }) = resolve::job(&target.client()?, &job)?;
@@ -161,10 +174,10 @@ impl Command {
                 let checked = file.check(target.namespace())?;
                 output::line(&format!("Job {:?} is valid.", checked.key.id())).map(succeeded)
             }
-            Self::Status { job: None, format, .. } => {
-                list(target.client()?.get_json(Route::new(["jobs"]))?, &format).map(succeeded)
+            Self::Status { job: None, selection, format, .. } => {
+                list(selection.get(&target.client()?, Route::new(["jobs"]))?, &format).map(succeeded)
             }
-            Self::Status { job: Some(job), evals, format } => {
+            Self::Status { job: Some(job), evals, format, .. } => {
                 status::show(&target.client()?, &job, evals, &format).map(succeeded)
             }
             Self::Dispatch(dispatch) => dispatch.run(&target.client()?),
@@ -183,12 +196,11 @@ impl Command {
 fn run(target: &Target, file: &JobFile, check_index: Option<u64>, wait: &Wait) -> Result<ExitCode> {
     let checked = file.check(target.namespace())?;
     let client = target.client()?.in_namespace(checked.key.namespace());
-    let body = json!({"Job": checked.job, "EnforceIndex": check_index.is_some(), "JobModifyIndex": check_index});
+    let body = json!({"Job": checked.job, "Submission": checked.source, "EnforceIndex": check_index.is_some(), "JobModifyIndex": check_index});
     let accepted: Accepted = client.put(Route::new(["jobs"]), &body)?;
     // The server repeats the file's warnings, which were shown with their lines.
-    if !checked.had_warnings {
-        output::notice(&accepted.warnings);
-    }
+    let is_news = |line: &&str| !checked.had_warnings || line.contains("source is not kept");
+    accepted.warnings.lines().filter(is_news).for_each(output::notice);
     follow_version(&client, checked.key.id(), &accepted, wait)
 }
 

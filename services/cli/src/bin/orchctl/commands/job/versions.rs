@@ -1,5 +1,6 @@
 //! The commands that show a job's versions, or make a new one without a job file.
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
@@ -55,6 +56,22 @@ pub fn inspect(client: &Client, prefix: &str, version: Option<u64>) -> Result<()
         }
     };
     output::json(&json!({"Job": job}))
+}
+
+/// The file is passed on byte for byte, unless it goes to a terminal.
+pub fn source(client: &Client, prefix: &str, version: Option<u64>) -> Result<()> {
+    let (client, Job { id, .. }) = resolve::job(client, prefix)?;
+    let kept = client.get_json(Route::new(["job", &id, "submission"]).with_some("version", version))?;
+    for (name, value) in kept["VariableFlags"].as_object().into_iter().flatten() {
+        output::notice(&format!("--var {name}={value}"));
+    }
+    output::notice(kept["Variables"].as_str().unwrap_or_default());
+    let text = kept["Source"].as_str().unwrap_or_default();
+    if std::io::stdout().is_terminal() {
+        text.lines().try_for_each(output::line)
+    } else {
+        output::bytes(text.as_bytes())
+    }
 }
 
 pub fn revert(client: &Client, prefix: &str, version: u64, wait: &Wait) -> Result<ExitCode> {

@@ -1,0 +1,107 @@
+//! Running a command inside a task: who may, and what. It is on record, with its sender, before the node hears of it.
+
+mod frames;
+mod relay;
+
+use axum::extract::WebSocketUpgrade;
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::response::Response;
+use orch_events::acl::Capability;
+use orch_events::exec::ExecCommand;
+use orch_events::job::{Driver, Task};
+use orch_events::live::NodeRefusal;
+use orch_events::task::Action;
+use orch_events::{AllocId, JobKey};
+use serde_json::json;
+
+use self::relay::Relay;
+use super::jobs::find;
+use crate::access::Need;
+use crate::core::{Command, Rejection};
+use crate::error::{Error, Result};
+use crate::http::{Id, Params, Read, Write};
+use crate::limits;
+use crate::wakeups::Watch;
+
+/// A `raw_exec` task has no isolation, so a command inside it is a command on its node.
+const ON_THE_NODE: Need = Need::Namespace(&[Capability::AllocNodeExec]);
+
+type Upgrade = Result<WebSocketUpgrade, WebSocketUpgradeRejection>;
+
+pub async fn in_alloc(read: Read, write: Write, Id(alloc): Id<AllocId>, upgrade: Upgrade) -> Result<Response> {
+    start(read, write, (None, alloc), upgrade).await
+}
+
+pub async fn action(read: Read, write: Write, Id(id): Id<String>, upgrade: Upgrade) -> Result<Response> {
+    let alloc = read.params.read("allocID", "an alloc's whole ID", |text| text.parse().ok())?;
+    let alloc = alloc.filter(|_| read.params.text("action").is_some());
+    let alloc = alloc.ok_or(Error::Invalid { name: "`action` and `allocID`", expected: "given" })?;
+    let job = read.params.job(&id)?;
+    start(read, write, (Some(job), alloc), upgrade).await
+}
+
+pub async fn actions(read: Read, Id(id): Id<String>) -> Result<Response> {
+    let key = read.params.job(&id)?;
+    read.one(Watch::Job(key.clone()), |cluster| {
+        let mut listed = Vec::new();
+        for group in &find(cluster, &key)?.spec().groups {
+            let actions = group.tasks.iter().flat_map(|task| task.actions.iter().map(move |action| (task, action)));
+            listed.extend(actions.map(|(task, action)| {
+                json!({
+                    "Name": action.name, "Command": action.command, "Args": action.args,
+                    "TaskGroupName": group.name, "TaskName": task.name,
+                })
+            }));
+        }
+        Ok(listed)
+    })
+    .await
+}
+
+/// `job` is the one that the alloc has to be of.
+async fn start(
+    read: Read,
+    write: Write,
+    (job, alloc): (Option<JobKey>, AllocId),
+    upgrade: Upgrade,
+) -> Result<Response> {
+    let (params, caller) = (&read.params, read.params.caller().clone());
+    let name = params.text("task").ok_or(Error::Invalid { name: "task", expected: "the name of a task" })?;
+    let looking = read.look(&Watch::Nothing, |cluster| -> Result<_> {
+        let row = cluster.alloc(alloc).filter(|row| job.as_ref().is_none_or(|job| *job == row.placement.job));
+        let row = row.ok_or(Rejection::UnknownAlloc(alloc))?;
+        caller.admit_to(&row.placement.job)?;
+        let task = cluster.group_of(row).and_then(|group| group.task(name)).ok_or(NodeRefusal::UnknownTask)?;
+        let is_bare = matches!(task.driver, Driver::RawExec(_));
+        Ok((row.node(), is_bare.then(|| row.placement.job.namespace().to_owned()), words(params, task)?))
+    });
+    let (node, bare_in, (program, args)) = looking.await?.1?;
+    let entitled = move || bare_in.as_ref().map_or(Ok(()), |namespace| caller.require(ON_THE_NODE, Some(namespace)));
+    entitled()?;
+    let command = ExecCommand { alloc, task: name.into(), program, args, terminal: params.flag("tty")? };
+    let upgrade = upgrade.map_err(|_| Error::Invalid { name: "the request", expected: "the start of a websocket" })?;
+
+    let relay = Relay::new(&read.api, node)?;
+    let action = Action::Exec { program: command.program.as_str().into() };
+    write.submit(Command::Act { alloc, task: Some(name.into()), action }, drop).await?;
+    relay.open(command).await?;
+    let caller = params.caller().clone();
+    let upgrade = upgrade.max_message_size(limits::EXEC_MESSAGE_BYTES).max_frame_size(limits::EXEC_MESSAGE_BYTES);
+    Ok(upgrade.on_upgrade(move |socket| relay.run(socket, caller, entitled)))
+}
+
+/// The program and its arguments.
+fn words(params: &Params, task: &Task) -> Result<(String, Vec<String>)> {
+    if let Some(name) = params.text("action") {
+        let action = task.actions.iter().find(|action| action.name == name);
+        let unknown = Error::Invalid { name: "action", expected: "the name of one of the task's actions" };
+        return action.map(|action| (action.command.clone(), action.args.clone())).ok_or(unknown);
+    }
+    let words = params.text("command").and_then(|text| serde_json::from_str::<Vec<String>>(text).ok());
+    match words.as_deref() {
+        Some([program, args @ ..]) if (1..=limits::PATH_BYTES).contains(&program.len()) => {
+            Ok((program.clone(), args.to_vec()))
+        }
+        _ => Err(Error::Invalid { name: "command", expected: r#"a program and its arguments, such as ["ls", "-l"]"# }),
+    }
+}

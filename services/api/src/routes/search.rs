@@ -1,0 +1,223 @@
+//! Finding things by the start of their IDs, or by a part of their names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use axum::response::Response;
+use orch_events::acl::{PoolCapability, VariableCapability};
+use orch_events::id::ScalingId;
+use orch_events::job::{Driver, JobSpec};
+use orch_events::{AllocId, DeploymentId, EvalId, JobKey, Name, NodeId};
+use orch_projections::Cluster;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
+
+use crate::access::Need;
+use crate::error::{Error, Result};
+use crate::http::{Json, Namespaces, Read};
+use crate::nomad::scaling::PolicyView;
+use crate::nomad::scope::ScopeView;
+use crate::wakeups::Watch;
+
+/// The most matches of one kind.
+const BY_PREFIX: usize = 20;
+const BY_NAME: usize = 100;
+
+/// orch has nothing of the last three kinds, and Nomad's clients ask for them.
+#[derive(Clone, Copy, PartialEq, Eq, EnumIter, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Context {
+    Jobs,
+    Allocs,
+    Evals,
+    Deployment,
+    Nodes,
+    NodePools,
+    Namespaces,
+    ScalingPolicy,
+    Vars,
+    Plugins,
+    Volumes,
+    HostVolumes,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Query {
+    #[serde(alias = "Prefix")]
+    text: Option<String>,
+    context: Option<String>,
+}
+
+impl Query {
+    fn contexts(&self) -> Result<Vec<Context>> {
+        let expected = "all, jobs, allocs, evals, deployment, nodes, node_pools, namespaces, scaling_policy or vars";
+        match self.context.as_deref().unwrap_or_default() {
+            "all" => Ok(Context::iter().collect()),
+            one => one.parse().map(|one| vec![one]).map_err(|_| Error::Invalid { name: "Context", expected }),
+        }
+    }
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Found {
+    matches: BTreeMap<&'static str, Vec<Value>>,
+    truncations: BTreeMap<&'static str, bool>,
+}
+
+impl Found {
+    fn add(&mut self, kind: &'static str, matches: impl Iterator<Item = Value>, most: usize) {
+        let mut matches: Vec<_> = matches.take(most + 1).collect();
+        self.truncations.insert(kind, matches.len() > most);
+        matches.truncate(most);
+        self.matches.insert(kind, matches);
+    }
+}
+
+pub async fn by_prefix(read: Read, Json(query): Json<Query>) -> Result<Response> {
+    let (contexts, namespaces) = (query.contexts()?, read.params.namespaces());
+    read.one(Watch::Nothing, |cluster| {
+        let (search, mut found) = (Search { cluster, namespaces: &namespaces }, Found::default());
+        for context in contexts {
+            let ids = search.ids(context, query.text.as_deref().unwrap_or_default());
+            found.add(context.into(), ids.map(Value::from), BY_PREFIX);
+        }
+        Ok(found)
+    })
+    .await
+}
+
+/// What has no name is found by the start of its ID.
+pub async fn by_name(read: Read, Json(query): Json<Query>) -> Result<Response> {
+    let (contexts, namespaces) = (query.contexts()?, read.params.namespaces());
+    let text = query.text.filter(|text| text.chars().nth(1).is_some()).map(|text| text.to_lowercase());
+    let text = text.ok_or(Error::Invalid { name: "Text", expected: "at least 2 characters" })?;
+    read.one(Watch::Nothing, |cluster| {
+        let (search, mut found) = (Search { cluster, namespaces: &namespaces }, Found::default());
+        for context in contexts {
+            // The best match starts earliest, and then is shortest.
+            let mut best = BTreeMap::<_, BTreeSet<_>>::new();
+            search.names(context, &text, &mut |kind, name, scope| {
+                let Some(at) = name.to_lowercase().find(&text) else { return };
+                let (kept, scope) =
+                    (best.entry(kind).or_default(), Vec::from_iter(scope.iter().map(|&it| it.to_owned())));
+                if kept.insert((at, name.len(), name.to_owned(), scope)) && kept.len() > BY_NAME + 1 {
+                    kept.pop_last();
+                }
+            });
+            best.entry(context.into()).or_default();
+            for (kind, kept) in best {
+                found.add(kind, kept.into_iter().map(|(.., id, scope)| json!({"ID": id, "Scope": scope})), BY_NAME);
+            }
+        }
+        Ok(found)
+    })
+    .await
+}
+
+/// Takes a thing's kind, its name, and the way to it.
+type Offer<'a> = &'a mut dyn FnMut(&'static str, &str, &[&str]);
+
+/// The cluster as far as the caller may see it.
+#[derive(Clone, Copy)]
+struct Search<'a> {
+    cluster: &'a Cluster,
+    namespaces: &'a Namespaces,
+}
+
+impl<'a> Search<'a> {
+    fn sees_nodes(self) -> bool {
+        self.namespaces.caller.rights().meet(Need::READ_NODE, None)
+    }
+
+    fn ids(self, context: Context, prefix: &'a str) -> Box<dyn Iterator<Item = String> + 'a> {
+        let Self { cluster, namespaces } = self;
+        let jobs = cluster.jobs(..).filter(|job| namespaces.hold(job.key()));
+        let shown = |job: &JobKey, id: &dyn ToString| namespaces.hold(job).then(|| id.to_string());
+        let names: Box<dyn Iterator<Item = Name>> = match context {
+            Context::Allocs => {
+                let allocs = AllocId::with_prefix(prefix).into_iter().flat_map(|ids| cluster.allocs(ids));
+                return Box::new(allocs.filter_map(move |it| shown(&it.placement.job, &it.id())));
+            }
+            Context::Evals => {
+                let evals = EvalId::with_prefix(prefix).into_iter().flat_map(|ids| cluster.evals(ids));
+                return Box::new(evals.filter_map(move |it| shown(&it.evaluation.job, &it.id())));
+            }
+            Context::Deployment => {
+                let rollouts = DeploymentId::with_prefix(prefix).into_iter().flat_map(|ids| cluster.deployments(ids));
+                return Box::new(rollouts.filter_map(move |it| shown(&it.state.job, &it.id())));
+            }
+            Context::Nodes => {
+                let ids = NodeId::with_prefix(prefix).filter(|_| self.sees_nodes());
+                return Box::new(ids.into_iter().flat_map(|ids| cluster.nodes(ids)).map(|node| node.id.to_string()));
+            }
+            Context::ScalingPolicy => {
+                let among =
+                    |ids: RangeInclusive<_>| jobs.flat_map(PolicyView::of_job).filter(move |it| ids.contains(&it.0));
+                return Box::new(
+                    ScalingId::with_prefix(prefix).map(among).into_iter().flatten().map(|it| it.0.to_string()),
+                );
+            }
+            Context::Jobs => Box::new(jobs.map(|job| job.key().id().into())),
+            Context::Vars => Box::new(self.variables()),
+            Context::Namespaces => Box::new(
+                ScopeView::namespaces(cluster).into_keys().filter(|name| namespaces.caller.sees_namespace(name)),
+            ),
+            Context::NodePools => {
+                let is_shown = |name: &Name| namespaces.caller.require_pool(PoolCapability::Read, name).is_ok();
+                Box::new(ScopeView::pools(cluster).into_keys().filter(is_shown))
+            }
+            Context::Plugins | Context::Volumes | Context::HostVolumes => Box::new(std::iter::empty()),
+        };
+        Box::new(names.filter(move |name| name.starts_with(prefix)).map(Into::into))
+    }
+
+    fn variables(self) -> impl Iterator<Item = Name> + 'a {
+        let Namespaces { only, caller } = self.namespaces;
+        let keys = self.cluster.variables(only.as_deref(), "").map(|row| &row.metadata.key);
+        let listed =
+            keys.filter(|key| caller.require_variable(VariableCapability::List, &key.namespace, &key.path).is_ok());
+        listed.map(|key| key.path.clone())
+    }
+
+    fn names(self, context: Context, text: &'a str, offer: Offer<'_>) {
+        let (Self { cluster, namespaces }, kind) = (self, context.into());
+        match context {
+            Context::Jobs => (cluster.jobs(..).filter(|job| namespaces.hold(job.key())))
+                .for_each(|job| names_in_job(job.key(), job.spec(), offer)),
+            Context::Allocs => {
+                for alloc in cluster.allocs(..).filter(|alloc| namespaces.hold(&alloc.placement.job)) {
+                    offer(kind, &alloc.placement.name(), &[alloc.placement.job.namespace(), &alloc.id().to_string()]);
+                }
+            }
+            Context::Nodes if self.sees_nodes() => {
+                cluster.nodes(..).for_each(|node| offer(kind, &node.info().name, &[&node.id.to_string()]));
+            }
+            Context::Vars | Context::Namespaces | Context::NodePools => {
+                self.ids(context, "").for_each(|name| offer(kind, &name, &[]));
+            }
+            _ => self.ids(context, text).take(BY_NAME + 1).for_each(|id| offer(kind, &id, &[])),
+        }
+    }
+}
+
+fn names_in_job(key: &JobKey, spec: &JobSpec, offer: Offer<'_>) {
+    offer("jobs", &spec.name, &[key.namespace(), key.id()]);
+    for group in &spec.groups {
+        let scope = [key.namespace(), key.id(), &group.name];
+        offer("groups", &group.name, &scope[..2]);
+        group.services.iter().for_each(|service| offer("services", &service.name, &scope));
+        for task in &group.tasks {
+            offer("tasks", &task.name, &scope);
+            let scope = [key.namespace(), key.id(), &group.name, &task.name];
+            task.services.iter().for_each(|service| offer("services", &service.name, &scope));
+            match &task.driver {
+                Driver::RawExec(config) => offer("commands", &config.command, &scope),
+                Driver::Exec(config) => offer("commands", &config.command, &scope),
+                Driver::Docker(config) => offer("images", &config.image, &scope),
+            }
+        }
+    }
+}

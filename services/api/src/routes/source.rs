@@ -1,0 +1,74 @@
+//! The file that a job was submitted from. It can hold secrets, so the log has it only sealed.
+
+use axum::response::Response;
+use orch_events::job::{Driver, Labels};
+use orch_events::secret::{Sealed, Secret};
+use orch_events::{JobKey, Version};
+use orch_projections::cluster::Revision;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::jobs::find;
+use crate::access::Need;
+use crate::error::{Error, Result};
+use crate::http::{Id, Read};
+use crate::wakeups::Watch;
+use crate::{Api, limits};
+
+/// Its JSON is what is sealed, so its fields have to stay.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Source {
+    source: Option<String>,
+    format: Option<String>,
+    variable_flags: Option<Labels>,
+    variables: Option<String>,
+}
+
+fn context(job: &JobKey) -> [&str; 2] {
+    ["source", job.as_str()]
+}
+
+/// A job runs all the same when its source cannot be kept. The error is then the warning to give.
+pub async fn seal(api: &Api, job: &JobKey, source: Option<Source>) -> Result<Option<Sealed>, String> {
+    let Some(source) = source.filter(|it| it.source.as_ref().is_some_and(|text| !text.is_empty())) else {
+        return Ok(None);
+    };
+    let not_kept = |reason: &dyn std::fmt::Display| format!("the job's source is not kept: {reason}");
+    let text = serde_json::to_string(&source).map_err(|error| not_kept(&error))?;
+    if text.len() > limits::SOURCE_BYTES {
+        return Err(not_kept(&format_args!("with its variables it is over {} KiB", limits::SOURCE_BYTES >> 10)));
+    }
+    let key = api.sealing_key().await.map_err(|error| not_kept(&error))?;
+    Ok(Some(key.seal(&context(job), &Secret::new(text))))
+}
+
+/// A version that a stop or a revert made has the source of the one that it is a copy of, while that is kept.
+pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
+    let (key, wanted) = (read.params.job(&id)?, read.params.number("version")?.map(Version));
+    let watch = Watch::Job(key.clone());
+    let looking = read.look(&watch, |cluster| -> Result<_> {
+        let job = find(cluster, &key)?;
+        let revision = job.revision(wanted.unwrap_or(job.version())).ok_or(Error::NoSource)?;
+        let (version, spec) = (revision.definition.version, &revision.definition.spec);
+        let mut alike =
+            job.revisions().rev().filter(|it| it.definition.version <= version && it.definition.spec == *spec);
+        let sealed = alike.find_map(|it| it.source.clone()).ok_or(Error::NoSource)?;
+        Ok((sealed, version, revision.submitted.index, has_password(revision)))
+    });
+    let (sealed, version, index, has_password) = looking.await?.1?;
+    // No other route gives a password back, and its source has it in the clear.
+    if has_password && read.params.caller().require(Need::Management, None).is_err() {
+        return Err(Error::SourceWithheld);
+    }
+    let text = read.api.opening_key().await?.open(&context(&key), &sealed).map_err(Error::bug)?;
+    let mut shown: Value = serde_json::from_str(text.expose()).map_err(|_| Error::bug("a job's source is no JSON"))?;
+    (shown["JobID"], shown["Namespace"]) = (key.id().into(), key.namespace().into());
+    (shown["Version"], shown["JobModifyIndex"]) = (version.0.into(), index.0.into());
+    read.answer(&shown)
+}
+
+fn has_password(revision: &Revision) -> bool {
+    let mut tasks = revision.definition.spec.groups.iter().flat_map(|group| &group.tasks);
+    tasks.any(|task| matches!(&task.driver, Driver::Docker(docker) if docker.password().is_some()))
+}

@@ -1,0 +1,48 @@
+//! What an attempt's processes use, by the process table, which serves however they are tracked.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use super::census::Census;
+use crate::process::{ProcessId, Stat};
+
+/// The times are sums since the start, with those of children that have been waited for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub user: Duration,
+    pub system: Duration,
+    /// A page that several processes share counts for each.
+    pub resident_bytes: u64,
+}
+
+impl Usage {
+    /// Of all below the keeper of `main`, which is their subreaper.
+    pub(super) fn of_tree(main: ProcessId) -> io::Result<Self> {
+        let Some(stat) = Stat::read(main.pid)?.filter(|stat| stat.id == main) else { return Ok(Self::default()) };
+        let (keeper, census) = (ProcessId::of(stat.parent)?, Census::take()?);
+        let tree = census.with_descendants(census.children(keeper)?.map(|child| child.id).collect())?;
+        let lines = tree.into_iter().filter_map(|process| fs::read(format!("/proc/{}/stat", process.pid)).ok());
+        let [user, system, pages] = (lines.filter_map(|line| counters(&line)))
+            .fold([0_u64; 3], |sum, more| std::array::from_fn(|at| sum[at].saturating_add(more[at])));
+        let time =
+            |ticks: u64| Duration::from_millis(ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second());
+        let resident_bytes = pages.saturating_mul(rustix::param::page_size() as u64);
+        Ok(Self { user: time(user), system: time(system), resident_bytes })
+    }
+}
+
+/// Ticks in user mode and in the kernel, and resident pages. The fields are numbered as in proc_pid_stat(5).
+fn counters(line: &[u8]) -> Option<[u64; 3]> {
+    let after_name = str::from_utf8(line.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let field = |number: usize| after_name.split_ascii_whitespace().nth(number - 3)?.parse::<u64>().ok();
+    Some([field(14)? + field(16)?, field(15)? + field(17)?, field(24)?])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_process_counts_with_the_children_that_it_has_reaped() {
+        let line = b"42 (x) 9 9) S 7 42 42 0 -1 4194304 90 0 0 0 100 20 3 4 20 0 1 0 12345 2654208 230";
+        assert_eq!(super::counters(line), Some([103, 24, 230]));
+    }
+}
