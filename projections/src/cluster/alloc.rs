@@ -159,7 +159,12 @@ impl Alloc {
     /// the slot needs.
     pub fn was_discarded(&self) -> bool {
         let cause = self.stop.as_ref().map(|stop| stop.order.cause);
-        matches!(cause, Some(StopCause::CanaryAbandoned | StopCause::Reconciled))
+        matches!(cause, Some(StopCause::CanaryAbandoned | StopCause::CanaryPromoted | StopCause::Reconciled))
+    }
+
+    /// Whether it was placed to try out the version that it runs. One that is promoted can move on to others in place.
+    pub fn is_canary(&self) -> bool {
+        self.placement.canary && self.update.is_none()
     }
 
     pub fn slot(&self, kind: JobKind) -> Slot {

@@ -53,7 +53,7 @@ impl Cluster {
     /// Whether it is a canary that has not been promoted.
     pub fn is_on_trial(&self, alloc: &Alloc) -> bool {
         let progress = || self.deployment_of(alloc)?.state.groups.get(&alloc.placement.group);
-        alloc.placement.canary && progress().is_some_and(|group| group.awaits_promotion())
+        alloc.is_canary() && progress().is_some_and(|group| group.awaits_promotion())
     }
 
     /// Follows an alloc whose entries were `before`.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use orch_events::alloc::{Outcome, Phase};
 use orch_events::deployment::Deployment;
 use orch_events::ledger::Tally;
-use orch_events::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, JobKey, Name, NodeId, Version};
+use orch_events::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Version};
 
 use super::catalog::{self, Catalog};
 use super::{Alloc, AllocState, Eval, Job, Occupancy};
@@ -19,7 +19,8 @@ pub(super) struct Indexes {
     pub families: BTreeMap<Incarnation, Family>,
     pub occupancies: BTreeMap<NodeId, Occupancy>,
     pub catalog: Catalog,
-    pub successors: BTreeMap<AllocId, AllocId>,
+    /// An alloc that comes back beside its replacement can be replaced again.
+    pub successors: BTreeMap<AllocId, BTreeSet<(Index, AllocId)>>,
     /// The jobs that hold a name, and depend on others.
     pub dependents: BTreeSet<Incarnation>,
     pub open_findings: BTreeSet<FindingId>,
@@ -133,7 +134,7 @@ impl Indexes {
         family.allocs.insert(alloc.id());
         *family.counts.entry(placement.group.clone()).or_default().of(standing(alloc)) += 1;
         if let Some(succession) = &placement.replaces {
-            self.successors.insert(succession.previous, alloc.id());
+            self.successors.entry(succession.previous).or_default().insert((alloc.placed.index, alloc.id()));
         }
         for key in catalog::keys(catalog::entries(alloc)) {
             self.catalog.entry(key).or_default().insert(alloc.id());
@@ -181,7 +182,11 @@ impl Indexes {
                 family.counts.remove(&placement.group);
             }
         }
-        if let Some(succession) = &placement.replaces {
+        if let Some(succession) = &placement.replaces
+            && let Some(successors) = self.successors.get_mut(&succession.previous)
+            && successors.remove(&(alloc.placed.index, alloc.id()))
+            && successors.is_empty()
+        {
             self.successors.remove(&succession.previous);
         }
         if let Some(occupancy) = self.occupancies.get_mut(&alloc.node()) {

@@ -306,9 +306,9 @@ impl Cluster {
         self.live_allocs_on(node).chain(self.occupancy(node).ended.iter().filter_map(|&id| self.alloc(id)))
     }
 
-    /// The alloc that took over from this one.
+    /// The last alloc that took over from this one.
     pub fn successor(&self, id: AllocId) -> Option<AllocId> {
-        self.indexes.successors.get(&id).copied()
+        self.indexes.successors.get(&id)?.last().map(|&(_, successor)| successor)
     }
 
     /// The version of its job that an alloc runs. `None` only if its placement raced with that version's collection.

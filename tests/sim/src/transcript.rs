@@ -22,7 +22,9 @@ impl Transcript {
     }
 
     pub(crate) fn add(&mut self, at: Duration, note: Note) {
-        self.notes.push((at, note));
+        if !matches!(note, Note::Decided(_) | Note::Checked(..)) {
+            self.notes.push((at, note));
+        }
     }
 
     pub(crate) fn end_script(&mut self) {
@@ -44,7 +46,7 @@ impl Transcript {
                         entry.events().for_each(|event| say(format!("#{index} {writer}: {}", self.event(event))));
                     }
                 }
-                Note::Concluded(..) | Note::Acknowledged(_) => {}
+                Note::Concluded(..) | Note::Acknowledged(_) | Note::Decided(_) | Note::Checked(..) => {}
             }
         }
         lines
@@ -71,14 +73,16 @@ impl Transcript {
                 _ => {}
             }
         }
-        let mut number = 0;
-        for id in ids {
-            if text.contains(&id) {
-                number += 1;
-                text = text.replace(&id, &format!("a{number}"));
-            }
-        }
-        text
+        number(number(text, 'a', ids), 'd', self.deployments())
+    }
+
+    fn deployments(&self) -> impl Iterator<Item = String> {
+        let batches =
+            self.notes.iter().filter_map(|(_, note)| if let Note::Logged(it) = note { Some(it) } else { None });
+        let events = batches.flat_map(|batch| &batch.entries).flat_map(|entry| entry.events());
+        events.filter_map(
+            |event| if let Event::DeploymentStarted(it) = event { Some(it.deployment.short()) } else { None },
+        )
     }
 
     fn outcome(&self, event: &Event) -> String {
@@ -90,6 +94,10 @@ impl Transcript {
                 format!("found on {}: {}", self.nodes[node], each.join(", "))
             }
             Event::OrphanResolved { node, .. } => format!("the finding on {} is resolved", self.nodes[node]),
+            Event::DeploymentEnded(it) => {
+                format!("the deployment of version {} of {} {}", it.version, it.job, it.status)
+            }
+            Event::AllocUnreachable { alloc, .. } => format!("alloc {} is unreachable", alloc.short()),
             _ => self.event(event),
         }
     }
@@ -112,10 +120,28 @@ impl Transcript {
     }
 }
 
+/// Numbers those of `ids` that are in the text.
+fn number(mut text: String, letter: char, ids: impl IntoIterator<Item = String>) -> String {
+    let mut number = 0;
+    for id in ids {
+        if text.contains(&id) {
+            number += 1;
+            text = text.replace(&id, &format!("{letter}{number}"));
+        }
+    }
+    text
+}
+
 fn is_outcome(event: &Event) -> bool {
     use Event::*;
     let of_allocs = matches!(event, AllocPlaced(_) | AllocUpdated { .. } | AllocStopOrdered { .. } | AllocLost { .. });
     let of_gc =
         matches!(event, OrphanDetected { .. } | OrphanResolved { .. } | AllocsCollected { .. } | JobCollected { .. });
-    of_allocs || of_gc || matches!(event, AllocEnded { .. } | SchedulerElected { .. } | NodeMarkedDown { .. })
+    let of_moves = matches!(event, DeploymentEnded(_) | NodeDrained { .. } | AllocHealthJudged { .. });
+    let of_silence = matches!(event, AllocUnreachable { .. } | AllocReconnected { .. });
+    of_allocs
+        || of_gc
+        || of_moves
+        || of_silence
+        || matches!(event, AllocEnded { .. } | SchedulerElected { .. } | NodeMarkedDown { .. })
 }

@@ -83,7 +83,8 @@ impl AllocView {
     fn deployment_status(&self) -> Option<DeploymentStatus> {
         let (alloc, placement) = (&self.alloc, &self.alloc.placement);
         let verdict = alloc.health.filter(|health| health.version == alloc.version());
-        let canary = placement.canary && self.rollout.as_ref().is_some_and(|it| awaits_promotion(it, &placement.group));
+        let canary =
+            alloc.is_canary() && self.rollout.as_ref().is_some_and(|it| awaits_promotion(it, &placement.group));
         (canary || verdict.is_some()).then(|| DeploymentStatus {
             healthy: verdict.map(|verdict| verdict.healthy),
             canary,

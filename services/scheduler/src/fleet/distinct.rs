@@ -6,11 +6,13 @@ use orch_events::NodeId;
 use orch_events::eval::Obstacle;
 use orch_events::job::{Constraint, Group, JobSpec, Operator};
 use orch_events::node::NodeInfo;
+use orch_projections::Cluster;
 
+use super::Staying;
 use super::constraint::resolve;
 use super::requirement::unmet;
 
-pub(super) struct Distinct<'a> {
+pub(crate) struct Distinct<'a> {
     rules: Vec<Rule<'a>>,
 }
 
@@ -29,10 +31,14 @@ impl Rule<'_> {
             _ => resolve(&self.constraint.left, id, node).map(Into::into),
         }
     }
+
+    fn count_at(&self, id: NodeId, node: &NodeInfo) -> Option<u32> {
+        self.value(id, node).map(|value| self.counts.get(&value).copied().unwrap_or(0))
+    }
 }
 
 impl<'a> Distinct<'a> {
-    pub fn new(job: &'a JobSpec, group: &'a Group) -> Self {
+    pub fn new(cluster: &Cluster, job: &'a JobSpec, group: &'a Group, staying: &Staying) -> Self {
         let rule = |constraint: &'a Constraint, job_wide| {
             let limit = match constraint.operator {
                 Operator::DistinctHosts if constraint.right != "false" => 1,
@@ -42,7 +48,14 @@ impl<'a> Distinct<'a> {
             Some(Rule { constraint, job_wide, limit, counts: BTreeMap::new() })
         };
         let of_job = job.constraints.iter().filter_map(|constraint| rule(constraint, true));
-        Self { rules: of_job.chain(group.constraints.iter().filter_map(|it| rule(it, false))).collect() }
+        let rules: Vec<_> = of_job.chain(group.constraints.iter().filter_map(|it| rule(it, false))).collect();
+        let (has_rules, mut distinct) = (!rules.is_empty(), Self { rules });
+        for (name, nodes) in staying.iter().filter(|_| has_rules) {
+            for (node, copies) in nodes.iter().filter_map(|(&id, copies)| Some((cluster.node(id)?, copies))) {
+                distinct.count(node.id, node.info(), *name == group.name, copies.cast_signed());
+            }
+        }
+        distinct
     }
 
     pub fn is_empty(&self) -> bool {
@@ -60,9 +73,14 @@ impl<'a> Distinct<'a> {
     }
 
     pub fn obstacle(&self, id: NodeId, node: &NodeInfo) -> Option<Obstacle> {
-        let is_full = |rule: &&Rule| {
-            rule.value(id, node).is_some_and(|value| rule.counts.get(&value).copied().unwrap_or(0) >= rule.limit)
-        };
+        let is_full = |rule: &&Rule| rule.count_at(id, node).is_some_and(|count| count >= rule.limit);
         self.rules.iter().find(is_full).map(|rule| unmet(rule.constraint))
+    }
+
+    /// Whether a copy on this node is one too many, as after a new constraint. If so, it no longer counts.
+    pub fn shed(&mut self, id: NodeId, node: &NodeInfo) -> bool {
+        let is_crowded = self.rules.iter().any(|rule| rule.count_at(id, node).is_some_and(|count| count > rule.limit));
+        self.count(id, node, true, -i32::from(is_crowded));
+        is_crowded
     }
 }

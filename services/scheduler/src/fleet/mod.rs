@@ -23,6 +23,7 @@ use orch_events::node::NodeInfo;
 use orch_events::{AllocId, NodeId};
 use orch_projections::cluster::Node;
 
+pub(crate) use self::distinct::Distinct;
 pub(crate) use self::placer::{Berth, Placer, Staying};
 pub(crate) use self::preemption::Preemption;
 use self::requirement::Requirement;

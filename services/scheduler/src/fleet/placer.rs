@@ -60,13 +60,10 @@ impl<'a> Placer<'a> {
         staying: &'a mut Staying,
     ) -> Self {
         fleet.bring_forward(job, group);
-        let mut distinct = Distinct::new(job, group);
+        let distinct = Distinct::new(cluster, job, group, staying);
         let mut scorer = Scorer::new(job, group, fleet.shortlist().racks.keys().map(AsRef::as_ref));
-        for (name, nodes) in staying.iter().filter(|_| !distinct.is_empty() || scorer.spreads()).collect::<Vec<_>>() {
-            for (node, &copies) in nodes.iter().filter_map(|(&id, copies)| Some((cluster.node(id)?, copies))) {
-                distinct.count(node.id, node.info(), *name == group.name, copies.cast_signed());
-                scorer.count(node.id, node.info(), if *name == group.name { copies.cast_signed() } else { 0 });
-            }
+        for (&id, copies) in staying.get(&group.name).filter(|_| scorer.spreads()).into_iter().flatten() {
+            cluster.node(id).into_iter().for_each(|node| scorer.count(id, node.info(), copies.cast_signed()));
         }
         let (ask, copies) = (group.resources(), staying.entry(group.name.clone()).or_default());
         let (cores, searches) = (group.cores(), BTreeMap::new());

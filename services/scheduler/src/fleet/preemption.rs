@@ -9,7 +9,7 @@ use std::ops::Bound;
 
 use orch_events::NodeId;
 use orch_events::alloc::StopCause;
-use orch_events::job::JobSpec;
+use orch_events::job::JobVersion;
 use orch_projections::Cluster;
 use orch_projections::cluster::Alloc;
 
@@ -25,7 +25,10 @@ pub(crate) struct Preemption {
 }
 
 impl Preemption {
-    pub fn new(cluster: &Cluster, job: &JobSpec) -> Self {
+    pub fn new(cluster: &Cluster, placed: &JobVersion) -> Self {
+        // Victims go by their job's latest priority, so an earlier version must too, or it could preempt its own job.
+        let later = cluster.incarnation(placed.incarnation).filter(|job| job.version() > placed.version);
+        let job = later.map_or(&placed.spec, |job| job.spec());
         let mut priorities = BTreeSet::new();
         if cluster.scheduler_settings().preempting.contains(&job.kind) {
             let all = cluster.jobs(..).map(|other| other.spec().priority);

@@ -39,6 +39,14 @@ pub(super) struct Gate {
     pub excused: u32,
 }
 
+impl Gate {
+    /// How many more copies may go down while this many are.
+    pub fn room_beside(self, down: usize) -> usize {
+        let down = down.saturating_sub(self.excused as usize);
+        self.max_down.map_or(usize::MAX, |most| (most as usize).saturating_sub(down))
+    }
+}
+
 /// What a plan has found, or brought about, in one group.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Census {

@@ -86,7 +86,8 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     }
 
     /// Stops up to `allowed` outdated allocs, but only those whose successors have somewhere to go. The others run on.
-    pub fn replace(&mut self, outdated: &[&Alloc], mut allowed: usize) {
+    /// Returns how many more it was allowed.
+    pub fn replace(&mut self, outdated: &[&Alloc], mut allowed: usize) -> usize {
         for alloc in outdated {
             if allowed == 0 || !self.orders.admit(&self.group.name) {
                 continue;
@@ -104,6 +105,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 }
             }
         }
+        allowed
     }
 
     fn place(&mut self, slot: Slot, replaces: Option<Succession>) -> Result<(), Refusal> {
@@ -140,7 +142,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
 
     /// Preempts for a copy that found no room, if the job may and that would help. Otherwise the copy waits for room.
     fn make_room(&mut self, refusal: Refusal) {
-        let preemption = self.preemption.get_or_insert_with(|| Preemption::new(self.cluster, &self.definition.spec));
+        let preemption = self.preemption.get_or_insert_with(|| Preemption::new(self.cluster, self.definition));
         let only = refusal.as_ref().map(|(node, _)| *node);
         let victims = (!self.orders.is_full()).then(|| preemption.find(&mut self.placer, self.cluster, only)).flatten();
         let Some(victims) = victims else {

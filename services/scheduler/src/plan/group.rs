@@ -6,7 +6,6 @@ use std::sync::Arc;
 use orch_events::alloc::{Outcome, StopCause};
 use orch_events::job::{Group, JobKind, JobVersion};
 use orch_events::ledger::Slot;
-use orch_projections::Cluster;
 use orch_projections::cluster::{Alloc, Job};
 
 use super::deployment::{Census, Gate, Helm};
@@ -23,7 +22,7 @@ pub(super) fn plan<'a>(
 ) {
     let kind = job.spec().kind;
     let mut census = count(job, &allocs);
-    let (on_trial, regular): (Vec<_>, Vec<_>) = allocs.into_iter().partition(|alloc| is_on_trial(cx.cluster, alloc));
+    let (on_trial, regular): (Vec<_>, Vec<_>) = allocs.into_iter().partition(|alloc| cx.cluster.is_on_trial(alloc));
     let proven =
         regular.iter().filter(|alloc| alloc.version() != job.version()).max_by_key(|it| (it.is_live(), it.version()));
     let proven = proven.and_then(|alloc| cx.cluster.definition_of(alloc).zip(cx.cluster.group_of(alloc)));
@@ -33,7 +32,10 @@ pub(super) fn plan<'a>(
             cx.orders.is_unreachable(alloc) && group.disconnect.allows_a_second_copy() && !kind.runs_on_every_node();
         alloc.is_live() && !cx.orders.is_leaving(alloc) && !is_replaced
     };
-    let (mut slots, trials) = (slots::sort(job, regular, holds), slots::sort(job, on_trial, holds));
+    // A canary of an earlier version must go even if it cannot be reached, or it could come back and pass for promoted.
+    let is_stale = |alloc: &Alloc| alloc.is_live() && alloc.version() != job.version() && !cx.orders.is_leaving(alloc);
+    let trials = slots::sort(job, on_trial, |alloc| holds(alloc) || is_stale(alloc));
+    let mut slots = slots::sort(job, regular, holds);
     let mut outdated = holders::review(cx, job, group, &mut slots);
     cx.orders.changes(&group.name).outdated = outdated.len() as u32;
     helm.enrol(kind, group, outdated.len());
@@ -41,7 +43,7 @@ pub(super) fn plan<'a>(
 
     let wanted = wanted_slots(cx, kind, group);
     if kind == JobKind::Service {
-        pace::migrate(cx, group, &wanted, &slots);
+        pace::migrate(cx, job, group, &wanted, &slots);
     }
     pace::note_unreachable(cx, group, &wanted, &slots);
 
@@ -57,9 +59,12 @@ pub(super) fn plan<'a>(
     outdated.retain(|alloc| !cx.orders.is_leaving(alloc));
     let allowed = if outdated.is_empty() { 0 } else { pace::replacements(cx, job, gate, &wanted, &slots) };
     if allowed > 0 {
-        outdated.sort_by_key(|alloc| alloc.health.map(|health| health.healthy).unwrap_or(true));
+        outdated.sort_by_key(|alloc| alloc.health.is_none_or(|health| health.healthy));
+        let (serving, ailing): (Vec<_>, Vec<_>) = outdated.into_iter().partition(|alloc| pace::serves(cx, alloc));
+        let spare = pace::spare(cx, job, gate, &wanted, &slots);
         let mut filler = Filler::new(cx, current, false);
-        filler.replace(&outdated, allowed);
+        let left = filler.replace(&ailing, allowed);
+        filler.replace(&serving, left.min(spare));
         filler.finish();
     }
 
@@ -72,12 +77,6 @@ pub(super) fn plan<'a>(
     census.placed +=
         changes.updated + changes.canaries + if Arc::ptr_eq(filling.0, current.0) { changes.placed } else { 0 };
     helm.record(group, census, cx.now);
-}
-
-/// Whether it is a canary that has not been promoted.
-fn is_on_trial(cluster: &Cluster, alloc: &Alloc) -> bool {
-    let progress = || cluster.deployment_of(alloc)?.state.groups.get(&alloc.placement.group);
-    alloc.placement.canary && progress().is_some_and(|progress| progress.awaits_promotion())
 }
 
 fn is_healthy(cx: &Context, job: &Job, alloc: &Alloc) -> bool {

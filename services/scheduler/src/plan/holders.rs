@@ -11,11 +11,11 @@ use orch_projections::cluster::{Alloc, AllocState, Job};
 
 use super::slots::Slots;
 use super::{Context, in_place};
+use crate::fleet::Distinct;
 
 /// Leaves each slot one holder at most, and returns the holders that have to be replaced.
 pub(super) fn review<'a>(cx: &mut Context, job: &Job, group: &Group, slots: &mut Slots<'a>) -> Vec<&'a Alloc> {
-    let mut outdated = Vec::new();
-    let mut in_place: BTreeMap<Version, bool> = BTreeMap::new();
+    let mut behind = Vec::new();
     cx.fleet.bring_forward(job.spec(), group);
     for (&slot, occupants) in slots {
         let Some(holder) = occupants.holders.iter().copied().reduce(|a, b| keeper(group, a, b)) else { continue };
@@ -36,12 +36,24 @@ pub(super) fn review<'a>(cx: &mut Context, job: &Job, group: &Group, slots: &mut
         }
         occupants.holders.push(holder);
         if holder.version() != job.version() && !cx.orders.is_unreachable(holder) {
-            let can_update = || can_update(cx.cluster, holder, job, group);
-            if *in_place.entry(holder.version()).or_insert_with(can_update) && suits(cx) {
-                cx.orders.update(holder, &job.latest.definition);
-            } else {
-                outdated.push(holder);
-            }
+            behind.push((holder, suits(cx)));
+        }
+    }
+    update_in_place(cx, job, group, behind)
+}
+
+/// Takes the holders of earlier versions, each with whether its node suits the job, and returns those that it must leave.
+fn update_in_place<'a>(cx: &mut Context, job: &Job, group: &Group, behind: Vec<(&'a Alloc, bool)>) -> Vec<&'a Alloc> {
+    let (cluster, mut outdated) = (cx.cluster, Vec::new());
+    let mut in_place: BTreeMap<Version, bool> = BTreeMap::new();
+    let mut distinct = Distinct::new(cluster, job.spec(), group, &cx.staying);
+    for (holder, suits) in behind {
+        let is_crowded = cluster.node(holder.node()).is_some_and(|node| distinct.shed(node.id, node.info()));
+        let can_update = || can_update(cluster, holder, job, group);
+        if suits && !is_crowded && *in_place.entry(holder.version()).or_insert_with(can_update) {
+            cx.orders.update(holder, &job.latest.definition);
+        } else {
+            outdated.push(holder);
         }
     }
     outdated

@@ -17,29 +17,57 @@ fn holders<'a>(cx: &Context, wanted: &[Slot], slots: &Slots<'a>) -> impl Iterato
     wanted.iter().map(|slot| slots.get(slot)?.holders.first().copied().filter(|alloc| !cx.orders.is_leaving(alloc)))
 }
 
+fn is_running(cx: &Context, alloc: &Alloc) -> bool {
+    alloc.state == AllocState::Live(Phase::Running) && !cx.orders.is_unreachable(alloc)
+}
+
+/// Whether it was found healthy, or is never going to be judged by its node.
+fn is_proven(cx: &Context, alloc: &Alloc) -> bool {
+    let rule = || alloc.placement.health_rule(cx.cluster.group_of(alloc)?, alloc.version());
+    alloc.health.map_or_else(|| rule().is_none(), |health| health.healthy)
+}
+
+pub(super) fn serves(cx: &Context, alloc: &Alloc) -> bool {
+    is_running(cx, alloc) && is_proven(cx, alloc)
+}
+
+fn count_down(cx: &Context, wanted: &[Slot], slots: &Slots, is_up: impl Fn(&Alloc) -> bool) -> usize {
+    holders(cx, wanted, slots).filter(|holder| !holder.is_some_and(&is_up)).count()
+}
+
+/// How many slots do not serve. A proven alloc that comes to run gets no further verdict, so that has to be watched for.
+fn out_of_service(cx: &mut Context, job: &Job, wanted: &[Slot], slots: &Slots) -> usize {
+    let is_pausing = |alloc: &Alloc| alloc.state == AllocState::Live(Phase::Pending) && is_proven(cx, alloc);
+    let any_pauses = holders(cx, wanted, slots).flatten().any(is_pausing);
+    cx.watch.jobs.extend(any_pauses.then(|| job.key().clone()));
+    count_down(cx, wanted, slots, |alloc| serves(cx, alloc))
+}
+
 /// Stops as many of a service's allocs on draining nodes as its `migrate` block allows.
-pub(super) fn migrate(cx: &mut Context, group: &Group, wanted: &[Slot], slots: &Slots) {
+pub(super) fn migrate(cx: &mut Context, job: &Job, group: &Group, wanted: &[Slot], slots: &Slots) {
     let cluster = cx.cluster;
     let drain_of = |alloc: &Alloc| cluster.node(alloc.node())?.drain().map(|(drain, _)| drain);
     let mut leaving: Vec<&Alloc> = holders(cx, wanted, slots).flatten().filter(|it| drain_of(it).is_some()).collect();
     if leaving.is_empty() {
         return;
     }
-    let is_running = |alloc: &Alloc| alloc.state == AllocState::Live(Phase::Running) && alloc.unreachable.is_none();
-    // An alloc that has not been judged yet serves as well as it ever did, unless it is itself a replacement.
-    let serves = |alloc: &Alloc| match alloc.health {
-        Some(health) => health.healthy && is_running(alloc),
-        None => is_running(alloc) && (group.migrate.is_none() || alloc.placement.replaces.is_none()),
-    };
-    let down = holders(cx, wanted, slots).filter(|holder| !holder.is_some_and(serves)).count();
     let limit = group.migrate.map_or(usize::MAX, |migrate| migrate.max_parallel.max(1) as usize);
-    let mut allowed = limit.saturating_sub(down);
+    let mut spare = limit.saturating_sub(out_of_service(cx, job, wanted, slots));
+    // A slot's first alloc need not wait for its verdict to leave, though no proven one leaves on the strength of it.
+    let is_new = |cx: &Context, alloc: &Alloc| {
+        is_running(cx, alloc)
+            && alloc.health.is_none()
+            && (group.migrate.is_none() || alloc.placement.replaces.is_none())
+    };
+    let mut allowed = limit.saturating_sub(count_down(cx, wanted, slots, |it| serves(cx, it) || is_new(cx, it)));
 
     leaving.sort_by_key(|alloc| drain_of(alloc).map(|drain| (drain.deadline.is_none(), drain.deadline)));
     for alloc in leaving {
-        let is_free = !is_running(alloc) || alloc.health.is_some_and(|health| !health.healthy);
-        if is_free || (serves(alloc) && allowed > 0) {
+        let is_free = !is_running(cx, alloc) || alloc.health.is_some_and(|health| !health.healthy);
+        let has_turn = allowed > 0 && if serves(cx, alloc) { spare > 0 } else { is_new(cx, alloc) };
+        if is_free || has_turn {
             allowed -= usize::from(!is_free);
+            spare -= usize::from(serves(cx, alloc));
             cx.dismiss(alloc, StopCause::Drained);
         } else if let Some(drain) = drain_of(alloc) {
             cx.orders.await_drain(alloc, drain);
@@ -47,13 +75,16 @@ pub(super) fn migrate(cx: &mut Context, group: &Group, wanted: &[Slot], slots: &
     }
 }
 
-/// How many outdated allocs may be stopped now.
+/// How many of the outdated allocs that serve may be stopped now.
+pub(super) fn spare(cx: &mut Context, job: &Job, gate: Gate, wanted: &[Slot], slots: &Slots) -> usize {
+    gate.room_beside(out_of_service(cx, job, wanted, slots))
+}
+
+/// How many outdated allocs may be stopped now, whether or not they serve.
 pub(super) fn replacements(cx: &Context, job: &Job, gate: Gate, wanted: &[Slot], slots: &Slots) -> usize {
-    let Some(max_down) = gate.max_down else { return usize::MAX };
     let is_current = |alloc: &Alloc| alloc.version() == job.version();
-    let is_up = |alloc: &Alloc| alloc.unreachable.is_none() && (!is_current(alloc) || alloc.is_healthy() == Some(true));
-    let down = holders(cx, wanted, slots).filter(|holder| !holder.is_some_and(is_up)).count();
-    let allowed = (max_down as usize).saturating_sub(down.saturating_sub(gate.excused as usize));
+    let is_up = |it: &Alloc| !cx.orders.is_unreachable(it) && (!is_current(it) || it.is_healthy() == Some(true));
+    let allowed = gate.room_beside(count_down(cx, wanted, slots, is_up));
     match gate.canaries {
         None => allowed,
         // A node has no room for a second copy, so there a canary is simply one of the first to be replaced.

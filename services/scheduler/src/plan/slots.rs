@@ -129,7 +129,7 @@ impl<'a> Vacancies<'a> {
 fn is_replacement(cause: StopCause) -> bool {
     use StopCause::*;
     match cause {
-        Superseded | NodeUnsuited | Requested | Orphaned | Drained | Preempted | CanaryPromoted => true,
-        JobStopped | JobPurged | GroupRemoved | ScaledDown | CanaryAbandoned | Reconciled => false,
+        Superseded | NodeUnsuited | Requested | Orphaned | Drained | Preempted => true,
+        JobStopped | JobPurged | GroupRemoved | ScaledDown | CanaryAbandoned | CanaryPromoted | Reconciled => false,
     }
 }

@@ -1,13 +1,18 @@
 //! What becomes of a live alloc whatever its slot needs: its node is down or being drained, or nobody wants it.
 
+use std::time::Duration;
+
 use orch_events::alloc::{LossCause, StopCause};
 use orch_events::job::{Disconnect, JobKind};
 use orch_events::node::Drain;
 use orch_events::{NodeId, Timestamp};
 use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, Desire, Job, NodeStatus};
+use orch_projections::cluster::{Alloc, Desire, Job, NodeStatus, Unreachable};
 
 use super::{Context, Verdict};
+
+/// How long a node that is back has to say what became of an alloc, before that is weighed against its replacement.
+const REPORTING_TIME: Duration = Duration::from_secs(2);
 
 pub(super) fn triage(cx: &mut Context, job: Option<&Job>, alloc: &Alloc, verdict: Option<Verdict>) {
     let unwanted =
@@ -20,7 +25,13 @@ pub(super) fn triage(cx: &mut Context, job: Option<&Job>, alloc: &Alloc, verdict
         let disconnect = cx.cluster.group_of(alloc).filter(|_| is_wanted).map(|group| group.disconnect);
         return cut_off(cx, alloc, disconnect.unwrap_or_default(), since.time);
     }
-    if alloc.unreachable.is_some() {
+    if let Some(Unreachable { until }) = alloc.unreachable {
+        let is_contested = unwanted.is_none() && drain.is_none() && has_stand_in(cx.cluster, alloc);
+        let reported = node.decisions.sync.map(|sync| sync.at.time + REPORTING_TIME);
+        if let Some(reported) = reported.filter(|&reported| is_contested && verdict.is_none() && reported > cx.now) {
+            cx.watch.wake_at(reported);
+            return cx.orders.mark_unreachable(alloc, until);
+        }
         cx.orders.reconnect(alloc);
     }
     if verdict == Some(Verdict::Lose) {
@@ -30,6 +41,11 @@ pub(super) fn triage(cx: &mut Context, job: Option<&Job>, alloc: &Alloc, verdict
     } else if let Some((drain, job)) = drain.zip(job).filter(|_| alloc.stop.is_none()) {
         evict(cx, alloc, job.spec().kind, drain);
     }
+}
+
+fn has_stand_in(cluster: &Cluster, alloc: &Alloc) -> bool {
+    let mut successors = std::iter::successors(cluster.successor(alloc.id()), |&id| cluster.successor(id));
+    successors.any(|id| cluster.alloc(id).is_some_and(|successor| successor.is_live()))
 }
 
 /// Why nobody wants the alloc, and whether its stop skips the shutdown delay.

@@ -99,6 +99,8 @@ fn an_alloc_that_comes_back_in_time_is_reconciled_by_its_policy() {
         assert_eq!(world.staying("web").iter().map(|it| it.unreachable.is_some()).collect::<Vec<_>>(), [true, false]);
 
         world.bring_back(original.node());
+        assert_eq!(world.obey("web"), 0, "its node has yet to say what became of it");
+        world.pass(2);
         assert_eq!(world.obey("web"), 1);
         let [kept] = &world.staying("web")[..] else { panic!("one is left") };
         assert_eq!((kept.id() == original.id(), kept.unreachable), (keeps_original, None));

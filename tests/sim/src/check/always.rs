@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use orch_events::alloc::{Outcome, Resources};
+use orch_events::job::{Group, HealthCheck};
 use orch_events::task::{TaskState, TaskWait};
 use orch_events::{Entry, Event, NodeId, Subject, Version};
 use orch_node::core::AttemptId;
 
+use super::decisions::MOVES;
+use super::launches;
+use super::truth::Alloc;
 use crate::services::CAPACITY;
 use crate::simulation::Simulation;
 use crate::world::Deed;
@@ -26,6 +30,11 @@ pub const ON_EVENT: &[EventCheck] = &[
     a_wait_has_a_deadline,
     only_what_has_ended_is_collected,
     a_finding_takes_a_fault,
+    a_verdict_is_earned_and_final,
+    a_drained_node_is_empty,
+    launches::a_slot_launches_once,
+    launches::a_child_has_a_cause,
+    launches::a_version_waits_for_its_dependencies,
 ];
 /// Each sees the truth as it was just before the deed.
 pub const ON_DEED: &[DeedCheck] = &[a_start_is_wanted_and_new, a_signal_has_a_reason];
@@ -63,23 +72,33 @@ fn writers_are_fenced(sim: &Simulation, event: &Event, entry: &Entry) -> Result<
 
 fn a_slot_is_filled_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let Event::AllocPlaced(placement) = event else { return Ok(()) };
-    let has_work = sim.truth.jobs[&placement.incarnation].latest.spec.kind.runs_to_completion();
+    let job = &sim.truth.jobs[&placement.incarnation].versions[&placement.version].0.spec;
+    let has_work = job.kind.runs_to_completion();
     for earlier in sim.truth.occupants(&sim.truth.slot_of(placement)) {
         let (name, short) = (placement.name(), earlier.placement.alloc.short());
         let has_made_way = earlier.outcome.is_some() || earlier.told_to_stop || earlier.given_up;
-        ensure!(has_made_way, "P5: {name} is placed while alloc {short} holds it");
+        let is_a_trial = placement.canary != sim.truth.is_on_trial(&earlier.placement, earlier.version);
+        let row = sim.truth.view.cluster.alloc(earlier.placement.alloc);
+        let mut groups = sim.truth.groups_of(earlier).chain(job.group(&placement.group));
+        let may_be_doubled = row.is_some_and(|row| row.unreachable.is_some())
+            && groups.any(|group| group.disconnect.allows_a_second_copy());
+        ensure!(has_made_way || is_a_trial || may_be_doubled, "P5: {name} is placed while alloc {short} holds it");
+
         let is_done = earlier.outcome == Some(Outcome::Complete) && earlier.version == placement.version;
-        ensure!(!(has_work && is_done) || earlier.given_up, "P4: {name} runs again, after alloc {short} finished it");
+        let was_written_off = earlier.given_up || earlier.was_unreachable || earlier.discarded;
+        ensure!(!(has_work && is_done) || was_written_off, "P4: {name} runs again, after alloc {short} finished it");
     }
     Ok(())
 }
 
+/// The moves that a scheduler makes of its own accord are judged as it decides them.
 fn a_stop_has_a_cause(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let Event::AllocStopOrdered { alloc: id, order, .. } = event else { return Ok(()) };
     let alloc = &sim.truth.allocs[id];
     let has_changed = sim.truth.jobs[&alloc.placement.incarnation].latest.version != alloc.version;
     let is_gone = sim.truth.view.cluster.incarnation(alloc.placement.incarnation).is_none();
-    let has_cause = has_changed || is_gone || alloc.asked_to_stop;
+    let is_a_move = MOVES.contains(&order.cause) || alloc.placement.canary;
+    let has_cause = has_changed || is_gone || alloc.asked_to_stop || is_a_move;
     ensure!(has_cause, "P7: alloc {} is told to stop ({}), and nobody asked for that", id.short(), order.cause);
     Ok(())
 }
@@ -125,6 +144,31 @@ fn a_finding_takes_a_fault(sim: &Simulation, event: &Event, _: &Entry) -> Result
     Ok(())
 }
 
+fn a_verdict_is_earned_and_final(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
+    let &Event::AllocHealthJudged { alloc: id, version, healthy, .. } = event else { return Ok(()) };
+    let Some(alloc) = sim.truth.allocs.get(&id).filter(|_| entry.subject != Subject::Intent) else { return Ok(()) };
+    let is_reversed = alloc.outcome.is_none() && alloc.verdicts.get(&version) == Some(&!healthy);
+    ensure!(!is_reversed, "the verdict on version {version} of alloc {} is taken back", id.short());
+
+    let goes_by_checks = |group: &Group| {
+        let rule = alloc.placement.health_rule(group, version);
+        !group.services.is_empty() && rule.is_some_and(|rule| rule.check == HealthCheck::Checks)
+    };
+    let is_earned = alloc.began.is_some() && (alloc.passed_a_check || !sim.truth.groups_of(alloc).all(goes_by_checks));
+    ensure!(!healthy || is_earned, "alloc {} is called healthy, and has never worked", id.short());
+    Ok(())
+}
+
+fn a_drained_node_is_empty(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    let &Event::NodeDrained { node, drain } = event else { return Ok(()) };
+    let may_stay = |alloc: &Alloc| {
+        let kind = sim.truth.jobs[&alloc.placement.incarnation].latest.spec.kind;
+        kind.runs_on_every_node() && sim.truth.drains[&(node, drain)].ignore_system_jobs
+    };
+    let left = sim.truth.live().find(|alloc| alloc.placement.node == node && !may_stay(alloc));
+    left.map_or(Ok(()), |it| bail!("P3: a drain is done, and alloc {} has not ended", it.placement.alloc.short()))
+}
+
 fn a_start_is_wanted_and_new(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
     if deed != Deed::Started {
         return Ok(());
@@ -134,18 +178,33 @@ fn a_start_is_wanted_and_new(sim: &Simulation, node: NodeId, id: &AttemptId, dee
         bail!("P1: {} starts where it was never placed", what());
     };
     ensure!(!sim.truth.started.contains(id), "P1: attempt {} of {} starts a second time", id.number, what());
-    ensure!(!alloc.finished.contains(&id.task), "P1: {} starts again after it has done its work", what());
+    let is_repeat = alloc.finished.contains(&id.task) && !alloc.asked_to_restart;
+    ensure!(!is_repeat, "P1: {} starts again after it has done its work", what());
     Ok(())
 }
 
-fn a_signal_has_a_reason(sim: &Simulation, _: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
+fn a_signal_has_a_reason(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
     let has_reason = match sim.truth.allocs.get(&id.alloc) {
         _ if deed != Deed::Signalled => true,
-        Some(alloc) => alloc.told_to_stop || alloc.given_up || alloc.faltered.iter().any(|task| *task != id.task),
+        Some(alloc) if alloc.told_to_stop || alloc.given_up || alloc.asked_to_restart => true,
+        Some(alloc) if alloc.faltered.iter().any(|task| *task != id.task) => true,
+        Some(alloc) => sim.truth.groups_of(alloc).any(|group| calls_for_a_stop(sim, node, alloc, group)),
         None => sim.truth.strays.get(id) == Some(&false),
     };
     ensure!(has_reason, "P7: task {} of alloc {} is signalled, with no order and no reason", id.task, id.alloc.short());
     Ok(())
+}
+
+/// Whether the job itself tells the node to stop a task by now.
+fn calls_for_a_stop(sim: &Simulation, node: NodeId, alloc: &Alloc, group: &Group) -> bool {
+    // The node counts from just before the start, which a fault can hold up, and a new agent goes by its wall clock.
+    let age = sim.world.clock.now() - alloc.began.unwrap_or_default() + Duration::from_millis(100);
+    let is_out_of_time = group.max_run_duration.is_some_and(|limit| age >= limit || sim.has_faults);
+    let mut machines = sim.services.machines.iter().filter(|machine| machine.id == node);
+    let is_cut_off =
+        group.disconnect.stop_on_node_after.is_some_and(|limit| machines.any(|it| it.longest_silence() >= limit));
+    let mut checks = group.services.iter().flat_map(|service| &service.checks);
+    is_out_of_time || is_cut_off || (alloc.failed_a_check && checks.any(|check| check.restart.is_some()))
 }
 
 fn ended_is_final(sim: &Simulation) -> Result<()> {

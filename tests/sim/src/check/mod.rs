@@ -1,7 +1,11 @@
 //! Holds a run to orch's promises, by the process tables as well as by the log.
 
 mod always;
+mod decisions;
+pub mod launches;
+mod pace;
 pub mod rest;
+mod slots;
 mod truth;
 
 use std::sync::Arc;
@@ -25,6 +29,8 @@ const LONGEST_SKEW: Duration = Duration::from_hours(48);
 pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     match *note {
         Note::Line(_) | Note::Remark(_) => {}
+        Note::Decided(ref decision) => decisions::ON_DECISION.iter().try_for_each(|check| check(decision))?,
+        Note::Checked(alloc, passed) => sim.truth.take_check(alloc, passed),
         Note::Logged(ref batch) => logged(sim, batch)?,
         Note::Concluded(record, index) => {
             let found = sim.truth.records.get(&record).copied();
@@ -40,7 +46,7 @@ pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
         }
         Note::Process(node, ref id, deed) => {
             always::ON_DEED.iter().try_for_each(|check| check(sim, node, id, deed))?;
-            sim.truth.take_deed(id, deed);
+            sim.truth.take_deed(id, deed, sim.world.clock.now());
         }
     }
     Ok(())

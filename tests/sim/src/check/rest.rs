@@ -3,19 +3,28 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use orch_events::alloc::{Outcome, Phase};
-use orch_events::eval::WaitReason;
-use orch_events::job::{Group, JobKind, JobVersion};
-use orch_events::ledger::Slot;
-use orch_events::{Event, Index};
-use orch_projections::cluster::{AllocState, Node, NodeStatus};
+use orch_events::alloc::{Phase, Placement};
+use orch_events::deployment::{DeploymentStatus, GroupProgress};
+use orch_events::eval::{WaitReason, Waiting};
+use orch_events::job::Group;
+use orch_events::{Event, Index, Name};
+use orch_projections::cluster::{Alloc, AllocState, NodeStatus, Rollout};
 
-use super::same_view;
+use super::pace::serves;
+use super::{launches, same_view, slots};
 use crate::simulation::Simulation;
 use crate::world::is_meant_to_end;
 
-const SETTLED: &[fn(&Simulation) -> Result<()>] =
-    &[nodes_are_back, just_the_wanted_processes_run, nothing_is_open, every_slot_is_accounted_for, views_agree];
+const SETTLED: &[fn(&Simulation) -> Result<()>] = &[
+    nodes_are_back,
+    rollouts_have_ended,
+    drains_have_ended,
+    just_the_wanted_processes_run,
+    nothing_is_open,
+    slots::are_accounted_for,
+    launches::no_job_is_held_in_vain,
+    views_agree,
+];
 
 pub fn is_settled(sim: &Simulation) -> Result<()> {
     SETTLED.iter().try_for_each(|check| check(sim))
@@ -35,8 +44,12 @@ fn just_the_wanted_processes_run(sim: &Simulation) -> Result<()> {
     let (cluster, mut wanted) = (&sim.truth.view.cluster, BTreeSet::new());
     for alloc in sim.truth.live() {
         let (id, job) = (alloc.placement.alloc, &sim.truth.jobs[&alloc.placement.incarnation]);
-        let group = job.latest.spec.group(&alloc.placement.group);
-        let is_wanted = |group: &&Group| alloc.placement.ordinal < group.count;
+        let group = job.in_force().and_then(|job| job.spec.group(&alloc.placement.group));
+        let is_on_trial = sim.truth.is_on_trial(&alloc.placement, alloc.version);
+        let may_be_promoted =
+            cluster.alloc(id).and_then(|row| cluster.deployment_of(row)).is_some_and(|it| it.is_active());
+        ensure!(!is_on_trial || may_be_promoted, "P1: canary {} outlives its deployment", id.short());
+        let is_wanted = |group: &&Group| alloc.placement.ordinal < group.count || is_on_trial;
         let is_leaving = job.stopped || alloc.asked_to_stop || alloc.told_to_stop;
         ensure!(
             !is_leaving && group.filter(is_wanted).is_some(),
@@ -47,9 +60,12 @@ fn just_the_wanted_processes_run(sim: &Simulation) -> Result<()> {
         let row = cluster.alloc(id).filter(|row| row.state == AllocState::Live(Phase::Running) && row.acks.place);
         let (Some(row), kind) = (row, job.latest.spec.kind) else { bail!("P2: alloc {} is pending", id.short()) };
         ensure!(!kind.runs_to_completion(), "P2: alloc {} does not finish", id.short());
+        ensure!(row.unreachable.is_none(), "P2: alloc {} reads unreachable", id.short());
         let is_acked = row.update.as_ref().is_none_or(|update| row.acks.update == Some(update.version));
         ensure!(is_acked, "P2: the update of alloc {} is not acknowledged", id.short());
         let Some(group) = cluster.group_of(row) else { bail!("P4: the version of alloc {} is collected", id.short()) };
+        let awaits_verdict = row.placement.health_rule(group, row.version()).is_some() && row.is_healthy().is_none();
+        ensure!(!awaits_verdict, "P2: alloc {} is not judged", id.short());
         wanted.extend(group.tasks.iter().filter(|it| !is_meant_to_end(kind, it)).map(|it| (id, it.name.clone())));
     }
     for machine in &sim.services.machines {
@@ -68,52 +84,65 @@ fn nothing_is_open(sim: &Simulation) -> Result<()> {
         ensure!(orphans.suspicions(machine.id).next().is_none(), "P1: {} still has a suspect", machine.host.name());
     }
     for eval in cluster.evals(..).filter(|eval| eval.answer.is_none()) {
-        let lacks_room =
-            eval.backlog().is_some_and(|it| it.iter().all(|it| matches!(it.reason, WaitReason::NoRoom(_))));
-        ensure!(lacks_room, "P2: eval {} of job {} is still open", eval.id().short(), eval.evaluation.job);
+        let may_last = |it: &Waiting| {
+            matches!(it.reason, WaitReason::NoRoom(_) | WaitReason::Drain { until: None } | WaitReason::Dependency(..))
+        };
+        let is_blocked = eval.backlog().is_some_and(|backlog| backlog.iter().all(may_last));
+        ensure!(is_blocked, "P2: eval {} of job {} is still open", eval.id().short(), eval.evaluation.job);
     }
     Ok(())
 }
 
-fn every_slot_is_accounted_for(sim: &Simulation) -> Result<()> {
-    for job in sim.truth.jobs.values().filter(|job| !job.stopped).map(|job| &job.latest) {
-        let on = |node: &Node| job.spec.constraints.iter().all(|constraint| constraint.right == node.info().name);
-        let nodes: Vec<Node> =
-            sim.truth.view.cluster.nodes(..).filter(|node| node.takes_allocs() && on(node)).collect();
-        for group in job.spec.groups.iter().filter(|group| group.count > 0) {
-            if job.spec.kind.runs_on_every_node() {
-                nodes.iter().try_for_each(|node| account_for(sim, (job, group, Slot::Node(node.id)), &[*node]))?;
-            } else {
-                (0..group.count).try_for_each(|it| account_for(sim, (job, group, Slot::Ordinal(it)), &nodes))?;
+/// One that is left must wait for an operator, and say so.
+fn rollouts_have_ended(sim: &Simulation) -> Result<()> {
+    let cluster = &sim.truth.view.cluster;
+    for Rollout { state, steering, .. } in cluster.deployments(..).map(AsRef::as_ref) {
+        let job = &sim.truth.jobs[&state.incarnation];
+        let is_current = job.in_force().is_some_and(|job| job.version == state.version);
+        let waits = |(name, group): (&Name, &GroupProgress)| match group.awaits_promotion() && group.is_satisfied() {
+            true => !steering.promoted.contains(name),
+            false => !group.is_satisfied() && group.progress_deadline.is_zero(),
+        };
+        let is_unaided = state.groups.values().all(|group| group.auto_promote && group.is_satisfied());
+        let is_at_rest = match state.status {
+            status if status.is_active() && (!is_current || steering.fail) => false,
+            DeploymentStatus::Paused => steering.paused,
+            DeploymentStatus::Running if steering.paused || is_unaided => false,
+            DeploymentStatus::Running => {
+                state.groups.iter().any(waits) && state.groups.values().all(|it| it.due.is_none())
             }
-        }
+            DeploymentStatus::Failed { revert_to, .. } => revert_to.is_none() || job.latest.version != state.version,
+            _ => true,
+        };
+        ensure!(is_at_rest, "P2: the deployment of version {} of {} {}", state.version, state.job, state.status);
     }
     Ok(())
 }
 
-/// A slot is filled, done, out of attempts, or said to wait for room that none of `nodes` has.
-fn account_for(sim: &Simulation, (job, group, slot): (&JobVersion, &Group, Slot), nodes: &[Node]) -> Result<()> {
-    let key = (job.incarnation, group.name.clone(), slot);
-    let occupants = sim.truth.occupants(&key);
-    let failures = occupants.clone().filter(|alloc| alloc.outcome == Some(Outcome::Failed)).count();
-    let attempts = match group.reschedule {
-        Some(policy) => policy.limit.map(|limit| limit.attempts as usize),
-        None => (job.spec.kind == JobKind::Sysbatch).then_some(0),
-    };
-    match occupants.clone().next_back().filter(|last| last.version == job.version).map(|last| last.outcome) {
-        Some(None) => return Ok(()),
-        Some(Some(Outcome::Complete)) if job.spec.kind.runs_to_completion() => return Ok(()),
-        Some(Some(Outcome::Failed)) if attempts.is_some_and(|attempts| failures > attempts) => return Ok(()),
-        _ => {}
-    }
-    let what = format!("{slot:?} of {}.{} is not at version {}", job.job, group.name, job.version);
-    let backlog = sim.truth.view.cluster.backlog(job.incarnation);
-    ensure!(backlog.iter().any(|waiting| waiting.group == group.name), "P2: {what}, and nothing says why");
-    for node in nodes {
-        let ports = &node.occupancy.ports;
-        let has_dynamic = ports.range(node.info().dynamic_ports.clone()).count() < sim.services.dynamic_ports;
-        let has_ports = group.ports.iter().all(|port| port.fixed.map_or(has_dynamic, |port| !ports.contains(&port)));
-        ensure!(!has_ports || !group.resources().fits_in(node.room()), "P2: {what}, and {} has room", node.info().name);
+/// One that is left has no deadline, and waits for copies that may not be taken down and are said to wait.
+fn drains_have_ended(sim: &Simulation) -> Result<()> {
+    let cluster = &sim.truth.view.cluster;
+    for (node, (drain, _)) in cluster.nodes(..).filter_map(|node| Some((node, node.drain()?))) {
+        let job = |alloc: &Alloc| &sim.truth.jobs[&alloc.placement.incarnation].latest.spec;
+        let mut left = cluster.live_allocs_on(node.id).filter(|it| !job(it).kind.runs_on_every_node()).peekable();
+        ensure!(
+            drain.deadline.is_none() && left.peek().is_some(),
+            "P2: the drain of {} does not end",
+            node.info().name
+        );
+        for alloc in left {
+            let Placement { incarnation, group: ref name, .. } = alloc.placement;
+            let Some(group) = sim.truth.jobs[&incarnation].in_force().and_then(|it| it.spec.group(name)) else {
+                continue;
+            };
+            let up = cluster.allocs_of(incarnation).filter(|it| it.placement.group == *name && serves(cluster, it));
+            let down = (group.count as usize).saturating_sub(up.count());
+            let is_needed = group.migrate.is_some_and(|migrate| down >= migrate.max_parallel as usize);
+            ensure!(is_needed, "P2: alloc {} could leave its draining node, and stays", alloc.id().short());
+            let names_it = |it: &Waiting| it.group == *name && matches!(it.reason, WaitReason::Drain { .. });
+            let is_named = cluster.backlog(incarnation).iter().any(names_it);
+            ensure!(is_named, "P2: alloc {} holds a drain up, and nothing says so", alloc.id().short());
+        }
     }
     Ok(())
 }
@@ -129,7 +158,13 @@ fn views_agree(sim: &Simulation) -> Result<()> {
 /// For just after a forced GC.
 pub fn only_live_state_is_left(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
-    if let Some(alloc) = cluster.allocs(..).find(|alloc| !alloc.is_live()) {
+    // The allocs of a slot go oldest first, and one can outlive its canary or its stand-in.
+    let follows_a_live_one = |alloc: &Alloc| {
+        let slot = sim.truth.occupants(&sim.truth.slot_of(&alloc.placement));
+        let mut others = slot.filter_map(|it| cluster.alloc(it.placement.alloc));
+        !alloc.was_discarded() && others.any(|it| it.is_live() && it.placed.index <= alloc.placed.index)
+    };
+    if let Some(alloc) = cluster.allocs(..).find(|alloc| !alloc.is_live() && !follows_a_live_one(alloc)) {
         bail!("P4: alloc {} has ended, and a forced GC has left it", alloc.id().short());
     }
     for (incarnation, family) in cluster.families() {
@@ -139,6 +174,8 @@ pub fn only_live_state_is_left(sim: &Simulation) -> Result<()> {
             "P4: job {} is stopped, and a forced GC has left it",
             family.job
         );
+        let is_spent_child = job.is_some_and(|job| job.spec().origin.is_some()) && live + family.open_evals.len() == 0;
+        ensure!(!is_spent_child, "P4: child {} has finished, and a forced GC has left it", family.job);
         ensure!(family.evals.len() <= 2 + 2 * live, "P4: job {} keeps {} evals", family.job, family.evals.len());
     }
     ensure!(cluster.findings().next().is_none(), "P4: a forced GC has left a finding");

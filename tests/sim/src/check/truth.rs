@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::alloc::{Outcome, Placement};
+use orch_events::alloc::{Outcome, Placement, StopCause};
 use orch_events::id::{OrderCount, RecordId};
-use orch_events::job::JobVersion;
+use orch_events::job::{Group, JobVersion};
 use orch_events::ledger::Slot;
 use orch_events::log::Delivery;
-use orch_events::{AllocId, Entry, EvalId, Event, Incarnation, Index, Name, NodeId, Version};
+use orch_events::node::Drain;
+use orch_events::{
+    AllocId, Entry, EvalId, Event, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp, Version,
+};
 use orch_node::core::AttemptId;
 use orch_projections::{Projection, View};
 
@@ -27,6 +30,12 @@ pub struct Truth {
     pub elected: Option<Name>,
     pub orders: BTreeMap<NodeId, OrderCount>,
     pub jobs: BTreeMap<Incarnation, Job>,
+    /// The last job to have had each name, unless a user has had its outcome forgotten.
+    pub names: BTreeMap<JobKey, Incarnation>,
+    /// The groups whose canaries have not been promoted, whether or not they still can be.
+    trials: BTreeSet<(Incarnation, Version, Name)>,
+    /// By the index at which each was set.
+    pub drains: BTreeMap<(NodeId, Index), Drain>,
     pub allocs: BTreeMap<AllocId, Alloc>,
     live: BTreeSet<AllocId>,
     /// The allocs of each slot, oldest first.
@@ -41,13 +50,49 @@ pub type SlotKey = (Incarnation, Name, Slot);
 pub struct Job {
     pub latest: Arc<JobVersion>,
     pub stopped: bool,
+    pub versions: BTreeMap<Version, (Arc<JobVersion>, Wish)>,
+    /// Of a parent: the last slot that was dealt with, and the idempotency tokens that were used.
+    pub last_slot: Option<Timestamp>,
+    pub tokens: BTreeSet<Name>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wish {
+    Run,
+    /// It is to run once its dependencies are met.
+    Wait,
+    Stop,
+}
+
+impl Job {
+    pub fn is_held(&self) -> bool {
+        self.versions[&self.latest.version].1 == Wish::Wait
+    }
+
+    /// The version that is to have allocs. While the latest is held, a service stays as it was.
+    pub fn in_force(&self) -> Option<&JobVersion> {
+        let (version, wish) = self.versions.values().rfind(|(_, wish)| *wish != Wish::Wait)?;
+        let is_past_work = self.is_held() && version.spec.kind.runs_to_completion();
+        (*wish == Wish::Run && !is_past_work && !version.spec.is_parent()).then_some(version)
+    }
 }
 
 pub struct Alloc {
     pub placement: Placement,
     pub version: Version,
     pub asked_to_stop: bool,
+    pub asked_to_restart: bool,
     pub told_to_stop: bool,
+    /// Whether it was stopped in favour of another alloc of its slot.
+    pub discarded: bool,
+    /// Whether its node has ever been down while it was spared.
+    pub was_unreachable: bool,
+    /// When its first task was tried.
+    pub began: Option<Duration>,
+    pub passed_a_check: bool,
+    pub failed_a_check: bool,
+    /// Its node's.
+    pub verdicts: BTreeMap<Version, bool>,
     /// Its first end.
     pub outcome: Option<Outcome>,
     /// Whether a scheduler has given it up, which it may have done just after another end.
@@ -69,8 +114,21 @@ impl Truth {
         (placement.incarnation, placement.group.clone(), slot)
     }
 
-    pub fn occupants(&self, slot: &SlotKey) -> impl DoubleEndedIterator<Item = &Alloc> + Clone {
+    pub fn occupants(&self, slot: &SlotKey) -> impl DoubleEndedIterator<Item = &Alloc> + Clone + use<'_> {
         self.slots.get(slot).into_iter().flatten().map(|id| &self.allocs[id])
+    }
+
+    /// An alloc's group in each version from the one that it was placed with to the one that it is to run.
+    pub fn groups_of<'a>(&'a self, alloc: &'a Alloc) -> impl DoubleEndedIterator<Item = &'a Group> {
+        let Placement { incarnation, version, ref group, .. } = alloc.placement;
+        let versions = self.jobs[&incarnation].versions.range(version..=alloc.version);
+        versions.filter_map(move |(_, (job, _))| job.spec.group(group))
+    }
+
+    pub fn is_on_trial(&self, placement: &Placement, version: Version) -> bool {
+        placement.canary
+            && placement.version == version
+            && self.trials.contains(&(placement.incarnation, version, placement.group.clone()))
     }
 
     /// A batch lands as one, so an alloc has made way for its successor even where that comes first in it.
@@ -91,9 +149,24 @@ impl Truth {
 
     pub fn take_event(&mut self, event: &Event, entry: &Entry) {
         match event {
-            Event::JobRegistered { definition, .. } | Event::JobDeregistered { definition, .. } => {
-                let stopped = matches!(event, Event::JobDeregistered { .. });
-                self.jobs.insert(definition.incarnation, Job { latest: Arc::clone(definition), stopped });
+            Event::JobRegistered { definition, .. } => self.revise(definition, false),
+            Event::JobDeregistered { definition, .. } => self.revise(definition, true),
+            Event::DependenciesMet { incarnation, version, .. } => {
+                let known = self.jobs.get_mut(incarnation).and_then(|job| job.versions.get_mut(version));
+                known.into_iter().for_each(|(_, wish)| *wish = Wish::Run);
+            }
+            &Event::SlotReached { incarnation, slot, .. } => {
+                self.jobs.entry(incarnation).and_modify(|job| job.last_slot = Some(slot));
+            }
+            Event::OutcomeForgotten { job } => drop(self.names.remove(job)),
+            Event::DeploymentStarted(it) | Event::DeploymentProgressed(it) | Event::DeploymentEnded(it) => {
+                for (name, group) in &it.groups {
+                    let trial = (it.incarnation, it.version, name.clone());
+                    _ = if group.awaits_promotion() { self.trials.insert(trial) } else { self.trials.remove(&trial) };
+                }
+            }
+            Event::NodeDrainSet { node, drain: Some(drain) } => {
+                drop(self.drains.insert((*node, entry.index), drain.clone()))
             }
             Event::EvalCreated(evaluation) => drop(self.evals.insert(evaluation.eval, entry.index)),
             Event::SchedulerElected { name, .. } => self.elected = Some(name.clone()),
@@ -104,6 +177,16 @@ impl Truth {
         let Some(alloc) = event.alloc().and_then(|id| self.allocs.get_mut(&id)) else { return };
         match *event {
             Event::AllocStopRequested { .. } => alloc.asked_to_stop = true,
+            Event::AllocStopOrdered { order, .. } => {
+                alloc.discarded = matches!(
+                    order.cause,
+                    StopCause::CanaryAbandoned | StopCause::CanaryPromoted | StopCause::Reconciled
+                );
+            }
+            Event::AllocUnreachable { .. } => alloc.was_unreachable = true,
+            Event::AllocHealthJudged { version, healthy, .. } if entry.subject != Subject::Intent => {
+                alloc.verdicts.insert(version, healthy);
+            }
             Event::AllocUpdated { version, .. } if alloc.outcome.is_none() => alloc.version = version,
             Event::AllocEnded { outcome, .. } => alloc.outcome = alloc.outcome.or(Some(outcome)),
             Event::AllocLost { .. } => alloc.outcome = alloc.outcome.or(Some(Outcome::Lost)),
@@ -114,12 +197,42 @@ impl Truth {
         }
     }
 
+    fn revise(&mut self, definition: &Arc<JobVersion>, stopped: bool) {
+        let JobVersion { job: key, incarnation, version, spec } = &**definition;
+        let (latest, (versions, last_slot, tokens)) = (Arc::clone(definition), Default::default());
+        let job = self.jobs.entry(*incarnation).or_insert(Job { latest, stopped, versions, last_slot, tokens });
+        let wish = match spec.dependencies.is_empty() || spec.is_parent() {
+            _ if stopped => Wish::Stop,
+            true => Wish::Run,
+            false => Wish::Wait,
+        };
+        (job.latest, job.stopped) = (Arc::clone(definition), stopped);
+        job.versions.insert(*version, (Arc::clone(definition), wish));
+        self.names.insert(key.clone(), *incarnation);
+
+        let parent = spec.parent().and_then(|parent| self.names.get(&key.sibling(parent)));
+        if let Some(parent) = parent.filter(|_| *version == Version::ZERO).and_then(|it| self.jobs.get_mut(it)) {
+            parent.tokens.extend(spec.dispatch().and_then(|dispatch| dispatch.token.clone()));
+        }
+    }
+
+    pub fn named(&self, key: &JobKey) -> Option<&Job> {
+        self.names.get(key).map(|incarnation| &self.jobs[incarnation])
+    }
+
     fn place(&mut self, placement: &Placement) {
         let alloc = Alloc {
             placement: placement.clone(),
             version: placement.version,
             asked_to_stop: false,
+            asked_to_restart: false,
             told_to_stop: false,
+            discarded: false,
+            was_unreachable: false,
+            began: None,
+            passed_a_check: false,
+            failed_a_check: false,
+            verdicts: BTreeMap::new(),
             outcome: None,
             given_up: false,
             faltered: BTreeSet::new(),
@@ -130,7 +243,16 @@ impl Truth {
         self.slots.entry(self.slot_of(placement)).or_default().push(placement.alloc);
     }
 
-    pub fn take_deed(&mut self, id: &AttemptId, deed: Deed) {
+    pub fn take_check(&mut self, alloc: AllocId, passed: bool) {
+        if let Some(alloc) = self.allocs.get_mut(&alloc) {
+            *if passed { &mut alloc.passed_a_check } else { &mut alloc.failed_a_check } = true;
+        }
+    }
+
+    pub fn take_deed(&mut self, id: &AttemptId, deed: Deed, now: Duration) {
+        if let Some(alloc) = self.allocs.get_mut(&id.alloc) {
+            alloc.began.get_or_insert(now);
+        }
         match (deed, self.allocs.get_mut(&id.alloc)) {
             (Deed::Started, _) => drop(self.started.insert(id.clone())),
             (Deed::Strayed { foreign }, _) => drop(self.strays.insert(id.clone(), foreign)),

@@ -1,14 +1,17 @@
 //! The lines that let time pass and look at the outcome, and the ending that every run has.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use orch_api::core::Command;
+use orch_api::core::{Command, Operation, Steer};
 use orch_events::JobKey;
+use orch_events::deployment::GroupProgress;
+use orch_events::node::Drain;
 use orch_events::task::Exit;
 
-use super::{Line, Verb, requests};
-use crate::check::{self, rest};
+use super::{Line, Verb, operations, requests};
+use crate::check::{self, launches, rest};
 use crate::simulation::Simulation;
 use crate::world::Note;
 
@@ -18,6 +21,8 @@ pub const VERBS: &[(&str, Verb)] = &[("wait", wait), ("expect", expect), ("statu
 const SETTLING_TIME: Duration = Duration::from_mins(20);
 /// Longer than any append is on its way, and than any grace that a healthy cluster waits out.
 const SILENCE: Duration = Duration::from_secs(20);
+/// A rollout can be resumed, promoted and failed, and so can the revert that follows.
+const MAX_INTERVENTIONS: usize = 20;
 const SECOND: Duration = Duration::from_secs(1);
 
 /// `wait TIME`
@@ -32,6 +37,7 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
     let (truth, cluster) = (&sim.truth, &sim.truth.view.cluster);
     let is_its = |alloc| truth.allocs.get(&alloc).map_or(pattern == "*", |it| is_meant(&it.placement.job));
     let families = || cluster.families().filter(|(_, family)| is_meant(&family.job));
+    let live = || cluster.allocs(..).filter(|alloc| alloc.is_live() && is_meant(&alloc.placement.job));
     for key in line.options.keys() {
         let (what, is_bound) = key.strip_suffix('<').map_or((key.as_str(), false), |what| (what, true));
         let found: usize = match what {
@@ -42,6 +48,14 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
             "starts" => truth.started.iter().filter(|id| is_its(id.alloc)).count(),
             "placed" => truth.allocs.keys().filter(|&&alloc| is_its(alloc)).count(),
             "live" => truth.live().filter(|alloc| is_meant(&alloc.placement.job)).count(),
+            "current" => {
+                live().filter(|it| truth.jobs[&it.placement.incarnation].latest.version == it.version()).count()
+            }
+            "healthy" => live().filter(|it| it.stop.is_none() && it.health.is_some_and(|it| it.healthy)).count(),
+            "unreachable" => live().filter(|alloc| alloc.unreachable.is_some()).count(),
+            "nodes" => live().map(|alloc| alloc.node()).collect::<BTreeSet<_>>().len(),
+            "rollouts" => cluster.deployments(..).filter(|it| it.is_active() && is_meant(&it.state.job)).count(),
+            "drains" => cluster.nodes(..).filter(|node| node.drain().is_some()).count(),
             "allocs" => families().map(|(_, family)| family.allocs.len()).sum(),
             "evals" => families().map(|(_, family)| family.evals.len()).sum(),
             "open-evals" => families().map(|(_, family)| family.open_evals.len()).sum(),
@@ -62,6 +76,9 @@ fn status(sim: &mut Simulation, line: &Line) -> Result<()> {
     for waiting in cluster.lives(&key).flat_map(|incarnation| cluster.backlog(incarnation)) {
         sim.world.journal.add(Note::Remark(format!("{} waiting for {}", waiting.count, waiting.reason)));
     }
+    if let Some(rollout) = operations::rollout(sim, line)? {
+        sim.world.journal.add(Note::Remark(format!("its deployment {}", rollout.state.status)));
+    }
     Ok(())
 }
 
@@ -69,6 +86,8 @@ fn status(sim: &mut Simulation, line: &Line) -> Result<()> {
 pub fn finish(sim: &mut Simulation) -> Result<()> {
     sim.announce("(the faults are healed)");
     heal(sim)?;
+    end_the_schedules(sim)?;
+    end_the_waits(sim)?;
     settle(sim)?;
     check::past_reads_as_it_did(sim)?;
     sim.announce("(every job is purged)");
@@ -97,6 +116,52 @@ fn heal(sim: &mut Simulation) -> Result<()> {
         foreign.into_iter().for_each(|id| machine.exit(&sim.world, id, Exit::Signal(9)));
     }
     sim.run_for(over.saturating_sub(sim.world.clock.now()) + SECOND)
+}
+
+/// Sees each periodic job keep its schedule, and then stops it, or the cluster would never rest.
+fn end_the_schedules(sim: &mut Simulation) -> Result<()> {
+    for _ in 0..MAX_INTERVENTIONS {
+        wait_until(sim, launches::schedules_are_kept)?;
+        let jobs = sim.truth.view.cluster.jobs(..);
+        let periodic: Vec<_> = jobs.filter(|job| !job.is_stopped() && job.spec().schedule().is_some()).collect();
+        if periodic.is_empty() {
+            return Ok(());
+        }
+        sim.announce("(the periodic jobs are stopped)");
+        for job in periodic.into_iter().map(|job| job.key().clone()) {
+            requests::submit(sim, Command::Deregister { job, purge: false, skip_shutdown_delay: false });
+        }
+        sim.run_for(SECOND)?;
+    }
+    bail!("a periodic job cannot be stopped")
+}
+
+/// Does what each rollout and drain that is left says it waits for, until none is left.
+fn end_the_waits(sim: &mut Simulation) -> Result<()> {
+    for _ in 0..MAX_INTERVENTIONS {
+        wait_until(sim, rest::is_settled)?;
+        let (cluster, now) = (&sim.truth.view.cluster, sim.world.now());
+        let steps = cluster.deployments(..).filter(|rollout| rollout.is_active()).map(|rollout| {
+            let mut on_trial = rollout.state.groups.values().filter(|group| group.awaits_promotion()).peekable();
+            let steer = match on_trial.peek().is_some() && on_trial.all(GroupProgress::is_satisfied) {
+                _ if rollout.steering.paused => Steer::Pause(false),
+                true => Steer::Promote(None),
+                false => Steer::Fail,
+            };
+            Operation::Steer { deployment: rollout.id(), steer }
+        });
+        let forced = cluster.nodes(..).filter_map(|node| {
+            Some(Operation::Drain { node: node.id, drain: Drain { deadline: Some(now), ..node.drain()?.0.clone() } })
+        });
+        let operations: Vec<_> = steps.chain(forced).collect();
+        if operations.is_empty() {
+            return Ok(());
+        }
+        sim.announce("(an operator acts on what waits for one)");
+        operations.into_iter().for_each(|operation| operations::operate(sim, operation));
+        sim.run_for(2 * SECOND)?;
+    }
+    bail!("P2: a rollout or a drain does not end, though an operator has acted {MAX_INTERVENTIONS} times")
 }
 
 /// Waits until all is as it should be, and stays so with nothing appended, after a forced GC too.

@@ -20,6 +20,7 @@ pub const VERBS: &[(&str, Verb)] = &[
     ("blind", blind),
     ("reboot", reboot),
     ("starve", starve),
+    ("sicken", sicken),
     ("kill", kill),
     ("stray", stray),
     ("compact", compact),
@@ -73,6 +74,12 @@ fn reboot(sim: &mut Simulation, line: &Line) -> Result<()> {
 /// `starve NODE` makes most of its starts, kills and clean-ups fail.
 fn starve(sim: &mut Simulation, line: &Line) -> Result<()> {
     sim.services.machine(line.target()?)?.table_mut().starved = sim.world.clock.now() + span(line)?;
+    Ok(())
+}
+
+/// `sicken NODE` makes its tasks fail their checks.
+fn sicken(sim: &mut Simulation, line: &Line) -> Result<()> {
+    sim.services.machine(line.target()?)?.table_mut().sickened = sim.world.clock.now() + span(line)?;
     Ok(())
 }
 

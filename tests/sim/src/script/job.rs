@@ -2,28 +2,32 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use orch_events::job::{
-    Backoff, Constraint, Driver, Group, Hook, JobKind, JobSpec, Lifecycle, Operator, Port, RawExec, ReschedulePolicy,
-    RestartMode, RestartPolicy, RetryLimit, Task,
+    Affinity, Backoff, Constraint, Driver, Group, Hook, JobKind, JobSpec, Lifecycle, Operator, Port, RawExec,
+    ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit, Spread, Task,
 };
 
-use super::Line;
+use super::{Line, launches, moves};
 use crate::services::REGION;
 
 /// Longer than any run and any clock's error, so attempts that are used up stay so.
 const RETRY_INTERVAL: Duration = Duration::from_hours(24 * 30);
 
+const NODE_NAME: &str = "${node.unique.name}";
+
+pub fn kind(name: &str) -> Result<JobKind> {
+    let kinds = [JobKind::Service, JobKind::Batch, JobKind::System, JobKind::Sysbatch];
+    kinds.into_iter().find(|kind| kind.as_str() == name).with_context(|| format!("there is no job type {name}"))
+}
+
 pub fn build(name: &str, line: &Line) -> Result<JobSpec> {
-    let kind = match line.text("type").unwrap_or("service") {
-        "service" => JobKind::Service,
-        "batch" => JobKind::Batch,
-        "system" => JobKind::System,
-        "sysbatch" => JobKind::Sysbatch,
-        other => bail!("there is no job type {other}"),
+    let kind = kind(line.text("type").unwrap_or("service"))?;
+    let condition = |key, operator| {
+        let node = line.text(key).filter(|&node| node != "any")?;
+        Some(Constraint { left: NODE_NAME.into(), operator, right: node.into() })
     };
-    let on =
-        |node: &str| Constraint { left: "${node.unique.name}".into(), operator: Operator::Equal, right: node.into() };
+    let spread = Spread { attribute: NODE_NAME.into(), weight: 50, targets: Vec::new() };
     Ok(JobSpec {
         name: name.into(),
         kind,
@@ -31,7 +35,17 @@ pub fn build(name: &str, line: &Line) -> Result<JobSpec> {
         priority: line.get("priority", 50)?,
         datacenters: vec!["*".into()],
         node_pool: "default".into(),
-        constraints: line.text("on").filter(|&node| node != "any").map(on).into_iter().collect(),
+        constraints: condition("on", Operator::Equal)
+            .into_iter()
+            .chain(condition("not-on", Operator::NotEqual))
+            .collect(),
+        affinities: Vec::from_iter(
+            condition("prefer", Operator::Equal).map(|condition| Affinity { condition, weight: 50 }),
+        ),
+        spreads: Vec::from_iter(line.get("spread", false)?.then_some(spread)),
+        periodic: launches::periodic(line)?,
+        parameterized: line.get("parameterized", false)?.then(Default::default),
+        dependencies: launches::dependencies(line)?,
         groups: (1..=line.get("groups", 1)?).map(|number| group(number, kind, line)).collect::<Result<_>>()?,
         ..JobSpec::default()
     })
@@ -54,11 +68,18 @@ fn group(number: u32, kind: JobKind, line: &Line) -> Result<Group> {
     let port = |fixed| vec![Port { label: "http".into(), fixed, ..Port::default() }];
     let count = line.get("count", 1)?;
     let tasks = line.text("tasks").unwrap_or("main:ok").split(',');
+    let distinct = Constraint { left: String::new(), operator: Operator::DistinctHosts, right: "true".into() };
     Ok(Group {
         name: format!("g{number}").into(),
         count: if kind.runs_on_every_node() { count.min(1) } else { count },
         restart,
         reschedule: (!kind.runs_on_every_node()).then_some(reschedule),
+        constraints: Vec::from_iter(line.get("distinct", false)?.then_some(distinct)),
+        update: moves::update(kind, line)?,
+        migrate: moves::migrate(kind, line)?,
+        disconnect: moves::disconnect(kind, line)?,
+        services: moves::services(kind, line)?,
+        max_run_duration: line.limit("max-run")?.filter(|_| kind.runs_to_completion()),
         disk_mb: 1,
         ports: match line.text("port") {
             None | Some("none") => Vec::new(),

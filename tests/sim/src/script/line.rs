@@ -50,4 +50,9 @@ impl Line {
     pub fn time(&self, key: &str, default: &str) -> Result<Duration> {
         Ok(humantime::parse_duration(self.text(key).unwrap_or(default))?)
     }
+
+    /// `None` when it is left out, or zero.
+    pub fn limit(&self, key: &str) -> Result<Option<Duration>> {
+        Ok(Some(self.time(key, "0s")?).filter(|time| !time.is_zero()))
+    }
 }

@@ -1,12 +1,15 @@
 //! Scripts: what users ask for and what goes wrong, one line at a time.
 //!
 //! A named scenario is a script that somebody wrote, and a seed is one that [`generate`] draws. So a new request or
-//! fault is a verb in `requests` or `faults`, and a row in `random`.
+//! fault is a verb in `requests`, `operations`, `launches` or `faults`, and a row in `random`.
 
 mod course;
 mod faults;
 mod job;
+mod launches;
 mod line;
+mod moves;
+mod operations;
 mod random;
 mod requests;
 
@@ -22,6 +25,7 @@ type Verb = fn(&mut Simulation, &Line) -> Result<()>;
 pub fn perform(sim: &mut Simulation, line: &Line) -> Result<()> {
     let find = |verbs: &[(&str, Verb)]| verbs.iter().find(|(name, _)| *name == line.verb).map(|&(_, verb)| verb);
     sim.has_faults |= find(faults::VERBS).is_some();
-    let verb = [requests::VERBS, faults::VERBS, course::VERBS].into_iter().find_map(find);
+    let verb =
+        [requests::VERBS, operations::VERBS, launches::VERBS, faults::VERBS, course::VERBS].into_iter().find_map(find);
     verb.with_context(|| format!("there is no verb {}", line.verb))?(sim, line)
 }

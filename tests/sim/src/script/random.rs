@@ -29,6 +29,38 @@ const REQUESTS: &[Row] = &[
     (2, |_| "gc".into()),
 ];
 
+const OPERATIONS: &[Row] = &[
+    (4, |it| format!("{}\n{}\n{}", it.release("ok"), it.wait(), it.steer())),
+    (2, |it| it.release(&it.one_of(&["sick", "sick", "crash", "flaky", "missing"]))),
+    (1, |it| format!("run {} {}", it.job(), it.update())),
+    (1, |it| format!("run {} {}", it.job(), it.disconnect())),
+    (2, |it| format!("run {} {}", it.job(), it.placement())),
+    (3, |it| format!("promote {}{}", it.job(), it.one_of(&["", "", " group=g1"]))),
+    (2, |it| format!("pause {0}\n{1}\n{2} {0}", it.job(), it.wait(), it.one_of(&["resume", "resume", "evaluate"]))),
+    (1, |it| format!("fail {}", it.job())),
+    (1, |it| format!("judge {}{}", it.job(), it.one_of(&["", "", " unhealthy"]))),
+    (2, |it| format!("revert {} back={}", it.job(), 1 + it.dice.below(3))),
+    (2, |it| format!("scale {} count={}", it.job(), it.dice.below(5))),
+    (2, |it| format!("restart {}{}", it.job(), it.maybe(" task=main"))),
+    (2, |it| it.drain(&it.node())),
+    (3, |it| {
+        let node = it.node();
+        format!("{}\n{}\n{}\nundrain {node}", it.drain(&node), it.wait(), it.wait())
+    }),
+    (2, |it| format!("undrain {}", it.node())),
+    (2, |it| format!("run {} after={}", it.job(), it.dependency())),
+    (1, |it| format!("preempt {}", it.one_of(&["system", "service", "service,batch,system,sysbatch"]))),
+];
+
+/// For the seeds that have the job that each is about.
+const LAUNCHES: &[(&str, Row)] = &[
+    ("nightly", (3, |_| "force nightly".into())),
+    ("nightly", (3, |it| format!("run nightly every={}s overlap={}", it.dice.of(&[5, 10, 20]), it.dice.one_in(3)))),
+    ("sweep", (2, |it| format!("run sweep overlap={}\nforce sweep", it.dice.one_in(3)))),
+    ("task", (5, |it| format!("dispatch task times={}", 1 + it.dice.below(3)))),
+    ("task", (6, |it| format!("dispatch task times={} token={}", 1 + it.dice.below(2), it.dice.below(2)))),
+];
+
 const FAULTS: &[Row] = &[
     (4, |it| format!("crash {}{} {}{}", it.node(), it.maybe(" wiped"), it.span(), it.fuse())),
     (3, |it| format!("crash {}{} {}{}", it.control(), it.maybe(" wiped"), it.span(), it.fuse())),
@@ -42,14 +74,28 @@ const FAULTS: &[Row] = &[
     (3, |it| format!("lag {} {}", it.host(), it.span())),
     (2, |it| format!("skew {} seconds={}", it.host(), it.dice.of(&[-86_400, -60, -3, 0, 3, 60]))),
     (2, |it| format!("starve {} {}", it.node(), it.span())),
+    (2, |it| format!("sicken {} {}", it.node(), it.span())),
+    (2, |it| format!("partition {} for=15s\nwait 11s", it.node())),
     (3, |it| format!("kill {}{}", it.node(), it.maybe(" keeper"))),
     (1, |it| format!("stray {}{}", it.node(), it.maybe(" foreign"))),
     (2, |_| "compact".into()),
     (1, |it| format!("{} gc-1 {} steps={}\ngc", it.one_of(&["crash", "freeze"]), it.span(), it.dice.below(7))),
 ];
 
-const JOBS: &[(&str, &str)] =
-    &[("web", "service"), ("db", "service"), ("report", "batch"), ("agent", "system"), ("patch", "sysbatch")];
+/// Each with the options that it keeps.
+const JOBS: &[(&str, &str)] = &[
+    ("web", "type=service"),
+    ("db", "type=service"),
+    ("report", "type=batch"),
+    ("agent", "type=system"),
+    ("patch", "type=sysbatch"),
+    ("nightly", "type=batch every=10s"),
+    ("sweep", "type=sysbatch every=15s"),
+    ("task", "type=batch parameterized=true"),
+];
+
+/// Those that work come first.
+const PROGRAMS: &[&str] = &["ok", "ok", "ok", "ok", "ok", "slow", "slow", "flaky", "flaky", "sick", "crash", "missing"];
 
 const LINEUPS: &[&str] = &[
     "main:?",
@@ -66,6 +112,7 @@ struct Draw {
     nodes: usize,
     controls: Vec<String>,
     jobs: Vec<(&'static str, &'static str)>,
+    programs: &'static [&'static str],
 }
 
 /// The script of a seed. One in eight has no faults.
@@ -74,8 +121,11 @@ pub fn generate(seed: u64) -> String {
     let (nodes, [apis, schedulers, gcs]) = (1 + dice.below(3), [(); 3].map(|()| 1 + dice.below(2)));
     let roles = [("api", apis), ("scheduler", schedulers), ("scheduler", schedulers), ("gc", gcs)];
     let controls = roles.iter().flat_map(|&(role, count)| (1..=count).map(move |it| format!("{role}-{it}"))).collect();
-    let jobs = (0..3).map(|_| dice.of(JOBS)).collect();
-    let draw = Draw { dice: dice.clone(), nodes, controls, jobs };
+    // Half of the seeds are mostly about one service that works, or no rollout or drain would get far.
+    let is_focused = dice.one_in(2);
+    let jobs = (0..3).map(|it| if is_focused && it < 2 { JOBS[0] } else { dice.of(JOBS) }).collect();
+    let programs = if is_focused { &PROGRAMS[..7] } else { PROGRAMS };
+    let draw = Draw { dice: dice.clone(), nodes, controls, jobs, programs };
 
     let mut lines = vec![format!(
         "cluster nodes={nodes} apis={apis} schedulers={schedulers} gcs={gcs} ports={} folders={} keep={} \
@@ -87,10 +137,13 @@ pub fn generate(seed: u64) -> String {
         dice.of(&["15s", "30days", "30days"]),
         dice.of(&["16s", "48s", "30days"]),
     )];
+    lines.extend(dice.one_in(3).then(|| "preempt service,batch,system,sysbatch".to_owned()));
     lines.extend(draw.jobs.iter().map(|&(name, _)| draw.new_job(name)));
 
     let faults = if dice.one_in(8) { &[] } else { FAULTS };
-    let kinds = REQUESTS.iter().chain(faults).filter(|_| !dice.one_in(3)).chain(&REQUESTS[..1]);
+    let kinds = REQUESTS.iter().chain(OPERATIONS).chain(faults).filter(|_| !dice.one_in(3)).chain(&REQUESTS[..1]);
+    let launches = LAUNCHES.iter().filter(|(job, _)| draw.jobs.iter().any(|(name, _)| name == job));
+    let kinds = kinds.chain(launches.map(|(_, row)| row));
     let rows: Vec<_> = kinds.flat_map(|&(weight, row)| std::iter::repeat_n(row, weight)).collect();
     lines.extend((0..dice.of(LENGTHS)).flat_map(|_| [draw.wait(), dice.of(&rows)(&draw)]));
     lines.join("\n")
@@ -133,20 +186,78 @@ impl Draw {
         self.maybe(&format!(" after={}", self.dice.below(12)))
     }
 
-    fn new_job(&self, name: &str) -> String {
-        let kind = JOBS.iter().find(|(job, _)| *job == name).map_or("service", |&(_, kind)| kind);
-        let program =
-            || self.dice.of(&["ok", "ok", "ok", "ok", "ok", "slow", "slow", "flaky", "flaky", "crash", "missing"]);
-        let tasks: Vec<_> = self.dice.of(LINEUPS).split(',').map(|task| task.replace('?', program())).collect();
+    fn release(&self, program: &str) -> String {
+        format!("run {} release={} tasks=main:{program}", self.job(), self.dice.below(100))
+    }
+
+    fn steer(&self) -> String {
+        format!("{} {}", self.one_of(&["promote", "promote", "judge", "fail", "pause", "restart"]), self.job())
+    }
+
+    fn dependency(&self) -> String {
+        let (job, kind) = self.dice.of(&self.jobs);
+        let condition = if kind.contains("batch") != self.dice.one_in(8) { "complete" } else { "healthy" };
+        if self.dice.one_in(4) { "none".into() } else { format!("{job}:{condition}") }
+    }
+
+    fn drain(&self, node: &str) -> String {
+        let deadline = self.one_of(&["", "", " deadline=0s", " deadline=4s", " deadline=30s"]);
+        format!("drain {node}{}{deadline}", self.maybe(" ignore-system"))
+    }
+
+    fn update(&self) -> String {
         format!(
-            "run {name} type={kind} count={} tasks={} memory={} port={} restarts={} shutdown-delay={}{}",
+            "parallel={} canaries={} auto-promote={} auto-revert={} progress={} migrate={} health={} min-healthy={} check={}",
+            self.dice.of(&[0, 1, 1, 1, 2]),
+            self.dice.of(&[0, 0, 0, 0, 1, 1, 2, 3]),
+            self.dice.one_in(2),
+            self.dice.one_in(2),
+            self.one_of(&["0s", "12s", "12s", "30s"]),
+            self.dice.of(&[1, 1, 2]),
+            self.one_of(&["checks", "checks", "checks", "checks", "task_states", "manual"]),
+            self.one_of(&["100ms", "500ms", "2s"]),
+            self.one_of(&["none", "none", "plain", "restart"]),
+        )
+    }
+
+    fn disconnect(&self) -> String {
+        format!(
+            "lost-after={} stop-after={} replace={} reconcile={}",
+            self.one_of(&["0s", "0s", "3s", "60s"]),
+            self.one_of(&["0s", "0s", "0s", "3s"]),
+            !self.dice.one_in(6),
+            self.one_of(&["best_score", "keep_original", "keep_replacement", "longest_running"]),
+        )
+    }
+
+    fn placement(&self) -> String {
+        format!(
+            "priority={} distinct={} spread={} prefer={} not-on={}",
+            self.dice.of(&[20, 50, 55, 80]),
+            self.dice.one_in(6),
+            self.dice.one_in(3),
+            self.one_of(&[&self.node(), "any", "any"]),
+            if self.nodes > 1 && self.dice.one_in(6) { self.node() } else { "any".into() },
+        )
+    }
+
+    fn new_job(&self, name: &str) -> String {
+        let kind = JOBS.iter().find(|(job, _)| *job == name).map_or("", |&(_, kind)| kind);
+        let lineup = self.dice.of(LINEUPS).split(',');
+        let tasks: Vec<_> = lineup.map(|task| task.replace('?', self.dice.of(self.programs))).collect();
+        format!(
+            "run {name} {kind} count={} tasks={} memory={} port={} restarts={} shutdown-delay={}{} max-run={} {} {} {}",
             1 + self.dice.below(3),
             tasks.join(","),
-            self.dice.of(&[50, 150, 300]),
+            self.dice.of(&[50, 50, 150, 300]),
             self.dice.of(&["none", "none", "dynamic", "8080"]),
             self.dice.below(3),
             self.dice.of(&["0s", "0s", "2s"]),
             self.dice.of(&["", "", " reschedules=0", " reschedules=2"]),
+            self.dice.of(&["0s", "0s", "500ms", "3s"]),
+            self.update(),
+            self.disconnect(),
+            self.placement(),
         )
     }
 }

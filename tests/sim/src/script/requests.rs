@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use orch_api::core::{Command, Request};
-use orch_events::JobKey;
 use orch_events::record::Role;
+use orch_events::{AllocId, JobKey};
 
 use super::{Line, Verb, job};
 use crate::simulation::Simulation;
@@ -47,9 +47,7 @@ fn evaluate(sim: &mut Simulation, line: &Line) -> Result<()> {
 
 /// `stop-alloc JOB [now]` stops any one of its live allocs.
 fn stop_alloc(sim: &mut Simulation, line: &Line) -> Result<()> {
-    let job = key(line)?;
-    let live = sim.truth.live().filter(|alloc| alloc.placement.job == job);
-    if let Some(alloc) = sim.world.dice.pick(live.map(|alloc| alloc.placement.alloc)) {
+    if let Some(alloc) = any_alloc(sim, line)? {
         submit(sim, Command::StopAlloc { alloc, skip_shutdown_delay: line.has("now") });
     }
     Ok(())
@@ -67,7 +65,14 @@ fn gc(sim: &mut Simulation, _: &Line) -> Result<()> {
     Ok(())
 }
 
-fn key(line: &Line) -> Result<JobKey> {
+/// Any one live alloc of the line's job.
+pub fn any_alloc(sim: &Simulation, line: &Line) -> Result<Option<AllocId>> {
+    let job = key(line)?;
+    let live = sim.truth.live().filter(|alloc| alloc.placement.job == job);
+    Ok(sim.world.dice.pick(live.map(|alloc| alloc.placement.alloc)))
+}
+
+pub fn key(line: &Line) -> Result<JobKey> {
     line.target().map(JobKey::in_default_namespace)
 }
 

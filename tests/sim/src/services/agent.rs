@@ -4,9 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use orch_events::alloc::Placement;
 use orch_events::log::{Commit, Log, Scope};
 use orch_events::record::Role;
 use orch_events::service::CheckStatus;
+use orch_events::task::Action;
 use orch_events::{Index, Subject};
 use orch_node::core::{Core, DiskUse, Effect, Finding, Input, SURVEY_INTERVAL, Settings, Survey};
 use orch_projections::orders::Orders;
@@ -47,6 +49,15 @@ impl Agent {
         self.core.borrow().is_synced()
     }
 
+    /// A user's request, which is lost unless the alloc is this node's and the node can be reached.
+    pub fn act(self: &Rc<Self>, placement: &Placement, task: Option<&str>, action: &Action) {
+        if placement.node == self.machine.id && self.host.is_reachable() {
+            // A refusal changes nothing.
+            _ = self.core.borrow_mut().act(placement.alloc, task, action, &"operator".into(), self.host.now());
+            self.handle(Input::Timer);
+        }
+    }
+
     fn spawn(&self, work: impl Future<Output = ()> + 'static) {
         self.world.spawn(Some(&self.host), work);
     }
@@ -74,7 +85,9 @@ impl Agent {
                 Some(Input::RestartMarked(attempt))
             }
             Effect::Dial { run, .. } | Effect::Script { run, .. } => {
-                Some(Input::Checked(run, Some(Finding::new(CheckStatus::Passing, ""))))
+                let passes = self.machine.check(&self.world, run.alloc);
+                let status = if passes { CheckStatus::Passing } else { CheckStatus::Critical };
+                Some(Input::Checked(run, Some(Finding::new(status, ""))))
             }
             Effect::Wire(start) => Some(Input::Wired(start.attempt.alloc, Ok(None))),
             Effect::Unwire(alloc) => Some(Input::Unwired(alloc, Ok(()))),
@@ -162,6 +175,7 @@ impl Agent {
             let reply = self.host.dice().pick(replies);
             if let Some(reply) = reply {
                 self.host.delay().await;
+                self.machine.heartbeat_answered();
                 self.handle(Input::Heartbeat(reply));
             }
             self.host.sleep(reply.map_or(NODE_GRACE / 4, |reply| reply.interval)).await;

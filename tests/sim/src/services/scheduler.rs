@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use orch_events::id::SchedulerId;
 use orch_events::live::HeartbeatReply;
-use orch_events::log::{Commit, Log, LogError};
-use orch_events::{NodeId, Subject};
+use orch_events::log::{Commit, Draft, Log, LogError};
+use orch_events::{NodeId, Now, Subject};
 use orch_scheduler::{Config, Probe, Scheduler as Core};
 
 use super::{RETRY_PAUSE, Replica, Roster, Writer};
-use crate::world::World;
+use crate::world::{Decision, Journal, Note, World};
 
 pub const NODE_GRACE: Duration = Duration::from_secs(8);
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(30);
@@ -19,6 +19,7 @@ const ORPHAN_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Scheduler {
     pub replica: Rc<Replica>,
     core: RefCell<Core>,
+    journal: Journal,
 }
 
 impl Scheduler {
@@ -26,7 +27,8 @@ impl Scheduler {
         let host = replica.host.clone();
         let config =
             Config { node_grace: NODE_GRACE, orphan_patience: ORPHAN_PATIENCE, ..Config::named(host.name().clone()) };
-        let scheduler = Rc::new(Self { replica, core: RefCell::new(Core::new(config, host.dice().entropy())) });
+        let core = RefCell::new(Core::new(config, host.dice().entropy()));
+        let scheduler = Rc::new(Self { replica, core, journal: world.journal.clone() });
         let actor = scheduler.core.borrow().actor();
         let writers = [Subject::Plan, Subject::Intent].map(|subject| Writer::new(world, &host, subject, actor.clone()));
         world.spawn(Some(&host), Rc::clone(&scheduler).schedule(writers));
@@ -53,17 +55,28 @@ impl Scheduler {
     async fn take_turn(&self, [plans, intents]: &mut [Writer; 2]) -> Result<(), LogError> {
         let host = &self.replica.host;
         self.replica.reach(plans.prepare().await?).await;
-        let Some(draft) = self.core.borrow_mut().decide(&self.replica.view().cluster, host.now()) else {
+        let now = host.now();
+        let Some(draft) = self.core.borrow_mut().decide(&self.replica.view().cluster, now) else {
             let patience = self.core.borrow().patience(host.now()).unwrap_or(Core::PROBE_INTERVAL * 10);
             host.clock().timeout(patience.max(Duration::from_millis(1)), self.replica.stirred.next_ring()).await;
             return Ok(());
         };
+        self.disclose(&draft, now);
         let writer = if draft.0[0].subject == Subject::Intent { intents } else { plans };
         match self.replica.commit_if_current(writer, draft).await? {
             Commit::Landed { last, .. } => self.replica.reach(last).await,
             Commit::Refused => self.core.borrow_mut().abandon(host.now()),
         }
         Ok(())
+    }
+
+    /// Shows the checks what it has decided, and on what grounds.
+    fn disclose(&self, draft: &Draft, now: Now) {
+        let events = draft.0.iter().flat_map(|proposal| &proposal.events);
+        if events.clone().any(|event| event.job().is_some()) {
+            let (cluster, events) = (self.replica.view().cluster.clone(), events.cloned().collect());
+            self.journal.add(Note::Decided(Box::new(Decision { cluster, now: now.wall, events })));
+        }
     }
 
     async fn probe(self: Rc<Self>, peers: Roster<Self>) {

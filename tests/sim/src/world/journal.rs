@@ -6,21 +6,33 @@ use orch_api::core::Reply;
 use orch_events::id::RecordId;
 use orch_events::log::Delivery;
 use orch_events::task::Exit;
-use orch_events::{Index, NodeId};
+use orch_events::{AllocId, Event, Index, NodeId, Timestamp};
 use orch_node::core::AttemptId;
+use orch_projections::Cluster;
 use parking_lot::Mutex;
 
 pub enum Note {
     /// A line of the script.
     Line(String),
     Remark(String),
+    /// A scheduler means to place or stop allocs. That may land later, or never.
+    Decided(Box<Decision>),
     /// One atomic batch has landed.
     Logged(Arc<Delivery>),
     /// A writer has learnt where its record is, or with `None` that it will never be in the log.
     Concluded(RecordId, Option<Index>),
     /// A user was told that a write succeeded.
     Acknowledged(Reply),
+    /// An alloc's check has run, and passed or not.
+    Checked(AllocId, bool),
     Process(NodeId, AttemptId, Deed),
+}
+
+/// A scheduler can only be held to what it knew, so this comes with its view and its clock.
+pub struct Decision {
+    pub cluster: Cluster,
+    pub now: Timestamp,
+    pub events: Vec<Event>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -7,6 +7,7 @@
 //! | `ok` | serves until it is signalled, or works for a second and exits with 0 if it is meant to end |
 //! | `slow` | the same, but it works for six seconds and ignores signals |
 //! | `flaky` | like `ok`, or half the time exits with 1 within three seconds |
+//! | `sick` | like `ok`, but it fails its checks |
 //! | `crash` | exits with 1 at once |
 //! | `missing` | cannot be started |
 
@@ -41,6 +42,11 @@ pub struct Table {
     notices: VecDeque<Attempt>,
     /// Until when most starts, kills and clean-ups fail, as they do with no file descriptor to spare.
     pub starved: Duration,
+    /// Until when every check fails.
+    pub sickened: Duration,
+    /// When a scheduler last answered its heartbeat, and the longest that one went unanswered before.
+    answered: Duration,
+    longest_silence: Duration,
 }
 
 pub struct Process {
@@ -48,6 +54,7 @@ pub struct Process {
     pub ports: Vec<u16>,
     since: Timestamp,
     ignores_signals: bool,
+    is_sick: bool,
     is_meant_to_end: bool,
     kill_timeout: Duration,
     signalled: bool,
@@ -128,6 +135,7 @@ impl Machine {
                 ports: start.placement().ports.iter().map(|grant| grant.port).collect(),
                 since,
                 ignores_signals: program == "slow",
+                is_sick: program == "sick",
                 is_meant_to_end: is_meant_to_end(start.job().spec.kind, task),
                 kill_timeout: task.kill_timeout,
                 signalled: false,
@@ -170,6 +178,28 @@ impl Machine {
         None
     }
 
+    /// Whether the task `main` of an alloc passes its check.
+    pub fn check(&self, world: &World, alloc: AllocId) -> bool {
+        let table = self.table();
+        let main = table.processes.iter().find(|(id, _)| id.alloc == alloc && id.task == "main");
+        let is_ailing = |process: &Process| process.is_sick || table.sickened > world.clock.now();
+        let passes = main.is_some_and(|(_, process)| world.healed.get() || !is_ailing(process));
+        world.journal.add(Note::Checked(alloc, passes));
+        passes
+    }
+
+    pub fn heartbeat_answered(&self) {
+        let silence = self.longest_silence();
+        let mut table = self.table_mut();
+        (table.answered, table.longest_silence) = (self.host.clock().now(), silence);
+    }
+
+    /// The longest that it has gone without word from a scheduler.
+    pub fn longest_silence(&self) -> Duration {
+        let table = self.table();
+        table.longest_silence.max(self.host.clock().now() - table.answered)
+    }
+
     pub fn clean_up(&self, alloc: AllocId) -> Input {
         if self.runs_short() || self.table().processes.keys().any(|id| id.alloc == alloc) {
             return Input::CleanUpFailed(alloc);
@@ -205,6 +235,7 @@ impl Machine {
             ports: Vec::new(),
             since: self.host.now().wall,
             ignores_signals: false,
+            is_sick: false,
             is_meant_to_end: false,
             kill_timeout: Duration::ZERO,
             signalled: false,

@@ -13,14 +13,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use orch_events::archive::{Archive, MemoryStore};
-use orch_events::{Entropy, Epoch, Name};
+use orch_events::{Entropy, Epoch, Name, Timestamp};
 
 pub use self::clock::{Bell, Clock};
 pub use self::dice::Dice;
 pub use self::executor::Executor;
 use self::executor::Task;
 pub use self::host::{Ailments, Blow, Fuse, Host, Point};
-pub use self::journal::{Deed, Journal, Note};
+pub use self::journal::{Decision, Deed, Journal, Note};
 pub use self::log::{Link, Stream};
 pub use self::machine::{Machine, is_meant_to_end};
 
@@ -43,6 +43,11 @@ impl World {
         let world = Rc::new(Self { clock, dice, journal, stream, blobs, healed, spawned });
         world.spawn(None, Rc::clone(&world).land_stragglers());
         world
+    }
+
+    /// What a correct wall clock reads.
+    pub fn now(&self) -> Timestamp {
+        host::DAWN + self.clock.now()
     }
 
     pub fn spawn(&self, owner: Option<&Host>, future: impl Future<Output = ()> + 'static) {

@@ -1,0 +1,138 @@
+//! Schedules, dispatches and dependencies: what starts a job, and that nothing else does.
+//!
+//! That every stored child runs needs no check here. A child is a job, and each of its slots is accounted for.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use orch_events::alloc::Outcome;
+use orch_events::eval::WaitReason;
+use orch_events::job::{Condition, Group, JobKind, JobVersion, SlotFate};
+use orch_events::ledger::Slot;
+use orch_events::record::Role;
+use orch_events::{Entry, Event, Version};
+
+use super::truth::{Alloc, Job, Wish};
+use crate::simulation::Simulation;
+use crate::world::Decision;
+
+/// How late a healthy scheduler may be for a slot.
+const PUNCTUALITY: Duration = Duration::from_secs(1);
+
+pub fn a_slot_launches_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    let &Event::SlotReached { ref job, incarnation, slot, .. } = event else { return Ok(()) };
+    let parent = &sim.truth.jobs[&incarnation];
+    ensure!(parent.last_slot < Some(slot), "P4: the slot {slot} of {job} is dealt with again, or after a later one");
+    let schedule = parent.latest.spec.schedule().filter(|_| !parent.stopped);
+    ensure!(schedule.and_then(|it| it.last_slot_by(slot)) == Some(slot), "{job} has no slot at {slot}");
+    Ok(())
+}
+
+pub fn a_child_has_a_cause(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
+    let Event::JobRegistered { definition, .. } = event else { return Ok(()) };
+    let JobVersion { job: child, version, spec, .. } = &**definition;
+    let Some(parent) = spec.parent().filter(|_| *version == Version::ZERO) else { return Ok(()) };
+    let Some(parent) = sim.truth.named(&child.sibling(parent)).filter(|parent| !parent.stopped) else {
+        bail!("P1: {child} is launched by a job that is not running");
+    };
+    let is_its_slot =
+        |it: &Event| matches!(it, Event::SlotReached { fate: SlotFate::Launched(id), .. } if id == child.id());
+    ensure!(entry.record.actor.role == Role::User || entry.events().any(is_its_slot), "P4: {child} has no slot");
+    let token = spec.dispatch().and_then(|dispatch| dispatch.token.as_ref());
+    ensure!(token.is_none_or(|token| !parent.tokens.contains(token)), "P4: {child} repeats an idempotency token");
+    Ok(())
+}
+
+pub fn launches_do_not_overlap(decision: &Decision) -> Result<()> {
+    let cluster = &decision.cluster;
+    for event in &decision.events {
+        let Event::JobRegistered { definition: child, .. } = event else { continue };
+        let parent = child.spec.parent().and_then(|parent| cluster.job(&child.job.sibling(parent)));
+        if parent.and_then(|parent| parent.spec().schedule()).is_some_and(|schedule| schedule.prohibit_overlap) {
+            let mut live = cluster.allocs(..).filter(|it| it.is_live()).filter_map(|it| cluster.definition_of(it));
+            let overlaps = live.any(|other| other.spec.parent() == child.spec.parent());
+            ensure!(!overlaps, "{} is launched while another child runs, against prohibit_overlap", child.job);
+        }
+    }
+    Ok(())
+}
+
+pub fn a_version_waits_for_its_dependencies(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    let truth = &sim.truth;
+    let (incarnation, version) = match *event {
+        Event::AllocPlaced(ref placement) => (placement.incarnation, placement.version),
+        Event::AllocUpdated { alloc, version, .. } => (truth.allocs[&alloc].placement.incarnation, version),
+        Event::DependenciesMet { ref job, incarnation, version } => {
+            // The scheduler's view may be old, so whatever was so at any time will do.
+            for dependency in &truth.jobs[&incarnation].versions[&version].0.spec.dependencies {
+                let lives = truth.jobs.values().filter(|other| other.latest.job.id() == dependency.job);
+                let mut versions = lives.flat_map(|other| other.versions.values());
+                let has_got_there = |alloc: &Alloc| match dependency.condition {
+                    Condition::Healthy => alloc.began.is_some(),
+                    Condition::Complete => alloc.outcome == Some(Outcome::Complete),
+                };
+                let was_met = versions.any(|(other, _)| every_copy(sim, other, has_got_there));
+                ensure!(was_met, "{job} is released, and should wait for {dependency}");
+            }
+            return Ok(());
+        }
+        _ => return Ok(()),
+    };
+    let (job, wish) = &truth.jobs[&incarnation].versions[&version];
+    ensure!(*wish == Wish::Run && !job.spec.is_parent(), "P1: version {version} of {} is not to have allocs", job.job);
+    Ok(())
+}
+
+/// Whether each copy of a version has had an alloc that passes `test`. One will do for a job that runs on every node.
+fn every_copy(sim: &Simulation, job: &JobVersion, test: impl Fn(&Alloc) -> bool) -> bool {
+    let passes = |alloc: &Alloc| (alloc.placement.version..=alloc.version).contains(&job.version) && test(alloc);
+    let fills = |group: &Group, slot| sim.truth.occupants(&(job.incarnation, group.name.clone(), slot)).any(passes);
+    job.spec.groups.iter().filter(|group| group.count > 0).all(|group| match job.spec.kind.runs_on_every_node() {
+        true => sim.services.machines.iter().any(|machine| fills(group, Slot::Node(machine.id))),
+        false => (0..group.count).all(|ordinal| fills(group, Slot::Ordinal(ordinal))),
+    })
+}
+
+/// At rest, a job that is held says so, and what it waits for is not there, whether or not that has been collected.
+pub fn no_job_is_held_in_vain(sim: &Simulation) -> Result<()> {
+    let cluster = &sim.truth.view.cluster;
+    for JobVersion { job, incarnation, spec, .. } in
+        sim.truth.jobs.values().filter(|it| it.is_held()).map(|it| &*it.latest)
+    {
+        let says_so = cluster.backlog(*incarnation).iter().any(|it| matches!(it.reason, WaitReason::Dependency(..)));
+        ensure!(says_so, "P2: {job} is held, and nothing says why");
+        let is_met = |other: &Job, condition| {
+            let Some(version) = other.in_force().filter(|_| !other.is_held()) else { return false };
+            let is_rolling = cluster.deployments_of(version.incarnation).any(|rollout| rollout.is_active());
+            let has_copies = version.spec.groups.iter().any(|group| group.count > 0);
+            match (version.spec.kind, condition) {
+                (JobKind::Batch, _) => every_copy(sim, version, |it| {
+                    it.outcome == Some(Outcome::Complete)
+                        && it.version == version.version
+                        && !it.was_unreachable
+                        && !it.discarded
+                }),
+                (JobKind::Service, Condition::Healthy) => {
+                    has_copies && !is_rolling && every_copy(sim, version, |it| it.outcome.is_none())
+                }
+                _ => false,
+            }
+        };
+        let mut dependencies = spec.dependencies.iter();
+        let are_met = dependencies
+            .all(|it| sim.truth.named(&job.sibling(&it.job)).is_some_and(|other| is_met(other, it.condition)));
+        ensure!(!are_met, "P2: {job} is held, though its dependencies are met");
+    }
+    Ok(())
+}
+
+/// Each schedule has dealt with a slot, and the next one is still to come.
+pub fn schedules_are_kept(sim: &Simulation) -> Result<()> {
+    for job in sim.truth.jobs.values().filter(|job| !job.stopped) {
+        let Some(schedule) = job.latest.spec.schedule() else { continue };
+        let next = job.last_slot.and_then(|last| schedule.first_slot_after(last));
+        let is_kept = next.is_some_and(|next| next + PUNCTUALITY > sim.world.now());
+        ensure!(is_kept, "P2: {} misses its slots", job.latest.job);
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! A rollout or a drain never takes more healthy copies down than the job allows.
+//!
+//! A slot *serves* while it has an alloc that runs, can be reached and was found healthy, or that nobody is going to
+//! judge. A round that ends such an alloc's service must leave no more slots without one than `max_parallel`, whatever
+//! took the others down. Only a drain's deadline overrides that.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use orch_events::Event;
+use orch_events::alloc::{Phase, StopCause};
+use orch_events::job::{Group, JobKind, JobVersion};
+use orch_events::ledger::Slot;
+use orch_projections::Cluster;
+use orch_projections::cluster::{Alloc, AllocState, Node};
+
+use super::decisions::suits;
+use crate::world::Decision;
+
+pub fn enough_copies_stay_up(decision: &Decision) -> Result<()> {
+    let (cluster, mut limits) = (&decision.cluster, BTreeMap::new());
+    for (alloc, cause) in decision.stops().filter(|(it, _)| serves(cluster, it) && it.health.is_some()) {
+        let Some(job) = decision.job_of(alloc) else { continue };
+        let Some(group) = job.spec.group(&alloc.placement.group) else { continue };
+        let slot = alloc.slot(job.spec.kind);
+        if let Some(limit) = limit(decision, job, group, alloc, cause)
+            && down_after(decision, job, group).contains(&slot)
+        {
+            let most = limits.entry((job.incarnation, &group.name)).or_insert((job, group, 0));
+            most.2 = limit.max(most.2);
+        }
+    }
+    for (job, group, limit) in limits.into_values() {
+        let (down, what) = (down_after(decision, job, group).len(), format!("{}.{}", job.job, group.name));
+        ensure!(down <= limit, "a healthy copy of {what} is stopped, which leaves {down} down where {limit} may be");
+    }
+    Ok(())
+}
+
+pub fn serves(cluster: &Cluster, alloc: &Alloc) -> bool {
+    let rule = cluster.group_of(alloc).and_then(|group| alloc.placement.health_rule(group, alloc.version()));
+    let progress = cluster.deployment_of(alloc).and_then(|it| it.state.groups.get(&alloc.placement.group));
+    let is_on_trial =
+        alloc.placement.canary && alloc.update.is_none() && progress.is_some_and(|it| it.awaits_promotion());
+    let runs = alloc.state == AllocState::Live(Phase::Running) && alloc.stop.is_none();
+    let is_reachable = cluster.node(alloc.node()).is_some_and(|node| !node.is_down());
+    runs && is_reachable && !is_on_trial && alloc.health.map_or(rule.is_none(), |health| health.healthy)
+}
+
+/// How many slots may be down after a stop for this cause. `None` is any number.
+fn limit(decision: &Decision, job: &JobVersion, group: &Group, alloc: &Alloc, cause: StopCause) -> Option<usize> {
+    match cause {
+        StopCause::Superseded | StopCause::CanaryPromoted => {
+            Some(group.rollout()?.max_parallel as usize + excused(decision, job, group))
+        }
+        StopCause::Drained if job.spec.kind == JobKind::Service => {
+            let (drain, _) = decision.cluster.node(alloc.node())?.drain()?;
+            let is_due = drain.deadline.is_some_and(|deadline| deadline <= decision.now);
+            group.migrate.filter(|_| !is_due).map(|migrate| migrate.max_parallel as usize)
+        }
+        _ => None,
+    }
+}
+
+/// The copies that have had no room since the rollout began.
+fn excused(decision: &Decision, job: &JobVersion, group: &Group) -> usize {
+    let known = decision.cluster.deployments_of(job.incarnation).map(|rollout| &*rollout.state);
+    let states = known.chain(decision.deployments());
+    let own = states.filter(|it| (it.incarnation, it.version) == (job.incarnation, job.version));
+    own.filter_map(|it| it.groups.get(&group.name)).map(|it| it.excused as usize).max().unwrap_or(0)
+}
+
+/// The slots that are wanted, and do not serve once the round has landed. Another job's preemption is not its doing.
+fn down_after(decision: &Decision, job: &JobVersion, group: &Group) -> Vec<Slot> {
+    let (cluster, spec) = (&decision.cluster, &job.spec);
+    let mut slots: Vec<Slot> = if spec.kind.runs_on_every_node() {
+        let is_wanted = |node: &Node| node.takes_allocs() && suits(spec, *node);
+        cluster.nodes(..).filter(is_wanted).map(|node| Slot::Node(node.id)).collect()
+    } else {
+        (0..group.count).map(Slot::Ordinal).collect()
+    };
+    let dismisses = |event: &Event| match event {
+        Event::AllocStopOrdered { order, .. } => order.cause != StopCause::Preempted,
+        _ => matches!(event, Event::AllocLost { .. }),
+    };
+    for alloc in decision.copies(job.incarnation, &group.name).filter(|alloc| serves(cluster, alloc)) {
+        if !decision.events.iter().any(|event| event.alloc() == Some(alloc.id()) && dismisses(event)) {
+            slots.retain(|&slot| slot != alloc.slot(spec.kind));
+        }
+    }
+    slots
+}

@@ -1,0 +1,115 @@
+//! Once the faults are over, each slot is filled, done, out of attempts, or said to wait for room that no node has.
+
+use anyhow::{Result, ensure};
+use orch_events::alloc::Outcome;
+use orch_events::deployment::DeploymentStatus;
+use orch_events::job::{Group, JobKind, JobVersion};
+use orch_events::ledger::Slot;
+use orch_events::{Incarnation, NodeId};
+use orch_projections::cluster::Node;
+
+use super::decisions::{suits, wants_distinct_hosts};
+use super::truth::{Alloc, Job};
+use crate::simulation::Simulation;
+
+pub fn are_accounted_for(sim: &Simulation) -> Result<()> {
+    for job in sim.truth.jobs.values().filter_map(Job::in_force) {
+        if job.spec.kind == JobKind::Sysbatch && job.spec.origin.is_some() {
+            has_had_its_run(sim, job)?;
+            continue;
+        }
+        let is_open = |node: &Node| node.takes_allocs() && suits(&job.spec, *node);
+        let nodes: Vec<Node> = sim.truth.view.cluster.nodes(..).filter(is_open).collect();
+        for group in job.spec.groups.iter().filter(|group| group.count > 0) {
+            if job.spec.kind.runs_on_every_node() {
+                nodes.iter().try_for_each(|node| account_for(sim, (job, group, Slot::Node(node.id)), &[*node]))?;
+            } else {
+                (0..group.count).try_for_each(|it| account_for(sim, (job, group, Slot::Ordinal(it)), &nodes))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A sysbatch child runs once, on the nodes that are there at the time.
+fn has_had_its_run(sim: &Simulation, job: &JobVersion) -> Result<()> {
+    let has_run = sim.truth.allocs.values().any(|alloc| alloc.placement.incarnation == job.incarnation);
+    let is_empty = job.spec.groups.iter().all(|group| group.count == 0);
+    let waits = !sim.truth.view.cluster.backlog(job.incarnation).is_empty();
+    ensure!(has_run || is_empty || waits, "P2: {} has never run, and nothing says why", job.job);
+    Ok(())
+}
+
+fn account_for(sim: &Simulation, (job, group, slot): (&JobVersion, &Group, Slot), nodes: &[Node]) -> Result<()> {
+    let (truth, cluster) = (&sim.truth, &sim.truth.view.cluster);
+    let what = format!("{slot:?} of {}.{}", job.job, group.name);
+    let rollout = cluster.deployments_of(job.incarnation).find(|rollout| rollout.state.version == job.version);
+    let progress = rollout.and_then(|it| it.state.groups.get(&group.name));
+    // While a rollout is held, old versions run on. While it tries canaries, they are placed again too.
+    let is_held = progress.is_some() && rollout.is_some_and(|it| it.state.status != DeploymentStatus::Successful);
+    let is_on_trial = progress.is_some_and(|it| it.awaits_promotion()) && !job.spec.kind.runs_on_every_node();
+
+    let all = truth.occupants(&(job.incarnation, group.name.clone(), slot));
+    let occupants = all.clone().filter(|it| !it.discarded && !truth.is_on_trial(&it.placement, it.version));
+    let mut live = occupants.clone().filter(|alloc| alloc.outcome.is_none());
+    let holder = live.next();
+    ensure!(live.next().is_none(), "P5: {what} has two allocs");
+
+    let failures = all.filter(|alloc| alloc.outcome == Some(Outcome::Failed)).count();
+    let is_accounted_for = |last: &Alloc| match last.outcome {
+        None => last.version == job.version || is_held,
+        Some(_) if last.version != job.version && !is_on_trial => false,
+        Some(Outcome::Complete) => job.spec.kind.runs_to_completion(),
+        Some(Outcome::Failed) => {
+            truth.groups_of(last).any(|it| attempts(job.spec.kind, it).is_some_and(|it| failures > it))
+        }
+        Some(_) => false,
+    };
+    if holder.or(occupants.clone().next_back()).is_some_and(is_accounted_for) {
+        return holder.filter(|it| it.version == job.version).map_or(Ok(()), |it| is_distinct(sim, group, it));
+    }
+    let what = format!("{what} is not at version {}", job.version);
+    let backlog = cluster.backlog(job.incarnation);
+    ensure!(backlog.iter().any(|waiting| waiting.group == group.name), "P2: {what}, and nothing says why");
+    let roomy = nodes.iter().find(|&&node| !is_on_trial && has_room(sim, job, group, node));
+    ensure!(roomy.is_none(), "P2: {what}, and {} has room", roomy.map_or("", |node| &node.info().name));
+    Ok(())
+}
+
+/// How often a failed alloc is replaced. `None` is always.
+fn attempts(kind: JobKind, group: &Group) -> Option<usize> {
+    match group.reschedule {
+        Some(policy) => policy.limit.map(|limit| limit.attempts as usize),
+        None => (kind == JobKind::Sysbatch).then_some(0),
+    }
+}
+
+fn copies_on<'a>(
+    sim: &'a Simulation,
+    job: Incarnation,
+    group: &'a Group,
+    node: NodeId,
+) -> impl Iterator<Item = &'a Alloc> {
+    sim.truth
+        .live()
+        .filter(move |Alloc { placement: it, .. }| (it.incarnation, &it.group, it.node) == (job, &group.name, node))
+}
+
+fn is_distinct(sim: &Simulation, group: &Group, alloc: &Alloc) -> Result<()> {
+    let copies = copies_on(sim, alloc.placement.incarnation, group, alloc.placement.node);
+    let is_alone = copies.filter(|other| other.version == alloc.version).count() == 1;
+    ensure!(
+        is_alone || !wants_distinct_hosts(group),
+        "{} shares its node, against distinct_hosts",
+        alloc.placement.name()
+    );
+    Ok(())
+}
+
+fn has_room(sim: &Simulation, job: &JobVersion, group: &Group, node: Node) -> bool {
+    let ports = &node.occupancy.ports;
+    let has_dynamic = ports.range(node.info().dynamic_ports.clone()).count() < sim.services.dynamic_ports;
+    let has_ports = group.ports.iter().all(|port| port.fixed.map_or(has_dynamic, |port| !ports.contains(&port)));
+    let is_taken = wants_distinct_hosts(group) && copies_on(sim, job.incarnation, group, node.id).next().is_some();
+    has_ports && !is_taken && group.resources().fits_in(node.room())
+}

@@ -1,0 +1,57 @@
+//! Jobs that launch others or wait for them: the options of their `run` lines, and the requests that only they take.
+
+use anyhow::{Result, bail};
+use orch_api::core::{Command, DispatchOrder, Launch, dispatched_child};
+use orch_events::job::{Condition, Dependency, Dispatch, Periodic};
+
+use super::requests::{key, submit};
+use super::{Line, Verb};
+use crate::simulation::Simulation;
+
+pub const VERBS: &[(&str, Verb)] = &[("force", force), ("dispatch", dispatch)];
+
+/// `every=TIME [overlap=false]`, where the time divides a minute.
+pub fn periodic(line: &Line) -> Result<Option<Periodic>> {
+    let prohibit_overlap = !line.get("overlap", true)?;
+    Ok(line.limit("every")?.map(|period| Periodic {
+        crons: vec![format!("*/{} * * * * * *", period.as_secs())],
+        singular: false,
+        time_zone: "UTC".into(),
+        prohibit_overlap,
+        enabled: true,
+    }))
+}
+
+/// `after=JOB:healthy`, `after=JOB:complete` or `after=none`.
+pub fn dependencies(line: &Line) -> Result<Vec<Dependency>> {
+    let Some((job, condition)) = line.text("after").and_then(|text| text.split_once(':')) else {
+        return Ok(Vec::new());
+    };
+    let condition = match condition {
+        "healthy" => Condition::Healthy,
+        "complete" => Condition::Complete,
+        other => bail!("there is no condition {other}"),
+    };
+    Ok(vec![Dependency { job: job.into(), condition }])
+}
+
+/// `force JOB`
+fn force(sim: &mut Simulation, line: &Line) -> Result<()> {
+    submit(sim, Command::Launch { job: key(line)?, launch: Launch::Force { now: sim.world.now() } });
+    Ok(())
+}
+
+/// `dispatch JOB [token=TEXT] [times=N]`
+fn dispatch(sim: &mut Simulation, line: &Line) -> Result<()> {
+    for _ in 0..line.get("times", 1)? {
+        let job = key(line)?;
+        let order = DispatchOrder {
+            child: dispatched_child(&job, "", sim.world.now(), &mut sim.world.dice.entropy()),
+            meta: Default::default(),
+            dispatch: Dispatch { token: line.text("token").map(Into::into), ..Dispatch::default() },
+            priority: None,
+        };
+        submit(sim, Command::Launch { job, launch: Launch::Dispatch(Box::new(order)) });
+    }
+    Ok(())
+}

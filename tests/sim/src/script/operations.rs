@@ -1,0 +1,113 @@
+//! What operators do to jobs and nodes that are already there. A line that finds nothing to act on does nothing.
+
+use anyhow::Result;
+use orch_api::core::{Command, Operation, Steer};
+use orch_events::Version;
+use orch_events::eval::SchedulerSettings;
+use orch_events::job::ScalingNote;
+use orch_events::node::Drain;
+use orch_events::task::Action;
+use orch_projections::cluster::Rollout;
+
+use super::requests::{any_alloc, key, submit};
+use super::{Line, Verb, job};
+use crate::simulation::Simulation;
+
+pub const VERBS: &[(&str, Verb)] = &[
+    ("promote", promote),
+    ("pause", |sim, line| steer(sim, line, Steer::Pause(true))),
+    ("resume", |sim, line| steer(sim, line, Steer::Pause(false))),
+    ("fail", |sim, line| steer(sim, line, Steer::Fail)),
+    ("judge", judge),
+    ("revert", revert),
+    ("scale", scale),
+    ("restart", restart),
+    ("drain", drain),
+    ("undrain", undrain),
+    ("preempt", preempt),
+];
+
+pub fn operate(sim: &Simulation, operation: Operation) {
+    submit(sim, Command::Operate(operation));
+}
+
+/// The latest deployment of the line's job.
+pub fn rollout<'a>(sim: &'a Simulation, line: &Line) -> Result<Option<&'a Rollout>> {
+    let cluster = &sim.truth.view.cluster;
+    let job = cluster.job(&key(line)?);
+    Ok(job.and_then(|job| cluster.deployments_of(job.incarnation()).next_back()).map(AsRef::as_ref))
+}
+
+/// `pause JOB`, `resume JOB` and `fail JOB`.
+fn steer(sim: &Simulation, line: &Line, steer: Steer) -> Result<()> {
+    if let Some(rollout) = rollout(sim, line)? {
+        operate(sim, Operation::Steer { deployment: rollout.id(), steer });
+    }
+    Ok(())
+}
+
+/// `promote JOB [group=NAME]`
+fn promote(sim: &mut Simulation, line: &Line) -> Result<()> {
+    steer(sim, line, Steer::Promote(line.text("group").map(|group| [group.into()].into())))
+}
+
+/// `judge JOB [unhealthy]` gives a verdict on each alloc of its deployment that has none.
+fn judge(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let Some(Rollout { state, .. }) = rollout(sim, line)? else { return Ok(()) };
+    let allocs = sim.truth.view.cluster.allocs_of(state.incarnation);
+    let open = allocs.filter(|it| it.is_live() && it.version() == state.version && it.is_healthy().is_none());
+    steer(sim, line, Steer::Judge(open.map(|alloc| (alloc.id(), !line.has("unhealthy"))).collect()))
+}
+
+/// `revert JOB [back=N]`
+fn revert(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let job = key(line)?;
+    if let Some(current) = sim.truth.view.cluster.job(&job).map(|job| job.version()) {
+        operate(
+            sim,
+            Operation::Revert { job, to: Version(current.0.saturating_sub(line.get("back", 1)?)), from: None },
+        );
+    }
+    Ok(())
+}
+
+/// `scale JOB count=N` scales its first group.
+fn scale(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let note = Box::new(ScalingNote { group: "g1".into(), count: line.find("count")?, ..ScalingNote::default() });
+    operate(sim, Operation::Scale { job: key(line)?, note, check_index: None });
+    Ok(())
+}
+
+/// `restart JOB [task=NAME]` restarts the tasks of any one of its live allocs.
+fn restart(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let Some(id) = any_alloc(sim, line)? else { return Ok(()) };
+    let (task, action) = (line.text("task"), Action::Restart { all_tasks: false });
+    submit(sim, Command::Act { alloc: id, task: task.map(Into::into), action: action.clone() });
+    if let Some(alloc) = sim.truth.allocs.get_mut(&id) {
+        alloc.asked_to_restart = true;
+        sim.services.agents.running().iter().for_each(|agent| agent.act(&alloc.placement, task, &action));
+    }
+    Ok(())
+}
+
+/// `drain NODE [ignore-system] [deadline=TIME]`
+fn drain(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let time = line.text("deadline").map(humantime::parse_duration).transpose()?;
+    let deadline = time.map(|time| sim.world.now() + time);
+    let drain = Drain { deadline, ignore_system_jobs: line.has("ignore-system"), meta: Default::default() };
+    operate(sim, Operation::Drain { node: sim.services.machine(line.target()?)?.id, drain });
+    Ok(())
+}
+
+/// `undrain NODE` cancels its drain, and makes it eligible.
+fn undrain(sim: &mut Simulation, line: &Line) -> Result<()> {
+    operate(sim, Operation::CancelDrain { node: sim.services.machine(line.target()?)?.id, make_eligible: true });
+    Ok(())
+}
+
+/// `preempt KIND,...` says which kinds of job may.
+fn preempt(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let preempting = line.target()?.split(',').map(job::kind).collect::<Result<_>>()?;
+    operate(sim, Operation::ConfigureScheduler { settings: SchedulerSettings { preempting }, check_index: None });
+    Ok(())
+}
