@@ -25,4 +25,5 @@ mod schedules;
 mod scopes;
 mod spine;
 mod tour;
+mod tasks;
 mod zombies;

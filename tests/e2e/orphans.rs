@@ -209,6 +209,20 @@ fn a_busy_cluster_raises_no_finding() {
 }
 
 #[test]
+fn each_of_a_thousand_short_tasks_runs_once_on_a_node_that_keeps_one_old_folder() {
+    let cluster = with_node(&["--keep-alloc-dirs=1"]);
+    let api = cluster.api();
+    api.run(&Job::batch("short", "echo $NOMAD_ALLOC_INDEX >> $MARKERS/short").count(1_000));
+    // Each step has a deadline of its own, so a slow machine passes and a stall does not.
+    for step in (100..=1_000).step_by(100) {
+        api.wait_for("job/short/summary", |summary| summary["Summary"]["group"]["Complete"].as_u64() >= Some(step));
+    }
+    let ran = cluster.marker("short");
+    assert_eq!((ran.len(), BTreeSet::from_iter(&ran).len()), (1_000, 1_000));
+    assert_eq!((cluster.tasks("short"), api.events("type=AllocLost")), (vec![], vec![]));
+}
+
+#[test]
 fn a_killed_keepers_whole_tree_ends_before_any_restart() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();

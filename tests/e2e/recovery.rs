@@ -175,6 +175,27 @@ fn with_nats_away_writes_fail_plainly_and_tasks_are_still_restarted() {
 }
 
 #[test]
+fn a_frozen_follower_of_three_nats_servers_disturbs_no_task() {
+    let mut cluster = Cluster::on_nats(3).with(Role::Server, "server", &[]);
+    cluster.wait_until_ready();
+    // The node is connected to the follower, which it knows alone until that tells it of the others.
+    let follower = (cluster.nats().stream_leader("ORCH") + 1) % 3;
+    let flag = format!("--nats={}", cluster.nats().url_of(follower));
+    let mut cluster = cluster.with(Role::Node, "n1", &[&flag]).ready();
+    let api = cluster.api();
+    api.run(&Job::service("web", FOREVER).count(2));
+    api.wait_for_allocs("web", "running", 2);
+    let tasks = cluster.tasks("web");
+
+    cluster.nats().freeze(follower);
+    run_probe(&api, "frozen");
+    assert_eq!(cluster.tasks("web"), tasks);
+    cluster.nats().thaw(follower);
+    run_probe(&api, "thawed");
+    assert_eq!((cluster.tasks("web"), api.events("type=NodeMarkedDown,AllocLost")), (tasks, vec![]));
+}
+
+#[test]
 fn losing_the_leader_of_three_nats_servers_disturbs_no_task() {
     let mut cluster = Cluster::on_nats(3).with(Role::Server, "server", &[]).with(Role::Node, "n1", &[]).ready();
     let api = cluster.api();

@@ -5,11 +5,12 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use orch_harness::{free_port, until};
-use orch_tests::cluster::{Job, example, text};
+use orch_tests::cluster::{Job, Output, example, text};
 use serde_json::json;
 
-use super::engine::{Engine, UNTIL_STOPPED};
+use super::engine::{Engine, UNTIL_STOPPED, docker};
 use super::{cluster, log_file, output, wait_for_event, wait_until_blocked};
+use crate::tasks::wait_for_check;
 
 #[test]
 fn a_container_gets_its_folders_ports_and_limits_and_is_removed() {
@@ -50,6 +51,30 @@ fn a_container_gets_its_folders_ports_and_limits_and_is_removed() {
     assert_eq!(fs::read_to_string(&errors).unwrap(), "touch: /site/a: Read-only file system\n");
     assert_eq!(fs::read_to_string(errors.with_file_name("../../task/local/note")).unwrap(), "kept\n");
     wait_for_event(&api, "web", "exited with code 3");
+}
+
+#[test]
+fn a_script_check_runs_inside_the_container_and_one_that_hangs_is_ended() {
+    let Some(engine) = Engine::new() else { return };
+    let cluster = cluster(&[]);
+    let api = cluster.api();
+    let check = |name: &str, script: &str, timeout: u64| {
+        let (interval, timeout) = (1_000_000_000, timeout * 1_000_000_000);
+        json!({"Name": name, "Type": "script", "Command": "sh", "Args": ["-c", script], "Interval": interval, "Timeout": timeout})
+    };
+    let hangs = "test -e /local/well || exec sleep 599";
+    let checks = [check("inside", "cat /made-in", 60), check("fails", "exit 2", 60), check("hangs", hangs, 3)];
+    let services = json!([{"Name": "web", "Checks": checks}]);
+    api.run(&engine.service("web", UNTIL_STOPPED, json!({})).set_in_tasks("Services", services));
+    let alloc = text(&api.wait_for_allocs("web", "running", 1)[0]["ID"]).to_owned();
+
+    wait_for_check(&api, &alloc, "inside", "success", "");
+    wait_for_check(&api, &alloc, "fails", "failure", "2");
+    wait_for_check(&api, &alloc, "hangs", "failure", "did not end within");
+    fs::write(cluster.dir().join(format!("n1/allocs/{alloc}/task/local/well")), "").unwrap();
+    wait_for_check(&api, &alloc, "hangs", "success", "");
+    let left = Output::of(&mut docker(&["top", &engine.containers()[0]])).ok();
+    assert!(left.contains("sleep 600") && !left.contains("sleep 599"), "{left}");
 }
 
 #[test]
