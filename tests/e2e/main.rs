@@ -17,6 +17,7 @@ mod history;
 mod input;
 mod live;
 mod monitoring;
+mod nomad;
 mod operating;
 mod orphans;
 mod recovery;

@@ -182,6 +182,20 @@ impl Api {
         Output::of(self.orchctl_command().args(args))
     }
 
+    /// Runs the stock `nomad` command on this service, to its end. It may fail, and must not panic.
+    #[track_caller]
+    pub fn nomad(&self, args: &[&str]) -> Output {
+        let output = Output::of(self.nomad_command().args(args));
+        assert!(!output.stderr.contains("panic"), "nomad {args:?}: {}", output.stderr);
+        output
+    }
+
+    pub fn nomad_command(&self) -> Command {
+        let mut command = program::nomad();
+        command.env("NOMAD_ADDR", &self.url);
+        command
+    }
+
     pub fn orchctl_command(&self) -> Command {
         let mut command = program::orchctl();
         command.env("ORCH_ADDR", &self.url);

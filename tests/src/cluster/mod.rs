@@ -5,6 +5,7 @@
 
 mod api;
 mod job;
+mod nomad;
 mod ports;
 mod processes;
 mod program;
@@ -19,6 +20,7 @@ use tempfile::TempDir;
 
 pub use self::api::{Api, Reply, text};
 pub use self::job::{FOREVER, Job, group, task};
+pub use self::nomad::Nomad;
 pub use self::processes::{HostProcess, Task};
 pub use self::program::{Output, example, orchctl, orchd};
 pub use self::service::{Role, Service};

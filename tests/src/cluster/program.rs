@@ -21,6 +21,13 @@ pub fn orchctl() -> Command {
     command
 }
 
+/// The stock `nomad` command, with none of the settings in the caller's environment. It asks for no newer version.
+pub(super) fn nomad() -> Command {
+    let mut command = unconfigured(Command::new(orch_harness::nomad()));
+    command.env("CHECKPOINT_DISABLE", "1").env("NOMAD_CLI_NO_COLOR", "1").env("NOMAD_CLI_SHOW_HINTS", "false");
+    command
+}
+
 /// The path of a file in `deploy/examples`.
 pub fn example(file: &str) -> String {
     format!("{}/../deploy/examples/{file}", env!("CARGO_MANIFEST_DIR"))
@@ -30,7 +37,10 @@ fn program(name: &str) -> Command {
     // Cargo names the programs to the tests of their own package. A test that is run by hand lies in `deps` below them.
     let beside_test = || Some(env::current_exe().ok()?.parent().and_then(Path::parent)?.join(name));
     let path = env::var_os(format!("CARGO_BIN_EXE_{name}")).map(PathBuf::from).or_else(beside_test);
-    let mut command = Command::new(path.filter(|path| path.exists()).expect("run this with `cargo test -p orch`"));
+    unconfigured(Command::new(path.filter(|path| path.exists()).expect("run this with `cargo test -p orch`")))
+}
+
+fn unconfigured(mut command: Command) -> Command {
     for (variable, _) in env::vars_os() {
         if ["ORCH_", "NOMAD_"].iter().any(|prefix| variable.as_encoded_bytes().starts_with(prefix.as_bytes())) {
             command.env_remove(variable);

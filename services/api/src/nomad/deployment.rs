@@ -153,10 +153,12 @@ impl Serialize for DeploymentView {
                 DeploymentStatus::Failed { .. } => "failed",
                 DeploymentStatus::Superseded | DeploymentStatus::JobStopped => "cancelled",
             },
-            status_description: format!(
-                "Deployment {status}{}",
-                if is_manual { ", and requires manual promotion" } else { "" }
-            ),
+            status_description: match status {
+                // Scripts look for these words in what Nomad's command prints.
+                DeploymentStatus::Successful => "Deployment completed successfully".to_owned(),
+                _ if is_manual => format!("Deployment {status}, and requires manual promotion"),
+                _ => format!("Deployment {status}"),
+            },
             create_index: rollout.started.index,
             modify_index: rollout.modified.index,
             create_time: rollout.started.time.as_nanos(),

@@ -30,8 +30,30 @@ const OPERATORS: [(&str, Operator); 19] = [
 const NODE_PROPERTIES: [&str; 5] =
     ["${node.unique.id}", "${node.unique.name}", "${node.datacenter}", "${node.class}", "${node.pool}"];
 
+/// The start of each attribute that Nomad's server constrains a job by unasked, for what orch has built in. A job that
+/// was read from Nomad's API has these.
+const BUILT_IN: [&str; 3] =
+    ["${attr.nomad.service_discovery}", "${attr.consul.version}", "${attr.plugins.cni.version."];
+
 pub fn read_all(owner: &mut Cursor, level: Level) -> Vec<Constraint> {
-    owner.blocks("Constraints", limits::CONSTRAINTS, |block| read(block, level)).into_iter().flatten().collect()
+    owner
+        .blocks("Constraints", limits::CONSTRAINTS, |block| read(block, level).filter(|it| is_needed(block, it)))
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn is_needed(block: &Cursor, constraint: &Constraint) -> bool {
+    let asks_for_it = matches!(constraint.operator, Operator::Semver | Operator::Version | Operator::IsSet)
+        || (constraint.operator == Operator::Equal && constraint.right == "true");
+    let is_built_in = asks_for_it && BUILT_IN.iter().any(|start| constraint.left.starts_with(start));
+    if is_built_in {
+        block.warn(
+            "LTarget",
+            format!("the constraint on {} is left out, as orch has that built in", quote(&constraint.left)),
+        );
+    }
+    !is_built_in
 }
 
 /// `None` for a constraint that is switched off, or whose operator is unknown.

@@ -1,0 +1,319 @@
+//! Plays the same requests to orch and to a real Nomad. Each difference has to be listed in `docs/from-nomad.md`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orch_harness::until;
+use orch_tests::cluster::{Api, Cluster, Job, Nomad, Reply, text};
+use serde_json::{Value, json};
+
+use super::WEB;
+use super::comparison::{Difference, differences};
+
+/// One of the two, and the ids that it has given to things. A request names one as `$alloc`, say.
+struct Side {
+    api: Api,
+    ids: BTreeMap<&'static str, String>,
+}
+
+impl Side {
+    fn fill(&self, text: &str) -> String {
+        self.ids.iter().fold(text.to_owned(), |text, (name, id)| text.replace(name, id))
+    }
+
+    fn call(&self, method: &str, path: &str, body: &Value) -> Reply {
+        let body = if body.is_null() { String::new() } else { self.fill(&body.to_string()) };
+        until("an answer", || Some(self.api.call(method, &self.fill(path), &body)).filter(|it| it.status != 503))
+    }
+}
+
+struct Both {
+    /// Nomad's, and orch's.
+    sides: [Side; 2],
+    manual: String,
+    /// What the manual would have to say, and does not.
+    unlisted: BTreeSet<String>,
+}
+
+impl Both {
+    /// Wants both to succeed, and gives Nomad's answer.
+    #[track_caller]
+    fn ask(&mut self, method: &str, path: &str, body: Value) -> Value {
+        self.ask_about(method, path, body, "")
+    }
+
+    #[track_caller]
+    fn ask_about(&mut self, method: &str, path: &str, body: Value, part: &str) -> Value {
+        let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
+        assert!(nomad.status < 300 && orch.status == nomad.status, "{method} {path}: {nomad:?}\n{orch:?}");
+        for header in ["x-nomad-index", "x-nomad-nexttoken"].into_iter().filter(|_| method == "GET") {
+            assert!(orch.headers.contains_key(header) || !nomad.headers.contains_key(header), "{path}: {header}");
+        }
+        let read = |reply: Reply| serde_json::from_str(&reply.body).unwrap_or(Value::String(reply.body));
+        let [nomad, orch] = [nomad, orch].map(|reply| read(reply).pointer(part).cloned().unwrap_or_default());
+        for Difference { path: field, nomad, orch } in differences(&nomad, &orch) {
+            if !self.lists(path, &field) && self.unlisted.insert(field.clone()) {
+                eprintln!(
+                    "{method} {path}: {field} is {:.200} in Nomad, and {:.200} here",
+                    nomad.to_string(),
+                    orch.to_string()
+                );
+            }
+        }
+        nomad
+    }
+
+    /// Whether a row of the table of fields names this one, or one that it is a part of, for this route or for any.
+    fn lists(&self, path: &str, field: &str) -> bool {
+        let parts: Vec<_> = path.split('?').next().unwrap().split('/').collect();
+        let is_id =
+            |at: usize| parts[at].starts_with('$') || (at == 1 && ["job", "service", "var"].contains(&parts[0]));
+        let route = (0..parts.len()).map(|at| if is_id(at) { "ID" } else { parts[at] }).collect::<Vec<_>>().join("/");
+        let names = |cell: &str| cell.split('`').skip(1).step_by(2).map(String::from).collect::<Vec<_>>();
+        let table = self.manual.split("\n### ").find(|section| section.starts_with("Fields")).unwrap();
+        table.lines().any(|row| match row.split('|').map(names).collect::<Vec<_>>().as_slice() {
+            [_, routes, fields, ..] => {
+                (routes.is_empty() || routes.contains(&route))
+                    && fields.iter().any(|name| format!("{field}.").contains(&format!(".{name}.")))
+            }
+            _ => false,
+        })
+    }
+
+    #[track_caller]
+    fn get(&mut self, paths: &[&str]) {
+        paths.iter().for_each(|path| drop(self.ask("GET", path, Value::Null)));
+    }
+
+    #[track_caller]
+    fn put(&mut self, path: &str, body: Value) -> Value {
+        self.ask("PUT", path, body)
+    }
+
+    /// Wants both to refuse it. Where their statuses differ, the manual needs a row for `case`.
+    fn refuse(&mut self, case: &str, method: &str, path: &str, body: Value) {
+        let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
+        assert!(nomad.status >= 400 && orch.status >= 400, "{case}: {nomad:?}\n{orch:?}");
+        let row = format!("| {case} | {} | {} |", nomad.status, orch.status);
+        if nomad.status != orch.status && !self.manual.contains(&row) {
+            eprintln!("{row}");
+            self.unlisted.insert(row);
+        }
+    }
+
+    #[track_caller]
+    fn wait(&self, path: &str, part: &str, wanted: impl Into<Value>) {
+        let wanted = wanted.into();
+        for side in &self.sides {
+            side.api.wait_for(&side.fill(path), |answer| answer.pointer(part) == Some(&wanted));
+        }
+    }
+
+    /// Names the id of the row of a list whose `field` has that value.
+    #[track_caller]
+    fn name(&mut self, name: &'static str, path: &str, field: &str, value: impl Into<Value>) {
+        let value = value.into();
+        for side in &mut self.sides {
+            let row = until(name, || side.api.list(path).into_iter().find(|row| row[field] == value));
+            side.ids.insert(name, text(&row["ID"]).to_owned());
+        }
+    }
+
+    fn web(&mut self, variables: &str) -> Value {
+        self.put("jobs/parse", json!({"JobHCL": WEB, "Variables": variables}))
+    }
+
+    fn wait_for_rollout(&self, version: u64) {
+        self.wait("job/web/deployment", "/JobVersion", version);
+        self.wait("job/web/deployment", "/Status", "successful");
+        self.wait("job/web", "/Stable", true);
+    }
+}
+
+#[test]
+fn orch_answers_as_nomad_does_but_for_what_the_manual_lists() {
+    let cluster = Cluster::with_nodes(1);
+    let nomad = Nomad::beside(&cluster);
+    let sides = [nomad.api(), cluster.api()].map(|api| Side { api, ids: BTreeMap::new() });
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/from-nomad.md")).unwrap();
+    let mut both = Both { sides, manual, unlisted: BTreeSet::new() };
+
+    for act in
+        [an_empty_cluster, scopes, a_first_run, refusals, an_update, batch_jobs, parents, a_move, a_stop, a_drain]
+    {
+        act(&mut both);
+    }
+    assert!(both.unlisted.is_empty(), "mend the differences above, or list them in docs/from-nomad.md");
+}
+
+fn an_empty_cluster(both: &mut Both) {
+    both.name("$node", "nodes", "Name", "n1");
+    both.get(&["jobs", "allocations", "evaluations", "deployments", "regions", "scaling/policies"]);
+    both.get(&["job/none/allocations", "job/none/evaluations", "job/none/deployment", "jobs?namespace=none"]);
+    both.get(&["nodes", "node/$node", "node/$node/allocations", "operator/scheduler/configuration"]);
+    both.ask("DELETE", "job/none", Value::Null);
+}
+
+fn scopes(both: &mut Both) {
+    let team = json!({"Name": "team", "Description": "One team's", "Meta": {"floor": "3"}});
+    both.put("namespace", team.clone());
+    both.put("node/pools", team);
+    both.get(&["namespaces", "namespace/team", "namespaces?prefix=t", "node/pools", "node/pool/team"]);
+    both.get(&["node/pool/all/nodes", "node/pool/team/nodes", "node/pool/team/jobs"]);
+    both.ask("DELETE", "namespace/team", Value::Null);
+    both.ask("DELETE", "node/pool/team", Value::Null);
+}
+
+fn a_first_run(both: &mut Both) {
+    let job = both.web("");
+    both.put("validate/job", json!({"Job": job}));
+    both.put("job/web/plan", json!({"Job": job}));
+    both.put("jobs", json!({"Job": job, "EnforceIndex": true, "JobModifyIndex": 0}));
+    both.wait_for_rollout(0);
+    both.name("$alloc", "allocations", "JobVersion", 0);
+    both.name("$eval", "evaluations", "TriggeredBy", "job-register");
+    both.name("$deployment", "deployments", "JobVersion", 0);
+    both.name("$policy", "scaling/policies", "Type", "horizontal");
+    both.wait("job/web/summary", "/Summary/app/Running", 1);
+
+    both.get(&["jobs", "jobs?meta=true&prefix=w", "job/web", "job/web/summary", "job/web/versions"]);
+    both.get(&["job/web/scale", "scaling/policies", "scaling/policy/$policy", "node/pool/default/jobs"]);
+    both.get(&["allocations", "allocations?resources=true", "job/web/allocations", "allocation/$alloc"]);
+    both.get(&["evaluation/$eval", "evaluation/$eval/allocations", "node/$node/allocations"]);
+    both.get(&["deployments", "job/web/deployment", "deployment/$deployment", "deployment/allocations/$deployment"]);
+    both.get(&["jobs?filter=Type%20==%20%22batch%22", "allocations?filter=TaskGroup%20==%20app"]);
+    both.put("job/web/evaluate", json!({"JobID": "web"}));
+}
+
+fn refusals(both: &mut Both) {
+    let (job, none) = (both.web(""), "00000000-0000-4000-8000-000000000000");
+    let with = |field: &str, value: Value| {
+        let mut job = job.clone();
+        job[field] = value;
+        json!({"Job": job})
+    };
+    for kind in ["job", "allocation", "evaluation", "deployment", "node", "namespace", "node/pool", "nothing"] {
+        both.refuse(&format!("A missing {kind}"), "GET", &format!("{kind}/{none}"), Value::Null);
+    }
+    for (case, path) in [
+        ("An `index` that is no number", "jobs?index=soon"),
+        ("A filter that cannot be read", "jobs?filter=and"),
+        ("An unknown region", "jobs?region=moon"),
+        ("An id that is no UUID", "allocation/web"),
+    ] {
+        both.refuse(case, "GET", path, Value::Null);
+    }
+    let stale = json!({"Job": job, "EnforceIndex": true, "JobModifyIndex": 1});
+    let scale = json!({"Count": 9, "Target": {"Group": "app"}});
+    for (case, path, body) in [
+        ("No job in the body", "jobs", json!({})),
+        ("An invalid job", "jobs", with("Priority", 1_000.into())),
+        ("A job that changes its type", "jobs", with("Type", "batch".into())),
+        ("A job in an unknown namespace", "jobs", with("Namespace", "none".into())),
+        ("A job that is not at the enforced index", "jobs", stale),
+        ("A job file that cannot be read", "jobs/parse", json!({"JobHCL": "job {"})),
+        ("Reverting to an unknown version", "job/web/revert", json!({"JobID": "web", "JobVersion": 9})),
+        ("A count out of bounds", "job/web/scale", scale),
+        (
+            "Promoting a deployment that has ended",
+            "deployment/promote/$deployment",
+            json!({"DeploymentID": "$deployment", "All": true}),
+        ),
+        ("An invalid name for a namespace", "namespace", json!({"Name": "a b"})),
+    ] {
+        both.refuse(case, "PUT", path, body);
+    }
+    both.refuse("Deleting the default namespace", "DELETE", "namespace/default", Value::Null);
+    both.refuse("The wrong method", "DELETE", "jobs", Value::Null);
+}
+
+fn an_update(both: &mut Both) {
+    let job = both.web("release = 2\ncanary = 1");
+    both.put("job/web/plan", json!({"Job": job}));
+    both.ask_about("PUT", "job/web/plan", json!({"Job": job, "Diff": true}), "/Diff/TaskGroups/0/Tasks");
+    both.put("jobs", json!({"Job": job}));
+    both.name("$deployment", "deployments", "JobVersion", 1);
+    both.wait("deployment/$deployment", "/TaskGroups/app/HealthyAllocs", 1);
+    both.get(&["deployment/$deployment", "deployment/allocations/$deployment"]);
+    for pause in [true, false] {
+        both.put("deployment/pause/$deployment", json!({"DeploymentID": "$deployment", "Pause": pause}));
+        both.ask_about("GET", "deployment/$deployment", Value::Null, "/Status");
+    }
+    both.put("deployment/promote/$deployment", json!({"DeploymentID": "$deployment", "All": true}));
+    both.wait_for_rollout(1);
+    both.wait("allocation/$alloc", "/ClientStatus", "complete");
+    both.get(&["deployment/$deployment", "allocation/$alloc"]);
+
+    both.put("job/web/revert", json!({"JobID": "web", "JobVersion": 0}));
+    both.wait_for_rollout(2);
+    both.put("job/web/scale", json!({"Count": 2, "Target": {"Group": "app"}, "Message": "busy"}));
+    both.wait_for_rollout(3);
+    both.wait("job/web/summary", "/Summary/app/Running", 2);
+    both.get(&["job/web", "job/web/scale", "job/web/summary", "job/web/versions"]);
+}
+
+fn batch_jobs(both: &mut Both) {
+    for (id, script, status) in [("done", "true", "complete"), ("broken", "exit 3", "failed")] {
+        both.put("jobs", json!({"Job": *Job::batch(id, script).no_restarts().no_reschedules()}));
+        both.wait(&format!("job/{id}/allocations"), "/0/ClientStatus", status);
+        both.wait(&format!("job/{id}"), "/Status", "dead");
+        both.get(&[&format!("job/{id}"), &format!("job/{id}/summary"), &format!("job/{id}/allocations")]);
+    }
+    let huge = Job::batch("huge", "true").set_in_tasks("Resources", json!({"CPU": 10, "MemoryMB": 900_000}));
+    both.put("job/huge/plan", json!({"Job": *huge}));
+    both.put("jobs", json!({"Job": *huge}));
+    both.name("$eval", "job/huge/evaluations", "Status", "complete");
+    both.name("$blocked", "job/huge/evaluations", "Status", "blocked");
+    both.get(&["evaluation/$eval", "evaluation/$blocked", "job/huge/summary", "jobs?per_page=2", "jobs?reverse=true"]);
+    both.put("jobs", json!({"Job": *huge}));
+    both.get(&["job/huge/versions"]);
+    both.ask("DELETE", "job/huge?purge=true", Value::Null);
+    both.refuse("A purged job", "GET", "job/huge", Value::Null);
+}
+
+fn parents(both: &mut Both) {
+    let parameters = json!({"Payload": "optional", "MetaRequired": ["size"]});
+    let yearly = json!({"Enabled": true, "SpecType": "cron", "Spec": "0 0 29 2 *", "TimeZone": "Europe/Paris"});
+    let render = Job::batch("render", "true").set("ParameterizedJob", parameters);
+    let report = Job::batch("report", "true").set("Periodic", yearly);
+    for job in [render, report] {
+        both.put("jobs", json!({"Job": *job}));
+    }
+    both.refuse("A dispatch without its meta", "PUT", "job/render/dispatch", json!({}));
+    both.refuse("Forcing a job that is not periodic", "PUT", "job/render/periodic/force", json!({}));
+    both.put("job/render/dispatch", json!({"Meta": {"size": "4"}, "Payload": "dGVhcG90"}));
+    both.put("job/report/periodic/force", json!({}));
+    for parent in ["render", "report"] {
+        both.wait(&format!("job/{parent}/summary"), "/Children/Dead", 1);
+        both.get(&[&format!("job/{parent}"), &format!("job/{parent}/summary"), &format!("jobs?prefix={parent}")]);
+    }
+}
+
+/// Nomad's server adds to a job, and orch has to run what comes of that.
+fn a_move(both: &mut Both) {
+    let [nomad, orch] = both.sides.each_ref().map(|side| &side.api);
+    let mut job = nomad.get("job/web");
+    (job["ID"], job["Name"]) = ("moved".into(), "moved".into());
+    orch.run(&job);
+    orch.wait_for_allocs("moved", "running", 2);
+    orch.purge("moved");
+}
+
+fn a_stop(both: &mut Both) {
+    both.ask("DELETE", "job/web", Value::Null);
+    both.wait("job/web/summary", "/Summary/app/Running", 0);
+    both.wait("job/web", "/Status", "dead");
+    both.get(&["job/web", "job/web/summary"]);
+}
+
+fn a_drain(both: &mut Both) {
+    both.put("node/$node/eligibility", json!({"NodeID": "$node", "Eligibility": "ineligible"}));
+    both.get(&["nodes"]);
+    both.put(
+        "node/$node/drain",
+        json!({"DrainSpec": {"Deadline": 60_000_000_000_u64}, "Meta": {"message": "new disk"}}),
+    );
+    both.wait("node/$node", "/LastDrain/Status", "complete");
+    both.get(&["nodes"]);
+    both.put("node/$node/drain", json!({"MarkEligible": true}));
+    both.get(&["nodes"]);
+}

@@ -1,0 +1,8 @@
+//! orch as Nomad's users meet it: through the stock command, and beside a real Nomad.
+
+mod command;
+mod comparison;
+mod differential;
+
+/// A service with a port, whose copies are healthy at once.
+const WEB: &str = include_str!("web.nomad.hcl");

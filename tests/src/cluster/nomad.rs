@@ -1,0 +1,124 @@
+//! A real Nomad agent, server and client in one, to compare orch with.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use orch_harness::{PATIENCE, Process, free_port, until};
+use serde_json::{Value, json};
+
+use super::{Api, Cluster, processes, program};
+
+/// Its tasks carry the cluster's mark, so whatever it leaves behind ends with that cluster. Drop it first.
+pub struct Nomad {
+    api: Api,
+    process: Process,
+}
+
+impl Nomad {
+    /// Its node is named `n1`, and has the room of the fixture's own. Returns once that is ready.
+    pub fn beside(cluster: &Cluster) -> Self {
+        let (dir, http) = (cluster.dir().join("nomad"), free_port());
+        let (config, log) = (dir.join("agent.hcl"), dir.join("log"));
+        fs::create_dir(&dir).and_then(|()| fs::write(&config, settings(&dir, http))).expect("a writable folder");
+        let output = || File::options().create(true).append(true).open(&log).expect("a file for the log");
+        let mut command = program::nomad();
+        command.arg("agent").arg("-config").arg(&config).env(processes::MARK, cluster.markers());
+        let mut process = Process::spawn(command.stdout(output()).stderr(output()));
+
+        let api = Api::new(http);
+        until("Nomad's node to be ready", || {
+            assert_eq!(process.exit_status(), None, "{}", fs::read_to_string(&log).unwrap_or_default());
+            let is_ready = |node: &Value| node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true;
+            api.try_get("nodes").filter(|nodes| is_ready(&nodes[0]))
+        });
+        Self { api, process }
+    }
+
+    pub fn api(&self) -> Api {
+        self.api.clone()
+    }
+
+    /// Has it end its tasks and remove their mounts and cgroups, which killing it would leave.
+    fn empty(&self) -> Option<()> {
+        let put = |path: &str, body: Value| self.api.try_call("PUT", path, &body.to_string()).ok();
+        let node = self.api.try_get("nodes")?[0]["ID"].as_str()?.to_owned();
+        put(&format!("node/{node}/drain"), json!({"DrainSpec": {"Deadline": -1}}))?;
+        let is_live = |alloc: &Value| alloc["ClientStatus"] == "pending" || alloc["ClientStatus"] == "running";
+        let began = Instant::now();
+        // This runs in `drop`, so it must not panic as `until` would.
+        while self.api.try_get("allocations?namespace=*")?.as_array()?.iter().any(is_live) && began.elapsed() < PATIENCE
+        {
+            sleep(Duration::from_millis(100));
+        }
+        self.api.try_get("client/gc").map(drop)
+    }
+}
+
+impl Drop for Nomad {
+    fn drop(&mut self) {
+        self.empty();
+        self.process.kill();
+    }
+}
+
+/// By default an agent looks for Consul, Vault, Docker, cloud metadata and newer versions. This one stays on loopback.
+fn settings(dir: &Path, http: u16) -> String {
+    let (dir, rpc, serf) = (dir.display(), free_port(), free_port());
+    format!(
+        r#"
+name                 = "n1"
+data_dir             = "{dir}/data"
+bind_addr            = "127.0.0.1"
+disable_update_check = true
+log_level            = "WARN"
+
+ports {{
+  http = {http}
+  rpc  = {rpc}
+  serf = {serf}
+}}
+advertise {{
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}}
+limits {{
+  http_max_conns_per_client = 0
+  rpc_max_conns_per_client  = 0
+}}
+consul {{
+  address          = "unix://{dir}/no-consul.sock"
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+}}
+server {{
+  enabled          = true
+  bootstrap_expect = 1
+}}
+client {{
+  enabled           = true
+  network_interface = "lo"
+  cpu_total_compute = 100000
+  memory_total_mb   = 100000
+  gc_max_allocs     = 100000
+  options = {{
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+    "driver.allowlist"     = "raw_exec"
+  }}
+}}
+plugin "raw_exec" {{
+  config {{
+    enabled = true
+  }}
+}}
+plugin "docker" {{
+  config {{
+    endpoint = "unix://{dir}/no-docker.sock"
+  }}
+}}
+"#
+    )
+}
