@@ -5,6 +5,7 @@
 #![cfg(test)]
 
 mod access;
+mod artifacts;
 mod backup;
 mod collecting;
 mod console;
@@ -25,6 +26,7 @@ mod rollouts;
 mod schedules;
 mod scopes;
 mod spine;
-mod tour;
 mod tasks;
+mod templates;
+mod tour;
 mod zombies;

@@ -5,8 +5,8 @@
 
 pub mod access;
 mod catalog;
-mod console;
 mod connections;
+mod console;
 mod consul;
 pub mod core;
 pub mod dns;

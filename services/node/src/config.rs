@@ -17,6 +17,9 @@ use crate::{HostNetwork, Subnet, Vitals};
 /// Where a Docker engine listens unless it is told otherwise.
 pub const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 
+/// How large an artifact may be unless the operator says otherwise.
+pub const ARTIFACT_MAX_MB: u64 = 10 * 1024;
+
 /// A file or folder of the host that groups can ask for by name.
 #[derive(Debug, Clone)]
 pub struct HostVolume {
@@ -54,6 +57,8 @@ pub struct Config {
     pub host_networks: BTreeMap<Name, HostNetwork>,
     pub consents: Vec<Consent>,
     pub retention: Retention,
+    /// For each artifact, both as it is fetched and once it is unpacked.
+    pub artifact_max_mb: u64,
     /// How to run [`orch_keeper::main`].
     pub spawner: SpawnerCommand,
     /// Whether a shutdown ends the tasks first. Otherwise they run on, and the next agent adopts them.
@@ -85,6 +90,7 @@ impl Config {
             host_networks: BTreeMap::new(),
             consents: Vec::new(),
             retention: Retention::default(),
+            artifact_max_mb: ARTIFACT_MAX_MB,
             spawner: SpawnerCommand::this_program("keeper"),
             end_tasks_on_shutdown: false,
             vitals: watch::Sender::default(),

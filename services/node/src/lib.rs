@@ -8,12 +8,13 @@ mod config;
 pub mod core;
 mod driver;
 mod error;
+mod furnish;
 mod host;
 mod run;
 mod simulate;
 mod vitals;
 
-pub use crate::config::{Config, DOCKER_SOCKET, HostVolume};
+pub use crate::config::{ARTIFACT_MAX_MB, Config, DOCKER_SOCKET, HostVolume};
 pub use crate::core::Retention;
 pub use crate::error::Error;
 pub use crate::host::network::{HostNetwork, Subnet};

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::agent::{Agent, Connection, Disk, open_reader, patiently};
 use crate::core::{Core, Found, Settings};
 use crate::driver::{self, DockerDriver, Driver};
+use crate::furnish::Furnisher;
 use crate::host::folders::Folders;
 use crate::host::meta::MetaFile;
 use crate::host::network::Networks;
@@ -34,7 +35,8 @@ where
     F: Future<Output = Result<(Arc<dyn Log>, Bus), LogError>> + Send + 'static,
 {
     let (end_tasks, vitals) = (config.end_tasks_on_shutdown, config.vitals.clone());
-    let Opened { settings, driver, disk, resumed, mut found } = Pool::new("orch-open", 1)?.run(|| open(config)).await?;
+    let Opened { settings, driver, furnisher, disk, resumed, mut found } =
+        Pool::new("orch-open", 1)?.run(|| open(config)).await?;
     driver.watch().await.map_err(|error| Error::Driver(error.to_string()))?;
     found.attempts = driver.survey().await.map_err(|error| Error::Driver(error.to_string()))?;
     let running = found.attempts.iter().filter(|attempt| attempt.is_live()).count();
@@ -44,7 +46,7 @@ where
     let orders = resumed.map(|resumed| resumed.state).unwrap_or_default();
     let core = Core::new(settings.clone(), orders, found, Now::read(), Entropy::from_os());
     let bus_slot = driver.bus_slot();
-    let mut agent = Agent::new(&settings, core, Arc::new(driver), Some(disk));
+    let mut agent = Agent::new(&settings, core, Arc::new(driver), Some((disk, furnisher)));
     let link =
         connect(position.map(|position| position.epoch)).inspect_ok(move |(_, bus)| drop(bus_slot.set(bus.clone())));
     agent.publish_vitals(vitals);
@@ -61,6 +63,7 @@ where
 struct Opened {
     settings: Settings,
     driver: DockerDriver,
+    furnisher: Furnisher,
     disk: Disk,
     resumed: Option<Resumed<Orders>>,
     /// All but the attempts.
@@ -86,7 +89,8 @@ fn open(config: Config) -> Result<Opened, Error> {
 
     let (driver, info) = driver::open(&config, &data_dir, node, info, folders.clone(), networks)?;
     let settings = Settings { node, info, retention: config.retention };
-    Ok(Opened { settings, driver, disk: Disk::new(folders, store, meta)?, resumed, found })
+    let furnisher = Furnisher::new(driver.launcher(), driver.bus_slot(), config.artifact_max_mb)?;
+    Ok(Opened { settings, driver, furnisher, disk: Disk::new(folders, store, meta)?, resumed, found })
 }
 
 async fn follow(

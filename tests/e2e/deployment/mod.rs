@@ -3,6 +3,7 @@
 mod compose;
 mod faults;
 mod load;
+mod shop;
 
 use std::fs;
 use std::path::{Path, PathBuf};

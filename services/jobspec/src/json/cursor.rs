@@ -341,6 +341,14 @@ pub fn file_name(key: &str) -> String {
         "LTarget" => "attribute",
         "RTarget" => "value",
         "Operand" => "operator",
+        "Templates" => "template",
+        "EmbeddedTmpl" => "data",
+        "SourcePath" | "GetterSource" => "source",
+        "DestPath" | "RelativeDest" => "destination",
+        "Artifacts" => "artifact",
+        "GetterMode" => "mode",
+        "GetterOptions" => "options",
+        "GetterHeaders" => "headers",
         _ => "",
     };
     let mut name = irregular.to_owned();

@@ -17,6 +17,9 @@ pub const COUNT: u32 = Group::MAX_COUNT;
 pub const PORTS: usize = 1_024;
 /// Volumes in a group, and mounts or devices of one kind in a task.
 pub const MOUNTS: usize = 256;
+/// In a task.
+pub const TEMPLATES: usize = 128;
+pub const ARTIFACTS: usize = 64;
 /// Services and checks in a group with its tasks, and the bytes that they take together.
 pub const SERVICES: usize = 64;
 pub const CHECKS: usize = 128;

@@ -7,6 +7,7 @@
 //! and write it in `write.rs`.
 
 mod action;
+mod artifact;
 mod constraint;
 mod cursor;
 mod docker;
@@ -21,6 +22,7 @@ mod rollout;
 mod scaling;
 mod service;
 mod task;
+mod template;
 #[cfg(test)]
 mod tests;
 mod unsupported;

@@ -6,7 +6,7 @@ use humantime::format_duration as human;
 use orch_events::job::{Backoff, JobKind, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
 
 use super::cursor::Cursor;
-use super::{Level, limits, unsupported};
+use super::{Level, limits};
 
 pub const MODES: [(&str, RestartMode); 2] = [("fail", RestartMode::Fail), ("delay", RestartMode::Delay)];
 pub const BACKOFFS: [(&str, Backoff); 3] =
@@ -37,12 +37,11 @@ fn limit(block: &mut Cursor, inherited: RetryLimit) -> RetryLimit {
 /// The restart policy of a group or a task.
 pub fn restart(owner: &mut Cursor, inherited: RestartPolicy, level: Level) -> RestartPolicy {
     owner.block("RestartPolicy", |block| {
-        unsupported::refuse(block, unsupported::RESTART);
         let policy = RestartPolicy {
             limit: limit(block, inherited.limit),
             delay: block.duration("Delay", limits::RETRY_WAIT).unwrap_or(inherited.delay),
             mode: block.choice("Mode", &MODES).unwrap_or(inherited.mode),
-            render_templates: false,
+            render_templates: block.flag("RenderTemplates").unwrap_or(inherited.render_templates),
         };
         // A fault in what it inherits was reported at the group.
         if policy != inherited {

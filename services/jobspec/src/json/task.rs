@@ -6,9 +6,12 @@ use std::time::Duration;
 use orch_events::Name;
 use orch_events::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
 
-use super::cursor::{Cursor, quote, suggest};
+use super::cursor::{Cursor, file_name, quote, suggest};
 use super::job::check_name;
-use super::{Level, constraint, driver, launch, limits, network, policy, service, unsupported, volume, wishes};
+use super::{
+    Level, artifact, constraint, driver, launch, limits, network, policy, service, template, unsupported, volume,
+    wishes,
+};
 
 const DEFAULT_CPU_MHZ: u64 = 100;
 const DEFAULT_MEMORY_MB: u64 = 300;
@@ -72,7 +75,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         memory_mb,
         memory_max_mb,
         restart: policy::restart(task, inherited, Level::Task),
-        kill_signal: kill_signal(task),
+        kill_signal: read_signal(task, "KillSignal"),
         kill_timeout: kill_timeout.unwrap_or(DEFAULT_KILL_TIMEOUT),
         shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
@@ -81,8 +84,8 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         payload_file: launch::payload_file(task),
         services: service::read_all(task),
         volume_mounts: volume::read_mounts(task),
-        artifacts: Vec::new(),
-        templates: Vec::new(),
+        artifacts: artifact::read_all(task),
+        templates: template::read_all(task),
         lifecycle: task.optional_block("Lifecycle", lifecycle),
     }
 }
@@ -144,11 +147,11 @@ fn lifecycle(block: &mut Cursor) -> Lifecycle {
     Lifecycle { hook, sidecar: sidecar && hook != Hook::Poststop }
 }
 
-fn kill_signal(task: &mut Cursor) -> Option<Name> {
-    let given = task.text("KillSignal")?;
+pub fn read_signal(block: &mut Cursor, key: &'static str) -> Option<Name> {
+    let given = block.text(key)?;
     signal(given).or_else(|| {
         let help = suggest(&spelled_out(given), &SIGNALS.split(' ').collect::<Vec<_>>());
-        task.error_with_help("KillSignal", format!("unknown kill_signal {}", quote(given)), help);
+        block.error_with_help(key, format!("unknown {} {}", file_name(key), quote(given)), help);
         None
     })
 }

@@ -27,17 +27,13 @@ pub const JOB: &[Unsupported] = &[
 
 pub const NETWORK: &[Unsupported] = &[when_set("CNI", "cni")];
 
-pub const RESTART: &[Unsupported] = &[when_set("RenderTemplates", "render_templates")];
-
 pub const TASK: &[Unsupported] = &[
-    when_set("Artifacts", "artifact"),
     when_present("CSIPluginConfig", "csi_plugin"),
     when_set("Identities", "identity"),
     when_set("Identity", "identity"),
     when_set("Kind", "kind"),
     when_present("Schedule", "schedule"),
     when_set("Secrets", "secret"),
-    when_set("Templates", "template"),
     when_present("Vault", "vault"),
 ];
 

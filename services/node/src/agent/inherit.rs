@@ -12,15 +12,13 @@ use tokio::time::{Instant, sleep};
 
 use super::requests::reply;
 use super::{Agent, Wake};
-use crate::core::{Inherit, Input};
+use crate::core::{Inherit, Input, brief};
 use crate::host::disks;
 use crate::host::pool::Pool;
 
 /// How long the other node may go without an answer.
 const SILENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(500);
-/// The most bytes of a reason that reach the log.
-const MAX_REASON_BYTES: usize = 512;
 
 impl Agent {
     pub(super) fn inherit(&self, order: Inherit) {
@@ -32,8 +30,7 @@ impl Agent {
         let transfer = Transfer { order, own, pool: disk.transfers.clone(), bus: link.bus.clone(), node: self.node };
         self.wait(async move {
             let result = if transfer.order.is_local { transfer.take(previous).await } else { transfer.copy().await };
-            let brief = |reason: String| reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into();
-            Wake::Input(Input::Inherited(alloc, result.map_err(brief)))
+            Wake::Input(Input::Inherited(alloc, result.map_err(|reason| brief(&reason))))
         });
     }
 

@@ -5,6 +5,7 @@
 
 mod checks;
 mod disk;
+mod furnish;
 mod inherit;
 mod inspect;
 mod link;
@@ -26,12 +27,14 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 pub use self::disk::Disk;
+use self::furnish::{Reports, Workers};
 use self::link::Link;
 pub use self::link::{Connection, open_reader, patiently};
 use self::requests::LogRead;
 use self::sessions::Sessions;
-use crate::core::{Attempt, Core, Effect, Input, Settings, Survey};
+use crate::core::{Attempt, Core, Effect, Input, Progress, Settings, Survey};
 use crate::driver::Driver;
+use crate::furnish::Furnisher;
 use crate::host::meta::MetaFile;
 use crate::{Error, Vitals};
 
@@ -49,6 +52,7 @@ pub struct Agent {
     driver: Arc<dyn Driver>,
     /// `None` on a simulated node.
     disk: Option<Disk>,
+    workers: Workers,
     link: Option<Link>,
     /// Applied to each entry before the core sees it.
     filter: fn(&mut Entry),
@@ -63,6 +67,7 @@ enum Wake {
     Nothing,
     Input(Input),
     Noticed(Attempt),
+    Reported(Reports, Progress),
     Surveyed(Option<Survey>),
     Connected(Result<Connection, LogError>),
     Delivered(Result<(Box<dyn Reader>, Delivery), LogError>),
@@ -76,13 +81,15 @@ enum Wake {
 }
 
 impl Agent {
-    pub fn new(settings: &Settings, core: Core, driver: Arc<dyn Driver>, disk: Option<Disk>) -> Self {
+    pub fn new(settings: &Settings, core: Core, driver: Arc<dyn Driver>, host: Option<(Disk, Furnisher)>) -> Self {
+        let (disk, furnisher) = host.unzip();
         let mut agent = Self {
             node: settings.node,
             actor: orch_events::record::Role::Node.named(settings.info.name.clone()),
             core,
             driver,
             disk,
+            workers: Workers::new(furnisher),
             link: None,
             filter: |_| {},
             answering: 0,
@@ -176,6 +183,7 @@ impl Agent {
                 self.feed(Input::Noticed(attempt));
                 self.await_notice();
             }
+            Wake::Reported(reports, progress) => self.worker_reported(reports, progress),
             Wake::Surveyed(survey) => {
                 survey.into_iter().for_each(|survey| self.feed(Input::Surveyed(survey)));
                 self.await_survey();
@@ -236,6 +244,7 @@ impl Agent {
                 let gone = gone.inspect_err(|error| tracing::warn!(%alloc, "could not remove a network yet: {error}"));
                 Wake::Input(Input::Unwired(alloc, gone.map_err(|error| error.to_string().into())))
             }),
+            Effect::Furnish(chore) => self.furnish(chore),
             Effect::Seal { alloc, outcome } => self.seal(alloc, outcome),
             Effect::CleanUp(alloc) => self.clean_up(alloc),
             Effect::MarkRestart(attempt, cause) => self.mark_restart(attempt, cause),

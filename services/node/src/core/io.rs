@@ -14,6 +14,7 @@ use orch_events::{AllocId, Entry, Epoch, Index, Name, Timestamp};
 use orch_projections::orders::Ordered;
 
 use super::check::Finding;
+use super::furnishing::{Chore, Progress};
 use super::lineup::runs_to_completion;
 
 /// How long after one survey the next is due.
@@ -37,6 +38,8 @@ pub enum Input {
     /// News of an attempt, usually its end. Notices may repeat, come late, or be lost.
     Noticed(Attempt),
     StopFailed(AttemptId),
+    /// What has come of an [`Effect::Furnish`] for this attempt. A worker's reports keep their order.
+    Furnishing(AttemptId, Progress),
     /// The answer to [`Effect::Seal`], also when it failed: a full disk must not keep an alloc from ending.
     Sealed(AllocId),
     /// The answer to [`Effect::MarkRestart`], also when it failed.
@@ -70,6 +73,8 @@ pub enum Input {
 pub enum Effect {
     /// Claim the attempt and run it, unless it is claimed already.
     Start(Start),
+    /// Work on a task's artifacts and templates.
+    Furnish(Chore),
     /// End the attempt's whole tree. Answer with a notice of its end, even if it had ended before or is not there at
     /// all, or with [`Input::StopFailed`]. It can be repeated, and never comes while its start is unanswered.
     Stop {
@@ -108,6 +113,8 @@ pub enum RestartCause {
     /// It does not count against the restart policy.
     Requested,
     Unhealthy,
+    /// No attempt follows: a `change_script` with `fail_on_error` has failed.
+    Fatal,
 }
 
 /// One run of one check.
@@ -338,8 +345,13 @@ impl StartFailure {
 
     /// One that may pass, such as a limit that was hit. The restart policy applies.
     pub fn passing(reason: &str) -> Self {
-        Self { reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into(), permanent: false }
+        Self { reason: brief(reason), permanent: false }
     }
+}
+
+/// As much of a reason as may reach the log.
+pub fn brief(reason: &str) -> Name {
+    reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into()
 }
 
 /// Every claim and every process of this node. A survey that is not complete is not handed in.

@@ -9,6 +9,7 @@
 
 mod alloc;
 mod check;
+mod furnishing;
 mod inventory;
 mod io;
 mod janitor;
@@ -38,7 +39,9 @@ use orch_projections::orders::Orders;
 
 use self::alloc::{Alloc, Hold};
 pub use self::check::Finding;
+pub use self::furnishing::{Chore, Progress};
 use self::inventory::Strangers;
+pub(crate) use self::io::brief;
 pub use self::io::{
     Attempt, AttemptId, CheckRun, Dial, DiskUse, Effect, Ending, Exec, Found, Inherit, Input, Kill, Output,
     RestartCause, SURVEY_INTERVAL, Standing, Start, StartFailure, Survey,
@@ -187,6 +190,9 @@ impl Core {
             }
             Input::Noticed(attempt) => self.noticed(&attempt, now),
             Input::StopFailed(attempt) => self.with_alloc(attempt.alloc, now, |it, _| it.stop_failed(&attempt, now)),
+            Input::Furnishing(about, progress) => {
+                self.with_alloc(about.alloc, now, |it, turn| it.furnishing(&about, progress, turn))
+            }
             Input::Sealed(id) => self.with_alloc(id, now, |alloc, _| alloc.sealed()),
             Input::RestartMarked(attempt) => self.with_alloc(attempt.alloc, now, |it, _| it.restart_marked(&attempt)),
             Input::Checked(run, finding) => self.with_alloc(run.alloc, now, |it, turn| it.checked(run, finding, turn)),

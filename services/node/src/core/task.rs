@@ -6,6 +6,7 @@ use orch_events::job::{self, JobKind};
 use orch_events::task::{Exit, Happening, MAX_TASK_EVENTS, TaskEvent, TaskReport, TaskState, TaskWait};
 use orch_events::{AllocId, Name, Now, Timestamp};
 
+use super::furnishing::Furnishing;
 use super::io::{AttemptId, Effect, Ending, Kill, RestartCause, Standing, StartFailure};
 use super::restart::Failures;
 use super::{Turn, later, lineup};
@@ -29,6 +30,8 @@ pub(super) struct Task {
     failures: Failures,
     /// Set while the attempt under way is stopped only to be followed by another.
     restart: Option<Restart>,
+    /// `None` until its artifacts and templates are asked for.
+    pub furnishing: Option<Box<Furnishing>>,
     events: Vec<TaskEvent>,
     news: News,
 }
@@ -116,6 +119,7 @@ impl Task {
             claimed: false,
             failures: Failures::default(),
             restart: None,
+            furnishing: None,
             events: Vec::with_capacity(2),
             news: News::IfItLasts,
         }
@@ -133,6 +137,10 @@ impl Task {
     /// Whether it has a process, or may have one at any moment.
     pub fn is_active(&self) -> bool {
         matches!(self.state, State::Starting { .. } | State::Live { .. })
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self.state, State::Pending { .. })
     }
 
     pub fn is_starting(&self) -> bool {
@@ -305,6 +313,9 @@ impl Task {
         };
         self.note(at, what, news);
         let end = match &ending.result {
+            _ if self.restart.is_some_and(|it| it.cause == RestartCause::Fatal) => {
+                return self.fail(at, "its change_script failed, and has fail_on_error");
+            }
             _ if rules.may_restart && self.restart.is_some_and(|it| it.cause == RestartCause::Requested) => {
                 return self.follow(at, Duration::ZERO, turn.now);
             }
@@ -350,6 +361,14 @@ impl Task {
             self.restart = Some(Restart { cause, is_marked: false });
             self.note(turn.now.wall, Happening::RestartSignalled { reason: reason.into() }, News::Urgent);
             turn.effects.push(Effect::MarkRestart(self.attempt(alloc), cause));
+        }
+    }
+
+    /// Has a running task stopped, to fail for good.
+    pub fn condemn(&mut self, alloc: AllocId, turn: &mut Turn) {
+        if self.is_running() && self.restart.is_none() {
+            self.restart = Some(Restart { cause: RestartCause::Fatal, is_marked: false });
+            turn.effects.push(Effect::MarkRestart(self.attempt(alloc), RestartCause::Fatal));
         }
     }
 

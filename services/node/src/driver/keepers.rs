@@ -39,13 +39,13 @@ pub struct KeeperDriver {
 
 struct Inner {
     keepers: Keepers,
-    launcher: Launcher,
+    launcher: Arc<Launcher>,
 }
 
 impl KeeperDriver {
     pub fn new(keepers: Keepers, launcher: Launcher) -> Result<Self, Error> {
         Ok(Self {
-            inner: Arc::new(Inner { keepers, launcher }),
+            inner: Arc::new(Inner { keepers, launcher: Arc::new(launcher) }),
             starts: Pool::new("orch-start", MAX_STARTS)?,
             stops: Pool::new("orch-stop", 1)?,
             notices: Pool::new("orch-notice", 1)?,
@@ -54,6 +54,10 @@ impl KeeperDriver {
             execs: Pool::new("orch-exec", MAX_EXECS)?,
             meters: Pool::new("orch-meter", 2)?,
         })
+    }
+
+    pub fn launcher(&self) -> Arc<Launcher> {
+        Arc::clone(&self.inner.launcher)
     }
 
     async fn on<T: Send + 'static>(&self, pool: &Pool, work: impl FnOnce(&Inner) -> T + Send + 'static) -> T {

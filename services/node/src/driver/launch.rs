@@ -27,15 +27,15 @@ pub const MIB: u64 = 1 << 20;
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/run/resolvconf", "/run/systemd/resolve"];
 pub const SANDBOX_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const SANDBOX_USER: &str = "nobody";
+pub const SANDBOX_USER: &str = "nobody";
 
 /// Its methods block on the disk.
 pub struct Launcher {
     pub info: Arc<NodeInfo>,
     pub networks: Networks,
-    folders: Folders,
+    pub(super) folders: Folders,
     volumes: BTreeMap<Name, HostVolume>,
-    inherited: Variables,
+    pub(super) inherited: Variables,
 }
 
 /// A `volume_mount`, as it comes out on this node.
@@ -90,7 +90,7 @@ impl Launcher {
         if let Some((user, name)) = user.zip(name) {
             inherited.extend(variables([("HOME", &user.home), ("USER", name)]));
         }
-        let environment = Environment::new(start, start.node(), &folders, inherited);
+        let environment = self.environment(start, &folders, inherited)?;
         let base = base(start, &folders);
         let mut launch = command(base, environment, &config.command, &config.args, config.work_dir.as_deref())?;
         launch.env.retain(|name, _| !config.denied_envvars.iter().any(|pattern| environment::matches(pattern, name)));
@@ -104,7 +104,7 @@ impl Launcher {
         let folders = self.make_folders(start, Some(&user))?;
         set_mode(&folders.shared, 0o1777)?;
         let own = variables([("PATH", SANDBOX_PATH), ("HOME", &user.home), ("USER", name), ("TMPDIR", "/tmp")]);
-        let environment = Environment::new(start, start.node(), &TaskFolders::as_mounted(), own);
+        let environment = self.environment(start, &TaskFolders::as_mounted(), own)?;
 
         let bind = |source: &Path, target: &Path, read_only| Bind {
             source: source.into(),

@@ -6,6 +6,7 @@ mod keepers;
 mod launch;
 mod offer;
 mod simulated;
+mod site;
 
 use std::net::Ipv4Addr;
 
@@ -20,6 +21,7 @@ pub use self::console::Console;
 #[cfg(test)]
 pub use self::console::Keyboard;
 pub use self::docker::DockerDriver;
+pub use self::launch::Launcher;
 pub use self::offer::open;
 pub use self::simulated::SimulatedDriver;
 use crate::core::{Attempt, AttemptId, Exec, Kill, Start, StartFailure};

@@ -88,6 +88,16 @@ impl<'a> Environment<'a> {
         self.substitute(text).0
     }
 
+    /// For templates: the variables, and each property of the node under its name.
+    pub fn with_properties(&self) -> Variables {
+        let own =
+            ["unique.id", "unique.name", "datacenter", "region", "pool", "class"].map(|key| format!("node.{key}"));
+        let attributes = self.info.attributes.keys().map(|key| format!("attr.{key}"));
+        let names = attributes.chain(self.info.meta.keys().map(|key| format!("meta.{key}"))).chain(own);
+        let properties = names.filter_map(|name| self.value(&name).map(|value| (name, value.into_owned())));
+        self.variables.clone().into_iter().chain(properties).collect()
+    }
+
     /// What is filled in is not looked at again.
     fn substitute(&self, mut text: &str) -> (String, Option<InterpolationError>) {
         let (mut filled, mut error) = (String::with_capacity(text.len()), None);

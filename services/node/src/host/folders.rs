@@ -20,14 +20,15 @@ use crate::core::{AttemptId, DiskUse, RestartCause};
 const SEAL_FORMAT: u32 = 1;
 const OUTCOMES: [(Outcome, &str); 3] =
     [(Outcome::Stopped, "stopped"), (Outcome::Failed, "failed"), (Outcome::Complete, "complete")];
-const CAUSES: [(RestartCause, &str); 2] =
-    [(RestartCause::Requested, "requested"), (RestartCause::Unhealthy, "unhealthy")];
+const CAUSES: [(RestartCause, &str); 3] =
+    [(RestartCause::Requested, "requested"), (RestartCause::Unhealthy, "unhealthy"), (RestartCause::Fatal, "fatal")];
 
 #[derive(Debug, Clone)]
 pub struct Folders {
     allocs: PathBuf,
     seals: PathBuf,
     restarts: PathBuf,
+    workshops: PathBuf,
 }
 
 /// The folders that one task sees.
@@ -48,6 +49,7 @@ impl Folders {
             allocs: data_dir.join("allocs"),
             seals: data_dir.join("seals"),
             restarts: data_dir.join("restarts"),
+            workshops: data_dir.join("workshops"),
         };
         make(&folders.restarts, 0o700).map_err(Error::file("create", &folders.restarts))?;
         make(&folders.allocs, 0o711).map_err(Error::file("create", &folders.allocs))?;
@@ -62,6 +64,11 @@ impl Folders {
 
     pub fn of_alloc(&self, alloc: AllocId) -> PathBuf {
         self.allocs.join(alloc.to_string())
+    }
+
+    /// Where a task's artifacts and templates are recorded and prepared. Whoever needs it makes it.
+    pub fn workshop(&self, alloc: AllocId, task: &str) -> PathBuf {
+        self.workshops.join(alloc.to_string()).join(task)
     }
 
     pub fn list(&self) -> Result<Vec<AllocId>, Error> {
@@ -115,8 +122,9 @@ impl Folders {
         Ok(marks)
     }
 
-    /// Removes the alloc's folder, and then its seal.
+    /// Removes the alloc's workshops and its folder, and then its seal.
     pub fn remove(&self, alloc: AllocId) -> io::Result<()> {
+        allow(ErrorKind::NotFound, fs::remove_dir_all(self.workshops.join(alloc.to_string())))?;
         let folder = self.of_alloc(alloc);
         match allow(ErrorKind::NotFound, fs::remove_dir_all(&folder)) {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {

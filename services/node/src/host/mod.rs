@@ -1,5 +1,6 @@
 //! The machine that the agent runs on: what it is, what the agent keeps on it, and what tasks see of it.
 
+pub mod confined;
 pub mod disks;
 pub mod environment;
 pub mod files;

@@ -146,16 +146,21 @@ fn parse_head(mut received: &[u8]) -> io::Result<Option<(u16, Option<String>)>> 
 async fn secure(stream: TcpStream, dial: &Dial, tls: &Tls) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
     let name = tls.server_name.as_ref().unwrap_or(&dial.host).to_string();
     let name = ServerName::try_from(name).map_err(io::Error::other)?;
+    TlsConnector::from(Arc::new(tls_config(tls.skip_verify)?)).connect(name, stream).await
+}
+
+/// It trusts the host's roots, or anybody.
+pub fn tls_config(skip_verify: bool) -> io::Result<ClientConfig> {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the NATS client uses too")]
     let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
-    let builder = if tls.skip_verify {
+    let builder = if skip_verify {
         let schemes = builder.crypto_provider().signature_verification_algorithms.supported_schemes();
         builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate { schemes }))
     } else {
         builder.with_root_certificates(Arc::clone(&ROOTS))
     };
-    TlsConnector::from(Arc::new(builder.with_no_client_auth())).connect(name, stream).await
+    Ok(builder.with_no_client_auth())
 }
 
 /// For `tls_skip_verify`.

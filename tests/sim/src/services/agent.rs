@@ -75,6 +75,7 @@ impl Agent {
         let answer = match effect {
             Effect::Start(start) => Some(self.machine.start(&self.world, &start)),
             Effect::Stop { attempt, kill } => self.machine.stop(&self.world, &attempt, kill),
+            Effect::Furnish(_) => unreachable!("no simulated job has artifacts or templates"),
             Effect::Seal { alloc, outcome } => {
                 self.machine.table_mut().seals.insert(alloc, outcome);
                 Some(Input::Sealed(alloc))

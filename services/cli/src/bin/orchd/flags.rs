@@ -259,6 +259,9 @@ pub struct Node {
     /// The memory to offer. [default: the host's]
     #[arg(long, env = "ORCH_MEMORY_MB", value_name = "N")]
     pub memory_mb: Option<u64>,
+    /// The most that one artifact may take, fetched or unpacked.
+    #[arg(long, env = "ORCH_ARTIFACT_MAX_MB", default_value_t = orch_node::ARTIFACT_MAX_MB, value_name = "N")]
+    pub artifact_max_mb: u64,
     /// The ports to hand out.
     #[arg(long, env = "ORCH_DYNAMIC_PORTS", default_value = "20000-32000", value_parser = ports, value_name = "FIRST-LAST")]
     pub dynamic_ports: RangeInclusive<u16>,

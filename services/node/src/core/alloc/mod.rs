@@ -1,6 +1,7 @@
 //! One alloc's state machine: it runs, it closes for the first reason that comes, and it ends once all is gone.
 
 mod disk;
+mod furnish;
 mod health;
 mod limits;
 mod network;
@@ -18,6 +19,7 @@ use orch_events::{AllocId, Name, Now, Timestamp};
 use orch_projections::orders::Ordered;
 
 use self::disk::Inheritance;
+use self::furnish::Seat;
 use self::limits::Age;
 use self::network::Wiring;
 use super::io::{Attempt, AttemptId, Effect, Output, RestartCause, Spec, Standing, Start, StartFailure};
@@ -267,11 +269,13 @@ impl Alloc {
             }
         }
         self.wiring.tick(turn.now);
+        self.give_up_overdue_files(turn);
         self.enforce_run_limit(turn.now);
         self.conclude(turn.now);
         self.enforce_cut_off(turn);
         self.stop_for_restarts(turn);
         self.wind_down(turn);
+        self.tend_files(turn);
         self.seal_if_needed(turn);
         self.start_tasks(hold, turn)
     }
@@ -371,6 +375,8 @@ impl Alloc {
                 task.wait_for(TaskWait::Task(blocker), None);
             } else if let Some((wait, until)) = hold {
                 task.wait_for(wait.clone(), *until);
+            } else if let Some((wait, until)) = (Seat { order: &self.order, spec, index, task }).await_files(turn) {
+                task.wait_for(wait, until);
             } else if *turn.free_starts == 0 {
                 task.wait_for_turn(turn.now);
                 queued = true;
@@ -398,8 +404,11 @@ impl Alloc {
         self.closing.is_some() && self.tasks.iter().all(|task| task.end().is_some())
     }
 
-    /// Ends a spent alloc, unless its seal is still being written. Returns whether it did.
+    /// Ends a spent alloc, unless its seal or its files are still being written. Returns whether it did.
     pub fn finish(&mut self) -> bool {
+        if self.has_workers() {
+            return false;
+        }
         self.ended = self.closing.as_deref().filter(|it| it.seal != Seal::Asked).map(|it| self.outcome(it));
         self.ended.is_some()
     }
@@ -408,6 +417,7 @@ impl Alloc {
         let own = self.closing.as_ref().filter(|closing| !closing.abandoned).and_then(|closing| closing.patience);
         let own = [own, self.judge.deadline(), self.limit_deadline(), self.wiring.deadline()].into_iter().flatten();
         let checks = self.offers.open_checks().filter_map(|check| check.deadline());
+        let own = own.chain(self.files_deadline());
         self.tasks.iter().filter_map(Task::deadline).chain(own).chain(checks).min().filter(|_| self.ended.is_none())
     }
 

@@ -44,6 +44,7 @@ pub struct Bench {
     pub networks: BTreeMap<AllocId, Option<Ipv4Addr>>,
     /// Whether networks can be neither finished nor removed.
     pub jams_networks: bool,
+    pub chores: Vec<crate::core::Chore>,
     pub starts: Vec<Start>,
     pub stops: Vec<AttemptId>,
     pub cleaned: Vec<AllocId>,
@@ -77,6 +78,7 @@ impl Bench {
             heirs: Vec::new(),
             networks: BTreeMap::new(),
             jams_networks: false,
+            chores: Vec::new(),
             starts: Vec::new(),
             stops: Vec::new(),
             cleaned: Vec::new(),
@@ -163,6 +165,10 @@ impl Bench {
             }
             Effect::Stop { attempt, .. } => {
                 self.stops.push(attempt);
+                None
+            }
+            Effect::Furnish(chore) => {
+                self.chores.push(chore);
                 None
             }
             Effect::Seal { alloc, outcome } => {

@@ -1,6 +1,7 @@
 //! The core's rules, on a bench that plays its log, its clock and its process table.
 
 mod bench;
+mod furnishing;
 mod health;
 mod networks;
 mod orders;

@@ -106,6 +106,10 @@ impl DockerDriver {
         Arc::clone(&self.shared.bus)
     }
 
+    pub fn launcher(&self) -> Arc<super::Launcher> {
+        self.shared.keepers.launcher()
+    }
+
     /// Takes over what an earlier agent left, and begins to follow the keepers and the engine. Call it first.
     pub async fn watch(&self) -> Result<(), DriverError> {
         let shared = &self.shared;

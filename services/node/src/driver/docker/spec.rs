@@ -39,7 +39,7 @@ pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Pr
     {
         launch::set_mode(folder, mode)?;
     }
-    let mut environment = Environment::new(start, start.node(), &TaskFolders::as_mounted(), Variables::new());
+    let mut environment = launcher.environment(start, &TaskFolders::as_mounted(), Variables::new())?;
     for (label, port) in &config.port_map {
         let port = launch::fill(&environment, port)?;
         environment.variables.insert(format!("NOMAD_PORT_{}", environment::clean(label)), port);
@@ -100,8 +100,8 @@ fn names(config: &Docker) -> Value {
 
 /// A password can name a variable. One that only looks as if it did stays as it is, since an error would quote it.
 pub fn filled_secret(launcher: &Launcher, start: &Start, secret: Secret) -> Secret {
-    let environment = Environment::new(start, &launcher.info, &TaskFolders::as_mounted(), Variables::new());
-    environment.fill(secret.expose()).map_or(secret, Secret::new)
+    let environment = launcher.environment(start, &TaskFolders::as_mounted(), Variables::new());
+    environment.ok().and_then(|it| it.fill(secret.expose()).ok()).map_or(secret, Secret::new)
 }
 
 /// The config with every `${...}` in it filled in, in the keys of its maps too.

@@ -1,0 +1,65 @@
+//! Reads and writes a task's `artifact` blocks.
+
+use orch_events::job::origin::{InvalidOrigin, Method, Origin};
+use orch_events::job::{Artifact, ArtifactMode};
+use serde_json::{Value, json};
+
+use super::cursor::Cursor;
+use super::write::{labels, word};
+use super::{limits, template};
+
+const MODES: [(&str, ArtifactMode); 3] =
+    [("any", ArtifactMode::Any), ("file", ArtifactMode::File), ("dir", ArtifactMode::Dir)];
+
+pub fn read_all(task: &mut Cursor) -> Vec<Artifact> {
+    task.blocks("Artifacts", limits::ARTIFACTS, read)
+}
+
+fn read(block: &mut Cursor) -> Artifact {
+    let source = block.required_text("GetterSource", "an artifact");
+    let mode = block.choice("GetterMode", &MODES).unwrap_or_default();
+    let destination = block.text("RelativeDest").map_or_else(|| default_destination(source, mode), str::to_owned);
+    template::check_path(block, "RelativeDest", &destination);
+    let artifact = Artifact {
+        source: source.to_owned(),
+        destination,
+        mode,
+        options: block.labels("GetterOptions"),
+        headers: block.labels("GetterHeaders"),
+        insecure: block.flag("GetterInsecure").unwrap_or(false),
+        chown: block.flag("Chown").unwrap_or(false),
+    };
+    check_source(block, &artifact);
+    artifact
+}
+
+fn default_destination(source: &str, mode: ArtifactMode) -> String {
+    let name = source.split('?').next().and_then(|url| url.rsplit('/').next());
+    format!("local/{}", name.filter(|_| mode == ArtifactMode::File).unwrap_or_default())
+}
+
+/// What a `${...}` could mend is left to the node.
+fn check_source(block: &Cursor, Artifact { source, options, headers, .. }: &Artifact) {
+    let is_settled = !options.values().chain([source]).any(|text| text.contains("${"));
+    match Origin::parse(source, options) {
+        Ok(Origin { method: Method::Git(_), .. }) if !headers.is_empty() => {
+            block.error("GetterHeaders", "headers are not sent to a git repository");
+        }
+        Err(error) if !source.is_empty() && (is_settled || matches!(error, InvalidOrigin::Unsupported(_))) => {
+            block.error("GetterSource", error);
+        }
+        _ => {}
+    }
+}
+
+pub fn write(artifact: &Artifact) -> Value {
+    json!({
+        "GetterSource": artifact.source,
+        "RelativeDest": artifact.destination,
+        "GetterMode": word(&MODES, artifact.mode),
+        "GetterOptions": labels(&artifact.options),
+        "GetterHeaders": labels(&artifact.headers),
+        "GetterInsecure": artifact.insecure,
+        "Chown": artifact.chown,
+    })
+}

@@ -1,0 +1,160 @@
+//! Downloads over HTTP and HTTPS, and checks the sum.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_events::job::origin::{Algorithm, Checksum, Digest, Download};
+use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::{ClientConfig, ClientConnection, StreamOwned};
+use ureq::config::RedirectAuthHeaders;
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{
+    Buffers, ConnectProxyConnector, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, TcpConnector,
+    Transport, TransportAdapter,
+};
+use ureq::{Agent, Error};
+
+use super::{Metered, Order};
+use crate::host::probe::tls_config;
+
+/// How long a server may be silent, at any stage.
+const SILENCE: Option<Duration> = Some(Duration::from_secs(60));
+const MAX_REDIRECTS: u32 = 10;
+/// The most bytes in a file of sums.
+const MAX_LIST_BYTES: u64 = 1 << 20;
+
+/// Returns `spool`, filled and rewound.
+pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Result<File> {
+    let config = Agent::config_builder().user_agent("orch").max_redirects(MAX_REDIRECTS);
+    let config = config.redirect_auth_headers(RedirectAuthHeaders::SameHost).timeout_resolve(SILENCE);
+    let config = config.timeout_connect(SILENCE).timeout_per_read(SILENCE).timeout_per_write(SILENCE);
+    let secure = Secure(Arc::new(tls_config(order.spec.insecure)?));
+    let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(secure);
+    let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+
+    let expected = match &download.checksum {
+        Some(Checksum::Listed(url)) => {
+            let mut list = String::new();
+            get(&agent, order, url)?.take(MAX_LIST_BYTES).read_to_string(&mut list)?;
+            Some(listed(&list, &download.name).ok_or_else(|| io::Error::other("the file of sums has none for it"))?)
+        }
+        Some(Checksum::Given(digest)) => Some(digest.clone()),
+        None => None,
+    };
+    io::copy(&mut Metered { inner: get(&agent, order, &order.origin.url)?, order, bytes: &mut 0 }, &mut spool)?;
+    spool.rewind()?;
+    if let Some(Digest { algorithm, hex }) = expected {
+        let found = sum(algorithm, Metered { inner: &spool, order, bytes: &mut 0 })?;
+        if found != hex {
+            return Err(io::Error::other(format!("its checksum is {found}, and should be {hex}")));
+        }
+        spool.rewind()?;
+    }
+    Ok(spool)
+}
+
+/// The job's headers go only to the source's own server.
+fn get(agent: &Agent, order: &Order, url: &str) -> io::Result<impl Read + use<>> {
+    let is_own = url.split('/').take(3).eq(order.origin.url.split('/').take(3));
+    let headers = order.spec.headers.iter().filter(|_| is_own);
+    let request = agent.get(url.replace(' ', "%20"));
+    match headers.fold(request, |request, (name, value)| request.header(name.as_str(), value)).call() {
+        Ok(response) if response.status().is_success() => Ok(response.into_body().into_reader()),
+        Ok(response) => Err(io::Error::other(format!("the server answered {}", response.status().as_u16()))),
+        Err(Error::StatusCode(status)) => Err(io::Error::other(format!("the server answered {status}"))),
+        Err(Error::Io(error)) => Err(error),
+        // Their words can repeat the URL, with its credentials.
+        Err(Error::BadUri(_) | Error::Http(_) | Error::Protocol(_)) => {
+            Err(io::Error::other("the URL, a header or the server's answer is malformed"))
+        }
+        Err(error) => Err(io::Error::other(error)),
+    }
+}
+
+/// Reads lines of `SUM  NAME` or `SHA256 (NAME) = SUM`, or a sum alone.
+fn listed(list: &str, name: &str) -> Option<Digest> {
+    list.lines().find_map(|line| {
+        let (hex, file) = match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [hex] => (hex, name),
+            [hex, file] => (hex, file.trim_start_matches('*')),
+            [_, file, "=", hex] => (hex, file.trim_matches(['(', ')'])),
+            _ => return None,
+        };
+        Digest::parse(hex).filter(|_| file.rsplit('/').next() == Some(name))
+    })
+}
+
+fn sum(algorithm: Algorithm, mut content: impl Read) -> io::Result<String> {
+    fn with<D: sha2::Digest + Write>(content: &mut impl Read) -> io::Result<String> {
+        let mut hasher = D::new();
+        io::copy(content, &mut hasher)?;
+        Ok(hex::encode(hasher.finalize()))
+    }
+    match algorithm {
+        Algorithm::Md5 => with::<md5::Md5>(&mut content),
+        Algorithm::Sha1 => with::<sha1::Sha1>(&mut content),
+        Algorithm::Sha256 => with::<sha2::Sha256>(&mut content),
+        Algorithm::Sha512 => with::<sha2::Sha512>(&mut content),
+    }
+}
+
+/// Gives the client the TLS that checks use, with the host's roots.
+#[derive(Debug)]
+struct Secure(Arc<ClientConfig>);
+
+struct Secured {
+    buffers: LazyBuffers,
+    stream: StreamOwned<ClientConnection, TransportAdapter>,
+}
+
+impl<In: Transport> Connector<In> for Secure {
+    type Out = Either<In, Secured>;
+
+    fn connect(&self, details: &ConnectionDetails, plain: Option<In>) -> Result<Option<Self::Out>, Error> {
+        let plain = match plain {
+            Some(plain) if details.needs_tls() => plain,
+            other => return Ok(other.map(Either::A)),
+        };
+        let host = details.uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let name = ServerName::try_from(host).map_err(io::Error::other)?;
+        let connection = ClientConnection::new(Arc::clone(&self.0), name).map_err(io::Error::other)?;
+        let stream = StreamOwned::new(connection, TransportAdapter::new(plain.boxed(), details.current_time.clone()));
+        let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
+        Ok(Some(Either::B(Secured { buffers, stream })))
+    }
+}
+
+impl Transport for Secured {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
+        self.stream.sock.set_timeout(timeout);
+        self.stream.write_all(&self.buffers.output()[..amount])?;
+        Ok(self.stream.flush()?)
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
+        self.stream.sock.set_timeout(timeout);
+        let count = self.stream.read(self.buffers.input_append_buf())?;
+        self.buffers.input_appended(count);
+        Ok(count > 0)
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.stream.sock.get_mut().is_open()
+    }
+
+    fn is_tls(&self) -> bool {
+        true
+    }
+}
+
+impl std::fmt::Debug for Secured {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secured")
+    }
+}

@@ -1,0 +1,113 @@
+use orch_events::job::Quiescence;
+use orch_events::query::{Answer, Query};
+use orch_events::secret::Secret;
+
+use super::*;
+
+/// A desk with one template, which reads the key `k`.
+struct Bench {
+    spec: Template,
+    desk: Desk,
+    saved: Record,
+}
+
+fn template(text: &str) -> Template {
+    let (left_delimiter, right_delimiter) = ("{{".into(), "}}".into());
+    Template { source: TemplateSource::Text(text.into()), left_delimiter, right_delimiter, ..Template::default() }
+}
+
+impl Bench {
+    fn open(spec: Template, saved: Record) -> Self {
+        let desk = Desk::new(std::slice::from_ref(&spec), saved.clone(), Variables::new(), Entropy::from_os()).unwrap();
+        let mut bench = Self { spec, desk, saved };
+        bench.at(0);
+        bench
+    }
+
+    fn new(spec: Template) -> Self {
+        Self::open(spec, Record { templates: vec![Rendered::default()], ..Record::default() })
+    }
+
+    fn started(spec: Template) -> Self {
+        let mut bench = Self::new(spec);
+        assert_eq!(bench.set(0, Some("1")).last().unwrap(), "Ready");
+        bench
+    }
+
+    fn under_a_new_agent(self) -> Self {
+        Self::open(self.spec, self.saved)
+    }
+
+    fn set(&mut self, second: u64, value: Option<&str>) -> Vec<String> {
+        let fact = Fact::Answer(Answer::Key(value.map(Secret::new)).into());
+        self.desk.learn(Need::Cluster(Query::Key { key: "k".into() }), Ok(fact));
+        self.at(second)
+    }
+
+    fn at(&mut self, second: u64) -> Vec<String> {
+        let steady = Duration::from_secs(second);
+        let mut seen = Vec::new();
+        for step in self.desk.decide(Now { wall: Timestamp::default() + steady, steady }).unwrap() {
+            match step {
+                Step::Save(record) => self.saved = record,
+                Step::Write(_, text) => seen.push(text),
+                Step::Tell(Progress::Waiting(wait)) => seen.push(wait.to_string()),
+                Step::Tell(Progress::Noted(what)) => seen.push(what.to_string()),
+                Step::Tell(progress) => seen.push(format!("{progress:?}")),
+            }
+        }
+        seen
+    }
+}
+
+#[test]
+fn it_waits_and_says_for_what() {
+    let mut bench = Bench::new(Template { env: true, ..template("A={{ key `k` }}") });
+    assert_eq!(bench.set(1, None), ["what its templates need: key \"k\"", "Missing: key \"k\""]);
+    assert!(bench.at(2).is_empty());
+    assert_eq!(bench.set(3, Some("1")), ["A=1", "Ready"]);
+    assert_eq!(bench.saved.templates[0].variables["A"], "1");
+}
+
+#[test]
+fn a_new_agent_acts_only_on_a_real_change() {
+    let mut bench = Bench::started(template("{{ key `k` }} at {{ timestamp `unix` }}")).under_a_new_agent();
+    assert!(bench.set(50, Some("1")).is_empty());
+    assert_eq!(bench.under_a_new_agent().set(60, Some("2")), ["2 at 60", "Changed([Restart])"]);
+}
+
+#[test]
+fn a_change_that_the_task_was_not_told_of_outlasts_the_agent() {
+    let mut bench = Bench::started(Template { splay: Duration::from_hours(24), ..template("{{ key `k` }}") });
+    assert_eq!(bench.set(1, Some("2")), ["2"]);
+    let mut bench = bench.under_a_new_agent();
+    assert_eq!(bench.set(2, Some("2")), ["2"]);
+    assert_eq!(bench.at(100_000), ["Changed([Restart])"]);
+    assert!(bench.under_a_new_agent().set(3, Some("2")).is_empty());
+}
+
+#[test]
+fn absence_and_faults_leave_the_file_alone() {
+    let mut bench = Bench::started(template("{{ key `k` | parseInt }}"));
+    assert_eq!(bench.set(1, None), ["A file is left as it was: key \"k\" is missing"]);
+    assert!(bench.set(2, Some("x"))[0].ends_with("parseInt: the text is no such number"));
+    assert!(bench.set(3, Some("01")).is_empty());
+}
+
+#[test]
+fn wait_puts_a_change_off_while_others_follow_but_not_for_ever() {
+    let wait = Some(Quiescence { min: Duration::from_secs(4), max: Duration::from_secs(8) });
+    let mut bench = Bench::started(Template { wait, on_change: OnChange::Noop, ..template("{{ key `k` }}") });
+    for second in [10, 13, 16] {
+        assert!(bench.set(second, Some(&second.to_string())).is_empty());
+    }
+    assert_eq!(bench.desk.deadline(), Some(Duration::from_secs(18)));
+    assert_eq!(bench.at(18), ["16"]);
+}
+
+#[test]
+fn once_watches_nothing_afterwards() {
+    let bench = Bench::started(Template { once: true, ..template("{{ key `k` }}") });
+    assert!(bench.desk.needs().is_empty());
+    assert!(bench.under_a_new_agent().desk.needs().is_empty());
+}

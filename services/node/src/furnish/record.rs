@@ -1,0 +1,87 @@
+//! What has been made for a task so far. With it a new agent makes nothing twice, and disturbs no task for nothing.
+//!
+//! It is the file `record` in the task's workshop, as JSON. It lies outside `state`, and only the agent can read it.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use orch_events::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::core::StartFailure;
+use crate::host::confined::{Attributes, Confined};
+use crate::host::environment::Variables;
+
+const FILE: &str = "record";
+
+/// A field may be added, and none renamed or removed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    /// How many artifacts are in place.
+    pub artifacts: usize,
+    /// Whether every template has been written, so that the task may have started.
+    pub is_complete: bool,
+    /// In the order of the task's.
+    pub templates: Vec<Rendered>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rendered {
+    /// What its `source` file held. A template can be written over its own source.
+    pub source: Option<String>,
+    /// The SHA-256 of the output, in hex.
+    pub digest: String,
+    /// What `timestamp` gave in it.
+    pub time: Timestamp,
+    /// Whether the file may still be the one before, or the task may not have been told of the change.
+    pub is_owed: bool,
+    pub variables: Variables,
+}
+
+impl Record {
+    /// Makes the workshop if there is none.
+    pub fn open(workshop: &Path) -> Result<Self, StartFailure> {
+        DirBuilder::new().recursive(true).mode(0o700).create(workshop).map_err(|error| failure("make", &error))?;
+        Self::load(workshop)
+    }
+
+    pub fn load(workshop: &Path) -> Result<Self, StartFailure> {
+        match fs::read(workshop.join(FILE)) {
+            // The parser's words could repeat a secret.
+            Ok(bytes) => serde_json::from_slice(&bytes).map_err(|_| failure("read", &ErrorKind::InvalidData.into())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(failure("read", &error)),
+        }
+    }
+
+    pub fn save(&self, workshop: &Path) -> Result<(), StartFailure> {
+        let attributes = Attributes { mode: 0o600, is_synced: true, ..Attributes::default() };
+        let write =
+            || Confined::open(workshop, None)?.write(FILE.as_ref(), attributes, &mut &*serde_json::to_vec(self)?);
+        write().map_err(|error| failure("write", &error))
+    }
+}
+
+fn failure(verb: &str, error: &io::Error) -> StartFailure {
+    StartFailure::passing(&format!("could not {verb} the record of the task's files: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_format_still_opens() {
+        let dir = tempfile::tempdir().unwrap();
+        let first = r#"{"artifacts":2,"is_complete":true,"templates":[
+            {"source":"s","digest":"ab","time":"1970-01-01T00:00:00.000000007Z","is_owed":true,"variables":{"A":"1"}}]}"#;
+        fs::write(dir.path().join(FILE), first).unwrap();
+        let (time, variables) = (Timestamp::from_nanos(7), [("A".into(), "1".into())].into());
+        let rendered = Rendered { source: Some("s".into()), digest: "ab".into(), time, is_owed: true, variables };
+        assert_eq!(Record::load(dir.path()), Ok(Record { artifacts: 2, is_complete: true, templates: vec![rendered] }));
+    }
+}

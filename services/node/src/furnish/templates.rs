@@ -1,0 +1,198 @@
+//! Drives a task's [`Desk`]: watches what it needs, and writes what it decides.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_events::job::{Template, TemplateSource};
+use orch_events::lookup::Refusal;
+use orch_events::query::Query;
+use orch_events::task::Happening;
+use orch_events::{Entropy, Now};
+use orch_template::{Fact, MAX_SOURCE_BYTES, Need};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use tokio_util::sync::DropGuard;
+
+use super::desk::{Desk, Step};
+use super::{Furnisher, Record, Site, Worker};
+use crate::core::{Progress, StartFailure, brief, jittered};
+use crate::host::confined::{Attributes, Confined};
+
+/// Findings that wait to be taken in. Their watches wait when there are more.
+const FINDING_QUEUE: usize = 64;
+/// The least time between two answers on one thing, and between two looks at a file.
+const ANSWER_PAUSE: Duration = Duration::from_millis(200);
+const FILE_PAUSE: Duration = Duration::from_secs(2);
+/// The pause after a question that got no answer, and after one that was refused.
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
+/// The pause before a running task's file is written again.
+const WRITE_PAUSE: Duration = Duration::from_secs(5);
+
+type Finding = (Need, Result<Fact, String>);
+
+impl Worker {
+    pub(super) async fn keep_templates(&self, record: Record) -> Result<(), StartFailure> {
+        let mut is_ready = record.is_complete;
+        let mut desk = self.on_disk(move |site| open(site, record)).await?;
+        if is_ready {
+            self.tell(Progress::Ready).await;
+        }
+        let (found, mut findings) = mpsc::channel(FINDING_QUEUE);
+        let mut watches = BTreeMap::new();
+        while !self.dismissed.is_cancelled() {
+            let steps;
+            (steps, desk) = self.on_disk(move |_| (desk.decide(Now::read()), desk)).await;
+            for step in steps? {
+                if is_ready {
+                    self.insist(&step).await?
+                } else {
+                    self.take(&step).await?
+                }
+                is_ready |= step == Step::Tell(Progress::Ready);
+            }
+            let needs = desk.needs();
+            watches.retain(|need, _| needs.contains(need));
+            for need in needs {
+                watches.entry(need).or_insert_with_key(|need| self.watch(need.clone(), found.clone()));
+            }
+            let pause = desk.deadline().map(|due| due.saturating_sub(Now::read().steady));
+            if watches.is_empty() && pause.is_none() {
+                break;
+            }
+            tokio::select! {
+                Some((need, finding)) = findings.recv() => desk.learn(need, finding),
+                () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+                () = self.dismissed.cancelled() => {}
+            }
+            for (need, finding) in std::iter::from_fn(|| findings.try_recv().ok()).take(FINDING_QUEUE) {
+                desk.learn(need, finding);
+            }
+        }
+        Ok(())
+    }
+
+    async fn take(&self, step: &Step) -> Result<(), StartFailure> {
+        match step.clone() {
+            Step::Save(record) => self.save(record).await?,
+            Step::Write(place, text) => self.on_disk(move |site| write(site, &templates(site)[place], &text)).await?,
+            Step::Tell(progress) => self.tell(progress).await,
+        }
+        Ok(())
+    }
+
+    /// A full disk is no reason to fail a task that runs. This fails only once the worker is dismissed.
+    async fn insist(&self, step: &Step) -> Result<(), StartFailure> {
+        let mut is_told = false;
+        while let Err(failure) = self.take(step).await {
+            if !std::mem::replace(&mut is_told, true) {
+                let message = brief(&format!("A change is tried again every {WRITE_PAUSE:?}: {failure}"));
+                self.tell(Progress::Noted(Happening::Template { message })).await;
+            }
+            self.dismissed.run_until_cancelled(sleep(WRITE_PAUSE)).await.ok_or(failure)?;
+        }
+        Ok(())
+    }
+
+    /// It ends when the guard is dropped.
+    fn watch(&self, need: Need, found: mpsc::Sender<Finding>) -> DropGuard {
+        let watch = Watch { shared: self.shared.clone(), site: Arc::clone(&self.site), need, found };
+        let ended = self.dismissed.child_token();
+        tokio::spawn(ended.clone().run_until_cancelled_owned(async move {
+            match &watch.need {
+                Need::Cluster(query) => watch.follow_cluster(query).await,
+                Need::File(path) => watch.follow_file(path).await,
+            }
+        }));
+        ended.drop_guard()
+    }
+}
+
+struct Watch {
+    shared: Furnisher,
+    site: Arc<Site>,
+    need: Need,
+    found: mpsc::Sender<Finding>,
+}
+
+impl Watch {
+    async fn follow_cluster(&self, query: &Query) {
+        let (node, attempt) = (self.site.start.placement().node, &self.site.start.attempt);
+        let (mut after, mut entropy) = (None, Entropy::from_os());
+        loop {
+            let reading = match self.shared.bus.get() {
+                Some(bus) => query.ask(bus, node, attempt.alloc, &attempt.task, after).await,
+                None => Err(Refusal::Unavailable("the node has not reached the cluster yet".into())),
+            };
+            let (finding, pause) = match reading {
+                // An api service that lags must not turn a file back.
+                Ok(reading) if Some(reading.index) < after => (None, RETRY_PAUSE),
+                Ok(reading) => {
+                    after = Some(reading.index);
+                    (reading.answer.map(|answer| Ok(Fact::Answer(answer.into()))), ANSWER_PAUSE)
+                }
+                Err(refusal @ (Refusal::NotEntitled | Refusal::TooLarge { .. })) => {
+                    after = None;
+                    (Some(Ok(Fact::Refused(refusal.to_string()))), REFUSAL_PAUSE)
+                }
+                Err(refusal) => (Some(Err(refusal.to_string())), RETRY_PAUSE),
+            };
+            if let Some(finding) = finding {
+                let _ = self.found.send((self.need.clone(), finding)).await;
+            }
+            sleep(jittered(pause, &mut entropy)).await;
+        }
+    }
+
+    async fn follow_file(&self, path: &str) {
+        loop {
+            let (site, path) = (Arc::clone(&self.site), path.to_owned());
+            let content = self.shared.pool.run(move || read(&site, &path)).await;
+            let fact = content.map_or_else(|failure| Fact::Refused(failure.to_string()), Fact::File);
+            let _ = self.found.send((self.need.clone(), Ok(fact))).await;
+            sleep(FILE_PAUSE).await;
+        }
+    }
+}
+
+fn templates(site: &Site) -> &[Template] {
+    &site.start.task().templates
+}
+
+fn open(site: &Site, mut record: Record) -> Result<Box<Desk>, StartFailure> {
+    let mut has_read = false;
+    record.templates.resize_with(templates(site).len(), Default::default);
+    for (spec, rendered) in templates(site).iter().zip(&mut record.templates) {
+        destination(site, spec)?;
+        if let (TemplateSource::File(path), None) = (&spec.source, &rendered.source) {
+            let absent = || StartFailure::permanent(&format!("the template's source {path:?} is not in the alloc"));
+            (rendered.source, has_read) = (Some(read(site, &site.fill(path)?)?.ok_or_else(absent)?), true);
+        }
+    }
+    if has_read {
+        record.save(&site.workshop)?;
+    }
+    Desk::new(templates(site), record, site.environment().with_properties(), Entropy::from_os()).map(Box::new)
+}
+
+fn destination(site: &Site, spec: &Template) -> Result<PathBuf, StartFailure> {
+    let path = site.locate(&site.fill(&spec.destination)?)?;
+    let misplaced = || StartFailure::permanent(&format!("{:?} is in none of the alloc's folders", spec.destination));
+    Some(path).filter(|path| path.components().count() > 1).ok_or_else(misplaced)
+}
+
+fn read(site: &Site, path: &str) -> Result<Option<String>, StartFailure> {
+    let located = site.locate(path)?;
+    let text = Confined::open(&site.root, None).and_then(|root| root.read_text(&located, MAX_SOURCE_BYTES));
+    text.map_err(|error| StartFailure::passing(&format!("could not read {path:?}: {error}")))
+}
+
+fn write(site: &Site, spec: &Template, text: &str) -> Result<(), StartFailure> {
+    let path = destination(site, spec)?;
+    let attributes = Attributes { mode: spec.mode, uid: spec.uid, gid: spec.gid, is_synced: true };
+    let written =
+        Confined::open(&site.root, site.owner).and_then(|it| it.write(&path, attributes, &mut text.as_bytes()));
+    written.map_err(|error| StartFailure::passing(&format!("could not write {:?}: {error}", spec.destination)))
+}

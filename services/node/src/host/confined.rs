@@ -1,0 +1,156 @@
+//! Reads and writes below a folder that tasks can change at any moment.
+//!
+//! Each step of a path is opened from the one before, and none that is a link is followed. A file is written under
+//! another name and then renamed, which replaces a link and never writes through one.
+
+use std::ffi::OsStr;
+use std::fs::{File, Permissions};
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::{Component, Path};
+
+use orch_events::secret::unguessable;
+use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, renameat, symlinkat, unlinkat};
+use rustix::io::Errno;
+
+const MAX_DEPTH: usize = 128;
+const FOLDER_MODE: u32 = 0o755;
+const OPEN: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+
+/// A user's and a group's id.
+pub type Owner = (u32, u32);
+
+pub struct Confined {
+    root: File,
+    /// Of what is made.
+    owner: Option<Owner>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Attributes {
+    /// Its set-id bits are dropped.
+    pub mode: u32,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    /// Whether it has to outlast a loss of power.
+    pub is_synced: bool,
+}
+
+impl Confined {
+    pub fn open(root: &Path, owner: Option<Owner>) -> io::Result<Self> {
+        Ok(Self { root: File::open(root)?, owner })
+    }
+
+    pub fn make_folder(&self, path: &Path) -> io::Result<()> {
+        self.descend(path, true).map(drop)
+    }
+
+    /// It appears whole or not at all.
+    pub fn write(&self, path: &Path, attributes: Attributes, content: &mut dyn Read) -> io::Result<()> {
+        self.replace(path, attributes.is_synced, |folder, draft| {
+            let flags = OPEN | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+            let mut file = File::from(openat(folder, draft, flags, Mode::from_raw_mode(0o600))?);
+            io::copy(content, &mut file)?;
+            let (uid, gid) = self.owner.unzip();
+            fchown(&file, attributes.uid.or(uid), attributes.gid.or(gid))?;
+            file.set_permissions(Permissions::from_mode(attributes.mode & 0o777))?;
+            if attributes.is_synced { file.sync_all() } else { Ok(()) }
+        })
+    }
+
+    pub fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
+        self.replace(path, false, |folder, draft| Ok(symlinkat(target, folder, draft)?))
+    }
+
+    /// Only a regular file is opened, since a pipe would block.
+    pub fn read(&self, path: &Path) -> io::Result<File> {
+        let (parent, name) = split(path)?;
+        let opened = openat(self.descend(parent, false)?, name, OPEN | OFlags::NONBLOCK, Mode::empty());
+        let file = File::from(opened.map_err(explain)?);
+        if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is no regular file")) }
+    }
+
+    /// `None` if there is no such file.
+    pub fn read_text(&self, path: &Path, max_bytes: usize) -> io::Result<Option<String>> {
+        let mut text = String::new();
+        match self.read(path).and_then(|file| file.take(max_bytes as u64 + 1).read_to_string(&mut text)) {
+            Ok(bytes) if bytes > max_bytes => Err(io::Error::other(format!("it has more than {max_bytes} bytes"))),
+            Ok(_) => Ok(Some(text)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Makes all that was written outlast a loss of power.
+    pub fn sync(&self) -> io::Result<()> {
+        Ok(rustix::fs::syncfs(&self.root)?)
+    }
+
+    fn replace(&self, path: &Path, sync: bool, make: impl FnOnce(&OwnedFd, &str) -> io::Result<()>) -> io::Result<()> {
+        let (parent, name) = split(path)?;
+        let (folder, draft) = (self.descend(parent, true)?, format!(".orch-{}", hex::encode(unguessable::<8>())));
+        let made = make(&folder, &draft).and_then(|()| Ok(renameat(&folder, &draft, &folder, name)?));
+        made.inspect_err(|_| _ = unlinkat(&folder, &draft, AtFlags::empty()))?;
+        if sync { Ok(rustix::fs::fsync(folder)?) } else { Ok(()) }
+    }
+
+    fn descend(&self, path: &Path, creates: bool) -> io::Result<OwnedFd> {
+        let mut folder = OwnedFd::from(self.root.try_clone()?);
+        for (depth, part) in path.components().enumerate() {
+            let (Component::Normal(name), ..MAX_DEPTH) = (part, depth) else {
+                return Err(io::Error::other("the path leads out of its folder, or is too deep"));
+            };
+            let is_new = match creates.then(|| mkdirat(&folder, name, Mode::from_raw_mode(FOLDER_MODE))) {
+                None | Some(Err(Errno::EXIST)) => false,
+                Some(made) => made.map(|()| true)?,
+            };
+            folder = openat(&folder, name, OPEN | OFlags::DIRECTORY, Mode::empty()).map_err(explain)?;
+            if is_new {
+                let (uid, gid) = self.owner.unzip();
+                rustix::fs::fchmod(&folder, Mode::from_raw_mode(FOLDER_MODE))?;
+                fchown(&folder, uid, gid)?;
+            }
+        }
+        Ok(folder)
+    }
+}
+
+fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
+    path.parent().zip(path.file_name()).ok_or_else(|| io::Error::other("the path names no file"))
+}
+
+fn explain(error: Errno) -> io::Error {
+    match error {
+        Errno::LOOP | Errno::NOTDIR => io::Error::other("a link or a file is in the way, and no link is followed"),
+        other => other.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn no_link_is_followed() {
+        let (root, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let kept = outside.path().join("kept");
+        fs::write(&kept, "outside").unwrap();
+        symlink(outside.path(), root.path().join("folder")).unwrap();
+        symlink(&kept, root.path().join("file")).unwrap();
+        let confined = Confined::open(root.path(), None).unwrap();
+        let attributes = Attributes { mode: 0o4640, ..Attributes::default() };
+        let write = |path: &str| confined.write(path.as_ref(), attributes, &mut "inside".as_bytes());
+
+        for path in ["folder/kept", "file", "../kept", kept.to_str().unwrap()] {
+            assert!(confined.read_text(path.as_ref(), 99).is_err(), "{path}");
+            assert_eq!(write(path).is_ok(), path == "file", "{path}");
+        }
+        assert_eq!(fs::read_to_string(&kept).unwrap(), "outside");
+        assert_eq!(confined.read_text("file".as_ref(), 99).unwrap().as_deref(), Some("inside"));
+        assert_eq!(fs::metadata(root.path().join("file")).unwrap().permissions().mode() & 0o7777, 0o640);
+    }
+}

@@ -1,0 +1,52 @@
+//! Reads what a template with `env = true` rendered: lines of `KEY=value`.
+
+use std::collections::BTreeMap;
+use std::str::Chars;
+
+use crate::Fault;
+
+/// A value can mix bare text, 'literal text' and "text with JSON's escapes". Outside quotes, `#` begins a comment.
+pub fn parse(text: &str) -> Result<BTreeMap<String, String>, Fault> {
+    let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    lines.map(|(line, text)| assignment(text).map_err(|message| Fault { line, message: message.into() })).collect()
+}
+
+fn assignment(line: &str) -> Result<(String, String), &'static str> {
+    let (name, rest) = line.split_once('=').ok_or("expected KEY=value")?;
+    let name = name.strip_prefix("export ").unwrap_or(name).trim();
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_./-".contains(letter);
+    if !name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') || !name.chars().all(is_allowed) {
+        return Err("a name must begin with a letter or _, and hold only letters, digits and _./-");
+    }
+    let (mut letters, mut value, mut end) = (rest.trim_start().chars(), String::new(), 0);
+    while let Some(letter) = letters.next() {
+        match letter {
+            '#' => break,
+            '\'' => {
+                let (literal, rest) = letters.as_str().split_once('\'').ok_or("a ' is never closed")?;
+                value.push_str(literal);
+                letters = rest.chars();
+            }
+            '"' => value.push_str(&quoted(&mut letters)?),
+            _ => value.push(letter),
+        }
+        if !letter.is_whitespace() {
+            end = value.len();
+        }
+    }
+    value.truncate(end);
+    if value.contains('\0') { Err("a value may hold no NUL character") } else { Ok((name.to_owned(), value)) }
+}
+
+/// Reads up to the closing quote.
+fn quoted(letters: &mut Chars) -> Result<String, &'static str> {
+    let mut json = String::from('"');
+    loop {
+        match letters.next().ok_or("a \" is never closed")? {
+            '"' => return serde_json::from_str(&(json + "\"")).map_err(|_| "an escape is not one of JSON's"),
+            '\\' => json.extend(['\\'].into_iter().chain(letters.next())),
+            '\t' => json.push_str("\\t"),
+            letter => json.push(letter),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Go's templates, with consul-template's functions. It does no I/O, and reads no clock.
+//!
+//! A [`Program`] is rendered from what is known so far. The [`Rendering`] names all that it read or would have read, so
+//! its caller fetches what is new and renders again, until nothing is missing. `docs/templates.md` has the language.
+//!
+//! Values can be secrets, so no [`Fault`] repeats one.
+
+mod context;
+pub mod env_file;
+mod functions;
+mod instrument;
+mod program;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use orch_events::Timestamp;
+use orch_events::query::{Answer, Query};
+
+pub use self::program::Program;
+
+/// The most bytes in a template, and in a file that one reads.
+pub const MAX_SOURCE_BYTES: usize = 1 << 20;
+pub const MAX_OUTPUT_BYTES: usize = 8 << 20;
+/// The most different things that one template reads.
+pub const MAX_NEEDS: usize = 256;
+
+/// Something that a template reads, and that can change.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Cluster(Query),
+    /// A path from the task's folder.
+    File(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fact {
+    Answer(Box<Answer>),
+    /// `None` while there is no such file.
+    File(Option<String>),
+    /// It may not or cannot be read, for this reason.
+    Refused(String),
+}
+
+pub type Facts = BTreeMap<Need, Arc<Fact>>;
+
+/// All that a rendering depends on.
+#[derive(Debug, Clone)]
+pub struct Surroundings {
+    /// The task's variables, and its node's properties under names such as `attr.cpu.arch`.
+    pub env: Arc<BTreeMap<String, String>>,
+    pub facts: Facts,
+    /// What `timestamp` gives.
+    pub time: Timestamp,
+    pub error_on_missing_key: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rendering {
+    pub needs: BTreeSet<Need>,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Text(String),
+    /// These are not known yet, or do not exist and have to.
+    Missing(BTreeSet<Need>),
+    Failed(Fault),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct Fault {
+    /// Counted from the template's first.
+    pub line: usize,
+    pub message: String,
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cluster(Query::Service { name }) => write!(f, "service {name:?}"),
+            Self::Cluster(Query::Services) => f.write_str("the list of services"),
+            Self::Cluster(Query::Variable { path }) => write!(f, "variable {path:?}"),
+            Self::Cluster(Query::Variables { prefix }) => write!(f, "variables under {prefix:?}"),
+            Self::Cluster(Query::Key { key }) => write!(f, "key {key:?}"),
+            Self::Cluster(Query::Tree { prefix }) => write!(f, "keys under {prefix:?}"),
+            Self::Cluster(Query::Nodes) => f.write_str("the list of nodes"),
+            Self::File(path) => write!(f, "file {path:?}"),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Artifacts, from the test's own servers on loopback.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use orch_harness::until;
+use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, example, text};
+use serde_json::{Value, json};
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+use crate::templates::wait_for_event;
+
+/// Serves a folder. `/moved/PATH` redirects to `/PATH`, and what is under `/silent/` is never answered.
+struct Server {
+    url: String,
+    /// The head of each request.
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Server {
+    fn start(folder: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
+        let (folder, requests) = (folder.to_owned(), Arc::default());
+        let seen = Arc::clone(&requests);
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (folder, seen, tls) = (folder.clone(), Arc::clone(&seen), tls.clone());
+                thread::spawn(move || match tls {
+                    Some(tls) => answer(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), &folder, &seen),
+                    None => answer(stream, &folder, &seen),
+                });
+            }
+        });
+        Self { url, requests }
+    }
+
+    fn count(&self, words: &str) -> usize {
+        self.requests.lock().unwrap().iter().filter(|head| head.contains(words)).count()
+    }
+}
+
+fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>>) -> io::Result<()> {
+    let lines = BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let head = lines.collect::<Vec<_>>().join("\n");
+    seen.lock().unwrap().push(head.clone());
+    let path = head.split([' ', '?']).nth(1).unwrap_or_default().trim_start_matches('/');
+    let (status, body) = match (path.strip_prefix("moved"), fs::read(folder.join(path))) {
+        _ if path.starts_with("silent/") => return stream.read_to_end(&mut Vec::new()).map(drop),
+        (Some(target), _) => (format!("302 Found\r\nLocation: {target}"), Vec::new()),
+        (None, Ok(body)) => ("200 OK".into(), body),
+        (None, Err(_)) => ("404 Not Found".into(), Vec::new()),
+    };
+    write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len())?;
+    stream.write_all(&body)?;
+    stream.flush()
+}
+
+fn self_signed() -> Arc<ServerConfig> {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
+    Arc::new(
+        ServerConfig::builder().with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key).unwrap(),
+    )
+}
+
+/// A folder to serve, which `script` fills.
+fn site(cluster: &Cluster, script: &str) -> PathBuf {
+    let folder = cluster.dir().join("site");
+    fs::create_dir(&folder).unwrap();
+    Output::of(Command::new("/bin/sh").args(["-ec", script]).current_dir(&folder).env("HOME", &folder)).ok();
+    folder
+}
+
+fn fetching(id: &str, script: &str, artifacts: Value) -> Job {
+    Job::batch(id, script).no_restarts().no_reschedules().set_in_tasks("Artifacts", artifacts)
+}
+
+#[test]
+fn downloads_are_checked_and_unpacked_once() {
+    let mut cluster = Cluster::with_nodes(1);
+    let script = "mkdir top; echo '{{ env `NOMAD_JOB_ID` }}' > top/a; tar czf a.tgz top; echo plain > b; sha256sum a.tgz b > sums";
+    let folder = site(&cluster, script);
+    let (api, plain, secure) =
+        (cluster.api(), Server::start(&folder, None), Server::start(&folder, Some(self_signed())));
+    let artifacts = json!([
+        {
+            "GetterSource": format!("{}/moved/a.tgz", plain.url),
+            "GetterOptions": {"checksum": format!("file:{}/sums", plain.url)},
+            "GetterHeaders": {"X-Job": "job ${NOMAD_JOB_ID}"},
+        },
+        {
+            "GetterSource": format!("{}/b?checksum=md5:5839145a19c13f3ffb0a3b9527e0a912", secure.url),
+            "GetterInsecure": true, "GetterMode": "file", "RelativeDest": "${NOMAD_ALLOC_DIR}/data/renamed",
+        },
+    ]);
+    let job = Job::service("web", &format!("cat local/top/a ../alloc/data/renamed >> $MARKERS/seen; {FOREVER}"));
+    let job = job.set_in_tasks("Templates", json!([{"SourcePath": "local/top/a", "DestPath": "local/top/a"}]));
+    api.run(&job.set_in_tasks("Artifacts", artifacts));
+    assert_eq!(cluster.wait_for_marker("seen", 2), ["web", "plain"]);
+
+    let alloc = api.wait_for_allocs("web", "running", 1)[0]["ID"].take();
+    cluster.service("n1").kill().delete_state().start();
+    let restart = || api.try_call("PUT", &format!("client/allocation/{}/restart", text(&alloc)), "{}").ok();
+    until("the new agent to take a restart", || restart().filter(|reply| reply.status == 200));
+    assert_eq!(cluster.wait_for_marker("seen", 4)[2..], ["web", "plain"]);
+    assert_eq!((plain.count("GET /a.tgz "), plain.count("x-job: job web"), secure.count("GET /b ")), (1, 3, 1));
+}
+
+#[test]
+fn a_failure_says_why_and_follows_the_restart_policy() {
+    let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
+    let cluster = cluster.with(Role::Node, "n1", &["--artifact-max-mb", "1"]).ready();
+    let folder = site(&cluster, "echo a > a; head -c 2000000 /dev/zero > large");
+    let (api, plain, secure) =
+        (cluster.api(), Server::start(&folder, None), Server::start(&folder, Some(self_signed())));
+    for (id, source, reason) in [
+        ("sum", format!("{}/a?checksum=md5:{}", plain.url, "0".repeat(32)), "its checksum is"),
+        ("large", format!("{}/large", plain.url), "--artifact-max-mb"),
+        ("untrusted", format!("{}/a", secure.url), "certificate"),
+        ("clone", format!("git::{}/none.git", plain.url.replace("//", "//me:hunter2@")), "git failed"),
+    ] {
+        api.run(&fetching(id, "echo >> $MARKERS/ran", json!([{"GetterSource": source}])));
+        wait_for_event(&api, id, reason);
+        assert!(!api.wait_for_allocs(id, "failed", 1)[0]["TaskStates"].to_string().contains("hunter2"));
+    }
+    assert!(cluster.marker("ran").is_empty());
+
+    let late = fetching("late", "true", json!([{"GetterSource": format!("{}/late", plain.url)}]));
+    api.run(&late.quick_restarts());
+    wait_for_event(&api, "late", "the server answered 404");
+    fs::write(folder.join("late"), "").unwrap();
+    api.wait_for_allocs("late", "complete", 1);
+}
+
+#[test]
+fn a_repository_is_checked_out_at_its_ref() {
+    let cluster = Cluster::with_nodes(1);
+    let script =
+        "git init -q work; cd work; git config user.name test; git config user.email test@example.com; mkdir docs
+        for n in 1 2; do echo $n > docs/n; git add .; git commit -qm $n; git tag v$n; done
+        git clone -q --bare . ../repo.git; git -C ../repo.git update-server-info";
+    let (api, server) = (cluster.api(), Server::start(&site(&cluster, script), None));
+    let artifacts = json!([
+        {"GetterSource": format!("git::{}/repo.git", server.url), "RelativeDest": "local/head"},
+        {"GetterSource": format!("git::{}/repo.git//docs", server.url), "GetterOptions": {"ref": "v1"}},
+    ]);
+    api.run(&fetching("clone", "cat local/head/docs/n local/n > $MARKERS/seen", artifacts));
+    assert_eq!(cluster.wait_for_marker("seen", 2), ["2", "1"]);
+}
+
+#[test]
+fn a_stop_calls_a_fetch_off_and_no_git_outlives_its_alloc_or_its_agent() {
+    let mut cluster = Cluster::with_nodes(1);
+    let (api, server) = (cluster.api(), Server::start(cluster.dir(), None));
+    let gits = || {
+        let lines = fs::read_dir("/proc").unwrap().flatten().filter_map(|it| fs::read(it.path().join("cmdline")).ok());
+        lines.filter(|line| String::from_utf8_lossy(line).contains(&format!("{}/silent", server.url))).count()
+    };
+    for (id, prefix) in [("http", ""), ("git", "git::"), ("orphan", "git::")] {
+        api.run(&fetching(id, "true", json!([{"GetterSource": format!("{prefix}{}/silent/{id}", server.url)}])));
+        until("the request", || (server.count(&format!("/silent/{id}")) > 0).then_some(()));
+        assert_eq!(gits() > 0, id != "http");
+        if id == "orphan" {
+            cluster.service("n1").kill();
+        } else {
+            api.stop(id);
+            api.wait_for_allocs(id, "complete", 1);
+        }
+        until("git to be gone", || (gits() == 0).then_some(()));
+    }
+}
+
+#[test]
+fn the_example_runs_what_it_fetches() {
+    let cluster = Cluster::with_nodes(1);
+    let folder = site(&cluster, "printf '#!/bin/sh\\necho fetched' > hello; tar czf hello.tar.gz hello");
+    let (api, server) = (cluster.api(), Server::start(&folder, None));
+    let url = format!("url={}/hello.tar.gz", server.url);
+    api.orchctl(&["job", "run", "--detach", "--var", &url, &example("artifact.nomad.hcl")]).ok();
+    let alloc = api.wait_for_allocs("artifact", "complete", 1)[0]["ID"].take();
+    assert_eq!(api.orchctl(&["alloc", "logs", text(&alloc)]).ok(), "fetched\n");
+}
