@@ -62,7 +62,9 @@ function element(old, tree) {
   const before = (keep && last?.attributes) || {};
   render(node, tree.children);
   for (const name of new Set([...Object.keys(tree.attributes), ...Object.keys(before)])) {
-    if (tree.attributes[name] !== before[name]) set(node, name, tree.attributes[name]);
+    // A slider cuts its value down to its bounds, so it has to be told again when those change.
+    const isCut = name === "value" && tree.attributes.max !== before.max;
+    if (isCut || tree.attributes[name] !== before[name]) set(node, name, tree.attributes[name]);
   }
   drawn.set(node, tree);
   return node;

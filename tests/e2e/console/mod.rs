@@ -2,7 +2,7 @@
 
 mod browser;
 
-use orch_tests::cluster::{Api, Cluster, FOREVER, Job, text};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, text};
 use serde_json::json;
 
 use self::browser::{Browser, ESCAPE, HOME, RIGHT};
@@ -153,7 +153,7 @@ fn markup_in_names_meta_and_logs_stays_text() {
 
 #[test]
 fn it_says_when_it_is_denied_or_disconnected_and_recovers() {
-    let mut cluster = Cluster::with_nodes(1);
+    let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &["--acl"]);
     let Some(browser) = Browser::start(&cluster) else { return };
     let secret = cluster.api().put("acl/bootstrap", &json!({}))["SecretID"].take();
     let api = cluster.api().with_header("X-Nomad-Token", text(&secret));

@@ -122,7 +122,7 @@ export function table(rows, columns, nothing = "None.") {
     h(
       "tr",
       {},
-      shown.map(({ cell }) => h("td", {}, cell(row))),
+      shown.map(({ name, cell }) => h("td", { "data-label": name }, cell(row))),
     ),
   );
   return h("div.scroller", {}, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
