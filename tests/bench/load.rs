@@ -4,15 +4,17 @@ use std::ops::Range;
 use std::thread;
 
 use orch_harness::Process;
-use orch_tests::cluster::{Api, Cluster, Role, orchd};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, orchd};
+use serde_json::Value;
 
-use crate::measure::{number, poll};
+use crate::measure::{cpu_seconds, memory_mib, number, poll};
 
 pub const JOB_ALLOCS: usize = 1_000;
 const CLIENTS: usize = 4;
 
-/// Room for 200 of the fixture's tasks.
-const NODE_MEMORY_MB: usize = 200 * 64;
+/// How many of the fixture's tasks a simulated node has room for.
+pub const NODE_ALLOCS: usize = 200;
+pub const NODE_MEMORY_MB: usize = NODE_ALLOCS * 64;
 
 /// One NATS server, one `orchd server`, and one process that plays all the nodes.
 pub struct Site {
@@ -28,6 +30,11 @@ impl Site {
         Self { nodes: simulate_nodes(&mut cluster, nodes, node_flags), api: cluster.api(), cluster }
     }
 
+    /// Its nodes take orders, and never acknowledge one.
+    pub fn passive(nodes: usize) -> Self {
+        Self::start(&[], nodes, &["--passive"])
+    }
+
     pub fn server_pid(&mut self) -> u32 {
         self.cluster.service("server").process().id()
     }
@@ -35,19 +42,51 @@ impl Site {
     pub fn nats_pid(&mut self) -> u32 {
         self.cluster.nats().pid(0)
     }
+
+    /// Of orchd and nats-server, as is [`Self::memory_mib`].
+    pub fn cpu_seconds(&mut self) -> f64 {
+        cpu_seconds(self.server_pid()) + cpu_seconds(self.nats_pid())
+    }
+
+    pub fn memory_mib(&mut self) -> f64 {
+        memory_mib(self.server_pid()) + memory_mib(self.nats_pid())
+    }
 }
 
 /// Returns once all of them are ready.
 pub fn simulate_nodes(cluster: &mut Cluster, count: usize, flags: &[&str]) -> Process {
-    let mut command = orchd();
+    let (mut command, api) = (orchd(), cluster.api());
+    let wanted = ready_nodes(&api) + count;
     command.args(["simulate-nodes", "--log-level=error", "--nats", &cluster.nats().url()]).args(flags);
     command.args([format!("--count={count}"), format!("--memory-mb={NODE_MEMORY_MB}")]);
-    let (mut process, api) = (Process::spawn(&mut command), cluster.api());
+    let mut process = Process::spawn(&mut command);
     poll("the simulated nodes", 250, || {
         assert_eq!(process.exit_status(), None, "the simulated nodes exited");
-        api.list("nodes").iter().filter(|node| node["Status"] == "ready").count() == count
+        ready_nodes(&api) == wanted
     });
     process
+}
+
+pub fn ready_nodes(api: &Api) -> usize {
+    api.list("nodes").iter().filter(|node| node["Status"] == "ready").count()
+}
+
+/// With every default, as a user would write it: it gets a deployment, and each alloc a verdict on its health.
+pub fn service(id: &str, count: usize) -> Job {
+    Job::service(id, FOREVER).set("Update", Value::Null).set("Migrate", Value::Null).count(count)
+}
+
+/// Submits the numbered jobs, and waits until `column` of each one's summary counts all its allocs.
+pub fn fill(api: &Api, numbers: Range<usize>, column: &str, job: impl Fn(&str) -> Job + Sync) {
+    each_job(numbers.clone(), |id| drop(api.run(&job(id))));
+    await_all(api, numbers, column, number(&job("any")["TaskGroups"][0]["Count"]) as usize);
+}
+
+pub fn await_all(api: &Api, numbers: Range<usize>, column: &str, count: usize) {
+    // The last is the last to be done, so the others take one look each.
+    for id in numbers.rev().map(job_id) {
+        poll(&format!("the allocs of {id}"), 5, || counted(api, &id, column) == count);
+    }
 }
 
 /// Shares the numbered jobs out among a few clients, each of which takes one at a time. `work` is given a job's id.

@@ -4,10 +4,14 @@
 //! function that gives figures, and a variant of [`Workload`].
 
 mod churn;
+mod crush;
 mod failover;
+mod growth;
 mod load;
 mod measure;
+mod million;
 mod placing;
+mod rivals;
 mod table;
 mod tasks;
 
@@ -16,6 +20,7 @@ use std::process::ExitCode;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, ValueEnum};
 
+use crate::rivals::{compare, is_nomad_installed};
 use crate::table::Figure;
 
 /// Measures orch, and prints a table. It fails if a figure misses its target.
@@ -26,6 +31,9 @@ struct Cli {
     workloads: Vec<Workload>,
     #[command(flatten)]
     sizes: Sizes,
+    /// Leave Nomad out, although it is on PATH.
+    #[arg(long)]
+    alone: bool,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -41,6 +49,10 @@ enum Workload {
     Placing,
     /// Allocs that are placed, acknowledged and reported running by simulated nodes.
     Million,
+    /// What ten times the work costs, in several shapes.
+    Growth,
+    /// A thousand blocking queries, and more writers than can be served.
+    Crush,
     /// Batch allocs that finish at once, with gc at work.
     Churn,
     /// The loss of the active scheduler, and of the leader of three NATS servers.
@@ -72,13 +84,15 @@ fn positive() -> RangedU64ValueParser<usize> {
 }
 
 impl Workload {
-    fn run(self, sizes: &Sizes) -> Vec<Figure> {
+    fn run(self, sizes: &Sizes, with_nomad: bool) -> Vec<Figure> {
         let (jobs, nodes) = (|usual| sizes.jobs.unwrap_or(usual), |usual| sizes.nodes.unwrap_or(usual));
         match self {
-            Self::Latency => tasks::latency(sizes.samples),
-            Self::Crowd => tasks::crowd(sizes.tasks),
-            Self::Placing => placing::passive(jobs(20), nodes(1_000)),
-            Self::Million => placing::running(jobs(1_000), nodes(5_000)),
+            Self::Latency => compare(with_nomad, |system| tasks::latency(system, sizes.samples)),
+            Self::Crowd => compare(with_nomad, |system| tasks::crowd(system, sizes.tasks)),
+            Self::Placing => compare(with_nomad, |system| placing::run(system, jobs(20), nodes(1_000))),
+            Self::Million => million::run(jobs(1_000), nodes(5_000)),
+            Self::Growth => growth::run(),
+            Self::Crush => crush::run(),
             Self::Churn => churn::run(jobs(500), nodes(100)),
             Self::Failover => failover::run(sizes.trials),
         }
@@ -93,7 +107,7 @@ fn main() -> ExitCode {
     let mut missed = false;
     for workload in if cli.workloads.is_empty() { Workload::value_variants() } else { &cli.workloads } {
         println!("{}", format!("{workload:?}").to_lowercase());
-        for figure in workload.run(&cli.sizes) {
+        for figure in workload.run(&cli.sizes, !cli.alone && is_nomad_installed()) {
             println!("  {figure}");
             missed |= figure.misses();
         }

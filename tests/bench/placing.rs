@@ -1,42 +1,74 @@
 //! How fast the control plane places service jobs, and what holding their allocs takes.
 
-use orch_tests::cluster::{FOREVER, Job};
+use std::io::Write;
+use std::net::TcpStream;
 
-use crate::load::{JOB_ALLOCS, Site, counted, each_job, job_id};
-use crate::measure::{cpu_seconds, memory_mib, poll, seconds};
+use orch_harness::until;
+use orch_tests::cluster::{Api, Cluster, Nomad};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::load::{JOB_ALLOCS, NODE_MEMORY_MB, Site, fill, ready_nodes, service};
+use crate::measure::{memory_mib, poll, seconds};
+use crate::rivals::System;
 use crate::table::Figure;
 
-pub fn passive(jobs: usize, nodes: usize) -> Vec<Figure> {
-    let mut site = Site::start(&[], nodes, &["--passive"]);
-    let (took, allocs) = (fill(&site, jobs, "Starting", 5), jobs * JOB_ALLOCS);
-    vec![Figure::new(format!("place {allocs} allocs on {nodes} nodes"), took, "s"), memory(&mut site)]
-}
-
-pub fn running(jobs: usize, nodes: usize) -> Vec<Figure> {
-    let mut site = Site::start(&[], nodes, &[]);
-    let pids = [("orchd", site.server_pid()), ("nats-server", site.nats_pid()), ("the nodes", site.nodes.id())];
-    let before = pids.map(|(_, pid)| cpu_seconds(pid));
-    let (took, allocs) = (fill(&site, jobs, "Running", 50), jobs * JOB_ALLOCS);
-
-    let mut figures = vec![Figure::new(format!("{allocs} allocs running on {nodes} nodes"), took, "s").at_most(60.0)];
-    let spent = |((name, pid), before)| Figure::new(format!("CPU time of {name}"), cpu_seconds(pid) - before, "s");
-    figures.extend(pids.into_iter().zip(before).map(spent));
-    figures.push(memory(&mut site));
-    figures
-}
-
-/// The time from the first submit until that column of every job's summary counts all its allocs.
-fn fill(site: &Site, jobs: usize, column: &str, poll_ms: u64) -> f64 {
-    let api = &site.api;
-    seconds(|| {
-        each_job(0..jobs, |id| drop(api.run(&Job::service(id, FOREVER).count(JOB_ALLOCS))));
-        for id in (0..jobs).map(job_id) {
-            poll(&format!("the allocs of {id}"), poll_ms, || counted(api, &id, column) == JOB_ALLOCS);
+pub fn run(system: System, jobs: usize, nodes: usize) -> Vec<Figure> {
+    let place = |api: &Api| seconds(|| fill(api, 0..jobs, "Starting", |id| service(id, JOB_ALLOCS)));
+    let (took, memory) = match system {
+        System::Orch => {
+            let mut site = Site::passive(nodes);
+            (place(&site.api), site.memory_mib())
         }
-    })
+        System::Nomad => {
+            let cluster = Cluster::without_nats();
+            let nomad = Nomad::server_beside(&cluster);
+            register_nodes(&nomad, nodes);
+            poll("Nomad's nodes", 250, || ready_nodes(&nomad.api()) == nodes);
+            (place(&nomad.api()), memory_mib(nomad.pid()))
+        }
+    };
+    vec![
+        Figure::new(format!("place {} allocs on {nodes} nodes", jobs * JOB_ALLOCS), took, "s").better_by(100.0),
+        Figure::new("memory holding them", memory, "MiB").better_by(5.0),
+    ]
 }
 
-fn memory(site: &mut Site) -> Figure {
-    let total = memory_mib(site.server_pid()) + memory_mib(site.nats_pid());
-    Figure::new("memory holding them, orchd and nats-server", total, "MiB")
+/// Nomad has no simulated nodes, so these are only registered, over its RPC protocol. Like orch's, they run nothing.
+fn register_nodes(nomad: &Nomad, count: usize) {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Head {
+        error: String,
+    }
+
+    const PLAIN_RPC: u8 = 1;
+    let mut stream = TcpStream::connect(("127.0.0.1", nomad.rpc_port())).expect("Nomad listens");
+    stream.write_all(&[PLAIN_RPC]).expect("Nomad listens");
+    let mut register = |node: &Value| {
+        let call = [json!({ "ServiceMethod": "Node.Register", "Seq": 0 }), json!({ "Node": node, "Region": "global" })];
+        let call = call.map(|part| rmp_serde::to_vec(&part).expect("it is plain data")).concat();
+        stream.write_all(&call).expect("Nomad listens");
+        let Head { error } = rmp_serde::from_read(&stream).expect("Nomad answers");
+        let IgnoredAny = rmp_serde::from_read(&stream).expect("an answer has a body");
+        error.is_empty().then_some(())
+    };
+    // A new server refuses nodes for a moment.
+    (0..count).map(node).for_each(|node| until("Nomad to take a node", || register(&node)));
+}
+
+fn node(number: usize) -> Value {
+    let id = |kind: u8| format!("{number:08x}-0000-4000-8000-{kind:012x}");
+    json!({
+        "ID": id(0), "SecretID": id(1), "Name": format!("sim-{number}"),
+        "Datacenter": "dc1", "NodePool": "default", "Status": "ready",
+        "Attributes": { "kernel.name": "linux", "nomad.version": "1.11.3", "driver.raw_exec": "1" },
+        "Drivers": { "raw_exec": { "Detected": true, "Healthy": true } },
+        "NodeResources": {
+            "Cpu": { "CpuShares": 32_000, "TotalCpuCores": 16 },
+            "Memory": { "MemoryMB": NODE_MEMORY_MB },
+            "Disk": { "DiskMB": 1 << 20 },
+        },
+    })
 }

@@ -7,43 +7,77 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use orch_harness::PATIENCE;
-use orch_tests::cluster::{Cluster, FOREVER, Job};
+use orch_tests::cluster::{Api, Cluster, FOREVER, HostProcess, Nomad};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use serde_json::json;
 
-use crate::load::counted;
+use crate::load::{counted, service};
 use crate::measure::{median, memory_mib, poll, seconds};
+use crate::rivals::System;
 use crate::table::Figure;
 
 /// Between two timings, so that what one sets off does not count against the next.
 const PAUSE: Duration = Duration::from_millis(300);
 
-pub fn latency(samples: usize) -> Vec<Figure> {
-    let cluster = Cluster::with_nodes(1);
-    let path = cluster.markers().join("started");
+/// One system, with one node.
+struct Host {
+    api: Api,
+    /// Before the cluster, whose mark its processes carry.
+    nomad: Option<Nomad>,
+    cluster: Cluster,
+}
+
+impl Host {
+    fn start(system: System) -> Self {
+        let cluster = if system == System::Orch { Cluster::with_nodes(1) } else { Cluster::without_nats() };
+        let nomad = (system == System::Nomad).then(|| Nomad::beside(&cluster));
+        Self { api: nomad.as_ref().map_or_else(|| cluster.api(), Nomad::api), nomad, cluster }
+    }
+
+    /// The processes of the job's tasks, and all the others.
+    fn processes(&self, job: &str) -> (Vec<HostProcess>, Vec<HostProcess>) {
+        self.cluster.processes().into_iter().partition(|it| it.env.get("NOMAD_JOB_ID").is_some_and(|id| id == job))
+    }
+
+    /// Of all but the job's tasks.
+    fn memory_mib(&mut self, job: &str) -> f64 {
+        let nats = self.nomad.is_none().then(|| self.cluster.nats().pid(0));
+        self.processes(job).1.iter().map(|it| it.pid().cast_unsigned()).chain(nats).map(memory_mib).sum()
+    }
+}
+
+pub fn latency(system: System, samples: usize) -> Vec<Figure> {
+    let host = Host::start(system);
+    let path = host.cluster.markers().join("started");
     mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR).expect("the temporary folder is writable");
     // Open for writing too, so that it never reads as ended.
     let pipe = File::options().read(true).write(true).open(path).expect("the pipe was just made");
 
-    let timings: Vec<_> = (0..samples).map(|number| one_life(&cluster, &format!("one-{number}"), &pipe)).collect();
-    let names = ["submit to process started", "submit to reported running", "stop to process gone"];
-    let figure = |(step, name)| Figure::new(name, 1e3 * median(timings.iter().map(|it: &[f64; 3]| it[step])), "ms");
-    names.into_iter().enumerate().map(figure).collect()
+    let timings: Vec<_> = (0..samples).map(|number| one_life(&host, &format!("one-{number}"), &pipe)).collect();
+    let steps =
+        [("submit to process started", 8.0), ("submit to reported running", 30.0), ("stop to process gone", 1.0)];
+    let figure = |(step, (name, ratio))| {
+        Figure::new(name, 1e3 * median(timings.iter().map(|it: &[f64; 3]| it[step])), "ms").better_by(ratio)
+    };
+    steps.into_iter().enumerate().map(figure).collect()
 }
 
-fn one_life(cluster: &Cluster, id: &str, mut pipe: &File) -> [f64; 3] {
-    let (api, job) = (cluster.api(), Job::service(id, &format!("echo > $MARKERS/started; {FOREVER}")));
+fn one_life(host: &Host, id: &str, mut pipe: &File) -> [f64; 3] {
+    let script = format!("echo > $MARKERS/started; {FOREVER}");
+    let job = service(id, 1).set_in_tasks("Config", json!({ "command": "/bin/sh", "args": ["-c", script] }));
+    let api = &host.api;
     sleep(PAUSE);
     let submitted = Instant::now();
     api.run(&job);
     await_readable(pipe);
     let started = submitted.elapsed().as_secs_f64();
-    poll("a running alloc", 1, || counted(&api, id, "Running") == 1);
+    poll("a running alloc", 1, || counted(api, id, "Running") == 1);
     let reported = submitted.elapsed().as_secs_f64();
     pipe.read_exact(&mut [0]).expect("the task wrote a line");
 
-    let pid = Pid::from_raw(cluster.wait_for_tasks(id, 1)[0].pid()).expect("a task's pid is positive");
+    let pid = Pid::from_raw(host.processes(id).0[0].pid()).expect("a task's pid is positive");
     let exit = pidfd_open(pid, PidfdFlags::empty()).expect("the task runs");
     sleep(PAUSE);
     let gone = seconds(|| {
@@ -59,34 +93,26 @@ fn await_readable(file: impl AsFd) {
     assert_eq!(ready, Ok(1), "the task did not start or stop in time");
 }
 
-pub fn crowd(count: usize) -> Vec<Figure> {
+pub fn crowd(system: System, count: usize) -> Vec<Figure> {
     const ID: &str = "crowd";
-    let mut cluster = Cluster::with_nodes(1);
-    let api = cluster.api();
-    let idle = own_memory_mib(&mut cluster, ID);
-    let reach = |cluster: &Cluster, count| {
-        poll("the crowd", 10, || counted(&api, ID, "Running") == count && cluster.tasks(ID).len() == count);
+    let mut host = Host::start(system);
+    let (api, idle) = (host.api.clone(), host.memory_mib(ID));
+    let reach = |host: &Host, count| {
+        poll("the crowd", 10, || counted(&api, ID, "Running") == count && host.processes(ID).0.len() == count);
     };
     let start = seconds(|| {
-        api.run(&Job::service(ID, FOREVER).count(count));
-        reach(&cluster, count);
+        api.run(&service(ID, count));
+        reach(&host, count);
     });
     sleep(PAUSE);
-    let loaded = own_memory_mib(&mut cluster, ID);
+    let loaded = host.memory_mib(ID);
     let stop = seconds(|| {
         api.stop(ID);
-        reach(&cluster, 0);
+        reach(&host, 0);
     });
     vec![
-        Figure::new(format!("start {count} tasks"), start, "s"),
-        Figure::new(format!("stop {count} tasks"), stop, "s"),
-        Figure::new("memory per running task", (loaded - idle) / count as f64, "MiB"),
+        Figure::new(format!("start {count} tasks"), start, "s").better_by(15.0),
+        Figure::new(format!("stop {count} tasks"), stop, "s").better_by(5.0),
+        Figure::new("memory per running task", (loaded - idle) / count as f64, "MiB").better_by(50.0),
     ]
-}
-
-/// Of NATS, the services and the keepers, without the job's tasks.
-fn own_memory_mib(cluster: &mut Cluster, job: &str) -> f64 {
-    let tasks: Vec<i32> = cluster.tasks(job).iter().map(|task| task.pid()).collect();
-    let own = cluster.processes().into_iter().map(|process| process.pid()).filter(|pid| !tasks.contains(pid));
-    own.map(i32::cast_unsigned).chain([cluster.nats().pid(0)]).map(memory_mib).sum()
 }

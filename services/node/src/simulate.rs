@@ -21,6 +21,8 @@ use crate::host::fingerprint::common_attributes;
 
 /// How many nodes join at a time, so that they register as fast as the log takes them and no faster.
 const JOINING: usize = 32;
+/// The meta key `rack` has so many values, for jobs to spread over.
+const RACKS: u32 = 20;
 /// Enough that the disk is never what fills a simulated node.
 const DISK_MB: u64 = 1 << 30;
 
@@ -75,7 +77,7 @@ fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: Entropy) ->
         capacity,
         dynamic_ports: DEFAULT_DYNAMIC_PORTS,
         drivers: [RawExec::NAME.into()].into(),
-        meta: Labels::new(),
+        meta: Labels::from([("rack".into(), format!("r{}", number % RACKS))]),
         cores: Vec::new(),
     };
     let settings =

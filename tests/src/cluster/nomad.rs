@@ -13,37 +13,56 @@ use super::{Api, Cluster, processes, program};
 /// Its tasks carry the cluster's mark, so whatever it leaves behind ends with that cluster. Drop it first.
 pub struct Nomad {
     api: Api,
+    rpc: u16,
     process: Process,
 }
 
 impl Nomad {
     /// Its node is named `n1`, and has the room of the fixture's own. Returns once that is ready.
     pub fn beside(cluster: &Cluster) -> Self {
-        let (dir, http) = (cluster.dir().join("nomad"), free_port());
+        let is_ready = |node: &Value| node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true;
+        Self::start(cluster, true, |nodes| is_ready(&nodes[0]))
+    }
+
+    /// With no node of its own. It keeps those that register for an hour, without a heartbeat.
+    pub fn server_beside(cluster: &Cluster) -> Self {
+        Self::start(cluster, false, Value::is_array)
+    }
+
+    fn start(cluster: &Cluster, has_node: bool, are_ready: impl Fn(&Value) -> bool) -> Self {
+        let (dir, http, rpc) = (cluster.dir().join("nomad"), free_port(), free_port());
         let (config, log) = (dir.join("agent.hcl"), dir.join("log"));
-        fs::create_dir(&dir).and_then(|()| fs::write(&config, settings(&dir, http))).expect("a writable folder");
+        let settings = settings(&dir, http, rpc, has_node);
+        fs::create_dir(&dir).and_then(|()| fs::write(&config, settings)).expect("a writable folder");
         let output = || File::options().create(true).append(true).open(&log).expect("a file for the log");
         let mut command = program::nomad();
         command.arg("agent").arg("-config").arg(&config).env(processes::MARK, cluster.markers());
         let mut process = Process::spawn(command.stdout(output()).stderr(output()));
 
         let api = Api::new(http);
-        until("Nomad's node to be ready", || {
+        until("Nomad to be ready", || {
             assert_eq!(process.exit_status(), None, "{}", fs::read_to_string(&log).unwrap_or_default());
-            let is_ready = |node: &Value| node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true;
-            api.try_get("nodes").filter(|nodes| is_ready(&nodes[0]))
+            api.try_get("nodes").filter(&are_ready)
         });
-        Self { api, process }
+        Self { api, rpc, process }
     }
 
     pub fn api(&self) -> Api {
         self.api.clone()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn rpc_port(&self) -> u16 {
+        self.rpc
+    }
+
     /// Has it end its tasks and remove their mounts and cgroups, which killing it would leave.
     fn empty(&self) -> Option<()> {
         let put = |path: &str, body: Value| self.api.try_call("PUT", path, &body.to_string()).ok();
-        let node = self.api.try_get("nodes")?[0]["ID"].as_str()?.to_owned();
+        let node = self.api.try_get("agent/self")?["stats"]["client"]["node_id"].as_str()?.to_owned();
         put(&format!("node/{node}/drain"), json!({"DrainSpec": {"Deadline": -1}}))?;
         let is_live = |alloc: &Value| alloc["ClientStatus"] == "pending" || alloc["ClientStatus"] == "running";
         let began = Instant::now();
@@ -64,8 +83,8 @@ impl Drop for Nomad {
 }
 
 /// By default an agent looks for Consul, Vault, Docker, cloud metadata and newer versions. This one stays on loopback.
-fn settings(dir: &Path, http: u16) -> String {
-    let (dir, rpc, serf) = (dir.display(), free_port(), free_port());
+fn settings(dir: &Path, http: u16, rpc: u16, has_node: bool) -> String {
+    let (dir, serf, heartbeat) = (dir.display(), free_port(), if has_node { "10s" } else { "1h" });
     format!(
         r#"
 name                 = "n1"
@@ -95,11 +114,12 @@ consul {{
   client_auto_join = false
 }}
 server {{
-  enabled          = true
-  bootstrap_expect = 1
+  enabled           = true
+  bootstrap_expect  = 1
+  min_heartbeat_ttl = "{heartbeat}"
 }}
 client {{
-  enabled           = true
+  enabled           = {has_node}
   network_interface = "lo"
   cpu_total_compute = 100000
   memory_total_mb   = 100000
