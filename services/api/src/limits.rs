@@ -30,7 +30,9 @@ pub const VERDICTS: usize = 500;
 
 /// Jobs that are being parsed or checked at once. Others wait their turn for up to [`QUEUE_TIME`].
 pub const PARSERS: usize = 8;
-/// Lists that are being filtered at once, and for how long each may be. Others wait their turn for as long.
+/// Rows of a long table that a request goes through before it lets the fold go on.
+pub const SWEPT_ROWS: usize = 2_048;
+/// Lists that are being filtered or sorted at once, and for how long each may be. Others wait their turn for as long.
 pub const FILTERS: usize = 8;
 pub const FILTER_TIME: Duration = Duration::from_secs(20);
 /// Writes that wait for the committer.

@@ -5,6 +5,7 @@ pub mod guard;
 mod page;
 mod params;
 mod read;
+mod span;
 mod write;
 
 use std::str::FromStr;
@@ -24,6 +25,7 @@ pub use self::feed::{Outlet, patiently};
 pub use self::page::{Born, Named, Paging};
 pub use self::params::{Namespaces, Params, boolean};
 pub use self::read::Read;
+pub use self::span::JobsUnder;
 pub use self::write::{Json, Write};
 use crate::Api;
 use crate::error::{Error, Result};

@@ -1,5 +1,6 @@
 //! Paging through a list. A token names the first row of the next page, so it stays good while rows come and go.
 
+use std::cmp::Ordering;
 use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Instant;
@@ -15,7 +16,7 @@ use crate::limits;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
 /// What a list is sorted by. A token is ASCII, since it travels in a header.
-pub trait Position: Ord + Sized {
+pub trait Position: Ord + Clone {
     fn token(&self) -> String;
 
     fn from_token(token: &str) -> Option<Self>;
@@ -42,7 +43,7 @@ impl Position for NodeId {
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Named(pub Name);
 
 impl Named {
@@ -63,10 +64,10 @@ impl Position for Named {
 }
 
 /// Sorts by the index of creation, and then by id.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Born<I>(pub Index, pub I);
 
-impl<I: Ord + Display + FromStr> Position for Born<I> {
+impl<I: Ord + Clone + Display + FromStr> Position for Born<I> {
     fn token(&self) -> String {
         format!("{}.{}", self.0, self.1)
     }
@@ -77,6 +78,7 @@ impl<I: Ord + Display + FromStr> Position for Born<I> {
     }
 }
 
+#[derive(Clone)]
 pub struct Paging<P> {
     from: Option<P>,
     size: usize,
@@ -86,11 +88,11 @@ pub struct Paging<P> {
 
 /// The rows of one page, not sorted or filtered yet: that can wait until the view's lock is let go.
 pub struct Page<P, T> {
+    paging: Paging<P>,
+    /// With a filter, all that could be on the page.
     rows: Vec<(P, T)>,
-    next: Option<String>,
-    reverse: bool,
-    /// With one, `rows` are all that could be on a page of this size.
-    filter: Option<(Filter, usize)>,
+    /// The first position that was left off.
+    next: Option<P>,
 }
 
 impl<P: Position> Paging<P> {
@@ -103,16 +105,28 @@ impl<P: Position> Paging<P> {
         })
     }
 
-    /// Picks the page out of `candidates`, which may be in any order, and calls `take` for those that it may need.
+    /// The page of a list that is all in `candidates`.
     pub fn cut<C, T>(&self, candidates: impl Iterator<Item = (P, C)>, take: impl Fn(C) -> T) -> Page<P, T> {
-        let order = |a: &P, b: &P| if self.reverse { b.cmp(a) } else { a.cmp(b) };
-        let reached = |position: &P| self.from.as_ref().is_none_or(|from| order(from, position).is_le());
-        let mut rows: Vec<_> = candidates.filter(|(position, _)| reached(position)).collect();
-        let size = if self.filter.is_some() { usize::MAX } else { self.size };
-        let next = (rows.len() > size).then(|| rows.select_nth_unstable_by(size, |a, b| order(&a.0, &b.0)).1.0.token());
-        rows.truncate(size);
-        let rows = rows.into_iter().map(|(position, candidate)| (position, take(candidate))).collect();
-        Page { rows, next, reverse: self.reverse, filter: self.filter.clone().map(|filter| (filter, self.size)) }
+        let mut page = self.blank();
+        page.add(candidates, take);
+        page
+    }
+
+    pub(super) fn blank<T>(&self) -> Page<P, T> {
+        Page { paging: self.clone(), rows: Vec::new(), next: None }
+    }
+
+    fn order(&self, a: &P, b: &P) -> Ordering {
+        if self.reverse { b.cmp(a) } else { a.cmp(b) }
+    }
+
+    /// Drops the rows that cannot be on the page, and gives the position of the first of them.
+    fn trim<T>(&self, rows: &mut Vec<(P, T)>) -> Option<P> {
+        if self.filter.is_some() || rows.len() <= self.size {
+            return None;
+        }
+        rows.select_nth_unstable_by(self.size, |a, b| self.order(&a.0, &b.0));
+        rows.drain(self.size..).next().map(|(position, _)| position)
     }
 }
 
@@ -120,18 +134,34 @@ impl<P: Position> Paging<P> {
 pub type Judge<T> = fn(&Filter, &T) -> Result<bool, FilterError>;
 
 impl<P: Position, T> Page<P, T> {
-    pub fn is_filtered(&self) -> bool {
-        self.filter.is_some()
+    /// Takes those of `candidates` that it may need. They can come in any order, and in any number of calls.
+    pub(super) fn add<C>(&mut self, candidates: impl Iterator<Item = (P, C)>, take: impl Fn(C) -> T) {
+        let Self { paging, rows, next } = self;
+        let is_near = |(position, _): &(P, C)| {
+            paging.from.as_ref().is_none_or(|from| paging.order(from, position).is_le())
+                && next.as_ref().is_none_or(|next| paging.order(position, next).is_lt())
+        };
+        let mut near: Vec<_> = candidates.filter(is_near).collect();
+        let passed_over = paging.trim(&mut near);
+        rows.extend(near.into_iter().map(|(position, candidate)| (position, take(candidate))));
+        let left_off = [next.take(), passed_over, paging.trim(rows)];
+        *next = left_off.into_iter().flatten().min_by(|a, b| paging.order(a, b));
     }
 
-    /// The rows in order, and the token of the next page. With a filter this can take a while.
-    pub fn finish(mut self, judge: Judge<T>) -> Result<(Vec<T>, Option<String>), FilterError> {
-        self.rows.sort_unstable_by(|a, b| if self.reverse { b.0.cmp(&a.0) } else { a.0.cmp(&b.0) });
-        let Some((filter, size)) = self.filter else {
-            return Ok((self.rows.into_iter().map(|(_, row)| row).collect(), self.next));
+    /// Whether finishing it would hold up a thread that serves requests.
+    pub fn is_laborious(&self) -> bool {
+        self.paging.filter.is_some() || self.rows.len() > limits::SWEPT_ROWS
+    }
+
+    /// The rows in order, and the token of the next page.
+    pub fn finish(self, judge: Judge<T>) -> Result<(Vec<T>, Option<String>), FilterError> {
+        let Self { paging, mut rows, next } = self;
+        rows.sort_unstable_by(|a, b| paging.order(&a.0, &b.0));
+        let Paging { filter: Some(filter), size, .. } = paging else {
+            return Ok((rows.into_iter().map(|(_, row)| row).collect(), next.as_ref().map(P::token)));
         };
         let (mut passed, began) = (Vec::new(), Instant::now());
-        for (position, row) in self.rows {
+        for (position, row) in rows {
             match judge(&filter, &row)? {
                 _ if began.elapsed() > limits::FILTER_TIME => return Err(FilterError::TooSlow),
                 true if passed.len() == size => return Ok((passed, Some(position.token()))),

@@ -17,7 +17,8 @@ use orch_projections::history::{At, Moment};
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::page::{Judge, Page, Position};
+use super::page::{Judge, Page, Paging, Position};
+use super::span::Span;
 use super::{JSON, Params, encode, json};
 use crate::error::{Error, Result};
 use crate::wakeups::Watch;
@@ -94,6 +95,27 @@ impl Read {
         Ok((watch.index(&view.cluster), query(&view.cluster)))
     }
 
+    /// Goes through a span a few rows at a time, and lets the fold go on between them. It must follow a
+    /// [`look`](Self::look), and shows each row as it was then or later.
+    pub async fn sweep<S: Span>(&self, span: S, mut visit: impl FnMut(&Cluster, &[&Arc<S::Row>])) {
+        let mut after: Option<Arc<S::Row>> = None;
+        loop {
+            let mut step = |cluster: &Cluster| {
+                let rows = span.rows(cluster, after.as_deref(), limits::SWEPT_ROWS);
+                visit(cluster, &rows);
+                rows.get(limits::SWEPT_ROWS - 1).copied().cloned()
+            };
+            after = match self.moment.get() {
+                Some(moment) => step(&moment.view.cluster),
+                None => step(&self.api.replica.read().cluster),
+            };
+            if after.is_none() {
+                return;
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
     /// Only the present says what the caller may do, whatever moment is `shown`.
     fn admit(&self, present: &Cluster, watch: &Watch, shown: &Cluster) -> Result<()> {
         let caller = self.params.caller();
@@ -128,9 +150,36 @@ impl Read {
         query: impl FnOnce(&Cluster) -> Page<P, T>,
     ) -> Result<Response> {
         let (index, page) = self.look(&watch, query).await?;
-        let (rows, next) = if page.is_filtered() {
+        self.send_page(index, page, judge).await
+    }
+
+    /// As [`list_stubs`](Self::list_stubs), for a list that has to be [swept](Self::sweep). `place` gives the position
+    /// of each row that belongs on it.
+    pub async fn list_swept<S: Span, P: Position + Send + 'static, T: Serialize + Send + 'static>(
+        &self,
+        (watch, span): (Watch, S),
+        judge: Judge<T>,
+        place: impl Fn(&S::Row) -> Option<P>,
+        take: impl Fn(&Cluster, &Arc<S::Row>) -> T,
+    ) -> Result<Response> {
+        let mut page = Paging::new(&self.params)?.blank();
+        let (index, ()) = self.look(&watch, |_| ()).await?;
+        self.sweep(span, |cluster, rows| {
+            page.add(rows.iter().filter_map(|&row| Some((place(row)?, row))), |row| take(cluster, row));
+        })
+        .await;
+        self.send_page(index, page, judge).await
+    }
+
+    async fn send_page<P: Position + Send + 'static, T: Serialize + Send + 'static>(
+        &self,
+        index: Index,
+        page: Page<P, T>,
+        judge: Judge<T>,
+    ) -> Result<Response> {
+        let (rows, next) = if page.is_laborious() {
             let turn = timeout(limits::FILTER_TIME, Arc::clone(&self.api.filters).acquire_owned()).await;
-            let turn = turn.map_err(|_| Error::Overloaded("lists to filter"))?;
+            let turn = turn.map_err(|_| Error::Overloaded("lists to filter or sort"))?;
             tokio::task::spawn_blocking(move || (page.finish(judge), turn).0).await.map_err(Error::bug)??
         } else {
             page.finish(judge)?

@@ -14,12 +14,13 @@ use crate::nomad::alloc::{AllocStopped, AllocView, Detail};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
-    let (paging, detail) = (Paging::new(&read.params)?, stub(&read.params)?);
-    let (ids, namespaces) = (read.params.ids("prefix", AllocId::with_prefix)?, read.params.namespaces());
-    read.list_stubs(Watch::Allocs, AllocView::passes, |cluster| {
-        let allocs = cluster.allocs(ids).filter(|alloc| namespaces.hold(&alloc.placement.job));
-        paging.cut(allocs.map(by_birth), |alloc| AllocView::new(cluster, alloc, detail))
-    })
+    let (detail, namespaces) = (stub(&read.params)?, read.params.namespaces());
+    read.list_swept(
+        (Watch::Allocs, read.params.ids("prefix", AllocId::with_prefix)?),
+        AllocView::passes,
+        |alloc| namespaces.hold(&alloc.placement.job).then(|| birth(alloc)),
+        |cluster, alloc| AllocView::new(cluster, alloc, detail),
+    )
     .await
 }
 
@@ -75,5 +76,9 @@ pub(super) fn stub(params: &Params) -> Result<Detail> {
 }
 
 pub(super) fn by_birth(alloc: &Arc<Alloc>) -> (Born<AllocId>, &Arc<Alloc>) {
-    (Born(alloc.placed.index, alloc.id()), alloc)
+    (birth(alloc), alloc)
+}
+
+fn birth(alloc: &Alloc) -> Born<AllocId> {
+    Born(alloc.placed.index, alloc.id())
 }

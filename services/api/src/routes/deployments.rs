@@ -1,7 +1,6 @@
 //! Reading and steering deployments.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use axum::response::Response;
 use orch_events::{AllocId, DeploymentId, Name};
@@ -19,12 +18,13 @@ use crate::nomad::deployment::{DeploymentView, Steered};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
-    let (paging, namespaces) = (Paging::new(&read.params)?, read.params.namespaces());
-    let ids = read.params.ids("prefix", DeploymentId::with_prefix)?;
-    read.list(Watch::Deployments, |cluster| {
-        let rollouts = cluster.deployments(ids).filter(|rollout| namespaces.hold(&rollout.state.job));
-        paging.cut(rollouts.map(by_birth), |rollout| DeploymentView::new(cluster, rollout))
-    })
+    let namespaces = read.params.namespaces();
+    read.list_swept(
+        (Watch::Deployments, read.params.ids("prefix", DeploymentId::with_prefix)?),
+        |filter, row| filter.accepts(row),
+        |rollout| namespaces.hold(&rollout.state.job).then(|| birth(rollout)),
+        DeploymentView::new,
+    )
     .await
 }
 
@@ -60,13 +60,13 @@ pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
     let (paging, key, all) = (Paging::new(&read.params)?, read.params.job(&id)?, read.params.flag("all")?);
     read.list(Watch::Job(key.clone()), |cluster| {
         let rollouts = lives(cluster, &key, all).flat_map(|life| cluster.deployments_of(life));
-        paging.cut(rollouts.map(by_birth), |rollout| DeploymentView::new(cluster, rollout))
+        paging.cut(rollouts.map(|rollout| (birth(rollout), rollout)), |rollout| DeploymentView::new(cluster, rollout))
     })
     .await
 }
 
-fn by_birth(rollout: &Arc<Rollout>) -> (Born<DeploymentId>, &Arc<Rollout>) {
-    (Born(rollout.started.index, rollout.id()), rollout)
+fn birth(rollout: &Rollout) -> Born<DeploymentId> {
+    Born(rollout.started.index, rollout.id())
 }
 
 #[derive(Deserialize)]

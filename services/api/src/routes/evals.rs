@@ -1,29 +1,24 @@
 //! Reading evals.
 
-use std::sync::Arc;
-
 use axum::response::Response;
-use orch_events::EvalId;
+use orch_events::{EvalId, JobKey};
 use orch_projections::cluster::Eval;
 
 use super::jobs::lives;
 use crate::error::{Error, Result};
-use crate::http::{Born, Id, Paging, Read};
+use crate::http::{Born, Id, Paging, Params, Read};
 use crate::nomad::eval::{EvalView, status};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
-    let params = &read.params;
-    let (paging, ids) = (Paging::new(params)?, params.ids("prefix", EvalId::with_prefix)?);
-    let (namespaces, job, wanted) = (params.namespaces(), params.text("job"), params.text("status"));
-    read.list(Watch::Evals, |cluster| {
-        let evals = cluster.evals(ids).filter(|eval| {
-            namespaces.hold(&eval.evaluation.job)
-                && job.is_none_or(|job| job == eval.evaluation.job.id())
-                && wanted.is_none_or(|wanted| wanted == status(eval))
-        });
-        paging.cut(evals.map(by_birth), |eval| EvalView::new(cluster, eval))
-    })
+    let (namespaces, job) = (read.params.namespaces(), read.params.text("job"));
+    let is_near = |key: &JobKey| namespaces.hold(key) && job.is_none_or(|job| job == key.id());
+    read.list_swept(
+        (Watch::Evals, read.params.ids("prefix", EvalId::with_prefix)?),
+        |filter, row| filter.accepts(row),
+        |eval| place(&read.params, eval).filter(|_| is_near(&eval.evaluation.job)),
+        EvalView::new,
+    )
     .await
 }
 
@@ -31,7 +26,8 @@ pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
     let (paging, key, all) = (Paging::new(&read.params)?, read.params.job(&id)?, read.params.flag("all")?);
     read.list(Watch::Job(key.clone()), |cluster| {
         let evals = lives(cluster, &key, all).flat_map(|life| cluster.evals_of(life));
-        paging.cut(evals.map(by_birth), |eval| EvalView::new(cluster, eval))
+        let placed = evals.filter_map(|eval| Some((place(&read.params, eval)?, eval)));
+        paging.cut(placed, |eval| EvalView::new(cluster, eval))
     })
     .await
 }
@@ -45,6 +41,7 @@ pub async fn read(read: Read, Id(id): Id<EvalId>) -> Result<Response> {
     .await
 }
 
-fn by_birth(eval: &Arc<Eval>) -> (Born<EvalId>, &Arc<Eval>) {
-    (Born(eval.created.index, eval.id()), eval)
+/// `None` for one that has another status than was asked for.
+fn place(params: &Params, eval: &Eval) -> Option<Born<EvalId>> {
+    params.text("status").is_none_or(|wanted| wanted == status(eval)).then(|| Born(eval.created.index, eval.id()))
 }

@@ -1,6 +1,5 @@
 //! Reading, stopping and evaluating jobs.
 
-use std::ops::Bound;
 use std::sync::Arc;
 
 use axum::response::Response;
@@ -11,21 +10,24 @@ use serde::Deserialize;
 
 use crate::core::{Command, Rejection};
 use crate::error::{Error, Result};
-use crate::http::{Id, Json, Paging, Read, Write};
+use crate::http::{Id, JobsUnder, Json, Read, Write};
 use crate::nomad::job::{JobWritten, ListedJob, Summary, WholeJob};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
-    let (paging, namespaces) = (Paging::new(&read.params)?, read.params.namespaces());
+    list_where(&read, |_| true).await
+}
+
+pub(super) async fn list_where(read: &Read, is_wanted: impl Fn(&Job) -> bool) -> Result<Response> {
+    let (namespaces, meta) = (read.params.namespaces(), read.params.flag("meta")?);
     let prefix = read.params.text("prefix").unwrap_or_default();
-    let meta = read.params.flag("meta")?;
-    let first = namespaces.only.as_ref().map(|_| read.params.job(prefix)).transpose()?;
-    read.list_stubs(Watch::Jobs, ListedJob::passes, |cluster| {
-        let jobs = (cluster.jobs((first.as_ref().map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded)))
-            .take_while(|job| first.as_ref().is_none_or(|first| job.key().as_str().starts_with(first.as_str())))
-            .filter(|job| job.key().id().starts_with(prefix) && namespaces.hold(job.key()));
-        paging.cut(jobs.map(|job| (job.key().clone(), job)), |job| ListedJob::new(cluster, job, meta))
-    })
+    let is_near = |key: &JobKey| key.id().starts_with(prefix) && namespaces.hold(key);
+    read.list_swept(
+        (Watch::Jobs, JobsUnder(namespaces.only.as_ref().map(|_| read.params.job(prefix)).transpose()?)),
+        ListedJob::passes,
+        |job| (is_near(job.key()) && is_wanted(job)).then(|| job.key().clone()),
+        |cluster, job| ListedJob::new(cluster, job, meta),
+    )
     .await
 }
 

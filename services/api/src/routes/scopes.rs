@@ -17,7 +17,6 @@ use crate::core::{Command, Rejection, ScopeCommand, ScopeRejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Named, Paging, Read, Write};
 use crate::limits;
-use crate::nomad::job::ListedJob;
 use crate::nomad::node::{Detail, NodeView};
 use crate::nomad::scope::ScopeView;
 use crate::wakeups::Watch;
@@ -167,10 +166,5 @@ pub async fn nodes_in_pool(read: Read, Id(pool): Id<Name>) -> Result<Response> {
 /// The jobs that name the pool. So those of `all` are not all jobs.
 pub async fn jobs_in_pool(read: Read, Id(pool): Id<Name>) -> Result<Response> {
     read.params.caller().require_pool(PoolCapability::Read, &pool)?;
-    let (paging, namespaces, meta) = (Paging::new(&read.params)?, read.params.namespaces(), read.params.flag("meta")?);
-    read.list_stubs(Watch::Jobs, ListedJob::passes, |cluster| {
-        let jobs = cluster.jobs(..).filter(|job| job.spec().node_pool == pool && namespaces.hold(job.key()));
-        paging.cut(jobs.map(|job| (job.key().clone(), job)), |job| ListedJob::new(cluster, job, meta))
-    })
-    .await
+    super::jobs::list_where(&read, |job| job.spec().node_pool == pool).await
 }

@@ -7,6 +7,7 @@ use axum::response::Response;
 use orch_events::acl::{PoolCapability, VariableCapability};
 use orch_events::id::ScalingId;
 use orch_events::job::{Driver, JobSpec};
+use orch_events::variable::VariableKey;
 use orch_events::{AllocId, DeploymentId, EvalId, JobKey, Name, NodeId};
 use orch_projections::Cluster;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
 
 use crate::access::Need;
 use crate::error::{Error, Result};
-use crate::http::{Json, Namespaces, Read};
+use crate::http::{JobsUnder, Json, Namespaces, Read};
 use crate::nomad::scaling::PolicyView;
 use crate::nomad::scope::ScopeView;
 use crate::wakeups::Watch;
@@ -78,7 +79,7 @@ impl Found {
 
 pub async fn by_prefix(read: Read, Json(query): Json<Query>) -> Result<Response> {
     let (contexts, namespaces) = (query.contexts()?, read.params.namespaces());
-    read.one(Watch::Nothing, |cluster| {
+    read.one(Watch::Log, |cluster| {
         let (search, mut found) = (Search { cluster, namespaces: &namespaces }, Found::default());
         for context in contexts {
             let ids = search.ids(context, query.text.as_deref().unwrap_or_default());
@@ -94,31 +95,58 @@ pub async fn by_name(read: Read, Json(query): Json<Query>) -> Result<Response> {
     let (contexts, namespaces) = (query.contexts()?, read.params.namespaces());
     let text = query.text.filter(|text| text.chars().nth(1).is_some()).map(|text| text.to_lowercase());
     let text = text.ok_or(Error::Invalid { name: "Text", expected: "at least 2 characters" })?;
-    read.one(Watch::Nothing, |cluster| {
-        let (search, mut found) = (Search { cluster, namespaces: &namespaces }, Found::default());
-        for context in contexts {
-            // The best match starts earliest, and then is shortest.
-            let mut best = BTreeMap::<_, BTreeSet<_>>::new();
-            search.names(context, &text, &mut |kind, name, scope| {
-                let Some(at) = name.to_lowercase().find(&text) else { return };
-                let (kept, scope) =
-                    (best.entry(kind).or_default(), Vec::from_iter(scope.iter().map(|&it| it.to_owned())));
-                if kept.insert((at, name.len(), name.to_owned(), scope)) && kept.len() > BY_NAME + 1 {
-                    kept.pop_last();
-                }
-            });
-            best.entry(context.into()).or_default();
-            for (kind, kept) in best {
-                found.add(kind, kept.into_iter().map(|(.., id, scope)| json!({"ID": id, "Scope": scope})), BY_NAME);
+    let mut best = Best { text: &text, by_kind: contexts.iter().map(|&it| (it.into(), BTreeSet::new())).collect() };
+    let looking = read.look(&Watch::Log, |cluster| {
+        contexts.iter().for_each(|&context| Search { cluster, namespaces: &namespaces }.names(context, &mut best));
+    });
+    let (index, ()) = looking.await?;
+    if contexts.contains(&Context::Jobs) {
+        read.sweep(JobsUnder(None), |_, jobs| {
+            let shown = jobs.iter().filter(|job| namespaces.hold(job.key()));
+            shown.for_each(|job| names_in_job(job.key(), job.spec(), &mut best));
+        })
+        .await;
+    }
+    if contexts.contains(&Context::Allocs) {
+        read.sweep(AllocId::from_u128(0)..=AllocId::from_u128(u128::MAX), |_, allocs| {
+            for it in allocs.iter().map(|alloc| &alloc.placement).filter(|it| namespaces.hold(&it.job)) {
+                best.offer("allocs", &it.name(), &[it.job.namespace(), &it.alloc.to_string()]);
             }
-        }
-        Ok(found)
-    })
-    .await
+        })
+        .await;
+    }
+    let mut found = Found::default();
+    for (kind, kept) in best.by_kind {
+        found.add(kind, kept.into_iter().map(|it| json!({"ID": it.name, "Scope": it.scope})), BY_NAME);
+    }
+    Ok(read.found(index, Ok(found)))
 }
 
-/// Takes a thing's kind, its name, and the way to it.
-type Offer<'a> = &'a mut dyn FnMut(&'static str, &str, &[&str]);
+/// The best matches so far for a text in lower case, and one more than are shown.
+struct Best<'a> {
+    text: &'a str,
+    by_kind: BTreeMap<&'static str, BTreeSet<Match>>,
+}
+
+/// The best one starts earliest, and then is shortest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Match {
+    start: usize,
+    length: usize,
+    name: String,
+    /// The way to it.
+    scope: Vec<String>,
+}
+
+impl Best<'_> {
+    fn offer(&mut self, kind: &'static str, name: &str, scope: &[&str]) {
+        let Some(start) = name.to_lowercase().find(self.text) else { return };
+        let (kept, scope) = (self.by_kind.entry(kind).or_default(), scope.iter().map(|&it| it.to_owned()).collect());
+        if kept.insert(Match { start, length: name.len(), name: name.to_owned(), scope }) && kept.len() > BY_NAME + 1 {
+            kept.pop_last();
+        }
+    }
+}
 
 /// The cluster as far as the caller may see it.
 #[derive(Clone, Copy)]
@@ -161,7 +189,7 @@ impl<'a> Search<'a> {
                 );
             }
             Context::Jobs => Box::new(jobs.map(|job| job.key().id().into())),
-            Context::Vars => Box::new(self.variables()),
+            Context::Vars => Box::new(self.variables().map(|key| key.path.clone())),
             Context::Namespaces => Box::new(
                 ScopeView::namespaces(cluster).into_keys().filter(|name| namespaces.caller.sees_namespace(name)),
             ),
@@ -174,49 +202,43 @@ impl<'a> Search<'a> {
         Box::new(names.filter(move |name| name.starts_with(prefix)).map(Into::into))
     }
 
-    fn variables(self) -> impl Iterator<Item = Name> + 'a {
+    fn variables(self) -> impl Iterator<Item = &'a VariableKey> {
         let Namespaces { only, caller } = self.namespaces;
         let keys = self.cluster.variables(only.as_deref(), "").map(|row| &row.metadata.key);
-        let listed =
-            keys.filter(|key| caller.require_variable(VariableCapability::List, &key.namespace, &key.path).is_ok());
-        listed.map(|key| key.path.clone())
+        keys.filter(|key| caller.require_variable(VariableCapability::List, &key.namespace, &key.path).is_ok())
     }
 
-    fn names(self, context: Context, text: &'a str, offer: Offer<'_>) {
-        let (Self { cluster, namespaces }, kind) = (self, context.into());
+    fn names(self, context: Context, best: &mut Best<'_>) {
+        let (cluster, kind, text) = (self.cluster, context.into(), best.text);
         match context {
-            Context::Jobs => (cluster.jobs(..).filter(|job| namespaces.hold(job.key())))
-                .for_each(|job| names_in_job(job.key(), job.spec(), offer)),
-            Context::Allocs => {
-                for alloc in cluster.allocs(..).filter(|alloc| namespaces.hold(&alloc.placement.job)) {
-                    offer(kind, &alloc.placement.name(), &[alloc.placement.job.namespace(), &alloc.id().to_string()]);
-                }
-            }
+            // There can be too many for one look.
+            Context::Jobs | Context::Allocs => {}
             Context::Nodes if self.sees_nodes() => {
-                cluster.nodes(..).for_each(|node| offer(kind, &node.info().name, &[&node.id.to_string()]));
+                cluster.nodes(..).for_each(|node| best.offer(kind, &node.info().name, &[&node.id.to_string()]));
             }
-            Context::Vars | Context::Namespaces | Context::NodePools => {
-                self.ids(context, "").for_each(|name| offer(kind, &name, &[]));
+            Context::Vars => self.variables().for_each(|key| best.offer(kind, &key.path, &[&key.namespace, &key.path])),
+            Context::Namespaces | Context::NodePools => {
+                self.ids(context, "").for_each(|name| best.offer(kind, &name, &[]));
             }
-            _ => self.ids(context, text).take(BY_NAME + 1).for_each(|id| offer(kind, &id, &[])),
+            _ => self.ids(context, text).take(BY_NAME + 1).for_each(|id| best.offer(kind, &id, &[])),
         }
     }
 }
 
-fn names_in_job(key: &JobKey, spec: &JobSpec, offer: Offer<'_>) {
-    offer("jobs", &spec.name, &[key.namespace(), key.id()]);
+fn names_in_job(key: &JobKey, spec: &JobSpec, best: &mut Best<'_>) {
+    best.offer("jobs", &spec.name, &[key.namespace(), key.id()]);
     for group in &spec.groups {
         let scope = [key.namespace(), key.id(), &group.name];
-        offer("groups", &group.name, &scope[..2]);
-        group.services.iter().for_each(|service| offer("services", &service.name, &scope));
+        best.offer("groups", &group.name, &scope[..2]);
+        group.services.iter().for_each(|service| best.offer("services", &service.name, &scope));
         for task in &group.tasks {
-            offer("tasks", &task.name, &scope);
+            best.offer("tasks", &task.name, &scope);
             let scope = [key.namespace(), key.id(), &group.name, &task.name];
-            task.services.iter().for_each(|service| offer("services", &service.name, &scope));
+            task.services.iter().for_each(|service| best.offer("services", &service.name, &scope));
             match &task.driver {
-                Driver::RawExec(config) => offer("commands", &config.command, &scope),
-                Driver::Exec(config) => offer("commands", &config.command, &scope),
-                Driver::Docker(config) => offer("images", &config.image, &scope),
+                Driver::RawExec(config) => best.offer("commands", &config.command, &scope),
+                Driver::Exec(config) => best.offer("commands", &config.command, &scope),
+                Driver::Docker(config) => best.offer("images", &config.image, &scope),
             }
         }
     }

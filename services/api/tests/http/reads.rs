@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use orch_api::limits::SWEPT_ROWS;
 use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, StopCause, StopOrder};
 use orch_events::eval::{Evaluation, Obstacle, Plan, Shortfall, Trigger, WaitReason, Waiting};
 use orch_events::task::{Exit, Happening, TaskEvent, TaskReport, TaskState, TaskWait};
@@ -132,7 +133,9 @@ fn an_eval_says_what_its_plan_left_waiting() {
     assert_eq!(first["FailedTGAllocs"]["g"]["DimensionExhausted"], json!({"memory": 2}));
     assert_eq!(first["QueuedAllocations"], json!({"g": 3}));
     assert_eq!(column(&first["RelatedEvals"], "Status"), json!(["blocked"]));
-    assert_eq!(column(&api.get("/v1/evaluations?status=blocked&job=web").json(), "ID"), json!([blocked]));
+    for list in ["evaluations?job=web&", "job/web/evaluations?"] {
+        assert_eq!(column(&api.get(&format!("/v1/{list}status=blocked")).json(), "ID"), json!([blocked]));
+    }
     assert_eq!(column(&api.get(&format!("/v1/evaluation/{eval}/allocations")).json(), "ID"), json!([alloc(1)]));
 
     let until = Timestamp::from_nanos(1_000_000_000);
@@ -165,6 +168,30 @@ fn lists_are_selected_and_paged() {
     assert_eq!(pages("/v1/allocations?pretty"), json!([by_birth]));
     assert_eq!(pages("/v1/allocations?per_page=512"), json!([by_birth[..512], by_birth[512..]]));
     assert_eq!(pages("/v1/allocations?prefix=0000000"), json!([(0..16).map(alloc).collect::<Vec<_>>()]));
+}
+
+#[test]
+fn a_list_that_takes_several_looks_has_each_row_once_and_in_order() {
+    let (site, api) = start();
+    api.register("web");
+    // Each record's allocs are spread over the whole table.
+    let (count, stride) = (2 * SWEPT_ROWS as u32, 8);
+    let record = |first: u32| (first..count).step_by(stride as usize);
+    (0..stride).for_each(|first| _ = site.place(record(first).map(|number| api.placement("web", number))));
+    let by_birth: Vec<_> = (0..stride).flat_map(record).map(alloc).collect();
+
+    let (mut listed, mut token) = (Vec::new(), Some(String::new()));
+    while let Some(from) = token {
+        let page = api.get(&format!("/v1/allocations?per_page=1500&next_token={from}"));
+        token = page.header("x-nomad-nexttoken").map(Into::into);
+        listed.push(column(&page.json(), "ID"));
+    }
+    assert!(json!(listed) == json!(Vec::from_iter(by_birth.chunks(1_500))));
+    let newest = api.get("/v1/allocations?per_page=1&reverse=true");
+    assert_eq!(column(&newest.json(), "ID"), json!([alloc(count - 1)]));
+    assert!(newest.header("x-nomad-nexttoken").unwrap().ends_with(&alloc(count - 1 - stride).to_string()));
+    let found = api.put("/v1/search/fuzzy", json!({"Text": format!("[{}]", count - 1), "Context": "allocs"})).json();
+    assert_eq!(column(&found["Matches"]["allocs"], "Scope"), json!([["default", alloc(count - 1)]]));
 }
 
 #[test]
