@@ -159,7 +159,9 @@ impl Error {
             Filter(_) | NoFilter => StatusCode::BAD_REQUEST,
             BodyBroken | Json(_) | JobFile(_) | InvalidJob(_) => StatusCode::BAD_REQUEST,
             Rejected(UnknownNamespace(_) | UnknownRegion { .. } | KindChanged { .. }) => StatusCode::BAD_REQUEST,
-            NodeRefused(NodeRefusal::UnknownTask | NodeRefusal::LogsDisabled) => StatusCode::BAD_REQUEST,
+            NodeRefused(NodeRefusal::UnknownTask | NodeRefusal::LogsDisabled) | Rejected(UnknownTask) => {
+                StatusCode::BAD_REQUEST
+            }
             NodeRefused(NodeRefusal::Inapplicable(_)) | Rejected(AllocEnded(_)) => StatusCode::CONFLICT,
             UnknownHost(_) | CrossSite | NodeRefused(NodeRefusal::Forbidden(_)) => StatusCode::FORBIDDEN,
             NodeRefused(NodeRefusal::NoSuchFile) => StatusCode::NOT_FOUND,

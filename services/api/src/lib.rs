@@ -98,17 +98,6 @@ impl Api {
     }
 }
 
-/// As [`Service::serve`].
-pub async fn run(
-    config: Config,
-    listener: impl Into<Listener>,
-    replica: Replica,
-    bus: Bus,
-    shutdown: CancellationToken,
-) {
-    Service::new(config, replica, bus, shutdown).serve(listener.into()).await;
-}
-
 /// The optional listeners for Consul's clients.
 #[derive(Default)]
 pub struct Discovery {

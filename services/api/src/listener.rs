@@ -111,16 +111,3 @@ async fn shake_hands(acceptor: TlsAcceptor, mut tcp: TcpStream) -> io::Result<Tl
     tokio::io::copy(&mut tcp, &mut tokio::io::sink()).await?;
     Err(io::Error::other("the client spoke plain HTTP"))
 }
-
-impl axum::serve::Listener for Listener {
-    type Io = Connection;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Connection, SocketAddr) {
-        self.next().await
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.tcp.local_addr()
-    }
-}

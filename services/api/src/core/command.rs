@@ -119,6 +119,8 @@ pub enum Rejection {
     UnknownAlloc(AllocId),
     #[error("alloc {0} has ended, and has no task to restart, signal or run a command in")]
     AllocEnded(AllocId),
+    #[error("the alloc has no task of that name; `orchctl alloc status` lists its tasks")]
+    UnknownTask,
     #[error("node not found: there is no node {0}; it may have been collected")]
     UnknownNode(NodeId),
     #[error("the job takes {bytes} bytes in the log, and the limit is {MAX_JOB_BYTES}; split it, or shorten its text")]

@@ -119,6 +119,9 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
         Command::StopAlloc { alloc, skip_shutdown_delay } => stop_alloc(cluster, alloc, skip_shutdown_delay, entropy),
         Command::Act { alloc, ref task, ref action } => {
             let row = cluster.alloc(alloc).ok_or(Rejection::UnknownAlloc(alloc))?;
+            if task.as_ref().is_some_and(|name| cluster.group_of(row).and_then(|group| group.task(name)).is_none()) {
+                return Err(Rejection::UnknownTask);
+            }
             let (job, task, action) = (row.placement.job.clone(), task.clone(), action.clone());
             let event = row.is_live().then_some(Event::AllocActionRequested { alloc, job, task, action });
             Ok((vec![event.ok_or(Rejection::AllocEnded(alloc))?], Receipt::default()))

@@ -141,7 +141,8 @@ impl Target {
     /// `None` for a job's `address` that is no name in DNS.
     fn name(&self) -> Option<simple_dns::Name<'static>> {
         let text = self.address().map_or_else(|| self.host.to_string(), |it| format!("{}.addr.{DOMAIN}", to_hex(it)));
-        simple_dns::Name::new(&text).ok().map(simple_dns::Name::into_owned)
+        let is_host_name = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        simple_dns::Name::new(&text).ok().filter(|_| is_host_name).map(simple_dns::Name::into_owned)
     }
 }
 

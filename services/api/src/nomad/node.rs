@@ -9,6 +9,7 @@ use orch_events::record::Stamp;
 use orch_events::{Index, NodeId, Timestamp};
 use orch_projections::cluster::{Eligibility, Node, NodeStatus, Registration};
 use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
 use super::drain::{LastDrain, Strategy};
 use super::resources::{Nested, Network};
@@ -72,6 +73,12 @@ impl NodeView {
     }
 }
 
+/// What a node's attributes under `prefix` say that it has, by name.
+fn offered(attributes: &Labels, prefix: &str, shape: fn(&str, &str) -> Value) -> Value {
+    let named = attributes.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)));
+    named.map(|(name, value)| (name, shape(name, value))).collect()
+}
+
 fn eligibility_word(eligible: bool) -> &'static str {
     if eligible { "eligible" } else { "ineligible" }
 }
@@ -115,6 +122,8 @@ struct Whole<'a> {
     #[serde(rename = "TLSEnabled")]
     tls_enabled: bool,
     meta: &'a Labels,
+    host_volumes: Value,
+    host_networks: Value,
     drain_strategy: Option<&'a Strategy>,
     waiting: &'a [Wait],
     status_updated_at: i64,
@@ -191,6 +200,12 @@ impl Serialize for NodeView {
                 http_addr: "",
                 tls_enabled: false,
                 meta: &info.meta,
+                host_volumes: offered(
+                    &info.attributes,
+                    "host_volume.",
+                    |name, mode| json!({"Name": name, "ReadOnly": mode == "ro"}),
+                ),
+                host_networks: offered(&info.attributes, "host_network.", |name, ip| json!({"Name": name, "CIDR": ip})),
                 drain_strategy: self.drain.as_ref(),
                 waiting: &self.waiting,
                 status_updated_at: self.modified.time.to_utc().timestamp(),

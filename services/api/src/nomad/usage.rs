@@ -1,5 +1,6 @@
 //! What allocs and hosts use. Nomad's "ticks" are megahertz.
 
+use orch_events::node::NodeInfo;
 use orch_events::usage::{AllocUsage, CpuShare, HostUsage, TaskUsage};
 use serde_json::{Map, Value, json};
 
@@ -31,16 +32,17 @@ pub fn of_alloc(AllocUsage { at, core_mhz, tasks }: &AllocUsage) -> Value {
     whole
 }
 
-pub fn of_host(HostUsage { at, uptime, core_mhz, cores, memory, disk }: &HostUsage) -> Value {
+pub fn of_host(node: &NodeInfo, HostUsage { at, uptime, core_mhz, cores, memory, disk }: &HostUsage) -> Value {
     let core = |&(ref name, cpu): &(_, CpuShare)| {
         json!({
             "CPU": name, "User": cpu.user, "System": cpu.system, "Idle": 100.0 - cpu.total(),
             "TotalPercent": cpu.total(), "TotalTicks": megahertz(cpu, *core_mhz),
         })
     };
-    // Nomad's command line shows the disk whose device a node's attribute names, and orch's nodes name none.
+    // Nomad's command line shows only the disk whose device this attribute names.
+    let device = node.attributes.get("unique.storage.volume").map_or("", String::as_str);
     let disk = json!({
-        "Device": "", "Mountpoint": disk.folder,
+        "Device": device, "Mountpoint": disk.folder,
         "Size": disk.total_bytes, "Used": disk.used_bytes, "Available": disk.available_bytes,
         "UsedPercent": percent(disk.used_bytes, disk.used_bytes.saturating_add(disk.available_bytes)),
         "InodesUsedPercent": percent(disk.used_inodes, disk.inodes),

@@ -3,9 +3,11 @@
 //! A request is recorded with its sender before the node hears of it, so nothing is done that the log does not show.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::response::Response;
-use orch_events::live::{MetaChanges, NodeMeta, NodeRefusal, NodeRequest};
+use orch_events::live::{MetaChanges, NodeMeta, NodeRequest};
+use orch_events::node::NodeInfo;
 use orch_events::service::CheckStatus;
 use orch_events::task::Action;
 use orch_events::{AllocId, Name, NodeId};
@@ -20,8 +22,7 @@ use crate::http::{Id, Json, Read, Write};
 use crate::nomad::usage;
 use crate::wakeups::Watch;
 
-/// Bytes in a task's name or a signal's, and in one change of a node's metadata.
-const NAME_BYTES: usize = 128;
+/// Bytes in one change of a node's metadata.
 const META_BYTES: usize = 16 * 1024;
 
 #[derive(Serialize)]
@@ -93,9 +94,6 @@ pub async fn signal(write: Write, Id(alloc): Id<AllocId>, Json(wish): Json<Wish>
 
 async fn act(write: Write, alloc: AllocId, task: Option<Name>, action: Action) -> Result<Response> {
     let task = task.filter(|task| !task.is_empty());
-    if task.as_ref().is_some_and(|task| task.len() > NAME_BYTES) {
-        return Err(NodeRefusal::UnknownTask.into());
-    }
     let answer =
         write.submit(Command::Act { alloc, task: task.clone(), action: action.clone() }, |_| json!({})).await?;
     let node = write.api.replica.read().cluster.alloc(alloc).map(|row| row.node());
@@ -112,20 +110,20 @@ pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response>
 
 pub async fn host_usage(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
-    let node = named_node(&read).await?;
-    read.answer(&usage::of_host(&read.api.ask_node(node, &NodeRequest::MeasureHost).await?))
+    let (node, info) = named_node(&read).await?;
+    read.answer(&usage::of_host(&info, &read.api.ask_node(node, &NodeRequest::MeasureHost).await?))
 }
 
 pub async fn meta(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
-    let node = named_node(&read).await?;
+    let (node, _) = named_node(&read).await?;
     read.answer(&meta_view(read.api.ask_node(node, &NodeRequest::Meta(MetaChanges::new())).await?))
 }
 
-async fn named_node(read: &Read) -> Result<NodeId> {
+async fn named_node(read: &Read) -> Result<(NodeId, Arc<NodeInfo>)> {
     let node = node_id(&read.api, read.params.text("node_id"))?;
-    let (_, known) = read.look(&Watch::Node(node), |cluster| cluster.node(node).is_some()).await?;
-    Ok(known.then_some(node).ok_or(Rejection::UnknownNode(node))?)
+    let (_, info) = read.look(&Watch::Node(node), |cluster| cluster.node(node).map(|it| Arc::clone(it.info()))).await?;
+    Ok((node, info.ok_or(Rejection::UnknownNode(node))?))
 }
 
 #[derive(Default, Deserialize)]
@@ -150,7 +148,7 @@ pub async fn set_meta(write: Write, Json(wish): Json<MetaWish>) -> Result<Respon
     write.answer(&meta_view(write.api.ask_node(node, &NodeRequest::Meta(changes)).await?))
 }
 
-pub(super) fn node_id(api: &Api, given: Option<&str>) -> Result<NodeId> {
+fn node_id(api: &Api, given: Option<&str>) -> Result<NodeId> {
     let own = || super::agent::own_node(api, &api.replica.read().cluster);
     given
         .map_or_else(own, |id| id.parse().ok())

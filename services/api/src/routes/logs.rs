@@ -25,8 +25,10 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
 
     let mut tail = Tail { api: Arc::clone(&read.api), node, request, plain, end: None };
     if !follow {
-        tail.end =
-            Some(tail.ask(ReadLog { from: LogOrigin::End(0), max_bytes: 1, ..tail.request.clone() }).await?.next);
+        tail.end = Some(tail.present_end().await?);
+    } else if !plain && tail.request.from == LogOrigin::End(0) {
+        // This is what a bare `nomad alloc logs -f` asks for, and Nomad sends it the newest file whole.
+        tail.request.from = LogOrigin::At(LogPosition { offset: 0, ..tail.present_end().await? });
     }
     // Asked for here, so that a refusal can still set the status.
     let (first, tail) = tail.ask(tail.request.clone()).await.map(|chunk| tail.advance(&chunk))?;
@@ -34,9 +36,7 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
         Some(tail) => tail.ask_patiently().await.map(|chunk| Some(tail.advance(&chunk))),
         None => Ok(None),
     });
-    let frames = stream::iter([Ok(first)]).chain(rest);
-    let shutdown = read.api.shutdown.clone().cancelled_owned();
-    Ok(slot.respond(if plain { TEXT } else { JSON }, frames.take_until(shutdown)))
+    Ok(slot.respond(if plain { TEXT } else { JSON }, stream::iter([Ok(first)]).chain(rest)))
 }
 
 fn first_request(alloc: AllocId, params: &Params) -> Result<ReadLog> {
@@ -72,8 +72,15 @@ impl Tail {
         self.api.ask_node(self.node, &NodeRequest::ReadLog(request)).await
     }
 
+    async fn present_end(&self) -> Result<LogPosition> {
+        Ok(self.ask(ReadLog { from: LogOrigin::End(0), max_bytes: 1, ..self.request.clone() }).await?.next)
+    }
+
+    /// A shutdown is an error, or the client would take what it has for the whole log.
     async fn ask_patiently(&self) -> Result<LogChunk> {
-        self.api.ask_node_patiently(self.node, &NodeRequest::ReadLog(self.request.clone())).await
+        let request = NodeRequest::ReadLog(self.request.clone());
+        let asking = self.api.ask_node_patiently(self.node, &request);
+        self.api.shutdown.run_until_cancelled(asking).await.unwrap_or(Err(Error::ShuttingDown))
     }
 
     /// What to send for `chunk`, and the tail that reads on unless that was the last.

@@ -39,8 +39,8 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// The job, with the namespace and region that the request gives it.
-    fn into_job(self, api: &Api, params: &Params) -> Result<Value> {
+    /// The job, with the namespace and region that the request gives it. `in_query` is the query's namespace.
+    fn into_job(self, api: &Api, in_query: Option<&str>) -> Result<Value> {
         let refused = [
             (self.preserve_counts == Some(true), "PreserveCounts"),
             (self.preserve_resources == Some(true), "PreserveResources"),
@@ -50,7 +50,7 @@ impl Submission {
             return Err(Error::Unsupported(name));
         }
         let mut job = self.job.ok_or(Error::Invalid { name: "the body", expected: r#"{"Job": {...}}"# })?;
-        for namespace in [params.text("namespace"), self.namespace.as_deref()].into_iter().flatten() {
+        for namespace in [in_query, self.namespace.as_deref()].into_iter().flatten() {
             if namespace != "*" {
                 fill(&mut job, "Namespace", "namespace", namespace)?;
             }
@@ -105,7 +105,7 @@ async fn register_as(id: Option<String>, write: Write, mut body: Submission) -> 
 
 /// `id` is the one in the path, if that has one.
 pub(super) async fn translate(api: &Api, params: &Params, id: Option<String>, body: Submission) -> Result<Translated> {
-    let job = body.into_job(api, params)?;
+    let job = body.into_job(api, params.text("namespace"))?;
     let job = off_thread(api, move || to_model(&job)).await?.map_err(Error::InvalidJob)?;
     id.map_or(Ok(()), |id| same_job(&id, Some(job.key.id().into())))?;
     Ok(job)
@@ -113,7 +113,9 @@ pub(super) async fn translate(api: &Api, params: &Params, id: Option<String>, bo
 
 /// As in Nomad, a job that is not valid is a successful answer.
 pub async fn validate(read: Read, Json(body): Json<Submission>) -> Result<Response> {
-    let job = body.into_job(&read.api, &read.params)?;
+    // Nomad's command sends its user's namespace here whatever the job says, and takes a refusal for a valid job.
+    let names_none = is_unset(body.job.as_ref().and_then(|job| job.get("Namespace")));
+    let job = body.into_job(&read.api, read.params.text("namespace").filter(|_| names_none))?;
     let translated = off_thread(&read.api, move || to_model(&job)).await?;
     read.one(Watch::Nothing, |cluster| {
         Ok(match &translated {

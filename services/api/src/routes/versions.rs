@@ -27,10 +27,10 @@ pub async fn list(read: Read, Id(id): Id<String>) -> Result<Response> {
             .one(watch, |cluster| find(cluster, &key).map(|job| Versions::new(job, cluster.job_status(job))))
             .await;
     }
-    let (_, found) =
+    let (index, found) =
         read.look(&watch, |cluster| find(cluster, &key).map(|job| (Arc::clone(job), cluster.job_status(job)))).await?;
-    let (job, status) = found?;
-    read.answer(&off_thread(&read.api, move || Versions::new(&job, status).with_diffs(&job)).await?)
+    let compare = move || found.map(|(job, status)| Versions::new(&job, status).with_diffs(&job));
+    Ok(read.found(index, off_thread(&read.api, compare).await?))
 }
 
 #[derive(Deserialize)]

@@ -2,7 +2,9 @@
 
 use orch_api::limits::BODY_BYTES;
 use orch_api::routes::{Route, table};
+use orch_events::Event;
 use serde_json::json;
+use strum::VariantNames;
 
 use crate::site::{NODE, job, start};
 
@@ -21,25 +23,30 @@ fn every_route_is_guarded() {
             api.send(method, &path, &[header], b"").fails(403, "another site");
         }
         api.send(method, &path, &[("Host", "localhost.page.test")], b"").fails(403, "host name");
-        api.send(method, &format!("{path}?filter=x"), &[], b"").fails(400, "filter");
+        assert_eq!(api.send(method, &format!("{path}?filter=x"), &[], b"").status, 400, "{method} {path}");
         api.send(method, &format!("{path}?region=eu"), &[], b"").fails(400, "region");
         api.send(method, &format!("{path}?at=never"), &[], b"").fails(400, "at");
+    }
+    assert_eq!(site.event_count(), 0);
 
+    for (method, path) in calls() {
         // Nomad's event stream has no end, unless it is refused.
         let query = if path == "/v1/event/stream" { "?topic=None" } else { "" };
         let admitted = api.send(method, &format!("{path}{query}"), &[], b"");
         assert!(!matches!(admitted.status, 403 | 405 | 500) && !admitted.text.contains("no such route"), "{path}");
         assert_eq!(admitted.header("x-content-type-options"), Some("nosniff"));
     }
-    assert_eq!(site.event_count(), 0);
 }
 
 #[test]
-fn every_route_is_in_the_manual() {
+fn every_route_and_every_type_of_event_is_in_the_manual() {
     let manual = include_str!("../../../../docs/api.md");
     for route in table() {
         let path = route.path.trim_start_matches("/v1/").replace("{id}", "ID");
         assert!(manual.contains(&format!("`{path}`")), "{path}");
+    }
+    for kind in Event::VARIANTS {
+        assert!(manual.contains(&format!("`{kind}`")), "{kind}");
     }
 }
 

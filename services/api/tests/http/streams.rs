@@ -74,13 +74,14 @@ fn streams_are_bounded_and_give_their_place_back() {
     until("a free place", || (api.get("/v1/orch/events").status == 200).then_some(()));
 }
 
-/// A node whose task `t` wrote `hello`, which it hands out two bytes at a time, and then `!` for whoever waits.
+/// A node whose task `t` wrote `hello`, which it hands out two bytes at a time, and then `!` for whoever waits. Its
+/// task `endless` wrote the same, and runs on.
 fn serve_logs(site: &Site) {
     let mut requests = site.runtime.block_on(site.bus.serve(Topic::Node(NODE))).unwrap();
     let read = |ReadLog { task, from, wait, .. }| {
         let output: &[u8] = if wait.is_zero() { b"hello" } else { b"hello!" };
         let start = match from {
-            _ if task != "t" => return Err(NodeRefusal::UnknownTask),
+            _ if task != "t" && task != "endless" => return Err(NodeRefusal::UnknownTask),
             LogOrigin::Start(offset) | LogOrigin::At(LogPosition { offset, .. }) => offset as usize,
             LogOrigin::End(offset) => output.len() - offset as usize,
         };
@@ -88,7 +89,7 @@ fn serve_logs(site: &Site) {
         Ok(LogChunk {
             data: output[start..end].to_vec().into(),
             next: LogPosition { file: 0, offset: end as u64 },
-            ended: end == 6,
+            ended: end == 6 && task == "t",
         })
     };
     site.runtime.spawn(async move {
@@ -107,6 +108,10 @@ fn logs_come_from_the_allocs_node() {
     site.place([api.placement("web", 1)]);
     api.get(&path("task=t")).fails(502, "agent");
 
+    let events = site.event_count();
+    api.put(&format!("/v1/client/allocation/{}/restart", alloc(1)), json!({"TaskName": "other"})).fails(400, "no task");
+    assert_eq!(site.event_count(), events);
+
     serve_logs(&site);
     api.get(&path("task=other")).fails(400, "no task");
     assert_eq!(api.get(&path("task=t&plain=True")).text, "hello");
@@ -118,4 +123,8 @@ fn logs_come_from_the_allocs_node() {
     let body = api.open("GET", &path("task=t&plain=true&follow=true"), &[], b"").into_body();
     body.into_reader().read_to_string(&mut followed).unwrap();
     assert_eq!(followed, "hello!");
+
+    let mut cut_short = api.open("GET", &path("task=endless&plain=true&follow=true"), &[], b"").into_body();
+    api.shutdown.cancel();
+    assert!(cut_short.read_to_vec().is_err_and(|error| !error.to_string().contains("timeout")));
 }

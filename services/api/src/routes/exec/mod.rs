@@ -9,7 +9,6 @@ use axum::response::Response;
 use orch_events::acl::Capability;
 use orch_events::exec::ExecCommand;
 use orch_events::job::{Driver, Task};
-use orch_events::live::NodeRefusal;
 use orch_events::task::Action;
 use orch_events::{AllocId, JobKey};
 use serde_json::json;
@@ -71,7 +70,7 @@ async fn start(
         let row = cluster.alloc(alloc).filter(|row| job.as_ref().is_none_or(|job| *job == row.placement.job));
         let row = row.ok_or(Rejection::UnknownAlloc(alloc))?;
         caller.admit_to(&row.placement.job)?;
-        let task = cluster.group_of(row).and_then(|group| group.task(name)).ok_or(NodeRefusal::UnknownTask)?;
+        let task = cluster.group_of(row).and_then(|group| group.task(name)).ok_or(Rejection::UnknownTask)?;
         let is_bare = matches!(task.driver, Driver::RawExec(_));
         Ok((row.node(), is_bare.then(|| row.placement.job.namespace().to_owned()), words(params, task)?))
     });
