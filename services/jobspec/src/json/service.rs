@@ -45,6 +45,8 @@ fn read(block: &mut Cursor) -> Service {
         block.error_with_help("Name", "this name cannot be part of a host name", help);
     }
     unsupported::refuse(block, unsupported::SERVICE);
+    // Nomad's server fills this in, so a job that was read back from there has it.
+    block.take("Namespace");
     if block.text("Cluster").is_some_and(|cluster| cluster != "default") {
         unsupported::refuse_one(block, "Cluster", "cluster in service");
     }
