@@ -145,3 +145,24 @@ fn dev_runs_its_job_files_under_tokens_and_tls_and_is_not_open_by_accident() {
     let exposed = Output::of(orchd().args(["dev", "--http=192.0.2.1:1"]));
     assert!(exposed.stderr.contains("add --acl"), "{exposed:?}");
 }
+
+#[test]
+fn a_token_that_may_only_write_is_not_told_that_its_write_failed() {
+    let cluster = Cluster::without_nats().with(Role::Dev, "dev", &["--acl"]);
+    let (api, file) = (cluster.api(), cluster.dir().join("job.json"));
+    let root = api.with_header("X-Nomad-Token", text(&api.put("acl/bootstrap", &json!({}))["SecretID"]));
+    let rules = r#"namespace "default" { capabilities = ["submit-job", "dispatch-job"] }"#;
+    root.put("acl/policy/writer", &json!({"Rules": rules}));
+    let token = root.put("acl/token", &json!({"Type": "client", "Policies": ["writer"]}));
+    let run = |args: &[&str]| Output::of(api.orchctl_command().env("ORCH_TOKEN", text(&token["SecretID"])).args(args));
+
+    let job = Job::batch("render", "echo >> $MARKERS/ran").set("ParameterizedJob", json!({"Payload": "optional"}));
+    fs::write(&file, job.to_string()).unwrap();
+    run(&["run", "--detach", file.to_str().unwrap()]).ok();
+    run(&["job", "dispatch", "--detach", "render"]).ok();
+    assert!(run(&["job", "dispatch", "render"]).stderr.contains("the request is saved"));
+    cluster.wait_for_marker("ran", 2);
+    run(&["stop", "--detach", "render"]).ok();
+    assert_eq!(root.get("job/render")["Stop"], true);
+    assert_eq!(run(&["job", "plan", "--no-such-flag"]).code, Some(255));
+}

@@ -154,6 +154,11 @@ impl Refusal {
     }
 }
 
+/// Whether the server has refused a request with this status.
+pub fn has_status(error: &anyhow::Error, status: StatusCode) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == status.as_u16())
+}
+
 /// Whether asking again could help: the server was out of reach, or the fault was on its side.
 pub fn is_transient(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_none_or(|refusal| refusal.status >= 500)
@@ -236,6 +241,9 @@ impl Client {
         let is_write = !matches!(method, Method::GET | Method::POST);
         if is_write && self.at.is_some() {
             bail!("--at reads the past, which cannot be changed; leave it out for this command");
+        }
+        if route.path.split('/').any(str::is_empty) {
+            bail!("a name or a path is empty");
         }
         let request = Request::builder().method(method).uri(self.url(route));
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));

@@ -1,11 +1,15 @@
-//! Accepts Nomad's spelling of flags: one dash before a long name, and `=true` or `=false` after a switch.
+//! Accepts Nomad's spelling: one dash before a long name, `=true` or `=false` after a switch, and `run` for `job run`.
 
 use std::ffi::OsString;
 
 use clap::{Arg, Command};
 
+/// The commands that can be given without their group.
+const SHORTCUTS: [(&str, &[&str]); 2] =
+    [("job", &["run", "plan", "validate", "inspect", "stop"]), ("alloc", &["logs", "exec", "fs"])];
+
 /// Rewrites a command line, program name first, into the spelling that clap reads.
-pub fn with_double_dashes(root: &Command, args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+pub fn in_usual_spelling(root: &Command, args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut args = args.into_iter();
     let mut rewritten: Vec<_> = args.next().into_iter().collect();
     let (mut command, mut positionals, mut awaits_value) = (root, 0, false);
@@ -18,7 +22,14 @@ pub fn with_double_dashes(root: &Command, args: impl IntoIterator<Item = OsStrin
             rewritten.extend([arg].into_iter().chain(args));
             break;
         }
-        let inner = command.find_subcommand(text);
+        if is_positional
+            && std::ptr::eq(command, root)
+            && let Some(&(group, _)) = SHORTCUTS.iter().find(|(_, names)| names.contains(&text))
+        {
+            rewritten.push(group.into());
+            command = root.find_subcommand(group).unwrap_or(root);
+        }
+        let inner = command.find_subcommand(text).filter(|_| is_positional);
         positionals += usize::from(is_positional && inner.is_none());
         command = inner.unwrap_or(command);
         let flag = text.strip_prefix("--").or_else(|| text.strip_prefix('-')).unwrap_or_default();
@@ -52,10 +63,12 @@ mod tests {
             ("-at 5 job status -json -namespace=false", "--at 5 job status --json --namespace=false"),
             ("alloc logs -f -n5 -stderr -help", "alloc logs -f -n5 --stderr --help"),
             ("alloc exec -task t a -job find -name -job=true", "alloc exec --task t a --job find -name -job=true"),
+            ("-namespace run stop -purge run", "--namespace run job stop --purge run"),
+            ("exec -i -t a ls -all", "alloc exec -i -t a ls -all"),
             ("job status -- -json", "job status -- -json"),
         ] {
             let args = ["orchctl"].into_iter().chain(given.split(' ')).map(OsString::from);
-            assert_eq!(with_double_dashes(&crate::Cli::command(), args)[1..], read.split(' ').collect::<Vec<_>>());
+            assert_eq!(in_usual_spelling(&crate::Cli::command(), args)[1..], read.split(' ').collect::<Vec<_>>());
         }
     }
 }

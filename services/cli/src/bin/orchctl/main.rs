@@ -5,6 +5,7 @@
 mod client;
 mod commands;
 mod flags;
+mod input;
 mod monitor;
 mod output;
 mod resolve;
@@ -30,12 +31,17 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse_from(flags::with_double_dashes(&Cli::command(), std::env::args_os())) {
+    let args = flags::in_usual_spelling(&Cli::command(), std::env::args_os());
+    let cli = match Cli::try_parse_from(&args) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
             // clap would exit with 2, which here means that a job could not be placed.
-            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+            return match error.use_stderr() {
+                false => ExitCode::SUCCESS,
+                true if args.windows(2).any(|words| words == ["job", "plan"]) => commands::PLAN_ERROR.into(),
+                true => ExitCode::FAILURE,
+            };
         }
     };
     match cli.command.run(&cli.target) {
@@ -55,5 +61,15 @@ mod tests {
     #[test]
     fn the_commands_and_flags_are_consistent() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn everything_has_its_help() {
+        let mut open = vec![Cli::command()];
+        while let Some(command) = open.pop() {
+            let bare: Vec<_> = command.get_arguments().filter(|arg| arg.get_help().is_none()).collect();
+            assert!(command.get_about().is_some() && bare.is_empty(), "{command}: {bare:?}");
+            open.extend(command.get_subcommands().cloned());
+        }
     }
 }

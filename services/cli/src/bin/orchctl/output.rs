@@ -132,6 +132,14 @@ pub fn time_of(nanos: i64) -> String {
     if nanos == 0 { String::new() } else { time(DateTime::from_timestamp_nanos(nanos)) }
 }
 
+/// A field that holds a text, or a list of them.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
+        value => value.as_str().unwrap_or_default().to_owned(),
+    }
+}
+
 /// Such as `1 alloc` or `2 allocs`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

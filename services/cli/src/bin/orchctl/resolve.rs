@@ -1,9 +1,11 @@
 //! Finds what a user means by the start of an id or a name.
 
 use anyhow::{Result, bail};
+use orch_events::JobKey;
 use serde::de::DeserializeOwned;
+use ureq::http::StatusCode;
 
-use crate::client::{Client, Route};
+use crate::client::{Client, Route, has_status};
 use crate::output::printable;
 use crate::shapes::{Alloc, Deployment, Eval, Job, Node};
 
@@ -20,7 +22,14 @@ pub fn parent(client: &Client, prefix: &str) -> Result<(Client, Job)> {
 }
 
 fn job_among(client: &Client, prefix: &str, wanted: impl Fn(&Job) -> bool) -> Result<(Client, Job)> {
-    let mut jobs: Vec<Job> = client.get(Route::new(["jobs"]).with("prefix", prefix))?;
+    let namespace = client.namespace().unwrap_or(JobKey::DEFAULT_NAMESPACE);
+    let mut jobs: Vec<Job> = match client.get(Route::new(["jobs"]).with("prefix", prefix)) {
+        // A token that may not list jobs can still name one by its whole ID.
+        Err(error) if has_status(&error, StatusCode::FORBIDDEN) && namespace != "*" => {
+            vec![Job { id: prefix.to_owned(), namespace: namespace.to_owned(), ..Job::default() }]
+        }
+        listed => listed?,
+    };
     jobs.retain(wanted);
     let job = pick("job", prefix, jobs, |job| &job.id, |job| format!("in namespace {}", job.namespace))?;
     Ok((client.in_namespace(&job.namespace), job))
@@ -57,9 +66,13 @@ pub fn node(client: &Client, wanted: &str) -> Result<Node> {
     }
 }
 
+pub fn could_start_an_id(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+}
+
 /// Ids are unique across namespaces, so this looks in all of them unless the user chose one.
 fn by_id<T: DeserializeOwned>(client: &Client, list: &str, prefix: &str) -> Result<Vec<T>> {
-    if prefix.is_empty() || !prefix.chars().all(|c| c.is_ascii_hexdigit() || c == '-') {
+    if prefix.is_empty() || !could_start_an_id(prefix) {
         return Ok(Vec::new());
     }
     client.in_namespace(client.namespace().unwrap_or("*")).get(Route::new([list]).with("prefix", prefix))
@@ -85,8 +98,7 @@ fn pick<T>(
         bail!("{prefix:?} matches {} {noun}s; say which one you mean:{list}{more}", found.len());
     }
     let lister = match noun {
-        "alloc" => "job status JOB".to_owned(),
-        "eval" | "deployment" => format!("{noun} list"),
+        "alloc" | "eval" | "deployment" => format!("{noun} list"),
         _ => format!("{noun} status"),
     };
     found.pop().ok_or_else(|| anyhow::anyhow!("no {noun} matches {prefix:?}; `orchctl {lister}` lists them"))

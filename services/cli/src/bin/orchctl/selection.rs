@@ -23,6 +23,12 @@ impl Selection {
     /// The id of clap's group of these flags.
     pub const GROUP: &str = "Selection";
 
+    /// For a list that the API sends oldest first, and whose first page is to hold the newest.
+    pub fn get_newest(&self, client: &Client, list: Route) -> Result<Value> {
+        let is_paged = self.per_page.is_some() || self.page_token.is_some();
+        self.get(client, list.with("reverse", is_paged))
+    }
+
     pub fn get(&self, client: &Client, list: Route) -> Result<Value> {
         let list = list.with_some("filter", self.filter.as_ref()).with_some("per_page", self.per_page);
         let (rows, next) = client.get_page(list.with_some("next_token", self.page_token.as_ref()))?;

@@ -101,6 +101,7 @@ pub struct Logging {
     /// One of error, warn, info, debug and trace.
     #[arg(long, env = "ORCH_LOG_LEVEL", global = true, default_value = "info", value_name = "LEVEL")]
     pub log_level: Level,
+    /// How each line of the log on standard error is written.
     #[arg(long, env = "ORCH_LOG_FORMAT", global = true, default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
 }
@@ -241,10 +242,13 @@ pub struct Retention(pub Option<Duration>);
 #[command(next_help_heading = "Node")]
 #[group(skip)]
 pub struct Node {
+    /// Where it stands, for a job's `datacenters`.
     #[arg(long, env = "ORCH_DATACENTER", default_value = "dc1", value_parser = name, value_name = "NAME")]
     pub datacenter: Name,
+    /// It runs only the jobs that name this pool, or the pool `all`.
     #[arg(long, env = "ORCH_NODE_POOL", default_value = "default", value_parser = name, value_name = "NAME")]
     pub node_pool: Name,
+    /// A value that jobs can read as ${node.class}.
     #[arg(long, env = "ORCH_NODE_CLASS", value_parser = name, value_name = "NAME")]
     pub node_class: Option<Name>,
     /// A value that jobs can read as ${meta.KEY}. Repeat the flag, or put each on a line of the variable.
@@ -392,10 +396,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_flag_has_its_variable() {
+    fn every_flag_has_its_help_and_its_variable() {
         let cli = Cli::command();
         cli.clone().debug_assert();
         for flag in cli.get_subcommands().chain([&cli]).flat_map(clap::Command::get_arguments) {
+            assert!(flag.get_help().is_some(), "{}", flag.get_id());
             if let Some(long) = flag.get_long() {
                 let variable = format!("ORCH_{}", long.to_uppercase().replace('-', "_"));
                 assert_eq!(flag.get_env(), Some(variable.as_ref()), "--{long}");

@@ -16,7 +16,7 @@ pub struct Flags {
     #[arg(long, env = "ORCH_HTTP", default_value = "127.0.0.1:4646", value_parser = crate::flags::address, value_name = "ADDR")]
     http: SocketAddr,
     /// Speaks HTTPS, and trusts the authorities in this PEM file.
-    #[arg(long, env = "ORCH_CACERT", value_name = "FILE")]
+    #[arg(long, alias = "ca-cert", env = "ORCH_CACERT", value_name = "FILE")]
     cacert: Option<String>,
 }
 

@@ -1,15 +1,13 @@
 //! `orchctl acl`.
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::client::{Client, Route};
-use crate::output::{self, Format, Page};
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::input::{self, MAX_TEXT_BYTES};
+use crate::output::{self, Format, Page, text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -32,22 +30,28 @@ pub enum Command {
 pub enum Policy {
     /// Create or replace a policy. The one named anonymous applies to requests with no token
     Apply {
+        /// Letters, digits and dashes
         name: String,
         /// Its rules in HCL or JSON, or - for standard input
         file: PathBuf,
-        #[arg(long, default_value = "")]
+        /// What it is for
+        #[arg(long, default_value = "", hide_default_value = true)]
         description: String,
     },
     /// List the policies
     List(Format),
     /// Show a policy's rules
     Info {
+        /// Its whole name
         name: String,
         #[command(flatten)]
         format: Format,
     },
     /// Delete a policy. Tokens that name it lose what it allowed
-    Delete { name: String },
+    Delete {
+        /// Its whole name
+        name: String,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -62,6 +66,7 @@ pub enum Token {
     },
     /// Change a token's name, type or policies
     Update {
+        /// Its whole accessor ID
         accessor: String,
         #[command(flatten)]
         settings: Settings,
@@ -70,6 +75,7 @@ pub enum Token {
     List(Format),
     /// Show a token
     Info {
+        /// Its whole accessor ID
         accessor: String,
         #[command(flatten)]
         format: Format,
@@ -78,7 +84,10 @@ pub enum Token {
     #[command(name = "self")]
     Own(Format),
     /// Revoke a token
-    Delete { accessor: String },
+    Delete {
+        /// Its whole accessor ID
+        accessor: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -86,7 +95,7 @@ pub struct Settings {
     /// What the log calls whoever uses it
     #[arg(long)]
     name: Option<String>,
-    /// [default: client]
+    /// A management token may do anything [default: client]
     #[arg(long = "type", value_parser = ["client", "management"], value_name = "TYPE")]
     kind: Option<String>,
     /// A policy of a client token. Repeat it for several
@@ -100,7 +109,7 @@ impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Bootstrap { secret, format } => {
-                let secret = secret.as_deref().map(read).transpose()?;
+                let secret = secret.map(|file| input::text(&file, MAX_TEXT_BYTES)).transpose()?;
                 let body = json!({"BootstrapSecret": secret.as_deref().map(str::trim)});
                 show_token(&client.put(Route::new(["acl", "bootstrap"]), &body)?, &format)
             }
@@ -115,7 +124,8 @@ impl Policy {
         let route = |name: &str| Route::new(["acl", "policy", name]);
         match self {
             Self::Apply { name, file, description } => {
-                client.put::<Value>(route(&name), &json!({"Description": description, "Rules": read(&file)?}))?;
+                let rules = input::text(&file, MAX_TEXT_BYTES)?;
+                client.put::<Value>(route(&name), &json!({"Description": description, "Rules": rules}))?;
                 output::line(&format!("Policy {name} is in force."))
             }
             Self::List(format) => {
@@ -195,12 +205,7 @@ fn show_token(token: &Value, format: &Format) -> Result<()> {
     page.print()
 }
 
-pub(super) fn list<const N: usize>(
-    rows: &Value,
-    columns: [(&str, &str); N],
-    format: &Format,
-    otherwise: &str,
-) -> Result<()> {
+fn list<const N: usize>(rows: &Value, columns: [(&str, &str); N], format: &Format, otherwise: &str) -> Result<()> {
     if format.json {
         return output::json(rows);
     }
@@ -208,20 +213,4 @@ pub(super) fn list<const N: usize>(
     let mut page = Page::default();
     page.table("", columns.map(|(title, _)| title), rows);
     page.print_or(otherwise)
-}
-
-pub(super) fn text(value: &Value) -> String {
-    match value {
-        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
-        value => value.as_str().unwrap_or_default().to_owned(),
-    }
-}
-
-pub(super) fn read(file: &Path) -> Result<String> {
-    let read = || {
-        let source: Box<dyn Read> =
-            if file == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
-        std::io::read_to_string(source.take(MAX_FILE_BYTES))
-    };
-    read().with_context(|| format!("cannot read {}", file.display()))
 }

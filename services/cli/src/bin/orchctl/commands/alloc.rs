@@ -8,13 +8,21 @@ use serde_json::json;
 use super::client::{Tasks, show_checks};
 use super::{exec, files, logs, succeeded, usage};
 use crate::client::{Client, Route};
-use crate::monitor::{Goal, Wait};
+use crate::monitor::Wait;
 use crate::output::{self, Format, Page, counted, time_of};
+use crate::selection::Selection;
 use crate::shapes::{self, Accepted, Alloc};
 use crate::{resolve, views};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// List the allocs, those that have not ended first
+    List {
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Show an alloc: its tasks, their last events, and what it waits for
     Status {
         /// Its ID, or the start of it
@@ -55,6 +63,7 @@ pub enum Command {
 impl Command {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
         match self {
+            Self::List { selection, format } => list(client, &selection, &format).map(succeeded),
             Self::Status { alloc, format } => status(client, &alloc, &format).map(succeeded),
             Self::Logs(logs) => logs.run(client).map(succeeded),
             Self::Fs(files) => files.run(client).map(succeeded),
@@ -64,13 +73,22 @@ impl Command {
             Self::Signal { tasks, signal } => tasks.signal(client, &signal).map(succeeded),
             Self::Stop { alloc, no_shutdown_delay, wait } => {
                 let (client, alloc) = resolve::alloc(client, &alloc)?;
-                let job = client.get(Route::new(["job", &alloc.job_id]))?;
                 let route = Route::new(["allocation", &alloc.id, "stop"]).with("no_shutdown_delay", no_shutdown_delay);
                 let accepted: Accepted = client.put(route, &json!({}))?;
-                wait.follow(&client, job, &accepted.eval, Goal::Running)
+                wait.follow_id(&client, &alloc.job_id, &accepted.eval)
             }
         }
     }
+}
+
+fn list(client: &Client, selection: &Selection, format: &Format) -> Result<()> {
+    let allocs = selection.get_newest(client, Route::new(["allocations"]))?;
+    if format.json {
+        return output::json(&allocs);
+    }
+    let mut page = Page::default();
+    views::allocs(&mut page, shapes::read(allocs)?, format);
+    page.print_or("No allocs.")
 }
 
 fn status(client: &Client, prefix: &str, format: &Format) -> Result<()> {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::client::{Client, Route};
-use crate::output::{self, Format, Page, short, time_of};
-use crate::resolve;
+use crate::output::{self, Format, Page, short, text, time_of};
+use crate::{input, resolve};
 
 #[derive(clap::Args)]
 pub struct Tasks {
@@ -53,8 +53,8 @@ pub struct NodeMeta {
     /// Its name, its ID, or the start of its ID
     node: String,
     /// Keys to set
-    #[arg(value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    #[arg(value_name = "KEY=VALUE", value_parser = input::pair)]
+    set: Vec<(String, String)>,
     /// A key to remove, even if the node was started with it
     #[arg(long, value_name = "KEY")]
     unset: Vec<String>,
@@ -65,10 +65,7 @@ pub struct NodeMeta {
 impl NodeMeta {
     pub fn run(self, client: &Client) -> Result<()> {
         let mut changes: BTreeMap<&str, Option<&str>> = self.unset.iter().map(|key| (key.as_str(), None)).collect();
-        for pair in &self.set {
-            let (key, value) = pair.split_once('=').with_context(|| format!("write {pair:?} as KEY=VALUE"))?;
-            changes.insert(key, Some(value));
-        }
+        changes.extend(self.set.iter().map(|(key, value)| (key.as_str(), Some(value.as_str()))));
         let route = Route::new(["client", "metadata"]).with("node_id", resolve::node(client, &self.node)?.id);
         let meta =
             if changes.is_empty() { client.get_json(route)? } else { client.put(route, &json!({"Meta": changes}))? };
@@ -83,8 +80,4 @@ impl NodeMeta {
         page.table("", ["Key", "Value", "Set by"], meta["Meta"].as_object().into_iter().flatten().map(row));
         page.print_or("The node has no metadata.")
     }
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
 }

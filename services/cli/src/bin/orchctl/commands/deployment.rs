@@ -72,7 +72,7 @@ impl Command {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
         match self {
             Self::List { selection, format } => {
-                list(selection.get(client, Route::new(["deployments"]))?, &format).map(succeeded)
+                list(selection.get_newest(client, Route::new(["deployments"]))?, &format).map(succeeded)
             }
             Self::Status { deployment, monitor, format } => {
                 let (client, found) = resolve::deployment(client, &deployment)?;

@@ -1,7 +1,6 @@
 //! `orchctl eval`.
 
 use anyhow::Result;
-use serde_json::Value;
 
 use crate::client::{Client, Route};
 use crate::output::{self, Format, Page, time_of};
@@ -51,16 +50,14 @@ fn list(
     selection: &Selection,
     format: &Format,
 ) -> Result<()> {
-    let mut evals = match job {
+    let (client, route) = match job {
         Some(prefix) => {
             let (client, job) = resolve::job(client, prefix)?;
-            selection.get(&client, Route::new(["job", &job.id, "evaluations"]))?
+            (client, Route::new(["job", &job.id, "evaluations"]))
         }
-        None => selection.get(client, Route::new(["evaluations"]))?,
+        None => (client.clone(), Route::new(["evaluations"])),
     };
-    if let (Some(status), Value::Array(evals)) = (status, &mut evals) {
-        evals.retain(|eval| eval["Status"] == status);
-    }
+    let evals = selection.get_newest(&client, route.with_some("status", status))?;
     if format.json {
         return output::json(&evals);
     }

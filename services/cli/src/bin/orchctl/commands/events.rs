@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::replay::Replay;
 use crate::client::{self, PATIENCE, Route, Target};
-use crate::{output, when};
+use crate::{output, resolve, when};
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -41,10 +41,10 @@ pub struct Tail {
     /// Only this job's events, with those of its evals, plans and allocs. Give its whole ID
     #[arg(long)]
     job: Option<String>,
-    /// Only this alloc's events
+    /// Only this alloc's events. Give its ID, or the start of it
     #[arg(long)]
     alloc: Option<String>,
-    /// Only this node's events
+    /// Only this node's events. Give its name, its ID, or the start of its ID
     #[arg(long)]
     node: Option<String>,
     /// Only events of this type, such as AllocPlaced
@@ -103,11 +103,19 @@ enum End {
 }
 
 impl Tail {
-    fn run(&self, target: &Target) -> Result<()> {
+    fn run(mut self, target: &Target) -> Result<()> {
         if target.at.is_some() {
             bail!("--at does not apply to events; choose a span with --from, --since and --until");
         }
         let client = target.client()?;
+        if let Some(node) = &mut self.node {
+            match resolve::node(&client, node) {
+                Ok(found) => *node = found.id,
+                // The log knows the nodes that were collected too.
+                Err(_) if resolve::could_start_an_id(node) => {}
+                Err(error) => return Err(error),
+            }
+        }
         let mut position = Position::at(self.from);
         let mut stream = client.stream(self.route(&mut position), Some(PATIENCE))?;
         loop {

@@ -34,6 +34,9 @@ pub struct Streams {
     /// Give it no input
     #[arg(short, long)]
     no_input: bool,
+    /// Give it this command's input, which is the default
+    #[arg(short, conflicts_with = "no_input")]
+    input: bool,
 }
 
 #[derive(clap::Args)]
@@ -82,7 +85,7 @@ impl Action {
         let (client, job) = resolve::job(client, &self.job)?;
         let actions: Vec<Value> = client.get(Route::new(["job", &job.id, "actions"]))?;
         let fields = ["Name", "TaskGroupName", "TaskName", "Command"];
-        let rows = actions.iter().map(|it| fields.map(|field| it[field].as_str().unwrap_or_default().to_owned()));
+        let rows = actions.iter().map(|it| fields.map(|field| output::text(&it[field])));
         let Some(wanted) = self.action else {
             let mut page = Page::default();
             page.table("", ["Action", "Group", "Task", "Command"], rows);

@@ -28,7 +28,10 @@ pub enum Command {
         json: bool,
     },
     /// Save all the history that a running cluster keeps, as one new file
-    Backup { file: PathBuf },
+    Backup {
+        /// It must not exist yet
+        file: PathBuf,
+    },
     /// Fill an empty log from a backup. No control service may be running
     Restore(Restore),
 }
@@ -36,6 +39,7 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("log").required(true))]
 pub struct Restore {
+    /// A file from `orchctl log backup`
     file: PathBuf,
     /// Restore to these NATS servers, as nats://HOST:PORT, separated by commas
     #[arg(long, group = "log", value_name = "URL")]

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::client::{Client, PATIENCE, Route};
 use crate::shapes::Alloc;
@@ -80,6 +80,7 @@ impl Logs {
 /// With `of_job`, the newest alloc of that job, a running one if there is one.
 pub fn find_alloc(client: &Client, prefix: &str, of_job: bool) -> Result<(Client, Alloc)> {
     if !of_job {
+        ensure!(resolve::could_start_an_id(prefix), "{prefix:?} is no alloc's ID; add --job if it names a job");
         return resolve::alloc(client, prefix);
     }
     let (client, job) = resolve::job(client, prefix)?;
@@ -94,7 +95,8 @@ pub fn choose_task(alloc: &Alloc, named: Option<String>) -> Result<String> {
         (_, []) => bail!("no task of the alloc has started; `orchctl alloc status` says what it waits for"),
         (None, [only]) => Ok((*only).to_owned()),
         (Some(named), _) if tasks.contains(&named.as_str()) => Ok(named),
-        _ => bail!("name one of the alloc's tasks: {}", tasks.join(", ")),
+        (Some(named), _) => bail!("the alloc has no task {named:?}; name one of its tasks: {}", tasks.join(", ")),
+        (None, _) => bail!("name one of the alloc's tasks: {}", tasks.join(", ")),
     }
 }
 

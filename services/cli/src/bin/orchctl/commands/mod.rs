@@ -31,6 +31,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::CommandFactory;
 
+pub use self::job::PLAN_ERROR;
 use crate::client::Target;
 use crate::output;
 
@@ -87,7 +88,10 @@ pub enum Command {
     #[command(subcommand)]
     System(system::Command),
     /// Print a script that completes orchctl's commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {

@@ -13,6 +13,7 @@ use crate::{resolve, views};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the nodes, or show one with its allocs
+    #[command(visible_alias = "list")]
     Status {
         /// Its name, its ID, or the start of its ID
         #[arg(conflicts_with = Selection::GROUP)]

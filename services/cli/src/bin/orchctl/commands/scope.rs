@@ -1,9 +1,11 @@
 //! `orchctl namespace` and `orchctl node pool`.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
+use ureq::http::StatusCode;
 
-use crate::client::{Client, Refusal, Route};
+use crate::client::{Client, Route, has_status};
+use crate::input;
 use crate::output::{self, Format, Page};
 use crate::shapes::{self, Scope};
 
@@ -20,6 +22,7 @@ pub enum Command {
     /// Show one
     #[command(visible_aliases = ["info", "inspect"])]
     Status {
+        /// Its whole name
         name: String,
         #[command(flatten)]
         format: Format,
@@ -27,18 +30,22 @@ pub enum Command {
     /// Create one, or change what is given
     Apply(Apply),
     /// Delete one that is not in use
-    Delete { name: String },
+    Delete {
+        /// Its whole name
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]
 pub struct Apply {
+    /// Letters, digits and dashes
     name: String,
     /// What it is for
     #[arg(long)]
     description: Option<String>,
     /// A label to set, or with no value to remove. It can be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    meta: Vec<String>,
+    #[arg(long, value_name = "KEY=VALUE", value_parser = input::pair)]
+    meta: Vec<(String, String)>,
 }
 
 #[derive(clap::Subcommand)]
@@ -47,12 +54,14 @@ pub enum PoolCommand {
     Scope(Command),
     /// List the nodes in one
     Nodes {
+        /// Its whole name
         name: String,
         #[command(flatten)]
         format: Format,
     },
     /// List the jobs that name one
     Jobs {
+        /// Its whole name
         name: String,
         #[command(flatten)]
         format: Format,
@@ -109,16 +118,16 @@ impl PoolCommand {
 
 impl Apply {
     fn run(self, client: &Client, kind: Kind) -> Result<()> {
-        let is_missing = |error: &anyhow::Error| error.downcast_ref().is_some_and(|it: &Refusal| it.status == 404);
         let current: Scope = match client.get(kind.one(&self.name)) {
-            Err(error) if is_missing(&error) => Scope::default(),
+            Err(error) if has_status(&error, StatusCode::NOT_FOUND) => Scope::default(),
             found => found?,
         };
         let mut meta = current.meta;
-        for pair in &self.meta {
-            match pair.split_once('=').with_context(|| format!("write {pair:?} as KEY=VALUE"))? {
-                (key, "") => meta.remove(key),
-                (key, value) => meta.insert(key.to_owned(), value.to_owned()),
+        for (key, value) in self.meta {
+            if value.is_empty() {
+                meta.remove(&key)
+            } else {
+                meta.insert(key, value)
             };
         }
         let description = self.description.unwrap_or(current.description);

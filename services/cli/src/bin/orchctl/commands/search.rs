@@ -8,6 +8,7 @@ use crate::output::{self, Page};
 
 #[derive(clap::Args)]
 pub struct Search {
+    /// The start of an ID, or with --fuzzy a part of a name
     text: String,
     /// Look for it anywhere in names, also those of groups, tasks, services, images and commands
     #[arg(long)]

@@ -3,9 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::acl::text;
 use crate::client::{Client, Route};
-use crate::output::{self, Format, Page};
+use crate::output::{self, Format, Page, text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -13,6 +12,7 @@ pub enum Command {
     List(Format),
     /// Show a service's instances
     Info {
+        /// Its whole name
         name: String,
         /// Only those that match, such as 'Tags contains "v2"'
         #[arg(long, value_name = "EXPRESSION")]

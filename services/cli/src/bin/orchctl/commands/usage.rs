@@ -11,7 +11,7 @@ use crate::resolve;
 
 #[derive(clap::Args)]
 pub struct Stats {
-    /// Its ID, or the start of it
+    /// Its ID, the start of that, or a node's name
     id: String,
     /// Print JSON
     #[arg(long)]

@@ -6,14 +6,15 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
-use super::acl::{read, text};
 use crate::client::{Client, Refusal, Route};
-use crate::output::{self, Format, Page};
+use crate::input::{self, MAX_TEXT_BYTES};
+use crate::output::{self, Format, Page, text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create a variable, or with --force or --check-index replace all its items
     Put {
+        /// Such as nomad/jobs/JOB, which that job can read
         path: String,
         /// NAME=VALUE, NAME=@FILE, or NAME=- for standard input. A lone @FILE or - is a JSON object of items
         #[arg(required = true, value_name = "ITEM")]
@@ -27,6 +28,7 @@ pub enum Command {
     },
     /// Show a variable and its items
     Get {
+        /// Its whole path
         path: String,
         /// Print only this item's value, exactly as it is
         #[arg(long, value_name = "NAME", conflicts_with = "json")]
@@ -43,6 +45,7 @@ pub enum Command {
     },
     /// Delete a variable
     Purge {
+        /// Its whole path
         path: String,
         /// Only if it was last set at this index
         #[arg(long, value_name = "INDEX")]
@@ -79,7 +82,7 @@ impl Command {
 
 /// No error here repeats an argument or a file, since either may be a secret.
 fn gather(arguments: &[String]) -> Result<BTreeMap<String, String>> {
-    let mut items = BTreeMap::new();
+    let (mut items, read) = (BTreeMap::new(), |file: &Path| input::text(file, MAX_TEXT_BYTES));
     for (number, argument) in (1..).zip(arguments) {
         if let Some(source) = source(argument) {
             let given = serde_json::from_str::<BTreeMap<String, String>>(&read(source)?).ok();
@@ -104,7 +107,9 @@ fn explain_conflict(error: anyhow::Error) -> anyhow::Error {
     let Some(conflict) = error.downcast_ref::<Refusal>().filter(|refusal| refusal.status == 409) else { return error };
     match serde_json::from_str::<Value>(&conflict.message).ok().and_then(|it| it["ModifyIndex"].as_u64()) {
         Some(0) => anyhow!("there is no such variable; leave out --check-index"),
-        Some(index) => anyhow!("the variable was last set at index {index}; review it, and give --check-index {index}"),
+        Some(index) => {
+            anyhow!("the variable exists, and was last set at index {index}; review it, and give --check-index {index}")
+        }
         None => anyhow!("the variable is not at that index; `orchctl var get` shows the one to give to --check-index"),
     }
 }

@@ -45,6 +45,12 @@ struct Update {
 }
 
 impl Wait {
+    /// As [`follow`](Self::follow), until the job runs. With `--detach` it reads nothing, and so needs no right to.
+    pub fn follow_id(&self, client: &Client, job: &str, eval: &str) -> Result<ExitCode> {
+        let read = || client.get(Route::new(["job", job])).context("the request is saved, but cannot be followed");
+        self.follow(client, if self.detach { Job::default() } else { read()? }, eval, Goal::Running)
+    }
+
     /// Follows `eval`, which the server made for `job`.
     pub fn follow(&self, client: &Client, job: Job, eval: &str, goal: Goal) -> Result<ExitCode> {
         self.see_through(client, Change { job, eval: eval.to_owned(), deployment: None, goal })

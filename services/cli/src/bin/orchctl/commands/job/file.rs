@@ -1,16 +1,16 @@
 //! Reads and checks the job file that a command names, and shows each finding at its line.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use orch_events::JobKey;
 use orch_jobspec::file::{self, Diagnostics, Document, MAX_FILE_BYTES, Options, Severity};
 use orch_jobspec::json::{self, Finding};
 use serde_json::Value;
 
+use crate::input::{self, name};
 use crate::output::{self, counted};
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct JobFile {
     #[arg(value_hint = clap::ValueHint::FilePath)]
     file: PathBuf,
     /// Set one of the file's variables. NOMAD_VAR_name does so too
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = input::pair)]
     var: Vec<(String, String)>,
     /// Set variables from a file
     #[arg(long, value_name = "FILE")]
@@ -41,10 +41,7 @@ pub struct Checked {
 impl JobFile {
     /// Reads every block that Nomad knows, whether or not orch can run it. It gives the job's source too.
     pub fn read(&self) -> Result<(Document, Value)> {
-        let var_file = |path: &PathBuf| {
-            let text = String::from_utf8(contents(path)?).with_context(|| format!("{} is not text", name(path)))?;
-            Ok((name(path), text))
-        };
+        let var_file = |path: &PathBuf| Ok((name(path), input::text(path, MAX_FILE_BYTES)?));
         let text_pair = |(key, value): (std::ffi::OsString, std::ffi::OsString)| {
             key.into_string().ok().zip(value.into_string().ok())
         };
@@ -54,7 +51,7 @@ impl JobFile {
             env_vars: std::env::vars_os().filter_map(text_pair).collect(),
             base_dir: Some(".".into()),
         };
-        let bytes = contents(&self.file)?;
+        let bytes = input::bytes(&self.file, MAX_FILE_BYTES)?;
         let document = file::read(&name(&self.file), &bytes, &options).map_err(|found| self.rejected(&found))?;
         show(&document.warnings);
         Ok((document, source(&String::from_utf8_lossy(&bytes), &options)))
@@ -108,23 +105,4 @@ fn show(found: &Diagnostics) {
     } else {
         output::notice(&found.to_string());
     }
-}
-
-fn name(path: &Path) -> String {
-    if path == "-" { "<stdin>".to_owned() } else { output::printable(&path.to_string_lossy()) }
-}
-
-fn contents(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut read = |source: &mut dyn Read| source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
-    let length =
-        if path == "-" { read(&mut io::stdin()) } else { File::open(path).and_then(|mut file| read(&mut file)) };
-    if length.with_context(|| format!("cannot read {}", name(path)))? > MAX_FILE_BYTES {
-        bail!("{} is over the limit of {} MiB", name(path), MAX_FILE_BYTES >> 20);
-    }
-    Ok(bytes)
-}
-
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }

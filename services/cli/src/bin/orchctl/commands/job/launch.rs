@@ -1,19 +1,17 @@
 //! The commands that launch a job's child: `job dispatch` and `job periodic force`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use orch_events::job::Payload;
 use serde_json::json;
 
 use crate::client::{Client, Route};
-use crate::monitor::{Goal, Wait, say};
-use crate::resolve;
+use crate::monitor::{Wait, say};
 use crate::shapes::{Accepted, Eval, Job};
+use crate::{input, resolve};
 
 #[derive(clap::Args)]
 pub struct Dispatch {
@@ -22,7 +20,7 @@ pub struct Dispatch {
     /// The file that holds the payload, or - for standard input
     payload: Option<PathBuf>,
     /// A meta key that the job takes, and its value. Repeat it for each
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = input::pair)]
     meta: Vec<(String, String)>,
     /// A request that repeats this launches nothing, and names the child of the first
     #[arg(long, value_name = "TOKEN")]
@@ -48,13 +46,10 @@ pub enum Periodic {
     },
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
-}
-
 impl Dispatch {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
-        let payload = self.payload.as_deref().map(read_payload).transpose()?;
+        let payload = self.payload.map(|file| input::bytes(&file, Payload::MAX_BYTES)).transpose();
+        let payload = payload.context("the payload cannot be used")?.map(|bytes| Payload(bytes.into()));
         let (client, Job { id, .. }) = resolve::parent(client, &self.job)?;
         let body = json!({
             "Payload": payload,
@@ -69,20 +64,8 @@ impl Dispatch {
         if eval.is_empty() {
             return Ok(ExitCode::SUCCESS);
         }
-        self.wait.follow(&client, client.get(Route::new(["job", &child]))?, &eval, Goal::Running)
+        self.wait.follow_id(&client, &child, &eval)
     }
-}
-
-fn read_payload(path: &Path) -> Result<Payload> {
-    let read = || {
-        let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut bytes = Vec::new();
-        source.take(Payload::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
-    };
-    let bytes = read().with_context(|| format!("cannot read the payload {}", path.display()))?;
-    let limit = Payload::MAX_BYTES;
-    ensure!(bytes.len() <= limit, "the payload is over the limit of {limit} bytes; pass a reference to the data");
-    Ok(Payload(bytes.into()))
 }
 
 impl Periodic {
@@ -90,8 +73,9 @@ impl Periodic {
         let Self::Force { job, wait } = self;
         let (client, Job { id, .. }) = resolve::parent(client, &job)?;
         let Accepted { eval, .. } = client.put(Route::new(["job", &id, "periodic", "force"]), &json!({}))?;
-        let Eval { job: child, .. } = client.get(Route::new(["evaluation", &eval]))?;
+        let Eval { job: child, .. } =
+            client.get(Route::new(["evaluation", &eval])).context("the job is launched, but cannot be followed")?;
         say(&format!("Launched Job ID: {child}"));
-        wait.follow(&client, client.get(Route::new(["job", &child]))?, &eval, Goal::Running)
+        wait.follow_id(&client, &child, &eval)
     }
 }

@@ -13,12 +13,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use file::JobFile;
+pub use plan::PLAN_ERROR;
 use serde_json::json;
 pub use status::list;
+use ureq::http::StatusCode;
 
 use super::deployment::{self, Promotion};
 use super::succeeded;
-use crate::client::{Client, Route, Target};
+use crate::client::{Client, Route, Target, has_status};
 use crate::monitor::{Goal, Wait, say};
 use crate::output::{self, Format};
 use crate::selection::Selection;
@@ -49,6 +51,7 @@ pub enum Command {
     /// Check that orch can run all that a job file asks for. It needs no server
     Validate(JobFile),
     /// List the jobs, or show one with its allocs and what it waits for
+    #[command(visible_alias = "list")]
     Status {
         /// Its ID, or the start of it
         #[arg(conflicts_with = Selection::GROUP)]
@@ -94,6 +97,7 @@ pub enum Command {
     Revert {
         /// Its ID, or the start of it
         job: String,
+        /// One that `job history` lists
         version: u64,
         #[command(flatten)]
         wait: Wait,
@@ -187,7 +191,7 @@ impl Command {
                 let (client, Job { id, .. }) = resolve::job(&target.client()?, &job)?;
                 let body = json!({"JobID": id, "EvalOptions": {"ForceReschedule": force_reschedule}});
                 let accepted: Accepted = client.put(Route::new(["job", &id, "evaluate"]), &body)?;
-                wait.follow(&client, client.get(Route::new(["job", &id]))?, &accepted.eval, Goal::Running)
+                wait.follow_id(&client, &id, &accepted.eval)
             }
         }
     }
@@ -206,7 +210,13 @@ fn run(target: &Target, file: &JobFile, check_index: Option<u64>, wait: &Wait) -
 
 /// Follows a request that has registered a job.
 fn follow_version(client: &Client, id: &str, accepted: &Accepted, wait: &Wait) -> Result<ExitCode> {
-    let job: Job = client.get(Route::new(["job", id]))?;
+    let job: Job = match client.get(Route::new(["job", id])) {
+        Err(error) if has_status(&error, StatusCode::FORBIDDEN) => {
+            say(&format!("Job {id:?} is registered."));
+            return wait.follow_id(client, id, &accepted.eval);
+        }
+        found => found?,
+    };
     say(&format!("Job {:?} is registered, at version {}.", job.id, job.version));
     if job.is_parent() {
         let summary: Summary = client.get(Route::new(["job", id, "summary"]))?;

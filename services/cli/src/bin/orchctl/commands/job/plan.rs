@@ -14,7 +14,7 @@ use crate::shapes::{Planned, Updates};
 use crate::views;
 
 /// As in Nomad, 1 means that allocs would start or stop, so an error needs a code of its own.
-const ERROR: u8 = 255;
+pub const PLAN_ERROR: u8 = 255;
 
 #[derive(clap::Args)]
 pub struct Plan {
@@ -29,7 +29,7 @@ impl Plan {
     pub fn run(&self, target: &Target) -> ExitCode {
         self.try_run(target).unwrap_or_else(|error| {
             output::notice(&format!("error: {error:#}"));
-            ERROR.into()
+            PLAN_ERROR.into()
         })
     }
 

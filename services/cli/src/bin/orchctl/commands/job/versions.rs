@@ -113,7 +113,7 @@ impl Scale {
             _ => bail!("job {id:?} has several groups; name one before the count"),
         };
         let count: u32 =
-            count.parse().with_context(|| format!("the count must be a whole number, and is {count:?}"))?;
+            count.parse().ok().with_context(|| format!("the count must be a whole number, and is {count:?}"))?;
         let body = json!({"Count": count, "Target": {"Group": group}, "Message": "scaled with orchctl"});
         follow_version(&client, &id, &client.put(Route::new(["job", &id, "scale"]), &body)?, &self.wait)
     }
