@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::process::Command;
 
-use orch_harness::{PATIENCE, Process, dig, free_port, nomad, traefik, until};
-use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, text};
+use orch_harness::{PATIENCE, Process, dig, free_port, traefik, until};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, text};
 use serde_json::{Value, json};
 
 const SECOND: u64 = 1_000_000_000;
@@ -132,12 +132,7 @@ fn orchctl_and_nomad_share_variables_and_services_across_a_compaction() {
     let refused = api.orchctl(&["var", "put", "app/db", "user=other"]).stderr;
     assert!(refused.contains("--check-index") && !refused.contains("a=b"), "{refused}");
 
-    let nomad = |args: &str| {
-        let mut command = Command::new(nomad());
-        Output::of(
-            command.env_clear().env("CHECKPOINT_DISABLE", "1").env("NOMAD_ADDR", api.url()).args(args.split(' ')),
-        )
-    };
+    let nomad = |line: &str| api.nomad(&Vec::from_iter(line.split(' ')));
     assert_eq!(
         nomad("var get -out=json app/db").json()["Items"],
         json!({"user": "a=b", "key": "two\nlines\n", "at": "@home"})

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use orch_tests::cluster::{Cluster, FOREVER, Job, Output};
 
-use super::{Stock, run};
+use super::run;
 
 #[test]
 fn python_nomad_registers_watches_and_stops_a_job() {
@@ -21,7 +21,7 @@ fn python_nomad_registers_watches_and_stops_a_job() {
 fn both_command_lines_filter_search_and_give_a_jobs_file_back() {
     let cluster = Cluster::with_nodes(1);
     let (api, file) = (cluster.api(), cluster.dir().join("job.hcl"));
-    let nomad = |args: &[&str]| Output::of(api.nomad_command().args(args)).ok();
+    let nomad = |args: &[&str]| api.nomad(args).ok();
     let alloc = run(&api, &Job::service("other", FOREVER));
     let source = "# kept as it is\nvariable \"team\" { default = \"none\" }\njob \"web\" {\n  meta {\n    team = var.team\n  }\n  \
                   group \"g\" {\n    count = 0\n    task \"t\" {\n      driver = \"raw_exec\"\n      \
@@ -41,6 +41,9 @@ fn both_command_lines_filter_search_and_give_a_jobs_file_back() {
     let listed = nomad(&["eval", "list", "-filter", "JobID == other"]);
     assert!(listed.contains("other") && !listed.contains("web"), "{listed}");
     assert!(api.orchctl(&["job", "status", "--per-page=1"]).stderr.contains("--page-token default.web"));
+    assert!(api.orchctl(&["eval", "list", "--per-page=1"]).ok().contains("web"));
+    assert!(api.orchctl(&["alloc", "list", "--filter", "JobID == other"]).ok().contains(&alloc[..8]));
+    assert!(api.orchctl(&["events", "tail", "--no-follow", "--node=n1"]).ok().contains(&alloc));
     assert!(nomad(&["status", &alloc[..8]]).contains("other.group[0]"));
     assert!(api.orchctl(&["search", &alloc[..5]]).ok().contains(&alloc));
     assert!(api.orchctl(&["search", "--fuzzy", "RU"]).ok().contains("default > web > g > t"));

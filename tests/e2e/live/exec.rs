@@ -9,7 +9,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use serde_json::json;
 
-use super::{Client, Stock, fed, noise, run};
+use super::{Client, fed, noise, run};
 
 /// What has to hold whatever the task's driver. It needs `sh`, `cat`, `sleep` and `stty`.
 pub fn check_streams_and_terminal(cluster: &Cluster, alloc: &str) {

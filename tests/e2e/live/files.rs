@@ -7,7 +7,7 @@ use std::process::Command;
 use orch_harness::until;
 use orch_tests::cluster::{Cluster, FOREVER, Job, Output, text};
 
-use super::{Client, Stock, noise, run};
+use super::{Client, noise, run};
 
 #[test]
 fn files_are_listed_read_and_followed_and_no_path_leads_out() {

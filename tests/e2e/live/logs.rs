@@ -6,7 +6,7 @@ use orch_harness::until;
 use orch_tests::cluster::{Cluster, FOREVER, Job, text};
 use serde_json::json;
 
-use super::{Client, Stock, noise, run};
+use super::{Client, noise, run};
 
 #[test]
 fn logs_read_back_byte_for_byte_across_rotation() {

@@ -64,16 +64,3 @@ pub fn fed<'a>(cluster: &Cluster, command: &'a mut Command, input: &[u8]) -> &'a
     fs::write(&file, input).expect("it is writable");
     command.stdin(file.reopen().expect("it is readable"))
 }
-
-pub trait Stock {
-    fn nomad_command(&self) -> Command;
-}
-
-impl Stock for Api {
-    fn nomad_command(&self) -> Command {
-        let mut command = Command::new(orch_harness::nomad());
-        command.env_clear().env("CHECKPOINT_DISABLE", "1").env("NOMAD_ADDR", self.url());
-        command.stdin(std::process::Stdio::null());
-        command
-    }
-}

@@ -8,6 +8,7 @@ use orch_tests::cluster::{Api, Cluster, Job, Output, Role, text};
 use serde_json::json;
 
 use super::WEB;
+use crate::live::Client;
 
 /// `orchd dev`, and a user with job files in the current folder.
 struct Shell {
@@ -147,8 +148,12 @@ fn allocs_are_shown_read_signalled_restarted_and_stopped() {
 
     logs_become("release 1\n");
     nomad.exits(0, &on("alloc status -verbose ALLOC"), &["Client Status = running", r#"Task "serve" is "running""#]);
+    let follower = Client::start(&cluster, nomad.api.nomad_command().args(["alloc", "logs", "-f", &alloc]));
+    ["release 1", "oops"].into_iter().for_each(|earlier| follower.wait_for(earlier));
     nomad.says(&on("alloc signal -s SIGHUP ALLOC"), &[]);
+    follower.wait_for("hup");
     logs_become("release 1\nhup\n");
+    nomad.says("status web", &["Status = running", &alloc[..8]]);
     nomad.says(&on("alloc logs -stderr ALLOC serve"), &["oops"]);
     assert_eq!(nomad.run(&on("alloc logs -tail -n 1 ALLOC")).ok(), "hup\n");
     nomad.says(&on("alloc restart ALLOC"), &[]);
@@ -188,12 +193,16 @@ fn what_fails_or_cannot_be_placed_is_shown_too() {
 
     nomad.write("vault.hcl", &WEB.replace("env {", "vault {}\nenv {"));
     nomad.exits(1, "job validate vault.hcl", &["vault"]);
+    nomad.write("stray.hcl", &WEB.replace("meta {", "namespace = \"none\"\nmeta {"));
+    nomad.exits(1, "job validate -namespace default stray.hcl", &["does not exist"]);
     nomad.exits(1, "job run vault.hcl", &["vault"]);
 }
 
 #[test]
 fn nodes_are_shown_labelled_and_drained() {
-    let cluster = dev();
+    let cluster = Cluster::without_nats();
+    let volume = format!("--host-volume=data={}:ro", cluster.markers().display());
+    let cluster = cluster.with(Role::Dev, "dev", &[&volume, "--host-network=near=127.0.0.1"]).ready();
     let nomad = Shell::at(&cluster);
     nomad.says("job run web.hcl", &[]);
     let node = text(&nomad.api.node("dev")["ID"])[..8].to_owned();
@@ -204,7 +213,7 @@ fn nodes_are_shown_labelled_and_drained() {
         &format!("node status -verbose {node}"),
         &["Allocated Resources", "50/100000 MHz", "kernel.name = linux"],
     );
-    nomad.exits(0, "node status -self", &["Name = dev"]);
+    nomad.exits(0, "node status -self -stats", &["Host Volumes = data", "Host Networks = near", "MountPoint"]);
     nomad.says("node meta apply rack=r1", &[]);
     nomad.says(&format!("node meta read -node-id {node}"), &["rack = r1"]);
 

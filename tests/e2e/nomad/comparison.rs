@@ -28,9 +28,16 @@ fn compare(path: &str, nomad: &Value, orch: &Value, found: &mut Vec<Difference>)
         (Value::Array(theirs), Value::Array(ours)) if theirs.len() == ours.len() => {
             theirs.iter().zip(ours).for_each(|(nomad, orch)| compare(path, nomad, orch, found));
         }
+        (Value::String(theirs), Value::String(ours))
+            if instance(theirs).is_some_and(|it| instance(ours) == Some(it)) => {}
         _ if nomad == orch || (varies(path, nomad) && varies(path, orch)) => {}
         _ => found.push(Difference { path: path.to_owned(), nomad: nomad.clone(), orch: orch.clone() }),
     }
+}
+
+/// The id of a service's instance, after its alloc's.
+fn instance(id: &str) -> Option<&str> {
+    id.strip_prefix("_nomad-task-")?.get(36..)
 }
 
 /// What Go's clients read as they read a missing field.

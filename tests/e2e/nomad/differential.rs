@@ -89,10 +89,10 @@ impl Both {
         self.ask("PUT", path, body)
     }
 
-    /// Wants both to refuse it. Where their statuses differ, the manual needs a row for `case`.
+    /// Wants orch to refuse it. Where their statuses differ, the manual needs a row for `case`.
     fn refuse(&mut self, case: &str, method: &str, path: &str, body: Value) {
         let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
-        assert!(nomad.status >= 400 && orch.status >= 400, "{case}: {nomad:?}\n{orch:?}");
+        assert!(orch.status >= 400, "{case}: {nomad:?}\n{orch:?}");
         let row = format!("| {case} | {} | {} |", nomad.status, orch.status);
         if nomad.status != orch.status && !self.manual.contains(&row) {
             eprintln!("{row}");
@@ -137,11 +137,9 @@ fn orch_answers_as_nomad_does_but_for_what_the_manual_lists() {
     let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/from-nomad.md")).unwrap();
     let mut both = Both { sides, manual, unlisted: BTreeSet::new() };
 
-    for act in
-        [an_empty_cluster, scopes, a_first_run, refusals, an_update, batch_jobs, parents, a_move, a_stop, a_drain]
-    {
-        act(&mut both);
-    }
+    let early = [an_empty_cluster, scopes, a_first_run, services, files, variables, searches, refusals];
+    let late = [an_update, batch_jobs, parents, a_move, a_stop, a_drain];
+    early.into_iter().chain(late).for_each(|act| act(&mut both));
     assert!(both.unlisted.is_empty(), "mend the differences above, or list them in docs/from-nomad.md");
 }
 
@@ -167,7 +165,8 @@ fn a_first_run(both: &mut Both) {
     let job = both.web("");
     both.put("validate/job", json!({"Job": job}));
     both.put("job/web/plan", json!({"Job": job}));
-    both.put("jobs", json!({"Job": job, "EnforceIndex": true, "JobModifyIndex": 0}));
+    let source = json!({"Source": WEB, "Format": "hcl2", "VariableFlags": {"release": "1"}});
+    both.put("jobs", json!({"Job": job, "Submission": source, "EnforceIndex": true, "JobModifyIndex": 0}));
     both.wait_for_rollout(0);
     both.name("$alloc", "allocations", "JobVersion", 0);
     both.name("$eval", "evaluations", "TriggeredBy", "job-register");
@@ -181,7 +180,61 @@ fn a_first_run(both: &mut Both) {
     both.get(&["evaluation/$eval", "evaluation/$eval/allocations", "node/$node/allocations"]);
     both.get(&["deployments", "job/web/deployment", "deployment/$deployment", "deployment/allocations/$deployment"]);
     both.get(&["jobs?filter=Type%20==%20%22batch%22", "allocations?filter=TaskGroup%20==%20app"]);
+    both.get(&["job/web/submission?version=0", "job/web/actions", "client/allocation/$alloc/checks"]);
     both.put("job/web/evaluate", json!({"JobID": "web"}));
+}
+
+fn services(both: &mut Both) {
+    both.wait("service/web", "/0/ServiceName", "web");
+    both.get(&["services", "service/web", "service/none", "service/web?filter=Tags%20contains%20back"]);
+    both.get(&["service/web?choose=1%7Ckey", "job/web/services", "allocation/$alloc/services"]);
+}
+
+fn files(both: &mut Both) {
+    let at = |route: &str, query: &str| format!("client/fs/{route}/$alloc?{query}");
+    both.wait(&at("stat", "path=alloc/logs/serve.stdout.0"), "/Size", "release 1\n".len());
+    for (route, query) in [
+        ("ls", "path=serve/local"),
+        ("stat", "path=serve/local/index"),
+        ("cat", "path=serve/local/index"),
+        ("readat", "path=serve/local/index&offset=1&limit=2"),
+        ("logs", "task=serve&type=stdout"),
+        ("logs", "task=serve&type=stdout&plain=true&origin=end&offset=2"),
+    ] {
+        both.get(&[&at(route, query)]);
+    }
+    for (case, route, query) in [
+        ("Listing a missing folder", "ls", "path=none"),
+        ("Reading a missing file", "cat", "path=none"),
+        ("Listing a task's secrets", "ls", "path=serve/secrets"),
+        ("A path that leaves the alloc", "ls", "path=../.."),
+        ("The logs of an unknown task", "logs", "task=none&type=stdout"),
+    ] {
+        both.refuse(case, "GET", &at(route, query), Value::Null);
+    }
+    both.refuse("Restarting an unknown task", "PUT", "client/allocation/$alloc/restart", json!({"TaskName": "none"}));
+}
+
+fn variables(both: &mut Both) {
+    let items = json!({"Items": {"user": "shop"}});
+    for path in ["var/app/db?cas=0", "var/app/gone"] {
+        both.put(path, items.clone());
+    }
+    both.refuse("Creating a variable again", "PUT", "var/app/db?cas=0", items.clone());
+    both.refuse("An invalid path", "PUT", "var/a.b", items);
+    both.refuse("A variable with no items", "PUT", "var/app/empty", json!({}));
+    both.get(&["var/app/db", "vars", "vars?prefix=app/d", "vars?per_page=1"]);
+    both.ask("DELETE", "var/app/gone", Value::Null);
+    both.refuse("A deleted variable", "GET", "var/app/gone", Value::Null);
+}
+
+fn searches(both: &mut Both) {
+    for (text, context) in [("we", "jobs"), ("web", "all"), ("serv", "jobs"), ("app", "all")] {
+        both.put("search", json!({"Prefix": text, "Context": context}));
+        both.put("search/fuzzy", json!({"Text": text, "Context": context}));
+    }
+    both.refuse("An unknown context of a search", "PUT", "search", json!({"Prefix": "we", "Context": "none"}));
+    both.refuse("A fuzzy search for one letter", "PUT", "search/fuzzy", json!({"Text": "w", "Context": "all"}));
 }
 
 fn refusals(both: &mut Both) {
@@ -209,6 +262,11 @@ fn refusals(both: &mut Both) {
         ("An invalid job", "jobs", with("Priority", 1_000.into())),
         ("A job that changes its type", "jobs", with("Type", "batch".into())),
         ("A job in an unknown namespace", "jobs", with("Namespace", "none".into())),
+        (
+            "A job that names another namespace than its request",
+            "job/web/plan?namespace=default",
+            with("Namespace", "none".into()),
+        ),
         ("A job that is not at the enforced index", "jobs", stale),
         ("A job file that cannot be read", "jobs/parse", json!({"JobHCL": "job {"})),
         ("Reverting to an unknown version", "job/web/revert", json!({"JobID": "web", "JobVersion": 9})),
