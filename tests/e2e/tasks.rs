@@ -101,3 +101,12 @@ fn the_urgent_example_takes_the_room_of_another_job_and_is_pinned_to_its_core() 
         "{said}"
     );
 }
+
+#[test]
+fn a_template_finds_an_interface_of_its_host_by_its_network() {
+    let cluster = Cluster::with_nodes(1);
+    let data = r#"{{ sockaddr `GetAllInterfaces | include "network" "127.0.0.0/8" | attr "name"` }}"#;
+    let templates = json!([{"EmbeddedTmpl": data, "DestPath": "local/name"}]);
+    cluster.api().run(&Job::batch("asker", "cat local/name > $MARKERS/name").set_in_tasks("Templates", templates));
+    assert_eq!(cluster.wait_for_marker("name", 1), ["lo"]);
+}

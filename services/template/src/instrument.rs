@@ -6,7 +6,7 @@ use gotmpl::parse::ActionNode;
 use gotmpl::parse::{BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeNode, Pos, SmolStr};
 
 use crate::Fault;
-use crate::functions::{self, hooks};
+use crate::functions::{self, hooks, sockaddr};
 
 /// The engine's own functions, whose cost does not grow with their arguments.
 const CHEAP: [&str; 5] = ["and", "or", "not", "len", "index"];
@@ -70,6 +70,7 @@ impl Weaver {
 
     fn pipe(&mut self, pipe: &mut PipeNode) -> Result<(), Fault> {
         for mut next in std::mem::take(&mut pipe.commands) {
+            check_sockaddr(&next)?;
             for (place, arg) in next.args.iter_mut().enumerate() {
                 self.term(arg, place == 0)?;
             }
@@ -127,6 +128,17 @@ fn check_function(name: &str, pos: Pos) -> Result<(), Fault> {
         return Ok(());
     }
     Err(Fault { line: pos.line, message: functions::why_not(name) })
+}
+
+/// Only a pipeline that is written out can be checked ahead.
+fn check_sockaddr(command: &CommandNode) -> Result<(), Fault> {
+    match &command.args[..] {
+        [Expr::Identifier(pos, name), Expr::String(_, source)] if name == sockaddr::NAME => {
+            let fault = |reason| Fault { line: pos.line, message: format!("{name}: {reason}") };
+            sockaddr::Pipeline::parse(source).map(drop).map_err(fault)
+        }
+        _ => Ok(()),
+    }
 }
 
 fn take(term: &mut Expr) -> Expr {

@@ -15,6 +15,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use orch_events::Timestamp;
@@ -34,6 +35,8 @@ pub enum Need {
     Cluster(Query),
     /// A path from the task's folder.
     File(String),
+    /// Those of the task's host.
+    Addresses,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,8 +44,21 @@ pub enum Fact {
     Answer(Box<Answer>),
     /// `None` while there is no such file.
     File(Option<String>),
+    Addresses(Vec<Address>),
     /// It may not or cannot be read, for this reason.
     Refused(String),
+}
+
+/// An address of one of a host's interfaces.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Address {
+    pub interface: String,
+    pub ip: IpAddr,
+    /// The bits that name its network.
+    pub prefix: u32,
+    pub is_up: bool,
+    /// Whether the default route leaves by its interface.
+    pub is_default: bool,
 }
 
 pub type Facts = BTreeMap<Need, Arc<Fact>>;
@@ -91,6 +107,7 @@ impl fmt::Display for Need {
             Self::Cluster(Query::Tree { prefix }) => write!(f, "keys under {prefix:?}"),
             Self::Cluster(Query::Nodes) => f.write_str("the list of nodes"),
             Self::File(path) => write!(f, "file {path:?}"),
+            Self::Addresses => f.write_str("the host's addresses"),
         }
     }
 }

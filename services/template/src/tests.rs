@@ -132,6 +132,7 @@ fn one_pass_finds_all_that_is_missing() {
 fn a_fault_has_its_line_and_no_value() {
     assert_eq!(fault("a\n{{ if false }}\n{{ nope }}{{ end }}"), r#"line 3: unknown function "nope""#);
     assert!(fault(r#"{{ with secret "a" }}{{ end }}"#).ends_with("it needs Vault"));
+    assert!(fault("{{ sockaddr `GetAllInterfaces | sort \"size\" | attr \"name\"` }}").contains("only the filters"));
     assert_eq!(fault("{{ if 1 }}{{ $a := 1 }}{{ end }}{{ $a }}"), "line 1: the variable $a is not defined");
     assert_eq!(fault("\n{{ key `name` | parseInt }}"), "line 2: parseInt: the text is no such number");
     assert_eq!(fault("{{ range service `web` }}{{ .Prot }}{{ end }}"), "line 1: there is no field Prot");

@@ -19,12 +19,15 @@ use super::desk::{Desk, Step};
 use super::{Furnisher, Record, Site, Worker};
 use crate::core::{Progress, StartFailure, brief, jittered};
 use crate::host::confined::{Attributes, Confined};
+use crate::host::network;
 
 /// Findings that wait to be taken in. Their watches wait when there are more.
 const FINDING_QUEUE: usize = 64;
 /// The least time between two answers on one thing, and between two looks at a file.
 const ANSWER_PAUSE: Duration = Duration::from_millis(200);
 const FILE_PAUSE: Duration = Duration::from_secs(2);
+/// A look at the host's addresses starts programs, and they seldom change.
+const ADDRESS_PAUSE: Duration = Duration::from_secs(60);
 /// The pause after a question that got no answer, and after one that was refused.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
@@ -104,6 +107,7 @@ impl Worker {
             match &watch.need {
                 Need::Cluster(query) => watch.follow_cluster(query).await,
                 Need::File(path) => watch.follow_file(path).await,
+                Need::Addresses => watch.follow_addresses().await,
             }
         }));
         ended.drop_guard()
@@ -153,6 +157,16 @@ impl Watch {
             let fact = content.map_or_else(|failure| Fact::Refused(failure.to_string()), Fact::File);
             let _ = self.found.send((self.need.clone(), Ok(fact))).await;
             sleep(FILE_PAUSE).await;
+        }
+    }
+
+    async fn follow_addresses(&self) {
+        loop {
+            let listed = self.shared.pool.run(network::host_addresses).await;
+            let pause = if listed.is_ok() { ADDRESS_PAUSE } else { RETRY_PAUSE };
+            let finding = listed.map(Fact::Addresses).map_err(|error| error.to_string());
+            let _ = self.found.send((self.need.clone(), finding)).await;
+            sleep(pause).await;
         }
     }
 }

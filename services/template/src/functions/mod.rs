@@ -7,6 +7,7 @@ mod collections;
 mod formats;
 pub mod hooks;
 mod numbers;
+pub mod sockaddr;
 mod strings;
 mod time;
 mod toml;
@@ -25,11 +26,10 @@ type Outcome = Result<Value, String>;
 const ANY: usize = usize::MAX;
 
 /// consul-template's functions that orch lacks, by the reason.
-const LEFT_OUT: [(&str, &str); 5] = [
+const LEFT_OUT: [(&str, &str); 4] = [
     ("secret secrets pkiCert", "it needs Vault"),
     ("connect caRoots caLeaf peerings partitions exportedServices importedServices", "it needs Consul Connect"),
     ("plugin writeToFile", "it would reach outside the alloc"),
-    ("sockaddr", "use env with attr.unique.network.ip-address, or NOMAD_IP_ and a port's label"),
     ("spew_dump spew_sdump spew_printf spew_sprintf", "use toJSONPretty"),
 ];
 
@@ -49,6 +49,7 @@ pub fn public() -> impl Iterator<Item = &'static Function> {
         collections::FUNCTIONS,
         formats::FUNCTIONS,
         numbers::FUNCTIONS,
+        sockaddr::FUNCTIONS,
         strings::FUNCTIONS,
         time::FUNCTIONS,
     ];

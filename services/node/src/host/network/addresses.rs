@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 use std::{fmt, io};
 
+use orch_template::Address;
 use serde_json::Value;
 
 use super::tool;
@@ -99,6 +100,25 @@ impl HostNetwork {
         };
         found.map(|(_, address)| address.into())
     }
+}
+
+/// Every address of every interface, for templates.
+pub fn host_addresses() -> io::Result<Vec<Address>> {
+    let (links, routes) = (tool::listed("address")?, tool::listed("route")?);
+    let default = routes.iter().find(|route| route["dst"] == "default").map(|route| &route["dev"]);
+    let read = |link: &Value, address: &Value| {
+        Some(Address {
+            interface: link["ifname"].as_str()?.to_owned(),
+            ip: address["local"].as_str()?.parse().ok()?,
+            prefix: address["prefixlen"].as_u64()?.try_into().ok()?,
+            is_up: link["flags"].as_array()?.iter().any(|flag| flag == "UP"),
+            is_default: default == Some(&link["ifname"]),
+        })
+    };
+    let of_link = |link: &Value| -> Vec<Address> {
+        link["addr_info"].as_array().into_iter().flatten().filter_map(|address| read(link, address)).collect()
+    };
+    Ok(links.iter().flat_map(of_link).collect())
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ use orch_events::{AllocId, Name, NodeId};
 use rustix::mount::UnmountFlags;
 use rustix::thread::{CapabilitySet, LinkNameSpaceType};
 
-pub use self::addresses::{HostNetwork, Subnet};
+pub use self::addresses::{HostNetwork, Subnet, host_addresses};
 pub use self::link::INTERFACE;
 use self::link::Link;
 use super::folders::{allow, ids, make, read_mark};
