@@ -18,7 +18,7 @@ pub(super) fn job(block: Block, budget: &Budget, warnings: &mut Vec<Fault>) -> R
     let mut decoder = Decoder { budget, faults: Vec::new(), warnings };
     let span = block.span;
     let mut job = decoder.block("job", block, &JOB);
-    let inherited = inherit_vault(&mut job, budget).at(span);
+    let inherited = ["Vault", "Secrets"].iter().try_for_each(|key| hand_down(&mut job, key, budget)).at(span);
     decoder.report(inherited);
     if decoder.faults.is_empty() {
         return Ok((Json::Object(job.object), job.spans));
@@ -161,7 +161,7 @@ impl Decoder<'_> {
     fn place(&mut self, parent: &mut Shaped, field: &Field, child: Shaped) -> Result<(), Fault> {
         let span = child.span();
         match field.kind {
-            Kind::Blocks(_) => self.push(parent, field.json, child),
+            Kind::Blocks(_) | Kind::InheritedBlocks(_) => self.push(parent, field.json, child),
             Kind::LoneTasks => {
                 let mut group = Shaped::new(group_defaults(), span);
                 group.set("Name", child.object["Name"].clone(), span);
@@ -308,17 +308,23 @@ fn string_map(field: &Field, block: Block) -> Result<Shaped, Fault> {
     Ok(shaped)
 }
 
-/// In JSON only tasks have `Vault`. One without a block of its own takes its group's, or else the job's.
-fn inherit_vault(Shaped { object: job, spans }: &mut Shaped, budget: &Budget) -> Result<(), String> {
-    let take = |object: &mut Object, span: Option<&Span>| Some((object.remove("Vault")?, *span?));
-    let of_job = take(job, spans.get("/Vault"));
+/// In JSON only tasks have `key`. A list grows by the group's and the job's. A task without a single block of its own
+/// takes its group's, or else the job's.
+fn hand_down(Shaped { object: job, spans }: &mut Shaped, key: &str, budget: &Budget) -> Result<(), String> {
+    let take = |object: &mut Object, span: Option<&Span>| Some((object.remove(key)?, *span?));
+    let of_job = take(job, spans.get(&pointer(key)));
     for (g, group) in objects(job, "TaskGroups") {
-        let of_group = take(group, spans.get(&format!("/TaskGroups/{g}/Vault")));
-        let Some((vault, span)) = of_group.as_ref().or(of_job.as_ref()) else { continue };
-        for (t, task) in objects(group, "Tasks").filter(|(_, task)| task["Vault"].is_null()) {
-            budget.spend_on(&vault.clone().into())?;
-            task["Vault"] = vault.clone();
-            spans.insert(format!("/TaskGroups/{g}/Tasks/{t}/Vault"), *span);
+        let of_group = take(group, spans.get(&format!("/TaskGroups/{g}/{key}")));
+        for (t, task) in objects(group, "Tasks") {
+            for (inherited, span) in of_group.iter().chain(&of_job) {
+                budget.spend_on(&inherited.clone().into())?;
+                match (&mut task[key], inherited) {
+                    (Json::Array(own), Json::Array(more)) => own.extend_from_slice(more),
+                    (unset @ Json::Null, _) => *unset = inherited.clone(),
+                    _ => {}
+                }
+                spans.entry(format!("/TaskGroups/{g}/Tasks/{t}/{key}")).or_insert(*span);
+            }
         }
     }
     Ok(())

@@ -102,10 +102,10 @@ impl<'a> Cursor<'a> {
         self.note(&self.report.errors, key, &message, Some(help.into()));
     }
 
-    /// Reports an error at a JSON pointer that goes on from this object.
-    pub fn error_below(&self, path: &str, message: impl Display) {
+    /// The place at a JSON pointer that goes on from this object, to report findings at.
+    pub fn below(&self, path: &str) -> Self {
         let (pointer, place) = (format!("{}{path}", self.pointer), self.place.clone());
-        Self { fields: None, pointer, place, asked: Vec::new(), report: self.report }.error("", message);
+        Self { fields: None, pointer, place, asked: Vec::new(), report: self.report }
     }
 
     pub fn warn(&self, key: &str, message: impl Display) {
@@ -128,7 +128,13 @@ impl<'a> Cursor<'a> {
         self.take(key).is_some_and(|value| !is_zero(value))
     }
 
-    fn typed<T>(&mut self, key: &'static str, wanted: &str, cast: impl FnOnce(&'a Value) -> Option<T>) -> Option<T> {
+    /// Takes `key` as what `cast` makes of it. `wanted` says what that is.
+    pub fn typed<T>(
+        &mut self,
+        key: &'static str,
+        wanted: &str,
+        cast: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Option<T> {
         let value = self.take(key)?;
         let result = cast(value);
         if result.is_none() {
@@ -147,11 +153,16 @@ impl<'a> Cursor<'a> {
         self.typed(key, "text without a NUL character", cast).filter(|text| !text.is_empty())
     }
 
-    /// Text that must be given. Without it, the answer is empty.
-    pub fn required_text(&mut self, key: &'static str, owner: &str) -> &'a str {
+    /// Reports `key` if it is absent or empty.
+    pub fn require(&self, key: &str, owner: &str) {
         if self.peek(key).is_none_or(|value| value == "") {
             self.error(key, format!("{owner} has no {}", file_name(key)));
         }
+    }
+
+    /// Text that must be given. Without it, the answer is empty.
+    pub fn required_text(&mut self, key: &'static str, owner: &str) -> &'a str {
+        self.require(key, owner);
         self.text(key).unwrap_or_default()
     }
 
@@ -244,25 +255,6 @@ impl<'a> Cursor<'a> {
         items.iter().take(most).map(|(name, item)| self.enter(item, pointer(name), |it| read(name, it))).collect()
     }
 
-    /// A block in a driver's config, which comes as an object or as a list of one.
-    pub fn config_block<T>(&mut self, key: &'static str, read: impl FnMut(&mut Self) -> T) -> Option<T> {
-        if self.peek(key).is_some_and(Value::is_array) {
-            self.blocks(key, 1, read).pop()
-        } else {
-            self.optional_block(key, read)
-        }
-    }
-
-    /// A map of texts in a driver's config, which comes as an object or as a list of them.
-    pub fn config_map(&mut self, key: &'static str) -> Labels {
-        let cast = |value: &Value| {
-            let parts = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            let parts = parts.iter().map(Value::as_object).collect::<Option<Vec<_>>>()?;
-            parts.into_iter().flatten().map(|(name, value)| Some((name.into(), scalar_text(value)?))).collect()
-        };
-        self.typed(key, "a map of texts without NUL characters", cast).unwrap_or_default()
-    }
-
     fn refuse_unread(&self) {
         for (name, value) in self.fields.into_iter().flatten() {
             match self.asked.iter().find(|key| key.eq_ignore_ascii_case(name)) {
@@ -290,7 +282,7 @@ pub fn is_zero(value: &Value) -> bool {
     }
 }
 
-fn scalar_text(value: &Value) -> Option<String> {
+pub fn scalar_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => (!text.contains('\0')).then(|| text.clone()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),

@@ -8,6 +8,7 @@ use orch_events::job::{
 };
 use serde_json::{Value, json};
 
+use super::config::{amount, block, blocks, map, required_text, switch, text};
 use super::cursor::{Cursor, quote};
 use super::driver::capabilities;
 use super::{limits, unsupported};
@@ -25,10 +26,10 @@ pub fn read(config: &mut Cursor) -> Docker {
         config.warn("container_exists_attempts", message);
     }
     let docker = Docker {
-        image: config.required_text("image", "config").to_owned(),
+        image: required_text(config, "image", "config"),
         image_pull_timeout: pull_timeout(config),
         force_pull: switch(config, "force_pull"),
-        auth: config.config_block("auth", auth).filter(|auth| *auth != RegistryAuth::default()),
+        auth: Some(block(config, "auth", auth)).filter(|auth| *auth != RegistryAuth::default()),
         auth_soft_fail: switch(config, "auth_soft_fail"),
         load: text(config, "load"),
         entrypoint: config.texts("entrypoint"),
@@ -36,12 +37,12 @@ pub fn read(config: &mut Cursor) -> Docker {
         args: config.texts("args"),
         work_dir: text(config, "work_dir"),
         hostname: text(config, "hostname"),
-        labels: config.config_map("labels"),
+        labels: map(config, "labels"),
         init: switch(config, "init"),
         interactive: switch(config, "interactive"),
         tty: switch(config, "tty"),
         healthchecks: block(config, "healthchecks", |it| Healthchecks { disable: switch(it, "disable") }),
-        logging: config.config_block("logging", logging).filter(|logging| *logging != Logging::default()),
+        logging: Some(block(config, "logging", logging)).filter(|logging| *logging != Logging::default()),
         network_mode: text(config, "network_mode"),
         network_aliases: config.texts("network_aliases"),
         ipv4_address: text(config, "ipv4_address"),
@@ -52,27 +53,27 @@ pub fn read(config: &mut Cursor) -> Docker {
         dns_options: config.texts("dns_options"),
         extra_hosts: config.texts("extra_hosts"),
         ports: config.texts("ports"),
-        port_map: config.config_map("port_map"),
+        port_map: map(config, "port_map"),
         volumes: config.texts("volumes"),
         volume_driver: text(config, "volume_driver"),
-        mount: ["mount", "mounts"].into_iter().flat_map(|key| config.blocks(key, limits::MOUNTS, mount)).collect(),
+        mount: ["mount", "mounts"].into_iter().flat_map(|key| blocks(config, key, limits::MOUNTS, mount)).collect(),
         readonly_rootfs: switch(config, "readonly_rootfs"),
-        storage_opt: config.config_map("storage_opt"),
+        storage_opt: map(config, "storage_opt"),
         memory_hard_limit: amount(config, "memory_hard_limit", limits::RESOURCE),
         cpu_hard_limit: switch(config, "cpu_hard_limit"),
         cpu_cfs_period: amount(config, "cpu_cfs_period", 1_000_000),
         cpuset_cpus: text(config, "cpuset_cpus"),
         pids_limit: amount(config, "pids_limit", limits::RESOURCE),
         shm_size: amount(config, "shm_size", BYTES),
-        oom_score_adj: config.number("oom_score_adj", 0..=1000).unwrap_or(0),
-        ulimit: config.config_map("ulimit"),
-        sysctl: config.config_map("sysctl"),
+        oom_score_adj: amount(config, "oom_score_adj", limits::OOM_SCORE),
+        ulimit: map(config, "ulimit"),
+        sysctl: map(config, "sysctl"),
         privileged: switch(config, "privileged"),
         cap_add: capabilities(config, "cap_add"),
         cap_drop: capabilities(config, "cap_drop"),
         group_add: config.texts("group_add"),
         security_opt: config.texts("security_opt"),
-        devices: config.blocks("devices", limits::MOUNTS, device),
+        devices: blocks(config, "devices", limits::MOUNTS, device),
         runtime: text(config, "runtime"),
         pid_mode: text(config, "pid_mode"),
         ipc_mode: text(config, "ipc_mode"),
@@ -103,30 +104,6 @@ fn check(config: &Cursor, docker: &Docker) {
     }
 }
 
-fn text(config: &mut Cursor, key: &'static str) -> String {
-    config.text(key).unwrap_or_default().to_owned()
-}
-
-/// HCL takes `"true"` for true.
-fn switch(config: &mut Cursor, key: &'static str) -> bool {
-    match config.peek(key).and_then(Value::as_str).and_then(|text| text.parse().ok()) {
-        Some(value) => config.take(key).is_some() && value,
-        None => config.flag(key).unwrap_or(false),
-    }
-}
-
-/// HCL takes `"64"` for 64.
-fn amount(config: &mut Cursor, key: &'static str, most: u64) -> u64 {
-    match config.peek(key).and_then(Value::as_str).and_then(|text| text.parse().ok()).filter(|&it| it <= most) {
-        Some(value) => config.take(key).map_or(0, |_| value),
-        None => config.number(key, 0..=most).unwrap_or(0),
-    }
-}
-
-fn block<T: Default>(config: &mut Cursor, key: &'static str, read: impl FnMut(&mut Cursor) -> T) -> T {
-    config.config_block(key, read).unwrap_or_default()
-}
-
 fn pull_timeout(config: &mut Cursor) -> Option<Duration> {
     const KEY: &str = "image_pull_timeout";
     let nanos = duration::parse(config.text(KEY)?).map_err(|message| config.error(KEY, message)).ok()?;
@@ -137,39 +114,39 @@ fn pull_timeout(config: &mut Cursor) -> Option<Duration> {
     timeout
 }
 
-fn auth(block: &mut Cursor) -> RegistryAuth {
+fn auth(it: &mut Cursor) -> RegistryAuth {
     RegistryAuth {
-        username: text(block, "username"),
-        password: Some(text(block, "password")).filter(|text| !text.is_empty()).map(Into::into),
-        email: text(block, "email"),
-        server_address: text(block, "server_address"),
+        username: text(it, "username"),
+        password: Some(text(it, "password")).filter(|text| !text.is_empty()).map(Into::into),
+        email: text(it, "email"),
+        server_address: text(it, "server_address"),
     }
 }
 
-fn logging(block: &mut Cursor) -> Logging {
-    let (kind, driver) = (text(block, "type"), text(block, "driver"));
+fn logging(it: &mut Cursor) -> Logging {
+    let (kind, driver) = (text(it, "type"), text(it, "driver"));
     if !kind.is_empty() && !driver.is_empty() && kind != driver {
-        block.error("driver", "type and driver mean the same in logging; give one of them");
+        it.error("driver", "type and driver mean the same in logging; give one of them");
     }
-    Logging { driver: if kind.is_empty() { driver } else { kind }, config: block.config_map("config") }
+    Logging { driver: if kind.is_empty() { driver } else { kind }, config: map(it, "config") }
 }
 
 fn mount(it: &mut Cursor) -> Mount {
-    let driver = |it: &mut Cursor| VolumeDriver { name: text(it, "name"), options: it.config_map("options") };
+    let driver = |it: &mut Cursor| VolumeDriver { name: text(it, "name"), options: map(it, "options") };
     let mount = Mount {
         r#type: it.choice("type", &MOUNT_KINDS).unwrap_or_default(),
         source: text(it, "source"),
-        target: it.required_text("target", "a mount").to_owned(),
+        target: required_text(it, "target", "a mount"),
         readonly: switch(it, "readonly"),
         bind_options: block(it, "bind_options", |it| BindOptions { propagation: text(it, "propagation") }),
         volume_options: block(it, "volume_options", |it| VolumeOptions {
             no_copy: switch(it, "no_copy"),
-            labels: it.config_map("labels"),
+            labels: map(it, "labels"),
             driver_config: block(it, "driver_config", driver),
         }),
         tmpfs_options: block(it, "tmpfs_options", |it| TmpfsOptions {
             size: amount(it, "size", BYTES),
-            mode: it.number("mode", 0..=0o7777).unwrap_or(0),
+            mode: amount(it, "mode", 0o7777),
         }),
     };
     for (key, kind, given) in [
@@ -189,14 +166,14 @@ fn mount(it: &mut Cursor) -> Mount {
     mount
 }
 
-fn device(block: &mut Cursor) -> Device {
+fn device(it: &mut Cursor) -> Device {
     let device = Device {
-        host_path: block.required_text("host_path", "a device").to_owned(),
-        container_path: text(block, "container_path"),
-        cgroup_permissions: text(block, "cgroup_permissions"),
+        host_path: required_text(it, "host_path", "a device"),
+        container_path: text(it, "container_path"),
+        cgroup_permissions: text(it, "cgroup_permissions"),
     };
     if !device.cgroup_permissions.chars().all(|letter| "rwm".contains(letter)) {
-        block.error("cgroup_permissions", "cgroup_permissions may hold only r, w and m");
+        it.error("cgroup_permissions", "cgroup_permissions may hold only r, w and m");
     }
     device
 }

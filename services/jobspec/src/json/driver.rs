@@ -2,8 +2,9 @@
 
 use orch_events::job::{Docker, Driver, Exec, Group, RawExec, capability};
 
+use super::config::{amount, required_text};
 use super::cursor::{Cursor, quote, suggest};
-use super::{docker, unsupported};
+use super::{docker, limits, unsupported};
 
 const SUPPORTED: [&str; 3] = [Docker::NAME, Exec::NAME, RawExec::NAME];
 
@@ -21,18 +22,19 @@ pub fn read(task: &mut Cursor) -> Driver {
             task.error_with_help("Driver", format!("orch has no driver {}", quote(name)), suggest(name, &SUPPORTED))
         }
     }
-    // The job is refused already, and only the driver could judge its config.
+    // The job is refused already, and only the driver could judge its config. A container stands in, since it
+    // suits every mount and network, and so draws no findings that are untrue of the real driver.
     task.take("Config");
-    Driver::RawExec(RawExec::default())
+    Driver::Docker(Box::default())
 }
 
 fn raw_exec(config: &mut Cursor) -> RawExec {
     unsupported::refuse(config, unsupported::RAW_EXEC);
     RawExec {
-        command: config.required_text("command", "config").to_owned(),
+        command: required_text(config, "command", "config"),
         args: config.texts("args"),
         work_dir: work_dir(config),
-        oom_score_adj: config.number("oom_score_adj", 0..=1000).unwrap_or(0),
+        oom_score_adj: amount(config, "oom_score_adj", limits::OOM_SCORE),
         denied_envvars: config.texts("denied_envvars"),
     }
 }
@@ -40,7 +42,7 @@ fn raw_exec(config: &mut Cursor) -> RawExec {
 fn exec(config: &mut Cursor) -> Exec {
     const IS_HOSTS: [(&str, bool); 2] = [("private", false), ("host", true)];
     Exec {
-        command: config.required_text("command", "config").to_owned(),
+        command: required_text(config, "command", "config"),
         args: config.texts("args"),
         work_dir: work_dir(config),
         host_pid: config.choice("pid_mode", &IS_HOSTS).unwrap_or(false),
@@ -71,14 +73,16 @@ pub fn capabilities(config: &mut Cursor, key: &'static str) -> Vec<String> {
 
 /// Checks that containers publish only ports that their group has.
 pub fn check_ports(cursor: &Cursor, group: &Group) {
-    for task in &group.tasks {
+    for (at, task) in group.tasks.iter().enumerate() {
         let Driver::Docker(docker) = &task.driver else { continue };
-        let labels = docker.ports.iter().map(String::as_str).chain(docker.port_map.keys().map(|label| label.as_str()));
+        let mapped = docker.port_map.keys().map(|label| ("port_map", label.as_str()));
+        let labels = docker.ports.iter().map(|label| ("ports", label.as_str())).chain(mapped);
         let own = || group.ports.iter().filter(|port| port.task.as_ref().is_none_or(|owner| *owner == task.name));
-        for label in labels.filter(|label| !label.contains("${") && own().all(|port| port.label != *label)) {
+        for (key, label) in labels.filter(|(_, it)| !it.contains("${") && own().all(|port| port.label != *it)) {
             let message =
                 format!("task {} publishes the port {}, which the group lacks", quote(&task.name), quote(label));
-            cursor.error_with_help("Tasks", message, "add it to the group's network block");
+            let place = cursor.below(&format!("/Tasks/{at}/Config/{key}"));
+            place.error_with_help("", message, "add it to the group's network block");
         }
     }
 }

@@ -77,6 +77,7 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
         job.error("TaskGroups", "the job has no group");
     }
     rollout::check_promotion(job, &spec.groups);
+    wishes::check(job, &spec);
     let size = encoded_len(&spec);
     if size > MAX_JOB_BYTES {
         let message = format!("the job takes {size} bytes when stored, and the limit is {MAX_JOB_BYTES}");

@@ -35,6 +35,7 @@ pub const SPREAD_TARGETS: usize = 100;
 pub const PATTERNS: usize = 64;
 /// MHz or MB. Sums of a million of these still fit in 64 bits.
 pub const RESOURCE: u64 = 1_000_000_000;
+pub const OOM_SCORE: u64 = 1_000;
 pub const LOG_FILES: u32 = 10_000;
 pub const LOG_FILE_MB: u32 = 1_000_000;
 pub const ATTEMPTS: u32 = 1_000_000;

@@ -8,6 +8,7 @@
 
 mod action;
 mod artifact;
+mod config;
 mod constraint;
 mod cursor;
 mod docker;

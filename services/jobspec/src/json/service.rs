@@ -210,7 +210,7 @@ pub fn check_references(block: &Cursor, group: &Group) {
         for (at, service) in services.iter().enumerate() {
             let refuse = |path: &str, message: String| {
                 let message = format!("service {}: {message}", quote(&service.name));
-                block.error_below(&format!("{owner_path}/Services/{at}{path}"), message);
+                block.below(&format!("{owner_path}/Services/{at}{path}")).error("", message);
             };
             let refer = |path: &str, mode: AddressMode, port: Option<&Name>, task: Option<&Name>| {
                 if let Some(need) = address_need(group, owner, mode) {
@@ -218,8 +218,7 @@ pub fn check_references(block: &Cursor, group: &Group) {
                 }
                 let is_inner = |mode| matches!(mode, AddressMode::Alloc | AddressMode::Driver);
                 let inherits = mode == AddressMode::Auto && is_inner(service.address_mode);
-                let is_of_group = owner.is_none() && port == service.port.as_ref();
-                let takes_number = service.address.is_some() || is_inner(mode) || inherits || is_of_group;
+                let takes_number = service.address.is_some() || is_inner(mode) || inherits || owner.is_none();
                 let is_number = |port: &Name| takes_number && port.parse::<u16>().is_ok();
                 let is_in_reach = |it: &&Port| it.task.as_ref().zip(owner).is_none_or(|(of, task)| *of == task.name);
                 let ports = || group.ports.iter().filter(is_in_reach);

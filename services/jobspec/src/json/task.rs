@@ -9,8 +9,8 @@ use orch_events::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
 use super::cursor::{Cursor, file_name, quote, suggest};
 use super::job::check_name;
 use super::{
-    Level, artifact, constraint, driver, launch, limits, network, policy, service, template, unsupported, volume,
-    wishes,
+    Level, action, artifact, constraint, driver, launch, limits, network, policy, service, template, unsupported,
+    volume, wishes,
 };
 
 const DEFAULT_CPU_MHZ: u64 = 100;
@@ -79,7 +79,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         kill_timeout: kill_timeout.unwrap_or(DEFAULT_KILL_TIMEOUT),
         shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
-        actions: super::action::read_all(task),
+        actions: action::read_all(task),
         leader,
         payload_file: launch::payload_file(task),
         services: service::read_all(task),
@@ -100,9 +100,7 @@ struct Size {
 fn resources(block: &mut Cursor) -> Size {
     unsupported::refuse(block, unsupported::RESOURCES);
     unsupported::obsolete(block, "IOPS", "iops");
-    if block.take_is_set("DiskMB") {
-        block.error_with_help("DiskMB", "a task cannot ask for disk", "set size in the group's ephemeral_disk block");
-    }
+    unsupported::obsolete(block, "DiskMB", "disk");
     let cores = block.number("Cores", 0..=u16::MAX).unwrap_or(0);
     if cores > 0 && block.take_is_set("CPU") {
         block.error_with_help("Cores", "a task can ask for cpu or for cores, and not for both", "remove one of them");

@@ -224,6 +224,8 @@ fn what_orch_cannot_run_is_refused_by_name() {
     refused(with_group(json!({"Networks": [{"Mode": "cni/own"}]})), "cni/own");
     refused(with_task(json!({"Vault": {}})), "vault");
     refused(with_task(json!({"Driver": "podman", "Config": {"image": "a"}})), "the podman driver");
+    let exclusive = json!({"Source": "a", "AccessMode": "single-node-single-writer"});
+    refused(with_group(json!({"Volumes": {"a": exclusive}})), "does not support access_mode");
     refused(with_group(json!({"Consul": {"Partition": "other"}})), "partition");
 }
 
@@ -270,6 +272,18 @@ fn a_network_that_cannot_work_is_refused() {
 fn what_nomad_ignores_gets_a_warning() {
     let warnings = to_model(&with_task(json!({"Resources": {"Networks": [{"MBits": 10}]}}))).unwrap().warnings;
     assert!(matches!(&warnings[..], [only] if only.message.contains("mbits has no effect")));
+}
+
+#[test]
+fn a_task_s_disk_and_a_system_job_s_wishes_get_a_warning() {
+    let spread = json!({"Spreads": [{"Attribute": "${node.class}"}]});
+    for (job, pointer) in [
+        (with_task(json!({"Resources": {"DiskMB": 10}})), "/TaskGroups/0/Tasks/0/Resources/DiskMB"),
+        (job(json!({"Type": "system"}), spread, json!({})), "/TaskGroups/0/Spreads"),
+    ] {
+        let warnings = to_model(&job).unwrap().warnings;
+        assert!(matches!(&warnings[..], [only] if only.pointer == pointer), "{warnings:?}");
+    }
 }
 
 #[test]
@@ -360,6 +374,31 @@ fn drivers_and_volumes_read_back_as_they_were_written() {
 }
 
 #[test]
+fn a_config_s_values_are_converted_as_in_hcl() {
+    let docker = |config| to_model(&with_task(json!({"Driver": "docker", "Config": config}))).unwrap();
+    let loose = json!({
+        "image": 1, "auth": {"password": 1234}, "init": "1", "oom_score_adj": "5",
+        "mount": {"type": "tmpfs", "target": "/t", "tmpfs_options": {"mode": "448"}},
+    });
+    let strict = json!({
+        "image": "1", "auth": [{"password": "1234"}], "init": true, "oom_score_adj": 5,
+        "mount": [{"type": "tmpfs", "target": "/t", "tmpfs_options": [{"mode": 448}]}],
+    });
+    assert_eq!(docker(loose), docker(strict));
+}
+
+#[test]
+fn a_fault_between_blocks_is_placed_at_its_own_line_and_a_missing_driver_brings_no_other() {
+    let mounts = json!([{"Volume": "a", "Destination": "/a"}]);
+    let task = json!({"Driver": "docker", "Config": {"image": "a", "ports": ["http"]}, "VolumeMounts": mounts});
+    let places: Vec<_> = to_model(&with_task(task)).unwrap_err().into_iter().map(|it| it.pointer).collect();
+    assert_eq!(places, ["/TaskGroups/0/Tasks/0/Config/ports", "/TaskGroups/0/Tasks/0/VolumeMounts/0"]);
+
+    let group = json!({"Volumes": {"a": {"Source": "a"}}});
+    refused(job(json!({}), group, json!({"Driver": "podman", "VolumeMounts": mounts})), "the podman driver");
+}
+
+#[test]
 fn faults_in_a_container_or_a_mount_are_named() {
     let docker = |config| with_task(json!({"Driver": "docker", "Config": merged(json!({"image": "a"}), config)}));
     refused(docker(json!({"netwrk_mode": "host"})), r#"did you mean "network_mode"?"#);
@@ -388,7 +427,7 @@ fn a_service_gets_its_names_and_is_written_as_it_was_read() {
         json!({"Protocol": "https", "TLSSkipVerify": true, "Header": {"A": ["b"]}, "InitialStatus": "warning"});
     let script =
         json!({"Type": "script", "Path": "", "Command": "true", "TaskName": "app", "CheckRestart": {"Grace": 0}});
-    for check in [secure, script, json!({"Type": "tcp", "Path": "", "FailuresBeforeCritical": 2})] {
+    for check in [secure, script, json!({"Type": "tcp", "Path": "", "PortLabel": "22", "FailuresBeforeCritical": 2})] {
         let read = to_model(&with_check(check)).unwrap();
         let service = &read.spec.groups[0].services[0];
         assert_eq!((&*service.name, &*service.checks[0].name), ("shop-web", "service: \"shop-web\" check"));
@@ -403,7 +442,7 @@ fn a_check_that_cannot_be_run_is_refused() {
         (json!({"Type": "grpc"}), "grpc"),
         (json!({"Interval": 0}), "interval must be at least"),
         (json!({"PortLabel": "none"}), "has no port"),
-        (json!({"PortLabel": "22"}), "has no port"),
+        (json!({"PortLabel": "70000"}), "has no port"),
         (json!({"TaskName": "none"}), "cannot belong to task"),
         (json!({"Path": "http://elsewhere.invalid/"}), "no whole URL"),
         (json!({"Header": {"A": ["b\r\nC: d"]}}), "control characters"),

@@ -29,11 +29,19 @@ pub fn read_volumes(group: &mut Cursor) -> Vec<Volume> {
         } else {
             block.choice("Type", &[("host", ())]);
             block.choice("AttachmentMode", &[("file-system", ())]);
-            read_only |= block.choice("AccessMode", &ACCESS_MODES).unwrap_or(false);
+            read_only |= only_reads(block);
             unsupported::refuse(block, unsupported::VOLUME);
         }
         Volume { name: name.into(), source, read_only }
     })
+}
+
+fn only_reads(block: &mut Cursor) -> bool {
+    if let Some(mode @ "single-node-single-writer") = block.text("AccessMode") {
+        unsupported::refuse_one(block, "AccessMode", &format!("access_mode {mode:?}"));
+        return false;
+    }
+    block.choice("AccessMode", &ACCESS_MODES).unwrap_or(false)
 }
 
 pub fn read_mounts(task: &mut Cursor) -> Vec<VolumeMount> {
@@ -49,10 +57,12 @@ pub fn read_mounts(task: &mut Cursor) -> Vec<VolumeMount> {
 /// Checks that the tasks' mounts name the group's volumes, and suit their drivers.
 pub fn check(cursor: &Cursor, group: &Group) {
     let names: Vec<_> = group.volumes.iter().map(|volume| volume.name.as_str()).collect();
-    for (task, mount) in group.tasks.iter().flat_map(|task| task.volume_mounts.iter().map(move |it| (task, it))) {
+    let tasks = group.tasks.iter().enumerate();
+    let mounts = tasks.flat_map(|(at, task)| task.volume_mounts.iter().enumerate().map(move |it| (at, task, it)));
+    for (at, task, (number, mount)) in mounts {
         let refuse = |why: &str, help: &str| {
             let message = format!("task {} mounts the volume {}, {why}", quote(&task.name), quote(&mount.volume));
-            cursor.error_with_help("Tasks", message, help);
+            cursor.below(&format!("/Tasks/{at}/VolumeMounts/{number}")).error_with_help("", message, help);
         };
         let engine_only = mount.propagation == Propagation::Bidirectional || !mount.selinux_label.is_empty();
         match task.driver {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use orch_events::job::{Affinity, Operator, Spread};
+use orch_events::job::{Affinity, JobSpec, Operator, Spread};
 use serde_json::{Value, json};
 
-use super::cursor::{Cursor, quote};
+use super::cursor::{Cursor, file_name, quote};
 use super::write::{self, list};
 use super::{Level, constraint, limits};
 
@@ -56,6 +56,27 @@ fn spread(block: &mut Cursor) -> Spread {
     }
     let weight = block.number("Weight", 1..=100).unwrap_or(DEFAULT_WEIGHT.unsigned_abs());
     Spread { attribute: attribute.to_owned(), weight, targets }
+}
+
+/// A job that runs on every node leaves nothing to choose.
+pub fn check(job: &Cursor, spec: &JobSpec) {
+    let warn = |owner: &str, key: &str, is_set: bool| {
+        if is_set && spec.kind.runs_on_every_node() {
+            let (name, kind) = (file_name(key), spec.kind.as_str());
+            let message = format!("{name} has no effect in a {kind} job, which runs on every node that suits it");
+            job.below(&format!("{owner}/{key}")).warn("", message);
+        }
+    };
+    warn("", "Affinities", !spec.affinities.is_empty());
+    warn("", "Spreads", !spec.spreads.is_empty());
+    for (at, group) in spec.groups.iter().enumerate() {
+        let owner = format!("/TaskGroups/{at}");
+        warn(&owner, "Affinities", !group.affinities.is_empty());
+        warn(&owner, "Spreads", !group.spreads.is_empty());
+        for (at, task) in group.tasks.iter().enumerate() {
+            warn(&format!("{owner}/Tasks/{at}"), "Affinities", !task.affinities.is_empty());
+        }
+    }
 }
 
 pub fn write_affinities(affinities: &[Affinity]) -> Option<Vec<Value>> {

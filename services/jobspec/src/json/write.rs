@@ -11,7 +11,7 @@ use super::cursor::is_zero;
 use super::policy::{BACKOFFS, MODES};
 use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};
-use super::{artifact, docker, launch, network, rollout, scaling, service, template, volume, wishes};
+use super::{action, artifact, docker, launch, network, rollout, scaling, service, template, volume, wishes};
 
 /// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to add.
 pub fn from_model(version: &JobVersion) -> Value {
@@ -103,7 +103,7 @@ fn task(group: &Group, task: &Task) -> Value {
         },
         "VolumeMounts": list(task.volume_mounts.iter().map(volume::write_mount)),
         "Services": list(task.services.iter().map(service::write)),
-        "Actions": list(task.actions.iter().map(super::action::write)),
+        "Actions": list(task.actions.iter().map(action::write)),
         "Artifacts": list(task.artifacts.iter().map(artifact::write)),
         "Templates": list(task.templates.iter().map(template::write)),
         "Leader": task.leader,

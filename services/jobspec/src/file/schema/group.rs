@@ -1,9 +1,11 @@
 //! The group block, with its network, volumes and scaling.
 
-use super::Kind::{Block, Blocks, Bool, Duration, Free, Inherited, Integer, Keyed, Sorted, Text, TextMap, Texts};
+use super::Kind::{
+    Block, Blocks, Bool, Duration, Free, Inherited, InheritedBlocks, Integer, Keyed, Sorted, Text, TextMap, Texts,
+};
 use super::job::{AFFINITY, CONSTRAINT, MIGRATE, RESCHEDULE, SPREAD, UPDATE};
 use super::service::SERVICE;
-use super::task::{TASK, VAULT};
+use super::task::{SECRET, TASK, VAULT};
 use super::{Object, Schema, internal, label, optional, plain, schema};
 
 pub(super) static GROUP: Schema = schema(&[
@@ -31,6 +33,7 @@ pub(super) static GROUP: Schema = schema(&[
     optional("scaling", "Scaling", Block(&SCALING)),
     optional("consul", "Consul", Block(&CONSUL)),
     optional("vault", "Vault", Inherited(&VAULT)),
+    optional("secret", "Secrets", InheritedBlocks(&SECRET)),
 ]);
 
 pub(super) static RESTART: Schema = schema(&[

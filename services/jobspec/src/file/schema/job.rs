@@ -1,10 +1,11 @@
 //! The job block, and the blocks that several levels share.
 
 use super::Kind::{
-    Block, Blocks, Bool, Duration, Inherited, Integer, Label, LoneTasks, Operator, Text, TextMap, Texts,
+    Block, Blocks, Bool, Duration, Inherited, InheritedBlocks, Integer, Label, LoneTasks, Operator, Text, TextMap,
+    Texts,
 };
 use super::group::GROUP;
-use super::task::VAULT;
+use super::task::{SECRET, VAULT};
 use super::{Object, Schema, internal, label, optional, plain, schema};
 
 pub(in crate::file) static JOB: Schema = Schema {
@@ -35,6 +36,7 @@ pub(in crate::file) static JOB: Schema = Schema {
         optional("meta", "Meta", TextMap),
         optional("ui", "UI", Block(&UI)),
         optional("vault", "Vault", Inherited(&VAULT)),
+        optional("secret", "Secrets", InheritedBlocks(&SECRET)),
         plain("", "Dispatched", Bool),
         internal("Stop"),
         internal("ParentID"),

@@ -63,13 +63,15 @@ pub(super) enum Kind {
     LoneTasks,
     /// A block that the tasks below take over, and that has no place of its own in JSON.
     Inherited(&'static Schema),
+    /// The same for a block that can be repeated. The tasks get them beside their own.
+    InheritedBlocks(&'static Schema),
 }
 
 impl Kind {
     pub fn schema(&self) -> Option<&'static Schema> {
         match self {
             Self::Block(schema) | Self::Blocks(schema) | Self::Keyed(schema) | Self::Sorted(schema, _) => Some(schema),
-            Self::Inherited(schema) => Some(schema),
+            Self::Inherited(schema) | Self::InheritedBlocks(schema) => Some(schema),
             Self::LoneTasks => Some(&task::TASK),
             _ => None,
         }
@@ -77,7 +79,10 @@ impl Kind {
 
     /// Whether this is another way to write fields that have rows of their own, here or further in.
     pub fn is_shorthand(&self) -> bool {
-        matches!(self, Self::Operator | Self::Sorted(..) | Self::LoneTasks | Self::Inherited(_))
+        matches!(
+            self,
+            Self::Operator | Self::Sorted(..) | Self::LoneTasks | Self::Inherited(_) | Self::InheritedBlocks(_)
+        )
     }
 }
 

@@ -157,7 +157,7 @@ static SCALING: Schema = Schema {
     finish: finish_scaling,
 };
 
-static SECRET: Schema = schema(&[
+pub(super) static SECRET: Schema = schema(&[
     label("Name"),
     plain("provider", "Provider", Text),
     plain("path", "Path", Text),

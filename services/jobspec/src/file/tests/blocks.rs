@@ -58,6 +58,16 @@ fn tasks_inherit_the_nearest_vault_block() {
 }
 
 #[test]
+fn tasks_get_the_secrets_of_their_group_and_their_job() {
+    let outer = job(r#"secret "j" {} group "g" { secret "g" {} task "t" { secret "t" {} } task "u" {} }"#);
+    let inner = r#"group "g" {
+        task "t" { secret "t" {} secret "g" {} secret "j" {} }
+        task "u" { secret "g" {} secret "j" {} }
+    }"#;
+    assert_eq!(outer, job(inner));
+}
+
+#[test]
 fn some_blocks_get_defaults_or_derived_fields() {
     let task = task(r#"template {} identity { env = true } identity { name = "x" } scaling "mem" {}"#);
     assert_eq!(task["Templates"][0]["Perms"], "0644");
