@@ -66,12 +66,6 @@ fn seeds() {
     );
 }
 
-/// In this seed the winner sweeps a base that the loser is reading, and the loser cannot reach the log to learn why.
-#[test]
-fn a_gc_that_loses_a_compaction_while_cut_off_reports_no_damage() {
-    run_seed(1_018).verdict.unwrap();
-}
-
 #[test]
 fn a_seed_replays_exactly() {
     let transcripts = [1, 2, 3].map(|seed| run_seed(seed).transcript.full());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use orch_events::alloc::{Outcome, Resources};
+use orch_events::alloc::{Outcome, Placement, Resources};
 use orch_events::job::{Group, HealthCheck};
 use orch_events::task::{TaskState, TaskWait};
 use orch_events::{Entry, Event, NodeId, Subject, Version};
@@ -233,12 +233,14 @@ fn ended_means_gone(sim: &Simulation) -> Result<()> {
 }
 
 fn no_node_is_overcommitted(sim: &Simulation) -> Result<()> {
+    let mut by_node: BTreeMap<NodeId, Vec<&Placement>> = BTreeMap::new();
+    sim.truth.live().for_each(|alloc| by_node.entry(alloc.placement.node).or_default().push(&alloc.placement));
     for machine in &sim.services.machines {
         let (name, mut ports) = (machine.host.name(), BTreeSet::new());
-        let placements = sim.truth.live().map(|alloc| &alloc.placement).filter(|it| it.node == machine.id);
-        let used: Resources = placements.clone().map(|placement| placement.resources).sum();
+        let placements = by_node.remove(&machine.id).unwrap_or_default();
+        let used: Resources = placements.iter().map(|placement| placement.resources).sum();
         ensure!(used.fits_in(CAPACITY), "P5: {name} is overcommitted, with {used:?}");
-        for grant in placements.flat_map(|placement| &placement.ports) {
+        for grant in placements.iter().flat_map(|placement| &placement.ports) {
             ensure!(ports.insert(grant.port), "P5: port {} of {name} is granted twice", grant.port);
         }
     }

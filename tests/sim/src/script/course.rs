@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use orch_api::core::{Command, Operation, Steer};
-use orch_events::JobKey;
+use orch_events::alloc::Outcome;
 use orch_events::deployment::GroupProgress;
 use orch_events::node::Drain;
 use orch_events::task::Exit;
+use orch_events::{AllocId, JobKey};
 
 use super::{Line, Verb, operations, requests};
 use crate::check::{self, launches, rest};
@@ -33,7 +34,7 @@ fn wait(sim: &mut Simulation, line: &Line) -> Result<()> {
 /// `expect JOB WHAT=N...`, where the job can be a prefix that ends in `*`. `WHAT<=N` gives a bound.
 fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
     let pattern = line.target()?;
-    let is_meant = |job: &JobKey| pattern.strip_suffix('*').map_or(job.id() == pattern, |it| job.id().starts_with(it));
+    let is_meant = |job: &JobKey| line.is_about(job.id());
     let (truth, cluster) = (&sim.truth, &sim.truth.view.cluster);
     let is_its = |alloc| truth.allocs.get(&alloc).map_or(pattern == "*", |it| is_meant(&it.placement.job));
     let families = || cluster.families().filter(|(_, family)| is_meant(&family.job));
@@ -48,6 +49,10 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
             "starts" => truth.started.iter().filter(|id| is_its(id.alloc)).count(),
             "placed" => truth.allocs.keys().filter(|&&alloc| is_its(alloc)).count(),
             "live" => truth.live().filter(|alloc| is_meant(&alloc.placement.job)).count(),
+            "done" => {
+                let is_done = |id: &AllocId| is_its(*id) && truth.allocs[id].outcome == Some(Outcome::Complete);
+                truth.slots.values().filter(|occupants| occupants.iter().any(is_done)).count()
+            }
             "current" => {
                 live().filter(|it| truth.jobs[&it.placement.incarnation].latest.version == it.version()).count()
             }
@@ -59,6 +64,7 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
             "allocs" => families().map(|(_, family)| family.allocs.len()).sum(),
             "evals" => families().map(|(_, family)| family.evals.len()).sum(),
             "open-evals" => families().map(|(_, family)| family.open_evals.len()).sum(),
+            "most-open-evals" => families().map(|(_, family)| family.open_evals.len()).max().unwrap_or(0),
             "waiting" => families().flat_map(|(id, _)| cluster.backlog(id)).map(|it| it.count as usize).sum(),
             "jobs" => cluster.jobs(..).filter(|job| is_meant(job.key())).count(),
             "orphans" => cluster.findings().flat_map(|it| &it.orphans).filter(|it| is_its(it.alloc)).count(),

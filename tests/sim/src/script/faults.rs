@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use orch_events::Epoch;
 use orch_events::task::Exit;
 
@@ -42,11 +42,15 @@ fn strike(sim: &mut Simulation, line: &Line, blow: fn(Duration) -> Blow) -> Resu
     Ok(())
 }
 
-/// `partition HOST`, `flaky HOST` and `lag HOST`.
+/// `partition HOST`, `flaky HOST` and `lag HOST`, where the host can be a prefix that ends in `*`.
 fn ail(sim: &mut Simulation, line: &Line, ailment: fn(&mut Ailments) -> &mut Duration) -> Result<()> {
-    let mut ailments = sim.services.host(line.target()?)?.ailments();
-    let until = ailment(&mut ailments);
-    *until = (sim.world.clock.now() + span(line)?).max(*until);
+    let hosts: Vec<_> = sim.services.hosts.iter().filter(|host| line.is_about(host.name())).collect();
+    ensure!(!hosts.is_empty(), "there is no {}", line.target()?);
+    for host in hosts {
+        let mut ailments = host.ailments();
+        let until = ailment(&mut ailments);
+        *until = (sim.world.clock.now() + span(line)?).max(*until);
+    }
     Ok(())
 }
 

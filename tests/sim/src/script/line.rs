@@ -31,6 +31,11 @@ impl Line {
         self.words.first().map(String::as_str).with_context(|| format!("{} needs a word after it", self.verb))
     }
 
+    /// Whether its first word is `name`, or a prefix of that and then `*`.
+    pub fn is_about(&self, name: &str) -> bool {
+        self.words.first().is_some_and(|word| word.strip_suffix('*').map_or(word == name, |it| name.starts_with(it)))
+    }
+
     pub fn has(&self, flag: &str) -> bool {
         self.words.iter().skip(1).any(|word| word == flag)
     }
