@@ -1,7 +1,16 @@
-# One process on every node, also on those that join later.
+# One process on every node, also on those that join later. Run it with `--var greeting=hi` to see it roll.
+
+variable "greeting" {
+  default = "hello"
+}
 
 job "everywhere" {
   type = "system"
+
+  update {
+    max_parallel     = 2
+    min_healthy_time = "1s"
+  }
 
   group "greeter" {
     task "greet" {
@@ -9,11 +18,12 @@ job "everywhere" {
 
       config {
         command = "/bin/sh"
-        args    = ["-c", "while true; do echo \"hello from $NODE\"; sleep 5; done"]
+        args    = ["-c", "while true; do echo \"$GREETING from $NODE\"; sleep 5; done"]
       }
 
       env {
-        NODE = "${node.unique.name}"
+        GREETING = var.greeting
+        NODE     = "${node.unique.name}"
       }
 
       resources {

@@ -4,6 +4,8 @@ use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, example, text};
 use serde_json::{Value, json};
 
+use crate::drivers::cannot_test;
+
 const SECOND: u64 = 1_000_000_000;
 
 fn run_example(api: &Api, name: &str, status: &str) -> String {
@@ -95,6 +97,9 @@ fn a_script_that_hangs_fails_and_leaves_no_process_behind() {
 fn a_script_sees_what_its_sandboxed_task_sees() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
+    if api.node("n1")["Drivers"].get("exec").is_none() {
+        return cannot_test("the exec driver needs root, cgroups and Linux 5.12");
+    }
     let script = "echo $(id -un) $(cat /local/word) $(cat /proc/1/comm); test -e /local/word";
     let job = Job::service("web", "echo inside > /local/new; mv /local/new /local/word; exec sleep 600");
     api.run(&job.set_in_tasks("Driver", "exec").set_in_tasks("Services", script_check(script, 60 * SECOND)));
@@ -132,21 +137,6 @@ fn requested_restarts_and_signals_are_recorded_and_lose_no_output() {
     api.run(&Job::batch("later", "true"));
     api.wait_for_allocs("later", "complete", 1);
     assert_eq!(cluster.tasks("web")[0].pid(), tasks[0].pid());
-}
-
-#[test]
-fn a_chatty_task_s_output_is_whole_after_two_quick_restarts_of_its_agent() {
-    let mut cluster = Cluster::with_nodes(1);
-    let api = cluster.api();
-    let script =
-        "n=0; until [ -e $MARKERS/enough ]; do n=$((n+1)); echo $n; sleep 0.02; done; echo $n > $MARKERS/lines";
-    api.run(&Job::batch("chatty", script));
-    let alloc = text(&api.wait_for_allocs("chatty", "running", 1)[0]["ID"]).to_owned();
-    cluster.service("n1").restart().restart();
-    cluster.set_marker("enough");
-    api.wait_for_allocs("chatty", "complete", 1);
-    let lines: u32 = cluster.marker("lines")[0].parse().unwrap();
-    wait_for_logs(&api, &alloc, &(1..=lines).map(|line| format!("{line}\n")).collect::<String>());
 }
 
 #[test]

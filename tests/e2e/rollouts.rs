@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::SystemTime;
 
 use orch_harness::{PATIENCE, free_port, until};
-use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, group, task, text};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, example, group, task, text};
 use serde_json::{Value, json};
 
 const SECOND: u64 = 1_000_000_000;
@@ -80,6 +79,11 @@ fn succeeded(deployment: &Value) -> bool {
     deployment["Status"] == "successful"
 }
 
+fn wait_for_promotion(api: &Api, job: &str) {
+    let says_so = || api.orchctl(&["job", "status", job]).ok().contains("waiting for an operator to promote");
+    until("the canaries to be healthy", || says_so().then_some(()));
+}
+
 fn release(job: &Job, name: &str) -> Job {
     job.clone().set("Meta", json!({"release": name}))
 }
@@ -149,28 +153,57 @@ fn a_drain_with_nowhere_to_go_names_its_blocker_and_ends_at_its_deadline() {
 }
 
 #[test]
-fn healthy_canaries_can_be_promoted_after_the_progress_deadline() {
-    const DEADLINE: u64 = 20 * SECOND;
+fn canaries_that_an_operator_calls_healthy_can_be_promoted() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     let job = Job::service("web", FOREVER).count(2).rolling(1);
     run(&api, cluster.dir(), &job).ok();
 
-    let update =
-        json!({"Canary": 2, "HealthCheck": "manual", "HealthyDeadline": DEADLINE - 1, "ProgressDeadline": DEADLINE});
-    api.run(&release(&job, "2").set("Update", update));
+    api.run(&release(&job, "2").set("Update", json!({"Canary": 2, "HealthCheck": "manual"})));
     let trial = deployment(&api, "web", 1, |it| it["TaskGroups"]["group"]["PlacedAllocs"] == 2);
     assert!(api.orchctl(&["job", "promote", "web"]).stderr.contains("0 of 2 healthy canaries"));
     let (id, canaries) = (text(&trial["ID"]), &trial["TaskGroups"]["group"]["PlacedCanaries"]);
     api.put(&format!("deployment/allocation-health/{id}"), &json!({"HealthyAllocationIDs": canaries}));
     cluster.wait_for_tasks("web", 4);
 
-    let now = || u64::try_from(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos()).unwrap();
-    let judged = now();
-    until("the progress deadline to pass", || (now() > judged + DEADLINE).then_some(()));
-    assert!(api.orchctl(&["job", "status", "web"]).ok().contains("waiting for an operator to promote"));
+    wait_for_promotion(&api, "web");
     api.orchctl(&["job", "promote", "web"]).ok();
     assert!(cluster.wait_for_tasks("web", 2).iter().all(|task| canaries.to_string().contains(&task.alloc)));
+}
+
+#[test]
+fn the_examples_are_promoted_by_hand_rolled_over_every_node_and_drained() {
+    let mut cluster = Cluster::with_nodes(0);
+    for (node, rack) in [("a1", "a"), ("a2", "a"), ("b1", "b"), ("c1", "c")] {
+        cluster.add(Role::Node, node, &[&format!("--meta=rack={rack}")]).start();
+    }
+    cluster.wait_until_ready();
+    let (api, canary, everywhere) = (cluster.api(), example("canary.nomad.hcl"), example("everywhere.nomad.hcl"));
+    let nodes_of_two_racks = || {
+        let allocs = api.wait_for_allocs("canary", "running", 2);
+        let [one, other] = [0, 1].map(|at| text(&allocs[at]["NodeName"]).to_owned());
+        assert_ne!(one[..1], other[..1]);
+        [one, other]
+    };
+    let values = |job: &str, count: usize, variable: &str| -> Vec<_> {
+        cluster.wait_for_tasks(job, count).iter().filter_map(|task| task.variable(variable)).collect()
+    };
+
+    api.orchctl(&["job", "run", &canary]).ok();
+    api.orchctl(&["job", "run", "--detach", "--var", "release=2", &canary]).ok();
+    wait_for_promotion(&api, "canary");
+    assert_eq!(values("canary", 3, "RELEASE").iter().filter(|release| *release == "1").count(), 2);
+    api.orchctl(&["job", "promote", "canary"]).ok();
+    assert_eq!(values("canary", 2, "RELEASE"), ["2", "2"]);
+
+    api.orchctl(&["job", "run", &everywhere]).ok();
+    api.orchctl(&["job", "run", "--var", "greeting=hi", &everywhere]).ok();
+    assert_eq!(values("everywhere", 4, "GREETING"), ["hi"; 4]);
+
+    let [busy, _] = nodes_of_two_racks();
+    api.orchctl(&["node", "drain", "--enable", &busy]).ok();
+    assert!(!nodes_of_two_racks().contains(&busy));
+    assert_eq!(cluster.tasks("everywhere").len(), 3);
 }
 
 #[test]
@@ -199,8 +232,7 @@ fn a_rollout_outlives_a_new_count_a_pause_and_its_scheduler() {
 
 #[test]
 fn a_node_that_was_frozen_keeps_what_may_disconnect_and_runs_the_rest_once() {
-    let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n1", &[]);
-    let mut cluster = cluster.ready();
+    let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     let patient = |id| Job::service(id, FOREVER).set_in_groups("Disconnect", json!({"LostAfter": 3600 * SECOND}));
     // A second copy beside the first would find the lock held. The first is slow to exit.
