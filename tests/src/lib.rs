@@ -1,3 +1,3 @@
-//! End-to-end tests, the simulator and the benchmark.
+//! Clusters of real processes, for the end-to-end tests and the benchmark.
 
 pub mod cluster;
