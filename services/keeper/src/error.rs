@@ -47,7 +47,7 @@ pub enum Limit {
 }
 
 impl Limit {
-    fn of(error: &io::Error) -> Option<Self> {
+    pub fn of(error: &io::Error) -> Option<Self> {
         match error.raw_os_error()? {
             libc::EMFILE | libc::ENFILE => Some(Self::OpenFiles),
             libc::EAGAIN => Some(Self::Processes),
@@ -57,7 +57,7 @@ impl Limit {
         }
     }
 
-    fn advice(self) -> &'static str {
+    pub fn advice(self) -> &'static str {
         match self {
             Self::OpenFiles => "the limit on open files was hit (ulimit -n, fs.file-max)",
             Self::Processes => "the limit on processes was hit (ulimit -u, pids.max, kernel.pid_max)",

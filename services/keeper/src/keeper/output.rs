@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, unlinkat};
 use rustix::io::Errno;
 
 use crate::error::Context;
-use crate::{Failure, Logs};
+use crate::{Failure, Logs, open_plain};
 
 /// A pipe's usual capacity. The buffer's pages cost nothing until a task has written that much at once.
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -74,7 +74,7 @@ impl Output {
     }
 }
 
-/// The files of one stream. The task can write to their folder, so links in it are never followed.
+/// The files of one stream. The task can write to their folder, so only regular files in it are opened.
 struct Rotation {
     dir: File,
     /// A file's name, without its number.
@@ -124,10 +124,12 @@ impl Rotation {
                 let _ = unlinkat(&self.dir, format!("{}{old}", self.prefix), AtFlags::empty());
             }
         }
-        let flags =
-            OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let name = format!("{}{}", self.prefix, self.number);
-        let file = File::from(openat(&self.dir, name, flags, Mode::from_raw_mode(0o644))?);
+        let (name, access) = (format!("{}{}", self.prefix, self.number), OFlags::WRONLY | OFlags::APPEND);
+        let anew = access | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = match openat(&self.dir, &name, anew, Mode::from_raw_mode(0o644)) {
+            Err(Errno::EXIST) => open_plain(&self.dir, &name, access)?,
+            made => File::from(made?),
+        };
         let size = file.metadata()?.len();
         Ok((file, size))
     }
@@ -177,6 +179,16 @@ mod tests {
         assert_eq!(contents(&dir), ["t.stdout.1=efgh", "t.stdout.2=ijkl", "t.stdout.3=mn"]);
         assert_eq!(Rotation::open(&logs(&dir, 2), "stdout").unwrap().write(b"opq"), 0);
         assert_eq!(contents(&dir), ["t.stdout.3=mnop", "t.stdout.4=q"]);
+    }
+
+    #[test]
+    fn only_a_regular_file_is_written_to() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut files, path) = (Rotation::open(&logs(&dir, 3), "stdout").unwrap(), dir.path().join("t.stdout.1"));
+        // With a reader, a pipe takes a write as a device would.
+        rustix::fs::mkfifoat(rustix::fs::CWD, &path, Mode::RWXU).unwrap();
+        let _reader = File::options().read(true).write(true).open(&path).unwrap();
+        assert_eq!(files.write(b"abcdef"), 2);
     }
 
     #[test]

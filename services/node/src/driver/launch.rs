@@ -1,9 +1,7 @@
 //! From a task to what its keeper needs: folders, environment, limits and, for `exec`, a sandbox.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,13 +10,13 @@ use orch_events::job::{
     self, CAPABILITIES, Consent, Dns, Exec, Propagation, RawExec, VolumeMount, effective_capabilities,
 };
 use orch_events::node::NodeInfo;
-use orch_keeper::{self as keeper, Bind, Launch, Sandbox, User};
+use orch_keeper::{self as keeper, Bind, Launch, Limit, Sandbox, User};
 
 use super::keepers::{keeper_id, keeper_kill, start_failure};
 use crate::HostVolume;
 use crate::core::{Kill, Start, StartFailure};
 use crate::host::environment::{self, Environment, Variables};
-use crate::host::folders::{Folders, TaskFolders};
+use crate::host::folders::{self, Folders, TaskFolders};
 use crate::host::network::{Networks, resolver};
 use crate::host::payload;
 
@@ -147,7 +145,7 @@ impl Launcher {
         folders.create(user).map_err(|error| folder_failure(&error))?;
         let payload = start.job().spec.dispatch().map(|dispatch| &dispatch.payload.0).filter(|bytes| !bytes.is_empty());
         if let Some((file, bytes)) = task.payload_file.as_ref().zip(payload) {
-            payload::deliver(&folders.local, file, bytes, user)
+            payload::deliver(&folders.task, file, bytes, user)
                 .map_err(|error| StartFailure::passing(&format!("could not write the dispatch payload: {error}")))?;
         }
         Ok(folders)
@@ -244,19 +242,11 @@ fn capability_bits(has: impl Fn(&str) -> bool) -> u64 {
     CAPABILITIES.split(' ').enumerate().filter(|(_, name)| has(name)).map(|(number, _)| 1 << number).sum()
 }
 
-/// A link that a task has put in the folder's place is not followed.
 pub fn set_mode(folder: &Path, mode: u32) -> Result<(), StartFailure> {
-    use rustix::fs::{Mode, OFlags, open};
-    let opened = open(folder, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
-    let set =
-        opened.map_err(io::Error::from).and_then(|it| fs::File::from(it).set_permissions(Permissions::from_mode(mode)));
-    set.map_err(|error| folder_failure(&error))
+    folders::set_mode(folder, mode).map_err(|error| folder_failure(&error))
 }
 
 pub fn folder_failure(error: &io::Error) -> StartFailure {
-    let limit = match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; the disk is full, or a quota was hit",
-        _ => "",
-    };
+    let limit = Limit::of(error).map(|limit| format!("; {}", limit.advice())).unwrap_or_default();
     StartFailure::passing(&format!("could not create the task's folders: {error}{limit}"))
 }

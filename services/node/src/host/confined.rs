@@ -11,7 +11,8 @@ use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Component, Path};
 
 use orch_events::secret::unguessable;
-use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, renameat, symlinkat, unlinkat};
+use orch_keeper::open_plain;
+use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, renameat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
 
 const MAX_DEPTH: usize = 128;
@@ -63,12 +64,16 @@ impl Confined {
         self.replace(path, false, |folder, draft| Ok(symlinkat(target, folder, draft)?))
     }
 
-    /// Only a regular file is opened, since a pipe would block.
     pub fn read(&self, path: &Path) -> io::Result<File> {
         let (parent, name) = split(path)?;
-        let opened = openat(self.descend(parent, false)?, name, OPEN | OFlags::NONBLOCK, Mode::empty());
-        let file = File::from(opened.map_err(explain)?);
-        if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is no regular file")) }
+        let opened = open_plain(self.descend(parent, false)?, name, OFlags::RDONLY);
+        opened.map_err(|error| Errno::from_io_error(&error).map_or(error, explain))
+    }
+
+    /// Whether anything has that name.
+    pub fn has(&self, path: &Path) -> bool {
+        let Ok((parent, name)) = split(path) else { return false };
+        self.descend(parent, false).is_ok_and(|folder| statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok())
     }
 
     /// `None` if there is no such file.

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use orch_events::AllocId;
 use orch_events::alloc::Outcome;
 use orch_keeper::User;
+use rustix::fs::{Mode, OFlags};
 
 use crate::Error;
 use crate::core::{AttemptId, DiskUse, RestartCause};
@@ -200,9 +201,21 @@ pub(super) fn read_mark(path: PathBuf) -> Result<String, Error> {
 }
 
 /// Makes a folder with exactly this mode, whatever the umask. One that is there is left as it is.
+///
+/// One that is for its owner alone takes no descriptor.
 pub(super) fn make(folder: &Path, mode: u32) -> io::Result<()> {
-    let made = fs::create_dir(folder).and_then(|()| fs::set_permissions(folder, Permissions::from_mode(mode)));
-    allow(ErrorKind::AlreadyExists, made)
+    let made = DirBuilder::new().mode(mode).create(folder);
+    let widen = || set_mode(folder, mode).inspect_err(|_| drop(fs::remove_dir(folder)));
+    allow(ErrorKind::AlreadyExists, made.and_then(|()| if mode == 0o700 { Ok(()) } else { widen() }))
+}
+
+/// A link that a task has put in the folder's place is not followed.
+pub fn set_mode(folder: &Path, mode: u32) -> io::Result<()> {
+    enter(folder)?.set_permissions(Permissions::from_mode(mode))
+}
+
+pub(super) fn enter(folder: &Path) -> io::Result<File> {
+    Ok(rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
 /// An agent that is not root cannot empty a folder that a task has made read-only.

@@ -2,13 +2,13 @@
 //!
 //! A task can write to its alloc's folder, so the way down from there follows no link, and only plain files are read.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use orch_events::live::{LogChunk, LogOrigin, LogPosition, MAX_LOG_CHUNK_BYTES, ReadLog};
+use orch_keeper::open_plain;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, openat, statat};
 use rustix::io::Errno;
 
@@ -23,9 +23,7 @@ struct Part {
 
 /// `None` when the alloc has no folder. `closed` says that the task had ended before this call.
 pub fn read(alloc_folder: &Path, request: &ReadLog, closed: bool) -> io::Result<Option<LogChunk>> {
-    let logs = open(CWD, alloc_folder, OFlags::DIRECTORY)
-        .and_then(|root| open(root, "alloc", OFlags::DIRECTORY))
-        .and_then(|shared| open(shared, "logs", OFlags::DIRECTORY));
+    let logs = enter(CWD, alloc_folder).and_then(|root| enter(root, "alloc")).and_then(|shared| enter(shared, "logs"));
     let logs = match logs {
         Err(Errno::NOENT) => return Ok(None),
         logs => logs?,
@@ -39,8 +37,8 @@ pub fn read(alloc_folder: &Path, request: &ReadLog, closed: bool) -> io::Result<
     }
 }
 
-fn open(from: impl AsFd, name: impl AsRef<Path>, flags: OFlags) -> Result<OwnedFd, Errno> {
-    openat(from, name.as_ref(), flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+fn enter(from: impl AsFd, name: impl AsRef<Path>) -> Result<OwnedFd, Errno> {
+    openat(from, name.as_ref(), OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 
 fn read_once(logs: &OwnedFd, request: &ReadLog, closed: bool) -> io::Result<LogChunk> {
@@ -49,8 +47,7 @@ fn read_once(logs: &OwnedFd, request: &ReadLog, closed: bool) -> io::Result<LogC
     let Some((part, offset)) = locate(&parts, request.from) else {
         return Ok(LogChunk { data: Default::default(), next: LogPosition::default(), ended: closed });
     };
-    // It must not block, in case the file has just been swapped for a pipe.
-    let file = File::from(open(logs, format!("{prefix}{}", part.number), OFlags::NONBLOCK)?);
+    let file = open_plain(logs, format!("{prefix}{}", part.number), OFlags::RDONLY)?;
     let wanted = (part.bytes - offset).min(request.max_bytes.clamp(1, MAX_LOG_CHUNK_BYTES).into());
     let mut data = vec![0; wanted as usize];
     let length = file.read_at(&mut data, offset)?;
