@@ -16,7 +16,8 @@ use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use crate::templates::wait_for_event;
 
-/// Serves a folder. `/moved/PATH` redirects to `/PATH`, and what is under `/silent/` is never answered.
+/// Serves a folder. `/moved/PATH` redirects to `/PATH` and `/away/ADDRESS/PATH` to that server. What is under `/silent/`
+/// is never answered.
 struct Server {
     url: String,
     /// The head of each request.
@@ -53,6 +54,7 @@ fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>
     let path = head.split([' ', '?']).nth(1).unwrap_or_default().trim_start_matches('/');
     let (status, body) = match (path.strip_prefix("moved"), fs::read(folder.join(path))) {
         _ if path.starts_with("silent/") => return stream.read_to_end(&mut Vec::new()).map(drop),
+        _ if path.starts_with("away/") => (format!("302 Found\r\nLocation: http:/{}", &path[4..]), Vec::new()),
         (Some(target), _) => (format!("302 Found\r\nLocation: {target}"), Vec::new()),
         (None, Ok(body)) => ("200 OK".into(), body),
         (None, Err(_)) => ("404 Not Found".into(), Vec::new()),
@@ -111,6 +113,20 @@ fn downloads_are_checked_and_unpacked_once() {
     until("the new agent to take a restart", || restart().filter(|reply| reply.status == 200));
     assert_eq!(cluster.wait_for_marker("seen", 4)[2..], ["web", "plain"]);
     assert_eq!((plain.count("GET /a.tgz "), plain.count("x-job: job web"), secure.count("GET /b ")), (1, 3, 1));
+}
+
+#[test]
+fn headers_and_credentials_go_only_to_the_sources_own_server() {
+    let cluster = Cluster::with_nodes(1);
+    let folder = site(&cluster, "echo a > a");
+    let (api, own, other) = (cluster.api(), Server::start(&folder, None), Server::start(&folder, None));
+    let source = format!("{}/moved/away/{}/a", own.url.replace("//", "//me:p%40ss@"), other.url.replace("http://", ""));
+    let artifact = json!({"GetterSource": source, "GetterHeaders": {"X-Token": "t"}});
+    api.run(&fetching("far", "cat local/a > $MARKERS/seen", json!([artifact])));
+    assert_eq!(cluster.wait_for_marker("seen", 1), ["a"]);
+    // That is `me:p@ss`.
+    assert_eq!([own.count("x-token: t"), own.count("authorization: Basic bWU6cEBzcw==")], [2, 2]);
+    assert_eq!([other.count("GET /a "), other.count("x-token"), other.count("authorization")], [1, 0, 0]);
 }
 
 #[test]

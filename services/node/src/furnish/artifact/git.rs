@@ -20,7 +20,8 @@ use crate::host::confined::{Attributes, Confined};
 /// Runs git beside a watchman, who ends their process group when the agent's pipe closes. So none outlives the agent.
 const GUARDED: &str = r#"exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec git "$@" </dev/null 3<&-"#;
 /// Of the node's own, it uses only the known hosts.
-const SSH: &str = r#"ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none -i "$HOME/key""#;
+const SSH: &str = "ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none -i \"$HOME/key\" \
+                   -o ConnectTimeout=60 -o ServerAliveInterval=20";
 /// What git gets of the agent's environment, in either case.
 const INHERITED: [&str; 6] = ["PATH", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 const LOOK_PAUSE: Duration = Duration::from_millis(50);
@@ -75,6 +76,9 @@ impl Git<'_> {
                 ("GIT_ALLOW_PROTOCOL", "http:https:git:ssh"),
                 ("GIT_TERMINAL_PROMPT", "0"),
                 ("GIT_SSH_COMMAND", SSH),
+                // A silent server would otherwise keep one of the node's few turns for an hour.
+                ("GIT_HTTP_LOW_SPEED_LIMIT", "1"),
+                ("GIT_HTTP_LOW_SPEED_TIME", "60"),
             ])
             .envs(self.order.spec.insecure.then_some(("GIT_SSL_NO_VERIFY", "1")))
             .stdin(Stdio::piped())

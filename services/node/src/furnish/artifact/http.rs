@@ -5,16 +5,20 @@ use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use orch_events::job::origin::{Algorithm, Checksum, Digest, Download};
+use percent_encoding::percent_decode_str;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, StreamOwned};
-use ureq::config::RedirectAuthHeaders;
+use ureq::http::header::LOCATION;
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{
     Buffers, ConnectProxyConnector, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, TcpConnector,
     Transport, TransportAdapter,
 };
 use ureq::{Agent, Error};
+use url::Url;
 
 use super::{Metered, Order};
 use crate::host::probe::tls_config;
@@ -27,8 +31,7 @@ const MAX_LIST_BYTES: u64 = 1 << 20;
 
 /// Returns `spool`, filled and rewound.
 pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Result<File> {
-    let config = Agent::config_builder().user_agent("orch").max_redirects(MAX_REDIRECTS);
-    let config = config.redirect_auth_headers(RedirectAuthHeaders::SameHost).timeout_resolve(SILENCE);
+    let config = Agent::config_builder().user_agent("orch").max_redirects(0).timeout_resolve(SILENCE);
     let config = config.timeout_connect(SILENCE).timeout_per_read(SILENCE).timeout_per_write(SILENCE);
     let secure = Secure(Arc::new(tls_config(order.spec.insecure)?));
     let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(secure);
@@ -37,7 +40,8 @@ pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Resu
     let expected = match &download.checksum {
         Some(Checksum::Listed(url)) => {
             let mut list = String::new();
-            get(&agent, order, url)?.take(MAX_LIST_BYTES).read_to_string(&mut list)?;
+            let inner = get(&agent, order, url)?.take(MAX_LIST_BYTES);
+            Metered { inner, order, bytes: &mut 0 }.read_to_string(&mut list)?;
             Some(listed(&list, &download.name).ok_or_else(|| io::Error::other("the file of sums has none for it"))?)
         }
         Some(Checksum::Given(digest)) => Some(digest.clone()),
@@ -55,22 +59,54 @@ pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Resu
     Ok(spool)
 }
 
-/// The job's headers go only to the source's own server.
+/// It follows redirects itself, since the client would take the job's headers along to any server.
 fn get(agent: &Agent, order: &Order, url: &str) -> io::Result<impl Read + use<>> {
-    let is_own = url.split('/').take(3).eq(order.origin.url.split('/').take(3));
-    let headers = order.spec.headers.iter().filter(|_| is_own);
-    let request = agent.get(url.replace(' ', "%20"));
-    match headers.fold(request, |request, (name, value)| request.header(name.as_str(), value)).call() {
-        Ok(response) if response.status().is_success() => Ok(response.into_body().into_reader()),
-        Ok(response) => Err(io::Error::other(format!("the server answered {}", response.status().as_u16()))),
-        Err(Error::StatusCode(status)) => Err(io::Error::other(format!("the server answered {status}"))),
-        Err(Error::Io(error)) => Err(error),
-        // Their words can repeat the URL, with its credentials.
-        Err(Error::BadUri(_) | Error::Http(_) | Error::Protocol(_)) => {
-            Err(io::Error::other("the URL, a header or the server's answer is malformed"))
+    let parse = |url| Url::parse(url).map_err(|_| malformed());
+    let (source, mut url) = (parse(&order.origin.url)?, parse(url)?);
+    for _ in 0..=MAX_REDIRECTS {
+        order.check(0)?;
+        let headers = headers(order, &source, &url).into_iter();
+        let request = headers.fold(agent.get(url.as_str()), |request, (name, value)| request.header(name, value));
+        let response = request.call().map_err(explain)?;
+        match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
+            Some(next) => url = url.join(&String::from_utf8_lossy(next.as_bytes())).map_err(|_| malformed())?,
+            None if response.status().is_success() => return Ok(response.into_body().into_reader()),
+            None => return Err(explain(Error::StatusCode(response.status().as_u16()))),
         }
-        Err(error) => Err(io::Error::other(error)),
     }
+    Err(io::Error::other(format!("the server redirected more than {MAX_REDIRECTS} times")))
+}
+
+/// The job's headers and the source's credentials go only to the source's own server, or to its HTTPS port.
+fn headers<'a>(order: &'a Order, source: &Url, url: &Url) -> Vec<(&'a str, String)> {
+    let is_upgrade = (source.scheme(), url.scheme(), url.port()) == ("http", "https", None);
+    let is_own = url.origin() == source.origin() || is_upgrade && url.host() == source.host();
+    let given = order.spec.headers.iter().filter(|_| is_own);
+    let mut headers: Vec<_> = given.map(|(name, value)| (name.as_str(), value.clone())).collect();
+    if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
+        let credentials = credentials(url).or_else(|| credentials(source).filter(|_| is_own));
+        headers.extend(credentials.map(|basic| ("authorization", basic)));
+    }
+    headers
+}
+
+fn credentials(url: &Url) -> Option<String> {
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    (pair != ":").then(|| format!("Basic {}", STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>())))
+}
+
+fn explain(error: Error) -> io::Error {
+    match error {
+        Error::StatusCode(status) => io::Error::other(format!("the server answered {status}")),
+        Error::Io(error) => error,
+        // Their words can repeat the URL, with its credentials.
+        Error::BadUri(_) | Error::Http(_) | Error::Protocol(_) => malformed(),
+        error => io::Error::other(error),
+    }
+}
+
+fn malformed() -> io::Error {
+    io::Error::other("the URL, a header or the server's answer is malformed")
 }
 
 /// Reads lines of `SUM  NAME` or `SHA256 (NAME) = SUM`, or a sum alone.

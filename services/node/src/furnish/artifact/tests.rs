@@ -111,3 +111,14 @@ fn an_archive_stays_in_its_destination_and_its_limit() {
         assert!(error.contains(reason), "{error}");
     }
 }
+
+#[test]
+fn a_zip_archives_list_is_not_read_without_bound() {
+    let (mut zip, name) = (zip::ZipWriter::new(Cursor::new(Vec::new())), "x".repeat(60_000));
+    let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    for number in 0..=unpack::MAX_LIST_BYTES / 60_000 {
+        zip.start_file(format!("{number}{name}"), stored).unwrap();
+    }
+    let error = unpacked("a.zip", ArtifactMode::Any, &zip.finish().unwrap().into_inner()).unwrap_err().to_string();
+    assert!(error.contains("too large"), "{error:.200}");
+}

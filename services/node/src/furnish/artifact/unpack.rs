@@ -1,8 +1,9 @@
 //! Takes a download apart into its files.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -19,6 +20,8 @@ const MAX_XZ_KIB: u32 = 256 * 1024;
 /// The most bytes in a link's target, and in what a tar archive says before an entry.
 const MAX_LINK_BYTES: u64 = 4096;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// The most bytes in a zip archive's list of its entries.
+pub const MAX_LIST_BYTES: u64 = 32 << 20;
 
 pub fn unpack(file: File, download: &Download, sink: &mut Sink) -> io::Result<()> {
     let file = BufReader::new(file);
@@ -47,7 +50,7 @@ fn expand(file: BufReader<File>, compression: Option<Compression>) -> io::Result
 
 /// Devices and pipes are left out.
 fn untar(inner: impl Read, sink: &mut Sink) -> io::Result<()> {
-    let (room, mut bytes) = (std::cell::Cell::new(MAX_HEADER_BYTES), 0);
+    let (room, mut bytes) = (Cell::new(MAX_HEADER_BYTES), 0);
     let inner = Metered { inner, order: sink.order, bytes: &mut bytes };
     let mut archive = tar::Archive::new(Rationed { inner, room: &room });
     for entry in archive.entries()? {
@@ -70,10 +73,10 @@ fn untar(inner: impl Read, sink: &mut Sink) -> io::Result<()> {
     Ok(())
 }
 
-/// The crate holds an entry's long name and extended header in memory, whatever their size.
+/// The crates hold a tar entry's headers and a zip archive's list in memory, whatever their size.
 struct Rationed<'a, R> {
     inner: R,
-    room: &'a std::cell::Cell<u64>,
+    room: &'a Cell<u64>,
 }
 
 impl<R: Read> Read for Rationed<'_, R> {
@@ -85,8 +88,20 @@ impl<R: Read> Read for Rationed<'_, R> {
     }
 }
 
-fn unzip(file: BufReader<File>, sink: &mut Sink) -> io::Result<()> {
-    let mut archive = zip::ZipArchive::new(file)?;
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.inner.seek(to)
+    }
+
+    fn stream_position(&mut self) -> io::Result<u64> {
+        self.inner.stream_position()
+    }
+}
+
+fn unzip(inner: BufReader<File>, sink: &mut Sink) -> io::Result<()> {
+    let room = Cell::new(MAX_LIST_BYTES);
+    let mut archive = zip::ZipArchive::new(Rationed { inner, room: &room })?;
+    room.set(u64::MAX);
     check_count(archive.len())?;
     for place in 0..archive.len() {
         let mut entry = archive.by_index(place)?;
