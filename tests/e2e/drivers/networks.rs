@@ -244,6 +244,22 @@ fn a_port_on_loopback_does_not_open_the_hosts_loopback_to_the_alloc() {
 }
 
 #[test]
+fn a_host_that_forwards_everything_lets_no_other_machine_at_an_allocs_own_address() {
+    let Some(lan) = Lan::new() else { return };
+    sh("iptables -P FORWARD ACCEPT");
+    let cluster = lan.cluster(&[&["--advertise=10.99.0.1", "--bridge-subnet=10.98.0.0/30"]]);
+    cluster.api().run(&bridged(Job::service("web", SERVE), 8080));
+    lan.outside(|| sh(&format!("ip route add 10.98.0.0/30 via {HOST}")));
+    assert_eq!([lan.outside(|| ask("10.99.0.1:8080")), ask("10.98.0.2:80")], [OUTSIDE, "10.98.0.1"]);
+    let call = || TcpStream::connect_timeout(&([10, 98, 0, 2], 80).into(), Duration::from_millis(200));
+    let has_dropped = |rule: &str| rule.contains("-j DROP") && !rule.starts_with("[0:0]");
+    until("its call to be dropped", || {
+        assert!(lan.outside(call).is_err());
+        sh("iptables-save --counters").lines().any(has_dropped).then_some(())
+    });
+}
+
+#[test]
 fn containers_and_processes_share_their_allocs_network() {
     let Some(engine) = Engine::new() else { return };
     let Some(lan) = Lan::new() else { return };

@@ -6,7 +6,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
-use super::{Subnet, tool};
+use super::{Subnet, link, tool};
 use crate::core::Start;
 
 pub const TOOLS: [&str; 2] = [SAVE, RESTORE];
@@ -40,6 +40,8 @@ pub fn rules(link: &str, address: Ipv4Addr, subnet: Subnet, forwards: &[Forward]
     let mut filter = vec![
         format!("-A FORWARD -i {link} -s {address} -j ACCEPT"),
         format!("-A FORWARD -o {link} -m conntrack {known} -j ACCEPT"),
+        // The host's policy may be to forward everything.
+        format!("-A FORWARD -o {link} ! -i {}+ -j DROP", link::PREFIX),
     ];
     let mut nat = vec![
         format!("-A POSTROUTING -s {address} ! -d {subnet} -j MASQUERADE"),

@@ -14,6 +14,8 @@ use super::{Subnet, inside, tool};
 
 /// The name of the alloc's end.
 pub const INTERFACE: &str = "eth0";
+/// How the name of the host's end begins.
+pub const PREFIX: &str = "orch";
 /// The longest name that Linux gives a link.
 const MAX_NAME_BYTES: usize = 15;
 
@@ -28,7 +30,7 @@ pub struct Link {
 impl Link {
     pub fn new(alloc: AllocId, label: String) -> Self {
         let digits = alloc.to_string().replace('-', "");
-        let name = "orch".chars().chain(digits.chars()).take(MAX_NAME_BYTES).collect();
+        let name = PREFIX.chars().chain(digits.chars()).take(MAX_NAME_BYTES).collect();
         Self { name, label, seed: u32::from_str_radix(&alloc.short(), 16).unwrap_or(0) }
     }
 
