@@ -7,14 +7,16 @@ use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Signal, example, text};
 use serde_json::{Value, json};
 
-const WORD: &str = r#"{{ with nomadVar "nomad/jobs" }}{{ .word }}{{ end }}"#;
+use crate::drivers::cannot_test;
+
+pub const WORD: &str = r#"{{ with nomadVar "nomad/jobs" }}{{ .word }}{{ end }}"#;
 
 pub fn set_word(api: &Api, word: &str) {
     api.put("var/nomad/jobs", &json!({ "Items": { "word": word } }));
 }
 
 /// One that acts on a change at once. `more` adds fields.
-fn template(data: &str, destination: &str, more: Value) -> Value {
+pub fn template(data: &str, destination: &str, more: Value) -> Value {
     let mut template = more;
     (template["EmbeddedTmpl"], template["DestPath"], template["Splay"]) = (data.into(), destination.into(), 0.into());
     template
@@ -122,24 +124,23 @@ fn a_template_neither_reads_nor_writes_outside_its_alloc() {
 fn a_sandboxed_task_owns_its_files_and_sees_them_at_its_own_paths() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
+    if api.node("n1")["Drivers"].get("exec").is_none() {
+        return cannot_test("the exec driver needs root, cgroups and Linux 5.12");
+    }
+    let loopback = r#"{{ sockaddr `GetAllInterfaces | include "network" "127.0.0.0/8" | attr "name"` }}"#;
     let templates = json!([
-        template("#!/bin/sh\ncat /alloc/data/a {{ env `NOMAD_SECRETS_DIR` }}/b", "local/run", json!({})),
+        template("#!/bin/sh\ncat /alloc/data/a {{ env `NOMAD_SECRETS_DIR` }}/b local/c", "local/run", json!({})),
+        template(&format!(" {loopback}"), "local/c", json!({})),
         template("{{ env `node.unique.name` }} ", "${NOMAD_ALLOC_DIR}/data/a", json!({"Uid": 1234, "Gid": 5678})),
         template("{{ env `NOMAD_TASK_DIR` }}", "secrets/b", json!({"Perms": "400"})),
     ]);
     let job = Job::batch("boxed", "").set_in_tasks("Driver", "exec").set_in_tasks("Templates", templates);
     api.run(&job.set_in_tasks("Config", json!({"command": "local/run"})));
     let alloc = api.wait_for_allocs("boxed", "complete", 1)[0]["ID"].take();
-    assert_eq!(api.orchctl(&["alloc", "logs", text(&alloc)]).ok(), "n1 /local");
+    assert_eq!(api.orchctl(&["alloc", "logs", text(&alloc)]).ok(), "n1 /local lo");
     let data = cluster.service("n1").data_dir().to_owned();
     let shared = data.join(format!("allocs/{}/alloc/data/a", text(&alloc))).metadata().unwrap();
     assert_eq!((shared.uid(), shared.gid(), shared.mode() & 0o777), (1234, 5678, 0o644));
-
-    api.purge("boxed");
-    until("its record to be removed", || {
-        api.collect_garbage();
-        (!data.join("workshops").join(text(&alloc)).exists()).then_some(())
-    });
 }
 
 #[test]

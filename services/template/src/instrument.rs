@@ -13,6 +13,9 @@ const CHEAP: [&str; 5] = ["and", "or", "not", "len", "index"];
 /// Its others, whose arguments are paid for first.
 const COSTLY: [&str; 12] = ["eq", "ne", "lt", "le", "gt", "ge", "slice", "print", "println", "html", "js", "urlquery"];
 
+/// A variable is looked for among all that are in scope, both here and by the engine.
+const MAX_VARIABLES: usize = 1000;
+
 /// For a template's body, or that of one of its `define`s.
 pub fn weave(body: &mut ListNode) -> Result<(), Fault> {
     Weaver { declared: vec!["$".into()], steps: 0 }.list(body)
@@ -84,6 +87,11 @@ impl Weaver {
         }
         if !pipe.is_assign {
             self.declared.extend(pipe.decl.iter().cloned());
+        }
+        if self.declared.len() > MAX_VARIABLES {
+            let message =
+                format!("a template may have {MAX_VARIABLES} variables in scope; assign with = in place of :=");
+            return Err(Fault { line: pipe.pos.line, message });
         }
         pipe.decl.iter().try_for_each(|name| self.check_variable(name, pipe.pos))
     }

@@ -151,6 +151,8 @@ fn work_depth_and_output_are_bounded() {
         (format!("{big}{{{{ range 99 }}}}{{{{ $s = print $s $s }}}}{{{{ end }}}}"), "more work"),
         (format!("{big}{{{{ replaceAll `x` $s $s }}}}"), "more work"),
         (format!("{big}{{{{ printf (sprig_repeat 9999 `%[1]s`) $s }}}}"), "more work"),
+        (format!("{big}{{{{ regexReplaceAll `x` `` $s }}}}"), "more work"),
+        ("{{ $a := 1 }}".repeat(2000), "variables in scope"),
         ("{{ loop 9000000000 }}".into(), "more work"),
         (format!("{{{{ range 9000000 }}}}{{{{ if or 1{} }}}}{{{{ end }}}}{{{{ end }}}}", " 1".repeat(99)), "more work"),
         ("{{ $l := 1 }}{{ range 99 }}{{ $l = sprig_list $l }}{{ end }}".into(), "nested more than"),

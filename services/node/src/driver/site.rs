@@ -27,9 +27,9 @@ impl Launcher {
         } else {
             (folders, self.inherited.clone())
         };
-        // Only its image knows a container's users by name.
+        // Only its image knows a container's users by name, and only root can give a file away.
         let by_number = || {
-            let user = task.user.as_deref()?;
+            let user = task.user.as_deref().filter(|_| rustix::process::geteuid().is_root())?;
             let (uid, gid) = user.split_once(':').unwrap_or((user, "0"));
             uid.parse().ok().zip(gid.parse().ok())
         };

@@ -126,7 +126,9 @@ fn replace_pattern(call: &mut Call) -> Outcome {
     let (pattern, new, whole) = (pattern(call)?, call.text(1)?, call.text(2)?);
     let references = new.matches('$').count();
     for found in pattern.find_iter(whole) {
-        call.context.spend(1, STEP + new.len() + references.saturating_mul(found.len()))?;
+        // To settle on a match, the search may have read all the rest.
+        let read_ahead = (whole.len() - found.end()) / STEP;
+        call.context.spend(1, STEP + new.len() + read_ahead + references.saturating_mul(found.len()))?;
     }
     Ok(text(pattern.replace_all(whole, new)))
 }
