@@ -83,6 +83,7 @@ fn open(config: Config) -> Result<Opened, Error> {
         attempts: Vec::new(),
         seals: folders.seals()?,
         restarts: folders.restarts()?,
+        tallies: folders.tallies()?,
         folders: folders.list()?,
         networks: networks.list()?,
     };

@@ -9,6 +9,7 @@ mod networks;
 mod proxy;
 mod pulls;
 mod registry;
+mod traces;
 
 use std::io::Write;
 use std::path::PathBuf;

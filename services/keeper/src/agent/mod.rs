@@ -208,6 +208,22 @@ impl Keepers {
         self.warden.call(|warden| warden.survey())
     }
 
+    /// Removes the records of the task's ended attempts before `next`, but for the first. Those could then start again.
+    pub fn forget_before(&self, next: AttemptId) -> Result<(), Error> {
+        let folder = Folder::new(self.records.clone());
+        self.warden.call(move |warden| {
+            let mut earlier = folder.list_alloc(&next.alloc)?;
+            earlier.retain(|id| id.task == next.task && id.number < next.number);
+            earlier.sort();
+            for id in earlier.iter().skip(1) {
+                if warden.look(id)?.is_some_and(|attempt| attempt.standing.has_ended()) {
+                    folder.remove(id)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// Removes an alloc's records, after which its attempts could start again. Refused unless all have ended.
     pub fn forget(&self, alloc: &str) -> Result<(), Error> {
         let alloc = alloc.to_owned();

@@ -11,6 +11,7 @@ mod inspect;
 mod link;
 mod requests;
 mod sessions;
+mod tally;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -248,6 +249,7 @@ impl Agent {
             Effect::Seal { alloc, outcome } => self.seal(alloc, outcome),
             Effect::CleanUp(alloc) => self.clean_up(alloc),
             Effect::MarkRestart(attempt, cause) => self.mark_restart(attempt, cause),
+            Effect::Tally(next, tally) => self.tally(next, tally),
             Effect::Dial { run, dial, timeout } => self.dial(run, dial, timeout),
             Effect::Script { run, exec } => self.run_script(run, exec),
             Effect::Inherit(order) => self.inherit(order),

@@ -11,7 +11,7 @@ use orch_events::{AllocId, Now};
 
 use super::Core;
 use super::alloc::{Alloc, Past};
-use super::io::{Attempt, AttemptId, Effect, Found, Kill, RestartCause, Standing, Survey};
+use super::io::{Attempt, AttemptId, Effect, Found, Kill, RestartCause, Standing, Survey, Tally};
 
 /// For a process with no claim to say how its job wants it stopped.
 const UNCLAIMED_KILL: Kill = Kill { signal: None, timeout: Duration::from_secs(2) };
@@ -24,6 +24,7 @@ struct Remains {
     attempts: BTreeMap<AttemptId, Stranger>,
     seal: Option<Outcome>,
     restarts: BTreeMap<AttemptId, RestartCause>,
+    tallies: BTreeMap<AttemptId, Tally>,
 }
 
 #[derive(Debug, Clone)]
@@ -51,6 +52,9 @@ impl Strangers {
         }
         for (attempt, cause) in found.restarts {
             all.entry(attempt.alloc).or_default().restarts.insert(attempt, cause);
+        }
+        for (next, tally) in found.tallies {
+            all.entry(next.alloc).or_default().tallies.insert(next, tally);
         }
         let mut strangers = Self(all);
         for attempt in found.attempts {
@@ -88,7 +92,8 @@ impl Strangers {
     pub fn past(&self, alloc: AllocId) -> Past {
         let Some(remains) = self.0.get(&alloc) else { return Past::default() };
         let attempts: Vec<_> = remains.attempts.values().map(|stranger| stranger.attempt.clone()).collect();
-        Past { ran: !attempts.is_empty(), attempts, seal: remains.seal, restarts: remains.restarts.clone() }
+        let (restarts, tallies) = (remains.restarts.clone(), remains.tallies.clone());
+        Past { ran: !attempts.is_empty(), attempts, seal: remains.seal, restarts, tallies }
     }
 
     /// Keeps only what still runs and the alloc did not adopt.

@@ -92,6 +92,9 @@ pub enum Effect {
     CleanUp(AllocId),
     /// Note beside the claims, for [`Found::restarts`], that the stop which follows is not the alloc's end.
     MarkRestart(AttemptId, RestartCause),
+    /// Note for [`Found::tallies`] what the task's attempts before this one came to. Once that would outlast a loss of
+    /// power, remove their marks, and all their claims but the first. It needs no answer: a later one does its work too.
+    Tally(AttemptId, Tally),
     Dial {
         run: CheckRun,
         dial: Dial,
@@ -115,6 +118,16 @@ pub enum RestartCause {
     Unhealthy,
     /// No attempt follows: a `change_script` with `fail_on_error` has failed.
     Fatal,
+}
+
+/// All that a new agent would learn from replaying a task's earlier attempts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Tally {
+    /// The task's last start.
+    pub started: Option<Timestamp>,
+    /// When the present interval of its restart policy began, and the failures in it.
+    pub opened: Option<Timestamp>,
+    pub failures: u32,
 }
 
 /// One run of one check.
@@ -376,6 +389,7 @@ pub struct Found {
     pub attempts: Vec<Attempt>,
     pub seals: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
+    pub tallies: BTreeMap<AttemptId, Tally>,
     pub folders: Vec<AllocId>,
     /// Whole or in part, each with its address if it has one.
     pub networks: BTreeMap<AllocId, Option<Ipv4Addr>>,

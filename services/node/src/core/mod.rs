@@ -44,7 +44,7 @@ use self::inventory::Strangers;
 pub(crate) use self::io::brief;
 pub use self::io::{
     Attempt, AttemptId, CheckRun, Dial, DiskUse, Effect, Ending, Exec, Found, Inherit, Input, Kill, Output,
-    RestartCause, SURVEY_INTERVAL, Standing, Start, StartFailure, Survey,
+    RestartCause, SURVEY_INTERVAL, Standing, Start, StartFailure, Survey, Tally,
 };
 use self::janitor::Janitor;
 pub use self::janitor::Retention;

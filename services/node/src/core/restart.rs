@@ -9,8 +9,8 @@ use orch_events::{Entropy, Timestamp};
 /// the first failure after the last has closed.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Failures {
-    opened: Option<Timestamp>,
-    count: u32,
+    pub opened: Option<Timestamp>,
+    pub count: u32,
 }
 
 impl Failures {

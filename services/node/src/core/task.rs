@@ -7,7 +7,7 @@ use orch_events::task::{Exit, Happening, MAX_TASK_EVENTS, TaskEvent, TaskReport,
 use orch_events::{AllocId, Name, Now, Timestamp};
 
 use super::furnishing::Furnishing;
-use super::io::{AttemptId, Effect, Ending, Kill, RestartCause, Standing, StartFailure};
+use super::io::{AttemptId, Effect, Ending, Kill, RestartCause, Standing, StartFailure, Tally};
 use super::restart::Failures;
 use super::{Turn, later, lineup};
 
@@ -17,6 +17,8 @@ const START_PATIENCE: Duration = Duration::from_secs(300);
 const STOP_RETRY: Duration = Duration::from_millis(250);
 /// How long after its kill timeout a stop that has not worked is sent again.
 const STOP_OVERDUE: Duration = Duration::from_secs(2);
+/// After every so many attempts, a tally takes the place of their claims.
+const TALLY_INTERVAL: u32 = 16;
 
 #[derive(Debug, Clone)]
 pub(super) struct Task {
@@ -235,6 +237,18 @@ impl Task {
         self.ended(&Ending { result: Err(failure), at: Some(turn.now.wall), ..Ending::UNKNOWN }, rules, turn);
     }
 
+    /// For the start of the attempt that comes next, if one is due then.
+    pub fn tally(&self) -> Option<Tally> {
+        let Failures { opened, count: failures } = self.failures;
+        let is_due = self.claimed && self.number > 0 && self.number.is_multiple_of(TALLY_INTERVAL);
+        is_due.then_some(Tally { started: self.started, opened, failures })
+    }
+
+    /// Goes on from an earlier agent's tally of the attempts before `number`. Call it before [`Self::adopt`].
+    pub fn resume(&mut self, number: u32, Tally { started, opened, failures: count }: Tally) {
+        (self.number, self.started, self.failures) = (number, started, Failures { opened, count });
+    }
+
     /// Replays a claim of an earlier agent. Call it in the order of their numbers.
     pub fn adopt(
         &mut self,
@@ -244,6 +258,11 @@ impl Task {
         rules: Rules,
         turn: &mut Turn,
     ) {
+        // A tally has counted it.
+        if number < self.number {
+            self.claimed = true;
+            return;
+        }
         // A number without a claim is a start that failed before it could leave one.
         if number > self.number {
             let at = match standing {

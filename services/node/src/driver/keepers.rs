@@ -180,6 +180,10 @@ impl Driver for KeeperDriver {
         self.on(&self.records, |inner| Ok(inner.keepers.survey()?.into_iter().filter_map(attempt).collect())).await
     }
 
+    async fn forget_before(&self, next: AttemptId) -> Result<(), DriverError> {
+        Ok(self.on(&self.records, move |inner| inner.keepers.forget_before(keeper_id(&next))).await?)
+    }
+
     async fn forget(&self, alloc: AllocId) -> Result<(), DriverError> {
         Ok(self.on(&self.records, move |inner| inner.keepers.forget(&alloc.to_string())).await?)
     }

@@ -95,6 +95,9 @@ pub trait Driver: Send + Sync {
     /// Every claim and every process of this node, or an error: never a part.
     async fn survey(&self) -> Result<Vec<Attempt>, DriverError>;
 
+    /// Removes the claims of the task's attempts before this one, but for the first.
+    async fn forget_before(&self, next: AttemptId) -> Result<(), DriverError>;
+
     /// Removes an alloc's claims. It fails while any of them has a process.
     async fn forget(&self, alloc: AllocId) -> Result<(), DriverError>;
 }

@@ -64,6 +64,10 @@ impl Driver for SimulatedDriver {
         Err(DriverError("a simulated node has no process table".into()))
     }
 
+    async fn forget_before(&self, _next: AttemptId) -> Result<(), DriverError> {
+        Ok(())
+    }
+
     async fn forget(&self, _alloc: AllocId) -> Result<(), DriverError> {
         Ok(())
     }

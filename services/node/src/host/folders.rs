@@ -2,7 +2,8 @@
 //!
 //! A seal is a symbolic link, `seals/ALLOC`, whose target is a format version and an outcome. A link is made in one
 //! step, and takes neither a descriptor nor a block of the disk. The mark of a restart, `restarts/ALLOC/NUMBER.TASK`, is
-//! such a link too, with a cause in place of the outcome.
+//! such a link too, with a cause in place of the outcome. So is a tally, `restarts/ALLOC/before-NUMBER.TASK`, whose target
+//! goes on `FAILURES.OPENED.STARTED`, with each time in nanoseconds or left out.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -10,15 +11,16 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use orch_events::AllocId;
 use orch_events::alloc::Outcome;
+use orch_events::{AllocId, Timestamp};
 use orch_keeper::User;
 use rustix::fs::{Mode, OFlags};
 
 use crate::Error;
-use crate::core::{AttemptId, DiskUse, RestartCause};
+use crate::core::{AttemptId, DiskUse, RestartCause, Tally};
 
 const SEAL_FORMAT: u32 = 1;
+const TALLY_PREFIX: &str = "before-";
 const OUTCOMES: [(Outcome, &str); 3] =
     [(Outcome::Stopped, "stopped"), (Outcome::Failed, "failed"), (Outcome::Complete, "complete")];
 const CAUSES: [(RestartCause, &str); 3] =
@@ -96,28 +98,53 @@ impl Folders {
     }
 
     /// It need not outlast a loss of power: the attempt would not either.
-    pub fn mark_restart(&self, AttemptId { alloc, task, number }: &AttemptId, cause: RestartCause) -> io::Result<()> {
-        let word = CAUSES.iter().find(|(known, _)| *known == cause).map_or("", |(_, word)| word);
-        let folder = self.restarts.join(alloc.to_string());
-        make(&folder, 0o700)?;
-        allow(
-            ErrorKind::AlreadyExists,
-            symlink(format!("{SEAL_FORMAT}.{word}"), folder.join(format!("{number}.{task}"))),
-        )
+    pub fn mark_restart(&self, attempt: &AttemptId, cause: RestartCause) -> io::Result<()> {
+        self.mark("", attempt, CAUSES.iter().find(|(known, _)| *known == cause).map_or("", |(_, word)| word))
     }
 
     pub fn restarts(&self) -> Result<BTreeMap<AttemptId, RestartCause>, Error> {
+        self.marks("", |word| CAUSES.iter().find(|(_, known)| *known == word).map(|&(cause, _)| cause))
+    }
+
+    /// Makes it outlast a loss of power, and then removes the marks and tallies that it stands for.
+    pub fn tally(&self, next: &AttemptId, Tally { started, opened, failures }: Tally) -> io::Result<()> {
+        let nanos = |time: Option<Timestamp>| time.map(|time| time.as_nanos().to_string()).unwrap_or_default();
+        self.mark(TALLY_PREFIX, next, &format!("{failures}.{}.{}", nanos(opened), nanos(started)))?;
+        let folder = self.restarts.join(next.alloc.to_string());
+        [&folder, &self.restarts].into_iter().try_for_each(|folder| File::open(folder)?.sync_all())?;
+        for entry in fs::read_dir(&folder)?.flatten() {
+            let name = entry.file_name();
+            let id = name.to_str().and_then(|name| marked(next.alloc, name.trim_start_matches(TALLY_PREFIX)));
+            if id.is_some_and(|id| id.task == next.task && id.number < next.number) {
+                allow(ErrorKind::NotFound, fs::remove_file(entry.path()))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn tallies(&self) -> Result<BTreeMap<AttemptId, Tally>, Error> {
+        self.marks(TALLY_PREFIX, |word| {
+            let (mut parts, time) = (word.split('.'), |nanos: &str| nanos.parse().ok().map(Timestamp::from_nanos));
+            let failures = parts.next()?.parse().ok()?;
+            Some(Tally { failures, opened: time(parts.next()?), started: time(parts.next()?) })
+        })
+    }
+
+    fn mark(&self, prefix: &str, AttemptId { alloc, task, number }: &AttemptId, word: &str) -> io::Result<()> {
+        let folder = self.restarts.join(alloc.to_string());
+        make(&folder, 0o700)?;
+        let made = symlink(format!("{SEAL_FORMAT}.{word}"), folder.join(format!("{prefix}{number}.{task}")));
+        allow(ErrorKind::AlreadyExists, made)
+    }
+
+    fn marks<T>(&self, prefix: &str, parse: impl Fn(&str) -> Option<T>) -> Result<BTreeMap<AttemptId, T>, Error> {
         let mut marks = BTreeMap::new();
         for alloc in ids(&self.restarts)? {
             let folder = self.restarts.join(alloc.to_string());
             for entry in fs::read_dir(&folder).map_err(Error::file("list", &folder))?.flatten() {
                 let (word, name) = (read_mark(entry.path())?, entry.file_name());
-                let cause = CAUSES.iter().find(|(_, known)| *known == word).map(|&(cause, _)| cause);
-                let parts = name.to_str().and_then(|name| name.split_once('.'));
-                let id = parts.and_then(|(number, task)| {
-                    Some(AttemptId { alloc, task: task.into(), number: number.parse().ok()? })
-                });
-                marks.extend(id.zip(cause));
+                let id = name.to_str().and_then(|name| marked(alloc, name.strip_prefix(prefix)?));
+                marks.extend(id.zip(parse(&word)));
             }
         }
         Ok(marks)
@@ -188,6 +215,12 @@ impl TaskFolders {
         }
         Ok(())
     }
+}
+
+/// Reads `NUMBER.TASK`.
+fn marked(alloc: AllocId, name: &str) -> Option<AttemptId> {
+    let (number, task) = name.split_once('.')?;
+    Some(AttemptId { alloc, task: task.into(), number: number.parse().ok()? })
 }
 
 /// The word in a seal or a mark.
@@ -267,6 +300,22 @@ mod tests {
         fs::remove_file(&seal).unwrap();
         symlink("2.new", &seal).unwrap();
         assert!(matches!(folders.seals(), Err(Error::NewerFormat { version: 2, .. })));
+    }
+
+    #[test]
+    fn a_tally_keeps_its_format_and_replaces_what_its_task_had_before() {
+        let dir = tempfile::tempdir().unwrap();
+        let folders = Folders::open(dir.path()).unwrap();
+        let id = |task: &str, number| AttemptId { alloc: ALLOC, task: task.into(), number };
+        for attempt in [id("web", 31), id("web", 32), id("other", 0)] {
+            folders.mark_restart(&attempt, RestartCause::Requested).unwrap();
+        }
+        let tally = Tally { failures: 3, opened: Some(Timestamp::from_nanos(5)), started: None };
+        [16, 32].into_iter().for_each(|number| folders.tally(&id("web", number), tally).unwrap());
+        assert_eq!(folders.tallies().unwrap(), [(id("web", 32), tally)].into());
+        assert!(folders.restarts().unwrap().into_keys().eq([id("other", 0), id("web", 32)]));
+        let link = dir.path().join(format!("restarts/{ALLOC}/before-32.web"));
+        assert_eq!(fs::read_link(link).unwrap(), Path::new("1.3.5."));
     }
 
     #[test]

@@ -85,6 +85,10 @@ impl Agent {
                 self.machine.table_mut().restarts.insert(attempt.clone(), cause);
                 Some(Input::RestartMarked(attempt))
             }
+            Effect::Tally(next, tally) => {
+                self.machine.tally(next, tally);
+                None
+            }
             Effect::Dial { run, .. } | Effect::Script { run, .. } => {
                 let passes = self.machine.check(&self.world, run.alloc);
                 let status = if passes { CheckStatus::Passing } else { CheckStatus::Critical };

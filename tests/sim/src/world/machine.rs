@@ -20,7 +20,9 @@ use orch_events::alloc::Outcome;
 use orch_events::job::{Driver, JobKind, Task};
 use orch_events::task::Exit;
 use orch_events::{AllocId, Epoch, NodeId, Timestamp};
-use orch_node::core::{Attempt, AttemptId, Ending, Found, Input, Kill, RestartCause, Standing, Start, StartFailure};
+use orch_node::core::{
+    Attempt, AttemptId, Ending, Found, Input, Kill, RestartCause, Standing, Start, StartFailure, Tally,
+};
 
 use super::{Bell, Deed, Host, Note, World};
 
@@ -38,6 +40,7 @@ pub struct Table {
     exits: BTreeMap<AttemptId, (Epoch, Ending)>,
     pub seals: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
+    tallies: BTreeMap<AttemptId, Tally>,
     pub folders: BTreeSet<AllocId>,
     notices: VecDeque<Attempt>,
     /// Until when most starts, kills and clean-ups fail, as they do with no file descriptor to spare.
@@ -100,6 +103,7 @@ impl Machine {
             attempts: table.attempts(),
             seals: table.seals.clone(),
             restarts: table.restarts.clone(),
+            tallies: table.tallies.clone(),
             folders: table.folders.iter().copied().collect(),
             ..Found::default()
         }
@@ -200,6 +204,15 @@ impl Machine {
         table.longest_silence.max(self.host.clock().now() - table.answered)
     }
 
+    pub fn tally(&self, next: AttemptId, tally: Tally) {
+        let mut table = self.table_mut();
+        let earlier = table.exits.range(AttemptId { number: 0, ..next.clone() }..next.clone());
+        for id in earlier.skip(1).map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            table.exits.remove(&id);
+        }
+        table.tallies.insert(next, tally);
+    }
+
     pub fn clean_up(&self, alloc: AllocId) -> Input {
         if self.runs_short() || self.table().processes.keys().any(|id| id.alloc == alloc) {
             return Input::CleanUpFailed(alloc);
@@ -208,6 +221,7 @@ impl Machine {
         table.exits.retain(|id, _| id.alloc != alloc);
         table.seals.remove(&alloc);
         table.restarts.retain(|attempt, _| attempt.alloc != alloc);
+        table.tallies.retain(|attempt, _| attempt.alloc != alloc);
         table.folders.remove(&alloc);
         Input::CleanedUp(alloc)
     }

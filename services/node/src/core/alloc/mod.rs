@@ -22,7 +22,7 @@ use self::disk::Inheritance;
 use self::furnish::Seat;
 use self::limits::Age;
 use self::network::Wiring;
-use super::io::{Attempt, AttemptId, Effect, Output, RestartCause, Spec, Standing, Start, StartFailure};
+use super::io::{Attempt, AttemptId, Effect, Output, RestartCause, Spec, Standing, Start, StartFailure, Tally};
 use super::lineup::{Conclusion, Lineup, stop_rank};
 use super::offers::Offers;
 use super::task::{End, News, Rules, Task};
@@ -87,6 +87,7 @@ pub(super) struct Past {
     pub attempts: Vec<Attempt>,
     pub seal: Option<Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
+    pub tallies: BTreeMap<AttemptId, Tally>,
     /// Whether it is known to have run, with or without a trace.
     pub ran: bool,
 }
@@ -124,6 +125,9 @@ impl Alloc {
             wiring: Wiring::default(),
         };
         let now = turn.now;
+        for (next, &tally) in &past.tallies {
+            alloc.task_mut(&next.task).into_iter().for_each(|(task, _)| task.resume(next.number, tally));
+        }
         for attempt in &past.attempts {
             if let Some((task, rules)) = alloc.task_mut(&attempt.id.task) {
                 task.adopt(attempt.id.number, &attempt.standing, past.restarts.get(&attempt.id).copied(), rules, turn);
@@ -384,6 +388,7 @@ impl Alloc {
                 *turn.free_starts -= 1;
                 task.begin_start(turn.now);
                 turn.effects.push(Effect::Start(Start::new(task.attempt(id), &self.order, spec, index, turn.node)));
+                turn.effects.extend(task.tally().map(|tally| Effect::Tally(task.attempt(id), tally)));
             }
         }
         queued

@@ -35,6 +35,7 @@ pub struct Bench {
     pub claims: BTreeMap<AttemptId, Attempt>,
     pub seals: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
+    pub tallies: BTreeMap<AttemptId, Tally>,
     /// What every check finds.
     pub finding: CheckStatus,
     /// What the next placement replaces.
@@ -73,6 +74,7 @@ impl Bench {
             claims: BTreeMap::new(),
             seals: BTreeMap::new(),
             restarts: BTreeMap::new(),
+            tallies: BTreeMap::new(),
             finding: CheckStatus::Passing,
             predecessor: None,
             heirs: Vec::new(),
@@ -112,6 +114,7 @@ impl Bench {
             attempts,
             seals: self.seals.clone(),
             restarts: self.restarts.clone(),
+            tallies: self.tallies.clone(),
             folders: Vec::new(),
             networks: self.networks.clone(),
         };
@@ -178,6 +181,12 @@ impl Bench {
             Effect::MarkRestart(attempt, cause) => {
                 self.restarts.insert(attempt.clone(), cause);
                 Some(Input::RestartMarked(attempt))
+            }
+            Effect::Tally(next, tally) => {
+                let counted = AttemptId { number: 1, ..next.clone() }..next.clone();
+                self.claims.retain(|id, _| !counted.contains(id));
+                self.tallies.insert(next, tally);
+                None
             }
             Effect::Dial { run, .. } | Effect::Script { run, .. } => {
                 Some(Input::Checked(run, Some(Finding::new(self.finding, ""))))

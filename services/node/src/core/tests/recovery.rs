@@ -34,6 +34,28 @@ fn cut_off_it_restarts_tasks_and_their_counts_survive_it() {
 }
 
 #[test]
+fn a_tally_stands_for_the_claims_that_it_replaces() {
+    let restart = RestartPolicy { limit: RetryLimit { attempts: 40, interval: secs(86_400) }, ..RESTART };
+    for (replaced_after, before_its_claim) in [(16, true), (16, false), (17, false), (35, false)] {
+        let mut bench = Bench::new();
+        let alloc = bench.place(&service(vec![Task { restart, ..task("web") }]));
+        for exits in 1..=41 {
+            assert_eq!(bench.starts.last().unwrap().attempt.number, exits - 1);
+            bench.holds_starts = before_its_claim && exits == replaced_after;
+            bench.exit("web", 1);
+            bench.pass(secs(60));
+            if exits == replaced_after {
+                bench.holds_starts = false;
+                bench.restart(Orders::default());
+                bench.reconnect();
+            }
+        }
+        assert_eq!((bench.outcome(alloc), bench.task(alloc, "web").restarts), (Some(Outcome::Failed), 40));
+        assert!(bench.claims.keys().map(|id| id.number).eq([0].into_iter().chain(32..=40)));
+    }
+}
+
+#[test]
 fn an_alloc_that_was_replaced_meanwhile_never_restarts() {
     let mut bench = Bench::new();
     bench.place(&web());

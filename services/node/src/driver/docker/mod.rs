@@ -211,6 +211,11 @@ impl Driver for DockerDriver {
         Ok(self.shared.change(|table| table.surveyed(seen, expected)))
     }
 
+    async fn forget_before(&self, next: AttemptId) -> Result<(), DriverError> {
+        self.shared.table.lock().forget_before(&next);
+        self.shared.keepers.forget_before(next).await
+    }
+
     async fn forget(&self, alloc: AllocId) -> Result<(), DriverError> {
         if self.shared.table.lock().has_live(alloc) {
             return Err(DriverError("the alloc still has a container".into()));

@@ -161,6 +161,11 @@ impl Table {
         self.rows.iter().any(|(id, row)| id.alloc == alloc && !matches!(row.stage, Stage::Ended(_)))
     }
 
+    pub fn forget_before(&mut self, next: &AttemptId) {
+        let earlier = AttemptId { number: 0, ..next.clone() }..next.clone();
+        self.rows.retain(|id, row| !(earlier.contains(id) && matches!(row.stage, Stage::Ended(_))));
+    }
+
     pub fn forget(&mut self, alloc: AllocId) {
         self.rows.retain(|id, _| id.alloc != alloc);
     }
