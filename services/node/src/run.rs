@@ -45,11 +45,12 @@ where
     let position = resumed.as_ref().map(|resumed| resumed.position);
     let orders = resumed.map(|resumed| resumed.state).unwrap_or_default();
     let core = Core::new(settings.clone(), orders, found, Now::read(), Entropy::from_os());
-    let bus_slot = driver.bus_slot();
+    let (bus_slot, engine_found) = (driver.bus_slot(), driver.engine_found());
     let mut agent = Agent::new(&settings, core, Arc::new(driver), Some((disk, furnisher)));
     let link =
         connect(position.map(|position| position.epoch)).inspect_ok(move |(_, bus)| drop(bus_slot.set(bus.clone())));
     agent.publish_vitals(vitals);
+    agent.await_input(engine_found);
     agent.connect(follow(link, settings.node, position));
 
     let failure = shutdown.run_until_cancelled(agent.work()).await;

@@ -7,9 +7,9 @@ use orch_tests::cluster::{Job, Output, Signal, text};
 use rustix::process::{Pid, Resource, Rlimit};
 use serde_json::json;
 
-use super::engine::{Engine, UNTIL_STOPPED, docker};
+use super::engine::{Engine, SOCKET, UNTIL_STOPPED, docker};
 use super::proxy::Proxy;
-use super::{cluster, log_file, output, wait_for_event};
+use super::{cluster, log_file, output, wait_for_event, wait_until_blocked};
 
 #[test]
 fn output_and_exit_are_kept_while_the_agent_is_away() {
@@ -128,4 +128,17 @@ fn an_engine_that_hangs_or_restarts_blocks_no_process_and_ends_no_container() {
     let written = output(&cluster, &stays).len();
     until("the output to go on", || (output(&cluster, &stays).len() > written).then_some(()));
     assert_eq!(api.wait_for_allocs("stays", "running", 1)[0]["TaskStates"]["task"]["Restarts"], 0);
+}
+
+#[test]
+fn an_engine_that_starts_after_the_agent_is_used() {
+    let Some(engine) = Engine::new() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("socket");
+    let cluster = cluster(&[&format!("--docker-host=unix://{}", socket.display())]);
+    let api = cluster.api();
+    api.run(&engine.batch("early", "true", json!({})));
+    wait_until_blocked(&api, "early", "docker");
+    std::os::unix::fs::symlink(SOCKET, socket).unwrap();
+    api.wait_for_allocs("early", "complete", 1);
 }

@@ -129,6 +129,10 @@ impl Agent {
         self.wait(connection.map(Wake::Connected));
     }
 
+    pub fn await_input(&self, input: impl Future<Output = Input> + Send + 'static) {
+        self.wait(input.map(Wake::Input));
+    }
+
     /// Works until the log turns out to be unusable. Cancelling the call loses nothing.
     pub async fn work(&mut self) -> Error {
         loop {

@@ -53,6 +53,11 @@ pub enum Input {
     Unwired(AllocId, Result<(), Name>),
     /// The node's metadata has changed.
     Described(Arc<NodeInfo>),
+    /// A driver works, which it may not have when the agent started.
+    DriverFound {
+        name: &'static str,
+        version: String,
+    },
     CleanedUp(AllocId),
     CleanUpFailed(AllocId),
     /// Due every [`SURVEY_INTERVAL`]. A survey must begin after the one before it was handed in.

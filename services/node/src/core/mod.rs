@@ -53,6 +53,7 @@ use self::ports::Ports;
 use self::reports::{Outbox, Owed};
 use self::session::Session;
 use self::task::News;
+use crate::host::fingerprint::offer_driver;
 
 /// How many starts are in flight at most.
 pub const MAX_STARTS: usize = 8;
@@ -204,6 +205,11 @@ impl Core {
             Input::Wired(id, result) => self.wired(id, result, now),
             Input::Unwired(id, result) => self.unwired(id, result, now),
             Input::Described(info) => self.described(info),
+            Input::DriverFound { name, version } => {
+                let mut info = self.info().clone();
+                offer_driver(&mut info, name, Some(&version));
+                self.described(Arc::new(info));
+            }
             Input::CleanedUp(id) => self.cleaned_up(id),
             Input::CleanUpFailed(id) => self.janitor.failed(id, now),
             Input::Surveyed(survey) => self.surveyed(survey, now),

@@ -136,7 +136,7 @@ impl Launcher {
     /// The scheduler has checked the driver and the consents, but the agent may have been restarted without them.
     pub fn make_folders(&self, start: &Start, user: Option<&User>) -> Result<TaskFolders, StartFailure> {
         let (task, driver) = (start.task(), start.task().driver.name());
-        if !self.info.drivers.contains(driver) {
+        if !start.node().drivers.contains(driver) {
             return Err(StartFailure::permanent(&format!("this node no longer offers the {driver} driver")));
         }
         self.check_consents(task.consents())?;

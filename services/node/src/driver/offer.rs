@@ -11,6 +11,7 @@ use orch_keeper::Keepers;
 use super::docker::{Containers, DockerDriver};
 use super::keepers::KeeperDriver;
 use super::launch::Launcher;
+use crate::host::fingerprint::offer_driver;
 use crate::host::folders::Folders;
 use crate::host::network::{self, Networks};
 use crate::{Config, Error};
@@ -30,13 +31,12 @@ pub fn open(
     tracing::debug!(tracking = ?keepers.tracking(), limits_memory = keepers.limits_memory(), "keepers are ready");
     let containers = Containers::open(config, data_dir, node)?;
 
-    for (driver, works) in [(Exec::NAME, keepers.can_sandbox()), (Docker::NAME, containers.is_offered())] {
-        if works {
-            info.drivers.insert(driver.into());
-            info.attributes.insert(format!("driver.{driver}").into(), "1".into());
-        }
+    if keepers.can_sandbox() {
+        offer_driver(&mut info, Exec::NAME, None);
     }
-    info.attributes.extend(containers.version().map(|version| ("driver.docker.version".into(), version.into())));
+    if containers.is_offered() {
+        offer_driver(&mut info, Docker::NAME, containers.version());
+    }
     config.consents.iter().for_each(|consent| info.allow(consent));
     let mut volumes = config.host_volumes.clone();
     for (name, volume) in &mut volumes {

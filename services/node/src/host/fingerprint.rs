@@ -66,6 +66,12 @@ pub fn describe(config: &Config, data_dir: &Path) -> Result<NodeInfo, Error> {
     })
 }
 
+pub fn offer_driver(info: &mut NodeInfo, name: &'static str, version: Option<&str>) {
+    info.drivers.insert(name.into());
+    info.attributes.insert(format!("driver.{name}").into(), "1".into());
+    info.attributes.extend(version.map(|version| (format!("driver.{name}.version").into(), version.into())));
+}
+
 /// Those that the agent itself may run on.
 fn usable_cores() -> Vec<u16> {
     let Ok(set) = rustix::thread::sched_getaffinity(None) else { return Vec::new() };

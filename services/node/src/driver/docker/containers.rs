@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use orch_events::{Epoch, NodeId};
 use orch_keeper::engine::{Engine, EngineError, Escaped, NODE_LABEL, container_name};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::sync::SetOnce;
 
 use crate::core::AttemptId;
 use crate::driver::keepers::keeper_id;
@@ -29,11 +31,12 @@ const ATTEMPT_LABEL: &str = "orch.attempt";
 
 /// Its methods block.
 pub struct Containers {
-    pub engine: Engine,
+    engine: Mutex<Engine>,
     pub(super) node: NodeId,
     markers: PathBuf,
-    enabled: bool,
-    version: Option<String>,
+    pub(super) enabled: bool,
+    /// Set once the engine has answered.
+    pub(super) version: SetOnce<String>,
     /// The markers and the engine's list, as the agent found them.
     pub(super) marked: Vec<AttemptId>,
     pub(super) listed: Vec<Listed>,
@@ -52,26 +55,41 @@ impl Containers {
         let markers = data_dir.join("containers");
         fs::create_dir_all(&markers).map_err(Error::file("create", &markers))?;
         let (engine, marked) = (Engine::new(config.docker_socket.clone(), FIRST_PATIENCE), read_markers(&markers)?);
-        let enabled = config.enable_docker;
-        let mut this = Self { engine, node, markers, enabled, version: None, marked, listed: Vec::new() };
+        let (engine, enabled, version) = (Mutex::new(engine), config.enable_docker, SetOnce::new());
+        let mut this = Self { engine, node, markers, enabled, version, marked, listed: Vec::new() };
         if enabled {
-            match this.engine.negotiate() {
-                Ok(version) => (this.version, this.listed) = (Some(version), this.list().unwrap_or_default()),
+            match this.negotiate() {
+                Ok(()) => this.listed = this.list().unwrap_or_default(),
                 Err(EngineError::Unreachable(_, cause)) if cause.kind() == ErrorKind::NotFound => {}
                 Err(error) => tracing::warn!("no Docker engine answers: {error}"),
             }
         }
-        this.engine.patience = PATIENCE;
+        this.engine.get_mut().patience = PATIENCE;
         Ok(this)
+    }
+
+    pub fn engine(&self) -> Engine {
+        self.engine.lock().clone()
+    }
+
+    /// It does nothing once it has worked.
+    pub fn negotiate(&self) -> Result<(), EngineError> {
+        if self.version().is_none() {
+            let mut engine = self.engine();
+            let version = engine.negotiate()?;
+            *self.engine.lock() = engine;
+            let _ = self.version.set(version);
+        }
+        Ok(())
     }
 
     /// A node that has containers keeps the driver while its engine is away, or they would count as misplaced.
     pub fn is_offered(&self) -> bool {
-        self.enabled && (self.version.is_some() || !self.marked.is_empty())
+        self.enabled && (self.version().is_some() || !self.marked.is_empty())
     }
 
     pub fn version(&self) -> Option<&str> {
-        self.version.as_deref()
+        self.version.get().map(String::as_str)
     }
 
     pub fn marker(&self, id: &AttemptId) -> PathBuf {
@@ -94,13 +112,13 @@ impl Containers {
 
     pub fn list(&self) -> Result<Vec<Listed>, EngineError> {
         let filters = json!({"label": [format!("{NODE_LABEL}={}", self.node)]}).to_string();
-        let all = self.engine.call("GET", &format!("/containers/json?all=1&filters={}", Escaped(&filters)), None)?;
+        let all = self.engine().call("GET", &format!("/containers/json?all=1&filters={}", Escaped(&filters)), None)?;
         let all = all.as_array().ok_or_else(|| EngineError::Silent(ErrorKind::UnexpectedEof.into()))?;
         Ok(all.iter().filter_map(|container| recognise(self.node, container)).collect())
     }
 
     pub fn remove(&self, id: &AttemptId) -> Result<(), EngineError> {
-        self.engine.remove(&self.node.to_string(), &keeper_id(id)).map(|()| self.unmark(id))
+        self.engine().remove(&self.node.to_string(), &keeper_id(id)).map(|()| self.unmark(id))
     }
 }
 

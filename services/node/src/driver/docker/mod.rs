@@ -38,7 +38,7 @@ use super::keepers::{KeeperDriver, keeper_kill};
 use super::launch::folder_failure;
 use super::{Console, Driver, DriverError, Executed};
 use crate::Error;
-use crate::core::{Attempt, AttemptId, Ending, Exec, Kill, Standing, Start, StartFailure};
+use crate::core::{Attempt, AttemptId, Ending, Exec, Input, Kill, Standing, Start, StartFailure};
 use crate::host::pool::Pool;
 
 /// How many containers are being started, and how many removed, at a time.
@@ -84,7 +84,7 @@ struct Starting {
 impl DockerDriver {
     pub fn new(keepers: KeeperDriver, containers: Containers) -> Result<Self, Error> {
         let ((notify, notices), dropped) = (mpsc::channel(NOTICE_QUEUE), CancellationToken::new());
-        let threads = if containers.is_offered() { AT_A_TIME } else { 1 };
+        let threads = if containers.enabled { AT_A_TIME } else { 1 };
         let shared = Shared {
             keepers,
             containers,
@@ -110,6 +110,12 @@ impl DockerDriver {
         self.shared.keepers.launcher()
     }
 
+    /// Waits for the engine's first answer, which may have come already.
+    pub fn engine_found(&self) -> impl Future<Output = Input> + use<> {
+        let shared = Arc::clone(&self.shared);
+        async move { Input::DriverFound { name: Docker::NAME, version: shared.containers.version.wait().await.clone() } }
+    }
+
     /// Takes over what an earlier agent left, and begins to follow the keepers and the engine. Call it first.
     pub async fn watch(&self) -> Result<(), DriverError> {
         let shared = &self.shared;
@@ -126,7 +132,7 @@ impl DockerDriver {
                 let _ = shared.notify.send(shared.change(|table| table.kept(seen))).await;
             }
         });
-        if shared.containers.is_offered() {
+        if shared.containers.enabled {
             shared.spawn(Shared::follow_engine);
         }
         Ok(())
@@ -166,16 +172,14 @@ impl Driver for DockerDriver {
         if !matches!(exec.task.task().driver, job::Driver::Docker(_)) {
             return self.shared.keepers.exec(exec).await;
         }
-        let engine = self.shared.containers.engine.clone();
+        let engine = self.shared.containers.engine();
         Ok(self.shared.keepers.execs.run(move || exec::run(&engine, &exec)).await?)
     }
 
     async fn attend(&self, task: Start, command: ExecCommand) -> Result<Console, DriverError> {
         let Shared { keepers, containers, .. } = &*self.shared;
         match task.task().driver {
-            job::Driver::Docker(_) => {
-                console::open(containers.engine.clone(), keepers.execs.clone(), task, command).await
-            }
+            job::Driver::Docker(_) => console::open(containers.engine(), keepers.execs.clone(), task, command).await,
             _ => keepers.attend(task, command).await,
         }
     }
@@ -184,7 +188,7 @@ impl Driver for DockerDriver {
         if !matches!(task.task().driver, job::Driver::Docker(_)) {
             return self.shared.keepers.usage(task).await;
         }
-        let engine = self.shared.containers.engine.clone();
+        let engine = self.shared.containers.engine();
         Ok(self.shared.keepers.meters.run(move || usage::read(&engine, &task)).await?)
     }
 
@@ -195,7 +199,7 @@ impl Driver for DockerDriver {
     async fn unwire(&self, alloc: AllocId) -> Result<(), DriverError> {
         let Shared { keepers, containers, doors, .. } = &*self.shared;
         for task in keepers.doors(alloc).await? {
-            let (engine, node) = (containers.engine.clone(), containers.node);
+            let (engine, node) = (containers.engine(), containers.node);
             doors.run(move || door::remove(&engine, node, alloc, &task)).await.map_err(DriverError::of)?;
         }
         keepers.unwire(alloc).await
@@ -275,7 +279,7 @@ impl Shared {
 
     async fn prepare(self: &Arc<Self>, start: Start, config: Docker) -> Result<Launch, StartFailure> {
         let (id, kill, engine) =
-            (start.attempt.clone(), container_kill(&Kill::of(start.task())), &self.containers.engine);
+            (start.attempt.clone(), container_kill(&Kill::of(start.task())), &self.containers.engine());
         let password = self.password(start.clone());
         let prepared = self.keepers.prepare(move |launcher| spec::prepare(launcher, &start, &config));
         let Prepared { image, launch, spec, door } = prepared.await?;
@@ -352,13 +356,14 @@ impl Shared {
         self.removals.run(move || shared.containers.remove(&id)).await
     }
 
-    /// A list that fails changes nothing.
+    /// A list that fails changes nothing. This also finds an engine that starts after the agent.
     async fn follow_engine(self: Arc<Self>) {
-        let mut answered = true;
+        let mut answered = self.containers.is_offered();
         loop {
             sleep(LIST_INTERVAL).await;
             let (tended, shared) = (self.table.lock().tended(), Arc::clone(&self));
-            let listed = self.queries.run(move || shared.containers.list()).await;
+            let listed =
+                self.queries.run(move || shared.containers.negotiate().and_then(|()| shared.containers.list())).await;
             match &listed {
                 Ok(listed) => self.listed(listed, &tended),
                 Err(error) if answered => tracing::warn!("containers cannot be listed for now: {error}"),
