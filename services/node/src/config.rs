@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -30,8 +31,7 @@ pub struct HostVolume {
 /// Build it on [`Config::new`]. What is left as `None` is found by looking at the host.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// The agent keeps `node-id`, `allocs`, `attempts`, `containers`, `networks`, `seals` and `state/node` in it. The
-    /// caller sees to it that no other agent uses it at the same time.
+    /// `docs/node.md` lists what is in it. The caller sees to it that no other agent uses it at the same time.
     pub data_dir: PathBuf,
     /// The id that its credential is for. A data directory that has another is refused.
     pub id: Option<NodeId>,
@@ -59,6 +59,8 @@ pub struct Config {
     pub retention: Retention,
     /// For each artifact, both as it is fetched and once it is unpacked.
     pub artifact_max_mb: u64,
+    /// With one, each task's `secrets` is a tmpfs of this size.
+    pub secrets_mb: Option<NonZeroU64>,
     /// How to run [`orch_keeper::main`].
     pub spawner: SpawnerCommand,
     /// Whether a shutdown ends the tasks first. Otherwise they run on, and the next agent adopts them.
@@ -91,6 +93,7 @@ impl Config {
             consents: Vec::new(),
             retention: Retention::default(),
             artifact_max_mb: ARTIFACT_MAX_MB,
+            secrets_mb: None,
             spawner: SpawnerCommand::this_program("keeper"),
             end_tasks_on_shutdown: false,
             vitals: watch::Sender::default(),

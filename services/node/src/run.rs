@@ -35,7 +35,7 @@ where
     F: Future<Output = Result<(Arc<dyn Log>, Bus), LogError>> + Send + 'static,
 {
     let (end_tasks, vitals) = (config.end_tasks_on_shutdown, config.vitals.clone());
-    let Opened { settings, driver, furnisher, disk, resumed, mut found } =
+    let Opened { settings, driver, furnisher, disk, folders, resumed, mut found } =
         Pool::new("orch-open", 1)?.run(|| open(config)).await?;
     driver.watch().await.map_err(|error| Error::Driver(error.to_string()))?;
     found.attempts = driver.survey().await.map_err(|error| Error::Driver(error.to_string()))?;
@@ -56,6 +56,8 @@ where
     let failure = shutdown.run_until_cancelled(agent.work()).await;
     if end_tasks {
         agent.end_tasks().await;
+        // The data directory is about to be removed, which a mount would prevent.
+        folders.list().into_iter().flatten().for_each(|alloc| drop(folders.unmount(alloc)));
     }
     agent.close().await;
     failure.map_or(Ok(()), Err)
@@ -66,6 +68,7 @@ struct Opened {
     driver: DockerDriver,
     furnisher: Furnisher,
     disk: Disk,
+    folders: Folders,
     resumed: Option<Resumed<Orders>>,
     /// All but the attempts.
     found: Found,
@@ -92,7 +95,7 @@ fn open(config: Config) -> Result<Opened, Error> {
     let (driver, info) = driver::open(&config, &data_dir, node, info, folders.clone(), networks)?;
     let settings = Settings { node, info, retention: config.retention };
     let furnisher = Furnisher::new(driver.launcher(), driver.bus_slot(), config.artifact_max_mb)?;
-    Ok(Opened { settings, driver, furnisher, disk: Disk::new(folders, store, meta)?, resumed, found })
+    Ok(Opened { settings, driver, furnisher, disk: Disk::new(folders.clone(), store, meta)?, folders, resumed, found })
 }
 
 async fn follow(

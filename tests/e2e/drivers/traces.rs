@@ -1,10 +1,14 @@
 //! What a task leaves in its node's data directory.
 
 use std::fs;
+use std::process::Command;
 
-use orch_harness::until;
-use orch_tests::cluster::{Cluster, FOREVER, Job, Signal};
+use orch_harness::{Process, until};
+use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, Signal, orchd};
 use serde_json::json;
+
+use super::cannot_test;
+use crate::templates::{WORD, set_word, template};
 
 #[test]
 fn claims_do_not_pile_up_and_a_new_agent_counts_on() {
@@ -21,4 +25,37 @@ fn claims_do_not_pile_up_and_a_new_agent_counts_on() {
     cluster.wait_for_tasks("web", 1)[0].signal(Signal::KILL);
     let alloc = api.wait_for_allocs("web", "failed", 1).remove(0);
     assert_eq!((cluster.marker("runs").len(), &alloc["TaskStates"]["task"]["Restarts"]), (41, &json!(40)));
+}
+
+/// Each agent has a mount namespace of its own. So this machine's mounts never change, and the next agent finds what it
+/// would after a reboot.
+#[test]
+fn secrets_in_memory_reach_no_disk_and_are_made_again_after_a_reboot() {
+    if !Command::new("unshare").args(["--mount", "true"]).output().is_ok_and(|it| it.status.success()) {
+        return cannot_test("it needs root");
+    }
+    let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).ready();
+    let (api, node) = (cluster.api(), cluster.add(Role::Node, "n1", &["--secrets-mb=1", "--keep-alloc-dirs=0"]));
+    let (mut boot, data) = (Command::new("unshare"), node.data_dir().to_owned());
+    boot.args(["--mount", "--propagation=private"]).arg(orchd().get_program()).arg("node").args(&node.flags);
+    let agent = Process::spawn(boot.envs(node.env.iter().cloned()).arg("--log-level=error"));
+
+    set_word(&api, "hunter2");
+    let templates = json!([template(&format!("WORD={WORD}"), "secrets/env", json!({"Envvars": true}))]);
+    let script = format!("echo $(stat -fc %T secrets) $WORD $(cat secrets/env) >> $MARKERS/seen; {FOREVER}");
+    api.run(&Job::service("web", &script).quick_restarts().set_in_tasks("Templates", templates));
+    cluster.wait_for_marker("seen", 1);
+    api.wait_for_allocs("web", "running", 1);
+    let search =
+        Output::of(Command::new("grep").args(["-rl", "hunter2"]).args(["allocs", "workshops"]).current_dir(&data));
+    assert_eq!((search.stdout.as_str(), search.stderr.as_str()), ("", ""));
+
+    drop(agent);
+    cluster.wait_for_tasks("web", 1)[0].signal(Signal::KILL);
+    let _agent = Process::spawn(&mut boot);
+    assert_eq!(cluster.wait_for_marker("seen", 2), ["tmpfs hunter2 WORD=hunter2"; 2]);
+
+    api.stop("web");
+    let is_empty = |folder| fs::read_dir(data.join(folder)).is_ok_and(|mut entries| entries.next().is_none());
+    until("its folders to be removed", || (is_empty("allocs") && is_empty("workshops")).then_some(()));
 }

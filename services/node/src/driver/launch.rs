@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -34,6 +35,7 @@ pub struct Launcher {
     pub(super) folders: Folders,
     volumes: BTreeMap<Name, HostVolume>,
     pub(super) inherited: Variables,
+    pub(super) secrets_mb: Option<NonZeroU64>,
 }
 
 /// A `volume_mount`, as it comes out on this node.
@@ -45,9 +47,15 @@ pub struct Mounted<'a> {
 }
 
 impl Launcher {
-    pub fn new(info: Arc<NodeInfo>, folders: Folders, volumes: BTreeMap<Name, HostVolume>, networks: Networks) -> Self {
+    pub fn new(
+        info: Arc<NodeInfo>,
+        folders: Folders,
+        volumes: BTreeMap<Name, HostVolume>,
+        networks: Networks,
+        secrets_mb: Option<NonZeroU64>,
+    ) -> Self {
         let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Self { info, networks, folders, volumes, inherited: environment::inheritable(own) }
+        Self { info, networks, folders, volumes, inherited: environment::inheritable(own), secrets_mb }
     }
 
     pub fn process(&self, start: &Start) -> Result<Launch, StartFailure> {
@@ -142,7 +150,8 @@ impl Launcher {
         self.check_consents(task.consents())?;
         let folders = TaskFolders::new(self.folders.of_alloc(start.attempt.alloc), &task.name)
             .ok_or_else(|| StartFailure::permanent("the task's name cannot be the name of a folder"))?;
-        folders.create(user).map_err(|error| folder_failure(&error))?;
+        let made = folders.create(user).and_then(|()| self.shelter_secrets(start, &folders, user));
+        made.map_err(|error| folder_failure(&error))?;
         let payload = start.job().spec.dispatch().map(|dispatch| &dispatch.payload.0).filter(|bytes| !bytes.is_empty());
         if let Some((file, bytes)) = task.payload_file.as_ref().zip(payload) {
             payload::deliver(&folders.task, file, bytes, user)

@@ -13,6 +13,7 @@ use super::keepers::KeeperDriver;
 use super::launch::Launcher;
 use crate::host::fingerprint::offer_driver;
 use crate::host::folders::Folders;
+use crate::host::memory;
 use crate::host::network::{self, Networks};
 use crate::{Config, Error};
 
@@ -25,6 +26,11 @@ pub fn open(
     folders: Folders,
     networks: Networks,
 ) -> Result<(DockerDriver, Arc<NodeInfo>), Error> {
+    if config.secrets_mb.is_some() && !memory::is_possible() {
+        return Err(Error::Config(
+            "--secrets-mb needs the right to mount; run the agent as root, or leave it out".into(),
+        ));
+    }
     let (records, spawner) = (data_dir.join("attempts"), config.spawner.clone());
     let keepers = Keepers::open(orch_keeper::Config { records, node: node.to_string(), spawner, tracking: None });
     let keepers = keepers.map_err(|error| Error::Driver(error.to_string()))?;
@@ -46,6 +52,7 @@ pub fn open(
     network::offer(config, &mut info)?;
 
     let info = Arc::new(info);
-    let keepers = KeeperDriver::new(keepers, Launcher::new(Arc::clone(&info), folders, volumes, networks))?;
+    let launcher = Launcher::new(Arc::clone(&info), folders, volumes, networks, config.secrets_mb);
+    let keepers = KeeperDriver::new(keepers, launcher)?;
     Ok((DockerDriver::new(keepers, containers)?, info))
 }

@@ -1,5 +1,7 @@
 //! Where a task's artifacts and templates go, and what its templates add to its variables.
 
+use std::io;
+
 use orch_events::job;
 use orch_keeper::User;
 
@@ -9,6 +11,7 @@ use crate::core::{Start, StartFailure};
 use crate::furnish::{Record, Site};
 use crate::host::environment::{Environment, Variables};
 use crate::host::folders::TaskFolders;
+use crate::host::memory;
 
 impl Launcher {
     /// Makes the task's folders.
@@ -42,6 +45,19 @@ impl Launcher {
             seen,
             inherited,
         })
+    }
+
+    /// Moves the task's secrets into memory, if the node keeps them there. A task whose files were made on disk stays so.
+    pub(super) fn shelter_secrets(&self, start: &Start, folders: &TaskFolders, user: Option<&User>) -> io::Result<()> {
+        let (task, Some(size_mb)) = (start.task(), self.secrets_mb) else { return Ok(()) };
+        let workshop = self.folders.workshop(start.attempt.alloc, &task.name);
+        if Record::is_on_disk(&workshop) {
+            return Ok(());
+        }
+        if !task.templates.is_empty() || !task.artifacts.is_empty() {
+            Record::keep_in_memory(&workshop)?;
+        }
+        memory::mount(&folders.secrets, Some(size_mb.get()), user.map(|user| (user.uid, user.gid)))
     }
 
     /// What a process in the task gets. The variables of templates come last.

@@ -1,11 +1,13 @@
 //! What has been made for a task so far. With it a new agent makes nothing twice, and disturbs no task for nothing.
 //!
 //! It is the file `record` in the task's workshop, as JSON. It lies outside `state`, and only the agent can read it.
+//! It holds the variables of templates, so it is in memory if the task's `secrets` is. A reboot then takes both, and all
+//! the task's files are made again.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use orch_events::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use crate::core::StartFailure;
 use crate::host::confined::{Attributes, Confined};
 use crate::host::environment::Variables;
+use crate::host::folders::IN_MEMORY;
+use crate::host::memory;
 
 const FILE: &str = "record";
 
@@ -45,12 +49,22 @@ pub struct Rendered {
 impl Record {
     /// Makes the workshop if there is none.
     pub fn open(workshop: &Path) -> Result<Self, StartFailure> {
-        DirBuilder::new().recursive(true).mode(0o700).create(workshop).map_err(|error| failure("make", &error))?;
+        make(workshop).map_err(|error| failure("make", &error))?;
         Self::load(workshop)
     }
 
+    pub fn is_on_disk(workshop: &Path) -> bool {
+        workshop.join(FILE).exists()
+    }
+
+    /// Call it before the first record is saved.
+    pub fn keep_in_memory(workshop: &Path) -> io::Result<()> {
+        let folder = workshop.join(IN_MEMORY);
+        make(&folder).and_then(|()| memory::mount(&folder, None, None))
+    }
+
     pub fn load(workshop: &Path) -> Result<Self, StartFailure> {
-        match fs::read(workshop.join(FILE)) {
+        match fs::read(folder(workshop).join(FILE)) {
             // The parser's words could repeat a secret.
             Ok(bytes) => serde_json::from_slice(&bytes).map_err(|_| failure("read", &ErrorKind::InvalidData.into())),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
@@ -60,10 +74,19 @@ impl Record {
 
     pub fn save(&self, workshop: &Path) -> Result<(), StartFailure> {
         let attributes = Attributes { mode: 0o600, is_synced: true, ..Attributes::default() };
-        let write =
-            || Confined::open(workshop, None)?.write(FILE.as_ref(), attributes, &mut &*serde_json::to_vec(self)?);
+        let write = || {
+            Confined::open(&folder(workshop), None)?.write(FILE.as_ref(), attributes, &mut &*serde_json::to_vec(self)?)
+        };
         write().map_err(|error| failure("write", &error))
     }
+}
+
+fn make(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn folder(workshop: &Path) -> PathBuf {
+    Some(workshop.join(IN_MEMORY)).filter(|folder| memory::is_mounted(folder)).unwrap_or_else(|| workshop.into())
 }
 
 fn failure(verb: &str, error: &io::Error) -> StartFailure {

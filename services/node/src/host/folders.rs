@@ -16,8 +16,12 @@ use orch_events::{AllocId, Timestamp};
 use orch_keeper::User;
 use rustix::fs::{Mode, OFlags};
 
+use super::memory;
 use crate::Error;
 use crate::core::{AttemptId, DiskUse, RestartCause, Tally};
+
+/// The folder in a workshop that is kept in memory if the task's `secrets` is.
+pub const IN_MEMORY: &str = "memory";
 
 const SEAL_FORMAT: u32 = 1;
 const TALLY_PREFIX: &str = "before-";
@@ -150,8 +154,15 @@ impl Folders {
         Ok(marks)
     }
 
+    /// Drops what the alloc has in memory.
+    pub fn unmount(&self, alloc: AllocId) -> io::Result<()> {
+        memory::unmount_each(&self.workshops.join(alloc.to_string()), IN_MEMORY)?;
+        memory::unmount_each(&self.of_alloc(alloc), "secrets")
+    }
+
     /// Removes the alloc's workshops and its folder, and then its seal.
     pub fn remove(&self, alloc: AllocId) -> io::Result<()> {
+        self.unmount(alloc)?;
         allow(ErrorKind::NotFound, fs::remove_dir_all(self.workshops.join(alloc.to_string())))?;
         let folder = self.of_alloc(alloc);
         match allow(ErrorKind::NotFound, fs::remove_dir_all(&folder)) {

@@ -8,6 +8,7 @@ pub mod fingerprint;
 pub mod folders;
 pub mod identity;
 pub mod logs;
+pub mod memory;
 pub mod meta;
 pub mod network;
 pub mod payload;

@@ -221,6 +221,7 @@ pub fn node_config(dir: &DataDir, name: Option<Name>, flags: flags::Node) -> orc
         cpu_mhz: flags.cpu_mhz,
         memory_mb: flags.memory_mb,
         artifact_max_mb: flags.artifact_max_mb,
+        secrets_mb: flags.secrets_mb,
         dynamic_ports: flags.dynamic_ports,
         enable_docker: !flags.disable_docker,
         docker_socket: flags.docker_host,

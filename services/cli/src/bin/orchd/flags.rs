@@ -266,6 +266,9 @@ pub struct Node {
     /// The most that one artifact may take, fetched or unpacked.
     #[arg(long, env = "ORCH_ARTIFACT_MAX_MB", default_value_t = orch_node::ARTIFACT_MAX_MB, value_name = "N")]
     pub artifact_max_mb: u64,
+    /// Keeps each task's `secrets` folder in memory, in a tmpfs of this size. It needs root.
+    #[arg(long, env = "ORCH_SECRETS_MB", value_name = "N")]
+    pub secrets_mb: Option<std::num::NonZeroU64>,
     /// The ports to hand out.
     #[arg(long, env = "ORCH_DYNAMIC_PORTS", default_value = "20000-32000", value_parser = ports, value_name = "FIRST-LAST")]
     pub dynamic_ports: RangeInclusive<u16>,
