@@ -25,7 +25,7 @@ fn an_alloc_ends_and_frees_its_ports_only_once_its_network_is_gone() {
     bench.jams_networks = true;
     bench.stop(alloc, STOP);
     bench.exit("web", 0);
-    bench.place_on(&service(vec![task("next")]), &[8080]);
+    bench.place_on(&JobVersion { version: Version(1), ..service(vec![task("next")]) }, &[8080]);
     bench.pass(secs(60));
     assert_eq!((bench.outcome(alloc), bench.started()), (None, vec!["web"]));
 
