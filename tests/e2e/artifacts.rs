@@ -11,6 +11,7 @@ use std::thread;
 use orch_harness::until;
 use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, example, text};
 use serde_json::{Value, json};
+use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
@@ -67,9 +68,10 @@ fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>
 fn self_signed() -> Arc<ServerConfig> {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
-    Arc::new(
-        ServerConfig::builder().with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key).unwrap(),
-    )
+    #[expect(deprecated, reason = "orch has no other provider")]
+    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    Arc::new(builder.with_single_cert(vec![made.cert.der().clone()], key).unwrap())
 }
 
 /// A folder to serve, which `script` fills.
