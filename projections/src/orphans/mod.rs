@@ -131,6 +131,10 @@ impl Orphans {
         inventory.is_some_and(|it| it.running.contains_key(&alloc) || it.missing.contains(&alloc))
     }
 
+    pub fn live_allocs(&self) -> usize {
+        self.live.len()
+    }
+
     /// How many allocs have ended, and have not been collected.
     pub fn ended_allocs(&self) -> usize {
         self.allocs.len() - self.live.len()

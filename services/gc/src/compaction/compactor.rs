@@ -50,6 +50,7 @@ pub struct Compactor {
     /// The commit after which the archive was last swept.
     swept: Index,
     lookout: Lookout,
+    live_allocs: u64,
 }
 
 /// An attempt that is under way.
@@ -77,7 +78,12 @@ impl Compactor {
     pub fn new(log: Arc<dyn Log>, archive: Archive, policy: Policy, actor: Actor, entropy: Entropy) -> Self {
         let history = History::new(Arc::clone(&log), archive);
         let (noticed, swept, lookout) = Default::default();
-        Self { log, history, policy, actor, entropy, job: None, noticed, swept, lookout }
+        Self { log, history, policy, actor, entropy, job: None, noticed, swept, lookout, live_allocs: 0 }
+    }
+
+    /// The more allocs are live, the more a base costs, and the larger the log may grow before it is worth one.
+    pub fn allow_for(&mut self, live_allocs: usize) {
+        self.live_allocs = live_allocs as u64;
     }
 
     /// Takes the next step. With `forced`, [`Step::Rested`] means that every event up to that index has left the log.
@@ -131,6 +137,7 @@ impl Compactor {
             swept: self.swept == commit,
             news: self.lookout.news,
             log_bytes: extent.bytes,
+            live_allocs: self.live_allocs,
         })
     }
 

@@ -48,6 +48,7 @@ pub(crate) async fn run(
             Some(request) = forced.recv() => Some(request),
             () = sleep(pause) => None,
         };
+        compactor.allow_for(replica.read().orphans.live_allocs());
         let result = match request {
             Some(_) => force(&mut compactor, &replica).await,
             None => step(&mut compactor, None).await,

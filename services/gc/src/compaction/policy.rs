@@ -12,6 +12,9 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// A node reads only the log, so records stay there for this long after they are archived.
 pub const LINGER: Duration = Duration::from_secs(5);
 
+/// About what the events that a live alloc rests on take in the log. Compacting those would only move them.
+const LIVE_ALLOC_BYTES: u64 = 1 << 10;
+
 /// A segment below this size is sealed again with what follows it, so a quiet cluster does not pile up tiny ones.
 const SMALL_SEGMENT_BYTES: u64 = 1 << 20;
 
@@ -23,7 +26,7 @@ const SHORTCUT_BYTES: u64 = 1 << 20;
 pub struct Policy {
     /// Compact once the log holds an event that is this old and not yet archived.
     pub after: Duration,
-    /// Compact once the log takes this much.
+    /// Compact once the log takes this much more than its live allocs need.
     pub bytes: u64,
     /// How long history is kept at least. `None` is for ever.
     pub retention: Option<Duration>,
@@ -45,6 +48,7 @@ pub struct Situation {
     /// The first record after the cut that says more than that the log was compacted.
     pub news: Option<Stamp>,
     pub log_bytes: u64,
+    pub live_allocs: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,9 +62,10 @@ pub enum Next {
 impl Policy {
     /// With `forced`, everything up to that index is to be compacted at once, and nothing else matters.
     pub fn next(&self, situation: &Situation, forced: Option<Index>, now: Timestamp) -> Next {
+        let spare_bytes = situation.log_bytes.saturating_sub(situation.live_allocs * LIVE_ALLOC_BYTES);
         let due = |news: Stamp| match forced {
             Some(goal) => news.index <= goal,
-            None => now.since(news.time) >= self.after || situation.log_bytes >= self.bytes,
+            None => now.since(news.time) >= self.after || spare_bytes >= self.bytes,
         };
         match situation.unpurged_for {
             Some(waited) if forced.is_some() || waited >= LINGER => Next::Purge,

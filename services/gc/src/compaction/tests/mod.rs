@@ -62,6 +62,9 @@ async fn it_runs_by_age_and_by_size_and_leaves_an_idle_log_alone() {
     assert_eq!(site.log.extent().await, idle);
 
     site.work(30, 0).await;
+    compactor.allow_for(1_000);
+    assert_eq!(site.run(&mut compactor, None).await, [], "so many live allocs would need all of it");
+    compactor.allow_for(0);
     assert_eq!(commits(&site.run(&mut compactor, None).await), 1);
 }
 
