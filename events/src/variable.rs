@@ -13,7 +13,7 @@ use crate::{Name, is_default};
 pub const KV_PREFIX: &str = "consul/kv/";
 pub const KV_ITEM: &str = "value";
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct VariableKey {
     pub namespace: Name,
     pub path: Name,

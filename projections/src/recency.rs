@@ -3,13 +3,15 @@
 //! It holds one mark a key, however often that key changes, so a reader that falls behind loses nothing and costs
 //! nothing. That is why services need no queue of notifications between them and the fold.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
 
+use foldhash::fast::RandomState;
 use orch_events::Index;
 
 #[derive(Debug, Clone)]
 pub struct Recency<K> {
-    by_key: BTreeMap<K, Index>,
+    by_key: HashMap<K, Index, RandomState>,
     by_index: BTreeMap<Index, BTreeSet<K>>,
     forgotten: Index,
 }
@@ -23,11 +25,11 @@ impl<K> Default for Recency<K> {
 impl<K> Recency<K> {
     /// For state whose history up to `index` is not known.
     pub(crate) fn starting_at(index: Index) -> Self {
-        Self { by_key: BTreeMap::new(), by_index: BTreeMap::new(), forgotten: index }
+        Self { by_key: HashMap::default(), by_index: BTreeMap::new(), forgotten: index }
     }
 }
 
-impl<K: Ord + Clone> Recency<K> {
+impl<K: Ord + Hash + Clone> Recency<K> {
     /// When `key` last changed. For an absent key, the last time that it can have been removed.
     pub fn of(&self, key: &K) -> Index {
         self.by_key.get(key).copied().unwrap_or(self.forgotten)

@@ -12,7 +12,7 @@ use orch_events::log::{Divergence, Log, LogError, Scope};
 use orch_events::{Epoch, Index};
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{Mutex, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::history::HistoryError;
@@ -21,6 +21,9 @@ use crate::{History, View};
 
 /// Changes gather for this long before they are saved, so a row that changes thrice is written once.
 const SAVE_AFTER: Duration = Duration::from_secs(2);
+
+/// They also gather for this many times as long as the last save took, so that saving takes little from a busy service.
+const SAVE_REST: u32 = 20;
 
 /// After a failed save everything has to be written again, which is not worth trying often.
 const SAVE_RETRY: Duration = Duration::from_secs(30);
@@ -212,7 +215,7 @@ async fn fold_deliveries(replica: &Replica) -> Result<Infallible, LogError> {
 async fn keep_saved(replica: &Replica, mut store: Store, stopped: &CancellationToken) {
     let mut folded = replica.watch();
     loop {
-        let last_save = stopped.is_cancelled();
+        let (last_save, began) = (stopped.is_cancelled(), Instant::now());
         folded.mark_unchanged();
         let checkpoint = {
             let mut view = replica.0.view.write();
@@ -226,13 +229,14 @@ async fn keep_saved(replica: &Replica, mut store: Store, stopped: &CancellationT
         if last_save {
             return;
         }
+        let rest = SAVE_AFTER.max(SAVE_REST * began.elapsed());
         let due = async {
             if let Err(error) = saved {
                 tracing::warn!("the state could not be saved, which only slows the next start: {error}");
                 return sleep(SAVE_RETRY).await;
             }
             drop(folded.changed().await);
-            sleep(SAVE_AFTER).await;
+            sleep(rest).await;
         };
         stopped.run_until_cancelled(due).await;
     }

@@ -1,14 +1,19 @@
 //! An ordered map of rows that knows which of them have changed since it was last stored.
 
 use std::any::Any;
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeSet, HashMap, hash_map};
+use std::hash::Hash;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::difference::Comparison;
+
+/// A table that has room for this many times its rows gives some back.
+const MAX_SLACK: usize = 8;
 
 /// What a table's keys and rows must be.
 pub trait Storable: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -18,7 +23,9 @@ impl<T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static
 /// Rows are shared, so a reader can take some away and let go of the lock before it works on them.
 #[derive(Debug)]
 pub struct Table<K, V> {
-    rows: BTreeMap<K, Cell<V>>,
+    /// Among a million random ids, a tree misses the cache on every level. Its own order is chance, and never shows.
+    rows: HashMap<K, Cell<V>, RandomState>,
+    order: BTreeSet<K>,
     /// `None` until a store asks, so that a table without one remembers nothing.
     unsaved: Option<Vec<K>>,
 }
@@ -32,18 +39,18 @@ struct Cell<V> {
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { rows: BTreeMap::new(), unsaved: None }
+        Self { rows: HashMap::default(), order: BTreeSet::new(), unsaved: None }
     }
 }
 
 /// A copy belongs to no store, so it notes no changes: nobody would ever take them.
 impl<K: Clone, V: Clone> Clone for Table<K, V> {
     fn clone(&self) -> Self {
-        Self { rows: self.rows.clone(), unsaved: None }
+        Self { rows: self.rows.clone(), order: self.order.clone(), unsaved: None }
     }
 }
 
-impl<K: Ord + Clone, V: Clone> Table<K, V> {
+impl<K: Ord + Hash + Clone, V: Clone> Table<K, V> {
     pub fn len(&self) -> usize {
         self.rows.len()
     }
@@ -61,16 +68,19 @@ impl<K: Ord + Clone, V: Clone> Table<K, V> {
     }
 
     pub fn values(&self) -> impl DoubleEndedIterator<Item = &Arc<V>> {
-        self.rows.values().map(|cell| &cell.row)
+        self.iter().map(|(_, row)| row)
     }
 
     pub fn range(&self, keys: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &Arc<V>)> {
-        self.rows.range(keys).map(|(key, cell)| (key, &cell.row))
+        self.order.range(keys).map(|key| (key, &self.rows[key].row))
     }
 
     pub fn insert(&mut self, key: K, row: V) {
         let cell = Cell { row: Arc::new(row), listed: self.unsaved.is_some() };
         let replaced = self.rows.insert(key.clone(), cell);
+        if replaced.is_none() {
+            self.order.insert(key.clone());
+        }
         if let Some(unsaved) = &mut self.unsaved
             && !replaced.is_some_and(|cell| cell.listed)
         {
@@ -90,14 +100,21 @@ impl<K: Ord + Clone, V: Clone> Table<K, V> {
 
     pub fn get_or_insert_with(&mut self, key: K, new: impl FnOnce() -> V) -> &mut V {
         let cell = match self.rows.entry(key.clone()) {
-            btree_map::Entry::Occupied(found) => found.into_mut(),
-            btree_map::Entry::Vacant(gap) => gap.insert(Cell { row: Arc::new(new()), listed: false }),
+            hash_map::Entry::Occupied(found) => found.into_mut(),
+            hash_map::Entry::Vacant(gap) => {
+                self.order.insert(key.clone());
+                gap.insert(Cell { row: Arc::new(new()), listed: false })
+            }
         };
         cell.change(&key, &mut self.unsaved)
     }
 
     pub fn remove(&mut self, key: &K) -> Option<Arc<V>> {
         let cell = self.rows.remove(key)?;
+        self.order.remove(key);
+        if self.rows.capacity() > MAX_SLACK * self.rows.len().max(MAX_SLACK) {
+            self.rows.shrink_to(2 * self.rows.len());
+        }
         if let Some(unsaved) = self.unsaved.as_mut().filter(|_| !cell.listed) {
             unsaved.push(key.clone());
         }
@@ -115,7 +132,7 @@ impl<V: Clone> Cell<V> {
     }
 }
 
-impl<K: Ord + Clone, V: Clone + PartialEq> PartialEq for Table<K, V> {
+impl<K: Ord + Hash + Clone, V: Clone + PartialEq> PartialEq for Table<K, V> {
     fn eq(&self, other: &Self) -> bool {
         self.iter().eq(other.iter())
     }
@@ -145,7 +162,7 @@ pub trait AnyTable {
 /// Encoded keys in the order of their bytes, each with its encoded row, or `None` where it was removed.
 pub type Changes = Box<dyn Iterator<Item = Result<(Vec<u8>, Option<Vec<u8>>), rmp_serde::encode::Error>> + Send>;
 
-impl<K: Storable + Ord, V: Storable> AnyTable for Table<K, V> {
+impl<K: Storable + Ord + Hash, V: Storable> AnyTable for Table<K, V> {
     fn rows(&self) -> usize {
         self.len()
     }
@@ -156,13 +173,11 @@ impl<K: Storable + Ord, V: Storable> AnyTable for Table<K, V> {
 
     fn track(&mut self, everything: bool) {
         self.rows.values_mut().for_each(|cell| cell.listed = everything);
-        self.unsaved = Some(if everything { self.rows.keys().cloned().collect() } else { Vec::new() });
+        self.unsaved = Some(if everything { self.order.iter().cloned().collect() } else { Vec::new() });
     }
 
     fn take_changes(&mut self) -> Changes {
-        let mut keys = self.unsaved.as_mut().map(std::mem::take).unwrap_or_default();
-        keys.sort_unstable();
-        keys.dedup();
+        let keys = self.unsaved.as_mut().map(std::mem::take).unwrap_or_default();
         let current = |key: K| {
             let row = self.rows.get_mut(&key).map(|cell| {
                 cell.listed = false;
@@ -174,6 +189,10 @@ impl<K: Storable + Ord, V: Storable> AnyTable for Table<K, V> {
         let sorted = std::iter::once_with(move || {
             let mut keyed: Vec<_> = changes.into_iter().map(|(key, row)| (rmp_serde::to_vec(&key), row)).collect();
             keyed.sort_unstable_by(|(one, _), (other, _)| one.as_ref().ok().cmp(&other.as_ref().ok()));
+            // A key that was removed and put back is listed twice.
+            keyed.dedup_by(|(one, _), (other, _)| {
+                one.as_ref().is_ok_and(|one| other.as_ref().is_ok_and(|it| it == one))
+            });
             keyed
         });
         Box::new(

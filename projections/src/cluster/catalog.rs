@@ -13,7 +13,7 @@ use orch_events::{AllocId, Index, Name, NodeId};
 use super::{Alloc, Cluster};
 
 /// A service's name in lower case, since DNS and Consul's API find it in any.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServiceKey(Name);
 
 impl ServiceKey {
