@@ -362,6 +362,7 @@ impl Cluster {
             if let Some(eval) = self.rows.evals.get_mut(id) {
                 eval.answer = Some(Answer { plan: Arc::clone(plan), at });
                 self.indexes.family(&eval.evaluation.job, eval.evaluation.incarnation).open_evals.remove(id);
+                self.indexes.unplanned.remove(id);
                 self.changes.eval(&eval.evaluation.job, at.index);
             }
         }

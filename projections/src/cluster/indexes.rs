@@ -23,6 +23,8 @@ pub(super) struct Indexes {
     pub successors: BTreeMap<AllocId, BTreeSet<(Index, AllocId)>>,
     /// The jobs that hold a name, and depend on others.
     pub dependents: BTreeSet<Incarnation>,
+    /// The open evals that are no follow-ups.
+    pub unplanned: BTreeSet<EvalId>,
     pub open_findings: BTreeSet<FindingId>,
 }
 
@@ -119,6 +121,7 @@ impl Indexes {
         family.evals.insert(eval.id());
         if eval.answer.is_none() {
             family.open_evals.insert(eval.id());
+            self.unplanned.extend(eval.backlog().is_none().then(|| eval.id()));
         }
     }
 
@@ -126,6 +129,7 @@ impl Indexes {
         let family = self.family(&eval.evaluation.job, eval.evaluation.incarnation);
         family.evals.remove(&eval.id());
         family.open_evals.remove(&eval.id());
+        self.unplanned.remove(&eval.id());
     }
 
     pub fn add_alloc(&mut self, alloc: &Alloc) {

@@ -259,6 +259,11 @@ impl Cluster {
         self.rows.evals.len()
     }
 
+    /// How many evals were asked for, and have had no plan yet.
+    pub fn unplanned_evals(&self) -> usize {
+        self.indexes.unplanned.len()
+    }
+
     pub fn evals_of(&self, incarnation: Incarnation) -> impl Iterator<Item = &Arc<Eval>> {
         self.family(incarnation).into_iter().flat_map(|family| &family.evals).filter_map(|&id| self.eval(id))
     }

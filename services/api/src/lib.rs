@@ -77,6 +77,8 @@ struct Api {
     hub: Hub,
     streams: Arc<Semaphore>,
     log_passes: Arc<Semaphore>,
+    /// One permit a byte.
+    bodies: Semaphore,
     parsers: Arc<Semaphore>,
     filters: Arc<Semaphore>,
     shutdown: CancellationToken,
@@ -127,6 +129,7 @@ impl Service {
             wakeups: Wakeups::default(),
             streams: Arc::new(Semaphore::new(limits::STREAMS)),
             log_passes: Arc::new(Semaphore::new(limits::LOG_PASSES)),
+            bodies: Semaphore::new(limits::ALL_BODIES_BYTES),
             parsers: Arc::new(Semaphore::new(limits::PARSERS)),
             filters: Arc::new(Semaphore::new(limits::FILTERS)),
             shutdown,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 pub const BODY_BYTES: usize = 4 * 1024 * 1024;
+pub const ALL_BODIES_BYTES: usize = 32 * BODY_BYTES;
 /// How long a whole body may take to arrive.
 pub const BODY_TIME: Duration = Duration::from_secs(30);
 /// Bytes in `X-Orch-User`.
@@ -37,6 +38,8 @@ pub const FILTERS: usize = 8;
 pub const FILTER_TIME: Duration = Duration::from_secs(20);
 /// Writes that wait for the committer.
 pub const QUEUED_WRITES: usize = 4_096;
+/// With this many evals that no scheduler has looked at, no more jobs are taken.
+pub const UNPLANNED_EVALS: usize = 10_000;
 /// Writes that are decided together.
 pub const ROUND_WRITES: usize = 1_024;
 /// No attempt to commit a write starts later than this after it arrived.

@@ -137,9 +137,12 @@ impl Committer {
 
     fn decide(&mut self) -> Decided {
         let view = self.replica.read();
-        let now = Timestamp::now();
+        let (now, is_swamped) = (Timestamp::now(), view.cluster.unplanned_evals() >= limits::UNPLANNED_EVALS);
         for pending in mem::take(&mut self.waiting) {
             match pending.admit(&view.cluster, now) {
+                Ok(()) if is_swamped && pending.request.command.adds_work() => {
+                    pending.answer(Err(Error::Overloaded("jobs that await a scheduler")));
+                }
                 Ok(()) => self.waiting.push_back(pending),
                 Err(denial) => pending.answer(Err(denial.into())),
             }

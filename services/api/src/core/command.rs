@@ -73,6 +73,13 @@ pub enum Command {
     },
 }
 
+impl Command {
+    /// Whether it can wait while the scheduler is behind. What stops or mends something cannot.
+    pub fn adds_work(&self) -> bool {
+        matches!(self, Self::Register { stop: false, .. } | Self::Launch { .. } | Self::Evaluate { .. })
+    }
+}
+
 /// A [`Reply`] that does not know its place in the log yet.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Receipt {

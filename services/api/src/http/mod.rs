@@ -5,6 +5,7 @@ pub mod guard;
 mod page;
 mod params;
 mod read;
+pub mod room;
 mod span;
 mod write;
 

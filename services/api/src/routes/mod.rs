@@ -47,6 +47,7 @@ use crate::access::Need;
 use crate::access::gate::gate;
 use crate::error::Error;
 use crate::http::guard::guard;
+use crate::http::room::make_room;
 
 const JOB: &str = "/v1/job/{id}";
 
@@ -220,6 +221,8 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
     let endings: Arc<[&str]> = served.chain(UNSERVED_JOB_ROUTES.iter().copied()).collect();
     let gated = |router: Router<_>, Route { path, need, handler, .. }| {
         let path = if path == variables::ROUTE { "/v1/var/{*id}" } else { path };
+        // The gate comes first, so that nobody takes room without a token.
+        let handler = handler.route_layer(from_fn_with_state(Arc::clone(api), make_room));
         router.route(path, handler.route_layer(from_fn_with_state((Arc::clone(api), need), gate)))
     };
     let routes = (table.into_iter().fold(Router::new(), gated))
