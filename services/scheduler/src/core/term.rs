@@ -37,6 +37,8 @@ pub(super) struct Term {
     /// The nodes that may be owed a full sync.
     unsynced: BTreeSet<NodeId>,
     in_flight: InFlight,
+    /// Whether the last round looked at a large job.
+    planned_large: bool,
 }
 
 /// What the last round dealt with, which has to be looked at again if it does not land.
@@ -64,6 +66,7 @@ impl Term {
             draining: BTreeSet::new(),
             unsynced: BTreeSet::new(),
             in_flight: InFlight::default(),
+            planned_large: false,
         }
     }
 
@@ -216,11 +219,17 @@ impl Term {
         const MAX_ALLOCS_LOOKED_AT: usize = 50_000;
 
         let (mut looked_at, mut unfinished) = (0, Vec::new());
-        // A large job waits for the next round, where it has a chance of fitting whole.
+        // After a round of large jobs, small ones get a round to themselves, which is through much sooner.
+        let yields = std::mem::take(&mut self.planned_large);
+        // A large job also waits for the next round where it has a better chance of fitting whole.
+        let admits = |item: &Item, round: &Round, planned_large: bool| match item.large {
+            true => !round.is_half_full() && (!yields || planned_large || round.is_empty()),
+            false => !round.is_full(),
+        };
         while looked_at < MAX_ALLOCS_LOOKED_AT
-            && let Some(item) =
-                self.agenda.next(&self.fleet, |item| if item.large { !round.is_half_full() } else { !round.is_full() })
+            && let Some(item) = self.agenda.next(&self.fleet, |item| admits(item, round, self.planned_large))
         {
+            self.planned_large |= item.large;
             let Some(family) = cluster.family(item.job) else {
                 self.agenda.watch(item.job, Default::default());
                 continue;

@@ -152,9 +152,15 @@ fn a_large_job_is_split_into_valid_batches_and_a_small_one_overtakes_it() {
     assert_eq!(world.staying("small").len(), 1);
     assert!(matches!(world.waits("large")[..], [(_, WaitReason::NextPlan)]));
 
+    let placed = world.staying("large").len();
+    world.submit("late", tiny(1));
+    let second = world.scheduler.decide(&world.cluster, world.now).unwrap();
+    world.commit(second);
+    assert_eq!((world.staying("late").len(), world.staying("large").len()), (1, placed));
+
     world.settle();
     let ordinals: BTreeSet<u32> = world.staying("large").iter().map(|alloc| alloc.placement.ordinal).collect();
-    assert_eq!((ordinals.len(), world.cluster.allocs(..).count(), world.waits("large")), (10_000, 10_001, vec![]));
+    assert_eq!((ordinals.len(), world.cluster.allocs(..).count(), world.waits("large")), (10_000, 10_002, vec![]));
 
     // Their sync takes several pages.
     world.bring_back(world.staying("small")[0].node());
