@@ -16,6 +16,8 @@ use super::waiting::{self, GroupWait};
 pub struct Planned {
     /// What to give as a check index, to submit the job only if it has not changed since.
     job_modify_index: Index,
+    /// The same again, as in Nomad.
+    index: Index,
     diff: Option<Diff>,
     annotations: Annotations,
     #[serde(rename = "FailedTGAllocs")]
@@ -81,7 +83,16 @@ impl Planned {
         });
         let failed = Some(failures.collect()).filter(|failed: &BTreeMap<_, _>| !failed.is_empty());
         let (annotations, waiting) = (Annotations { groups }, waiting::of_backlog(&forecast.waiting));
-        Self { job_modify_index: index, diff, annotations, failed, next_periodic_launch: None, warnings, waiting }
+        Self {
+            job_modify_index: index,
+            index,
+            diff,
+            annotations,
+            failed,
+            next_periodic_launch: None,
+            warnings,
+            waiting,
+        }
     }
 
     pub fn launching_at(self, next_periodic_launch: Option<Timestamp>) -> Self {
