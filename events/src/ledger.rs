@@ -1,6 +1,7 @@
 //! What a job's collected allocs leave behind, so that collecting them changes no decision.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -61,10 +62,12 @@ impl Failure {
     /// Whether the policy leaves the slot as it is now.
     pub fn is_last_attempt(&self, policy: Option<ReschedulePolicy>) -> bool {
         let Some(policy) = policy else { return true };
-        policy.limit.is_some_and(|limit| {
-            let recent = |earlier: &&Reschedule| self.at.since(earlier.at) < limit.interval;
-            self.reschedules.iter().filter(recent).count() >= limit.attempts as usize
-        })
+        policy.limit.is_some_and(|limit| self.attempts_within(limit.interval) >= limit.attempts as usize)
+    }
+
+    /// How many reschedules came in the `interval` before it.
+    pub fn attempts_within(&self, interval: Duration) -> usize {
+        self.reschedules.iter().filter(|earlier| self.at.since(earlier.at) < interval).count()
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) fn policy(kind: JobKind, group: &Group) -> Option<ReschedulePolicy> {
 
 /// How long after the failure its replacement is due. `None` when the policy's attempts are used up.
 pub(super) fn delay(policy: ReschedulePolicy, failure: &Failure) -> Option<Duration> {
-    if policy.limit.is_some_and(|limit| counted(policy, failure) >= limit.attempts as usize) {
+    if failure.is_last_attempt(Some(policy)) {
         return None;
     }
     let Some((last, earlier)) = failure.reschedules.split_last() else { return Some(policy.delay) };
@@ -54,15 +54,10 @@ pub(super) fn history(
     delay: Duration,
     now: Timestamp,
 ) -> Vec<Reschedule> {
-    let kept = policy.map_or(0, |policy| counted(policy, failure)).clamp(KEPT - 1, MAX_KEPT - 1);
+    let counted = policy.and_then(|policy| policy.limit).map_or(0, |limit| failure.attempts_within(limit.interval));
+    let kept = counted.clamp(KEPT - 1, MAX_KEPT - 1);
     let earlier = &failure.reschedules[failure.reschedules.len().saturating_sub(kept)..];
     earlier.iter().copied().chain([Reschedule { at: now, failed: failure.alloc, node: failure.node, delay }]).collect()
-}
-
-/// The reschedules that count against the policy's limit.
-fn counted(policy: ReschedulePolicy, failure: &Failure) -> usize {
-    let within = |interval| failure.reschedules.iter().filter(|it| failure.at.since(it.at) < interval).count();
-    policy.limit.map_or(0, |limit| within(limit.interval))
 }
 
 #[cfg(test)]
