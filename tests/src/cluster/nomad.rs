@@ -59,7 +59,7 @@ impl Nomad {
         self.rpc
     }
 
-    /// Has it end its tasks and remove their mounts and cgroups, which killing it would leave.
+    /// Has it end its tasks and remove their cgroups, which killing it would leave.
     fn empty(&self) -> Option<()> {
         let put = |path: &str, body: Value| self.api.try_call("PUT", path, &body.to_string()).ok();
         let node = self.api.try_get("agent/self")?["stats"]["client"]["node_id"].as_str()?.to_owned();
