@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::{BTreeSet, HashMap, hash_map};
 use std::hash::Hash;
 use std::ops::RangeBounds;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
 use serde::Serialize;
@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::difference::Comparison;
 
 /// A table that has room for this many times its rows gives some back.
-const MAX_SLACK: usize = 8;
+const MAX_SLACK: usize = 6;
 
 /// What a table's keys and rows must be.
 pub trait Storable: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -25,7 +25,8 @@ impl<T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static
 pub struct Table<K, V> {
     /// Among a million random ids, a tree misses the cache on every level. Its own order is chance, and never shows.
     rows: HashMap<K, Cell<V>, RandomState>,
-    order: BTreeSet<K>,
+    /// Kept from the first ordered read on. A table that is only folded into, as in a rebuild, never pays for it.
+    order: OnceLock<BTreeSet<K>>,
     /// `None` until a store asks, so that a table without one remembers nothing.
     unsaved: Option<Vec<K>>,
 }
@@ -39,7 +40,7 @@ struct Cell<V> {
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { rows: HashMap::default(), order: BTreeSet::new(), unsaved: None }
+        Self { rows: HashMap::default(), order: OnceLock::new(), unsaved: None }
     }
 }
 
@@ -72,14 +73,20 @@ impl<K: Ord + Hash + Clone, V: Clone> Table<K, V> {
     }
 
     pub fn range(&self, keys: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &Arc<V>)> {
-        self.order.range(keys).map(|key| (key, &self.rows[key].row))
+        let order = self.order.get_or_init(|| self.rows.keys().cloned().collect());
+        order.range(keys).map(|key| (key, &self.rows[key].row))
+    }
+
+    /// In an order that is chance, so only for a result that does not depend on it.
+    pub(crate) fn unordered(&self) -> impl Iterator<Item = (&K, &Arc<V>)> {
+        self.rows.iter().map(|(key, cell)| (key, &cell.row))
     }
 
     pub fn insert(&mut self, key: K, row: V) {
         let cell = Cell { row: Arc::new(row), listed: self.unsaved.is_some() };
         let replaced = self.rows.insert(key.clone(), cell);
-        if replaced.is_none() {
-            self.order.insert(key.clone());
+        if let Some(order) = self.order.get_mut().filter(|_| replaced.is_none()) {
+            order.insert(key.clone());
         }
         if let Some(unsaved) = &mut self.unsaved
             && !replaced.is_some_and(|cell| cell.listed)
@@ -102,7 +109,9 @@ impl<K: Ord + Hash + Clone, V: Clone> Table<K, V> {
         let cell = match self.rows.entry(key.clone()) {
             hash_map::Entry::Occupied(found) => found.into_mut(),
             hash_map::Entry::Vacant(gap) => {
-                self.order.insert(key.clone());
+                if let Some(order) = self.order.get_mut() {
+                    order.insert(key.clone());
+                }
                 gap.insert(Cell { row: Arc::new(new()), listed: false })
             }
         };
@@ -111,7 +120,9 @@ impl<K: Ord + Hash + Clone, V: Clone> Table<K, V> {
 
     pub fn remove(&mut self, key: &K) -> Option<Arc<V>> {
         let cell = self.rows.remove(key)?;
-        self.order.remove(key);
+        if let Some(order) = self.order.get_mut() {
+            order.remove(key);
+        }
         if self.rows.capacity() > MAX_SLACK * self.rows.len().max(MAX_SLACK) {
             self.rows.shrink_to(2 * self.rows.len());
         }
@@ -173,7 +184,7 @@ impl<K: Storable + Ord + Hash, V: Storable> AnyTable for Table<K, V> {
 
     fn track(&mut self, everything: bool) {
         self.rows.values_mut().for_each(|cell| cell.listed = everything);
-        self.unsaved = Some(if everything { self.order.iter().cloned().collect() } else { Vec::new() });
+        self.unsaved = Some(if everything { self.rows.keys().cloned().collect() } else { Vec::new() });
     }
 
     fn take_changes(&mut self) -> Changes {
@@ -214,5 +225,24 @@ impl<K: Storable + Ord + Hash, V: Storable> AnyTable for Table<K, V> {
         self.iter().for_each(|(key, row)| found.add(name, key, Some(row), fresh.get(key)));
         let missing = fresh.iter().filter(|(key, _)| self.get(key).is_none());
         missing.for_each(|(key, row)| found.add(name, key, None, Some(row)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_order_holds_for_changes_before_and_after_its_first_use() {
+        let mut table = Table::default();
+        let keys = |table: &Table<char, ()>| table.iter().map(|(key, _)| key).collect::<String>();
+        "dbf".chars().for_each(|key| table.insert(key, ()));
+        table.remove(&'f');
+        assert_eq!(keys(&table), "bd");
+
+        table.insert('c', ());
+        table.get_or_insert_with('a', || ());
+        table.remove(&'d');
+        assert_eq!((keys(&table), keys(&table.clone())), ("abc".into(), "abc".into()));
     }
 }

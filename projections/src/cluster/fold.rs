@@ -80,7 +80,7 @@ impl Projection for Cluster {
         let mut indexes = Indexes::default();
         self.rows.jobs.values().for_each(|job| indexes.job_changed(job));
         self.rows.evals.values().for_each(|eval| indexes.add_eval(eval));
-        self.rows.allocs.values().for_each(|alloc| indexes.add_alloc(alloc));
+        self.rows.allocs.unordered().for_each(|(_, alloc)| indexes.add_alloc(alloc));
         self.rows.deployments.values().for_each(|rollout| indexes.add_deployment(&rollout.state));
         for (&incarnation, carried) in self.rows.ledgers.iter() {
             indexes.family(&carried.job, incarnation);

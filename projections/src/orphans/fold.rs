@@ -32,7 +32,7 @@ impl Projection for Orphans {
     }
 
     fn reindex(&mut self, cursor: Index) {
-        let live = || self.allocs.iter().filter_map(|(&id, row)| Some((id, row.node, row.live()?)));
+        let live = || self.allocs.unordered().filter_map(|(&id, row)| Some((id, row.node, row.live()?)));
         self.live = live().map(|(id, _, live)| (live.incarnation, id)).collect();
         self.suspects = live().filter(|(.., live)| self.is_suspect(live)).map(|(id, node, _)| (node, id)).collect();
         self.changes = Recency::starting_at(cursor);
