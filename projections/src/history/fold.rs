@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join;
 use orch_events::archive::{Base, Catalog};
 use orch_events::log::{Cursor, Delivery};
-use orch_events::{Index, Subject, Timestamp};
+use orch_events::{Entry, Index, Subject, Timestamp};
 
 use super::{Entries, History, HistoryError};
 use crate::{Projection, View};
@@ -118,7 +118,7 @@ impl History {
         let Some(base) = base else { return Ok(folded) };
         for part in &base.parts {
             let delivery = self.archive().read_pack(part).await?.into();
-            folded = self.apply(folded, delivery).await;
+            (folded, _) = self.apply(folded, delivery).await;
         }
         // A base does not say when things were removed, so everything counts as changed at its cut.
         let cursor = base.cut;
@@ -129,7 +129,8 @@ impl History {
         Ok(self.archive().work(finish).await)
     }
 
-    /// Folds until `goal` is reached or passed. Each delivery is folded while the next is read.
+    /// Folds until `goal` is reached or passed. Folding is the slower half, so while one delivery is folded, another
+    /// thread frees the one before it and reads the next.
     async fn fold_on<P: Projection>(
         &self,
         mut folded: Folded<P>,
@@ -138,19 +139,25 @@ impl History {
         mut advance: impl FnMut(Index, u64) + Send,
     ) -> Result<Folded<P>, HistoryError> {
         let mut next = next_before(&mut entries, folded.cursor.index, goal).await;
+        let mut spent = Vec::new();
         while let Some(delivery) = next? {
             let reached = delivery.cursor.index;
             let events = delivery.entries.iter().map(|entry| entry.record.events.len() as u64).sum();
-            (folded, next) = join(self.apply(folded, delivery), next_before(&mut entries, reached, goal)).await;
+            let read = async {
+                self.archive().work(move || drop(spent)).await;
+                next_before(&mut entries, reached, goal).await
+            };
+            ((folded, spent), next) = join(self.apply(folded, delivery), read).await;
             advance(reached, events);
         }
         Ok(folded)
     }
 
-    async fn apply<P: Projection>(&self, Folded { mut state, .. }: Folded<P>, delivery: Delivery) -> Folded<P> {
+    /// Gives the entries back.
+    async fn apply<P: Projection>(&self, mut folded: Folded<P>, delivery: Delivery) -> (Folded<P>, Vec<Entry>) {
         let fold = move || {
-            delivery.entries.iter().for_each(|entry| state.apply(entry));
-            Folded { state, cursor: delivery.cursor }
+            delivery.entries.iter().for_each(|entry| folded.state.apply(entry));
+            (Folded { cursor: delivery.cursor, ..folded }, delivery.entries)
         };
         self.archive().work(fold).await
     }
