@@ -14,8 +14,9 @@ use crate::Config;
 use crate::collect::Collector;
 use crate::watch::Watcher;
 
-/// About how many rows one round reads, which bounds how long it keeps the fold waiting.
-const ROWS_PER_ROUND: usize = 8_192;
+/// About how many rows one round reads, which bounds how long it keeps the fold waiting. Each round also waits for the
+/// log, so with many fewer gc falls behind a busy cluster.
+const ROWS_PER_ROUND: usize = 32_768;
 
 #[derive(Debug, Clone)]
 pub struct Gc {

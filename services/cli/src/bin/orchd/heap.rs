@@ -13,12 +13,13 @@ const BUSY: Duration = Duration::from_millis(200);
 const WORTHWHILE: Duration = Duration::from_millis(100);
 
 pub async fn keep_trimmed() {
+    allocator::fix_thresholds();
     let (mut looked, mut trimmed) = (Duration::ZERO, Duration::ZERO);
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
         let now = cpu_time();
         if now < looked + BUSY && now >= trimmed + WORTHWHILE {
-            drop(tokio::task::spawn_blocking(trim).await);
+            drop(tokio::task::spawn_blocking(allocator::trim).await);
             trimmed = cpu_time();
         }
         looked = now;
@@ -31,11 +32,28 @@ fn cpu_time() -> Duration {
 
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code)]
-fn trim() {
-    // SAFETY: it takes no pointer, and locks each arena that it works on.
-    unsafe { libc::malloc_trim(0) };
+mod allocator {
+    const THRESHOLD_BYTES: libc::c_int = 1 << 20;
+
+    /// Left alone, glibc raises both after each large block, until every thread's arena keeps up to 64 MiB free at its
+    /// end. A trim does not reach that.
+    pub fn fix_thresholds() {
+        for threshold in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+            // SAFETY: it takes no pointer, and sets one number under the main arena's lock.
+            unsafe { libc::mallopt(threshold, THRESHOLD_BYTES) };
+        }
+    }
+
+    pub fn trim() {
+        // SAFETY: it takes no pointer, and locks each arena that it works on.
+        unsafe { libc::malloc_trim(0) };
+    }
 }
 
 /// musl gives memory back by itself.
 #[cfg(not(target_env = "gnu"))]
-fn trim() {}
+mod allocator {
+    pub fn fix_thresholds() {}
+
+    pub fn trim() {}
+}
