@@ -13,7 +13,8 @@ use crate::measure::{median, peak_memory_mib, seconds};
 use crate::table::Figure;
 
 const WATCHERS: usize = 1_000;
-const WRITERS: usize = 10_000;
+/// Their bodies come to twice what the API holds at once. Many more would fill the kernel's own socket buffers.
+const WRITERS: usize = 2_500;
 const PADDING_BYTES: usize = 100_000;
 
 pub fn run() -> Vec<Figure> {
