@@ -69,6 +69,7 @@ fn node(number: usize) -> Value {
             "Cpu": { "CpuShares": 32_000, "TotalCpuCores": 16 },
             "Memory": { "MemoryMB": NODE_MEMORY_MB },
             "Disk": { "DiskMB": 1 << 20 },
+            "Networks": [{ "Mode": "host", "Device": "lo", "CIDR": "127.0.0.1/32", "IP": "127.0.0.1" }],
         },
     })
 }
