@@ -23,8 +23,8 @@ pub enum Steer {
 pub(super) fn decide(cluster: &Cluster, deployment: DeploymentId, steer: &Steer, entropy: &mut Entropy) -> Decision {
     let rollout = cluster.deployment(deployment).ok_or(Refusal::UnknownDeployment(deployment))?;
     let state = &rollout.state;
-    // A newer version ends it too, though the scheduler may not have said so yet.
-    let is_current = cluster.incarnation(state.incarnation).is_some_and(|job| job.version() == state.version);
+    // A newer version ends it too, though the scheduler may not have said so yet. One that waits for other jobs does not.
+    let is_current = cluster.incarnation(state.incarnation).is_some_and(|job| job.planned_version() == state.version);
     if !rollout.is_active() || rollout.steering.fail || !is_current {
         return Err(Refusal::DeploymentOver(deployment).into());
     }
