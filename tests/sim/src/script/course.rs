@@ -121,7 +121,12 @@ fn heal(sim: &mut Simulation) -> Result<()> {
         let foreign: Vec<_> = sim.truth.strays.iter().filter(|&(_, &foreign)| foreign).map(|(id, _)| id).collect();
         foreign.into_iter().for_each(|id| machine.exit(&sim.world, id, Exit::Signal(9)));
     }
-    sim.run_for(over.saturating_sub(sim.world.clock.now()) + SECOND)
+    sim.run_for(over.saturating_sub(sim.world.clock.now()) + SECOND)?;
+    // A request that a fault has held up would undo what is done from here on.
+    wait_until(sim, |sim| {
+        ensure!(!sim.services.apis.running().iter().any(|api| api.is_busy()), "a request gets no answer");
+        Ok(())
+    })
 }
 
 /// Sees each periodic job keep its schedule, and then stops it, or the cluster would never rest.

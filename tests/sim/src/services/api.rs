@@ -34,6 +34,10 @@ impl Api {
         self.replica.stirred.ring();
     }
 
+    pub fn is_busy(&self) -> bool {
+        !self.waiting.borrow().is_empty()
+    }
+
     async fn serve(self: Rc<Self>, world: Rc<World>) {
         let host = &self.replica.host;
         let mut writer = Writer::new(&world, host, Subject::Intent, Role::Api.named(host.name().clone()));
