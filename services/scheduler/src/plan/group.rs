@@ -28,8 +28,9 @@ pub(super) fn plan<'a>(
     let proven = proven.and_then(|alloc| cx.cluster.definition_of(alloc).zip(cx.cluster.group_of(alloc)));
 
     let holds = |alloc: &Alloc| {
-        let is_replaced =
-            cx.orders.is_unreachable(alloc) && group.disconnect.allows_a_second_copy() && !kind.runs_on_every_node();
+        let is_replaced = cx.orders.is_unreachable(alloc)
+            && !kind.runs_on_every_node()
+            && pace::disconnects(cx, alloc, group).all(|it| it.allows_a_second_copy());
         alloc.is_live() && !cx.orders.is_leaving(alloc) && !is_replaced
     };
     // A canary of an earlier version must go even if it cannot be reached, or it could come back and pass for promoted.
@@ -131,7 +132,11 @@ fn try_out<'a>(cx: &mut Context<'a, '_>, job: &'a Job, group: &'a Group, gate: G
             cx.dismiss(alloc, StopCause::Drained);
         } else {
             empty.remove(slot);
-            healthy += u32::from(is_healthy(cx, job, alloc));
+            // Promoting it stops the copy in its slot, so a verdict is not enough: it has to run now.
+            healthy += u32::from(is_healthy(cx, job, alloc) && pace::serves(cx, alloc));
+            if pace::is_pausing(cx, alloc) {
+                cx.watch.jobs.push(job.key().clone());
+            }
         }
     }
     if !empty.is_empty() && gate.max_down != Some(0) {

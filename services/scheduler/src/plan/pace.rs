@@ -4,7 +4,7 @@
 
 use orch_events::alloc::{Phase, StopCause};
 use orch_events::eval::WaitReason;
-use orch_events::job::Group;
+use orch_events::job::{Disconnect, Group};
 use orch_events::ledger::Slot;
 use orch_projections::cluster::{Alloc, AllocState, Job};
 
@@ -35,10 +35,14 @@ fn count_down(cx: &Context, wanted: &[Slot], slots: &Slots, is_up: impl Fn(&Allo
     holders(cx, wanted, slots).filter(|holder| !holder.is_some_and(&is_up)).count()
 }
 
-/// How many slots do not serve. A proven alloc that comes to run gets no further verdict, so that has to be watched for.
+/// A proven alloc that comes to run gets no further verdict, so whoever waits for that has to watch its job.
+pub(super) fn is_pausing(cx: &Context, alloc: &Alloc) -> bool {
+    alloc.state == AllocState::Live(Phase::Pending) && is_proven(cx, alloc)
+}
+
+/// How many slots do not serve.
 fn out_of_service(cx: &mut Context, job: &Job, wanted: &[Slot], slots: &Slots) -> usize {
-    let is_pausing = |alloc: &Alloc| alloc.state == AllocState::Live(Phase::Pending) && is_proven(cx, alloc);
-    let any_pauses = holders(cx, wanted, slots).flatten().any(is_pausing);
+    let any_pauses = holders(cx, wanted, slots).flatten().any(|alloc| is_pausing(cx, alloc));
     cx.watch.jobs.extend(any_pauses.then(|| job.key().clone()));
     count_down(cx, wanted, slots, |alloc| serves(cx, alloc))
 }
@@ -98,10 +102,14 @@ pub(super) fn replacements(cx: &Context, job: &Job, gate: Gate, wanted: &[Slot],
 
 /// Says so when a slot is held by an alloc that nobody can reach.
 pub(super) fn note_unreachable(cx: &mut Context, group: &Group, wanted: &[Slot], slots: &Slots) {
-    if group.disconnect.irreplaceable {
-        let count = holders(cx, wanted, slots).flatten().filter(|alloc| cx.orders.is_unreachable(alloc)).count();
-        if count > 0 {
-            cx.orders.wait(&group.name, count as u32, WaitReason::Unreachable);
-        }
+    let unreachable = holders(cx, wanted, slots).flatten().filter(|alloc| cx.orders.is_unreachable(alloc));
+    let count = unreachable.filter(|alloc| disconnects(cx, alloc, group).any(|it| it.irreplaceable)).count();
+    if count > 0 {
+        cx.orders.wait(&group.name, count as u32, WaitReason::Unreachable);
     }
+}
+
+/// The alloc's own rule and its job's. Both hold, since a later version cannot take back the promise that it runs alone.
+pub(super) fn disconnects(cx: &Context, alloc: &Alloc, group: &Group) -> impl Iterator<Item = Disconnect> + use<> {
+    cx.cluster.group_of(alloc).map(|own| own.disconnect).into_iter().chain([group.disconnect])
 }

@@ -79,9 +79,8 @@ fn a_slot_is_filled_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<(
         let has_made_way = earlier.outcome.is_some() || earlier.told_to_stop || earlier.given_up;
         let is_a_trial = placement.canary != sim.truth.is_on_trial(&earlier.placement, earlier.version);
         let row = sim.truth.view.cluster.alloc(earlier.placement.alloc);
-        let mut groups = sim.truth.groups_of(earlier).chain(job.group(&placement.group));
         let may_be_doubled = row.is_some_and(|row| row.unreachable.is_some())
-            && groups.any(|group| group.disconnect.allows_a_second_copy());
+            && sim.truth.groups_of(earlier).next_back().is_some_and(|group| group.disconnect.allows_a_second_copy());
         ensure!(has_made_way || is_a_trial || may_be_doubled, "P5: {name} is placed while alloc {short} holds it");
 
         let is_done = earlier.outcome == Some(Outcome::Complete) && earlier.version == placement.version;
