@@ -2,7 +2,7 @@
 //!
 //! All that it goes by is in the log, its deadlines too, so a new scheduler simply carries on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use orch_events::deployment::{Deployment, DeploymentStatus, FailureCause, GroupProgress};
@@ -34,6 +34,8 @@ pub(super) struct Gate {
     pub max_down: Option<u32>,
     /// How many canaries have yet to be promoted.
     pub canaries: Option<u32>,
+    /// This plan is about to promote them.
+    pub is_promoting: bool,
     pub has_failed: bool,
     /// How many copies may be missing without counting as down.
     pub excused: u32,
@@ -61,13 +63,16 @@ pub(super) struct Helm<'a> {
     rollout: Option<&'a Rollout>,
     status: DeploymentStatus,
     groups: BTreeMap<Name, GroupProgress>,
+    promoting: BTreeSet<Name>,
 }
 
 impl<'a> Helm<'a> {
-    pub fn take(cluster: &'a Cluster, job: &Job) -> Self {
+    /// `sound_canaries` counts those of a group that could be promoted now.
+    pub fn take(cluster: &'a Cluster, job: &Job, sound_canaries: impl Fn(&Name) -> u32) -> Self {
         let rollout = cluster.deployments_of(job.incarnation()).rfind(|it| it.state.version == job.version());
         let Some(rollout) = rollout else {
-            return Self { rollout: None, status: DeploymentStatus::Running, groups: BTreeMap::new() };
+            let status = DeploymentStatus::Running;
+            return Self { rollout: None, status, groups: BTreeMap::new(), promoting: BTreeSet::new() };
         };
         let status = match rollout.state.status {
             status if !status.is_active() => status,
@@ -75,7 +80,10 @@ impl<'a> Helm<'a> {
             _ if rollout.steering.paused => DeploymentStatus::Paused,
             _ => DeploymentStatus::Running,
         };
-        Self { rollout: Some(rollout), status, groups: rollout.state.groups.clone() }
+        let groups = rollout.state.groups.clone();
+        let helm = Self { rollout: Some(rollout), status, groups, promoting: BTreeSet::new() };
+        let is_sound = |name: &Name, it: &_| GroupProgress { healthy: sound_canaries(name), ..*it }.is_satisfied();
+        Self { promoting: helm.due_for_promotion(is_sound), ..helm }
     }
 
     /// Takes the group into a deployment that is just starting. Canaries are for when there is something to replace.
@@ -104,6 +112,7 @@ impl<'a> Helm<'a> {
         Gate {
             max_down: group.rollout().map(|update| if is_moving { update.max_parallel } else { 0 }),
             canaries: progress.filter(|progress| progress.awaits_promotion()).map(|progress| progress.canaries),
+            is_promoting: self.promoting.contains(&group.name),
             has_failed: matches!(self.status, DeploymentStatus::Failed { .. }),
             excused: progress.map_or(0, |progress| progress.excused),
         }
@@ -142,7 +151,8 @@ impl<'a> Helm<'a> {
                 self.status = self.verdict(job, cx.now);
             }
             // The next plan stops the canaries, or the allocs that they take over from.
-            cx.watch.unfinished |= promoted || matches!(self.status, DeploymentStatus::Failed { .. });
+            let has_failed = matches!(self.status, DeploymentStatus::Failed { .. });
+            cx.watch.unfinished |= promoted || has_failed || !self.promoting.is_empty();
         }
         if !self.status.is_active() {
             self.groups.values_mut().for_each(|group| group.due = None);
@@ -151,7 +161,7 @@ impl<'a> Helm<'a> {
 
         let (key, incarnation, version) = (job.key(), job.incarnation(), job.version());
         let id = self.rollout.map_or_else(|| DeploymentId::random(cx.entropy), Rollout::id);
-        let Self { rollout, status, groups } = self;
+        let Self { rollout, status, groups, .. } = self;
         let state = Arc::new(Deployment { deployment: id, job: key.clone(), incarnation, version, status, groups });
         cx.orders.belong_to(id);
         if rollout.is_none() {
@@ -167,19 +177,24 @@ impl<'a> Helm<'a> {
         }
     }
 
-    /// A promotion that was asked for waits until the canaries are healthy. Returns whether any took effect.
+    /// A promotion that was asked for waits until the canaries are sound, and an unaided one until all groups' are.
+    fn due_for_promotion(&self, is_sound: impl Fn(&Name, &GroupProgress) -> bool) -> BTreeSet<Name> {
+        let is_running = self.status == DeploymentStatus::Running;
+        let on_trial = || self.groups.iter().filter(|(_, group)| is_running && group.awaits_promotion());
+        let unaided = on_trial().all(|(name, group)| group.auto_promote && is_sound(name, group));
+        let is_asked = |name| self.rollout.is_some_and(|rollout| rollout.steering.promoted.contains(name));
+        let due = on_trial().filter(|&(name, group)| (unaided || is_asked(name)) && is_sound(name, group));
+        due.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Returns whether any promotion took effect.
     fn promote(&mut self, now: Timestamp) -> bool {
-        let mut on_trial = self.groups.values().filter(|group| group.awaits_promotion());
-        let unaided = on_trial.all(|group| group.auto_promote && group.is_satisfied());
-        let mut promoted = false;
-        for (name, group) in self.groups.iter_mut().filter(|(_, it)| it.awaits_promotion() && it.is_satisfied()) {
-            if unaided || self.rollout.is_some_and(|rollout| rollout.steering.promoted.contains(name)) {
-                group.promoted = true;
-                group.due = (!group.progress_deadline.is_zero()).then_some(now + group.progress_deadline);
-                promoted = true;
-            }
+        let due = self.due_for_promotion(|_, group| group.is_satisfied());
+        for (_, group) in self.groups.iter_mut().filter(|(name, _)| due.contains(*name)) {
+            group.promoted = true;
+            group.due = (!group.progress_deadline.is_zero()).then_some(now + group.progress_deadline);
         }
-        promoted
+        !due.is_empty()
     }
 
     fn verdict(&self, job: &Job, now: Timestamp) -> DeploymentStatus {

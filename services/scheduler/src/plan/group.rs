@@ -51,7 +51,9 @@ pub(super) fn plan<'a>(
     // Until its canaries are promoted a version is on trial, and a copy that is lost comes back as it was.
     let current = (&job.latest.definition, group);
     let filling = proven.filter(|_| gate.canaries.is_some() && !kind.runs_on_every_node()).unwrap_or(current);
-    let unplaced = fill(cx, job, filling, &wanted, &slots);
+    let is_spoken_for = |slot: &Slot| gate.is_promoting && !slots::is_empty(cx, &trials, slot);
+    let empty = wanted.iter().copied().filter(|slot| slots::is_empty(cx, &slots, slot) && !is_spoken_for(slot));
+    let unplaced = fill(cx, job, filling, &wanted, empty.collect(), &slots);
     helm.excuse(group, unplaced);
     let gate = helm.gate(group);
     let healthy_canaries = try_out(cx, job, group, gate, &trials);
@@ -84,6 +86,19 @@ fn is_healthy(cx: &Context, job: &Job, alloc: &Alloc) -> bool {
     alloc.version() == job.version() && alloc.is_healthy() == Some(true) && !cx.orders.is_leaving(alloc)
 }
 
+fn is_draining(cx: &Context, alloc: &Alloc) -> bool {
+    cx.cluster.node(alloc.node()).is_some_and(|node| node.drain().is_some())
+}
+
+/// Promoting a canary stops the copy in its slot, so a verdict is not enough: it has to run now, and stay.
+fn is_sound(cx: &Context, job: &Job, canary: &Alloc) -> bool {
+    is_healthy(cx, job, canary) && pace::serves(cx, canary) && !is_draining(cx, canary)
+}
+
+pub(super) fn sound_canaries(cx: &Context, job: &Job, allocs: &[&Alloc]) -> u32 {
+    allocs.iter().filter(|alloc| cx.cluster.is_on_trial(alloc) && is_sound(cx, job, alloc)).count() as u32
+}
+
 fn count(job: &Job, allocs: &[&Alloc]) -> Census {
     let current = || allocs.iter().filter(|alloc| alloc.version() == job.version());
     let unhealthy = current().filter(|it| it.is_healthy() == Some(false) || it.outcome() == Some(Outcome::Failed));
@@ -98,17 +113,17 @@ fn wanted_slots(cx: &Context, kind: JobKind, group: &Group) -> Vec<Slot> {
     }
 }
 
-/// Sees to the wanted slots that have no holder, and returns how many found no room.
+/// Sees to those of the wanted slots that are `empty`, and returns how many found no room.
 fn fill<'a>(
     cx: &mut Context<'a, '_>,
     job: &'a Job,
     (definition, group): (&'a Arc<JobVersion>, &'a Group),
     wanted: &[Slot],
+    empty: Vec<Slot>,
     slots: &Slots,
 ) -> u32 {
     let vacancies = Vacancies::new(cx, job, definition.version, group);
     let has_nowhere = wanted.is_empty() && group.count > 0 && slots.is_empty() && !vacancies.remembers_any();
-    let empty: Vec<Slot> = wanted.iter().copied().filter(|slot| slots::is_empty(cx, slots, slot)).collect();
     if empty.is_empty() && !has_nowhere {
         return 0;
     }
@@ -125,15 +140,13 @@ fn try_out<'a>(cx: &mut Context<'a, '_>, job: &'a Job, group: &'a Group, gate: G
     let wanted = gate.canaries.filter(|_| !gate.has_failed && !job.spec().kind.runs_on_every_node()).unwrap_or(0);
     let (mut healthy, mut empty) = (0, (0..wanted).map(Slot::Ordinal).collect::<BTreeSet<_>>());
     for (slot, alloc) in trials.iter().flat_map(|(slot, it)| it.holders.iter().map(move |alloc| (slot, alloc))) {
-        let is_draining = cx.cluster.node(alloc.node()).is_some_and(|node| node.drain().is_some());
         if alloc.version() != job.version() || !empty.contains(slot) {
             cx.dismiss(alloc, StopCause::CanaryAbandoned);
-        } else if is_draining {
+        } else if is_draining(cx, alloc) {
             cx.dismiss(alloc, StopCause::Drained);
         } else {
             empty.remove(slot);
-            // Promoting it stops the copy in its slot, so a verdict is not enough: it has to run now.
-            healthy += u32::from(is_healthy(cx, job, alloc) && pace::serves(cx, alloc));
+            healthy += u32::from(is_sound(cx, job, alloc));
             if pace::is_pausing(cx, alloc) {
                 cx.watch.jobs.push(job.key().clone());
             }

@@ -114,7 +114,8 @@ pub(crate) fn plan(Planning { cluster, fleet, round, entropy, now }: Planning, m
     submitted.into_iter().for_each(|job| admission.record(&mut cx, job));
     if let Some(job) = job.filter(|_| admission.lets_groups_run()) {
         cx.watch.nodes = job.spec().kind.runs_on_every_node();
-        let mut helm = Helm::take(cluster, job);
+        let sound = |name: &Name| groups.get(name).map_or(0, |allocs| group::sound_canaries(&cx, job, allocs));
+        let mut helm = Helm::take(cluster, job, sound);
         for group in &job.spec().groups {
             group::plan(&mut cx, job, group, groups.remove(&group.name).unwrap_or_default(), &mut helm);
         }
