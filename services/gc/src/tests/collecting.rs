@@ -290,13 +290,13 @@ fn allocs_stay_when_their_ledger_would_outgrow_a_record() {
 #[test]
 fn a_large_job_is_collected_over_many_bounded_rounds() {
     let mut world = World::new();
-    let job = world.submit("report", spec(JobKind::Batch, 20_001));
-    (0..20_000).for_each(|ordinal| _ = world.finish(&job, ordinal, Outcome::Complete));
+    let job = world.submit("report", spec(JobKind::Batch, 80_001));
+    (0..80_000).for_each(|ordinal| _ = world.finish(&job, ordinal, Outcome::Complete));
     world.gc.force(world.view.index());
-    assert_eq!(world.decide().draft, None, "one round cannot read it all");
+    assert_eq!([world.decide().draft, world.decide().draft], [None, None], "two rounds cannot read it all");
     world.pass(Duration::ZERO);
     assert_eq!(world.view.orphans.ended_allocs(), 0);
-    assert_eq!((world.ledger(&job).done.ordinals_below(u32::MAX), world.ledger(&job).tally.complete), (20_000, 20_000));
+    assert_eq!((world.ledger(&job).done.ordinals_below(u32::MAX), world.ledger(&job).tally.complete), (80_000, 80_000));
 }
 
 /// Two worlds see the same history, and gc runs in only one, where it is forced, refused and restarted at random.
