@@ -99,4 +99,8 @@ impl CommitError {
             Self::NotSaved(cause) | Self::MaybeSaved(cause) => cause,
         }
     }
+
+    pub(super) fn is_overdue(&self) -> bool {
+        matches!(self, Self::MaybeSaved(LogError::Unanswered(Outage::Timeout) | LogError::Unavailable(Outage::Timeout)))
+    }
 }

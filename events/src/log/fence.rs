@@ -73,6 +73,11 @@ impl Fence {
         (expect != Index::ZERO).then_some(expect)
     }
 
+    /// Takes up a commit again that was given up in doubt.
+    pub fn resume(&mut self) {
+        (self.known, self.in_doubt) = (None, true);
+    }
+
     pub fn appended(&mut self, batch: &Batch, result: Result<Appended, LogError>) -> Step {
         match result {
             Ok(Appended::At { first, .. }) => self.landed(batch, first),

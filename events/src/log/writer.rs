@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Appended, Commit, CommitError, Draft, Fence, Log, LogError, Outage, Step};
+use super::{Appended, Batch, Commit, CommitError, Draft, Fence, Log, LogError, Outage, Step};
 use crate::{Actor, Entropy, Index, Subject, Timestamp};
 
 /// The pause before a resend doubles from the first of these to the second.
@@ -21,12 +21,13 @@ pub struct Writer {
     fence: Fence,
     actor: Actor,
     entropy: Entropy,
+    overdue: Option<Batch>,
 }
 
 impl Writer {
     /// `actor` signs the empty record that opens a subject.
     pub fn new(log: Arc<dyn Log>, subject: Subject, actor: Actor) -> Self {
-        Self { log, fence: Fence::new(subject), actor, entropy: Entropy::from_os() }
+        Self { log, fence: Fence::new(subject), actor, entropy: Entropy::from_os(), overdue: None }
     }
 
     /// The index that the caller's view must reach before it decides. After a commit that landed, it is known without
@@ -69,13 +70,31 @@ impl Writer {
     /// When the draft does not start on this writer's subject.
     pub async fn commit(&mut self, head: Index, draft: Draft, patience: Duration) -> Result<Commit, CommitError> {
         assert_eq!(draft.0.first().map(|first| first.subject), Some(self.fence.subject()));
-        let now = Instant::now();
-        let deadline = now + patience.min(Duration::from_secs(u32::MAX.into()));
+        self.overdue = None;
         let Some(expect) = self.fence.begin(head) else { return Ok(Commit::Refused) };
         let batch = draft
             .seal(self.log.epoch(), expect, Timestamp::now(), &mut self.entropy)
             .map_err(|too_large| CommitError::NotSaved(too_large.into()))?;
+        self.deliver(batch, patience).await
+    }
 
+    /// The batch of the last commit, if its time ran out while the log was there, and silent.
+    ///
+    /// A single NATS server answers nothing until it has stored all that was waiting, so such a batch has most likely
+    /// landed. Writers that all said the same again in new records would keep that server silent for ever.
+    pub fn take_overdue(&mut self) -> Option<Batch> {
+        self.overdue.take()
+    }
+
+    /// Goes on with an [overdue](Self::take_overdue) batch, as [`commit`](Self::commit) would have with more patience.
+    pub async fn resume(&mut self, batch: Batch, patience: Duration) -> Result<Commit, CommitError> {
+        assert_eq!(batch.subject(), self.fence.subject());
+        self.fence.resume();
+        self.deliver(batch, patience).await
+    }
+
+    async fn deliver(&mut self, batch: Batch, patience: Duration) -> Result<Commit, CommitError> {
+        let deadline = Instant::now() + patience.min(Duration::from_secs(u32::MAX.into()));
         let mut resends = 0;
         loop {
             let sent = timeout_at(deadline, self.log.append(&batch)).await;
@@ -85,7 +104,7 @@ impl Writer {
                     Step::Done(result) => return result,
                     Step::Resend(cause) => break cause,
                     Step::Look => {
-                        let found = timeout_at(deadline, self.log.successor(batch.subject(), expect)).await;
+                        let found = timeout_at(deadline, self.log.successor(batch.subject(), batch.expect())).await;
                         step = self.fence.looked(&batch, found.unwrap_or(Err(LogError::Unavailable(Outage::Timeout))));
                     }
                 }
@@ -93,7 +112,9 @@ impl Writer {
             // An attempt with no time left for its answer would only turn "not saved" into "maybe".
             let pause = self.pause(resends);
             if Instant::now() + 2 * pause >= deadline {
-                return Err(self.fence.give_up(cause));
+                let error = self.fence.give_up(cause);
+                self.overdue = error.is_overdue().then_some(batch);
+                return Err(error);
             }
             tracing::debug!(subject = %batch.subject(), %cause, "sending an append again");
             sleep(pause).await;

@@ -9,7 +9,6 @@ use orch_events::job::{Labels, RawExec};
 use orch_events::log::{Cursor, Log};
 use orch_events::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
 use orch_events::{Entropy, Entry, Event, Name, NodeId, Now};
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -19,8 +18,6 @@ use crate::core::{Core, Retention, Settings};
 use crate::driver::SimulatedDriver;
 use crate::host::fingerprint::common_attributes;
 
-/// How many nodes join at a time, so that they register as fast as the log takes them and no faster.
-const JOINING: usize = 32;
 /// The meta key `rack` has so many values, for jobs to spread over.
 const RACKS: u32 = 20;
 /// Enough that the disk is never what fills a simulated node.
@@ -44,15 +41,11 @@ pub async fn simulate(
 ) -> Result<(), Error> {
     let work = async {
         let cursor = Cursor { index: patiently(|| log.extent()).await?.last, record: None };
-        let (joining, mut entropy, mut nodes) = (Arc::new(Semaphore::new(JOINING)), Entropy::from_os(), JoinSet::new());
+        let (mut entropy, mut nodes) = (Entropy::from_os(), JoinSet::new());
         for number in 0..simulation.count {
             let node = NodeId::random(&mut entropy);
             let mut agent = agent(simulation, node, number, entropy.fork());
-            let (log, bus, joining) = (Arc::clone(&log), bus.clone(), Arc::clone(&joining));
-            agent.connect(async move {
-                let _turn = joining.acquire().await;
-                open_reader(log, bus, node, cursor).await
-            });
+            agent.connect(open_reader(Arc::clone(&log), bus.clone(), node, cursor));
             nodes.spawn(async move { agent.work().await });
         }
         match nodes.join_next().await {
@@ -64,7 +57,7 @@ pub async fn simulate(
     shutdown.run_until_cancelled(work).await.unwrap_or(Ok(()))
 }
 
-fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: Entropy) -> Agent {
+pub(crate) fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: Entropy) -> Agent {
     let (name, address) = (format!("sim-{number}"), Ipv4Addr::LOCALHOST.into());
     let capacity = Resources { cpu_mhz: simulation.cpu_mhz, memory_mb: simulation.memory_mb, disk_mb: DISK_MB };
     let info = NodeInfo {

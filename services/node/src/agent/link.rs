@@ -14,7 +14,8 @@ use super::{Agent, Wake};
 use crate::Error;
 use crate::core::{Input, jittered};
 
-/// How long one report is tried before it is made afresh, from what has happened since.
+/// How long one report is tried before it is made afresh, from what has happened since. One that the log may only be
+/// slow to answer is followed up instead, for as long as that lasts.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The pause after a heartbeat or a call on the log that got no answer.
@@ -104,27 +105,33 @@ impl Agent {
         });
     }
 
-    pub(super) fn committed(&mut self, writer: Box<Writer>, result: Result<Commit, CommitError>) -> Result<(), Error> {
+    pub(super) fn committed(
+        &mut self,
+        mut writer: Box<Writer>,
+        result: Result<Commit, CommitError>,
+    ) -> Result<(), Error> {
         let Some(link) = &mut self.link else { return Ok(()) };
-        link.writer = Some(writer);
         let was_failing = std::mem::replace(&mut link.failing, result.is_err());
-        match result {
-            Ok(Commit::Landed { last, .. }) => {
-                self.feed(Input::Appended(last));
-                // An end that has landed releases its alloc's row.
-                self.orders_changed();
-            }
-            Ok(Commit::Refused) => self.feed(Input::AppendFailed),
-            Err(error) => {
-                self.feed(Input::AppendFailed);
-                if !error.cause().is_transient() {
-                    return Err(error.cause().clone().into());
-                } else if !was_failing {
-                    tracing::warn!(node = %self.node, "reports wait for the log, and tasks go on: {}", error.cause());
-                }
-            }
+        let cause = result.as_ref().err().map(CommitError::cause);
+        if let Some(cause) = cause.filter(|cause| cause.is_transient() && !was_failing) {
+            tracing::warn!(node = %self.node, "reports wait for the log, and tasks go on: {cause}");
         }
-        Ok(())
+        if let Some(batch) = writer.take_overdue() {
+            self.wait(async move {
+                let result = writer.resume(batch, COMMIT_PATIENCE).await;
+                Wake::Committed(writer, result)
+            });
+            return Ok(());
+        }
+        link.writer = Some(writer);
+        if let Ok(Commit::Landed { last, .. }) = result {
+            self.feed(Input::Appended(last));
+            // An end that has landed releases its alloc's row.
+            self.orders_changed();
+        } else {
+            self.feed(Input::AppendFailed);
+        }
+        cause.filter(|cause| !cause.is_transient()).map_or(Ok(()), |cause| Err(cause.clone().into()))
     }
 
     pub(super) fn heard(&mut self, reply: Option<HeartbeatReply>) {

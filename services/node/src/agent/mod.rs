@@ -12,6 +12,8 @@ mod link;
 mod requests;
 mod sessions;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
