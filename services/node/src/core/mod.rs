@@ -16,6 +16,7 @@ mod janitor;
 mod lineup;
 mod networks;
 mod offers;
+mod pace;
 mod ports;
 mod reports;
 mod restart;
@@ -49,6 +50,7 @@ pub use self::io::{
 use self::janitor::Janitor;
 pub use self::janitor::Retention;
 use self::networks::Networks;
+use self::pace::Pace;
 use self::ports::Ports;
 use self::reports::{Outbox, Owed};
 use self::session::Session;
@@ -87,6 +89,7 @@ pub struct Core {
     ports: Ports,
     networks: Networks,
     outbox: Outbox,
+    pace: Pace,
     janitor: Janitor,
     /// Allocs to look at before this input is done with.
     stirred: VecDeque<AllocId>,
@@ -155,6 +158,7 @@ impl Core {
             missing: Vec::new(),
             ports: Ports::default(),
             outbox: Outbox::default(),
+            pace: Pace::default(),
             janitor: Janitor::new(settings.retention),
             stirred: VecDeque::new(),
             start_queue: VecDeque::new(),
@@ -231,7 +235,7 @@ impl Core {
     pub fn next_deadline(&self) -> Option<Duration> {
         let timer = self.timers.first().map(|&(due, _)| due);
         let janitor = self.janitor.deadline().filter(|_| self.session.is_synced());
-        [timer, janitor, self.outbox.deadline(), self.grace.map(|(due, _)| due)].into_iter().flatten().min()
+        [timer, janitor, self.pace.resting_until(), self.grace.map(|(due, _)| due)].into_iter().flatten().min()
     }
 
     pub fn orders(&self) -> &Orders {
@@ -342,7 +346,7 @@ impl Core {
 
     /// Does all that the input and the time call for.
     fn settle(&mut self, now: Now) {
-        self.outbox.tick(now);
+        self.pace.tick(now.steady);
         if self.grace.take_if(|(due, _)| *due <= now.steady || self.session.is_synced()).is_some() {
             self.stirred.extend(self.allocs.keys());
         }

@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use orch_events::alloc::Order;
 use orch_events::log::{MAX_RECORD_BYTES, Proposal};
@@ -13,15 +12,12 @@ use orch_events::service::MAX_SERVICES_BYTES;
 use orch_events::task::TaskReport;
 use orch_events::{AllocId, Event, Index, Now, Subject};
 
+use super::Core;
 use super::alloc::Alloc;
 use super::verdict::Verdict;
-use super::{Core, jittered, later};
 
 /// A record takes no more events once it has this many bytes. The other half of its limit is for the one that crosses.
 const RECORD_TARGET: usize = MAX_RECORD_BYTES / 2 - 4096;
-/// The pause after a failed append doubles from the first of these to the second.
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What the log has yet to hear about one alloc.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -55,8 +51,6 @@ pub(super) struct Outbox {
     /// Each alloc of which something is owed, once.
     queue: VecDeque<AllocId>,
     in_flight: Option<Flight>,
-    not_before: Option<Duration>,
-    pause: Duration,
     /// The differences that the log holds. `None` when it holds something else in their place.
     told: Option<Differences>,
     review: bool,
@@ -76,14 +70,6 @@ impl Outbox {
         self.review = true;
     }
 
-    pub fn deadline(&self) -> Option<Duration> {
-        self.not_before
-    }
-
-    pub fn tick(&mut self, now: Now) {
-        self.not_before.take_if(|due| *due <= now.steady);
-    }
-
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.in_flight.is_none()
     }
@@ -101,7 +87,7 @@ impl Core {
     /// The next record to append, if one is due and none is in flight. Ask after each input, or after several. Answer
     /// with [`Input::Appended`](super::Input::Appended) or [`Input::AppendFailed`](super::Input::AppendFailed).
     pub fn next_report(&mut self) -> Option<Proposal> {
-        if self.epoch.is_none() || self.outbox.in_flight.is_some() || self.outbox.not_before.is_some() {
+        if self.epoch.is_none() || self.outbox.in_flight.is_some() || self.pace.resting_until().is_some() {
             return None;
         }
         let (flight, cause, events) = if self.session.is_unsent() {
@@ -112,6 +98,7 @@ impl Core {
             self.alloc_reports()?
         };
         self.outbox.in_flight = Some(flight);
+        self.pace.sent();
         let actor = Role::Node.named(self.settings.info.name.clone());
         Some(Proposal { subject: Subject::Report(self.settings.node), actor, cause, events })
     }
@@ -162,7 +149,7 @@ impl Core {
     }
 
     pub(super) fn appended(&mut self, index: Index, now: Now) {
-        self.outbox.pause = Duration::ZERO;
+        self.pace.landed(index, now.steady, &mut self.shared.entropy);
         match self.outbox.in_flight.take() {
             Some(Flight::Registration) => self.session.sent(true, now, &mut self.shared.entropy),
             Some(Flight::Allocs(sent)) => {
@@ -176,8 +163,7 @@ impl Core {
     }
 
     pub(super) fn append_failed(&mut self, now: Now) {
-        self.outbox.pause = (self.outbox.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        self.outbox.not_before = Some(later(now, jittered(self.outbox.pause, &mut self.shared.entropy)));
+        self.pace.failed(now.steady, &mut self.shared.entropy);
         match self.outbox.in_flight.take() {
             Some(Flight::Registration) => self.session.sent(false, now, &mut self.shared.entropy),
             Some(Flight::Inventory) => (self.outbox.told, self.outbox.review) = (None, true),

@@ -15,6 +15,7 @@ impl Core {
         if entry.subject != Subject::Assign(self.settings.node) {
             return;
         }
+        self.pace.saw(entry.index);
         for change in self.orders.follow(entry) {
             match change {
                 // The count starts afresh with the sync that is awaited.
