@@ -4,7 +4,7 @@ use orch_tests::cluster::{FOREVER, Job};
 use serde_json::json;
 
 use crate::load::{JOB_ALLOCS, NODE_ALLOCS, Site, await_all, counted, fill, service, simulate_nodes};
-use crate::measure::{poll, seconds};
+use crate::measure::{median, poll, seconds};
 use crate::table::Figure;
 
 /// Ten, and room for caches that a small run fits in and a large one does not.
@@ -38,11 +38,12 @@ impl Cost {
 
 pub fn run() -> Vec<Figure> {
     let compare = |(name, work): &Shape| {
-        let (small, large) = (work(1), work(10));
+        // The smallest runs last a few ticks of the kernel's clock, so one alone says little.
+        let (small, large) = (median((0..3).map(|_| work(1).cpu)), work(10));
         [
             Figure::new(*name, large.wall, "s"),
             Figure::new("  its cost", large.cpu, "s of CPU"),
-            Figure::new("  against a tenth of it", large.cpu / small.cpu, "times").at_most(MAX_GROWTH),
+            Figure::new("  against a tenth of it", large.cpu / small, "times").at_most(MAX_GROWTH),
         ]
     };
     SHAPES.iter().flat_map(compare).collect()
