@@ -33,6 +33,9 @@ pub(super) struct Pace {
     seen: Index,
     seen_when_sent: Index,
     pause: Duration,
+    /// The most that a rest may be. It doubles with each slow report and halves with each quick one, so that a long
+    /// rest takes a lasting crowd, and a passing stall costs no more than it took.
+    ceiling: Duration,
     resting_until: Option<Duration>,
 }
 
@@ -61,7 +64,10 @@ impl Pace {
         let known = Some(self.seen_when_sent).filter(|&known| known != Index::ZERO);
         let before = known.map_or(0, |known| index.0.saturating_sub(known.next().0));
         let crowd = REST_PER_RECORD.saturating_mul(before.try_into().unwrap_or(u32::MAX));
-        self.rest(wait.saturating_mul(REST_PER_WAIT).min(crowd).min(LONGEST_REST), now, entropy);
+        let called_for = wait.saturating_mul(REST_PER_WAIT).min(crowd);
+        self.ceiling =
+            if called_for.is_zero() { self.ceiling / 2 } else { (self.ceiling * 2).max(wait).min(LONGEST_REST) };
+        self.rest(called_for.min(self.ceiling), now, entropy);
         self.pause = Duration::ZERO;
         self.saw(index);
     }
@@ -95,7 +101,14 @@ mod tests {
         assert_eq!(rest_after(TOLERATED, 1_000_000), Duration::ZERO);
         assert_eq!(rest_after(Duration::from_secs(9), 0), Duration::ZERO);
         assert!(rest_after(Duration::from_secs(9), 10) <= Duration::from_millis(50));
-        assert!((LONGEST_REST / 2..=LONGEST_REST).contains(&rest_after(Duration::from_secs(9), 1_000_000)));
+    }
+
+    #[test]
+    fn one_stall_in_a_crowd_costs_no_more_than_it_took() {
+        for wait in [TOLERATED * 2, Duration::from_secs(9), Duration::from_secs(900)] {
+            let rest = rest_after(wait, 1_000_000);
+            assert!(!rest.is_zero() && rest <= wait.min(LONGEST_REST), "{rest:?} after {wait:?}");
+        }
     }
 
     /// The log stores all that is waiting, one record at a time, and only then answers.
