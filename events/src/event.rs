@@ -26,13 +26,17 @@ use crate::service::ServiceReport;
 use crate::task::{Action, TaskReport};
 use crate::variable::{Variable, VariableKey};
 use crate::{
-    AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp, Version,
-    is_default,
+    AllocId, DeploymentId, EvalId, FindingId, FormatLevel, Incarnation, Index, JobKey, Name, NodeId, Subject,
+    Timestamp, Version, is_default,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Event {
     // On `orch.intent`.
+    /// Every control service reads this level, so the cluster may write it from here on.
+    FormatRaised {
+        level: FormatLevel,
+    },
     /// A new version of a job, which is to run.
     JobRegistered {
         definition: Arc<JobVersion>,
@@ -363,11 +367,22 @@ impl Event {
         self.into()
     }
 
+    /// The level that a process must read to understand this event.
+    pub fn level(&self) -> FormatLevel {
+        use Event::*;
+        match self {
+            FormatRaised { level } => *level,
+            JobRegistered { definition, .. } | JobDeregistered { definition, .. } => definition.spec.level,
+            _ => FormatLevel::ONE,
+        }
+    }
+
     /// Whether the writer of `subject` has the right to state this. A node can speak only of itself; that an alloc is
     /// its own takes state to check, so folds do that.
     pub fn belongs_on(&self, subject: Subject) -> bool {
         use Event::*;
         match self {
+            FormatRaised { .. } => subject == Subject::Intent,
             JobRegistered { .. } | JobDeregistered { .. } | AllocStopRequested { .. } => subject == Subject::Intent,
             JobVersionsCollected { .. } | JobCollected { .. } => subject == Subject::Intent,
             KeyAdopted { .. } | AclBootstrapped { .. } | PolicySet(_) | TokenSet(_) => subject == Subject::Intent,

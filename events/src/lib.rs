@@ -2,7 +2,8 @@
 //!
 //! Everything that happens in a cluster is an [`Event`]. Writers group events into a [`Record`], and append it to a
 //! [`Subject`] of the [`log`]. Events are the one stored format that must last, so a change to a type here has to keep
-//! old records readable: add fields with a default, add variants, and rename or remove nothing.
+//! old records readable: add fields with a default, add variants, and rename or remove nothing. What an older process
+//! must not ignore also needs a [`FormatLevel`].
 
 pub mod acl;
 pub mod alloc;
@@ -13,10 +14,12 @@ pub mod disk;
 pub mod eval;
 pub mod event;
 pub mod exec;
+pub mod fault;
 pub mod files;
 pub mod id;
 pub mod job;
 pub mod ledger;
+mod level;
 pub mod live;
 pub mod log;
 pub mod lookup;
@@ -39,6 +42,7 @@ pub use event::Event;
 pub use id::{
     AllocId, DeploymentId, Entropy, Epoch, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Version,
 };
+pub use level::FormatLevel;
 pub use record::{Actor, Entry, Record};
 pub use subject::Subject;
 pub use time::{Now, Timestamp};

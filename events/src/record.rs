@@ -1,7 +1,7 @@
 //! The record: one message of the log, and its encoding.
 //!
-//! A record is the four bytes `ORCH`, one byte for the format's version, and then [`Record`] as MessagePack with named
-//! fields. The version stands outside the MessagePack, so that a reader can refuse a format that it could misread.
+//! A record is the four bytes `ORCH`, one byte for its format level, and then [`Record`] as MessagePack with named
+//! fields. The level stands outside the MessagePack, so that a reader can refuse a format that it could misread.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::RecordId;
 use crate::log::Cursor;
-use crate::{Epoch, Event, Index, Name, Subject, Timestamp};
+use crate::{Epoch, Event, FormatLevel, Index, Name, Subject, Timestamp};
 
 const MAGIC: &[u8; 4] = b"ORCH";
 
-/// The newest format that this build reads, and the one that it writes.
-pub const FORMAT: u8 = 1;
+/// The newest format that this build reads. It writes each record in the oldest format that holds its events.
+pub const FORMAT: u8 = FormatLevel::NEWEST.0;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -74,17 +74,22 @@ pub enum DecodeError {
 }
 
 impl Record {
+    /// The level that a process must read to understand every event of this record.
+    pub fn level(&self) -> FormatLevel {
+        self.events.iter().map(Event::level).max().unwrap_or_default()
+    }
+
     pub fn encode(&self) -> Bytes {
         let mut bytes = Vec::with_capacity(128 + 192 * self.events.len());
         bytes.extend(MAGIC);
-        bytes.push(FORMAT);
+        bytes.push(self.level().0);
         write_named(&mut bytes, self);
         bytes.into()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         match bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first) {
-            Some((&FORMAT, body)) => rmp_serde::from_slice(body).map_err(DecodeError::Malformed),
+            Some((1..=FORMAT, body)) => rmp_serde::from_slice(body).map_err(DecodeError::Malformed),
             Some((&found, _)) if found > FORMAT => Err(DecodeError::NewerFormat { found }),
             _ => Err(DecodeError::Foreign),
         }

@@ -16,6 +16,7 @@ impl Display for Event {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         use Event::*;
         match self {
+            FormatRaised { level } => write!(f, "the log's format level was raised to {level}"),
             JobRegistered { definition, .. } => {
                 write!(f, "job {} was registered as version {}", definition.job, definition.version)?;
                 definition.spec.parent().iter().try_for_each(|parent| write!(f, ", as a child of job {parent}"))

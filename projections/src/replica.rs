@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::archive::{Archive, MemoryStore};
+use orch_events::fault::Fault;
 use orch_events::log::{Divergence, Log, LogError, Scope};
 use orch_events::{Epoch, Index};
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -106,6 +107,11 @@ impl Replica {
 
     pub fn history(&self) -> &History {
         &self.0.history
+    }
+
+    /// What is known to be wrong with the log and its archive.
+    pub async fn faults(&self) -> Vec<Fault> {
+        self.0.log.faults().await
     }
 
     /// The fold waits for as long as this is held, so take what is needed and let go.

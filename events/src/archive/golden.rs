@@ -1,7 +1,7 @@
 //! Files in each stored format, as orch once wrote them. They must stay readable, so none is ever rewritten.
 //!
-//! A new type of event needs a line at the end of `events.jsonl`. Running these tests with `ORCH_ADD_GOLDEN=1` then
-//! writes the files that are missing.
+//! A new type of event needs a line at the end of the last of [`LISTS`]. Running these tests with `ORCH_ADD_GOLDEN=1`
+//! then writes the files that are missing.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -15,6 +15,9 @@ use crate::id::RecordId;
 use crate::log::Delivery;
 use crate::record::Role;
 use crate::{Entropy, Entry, Epoch, Event, Index, Record, Subject, Timestamp};
+
+/// An example of each event, in one file for each format level.
+const LISTS: [&str; FORMAT as usize] = ["events.jsonl", "events-2.jsonl"];
 
 /// How many of the events there were when the files that hold several were written.
 const PACKED: usize = 30;
@@ -40,7 +43,8 @@ fn entries() -> Vec<Entry> {
         let record = Record { id, epoch, time: TIME, actor, cause: Some(Index(index - 1)), events: vec![event] };
         Entry { index: Index(index), subject, record }
     };
-    (1..).zip(fs::read_to_string(path("events.jsonl")).unwrap().lines()).map(entry).collect()
+    let lists = LISTS.map(|name| fs::read_to_string(path(name)).unwrap());
+    (1..).zip(lists.iter().flat_map(|list| list.lines())).map(entry).collect()
 }
 
 fn attempt() -> Attempt {
@@ -67,7 +71,7 @@ fn base() -> (Pack, Packed) {
 fn every_type_of_event_has_a_record_that_keeps_its_bytes() {
     let entries = entries();
     let kinds: BTreeSet<&str> = entries.iter().flat_map(Entry::events).map(Event::kind).collect();
-    assert_eq!(kinds, Event::VARIANTS.iter().copied().collect(), "events.jsonl needs a line for each");
+    assert_eq!(kinds, Event::VARIANTS.iter().copied().collect(), "{LISTS:?} need a line for each");
     for Entry { index, record, .. } in entries {
         let name = format!("records/{:03}-{}.record", index.0, record.events[0].kind());
         let stored = golden(&name, &record.encode());

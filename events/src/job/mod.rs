@@ -49,7 +49,7 @@ pub use version_range::{InvalidRange, VersionRange};
 pub use volume::{Propagation, Volume, VolumeMount};
 
 use crate::alloc::Resources;
-use crate::{Incarnation, JobKey, Name, Version, is_default};
+use crate::{FormatLevel, Incarnation, JobKey, Name, Version, is_default};
 
 /// The most bytes that one job may take in a record. It leaves room beside the job for its orders.
 pub const MAX_JOB_BYTES: usize = 256 * 1024;
@@ -103,6 +103,10 @@ pub struct JobSpec {
     pub origin: Option<Origin>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dependencies: Vec<Dependency>,
+    /// The level that a process must read to understand all of this job. Whoever fills in a field or a variant of a
+    /// later level raises it, which keeps the job away from older nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub level: FormatLevel,
     pub groups: Vec<Group>,
 }
 

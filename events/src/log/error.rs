@@ -17,9 +17,15 @@ pub enum LogError {
     /// Reload from the base, and read on from there.
     #[error("the log now starts at index {first}; what this reader needs from before that was compacted")]
     Gap { first: Index },
+    /// No replica has these messages. A reader can go on from `last`.
     #[error(
-        "this is not the log that was in use: {reason}. If it was replaced or restored on purpose, delete the `state` \
-         folder in this service's data directory and start it again; if not, check the address of NATS and its storage"
+        "the log has a hole: no copy is left of the records at indexes {first} to {last}. Running tasks are left \
+         alone; run `orchctl log recover` to go on without those records"
+    )]
+    Hole { first: Index, last: Index },
+    #[error(
+        "this is not the log that was in use: {reason}. Running tasks are left alone. Check the address of NATS and \
+         its storage; if the records are gone for good, run `orchctl log recover`, or restore a backup"
     )]
     Diverged { reason: Divergence },
     #[error("the record at index {index} has format {found}, and this orch reads up to format {FORMAT}; upgrade orch")]

@@ -20,6 +20,7 @@ pub use self::batch::{Batch, Draft, MAX_BATCH_RECORDS, MAX_RECORD_BYTES, Proposa
 pub use self::error::{CommitError, Divergence, LogError, Outage};
 pub use self::fence::{Commit, Fence, Step};
 pub use self::writer::Writer;
+use crate::fault::Fault;
 use crate::id::RecordId;
 use crate::{Entry, Epoch, Index, Subject};
 
@@ -53,6 +54,11 @@ pub trait Log: Send + Sync {
     /// Removes every message up to and including `through`, which must be a cursor that a reader of [`Scope::All`] was
     /// given by this log. What is gone already is no error. A subject that this empties expects zero again.
     async fn purge(&self, through: Cursor) -> Result<(), LogError>;
+
+    /// What is known to be wrong with the log's storage. It is quick enough for every health check.
+    async fn faults(&self) -> Vec<Fault> {
+        Vec::new()
+    }
 }
 
 #[async_trait]

@@ -20,7 +20,7 @@ use crate::table::AnyTable;
 use crate::{Fold, Projection};
 
 impl Cluster {
-    pub const FOLD: Fold = Fold { name: "cluster", version: 2 };
+    pub const FOLD: Fold = Fold { name: "cluster", version: 3 };
 }
 
 impl Projection for Cluster {
@@ -51,6 +51,7 @@ impl Projection for Cluster {
             deployments,
             election,
             settings,
+            level,
             scopes,
         } = &mut self.rows;
         let mut tables: Vec<(_, &mut dyn AnyTable)> = vec![
@@ -69,6 +70,7 @@ impl Projection for Cluster {
             ("cluster.deployments", deployments),
             ("cluster.election", election),
             ("cluster.settings", settings),
+            ("cluster.level", level),
         ];
         tables.extend(scopes.tables());
         tables.extend(self.access.tables());
@@ -118,6 +120,7 @@ impl Cluster {
     fn apply_event(&mut self, event: &Event, entry: &Entry) {
         let at = entry.stamp();
         match event {
+            Event::FormatRaised { level } => self.rows.level.insert((), *level),
             Event::JobRegistered { definition, created } => self.revise(definition, *created, Desire::Run, entry),
             &Event::JobDeregistered { ref definition, created, purge, skip_shutdown_delay } => {
                 self.revise(definition, created, Desire::Stop { purge, skip_shutdown_delay }, entry);

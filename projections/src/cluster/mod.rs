@@ -27,7 +27,7 @@ use orch_events::job::{Group, JobVersion, ScalingNote};
 use orch_events::ledger::Ledger;
 use orch_events::record::Stamp;
 use orch_events::variable::VariableKey;
-use orch_events::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId};
+use orch_events::{AllocId, DeploymentId, EvalId, FindingId, FormatLevel, Incarnation, Index, JobKey, Name, NodeId};
 use serde::{Deserialize, Serialize};
 
 pub use self::access::{Access, Kept};
@@ -72,6 +72,7 @@ struct Rows {
     deployments: Table<DeploymentId, Rollout>,
     election: Table<(), Election>,
     settings: Table<(), (SchedulerSettings, Index)>,
+    level: Table<(), FormatLevel>,
     scopes: Scopes,
 }
 
@@ -145,6 +146,11 @@ impl Cluster {
 
     pub fn access(&self) -> &Access {
         &self.access
+    }
+
+    /// The newest format that the cluster may write.
+    pub fn level(&self) -> FormatLevel {
+        self.rows.level.get(&()).map_or(FormatLevel::ONE, |level| **level)
     }
 
     pub fn election(&self) -> Option<&Election> {

@@ -205,6 +205,7 @@ impl Author {
             (2, _) => (intent, Event::DeploymentFailRequested { deployment, job }),
             (3, 0) => (Subject::Gc, Event::DeploymentsCollected { job, deployments: vec![deployment] }),
             (3, 1) => (intent, about_scope(who, what)),
+            (3, _) if what > 250 => (intent, Event::FormatRaised { level: FormatLevel::NEWEST }),
             (3, _) => {
                 let settings =
                     if yes { SchedulerSettings::default() } else { SchedulerSettings { preempting: Vec::new() } };
@@ -470,7 +471,7 @@ proptest! {
             author.incarnations -= 1;
         }
         author.add((5, 0, 0, 0));
-        let lasting = ["SchedulerElected", "SchedulerConfigured", "KeyAdopted", "AclBootstrapped"];
+        let lasting = ["FormatRaised", "SchedulerElected", "SchedulerConfigured", "KeyAdopted", "AclBootstrapped"];
         let base = compact(&author.history);
         let left: Vec<&str> = base.iter().flat_map(Entry::events).map(Event::kind).collect();
         assert!(base.len() <= lasting.len() + 3 && left.iter().all(|kind| lasting.contains(kind)), "{base:#?}");

@@ -40,6 +40,7 @@ pub struct Rule {
     pools: BTreeMap<Name, Place>,
     election: Holder,
     settings: Holder,
+    level: Holder,
     access: BTreeMap<AccessKey, Place>,
 }
 
@@ -229,6 +230,7 @@ impl Rule {
 
             SchedulerElected { .. } => self.election = here,
             SchedulerConfigured(_) => self.settings = here,
+            FormatRaised { .. } => self.level = here,
             // No fold reads these. Those who do, read them in the log itself.
             AllocsListed { .. } | LogCompacted(_) => {}
             AllocActionRequested { .. } | NodeMetaRequested { .. } => {}
@@ -309,11 +311,13 @@ impl Rule {
             pools,
             election,
             settings,
+            level,
             access,
         } = self;
         let mut kept = vec![0_u64; seen as usize / 64 + 1];
         let mut keep = |place: Place| kept[place.get() as usize / 64] |= 1 << (place.get() % 64);
-        ledgers.into_values().chain(election).chain(settings).chain(access.into_values()).for_each(&mut keep);
+        [election, settings, level].into_iter().flatten().for_each(&mut keep);
+        ledgers.into_values().chain(access.into_values()).for_each(&mut keep);
         scalings.into_values().flat_map(BTreeMap::into_values).for_each(&mut keep);
         namespaces.into_values().chain(pools.into_values()).for_each(&mut keep);
         let lineages = lineages.into_values().flat_map(BTreeMap::into_values);

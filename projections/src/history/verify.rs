@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use orch_events::Index;
 use orch_events::archive::{ArchiveError, Blob, BlobName, Catalog, Damage, Digest, Header, Pack};
+use orch_events::{Index, fault};
 use serde::{Deserialize, Serialize};
 
 use super::{History, HistoryError, ROUNDS};
@@ -19,6 +19,9 @@ pub struct Verification {
     pub bytes: u64,
     /// Empty when all is well.
     pub faults: Vec<Fault>,
+    /// What is wrong with the log itself, or with the servers that hold it.
+    #[serde(default)]
+    pub log_faults: Vec<fault::Fault>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +103,10 @@ impl History {
             bases: catalog.all_bases().count(),
             bytes: catalog.bytes(),
             faults,
+            log_faults: match &self.0.log {
+                Some(log) => log.faults().await,
+                None => Vec::new(),
+            },
         })
     }
 }

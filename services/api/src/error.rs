@@ -194,7 +194,7 @@ impl Error {
             NoScheduler | SchedulerUnanswered(_) => StatusCode::SERVICE_UNAVAILABLE,
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
-            Rejected(StaleIndex { .. } | NoJobToCheck { .. }) => StatusCode::CONFLICT,
+            Rejected(StaleIndex { .. } | NoJobToCheck { .. } | LevelTooLow { .. }) => StatusCode::CONFLICT,
             BodyTooLarge | Rejected(JobTooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
             Overloaded(_) | NodeRefused(NodeRefusal::Busy) => StatusCode::TOO_MANY_REQUESTS,
             GcFailed(GcFailure::Busy) => StatusCode::TOO_MANY_REQUESTS,

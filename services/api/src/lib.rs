@@ -12,6 +12,7 @@ pub mod core;
 pub mod dns;
 mod error;
 mod filter;
+pub mod health;
 mod http;
 pub mod limits;
 pub mod listener;

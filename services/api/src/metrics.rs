@@ -6,11 +6,13 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
+use orch_events::fault::{Fault, FaultKind};
 use orch_events::log::Extent;
 use orch_events::{Index, Name};
 use orch_projections::cluster::{JobStatus, NodeStatus};
 use orch_projections::{Cluster, Replica};
 use serde::Serialize;
+use strum::VariantArray;
 use tokio::time::timeout;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -29,6 +31,7 @@ pub struct Vitals {
     pub log: Option<HotLog>,
     /// `None` when the archive did not answer.
     pub archive: Option<Archived>,
+    pub faults: Vec<Fault>,
     #[serde(flatten)]
     pub census: Census,
 }
@@ -99,7 +102,7 @@ fn tally(statuses: &[&'static str], found: impl Iterator<Item = (&'static str, u
 }
 
 impl Vitals {
-    pub async fn measure(replica: &Replica) -> Self {
+    pub async fn measure(replica: &Replica, faults: Vec<Fault>) -> Self {
         let (extent, standing) =
             tokio::join!(timeout(LOG_TIME, replica.log().extent()), timeout(LOG_TIME, replica.history().standing()));
         let log = extent.ok().and_then(Result::ok).map(|Extent { first, last, bytes }| HotLog {
@@ -112,11 +115,11 @@ impl Vitals {
             bytes: standing.catalog.bytes(),
         });
         let view = replica.read();
-        Self { index: view.index(), log, archive, census: Census::of(&view.cluster) }
+        Self { index: view.index(), log, archive, faults, census: Census::of(&view.cluster) }
     }
 
     pub fn expose(&self, page: &mut Exposition) {
-        let Self { index, log, archive, census } = self;
+        let Self { index, log, archive, faults, census } = self;
         page.flag("log_up", "Whether the log answered.", log.is_some());
         page.gauge("folded_index", "The last record that this process has folded.", index);
         if let Some(HotLog { last_index, records, bytes }) = log {
@@ -133,6 +136,9 @@ impl Vitals {
             page.gauge("compacted_index", "The cut of the last compaction.", compacted_through);
             page.gauge("archive_bytes", "The size of the archive.", bytes);
         }
+        let kinds: Vec<&str> = FaultKind::VARIANTS.iter().map(<&str>::from).collect();
+        let faults = tally(&kinds, faults.iter().map(|fault| (fault.kind.into(), 1)));
+        page.by_label("faults", "kind", "What is wrong with the log, its archive or its keys.", &faults);
         page.by_status("nodes", "Nodes.", &census.nodes);
         page.by_status("jobs", "Jobs.", &census.jobs);
         page.by_status("allocs", "Allocs that are live, or queued for a place.", &census.allocs);
@@ -167,8 +173,14 @@ impl Exposition {
     }
 
     fn by_status(&mut self, name: &'static str, help: &'static str, counts: &Counts) {
+        self.by_label(name, "status", help, counts);
+    }
+
+    fn by_label(&mut self, name: &'static str, label: &'static str, help: &'static str, counts: &Counts) {
         self.describe(name, help);
-        counts.iter().for_each(|(status, count)| self.line(format_args!("orch_{name}{{status=\"{status}\"}} {count}")));
+        for (value, count) in counts {
+            self.line(format_args!("orch_{name}{{{label}=\"{value}\"}} {count}"));
+        }
     }
 
     fn describe(&mut self, name: &str, help: &str) {

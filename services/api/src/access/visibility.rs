@@ -34,7 +34,8 @@ impl Caller {
             NodePoolSet(scope) => self.rights().on_node_pool(PoolCapability::Read, &scope.name),
             NodePoolDeleted { name } => self.rights().on_node_pool(PoolCapability::Read, name),
             InventoryChanged { .. } | OrphanResolved { .. } | FindingsCollected { .. } => has(Need::READ_NODE),
-            SchedulerElected { .. } | SchedulerConfigured(_) | LogCompacted(_) => has(Need::Operator(Level::Read)),
+            SchedulerElected { .. } | SchedulerConfigured(_) => has(Need::Operator(Level::Read)),
+            FormatRaised { .. } | LogCompacted(_) => has(Need::Operator(Level::Read)),
             _ => has(Need::Management),
         }
     }

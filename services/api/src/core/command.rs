@@ -7,7 +7,7 @@ use orch_events::live::MetaChanges;
 use orch_events::secret::Sealed;
 use orch_events::task::Action;
 use orch_events::variable::VariableKey;
-use orch_events::{Actor, AllocId, EvalId, Index, JobKey, Name, NodeId};
+use orch_events::{Actor, AllocId, EvalId, FormatLevel, Index, JobKey, Name, NodeId};
 use orch_projections::cluster::StoredVariable;
 
 use super::{
@@ -141,4 +141,9 @@ pub enum Rejection {
     StaleIndex { job: JobKey, expected: Index, found: Index },
     #[error("Enforcing job modify index {expected}: job {job} does not exist; use index 0 to create it")]
     NoJobToCheck { job: JobKey, expected: Index },
+    #[error(
+        "this needs format level {needs} for its {event} event, and the log is at level {level}; the level rises once \
+         every control service is upgraded, and `orchctl status` shows which are not"
+    )]
+    LevelTooLow { event: &'static str, needs: FormatLevel, level: FormatLevel },
 }

@@ -92,7 +92,8 @@ pub fn decide<'a>(
         if packer.full || target.clashes_with(&touched) {
             return Verdict::Deferred;
         }
-        match rules::decide(cluster, region, command, entropy) {
+        let decided = rules::decide(cluster, region, command, entropy);
+        match decided.and_then(|(events, receipt)| check_level(cluster, &events).map(|()| (events, receipt))) {
             Err(rejection) => Verdict::Rejected(rejection),
             Ok((events, receipt)) if events.is_empty() => Verdict::Unchanged(receipt),
             Ok((events, receipt)) => {
@@ -107,6 +108,15 @@ pub fn decide<'a>(
     };
     let verdicts = requests.into_iter().map(&mut judge).collect();
     Round { draft: (!packer.records.is_empty()).then_some(Draft(packer.records)), verdicts }
+}
+
+/// Refuses events that a control service of this cluster might not read.
+fn check_level(cluster: &Cluster, events: &[Event]) -> Result<(), Rejection> {
+    let level = cluster.level();
+    match events.iter().find(|event| event.level() > level) {
+        Some(event) => Err(Rejection::LevelTooLow { event: event.kind(), needs: event.level(), level }),
+        None => Ok(()),
+    }
 }
 
 /// Fills records, one for each run of commands with the same actor.

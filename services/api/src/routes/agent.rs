@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::projections;
 use crate::Api;
 use crate::error::Result;
+use crate::health::Health;
 use crate::http::Read;
 use crate::wakeups::Watch;
 
@@ -21,10 +22,15 @@ pub async fn regions(read: Read) -> Result<Response> {
     read.one(Watch::Nothing, |_| Ok([&read.api.config.region])).await
 }
 
-/// The read barrier is the check: it passes only when the log answers and the view has caught up.
+/// Besides the known faults, the read barrier is the check: it passes only when the log answers and the view has
+/// caught up.
 pub async fn health(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
-    read.one(Watch::Nothing, |_| Ok(json!({"server": {"ok": true, "message": "ok"}}))).await
+    let health = Health::of(&read.api.faults().await);
+    if !health.is_failing() {
+        read.look(&Watch::Nothing, |_| ()).await?;
+    }
+    Ok(health.respond("server"))
 }
 
 /// Nomad's clients take the agent that they talk to for a node too, if it says so.

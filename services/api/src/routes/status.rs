@@ -27,7 +27,7 @@ pub async fn metrics(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
     read.params.read("format", "prometheus", |format| (format == "prometheus").then_some(()))?;
     let mut page = Exposition::new("api");
-    Vitals::measure(&read.api.replica).await.expose(&mut page);
+    Vitals::measure(&read.api.replica, read.api.faults().await).await.expose(&mut page);
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.finish()).into_response())
 }
 
@@ -35,7 +35,7 @@ pub async fn status(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
     // The wait for the others' answers also lets this view catch up.
     let processes = projections::ask(&read.api, &Request::Report).await.unwrap_or_default();
-    let vitals = Vitals::measure(&read.api.replica).await;
+    let vitals = Vitals::measure(&read.api.replica, read.api.faults().await).await;
     read.answer(&Status { vitals, processes, waiting: waiting(&read) })
 }
 

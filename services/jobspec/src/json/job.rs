@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use orch_events::job::{JobKind, JobSpec, MAX_JOB_BYTES, Ui};
 use orch_events::record::encoded_len;
-use orch_events::{JobKey, Name};
+use orch_events::{FormatLevel, JobKey, Name};
 
 use super::cursor::{Cursor, quote};
 use super::rollout::{self, Strategies};
@@ -70,6 +70,7 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
         parameterized: launch::parameterized(job, kind),
         origin: None,
         dependencies: launch::dependencies(job, id),
+        level: FormatLevel::ONE,
         groups: job
             .blocks("TaskGroups", limits::GROUPS, |group| group::read(group, kind, reschedule, strategies, &mut names)),
     };

@@ -419,3 +419,11 @@ impl TaskState {
         self.failed || (self.state == "pending" && self.events.last().is_some_and(|event| event.kind == "Restarting"))
     }
 }
+
+/// A fault of any kind, also of one that only a newer service knows.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Fault {
+    pub severity: orch_events::fault::Severity,
+    pub message: String,
+}

@@ -5,15 +5,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
+use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use orch_api::health::Health;
 use orch_api::metrics::{CONTENT_TYPE, Exposition, Vitals};
 use orch_events::Name;
 use orch_projections::Replica;
-use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -56,20 +56,24 @@ pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 async fn health(State(watched): State<Watched>) -> Response {
-    let (role, trouble) = match &watched {
-        Watched::Scheduler(slot, _) | Watched::Gc(slot) => ("server", control_trouble(slot).await),
-        Watched::Node(vitals) => ("client", node_trouble(&vitals.borrow()).map(String::from)),
-    };
-    let status = if trouble.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
-    let verdict = json!({"ok": trouble.is_none(), "message": trouble.as_deref().unwrap_or("ok")});
-    (status, Json(json!({role: verdict}))).into_response()
+    match &watched {
+        Watched::Scheduler(slot, _) | Watched::Gc(slot) => control_health(slot).await.respond("server"),
+        Watched::Node(vitals) => {
+            node_trouble(&vitals.borrow()).map_or(Health::of(&[]), Health::failing).respond("client")
+        }
+    }
 }
 
-async fn control_trouble(slot: &ReplicaSlot) -> Option<String> {
-    let Some(replica) = slot.get() else { return Some(STARTING.into()) };
+async fn control_health(slot: &ReplicaSlot) -> Health {
+    let Some(replica) = slot.get() else { return Health::failing(STARTING) };
+    let health = Health::of(&replica.faults().await);
+    if health.is_failing() {
+        return health;
+    }
     match timeout(CATCH_UP_TIME, replica.catch_up()).await {
-        Ok(result) => result.err().map(|error| error.to_string()),
-        Err(_) => Some("it has not caught up with the log".into()),
+        Ok(Ok(())) => health,
+        Ok(Err(error)) => Health::failing(error.to_string()),
+        Err(_) => Health::failing("it has not caught up with the log"),
     }
 }
 
@@ -104,7 +108,7 @@ async fn control_page(service: &'static str, slot: &ReplicaSlot) -> (Exposition,
         page.flag("log_up", "Whether the log answered.", false);
         return (page, None);
     };
-    let vitals = Vitals::measure(replica).await;
+    let vitals = Vitals::measure(replica, replica.faults().await).await;
     vitals.expose(&mut page);
     (page, vitals.census.leader)
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use orch_events::fault::Severity;
 use serde::Deserialize;
 
 use crate::client::{Client, Route};
 use crate::output::{self, Format, Page};
-use crate::shapes;
+use crate::shapes::{self, Fault};
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -24,6 +25,7 @@ struct Status {
     index: u64,
     log: Option<Log>,
     archive: Option<Archive>,
+    faults: Vec<Fault>,
     leader: Option<String>,
     nodes: Counts,
     jobs: Counts,
@@ -75,17 +77,19 @@ struct Waiting {
 }
 
 impl Command {
-    /// Fails when the control plane is not whole, so that a script can ask.
+    /// Fails when the control plane is not whole or the log is damaged, so that a script can ask.
     pub fn run(self, client: &Client) -> Result<ExitCode> {
         let answer = client.get_json(Route::new(["orch", "status"]))?;
         let status: Status = shapes::read(answer.clone())?;
-        let troubles = status.troubles();
+        let (troubles, risks) = (status.troubles(), status.faults(|severity| severity == Severity::Risk));
         if self.format.json {
             output::json(&answer)?;
         } else {
             status.page().print()?;
         }
-        troubles.iter().for_each(|trouble| output::notice(&format!("warning: {trouble}")));
+        for warning in troubles.iter().chain(&risks) {
+            output::notice(&format!("warning: {warning}"));
+        }
         Ok(if troubles.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
@@ -101,13 +105,18 @@ impl Status {
         process.runs("scheduler") && self.leader.as_ref() == Some(&process.name)
     }
 
-    fn troubles(&self) -> Vec<&'static str> {
+    fn faults(&self, wanted: impl Fn(Severity) -> bool) -> Vec<String> {
+        self.faults.iter().filter(|fault| wanted(fault.severity)).map(|fault| fault.message.clone()).collect()
+    }
+
+    fn troubles(&self) -> Vec<String> {
         let checks = [
             (self.log.is_some(), "the log does not answer, so these counts may be old and writes are refused"),
             (self.processes.iter().any(|it| self.leads(it)), "no active scheduler answers, so nothing is placed"),
             (self.processes.iter().any(|it| it.runs("gc")), "no gc service answers, so the log only grows"),
         ];
-        checks.into_iter().filter(|&(holds, _)| !holds).map(|(_, trouble)| trouble).collect()
+        let failed = checks.into_iter().filter(|&(holds, _)| !holds).map(|(_, trouble)| trouble.to_owned());
+        self.faults(|severity| severity > Severity::Risk).into_iter().chain(failed).collect()
     }
 
     fn page(self) -> Page {

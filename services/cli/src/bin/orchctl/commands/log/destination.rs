@@ -1,0 +1,60 @@
+//! The empty log that a restore fills.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use orch_events::archive::Archive;
+use orch_events::log::{Batch, embedded, jetstream};
+use orch_events::{Epoch, Index};
+
+const CONNECT_TIME: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("log").required(true))]
+pub struct Destination {
+    /// Restore to these NATS servers, as nats://HOST:PORT, separated by commas
+    #[arg(long, group = "log", value_name = "URL")]
+    nats: Option<String>,
+    #[command(flatten)]
+    nats_access: orch::NatsAccess,
+    /// Restore to the embedded log of `orchd dev --data-dir DIR`
+    #[arg(long, group = "log", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// How many NATS servers hold the log
+    #[arg(long, env = "ORCH_REPLICAS", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5), value_name = "N")]
+    replicas: u8,
+    /// Keep the archive in this directory, as orchd's flag of the same name does
+    #[arg(long, env = "ORCH_ARCHIVE_DIR", value_name = "DIR")]
+    archive_dir: Option<PathBuf>,
+}
+
+impl Destination {
+    /// Makes a log that starts at `first`. `stage` fills its archive, and gives its first record.
+    pub async fn fill(
+        &self,
+        epoch: Epoch,
+        first: Index,
+        stage: impl AsyncFnOnce(Archive) -> Result<Batch>,
+    ) -> Result<()> {
+        let chosen = self.archive_dir.as_ref().map(Archive::in_directory);
+        match (&self.nats, &self.data_dir) {
+            (Some(urls), _) => {
+                let connecting = jetstream::connect(self.nats_access.control_options(urls, "orchctl log restore")?);
+                let connected = tokio::time::timeout(CONNECT_TIME, connecting).await;
+                let connection = connected.ok().context("NATS cannot be reached; check the address")??;
+                let reserved = connection.reserve_log(epoch, first, self.replicas.into()).await?;
+                reserved
+                    .complete(&stage(chosen.unwrap_or_else(|| Archive::in_object_store(&connection))).await?)
+                    .await?;
+            }
+            (None, Some(dir)) => {
+                let reserved = embedded::Reserved::new(&dir.join("log"), epoch, first)?;
+                reserved
+                    .complete(&stage(chosen.unwrap_or_else(|| Archive::in_directory(dir.join("archive")))).await?)?;
+            }
+            (None, None) => bail!("say where to restore to, with --nats or --data-dir"),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,1 @@
+//! Damage to the files of NATS servers.

@@ -1,0 +1,1 @@
+//! What orch asks of NATS before it acknowledges a write.

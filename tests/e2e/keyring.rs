@@ -1,0 +1,1 @@
+//! Rotating, losing and removing keys.
