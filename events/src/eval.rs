@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Dependency, Hindrance, JobKind};
-use crate::{DeploymentId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
+use crate::{DeploymentId, EvalId, FormatLevel, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
 
 /// A request to look at a job. It is open until a plan names it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -96,6 +96,12 @@ pub struct Waiting {
     pub reason: WaitReason,
 }
 
+impl Waiting {
+    pub(crate) fn level_of(all: &[Self]) -> FormatLevel {
+        all.iter().map(|waiting| waiting.reason.level()).max().unwrap_or_default()
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WaitReason {
@@ -121,6 +127,15 @@ pub enum WaitReason {
 }
 
 impl WaitReason {
+    /// The level that a process must read to understand it.
+    pub fn level(&self) -> FormatLevel {
+        let is_outdated = |(obstacle, _): &(Obstacle, u32)| matches!(obstacle, Obstacle::Outdated(_));
+        match self {
+            Self::NoRoom(shortfall) if shortfall.obstacles.iter().any(is_outdated) => FormatLevel::TWO,
+            _ => FormatLevel::ONE,
+        }
+    }
+
     /// The others are about copies that run, where they should not or where nobody can see them, or about no group.
     pub fn is_for_a_placement(&self) -> bool {
         !matches!(self, Self::Drain { .. } | Self::Unreachable | Self::Dependency(..))
@@ -196,6 +211,8 @@ pub enum Obstacle {
     Cores,
     Network(crate::job::NetworkMode),
     HostNetwork(Name),
+    /// Its agent does not read this level, which the job needs.
+    Outdated(FormatLevel),
 }
 
 impl Obstacle {
@@ -215,6 +232,7 @@ impl fmt::Display for Obstacle {
             Self::Volume(name) => write!(f, "missing the host volume {name:?}, or it is read-only"),
             Self::Network(mode) => write!(f, "missing the network mode {mode}"),
             Self::HostNetwork(name) => write!(f, "missing the host network {name:?}"),
+            Self::Outdated(level) => write!(f, "its orch is too old for this job, which needs format level {level}"),
             Self::Consent(consent) => write!(f, "not started with --allow {consent}"),
             Self::Constraint(constraint) => write!(f, "ruled out by the constraint {constraint}"),
             Self::Cpu => f.write_str("not enough free cpu"),

@@ -13,7 +13,7 @@ use crate::acl::{Policy, Token};
 use crate::alloc::{Assignment, LossCause, Order, Outcome, Phase, Placement, StopOrder};
 use crate::archive::Compacted;
 use crate::deployment::Deployment;
-use crate::eval::{Evaluation, Plan, SchedulerSettings};
+use crate::eval::{Evaluation, Plan, SchedulerSettings, Trigger, Waiting};
 use crate::id::{AccessorId, OrderCount, RegistrationId, SchedulerId};
 use crate::job::{JobOutcome, JobVersion, ScalingNote, SlotFate};
 use crate::ledger::Ledger;
@@ -373,6 +373,9 @@ impl Event {
         match self {
             FormatRaised { level } => *level,
             JobRegistered { definition, .. } | JobDeregistered { definition, .. } => definition.spec.level,
+            OrdersSent { jobs, .. } => jobs.iter().map(|job| job.spec.level).max().unwrap_or_default(),
+            PlanCommitted(plan) => Waiting::level_of(&plan.waiting),
+            EvalCreated(Evaluation { trigger: Trigger::FollowUp { waiting, .. }, .. }) => Waiting::level_of(waiting),
             _ => FormatLevel::ONE,
         }
     }

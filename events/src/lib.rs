@@ -11,6 +11,7 @@ pub mod archive;
 pub mod bus;
 pub mod deployment;
 pub mod disk;
+mod entry;
 pub mod eval;
 pub mod event;
 pub mod exec;
@@ -23,6 +24,7 @@ mod level;
 pub mod live;
 pub mod log;
 pub mod lookup;
+mod msgpack;
 pub mod node;
 pub mod orphan;
 pub mod private_file;
@@ -38,12 +40,13 @@ pub mod time;
 pub mod usage;
 pub mod variable;
 
+pub use entry::Entry;
 pub use event::Event;
 pub use id::{
     AllocId, DeploymentId, Entropy, Epoch, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Version,
 };
 pub use level::FormatLevel;
-pub use record::{Actor, Entry, Record};
+pub use record::{Actor, Record};
 pub use subject::Subject;
 pub use time::{Now, Timestamp};
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::alloc::Resources;
 use crate::job::{Consent, Labels, NetworkMode, Volume};
-use crate::{AllocId, Epoch, Name, NodeId, Timestamp, is_default};
+use crate::{AllocId, Epoch, FormatLevel, Name, NodeId, Timestamp, is_default};
 
 /// The ports that a node hands out unless it is told otherwise.
 pub const DEFAULT_DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
@@ -36,6 +36,18 @@ pub struct NodeInfo {
 }
 
 impl NodeInfo {
+    /// The attribute in which an agent declares the newest format level that it reads.
+    pub const LEVEL: &str = "orch.level";
+    pub const VERSION: &str = "orch.version";
+
+    pub fn level(&self) -> FormatLevel {
+        self.attributes.get(Self::LEVEL).and_then(|level| level.parse().ok()).map_or(FormatLevel::ONE, FormatLevel)
+    }
+
+    pub fn version(&self) -> &str {
+        self.attributes.get(Self::VERSION).map_or("", String::as_str)
+    }
+
     /// Notes a consent of its operator, as the attribute `allow.CONSENT`.
     pub fn allow(&mut self, consent: &Consent) {
         self.attributes.insert(format!("allow.{consent}").into(), "true".into());

@@ -10,10 +10,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::id::RecordId;
-use crate::log::Cursor;
-use crate::{Epoch, Event, FormatLevel, Index, Name, Subject, Timestamp};
+use crate::{Epoch, Event, FormatLevel, Index, Name, Timestamp};
 
 const MAGIC: &[u8; 4] = b"ORCH";
+
+/// How many bytes come before the MessagePack.
+pub(crate) const PREFIX_BYTES: usize = MAGIC.len() + 1;
 
 /// The newest format that this build reads. It writes each record in the oldest format that holds its events.
 pub const FORMAT: u8 = FormatLevel::NEWEST.0;
@@ -29,30 +31,6 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Index>,
     pub events: Vec<Event>,
-}
-
-/// A record in its place in the log.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    pub index: Index,
-    pub subject: Subject,
-    pub record: Record,
-}
-
-impl Entry {
-    /// The events that count: those that this subject's writer has the right to state.
-    pub fn events(&self) -> impl Iterator<Item = &Event> {
-        self.record.events.iter().filter(|event| event.belongs_on(self.subject))
-    }
-
-    /// That of a reader that has just passed it.
-    pub fn cursor(&self) -> Cursor {
-        Cursor { index: self.index, record: Some(self.record.id) }
-    }
-
-    pub fn stamp(&self) -> Stamp {
-        Stamp { index: self.index, time: self.record.time }
-    }
 }
 
 /// Where in the log, and when, something happened.

@@ -1,21 +1,20 @@
-//! The bytes of a blob: seven that say what it is, one for the format's version, and then one zstd frame.
+//! The bytes of a blob: seven that say what it is, one for its format level, and then one zstd frame.
 //!
 //! A catalog's frame holds the [`Catalog`]. That of a segment, or of a part of a base, holds a [`Header`] and then
 //! each [`Entry`], every one of them after its length as four big-endian bytes. All are MessagePack with named fields.
 
 use std::io::Read;
 
-use bytes::Bytes;
-use serde::de::DeserializeOwned;
+use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Damage, Digest};
 use crate::log::{Cursor, Delivery};
 use crate::record::write_named;
-use crate::{Entry, Index};
+use crate::{Entry, FormatLevel, Index};
 
-/// The newest format that this build reads, and the one that it writes.
-pub const FORMAT: u8 = 1;
+/// The newest format that this build reads. It writes each blob in the oldest format that holds its content.
+pub const FORMAT: u8 = FormatLevel::NEWEST.0;
 
 pub(super) type Magic = [u8; 7];
 
@@ -47,11 +46,11 @@ pub struct Pack {
 
 impl Pack {
     pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
-        let plain = unwrap(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?;
-        let mut rest = plain.as_slice();
-        let mut pack = Self { header: take_item(&mut rest)?, entries: Vec::new() };
+        let mut rest = Bytes::from(unwrap(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?);
+        let header = rmp_serde::from_slice(&take_item(&mut rest)?).map_err(malformed)?;
+        let mut pack = Self { header, entries: Vec::new() };
         while !rest.is_empty() {
-            pack.entries.push(take_item(&mut rest)?);
+            pack.entries.push(Entry::unpack(&take_item(&mut rest)?).map_err(malformed)?);
         }
         Ok(pack)
     }
@@ -67,7 +66,7 @@ impl Catalog {
     pub fn encode(&self) -> Bytes {
         let mut plain = Vec::new();
         write_named(&mut plain, self);
-        wrap(CATALOG, &plain)
+        wrap(CATALOG, FormatLevel::ONE, &plain)
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
@@ -75,29 +74,27 @@ impl Catalog {
     }
 }
 
-pub(super) fn put_item(into: &mut Vec<u8>, item: &impl Serialize) {
+pub(super) fn put_item(into: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     let at = into.len();
     into.extend([0; 4]);
-    write_named(into, item);
+    write(into);
     let length = u32::try_from(into.len() - at - 4).expect("the log bounds the size of a record");
     into[at..at + 4].copy_from_slice(&length.to_be_bytes());
 }
 
-fn take_item<T: DeserializeOwned>(from: &mut &[u8]) -> Result<T, Damage> {
-    let split = from.split_first_chunk().and_then(|(&n, rest)| rest.split_at_checked(u32::from_be_bytes(n) as usize));
-    let (item, rest) = split.ok_or_else(|| malformed("it ends inside a record"))?;
-    *from = rest;
-    rmp_serde::from_slice(item).map_err(malformed)
+fn take_item(from: &mut Bytes) -> Result<Bytes, Damage> {
+    let length = from.try_get_u32().ok().map(|length| length as usize).filter(|&length| length <= from.len());
+    Ok(from.split_to(length.ok_or_else(|| malformed("it ends inside a record"))?))
 }
 
-pub(super) fn wrap(magic: Magic, plain: &[u8]) -> Bytes {
+pub(super) fn wrap(magic: Magic, level: FormatLevel, plain: &[u8]) -> Bytes {
     let frame = zstd::bulk::compress(plain, ZSTD_LEVEL).expect("compressing in memory at a valid level cannot fail");
-    [&magic[..], &[FORMAT], &frame].concat().into()
+    [&magic[..], &[level.0], &frame].concat().into()
 }
 
 fn unwrap(magic: Magic, bytes: &[u8]) -> Result<Vec<u8>, Damage> {
     let frame = match bytes.strip_prefix(&magic).and_then(<[u8]>::split_first) {
-        Some((&FORMAT, frame)) => frame,
+        Some((1..=FORMAT, frame)) => frame,
         Some((&found, _)) if found > FORMAT => return Err(Damage::NewerFormat { found }),
         _ => return Err(malformed("it does not start as it should")),
     };

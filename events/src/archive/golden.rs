@@ -41,7 +41,7 @@ fn entries() -> Vec<Entry> {
         let (subject, event): (Subject, Event) = serde_json::from_str(line).unwrap_or_else(|it| panic!("{it}: {line}"));
         let (id, epoch, actor) = (RecordId::from_u128(index.into()), Epoch::from_u128(8), Role::User.named("root"));
         let record = Record { id, epoch, time: TIME, actor, cause: Some(Index(index - 1)), events: vec![event] };
-        Entry { index: Index(index), subject, record }
+        Entry::new(Index(index), subject, record)
     };
     let lists = LISTS.map(|name| fs::read_to_string(path(name)).unwrap());
     (1..).zip(lists.iter().flat_map(|list| list.lines())).map(entry).collect()

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use super::format::{self, Header};
 use super::{Attempt, Blob, Catalog, Digest, Segment};
 use crate::log::{Cursor, Delivery};
-use crate::record::Stamp;
-use crate::{Index, Subject, Timestamp};
+use crate::record::{Stamp, write_named};
+use crate::{FormatLevel, Index, Subject, Timestamp};
 
 /// A blob ends with the record that takes it to this size before compression.
 const PLAIN_BYTES: usize = 4 << 20;
@@ -21,6 +21,7 @@ pub struct Packer {
     now: Timestamp,
     header: Header,
     body: Vec<u8>,
+    level: FormatLevel,
     times: Option<(Timestamp, Timestamp)>,
     clock: Option<Stamp>,
 }
@@ -43,14 +44,16 @@ impl Packer {
 
     fn new(attempt: Attempt, base: Option<Index>, after: Cursor, previous: Option<Digest>, now: Timestamp) -> Self {
         let header = Header { after: after.index, through: after, previous };
-        Self { attempt, base, finished: 0, now, header, body: Vec::new(), times: None, clock: None }
+        let (body, level, times, clock) = Default::default();
+        Self { attempt, base, finished: 0, now, header, body, level, times, clock }
     }
 
     /// Takes what comes next, and returns the blobs that it has filled.
     pub fn push(&mut self, delivery: &Delivery) -> Vec<Packed> {
         let mut full = Vec::new();
         for entry in &delivery.entries {
-            format::put_item(&mut self.body, entry);
+            format::put_item(&mut self.body, |into| entry.pack(into));
+            self.level = self.level.max(entry.record.level());
             self.header.through = entry.cursor();
             let time = entry.record.time.min(self.now);
             self.times = Some(self.times.map_or((time, time), |(from, until)| (from, until.max(time))));
@@ -76,9 +79,9 @@ impl Packer {
             None => (format::SEGMENT, self.attempt.name_segment(after.next(), through.index)),
         };
         let mut plain = Vec::with_capacity(self.body.len() + 256);
-        format::put_item(&mut plain, &self.header);
+        format::put_item(&mut plain, |into| write_named(into, &self.header));
         plain.append(&mut self.body);
-        let bytes = format::wrap(magic, &plain);
+        let bytes = format::wrap(magic, mem::take(&mut self.level), &plain);
         let blob = Blob::describe(name, &bytes);
 
         self.header = Header { after: through.index, through, previous: Some(blob.sha256) };

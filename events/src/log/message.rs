@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Cursor, Delivery, Divergence, Extent, LogError, Scope, Successor};
 use crate::record::DecodeError;
-use crate::{Entry, Epoch, Index, Record, Subject};
+use crate::{Entry, Epoch, Index, Subject};
 
 /// A delivery ends at the first batch boundary after this many messages, or this many bytes.
 const DELIVERY_MESSAGES: usize = 1_024;
@@ -28,8 +28,8 @@ impl Message {
     fn entry(&self, epoch: Epoch) -> Result<Option<Entry>, LogError> {
         let index = self.index;
         let Some(subject) = self.subject else { return Ok(None) };
-        match Record::decode(&self.payload) {
-            Ok(record) => Ok((record.epoch == epoch).then_some(Entry { index, subject, record })),
+        match Entry::decode(index, subject, &self.payload) {
+            Ok(entry) => Ok((entry.record.epoch == epoch).then_some(entry)),
             Err(DecodeError::Foreign) => Ok(None),
             // One node must not be able to stop the cluster.
             Err(error) if matches!(subject, Subject::Report(_)) => {

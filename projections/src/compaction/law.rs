@@ -93,7 +93,7 @@ impl Author {
                 let (id, time) = (RecordId::from_u128(next.0.into()), Timestamp::from_nanos(around.into()));
                 let (epoch, actor) = (Epoch::from_u128(1), Role::User.named(next.to_string()));
                 let record = Record { id, epoch, time, actor, cause: None, events: vec![event] };
-                self.history.push(Entry { index: next, subject, record });
+                self.history.push(Entry::new(next, subject, record));
             }
         }
     }

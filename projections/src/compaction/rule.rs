@@ -388,13 +388,7 @@ impl Sieve {
     /// What the base keeps of this record, under its own index, time and actor.
     pub fn sift(&mut self, mut entry: Entry) -> Option<Entry> {
         let subject = entry.subject;
-        entry.record.events.retain(|event| event.belongs_on(subject) && self.keeps_next());
-        for event in &mut entry.record.events {
-            if let Event::OrdersSent { jobs, .. } = event {
-                // They are copies for the node, which never reads a base.
-                jobs.clear();
-            }
-        }
+        entry.abridge(|event| event.belongs_on(subject) && self.keeps_next());
         (!entry.record.events.is_empty() || self.heads.get(&subject) == Some(&entry.index)).then_some(entry)
     }
 

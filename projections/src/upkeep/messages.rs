@@ -1,7 +1,7 @@
 //! What is said on `Topic::Replicas`. Every control process answers each request with its [`Report`].
 
 use orch_events::id::ChoreId;
-use orch_events::{Index, Name};
+use orch_events::{FormatLevel, Index, Name};
 use serde::{Deserialize, Serialize};
 
 use crate::difference::Comparison;
@@ -38,6 +38,11 @@ pub struct Report {
     pub process: String,
     pub name: Name,
     pub services: Vec<Name>,
+    #[serde(default = "first_version")]
+    pub version: Name,
+    /// The newest format level that it reads.
+    #[serde(default)]
+    pub format_level: FormatLevel,
     pub projections: Vec<Standing>,
     /// The one that is under way, or else the last.
     pub chore: Option<Chore>,
@@ -75,4 +80,9 @@ pub enum ChoreState {
     Running,
     Done,
     Failed,
+}
+
+/// Only the processes of that release do not say their version.
+fn first_version() -> Name {
+    "0.1.0".into()
 }

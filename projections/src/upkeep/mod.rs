@@ -1,5 +1,7 @@
-//! Rebuilds and verifies a process's replica when an operator asks, while that goes on serving.
+//! What a control process does for the cluster besides its services: it says what it is, and it rebuilds and verifies
+//! its replica when an operator asks.
 
+pub mod level;
 mod messages;
 
 use std::time::Duration;
@@ -7,7 +9,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use orch_events::bus::{Bus, Topic};
 use orch_events::id::ChoreId;
-use orch_events::{Entropy, Name};
+use orch_events::{Actor, Entropy, FormatLevel, Name};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -26,12 +28,14 @@ struct Upkeep {
     chore: Mutex<Option<Chore>>,
 }
 
-/// Answers on [`Topic::Replicas`] until it is dropped. `name` and `services` say which process this is.
-pub async fn serve(replica: Replica, bus: Bus, name: Name, services: Vec<Name>) {
-    let process = ChoreId::random(&mut Entropy::from_os()).short();
+/// Answers on [`Topic::Replicas`], and raises the log's format level when it can, until it is dropped. `actor` and
+/// `services` say which process this is.
+pub async fn serve(replica: Replica, bus: Bus, actor: Actor, services: Vec<Name>) {
+    let (process, name) = (ChoreId::random(&mut Entropy::from_os()).short(), actor.name.clone());
     let upkeep = Upkeep { replica, process, name, services, chore: Mutex::default() };
     let (start, started) = mpsc::channel(1);
-    tokio::join!(upkeep.answer(&bus, start), upkeep.work(started));
+    let raising = level::raise_when_all_can(&upkeep.replica, &bus, &upkeep.process, actor);
+    tokio::join!(upkeep.answer(&bus, start), upkeep.work(started), raising);
 }
 
 impl Upkeep {
@@ -71,6 +75,8 @@ impl Upkeep {
             process: self.process.clone(),
             name: self.name.clone(),
             services: self.services.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            format_level: FormatLevel::NEWEST,
             projections: each.collect(),
             chore: self.chore.lock().clone(),
         }

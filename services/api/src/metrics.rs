@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use orch_events::fault::{Fault, FaultKind};
 use orch_events::log::Extent;
-use orch_events::{Index, Name};
+use orch_events::{FormatLevel, Index, Name};
 use orch_projections::cluster::{JobStatus, NodeStatus};
 use orch_projections::{Cluster, Replica};
 use serde::Serialize;
@@ -55,6 +55,8 @@ pub struct Archived {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Census {
+    /// The format level that the cluster may write.
+    pub format_level: FormatLevel,
     /// The scheduler that was elected last.
     pub leader: Option<Name>,
     pub nodes: Counts,
@@ -84,6 +86,7 @@ impl Census {
         let waiting = cluster.jobs(..).filter(|job| !cluster.backlog(job.incarnation()).is_empty());
         let queued = waiting.flat_map(|job| cluster.summary(job).into_values()).map(|group| ("queued", group.queued));
         Self {
+            format_level: cluster.level(),
             leader: cluster.election().map(|election| election.name.clone()),
             nodes: tally(&["initializing", "ready", "ineligible", "down"], nodes),
             jobs: tally(&["pending", "running", "dead"], jobs),
@@ -139,6 +142,7 @@ impl Vitals {
         let kinds: Vec<&str> = FaultKind::VARIANTS.iter().map(<&str>::from).collect();
         let faults = tally(&kinds, faults.iter().map(|fault| (fault.kind.into(), 1)));
         page.by_label("faults", "kind", "What is wrong with the log, its archive or its keys.", &faults);
+        page.gauge("format_level", "The format level that the cluster may write.", census.format_level);
         page.by_status("nodes", "Nodes.", &census.nodes);
         page.by_status("jobs", "Jobs.", &census.jobs);
         page.by_status("allocs", "Allocs that are live, or queued for a place.", &census.allocs);

@@ -30,7 +30,7 @@ impl World {
             for Proposal { subject, actor, cause, events } in draft.0 {
                 self.index = self.index.next();
                 let record = Record { id: RecordId::random(&mut self.entropy), epoch, time, actor, cause, events };
-                self.cluster.apply(&Entry { index: self.index, subject, record });
+                self.cluster.apply(&Entry::new(self.index, subject, record));
             }
         }
         round

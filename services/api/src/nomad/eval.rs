@@ -215,6 +215,7 @@ impl Metrics {
                 Obstacle::Volume(_) | Obstacle::Consent(_) | Obstacle::Network(_) | Obstacle::HostNetwork(_) => {
                     obstacle.to_string()
                 }
+                Obstacle::Outdated(_) => obstacle.to_string(),
                 Obstacle::Constraint(constraint) => constraint.clone(),
                 Obstacle::Cpu => "cpu".to_owned(),
                 Obstacle::Cores => "cores".to_owned(),

@@ -179,7 +179,7 @@ impl Serialize for NodeView {
             datacenter: &info.datacenter,
             node_class: &info.class,
             node_pool: &info.pool,
-            version: info.attributes.get("orch.version").map_or("", String::as_str),
+            version: info.version(),
             status,
             status_description,
             scheduling_eligibility: eligibility_word(self.eligibility.as_ref().is_none_or(|it| it.eligible)),

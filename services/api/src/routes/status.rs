@@ -1,5 +1,7 @@
 //! The cluster at a glance: for Prometheus, and for an operator. Both answer while the log is away.
 
+use std::collections::BTreeMap;
+
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use orch_projections::upkeep::{Report, Request};
@@ -20,6 +22,8 @@ struct Status {
     #[serde(flatten)]
     vitals: Vitals,
     processes: Vec<Report>,
+    /// How many of the nodes that are not down run each version.
+    node_versions: BTreeMap<String, u64>,
     waiting: Vec<Value>,
 }
 
@@ -36,7 +40,15 @@ pub async fn status(read: Read) -> Result<Response> {
     // The wait for the others' answers also lets this view catch up.
     let processes = projections::ask(&read.api, &Request::Report).await.unwrap_or_default();
     let vitals = Vitals::measure(&read.api.replica, read.api.faults().await).await;
-    read.answer(&Status { vitals, processes, waiting: waiting(&read) })
+    read.answer(&Status { vitals, processes, node_versions: node_versions(&read), waiting: waiting(&read) })
+}
+
+fn node_versions(read: &Read) -> BTreeMap<String, u64> {
+    let mut versions = BTreeMap::new();
+    for node in read.api.replica.read().cluster.nodes(..).filter(|node| !node.is_down()) {
+        *versions.entry(node.info().version().to_owned()).or_default() += 1;
+    }
+    versions
 }
 
 fn waiting(read: &Read) -> Vec<Value> {

@@ -116,7 +116,7 @@ impl World {
         assert!(events.iter().all(|event| event.belongs_on(subject)));
         let (id, actor) = (RecordId::random(&mut self.entropy), Role::User.named("test"));
         let record = Record { id, epoch: EPOCH, time: self.now.wall, actor, cause: None, events };
-        let entry = Entry { index: self.view.index().next(), subject, record };
+        let entry = Entry::new(self.view.index().next(), subject, record);
         self.view.apply(&entry);
         self.log.push(entry);
     }

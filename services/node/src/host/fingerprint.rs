@@ -96,7 +96,8 @@ pub fn common_attributes(hostname: &str, address: IpAddr, capacity: Resources, r
         ("cpu.usablecompute", capacity.cpu_mhz.to_string()),
         ("memory.totalbytes", capacity.memory_mb.saturating_mul(MIB).to_string()),
         ("nomad.version", NOMAD_VERSION.to_owned()),
-        ("orch.version", env!("CARGO_PKG_VERSION").to_owned()),
+        (NodeInfo::VERSION, env!("CARGO_PKG_VERSION").to_owned()),
+        (NodeInfo::LEVEL, orch_events::FormatLevel::NEWEST.to_string()),
         ("unique.hostname", hostname.to_owned()),
         ("unique.network.ip-address", address.to_string()),
     ];

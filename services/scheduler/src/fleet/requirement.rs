@@ -6,7 +6,7 @@ use orch_events::eval::Obstacle;
 use orch_events::job::{Affinity, Consent, Constraint, Group, JobSpec, NetworkMode, Task, Volume};
 use orch_events::node::NodeInfo;
 use orch_events::scope::ALL_POOLS;
-use orch_events::{Name, NodeId};
+use orch_events::{FormatLevel, Name, NodeId};
 
 use super::constraint::Check;
 use super::wishes::{self, Traits};
@@ -14,6 +14,7 @@ use super::wishes::{self, Traits};
 /// Most groups of a cluster share one of a few of these, so each is worked out for every node only once.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Requirement {
+    level: FormatLevel,
     datacenters: Vec<Name>,
     pool: Name,
     drivers: BTreeSet<&'static str>,
@@ -31,6 +32,7 @@ impl Requirement {
     pub fn of(job: &JobSpec, group: &Group) -> Self {
         let of_tasks = group.tasks.iter().flat_map(|task| &task.constraints);
         Self {
+            level: job.level,
             datacenters: job.datacenters.clone(),
             pool: job.node_pool.clone(),
             drivers: group.tasks.iter().map(|task| task.driver.name()).collect(),
@@ -66,12 +68,14 @@ impl Sieve {
     }
 
     pub fn obstacle(&self, id: NodeId, node: &NodeInfo) -> Option<Obstacle> {
-        let Requirement { datacenters, pool, drivers, volumes, network, host_networks, consents, .. } =
+        let Requirement { level, datacenters, pool, drivers, volumes, network, host_networks, consents, .. } =
             &self.requirement;
         if !datacenters.iter().any(|pattern| matches_wildcards(pattern, &node.datacenter)) {
             Some(Obstacle::Datacenter)
         } else if pool != ALL_POOLS && *pool != node.pool {
             Some(Obstacle::Pool)
+        } else if *level > FormatLevel::ONE && node.level() < *level {
+            Some(Obstacle::Outdated(*level))
         } else if let Some(&driver) = drivers.iter().find(|&&driver| !node.drivers.contains(driver)) {
             Some(Obstacle::Driver(driver.into()))
         } else if let Some(volume) = volumes.iter().find(|volume| !node.has_volume(volume)) {

@@ -116,7 +116,7 @@ struct Line<'a> {
 
 impl<'a> Line<'a> {
     fn new(entry: &'a Entry, event: &Event) -> serde_json::Result<Self> {
-        let Entry { index, subject, ref record } = *entry;
+        let Entry { index, subject, ref record, .. } = *entry;
         let (kind, summary) = (event.kind(), event.to_string());
         // An event is serialised as `{kind: fields}`.
         let data = serde_json::to_value(event)?.get_mut(kind).map(Value::take).unwrap_or_default();

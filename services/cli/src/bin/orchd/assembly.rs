@@ -9,6 +9,7 @@ use orch_events::archive::Archive;
 use orch_events::bus::Bus;
 use orch_events::log::jetstream::{self, Open};
 use orch_events::log::{Log, LogError};
+use orch_events::record::Role;
 use orch_events::{Epoch, Name};
 use orch_projections::history::HistoryError;
 use orch_projections::replica::Memory;
@@ -88,6 +89,15 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 impl ControlPlane {
+    /// The role in which the process signs what it writes for itself.
+    fn role(&self) -> Role {
+        match self {
+            Self { api: Some(_), .. } => Role::Api,
+            Self { scheduler: Some(_), .. } => Role::Scheduler,
+            _ => Role::Gc,
+        }
+    }
+
     /// `link` is told which log the directory remembers. Gives `None` when a signal came before the log was open.
     pub async fn start(
         mut self,
@@ -96,11 +106,14 @@ impl ControlPlane {
         link: impl AsyncFnOnce(Option<Epoch>) -> anyhow::Result<(Link, Archive)>,
         supervisor: &mut Supervisor,
     ) -> anyhow::Result<Option<Started>> {
-        let state = dir.view();
+        let (state, actor) = (dir.view(), self.role().named(name.clone()));
         let opening = async {
             let memory = tokio::task::spawn_blocking(move || Memory::recall(&state)).await??;
             let ((log, bus), archive) = link(memory.epoch()).await?;
             let (replica, follower) = Replica::with_archive(log, archive, Some(memory))?;
+            if let Err(error) = upkeep::level::raise_if_new(replica.log(), actor.clone()).await {
+                tracing::debug!(%error, "the log's format level is left to be raised later");
+            }
             // Otherwise a service that has its state would find out only when it next needs a base.
             if let Err(error @ HistoryError::WrongArchive { .. }) = replica.history().standing().await {
                 tracing::error!("{error}");
@@ -124,7 +137,7 @@ impl ControlPlane {
         supervisor.start("the log", |shutdown| follower.run(shutdown));
         let present = [("api", self.api.is_some()), ("scheduler", self.scheduler.is_some()), ("gc", self.gc.is_some())];
         let services = present.into_iter().filter(|&(_, runs)| runs).map(|(service, _)| service.into()).collect();
-        let upkeep = upkeep::serve(replica.clone(), bus.clone(), name.clone(), services);
+        let upkeep = upkeep::serve(replica.clone(), bus.clone(), actor, services);
         supervisor.start("the projections' upkeep", async |shutdown| {
             shutdown.run_until_cancelled(upkeep).await;
             Ok::<_, Infallible>(())

@@ -115,7 +115,7 @@ impl Site {
             for (index, Proposal { subject, actor, cause, events }) in (first.0..).map(Index).zip(draft.0) {
                 let (id, epoch) = (id::RecordId::random(&mut ids), self.log.epoch());
                 let record = Record { id, epoch, time: self.now.wall, actor, cause, events };
-                self.written.push(Entry { index, subject, record });
+                self.written.push(Entry::new(index, subject, record));
             }
             return;
         }

@@ -259,7 +259,7 @@ impl Bench {
         let events = [Event::OrdersSent { node: NODE, count: self.count, jobs }].into_iter().chain(orders).collect();
         let (id, actor) = (RecordId::from_u128(self.index.0.into()), Role::Scheduler.named("test"));
         let record = Record { id, epoch: EPOCH, time: self.now.wall, actor, cause: None, events };
-        self.feed(Input::Entry(Entry { index: self.index, subject: Subject::Assign(NODE), record }));
+        self.feed(Input::Entry(Entry::new(self.index, Subject::Assign(NODE), record)));
     }
 
     pub fn place(&mut self, job: &JobVersion) -> AllocId {

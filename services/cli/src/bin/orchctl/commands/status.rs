@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use orch_events::FormatLevel;
 use orch_events::fault::Severity;
 use serde::Deserialize;
 
@@ -26,7 +27,9 @@ struct Status {
     log: Option<Log>,
     archive: Option<Archive>,
     faults: Vec<Fault>,
+    format_level: FormatLevel,
     leader: Option<String>,
+    node_versions: Counts,
     nodes: Counts,
     jobs: Counts,
     allocs: Counts,
@@ -56,6 +59,8 @@ struct Archive {
 struct Process {
     name: String,
     services: Vec<String>,
+    version: Option<String>,
+    format_level: FormatLevel,
     projections: Vec<Projection>,
 }
 
@@ -119,6 +124,16 @@ impl Status {
         self.faults(|severity| severity > Severity::Risk).into_iter().chain(failed).collect()
     }
 
+    /// The log's level, and in the middle of an upgrade what keeps it from rising.
+    fn level(&self) -> String {
+        let newest = self.processes.iter().map(|process| process.format_level).max().unwrap_or_default();
+        let older = self.processes.iter().filter(|process| process.format_level < newest);
+        match older.map(|process| process.name.as_str()).collect::<Vec<_>>().join(", ") {
+            older if older.is_empty() => self.format_level.to_string(),
+            older => format!("{}; it rises to {newest} after the upgrade of {older}", self.format_level),
+        }
+    }
+
     fn page(self) -> Page {
         let log = self.log.as_ref().map_or_else(
             || format!("no answer; folded through index {}", self.index),
@@ -135,7 +150,9 @@ impl Status {
             [
                 ("Log", log),
                 ("Archive", archive),
+                ("Format level", self.level()),
                 ("Nodes", listed(&self.nodes)),
+                ("Node versions", listed(&self.node_versions.iter().map(at_version).collect())),
                 ("Jobs", listed(&self.jobs)),
                 ("Allocs", listed(&self.allocs)),
                 ("Open evals", self.open_evals.to_string()),
@@ -150,14 +167,19 @@ impl Status {
             };
             let lag = process.projections.iter().filter_map(|projection| projection.lag).max();
             let lag = lag.map_or("unknown".to_owned(), |lag| lag.to_string());
-            [process.name.clone(), process.services.join(", "), role.to_owned(), lag]
+            let version = process.version.clone().unwrap_or_else(|| "unknown".to_owned());
+            [process.name.clone(), process.services.join(", "), role.to_owned(), lag, version]
         });
-        page.table("Services", ["Name", "Runs", "Scheduler", "Lag"], services);
+        page.table("Services", ["Name", "Runs", "Scheduler", "Lag", "Version"], services);
         let waiting = self.waiting.into_iter();
         let waiting = waiting.map(|it| [it.namespace, it.job, it.task_group, it.count.to_string(), it.what]);
         page.table("Pending", ["Namespace", "Job", "Group", "Count", "Waits for"], waiting);
         page
     }
+}
+
+fn at_version((version, &count): (&String, &u64)) -> (String, u64) {
+    (format!("at {version}"), count)
 }
 
 fn kib(bytes: u64) -> String {
