@@ -3,10 +3,20 @@
 //! One thread does all the writing. It takes whatever appends are waiting, and syncs them to disk together before it
 //! answers any. Readers see only what has been synced. After a write has failed, the next one that finds room on the
 //! disk opens the store again.
+//!
+//! Opening checks all of the store. If any of it is damaged, a salvage keeps the files as they are, and makes a new
+//! store of every sound record, with a hole for each span that is lost.
 
+mod condition;
+mod error;
+mod folder;
+mod format;
+mod journal;
+mod salvage;
 mod store;
+mod view;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 
@@ -15,9 +25,12 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use self::store::{Store, View};
+use self::condition::Condition;
+use self::store::Store;
+use self::view::View;
 use super::local::{Snapshot, Wakers};
 use super::{Appended, Batch, Cursor, Delivery, Extent, Log, LogError, Reader, Scope, Successor};
+use crate::fault::Fault;
 use crate::{Epoch, Index, Subject};
 
 /// How many writes wait for the writing thread, and so the most that share one sync.
@@ -35,10 +48,12 @@ struct Handle {
 }
 
 struct Shared {
+    dir: PathBuf,
     epoch: Epoch,
     /// Held while the store is opened again, so only threads that may block take it.
     view: Mutex<Result<Arc<View>, LogError>>,
     extent: Mutex<Extent>,
+    condition: Mutex<Condition>,
     wakers: Wakers,
 }
 
@@ -47,13 +62,17 @@ impl Shared {
     fn show(&self, slot: &mut Result<Arc<View>, LogError>, store: &Store) {
         *self.extent.lock() = store.view().extent();
         *slot = Ok(store.view());
+        let mut condition = self.condition.lock();
+        (condition.holes, condition.outage) = (store.view().holes().collect(), store.outage().cloned());
     }
 
     /// A store that has room and still does not open ends the log, for its readers too.
     fn reopen(&self, store: Store) -> Option<Store> {
         let mut slot = self.view.lock();
         *slot = Err(LogError::Unusable("the embedded log is closed".into()));
-        let store = store.reopen().map_err(|error| *slot = Err(error)).ok()?;
+        let reopened = store.reopen();
+        self.condition.lock().unreadable = reopened.as_ref().err().cloned();
+        let store = reopened.map_err(|error| *slot = Err(error)).ok()?;
         self.show(&mut slot, &store);
         tracing::info!("the embedded log takes writes again");
         Some(store)
@@ -86,9 +105,11 @@ impl EmbeddedLog {
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, LogError> {
         let store = Store::open(dir.as_ref())?;
         let shared = Arc::new(Shared {
+            dir: dir.as_ref().to_owned(),
             epoch: store.view().epoch(),
             view: Mutex::new(Ok(store.view())),
             extent: Mutex::new(store.view().extent()),
+            condition: Mutex::new(Condition { holes: store.view().holes().collect(), ..Condition::default() }),
             wakers: Wakers::default(),
         });
         let (writes, queue) = mpsc::channel(QUEUE);
@@ -105,7 +126,11 @@ impl EmbeddedLog {
         let shared = Arc::clone(&self.0.shared);
         spawn_blocking(move || {
             let view = shared.view.lock().clone()?;
-            look(&view)
+            look(&view).inspect_err(|error| {
+                if matches!(error, LogError::Unusable(_)) {
+                    shared.condition.lock().unreadable = Some(error.clone());
+                }
+            })
         })
     }
 
@@ -200,6 +225,11 @@ impl Log for EmbeddedLog {
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {
         self.write(|reply| Write::Purge(through, reply)).await
     }
+
+    async fn faults(&self) -> Vec<Fault> {
+        let condition = self.0.shared.condition.lock().clone();
+        condition.faults(&self.0.shared.dir)
+    }
 }
 
 struct EmbeddedReader {
@@ -221,7 +251,7 @@ impl Reader for EmbeddedReader {
             let Some(reading) = &mut self.reading else {
                 self.changes.changed().await.map_err(shut_down)?;
                 let (cursor, scope) = (self.cursor, self.scope);
-                self.reading = Some(self.log.look(move |view| view.deliver(cursor, scope)));
+                self.reading = Some(self.log.look(move |view| view.deliver_up_to_hole(cursor, scope)));
                 continue;
             };
             let read = reading.await.map_err(shut_down).flatten();
