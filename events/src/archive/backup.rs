@@ -20,6 +20,9 @@ use super::{ArchiveError, BlobName, BlobStore, Catalog, FORMAT, blocking};
 
 const MAGIC: &[u8; 7] = b"ORCHBAK";
 
+/// The format that a backup is written in. Each blob in it states its own.
+const FRAMING: u8 = 1;
+
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
     #[error("the file is not an orch backup")]
@@ -40,7 +43,7 @@ pub struct BackupWriter<W> {
 impl<W: AsyncWrite + Unpin> BackupWriter<W> {
     pub async fn start(into: W) -> Result<Self, BackupError> {
         let mut writer = Self { into, hash: Sha256::new() };
-        writer.write(&[&MAGIC[..], &[FORMAT]].concat()).await?;
+        writer.write(&[&MAGIC[..], &[FRAMING]].concat()).await?;
         Ok(writer)
     }
 
@@ -105,7 +108,7 @@ impl BackupFile {
 fn scan(file: &File) -> Result<(BTreeMap<BlobName, Span>, Span), BackupError> {
     let mut from = Hashing { from: BufReader::new(file), hash: Sha256::new(), offset: 0 };
     match from.array::<8>()? {
-        [magic @ .., FORMAT] if &magic == MAGIC => {}
+        [magic @ .., 1..=FORMAT] if &magic == MAGIC => {}
         [magic @ .., found] if &magic == MAGIC && found > FORMAT => return Err(BackupError::NewerFormat { found }),
         _ => return Err(BackupError::Foreign),
     }
