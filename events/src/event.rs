@@ -24,7 +24,7 @@ use crate::scope::Scope;
 use crate::secret::{KeyId, Sealed};
 use crate::service::ServiceReport;
 use crate::task::{Action, TaskReport};
-use crate::variable::{Variable, VariableKey};
+use crate::variable::{Metadata, Variable, VariableKey};
 use crate::{
     AllocId, DeploymentId, EvalId, FindingId, FormatLevel, Incarnation, Index, JobKey, Name, NodeId, Subject,
     Timestamp, Version, is_default,
@@ -173,9 +173,29 @@ pub enum Event {
         job: JobKey,
         incarnation: Incarnation,
     },
-    /// The log's secrets are sealed with this key.
+    /// New secrets are sealed with this key. If another was active, that is retired in the same record.
     KeyAdopted {
         key: KeyId,
+    },
+    /// The key seals nothing more. With `lost`, an operator chose to go on without it.
+    KeyRetired {
+        key: KeyId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        lost: bool,
+    },
+    /// Every api service erases the key, and nothing that it sealed is opened again.
+    KeyRemoved {
+        key: KeyId,
+    },
+    /// The variable is as it was, under another key.
+    VariableResealed {
+        metadata: Metadata,
+        items: Sealed,
+    },
+    /// `sealed` is, under another key, the password that jobs hold as `original`. It goes with that key's removal.
+    PasswordResealed {
+        original: Sealed,
+        sealed: Sealed,
     },
     /// From here on, requests need tokens. The first is set in the same record.
     AclBootstrapped {
@@ -376,6 +396,9 @@ impl Event {
             OrdersSent { jobs, .. } => jobs.iter().map(|job| job.spec.level).max().unwrap_or_default(),
             PlanCommitted(plan) => Waiting::level_of(&plan.waiting),
             EvalCreated(Evaluation { trigger: Trigger::FollowUp { waiting, .. }, .. }) => Waiting::level_of(waiting),
+            KeyRetired { .. } | KeyRemoved { .. } | VariableResealed { .. } | PasswordResealed { .. } => {
+                FormatLevel::TWO
+            }
             _ => FormatLevel::ONE,
         }
     }
@@ -391,6 +414,8 @@ impl Event {
             KeyAdopted { .. } | AclBootstrapped { .. } | PolicySet(_) | TokenSet(_) => subject == Subject::Intent,
             PolicyDeleted { .. } | TokenRevoked { .. } => subject == Subject::Intent,
             VariableSet(_) | VariableDeleted { .. } => subject == Subject::Intent,
+            KeyRetired { .. } | KeyRemoved { .. } => subject == Subject::Intent,
+            VariableResealed { .. } | PasswordResealed { .. } => subject == Subject::Intent,
             EvalCreated(_) | NodeEligibilitySet { .. } => matches!(subject, Subject::Intent | Subject::Plan),
             SchedulerElected { .. } | PlanCommitted(_) | NodeMarkedDown { .. } => subject == Subject::Plan,
             NodeDrainSet { .. } | SchedulerConfigured(_) | DeploymentPromoted { .. } => subject == Subject::Intent,

@@ -1,4 +1,4 @@
-//! Files that hold secrets, and are written once.
+//! Files that hold secrets.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -19,9 +19,28 @@ pub fn read_or_create(path: &Path, content: impl FnOnce() -> io::Result<Secret>)
         let linked = written.and_then(|()| fs::hard_link(&draft, path));
         fs::remove_file(&draft)?;
         linked.or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
-        File::open(path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new(".")))?.sync_all()?;
+        sync_folder_of(path)?;
     }
     fs::read_to_string(path).map(Secret::new)
+}
+
+/// Gives `path` this content, for its owner alone. A crash leaves the old content or the new. Blocks.
+///
+/// There must be one writer at a time. The draft always has the same name, so none that a crash left can outlast the
+/// next call.
+pub fn replace(path: &Path, content: &Secret) -> io::Result<()> {
+    let draft = path.with_added_extension("draft");
+    fs::remove_file(&draft)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+    file.write_all(content.expose().as_bytes())?;
+    file.sync_all()?;
+    fs::rename(&draft, path)?;
+    sync_folder_of(path)
+}
+
+fn sync_folder_of(path: &Path) -> io::Result<()> {
+    File::open(path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new(".")))?.sync_all()
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
-//! Secrets: in the clear in memory, sealed in the log, and the key that stands between the two.
+//! Secrets: in the clear in memory, sealed in the log, and the keys that stand between the two.
 //!
 //! Sealing is deterministic: the nonce is a MAC of the value and its context, as in SIV. So a job that is submitted
 //! again is the same job, and no nonce is ever used for two values. All that this gives away is that two values in one
 //! context are equal.
+
+mod handover;
+mod key_set;
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,6 +17,9 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
+
+pub use self::handover::{Asker, KeyReply, KeyRequest};
+pub use self::key_set::KeySet;
 
 /// A value in the clear. Its `Debug` hides it. It has no place in an event.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,17 +50,29 @@ pub fn unguessable<const N: usize>() -> [u8; N] {
 }
 
 /// Names a key, and says nothing about it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct KeyId([u8; 8]);
 
-/// A value that only the log's key opens. Wherever it is written, it is `sealed:1:KEY:CIPHERTEXT`.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// A value that only one key opens. Wherever it is written, it is `sealed:1:KEY:CIPHERTEXT`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Sealed {
     key: KeyId,
     /// The nonce, the ciphertext and the tag.
     bytes: Bytes,
+}
+
+impl Sealed {
+    /// The key that sealed it.
+    pub fn key(&self) -> KeyId {
+        self.key
+    }
+
+    /// How many bytes its ciphertext takes.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -64,6 +82,8 @@ pub enum SealError {
     Malformed,
     #[error("the secret was sealed with the key {sealed_with}, which is not this cluster's; give it in the clear")]
     OtherKey { sealed_with: KeyId },
+    #[error("the secret was sealed with the key {sealed_with}, which was lost or removed; give it in the clear")]
+    FormerKey { sealed_with: KeyId },
     #[error("the secret was sealed for another use, or is damaged; give it in the clear")]
     OtherContext,
 }
@@ -71,18 +91,23 @@ pub enum SealError {
 /// How the text of a sealed value starts.
 const PREFIX: &str = "sealed:1:";
 
-/// The log's key.
+/// One key of the log's keyring.
 pub struct Key {
     material: [u8; 32],
     id: KeyId,
     nonces: hmac::Key,
     cipher: LessSafeKey,
+    handover: hmac::Key,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum KeyFileError {
-    #[error("it is not a key file of orch's")]
-    Damaged,
+    #[error("it is not a key file of orch's, which starts with the line `orch-key 1`")]
+    Foreign,
+    #[error("it was saved as UTF-16; save it as UTF-8")]
+    Utf16,
+    #[error("its key number {0} is damaged, as a key is 64 hexadecimal digits")]
+    Damaged(usize),
     #[error("it has format {0}, and this orch reads up to format 1; upgrade orch")]
     NewerFormat(u32),
 }
@@ -100,6 +125,7 @@ impl Key {
             id: KeyId(std::array::from_fn(|at| derive("id").as_ref()[at])),
             nonces: hmac::Key::new(hmac::HMAC_SHA256, derive("nonce").as_ref()),
             cipher: LessSafeKey::new(cipher.expect("SHA-256 gives as many bytes as ChaCha20 takes")),
+            handover: hmac::Key::new(hmac::HMAC_SHA256, derive("handover").as_ref()),
         }
     }
 
@@ -130,17 +156,9 @@ impl Key {
         text.map(Secret::new).map_err(|_| SealError::Malformed)
     }
 
+    /// The text of a key file that holds this key alone.
     pub fn to_file(&self) -> Secret {
-        Secret(format!("orch-key 1\n{}\n", hex::encode(self.material)))
-    }
-
-    pub fn from_file(text: &str) -> Result<Self, KeyFileError> {
-        let mut words = text.strip_prefix("orch-key ").ok_or(KeyFileError::Damaged)?.split_whitespace();
-        match words.next().and_then(|format| format.parse().ok()) {
-            Some(1) => words.next().and_then(from_hex).map(Self::from_material).ok_or(KeyFileError::Damaged),
-            Some(format @ 2..) => Err(KeyFileError::NewerFormat(format)),
-            _ => Err(KeyFileError::Damaged),
-        }
+        KeySet::from(Self::from_material(self.material)).to_file()
     }
 }
 
@@ -217,15 +235,19 @@ mod tests {
 
     const FILE: &str = "orch-key 1\n0707070707070707070707070707070707070707070707070707070707070707\n";
 
+    fn key() -> std::sync::Arc<Key> {
+        KeySet::from_file(FILE).unwrap().iter().next().unwrap().clone()
+    }
+
     #[test]
     fn the_formats_of_key_and_value_stay_as_they_are() {
-        let key = Key::from_file(FILE).unwrap();
+        let key = key();
         assert_eq!(key.to_file().expose(), FILE);
         let text = "sealed:1:ee3532246f33f6a2:vndikNlhbOrlWAYRGs1Qr9lm31maKfRlcUGiMp3WDbsurpw";
         assert_eq!(String::from(key.seal(&["a", "b"], &Secret::new("hunter2"))), text);
         assert_eq!(key.open(&["a", "b"], &text.parse().unwrap()), Ok(Secret::new("hunter2")));
-        assert_eq!(Key::from_file("orch-key 2\nanything").err(), Some(KeyFileError::NewerFormat(2)));
-        assert_eq!(Key::from_file("orch-key 1\n07").err(), Some(KeyFileError::Damaged));
+        assert_eq!(KeySet::from_file("orch-key 2\nanything").err(), Some(KeyFileError::NewerFormat(2)));
+        assert_eq!(KeySet::from_file("orch-key 1\n07").err(), Some(KeyFileError::Damaged(1)));
     }
 
     #[test]
@@ -240,7 +262,7 @@ mod tests {
 
     #[test]
     fn nothing_that_is_printed_shows_a_value_or_a_key() {
-        let (key, secret) = (Key::from_file(FILE).unwrap(), Secret::new("hunter2"));
+        let (key, secret) = (key(), Secret::new("hunter2"));
         let sealed = key.seal(&[], &secret);
         let shown = format!("{key:?} {secret:?} {sealed:?} {}", serde_json::to_string(&sealed).unwrap());
         assert!(!shown.contains("hunter2") && !shown.contains("070707"), "{shown}");

@@ -94,6 +94,15 @@ impl Display for Event {
             JobCollected { job, .. } => write!(f, "collected job {job}"),
 
             KeyAdopted { key } => write!(f, "secrets are sealed with the key {key}"),
+            KeyRetired { key, lost: false } => write!(f, "the key {key} was retired"),
+            KeyRetired { key, lost: true } => write!(f, "the key {key} was given up as lost"),
+            KeyRemoved { key } => write!(f, "the key {key} was removed"),
+            VariableResealed { metadata, items } => {
+                write!(f, "variable {} was sealed anew with the key {}", metadata.key, items.key())
+            }
+            PasswordResealed { sealed, .. } => {
+                write!(f, "a registry password was sealed anew with the key {}", sealed.key())
+            }
             AclBootstrapped { accessor } => write!(f, "tokens are in use, starting with {}", accessor.short()),
             VariableSet(variable) => write!(f, "variable {} was set", variable.key),
             VariableDeleted { key } => write!(f, "variable {key} was deleted"),

@@ -1,9 +1,12 @@
 //! A cluster loses its log and gets it back from a backup, and no task notices.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use orch_harness::until;
-use orch_tests::cluster::{Cluster, FOREVER, Job, Role, text};
+use orch_tests::cluster::{Cluster, FOREVER, Job, Role, Signal, text};
+
+use crate::keyring::{active_key, set_variable, variable};
 
 #[test]
 fn a_restore_adopts_the_tasks_that_the_backup_knows_and_only_reports_the_others() {
@@ -78,4 +81,92 @@ fn verify_names_a_damaged_segment_and_a_restore_mends_a_dev_cluster() {
     assert_eq!(cluster.tasks("web"), tasks);
     api.orchctl(&["job", "stop", "web"]).ok();
     assert_eq!(cluster.tasks("web"), []);
+}
+
+#[test]
+fn a_backup_and_its_key_file_bring_every_variable_back_on_a_new_host() {
+    let old_host = Cluster::on_nats(1).with(Role::Server, "server", &[]).ready();
+    let mut cluster = Cluster::on_nats(1);
+    let [file, beside, apart] =
+        ["a.backup", "a.backup.key", "apart"].map(|it| format!("{}/{it}", cluster.dir().display()));
+    set_variable(&old_host.api(), "db", "sesame");
+    assert!(old_host.api().orchctl(&["log", "backup", &file]).ok().contains("Keep that file apart"));
+    assert_eq!(fs::metadata(&beside).unwrap().permissions().mode() & 0o777, 0o600);
+    drop(old_host);
+    fs::rename(&beside, &apart).unwrap();
+
+    let (api, url) = (cluster.add(Role::Server, "server", &[]).api(), cluster.nats().url());
+    let restore = |more: &[&str]| api.orchctl(&[&["log", "restore", &file, "--nats", &url], more].concat());
+    let refused = restore(&[]);
+    assert!(refused.stderr.contains("does not exist") && refused.stderr.contains("--without-secrets"), "{refused:?}");
+    fs::write(&beside, format!("orch-key 1\n{}\n", "07".repeat(32))).unwrap();
+    assert!(restore(&[]).stderr.contains("does not hold the key"));
+    assert!(restore(&["--key-file", &file]).stderr.contains("not a key file"));
+    let said = restore(&["--key-file", &apart]).ok();
+    assert!(said.contains(&format!("--key-file {apart}")) && said.contains("revoked since the backup"), "{said}");
+
+    cluster.service("server").flags.push(format!("--key-file={apart}"));
+    cluster.service("server").start();
+    cluster.wait_until_ready();
+    assert_eq!(variable(&api, "db"), "sesame");
+    fs::remove_file(&file).unwrap();
+    assert!(api.orchctl(&["log", "backup", &file]).stderr.contains("other than this cluster's keys"));
+    fs::copy(&apart, &beside).unwrap();
+    api.orchctl(&["log", "backup", &file]).ok();
+}
+
+#[test]
+fn an_older_backup_opens_with_its_own_key_file_after_its_key_was_removed() {
+    let mut cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
+    let (api, dir) = (cluster.api(), cluster.service("dev").data_dir().to_owned());
+    let file = format!("{}/older.backup", cluster.dir().display());
+    set_variable(&api, "db", "sesame");
+    api.orchctl(&["log", "backup", &file]).ok();
+    let old = active_key(&api);
+    api.orchctl(&["keyring", "rotate"]).ok();
+    api.orchctl(&["keyring", "remove", &old]).ok();
+    let restore = |more: &[&str]| {
+        api.orchctl(&[&["log", "restore", &file, "--data-dir", dir.to_str().unwrap()], more].concat()).ok()
+    };
+
+    cluster.service("dev").kill().delete_state();
+    fs::remove_dir_all(dir.join("log")).unwrap();
+    assert!(restore(&[]).contains("Its keys are now in"));
+    cluster.service("dev").start();
+    assert_eq!(variable(&api, "db"), "sesame");
+
+    cluster.service("dev").kill().delete_data();
+    assert!(restore(&["--without-secrets"]).contains("keyring rotate --force"));
+    cluster.service("dev").start();
+    api.wait_for("vars", |variables| variables[0]["Path"] == "db");
+    assert_eq!(api.call("GET", "var/db", "").status, 503);
+    api.orchctl(&["keyring", "rotate", "--force"]).ok();
+    set_variable(&api, "db", "new");
+    cluster.wait_until_ready();
+}
+
+#[test]
+fn a_zeroed_page_in_the_embedded_log_is_named_and_what_lies_behind_it_is_kept() {
+    let mut cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
+    let (api, dir) = (cluster.api(), cluster.service("dev").data_dir().to_owned());
+    api.run(&Job::service("web", FOREVER));
+    let tasks = cluster.wait_for_tasks("web", 1);
+    for number in 0..40 {
+        set_variable(&api, &format!("v{number}"), &"x".repeat(500));
+    }
+    cluster.service("dev").end_with(Signal::TERM);
+    let mut journal = fs::read(dir.join("log/0.jnl")).unwrap();
+    let middle = journal.windows(3).position(|it| it == b"v20").unwrap() / 4_096 * 4_096;
+    journal[middle..middle + 4_096].fill(0);
+    fs::write(dir.join("log/0.jnl"), &journal).unwrap();
+
+    cluster.service("dev").start().wait_for_log("was damaged on its disk: 0.jnl is damaged at byte");
+    assert!(fs::read(dir.join("log.damaged-1/0.jnl")).unwrap() == journal);
+    let health = until("health to name the hole", || {
+        api.try_call("GET", "agent/health", "").ok().filter(|reply| reply.body.contains("no copy is left"))
+    });
+    assert!(health.body.contains("\"ok\":false") && !health.body.contains("NATS"), "{health:?}");
+    let behind = api.get("var/v39")["ModifyIndex"].to_string();
+    assert!(!api.events(&format!("from={behind}&type=VariableSet")).is_empty());
+    assert_eq!(cluster.tasks("web"), tasks);
 }

@@ -17,7 +17,7 @@ use crate::record::Role;
 use crate::{Entropy, Entry, Epoch, Event, Index, Record, Subject, Timestamp};
 
 /// An example of each event, in one file for each format level.
-const LISTS: [&str; FORMAT as usize] = ["events.jsonl", "events-2.jsonl"];
+const LISTS: [&str; 2] = ["events.jsonl", "events-2.jsonl"];
 
 /// How many of the events there were when the files that hold several were written.
 const PACKED: usize = 30;

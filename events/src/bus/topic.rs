@@ -23,6 +23,8 @@ pub enum Topic {
     Node(NodeId),
     /// To the gc service.
     Gc,
+    /// From one api service to the others, about the keyring.
+    Keys,
     /// To every service that keeps a projection.
     Replicas,
 }
@@ -56,6 +58,7 @@ impl fmt::Display for Topic {
             Self::Node(node) => write!(f, "orch-bus.node.{node}"),
             Self::DryRun => f.write_str("orch-bus.dry-run"),
             Self::Gc => f.write_str("orch-bus.gc"),
+            Self::Keys => f.write_str("orch-bus.keys"),
             Self::Replicas => f.write_str("orch-bus.replicas"),
         }
     }

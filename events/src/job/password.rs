@@ -40,6 +40,10 @@ impl Docker {
         self.auth.as_ref()?.password.as_ref()
     }
 
+    pub fn sealed_password(&self) -> Option<&Sealed> {
+        if let Some(Password::Sealed(sealed)) = self.password() { Some(sealed) } else { None }
+    }
+
     /// What its password is sealed for. So it can be used in another job of the namespace, but not at another registry.
     pub fn password_context<'a>(&'a self, namespace: &'a str) -> [&'a str; 5] {
         let (user, server) = self.auth.as_ref().map_or(("", ""), |auth| (&auth.username, &auth.server_address));
@@ -49,6 +53,13 @@ impl Docker {
 }
 
 impl JobSpec {
+    pub fn containers(&self) -> impl Iterator<Item = &Docker> {
+        self.groups.iter().flat_map(|group| &group.tasks).filter_map(|task| match &task.driver {
+            Driver::Docker(docker) => Some(&**docker),
+            _ => None,
+        })
+    }
+
     pub fn containers_mut(&mut self) -> impl Iterator<Item = &mut Docker> {
         self.groups.iter_mut().flat_map(|group| &mut group.tasks).filter_map(|task| match &mut task.driver {
             Driver::Docker(docker) => Some(&mut **docker),

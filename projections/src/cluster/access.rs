@@ -1,11 +1,10 @@
-//! Who may do what: tokens, policies, and which key is the log's.
+//! Who may do what: tokens and policies.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use orch_events::acl::{Policy, SecretHash, Token};
 use orch_events::id::AccessorId;
-use orch_events::secret::KeyId;
 use orch_events::{Event, Index, Name};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +12,6 @@ use crate::table::{AnyTable, Table};
 
 #[derive(Debug, Clone, Default)]
 pub struct Access {
-    key: Table<(), KeyId>,
     bootstrapped: Table<(), Index>,
     policies: Table<Name, Kept<Policy>>,
     tokens: Table<AccessorId, Kept<Token>>,
@@ -31,17 +29,12 @@ pub struct Kept<T> {
 
 impl PartialEq for Access {
     fn eq(&self, other: &Self) -> bool {
-        (&self.key, &self.bootstrapped, &self.policies, &self.tokens, &self.by_secret)
-            == (&other.key, &other.bootstrapped, &other.policies, &other.tokens, &other.by_secret)
+        (&self.bootstrapped, &self.policies, &self.tokens, &self.by_secret)
+            == (&other.bootstrapped, &other.policies, &other.tokens, &other.by_secret)
     }
 }
 
 impl Access {
-    /// The key that the log's secrets are sealed with. A log has none until its first secret.
-    pub fn key(&self) -> Option<KeyId> {
-        self.key.get(&()).map(|key| **key)
-    }
-
     /// Where the first token was issued. From there on, every request needs a token or the anonymous policy.
     pub fn bootstrapped(&self) -> Option<Index> {
         self.bootstrapped.get(&()).map(|index| **index)
@@ -74,7 +67,6 @@ impl Access {
 
     pub(super) fn apply(&mut self, event: &Event, at: Index) {
         match event {
-            Event::KeyAdopted { key } => self.key.insert((), *key),
             Event::AclBootstrapped { .. } => self.bootstrapped.insert((), at),
             Event::PolicySet(policy) => {
                 self.policies.insert(policy.name.clone(), Kept::new(policy, policy.created, at))
@@ -97,9 +89,8 @@ impl Access {
         }
     }
 
-    pub(super) fn tables(&mut self) -> [(&'static str, &mut dyn AnyTable); 4] {
+    pub(super) fn tables(&mut self) -> [(&'static str, &mut dyn AnyTable); 3] {
         [
-            ("access.key", &mut self.key),
             ("access.bootstrapped", &mut self.bootstrapped),
             ("access.policies", &mut self.policies),
             ("access.tokens", &mut self.tokens),

@@ -20,7 +20,7 @@ use crate::table::AnyTable;
 use crate::{Fold, Projection};
 
 impl Cluster {
-    pub const FOLD: Fold = Fold { name: "cluster", version: 3 };
+    pub const FOLD: Fold = Fold { name: "cluster", version: 4 };
 }
 
 impl Projection for Cluster {
@@ -48,6 +48,7 @@ impl Projection for Cluster {
             decisions,
             findings,
             variables,
+            keyring,
             deployments,
             election,
             settings,
@@ -72,6 +73,7 @@ impl Projection for Cluster {
             ("cluster.settings", settings),
             ("cluster.level", level),
         ];
+        tables.extend(keyring.tables());
         tables.extend(scopes.tables());
         tables.extend(self.access.tables());
         tables
@@ -297,7 +299,10 @@ impl Cluster {
                 self.rows.settings.insert((), (settings.clone(), at.index));
                 self.changes.settings = at.index;
             }
-            Event::KeyAdopted { .. } | Event::AclBootstrapped { .. } => self.access.apply(event, at.index),
+            Event::KeyAdopted { .. } | Event::KeyRetired { .. } => self.rows.keyring.apply(event, at),
+            Event::KeyRemoved { .. } | Event::PasswordResealed { .. } => self.rows.keyring.apply(event, at),
+            Event::VariableResealed { metadata, items } => self.reseal_variable(metadata, items),
+            Event::AclBootstrapped { .. } => self.access.apply(event, at.index),
             Event::VariableSet(variable) => self.set_variable(variable, at),
             Event::VariableDeleted { key } => self.delete_variable(key, at),
             Event::PolicySet(_) | Event::PolicyDeleted { .. } => self.access.apply(event, at.index),

@@ -11,6 +11,7 @@ mod finding;
 mod fold;
 mod indexes;
 mod job;
+mod keyring;
 mod lineage;
 mod node;
 mod outcome;
@@ -39,6 +40,7 @@ pub use self::finding::{Finding, Resolution};
 use self::indexes::Indexes;
 pub use self::indexes::{Counts, Family};
 pub use self::job::{Desire, Job, JobStatus, Revision};
+pub use self::keyring::{KeyState, Keyring, LiveSecret, RecordedKey, SecretOwner};
 pub use self::lineage::{Children, Lineage, Redeemed};
 pub use self::node::{Decisions, Eligibility, Node, NodeStatus, Occupancy, Registration, Sync};
 pub use self::outcome::Remembered;
@@ -69,6 +71,7 @@ struct Rows {
     decisions: Table<NodeId, Decisions>,
     findings: Table<FindingId, Finding>,
     variables: Table<VariableKey, StoredVariable>,
+    keyring: Keyring,
     deployments: Table<DeploymentId, Rollout>,
     election: Table<(), Election>,
     settings: Table<(), (SchedulerSettings, Index)>,

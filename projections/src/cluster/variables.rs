@@ -34,6 +34,15 @@ impl Cluster {
         self.changes.variables.touch(key, at.index);
     }
 
+    /// Nothing has changed for those who watch it, so they are not woken. In a base, this is the variable's only event.
+    pub(super) fn reseal_variable(&mut self, metadata: &Metadata, items: &Sealed) {
+        if self.variable(&metadata.key).is_none() {
+            self.changes.variables.touch(&metadata.key, self.changes.index.max(metadata.modified.index));
+        }
+        let stored = StoredVariable { metadata: metadata.clone(), items: items.clone() };
+        self.rows.variables.insert(metadata.key.clone(), stored);
+    }
+
     pub(super) fn delete_variable(&mut self, key: &VariableKey, at: Stamp) {
         self.rows.variables.remove(key);
         self.changes.variables.forget(key, at.index);

@@ -20,7 +20,7 @@ use orch_events::secret::Secret;
 use orch_events::service::ServiceReport;
 use orch_events::task::Action;
 use orch_events::task::{TaskReport, TaskState};
-use orch_events::variable::{Variable, VariableKey};
+use orch_events::variable::{Metadata, Variable, VariableKey};
 use orch_events::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -379,6 +379,10 @@ fn about_access(kind: u8, who: u8, what: u8) -> Event {
     let key = VariableKey::new("default", &name);
     match (kind, what % 3) {
         (0, 0) if what > 127 => Event::VariableDeleted { key },
+        (0, _) if what > 247 => {
+            let metadata = Metadata { key, created: Stamp::default(), modified: Stamp::default() };
+            Event::VariableResealed { metadata, items: format!("sealed:1:{what:016x}:AAAA").parse().unwrap() }
+        }
         (0, _) if what > 127 => {
             let items = format!("sealed:1:{what:016x}:AAAA").parse().unwrap();
             Event::VariableSet(Arc::new(Variable { key, items, created: (what % 2 == 1).then(Stamp::default) }))
@@ -395,7 +399,20 @@ fn about_access(kind: u8, who: u8, what: u8) -> Event {
             Event::TokenSet(Arc::new(Token { accessor, secret, name, kind, global: false, issued, expires, created }))
         }
         (_, 0) => Event::AclBootstrapped { accessor },
-        _ => Event::KeyAdopted { key: format!("{what:016x}").try_into().unwrap() },
+        _ => about_keys(who, what),
+    }
+}
+
+fn about_keys(who: u8, what: u8) -> Event {
+    let key = format!("{:016x}", who % 2).try_into().unwrap();
+    match what % 4 {
+        0 => Event::KeyRemoved { key },
+        1 => Event::KeyRetired { key, lost: what > 127 },
+        2 => {
+            let original = format!("sealed:1:{:016x}:AAAA", what / 128).parse().unwrap();
+            Event::PasswordResealed { original, sealed: format!("sealed:1:{key}:AAAA").parse().unwrap() }
+        }
+        _ => Event::KeyAdopted { key },
     }
 }
 
@@ -464,6 +481,10 @@ proptest! {
         for (who, what) in [(0, 4), (1, 4), (0, 1), (1, 1)] {
             author.add((37, who, what, 0));
         }
+        // The removal of each key.
+        for who in 0..2 {
+            author.add((46, who, 4, 0));
+        }
         // No outcome is remembered.
         author.add((29, 0, 4, 0));
         while author.incarnations > 0 {
@@ -471,10 +492,11 @@ proptest! {
             author.incarnations -= 1;
         }
         author.add((5, 0, 0, 0));
-        let lasting = ["FormatRaised", "SchedulerElected", "SchedulerConfigured", "KeyAdopted", "AclBootstrapped"];
+        let lasting =
+            ["FormatRaised", "SchedulerElected", "SchedulerConfigured", "KeyAdopted", "KeyRemoved", "AclBootstrapped"];
         let base = compact(&author.history);
         let left: Vec<&str> = base.iter().flat_map(Entry::events).map(Event::kind).collect();
-        assert!(base.len() <= lasting.len() + 3 && left.iter().all(|kind| lasting.contains(kind)), "{base:#?}");
+        assert!(base.len() <= lasting.len() + 4 && left.iter().all(|kind| lasting.contains(kind)), "{base:#?}");
     }
 }
 

@@ -10,6 +10,7 @@ use std::num::NonZeroU64;
 use orch_events::alloc::Order;
 use orch_events::id::AccessorId;
 use orch_events::job::{Dispatch, JobVersion};
+use orch_events::secret::{KeyId, Sealed};
 use orch_events::variable::VariableKey;
 use orch_events::{
     AllocId, DeploymentId, Entry, EvalId, Event, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Version,
@@ -42,11 +43,14 @@ pub struct Rule {
     settings: Holder,
     level: Holder,
     access: BTreeMap<AccessKey, Place>,
+    /// Each with the key that sealed it anew, whose removal is its tombstone.
+    passwords: BTreeMap<Sealed, (KeyId, Place)>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum AccessKey {
     Key,
+    FormerKey(KeyId),
     Bootstrap,
     Policy(Name),
     Token(AccessorId),
@@ -215,6 +219,17 @@ impl Rule {
             FindingsCollected { findings } => findings.iter().for_each(|finding| _ = self.findings.remove(finding)),
 
             KeyAdopted { .. } => drop(self.access.insert(AccessKey::Key, place)),
+            KeyRetired { key, .. } => drop(self.access.insert(AccessKey::FormerKey(*key), place)),
+            KeyRemoved { key } => {
+                self.access.insert(AccessKey::FormerKey(*key), place);
+                self.passwords.retain(|_, (sealed_with, _)| sealed_with != key);
+            }
+            PasswordResealed { original, sealed } => {
+                self.passwords.insert(original.clone(), (sealed.key(), place));
+            }
+            VariableResealed { metadata, .. } => {
+                self.access.insert(AccessKey::Variable(metadata.key.clone()), place);
+            }
             AclBootstrapped { .. } => drop(self.access.insert(AccessKey::Bootstrap, place)),
             VariableSet(variable) => drop(self.access.insert(AccessKey::Variable(variable.key.clone()), place)),
             VariableDeleted { key } => drop(self.access.remove(&AccessKey::Variable(key.clone()))),
@@ -313,11 +328,13 @@ impl Rule {
             settings,
             level,
             access,
+            passwords,
         } = self;
         let mut kept = vec![0_u64; seen as usize / 64 + 1];
         let mut keep = |place: Place| kept[place.get() as usize / 64] |= 1 << (place.get() % 64);
         [election, settings, level].into_iter().flatten().for_each(&mut keep);
         ledgers.into_values().chain(access.into_values()).for_each(&mut keep);
+        passwords.into_values().for_each(|(_, place)| keep(place));
         scalings.into_values().flat_map(BTreeMap::into_values).for_each(&mut keep);
         namespaces.into_values().chain(pools.into_values()).for_each(&mut keep);
         let lineages = lineages.into_values().flat_map(BTreeMap::into_values);

@@ -10,7 +10,8 @@ use orch_events::{Actor, Entropy, Epoch, Event, Index, Subject, Timestamp};
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 
-use super::{History, HistoryError, ROUNDS, Shared, Standing, Verification};
+use super::{At, History, HistoryError, ROUNDS, Shared, Standing, Verification};
+use crate::View;
 use crate::compaction::write_base;
 
 #[derive(Debug, thiserror::Error)]
@@ -131,6 +132,11 @@ impl Restorable {
             Some(fault) => Err(BackupError::Damaged(fault.problem.clone()).into()),
             None => Ok(Self { backup, contents }),
         }
+    }
+
+    /// The state that a restore brings back.
+    pub async fn last_view(&self) -> Result<View, HistoryError> {
+        self.backup.view_at(At::Index(self.contents.last_index)).await
     }
 
     /// Copies the history into the archive of a new log, and returns that log's first record.

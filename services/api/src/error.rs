@@ -14,7 +14,7 @@ use orch_jobspec::json::Finding;
 use orch_projections::history::HistoryError;
 
 use crate::access::{Denial, KeyError};
-use crate::core::{AccessRejection, LaunchRefusal, Refusal, Rejection, ScopeRejection};
+use crate::core::{AccessRejection, KeyRejection, LaunchRefusal, Refusal, Rejection, ScopeRejection};
 use crate::filter::FilterError;
 use crate::limits;
 use crate::why;
@@ -181,6 +181,9 @@ impl Error {
                 StatusCode::NOT_FOUND
             }
             AclDisabled | Unsealable(_) | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
+            Keyless(error) if error.is_final() => StatusCode::GONE,
+            Rejected(Keyring(KeyRejection::Unknown(_))) => StatusCode::NOT_FOUND,
+            Keyless(KeyError::HeldElsewhere { .. }) | Rejected(Keyring(_)) => StatusCode::CONFLICT,
             Keyless(_) => StatusCode::SERVICE_UNAVAILABLE,
             Rejected(Launch(LaunchRefusal::PayloadTooLarge(_))) => StatusCode::PAYLOAD_TOO_LARGE,
             Rejected(Launch(LaunchRefusal::Stopped(_) | LaunchRefusal::ChildExists(_))) => StatusCode::CONFLICT,

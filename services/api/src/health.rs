@@ -11,7 +11,7 @@ use crate::Api;
 impl Api {
     /// All that this service knows to be wrong.
     pub(crate) async fn faults(&self) -> Vec<Fault> {
-        self.replica.faults().await
+        [self.replica.faults().await, self.key_faults().await].concat()
     }
 }
 

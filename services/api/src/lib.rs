@@ -37,7 +37,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::keyring::Keyring;
+use crate::access::keyring::KeyHolder;
 use crate::connections::Bounds;
 use crate::dns::Dns;
 use crate::error::Lag;
@@ -70,7 +70,7 @@ struct Api {
     replica: Replica,
     bus: Bus,
     intents: Intents,
-    keyring: Keyring,
+    keys: KeyHolder,
     /// Whether the view has reached the log's end since this service started.
     informed: AtomicBool,
     wakeups: Wakeups,
@@ -119,7 +119,7 @@ impl Service {
     pub fn new(config: Config, replica: Replica, bus: Bus, shutdown: CancellationToken) -> Self {
         let (intents, committer) = Intents::new(&config, replica.clone());
         let api = Arc::new(Api {
-            keyring: Keyring::new(config.access.key_file.clone()),
+            keys: KeyHolder::new(&config.access),
             informed: AtomicBool::new(false),
             config,
             past: Past::new(replica.history().clone()),
@@ -168,6 +168,7 @@ impl Service {
             () = committer.run() => {}
             Some(()) = resolving => {}
             () = access::lookups::serve(&api) => {}
+            () = access::keyring::upkeep::run(&api) => {}
             () = api.past.forget_unused() => {}
             () = api.hub.run(&api.replica) => {}
             () = api.wakeups.dispatch(&api.replica) => {}

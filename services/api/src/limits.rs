@@ -89,3 +89,18 @@ pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 /// Backups and verifications at once. Each reads the whole archive.
 pub const LOG_PASSES: usize = 4;
+
+/// How long an api service waits for the others, when it asks for a key or tells them of one.
+pub const PEER_TIME: Duration = Duration::from_secs(2);
+/// Requests about keys from other api services that are answered at once.
+pub const KEY_REQUESTS: usize = 64;
+/// How often a service looks at its key files and asks the others, and how often while it lacks a key.
+pub const KEY_CHECK: Duration = Duration::from_secs(30);
+pub const KEY_RETRY: Duration = Duration::from_secs(1);
+/// What one write of a rotation seals anew. A larger secret has a write to itself.
+pub const RESEALED_SECRETS: usize = 128;
+pub const RESEALED_BYTES: usize = 96 * 1024;
+/// How long a request to rotate waits for the secrets to be sealed anew.
+pub const RESEAL_TIME: Duration = Duration::from_secs(20);
+/// How many secrets the list of keys names for a key that is missing.
+pub const UNREADABLE_SECRETS: usize = 1_000;

@@ -23,9 +23,13 @@ impl Local {
         if job["Region"].as_str().is_none_or(|region| matches!(region, "" | "global")) && job.is_object() {
             job["Region"] = api.config.region.as_str().into();
         }
-        let Translated { key, mut spec, stop, .. } = to_model(&job).map_err(Error::InvalidJob)?;
-        access::jobs::seal(api, &key, &mut spec).await?;
-        let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index: None, source: None };
-        api.intents.submit(Request { actor, command }, None).await.map(drop)
+        let Translated { key, spec, stop, .. } = to_model(&job).map_err(Error::InvalidJob)?;
+        let register = || async {
+            let (job, mut spec) = (key.clone(), Box::new(spec.clone()));
+            access::jobs::seal(api, &job, &mut spec).await?;
+            let command = Command::Register { job, spec, stop, check_index: None, source: None };
+            api.intents.submit(Request { actor: actor.clone(), command }, None).await.map(drop)
+        };
+        access::keyring::across_rotations(register).await
     }
 }

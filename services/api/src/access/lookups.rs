@@ -16,7 +16,9 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use super::jobs;
 use super::queries::Inquiry;
+use crate::error::Error;
 use crate::{Api, limits};
 
 /// Every api service answers, and the first reply counts. So one that cannot help leaves the others time.
@@ -71,8 +73,9 @@ async fn registry_password(api: &Api, Asking { definition, group }: &Asking, tas
     let task = definition.spec.group(group).and_then(|group| group.tasks.iter().find(|it| it.name == task));
     let Some(Driver::Docker(docker)) = task.map(|task| &task.driver) else { return Err(Refusal::NotEntitled) };
     let Some(Password::Sealed(sealed)) = docker.password() else { return Err(Refusal::NotEntitled) };
-    let key = api.opening_key().await.map_err(unavailable)?;
-    key.open(&docker.password_context(definition.job.namespace()), sealed).map_err(|_| Refusal::NotEntitled)
+    let opened = jobs::open_password(api, &docker.password_context(definition.job.namespace()), sealed).await;
+    opened
+        .map_err(|error| if matches!(error, Error::Unsealable(_)) { Refusal::NotEntitled } else { unavailable(error) })
 }
 
 /// A node may use only its own subjects, so the other node's answer is passed on from here.

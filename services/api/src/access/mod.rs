@@ -29,6 +29,8 @@ pub struct Settings {
     pub acl: bool,
     /// Allows one more bootstrap, if the last one was at this index.
     pub reset: Option<Index>,
-    /// Where the log's key is, or is to be made. Without one, the key lasts as long as this service does.
+    /// A file of keys to read. If the log has no key and the file is not there, the first key is made there.
     pub key_file: Option<PathBuf>,
+    /// Where all other keys are kept. Without one, they last as long as this service does.
+    pub data_dir: Option<PathBuf>,
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use orch_events::acl::VariableCapability;
-use orch_events::secret::{Key, Sealed, Secret};
+use orch_events::secret::{Sealed, Secret};
 use orch_events::variable::{Items, KV_ITEM, KV_PREFIX, Opened, VariableKey};
 use orch_events::{Index, Name};
 use orch_projections::cluster::StoredVariable;
@@ -13,7 +13,7 @@ use crate::http::Read;
 use crate::wakeups::Watch;
 use crate::{Api, limits};
 
-fn context(variable: &VariableKey) -> [&str; 3] {
+pub(super) fn context(variable: &VariableKey) -> [&str; 3] {
     ["variable", &variable.namespace, &variable.path]
 }
 
@@ -36,11 +36,8 @@ pub async fn look(read: &Read, key: &VariableKey) -> Result<(Index, Option<Arc<S
     Ok(admit().map(|()| found)?)
 }
 
-pub async fn open(api: &Api, stored: &StoredVariable) -> Result<Opened> {
-    open_with(&*api.opening_key().await?, stored)
-}
-
-fn open_with(key: &Key, StoredVariable { metadata, items }: &StoredVariable) -> Result<Opened> {
+pub async fn open(api: &Api, StoredVariable { metadata, items }: &StoredVariable) -> Result<Opened> {
+    let key = api.opening_key(items.key()).await?;
     // The parser's own error could quote the items.
     let items = key.open(&context(&metadata.key), items).ok().and_then(|text| serde_json::from_str(text.expose()).ok());
     let items = items.ok_or_else(|| Error::bug(format_args!("variable {} is damaged", metadata.key)))?;
@@ -56,13 +53,13 @@ pub fn key_of(stored: &StoredVariable) -> Name {
     stored.metadata.key.path.strip_prefix(KV_PREFIX).unwrap_or_default().into()
 }
 
-/// The values of the keys that these variables hold. It needs no key when there are none.
+/// The values of the keys that these variables hold.
 pub async fn values(api: &Api, stored: &[Arc<StoredVariable>]) -> Result<Vec<Secret>> {
-    if stored.is_empty() {
-        return Ok(Vec::new());
+    let mut values = Vec::with_capacity(stored.len());
+    for variable in stored {
+        values.push(open(api, variable).await?.items.remove(KV_ITEM).unwrap_or_default());
     }
-    let key = api.opening_key().await?;
-    stored.iter().map(|it| Ok(open_with(&key, it)?.items.remove(KV_ITEM).unwrap_or_default())).collect()
+    Ok(values)
 }
 
 /// Within its job's namespace, a task reads its own path, the levels above that, and Consul's keys.

@@ -28,6 +28,7 @@ impl Caller {
             NodeMetaRequested { .. } => has(Need::READ_NODE),
             // Equal items are sealed alike, so even the sealed form is only for those who may read them.
             VariableSet(variable) => on(VariableCapability::Read, &variable.key),
+            VariableResealed { metadata, .. } => on(VariableCapability::Read, &metadata.key),
             VariableDeleted { key } => on(VariableCapability::List, key),
             NamespaceSet(scope) => self.rights().in_namespace(Need::IN_NAMESPACE, &scope.name),
             NamespaceDeleted { name } => self.rights().in_namespace(Need::IN_NAMESPACE, name),

@@ -1,11 +1,10 @@
-//! The rules for tokens, policies and the log's key.
+//! The rules for tokens and policies.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::acl::{Policy, Token, TokenKind};
 use orch_events::id::AccessorId;
-use orch_events::secret::KeyId;
 use orch_events::{Event, Index, Name};
 use orch_projections::cluster::Access;
 
@@ -17,8 +16,6 @@ const CLEARED_PER_TOKEN: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum AccessCommand {
-    /// Changes nothing if the log has a key.
-    AdoptKey(KeyId),
     /// `reset` is the index of a bootstrap that this one may follow.
     Bootstrap {
         token: Token,
@@ -50,9 +47,6 @@ pub enum AccessRejection {
 pub(super) fn decide(access: &Access, command: &AccessCommand) -> Result<Vec<Event>, AccessRejection> {
     let kept = |accessor: &AccessorId| access.token(*accessor).ok_or(AccessRejection::UnknownToken(*accessor));
     Ok(match command {
-        &AccessCommand::AdoptKey(key) => {
-            access.key().is_none().then_some(Event::KeyAdopted { key }).into_iter().collect()
-        }
         AccessCommand::Bootstrap { token, reset } => match access.bootstrapped() {
             Some(done) if Some(done) != *reset => return Err(AccessRejection::Bootstrapped(done)),
             _ => [vec![Event::AclBootstrapped { accessor: token.accessor }], issue(access, token)?].concat(),

@@ -11,8 +11,8 @@ use orch_events::{Actor, AllocId, EvalId, FormatLevel, Index, JobKey, Name, Node
 use orch_projections::cluster::StoredVariable;
 
 use super::{
-    AccessCommand, AccessRejection, Launch, LaunchRefusal, Operation, Refusal, ScopeCommand, ScopeRejection,
-    VariableChange,
+    AccessCommand, AccessRejection, KeyCommand, KeyRejection, Launch, LaunchRefusal, Operation, Refusal, ScopeCommand,
+    ScopeRejection, VariableChange,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -25,6 +25,7 @@ pub struct Request {
 pub enum Command {
     Operate(Operation),
     Access(AccessCommand),
+    Keyring(KeyCommand),
     Scope(ScopeCommand),
     Variable(VariableChange),
     Register {
@@ -110,6 +111,8 @@ pub enum Rejection {
     Operation(#[from] Refusal),
     #[error(transparent)]
     Access(#[from] AccessRejection),
+    #[error(transparent)]
+    Keyring(#[from] KeyRejection),
     #[error(transparent)]
     Launch(#[from] LaunchRefusal),
     #[error(transparent)]

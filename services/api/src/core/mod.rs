@@ -6,6 +6,7 @@
 
 mod access;
 mod command;
+mod keyring;
 mod launch;
 mod operate;
 mod rules;
@@ -24,6 +25,7 @@ use orch_projections::Cluster;
 
 pub use self::access::{AccessCommand, AccessRejection};
 pub use self::command::{Command, Receipt, Rejection, Reply, Request};
+pub use self::keyring::{KeyCommand, KeyRejection, Resealed};
 pub use self::launch::{DispatchOrder, Launch, LaunchRefusal, dispatched_child};
 pub use self::operate::{Operation, Refusal};
 pub use self::rules::{check_job, job_of};
@@ -111,7 +113,7 @@ pub fn decide<'a>(
 }
 
 /// Refuses events that a control service of this cluster might not read.
-fn check_level(cluster: &Cluster, events: &[Event]) -> Result<(), Rejection> {
+pub fn check_level(cluster: &Cluster, events: &[Event]) -> Result<(), Rejection> {
     let level = cluster.level();
     match events.iter().find(|event| event.level() > level) {
         Some(event) => Err(Rejection::LevelTooLow { event: event.kind(), needs: event.level(), level }),

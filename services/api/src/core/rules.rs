@@ -12,7 +12,7 @@ use orch_events::{AllocId, Entropy, EvalId, Event, Incarnation, Index, JobKey, N
 use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, Job};
 
-use super::{Command, LaunchRefusal, Receipt, Refusal, Rejection, launch, operate};
+use super::{Command, LaunchRefusal, Receipt, Refusal, Rejection, keyring, launch, operate};
 
 pub(super) type Decision = Result<(Vec<Event>, Receipt), Rejection>;
 
@@ -28,7 +28,7 @@ pub(super) enum Target {
     Dependencies,
     /// The scheduler's settings, or a deployment that is not there.
     Scheduling,
-    /// A namespace or a node pool, whose deletion rests on all that could use it.
+    /// A namespace or a node pool, whose deletion rests on all that could use it. Likewise the keyring.
     Everything,
 }
 
@@ -43,7 +43,7 @@ impl Target {
 pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
     match command {
         Command::Access(_) => Target::Access,
-        Command::Scope(_) => Target::Everything,
+        Command::Scope(_) | Command::Keyring(_) => Target::Everything,
         Command::Variable(change) => Target::Variable(change.key.clone()),
         Command::Operate(operation) => operate::target(cluster, operation),
         Command::Register { job, .. } | Command::Deregister { job, .. } | Command::Evaluate { job, .. } => {
@@ -88,12 +88,15 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
     match *command {
         Command::Scope(ref it) => Ok((Vec::from_iter(super::scopes::decide(cluster, it)?), Receipt::default())),
         Command::Access(ref it) => Ok((super::access::decide(cluster.access(), it)?, Receipt::default())),
+        Command::Keyring(ref it) => Ok((keyring::decide(cluster, it)?, Receipt::default())),
         Command::Variable(ref change) => super::variables::decide(cluster, change),
         Command::Operate(ref operation) => operate::decide(cluster, region, operation, entropy),
         Command::Register { ref job, ref spec, stop, check_index, ref source } => {
             let current = cluster.job(job).map(AsRef::as_ref);
             check_index.map_or(Ok(()), |expected| enforce_index(job, current, expected))?;
             check_job(cluster, region, job, spec)?;
+            keyring::check_passwords(cluster, current, spec)?;
+            source.iter().try_for_each(|source| keyring::check_sealed(cluster, source))?;
             let desire = if stop { Desire::Stop { purge: false, skip_shutdown_delay: false } } else { Desire::Run };
             let (mut events, receipt) = revise(job, current, spec, desire, entropy);
             events.extend(source.as_ref().and_then(|source| keep_source(current, &events, source)));

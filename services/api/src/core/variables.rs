@@ -35,6 +35,7 @@ pub(super) fn decide(cluster: &Cluster, VariableChange { key, items, check_index
     let event = match items {
         Some(items) => {
             check_namespace(cluster, &key.namespace)?;
+            super::keyring::check_sealed(cluster, items)?;
             let created = current.map(|it| it.metadata.created);
             Some(Event::VariableSet(Arc::new(Variable { key: key.clone(), items: items.clone(), created })))
         }

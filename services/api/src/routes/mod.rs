@@ -12,6 +12,7 @@ mod files;
 mod gc;
 mod glance;
 mod jobs;
+mod keyring;
 mod launch;
 mod log;
 mod logs;
@@ -205,6 +206,10 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/orch/log", Need::READ_EVENTS, events::extent),
         Get.at("/v1/orch/log/verify", Need::Operator(Level::Write), log::verify),
         Get.at("/v1/orch/log/backup", Need::Management, log::backup),
+        Get.at("/v1/orch/keyring", Need::Management, keyring::list),
+        Get.at("/v1/orch/keyring/export", Need::Management, keyring::export),
+        Put.at("/v1/orch/keyring/rotate", Need::Management, keyring::rotate),
+        Delete.at("/v1/orch/keyring/key/{id}", Need::Management, keyring::remove),
         Get.at("/v1/orch/replay", Need::Management, replay::page),
         Get.at("/v1/orch/why/{id}", Need::READ_EVENTS, why::tell),
         Get.at("/v1/orch/status", Need::Operator(Level::Read), status::status),

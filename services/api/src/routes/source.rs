@@ -1,7 +1,7 @@
 //! The file that a job was submitted from. It can hold secrets, so the log has it only sealed.
 
 use axum::response::Response;
-use orch_events::job::{Driver, Labels};
+use orch_events::job::Labels;
 use orch_events::secret::{Sealed, Secret};
 use orch_events::{JobKey, Version};
 use orch_projections::cluster::Revision;
@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::jobs::find;
 use crate::access::Need;
+use crate::access::jobs::source_context;
 use crate::error::{Error, Result};
 use crate::http::{Id, Read};
 use crate::wakeups::Watch;
@@ -25,12 +26,8 @@ pub struct Source {
     variables: Option<String>,
 }
 
-fn context(job: &JobKey) -> [&str; 2] {
-    ["source", job.as_str()]
-}
-
 /// A job runs all the same when its source cannot be kept. The error is then the warning to give.
-pub async fn seal(api: &Api, job: &JobKey, source: Option<Source>) -> Result<Option<Sealed>, String> {
+pub async fn seal(api: &Api, job: &JobKey, source: Option<&Source>) -> Result<Option<Sealed>, String> {
     let Some(source) = source.filter(|it| it.source.as_ref().is_some_and(|text| !text.is_empty())) else {
         return Ok(None);
     };
@@ -40,7 +37,7 @@ pub async fn seal(api: &Api, job: &JobKey, source: Option<Source>) -> Result<Opt
         return Err(not_kept(&format_args!("with its variables it is over {} KiB", limits::SOURCE_BYTES >> 10)));
     }
     let key = api.sealing_key().await.map_err(|error| not_kept(&error))?;
-    Ok(Some(key.seal(&context(job), &Secret::new(text))))
+    Ok(Some(key.seal(&source_context(job), &Secret::new(text))))
 }
 
 /// A version that a stop or a revert made has the source of the one that it is a copy of, while that is kept.
@@ -61,7 +58,7 @@ pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
     if has_password && read.params.caller().require(Need::Management, None).is_err() {
         return Err(Error::SourceWithheld);
     }
-    let text = read.api.opening_key().await?.open(&context(&key), &sealed).map_err(Error::bug)?;
+    let text = read.api.opening_key(sealed.key()).await?.open(&source_context(&key), &sealed).map_err(Error::bug)?;
     let mut shown: Value = serde_json::from_str(text.expose()).map_err(|_| Error::bug("a job's source is no JSON"))?;
     (shown["JobID"], shown["Namespace"]) = (key.id().into(), key.namespace().into());
     (shown["Version"], shown["JobModifyIndex"]) = (version.0.into(), index.0.into());
@@ -69,6 +66,5 @@ pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
 }
 
 fn has_password(revision: &Revision) -> bool {
-    let mut tasks = revision.definition.spec.groups.iter().flat_map(|group| &group.tasks);
-    tasks.any(|task| matches!(&task.driver, Driver::Docker(docker) if docker.password().is_some()))
+    revision.definition.spec.containers().any(|docker| docker.password().is_some())
 }

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::jobs::same_job;
 use super::source::{self, Source};
+use crate::access::keyring::across_rotations;
 use crate::core::{Command, check_job};
 use crate::error::{Error, Result, bullets};
 use crate::http::{Id, Json, Params, Read, Write};
@@ -97,10 +98,14 @@ async fn register_as(id: Option<String>, write: Write, mut body: Submission) -> 
     let check_index = (body.enforce_index == Some(true)).then(|| body.job_modify_index.unwrap_or_default());
     let Translated { key, spec, stop, warnings } = translate(&write.api, &write.params, id, body).await?;
     write.params.caller().admit_to(&key)?;
-    let mut warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
-    let source = source::seal(&write.api, &key, source).await.map_err(|warning| warnings.push(warning)).ok().flatten();
-    let command = Command::Register { job: key, spec: Box::new(spec), stop, check_index, source };
-    write.submit(command, |reply| JobWritten::from(reply).with_warnings(warned(&warnings))).await
+    let register = || async {
+        let mut warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
+        let source = source::seal(&write.api, &key, source.as_ref()).await;
+        let source = source.map_err(|warning| warnings.push(warning)).ok().flatten();
+        let command = Command::Register { job: key.clone(), spec: Box::new(spec.clone()), stop, check_index, source };
+        write.submit(command, |reply| JobWritten::from(reply).with_warnings(warned(&warnings))).await
+    };
+    across_rotations(register).await
 }
 
 /// `id` is the one in the path, if that has one.

@@ -9,6 +9,7 @@ use orch_events::{Index, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::access::keyring::across_rotations;
 use crate::access::variables::{look, open, seal};
 use crate::core::{Command, Rejection, Request, VariableChange};
 use crate::error::{Error, Result};
@@ -68,9 +69,13 @@ pub async fn set(write: Write, Id(path): Id<String>, Json(body): Json<Submission
     let items = body.items.unwrap_or_default();
     check(&key.path, &items)?;
 
+    across_rotations(|| store(&write, key.clone(), items.clone())).await
+}
+
+async fn store(write: &Write, key: VariableKey, items: Items) -> Result<Response> {
     let sealed = seal(&write.api, &key, &items).await?;
-    let change = VariableChange { key: key.clone(), items: Some(sealed), check_index: check_index(&write)? };
-    commit(&write, change, |index| {
+    let change = VariableChange { key: key.clone(), items: Some(sealed), check_index: check_index(write)? };
+    commit(write, change, |index| {
         // Another write may have followed this one already.
         let stored = write.api.replica.read().cluster.variable(&key).map(|stored| stored.metadata.clone());
         let own = stored.as_ref().map(|it| it.modified).filter(|at| at.index == index);
@@ -131,7 +136,11 @@ async fn commit(
             let index = current.as_ref().map_or(Index::ZERO, |it| it.metadata.modified.index);
             let may_read = caller.rights().on_variable(VariableCapability::Read, &key.namespace, &key.path);
             let shown = match current {
-                Some(stored) if may_read => VariableView::from(open(api, &stored).await?),
+                Some(stored) if may_read => match open(api, &stored).await {
+                    // The index is what it takes to overwrite a variable whose key is lost.
+                    Err(Error::Keyless(error)) if error.is_final() => stored.metadata.clone().into(),
+                    opened => VariableView::from(opened?),
+                },
                 Some(stored) => stored.metadata.clone().into(),
                 None => Metadata { key, created: Stamp::default(), modified: Stamp::default() }.into(),
             };

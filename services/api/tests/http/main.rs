@@ -7,6 +7,7 @@ mod dns;
 mod faults;
 mod history;
 mod input;
+mod keyring;
 mod overload;
 mod reads;
 mod scopes;

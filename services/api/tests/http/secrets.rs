@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 use crate::site::*;
 
-const PASSWORD: &str = "correct horse";
+pub const PASSWORD: &str = "correct horse";
 
-fn private(id: &str) -> Value {
+pub fn private(id: &str) -> Value {
     let mut job = job(id);
     let config = json!({"image": "127.0.0.1:1/app", "auth": [{"username": "u", "password": PASSWORD}]});
     job["TaskGroups"][0]["Tasks"][0] = json!({"Name": "t", "Driver": "docker", "Config": config});

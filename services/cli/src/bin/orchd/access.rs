@@ -24,7 +24,7 @@ pub struct Access {
     /// Listens beyond loopback without --acl. Whoever reaches the address can then run anything on the nodes.
     #[arg(long, env = "ORCH_INSECURE_NO_ACL", value_parser = BoolishValueParser::new())]
     insecure_no_acl: bool,
-    /// The key that seals secrets in the log. All api services need the same. [default: `key` in the data directory]
+    /// A file with a key of the log's keyring, such as a backup's .key file. [default: `key` in the data directory]
     #[arg(long, env = "ORCH_KEY_FILE", value_name = "FILE")]
     key_file: Option<PathBuf>,
     /// Serves only HTTPS, with the certificate chain in this PEM file.
@@ -49,7 +49,7 @@ impl Access {
     }
 
     pub fn settings(self, dir: &DataDir) -> Settings {
-        let key_file = self.key_file.unwrap_or_else(|| dir.path().join("key"));
-        Settings { acl: self.acl, reset: self.acl_reset.map(Index), key_file: Some(key_file) }
+        let data_dir = Some(dir.path().to_owned());
+        Settings { acl: self.acl, reset: self.acl_reset.map(Index), key_file: self.key_file, data_dir }
     }
 }

@@ -10,6 +10,7 @@ mod events;
 mod exec;
 mod files;
 mod job;
+mod keyring;
 mod log;
 mod logs;
 mod node;
@@ -81,6 +82,9 @@ pub enum Command {
     /// Verify, back up and restore the event log
     #[command(subcommand)]
     Log(log::Command),
+    /// List, rotate and remove the keys that secrets are sealed with
+    #[command(subcommand)]
+    Keyring(keyring::Command),
     /// Make tokens, and say what they may do
     #[command(subcommand)]
     Acl(acl::Command),
@@ -113,6 +117,7 @@ impl Command {
             Self::Why(command) => command.run(&target.client()?).map(succeeded),
             Self::Projection(command) => command.run(&target.client()?),
             Self::Log(command) => command.run(target),
+            Self::Keyring(command) => command.run(&target.client()?).map(succeeded),
             Self::Acl(command) => command.run(&target.client()?).map(succeeded),
             Self::System(command) => command.run(&target.client()?).map(succeeded),
             Self::Completions { shell } => {

@@ -5,17 +5,24 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use orch_events::secret::KeySet;
 use orch_projections::history::Restorable;
 
+use super::keys::{self, Export};
 use super::{block_on, span};
 use crate::client::{Client, PATIENCE, Route};
 use crate::output;
 
-/// The file gets its name only once it is whole, synced and checked.
+/// The file gets its name only once it is whole, synced and checked, and its keys are on the disk.
 pub fn back_up(client: &Client, file: &Path) -> Result<()> {
     if file.symlink_metadata().is_ok() {
         bail!("{} exists, and a backup replaces no file; give another name", file.display());
     }
+    // The keys are fetched before and after, as a key may be made or removed while the backup is taken.
+    let earlier_keys = Export::fetch(client).unwrap_or_default().keys;
+    let key_file = keys::file_beside(file);
+    check_replaceable(&key_file, &earlier_keys)?;
+
     let dir = file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let cannot_write = || format!("cannot write to {}", dir.display());
     let mut partial = tempfile::Builder::new().prefix(".orch-backup-").tempfile_in(dir).with_context(cannot_write)?;
@@ -25,7 +32,41 @@ pub fn back_up(client: &Client, file: &Path) -> Result<()> {
     let bytes = io::copy(&mut reply, &mut partial).context(broke_off)?;
     partial.as_file().sync_all().with_context(cannot_write)?;
     let backup = block_on(async { Restorable::open(partial.path()).await.context("nothing was saved") })?;
+
+    let export = Export::fetch(client);
+    if let Ok(export) = &export {
+        keys::write(&export.keys.union(&earlier_keys), &key_file).context("nothing was saved")?;
+    }
     partial.persist_noclobber(file).with_context(cannot_write)?;
     File::open(dir).and_then(|dir| dir.sync_all()).with_context(cannot_write)?;
-    output::line(&format!("Saved {} to {} ({bytes} bytes).", span(&backup.contents), file.display()))
+    output::line(&format!("Saved {} to {} ({bytes} bytes).", span(&backup.contents), file.display()))?;
+
+    let Export { missing, .. } = export.context(
+        "the backup is saved, but its keys are not, and its secrets cannot be restored without them. Keep a copy of an \
+         api service's key file with it",
+    )?;
+    if !missing.is_empty() {
+        bail!(
+            "the backup is saved, but this api service lacks {}, so {} does not open all of its secrets. Back up \
+             through an api service that has every key; `orchctl status` says how to mend this one",
+            keys::named(&missing),
+            key_file.display()
+        );
+    }
+    output::line(&format!(
+        "Saved its keys to {}. Keep that file apart from the backup: a restore needs both, and whoever has both can \
+         read every secret.",
+        key_file.display()
+    ))
+}
+
+/// An earlier backup of this name may have left its key file, which is replaced only if that loses no key.
+fn check_replaceable(file: &Path, current: &KeySet) -> Result<()> {
+    match KeySet::read(file).map(Option::unwrap_or_default) {
+        Ok(keys) if keys.ids().into_iter().all(|key| current.contains(key)) => Ok(()),
+        _ => bail!(
+            "{} exists, and holds something other than this cluster's keys; move it away, or give another name",
+            file.display()
+        ),
+    }
 }

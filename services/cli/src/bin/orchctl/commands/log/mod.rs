@@ -2,6 +2,7 @@
 
 mod backup;
 mod destination;
+mod keys;
 mod restore;
 
 use std::io::BufReader;
@@ -26,7 +27,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Save all the history that a running cluster keeps, as one new file
+    /// Save all the history that a running cluster keeps, as one new file, and its keys as FILE.key
     Backup {
         /// It must not exist yet
         file: PathBuf,

@@ -1,0 +1,38 @@
+//! Why a key cannot be had, and what to do about it.
+
+use std::path::PathBuf;
+
+use orch_events::Name;
+use orch_events::secret::KeyId;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum KeyError {
+    #[error(
+        "this api service lacks the log's key {wanted}, so it cannot use secrets: {problem}. Copy a backup's .key file, \
+         or the key file of an api service that has the key, to {}, or name it with --key-file. If the key is lost for \
+         good, run `orchctl keyring rotate --force`",
+        .place.display()
+    )]
+    Missing { wanted: KeyId, problem: String, place: PathBuf },
+    #[error(
+        "the secret was sealed with the key {0}, which is lost; overwrite or delete the secret, or give the key to an \
+         api service again"
+    )]
+    Lost(KeyId),
+    #[error("the secret was sealed with the key {0}, which was removed from the keyring, so it can no longer be read")]
+    Removed(KeyId),
+    #[error("this api service cannot store a new key, so nothing was changed: {0}")]
+    Unwritable(String),
+    #[error(
+        "the key {key} is not lost, as the api service {service} has it; copy its key file to this api service, or \
+         rotate there"
+    )]
+    HeldElsewhere { key: KeyId, service: Name },
+}
+
+impl KeyError {
+    /// Whether the cluster has given the key up, so that asking again cannot help.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Lost(_) | Self::Removed(_))
+    }
+}

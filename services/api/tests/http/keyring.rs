@@ -1,0 +1,104 @@
+//! What a rotation does to each kind of secret, and who may have the keys.
+
+use orch_events::lookup::{Lookup, Question};
+use orch_events::secret::{KeySet, Secret};
+use orch_events::{Event, FormatLevel, Subject};
+use serde_json::{Value, json};
+
+use crate::acl::{bootstrap, secured};
+use crate::secrets::{PASSWORD, private};
+use crate::site::*;
+
+const ROTATE: &str = "/v1/orch/keyring/rotate";
+
+fn raised() -> (Site, Server) {
+    let (site, api) = start();
+    site.append(Subject::Intent, vec![Event::FormatRaised { level: FormatLevel::TWO }]);
+    (site, api)
+}
+
+fn active_key(api: &Server) -> String {
+    api.get("/v1/orch/keyring").json()[0]["KeyID"].as_str().unwrap().to_owned()
+}
+
+fn remove(api: &Server, key: &str) -> Answer {
+    api.delete(&format!("/v1/orch/keyring/key/{key}"))
+}
+
+fn set(api: &Server, path: &str, value: &str) -> Value {
+    api.put(&format!("/v1/var/{path}"), json!({"Items": {"value": value}})).json()
+}
+
+#[test]
+fn every_live_secret_outlasts_its_key_and_nothing_shows_a_change() {
+    let (site, api) = raised();
+    site.add_node();
+    let mut submission = private("web");
+    submission["Submission"] = json!({"Source": "the source", "Format": "hcl2"});
+    api.put("/v1/jobs", submission.clone()).json();
+    site.place([api.placement("web", 1)]);
+    let overwritten = set(&api, "a", "old")["ModifyIndex"].clone();
+    set(&api, "a", "new");
+    let shown = || ["/v1/job/web", "/v1/var/a", "/v1/job/web/submission?version=0"].map(|path| api.get(path).json());
+    let (before, watched) = (shown(), api.get("/v1/var/a").index());
+    let past = || api.get(&format!("/v1/var/a?at={overwritten}"));
+
+    // The second round seals anew a password that is no longer under the key that the job names.
+    for _ in 0..2 {
+        let old = active_key(&api);
+        remove(&api, &old).fails(409, "is the active one");
+        api.put(ROTATE, json!({})).json();
+        assert_eq!(column(&api.get("/v1/orch/keyring").json(), "Secrets"), json!([3, 0]));
+        remove(&api, &old).json();
+        assert_eq!((shown(), api.get("/v1/var/a").index()), (before.clone(), watched));
+        past().fails(410, "was removed from the keyring");
+    }
+    let lookup = Lookup { alloc: alloc(1), question: Question::RegistryPassword { task: "t".into() } };
+    assert_eq!(site.runtime.block_on(lookup.ask::<Secret>(&site.bus, NODE)), Ok(Secret::new(PASSWORD)));
+    for again in [submission, json!({"Job": before[0]})] {
+        assert_eq!(api.put("/v1/jobs", again).json()["JobModifyIndex"], before[0]["JobModifyIndex"]);
+    }
+    remove(&api, "0123456789abcdef").fails(404, "has no key");
+    remove(&api, "the-old-one").fails(400, "16 hexadecimal digits");
+}
+
+#[test]
+fn a_rotation_is_refused_by_name_until_the_log_is_raised() {
+    let (_site, api) = start();
+    set(&api, "a", "value");
+    api.put(ROTATE, json!({})).fails(409, "needs format level 2");
+}
+
+#[test]
+fn a_key_that_another_service_has_is_not_given_up() {
+    let (site, api) = raised();
+    set(&api, "a", "value");
+    let keyless = site.serve(site.log.clone());
+    keyless.get("/v1/var/a").fails(503, "lacks the log's key");
+    keyless.put(&format!("{ROTATE}?force=true"), json!({})).fails(409, "is not lost");
+}
+
+#[test]
+fn only_a_management_token_gets_the_keys() {
+    let (site, _) = raised();
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    let rules = r#"
+        namespace "*" {
+          policy = "write"
+          variables {
+            path "*" { capabilities = ["read", "write", "list", "destroy"] }
+          }
+        }
+        operator { policy = "write" }
+        agent { policy = "write" }
+        node { policy = "write" }"#;
+    let mighty = root.issue("mighty", rules);
+    mighty.put("/v1/var/a", json!({"Items": {"a": "b"}})).json();
+    for path in ["/v1/orch/keyring/export", "/v1/orch/keyring/export?stale"] {
+        assert_eq!((api.get(path).status, mighty.get(path).status), (403, 403));
+    }
+    assert_eq!(mighty.put(ROTATE, json!({})).status, 403);
+    let keys = KeySet::from_file(root.get("/v1/orch/keyring/export").json()["KeyFile"].as_str().unwrap()).unwrap();
+    assert_eq!(json!(keys.ids()), column(&root.get("/v1/orch/keyring").json(), "KeyID"));
+}
