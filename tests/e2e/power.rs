@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -24,8 +24,8 @@ use crate::keyring::{set_variable, variable};
 
 const DISK_BYTES: u64 = 256 << 20;
 
-/// How many jobs are submitted before each cut. Variables are written without a limit.
-const JOBS: u64 = 6;
+/// A cut comes after at most this many variables, and the load submits a job with every fourth of those.
+const VARIABLES: u64 = 32;
 
 /// The markers are not on the disk that is cut, so they hold every start.
 const NOTE_START: &str = "echo $ORCH_ATTEMPT $NOMAD_JOB_ID >> $MARKERS/starts";
@@ -86,19 +86,20 @@ struct Acknowledged {
 }
 
 impl Acknowledged {
-    /// Writes until it is told to stop. Each variable holds its own path.
-    fn write(&mut self, api: &Api, round: u64, stop: &AtomicBool) {
+    /// Writes until it is told to stop, and counts the variables in `sent`. Each holds its own path.
+    fn write(&mut self, api: &Api, round: u64, sent: &AtomicU64, stop: &AtomicBool) {
         let put =
             |path: &str, body: Value| api.try_call("PUT", path, &body.to_string()).is_ok_and(|it| it.status == 200);
         for number in (0..).take_while(|_| !stop.load(Ordering::Relaxed)) {
             let name = format!("cut{round}-{number}");
             let job = Job::batch(&name, NOTE_START).no_restarts().no_reschedules();
-            if number < JOBS && put("jobs", json!({"Job": *job})) {
+            if number < VARIABLES && number % 4 == 0 && put("jobs", json!({"Job": *job})) {
                 self.jobs.push(name.clone());
             }
             if put(&format!("var/{name}"), json!({"Items": {"value": name}})) {
                 self.variables.push(name);
             }
+            sent.store(number + 1, Ordering::Relaxed);
         }
     }
 
@@ -124,11 +125,12 @@ fn survive_cuts(cluster: &mut Cluster, cut: impl Fn(&mut Cluster)) {
     api.run(&Job::service("flapping", NOTE_START).set_in_groups("RestartPolicy", restarts));
 
     for round in 0..cuts {
-        let (starts, stop) = (cluster.marker("starts").len(), AtomicBool::new(false));
+        let (sent, stop, wanted) = (AtomicU64::new(0), AtomicBool::new(false), entropy.below(VARIABLES));
         thread::scope(|threads| {
-            threads.spawn(|| acknowledged.write(&api, round, &stop));
+            threads.spawn(|| acknowledged.write(&api, round, &sent, &stop));
             let _stop = SetOnDrop(&stop);
-            cluster.wait_for_marker("starts", starts + 1 + entropy.below(JOBS - 1) as usize);
+            until("the load to get so far", || (sent.load(Ordering::Relaxed) > wanted).then_some(()));
+            cluster.wait_for_marker("starts", cluster.marker("starts").len() + 1);
             // This waits for nothing. It moves the cut away from the start that was just seen.
             thread::sleep(Duration::from_micros(entropy.below(50_000)));
             cut(cluster);
