@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use orch_events::secret::KeySet;
 use orch_projections::history::Restorable;
 
@@ -41,10 +41,12 @@ pub fn back_up(client: &Client, file: &Path) -> Result<()> {
     File::open(dir).and_then(|dir| dir.sync_all()).with_context(cannot_write)?;
     output::line(&format!("Saved {} to {} ({bytes} bytes).", span(&backup.contents), file.display()))?;
 
-    let Export { missing, .. } = export.context(
-        "the backup is saved, but its keys are not, and its secrets cannot be restored without them. Keep a copy of an \
-         api service's key file with it",
-    )?;
+    let Export { missing, .. } = export.map_err(|error| {
+        anyhow!(
+            "the backup is saved, but its keys could not be fetched: {error:#}. Its secrets cannot be restored without \
+             them, so keep a copy of an api service's key file"
+        )
+    })?;
     if !missing.is_empty() {
         bail!(
             "the backup is saved, but this api service lacks {}, so {} does not open all of its secrets. Back up \
