@@ -61,20 +61,19 @@ struct Stored {
 
 impl Stored {
     async fn in_journal() -> Self {
-        Self::new(|_| ()).await
+        Self::new(|_| Ok(())).await
     }
 
     /// Each record is in a table, and still in the journal too.
     async fn in_tables() -> Self {
-        Self::new(|database| {
-            for name in ["meta", "messages", "subjects"] {
-                database.keyspace(name, Default::default).unwrap().rotate_memtable_and_wait().unwrap();
-            }
-        })
-        .await
+        Self::new(|keyspace| keyspace.rotate_memtable_and_wait()).await
     }
 
-    async fn new(finish: impl FnOnce(&fjall::Database)) -> Self {
+    async fn in_compressed_tables() -> Self {
+        Self::new(|keyspace| keyspace.rotate_memtable_and_wait().and_then(|()| keyspace.major_compact())).await
+    }
+
+    async fn new(finish: impl Fn(&fjall::Keyspace) -> fjall::Result<()>) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(dir.path()).unwrap());
         for tag in 1..=60 {
@@ -84,7 +83,12 @@ impl Stored {
         let entries = read_all(&log).await.entries;
         drop(log);
         // This also cuts the zeros off the journal's end.
-        finish(&orch_harness::until("the folder to be free", || fjall::Database::builder(dir.path()).open().ok()));
+        let database =
+            orch_harness::until("the folder to be free", || fjall::Database::builder(dir.path()).open().ok());
+        for name in ["meta", "messages", "subjects"] {
+            finish(&database.keyspace(name, Default::default).unwrap()).unwrap();
+        }
+        drop(database);
         Self { files: files_in(dir.path()), entries }
     }
 
@@ -172,6 +176,17 @@ async fn a_damaged_block_of_a_table_costs_only_the_batches_around_it() {
     assert!(last.0 - first.0 < 3 * 10, "a block holds parts of nine batches at most, not {first} to {last}");
     log.purge(cursor_at(stored.entries.last().unwrap())).await.unwrap();
     assert_eq!((log.extent().await.unwrap().bytes, log.faults().await), (0, Vec::new()));
+}
+
+#[tokio::test]
+async fn a_compressed_table_that_has_lost_its_end_still_gives_its_records() {
+    let mut stored = Stored::in_compressed_tables().await;
+    stored.journal().clear();
+    let table = stored.table_of_messages();
+    assert!(!table.windows(100).any(|padding| padding == [b'x'; 100]), "it is compressed");
+    table.truncate(table.len() - 100);
+    let site = stored.write_out();
+    assert!(read_all(&site.open()).await.entries == stored.entries);
 }
 
 #[tokio::test]

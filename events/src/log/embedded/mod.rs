@@ -14,6 +14,7 @@ mod format;
 mod journal;
 mod salvage;
 mod store;
+mod table;
 mod view;
 
 use std::path::{Path, PathBuf};

@@ -7,9 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use lsm_tree::{Cache, Checksum, Table, UserKey};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::error::StoreError;
@@ -17,6 +15,7 @@ use super::folder::Folder;
 use super::format::{HEAD, Head, Hole, RESTORING, decode_index, decode_message, message_key};
 use super::journal::{Journal, Tail};
 use super::store::Store;
+use super::table;
 use crate::log::Extent;
 use crate::log::message::Message;
 use crate::{Index, Record};
@@ -95,38 +94,11 @@ impl Remains {
             remains.has_lost_end = journal.tail == Tail::Damaged || (journal.end == 0 && remains.has_lost_end);
         }
         for file in folder.tables()? {
-            remains.read_table(file)?;
-        }
-        Ok(remains)
-    }
-
-    /// Takes what is in the sound blocks of a table.
-    fn read_table(&mut self, file: PathBuf) -> Result<(), StoreError> {
-        let cache = Arc::new(Cache::with_capacity_bytes(0));
-        let table = match Table::recover(file, Checksum::from_raw(0), 0, 0, cache, None, false, true) {
-            Ok(table) => table,
-            Err(error) => return skip_if_damaged(error),
-        };
-        let keys = &table.metadata.key_range;
-        let mut from = Some(keys.min().clone());
-        while let Some(start) = from.take().filter(|start| start <= keys.max()) {
-            let mut next = key_after(&start);
-            for item in table.range(start..) {
-                match item {
-                    Ok(item) if item.is_tombstone() => next = key_after(&item.key.user_key),
-                    Ok(item) => {
-                        next = key_after(&item.key.user_key);
-                        self.add(&item.key.user_key, item.value.to_vec(), false)?;
-                    }
-                    Err(error) => {
-                        // Seeking to each later index in turn finds the next sound block.
-                        from = skip_if_damaged(error).map(|()| next)?;
-                        break;
-                    }
-                }
+            for item in table::items(&fs::read(file)?) {
+                remains.add(&item.key.user_key, item.value.to_vec(), false)?;
             }
         }
-        Ok(())
+        Ok(remains)
     }
 
     fn add(&mut self, key: &[u8], value: Vec<u8>, starts_write: bool) -> Result<(), StoreError> {
@@ -137,7 +109,7 @@ impl Remains {
                 self.messages = self.messages.split_off(&head.extent.first);
             }
             self.head = head;
-        } else if let Some(index) = message_index(key) {
+        } else if let Some(index) = decode_index(key).ok().filter(|&index| key == message_key(index)) {
             let message = decode_message(index, value)?;
             self.messages.entry(index).or_insert(Found { message, starts_write });
         }
@@ -165,22 +137,6 @@ impl Remains {
         let record = self.messages.values().find_map(|found| Record::decode(&found.message.payload).ok())?;
         Some(Head::empty(record.epoch, Index(1)))
     }
-}
-
-fn skip_if_damaged(error: lsm_tree::Error) -> Result<(), StoreError> {
-    match fjall::Error::Storage(error).into() {
-        StoreError::Damaged(_) => Ok(()),
-        error => Err(error),
-    }
-}
-
-fn message_index(key: &[u8]) -> Option<Index> {
-    decode_index(key).ok().filter(|&index| key == message_key(index))
-}
-
-/// Gives `None` unless `key` is a message's.
-fn key_after(key: &[u8]) -> Option<UserKey> {
-    message_index(key).map(|index| message_key(index.next()).into())
 }
 
 /// Leaves out each batch that may lack a message.
