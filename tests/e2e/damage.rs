@@ -1,1 +1,218 @@
 //! Damage to the files of NATS servers.
+//!
+//! `ORCH_TEST_DAMAGE_ROUNDS` is how many random rounds are run, and `ORCH_TEST_SEED` picks what they damage.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use orch_events::Entropy;
+use orch_harness::{Harm, Nats, until};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, Task, text};
+use serde_json::json;
+
+const LOG: &str = "ORCH";
+const ARCHIVE: &str = "OBJ_orch-archive";
+
+/// It is in the job's script, and so in its records.
+const MARK: &str = "# to be damaged";
+
+/// A server, a node, and the tasks that must not be disturbed.
+fn running_cluster(servers: usize) -> (Cluster, Vec<Task>) {
+    let cluster = Cluster::on_nats(servers).with(Role::Server, "server", &[]).with(Role::Node, "n1", &[]).ready();
+    cluster.api().run(&Job::service("web", &format!("{FOREVER} {MARK}")).count(2));
+    cluster.api().wait_for_allocs("web", "running", 2);
+    let tasks = cluster.tasks("web");
+    (cluster, tasks)
+}
+
+/// Gives the server, which is a follower.
+fn damage_the_jobs_record(nats: &mut Nats, servers: usize, harm: Harm) -> usize {
+    let victim = (nats.stream_leader(LOG) + 1) % servers;
+    nats.wait_until_current(LOG);
+    nats.stop(victim);
+    nats.store(victim).harm(LOG, MARK, harm);
+    nats.start(victim);
+    victim
+}
+
+/// What `log verify` says, once it has been able to look.
+fn verify(api: &Api) -> Output {
+    until("a verdict", || Some(api.orchctl(&["log", "verify"])).filter(|output| !output.stdout.is_empty()))
+}
+
+/// The cure that a damaged server's fault gives.
+fn replace_store(cluster: &mut Cluster, server: usize) {
+    cluster.nats().wipe(server);
+    cluster.nats().start(server);
+    cluster.nats().wait_until_ready();
+    let api = cluster.api();
+    until("the cure", || {
+        cluster.nats().wait_until_current(LOG);
+        Some(verify(&api)).filter(|verdict| verdict.code == Some(0) && !verdict.stdout.contains("NATS server"))
+    });
+}
+
+#[test]
+fn a_service_without_state_reads_around_a_flipped_bit_and_names_the_server() {
+    let (mut cluster, tasks) = running_cluster(3);
+    let victim = damage_the_jobs_record(cluster.nats(), 3, Harm::Flip);
+    cluster.service("server").kill().delete_state().start();
+
+    let (api, named) = (cluster.api(), format!("NATS server n{victim} has a damaged copy of the log"));
+    assert_eq!(api.get("job/web")["ID"], "web");
+    let health = api.wait_for("agent/health", |health| health["server"]["ok"] == false);
+    assert!(text(&health["server"]["message"]).contains(&named), "{health}");
+    let status = api.orchctl(&["status"]);
+    assert!(status.code == Some(1) && status.stdout.contains(&named), "{status:?}");
+
+    replace_store(&mut cluster, victim);
+    assert_eq!((api.orchctl(&["status"]).code, cluster.tasks("web")), (Some(0), tasks));
+}
+
+#[test]
+fn writes_resume_when_a_truncated_server_takes_the_lead() {
+    let (mut cluster, tasks) = running_cluster(3);
+    let victim = damage_the_jobs_record(cluster.nats(), 3, Harm::Truncate);
+    // It would take the lead away again before the test has seen it there.
+    cluster.service("server").freeze();
+    cluster.nats().make_leader(LOG, victim);
+    cluster.service("server").thaw();
+
+    let (api, job) = (cluster.api(), json!({"Job": *Job::service("later", FOREVER)}).to_string());
+    until("a write", || (api.call("PUT", "jobs", &job).status == 200).then_some(()));
+    cluster.wait_for_tasks("later", 1);
+    let verdict = verify(&api);
+    assert!(verdict.code == Some(1) && verdict.stdout.contains(&format!("NATS server n{victim} has a damaged")));
+    assert_ne!(cluster.nats().stream_leader(LOG), victim);
+    assert_eq!(cluster.tasks("web"), tasks);
+}
+
+#[test]
+fn a_hole_on_a_lone_server_shows_though_nobody_reads_it() {
+    let (mut cluster, tasks) = running_cluster(1);
+    let api = cluster.api();
+    api.run(&Job::service("other", FOREVER));
+    damage_the_jobs_record(cluster.nats(), 1, Harm::Flip);
+
+    let health = api.wait_for("agent/health", |health| health["server"]["ok"] == false);
+    assert!(text(&health["server"]["message"]).contains("the log has a hole"), "{health}");
+    api.run(&Job::service("later", FOREVER));
+    cluster.wait_for_tasks("later", 1);
+    assert_eq!(cluster.tasks("web"), tasks);
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect("it takes a whole number"))
+}
+
+fn pick<T: Clone>(dice: &mut Entropy, among: &[T]) -> T {
+    among[dice.below(among.len() as u64) as usize].clone()
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Moment {
+    AfterShutdown,
+    AfterCrash,
+    /// The server is restarted afterwards, so that it cannot answer from its memory.
+    WhileRunning,
+}
+
+/// Damages one file of `victim`'s, and describes what it did.
+fn damage_at_random(nats: &mut Nats, victim: usize, dice: &mut Entropy) -> String {
+    let moment = pick(dice, &[Moment::AfterShutdown, Moment::AfterShutdown, Moment::AfterCrash, Moment::WhileRunning]);
+    match moment {
+        Moment::AfterShutdown => nats.stop(victim),
+        Moment::AfterCrash => nats.kill(victim),
+        // So that the chosen file is still there when it is damaged.
+        Moment::WhileRunning => nats.freeze(victim),
+    }
+    let store = nats.store(victim);
+    let kinds = [store.blocks(LOG), store.blocks(LOG), store.blocks(ARCHIVE), store.files()];
+    let kind = Some(pick(dice, &kinds)).filter(|files| !files.is_empty()).unwrap_or_else(|| store.files());
+    let (file, harm) = (pick(dice, &kind), pick(dice, &Harm::ALL));
+    let offset = dice.below(fs::metadata(&file).expect("it was just listed").len());
+    harm.inflict(&file, offset);
+    if let Moment::WhileRunning = moment {
+        nats.thaw(victim);
+        nats.stop(victim);
+    }
+    nats.try_start(victim);
+    let file = file.strip_prefix(nats.store_dir(victim)).expect("it is in the store");
+    format!("{harm:?} {} of n{victim} at {offset}, {moment:?}", file.display())
+}
+
+/// Writes variables while `work` runs, and until one has been acknowledged after it. Gives all that were.
+fn under_load<T>(api: &Api, round: u64, work: impl FnOnce() -> T) -> (T, Vec<String>) {
+    /// Also ends the load when `work` panics.
+    struct Finished<'a>(&'a AtomicBool);
+
+    impl Drop for Finished<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    let write = |path: String| {
+        let reply = api.try_call("PUT", &format!("var/{path}"), &json!({"Items": {"key": "value"}}).to_string());
+        reply.is_ok_and(|reply| reply.status == 200).then_some(path)
+    };
+    let is_finished = AtomicBool::new(false);
+    let (result, mut saved) = thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            let paced = (0..).take_while(|_| !is_finished.load(Ordering::Relaxed));
+            let paced = paced.inspect(|_| thread::sleep(Duration::from_millis(50)));
+            paced.filter_map(|number| write(format!("round{round}/{number}"))).collect::<Vec<_>>()
+        });
+        let finished = Finished(&is_finished);
+        let result = work();
+        drop(finished);
+        (result, load.join().expect("the load does not panic"))
+    });
+    saved.push(until("a write to be acknowledged", || write(format!("round{round}/last"))));
+    (result, saved)
+}
+
+#[test]
+fn random_damage_to_one_of_three_servers_loses_nothing() {
+    let seed = setting("ORCH_TEST_SEED", 1);
+    let (mut cluster, tasks) = running_cluster(3);
+    let (api, mut dice, mut acknowledged) = (cluster.api(), Entropy::from_seed(seed), BTreeSet::new());
+    for round in 0..setting("ORCH_TEST_DAMAGE_ROUNDS", 2) {
+        if round % 5 == 0 {
+            api.collect_garbage();
+        }
+        let victim = dice.below(3) as usize;
+        let ((damage, verdict), saved) =
+            under_load(&api, round, || (damage_at_random(cluster.nats(), victim, &mut dice), judge(&api, victim)));
+        acknowledged.extend(saved);
+        println!("seed {seed}, round {round}: {damage}: {verdict}; {} writes so far", acknowledged.len());
+
+        // Only what the damaged cluster can still give is read.
+        cluster.service("server").kill().delete_state().start();
+        let found: BTreeSet<String> = api.list("vars").iter().map(|it| text(&it["Path"]).to_owned()).collect();
+        assert_eq!(acknowledged.difference(&found).next(), None, "an acknowledged write was lost");
+
+        // NATS may have left damage that shows only later, and the next round is to meet just one damaged server.
+        replace_store(&mut cluster, victim);
+        cluster.services().for_each(|service| service.assert_has_not_exited());
+        assert_eq!(cluster.tasks("web"), tasks);
+    }
+    assert_eq!(api.events("type=NodeMarkedDown,AllocLost").len(), 0);
+}
+
+/// Waits until every copy is whole again, or the victim is named. No other server may be called damaged.
+fn judge(api: &Api, victim: usize) -> &'static str {
+    until("the cluster to heal, or to name the server", || {
+        let said = verify(api).stdout;
+        let mut damaged = said.lines().filter(|line| line.contains("damaged") || line.contains("hole"));
+        assert!(damaged.all(|line| line.starts_with(&format!("NATS server n{victim} "))), "{said}");
+        match said {
+            _ if said.contains("has a damaged copy") => Some("named as damaged"),
+            _ if said.contains(&format!("NATS server n{victim} is down")) => Some("named as down"),
+            _ => (said.contains("The log is sound") && !said.contains("NATS server")).then_some("healed"),
+        }
+    })
+}

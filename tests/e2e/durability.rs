@@ -1,1 +1,180 @@
-//! What orch asks of NATS before it acknowledges a write.
+//! What orch asks of NATS before it trusts it with the log, and the configurations that it ships for that.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use orch_harness::{Nats, Process, free_port, nats_server, until};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, orchctl, orchd};
+use serde_json::json;
+
+use crate::deployment::deploy;
+
+/// As `nats-server -js` runs: it does not sync, and cannot be asked.
+fn stock_nats() -> Nats {
+    let mut nats = Nats::stopped(1);
+    nats.remove_sync(0);
+    nats.remove_system_account();
+    nats
+}
+
+/// What a server that refuses to start says.
+fn refusal(cluster: &mut Cluster, name: &str, flags: &[&str]) -> String {
+    let service = cluster.add(Role::Server, name, flags).start();
+    assert_eq!(service.wait_for_exit().code(), Some(1));
+    service.log()
+}
+
+fn wait_until_well(api: &Api) {
+    api.wait_for("agent/health", |health| health["server"] == json!({"ok": true, "message": "ok"}));
+}
+
+fn run_nats(config: &Path) -> Process {
+    let log = config.with_extension("log");
+    Process::spawn(Command::new(nats_server()).arg("--config").arg(config).arg("--log").arg(log))
+}
+
+#[test]
+fn a_stock_nats_gets_no_log_unless_the_operator_vouches() {
+    let mut nats = stock_nats();
+    let monitor = format!("--nats-monitor={}", nats.add_monitoring(0));
+    let mut cluster = Cluster::on(nats.started());
+    let said = refusal(&mut cluster, "unchecked", &[]);
+    for line in ["sync_interval: always", "accounts {", "--nats-monitor", "--trust-nats-sync"] {
+        assert!(said.contains(line), "{said}");
+    }
+    assert!(refusal(&mut cluster, "checked", &[&monitor]).contains("NATS server n0 acknowledges writes before"));
+    assert_eq!(cluster.nats().store(0).blocks("ORCH").len(), 0);
+
+    let api = cluster.add(Role::Server, "server", &["--trust-nats-sync"]).start().api();
+    wait_until_well(&api);
+    let backup = cluster.dir().join("backup").display().to_string();
+    api.orchctl(&["log", "backup", &backup]).ok();
+
+    // The log that is there opens without the flag, and that shows.
+    cluster.service("server").flags.pop();
+    cluster.service("server").restart();
+    api.run(&Job::service("web", FOREVER));
+    assert!(api.orchctl(&["status"]).stdout.contains("orch cannot check that NATS server n0 syncs every write"));
+
+    let other = stock_nats().started();
+    let restore = |vouches| {
+        let mut command = orchctl();
+        Output::of(
+            command.args(["log", "restore", &backup, "--nats", &other.url()]).env("ORCH_TRUST_NATS_SYNC", vouches),
+        )
+    };
+    assert!(restore("false").stderr.contains("no log was made"));
+    restore("true").ok();
+}
+
+#[test]
+fn a_cluster_is_checked_through_each_servers_monitor_and_gets_three_replicas() {
+    let mut nats = Nats::stopped(3);
+    nats.remove_system_account();
+    let monitors = [0, 1, 2].map(|server| nats.add_monitoring(server));
+    let mut cluster = Cluster::on(nats.started());
+    let said = refusal(&mut cluster, "half", &[&format!("--nats-monitor={}", monitors[0])]);
+    assert!(said.contains("give orch every server's address"), "{said}");
+
+    let api = cluster.add(Role::Server, "server", &[&format!("--nats-monitor={}", monitors.join(","))]).start().api();
+    api.run(&Job::service("web", FOREVER));
+    api.collect_garbage();
+    for stream in ["ORCH", "OBJ_orch-archive"] {
+        assert_eq!(cluster.nats().stream_info(stream)["config"]["num_replicas"], 3);
+    }
+    wait_until_well(&api);
+
+    cluster.nats().remove_sync(2);
+    cluster.nats().restart(2);
+    let says_so = |reply: &orch_tests::cluster::Reply| reply.status == 503 && reply.body.contains("NATS server n2 ack");
+    until("health to fail", || Some(api.call("GET", "agent/health", "")).filter(says_so));
+    let job = json!({"Job": *Job::service("late", FOREVER)}).to_string();
+    until("a write to be refused", || {
+        let reply = api.call("PUT", "jobs", &job);
+        assert_ne!(reply.status, 200);
+        says_so(&reply).then_some(())
+    });
+}
+
+#[test]
+fn the_shipped_configuration_for_one_host_needs_no_flag() {
+    let mut cluster = Cluster::without_nats();
+    let (config, address) = (cluster.dir().join("nats.conf"), format!("127.0.0.1:{}", free_port()));
+    let shipped = fs::read_to_string(deploy("nats/single.conf")).expect("it is shipped");
+    let store = cluster.dir().join("store").display().to_string();
+    fs::write(&config, shipped.replace("127.0.0.1:4222", &address).replace("/var/lib/orch-nats", &store)).unwrap();
+    let _nats = run_nats(&config);
+    wait_until_well(&cluster.add(Role::Server, "server", &[&format!("--nats=nats://{address}")]).start().api());
+}
+
+/// A client port whose route port, 2000 above it, is reserved too.
+fn port_with_a_route() -> u16 {
+    until("two ports", || Some(free_port()).filter(|port| orch_harness::reserve_port(port + 2000)))
+}
+
+#[test]
+fn the_configurations_from_orchd_secrets_run_a_job_on_one_server_and_on_three() {
+    for size in [1, 3] {
+        let mut cluster = Cluster::without_nats();
+        let [secrets, store] = ["secrets", "store"].map(|name| cluster.dir().join(name).display().to_string());
+        let servers: Vec<String> = (0..size).map(|_| format!("127.0.0.1:{}", port_with_a_route())).collect();
+        let flags = ["--nodes=n1", "--nats-servers", &servers.join(","), "--nats-store-dir", &store];
+        Output::of(orchd().args(["secrets", "--dir", &secrets]).args(flags)).ok();
+        Output::of(orchd().args(["secrets", "--dir", &secrets])).ok();
+
+        let files = fs::read_dir(format!("{secrets}/nats")).unwrap().map(|file| file.unwrap().path());
+        let is_config = |file: &Path| file.extension() == Some("conf".as_ref()) && !file.ends_with("accounts.conf");
+        let configs: Vec<_> = files.filter(|file| is_config(file)).collect();
+        let nats: Vec<Process> = configs.iter().map(|config| run_nats(config)).collect();
+        assert_eq!(nats.len(), size);
+
+        for (role, name, folder) in [(Role::Server, "server", "api"), (Role::Node, "n1", "nodes/n1")] {
+            let flags = [
+                format!("--nats={}", servers.join(",")),
+                format!("--nats-ca={secrets}/{folder}/ca.pem"),
+                format!("--nats-credential={secrets}/{folder}/nats.credential"),
+            ];
+            cluster.add(role, name, &flags.each_ref().map(String::as_str)).start();
+        }
+        cluster.api().run(&Job::service("web", FOREVER));
+        cluster.wait_for_tasks("web", 1);
+        // Too few replicas, or servers that cannot be checked, would be in the message.
+        wait_until_well(&cluster.api());
+    }
+}
+
+#[test]
+fn orchd_secrets_replaces_a_lost_key_only_when_asked() {
+    let dir = tempfile::tempdir().unwrap();
+    let run = |flags: &[&str]| Output::of(orchd().args(["secrets", "--dir"]).arg(dir.path()).args(flags));
+    let key = dir.path().join("api/key");
+    run(&[]).ok();
+    fs::remove_file(&key).unwrap();
+    assert!(run(&[]).stderr.contains("--new-key") && !key.exists());
+
+    run(&["--new-key"]).ok();
+    let made = fs::read(&key).unwrap();
+    run(&["--new-key"]).ok();
+    assert_eq!(fs::read(&key).unwrap(), made);
+    assert!(run(&["--nats-servers=a,b"]).stderr.contains("a cluster needs a majority"));
+}
+
+#[test]
+fn a_full_store_fails_health_and_serves_reads() {
+    let mut nats = Nats::stopped(1);
+    nats.replace_in_config(0, "store_dir:", "max_file_store: 1MB, store_dir:");
+    let mut cluster = Cluster::on(nats.started()).with(Role::Server, "server", &[]).ready();
+    let api = cluster.api();
+    let job = |id: usize| json!({"Job": *Job::service(&format!("job{id}"), &"x".repeat(60_000))}).to_string();
+    let saved = (0..).take_while(|&id| api.call("PUT", "jobs", &job(id)).status == 200).count();
+
+    let health = api.call("GET", "agent/health", "");
+    assert!(health.status == 503 && health.body.contains("storage is full"), "{health:?}");
+    assert_eq!(api.list("jobs").len(), saved);
+
+    cluster.nats().replace_in_config(0, "1MB", "8MB");
+    cluster.nats().restart(0);
+    wait_until_well(&api);
+    api.run(&Job::service("later", FOREVER));
+}

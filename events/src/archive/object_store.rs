@@ -2,8 +2,10 @@
 //!
 //! It writes the object store's layout itself, for three things that the client's implementation lacks. Chunks are filed
 //! under the blob's name, so those of a writer that crashed can be found. Deleting leaves no marker behind. And every
-//! read is a plain request to the stream's leader, so none is stale and none waits on a consumer.
+//! read is a plain request to the stream's leader, so none is stale and none waits on a consumer. Only a blob that the
+//! leader does not have whole is looked for on the other replicas.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_nats::jetstream::object_store::ObjectInfo;
@@ -16,10 +18,9 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 
 use super::{ArchiveError, BlobName, BlobStore, Digest, blocking};
-use crate::log::jetstream::{self, Connection};
+use crate::log::jetstream::{self, ARCHIVE_STREAM as STREAM, Connection, Scrubber};
 
 const BUCKET: &str = "orch-archive";
-const STREAM: &str = "OBJ_orch-archive";
 const CHUNKS: &str = "$O.orch-archive.C.";
 const OBJECTS: &str = "$O.orch-archive.M.";
 
@@ -27,12 +28,16 @@ const CHUNK_BYTES: usize = 256 * 1024;
 
 pub struct ObjectStore {
     context: Context,
+    replicas: Arc<Scrubber>,
 }
 
 impl ObjectStore {
     /// The bucket is made when the first blob is written, with as many replicas as the log has.
     pub fn new(connection: &Connection) -> Self {
-        Self { context: async_nats::jetstream::new(connection.client().clone()) }
+        Self {
+            context: async_nats::jetstream::new(connection.client().clone()),
+            replicas: connection.archive_scrubber(),
+        }
     }
 
     /// `None` while there is no bucket.
@@ -90,17 +95,25 @@ impl ObjectStore {
 
     async fn read(&self, name: &BlobName) -> Result<Option<Bytes>, async_nats::Error> {
         let Some(bucket) = self.bucket().await? else { return Ok(None) };
-        let Some(object) = if_present(bucket.get_last_raw_message_by_subject(&object_subject(name)).await)? else {
-            return Ok(None);
-        };
-        let info: ObjectInfo = serde_json::from_slice(&object.payload)?;
-        let (subject, mut bytes, mut next) = (format!("{CHUNKS}{}", info.nuid), Vec::new(), 1);
-        for _ in 0..info.chunks {
-            let Some(chunk) = if_present(bucket.get_first_raw_message_by_subject(&subject, next).await)? else { break };
-            bytes.extend_from_slice(&chunk.payload);
-            next = chunk.sequence + 1;
+        let found = read_from_leader(&bucket, name).await?;
+        let is_whole = found.as_ref().is_some_and(|(info, bytes)| info.deleted || bytes.len() == info.size);
+        if !is_whole
+            && bucket.cached_info().config.num_replicas > 1
+            && let Some(bytes) = self.read_from_any_replica(name).await?
+        {
+            self.replicas.doubt();
+            return Ok(Some(bytes));
         }
-        Ok((!info.deleted).then(|| bytes.into()))
+        Ok(found.filter(|(info, _)| !info.deleted).map(|(_, bytes)| bytes))
+    }
+
+    /// NATS leaves out a chunk whose checksum is wrong, so a copy of the right size is a whole one.
+    async fn read_from_any_replica(&self, name: &BlobName) -> Result<Option<Bytes>, async_nats::Error> {
+        let objects = self.replicas.read_everywhere(object_subject(name)).await?;
+        let Some(object) = objects.iter().find_map(|versions| versions.last()) else { return Ok(None) };
+        let info: ObjectInfo = serde_json::from_slice(object)?;
+        let copies = self.replicas.read_everywhere(chunk_subject(name)).await?;
+        Ok(copies.iter().map(|chunks| chunks.concat()).find(|bytes| bytes.len() == info.size).map(Bytes::from))
     }
 
     async fn names(&self) -> Result<Vec<BlobName>, async_nats::Error> {
@@ -145,6 +158,21 @@ impl BlobStore for ObjectStore {
     async fn delete(&self, name: &BlobName) -> Result<(), ArchiveError> {
         self.remove(name).await.map_err(|cause| self.failed(cause))
     }
+}
+
+/// The blob's description, and those of its chunks that are there.
+async fn read_from_leader(bucket: &Stream, name: &BlobName) -> Result<Option<(ObjectInfo, Bytes)>, async_nats::Error> {
+    let Some(object) = if_present(bucket.get_last_raw_message_by_subject(&object_subject(name)).await)? else {
+        return Ok(None);
+    };
+    let info: ObjectInfo = serde_json::from_slice(&object.payload)?;
+    let (subject, mut bytes, mut next) = (format!("{CHUNKS}{}", info.nuid), Vec::new(), 1);
+    for _ in 0..info.chunks {
+        let Some(chunk) = if_present(bucket.get_first_raw_message_by_subject(&subject, next).await)? else { break };
+        bytes.extend_from_slice(&chunk.payload);
+        next = chunk.sequence + 1;
+    }
+    Ok(Some((info, bytes.into())))
 }
 
 fn chunk_subject(name: &BlobName) -> String {

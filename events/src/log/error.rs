@@ -66,6 +66,9 @@ pub enum Outage {
     Busy,
     #[error("the log's storage is full; make room on its disk, or raise its limit")]
     DiskFull,
+    /// It lasts until an operator acts. The text names the cause and the cure.
+    #[error("{0}")]
+    Refused(String),
     #[error("the log failed: {0}")]
     Other(String),
 }

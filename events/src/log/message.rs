@@ -151,8 +151,13 @@ impl Assembler {
         self.messages += 1;
         self.bytes += message.payload.len();
         if !message.continues || self.scope != Scope::All {
-            (self.whole, self.whole_entries) = (self.seen, self.entries.len());
+            self.end_batch();
         }
+    }
+
+    /// Lets all that has been taken in be delivered.
+    pub fn end_batch(&mut self) {
+        (self.whole, self.whole_entries) = (self.seen, self.entries.len());
     }
 
     pub fn fail(&mut self, error: LogError) {

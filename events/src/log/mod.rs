@@ -52,12 +52,19 @@ pub trait Log: Send + Sync {
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError>;
 
     /// Removes every message up to and including `through`, which must be a cursor that a reader of [`Scope::All`] was
-    /// given by this log. What is gone already is no error. A subject that this empties expects zero again.
+    /// given by this log, or the end of a [`LogError::Hole`]. What is gone already is no error. A subject that this
+    /// empties expects zero again.
     async fn purge(&self, through: Cursor) -> Result<(), LogError>;
 
     /// What is known to be wrong with the log's storage. It is quick enough for every health check.
     async fn faults(&self) -> Vec<Fault> {
         Vec::new()
+    }
+
+    /// Reads every stored copy through, so that [`faults`](Self::faults) knows of damage that no reader has met yet. It
+    /// takes as long as that does.
+    async fn scrub(&self) -> Result<(), LogError> {
+        Ok(())
     }
 }
 

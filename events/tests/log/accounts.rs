@@ -29,7 +29,7 @@ impl Site {
         nats.configure(&accounts(&control, &[credential.clone(), other]));
         (0..replicas).for_each(|server| nats.start(server));
         let control = connect_with(&nats, &control).await;
-        let log = open(&control, Open::Create { replicas }).await.expect("a new stream");
+        let log = open(&control, Open::Create).await.expect("a new stream");
         Self { control, log, credential, nats }
     }
 

@@ -108,16 +108,16 @@ async fn a_stream_opens_only_once_its_restore_is_complete() {
     for replicas in [1, 3] {
         let nats = Nats::cluster(replicas);
         let connection = connect_to(&nats.url()).await;
-        drop(connection.reserve_log(Epoch::from_u128(6), Index(5_000), replicas).await.unwrap());
+        drop(connection.reserve_log(Epoch::from_u128(6), Index(5_000)).await.unwrap());
 
         // Had it opened the unfinished one, it would have that epoch.
         let waiting = connection.open_log(Open::Wait { epoch: None });
-        let restoring = async { connection.reserve_log(EPOCH, FIRST, replicas).await?.complete(&opening()).await };
+        let restoring = async { connection.reserve_log(EPOCH, FIRST).await?.complete(&opening()).await };
         let (log, restored) = soon(async { tokio::join!(waiting, restoring) }).await;
         let (log, ()) = (log.unwrap(), restored.unwrap());
         eventually("the restored log", async || is_restored(&log).await.then_some(())).await;
 
-        let again = connection.reserve_log(Epoch::from_u128(8), FIRST, replicas).await;
+        let again = connection.reserve_log(Epoch::from_u128(8), FIRST).await;
         assert_eq!(again.err(), Some(LogError::Occupied { last: FIRST }));
     }
 }

@@ -108,7 +108,7 @@ async fn a_wiped_stream_never_reads_as_an_empty_log() {
     assert_eq!(read_to_error(&mut live).await, (Vec::new(), Divergence::Gone.into()));
 
     // The new log's subject ends at the very index that the old writer expects.
-    let new = open(fixture.connection(), Open::Create { replicas: 1 }).await.unwrap();
+    let new = open(fixture.connection(), Open::Create).await.unwrap();
     assert_eq!(prepare(&mut writer(&new, Subject::Intent)).await, head);
     let replaced = LogError::from(Divergence::Epoch { expected: old.epoch(), found: new.epoch() });
     let written = old_writer.commit(head, note(Subject::Intent, 1), orch_harness::PATIENCE).await;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use orch_events::fault::FaultKind;
 use orch_events::log::embedded::EmbeddedLog;
-use orch_events::log::jetstream::{Connection, Open, Options, connect};
+use orch_events::log::jetstream::{Connection, Open, Options, Oversight, connect};
 use orch_events::log::memory::MemoryLog;
 use orch_events::log::{Batch, Commit, Cursor, Delivery, Draft, Log, LogError, Proposal, Reader, Scope, Writer};
 use orch_events::record::Role;
@@ -23,7 +24,7 @@ pub struct Fixture {
 enum Backing {
     Memory(MemoryLog),
     Embedded { _dir: TempDir },
-    JetStream(Connection, Nats),
+    JetStream(Box<Connection>, Nats),
 }
 
 impl Fixture {
@@ -47,10 +48,13 @@ impl Fixture {
     }
 
     async fn jetstream(replicas: usize) -> Self {
-        let nats = Nats::cluster(replicas);
+        Self::on(Nats::cluster(replicas)).await
+    }
+
+    pub async fn on(nats: Nats) -> Self {
         let connection = connect_to(&nats.url()).await;
-        let log = open(&connection, Open::Create { replicas }).await.expect("a new stream");
-        Self { log, backing: Backing::JetStream(connection, nats) }
+        let log = open(&connection, Open::Create).await.expect("a new stream");
+        Self { log, backing: Backing::JetStream(Box::new(connection), nats) }
     }
 
     pub fn nats(&mut self) -> &mut Nats {
@@ -86,7 +90,22 @@ pub async fn settled<T>(mut call: impl AsyncFnMut() -> Result<T, LogError>) -> R
 }
 
 pub async fn connect_to(urls: &str) -> Connection {
-    soon(connect(Options::new(urls, "test"))).await.expect("a connection")
+    connect_with_oversight(urls, Oversight::default()).await
+}
+
+pub async fn connect_with_oversight(urls: &str, oversight: Oversight) -> Connection {
+    soon(connect(Options { oversight: Some(oversight), ..Options::new(urls, "test") })).await.expect("a connection")
+}
+
+/// A connection whose logs leave the servers unwatched.
+pub async fn connect_as_node(urls: &str) -> Connection {
+    soon(connect(Options { oversight: None, ..Options::new(urls, "test") })).await.expect("a connection")
+}
+
+/// Waits for a fault of that kind, and gives its message.
+pub async fn fault(log: &Arc<dyn Log>, kind: FaultKind) -> String {
+    let found = async || log.faults().await.into_iter().find(|fault| fault.kind == kind);
+    eventually(&format!("the fault {kind:?}"), found).await.message
 }
 
 pub async fn open(connection: &Connection, how: Open) -> Result<Arc<dyn Log>, LogError> {

@@ -104,7 +104,10 @@ impl History {
             bytes: catalog.bytes(),
             faults,
             log_faults: match &self.0.log {
-                Some(log) => log.faults().await,
+                Some(log) => {
+                    log.scrub().await?;
+                    log.faults().await
+                }
                 None => Vec::new(),
             },
         })

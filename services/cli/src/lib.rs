@@ -1,11 +1,17 @@
 //! What `orchd` and `orchctl` share: the flags with which either gets into NATS, and the client side of HTTPS.
 
+mod nats_monitor;
 pub mod tls;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use orch_events::log::jetstream::{Credential, Options};
+use clap::builder::BoolishValueParser;
+use orch_events::log::jetstream::{Credential, Monitor, Options, Oversight};
+use ureq::http::Uri;
+
+use crate::nats_monitor::{HttpMonitor, varz_url};
 
 #[derive(Debug, clap::Args)]
 pub struct NatsAccess {
@@ -15,26 +21,39 @@ pub struct NatsAccess {
     /// A credential from `orchd secrets`, or a .creds file of NATS's.
     #[arg(long, env = "ORCH_NATS_CREDENTIAL", value_name = "FILE")]
     nats_credential: Option<PathBuf>,
+    /// Where to check NATS's settings without a system account: each server's http://HOST:PORT, separated by commas.
+    #[arg(long, env = "ORCH_NATS_MONITOR", hide_env_values = true, value_delimiter = ',', value_parser = varz_url, value_name = "URL")]
+    nats_monitor: Vec<Uri>,
+    /// Vouches that NATS has `sync_interval: always`, where orch cannot check it.
+    #[arg(long, env = "ORCH_TRUST_NATS_SYNC", value_parser = BoolishValueParser::new())]
+    trust_nats_sync: bool,
 }
 
 impl NatsAccess {
-    /// For a node, whose credential may say which node it is.
+    /// For a node, whose credential may say which node it is. It leaves checking the servers to the control services.
     pub fn options(&self, urls: &str, client: &str) -> Result<Options> {
         if let Some(ca) = &self.nats_ca {
             std::fs::read(ca).with_context(|| format!("cannot read the CA certificate {}", ca.display()))?;
         }
         let credential = self.nats_credential.as_deref().map(read_credential).transpose()?;
-        Ok(Options { ca: self.nats_ca.clone(), credential, ..Options::new(urls, client) })
+        Ok(Options { ca: self.nats_ca.clone(), credential, oversight: None, ..Options::new(urls, client) })
     }
 
-    /// For whatever needs more than one node's subjects.
-    pub fn control_options(&self, urls: &str, client: &str) -> Result<Options> {
+    /// For whatever needs more than one node's subjects. `replicas` is what `--replicas` asks for.
+    pub fn control_options(&self, urls: &str, client: &str, replicas: Option<u8>) -> Result<Options> {
         let options = self.options(urls, client)?;
         anyhow::ensure!(
             options.node().is_none(),
             "that NATS credential is a node's; give the one in the folder `control`"
         );
-        Ok(options)
+        let ca = self.nats_ca.as_ref().map(|ca| ca.to_string_lossy());
+        let monitor = |url: &Uri| Ok(Arc::new(HttpMonitor::new(url.clone(), ca.as_deref())?) as Arc<dyn Monitor>);
+        let oversight = Oversight {
+            monitors: self.nats_monitor.iter().map(monitor).collect::<Result<_>>()?,
+            trust_sync: self.trust_nats_sync,
+            replicas: replicas.map(usize::from),
+        };
+        Ok(Options { oversight: Some(oversight), ..options })
     }
 }
 

@@ -4,12 +4,14 @@ mod dig;
 mod nats;
 mod port;
 mod process;
+mod store;
 mod tool;
 mod wait;
 
 pub use dig::dig;
 pub use nats::Nats;
-pub use port::free_port;
+pub use port::{free_port, reserve_port};
 pub use process::Process;
+pub use store::{Harm, Store};
 pub use tool::{nats_server, nomad, python_nomad, traefik};
 pub use wait::{PATIENCE, eventually, until};

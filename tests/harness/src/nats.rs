@@ -7,10 +7,16 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use serde_json::Value;
+use rustix::process::Signal;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Process, free_port, nats_server, until};
+use crate::{Process, Store, free_port, nats_server, until};
+
+const SYNC: &str = "sync_interval: always";
+
+/// What lets orch check that, as in `deploy/nats/single.conf`.
+const SYSTEM_ACCOUNT: &str = r#"accounts { "$SYS" { users: [{user: orch-monitor}] } }"#;
 
 /// One server or a cluster. Servers are numbered from 0, and end with this value. When a test fails, the end of each
 /// one's output is shown.
@@ -37,16 +43,49 @@ impl Nats {
         }
     }
 
+    /// Changes one server's configuration, from its next start.
+    pub fn replace_in_config(&mut self, server: usize, old: &str, new: &str) {
+        let file = self.servers[server].dir.path().join("nats.conf");
+        let config = fs::read_to_string(&file).expect("the configuration was written");
+        assert!(config.contains(old), "the configuration has no {old:?}");
+        fs::write(file, config.replace(old, new)).expect("the temporary folder is writable");
+    }
+
+    /// From its next start, the server acknowledges writes that are not on its disk, as NATS does by default.
+    pub fn remove_sync(&mut self, server: usize) {
+        self.replace_in_config(server, SYNC, "sync_interval: \"2m\"");
+    }
+
+    pub fn restore_sync(&mut self, server: usize) {
+        self.replace_in_config(server, "sync_interval: \"2m\"", SYNC);
+    }
+
+    /// From their next start, the servers do not show orch their settings.
+    pub fn remove_system_account(&mut self) {
+        (0..self.servers.len()).for_each(|server| self.replace_in_config(server, SYSTEM_ACCOUNT, ""));
+    }
+
+    /// Gives the URL of the monitoring endpoint that the server has from its next start.
+    pub fn add_monitoring(&mut self, server: usize) -> String {
+        let address = format!("127.0.0.1:{}", free_port());
+        self.replace_in_config(server, "server_name:", &format!("http: \"{address}\"\nserver_name:"));
+        format!("http://{address}")
+    }
+
     pub fn single() -> Self {
         Self::cluster(1)
     }
 
     /// Returns once JetStream answers on every server.
     pub fn cluster(size: usize) -> Self {
-        let mut nats = Self::stopped(size);
-        (0..size).for_each(|server| nats.start(server));
-        nats.wait_until_ready();
-        nats
+        Self::stopped(size).started()
+    }
+
+    /// Starts every server, and returns once JetStream answers on each.
+    pub fn started(mut self) -> Self {
+        (0..self.servers.len()).for_each(|server| self.start(server));
+        self.wait_until_ready();
+        self
     }
 
     /// Servers that have their addresses, and have not been started.
@@ -74,6 +113,17 @@ impl Nats {
         self.servers[server].frozen = false;
     }
 
+    /// With SIGTERM. The server saves its state first, so it does not repair its files from its Raft log at its next start.
+    pub fn stop(&mut self, server: usize) {
+        self.servers[server].running().terminate();
+        self.kill(server);
+    }
+
+    /// The server warns its clients, and shuts down some seconds later.
+    pub fn enter_lame_duck_mode(&mut self, server: usize) {
+        self.servers[server].running().signal(Signal::USR2);
+    }
+
     pub fn freeze(&mut self, server: usize) {
         self.servers[server].running().freeze();
         self.servers[server].frozen = true;
@@ -86,16 +136,23 @@ impl Nats {
 
     /// Starts a server that is not running, on its old port and data, and returns once it takes connections.
     pub fn start(&mut self, server: usize) {
+        assert!(self.try_start(server), "nats-server exited");
+    }
+
+    /// False when the server exits instead, as it may on damaged files.
+    pub fn try_start(&mut self, server: usize) -> bool {
         let server = &mut self.servers[server];
         assert!(server.process.is_none(), "the server is running already");
         let output = File::options().create(true).append(true).open(server.output()).expect("a file for the output");
         let mut command = Command::new(nats_server());
         command.arg("--config").arg(server.dir.path().join("nats.conf")).stderr(output);
         server.process = Some(Process::spawn(&mut command));
-        until("nats-server to listen", || {
-            assert_eq!(server.running().exit_status(), None, "nats-server exited");
-            TcpStream::connect((Ipv4Addr::LOCALHOST, server.port)).ok()
+        let listens = until("nats-server to listen", || match server.running().exit_status() {
+            Some(_) => Some(false),
+            None => TcpStream::connect((Ipv4Addr::LOCALHOST, server.port)).ok().map(|_| true),
         });
+        server.process.take_if(|_| !listens);
+        listens
     }
 
     pub fn restart(&mut self, server: usize) {
@@ -111,6 +168,39 @@ impl Nats {
 
     pub fn store_dir(&self, server: usize) -> PathBuf {
         self.servers[server].dir.path().join("store")
+    }
+
+    /// The server's files, to be damaged.
+    pub fn store(&self, server: usize) -> Store {
+        Store::new(self.store_dir(server))
+    }
+
+    /// Asks for `server` to lead `stream`, until it has done so.
+    pub fn make_leader(&self, stream: &str, server: usize) {
+        let wish = json!({"placement": {"preferred": format!("n{server}")}}).to_string();
+        until("the server to lead", || {
+            if self.stream_leader(stream) != server {
+                self.servers[server].ask_with(&format!("$JS.API.STREAM.LEADER.STEPDOWN.{stream}"), &wish);
+            }
+            (self.stream_leader(stream) == server).then_some(())
+        });
+    }
+
+    /// What JetStream says of `stream`, once it answers.
+    pub fn stream_info(&self, stream: &str) -> Value {
+        let subject = format!("$JS.API.STREAM.INFO.{stream}");
+        until("the stream's description", || self.answering().find_map(|server| server.ask(&subject)))
+    }
+
+    /// Waits until every replica of `stream` has all that its leader has.
+    pub fn wait_until_current(&self, stream: &str) {
+        until("every replica to be current", || {
+            let info = self.stream_info(stream);
+            let mut peers = info["cluster"]["replicas"].as_array().into_iter().flatten();
+            peers
+                .all(|peer| peer["current"] == true && peer["lag"].is_null() && peer["offline"].is_null())
+                .then_some(())
+        });
     }
 
     pub fn wait_until_ready(&self) {
@@ -142,7 +232,7 @@ impl Server {
         let (port, store) = (free_port(), dir.path().join("store"));
         let mut config = format!(
             "server_name: n{number}\nlisten: 127.0.0.1:{port}\n\
-             jetstream {{ store_dir: {store:?}, sync_interval: always }}\n"
+             jetstream {{ store_dir: {store:?}, {SYNC} }}\n{SYSTEM_ACCOUNT}\n"
         );
         if let Some(own) = route_ports.get(number) {
             let routes: Vec<String> = route_ports.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect();
@@ -166,10 +256,15 @@ impl Server {
 
     /// One request to JetStream's API, in NATS's text protocol. `None` for an error or no answer.
     fn ask(&self, subject: &str) -> Option<Value> {
+        self.ask_with(subject, "")
+    }
+
+    fn ask_with(&self, subject: &str, body: &str) -> Option<Value> {
         let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).ok()?;
         socket.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
         let inbox = format!("_INBOX.harness.{}", socket.local_addr().ok()?.port());
-        let request = format!("CONNECT {{\"verbose\":false}}\r\nSUB {inbox} 1\r\nPUB {subject} {inbox} 0\r\n\r\n");
+        let publish = format!("PUB {subject} {inbox} {}\r\n{body}\r\n", body.len());
+        let request = format!("CONNECT {{\"verbose\":false}}\r\nSUB {inbox} 1\r\n{publish}");
         socket.write_all(request.as_bytes()).ok()?;
         let body = BufReader::new(socket).lines().map_while(Result::ok).find(|line| line.starts_with('{'))?;
         serde_json::from_str(&body).ok().filter(|reply: &Value| reply.get("error").is_none())

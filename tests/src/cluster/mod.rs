@@ -30,7 +30,6 @@ pub use rustix::process::Signal;
 pub struct Cluster {
     services: Vec<Service>,
     nats: Option<Nats>,
-    replicas: usize,
     dir: TempDir,
 }
 
@@ -43,22 +42,27 @@ impl Cluster {
 
     /// So many running NATS servers, and no service yet.
     pub fn on_nats(servers: usize) -> Self {
-        Self::new(Some(Nats::cluster(servers)), servers)
+        Self::on(Nats::cluster(servers))
+    }
+
+    /// These NATS servers, and no service yet.
+    pub fn on(nats: Nats) -> Self {
+        Self::new(Some(nats))
     }
 
     /// One NATS server that has its address, and has not been started.
     pub fn before_nats() -> Self {
-        Self::new(Some(Nats::stopped(1)), 1)
+        Self::on(Nats::stopped(1))
     }
 
     /// For [`Role::Dev`] on its embedded log.
     pub fn without_nats() -> Self {
-        Self::new(None, 1)
+        Self::new(None)
     }
 
-    fn new(nats: Option<Nats>, replicas: usize) -> Self {
+    fn new(nats: Option<Nats>) -> Self {
         let dir = tempfile::Builder::new().prefix("orch-e2e-").rand_bytes(12).tempdir().expect("a temporary folder");
-        let cluster = Self { services: Vec::new(), nats, replicas, dir };
+        let cluster = Self { services: Vec::new(), nats, dir };
         fs::create_dir(cluster.markers()).expect("the temporary folder is writable");
         cluster
     }
@@ -72,12 +76,8 @@ impl Cluster {
     /// Adds a service that has not been started.
     pub fn add(&mut self, role: Role, name: &str, flags: &[&str]) -> &mut Service {
         assert!(self.services.iter().all(|service| service.name() != name), "two services are named {name}");
-        let site = service::Site {
-            dir: self.dir.path(),
-            markers: self.markers(),
-            nats: self.nats.as_ref().map(Nats::url),
-            replicas: self.replicas,
-        };
+        let site =
+            service::Site { dir: self.dir.path(), markers: self.markers(), nats: self.nats.as_ref().map(Nats::url) };
         self.services.push(Service::new(role, name, flags, site));
         self.service(name)
     }

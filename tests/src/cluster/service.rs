@@ -40,7 +40,6 @@ pub(super) struct Site<'a> {
     pub dir: &'a Path,
     pub markers: PathBuf,
     pub nats: Option<String>,
-    pub replicas: usize,
 }
 
 /// It keeps its name, flags, ports, data directory and log across restarts.
@@ -69,14 +68,11 @@ impl Service {
         let mut usual = vec![format!("--name={name}"), format!("--data-dir={}", data_dir.display())];
         usual.extend(site.nats.map(|url| format!("--nats={url}")));
         usual.extend(http.map(|port| format!("--http=127.0.0.1:{port}")));
-        match &dynamic_ports {
-            Some(ports) => {
-                usual.push(format!("--dynamic-ports={ports}"));
-                usual.extend(["--advertise=127.0.0.1", "--cpu-mhz=100000", "--memory-mb=100000"].map(String::from));
-                // Old allocs keep their logs however full this host's disk is.
-                usual.push("--max-disk-percent=100".into());
-            }
-            None => usual.push(format!("--replicas={}", site.replicas)),
+        if let Some(ports) = &dynamic_ports {
+            usual.push(format!("--dynamic-ports={ports}"));
+            usual.extend(["--advertise=127.0.0.1", "--cpu-mhz=100000", "--memory-mb=100000"].map(String::from));
+            // Old allocs keep their logs however full this host's disk is.
+            usual.push("--max-disk-percent=100".into());
         }
         usual.extend((role == Role::Node).then(|| "--enable-raw-exec".into()));
         usual.retain(|usual| flags.iter().all(|flag| flag.split('=').next() != usual.split('=').next()));

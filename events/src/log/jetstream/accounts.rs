@@ -1,6 +1,6 @@
-//! The part of a nats-server's configuration that confines each node.
+//! The part of a nats-server's configuration that confines each node, and lets the control services check its settings.
 //!
-//! Permissions alone cannot do that, as NATS does not check reply subjects: a node could have the server's answer, or
+//! Permissions cannot confine a node, as NATS does not check reply subjects: a node could have the server's answer, or
 //! a record of its own that it asked to see again, published on `orch.intent` or into the archive. So each node has an
 //! account to itself, into which only its own subjects are imported. Answers then go to that account, whatever the
 //! reply subject says. Its permissions repeat the imports, so that a wrong subject is refused and not just ignored.
@@ -19,6 +19,20 @@ pub(super) const API: &str = "$JS.API";
 /// What [`API`] is called in a node's account, where NATS itself answers the real name with a refusal.
 pub(super) const NODE_API: &str = "orch-js";
 
+/// NATS's own name for its system account.
+const SYSTEM: &str = "$SYS";
+
+/// Every server answers this with its settings, in the system account. The control services' account imports it.
+pub(super) const VARZ: &str = "$SYS.REQ.SERVER.PING.VARZ";
+pub(super) const IMPORTED_VARZ: &str = "orch-sys.varz";
+
+pub(super) const MONITOR_USER: &str = "orch-monitor";
+pub(super) const MONITOR_INBOX: &str = "_INBOX_orch-monitor";
+
+/// For a NATS that asks for no credential, whose global account cannot import. It adds a user to the system account who
+/// may only ask for the settings, and leaves all other clients where they are.
+pub const MONITOR_ACCOUNT: &str = r#"accounts { "$SYS" { users: [{user: orch-monitor, permissions: {publish: "$SYS.REQ.SERVER.PING.VARZ", subscribe: "_INBOX_orch-monitor.>"}}] } }"#;
+
 pub(super) fn inbox(node: NodeId) -> String {
     format!("_INBOX_{node}")
 }
@@ -33,12 +47,17 @@ pub fn accounts(control: &Credential, nodes: &[Credential]) -> String {
         let services = imports(node).into_iter().map(move |(it, _)| json!({"service": it, "accounts": [name(node)]}));
         services.chain([json!({"stream": format!("{}.>", inbox(node)), "accounts": [name(node)]})])
     });
-    let mut accounts = json!({CONTROL: {
-        "jetstream": "enabled",
-        "users": [{"nkey": control.public_key()}],
-        "imports": served.collect::<Value>(),
-        "exports": exported.collect::<Value>(),
-    }});
+    let settings = json!({"service": {"account": SYSTEM, "subject": VARZ}, "to": IMPORTED_VARZ});
+    let mut accounts = json!({
+        CONTROL: {
+            "jetstream": "enabled",
+            "users": [{"nkey": control.public_key()}],
+            "imports": served.chain([settings]).collect::<Value>(),
+            "exports": exported.collect::<Value>(),
+        },
+        // It has no user, so nobody gets more of it than this.
+        SYSTEM: {"exports": [{"service": VARZ, "response_type": "stream", "accounts": [CONTROL]}]},
+    });
     for (node, credential) in nodes {
         accounts[name(node)] = node_account(node, credential);
     }

@@ -1,19 +1,24 @@
 //! Requests to JetStream, and what its error codes mean for the log.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::{Client, Request, RequestErrorKind, StatusCode};
+use async_nats::{Client, Request, RequestErrorKind, StatusCode, Subscriber};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use bytes::Bytes;
+use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 use super::STREAM;
 use super::accounts::{API, NODE_API};
-use super::publish::{BATCH_COMMIT, BATCH_ID};
+use super::publish::BatchPlace;
 use super::settings::StreamInfo;
 use crate::log::message::Message;
 use crate::log::{Divergence, LogError, Outage};
@@ -22,6 +27,7 @@ use crate::{Index, NodeId, Subject};
 /// A dead server answers nothing, so this is also how long a failover can go unnoticed.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
+const SECOND_ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// JetStream's `err_code`s.
 pub mod code {
@@ -29,6 +35,7 @@ pub mod code {
     pub const NO_PEERS: u32 = 10005;
     pub const CLUSTER_UNAVAILABLE: u32 = 10008;
     pub const NOT_LEADER: u32 = 10009;
+    pub const CLUSTER_REQUIRED: u32 = 10010;
     pub const SERVER_FULL: u32 = 10023;
     pub const NO_MESSAGE: u32 = 10037;
     pub const STORAGE_FULL: u32 = 10047;
@@ -96,6 +103,8 @@ pub struct Api {
     pub losses: watch::Receiver<u64>,
     /// The node whose credential this is. It can use only the routes that `accounts` gives it.
     pub node: Option<NodeId>,
+    /// It ends with the last clone, so that it does not keep the connection open.
+    pub _lame_duck_watch: Arc<JoinSet<()>>,
 }
 
 impl Api {
@@ -116,6 +125,23 @@ impl Api {
 
     pub fn clustered(&self) -> bool {
         self.client.server_info().cluster.is_some()
+    }
+
+    /// The number of the present connection.
+    pub fn connection(&self) -> u64 {
+        self.client.statistics().connects.load(Ordering::Relaxed)
+    }
+
+    /// A server can name a cluster and yet run JetStream alone, as a leaf node does. It shows in how it refuses a
+    /// request that needs a cluster, here one for a stream that does not exist.
+    pub async fn has_jetstream_cluster(&self) -> Result<bool, Failure> {
+        if !self.clustered() {
+            return Ok(false);
+        }
+        match self.call::<IgnoredAny>("STREAM.LEADER.STEPDOWN.ORCH_NONE", &json!({}), REQUEST_TIMEOUT).await {
+            Err(Failure::Refused(refusal)) => Ok(refusal.err_code != code::CLUSTER_REQUIRED),
+            result => result.map(|_| true),
+        }
     }
 
     pub async fn send<R>(&self, subject: String, request: Request, timeout: Duration) -> Result<R, Failure>
@@ -167,7 +193,31 @@ impl Api {
     }
 
     pub async fn stream_info(&self) -> Result<StreamInfo, Failure> {
-        self.call(&format!("STREAM.INFO.{STREAM}"), &json!({}), REQUEST_TIMEOUT).await
+        self.info_of(STREAM).await
+    }
+
+    /// What the stream's leader says. A replica that has lost touch with it answers too, from a copy that may be far
+    /// behind, and can be the quicker one.
+    pub async fn info_of(&self, stream: &str) -> Result<StreamInfo, Failure> {
+        let route = format!("STREAM.INFO.{stream}");
+        let mut info: StreamInfo = self.call(&route, &json!({}), REQUEST_TIMEOUT).await?;
+        if info.cluster.name.is_none() {
+            info.cluster.leader = self.client.server_info().server_name;
+        }
+        if !info.cluster.leader.is_empty() {
+            return Ok(info);
+        }
+        let from_leader = async {
+            let mut answers = scatter(&self.client, self.subject(&route)).await?;
+            loop {
+                let info = serde_json::from_slice::<StreamInfo>(&answers.next().await?.payload);
+                if let Some(info) = info.ok().filter(|info| !info.cluster.leader.is_empty()) {
+                    return Some(info);
+                }
+            }
+        };
+        let info = tokio::time::timeout(SECOND_ANSWER_TIMEOUT, from_leader).await;
+        info.ok().flatten().ok_or(Failure::Unanswered(Outage::NoLeader))
     }
 
     pub async fn purge_before(&self, index: Index) -> Result<IgnoredAny, Failure> {
@@ -205,6 +255,14 @@ impl Api {
 
     /// Asks the stream's leader for the one message that `query` selects.
     pub async fn message(&self, query: Value) -> Result<Option<Message>, LogError> {
+        Ok(self.placed_message(query).await?.map(|(message, _)| message))
+    }
+
+    pub async fn batch_place_at(&self, index: Index) -> Result<Option<BatchPlace>, LogError> {
+        Ok(self.placed_message(json!({ "seq": index })).await?.map(|(_, place)| place))
+    }
+
+    async fn placed_message(&self, query: Value) -> Result<Option<(Message, BatchPlace)>, LogError> {
         #[derive(Deserialize)]
         struct Found {
             message: Stored,
@@ -229,17 +287,23 @@ struct Stored {
 }
 
 impl Stored {
-    fn decode(self) -> Result<Message, base64::DecodeError> {
+    fn decode(self) -> Result<(Message, BatchPlace), base64::DecodeError> {
         let headers = BASE64.decode(self.hdrs)?;
         let headers = String::from_utf8_lossy(&headers);
-        let has = |name| headers.lines().any(|line| line.split_once(':').is_some_and(|(key, _)| key == name));
-        Ok(Message {
-            index: self.seq,
-            subject: self.subject.parse().ok(),
-            payload: BASE64.decode(self.data)?.into(),
-            continues: has(BATCH_ID) && !has(BATCH_COMMIT),
-        })
+        let place = BatchPlace::from_headers(|name| {
+            headers.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+        });
+        let (subject, payload) = (self.subject.parse().ok(), BASE64.decode(self.data)?.into());
+        Ok((Message { index: self.seq, subject, payload, continues: !place.is_last }, place))
     }
+}
+
+/// Sends an empty request that several servers may answer.
+pub async fn scatter(client: &Client, subject: String) -> Option<Subscriber> {
+    let inbox = client.new_inbox();
+    let answers = client.subscribe(inbox.clone()).await.ok()?;
+    client.publish_with_reply(subject, inbox, Bytes::new()).await.ok()?;
+    Some(answers)
 }
 
 fn unreadable(error: impl std::fmt::Display) -> Failure {

@@ -1,26 +1,24 @@
-//! Reaching NATS, and finding or creating the stream. Both wait for as long as it takes, and say so.
+//! Reaching NATS. It waits for as long as that takes, and says so.
 
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use parking_lot::Mutex;
-use serde::de::IgnoredAny;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::api::{Api, Failure, REQUEST_TIMEOUT, code};
-use super::settings::{self, MAX_MESSAGE_BYTES, Settings};
-use super::stream::Stream;
-use super::{Credential, JetStreamLog, Reserved, STREAM, accounts};
+use super::api::Api;
+use super::scrub::{Content, Scrubber};
+use super::settings::MAX_MESSAGE_BYTES;
+use super::watch::{Login, Oversight, Surveyor, version_problem};
+use super::{Credential, accounts};
+use crate::NodeId;
 use crate::bus::Bus;
-use crate::log::{Divergence, LogError, Outage};
-use crate::{Entropy, Epoch, Index, NodeId};
-
-/// The first version with atomic batches.
-const OLDEST_SERVER: (u32, u32) = (2, 12);
+use crate::log::{LogError, Outage};
 
 /// A server that is silent for three of these is left for another.
 const PING_INTERVAL: Duration = Duration::from_millis(1500);
@@ -39,66 +37,117 @@ pub struct Options {
     pub ca: Option<PathBuf>,
     /// Without one, what the first URL holds.
     pub credential: Option<Credential>,
+    /// `None` for a node, which leaves it to the control services to check the servers.
+    pub oversight: Option<Oversight>,
 }
 
 impl Options {
     /// `urls` are separated by commas.
     pub fn new(urls: &str, name: impl Into<String>) -> Self {
         let urls = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
-        Self { urls: urls.map(str::to_owned).collect(), name: name.into(), ca: None, credential: None }
+        let (urls, oversight) = (urls.map(str::to_owned).collect(), Some(Oversight::default()));
+        Self { urls, name: name.into(), ca: None, credential: None, oversight }
     }
 
     /// The node that the credential is confined to.
     pub fn node(&self) -> Option<NodeId> {
         self.credential.as_ref()?.node()
     }
-}
 
-/// What to do about a stream that is not there.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Open {
-    /// For a control service that remembers no log.
-    Create { replicas: usize },
-    /// For a node, and for any service that remembers a log. With an `epoch`, no other log will do.
-    Wait { epoch: Option<Epoch> },
+    fn servers(&self) -> Result<Vec<ServerAddr>, LogError> {
+        let bad_url = |problem: &dyn Display| {
+            LogError::Unusable(format!("the address of NATS must look like nats://HOST:PORT: {problem}"))
+        };
+        let servers: Result<Vec<ServerAddr>, _> = self.urls.iter().map(|url| url.parse()).collect();
+        Some(servers.map_err(|error| bad_url(&error))?)
+            .filter(|servers| !servers.is_empty())
+            .ok_or_else(|| bad_url(&"none was given"))
+    }
 }
 
 /// A connection to NATS that mends itself. Clones share it.
 #[derive(Debug, Clone)]
-pub struct Connection(Api);
+pub struct Connection {
+    pub(super) api: Api,
+    pub(super) oversight: Option<Oversight>,
+    pub(super) surveyor: Arc<Surveyor>,
+    pub(super) archive: Arc<Scrubber>,
+}
 
 /// Waits until a server answers. Fails only on what waiting cannot mend, such as a bad URL or too old a server.
 pub async fn connect(options: Options) -> Result<Connection, LogError> {
-    let bad_url = |problem: &dyn Display| {
-        LogError::Unusable(format!("the address of NATS must look like nats://HOST:PORT: {problem}"))
-    };
-    let servers: Result<Vec<ServerAddr>, _> = options.urls.iter().map(|url| url.parse()).collect();
-    let servers = servers.map_err(|error| bad_url(&error))?;
-    if servers.is_empty() {
-        return Err(bad_url(&"none was given"));
-    }
+    let servers = options.servers()?;
     // A URL can hold a password, so it is never shown whole.
     let hosts: Vec<String> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
     let hosts = hosts.join(", ");
 
     let (lost, losses) = watch::channel(0);
+    let (warn, warnings) = watch::channel(());
     let mut wait = Wait::new(Notices::default());
     let client = loop {
-        match client_options(&options, &servers[0], lost.clone()).connect(servers.as_slice()).await {
-            Ok(client) => break client,
-            Err(error) => match error.kind() {
-                ConnectErrorKind::Dns | ConnectErrorKind::Io | ConnectErrorKind::TimedOut => {
-                    wait.pause(format!("waiting for NATS at {hosts}: {error}")).await;
+        let (lost, warn) = (lost.clone(), warn.clone());
+        let on_event = move |event| {
+            match event {
+                Event::Disconnected => {
+                    tracing::warn!("lost the connection to NATS; reconnecting");
+                    lost.send_modify(|losses| *losses += 1);
                 }
-                _ => return Err(LogError::Unusable(format!("cannot connect to NATS at {hosts}: {error}"))),
-            },
+                Event::LameDuckMode => warn.send_replace(()),
+                _ => {}
+            }
+            std::future::ready(())
+        };
+        match client_options(&options, &servers[0]).event_callback(on_event).connect(servers.as_slice()).await {
+            Ok(client) => break client,
+            Err(error) if is_outage(&error) => wait.pause(format!("waiting for NATS at {hosts}: {error}")).await,
+            Err(error) => return Err(LogError::Unusable(format!("cannot connect to NATS at {hosts}: {error}"))),
         }
     };
     check_server(&client, &hosts)?;
-    Ok(Connection(Api { client, losses, node: options.node() }))
+
+    let login = match &options.credential {
+        Some(credential) if credential.public_key().is_some() => Login::OrchCredential,
+        None if servers[0].username().is_none() => Login::Anonymous,
+        _ => Login::Other,
+    };
+    let api =
+        Api { _lame_duck_watch: leave_lame_ducks(client.clone(), warnings), client, losses, node: options.node() };
+    let oversight = options.oversight.clone().filter(|_| api.node.is_none());
+    let monitors = oversight.as_ref().map(|oversight| oversight.monitors.clone()).unwrap_or_default();
+    let surveyor = Arc::new(Surveyor::new(api.clone(), options, monitors, login));
+    Ok(Connection { archive: Arc::new(Scrubber::new(api.clone(), Content::Archive)), api, oversight, surveyor })
 }
 
-fn client_options(given: &Options, server: &ServerAddr, lost: watch::Sender<u64>) -> ConnectOptions {
+/// One try to log in as the user of [`MONITOR_ACCOUNT`](accounts::MONITOR_ACCOUNT). It gives `Ok(None)` if NATS refuses.
+pub async fn connect_as_monitor(options: &Options) -> Result<Option<Client>, LogError> {
+    let login = ConnectOptions::with_user_and_password(accounts::MONITOR_USER.into(), String::new());
+    let login = with_transport(login.custom_inbox_prefix(accounts::MONITOR_INBOX), options);
+    match login.connect(options.servers()?).await {
+        Err(error) if is_outage(&error) => Err(LogError::Unavailable(Outage::Disconnected)),
+        result => Ok(result.ok()),
+    }
+}
+
+fn is_outage(error: &ConnectError) -> bool {
+    matches!(error.kind(), ConnectErrorKind::Dns | ConnectErrorKind::Io | ConnectErrorKind::TimedOut)
+}
+
+/// A server that is about to shut down warns its clients, and takes no new ones. So reconnecting leads to another.
+fn leave_lame_ducks(client: Client, mut warnings: watch::Receiver<()>) -> Arc<JoinSet<()>> {
+    let mut task = JoinSet::new();
+    task.spawn(async move {
+        while warnings.changed().await.is_ok() {
+            let server = client.server_info();
+            if server.lame_duck_mode && server.cluster.is_some() {
+                tracing::info!("NATS server {} is shutting down; moving to another", server.server_name);
+                drop(client.force_reconnect().await);
+            }
+        }
+    });
+    Arc::new(task)
+}
+
+fn client_options(given: &Options, server: &ServerAddr) -> ConnectOptions {
     let mut options = match (&given.credential, server.username(), server.password()) {
         (Some(credential), ..) => credential.options(),
         (None, Some(user), Some(password)) => ConnectOptions::with_user_and_password(user.into(), password.into()),
@@ -108,6 +157,10 @@ fn client_options(given: &Options, server: &ServerAddr, lost: watch::Sender<u64>
     if let Some(node) = given.node() {
         options = options.custom_inbox_prefix(accounts::inbox(node));
     }
+    with_transport(options, given).subscription_capacity(SUBSCRIPTION_CAPACITY)
+}
+
+fn with_transport(mut options: ConnectOptions, given: &Options) -> ConnectOptions {
     if let Some(ca) = &given.ca {
         options = options.require_tls(true).add_root_certificates(ca.clone());
     }
@@ -115,23 +168,13 @@ fn client_options(given: &Options, server: &ServerAddr, lost: watch::Sender<u64>
         .name(&given.name)
         .ping_interval(PING_INTERVAL)
         .connection_timeout(CONNECT_TIMEOUT)
-        .subscription_capacity(SUBSCRIPTION_CAPACITY)
         .reconnect_delay_callback(|attempt| pause(attempt.saturating_sub(1) as u32))
-        .event_callback(move |event| {
-            if matches!(event, Event::Disconnected) {
-                tracing::warn!("lost the connection to NATS; reconnecting");
-                lost.send_modify(|losses| *losses += 1);
-            }
-            std::future::ready(())
-        })
 }
 
 fn check_server(client: &Client, hosts: &str) -> Result<(), LogError> {
     let server = client.server_info();
-    let mut numbers = server.version.split('.').map(|number| number.parse::<u32>().unwrap_or(0));
-    let problem = if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_SERVER {
-        let (major, minor) = OLDEST_SERVER;
-        format!("is version {}, and orch needs nats-server {major}.{minor} or later", server.version.escape_debug())
+    let problem = if let Some(problem) = version_problem(&server.version) {
+        problem
     } else if !server.jetstream && server.cluster.is_none() {
         "has JetStream off; start it with --jetstream".to_owned()
     } else if server.max_payload < MAX_MESSAGE_BYTES {
@@ -144,84 +187,16 @@ fn check_server(client: &Client, hosts: &str) -> Result<(), LogError> {
 
 impl Connection {
     pub fn bus(&self) -> Bus {
-        Bus::over_nats(self.0.client.clone())
+        Bus::over_nats(self.api.client.clone())
     }
 
     /// For what else lives in NATS, such as the archive's object store.
     pub fn client(&self) -> &Client {
-        &self.0.client
+        &self.api.client
     }
 
-    /// Waits until the stream is there. An existing one is checked, and never changed.
-    pub async fn open_log(&self, how: Open) -> Result<JetStreamLog, LogError> {
-        let mut wait = Wait::new(Notices::default());
-        loop {
-            let error = match self.0.stream_info().await {
-                Ok(info) if info.config.is_restoring() => {
-                    let reason = "a restore is filling it; if that has stopped, run `orchctl log restore` again";
-                    LogError::Unavailable(Outage::Other(reason.to_owned()))
-                }
-                Ok(info) => return self.adopt(&info.config, how),
-                Err(failure) => LogError::from(failure),
-            };
-            let reason = match how {
-                _ if error.is_transient() => error.to_string(),
-                Open::Wait { epoch: None } => "no control service has created it yet".to_owned(),
-                Open::Wait { epoch: Some(epoch) } => format!(
-                    "this service has used the log with epoch {epoch}, and NATS does not have it. Bring it back, or \
-                     delete the `state` folder in this service's data directory"
-                ),
-                Open::Create { replicas } => match self.create(replicas).await {
-                    // Another service may have been quicker, so the epoch is always read back.
-                    Ok(()) => "it has just been created".to_owned(),
-                    Err(error) if error.is_transient() => error.to_string(),
-                    Err(error) => return Err(error),
-                },
-            };
-            wait.pause(format!("waiting for the stream {STREAM}: {reason}")).await;
-        }
-    }
-
-    /// Makes the stream of a restored log, whose first record is to be at `first`. It replaces no log but an empty one.
-    pub async fn reserve_log(&self, epoch: Epoch, first: Index, replicas: usize) -> Result<Reserved, LogError> {
-        Reserved::new(self.0.clone(), epoch, first, replicas).await
-    }
-
-    async fn create(&self, replicas: usize) -> Result<(), LogError> {
-        let settings = settings::new_stream(Epoch::random(&mut Entropy::from_os()), replicas);
-        match self.0.call(&format!("STREAM.CREATE.{STREAM}"), &settings, REQUEST_TIMEOUT).await {
-            Ok(IgnoredAny) => Ok(()),
-            Err(Failure::Refused(refusal)) => match refusal.err_code {
-                code::STREAM_EXISTS => Ok(()),
-                code::NO_PEERS => Err(LogError::Unavailable(refusal.outage())),
-                _ if refusal.code == 503 => Err(LogError::Unavailable(refusal.outage())),
-                _ => Err(LogError::Unusable(format!(
-                    "NATS refused to create the stream {STREAM} with {replicas} replicas: {}",
-                    refusal.description
-                ))),
-            },
-            Err(failure) => Err(failure.into()),
-        }
-    }
-
-    fn adopt(&self, settings: &Settings, how: Open) -> Result<JetStreamLog, LogError> {
-        let found = settings.epoch()?;
-        settings.check()?;
-        if self.0.node.is_some() && !settings.allow_direct {
-            let problem = format!("a node's credential needs allow_direct on the stream {STREAM}; edit it in NATS");
-            return Err(LogError::Unusable(problem));
-        }
-        match how {
-            Open::Wait { epoch: Some(expected) } if expected != found => {
-                return Err(Divergence::Epoch { expected, found }.into());
-            }
-            Open::Create { replicas } if replicas > settings.num_replicas => {
-                let has = settings.num_replicas;
-                tracing::warn!("the stream {STREAM} has {has} replicas, not {replicas}; edit it in NATS to add more");
-            }
-            _ => {}
-        }
-        Ok(JetStreamLog(Arc::new(Stream::new(self.0.clone(), found))))
+    pub(crate) fn archive_scrubber(&self) -> Arc<Scrubber> {
+        self.archive.clone()
     }
 }
 

@@ -5,78 +5,103 @@
 
 mod accounts;
 mod api;
+mod attach;
 mod connection;
+mod consumer;
 mod credential;
+mod opening;
 mod publish;
+mod purge;
 mod reader;
 mod restore;
+mod scrub;
 mod settings;
+mod shared;
 mod stream;
+mod watch;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use self::accounts::accounts;
-pub use self::connection::{Connection, Open, Options, connect};
+pub use self::accounts::{MONITOR_ACCOUNT, accounts};
+pub use self::connection::{Connection, Options, connect};
 pub use self::credential::{Credential, CredentialError};
+pub use self::opening::Open;
 use self::reader::PushReader;
 pub use self::restore::Reserved;
+pub(crate) use self::scrub::Scrubber;
 use self::stream::Stream;
-use super::message::{check_cut, successor};
+use self::watch::Watchdog;
+pub use self::watch::{Monitor, Oversight};
+use super::message::successor;
 use super::{Appended, Batch, Cursor, Extent, Log, LogError, Reader, Scope, Successor};
+use crate::fault::Fault;
 use crate::{Epoch, Index, Subject};
 
 /// The stream's name.
 pub const STREAM: &str = "ORCH";
 
+/// The stream behind the archive's object store.
+pub const ARCHIVE_STREAM: &str = "OBJ_orch-archive";
+
 /// Clones share one connection.
 #[derive(Debug, Clone)]
-pub struct JetStreamLog(Arc<Stream>);
+pub struct JetStreamLog {
+    stream: Arc<Stream>,
+    /// A node has none.
+    watchdog: Option<Arc<Watchdog>>,
+}
 
 #[async_trait]
 impl Log for JetStreamLog {
     fn epoch(&self) -> Epoch {
-        self.0.epoch
+        self.stream.epoch
     }
 
     async fn append(&self, batch: &Batch) -> Result<Appended, LogError> {
-        self.0.check_epoch_once_per_connection().await?;
-        publish::append(&self.0.api, batch).await
+        self.stream.check_epoch_once_per_connection().await?;
+        let appended = match &self.watchdog {
+            Some(watchdog) => watchdog.append(batch).await?,
+            None => publish::append(&self.stream.api, batch).await?,
+        };
+        if let Appended::At { last, .. } = appended {
+            self.stream.scrubber.note_end(last);
+        }
+        Ok(appended)
     }
 
     async fn read(&self, after: Cursor, scope: Scope) -> Result<Box<dyn Reader>, LogError> {
-        Ok(Box::new(PushReader::new(self.0.clone(), after, scope)))
+        Ok(Box::new(PushReader::new(self.stream.clone(), after, scope)))
     }
 
     async fn extent(&self) -> Result<Extent, LogError> {
-        self.0.extent().await.map_err(|error| self.0.unless_stale(error))
+        self.stream.extent().await.map_err(|error| self.stream.unless_stale(error))
     }
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
-        let found = self.0.api.last_on(subject).await;
+        let found = self.stream.api.last_on(subject).await;
         // An index from another epoch's stream must never become an expectation.
         self.extent().await?;
-        Ok(found.map_err(|error| self.0.unless_stale(error))?.map_or(Index::ZERO, |message| message.index))
+        Ok(found.map_err(|error| self.stream.unless_stale(error))?.map_or(Index::ZERO, |message| message.index))
     }
 
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {
-        let found = self.0.api.next_on(subject, after).await;
-        let found = found.map_err(|error| self.0.unless_stale(error))?;
-        Ok(successor(self.0.epoch, self.extent().await?.first, after, found.as_ref()))
+        let found = self.stream.api.next_on(subject, after).await;
+        let found = found.map_err(|error| self.stream.unless_stale(error))?;
+        Ok(successor(self.stream.epoch, self.extent().await?.first, after, found.as_ref()))
     }
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {
-        // JetStream purges everything when it is given zero or a sequence past the end. Neither gets past the check,
-        // which wants to see the very message.
-        let checked_purge = async {
-            let extent = self.0.extent().await?;
-            let found = self.0.message_at(through.index, extent).await?;
-            if check_cut(self.0.epoch, extent, through, found.as_ref())? {
-                self.0.api.purge_before(through.index.next()).await?;
-            }
-            Ok(())
-        };
-        checked_purge.await.map_err(|error| self.0.unless_stale(error))
+        purge::purge(&self.stream, through).await.map_err(|error| self.stream.unless_stale(error))
+    }
+
+    async fn faults(&self) -> Vec<Fault> {
+        self.watchdog.as_ref().map_or_else(Vec::new, |watchdog| watchdog.faults())
+    }
+
+    async fn scrub(&self) -> Result<(), LogError> {
+        let Some(watchdog) = &self.watchdog else { return Ok(()) };
+        watchdog.inspect().await.map_err(|error| self.stream.unless_stale(error))
     }
 }

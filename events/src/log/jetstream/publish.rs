@@ -10,13 +10,38 @@ use crate::Index;
 use crate::log::{Appended, Batch, LogError, Outage};
 
 const EXPECTED: &str = "Nats-Expected-Last-Subject-Sequence";
-pub const BATCH_ID: &str = "Nats-Batch-Id";
+const BATCH_ID: &str = "Nats-Batch-Id";
 const BATCH_SEQUENCE: &str = "Nats-Batch-Sequence";
-pub const BATCH_COMMIT: &str = "Nats-Batch-Commit";
+const BATCH_COMMIT: &str = "Nats-Batch-Commit";
 
 /// A large batch gets more time than this, as if it travelled at `SLOWEST_BYTES_PER_SECOND`.
 const ACK_TIMEOUT: Duration = Duration::from_secs(2);
 const SLOWEST_BYTES_PER_SECOND: f64 = 4e6;
+
+/// More than the subject, the headers and the framing that NATS stores with a record.
+const STORED_OVERHEAD: usize = 256;
+
+/// Where a message stands in its atomic batch. A lone one is both the first and the last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BatchPlace {
+    pub is_first: bool,
+    pub is_last: bool,
+}
+
+impl BatchPlace {
+    pub fn from_headers<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let is_lone = header(BATCH_ID).is_none();
+        Self {
+            is_first: is_lone || header(BATCH_SEQUENCE) == Some("1"),
+            is_last: is_lone || header(BATCH_COMMIT).is_some(),
+        }
+    }
+}
+
+/// The most room that the batch takes in a server's store.
+pub fn stored_size(batch: &Batch) -> u64 {
+    batch.records().iter().map(|record| (record.payload.len() + STORED_OVERHEAD) as u64).sum()
+}
 
 #[derive(Deserialize)]
 struct Ack {

@@ -6,8 +6,8 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::api::{Api, Failure, REQUEST_TIMEOUT, code};
-use super::connection::{Notices, Wait};
+use super::api::{Failure, REQUEST_TIMEOUT, code};
+use super::connection::{Connection, Notices, Wait};
 use super::stream::Stream;
 use super::{STREAM, publish, settings};
 use crate::log::{Appended, Batch, LogError};
@@ -24,8 +24,9 @@ pub struct Reserved {
 }
 
 impl Reserved {
-    pub(super) async fn new(api: Api, epoch: Epoch, first: Index, replicas: usize) -> Result<Self, LogError> {
-        let reserved = Self { stream: Stream::new(api, epoch), replicas, first };
+    pub(super) async fn new(connection: &Connection, epoch: Epoch, first: Index) -> Result<Self, LogError> {
+        let replicas = patiently(async || connection.plan_new_log().await).await?;
+        let reserved = Self { stream: Stream::new(connection.api.clone(), epoch), replicas, first };
         patiently(async || reserved.claim().await).await?;
         Ok(reserved)
     }
@@ -77,7 +78,7 @@ impl Reserved {
     }
 }
 
-async fn patiently(mut attempt: impl AsyncFnMut() -> Result<(), LogError>) -> Result<(), LogError> {
+async fn patiently<T>(mut attempt: impl AsyncFnMut() -> Result<T, LogError>) -> Result<T, LogError> {
     let mut wait = Wait::new(Notices::default());
     for _ in 1..TRIES {
         match attempt().await {

@@ -1,6 +1,7 @@
 //! The stream's settings: those that orch creates it with, and those that it cannot work under.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,6 +17,12 @@ const RESTORING_KEY: &str = "orch.restoring";
 
 /// The version of the stream's layout: its subjects and its metadata.
 const FORMAT: u32 = 1;
+
+/// How many replicas a new log gets in a cluster.
+pub const CLUSTER_REPLICAS: usize = 3;
+
+/// A follower answers its leader's heartbeat every second.
+const ACTIVE_WITHIN: Duration = Duration::from_secs(4);
 
 /// The largest record, with room for its headers.
 pub const MAX_MESSAGE_BYTES: usize = MAX_RECORD_BYTES + 1024;
@@ -48,28 +55,86 @@ pub fn restored_stream(epoch: Epoch, replicas: usize, first: Index, restoring: b
     settings
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 pub struct StreamInfo {
     pub config: Settings,
+    #[serde(default)]
+    pub cluster: Group,
     state: State,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 struct State {
     first_seq: u64,
     last_seq: u64,
     bytes: u64,
+    #[serde(default)]
+    num_deleted: u64,
 }
 
 impl StreamInfo {
     pub fn extent(&self) -> Extent {
         // A stream that has never held a message starts at 0.
-        let State { first_seq, last_seq, bytes } = self.state;
+        let State { first_seq, last_seq, bytes, .. } = self.state;
         Extent { first: Index(first_seq.max(1)), last: Index(last_seq), bytes }
+    }
+
+    /// How many messages the leader knows to be missing between its first and its last.
+    pub fn deleted(&self) -> u64 {
+        self.state.num_deleted
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        !self.cluster.replicas.is_empty()
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+/// The servers that hold something, as one of them sees it.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    /// The cluster's. A server that runs JetStream alone gives none.
+    pub name: Option<String>,
+    /// Empty while there is none.
+    pub leader: String,
+    /// The others.
+    pub replicas: Vec<Peer>,
+    /// Only the group of all JetStream servers gives it.
+    pub cluster_size: usize,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Peer {
+    pub name: String,
+    pub current: bool,
+    /// It is true soon after a shutdown, and minutes after a crash.
+    pub offline: bool,
+    /// Nanoseconds since it was last heard, or zero for never.
+    active: u64,
+}
+
+impl Group {
+    pub fn servers(&self) -> impl Iterator<Item = &str> {
+        self.leader_and(|_| true)
+    }
+
+    pub fn online_servers(&self) -> impl Iterator<Item = &str> {
+        self.leader_and(|peer| !peer.offline)
+    }
+
+    /// Those that the leader has just heard from.
+    pub fn active_servers(&self) -> impl Iterator<Item = &str> {
+        self.leader_and(|peer| !peer.offline && peer.active > 0 && Duration::from_nanos(peer.active) < ACTIVE_WITHIN)
+    }
+
+    fn leader_and(&self, counts: fn(&Peer) -> bool) -> impl Iterator<Item = &str> {
+        let others = self.replicas.iter().filter(move |peer| counts(peer)).map(|peer| peer.name.as_str());
+        [self.leader.as_str()].into_iter().chain(others)
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     pub num_replicas: usize,

@@ -1,12 +1,15 @@
 //! What the users of one opened stream share.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use serde_json::json;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::api::Api;
 use super::connection::Notices;
+use super::scrub::{Content, Scrubber};
+use super::settings::StreamInfo;
+use super::shared::Shared;
 use crate::log::message::Message;
 use crate::log::{Divergence, Extent, LogError, Outage};
 use crate::{Epoch, Index};
@@ -22,54 +25,59 @@ pub struct Stream {
     pub epoch: Epoch,
     pub attaching: Semaphore,
     pub notices: Notices,
+    pub scrubber: Scrubber,
     /// The connection on which the epoch was last found to be right.
     checked_on: AtomicU64,
-    /// How many requests for the extent have begun, and the latest answer with its request's number.
-    begun: AtomicU64,
-    answer: Mutex<(u64, Result<Extent, LogError>)>,
+    is_replicated: AtomicBool,
+    extents: Shared<Result<Extent, LogError>>,
 }
 
 impl Stream {
     pub fn new(api: Api, epoch: Epoch) -> Self {
         Self {
+            scrubber: Scrubber::new(api.clone(), Content::Log),
             api,
             epoch,
             attaching: Semaphore::new(CONCURRENT_ATTACHES),
             notices: Notices::default(),
             checked_on: AtomicU64::new(NEVER),
-            begun: AtomicU64::new(0),
-            answer: Mutex::new((0, Err(LogError::Unavailable(Outage::Timeout)))),
+            is_replicated: AtomicBool::new(false),
+            extents: Shared::default(),
         }
     }
 
-    /// Also checks the epoch. Callers that arrive during one request share the next.
+    /// Also checks the epoch.
     pub async fn extent(&self) -> Result<Extent, LogError> {
-        let begun_before = self.begun.load(Ordering::SeqCst);
-        let mut answer = self.answer.lock().await;
-        if answer.0 <= begun_before {
-            let number = self.begun.fetch_add(1, Ordering::SeqCst) + 1;
-            let connection = self.connection();
-            *answer = (number, self.ask_extent().await);
-            match &answer.1 {
-                Ok(_) => self.checked_on.store(connection, Ordering::SeqCst),
-                Err(error) if !error.is_transient() => self.checked_on.store(NEVER, Ordering::SeqCst),
-                Err(_) => {}
-            }
-        }
-        answer.1.clone()
+        self.extents.ask(async { Ok(self.info().await?.extent()) }).await
     }
 
-    async fn ask_extent(&self) -> Result<Extent, LogError> {
-        let info = self.api.stream_info().await?;
-        match info.config.epoch()? {
-            found if found == self.epoch => Ok(info.extent()),
+    /// Also checks the epoch.
+    pub async fn info(&self) -> Result<StreamInfo, LogError> {
+        let connection = self.api.connection();
+        let info = self.api.stream_info().await.map_err(LogError::from).and_then(|info| match info.config.epoch()? {
+            found if found == self.epoch => Ok(info),
             found => Err(Divergence::Epoch { expected: self.epoch, found }.into()),
+        });
+        match &info {
+            Ok(info) => {
+                self.checked_on.store(connection, Ordering::SeqCst);
+                self.is_replicated.store(info.is_replicated(), Ordering::Relaxed);
+                self.scrubber.note_end(info.extent().last);
+            }
+            Err(error) if !error.is_transient() => self.checked_on.store(NEVER, Ordering::SeqCst),
+            Err(_) => {}
         }
+        info
+    }
+
+    /// Whether several servers held the stream when it was last asked about.
+    pub fn is_replicated(&self) -> bool {
+        self.is_replicated.load(Ordering::Relaxed)
     }
 
     /// A new connection may lead to another log, where an old expectation could hold by chance.
     pub async fn check_epoch_once_per_connection(&self) -> Result<(), LogError> {
-        if self.checked_on.load(Ordering::SeqCst) != self.connection() {
+        if self.checked_on.load(Ordering::SeqCst) != self.api.connection() {
             self.extent().await.map_err(|error| self.unless_stale(error))?;
         }
         Ok(())
@@ -97,9 +105,5 @@ impl Stream {
             }
             error => error,
         }
-    }
-
-    fn connection(&self) -> u64 {
-        self.api.client.statistics().connects.load(Ordering::Relaxed)
     }
 }

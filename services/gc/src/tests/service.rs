@@ -31,7 +31,7 @@ async fn publish(world: &mut World, log: &Arc<dyn Log>) {
 async fn two_services_report_once_and_collect_on_request() {
     let nats = Nats::single();
     let connection = jetstream::connect(Options::new(&nats.url(), "test")).await.unwrap();
-    let log: Arc<dyn Log> = Arc::new(connection.open_log(Open::Create { replicas: 1 }).await.unwrap());
+    let log: Arc<dyn Log> = Arc::new(connection.open_log(Open::Create).await.unwrap());
     let (bus, shutdown) = (connection.bus(), CancellationToken::new());
 
     let mut world = World::new();

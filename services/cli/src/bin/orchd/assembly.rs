@@ -56,7 +56,8 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             return supervisor.wait().await;
         }
         Command::SimulateNodes(flags::Simulation { nats, nats_access, count, passive, cpu_mhz, memory_mb }) => {
-            let linking = link(nats_access.control_options(&nats, "orch simulated nodes")?, Open::Wait { epoch: None });
+            let nats = nats_access.control_options(&nats, "orch simulated nodes", None)?;
+            let linking = link(jetstream::Options { oversight: None, ..nats }, Open::Wait { epoch: None });
             let Some((log, bus)) = supervisor.unless_signalled(linking).await.transpose()? else { return Ok(()) };
             let simulation = orch_node::Simulation { count, passive, cpu_mhz, memory_mb };
             supervisor.start("simulated nodes", |shutdown| orch_node::simulate(simulation, log, bus, shutdown));
@@ -79,9 +80,9 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         }
     };
     let flags::Control { service: flags::Service { nats, nats_access, data_dir, name }, replicas, archive } = control;
-    let nats = nats_access.control_options(&nats, "orch control")?;
+    let nats = nats_access.control_options(&nats, "orch control", replicas)?;
     let dir = DataDir::claim(&data_dir)?;
-    let link = async |epoch| Ok(control_link(nats, opening(epoch, replicas), archive).await?);
+    let link = async |epoch| Ok(control_link(nats, opening(epoch), archive).await?);
     let started = plane.start(&dir, name.unwrap_or_else(host_name), link, &mut supervisor).await?;
     let Some(Started { replica, .. }) = started else { return Ok(()) };
     slot.get_or_init(|| replica);
@@ -177,8 +178,8 @@ pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, Listener, Di
 }
 
 /// Only a service that remembers no log may create one. To any other, a missing stream is a log that was lost.
-pub fn opening(remembered: Option<Epoch>, replicas: u8) -> Open {
-    remembered.map_or(Open::Create { replicas: replicas.into() }, |epoch| Open::Wait { epoch: Some(epoch) })
+pub fn opening(remembered: Option<Epoch>) -> Open {
+    remembered.map_or(Open::Create, |epoch| Open::Wait { epoch: Some(epoch) })
 }
 
 async fn link(nats: jetstream::Options, how: Open) -> Result<Link, LogError> {

@@ -37,8 +37,8 @@ pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Resul
     let link = async |epoch| -> anyhow::Result<(Link, Archive)> {
         match &flags.nats {
             Some(urls) => {
-                let nats = flags.nats_access.control_options(urls, "orch dev")?;
-                Ok(assembly::control_link(nats, assembly::opening(epoch, 1), flags.archive).await?)
+                let nats = flags.nats_access.control_options(urls, "orch dev", None)?;
+                Ok(assembly::control_link(nats, assembly::opening(epoch), flags.archive).await?)
             }
             None => {
                 let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(dir.log())?);

@@ -81,7 +81,7 @@ pub enum Command {
     },
     /// Registers nodes that start nothing, to load a cluster.
     SimulateNodes(Simulation),
-    /// Makes the certificates, the log's key and the NATS credentials of a secured cluster. It can be run again.
+    /// Makes the certificates, the log's key, and NATS's credentials and configuration. It can be run again.
     Secrets(crate::secrets::Flags),
     /// Asks a service on this host whether it is well, and exits with 0 if so.
     Health(crate::probe::Flags),
@@ -159,9 +159,9 @@ pub struct Service {
 pub struct Control {
     #[command(flatten)]
     pub service: Service,
-    /// How many NATS servers hold the log, if this service is the one that creates it.
-    #[arg(long, env = "ORCH_REPLICAS", default_value_t = 1, value_parser = value_parser!(u8).range(1..=5), value_name = "N")]
-    pub replicas: u8,
+    /// How many NATS servers hold the log. It raises an existing log, and lowers none. [default: 3 in a cluster]
+    #[arg(long, env = "ORCH_REPLICAS", value_parser = value_parser!(u8).range(1..=5), value_name = "N")]
+    pub replicas: Option<u8>,
     #[command(flatten)]
     pub archive: Archive,
 }

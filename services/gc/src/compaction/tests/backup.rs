@@ -83,7 +83,7 @@ async fn a_live_backup_reads_offline_and_fills_a_log_of_either_kind() {
         let nats = Nats::single();
         let connection = connect(Options::new(&nats.url(), "test")).await.unwrap();
         let archive = Archive::in_object_store(&connection);
-        let reserved = connection.reserve_log(EPOCH, last.next(), 1).await.unwrap();
+        let reserved = connection.reserve_log(EPOCH, last.next()).await.unwrap();
         reserved.complete(&stage(&backup, &archive, &site).await).await.unwrap();
         let log = connection.open_log(Open::Wait { epoch: None }).await.unwrap();
         carries_on(Site::new(Arc::new(log), archive), &site, last).await;

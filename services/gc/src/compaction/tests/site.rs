@@ -62,7 +62,7 @@ impl Site {
     pub async fn on_nats() -> Self {
         let nats = Nats::single();
         let connection = connect(Options::new(&nats.url(), "test")).await.unwrap();
-        let log = Arc::new(connection.open_log(Open::Create { replicas: 1 }).await.unwrap());
+        let log = Arc::new(connection.open_log(Open::Create).await.unwrap());
         Self { _servers: Some(nats), ..Self::new(log, Archive::in_object_store(&connection)) }
     }
 

@@ -21,9 +21,9 @@ pub struct Destination {
     /// Restore to the embedded log of `orchd dev --data-dir DIR`
     #[arg(long, group = "log", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
-    /// How many NATS servers hold the log
-    #[arg(long, env = "ORCH_REPLICAS", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5), value_name = "N")]
-    replicas: u8,
+    /// How many NATS servers hold the log [default: 3 in a cluster]
+    #[arg(long, env = "ORCH_REPLICAS", value_parser = clap::value_parser!(u8).range(1..=5), value_name = "N")]
+    replicas: Option<u8>,
     /// Keep the archive in this directory, as orchd's flag of the same name does
     #[arg(long, env = "ORCH_ARCHIVE_DIR", value_name = "DIR")]
     archive_dir: Option<PathBuf>,
@@ -40,10 +40,11 @@ impl Destination {
         let chosen = self.archive_dir.as_ref().map(Archive::in_directory);
         match (&self.nats, &self.data_dir) {
             (Some(urls), _) => {
-                let connecting = jetstream::connect(self.nats_access.control_options(urls, "orchctl log restore")?);
+                let options = self.nats_access.control_options(urls, "orchctl log restore", self.replicas)?;
+                let connecting = jetstream::connect(options);
                 let connected = tokio::time::timeout(CONNECT_TIME, connecting).await;
                 let connection = connected.ok().context("NATS cannot be reached; check the address")??;
-                let reserved = connection.reserve_log(epoch, first, self.replicas.into()).await?;
+                let reserved = connection.reserve_log(epoch, first).await?;
                 reserved
                     .complete(&stage(chosen.unwrap_or_else(|| Archive::in_object_store(&connection))).await?)
                     .await?;

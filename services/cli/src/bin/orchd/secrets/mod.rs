@@ -2,6 +2,8 @@
 //!
 //! A secret that is there is never replaced, so running it again only adds what is missing.
 
+mod nats_config;
+
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -9,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{Datelike, Utc};
+use clap::builder::BoolishValueParser;
 use orch_events::log::jetstream::{Credential, accounts};
 use orch_events::secret::{Key, Secret};
 use orch_events::{Entropy, NodeId, private_file};
@@ -29,18 +32,26 @@ pub struct Flags {
     /// The names and addresses at which NATS and the API are reached, besides loopback. They add to earlier ones.
     #[arg(long, env = "ORCH_HOSTS", value_delimiter = ',', value_parser = host, value_name = "HOST,...")]
     hosts: Vec<String>,
+    /// Makes the log's key although these secrets have had one. What the lost key sealed stays unreadable.
+    #[arg(long, env = "ORCH_NEW_KEY", value_parser = BoolishValueParser::new())]
+    new_key: bool,
+    #[command(flatten)]
+    nats: nats_config::Flags,
 }
 
-pub fn run(Flags { dir, nodes, hosts }: Flags) -> Result<()> {
+pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> {
+    let configs = nats.configs(&dir.join("nats"))?;
     let folders = ["nats", "api", "control"].map(String::from).into_iter();
     let folders: Vec<_> =
         folders.chain(nodes.iter().map(|node| format!("nodes/{node}"))).map(|it| dir.join(it)).collect();
     for folder in folders.iter().chain([&dir.join("nodes")]) {
         DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(|| unwritable(folder))?;
     }
+    // The key comes before the authority, by which a later run knows that there has been one.
+    make_key(&dir.join("api/key"), new_key || !dir.join("ca.pem").exists())?;
+    hosts.extend(nats.hosts());
     let authority = certify(&dir, hosts)?;
     folders.iter().try_for_each(|folder| publish(&folder.join("ca.pem"), authority.expose()))?;
-    keep(&dir.join("api/key"), || Ok(Key::generate().to_file()))?;
 
     let control = credential(&dir.join("control"), || Credential::generate(None))?;
     ensure!(credential(&dir.join("api"), || control.clone())? == control, "api/{CREDENTIAL} is out of date; delete it");
@@ -58,7 +69,25 @@ pub fn run(Flags { dir, nodes, hosts }: Flags) -> Result<()> {
     known.sort_by_key(Credential::node);
     known.dedup_by_key(|credential| credential.node());
     publish(&dir.join("nats/accounts.conf"), &accounts(&control, &known))?;
+    for (file, text) in configs {
+        publish(&file, &text)?;
+        tracing::info!("start NATS with `nats-server --config {}`", file.display());
+    }
     tracing::info!(nodes = known.len(), "the secrets are in {}", dir.display());
+    Ok(())
+}
+
+/// A new key in the place of a lost one would only hide the loss.
+fn make_key(path: &Path, is_wanted: bool) -> Result<()> {
+    if is_wanted {
+        keep(path, || Ok(Key::generate().to_file()))?;
+    } else if !path.exists() {
+        tracing::warn!(
+            "{} is missing, and no new key was made, as it could not open what the old one sealed. Put a copy back, \
+             or run this with --new-key",
+            path.display()
+        );
+    }
     Ok(())
 }
 

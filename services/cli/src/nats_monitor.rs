@@ -1,0 +1,47 @@
+//! A NATS server's monitoring endpoint, as `--nats-monitor` names it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use orch_events::log::jetstream::Monitor;
+use ureq::Agent;
+use ureq::http::Uri;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub struct HttpMonitor {
+    agent: Agent,
+    url: Uri,
+}
+
+impl HttpMonitor {
+    /// Over HTTPS it trusts the authorities in `ca_file`, or without one the system's.
+    pub fn new(url: Uri, ca_file: Option<&str>) -> Result<Self> {
+        let config = Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(TIMEOUT));
+        // A kept connection would fail the first request after a restart, which is the one that matters most.
+        let config = config.max_idle_connections(0).build();
+        let is_plain = url.scheme_str() == Some("http");
+        Ok(Self { agent: if is_plain { config.new_agent() } else { crate::tls::agent(config, ca_file)? }, url })
+    }
+}
+
+#[async_trait]
+impl Monitor for HttpMonitor {
+    async fn varz(&self) -> Result<String, String> {
+        let request = self.agent.get(&self.url);
+        let body = tokio::task::spawn_blocking(|| request.call()?.body_mut().read_to_string()).await;
+        // A URL can hold a password, so it is never shown whole.
+        let port = self.url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let failed = |error: &dyn std::fmt::Display| format!("{}{port}: {error}", self.url.host().unwrap_or_default());
+        body.map_err(|error| failed(&error))?.map_err(|error| failed(&error))
+    }
+}
+
+/// The address of `/varz` under `text`.
+pub fn varz_url(text: &str) -> Result<Uri, &'static str> {
+    let url = format!("{}/varz", text.trim().trim_end_matches('/').trim_end_matches("/varz")).parse::<Uri>().ok();
+    url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none())
+        .ok_or("write it as http://HOST:PORT, such as http://127.0.0.1:8222")
+}

@@ -1,0 +1,82 @@
+//! The files of one NATS server, and the damage that a disk can do to them.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+/// A running server reads recent messages from memory, and one that was killed repairs them from its Raft log. So damage
+/// is certain to show only if it is done after [`Nats::stop`](crate::Nats::stop).
+#[derive(Debug)]
+pub struct Store(PathBuf);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Harm {
+    /// One bit, at the offset.
+    Flip,
+    /// The file ends at the offset.
+    Truncate,
+    Delete,
+}
+
+impl Harm {
+    pub const ALL: [Self; 3] = [Self::Flip, Self::Truncate, Self::Delete];
+
+    pub fn inflict(self, path: &Path, offset: u64) {
+        let harm = || {
+            let file = File::options().read(true).write(true).open(path)?;
+            match self {
+                Self::Flip => {
+                    let mut byte = [0];
+                    file.read_exact_at(&mut byte, offset)?;
+                    file.write_all_at(&[byte[0] ^ (1 << (offset % 8))], offset)
+                }
+                Self::Truncate => file.set_len(offset),
+                Self::Delete => fs::remove_file(path),
+            }
+        };
+        harm().unwrap_or_else(|error| panic!("cannot {self:?} {} at {offset}: {error}", path.display()));
+    }
+}
+
+impl Store {
+    pub(crate) fn new(dir: PathBuf) -> Self {
+        Self(dir)
+    }
+
+    /// Every file that is not empty, in order: messages, indexes, settings and Raft's logs.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let mut files = files_under(&self.0);
+        files.sort();
+        files
+    }
+
+    /// The files that hold the messages of `stream`, oldest first. orch's are `ORCH` and `OBJ_orch-archive`.
+    pub fn blocks(&self, stream: &str) -> Vec<PathBuf> {
+        let folder = Path::new("streams").join(stream).join("msgs");
+        let mut blocks = self.files();
+        blocks.retain(|file| file.extension() == Some("blk".as_ref()) && file.with_file_name("").ends_with(&folder));
+        blocks.sort_by_key(|file| file.as_os_str().len());
+        blocks
+    }
+
+    /// Harms the first message of `stream` that holds `text`, at that text.
+    #[track_caller]
+    pub fn harm(&self, stream: &str, text: impl AsRef<[u8]>, harm: Harm) {
+        let text = text.as_ref();
+        let find = |block: PathBuf| {
+            let offset = fs::read(&block).ok()?.windows(text.len()).position(|bytes| bytes == text)?;
+            Some((block, offset as u64))
+        };
+        let (block, offset) = self.blocks(stream).into_iter().find_map(find).expect("no message holds that text");
+        harm.inflict(&block, offset);
+    }
+}
+
+fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let inside = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(found) if found.is_dir() => files_under(&entry.path()),
+        Ok(found) if found.len() > 0 => vec![entry.path()],
+        _ => Vec::new(),
+    };
+    fs::read_dir(dir).into_iter().flatten().flatten().flat_map(inside).collect()
+}
