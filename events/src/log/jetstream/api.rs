@@ -226,7 +226,7 @@ impl Api {
 
     /// A node asks by a route that names the subject, where it can be limited. Any replica answers that, so the answer
     /// can be old. Then the append that expects it is refused, and its writer asks again.
-    pub async fn last_on(&self, subject: Subject) -> Result<Option<Message>, LogError> {
+    pub(super) async fn last_on(&self, subject: Subject) -> Result<Option<Message>, LogError> {
         if self.node.is_none() {
             return self.message(json!({ "last_by_subj": subject })).await;
         }
@@ -246,7 +246,7 @@ impl Api {
     }
 
     /// Only a node writes to its own subject, one append at a time. So for it, the next message is also the last.
-    pub async fn next_on(&self, subject: Subject, after: Index) -> Result<Option<Message>, LogError> {
+    pub(super) async fn next_on(&self, subject: Subject, after: Index) -> Result<Option<Message>, LogError> {
         if self.node.is_some() {
             return Ok(self.last_on(subject).await?.filter(|last| last.index > after));
         }
@@ -254,7 +254,7 @@ impl Api {
     }
 
     /// Asks the stream's leader for the one message that `query` selects.
-    pub async fn message(&self, query: Value) -> Result<Option<Message>, LogError> {
+    pub(super) async fn message(&self, query: Value) -> Result<Option<Message>, LogError> {
         Ok(self.placed_message(query).await?.map(|(message, _)| message))
     }
 

@@ -94,8 +94,7 @@ impl Watchdog {
         let bytes = publish::stored_size(batch);
         let needs_survey = {
             let standing = self.standing.lock();
-            standing.connection != self.stream.api.connection()
-                || (batch.records().len() > 1 && standing.is_tight_for(bytes))
+            standing.connection != self.stream.api.connection() || standing.is_tight_for(bytes)
         };
         if needs_survey {
             self.survey(Depth::Log).await.map_err(|error| self.stream.unless_stale(error))?;

@@ -10,6 +10,7 @@ use super::servers::{self, Login, Room, Server};
 use super::survey::Survey;
 use crate::Subject;
 use crate::fault::Fault;
+use crate::log::MAX_RECORD_BYTES;
 use crate::log::jetstream::scrub::Content;
 use crate::log::jetstream::settings::StreamInfo;
 
@@ -113,6 +114,8 @@ impl Standing {
         let cluster_size = self.servers().find_map(Server::cluster_size);
         let few = self.streams.iter().filter_map(|(content, info)| replicas::too_few(content, info, cluster_size));
         let unfit = self.servers().filter_map(Server::unfitness);
-        unfit.chain(self.lack_of_room(Subject::Intent, 1)).chain(few).chain(behind).collect()
+        // Writes stop short of the last byte, so a store is full once the largest record would be refused.
+        let full = self.lack_of_room(Subject::Intent, MAX_RECORD_BYTES as u64);
+        unfit.chain(full).chain(few).chain(behind).collect()
     }
 }
