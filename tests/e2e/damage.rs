@@ -43,6 +43,25 @@ fn verify(api: &Api) -> Output {
     until("a verdict", || Some(api.orchctl(&["log", "verify"])).filter(|output| !output.stdout.is_empty()))
 }
 
+/// Waits until health names the fault, and checks that `status`, `log verify` and the metrics do too.
+#[track_caller]
+pub fn assert_shown_everywhere(api: &Api, kind: &str, message: &str) {
+    let health = until("health to name the fault", || {
+        Some(api.call("GET", "agent/health", "")).filter(|health| health.body.contains(message))
+    });
+    assert!(health.body.contains(r#""ok":false"#), "{health:?}");
+    for command in [&["status"][..], &["log", "verify"]] {
+        let said = until("the command to name the fault", || {
+            let said = api.orchctl(command);
+            assert_eq!(said.code, Some(1), "{said:?}");
+            Some(said.stdout + &said.stderr).filter(|said| said.contains(message))
+        });
+        assert!(!said.contains("is sound"), "{said}");
+    }
+    let metrics = api.call("GET", "metrics", "").body;
+    assert!(metrics.contains(&format!("orch_faults{{kind=\"{kind}\"}} 1\n")), "{metrics}");
+}
+
 /// The cure that a damaged server's fault gives.
 fn replace_store(cluster: &mut Cluster, server: usize) {
     cluster.nats().wipe(server);
@@ -63,10 +82,7 @@ fn a_service_without_state_reads_around_a_flipped_bit_and_names_the_server() {
 
     let (api, named) = (cluster.api(), format!("NATS server n{victim} has a damaged copy of the log"));
     assert_eq!(api.get("job/web")["ID"], "web");
-    let health = api.wait_for("agent/health", |health| health["server"]["ok"] == false);
-    assert!(text(&health["server"]["message"]).contains(&named), "{health}");
-    let status = api.orchctl(&["status"]);
-    assert!(status.code == Some(1) && status.stdout.contains(&named), "{status:?}");
+    assert_shown_everywhere(&api, "damaged_replica", &named);
 
     replace_store(&mut cluster, victim);
     assert_eq!((api.orchctl(&["status"]).code, cluster.tasks("web")), (Some(0), tasks));
@@ -84,8 +100,7 @@ fn writes_resume_when_a_truncated_server_takes_the_lead() {
     let (api, job) = (cluster.api(), json!({"Job": *Job::service("later", FOREVER)}).to_string());
     until("a write", || (api.call("PUT", "jobs", &job).status == 200).then_some(()));
     cluster.wait_for_tasks("later", 1);
-    let verdict = verify(&api);
-    assert!(verdict.code == Some(1) && verdict.stdout.contains(&format!("NATS server n{victim} has a damaged")));
+    assert_shown_everywhere(&api, "damaged_replica", &format!("NATS server n{victim} has a damaged"));
     assert_ne!(cluster.nats().stream_leader(LOG), victim);
     assert_eq!(cluster.tasks("web"), tasks);
 }
@@ -97,8 +112,7 @@ fn a_hole_on_a_lone_server_shows_though_nobody_reads_it() {
     api.run(&Job::service("other", FOREVER));
     damage_the_jobs_record(cluster.nats(), 1, Harm::Flip);
 
-    let health = api.wait_for("agent/health", |health| health["server"]["ok"] == false);
-    assert!(text(&health["server"]["message"]).contains("the log has a hole"), "{health}");
+    assert_shown_everywhere(&api, "log_hole", "the log has a hole");
     api.run(&Job::service("later", FOREVER));
     cluster.wait_for_tasks("later", 1);
     assert_eq!(cluster.tasks("web"), tasks);

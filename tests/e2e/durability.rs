@@ -4,11 +4,15 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use orch_harness::{Nats, Process, free_port, nats_server, until};
+use orch_harness::{Nats, Process, free_port, free_port_pair, nats_server, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, orchctl, orchd};
 use serde_json::json;
 
+use crate::damage::assert_shown_everywhere;
 use crate::deployment::deploy;
+
+/// How far `orchd secrets` puts a route port above its client port.
+const ROUTE_OFFSET: u16 = 2000;
 
 /// As `nats-server -js` runs: it does not sync, and cannot be asked.
 fn stock_nats() -> Nats {
@@ -55,7 +59,7 @@ fn a_stock_nats_gets_no_log_unless_the_operator_vouches() {
     cluster.service("server").flags.pop();
     cluster.service("server").restart();
     api.run(&Job::service("web", FOREVER));
-    assert!(api.orchctl(&["status"]).stdout.contains("orch cannot check that NATS server n0 syncs every write"));
+    assert!(api.orchctl(&["status"]).stderr.contains("orch cannot check that NATS server n0 syncs every write"));
 
     let other = stock_nats().started();
     let restore = |vouches| {
@@ -89,12 +93,71 @@ fn a_cluster_is_checked_through_each_servers_monitor_and_gets_three_replicas() {
     cluster.nats().restart(2);
     let says_so = |reply: &orch_tests::cluster::Reply| reply.status == 503 && reply.body.contains("NATS server n2 ack");
     until("health to fail", || Some(api.call("GET", "agent/health", "")).filter(says_so));
+    assert_shown_everywhere(&api, "not_syncing", "NATS server n2 ack");
     let job = json!({"Job": *Job::service("late", FOREVER)}).to_string();
     until("a write to be refused", || {
         let reply = api.call("PUT", "jobs", &job);
         assert_ne!(reply.status, 200);
         says_so(&reply).then_some(())
     });
+}
+
+#[test]
+fn a_nats_with_accounts_of_its_own_is_checked_through_an_import() {
+    let mut nats = Nats::stopped(1);
+    nats.remove_system_account();
+    nats.configure(
+        r#"
+        accounts {
+          ADMIN { exports: [{service: "$SYS.REQ.SERVER.PING.VARZ", response_type: stream}] }
+          APPS {
+            jetstream: enabled
+            users: [{user: orch, password: secret}]
+            imports: [{service: {account: ADMIN, subject: "$SYS.REQ.SERVER.PING.VARZ"}, to: orch-sys.varz}]
+          }
+        }
+        system_account: ADMIN"#,
+    );
+    nats.start(0);
+    let address = format!("--nats={}", nats.url().replace("://", "://orch:secret@"));
+    let mut cluster = Cluster::without_nats();
+    wait_until_well(&cluster.add(Role::Server, "server", &[&address]).start().api());
+}
+
+#[test]
+fn status_shows_a_log_with_one_replica_until_its_advice_is_followed() {
+    let mut cluster = Cluster::on_nats(3).with(Role::Server, "server", &["--replicas=1"]).ready();
+    let api = cluster.api();
+    assert!(api.orchctl(&["status"]).stderr.contains("restart one control service with --replicas 3"));
+
+    cluster.service("server").flags.pop();
+    cluster.service("server").flags.push("--replicas=3".into());
+    cluster.service("server").restart();
+    wait_until_well(&api);
+    assert_eq!(cluster.nats().stream_info("ORCH")["config"]["num_replicas"], 3);
+}
+
+#[test]
+fn no_write_fails_while_the_leader_leaves_in_lame_duck_mode() {
+    let mut nats = Nats::stopped(3);
+    nats.configure("lame_duck_grace_period: \"2s\"\nlame_duck_duration: \"30s\"");
+    let mut cluster = Cluster::on(nats.started());
+    // The service is told of one server, so that it is that server's client.
+    let address = format!("--nats={}", cluster.nats().url_of(0));
+    let api = cluster.add(Role::Server, "server", &[&address]).start().api();
+    wait_until_well(&api);
+    cluster.nats().make_leader("ORCH", 0);
+    let variable = json!({"Items": {"key": "value"}});
+    api.put("var/first", &variable);
+    let mut writes = (0..).map(|number| {
+        let reply = api.call("PUT", &format!("var/v{number}"), &variable.to_string());
+        assert_eq!(reply.status, 200, "{}", reply.body);
+    });
+
+    cluster.nats().enter_lame_duck_mode(0);
+    until("the server to shut down", || writes.next().filter(|_| cluster.nats().has_exited(0)));
+    writes.next();
+    assert!(cluster.service("server").log().contains("NATS server n0 is shutting down; moving to another"));
 }
 
 #[test]
@@ -108,17 +171,12 @@ fn the_shipped_configuration_for_one_host_needs_no_flag() {
     wait_until_well(&cluster.add(Role::Server, "server", &[&format!("--nats=nats://{address}")]).start().api());
 }
 
-/// A client port whose route port, 2000 above it, is reserved too.
-fn port_with_a_route() -> u16 {
-    until("two ports", || Some(free_port()).filter(|port| orch_harness::reserve_port(port + 2000)))
-}
-
 #[test]
 fn the_configurations_from_orchd_secrets_run_a_job_on_one_server_and_on_three() {
     for size in [1, 3] {
         let mut cluster = Cluster::without_nats();
         let [secrets, store] = ["secrets", "store"].map(|name| cluster.dir().join(name).display().to_string());
-        let servers: Vec<String> = (0..size).map(|_| format!("127.0.0.1:{}", port_with_a_route())).collect();
+        let servers: Vec<String> = (0..size).map(|_| format!("127.0.0.1:{}", free_port_pair(ROUTE_OFFSET))).collect();
         let flags = ["--nodes=n1", "--nats-servers", &servers.join(","), "--nats-store-dir", &store];
         Output::of(orchd().args(["secrets", "--dir", &secrets]).args(flags)).ok();
         Output::of(orchd().args(["secrets", "--dir", &secrets])).ok();
@@ -171,6 +229,7 @@ fn a_full_store_fails_health_and_serves_reads() {
 
     let health = api.call("GET", "agent/health", "");
     assert!(health.status == 503 && health.body.contains("storage is full"), "{health:?}");
+    assert_shown_everywhere(&api, "store_full", "storage is full");
     assert_eq!(api.list("jobs").len(), saved);
 
     cluster.nats().replace_in_config(0, "1MB", "8MB");

@@ -215,7 +215,7 @@ async fn planted_messages_stop_nobody(fixture: Fixture) {
     let opened = prepare(&mut writer).await;
     fixture.plant(Subject::Intent, r#"{"stream":"ORCH","seq":1}"#).await;
     fixture.plant(Subject::Report(NODE), &b"ORCH\x01 damaged"[..]).await;
-    fixture.plant(Subject::Report(NODE), &b"ORCH\x02"[..]).await;
+    fixture.plant(Subject::Report(NODE), &b"ORCH\xff"[..]).await;
     fixture.plant(Subject::Plan, "").await;
     fixture.plant(Subject::Intent, encoded(Epoch::from_u128(7), 1)).await;
 
@@ -230,11 +230,11 @@ async fn planted_messages_stop_nobody(fixture: Fixture) {
 async fn unreadable_records_stop_the_reader(fixture: Fixture) {
     let log = &fixture.log;
     let last = put(log, note(Subject::Intent, 1)).await;
-    fixture.plant(Subject::Intent, &b"ORCH\x02"[..]).await;
+    fixture.plant(Subject::Intent, &b"ORCH\xff"[..]).await;
     fixture.plant(Subject::Gc, &b"ORCH\x01 damaged"[..]).await;
 
     let (before, error) = read_to_error(&mut reader(log, Cursor::default(), Scope::All).await).await;
-    assert_eq!((tags(&before), error), (vec![1], LogError::NewerFormat { index: last.next(), found: 2 }));
+    assert_eq!((tags(&before), error), (vec![1], LogError::NewerFormat { index: last.next(), found: 0xff }));
     let (_, error) = read_to_error(&mut reader(log, Cursor::default(), Scope::Only(Subject::Gc)).await).await;
     assert!(matches!(error, LogError::Malformed { subject: Subject::Gc, .. }), "{error}");
 }

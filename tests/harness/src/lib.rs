@@ -10,7 +10,7 @@ mod wait;
 
 pub use dig::dig;
 pub use nats::Nats;
-pub use port::{free_port, reserve_port};
+pub use port::{free_port, free_port_pair};
 pub use process::Process;
 pub use store::{Harm, Store};
 pub use tool::{nats_server, nomad, python_nomad, traefik};

@@ -124,6 +124,10 @@ impl Nats {
         self.servers[server].running().signal(Signal::USR2);
     }
 
+    pub fn has_exited(&mut self, server: usize) -> bool {
+        self.servers[server].running().exit_status().is_some()
+    }
+
     pub fn freeze(&mut self, server: usize) {
         self.servers[server].running().freeze();
         self.servers[server].frozen = true;

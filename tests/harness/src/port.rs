@@ -15,12 +15,15 @@ pub fn free_port() -> u16 {
     static TRIED: AtomicU32 = AtomicU32::new(0);
     let start = std::process::id().wrapping_mul(97);
     let next = |_| PORTS.start + start.wrapping_add(TRIED.fetch_add(1, Ordering::Relaxed)) % (PORTS.end - PORTS.start);
-    PORTS.map(next).map(|port| port as u16).find(|&port| reserve_port(port)).expect("every test port is taken")
+    PORTS.map(next).map(|port| port as u16).find(|&port| reserve(port).is_ok()).expect("every test port is taken")
 }
 
-/// Reserves that very port, if it is free.
-pub fn reserve_port(port: u16) -> bool {
-    PORTS.contains(&port.into()) && reserve(port).is_ok()
+/// A free port, reserved together with the one that lies `offset` above it.
+pub fn free_port_pair(offset: u16) -> u16 {
+    let mut lower = PORTS.start as u16..PORTS.end as u16 - offset;
+    lower
+        .find(|&port| reserve(port).is_ok() && reserve(port + offset).is_ok())
+        .expect("every pair of test ports is taken")
 }
 
 /// The reservation is an abstract socket's name: it is exclusive, leaves no file, and ends with its process.

@@ -12,7 +12,7 @@ struct Tool {
     variable: &'static str,
     /// The argument that makes it print its version.
     asks_version: &'static str,
-    oldest: (u32, u32),
+    oldest: [u32; 3],
     /// A script beside this crate that takes the folder to fill, and what else it takes.
     getter: (&'static str, &'static [&'static str]),
     found: OnceLock<Result<PathBuf, String>>,
@@ -23,7 +23,7 @@ pub fn nats_server() -> &'static Path {
         name: "nats-server",
         variable: "ORCH_TEST_NATS_SERVER",
         asks_version: "--version",
-        oldest: (2, 12),
+        oldest: [2, 12, 1],
         getter: ("get-nats-server", &[]),
         found: OnceLock::new(),
     };
@@ -35,7 +35,7 @@ pub fn nomad() -> &'static Path {
         name: "nomad",
         variable: "ORCH_TEST_NOMAD",
         asks_version: "version",
-        oldest: (1, 11),
+        oldest: [1, 11, 0],
         getter: ("get-from-conda-forge", &["nomad"]),
         found: OnceLock::new(),
     };
@@ -48,7 +48,7 @@ pub fn python_nomad() -> &'static Path {
         name: "python-nomad",
         variable: "ORCH_TEST_PYTHON_NOMAD",
         asks_version: "--version",
-        oldest: (2, 1),
+        oldest: [2, 1, 0],
         getter: ("get-python-nomad", &[]),
         found: OnceLock::new(),
     };
@@ -60,7 +60,7 @@ pub fn traefik() -> &'static Path {
         name: "traefik",
         variable: "ORCH_TEST_TRAEFIK",
         asks_version: "version",
-        oldest: (3, 2),
+        oldest: [3, 2, 0],
         getter: ("get-from-conda-forge", &["traefik"]),
         found: OnceLock::new(),
     };
@@ -69,10 +69,11 @@ pub fn traefik() -> &'static Path {
 
 impl Tool {
     fn path(&self) -> &Path {
-        let Self { name, variable, oldest: (major, minor), .. } = self;
+        let Self { name, variable, oldest: [major, minor, patch], .. } = self;
         self.found.get_or_init(|| self.find()).as_ref().unwrap_or_else(|problem| {
             panic!(
-                "{problem}\nThis test needs {name} {major}.{minor} or later. Put it on PATH, or name it in {variable}."
+                "{problem}\nThis test needs {name} {major}.{minor}.{patch} or later. Put it on PATH, or name it in \
+                 {variable}."
             )
         })
     }
@@ -116,7 +117,8 @@ impl Tool {
 }
 
 /// Reads the last word of the first line, as in `nats-server: v2.12.1`.
-fn version(said: &str) -> Option<(u32, u32)> {
-    let mut numbers = said.lines().next()?.split_whitespace().last()?.trim_start_matches('v').split('.');
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+fn version(said: &str) -> Option<[u32; 3]> {
+    let mut numbers = said.lines().next()?.split_whitespace().last()?.trim_start_matches('v').split(['.', '-', '+']);
+    let mut next = || numbers.next()?.parse().ok();
+    Some([next()?, next()?, next()?])
 }
