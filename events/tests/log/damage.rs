@@ -155,6 +155,40 @@ async fn a_deleted_file_on_one_of_three_servers_is_not_taken_for_a_purge() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_reader_of_one_subject_misses_nothing_that_only_its_server_has_lost() {
+    let mut fixture = Fixture::three_servers().await;
+    let log = fixture.log.clone();
+    // The damage is in the middle of one subject, and at the end of another.
+    put(&log, note(Subject::Gc, 1)).await;
+    put(&log, target(Subject::Gc, 2).into()).await;
+    let gc_end = put(&log, note(Subject::Gc, 3)).await;
+    let intent_end = put(&log, target(Subject::Intent, 4).into()).await;
+    put(&log, plan(5, 0)).await;
+    drop(log);
+    fixture.log = open(&connect_as_node(&fixture.nats().url()).await, Open::Wait { epoch: None }).await.expect("a log");
+    let nats = fixture.nats();
+    let victim = (nats.stream_leader(STREAM) + 1) % 3;
+    nats.wait_until_current(STREAM);
+    nats.stop(victim);
+    // Each flip spoils the text, so the second one finds the second record.
+    (0..2).for_each(|_| nats.store(victim).harm(STREAM, TARGET, Harm::Flip));
+    nats.start(victim);
+    nats.wait_until_current(STREAM);
+
+    // Each reader draws its server at random, before the first scrub has told it which to avoid.
+    let log = open(fixture.connection(), Open::Wait { epoch: None }).await.expect("the log");
+    let mut readers = Vec::new();
+    for _ in 0..12 {
+        for (subject, end, wanted) in [(Subject::Gc, gc_end, vec![1, 2, 3]), (Subject::Intent, intent_end, vec![4])] {
+            readers.push((reader(&log, Cursor::default(), Scope::Only(subject)).await, end, wanted));
+        }
+    }
+    for (mut reader, end, wanted) in readers {
+        assert_eq!(tags(&read_to(&mut reader, end).await.entries), wanted);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_blob_that_the_leader_has_lost_is_read_from_another_replica() {
     let mut fixture = Fixture::three_servers().await;
     fixture.log = open(&connect_as_node(&fixture.nats().url()).await, Open::Wait { epoch: None }).await.expect("a log");

@@ -34,6 +34,8 @@ pub enum Placement {
     Anywhere,
     /// On one that has just been seen to hold the message after the cursor.
     WithNextMessage,
+    /// On one that has just been seen to hold this message, if any does. It is for a reader of one subject.
+    WithMessage(Index),
 }
 
 /// Tries until there is a consumer, or it is certain that the reader cannot go on from its cursor.
@@ -86,8 +88,14 @@ impl Attempt<'_> {
             (Some(_), Some(_)) => (None, after.index.previous()),
         };
         let servers = match check_resume(stream.epoch, extent, after, found.as_ref(), scope) {
-            Ok(()) if self.placement == Placement::Anywhere => stream.scrubber.findings().sound_servers(),
-            Ok(()) => self.servers_with_next_message().await?,
+            Ok(()) => match self.placement {
+                Placement::Anywhere => stream.scrubber.findings().sound_servers(),
+                Placement::WithNextMessage => self.servers_with_next_message().await?,
+                Placement::WithMessage(index) => match self.servers_with(index).await {
+                    Err(LogError::Gap { .. } | LogError::Hole { .. }) => stream.scrubber.findings().sound_servers(),
+                    servers => servers?,
+                },
+            },
             // A leader that has lost its oldest file looks just as if it had been purged.
             Err(LogError::Gap { .. })
                 if stream.is_replicated() && stream.scrubber.findings().first <= after.index.next() =>
@@ -99,7 +107,11 @@ impl Attempt<'_> {
             Err(error) => return Err(error),
         };
         for _ in 0..DRAWS {
-            let consumer = self.create(connection.clone(), start).await?;
+            let mut consumer = self.create(connection.clone(), start).await?;
+            consumer.vetted_through = match self.placement {
+                Placement::WithMessage(index) => index.max(extent.first.previous()),
+                Placement::Anywhere | Placement::WithNextMessage => extent.first.previous(),
+            };
             if !stream.is_replicated() || servers.is_empty() || servers.contains(&consumer.server) {
                 return Ok(consumer);
             }
@@ -108,9 +120,13 @@ impl Attempt<'_> {
         Err(LogError::Unavailable(Outage::Other(format!("NATS put no reader on {}", servers.join(" or ")))))
     }
 
-    /// Empty when the message has not been written yet.
     async fn servers_with_next_message(&self) -> Result<Vec<String>, LogError> {
-        match self.stream.scrubber.scrub().await?.source_of(self.after.index.next()) {
+        self.servers_with(self.after.index.next()).await
+    }
+
+    /// Empty when the message has not been written yet.
+    async fn servers_with(&self, index: Index) -> Result<Vec<String>, LogError> {
+        match self.stream.scrubber.scrub().await?.source_of(index) {
             Source::Servers(servers) => Ok(servers),
             Source::Purged { first } => Err(LogError::Gap { first }),
             Source::Hole(span) => Err(LogError::Hole { first: span.first, last: span.last }),

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::api::{Api, Failure};
-use super::publish::BatchPlace;
+use super::publish::{BatchPlace, EXPECTED};
 use super::settings::Group;
 use crate::Index;
 use crate::log::Outage;
@@ -36,6 +36,8 @@ pub enum Heard {
     Message {
         message: Message,
         place: BatchPlace,
+        /// The message before it on its subject, if its writer was fenced on that subject.
+        follows: Option<Index>,
         /// Whether the server's copy has later ones.
         has_more: bool,
     },
@@ -49,6 +51,8 @@ pub enum Heard {
 pub struct Consumer {
     /// The server whose copy this reads. It is empty outside a cluster.
     pub server: String,
+    /// What it leaves out up to this index is not to be had from another server either.
+    pub vetted_through: Index,
     client: Client,
     messages: Subscriber,
     connection: watch::Receiver<u64>,
@@ -104,6 +108,7 @@ impl Consumer {
             api.call(&route, &json!({ "stream_name": spec.stream, "config": config }), timeout).await?;
         Ok(Self {
             server: cluster.leader,
+            vetted_through: Index::ZERO,
             client,
             messages,
             connection,
@@ -153,8 +158,9 @@ impl Consumer {
                 return Err(SKIPPED);
             }
             let (place, subject) = (BatchPlace::from_headers(header), message.subject.parse().ok());
+            let follows = number(EXPECTED).map(Index);
             let message = Message { index, subject, payload: message.payload, continues: !place.is_last };
-            return Ok(Heard::Message { message, place, has_more: pending > 0 });
+            return Ok(Heard::Message { message, place, follows, has_more: pending > 0 });
         }
         if message.status != Some(StatusCode::IDLE_HEARTBEAT) {
             return Err("the server ended it");

@@ -9,7 +9,7 @@ use super::api::{Api, Failure, Refusal, code};
 use crate::Index;
 use crate::log::{Appended, Batch, LogError, Outage};
 
-const EXPECTED: &str = "Nats-Expected-Last-Subject-Sequence";
+pub const EXPECTED: &str = "Nats-Expected-Last-Subject-Sequence";
 const BATCH_ID: &str = "Nats-Batch-Id";
 const BATCH_SEQUENCE: &str = "Nats-Batch-Sequence";
 const BATCH_COMMIT: &str = "Nats-Batch-Commit";

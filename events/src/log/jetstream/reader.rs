@@ -83,20 +83,22 @@ impl PushReader {
 
     fn absorb(&mut self, heard: Result<Heard, &str>) {
         match heard {
-            Ok(Heard::Message { message, .. }) => self.absorb_message(&message),
+            Ok(Heard::Message { message, follows, .. }) => self.absorb_message(&message, follows),
             Ok(Heard::Idle { at }) => self.absorb_heartbeat(at),
             Ok(Heard::FlowControl) => self.quiet = Quiet::default(),
             Err(doubt) => self.replace_consumer(Placement::Anywhere, doubt),
         }
     }
 
-    fn absorb_message(&mut self, message: &Message) {
+    fn absorb_message(&mut self, message: &Message, follows: Option<Index>) {
         let cursor = self.assembler.position();
         self.quiet = Quiet::default();
         if message.index == cursor.index && cursor.record.is_some() && message.cursor(self.stream.epoch) != cursor {
             self.assembler.fail(Divergence::Record { index: cursor.index }.into());
         } else if self.scope == Scope::All && message.index > cursor.index.next() {
             self.replace_consumer(Placement::WithNextMessage, "it skipped a message");
+        } else if let Some(skipped) = follows.filter(|&index| self.has_skipped(index)) {
+            self.replace_consumer(Placement::WithMessage(skipped), "it skipped a message on its subject");
         } else if message.index > cursor.index {
             // The others are old: a replica that is behind may start the consumer earlier than it was asked to.
             self.fruitless = 0;
@@ -104,10 +106,29 @@ impl PushReader {
         }
     }
 
+    /// Whether a message on the reader's subject is overdue, and another server may have it. A node's credential cannot
+    /// look for one, and a node notices by the count in its orders.
+    fn has_skipped(&self, index: Index) -> bool {
+        let is_unvetted = self.consumer.as_ref().is_some_and(|consumer| index > consumer.vetted_through);
+        index > self.assembler.position().index
+            && is_unvetted
+            && self.stream.is_replicated()
+            && self.stream.api.node.is_none()
+    }
+
+    /// A reader of one subject cannot see that its server has lost the last messages there, so it goes by the scrubs.
+    fn has_better_server(&self) -> bool {
+        let sound = self.stream.scrubber.findings().sound_servers();
+        self.consumer.as_ref().is_some_and(|consumer| !sound.is_empty() && !sound.contains(&consumer.server))
+    }
+
     fn absorb_heartbeat(&mut self, at: Index) {
         let position = self.assembler.position().index;
         if self.scope == Scope::All && at > position {
             return self.replace_consumer(Placement::WithNextMessage, "it passed over a message");
+        }
+        if self.scope != Scope::All && self.has_better_server() {
+            return self.replace_consumer(Placement::Anywhere, "its server's copy is damaged");
         }
         if at != self.quiet.at {
             self.quiet = Quiet { at, behind_since: self.quiet.behind_since, ..Quiet::default() };

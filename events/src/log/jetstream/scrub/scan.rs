@@ -113,7 +113,7 @@ impl<'a> Replicas<'a> {
         let (mut copy, mut heartbeats) = (Copy::new(consumer.server.clone()), 0);
         loop {
             match consumer.listen().await.ok()? {
-                Heard::Message { message, place, has_more } => {
+                Heard::Message { message, place, has_more, .. } => {
                     copy.add(message.index, place);
                     heartbeats = 0;
                     if message.index >= end && place.is_last && !has_more {
