@@ -6,7 +6,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Dependency, Hindrance, JobKind};
-use crate::{DeploymentId, EvalId, FormatLevel, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
+use crate::{
+    AllocId, DeploymentId, EvalId, FormatLevel, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default,
+};
 
 /// A request to look at a job. It is open until a plan names it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -124,6 +126,11 @@ pub enum WaitReason {
     NextPlan,
     /// The latest version starts once this is met.
     Dependency(Dependency, Hindrance),
+    /// A copy of their group runs on that node, and the log does not know it. It lasts until that copy has ended.
+    Stray {
+        alloc: AllocId,
+        node: Name,
+    },
 }
 
 impl WaitReason {
@@ -132,6 +139,7 @@ impl WaitReason {
         let is_outdated = |(obstacle, _): &(Obstacle, u32)| matches!(obstacle, Obstacle::Outdated(_));
         match self {
             Self::NoRoom(shortfall) if shortfall.obstacles.iter().any(is_outdated) => FormatLevel::TWO,
+            Self::Stray { .. } => FormatLevel::TWO,
             _ => FormatLevel::ONE,
         }
     }
@@ -155,6 +163,10 @@ impl fmt::Display for WaitReason {
             Self::Unreachable => f.write_str("their node to come back, or for an operator to stop them"),
             Self::NextPlan => f.write_str("the next plan, which follows at once"),
             Self::Dependency(dependency, hindrance) => f.write_str(&dependency.describe(*hindrance)),
+            Self::Stray { alloc, node } => {
+                let id = alloc.short();
+                write!(f, "a stray of their group on node {node:?} to end; `orchctl orphans end {id}` ends it")
+            }
         }
     }
 }

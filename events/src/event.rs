@@ -20,6 +20,7 @@ use crate::ledger::Ledger;
 use crate::live::MetaChanges;
 use crate::node::{Differences, Drain, NodeInfo, Workload};
 use crate::orphan::Orphan;
+use crate::recovery::Recovery;
 use crate::scope::Scope;
 use crate::secret::{KeyId, Sealed};
 use crate::service::ServiceReport;
@@ -74,6 +75,11 @@ pub enum Event {
     NodeMetaRequested {
         node: NodeId,
         changes: MetaChanges,
+    },
+    /// Only for the record: the request goes straight to the node, whose inventory tells what came of it.
+    StrayEndRequested {
+        node: NodeId,
+        alloc: AllocId,
     },
     /// Also on `orch.plan`, when the scheduler gives up on a node.
     NodeEligibilitySet {
@@ -379,6 +385,8 @@ pub enum Event {
     },
     /// The archive holds every record up to the cut, and a base at it. Only what the last of these names is kept there.
     LogCompacted(Arc<Compacted>),
+    /// An operator has decided to go on without what the log has lost.
+    LogRecovered(Arc<Recovery>),
 }
 
 impl Event {
@@ -393,6 +401,7 @@ impl Event {
         match self {
             FormatRaised { level } => *level,
             JobRegistered { definition, .. } | JobDeregistered { definition, .. } => definition.spec.level,
+            StrayEndRequested { .. } | LogRecovered(_) => FormatLevel::TWO,
             OrdersSent { jobs, .. } => jobs.iter().map(|job| job.spec.level).max().unwrap_or_default(),
             PlanCommitted(plan) => Waiting::level_of(&plan.waiting),
             EvalCreated(Evaluation { trigger: Trigger::FollowUp { waiting, .. }, .. }) => Waiting::level_of(waiting),
@@ -408,7 +417,7 @@ impl Event {
     pub fn belongs_on(&self, subject: Subject) -> bool {
         use Event::*;
         match self {
-            FormatRaised { .. } => subject == Subject::Intent,
+            FormatRaised { .. } | StrayEndRequested { .. } => subject == Subject::Intent,
             JobRegistered { .. } | JobDeregistered { .. } | AllocStopRequested { .. } => subject == Subject::Intent,
             JobVersionsCollected { .. } | JobCollected { .. } => subject == Subject::Intent,
             KeyAdopted { .. } | AclBootstrapped { .. } | PolicySet(_) | TokenSet(_) => subject == Subject::Intent,
@@ -443,7 +452,7 @@ impl Event {
             SlotReached { .. } | DispatchTokenUsed { .. } | ChildrenCounted { .. } => subject == Subject::Intent,
             OutcomeRemembered { .. } | OutcomeForgotten { .. } => subject == Subject::Intent,
             DependenciesMet { .. } => subject == Subject::Plan,
-            LogCompacted(_) => subject == Subject::Gc,
+            LogCompacted(_) | LogRecovered(_) => subject == Subject::Gc,
         }
     }
 

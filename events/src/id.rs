@@ -106,7 +106,7 @@ uuid_ids! {
     NodeId;
     /// One life of a job's name. Purging a job and registering it again starts another.
     Incarnation;
-    /// One life of a log. A restore starts another.
+    /// One life of a log. A restore or a recovery starts [the next](Epoch::successor).
     Epoch;
     /// A record. Its writer looks for this to learn whether an unanswered append landed.
     RecordId;

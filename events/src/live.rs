@@ -61,6 +61,8 @@ pub enum NodeRequest {
         action: Action,
         by: Name,
     },
+    /// Gives `()` once the processes of this alloc, which the log does not have on the node, have been told to end.
+    EndStray(AllocId),
     /// Makes these changes, which may be none, and gives a [`NodeMeta`].
     Meta(MetaChanges),
     /// Gives a [`DiskChunk`](crate::disk::DiskChunk), or `None` while the alloc has not ended.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::bus::{Bus, BusError, Topic};
 use crate::disk::DiskPosition;
 use crate::query::{self, Query};
-use crate::{AllocId, Index, Name, NodeId};
+use crate::{AllocId, Epoch, Index, Name, NodeId};
 
 /// An api service may have to catch up with the log before it answers.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -33,6 +33,9 @@ pub enum Question {
     PreviousDisk(DiskPosition),
     /// Gives a [`Reading`](query::Reading). See [`Query::ask`].
     Read { task: Name, query: Query, after: Option<Index> },
+    /// Gives whether the log of this epoch knows the alloc, or ever did. `index` is a record that told the node of it.
+    /// Only this one is also answered for an alloc that is not live.
+    Remembered { epoch: Epoch, index: Index },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

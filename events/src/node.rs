@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::alloc::Resources;
 use crate::job::{Consent, Labels, NetworkMode, Volume};
-use crate::{AllocId, Epoch, FormatLevel, Name, NodeId, Timestamp, is_default};
+use crate::{AllocId, Epoch, FormatLevel, JobKey, Name, NodeId, Timestamp, is_default};
 
 /// The ports that a node hands out unless it is told otherwise.
 pub const DEFAULT_DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
@@ -127,6 +127,26 @@ pub struct Workload {
     pub task: Name,
     /// How an operator finds it, such as `pid 4711`.
     pub handle: Name,
+    /// What it is a copy of. `None` when the node does not know, or is ending it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<GroupKey>,
+    /// Whether the log of its epoch turned out not to hold its placement, and so has been rewound.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgotten: bool,
+}
+
+impl Workload {
+    /// Whether the log of this epoch cannot speak for it. Only an operator ends such a one.
+    pub fn is_foreign_to(&self, epoch: Epoch) -> bool {
+        self.forgotten || self.epoch != Some(epoch)
+    }
+}
+
+/// A task group, by the names that outlast its job's incarnation.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GroupKey {
+    pub job: JobKey,
+    pub name: Name,
 }
 
 /// Where a node's process table and its orders part ways. Empty is the normal case.

@@ -11,14 +11,14 @@ use crate::{AllocId, JobKey, Timestamp, is_default};
 pub struct Orphan {
     pub kind: OrphanKind,
     pub alloc: AllocId,
-    /// `None` for a stray that the log knows nothing of.
+    /// `None` for a stray of which neither the log nor its node knows the job.
     pub job: Option<JobKey>,
     /// The record that started the clock.
     pub since: Stamp,
     pub deadline: Timestamp,
     /// What was seen, in a sentence.
     pub evidence: String,
-    /// A stray that was not placed in this epoch. It is only reported: nothing ends it, or blames its node.
+    /// A stray whose placement this log does not hold. Only an operator ends it, and nothing blames its node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub foreign: bool,
 }

@@ -7,6 +7,7 @@ use crate::alloc::{Order, Outcome, Phase, Placement};
 use crate::deployment::Deployment;
 use crate::eval::{Plan, Trigger};
 use crate::job::{JobOutcome, SlotFate};
+use crate::recovery::Recovery;
 use crate::service::ServiceReport;
 use crate::task::TaskReport;
 
@@ -134,6 +135,9 @@ impl Display for Event {
                 write!(f, "{action} was requested for alloc {} of job {job}", alloc.short())?;
                 task.iter().try_for_each(|task| write!(f, ", task {task:?}"))
             }
+            StrayEndRequested { node, alloc } => {
+                write!(f, "node {} was asked to end the stray {}", node.short(), alloc.short())
+            }
             NodeMetaRequested { node, changes } => {
                 write!(f, "node {} was asked to change its metadata {:?}", node.short(), Vec::from_iter(changes.keys()))
             }
@@ -211,6 +215,7 @@ impl Display for Event {
             EvalsCollected { job, evals } => write!(f, "collected {} of job {job}", Count(evals.len(), "eval")),
             NodeCollected { node } => write!(f, "collected node {}", node.short()),
             LogCompacted(compacted) => write!(f, "compacted the log through index {}", compacted.cut),
+            LogRecovered(recovery) => recovered(f, recovery),
         }
     }
 }
@@ -234,6 +239,13 @@ impl Display for Trigger {
             Self::FollowUp { previous, .. } => write!(f, "eval {} left work waiting", previous.short()),
         }
     }
+}
+
+fn recovered(f: &mut Formatter<'_>, recovery: &Recovery) -> fmt::Result {
+    f.write_str("the log was recovered")?;
+    recovery.epoch.iter().try_for_each(|epoch| write!(f, " under the new epoch {}", epoch.short()))?;
+    recovery.rewound_from.iter().try_for_each(|index| write!(f, ", after it was rewound from index {index}"))?;
+    recovery.holes.iter().try_for_each(|hole| write!(f, ", with {hole}"))
 }
 
 fn plan(f: &mut Formatter<'_>, plan: &Plan) -> fmt::Result {

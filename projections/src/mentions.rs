@@ -37,6 +37,7 @@ pub fn node(entry: &Entry, event: &Event) -> Option<NodeId> {
         Event::NodeEligibilitySet { node, .. }
         | Event::NodeDrainSet { node, .. }
         | Event::NodeMetaRequested { node, .. }
+        | Event::StrayEndRequested { node, .. }
         | Event::NodeDrained { node, .. }
         | Event::NodeMarkedDown { node }
         | Event::OrphanDetected { node, .. }

@@ -104,6 +104,13 @@ impl Orders {
         }
     }
 
+    /// For a log that was rewound, in which the indexes of these orders mean something else.
+    pub fn forget_indexes(&mut self) {
+        for alloc in self.allocs().collect::<Vec<_>>() {
+            self.allocs.get_mut(&alloc).into_iter().for_each(|row| row.placed = Index::ZERO);
+        }
+    }
+
     /// Folds an entry, and tells what it changed.
     pub fn follow(&mut self, entry: &Entry) -> Vec<Change> {
         let mut carried = BTreeMap::new();

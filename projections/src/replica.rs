@@ -1,5 +1,8 @@
 //! A [`View`] that follows the log. The control services of one process share one, so each record is folded once.
 
+mod faults;
+mod halt;
+mod mark;
 mod rebuild;
 
 use std::convert::Infallible;
@@ -7,15 +10,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::archive::{Archive, MemoryStore};
-use orch_events::fault::Fault;
-use orch_events::log::{Divergence, Log, LogError, Scope};
-use orch_events::{Epoch, Index};
+use orch_events::archive::{Archive, MemoryStore, blocking};
+use orch_events::log::{Cursor, Delivery, Divergence, Log, LogError, Scope};
+use orch_events::recovery::{Hole, Loss};
+use orch_events::{Epoch, Event, Index, Subject};
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use self::faults::Look;
+pub use self::halt::Halt;
+use self::mark::Mark;
 use crate::history::HistoryError;
 use crate::store::{Position, Resumed, Store, StoreError};
 use crate::{History, View};
@@ -29,6 +35,9 @@ const SAVE_REST: u32 = 20;
 /// After a failed save everything has to be written again, which is not worth trying often.
 const SAVE_RETRY: Duration = Duration::from_secs(30);
 
+/// The least time between two writes of the mark.
+const MARK_REST: Duration = Duration::from_millis(50);
+
 const READ_RETRY: Duration = Duration::from_millis(250);
 const RELOAD_RETRY: Duration = Duration::from_secs(1);
 
@@ -40,17 +49,29 @@ const MAX_STALE_ANSWERS: u32 = 60;
 pub struct Memory {
     store: Store,
     resumed: Option<Resumed<View>>,
+    mark: Mark,
+    marked: Option<Position>,
 }
 
 impl Memory {
     /// Blocks.
-    pub fn recall(state_dir: &Path) -> Result<Self, StoreError> {
-        let (store, resumed) = Store::open(state_dir)?;
-        Ok(Self { store, resumed })
+    pub fn recall(state_dir: &Path, mark_file: &Path) -> Result<Self, StoreError> {
+        let ((store, resumed), mark) = (Store::open(state_dir)?, Mark::at(mark_file));
+        Ok(Self { store, resumed, marked: mark.read(), mark })
     }
 
+    /// That of the state. The mark binds only a log of its own epoch, so deleting `state` lets a service join any other.
     pub fn epoch(&self) -> Option<Epoch> {
-        self.resumed.as_ref().map(|resumed| resumed.position).or(self.store.outdated()).map(|position| position.epoch)
+        self.stored().map(|position| position.epoch)
+    }
+
+    fn stored(&self) -> Option<Position> {
+        self.resumed.as_ref().map(|resumed| resumed.position).or(self.store.outdated())
+    }
+
+    fn furthest_in(&self, epoch: Epoch) -> Cursor {
+        let known = self.stored().into_iter().chain(self.marked).filter(|position| position.epoch == epoch);
+        known.map(|position| position.cursor).max_by_key(|cursor| cursor.index).unwrap_or_default()
     }
 }
 
@@ -65,11 +86,24 @@ struct Shared {
     folded: watch::Sender<Index>,
     /// Whoever holds this keeps the view where it is, and holds up no reader.
     folding: Mutex<()>,
+    furthest: parking_lot::Mutex<Cursor>,
+    halt: parking_lot::Mutex<Option<Halt>>,
+    halted: CancellationToken,
+    look: Mutex<Look>,
 }
 
 pub struct Follower {
     replica: Replica,
-    store: Option<Store>,
+    disk: Option<(Store, Mark)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum FollowError {
+    /// The process can go on at once, with a log that it has opened anew.
+    #[error("the log is whole again, or has a new epoch")]
+    Reopen,
+    #[error(transparent)]
+    Log(#[from] LogError),
 }
 
 impl Replica {
@@ -84,11 +118,12 @@ impl Replica {
         archive: Archive,
         memory: Option<Memory>,
     ) -> Result<(Self, Follower), LogError> {
-        if let Some(expected) = memory.as_ref().and_then(Memory::epoch).filter(|&epoch| epoch != log.epoch()) {
+        if let Some(expected) = memory.as_ref().and_then(Memory::epoch).filter(|&epoch| !log.epoch().continues(epoch)) {
             return Err(Divergence::Epoch { expected, found: log.epoch() }.into());
         }
-        let (store, resumed) = memory.map_or((None, None), |memory| (Some(memory.store), memory.resumed));
-        let view = match resumed {
+        let furthest = memory.as_ref().map(|memory| memory.furthest_in(log.epoch())).unwrap_or_default().into();
+        let (disk, resumed) = memory.map(|memory| ((memory.store, memory.mark), memory.resumed)).unzip();
+        let view = match resumed.flatten().filter(|resumed| resumed.position.epoch == log.epoch()) {
             Some(Resumed { position, mut state }) => {
                 state.cursor = position.cursor;
                 state
@@ -97,8 +132,9 @@ impl Replica {
         };
         let folded = watch::Sender::new(view.index());
         let history = History::new(Arc::clone(&log), archive);
-        let replica = Self(Arc::new(Shared { log, history, view: RwLock::new(view), folded, folding: Mutex::new(()) }));
-        Ok((replica.clone(), Follower { replica, store }))
+        let (view, (folding, halt, halted, look)) = (RwLock::new(view), Default::default());
+        let replica = Self(Arc::new(Shared { log, history, view, folded, folding, furthest, halt, halted, look }));
+        Ok((replica.clone(), Follower { replica, disk }))
     }
 
     pub fn log(&self) -> &Arc<dyn Log> {
@@ -107,11 +143,6 @@ impl Replica {
 
     pub fn history(&self) -> &History {
         &self.0.history
-    }
-
-    /// What is known to be wrong with the log and its archive.
-    pub async fn faults(&self) -> Vec<Fault> {
-        self.0.log.faults().await
     }
 
     /// The fold waits for as long as this is held, so take what is needed and let go.
@@ -132,51 +163,101 @@ impl Replica {
 
     /// Waits until the view holds every write that was acknowledged before this call.
     pub async fn catch_up(&self) -> Result<(), LogError> {
+        self.ensure_following()?;
         self.reach(self.0.log.extent().await?.last).await;
         Ok(())
+    }
+
+    /// Fails while the replica is halted, when nothing may be decided on its view.
+    pub fn ensure_following(&self) -> Result<(), LogError> {
+        self.halt().map_or(Ok(()), |halt| Err(halt.cause))
     }
 }
 
 impl Follower {
-    /// Folds and saves until `shutdown`, or until the log cannot be followed any further.
-    pub async fn run(self, shutdown: CancellationToken) -> Result<(), LogError> {
-        let Self { replica, store } = self;
-        // Nothing is saved before this has finished, so a crash in it leads here again.
-        if store.as_ref().is_some_and(|store| store.outdated().is_some()) {
-            let Some(rebuilt) = shutdown.run_until_cancelled(replica.fold_from_the_start()).await else {
-                return Ok(());
-            };
-            rebuilt?;
-        }
-        let stopped = shutdown.child_token();
-        let following = async {
-            let result = stopped.run_until_cancelled(follow(&replica)).await;
-            stopped.cancel();
-            result.map_or(Ok(()), Err)
-        };
-        let saving = async {
-            if let Some(store) = store {
-                keep_saved(&replica, store, &stopped).await;
+    /// Halts the replica if the log has lost what this data directory had read. Call it before any service starts. It
+    /// waits out any outage.
+    pub async fn check(&self) {
+        loop {
+            match self.replica.history().check_holds(self.replica.furthest()).await {
+                Err(error) if error.is_transient() => tracing::debug!(%error, "waiting to check the log"),
+                Err(HistoryError::Log(error)) if error.is_setback() => return self.replica.halt_for(error),
+                // Following the log meets any other fault, if it matters.
+                _ => return,
             }
-        };
-        tokio::join!(following, saving).0
+            sleep(READ_RETRY).await;
+        }
     }
+
+    /// Folds and saves until `shutdown`, or until the log cannot be followed any further.
+    pub async fn run(self, shutdown: CancellationToken) -> Result<(), FollowError> {
+        let Self { replica, disk } = self;
+        let stopped = shutdown.child_token();
+        let stop_at_a_halt = async {
+            stopped.run_until_cancelled(replica.halted().cancelled()).await;
+            stopped.cancel();
+        };
+        let following = async {
+            let _stop = stopped.drop_guard_ref();
+            if replica.halt().is_some() { None } else { Box::pin(follow_and_save(&replica, disk, &stopped)).await }
+        };
+        match tokio::join!(following, stop_at_a_halt).0 {
+            Some(error) if error.is_setback() => replica.halt_for(error),
+            Some(error) => return Err(error.into()),
+            None => {}
+        }
+        let Some(Halt { cause, .. }) = replica.halt() else { return Ok(()) };
+        shutdown.run_until_cancelled(Box::pin(replica.wait_out(&cause))).await.map_or(Ok(()), Err)
+    }
+}
+
+/// Gives `None` once it is `stopped`.
+async fn follow_and_save(
+    replica: &Replica,
+    disk: Option<(Store, Mark)>,
+    stopped: &CancellationToken,
+) -> Option<LogError> {
+    let Some((store, mark)) = disk else { return stopped.run_until_cancelled(follow(replica)).await };
+    // Nothing is saved before this has finished, so a crash in it leads here again.
+    if store.outdated().is_some()
+        && let Err(error) = stopped.run_until_cancelled(Box::pin(replica.fold_from_the_start())).await?
+    {
+        return Some(error.into());
+    }
+    let following = async {
+        let _stop = stopped.drop_guard_ref();
+        stopped.run_until_cancelled(follow(replica)).await
+    };
+    tokio::join!(following, keep_saved(replica, store, stopped), keep_marked(replica, mark, stopped)).0
 }
 
 async fn follow(replica: &Replica) -> LogError {
     loop {
         let Err(error) = fold_deliveries(replica).await;
-        if let LogError::Gap { first } = error {
-            if let Err(error) = cross_gap(replica, first).await {
-                return error.into();
+        let crossed = match error {
+            LogError::Gap { first } => Box::pin(cross_gap(replica, first)).await,
+            LogError::Hole { first, last } => cross_hole(replica, first, last).await,
+            error => Err(error.into()),
+        };
+        match crossed {
+            Ok(()) => {}
+            Err(error) if error.is_transient() => {
+                tracing::debug!(%error, "reading the log again");
+                sleep(READ_RETRY).await;
             }
-        } else if error.is_transient() {
-            tracing::debug!(%error, "reading the log again");
-            sleep(READ_RETRY).await;
-        } else {
-            return error;
+            Err(error) => return error.into(),
         }
     }
+}
+
+/// Only a hole that an operator has accepted is passed.
+async fn cross_hole(replica: &Replica, first: Index, last: Index) -> Result<(), HistoryError> {
+    let hole = Hole::new(first, last, Loss::State);
+    if !replica.history().standing().await?.holes().iter().any(|known| known.accepted && known.covers(&hole)) {
+        return Err(HistoryError::Hole(hole));
+    }
+    advance(replica, &Delivery { entries: Vec::new(), cursor: Cursor { index: last, record: None } }).await;
+    Ok(())
 }
 
 /// Waits out any outage, until the view stands on a base that is later than it was.
@@ -211,9 +292,40 @@ async fn fold_deliveries(replica: &Replica) -> Result<Infallible, LogError> {
     let mut reader = replica.log().read(cursor, Scope::All).await?;
     loop {
         let delivery = reader.next().await?;
-        let _turn = replica.0.folding.lock().await;
-        replica.0.view.write().advance(&delivery);
-        replica.0.folded.send_replace(delivery.cursor.index);
+        let moves_on = |event: &Event| matches!(event, Event::LogRecovered(it) if it.epoch.is_some_and(|next| next.follows(replica.log().epoch())));
+        let mut by_gc = delivery.entries.iter().filter(|entry| entry.subject == Subject::Gc);
+        if let Some(entry) = by_gc.find(|entry| entry.events().any(moves_on)) {
+            return Err(Divergence::Recovering { index: entry.index }.into());
+        }
+        advance(replica, &delivery).await;
+    }
+}
+
+async fn advance(replica: &Replica, delivery: &Delivery) {
+    let _turn = replica.0.folding.lock().await;
+    replica.0.view.write().advance(delivery);
+    let mut furthest = replica.0.furthest.lock();
+    *furthest = std::cmp::max_by_key(*furthest, delivery.cursor, |cursor| cursor.index);
+    replica.0.folded.send_replace(delivery.cursor.index);
+}
+
+async fn keep_marked(replica: &Replica, mark: Mark, stopped: &CancellationToken) {
+    let mut folded = replica.watch();
+    loop {
+        let is_last = stopped.is_cancelled();
+        folded.mark_unchanged();
+        let (mark, position) = (mark.clone(), Position { epoch: replica.log().epoch(), cursor: replica.furthest() });
+        if let Err(error) = blocking(move || mark.write(position)).await {
+            tracing::debug!(%error, "cannot note how far the log has been read");
+        }
+        if is_last {
+            return;
+        }
+        let due = async {
+            sleep(MARK_REST).await;
+            drop(folded.changed().await);
+        };
+        stopped.run_until_cancelled(due).await;
     }
 }
 

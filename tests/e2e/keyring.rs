@@ -99,7 +99,8 @@ fn a_rotation_under_load_fails_no_request_restarts_no_task_and_shows_no_key() {
         });
         let rotated = api.orchctl(&["keyring", "rotate"]);
         is_done.store(true, Ordering::Relaxed);
-        assert!(rotated.stderr.is_empty() && rotated.ok().contains("Take a new backup"));
+        assert_eq!(rotated.stderr, "");
+        assert!(rotated.ok().contains("Take a new backup"));
         load.join().unwrap()
     });
     let past = || second.orchctl(&["var", "get", "history", "--at", &overwritten]);

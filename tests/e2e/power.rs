@@ -28,7 +28,7 @@ const DISK_BYTES: u64 = 256 << 20;
 const VARIABLES: u64 = 32;
 
 /// The markers are not on the disk that is cut, so they hold every start.
-const NOTE_START: &str = "echo $ORCH_ATTEMPT $NOMAD_JOB_ID >> $MARKERS/starts";
+pub const NOTE_START: &str = "echo $ORCH_ATTEMPT $NOMAD_JOB_ID >> $MARKERS/starts";
 
 /// Make it after the cluster, so that it is gone when the cluster removes its folders.
 struct Disk {
@@ -155,7 +155,7 @@ fn survive_cuts(cluster: &mut Cluster, cut: impl Fn(&mut Cluster)) {
 }
 
 /// Ends the load, also when the test fails.
-struct SetOnDrop<'a>(&'a AtomicBool);
+pub struct SetOnDrop<'a>(pub &'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {

@@ -62,7 +62,7 @@ fn a_frozen_scheduler_that_wakes_after_its_standby_took_over_commits_nothing() {
     run_probe(&api, "probe");
 
     let mut elected = String::new();
-    for event in api.events("actor=scheduler") {
+    for event in api.events("actor=scheduler").into_iter().filter(|event| event["type"] != "FormatRaised") {
         if event["type"] == "SchedulerElected" {
             elected = text(&event["actor"]).into();
         }

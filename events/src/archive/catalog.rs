@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{Blob, Digest};
 use crate::log::Cursor;
 use crate::record::Stamp;
-use crate::{Index, Timestamp};
+use crate::recovery::{Hole, Loss};
+use crate::{FormatLevel, Index, Timestamp, is_default};
 
 /// What `LogCompacted` says. Through the catalog's hash it fixes every byte of the archive.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,12 +25,15 @@ pub struct Compacted {
 pub struct Catalog {
     /// The state before the first segment. `None` while history is kept from index 1.
     pub start: Option<Base>,
-    /// In order, with no holes.
+    /// In order, each from where the one before it ends.
     pub segments: Vec<Segment>,
     /// Shortcuts, in order, each later than `start`. In a log's catalog the last base stands at the cut.
     pub bases: Vec<Base>,
     /// The hash of the last segment that the retention removed, on which the first one is chained.
     pub anchor: Option<Digest>,
+    /// The spans for which the segments have no records, in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holes: Vec<Hole>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,13 +59,30 @@ pub struct Base {
     pub parts: Vec<Blob>,
 }
 
+impl Segment {
+    /// What its loss would leave.
+    pub fn as_hole(&self) -> Hole {
+        Hole::new(self.after.next(), self.through.index, Loss::History)
+    }
+}
+
 impl Base {
+    /// What the loss of the oldest base would leave, which is all that is kept of the records up to it.
+    pub fn as_hole(&self) -> Hole {
+        Hole::new(Index::ZERO.next(), self.cut.index, Loss::History)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.parts.iter().map(|part| part.bytes).sum()
     }
 }
 
 impl Catalog {
+    /// The level that a process must read to understand it.
+    pub fn level(&self) -> FormatLevel {
+        if self.holes.is_empty() { FormatLevel::ONE } else { FormatLevel::TWO }
+    }
+
     /// The first index that is retained.
     pub fn first(&self) -> Index {
         self.origin().index.next()

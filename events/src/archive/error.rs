@@ -15,6 +15,11 @@ impl ArchiveError {
     pub fn unavailable(location: String, cause: impl ToString) -> Self {
         Self::Unavailable { location, cause: cause.to_string() }
     }
+
+    /// Whether the blob's content is gone, and not just out of this process's reach.
+    pub fn is_loss(&self) -> bool {
+        matches!(self, Self::Damaged { damage: Damage::Missing | Damage::CutShort { .. } | Damage::Altered, .. })
+    }
 }
 
 /// How a blob differs from what the catalog says of it.

@@ -66,7 +66,7 @@ impl Catalog {
     pub fn encode(&self) -> Bytes {
         let mut plain = Vec::new();
         write_named(&mut plain, self);
-        wrap(CATALOG, FormatLevel::ONE, &plain)
+        wrap(CATALOG, self.level(), &plain)
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {

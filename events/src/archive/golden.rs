@@ -100,7 +100,10 @@ async fn backup() -> Vec<u8> {
     writer.add(&segment.segment.blob.name, &segment.bytes).await.unwrap();
     let bases = vec![Base { cut: base.segment.through, time: TIME, parts: vec![base.segment.blob] }];
     let anchor = Some(Digest::of(b""));
-    writer.finish(&Catalog { start: None, segments: vec![segment.segment], bases, anchor }).await.unwrap();
+    writer
+        .finish(&Catalog { start: None, segments: vec![segment.segment], bases, anchor, holes: Vec::new() })
+        .await
+        .unwrap();
     golden("v1.backup", &bytes)
 }
 
@@ -134,6 +137,6 @@ async fn no_change_to_a_backup_goes_unnoticed() {
         assert!(matches!(open(&sound[..at]).await, Some(BackupError::Damaged(_))), "{at} bytes");
     }
     assert!(open(&[&sound[..], b"\n"].concat()).await.is_some());
-    assert!(matches!(open(b"ORCHBAK\x02").await, Some(BackupError::NewerFormat { found: 2 })));
+    assert!(matches!(open(b"ORCHBAK\x63").await, Some(BackupError::NewerFormat { found: 99 })));
     assert!(matches!(open(b"job \"web\" {}").await, Some(BackupError::Foreign)));
 }

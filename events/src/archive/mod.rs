@@ -16,12 +16,14 @@ mod memory;
 mod object_store;
 mod packer;
 
+use std::collections::BTreeSet;
 use std::panic;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 pub use self::blob::{Attempt, Blob, BlobName, Digest};
 pub use self::catalog::{Base, Catalog, Compacted, Segment};
@@ -57,11 +59,13 @@ pub struct Archive {
     store: Arc<dyn BlobStore>,
     /// Whether [`Archive::work`] stays on the caller's thread.
     inline: bool,
+    /// The blobs whose last read found them lost.
+    suspects: Arc<Mutex<BTreeSet<BlobName>>>,
 }
 
 impl Archive {
     pub fn new(store: impl BlobStore + 'static) -> Self {
-        Self { store: Arc::new(store), inline: false }
+        Self { store: Arc::new(store), inline: false, suspects: Arc::default() }
     }
 
     /// The directory is made when the first blob is written.
@@ -75,7 +79,7 @@ impl Archive {
 
     /// Every call on this one is ready at once, and needs no runtime, so a simulator can drive it.
     pub fn in_memory(store: MemoryStore) -> Self {
-        Self { store: Arc::new(store), inline: true }
+        Self { inline: true, ..Self::new(store) }
     }
 
     pub fn store(&self) -> &dyn BlobStore {
@@ -99,6 +103,27 @@ impl Archive {
 
     pub async fn read_catalog(&self, blob: &Blob) -> Result<Catalog, ArchiveError> {
         self.fetch_with(blob, |bytes| Catalog::decode(&bytes)).await
+    }
+
+    /// Those of `blobs` that the store does not list, or that a read has found damaged and still does. It reads no other.
+    pub async fn lost<'a>(&self, blobs: Vec<&'a Blob>) -> Result<BTreeSet<&'a BlobName>, ArchiveError> {
+        let mut lost = BTreeSet::new();
+        if blobs.is_empty() {
+            return Ok(lost);
+        }
+        let stored: BTreeSet<BlobName> = self.store.list().await?.into_iter().collect();
+        // A read that raced with a compaction leaves a suspect behind.
+        self.suspects.lock().retain(|name| stored.contains(name));
+        for blob in blobs {
+            if stored.contains(&blob.name) && !self.suspects.lock().contains(&blob.name) {
+                continue;
+            }
+            match self.fetch(blob).await {
+                Err(error) if error.is_loss() => drop(lost.insert(&blob.name)),
+                fetched => drop(fetched?),
+            }
+        }
+        Ok(lost)
     }
 
     /// Stores the catalog, and returns the event's content that would commit it.
@@ -125,7 +150,12 @@ impl Archive {
     ) -> Result<T, ArchiveError> {
         let (found, expected) = (self.store.get(&blob.name).await?, blob.clone());
         let checked = self.work(move || expected.check(found).and_then(decode)).await;
-        checked.map_err(|damage| ArchiveError::Damaged { name: blob.name.clone(), damage })
+        let checked = checked.map_err(|damage| ArchiveError::Damaged { name: blob.name.clone(), damage });
+        match checked.as_ref().is_err_and(ArchiveError::is_loss) {
+            true => self.suspects.lock().insert(blob.name.clone()),
+            false => self.suspects.lock().remove(&blob.name),
+        };
+        checked
     }
 }
 

@@ -23,10 +23,7 @@ pub enum LogError {
          alone; run `orchctl log recover` to go on without those records"
     )]
     Hole { first: Index, last: Index },
-    #[error(
-        "this is not the log that was in use: {reason}. Running tasks are left alone. Check the address of NATS and \
-         its storage; if the records are gone for good, run `orchctl log recover`, or restore a backup"
-    )]
+    #[error("this is not the log that was in use: {reason}. Running tasks are left alone. {}", reason.advice())]
     Diverged { reason: Divergence },
     #[error("the record at index {index} has format {found}, and this orch reads up to format {FORMAT}; upgrade orch")]
     NewerFormat { index: Index, found: u8 },
@@ -45,6 +42,15 @@ impl LogError {
     /// Whether the same call can succeed later, with nobody's help.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Unanswered(_))
+    }
+
+    /// Whether this is still the same log, which has lost records or has gone on under a later epoch.
+    pub fn is_setback(&self) -> bool {
+        match self {
+            Self::Diverged { reason: Divergence::Epoch { expected, found } } => found.follows(*expected),
+            Self::Diverged { reason } => *reason != Divergence::Gone,
+            error => matches!(error, Self::Hole { .. }),
+        }
     }
 
     /// Whether an append that failed in this way may still be stored.
@@ -83,6 +89,28 @@ pub enum Divergence {
     Rewound { cursor: Index, last: Index },
     #[error("it has another record at index {index}")]
     Record { index: Index },
+    #[error("a recovery was begun at index {index}, and has not finished")]
+    Recovering { index: Index },
+}
+
+impl Divergence {
+    fn advice(&self) -> &'static str {
+        match self {
+            Self::Epoch { expected, found } if found.follows(*expected) => {
+                "The log was restored or recovered, and this service is about to follow it"
+            }
+            Self::Epoch { .. } => {
+                "Check the address of NATS and its storage; if the log was replaced on purpose, delete the folder \
+                 `state` in this service's data directory"
+            }
+            Self::Gone => "Check the address of NATS and its storage; if the log is gone for good, restore a backup",
+            Self::Recovering { .. } => "If that lasts, run `orchctl log recover` again",
+            Self::Rewound { .. } | Self::Record { .. } => {
+                "Check the address of NATS and its storage; if the records are gone for good, run `orchctl log \
+                 recover`, or restore a backup"
+            }
+        }
+    }
 }
 
 impl From<Divergence> for LogError {

@@ -38,6 +38,10 @@ impl MemoryCore {
         self.extent
     }
 
+    pub fn renew(&mut self, epoch: Epoch) {
+        self.epoch = epoch;
+    }
+
     pub fn append(&mut self, batch: &Batch) -> Appended {
         let last = self.last_on(batch.subject());
         if last != batch.expect() {

@@ -29,7 +29,7 @@ impl Message {
         let index = self.index;
         let Some(subject) = self.subject else { return Ok(None) };
         match Entry::decode(index, subject, &self.payload) {
-            Ok(entry) => Ok((entry.record.epoch == epoch).then_some(entry)),
+            Ok(entry) => Ok(entry.record.epoch.is_related(epoch).then_some(entry)),
             Err(DecodeError::Foreign) => Ok(None),
             // One node must not be able to stop the cluster.
             Err(error) if matches!(subject, Subject::Report(_)) => {

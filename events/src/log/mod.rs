@@ -56,6 +56,12 @@ pub trait Log: Send + Sync {
     /// empties expects zero again.
     async fn purge(&self, through: Cursor) -> Result<(), LogError>;
 
+    /// Gives the log a later `epoch`, and keeps all that it holds. From then on it has to be opened anew, and
+    /// [`Self::extent`] fails with [`LogError::Diverged`].
+    async fn renew(&self, epoch: Epoch) -> Result<(), LogError> {
+        Err(LogError::Unusable(format!("this log cannot be opened again, so it cannot take the epoch {epoch}")))
+    }
+
     /// What is known to be wrong with the log's storage. It is quick enough for every health check.
     async fn faults(&self) -> Vec<Fault> {
         Vec::new()

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use orch_events::alloc::Outcome;
 use orch_events::deployment::Deployment;
 use orch_events::eval::Plan;
 use orch_events::job::JobVersion;
@@ -53,6 +54,7 @@ impl Projection for Cluster {
             election,
             settings,
             level,
+            inventories,
             scopes,
         } = &mut self.rows;
         let mut tables: Vec<(_, &mut dyn AnyTable)> = vec![
@@ -72,6 +74,7 @@ impl Projection for Cluster {
             ("cluster.election", election),
             ("cluster.settings", settings),
             ("cluster.level", level),
+            ("cluster.inventories", inventories.table()),
         ];
         tables.extend(keyring.tables());
         tables.extend(scopes.tables());
@@ -81,6 +84,7 @@ impl Projection for Cluster {
 
     fn reindex(&mut self, cursor: Index) {
         self.access.reindex(cursor);
+        self.rows.inventories.reindex();
         let mut indexes = Indexes::default();
         self.rows.jobs.values().for_each(|job| indexes.job_changed(job));
         self.rows.evals.values().for_each(|eval| indexes.add_eval(eval));
@@ -120,7 +124,7 @@ impl Projection for Cluster {
 impl Cluster {
     #[expect(clippy::too_many_lines, reason = "one arm an event, so that a new event cannot be forgotten")]
     fn apply_event(&mut self, event: &Event, entry: &Entry) {
-        let at = entry.stamp();
+        let (at, epoch) = (entry.stamp(), entry.record.epoch);
         match event {
             Event::FormatRaised { level } => self.rows.level.insert((), *level),
             Event::JobRegistered { definition, created } => self.revise(definition, *created, Desire::Run, entry),
@@ -267,9 +271,16 @@ impl Cluster {
             }
             &Event::AllocReconnected { alloc, .. } => self.change_alloc(alloc, entry, |row| row.unreachable = None),
             Event::AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc, at)),
+            Event::LogRecovered(recovery) => {
+                for &alloc in &recovery.dropped {
+                    self.change_alloc(alloc, entry, |row| row.state = AllocState::Ended(Outcome::Lost));
+                    self.collect_alloc(alloc, at);
+                }
+            }
 
-            &Event::NodeRegistered { node, registration, ref info, .. } => {
-                self.rows.registrations.insert(node, Registration { id: registration, info: Arc::clone(info), at });
+            &Event::NodeRegistered { node, registration: id, ref info, ref inventory } => {
+                self.rows.registrations.insert(node, Registration { id, info: Arc::clone(info), epoch, at });
+                self.rows.inventories.set(node, inventory, epoch);
                 self.changes.node(node, at.index);
                 self.relist_node(node, at.index);
             }
@@ -286,7 +297,10 @@ impl Cluster {
                 self.rows.decisions.get_or_insert_with(node, Decisions::default).orders = count;
             }
             Event::NodeCollected { node } => self.collect_node(*node, at),
-            Event::AllocsListed { .. } | Event::InventoryChanged { .. } | Event::LogCompacted(_) => {}
+            Event::InventoryChanged { node, differences } => {
+                self.rows.inventories.set(*node, &differences.unexplained, epoch);
+            }
+            Event::AllocsListed { .. } | Event::StrayEndRequested { .. } | Event::LogCompacted(_) => {}
 
             Event::NamespaceSet(_)
             | Event::NamespaceDeleted { .. }
@@ -309,7 +323,7 @@ impl Cluster {
             Event::TokenSet(_) | Event::TokenRevoked { .. } => self.access.apply(event, at.index),
 
             &Event::SchedulerElected { scheduler, ref name } => {
-                self.rows.election.insert((), Election { scheduler, name: name.clone(), at });
+                self.rows.election.insert((), Election { scheduler, name: name.clone(), epoch, at });
             }
 
             &Event::OrphanDetected { finding: id, node, ref orphans } => {
@@ -458,6 +472,7 @@ impl Cluster {
         self.relist_node(node, at.index);
         self.rows.registrations.remove(&node);
         self.rows.decisions.remove(&node);
+        self.rows.inventories.remove(node);
         self.changes.any_node = at.index;
         self.changes.forget_node(node, at.index);
     }

@@ -16,6 +16,7 @@ mod lineage;
 mod node;
 mod outcome;
 mod scopes;
+mod strays;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -28,7 +29,9 @@ use orch_events::job::{Group, JobVersion, ScalingNote};
 use orch_events::ledger::Ledger;
 use orch_events::record::Stamp;
 use orch_events::variable::VariableKey;
-use orch_events::{AllocId, DeploymentId, EvalId, FindingId, FormatLevel, Incarnation, Index, JobKey, Name, NodeId};
+use orch_events::{
+    AllocId, DeploymentId, Epoch, EvalId, FindingId, FormatLevel, Incarnation, Index, JobKey, Name, NodeId,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::access::{Access, Kept};
@@ -45,6 +48,8 @@ pub use self::lineage::{Children, Lineage, Redeemed};
 pub use self::node::{Decisions, Eligibility, Node, NodeStatus, Occupancy, Registration, Sync};
 pub use self::outcome::Remembered;
 pub use self::scopes::Scopes;
+use self::strays::Inventories;
+pub use self::strays::Sighted;
 pub use self::variables::StoredVariable;
 use crate::recency::Recency;
 use crate::table::Table;
@@ -76,6 +81,7 @@ struct Rows {
     election: Table<(), Election>,
     settings: Table<(), (SchedulerSettings, Index)>,
     level: Table<(), FormatLevel>,
+    inventories: Inventories,
     scopes: Scopes,
 }
 
@@ -90,6 +96,7 @@ struct Carried {
 pub struct Election {
     pub scheduler: SchedulerId,
     pub name: Name,
+    pub epoch: Epoch,
     pub at: Stamp,
 }
 

@@ -10,13 +10,14 @@ use orch_events::alloc::Resources;
 use orch_events::id::{OrderCount, RegistrationId};
 use orch_events::node::{Drain, NodeInfo};
 use orch_events::record::Stamp;
-use orch_events::{AllocId, Index, NodeId};
+use orch_events::{AllocId, Epoch, Index, NodeId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Registration {
     pub id: RegistrationId,
     pub info: Arc<NodeInfo>,
+    pub epoch: Epoch,
     pub at: Stamp,
 }
 

@@ -13,7 +13,7 @@ use orch_events::eval::{Evaluation, Plan, SchedulerSettings, Trigger};
 use orch_events::id::{AccessorId, OrderCount, RecordId, RegistrationId, SchedulerId};
 use orch_events::job::{Dispatch, JobOutcome, JobSpec, JobVersion, ScalingNote, SlotFate};
 use orch_events::ledger::Ledger;
-use orch_events::node::{Differences, Drain, NodeInfo, Workload};
+use orch_events::node::{Differences, Drain, GroupKey, NodeInfo, Workload};
 use orch_events::record::{Role, Stamp};
 use orch_events::scope::Scope;
 use orch_events::secret::Secret;
@@ -244,6 +244,11 @@ impl Author {
                 let action = Action::Restart { all_tasks: false };
                 (intent, Event::AllocActionRequested { alloc, job, task: None, action })
             }
+            (8, 2) if who > 170 => (intent, Event::StrayEndRequested { node, alloc }),
+            (8, 2) if who > 85 => {
+                let recovery = recovery::Recovery { dropped: vec![alloc], ..Default::default() };
+                (Subject::Gc, Event::LogRecovered(Arc::new(recovery)))
+            }
             (8, 2) => (intent, Event::NodeMetaRequested { node, changes: Default::default() }),
             (8, _) => (plan, Event::AllocReconnected { alloc, job }),
             (_, by) => {
@@ -322,7 +327,9 @@ impl Author {
 
 fn about_node(kind: u8, who: u8, what: u8) -> (Subject, Event) {
     let (node, registration) = (node(who), RegistrationId::from_u128(what.into()));
-    let running = vec![Workload { alloc: alloc(what), epoch: None, task: "t".into(), handle: "pid 1".into() }];
+    let (group, forgotten) = ((what > 64).then(|| GroupKey { job: job(), name: "g".into() }), what > 192);
+    let (task, handle) = ("t".into(), "pid 1".into());
+    let running = vec![Workload { alloc: alloc(what), epoch: None, task, handle, group, forgotten }];
     let (assign, report) = (Subject::Assign(node), Subject::Report(node));
     match kind {
         0 => {
@@ -502,7 +509,8 @@ proptest! {
 
 #[test]
 fn the_histories_hold_every_type_of_event() {
-    let moves = (0..KINDS).flat_map(|kind| (0..15).chain(240..255).map(move |what| (kind, 0, what, 3)));
+    let whats = || (0..15).chain(240..255);
+    let moves = (0..KINDS).flat_map(|kind| whats().flat_map(move |what| [0, 100, 200].map(|who| (kind, who, what, 3))));
     let history = write(moves.collect()).history;
     let made: BTreeSet<&str> = history.iter().flat_map(Entry::events).map(Event::kind).collect();
     let lacking: Vec<_> = Event::VARIANTS.iter().filter(|kind| !made.contains(*kind)).collect();

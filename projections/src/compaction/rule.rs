@@ -200,6 +200,7 @@ impl Rule {
             AllocEnded { alloc, .. } => self.say(*alloc, subject, &[Said::Tasks, Said::End], place),
             AllocLost { alloc, .. } => self.say(*alloc, subject, &[Said::End], place),
             AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc)),
+            LogRecovered(recovery) => recovery.dropped.iter().for_each(|alloc| _ = self.allocs.remove(alloc)),
 
             NodeRegistered { node, .. } => {
                 let keys = self.node(*node);
@@ -248,7 +249,7 @@ impl Rule {
             FormatRaised { .. } => self.level = here,
             // No fold reads these. Those who do, read them in the log itself.
             AllocsListed { .. } | LogCompacted(_) => {}
-            AllocActionRequested { .. } | NodeMetaRequested { .. } => {}
+            AllocActionRequested { .. } | NodeMetaRequested { .. } | StrayEndRequested { .. } => {}
         }
     }
 

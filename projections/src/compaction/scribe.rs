@@ -2,9 +2,11 @@
 
 use orch_events::archive::{Archive, ArchiveError, Attempt, Base, Blob, Catalog, Packed, Packer, Segment};
 use orch_events::log::Delivery;
+use orch_events::recovery::Loss;
 use orch_events::{Entry, Index};
 
 use super::Rule;
+use crate::history::HistoryError;
 
 /// A [`Packer`] whose work is done off the async threads, and whose blobs are stored as they fill.
 pub struct Scribe<'a> {
@@ -43,9 +45,9 @@ pub async fn write_base(
     attempt: Attempt,
     catalog: &Catalog,
     last: &Segment,
-) -> Result<Base, ArchiveError> {
+) -> Result<Base, HistoryError> {
     let cut = last.through;
-    let sources = sources(catalog, cut.index);
+    let sources = sources(catalog, cut.index).ok_or(HistoryError::NoBase)?;
 
     let mut rule = Rule::default();
     for &(blob, after) in &sources {
@@ -72,13 +74,16 @@ pub async fn write_base(
     Ok(Base { cut, time: last.until, parts })
 }
 
-/// The blobs that the base at `cut` is made from, each with the index up to which an earlier one covers it.
-fn sources(catalog: &Catalog, cut: Index) -> Vec<(&Blob, Index)> {
+/// The blobs that the base at `cut` is made from, each with the index up to which an earlier one covers it. `None` when
+/// records are missing from them whose effects only a later base has.
+fn sources(catalog: &Catalog, cut: Index) -> Option<Vec<(&Blob, Index)>> {
     let base = catalog.base_at(cut);
     let covered = base.map_or(Index::ZERO, |base| base.cut.index);
     let parts = base.into_iter().flat_map(|base| &base.parts).map(|part| (part, Index::ZERO));
     let segments = catalog.segments_after(covered).iter().take_while(|segment| segment.through.index <= cut);
-    parts.chain(segments.map(|segment| (&segment.blob, covered))).collect()
+    let mut holes = catalog.holes.iter().filter(|hole| hole.loss == Loss::History);
+    let is_whole = holes.all(|hole| hole.last <= covered || cut < hole.first);
+    is_whole.then(|| parts.chain(segments.map(|segment| (&segment.blob, covered))).collect())
 }
 
 async fn read_after(archive: &Archive, blob: &Blob, after: Index) -> Result<Vec<Entry>, ArchiveError> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use orch_events::archive::backup::{BackupError, BackupFile, BackupWriter};
 use orch_events::archive::{Archive, ArchiveError, Attempt, Base, Blob, BlobName, Catalog, Packed, Packer};
 use orch_events::log::{Batch, Draft, LogError, Proposal};
+use orch_events::recovery::{Hole, Loss, Recovery};
 use orch_events::{Actor, Entropy, Epoch, Event, Index, Subject, Timestamp};
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
@@ -29,7 +30,7 @@ impl From<ArchiveError> for TransferError {
 }
 
 impl History {
-    /// Writes all that is retained, up to at least where the log ends now, and returns the backup's catalog.
+    /// Writes all that is retained and whole, up to at least where the log ends now, and returns the backup's catalog.
     ///
     /// `attempt` only names the blobs in the file.
     pub async fn back_up(
@@ -62,11 +63,19 @@ impl History {
         attempt: Attempt,
         now: Timestamp,
     ) -> Result<Catalog, TransferError> {
-        let mut catalog = Catalog { start: source.start.clone(), ..Catalog::default() };
+        let mut catalog = Catalog::default();
         if let Some(start) = &source.start {
-            self.copy_base(start, writer).await?;
+            match self.copy_base(start, writer).await {
+                Ok(()) => catalog.start = Some(start.clone()),
+                Err(TransferError::History(HistoryError::Archive(error)))
+                    if error.is_loss() && self.first().await? == source.first() =>
+                {
+                    catalog.holes.push(start.as_hole());
+                }
+                Err(error) => return Err(error),
+            }
         }
-        // These only make reading quicker, so one that is gone or damaged is left out.
+        // Unless there is a hole, these only make reading quicker. So one that is gone or damaged is left out.
         for base in source.bases.iter().rev() {
             match self.copy_base(base, writer).await {
                 Ok(()) => catalog.bases.insert(0, base.clone()),
@@ -77,10 +86,10 @@ impl History {
 
         // The records are sealed anew, so it does not matter where compactions move them meanwhile.
         let mut packer = Packer::for_segments(attempt, &catalog, now);
-        let (mut reached, goal) = (catalog.origin().index, last.max(source.cut().index));
+        let (mut reached, goal) = (source.origin().index, last.max(source.cut().index));
         let mut entries = self.follow(reached);
         loop {
-            let delivery = if reached < goal { entries.next().await? } else { None };
+            let delivery = if reached < goal { entries.next_across(&mut catalog.holes).await? } else { None };
             let ended = delivery.is_none();
             reached = delivery.as_ref().map_or(reached, |delivery| delivery.cursor.index);
             let pack = move || match delivery {
@@ -94,9 +103,27 @@ impl History {
                 catalog.segments.push(segment);
             }
             if ended {
-                return Ok(catalog);
+                return self.make_up_for_holes(catalog, writer).await;
             }
         }
+    }
+
+    /// Sees to it that the state can be had: a base must follow the last span that the archive has lost.
+    async fn make_up_for_holes<W: AsyncWrite + Unpin + Send>(
+        &self,
+        mut catalog: Catalog,
+        writer: &mut BackupWriter<W>,
+    ) -> Result<Catalog, TransferError> {
+        let needed = catalog.holes.iter().filter(|hole| hole.loss == Loss::History).map(|hole| hole.last).max();
+        if needed > catalog.all_bases().next_back().map(|base| base.cut.index) {
+            // The one that was there at the start has been replaced, or is lost as well.
+            let current = self.standing().await?.catalog;
+            let base = current.base_at(catalog.cut().index).filter(|base| Some(base.cut.index) >= needed);
+            let base = base.ok_or(HistoryError::NoBase)?;
+            self.copy_base(base, writer).await?;
+            catalog.bases.push(base.clone());
+        }
+        Ok(catalog)
     }
 
     async fn copy_base<W: AsyncWrite + Unpin + Send>(
@@ -139,10 +166,23 @@ impl Restorable {
         self.backup.view_at(At::Index(self.contents.last_index)).await
     }
 
+    /// An epoch for the restored log, which the processes of the cluster that was backed up will follow by themselves.
+    pub async fn next_epoch(&self, entropy: &mut Entropy) -> Result<Epoch, HistoryError> {
+        let catalog = self.backup.standing().await?.catalog;
+        let parts = catalog.all_bases().rev().flat_map(|base| base.parts.iter().rev());
+        for blob in catalog.segments.iter().rev().map(|segment| &segment.blob).chain(parts) {
+            let epochs = self.backup.archive().read_pack(blob).await?.entries.into_iter().map(|it| it.record.epoch);
+            if let Some(latest) = epochs.reduce(|one, other| if one.follows(other) { one } else { other }) {
+                return Ok(latest.successor(entropy));
+            }
+        }
+        Ok(Epoch::random(entropy))
+    }
+
     /// Copies the history into the archive of a new log, and returns that log's first record.
     ///
     /// That record is a `LogCompacted` whose cut is the backup's last index, so to every reader the new log is one that
-    /// has just been compacted. It must land at the next index.
+    /// has just been compacted. It must land at the next index. It also accepts the backup's holes.
     pub async fn stage(
         &self,
         archive: &Archive,
@@ -172,7 +212,10 @@ impl Restorable {
         for blob in catalog.blobs().chain([&compacted.catalog]) {
             archive.fetch(blob).await?;
         }
-        let events = vec![Event::LogCompacted(Arc::new(compacted))];
+        let mut events = vec![Event::LogCompacted(Arc::new(compacted))];
+        if catalog.holes.iter().any(|hole: &Hole| !hole.accepted) {
+            events.push(self.backup.salvage().await?.accept(Recovery { epoch: Some(epoch), ..Recovery::default() }));
+        }
         let draft = Draft::from(Proposal { subject: Subject::Gc, actor, cause: None, events });
         Ok(draft.seal(epoch, Index::ZERO, now, entropy).map_err(LogError::from)?)
     }

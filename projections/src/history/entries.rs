@@ -5,10 +5,11 @@ use std::sync::Arc;
 use orch_events::Index;
 use orch_events::archive::Catalog;
 use orch_events::log::{Cursor, Delivery, Divergence, LogError, Reader, Scope};
+use orch_events::recovery::{Hole, Loss};
 
 use super::{History, HistoryError};
 
-/// Records in order, each once and none left out, whatever is compacted meanwhile.
+/// Records in order, each once and none left out unnoticed, whatever is compacted meanwhile.
 ///
 /// What comes out of the archive is cut by size, so there a delivery can end inside an atomic batch.
 pub struct Entries {
@@ -61,6 +62,18 @@ impl Entries {
         Ok(Some(delivery))
     }
 
+    /// Like [`Self::next`], but it adds a hole to `holes` and passes it, with a delivery that holds nothing.
+    pub async fn next_across(&mut self, holes: &mut Vec<Hole>) -> Result<Option<Delivery>, HistoryError> {
+        match self.next().await {
+            Err(HistoryError::Hole(hole)) => {
+                hole.add_to(holes);
+                self.after = Cursor { index: hole.last.min(self.through), record: None };
+                Ok(Some(Delivery { entries: Vec::new(), cursor: self.after }))
+            }
+            result => result,
+        }
+    }
+
     async fn fetch(&mut self) -> Result<Option<Delivery>, HistoryError> {
         if let Source::Archive(Some(catalog)) = &self.source {
             match segment_after(&self.history, catalog, self.after.index).await {
@@ -71,6 +84,9 @@ impl Entries {
         }
         match self.read_log().await {
             Err(LogError::Gap { .. }) | Ok(None) => self.read_archive().await,
+            Err(LogError::Hole { first, last }) => {
+                Err(HistoryError::Hole(self.history.standing().await?.recognise(Hole::new(first, last, Loss::State))))
+            }
             Err(LogError::Diverged { reason: Divergence::Rewound { last, .. } }) if self.after.record.is_none() => {
                 Err(HistoryError::Future { last })
             }
@@ -93,7 +109,15 @@ impl Entries {
         self.source = Source::Archive(None);
         let (history, after) = (&self.history, self.after.index);
         let read = |catalog: Arc<Catalog>| async move { Ok((segment_after(history, &catalog, after).await?, catalog)) };
-        match history.with_catalog(read).await? {
+        let found = match history.with_catalog(read).await {
+            Err(HistoryError::Archive(error)) if error.is_loss() => {
+                let standing = history.standing().await?;
+                let lost = standing.catalog.segments_after(after).first().map(|it| standing.recognise(it.as_hole()));
+                return Err(lost.map_or(error.into(), HistoryError::Hole));
+            }
+            found => found?,
+        };
+        match found {
             // The log and the catalog disagree, so a server that has lost its leadership gave one of the answers.
             (None, _) if history.0.log.is_some() => Err(HistoryError::Overtaken),
             (delivery, catalog) => {
@@ -104,11 +128,20 @@ impl Entries {
     }
 }
 
-/// The segment with the record after `after`, or `None` when the archive ends before that.
+/// The segment with the record after `after`, up to its next hole, or `None` when the archive ends before that.
 async fn segment_after(history: &History, catalog: &Catalog, after: Index) -> Result<Option<Delivery>, HistoryError> {
     if after < catalog.origin().index {
         return Err(HistoryError::Gap { first: catalog.first() });
     }
     let Some(segment) = catalog.segments_after(after).first() else { return Ok(None) };
-    Ok(Some(history.archive().read_pack(&segment.blob).await?.into()))
+    let hole = catalog.holes.iter().find(|hole| after < hole.last && hole.first <= segment.through.index);
+    if let Some(&hole) = hole.filter(|hole| hole.first <= after.next()) {
+        return Err(HistoryError::Hole(hole));
+    }
+    let mut delivery = Delivery::from(history.archive().read_pack(&segment.blob).await?);
+    if let Some(hole) = hole {
+        delivery.entries.retain(|entry| entry.index < hole.first);
+        delivery.cursor = Cursor { index: hole.first.previous(), record: None };
+    }
+    Ok(Some(delivery))
 }

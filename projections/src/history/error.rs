@@ -3,13 +3,18 @@
 use orch_events::Index;
 use orch_events::archive::ArchiveError;
 use orch_events::log::{LogError, Outage};
+use orch_events::recovery::Hole;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum HistoryError {
     #[error("history is kept from index {first}; what came before is past the archive's retention")]
     Gap { first: Index },
+    #[error("the history has {0}: its records are damaged or missing. What lies before and after it can be read")]
+    Hole(Hole),
     #[error("that is in the future: the log ends at index {last}")]
     Future { last: Index },
+    #[error("the archive has lost records, and every base after them; put them back from a copy, or restore a backup")]
+    NoBase,
     /// Try again.
     #[error("compactions kept replacing what was being read; try again")]
     Overtaken,
@@ -41,6 +46,12 @@ impl HistoryError {
         }
     }
 
+    /// Whether it shows something to be wrong with the archive that does not pass by itself.
+    pub fn is_about_the_archive(&self) -> bool {
+        use HistoryError::*;
+        matches!(self, WrongArchive { .. } | Unrecorded { .. } | NoBase | Archive(ArchiveError::Damaged { .. }))
+    }
+
     /// Whether it can come from reading by a catalog that is no longer the current one.
     pub(super) fn may_be_outdated(&self) -> bool {
         matches!(self, Self::Archive(ArchiveError::Damaged { .. }))
@@ -52,6 +63,7 @@ impl From<HistoryError> for LogError {
     fn from(error: HistoryError) -> Self {
         match error {
             HistoryError::Log(error) => error,
+            HistoryError::Hole(hole @ Hole { first, last, .. }) if hole.taints_state() => Self::Hole { first, last },
             error if error.is_transient() => Self::Unavailable(Outage::Other(error.to_string())),
             error => Self::Unusable(error.to_string()),
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join;
 use orch_events::archive::{Base, Catalog};
-use orch_events::log::{Cursor, Delivery};
+use orch_events::log::{Cursor, Delivery, LogError};
+use orch_events::recovery::{Hole, Loss};
 use orch_events::{Entry, Index, Subject, Timestamp};
 
 use super::{Entries, History, HistoryError};
@@ -42,9 +43,17 @@ impl From<Folded<View>> for View {
 }
 
 impl History {
-    /// The state at the last compaction's cut, from which the log can be followed.
+    /// The state at the last compaction's cut, from which the log can be followed. It fails while that lacks what a
+    /// hole held, until an operator has accepted the loss.
     pub async fn latest_base<P: Projection>(&self) -> Result<Folded<P>, HistoryError> {
-        self.with_catalog(|catalog| async move { self.load(catalog.all_bases().next_back()).await }).await
+        let standing = self.standing().await?;
+        refuse_taint(&standing.holes())?;
+        let nearest = |catalog: Arc<Catalog>| async move {
+            Ok((self.load_nearest::<P>(&catalog, catalog.cut().index).await?, catalog.cut().index))
+        };
+        let (base, cut) = self.with_catalog(nearest).await?;
+        let entries = self.read(base.cursor.index, cut);
+        self.fold_on(base, entries, cut, &mut Vec::new(), |_, _| ()).await
     }
 
     pub async fn view_at(&self, at: At) -> Result<View, HistoryError> {
@@ -65,26 +74,38 @@ impl History {
             if index < catalog.origin().index {
                 return Err(HistoryError::Gap { first: catalog.first() });
             }
-            self.load::<P>(catalog.base_at(index)).await
+            self.load_nearest::<P>(&catalog, index).await
         };
         let base = self.with_catalog(nearest).await?;
-        let entries = self.read(base.cursor.index, index);
-        self.fold_on(base, entries, index, |_, _| ()).await
+        let (entries, mut holes) = (self.read(base.cursor.index, index), Vec::new());
+        let folded = self.fold_on(base, entries, index, &mut holes, |_, _| ()).await?;
+        holes.into_iter().find(|hole| index < hole.last).map_or(Ok(folded), |hole| Err(HistoryError::Hole(hole)))
     }
 
-    /// Folds all that is retained, up to at least where the log ends now. It uses no base but the oldest.
+    /// Folds all that is retained, up to at least where the log ends now. It uses no base but the oldest, and the first
+    /// after each span that the archive has lost.
     pub async fn rebuild<P: Projection>(
         &self,
         mut report: impl FnMut(Progress) + Send,
     ) -> Result<Folded<P>, HistoryError> {
-        let base = self.with_catalog(|catalog| async move { self.load::<P>(catalog.start.as_ref()).await }).await?;
-        let (origin, last) = (base.cursor.index, self.last().await?);
-        let mut progress = Progress { first: origin.next(), reached: origin, last, events: 0 };
-        let advance = |reached: Index, events: u64| {
-            progress = Progress { reached, last: last.max(reached), events: progress.events + events, ..progress };
-            report(progress);
-        };
-        self.fold_on(base, self.follow(origin), last, advance).await
+        let (last, mut holes) = (self.last().await?, self.standing().await?.holes());
+        refuse_taint(&holes)?;
+        let (mut whole_from, mut progress) = (Index::ZERO, None);
+        loop {
+            let base = self.with_catalog(|catalog| async move { self.load_first::<P>(&catalog, whole_from).await });
+            let base = base.await?;
+            let origin = base.cursor.index;
+            let progress = progress.get_or_insert(Progress { first: origin.next(), reached: origin, last, events: 0 });
+            let advance = |reached: Index, events: u64| {
+                *progress =
+                    Progress { reached, last: last.max(reached), events: progress.events + events, ..*progress };
+                report(*progress);
+            };
+            match self.fold_on(base, self.follow(origin), last, &mut holes, advance).await {
+                Err(HistoryError::Hole(hole)) => whole_from = hole.last,
+                folded => return refuse_taint(&holes).and(folded),
+            }
+        }
     }
 
     /// The index that the log had reached at `time`.
@@ -99,18 +120,45 @@ impl History {
         let passed = catalog.segments.iter().filter_map(|segment| segment.clock).rfind(|clock| clock.time <= time);
         let mut reached = passed.map_or(catalog.origin().index, |clock| clock.index);
         let mut entries = self.read(reached, self.last().await?);
-        let mut overshot = false;
-        while let Some(delivery) = entries.next().await? {
+        let (mut overshot, mut holes) = (false, Vec::new());
+        while let Some(delivery) = entries.next_across(&mut holes).await? {
             for entry in &delivery.entries {
                 match (entry.subject, entry.record.time <= time) {
                     (Subject::Report(_), true) if overshot => {}
                     (Subject::Report(_), false) => overshot = true,
                     (_, true) => (reached, overshot) = (entry.index, false),
-                    (_, false) => return Ok(reached),
+                    (_, false) => {
+                        let passed = holes.into_iter().find(|hole| hole.last > reached);
+                        return passed.map_or(Ok(reached), |hole| Err(HistoryError::Hole(hole)));
+                    }
                 }
             }
         }
         Ok(reached)
+    }
+
+    /// The latest base that is whole and not past `index`, or else the empty state where history is kept from index 1.
+    async fn load_nearest<P: Projection>(&self, catalog: &Catalog, index: Index) -> Result<Folded<P>, HistoryError> {
+        let bases = catalog.all_bases().rev().filter(|base| base.cut.index <= index).map(Some);
+        self.load_any(bases.chain(catalog.start.is_none().then_some(None)).collect()).await
+    }
+
+    /// The earliest starting point that is whole and not before `index`.
+    async fn load_first<P: Projection>(&self, catalog: &Catalog, index: Index) -> Result<Folded<P>, HistoryError> {
+        let beginning = (catalog.start.is_none() && index == Index::ZERO).then_some(None);
+        let bases = catalog.all_bases().filter(|base| base.cut.index >= index).map(Some);
+        self.load_any(beginning.into_iter().chain(bases).collect()).await
+    }
+
+    async fn load_any<P: Projection>(&self, choices: Vec<Option<&Base>>) -> Result<Folded<P>, HistoryError> {
+        let mut first_loss = None;
+        for base in choices {
+            match Box::pin(self.load(base)).await {
+                Err(HistoryError::Archive(error)) if error.is_loss() => drop(first_loss.get_or_insert(error)),
+                loaded => return loaded,
+            }
+        }
+        Err(first_loss.map_or(HistoryError::NoBase, HistoryError::from))
     }
 
     async fn load<P: Projection>(&self, base: Option<&Base>) -> Result<Folded<P>, HistoryError> {
@@ -131,21 +179,24 @@ impl History {
 
     /// Folds until `goal` is reached or passed. Folding is the slower half, so while one delivery is folded, another
     /// thread frees the one before it and reads the next.
+    ///
+    /// It fails at a hole that a base makes up for. Any other it passes, and adds to `holes`.
     async fn fold_on<P: Projection>(
         &self,
         mut folded: Folded<P>,
         mut entries: Entries,
         goal: Index,
+        holes: &mut Vec<Hole>,
         mut advance: impl FnMut(Index, u64) + Send,
     ) -> Result<Folded<P>, HistoryError> {
-        let mut next = next_before(&mut entries, folded.cursor.index, goal).await;
+        let mut next = next_before(&mut entries, folded.cursor.index, goal, holes).await;
         let mut spent = Vec::new();
         while let Some(delivery) = next? {
             let reached = delivery.cursor.index;
             let events = delivery.entries.iter().map(|entry| entry.record.events.len() as u64).sum();
             let read = async {
                 self.archive().work(move || drop(spent)).await;
-                next_before(&mut entries, reached, goal).await
+                next_before(&mut entries, reached, goal, holes).await
             };
             ((folded, spent), next) = join(self.apply(folded, delivery), read).await;
             advance(reached, events);
@@ -163,6 +214,29 @@ impl History {
     }
 }
 
-async fn next_before(entries: &mut Entries, reached: Index, goal: Index) -> Result<Option<Delivery>, HistoryError> {
-    if reached < goal { entries.next().await } else { Ok(None) }
+async fn next_before(
+    entries: &mut Entries,
+    reached: Index,
+    goal: Index,
+    holes: &mut Vec<Hole>,
+) -> Result<Option<Delivery>, HistoryError> {
+    if reached < goal { entries.next_for_state(holes).await } else { Ok(None) }
+}
+
+impl Entries {
+    /// Passes only the holes that no base makes up for, since state past those can be had in no other way.
+    pub(super) async fn next_for_state(&mut self, holes: &mut Vec<Hole>) -> Result<Option<Delivery>, HistoryError> {
+        let mut met = Vec::new();
+        let delivery = self.next_across(&mut met).await?;
+        match met.pop() {
+            Some(hole) if hole.loss == Loss::History => return Err(HistoryError::Hole(hole)),
+            met => met.into_iter().for_each(|hole| hole.add_to(holes)),
+        }
+        Ok(delivery)
+    }
+}
+
+fn refuse_taint(holes: &[Hole]) -> Result<(), HistoryError> {
+    let tainting = holes.iter().find(|hole| hole.taints_state());
+    tainting.map_or(Ok(()), |&Hole { first, last, .. }| Err(LogError::Hole { first, last }.into()))
 }

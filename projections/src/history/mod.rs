@@ -4,24 +4,30 @@
 //! that. Nothing here sleeps or spawns either, so an outage is an error that [`HistoryError::is_transient`].
 
 mod backup;
+mod damage;
 mod entries;
 mod error;
 mod fold;
 mod moment;
+mod recovery;
 mod verify;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use orch_events::archive::{Archive, ArchiveError, Catalog, Compacted, Damage};
 use orch_events::log::{Cursor, Log, Scope};
-use orch_events::{Event, Index, Subject};
+use orch_events::recovery::Hole;
+use orch_events::{Entry, Event, Index, Subject, fault};
 use parking_lot::Mutex;
 
 pub use self::backup::{Restorable, TransferError};
+pub use self::damage::Damages;
 pub use self::entries::Entries;
 pub use self::error::HistoryError;
 pub use self::fold::{At, Folded, Progress};
 pub use self::moment::Moment;
+pub use self::recovery::Salvage;
 pub use self::verify::{Fault, Verification};
 
 /// How often a read starts again because a compaction has finished meanwhile.
@@ -46,6 +52,8 @@ pub struct Standing {
     /// The last `LogCompacted` up to there.
     pub commit: Option<Commit>,
     pub catalog: Arc<Catalog>,
+    /// Each `LogRecovered` that is not archived yet, with the holes that it accepted.
+    pub recoveries: BTreeMap<Index, Vec<Hole>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,6 +66,25 @@ impl Standing {
     /// The index of the last `LogCompacted`, or zero.
     pub fn committed_at(&self) -> Index {
         self.commit.as_ref().map_or(Index::ZERO, |commit| commit.index)
+    }
+
+    /// Those that the catalog lists, and those that were accepted since.
+    pub fn holes(&self) -> Vec<Hole> {
+        let mut holes = self.catalog.holes.clone();
+        self.recoveries.values().flatten().for_each(|hole| hole.add_to(&mut holes));
+        holes
+    }
+
+    /// The log's faults, without the holes that a recovery has accepted and that compaction is about to remove.
+    pub fn unaccepted(&self, mut faults: Vec<fault::Fault>) -> Vec<fault::Fault> {
+        let is_accepted = self.recoveries.values().flatten().any(|hole| hole.last > self.catalog.cut().index);
+        faults.retain(|it| !is_accepted || it.kind != fault::FaultKind::LogHole);
+        faults
+    }
+
+    /// The hole as it is on record, if it is.
+    fn recognise(&self, hole: Hole) -> Hole {
+        self.holes().into_iter().find(|known| known.covers(&hole)).unwrap_or(hole)
     }
 }
 
@@ -83,6 +110,16 @@ impl History {
         }
     }
 
+    /// For a log that was rewound, which may no longer hold what was found in it.
+    pub fn forget_standing(&self) {
+        *self.0.known.lock() = Standing::default();
+    }
+
+    /// As it was last found.
+    pub fn last_standing(&self) -> Standing {
+        self.0.known.lock().clone()
+    }
+
     /// Finds the current catalog. It covers all that had been purged when the call began.
     ///
     /// A `LogCompacted` lies after its own cut, so the last one is always still in the log.
@@ -93,7 +130,7 @@ impl History {
         for _ in 0..ROUNDS {
             // In this order, the record that allowed a purge up to `first` is at or before `head`.
             let first = log.extent().await?.first;
-            let (head, commit) = last_commit(&**log, &known).await?;
+            let Standing { head, commit, mut recoveries, .. } = read_on(&**log, known.clone()).await?;
             let cut = commit.as_ref().map_or(Index::ZERO, |commit| commit.compacted.cut);
             let catalog = match &commit {
                 _ if cut.next() < first => Err(HistoryError::Unrecorded { first }),
@@ -102,13 +139,19 @@ impl History {
             };
             match catalog {
                 Ok(catalog) => {
-                    known = Standing { head, commit, catalog };
+                    recoveries.retain(|&index, _| index > cut);
+                    known = Standing { head, commit, catalog, recoveries };
                     *self.0.known.lock() = known.clone();
                     return Ok(known);
                 }
                 // A compaction that finishes meanwhile looks the same, but leaves a later record.
-                Err(error) if error.is_transient() || suspicion == Some((first, commit.clone())) => return Err(error),
-                Err(_) => suspicion = Some((first, commit)),
+                Err(error) if error.is_transient() => return Err(error),
+                Err(_) if suspicion != Some((first, commit.clone())) => suspicion = Some((first, commit)),
+                Err(error @ HistoryError::Unrecorded { .. }) => {
+                    let (commit, catalog) = self.find_catalog(log.epoch(), first.previous()).await?.ok_or(error)?;
+                    known = Standing { head, commit: Some(commit), catalog, recoveries };
+                }
+                Err(error) => return Err(error),
             }
         }
         Err(HistoryError::Overtaken)
@@ -146,24 +189,25 @@ impl History {
     }
 }
 
-/// Reads on in `orch.gc`, and returns how far it came and the last `LogCompacted`.
-async fn last_commit(log: &dyn Log, known: &Standing) -> Result<(Index, Option<Commit>), HistoryError> {
-    let (mut head, mut commit) = (known.head, known.commit.clone());
+/// Reads on in `orch.gc`, and leaves the catalog as it was.
+async fn read_on(log: &dyn Log, mut known: Standing) -> Result<Standing, HistoryError> {
     let last = log.last_on(Subject::Gc).await?;
-    if head >= last {
-        return Ok((head, commit));
+    if known.head >= last {
+        return Ok(known);
     }
-    let mut reader = log.read(Cursor { index: head, record: None }, Scope::Only(Subject::Gc)).await?;
-    while head < last {
+    let mut reader = log.read(Cursor { index: known.head, record: None }, Scope::Only(Subject::Gc)).await?;
+    while known.head < last {
         let delivery = reader.next().await?;
-        for entry in &delivery.entries {
+        for entry @ &Entry { index, .. } in &delivery.entries {
             for event in entry.events() {
-                if let Event::LogCompacted(compacted) = event {
-                    commit = Some(Commit { index: entry.index, compacted: Arc::clone(compacted) });
+                match event {
+                    Event::LogCompacted(it) => known.commit = Some(Commit { index, compacted: Arc::clone(it) }),
+                    Event::LogRecovered(it) => drop(known.recoveries.insert(index, it.holes.clone())),
+                    _ => {}
                 }
             }
         }
-        head = delivery.cursor.index;
+        known.head = delivery.cursor.index;
     }
-    Ok((head, commit))
+    Ok(known)
 }

@@ -38,7 +38,7 @@ impl History {
     /// Folds on to `index`, and waits for the log to reach it.
     pub async fn advance(&self, mut moment: Moment, index: Index) -> Result<Moment, HistoryError> {
         let mut entries = self.read(moment.index(), index);
-        while let Some(delivery) = entries.next().await? {
+        while let Some(delivery) = entries.next_for_state(&mut Vec::new()).await? {
             let fold = move || {
                 moment.view.advance(&delivery);
                 moment.time = delivery.entries.last().map(|entry| entry.record.time).or(moment.time);
@@ -55,6 +55,7 @@ impl History {
             Ok(delivery) => Ok(delivery.and_then(|delivery| Some(delivery.entries.last()?.record.time))),
             // The oldest base stands at a record that is gone itself.
             Err(HistoryError::Gap { .. }) => Ok(self.base_before(index).await?.map(|base| base.time)),
+            Err(HistoryError::Hole(_)) => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use orch_events::archive::{ArchiveError, Blob, BlobName, Catalog, Damage, Digest, Header, Pack};
+use orch_events::recovery::Hole;
 use orch_events::{Index, fault};
 use serde::{Deserialize, Serialize};
 
-use super::{History, HistoryError, ROUNDS};
+use super::{History, HistoryError, ROUNDS, Standing};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -19,6 +20,9 @@ pub struct Verification {
     pub bytes: u64,
     /// Empty when all is well.
     pub faults: Vec<Fault>,
+    /// The spans of which no records are left. A damaged segment is among the faults instead.
+    #[serde(default)]
+    pub holes: Vec<Hole>,
     /// What is wrong with the log itself, or with the servers that hold it.
     #[serde(default)]
     pub log_faults: Vec<fault::Fault>,
@@ -49,7 +53,7 @@ impl History {
             };
             let (mut faults, mut damaged) = (Vec::new(), Vec::new());
             let own = standing.commit.as_ref().map(|commit| &commit.compacted.catalog);
-            for Expected { what, blob, link } in expectations(own, &standing.catalog) {
+            for Expected { what, blob, link } in expectations(own, &standing.catalog, &standing.holes()) {
                 if sound.contains(&blob.name) {
                     continue;
                 }
@@ -63,7 +67,7 @@ impl History {
             }
             // A compaction that has finished meanwhile removes blobs with every right.
             if faults.is_empty() || !self.has_dropped(&damaged).await? {
-                return self.conclude(&standing.catalog, faults).await;
+                return self.conclude(&standing, faults).await;
             }
         }
         Err(HistoryError::Overtaken)
@@ -89,12 +93,11 @@ impl History {
         Ok(names.iter().any(|name| !named.contains(name)))
     }
 
-    async fn conclude(&self, catalog: &Catalog, faults: Vec<Fault>) -> Result<Verification, HistoryError> {
+    async fn conclude(&self, standing: &Standing, faults: Vec<Fault>) -> Result<Verification, HistoryError> {
+        let (catalog, mut holes) = (&standing.catalog, standing.holes());
         let (cut, last) = (catalog.cut().index, self.last().await?);
-        if faults.is_empty() {
-            let mut tail = self.read(cut, last);
-            while tail.next().await?.is_some() {}
-        }
+        let mut tail = self.read(cut, last);
+        while tail.next_across(&mut holes).await?.is_some() {}
         Ok(Verification {
             first_index: catalog.first(),
             archived_through: cut,
@@ -103,10 +106,11 @@ impl History {
             bases: catalog.all_bases().count(),
             bytes: catalog.bytes(),
             faults,
+            holes,
             log_faults: match &self.0.log {
                 Some(log) => {
                     log.scrub().await?;
-                    log.faults().await
+                    standing.unaccepted(log.faults().await)
                 }
                 None => Vec::new(),
             },
@@ -138,20 +142,22 @@ impl Link {
     }
 }
 
-/// What compactions replace soonest comes first.
-fn expectations<'a>(own: Option<&'a Blob>, catalog: &'a Catalog) -> Vec<Expected<'a>> {
+/// What compactions replace soonest comes first. Nothing is expected of a blob whose loss was accepted.
+fn expectations<'a>(own: Option<&'a Blob>, catalog: &'a Catalog, holes: &[Hole]) -> Vec<Expected<'a>> {
+    let is_given_up = |span: Hole| holes.iter().any(|hole| hole.accepted && hole.covers(&span));
     let mut segments = Vec::new();
     let (mut after, mut previous) = (catalog.origin().index, catalog.anchor);
     for segment in &catalog.segments {
         let what = format!("the segment of indexes {} to {}", segment.after.next(), segment.through.index);
         let link = Link::Segment(Header { after, through: segment.through, previous });
-        segments.push(Expected { what, blob: &segment.blob, link });
+        segments.extend((!is_given_up(segment.as_hole())).then_some(Expected { what, blob: &segment.blob, link }));
         (after, previous) = (segment.through.index, Some(segment.blob.sha256));
     }
 
     let mut all = Vec::from_iter(own.map(|blob| Expected { what: "the catalog".to_owned(), blob, link: Link::None }));
     all.extend(segments.pop());
-    for base in catalog.all_bases().rev() {
+    let start = catalog.start.iter().filter(|start| !is_given_up(start.as_hole()));
+    for base in start.chain(&catalog.bases).rev() {
         let mut previous = None;
         for (number, blob) in base.parts.iter().enumerate() {
             let what = format!("part {number} of the base at index {}", base.cut.index);

@@ -15,7 +15,7 @@ use crate::table::AnyTable;
 use crate::{Fold, Projection};
 
 impl Orphans {
-    pub const FOLD: Fold = Fold { name: "orphans", version: 1 };
+    pub const FOLD: Fold = Fold { name: "orphans", version: 2 };
 }
 
 impl Projection for Orphans {
@@ -70,6 +70,12 @@ impl Orphans {
             &Event::AllocEnded { alloc, outcome, .. } => self.end(alloc, outcome, entry),
             &Event::AllocLost { alloc, .. } => self.end(alloc, Outcome::Lost, entry),
             Event::AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect(alloc, at.index)),
+            Event::LogRecovered(recovery) => {
+                for &alloc in &recovery.dropped {
+                    self.end(alloc, Outcome::Lost, entry);
+                    self.collect(alloc, at.index);
+                }
+            }
 
             Event::NodeRegistered { node, inventory, .. } => {
                 let row = self.node(*node, at);
@@ -122,7 +128,8 @@ impl Orphans {
 
     /// An alloc's row, unless it has ended or the record is on another node's subject.
     fn open_row(&mut self, id: AllocId, entry: &Entry) -> Option<&mut AllocRow> {
-        self.allocs.get_mut_if(&id, |row| row.live().is_some() && entry.subject.node() == Some(row.node))
+        self.allocs
+            .get_mut_if(&id, |row| row.live().is_some() && entry.subject.node().is_none_or(|node| node == row.node))
     }
 
     fn change(&mut self, id: AllocId, entry: &Entry, change: impl FnOnce(&mut Live)) {

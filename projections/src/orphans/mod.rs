@@ -42,7 +42,7 @@ impl PartialEq for Orphans {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Suspicion<'a> {
     pub alloc: AllocId,
-    /// `None` for a stray that the log knows nothing of.
+    /// `None` for a stray of which neither the log nor its node knows the job.
     pub job: Option<&'a JobKey>,
     /// The record that gave rise to it.
     pub since: Stamp,
@@ -195,7 +195,7 @@ impl Orphans {
             Some((_, &Life::Ended { at, outcome })) if at < inventory.at.index => Estrangement::Ended(outcome),
             Some(_) => return None,
         };
-        let (job, ground) = (row.map(|row| &row.job), Ground::Stray(sighting, why));
+        let (job, ground) = (row.map(|row| &row.job).or(sighting.job.as_ref()), Ground::Stray(sighting, why));
         Some(Suspicion { alloc, job, since: inventory.at, allowance: Duration::ZERO, ground })
     }
 

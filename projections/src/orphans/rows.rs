@@ -91,9 +91,9 @@ pub(super) struct Inventory {
 impl Inventory {
     pub fn new(workloads: &[Workload], missing: &[AllocId], entry: &Entry) -> Self {
         let mut running = BTreeMap::new();
-        for Workload { alloc, epoch, task, handle } in workloads {
-            let foreign = *epoch != Some(entry.record.epoch);
-            let first = || Sighting { task: task.clone(), handle: handle.clone(), workloads: 0, foreign };
+        for workload @ Workload { alloc, task, handle, group, .. } in workloads {
+            let (foreign, job) = (workload.is_foreign_to(entry.record.epoch), group.as_ref().map(|it| it.job.clone()));
+            let first = || Sighting { task: task.clone(), handle: handle.clone(), job, workloads: 0, foreign };
             let sighting = running.entry(*alloc).or_insert_with(first);
             sighting.workloads += 1;
             sighting.foreign &= foreign;
@@ -108,7 +108,9 @@ pub struct Sighting {
     /// The task and the handle of the first workload.
     pub task: Name,
     pub handle: Name,
+    /// What its node takes it for.
+    pub job: Option<JobKey>,
     pub workloads: usize,
-    /// Whether none of them is known to have been placed in this epoch.
+    /// Whether this log holds the placement of none of them.
     pub foreign: bool,
 }

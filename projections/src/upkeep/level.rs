@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::bus::{Bus, Topic};
-use orch_events::log::{Commit, Log, LogError, Proposal, Writer};
+use orch_events::log::{Commit, Cursor, Log, LogError, Proposal, Scope, Writer};
 use orch_events::{Actor, Event, FormatLevel, Index, Subject};
 use tokio::time::sleep;
 
@@ -19,12 +19,18 @@ const POLLS: u32 = 5;
 
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Makes an empty log start at the newest level.
+/// Makes a log start at the newest level if no control service has used it yet. Nodes may have registered in it.
 pub async fn raise_if_new(log: &Arc<dyn Log>, actor: Actor) -> Result<(), LogError> {
-    if log.extent().await?.last == Index::ZERO {
-        let mut writer = Writer::new(Arc::clone(log), Subject::Intent, actor.clone());
-        writer.prepare().await?;
-        append(&mut writer, Index::ZERO, FormatLevel::NEWEST, actor).await?;
+    if log.extent().await?.first > Index(1) || log.last_on(Subject::Plan).await? > Index::ZERO {
+        return Ok(());
+    }
+    let mut writer = Writer::new(Arc::clone(log), Subject::Intent, actor.clone());
+    let head = writer.prepare().await?;
+    let last =
+        log.read(Cursor { index: head.previous(), record: None }, Scope::Only(Subject::Intent)).await?.next().await?;
+    // Only the record that opens a subject is empty. A refusal means that another service was quicker.
+    if last.entries.last().is_some_and(|entry| entry.index == head && entry.record.events.is_empty()) {
+        append(&mut writer, head, FormatLevel::NEWEST, actor).await?;
     }
     Ok(())
 }

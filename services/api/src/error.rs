@@ -70,6 +70,12 @@ pub enum Error {
     Rejected(#[from] Rejection),
     #[error("eval not found: there is no eval {0}; it may have been collected")]
     UnknownEval(EvalId),
+    #[error(
+        "stray not found: no stray, and no finding with one, has an ID that starts with {0:?}; see `orchctl orphans`"
+    )]
+    UnknownStray(String),
+    #[error("several strays or findings have an ID that starts with {0:?}; give more of it")]
+    SeveralStrays(String),
     #[error("variable not found: there is no variable {0}")]
     UnknownVariable(VariableKey),
     #[error("a variable's items may take {} bytes, with their names; split it", limits::VARIABLE_BYTES)]
@@ -95,6 +101,8 @@ pub enum Error {
     Unclear(#[from] why::Unclear),
     #[error("there is no projection {0:?}; `orchctl projection list` shows them all")]
     UnknownProjection(String),
+    #[error("a recovery needs format level 2, and these control processes do not read it: {0}; upgrade or stop them")]
+    OlderServices(String),
     #[error("the control processes cannot be asked: {0}; try again")]
     ReplicasUnreachable(BusError),
 
@@ -169,7 +177,8 @@ impl Error {
             Rejected(UnknownJob(_) | UnknownAlloc(_) | UnknownNode(_)) => StatusCode::NOT_FOUND,
             NotOfThePast(_) | FutureTime(_) | UnknownTopic(_) => StatusCode::BAD_REQUEST,
             History(HistoryError::Future { .. }) => StatusCode::BAD_REQUEST,
-            History(HistoryError::Gap { .. }) => StatusCode::GONE,
+            History(HistoryError::Gap { .. } | HistoryError::Hole(_)) => StatusCode::GONE,
+            History(HistoryError::Log(error)) if error.is_setback() => StatusCode::SERVICE_UNAVAILABLE,
             History(error) if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
             History(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Unclear(why::Unclear::Nothing(_)) | UnknownProjection(_) => StatusCode::NOT_FOUND,
@@ -191,7 +200,9 @@ impl Error {
             Rejected(Operation(refusal)) => refusal_status(refusal),
             Rejected(Scope(rejection)) => scope_status(rejection),
             UnknownScalingPolicy(_) | NoSource | SourceWithheld => StatusCode::NOT_FOUND,
-            UnknownVariable(_) => StatusCode::NOT_FOUND,
+            UnknownVariable(_) | UnknownStray(_) => StatusCode::NOT_FOUND,
+            SeveralStrays(_) => StatusCode::BAD_REQUEST,
+            Rejected(NodeTooOld(_)) | OlderServices(_) => StatusCode::CONFLICT,
             VariableTooLarge => StatusCode::BAD_REQUEST,
             Rejected(VariableChanged { .. }) => StatusCode::CONFLICT,
             NoScheduler | SchedulerUnanswered(_) => StatusCode::SERVICE_UNAVAILABLE,

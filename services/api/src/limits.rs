@@ -104,3 +104,6 @@ pub const RESEALED_BYTES: usize = 96 * 1024;
 pub const RESEAL_TIME: Duration = Duration::from_secs(20);
 /// How many secrets the list of keys names for a key that is missing.
 pub const UNREADABLE_SECRETS: usize = 1_000;
+
+/// How long a request to end a stray waits for it to be gone.
+pub const STRAY_END_TIME: Duration = Duration::from_secs(30);

@@ -126,6 +126,7 @@ impl Committer {
     }
 
     async fn prepare(&mut self) -> Result<Decided, Lag> {
+        self.replica.ensure_following()?;
         self.replica.reach(self.writer.prepare().await?).await;
         let decided = self.decide();
         if !decided.round.verdicts.iter().any(Verdict::is_unfenced) {

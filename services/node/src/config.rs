@@ -11,6 +11,7 @@ use orch_events::node::DEFAULT_DYNAMIC_PORTS;
 use orch_events::{Name, NodeId};
 use orch_keeper::SpawnerCommand;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::core::Retention;
 use crate::{HostNetwork, Subnet, Vitals};
@@ -65,6 +66,8 @@ pub struct Config {
     pub spawner: SpawnerCommand,
     /// Whether a shutdown ends the tasks first. Otherwise they run on, and the next agent adopts them.
     pub end_tasks_on_shutdown: bool,
+    /// Cancel it before a shutdown after which another agent starts at once. The tasks then run on in any case.
+    pub handover: CancellationToken,
     /// Subscribe to it before the agent starts.
     pub vitals: watch::Sender<Vitals>,
 }
@@ -96,6 +99,7 @@ impl Config {
             secrets_mb: None,
             spawner: SpawnerCommand::this_program("keeper"),
             end_tasks_on_shutdown: false,
+            handover: CancellationToken::new(),
             vitals: watch::Sender::default(),
         }
     }

@@ -30,10 +30,13 @@ pub enum Error {
     #[error("could not start a thread: {0}")]
     Thread(io::Error),
     #[error(
-        "this is not the log that the node was following: {0}. If it was replaced on purpose, delete the folder \
-         `state` in the node's data directory; if not, check the address of NATS and its storage"
+        "this is not the log that the node was following: {0}. Check the address of NATS and its storage. If it was \
+         replaced on purpose, delete the folder `state` in the node's data directory; its tasks run on either way"
     )]
     Diverged(Divergence),
+    /// A new agent can go on at once.
+    #[error("the log was rewound, restored or recovered, so the node joins it anew")]
+    Rejoin,
     #[error("{0}")]
     Log(LogError),
 }
@@ -48,6 +51,7 @@ impl Error {
 impl From<LogError> for Error {
     fn from(error: LogError) -> Self {
         match error {
+            error if error.is_setback() => Self::Rejoin,
             LogError::Diverged { reason } => Self::Diverged(reason),
             error => Self::Log(error),
         }

@@ -34,7 +34,7 @@ pub async fn run<F>(
 where
     F: Future<Output = Result<(Arc<dyn Log>, Bus), LogError>> + Send + 'static,
 {
-    let (end_tasks, vitals) = (config.end_tasks_on_shutdown, config.vitals.clone());
+    let (end_tasks, handover, vitals) = (config.end_tasks_on_shutdown, config.handover.clone(), config.vitals.clone());
     let Opened { settings, driver, furnisher, disk, folders, resumed, mut found } =
         Pool::new("orch-open", 1)?.run(|| open(config)).await?;
     driver.watch().await.map_err(|error| Error::Driver(error.to_string()))?;
@@ -54,7 +54,9 @@ where
     agent.connect(follow(link, settings.node, position));
 
     let failure = shutdown.run_until_cancelled(agent.work()).await;
-    if end_tasks {
+    if let Some(Error::Rejoin) = failure {
+        agent.lose_place();
+    } else if end_tasks && !handover.is_cancelled() {
         agent.end_tasks().await;
         // The data directory is about to be removed, which a mount would prevent.
         folders.list().into_iter().flatten().for_each(|alloc| drop(folders.unmount(alloc)));
@@ -85,6 +87,7 @@ fn open(config: Config) -> Result<Opened, Error> {
     let networks = Networks::open(&data_dir, node, config.bridge_subnet)?;
     let found = Found {
         attempts: Vec::new(),
+        provenances: folders.provenances()?,
         seals: folders.seals()?,
         restarts: folders.restarts()?,
         tallies: folders.tallies()?,
@@ -105,10 +108,12 @@ async fn follow(
 ) -> Result<Connection, LogError> {
     let (log, bus) = connect.await?;
     let cursor = match stored {
-        Some(Position { epoch, cursor }) if epoch == log.epoch() => cursor,
-        Some(Position { epoch, .. }) => return Err(Divergence::Epoch { expected: epoch, found: log.epoch() }.into()),
+        Some(Position { epoch, cursor }) if epoch == log.epoch() && cursor != Cursor::default() => cursor,
+        Some(Position { epoch, .. }) if !log.epoch().continues(epoch) => {
+            return Err(Divergence::Epoch { expected: epoch, found: log.epoch() }.into());
+        }
         // The sync will say all that came before.
-        None => Cursor { index: patiently(|| log.extent()).await?.last, record: None },
+        _ => Cursor { index: patiently(|| log.extent()).await?.last, record: None },
     };
     open_reader(log, bus, node, cursor).await
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::check::aftermath::Aftermath;
 use crate::check::{self, Truth};
-use crate::script::{self, Line};
+use crate::script::{self, Backup, Line};
 use crate::services::Services;
 use crate::transcript::Transcript;
 use crate::world::{Executor, Note, World};
@@ -23,6 +24,9 @@ pub struct Simulation {
     /// The options that each job was last run with.
     pub job_files: BTreeMap<String, Line>,
     pub has_faults: bool,
+    pub backup: Option<Backup>,
+    /// Once the log has gone back, this judges the run.
+    pub aftermath: Option<Aftermath>,
     executor: Executor,
     transcript: Transcript,
     steps: u64,
@@ -54,8 +58,9 @@ impl Simulation {
         ensure!(line.verb == "cluster", "a script opens with a cluster line");
         let services = Services::start(&world, &line).with_context(|| first.to_owned())?;
         let transcript = Transcript::new(services.machines.iter().map(|it| (it.id, it.host.name().clone())).collect());
-        let (truth, job_files, executor) = Default::default();
-        let sim = Self { world, services, truth, job_files, has_faults: false, executor, transcript, steps: 0 };
+        let (truth, job_files, has_faults, backup, aftermath, executor, steps) = Default::default();
+        let sim =
+            Self { world, services, truth, job_files, has_faults, backup, aftermath, executor, transcript, steps };
         sim.announce(first);
         Ok(sim)
     }

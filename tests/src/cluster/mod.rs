@@ -22,7 +22,7 @@ pub use self::api::{Api, Reply, text};
 pub use self::job::{FOREVER, Job, group, task};
 pub use self::nomad::Nomad;
 pub use self::processes::{HostProcess, Task};
-pub use self::program::{Output, example, orchctl, orchd};
+pub use self::program::{Output, Release, example, orchctl, orchd};
 pub use self::service::{Role, Service};
 pub use rustix::process::Signal;
 

@@ -9,6 +9,8 @@ use std::process::{Command, Stdio};
 use orch_harness::Process;
 use serde_json::Value;
 
+use super::Api;
+
 /// `orchd`, with none of the settings in the caller's environment.
 pub fn orchd() -> Command {
     program("orchd")
@@ -48,6 +50,27 @@ fn unconfigured(mut command: Command) -> Command {
     }
     command.stdin(Stdio::null());
     command
+}
+
+/// The programs of an earlier release, which `tests/upgrade` builds.
+#[derive(Debug, Clone)]
+pub struct Release(PathBuf);
+
+impl Release {
+    pub fn built() -> Self {
+        Self(env::var_os("ORCH_TEST_RELEASE").expect("run this with `tests/upgrade`").into())
+    }
+
+    pub fn orchd(&self) -> Command {
+        unconfigured(Command::new(self.0.join("orchd")))
+    }
+
+    /// Runs its `orchctl` on that service, to the end.
+    #[track_caller]
+    pub fn orchctl(&self, api: &Api, args: &[&str]) -> Output {
+        let mut command = unconfigured(Command::new(self.0.join("orchctl")));
+        Output::of(command.env("USER", "tester").env("ORCH_ADDR", api.url()).args(args))
+    }
 }
 
 /// What a program left when it had ended.

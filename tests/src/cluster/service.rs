@@ -9,7 +9,7 @@ use orch_harness::{Process, free_port, until};
 use rustix::process::Signal;
 
 use super::ports::PortRange;
-use super::{Api, processes, program};
+use super::{Api, Release, processes, program};
 
 const NO_DOCKER: &str = "ORCH_DISABLE_DOCKER";
 const NO_BRIDGE: &str = "ORCH_DISABLE_BRIDGE";
@@ -50,6 +50,8 @@ pub struct Service {
     pub flags: Vec<String>,
     /// What the next start adds to the environment.
     pub env: Vec<(String, String)>,
+    /// The release whose `orchd` the next start runs. `None` is the code under test.
+    pub release: Option<Release>,
     data_dir: PathBuf,
     log: PathBuf,
     http: Option<u16>,
@@ -86,6 +88,7 @@ impl Service {
                 (NO_DOCKER.into(), "true".into()),
                 (NO_BRIDGE.into(), "true".into()),
             ],
+            release: None,
             data_dir,
             log: site.dir.join(format!("{name}.log")),
             http,
@@ -137,7 +140,7 @@ impl Service {
     pub fn start(&mut self) -> &mut Self {
         assert!(!self.is_started(), "{} is running already", self.name);
         let log = || File::options().create(true).append(true).open(&self.log).expect("a file for the log");
-        let mut command = program::orchd();
+        let mut command = self.release.as_ref().map_or_else(program::orchd, Release::orchd);
         command.arg(format!("{:?}", self.role).to_lowercase()).args(&self.flags).envs(self.env.iter().cloned());
         self.process = Some(Process::spawn(command.stdout(log()).stderr(log())));
         self

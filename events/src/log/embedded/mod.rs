@@ -30,7 +30,7 @@ use self::condition::Condition;
 use self::store::Store;
 use self::view::View;
 use super::local::{Snapshot, Wakers};
-use super::{Appended, Batch, Cursor, Delivery, Extent, Log, LogError, Reader, Scope, Successor};
+use super::{Appended, Batch, Cursor, Delivery, Divergence, Extent, Log, LogError, Reader, Scope, Successor};
 use crate::fault::Fault;
 use crate::{Epoch, Index, Subject};
 
@@ -53,7 +53,8 @@ struct Shared {
     epoch: Epoch,
     /// Held while the store is opened again, so only threads that may block take it.
     view: Mutex<Result<Arc<View>, LogError>>,
-    extent: Mutex<Extent>,
+    /// An error once the log has taken another epoch.
+    extent: Mutex<Result<Extent, LogError>>,
     condition: Mutex<Condition>,
     wakers: Wakers,
 }
@@ -61,7 +62,12 @@ struct Shared {
 impl Shared {
     /// Nobody can see one of the two new, and then the other old.
     fn show(&self, slot: &mut Result<Arc<View>, LogError>, store: &Store) {
-        *self.extent.lock() = store.view().extent();
+        let (expected, found) = (self.epoch, store.view().epoch());
+        *self.extent.lock() = if found == expected {
+            Ok(store.view().extent())
+        } else {
+            Err(Divergence::Epoch { expected, found }.into())
+        };
         *slot = Ok(store.view());
         let mut condition = self.condition.lock();
         (condition.holes, condition.outage) = (store.view().holes().collect(), store.outage().cloned());
@@ -85,6 +91,7 @@ type Reply<T> = oneshot::Sender<Result<T, LogError>>;
 enum Write {
     Append(Batch, Reply<Appended>),
     Purge(Cursor, Reply<()>),
+    Renew(Epoch, Reply<()>),
 }
 
 /// A log that is being restored, and waits for its first record. Its methods block.
@@ -109,7 +116,7 @@ impl EmbeddedLog {
             dir: dir.as_ref().to_owned(),
             epoch: store.view().epoch(),
             view: Mutex::new(Ok(store.view())),
-            extent: Mutex::new(store.view().extent()),
+            extent: Mutex::new(Ok(store.view().extent())),
             condition: Mutex::new(Condition { holes: store.view().holes().collect(), ..Condition::default() }),
             wakers: Wakers::default(),
         });
@@ -169,6 +176,11 @@ fn write(mut store: Store, mut queue: mpsc::Receiver<Write>, shared: &Shared) {
                     shared.show(&mut shared.view.lock(), &store);
                     let _ = reply.send(purged);
                 }
+                Write::Renew(epoch, reply) => {
+                    let renewed = store.renew(epoch);
+                    shared.show(&mut shared.view.lock(), &store);
+                    let _ = reply.send(renewed);
+                }
             }
         }
         let appended = store.append(&batches);
@@ -212,7 +224,7 @@ impl Log for EmbeddedLog {
     }
 
     async fn extent(&self) -> Result<Extent, LogError> {
-        Ok(*self.0.shared.extent.lock())
+        self.0.shared.extent.lock().clone()
     }
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
@@ -225,6 +237,11 @@ impl Log for EmbeddedLog {
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {
         self.write(|reply| Write::Purge(through, reply)).await
+    }
+
+    async fn renew(&self, epoch: Epoch) -> Result<(), LogError> {
+        self.extent().await?;
+        self.write(|reply| Write::Renew(epoch, reply)).await
     }
 
     async fn faults(&self) -> Vec<Fault> {
@@ -260,7 +277,7 @@ impl Reader for EmbeddedReader {
             match read {
                 Ok(Some(delivery)) => {
                     self.cursor = delivery.cursor;
-                    if self.cursor.index < self.log.0.shared.extent.lock().last {
+                    if self.cursor.index < self.log.extent().await?.last {
                         self.changes.mark_changed();
                     }
                     return Ok(delivery);

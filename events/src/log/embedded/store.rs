@@ -239,6 +239,11 @@ impl Store {
         self.commit(write, head)
     }
 
+    pub fn renew(&mut self, epoch: Epoch) -> Result<(), LogError> {
+        self.check_whole()?;
+        self.commit(self.database.batch(), Head { epoch, ..self.view.head })
+    }
+
     fn commit(&mut self, mut write: OwnedWriteBatch, head: Head) -> Result<(), LogError> {
         write.insert(&self.meta, HEAD, head.encode());
         if let Err(error) = write.durability(Some(PersistMode::SyncData)).commit() {

@@ -13,6 +13,7 @@ mod opening;
 mod publish;
 mod purge;
 mod reader;
+mod recover;
 mod restore;
 mod scrub;
 mod settings;
@@ -90,6 +91,10 @@ impl Log for JetStreamLog {
         let found = self.stream.api.next_on(subject, after).await;
         let found = found.map_err(|error| self.stream.unless_stale(error))?;
         Ok(successor(self.stream.epoch, self.extent().await?.first, after, found.as_ref()))
+    }
+
+    async fn renew(&self, epoch: Epoch) -> Result<(), LogError> {
+        recover::renew(&self.stream, epoch).await
     }
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {

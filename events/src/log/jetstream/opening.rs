@@ -48,7 +48,7 @@ impl Connection {
                 Open::Wait { epoch: None } => "no control service has created it yet".to_owned(),
                 Open::Wait { epoch: Some(epoch) } => format!(
                     "this service has used the log with epoch {epoch}, and NATS does not have it. Bring it back, or \
-                     delete the `state` folder in this service's data directory"
+                     restore a backup with `orchctl log restore`"
                 ),
                 Open::Create => match self.create().await {
                     // Another service may have been quicker, so the epoch is always read back.
@@ -130,7 +130,7 @@ impl Connection {
             return Err(LogError::Unusable(problem));
         }
         if let Open::Wait { epoch: Some(expected) } = how
-            && expected != found
+            && !found.continues(expected)
         {
             return Err(Divergence::Epoch { expected, found }.into());
         }

@@ -11,7 +11,7 @@ use crate::log::{Extent, LogError, MAX_RECORD_BYTES};
 use crate::{Epoch, Index};
 
 const SUBJECTS: &str = "orch.>";
-const EPOCH_KEY: &str = "orch.epoch";
+pub const EPOCH_KEY: &str = "orch.epoch";
 const FORMAT_KEY: &str = "orch.format";
 const RESTORING_KEY: &str = "orch.restoring";
 

@@ -27,7 +27,8 @@ pub async fn gate(State((api, need)): State<(Arc<Api>, Need)>, mut request: Requ
 
     let judge = || caller.renew(api.replica.read().cluster.access(), Timestamp::now());
     // A view that has never reached the log's end may not know that tokens are in use.
-    if need != Need::Public && !api.informed.load(Ordering::Relaxed) {
+    let is_informed = api.informed.load(Ordering::Relaxed) || api.replica.halt().is_some_and(|halt| halt.has_view);
+    if need != Need::Public && !is_informed {
         api.catch_up().await.map_err(Error::Unavailable)?;
     }
     // Another api service may have issued the token a moment ago.

@@ -11,7 +11,7 @@ use orch_events::live::{NodeRefusal, NodeRequest};
 use orch_events::lookup::{Lookup, Question, Refusal};
 use orch_events::record::encoded_len;
 use orch_events::secret::Secret;
-use orch_events::{AllocId, Name, NodeId};
+use orch_events::{AllocId, Epoch, Index, Name, NodeId};
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
@@ -47,10 +47,24 @@ async fn answer(api: &Api, room: &Semaphore, lookup: Lookup, asker: Responder) {
         Question::Read { task, query, after } => {
             reply(api, asker, Inquiry { node, alloc, task, query, after: *after }.answer(api, room).await).await
         }
+        &Question::Remembered { epoch, index } => {
+            reply(api, asker, remembers(api, node, alloc, epoch, index).await).await
+        }
         Question::RegistryPassword { task } => {
             reply(api, asker, async { registry_password(api, &asking.await?, task).await }.await).await
         }
     }
+}
+
+async fn remembers(api: &Api, node: NodeId, alloc: AllocId, epoch: Epoch, index: Index) -> Result<bool, Refusal> {
+    api.catch_up().await.map_err(unavailable)?;
+    if api.replica.log().epoch() != epoch {
+        return Err(unavailable("this api service has the log of another epoch"));
+    }
+    if api.replica.read().cluster.alloc(alloc).is_some_and(|it| it.node() == node) {
+        return Ok(true);
+    }
+    api.replica.history().has_ordered(node, alloc, index).await.map_err(unavailable)
 }
 
 /// The alloc that a look-up is for, which is live on the node that sent it.

@@ -2,6 +2,7 @@
 
 use orch_events::Event;
 use orch_events::acl::{Capability, Level, PoolCapability, VariableCapability};
+use orch_events::node::Differences;
 use orch_events::orphan::Orphan;
 use orch_events::variable::VariableKey;
 
@@ -21,9 +22,11 @@ impl Caller {
             OrdersSent { jobs, .. } => has(Need::READ_NODE) && jobs.iter().all(|version| reads(&version.job)),
             AllocsListed { allocs, .. } => has(Need::READ_NODE) && allocs.iter().all(|it| reads(&it.placement.job)),
             OrphanDetected { orphans, .. } => has(Need::READ_NODE) && self.sees_orphans(orphans),
-            NodeRegistered { .. } | NodeSynced { .. } | NodeMarkedDown { .. } | NodeCollected { .. } => {
-                has(Need::READ_NODE)
+            NodeRegistered { inventory: workloads, .. }
+            | InventoryChanged { differences: Differences { unexplained: workloads, .. }, .. } => {
+                has(Need::READ_NODE) && workloads.iter().flat_map(|it| &it.group).all(|group| reads(&group.job))
             }
+            NodeSynced { .. } | NodeMarkedDown { .. } | NodeCollected { .. } => has(Need::READ_NODE),
             NodeEligibilitySet { .. } | NodeDrainSet { .. } | NodeDrained { .. } => has(Need::READ_NODE),
             NodeMetaRequested { .. } => has(Need::READ_NODE),
             // Equal items are sealed alike, so even the sealed form is only for those who may read them.
@@ -34,9 +37,9 @@ impl Caller {
             NamespaceDeleted { name } => self.rights().in_namespace(Need::IN_NAMESPACE, name),
             NodePoolSet(scope) => self.rights().on_node_pool(PoolCapability::Read, &scope.name),
             NodePoolDeleted { name } => self.rights().on_node_pool(PoolCapability::Read, name),
-            InventoryChanged { .. } | OrphanResolved { .. } | FindingsCollected { .. } => has(Need::READ_NODE),
+            StrayEndRequested { .. } | OrphanResolved { .. } | FindingsCollected { .. } => has(Need::READ_NODE),
             SchedulerElected { .. } | SchedulerConfigured(_) => has(Need::Operator(Level::Read)),
-            FormatRaised { .. } | LogCompacted(_) => has(Need::Operator(Level::Read)),
+            FormatRaised { .. } | LogCompacted(_) | LogRecovered(_) => has(Need::Operator(Level::Read)),
             _ => has(Need::Management),
         }
     }

@@ -68,6 +68,11 @@ pub enum Command {
         node: NodeId,
         changes: MetaChanges,
     },
+    /// Likewise.
+    EndStray {
+        node: NodeId,
+        alloc: AllocId,
+    },
     SetEligibility {
         node: NodeId,
         eligible: bool,
@@ -133,6 +138,8 @@ pub enum Rejection {
     UnknownTask,
     #[error("node not found: there is no node {0}; it may have been collected")]
     UnknownNode(NodeId),
+    #[error("the agent of node {} is too old to end a stray; upgrade it, or end the process by hand", .0.short())]
+    NodeTooOld(NodeId),
     #[error("the job takes {bytes} bytes in the log, and the limit is {MAX_JOB_BYTES}; split it, or shorten its text")]
     JobTooLarge { bytes: usize },
     #[error(

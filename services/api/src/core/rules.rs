@@ -8,7 +8,7 @@ use orch_events::job::{JobSpec, JobVersion, MAX_JOB_BYTES};
 use orch_events::record::encoded_len;
 use orch_events::secret::Sealed;
 use orch_events::variable::VariableKey;
-use orch_events::{AllocId, Entropy, EvalId, Event, Incarnation, Index, JobKey, NodeId, Version};
+use orch_events::{AllocId, Entropy, EvalId, Event, FormatLevel, Incarnation, Index, JobKey, NodeId, Version};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, Job};
 
@@ -53,7 +53,7 @@ pub(super) fn target(cluster: &Cluster, command: &Command) -> Target {
         &Command::StopAlloc { alloc, .. } | &Command::Act { alloc, .. } => {
             cluster.alloc(alloc).map_or(Target::Missing(alloc), |row| Target::Job(row.placement.job.clone()))
         }
-        &Command::ChangeNodeMeta { node, .. } => Target::Node(node),
+        &Command::ChangeNodeMeta { node, .. } | &Command::EndStray { node, .. } => Target::Node(node),
         &Command::SetEligibility { node, .. } => Target::Node(node),
     }
 }
@@ -132,6 +132,12 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
         Command::ChangeNodeMeta { node, ref changes } => {
             cluster.node(node).ok_or(Rejection::UnknownNode(node))?;
             Ok((vec![Event::NodeMetaRequested { node, changes: changes.clone() }], Receipt::default()))
+        }
+        Command::EndStray { node, alloc } => {
+            if cluster.node(node).ok_or(Rejection::UnknownNode(node))?.info().level() < FormatLevel::TWO {
+                return Err(Rejection::NodeTooOld(node));
+            }
+            Ok((vec![Event::StrayEndRequested { node, alloc }], Receipt::default()))
         }
         Command::SetEligibility { node, eligible } => {
             let row = cluster.node(node).ok_or(Rejection::UnknownNode(node))?;

@@ -6,6 +6,7 @@ use axum::extract::State;
 use axum::response::Response;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use orch_events::archive::Attempt;
+use orch_events::fault::FaultKind;
 use orch_events::{Entropy, Index, Timestamp};
 use orch_projections::history::HistoryError;
 use tokio::sync::OwnedSemaphorePermit;
@@ -22,7 +23,10 @@ pub async fn verify(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
     let pretty = params.without_at()?.switch("pretty")?;
     let _turn = take_turn(&api)?;
     let verifying = api.shutdown.run_until_cancelled(api.replica.history().verify());
-    http::json(&verifying.await.ok_or(Error::ShuttingDown)?.map_err(unreadable)?, pretty)
+    let mut verified = verifying.await.ok_or(Error::ShuttingDown)?.map_err(unreadable)?;
+    // Only the services know that a log which is sound in itself has been rewound.
+    verified.log_faults.extend(api.replica.faults().await.into_iter().filter(|it| it.kind == FaultKind::LogRewound));
+    http::json(&verified, pretty)
 }
 
 /// A failure on the way breaks the connection, and leaves the client with a file that has no checksum.
@@ -49,7 +53,7 @@ pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
     Ok(slot.respond("application/octet-stream", chunks.chain(failure.filter_map(std::future::ready))))
 }
 
-fn take_turn(api: &Api) -> Result<OwnedSemaphorePermit> {
+pub(super) fn take_turn(api: &Api) -> Result<OwnedSemaphorePermit> {
     Arc::clone(&api.log_passes).try_acquire_owned().map_err(|_| Error::Overloaded("backups and verifications"))
 }
 

@@ -20,6 +20,7 @@ mod nodes;
 mod operator;
 mod plan;
 mod projections;
+mod recover;
 mod replay;
 mod scaling;
 mod scopes;
@@ -27,6 +28,7 @@ mod search;
 mod services;
 mod source;
 mod status;
+mod strays;
 pub(crate) mod stream;
 mod submit;
 mod variables;
@@ -210,6 +212,7 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/orch/keyring/export", Need::Management, keyring::export),
         Put.at("/v1/orch/keyring/rotate", Need::Management, keyring::rotate),
         Delete.at("/v1/orch/keyring/key/{id}", Need::Management, keyring::remove),
+        Put.at("/v1/orch/log/recover", Need::Management, recover::recover),
         Get.at("/v1/orch/replay", Need::Management, replay::page),
         Get.at("/v1/orch/why/{id}", Need::READ_EVENTS, why::tell),
         Get.at("/v1/orch/status", Need::Operator(Level::Read), status::status),
@@ -217,6 +220,7 @@ pub fn table() -> Vec<Route> {
         Put.at("/v1/orch/projections/rebuild", Need::Operator(Level::Write), projections::rebuild),
         Put.at("/v1/orch/projections/verify", Need::Operator(Level::Write), projections::verify),
         Get.at("/v1/orch/orphans", Need::READ_NODE, gc::orphans),
+        Put.at("/v1/orch/orphans/{id}/end", Need::WRITE_NODE, strays::end),
     ]
 }
 

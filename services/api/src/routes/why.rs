@@ -1,6 +1,8 @@
 //! The story of a job, an alloc, an eval or a node, read out of all the history that is kept.
 
 use axum::response::Response;
+use orch_events::archive::Base;
+use orch_events::recovery::Hole;
 use orch_events::{Entry, Index};
 use orch_projections::History;
 use orch_projections::history::HistoryError;
@@ -24,6 +26,8 @@ struct Story<'a> {
     status: &'static str,
     /// Before this, only what live state still rested on is known.
     first_index: Index,
+    /// The spans that could not be read.
+    holes: Vec<Hole>,
     lines: Vec<Line>,
     omitted: u64,
     waiting: Vec<Pending>,
@@ -41,7 +45,7 @@ pub async fn tell(read: Read, Id(wanted): Id<String>) -> Result<Response> {
     });
     let (_, through) = looking.await?;
     if !search.is_settled() {
-        (search, _) = past.search(scan(history, through, search, Search::read)).await?;
+        (search, ..) = past.search(scan(history, through, search, Search::read)).await?;
     }
     let hero = search.finish()?;
 
@@ -51,33 +55,36 @@ pub async fn tell(read: Read, Id(wanted): Id<String>) -> Result<Response> {
     });
     let (_, (through, status, waiting)) = looking.await?;
     let teller = Teller::new(hero.clone(), read.params.namespaces());
-    let (teller, first_index) = past.search(scan(history, through, teller, Teller::read)).await?;
+    let (teller, first_index, holes) = past.search(scan(history, through, teller, Teller::read)).await?;
     let (lines, omitted) = teller.finish();
     let (namespace, job_id) = hero.job().map(|job| (job.namespace(), job.id())).unzip();
     let (kind, id) = (hero.kind(), hero.id());
-    read.answer(&Story { kind, id, namespace, job_id, status, first_index, lines, omitted, waiting })
+    read.answer(&Story { kind, id, namespace, job_id, status, first_index, holes, lines, omitted, waiting })
 }
 
-/// Shows `reader` the oldest base and every record since, and says at which index those records start.
+/// Shows `reader` the oldest base and every record since, and says where those records start and which are lost.
 async fn scan<R: Send + 'static>(
     history: &History,
     through: Index,
     mut reader: R,
     read: fn(&mut R, &Entry),
-) -> Result<(R, Index)> {
+) -> Result<(R, Index, Vec<Hole>)> {
     let show = |mut reader: R, entries: Vec<Entry>| {
         history.archive().work(move || {
             entries.iter().for_each(|entry| read(&mut reader, entry));
             reader
         })
     };
-    let catalog = history.standing().await?.catalog;
+    let (catalog, mut holes) = (history.standing().await?.catalog, Vec::new());
     for part in catalog.start.iter().flat_map(|base| &base.parts) {
-        reader = show(reader, history.archive().read_pack(part).await.map_err(HistoryError::from)?.entries).await;
+        match history.archive().read_pack(part).await {
+            Err(error) if error.is_loss() => holes = Vec::from_iter(catalog.start.as_ref().map(Base::as_hole)),
+            pack => reader = show(reader, pack.map_err(HistoryError::from)?.entries).await,
+        }
     }
     let mut entries = history.read(catalog.origin().index, through);
-    while let Some(delivery) = entries.next().await? {
+    while let Some(delivery) = entries.next_across(&mut holes).await? {
         reader = show(reader, delivery.entries).await;
     }
-    Ok((reader, catalog.first()))
+    Ok((reader, catalog.first(), holes))
 }

@@ -6,13 +6,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::archive::{Archive, Attempt, Catalog, Compacted, Packer};
-use orch_events::log::{Appended, Draft, Extent, Log, LogError, Outage, Proposal, Scope};
+use orch_events::archive::{Archive, Attempt, Catalog, Compacted, Packer, Segment};
+use orch_events::log::{Appended, Cursor, Delivery, Draft, Extent, Log, LogError, Outage, Proposal, Scope};
 use orch_events::record::Stamp;
-use orch_events::{Actor, Entropy, Event, Index, Now, Subject, Timestamp};
+use orch_events::recovery::{Hole, Loss};
+use orch_events::{Actor, Entropy, Entry, Epoch, Event, FormatLevel, Index, Now, Subject, Timestamp};
 use orch_projections::History;
 use orch_projections::compaction::{Scribe, write_base};
-use orch_projections::history::{HistoryError, Standing};
+use orch_projections::history::{Damages, HistoryError, Standing};
 
 use super::policy::{self, Next, Policy, Situation};
 
@@ -51,12 +52,15 @@ pub struct Compactor {
     swept: Index,
     lookout: Lookout,
     live_allocs: u64,
+    level: FormatLevel,
 }
 
 /// An attempt that is under way.
 struct Job {
     attempt: Attempt,
     catalog: Catalog,
+    /// With those that the catalog does not list, because their segments may yet be put back.
+    holes: Vec<Hole>,
     stage: Stage,
 }
 
@@ -77,13 +81,18 @@ struct Lookout {
 impl Compactor {
     pub fn new(log: Arc<dyn Log>, archive: Archive, policy: Policy, actor: Actor, entropy: Entropy) -> Self {
         let history = History::new(Arc::clone(&log), archive);
-        let (noticed, swept, lookout) = Default::default();
-        Self { log, history, policy, actor, entropy, job: None, noticed, swept, lookout, live_allocs: 0 }
+        let (noticed, swept, lookout, level) = Default::default();
+        Self { log, history, policy, actor, entropy, job: None, noticed, swept, lookout, live_allocs: 0, level }
     }
 
     /// The more allocs are live, the more a base costs, and the larger the log may grow before it is worth one.
     pub fn allow_for(&mut self, live_allocs: usize) {
         self.live_allocs = live_allocs as u64;
+    }
+
+    /// A catalog that lists a hole takes a format level that not every control service may read yet.
+    pub fn write_up_to(&mut self, level: FormatLevel) {
+        self.level = level;
     }
 
     /// Takes the next step. With `forced`, [`Step::Rested`] means that every event up to that index has left the log.
@@ -110,11 +119,17 @@ impl Compactor {
             Next::Purge => Ok(self.log.purge(standing.catalog.cut()).await.map(|()| Step::Purged)?),
             Next::Sweep => self.sweep(&standing).await,
             Next::Compact => {
-                let attempt = Attempt::new(self.log.epoch(), standing.committed_at(), &mut self.entropy);
+                let attempt = Attempt::new(self.owner(&standing), standing.committed_at(), &mut self.entropy);
                 let result = self.seal(attempt, &standing.catalog, extent.last, now.wall).await;
                 self.settle(attempt, result).await
             }
         }
+    }
+
+    /// The epoch in the names of this log's blobs. A recovery keeps the archive, and so leaves that as it is.
+    fn owner(&self, standing: &Standing) -> Epoch {
+        let last = standing.commit.as_ref().and_then(|commit| commit.compacted.catalog.name.attempt());
+        last.map_or(self.log.epoch(), |attempt| attempt.epoch)
     }
 
     async fn survey(&mut self, standing: &Standing, extent: Extent, now: Now) -> Result<Situation, HistoryError> {
@@ -124,7 +139,7 @@ impl Compactor {
         }
         let mut entries = self.history.read(self.lookout.read, extent.last);
         while self.lookout.news.is_none()
-            && let Some(delivery) = entries.next().await?
+            && let Some(delivery) = entries.next_across(&mut Vec::new()).await?
         {
             let is_news = |event: &Event| !matches!(event, Event::LogCompacted(_));
             let first = delivery.entries.iter().find(|entry| entry.events().any(is_news));
@@ -136,6 +151,7 @@ impl Compactor {
             unpurged_for: (extent.first <= cut).then(|| now.steady.saturating_sub(self.noticed.1)),
             swept: self.swept == commit,
             news: self.lookout.news,
+            recovered: !standing.recoveries.is_empty(),
             log_bytes: extent.bytes,
             live_allocs: self.live_allocs,
         })
@@ -150,24 +166,37 @@ impl Compactor {
         now: Timestamp,
     ) -> Result<(Step, Job), HistoryError> {
         let (archive, mut catalog) = (self.history.archive(), old.clone());
-        let reopened = catalog.segments.pop_if(|last| self.policy.reopens(last, now));
+        let Damages { mut holes, bases: lost_bases, .. } = self.history.damages().await?;
+        catalog.bases.retain(|base| !lost_bases.contains(&base.cut.index));
+        let is_whole = |last: &Segment| holes.iter().all(|hole| hole.last <= last.after);
+        let reopened = catalog.segments.pop_if(|last| self.policy.reopens(last, now) && is_whole(last));
         let mut scribe = Scribe::new(archive, Packer::for_segments(attempt, &catalog, now));
         if let Some(reopened) = reopened {
             scribe = scribe.push(archive.read_pack(&reopened.blob).await?.into()).await?;
         }
-        let mut reached = old.cut().index;
-        let mut reader = self.log.read(old.cut(), Scope::All).await?;
-        while reached < goal {
-            let delivery = reader.next().await?;
-            reached = delivery.cursor.index;
+        let mut reached = old.cut();
+        let mut reader = self.log.read(reached, Scope::All).await?;
+        while reached.index < goal {
+            let delivery = match reader.next().await {
+                Err(LogError::Hole { first, last }) if self.level >= FormatLevel::TWO => {
+                    Hole::new(first, last, Loss::State).add_to(&mut catalog.holes);
+                    let cursor = Cursor { index: last, record: None };
+                    reader = self.log.read(cursor, Scope::All).await?;
+                    Delivery { entries: Vec::new(), cursor }
+                }
+                delivery => delivery?,
+            };
+            accepted_in(&delivery).for_each(|hole| hole.add_to(&mut catalog.holes));
+            reached = delivery.cursor;
             scribe = scribe.push(delivery).await?;
         }
         catalog.segments.extend(scribe.finish().await?);
-        Ok((Step::Sealed, Job { attempt, catalog, stage: Stage::Sealed }))
+        catalog.holes.iter().for_each(|hole| hole.add_to(&mut holes));
+        Ok((Step::Sealed, Job { attempt, catalog, holes, stage: Stage::Sealed }))
     }
 
     async fn advance(&self, job: Job, now: Timestamp) -> Result<(Step, Job), HistoryError> {
-        let (archive, Job { attempt, mut catalog, stage }) = (self.history.archive(), job);
+        let (archive, Job { attempt, mut catalog, holes, stage }) = (self.history.archive(), job);
         let (step, stage) = match stage {
             Stage::Sealed => {
                 if let Some(last) = catalog.segments.last() {
@@ -177,8 +206,8 @@ impl Compactor {
                 (Step::WroteBase, Stage::Based)
             }
             Stage::Based => {
-                self.expire(attempt, &mut catalog, now).await?;
-                policy::thin(&mut catalog);
+                self.expire(attempt, &mut catalog, &holes, now).await?;
+                policy::thin(&mut catalog, &holes);
                 (Step::AppliedRetention, Stage::Trimmed)
             }
             Stage::Trimmed | Stage::Checked(_) => {
@@ -190,12 +219,18 @@ impl Compactor {
                 (Step::ReadBack, Stage::Checked(Arc::new(compacted)))
             }
         };
-        Ok((step, Job { attempt, catalog, stage }))
+        Ok((step, Job { attempt, catalog, holes, stage }))
     }
 
     /// Puts a base in the place of the segments that are past the retention.
-    async fn expire(&self, attempt: Attempt, catalog: &mut Catalog, now: Timestamp) -> Result<(), HistoryError> {
-        let count = self.policy.expired(&catalog.segments, now);
+    async fn expire(
+        &self,
+        attempt: Attempt,
+        catalog: &mut Catalog,
+        holes: &[Hole],
+        now: Timestamp,
+    ) -> Result<(), HistoryError> {
+        let count = policy::replaceable(catalog, holes, self.policy.expired(&catalog.segments, now));
         let Some(last) = catalog.segments[..count].last() else { return Ok(()) };
         let start = match catalog.base_at(last.through.index) {
             Some(base) if base.cut == last.through => base.clone(),
@@ -204,6 +239,7 @@ impl Compactor {
         catalog.anchor = Some(last.blob.sha256);
         catalog.segments.drain(..count);
         catalog.bases.retain(|base| base.cut.index > start.cut.index);
+        catalog.holes.retain(|hole| hole.last > start.cut.index || hole.taints_state());
         catalog.start = Some(start);
         Ok(())
     }
@@ -263,11 +299,19 @@ impl Compactor {
     async fn sweep(&mut self, standing: &Standing) -> Result<Step, HistoryError> {
         if let Some(commit) = &standing.commit {
             let (store, own) = (self.history.archive().store(), &commit.compacted.catalog.name);
-            for name in policy::garbage(store.list().await?, self.log.epoch(), commit.index, own, &standing.catalog) {
+            for name in policy::garbage(store.list().await?, self.owner(standing), commit.index, own, &standing.catalog)
+            {
                 store.delete(&name).await?;
             }
         }
         self.swept = standing.committed_at();
         Ok(Step::Swept)
     }
+}
+
+fn accepted_in(delivery: &Delivery) -> impl Iterator<Item = &Hole> {
+    delivery.entries.iter().flat_map(Entry::events).flat_map(|event| match event {
+        Event::LogRecovered(recovery) => &recovery.holes[..],
+        _ => &[],
+    })
 }

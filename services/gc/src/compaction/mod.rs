@@ -49,6 +49,7 @@ pub(crate) async fn run(
             () = sleep(pause) => None,
         };
         compactor.allow_for(replica.read().orphans.live_allocs());
+        compactor.write_up_to(replica.read().cluster.level());
         let result = match request {
             Some(_) => force(&mut compactor, &replica).await,
             None => step(&mut compactor, None).await,
@@ -73,13 +74,18 @@ async fn force(compactor: &mut Compactor, replica: &Replica) -> Result<Step, His
         match step(compactor, Some(goal)).await {
             Ok(Step::Rested) => return Ok(Step::Rested),
             Ok(_) => {}
-            Err(error) if error.is_transient() && tries < FORCED_TRIES => {
+            Err(error) if may_pass(&error) && tries < FORCED_TRIES => {
                 tries += 1;
                 sleep(FORCED_PAUSE).await;
             }
             Err(error) => return Err(error),
         }
     }
+}
+
+/// The attempt after one that came upon a lost blob knows to do without it.
+fn may_pass(error: &HistoryError) -> bool {
+    error.is_transient() || matches!(error, HistoryError::Archive(error) if error.is_loss())
 }
 
 async fn step(compactor: &mut Compactor, forced: Option<Index>) -> Result<Step, HistoryError> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use orch_events::archive::{BlobName, Catalog, Segment};
 use orch_events::record::Stamp;
+use orch_events::recovery::{Hole, Loss};
 use orch_events::{Epoch, Index, Timestamp};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -47,6 +48,8 @@ pub struct Situation {
     pub swept: bool,
     /// The first record after the cut that says more than that the log was compacted.
     pub news: Option<Stamp>,
+    /// Whether a recovery is not archived yet. It asks for a new base, and for the holes to leave the log.
+    pub recovered: bool,
     pub log_bytes: u64,
     pub live_allocs: u64,
 }
@@ -65,7 +68,7 @@ impl Policy {
         let spare_bytes = situation.log_bytes.saturating_sub(situation.live_allocs * LIVE_ALLOC_BYTES);
         let due = |news: Stamp| match forced {
             Some(goal) => news.index <= goal,
-            None => now.since(news.time) >= self.after || spare_bytes >= self.bytes,
+            None => situation.recovered || now.since(news.time) >= self.after || spare_bytes >= self.bytes,
         };
         match situation.unpurged_for {
             Some(waited) if forced.is_some() || waited >= LINGER => Next::Purge,
@@ -98,18 +101,33 @@ impl Policy {
     }
 }
 
-/// Drops the bases that are not worth their room. The first and the last always stay.
-pub fn thin(catalog: &mut Catalog) {
+/// How many of the `expired` oldest segments a base can take the place of. None can be made across what the archive has
+/// lost, so such a span goes only once a base that is there already has expired too.
+pub fn replaceable(catalog: &Catalog, holes: &[Hole], expired: usize) -> usize {
+    let has_a_base = |last: &Segment| {
+        let nearest = catalog.base_at(last.through.index);
+        let covered = nearest.map_or(Index::ZERO, |base| base.cut.index);
+        let is_start = nearest.is_some() && nearest == catalog.start.as_ref();
+        let spoils =
+            |hole: &Hole| (hole.last > covered || is_start && hole.last == covered) && hole.first <= last.through.index;
+        !holes.iter().any(|hole| hole.loss == Loss::History && spoils(hole))
+    };
+    catalog.segments[..expired].iter().rposition(has_a_base).map_or(0, |last| last + 1)
+}
+
+/// Drops the bases that are not worth their room. The first and the last always stay, and so does the first after a hole.
+pub fn thin(catalog: &mut Catalog, holes: &[Hole]) {
     let Catalog { bases, segments, .. } = catalog;
     let last = bases.last().map(|base| base.cut);
-    let (mut segments, mut passed) = (segments.iter().peekable(), 0);
+    let (mut segments, mut passed, mut kept) = (segments.iter().peekable(), 0, Index::ZERO);
     bases.retain(|base| {
         while let Some(segment) = segments.next_if(|segment| segment.through.index <= base.cut.index) {
             passed += segment.blob.bytes;
         }
-        let worthwhile = passed >= SHORTCUT_BYTES.max(SHORTCUT_RATIO * base.bytes());
+        let follows_a_hole = holes.iter().any(|hole| kept < hole.last && hole.last <= base.cut.index);
+        let worthwhile = follows_a_hole || passed >= SHORTCUT_BYTES.max(SHORTCUT_RATIO * base.bytes());
         if worthwhile {
-            passed = 0;
+            (passed, kept) = (0, base.cut.index);
         }
         worthwhile || Some(base.cut) == last
     });
@@ -154,7 +172,7 @@ mod tests {
                 clock: None,
             });
             catalog.bases.push(Base { cut: through, time, parts: vec![blob(15 << 20)] });
-            thin(&mut catalog);
+            thin(&mut catalog, &[]);
         }
         assert_eq!(catalog.bases.iter().map(|base| base.cut.index.0).collect::<Vec<_>>(), [30, 60, 90, 100]);
     }

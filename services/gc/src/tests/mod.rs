@@ -84,7 +84,14 @@ fn spec(kind: JobKind, count: u32) -> JobSpec {
 }
 
 fn workload(alloc: AllocId) -> Workload {
-    Workload { alloc, epoch: Some(EPOCH), task: "main".into(), handle: "pid 4711".into() }
+    Workload {
+        alloc,
+        epoch: Some(EPOCH),
+        task: "main".into(),
+        handle: "pid 4711".into(),
+        group: None,
+        forgotten: false,
+    }
 }
 
 struct World {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use orch_events::NodeId;
 use orch_events::alloc::Outcome;
 use orch_events::orphan::{Orphan, OrphanKind};
+use orch_events::{AllocId, NodeId};
 use orch_projections::View;
 use orch_projections::cluster::{Alloc, Finding};
 use orch_projections::orphans::{Dismissal, Estrangement, Ground, Sighting, Suspicion};
@@ -26,14 +26,14 @@ pub(super) fn accuse(view: &View, suspicion: &Suspicion<'_>, grace: Duration) ->
         }
         Ground::Unstopped => format!("it was told to stop, and after {grace:?} its node had not reported its end"),
         Ground::Unacked => format!("it was placed, and after {grace:?} its node had not acknowledged it"),
-        Ground::Stray(sighting, why) => stray(view, sighting, why),
+        Ground::Stray(sighting, why) => stray(view, alloc, sighting, why),
         Ground::Zombie => format!("its node found no process of it, and after {grace:?} it still read as running"),
     };
     let (kind, foreign) = (suspicion.kind(), suspicion.is_foreign());
     Orphan { kind, alloc, job: job.cloned(), since, deadline: since.time + grace, evidence, foreign }
 }
 
-fn stray(view: &View, sighting: &Sighting, why: Estrangement) -> String {
+fn stray(view: &View, alloc: AllocId, sighting: &Sighting, why: Estrangement) -> String {
     let quote = |text: &str| text.chars().filter(|c| !c.is_control()).take(MAX_QUOTE).collect::<String>();
     let more = if sighting.workloads > 1 { format!(" and {} more", sighting.workloads - 1) } else { String::new() };
     let why = match why {
@@ -46,11 +46,12 @@ fn stray(view: &View, sighting: &Sighting, why: Estrangement) -> String {
         Estrangement::Ended(_) => "its alloc had ended".to_owned(),
     };
     let caveat = match sighting.foreign {
-        true => {
-            "; it was not placed in this epoch of the log, as after a restore, so orch will never end it or hold \
-                 it against the node, and this stays open until you end it"
-        }
-        false => "",
+        true => format!(
+            "; this log did not place it, as after a restore or a recovery, so orch will never end it unasked, and \
+             starts no copy of its group beside it; `orchctl orphans end {}` ends it",
+            alloc.short()
+        ),
+        false => String::new(),
     };
     format!("the node runs task \"{}\" ({}){more}, but {why}{caveat}", quote(&sighting.task), quote(&sighting.handle))
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, OptionFuture, Shared, ready};
+use futures_util::{FutureExt, StreamExt};
 use orch_events::AllocId;
 use orch_events::alloc::Outcome;
 use orch_projections::store::Store;
@@ -11,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Agent, Wake};
 use crate::Error;
-use crate::core::{AttemptId, Input, RestartCause, SURVEY_INTERVAL, Survey};
+use crate::core::{AttemptId, Input, Provenance, RestartCause, SURVEY_INTERVAL, Survey};
 use crate::host::folders::Folders;
 use crate::host::meta::MetaFile;
 use crate::host::pool::Pool;
@@ -22,6 +23,8 @@ const FAILED_CHECKPOINT_PAUSE: Duration = Duration::from_secs(5);
 /// How long a shutdown waits for the store.
 const LAST_CHECKPOINT_PATIENCE: Duration = Duration::from_secs(2);
 
+type Noted = Shared<BoxFuture<'static, ()>>;
+
 pub struct Disk {
     pub(super) folders: Arc<Folders>,
     /// `None` while it is saving.
@@ -29,6 +32,9 @@ pub struct Disk {
     unsaved: bool,
     /// For what an alloc's end waits on.
     prompt: Pool,
+    /// It has one thread, so notes are made in order, and `noted` is the last of them.
+    notes: Pool,
+    noted: Noted,
     /// For removals, which can be slow, and one checkpoint beside them.
     chores: Pool,
     pub(super) reads: Pool,
@@ -44,6 +50,8 @@ impl Disk {
             store: Some(Box::new(store)),
             unsaved: false,
             prompt: Pool::new("orch-seal", 1)?,
+            notes: Pool::new("orch-note", 1)?,
+            noted: ready(()).boxed().shared(),
             chores: Pool::new("orch-chore", 3)?,
             reads: Pool::new("orch-read", 2)?,
             transfers: Pool::new("orch-transfer", 2)?,
@@ -62,6 +70,22 @@ impl Agent {
             let attempts = driver.survey().await.inspect_err(|error| tracing::warn!("a survey failed: {error}"));
             Wake::Surveyed(attempts.ok().map(|attempts| Survey { attempts, disk }))
         });
+    }
+
+    pub(super) fn note(&mut self, alloc: AllocId, provenance: Provenance) {
+        let Some(Disk { folders, notes, noted, .. }) = &mut self.disk else { return };
+        let folders = Arc::clone(folders);
+        let noting = notes.run(move || {
+            if let Err(error) = folders.note(alloc, &provenance) {
+                tracing::warn!(%alloc, "could not note on disk where the alloc came from: {error}");
+            }
+        });
+        *noted = noting.boxed().shared();
+    }
+
+    /// Ends once every note that was asked for so far is on disk.
+    pub(super) fn noted(&self) -> OptionFuture<Noted> {
+        self.disk.as_ref().map(|disk| disk.noted.clone()).into()
     }
 
     pub(super) fn seal(&self, alloc: AllocId, outcome: Outcome) {

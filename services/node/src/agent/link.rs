@@ -6,7 +6,8 @@ use std::time::Duration;
 use orch_events::bus::{Bus, Topic};
 use orch_events::live::{Heartbeat, HeartbeatReply};
 use orch_events::log::{Commit, CommitError, Cursor, Delivery, Log, LogError, Reader, Scope, Writer};
-use orch_events::{Entropy, Index, NodeId, Subject};
+use orch_events::lookup::{Lookup, Question};
+use orch_events::{AllocId, Entropy, Epoch, Index, NodeId, Subject};
 use orch_projections::store::Position;
 use tokio::time::sleep;
 
@@ -134,8 +135,11 @@ impl Agent {
         cause.filter(|cause| !cause.is_transient()).map_or(Ok(()), |cause| Err(cause.clone().into()))
     }
 
-    pub(super) fn heard(&mut self, reply: Option<HeartbeatReply>) {
-        let Some(link) = &mut self.link else { return };
+    pub(super) fn heard(&mut self, reply: Option<HeartbeatReply>) -> Result<(), Error> {
+        let Some(link) = &mut self.link else { return Ok(()) };
+        if reply.is_some_and(|reply| reply.epoch.follows(link.position.epoch)) {
+            return Err(Error::Rejoin);
+        }
         link.heard = reply.is_some();
         let pause = match reply {
             Some(reply) => reply.interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL),
@@ -143,6 +147,28 @@ impl Agent {
         };
         self.send_heartbeat(pause);
         reply.into_iter().for_each(|reply| self.feed(Input::Heartbeat(reply)));
+        Ok(())
+    }
+
+    pub(super) fn recall(&self, alloc: AllocId, epoch: Epoch, index: Index) {
+        let (bus, node) = (self.link.as_ref().map(|link| link.bus.clone()), self.node);
+        self.wait(async move {
+            let lookup = Lookup { alloc, question: Question::Remembered { epoch, index } };
+            let Some(bus) = bus else { return Wake::Input(Input::Recalled(alloc, None)) };
+            let remembered = lookup.ask(&bus, node).await;
+            match &remembered {
+                Ok(true) => {}
+                Ok(false) => tracing::warn!(%alloc, "the log has forgotten an alloc, which runs on as a stray"),
+                Err(refusal) => tracing::debug!(%alloc, "an alloc that is not listed runs on for now: {refusal}"),
+            }
+            Wake::Input(Input::Recalled(alloc, remembered.ok()))
+        });
+    }
+
+    /// Has the next agent read from the end of the log, and take nothing for newer than its sync.
+    pub fn lose_place(&mut self) {
+        self.core.orders_mut().forget_indexes();
+        self.link.iter_mut().for_each(|link| link.position.cursor = Cursor::default());
     }
 
     fn send_heartbeat(&self, after: Duration) {

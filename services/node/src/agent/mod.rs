@@ -201,7 +201,7 @@ impl Agent {
                 self.delivered(reader, delivery);
             }
             Wake::Committed(writer, result) => self.committed(writer, result)?,
-            Wake::Heartbeat(reply) => self.heard(reply),
+            Wake::Heartbeat(reply) => self.heard(reply)?,
             Wake::Saved(store, worked) => self.saved(store, worked),
             Wake::Asked(requests, request, responder) => self.asked(requests, request, responder),
             Wake::LogRead(read) => self.read_log(read),
@@ -221,15 +221,19 @@ impl Agent {
         }
     }
 
-    fn carry_out(&self, effect: Effect) {
+    fn carry_out(&mut self, effect: Effect) {
         let driver = Arc::clone(&self.driver);
         match effect {
-            Effect::Start(start) => self.wait(async move {
-                let id = start.attempt.clone();
-                tracing::debug!(alloc = %id.alloc, task = %id.task, attempt = id.number, "starting a task");
-                let started = driver.start(start).await;
-                Wake::Input(started.map_or_else(|failure| Input::StartFailed(id, failure), Input::Started))
-            }),
+            Effect::Start(start) => {
+                let noted = self.noted();
+                self.wait(async move {
+                    noted.await;
+                    let id = start.attempt.clone();
+                    tracing::debug!(alloc = %id.alloc, task = %id.task, attempt = id.number, "starting a task");
+                    let started = driver.start(start).await;
+                    Wake::Input(started.map_or_else(|failure| Input::StartFailed(id, failure), Input::Started))
+                });
+            }
             Effect::Stop { attempt, kill } => self.wait(async move {
                 tracing::debug!(alloc = %attempt.alloc, task = %attempt.task, "stopping a task");
                 Wake::Input(match driver.stop(attempt.clone(), kill).await {
@@ -252,6 +256,8 @@ impl Agent {
                 Wake::Input(Input::Unwired(alloc, gone.map_err(|error| error.to_string().into())))
             }),
             Effect::Furnish(chore) => self.furnish(chore),
+            Effect::Note(alloc, provenance) => self.note(alloc, provenance),
+            Effect::Recall { alloc, epoch, index } => self.recall(alloc, epoch, index),
             Effect::Seal { alloc, outcome } => self.seal(alloc, outcome),
             Effect::CleanUp(alloc) => self.clean_up(alloc),
             Effect::MarkRestart(attempt, cause) => self.mark_restart(attempt, cause),

@@ -70,6 +70,11 @@ impl Agent {
                 self.feed(Input::Timer);
                 self.act(attempts, action, responder);
             }
+            NodeRequest::EndStray(alloc) => {
+                let begun = self.core.end_stray(alloc, Now::read());
+                self.feed(Input::Timer);
+                self.answer(responder, std::future::ready(begun));
+            }
             NodeRequest::StatFile(file) => self.show_file(file, responder, files::stat),
             NodeRequest::ListFolder { folder, after } => {
                 self.show_file(folder, responder, move |root, path| files::list(root, path, after.as_deref()));

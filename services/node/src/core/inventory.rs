@@ -1,17 +1,17 @@
 //! Surveys, and the strangers that they show: claims and processes that none of the core's allocs accounts for.
 //!
-//! A stranger is reported, and ended only when a sync or its own alloc's end calls for that.
+//! A stranger is reported, and ended only when the log, an operator or its own alloc's end calls for that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use orch_events::alloc::Outcome;
 use orch_events::node::Workload;
-use orch_events::{AllocId, Now};
+use orch_events::{AllocId, Epoch, Now};
 
-use super::Core;
 use super::alloc::{Alloc, Past};
 use super::io::{Attempt, AttemptId, Effect, Found, Kill, RestartCause, Standing, Survey, Tally};
+use super::{Core, Provenance};
 
 /// For a process with no claim to say how its job wants it stopped.
 const UNCLAIMED_KILL: Kill = Kill { signal: None, timeout: Duration::from_secs(2) };
@@ -22,6 +22,7 @@ pub(super) struct Strangers(BTreeMap<AllocId, Remains>);
 #[derive(Debug, Clone, Default)]
 struct Remains {
     attempts: BTreeMap<AttemptId, Stranger>,
+    provenance: Option<Provenance>,
     seal: Option<Outcome>,
     restarts: BTreeMap<AttemptId, RestartCause>,
     tallies: BTreeMap<AttemptId, Tally>,
@@ -49,6 +50,9 @@ impl Strangers {
         all.extend(found.folders.into_iter().map(|alloc| (alloc, Remains::default())));
         for (alloc, outcome) in found.seals {
             all.entry(alloc).or_default().seal = Some(outcome);
+        }
+        for (alloc, provenance) in found.provenances {
+            all.entry(alloc).or_default().provenance = Some(provenance);
         }
         for (attempt, cause) in found.restarts {
             all.entry(attempt.alloc).or_default().restarts.insert(attempt, cause);
@@ -109,6 +113,33 @@ impl Strangers {
         all.filter(|it| it.attempt.is_live() && !it.ending && doomed(&it.attempt)).for_each(|it| it.stop(effects));
     }
 
+    /// Ends what was started in this epoch, and belongs to no alloc that the node has a note of.
+    pub fn end_leftovers(&mut self, epoch: Epoch, effects: &mut Vec<Effect>) {
+        let noted: BTreeSet<AllocId> = self.with_provenance().map(|(alloc, _)| alloc).collect();
+        self.end_if(|attempt| attempt.epoch == Some(epoch) && !noted.contains(&attempt.id.alloc), effects);
+    }
+
+    /// The allocs of which something runs, and of which the node has noted where they came from.
+    pub fn with_provenance(&self) -> impl Iterator<Item = (AllocId, &Provenance)> {
+        let live = self.0.iter().filter(|&(&alloc, _)| self.has_live(alloc));
+        live.filter_map(|(&alloc, remains)| Some((alloc, remains.provenance.as_ref()?)))
+    }
+
+    /// The epoch in which the alloc's note is good.
+    pub fn noted_epoch(&self, alloc: AllocId) -> Option<Epoch> {
+        self.0.get(&alloc)?.provenance.as_ref().filter(|it| !it.forgotten).map(|it| it.epoch)
+    }
+
+    pub fn forget_provenance(&mut self, alloc: AllocId) {
+        self.0.get_mut(&alloc).into_iter().for_each(|remains| remains.provenance = None);
+    }
+
+    /// Takes in an alloc that the core no longer looks after.
+    pub fn take_over(&mut self, alloc: AllocId, provenance: Provenance, attempts: impl Iterator<Item = Attempt>) {
+        self.0.entry(alloc).or_default().provenance = Some(provenance);
+        attempts.for_each(|attempt| self.insert(Stranger { attempt, confirmed: true, ending: false }));
+    }
+
     /// An attempt that the core starts is no stranger, whatever was there under its name before.
     pub fn disown(&mut self, attempt: &AttemptId) {
         if let Some(remains) = self.0.get_mut(&attempt.alloc) {
@@ -144,8 +175,15 @@ impl Strangers {
     pub fn unexplained(&self) -> impl Iterator<Item = Workload> {
         self.live().filter(|stranger| stranger.confirmed).filter_map(|Stranger { attempt, .. }| {
             let Standing::Live { handle, .. } = &attempt.standing else { return None };
-            let (alloc, task) = (attempt.id.alloc, attempt.id.task.clone());
-            Some(Workload { alloc, epoch: attempt.epoch, task, handle: handle.clone() })
+            let provenance = self.0.get(&attempt.id.alloc)?.provenance.as_ref();
+            Some(Workload {
+                alloc: attempt.id.alloc,
+                epoch: provenance.map(|it| it.epoch).or(attempt.epoch),
+                task: attempt.id.task.clone(),
+                handle: handle.clone(),
+                group: provenance.map(|it| it.group.clone()),
+                forgotten: provenance.is_some_and(|it| it.forgotten),
+            })
         })
     }
 }
@@ -189,6 +227,7 @@ impl Core {
             self.stirred.push_back(id);
         }
         self.retire_strangers(now);
+        self.raise_doubts();
         self.sweep_networks();
         self.janitor.measured(survey.disk);
         self.outbox.review_inventory();

@@ -16,6 +16,7 @@ use orch_projections::orders::Ordered;
 use super::check::Finding;
 use super::furnishing::{Chore, Progress};
 use super::lineup::runs_to_completion;
+use super::provenance::Provenance;
 
 /// How long after one survey the next is due.
 pub const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
@@ -48,6 +49,8 @@ pub enum Input {
     Checked(CheckRun, Option<Finding>),
     /// The answer to [`Effect::Inherit`], with the reason if there are no files.
     Inherited(AllocId, Result<(), Name>),
+    /// The answer to [`Effect::Recall`]. `None` when nobody could tell.
+    Recalled(AllocId, Option<bool>),
     /// The answer to [`Effect::Wire`], with the alloc's address if it has one.
     Wired(AllocId, Result<Option<Ipv4Addr>, Name>),
     Unwired(AllocId, Result<(), Name>),
@@ -93,7 +96,16 @@ pub enum Effect {
         alloc: AllocId,
         outcome: Outcome,
     },
-    /// Remove the alloc's claims, folder and seal. A crash must not leave some of its claims without a seal.
+    /// Note beside the claims where this alloc came from, for [`Found::provenances`]. It replaces an earlier note, needs
+    /// no answer, and must be done before any [`Effect::Start`] that follows it.
+    Note(AllocId, Provenance),
+    /// Ask the control services whether the log of this epoch knows the alloc, or has it in the record at this index.
+    Recall {
+        alloc: AllocId,
+        epoch: Epoch,
+        index: Index,
+    },
+    /// Remove the alloc's claims, folder, notes and seal. A crash must not leave some of its claims without a seal.
     CleanUp(AllocId),
     /// Note beside the claims, for [`Found::restarts`], that the stop which follows is not the alloc's end.
     MarkRestart(AttemptId, RestartCause),
@@ -392,6 +404,7 @@ pub struct DiskUse {
 #[derive(Debug, Clone, Default)]
 pub struct Found {
     pub attempts: Vec<Attempt>,
+    pub provenances: BTreeMap<AllocId, Provenance>,
     pub seals: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
     pub tallies: BTreeMap<AttemptId, Tally>,

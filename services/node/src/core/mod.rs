@@ -18,6 +18,7 @@ mod networks;
 mod offers;
 mod pace;
 mod ports;
+mod provenance;
 mod reports;
 mod restart;
 mod room;
@@ -52,6 +53,8 @@ pub use self::janitor::Retention;
 use self::networks::Networks;
 use self::pace::Pace;
 use self::ports::Ports;
+use self::provenance::Doubt;
+pub use self::provenance::Provenance;
 use self::reports::{Outbox, Owed};
 use self::session::Session;
 use self::task::News;
@@ -84,6 +87,7 @@ pub struct Core {
     /// Every alloc from when the node takes it on until it is cleaned up.
     allocs: BTreeMap<AllocId, Box<Slot>>,
     strangers: Strangers,
+    doubts: BTreeMap<AllocId, Doubt>,
     /// The allocs of which the last survey found a task to have vanished.
     missing: Vec<AllocId>,
     ports: Ports,
@@ -155,6 +159,7 @@ impl Core {
             allocs: BTreeMap::new(),
             networks: Networks::new(std::mem::take(&mut found.networks)),
             strangers: Strangers::new(found),
+            doubts: BTreeMap::new(),
             missing: Vec::new(),
             ports: Ports::default(),
             outbox: Outbox::default(),
@@ -206,6 +211,7 @@ impl Core {
                 testator.into_iter().for_each(|previous| self.janitor.stop_keeping(previous));
                 self.with_alloc(id, now, |alloc, _| alloc.inherited(result, now));
             }
+            Input::Recalled(id, remembered) => self.recalled(id, remembered, now),
             Input::Wired(id, result) => self.wired(id, result, now),
             Input::Unwired(id, result) => self.unwired(id, result, now),
             Input::Described(info) => self.described(info),
@@ -333,6 +339,7 @@ impl Core {
     fn cleaned_up(&mut self, id: AllocId) {
         if self.janitor.removed(id) {
             self.allocs.remove(&id);
+            self.settle_doubt(id);
             self.orders.release(id);
         }
     }
@@ -416,13 +423,18 @@ impl Core {
             let until = self.grace.filter(|_| alloc.stands_alone()).map(|(_, until)| until);
             return Some((TaskWait::Sync, until));
         }
+        if self.doubts.contains_key(&id) {
+            return Some((TaskWait::Sync, None));
+        }
         if let Some(is_gone) = alloc.testator().map(|previous| self.is_gone(previous))
             && let Some(hold) = self.allocs.get_mut(&id)?.alloc.await_files(is_gone, &mut self.shared.turn(now))
         {
             return Some(hold);
         }
         let alloc = &self.allocs.get(&id)?.alloc;
-        let Some((port, holder)) = self.ports.try_take(alloc, || self.strangers.any_ending()) else {
+        // The ports of a stranger are not known, and one that is in doubt is most likely about to be ended.
+        let doubted = || self.doubts.keys().copied().find(|&id| self.strangers.has_live(id));
+        let Some((port, holder)) = self.ports.try_take(alloc, || self.strangers.any_ending().or_else(doubted)) else {
             return self.allocs.get_mut(&id)?.alloc.await_network(&mut self.shared.turn(now));
         };
         let until = self.allocs.get(&holder).and_then(|slot| slot.alloc.gone_by());

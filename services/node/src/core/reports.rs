@@ -118,7 +118,9 @@ impl Core {
             return None;
         }
         let missing = self.missing.iter().copied().take(RECORD_TARGET / 32).collect();
-        let differences = Differences { unexplained: as_many_as_fit(self.strangers.unexplained()), missing };
+        let doubted = self.doubts.keys().filter_map(|id| self.allocs.get(id)).flat_map(|slot| slot.alloc.workloads());
+        let differences =
+            Differences { unexplained: as_many_as_fit(self.strangers.unexplained().chain(doubted)), missing };
         let changed = self.outbox.told.replace(differences.clone()).as_ref() != Some(&differences);
         changed.then_some(Event::InventoryChanged { node: self.settings.node, differences })
     }

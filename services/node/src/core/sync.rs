@@ -8,7 +8,7 @@ use orch_projections::orders::Change;
 
 use super::alloc::Alloc;
 use super::reports::Owed;
-use super::{Core, Slot};
+use super::{Core, Effect, Provenance, Slot};
 
 impl Core {
     pub(super) fn follow(&mut self, entry: &Entry, now: Now) {
@@ -49,7 +49,12 @@ impl Core {
     /// Brings the alloc in line with its row, and makes it if need be.
     pub(super) fn assign(&mut self, id: AllocId, now: Now) {
         let Some(order) = self.orders.get(id).map(Arc::clone) else { return };
+        self.settle_doubt(id);
         let job = self.orders.job(&order);
+        let noted = self.allocs.get(&id).map(|slot| slot.alloc.order.epoch).or(self.strangers.noted_epoch(id));
+        if noted != Some(order.epoch) && !self.ending_everything {
+            self.shared.effects.push(Effect::Note(id, Provenance::of(&order)));
+        }
         let owed = if let Some(slot) = self.allocs.get_mut(&id) {
             let before = &slot.alloc.order;
             let (update, stop) = (order.version != before.version, order.stop != before.stop);
@@ -99,23 +104,9 @@ impl Core {
             }
         }
 
-        let unlisted = |id: &AllocId| self.orders.get(*id).is_none();
-        for id in self.allocs.keys().copied().filter(unlisted).collect::<Vec<_>>() {
-            self.unlisted(id, epoch, now);
-        }
-        self.strangers.end_if(|attempt| attempt.epoch == Some(epoch), &mut self.shared.effects);
+        self.review_unlisted(epoch, now);
+        self.raise_doubts();
         self.retire_strangers(now);
         self.outbox.review_inventory();
-    }
-
-    fn unlisted(&mut self, id: AllocId, epoch: Epoch, now: Now) {
-        let Some(slot) = self.allocs.get_mut(&id).filter(|slot| slot.alloc.ended().is_none()) else { return };
-        if slot.alloc.order.epoch == epoch || !slot.alloc.is_active() {
-            slot.alloc.abandon(now);
-            self.stirred.push_back(id);
-        } else if let Some(slot) = self.allocs.remove(&id) {
-            // This log knows nothing of it, and that is no order to kill. Surveys will show it as unexplained.
-            self.stirred.extend(self.ports.release(&slot.alloc));
-        }
     }
 }

@@ -3,7 +3,8 @@
 //! A seal is a symbolic link, `seals/ALLOC`, whose target is a format version and an outcome. A link is made in one
 //! step, and takes neither a descriptor nor a block of the disk. The mark of a restart, `restarts/ALLOC/NUMBER.TASK`, is
 //! such a link too, with a cause in place of the outcome. So is a tally, `restarts/ALLOC/before-NUMBER.TASK`, whose target
-//! goes on `FAILURES.OPENED.STARTED`, with each time in nanoseconds or left out.
+//! goes on `FAILURES.OPENED.STARTED`, with each time in nanoseconds or left out. The target of
+//! `provenances/ALLOC` goes on with a [`Provenance`] in JSON.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -15,10 +16,11 @@ use orch_events::alloc::Outcome;
 use orch_events::{AllocId, Timestamp};
 use orch_keeper::User;
 use rustix::fs::{Mode, OFlags};
+use serde_json::json;
 
 use super::memory;
 use crate::Error;
-use crate::core::{AttemptId, DiskUse, RestartCause, Tally};
+use crate::core::{AttemptId, DiskUse, Provenance, RestartCause, Tally};
 
 /// The folder in a workshop that is kept in memory if the task's `secrets` is.
 pub const IN_MEMORY: &str = "memory";
@@ -33,6 +35,7 @@ const CAUSES: [(RestartCause, &str); 3] =
 #[derive(Debug, Clone)]
 pub struct Folders {
     allocs: PathBuf,
+    provenances: PathBuf,
     seals: PathBuf,
     restarts: PathBuf,
     workshops: PathBuf,
@@ -54,12 +57,14 @@ impl Folders {
     pub fn open(data_dir: &Path) -> Result<Self, Error> {
         let folders = Self {
             allocs: data_dir.join("allocs"),
+            provenances: data_dir.join("provenances"),
             seals: data_dir.join("seals"),
             restarts: data_dir.join("restarts"),
             workshops: data_dir.join("workshops"),
         };
         make(&folders.restarts, 0o700).map_err(Error::file("create", &folders.restarts))?;
         make(&folders.allocs, 0o711).map_err(Error::file("create", &folders.allocs))?;
+        make(&folders.provenances, 0o700).map_err(Error::file("create", &folders.provenances))?;
         make(&folders.seals, 0o700).map_err(Error::file("create", &folders.seals))?;
         Ok(folders)
     }
@@ -80,6 +85,28 @@ impl Folders {
 
     pub fn list(&self) -> Result<Vec<AllocId>, Error> {
         ids(&self.allocs)
+    }
+
+    /// It need not outlast a loss of power: the alloc's processes would not either.
+    pub fn note(&self, alloc: AllocId, provenance: &Provenance) -> io::Result<()> {
+        let (target, link) = (format!("{SEAL_FORMAT}.{}", json!(provenance)), self.provenances.join(alloc.to_string()));
+        match symlink(&target, &link) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                let draft = self.provenances.join("draft");
+                allow(ErrorKind::NotFound, fs::remove_file(&draft))?;
+                symlink(target, &draft).and_then(|()| fs::rename(draft, link))
+            }
+            made => made,
+        }
+    }
+
+    pub fn provenances(&self) -> Result<BTreeMap<AllocId, Provenance>, Error> {
+        let mut found = BTreeMap::new();
+        for alloc in ids(&self.provenances)? {
+            let note = read_mark(self.provenances.join(alloc.to_string()))?;
+            found.extend(serde_json::from_str(&note).ok().map(|provenance| (alloc, provenance)));
+        }
+        Ok(found)
     }
 
     pub fn seal(&self, alloc: AllocId, outcome: Outcome) -> io::Result<()> {
@@ -173,6 +200,7 @@ impl Folders {
             result => result?,
         }
         allow(ErrorKind::NotFound, fs::remove_dir_all(self.restarts.join(alloc.to_string())))?;
+        allow(ErrorKind::NotFound, fs::remove_file(self.provenances.join(alloc.to_string())))?;
         allow(ErrorKind::NotFound, fs::remove_file(self.seals.join(alloc.to_string())))
     }
 
@@ -311,6 +339,23 @@ mod tests {
         fs::remove_file(&seal).unwrap();
         symlink("2.new", &seal).unwrap();
         assert!(matches!(folders.seals(), Err(Error::NewerFormat { version: 2, .. })));
+    }
+
+    #[test]
+    fn a_provenance_keeps_its_format_and_the_last_one_stands() {
+        let dir = tempfile::tempdir().unwrap();
+        let folders = Folders::open(dir.path()).unwrap();
+        let stored = r#"1.{"epoch":"00000000-0000-0000-0000-000000000002","index":9,"forgotten":false,
+            "group":{"job":"default/a.b","name":"web"}}"#;
+        symlink(stored, dir.path().join(format!("provenances/{ALLOC}"))).unwrap();
+        let found = folders.provenances().unwrap().remove(&ALLOC).unwrap();
+        assert_eq!((found.index.0, found.group.job.id()), (9, "a.b"));
+
+        let later = Provenance { forgotten: true, ..found };
+        folders.note(ALLOC, &later).unwrap();
+        assert_eq!(folders.provenances().unwrap(), [(ALLOC, later)].into());
+        folders.remove(ALLOC).unwrap();
+        assert!(folders.provenances().unwrap().is_empty());
     }
 
     #[test]

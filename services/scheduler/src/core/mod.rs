@@ -7,6 +7,7 @@ mod agenda;
 mod dry_run;
 mod intents;
 mod liveness;
+mod muster;
 mod repair;
 pub(crate) mod round;
 mod sync;
@@ -82,7 +83,7 @@ impl Scheduler {
         // Another scheduler may have had a term between two of ours.
         self.term.take_if(|term| term.elected() != election.at.index);
         let actor = self.actor();
-        let term = self.term.get_or_insert_with(|| Term::begin(election.at.index, &self.config, actor, now));
+        let term = self.term.get_or_insert_with(|| Term::begin(cluster, election.at.index, &self.config, actor, now));
         term.decide(cluster, now, &mut self.entropy)
     }
 

@@ -11,9 +11,10 @@ use orch_projections::Cluster;
 use super::agenda::{Agenda, Item};
 use super::intents::Intents;
 use super::liveness::Liveness;
+use super::muster::Muster;
 use super::repair::Repairs;
 use super::round::Round;
-use super::sync;
+use super::{Scheduler, sync};
 use crate::Config;
 use crate::fleet::{Fleet, Shift};
 use crate::plan::{self, Matter, Planning};
@@ -30,6 +31,8 @@ pub(super) struct Term {
     fleet: Fleet,
     agenda: Agenda,
     liveness: Liveness,
+    /// No job is planned while there is one.
+    muster: Option<Muster>,
     repairs: Repairs,
     intents: Intents,
     /// The nodes whose drain may be complete.
@@ -52,7 +55,7 @@ struct InFlight {
 }
 
 impl Term {
-    pub fn begin(elected: Index, config: &Config, actor: Actor, now: Now) -> Self {
+    pub fn begin(cluster: &Cluster, elected: Index, config: &Config, actor: Actor, now: Now) -> Self {
         Self {
             elected,
             actor,
@@ -61,6 +64,7 @@ impl Term {
             fleet: Fleet::default(),
             agenda: Agenda::default(),
             liveness: Liveness::new(config.node_grace, now),
+            muster: Muster::begin(cluster, config.node_grace, now),
             repairs: Repairs::new(config.orphan_patience),
             intents: Intents::default(),
             draining: BTreeSet::new(),
@@ -87,6 +91,9 @@ impl Term {
     }
 
     pub fn patience(&self, now: Now) -> Option<Duration> {
+        if self.muster.is_some() {
+            return Some(Scheduler::PROBE_INTERVAL);
+        }
         if !self.agenda.is_empty() {
             return Some(Duration::ZERO);
         }
@@ -117,7 +124,10 @@ impl Term {
             // Syncs come first: they list what the view holds, which is none of this round's orders.
             self.answer_registrations(cluster, &mut round);
             self.complete_drains(cluster, &mut round);
-            self.plan_jobs(cluster, now, entropy, &mut round);
+            self.muster.take_if(|muster| muster.is_over(cluster, now));
+            if self.muster.is_none() {
+                self.plan_jobs(cluster, now, entropy, &mut round);
+            }
         }
         round.into_draft()
     }

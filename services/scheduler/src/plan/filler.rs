@@ -1,6 +1,7 @@
 //! Places the allocs of one version of one group, and keeps count of those that have to wait.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use orch_events::alloc::{Outcome, Resources, StopCause, Succession};
 use orch_events::eval::{Obstacle, WaitReason};
@@ -15,11 +16,16 @@ use super::slots::{Need, Slots, Vacancies};
 use super::{Context, Watch};
 use crate::fleet::{Berth, Placer, Preemption};
 
+/// How often a job that waits for a stray to end is looked at again.
+const STRAY_RECHECK: Duration = Duration::from_secs(1);
+
 pub(super) struct Filler<'f, 'a, 'r> {
     cluster: &'a Cluster,
     definition: &'a Arc<JobVersion>,
     group: &'a Group,
     canary: bool,
+    /// A stray of the group, beside which nothing is placed.
+    stray: Option<WaitReason>,
     placer: Placer<'f>,
     preemption: Option<Preemption>,
     orders: &'f mut Orders<'a, 'r>,
@@ -33,6 +39,7 @@ pub(super) struct Filler<'f, 'a, 'r> {
 #[derive(Default)]
 struct Backlog {
     no_room: u32,
+    behind_stray: u32,
     /// For a job that runs on every node: which ones had no room, and why.
     refusals: Vec<(NodeId, Obstacle)>,
     /// How many, and when the last is due.
@@ -55,7 +62,22 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         let Context { cluster, fleet, entropy, now, orders, staying, watch } = cx;
         let placer = Placer::new(fleet, cluster, &definition.spec, group, staying);
         let (cluster, now, backlog) = (*cluster, *now, Backlog::default());
-        Self { cluster, definition, group, canary, placer, preemption: None, orders, watch, entropy, now, backlog }
+        let stray = cluster.strays_of(&definition.job).find(|(_, stray)| stray.group.name == group.name);
+        let stray = stray.map(|(node, stray)| WaitReason::Stray { alloc: stray.alloc, node: node.info().name.clone() });
+        Self {
+            cluster,
+            definition,
+            group,
+            canary,
+            stray,
+            placer,
+            preemption: None,
+            orders,
+            watch,
+            entropy,
+            now,
+            backlog,
+        }
     }
 
     /// For a job that runs on every node, when none suits it.
@@ -72,6 +94,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 self.reserve_successor(alloc).ok();
                 self.await_exits(&[alloc]);
             }
+            Need::Alloc { .. } if self.stray.is_some() => self.backlog.behind_stray += 1,
             Need::Alloc { replaces, beside } => {
                 if !self.backlog.fleet_is_full && !self.orders.admit(&self.group.name) {
                     return;
@@ -88,6 +111,10 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     /// Stops up to `allowed` outdated allocs, but only those whose successors have somewhere to go. The others run on.
     /// Returns how many more it was allowed.
     pub fn replace(&mut self, outdated: &[&Alloc], mut allowed: usize) -> usize {
+        if self.stray.is_some() {
+            self.backlog.behind_stray += outdated.len().min(allowed) as u32;
+            return allowed.saturating_sub(outdated.len());
+        }
         for alloc in outdated {
             if allowed == 0 || !self.orders.admit(&self.group.name) {
                 continue;
@@ -167,7 +194,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
 
     /// Says what waits and why, and returns how many copies found no room.
     pub fn finish(self) -> u32 {
-        let (name, Backlog { no_room, refusals, exits, delays, .. }) = (&self.group.name, self.backlog);
+        let (name, Backlog { no_room, behind_stray, refusals, exits, delays, .. }) = (&self.group.name, self.backlog);
         if no_room > 0 {
             let shortfall =
                 if refusals.is_empty() { self.placer.shortfall() } else { self.placer.shortfall_on(refusals) };
@@ -176,6 +203,13 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 self.watch.room.push(self.placer.least_needed());
             }
             self.orders.wait(name, no_room, WaitReason::NoRoom(shortfall));
+        }
+        if let Some(reason) = self.stray.filter(|_| behind_stray > 0) {
+            self.watch.wake_at(self.now + STRAY_RECHECK);
+            // The copies wait at any level. Only saying so takes one that every control service reads.
+            if reason.level() <= self.cluster.level() {
+                self.orders.wait(name, behind_stray, reason);
+            }
         }
         if let Some((count, by)) = exits {
             self.orders.wait(name, count, WaitReason::Exit { by });

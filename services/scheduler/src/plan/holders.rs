@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use orch_events::Version;
 use orch_events::alloc::{LossCause, Phase, StopCause};
+use orch_events::eval::{Obstacle, Shortfall, WaitReason};
 use orch_events::job::{Group, Reconcile};
 use orch_events::ledger::Slot;
 use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, AllocState, Job};
+use orch_projections::cluster::{Alloc, AllocState, Job, Node};
 
 use super::slots::Slots;
 use super::{Context, in_place};
@@ -15,7 +16,7 @@ use crate::fleet::Distinct;
 
 /// Leaves each slot one holder at most, and returns the holders that have to be replaced.
 pub(super) fn review<'a>(cx: &mut Context, job: &Job, group: &Group, slots: &mut Slots<'a>) -> Vec<&'a Alloc> {
-    let mut behind = Vec::new();
+    let (mut behind, mut on_old_nodes) = (Vec::new(), 0);
     cx.fleet.bring_forward(job.spec(), group);
     for (&slot, occupants) in slots {
         let Some(holder) = occupants.holders.iter().copied().reduce(|a, b| keeper(group, a, b)) else { continue };
@@ -24,6 +25,13 @@ pub(super) fn review<'a>(cx: &mut Context, job: &Job, group: &Group, slots: &mut
             cx.dismiss(rival, if was_promoted { StopCause::CanaryPromoted } else { StopCause::Reconciled });
         }
 
+        // A copy that belongs to its node stays as it is until that node can read the new version.
+        let is_too_old = |node: Node| node.info().level() < job.spec().level;
+        if matches!(slot, Slot::Node(_)) && group.count > 0 && cx.cluster.node(holder.node()).is_some_and(is_too_old) {
+            occupants.holders.push(holder);
+            on_old_nodes += 1;
+            continue;
+        }
         let suits = |cx: &Context| cx.cluster.node(holder.node()).is_some_and(|node| cx.fleet.suits(node));
         let surplus = match slot {
             _ if group.count == 0 => Some(StopCause::ScaledDown),
@@ -38,6 +46,11 @@ pub(super) fn review<'a>(cx: &mut Context, job: &Job, group: &Group, slots: &mut
         if holder.version() != job.version() && !cx.orders.is_unreachable(holder) {
             behind.push((holder, suits(cx)));
         }
+    }
+    if on_old_nodes > 0 {
+        let obstacles = vec![(Obstacle::Outdated(job.spec().level), on_old_nodes)];
+        let shortfall = Shortfall { nodes: on_old_nodes, obstacles, ..Shortfall::default() };
+        cx.orders.wait(&group.name, on_old_nodes, WaitReason::NoRoom(shortfall));
     }
     update_in_place(cx, job, group, behind)
 }

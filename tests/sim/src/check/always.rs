@@ -24,6 +24,7 @@ type StateCheck = fn(&Simulation) -> Result<()>;
 /// Each sees the truth as it was just before the event.
 pub const ON_EVENT: &[EventCheck] = &[
     writers_are_fenced,
+    no_reader_is_sent_more_than_it_reads,
     a_slot_is_filled_once,
     a_stop_has_a_cause,
     only_a_silent_node_is_down,
@@ -66,6 +67,15 @@ fn writers_are_fenced(sim: &Simulation, event: &Event, entry: &Entry) -> Result<
             ensure!(follows, "P5: job {} was changed by a writer that had missed a change", definition.job);
         }
         _ => {}
+    }
+    Ok(())
+}
+
+fn no_reader_is_sent_more_than_it_reads(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
+    let level = if let &Event::FormatRaised { level } = event { level } else { sim.truth.view.cluster.level() };
+    ensure!(event.level() <= level, "P7: {} is written to a log of level {level}", event.kind());
+    for machine in sim.services.machines.iter().filter(|machine| entry.subject == Subject::Assign(machine.id)) {
+        ensure!(event.level() <= machine.level.get(), "P7: {} is sent what it would misread", machine.host.name());
     }
     Ok(())
 }

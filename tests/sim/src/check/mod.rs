@@ -1,5 +1,6 @@
 //! Holds a run to orch's promises, by the process tables as well as by the log.
 
+pub mod aftermath;
 mod always;
 mod decisions;
 pub mod launches;
@@ -28,6 +29,7 @@ const LONGEST_SKEW: Duration = Duration::from_hours(48);
 /// Judges one thing that has happened, and adds it to the truth.
 pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     match *note {
+        _ if sim.aftermath.is_some() => aftermath::note(sim, note)?,
         Note::Line(_) | Note::Remark(_) => {}
         Note::Decided(ref decision) => decisions::ON_DECISION.iter().try_for_each(|check| check(decision))?,
         Note::Checked(alloc, passed) => sim.truth.take_check(alloc, passed),
@@ -53,7 +55,7 @@ pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
 }
 
 pub fn state(sim: &Simulation) -> Result<()> {
-    always::ON_STATE.iter().try_for_each(|check| check(sim))
+    always::ON_STATE.iter().filter(|_| sim.aftermath.is_none()).try_for_each(|check| check(sim))
 }
 
 fn logged(sim: &mut Simulation, batch: &Delivery) -> Result<()> {

@@ -30,7 +30,7 @@ pub fn is_settled(sim: &Simulation) -> Result<()> {
     SETTLED.iter().try_for_each(|check| check(sim))
 }
 
-fn nodes_are_back(sim: &Simulation) -> Result<()> {
+pub(super) fn nodes_are_back(sim: &Simulation) -> Result<()> {
     for machine in &sim.services.machines {
         let node = sim.truth.view.cluster.node(machine.id);
         let is_back = node.is_some_and(|node| node.status() == NodeStatus::Ready && !node.awaits_sync());
@@ -77,7 +77,7 @@ fn just_the_wanted_processes_run(sim: &Simulation) -> Result<()> {
     wanted.first().map_or(Ok(()), |(id, task)| bail!("P2: task {task} of alloc {} has no process", id.short()))
 }
 
-fn nothing_is_open(sim: &Simulation) -> Result<()> {
+pub(super) fn nothing_is_open(sim: &Simulation) -> Result<()> {
     let (cluster, orphans) = (&sim.truth.view.cluster, &sim.truth.view.orphans);
     ensure!(cluster.open_findings().next().is_none(), "P1: a finding is still open");
     for machine in &sim.services.machines {
@@ -147,7 +147,7 @@ fn drains_have_ended(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-fn views_agree(sim: &Simulation) -> Result<()> {
+pub(super) fn views_agree(sim: &Simulation) -> Result<()> {
     for replica in sim.services.replicas() {
         let name = replica.host.name();
         ensure!(same_view(&replica.view(), &sim.truth.view), "P4: {name}'s view is not what the whole history gives");

@@ -28,6 +28,7 @@ pub struct Truth {
     pub disowned: BTreeSet<RecordId>,
     pub evals: BTreeMap<EvalId, Index>,
     pub elected: Option<Name>,
+    pub elected_at: Duration,
     pub orders: BTreeMap<NodeId, OrderCount>,
     pub jobs: BTreeMap<Incarnation, Job>,
     /// The last job to have had each name, unless a user has had its outcome forgotten.
@@ -79,6 +80,7 @@ impl Job {
 
 pub struct Alloc {
     pub placement: Placement,
+    pub placed: Index,
     pub version: Version,
     pub asked_to_stop: bool,
     pub asked_to_restart: bool,
@@ -145,6 +147,9 @@ impl Truth {
         self.view.apply(entry);
         self.records.insert(entry.record.id, entry.index);
         self.last_append = now;
+        if self.view.cluster.election().is_some_and(|election| election.at.index == entry.index) {
+            self.elected_at = now;
+        }
     }
 
     pub fn take_event(&mut self, event: &Event, entry: &Entry) {
@@ -171,7 +176,7 @@ impl Truth {
             Event::EvalCreated(evaluation) => drop(self.evals.insert(evaluation.eval, entry.index)),
             Event::SchedulerElected { name, .. } => self.elected = Some(name.clone()),
             &Event::OrdersSent { node, count, .. } => drop(self.orders.insert(node, count)),
-            Event::AllocPlaced(placement) => self.place(placement),
+            Event::AllocPlaced(placement) => self.place(placement, entry.index),
             _ => {}
         }
         let Some(alloc) = event.alloc().and_then(|id| self.allocs.get_mut(&id)) else { return };
@@ -220,9 +225,10 @@ impl Truth {
         self.names.get(key).map(|incarnation| &self.jobs[incarnation])
     }
 
-    fn place(&mut self, placement: &Placement) {
+    fn place(&mut self, placement: &Placement, placed: Index) {
         let alloc = Alloc {
             placement: placement.clone(),
+            placed,
             version: placement.version,
             asked_to_stop: false,
             asked_to_restart: false,

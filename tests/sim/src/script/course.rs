@@ -11,8 +11,8 @@ use orch_events::node::Drain;
 use orch_events::task::Exit;
 use orch_events::{AllocId, JobKey};
 
-use super::{Line, Verb, operations, requests};
-use crate::check::{self, launches, rest};
+use super::{Line, Verb, operations, requests, setbacks};
+use crate::check::{self, aftermath, launches, rest};
 use crate::simulation::Simulation;
 use crate::world::Note;
 
@@ -92,6 +92,9 @@ fn status(sim: &mut Simulation, line: &Line) -> Result<()> {
 pub fn finish(sim: &mut Simulation) -> Result<()> {
     sim.announce("(the faults are healed)");
     heal(sim)?;
+    if sim.aftermath.is_some() {
+        return clear_the_aftermath(sim);
+    }
     end_the_schedules(sim)?;
     end_the_waits(sim)?;
     settle(sim)?;
@@ -106,8 +109,30 @@ pub fn finish(sim: &mut Simulation) -> Result<()> {
     rest::nothing_is_left(sim)
 }
 
+/// An operator ends the strays and purges the jobs, until nothing is left. Periodic jobs launch meanwhile.
+fn clear_the_aftermath(sim: &mut Simulation) -> Result<()> {
+    wait_until(sim, aftermath::every_stray_is_reported)?;
+    sim.announce("(every stray is ended, and every job purged)");
+    let deadline = sim.world.clock.now() + SETTLING_TIME;
+    loop {
+        setbacks::end_strays(sim);
+        for job in sim.truth.view.cluster.jobs(..) {
+            requests::submit(
+                sim,
+                Command::Deregister { job: job.key().clone(), purge: true, skip_shutdown_delay: false },
+            );
+        }
+        sim.run_for(5 * SECOND)?;
+        match aftermath::nothing_runs(sim) {
+            Err(_) if sim.world.clock.now() < deadline => {}
+            verdict => return verdict,
+        }
+    }
+}
+
 fn heal(sim: &mut Simulation) -> Result<()> {
     sim.world.healed.set(true);
+    sim.services.machines.iter().for_each(|machine| setbacks::upgrade(machine));
     let mut over = Duration::ZERO;
     for host in &sim.services.hosts {
         over = over.max(host.silent_until());

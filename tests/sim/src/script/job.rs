@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use orch_events::FormatLevel;
 use orch_events::job::{
     Affinity, Backoff, Constraint, Driver, Group, Hook, JobKind, JobSpec, Lifecycle, Operator, Port, RawExec,
     ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit, Spread, Task,
@@ -47,6 +48,7 @@ pub fn build(name: &str, line: &Line) -> Result<JobSpec> {
         parameterized: line.get("parameterized", false)?.then(Default::default),
         dependencies: launches::dependencies(line)?,
         groups: (1..=line.get("groups", 1)?).map(|number| group(number, kind, line)).collect::<Result<_>>()?,
+        level: FormatLevel(line.get("level", 1)?),
         ..JobSpec::default()
     })
 }

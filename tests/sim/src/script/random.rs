@@ -82,6 +82,15 @@ const FAULTS: &[Row] = &[
     (1, |it| format!("{} gc-1 {} steps={}\ngc", it.one_of(&["crash", "freeze"]), it.span(), it.dice.below(7))),
 ];
 
+/// For the seeds that start in the middle of an upgrade.
+const UPGRADES: &[Row] = &[
+    (3, |_| "raise".into()),
+    (4, |it| format!("run {} level=2", it.job())),
+    (1, |it| format!("upgrade {}", it.node())),
+];
+
+const SETBACKS: &[&str] = &["rewind", "rewind recovered", "restore"];
+
 /// Each with the options that it keeps.
 const JOBS: &[(&str, &str)] = &[
     ("web", "type=service"),
@@ -115,7 +124,8 @@ struct Draw {
     programs: &'static [&'static str],
 }
 
-/// The script of a seed. One in eight has no faults.
+/// The script of a seed. One in eight has no faults, one in six starts in the middle of an upgrade, and in one in six
+/// the log goes back.
 pub fn generate(seed: u64) -> String {
     let dice = Dice::new(Entropy::from_seed(!seed));
     let (nodes, [apis, schedulers, gcs]) = (1 + dice.below(3), [(); 3].map(|()| 1 + dice.below(2)));
@@ -127,8 +137,9 @@ pub fn generate(seed: u64) -> String {
     let programs = if is_focused { &PROGRAMS[..7] } else { PROGRAMS };
     let draw = Draw { dice: dice.clone(), nodes, controls, jobs, programs };
 
+    let old = if dice.one_in(6) { 1 + dice.below(nodes) } else { 0 };
     let mut lines = vec![format!(
-        "cluster nodes={nodes} apis={apis} schedulers={schedulers} gcs={gcs} ports={} folders={} keep={} \
+        "cluster nodes={nodes} old={old} apis={apis} schedulers={schedulers} gcs={gcs} ports={} folders={} keep={} \
          keep-count={} compact={} retain={}",
         dice.of(&[2, 4, 100]),
         dice.of(&[0, 2, 50]),
@@ -143,9 +154,15 @@ pub fn generate(seed: u64) -> String {
     let faults = if dice.one_in(8) { &[] } else { FAULTS };
     let kinds = REQUESTS.iter().chain(OPERATIONS).chain(faults).filter(|_| !dice.one_in(3)).chain(&REQUESTS[..1]);
     let launches = LAUNCHES.iter().filter(|(job, _)| draw.jobs.iter().any(|(name, _)| name == job));
-    let kinds = kinds.chain(launches.map(|(_, row)| row));
+    let kinds = kinds.chain(launches.map(|(_, row)| row)).chain(UPGRADES.iter().filter(|_| old > 0));
     let rows: Vec<_> = kinds.flat_map(|&(weight, row)| std::iter::repeat_n(row, weight)).collect();
     lines.extend((0..dice.of(LENGTHS)).flat_map(|_| [draw.wait(), dice.of(&rows)(&draw)]));
+    if old == 0 && dice.one_in(5) {
+        let back = 2 + dice.below(lines.len() - 1);
+        lines.insert(back, dice.of(SETBACKS).to_owned());
+        lines.insert(1 + dice.below(back), "snapshot".to_owned());
+        lines.insert(1, "raise".to_owned());
+    }
     lines.join("\n")
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::alloc::Placement;
@@ -9,18 +10,20 @@ use orch_events::log::{Commit, Log, Scope};
 use orch_events::record::Role;
 use orch_events::service::CheckStatus;
 use orch_events::task::Action;
-use orch_events::{Index, Subject};
+use orch_events::{AllocId, Index, Subject};
 use orch_node::core::{Core, DiskUse, Effect, Finding, Input, SURVEY_INTERVAL, Settings, Survey};
+use orch_projections::History;
 use orch_projections::orders::Orders;
 
 use super::scheduler::NODE_GRACE;
-use super::{Disk, RETRY_PAUSE, Roster, Scheduler, Writer};
+use super::{Api, Disk, RETRY_PAUSE, Roster, Scheduler, Writer};
 use crate::world::{Bell, Host, Machine, Point, World};
 
 pub struct Agent {
     world: Rc<World>,
     host: Host,
     machine: Rc<Machine>,
+    apis: Roster<Api>,
     core: RefCell<Core>,
     handled: Bell,
 }
@@ -30,13 +33,16 @@ impl Agent {
         (world, host, machine): (&Rc<World>, Host, &Rc<Machine>),
         settings: Settings,
         disk: &Disk<Orders>,
-        schedulers: Roster<Scheduler>,
+        (schedulers, apis): (Roster<Scheduler>, Roster<Api>),
     ) -> Rc<Self> {
+        if std::mem::take(&mut host.ailments().rejoins) {
+            disk.lose_place(Orders::forget_indexes);
+        }
         let (orders, cursor) = disk.restore(&host).map(|(orders, cursor)| (orders, cursor.index)).unzip();
         let core =
             Core::new(settings, orders.unwrap_or_default(), machine.recover(), host.now(), host.dice().entropy());
         let (world, machine) = (Rc::clone(world), Rc::clone(machine));
-        let agent = Rc::new(Self { world, host, machine, core: RefCell::new(core), handled: Bell::default() });
+        let agent = Rc::new(Self { world, host, machine, apis, core: RefCell::new(core), handled: Bell::default() });
         agent.spawn(Rc::clone(&agent).keep_time());
         agent.spawn(Rc::clone(&agent).follow(cursor, disk.clone()));
         agent.spawn(Rc::clone(&agent).survey());
@@ -58,13 +64,34 @@ impl Agent {
         }
     }
 
+    /// What `orphans end` does, on the node that has the stray.
+    pub fn end_stray(self: &Rc<Self>, alloc: AllocId) {
+        if self.host.is_reachable() && self.core.borrow_mut().end_stray(alloc, self.host.now()).is_ok() {
+            self.handle(Input::Timer);
+        }
+    }
+
+    /// The look-up, as an api service answers it.
+    async fn recall(&self, alloc: AllocId, index: Index) -> Option<bool> {
+        let api = self.apis.running().into_iter().find(|api| api.replica.host.is_reachable());
+        if api.filter(|_| !self.host.is_cut_off())?.replica.view().cluster.alloc(alloc).is_some() {
+            return Some(true);
+        }
+        let history = History::new(Arc::new(self.world.link(None)), self.world.archive());
+        history.has_ordered(self.machine.id, alloc, index).await.ok()
+    }
+
     fn spawn(&self, work: impl Future<Output = ()> + 'static) {
         self.world.spawn(Some(&self.host), work);
     }
 
     fn handle(self: &Rc<Self>, input: Input) {
         for effect in self.core.borrow_mut().handle(input, self.host.now()) {
-            self.spawn(Rc::clone(self).carry_out(effect));
+            match effect {
+                // It must be done before a start that follows it.
+                Effect::Note(alloc, provenance) => drop(self.machine.table_mut().provenances.insert(alloc, provenance)),
+                effect => self.spawn(Rc::clone(self).carry_out(effect)),
+            }
         }
         self.handled.ring();
     }
@@ -76,6 +103,8 @@ impl Agent {
             Effect::Start(start) => Some(self.machine.start(&self.world, &start)),
             Effect::Stop { attempt, kill } => self.machine.stop(&self.world, &attempt, kill),
             Effect::Furnish(_) => unreachable!("no simulated job has artifacts or templates"),
+            Effect::Note(..) => unreachable!("a note is made at once"),
+            Effect::Recall { alloc, index, .. } => Some(Input::Recalled(alloc, self.recall(alloc, index).await)),
             Effect::Seal { alloc, outcome } => {
                 self.machine.table_mut().seals.insert(alloc, outcome);
                 Some(Input::Sealed(alloc))
@@ -127,7 +156,7 @@ impl Agent {
         let link = self.world.link(Some(&self.host));
         let mut reached = loop {
             match link.extent().await {
-                Ok(extent) => break stored.unwrap_or(extent.last),
+                Ok(extent) => break stored.filter(|&index| index != Index::ZERO).unwrap_or(extent.last),
                 Err(_) => self.host.sleep(RETRY_PAUSE).await,
             }
         };

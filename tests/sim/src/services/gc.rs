@@ -101,6 +101,7 @@ impl Gc {
         let host = &self.replica.host;
         loop {
             let forced = self.compact_through.get();
+            compactor.write_up_to(self.replica.view().cluster.level());
             match compactor.step(host.now(), forced).await {
                 Ok(Step::Rested) => {
                     self.compact_through.update(|asked| asked.filter(|_| asked != forced));

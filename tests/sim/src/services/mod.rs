@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use orch_events::alloc::Resources;
 use orch_events::job::RawExec;
 use orch_events::node::NodeInfo;
-use orch_events::{Name, NodeId};
+use orch_events::{FormatLevel, Name, NodeId};
 use orch_gc::compaction::Policy;
 use orch_gc::{Graces, Retention};
 use orch_node::core::Settings;
@@ -28,6 +28,7 @@ use self::agent::Agent;
 use self::api::Api;
 use self::gc::Gc;
 use self::replica::{Disk, Replica};
+pub use self::scheduler::NODE_GRACE;
 use self::scheduler::Scheduler;
 use self::writer::Writer;
 use crate::script::Line;
@@ -107,8 +108,9 @@ impl Services {
             let config = gc_config(line, services.retention)?;
             control(world, &services.gcs, host, move |world, replica| Gc::start(world, replica, &config));
         }
-        for host in services.add_hosts(world, "node", line.get("nodes", 2)?) {
-            services.add_node(world, host);
+        let old = line.get("old", 0)?;
+        for (number, host) in services.add_hosts(world, "node", line.get("nodes", 2)?).into_iter().enumerate() {
+            services.add_node(world, host, if number < old { FormatLevel::ONE } else { FormatLevel::NEWEST });
         }
         Ok(services)
     }
@@ -133,7 +135,7 @@ impl Services {
         hosts
     }
 
-    fn add_node(&mut self, world: &Rc<World>, host: Host) {
+    fn add_node(&mut self, world: &Rc<World>, host: Host, level: FormatLevel) {
         let info = NodeInfo {
             name: host.name().clone(),
             datacenter: "dc1".into(),
@@ -148,12 +150,18 @@ impl Services {
             meta: BTreeMap::new(),
         };
         let retention = orch_node::core::Retention { max_allocs: self.kept_folders, ..Default::default() };
-        let settings = Settings { node: NodeId::random(&mut host.dice().entropy()), info: Arc::new(info), retention };
-        let machine = Rc::new(Machine::new(settings.node, host.clone()));
+        let node = NodeId::random(&mut host.dice().entropy());
+        let machine = Rc::new(Machine::new(node, host.clone(), level));
         self.machines.push(Rc::clone(&machine));
 
-        let (shared, disk, schedulers) = (Rc::clone(world), Disk::default(), self.schedulers.share());
-        let start = move |host| Agent::start((&shared, host, &machine), settings.clone(), &disk, schedulers.share());
+        let (shared, disk, peers) = (Rc::clone(world), Disk::default(), (self.schedulers.share(), self.apis.share()));
+        let start = move |host| {
+            // The first release declares no level.
+            let level = Some(machine.level.get()).filter(|&level| level > FormatLevel::ONE);
+            let attributes = level.into_iter().map(|level| (NodeInfo::LEVEL.into(), level.to_string())).collect();
+            let settings = Settings { node, info: Arc::new(NodeInfo { attributes, ..info.clone() }), retention };
+            Agent::start((&shared, host, &machine), settings, &disk, (peers.0.share(), peers.1.share()))
+        };
         self.agents.supervise(world, host, start);
     }
 }

@@ -23,6 +23,14 @@ impl<P: Projection + Clone> Disk<P> {
         }
     }
 
+    /// Changes the checkpoint, and takes its place in the log away.
+    pub fn lose_place(&self, change: impl FnOnce(&mut P)) {
+        if let Some((state, cursor)) = &mut *self.0.borrow_mut() {
+            change(state);
+            *cursor = Cursor::default();
+        }
+    }
+
     /// Only what a store would hold comes back: the tables' rows, through their encoding.
     pub fn restore(&self, host: &Host) -> Option<(P, Cursor)> {
         if std::mem::take(&mut host.ailments().amnesia) {

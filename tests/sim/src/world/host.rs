@@ -45,6 +45,8 @@ pub struct Ailments {
     pub fuse: Option<Fuse>,
     /// It finds its `state` deleted at its next start.
     pub amnesia: bool,
+    /// It finds at its next start that the log was rewound.
+    pub rejoins: bool,
     /// Its view misses every job's stop, which breaks a scheduler's reconciler. A crash cures it.
     pub blind: bool,
 }

@@ -22,13 +22,19 @@ pub struct Stream {
     appended: Bell,
     stragglers: Mutex<Vec<Batch>>,
     straggling: Bell,
+    /// How often it was rewound. An append that is on its way does not outlast that.
+    rewinds: Mutex<usize>,
     journal: Journal,
 }
 
+/// A copy of all that the log holds.
+#[derive(Clone)]
+pub struct Snapshot(MemoryCore, Vec<Arc<Delivery>>);
+
 impl Stream {
     pub fn new(epoch: Epoch, journal: Journal) -> Self {
-        let (batches, appended, stragglers, straggling) = Default::default();
-        Self { core: Mutex::new(MemoryCore::new(epoch)), batches, appended, stragglers, straggling, journal }
+        let (batches, appended, stragglers, straggling, rewinds) = Default::default();
+        Self { core: Mutex::new(MemoryCore::new(epoch)), batches, appended, stragglers, straggling, rewinds, journal }
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -53,6 +59,24 @@ impl Stream {
             self.appended.ring();
         }
         appended
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.core.lock().clone(), self.batches())
+    }
+
+    pub fn rewind(&self, Snapshot(core, batches): Snapshot) {
+        (*self.core.lock(), *self.batches.lock()) = (core, batches);
+        self.stragglers.lock().clear();
+        *self.rewinds.lock() += 1;
+    }
+
+    pub fn rewinds(&self) -> usize {
+        *self.rewinds.lock()
+    }
+
+    pub fn renew(&self, epoch: Epoch) {
+        self.core.lock().renew(epoch);
     }
 
     /// The next append that has timed out and is still on its way.

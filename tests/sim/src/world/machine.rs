@@ -11,7 +11,7 @@
 //! | `crash` | exits with 1 at once |
 //! | `missing` | cannot be started |
 
-use std::cell::{Ref, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -19,9 +19,9 @@ use std::time::Duration;
 use orch_events::alloc::Outcome;
 use orch_events::job::{Driver, JobKind, Task};
 use orch_events::task::Exit;
-use orch_events::{AllocId, Epoch, NodeId, Timestamp};
+use orch_events::{AllocId, Epoch, FormatLevel, NodeId, Timestamp};
 use orch_node::core::{
-    Attempt, AttemptId, Ending, Found, Input, Kill, RestartCause, Standing, Start, StartFailure, Tally,
+    Attempt, AttemptId, Ending, Found, Input, Kill, Provenance, RestartCause, Standing, Start, StartFailure, Tally,
 };
 
 use super::{Bell, Deed, Host, Note, World};
@@ -30,6 +30,8 @@ pub struct Machine {
     pub id: NodeId,
     /// Its agent's, whose clock it shares.
     pub host: Host,
+    /// The newest format level that its agent reads, from its next start.
+    pub level: Cell<FormatLevel>,
     table: RefCell<Table>,
     noticed: Bell,
 }
@@ -38,6 +40,7 @@ pub struct Machine {
 pub struct Table {
     pub processes: BTreeMap<AttemptId, Process>,
     exits: BTreeMap<AttemptId, (Epoch, Ending)>,
+    pub provenances: BTreeMap<AllocId, Provenance>,
     pub seals: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
     tallies: BTreeMap<AttemptId, Tally>,
@@ -60,7 +63,7 @@ pub struct Process {
     is_sick: bool,
     is_meant_to_end: bool,
     kill_timeout: Duration,
-    signalled: bool,
+    pub signalled: bool,
 }
 
 pub fn is_meant_to_end(kind: JobKind, task: &Task) -> bool {
@@ -83,8 +86,8 @@ impl Table {
 }
 
 impl Machine {
-    pub fn new(id: NodeId, host: Host) -> Self {
-        Self { id, host, table: RefCell::default(), noticed: Bell::default() }
+    pub fn new(id: NodeId, host: Host, level: FormatLevel) -> Self {
+        Self { id, host, level: Cell::new(level), table: RefCell::default(), noticed: Bell::default() }
     }
 
     pub fn table(&self) -> Ref<'_, Table> {
@@ -101,6 +104,7 @@ impl Machine {
         table.notices.clear();
         Found {
             attempts: table.attempts(),
+            provenances: table.provenances.clone(),
             seals: table.seals.clone(),
             restarts: table.restarts.clone(),
             tallies: table.tallies.clone(),
@@ -220,6 +224,7 @@ impl Machine {
         let mut table = self.table_mut();
         table.exits.retain(|id, _| id.alloc != alloc);
         table.seals.remove(&alloc);
+        table.provenances.remove(&alloc);
         table.restarts.retain(|attempt, _| attempt.alloc != alloc);
         table.tallies.retain(|attempt, _| attempt.alloc != alloc);
         table.folders.remove(&alloc);

@@ -13,7 +13,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use orch_events::archive::{Archive, MemoryStore};
-use orch_events::{Entropy, Epoch, Name, Timestamp};
+use orch_events::log::{Appended, Draft, Proposal};
+use orch_events::record::Role;
+use orch_events::{Entropy, Epoch, Event, Index, Name, Subject, Timestamp};
 
 pub use self::clock::{Bell, Clock};
 pub use self::dice::Dice;
@@ -21,7 +23,7 @@ pub use self::executor::Executor;
 use self::executor::Task;
 pub use self::host::{Ailments, Blow, Fuse, Host, Point};
 pub use self::journal::{Decision, Deed, Journal, Note};
-pub use self::log::{Link, Stream};
+pub use self::log::{Link, Snapshot, Stream};
 pub use self::machine::{Machine, is_meant_to_end};
 
 pub struct World {
@@ -62,6 +64,16 @@ impl World {
         Link { stream: Arc::clone(&self.stream), host: host.cloned() }
     }
 
+    /// Appends what an operator's command does, past every service.
+    pub fn append(&self, subject: Subject, event: Event) {
+        let proposal = Proposal { subject, actor: Role::User.named("operator"), cause: None, events: vec![event] };
+        let (draft, mut expect) = (Draft::from(proposal), Index::ZERO);
+        let seal = |expect| draft.clone().seal(self.stream.epoch(), expect, self.now(), &mut self.dice.entropy());
+        while let Appended::Conflict { last } = self.stream.append(&seal(expect).expect("one event fits the log")) {
+            expect = last;
+        }
+    }
+
     pub fn archive(&self) -> Archive {
         Archive::in_memory(self.blobs.clone())
     }
@@ -70,8 +82,11 @@ impl World {
         loop {
             let (batch, world) = (self.stream.straggler().await, Rc::clone(&self));
             self.spawn(None, async move {
+                let rewinds = world.stream.rewinds();
                 world.clock.sleep(world.dice.millis(log::LONGEST_DETOUR)).await;
-                world.stream.append(&batch);
+                if world.stream.rewinds() == rewinds {
+                    world.stream.append(&batch);
+                }
             });
         }
     }

@@ -50,7 +50,7 @@ struct Tail {
 
 impl Tail {
     async fn write(mut self, outlet: Outlet) -> Result<()> {
-        let Span { after, mut through, clipped } = self.span;
+        let Span { after, mut through, clipped, is_exact } = self.span;
         if clipped {
             let first = after.next();
             let gap = json!({"gap": HistoryError::Gap { first }.to_string(), "first": first});
@@ -72,6 +72,12 @@ impl Tail {
             }
             let is_due = through.is_some() && reached < last;
             match timeout(if is_due { STALL } else { limits::HEARTBEAT }, patiently(&mut entries)).await {
+                Ok(Err(error @ HistoryError::Hole(hole))) if !is_exact || hole.last <= after => {
+                    outlet
+                        .send(format!("{}\n", json!({"gap": error.to_string(), "first": hole.last.next()})).into())
+                        .await;
+                    (reached, entries) = (hole.last, self.history.follow(hole.last));
+                }
                 Ok(delivery) => {
                     let Some(delivery) = delivery? else { break };
                     reached = delivery.cursor.index;

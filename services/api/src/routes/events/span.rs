@@ -21,6 +21,8 @@ pub struct Span {
     pub through: Option<Index>,
     /// Whether events that were asked for may have come before `after`, and are past the retention.
     pub clipped: bool,
+    /// Whether the request names its first index, so that a hole fails it. Any other is told of a hole, and goes on.
+    pub is_exact: bool,
 }
 
 impl Span {
@@ -45,6 +47,7 @@ impl Span {
             after: from.map_or(origin, Index::previous).max(too_old(&catalog, filter)),
             through: if follow { to } else { Some(end) },
             clipped: from.is_none() && catalog.start.as_ref().is_some_and(|start| dropped_matter(start.time)),
+            is_exact: from.is_some(),
         };
         if let Some(count) = count
             && let Some(first) = api.past.search(start_of_last(history, filter, count, span.after, end)).await?
@@ -73,7 +76,7 @@ async fn start_of_last(
     while through > floor {
         let after = Index(through.0.saturating_sub(window)).max(floor);
         let (mut entries, mut found) = (history.read(after, through), VecDeque::new());
-        while let Some(delivery) = entries.next().await? {
+        while let Some(delivery) = entries.next_across(&mut Vec::new()).await? {
             for entry in &delivery.entries {
                 found.extend(entry.events().filter(|event| filter.passes(entry, event)).map(|_| entry.index));
                 found.drain(..found.len().saturating_sub(count));

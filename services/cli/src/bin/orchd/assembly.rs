@@ -38,13 +38,13 @@ pub struct Started {
     pub api: Option<orch_api::Local>,
 }
 
-pub async fn run(command: Command) -> anyhow::Result<()> {
+pub async fn run(command: Command, process: &mut dev::Lasting) -> anyhow::Result<()> {
     let mut supervisor = Supervisor::new()?;
     let slot = ReplicaSlot::default();
     let (control, plane) = match command {
         Command::Health(flags) => return crate::probe::run(flags),
         Command::Secrets(flags) => return crate::secrets::run(flags),
-        Command::Dev(flags) => return dev::run(*flags, supervisor).await,
+        Command::Dev(flags) => return dev::run(*flags, process, supervisor).await,
         Command::Node { service, enable_raw_exec, node, monitor } => {
             let dir = DataDir::claim(&service.data_dir)?;
             let nats = service.nats_access.options(&service.nats, "orch node")?;
@@ -107,12 +107,15 @@ impl ControlPlane {
         link: impl AsyncFnOnce(Option<Epoch>) -> anyhow::Result<(Link, Archive)>,
         supervisor: &mut Supervisor,
     ) -> anyhow::Result<Option<Started>> {
-        let (state, actor) = (dir.view(), self.role().named(name.clone()));
-        let opening = async {
-            let memory = tokio::task::spawn_blocking(move || Memory::recall(&state)).await??;
+        let (state, mark, actor) = (dir.view(), dir.mark(), self.role().named(name.clone()));
+        let opening = Box::pin(async {
+            let memory = tokio::task::spawn_blocking(move || Memory::recall(&state, &mark)).await??;
             let ((log, bus), archive) = link(memory.epoch()).await?;
             let (replica, follower) = Replica::with_archive(log, archive, Some(memory))?;
-            if let Err(error) = upkeep::level::raise_if_new(replica.log(), actor.clone()).await {
+            follower.check().await;
+            if replica.halt().is_none()
+                && let Err(error) = upkeep::level::raise_if_new(replica.log(), actor.clone()).await
+            {
                 tracing::debug!(%error, "the log's format level is left to be raised later");
             }
             // Otherwise a service that has its state would find out only when it next needs a base.
@@ -120,7 +123,7 @@ impl ControlPlane {
                 tracing::error!("{error}");
             }
             anyhow::Ok(((replica, follower), bus))
-        };
+        });
         let lobby = async {
             match &mut self.api {
                 Some((_, listener, _)) => lobby::serve(listener).await,
@@ -138,7 +141,7 @@ impl ControlPlane {
         supervisor.start("the log", |shutdown| follower.run(shutdown));
         let present = [("api", self.api.is_some()), ("scheduler", self.scheduler.is_some()), ("gc", self.gc.is_some())];
         let services = present.into_iter().filter(|&(_, runs)| runs).map(|(service, _)| service.into()).collect();
-        let upkeep = upkeep::serve(replica.clone(), bus.clone(), actor, services);
+        let upkeep = Box::pin(upkeep::serve(replica.clone(), bus.clone(), actor, services));
         supervisor.start("the projections' upkeep", async |shutdown| {
             shutdown.run_until_cancelled(upkeep).await;
             Ok::<_, Infallible>(())
@@ -160,13 +163,33 @@ impl ControlPlane {
         }
         if let Some(flags) = self.scheduler {
             let config = scheduler_config(name.clone(), flags);
-            supervisor.start("scheduler", |stop| orch_scheduler::run(config, replica.clone(), bus.clone(), stop));
+            let run = |stop| orch_scheduler::run(config, replica.clone(), bus.clone(), stop);
+            supervisor.start("scheduler", |stop| until_halted(replica.clone(), run(stop)));
         }
         if let Some(flags) = self.gc {
-            supervisor.start("gc", |stop| orch_gc::run(gc_config(name, flags), replica.clone(), bus.clone(), stop));
+            let run = |stop| orch_gc::run(gc_config(name, flags), replica.clone(), bus.clone(), stop);
+            supervisor.start("gc", |stop| until_halted(replica.clone(), run(stop)));
         }
         Ok(Some(Started { replica, bus, api }))
     }
+}
+
+/// Runs a service that decides, which it must not do on a log that has lost records.
+async fn until_halted<E: Into<anyhow::Error>>(
+    replica: Replica,
+    service: impl Future<Output = Result<(), E>>,
+) -> anyhow::Result<()> {
+    let Some(Err(error)) = replica.halted().run_until_cancelled(service).await else { return Ok(()) };
+    let error = error.into();
+    let cause = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(orch_scheduler::Error::Log(cause)), _) | (_, Some(orch_gc::Error::Log(cause))) => cause,
+        _ => return Err(error),
+    };
+    if !cause.is_setback() {
+        return Err(error);
+    }
+    replica.halt_for(cause.clone());
+    Ok(())
 }
 
 pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, Listener, Discovery)> {

@@ -35,6 +35,11 @@ impl DataDir {
         self.path.join("state/view")
     }
 
+    /// How far the control services have read the log.
+    pub fn mark(&self) -> PathBuf {
+        self.path.join("log-position")
+    }
+
     /// The embedded log.
     pub fn log(&self) -> PathBuf {
         self.path.join("log")

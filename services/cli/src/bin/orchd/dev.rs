@@ -16,22 +16,30 @@ use orch_jobspec::file::{self, Diagnostics, Severity};
 use orch_jobspec::json;
 use orch_projections::Replica;
 use serde_json::Value;
+use tempfile::TempDir;
 
 use crate::assembly::{self, ControlPlane, Link, Started};
 use crate::data_dir::DataDir;
 use crate::flags;
-use crate::supervisor::Supervisor;
+use crate::supervisor::{self, Supervisor};
 
-pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Result<()> {
-    let jobs = flags.jobs.iter().map(|path| read_job(path)).collect::<Result<Vec<_>, _>>()?;
+/// What outlasts a restart of the services within one process.
+#[derive(Default)]
+pub struct Lasting {
+    scratch: Option<TempDir>,
+    has_started: bool,
+}
+
+pub async fn run(flags: flags::Dev, lasting: &mut Lasting, mut supervisor: Supervisor) -> anyhow::Result<()> {
+    let is_first = !std::mem::replace(&mut lasting.has_started, true);
+    let jobs = flags.jobs.iter().filter(|_| is_first).map(|path| read_job(path)).collect::<Result<Vec<_>, _>>()?;
     let api = assembly::listen(flags.api).await?;
 
-    let (path, scratch) = match flags.data_dir {
-        Some(path) => (path, None),
-        None => {
-            let scratch = tempfile::Builder::new().prefix("orch-dev-").tempdir()?;
-            (scratch.path().to_owned(), Some(scratch))
-        }
+    let scratch = &mut lasting.scratch;
+    let path = match (flags.data_dir, &scratch) {
+        (Some(path), _) => path,
+        (None, Some(scratch)) => scratch.path().to_owned(),
+        (None, None) => scratch.insert(tempfile::Builder::new().prefix("orch-dev-").tempdir()?).path().to_owned(),
     };
     let dir = DataDir::claim(&path)?;
     let link = async |epoch| -> anyhow::Result<(Link, Archive)> {
@@ -57,6 +65,7 @@ pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Resul
     node.advertise.get_or_insert(Ipv4Addr::LOCALHOST.into());
     // With the directory gone, no agent could ever adopt them.
     node.end_tasks_on_shutdown = scratch.is_some();
+    node.handover = supervisor.restarting.clone();
     let link: Link = (Arc::clone(replica.log()), bus);
     supervisor.start("node", |shutdown| orch_node::run(node, async |_| Ok(link), shutdown));
     supervisor.start("job files", async move |shutdown| {
@@ -64,7 +73,7 @@ pub async fn run(flags: flags::Dev, mut supervisor: Supervisor) -> anyhow::Resul
     });
 
     let result = supervisor.wait().await;
-    if scratch.is_none() {
+    if scratch.is_none() && !result.as_ref().is_err_and(supervisor::asks_for_a_restart) {
         tracing::info!("any tasks keep running, and the next `orchd dev` on {} adopts them", path.display());
     }
     result

@@ -21,25 +21,39 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
-use crate::flags::{Cli, LogFormat, Logging};
+use crate::flags::{Cli, Command, LogFormat, Logging};
 
 /// How long blocking work, such as a sync, may hold up the exit once every service has stopped.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// It keeps a process whose restarts do not help from spinning.
+const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
 fn main() -> ExitCode {
     // Keepers are forked from this process, which therefore must not have a second thread.
     if std::env::args_os().nth(1).is_some_and(|word| word == "keeper") {
         orch_keeper::main();
     }
-    let cli = match config_file::expand(Cli::command(), std::env::args_os().collect()) {
-        Ok(args) => Cli::parse_from(args),
+    let args = match config_file::expand(Cli::command(), std::env::args_os().collect()) {
+        Ok(args) => args,
         Err(error) => return fail(&error, LogFormat::Text),
     };
+    let cli = Cli::parse_from(&args);
     if let Err(error) = start_logging(&cli.logging) {
         return fail(&error, LogFormat::Text);
     }
-    let format = cli.logging.log_format;
-    run(cli).map_or_else(|error| fail(&error, format), |()| ExitCode::SUCCESS)
+    if let Some(file) = &cli.config {
+        tracing::debug!("some flags came from {}", file.display());
+    }
+    let mut lasting = dev::Lasting::default();
+    loop {
+        match run(Cli::parse_from(&args).command, &mut lasting) {
+            Err(error) if supervisor::asks_for_a_restart(&error) => tracing::warn!("starting again: {error:#}"),
+            Err(error) => return fail(&error, cli.logging.log_format),
+            Ok(()) => return ExitCode::SUCCESS,
+        }
+        std::thread::sleep(RESTART_PAUSE);
+    }
 }
 
 fn fail(error: &anyhow::Error, format: LogFormat) -> ExitCode {
@@ -50,13 +64,11 @@ fn fail(error: &anyhow::Error, format: LogFormat) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(cli: Cli) -> anyhow::Result<()> {
-    if let Some(file) = &cli.config {
-        tracing::debug!("some flags came from {}", file.display());
-    }
+/// Each run has a runtime of its own, so that nothing of it outlives it.
+fn run(command: Command, lasting: &mut dev::Lasting) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     runtime.spawn(heap::keep_trimmed());
-    let result = runtime.block_on(assembly::run(cli.command));
+    let result = runtime.block_on(assembly::run(command, lasting));
     runtime.shutdown_timeout(EXIT_PATIENCE);
     result
 }

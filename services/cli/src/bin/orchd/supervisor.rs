@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use orch_projections::replica::FollowError;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -14,6 +15,8 @@ const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Supervisor {
     services: JoinSet<anyhow::Result<()>>,
     shutdown: CancellationToken,
+    /// It is cancelled before a shutdown that a [restart](asks_for_a_restart) follows.
+    pub restarting: CancellationToken,
     interrupts: Signal,
     terminations: Signal,
 }
@@ -23,6 +26,7 @@ impl Supervisor {
         Ok(Self {
             services: JoinSet::new(),
             shutdown: CancellationToken::new(),
+            restarting: CancellationToken::new(),
             interrupts: signal(SignalKind::interrupt())?,
             terminations: signal(SignalKind::terminate())?,
         })
@@ -51,7 +55,10 @@ impl Supervisor {
     pub async fn wait(mut self) -> anyhow::Result<()> {
         let mut services = std::mem::take(&mut self.services);
         let result = self.unless_signalled(first_failure(&mut services)).await.unwrap_or(Ok(()));
-        tracing::info!("shutting down");
+        match &result {
+            Err(error) if asks_for_a_restart(error) => self.restarting.cancel(),
+            _ => tracing::info!("shutting down"),
+        }
         self.shutdown.cancel();
         let winding_up = async {
             tokio::select! {
@@ -60,8 +67,19 @@ impl Supervisor {
             }
         };
         let stopped = self.unless_signalled(winding_up).await;
-        result.and(stopped.unwrap_or_else(|| Err(anyhow!("interrupted before the services had stopped"))))
+        match stopped {
+            None if self.restarting.is_cancelled() => Ok(()),
+            stopped => {
+                result.and(stopped.unwrap_or_else(|| Err(anyhow!("interrupted before the services had stopped"))))
+            }
+        }
     }
+}
+
+/// Whether a service ended only because the log has to be opened anew, which takes every service with it.
+pub fn asks_for_a_restart(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(FollowError::Reopen))
+        || matches!(error.downcast_ref(), Some(orch_node::Error::Rejoin))
 }
 
 async fn first_failure(services: &mut JoinSet<anyhow::Result<()>>) -> anyhow::Result<()> {

@@ -1,6 +1,7 @@
 //! Compaction on every kind of log, and the history that it leaves.
 
 mod backup;
+mod damage;
 mod reading;
 mod site;
 

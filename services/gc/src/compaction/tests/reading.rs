@@ -72,7 +72,8 @@ async fn a_time_finds_its_index_though_a_nodes_clock_is_wrong() {
 
 /// Runs a replica with its state in `dir` until it has caught up, and returns where it started and its view.
 async fn visit(site: &Site, dir: &std::path::Path) -> (Index, View) {
-    let memory = eventually("the store to be free", async || Memory::recall(dir).ok()).await;
+    let memory =
+        eventually("the store to be free", async || Memory::recall(&dir.join("state"), &dir.join("mark")).ok()).await;
     let (replica, follower) = Replica::with_archive(site.log.clone(), site.archive.clone(), Some(memory)).unwrap();
     let (resumed, stop) = (replica.read().index(), CancellationToken::new());
     let following = tokio::spawn(follower.run(stop.clone()));
@@ -112,7 +113,7 @@ async fn a_service_with_the_wrong_archive_says_so_and_changes_nothing() {
 
     let expected = HistoryError::WrongArchive { looked_in: site.archive.store().location(), written_to };
     let (_, follower) = Replica::with_archive(site.log.clone(), site.archive.clone(), None).unwrap();
-    assert_eq!(follower.run(CancellationToken::new()).await, Err(LogError::Unusable(expected.to_string())));
+    assert_eq!(follower.run(CancellationToken::new()).await, Err(LogError::Unusable(expected.to_string()).into()));
     assert_eq!(site.compactor(Default::default()).step(site.now, Some(Index(u64::MAX))).await, Err(expected));
     assert_eq!(site.log.extent().await, extent);
 }

@@ -207,6 +207,7 @@ impl Site {
     }
 
     /// `view` is what all the work up to its index folds to.
+    #[track_caller]
     pub fn assert_current(&self, view: &View) {
         let mut expected = View::default();
         self.written.iter().take_while(|entry| entry.index <= view.index()).for_each(|entry| expected.apply(entry));

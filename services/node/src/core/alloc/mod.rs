@@ -27,7 +27,7 @@ use super::lineup::{Conclusion, Lineup, stop_rank};
 use super::offers::Offers;
 use super::task::{End, News, Rules, Task};
 use super::verdict::Judge;
-use super::{Turn, later};
+use super::{Provenance, Turn, later};
 
 #[derive(Debug, Clone)]
 pub(super) struct Alloc {
@@ -446,8 +446,18 @@ impl Alloc {
 
     pub fn workloads(&self) -> impl Iterator<Item = Workload> {
         self.tasks.iter().filter_map(|task| {
-            let handle = task.handle()?.clone();
-            Some(Workload { alloc: self.id(), epoch: Some(self.order.epoch), task: task.name.clone(), handle })
+            let (handle, Provenance { epoch, group, forgotten, .. }) =
+                (task.handle()?.clone(), Provenance::of(&self.order));
+            let (epoch, group) = (Some(epoch), Some(group));
+            Some(Workload { alloc: self.id(), epoch, task: task.name.clone(), handle, group, forgotten })
+        })
+    }
+
+    /// Those that have a process, as a survey would show them now.
+    pub fn attempts(&self, now: Now) -> impl Iterator<Item = Attempt> {
+        self.tasks.iter().filter_map(move |task| {
+            let standing = Standing::Live { since: Some(now.wall), handle: task.handle()?.clone() };
+            Some(Attempt { id: task.attempt(self.id()), epoch: Some(self.order.epoch), standing })
         })
     }
 

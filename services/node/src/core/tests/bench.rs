@@ -33,6 +33,10 @@ pub struct Bench {
     pub holds_starts: bool,
     pub retention: Retention,
     pub claims: BTreeMap<AttemptId, Attempt>,
+    pub provenances: BTreeMap<AllocId, Provenance>,
+    /// What the log answers when it is asked whether it remembers an alloc.
+    pub remembers: Option<bool>,
+    pub epoch: Epoch,
     pub seals: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
     pub tallies: BTreeMap<AttemptId, Tally>,
@@ -72,6 +76,9 @@ impl Bench {
             holds_starts: false,
             retention,
             claims: BTreeMap::new(),
+            provenances: BTreeMap::new(),
+            remembers: Some(true),
+            epoch: EPOCH,
             seals: BTreeMap::new(),
             restarts: BTreeMap::new(),
             tallies: BTreeMap::new(),
@@ -112,6 +119,7 @@ impl Bench {
         let attempts = self.claims.values().cloned().collect();
         let found = Found {
             attempts,
+            provenances: self.provenances.clone(),
             seals: self.seals.clone(),
             restarts: self.restarts.clone(),
             tallies: self.tallies.clone(),
@@ -126,7 +134,7 @@ impl Bench {
 
     pub fn connect(&mut self) {
         self.log_is_up = true;
-        self.feed(Input::Connected(EPOCH));
+        self.feed(Input::Connected(self.epoch));
     }
 
     pub fn reconnect(&mut self) {
@@ -164,7 +172,7 @@ impl Bench {
         match effect {
             Effect::Start(start) => {
                 self.starts.push(start.clone());
-                (!self.holds_starts).then(|| Input::Started(self.claim(start.attempt, EPOCH)))
+                (!self.holds_starts).then(|| Input::Started(self.claim(start.attempt, self.epoch)))
             }
             Effect::Stop { attempt, .. } => {
                 self.stops.push(attempt);
@@ -174,6 +182,11 @@ impl Bench {
                 self.chores.push(chore);
                 None
             }
+            Effect::Note(alloc, provenance) => {
+                self.provenances.insert(alloc, provenance);
+                None
+            }
+            Effect::Recall { alloc, .. } => Some(Input::Recalled(alloc, self.remembers)),
             Effect::Seal { alloc, outcome } => {
                 self.seals.insert(alloc, outcome);
                 Some(Input::Sealed(alloc))
@@ -210,6 +223,7 @@ impl Bench {
             Effect::CleanUp(alloc) => {
                 self.claims.retain(|id, _| id.alloc != alloc);
                 self.seals.remove(&alloc);
+                self.provenances.remove(&alloc);
                 self.cleaned.push(alloc);
                 Some(Input::CleanedUp(alloc))
             }
@@ -258,7 +272,7 @@ impl Bench {
         (self.index, self.count) = (self.index.next(), self.count.next());
         let events = [Event::OrdersSent { node: NODE, count: self.count, jobs }].into_iter().chain(orders).collect();
         let (id, actor) = (RecordId::from_u128(self.index.0.into()), Role::Scheduler.named("test"));
-        let record = Record { id, epoch: EPOCH, time: self.now.wall, actor, cause: None, events };
+        let record = Record { id, epoch: self.epoch, time: self.now.wall, actor, cause: None, events };
         self.feed(Input::Entry(Entry::new(self.index, Subject::Assign(NODE), record)));
     }
 

@@ -5,6 +5,7 @@ mod furnishing;
 mod health;
 mod networks;
 mod orders;
+mod provenance;
 mod recovery;
 mod tasks;
 mod verdicts;

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use chrono::{DateTime, Utc};
+use orch_events::recovery::Hole;
 use serde::Deserialize;
 
 use crate::client::{Client, Route};
@@ -28,6 +29,7 @@ struct Story {
     id: String,
     status: String,
     first_index: u64,
+    holes: Vec<Hole>,
     lines: Vec<Line>,
     omitted: u64,
     waiting: Vec<Pending>,
@@ -62,7 +64,7 @@ impl Why {
     }
 }
 
-fn page(Story { kind, id, status, first_index, lines, omitted, waiting }: Story) -> Page {
+fn page(Story { kind, id, status, first_index, holes, lines, omitted, waiting }: Story) -> Page {
     let mut page = Page::default();
     page.lines("", [format!("The {kind} {id} is {status}.")]);
     let rows = lines.into_iter().flat_map(|Line { index, time, actor, text, details }| {
@@ -79,6 +81,7 @@ fn page(Story { kind, id, status, first_index, lines, omitted, waiting }: Story)
     page.lines("Waiting", waits);
     let cut = format!("Left out: {}. `orchctl events tail` shows everything.", output::counted(omitted, "line"));
     let gap = format!("History is kept from index {first_index}. From before that, only what still mattered is shown.");
-    page.lines("", (omitted > 0).then_some(cut).into_iter().chain((first_index > 1).then_some(gap)));
+    let holes = holes.iter().map(|hole| format!("The history has {hole}. What happened there is not shown."));
+    page.lines("", (omitted > 0).then_some(cut).into_iter().chain((first_index > 1).then_some(gap)).chain(holes));
     page
 }

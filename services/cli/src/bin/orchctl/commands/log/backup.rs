@@ -9,7 +9,7 @@ use orch_events::secret::KeySet;
 use orch_projections::history::Restorable;
 
 use super::keys::{self, Export};
-use super::{block_on, span};
+use super::{block_on, span, tell_of_holes};
 use crate::client::{Client, PATIENCE, Route};
 use crate::output;
 
@@ -40,6 +40,7 @@ pub fn back_up(client: &Client, file: &Path) -> Result<()> {
     partial.persist_noclobber(file).with_context(cannot_write)?;
     File::open(dir).and_then(|dir| dir.sync_all()).with_context(cannot_write)?;
     output::line(&format!("Saved {} to {} ({bytes} bytes).", span(&backup.contents), file.display()))?;
+    tell_of_holes(&backup.contents)?;
 
     let Export { missing, .. } = export.map_err(|error| {
         anyhow!(

@@ -3,6 +3,7 @@
 mod backup;
 mod destination;
 mod keys;
+mod recover;
 mod restore;
 
 use std::io::BufReader;
@@ -34,6 +35,12 @@ pub enum Command {
     },
     /// Fill an empty log from a backup. No control service may be running
     Restore(Restore),
+    /// Go on with a log that was rewound or has holes, and tell what is known to be missing
+    Recover {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 impl Command {
@@ -44,6 +51,7 @@ impl Command {
         match self {
             Self::Verify { json } => return verify(&target.client()?, json),
             Self::Backup { file } => back_up(&target.client()?, &file)?,
+            Self::Recover { json } => recover::recover(&target.client()?, json)?,
             Self::Restore(restore) => block_on(restore.run())?,
         }
         Ok(ExitCode::SUCCESS)
@@ -55,17 +63,17 @@ fn verify(client: &Client, json: bool) -> Result<ExitCode> {
     let reply = BufReader::new(client.stream(Route::new(["orch", "log", "verify"]), None)?);
     let reply: Value = serde_json::from_reader(reply).context("the server's reply cannot be read")?;
     let found: Verification = serde_json::from_value(reply.clone()).context("the server's reply cannot be read")?;
-    let is_sound = found.faults.is_empty() && found.log_faults.iter().all(|fault| fault.severity == Severity::Risk);
+    let is_whole = found.faults.is_empty() && found.holes.iter().all(|hole| hole.accepted);
+    let is_sound = is_whole && found.log_faults.iter().all(|fault| fault.severity == Severity::Risk);
     if json {
         output::json(&reply)?;
     } else {
         if is_sound {
             let (segments, bases) = (counted(found.segments as u64, "segment"), counted(found.bases as u64, "base"));
-            output::line(&format!(
-                "The log is sound. It holds {}, with {segments} and {bases} archived.",
-                span(&found)
-            ))?;
+            let verdict = if found.holes.is_empty() { "The log is sound" } else { "What is left of the log is sound" };
+            output::line(&format!("{verdict}. It holds {}, with {segments} and {bases} archived.", span(&found)))?;
         }
+        tell_of_holes(&found)?;
         for fault in &found.faults {
             output::line(&output::printable(&format!("{}: {}", fault.blob, fault.problem)))?;
         }
@@ -74,6 +82,12 @@ fn verify(client: &Client, json: bool) -> Result<ExitCode> {
         }
     }
     Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn tell_of_holes(history: &Verification) -> Result<()> {
+    history.holes.iter().try_for_each(|hole| {
+        output::line(&format!("The history has {hole}{}.", if hole.accepted { ", which was accepted" } else { "" }))
+    })
 }
 
 fn span(history: &Verification) -> String {

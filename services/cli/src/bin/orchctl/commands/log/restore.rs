@@ -6,11 +6,11 @@ use anyhow::{Context, Result, bail};
 use orch_events::archive::Archive;
 use orch_events::record::Role;
 use orch_events::secret::KeySet;
-use orch_events::{Entropy, Epoch, Timestamp};
+use orch_events::{Entropy, Timestamp};
 use orch_projections::history::Restorable;
 
 use super::destination::Destination;
-use super::{keys, span};
+use super::{keys, span, tell_of_holes};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -44,7 +44,8 @@ impl Restore {
         let backup = Restorable::open(&self.file).await.with_context(unusable)?;
         let secrets = self.find_keys(&backup).await.with_context(unusable)?;
         let mut entropy = Entropy::from_os();
-        let (epoch, first) = (Epoch::random(&mut entropy), backup.contents.last_index.next());
+        let (epoch, first) =
+            (backup.next_epoch(&mut entropy).await.with_context(unusable)?, backup.contents.last_index.next());
         let actor = Role::User.named(std::env::var("USER").unwrap_or_else(|_| "anonymous".to_owned()));
         let stage = async |archive: Archive| {
             let unfinished = "the restore did not finish; run it again";
@@ -53,10 +54,12 @@ impl Restore {
         };
         self.destination.fill(epoch, first, stage).await?;
         output::line(&format!("Restored {} under the new epoch {epoch}.", span(&backup.contents)))?;
+        tell_of_holes(&backup.contents)?;
         self.tell_of(&secrets)?;
         output::line("Tokens that were revoked since the backup are back. Revoke them again.")?;
         output::line(
-            "Delete the `state` folder in every data directory. Then start the nodes, and last the control services.",
+            "Start the nodes, and then the control services. Tasks that the backup does not know run on, and \
+             `orchctl orphans` lists them.",
         )
     }
 

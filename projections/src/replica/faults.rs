@@ -1,0 +1,59 @@
+//! All that a replica knows to be wrong with its log and its archive.
+
+use std::time::Duration;
+
+use orch_events::fault::{Fault, FaultKind, Severity};
+use tokio::time::{Instant, timeout};
+
+use super::Replica;
+
+/// A health check waits no longer than this for the archive, and then goes by the last look at it.
+const LOOK_TIME: Duration = Duration::from_secs(1);
+
+/// The last look at the archive, which the callers that arrive during one share.
+#[derive(Debug, Default)]
+pub(super) struct Look {
+    began: Option<Instant>,
+    faults: Vec<Fault>,
+}
+
+impl Replica {
+    pub async fn faults(&self) -> Vec<Fault> {
+        if let Some(halt) = self.halt() {
+            return vec![halt.fault()];
+        }
+        let (of_log, of_archive) = tokio::join!(self.log().faults(), self.archive_faults());
+        let mut faults = self.history().last_standing().unaccepted(of_log);
+        faults.extend(of_archive.into_iter().chain(self.forgotten_allocs()));
+        faults
+    }
+
+    async fn archive_faults(&self) -> Vec<Fault> {
+        let asked = Instant::now();
+        let mut look = self.0.look.lock().await;
+        if look.began.is_none_or(|began| began < asked) {
+            look.began = Some(Instant::now());
+            match timeout(LOOK_TIME, self.history().damages()).await {
+                Ok(Ok(damages)) => look.faults = damages.faults(),
+                Ok(Err(error)) if error.is_about_the_archive() => {
+                    look.faults = vec![Fault::new(FaultKind::ArchiveDamaged, error.to_string())];
+                }
+                Ok(Err(_)) | Err(_) => {}
+            }
+        }
+        look.faults.clone()
+    }
+
+    /// Whether nodes run allocs that this epoch of the log has placed and forgotten.
+    pub fn has_forgotten_allocs(&self) -> bool {
+        self.read().cluster.strays().any(|(_, stray)| stray.forgotten_in == Some(self.log().epoch()))
+    }
+
+    /// Only nodes can tell of a rewind that took the control services' data directories with it.
+    fn forgotten_allocs(&self) -> Option<Fault> {
+        let message = "the log has been rewound: nodes run allocs that it has forgotten. They are left running, and \
+                       `orchctl orphans` lists them; `orchctl log recover` goes on from here";
+        self.has_forgotten_allocs()
+            .then(|| Fault { severity: Severity::Damage, ..Fault::new(FaultKind::LogRewound, message) })
+    }
+}

@@ -1,0 +1,33 @@
+//! The furthest that a data directory's services have read, kept outside `state`.
+//!
+//! Deleting `state` is always safe, so it must not also erase the evidence that the log has been rewound. The mark is one
+//! line of JSON that is overwritten in place and never synced. One that cannot be read counts as none.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::store::Position;
+
+/// Every line is padded to this, so that it covers the one before.
+const LINE_BYTES: usize = 255;
+
+/// Its methods block.
+#[derive(Debug, Clone)]
+pub(super) struct Mark(PathBuf);
+
+impl Mark {
+    pub fn at(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+
+    pub fn read(&self) -> Option<Position> {
+        serde_json::from_slice(&fs::read(&self.0).ok()?).ok()
+    }
+
+    pub fn write(&self, position: Position) -> io::Result<()> {
+        let line = format!("{:LINE_BYTES$}\n", serde_json::to_string(&position)?);
+        File::options().write(true).create(true).truncate(false).open(&self.0)?.write_all_at(line.as_bytes(), 0)
+    }
+}

@@ -1,0 +1,237 @@
+//! A cluster of the first release is upgraded one process at a time, under load.
+//!
+//! These tests need that release's programs, so `tests/upgrade` builds those and runs them.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use orch_harness::{Nats, until};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Release, Role, Signal, Task, text};
+use serde_json::{Value, json};
+
+use crate::keyring::{set_variable, variable};
+use crate::power::{NOTE_START, SetOnDrop};
+
+const PACE: Duration = Duration::from_millis(100);
+
+/// How many rounds of the load must be acknowledged between two steps of the upgrade.
+const ROUNDS_PER_STEP: usize = 10;
+
+/// Each round submits a batch job and writes a variable of the same name.
+#[derive(Default)]
+struct Load {
+    jobs: Mutex<Vec<String>>,
+    variables: Mutex<Vec<String>>,
+    stop: AtomicBool,
+}
+
+impl Load {
+    /// Runs beside `steps`.
+    fn during(apis: &[Api], steps: impl FnOnce(&Self)) -> Self {
+        let load = Self::default();
+        thread::scope(|threads| {
+            threads.spawn(|| load.write(apis));
+            let _stop = SetOnDrop(&load.stop);
+            load.wait_for_progress();
+            steps(&load);
+        });
+        load
+    }
+
+    fn write(&self, apis: &[Api]) {
+        for (number, api) in apis.iter().cycle().enumerate().take_while(|_| !self.stop.load(Ordering::Relaxed)) {
+            let name = format!("load{number}");
+            let put = |path: &str, body: Value, acknowledged: &Mutex<Vec<String>>| {
+                if api.try_call("PUT", path, &body.to_string()).is_ok_and(|reply| reply.status == 200) {
+                    acknowledged.lock().unwrap().push(name.clone());
+                }
+            };
+            put("jobs", json!({"Job": *Job::batch(&name, NOTE_START).no_restarts().no_reschedules()}), &self.jobs);
+            put(&format!("var/{name}"), json!({"Items": {"value": name}}), &self.variables);
+            thread::sleep(PACE);
+        }
+    }
+
+    fn wait_for_progress(&self) {
+        let wanted = self.jobs.lock().unwrap().len() + ROUNDS_PER_STEP;
+        until("the load to go on", || (self.jobs.lock().unwrap().len() >= wanted).then_some(()));
+    }
+
+    /// Every acknowledged variable is there, and every acknowledged job has run exactly once.
+    fn check(self, cluster: &Cluster) {
+        let (jobs, variables) = (self.jobs.into_inner().unwrap(), self.variables.into_inner().unwrap());
+        variables.iter().for_each(|name| assert_eq!(variable(&cluster.api(), name), *name));
+        let started = || cluster.marker("starts").into_iter().filter_map(|it| Some(it.split_once(' ')?.1.to_owned()));
+        until("every job to have run", || {
+            let started: BTreeSet<String> = started().collect();
+            jobs.iter().all(|job| started.contains(job)).then_some(())
+        });
+        let mut seen = BTreeSet::new();
+        assert_eq!(started().find(|job| !seen.insert(job.clone())), None, "a job ran twice");
+        println!("none of {} acknowledged writes was lost", jobs.len() + variables.len());
+    }
+}
+
+/// What the release made and showed, before any upgrade.
+struct Before {
+    tasks: Vec<Task>,
+    history: Vec<Value>,
+    story: String,
+    backup: String,
+    replay: String,
+}
+
+impl Before {
+    fn make(cluster: &Cluster, release: &Release, nodes: usize) -> Self {
+        let (api, backup) = (cluster.api(), cluster.dir().join("release.backup").display().to_string());
+        set_variable(&api, "secret", "sesame");
+        api.run(&Job::batch("collected", "true"));
+        api.wait_for_allocs("collected", "complete", 1);
+        api.purge("collected");
+        api.run(&Job::system("bystander", FOREVER));
+        api.wait_for_allocs("bystander", "running", nodes);
+        api.collect_garbage();
+        set_variable(&api, "after-the-base", "later");
+        release.orchctl(&api, &["log", "backup", &backup]).ok();
+        Self {
+            tasks: cluster.wait_for_tasks("bystander", nodes),
+            history: api.events("namespace=*"),
+            story: release.orchctl(&api, &["why", "collected"]).ok(),
+            replay: release.orchctl(&api, &["events", "replay", "--backup", &backup]).ok(),
+            backup,
+        }
+    }
+
+    fn check(&self, cluster: &Cluster) {
+        let api = cluster.api();
+        assert_eq!(cluster.tasks("bystander"), self.tasks);
+        assert_eq!(api.events("namespace=*")[..self.history.len()], self.history);
+        assert_eq!(api.events("type=AllocLost"), [] as [Value; 0]);
+        assert_eq!(api.orchctl(&["why", "collected"]).ok(), self.story);
+        assert_eq!(api.orchctl(&["events", "replay", "--backup", &self.backup]).ok(), self.replay);
+        assert_eq!(variable(&api, "secret"), "sesame");
+        api.orchctl(&["log", "verify"]).ok();
+        api.orchctl(&["projection", "verify"]).ok();
+    }
+
+    fn check_restore(&self, key_file: &str) {
+        let mut cluster = Cluster::without_nats();
+        let dev = cluster.add(Role::Dev, "dev", &[]);
+        let (api, dir) = (dev.api(), dev.data_dir().display().to_string());
+        api.orchctl(&["log", "restore", &self.backup, "--data-dir", &dir, "--key-file", key_file]).ok();
+        cluster.service("dev").start();
+        cluster.wait_until_ready();
+        assert_eq!([variable(&api, "secret"), variable(&api, "after-the-base")], ["sesame", "later"]);
+        assert_eq!(api.orchctl(&["why", "collected"]).ok(), self.story);
+    }
+}
+
+fn upgrade(cluster: &mut Cluster, name: &str, load: &Load) {
+    let service = cluster.service(name);
+    assert!(service.end_with(Signal::TERM).success(), "{name} did not stop cleanly");
+    service.release = None;
+    service.start();
+    cluster.wait_until_ready();
+    load.wait_for_progress();
+    // Each mixture of versions compacts, and reads what was compacted.
+    cluster.api().collect_garbage();
+    println!("upgraded {name}");
+}
+
+fn wait_until_raised(api: &Api) {
+    api.wait_for("orch/status", |status| status["FormatLevel"] == 2);
+}
+
+/// The new agents can end the tasks of the old keepers.
+fn stop_bystanders(cluster: &Cluster) {
+    cluster.api().orchctl(&["job", "stop", "bystander"]).ok();
+    cluster.wait_for_tasks("bystander", 0);
+    assert_eq!(cluster.api().list("orch/orphans?open=true"), [] as [Value; 0]);
+}
+
+/// On three NATS servers that are set up as the release's docs say, and so do not show their settings.
+fn released_cluster(release: &Release) -> (Cluster, String) {
+    let mut nats = Nats::stopped(3);
+    nats.remove_system_account();
+    let mut cluster = Cluster::on(nats.started());
+    let key_file = cluster.dir().join("key").display().to_string();
+    fs::write(&key_file, format!("orch-key 1\n{}\n", "07".repeat(32))).unwrap();
+    let (control, keyed) = (["--replicas=3"], ["--replicas=3", &format!("--key-file={key_file}")]);
+    for (role, names, flags) in [
+        (Role::Api, &["api1", "api2"][..], &keyed[..]),
+        (Role::Scheduler, &["scheduler1", "scheduler2"], &control),
+        (Role::Gc, &["gc"], &control),
+        (Role::Node, &["n1", "n2", "n3"], &[]),
+    ] {
+        for name in names {
+            let service = cluster.add(role, name, flags);
+            service.release = Some(release.clone());
+            service.start();
+        }
+    }
+    (cluster.ready(), key_file)
+}
+
+#[test]
+#[ignore = "it needs the first release, so run it with `tests/upgrade`"]
+fn a_cluster_is_upgraded_one_process_at_a_time() {
+    let release = Release::built();
+    let (mut cluster, key_file) = released_cluster(&release);
+    let (api, before) = (cluster.api(), Before::make(&cluster, &release, 3));
+
+    let load = Load::during(&[api.clone(), cluster.service("api2").api()], |load| {
+        ["n1", "api1", "gc", "scheduler1"].into_iter().for_each(|name| upgrade(&mut cluster, name, load));
+        // An old service can still start from nothing, on what the new ones wrote.
+        cluster.service("api2").kill().delete_state().start();
+        cluster.wait_until_ready();
+        assert_eq!(variable(&cluster.service("api2").api(), "secret"), "sesame");
+        ["api2", "n2"].into_iter().for_each(|name| upgrade(&mut cluster, name, load));
+
+        let status = api.orchctl(&["status"]).ok();
+        assert!(status.contains("1; it rises to 2 after the upgrade of scheduler2"), "{status}");
+        let refused = api.orchctl(&["keyring", "rotate"]);
+        assert!(refused.stderr.contains("format level 2"), "{refused:?}");
+        upgrade(&mut cluster, "scheduler2", load);
+        wait_until_raised(&api);
+        api.orchctl(&["keyring", "rotate"]).ok();
+
+        // An old node works on in a raised log, and can restart there.
+        cluster.service("n3").restart();
+        api.run(&Job::batch("on-an-old-node", "true").only_on("n3"));
+        api.wait_for_allocs("on-an-old-node", "complete", 1);
+        upgrade(&mut cluster, "n3", load);
+    });
+    load.check(&cluster);
+    before.check(&cluster);
+    let status = release.orchctl(&api, &["status"]).ok();
+    assert!(status.contains(text(&api.get("status/leader"))), "{status}");
+
+    let late = cluster.add(Role::Scheduler, "late", &[]);
+    late.release = Some(release);
+    assert!(!late.start().wait_for_exit().success() && late.log().contains("upgrade orch"), "{}", late.log());
+    stop_bystanders(&cluster);
+    before.check_restore(&key_file);
+}
+
+#[test]
+#[ignore = "it needs the first release, so run it with `tests/upgrade`"]
+fn orchd_dev_is_upgraded_with_its_embedded_log() {
+    let (release, mut cluster) = (Release::built(), Cluster::without_nats());
+    cluster.add(Role::Dev, "dev", &[]).release = Some(release.clone());
+    cluster.service("dev").start();
+    cluster.wait_until_ready();
+    let (api, before) = (cluster.api(), Before::make(&cluster, &release, 1));
+
+    let load = Load::during(&[cluster.api()], |load| {
+        upgrade(&mut cluster, "dev", load);
+        wait_until_raised(&api);
+    });
+    load.check(&cluster);
+    before.check(&cluster);
+    stop_bystanders(&cluster);
+    before.check_restore(&cluster.service("dev").data_dir().join("key").display().to_string());
+}

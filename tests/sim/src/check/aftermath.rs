@@ -1,0 +1,136 @@
+//! What must hold once the log has gone back to an earlier state.
+//!
+//! The other checks take the log for the whole truth. Now work may run again and versions are numbered twice, so these
+//! take their place: no task is ended because the log forgot it, and under a new epoch nothing starts beside one.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
+use orch_events::job::Group;
+use orch_events::{AllocId, Event};
+use orch_node::core::AttemptId;
+use orch_projections::View;
+
+use super::rest;
+use super::truth::Alloc;
+use crate::services::NODE_GRACE;
+use crate::simulation::Simulation;
+use crate::world::{Decision, Deed, Note};
+
+pub struct Aftermath {
+    has_new_epoch: bool,
+    /// The allocs that were placed in the records that are gone.
+    forgotten: BTreeSet<AllocId>,
+    /// Those of them that may be signalled: by an order from before, by their own rules, or by an operator.
+    doomed: BTreeSet<AllocId>,
+}
+
+impl Aftermath {
+    /// `left` is the state that the log goes back to.
+    pub fn begin(sim: &Simulation, left: &View, has_new_epoch: bool) -> Self {
+        let stops_itself = |group: &Group| {
+            let mut checks = group.services.iter().flat_map(|service| &service.checks);
+            group.max_run_duration.is_some()
+                || group.disconnect.stop_on_node_after.is_some()
+                || checks.any(|check| check.restart.is_some())
+        };
+        let is_doomed = |alloc: &&Alloc| {
+            alloc.told_to_stop
+                || alloc.given_up
+                || alloc.asked_to_restart
+                || sim.truth.groups_of(alloc).any(stops_itself)
+        };
+        let forgotten = sim.truth.allocs.values().filter(|alloc| alloc.placed > left.index());
+        let ids = |alloc: &Alloc| alloc.placement.alloc;
+        let doomed = forgotten.clone().filter(is_doomed).map(ids).collect();
+        Self { has_new_epoch, forgotten: forgotten.map(ids).collect(), doomed }
+    }
+
+    pub fn give_up(&mut self, alloc: AllocId) {
+        self.doomed.insert(alloc);
+    }
+
+    fn a_forgotten_task_is_left_alone(&self, sim: &Simulation, id: &AttemptId) -> Result<()> {
+        let is_safe = self.forgotten.contains(&id.alloc) && !self.doomed.contains(&id.alloc);
+        let has_cause = || sim.truth.allocs[&id.alloc].faltered.iter().any(|task| *task != id.task);
+        ensure!(
+            !is_safe || has_cause(),
+            "P7: task {} of alloc {} is signalled because the log forgot it",
+            id.task,
+            id.alloc.short()
+        );
+        Ok(())
+    }
+
+    /// A scheduler is excused only for a node that it has waited for in vain, or has never heard of.
+    fn nothing_is_placed_beside_a_stray(
+        &self,
+        sim: &Simulation,
+        Decision { cluster, events, .. }: &Decision,
+    ) -> Result<()> {
+        let Some(election) = cluster.election().filter(|_| self.has_new_epoch) else { return Ok(()) };
+        let has_waited = sim.truth.elected_at + NODE_GRACE <= sim.world.clock.now();
+        for machine in &sim.services.machines {
+            let Some(node) = cluster.node(machine.id).filter(|node| !node.is_down()) else { continue };
+            if node.registration.epoch != election.epoch && has_waited {
+                continue;
+            }
+            let table = machine.table();
+            let strays = table.processes.iter().filter(|(id, it)| self.forgotten.contains(&id.alloc) && !it.signalled);
+            for stray in strays.map(|(id, _)| &sim.truth.allocs[&id.alloc].placement) {
+                let is_beside = |event: &Event| matches!(event, Event::AllocPlaced(it) if (&it.job, &it.group) == (&stray.job, &stray.group));
+                ensure!(!events.iter().any(is_beside), "P9: a copy is placed beside the stray {}", stray.alloc.short());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Judges one thing that has happened, and adds it to the truth.
+pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
+    let Some(aftermath) = &sim.aftermath else { return Ok(()) };
+    let now = sim.world.clock.now();
+    match note {
+        Note::Decided(decision) => aftermath.nothing_is_placed_beside_a_stray(sim, decision)?,
+        Note::Process(_, id, deed) => {
+            if *deed == Deed::Signalled {
+                aftermath.a_forgotten_task_is_left_alone(sim, id)?;
+            }
+            sim.truth.take_deed(id, *deed, now);
+        }
+        Note::Logged(batch) => {
+            for entry in &batch.entries {
+                entry.events().for_each(|event| sim.truth.take_event(event, entry));
+                sim.truth.take_record(entry, now);
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Every process must be an alloc's of this log, or a stray that an operator is shown.
+pub fn every_stray_is_reported(sim: &Simulation) -> Result<()> {
+    rest::nodes_are_back(sim)?;
+    rest::views_agree(sim)?;
+    let cluster = &sim.truth.view.cluster;
+    let reported: BTreeSet<AllocId> = cluster.open_findings().flat_map(|it| &it.orphans).map(|it| it.alloc).collect();
+    for machine in &sim.services.machines {
+        for AttemptId { alloc, task, .. } in machine.table().processes.keys() {
+            let is_known = cluster.alloc(*alloc).is_some_and(|alloc| alloc.is_live()) || reported.contains(alloc);
+            ensure!(is_known, "P1: task {task} of alloc {} runs, and nothing says so", alloc.short());
+        }
+    }
+    Ok(())
+}
+
+/// For when every job has been purged, and every stray ended.
+pub fn nothing_runs(sim: &Simulation) -> Result<()> {
+    for machine in &sim.services.machines {
+        if let Some(id) = machine.table().processes.keys().next() {
+            bail!("P1: task {} of alloc {} still runs", id.task, id.alloc.short());
+        }
+    }
+    ensure!(sim.truth.view.orphans.live_allocs() == 0, "P1: an alloc outlives its job");
+    rest::nothing_is_open(sim)
+}
