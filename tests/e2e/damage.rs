@@ -118,7 +118,7 @@ fn a_hole_on_a_lone_server_shows_though_nobody_reads_it() {
     assert_eq!(cluster.tasks("web"), tasks);
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("it takes a whole number"))
 }
 
@@ -199,8 +199,10 @@ fn random_damage_to_one_of_three_servers_loses_nothing() {
             api.collect_garbage();
         }
         let victim = dice.below(3) as usize;
-        let ((damage, verdict), saved) =
-            under_load(&api, round, || (damage_at_random(cluster.nats(), victim, &mut dice), judge(&api, victim)));
+        let ((damage, verdict), saved) = under_load(&api, round, || {
+            let damage = damage_at_random(cluster.nats(), victim, &mut dice);
+            (damage, judge(|| verify(&api).stdout, &format!("n{victim}")))
+        });
         acknowledged.extend(saved);
         println!("seed {seed}, round {round}: {damage}: {verdict}; {} writes so far", acknowledged.len());
 
@@ -217,15 +219,15 @@ fn random_damage_to_one_of_three_servers_loses_nothing() {
     assert_eq!(api.events("type=NodeMarkedDown,AllocLost").len(), 0);
 }
 
-/// Waits until every copy is whole again, or the victim is named. No other server may be called damaged.
-fn judge(api: &Api, victim: usize) -> &'static str {
+/// Waits until `verify` says that every copy is whole again, or names the victim. It may call no other server damaged.
+pub fn judge(verify: impl Fn() -> String, victim: &str) -> &'static str {
     until("the cluster to heal, or to name the server", || {
-        let said = verify(api).stdout;
+        let said = verify();
         let mut damaged = said.lines().filter(|line| line.contains("damaged") || line.contains("hole"));
-        assert!(damaged.all(|line| line.starts_with(&format!("NATS server n{victim} "))), "{said}");
+        assert!(damaged.all(|line| line.starts_with(&format!("NATS server {victim} "))), "{said}");
         match said {
             _ if said.contains("has a damaged copy") => Some("named as damaged"),
-            _ if said.contains(&format!("NATS server n{victim} is down")) => Some("named as down"),
+            _ if said.contains(&format!("NATS server {victim} is down")) => Some("named as down"),
             _ => (said.contains("The log is sound") && !said.contains("NATS server")).then_some("healed"),
         }
     })

@@ -65,8 +65,8 @@ impl Compose {
         let mut command = script(name);
         command.env("ORCH_PROJECT", &self.project).env("ORCH_SECRETS_ROOT", self.dir.path());
         command.env("ORCH_API1_PORT", self.ports[0].to_string()).env("ORCH_API2_PORT", self.ports[1].to_string());
-        // On a loaded machine a short fault must not pass for the loss of a node.
-        command.env("ORCH_NODE_GRACE", "2m").env("ORCH_NATS_SERVER", nats_server()).env_remove("ORCH_NATS_IMAGE");
+        // On a loaded machine a short fault must not pass for the loss of a node, and a real loss takes this long.
+        command.env("ORCH_NODE_GRACE", "1m").env("ORCH_NATS_SERVER", nats_server()).env_remove("ORCH_NATS_IMAGE");
         command
     }
 
@@ -106,6 +106,39 @@ impl Compose {
 
     pub fn shell(&self, service: &str, line: &str) -> String {
         docker(&["exec", &self.container(service), "sh", "-c", line])
+    }
+
+    /// A container that is removed when its command ends. It has no label, so it is none of [`Self::ps`]'s.
+    fn one_off(&self, flags: &[&str], script: &str) -> Command {
+        let mut command = Command::new("docker");
+        command.args(["run", "--rm"]).args(flags).args([&format!("{}-local", self.project), "sh", "-ec", script]);
+        command
+    }
+
+    /// For a service that is stopped.
+    #[track_caller]
+    pub fn run_on_volumes_of(&self, service: &str, script: &str) {
+        finish(&mut self.one_off(&["--network=none", "--volumes-from", &self.container(service)], script));
+    }
+
+    /// Gives a new folder, which holds the file `backup` and its keys.
+    pub fn back_up(&self) -> TempDir {
+        until("a backup", || {
+            let folder = tempfile::tempdir_in(&self.dir).expect("a temporary folder");
+            let file = folder.path().join("backup").display().to_string();
+            (self.orchctl(&["log", "backup", &file]).code == Some(0)).then_some(folder)
+        })
+    }
+
+    /// NATS has no published port, so this runs in the cluster's network. An error is what the command said.
+    pub fn restore(&self, backup: &TempDir) -> Result<(), String> {
+        let secrets = format!("--volume={}:/secrets:ro", self.secret("control"));
+        let backup = format!("--volume={}:/backup:ro", backup.path().display());
+        let script = "orchctl log restore /backup/backup --nats nats1,nats2,nats3 --nats-ca /secrets/ca.pem \
+                      --nats-credential /secrets/nats.credential";
+        let output = self.one_off(&["--network", &self.network(), &secrets, &backup], script).output();
+        let output = output.expect("docker starts");
+        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into_owned()) }
     }
 
     pub fn nats_leader(&self) -> String {

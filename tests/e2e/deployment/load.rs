@@ -1,7 +1,8 @@
 //! A client that keeps submitting, updating and stopping jobs, and notes what it was told.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::sleep;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use orch_tests::cluster::Job;
@@ -14,6 +15,9 @@ pub const COPIES: usize = 2;
 pub const STARTS: &str = "/tmp/starts";
 const JOBS: usize = 5;
 const PACE: Duration = Duration::from_millis(400);
+
+/// How long the load runs before a fault, and after it.
+const CALM: Duration = Duration::from_millis(1_500);
 
 /// SplitMix64.
 pub struct Dice(pub u64);
@@ -32,6 +36,8 @@ pub enum Told {
     Saved,
     NotSaved,
     Unknown,
+    /// It was sent after a backup that has since been restored.
+    Undone,
 }
 
 #[derive(Debug)]
@@ -62,11 +68,39 @@ impl Load {
         Self { client, dice: Dice(seed), standing: Default::default(), writes: Vec::new() }
     }
 
-    pub fn run_until(&mut self, done: &AtomicBool) {
-        while !done.load(Ordering::Relaxed) {
-            self.write();
-            sleep(PACE);
+    /// Writes while `work` runs, and for a little before and after.
+    pub fn during(&mut self, work: impl FnOnce()) {
+        self.during_noting_writes(work);
+    }
+
+    /// Also gives the positions in `writes` of those that may have been under way while `work` ran.
+    pub fn during_noting_writes<T>(&mut self, work: impl FnOnce() -> T) -> (T, Range<usize>) {
+        let (done, answered) = (AtomicBool::new(false), AtomicUsize::new(self.writes.len()));
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    self.write();
+                    answered.store(self.writes.len(), Ordering::SeqCst);
+                    sleep(PACE);
+                }
+            });
+            let _done = SetOnDrop(&done);
+            sleep(CALM);
+            let (first, result) = (answered.load(Ordering::SeqCst), work());
+            let overlapping = first..answered.load(Ordering::SeqCst) + 1;
+            sleep(CALM);
+            (result, overlapping)
+        })
+    }
+
+    /// Takes note of the restore of a backup, which was taken while the writes at `overlapping` were under way.
+    pub fn undo(&mut self, overlapping: Range<usize>) {
+        for (position, write) in self.writes.iter_mut().enumerate().skip(overlapping.start) {
+            if write.told != Told::NotSaved {
+                write.told = if overlapping.contains(&position) { Told::Unknown } else { Told::Undone };
+            }
         }
+        self.standing = Default::default();
     }
 
     fn write(&mut self) {
@@ -91,5 +125,14 @@ impl Load {
         };
         self.standing[number] = (told == Told::Saved && event == "JobRegistered").then(|| mark.clone());
         self.writes.push(Write { event, mark, told });
+    }
+}
+
+/// Ends the load, also when a fault cannot be inflicted.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
     }
 }

@@ -3,7 +3,11 @@
 mod compose;
 mod faults;
 mod load;
+mod outages;
+mod promises;
+mod setbacks;
 mod shop;
+mod trial;
 
 use std::fs;
 use std::path::{Path, PathBuf};
