@@ -113,7 +113,7 @@ async fn a_stream_opens_only_once_its_restore_is_complete() {
         // Had it opened the unfinished one, it would have that epoch.
         let waiting = connection.open_log(Open::Wait { epoch: None });
         let restoring = async { connection.reserve_log(EPOCH, FIRST).await?.complete(&opening()).await };
-        let (log, restored) = soon(async { tokio::join!(Box::pin(waiting), Box::pin(restoring)) }).await;
+        let (log, restored) = Box::pin(soon(async { tokio::join!(Box::pin(waiting), Box::pin(restoring)) })).await;
         let (log, ()) = (log.unwrap(), restored.unwrap());
         eventually("the restored log", async || is_restored(&log).await.then_some(())).await;
 
