@@ -44,6 +44,8 @@ pub enum FaultKind {
     LogHole,
     /// Some of the archive is missing or damaged.
     ArchiveDamaged,
+    /// An operator has decided to go on without a span of the history.
+    AcceptedHole,
     /// The log has lost its end, or was replaced.
     LogRewound,
     /// An api service lacks a key of the keyring.
@@ -54,7 +56,7 @@ impl FaultKind {
     pub fn severity(self) -> Severity {
         use FaultKind::*;
         match self {
-            SyncUnchecked | FewReplicas | ReplicaBehind => Severity::Risk,
+            SyncUnchecked | FewReplicas | ReplicaBehind | AcceptedHole => Severity::Risk,
             DamagedReplica | LogHole | ArchiveDamaged => Severity::Damage,
             NotSyncing | StoreFull | WritesRefused | LogRewound | MissingKey => Severity::Failure,
         }

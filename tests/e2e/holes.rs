@@ -128,3 +128,15 @@ fn the_archive_is_found_without_the_record_that_named_it() {
     api.wait_for_allocs("web", "running", 1);
     assert_eq!(["web", "later"].map(|job| cluster.tasks(job)), tasks);
 }
+
+#[test]
+fn a_service_that_is_halted_at_a_hole_still_learns_what_the_others_write() {
+    let mut cluster = Cluster::with_nodes(1);
+    let api = cluster.api();
+    ["victim", "after"].iter().for_each(|job| run(&api, job));
+    damage(&mut cluster, "default/victim");
+    let late = cluster.add(Role::Api, "late", &[]).start().api();
+    wait_for_trouble(&late, "orchctl log recover");
+    run(&api, "new");
+    late.wait_for("job/new?stale", |job| job["ID"] == "new");
+}

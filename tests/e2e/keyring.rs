@@ -164,3 +164,14 @@ fn a_lost_key_shows_in_health_and_a_forced_rotation_goes_on_without_it() {
     cluster.service("server").restart();
     assert_eq!([variable(&api, "found"), variable(&api, "replaced")], ["again", "new"]);
 }
+
+#[test]
+fn status_names_another_api_service_that_lacks_the_key() {
+    let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Api, "keyless", &[]).ready();
+    let api = cluster.api();
+    set_variable(&api, "secret", "sesame");
+    let lack = format!("keyless: this api service lacks the log's key {}", active_key(&api));
+    until("status to fail", || {
+        Some(api.orchctl(&["status"])).filter(|it| it.code == Some(1) && it.stderr.contains(&lack))
+    });
+}

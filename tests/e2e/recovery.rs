@@ -134,15 +134,12 @@ fn a_wiped_stream_never_reads_as_an_order_to_run_nothing() {
 
     cluster.nats().wipe(0);
     cluster.nats().start(0);
-    for service in cluster.services() {
-        assert!(!service.wait_for_exit().success());
-        assert!(service.log().contains("its stream is gone"));
-    }
+    cluster.services().for_each(|service| service.wait_for_log("NATS does not have it"));
     assert_eq!(cluster.tasks("web"), tasks);
 
     // The operator starts afresh, on a log that has never heard of these tasks.
-    cluster.service("server").delete_data().start();
-    cluster.service("n1").delete_state().start();
+    cluster.service("n1").kill().delete_state().start();
+    cluster.service("server").kill().delete_data().start();
     let findings = api.wait_for("orch/orphans?open=true", |findings| findings[0].is_object());
     assert_eq!(findings[0]["Orphans"][0]["Foreign"], true);
     run_probe(&api, "probe");

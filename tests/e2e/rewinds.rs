@@ -72,6 +72,7 @@ fn a_rewound_log_halts_the_cluster_until_it_is_recovered_and_what_was_lost_is_to
 
     wait_until_rewound(&api);
     assert!(api.orchctl(&["job", "stop", "kept"]).stderr.contains("orchctl log recover"));
+    api.orchctl(&["log", "backup", cluster.dir().join("backup").to_str().unwrap()]).ok();
     let told = api.orchctl(&["log", "recover"]).ok();
     for lost in ["new epoch", "the job later", r#"variable "lost""#, "the stop of job stopped"] {
         assert!(told.contains(lost), "{told}");
@@ -192,4 +193,56 @@ fn after_a_restore_nothing_starts_beside_a_stray_until_it_is_ended() {
     assert!(!stray[0].is_alive());
     api.wait_for_allocs("db", "running", 1);
     assert_eq!(api.events("type=StrayEndRequested")[0]["actor"], "user:tester");
+}
+
+#[test]
+fn running_services_wait_for_a_log_that_is_gone_and_follow_its_restore() {
+    let mut cluster = Cluster::with_nodes(1);
+    let (api, url, file) = (cluster.api(), cluster.nats().url(), cluster.dir().join("backup"));
+    let tasks = run(&cluster, &Job::service("web", FOREVER));
+    api.orchctl(&["log", "backup", file.to_str().unwrap()]).ok();
+    cluster.nats().wipe(0);
+    cluster.nats().start(0);
+    cluster.services().for_each(|service| service.wait_for_log("NATS does not have it"));
+
+    api.orchctl(&["log", "restore", file.to_str().unwrap(), "--nats", &url]).ok();
+    run(&cluster, &Job::service("new", FOREVER));
+    assert_eq!(cluster.tasks("web"), tasks);
+}
+
+#[test]
+fn a_log_that_was_rewound_past_a_compaction_gets_back_all_that_the_archive_has() {
+    for keeps_data in [true, false] {
+        let mut cluster = Cluster::on_nats(1);
+        let archive = format!("--archive-dir={}", cluster.dir().join("archive").display());
+        cluster = cluster.with(Role::Server, "server", &[&archive]).with(Role::Node, "n1", &[]).ready();
+        let (api, backup) = (cluster.api(), cluster.dir().join("backup"));
+        run(&cluster, &Job::service("early", FOREVER));
+        api.collect_garbage();
+        let saved = copy_store(&mut cluster);
+        run(&cluster, &Job::service("archived", FOREVER));
+        api.collect_garbage();
+        let (history, later) = (api.events("job=archived"), run(&cluster, &Job::service("later", FOREVER)));
+        let tasks = ["early", "archived", "later"].map(|job| cluster.tasks(job));
+        if !keeps_data {
+            cluster.service("server").kill().delete_data();
+        }
+        put_back(&mut cluster, &saved);
+        if !keeps_data {
+            cluster.service("server").start();
+        }
+
+        wait_until_rewound(&api);
+        api.orchctl(&["log", "backup", backup.to_str().unwrap()]).ok();
+        let told = api.orchctl(&["log", "recover"]).ok();
+        assert!(told.contains("the job later") == keeps_data && !told.contains("archived"), "{told}");
+        wait_for_stray(&api, &later[0]);
+        run(&cluster, &Job::service("new", FOREVER));
+        api.collect_garbage();
+        api.wait_for_allocs("archived", "running", 1);
+        assert_eq!(api.events("job=archived")[..history.len()], history);
+        assert_eq!(["early", "archived", "later"].map(|job| cluster.tasks(job)), tasks);
+        api.orchctl(&["log", "verify"]).ok();
+        api.orchctl(&["projection", "verify"]).ok();
+    }
 }

@@ -89,6 +89,8 @@ pub enum Divergence {
     Rewound { cursor: Index, last: Index },
     #[error("it has another record at index {index}")]
     Record { index: Index },
+    #[error("the archive reaches index {cut}, and the log has lost that compaction")]
+    Archived { cut: Index },
     #[error("a recovery was begun at index {index}, and has not finished")]
     Recovering { index: Index },
 }
@@ -105,8 +107,8 @@ impl Divergence {
             }
             Self::Gone => "Check the address of NATS and its storage; if the log is gone for good, restore a backup",
             Self::Recovering { .. } => "If that lasts, run `orchctl log recover` again",
-            Self::Rewound { .. } | Self::Record { .. } => {
-                "Check the address of NATS and its storage; if the records are gone for good, run `orchctl log \
+            Self::Rewound { .. } | Self::Record { .. } | Self::Archived { .. } => {
+                "Check that the log's storage is the right one; if the records are gone for good, run `orchctl log \
                  recover`, or restore a backup"
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use orch_events::Index;
 use orch_events::archive::{Base, BlobName, Catalog};
-use orch_events::fault::{Fault, FaultKind, Severity};
+use orch_events::fault::{Fault, FaultKind};
 use orch_events::recovery::{Hole, Loss};
 
 use super::{History, HistoryError, ROUNDS, Standing};
@@ -80,10 +80,7 @@ fn fault(hole: &Hole) -> Fault {
         ),
     };
     match hole.accepted {
-        true => Fault {
-            severity: Severity::Risk,
-            ..Fault::new(kind, format!("the history has {hole}, which was accepted"))
-        },
+        true => Fault::new(FaultKind::AcceptedHole, format!("the history has {hole}, which was accepted")),
         false => Fault::new(kind, format!("the history has {hole}, {advice}")),
     }
 }

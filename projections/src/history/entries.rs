@@ -75,6 +75,9 @@ impl Entries {
     }
 
     async fn fetch(&mut self) -> Result<Option<Delivery>, HistoryError> {
+        if let (Source::Unknown, catalog @ Some(_)) = (&self.source, self.history.unnamed_catalog()) {
+            self.source = Source::Archive(catalog);
+        }
         if let Source::Archive(Some(catalog)) = &self.source {
             match segment_after(&self.history, catalog, self.after.index).await {
                 Err(error) if error.may_be_outdated() => self.source = Source::Archive(None),

@@ -22,7 +22,7 @@ pub enum HistoryError {
     Outrun,
     #[error(
         "the archive is not in {looked_in}: gc wrote it to {written_to}. Give every control service the same \
-         archive, and check --archive-dir; if it is lost, restore a backup"
+         archive, and check --archive-dir; if it or its catalog is lost, restore a backup"
     )]
     WrongArchive { looked_in: String, written_to: String },
     #[error(

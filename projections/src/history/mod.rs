@@ -10,13 +10,14 @@ mod error;
 mod fold;
 mod moment;
 mod recovery;
+mod unnamed;
 mod verify;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::archive::{Archive, ArchiveError, Catalog, Compacted, Damage};
-use orch_events::log::{Cursor, Log, Scope};
+use orch_events::archive::{Archive, ArchiveError, Attempt, Catalog, Compacted, Damage};
+use orch_events::log::{Cursor, Log, LogError, Scope};
 use orch_events::recovery::Hole;
 use orch_events::{Entry, Event, Index, Subject, fault};
 use parking_lot::Mutex;
@@ -77,8 +78,10 @@ impl Standing {
 
     /// The log's faults, without the holes that a recovery has accepted and that compaction is about to remove.
     pub fn unaccepted(&self, mut faults: Vec<fault::Fault>) -> Vec<fault::Fault> {
-        let is_accepted = self.recoveries.values().flatten().any(|hole| hole.last > self.catalog.cut().index);
-        faults.retain(|it| !is_accepted || it.kind != fault::FaultKind::LogHole);
+        let accepted = self.holes().into_iter().filter(|hole| hole.accepted);
+        let told: Vec<_> =
+            accepted.map(|Hole { first, last, .. }| LogError::Hole { first, last }.to_string()).collect();
+        faults.retain(|fault| !told.contains(&fault.message));
         faults
     }
 
@@ -105,9 +108,17 @@ impl History {
     /// The last index, as of some moment after the call began.
     pub async fn last(&self) -> Result<Index, HistoryError> {
         match &self.0.log {
-            Some(log) => Ok(log.extent().await?.last),
+            Some(log) => {
+                Ok(log.extent().await?.last.max(self.unnamed_catalog().map_or(Index::ZERO, |it| it.cut().index)))
+            }
             None => Ok(self.0.known.lock().catalog.cut().index),
         }
+    }
+
+    /// Where there is one, it is read before the log, which may have other records at its indexes.
+    fn unnamed_catalog(&self) -> Option<Arc<Catalog>> {
+        let known = self.0.known.lock();
+        known.is_unnamed().then(|| Arc::clone(&known.catalog))
     }
 
     /// For a log that was rewound, which may no longer hold what was found in it.
@@ -147,11 +158,23 @@ impl History {
                 // A compaction that finishes meanwhile looks the same, but leaves a later record.
                 Err(error) if error.is_transient() => return Err(error),
                 Err(_) if suspicion != Some((first, commit.clone())) => suspicion = Some((first, commit)),
-                Err(error @ HistoryError::Unrecorded { .. }) => {
-                    let (commit, catalog) = self.find_catalog(log.epoch(), first.previous()).await?.ok_or(error)?;
+                Err(error) => {
+                    let found = match (&error, commit) {
+                        // A log is purged only through a cut that was committed.
+                        (HistoryError::Unrecorded { .. }, _) => {
+                            let is_ours = |by: Attempt| by.epoch.is_related(log.epoch()) && by.parent < first;
+                            self.find_catalog(is_ours, |it| it.next() == first).await?
+                        }
+                        // Only a later compaction removes a catalog.
+                        (HistoryError::WrongArchive { .. }, Some(Commit { index, compacted })) => {
+                            let owner = compacted.catalog.name.attempt().map(|by| by.epoch);
+                            self.find_catalog(|by| Some(by.epoch) == owner && by.parent >= index, |it| it > cut).await?
+                        }
+                        _ => None,
+                    };
+                    let (commit, catalog) = found.ok_or(error)?;
                     known = Standing { head, commit: Some(commit), catalog, recoveries };
                 }
-                Err(error) => return Err(error),
             }
         }
         Err(HistoryError::Overtaken)

@@ -1,14 +1,12 @@
 //! What can be had from a log that has lost records, and whether it holds a given one.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use orch_events::archive::{Attempt, Blob, BlobName, Catalog, Compacted};
 use orch_events::log::{Cursor, Divergence, LogError};
 use orch_events::recovery::{Hole, Recovery};
-use orch_events::{AllocId, Entry, Epoch, Event, Index, NodeId, Subject};
+use orch_events::{AllocId, Entry, Event, Index, NodeId, Subject};
 
-use super::{Commit, Damages, History, HistoryError};
+use super::{Damages, History, HistoryError};
 use crate::{View, mentions};
 
 /// The state that the records which are left add up to.
@@ -53,8 +51,12 @@ impl History {
         Ok(Salvage { view, damages })
     }
 
-    /// Fails with [`LogError::Diverged`] if the history has ended before `cursor`, or has another record there.
+    /// Fails with [`LogError::Diverged`] if the history has ended before `cursor`, or has another record there. It
+    /// also fails while the archive is ahead of the log.
     pub async fn check_holds(&self, cursor: Cursor) -> Result<(), HistoryError> {
+        if let Ok(Some(cut)) = self.ahead().await {
+            return Err(LogError::from(Divergence::Archived { cut: cut.index }).into());
+        }
         let reason = match self.look_at(cursor.index).await? {
             Found::Beyond(last) => Divergence::Rewound { cursor: cursor.index, last },
             Found::Entry(entry) if cursor.record.is_some() && entry.as_ref().map(Entry::cursor) != Some(cursor) => {
@@ -76,31 +78,6 @@ impl History {
             Found::Expired => true,
             Found::Beyond(_) | Found::Lost => false,
         })
-    }
-
-    /// The catalog that a lost `LogCompacted` named. A log is purged only through a cut that was committed, so it is one
-    /// that ends where the log starts. That of an attempt which lost has no blobs left, or holds the same history.
-    pub(super) async fn find_catalog(
-        &self,
-        epoch: Epoch,
-        cut: Index,
-    ) -> Result<Option<(Commit, Arc<Catalog>)>, HistoryError> {
-        let (store, is_ours) = (self.archive().store(), |by: Attempt| by.epoch.is_related(epoch) && by.parent <= cut);
-        let stored: BTreeSet<BlobName> = store.list().await?.into_iter().collect();
-        for name in
-            stored.iter().filter(|&name| name.attempt().is_some_and(|by| is_ours(by) && by.name_catalog() == *name))
-        {
-            let Some(bytes) = store.get(name).await? else { continue };
-            let Ok(catalog) = Catalog::decode(&bytes) else { continue };
-            if catalog.cut().index == cut
-                && catalog.bases.last().is_some_and(|base| base.parts.iter().all(|it| stored.contains(&it.name)))
-            {
-                let (blob, retained_from) = (Blob::describe(name.clone(), &bytes), catalog.first());
-                let compacted = Arc::new(Compacted { cut, retained_from, catalog: blob, location: store.location() });
-                return Ok(Some((Commit { index: cut, compacted }, Arc::new(catalog))));
-            }
-        }
-        Ok(None)
     }
 
     async fn look_at(&self, index: Index) -> Result<Found, HistoryError> {

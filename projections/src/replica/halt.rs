@@ -11,7 +11,7 @@ use orch_events::log::{Cursor, Divergence, LogError};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::{FollowError, Replica, replace_view};
+use super::{FollowError, Replica, advance, replace_view};
 use crate::history::HistoryError;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -68,9 +68,12 @@ impl Replica {
                 Err(HistoryError::Log(error @ LogError::Diverged { .. })) => return error.into(),
                 Err(error) => tracing::debug!(%error, "cannot tell whether the log is whole again"),
             }
-            if self.halt().is_some_and(|halt| !halt.has_view)
-                && let Err(error) = self.find_a_view().await
-            {
+            let looked = match (self.halt().is_some_and(|halt| halt.has_view), cause) {
+                (false, _) => self.find_a_view().await,
+                (true, LogError::Hole { .. }) => self.follow_across_holes().await,
+                (true, _) => Ok(()),
+            };
+            if let Err(error) = looked {
                 tracing::debug!(%error, "the state cannot be salvaged yet");
             }
             sleep(LOOK_EVERY).await;
@@ -102,10 +105,22 @@ impl Replica {
         Ok(())
     }
 
+    /// Services that had read a hole's records work on, and a token that they revoke must stop working here too.
+    async fn follow_across_holes(&self) -> Result<(), HistoryError> {
+        let after = self.read().index();
+        let mut entries = self.history().read(after, self.history().last().await?);
+        while let Some(delivery) = entries.next_across(&mut Vec::new()).await? {
+            advance(self, &delivery).await;
+        }
+        Ok(())
+    }
+
     /// A view that holds what the log has lost is kept. One that is merely behind is brought as far as the log goes.
     async fn find_a_view(&self) -> Result<(), HistoryError> {
+        let cut = self.history().standing().await?.catalog.cut().index;
         let cursor = self.read().cursor;
         match self.history().check_holds(cursor).await {
+            _ if cursor.index < cut => replace_view(self, self.history().salvage().await?.view).await,
             Err(HistoryError::Log(error)) if error.is_setback() => {}
             Ok(()) if cursor.index == self.history().last().await? => {}
             checked => {

@@ -43,6 +43,9 @@ pub struct Report {
     /// The newest format level that it reads.
     #[serde(default)]
     pub format_level: FormatLevel,
+    /// What keeps this process from its work, and may not show in any other.
+    #[serde(default)]
+    pub failures: Vec<String>,
     pub projections: Vec<Standing>,
     /// The one that is under way, or else the last.
     pub chore: Option<Chore>,

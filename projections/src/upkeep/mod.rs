@@ -7,7 +7,9 @@ mod messages;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use orch_events::bus::{Bus, Topic};
+use orch_events::fault::Fault;
 use orch_events::id::ChoreId;
 use orch_events::{Actor, Entropy, FormatLevel, Name};
 use parking_lot::Mutex;
@@ -20,19 +22,23 @@ use crate::{Projection, Replica, View};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
+/// Finds the faults that only the services of this process know of.
+pub type ServiceFaults = Box<dyn Fn() -> BoxFuture<'static, Vec<Fault>> + Send + Sync>;
+
 struct Upkeep {
     replica: Replica,
     process: String,
     name: Name,
     services: Vec<Name>,
+    faults: ServiceFaults,
     chore: Mutex<Option<Chore>>,
 }
 
 /// Answers on [`Topic::Replicas`], and raises the log's format level when it can, until it is dropped. `actor` and
 /// `services` say which process this is.
-pub async fn serve(replica: Replica, bus: Bus, actor: Actor, services: Vec<Name>) {
+pub async fn serve(replica: Replica, bus: Bus, actor: Actor, services: Vec<Name>, faults: ServiceFaults) {
     let (process, name) = (ChoreId::random(&mut Entropy::from_os()).short(), actor.name.clone());
-    let upkeep = Upkeep { replica, process, name, services, chore: Mutex::default() };
+    let upkeep = Upkeep { replica, process, name, services, faults, chore: Mutex::default() };
     let (start, started) = mpsc::channel(1);
     let raising = level::raise_when_all_can(&upkeep.replica, &bus, &upkeep.process, actor);
     tokio::join!(upkeep.answer(&bus, start), upkeep.work(started), raising);
@@ -47,7 +53,7 @@ impl Upkeep {
                         if let Request::Start(order) = request {
                             self.accept(order, &start);
                         }
-                        if let Err(error) = responder.reply(&self.report()).await {
+                        if let Err(error) = responder.reply(&self.report().await).await {
                             tracing::debug!(%error, "cannot report on the projections");
                         }
                     }
@@ -67,7 +73,8 @@ impl Upkeep {
         }
     }
 
-    fn report(&self) -> Report {
+    async fn report(&self) -> Report {
+        let failures = (self.faults)().await.into_iter().chain(self.replica.halt().map(|halt| halt.fault()));
         let cursor = self.replica.read().index();
         let each =
             View::FOLDS.iter().map(|it| Standing { name: it.name.into(), version: it.version, cursor, lag: None });
@@ -77,6 +84,7 @@ impl Upkeep {
             services: self.services.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             format_level: FormatLevel::NEWEST,
+            failures: failures.map(|fault| fault.message).collect(),
             projections: each.collect(),
             chore: self.chore.lock().clone(),
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use orch_events::Actor;
+use orch_events::fault::Fault;
 use orch_jobspec::json::{Translated, to_model};
 use serde_json::Value;
 
@@ -10,9 +11,15 @@ use crate::core::{Command, Request};
 use crate::error::{Error, Result};
 use crate::{Api, access};
 
+#[derive(Clone)]
 pub struct Local(pub(crate) Arc<Api>);
 
 impl Local {
+    /// One for each key that this service needs and lacks.
+    pub async fn key_faults(self) -> Vec<Fault> {
+        self.0.key_faults().await
+    }
+
     /// Takes a job in the API's JSON, under the same rules as `PUT /v1/jobs`.
     pub async fn register(
         &self,

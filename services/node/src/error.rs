@@ -35,7 +35,7 @@ pub enum Error {
     )]
     Diverged(Divergence),
     /// A new agent can go on at once.
-    #[error("the log was rewound, restored or recovered, so the node joins it anew")]
+    #[error("the log was lost, rewound, restored or recovered, so the node joins it anew")]
     Rejoin,
     #[error("{0}")]
     Log(LogError),
@@ -52,6 +52,7 @@ impl From<LogError> for Error {
     fn from(error: LogError) -> Self {
         match error {
             error if error.is_setback() => Self::Rejoin,
+            LogError::Diverged { reason: Divergence::Gone } => Self::Rejoin,
             LogError::Diverged { reason } => Self::Diverged(reason),
             error => Self::Log(error),
         }

@@ -213,7 +213,10 @@ impl Store {
     pub fn purge(&mut self, through: Cursor) -> Result<(), LogError> {
         self.check_whole()?;
         match self.view.hole_at(through.index) {
-            Some(hole) if through.index < hole.last => return Err(LogError::BadCut { index: through.index }),
+            // A cursor with a record is one that a reader was given before the damage.
+            Some(hole) if through.index < hole.last && through.record.is_none() => {
+                return Err(LogError::BadCut { index: through.index });
+            }
             None if !self.view.check_cut(through)? => return Ok(()),
             _ => {}
         }

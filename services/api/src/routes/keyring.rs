@@ -89,10 +89,15 @@ fn warnings(reports: &[Report], problem: impl Fn(&Report) -> Option<String>) -> 
 /// Gives the text of a key file, and the ids of the needed keys that are not in it.
 pub async fn export(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
-    // This only reads, but a token that was deleted must never get keys, whatever `stale` says.
-    read.api.catch_up().await.map_err(Error::NotCurrent)?;
+    // The backup of a rewound log needs its keys too, and a halted view is as late a one as can be had.
+    let is_halted = read.api.replica.halt().is_some();
+    if !is_halted {
+        // This only reads, but a token that was deleted must never get keys, whatever `stale` says.
+        read.api.catch_up().await.map_err(Error::NotCurrent)?;
+    }
     let (keys, missing) = read.api.exported_keys().await;
-    let mut response = read.one(Watch::Nothing, |_| Ok(json!({"KeyFile": keys, "Missing": missing}))).await?;
+    let keys = json!({"KeyFile": keys, "Missing": missing});
+    let mut response = if is_halted { read.answer(&keys) } else { read.one(Watch::Nothing, |_| Ok(&keys)).await }?;
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
 }

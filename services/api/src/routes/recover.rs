@@ -47,22 +47,27 @@ async fn run(api: &Api, actor: Actor) -> Result<Recovered> {
     refuse_older_services(api).await?;
     let salvage = replica.history().salvage().await?;
     let before = view_before(api, &salvage).await?;
-    let is_set_back = replica.halt().is_some() || salvage.is_tainted() || replica.has_forgotten_allocs();
+    let ahead = replica.history().ahead().await?;
+    let is_set_back =
+        ahead.is_some() || replica.halt().is_some() || salvage.is_tainted() || replica.has_forgotten_allocs();
     if !is_set_back && salvage.damages.is_settled() {
         return Ok(Recovered::default());
     }
 
     let epoch = is_set_back.then(|| replica.log().epoch().successor(&mut entropy));
     let rewound_from = replica.halt().and_then(|halt| match halt.cause {
-        LogError::Diverged { reason: Divergence::Rewound { .. } | Divergence::Record { .. } } => {
-            Some(replica.furthest().index)
-        }
+        LogError::Diverged {
+            reason: Divergence::Rewound { .. } | Divergence::Record { .. } | Divergence::Archived { .. },
+        } => Some(replica.furthest().index).filter(|&furthest| ahead.is_none_or(|cut| furthest > cut.index)),
         _ => None,
     });
     let holes = salvage.damages.holes.iter().filter(|hole| !hole.accepted).copied().collect();
     let mut recovered = Recovered { needed: true, epoch, rewound_from, holes, ..Recovered::default() };
     let events = vec![salvage.accept(Recovery { epoch, rewound_from, ..Recovery::default() })];
 
+    if let Some(cut) = ahead {
+        replica.history().pad_log(cut, &actor).await?;
+    }
     let mut view = salvage.view;
     let missing = before.map(|before| core::missing(&before.cluster, &view.cluster));
     for Missing { what, repeat } in missing.into_iter().flatten() {
@@ -76,6 +81,9 @@ async fn run(api: &Api, actor: Actor) -> Result<Recovered> {
     }
     let proposal = Proposal { subject: Subject::Gc, actor: actor.clone(), cause: None, events };
     while append(replica, &actor, proposal.clone().into()).await? == Commit::Refused {}
+    if let Some(cut) = ahead {
+        replica.history().purge_padded_log(cut).await?;
+    }
     if let Some(epoch) = epoch {
         replica.log().renew(epoch).await.map_err(HistoryError::from)?;
     }

@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use orch_api::Discovery;
 use orch_api::listener::Listener;
+use orch_api::{Discovery, Local};
 use orch_events::archive::Archive;
 use orch_events::bus::Bus;
 use orch_events::log::jetstream::{self, Open};
@@ -12,7 +12,7 @@ use orch_events::log::{Log, LogError};
 use orch_events::record::Role;
 use orch_events::{Epoch, Name};
 use orch_projections::history::HistoryError;
-use orch_projections::replica::Memory;
+use orch_projections::replica::{FollowError, Memory};
 use orch_projections::{Replica, upkeep};
 
 use crate::data_dir::DataDir;
@@ -35,7 +35,7 @@ pub struct ControlPlane {
 pub struct Started {
     pub replica: Replica,
     pub bus: Bus,
-    pub api: Option<orch_api::Local>,
+    pub api: Option<Local>,
 }
 
 pub async fn run(command: Command, process: &mut dev::Lasting) -> anyhow::Result<()> {
@@ -141,11 +141,6 @@ impl ControlPlane {
         supervisor.start("the log", |shutdown| follower.run(shutdown));
         let present = [("api", self.api.is_some()), ("scheduler", self.scheduler.is_some()), ("gc", self.gc.is_some())];
         let services = present.into_iter().filter(|&(_, runs)| runs).map(|(service, _)| service.into()).collect();
-        let upkeep = Box::pin(upkeep::serve(replica.clone(), bus.clone(), actor, services));
-        supervisor.start("the projections' upkeep", async |shutdown| {
-            shutdown.run_until_cancelled(upkeep).await;
-            Ok::<_, Infallible>(())
-        });
         let mut api = None;
         if let Some((flags, listener, discovery)) = self.api {
             tracing::info!("the API is at {}", listener.url()?);
@@ -161,6 +156,15 @@ impl ControlPlane {
                 }
             });
         }
+        let faults: upkeep::ServiceFaults = match api.clone() {
+            Some(api) => Box::new(move || Box::pin(api.clone().key_faults())),
+            None => Box::new(|| Box::pin(async { Vec::new() })),
+        };
+        let upkeep = Box::pin(upkeep::serve(replica.clone(), bus.clone(), actor, services, faults));
+        supervisor.start("the projections' upkeep", async |shutdown| {
+            shutdown.run_until_cancelled(upkeep).await;
+            Ok::<_, Infallible>(())
+        });
         if let Some(flags) = self.scheduler {
             let config = scheduler_config(name.clone(), flags);
             let run = |stop| orch_scheduler::run(config, replica.clone(), bus.clone(), stop);
@@ -186,7 +190,7 @@ async fn until_halted<E: Into<anyhow::Error>>(
         _ => return Err(error),
     };
     if !cause.is_setback() {
-        return Err(error);
+        return Err(FollowError::Log(cause.clone()).into());
     }
     replica.halt_for(cause.clone());
     Ok(())

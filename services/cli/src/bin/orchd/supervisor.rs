@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use orch_events::log::{Divergence, LogError};
 use orch_projections::replica::FollowError;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
@@ -76,9 +77,11 @@ impl Supervisor {
     }
 }
 
-/// Whether a service ended only because the log has to be opened anew, which takes every service with it.
+/// Whether a service ended only because the log has to be opened anew, which takes every service with it. If the log
+/// is gone, they then wait for it to come back or to be restored.
 pub fn asks_for_a_restart(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(FollowError::Reopen))
+    const GONE: FollowError = FollowError::Log(LogError::Diverged { reason: Divergence::Gone });
+    error.downcast_ref::<FollowError>().is_some_and(|error| matches!(error, FollowError::Reopen) || *error == GONE)
         || matches!(error.downcast_ref(), Some(orch_node::Error::Rejoin))
 }
 

@@ -61,6 +61,7 @@ struct Process {
     services: Vec<String>,
     version: Option<String>,
     format_level: FormatLevel,
+    failures: Vec<String>,
     projections: Vec<Projection>,
 }
 
@@ -121,7 +122,12 @@ impl Status {
             (self.processes.iter().any(|it| it.runs("gc")), "no gc service answers, so the log only grows"),
         ];
         let failed = checks.into_iter().filter(|&(holds, _)| !holds).map(|(_, trouble)| trouble.to_owned());
-        self.faults(|severity| severity > Severity::Risk).into_iter().chain(failed).collect()
+        let faults = self.faults(|severity| severity > Severity::Risk);
+        let elsewhere = self.processes.iter().flat_map(|process| {
+            let untold = process.failures.iter().filter(|failure| !faults.contains(failure));
+            untold.map(|failure| format!("{}: {failure}", process.name))
+        });
+        faults.iter().cloned().chain(elsewhere).chain(failed).collect()
     }
 
     /// The log's level, and in the middle of an upgrade what keeps it from rising.
