@@ -13,6 +13,8 @@ use orch_harness::{Harm, Nats, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, Task, text};
 use serde_json::json;
 
+use crate::rounds::setting;
+
 const LOG: &str = "ORCH";
 const ARCHIVE: &str = "OBJ_orch-archive";
 
@@ -116,10 +118,6 @@ fn a_hole_on_a_lone_server_shows_though_nobody_reads_it() {
     api.run(&Job::service("later", FOREVER));
     cluster.wait_for_tasks("later", 1);
     assert_eq!(cluster.tasks("web"), tasks);
-}
-
-pub fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().expect("it takes a whole number"))
 }
 
 fn pick<T: Clone>(dice: &mut Entropy, among: &[T]) -> T {

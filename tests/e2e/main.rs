@@ -29,6 +29,7 @@ mod power;
 mod recovery;
 mod rewinds;
 mod rollouts;
+mod rounds;
 mod schedules;
 mod scopes;
 mod spine;

@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 
 use crate::drivers::cannot_test;
 use crate::keyring::{set_variable, variable};
+use crate::rounds::{SetOnDrop, setting};
 
 const DISK_BYTES: u64 = 256 << 20;
 
@@ -111,10 +112,6 @@ impl Acknowledged {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is no number")))
-}
-
 /// `cut` ends the victim, cuts its disk and starts it again.
 fn survive_cuts(cluster: &mut Cluster, cut: impl Fn(&mut Cluster)) {
     let (cuts, seed) = (setting("ORCH_TEST_POWER_CUTS", 2), setting("ORCH_TEST_SEED", 1));
@@ -152,15 +149,6 @@ fn survive_cuts(cluster: &mut Cluster, cut: impl Fn(&mut Cluster)) {
     assert!(!variables.is_empty() && !jobs.is_empty());
     let (writes, starts) = (variables.len() + jobs.len(), starts.len());
     println!("{cuts} cuts: none of {writes} acknowledged writes was lost, and none of {starts} attempts started twice");
-}
-
-/// Ends the load, also when the test fails.
-pub struct SetOnDrop<'a>(pub &'a AtomicBool);
-
-impl Drop for SetOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
 }
 
 /// Ends an agent with its keepers and tasks. All are frozen first, so that none records another's end.

@@ -246,3 +246,26 @@ fn a_log_that_was_rewound_past_a_compaction_gets_back_all_that_the_archive_has()
         api.orchctl(&["projection", "verify"]).ok();
     }
 }
+
+#[test]
+fn a_rewound_nats_cluster_never_reads_as_well_while_the_services_make_sure() {
+    let mut cluster = Cluster::on_nats(3).with(Role::Server, "server", &[]).ready();
+    let (api, dir) = (cluster.api(), cluster.dir().to_owned());
+    let saved = |server: usize| dir.join(format!("saved-{server}"));
+    let restart = |cluster: &mut Cluster, meanwhile: &dyn Fn(usize, &Path)| {
+        (0..3).for_each(|server| cluster.nats().kill(server));
+        (0..3).for_each(|server| meanwhile(server, &cluster.nats().store_dir(server)));
+        (0..3).for_each(|server| cluster.nats().start(server));
+    };
+    restart(&mut cluster, &|server, store| copy(store, &saved(server)));
+    (0..20).for_each(|number| drop(api.put(&format!("namespace/n{number}"), &serde_json::json!({}))));
+    restart(&mut cluster, &|server, store| {
+        fs::remove_dir_all(store).and_then(|()| fs::rename(saved(server), store)).unwrap()
+    });
+
+    until("status to name the rewind", || {
+        let status = api.orchctl(&["status"]);
+        assert_eq!(status.code, Some(1), "{status:?}");
+        status.stderr.contains("had been read up to").then_some(())
+    });
+}

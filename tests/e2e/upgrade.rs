@@ -14,7 +14,8 @@ use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Release, Role, Signal, Tas
 use serde_json::{Value, json};
 
 use crate::keyring::{set_variable, variable};
-use crate::power::{NOTE_START, SetOnDrop};
+use crate::power::NOTE_START;
+use crate::rounds::SetOnDrop;
 
 const PACE: Duration = Duration::from_millis(100);
 

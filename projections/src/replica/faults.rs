@@ -22,10 +22,23 @@ impl Replica {
         if let Some(halt) = self.halt() {
             return vec![halt.fault()];
         }
-        let (of_log, of_archive) = tokio::join!(self.log().faults(), self.archive_faults());
+        let (of_log, of_archive, short) = tokio::join!(self.log().faults(), self.archive_faults(), self.short_log());
         let mut faults = self.history().last_standing().unaccepted(of_log);
-        faults.extend(of_archive.into_iter().chain(self.forgotten_allocs()));
+        // A short log explains refused writes better than a damaged copy does.
+        faults.retain(|fault| short.is_none() || fault.kind != FaultKind::WritesRefused);
+        faults.extend(short.into_iter().chain(of_archive).chain(self.forgotten_allocs()));
         faults
+    }
+
+    /// A NATS cluster gets some time to show that its answer was only stale, before the replica halts.
+    async fn short_log(&self) -> Option<Fault> {
+        let read = self.read().index();
+        let last = timeout(LOOK_TIME, self.log().extent()).await.ok()?.ok()?.last;
+        let message = format!(
+            "the log ends at index {last}, and had been read up to {read}. If that lasts, it has been rewound, and \
+             this service halts"
+        );
+        (last < read).then(|| Fault { severity: Severity::Damage, ..Fault::new(FaultKind::LogRewound, message) })
     }
 
     async fn archive_faults(&self) -> Vec<Fault> {

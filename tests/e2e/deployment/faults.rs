@@ -14,7 +14,7 @@ use super::load::{Dice, Told};
 use super::outages::Outage;
 use super::setbacks::Setback;
 use super::trial::Trial;
-use crate::damage::setting;
+use crate::rounds::setting;
 
 #[test]
 fn the_compose_cluster_keeps_its_promises_under_faults() {

@@ -9,6 +9,7 @@ use orch_tests::cluster::Job;
 use serde_json::json;
 
 use super::compose::Client;
+use crate::rounds::SetOnDrop;
 
 pub const COPIES: usize = 2;
 /// Each task notes its start there, so that a second one shows even if it was brief.
@@ -125,14 +126,5 @@ impl Load {
         };
         self.standing[number] = (told == Told::Saved && event == "JobRegistered").then(|| mark.clone());
         self.writes.push(Write { event, mark, told });
-    }
-}
-
-/// Ends the load, also when a fault cannot be inflicted.
-struct SetOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for SetOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
     }
 }

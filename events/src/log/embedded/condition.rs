@@ -18,13 +18,8 @@ pub struct Condition {
 
 impl Condition {
     pub fn faults(&self, dir: &Path) -> Vec<Fault> {
-        let holes = self.holes.iter().map(|Hole { first, last }| {
-            let message = format!(
-                "the embedded log was damaged on its disk, and no copy is left of the records at indexes {first} to \
-                 {last}. Every other record is kept; run `orchctl log recover` to go on without those"
-            );
-            Fault::new(FaultKind::LogHole, message)
-        });
+        let holes = self.holes.iter().map(|&Hole { first, last }| LogError::Hole { first, last });
+        let holes = holes.map(|hole| Fault::new(FaultKind::LogHole, hole.to_string()));
         let outage = match &self.outage {
             // The next write opens the store again.
             Some(Outage::DiskFull) if has_room(dir) => None,
