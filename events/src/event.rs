@@ -306,6 +306,9 @@ pub enum Event {
         registration: RegistrationId,
         info: Arc<NodeInfo>,
         inventory: Vec<Workload>,
+        /// Whether the node has just found that the log no longer holds a record which it had read.
+        #[serde(default, skip_serializing_if = "is_default")]
+        rewound: bool,
     },
     AllocAcked {
         alloc: AllocId,

@@ -162,9 +162,10 @@ impl Display for Event {
             }
             NodeSynced { node, as_of, .. } => write!(f, "node {} was synced as of index {as_of}", node.short()),
 
-            NodeRegistered { node, info, inventory, .. } => {
+            NodeRegistered { node, info, inventory, rewound, .. } => {
                 let tasks = Count(inventory.len(), "task");
-                write!(f, "node {} ({}) registered in {}, running {tasks}", node.short(), info.name, info.datacenter)
+                write!(f, "node {} ({}) registered in {}, running {tasks}", node.short(), info.name, info.datacenter)?;
+                f.write_str(if *rewound { "; it found the log rewound" } else { "" })
             }
             AllocAcked { alloc, job, order } => {
                 write!(f, "the node of alloc {} of job {job} acknowledged ", alloc.short())?;

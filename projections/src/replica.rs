@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::faults::Look;
+pub use self::faults::short_log;
 pub use self::halt::Halt;
 use self::mark::Mark;
 use crate::history::HistoryError;

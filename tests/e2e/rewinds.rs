@@ -152,7 +152,7 @@ fn an_embedded_log_that_was_put_back_is_recovered_in_the_same_way() {
     let later = run(&cluster, &Job::service("later", FOREVER));
     cluster.service("dev").end_with(orch_tests::cluster::Signal::TERM);
     fs::remove_dir_all(&log).and_then(|()| fs::rename(&saved, &log)).unwrap();
-    // The node notices too, and joins anew.
+    // The node notices too, and its joining anew closes the API for a moment.
     cluster.service("dev").start().wait_for_log("starting again");
 
     wait_until_rewound(&api);
@@ -268,4 +268,51 @@ fn a_rewound_nats_cluster_never_reads_as_well_while_the_services_make_sure() {
         assert_eq!(status.code, Some(1), "{status:?}");
         status.stderr.contains("had been read up to").then_some(())
     });
+}
+
+/// The control host comes back from a snapshot, so that no control service can tell.
+fn roll_back_the_control_host(cluster: &mut Cluster, meanwhile: impl FnOnce(&mut Cluster)) {
+    let (data, saved_data) = (cluster.service("server").data_dir().to_owned(), cluster.dir().join("saved-data"));
+    cluster.service("server").freeze();
+    copy(&data, &saved_data);
+    let saved = copy_store(cluster);
+    cluster.service("server").thaw();
+    meanwhile(cluster);
+    cluster.service("server").kill().delete_data();
+    fs::rename(saved_data, data).expect("the temporary folder is writable");
+    put_back(cluster, &saved);
+    cluster.service("server").start();
+}
+
+#[test]
+fn a_rewind_that_leaves_no_stray_still_shows() {
+    let mut cluster = Cluster::with_nodes(1);
+    let api = cluster.api();
+    run(&cluster, &Job::service("web", FOREVER));
+    roll_back_the_control_host(&mut cluster, |_| drop(api.orchctl(&["job", "stop", "web"]).ok()));
+
+    wait_until_rewound(&api);
+    assert!(api.orchctl(&["log", "recover"]).ok().contains("new epoch"));
+    until("the cluster to be well", || (api.orchctl(&["status"]).code == Some(0)).then_some(()));
+}
+
+#[test]
+fn a_node_that_tells_of_a_rewind_has_the_scheduler_wait_for_the_others() {
+    let mut cluster = Cluster::with_nodes(2);
+    let (api, mut stray) = (cluster.api(), Vec::new());
+    let first = run(&cluster, &Job::service("db", FOREVER).only_on("n1"));
+    roll_back_the_control_host(&mut cluster, |cluster| {
+        api.run(&Job::service("db", FOREVER).only_on("n2"));
+        stray = until("the replacement", || Some(cluster.tasks("db")).filter(|it| it.len() == 1 && *it != first));
+        cluster.service("n2").freeze();
+    });
+    // The first copy is known to be gone well before the second is known to run.
+    api.wait_for_allocs("db", "running", 0);
+    api.put("job/db/evaluate", &serde_json::json!({}));
+    cluster.service("n2").thaw();
+
+    until("the job to say what it waits for", || {
+        api.orchctl(&["job", "status", "db"]).stdout.contains("a stray").then_some(())
+    });
+    assert_eq!((cluster.tasks("db"), api.allocs("db").len()), (stray, 1));
 }

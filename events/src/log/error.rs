@@ -31,7 +31,10 @@ pub enum LogError {
     Malformed { index: Index, subject: Subject, detail: String },
     #[error("the log was not purged through index {index}, because no reader of the whole log can stop there")]
     BadCut { index: Index },
-    #[error("there is a log already, with records up to index {last}; a restore fills only an empty one")]
+    #[error(
+        "there is a log already, with records up to index {last}; a restore fills only an empty one. If that log is not \
+         wanted, stop the control services, and move its store away"
+    )]
     Occupied { last: Index },
     /// The server or the store cannot hold orch's log as it is. The text says what to change.
     #[error("{0}")]

@@ -278,8 +278,8 @@ impl Cluster {
                 }
             }
 
-            &Event::NodeRegistered { node, registration: id, ref info, ref inventory } => {
-                self.rows.registrations.insert(node, Registration { id, info: Arc::clone(info), epoch, at });
+            &Event::NodeRegistered { node, registration: id, ref info, ref inventory, rewound } => {
+                self.rows.registrations.insert(node, Registration { id, info: Arc::clone(info), epoch, rewound, at });
                 self.rows.inventories.set(node, inventory, epoch);
                 self.changes.node(node, at.index);
                 self.relist_node(node, at.index);

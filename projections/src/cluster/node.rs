@@ -18,7 +18,14 @@ pub struct Registration {
     pub id: RegistrationId,
     pub info: Arc<NodeInfo>,
     pub epoch: Epoch,
+    pub rewound: bool,
     pub at: Stamp,
+}
+
+impl Registration {
+    pub fn tells_of_a_rewind(&self, epoch: Epoch) -> bool {
+        self.rewound && self.epoch == epoch
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

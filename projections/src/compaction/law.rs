@@ -346,7 +346,7 @@ fn about_node(kind: u8, who: u8, what: u8) -> (Subject, Event) {
                 attributes: Default::default(),
                 meta: Default::default(),
             });
-            (report, Event::NodeRegistered { node, registration, info, inventory: running })
+            (report, Event::NodeRegistered { node, registration, info, inventory: running, rewound: forgotten })
         }
         1 => {
             let differences = Differences { unexplained: running, missing: vec![alloc(who)] };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use orch_events::Index;
 use orch_events::fault::{Fault, FaultKind, Severity};
 use tokio::time::{Instant, timeout};
 
@@ -26,19 +27,13 @@ impl Replica {
         let mut faults = self.history().last_standing().unaccepted(of_log);
         // A short log explains refused writes better than a damaged copy does.
         faults.retain(|fault| short.is_none() || fault.kind != FaultKind::WritesRefused);
-        faults.extend(short.into_iter().chain(of_archive).chain(self.forgotten_allocs()));
+        faults.extend(short.into_iter().chain(of_archive).chain(self.rewound_for_nodes()));
         faults
     }
 
-    /// A NATS cluster gets some time to show that its answer was only stale, before the replica halts.
     async fn short_log(&self) -> Option<Fault> {
         let read = self.read().index();
-        let last = timeout(LOOK_TIME, self.log().extent()).await.ok()?.ok()?.last;
-        let message = format!(
-            "the log ends at index {last}, and had been read up to {read}. If that lasts, it has been rewound, and \
-             this service halts"
-        );
-        (last < read).then(|| Fault { severity: Severity::Damage, ..Fault::new(FaultKind::LogRewound, message) })
+        short_log(read, timeout(LOOK_TIME, self.log().extent()).await.ok()?.ok()?.last)
     }
 
     async fn archive_faults(&self) -> Vec<Fault> {
@@ -57,16 +52,28 @@ impl Replica {
         look.faults.clone()
     }
 
-    /// Whether nodes run allocs that this epoch of the log has placed and forgotten.
-    pub fn has_forgotten_allocs(&self) -> bool {
-        self.read().cluster.strays().any(|(_, stray)| stray.forgotten_in == Some(self.log().epoch()))
+    /// Whether nodes have read records that this epoch of the log has lost.
+    pub fn is_rewound_for_nodes(&self) -> bool {
+        let (cluster, epoch) = (&self.read().cluster, self.log().epoch());
+        cluster.nodes(..).any(|node| node.registration.tells_of_a_rewind(epoch))
+            || cluster.strays().any(|(_, stray)| stray.forgotten_in == Some(epoch))
     }
 
     /// Only nodes can tell of a rewind that took the control services' data directories with it.
-    fn forgotten_allocs(&self) -> Option<Fault> {
-        let message = "the log has been rewound: nodes run allocs that it has forgotten. They are left running, and \
-                       `orchctl orphans` lists them; `orchctl log recover` goes on from here";
-        self.has_forgotten_allocs()
+    fn rewound_for_nodes(&self) -> Option<Fault> {
+        let message = "the log has been rewound: nodes have read records that it no longer has. Tasks that it has \
+                       forgotten run on, and `orchctl orphans` lists them; `orchctl log recover` goes on from here";
+        self.is_rewound_for_nodes()
             .then(|| Fault { severity: Severity::Damage, ..Fault::new(FaultKind::LogRewound, message) })
     }
+}
+
+/// The fault of a log that ends at `last` after it was `read` further. A NATS cluster gets some time to show that its
+/// answer was only stale, before the replica halts.
+pub fn short_log(read: Index, last: Index) -> Option<Fault> {
+    let message = format!(
+        "the log ends at index {last}, and had been read up to {read}. If that lasts, it has been rewound, and this \
+         service halts"
+    );
+    (last < read).then(|| Fault { severity: Severity::Damage, ..Fault::new(FaultKind::LogRewound, message) })
 }

@@ -10,6 +10,7 @@ use orch_events::fault::{Fault, FaultKind};
 use orch_events::log::Extent;
 use orch_events::{FormatLevel, Index, Name};
 use orch_projections::cluster::{JobStatus, NodeStatus};
+use orch_projections::replica::short_log;
 use orch_projections::{Cluster, Replica};
 use serde::Serialize;
 use strum::VariantArray;
@@ -105,7 +106,8 @@ fn tally(statuses: &[&'static str], found: impl Iterator<Item = (&'static str, u
 }
 
 impl Vitals {
-    pub async fn measure(replica: &Replica, faults: Vec<Fault>) -> Self {
+    pub async fn measure(replica: &Replica, mut faults: Vec<Fault>) -> Self {
+        let read = replica.read().index();
         let (extent, standing) =
             tokio::join!(timeout(LOG_TIME, replica.log().extent()), timeout(LOG_TIME, replica.history().standing()));
         let log = extent.ok().and_then(Result::ok).map(|Extent { first, last, bytes }| HotLog {
@@ -113,6 +115,10 @@ impl Vitals {
             records: last.next().0.saturating_sub(first.0),
             bytes,
         });
+        // The log may have begun to answer only after the faults were gathered.
+        if faults.iter().all(|fault| fault.kind != FaultKind::LogRewound) {
+            faults.extend(log.as_ref().and_then(|log| short_log(read, log.last_index)));
+        }
         let archive = standing.ok().and_then(Result::ok).map(|standing| Archived {
             compacted_through: standing.commit.map_or(Index::ZERO, |commit| commit.compacted.cut),
             bytes: standing.catalog.bytes(),

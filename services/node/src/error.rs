@@ -11,7 +11,8 @@ use orch_projections::store::StoreError;
 pub enum Error {
     #[error(
         "{} is that of node {found}, and the NATS credential is for node {wanted}; give each node its own credential \
-         and data directory",
+         and data directory. To keep this node and its tasks under new secrets, copy its old nats.credential into its \
+         folder there, and run `orchd secrets` again",
         .path.display()
     )]
     OtherIdentity { path: PathBuf, found: NodeId, wanted: NodeId },
@@ -35,13 +36,18 @@ pub enum Error {
     )]
     Diverged(Divergence),
     /// A new agent can go on at once.
-    #[error("the log was lost, rewound, restored or recovered, so the node joins it anew")]
+    #[error("the log was rewound, restored or recovered, so the node joins it anew")]
     Rejoin,
     #[error("{0}")]
     Log(LogError),
 }
 
 impl Error {
+    /// Whether a new agent should follow at once. It joins the log anew, or waits for one that is gone.
+    pub fn asks_for_a_restart(&self) -> bool {
+        matches!(self, Self::Rejoin | Self::Diverged(Divergence::Gone))
+    }
+
     pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         let path = path.to_owned();
         move |cause| Self::File { action, path, cause }
@@ -52,7 +58,6 @@ impl From<LogError> for Error {
     fn from(error: LogError) -> Self {
         match error {
             error if error.is_setback() => Self::Rejoin,
-            LogError::Diverged { reason: Divergence::Gone } => Self::Rejoin,
             LogError::Diverged { reason } => Self::Diverged(reason),
             error => Self::Log(error),
         }

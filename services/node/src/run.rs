@@ -11,7 +11,7 @@ use orch_projections::orders::Orders;
 use orch_projections::store::{Position, Resumed, Store};
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::{Agent, Connection, Disk, open_reader, patiently};
+use crate::agent::{Agent, Connection, Disk, LOST_PLACE, open_reader, patiently};
 use crate::core::{Core, Found, Settings};
 use crate::driver::{self, DockerDriver, Driver};
 use crate::furnish::Furnisher;
@@ -56,7 +56,8 @@ where
     let failure = shutdown.run_until_cancelled(agent.work()).await;
     if let Some(Error::Rejoin) = failure {
         agent.lose_place();
-    } else if end_tasks && !handover.is_cancelled() {
+    }
+    if end_tasks && !handover.is_cancelled() && !failure.as_ref().is_some_and(Error::asks_for_a_restart) {
         agent.end_tasks().await;
         // The data directory is about to be removed, which a mount would prevent.
         folders.list().into_iter().flatten().for_each(|alloc| drop(folders.unmount(alloc)));
@@ -107,13 +108,15 @@ async fn follow(
     stored: Option<Position>,
 ) -> Result<Connection, LogError> {
     let (log, bus) = connect.await?;
-    let cursor = match stored {
-        Some(Position { epoch, cursor }) if epoch == log.epoch() && cursor != Cursor::default() => cursor,
+    let is_rewound = match stored {
         Some(Position { epoch, .. }) if !log.epoch().continues(epoch) => {
             return Err(Divergence::Epoch { expected: epoch, found: log.epoch() }.into());
         }
-        // The sync will say all that came before.
-        _ => Cursor { index: patiently(|| log.extent()).await?.last, record: None },
+        Some(Position { epoch, cursor: LOST_PLACE }) => epoch == log.epoch(),
+        Some(Position { epoch, cursor }) if epoch == log.epoch() => return open_reader(log, bus, node, cursor).await,
+        _ => false,
     };
-    open_reader(log, bus, node, cursor).await
+    // The sync will say all that came before.
+    let cursor = Cursor { index: patiently(|| log.extent()).await?.last, record: None };
+    Ok(Connection { is_rewound, ..open_reader(log, bus, node, cursor).await? })
 }

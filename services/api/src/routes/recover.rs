@@ -49,7 +49,7 @@ async fn run(api: &Api, actor: Actor) -> Result<Recovered> {
     let before = view_before(api, &salvage).await?;
     let ahead = replica.history().ahead().await?;
     let is_set_back =
-        ahead.is_some() || replica.halt().is_some() || salvage.is_tainted() || replica.has_forgotten_allocs();
+        ahead.is_some() || replica.halt().is_some() || salvage.is_tainted() || replica.is_rewound_for_nodes();
     if !is_set_back && salvage.damages.is_settled() {
         return Ok(Recovered::default());
     }

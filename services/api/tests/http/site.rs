@@ -124,7 +124,7 @@ impl Site {
             meta: Default::default(),
         });
         let (node, registration) = (NODE, RegistrationId::from_u128(1));
-        let registered = Event::NodeRegistered { node, registration, info, inventory: Vec::new() };
+        let registered = Event::NodeRegistered { node, registration, info, inventory: Vec::new(), rewound: false };
         let as_of = self.append(Subject::Report(node), vec![registered]);
         self.append(Subject::Assign(node), vec![Event::NodeSynced { node, registration, pages: 0, as_of }]);
     }

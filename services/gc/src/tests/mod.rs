@@ -191,7 +191,10 @@ impl World {
             cores: Vec::new(),
         });
         let registration = RegistrationId::from_u128(1);
-        self.append(Subject::Report(node), vec![Event::NodeRegistered { node, registration, info, inventory }]);
+        self.append(
+            Subject::Report(node),
+            vec![Event::NodeRegistered { node, registration, info, inventory, rewound: false }],
+        );
     }
 
     fn sync(&mut self, node: NodeId) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::bus::{Bus, Topic};
+use orch_events::id::RecordId;
 use orch_events::live::{Heartbeat, HeartbeatReply};
 use orch_events::log::{Commit, CommitError, Cursor, Delivery, Log, LogError, Reader, Scope, Writer};
 use orch_events::lookup::{Lookup, Question};
@@ -25,12 +26,17 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
 
+/// What is stored in place of a cursor that the log no longer holds. No record has index zero.
+pub const LOST_PLACE: Cursor = Cursor { index: Index::ZERO, record: Some(RecordId::from_u128(0)) };
+
 pub struct Connection {
     pub log: Arc<dyn Log>,
     pub bus: Bus,
     /// Follows the node's assign subject from `cursor`.
     pub reader: Box<dyn Reader>,
     pub cursor: Cursor,
+    /// Whether the log no longer holds the place that the node had read to.
+    pub is_rewound: bool,
 }
 
 pub(super) struct Link {
@@ -58,11 +64,14 @@ pub async fn patiently<T, F: Future<Output = Result<T, LogError>>>(call: impl Fn
 
 pub async fn open_reader(log: Arc<dyn Log>, bus: Bus, node: NodeId, cursor: Cursor) -> Result<Connection, LogError> {
     let reader = patiently(|| log.read(cursor, Scope::Only(Subject::Assign(node)))).await?;
-    Ok(Connection { log, bus, reader, cursor })
+    Ok(Connection { log, bus, reader, cursor, is_rewound: false })
 }
 
 impl Agent {
-    pub(super) fn connected(&mut self, Connection { log, bus, reader, cursor }: Connection) {
+    pub(super) fn connected(&mut self, Connection { log, bus, reader, cursor, is_rewound }: Connection) {
+        if is_rewound {
+            self.core.find_log_rewound();
+        }
         let position = Position { epoch: log.epoch(), cursor };
         let writer = Some(Box::new(Writer::new(log, Subject::Report(self.node), self.actor.clone())));
         self.serve(bus.clone());
@@ -168,7 +177,7 @@ impl Agent {
     /// Has the next agent read from the end of the log, and take nothing for newer than its sync.
     pub fn lose_place(&mut self) {
         self.core.orders_mut().forget_indexes();
-        self.link.iter_mut().for_each(|link| link.position.cursor = Cursor::default());
+        self.link.iter_mut().for_each(|link| link.position.cursor = LOST_PLACE);
     }
 
     fn send_heartbeat(&self, after: Duration) {

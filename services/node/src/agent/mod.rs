@@ -32,7 +32,7 @@ use tokio::time::{sleep, timeout};
 pub use self::disk::Disk;
 use self::furnish::{Reports, Workers};
 use self::link::Link;
-pub use self::link::{Connection, open_reader, patiently};
+pub use self::link::{Connection, LOST_PLACE, open_reader, patiently};
 use self::requests::LogRead;
 use self::sessions::Sessions;
 use crate::core::{Attempt, Core, Effect, Input, Progress, Settings, Survey};

@@ -33,6 +33,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use orch_events::id::RegistrationId;
 use orch_events::live::NodeRefusal;
 use orch_events::node::NodeInfo;
 use orch_events::task::{Action, TaskWait};
@@ -84,6 +85,8 @@ pub struct Core {
     epoch: Option<Epoch>,
     orders: Orders,
     session: Session,
+    /// The registration that is to say that the log was rewound.
+    tells_of_a_rewind: Option<RegistrationId>,
     /// Every alloc from when the node takes it on until it is cleaned up.
     allocs: BTreeMap<AllocId, Box<Slot>>,
     strangers: Strangers,
@@ -160,6 +163,7 @@ impl Core {
             networks: Networks::new(std::mem::take(&mut found.networks)),
             strangers: Strangers::new(found),
             doubts: BTreeMap::new(),
+            tells_of_a_rewind: None,
             missing: Vec::new(),
             ports: Ports::default(),
             outbox: Outbox::default(),

@@ -109,7 +109,20 @@ impl Core {
         let inventory = as_many_as_fit(self.strangers.unexplained().chain(running));
         self.outbox.told = inventory.is_empty().then(Differences::default);
         let (node, info) = (self.settings.node, Arc::clone(&self.settings.info));
-        Event::NodeRegistered { node, registration: self.session.registration, info, inventory }
+        let registration = self.session.registration;
+        Event::NodeRegistered {
+            node,
+            registration,
+            info,
+            inventory,
+            rewound: self.tells_of_a_rewind == Some(registration),
+        }
+    }
+
+    /// For an agent that has yet to register, and whose log no longer holds the place that it had read to. The control
+    /// services cannot tell that if their own data went back with the log.
+    pub fn find_log_rewound(&mut self) {
+        self.tells_of_a_rewind = Some(self.session.registration);
     }
 
     /// Until a sync has said what should run, nothing can be called unexplained.

@@ -1,6 +1,6 @@
-//! The pause at the start of an epoch, in which nodes say what they run.
+//! The pause after the log has gone back, in which nodes say what they run.
 //!
-//! After a restore or a recovery the log may not know all that runs. A plan made before every node has spoken could
+//! After a restore, a recovery or a rewind the log may not know all that runs. A plan made before every node has spoken could
 //! start a second copy beside one of those, or give up an alloc whose node is only a moment late.
 
 use std::time::Duration;
@@ -22,6 +22,12 @@ impl Muster {
     pub fn begin(cluster: &Cluster, node_grace: Duration, now: Now) -> Option<Self> {
         let earliest = now.steady + SHORTEST;
         awaits_a_node(cluster).then(|| Self { earliest, latest: earliest.saturating_add(node_grace) })
+    }
+
+    /// For a rewind that a node has told of. Nothing shows which others have yet to notice, so it lasts the whole grace.
+    pub fn after_a_rewind(node_grace: Duration, now: Now) -> Self {
+        let end = now.steady.saturating_add(node_grace);
+        Self { earliest: end, latest: end }
     }
 
     pub fn is_over(&self, cluster: &Cluster, now: Now) -> bool {

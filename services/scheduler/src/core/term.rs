@@ -33,6 +33,8 @@ pub(super) struct Term {
     liveness: Liveness,
     /// No job is planned while there is one.
     muster: Option<Muster>,
+    /// How long the muster after a rewind lasts. A term has one at most, so that no node can keep plans waiting.
+    rewind_muster: Option<Duration>,
     repairs: Repairs,
     intents: Intents,
     /// The nodes whose drain may be complete.
@@ -65,6 +67,7 @@ impl Term {
             agenda: Agenda::default(),
             liveness: Liveness::new(config.node_grace, now),
             muster: Muster::begin(cluster, config.node_grace, now),
+            rewind_muster: Some(config.node_grace),
             repairs: Repairs::new(config.orphan_patience),
             intents: Intents::default(),
             draining: BTreeSet::new(),
@@ -122,7 +125,7 @@ impl Term {
         self.repairs.give_up_on_nodes(cluster, now, &mut round);
         if round.is_empty() {
             // Syncs come first: they list what the view holds, which is none of this round's orders.
-            self.answer_registrations(cluster, &mut round);
+            self.answer_registrations(cluster, now, &mut round);
             self.complete_drains(cluster, &mut round);
             self.muster.take_if(|muster| muster.is_over(cluster, now));
             if self.muster.is_none() {
@@ -197,12 +200,17 @@ impl Term {
         self.agenda.room_gained(cluster, &self.fleet, roomier);
     }
 
-    fn answer_registrations(&mut self, cluster: &Cluster, round: &mut Round) {
+    fn answer_registrations(&mut self, cluster: &Cluster, now: Now, round: &mut Round) {
         while !round.is_half_full()
             && let Some(id) = self.unsynced.pop_first()
         {
             if let Some(node) = cluster.node(id).filter(|&node| node.awaits_sync() || Repairs::owes_sync(cluster, node))
             {
+                if cluster.election().is_some_and(|election| node.registration.tells_of_a_rewind(election.epoch))
+                    && let Some(duration) = self.rewind_muster.take()
+                {
+                    self.muster = Some(Muster::after_a_rewind(duration, now));
+                }
                 sync::send(cluster, node, round);
                 self.in_flight.synced.push(id);
             }

@@ -109,7 +109,10 @@ impl World {
 
     pub fn register(&mut self, node: NodeId, info: Arc<NodeInfo>) {
         let registration = RegistrationId::random(&mut self.entropy);
-        self.tell(Subject::Report(node), Event::NodeRegistered { node, registration, info, inventory: Vec::new() });
+        self.tell(
+            Subject::Report(node),
+            Event::NodeRegistered { node, registration, info, inventory: Vec::new(), rewound: false },
+        );
     }
 
     pub fn cut_off(&mut self, node: NodeId) {

@@ -90,7 +90,7 @@ fn go_back(sim: &mut Simulation, has_new_epoch: bool) -> Result<()> {
         host.strike(RESTART);
         let mut ailments = host.ailments();
         ailments.amnesia |= !is_node || sim.world.dice.one_in(2);
-        ailments.rejoins = is_node;
+        (ailments.rejoins, ailments.sees_rewind) = (is_node, !has_new_epoch);
     }
     Ok(())
 }

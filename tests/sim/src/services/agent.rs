@@ -35,12 +35,16 @@ impl Agent {
         disk: &Disk<Orders>,
         (schedulers, apis): (Roster<Scheduler>, Roster<Api>),
     ) -> Rc<Self> {
-        if std::mem::take(&mut host.ailments().rejoins) {
+        let rejoins = std::mem::take(&mut host.ailments().rejoins);
+        if rejoins {
             disk.lose_place(Orders::forget_indexes);
         }
         let (orders, cursor) = disk.restore(&host).map(|(orders, cursor)| (orders, cursor.index)).unzip();
-        let core =
+        let mut core =
             Core::new(settings, orders.unwrap_or_default(), machine.recover(), host.now(), host.dice().entropy());
+        if rejoins && cursor.is_some() && std::mem::take(&mut host.ailments().sees_rewind) {
+            core.find_log_rewound();
+        }
         let (world, machine) = (Rc::clone(world), Rc::clone(machine));
         let agent = Rc::new(Self { world, host, machine, apis, core: RefCell::new(core), handled: Bell::default() });
         agent.spawn(Rc::clone(&agent).keep_time());

@@ -47,6 +47,8 @@ pub struct Ailments {
     pub amnesia: bool,
     /// It finds at its next start that the log was rewound.
     pub rejoins: bool,
+    /// The log that it joins has kept its epoch.
+    pub sees_rewind: bool,
     /// Its view misses every job's stop, which breaks a scheduler's reconciler. A crash cures it.
     pub blind: bool,
 }

@@ -75,7 +75,7 @@ impl KeyStore {
     /// Where an operator can put a key file for this service to read.
     pub fn place(&self) -> PathBuf {
         let own = self.data_dir.as_ref().map(|dir| dir.join(OWN_KEYS));
-        self.key_file.clone().or(own).unwrap_or_else(|| OWN_KEYS.into())
+        own.or(self.key_file.clone()).unwrap_or_else(|| OWN_KEYS.into())
     }
 
     /// From the next [`sync`](Self::sync) on, these keys are neither held nor stored.

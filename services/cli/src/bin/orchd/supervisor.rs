@@ -82,7 +82,7 @@ impl Supervisor {
 pub fn asks_for_a_restart(error: &anyhow::Error) -> bool {
     const GONE: FollowError = FollowError::Log(LogError::Diverged { reason: Divergence::Gone });
     error.downcast_ref::<FollowError>().is_some_and(|error| matches!(error, FollowError::Reopen) || *error == GONE)
-        || matches!(error.downcast_ref(), Some(orch_node::Error::Rejoin))
+        || error.downcast_ref().is_some_and(orch_node::Error::asks_for_a_restart)
 }
 
 async fn first_failure(services: &mut JoinSet<anyhow::Result<()>>) -> anyhow::Result<()> {

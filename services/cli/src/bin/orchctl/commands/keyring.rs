@@ -76,7 +76,9 @@ impl Command {
                 let removal: Change = client.delete(Route::new(["orch", "keyring", "key", &id]))?;
                 removal.warn();
                 output::line(&format!("The key {id} is removed, and all that it sealed is unreadable."))?;
-                output::line("The .key files of earlier backups still hold it. Destroy those that you no longer need.")
+                output::line(
+                    "Earlier backups now open only with their own .key files. Destroy those that you no longer need.",
+                )
             }
         }
     }
