@@ -74,7 +74,8 @@ fn excused(decision: &Decision, job: &JobVersion, group: &Group) -> usize {
 fn down_after(decision: &Decision, job: &JobVersion, group: &Group) -> Vec<Slot> {
     let (cluster, spec) = (&decision.cluster, &job.spec);
     let mut slots: Vec<Slot> = if spec.kind.runs_on_every_node() {
-        let is_wanted = |node: &Node| node.takes_allocs() && suits(spec, *node);
+        // A node that is too old for the version has no slot in its rollout, like one that a constraint rules out.
+        let is_wanted = |node: &Node| node.takes_allocs() && suits(spec, *node) && node.info().level() >= spec.level;
         cluster.nodes(..).filter(is_wanted).map(|node| Slot::Node(node.id)).collect()
     } else {
         (0..group.count).map(Slot::Ordinal).collect()
