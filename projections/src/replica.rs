@@ -293,13 +293,21 @@ async fn fold_deliveries(replica: &Replica) -> Result<Infallible, LogError> {
     let mut reader = replica.log().read(cursor, Scope::All).await?;
     loop {
         let delivery = reader.next().await?;
-        let moves_on = |event: &Event| matches!(event, Event::LogRecovered(it) if it.epoch.is_some_and(|next| next.follows(replica.log().epoch())));
-        let mut by_gc = delivery.entries.iter().filter(|entry| entry.subject == Subject::Gc);
-        if let Some(entry) = by_gc.find(|entry| entry.events().any(moves_on)) {
-            return Err(Divergence::Recovering { index: entry.index }.into());
+        if let Some(index) = recovery_in(&delivery, replica.log().epoch()) {
+            return Err(Divergence::Recovering { index }.into());
         }
         advance(replica, &delivery).await;
     }
+}
+
+/// The index of a recovery that takes the log on from `epoch`.
+fn recovery_in(delivery: &Delivery, epoch: Epoch) -> Option<Index> {
+    let moves_on = |event: &Event| match event {
+        Event::LogRecovered(recovery) => recovery.epoch.is_some_and(|next| next.follows(epoch)),
+        _ => false,
+    };
+    let mut by_gc = delivery.entries.iter().filter(|entry| entry.subject == Subject::Gc);
+    by_gc.find(|entry| entry.events().any(moves_on)).map(|entry| entry.index)
 }
 
 async fn advance(replica: &Replica, delivery: &Delivery) {

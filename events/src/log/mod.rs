@@ -11,6 +11,7 @@ pub mod jetstream;
 mod local;
 pub mod memory;
 mod message;
+mod spans;
 mod writer;
 
 use async_trait::async_trait;

@@ -119,14 +119,14 @@ impl Replica {
     async fn find_a_view(&self) -> Result<(), HistoryError> {
         let cut = self.history().standing().await?.catalog.cut().index;
         let cursor = self.read().cursor;
-        match self.history().check_holds(cursor).await {
-            _ if cursor.index < cut => replace_view(self, self.history().salvage().await?.view).await,
-            Err(HistoryError::Log(error)) if error.is_setback() => {}
-            Ok(()) if cursor.index == self.history().last().await? => {}
-            checked => {
-                checked?;
-                replace_view(self, self.history().salvage().await?.view).await;
-            }
+        let is_behind = cursor.index < cut
+            || match self.history().check_holds(cursor).await {
+                Ok(()) => cursor.index != self.history().last().await?,
+                Err(HistoryError::Log(error)) if error.is_setback() => false,
+                Err(error) => return Err(error),
+            };
+        if is_behind {
+            replace_view(self, self.history().salvage().await?.view).await;
         }
         self.0.halt.lock().iter_mut().for_each(|halt| halt.has_view = true);
         Ok(())

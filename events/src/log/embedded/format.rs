@@ -12,6 +12,7 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::error::StoreError;
 use crate::log::message::Message;
+use crate::log::spans::Span;
 use crate::log::{Extent, LogError};
 use crate::{Epoch, Index, Subject};
 
@@ -29,11 +30,7 @@ pub struct Head {
 }
 
 /// Whole batches that were lost to damage.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Hole {
-    pub first: Index,
-    pub last: Index,
-}
+pub type Hole = Span;
 
 impl Head {
     /// That of a log whose first record is to be at `first`.
@@ -62,12 +59,6 @@ impl Head {
             )))),
             _ => Err(StoreError::damaged("its head cannot be read")),
         }
-    }
-}
-
-impl Hole {
-    pub fn contains(self, index: Index) -> bool {
-        (self.first..=self.last).contains(&index)
     }
 }
 

@@ -192,6 +192,21 @@ impl Api {
         self.send(self.subject(route), Request::new().payload(body.to_string().into()), timeout).await
     }
 
+    /// Stores a stream's settings if `edit` says that it has changed them. Whatever an operator has added to them stays.
+    pub async fn edit_stream(&self, stream: &str, edit: impl FnOnce(&mut Value) -> bool) -> Result<bool, Failure> {
+        #[derive(Deserialize)]
+        struct Info {
+            config: Value,
+        }
+
+        let Info { mut config } = self.call(&format!("STREAM.INFO.{stream}"), &json!({}), REQUEST_TIMEOUT).await?;
+        let is_changed = edit(&mut config);
+        if is_changed {
+            let IgnoredAny = self.call(&format!("STREAM.UPDATE.{stream}"), &config, REQUEST_TIMEOUT).await?;
+        }
+        Ok(is_changed)
+    }
+
     pub async fn stream_info(&self) -> Result<StreamInfo, Failure> {
         self.info_of(STREAM).await
     }

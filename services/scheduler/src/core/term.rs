@@ -11,8 +11,8 @@ use orch_projections::Cluster;
 use super::agenda::{Agenda, Item};
 use super::intents::Intents;
 use super::liveness::Liveness;
-use super::muster::Muster;
 use super::repair::Repairs;
+use super::roll_call::RollCall;
 use super::round::Round;
 use super::{Scheduler, sync};
 use crate::Config;
@@ -32,9 +32,9 @@ pub(super) struct Term {
     agenda: Agenda,
     liveness: Liveness,
     /// No job is planned while there is one.
-    muster: Option<Muster>,
-    /// How long the muster after a rewind lasts. A term has one at most, so that no node can keep plans waiting.
-    rewind_muster: Option<Duration>,
+    roll_call: Option<RollCall>,
+    /// How long the roll call after a rewind lasts. A term has one at most, so that no node can keep plans waiting.
+    rewind_roll_call: Option<Duration>,
     repairs: Repairs,
     intents: Intents,
     /// The nodes whose drain may be complete.
@@ -66,8 +66,8 @@ impl Term {
             fleet: Fleet::default(),
             agenda: Agenda::default(),
             liveness: Liveness::new(config.node_grace, now),
-            muster: Muster::begin(cluster, config.node_grace, now),
-            rewind_muster: Some(config.node_grace),
+            roll_call: RollCall::begin(cluster, config.node_grace, now),
+            rewind_roll_call: Some(config.node_grace),
             repairs: Repairs::new(config.orphan_patience),
             intents: Intents::default(),
             draining: BTreeSet::new(),
@@ -94,7 +94,7 @@ impl Term {
     }
 
     pub fn patience(&self, now: Now) -> Option<Duration> {
-        if self.muster.is_some() {
+        if self.roll_call.is_some() {
             return Some(Scheduler::PROBE_INTERVAL);
         }
         if !self.agenda.is_empty() {
@@ -127,8 +127,8 @@ impl Term {
             // Syncs come first: they list what the view holds, which is none of this round's orders.
             self.answer_registrations(cluster, now, &mut round);
             self.complete_drains(cluster, &mut round);
-            self.muster.take_if(|muster| muster.is_over(cluster, now));
-            if self.muster.is_none() {
+            self.roll_call.take_if(|roll_call| roll_call.is_over(cluster, now));
+            if self.roll_call.is_none() {
                 self.plan_jobs(cluster, now, entropy, &mut round);
             }
         }
@@ -207,9 +207,9 @@ impl Term {
             if let Some(node) = cluster.node(id).filter(|&node| node.awaits_sync() || Repairs::owes_sync(cluster, node))
             {
                 if cluster.election().is_some_and(|election| node.registration.tells_of_a_rewind(election.epoch))
-                    && let Some(duration) = self.rewind_muster.take()
+                    && let Some(duration) = self.rewind_roll_call.take()
                 {
-                    self.muster = Some(Muster::after_a_rewind(duration, now));
+                    self.roll_call = Some(RollCall::after_a_rewind(duration, now));
                 }
                 sync::send(cluster, node, round);
                 self.in_flight.synced.push(id);

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::spans::{Span, Spans};
 use crate::Index;
 use crate::fault::{Fault, FaultKind};
 use crate::log::LogError;
 use crate::log::jetstream::publish::BatchPlace;
+use crate::log::spans::{Span, Spans};
 
 /// A copy that is only behind, with a write or with a purge, moves on within this time.
 pub const FLAW_PATIENCE: Duration = Duration::from_secs(4);

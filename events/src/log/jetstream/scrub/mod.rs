@@ -5,7 +5,6 @@
 
 mod findings;
 mod scan;
-mod spans;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

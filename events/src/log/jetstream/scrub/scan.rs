@@ -7,11 +7,11 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::findings::{Content, Copy, Scan};
-use super::spans::Span;
 use crate::Index;
 use crate::log::jetstream::api::{Api, Failure};
 use crate::log::jetstream::consumer::{Consumer, Heard, Spec};
 use crate::log::jetstream::settings::StreamInfo;
+use crate::log::spans::Span;
 use crate::log::{LogError, Outage};
 
 const HEARTBEAT: Duration = Duration::from_millis(100);

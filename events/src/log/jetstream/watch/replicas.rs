@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::fault::{Fault, FaultKind};
 use crate::log::LogError;
-use crate::log::jetstream::api::{Api, REQUEST_TIMEOUT};
+use crate::log::jetstream::api::Api;
 use crate::log::jetstream::scrub::Content;
 use crate::log::jetstream::settings::{CLUSTER_REPLICAS, StreamInfo};
 
@@ -29,12 +28,12 @@ pub fn too_few(content: Content, info: &StreamInfo, cluster_size: Option<usize>)
     })
 }
 
-/// Changes nothing else in the stream's settings, whatever an operator has added to them.
 pub async fn raise(api: &Api, stream: &str, replicas: usize) -> Result<(), LogError> {
-    let mut info: Value = api.call(&format!("STREAM.INFO.{stream}"), &json!({}), REQUEST_TIMEOUT).await?;
-    if let Some(has) = info.pointer_mut("/config/num_replicas").filter(|has| has.as_u64() < Some(replicas as u64)) {
-        *has = json!(replicas);
-        let IgnoredAny = api.call(&format!("STREAM.UPDATE.{stream}"), &info["config"], REQUEST_TIMEOUT).await?;
+    let raise = |config: &mut Value| {
+        let too_few = config.get_mut("num_replicas").filter(|has| has.as_u64() < Some(replicas as u64));
+        too_few.map(|has| *has = json!(replicas)).is_some()
+    };
+    if api.edit_stream(stream, raise).await? {
         tracing::info!("the stream {stream} now has {replicas} replicas");
     }
     Ok(())

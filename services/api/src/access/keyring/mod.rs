@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use orch_events::archive::blocking;
 use orch_events::fault::{Fault, FaultKind};
 use orch_events::record::Role;
 use orch_events::secret::{Key, KeyId, KeySet, unguessable};
@@ -167,12 +168,7 @@ impl Api {
 
     async fn with_store<T: Send + 'static>(&self, work: impl FnOnce(&KeyStore) -> T + Send + 'static) -> T {
         let store = Arc::clone(&self.keys.store);
-        match tokio::task::spawn_blocking(move || work(&store)).await.map_err(|error| error.try_into_panic()) {
-            Ok(result) => result,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // Only the runtime's shutdown cancels blocking work, and that ends this task too.
-            Err(Err(_)) => std::future::pending().await,
-        }
+        blocking(move || work(&store)).await
     }
 
     async fn submit_own(&self, command: KeyCommand) -> Result<()> {

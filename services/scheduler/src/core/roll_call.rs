@@ -12,12 +12,12 @@ use orch_projections::Cluster;
 const SHORTEST: Duration = Duration::from_secs(3);
 
 /// Its times are on the steady clock.
-pub(super) struct Muster {
+pub(super) struct RollCall {
     earliest: Duration,
     latest: Duration,
 }
 
-impl Muster {
+impl RollCall {
     /// `None` when every node has spoken in this epoch, as at any ordinary election.
     pub fn begin(cluster: &Cluster, node_grace: Duration, now: Now) -> Option<Self> {
         let earliest = now.steady + SHORTEST;
