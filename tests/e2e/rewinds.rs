@@ -292,6 +292,12 @@ fn a_rewind_that_leaves_no_stray_still_shows() {
     roll_back_the_control_host(&mut cluster, |_| drop(api.orchctl(&["job", "stop", "web"]).ok()));
 
     wait_until_rewound(&api);
+    let registrations = api.events("type=NodeRegistered").len();
+    cluster.service("n1").restart();
+    until("the node to register again", || (api.events("type=NodeRegistered").len() > registrations).then_some(()));
+    api.collect_garbage();
+    cluster.service("server").kill().delete_state().start();
+    wait_until_rewound(&api);
     assert!(api.orchctl(&["log", "recover"]).ok().contains("new epoch"));
     until("the cluster to be well", || (api.orchctl(&["status"]).code == Some(0)).then_some(()));
 }

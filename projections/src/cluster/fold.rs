@@ -279,6 +279,8 @@ impl Cluster {
             }
 
             &Event::NodeRegistered { node, registration: id, ref info, ref inventory, rewound } => {
+                let rewound =
+                    rewound || self.rows.registrations.get(&node).is_some_and(|it| it.tells_of_a_rewind(epoch));
                 self.rows.registrations.insert(node, Registration { id, info: Arc::clone(info), epoch, rewound, at });
                 self.rows.inventories.set(node, inventory, epoch);
                 self.changes.node(node, at.index);

@@ -18,6 +18,7 @@ pub struct Registration {
     pub id: RegistrationId,
     pub info: Arc<NodeInfo>,
     pub epoch: Epoch,
+    /// Whether the node has found the log rewound, at this registration or an earlier one of the epoch.
     pub rewound: bool,
     pub at: Stamp,
 }

@@ -115,6 +115,8 @@ enum Said {
 #[derive(Debug, Default)]
 struct NodeKeys {
     registration: Holder,
+    /// The last registration that told of a rewind.
+    rewind: Holder,
     inventory: Holder,
     orders: Holder,
     sync: Holder,
@@ -202,8 +204,9 @@ impl Rule {
             AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc)),
             LogRecovered(recovery) => recovery.dropped.iter().for_each(|alloc| _ = self.allocs.remove(alloc)),
 
-            NodeRegistered { node, .. } => {
+            NodeRegistered { node, rewound, .. } => {
                 let keys = self.node(*node);
+                keys.rewind = if *rewound { here } else { keys.rewind };
                 (keys.registration, keys.inventory) = (here, here);
             }
             InventoryChanged { node, .. } => self.node(*node).inventory = here,
@@ -354,9 +357,10 @@ impl Rule {
         for AllocKeys { placed, said, .. } in allocs.into_values() {
             said.into_iter().flatten().chain([placed]).for_each(&mut keep);
         }
-        for NodeKeys { registration, inventory, orders, sync, down, eligibility, drain, drained } in nodes.into_values()
+        for NodeKeys { registration, rewind, inventory, orders, sync, down, eligibility, drain, drained } in
+            nodes.into_values()
         {
-            [registration, inventory, orders, sync, down, eligibility, drain, drained]
+            [registration, rewind, inventory, orders, sync, down, eligibility, drain, drained]
                 .into_iter()
                 .flatten()
                 .for_each(&mut keep);
