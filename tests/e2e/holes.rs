@@ -30,14 +30,24 @@ fn wait_until_well(api: &Api) {
 
 #[test]
 fn a_lost_segment_fails_only_the_reads_of_its_span() {
-    let mut cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
-    let (api, archive) = (cluster.api(), cluster.service("dev").data_dir().join("archive"));
+    [Cluster::without_nats, || Cluster::on_nats(1)].into_iter().for_each(|make| lose_a_segment(make()));
+}
+
+fn lose_a_segment(mut cluster: Cluster) {
+    let archive = cluster.dir().join("archive");
+    cluster = cluster.with(Role::Dev, "dev", &[&format!("--archive-dir={}", archive.display())]).ready();
+    let api = cluster.api();
     run(&api, "old");
     api.collect_garbage();
-    let files = fs::read_dir(&archive).unwrap().map(|entry| entry.unwrap().path());
-    let segment = files.into_iter().find(|file| file.to_str().unwrap().contains("/segment-")).unwrap();
+    let files = fs::read_dir(&archive)
+        .expect("the test owns these files")
+        .map(|entry| entry.expect("the test owns these files").path());
+    let segment = files
+        .into_iter()
+        .find(|file| file.to_str().expect("the test owns these files").contains("/segment-"))
+        .expect("the test owns these files");
     let (aside, backup) = (cluster.dir().join("aside"), cluster.dir().join("backup"));
-    fs::rename(&segment, &aside).unwrap();
+    fs::rename(&segment, &aside).expect("the test owns these files");
 
     let status = api.orchctl(&["status"]);
     assert!(status.code == Some(1) && status.stderr.contains("a hole from index 1 to"), "{status:?}");
@@ -47,15 +57,22 @@ fn a_lost_segment_fails_only_the_reads_of_its_span() {
     api.collect_garbage();
     assert!(api.orchctl(&["why", "new"]).ok().contains("was registered"));
     assert!(api.orchctl(&["events", "tail", "--from", "1", "--no-follow"]).stderr.contains("a hole from index 1 to"));
-    assert_eq!(api.events("job=new&type=JobRegistered&last=5").last().unwrap()["type"], "JobRegistered");
-    assert!(api.orchctl(&["log", "backup", backup.to_str().unwrap()]).ok().contains("a hole from index 1 to"));
+    assert_eq!(
+        api.events("job=new&type=JobRegistered&last=5").last().expect("the test owns these files")["type"],
+        "JobRegistered"
+    );
+    assert!(
+        api.orchctl(&["log", "backup", backup.to_str().expect("the test owns these files")])
+            .ok()
+            .contains("a hole from index 1 to")
+    );
     api.orchctl(&["projection", "verify"]).ok();
     cluster.service("dev").kill().delete_state().start();
     api.wait_for_allocs("old", "running", 1);
 
-    fs::rename(&aside, &segment).unwrap();
+    fs::rename(&aside, &segment).expect("the test owns these files");
     api.orchctl(&["log", "verify"]).ok();
-    fs::remove_file(&segment).unwrap();
+    fs::remove_file(&segment).expect("the test owns these files");
     assert!(api.orchctl(&["log", "recover"]).ok().contains("keeps its epoch"));
     wait_until_well(&api);
     assert!(api.orchctl(&["log", "verify"]).ok().contains("which was accepted"));

@@ -22,6 +22,7 @@ mod input;
 mod keyring;
 mod live;
 mod monitoring;
+mod newer;
 mod nomad;
 mod operating;
 mod orphans;

@@ -14,6 +14,7 @@ use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Release, Role, Signal, Tas
 use serde_json::{Value, json};
 
 use crate::keyring::{set_variable, variable};
+use crate::newer;
 use crate::power::NOTE_START;
 use crate::rounds::SetOnDrop;
 
@@ -143,6 +144,20 @@ fn upgrade(cluster: &mut Cluster, name: &str, load: &Load) {
     println!("upgraded {name}");
 }
 
+/// No field of a job needs that level yet, so this writes the job's next version itself.
+fn submit_a_job_of_level_two(cluster: &mut Cluster, node: &str) {
+    let api = cluster.api();
+    api.run(&Job::service("newer", FOREVER).only_on(node).count(0));
+    let mut data = api.events("job=newer&type=JobRegistered").remove(0)["data"].take();
+    data["definition"]["version"] = json!(1);
+    data["definition"]["spec"]["level"] = json!(2);
+    data["definition"]["spec"]["groups"][0]["count"] = json!(1);
+    let event = serde_json::from_value(json!({"JobRegistered": data})).expect("an event is shown as it is stored");
+    let record = newer::record(cluster, event);
+    newer::append(cluster, &record);
+    api.put("job/newer/evaluate", &json!({}));
+}
+
 fn wait_until_raised(api: &Api) {
     api.wait_for("orch/status", |status| status["FormatLevel"] == 2);
 }
@@ -204,7 +219,13 @@ fn a_cluster_is_upgraded_one_process_at_a_time() {
         cluster.service("n3").restart();
         api.run(&Job::batch("on-an-old-node", "true").only_on("n3"));
         api.wait_for_allocs("on-an-old-node", "complete", 1);
+        submit_a_job_of_level_two(&mut cluster, "n3");
+        until("the job to say what it waits for", || {
+            api.orchctl(&["job", "status", "newer"]).stdout.contains("its orch is too old").then_some(())
+        });
+        assert_eq!(api.allocs("newer"), [] as [Value; 0]);
         upgrade(&mut cluster, "n3", load);
+        api.wait_for_allocs("newer", "running", 1);
     });
     load.check(&cluster);
     before.check(&cluster);
