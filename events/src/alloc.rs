@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::disk::{DiskHolder, DiskSource};
 use crate::job::{Group, HealthCheck, HealthRule};
 use crate::service::ServiceReport;
 use crate::{AllocId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
@@ -93,6 +94,9 @@ pub struct Placement {
     /// The alloc that it takes over from. Boxed, as most have none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: Option<Box<Succession>>,
+    /// The files that its slot has kept. With one, no task starts before the log says what became of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk: Option<Box<DiskSource>>,
 }
 
 impl Placement {
@@ -110,6 +114,14 @@ impl Placement {
     pub fn port(&self, task: Option<&Name>, label: &str) -> Option<&PortGrant> {
         let named = self.ports.iter().filter(|grant| grant.label == label);
         named.min_by_key(|grant| (grant.task.as_ref() != task, grant.task.is_some()))
+    }
+
+    /// A placement at format level 1 names no files. They are then looked for with the alloc that it replaces.
+    pub fn disk_source(&self) -> Option<DiskSource> {
+        self.disk.as_deref().cloned().or_else(|| {
+            let holder = self.replaces.as_ref().map(|it| DiskHolder { alloc: it.previous, node: it.node })?;
+            Some(DiskSource { holder, node_name: Name::default(), in_use: false })
+        })
     }
 
     pub fn reschedules(&self) -> &[Reschedule] {
@@ -280,6 +292,9 @@ pub struct Assignment {
     /// Whether the node has ever reported a task of it as started. If so, and the node has no trace of that, the alloc
     /// has failed: it must not run a second time.
     pub started: bool,
+    /// Whether the log says what became of the files that its placement names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk_settled: bool,
     /// The last version on which the log holds a verdict. The node gives no second one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub judged: Option<Version>,

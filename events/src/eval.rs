@@ -131,6 +131,10 @@ pub enum WaitReason {
         alloc: AllocId,
         node: Name,
     },
+    /// They are stopped once this node confirms that a copy on it still runs, or is marked down.
+    Confirmation {
+        node: Name,
+    },
 }
 
 impl WaitReason {
@@ -139,14 +143,14 @@ impl WaitReason {
         let is_outdated = |(obstacle, _): &(Obstacle, u32)| matches!(obstacle, Obstacle::Outdated(_));
         match self {
             Self::NoRoom(shortfall) if shortfall.obstacles.iter().any(is_outdated) => FormatLevel::TWO,
-            Self::Stray { .. } => FormatLevel::TWO,
+            Self::Stray { .. } | Self::Confirmation { .. } => FormatLevel::TWO,
             _ => FormatLevel::ONE,
         }
     }
 
     /// The others are about copies that run, where they should not or where nobody can see them, or about no group.
     pub fn is_for_a_placement(&self) -> bool {
-        !matches!(self, Self::Drain { .. } | Self::Unreachable | Self::Dependency(..))
+        !matches!(self, Self::Drain { .. } | Self::Unreachable | Self::Dependency(..) | Self::Confirmation { .. })
     }
 }
 
@@ -161,6 +165,7 @@ impl fmt::Display for WaitReason {
                 f.write_str("their turn to leave a draining node, or for an operator to act")
             }
             Self::Unreachable => f.write_str("their node to come back, or for an operator to stop them"),
+            Self::Confirmation { node } => write!(f, "node {node:?} to confirm that the copy on it still runs"),
             Self::NextPlan => f.write_str("the next plan, which follows at once"),
             Self::Dependency(dependency, hindrance) => f.write_str(&dependency.describe(*hindrance)),
             Self::Stray { alloc, node } => {

@@ -13,6 +13,7 @@ use crate::acl::{Policy, Token};
 use crate::alloc::{Assignment, LossCause, Order, Outcome, Phase, Placement, StopOrder};
 use crate::archive::Compacted;
 use crate::deployment::Deployment;
+use crate::disk::DiskSource;
 use crate::eval::{Evaluation, Plan, SchedulerSettings, Trigger, Waiting};
 use crate::id::{AccessorId, OrderCount, RegistrationId, SchedulerId};
 use crate::job::{JobOutcome, JobVersion, ScalingNote, SlotFate};
@@ -246,7 +247,7 @@ pub enum Event {
     DeploymentStarted(Arc<Deployment>),
     DeploymentProgressed(Arc<Deployment>),
     DeploymentEnded(Arc<Deployment>),
-    /// Its node is down, and its `disconnect` block keeps it from being lost `until` then, or until an operator acts.
+    /// Its node is down. It is lost at `until`, or sooner if it is replaced or stopped.
     AllocUnreachable {
         alloc: AllocId,
         job: JobKey,
@@ -314,6 +315,14 @@ pub enum Event {
         alloc: AllocId,
         job: JobKey,
         order: Order,
+    },
+    /// The alloc has its slot's files from here on. It has taken them over from `source`, unless `left` says why not.
+    AllocDiskSettled {
+        alloc: AllocId,
+        job: JobKey,
+        source: DiskSource,
+        #[serde(default, skip_serializing_if = "is_default")]
+        left: Option<Name>,
     },
     AllocTransitioned {
         alloc: AllocId,
@@ -404,7 +413,7 @@ impl Event {
         match self {
             FormatRaised { level } => *level,
             JobRegistered { definition, .. } | JobDeregistered { definition, .. } => definition.spec.level,
-            StrayEndRequested { .. } | LogRecovered(_) => FormatLevel::TWO,
+            StrayEndRequested { .. } | LogRecovered(_) | AllocDiskSettled { .. } => FormatLevel::TWO,
             OrdersSent { jobs, .. } => jobs.iter().map(|job| job.spec.level).max().unwrap_or_default(),
             PlanCommitted(plan) => Waiting::level_of(&plan.waiting),
             EvalCreated(Evaluation { trigger: Trigger::FollowUp { waiting, .. }, .. }) => Waiting::level_of(waiting),
@@ -439,7 +448,7 @@ impl Event {
             NodeDrained { .. } | AllocUnreachable { .. } | AllocReconnected { .. } => subject == Subject::Plan,
             AllocHealthJudged { .. } => matches!(subject, Subject::Report(_) | Subject::Intent),
             AllocActionRequested { .. } | NodeMetaRequested { .. } => subject == Subject::Intent,
-            AllocServicesChanged { .. } => matches!(subject, Subject::Report(_)),
+            AllocServicesChanged { .. } | AllocDiskSettled { .. } => matches!(subject, Subject::Report(_)),
             DeploymentsCollected { .. } => subject == Subject::Gc,
             OrdersSent { node, .. } | AllocsListed { node, .. } | NodeSynced { node, .. } => {
                 subject == Subject::Assign(*node)
@@ -493,6 +502,7 @@ impl Event {
             | AllocStopOrdered { job, .. }
             | AllocLost { job, .. }
             | AllocAcked { job, .. }
+            | AllocDiskSettled { job, .. }
             | AllocTransitioned { job, .. }
             | AllocEnded { job, .. }
             | AllocsCollected { job, .. }
@@ -517,6 +527,7 @@ impl Event {
             | AllocStopOrdered { alloc, .. }
             | AllocLost { alloc, .. }
             | AllocAcked { alloc, .. }
+            | AllocDiskSettled { alloc, .. }
             | AllocTransitioned { alloc, .. }
             | AllocEnded { alloc, .. } => Some(*alloc),
             _ => None,

@@ -1,13 +1,15 @@
 //! What a job's collected allocs leave behind, so that collecting them changes no decision.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::Reschedule;
+use crate::disk::DiskHolder;
 use crate::job::ReschedulePolicy;
-use crate::{AllocId, Name, NodeId, Timestamp, Version, is_default};
+use crate::{AllocId, Index, Name, NodeId, Timestamp, Version, is_default};
 
 /// A place in a group that one alloc at a time fills.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,6 +39,9 @@ pub struct GroupLedger {
     /// The slots whose last alloc failed, in order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed: Vec<(Slot, Failure)>,
+    /// Where the files of each slot with a sticky disk were left, in order. It holds under any version.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disks: Vec<(Slot, KeptDisk)>,
     /// How all the collected allocs ended, for the job's summary.
     pub tally: Tally,
 }
@@ -46,6 +51,19 @@ impl GroupLedger {
         let found = self.failed.binary_search_by_key(&slot, |(slot, _)| *slot).ok()?;
         Some(&self.failed[found].1)
     }
+
+    pub fn disk(&self, slot: Slot) -> Option<KeptDisk> {
+        let found = self.disks.binary_search_by_key(&slot, |(slot, _)| *slot).ok()?;
+        Some(self.disks[found].1)
+    }
+}
+
+/// Where one alloc says that its slot's files are. Of several, the greatest counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct KeptDisk {
+    /// The last index at which that alloc was known to be live.
+    pub as_of: Index,
+    pub holder: DiskHolder,
 }
 
 /// All that rescheduling needs to know about a failed alloc.
@@ -56,12 +74,15 @@ pub struct Failure {
     pub at: Timestamp,
     #[serde(default, skip_serializing_if = "is_default")]
     pub reschedules: Vec<Reschedule>,
+    /// Whether it is batch work that a drain cut short, which no policy takes up again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drained: bool,
 }
 
 impl Failure {
     /// Whether the policy leaves the slot as it is now.
     pub fn is_last_attempt(&self, policy: Option<ReschedulePolicy>) -> bool {
-        let Some(policy) = policy else { return true };
+        let Some(policy) = policy.filter(|_| !self.drained) else { return true };
         policy.limit.is_some_and(|limit| self.attempts_within(limit.interval) >= limit.attempts as usize)
     }
 
@@ -119,6 +140,14 @@ impl SlotSet {
         self.0.splice(run..=run, rest.into_iter().flatten());
     }
 
+    /// The runs of ordinals that it holds, in order.
+    pub fn ordinals(&self) -> impl Iterator<Item = Range<u32>> {
+        self.0.iter().filter_map(|run| match *run {
+            (Slot::Ordinal(first), Slot::Ordinal(last)) => Some(first..last.saturating_add(1)),
+            _ => None,
+        })
+    }
+
     /// How many nodes it holds.
     pub fn nodes(&self) -> usize {
         self.0.iter().filter(|(first, _)| matches!(first, Slot::Node(_))).count()
@@ -126,11 +155,7 @@ impl SlotSet {
 
     /// How many slots it holds among the ordinals below `count`.
     pub fn ordinals_below(&self, count: u32) -> u32 {
-        let below = |run: &(Slot, Slot)| match *run {
-            (Slot::Ordinal(first), Slot::Ordinal(last)) => last.saturating_add(1).min(count).saturating_sub(first),
-            _ => 0,
-        };
-        self.0.iter().map(below).sum()
+        self.ordinals().map(|run| run.end.min(count).saturating_sub(run.start)).sum()
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! These messages only ever choose when something happens. Nothing is safe or unsafe because of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::files::AllocPath;
 use crate::id::{OrderCount, RegistrationId};
 use crate::job::{JobVersion, Labels};
 use crate::task::Action;
-use crate::{AllocId, Epoch, Index, Name, NodeId};
+use crate::{AllocId, Epoch, Index, Name, NodeId, Timestamp};
 
 /// A node's sign of life, which the active scheduler answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +31,18 @@ pub struct HeartbeatReply {
     pub interval: Duration,
     /// `None` when the log does not know the node.
     pub standing: Option<Standing>,
+    /// What the scheduler's clock reads. The node dates its records by it.
+    #[serde(default)]
+    pub time: Option<Timestamp>,
+}
+
+/// A node's word that the log tells how its allocs stand right now.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Confirmation {
+    /// The node's last report, which a view must have reached.
+    pub reported: Index,
+    /// The allocs with news that the log has yet to hear.
+    pub except: BTreeSet<AllocId>,
 }
 
 /// A node as the scheduler sees it. The scheduler's view can lag, and so can the node's.
@@ -48,7 +60,7 @@ pub const MAX_LOG_CHUNK_BYTES: u32 = 256 * 1024;
 /// The longest that a node waits for more output before it answers.
 pub const MAX_LOG_WAIT: Duration = Duration::from_secs(5);
 
-/// What an api service asks a node. The reply is a `Result<T, NodeRefusal>`, and each variant names its `T`.
+/// What a control service asks a node. The reply is a `Result<T, NodeRefusal>`, and each variant names its `T`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeRequest {
@@ -85,6 +97,8 @@ pub enum NodeRequest {
     /// Gives a [`HostUsage`](crate::usage::HostUsage).
     MeasureHost,
     Exec(ExecRequest),
+    /// Gives a [`Confirmation`].
+    Confirm,
 }
 
 /// `None` removes a key.

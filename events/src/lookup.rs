@@ -29,8 +29,10 @@ pub struct Lookup {
 pub enum Question {
     /// Gives the [`Secret`](crate::secret::Secret) with which this task's image is pulled.
     RegistryPassword { task: Name },
-    /// Gives what [`NodeRequest::ReadDisk`](crate::live::NodeRequest::ReadDisk) does, of the alloc that this one replaces.
+    /// Gives what [`NodeRequest::ReadDisk`](crate::live::NodeRequest::ReadDisk) does, of the alloc that has this one's files.
     PreviousDisk(DiskPosition),
+    /// Gives why the alloc is to wait no longer for a copy of those files, if that is so. It is an `Option<Name>`.
+    DiskOutOfReach,
     /// Gives a [`Reading`](query::Reading). See [`Query::ask`].
     Read { task: Name, query: Query, after: Option<Index> },
     /// Gives whether the log of this epoch knows the alloc, or ever did. `index` is a record that told the node of it.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,12 @@ impl NodeInfo {
     /// The attribute in which an agent declares the newest format level that it reads.
     pub const LEVEL: &str = "orch.level";
     pub const VERSION: &str = "orch.version";
+    /// The attribute that says by how many seconds its clock is ahead of the scheduler's, where they differ.
+    pub const CLOCK_SKEW: &str = "unique.clock.skew";
+
+    pub fn clock_skew_seconds(&self) -> Option<i64> {
+        self.attributes.get(Self::CLOCK_SKEW)?.parse().ok()
+    }
 
     pub fn level(&self) -> FormatLevel {
         self.attributes.get(Self::LEVEL).and_then(|level| level.parse().ok()).map_or(FormatLevel::ONE, FormatLevel)
@@ -112,10 +119,20 @@ impl NodeInfo {
 pub struct Drain {
     /// When whatever is left is stopped. Without one, it waits until an operator acts.
     pub deadline: Option<Timestamp>,
+    /// How long after the request the deadline was, so that a scheduler can count it on its own clock.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allowed: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignore_system_jobs: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: Labels,
+}
+
+impl Drain {
+    /// One that is requested at `now`, and may take as long as is `allowed`.
+    pub fn new(now: Timestamp, allowed: Option<Duration>) -> Self {
+        Self { deadline: allowed.map(|allowed| now + allowed), allowed, ignore_system_jobs: false, meta: Labels::new() }
+    }
 }
 
 /// A live process tree or container that is provably this node's.

@@ -24,7 +24,7 @@ pub const FORMAT: u8 = FormatLevel::NEWEST.0;
 pub struct Record {
     pub id: RecordId,
     pub epoch: Epoch,
-    /// By its writer's clock, so times need not rise with indexes.
+    /// By its writer's clock, or for a node by the scheduler's. So times need not rise with indexes.
     pub time: Timestamp,
     pub actor: Actor,
     /// The index of the record that led to this one, where one did.

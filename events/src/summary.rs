@@ -175,6 +175,15 @@ impl Display for Event {
                     Order::Stop => f.write_str("its stop"),
                 }
             }
+            AllocDiskSettled { alloc, job, source, left } => {
+                let (alloc, holder) = (alloc.short(), source.holder.alloc.short());
+                match left {
+                    None => write!(f, "alloc {alloc} of job {job} took over the files of alloc {holder}"),
+                    Some(why) => {
+                        write!(f, "alloc {alloc} of job {job} starts without the files of alloc {holder}: {why}")
+                    }
+                }
+            }
             AllocTransitioned { alloc, job, phase, tasks } => {
                 let phase = match phase {
                     Phase::Pending => "pending",

@@ -27,6 +27,9 @@ pub struct Ordered {
     pub lost: bool,
     /// Whether a sync has said that a task of it has started before.
     pub started: bool,
+    /// Whether a sync has said that the log knows what became of its slot's files.
+    #[serde(default)]
+    pub disk_settled: bool,
     /// The last version that a sync has said to be judged.
     #[serde(default)]
     pub judged: Option<Version>,
@@ -172,6 +175,7 @@ impl Orders {
             stop: None,
             lost: false,
             started: false,
+            disk_settled: false,
             judged: None,
             services: Arc::default(),
             placed: Index::ZERO,
@@ -213,10 +217,11 @@ impl Orders {
         let superseded = |row: &&Arc<Ordered>| row.placed <= as_of || row.epoch != entry.record.epoch;
         let mut unlisted: BTreeSet<_> =
             self.allocs.values().filter(superseded).map(|row| row.placement.alloc).collect();
-        for (Assignment { placement, version, stop, started, judged, services }, job) in received.into_iter().flatten()
-        {
+        for (assignment, job) in received.into_iter().flatten() {
+            let Assignment { placement, version, stop, started, disk_settled, judged, services } = assignment;
             unlisted.remove(&placement.alloc);
-            let mut row = Ordered { version, stop, started, judged, services, ..Self::new_row(placement, entry) };
+            let mut row =
+                Ordered { version, stop, started, disk_settled, judged, services, ..Self::new_row(placement, entry) };
             if let Some(known) = self.get(row.placement.alloc).filter(|known| known.epoch == row.epoch) {
                 row.version = version.max(known.version);
                 (row.stop, row.lost) = (known.stop.or(stop), known.lost);

@@ -232,7 +232,8 @@ fn a_rollout_outlives_a_new_count_a_pause_and_its_scheduler() {
 
 #[test]
 fn a_node_that_was_frozen_keeps_what_may_disconnect_and_runs_the_rest_once() {
-    let mut cluster = Cluster::with_nodes(1);
+    let mut cluster =
+        Cluster::on_nats(1).with(Role::Server, "server", &["--lost-after=1s"]).with(Role::Node, "n1", &[]).ready();
     let api = cluster.api();
     let patient = |id| Job::service(id, FOREVER).set_in_groups("Disconnect", json!({"LostAfter": 3600 * SECOND}));
     // A second copy beside the first would find the lock held. The first is slow to exit.

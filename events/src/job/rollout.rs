@@ -52,7 +52,7 @@ pub enum HealthCheck {
 /// The `disconnect` block.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Disconnect {
-    /// How long its allocs are only unreachable, and not lost, once their node is down.
+    /// How long its allocs are only unreachable, and not lost, once their node is down, even if they are replaced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lost_after: Duration,
     /// With this, an unreachable alloc is never replaced or lost until an operator stops it.
@@ -69,6 +69,11 @@ impl Disconnect {
     /// How long after its node is marked down an alloc is lost. One that its node will stop gets the time for that.
     pub fn grace(&self) -> Duration {
         self.lost_after.max(self.stop_on_node_after.unwrap_or_default())
+    }
+
+    /// Whether the block sets no time of its own. An unreachable alloc is then lost as soon as it is replaced.
+    pub fn yields_to_a_replacement(&self) -> bool {
+        !self.irreplaceable && self.grace().is_zero()
     }
 
     /// Whether an alloc is replaced while it is only unreachable, and so may still run.

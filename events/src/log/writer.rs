@@ -69,11 +69,22 @@ impl Writer {
     /// # Panics
     /// When the draft does not start on this writer's subject.
     pub async fn commit(&mut self, head: Index, draft: Draft, patience: Duration) -> Result<Commit, CommitError> {
+        self.commit_dated(head, draft, Timestamp::now(), patience).await
+    }
+
+    /// As [`commit`](Self::commit), for a writer that knows the time better than its host's clock does.
+    pub async fn commit_dated(
+        &mut self,
+        head: Index,
+        draft: Draft,
+        time: Timestamp,
+        patience: Duration,
+    ) -> Result<Commit, CommitError> {
         assert_eq!(draft.0.first().map(|first| first.subject), Some(self.fence.subject()));
         self.overdue = None;
         let Some(expect) = self.fence.begin(head) else { return Ok(Commit::Refused) };
         let batch = draft
-            .seal(self.log.epoch(), expect, Timestamp::now(), &mut self.entropy)
+            .seal(self.log.epoch(), expect, time, &mut self.entropy)
             .map_err(|too_large| CommitError::NotSaved(too_large.into()))?;
         self.deliver(batch, patience).await
     }

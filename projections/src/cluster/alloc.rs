@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, StopCause, StopOrder};
+use orch_events::disk::DiskHolder;
 use orch_events::job::JobKind;
-use orch_events::ledger::{Failure, Slot};
+use orch_events::ledger::{Failure, GroupLedger, KeptDisk, Slot};
 use orch_events::record::Stamp;
 use orch_events::service::ServiceReport;
 use orch_events::task::TaskReport;
-use orch_events::{AllocId, EvalId, NodeId, Timestamp, Version};
+use orch_events::{AllocId, EvalId, Index, NodeId, Timestamp, Version};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +31,9 @@ pub struct Alloc {
     pub health: Option<Health>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreachable: Option<Unreachable>,
+    /// Whether its node has said what became of the files that its placement names.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub disk_settled: bool,
     /// Read it through [`Self::services`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offers: Option<Arc<[ServiceReport]>>,
@@ -68,6 +72,7 @@ pub struct Health {
 pub struct Unreachable {
     /// `None` is until an operator stops it.
     pub until: Option<Timestamp>,
+    pub since: Stamp,
 }
 
 /// The orders that its node has acknowledged.
@@ -109,6 +114,7 @@ impl Alloc {
             acks: Acks::default(),
             health: None,
             unreachable: None,
+            disk_settled: false,
             offers: None,
             state: AllocState::Live(Phase::Pending),
             tasks: Arc::default(),
@@ -171,25 +177,50 @@ impl Alloc {
         if kind.runs_on_every_node() { Slot::Node(self.node()) } else { Slot::Ordinal(self.placement.ordinal) }
     }
 
+    /// The holder of the files that it has yet to take over. A node of release 0.1 only shows that by starting a task.
+    pub fn awaited_disk(&self) -> Option<DiskHolder> {
+        let is_settled = self.disk_settled || self.tasks.iter().any(|task| task.started.is_some());
+        self.placement.disk.as_ref().filter(|source| !is_settled && !source.in_use).map(|source| source.holder)
+    }
+
+    /// Where its slot's files are, as far as this alloc can tell.
+    pub fn kept_disk(&self) -> KeptDisk {
+        let as_of = self.unreachable.map(|it| it.since).or(self.ended()).map_or(Index(u64::MAX), |at| at.index);
+        KeptDisk { as_of, holder: self.awaited_disk().unwrap_or(DiskHolder { alloc: self.id(), node: self.node() }) }
+    }
+
+    /// The alloc as the reschedule policy counts it, if it has failed or was cut short at `at`.
+    fn failure(&self, at: Timestamp) -> Failure {
+        // A node dates its records by the scheduler's clock. One of release 0.1 does not, and may be behind.
+        let at = self.unreachable.map_or(at, |it| it.since.time).max(self.placed.time);
+        let reschedules = self.placement.reschedules().to_vec();
+        Failure { alloc: self.id(), node: self.node(), at, reschedules, drained: false }
+    }
+
     /// What this alloc means for its slot, if it is the last one there and `current` is its job's version.
     ///
     /// The scheduler acts on this, and gc carries it into the ledger. That they share it is why collecting an alloc
     /// changes no decision.
     pub fn legacy(&self, kind: JobKind, current: Version) -> Option<Legacy> {
-        let outcome = self.outcome()?;
-        Some(match outcome {
+        Some(self.legacy_if(self.outcome()?, self.modified.time, kind, current))
+    }
+
+    /// What it would mean for its slot, had it ended like that.
+    pub fn legacy_if(&self, outcome: Outcome, at: Timestamp, kind: JobKind, current: Version) -> Legacy {
+        let cause = self.stop.as_ref().map(|stop| stop.order.cause);
+        match outcome {
             _ if self.version() != current => Legacy::Vacant,
-            Outcome::Stopped | Outcome::Lost => Legacy::Vacant,
             Outcome::Complete if kind.runs_to_completion() => Legacy::Done,
-            _ if self.stop.is_some() || self.stop_request.is_some() => Legacy::Vacant,
-            // A service is not meant to end, so one that completes is paced like one that fails.
-            Outcome::Complete | Outcome::Failed => Legacy::Failed(Failure {
-                alloc: self.id(),
-                node: self.node(),
-                at: self.modified.time,
-                reschedules: self.placement.reschedules().to_vec(),
-            }),
-        })
+            // As in Nomad, work that a drain has cut short is not taken up again.
+            _ if kind.runs_to_completion() && cause == Some(StopCause::Drained) => {
+                Legacy::Failed(Failure { drained: true, ..self.failure(at) })
+            }
+            _ if cause.is_some() || self.stop_request.is_some() => Legacy::Vacant,
+            Outcome::Stopped | Outcome::Lost if !kind.runs_to_completion() => Legacy::Vacant,
+            // A service is not meant to end, so one that completes is paced like one that fails. And work that was cut
+            // short unasked may have had its effect, so it takes an attempt to run it again.
+            _ => Legacy::Failed(self.failure(at)),
+        }
     }
 }
 
@@ -202,4 +233,15 @@ pub enum Legacy {
     Done,
     /// The reschedule policy says whether and when the slot is filled again.
     Failed(Failure),
+}
+
+impl Legacy {
+    /// That of a slot whose allocs have all been collected.
+    pub fn of_collected(ledger: &GroupLedger, slot: Slot) -> Self {
+        match ledger.failure(slot) {
+            _ if ledger.done.contains(slot) => Self::Done,
+            Some(failure) => Self::Failed(failure.clone()),
+            None => Self::Vacant,
+        }
+    }
 }

@@ -21,7 +21,7 @@ use crate::table::AnyTable;
 use crate::{Fold, Projection};
 
 impl Cluster {
-    pub const FOLD: Fold = Fold { name: "cluster", version: 4 };
+    pub const FOLD: Fold = Fold { name: "cluster", version: 5 };
 }
 
 impl Projection for Cluster {
@@ -267,8 +267,9 @@ impl Cluster {
             }
             Event::AllocActionRequested { .. } | Event::NodeMetaRequested { .. } => {}
             &Event::AllocUnreachable { alloc, until, .. } => {
-                self.change_alloc(alloc, entry, |row| row.unreachable = Some(Unreachable { until }));
+                self.change_alloc(alloc, entry, |row| row.unreachable = Some(Unreachable { until, since: at }));
             }
+            &Event::AllocDiskSettled { alloc, .. } => self.change_alloc(alloc, entry, |row| row.disk_settled = true),
             &Event::AllocReconnected { alloc, .. } => self.change_alloc(alloc, entry, |row| row.unreachable = None),
             Event::AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc, at)),
             Event::LogRecovered(recovery) => {

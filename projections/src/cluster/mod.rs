@@ -6,6 +6,7 @@ mod access;
 mod alloc;
 mod catalog;
 mod deployment;
+mod disks;
 mod eval;
 mod finding;
 mod fold;
@@ -38,6 +39,7 @@ pub use self::access::{Access, Kept};
 pub use self::alloc::{Acks, Alloc, AllocState, Health, Legacy, Stop, StopRequest, Unreachable, Update};
 pub use self::catalog::ServiceKey;
 pub use self::deployment::{Rollout, Steering};
+pub use self::disks::{OwedCopy, kept_disk};
 pub use self::eval::{Answer, Eval};
 pub use self::finding::{Finding, Resolution};
 use self::indexes::Indexes;
@@ -269,6 +271,15 @@ impl Cluster {
 
     pub fn evals(&self, ids: impl RangeBounds<EvalId>) -> impl DoubleEndedIterator<Item = &Arc<Eval>> {
         self.rows.evals.range(ids).map(|(_, eval)| eval)
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.rows.registrations.len()
+    }
+
+    /// About how many rows a copy of it has to copy.
+    pub fn size(&self) -> usize {
+        self.rows.allocs.len() + self.rows.evals.len() + self.rows.jobs.len() + self.node_count()
     }
 
     pub fn eval_count(&self) -> usize {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use orch_events::acl::{Policy, SecretHash, Token, TokenKind};
 use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, Resources, StopCause, StopOrder};
 use orch_events::deployment::{Deployment, DeploymentStatus};
+use orch_events::disk::{DiskHolder, DiskSource};
 use orch_events::eval::{Evaluation, Plan, SchedulerSettings, Trigger};
 use orch_events::id::{AccessorId, OrderCount, RecordId, RegistrationId, SchedulerId};
 use orch_events::job::{Dispatch, JobOutcome, JobSpec, JobVersion, ScalingNote, SlotFate};
@@ -163,6 +164,7 @@ impl Author {
                     cores,
                     canary,
                     replaces,
+                    disk: None,
                 };
                 (assign, Event::AllocPlaced(placement))
             }
@@ -173,6 +175,10 @@ impl Author {
                 (assign, Event::AllocStopOrdered { alloc, job, order })
             }
             6 => (assign, Event::AllocLost { alloc, job, eval, cause: LossCause::NodeDown }),
+            7 if what.is_multiple_of(2) => {
+                let source = DiskSource { holder: DiskHolder { alloc, node }, node_name: "n".into(), in_use: false };
+                (report, Event::AllocDiskSettled { alloc, job, source, left: None })
+            }
             7 | 8 => {
                 let order = [Order::Place, Order::Update(version), Order::Stop][usize::from(what % 3)];
                 (report, Event::AllocAcked { alloc, job, order })
@@ -230,7 +236,7 @@ impl Author {
             }
             (6, 0) => (plan, Event::NodeDrained { node, drain: Index(what.into()) }),
             (6, _) => {
-                let drain = yes.then(|| Drain { deadline: None, ignore_system_jobs: false, meta: Default::default() });
+                let drain = yes.then(|| Drain::new(Timestamp::default(), None));
                 (intent, Event::NodeDrainSet { node, drain })
             }
             (7, _) => (plan, Event::AllocUnreachable { alloc, job, until: Some(Timestamp::from_nanos(what.into())) }),

@@ -93,7 +93,7 @@ struct AllocKeys {
     node: NodeId,
     placed: Place,
     /// Indexed by [`Said`].
-    said: [Holder; 11],
+    said: [Holder; 12],
 }
 
 /// The kinds of thing that are said about an alloc once it is placed.
@@ -109,6 +109,7 @@ enum Said {
     Health,
     Services,
     Reach,
+    Disk,
     End,
 }
 
@@ -186,7 +187,7 @@ impl Rule {
             }
 
             AllocPlaced(placement) => {
-                let keys = AllocKeys { node: placement.node, placed: place, said: [None; 11] };
+                let keys = AllocKeys { node: placement.node, placed: place, said: [None; 12] };
                 self.allocs.entry(placement.alloc).or_insert(keys);
             }
             AllocStopRequested { alloc, .. } => self.say(*alloc, subject, &[Said::StopRequest], place),
@@ -199,6 +200,7 @@ impl Rule {
             AllocUnreachable { alloc, .. } | AllocReconnected { alloc, .. } => {
                 self.say(*alloc, subject, &[Said::Reach], place)
             }
+            AllocDiskSettled { alloc, .. } => self.say(*alloc, subject, &[Said::Disk], place),
             AllocEnded { alloc, .. } => self.say(*alloc, subject, &[Said::Tasks, Said::End], place),
             AllocLost { alloc, .. } => self.say(*alloc, subject, &[Said::End], place),
             AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc)),

@@ -18,23 +18,36 @@ use std::time::Duration;
 
 use orch_events::Name;
 
-pub use self::core::{Probe, Scheduler, dry_run};
+pub use self::core::{Probe, Scheduler, answer_heartbeat, dry_run};
 pub use self::shell::{Error, run};
 
 #[derive(Debug, Clone)]
 pub struct Config {
     pub name: Name,
-    /// How long a node may be silent before it is down, and its allocs lost.
+    /// How long a node may be silent before it is down.
     pub node_grace: Duration,
+    /// How long after that its allocs are lost, unless they are replaced first or their job says otherwise.
+    pub lost_after: Duration,
     /// How long a node may leave an orphan unrepaired before it is given up on.
     pub orphan_patience: Duration,
 }
 
 impl Config {
     pub const NODE_GRACE: Duration = Duration::from_secs(20);
+    pub const LOST_AFTER: Duration = Duration::from_hours(1);
     pub const ORPHAN_PATIENCE: Duration = Duration::from_secs(600);
 
     pub fn named(name: impl Into<Name>) -> Self {
-        Self { name: name.into(), node_grace: Self::NODE_GRACE, orphan_patience: Self::ORPHAN_PATIENCE }
+        Self {
+            name: name.into(),
+            node_grace: Self::NODE_GRACE,
+            lost_after: Self::LOST_AFTER,
+            orphan_patience: Self::ORPHAN_PATIENCE,
+        }
+    }
+
+    /// A node may miss all but one of the heartbeats in its grace.
+    fn heartbeat_interval(&self) -> Duration {
+        self.node_grace / 4
     }
 }

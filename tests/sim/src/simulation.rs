@@ -77,6 +77,11 @@ impl Simulation {
         script::finish(self)
     }
 
+    /// Whether the clock of every scheduler has been right all along.
+    pub fn schedulers_keep_time(&self) -> bool {
+        self.services.hosts.iter().all(|host| !host.name().starts_with("scheduler") || !host.ailments().was_skewed)
+    }
+
     pub fn announce(&self, text: &str) {
         self.world.journal.add(Note::Line(text.to_owned()));
     }

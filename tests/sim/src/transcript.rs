@@ -98,6 +98,9 @@ impl Transcript {
                 format!("the deployment of version {} of {} {}", it.version, it.job, it.status)
             }
             Event::AllocUnreachable { alloc, .. } => format!("alloc {} is unreachable", alloc.short()),
+            Event::AllocDiskSettled { alloc, left: Some(reason), .. } => {
+                format!("alloc {} starts empty: {}", alloc.short(), reason.split(';').next().unwrap_or_default())
+            }
             _ => self.event(event),
         }
     }
@@ -137,7 +140,8 @@ fn is_outcome(event: &Event) -> bool {
     let of_allocs = matches!(event, AllocPlaced(_) | AllocUpdated { .. } | AllocStopOrdered { .. } | AllocLost { .. });
     let of_gc =
         matches!(event, OrphanDetected { .. } | OrphanResolved { .. } | AllocsCollected { .. } | JobCollected { .. });
-    let of_moves = matches!(event, DeploymentEnded(_) | NodeDrained { .. } | AllocHealthJudged { .. });
+    let of_moves =
+        matches!(event, DeploymentEnded(_) | NodeDrained { .. } | AllocHealthJudged { .. } | AllocDiskSettled { .. });
     let of_silence = matches!(event, AllocUnreachable { .. } | AllocReconnected { .. });
     of_allocs
         || of_gc

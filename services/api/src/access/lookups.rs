@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use orch_events::bus::{Responder, Topic};
-use orch_events::disk::{DiskChunk, DiskPosition, ReadDisk};
+use orch_events::disk::{DiskChunk, DiskHolder, DiskPosition, ReadDisk};
 use orch_events::job::{DiskPolicy, Driver, JobVersion, Password};
 use orch_events::live::{NodeRefusal, NodeRequest};
 use orch_events::lookup::{Lookup, Question, Refusal};
@@ -42,7 +42,11 @@ async fn answer(api: &Api, room: &Semaphore, lookup: Lookup, asker: Responder) {
     let (alloc, asking) = (lookup.alloc, asking(api, node, &lookup));
     match &lookup.question {
         Question::PreviousDisk(from) => {
-            reply(api, asker, async { previous_disk(api, &asking.await?.definition, alloc, from).await }.await).await
+            reply(api, asker, async { previous_disk(api, &asking.await?, alloc, from).await }.await).await
+        }
+        Question::DiskOutOfReach => {
+            let reason = |holder: DiskHolder| api.replica.read().cluster.disk_out_of_reach(holder.node);
+            reply(api, asker, asking.await.and_then(|_| disk_holder(api, alloc)).map(reason)).await
         }
         Question::Read { task, query, after } => {
             reply(api, asker, Inquiry { node, alloc, task, query, after: *after }.answer(api, room).await).await
@@ -92,18 +96,24 @@ async fn registry_password(api: &Api, Asking { definition, group }: &Asking, tas
         .map_err(|error| if matches!(error, Error::Unsealable(_)) { Refusal::NotEntitled } else { unavailable(error) })
 }
 
+/// Whose files the alloc is to get. One that has been told to stop needs none any more.
+fn disk_holder(api: &Api, alloc: AllocId) -> Result<DiskHolder, Refusal> {
+    let view = api.replica.read();
+    let row = view.cluster.alloc(alloc).filter(|row| row.stop.is_none()).ok_or(Refusal::NotLive)?;
+    row.placement.disk_source().filter(|source| !source.in_use).map(|it| it.holder).ok_or(Refusal::NotEntitled)
+}
+
 /// A node may use only its own subjects, so the other node's answer is passed on from here.
 async fn previous_disk(
     api: &Api,
-    job: &JobVersion,
+    Asking { definition, group }: &Asking,
     alloc: AllocId,
     from: &DiskPosition,
 ) -> Result<Option<DiskChunk>, Refusal> {
-    let placement = api.replica.read().cluster.alloc(alloc).map(|row| row.placement.clone()).ok_or(Refusal::NotLive)?;
-    let group = job.spec.group(&placement.group).filter(|group| group.disk_policy == DiskPolicy::Migrate);
-    let (group, previous) = group.zip(placement.replaces).ok_or(Refusal::NotEntitled)?;
-    let tasks = group.tasks.iter().map(|task| task.name.clone()).collect();
-    let request = NodeRequest::ReadDisk(ReadDisk { alloc: previous.previous, tasks, from: from.clone() });
+    let group = definition.spec.group(group).filter(|group| group.disk_policy == DiskPolicy::Migrate);
+    let tasks = group.ok_or(Refusal::NotEntitled)?.tasks.iter().map(|task| task.name.clone()).collect();
+    let previous = disk_holder(api, alloc)?;
+    let request = NodeRequest::ReadDisk(ReadDisk { alloc: previous.alloc, tasks, from: from.clone() });
     match api.bus.ask(Topic::Node(previous.node), &request, RELAY_PATIENCE).await {
         Ok(Ok(chunk)) => Ok(chunk),
         Ok(Err(NodeRefusal::UnknownAlloc)) => Err(Refusal::NoFiles),

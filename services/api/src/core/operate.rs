@@ -1,15 +1,16 @@
 //! The rules for what operators do to jobs and nodes that are already there.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::eval::SchedulerSettings;
+use orch_events::eval::{SchedulerSettings, Trigger};
 use orch_events::job::{Group, ScalingNote};
 use orch_events::node::Drain;
 use orch_events::{AllocId, DeploymentId, Entropy, Event, Index, JobKey, Name, NodeId, Version};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, Job};
 
-use super::rules::{Decision, Target, check_job, enforce_index, revise};
+use super::rules::{Decision, Target, check_job, enforce_index, open_eval, revise};
 use super::steering::{self, Steer};
 use super::{Receipt, Rejection};
 
@@ -131,8 +132,7 @@ pub(super) fn decide(cluster: &Cluster, region: &str, operation: &Operation, ent
         }
         Operation::PurgeNode(node) => match cluster.node(node).ok_or(Rejection::UnknownNode(node))? {
             row if !row.is_down() => return Err(Refusal::NodeIsUp(node).into()),
-            row if !row.occupancy.live.is_empty() => return Err(Refusal::NodeHasAllocs(node).into()),
-            _ => vec![Event::NodeCollected { node }],
+            _ => purge(cluster, node, entropy)?,
         },
         Operation::ConfigureScheduler { ref settings, check_index } => {
             if check_index.is_some_and(|expected| expected != cluster.scheduler_configured()) {
@@ -144,6 +144,19 @@ pub(super) fn decide(cluster: &Cluster, region: &str, operation: &Operation, ent
         }
     };
     Ok((events, Receipt::default()))
+}
+
+/// The evals have a scheduler give up the node's allocs. Those that their jobs have asked to wait for it are in the way.
+fn purge(cluster: &Cluster, node: NodeId, entropy: &mut Entropy) -> Result<Vec<Event>, Refusal> {
+    let mut jobs = BTreeMap::new();
+    for alloc in cluster.live_allocs_on(node) {
+        if cluster.group_of(alloc).is_some_and(|group| !group.disconnect.yields_to_a_replacement()) {
+            return Err(Refusal::NodeHasAllocs(node));
+        }
+        jobs.insert(alloc.placement.incarnation, &alloc.placement.job);
+    }
+    let evals = jobs.into_iter().map(|(incarnation, job)| open_eval(job, incarnation, Trigger::NodeChanged, entropy).1);
+    Ok(evals.chain([Event::NodeCollected { node }]).collect())
 }
 
 /// A stop is a version too, and reverting to one stops the job.

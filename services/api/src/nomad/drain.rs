@@ -6,7 +6,7 @@ use orch_events::node::Drain;
 use orch_events::record::Stamp;
 use orch_events::{JobKey, Timestamp};
 use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, Node};
+use orch_projections::cluster::{Alloc, Node, OwedCopy};
 use serde::Serialize;
 
 use super::nanos;
@@ -71,11 +71,22 @@ pub fn waits(cluster: &Cluster, node: Node<'_>, see: impl Fn(&JobKey) -> bool) -
 
     let named = leaving.iter().filter(|alloc| see(&alloc.placement.job)).take(ALLOCS_NAMED);
     let mut waits: Vec<_> = named.map(|alloc| of_alloc(cluster, drain, alloc, kind(alloc))).collect();
-    let more = leaving.len() - waits.len();
+    let copies = if node.is_down() { Vec::new() } else { cluster.owed_copies(&[node.id].into()) };
+    let named = copies.iter().filter(|copy| see(&copy.job)).take(ALLOCS_NAMED - waits.len());
+    waits.extend(named.map(|copy| Wait { what: of_copy(copy), until: drain.deadline }));
+    let more = leaving.len() + copies.len() - waits.len();
     waits.extend(
         (more > 0).then(|| Wait { what: format!("{more} more of its allocs to leave"), until: drain.deadline }),
     );
     waits
+}
+
+fn of_copy(OwedCopy { job, group, ordinal, holder, receiver }: &OwedCopy) -> String {
+    let files = format!("the files of alloc {} ({}.{group}[{ordinal}])", holder.alloc.short(), job.id());
+    match receiver {
+        Some(receiver) => format!("{files} to be copied to alloc {}", receiver.short()),
+        None => format!("{files} to be copied, once its replacement is placed on another node"),
+    }
 }
 
 fn of_alloc(cluster: &Cluster, drain: &Drain, alloc: &Alloc, kind: Option<JobKind>) -> Wait {

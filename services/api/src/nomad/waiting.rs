@@ -78,6 +78,7 @@ pub fn of_backlog(backlog: &[Waiting]) -> Vec<GroupWait> {
             WaitReason::Drain { until: until @ Some(_) } => wait("their turn to leave a draining node", until),
             WaitReason::NoRoom(_) | WaitReason::Drain { .. } | WaitReason::Unreachable => wait(reason, None),
             WaitReason::NextPlan | WaitReason::Dependency(..) | WaitReason::Stray { .. } => wait(reason, None),
+            WaitReason::Confirmation { .. } => wait(reason, None),
         };
         GroupWait { task_group: group.clone(), count: *count, wait }
     };

@@ -77,10 +77,13 @@ pub async fn drain(write: Write, Id(node): Id<NodeId>, Json(body): Json<SetDrain
         Some(DrainSpec { deadline, ignore_system_jobs }) => {
             let length =
                 deadline.filter(|&nanos| nanos != 0).map(|nanos| Duration::from_nanos(nanos.max(0).unsigned_abs()));
-            let deadline = length.map(|length| Timestamp::now() + length);
             Operation::Drain {
                 node,
-                drain: Drain { deadline, ignore_system_jobs: ignore_system_jobs == Some(true), meta },
+                drain: Drain {
+                    ignore_system_jobs: ignore_system_jobs == Some(true),
+                    meta,
+                    ..Drain::new(Timestamp::now(), length)
+                },
             }
         }
     };

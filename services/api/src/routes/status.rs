@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use orch_events::Name;
 use orch_projections::upkeep::{Report, Request};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -13,8 +14,8 @@ use crate::error::Result;
 use crate::http::Read;
 use crate::metrics::{CONTENT_TYPE, Exposition, Vitals};
 
-/// How many waiting groups a status names.
-const WAITING_ROWS: usize = 20;
+/// How many waiting groups, or skewed clocks, a status names.
+const ROWS: usize = 20;
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -24,6 +25,8 @@ struct Status {
     processes: Vec<Report>,
     /// How many of the nodes that are not down run each version.
     node_versions: BTreeMap<String, u64>,
+    /// The first of the nodes whose clocks differ from the scheduler's, each with how many seconds it is ahead.
+    clock_skews: BTreeMap<Name, i64>,
     waiting: Vec<Value>,
 }
 
@@ -40,7 +43,14 @@ pub async fn status(read: Read) -> Result<Response> {
     // The wait for the others' answers also lets this view catch up.
     let processes = projections::ask(&read.api, &Request::Report).await.unwrap_or_default();
     let vitals = Vitals::measure(&read.api.replica, read.api.faults().await).await;
-    read.answer(&Status { vitals, processes, node_versions: node_versions(&read), waiting: waiting(&read) })
+    let (node_versions, clock_skews) = (node_versions(&read), clock_skews(&read));
+    read.answer(&Status { vitals, processes, node_versions, clock_skews, waiting: waiting(&read) })
+}
+
+fn clock_skews(read: &Read) -> BTreeMap<Name, i64> {
+    let cluster = &read.api.replica.read().cluster;
+    let up = cluster.nodes(..).filter(|node| !node.is_down()).map(|node| node.info());
+    up.filter_map(|info| Some((info.name.clone(), info.clock_skew_seconds()?))).take(ROWS).collect()
 }
 
 fn node_versions(read: &Read) -> BTreeMap<String, u64> {
@@ -62,5 +72,5 @@ fn waiting(read: &Read) -> Vec<Value> {
             })
         })
     });
-    rows.take(WAITING_ROWS).collect()
+    rows.take(ROWS).collect()
 }

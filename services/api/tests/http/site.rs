@@ -196,6 +196,7 @@ impl Server {
             resources: job.spec().groups[0].resources(),
             ports: vec![PortGrant { label: "http".into(), port: 20_000, ..PortGrant::default() }],
             replaces: None,
+            disk: None,
             cores: Default::default(),
             canary: false,
         }

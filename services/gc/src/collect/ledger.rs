@@ -1,34 +1,41 @@
 //! Carries what collected allocs mean for their slots into their job's ledger.
 
 use orch_events::alloc::Outcome;
+use orch_events::job::DiskPolicy;
 use orch_events::ledger::{GroupLedger, Ledger, Slot};
 use orch_events::record::encoded_len;
 use orch_projections::Cluster;
 use orch_projections::cluster::{Alloc, Job, Legacy};
 
-use super::rules::has_slot;
+use super::rules::{has_slot, tries_canaries};
 
 /// It leaves room in a record for the tombstones that go with the ledger.
 pub(crate) const MAX_LEDGER_BYTES: usize = 320 * 1024;
 
 /// A job's next ledger, as it is being written.
 pub(super) struct Carrier<'a> {
+    cluster: &'a Cluster,
     job: &'a Job,
+    tries_canaries: bool,
     ledger: Ledger,
     /// About its encoded size.
     bytes: usize,
 }
 
 impl<'a> Carrier<'a> {
-    pub fn new(cluster: &Cluster, job: &'a Job) -> Self {
+    pub fn new(cluster: &'a Cluster, job: &'a Job) -> Self {
         let mut ledger = cluster.ledger(job.incarnation()).map(|ledger| Ledger::clone(ledger)).unwrap_or_default();
-        if ledger.version != job.planned_version() {
+        let tries_canaries = tries_canaries(cluster, job);
+        if ledger.version != job.planned_version() && !tries_canaries {
             ledger.version = job.planned_version();
-            for group in ledger.groups.values_mut() {
-                *group = GroupLedger { tally: group.tally, ..GroupLedger::default() };
-            }
+            ledger.groups.values_mut().for_each(|group| (group.done, group.failed) = Default::default());
         }
-        Self { job, bytes: encoded_len(&ledger), ledger }
+        // A node that was collected can come back with its files, so it is forgotten only to make room.
+        if encoded_len(&ledger) > MAX_LEDGER_BYTES / 2 {
+            let is_known = |slot| !matches!(slot, Slot::Node(node) if cluster.node(node).is_none());
+            ledger.groups.values_mut().for_each(|group| group.disks.retain(|&(slot, _)| is_known(slot)));
+        }
+        Self { cluster, job, tries_canaries, bytes: encoded_len(&ledger), ledger }
     }
 
     /// Takes in an ended alloc, unless the ledger would grow too large. The allocs of a slot must come oldest first.
@@ -39,6 +46,9 @@ impl<'a> Carrier<'a> {
         let Some((outcome, legacy)) = alloc.outcome().zip(alloc.legacy(kind, self.ledger.version)) else {
             return false;
         };
+        if self.tries_canaries && !superseded {
+            return false;
+        }
         let legacy = if superseded { Legacy::Vacant } else { legacy };
         let (name, slot) = (&alloc.placement.group, alloc.slot(kind));
 
@@ -55,6 +65,19 @@ impl<'a> Carrier<'a> {
         }
         self.bytes += growth;
 
+        let has_slot = has_slot(self.cluster, alloc);
+        let mut disk = (has_slot && self.keeps_files(alloc)).then(|| alloc.kept_disk());
+        let growth =
+            disk.filter(|_| known.is_none_or(|it| it.disk(slot).is_none())).map_or(0, |it| encoded_len(&(slot, it)));
+        if self.bytes + growth <= MAX_LEDGER_BYTES {
+            self.bytes += growth;
+        } else if self.job.is_stopped() || legacy == Legacy::Done {
+            // No replacement is to come, so this is no reason to keep the alloc.
+            disk = None;
+        } else if growth > 0 {
+            return false;
+        }
+
         self.ledger.last_end = self.ledger.last_end.max(alloc.modified.time);
         let group = self.ledger.groups.entry(name.clone()).or_default();
         match outcome {
@@ -62,8 +85,15 @@ impl<'a> Carrier<'a> {
             Outcome::Failed => group.tally.failed += 1,
             Outcome::Lost => group.tally.lost += 1,
         }
-        if !has_slot(alloc, Some(self.job)) {
+        if !has_slot {
             return true;
+        }
+        match (disk, group.disks.binary_search_by_key(&slot, |(slot, _)| *slot)) {
+            (Some(disk), Ok(found)) => group.disks[found].1 = group.disks[found].1.max(disk),
+            (Some(disk), Err(gap)) => group.disks.insert(gap, (slot, disk)),
+            // The slot has gone on without the files.
+            (None, Ok(found)) => drop(group.disks.remove(found)),
+            (None, Err(_)) => {}
         }
         group.done.remove(slot);
         let place = group.failed.binary_search_by_key(&slot, |(slot, _)| *slot);
@@ -74,6 +104,12 @@ impl<'a> Carrier<'a> {
             Legacy::Failed(failure) => group.failed.insert(place, (slot, failure)),
         }
         true
+    }
+
+    /// Whether the alloc's own version or its job's latest has a sticky disk.
+    fn keeps_files(&self, alloc: &Alloc) -> bool {
+        let groups = self.cluster.group_of(alloc).into_iter().chain(self.job.spec().group(&alloc.placement.group));
+        groups.map(|group| group.disk_policy).any(|policy| policy != DiskPolicy::Scratch)
     }
 
     pub fn finish(self) -> Ledger {

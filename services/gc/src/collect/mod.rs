@@ -33,9 +33,9 @@ const REST_PER_ROW: Duration = Duration::from_micros(20);
 const ROWS_PER_END: usize = 16;
 const LEAST_ENDS: usize = 1_000;
 
-/// One sweep frees what the next can take: allocs, then their job and node, then a ledger that lost a race. The bound
+/// One sweep frees what the next can take: allocs, then their deployment, then their job and node, then a ledger that lost a race. The bound
 /// keeps a cluster that never stops changing from holding up the answer.
-const MAX_FORCED_SWEEPS: u32 = 4;
+const MAX_FORCED_SWEEPS: u32 = 5;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Collector {

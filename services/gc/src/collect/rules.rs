@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use orch_events::job::JobKind;
+use orch_events::deployment::GroupProgress;
+use orch_events::job::{Group, JobKind, JobVersion};
 use orch_events::record::Stamp;
 use orch_events::{AllocId, Incarnation, NodeId};
 use orch_projections::cluster::{Alloc, Finding, Job, NodeStatus};
@@ -24,10 +25,23 @@ fn is_finished(cluster: &Cluster, job: &Job) -> bool {
 
 /// Whether the alloc has a say in what its slot needs. One that has none can go before the earlier allocs of the slot,
 /// which may live on for months.
-pub(super) fn has_slot(alloc: &Alloc, job: Option<&Job>) -> bool {
-    let is_past_canary =
-        alloc.placement.canary && !alloc.is_live() && job.map(Job::planned_version) != Some(alloc.version());
-    !is_past_canary && !alloc.was_discarded()
+pub(super) fn has_slot(cluster: &Cluster, alloc: &Alloc) -> bool {
+    !cluster.is_on_trial(alloc) && !alloc.was_discarded()
+}
+
+/// Whether the job's version has canaries that are not promoted, or is about to get them. Its slots are then filled with
+/// an earlier version, which the ledger cannot speak for. So the last alloc of each slot stays.
+pub(super) fn tries_canaries(cluster: &Cluster, job: &Job) -> bool {
+    let Some(JobVersion { version, spec, .. }) = job.in_force().filter(|_| !job.is_stopped()).map(|it| &*it.definition)
+    else {
+        return false;
+    };
+    let has_canaries = spec.groups.iter().filter_map(Group::rollout).any(|update| update.canary > 0);
+    let is_unplanned = || cluster.open_evals(job.incarnation()).any(|eval| eval.backlog().is_none());
+    let rollout = cluster.deployments_of(job.incarnation()).rfind(|rollout| rollout.state.version == *version);
+    has_canaries
+        && !spec.kind.runs_on_every_node()
+        && rollout.map_or_else(is_unplanned, |it| it.state.groups.values().any(GroupProgress::awaits_promotion))
 }
 
 /// The allocs and nodes that the orphan net still has its eye on.

@@ -29,11 +29,23 @@ pub(super) struct Survey {
     allocs: Option<Bound<AllocId>>,
     evals: Option<Bound<EvalId>>,
     /// Every alloc met so far, in the order in which those of a slot must go, and whether it is ripe.
-    slots: BTreeMap<(Name, Option<Slot>, Index, AllocId), bool>,
+    slots: BTreeMap<(Name, Line, Index, AllocId), bool>,
     /// The alloc before the first of `slots`, if the two share a slot.
     previous: Option<AllocId>,
     /// The old versions that no alloc met so far refers to.
     unused: BTreeSet<Version>,
+    /// The versions of the unpromoted canaries met so far. Only its deployment says of an alloc that it is one.
+    tried: BTreeSet<Version>,
+}
+
+/// The allocs of a group that follow each other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Line {
+    /// Those that no decision rests on.
+    None,
+    Slot(Slot),
+    /// The unpromoted canaries of the job's version, of which the last says whether there is another.
+    Trial(Slot),
 }
 
 impl Survey {
@@ -54,6 +66,7 @@ impl Survey {
             slots: BTreeMap::new(),
             previous: None,
             unused,
+            tried: BTreeSet::new(),
         }
     }
 
@@ -81,8 +94,16 @@ impl Survey {
                 self.unused.remove(&alloc.version());
                 let ripe = alloc.placed.index <= self.from
                     && alloc.ended().is_some_and(|ended| ripe_allocs.is_ripe(ended, keep(retention.allocs)));
-                let slot = has_slot(alloc, job).then(|| alloc.slot(self.kind.unwrap_or(JobKind::Batch)));
-                self.slots.insert((alloc.placement.group.clone(), slot, alloc.placed.index, alloc.id()), ripe);
+                let (slot, is_on_trial) = (alloc.slot(self.kind.unwrap_or(JobKind::Batch)), cluster.is_on_trial(alloc));
+                self.tried.extend(is_on_trial.then(|| alloc.version()));
+                let line = if has_slot(cluster, alloc) {
+                    Line::Slot(slot)
+                } else if !alloc.was_discarded() && job.map(Job::planned_version) == Some(alloc.version()) {
+                    Line::Trial(slot)
+                } else {
+                    Line::None
+                };
+                self.slots.insert((alloc.placement.group.clone(), line, alloc.placed.index, alloc.id()), ripe);
             }
         }
         let allocs = if self.allocs.is_none() { self.doom_allocs(budget) } else { Vec::new() };
@@ -101,6 +122,7 @@ impl Survey {
         // The deployment of a job's current version stays, since that is how the scheduler knows that there was one.
         let is_current = |rollout: &Rollout| job.is_some_and(|job| job.planned_version() == rollout.state.version);
         let past = cluster.deployments_of(self.incarnation).filter(|it| finished && !it.is_active() && !is_current(it));
+        let past = past.filter(|rollout| !self.tried.contains(&rollout.state.version));
         let ripe = past.filter(|rollout| ripe_evals.is_ripe(rollout.modified, keep(retention.evals)));
         let deployments = ripe.map(|rollout| rollout.id()).collect();
         chores.add_remains(Remains { incarnation: self.incarnation, kind: self.kind, allocs, evals, deployments });
@@ -113,14 +135,15 @@ impl Survey {
     fn doom_allocs(&mut self, budget: &mut Budget) -> Vec<Doomed> {
         let mut doomed = Vec::new();
         while budget.left() > 0
-            && let Some(((group, slot, _, alloc), ripe)) = self.slots.pop_first()
+            && let Some(((group, line, _, alloc), ripe)) = self.slots.pop_first()
         {
             budget.spend(1);
-            if slot.is_none() {
-                doomed.extend(ripe.then_some(Doomed { alloc, follows: None, superseded: true }));
+            let superseded = self.slots.first_key_value().is_some_and(|(next, _)| next.0 == group && next.1 == line);
+            if !matches!(line, Line::Slot(_)) {
+                let goes = ripe && (superseded || line == Line::None);
+                doomed.extend(goes.then_some(Doomed { alloc, follows: None, superseded: true }));
                 continue;
             }
-            let superseded = self.slots.first_key_value().is_some_and(|(next, _)| next.0 == group && next.1 == slot);
             let follows = std::mem::replace(&mut self.previous, superseded.then_some(alloc));
             if ripe {
                 doomed.push(Doomed { alloc, follows, superseded });

@@ -276,6 +276,7 @@ impl World {
             resources: Resources::default(),
             ports: Vec::new(),
             replaces: None,
+            disk: None,
             cores: Vec::new(),
             canary: false,
         }

@@ -26,6 +26,7 @@ pub struct Report {
     pub from_a_server: Cell<bool>,
     /// The regular expressions that were compiled so far.
     pub patterns: RefCell<BTreeSet<String>>,
+    pub pattern_bytes: Cell<usize>,
 }
 
 impl Report {
@@ -260,7 +261,12 @@ impl<'a> Cursor<'a> {
             match self.asked.iter().find(|key| key.eq_ignore_ascii_case(name)) {
                 Some(key) if value.is_null() || self.entry(key).is_some_and(|(read, _)| read == name) => {}
                 Some(key) => self.error(name, format!("{key} is given twice, also as {}", quote(name))),
-                None if is_zero(value) => {}
+                // Clients send fields that orch has no use for, unset. But 0 or false can also be what a user meant.
+                None if is_zero(value) => {
+                    if let Some(meant) = nearest(name, &self.asked).filter(|&meant| self.entry(meant).is_none()) {
+                        self.warn(name, format!("the unknown key {} is ignored; {}", quote(name), did_you_mean(meant)));
+                    }
+                }
                 None => {
                     let help = nearest(name, &self.asked).map_or_else(|| "remove it".to_owned(), did_you_mean);
                     self.error_with_help(name, format!("unknown key {}", quote(name)), help);

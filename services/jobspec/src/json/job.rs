@@ -77,6 +77,12 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
     if spec.groups.is_empty() {
         job.error("TaskGroups", "the job has no group");
     }
+    if spec.all_at_once {
+        job.warn(
+            "AllAtOnce",
+            "all_at_once has no effect: the copies that fit are placed, and the others wait for room",
+        );
+    }
     rollout::check_promotion(job, &spec.groups);
     wishes::check(job, &spec);
     let size = encoded_len(&spec);

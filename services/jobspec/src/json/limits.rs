@@ -33,6 +33,8 @@ pub const WISHES: usize = 32;
 pub const SPREAD_TARGETS: usize = 100;
 /// Different regular expressions in a job. Each is compiled at submit.
 pub const PATTERNS: usize = 64;
+/// What they take together once they are compiled, which bounds how long that holds a scheduler up.
+pub const PATTERN_BYTES: usize = 2 << 20;
 /// MHz or MB. Sums of a million of these still fit in 64 bits.
 pub const RESOURCE: u64 = 1_000_000_000;
 pub const OOM_SCORE: u64 = 1_000;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use humantime::format_duration as human;
 use orch_events::job::{
-    Disconnect, Group, HealthCheck, HealthRule, JobKind, MigrateStrategy, Reconcile, UpdateStrategy,
+    Disconnect, DiskPolicy, Group, HealthCheck, HealthRule, JobKind, MigrateStrategy, Reconcile, UpdateStrategy,
 };
 use serde_json::{Value, json};
 
@@ -84,6 +84,10 @@ fn health(block: &mut Cursor, inherited: HealthRule, choices: &[(&str, HealthChe
 
 fn update(block: &mut Cursor, inherited: UpdateStrategy) -> UpdateStrategy {
     let progress_deadline = block.duration("ProgressDeadline", limits::RETRY_WAIT);
+    let stagger = positive(block, "Stagger").unwrap_or(inherited.stagger);
+    if stagger != inherited.stagger {
+        block.warn("Stagger", "update's stagger has no effect; max_parallel and min_healthy_time pace a rollout");
+    }
     UpdateStrategy {
         max_parallel: block.number("MaxParallel", 0..=limits::COUNT).unwrap_or(inherited.max_parallel),
         health: health(block, inherited.health, &HEALTH_CHECKS),
@@ -91,7 +95,7 @@ fn update(block: &mut Cursor, inherited: UpdateStrategy) -> UpdateStrategy {
         canary: block.number("Canary", 0..=limits::COUNT).unwrap_or(inherited.canary),
         auto_promote: block.flag("AutoPromote").unwrap_or(inherited.auto_promote),
         auto_revert: block.flag("AutoRevert").unwrap_or(inherited.auto_revert),
-        stagger: positive(block, "Stagger").unwrap_or(inherited.stagger),
+        stagger,
     }
 }
 
@@ -110,6 +114,12 @@ pub fn check(cursor: &Cursor, kind: JobKind, group: &Group) {
     }
     if group.update.is_some_and(|update| update.max_parallel == 0 && update.auto_revert) {
         cursor.warn("Update", "update's auto_revert has no effect, as a max_parallel of 0 makes no deployments");
+    }
+    let has_canaries = !kind.runs_on_every_node() && group.rollout().is_some_and(|update| update.canary > 0);
+    if has_canaries && group.disk_policy != DiskPolicy::Scratch {
+        let message = "a canary starts with an empty ephemeral_disk, and keeps that once it is promoted, whatever \
+                       sticky and migrate say; set canary to 0 to keep every copy's files";
+        cursor.warn("EphemeralDisk", message);
     }
     if let Some(problem) = group.migrate.and_then(|migrate| health_problem(migrate.health)) {
         cursor.error("Migrate", format!("migrate's {problem}"));

@@ -89,7 +89,7 @@ fn what_is_written_reads_back_the_same() {
     let kinds = ["service", "batch", "system", "sysbatch"].map(|kind| with_job(json!({"Type": kind})));
     for job in kinds.into_iter().chain([full_job()]) {
         let first = to_model(&job).unwrap();
-        assert_eq!(first.warnings, []);
+        assert_eq!(first.warnings.len(), if job == full_job() { 2 } else { 0 }, "{:?}", first.warnings);
         assert_eq!(to_model(&written(first.clone())), Ok(first));
     }
 }
@@ -453,4 +453,33 @@ fn a_check_that_cannot_be_run_is_refused() {
         refused(with_check(check), reason);
     }
     refused(with_group(json!({"MaxRunDuration": SECOND})), "only for batch");
+}
+
+#[test]
+fn what_would_have_no_effect_is_warned_of() {
+    let cases = [
+        (with_job(json!({"Update": {"Stagger": 5 * SECOND}})), "stagger has no effect"),
+        (with_job(json!({"AllAtOnce": true})), "all_at_once has no effect"),
+        (
+            with_group(json!({"EphemeralDisk": {"Sticky": true}, "Update": {"Canary": 1}})),
+            "a canary starts with an empty",
+        ),
+        (with_group(json!({"Cuont": 0})), "did you mean \"Count\""),
+        (with_group(json!({"ReschedulePolicy": {"Unlimted": false}})), "did you mean \"Unlimited\""),
+    ];
+    for (job, words) in cases {
+        let warnings = to_model(&job).unwrap().warnings;
+        assert!(matches!(&warnings[..], [only] if only.message.contains(words)), "{words}: {warnings:?}");
+    }
+}
+
+#[test]
+fn regular_expressions_are_bounded_by_their_compiled_size() {
+    let with_patterns = |pattern: &str| {
+        let each =
+            |number| json!({"LTarget": "${node.class}", "Operand": "regexp", "RTarget": format!("{pattern}{number}")});
+        with_job(json!({"Constraints": Vec::from_iter((0..64).map(each))}))
+    };
+    assert!(to_model(&with_patterns(r"\w{100}")).is_ok());
+    assert!(errors(&with_patterns(r"\pL{100}"))[0].contains("past 2 MiB when compiled"));
 }

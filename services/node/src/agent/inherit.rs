@@ -1,59 +1,57 @@
-//! Fetches the files of the alloc that a new one replaces, and serves them to the node of one elsewhere.
+//! Fetches the files that an alloc's slot has kept, and serves them to the node of an alloc elsewhere.
 
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use orch_events::NodeId;
 use orch_events::bus::{Bus, Responder};
 use orch_events::disk::{DiskChunk, DiskPosition, ReadDisk};
 use orch_events::live::NodeRefusal;
 use orch_events::lookup::{Lookup, Question, Refusal};
+use orch_events::{AllocId, Name, NodeId, Now};
 use tokio::time::{Instant, sleep};
 
-use super::requests::reply;
 use super::{Agent, Wake};
-use crate::core::{Inherit, Input, brief};
-use crate::host::disks;
+use crate::core::{Handover, Inherit, Input, brief};
+use crate::host::disks::{self, Arrival};
 use crate::host::pool::Pool;
 
-/// How long the other node may go without an answer.
+/// How long a copy goes on from where it was, while it gets no answer. After that it starts again.
 const SILENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(500);
 
 impl Agent {
-    pub(super) fn inherit(&self, order: Inherit) {
-        let alloc = order.alloc;
+    pub(super) fn inherit(&self, Inherit { alloc, folders, tasks }: Inherit) {
         let (Some(disk), Some(link)) = (&self.disk, &self.link) else {
-            return self.wait(async move { Wake::Input(Input::Inherited(alloc, Ok(()))) });
+            return self.wait(async move { Wake::Input(Input::Inherited(alloc, Handover::Done)) });
         };
-        let (own, previous) = (disk.folders.of_alloc(alloc), disk.folders.of_alloc(order.previous));
-        let transfer = Transfer { order, own, pool: disk.transfers.clone(), bus: link.bus.clone(), node: self.node };
+        let folders: Option<Vec<_>> = folders.map(|ids| ids.into_iter().map(|id| disk.folders.of_alloc(id)).collect());
+        let (own, pool, bus) = (disk.folders.of_alloc(alloc), disk.transfers.clone(), link.bus.clone());
+        let (transfer, noted) = (Transfer { alloc, tasks, own, pool, bus, node: self.node }, self.noted());
         self.wait(async move {
-            let result = if transfer.order.is_local { transfer.take(previous).await } else { transfer.copy().await };
-            Wake::Input(Input::Inherited(alloc, result.map_err(|reason| brief(&reason))))
+            noted.await;
+            let handover =
+                if let Some(folders) = folders { transfer.take(folders).await } else { transfer.copy().await };
+            Wake::Input(Input::Inherited(alloc, handover))
         });
     }
 
-    pub(super) fn read_disk(&self, request: ReadDisk, responder: Responder) -> impl Future<Output = ()> + use<> {
-        let disk = self.disk.as_ref().filter(|_| self.core.is_gone(request.alloc));
-        let reading = disk.map(|disk| {
-            let root = disk.folders.of_alloc(request.alloc);
-            disk.transfers.run(move || match root.is_dir() {
-                true => {
-                    disks::read(&root, &request.tasks, &request.from).map_err(|it| NodeRefusal::Failed(it.to_string()))
-                }
+    pub(super) fn read_disk(&mut self, ReadDisk { alloc, tasks, from }: ReadDisk, responder: Responder) {
+        let folders = self.core.idle_folders(alloc, None, Now::read());
+        let reading = self.disk.as_ref().zip(folders).map(|(disk, folders)| {
+            let roots: Vec<_> = folders.into_iter().map(|id| disk.folders.of_alloc(id)).collect();
+            disk.transfers.run(move || match disks::has_files(&roots) {
+                true => disks::read(&roots, &tasks, &from).map_err(|error| NodeRefusal::Failed(error.to_string())),
                 false => Err(NodeRefusal::UnknownAlloc),
             })
         });
-        async move {
-            let chunk = if let Some(reading) = reading { reading.await.map(Some) } else { Ok(None) };
-            reply(responder, chunk).await;
-        }
+        self.answer(responder, async { if let Some(reading) = reading { reading.await.map(Some) } else { Ok(None) } });
     }
 }
 
 struct Transfer {
-    order: Inherit,
+    alloc: AllocId,
+    tasks: Vec<Name>,
     /// The new alloc's folder.
     own: PathBuf,
     pool: Pool,
@@ -61,51 +59,64 @@ struct Transfer {
     node: NodeId,
 }
 
+fn failed(error: impl ToString) -> Handover {
+    Handover::Failed(brief(&error.to_string()))
+}
+
 impl Transfer {
-    async fn take(&self, from: PathBuf) -> Result<(), String> {
-        let (own, tasks) = (self.own.clone(), self.order.tasks.clone());
-        let taken = self.pool.run(move || from.is_dir().then(|| disks::take_over(&from, &own, &tasks))).await;
-        taken.ok_or("there are none")?.map_err(|error| error.to_string())
+    async fn take(&self, from: Vec<PathBuf>) -> Handover {
+        let (own, tasks) = (self.own.clone(), self.tasks.clone());
+        match self.pool.run(move || disks::take_over(&from, &own, &tasks)).await {
+            Ok(true) => Handover::Done,
+            Ok(false) => Handover::NoFiles,
+            Err(error) => failed(error),
+        }
     }
 
-    /// The copy is made to one side, so that a task sees all of it or nothing.
-    async fn copy(&self) -> Result<(), String> {
-        let side = self.own.join("alloc/incoming");
-        let clear = |side: PathBuf| self.pool.run(move || drop(std::fs::remove_dir_all(side)));
-        clear(side.clone()).await;
-        let result = match self.fetch(&side).await {
-            Ok(()) => self.take(side.clone()).await,
-            failed => failed,
-        };
-        clear(side).await;
-        result
+    async fn copy(&self) -> Handover {
+        let Err(handover) = self.fetch().await else { return Handover::Done };
+        _ = self.on_disk(Arrival::discard).await;
+        match handover {
+            Handover::Failed(cause) => match self.out_of_reach().await {
+                Some(reason) => Handover::OutOfReach(format!("{reason} ({cause})").into()),
+                None => Handover::Failed(cause),
+            },
+            other => other,
+        }
     }
 
-    async fn fetch(&self, side: &std::path::Path) -> Result<(), String> {
-        let (mut next, mut bytes, began, mut heard) =
-            (Some(DiskPosition::default()), 0, Instant::now(), Instant::now());
+    async fn fetch(&self) -> Result<(), Handover> {
+        let is_whole = self.on_disk(Arrival::begin).await?;
+        let (mut next, mut heard) = ((!is_whole).then(DiskPosition::default), Instant::now());
         while let Some(from) = next.clone() {
-            if began.elapsed() > self.order.patience {
-                return Err("they did not arrive in time".into());
-            }
-            let lookup = Lookup { alloc: self.order.alloc, question: Question::PreviousDisk(from) };
+            let lookup = Lookup { alloc: self.alloc, question: Question::PreviousDisk(from) };
             match lookup.ask::<Option<DiskChunk>>(&self.bus, self.node).await {
-                Ok(Some(chunk)) => {
-                    bytes += chunk.pieces.iter().map(disks::weight).sum::<u64>();
-                    if bytes > self.order.max_bytes {
-                        return Err("they are larger than the size of the group's ephemeral_disk".into());
-                    }
-                    let (side, tasks, pieces) = (side.to_owned(), self.order.tasks.clone(), chunk.pieces);
-                    self.pool.run(move || disks::write(&side, &tasks, &pieces)).await.map_err(|it| it.to_string())?;
-                    (next, heard) = (chunk.next, Instant::now());
+                Ok(Some(DiskChunk { pieces, next: after })) => {
+                    self.on_disk(move |arrival| arrival.write(&pieces)).await?;
+                    (next, heard) = (after, Instant::now());
                     continue;
                 }
                 Ok(None) => heard = Instant::now(),
-                Err(Refusal::Unavailable(_)) if heard.elapsed() < SILENCE => {}
-                Err(refusal) => return Err(refusal.to_string()),
+                Err(Refusal::NoFiles) => return Err(Handover::NoFiles),
+                Err(Refusal::Unavailable(_)) if heard.elapsed() < SILENCE && self.out_of_reach().await.is_none() => {}
+                Err(refusal) => return Err(failed(refusal)),
             }
             sleep(PAUSE).await;
         }
-        Ok(())
+        self.on_disk(Arrival::finish).await
+    }
+
+    /// Why the files are not to be waited for any longer. `None` also when nobody can tell.
+    async fn out_of_reach(&self) -> Option<Name> {
+        let lookup = Lookup { alloc: self.alloc, question: Question::DiskOutOfReach };
+        lookup.ask(&self.bus, self.node).await.ok().flatten()
+    }
+
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arrival) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Handover> {
+        let arrival = Arrival::new(self.own.clone(), self.tasks.clone());
+        self.pool.run(move || work(&arrival)).await.map_err(failed)
     }
 }

@@ -8,13 +8,13 @@ use orch_events::id::RecordId;
 use orch_events::live::{Heartbeat, HeartbeatReply};
 use orch_events::log::{Commit, CommitError, Cursor, Delivery, Log, LogError, Reader, Scope, Writer};
 use orch_events::lookup::{Lookup, Question};
-use orch_events::{AllocId, Entropy, Epoch, Index, NodeId, Subject};
+use orch_events::{AllocId, Entropy, Epoch, Index, NodeId, Now, Subject};
 use orch_projections::store::Position;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Agent, Wake};
 use crate::Error;
-use crate::core::{Input, jittered};
+use crate::core::{Input, SLOWEST_TIMELY_REPLY, jittered};
 
 /// How long one report is tried before it is made afresh, from what has happened since. One that the log may only be
 /// slow to answer is followed up instead, for as long as that lasts.
@@ -103,12 +103,13 @@ impl Agent {
 
     pub(super) fn report(&mut self) {
         let Some(link) = self.link.as_mut().filter(|link| link.writer.is_some()) else { return };
-        let Some(report) = self.core.next_report() else { return };
+        let Some(report) = self.core.next_report(Now::read()) else { return };
+        let time = self.core.record_time(Now::read());
         let Some(mut writer) = link.writer.take() else { return };
         self.wait(async move {
             // Reports rest on the process table, not on earlier reports, so there is nothing to catch up with.
             let result = match writer.prepare().await {
-                Ok(_) => writer.commit(Index::ZERO, report.into(), COMMIT_PATIENCE).await,
+                Ok(_) => writer.commit_dated(Index::ZERO, report.into(), time, COMMIT_PATIENCE).await,
                 Err(error) => Err(CommitError::NotSaved(error)),
             };
             Wake::Committed(writer, result)
@@ -185,7 +186,12 @@ impl Agent {
         let (bus, node) = (link.bus.clone(), self.node);
         self.wait(async move {
             sleep(after).await;
-            Wake::Heartbeat(bus.ask(Topic::Heartbeat(node), &Heartbeat { node }, HEARTBEAT_TIMEOUT).await.ok())
+            let sent = Instant::now();
+            let reply = bus.ask(Topic::Heartbeat(node), &Heartbeat { node }, HEARTBEAT_TIMEOUT).await.ok();
+            let is_timely = sent.elapsed() <= SLOWEST_TIMELY_REPLY;
+            Wake::Heartbeat(
+                reply.map(|it: HeartbeatReply| HeartbeatReply { time: it.time.filter(|_| is_timely), ..it }),
+            )
         });
     }
 }

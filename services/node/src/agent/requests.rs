@@ -1,10 +1,10 @@
-//! Answers what api services ask of the node.
+//! Answers what the control services ask of the node.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
-use futures_util::{FutureExt, StreamExt};
 use orch_events::Now;
 use orch_events::bus::{Bus, Requests, Responder, Topic};
 use orch_events::live::{
@@ -34,11 +34,7 @@ pub(super) struct LogRead {
 }
 
 impl Agent {
-    /// A simulated node has no files, and does not listen.
     pub(super) fn serve(&self, bus: Bus) {
-        if self.disk.is_none() {
-            return;
-        }
         let topic = Topic::Node(self.node);
         self.wait(async move {
             loop {
@@ -53,6 +49,15 @@ impl Agent {
 
     pub(super) fn asked(&mut self, requests: Requests<NodeRequest>, request: NodeRequest, responder: Responder) {
         match request {
+            // A rollout waits for this, so it is never turned away.
+            NodeRequest::Confirm => {
+                let unsure = || NodeRefusal::Inapplicable("the node is waiting for its orders".into());
+                self.answer(responder, std::future::ready(self.core.confirmation().ok_or_else(unsure)));
+            }
+            _ if self.disk.is_none() => {
+                let refusal = NodeRefusal::Inapplicable("a simulated node has no files and no processes".into());
+                self.answer::<()>(responder, std::future::ready(Err(refusal)));
+            }
             _ if self.answering >= MAX_REQUESTS => {
                 return self.wait(async move {
                     reply::<()>(responder, Err(NodeRefusal::Busy)).await;
@@ -64,7 +69,7 @@ impl Agent {
                 let until = Instant::now() + request.wait.min(MAX_LOG_WAIT);
                 self.read_log(LogRead { request, responder, until });
             }
-            NodeRequest::ReadDisk(request) => self.wait(self.read_disk(request, responder).map(|()| Wake::Answered)),
+            NodeRequest::ReadDisk(request) => self.read_disk(request, responder),
             NodeRequest::Act { alloc, task, action, by } => {
                 let attempts = self.core.act(alloc, task.as_deref(), &action, &by, Now::read());
                 self.feed(Input::Timer);

@@ -238,12 +238,11 @@ impl Core {
         if !self.session.is_synced() {
             return;
         }
-        self.strangers.0.retain(|&id, remains| {
-            let keep = remains.attempts.values().any(|stranger| stranger.attempt.is_live());
-            if !keep && !self.allocs.contains_key(&id) && self.orders.get(id).is_none() {
-                self.janitor.admit(id, None, now);
+        let spent = self.strangers.0.extract_if(.., |_, it| !it.attempts.values().any(|it| it.attempt.is_live()));
+        for id in spent.map(|(id, _)| id).collect::<Vec<_>>() {
+            if !self.allocs.contains_key(&id) && self.orders.get(id).is_none() {
+                self.retire(id, None, now);
             }
-            keep
-        });
+        }
     }
 }

@@ -47,8 +47,8 @@ pub enum Input {
     RestartMarked(AttemptId),
     /// The answer to [`Effect::Dial`] and [`Effect::Script`]. `None` when the node lacked the means to find out.
     Checked(CheckRun, Option<Finding>),
-    /// The answer to [`Effect::Inherit`], with the reason if there are no files.
-    Inherited(AllocId, Result<(), Name>),
+    /// The answer to [`Effect::Inherit`].
+    Inherited(AllocId, Handover),
     /// The answer to [`Effect::Recall`]. `None` when nobody could tell.
     Recalled(AllocId, Option<bool>),
     /// The answer to [`Effect::Wire`], with the alloc's address if it has one.
@@ -65,6 +65,7 @@ pub enum Input {
     CleanUpFailed(AllocId),
     /// Due every [`SURVEY_INTERVAL`]. A survey must begin after the one before it was handed in.
     Surveyed(Survey),
+    /// Leave its time out if it took longer than [`SLOWEST_TIMELY_REPLY`](super::SLOWEST_TIMELY_REPLY).
     Heartbeat(HeartbeatReply),
     /// The report in flight is in the log at this index.
     Appended(Index),
@@ -171,17 +172,25 @@ pub struct Exec {
     pub timeout: Duration,
 }
 
-/// Bring the lasting files of `previous` into the folder of `alloc`. Answer within `patience`.
+/// Bring the files that its slot has kept into the folder of `alloc`, so that they outlast a loss of power. It can be
+/// repeated, and it follows every [`Effect::Note`] before it. A copy is given up once the log has a stop for the alloc.
 #[derive(Debug, Clone)]
 pub struct Inherit {
     pub alloc: AllocId,
-    pub previous: AllocId,
-    /// Whether it ran here. If so, it has ended.
-    pub is_local: bool,
+    /// The ended allocs of this node that can have the files. `None` when they are to be copied from another node.
+    pub folders: Option<Vec<AllocId>>,
     pub tasks: Vec<Name>,
-    /// For a copy from another node.
-    pub max_bytes: u64,
-    pub patience: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Handover {
+    Done,
+    /// Their node has none.
+    NoFiles,
+    /// They are not to be waited for any longer, for this reason.
+    OutOfReach(Name),
+    /// Another try may work.
+    Failed(Name),
 }
 
 /// One try at running one task. Its number is how often the task has been restarted.

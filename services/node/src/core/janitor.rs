@@ -12,8 +12,6 @@ const MAX_IN_FLIGHT: usize = 2;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// A full disk removes no alloc younger than this, so that its logs can still be read.
 const YOUNGEST_UNDER_PRESSURE: Duration = Duration::from_secs(60);
-/// How long a sticky disk waits for the alloc that takes it over.
-const STICKY_PATIENCE: Duration = Duration::from_secs(3600);
 
 /// How much of its ended allocs a node keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,11 +20,13 @@ pub struct Retention {
     pub max_allocs: usize,
     pub disk_percent: u8,
     pub inode_percent: u8,
+    /// How long the files of a sticky disk that were not handed on are kept, whatever the other limits say.
+    pub disks: Duration,
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { max_allocs: 50, disk_percent: 80, inode_percent: 70 }
+        Self { max_allocs: 50, disk_percent: 80, inode_percent: 70, disks: Duration::from_hours(24) }
     }
 }
 
@@ -38,8 +38,9 @@ pub(super) struct Janitor {
     /// With the time that each came in.
     queue: VecDeque<(AllocId, Duration)>,
     in_flight: BTreeSet<AllocId>,
-    /// Allocs that are not removed before this, as their files may be taken over.
+    /// Allocs that are not removed before this, as their files may be taken over. They are not in the queue meanwhile.
     kept: BTreeMap<AllocId, Duration>,
+    expiries: BTreeSet<(Duration, AllocId)>,
     /// Removals that failed. They wait apart, so that one which always fails costs no other alloc its place.
     retries: VecDeque<(AllocId, Duration)>,
     /// How many more the last measurement of the disk calls for.
@@ -49,8 +50,18 @@ pub(super) struct Janitor {
 
 impl Janitor {
     pub fn new(retention: Retention) -> Self {
-        let (ended, queue, in_flight, kept, retries) = Default::default();
-        Self { retention, ended, queue, in_flight, kept, retries, pressure: 0, forgotten_through: Index::ZERO }
+        let (ended, queue, in_flight, kept, expiries, retries) = Default::default();
+        Self {
+            retention,
+            ended,
+            queue,
+            in_flight,
+            kept,
+            expiries,
+            retries,
+            pressure: 0,
+            forgotten_through: Index::ZERO,
+        }
     }
 
     /// The latest end of an alloc that has been removed, or is being removed.
@@ -66,7 +77,7 @@ impl Janitor {
     pub fn admit(&mut self, alloc: AllocId, end: Option<Index>, now: Now) {
         if !self.holds(alloc) {
             self.ended.insert(alloc, end);
-            self.queue.push_back((alloc, now.steady));
+            self.queue.extend((!self.kept.contains_key(&alloc)).then_some((alloc, now.steady)));
         }
     }
 
@@ -80,12 +91,21 @@ impl Janitor {
         held
     }
 
+    /// Keeps an alloc from now on, for as long as a sticky disk is kept. It need not have ended yet.
     pub fn keep(&mut self, alloc: AllocId, now: Now) {
-        self.kept.insert(alloc, later(now, STICKY_PATIENCE));
+        let until = later(now, self.retention.disks);
+        match self.kept.insert(alloc, until) {
+            Some(earlier) => _ = self.expiries.remove(&(earlier, alloc)),
+            None => self.queue.retain(|&(queued, _)| queued != alloc),
+        }
+        self.expiries.insert((until, alloc));
     }
 
-    pub fn stop_keeping(&mut self, alloc: AllocId) {
-        self.kept.remove(&alloc);
+    pub fn stop_keeping(&mut self, alloc: AllocId, now: Now) {
+        let Some(until) = self.kept.remove(&alloc) else { return };
+        self.expiries.remove(&(until, alloc));
+        let is_being_removed = self.in_flight.contains(&alloc) || self.retries.iter().any(|&(id, _)| id == alloc);
+        self.queue.extend((self.holds(alloc) && !is_being_removed).then_some((alloc, now.steady)));
     }
 
     pub fn measured(&mut self, disk: DiskUse) {
@@ -110,13 +130,15 @@ impl Janitor {
     }
 
     pub fn sweep(&mut self, now: Now, effects: &mut Vec<Effect>) {
+        while let Some(&(_, alloc)) = self.expiries.first().filter(|&&(until, _)| until <= now.steady) {
+            self.stop_keeping(alloc, now);
+        }
         while self.in_flight.len() < MAX_IN_FLIGHT
             && let Some((alloc, _)) = self.next(now)
         {
             let end = self.ended.get(&alloc).copied().flatten();
             self.forgotten_through = self.forgotten_through.max(end.unwrap_or(Index::ZERO));
             self.in_flight.insert(alloc);
-            self.kept.retain(|_, until| now.steady < *until);
             effects.push(Effect::CleanUp(alloc));
         }
     }
@@ -125,12 +147,10 @@ impl Janitor {
         if self.retries.front().is_some_and(|&(_, due)| due <= now.steady) {
             return self.retries.pop_front();
         }
-        let is_free = |(alloc, _): &(AllocId, _)| self.kept.get(alloc).is_none_or(|&until| until <= now.steady);
-        let oldest = self.queue.iter().position(is_free)?;
         if self.queue.len() <= self.retention.max_allocs {
-            self.queue.get(oldest).filter(|&&(_, since)| since + YOUNGEST_UNDER_PRESSURE <= now.steady)?;
+            self.queue.front().filter(|&&(_, since)| since + YOUNGEST_UNDER_PRESSURE <= now.steady)?;
             self.pressure = self.pressure.checked_sub(1)?;
         }
-        self.queue.remove(oldest)
+        self.queue.pop_front()
     }
 }

@@ -9,6 +9,8 @@
 
 mod alloc;
 mod check;
+mod clock;
+mod disks;
 mod furnishing;
 mod inventory;
 mod io;
@@ -42,11 +44,14 @@ use orch_projections::orders::Orders;
 
 use self::alloc::{Alloc, Hold};
 pub use self::check::Finding;
+use self::clock::Clock;
+pub use self::clock::SLOWEST_TIMELY_REPLY;
+use self::disks::Disks;
 pub use self::furnishing::{Chore, Progress};
 use self::inventory::Strangers;
 pub(crate) use self::io::brief;
 pub use self::io::{
-    Attempt, AttemptId, CheckRun, Dial, DiskUse, Effect, Ending, Exec, Found, Inherit, Input, Kill, Output,
+    Attempt, AttemptId, CheckRun, Dial, DiskUse, Effect, Ending, Exec, Found, Handover, Inherit, Input, Kill, Output,
     RestartCause, SURVEY_INTERVAL, Standing, Start, StartFailure, Survey, Tally,
 };
 use self::janitor::Janitor;
@@ -98,6 +103,8 @@ pub struct Core {
     outbox: Outbox,
     pace: Pace,
     janitor: Janitor,
+    disks: Disks,
+    clock: Clock,
     /// Allocs to look at before this input is done with.
     stirred: VecDeque<AllocId>,
     start_queue: VecDeque<AllocId>,
@@ -161,6 +168,8 @@ impl Core {
             session: Session::new(&mut entropy),
             allocs: BTreeMap::new(),
             networks: Networks::new(std::mem::take(&mut found.networks)),
+            disks: Disks::new(&found, settings.retention.disks, now),
+            clock: Clock::default(),
             strangers: Strangers::new(found),
             doubts: BTreeMap::new(),
             tells_of_a_rewind: None,
@@ -210,11 +219,7 @@ impl Core {
             Input::Sealed(id) => self.with_alloc(id, now, |alloc, _| alloc.sealed()),
             Input::RestartMarked(attempt) => self.with_alloc(attempt.alloc, now, |it, _| it.restart_marked(&attempt)),
             Input::Checked(run, finding) => self.with_alloc(run.alloc, now, |it, turn| it.checked(run, finding, turn)),
-            Input::Inherited(id, result) => {
-                let testator = self.allocs.get(&id).and_then(|slot| slot.alloc.testator());
-                testator.into_iter().for_each(|previous| self.janitor.stop_keeping(previous));
-                self.with_alloc(id, now, |alloc, _| alloc.inherited(result, now));
-            }
+            Input::Inherited(id, handover) => self.with_alloc(id, now, |alloc, _| alloc.inherited(handover, now)),
             Input::Recalled(id, remembered) => self.recalled(id, remembered, now),
             Input::Wired(id, result) => self.wired(id, result, now),
             Input::Unwired(id, result) => self.unwired(id, result, now),
@@ -231,6 +236,7 @@ impl Core {
                 self.shared.silent_from = later(now, reply.interval.saturating_add(REPLY_ALLOWANCE));
                 let seen = self.orders.count().unwrap_or_default();
                 self.session.heard(reply.standing, seen, now, &mut self.shared.entropy);
+                reply.time.into_iter().for_each(|time| self.set_clock(time, now));
             }
             Input::Appended(index) => self.appended(index, now),
             Input::AppendFailed => self.append_failed(now),
@@ -304,7 +310,7 @@ impl Core {
     }
 
     /// Whether no process of the alloc is on this node, or ever will be.
-    pub fn is_gone(&self, id: AllocId) -> bool {
+    fn is_gone(&self, id: AllocId) -> bool {
         let is_over = self.allocs.get(&id).map_or(self.is_synced(), |slot| slot.alloc.ended().is_some());
         is_over && !self.strangers.has_live(id)
     }
@@ -343,6 +349,7 @@ impl Core {
     fn cleaned_up(&mut self, id: AllocId) {
         if self.janitor.removed(id) {
             self.allocs.remove(&id);
+            self.disks.forget(id);
             self.settle_doubt(id);
             self.orders.release(id);
         }
@@ -384,6 +391,7 @@ impl Core {
     }
 
     fn advance(&mut self, id: AllocId, now: Now) {
+        self.allocs.get_mut(&id).into_iter().for_each(|slot| slot.alloc.end_disk_pause(now));
         let hold = self.hold(id, now);
         let Some(slot) = self.allocs.get_mut(&id).filter(|slot| slot.alloc.ended().is_none()) else { return };
         if slot.alloc.advance(&hold, &mut self.shared.turn(now)) && !slot.in_start_queue {
@@ -392,14 +400,13 @@ impl Core {
         }
         let services = slot.alloc.tend_services(&mut self.shared.turn(now));
         let verdict = slot.alloc.judge(now);
-        let (mut news, mut leaves_files) = (slot.alloc.take_news(), false);
+        let (mut news, disk) = (slot.alloc.take_news(), slot.alloc.take_disk_news());
         if slot.alloc.is_spent() {
             if self.strangers.has_live(id) {
                 self.strangers.end_if(|attempt| attempt.id.alloc == id, &mut self.shared.effects);
             } else if slot.alloc.unwire(&mut self.shared.turn(now)) && slot.alloc.finish() {
                 self.stirred.extend(self.ports.release(&slot.alloc));
                 news = News::Urgent;
-                leaves_files = slot.alloc.leaves_files();
             }
         }
 
@@ -413,11 +420,11 @@ impl Core {
             self.timers.remove(&(due, id));
         }
         self.timers.extend(timer.map(|due| (due, id)));
-        self.owe(id, Owed { state: report, verdict, services, ..Owed::default() });
-        if leaves_files {
-            self.janitor.keep(id, now);
-            let heirs = self.allocs.iter().filter(|(_, slot)| slot.alloc.testator() == Some(id));
-            self.stirred.extend(heirs.map(|(&heir, _)| heir));
+        let frees_files = slot.alloc.ended().is_some() && self.disks.is_sticky(id);
+        self.owe(id, Owed { state: report, disk, verdict, services, ..Owed::default() });
+        if frees_files {
+            let waiting = self.allocs.iter().filter(|(_, slot)| slot.alloc.local_holder().is_some());
+            self.stirred.extend(waiting.map(|(&id, _)| id));
         }
     }
 
@@ -430,9 +437,8 @@ impl Core {
         if self.doubts.contains_key(&id) {
             return Some((TaskWait::Sync, None));
         }
-        if let Some(is_gone) = alloc.testator().map(|previous| self.is_gone(previous))
-            && let Some(hold) = self.allocs.get_mut(&id)?.alloc.await_files(is_gone, &mut self.shared.turn(now))
-        {
+        let folders = alloc.local_holder().and_then(|holder| self.idle_folders(holder, Some(id), now));
+        if let Some(hold) = self.allocs.get_mut(&id)?.alloc.await_files(folders, &mut self.shared.turn(now)) {
             return Some(hold);
         }
         let alloc = &self.allocs.get(&id)?.alloc;

@@ -5,6 +5,7 @@
 //! unlisted one only once the log has shown that it holds that record. Any other runs on as a stray, for an operator to
 //! decide on.
 
+use orch_events::job::{DiskPolicy, Group};
 use orch_events::live::NodeRefusal;
 use orch_events::node::GroupKey;
 use orch_events::{AllocId, Epoch, Index, Now};
@@ -23,12 +24,21 @@ pub struct Provenance {
     pub group: GroupKey,
     /// Whether the log has said that it does not hold that record. It is not asked again.
     pub forgotten: bool,
+    /// Whether its files are kept for a replacement.
+    #[serde(default)]
+    pub sticky: bool,
+    /// The alloc on this node whose files it is to take over.
+    #[serde(default)]
+    pub disk_from: Option<AllocId>,
 }
 
 impl Provenance {
-    pub(super) fn of(order: &Ordered) -> Self {
-        let group = GroupKey { job: order.placement.job.clone(), name: order.placement.group.clone() };
-        Self { epoch: order.epoch, index: order.modified, group, forgotten: false }
+    pub(super) fn of(order: &Ordered, group: Option<&Group>) -> Self {
+        let (placement, sticky) = (&order.placement, group.is_some_and(|it| it.disk_policy != DiskPolicy::Scratch));
+        let source = placement.disk_source().filter(|it| sticky && !it.in_use && it.holder.node == placement.node);
+        let (group, disk_from) =
+            (GroupKey { job: placement.job.clone(), name: placement.group.clone() }, source.map(|it| it.holder.alloc));
+        Self { epoch: order.epoch, index: order.modified, group, forgotten: false, sticky, disk_from }
     }
 }
 
@@ -44,7 +54,7 @@ impl Core {
     pub(super) fn review_unlisted(&mut self, epoch: Epoch, now: Now) {
         let unlisted =
             self.allocs.iter().filter(|&(&id, it)| self.orders.get(id).is_none() && it.alloc.ended().is_none());
-        let unlisted = unlisted.map(|(&id, it)| (id, it.alloc.is_active().then(|| Provenance::of(&it.alloc.order))));
+        let unlisted = unlisted.map(|(&id, it)| (id, it.alloc.is_active().then(|| it.alloc.provenance())));
         for (id, provenance) in unlisted.collect::<Vec<_>>() {
             match provenance {
                 None => self.end_unlisted(id, now),

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use orch_events::alloc::Order;
+use orch_events::live::Confirmation;
 use orch_events::log::{MAX_RECORD_BYTES, Proposal};
 use orch_events::node::{Differences, Workload};
 use orch_events::record::{Role, encoded_len};
@@ -14,6 +15,7 @@ use orch_events::{AllocId, Event, Index, Now, Subject};
 
 use super::Core;
 use super::alloc::Alloc;
+use super::clock::Skew;
 use super::verdict::Verdict;
 
 /// A record takes no more events once it has this many bytes. The other half of its limit is for the one that crosses.
@@ -25,6 +27,7 @@ pub(super) struct Owed {
     pub place: bool,
     pub update: bool,
     pub stop: bool,
+    pub disk: bool,
     pub verdict: bool,
     pub services: bool,
     pub state: bool,
@@ -32,13 +35,14 @@ pub(super) struct Owed {
 
 impl Owed {
     pub const STATE: Self =
-        Self { place: false, update: false, stop: false, verdict: false, services: false, state: true };
+        Self { place: false, update: false, stop: false, disk: false, verdict: false, services: false, state: true };
 
     fn and(self, other: Self) -> Self {
         Self {
             place: self.place || other.place,
             update: self.update || other.update,
             stop: self.stop || other.stop,
+            disk: self.disk || other.disk,
             verdict: self.verdict || other.verdict,
             services: self.services || other.services,
             state: self.state || other.state,
@@ -54,6 +58,8 @@ pub(super) struct Outbox {
     /// The differences that the log holds. `None` when it holds something else in their place.
     told: Option<Differences>,
     review: bool,
+    /// The index of the last report that has landed.
+    reported: Index,
 }
 
 #[derive(Debug, Clone)]
@@ -84,9 +90,10 @@ impl Core {
         slot.owed = slot.owed.and(owed);
     }
 
-    /// The next record to append, if one is due and none is in flight. Ask after each input, or after several. Answer
-    /// with [`Input::Appended`](super::Input::Appended) or [`Input::AppendFailed`](super::Input::AppendFailed).
-    pub fn next_report(&mut self) -> Option<Proposal> {
+    /// The next record to append, if one is due and none is in flight. Ask after each input, or after several. Date it
+    /// by [`Self::record_time`], and answer with
+    /// [`Input::Appended`](super::Input::Appended) or [`Input::AppendFailed`](super::Input::AppendFailed).
+    pub fn next_report(&mut self, now: Now) -> Option<Proposal> {
         if self.epoch.is_none() || self.outbox.in_flight.is_some() || self.pace.resting_until().is_some() {
             return None;
         }
@@ -94,8 +101,11 @@ impl Core {
             (Flight::Registration, None, vec![self.registration()])
         } else if let Some(event) = self.changed_inventory() {
             (Flight::Inventory, None, vec![event])
+        } else if !self.clock.is_known() && self.grace.is_some() {
+            // A new agent has yet to learn whether its clock is right.
+            return None;
         } else {
-            self.alloc_reports()?
+            self.alloc_reports(self.clock.skew(now))?
         };
         self.outbox.in_flight = Some(flight);
         self.pace.sent();
@@ -138,7 +148,7 @@ impl Core {
         changed.then_some(Event::InventoryChanged { node: self.settings.node, differences })
     }
 
-    fn alloc_reports(&mut self) -> Option<(Flight, Option<Index>, Vec<Event>)> {
+    fn alloc_reports(&mut self, skew: Skew) -> Option<(Flight, Option<Index>, Vec<Event>)> {
         let (mut sent, mut events, mut cause, mut bytes) = (Vec::new(), Vec::new(), None, 0);
         while bytes < RECORD_TARGET
             && let Some(id) = self.outbox.queue.pop_front()
@@ -146,11 +156,12 @@ impl Core {
             let Some(slot) = self.allocs.get_mut(&id) else { continue };
             let (owed, alloc, before) = (std::mem::take(&mut slot.owed), &slot.alloc, events.len());
             let health = [owed.services.then(|| services(alloc)), verdict(alloc).filter(|_| owed.verdict)];
-            for event in acks(alloc, owed).chain(health.into_iter().flatten()) {
+            let disk = alloc.disk_report().filter(|_| owed.disk);
+            for event in acks(alloc, owed).chain(disk).chain(health.into_iter().flatten()) {
                 bytes += encoded_len(&event);
                 events.push(event);
             }
-            if let Some((event, size)) = owed.state.then(|| state(alloc)).flatten() {
+            if let Some((event, size)) = owed.state.then(|| state(alloc, skew)).flatten() {
                 bytes += size;
                 events.push(event);
                 slot.report_at = None;
@@ -163,14 +174,30 @@ impl Core {
         (!events.is_empty()).then_some((Flight::Allocs(sent), cause, events))
     }
 
+    /// The answer to a scheduler that asks whether the log is up to date. `None` while the node's orders may not be.
+    pub fn confirmation(&self) -> Option<Confirmation> {
+        let sent = if let Some(Flight::Allocs(sent)) = &self.outbox.in_flight { &sent[..] } else { &[] };
+        let has_news = self.allocs.iter().filter(|(_, slot)| slot.owed != Owed::default() || slot.report_at.is_some());
+        let except = has_news.map(|(&id, _)| id).chain(sent.iter().map(|&(id, ..)| id)).collect();
+        self.is_synced().then_some(Confirmation { reported: self.outbox.reported, except })
+    }
+
     pub(super) fn appended(&mut self, index: Index, now: Now) {
+        self.outbox.reported = index;
         self.pace.landed(index, now.steady, &mut self.shared.entropy);
         match self.outbox.in_flight.take() {
             Some(Flight::Registration) => self.session.sent(true, now, &mut self.shared.entropy),
             Some(Flight::Allocs(sent)) => {
-                for (id, ..) in sent.into_iter().filter(|&(id, _, ended)| ended && self.allocs.contains_key(&id)) {
-                    self.orders.release(id);
-                    self.janitor.admit(id, Some(index), now);
+                for (id, owed, ended) in sent {
+                    let Some(slot) = self.allocs.get_mut(&id) else { continue };
+                    if owed.disk {
+                        slot.alloc.disk_reported().into_iter().for_each(|holder| self.handed_on(holder, id, now));
+                        self.stirred.push_back(id);
+                    }
+                    if ended {
+                        self.orders.release(id);
+                        self.retire(id, Some(index), now);
+                    }
                 }
             }
             Some(Flight::Inventory) | None => {}
@@ -215,7 +242,7 @@ fn verdict(alloc: &Alloc) -> Option<Event> {
 }
 
 /// The alloc's state, and its size. A spent alloc has nothing to say but its end, which is on its way.
-fn state(alloc: &Alloc) -> Option<(Event, usize)> {
+fn state(alloc: &Alloc, skew: Skew) -> Option<(Event, usize)> {
     if alloc.is_spent() && alloc.ended().is_none() {
         return None;
     }
@@ -230,8 +257,9 @@ fn state(alloc: &Alloc) -> Option<(Event, usize)> {
     };
     // A group of very many tasks goes without their events, and at worst without the tasks.
     let fits = |(_, size): &(Event, usize)| *size <= RECORD_TARGET - MAX_SERVICES_BYTES;
-    let brief = || alloc.reports().map(|report| TaskReport { events: Vec::new(), ..report }).collect();
-    let whole = Some(word(alloc.reports().collect())).filter(fits);
+    let reports = || alloc.reports().map(|report| skew.correct_report(report));
+    let brief = || reports().map(|report| TaskReport { events: Vec::new(), ..report }).collect();
+    let whole = Some(word(reports().collect())).filter(fits);
     whole.or_else(|| Some(word(brief())).filter(fits)).or_else(|| Some(word(Arc::default())))
 }
 

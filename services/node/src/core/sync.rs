@@ -23,6 +23,7 @@ impl Core {
                 Change::Skipped => self.session.renew(&mut self.shared.entropy),
                 Change::Alloc(id) => self.ordered(id, now),
                 Change::Synced { registration, as_of } if self.is_current(registration) => {
+                    self.clock.estimate(entry.record.time, now);
                     self.synced(as_of, entry.record.epoch, now);
                 }
                 Change::SyncIncomplete { registration } if self.is_current(registration) => {
@@ -53,7 +54,9 @@ impl Core {
         let job = self.orders.job(&order);
         let noted = self.allocs.get(&id).map(|slot| slot.alloc.order.epoch).or(self.strangers.noted_epoch(id));
         if noted != Some(order.epoch) && !self.ending_everything {
-            self.shared.effects.push(Effect::Note(id, Provenance::of(&order)));
+            let provenance = Provenance::of(&order, job.and_then(|job| job.spec.group(&order.placement.group)));
+            self.disks.note(id, &provenance);
+            self.shared.effects.push(Effect::Note(id, provenance));
         }
         let owed = if let Some(slot) = self.allocs.get_mut(&id) {
             let before = &slot.alloc.order;
@@ -69,7 +72,7 @@ impl Core {
             let mut alloc = Alloc::new(order, job, &past, &mut self.shared.turn(now));
             self.networks.present.get(&id).into_iter().for_each(|&address| alloc.adopt_network(address));
             self.strangers.hand_over(&alloc);
-            alloc.testator().into_iter().for_each(|previous| self.janitor.keep(previous, now));
+            alloc.local_holder().into_iter().for_each(|holder| self.janitor.keep(holder, now));
             if alloc.has_trace() {
                 self.ports.take(&alloc);
             }

@@ -14,17 +14,20 @@ use orch_events::Name;
 use orch_events::disk::{Content, DiskChunk, DiskPosition, Piece};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, ResolveFlags, Uid};
 
+use super::folders::allow;
+
 const CHUNK_BYTES: u64 = 256 * 1024;
 /// What a piece counts for beside its path and its data, so that empty files are bounded too.
 const PIECE_BYTES: u64 = 128;
-const MAX_DEPTH: usize = 128;
+const MAX_DEPTH: usize = 512;
+const DATA: &str = "alloc/data";
 const LOGS: &str = "alloc/logs";
 
 /// In the order of the walk.
 fn trees(tasks: &[Name]) -> Vec<PathBuf> {
     let local = tasks.iter().map(|task| Path::new(task.as_str()).join("local")).filter(|path| is_plain(path));
     let mut trees: Vec<_> = local.filter(|path| path.components().count() == 2).collect();
-    trees.extend(["alloc/data".into(), LOGS.into()]);
+    trees.extend([DATA.into(), LOGS.into()]);
     trees.sort();
     trees
 }
@@ -37,41 +40,102 @@ fn is_folder(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.is_dir())
 }
 
-/// Moves the trees from one alloc's folder to another's. Logs are copied, so that they can be read under both. It can be
-/// repeated after a crash, and no task of either alloc may be running.
-pub fn take_over(from: &Path, to: &Path, tasks: &[Name]) -> io::Result<()> {
-    for tree in trees(tasks).into_iter().filter(|tree| is_folder(&from.join(tree))) {
-        let (source, target) = (from.join(&tree), to.join(&tree));
-        if tree == Path::new(LOGS) {
-            make_folders(&target)?;
-            for entry in fs::read_dir(&source)? {
-                let entry = entry?;
-                if entry.file_type()?.is_file() {
-                    io::copy(&mut File::open(entry.path())?, &mut File::create(target.join(entry.file_name()))?)?;
-                }
-            }
-        } else if target.symlink_metadata().is_err() {
-            target.parent().map(make_folders).transpose()?;
-            fs::rename(source, target)?;
+/// Whether any of these allocs' folders has been made ready for a task, or has taken files over.
+pub fn has_files(roots: &[PathBuf]) -> bool {
+    roots.iter().any(|root| is_folder(&root.join(DATA)))
+}
+
+/// Each tree, with the first of `roots` that has it. Logs are copied and not moved, so of those it is the last.
+fn locate<'a>(roots: &'a [PathBuf], tasks: &[Name]) -> impl Iterator<Item = (&'a Path, PathBuf)> + use<'a> {
+    trees(tasks).into_iter().filter_map(|tree| {
+        let mut having = roots.iter().filter(|root| is_folder(&root.join(&tree)));
+        let root = if tree == Path::new(LOGS) { having.next_back() } else { having.next() }?;
+        Some((root.as_path(), tree))
+    })
+}
+
+/// Moves the trees from ended allocs' folders to a new one's, and tells whether that has any files now. Logs are copied, so
+/// that they can be read under both. It can be repeated after a crash, and no task of these allocs may be running.
+pub fn take_over(from: &[PathBuf], to: &Path, tasks: &[Name]) -> io::Result<bool> {
+    let (logs, moved): (Vec<_>, Vec<_>) = locate(from, tasks).partition(|(_, tree)| tree == Path::new(LOGS));
+    for (root, tree) in moved.into_iter().filter(|(_, tree)| to.join(tree).symlink_metadata().is_err()) {
+        let target = to.join(&tree);
+        target.parent().map(make_folders).transpose()?;
+        fs::rename(root.join(&tree), &target)?;
+        target.ancestors().skip(1).take(3).try_for_each(|folder| File::open(folder)?.sync_all())?;
+    }
+    // The logs stay where they were, so a disk that has no room for a copy need not keep the tasks waiting.
+    if let Some(Err(error)) = logs.first().map(|(root, _)| copy_files(&root.join(LOGS), &to.join(LOGS))) {
+        tracing::warn!("could not copy an earlier alloc's logs to {}: {error}", to.display());
+    }
+    Ok(has_files(&[to.to_owned()]))
+}
+
+fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
+    make_folders(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        if entry.file_type()?.is_file() {
+            io::copy(&mut File::open(entry.path())?, &mut File::create(to.join(entry.file_name()))?)?;
         }
     }
     Ok(())
+}
+
+/// A copy from another node. It is made to one side, so that a task sees all of it or nothing.
+pub struct Arrival {
+    own: PathBuf,
+    tasks: Vec<Name>,
+    incoming: PathBuf,
+    /// What `incoming` is renamed to once all of it is on disk.
+    whole: PathBuf,
+}
+
+impl Arrival {
+    pub fn new(own: PathBuf, tasks: Vec<Name>) -> Self {
+        Self { incoming: own.join("alloc/incoming"), whole: own.join("alloc/arrived"), own, tasks }
+    }
+
+    /// Tells whether an earlier try has got all of the files.
+    pub fn begin(&self) -> io::Result<bool> {
+        self.discard()?;
+        Ok(is_folder(&self.whole) || is_folder(&self.own.join(DATA)))
+    }
+
+    pub fn write(&self, pieces: &[Piece]) -> io::Result<()> {
+        write(&self.incoming, &self.tasks, pieces)
+    }
+
+    /// Removes a copy that is not whole.
+    pub fn discard(&self) -> io::Result<()> {
+        allow(ErrorKind::NotFound, fs::remove_dir_all(&self.incoming))
+    }
+
+    pub fn finish(&self) -> io::Result<()> {
+        if is_folder(&self.incoming) {
+            rustix::fs::syncfs(File::open(&self.incoming)?)?;
+            fs::rename(&self.incoming, &self.whole)?;
+        }
+        take_over(std::slice::from_ref(&self.whole), &self.own, &self.tasks)?;
+        allow(ErrorKind::NotFound, fs::remove_dir_all(&self.whole))
+    }
 }
 
 pub fn make_folders(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o755).create(path)
 }
 
-pub fn weight(piece: &Piece) -> u64 {
+fn weight(piece: &Piece) -> u64 {
     let data = if let Content::File(data) | Content::Link(data) = &piece.content { data.len() } else { 0 };
     PIECE_BYTES + (piece.at.path.len() + data) as u64
 }
 
 /// One chunk of the trees of an alloc that has ended. Sockets, pipes and devices are left out.
-pub fn read(root: &Path, tasks: &[Name], from: &DiskPosition) -> io::Result<DiskChunk> {
-    let start = Path::new(OsStr::from_bytes(&from.path));
+pub fn read(roots: &[PathBuf], tasks: &[Name], from: &DiskPosition) -> io::Result<DiskChunk> {
+    let (root, start) = (Path::new(""), Path::new(OsStr::from_bytes(&from.path)));
     let mut walk = Walk { root, start, offset: from.offset, room: CHUNK_BYTES, chunk: DiskChunk::default() };
-    for tree in trees(tasks).into_iter().filter(|tree| is_folder(&root.join(tree))) {
+    for (root, tree) in locate(roots, tasks) {
+        walk.root = root;
         walk.visit(&tree)?;
     }
     Ok(walk.chunk)
@@ -135,7 +199,7 @@ impl Walk<'_> {
 }
 
 /// Writes pieces below `root`, which is the agent's alone. Owners are kept where the agent is root.
-pub fn write(root: &Path, tasks: &[Name], pieces: &[Piece]) -> io::Result<()> {
+fn write(root: &Path, tasks: &[Name], pieces: &[Piece]) -> io::Result<()> {
     let trees = trees(tasks);
     trees.iter().filter_map(|tree| tree.parent()).try_for_each(|folder| make_folders(&root.join(folder)))?;
     let root = File::open(root)?;
@@ -202,7 +266,7 @@ mod tests {
 
         let mut next = Some(DiskPosition::default());
         while let Some(from) = next {
-            let chunk = read(&old, &tasks, &from).unwrap();
+            let chunk = read(std::slice::from_ref(&old), &tasks, &from).unwrap();
             write(&new, &tasks, &chunk.pieces).unwrap();
             next = chunk.next;
         }

@@ -1,4 +1,4 @@
-//! What the first plan for a job would be, were it registered. Nothing comes of it.
+//! What would be done for a job, were it registered, however many rounds that took. Nothing comes of it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,12 +11,19 @@ use orch_events::{Entropy, Name, Timestamp};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Desire, Job, Revision};
 
+use super::drains::Drains;
 use super::round::Round;
+use crate::Config;
 use crate::fleet::Fleet;
 use crate::plan::{self, Matter, Planning};
 
 /// It needs nothing but the view, so a standby can answer as well as the active scheduler.
-pub fn dry_run(cluster: &Cluster, DryRun { definition, stop, .. }: DryRun, now: Timestamp) -> Forecast {
+pub fn dry_run(
+    config: &Config,
+    cluster: &Cluster,
+    DryRun { definition, stop, .. }: DryRun,
+    now: Timestamp,
+) -> Forecast {
     let (key, incarnation, actor) = (definition.job.clone(), definition.incarnation, Role::Scheduler.named("dry run"));
     let desire = if stop { Desire::Stop { purge: false, skip_shutdown_delay: false } } else { Desire::Run };
     let known = cluster.incarnation(incarnation).and_then(|job| job.revision(definition.version));
@@ -32,7 +39,7 @@ pub fn dry_run(cluster: &Cluster, DryRun { definition, stop, .. }: DryRun, now: 
     for node in cluster.nodes(..) {
         fleet.refresh(node.id, Some(node));
     }
-    let (round, entropy) = (&mut Round::new(cluster, actor), &mut Entropy::from_seed(0));
+    let (round, entropy) = (&mut Round::dry(cluster, actor), &mut Entropy::from_seed(0));
     let matter = Matter {
         key: &key,
         incarnation,
@@ -40,7 +47,18 @@ pub fn dry_run(cluster: &Cluster, DryRun { definition, stop, .. }: DryRun, now: 
         unasked: &Trigger::JobRegistered,
         verdicts: &BTreeMap::new(),
     };
-    let (_, mut forecast) = plan::plan(Planning { cluster, fleet: &mut fleet, round, entropy, now }, &matter);
+    let planning = Planning {
+        cluster,
+        fleet: &mut fleet,
+        round,
+        entropy,
+        now,
+        lost_after: config.lost_after,
+        drains: &Drains::default(),
+        confirms: &|_| true,
+        tells_of_silence: false,
+    };
+    let (_, mut forecast) = plan::plan(planning, &matter);
     let unmet = if may_wait { plan::unmet_dependencies(cluster, &job) } else { Vec::new() };
     forecast.waiting.extend(unmet.into_iter().map(|reason| Waiting { group: Name::default(), count: 0, reason }));
     forecast

@@ -11,9 +11,6 @@ use orch_projections::Cluster;
 
 use super::Scheduler;
 
-/// A node may miss all but one of these.
-const HEARTBEATS_PER_GRACE: u32 = 4;
-
 /// Without word from itself for this long, the scheduler has been paused or starved.
 const DEAF_AFTER: Duration = Scheduler::PROBE_INTERVAL.saturating_add(Scheduler::PROBE_TIMEOUT).saturating_mul(2);
 
@@ -34,23 +31,20 @@ impl Liveness {
         Self { grace, listening_since: now, heard_itself: now, swept: now, heard: BTreeMap::new() }
     }
 
-    pub fn heartbeat_interval(&self) -> Duration {
-        self.grace / HEARTBEATS_PER_GRACE
-    }
-
     pub fn heard(&mut self, node: NodeId, now: Now) {
-        self.heard.insert(node, now.steady);
+        let heard = self.heard.entry(node).or_default();
+        *heard = now.steady.max(*heard);
     }
 
     pub fn own_hearing(&mut self, works: bool, now: Now) {
         if !works || self.is_deaf(now) {
             self.interrupt(now);
         }
-        self.heard_itself = now.steady;
+        self.heard_itself = now.steady.max(self.heard_itself);
     }
 
     pub fn interrupt(&mut self, now: Now) {
-        self.listening_since = now.steady;
+        self.listening_since = now.steady.max(self.listening_since);
     }
 
     /// The nodes that are not down, and should be.

@@ -4,6 +4,9 @@
 //! plans, so it refuses every plan that was decided before it.
 
 mod agenda;
+mod confirmations;
+pub(crate) mod cost;
+pub(crate) mod drains;
 mod dry_run;
 mod intents;
 mod liveness;
@@ -17,10 +20,10 @@ mod timetable;
 use std::time::Duration;
 
 use orch_events::id::SchedulerId;
-use orch_events::live::{HeartbeatReply, Standing};
+use orch_events::live::{Confirmation, HeartbeatReply, Standing};
 use orch_events::log::{Draft, Proposal};
 use orch_events::record::Role;
-use orch_events::{Actor, Entropy, Epoch, Event, NodeId, Now, Subject};
+use orch_events::{Actor, Entropy, Epoch, Event, FormatLevel, NodeId, Now, Subject};
 use orch_projections::Cluster;
 
 pub use self::dry_run::dry_run;
@@ -87,6 +90,30 @@ impl Scheduler {
         term.decide(cluster, now, &mut self.entropy)
     }
 
+    /// Whether a job waits for [`Self::decide_costly`].
+    pub fn has_costly_work(&self) -> bool {
+        self.term.as_ref().is_some_and(Term::has_costly_work)
+    }
+
+    /// As [`Self::decide`], which leaves out the jobs that take long to plan. This takes one of them in, so it is to be
+    /// given a copy of the view, and a thread that nobody waits for.
+    pub fn decide_costly(&mut self, cluster: &Cluster, now: Now) -> Option<Draft> {
+        self.term.iter_mut().for_each(|term| term.admit_costly_job(cluster));
+        self.decide(cluster, now)
+    }
+
+    /// The nodes that are to be asked for a [`Confirmation`] now. Take them after each decision.
+    pub fn take_questions(&mut self) -> Vec<NodeId> {
+        self.term.as_mut().map(|term| term.confirmations().take_questions()).unwrap_or_default()
+    }
+
+    /// Takes a node's answer to a question that was sent at `asked`.
+    pub fn confirmed(&mut self, node: NodeId, confirmation: Confirmation, asked: Now) {
+        if let Some(term) = &mut self.term {
+            term.confirmations().answered(node, confirmation, asked);
+        }
+    }
+
     /// The last draft was refused, or nobody knows what became of it.
     pub fn abandon(&mut self, now: Now) {
         if let Some(term) = &mut self.term {
@@ -116,14 +143,14 @@ impl Scheduler {
         };
     }
 
-    /// The answer to a node's heartbeat. A standby gives none.
-    pub fn heartbeat(&mut self, cluster: &Cluster, epoch: Epoch, node: NodeId, now: Now) -> Option<HeartbeatReply> {
-        let liveness = self.term.as_mut()?.liveness();
-        let standing = cluster.node(node).map(|node| {
-            liveness.heard(node.id, now);
-            Standing { registration: node.registration.id, down: node.is_down(), orders: node.decisions.orders }
-        });
-        Some(HeartbeatReply { epoch, interval: liveness.heartbeat_interval(), standing })
+    /// Takes a node's heartbeat. Only the active scheduler [answers](answer_heartbeat) one.
+    pub fn heard(&mut self, cluster: &Cluster, node: NodeId, now: Now) {
+        let Some((term, node)) = self.term.as_mut().zip(cluster.node(node)) else { return };
+        term.liveness().heard(node.id, now);
+        // A node of release 0.1 cannot be asked, so its heartbeat has to do.
+        if node.info().level() == FormatLevel::ONE {
+            term.confirmations().answered(node.id, Confirmation::default(), now);
+        }
     }
 
     fn stand_for_election(&self, elected: Option<SchedulerId>) -> Option<Draft> {
@@ -133,4 +160,14 @@ impl Scheduler {
             Proposal { subject: Subject::Plan, actor: self.actor(), cause: None, events }.into()
         })
     }
+}
+
+/// It takes nothing but the view, so it never waits for a plan.
+pub fn answer_heartbeat(config: &Config, cluster: &Cluster, epoch: Epoch, node: NodeId, now: Now) -> HeartbeatReply {
+    let standing = cluster.node(node).map(|node| Standing {
+        registration: node.registration.id,
+        down: node.is_down(),
+        orders: node.decisions.orders,
+    });
+    HeartbeatReply { epoch, interval: config.heartbeat_interval(), standing, time: Some(now.wall) }
 }

@@ -28,6 +28,7 @@ pub(crate) struct Round<'a> {
     events: usize,
     bytes: usize,
     records: usize,
+    is_dry: bool,
 }
 
 /// A record in the making.
@@ -41,7 +42,16 @@ struct Sheet {
 impl<'a> Round<'a> {
     pub fn new(cluster: &'a Cluster, actor: Actor) -> Self {
         let (plans, orders, job_bytes) = (vec![Sheet::default()], BTreeMap::new(), BTreeMap::new());
-        Self { cluster, actor, cause: None, plans, orders, job_bytes, events: 0, bytes: 0, records: 1 }
+        Self { cluster, actor, cause: None, plans, orders, job_bytes, events: 0, bytes: 0, records: 1, is_dry: false }
+    }
+
+    /// One for a dry run. It keeps nothing, and so is never full.
+    pub fn dry(cluster: &'a Cluster, actor: Actor) -> Self {
+        Self { is_dry: true, ..Self::new(cluster, actor) }
+    }
+
+    pub fn is_dry(&self) -> bool {
+        self.is_dry
     }
 
     /// The index of the view that this round is decided on.
@@ -72,6 +82,9 @@ impl<'a> Round<'a> {
 
     /// Adds an event to the plan subject.
     pub fn state(&mut self, event: Event) {
+        if self.is_dry {
+            return;
+        }
         let bytes = encoded_len(&event);
         if self.plans.last().is_some_and(|sheet| sheet.bytes + bytes > RECORD_ROOM) {
             self.plans.push(Sheet::default());
@@ -86,6 +99,9 @@ impl<'a> Round<'a> {
 
     /// Adds an order for `node`, in a record that also carries `jobs`.
     pub fn order(&mut self, node: NodeId, event: Event, jobs: &[&Arc<JobVersion>]) {
+        if self.is_dry {
+            return;
+        }
         let key = |job: &JobVersion| (job.incarnation, job.version);
         let event_bytes = encoded_len(&event);
         let mut bytes_on = |sheet: &Sheet| {

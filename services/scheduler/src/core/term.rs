@@ -1,20 +1,23 @@
 //! One scheduler's time in office: it notes what has changed, and fills one round after another.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use orch_events::eval::Trigger;
 use orch_events::log::Draft;
 use orch_events::{Actor, Entropy, Event, Incarnation, Index, NodeId, Now};
 use orch_projections::Cluster;
+use orch_projections::cluster::Alloc;
 
 use super::agenda::{Agenda, Item};
+use super::confirmations::Confirmations;
+use super::drains::Drains;
 use super::intents::Intents;
 use super::liveness::Liveness;
 use super::repair::Repairs;
 use super::roll_call::RollCall;
 use super::round::Round;
-use super::{Scheduler, sync};
+use super::{Scheduler, cost, sync};
 use crate::Config;
 use crate::fleet::{Fleet, Shift};
 use crate::plan::{self, Matter, Planning};
@@ -37,8 +40,12 @@ pub(super) struct Term {
     rewind_roll_call: Option<Duration>,
     repairs: Repairs,
     intents: Intents,
-    /// The nodes whose drain may be complete.
-    draining: BTreeSet<NodeId>,
+    drains: Drains,
+    confirmations: Confirmations,
+    lost_after: Duration,
+    /// The jobs that take too long to be planned on the shared view, and the one that the next round may take even so.
+    costly: VecDeque<Item>,
+    admitted: Option<Incarnation>,
     /// The nodes that may be owed a full sync.
     unsynced: BTreeSet<NodeId>,
     in_flight: InFlight,
@@ -70,7 +77,11 @@ impl Term {
             rewind_roll_call: Some(config.node_grace),
             repairs: Repairs::new(config.orphan_patience),
             intents: Intents::default(),
-            draining: BTreeSet::new(),
+            drains: Drains::default(),
+            confirmations: Confirmations::new(config.heartbeat_interval()),
+            lost_after: config.lost_after,
+            costly: VecDeque::new(),
+            admitted: None,
             unsynced: BTreeSet::new(),
             in_flight: InFlight::default(),
             planned_large: false,
@@ -83,6 +94,21 @@ impl Term {
 
     pub fn liveness(&mut self) -> &mut Liveness {
         &mut self.liveness
+    }
+
+    pub fn confirmations(&mut self) -> &mut Confirmations {
+        &mut self.confirmations
+    }
+
+    pub fn has_costly_work(&self) -> bool {
+        !self.costly.is_empty()
+    }
+
+    pub fn admit_costly_job(&mut self, cluster: &Cluster) {
+        if let Some(Item { job, trigger, .. }) = self.costly.pop_front() {
+            self.admitted = Some(job);
+            self.agenda.add(cluster, job, trigger);
+        }
     }
 
     pub fn abandon(&mut self, now: Now) {
@@ -104,6 +130,12 @@ impl Term {
     }
 
     pub fn decide(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
+        let draft = self.draft(cluster, now, entropy);
+        self.admitted = None;
+        draft
+    }
+
+    fn draft(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
         // Users can win the race for the intent subject for a long time, so intents and plans take turns.
         let plans_first = self.in_flight.intents;
         self.take_stock(cluster, now);
@@ -126,7 +158,7 @@ impl Term {
         if round.is_empty() {
             // Syncs come first: they list what the view holds, which is none of this round's orders.
             self.answer_registrations(cluster, now, &mut round);
-            self.complete_drains(cluster, &mut round);
+            self.drains.complete(cluster, now, &mut round);
             self.roll_call.take_if(|roll_call| roll_call.is_over(cluster, now));
             if self.roll_call.is_none() {
                 self.plan_jobs(cluster, now, entropy, &mut round);
@@ -167,6 +199,9 @@ impl Term {
         for (job, trigger) in self.repairs.review(cluster, now, &mut self.unsynced) {
             self.agenda.add(cluster, job, trigger);
         }
+        for job in self.confirmations.due(changes.index, now) {
+            self.agenda.add(cluster, job, Trigger::Deployment);
+        }
         self.agenda.wake_dependents(cluster);
         self.agenda.ring_alarms(cluster, now.wall);
     }
@@ -185,7 +220,7 @@ impl Term {
                 self.liveness.heard(id, now);
             }
             let is_draining = node.is_some_and(|node| node.drain().is_some());
-            self.draining.extend(is_draining.then_some(id));
+            self.drains.note(id, node, self.elected, now);
             // A node that takes no allocs may be down or draining, or have just come back or had its drain cancelled.
             if shift == Shift::Reshaped || node.is_none_or(|node| !node.takes_allocs()) {
                 let trigger = if is_draining { Trigger::NodeDrain } else { Trigger::NodeChanged };
@@ -217,21 +252,6 @@ impl Term {
         }
     }
 
-    /// A drain is complete only once the processes that it had to move have exited.
-    fn complete_drains(&mut self, cluster: &Cluster, round: &mut Round) {
-        self.draining.retain(|&id| {
-            let Some((drain, at)) = cluster.node(id).and_then(|node| node.drain()) else { return false };
-            let is_busy = match drain.ignore_system_jobs {
-                true => plan::has_ordinary_allocs(cluster, id),
-                false => !cluster.occupancy(id).live.is_empty(),
-            };
-            if !is_busy && !round.is_half_full() {
-                round.state(Event::NodeDrained { node: id, drain: at.index });
-            }
-            !is_busy
-        });
-    }
-
     fn plan_jobs(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy, round: &mut Round) {
         /// Looking at a job costs time even when nothing comes of it, and the fold waits meanwhile.
         const MAX_ALLOCS_LOOKED_AT: usize = 50_000;
@@ -247,16 +267,35 @@ impl Term {
         while looked_at < MAX_ALLOCS_LOOKED_AT
             && let Some(item) = self.agenda.next(&self.fleet, |item| admits(item, round, self.planned_large))
         {
-            self.planned_large |= item.large;
             let Some(family) = cluster.family(item.job) else {
                 self.agenda.watch(item.job, Default::default());
+                self.confirmations.inquire(item.job, BTreeSet::new(), now);
                 continue;
             };
-            looked_at += 1 + family.allocs.len();
             let (job, verdicts) = (cluster.incarnation(item.job).map(AsRef::as_ref), self.repairs.verdicts(item.job));
+            let is_costly = job.is_some_and(|job| !job.is_stopped() && cost::is_costly(cluster, job.spec()));
+            if is_costly && self.admitted != Some(item.job) {
+                if self.costly.iter().all(|waiting| waiting.job != item.job) {
+                    self.costly.push_back(item);
+                }
+                continue;
+            }
+            self.planned_large |= item.large;
+            looked_at += 1 + family.allocs.len() + job.map_or(0, |job| job.spec().groups.len());
             let matter = Matter { key: &family.job, incarnation: item.job, job, unasked: &item.trigger, verdicts };
-            let planning = Planning { cluster, fleet: &mut self.fleet, round, entropy, now: now.wall };
-            let (watch, _) = plan::plan(planning, &matter);
+            let planning = Planning {
+                cluster,
+                fleet: &mut self.fleet,
+                round,
+                entropy,
+                now: now.wall,
+                lost_after: self.lost_after,
+                drains: &self.drains,
+                confirms: &|alloc: &Alloc| self.confirmations.confirms(alloc, cluster.changes().index, now),
+                tells_of_silence: self.confirmations.is_overdue(item.job, now),
+            };
+            let (mut watch, _) = plan::plan(planning, &matter);
+            self.confirmations.inquire(item.job, std::mem::take(&mut watch.unconfirmed), now);
             self.intents.consider(cluster, item.job);
             if watch.unfinished {
                 unfinished.push(item.clone());

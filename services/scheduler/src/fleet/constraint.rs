@@ -2,17 +2,38 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use orch_events::NodeId;
-use orch_events::job::{Constraint, Operator, VersionRange};
+use orch_events::job::{Constraint, Operator, VersionRange, compile_pattern};
 use orch_events::node::NodeInfo;
 use regex::Regex;
+
+/// How large a compiled pattern may be: one in a job, which was checked at submit, and one that a node supplies.
+const JOB_PATTERN_BYTES: usize = 10 << 20;
+const NODE_PATTERN_BYTES: usize = 64 << 10;
+const MAX_KEPT_PATTERNS: usize = 256;
 
 /// A constraint whose pattern, if it has one that is the same on every node, has been compiled.
 #[derive(Debug)]
 pub(crate) struct Check {
     pub constraint: Constraint,
-    pattern: Option<Pattern>,
+    pattern: Option<Arc<Pattern>>,
+}
+
+/// The patterns that were compiled of late, as the groups of a job tend to share them.
+#[derive(Default)]
+pub(crate) struct Patterns(BTreeMap<(&'static str, String), Option<Arc<Pattern>>>);
+
+impl Patterns {
+    fn get(&mut self, operator: Operator, text: &str) -> Option<Arc<Pattern>> {
+        if self.0.len() >= MAX_KEPT_PATTERNS {
+            self.0.clear();
+        }
+        let compile = || Pattern::parse(operator, text, JOB_PATTERN_BYTES).map(Arc::new);
+        self.0.entry((operator.as_str(), text.to_owned())).or_insert_with(compile).clone()
+    }
 }
 
 #[derive(Debug)]
@@ -22,11 +43,10 @@ enum Pattern {
 }
 
 impl Pattern {
-    fn parse(operator: Operator, text: &str) -> Option<Self> {
+    fn parse(operator: Operator, text: &str, most_bytes: usize) -> Option<Self> {
         match operator {
-            Operator::Regexp => Regex::new(text).ok().map(Self::Regexp),
-            Operator::Version | Operator::Semver => VersionRange::parse(text, operator).ok().map(Self::Versions),
-            _ => None,
+            Operator::Regexp => compile_pattern(text, most_bytes).ok().map(Self::Regexp),
+            _ => VersionRange::parse(text, operator).ok().map(Self::Versions),
         }
     }
 
@@ -39,9 +59,10 @@ impl Pattern {
 }
 
 impl Check {
-    pub fn new(constraint: Constraint) -> Self {
-        let fixed = property_name(&constraint.right).is_none();
-        let pattern = fixed.then(|| Pattern::parse(constraint.operator, &constraint.right)).flatten();
+    pub fn new(constraint: Constraint, patterns: &mut Patterns) -> Self {
+        let has_pattern = matches!(constraint.operator, Operator::Regexp | Operator::Version | Operator::Semver);
+        let fixed = has_pattern && property_name(&constraint.right).is_none();
+        let pattern = fixed.then(|| patterns.get(constraint.operator, &constraint.right)).flatten();
         Self { constraint, pattern }
     }
 
@@ -64,7 +85,7 @@ impl Check {
             (Operator::SetContainsAny, Some(left), Some(right)) => members(&right).any(|it| has_member(&left, it)),
             (Operator::Regexp | Operator::Version | Operator::Semver, Some(left), Some(right)) => match &self.pattern {
                 Some(pattern) => pattern.matches(&left),
-                None => Pattern::parse(*operator, &right).is_some_and(|pattern| pattern.matches(&left)),
+                None => Pattern::parse(*operator, &right, NODE_PATTERN_BYTES).is_some_and(|it| it.matches(&left)),
             },
         }
     }
@@ -124,7 +145,8 @@ mod tests {
             ("${meta.rack}", DistinctProperty, "", false),
         ];
         for (left, operator, right, expected) in cases {
-            let check = Check::new(Constraint { left: left.into(), operator, right: right.into() });
+            let check =
+                Check::new(Constraint { left: left.into(), operator, right: right.into() }, &mut Patterns::default());
             assert_eq!(check.holds_on(NodeId::from_u128(1), &node), expected, "{}", check.constraint);
         }
     }

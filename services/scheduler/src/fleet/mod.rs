@@ -23,10 +23,11 @@ use orch_events::node::NodeInfo;
 use orch_events::{AllocId, NodeId};
 use orch_projections::cluster::Node;
 
+use self::constraint::Patterns;
 pub(crate) use self::distinct::Distinct;
 pub(crate) use self::placer::{Berth, Placer, Staying};
 pub(crate) use self::preemption::Preemption;
-use self::requirement::Requirement;
+use self::requirement::{Requirement, Sieve};
 use self::shortlist::Shortlist;
 
 /// Each is kept up to date as nodes change, and one that was dropped takes a pass over every node to make again.
@@ -37,6 +38,7 @@ pub(crate) struct Fleet {
     hosts: BTreeMap<NodeId, Host>,
     /// The one used last comes first.
     shortlists: Vec<Shortlist>,
+    patterns: Patterns,
     claimed: BTreeSet<NodeId>,
 }
 
@@ -123,7 +125,7 @@ impl Fleet {
         let requirement = Requirement::of(job, group);
         let list = match self.shortlists.iter().position(|list| list.sieve.requirement == requirement) {
             Some(found) => self.shortlists.remove(found),
-            None => Shortlist::new(requirement, &self.hosts),
+            None => Shortlist::new(Sieve::new(requirement, &mut self.patterns), &self.hosts),
         };
         self.shortlists.truncate(MAX_SHORTLISTS - 1);
         self.shortlists.insert(0, list);

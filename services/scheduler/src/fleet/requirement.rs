@@ -8,7 +8,7 @@ use orch_events::node::NodeInfo;
 use orch_events::scope::ALL_POOLS;
 use orch_events::{FormatLevel, Name, NodeId};
 
-use super::constraint::Check;
+use super::constraint::{Check, Patterns};
 use super::wishes::{self, Traits};
 
 /// Most groups of a cluster share one of a few of these, so each is worked out for every node only once.
@@ -56,10 +56,10 @@ pub(crate) struct Sieve {
 }
 
 impl Sieve {
-    pub fn new(requirement: Requirement) -> Self {
-        let checks = requirement.constraints.iter().cloned().map(Check::new).collect();
+    pub fn new(requirement: Requirement, patterns: &mut Patterns) -> Self {
+        let checks = requirement.constraints.iter().map(|it| Check::new(it.clone(), patterns)).collect();
         let affinities =
-            requirement.affinities.iter().map(|it| (Check::new(it.condition.clone()), it.weight)).collect();
+            requirement.affinities.iter().map(|it| (Check::new(it.condition.clone(), patterns), it.weight)).collect();
         Self { requirement, checks, affinities }
     }
 

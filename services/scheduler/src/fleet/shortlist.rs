@@ -11,7 +11,7 @@ use orch_events::alloc::Resources;
 use orch_events::eval::Obstacle;
 
 use super::Host;
-use super::requirement::{Requirement, Sieve};
+use super::requirement::Sieve;
 use super::wishes::Traits;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,9 +53,9 @@ pub(super) struct Shortlist {
 }
 
 impl Shortlist {
-    pub fn new(requirement: Requirement, hosts: &BTreeMap<NodeId, Host>) -> Self {
+    pub fn new(sieve: Sieve, hosts: &BTreeMap<NodeId, Host>) -> Self {
         let (racks, members, rejected) = Default::default();
-        let mut list = Self { sieve: Sieve::new(requirement), racks, members, rejected };
+        let mut list = Self { sieve, racks, members, rejected };
         hosts.iter().for_each(|(&id, host)| list.admit(id, host));
         list
     }

@@ -64,6 +64,8 @@ pub(super) struct Helm<'a> {
     status: DeploymentStatus,
     groups: BTreeMap<Name, GroupProgress>,
     promoting: BTreeSet<Name>,
+    /// Whether a promotion that is due has to wait.
+    is_held: bool,
 }
 
 impl<'a> Helm<'a> {
@@ -72,7 +74,7 @@ impl<'a> Helm<'a> {
         let rollout = cluster.deployments_of(job.incarnation()).rfind(|it| it.state.version == job.version());
         let Some(rollout) = rollout else {
             let status = DeploymentStatus::Running;
-            return Self { rollout: None, status, groups: BTreeMap::new(), promoting: BTreeSet::new() };
+            return Self { rollout: None, status, groups: BTreeMap::new(), promoting: BTreeSet::new(), is_held: false };
         };
         let status = match rollout.state.status {
             status if !status.is_active() => status,
@@ -81,9 +83,18 @@ impl<'a> Helm<'a> {
             _ => DeploymentStatus::Running,
         };
         let groups = rollout.state.groups.clone();
-        let helm = Self { rollout: Some(rollout), status, groups, promoting: BTreeSet::new() };
+        let helm = Self { rollout: Some(rollout), status, groups, promoting: BTreeSet::new(), is_held: false };
         let is_sound = |name: &Name, it: &_| GroupProgress { healthy: sound_canaries(name), ..*it }.is_satisfied();
         Self { promoting: helm.due_for_promotion(is_sound), ..helm }
+    }
+
+    /// The groups whose canaries this plan is about to promote.
+    pub fn promoting(&self) -> impl Iterator<Item = &Name> {
+        self.promoting.iter()
+    }
+
+    pub fn hold_promotion(&mut self) {
+        (self.promoting, self.is_held) = (BTreeSet::new(), true);
     }
 
     /// Takes the group into a deployment that is just starting. Canaries are for when there is something to replace.
@@ -146,7 +157,7 @@ impl<'a> Helm<'a> {
             _ => {}
         }
         if self.status == DeploymentStatus::Running {
-            let promoted = self.promote(cx.now);
+            let promoted = !self.is_held && self.promote(cx.now);
             if !promoted {
                 self.status = self.verdict(job, cx.now);
             }

@@ -1,9 +1,11 @@
 //! Places the allocs of one version of one group, and keeps count of those that have to wait.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::alloc::{Outcome, Resources, StopCause, Succession};
+use orch_events::alloc::{Resources, StopCause, Succession};
+use orch_events::disk::DiskSource;
 use orch_events::eval::{Obstacle, WaitReason};
 use orch_events::job::{DiskPolicy, Group, JobVersion};
 use orch_events::ledger::Slot;
@@ -12,7 +14,7 @@ use orch_projections::Cluster;
 use orch_projections::cluster::Alloc;
 
 use super::orders::{Newcomer, Orders};
-use super::slots::{Need, Slots, Vacancies};
+use super::vacancies::{Need, Vacancies, Vacancy};
 use super::{Context, Watch};
 use crate::fleet::{Berth, Placer, Preemption};
 
@@ -59,7 +61,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         (definition, group): (&'a Arc<JobVersion>, &'a Group),
         canary: bool,
     ) -> Self {
-        let Context { cluster, fleet, entropy, now, orders, staying, watch } = cx;
+        let Context { cluster, fleet, entropy, now, orders, staying, watch, .. } = cx;
         let placer = Placer::new(fleet, cluster, &definition.spec, group, staying);
         let (cluster, now, backlog) = (*cluster, *now, Backlog::default());
         let stray = cluster.strays_of(&definition.job).find(|(_, stray)| stray.group.name == group.name);
@@ -85,8 +87,33 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         self.backlog.no_room += 1;
     }
 
-    pub fn fill(&mut self, slot: Slot, vacancies: &Vacancies, slots: &Slots) {
-        match vacancies.need(slot, slots.get(&slot), self.orders) {
+    pub fn fill(&mut self, found: Vec<Vacancy>, vacancies: &Vacancies) {
+        for vacancy in found {
+            match vacancy {
+                Vacancy::One(slot) => self.fill_one(slot, vacancies),
+                Vacancy::Fresh(ordinals) => self.fill_fresh(ordinals),
+            }
+        }
+    }
+
+    /// What keeps one of these waiting keeps the rest too, so they are only counted.
+    fn fill_fresh(&mut self, ordinals: Range<u32>) {
+        for ordinal in ordinals.clone() {
+            let left = ordinals.end - ordinal;
+            if self.stray.is_some() {
+                return self.backlog.behind_stray += left;
+            }
+            if !self.backlog.fleet_is_full && self.orders.is_full() {
+                return self.orders.defer(&self.group.name, left);
+            }
+            if self.place(Slot::Ordinal(ordinal), None, None).is_err() && !self.make_room(None) {
+                return self.backlog.no_room += left - 1;
+            }
+        }
+    }
+
+    fn fill_one(&mut self, slot: Slot, vacancies: &Vacancies) {
+        match vacancies.need(slot, self.orders) {
             Need::Nothing => {}
             Need::Delay(until) => self.backlog.delays = count_in(self.backlog.delays, until, Timestamp::min),
             Need::Exit(alloc) => {
@@ -99,32 +126,39 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 if !self.backlog.fleet_is_full && !self.orders.admit(&self.group.name) {
                     return;
                 }
-                match (self.place(slot, replaces), beside) {
-                    (Ok(()), _) => {}
+                match (self.place(slot, replaces, vacancies.disk(slot)), beside) {
+                    (Ok(()), _) => {
+                        if let Some(last) = vacancies.newest(slot).filter(|last| self.orders.yields(last)) {
+                            self.orders.lose_to_replacement(last);
+                        }
+                    }
                     (Err(_), Some(leaving)) => self.await_exits(&[leaving]),
-                    (Err(refusal), None) => self.make_room(refusal),
+                    (Err(refusal), None) => _ = self.make_room(refusal),
                 }
             }
         }
     }
 
     /// Stops up to `allowed` outdated allocs, but only those whose successors have somewhere to go. The others run on.
-    /// Returns how many more it was allowed.
-    pub fn replace(&mut self, outdated: &[&Alloc], mut allowed: usize) -> usize {
+    /// After the first `confirmed` it only finds them room. Returns how many had somewhere to go.
+    pub fn replace(&mut self, outdated: &[&Alloc], allowed: usize, confirmed: usize) -> usize {
         if self.stray.is_some() {
             self.backlog.behind_stray += outdated.len().min(allowed) as u32;
-            return allowed.saturating_sub(outdated.len());
+            return 0;
         }
+        let mut ready = 0;
         for alloc in outdated {
-            if allowed == 0 || !self.orders.admit(&self.group.name) {
+            if ready == allowed || !self.orders.admit(&self.group.name) {
                 continue;
             }
             self.placer.count(alloc.node(), -1);
             match self.reserve_successor(alloc) {
                 Ok(()) => {
-                    self.orders.stop(alloc, StopCause::Superseded, false);
-                    self.await_exits(&[alloc]);
-                    allowed -= 1;
+                    if ready < confirmed {
+                        self.orders.stop(alloc, StopCause::Superseded, false);
+                        self.await_exits(&[alloc]);
+                    }
+                    ready += 1;
                 }
                 Err(refusal) => {
                     self.placer.count(alloc.node(), 1);
@@ -132,23 +166,26 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 }
             }
         }
-        allowed
+        ready
     }
 
-    fn place(&mut self, slot: Slot, replaces: Option<Succession>) -> Result<(), Refusal> {
+    fn place(&mut self, slot: Slot, replaces: Option<Succession>, disk: Option<DiskSource>) -> Result<(), Refusal> {
         let (ordinal, berth) = match slot {
             Slot::Node(node) => (0, self.placer.place_on(node, self.entropy).map_err(|why| Some((node, why)))?),
             Slot::Ordinal(ordinal) => {
-                let sticky = replaces.as_ref().filter(|_| self.group.disk_policy != DiskPolicy::Scratch);
-                let failed = replaces.as_ref().filter(|succession| succession.after == Outcome::Failed);
-                match sticky.and_then(|succession| self.placer.place_on(succession.node, self.entropy).ok()) {
+                let home = disk
+                    .as_ref()
+                    .map_or(replaces.as_ref().map(|it| it.node), |it| (!it.in_use).then_some(it.holder.node));
+                let home = home.filter(|_| self.group.disk_policy != DiskPolicy::Scratch);
+                let failed = replaces.as_ref().filter(|succession| !succession.reschedules.is_empty());
+                match home.and_then(|node| self.placer.place_on(node, self.entropy).ok()) {
                     Some(berth) => (ordinal, berth),
                     None => (ordinal, self.search(failed.map(|succession| succession.node))?),
                 }
             }
         };
         let newcomer =
-            Newcomer { definition: self.definition, group: self.group, ordinal, canary: self.canary, replaces };
+            Newcomer { definition: self.definition, group: self.group, ordinal, canary: self.canary, replaces, disk };
         self.orders.place(newcomer, berth, self.entropy);
         Ok(())
     }
@@ -168,18 +205,21 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     }
 
     /// Preempts for a copy that found no room, if the job may and that would help. Otherwise the copy waits for room.
-    fn make_room(&mut self, refusal: Refusal) {
+    /// Returns whether it did.
+    fn make_room(&mut self, refusal: Refusal) -> bool {
         let preemption = self.preemption.get_or_insert_with(|| Preemption::new(self.cluster, self.definition));
         let only = refusal.as_ref().map(|(node, _)| *node);
         let victims = (!self.orders.is_full()).then(|| preemption.find(&mut self.placer, self.cluster, only)).flatten();
         let Some(victims) = victims else {
             self.backlog.no_room += 1;
-            return self.backlog.refusals.extend(refusal);
+            self.backlog.refusals.extend(refusal);
+            return false;
         };
         victims.iter().for_each(|victim| self.orders.preempt(victim, &self.group.name));
         self.await_exits(&victims);
         // The job is planned first whenever room is freed, so that no job of lower priority takes it back.
         self.watch.room = vec![Resources::default()];
+        true
     }
 
     /// Counts one copy that waits for all of these.

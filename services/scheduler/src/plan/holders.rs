@@ -5,23 +5,35 @@ use std::collections::BTreeMap;
 use orch_events::Version;
 use orch_events::alloc::{LossCause, Phase, StopCause};
 use orch_events::eval::{Obstacle, Shortfall, WaitReason};
-use orch_events::job::{Group, Reconcile};
+use orch_events::job::{Group, JobKind, Reconcile};
 use orch_events::ledger::Slot;
 use orch_projections::Cluster;
 use orch_projections::cluster::{Alloc, AllocState, Job, Node};
 
 use super::slots::Slots;
-use super::{Context, in_place};
+use super::{Context, in_place, pace};
 use crate::fleet::Distinct;
 
 /// Leaves each slot one holder at most, and returns the holders that have to be replaced.
 pub(super) fn review<'a>(cx: &mut Context, job: &Job, group: &Group, slots: &mut Slots<'a>) -> Vec<&'a Alloc> {
-    let (mut behind, mut on_old_nodes) = (Vec::new(), 0);
+    let (mut behind, mut on_old_nodes, mut distinct) = (Vec::new(), 0, None);
     cx.fleet.bring_forward(job.spec(), group);
     for (&slot, occupants) in slots {
         let Some(holder) = occupants.holders.iter().copied().reduce(|a, b| keeper(group, a, b)) else { continue };
         for rival in std::mem::take(&mut occupants.holders).into_iter().filter(|rival| rival.id() != holder.id()) {
             let was_promoted = holder.placement.canary && holder.version() > rival.version();
+            // A copy that runs gives way only to one that is known to run too.
+            match (pace::is_running(cx, rival), pace::is_running(cx, holder)) {
+                (true, true) if !(cx.confirms)(holder) => {
+                    cx.await_confirmation(&[holder]);
+                    continue;
+                }
+                (true, false) if was_promoted && !cx.orders.is_unreachable(holder) => {
+                    cx.watch.jobs.push(job.key().clone());
+                    continue;
+                }
+                _ => {}
+            }
             cx.dismiss(rival, if was_promoted { StopCause::CanaryPromoted } else { StopCause::Reconciled });
         }
 
@@ -33,9 +45,18 @@ pub(super) fn review<'a>(cx: &mut Context, job: &Job, group: &Group, slots: &mut
             continue;
         }
         let suits = |cx: &Context| cx.cluster.node(holder.node()).is_some_and(|node| cx.fleet.suits(node));
+        // While it was away it counted against no constraint, so another copy may have taken its place.
+        let is_back = holder.unreachable.is_some()
+            && !cx.orders.is_unreachable(holder)
+            && (job.spec().kind, job.version()) == (JobKind::Service, holder.version());
+        let mut is_crowded_out = |cx: &Context| {
+            let distinct = distinct.get_or_insert_with(|| Distinct::new(cx.cluster, job.spec(), group, &cx.staying));
+            cx.cluster.node(holder.node()).is_some_and(|node| distinct.shed(node.id, node.info()))
+        };
         let surplus = match slot {
             _ if group.count == 0 => Some(StopCause::ScaledDown),
-            Slot::Ordinal(ordinal) => (ordinal >= group.count).then_some(StopCause::ScaledDown),
+            Slot::Ordinal(ordinal) if ordinal >= group.count => Some(StopCause::ScaledDown),
+            Slot::Ordinal(_) => (is_back && is_crowded_out(cx)).then_some(StopCause::NodeUnsuited),
             Slot::Node(_) => (!suits(cx)).then_some(StopCause::NodeUnsuited),
         };
         if let Some(cause) = surplus {

@@ -37,7 +37,7 @@ fn essence<'a>((job, group): (&'a JobSpec, &'a Group)) -> impl PartialEq + 'a {
     let mut tasks: Vec<_> = tasks.iter().collect();
     tasks.sort_by_key(|task| &task.name);
     (
-        &job.meta,
+        (&job.name, &job.meta),
         meta,
         disk_mb,
         disk_policy,
@@ -84,7 +84,7 @@ fn task_essence(task: &Task) -> impl PartialEq + '_ {
         cores,
         memory_mb,
         memory_max_mb,
-        logs.disabled,
+        logs,
         lifecycle,
     )
 }

@@ -15,21 +15,23 @@ mod pace;
 mod reschedule;
 mod slots;
 mod triage;
+mod vacancies;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use orch_events::alloc::Resources;
-use orch_events::eval::Trigger;
+use orch_events::eval::{Trigger, WaitReason};
 use orch_events::live::Forecast;
-use orch_events::{AllocId, Entropy, Incarnation, JobKey, Name, Timestamp};
+use orch_events::{AllocId, Entropy, Incarnation, JobKey, Name, NodeId, Timestamp};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Alloc, Job};
 
 use self::admission::Admission;
 pub(crate) use self::admission::unmet_dependencies;
-use self::deployment::Helm;
 use self::orders::Orders;
 pub(crate) use self::triage::has_ordinary_allocs;
+use crate::core::drains::Drains;
 use crate::core::round::Round;
 use crate::fleet::{Fleet, Staying};
 
@@ -39,6 +41,13 @@ pub(crate) struct Planning<'a, 'r> {
     pub round: &'a mut Round<'r>,
     pub entropy: &'a mut Entropy,
     pub now: Timestamp,
+    /// How long the allocs of a node that is down are waited for, unless their job says.
+    pub lost_after: Duration,
+    pub drains: &'a Drains,
+    /// Whether the alloc's node has just confirmed what the view says of it.
+    pub confirms: &'a dyn Fn(&Alloc) -> bool,
+    /// Whether a wait for such a confirmation has lasted long enough to be written down.
+    pub tells_of_silence: bool,
 }
 
 /// The job to plan for. For a dry run, `job` is one that the cluster does not hold.
@@ -71,6 +80,8 @@ pub(crate) struct Watch {
     pub room: Vec<Resources>,
     /// Any change to one of these.
     pub jobs: Vec<JobKey>,
+    /// A confirmation from these.
+    pub unconfirmed: BTreeSet<NodeId>,
 }
 
 impl Watch {
@@ -85,18 +96,45 @@ struct Context<'a, 'r> {
     fleet: &'a mut Fleet,
     entropy: &'a mut Entropy,
     now: Timestamp,
+    lost_after: Duration,
+    drains: &'a Drains,
+    confirms: &'a dyn Fn(&Alloc) -> bool,
     orders: Orders<'a, 'r>,
     staying: Staying,
     watch: Watch,
+    /// For each group that holds a stop back, one of the nodes that it waits to hear from.
+    silences: BTreeMap<Name, NodeId>,
 }
 
-pub(crate) fn plan(Planning { cluster, fleet, round, entropy, now }: Planning, matter: &Matter) -> (Watch, Forecast) {
+impl Context<'_, '_> {
+    /// Has the nodes of `allocs` asked whether those still run.
+    fn await_confirmation(&mut self, allocs: &[&Alloc]) {
+        for alloc in allocs {
+            self.watch.unconfirmed.insert(alloc.node());
+            self.silences.entry(alloc.placement.group.clone()).or_insert(alloc.node());
+        }
+    }
+
+    fn tell_of_silences(&mut self) {
+        for (group, node) in std::mem::take(&mut self.silences) {
+            let reason = self.cluster.node(node).map(|it| WaitReason::Confirmation { node: it.info().name.clone() });
+            if let Some(reason) = reason.filter(|reason| reason.level() <= self.cluster.level()) {
+                self.orders.wait(&group, 1, reason);
+            }
+        }
+    }
+}
+
+pub(crate) fn plan(planning: Planning, matter: &Matter) -> (Watch, Forecast) {
+    let Planning { cluster, fleet, round, entropy, now, lost_after, drains, confirms, tells_of_silence } = planning;
     let &Matter { key, incarnation, job: submitted, unasked, verdicts } = matter;
     let admission = Admission::of(cluster, submitted);
     let job = admission.stand_in().or(submitted);
     let open = cluster.open_evals(incarnation).map(AsRef::as_ref).collect();
     let orders = Orders::new(round, (key.clone(), incarnation, job.map(Job::version)), open, entropy);
-    let mut cx = Context { cluster, fleet, entropy, now, orders, staying: Staying::new(), watch: Watch::default() };
+    let (staying, watch, silences) = Default::default();
+    let mut cx =
+        Context { cluster, fleet, entropy, now, lost_after, drains, confirms, orders, staying, watch, silences };
 
     let mut groups: BTreeMap<&Name, Vec<&Alloc>> = BTreeMap::new();
     for alloc in cluster.allocs_of(incarnation) {
@@ -104,7 +142,7 @@ pub(crate) fn plan(Planning { cluster, fleet, round, entropy, now }: Planning, m
         groups.entry(name).or_default().push(alloc);
         if alloc.is_live() {
             triage::triage(&mut cx, job, alloc, verdicts.get(&alloc.id()).copied());
-            if !cx.orders.is_leaving(alloc) {
+            if !cx.orders.is_leaving(alloc) && !cx.orders.yields(alloc) {
                 *cx.staying.entry(name.clone()).or_default().entry(alloc.node()).or_default() += 1;
             }
         }
@@ -114,12 +152,14 @@ pub(crate) fn plan(Planning { cluster, fleet, round, entropy, now }: Planning, m
     submitted.into_iter().for_each(|job| admission.record(&mut cx, job));
     if let Some(job) = job.filter(|_| admission.lets_groups_run()) {
         cx.watch.nodes = job.spec().kind.runs_on_every_node();
-        let sound = |name: &Name| groups.get(name).map_or(0, |allocs| group::sound_canaries(&cx, job, allocs));
-        let mut helm = Helm::take(cluster, job, sound);
+        let mut helm = group::take_helm(&mut cx, job, &groups);
         for group in &job.spec().groups {
             group::plan(&mut cx, job, group, groups.remove(&group.name).unwrap_or_default(), &mut helm);
         }
         helm.settle(&mut cx, job);
+    }
+    if tells_of_silence {
+        cx.tell_of_silences();
     }
 
     let Context { orders, entropy, mut watch, .. } = cx;

@@ -1,16 +1,17 @@
 //! Writes one job's plan into the round: its orders as they are decided, and at the end the plan that names its evals.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use orch_events::alloc::{LossCause, Placement, StopCause, StopOrder, Succession};
+use orch_events::disk::DiskSource;
 use orch_events::eval::{Evaluation, Plan, Trigger, WaitReason, Waiting};
 use orch_events::job::{Group, JobVersion};
 use orch_events::live::{Forecast, GroupChanges};
 use orch_events::node::Drain;
 use orch_events::record::encoded_len;
 use orch_events::{AllocId, DeploymentId, Entropy, EvalId, Event, Incarnation, JobKey, Name, Timestamp, Version};
-use orch_projections::cluster::{Alloc, Eval, Unreachable};
+use orch_projections::cluster::{Alloc, Eval};
 
 use crate::core::round::Round;
 use crate::fleet::Berth;
@@ -35,6 +36,7 @@ pub(super) struct Newcomer<'a> {
     pub ordinal: u32,
     pub canary: bool,
     pub replaces: Option<Succession>,
+    pub disk: Option<DiskSource>,
 }
 
 pub(super) struct Orders<'a, 'r> {
@@ -47,7 +49,10 @@ pub(super) struct Orders<'a, 'r> {
     /// The orders that did not fit in the round, by group.
     deferred: BTreeMap<Name, u32>,
     dismissed: BTreeMap<AllocId, Fate>,
-    unreachable: BTreeSet<AllocId>,
+    /// With whether each is lost once it is replaced.
+    unreachable: BTreeMap<AllocId, bool>,
+    /// Those of them that the log has yet to hear of, with their groups and deadlines.
+    unmarked: Vec<(AllocId, Name, Option<Timestamp>)>,
     /// The allocs that wait on draining nodes, by group and deadline.
     draining: BTreeMap<(Name, Option<Timestamp>), u32>,
     groups: BTreeMap<Name, GroupChanges>,
@@ -82,8 +87,8 @@ impl<'a, 'r> Orders<'a, 'r> {
             deployment: None,
             preempted: 0,
         };
-        let (deferred, dismissed, unreachable, draining, groups) = Default::default();
-        Self { round, open, eval, plan, deferred, dismissed, unreachable, draining, groups, more_evals }
+        let (deferred, dismissed, unreachable, unmarked, draining, groups) = Default::default();
+        Self { round, open, eval, plan, deferred, dismissed, unreachable, unmarked, draining, groups, more_evals }
     }
 
     pub fn forces_reschedule(&self) -> bool {
@@ -94,9 +99,18 @@ impl<'a, 'r> Orders<'a, 'r> {
     pub fn admit(&mut self, group: &Name) -> bool {
         let full = self.round.is_full();
         if full {
-            *self.deferred.entry(group.clone()).or_default() += 1;
+            self.defer(group, 1);
         }
         !full
+    }
+
+    /// Counts orders that the round has no room for.
+    pub fn defer(&mut self, group: &Name, count: u32) {
+        *self.deferred.entry(group.clone()).or_default() += count;
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.round.is_dry()
     }
 
     pub fn is_full(&self) -> bool {
@@ -114,7 +128,12 @@ impl<'a, 'r> Orders<'a, 'r> {
 
     /// Whether it is live on a node that is down, as this plan leaves it.
     pub fn is_unreachable(&self, alloc: &Alloc) -> bool {
-        self.unreachable.contains(&alloc.id())
+        self.unreachable.contains_key(&alloc.id())
+    }
+
+    /// Whether it is unreachable, and is lost once it is replaced.
+    pub fn yields(&self, alloc: &Alloc) -> bool {
+        self.unreachable.get(&alloc.id()) == Some(&true) && self.fate(alloc).is_none()
     }
 
     pub fn changes(&mut self, group: &Name) -> &mut GroupChanges {
@@ -132,7 +151,7 @@ impl<'a, 'r> Orders<'a, 'r> {
 
     /// The caller has been admitted.
     pub fn place(&mut self, newcomer: Newcomer, berth: Berth, entropy: &mut Entropy) {
-        let (Newcomer { definition, group, ordinal, canary, replaces }, Berth { node, resources, ports, cores }) =
+        let (Newcomer { definition, group, ordinal, canary, replaces, disk }, Berth { node, resources, ports, cores }) =
             (newcomer, berth);
         let placement = Placement {
             alloc: AllocId::random(entropy),
@@ -148,6 +167,7 @@ impl<'a, 'r> Orders<'a, 'r> {
             cores,
             canary,
             replaces: replaces.map(Box::new),
+            disk: disk.map(Box::new),
         };
         self.round.order(node, Event::AllocPlaced(placement), &[definition]);
         self.plan.placed += 1;
@@ -196,18 +216,28 @@ impl<'a, 'r> Orders<'a, 'r> {
 
     pub fn lose(&mut self, alloc: &Alloc, cause: LossCause) {
         if self.admit(&alloc.placement.group) {
-            let event = Event::AllocLost { alloc: alloc.id(), job: self.plan.job.clone(), eval: self.eval, cause };
-            self.round.order(alloc.node(), event, &[]);
-            self.dismissed.insert(alloc.id(), Fate::Lost);
-            self.plan.lost += 1;
+            self.order_loss(alloc, cause);
             self.changes(&alloc.placement.group).stopped += 1;
         }
     }
 
-    pub fn mark_unreachable(&mut self, alloc: &Alloc, until: Option<Timestamp>) {
-        self.unreachable.insert(alloc.id());
-        if alloc.unreachable != Some(Unreachable { until }) && self.admit(&alloc.placement.group) {
-            self.state(Event::AllocUnreachable { alloc: alloc.id(), job: self.plan.job.clone(), until });
+    /// Gives up an alloc that [yields](Self::yields). That is in the same batch as its replacement, however full that is.
+    pub fn lose_to_replacement(&mut self, alloc: &Alloc) {
+        self.order_loss(alloc, LossCause::NodeDown);
+    }
+
+    fn order_loss(&mut self, alloc: &Alloc, cause: LossCause) {
+        let event = Event::AllocLost { alloc: alloc.id(), job: self.plan.job.clone(), eval: self.eval, cause };
+        self.round.order(alloc.node(), event, &[]);
+        self.dismissed.insert(alloc.id(), Fate::Lost);
+        self.plan.lost += 1;
+    }
+
+    /// The log hears of it when the plan is finished, unless the alloc is lost by then.
+    pub fn mark_unreachable(&mut self, alloc: &Alloc, until: Option<Timestamp>, yields: bool) {
+        self.unreachable.insert(alloc.id(), yields);
+        if alloc.unreachable.is_none_or(|known| known.until != until) {
+            self.unmarked.push((alloc.id(), alloc.placement.group.clone(), until));
         }
     }
 
@@ -228,6 +258,11 @@ impl<'a, 'r> Orders<'a, 'r> {
 
     /// Writes the plan, unless nobody asked for it and it has nothing new to say. Returns whether another is needed.
     pub fn finish(mut self, unasked: &Trigger, entropy: &mut Entropy) -> (bool, Forecast) {
+        for (alloc, group, until) in std::mem::take(&mut self.unmarked) {
+            if !self.dismissed.contains_key(&alloc) && self.admit(&group) {
+                self.state(Event::AllocUnreachable { alloc, job: self.plan.job.clone(), until });
+            }
+        }
         let unfinished = self.more_evals || !self.deferred.is_empty();
         for ((group, until), count) in std::mem::take(&mut self.draining) {
             self.wait(&group, count, WaitReason::Drain { until });

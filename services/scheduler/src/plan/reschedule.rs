@@ -70,7 +70,7 @@ mod tests {
     /// The delays, in seconds, of an alloc that keeps failing after each of `lifetimes`.
     fn delays(policy: ReschedulePolicy, lifetimes: &[u64]) -> Vec<u64> {
         let (alloc, node) = (AllocId::from_u128(1), NodeId::from_u128(1));
-        let mut failure = Failure { alloc, node, at: Timestamp::default(), reschedules: Vec::new() };
+        let mut failure = Failure { alloc, node, at: Timestamp::default(), reschedules: Vec::new(), drained: false };
         let next = |&lifetime: &u64| {
             failure.at = failure.at + Duration::from_secs(lifetime);
             let delay = delay(policy, &failure)?;

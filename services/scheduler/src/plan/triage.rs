@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use orch_events::NodeId;
 use orch_events::alloc::{LossCause, StopCause};
-use orch_events::job::{Disconnect, JobKind};
-use orch_events::node::Drain;
-use orch_events::{NodeId, Timestamp};
+use orch_events::job::JobKind;
+use orch_events::record::Stamp;
 use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, Desire, Job, NodeStatus, Unreachable};
+use orch_projections::cluster::{Alloc, Desire, Job, Node, NodeStatus, Unreachable};
 
 use super::{Context, Verdict};
 
@@ -21,16 +21,17 @@ pub(super) fn triage(cx: &mut Context, job: Option<&Job>, alloc: &Alloc, verdict
     let drain = node.drain().map(|(drain, _)| drain);
 
     if let NodeStatus::Down { since } = node.status() {
-        let is_wanted = unwanted.is_none() && alloc.stop.is_none() && drain.is_none();
-        let disconnect = cx.cluster.group_of(alloc).filter(|_| is_wanted).map(|group| group.disconnect);
-        return cut_off(cx, alloc, disconnect.unwrap_or_default(), since.time);
+        return match unwanted.is_none() && alloc.stop.is_none() {
+            true => cut_off(cx, alloc, node, since),
+            false => cx.orders.lose(alloc, LossCause::NodeDown),
+        };
     }
-    if let Some(Unreachable { until }) = alloc.unreachable {
+    if let Some(Unreachable { until, .. }) = alloc.unreachable {
         let is_contested = unwanted.is_none() && drain.is_none() && has_stand_in(cx.cluster, alloc);
         let reported = node.decisions.sync.map(|sync| sync.at.time + REPORTING_TIME);
         if let Some(reported) = reported.filter(|&reported| is_contested && verdict.is_none() && reported > cx.now) {
             cx.watch.wake_at(reported);
-            return cx.orders.mark_unreachable(alloc, until);
+            return cx.orders.mark_unreachable(alloc, until, false);
         }
         cx.orders.reconnect(alloc);
     }
@@ -38,8 +39,8 @@ pub(super) fn triage(cx: &mut Context, job: Option<&Job>, alloc: &Alloc, verdict
         cx.orders.lose(alloc, LossCause::NodeUnresponsive);
     } else if let Some((cause, skip_shutdown_delay)) = unwanted {
         cx.orders.stop(alloc, cause, skip_shutdown_delay);
-    } else if let Some((drain, job)) = drain.zip(job).filter(|_| alloc.stop.is_none()) {
-        evict(cx, alloc, job.spec().kind, drain);
+    } else if let Some(job) = job.filter(|_| alloc.stop.is_none()) {
+        evict(cx, alloc, job.spec().kind, node);
     }
 }
 
@@ -59,27 +60,40 @@ fn reason_to_stop(job: Option<&Job>, alloc: &Alloc) -> Option<(StopCause, bool)>
     }
 }
 
-fn cut_off(cx: &mut Context, alloc: &Alloc, disconnect: Disconnect, since: Timestamp) {
-    let until = (!disconnect.irreplaceable).then_some(since + disconnect.grace());
-    if until.is_some_and(|until| disconnect.grace().is_zero() || until <= cx.now) {
+/// Has an alloc wait for its node, which has been down `since`.
+fn cut_off(cx: &mut Context, alloc: &Alloc, node: Node, since: Stamp) {
+    let disconnect = cx.cluster.group_of(alloc).map(|group| group.disconnect).unwrap_or_default();
+    let yields = disconnect.yields_to_a_replacement();
+    let patience = if yields { cx.lost_after } else { disconnect.grace() };
+    let mut until = (!disconnect.irreplaceable).then_some(since.time + patience);
+    if let Some((_, drained)) = node.drain() {
+        // To drain a node that is down is to give it up. But an earlier drain has given batch work time to finish.
+        let is_batch = cx.cluster.definition_of(alloc).is_some_and(|job| job.spec.kind == JobKind::Batch);
+        let may_finish = yields && is_batch && drained.index < since.index;
+        let deadline = if may_finish { cx.drains.deadline(node) } else { Some(cx.now) };
+        until = until.into_iter().chain(deadline).min();
+    }
+    if until.is_some_and(|until| until <= cx.now) {
         return cx.orders.lose(alloc, LossCause::NodeDown);
     }
-    cx.orders.mark_unreachable(alloc, until);
+    cx.orders.mark_unreachable(alloc, until, yields);
     until.into_iter().for_each(|until| cx.watch.wake_at(until));
 }
 
 /// A service's allocs leave at the pace of their group, which is not decided here.
-fn evict(cx: &mut Context, alloc: &Alloc, kind: JobKind, drain: &Drain) {
+fn evict(cx: &mut Context, alloc: &Alloc, kind: JobKind, node: Node) {
+    let Some((drain, _)) = node.drain() else { return };
     if kind.runs_on_every_node() && drain.ignore_system_jobs {
         return;
     }
     // What runs on every node tends to serve the other allocs there, so it goes last.
     let is_last = kind.runs_on_every_node() && !has_ordinary_allocs(cx.cluster, alloc.node());
-    if is_last || drain.deadline.is_some_and(|deadline| deadline <= cx.now) {
+    let deadline = cx.drains.deadline(node);
+    if is_last || deadline.is_some_and(|deadline| deadline <= cx.now) {
         cx.orders.stop(alloc, StopCause::Drained, false);
         return;
     }
-    drain.deadline.into_iter().for_each(|deadline| cx.watch.wake_at(deadline));
+    deadline.into_iter().for_each(|deadline| cx.watch.wake_at(deadline));
     if kind != JobKind::Service {
         cx.orders.await_drain(alloc, drain);
     }

@@ -11,8 +11,8 @@ use super::fixtures::{HEALTH, job, node, service};
 use super::world::World;
 
 fn drain(world: &mut World, node: NodeId, seconds: u64) -> Option<Timestamp> {
-    let deadline = Some(world.now.wall + Duration::from_secs(seconds));
-    let drain = Some(Drain { deadline, ignore_system_jobs: false, meta: Default::default() });
+    let drain = Drain::new(world.now.wall, Some(Duration::from_secs(seconds)));
+    let (deadline, drain) = (drain.deadline, Some(drain));
     let ineligible = Event::NodeEligibilitySet { node, eligible: false, reason: String::new() };
     world.append(Subject::Intent, vec![Event::NodeDrainSet { node, drain }, ineligible]);
     deadline
@@ -46,6 +46,7 @@ fn batch_work_has_until_the_deadline_and_system_jobs_go_last() {
     world.run("report", job(JobKind::Batch, 1));
     world.run("agent", job(JobKind::System, 1));
     drain(&mut world, nodes[0], 30);
+    world.settle();
     world.pass(29);
     assert_eq!((world.stopping("report").len(), world.stopping("agent").len()), (0, 0));
 
@@ -65,4 +66,31 @@ fn a_cancelled_drain_leaves_nothing_waiting() {
     world.tell(Subject::Intent, Event::NodeDrainSet { node: nodes[0], drain: None });
     world.pass(60);
     assert_eq!((world.staying("report").len(), world.waits("report")), (1, vec![]));
+}
+
+#[test]
+fn a_deadline_is_counted_on_the_schedulers_own_clock() {
+    let (mut world, nodes) = World::with_nodes(1);
+    world.run("report", job(JobKind::Batch, 1));
+    let drain = Drain::new(world.now.wall - Duration::from_hours(2), Some(Duration::from_secs(30)));
+    world.tell(Subject::Intent, Event::NodeDrainSet { node: nodes[0], drain: Some(drain) });
+    world.pass(29);
+    assert!(world.stopping("report").is_empty());
+    world.pass(1);
+    assert_eq!(world.stopping("report").len(), 1);
+}
+
+#[test]
+fn a_copy_does_not_leave_on_the_strength_of_one_whose_node_is_silent() {
+    let (mut world, nodes) = World::with_nodes(2);
+    world.run("web", service(2, |group| group.migrate = Some(MigrateStrategy { max_parallel: 1, health: HEALTH })));
+    world.judge("web", true);
+    world.silent.insert(nodes[1]);
+    drain(&mut world, nodes[0], 600);
+    world.pass(5);
+    assert!(world.stopping("web").is_empty());
+    assert!(world.waits("web").contains(&(1, WaitReason::Confirmation { node: "n1".into() })));
+    world.silent.clear();
+    world.pass(1);
+    assert_eq!(world.stopping("web").len(), 1);
 }

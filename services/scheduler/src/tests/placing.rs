@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use orch_events::alloc::{Outcome, StopCause};
+use orch_events::alloc::{Outcome, Resources, StopCause};
 use orch_events::eval::{Obstacle, SchedulerSettings, WaitReason};
-use orch_events::job::{Affinity, JobKind, JobSpec, Operator, Spread};
+use orch_events::job::{Affinity, Group, JobKind, JobSpec, Operator, Spread};
 use orch_events::live::DryRun;
 use orch_events::node::NodeInfo;
 use orch_events::{Event, Index, Subject};
@@ -173,7 +173,53 @@ fn a_dry_run_foretells_the_plan() {
     world.run("web", job(JobKind::Service, 2));
     let definition = world.next_version("web", release(&job(JobKind::Service, 11), "b"));
     let request = DryRun { definition, stop: false, as_of: Index::ZERO };
-    let forecast = crate::dry_run(&world.cluster, request, world.now.wall);
+    let forecast = crate::dry_run(&crate::Config::named("s"), &world.cluster, request, world.now.wall);
     assert_eq!((forecast.groups["g"].placed, forecast.groups["g"].outdated), (8, 2));
     assert!(forecast.waiting.iter().any(|it| it.count == 1 && matches!(it.reason, WaitReason::NoRoom(_))));
+}
+
+#[test]
+fn a_dry_run_foretells_all_the_rounds_that_a_large_job_takes() {
+    let (mut world, _) = World::with_nodes(0);
+    let capacity = Resources { cpu_mhz: 1_200_000, memory_mb: 1_200_000, disk_mb: 1_200_000 };
+    world.add_node(NodeInfo { capacity, ..node("huge") });
+    let forecast = |world: &mut World, count| {
+        let request = DryRun {
+            definition: world.next_version("web", job(JobKind::Service, count)),
+            stop: false,
+            as_of: Index::ZERO,
+        };
+        crate::dry_run(&crate::Config::named("s"), &world.cluster, request, world.now.wall)
+    };
+    let too_many = forecast(&mut world, 20_000);
+    assert_eq!(too_many.groups["g"].placed, 12_000);
+    assert!(matches!(&too_many.waiting[..], [it] if it.count == 8_000 && matches!(it.reason, WaitReason::NoRoom(_))));
+
+    world.run("web", job(JobKind::Service, 11_000));
+    let none = forecast(&mut world, 0);
+    assert_eq!((none.groups["g"].stopped, none.groups["g"].placed, none.waiting), (11_000, 0, vec![]));
+}
+
+/// Going through its 300 million slots would take minutes.
+#[test]
+fn copies_that_fit_nowhere_are_only_counted() {
+    let (mut world, _) = World::with_nodes(1);
+    let mut spec = service(Group::MAX_COUNT, |group| group.tasks[0].memory_mb = 5_000);
+    spec.groups = (0..300).map(|number| Group { name: number.to_string().into(), ..spec.groups[0].clone() }).collect();
+    world.run("vast", spec);
+    let waits = world.waits("vast");
+    assert!(waits.len() == 300 && waits.iter().all(|(count, _)| *count == Group::MAX_COUNT), "{waits:?}");
+}
+
+#[test]
+fn a_job_that_takes_long_to_plan_is_set_aside_and_the_next_goes_ahead() {
+    let (mut world, _) = World::with_nodes(1);
+    let pattern = |number| condition("${node.unique.name}", Operator::Regexp, &format!(r"\w{{50}}{number}|n0"));
+    world.submit("picky", service(1, |group| group.constraints = (0..64).map(pattern).collect()));
+    world.submit("small", job(JobKind::Service, 1));
+    let draft = world.scheduler.decide(&world.cluster, world.now).unwrap();
+    world.commit(draft);
+    assert_eq!((world.staying("small").len(), world.staying("picky").len()), (1, 0));
+    world.settle();
+    assert_eq!(world.staying("picky").len(), 1);
 }

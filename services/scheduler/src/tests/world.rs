@@ -42,7 +42,7 @@ impl World {
         let now = Now { wall: Timestamp::default(), steady: Duration::ZERO };
         let (cluster, log, silent) = Default::default();
         let mut world = Self { cluster, scheduler, log, now, silent, entropy };
-        world.settle();
+        world.tell(Subject::Intent, Event::FormatRaised { level: FormatLevel::NEWEST });
         let nodes = (0..count).map(|number| world.add_node(fixtures::node(&format!("n{number}")))).collect();
         (world, nodes)
     }
@@ -64,8 +64,14 @@ impl World {
     /// Lets the scheduler work until it has nothing to say.
     pub fn settle(&mut self) {
         for _ in 0..100 {
-            match self.scheduler.decide(&self.cluster, self.now) {
+            let decide = if self.scheduler.has_costly_work() { Scheduler::decide_costly } else { Scheduler::decide };
+            let draft = decide(&mut self.scheduler, &self.cluster, self.now);
+            let mut asked = self.scheduler.take_questions();
+            asked.retain(|node| !self.silent.contains(node));
+            asked.iter().for_each(|&node| self.scheduler.confirmed(node, Default::default(), self.now));
+            match draft {
                 Some(draft) => self.commit(draft),
+                None if !asked.is_empty() || self.scheduler.has_costly_work() => {}
                 None if self.scheduler.patience(self.now) == Some(Duration::ZERO) => {}
                 None => return,
             }
@@ -83,7 +89,7 @@ impl World {
             self.tick(Duration::from_secs(1));
             self.scheduler.probed(self.scheduler.id(), Probe::Answered, self.now);
             for node in self.cluster.nodes(..).filter(|node| !self.silent.contains(&node.id)) {
-                self.scheduler.heartbeat(&self.cluster, EPOCH, node.id, self.now);
+                self.scheduler.heard(&self.cluster, node.id, self.now);
             }
             self.settle();
         }

@@ -11,8 +11,8 @@ use orch_events::{Entry, Event, NodeId, Subject, Version};
 use orch_node::core::AttemptId;
 
 use super::decisions::MOVES;
-use super::launches;
 use super::truth::Alloc;
+use super::{disks, launches, reruns};
 use crate::services::CAPACITY;
 use crate::simulation::Simulation;
 use crate::world::Deed;
@@ -33,14 +33,23 @@ pub const ON_EVENT: &[EventCheck] = &[
     a_finding_takes_a_fault,
     a_verdict_is_earned_and_final,
     a_drained_node_is_empty,
+    disks::an_empty_start_has_its_cause,
+    disks::a_drain_waits_for_its_copies,
+    reruns::a_replacement_keeps_to_the_policy,
     launches::a_slot_launches_once,
     launches::a_child_has_a_cause,
     launches::a_version_waits_for_its_dependencies,
 ];
 /// Each sees the truth as it was just before the deed.
-pub const ON_DEED: &[DeedCheck] = &[a_start_is_wanted_and_new, a_signal_has_a_reason];
+pub const ON_DEED: &[DeedCheck] = &[a_start_is_wanted_and_new, a_signal_has_a_reason, disks::a_start_has_its_files];
 /// After each step in which anything happened.
-pub const ON_STATE: &[StateCheck] = &[ended_is_final, ended_means_gone, no_node_is_overcommitted, no_port_is_shared];
+pub const ON_STATE: &[StateCheck] = &[
+    ended_is_final,
+    ended_means_gone,
+    no_node_is_overcommitted,
+    no_port_is_shared,
+    disks::what_was_written_is_somewhere,
+];
 
 /// A decision to mark a node down can be frozen, and then straggle, for this long.
 const STALEST_DECISION: Duration = Duration::from_secs(120);

@@ -4,10 +4,11 @@ use anyhow::{Result, bail, ensure};
 use orch_events::alloc::{Placement, StopCause};
 use orch_events::deployment::{Deployment, DeploymentStatus};
 use orch_events::job::{Group, JobKind, JobSpec, JobVersion, Operator};
+use orch_events::node::Drain;
 use orch_events::{AllocId, Event, Incarnation};
 use orch_projections::cluster::{Alloc, Node};
 
-use super::{launches, pace};
+use super::{launches, pace, reruns};
 use crate::world::Decision;
 
 pub const ON_DECISION: &[fn(&Decision) -> Result<()>] = &[
@@ -16,6 +17,7 @@ pub const ON_DECISION: &[fn(&Decision) -> Result<()>] = &[
     a_held_rollout_replaces_nothing,
     a_deployment_earns_each_step,
     pace::enough_copies_stay_up,
+    reruns::a_loss_has_its_cause,
     launches::launches_do_not_overlap,
 ];
 
@@ -31,6 +33,11 @@ impl Decision {
         Some(&job.in_force().filter(|_| !self.events.iter().any(releases)).unwrap_or(&job.latest).definition)
     }
 
+    /// A scheduler counts a deadline on its own clock, which may have jumped meanwhile.
+    pub fn may_be_due(&self, drain: &Drain) -> bool {
+        drain.deadline.is_some_and(|deadline| deadline <= self.now || !self.keeps_time)
+    }
+
     pub fn stops(&self) -> impl Iterator<Item = (&Alloc, StopCause)> + Clone {
         self.events.iter().filter_map(|event| match event {
             Event::AllocStopOrdered { alloc, order, .. } => Some((self.cluster.alloc(*alloc)?.as_ref(), order.cause)),
@@ -38,7 +45,7 @@ impl Decision {
         })
     }
 
-    fn placements(&self) -> impl Iterator<Item = &Placement> {
+    pub fn placements(&self) -> impl Iterator<Item = &Placement> {
         self.events.iter().filter_map(|event| if let Event::AllocPlaced(it) = event { Some(it) } else { None })
     }
 
@@ -98,7 +105,7 @@ fn a_move_has_its_cause(decision: &Decision) -> Result<()> {
         let Some(job) = cluster.incarnation(alloc.placement.incarnation).map(|job| job.spec()) else { continue };
         let has_cause = match cause {
             StopCause::Drained => cluster.node(alloc.node()).and_then(Node::drain).is_some_and(|(drain, _)| {
-                let is_due = drain.deadline.is_some_and(|deadline| deadline <= decision.now);
+                let is_due = decision.may_be_due(drain);
                 let is_spared = drain.ignore_system_jobs && job.kind.runs_on_every_node();
                 !is_spared && (is_due || job.kind != JobKind::Batch)
             }),

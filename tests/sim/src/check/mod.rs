@@ -3,8 +3,10 @@
 pub mod aftermath;
 mod always;
 mod decisions;
+mod disks;
 pub mod launches;
 mod pace;
+mod reruns;
 pub mod rest;
 mod slots;
 mod truth;

@@ -55,7 +55,7 @@ fn limit(decision: &Decision, job: &JobVersion, group: &Group, alloc: &Alloc, ca
         }
         StopCause::Drained if job.spec.kind == JobKind::Service => {
             let (drain, _) = decision.cluster.node(alloc.node())?.drain()?;
-            let is_due = drain.deadline.is_some_and(|deadline| deadline <= decision.now);
+            let is_due = decision.may_be_due(drain);
             group.migrate.filter(|_| !is_due).map(|migrate| migrate.max_parallel as usize)
         }
         _ => None,

@@ -1,14 +1,15 @@
 //! What must come to hold once the faults are over.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use orch_events::alloc::{Phase, Placement};
 use orch_events::deployment::{DeploymentStatus, GroupProgress};
 use orch_events::eval::{WaitReason, Waiting};
-use orch_events::job::Group;
-use orch_events::{Event, Index, Name};
-use orch_projections::cluster::{Alloc, AllocState, NodeStatus, Rollout};
+use orch_events::job::{DiskPolicy, Group};
+use orch_events::{AllocId, Event, Index, Name};
+use orch_projections::cluster::{Alloc, AllocState, NodeStatus, OwedCopy, Rollout};
 
 use super::pace::serves;
 use super::{launches, same_view, slots};
@@ -119,14 +120,25 @@ fn rollouts_have_ended(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-/// One that is left has no deadline, and waits for copies that may not be taken down and are said to wait.
+/// One that is left has no deadline, and waits for copies that may not be taken down and are said to wait, or for room for
+/// those that are to get its files.
 fn drains_have_ended(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     for (node, (drain, _)) in cluster.nodes(..).filter_map(|node| Some((node, node.drain()?))) {
         let job = |alloc: &Alloc| &sim.truth.jobs[&alloc.placement.incarnation].latest.spec;
         let mut left = cluster.live_allocs_on(node.id).filter(|it| !job(it).kind.runs_on_every_node()).peekable();
+        let lacks_room = |copy: &OwedCopy| {
+            let mut backlog = cluster.lives(&copy.job).flat_map(|job| cluster.backlog(job));
+            let is_on_trial = cluster
+                .lives(&copy.job)
+                .flat_map(|job| cluster.deployments_of(job))
+                .any(|it| it.state.groups.values().any(GroupProgress::awaits_promotion));
+            copy.receiver.is_none() && (is_on_trial || backlog.any(|it| matches!(it.reason, WaitReason::NoRoom(_))))
+        };
+        let copies = cluster.owed_copies(&[node.id].into());
         ensure!(
-            drain.deadline.is_none() && left.peek().is_some(),
+            drain.deadline.is_none()
+                && (left.peek().is_some() || (!copies.is_empty() && copies.iter().all(lacks_room))),
             "P2: the drain of {} does not end",
             node.info().name
         );
@@ -164,7 +176,19 @@ pub fn only_live_state_is_left(sim: &Simulation) -> Result<()> {
         let mut others = slot.filter_map(|it| cluster.alloc(it.placement.alloc));
         !alloc.was_discarded() && others.any(|it| it.is_live() && it.placed.index <= alloc.placed.index)
     };
-    if let Some(alloc) = cluster.allocs(..).find(|alloc| !alloc.is_live() && !follows_a_live_one(alloc)) {
+    // While a version is on trial, the last alloc of each slot stays, and so does its last canary.
+    let outlasts_a_trial = |alloc: &Alloc| {
+        let job = cluster.incarnation(alloc.placement.incarnation).filter(|job| !job.is_stopped());
+        let mut rollouts = cluster.deployments_of(alloc.placement.incarnation);
+        let rollout = rollouts.rfind(|it| Some(it.state.version) == job.map(|job| job.planned_version()));
+        let slot = sim.truth.occupants(&sim.truth.slot_of(&alloc.placement));
+        let is_alike = |it: &&Arc<Alloc>| !it.was_discarded() && cluster.is_on_trial(it) == cluster.is_on_trial(alloc);
+        let last = slot.filter_map(|it| cluster.alloc(it.placement.alloc)).rfind(is_alike);
+        rollout.is_some_and(|it| it.state.groups.values().any(GroupProgress::awaits_promotion))
+            && last.is_some_and(|last| last.id() == alloc.id())
+    };
+    if let Some(alloc) = cluster.allocs(..).find(|it| !it.is_live() && !follows_a_live_one(it) && !outlasts_a_trial(it))
+    {
         bail!("P4: alloc {} has ended, and a forced GC has left it", alloc.id().short());
     }
     for (incarnation, family) in cluster.families() {
@@ -193,7 +217,12 @@ pub fn nothing_is_left(sim: &Simulation) -> Result<()> {
     ensure!(cluster.families().next().is_none(), "P4: something is left of the jobs");
     ensure!(sim.truth.view.orphans.ended_allocs() == 0, "P4: the orphan projection keeps allocs that are collected");
     for machine in &sim.services.machines {
-        let folders = machine.table().folders.len();
+        let may_be_kept = |id: &&AllocId| {
+            let versions = sim.truth.allocs.get(id).map(|it| &sim.truth.jobs[&it.placement.incarnation].versions);
+            let mut groups = versions.into_iter().flat_map(|it| it.values()).flat_map(|(job, _)| &job.spec.groups);
+            groups.any(|group| group.disk_policy != DiskPolicy::Scratch)
+        };
+        let folders = machine.table().folders.iter().filter(|id| !may_be_kept(id)).count();
         ensure!(folders <= sim.services.kept_folders, "P4: {} keeps {folders} folders", machine.host.name());
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! Once the faults are over, each slot is filled, done, out of attempts, or said to wait for room that no node has.
 
 use anyhow::{Result, ensure};
-use orch_events::alloc::Outcome;
+use orch_events::alloc::{Outcome, StopCause};
 use orch_events::deployment::DeploymentStatus;
 use orch_events::job::{Group, JobKind, JobVersion};
 use orch_events::ledger::Slot;
@@ -55,12 +55,16 @@ fn account_for(sim: &Simulation, (job, group, slot): (&JobVersion, &Group, Slot)
     let holder = live.next();
     ensure!(live.next().is_none(), "P5: {what} has two allocs");
 
-    let failures = all.filter(|alloc| alloc.outcome == Some(Outcome::Failed)).count();
+    let has_work = job.spec.kind.runs_to_completion();
+    let is_cut_short =
+        |it: &Alloc| has_work && (it.was_unreachable || matches!(it.outcome, Some(Outcome::Stopped | Outcome::Lost)));
+    let failures = all.filter(|alloc| alloc.outcome == Some(Outcome::Failed) || is_cut_short(alloc)).count();
     let is_accounted_for = |last: &Alloc| match last.outcome {
         None => last.version == job.version || is_held,
         Some(_) if last.version != job.version && !is_on_trial => false,
-        Some(Outcome::Complete) => job.spec.kind.runs_to_completion(),
-        Some(Outcome::Failed) => {
+        Some(Outcome::Complete) => has_work,
+        Some(_) if has_work && last.stop_cause == Some(StopCause::Drained) => true,
+        Some(outcome) if outcome == Outcome::Failed || has_work => {
             truth.groups_of(last).any(|it| attempts(job.spec.kind, it).is_some_and(|it| failures > it))
         }
         Some(_) => false,

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::alloc::{Outcome, Placement, StopCause};
+use orch_events::eval::Trigger;
 use orch_events::id::{OrderCount, RecordId};
 use orch_events::job::{Group, JobVersion};
 use orch_events::ledger::Slot;
 use orch_events::log::Delivery;
 use orch_events::node::Drain;
 use orch_events::{
-    AllocId, Entry, EvalId, Event, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp, Version,
+    AllocId, Entry, EvalId, Event, FormatLevel, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp, Version,
 };
 use orch_node::core::AttemptId;
 use orch_projections::{Projection, View};
@@ -37,6 +38,11 @@ pub struct Truth {
     trials: BTreeSet<(Incarnation, Version, Name)>,
     /// By the index at which each was set.
     pub drains: BTreeMap<(NodeId, Index), Drain>,
+    /// When each node was last marked down, and last drained by a deadline.
+    pub down: BTreeMap<NodeId, Index>,
+    pub forced_out: BTreeMap<NodeId, Index>,
+    /// The jobs for which a user has ever set the reschedule policy aside.
+    pub forced: BTreeSet<Incarnation>,
     pub allocs: BTreeMap<AllocId, Alloc>,
     live: BTreeSet<AllocId>,
     /// The allocs of each slot, oldest first.
@@ -85,6 +91,16 @@ pub struct Alloc {
     pub asked_to_stop: bool,
     pub asked_to_restart: bool,
     pub told_to_stop: bool,
+    pub stop_cause: Option<StopCause>,
+    /// Whether the log, at its placement, could say what becomes of its slot's files.
+    pub is_tracked: bool,
+    /// Whether its node has said that it has those files, or starts without them.
+    pub took_files: Option<bool>,
+    /// Whether a process of it has run.
+    pub has_written: bool,
+    /// When the last of its processes exited, and where in the log it ended.
+    pub exited: Duration,
+    pub ended: Option<Index>,
     /// Whether it was stopped in favour of another alloc of its slot.
     pub discarded: bool,
     /// Whether its node has ever been down while it was spared.
@@ -173,7 +189,17 @@ impl Truth {
             Event::NodeDrainSet { node, drain: Some(drain) } => {
                 drop(self.drains.insert((*node, entry.index), drain.clone()))
             }
-            Event::EvalCreated(evaluation) => drop(self.evals.insert(evaluation.eval, entry.index)),
+            &Event::NodeMarkedDown { node } => drop(self.down.insert(node, entry.index)),
+            &Event::NodeDrained { node, drain }
+                if self.drains.get(&(node, drain)).is_some_and(|it| it.deadline.is_some()) =>
+            {
+                self.forced_out.insert(node, entry.index);
+            }
+            Event::EvalCreated(evaluation) => {
+                self.evals.insert(evaluation.eval, entry.index);
+                let is_forced = evaluation.trigger == Trigger::Requested { force_reschedule: true };
+                self.forced.extend(is_forced.then_some(evaluation.incarnation));
+            }
             Event::SchedulerElected { name, .. } => self.elected = Some(name.clone()),
             &Event::OrdersSent { node, count, .. } => drop(self.orders.insert(node, count)),
             Event::AllocPlaced(placement) => self.place(placement, entry.index),
@@ -183,11 +209,13 @@ impl Truth {
         match *event {
             Event::AllocStopRequested { .. } => alloc.asked_to_stop = true,
             Event::AllocStopOrdered { order, .. } => {
+                alloc.stop_cause = Some(order.cause);
                 alloc.discarded = matches!(
                     order.cause,
                     StopCause::CanaryAbandoned | StopCause::CanaryPromoted | StopCause::Reconciled
                 );
             }
+            Event::AllocDiskSettled { ref left, .. } => alloc.took_files = Some(left.is_none()),
             Event::AllocUnreachable { .. } => alloc.was_unreachable = true,
             Event::AllocHealthJudged { version, healthy, .. } if entry.subject != Subject::Intent => {
                 alloc.verdicts.insert(version, healthy);
@@ -198,6 +226,7 @@ impl Truth {
             _ => {}
         }
         if alloc.outcome.is_some() {
+            alloc.ended.get_or_insert(entry.index);
             self.live.remove(&alloc.placement.alloc);
         }
     }
@@ -233,6 +262,12 @@ impl Truth {
             asked_to_stop: false,
             asked_to_restart: false,
             told_to_stop: false,
+            stop_cause: None,
+            is_tracked: self.view.cluster.level() >= FormatLevel::TWO,
+            took_files: None,
+            has_written: false,
+            exited: Duration::ZERO,
+            ended: None,
             discarded: false,
             was_unreachable: false,
             began: None,
@@ -258,6 +293,8 @@ impl Truth {
     pub fn take_deed(&mut self, id: &AttemptId, deed: Deed, now: Duration) {
         if let Some(alloc) = self.allocs.get_mut(&id.alloc) {
             alloc.began.get_or_insert(now);
+            alloc.has_written |= deed == Deed::Started;
+            alloc.exited = if matches!(deed, Deed::Exited { .. } | Deed::FailedToStart) { now } else { alloc.exited };
         }
         match (deed, self.allocs.get_mut(&id.alloc)) {
             (Deed::Started, _) => drop(self.started.insert(id.clone())),

@@ -58,6 +58,10 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
             }
             "healthy" => live().filter(|it| it.stop.is_none() && it.health.is_some_and(|it| it.healthy)).count(),
             "unreachable" => live().filter(|alloc| alloc.unreachable.is_some()).count(),
+            "writers" => {
+                let on_disk = |alloc: AllocId| sim.services.machines.iter().find_map(|it| it.files_of(alloc));
+                live().filter_map(|alloc| on_disk(alloc.id())).map(|files| files.len()).sum()
+            }
             "nodes" => live().map(|alloc| alloc.node()).collect::<BTreeSet<_>>().len(),
             "rollouts" => cluster.deployments(..).filter(|it| it.is_active() && is_meant(&it.state.job)).count(),
             "drains" => cluster.nodes(..).filter(|node| node.drain().is_some()).count(),
@@ -187,7 +191,9 @@ fn end_the_waits(sim: &mut Simulation) -> Result<()> {
             Operation::Steer { deployment: rollout.id(), steer }
         });
         let forced = cluster.nodes(..).filter_map(|node| {
-            Some(Operation::Drain { node: node.id, drain: Drain { deadline: Some(now), ..node.drain()?.0.clone() } })
+            let ignore_system_jobs = node.drain()?.0.ignore_system_jobs;
+            let drain = Drain { ignore_system_jobs, ..Drain::new(now, Some(Duration::ZERO)) };
+            Some(Operation::Drain { node: node.id, drain })
         });
         let operations: Vec<_> = steps.chain(forced).collect();
         if operations.is_empty() {

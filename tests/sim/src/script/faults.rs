@@ -56,7 +56,8 @@ fn ail(sim: &mut Simulation, line: &Line, ailment: fn(&mut Ailments) -> &mut Dur
 
 /// `skew HOST seconds=N` makes its wall clock jump, to be that far off.
 fn skew(sim: &mut Simulation, line: &Line) -> Result<()> {
-    sim.services.host(line.target()?)?.ailments().skew = 1_000 * line.get("seconds", 0)?;
+    let mut ailments = sim.services.host(line.target()?)?.ailments();
+    (ailments.skew, ailments.was_skewed) = (1_000 * line.get("seconds", 0)?, true);
     Ok(())
 }
 

@@ -83,6 +83,7 @@ fn group(number: u32, kind: JobKind, line: &Line) -> Result<Group> {
         services: moves::services(kind, line)?,
         max_run_duration: line.limit("max-run")?.filter(|_| kind.runs_to_completion()),
         disk_mb: 1,
+        disk_policy: moves::disk(line)?,
         ports: match line.text("port") {
             None | Some("none") => Vec::new(),
             Some("dynamic") => port(None),

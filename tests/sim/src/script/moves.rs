@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use orch_events::job::{
-    Check, CheckRestart, Disconnect, HealthCheck, HealthRule, JobKind, MigrateStrategy, Reconcile, Service,
+    Check, CheckRestart, Disconnect, DiskPolicy, HealthCheck, HealthRule, JobKind, MigrateStrategy, Reconcile, Service,
     UpdateStrategy,
 };
 
@@ -66,6 +66,16 @@ pub fn disconnect(kind: JobKind, line: &Line) -> Result<Disconnect> {
         irreplaceable: !line.get("replace", true)?,
         reconcile,
         stop_on_node_after: line.limit("stop-after")?.filter(|_| lost_after.is_zero() && !kind.runs_on_every_node()),
+    })
+}
+
+/// `disk=scratch|sticky|migrate`
+pub fn disk(line: &Line) -> Result<DiskPolicy> {
+    Ok(match line.text("disk").unwrap_or("scratch") {
+        "scratch" => DiskPolicy::Scratch,
+        "sticky" => DiskPolicy::Sticky,
+        "migrate" => DiskPolicy::Migrate,
+        other => bail!("there is no disk {other}"),
     })
 }
 

@@ -93,8 +93,7 @@ fn restart(sim: &mut Simulation, line: &Line) -> Result<()> {
 /// `drain NODE [ignore-system] [deadline=TIME]`
 fn drain(sim: &mut Simulation, line: &Line) -> Result<()> {
     let time = line.text("deadline").map(humantime::parse_duration).transpose()?;
-    let deadline = time.map(|time| sim.world.now() + time);
-    let drain = Drain { deadline, ignore_system_jobs: line.has("ignore-system"), meta: Default::default() };
+    let drain = Drain { ignore_system_jobs: line.has("ignore-system"), ..Drain::new(sim.world.now(), time) };
     operate(sim, Operation::Drain { node: sim.services.machine(line.target()?)?.id, drain });
     Ok(())
 }

@@ -38,6 +38,8 @@ const OPERATIONS: &[Row] = &[
     (3, |it| format!("promote {}{}", it.job(), it.one_of(&["", "", " group=g1"]))),
     (2, |it| format!("pause {0}\n{1}\n{2} {0}", it.job(), it.wait(), it.one_of(&["resume", "resume", "evaluate"]))),
     (1, |it| format!("fail {}", it.job())),
+    (2, |it| format!("{}\n{}\n{}", it.drain(&it.node()), it.wait(), it.release("ok"))),
+    (1, |it| format!("run {} disk={}", it.job(), it.disk())),
     (1, |it| format!("judge {}{}", it.job(), it.one_of(&["", "", " unhealthy"]))),
     (2, |it| format!("revert {} back={}", it.job(), 1 + it.dice.below(3))),
     (2, |it| format!("scale {} count={}", it.job(), it.dice.below(5))),
@@ -73,9 +75,12 @@ const FAULTS: &[Row] = &[
     (4, |it| format!("flaky {} {}", it.host(), it.span())),
     (3, |it| format!("lag {} {}", it.host(), it.span())),
     (2, |it| format!("skew {} seconds={}", it.host(), it.dice.of(&[-86_400, -60, -3, 0, 3, 60]))),
+    (2, |it| format!("skew {} seconds={}", it.node(), it.dice.of(&[-7_200, 7_200]))),
+    (2, |it| format!("crash {} for={}s\nwait 11s", it.node(), it.dice.of(&[12, 25, 60]))),
     (2, |it| format!("starve {} {}", it.node(), it.span())),
     (2, |it| format!("sicken {} {}", it.node(), it.span())),
     (2, |it| format!("partition {} for=15s\nwait 11s", it.node())),
+    (1, |it| format!("{} canaries=1\n{}\nkill {}\nwait 3s\ngc", it.release("ok"), it.wait(), it.node())),
     (3, |it| format!("kill {}{}", it.node(), it.maybe(" keeper"))),
     (1, |it| format!("stray {}{}", it.node(), it.maybe(" foreign"))),
     (2, |_| "compact".into()),
@@ -161,6 +166,8 @@ pub fn generate(seed: u64) -> String {
         let back = 2 + dice.below(lines.len() - 1);
         lines.insert(back, dice.of(SETBACKS).to_owned());
         lines.insert(1 + dice.below(back), "snapshot".to_owned());
+    }
+    if old == 0 {
         lines.insert(1, "raise".to_owned());
     }
     lines.join("\n")
@@ -247,6 +254,10 @@ impl Draw {
         )
     }
 
+    fn disk(&self) -> &'static str {
+        self.dice.of(&["scratch", "scratch", "sticky", "migrate", "migrate"])
+    }
+
     fn placement(&self) -> String {
         format!(
             "priority={} distinct={} spread={} prefer={} not-on={}",
@@ -263,7 +274,7 @@ impl Draw {
         let lineup = self.dice.of(LINEUPS).split(',');
         let tasks: Vec<_> = lineup.map(|task| task.replace('?', self.dice.of(self.programs))).collect();
         format!(
-            "run {name} {kind} count={} tasks={} memory={} port={} restarts={} shutdown-delay={}{} max-run={} {} {} {}",
+            "run {name} {kind} count={} tasks={} memory={} port={} restarts={} shutdown-delay={}{} max-run={} disk={} {} {} {}",
             1 + self.dice.below(3),
             tasks.join(","),
             self.dice.of(&[50, 50, 150, 300]),
@@ -272,6 +283,7 @@ impl Draw {
             self.dice.of(&["0s", "0s", "2s"]),
             self.dice.of(&["", "", " reschedules=0", " reschedules=2"]),
             self.dice.of(&["0s", "0s", "500ms", "3s"]),
+            self.disk(),
             self.update(),
             self.disconnect(),
             self.placement(),

@@ -6,24 +6,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::alloc::Placement;
+use orch_events::live::{Confirmation, HeartbeatReply};
 use orch_events::log::{Commit, Log, Scope};
 use orch_events::record::Role;
 use orch_events::service::CheckStatus;
 use orch_events::task::Action;
-use orch_events::{AllocId, Index, Subject};
-use orch_node::core::{Core, DiskUse, Effect, Finding, Input, SURVEY_INTERVAL, Settings, Survey};
+use orch_events::{AllocId, Index, NodeId, Subject};
+use orch_node::core::{
+    Core, DiskUse, Effect, Finding, Handover, Inherit, Input, SLOWEST_TIMELY_REPLY, SURVEY_INTERVAL, Settings, Survey,
+};
 use orch_projections::History;
 use orch_projections::orders::Orders;
 
 use super::scheduler::NODE_GRACE;
 use super::{Api, Disk, RETRY_PAUSE, Roster, Scheduler, Writer};
-use crate::world::{Bell, Host, Machine, Point, World};
+use crate::world::{Bell, Files, Host, Machine, Point, World};
+
+/// In milliseconds.
+const LONGEST_COPY: usize = 4_000;
 
 pub struct Agent {
     world: Rc<World>,
     host: Host,
     machine: Rc<Machine>,
     apis: Roster<Api>,
+    agents: Roster<Self>,
     core: RefCell<Core>,
     handled: Bell,
 }
@@ -33,7 +40,7 @@ impl Agent {
         (world, host, machine): (&Rc<World>, Host, &Rc<Machine>),
         settings: Settings,
         disk: &Disk<Orders>,
-        (schedulers, apis): (Roster<Scheduler>, Roster<Api>),
+        (schedulers, apis, agents): (Roster<Scheduler>, Roster<Api>, Roster<Self>),
     ) -> Rc<Self> {
         let rejoins = std::mem::take(&mut host.ailments().rejoins);
         if rejoins {
@@ -46,7 +53,8 @@ impl Agent {
             core.find_log_rewound();
         }
         let (world, machine) = (Rc::clone(world), Rc::clone(machine));
-        let agent = Rc::new(Self { world, host, machine, apis, core: RefCell::new(core), handled: Bell::default() });
+        let agent =
+            Rc::new(Self { world, host, machine, apis, agents, core: RefCell::new(core), handled: Bell::default() });
         agent.spawn(Rc::clone(&agent).keep_time());
         agent.spawn(Rc::clone(&agent).follow(cursor, disk.clone()));
         agent.spawn(Rc::clone(&agent).survey());
@@ -75,10 +83,49 @@ impl Agent {
         }
     }
 
+    /// A scheduler's question, which is for this node or for another.
+    pub fn confirm(&self, node: NodeId) -> Option<Confirmation> {
+        let is_asked = self.machine.id == node && self.host.is_reachable() && self.machine.level.get().0 > 1;
+        is_asked.then(|| self.core.borrow().confirmation()).flatten()
+    }
+
+    fn api(&self) -> Option<Rc<Api>> {
+        self.apis.running().into_iter().find(|api| api.replica.host.is_reachable() && !self.host.is_cut_off())
+    }
+
+    async fn inherit(&self, Inherit { alloc, folders, .. }: Inherit) -> Handover {
+        match folders {
+            Some(folders) => self.machine.take_over(alloc, &folders),
+            None if self.machine.files_of(alloc).is_some() => Handover::Done,
+            None => {
+                self.host.sleep(self.host.dice().millis(LONGEST_COPY)).await;
+                self.copy(alloc).await.map_or_else(|handover| handover, |files| self.machine.receive(alloc, files))
+            }
+        }
+    }
+
+    /// The look-ups for another node's files, as an api service answers them.
+    async fn copy(&self, alloc: AllocId) -> Result<Files, Handover> {
+        let failed = || Handover::Failed("there is no answer".into());
+        let api = self.api().ok_or_else(failed)?;
+        let caught_up = self.host.clock().timeout(RETRY_PAUSE, api.replica.catch_up()).await;
+        caught_up.and_then(Result::ok).ok_or_else(failed)?;
+        let cluster = &api.replica.view().cluster;
+        let row = cluster.alloc(alloc).filter(|row| row.is_live() && row.stop.is_none());
+        let holder = row.and_then(|row| row.placement.disk_source()).ok_or_else(failed)?.holder;
+        let mut agents = self.agents.running().into_iter();
+        let Some(agent) = agents.find(|it| it.machine.id == holder.node && it.host.is_reachable()) else {
+            return Err(cluster
+                .disk_out_of_reach(holder.node)
+                .map_or_else(failed, |it| Handover::OutOfReach(it.into())));
+        };
+        let folders = agent.core.borrow_mut().idle_folders(holder.alloc, None, agent.host.now()).ok_or_else(failed)?;
+        folders.into_iter().find_map(|folder| agent.machine.files_of(folder)).ok_or(Handover::NoFiles)
+    }
+
     /// The look-up, as an api service answers it.
     async fn recall(&self, alloc: AllocId, index: Index) -> Option<bool> {
-        let api = self.apis.running().into_iter().find(|api| api.replica.host.is_reachable());
-        if api.filter(|_| !self.host.is_cut_off())?.replica.view().cluster.alloc(alloc).is_some() {
+        if self.api()?.replica.view().cluster.alloc(alloc).is_some() {
             return Some(true);
         }
         let history = History::new(Arc::new(self.world.link(None)), self.world.archive());
@@ -129,7 +176,7 @@ impl Agent {
             }
             Effect::Wire(start) => Some(Input::Wired(start.attempt.alloc, Ok(None))),
             Effect::Unwire(alloc) => Some(Input::Unwired(alloc, Ok(()))),
-            Effect::Inherit(order) => Some(Input::Inherited(order.alloc, Ok(()))),
+            Effect::Inherit(order) => Some(Input::Inherited(order.alloc, self.inherit(order).await)),
         };
         self.host.pass(Point::Effect).await;
         if let Some(answer) = answer {
@@ -177,9 +224,11 @@ impl Agent {
         let (subject, actor) = (Subject::Report(self.machine.id), Role::Node.named(self.host.name().clone()));
         let mut writer = Writer::new(&self.world, &self.host, subject, actor);
         loop {
-            let report = self.handled.until(|| self.core.borrow_mut().next_report()).await;
+            let report = self.handled.until(|| self.core.borrow_mut().next_report(self.host.now())).await;
+            let time = self.core.borrow().record_time(self.host.now());
             let prepared = writer.prepare().await.is_ok();
-            let committed = if prepared { writer.commit(Index::ZERO, report.into()).await.ok() } else { None };
+            let committed =
+                if prepared { writer.commit_dated(Index::ZERO, report.into(), time).await.ok() } else { None };
             self.handle(match committed {
                 Some(Commit::Landed { last, .. }) => Input::Appended(last),
                 Some(Commit::Refused) | None => Input::AppendFailed,
@@ -212,9 +261,11 @@ impl Agent {
             let replies: Vec<_> = listeners.into_iter().filter_map(|it| it.heartbeat(self.machine.id)).collect();
             let reply = self.host.dice().pick(replies);
             if let Some(reply) = reply {
+                let sent = self.host.now().steady;
                 self.host.delay().await;
                 self.machine.heartbeat_answered();
-                self.handle(Input::Heartbeat(reply));
+                let is_timely = self.host.now().steady <= sent + SLOWEST_TIMELY_REPLY;
+                self.handle(Input::Heartbeat(HeartbeatReply { time: reply.time.filter(|_| is_timely), ..reply }));
             }
             self.host.sleep(reply.map_or(NODE_GRACE / 4, |reply| reply.interval)).await;
         }

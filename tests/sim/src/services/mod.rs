@@ -28,8 +28,8 @@ use self::agent::Agent;
 use self::api::Api;
 use self::gc::Gc;
 use self::replica::{Disk, Replica};
-pub use self::scheduler::NODE_GRACE;
 use self::scheduler::Scheduler;
+pub use self::scheduler::{LOST_AFTER, NODE_GRACE};
 use self::writer::Writer;
 use crate::script::Line;
 use crate::world::{Host, Machine, World};
@@ -101,8 +101,9 @@ impl Services {
             control(world, &services.apis, host, Api::start);
         }
         for host in services.add_hosts(world, "scheduler", line.get("schedulers", 1)?) {
-            let peers = services.schedulers.share();
-            control(world, &services.schedulers, host, move |world, it| Scheduler::start(world, it, peers.share()));
+            let (peers, agents) = (services.schedulers.share(), services.agents.share());
+            let start = move |world: &_, replica| Scheduler::start(world, replica, peers.share(), agents.share());
+            control(world, &services.schedulers, host, start);
         }
         for host in services.add_hosts(world, "gc", line.get("gcs", 1)?) {
             let config = gc_config(line, services.retention)?;
@@ -154,13 +155,19 @@ impl Services {
         let machine = Rc::new(Machine::new(node, host.clone(), level));
         self.machines.push(Rc::clone(&machine));
 
-        let (shared, disk, peers) = (Rc::clone(world), Disk::default(), (self.schedulers.share(), self.apis.share()));
+        let (shared, disk, peers) =
+            (Rc::clone(world), Disk::default(), (self.schedulers.share(), self.apis.share(), self.agents.share()));
         let start = move |host| {
             // The first release declares no level.
             let level = Some(machine.level.get()).filter(|&level| level > FormatLevel::ONE);
             let attributes = level.into_iter().map(|level| (NodeInfo::LEVEL.into(), level.to_string())).collect();
             let settings = Settings { node, info: Arc::new(NodeInfo { attributes, ..info.clone() }), retention };
-            Agent::start((&shared, host, &machine), settings, &disk, (peers.0.share(), peers.1.share()))
+            Agent::start(
+                (&shared, host, &machine),
+                settings,
+                &disk,
+                (peers.0.share(), peers.1.share(), peers.2.share()),
+            )
         };
         self.agents.supervise(world, host, start);
     }

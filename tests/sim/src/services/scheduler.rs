@@ -8,27 +8,34 @@ use orch_events::id::SchedulerId;
 use orch_events::live::HeartbeatReply;
 use orch_events::log::{Commit, Draft, Log, LogError};
 use orch_events::{NodeId, Now, Subject};
-use orch_scheduler::{Config, Probe, Scheduler as Core};
+use orch_scheduler::{Config, Probe, Scheduler as Core, answer_heartbeat};
 
-use super::{RETRY_PAUSE, Replica, Roster, Writer};
-use crate::world::{Decision, Journal, Note, World};
+use super::{Agent, RETRY_PAUSE, Replica, Roster, Writer};
+use crate::world::{Decision, Note, World};
 
 pub const NODE_GRACE: Duration = Duration::from_secs(8);
+pub const LOST_AFTER: Duration = Duration::from_secs(40);
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Scheduler {
     pub replica: Rc<Replica>,
     core: RefCell<Core>,
-    journal: Journal,
+    config: Config,
+    agents: Roster<Agent>,
+    world: Rc<World>,
 }
 
 impl Scheduler {
-    pub fn start(world: &Rc<World>, replica: Rc<Replica>, peers: Roster<Self>) -> Rc<Self> {
+    pub fn start(world: &Rc<World>, replica: Rc<Replica>, peers: Roster<Self>, agents: Roster<Agent>) -> Rc<Self> {
         let host = replica.host.clone();
-        let config =
-            Config { node_grace: NODE_GRACE, orphan_patience: ORPHAN_PATIENCE, ..Config::named(host.name().clone()) };
-        let core = RefCell::new(Core::new(config, host.dice().entropy()));
-        let scheduler = Rc::new(Self { replica, core, journal: world.journal.clone() });
+        let config = Config {
+            node_grace: NODE_GRACE,
+            lost_after: LOST_AFTER,
+            orphan_patience: ORPHAN_PATIENCE,
+            name: host.name().clone(),
+        };
+        let core = RefCell::new(Core::new(config.clone(), host.dice().entropy()));
+        let scheduler = Rc::new(Self { replica, core, config, agents, world: Rc::clone(world) });
         let actor = scheduler.core.borrow().actor();
         let writers = [Subject::Plan, Subject::Intent].map(|subject| Writer::new(world, &host, subject, actor.clone()));
         world.spawn(Some(&host), Rc::clone(&scheduler).schedule(writers));
@@ -38,8 +45,22 @@ impl Scheduler {
 
     pub fn heartbeat(&self, node: NodeId) -> Option<HeartbeatReply> {
         let Replica { host, link, .. } = &*self.replica;
-        let reply = || self.core.borrow_mut().heartbeat(&self.replica.view().cluster, link.epoch(), node, host.now());
-        host.is_reachable().then(reply).flatten()
+        let (mut core, view) = (self.core.borrow_mut(), self.replica.view());
+        (host.is_reachable() && core.is_active()).then(|| {
+            core.heard(&view.cluster, node, host.now());
+            answer_heartbeat(&self.config, &view.cluster, link.epoch(), node, host.now())
+        })
+    }
+
+    async fn ask_for_confirmation(self: Rc<Self>, node: NodeId) {
+        let (host, asked) = (&self.replica.host, self.replica.host.now());
+        host.delay().await;
+        let answer = self.agents.running().into_iter().find_map(|agent| agent.confirm(node));
+        host.delay().await;
+        if let Some(answer) = answer.filter(|_| !host.is_cut_off()) {
+            self.core.borrow_mut().confirmed(node, answer, asked);
+            self.replica.stirred.ring();
+        }
     }
 
     async fn schedule(self: Rc<Self>, mut writers: [Writer; 2]) {
@@ -52,11 +73,15 @@ impl Scheduler {
         }
     }
 
-    async fn take_turn(&self, [plans, intents]: &mut [Writer; 2]) -> Result<(), LogError> {
+    async fn take_turn(self: &Rc<Self>, [plans, intents]: &mut [Writer; 2]) -> Result<(), LogError> {
         let host = &self.replica.host;
         self.replica.reach(plans.prepare().await?).await;
         let now = host.now();
-        let Some(draft) = self.core.borrow_mut().decide(&self.replica.view().cluster, now) else {
+        let draft = self.core.borrow_mut().decide(&self.replica.view().cluster, now);
+        for node in self.core.borrow_mut().take_questions() {
+            self.world.spawn(Some(host), Rc::clone(self).ask_for_confirmation(node));
+        }
+        let Some(draft) = draft else {
             let patience = self.core.borrow().patience(host.now()).unwrap_or(Core::PROBE_INTERVAL * 10);
             host.clock().timeout(patience.max(Duration::from_millis(1)), self.replica.stirred.next_ring()).await;
             return Ok(());
@@ -75,7 +100,8 @@ impl Scheduler {
         let events = draft.0.iter().flat_map(|proposal| &proposal.events);
         if events.clone().any(|event| event.job().is_some()) {
             let (cluster, events) = (self.replica.view().cluster.clone(), events.cloned().collect());
-            self.journal.add(Note::Decided(Box::new(Decision { cluster, now: now.wall, events })));
+            let keeps_time = !self.replica.host.ailments().was_skewed;
+            self.world.journal.add(Note::Decided(Box::new(Decision { cluster, now: now.wall, keeps_time, events })));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use orch_events::log::{Appended, Commit, CommitError, Draft, Fence, Log, LogError, Outage, Step};
-use orch_events::{Actor, Index, Subject};
+use orch_events::{Actor, Index, Subject, Timestamp};
 
 use crate::world::{Host, Journal, Link, Note, World};
 
@@ -40,9 +40,13 @@ impl Writer {
     }
 
     pub async fn commit(&mut self, head: Index, draft: Draft) -> Result<Commit, CommitError> {
+        self.commit_dated(head, draft, self.host.now().wall).await
+    }
+
+    pub async fn commit_dated(&mut self, head: Index, draft: Draft, time: Timestamp) -> Result<Commit, CommitError> {
         let Some(expect) = self.fence.begin(head) else { return Ok(Commit::Refused) };
         let (began, entropy) = (self.host.now(), &mut self.host.dice().entropy());
-        let batch = draft.seal(self.link.epoch(), expect, began.wall, entropy).expect("a core's draft fits the log");
+        let batch = draft.seal(self.link.epoch(), expect, time, entropy).expect("a core's draft fits the log");
         let mut step = self.fence.appended(&batch, self.link.append(&batch).await);
         let result = loop {
             step = match step {

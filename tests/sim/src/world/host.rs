@@ -42,6 +42,7 @@ pub struct Ailments {
     pub lagging: Duration,
     /// How far its wall clock is off, in milliseconds.
     pub skew: i64,
+    pub was_skewed: bool,
     pub fuse: Option<Fuse>,
     /// It finds its `state` deleted at its next start.
     pub amnesia: bool,

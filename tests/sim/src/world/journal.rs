@@ -32,6 +32,8 @@ pub enum Note {
 pub struct Decision {
     pub cluster: Cluster,
     pub now: Timestamp,
+    /// Whether that clock has always been right.
+    pub keeps_time: bool,
     pub events: Vec<Event>,
 }
 

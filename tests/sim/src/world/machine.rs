@@ -21,7 +21,8 @@ use orch_events::job::{Driver, JobKind, Task};
 use orch_events::task::Exit;
 use orch_events::{AllocId, Epoch, FormatLevel, NodeId, Timestamp};
 use orch_node::core::{
-    Attempt, AttemptId, Ending, Found, Input, Kill, Provenance, RestartCause, Standing, Start, StartFailure, Tally,
+    Attempt, AttemptId, Ending, Found, Handover, Input, Kill, Provenance, RestartCause, Standing, Start, StartFailure,
+    Tally,
 };
 
 use super::{Bell, Deed, Host, Note, World};
@@ -45,6 +46,8 @@ pub struct Table {
     pub restarts: BTreeMap<AttemptId, RestartCause>,
     tallies: BTreeMap<AttemptId, Tally>,
     pub folders: BTreeSet<AllocId>,
+    /// What the folders hold: the allocs whose tasks have written there.
+    pub files: BTreeMap<AllocId, Files>,
     notices: VecDeque<Attempt>,
     /// Until when most starts, kills and clean-ups fail, as they do with no file descriptor to spare.
     pub starved: Duration,
@@ -54,6 +57,8 @@ pub struct Table {
     answered: Duration,
     longest_silence: Duration,
 }
+
+pub type Files = BTreeSet<AllocId>;
 
 pub struct Process {
     pub epoch: Epoch,
@@ -123,6 +128,7 @@ impl Machine {
             return Input::Started(claimed);
         }
         self.table_mut().folders.insert(id.alloc);
+        self.table_mut().files.entry(id.alloc).or_default();
         if self.runs_short() {
             self.note(world, id, Deed::FailedToStart);
             return Input::StartFailed(id.clone(), StartFailure::passing("too many open files"));
@@ -161,6 +167,7 @@ impl Machine {
                 ),
             }
             self.table_mut().processes.insert(id.clone(), process);
+            self.table_mut().files.entry(id.alloc).or_default().insert(id.alloc);
             self.note(world, id, Deed::Started);
         }
         Input::Started(self.table().attempt(id).expect("it has just been claimed"))
@@ -196,6 +203,33 @@ impl Machine {
         passes
     }
 
+    pub fn files_of(&self, alloc: AllocId) -> Option<Files> {
+        self.table().files.get(&alloc).cloned()
+    }
+
+    /// Moves the files from the first of `folders` that has any.
+    pub fn take_over(&self, alloc: AllocId, folders: &[AllocId]) -> Handover {
+        if self.files_of(alloc).is_some() {
+            return Handover::Done;
+        }
+        let Some((from, files)) = folders.iter().find_map(|&id| Some((id, self.files_of(id)?))) else {
+            return Handover::NoFiles;
+        };
+        let handover = self.receive(alloc, files);
+        self.table_mut().files.retain(|&id, _| id != from || handover != Handover::Done);
+        handover
+    }
+
+    pub fn receive(&self, alloc: AllocId, files: Files) -> Handover {
+        if self.runs_short() {
+            return Handover::Failed("too many open files".into());
+        }
+        let mut table = self.table_mut();
+        table.folders.insert(alloc);
+        table.files.insert(alloc, files);
+        Handover::Done
+    }
+
     pub fn heartbeat_answered(&self) {
         let silence = self.longest_silence();
         let mut table = self.table_mut();
@@ -228,6 +262,7 @@ impl Machine {
         table.restarts.retain(|attempt, _| attempt.alloc != alloc);
         table.tallies.retain(|attempt, _| attempt.alloc != alloc);
         table.folders.remove(&alloc);
+        table.files.remove(&alloc);
         Input::CleanedUp(alloc)
     }
 

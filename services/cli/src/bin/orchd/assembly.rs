@@ -230,6 +230,7 @@ pub fn host_name() -> Name {
 fn scheduler_config(name: Name, flags: flags::Scheduler) -> orch_scheduler::Config {
     let mut config = orch_scheduler::Config::named(name);
     set(&mut config.node_grace, flags.node_grace);
+    set(&mut config.lost_after, flags.lost_after);
     set(&mut config.orphan_patience, flags.orphan_patience);
     config
 }
@@ -274,6 +275,7 @@ pub fn node_config(dir: &DataDir, name: Option<Name>, flags: flags::Node) -> orc
         ..orch_node::Config::new(dir.path().to_owned())
     };
     set(&mut config.retention.max_allocs, flags.keep_alloc_dirs);
+    set(&mut config.retention.disks, flags.keep_disks);
     set(&mut config.retention.disk_percent, flags.max_disk_percent);
     config
 }

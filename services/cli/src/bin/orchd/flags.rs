@@ -196,9 +196,12 @@ pub struct Api {
 #[command(next_help_heading = "Scheduler")]
 #[group(skip)]
 pub struct Scheduler {
-    /// How long a node may be silent before its allocs are lost. [default: 20s]
+    /// How long a node may be silent before it is down. [default: 20s]
     #[arg(long, env = "ORCH_NODE_GRACE", value_parser = grace, value_name = "DURATION")]
     pub node_grace: Option<Duration>,
+    /// How long the allocs of a node that is down stay unknown, unless they are replaced first. [default: 1h]
+    #[arg(long, env = "ORCH_LOST_AFTER", value_parser = grace, value_name = "DURATION")]
+    pub lost_after: Option<Duration>,
     /// How long a node may leave an orphan unrepaired before it is made ineligible. [default: 10m]
     #[arg(long, env = "ORCH_ORPHAN_PATIENCE", value_parser = grace, value_name = "DURATION")]
     pub orphan_patience: Option<Duration>,
@@ -297,6 +300,9 @@ pub struct Node {
     /// How many ended allocs keep their folders and logs. [default: 50]
     #[arg(long, env = "ORCH_KEEP_ALLOC_DIRS", value_name = "N")]
     pub keep_alloc_dirs: Option<usize>,
+    /// How long the files of a sticky disk that were not handed on are kept. [default: 24h]
+    #[arg(long, env = "ORCH_KEEP_DISKS", value_parser = grace, value_name = "DURATION")]
+    pub keep_disks: Option<Duration>,
     /// With the disk fuller than this, the folders of ended allocs are removed. [default: 80]
     #[arg(long, env = "ORCH_MAX_DISK_PERCENT", value_parser = value_parser!(u8).range(0..=100), value_name = "N")]
     pub max_disk_percent: Option<u8>,

@@ -165,6 +165,7 @@ impl Site {
                 cores,
                 canary,
                 replaces,
+                disk: None,
             };
             let sent = Event::OrdersSent { node, count: OrderCount(self.written.len() as u64), jobs: Vec::new() };
             batch.push((Subject::Assign(node), vec![sent, Event::AllocPlaced(placement)]));

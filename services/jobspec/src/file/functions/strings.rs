@@ -1,6 +1,6 @@
 //! Functions on strings. Lengths and positions count what a reader sees as one character.
 
-use regex::RegexBuilder;
+use orch_events::job::compile_pattern;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Args, Function, MANY, Outcome, function};
@@ -53,7 +53,7 @@ fn regex_replace(args: &Args) -> Outcome {
     // The regex crate does not tell a pattern's size, so the limit grows until it fits, and the last one is paid for.
     let mut size = COMPILE_WORK;
     let regex = loop {
-        match RegexBuilder::new(&ascii_classes(&pattern)).size_limit(size).build() {
+        match compile_pattern(&pattern, size) {
             Err(regex::Error::CompiledTooBig(_)) if size < COMPILED_BYTES => size *= 4,
             built => break built.map_err(|error| format!("the pattern is not valid: {error}"))?,
         }
@@ -72,25 +72,6 @@ fn regex_replace(args: &Args) -> Outcome {
         copied = found.end();
     }
     Ok((result + &text[copied..]).into())
-}
-
-/// In Nomad's patterns `\d`, `\s` and `\w` cover ASCII only.
-fn ascii_classes(pattern: &str) -> String {
-    let mut result = String::new();
-    let mut chars = pattern.chars();
-    while let Some(c) = chars.next() {
-        match (c == '\\').then(|| chars.next()).flatten() {
-            Some('d') => result.push_str("[0-9]"),
-            Some('D') => result.push_str("[^0-9]"),
-            Some('s') => result.push_str(r"[\t\n\f\r ]"),
-            Some('S') => result.push_str(r"[^\t\n\f\r ]"),
-            Some('w') => result.push_str("[0-9A-Za-z_]"),
-            Some('W') => result.push_str("[^0-9A-Za-z_]"),
-            Some(plain @ ('<' | '>')) => result.push(plain),
-            escaped => result.extend([c].into_iter().chain(escaped)),
-        }
-    }
-    result
 }
 
 fn replace(args: &Args) -> Outcome {

@@ -411,7 +411,7 @@ impl Alloc {
 
     /// Ends a spent alloc, unless its seal or its files are still being written. Returns whether it did.
     pub fn finish(&mut self) -> bool {
-        if self.has_workers() {
+        if self.has_workers() || self.is_fetching() {
             return false;
         }
         self.ended = self.closing.as_deref().filter(|it| it.seal != Seal::Asked).map(|it| self.outcome(it));
@@ -422,7 +422,7 @@ impl Alloc {
         let own = self.closing.as_ref().filter(|closing| !closing.abandoned).and_then(|closing| closing.patience);
         let own = [own, self.judge.deadline(), self.limit_deadline(), self.wiring.deadline()].into_iter().flatten();
         let checks = self.offers.open_checks().filter_map(|check| check.deadline());
-        let own = own.chain(self.files_deadline());
+        let own = own.chain(self.files_deadline()).chain(self.disk_deadline());
         self.tasks.iter().filter_map(Task::deadline).chain(own).chain(checks).min().filter(|_| self.ended.is_none())
     }
 
@@ -444,10 +444,13 @@ impl Alloc {
         self.tasks.iter().map(Task::report)
     }
 
+    pub fn provenance(&self) -> Provenance {
+        Provenance::of(&self.order, self.spec.as_ref().map(Spec::group))
+    }
+
     pub fn workloads(&self) -> impl Iterator<Item = Workload> {
         self.tasks.iter().filter_map(|task| {
-            let (handle, Provenance { epoch, group, forgotten, .. }) =
-                (task.handle()?.clone(), Provenance::of(&self.order));
+            let (handle, Provenance { epoch, group, forgotten, .. }) = (task.handle()?.clone(), self.provenance());
             let (epoch, group) = (Some(epoch), Some(group));
             Some(Workload { alloc: self.id(), epoch, task: task.name.clone(), handle, group, forgotten })
         })

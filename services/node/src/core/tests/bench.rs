@@ -5,7 +5,8 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::alloc::{Assignment, LossCause, Outcome, Placement, PortGrant, StopCause, StopOrder, Succession};
+use orch_events::alloc::{Assignment, LossCause, Outcome, Placement, PortGrant, StopCause, StopOrder};
+use orch_events::disk::{DiskHolder, DiskSource};
 use orch_events::id::{OrderCount, RecordId, RegistrationId};
 use orch_events::job::JobVersion;
 use orch_events::log::Proposal;
@@ -42,10 +43,10 @@ pub struct Bench {
     pub tallies: BTreeMap<AttemptId, Tally>,
     /// What every check finds.
     pub finding: CheckStatus,
-    /// What the next placement replaces.
+    /// Whose files the next placement is to take over.
     pub predecessor: Option<AllocId>,
     /// The allocs that have asked for files. A test answers them.
-    pub heirs: Vec<AllocId>,
+    pub heirs: Vec<Inherit>,
     pub networks: BTreeMap<AllocId, Option<Ipv4Addr>>,
     /// Whether networks can be neither finished nor removed.
     pub jams_networks: bool,
@@ -146,7 +147,7 @@ impl Bench {
         let effects = self.core.handle(input, self.now);
         let answers: Vec<_> = effects.into_iter().filter_map(|effect| self.carry_out(effect)).collect();
         if self.log_is_up
-            && let Some(report) = self.core.next_report()
+            && let Some(report) = self.core.next_report(self.now)
         {
             for event in &report.events {
                 match event {
@@ -205,7 +206,7 @@ impl Bench {
                 Some(Input::Checked(run, Some(Finding::new(self.finding, ""))))
             }
             Effect::Inherit(order) => {
-                self.heirs.push(order.alloc);
+                self.heirs.push(order);
                 None
             }
             Effect::Wire(start) => {
@@ -294,14 +295,9 @@ impl Bench {
             eval: STOP.eval,
             resources: Default::default(),
             ports: ports.iter().map(grant).collect(),
-            replaces: self.predecessor.take().map(|previous| {
-                Box::new(Succession {
-                    previous,
-                    node: NODE,
-                    after: Outcome::Stopped,
-                    migrated: false,
-                    reschedules: Vec::new(),
-                })
+            replaces: None,
+            disk: self.predecessor.take().map(|alloc| {
+                Box::new(DiskSource { holder: DiskHolder { alloc, node: NODE }, node_name: "n".into(), in_use: false })
             }),
             cores: Vec::new(),
             canary: false,
@@ -311,6 +307,7 @@ impl Bench {
             version: job.version,
             stop: None,
             started: false,
+            disk_settled: false,
             judged: None,
             services: Arc::default(),
         };

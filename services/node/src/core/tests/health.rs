@@ -1,8 +1,8 @@
-//! Checks, restarts on request, run limits and sticky disks.
+//! Checks, restarts on request, and run limits.
 
-use orch_events::job::{Check, CheckRestart, DiskPolicy, HealthCheck, Listing, Service, Thresholds};
+use orch_events::job::{Check, CheckRestart, HealthCheck, Listing, Service, Thresholds};
 use orch_events::service::CheckStatus::{self, Critical, Passing, Pending, Warning};
-use orch_events::task::{Action, Exit, TaskWait};
+use orch_events::task::{Action, Exit};
 use orch_projections::orders::Orders;
 
 use super::verdicts::{judged_by, update, verdicts};
@@ -125,31 +125,10 @@ fn a_node_that_is_cut_off_stops_only_what_asks_for_that() {
     bench.place(&web());
     bench.place(&job);
     bench.pass(secs(50));
-    let reply = orch_events::live::HeartbeatReply { epoch: EPOCH, interval: secs(10), standing: None };
+    let reply = orch_events::live::HeartbeatReply { epoch: EPOCH, interval: secs(10), standing: None, time: None };
     bench.feed(Input::Heartbeat(reply));
     bench.pass(secs(70));
     assert!(bench.stops.is_empty());
     bench.pass(secs(5));
     assert_eq!(bench.stopped(), ["wary"]);
-}
-
-#[test]
-fn a_sticky_disk_is_kept_for_its_heir_who_waits_for_its_owner_to_end() {
-    let (mut bench, mut job) = (Bench::keeping(crate::Retention { max_allocs: 0, ..Default::default() }), web());
-    job.spec.groups[0].disk_policy = DiskPolicy::Sticky;
-    let old = bench.place(&job);
-    bench.stop(old, STOP);
-    bench.predecessor = Some(old);
-    let new = bench.place(&job);
-    bench.pass(secs(1));
-    assert!(matches!(
-        bench.task(new, "web").state,
-        TaskState::Pending { waits_for: TaskWait::Disk(_), until: Some(_) }
-    ));
-    assert!(bench.heirs.is_empty());
-
-    bench.exit("web", 0);
-    assert_eq!((&bench.heirs, bench.starts.len(), bench.cleaned.len()), (&vec![new], 1, 0));
-    bench.feed(Input::Inherited(new, Ok(())));
-    assert_eq!((bench.starts.len(), &bench.cleaned), (2, &vec![old]));
 }

@@ -1,6 +1,8 @@
 //! The core's rules, on a bench that plays its log, its clock and its process table.
 
 mod bench;
+mod clock;
+mod disks;
 mod furnishing;
 mod health;
 mod networks;

@@ -14,7 +14,7 @@ use crate::core::{AttemptId, DiskUse, Effect, Retention, Survey};
 
 fn heartbeat(bench: &mut Bench, standing: Option<(bool, OrderCount)>) {
     let standing = standing.map(|(down, orders)| Standing { registration: bench.registration, down, orders });
-    bench.feed(Input::Heartbeat(HeartbeatReply { epoch: EPOCH, interval: secs(1), standing }));
+    bench.feed(Input::Heartbeat(HeartbeatReply { epoch: EPOCH, interval: secs(1), standing, time: None }));
 }
 
 #[test]
@@ -71,8 +71,8 @@ fn a_retry_keeps_its_id_and_an_unanswered_registration_gets_a_new_one() {
     let mut bench = Bench::new();
     bench.restart(Orders::default());
     bench.feed(Input::Connected(EPOCH));
-    let first = bench.core.next_report().unwrap();
-    assert!(bench.core.next_report().is_none());
+    let first = bench.core.next_report(bench.now).unwrap();
+    assert!(bench.core.next_report(bench.now).is_none());
     bench.log_is_up = true;
     bench.feed(Input::AppendFailed);
     assert!(bench.reports.is_empty());
@@ -89,7 +89,7 @@ fn reports_coalesce_within_the_limit_and_a_failed_one_is_made_again() {
     let mut bench = Bench::new();
     bench.log_is_up = false;
     let allocs: Vec<_> = (0..3000).map(|_| bench.place(&web())).collect();
-    bench.core.next_report().unwrap();
+    bench.core.next_report(bench.now).unwrap();
     bench.log_is_up = true;
     bench.feed(Input::AppendFailed);
     bench.pass(secs(1));

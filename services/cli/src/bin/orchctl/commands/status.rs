@@ -31,6 +31,7 @@ struct Status {
     leader: Option<String>,
     node_versions: Counts,
     nodes: Counts,
+    clock_skews: BTreeMap<String, i64>,
     jobs: Counts,
     allocs: Counts,
     open_evals: u64,
@@ -177,6 +178,11 @@ impl Status {
             [process.name.clone(), process.services.join(", "), role.to_owned(), lag, version]
         });
         page.table("Services", ["Name", "Runs", "Scheduler", "Lag", "Version"], services);
+        let skews = self.clock_skews.into_iter().map(|(node, seconds)| {
+            let skew = humantime::format_duration(std::time::Duration::from_secs(seconds.unsigned_abs()));
+            [node, format!("{skew} {} the scheduler's", if seconds < 0 { "behind" } else { "ahead of" })]
+        });
+        page.table("Clock skew", ["Node", "Its clock"], skews);
         let waiting = self.waiting.into_iter();
         let waiting = waiting.map(|it| [it.namespace, it.job, it.task_group, it.count.to_string(), it.what]);
         page.table("Pending", ["Namespace", "Job", "Group", "Count", "Waits for"], waiting);
