@@ -1,0 +1,246 @@
+//! No change to a job is passed over in silence: each field of the model is changed in turn.
+
+mod effects;
+mod probes;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use orch_events::alloc::{Placement, Resources};
+use orch_events::id::{RecordId, RegistrationId};
+use orch_events::job::{JobSpec, JobVersion};
+use orch_events::live::{DryRun, GroupChanges};
+use orch_events::node::NodeInfo;
+use orch_events::record::Role;
+use orch_events::{AllocId, Entry, Epoch, EvalId, Event, Incarnation, Index, JobKey, NodeId, Record, Subject};
+use orch_events::{Timestamp, Version};
+use orch_jobspec::json::{from_model, to_model};
+use orch_projections::Projection;
+use orch_tests::cluster::Cluster;
+use serde_json::{Value, json};
+
+use self::effects::{EFFECTS, Effect};
+
+const SECOND: u64 = 1_000_000_000;
+/// The files and structs beside the model that are no part of a job.
+const OTHERS: [&str; 5] = ["origin.rs", "version_range.rs", "JobVersion", "ScalingNote", "$name"];
+
+#[test]
+fn a_change_to_any_field_reaches_the_task_or_is_refused() {
+    let declared = EFFECTS.iter().flat_map(|&(owner, at, effects)| {
+        effects.iter().flat_map(move |&(effect, fields)| fields.split(' ').map(move |it| (owner, at, it, effect)))
+    });
+    let named: BTreeSet<_> = declared.clone().map(|(owner, _, field, _)| format!("{owner}.{field}")).collect();
+    let unsaid: Vec<_> = fields_of_the_model().symmetric_difference(&named).cloned().collect();
+    assert!(unsaid.is_empty(), "say in effects.rs what a change to each of these does: {unsaid:?}");
+
+    let stored = full_job();
+    let (before, mut probes) = (definition(&stored, 0).unwrap(), Vec::new());
+    let running = running(&before);
+    for (owner, at, field, effect) in declared {
+        let name = format!("{owner}.{field}");
+        let after = changed(&stored, at, field).unwrap_or_else(|| panic!("the test cannot change {name}"));
+        let GroupChanges { updated, outdated, stopped, .. } = forecast(&running, &after);
+        match effect {
+            Effect::Replaces => assert_eq!((outdated + stopped, updated), (1, 0), "{name} must replace the alloc"),
+            Effect::Schedules => assert_eq!(outdated + stopped + updated, 1, "{name} must move the alloc on"),
+            Effect::Shown => {
+                let shown = |job: &JobVersion| from_model(&JobVersion { version: before.version, ..job.clone() });
+                assert_ne!(shown(&after), shown(&before), "{name} must be shown");
+            }
+            Effect::Seen(probe) if !probes.iter().any(|&known| std::ptr::fn_addr_eq(known, probe)) => {
+                probes.push(probe)
+            }
+            Effect::Seen(_) | Effect::Parts | Effect::SetByOrch => {}
+        }
+    }
+    let mut cluster = Cluster::with_nodes(1);
+    probes.into_iter().for_each(|probe| probe(&mut cluster));
+}
+
+/// Each as `STRUCT.FIELD`, read from the model's source.
+fn fields_of_the_model() -> BTreeSet<String> {
+    let mut fields = BTreeSet::new();
+    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../events/src/job")).unwrap().flatten();
+    for file in files.filter(|file| OTHERS.iter().all(|other| file.file_name() != *other)) {
+        let source = fs::read_to_string(file.path()).unwrap();
+        let mut owner = None;
+        for line in source.lines().map(|line| line.trim().trim_start_matches("pub ")) {
+            if let Some(name) = line.strip_prefix("struct ").and_then(|rest| rest.strip_suffix(" {")) {
+                owner = Some(name).filter(|name| !OTHERS.contains(name));
+            } else if line == "}" {
+                owner = None;
+            } else if let Some((owner, (field, _))) =
+                owner.zip(line.split_once(": ")).filter(|_| !line.starts_with(['/', '#']))
+            {
+                fields.insert(format!("{owner}.{}", field.trim_start_matches("r#")));
+            }
+        }
+    }
+    fields
+}
+
+/// A job in its stored form, with every struct of the model in it.
+fn full_job() -> Value {
+    let check = json!({
+        "Type": "http", "Protocol": "https", "Path": "/", "Interval": SECOND, "Timeout": SECOND, "SuccessBeforePassing": 2,
+        "CheckRestart": {"Limit": 1},
+    });
+    let template = json!({
+        "EmbeddedTmpl": "x", "DestPath": "local/x", "ChangeMode": "script", "ChangeScript": {"Command": "x"},
+        "Wait": {"Min": SECOND, "Max": 2 * SECOND},
+    });
+    let task = |name: &str, driver: &str| json!({"Name": name, "Driver": driver, "Config": {"command": "x"}});
+    let job = json!({
+        "ID": "all", "UI": {"Description": "x"},
+        "Constraints": [{"LTarget": "${node.class}", "Operand": "!=", "RTarget": "x"}],
+        "Affinities": [{"LTarget": "${node.class}", "RTarget": "x"}], "Spreads": [{"Attribute": "${node.class}"}],
+        "TaskGroups": [{
+            "Name": "group", "Scaling": {"Max": 4}, "Disconnect": {"LostAfter": SECOND},
+            "Networks": [{"DNS": {"Servers": ["192.0.2.1"]}, "DynamicPorts": [{"Label": "http"}]}],
+            "ReschedulePolicy": {"Unlimited": false, "Attempts": 1, "Interval": 3_600 * SECOND},
+            "Volumes": {"data": {"Type": "host", "Source": "data"}},
+            "Services": [{"Name": "web", "PortLabel": "http", "Weights": {"Passing": 2}, "Checks": [check]}],
+            "Tasks": [{
+                "Name": "main", "Driver": "docker", "Config": {"image": "x"}, "Templates": [template],
+                "VolumeMounts": [{"Volume": "data", "Destination": "/data"}], "Actions": [{"Name": "x", "Command": "x"}],
+                "Artifacts": [{"GetterSource": "http://127.0.0.1/x"}],
+            }, task("raw", "raw_exec"), task("isolated", "exec")],
+        }],
+    });
+    let mut stored = json!(to_model(&job).unwrap().spec);
+    stored["origin"] = json!({"parent": "x", "dispatch": {"payload": "AP8="}});
+    stored["dependencies"] = json!([{"job": "x", "condition": "healthy"}]);
+    stored["periodic"] =
+        json!({"crons": ["@daily"], "time_zone": "UTC", "singular": true, "prohibit_overlap": true, "enabled": true});
+    stored["parameterized"] = json!({"payload": "required", "meta_required": [], "meta_optional": []});
+    let tasks = &mut stored["groups"][0]["tasks"];
+    tasks[1]["lifecycle"] = json!({"hook": "prestart", "sidecar": true});
+    let mount = json!({"bind_options": {}, "tmpfs_options": {}, "volume_options": {"driver_config": {}}});
+    tasks[0]["driver"]["docker"] =
+        json!({"auth": {}, "healthchecks": {}, "logging": {}, "devices": [{}], "mount": [mount]});
+    stored
+}
+
+fn definition(stored: &Value, version: u64) -> Result<JobVersion, serde_json::Error> {
+    let (job, incarnation) = (JobKey::in_default_namespace("all"), Incarnation::from_u128(1));
+    Ok(JobVersion {
+        job,
+        incarnation,
+        version: Version(version),
+        spec: serde_json::from_value::<JobSpec>(stored.clone())?,
+    })
+}
+
+/// The job's next version, which differs in that field alone.
+fn changed(stored: &Value, at: &str, field: &str) -> Option<JobVersion> {
+    let with = |value: Value| {
+        let mut stored = stored.clone();
+        stored.pointer_mut(at).unwrap_or_else(|| panic!("the job has nothing at {at}"))[field] = value;
+        definition(&stored, 1)
+    };
+    // An enum names its variants when it is given another.
+    let complaint = with(json!("?")).err().map(|error| error.to_string()).unwrap_or_default();
+    let variants = complaint.split('`').map(Value::from);
+    let usual = json!([
+        true, 2, "x", ["x"], {"x": "x"}, {"x": ["x"]}, {"secs": 1, "nanos": 0}, [["x", 1]], [["x", "x"]], "AAAA",
+        {"clear": "x"}, null
+    ]);
+    let lookalikes = ["/constraints", "/affinities", "/spreads", "/groups/0/services", "/groups/0/tasks/1/lifecycle"];
+    let lookalikes = lookalikes.into_iter().filter_map(|at| stored.pointer(at).cloned());
+    let present = stored.pointer(&format!("{at}/{field}")).map(neighbours).unwrap_or_default();
+    let candidates = present.into_iter().chain(variants).chain(usual.as_array()?.clone()).chain(lookalikes);
+    let before = definition(stored, 1).ok()?;
+    candidates.filter_map(|value| with(value).ok()).find(|after| *after != before)
+}
+
+/// The values that differ from this one in one place.
+fn neighbours(value: &Value) -> Vec<Value> {
+    let replacing = |(place, part): (String, &Value)| {
+        let with = |part| {
+            let mut whole = value.clone();
+            whole.pointer_mut(&format!("/{place}")).map(|old| *old = part).map(|()| whole)
+        };
+        neighbours(part).into_iter().filter_map(with).collect::<Vec<_>>()
+    };
+    match value {
+        Value::Null => Vec::new(),
+        Value::Bool(flag) => vec![json!(!flag)],
+        Value::Number(number) => vec![json!(number.as_i64().unwrap_or(0) + 1)],
+        Value::String(text) => vec![json!(format!("{text}x"))],
+        Value::Array(items) => {
+            let parts = items.iter().enumerate().map(|(at, item)| (at.to_string(), item));
+            parts.flat_map(replacing).chain([json!([])]).collect()
+        }
+        Value::Object(parts) => {
+            let is_set =
+                [json!({"disable": true}), json!({"propagation": "x"}), json!({"size": 1}), json!({"name": "x"})];
+            parts.iter().map(|(key, part)| (key.clone(), part)).flat_map(replacing).chain(is_set).collect()
+        }
+    }
+}
+
+/// A cluster with one node that suits the job, and one alloc of it.
+fn running(job: &JobVersion) -> orch_projections::Cluster {
+    let (node, registration, group) = (NodeId::from_u128(1), RegistrationId::from_u128(1), &job.spec.groups[0]);
+    let mut info = NodeInfo {
+        name: "n1".into(),
+        datacenter: "dc1".into(),
+        pool: "default".into(),
+        class: "large".into(),
+        address: [127, 0, 0, 1].into(),
+        capacity: Resources { cpu_mhz: 1 << 20, memory_mb: 1 << 20, disk_mb: 1 << 20 },
+        cores: Vec::new(),
+        dynamic_ports: 20_000..=20_010,
+        drivers: group.tasks.iter().map(|task| task.driver.name().into()).collect(),
+        attributes: Default::default(),
+        meta: Default::default(),
+    };
+    info.offer_volume("data", false);
+    group.tasks.iter().flat_map(|task| task.consents()).for_each(|consent| info.allow(&consent));
+    let placement = Placement {
+        alloc: AllocId::from_u128(1),
+        job: job.job.clone(),
+        incarnation: job.incarnation,
+        version: job.version,
+        group: group.name.clone(),
+        ordinal: 0,
+        node,
+        eval: EvalId::from_u128(1),
+        resources: group.resources(),
+        ports: Vec::new(),
+        cores: Vec::new(),
+        canary: false,
+        replaces: None,
+        disk: None,
+    };
+    let registered =
+        Event::NodeRegistered { node, registration, info: Arc::new(info), inventory: Vec::new(), rewound: false };
+    let events = [
+        (Subject::Intent, Event::JobRegistered { definition: Arc::new(job.clone()), created: None }),
+        (Subject::Report(node), registered),
+        (Subject::Assign(node), Event::NodeSynced { node, registration, pages: 0, as_of: Index(2) }),
+        (Subject::Assign(node), Event::AllocPlaced(placement)),
+    ];
+    let mut cluster = orch_projections::Cluster::default();
+    for (index, (subject, event)) in (1..).zip(events) {
+        let (id, epoch, actor) = (RecordId::from_u128(index.into()), Epoch::from_u128(1), Role::User.named("test"));
+        let record = Record { id, epoch, time: Timestamp::default(), actor, cause: None, events: vec![event] };
+        cluster.apply(&Entry::new(Index(index), subject, record));
+    }
+    assert_eq!(
+        forecast(&cluster, &JobVersion { version: Version(1), ..job.clone() }).updated,
+        1,
+        "the node suits the job"
+    );
+    cluster
+}
+
+/// What the scheduler does with the alloc.
+fn forecast(cluster: &orch_projections::Cluster, job: &JobVersion) -> GroupChanges {
+    let request = DryRun { definition: Arc::new(job.clone()), stop: false, as_of: Index::ZERO };
+    let config = orch_scheduler::Config::named("test");
+    orch_scheduler::dry_run(&config, cluster, request, Timestamp::default()).groups["group"]
+}

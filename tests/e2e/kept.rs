@@ -1,0 +1,260 @@
+//! Kept data is kept, and work runs again only as its policy allows.
+
+use std::fs;
+use std::path::Path;
+
+use orch_harness::until;
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, Signal, text};
+use serde_json::{Value, json};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// Adds its alloc to a list on its disk, and shows how long that is and how large the file `bulk` is.
+const REMEMBER: &str = r#"cd "$NOMAD_ALLOC_DIR/data"; echo "$NOMAD_ALLOC_ID" >> list; touch bulk
+    echo "$(wc -l < list) $(wc -c < bulk)" >> "$MARKERS/$NOMAD_JOB_ID"; exec sleep 600"#;
+
+fn stateful(id: &str, policy: &str) -> Job {
+    Job::service(id, REMEMBER).set_in_groups("EphemeralDisk", json!({"SizeMB": 10, policy: true}))
+}
+
+/// Only `n1` runs at first, so that is where the first allocs go.
+fn one_node(server: &[&str], node: &[&str]) -> Cluster {
+    Cluster::on_nats(1).with(Role::Server, "server", server).with(Role::Node, "n1", node).ready()
+}
+
+fn drain(api: &Api, name: &str, deadline: u64) -> String {
+    let route = format!("node/{}", text(&api.node(name)["ID"]));
+    api.put(&format!("{route}/drain"), &json!({"DrainSpec": {"Deadline": deadline}}));
+    route
+}
+
+fn undrain(api: &Api, route: &str) {
+    api.put(&format!("{route}/drain"), &json!({"MarkEligible": true}));
+}
+
+fn waits_for(thing: &Value, words: &str) -> bool {
+    thing["Waiting"].to_string().contains(words)
+}
+
+/// Drains `n1` of the job `db`, and holds its files back: `n1` is frozen by the time that `n2` gets the replacement.
+fn begin_a_copy(server: &[&str]) -> (Cluster, String) {
+    let mut cluster = one_node(server, &[]);
+    let api = cluster.api();
+    api.run(&stateful("db", "Migrate"));
+    cluster.wait_for_marker("db", 1);
+    // It is twice the disk's `size`.
+    let first = api.allocs("db").remove(0);
+    let data = cluster.service("n1").data_dir().join(format!("allocs/{}/alloc/data", text(&first["ID"])));
+    fs::write(data.join("bulk"), vec![7; 20 << 20]).unwrap();
+
+    let route = drain(&api, "n1", 0);
+    api.wait_for(&route, |node| waits_for(node, "once its replacement is placed"));
+    cluster.service("n1").freeze();
+    cluster.add(Role::Node, "n2", &[]).start();
+    let copy = api.wait_for_allocs("db", "pending", 1).remove(0);
+    api.wait_for(&format!("allocation/{}", text(&copy["ID"])), |it| {
+        waits_for(it, "the files of alloc") || it["ClientStatus"] == "running"
+    });
+    (cluster, route)
+}
+
+#[test]
+fn a_drain_is_done_only_once_its_files_are_copied_however_large_and_across_an_update() {
+    let (mut cluster, route) = begin_a_copy(&["--node-grace=5m"]);
+    let api = cluster.api();
+    let node = api.get(&route);
+    assert!(node["Drain"] == true && waits_for(&node, "to be copied to alloc"), "{node}");
+
+    api.run(&stateful("db", "Migrate").set_in_tasks("Env", json!({"RELEASE": "2"})));
+    until("the new version's alloc", || (api.allocs("db").len() == 3).then_some(()));
+    cluster.service("n1").thaw();
+    api.wait_for(&route, |node| node["Drain"] == false);
+    cluster.service("n1").kill();
+    assert_eq!(cluster.wait_for_marker("db", 2), ["1 0".to_owned(), format!("2 {}", 20 << 20)]);
+}
+
+#[test]
+fn a_replacement_starts_empty_once_the_node_of_its_files_is_down_and_says_where_they_lie() {
+    let (cluster, _) = begin_a_copy(&["--node-grace=8s"]);
+    let api = cluster.api();
+    assert_eq!(cluster.wait_for_marker("db", 2), ["1 0", "1 0"]);
+    let (first, told) = (api.allocs("db").remove(0), api.events("job=db&type=AllocDiskSettled").remove(0));
+    let words = ["their node is down", text(&first["ID"]), "(n1)"];
+    assert!(words.iter().all(|word| text(&told["summary"]).contains(word)), "{told}");
+}
+
+#[test]
+fn files_outlast_a_drain_a_collection_a_new_agent_and_the_ends_of_other_allocs() {
+    let mut cluster = one_node(&[], &["--keep-alloc-dirs=1"]);
+    let api = cluster.api();
+    for (id, policy) in [("cache", "Sticky"), ("db", "Migrate")] {
+        api.run(&stateful(id, policy));
+        cluster.wait_for_marker(id, 1);
+    }
+    let route = drain(&api, "n1", 0);
+    for id in ["cache", "db"] {
+        api.wait_for_allocs(id, "complete", 1);
+    }
+    api.collect_garbage();
+    assert!(api.allocs("db").is_empty());
+    cluster.service("server").kill().delete_state().start();
+    cluster.service("n1").kill().delete_state().start();
+    undrain(&api, &route);
+    for id in ["cache", "db"] {
+        assert_eq!(cluster.wait_for_marker(id, 2), ["1 0", "2 0"], "{id}");
+    }
+
+    // This one fails, and waits for an hour to be replaced.
+    let later = json!({"Delay": 3_600 * SECOND, "DelayFunction": "constant", "Unlimited": true});
+    api.run(&stateful("late", "Sticky").no_restarts().set_in_groups("ReschedulePolicy", later));
+    cluster.wait_for_marker("late", 1);
+    let failed = api.wait_for_allocs("late", "running", 1).remove(0);
+    api.put(&format!("client/allocation/{}/signal", text(&failed["ID"])), &json!({"Signal": "SIGKILL"}));
+    api.wait_for_allocs("late", "failed", 1);
+    cluster.service("n1").restart();
+    api.run(&Job::batch("churn", "true").count(5));
+    let ended = api.wait_for_allocs("churn", "complete", 5);
+    let allocs = cluster.service("n1").data_dir().join("allocs");
+    until("the others' folders to go", || {
+        (ended.iter().filter(|it| allocs.join(text(&it["ID"])).exists()).count() <= 1).then_some(())
+    });
+    api.put("job/late/evaluate", &json!({"EvalOptions": {"ForceReschedule": true}}));
+    assert_eq!(cluster.wait_for_marker("late", 2), ["1 0", "2 0"]);
+}
+
+#[test]
+fn a_node_that_is_back_before_its_allocs_are_replaced_keeps_them_and_their_exits_count() {
+    let mut cluster = one_node(&["--node-grace=2s"], &[]);
+    let api = cluster.api();
+    let work = r#"echo ran >> "$MARKERS/pay"; until [ -e "$MARKERS/finish" ]; do sleep 0.05; done"#;
+    api.run(&Job::batch("pay", work).no_restarts().no_reschedules());
+    api.run(&Job::service("web", FOREVER));
+    api.wait_for_allocs("pay", "running", 1);
+    api.wait_for_allocs("web", "running", 1);
+    let before = cluster.wait_for_tasks("web", 1).remove(0);
+
+    cluster.service("n1").end_with(Signal::TERM);
+    cluster.set_marker("finish");
+    api.wait_for_allocs("pay", "unknown", 1);
+    api.wait_for_allocs("web", "unknown", 1);
+    cluster.service("n1").start();
+    api.wait_for_allocs("pay", "complete", 1);
+    api.wait_for_allocs("web", "running", 1);
+    assert_eq!((api.allocs("pay").len(), api.allocs("web").len(), cluster.marker("pay").len()), (1, 1, 1));
+    assert_eq!(cluster.tasks("web"), [before]);
+}
+
+#[test]
+fn work_that_a_lost_node_cut_short_takes_an_attempt_to_run_again() {
+    let mut cluster = one_node(&["--node-grace=2s", "--lost-after=10s"], &[]);
+    let api = cluster.api();
+    let one_more = json!({"Attempts": 1, "Interval": 3_600 * SECOND, "Delay": 5 * SECOND, "Unlimited": false});
+    api.run(&Job::batch("once", FOREVER).no_reschedules());
+    api.run(&Job::batch("twice", FOREVER).set_in_groups("ReschedulePolicy", one_more));
+    api.wait_for_allocs("once", "running", 1);
+    api.wait_for_allocs("twice", "running", 1);
+    cluster.service("n1").kill();
+    cluster.add(Role::Node, "n2", &[]).start();
+
+    api.wait_for_allocs("twice", "lost", 1);
+    let again = api.wait_for_allocs("twice", "running", 1).remove(0);
+    assert_eq!(again["RescheduleTracker"]["Events"].as_array().map(Vec::len), Some(1), "{again}");
+    api.wait_for_allocs("once", "lost", 1);
+    api.wait_for("job/once", |job| job["Status"] == "dead");
+    assert_eq!(api.allocs("once").len(), 1);
+}
+
+#[test]
+fn work_that_a_drain_cut_short_does_not_run_again() {
+    let cluster = one_node(&[], &[]);
+    let api = cluster.api();
+    let jobs =
+        [Job::batch("none", FOREVER).no_reschedules(), Job::batch("some", FOREVER), Job::sysbatch("each", FOREVER)];
+    for job in &jobs {
+        api.run(job);
+        api.wait_for_allocs(text(&job["ID"]), "running", 1);
+    }
+    let route = drain(&api, "n1", SECOND);
+    api.wait_for(&route, |node| node["Drain"] == false);
+    undrain(&api, &route);
+    for id in jobs.iter().map(|job| text(&job["ID"])) {
+        evaluate(&api, id);
+        assert_eq!(api.allocs(id).len(), 1, "{id}");
+    }
+}
+
+/// Returns once the scheduler has looked at the job.
+fn evaluate(api: &Api, job: &str) {
+    let eval = api.put(&format!("job/{job}/evaluate"), &json!({}))["EvalID"].take();
+    api.wait_for(&format!("evaluation/{}", text(&eval)), |eval| eval["Status"] == "complete");
+}
+
+/// The job `web` runs on `n1`, and has a healthy canary on `n2`. Returns the route of its deployment.
+fn with_a_canary() -> (Cluster, String) {
+    let mut cluster = one_node(&["--node-grace=5m"], &[]);
+    let api = cluster.api();
+    let update = json!({"Canary": 1, "MinHealthyTime": SECOND / 5});
+    let job = Job::service("web", FOREVER).no_restarts().no_reschedules().set("Update", update);
+    let job = job.set_in_groups("Constraints", json!([{"Operand": "distinct_hosts"}]));
+    api.run(&job);
+    api.wait_for("job/web/deployment", |it| it["Status"] == "successful");
+    cluster.add(Role::Node, "n2", &[]).start();
+    api.run(&job.set_in_tasks("Env", json!({"RELEASE": "2"})));
+    let has_canary = |it: &Value| it["JobVersion"] == 1 && it["TaskGroups"]["group"]["HealthyAllocs"] == 1;
+    let deployment = api.wait_for("job/web/deployment", has_canary);
+    (cluster, text(&deployment["ID"]).to_owned())
+}
+
+#[test]
+fn the_old_copy_stops_only_on_fresh_word_that_the_canary_runs() {
+    let (mut cluster, deployment) = with_a_canary();
+    let api = cluster.api();
+    let [old, canary] = <[Value; 2]>::try_from(api.allocs("web")).unwrap();
+    cluster.service("n2").kill();
+    cluster.tasks("web").into_iter().find(|task| canary["ID"] == task.alloc).unwrap().signal(Signal::KILL);
+    api.put(&format!("deployment/promote/{deployment}"), &json!({"All": true}));
+    api.wait_for("job/web/summary", |job| waits_for(job, "to confirm that the copy on it still runs"));
+
+    cluster.service("n2").start();
+    api.wait_for_allocs("web", "failed", 1);
+    evaluate(&api, "web");
+    assert_eq!(api.get(&format!("allocation/{}", text(&old["ID"])))["DesiredStatus"], "run");
+    assert_eq!(api.get(&format!("deployment/{deployment}"))["Status"], "running");
+}
+
+#[test]
+fn collecting_beside_a_canary_starts_no_old_copy_that_has_failed_for_good() {
+    let (cluster, _) = with_a_canary();
+    let api = cluster.api();
+    let old = api.allocs("web").remove(0);
+    api.put(&format!("client/allocation/{}/signal", text(&old["ID"])), &json!({"Signal": "SIGKILL"}));
+    api.wait_for_allocs("web", "failed", 1);
+    api.collect_garbage();
+    evaluate(&api, "web");
+    assert_eq!(api.events("job=web&type=AllocPlaced").len(), 2);
+}
+
+#[test]
+fn a_node_whose_clock_is_behind_shortens_no_delay_and_is_named() {
+    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    assert!(Path::new(&library).exists(), "this test needs {library}, from Debian's package libfaketime");
+    let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
+    let env = [("LD_PRELOAD", library.as_str()), ("FAKETIME", "-2h"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
+    let node = cluster.add(Role::Node, "n1", &[]);
+    node.env.extend(env.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    node.start();
+    let api = cluster.api();
+    api.wait_for("orch/status", |status| status["ClockSkews"]["n1"].as_i64().is_some_and(|it| (it + 7_200).abs() <= 2));
+    assert!(api.orchctl(&["status"]).stdout.contains("behind the scheduler's"));
+
+    // Its first delay would be over at once by the node's clock.
+    let policy = json!({"Delay": 3_600 * SECOND, "DelayFunction": "constant", "Unlimited": true});
+    api.run(&Job::service("web", "exit 1").no_restarts().set_in_groups("ReschedulePolicy", policy));
+    api.wait_for("job/web/summary", |job| waits_for(job, "the reschedule delay"));
+    let time = |kind: &str| {
+        let event = api.events(&format!("job=web&type={kind}")).remove(0);
+        chrono::DateTime::parse_from_rfc3339(text(&event["time"])).unwrap()
+    };
+    assert!((time("AllocEnded") - time("AllocPlaced")).num_minutes().abs() < 10);
+    assert_eq!(api.allocs("web").len(), 1);
+}
