@@ -151,7 +151,13 @@ fn changed(stored: &Value, at: &str, field: &str) -> Option<JobVersion> {
     let lookalikes = ["/constraints", "/affinities", "/spreads", "/groups/0/services", "/groups/0/tasks/1/lifecycle"];
     let lookalikes = lookalikes.into_iter().filter_map(|at| stored.pointer(at).cloned());
     let present = stored.pointer(&format!("{at}/{field}")).map(neighbours).unwrap_or_default();
-    let candidates = present.into_iter().chain(variants).chain(usual.as_array()?.clone()).chain(lookalikes);
+    // A scaling policy is JSON in a text.
+    let candidates = [json!(r#"{"x":1}"#)]
+        .into_iter()
+        .chain(present)
+        .chain(variants)
+        .chain(usual.as_array()?.clone())
+        .chain(lookalikes);
     let before = definition(stored, 1).ok()?;
     candidates.filter_map(|value| with(value).ok()).find(|after| *after != before)
 }
