@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use orch_harness::until;
+use orch_harness::{free_port, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, Signal, text};
 use serde_json::{Value, json};
 
@@ -179,6 +179,25 @@ fn work_that_a_drain_cut_short_does_not_run_again() {
     undrain(&api, &route);
     for id in jobs.iter().map(|job| text(&job["ID"])) {
         evaluate(&api, id);
+        assert_eq!(api.allocs(id).len(), 1, "{id}");
+    }
+}
+
+#[test]
+fn work_with_no_attempt_left_does_not_run_again_after_a_preemption_or_a_stop() {
+    let cluster = one_node(&[], &[]);
+    let (api, port) = (cluster.api(), free_port());
+    api.run(&Job::batch("evicted", FOREVER).no_reschedules().static_port(port).set("Priority", 10));
+    api.run(&Job::batch("stopped", FOREVER).no_reschedules());
+    api.wait_for_allocs("evicted", "running", 1);
+    let stopped = api.wait_for_allocs("stopped", "running", 1).remove(0);
+    api.orchctl(&["alloc", "stop", text(&stopped["ID"])]).ok();
+    api.run(&Job::system("urgent", FOREVER).static_port(port));
+    api.wait_for_allocs("urgent", "running", 1);
+    api.stop("urgent");
+    api.wait_for_allocs("urgent", "complete", 1);
+    for id in ["evicted", "stopped"] {
+        api.wait_for(&format!("job/{id}"), |job| job["Status"] == "dead");
         assert_eq!(api.allocs(id).len(), 1, "{id}");
     }
 }

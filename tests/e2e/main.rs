@@ -28,6 +28,7 @@ mod newer;
 mod nomad;
 mod operating;
 mod orphans;
+mod planning;
 mod power;
 mod recovery;
 mod rewinds;

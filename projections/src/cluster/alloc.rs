@@ -207,19 +207,21 @@ impl Alloc {
 
     /// What it would mean for its slot, had it ended like that.
     pub fn legacy_if(&self, outcome: Outcome, at: Timestamp, kind: JobKind, current: Version) -> Legacy {
-        let cause = self.stop.as_ref().map(|stop| stop.order.cause);
+        let (cause, has_work) = (self.stop.as_ref().map(|stop| stop.order.cause), kind.runs_to_completion());
+        let has_begun = outcome == Outcome::Lost || self.tasks.iter().any(|task| task.started.is_some());
         match outcome {
             _ if self.version() != current => Legacy::Vacant,
-            Outcome::Complete if kind.runs_to_completion() => Legacy::Done,
+            Outcome::Complete if has_work => Legacy::Done,
             // As in Nomad, work that a drain has cut short is not taken up again.
-            _ if kind.runs_to_completion() && cause == Some(StopCause::Drained) => {
+            _ if has_work && cause == Some(StopCause::Drained) => {
                 Legacy::Failed(Failure { drained: true, ..self.failure(at) })
             }
+            // Any other that was cut short may have had its effect, so it takes an attempt to run it again.
+            _ if has_work && has_begun => Legacy::Failed(self.failure(at)),
             _ if cause.is_some() || self.stop_request.is_some() => Legacy::Vacant,
-            Outcome::Stopped | Outcome::Lost if !kind.runs_to_completion() => Legacy::Vacant,
-            // A service is not meant to end, so one that completes is paced like one that fails. And work that was cut
-            // short unasked may have had its effect, so it takes an attempt to run it again.
-            _ => Legacy::Failed(self.failure(at)),
+            Outcome::Stopped | Outcome::Lost => Legacy::Vacant,
+            // A service is not meant to end, so one that completes is paced like one that fails.
+            Outcome::Complete | Outcome::Failed => Legacy::Failed(self.failure(at)),
         }
     }
 }

@@ -21,6 +21,8 @@ const MAX_EVALS: usize = 2_000;
 
 /// What a plan says of its waiting work is cut off here. The work is not forgotten, since each plan finds it anew.
 const MAX_WAITING_BYTES: usize = 128 * 1024;
+/// A forecast is not stored, and only has to fit a reply.
+const MAX_FORECAST_BYTES: usize = 640 * 1024;
 
 /// What a plan has ordered for an alloc, which the view does not show yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -270,12 +272,11 @@ impl<'a, 'r> Orders<'a, 'r> {
         for (group, count) in std::mem::take(&mut self.deferred) {
             self.wait(&group, count, WaitReason::NextPlan);
         }
-        let mut bytes = 0;
-        self.plan.waiting.retain(|waiting| {
-            bytes += encoded_len(waiting);
-            bytes <= MAX_WAITING_BYTES
-        });
-        let forecast = Forecast { groups: std::mem::take(&mut self.groups), waiting: self.plan.waiting.clone() };
+        let forecast = Forecast {
+            groups: std::mem::take(&mut self.groups),
+            waiting: abridge(&self.plan.waiting, MAX_FORECAST_BYTES),
+        };
+        self.plan.waiting = abridge(&self.plan.waiting, MAX_WAITING_BYTES);
         if self.is_worth_writing() {
             self.write(unasked, entropy);
         }
@@ -308,6 +309,21 @@ impl<'a, 'r> Orders<'a, 'r> {
             || before.len() != waiting.len()
             || before.iter().zip(waiting).any(|(before, now)| is_news(before, now))
     }
+}
+
+/// As much as fits in `most` bytes. Past a quarter of that, it names no nodes as examples.
+fn abridge(all: &[Waiting], most: usize) -> Vec<Waiting> {
+    let mut bytes = 0;
+    let next = |mut waiting: Waiting| {
+        if let WaitReason::NoRoom(shortfall) = &mut waiting.reason
+            && bytes > most / 4
+        {
+            shortfall.examples.clear();
+        }
+        bytes += encoded_len(&waiting);
+        (bytes <= most).then_some(waiting)
+    };
+    all.iter().cloned().map_while(next).collect()
 }
 
 /// How many nodes an obstacle rules out is no news, or a flapping node would write a plan for each blocked job.

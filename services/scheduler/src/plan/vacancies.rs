@@ -144,8 +144,8 @@ impl<'a, 's> Vacancies<'a, 's> {
         };
         match last.legacy_if(outcome, at, self.kind, self.version) {
             Legacy::Done => Need::Nothing,
-            Legacy::Failed(failure) if outcome == Outcome::Lost => self.after_failure(&failure, outcome),
-            Legacy::Failed(failure) => self.after_failure(&failure, Outcome::Failed),
+            Legacy::Failed(failure) if outcome == Outcome::Complete => self.after_failure(&failure, Outcome::Failed),
+            Legacy::Failed(failure) => self.after_failure(&failure, outcome),
             Legacy::Vacant => {
                 let (previous, node) = (last.id(), last.node());
                 let succession = Succession { previous, node, after: outcome, migrated, reschedules: Vec::new() };

@@ -203,7 +203,7 @@ fn a_dry_run_foretells_all_the_rounds_that_a_large_job_takes() {
 /// Going through its 300 million slots would take minutes.
 #[test]
 fn copies_that_fit_nowhere_are_only_counted() {
-    let (mut world, _) = World::with_nodes(1);
+    let (mut world, _) = World::with_nodes(10);
     let mut spec = service(Group::MAX_COUNT, |group| group.tasks[0].memory_mb = 5_000);
     spec.groups = (0..300).map(|number| Group { name: number.to_string().into(), ..spec.groups[0].clone() }).collect();
     world.run("vast", spec);

@@ -33,7 +33,8 @@ pub fn a_replacement_keeps_to_the_policy(sim: &Simulation, event: &Event, _: &En
 
     let is_silent = last.given_up || last.was_unreachable;
     let has_failed = last.outcome == Some(Outcome::Failed) && !is_silent;
-    if last.told_to_stop || last.asked_to_stop || spec.kind == JobKind::System || !(has_work || has_failed) {
+    let is_unasked = !last.told_to_stop && !last.asked_to_stop;
+    if spec.kind == JobKind::System || !((has_work && last.has_written) || (has_failed && is_unasked)) {
         return Ok(());
     }
     let policy = spec.group(&placement.group).and_then(|group| group.reschedule);
