@@ -34,6 +34,7 @@ x-settings: &settings
   ORCH_REPLICAS: "3"
   ORCH_DATA_DIR: /data
   ORCH_HTTP: 0.0.0.0:4646
+  ORCH_PUBLIC_METRICS: "true"
   ORCH_LOG_FORMAT: json
 
 x-api: &api

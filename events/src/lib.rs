@@ -39,6 +39,7 @@ pub mod subject;
 mod summary;
 pub mod task;
 pub mod time;
+pub mod turns;
 pub mod usage;
 pub mod variable;
 

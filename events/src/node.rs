@@ -12,6 +12,10 @@ use crate::alloc::Resources;
 use crate::job::{Consent, Labels, NetworkMode, Volume};
 use crate::{AllocId, Epoch, FormatLevel, JobKey, Name, NodeId, Timestamp, is_default};
 
+/// A node puts each isolated task that can reach the host's loopback in or below a cgroup of this name, which the task
+/// cannot leave. An api service on that host knows the task's sockets by it. Docker's systemd driver needs the ending.
+pub const ISOLATED_CGROUP: &str = "orch_isolated.slice";
+
 /// The ports that a node hands out unless it is told otherwise.
 pub const DEFAULT_DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
 

@@ -1,6 +1,7 @@
 //! What an alloc's templates read of the cluster: services, variables, Consul's keys, and nodes.
 //!
-//! Every query is about the namespace of the alloc's job, and can wait for a change. [`Query::ask`] sends one.
+//! A query is about the namespace of the alloc's job unless it says otherwise, and can wait for a change.
+//! [`Query::ask`] sends one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -19,7 +20,7 @@ use crate::{AllocId, Index, JobKey, Name, NodeId};
 /// How long a query waits for a change. It is also how late a change can be seen after an api service has died.
 pub const WAIT: Duration = Duration::from_secs(20);
 
-/// Each is answered by the [`Answer`] of the same name.
+/// Each is answered by the [`Answer`] of the same name, less any `Consul`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Query {
@@ -46,6 +47,11 @@ pub enum Query {
     },
     /// Those that are ready.
     Nodes,
+    /// As [`Self::Service`], and also the instances of the `consul` provider in all other namespaces.
+    ConsulService {
+        name: Name,
+    },
+    ConsulServices,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ mod growth;
 mod load;
 mod measure;
 mod million;
+mod neighbours;
 mod placing;
 mod rivals;
 mod table;
@@ -57,12 +58,14 @@ enum Workload {
     Churn,
     /// The loss of the active scheduler, and of the leader of three NATS servers.
     Failover,
+    /// A small job, alone and beside each of several jobs and clients that ask for too much.
+    Neighbours,
 }
 
 /// The targets are meant for the default sizes.
 #[derive(Debug, Args)]
 struct Sizes {
-    /// Jobs in `latency`.
+    /// Jobs in `latency`, and for each figure of `neighbours`.
     #[arg(long, default_value_t = 20, value_parser = positive())]
     samples: usize,
     /// Processes in `crowd`.
@@ -77,6 +80,9 @@ struct Sizes {
     /// How often `failover` inflicts each fault.
     #[arg(long, default_value_t = 3, value_parser = positive())]
     trials: usize,
+    /// Whom `neighbours` measures the small job beside, with commas between them. [default: all of them]
+    #[arg(long, value_delimiter = ',')]
+    beside: Vec<neighbours::Neighbour>,
 }
 
 fn positive() -> RangedU64ValueParser<usize> {
@@ -95,6 +101,7 @@ impl Workload {
             Self::Crush => crush::run(),
             Self::Churn => churn::run(jobs(500), nodes(100)),
             Self::Failover => failover::run(sizes.trials),
+            Self::Neighbours => neighbours::run(&sizes.beside, sizes.samples),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::process::Command;
 
 use orch_harness::{PATIENCE, Process, dig, free_port, traefik, until};
-use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, text};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, orchd, text};
 use serde_json::{Value, json};
 
 const SECOND: u64 = 1_000_000_000;
@@ -155,4 +155,60 @@ fn orchctl_and_nomad_share_variables_and_services_across_a_compaction() {
     assert_eq!(api.get("service/plain")[0]["ID"], listed[0]["ID"]);
     api.orchctl(&["var", "purge", "app/db"]).ok();
     assert_eq!(api.orchctl(&["var", "list"]).ok(), "No variables.\n");
+}
+
+#[test]
+fn only_the_consul_providers_services_are_seen_from_other_namespaces() {
+    let Site { cluster, api, consul, dns } = start();
+    api.put("namespace", &json!({"Name": "staging"}));
+    for (namespace, host) in [("default", 1), ("staging", 2)] {
+        let service =
+            |name, provider| json!({"Name": name, "Provider": provider, "Address": format!("127.0.0.{host}")});
+        for (name, provider) in [("db", "nomad"), ("cache", "consul")] {
+            let job = Job::service(name, FOREVER).set("Namespace", namespace);
+            api.run(&job.set_in_groups("Services", json!([service(name, provider)])));
+            api.wait_for(&format!("service/{name}?namespace={namespace}"), |instances| instances[0].is_object());
+        }
+    }
+    let consul = Api::new(consul);
+    for (name, query, hosts) in [
+        ("db.service", "db", "1"),
+        ("db.service.default.ns", "db?ns=default", "1"),
+        ("db.service.staging.ns", "db?ns=staging", "2"),
+        ("db.service.other.ns", "db?ns=other", ""),
+        ("cache.service", "cache", "12"),
+    ] {
+        let expected: BTreeSet<_> = hosts.chars().map(|host| format!("127.0.0.{host}")).collect();
+        let resolved = dig(dns, &format!("{name}.consul +short"));
+        assert_eq!(resolved.lines().map(String::from).collect::<BTreeSet<_>>(), expected, "{name}");
+        let listed = consul.list(&format!("catalog/service/{query}"));
+        assert_eq!(listed.iter().map(|it| text(&it["ServiceAddress"]).into()).collect::<BTreeSet<String>>(), expected);
+    }
+
+    let counts = r#"{{ len (service "cache") }} {{ len (nomadService "cache") }} {{ len services }} {{ len nomadServices }}
+        {{- range service "db" }} {{ .Address }}{{ end }}
+"#;
+    api.put("namespace", &json!({"Name": "empty"}));
+    for (namespace, expected) in [("staging", "2 1 2 2 127.0.0.2"), ("empty", "2 0 1 0")] {
+        let job = Job::batch("reader", &format!("cat local/seen > $MARKERS/{namespace}")).set("Namespace", namespace);
+        api.run(&job.set_in_tasks("Templates", json!([{"EmbeddedTmpl": counts, "DestPath": "local/seen"}])));
+        assert_eq!(cluster.wait_for_marker(namespace, 1), [expected]);
+    }
+}
+
+#[test]
+fn no_listener_goes_beyond_loopback_unasked() {
+    let dir = tempfile::tempdir().unwrap();
+    let own = format!("--http=127.0.0.1:{}", free_port());
+    // No host has this address, so it could not be listened on even if it were allowed.
+    for (args, advice) in [
+        (["api", &own, "--dns=192.0.2.1:1"], "add --acl"),
+        (["api", &own, "--consul-http=192.0.2.1:1"], "add --acl"),
+        (["gc", "--name=gc", "--http=192.0.2.1:1"], "add --public-metrics"),
+        (["scheduler", "--name=scheduler", "--http=192.0.2.1:1"], "add --public-metrics"),
+        (["node", "--name=node", "--http=192.0.2.1:1"], "add --public-metrics"),
+    ] {
+        let refused = Output::of(orchd().args(args).arg("--nats=nats://127.0.0.1:1").arg("--data-dir").arg(dir.path()));
+        assert!(refused.stderr.contains(advice), "{refused:?}");
+    }
 }

@@ -24,6 +24,7 @@ mod kept;
 mod keyring;
 mod live;
 mod monitoring;
+mod neighbours;
 mod newer;
 mod nomad;
 mod operating;

@@ -13,7 +13,7 @@ mod launch;
 mod network;
 pub mod origin;
 mod password;
-mod pattern;
+pub mod pattern;
 mod policy;
 mod rollout;
 mod scaling;

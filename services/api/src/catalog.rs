@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use orch_events::job::{Labels, Weights};
+use orch_events::job::{Labels, Provider, Weights};
 use orch_events::node::NodeInfo;
 use orch_events::query::{Host, Instance};
 use orch_events::service::{CheckStatus, ServiceReport};
@@ -78,6 +78,11 @@ impl Listed {
 
     pub fn job(&self) -> &JobKey {
         &self.alloc.placement.job
+    }
+
+    /// Whether Consul's clients find it from `namespace` without naming another. The `consul` provider has one catalog.
+    pub fn is_seen_from(&self, namespace: &str) -> bool {
+        self.report().provider == Provider::Consul || self.job().namespace() == namespace
     }
 
     pub fn host(&self) -> Host {

@@ -1,18 +1,28 @@
 //! Serves HTTP on a bounded number of connections, and closes those that ask for nothing.
 
+use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use orch_events::turns::Turns;
 use rustix::process::{Resource, getrlimit};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::error::Error;
 use crate::limits;
-use crate::listener::{Connection, Listener};
+use crate::listener::{Connection, Listener, own_address};
+use crate::peer::{Peer, Peers};
+
+/// How long a peer that has too many connections gets to ask on one more, and to be told so.
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -31,15 +41,19 @@ impl Bounds {
 }
 
 /// Returns after the shutdown, once the requests that were under way have been answered.
-pub async fn serve(mut listener: Listener, router: Router, bounds: Bounds, shutdown: CancellationToken) {
+pub async fn serve(mut listener: Listener, router: Router, bounds: Bounds, peers: &Peers, shutdown: CancellationToken) {
+    // An eighth is kept from any one peer.
+    let shares = Turns::new(bounds.connections, bounds.connections - bounds.connections / 8);
+    let server =
+        Arc::new(Server { router, idle: bounds.idle, peers: peers.clone(), shares, shutdown: shutdown.clone() });
     let mut open = JoinSet::new();
     loop {
         tokio::select! {
             biased;
             () = shutdown.cancelled() => break,
             Some(_) = open.join_next() => {}
-            (connection, _) = listener.next(), if open.len() < bounds.connections => {
-                open.spawn(converse(connection, router.clone(), bounds.idle, shutdown.clone()));
+            (connection, from) = listener.next(), if open.len() < bounds.connections => {
+                open.spawn(converse(Arc::clone(&server), connection, from));
             }
         }
     }
@@ -47,11 +61,33 @@ pub async fn serve(mut listener: Listener, router: Router, bounds: Bounds, shutd
     while open.join_next().await.is_some() {}
 }
 
-async fn converse(connection: Connection, router: Router, idle: Duration, shutdown: CancellationToken) {
+struct Server {
+    router: Router,
+    idle: Duration,
+    peers: Peers,
+    shares: Turns<Peer>,
+    shutdown: CancellationToken,
+}
+
+/// Each request gets the connection's [`Peer`] as an extension.
+async fn converse(server: Arc<Server>, connection: Connection, from: SocketAddr) {
+    let Server { router, idle, peers, shares, shutdown } = &*server;
+    let Ok(own) = own_address(&connection) else { return };
+    let peer = peers.identify(own, from).await;
+    let turn = shares.try_take(peer);
     let mut settings = http1::Builder::new();
-    settings.timer(TokioTimer::new()).header_read_timeout(idle);
-    let mut serving =
-        pin!(settings.serve_connection(TokioIo::new(connection), TowerToHyperService::new(router)).with_upgrades());
+    settings.timer(TokioTimer::new()).header_read_timeout(*idle).max_buf_size(limits::HEAD_BYTES);
+    let router = TowerToHyperService::new(if turn.is_some() {
+        router.clone()
+    } else {
+        settings.header_read_timeout(REFUSAL_TIME).keep_alive(false);
+        Router::new().fallback(async || Error::Overloaded("connections from this client"))
+    });
+    let service = service_fn(move |mut request: Request<_>| {
+        request.extensions_mut().insert(peer);
+        router.call(request)
+    });
+    let mut serving = pin!(settings.serve_connection(TokioIo::new(connection), service).with_upgrades());
     let result = match shutdown.run_until_cancelled(serving.as_mut()).await {
         Some(result) => result,
         None => {
@@ -72,6 +108,29 @@ mod tests {
 
     use super::*;
 
+    fn start(listener: TcpListener, router: Router, bounds: Bounds) {
+        tokio::spawn(async move {
+            serve(listener.into(), router, bounds, &Peers::default(), CancellationToken::new()).await;
+        });
+    }
+
+    #[tokio::test]
+    async fn one_peer_cannot_take_every_connection() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        start(listener, Router::new().fallback(async || ()), Bounds { connections: 8, idle: orch_harness::PATIENCE });
+        let mut open = Vec::new();
+        for (from, status) in [(1, "200"); 7].into_iter().chain([(1, "429"), (2, "200")]) {
+            let socket = tokio::net::TcpSocket::new_v4().unwrap();
+            socket.bind(([127, 0, 0, from], 0).into()).unwrap();
+            let (mut client, mut answer) = (socket.connect(address).await.unwrap(), [0; 12]);
+            client.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
+            timeout(orch_harness::PATIENCE, client.read_exact(&mut answer)).await.unwrap().unwrap();
+            assert_eq!(&answer[9..], status.as_bytes());
+            open.push(client);
+        }
+    }
+
     #[tokio::test]
     async fn a_connection_that_asks_for_nothing_gives_its_place_to_one_that_waits() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -84,7 +143,7 @@ mod tests {
             client.write_all(request.as_bytes()).await.unwrap();
             clients.push(client);
         }
-        tokio::spawn(serve(listener.into(), router, Bounds { connections: 1, idle }, CancellationToken::new()));
+        start(listener, router, Bounds { connections: 1, idle });
 
         let (mut last, mut answer) = (clients.pop().unwrap(), String::new());
         timeout(orch_harness::PATIENCE, last.read_to_string(&mut answer)).await.unwrap().unwrap();

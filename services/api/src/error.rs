@@ -11,6 +11,7 @@ use orch_events::variable::VariableKey;
 use orch_events::{EvalId, NodeId, Timestamp};
 use orch_jobspec::file::Diagnostics;
 use orch_jobspec::json::Finding;
+use orch_jobspec::weight::TooHeavy;
 use orch_projections::history::HistoryError;
 
 use crate::access::{Denial, KeyError};
@@ -56,6 +57,8 @@ pub enum Error {
     UnknownEventType(String),
     #[error("the request's body is over the limit of {} bytes", limits::BODY_BYTES)]
     BodyTooLarge,
+    #[error(transparent)]
+    BodyTooHeavy(#[from] TooHeavy),
     #[error("the request's body did not arrive within {:?}; send it again", limits::BODY_TIME)]
     BodyTooSlow,
     #[error("the request's body broke off; send it again")]
@@ -209,7 +212,7 @@ impl Error {
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
             Rejected(StaleIndex { .. } | NoJobToCheck { .. } | LevelTooLow { .. }) => StatusCode::CONFLICT,
-            BodyTooLarge | Rejected(JobTooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
+            BodyTooLarge | BodyTooHeavy(_) | Rejected(JobTooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
             Overloaded(_) | NodeRefused(NodeRefusal::Busy) => StatusCode::TOO_MANY_REQUESTS,
             GcFailed(GcFailure::Busy) => StatusCode::TOO_MANY_REQUESTS,
             NoGc | GcUnanswered(_) | GcFailed(GcFailure::Compaction(_)) => StatusCode::SERVICE_UNAVAILABLE,

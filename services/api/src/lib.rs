@@ -14,12 +14,14 @@ mod error;
 mod filter;
 pub mod health;
 mod http;
+mod lanes;
 pub mod limits;
 pub mod listener;
 mod local;
 pub mod metrics;
 mod nomad;
 mod past;
+mod peer;
 mod remote;
 pub mod routes;
 mod wakeups;
@@ -32,6 +34,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::future::{OptionFuture, join_all};
 use orch_events::Name;
 use orch_events::bus::Bus;
+use orch_events::turns::Turns;
 use orch_projections::Replica;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -41,9 +44,13 @@ use crate::access::keyring::KeyHolder;
 use crate::connections::Bounds;
 use crate::dns::Dns;
 use crate::error::Lag;
+use crate::http::room::Room;
+use crate::lanes::Lanes;
 use crate::listener::Listener;
 pub use crate::local::Local;
 use crate::past::Past;
+use crate::peer::{Client, Peers};
+use crate::routes::events::Newest;
 use crate::routes::stream::Hub;
 use crate::wakeups::Wakeups;
 use crate::writer::{Committer, Intents};
@@ -76,12 +83,12 @@ struct Api {
     wakeups: Wakeups,
     past: Past,
     hub: Hub,
-    streams: Arc<Semaphore>,
+    newest: Newest,
+    streams: Turns<Client>,
     log_passes: Arc<Semaphore>,
-    /// One permit a byte.
-    bodies: Semaphore,
-    parsers: Arc<Semaphore>,
-    filters: Arc<Semaphore>,
+    bodies: Room,
+    parsers: Lanes,
+    filters: Lanes,
     shutdown: CancellationToken,
 }
 
@@ -128,11 +135,12 @@ impl Service {
             bus,
             intents,
             wakeups: Wakeups::default(),
-            streams: Arc::new(Semaphore::new(limits::STREAMS)),
+            newest: Newest::default(),
+            streams: limits::STREAMS.turns(),
             log_passes: Arc::new(Semaphore::new(limits::LOG_PASSES)),
-            bodies: Semaphore::new(limits::ALL_BODIES_BYTES),
-            parsers: Arc::new(Semaphore::new(limits::PARSERS)),
-            filters: Arc::new(Semaphore::new(limits::FILTERS)),
+            bodies: Room::default(),
+            parsers: Lanes::new("requests to parse", limits::PARSERS),
+            filters: Lanes::new("lists to filter or sort", limits::FILTERS),
             shutdown,
         });
         Self { api, committer, discovery: Discovery::default() }
@@ -154,8 +162,14 @@ impl Service {
         let bounds = Bounds::for_one_of(1 + usize::from(consul.is_some()));
         let listeners =
             [(listener, routes::router(&api))].into_iter().chain(consul.map(|it| (it, consul::router(&api))));
+        let peers = Peers::of_this_host().unwrap_or_else(|lack| {
+            if !api.config.access.acl {
+                tracing::warn!("isolated tasks on this host can use the API like any user, since {lack}; use --acl");
+            }
+            Peers::default()
+        });
         let serving = join_all(
-            listeners.map(|(listener, router)| connections::serve(listener, router, bounds, shutdown.clone())),
+            listeners.map(|(listener, router)| connections::serve(listener, router, bounds, &peers, shutdown.clone())),
         );
         let resolving = OptionFuture::from(dns.map(|dns| dns.serve(&api)));
         let overdue = async {
@@ -171,6 +185,7 @@ impl Service {
             () = access::keyring::upkeep::run(&api) => {}
             () = api.past.forget_unused() => {}
             () = api.hub.run(&api.replica) => {}
+            () = api.newest.run(api.replica.history()) => {}
             () = api.wakeups.dispatch(&api.replica) => {}
         }
     }

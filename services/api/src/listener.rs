@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -18,6 +19,8 @@ use tokio_rustls::rustls::{self, ServerConfig};
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
+use crate::limits;
+
 /// How many handshakes run at once, and how long each may take.
 const HANDSHAKES: usize = 1_024;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -25,6 +28,14 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const NOT_TLS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nthis API speaks TLS; start its address with https://\n";
 
 pub type Connection = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+/// The address at which a connection arrived.
+pub(crate) fn own_address(connection: &Connection) -> io::Result<SocketAddr> {
+    match connection {
+        Either::Left(tcp) => tcp.local_addr(),
+        Either::Right(tls) => tls.get_ref().0.local_addr(),
+    }
+}
 
 pub struct Tls(TlsAcceptor);
 
@@ -88,6 +99,9 @@ impl Listener {
             };
             if let Err(error) = tcp.set_nodelay(true) {
                 tracing::debug!(%error, "a connection keeps Nagle's delay");
+            }
+            if let Err(error) = SockRef::from(&tcp).set_tcp_notsent_lowat(limits::UNSENT_BYTES) {
+                tracing::debug!(%error, "the kernel may hold megabytes for a client that does not read");
             }
             let Some(Tls(acceptor)) = &self.tls else { return (Either::Left(tcp), peer) };
             let shaking = timeout(HANDSHAKE_TIME, shake_hands(acceptor.clone(), tcp));

@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use orch_events::turns::Turns;
 use orch_events::{Index, Timestamp};
 use orch_projections::History;
 use orch_projections::history::{At, HistoryError, Moment};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::peer::Client;
 
 /// After a long fold, the view this many records earlier is kept too, for a client that steps backwards.
 const FOOTHOLD: u64 = 256;
@@ -20,26 +21,26 @@ pub struct Past {
     history: History,
     /// With when each was last used, the latest first.
     kept: Mutex<VecDeque<(Arc<Moment>, Instant)>>,
-    searches: Semaphore,
+    searches: Turns<Client>,
 }
 
 impl Past {
     pub fn new(history: History) -> Self {
-        Self { history, kept: Mutex::default(), searches: Semaphore::new(limits::SEARCHES) }
+        Self { history, kept: Mutex::default(), searches: limits::SEARCHES.turns() }
     }
 
     /// Runs `work`, which reads much of history, once it is its turn. It must not start another search.
-    pub async fn search<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let turn = timeout(limits::SEARCH_QUEUE_TIME, self.searches.acquire()).await;
+    pub async fn search<T>(&self, client: Client, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let turn = timeout(limits::SEARCH_QUEUE_TIME, self.searches.take(client)).await;
         let _turn = turn.map_err(|_| Error::Overloaded("reads of history"))?;
         timeout(limits::SEARCH_TIME, work).await.map_err(|_| Error::SearchTooLong)?
     }
 
-    pub async fn moment(&self, at: At) -> Result<Arc<Moment>> {
+    pub async fn moment(&self, client: Client, at: At) -> Result<Arc<Moment>> {
         let index = match at {
             At::Index(index) => index,
             At::Time(time) if time > Timestamp::now() + limits::CLOCK_SKEW => return Err(Error::FutureTime(time)),
-            At::Time(time) => self.search(async { Ok(self.history.index_at(time).await?) }).await?,
+            At::Time(time) => self.search(client, async { Ok(self.history.index_at(time).await?) }).await?,
         };
         let last = self.history.last().await?;
         if index > last {
@@ -49,7 +50,7 @@ impl Past {
         let base = self.history.base_before(index).await?.map_or(Index::ZERO, |base| base.index);
         match self.nearest(index, index) {
             Some(moment) => Ok(moment),
-            None => self.search(self.fold(base, index)).await,
+            None => self.search(client, self.fold(base, index)).await,
         }
     }
 

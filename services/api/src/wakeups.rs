@@ -6,15 +6,17 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use orch_events::turns::Turns;
 use orch_events::variable::VariableKey;
 use orch_events::{AllocId, DeploymentId, EvalId, Index, JobKey, NodeId};
 use orch_projections::cluster::{Changes, ServiceKey};
 use orch_projections::{Cluster, Replica};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::peer::Client;
 
 /// What a read is about.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -144,12 +146,12 @@ type Sleepers = BTreeMap<(Watch, u64), oneshot::Sender<()>>;
 pub struct Wakeups {
     sleepers: Mutex<Sleepers>,
     numbers: AtomicU64,
-    room: Semaphore,
+    room: Turns<Client>,
 }
 
 impl Default for Wakeups {
     fn default() -> Self {
-        Self { sleepers: Mutex::default(), numbers: AtomicU64::new(0), room: Semaphore::new(limits::BLOCKED_QUERIES) }
+        Self { sleepers: Mutex::default(), numbers: AtomicU64::new(0), room: limits::BLOCKED_QUERIES.turns() }
     }
 }
 
@@ -167,13 +169,19 @@ impl Drop for Listed<'_> {
 
 impl Wakeups {
     /// Waits until the index of `watch` is past `after`.
-    pub async fn wait(&self, replica: &Replica, watch: &Watch, after: Index) -> Result<()> {
-        self.wait_in(&self.room, replica, watch, after).await
+    pub async fn wait(&self, client: Client, replica: &Replica, watch: &Watch, after: Index) -> Result<()> {
+        self.wait_in(|| self.room.try_take(client), replica, watch, after).await
     }
 
     /// As [`Self::wait`], for those who are counted apart.
-    pub async fn wait_in(&self, room: &Semaphore, replica: &Replica, watch: &Watch, after: Index) -> Result<()> {
-        let mut permit: Option<SemaphorePermit<'_>> = None;
+    pub async fn wait_in<P>(
+        &self,
+        take_room: impl Fn() -> Option<P>,
+        replica: &Replica,
+        watch: &Watch,
+        after: Index,
+    ) -> Result<()> {
+        let mut permit = None;
         loop {
             let (sender, woken) = oneshot::channel();
             // Listing under the view's lock leaves no gap between the look and the sleep.
@@ -183,7 +191,7 @@ impl Wakeups {
                     return Ok(());
                 }
                 if permit.is_none() {
-                    permit = Some(room.try_acquire().map_err(|_| Error::Overloaded("blocking queries"))?);
+                    permit = Some(take_room().ok_or(Error::Overloaded("blocking queries"))?);
                 }
                 let place = (watch.key(&view.cluster), self.numbers.fetch_add(1, Ordering::Relaxed));
                 self.sleepers.lock().insert(place.clone(), sender);

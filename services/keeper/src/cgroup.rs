@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -186,7 +187,8 @@ impl Hierarchies {
             }
         };
         let cpu = self.root(Kind::Cpu).filter(|_| !roots.is_empty());
-        Ok(Plan { tracking, roots, cpu })
+        let for_sandboxes = self.root(Kind::Unified).filter(|_| tracking == Tracking::CgroupV1);
+        Ok(Plan { tracking, roots, cpu, for_sandboxes })
     }
 
     /// Every attempt of the node that has a cgroup, with its epoch.
@@ -215,6 +217,8 @@ pub struct Plan {
     pub tracking: Tracking,
     roots: Vec<Dir>,
     cpu: Option<Dir>,
+    /// The unified hierarchy, where it is not among the roots. A socket knows only its cgroup in that one.
+    for_sandboxes: Option<Dir>,
 }
 
 impl Plan {
@@ -223,50 +227,79 @@ impl Plan {
     }
 
     pub fn cgroup(&self, node: &str, launch: &Launch) -> Cgroup {
+        self.with_inner(node, launch, launch.sandbox.as_ref().map(|sandbox| sandbox.cgroup.clone()))
+    }
+
+    /// That of an attempt that runs. A sandbox that release 0.1 started has no inner cgroup.
+    pub fn cgroup_to_visit(&self, node: &str, launch: &Launch) -> Cgroup {
+        let cgroup = self.cgroup(node, launch);
+        if cgroup.open_unified().is_ok() { cgroup } else { self.with_inner(node, launch, None) }
+    }
+
+    fn with_inner(&self, node: &str, launch: &Launch, inner: Option<String>) -> Cgroup {
         let cpu = self.cpu.iter().filter(|_| launch.cpu_shares.is_some());
-        Cgroup::under(&self.roots.iter().chain(cpu).cloned().collect::<Vec<_>>(), node, &launch.epoch, &launch.id)
+        let unified = self.for_sandboxes.iter().filter(|_| inner.is_some());
+        let roots: Vec<_> = self.roots.iter().chain(cpu).chain(unified).cloned().collect();
+        Cgroup { inner, ..Cgroup::under(&roots, node, &launch.epoch, &launch.id) }
     }
 }
 
 /// One attempt's place in each of some hierarchies, which need not exist. With no hierarchy it is always empty.
 #[derive(Default)]
-pub struct Cgroup(Vec<Dir>);
+pub struct Cgroup {
+    dirs: Vec<Dir>,
+    /// The cgroup inside the unified one that processes join, if they do not join that itself.
+    inner: Option<String>,
+}
 
 impl Cgroup {
     fn under(roots: &[Dir], node: &str, epoch: &str, id: &AttemptId) -> Self {
         let name = name::cgroup(epoch, id);
-        Self(roots.iter().map(|root| Dir { kind: root.kind, path: node_path(root, node).join(&name) }).collect())
+        let dirs = roots.iter().map(|root| Dir { kind: root.kind, path: node_path(root, node).join(&name) }).collect();
+        Self { dirs, inner: None }
+    }
+
+    /// Where processes go in the unified hierarchy.
+    fn unified(&self) -> Option<PathBuf> {
+        let dir = self.dirs.iter().find(|dir| dir.is_unified())?;
+        Some(self.inner.as_ref().map_or_else(|| dir.path.clone(), |inner| dir.path.join(inner)))
     }
 
     pub fn create(&self, memory_limit: Option<u64>, cpu_shares: Option<u64>) -> Result<(), Failure> {
-        for dir in &self.0 {
+        for dir in &self.dirs {
             dir.create().or_could_not(format_args!("create the cgroup {}", dir.path.display()))?;
             if let Some(bytes) = memory_limit {
                 dir.limit_memory(bytes).or_could_not(format_args!("limit memory to {bytes} bytes"))?;
             }
             cpu_shares.into_iter().for_each(|shares| dir.share_cpu(shares));
         }
+        if let Some(inner) = self.unified().filter(|_| self.inner.is_some()) {
+            fs::create_dir_all(&inner).or_could_not(format_args!("create the cgroup {}", inner.display()))?;
+        }
+        // An api service of any user looks in these for the cgroup of whoever calls it.
+        for path in self.dirs.iter().filter(|dir| dir.is_unified()).flat_map(|dir| dir.path.ancestors().take(2)) {
+            let _ = fs::set_permissions(path, PermissionsExt::from_mode(0o755));
+        }
         Ok(())
     }
 
     /// The v2 cgroup, to fork into.
     pub fn open_unified(&self) -> io::Result<Option<File>> {
-        self.0.iter().find(|dir| dir.is_unified()).map(|dir| File::open(&dir.path)).transpose()
+        self.unified().map(File::open).transpose()
     }
 
     /// Moves the calling process, which must have one thread, into the cgroups that it was not forked into.
     pub fn join(&self, in_unified: bool) -> io::Result<()> {
-        self.0.iter().try_for_each(|dir| match dir.is_unified() {
-            true if in_unified => Ok(()),
-            true => dir.write("cgroup.procs", "0"),
-            // A thread that moves itself skips the lock on which moving a whole process waits for milliseconds.
-            false => dir.write("tasks", "0"),
-        })
+        if let Some(unified) = self.unified().filter(|_| !in_unified) {
+            write(&unified.join("cgroup.procs"), "0")?;
+        }
+        // A thread that moves itself skips the lock on which moving a whole process waits for milliseconds.
+        self.dirs.iter().filter(|dir| !dir.is_unified()).try_for_each(|dir| dir.write("tasks", "0"))
     }
 
     /// Whether the kernel has killed a process in here for want of memory.
     pub fn saw_oom_kill(&self) -> bool {
-        self.0.iter().filter(|dir| dir.has_memory()).any(|dir| {
+        self.dirs.iter().filter(|dir| dir.has_memory()).any(|dir| {
             let file = if dir.is_unified() { "memory.events" } else { "memory.oom_control" };
             let counters = fs::read_to_string(dir.path.join(file)).unwrap_or_default();
             counters.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
@@ -275,7 +308,7 @@ impl Cgroup {
 
     /// The cgroups and those that the task made inside them, parents first.
     fn paths(&self) -> io::Result<Vec<PathBuf>> {
-        let mut paths: Vec<PathBuf> = self.0.iter().map(|dir| dir.path.clone()).collect();
+        let mut paths: Vec<PathBuf> = self.dirs.iter().map(|dir| dir.path.clone()).collect();
         let mut next = 0;
         while let Some(path) = paths.get(next) {
             paths.extend(subgroups(path)?);
@@ -306,7 +339,7 @@ impl Cgroup {
 
     /// Kills what is in here, and lets no fork outrun that where the kernel has a means. Repeat it until all are gone.
     pub fn kill(&self) -> io::Result<()> {
-        for dir in &self.0 {
+        for dir in &self.dirs {
             // Both only help: kernels before 5.14 have no `cgroup.kill`.
             let _ = match dir.kind {
                 Kind::Unified | Kind::UnifiedWithMemory => dir.write("cgroup.kill", "1"),
@@ -320,10 +353,10 @@ impl Cgroup {
     /// Removes the cgroups, and the node's too if they were its last. The kernel refuses while a process is left.
     pub fn remove(&self) -> io::Result<()> {
         let remove = |path: &Path| if_present(fs::remove_dir(path)).map(drop);
-        if self.0.iter().try_for_each(|dir| remove(&dir.path)).is_err() {
+        if self.dirs.iter().try_for_each(|dir| remove(&dir.path)).is_err() {
             self.paths()?.iter().rev().try_for_each(|path| remove(path))?;
         }
-        for parent in self.0.iter().filter_map(|dir| dir.path.parent()) {
+        for parent in self.dirs.iter().filter_map(|dir| dir.path.parent()) {
             let _ = fs::remove_dir(parent);
         }
         Ok(())

@@ -7,6 +7,8 @@ use std::fmt::{self, Write as _};
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -58,32 +60,49 @@ impl From<io::Error> for EngineError {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Engine {
     socket: PathBuf,
-    /// Such as `/v1.41`. Without it, the engine takes its own version.
-    prefix: String,
+    /// The minor version of the API that was settled on, which clones share. At 0 the engine takes its own.
+    api: Arc<AtomicU32>,
     /// How long the engine may stay silent.
     pub patience: Duration,
 }
 
 impl Engine {
     pub fn new(socket: PathBuf, patience: Duration) -> Self {
-        Self { socket, prefix: String::new(), patience }
+        Self { socket, api: Arc::default(), patience }
     }
 
     /// Settles on a version of the API that both sides know, and returns the engine's own version.
-    pub fn negotiate(&mut self) -> Result<String, EngineError> {
-        let about = self.call("GET", "/version", None)?;
+    pub fn negotiate(&self) -> Result<String, EngineError> {
+        let about = parse(self.open_at(0, "GET", "/version", "")?)?;
         let minor = |key: &str| about[key].as_str()?.strip_prefix("1.")?.parse::<u32>().ok();
         let Some(newest) = minor("ApiVersion").filter(|&newest| newest >= OLDEST_API) else {
             return Err(EngineError::Refused { status: 400, message: "orch needs Docker 19.03 or later".into() });
         };
-        self.prefix = format!("/v1.{}", newest.min(NEWEST_API).max(minor("MinAPIVersion").unwrap_or(0)));
+        self.api.store(newest.min(NEWEST_API).max(minor("MinAPIVersion").unwrap_or(0)), Ordering::Relaxed);
         Ok(about["Version"].as_str().unwrap_or_default().to_owned())
     }
 
-    /// Sends a request's head. The caller writes `length` bytes of body, and reads the answer.
+    fn api(&self) -> u32 {
+        self.api.load(Ordering::Relaxed)
+    }
+
+    /// Sends a request's head. The caller writes `length` bytes of body, and reads the answer. Such a request cannot be
+    /// repeated here, so the version is settled first.
     pub fn send(&self, method: &str, path: &str, header: (&str, &str), length: u64) -> Result<UnixStream, EngineError> {
+        self.negotiate()?;
+        self.send_at(self.api(), method, path, header, length)
+    }
+
+    fn send_at(
+        &self,
+        api: u32,
+        method: &str,
+        path: &str,
+        (name, value): (&str, &str),
+        length: u64,
+    ) -> Result<UnixStream, EngineError> {
         let mut stream = self.connect().map_err(|error| EngineError::Unreachable(self.socket.clone(), error))?;
-        let (prefix, (name, value)) = (&self.prefix, header);
+        let prefix = if api == 0 { String::new() } else { format!("/v1.{api}") };
         let head = format!(
             "{method} {prefix}{path} HTTP/1.0\r\nHost: docker\r\n{name}: {value}\r\nContent-Length: {length}\r\n\r\n"
         );
@@ -102,10 +121,24 @@ impl Engine {
     }
 
     /// Makes a request, and returns the connection at the start of the answer's body.
+    ///
+    /// The engine may have been replaced by one that has dropped the version in use, which it says with a 400.
     pub fn open(&self, method: &str, path: &str, body: Option<&Value>) -> Result<UnixStream, EngineError> {
-        let body = body.map(Value::to_string).unwrap_or_default();
-        let mut stream = self.send(method, path, ("Content-Type", "application/json"), body.len() as u64)?;
-        stream.write_all(body.as_bytes())?;
+        let (body, api) = (body.map(Value::to_string).unwrap_or_default(), self.api());
+        let answer = self.open_at(api, method, path, &body);
+        if let Err(EngineError::Refused { status: 400, .. }) = answer {
+            self.negotiate()?;
+            if self.api() != api {
+                return self.open_at(self.api(), method, path, &body);
+            }
+        }
+        answer
+    }
+
+    fn open_at(&self, api: u32, method: &str, path: &str, body: &str) -> Result<UnixStream, EngineError> {
+        let mut stream = self.send_at(api, method, path, ("Content-Type", "application/json"), body.len() as u64)?;
+        // An engine that refuses the head may hang up before it has the body, and its answer says why.
+        let _ = stream.write_all(body.as_bytes());
         // One byte at a time, so that none of the body is held back from a caller who polls for it.
         let (mut head, mut byte) = (Vec::new(), [0]);
         while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
@@ -120,8 +153,7 @@ impl Engine {
 
     /// An answer without a body is null.
     pub fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, EngineError> {
-        let body = read_body(self.open(method, path, body)?)?;
-        if body.is_empty() { Ok(Value::Null) } else { Ok(serde_json::from_slice(&body).map_err(io::Error::from)?) }
+        parse(self.open(method, path, body)?)
     }
 
     /// `None` when the engine says that there is no such thing.
@@ -153,10 +185,18 @@ pub fn status(head: &[u8]) -> io::Result<u16> {
         .ok_or_else(|| io::Error::other("no HTTP status"))
 }
 
+fn parse(stream: UnixStream) -> Result<Value, EngineError> {
+    let body = read_body(stream)?;
+    if body.is_empty() { Ok(Value::Null) } else { Ok(serde_json::from_slice(&body).map_err(io::Error::from)?) }
+}
+
 fn read_body(stream: UnixStream) -> io::Result<Vec<u8>> {
     let mut body = Vec::new();
-    stream.take(MAX_BODY_BYTES).read_to_end(&mut body)?;
-    Ok(body)
+    match stream.take(MAX_BODY_BYTES).read_to_end(&mut body) {
+        // This is how an answer ends whose request was not read whole.
+        Err(error) if error.kind() == io::ErrorKind::ConnectionReset && !body.is_empty() => Ok(body),
+        result => result.map(|_| body),
+    }
 }
 
 /// `orch-TASK-ALLOC-NUMBER`. The engine gives a name to one container only, so an attempt can never have two.

@@ -36,8 +36,8 @@ pub struct Launch {
     pub cpus: Vec<u16>,
     /// A file that stands for the network namespace that the task is to join.
     pub network_namespace: Option<PathBuf>,
-    /// Mounted in a mount namespace of the task's own, which is otherwise the host's. A sandbox has its own binds.
-    pub overlays: Vec<Bind>,
+    /// A file that the task sees as `/etc/resolv.conf`, whatever becomes of the host's. It takes a mount namespace.
+    pub resolver: Option<PathBuf>,
     /// With one, `task_dir` is the task's root, in which `command` and `work_dir` are looked for.
     pub sandbox: Option<Sandbox>,
     /// With one, that is the task, and only `id`, `epoch`, `logs` and `kill` count beside it.
@@ -64,7 +64,7 @@ impl Launch {
             cpu_shares: None,
             cpus: Vec::new(),
             network_namespace: None,
-            overlays: Vec::new(),
+            resolver: None,
             sandbox: None,
             container: None,
             logs: None,
@@ -78,6 +78,8 @@ impl Launch {
 pub struct Sandbox {
     /// Mounted in this order.
     pub binds: Vec<Bind>,
+    /// The name of a cgroup inside the attempt's own in the unified hierarchy, which holds the processes.
+    pub cgroup: String,
     pub host_pid: bool,
     pub host_ipc: bool,
     /// A bit for each capability that root holds, and that no other user can go beyond.

@@ -4,13 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gotmpl::Value;
+use orch_events::job::pattern::Pattern;
+use regex::Regex;
 
-use crate::{Fact, MAX_NEEDS, Need, Surroundings};
+use crate::allowance::Limits;
+use crate::{Allowance, Fact, MAX_NEEDS, Need, Surroundings};
 
-/// One unit of work is one byte that is made or looked at, so this bounds memory as well as time.
-const WORK: usize = 128 << 20;
+/// How many compiled regular expressions are kept, and the most bytes in one.
+const KEPT_PATTERNS: usize = 16;
+const MAX_PATTERN_BYTES: usize = 1 << 20;
+/// What compiling one counts for. Its time is measured.
+const PATTERN_WORK: usize = 8 << 10;
 /// What one step, or one value beside its text, counts for.
 pub const STEP: usize = 64;
+/// What a map takes, however little is in it.
+pub const MAP: usize = 10 * STEP;
 /// How deep lists and maps can nest.
 pub const MAX_DEPTH: usize = 64;
 
@@ -35,11 +43,17 @@ pub struct Context {
     pub scratch_maps: BTreeMap<Arc<str>, Map>,
     /// By the map's address. The map is kept, so that no other gets that address.
     shapes: BTreeMap<usize, (Arc<Map>, Shape)>,
+    patterns: BTreeMap<String, Arc<Pattern>>,
+    allowance: Allowance,
+    limits: Limits,
     work_left: usize,
+    /// Whether it has run into one of the limits.
+    pub is_exhausted: bool,
 }
 
 impl Context {
-    pub fn new(around: Surroundings) -> Self {
+    pub fn new(around: Surroundings, allowance: Allowance) -> Self {
+        let limits = allowance.effort.limits();
         Self {
             around,
             needs: BTreeSet::new(),
@@ -48,7 +62,11 @@ impl Context {
             scratch: Map::new(),
             scratch_maps: BTreeMap::new(),
             shapes: BTreeMap::new(),
-            work_left: WORK,
+            patterns: BTreeMap::new(),
+            work_left: limits.work,
+            allowance,
+            limits,
+            is_exhausted: false,
         }
     }
 
@@ -56,7 +74,41 @@ impl Context {
     pub fn spend(&mut self, count: usize, size: usize) -> Result<(), String> {
         let left = self.work_left.checked_sub(count.saturating_mul(size));
         self.work_left = left.unwrap_or(0);
+        self.is_exhausted |= left.is_none();
         left.map(drop).ok_or_else(|| "the template takes more work or memory than is allowed".into())
+    }
+
+    /// Fails once the time is up, or the rendering is no longer wanted.
+    pub fn check_time(&mut self) -> Result<(), String> {
+        if (self.allowance.is_cancelled)() {
+            return Err("the rendering was called off".into());
+        }
+        let time = self.limits.time;
+        if (self.allowance.thread_time)() > time {
+            self.is_exhausted = true;
+            return Err(format!("the template takes more than {time:?} of CPU time; give it less to do"));
+        }
+        Ok(())
+    }
+
+    pub fn pattern(&mut self, source: &str) -> Result<Arc<Pattern>, String> {
+        if let Some(known) = self.patterns.get(source) {
+            return Ok(Arc::clone(known));
+        }
+        self.spend(1, PATTERN_WORK.max(source.len().saturating_mul(16 * STEP)))?;
+        let pattern = Pattern::new(source, MAX_PATTERN_BYTES);
+        let pattern = Arc::new(pattern.map_err(|_| "the regular expression is invalid, or too large")?);
+        if self.patterns.len() == KEPT_PATTERNS {
+            self.patterns.pop_last();
+        }
+        self.patterns.insert(source.into(), Arc::clone(&pattern));
+        Ok(pattern)
+    }
+
+    pub fn for_search<'a>(&mut self, pattern: &'a Pattern, text: &str) -> Result<&'a Regex, String> {
+        let regex = pattern.for_search(text, self.limits.search_steps);
+        self.is_exhausted |= regex.is_err();
+        regex.map_err(|error| error.to_string())
     }
 
     /// Pays for a look at all of `value`, and tells what that cost. A part that is shared counts each time.

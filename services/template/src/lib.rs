@@ -1,10 +1,11 @@
-//! Go's templates, with consul-template's functions. It does no I/O, and reads no clock.
+//! Go's templates, with consul-template's functions. It does no I/O, and reads only the clock that it is given.
 //!
-//! A [`Program`] is rendered from what is known so far. The [`Rendering`] names all that it read or would have read, so
+//! A [`Source`] is rendered from what is known so far. The [`Rendering`] names all that it read or would have read, so
 //! its caller fetches what is new and renders again, until nothing is missing. `docs/templates.md` has the language.
 //!
 //! Values can be secrets, so no [`Fault`] repeats one.
 
+mod allowance;
 mod context;
 pub mod env_file;
 mod functions;
@@ -21,7 +22,8 @@ use std::sync::Arc;
 use orch_events::Timestamp;
 use orch_events::query::{Answer, Query};
 
-pub use self::program::Program;
+pub use self::allowance::{Allowance, Effort};
+pub use self::program::Source;
 
 /// The most bytes in a template, and in a file that one reads.
 pub const MAX_SOURCE_BYTES: usize = 1 << 20;
@@ -78,6 +80,8 @@ pub struct Surroundings {
 pub struct Rendering {
     pub needs: BTreeSet<Need>,
     pub outcome: Outcome,
+    /// Whether [`Effort::Light`] was too little. The rest then says nothing about the template.
+    pub needs_more_effort: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -99,8 +103,8 @@ pub struct Fault {
 impl fmt::Display for Need {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Cluster(Query::Service { name }) => write!(f, "service {name:?}"),
-            Self::Cluster(Query::Services) => f.write_str("the list of services"),
+            Self::Cluster(Query::Service { name } | Query::ConsulService { name }) => write!(f, "service {name:?}"),
+            Self::Cluster(Query::Services | Query::ConsulServices) => f.write_str("the list of services"),
             Self::Cluster(Query::Variable { path }) => write!(f, "variable {path:?}"),
             Self::Cluster(Query::Variables { prefix }) => write!(f, "variables under {prefix:?}"),
             Self::Cluster(Query::Key { key }) => write!(f, "key {key:?}"),

@@ -1,4 +1,4 @@
-//! A parsed template, and one rendering of it.
+//! A template's text, its parsing, and one rendering of it.
 
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 
 use crate::context::Context;
 use crate::functions::{self, hooks};
-use crate::{Fault, MAX_OUTPUT_BYTES, MAX_SOURCE_BYTES, Outcome, Rendering, Surroundings, instrument};
+use crate::{
+    Allowance, Effort, Fault, MAX_OUTPUT_BYTES, MAX_SOURCE_BYTES, Outcome, Rendering, Surroundings, instrument,
+};
 
 /// The one function that runs the engine again.
 pub const EXECUTE: &str = "executeTemplate";
@@ -22,38 +24,36 @@ const MAX_CHAINED: usize = 1000;
 /// No `define` can be called this, since a job holds no NUL.
 const MAIN: &str = "\0";
 
-#[derive(Debug, Clone)]
-pub struct Program {
-    /// By name.
-    bodies: Vec<(String, ListNode)>,
+/// A template with its delimiters. It is parsed for each rendering, since its tree is hundreds of times its size.
+#[derive(Debug, Clone, Copy)]
+pub struct Source<'a> {
+    pub text: &'a str,
+    pub left: &'a str,
+    pub right: &'a str,
 }
 
-impl Program {
+impl Source<'_> {
     /// Besides bad syntax, it refuses functions and variables that are not defined.
-    pub fn parse(text: &str, left: &str, right: &str) -> Result<Self, Fault> {
-        if text.len() > MAX_SOURCE_BYTES {
-            return Err(Fault { line: 1, message: format!("a template may take {MAX_SOURCE_BYTES} bytes") });
-        }
-        if text.split(left).filter(|action| continues_chain(action)).count() > MAX_CHAINED {
-            let message = format!("a template may have {MAX_CHAINED} of `else if` and `else with`, for their depth");
-            return Err(Fault { line: 1, message });
-        }
-        on_deep_stack(|| {
-            let parsed = Parser::new(text, left, right).and_then(Parser::parse);
-            let (main, defines) = parsed.map_err(|error| fault(error, 1))?;
-            let defines = defines.into_iter().map(|define| (define.name.to_string(), define.body));
-            let mut bodies: Vec<_> = defines.chain([(MAIN.to_owned(), main)]).collect();
-            bodies.iter_mut().try_for_each(|(_, body)| instrument::weave(body))?;
-            Ok(Self { bodies })
-        })
+    pub fn check(self) -> Result<(), Fault> {
+        on_deep_stack(|| Program::parse(self).map(drop))
     }
 
-    pub fn render(&self, around: Surroundings) -> Rendering {
-        let context = Arc::new(Mutex::new(Context::new(around)));
-        let result = on_deep_stack(|| {
-            let engine = Arc::new_cyclic(|itself| self.engine(itself.clone(), &context));
-            execute(&engine, MAIN, &Value::Nil).map_err(|error| fault(error, context.lock().line))
-        });
+    pub fn render(self, around: Surroundings, allowance: &Allowance) -> Rendering {
+        let context = Arc::new(Mutex::new(Context::new(around, allowance.clone())));
+        let is_light = allowance.effort == Effort::Light;
+        let result = if is_light && self.text.len() > allowance.effort.limits().source_bytes {
+            context.lock().is_exhausted = true;
+            Ok(String::new())
+        } else {
+            on_deep_stack(|| {
+                let program = Program::parse(self)?;
+                let engine = Arc::new_cyclic(|itself| program.into_engine(itself.clone(), &context));
+                let text = execute(&engine, MAIN, &Value::Nil).map_err(|error| fault(error, context.lock().line))?;
+                // The caller hashes and writes what was put out, which is more than a light effort if it is long.
+                context.lock().is_exhausted |= is_light && text.len() > MAX_SOURCE_BYTES;
+                Ok(text)
+            })
+        };
         let mut context = context.lock();
         let outcome = match result {
             // A fault can come of what is missing.
@@ -61,13 +61,40 @@ impl Program {
             Ok(text) => Outcome::Text(text),
             Err(fault) => Outcome::Failed(fault),
         };
-        Rendering { needs: std::mem::take(&mut context.needs), outcome }
+        Rendering {
+            needs: std::mem::take(&mut context.needs),
+            outcome,
+            needs_more_effort: is_light && context.is_exhausted,
+        }
+    }
+}
+
+struct Program {
+    /// By name.
+    bodies: Vec<(String, ListNode)>,
+}
+
+impl Program {
+    fn parse(Source { text, left, right }: Source) -> Result<Self, Fault> {
+        if text.len() > MAX_SOURCE_BYTES {
+            return Err(Fault { line: 1, message: format!("a template may take {MAX_SOURCE_BYTES} bytes") });
+        }
+        if text.split(left).filter(|action| continues_chain(action)).count() > MAX_CHAINED {
+            let message = format!("a template may have {MAX_CHAINED} of `else if` and `else with`, for their depth");
+            return Err(Fault { line: 1, message });
+        }
+        let parsed = Parser::new(text, left, right).and_then(Parser::parse);
+        let (main, defines) = parsed.map_err(|error| fault(error, 1))?;
+        let defines = defines.into_iter().map(|define| (define.name.to_string(), define.body));
+        let mut bodies: Vec<_> = defines.chain([(MAIN.to_owned(), main)]).collect();
+        bodies.iter_mut().try_for_each(|(_, body)| instrument::weave(body))?;
+        Ok(Self { bodies })
     }
 
-    fn engine(&self, itself: Weak<Template>, context: &Arc<Mutex<Context>>) -> Template {
+    fn into_engine(self, itself: Weak<Template>, context: &Arc<Mutex<Context>>) -> Template {
         let mut engine = Template::new("");
-        for (name, body) in &self.bodies {
-            engine = engine.add_parse_tree(name, body.clone());
+        for (name, body) in self.bodies {
+            engine = engine.add_parse_tree(&name, body);
         }
         for function in functions::public().chain(hooks::FUNCTIONS) {
             let context = Arc::clone(context);

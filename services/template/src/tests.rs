@@ -1,3 +1,6 @@
+use std::cell::Cell;
+use std::time::Duration;
+
 use orch_events::job::Labels;
 use orch_events::query::{Host, Instance};
 use orch_events::record::Stamp;
@@ -41,7 +44,10 @@ fn facts() -> Facts {
         (Query::Variable { path: "nomad/jobs".into() }, Answer::Variable(Some(Opened { metadata, items }))),
         (Query::Variable { path: "none".into() }, Answer::Variable(None)),
         (Query::Nodes, Answer::Nodes(vec![web[0].node.clone()])),
-        (Query::Service { name: "web".into() }, Answer::Service(web)),
+        (Query::Service { name: "web".into() }, Answer::Service(web.clone())),
+        (Query::ConsulService { name: "web".into() }, Answer::Service(web)),
+        (Query::ConsulService { name: "none".into() }, Answer::Service(Vec::new())),
+        (Query::ConsulServices, Answer::Services(BTreeMap::new())),
         (Query::Service { name: "none".into() }, Answer::Service(Vec::new())),
         (Query::Services, Answer::Services(BTreeMap::new())),
         (Query::Key { key: "name".into() }, Answer::Key(Some(Secret::new("web")))),
@@ -58,7 +64,11 @@ fn surroundings() -> Surroundings {
 }
 
 fn render_in(around: Surroundings, text: &str) -> Outcome {
-    Program::parse(text, "{{", "}}").map_or_else(Outcome::Failed, |program| program.render(around).outcome)
+    source(text).render(around, &Allowance::untimed(Effort::Full)).outcome
+}
+
+fn source(text: &str) -> Source<'_> {
+    Source { text, left: "{{", right: "}}" }
 }
 
 fn fault(text: &str) -> String {
@@ -121,10 +131,11 @@ fn it_reads_the_catalog_and_the_keys_and_writes_other_formats() {
 #[test]
 fn one_pass_finds_all_that_is_missing() {
     let text = r#"[[ key "none" ]][[ service (key "name") ]][[ nomadVar "none" ]][[ index (service "new") 0 ]]"#;
-    let Rendering { needs, outcome } = Program::parse(text, "[[", "]]").unwrap().render(surroundings());
+    let source = Source { text, left: "[[", right: "]]" };
+    let Rendering { needs, outcome, .. } = source.render(surroundings(), &Allowance::untimed(Effort::Full));
     let Outcome::Missing(missing) = outcome else { panic!("{outcome:?}") };
     let missing: Vec<_> = missing.iter().map(Need::to_string).collect();
-    assert_eq!(missing, [r#"service "new""#, r#"variable "none""#, r#"key "none""#]);
+    assert_eq!(missing, [r#"variable "none""#, r#"key "none""#, r#"service "new""#]);
     assert_eq!(needs.len(), 5);
 }
 
@@ -152,6 +163,15 @@ fn work_depth_and_output_are_bounded() {
         (format!("{big}{{{{ replaceAll `x` $s $s }}}}"), "more work"),
         (format!("{big}{{{{ printf (sprig_repeat 9999 `%[1]s`) $s }}}}"), "more work"),
         (format!("{big}{{{{ regexReplaceAll `x` `` $s }}}}"), "more work"),
+        (format!("{big}{{{{ regexMatch `x{{999}}y` $s }}}}"), "so long a text"),
+        (r"{{ regexMatch (sprig_repeat 9999 `\pL`) `` }}".into(), "too large"),
+        ("{{ regexMatch (sprig_repeat 999 `(a)`) `` }}".into(), "too large"),
+        ("{{ sprig_repeat 300000 `{},` | parseJSON }}".into(), "more work"),
+        ("{{ sprig_repeat 9000000 `x` | timestamp }}".into(), "more work"),
+        (
+            "{{ $l := loop 200000 }}{{ range 3 }}{{ $l = sprig_list (sprig_list $l) }}{{ end }}{{ toYAML $l }}".into(),
+            "more work",
+        ),
         ("{{ $a := 1 }}".repeat(2000), "variables in scope"),
         ("{{ loop 9000000000 }}".into(), "more work"),
         (format!("{{{{ range 9000000 }}}}{{{{ if or 1{} }}}}{{{{ end }}}}{{{{ end }}}}", " 1".repeat(99)), "more work"),
@@ -165,6 +185,36 @@ fn work_depth_and_output_are_bounded() {
         ("{{ if 1 }}".repeat(50_000), "depth"),
     ] {
         assert!(fault(&text).contains(reason), "{}", fault(&text));
+    }
+}
+
+#[test]
+fn a_rendering_ends_when_its_time_is_up_or_it_is_called_off() {
+    thread_local!(static LOOKS: Cell<u64> = const { Cell::new(0) });
+    let tenth_of_a_second_a_look = || Duration::from_millis(100 * LOOKS.replace(LOOKS.get() + 1));
+    let timed = Allowance { thread_time: tenth_of_a_second_a_look, ..Allowance::untimed(Effort::Full) };
+    let cancelled = Allowance { is_cancelled: Arc::new(|| true), ..Allowance::untimed(Effort::Full) };
+    for text in ["{{ range 99 }}{{ end }}", "{{ regexReplaceAll `x` `` (sprig_repeat 99 `x`) }}"] {
+        for (allowance, reason) in [(&timed, "5s of CPU time"), (&cancelled, "called off")] {
+            let outcome = source(text).render(surroundings(), allowance).outcome;
+            assert!(matches!(&outcome, Outcome::Failed(fault) if fault.message.contains(reason)), "{outcome:?}");
+        }
+    }
+}
+
+#[test]
+fn a_light_effort_does_a_small_template_and_passes_on_any_other() {
+    let render = |text: &str, effort| source(text).render(surroundings(), &Allowance::untimed(effort));
+    assert!(!render("{{ range service `web` }}{{ .Port }}{{ end }}", Effort::Light).needs_more_effort);
+    for text in [
+        r#"{{ range loop 15000 }}{{ regexMatch "\\w{20}" "a" }}{{ end }}"#,
+        "{{ regexMatch `x{99}y` (sprig_repeat 99999 `z`) }}",
+        "{{ key `none` }}{{ len (loop 99999) }}",
+        &"x".repeat(99_999),
+    ] {
+        let (light, full) = (render(text, Effort::Light), render(text, Effort::Full));
+        assert!(light.needs_more_effort && !full.needs_more_effort, "{text}");
+        assert!(!matches!(full.outcome, Outcome::Failed(_)), "{:?}", full.outcome);
     }
 }
 

@@ -142,3 +142,27 @@ fn an_engine_that_starts_after_the_agent_is_used() {
     std::os::unix::fs::symlink(SOCKET, socket).unwrap();
     api.wait_for_allocs("early", "complete", 1);
 }
+
+#[test]
+fn the_version_is_settled_again_when_the_engine_drops_the_one_in_use() {
+    let Some(engine) = Engine::new() else { return };
+    let proxy = Proxy::start();
+    let cluster = cluster(&[&proxy.flag()]);
+    let api = cluster.api();
+    let service = |id| engine.service(id, UNTIL_STOPPED, json!({})).no_restarts().no_reschedules();
+    api.run(&service("dying"));
+    api.wait_for_allocs("dying", "running", 1);
+    let dying = engine.wait_for_containers(1).remove(0);
+    api.run(&service("stopped").kill_timeout_secs(600));
+    api.wait_for_allocs("stopped", "running", 1);
+
+    proxy.upgrade();
+    api.run(&engine.batch("pulled", "true", json!({"image": engine.registry.image("served"), "force_pull": true})));
+    api.run(&engine.batch("new", "true", json!({})));
+    Output::of(&mut docker(&["kill", &dying])).ok();
+    api.stop("stopped");
+    for (job, status) in [("pulled", "complete"), ("new", "complete"), ("dying", "failed"), ("stopped", "complete")] {
+        api.wait_for_allocs(job, status, 1);
+    }
+    engine.wait_for_containers(0);
+}

@@ -5,10 +5,12 @@ mod containers;
 mod engine;
 mod exec;
 mod faults;
+mod loopback;
 mod networks;
 mod proxy;
 mod pulls;
 mod registry;
+mod resolver;
 mod traces;
 
 use std::io::Write;

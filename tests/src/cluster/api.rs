@@ -42,7 +42,7 @@ pub fn text(value: &Value) -> &str {
 }
 
 impl Api {
-    pub(super) fn new(port: u16) -> Self {
+    pub fn new(port: u16) -> Self {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         // A kept connection would fail the first request after a restart.
         let agent = config.max_idle_connections(0).timeout_global(Some(PATIENCE)).build().new_agent();

@@ -42,7 +42,7 @@ fn program(name: &str) -> Command {
     unconfigured(Command::new(path.filter(|path| path.exists()).expect("run this with `cargo test -p orch`")))
 }
 
-fn unconfigured(mut command: Command) -> Command {
+pub(super) fn unconfigured(mut command: Command) -> Command {
     for (variable, _) in env::vars_os() {
         if ["ORCH_", "NOMAD_"].iter().any(|prefix| variable.as_encoded_bytes().starts_with(prefix.as_bytes())) {
             command.env_remove(variable);

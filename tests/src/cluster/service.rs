@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 
 use orch_harness::{Process, free_port, until};
 use rustix::process::Signal;
@@ -52,6 +52,8 @@ pub struct Service {
     pub env: Vec<(String, String)>,
     /// The release whose `orchd` the next start runs. `None` is the code under test.
     pub release: Option<Release>,
+    /// A command, with its arguments, that the next start passes `orchd` to. It must replace itself with that.
+    pub wrapper: Vec<String>,
     data_dir: PathBuf,
     log: PathBuf,
     http: Option<u16>,
@@ -89,6 +91,7 @@ impl Service {
                 (NO_BRIDGE.into(), "true".into()),
             ],
             release: None,
+            wrapper: Vec::new(),
             data_dir,
             log: site.dir.join(format!("{name}.log")),
             http,
@@ -141,6 +144,10 @@ impl Service {
         assert!(!self.is_started(), "{} is running already", self.name);
         let log = || File::options().create(true).append(true).open(&self.log).expect("a file for the log");
         let mut command = self.release.as_ref().map_or_else(program::orchd, Release::orchd);
+        if let [wrapper, args @ ..] = &self.wrapper[..] {
+            let orchd = std::mem::replace(&mut command, program::unconfigured(Command::new(wrapper)));
+            command.args(args).arg(orchd.get_program());
+        }
         command.arg(format!("{:?}", self.role).to_lowercase()).args(&self.flags).envs(self.env.iter().cloned());
         self.process = Some(Process::spawn(command.stdout(log()).stderr(log())));
         self

@@ -11,6 +11,7 @@ use orch_projections::cluster::{Access, Kept};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::{Need, Rights};
+use crate::peer::{Client, Peer};
 
 /// Nomad's clients look for the words that open these. None repeats the token.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -25,6 +26,11 @@ pub enum Denial {
     Lacks(Need),
     #[error("Permission denied: this needs a host_volume rule that lets the job mount {0:?} as it asks")]
     Volume(Name),
+    #[error(
+        "Permission denied: an isolated task may only read the service catalog; to let it do more, start orchd with \
+         --acl and give the task a token"
+    )]
+    Isolated,
 }
 
 /// Clones share one judgement, so renewing any of them renews all.
@@ -32,6 +38,7 @@ pub enum Denial {
 pub struct Caller(Arc<Shared>);
 
 struct Shared {
+    peer: Peer,
     secret: Option<Secret>,
     need: Need,
     /// The one that the query names, or `None` for `*`.
@@ -53,15 +60,15 @@ struct Standing {
 
 impl Caller {
     /// It has no rights until it is [renewed](Self::renew).
-    pub(crate) fn new(secret: Option<Secret>, need: Need, namespace: Option<Name>, acl: bool) -> Self {
+    pub(crate) fn new(peer: Peer, secret: Option<Secret>, need: Need, namespace: Option<Name>, acl: bool) -> Self {
         let standing =
             Standing { as_of: None, enforced: true, token: None, rights: Rights::of([]), relies_on: BTreeSet::new() };
-        Self(Arc::new(Shared { secret, need, namespace, acl, standing: Mutex::new(standing) }))
+        Self(Arc::new(Shared { peer, secret, need, namespace, acl, standing: Mutex::new(standing) }))
     }
 
     /// Judges the request by `present`, which must never be a view of the past.
     pub fn renew(&self, present: &Access, now: Timestamp) -> Result<(), Denial> {
-        let Shared { secret, need, namespace, acl, standing } = &*self.0;
+        let Shared { secret, need, namespace, acl, standing, .. } = &*self.0;
         let mut standing = standing.lock();
         if standing.as_of != Some(present.changed()) {
             standing.as_of = Some(present.changed());
@@ -144,6 +151,20 @@ impl Caller {
 
     pub(crate) fn secret(&self) -> Option<&Secret> {
         self.0.secret.as_ref()
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        self.token().map_or(Client::Peer(self.0.peer), |token| Client::Token(token.value.accessor.as_u128()))
+    }
+
+    /// For what no isolated task may do, even where tokens are in use.
+    pub fn require_no_task(&self) -> Result<(), Denial> {
+        if self.0.peer.may_be_isolated() { Err(Denial::Isolated) } else { Ok(()) }
+    }
+
+    /// For all but reading the catalog. Where tokens are in use, a task has the rights of its token like anybody else.
+    pub fn require_more_than_catalog(&self) -> Result<(), Denial> {
+        if self.is_enforced() { Ok(()) } else { self.require_no_task() }
     }
 
     /// Whether tokens are in use.

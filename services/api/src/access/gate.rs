@@ -17,13 +17,27 @@ use orch_events::{JobKey, Timestamp};
 use super::{Caller, Need};
 use crate::Api;
 use crate::error::{Error, Result};
+use crate::peer::Peer;
 
-pub async fn gate(State((api, need)): State<(Arc<Api>, Need)>, mut request: Request, next: Next) -> Result<Response> {
+#[derive(Clone)]
+pub struct Gate {
+    pub api: Arc<Api>,
+    pub need: Need,
+    /// Whether an isolated task may use the route where tokens are not in use.
+    pub is_for_tasks: bool,
+}
+
+pub async fn gate(
+    State(Gate { api, need, is_for_tasks }): State<Gate>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
     let query = Query::<Vec<(String, String)>>::try_from_uri(request.uri()).map(|query| query.0).unwrap_or_default();
     let named = query.iter().find(|(key, _)| key == "namespace").map(|(_, value)| value.as_str());
     let namespace = Some(named.filter(|name| !name.is_empty()).unwrap_or(JobKey::DEFAULT_NAMESPACE));
     let namespace = namespace.filter(|&name| name != "*").map(Into::into);
-    let caller = Caller::new(secret(request.headers()), need, namespace, api.config.access.acl);
+    let peer = request.extensions().get().copied().unwrap_or(Peer::Unknown);
+    let caller = Caller::new(peer, secret(request.headers()), need, namespace, api.config.access.acl);
 
     let judge = || caller.renew(api.replica.read().cluster.access(), Timestamp::now());
     // A view that has never reached the log's end may not know that tokens are in use.
@@ -35,6 +49,9 @@ pub async fn gate(State((api, need)): State<(Arc<Api>, Need)>, mut request: Requ
     if judge().is_err() {
         drop(api.catch_up().await);
         judge()?;
+    }
+    if !is_for_tasks {
+        caller.require_more_than_catalog()?;
     }
 
     request.extensions_mut().insert(caller.clone());

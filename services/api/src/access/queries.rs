@@ -61,7 +61,9 @@ impl Inquiry<'_> {
         };
         // An index beyond the log's end comes from before a restore.
         if let Some(after) = self.after.filter(|&after| after <= last) {
-            match timeout(query::WAIT, api.wakeups.wait_in(room, &api.replica, &watch, after)).await {
+            match timeout(query::WAIT, api.wakeups.wait_in(|| room.try_acquire().ok(), &api.replica, &watch, after))
+                .await
+            {
                 Ok(woken) => woken.map_err(|_| unavailable("too many templates wait at once"))?,
                 Err(_) => return Ok(Reading { index: after, answer: None }),
             }
@@ -99,8 +101,8 @@ impl Reader {
 
     fn watch(&self, query: &Query) -> Watch {
         match query {
-            Query::Service { name } => Watch::Service(ServiceKey::new(name)),
-            Query::Services => Watch::Services,
+            Query::Service { name } | Query::ConsulService { name } => Watch::Service(ServiceKey::new(name)),
+            Query::Services | Query::ConsulServices => Watch::Services,
             Query::Variable { path } => Watch::Variable(self.variable(path)),
             Query::Key { key } => Watch::Variable(self.variable(&path_of_key(key))),
             Query::Variables { .. } | Query::Tree { .. } => Watch::Variables,
@@ -110,12 +112,17 @@ impl Reader {
 
     fn find(&self, cluster: &Cluster, query: &Query) -> Found {
         let namespace = self.job.namespace();
-        let is_near = |instance: &Listed| instance.job().namespace() == namespace;
+        let is_near = |instance: &Listed| match query {
+            Query::ConsulService { .. } | Query::ConsulServices => instance.is_seen_from(namespace),
+            _ => instance.job().namespace() == namespace,
+        };
         match query {
-            Query::Service { name } => {
+            Query::Service { name } | Query::ConsulService { name } => {
                 Found::Instances(catalog::of_service(cluster, &ServiceKey::new(name)).filter(is_near).collect())
             }
-            Query::Services => Found::Everything(catalog::all(cluster).filter(is_near).collect()),
+            Query::Services | Query::ConsulServices => {
+                Found::Everything(catalog::all(cluster).filter(is_near).collect())
+            }
             Query::Variable { path } => match cluster.variable(&self.variable(path)) {
                 Some(stored) => Found::Variable(Arc::clone(stored)),
                 None => Found::Answer(Answer::Variable(None)),

@@ -17,7 +17,7 @@ use orch_events::acl::{Level, VariableCapability};
 use serde_json::json;
 
 use crate::access::Need;
-use crate::access::gate::gate;
+use crate::access::gate::{Gate, gate};
 use crate::error::Result;
 use crate::http::Read;
 use crate::http::guard::guard;
@@ -48,7 +48,8 @@ fn table() -> Vec<(&'static str, Need, MethodRouter<Arc<Api>>)> {
 
 pub fn router(api: &Arc<Api>) -> Router {
     let gated = |router: Router<_>, (path, need, handler): (_, _, MethodRouter<_>)| {
-        router.route(path, handler.route_layer(from_fn_with_state((Arc::clone(api), need), gate)))
+        let state = Gate { api: Arc::clone(api), need, is_for_tasks: !matches!(need, Need::Variables(_)) };
+        router.route(path, handler.route_layer(from_fn_with_state(state, gate)))
     };
     (table().into_iter().fold(Router::new(), gated))
         .fallback(async || (StatusCode::NOT_FOUND, UNSERVED))

@@ -1,8 +1,10 @@
-//! Consul's catalog and health routes. They show every namespace that the caller may read, as Consul knows of none.
+//! Consul's catalog and health routes. Without `ns` they show the `consul` provider's one catalog, as far as the
+//! caller may read it, and the default namespace.
 
 use std::collections::BTreeMap;
 
 use axum::response::Response;
+use orch_events::JobKey;
 use orch_events::service::CheckStatus;
 use orch_projections::cluster::ServiceKey;
 use serde_json::Value;
@@ -30,8 +32,12 @@ impl<'a> Scope<'a> {
 
     fn has(&self, instance: &Listed) -> bool {
         let Self(params) = self;
-        params.caller().sees(instance.job())
-            && params.text("ns").is_none_or(|only| only == "*" || only == instance.job().namespace())
+        let is_meant = match params.text("ns") {
+            Some(named) => named == "*" || named == instance.job().namespace(),
+            None => instance.is_seen_from(JobKey::DEFAULT_NAMESPACE),
+        };
+        is_meant
+            && params.caller().sees(instance.job())
             && self.has_datacenter(&instance.node.datacenter)
             && params.all("tag").all(|tag| instance.has_tag(tag))
     }

@@ -25,6 +25,7 @@ use self::wire::{Request, Unread};
 use self::zone::Records;
 use crate::Api;
 use crate::access::{Caller, Need};
+use crate::peer::Peer;
 
 /// Datagrams that are being answered, and connections that are open. Others wait in the kernel's queues.
 const DATAGRAMS: usize = 1_024;
@@ -76,7 +77,8 @@ impl Dns {
     /// It never returns.
     pub(crate) async fn serve(self, api: &Api) {
         let Self { udp, tcp, settings: Settings { upstreams, token } } = self;
-        let caller = Caller::new(token, Need::Any(&[Need::READ_OBJECT, Need::READ_NODE]), None, api.config.access.acl);
+        let need = Need::Any(&[Need::READ_OBJECT, Need::READ_NODE]);
+        let caller = Caller::new(Peer::Unknown, token, need, None, api.config.access.acl);
         let resolver = Resolver { api, caller, upstreams: &upstreams, forwarding: Semaphore::new(FORWARDED) };
         tokio::join!(resolver.serve_udp(&udp), resolver.serve_tcp(tcp));
     }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use orch_events::Entropy;
 use orch_events::service::CheckStatus;
+use orch_events::{Entropy, JobKey};
 use orch_projections::Cluster;
 use orch_projections::cluster::ServiceKey;
 use simple_dns::RCODE;
@@ -41,6 +41,7 @@ pub enum Name<'a> {
     Service {
         name: &'a str,
         tag: Option<String>,
+        namespace: Option<&'a str>,
         datacenter: Option<&'a str>,
     },
     Node {
@@ -82,20 +83,30 @@ impl<'a> Name<'a> {
         let labels: Vec<&str> = labels.iter().map(String::as_str).collect();
         let (&DOMAIN, labels) = labels.split_last()? else { return None };
         let is_kind = |label: &str| matches!(label, "service" | "node" | "addr");
-        let (subject, kind, datacenter) = match *labels {
-            [ref subject @ .., kind] if is_kind(kind) => (subject, kind, None),
-            [ref subject @ .., kind, datacenter] if is_kind(kind) => (subject, kind, Some(datacenter)),
-            [] | [_] => return Some(Self::Branch),
+        let (labels, namespace, datacenter) = match *labels {
+            [.., kind] if is_kind(kind) => (labels, None, None),
+            [ref rest @ .., "service", namespace, "ns"] => (&labels[..=rest.len()], Some(namespace), None),
+            [ref rest @ .., "service", namespace, "ns", datacenter]
+            | [ref rest @ .., "service", namespace, "ns", datacenter, "dc"] => {
+                (&labels[..=rest.len()], Some(namespace), Some(datacenter))
+            }
+            [ref rest @ .., kind, datacenter] | [ref rest @ .., kind, datacenter, "dc"] if is_kind(kind) => {
+                (&labels[..=rest.len()], None, Some(datacenter))
+            }
+            [] | [_] | [_, "ns" | "dc"] | ["ns", _] | [_, "ns", _] | ["ns", _, "dc"] | [_, "ns", _, "dc"] => {
+                return Some(Self::Branch);
+            }
             _ => return Some(Self::Unknown),
         };
+        let (&kind, subject) = labels.split_last()?;
         Some(match (kind, subject) {
             (_, []) | ("service", ["_tcp" | "_udp"]) => Self::Branch,
             ("service", &[name, tag]) if name.starts_with('_') && tag.starts_with('_') => {
                 let tag = Some(&tag[1..]).filter(|tag| !matches!(*tag, "tcp" | "udp"));
-                Self::Service { name: &name[1..], tag: tag.map(str::to_owned), datacenter }
+                Self::Service { name: &name[1..], tag: tag.map(str::to_owned), namespace, datacenter }
             }
             ("service", &[ref tag @ .., name]) => {
-                Self::Service { name, tag: (!tag.is_empty()).then(|| tag.join(".")), datacenter }
+                Self::Service { name, tag: (!tag.is_empty()).then(|| tag.join(".")), namespace, datacenter }
             }
             ("node", name) => Self::Node { name: name.join("."), datacenter },
             (_, [digits]) => from_hex(digits).map_or(Self::Unknown, Self::Address),
@@ -108,7 +119,11 @@ impl<'a> Name<'a> {
         let is_in = |only: &Option<&str>, own: &str| only.is_none_or(|only| only.eq_ignore_ascii_case(own));
         let at = |address: IpAddr| Target { host: address.to_string().into(), port: None };
         let targets: BTreeSet<_> = match self {
-            Self::Service { name, tag, datacenter } => catalog::of_service(cluster, &ServiceKey::new(name))
+            Self::Service { name, tag, namespace, datacenter } => catalog::of_service(cluster, &ServiceKey::new(name))
+                .filter(|it| match namespace {
+                    Some(named) => is_namespace(cluster, named, it.job().namespace()),
+                    None => it.is_seen_from(JobKey::DEFAULT_NAMESPACE),
+                })
                 .filter(|it| it.status() != CheckStatus::Critical && caller.sees(it.job()))
                 .filter(|it| is_in(datacenter, &it.node.datacenter) && tag.as_ref().is_none_or(|tag| it.has_tag(tag)))
                 .map(|it| Target::of(&it))
@@ -125,6 +140,11 @@ impl<'a> Name<'a> {
         };
         Some(targets).filter(|targets| !targets.is_empty())
     }
+}
+
+/// A name in DNS has no case. Of namespaces that differ only in theirs, it means the one in lower case.
+fn is_namespace(cluster: &Cluster, named: &str, namespace: &str) -> bool {
+    named == namespace || (named.eq_ignore_ascii_case(namespace) && !cluster.scopes().has_namespace(named))
 }
 
 impl Target {
@@ -203,8 +223,14 @@ mod tests {
 
     #[test]
     fn names_are_read_from_the_right() {
-        let service =
-            |name, tag: Option<&str>, datacenter| Name::Service { name, tag: tag.map(Into::into), datacenter };
+        let service = |name, tag: Option<&str>, datacenter| Name::Service {
+            name,
+            tag: tag.map(Into::into),
+            namespace: None,
+            datacenter,
+        };
+        let within =
+            |namespace, datacenter| Name::Service { name: "db", tag: None, namespace: Some(namespace), datacenter };
         for (text, name) in [
             ("web.service.consul", Some(service("web", None, None))),
             ("v1.2.web.service.dc2.consul", Some(service("web", Some("v1.2"), Some("dc2")))),
@@ -213,6 +239,12 @@ mod tests {
             ("node.service.consul", Some(service("node", None, None))),
             ("n1.example.node.consul", Some(Name::Node { name: "n1.example".into(), datacenter: None })),
             ("7f000002.addr.dc1.consul", Some(Name::Address([127, 0, 0, 2].into()))),
+            ("db.service.staging.ns.consul", Some(within("staging", None))),
+            ("db.service.node.ns.consul", Some(within("node", None))),
+            ("_db._tcp.service.staging.ns.dc2.consul", Some(within("staging", Some("dc2")))),
+            ("db.service.staging.ns.dc2.dc.consul", Some(within("staging", Some("dc2")))),
+            ("staging.ns.consul", Some(Name::Branch)),
+            ("service.staging.ns.consul", Some(Name::Branch)),
             ("service.consul", Some(Name::Branch)),
             ("web.query.consul", Some(Name::Unknown)),
             ("web.service.consul.example", None),

@@ -5,13 +5,20 @@ mod parse;
 mod tests;
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use regex::Regex;
+use orch_events::job::pattern::{LIGHT_SEARCH_STEPS, MAX_SEARCH_STEPS, Pattern};
 use serde::Serialize;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::lanes::Cost;
+use crate::limits;
 
 /// The most tests that one row may take. Only `any` and `all` inside each other come near it.
 const STEPS_PER_ROW: u32 = 100_000;
+/// What one regular expression may take once it is compiled.
+const PATTERN_BYTES: usize = 512 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum FilterError {
@@ -31,8 +38,38 @@ pub enum FilterError {
 
 type Result<T, E = FilterError> = std::result::Result<T, E>;
 
+/// A filter as it was read. Its regular expressions are compiled only while it is applied, so a query that waits holds
+/// none, and no thread that serves requests spends time on them.
 #[derive(Debug, Clone)]
-pub struct Filter(Arc<Expression>);
+pub struct Parsed(Arc<(Expression, Vec<String>)>);
+
+/// A filter that is being applied.
+pub struct Filter<'a> {
+    expression: &'a Expression,
+    patterns: Vec<Pattern>,
+    bounds: Bounds,
+}
+
+/// Past these, a filter fails as [`FilterError::TooSlow`].
+pub struct Bounds {
+    deadline: Instant,
+    search_steps: usize,
+    cancelled: CancellationToken,
+}
+
+impl Bounds {
+    pub fn from_now(cost: Cost, cancelled: CancellationToken) -> Self {
+        let (time, search_steps) = match cost {
+            Cost::Light => (limits::LIGHT_FILTER_TIME, LIGHT_SEARCH_STEPS),
+            Cost::Heavy => (limits::FILTER_TIME, MAX_SEARCH_STEPS),
+        };
+        Self { deadline: Instant::now() + time, search_steps, cancelled }
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.cancelled.is_cancelled() || Instant::now() > self.deadline { Err(FilterError::TooSlow) } else { Ok(()) }
+    }
+}
 
 #[derive(Debug)]
 enum Expression {
@@ -53,7 +90,8 @@ struct Selector {
 enum Test {
     Equals(String),
     Contains(String),
-    Matches(Regex),
+    /// With the number of its regular expression.
+    Matches(usize),
     IsEmpty,
     IsNil,
 }
@@ -66,11 +104,22 @@ enum Names {
     KeyAndValue(String, String),
 }
 
-impl Filter {
-    pub fn parse(text: &str) -> Result<Self> {
-        parse::expression(text).map(|expression| Self(Arc::new(expression)))
+impl Parsed {
+    pub fn new(text: &str) -> Result<Self> {
+        parse::expression(text).map(|parsed| Self(Arc::new(parsed)))
     }
 
+    pub fn within(&self, bounds: Bounds) -> Result<Filter<'_>> {
+        let (expression, patterns) = &*self.0;
+        let compile = |text: &String| {
+            bounds.check()?;
+            Pattern::new(text, PATTERN_BYTES).map_err(|error| FilterError::Pattern(error.to_string()))
+        };
+        Ok(Filter { expression, patterns: patterns.iter().map(compile).collect::<Result<_>>()?, bounds })
+    }
+}
+
+impl Filter<'_> {
     pub fn accepts(&self, row: &impl Serialize) -> Result<bool> {
         self.holds_for(&json(row))
     }
@@ -80,7 +129,7 @@ impl Filter {
     pub fn accepts_stub<W: Serialize>(&self, stub: &impl Serialize, whole: impl FnOnce() -> W) -> Result<bool> {
         let mut row = json(stub);
         let is_plain = |field: &str| row[field].is_string() || row[field].is_number();
-        if !self.0.reads_only(&is_plain)
+        if !self.expression.reads_only(&is_plain)
             && let (Some(row), Value::Object(whole)) = (row.as_object_mut(), json(&whole()))
         {
             row.extend(whole);
@@ -89,7 +138,7 @@ impl Filter {
     }
 
     fn holds_for(&self, row: &Value) -> Result<bool> {
-        self.0.holds(&Scope::Row(row), &mut { STEPS_PER_ROW })
+        self.expression.holds(self, &Scope::Row(row), &mut { STEPS_PER_ROW })
     }
 }
 
@@ -146,16 +195,20 @@ impl Expression {
         }
     }
 
-    fn holds(&self, scope: &Scope<'_>, steps: &mut u32) -> Result<bool> {
+    fn holds(&self, filter: &Filter, scope: &Scope<'_>, steps: &mut u32) -> Result<bool> {
         *steps = steps.checked_sub(1).ok_or(FilterError::TooSlow)?;
+        filter.bounds.check()?;
         match self {
-            Self::Or(parts) => quantify(false, parts.iter().map(|part| part.holds(scope, steps))),
-            Self::And(parts) => quantify(true, parts.iter().map(|part| part.holds(scope, steps))),
-            Self::Not(inner) => inner.holds(scope, steps).map(|held| !held),
-            Self::Test(selector, test) => {
-                let value = scope.find(selector)?;
-                test.passes(value).map_err(|problem| selector.misfit(value, problem))
-            }
+            Self::Or(parts) => quantify(false, parts.iter().map(|part| part.holds(filter, scope, steps))),
+            Self::And(parts) => quantify(true, parts.iter().map(|part| part.holds(filter, scope, steps))),
+            Self::Not(inner) => inner.holds(filter, scope, steps).map(|held| !held),
+            Self::Test(selector, test) => match (test, scope.find(selector)?) {
+                (&Test::Matches(number), Value::String(text)) => {
+                    let regex = filter.patterns[number].for_search(text, filter.bounds.search_steps);
+                    Ok(regex.map_err(|_| FilterError::TooSlow)?.is_match(text))
+                }
+                (_, value) => test.passes(value).map_err(|problem| selector.misfit(value, problem)),
+            },
             Self::Each { of, all, names, body } => {
                 let collection = scope.find(of)?;
                 let members: Vec<(Value, _)> = match collection {
@@ -167,11 +220,11 @@ impl Expression {
                 let holds_for = |(key, value): &(Value, &Value)| match names {
                     Names::One(name) => {
                         let value = if collection.is_array() { *value } else { key };
-                        body.holds(&Scope::Bound { name, value, outer: scope }, steps)
+                        body.holds(filter, &Scope::Bound { name, value, outer: scope }, steps)
                     }
                     Names::KeyAndValue(key_name, name) => {
                         let outer = &Scope::Bound { name: key_name, value: key, outer: scope };
-                        body.holds(&Scope::Bound { name, value, outer }, steps)
+                        body.holds(filter, &Scope::Bound { name, value, outer }, steps)
                     }
                 };
                 quantify(*all, members.iter().map(holds_for))
@@ -200,7 +253,6 @@ impl Test {
             (Self::Contains(wanted), Value::String(text)) => text.contains(wanted),
             (Self::Contains(wanted), Value::Array(list)) => list.iter().any(|it| equals(it, wanted) == Some(true)),
             (Self::Contains(wanted), Value::Object(map)) => map.contains_key(wanted),
-            (Self::Matches(pattern), Value::String(text)) => pattern.is_match(text),
             (Self::Matches(_), _) => return Err("`matches` takes a text".into()),
             (Self::IsEmpty | Self::Contains(_), _) => return Err("this takes a text, a list or a map".into()),
         })

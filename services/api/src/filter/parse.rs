@@ -1,28 +1,29 @@
 //! Reads a filter. `not` binds most tightly, then `and`, then `or`.
 
-use regex::RegexBuilder;
-
 use super::{Expression, FilterError, Names, Result, Selector, Test};
 
 const MAX_BYTES: usize = 8 * 1024;
 const MAX_DEPTH: usize = 32;
 const MAX_PATTERNS: usize = 16;
-/// What one regular expression may take once it is compiled.
-const PATTERN_BYTES: usize = 512 * 1024;
 
-pub fn expression(text: &str) -> Result<Expression> {
+/// With the texts of its regular expressions.
+pub fn expression(text: &str) -> Result<(Expression, Vec<String>)> {
     if text.len() > MAX_BYTES {
         return Err(FilterError::TooLarge("8 KiB"));
     }
-    let mut parser = Parser { text, rest: text, patterns: 0 };
+    let mut parser = Parser { text, rest: text, patterns: Vec::new() };
     let expression = parser.or(0)?;
-    if parser.rest.trim().is_empty() { Ok(expression) } else { parser.expected("`and`, `or` or the end") }
+    if parser.rest.trim().is_empty() {
+        Ok((expression, parser.patterns))
+    } else {
+        parser.expected("`and`, `or` or the end")
+    }
 }
 
 struct Parser<'a> {
     text: &'a str,
     rest: &'a str,
-    patterns: usize,
+    patterns: Vec<String>,
 }
 
 fn is_in_word(c: char) -> bool {
@@ -132,12 +133,12 @@ impl<'a> Parser<'a> {
     }
 
     fn pattern(&mut self) -> Result<Test> {
-        self.patterns += 1;
-        if self.patterns > MAX_PATTERNS {
+        if self.patterns.len() == MAX_PATTERNS {
             return Err(FilterError::TooLarge("16 regular expressions"));
         }
-        let built = RegexBuilder::new(&self.value()?).size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES).build();
-        built.map(Test::Matches).map_err(|error| FilterError::Pattern(error.to_string()))
+        let text = self.value()?;
+        self.patterns.push(text);
+        Ok(Test::Matches(self.patterns.len() - 1))
     }
 
     fn selector(&mut self) -> Result<Selector> {

@@ -8,7 +8,21 @@ fn judge(text: &str) -> Result<bool> {
         "Tags": ["traefik.enable=true", "a"], "Ports": [80], "Meta": {"team": "blue", "a.b/c": "é\"x"},
         "TaskGroups": [{"Name": "g", "Tasks": [{"Name": "t"}]}, {"Name": "h", "Tasks": null}], "Many": vec![0; 100],
     });
-    Filter::parse(text)?.accepts(&row)
+    Parsed::new(text)?.within(ample())?.accepts(&row)
+}
+
+fn ample() -> Bounds {
+    Bounds::from_now(Cost::Heavy, CancellationToken::new())
+}
+
+#[test]
+fn a_long_search_is_refused_and_a_filter_ends_with_its_client() {
+    let (parsed, bounds) = (Parsed::new("ID matches `x{999}y`").unwrap(), ample());
+    let (cancelled, filter) = (bounds.cancelled.clone(), parsed.within(bounds).unwrap());
+    assert_eq!(filter.accepts(&json!({"ID": "x"})), Ok(false));
+    assert_eq!(filter.accepts(&json!({"ID": "x".repeat(300_000)})), Err(FilterError::TooSlow));
+    cancelled.cancel();
+    assert_eq!(filter.accepts(&json!({"ID": "x"})), Err(FilterError::TooSlow));
 }
 
 #[test]
@@ -57,7 +71,7 @@ fn a_wrong_filter_is_told_what_is_wrong() {
         ("Tags == a", "which is a list"),
         ("TaskGroups.Name == g", "no field \"Name\""),
         ("ID matches \"(\"", "regular expression"),
-        ("ID matches \"(a{1000}){1000}\"", "size limit"),
+        ("ID matches \"(a{1000}){1000}\"", "too large"),
         (nested, "too much work"),
         (&"(".repeat(4000), "32 levels"),
         (&"not ".repeat(2000), "32 levels"),
@@ -72,7 +86,10 @@ fn a_wrong_filter_is_told_what_is_wrong() {
 #[test]
 fn the_whole_row_counts_where_its_stub_says_less() {
     let (stub, whole) = (json!({"ID": "a", "Periodic": false}), json!({"Periodic": null, "Meta": {"k": "v"}}));
-    let filter = Filter::parse("ID == a and Periodic is nil and Meta.k == v").unwrap();
-    assert_eq!(filter.accepts_stub(&stub, || &whole), Ok(true));
-    assert_eq!(Filter::parse("ID == a").unwrap().accepts_stub(&stub, || -> Value { unreachable!() }), Ok(true));
+    let filter = Parsed::new("ID == a and Periodic is nil and Meta.k == v").unwrap();
+    assert_eq!(filter.within(ample()).unwrap().accepts_stub(&stub, || &whole), Ok(true));
+    assert_eq!(
+        Parsed::new("ID == a").unwrap().within(ample()).unwrap().accepts_stub(&stub, || -> Value { unreachable!() }),
+        Ok(true)
+    );
 }

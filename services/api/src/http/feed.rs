@@ -6,6 +6,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures_util::stream;
 use orch_events::log::Delivery;
+use orch_events::turns::Turns;
 use orch_projections::history::{Entries, HistoryError};
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -13,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::StreamSlot;
 use crate::error::{Error, Result};
+use crate::peer::Client;
 use crate::{Api, limits};
 
 const HEARTBEAT: Bytes = Bytes::from_static(b"{}\n");
@@ -21,17 +23,20 @@ const HEARTBEAT: Bytes = Bytes::from_static(b"{}\n");
 const OUTAGE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
+const SLOW: Duration = Duration::from_secs(1);
+const SLOW_WHILE_OTHERS_WAIT: Duration = Duration::from_millis(50);
+
 /// The writer's end. It holds one chunk, so the writer goes no faster than the client reads.
 pub struct Outlet(mpsc::Sender<Bytes>);
 
 impl Outlet {
     pub async fn send(&self, lines: Vec<u8>) {
-        if lines.is_empty() {
-            // A filter can pass over a long log whose reader never has to wait.
-            return tokio::task::yield_now().await;
+        if !lines.is_empty() {
+            // A writer whose client has gone is about to be dropped.
+            drop(self.0.send(lines.into()).await);
         }
-        // A writer whose client has gone is about to be dropped.
-        drop(self.0.send(lines.into()).await);
+        // With a long log and a quick client, or a filter, nothing else would make the writer wait.
+        tokio::task::yield_now().await;
     }
 
     /// Waits until the next chunk can be sent at once.
@@ -61,11 +66,27 @@ impl StreamSlot {
                 drop(sender.send(format!("{}\n", last_line(&error)).into()).await);
             }
         });
-        let chunks = stream::unfold(chunks, async |mut chunks| {
-            let chunk = timeout(limits::HEARTBEAT, chunks.recv()).await.unwrap_or(Some(HEARTBEAT))?;
-            Some((Ok(chunk), chunks))
+        let chunks = stream::unfold((chunks, true), async |(mut chunks, is_between_lines)| {
+            let chunk = match is_between_lines {
+                true => timeout(limits::HEARTBEAT, chunks.recv()).await.unwrap_or(Some(HEARTBEAT))?,
+                false => chunks.recv().await?,
+            };
+            let is_between_lines = chunk.ends_with(b"\n");
+            Some((Ok(chunk), (chunks, is_between_lines)))
         });
         self.respond(kind, chunks)
+    }
+}
+
+/// Resolves when a stream that has one of `turns` has waited too long for its client, and has to give the turn up with
+/// all that it has read ahead.
+pub async fn too_slow(turns: &Turns<Client>) {
+    let began = Instant::now();
+    loop {
+        sleep(SLOW_WHILE_OTHERS_WAIT).await;
+        if turns.is_contended() || began.elapsed() >= SLOW {
+            return;
+        }
     }
 }
 

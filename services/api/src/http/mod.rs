@@ -1,5 +1,6 @@
 //! What every route shares: the guard in front, the query's parameters, and the one way each to read and to write.
 
+mod body;
 mod feed;
 pub mod guard;
 mod page;
@@ -10,7 +11,6 @@ mod span;
 mod write;
 
 use std::str::FromStr;
-use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path};
@@ -19,15 +19,16 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
+use orch_events::turns::Turn;
 use serde::Serialize;
-use tokio::sync::OwnedSemaphorePermit;
 
-pub use self::feed::{Outlet, patiently};
+pub use self::body::{Json, receive};
+pub use self::feed::{Outlet, patiently, too_slow};
 pub use self::page::{Born, Named, Paging};
 pub use self::params::{Namespaces, Params, boolean};
 pub use self::read::Read;
 pub use self::span::JobsUnder;
-pub use self::write::{Json, Write};
+pub use self::write::Write;
 use crate::Api;
 use crate::error::{Error, Result};
 
@@ -60,11 +61,11 @@ pub fn json(value: &impl Serialize, pretty: bool) -> Result<Response> {
 }
 
 /// The right to keep one stream open.
-pub struct StreamSlot(OwnedSemaphorePermit);
+pub struct StreamSlot(Turn);
 
 impl StreamSlot {
-    pub fn take(api: &Api) -> Result<Self> {
-        Arc::clone(&api.streams).try_acquire_owned().map(Self).map_err(|_| Error::Overloaded("streams"))
+    pub fn take(api: &Api, params: &Params) -> Result<Self> {
+        api.streams.try_take(params.client()).map(Self).ok_or(Error::Overloaded("streams"))
     }
 
     /// Chunks are drawn only as fast as the client reads. An error breaks the connection, so that the client notices.

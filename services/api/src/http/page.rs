@@ -3,14 +3,13 @@
 use std::cmp::Ordering;
 use std::fmt::Display;
 use std::str::FromStr;
-use std::time::Instant;
 
 use orch_events::{Index, JobKey, Name, NodeId};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::Params;
 use crate::error::Result;
-use crate::filter::{Filter, FilterError};
+use crate::filter::{Bounds, Filter, FilterError, Parsed};
 use crate::limits;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
@@ -83,7 +82,7 @@ pub struct Paging<P> {
     from: Option<P>,
     size: usize,
     reverse: bool,
-    filter: Option<Filter>,
+    filter: Option<Parsed>,
 }
 
 /// The rows of one page, not sorted or filtered yet: that can wait until the view's lock is let go.
@@ -93,6 +92,15 @@ pub struct Page<P, T> {
     rows: Vec<(P, T)>,
     /// The first position that was left off.
     next: Option<P>,
+    /// What the filter has said of the first rows, once they are sorted.
+    verdicts: Vec<bool>,
+}
+
+pub(super) enum Progress<P, T> {
+    /// With the token of the next page.
+    Done { rows: Vec<T>, next: Option<String> },
+    /// The filter has run into its bounds.
+    Unfinished(Page<P, T>),
 }
 
 impl<P: Position> Paging<P> {
@@ -113,7 +121,7 @@ impl<P: Position> Paging<P> {
     }
 
     pub(super) fn blank<T>(&self) -> Page<P, T> {
-        Page { paging: self.clone(), rows: Vec::new(), next: None }
+        Page { paging: self.clone(), rows: Vec::new(), next: None, verdicts: Vec::new() }
     }
 
     fn order(&self, a: &P, b: &P) -> Ordering {
@@ -136,7 +144,7 @@ pub type Judge<T> = fn(&Filter, &T) -> Result<bool, FilterError>;
 impl<P: Position, T> Page<P, T> {
     /// Takes those of `candidates` that it may need. They can come in any order, and in any number of calls.
     pub(super) fn add<C>(&mut self, candidates: impl Iterator<Item = (P, C)>, take: impl Fn(C) -> T) {
-        let Self { paging, rows, next } = self;
+        let Self { paging, rows, next, .. } = self;
         let is_near = |(position, _): &(P, C)| {
             paging.from.as_ref().is_none_or(|from| paging.order(from, position).is_le())
                 && next.as_ref().is_none_or(|next| paging.order(position, next).is_lt())
@@ -153,22 +161,34 @@ impl<P: Position, T> Page<P, T> {
         self.paging.filter.is_some() || self.rows.len() > limits::SWEPT_ROWS
     }
 
-    /// The rows in order, and the token of the next page.
-    pub fn finish(self, judge: Judge<T>) -> Result<(Vec<T>, Option<String>), FilterError> {
-        let Self { paging, mut rows, next } = self;
-        rows.sort_unstable_by(|a, b| paging.order(&a.0, &b.0));
-        let Paging { filter: Some(filter), size, .. } = paging else {
-            return Ok((rows.into_iter().map(|(_, row)| row).collect(), next.as_ref().map(P::token)));
-        };
-        let (mut passed, began) = (Vec::new(), Instant::now());
-        for (position, row) in rows {
-            match judge(&filter, &row)? {
-                _ if began.elapsed() > limits::FILTER_TIME => return Err(FilterError::TooSlow),
-                true if passed.len() == size => return Ok((passed, Some(position.token()))),
-                true => passed.push(row),
-                false => {}
-            }
+    /// Sorts and filters the rows, or goes on with that.
+    pub(super) fn finish(mut self, judge: Judge<T>, bounds: Bounds) -> Result<Progress<P, T>, FilterError> {
+        match self.sift(judge, bounds) {
+            Err(FilterError::TooSlow) => return Ok(Progress::Unfinished(self)),
+            sifted => sifted?,
         }
-        Ok((passed, None))
+        let (rows, next) = (self.rows.into_iter().map(|(_, row)| row).collect(), self.next.as_ref().map(P::token));
+        Ok(Progress::Done { rows, next })
+    }
+
+    fn sift(&mut self, judge: Judge<T>, bounds: Bounds) -> Result<(), FilterError> {
+        let Self { paging, rows, next, verdicts } = self;
+        if verdicts.is_empty() {
+            rows.sort_unstable_by(|a, b| paging.order(&a.0, &b.0));
+        }
+        let Some(filter) = &paging.filter else { return Ok(()) };
+        let (filter, mut passed) = (filter.within(bounds)?, verdicts.iter().filter(|&&passes| passes).count());
+        for (position, row) in &rows[verdicts.len()..] {
+            let passes = judge(&filter, row)?;
+            if passes && passed == paging.size {
+                *next = Some(position.clone());
+                break;
+            }
+            passed += usize::from(passes);
+            verdicts.push(passes);
+        }
+        let mut verdicts = verdicts.iter();
+        rows.retain(|_| verdicts.next() == Some(&true));
+        Ok(())
     }
 }

@@ -13,11 +13,15 @@ use crate::Api;
 use crate::access::Caller;
 use crate::core::Rejection;
 use crate::error::{Error, Result};
-use crate::filter::Filter;
+use crate::filter::Parsed;
+use crate::lanes::Cost;
+use crate::peer::Client;
 
 pub struct Params {
     pairs: Vec<(String, String)>,
     caller: Caller,
+    /// That of the request's body.
+    cost: Cost,
     /// Whether the route has taken up the filter.
     filtered: AtomicBool,
 }
@@ -61,7 +65,12 @@ impl FromRequestParts<Arc<Api>> for Params {
         let (caller, config, uri) = (Caller::from_request_parts(parts, api).await?, &api.config, &parts.uri);
         let Query(pairs) =
             Query::try_from_uri(uri).map_err(|_| Error::Invalid { name: "the query", expected: "URL-encoded" })?;
-        let params = Self { pairs, caller, filtered: AtomicBool::new(false) };
+        let params = Self {
+            pairs,
+            caller,
+            cost: parts.extensions.get().copied().unwrap_or_default(),
+            filtered: AtomicBool::new(false),
+        };
         match params.text("region") {
             Some(asked) if asked != config.region => {
                 Err(Rejection::UnknownRegion { asked: asked.into(), served: config.region.clone() }.into())
@@ -76,10 +85,18 @@ impl Params {
         &self.caller
     }
 
+    pub fn client(&self) -> Client {
+        self.caller.client()
+    }
+
+    pub fn cost(&self) -> Cost {
+        self.cost
+    }
+
     /// A route that calls this must apply it. [`Paging`](super::Paging) does both.
-    pub fn filter(&self) -> Result<Option<Filter>> {
+    pub fn filter(&self) -> Result<Option<Parsed>> {
         self.filtered.store(true, Ordering::Relaxed);
-        Ok(self.text("filter").map(Filter::parse).transpose()?)
+        Ok(self.text("filter").map(Parsed::new).transpose()?)
     }
 
     /// Refuses a filter that the route would pass over.

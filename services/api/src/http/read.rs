@@ -16,16 +16,16 @@ use orch_projections::Cluster;
 use orch_projections::history::{At, Moment};
 use serde::Serialize;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
-use super::page::{Judge, Page, Paging, Position};
+use super::page::{Judge, Page, Paging, Position, Progress};
 use super::span::Span;
 use super::{JSON, Params, encode, json};
 use crate::error::{Error, Result};
+use crate::filter::{Bounds, FilterError};
+use crate::lanes::Cost;
 use crate::wakeups::Watch;
 use crate::{Api, limits};
-
-/// A longer list is sent in pieces of this many rows, so that its text is never in memory whole.
-const ROWS_PER_CHUNK: usize = 256;
 
 pub struct Read {
     pub api: Arc<Api>,
@@ -74,7 +74,7 @@ impl Read {
         if let Some(at) = self.at {
             let moment = match self.moment.get() {
                 Some(moment) => Arc::clone(moment),
-                None => self.api.past.moment(at).await?,
+                None => self.api.past.moment(self.params.client(), at).await?,
             };
             let cluster = &self.moment.get_or_init(|| moment).view.cluster;
             self.admit(&self.api.replica.read().cluster, watch, cluster)?;
@@ -86,7 +86,8 @@ impl Read {
         }
         if let Some((after, wait)) = self.block
             && let Ok(Some(waited)) =
-                timeout(wait, shutdown.run_until_cancelled(wakeups.wait(replica, watch, after))).await
+                timeout(wait, shutdown.run_until_cancelled(wakeups.wait(self.params.client(), replica, watch, after)))
+                    .await
         {
             waited?;
         }
@@ -177,19 +178,31 @@ impl Read {
         page: Page<P, T>,
         judge: Judge<T>,
     ) -> Result<Response> {
-        let (rows, next) = if page.is_laborious() {
-            let turn = timeout(limits::FILTER_TIME, Arc::clone(&self.api.filters).acquire_owned()).await;
-            let turn = turn.map_err(|_| Error::Overloaded("lists to filter or sort"))?;
-            tokio::task::spawn_blocking(move || (page.finish(judge), turn).0).await.map_err(Error::bug)??
-        } else {
-            page.finish(judge)?
-        };
-        let short = rows.len() <= ROWS_PER_CHUNK;
-        let mut response = if short { json(&rows, self.pretty)? } else { in_chunks(rows, self.pretty) };
+        let (rows, next) = self.finish(page, judge).await?;
+        let mut response = in_pieces(rows, self.pretty)?;
         if let Some(next) = next {
             response.headers_mut().insert("x-nomad-nexttoken", next.try_into().map_err(Error::bug)?);
         }
         Ok(self.with_headers(index, response))
+    }
+
+    /// Filtering begins as light work, and goes on as heavy work. It ends when the client leaves.
+    async fn finish<P: Position + Send + 'static, T: Send + 'static>(
+        &self,
+        mut page: Page<P, T>,
+        judge: Judge<T>,
+    ) -> Result<(Vec<T>, Option<String>)> {
+        let left = CancellationToken::new();
+        let _when_dropped = left.clone().drop_guard();
+        for cost in [Cost::Light, Cost::Heavy] {
+            let (is_laborious, left) = (page.is_laborious(), left.clone());
+            let work = move || page.finish(judge, Bounds::from_now(cost, left));
+            match if is_laborious { self.api.filters.run(cost, self.params.client(), work).await? } else { work() }? {
+                Progress::Done { rows, next } => return Ok((rows, next)),
+                Progress::Unfinished(rest) => page = rest,
+            }
+        }
+        Err(FilterError::TooSlow.into())
     }
 
     /// Answers with what was not, or not only, taken from one look at the cluster.
@@ -213,18 +226,38 @@ impl Read {
     }
 }
 
-/// For a list that is not empty.
-fn in_chunks<T: Serialize + Send + 'static>(rows: Vec<T>, pretty: bool) -> Response {
-    let count = rows.len().div_ceil(ROWS_PER_CHUNK);
-    let mut rows = rows.into_iter().enumerate();
-    let chunks = (1..=count).map(move |number| {
-        let mut chunk = Vec::new();
-        for (position, row) in rows.by_ref().take(ROWS_PER_CHUNK) {
-            chunk.push(if position == 0 { b'[' } else { b',' });
-            encode(&mut chunk, &row, pretty)?;
+/// A long list is sent in pieces, so that its text is never in memory whole.
+fn in_pieces<T: Serialize + Send + 'static>(rows: Vec<T>, pretty: bool) -> Result<Response> {
+    let (count, mut rows) = (rows.len(), rows.into_iter().enumerate());
+    let mut pieces = std::iter::from_fn(move || {
+        let mut piece = Vec::new();
+        for (position, row) in rows.by_ref() {
+            let mut text = Vec::new();
+            if let Err(error) = encode(&mut text, &row, pretty) {
+                return Some(Err(error));
+            }
+            piece.push(if position == 0 { b'[' } else { b',' });
+            if pretty {
+                // A line break in JSON is never inside a string, so each line can be indented.
+                text.split(|&byte| byte == b'\n').for_each(|line| piece.extend([b"\n  ", line].concat()));
+            } else {
+                piece.append(&mut text);
+            }
+            if position + 1 == count {
+                piece.extend(if pretty { &b"\n]\n"[..] } else { b"]" });
+            } else if piece.len() >= limits::PIECE_BYTES {
+                return Some(Ok((piece, false)));
+            }
         }
-        chunk.extend((number == count).then_some(b']'));
-        Ok::<_, Error>(chunk)
+        (!piece.is_empty()).then_some(Ok((piece, true)))
     });
-    ([(header::CONTENT_TYPE, JSON)], Body::from_stream(futures_util::stream::iter(chunks))).into_response()
+    let body = match pieces.next().transpose()? {
+        None => return json(&[(); 0], pretty),
+        Some((whole, true)) => Body::from(whole),
+        Some(first) => {
+            let pieces = [Ok(first)].into_iter().chain(pieces).map(|piece| piece.map(|(text, _)| text));
+            Body::from_stream(futures_util::stream::iter(pieces))
+        }
+    };
+    Ok(([(header::CONTENT_TYPE, JSON)], body).into_response())
 }

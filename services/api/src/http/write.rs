@@ -1,19 +1,15 @@
-//! The one way to write: who is asking, what their body holds, and the way to the committer.
+//! The one way to write: who is asking, and the way to the committer.
 
 use std::sync::Arc;
 
-use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::response::Response;
-use futures_util::StreamExt;
 use orch_events::Actor;
 use orch_events::record::Role;
 use percent_encoding::percent_decode;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use tokio::time::timeout;
 
 use super::{Params, json};
 use crate::access::{Caller, jobs};
@@ -70,38 +66,4 @@ fn actor(caller: &Caller, headers: &HeaderMap) -> Result<Actor> {
     let name = name.filter(|name| name.len() <= limits::USER_BYTES && !name.contains(char::is_control));
     let invalid = Error::Invalid { name: "X-Orch-User", expected: "printable text of at most 128 bytes" };
     name.map(|name| Role::User.named(name)).ok_or(invalid)
-}
-
-/// A body of JSON, whatever its `Content-Type` says. No body reads as `{}`.
-pub struct Json<T>(pub T);
-
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
-    type Rejection = Error;
-
-    async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let body = timeout(limits::BODY_TIME, receive(request.into_body())).await.map_err(|_| Error::BodyTooSlow)??;
-        let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-        let text = if text.trim_ascii().is_empty() { b"{}" } else { text };
-        serde_json::from_slice(text).map(Self).map_err(Error::Json)
-    }
-}
-
-async fn receive(body: Body) -> Result<Vec<u8>> {
-    // A client that is still sending when the connection closes sees a reset, and never the reason.
-    const DRAINED: usize = 16 * limits::BODY_BYTES;
-    if body.size_hint().lower() > DRAINED as u64 {
-        return Err(Error::BodyTooLarge);
-    }
-    let (mut kept, mut received) = (Vec::new(), 0);
-    let mut chunks = body.into_data_stream();
-    while received <= DRAINED
-        && let Some(chunk) = chunks.next().await
-    {
-        let chunk = chunk.map_err(|_| Error::BodyBroken)?;
-        received += chunk.len();
-        if received <= limits::BODY_BYTES {
-            kept.extend_from_slice(&chunk);
-        }
-    }
-    if received > limits::BODY_BYTES { Err(Error::BodyTooLarge) } else { Ok(kept) }
 }

@@ -48,9 +48,9 @@ pub struct NomadEvent {
     index: Index,
     #[serde(serialize_with = "Payload::serialize")]
     payload: Payload,
-    /// Its JSON, made once for all subscribers, and only if one wants it.
+    /// Its JSON, made once for all subscribers, and only if one wants it. A long one is made for each.
     #[serde(skip)]
-    text: OnceLock<Result<String, String>>,
+    text: OnceLock<Box<[u8]>>,
 }
 
 enum Payload {
@@ -88,8 +88,18 @@ impl NomadEvent {
         self.key == wanted || self.filter_keys.iter().flatten().any(|key| key == wanted)
     }
 
-    pub fn text(&self) -> Result<&str, &String> {
-        self.text.get_or_init(|| serde_json::to_string(self).map_err(|error| error.to_string())).as_deref()
+    pub fn write(&self, into: &mut Vec<u8>) -> serde_json::Result<()> {
+        const KEPT_BYTES: usize = 8 * 1024;
+        if let Some(text) = self.text.get() {
+            into.extend_from_slice(text);
+            return Ok(());
+        }
+        let start = into.len();
+        serde_json::to_writer(&mut *into, self)?;
+        if into.len() - start <= KEPT_BYTES {
+            self.text.get_or_init(|| into[start..].into());
+        }
+        Ok(())
     }
 }
 

@@ -70,7 +70,7 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let limit = limit.filter(|&limit| limit > 0).map_or(u64::MAX, i64::unsigned_abs);
     let mut reader = Reader::open(&read, alloc).await?;
     (reader.offset, reader.end) = (offset, reader.end.map(|end| end.min(offset.saturating_add(limit))));
-    reader.respond(TEXT, |piece| match piece {
+    reader.respond(&read, TEXT, |piece| match piece {
         Piece::Data { data, .. } => Ok(data),
         Piece::Idle => Ok(Bytes::new()),
         Piece::Truncated | Piece::Deleted => Err(NodeRefusal::NoSuchFile.into()),
@@ -86,7 +86,7 @@ pub async fn stream(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     reader.offset = if from_end { size.saturating_sub(offset) } else { offset.min(size) };
     reader.end.take_if(|_| follow);
     let file = reader.remote.path.path.clone();
-    reader.respond(JSON, move |piece| {
+    reader.respond(&read, JSON, move |piece| {
         Ok(match piece {
             Piece::Data { data, end } => data_frame(&file, &data, end),
             Piece::Idle => HEARTBEAT,
@@ -124,8 +124,13 @@ impl Reader {
         Ok(Self { remote, inode, offset: 0, end: Some(file_bytes) })
     }
 
-    fn respond(self, kind: &'static str, frame: impl Fn(Piece) -> Result<Bytes> + Send + 'static) -> Result<Response> {
-        let slot = StreamSlot::take(&self.remote.api)?;
+    fn respond(
+        self,
+        read: &Read,
+        kind: &'static str,
+        frame: impl Fn(Piece) -> Result<Bytes> + Send + 'static,
+    ) -> Result<Response> {
+        let slot = StreamSlot::take(&read.api, &read.params)?;
         let pieces = stream::try_unfold(self, async |mut reader| Ok(reader.next().await?.map(|it| (it, reader))));
         Ok(slot.respond(kind, pieces.map(move |piece: Result<Piece>| frame(piece?))))
     }

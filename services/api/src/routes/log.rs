@@ -31,8 +31,8 @@ pub async fn verify(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
 
 /// A failure on the way breaks the connection, and leaves the client with a file that has no checksum.
 pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    params.without_at()?;
-    let (slot, turn, history) = (StreamSlot::take(&api)?, take_turn(&api)?, api.replica.history().clone());
+    let params = params.without_at()?;
+    let (slot, turn, history) = (StreamSlot::take(&api, &params)?, take_turn(&api)?, api.replica.history().clone());
     history.standing().await.map_err(unreadable)?;
 
     let attempt = Attempt::new(api.replica.log().epoch(), Index::ZERO, &mut Entropy::from_os());

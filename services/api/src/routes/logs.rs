@@ -21,7 +21,7 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let request = first_request(alloc, &read.params)?;
     let (follow, plain) = (read.params.flag("follow")?, read.params.flag("plain")?);
     let node = read.node_of(alloc).await?;
-    let slot = StreamSlot::take(&read.api)?;
+    let slot = StreamSlot::take(&read.api, &read.params)?;
 
     let mut tail = Tail { api: Arc::clone(&read.api), node, request, plain, end: None };
     if !follow {

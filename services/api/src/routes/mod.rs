@@ -6,7 +6,7 @@ mod allocs;
 mod client;
 mod deployments;
 mod evals;
-mod events;
+pub(crate) mod events;
 mod exec;
 mod files;
 mod gc;
@@ -20,6 +20,7 @@ mod nodes;
 mod operator;
 mod plan;
 mod projections;
+mod recent;
 mod recover;
 mod replay;
 mod scaling;
@@ -47,15 +48,27 @@ use orch_events::acl::{Capability, Level, PoolCapability, VariableCapability};
 
 use crate::Api;
 use crate::access::Need;
-use crate::access::gate::gate;
+use crate::access::gate::{Gate, gate};
 use crate::error::Error;
 use crate::http::guard::guard;
-use crate::http::room::make_room;
+use crate::http::receive;
 
 const JOB: &str = "/v1/job/{id}";
 
 /// What follows a job's ID in the routes of Nomad's that orch does not serve. None may pass for a part of the ID.
 const UNSERVED_JOB_ROUTES: &[&str] = &["/dispatch/payload"];
+
+/// All that an isolated task may use where tokens are not in use. The event stream checks its topics itself.
+const FOR_TASKS: &[&str] = &[
+    "/v1/services",
+    "/v1/service/{id}",
+    "/v1/event/stream",
+    "/v1/status/leader",
+    "/v1/regions",
+    "/v1/agent/health",
+    "/v1/metrics",
+    "/metrics",
+];
 
 pub struct Route {
     pub verb: Verb,
@@ -229,10 +242,11 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
     let served = table.iter().filter_map(|route| route.path.strip_prefix(JOB));
     let endings: Arc<[&str]> = served.chain(UNSERVED_JOB_ROUTES.iter().copied()).collect();
     let gated = |router: Router<_>, Route { path, need, handler, .. }| {
+        let state = Gate { api: Arc::clone(api), need, is_for_tasks: FOR_TASKS.contains(&path) };
         let path = if path == variables::ROUTE { "/v1/var/{*id}" } else { path };
         // The gate comes first, so that nobody takes room without a token.
-        let handler = handler.route_layer(from_fn_with_state(Arc::clone(api), make_room));
-        router.route(path, handler.route_layer(from_fn_with_state((Arc::clone(api), need), gate)))
+        let handler = handler.route_layer(from_fn_with_state(Arc::clone(api), receive));
+        router.route(path, handler.route_layer(from_fn_with_state(state, gate)))
     };
     let routes = (table.into_iter().fold(Router::new(), gated))
         .fallback(async || Error::UnknownRoute)

@@ -12,7 +12,7 @@ use orch_jobspec::json::Translated;
 use orch_projections::Cluster;
 use orch_projections::cluster::Job;
 
-use super::submit::{Submission, off_thread, translate, warned};
+use super::submit::{Submission, translate, warned};
 use crate::access::jobs::{authorise, seal};
 use crate::core::check_job;
 use crate::error::{Error, Result};
@@ -57,7 +57,7 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<Submission>) 
         let launch = definition.spec.schedule().and_then(|schedule| schedule.first_slot_after(Timestamp::now()));
         Planned::new(&forecast, &wanted, index, diff, warned(&warnings)).launching_at(launch)
     };
-    read.answer(&off_thread(&read.api, answer).await?)
+    read.answer(&read.api.parsers.run(read.params.cost(), read.params.client(), answer).await?)
 }
 
 fn wanted_allocs(cluster: &Cluster, job: &Job) -> BTreeMap<Name, u32> {

@@ -22,8 +22,9 @@ pub async fn page(read: Read) -> Result<Response> {
     if to.next() < first {
         return Err(HistoryError::Gap { first }.into());
     }
-    let start = past.moment(At::Index(from.previous())).await?;
-    let (page, end) = past.search(async { Ok(history.replay(past.copy(start).await, to, &focus).await?) }).await?;
+    let start = past.moment(params.client(), At::Index(from.previous())).await?;
+    let (page, end) =
+        past.search(params.client(), async { Ok(history.replay(past.copy(start).await, to, &focus).await?) }).await?;
     // The next page starts there.
     past.keep(end);
     read.answer(&page)

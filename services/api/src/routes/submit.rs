@@ -9,17 +9,17 @@ use orch_jobspec::file;
 use orch_jobspec::json::{Translated, from_model, to_model};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokio::time::timeout;
 
 use super::jobs::same_job;
 use super::source::{self, Source};
+use crate::Api;
 use crate::access::keyring::across_rotations;
 use crate::core::{Command, check_job};
 use crate::error::{Error, Result, bullets};
 use crate::http::{Id, Json, Params, Read, Write};
+use crate::lanes::Cost;
 use crate::nomad::job::{JobWritten, Validation};
 use crate::wakeups::Watch;
-use crate::{Api, limits};
 
 /// Nomad's clients send null for what is not set.
 #[derive(Deserialize)]
@@ -111,7 +111,8 @@ async fn register_as(id: Option<String>, write: Write, mut body: Submission) -> 
 /// `id` is the one in the path, if that has one.
 pub(super) async fn translate(api: &Api, params: &Params, id: Option<String>, body: Submission) -> Result<Translated> {
     let job = body.into_job(api, params.text("namespace"))?;
-    let job = off_thread(api, move || to_model(&job)).await?.map_err(Error::InvalidJob)?;
+    let job =
+        api.parsers.run(params.cost(), params.client(), move || to_model(&job)).await?.map_err(Error::InvalidJob)?;
     id.map_or(Ok(()), |id| same_job(&id, Some(job.key.id().into())))?;
     Ok(job)
 }
@@ -121,7 +122,7 @@ pub async fn validate(read: Read, Json(body): Json<Submission>) -> Result<Respon
     // Nomad's command sends its user's namespace here whatever the job says, and takes a refusal for a valid job.
     let names_none = is_unset(body.job.as_ref().and_then(|job| job.get("Namespace")));
     let job = body.into_job(&read.api, read.params.text("namespace").filter(|_| names_none))?;
-    let translated = off_thread(&read.api, move || to_model(&job)).await?;
+    let translated = read.api.parsers.run(read.params.cost(), read.params.client(), move || to_model(&job)).await?;
     read.one(Watch::Nothing, |cluster| {
         Ok(match &translated {
             Err(findings) => Validation::new(findings, String::new()),
@@ -149,11 +150,39 @@ pub struct JobFile {
 pub async fn parse(write: Write, Json(body): Json<JobFile>) -> Result<Response> {
     let variables = body.variables.filter(|text| !text.is_empty()).map(|text| ("Variables".to_owned(), text));
     let options = file::Options { var_files: variables.into_iter().collect(), ..Default::default() };
-    let parse = move || {
-        let job = file::read("JobHCL", body.text.as_bytes(), &options).map_err(Error::JobFile)?.job;
-        if body.canonicalize == Some(true) { with_defaults(&job) } else { Ok(job) }
-    };
-    write.answer(&off_thread(&write.api, parse).await??)
+    let (api, client, cost) = (Arc::clone(&write.api), write.params.client(), write.params.cost());
+    let parsing = Arc::new(Parsing { write, text: body.text, options, canonicalize: body.canonicalize == Some(true) });
+    // The length of a file does not tell what it computes, so a short one is only tried as light work.
+    let light = Arc::clone(&parsing);
+    if cost == Cost::Light
+        && let Some(answer) = api.parsers.run(Cost::Light, client, move || light.if_light()).await?
+    {
+        return answer;
+    }
+    api.parsers.run(Cost::Heavy, client, move || parsing.in_full()).await?
+}
+
+struct Parsing {
+    write: Write,
+    text: String,
+    options: file::Options,
+    canonicalize: bool,
+}
+
+impl Parsing {
+    const NAME: &str = "JobHCL";
+
+    fn if_light(&self) -> Option<Result<Response>> {
+        file::read_if_light(Self::NAME, self.text.as_bytes(), &self.options).map(|read| self.answer(read.job))
+    }
+
+    fn in_full(&self) -> Result<Response> {
+        self.answer(file::read(Self::NAME, self.text.as_bytes(), &self.options).map_err(Error::JobFile)?.job)
+    }
+
+    fn answer(&self, job: Value) -> Result<Response> {
+        self.write.answer(&if self.canonicalize { with_defaults(&job)? } else { job })
+    }
 }
 
 fn with_defaults(job: &Value) -> Result<Value> {
@@ -166,11 +195,4 @@ fn with_defaults(job: &Value) -> Result<Value> {
 
 pub(super) fn warned(warnings: &[impl ToString]) -> String {
     bullets("the job has warnings:", warnings)
-}
-
-/// Reading a job can take a while, which the threads that serve requests do not have.
-pub(super) async fn off_thread<T: Send + 'static>(api: &Api, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let turn = timeout(limits::QUEUE_TIME, Arc::clone(&api.parsers).acquire_owned()).await;
-    let turn = turn.map_err(|_| Error::Overloaded("jobs to read"))?;
-    tokio::task::spawn_blocking(move || (work(), turn).0).await.map_err(Error::bug)
 }

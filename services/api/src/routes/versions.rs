@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::jobs::{find, same_job};
-use super::submit::off_thread;
 use crate::access::jobs::authorise;
 use crate::core::{Command, Operation, Refusal, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Read, Write};
+use crate::lanes::Cost;
 use crate::nomad::job::{JobWritten, Versions};
 use crate::wakeups::Watch;
 
@@ -30,7 +30,7 @@ pub async fn list(read: Read, Id(id): Id<String>) -> Result<Response> {
     let (index, found) =
         read.look(&watch, |cluster| find(cluster, &key).map(|job| (Arc::clone(job), cluster.job_status(job)))).await?;
     let compare = move || found.map(|(job, status)| Versions::new(&job, status).with_diffs(&job));
-    Ok(read.found(index, off_thread(&read.api, compare).await?))
+    Ok(read.found(index, read.api.parsers.run(Cost::Heavy, params.client(), compare).await?))
 }
 
 #[derive(Deserialize)]

@@ -45,7 +45,7 @@ pub async fn tell(read: Read, Id(wanted): Id<String>) -> Result<Response> {
     });
     let (_, through) = looking.await?;
     if !search.is_settled() {
-        (search, ..) = past.search(scan(history, through, search, Search::read)).await?;
+        (search, ..) = past.search(read.params.client(), scan(history, through, search, Search::read)).await?;
     }
     let hero = search.finish()?;
 
@@ -55,7 +55,8 @@ pub async fn tell(read: Read, Id(wanted): Id<String>) -> Result<Response> {
     });
     let (_, (through, status, waiting)) = looking.await?;
     let teller = Teller::new(hero.clone(), read.params.namespaces());
-    let (teller, first_index, holes) = past.search(scan(history, through, teller, Teller::read)).await?;
+    let (teller, first_index, holes) =
+        past.search(read.params.client(), scan(history, through, teller, Teller::read)).await?;
     let (lines, omitted) = teller.finish();
     let (namespace, job_id) = hero.job().map(|job| (job.namespace(), job.id())).unzip();
     let (kind, id) = (hero.kind(), hero.id());

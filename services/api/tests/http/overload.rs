@@ -3,34 +3,58 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use orch_api::limits::{ALL_BODIES_BYTES, BODY_BYTES, FILTERS, HEAVY_BODIES_BYTES};
 use orch_events::eval::{Evaluation, Trigger};
 use orch_events::{EvalId, Event, Incarnation, JobKey, Subject};
 use orch_harness::until;
-use serde_json::json;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
 
 use crate::site::{job, start};
 
 #[test]
-fn bodies_beyond_their_room_are_refused_until_there_is_room_again() {
+fn bodies_that_stall_give_up_their_room() {
     let (_site, api) = start();
-    api.register("web");
-    let announce_a_large_body = |_| {
+    let send_all_but_the_end = |_| {
         let mut client = TcpStream::connect(api.address).unwrap();
-        let head =
-            "PUT /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4194304\r\nExpect: 100-continue\r\n\r\n";
-        client.write_all(head.as_bytes()).unwrap();
-        // It is told to continue once it has its room.
-        client.read_exact(&mut [0; 12]).unwrap();
+        let head = format!("PUT /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: {BODY_BYTES}\r\n\r\n");
+        client.write_all(&[head.as_bytes(), &vec![b' '; BODY_BYTES - 1]].concat()).unwrap();
         client
     };
-    let slow: Vec<_> = (0..32).map(announce_a_large_body).collect();
+    let stalled: Vec<_> = (0..ALL_BODIES_BYTES / BODY_BYTES).map(send_all_but_the_end).collect();
 
-    let submit = || api.put("/v1/jobs", json!({"Job": job("late")}));
-    submit().fails(429, "bytes of requests");
-    assert_eq!(submit().header("retry-after"), Some("1"));
-    api.delete("/v1/job/web").json();
-    drop(slow);
-    until("room for a body", || (submit().status == 200).then_some(()));
+    api.register("small");
+    let large = json!({"Job": job("large"), "Unknown": " ".repeat(BODY_BYTES / 2)});
+    until("room for a large body", || (api.put("/v1/jobs", large.clone()).status == 200).then_some(()));
+    let finish = |mut client: TcpStream| {
+        let mut answer = [0; 12];
+        client.write_all(b" ").and_then(|()| client.read_exact(&mut answer)).unwrap();
+        answer.ends_with(b"429")
+    };
+    let refused = stalled.into_iter().map(finish).filter(|&is_refused| is_refused).count();
+    assert!(refused >= (ALL_BODIES_BYTES - HEAVY_BODIES_BYTES.each) / BODY_BYTES, "{refused}");
+}
+
+#[test]
+fn costly_filters_and_job_files_leave_room_for_light_ones() {
+    let (_site, api) = start();
+    let mut wide = job("wide");
+    wide["Meta"] = Value::Object((0..40).map(|number| (number.to_string(), "x".repeat(5_000).into())).collect());
+    api.put("/v1/jobs", json!({"Job": wide})).json();
+    // Each would take its whole 20 s, and there are more than can be at work.
+    let search = "any Meta as a { any Meta as b { any Meta as _, c { c matches `(x|y){200}[^x]` } } }";
+    let request = format!("GET /v1/jobs?filter={} HTTP/1.0\r\n\r\n", utf8_percent_encode(search, NON_ALPHANUMERIC));
+    let ask = |_| TcpStream::connect(api.address).and_then(|mut it| it.write_all(request.as_bytes()).map(|()| it));
+    let costly: Vec<_> = (0..FILTERS.all).map(|number| ask(number).unwrap()).collect();
+
+    api.register("small");
+    assert_eq!(api.put("/v1/jobs/parse", json!({"JobHCL": "job \"small\" {}"})).json()["ID"], "small");
+    let computing = "locals { a = [for a in range(300) : range(300)] }\njob \"computing\" { name = length(local.a) }";
+    assert_eq!(api.put("/v1/jobs/parse", json!({"JobHCL": computing})).json()["Name"], "300");
+    let is_unanswered = |client: &TcpStream| client.set_nonblocking(true).and_then(|()| client.peek(&mut [0])).is_err();
+    assert!(costly.iter().any(is_unanswered));
+    drop(costly);
+    assert_eq!(api.get("/v1/jobs?filter=ID==small").json()[0]["ID"], "small");
 }
 
 #[test]

@@ -45,6 +45,23 @@ fn events_are_listed_and_filtered() {
 }
 
 #[test]
+fn a_record_that_is_longer_than_a_piece_arrives_whole() {
+    let (site, api) = start();
+    site.add_node();
+    api.register("web");
+    let placed = site.place((0..1_500).map(|number| api.placement("web", number)));
+    api.register("next");
+    let sent = events(&api, &format!("from={placed}&limit=1"));
+    let expected: Value = (0..1_500).map(|number| alloc(number).to_string()).collect();
+    assert_eq!(column(&column(&sent, "data"), "alloc"), expected);
+
+    let stream = api.open("GET", "/v1/event/stream?index=1&topic=Allocation", &[], b"").into_body().into_reader();
+    let line = BufReader::new(stream).lines().map(Result::unwrap).find(|line| line != "{}").unwrap();
+    assert!(line.len() > 2 * orch_api::limits::PIECE_BYTES);
+    assert_eq!(column(&line.parse::<Value>().unwrap()["Events"], "Key"), expected);
+}
+
+#[test]
 fn streams_and_blocking_queries_last_until_the_shutdown() {
     let (site, api) = start();
     let blocked = api.begin("/v1/nodes?index=999");
@@ -66,7 +83,8 @@ fn streams_are_bounded_and_give_their_place_back() {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let (_site, api) = start();
-    let mut open: Vec<_> = (0..STREAMS).map(|_| api.open("GET", "/v1/orch/events?follow=true", &[], b"")).collect();
+    let mut open: Vec<_> =
+        (0..STREAMS.each).map(|_| api.open("GET", "/v1/orch/events?follow=true", &[], b"")).collect();
     let refused = api.get("/v1/orch/events");
     refused.fails(429, "streams");
     assert_eq!(refused.header("retry-after"), Some("1"));

@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json};
 use super::limits::{BLOCK_WORK, Budget, MAX_TOKENS, too_many_tokens};
 use super::schema::{JOB, Kind, Schema};
 use super::source::{At, Fault, Span, quoted};
+use crate::weight;
 
 /// No HCL file starts with a brace.
 pub(super) fn is_json(text: &str) -> bool {
@@ -19,11 +20,12 @@ fn parse(text: &str) -> Result<Map<String, Json>, Fault> {
     if let Some((offset, _)) = text.match_indices(['{', '[', ',', ':']).nth(MAX_TOKENS) {
         return Err(Fault::new(Span::at(offset), too_many_tokens()));
     }
+    weight::of_json(text.as_bytes()).map_err(|error| Fault::new(Span::at(0), error.to_string()))?;
     serde_json::from_str(text).map_err(|error| syntax_error(text, &error))
 }
 
 /// The job, and where its object is in `text`.
-pub(super) fn read_job(text: &str) -> Result<(Json, Span), Fault> {
+pub(super) fn read_job(text: &str, budget: &Budget) -> Result<(Json, Span), Fault> {
     let mut job = parse(text)?;
     let mut span = span_of(text, text.trim());
     if let Some(wrapper) = job.keys().find(|key| key.eq_ignore_ascii_case("job")).cloned() {
@@ -37,7 +39,7 @@ pub(super) fn read_job(text: &str) -> Result<(Json, Span), Fault> {
         let fault = Fault::new(span.head(), "this JSON is not a job: it has no \"ID\", \"Name\" or \"TaskGroups\"");
         return Err(fault.help("`orchctl job run --output FILE` prints a job in the expected form"));
     }
-    complete(&mut job, &JOB, &Budget::default()).and_then(|()| (JOB.finish)(&mut job)).at(span.head())?;
+    complete(&mut job, &JOB, budget).and_then(|()| (JOB.finish)(&mut job)).at(span.head())?;
     Ok((Json::Object(job), span))
 }
 

@@ -1,6 +1,9 @@
 //! The bounds that make it safe to read a stranger's file. `docs/job-language.md` states them for users.
 
 use std::cell::Cell;
+use std::time::Instant;
+
+use orch_events::job::pattern::{LIGHT_SEARCH_STEPS, MAX_SEARCH_STEPS};
 
 use super::value::Value;
 
@@ -21,6 +24,11 @@ pub(super) const STACK_BYTES: usize = 64 << 20;
 
 /// The work of one reading, in units of about one byte produced.
 const MAX_WORK: usize = 128 << 20;
+/// The text and the work of a reading that takes only a moment.
+pub(super) const LIGHT_FILE_BYTES: usize = 64 << 10;
+const LIGHT_WORK: usize = 2 << 20;
+/// The time that counts as one unit, where the work cannot be told beforehand.
+const NANOS_PER_WORK: u128 = 64;
 /// The work of producing any one value, apart from its text.
 pub(super) const VALUE_WORK: usize = 64;
 /// The work of a block, whose JSON holds every field, set or not.
@@ -29,18 +37,38 @@ pub(super) const BLOCK_WORK: usize = 4096;
 /// The work that is left. It bounds time and memory together, since whatever is produced is paid for. Anything that
 /// can produce far more than it takes in must pay first.
 #[derive(Debug)]
-pub(super) struct Budget(Cell<usize>);
+pub(super) struct Budget {
+    left: Cell<usize>,
+    /// What one search with a regular expression may take.
+    pub search_steps: usize,
+}
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(Cell::new(MAX_WORK))
+        Self { left: Cell::new(MAX_WORK), search_steps: MAX_SEARCH_STEPS }
     }
 }
 
 impl Budget {
+    pub fn light() -> Self {
+        Self { left: Cell::new(LIGHT_WORK), search_steps: LIGHT_SEARCH_STEPS }
+    }
+
+    /// Pays for the time that has passed, and starts it again.
+    pub fn spend_time(&self, since: &mut Instant) -> Result<(), String> {
+        let nanos = std::mem::replace(since, Instant::now()).elapsed().as_nanos();
+        self.spend(usize::try_from(nanos / NANOS_PER_WORK).unwrap_or(usize::MAX))
+    }
+
+    /// Spends all that is left, so that `try` cannot hide the failure that this stands for.
+    pub fn exhaust(&self, reason: impl ToString) -> String {
+        self.left.set(0);
+        reason.to_string()
+    }
+
     /// After one failure every later call fails too, so `try` cannot hide it.
     pub fn spend(&self, work: usize) -> Result<(), String> {
-        self.0.set(self.0.get().saturating_sub(work));
+        self.left.set(self.left.get().saturating_sub(work));
         if self.is_spent() {
             return Err(format!(
                 "the file computes more than {} MiB of values; use smaller loops and ranges, or split the job",
@@ -51,7 +79,7 @@ impl Budget {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.0.get() == 0
+        self.left.get() == 0
     }
 
     /// Pays for a value that was produced, and refuses one that nests too deeply.

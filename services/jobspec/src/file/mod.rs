@@ -87,7 +87,14 @@ impl Document {
 ///
 /// This blocks, for seconds on the worst input that the limits allow.
 pub fn read(name: &str, text: &[u8], options: &Options) -> Result<Document, Diagnostics> {
-    on_own_stack(name, || read_here(name, text, options))
+    on_own_stack(name, || read_here(name, text, options, &limits::Budget::default()))
+}
+
+/// As [`read`], but it takes only a moment. `None` for a job that takes more than that, or has a fault.
+pub fn read_if_light(name: &str, text: &[u8], options: &Options) -> Option<Document> {
+    let bytes = text.len() + options.var_files.iter().map(|(_, text)| text.len()).sum::<usize>();
+    let read = || on_own_stack(name, || read_here(name, text, options, &limits::Budget::light())).ok();
+    (bytes <= limits::LIGHT_FILE_BYTES).then(read)?
 }
 
 /// Parsing and evaluation recurse. With a stack of their own, the depth limits hold whatever thread calls.
@@ -104,10 +111,10 @@ fn on_own_stack<T: Send>(name: &str, read: impl FnOnce() -> Result<T, Diagnostic
     })
 }
 
-fn read_here(name: &str, text: &[u8], options: &Options) -> Result<Document, Diagnostics> {
+fn read_here(name: &str, text: &[u8], options: &Options, budget: &limits::Budget) -> Result<Document, Diagnostics> {
     let source = Source::decode(name, text)?;
     if json::is_json(&source.text) {
-        let (job, span) = json::read_job(&source.text).map_err(|fault| source.error(fault))?;
+        let (job, span) = json::read_job(&source.text, budget).map_err(|fault| source.error(fault))?;
         let mut warnings = Diagnostics::default();
         if !options.vars.is_empty() || !options.var_files.is_empty() {
             let fault = Fault::new(span.head(), "a JSON job has no variables, so -var and -var-file have no effect");
@@ -117,11 +124,10 @@ fn read_here(name: &str, text: &[u8], options: &Options) -> Result<Document, Dia
     }
 
     let (body, mut warnings) = syntax::parse_body(&source.text).map_err(|fault| source.error(fault))?;
-    let budget = limits::Budget::default();
-    let mut scope = eval::Scope::new(&source.text, options.base_dir.as_deref(), &budget);
+    let mut scope = eval::Scope::new(&source.text, options.base_dir.as_deref(), budget);
     variables::bind(&source, &body, options, &mut scope)?;
     let job = expand::job(&body, &mut scope).map_err(|fault| source.error(fault))?;
-    let (job, spans) = decode::job(job, &budget, &mut warnings)
+    let (job, spans) = decode::job(job, budget, &mut warnings)
         .map_err(|faults| faults.into_iter().map(|fault| source.error(fault)).collect::<Diagnostics>())?;
     let warnings = warnings.into_iter().map(|fault| source.diagnose(Severity::Warning, fault)).collect();
     Ok(Document { job, warnings, source, positions: Positions::Hcl(spans) })

@@ -27,6 +27,8 @@ pub struct Report {
     /// The regular expressions that were compiled so far.
     pub patterns: RefCell<BTreeSet<String>>,
     pub pattern_bytes: Cell<usize>,
+    /// In the templates that were read so far.
+    pub template_bytes: Cell<usize>,
 }
 
 impl Report {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use orch_events::job::{ChangeScript, OnChange, Quiescence, Template, TemplateSource};
-use orch_template::Program;
+use orch_events::job::{ChangeScript, MAX_JOB_BYTES, OnChange, Quiescence, Template, TemplateSource};
+use orch_template::Source;
 use serde_json::{Value, json};
 
 use super::cursor::{Cursor, quote};
@@ -86,7 +86,11 @@ fn source(block: &mut Cursor, left: &str, right: &str) -> TemplateSource {
             if path.is_some() {
                 block.error_with_help("SourcePath", "a template has both data and a source", "remove one of them");
             }
-            if let Err(fault) = Program::parse(text, left, right) {
+            // Parsing is costly, and with more than this the job is refused for its size anyway.
+            block.report.template_bytes.update(|bytes| bytes + text.len());
+            if block.report.template_bytes.get() <= MAX_JOB_BYTES
+                && let Err(fault) = (Source { text, left, right }).check()
+            {
                 block.error("EmbeddedTmpl", format!("in the template's {fault}"));
             }
             TemplateSource::Text(text.to_owned())

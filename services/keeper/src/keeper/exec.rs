@@ -102,10 +102,11 @@ impl<'a> Recipe<'a> {
             rustix::stdio::dup2_stderr(stderr).or_could_not("connect standard error")?;
         }
         self.take_cpus_and_network()?;
-        sandbox::overlay(alone, &self.launch.overlays)?;
-        match &self.namespaces {
-            Some(namespaces) => namespaces.enter_rest()?,
-            None => self.launch.sandbox.iter().try_for_each(|sandbox| sandbox::enter(alone, sandbox, task_dir))?,
+        let resolver = self.launch.resolver.as_deref();
+        match (&self.namespaces, &self.launch.sandbox) {
+            (Some(namespaces), _) => namespaces.enter_rest()?,
+            (None, Some(sandbox)) => sandbox::enter(alone, sandbox, task_dir, resolver)?,
+            (None, None) => resolver.map_or(Ok(()), |file| super::resolver::mount_on_host_file(alone, file))?,
         }
         let task_dir = if self.launch.sandbox.is_some() { Path::new("/") } else { task_dir };
         let program = c_string("the command", command::find(self.launch, task_dir)?.into_os_string().into_vec())?;

@@ -4,6 +4,7 @@ mod command;
 mod exec;
 mod output;
 mod relay;
+mod resolver;
 mod sandbox;
 mod session;
 mod spawner;

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
+use super::resolver;
 use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::sys::{self, Alone, Forked};
@@ -60,12 +61,13 @@ pub fn begin_pid_namespace(alone: Alone, cgroup: &Cgroup) -> Result<(), Failure>
 }
 
 /// Makes `root` the root of the calling process, in a mount namespace of its own.
-pub fn enter(alone: Alone, sandbox: &Sandbox, root: &Path) -> Result<(), Failure> {
+pub fn enter(alone: Alone, sandbox: &Sandbox, root: &Path, resolver: Option<&Path>) -> Result<(), Failure> {
     let ipc = if sandbox.host_ipc { 0 } else { libc::CLONE_NEWIPC };
     part_from_host(alone, ipc)?;
 
     let pick = |bind: &Bind| pick_up(&bind.source, bind.read_only).or_could_not(format_args!("bind {:?}", bind.source));
     let trees = sandbox.binds.iter().map(pick).collect::<Result<Vec<_>, _>>()?;
+    let resolver = resolver.map(|file| pick_up(file, true)).transpose().or_could_not(resolver::ACTION)?;
     pivot(root).or_could_not("give the task its root")?;
 
     let umask = rustix::process::umask(Mode::empty());
@@ -73,31 +75,20 @@ pub fn enter(alone: Alone, sandbox: &Sandbox, root: &Path) -> Result<(), Failure
     for (bind, tree) in sandbox.binds.iter().zip(&trees) {
         attach(tree, &bind.target, bind.follows_host).or_could_not(format_args!("mount {:?}", bind.target))?;
     }
+    resolver.iter().try_for_each(resolver::mount_in_sandbox).or_could_not(resolver::ACTION)?;
     rustix::process::umask(umask);
     Ok(())
 }
 
-/// Shows the calling process other files in the place of some of the host's.
-pub fn overlay(alone: Alone, binds: &[Bind]) -> Result<(), Failure> {
-    if !binds.is_empty() {
-        part_from_host(alone, 0)?;
-    }
-    binds.iter().try_for_each(|bind| {
-        let tree = pick_up(&bind.source, bind.read_only);
-        let attached = tree.and_then(|tree| attach(&tree, &bind.target, bind.follows_host));
-        attached.or_could_not(format_args!("mount {:?}", bind.target))
-    })
-}
-
 /// Makes a mount namespace, and those of the kinds in `more`.
-fn part_from_host(alone: Alone, more: i32) -> Result<(), Failure> {
+pub fn part_from_host(alone: Alone, more: i32) -> Result<(), Failure> {
     alone.unshare(libc::CLONE_NEWNS | more).or_could_not("make the task's namespaces")?;
     let one_way = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", one_way).or_could_not("keep the task's mounts from the host")
 }
 
 /// A copy of the mounts at and below `path`, attached nowhere.
-fn pick_up(path: &Path, read_only: bool) -> io::Result<OwnedFd> {
+pub fn pick_up(path: &Path, read_only: bool) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
     let tree = rustix::mount::open_tree(CWD, path, flags)?;
     sys::restrict_mounts(tree.as_fd(), read_only)?;
@@ -119,7 +110,7 @@ fn make_folder(path: &Path) -> io::Result<()> {
     std::fs::DirBuilder::new().recursive(true).mode(0o755).create(path)
 }
 
-fn attach(tree: &OwnedFd, target: &Path, follows_host: bool) -> io::Result<()> {
+pub fn attach(tree: &OwnedFd, target: &Path, follows_host: bool) -> io::Result<()> {
     if FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode).is_dir() {
         make_folder(target)?;
     } else if !target.exists() {

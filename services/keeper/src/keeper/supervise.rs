@@ -13,6 +13,7 @@ use rustix::process::{Pid, WaitOptions, WaitStatus, getpgid, getpgrp, kill_proce
 use super::exec::Recipe;
 use super::output::Output;
 use super::relay::Reports;
+use super::resolver::Guard;
 use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::process::{self, ProcessId};
@@ -32,6 +33,7 @@ pub struct Task {
     output: Output,
     /// From the relay, when the task is a container.
     reports: Option<Reports>,
+    resolver: Option<Guard>,
     /// When the tree is killed; set once the task has been told to stop.
     kill_at: Option<Instant>,
 }
@@ -52,6 +54,9 @@ impl Task {
         let ProcessId { pid, start_ticks } =
             ProcessId::of(main.as_raw_pid().unsigned_abs()).or_could_not("read the task's start time")?;
         let started = Started { pid, start_ticks, at };
+        // A task that has ended already has no namespace to open.
+        let resolver = launch.resolver.as_ref().filter(|_| launch.sandbox.is_none());
+        let resolver = resolver.and_then(|file| Guard::new(alone, file, main).ok());
         Ok(Self {
             started,
             main,
@@ -59,6 +64,7 @@ impl Task {
             signals,
             output: output.unwrap_or_default(),
             reports,
+            resolver,
             kill_at: None,
         })
     }
@@ -101,9 +107,15 @@ impl Task {
     /// Sleeps until a signal or output arrives, and passes the output on.
     fn wait(&mut self, timeout: Option<Duration>) {
         let pipes = self.output.pipes().map(|pipe| PollFd::new(pipe, PollFlags::IN));
-        let mut sources: Vec<_> = pipes.chain([PollFd::new(&self.signals.0, PollFlags::IN)]).collect();
+        let mounts = self.resolver.iter().map(Guard::source);
+        let mut sources: Vec<_> = mounts.chain(pipes).chain([PollFd::new(&self.signals.0, PollFlags::IN)]).collect();
+        let timeout = timeout.into_iter().chain(self.resolver.as_ref().and_then(Guard::pause)).min();
         // After a failure the caller looks around and comes back, as after any other wake-up.
         let _ = poll(&mut sources, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref());
+        let is_first_ready = !sources[0].revents().is_empty();
+        if let Some(resolver) = &mut self.resolver {
+            resolver.mend(is_first_ready);
+        }
         self.output.pump();
     }
 

@@ -84,7 +84,7 @@ fn run(
     let Request { node, plan, launch, .. } = request;
     let namespaces = launch.sandbox.as_ref().map(|_| Namespaces::of(visit.main)).transpose()?;
     let recipe = Recipe::new(launch, &name::mark(node, &launch.epoch, &launch.id))?.within(namespaces);
-    let start = |input, output| recipe.reading(input).spawn(alone, &plan.cgroup(node, launch), Some(output));
+    let start = |input, output| recipe.reading(input).spawn(alone, &plan.cgroup_to_visit(node, launch), Some(output));
     match visit.manner {
         Manner::Timed(timeout) => {
             let (pipe, stdout) = std::io::pipe().or_could_not("make a pipe")?;

@@ -10,7 +10,7 @@ use orch_events::Name;
 use orch_events::job::{
     self, CAPABILITIES, Consent, Dns, Exec, Propagation, RawExec, VolumeMount, effective_capabilities,
 };
-use orch_events::node::NodeInfo;
+use orch_events::node::{ISOLATED_CGROUP, NodeInfo};
 use orch_keeper::{self as keeper, Bind, Launch, Limit, Sandbox, User};
 
 use super::keepers::{keeper_id, keeper_kill, start_failure};
@@ -65,8 +65,7 @@ impl Launcher {
             job::Driver::Docker(_) => return Err(StartFailure::permanent("a container is no process")),
         };
         launch.network_namespace = self.networks.namespace(start);
-        let binds = launch.sandbox.as_mut().map_or(&mut launch.overlays, |sandbox| &mut sandbox.binds);
-        binds.extend(self.resolver(start)?);
+        launch.resolver = self.resolver(start)?;
         let task = start.task();
         let memory_mb = task.memory_max_mb.unwrap_or(task.memory_mb);
         Ok(Launch { memory_limit_bytes: Some(memory_mb.saturating_mul(MIB)), cpus: start.cores().to_vec(), ..launch })
@@ -81,11 +80,10 @@ impl Launcher {
         Ok(Launch { command: environment.fill_known(&exec.command), args, logs: None, ..launch })
     }
 
-    fn resolver(&self, start: &Start) -> Result<Option<Bind>, StartFailure> {
+    fn resolver(&self, start: &Start) -> Result<Option<PathBuf>, StartFailure> {
         let dns = dns(start, &Environment::for_service(start, true))?;
         let Some(text) = resolver::for_task(&dns, start.group().network.mode) else { return Ok(None) };
-        let source = self.networks.store_resolver(start, &text).map_err(|error| folder_failure(&error))?;
-        Ok(Some(Bind { source, target: resolver::PATH.into(), read_only: true, follows_host: false }))
+        self.networks.store_resolver(start, &text).map(Some).map_err(|error| folder_failure(&error))
     }
 
     fn raw_exec(&self, start: &Start, config: &RawExec) -> Result<Launch, StartFailure> {
@@ -131,6 +129,7 @@ impl Launcher {
         let is_added = |name: &str| config.cap_add.iter().any(|added| added == name || added == "all");
         let sandbox = Sandbox {
             binds,
+            cgroup: ISOLATED_CGROUP.into(),
             host_pid: config.host_pid,
             host_ipc: config.host_ipc,
             bounding_capabilities: capability_bits(|name| bounding.contains(name)),

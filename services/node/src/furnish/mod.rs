@@ -4,6 +4,7 @@
 
 mod artifact;
 mod desk;
+mod lanes;
 mod record;
 mod site;
 mod templates;
@@ -14,12 +15,12 @@ use orch_events::bus::Bus;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use self::lanes::{Lanes, owner};
 pub use self::record::Record;
 pub use self::site::Site;
 use crate::Error;
 use crate::core::{Progress, Start, StartFailure};
 use crate::driver::Launcher;
-use crate::host::pool::Pool;
 
 /// What all workers share.
 #[derive(Clone)]
@@ -27,8 +28,7 @@ pub struct Furnisher {
     launcher: Arc<Launcher>,
     /// Empty until the node has reached the cluster.
     bus: Arc<OnceLock<Bus>>,
-    /// For renderings and small files, each of which takes a bounded time.
-    pool: Pool,
+    lanes: Arc<Lanes>,
     max_artifact_bytes: u64,
 }
 
@@ -43,7 +43,7 @@ struct Worker {
 impl Furnisher {
     pub fn new(launcher: Arc<Launcher>, bus: Arc<OnceLock<Bus>>, max_artifact_mb: u64) -> Result<Self, Error> {
         let max_artifact_bytes = max_artifact_mb.saturating_mul(1 << 20);
-        Ok(Self { launcher, bus, pool: Pool::new("orch-render", 2)?, max_artifact_bytes })
+        Ok(Self { launcher, bus, lanes: Arc::new(Lanes::new()?), max_artifact_bytes })
     }
 
     /// Returns once there is nothing more to do or to watch, or it is dismissed.
@@ -55,7 +55,7 @@ impl Furnisher {
         dismissed: CancellationToken,
     ) -> Result<(), StartFailure> {
         let launcher = Arc::clone(&self.launcher);
-        let opening = self.pool.run(move || -> Result<_, StartFailure> {
+        let opening = self.lanes.files.run(owner(&start), move || -> Result<_, StartFailure> {
             let site = launcher.site(&start)?;
             Ok((Record::open(&site.workshop)?, Arc::new(site)))
         });
@@ -69,6 +69,11 @@ impl Furnisher {
         record.is_complete &= !afresh;
         worker.keep_templates(record).await
     }
+
+    async fn on_disk<T: Send + 'static>(&self, site: &Arc<Site>, work: impl FnOnce(&Site) -> T + Send + 'static) -> T {
+        let site = Arc::clone(site);
+        self.lanes.files.run(owner(&site.start), move || work(&site)).await
+    }
 }
 
 impl Worker {
@@ -78,8 +83,7 @@ impl Worker {
     }
 
     async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&Site) -> T + Send + 'static) -> T {
-        let site = Arc::clone(&self.site);
-        self.shared.pool.run(move || work(&site)).await
+        self.shared.on_disk(&self.site, work).await
     }
 
     async fn save(&self, record: Record) -> Result<(), StartFailure> {

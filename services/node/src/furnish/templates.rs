@@ -10,13 +10,14 @@ use orch_events::lookup::Refusal;
 use orch_events::query::Query;
 use orch_events::task::Happening;
 use orch_events::{Entropy, Now};
-use orch_template::{Fact, MAX_SOURCE_BYTES, Need};
+use orch_template::{Allowance, Fact, MAX_SOURCE_BYTES, Need};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::sync::DropGuard;
 
 use super::desk::{Desk, Step};
-use super::{Furnisher, Record, Site, Worker};
+use super::{Furnisher, Record, Site, Worker, owner};
 use crate::core::{Progress, StartFailure, brief, jittered};
 use crate::host::confined::{Attributes, Confined};
 use crate::host::network;
@@ -46,9 +47,9 @@ impl Worker {
         let (found, mut findings) = mpsc::channel(FINDING_QUEUE);
         let mut watches = BTreeMap::new();
         while !self.dismissed.is_cancelled() {
-            let steps;
-            (steps, desk) = self.on_disk(move |_| (desk.decide(Now::read()), desk)).await;
-            for step in steps? {
+            let Some(rendered) = self.dismissed.run_until_cancelled(self.render(desk)).await else { break };
+            desk = rendered;
+            for step in desk.decide(Now::read())? {
                 if is_ready {
                     self.insist(&step).await?
                 } else {
@@ -75,6 +76,20 @@ impl Worker {
             }
         }
         Ok(())
+    }
+
+    /// Each template takes a turn of its own.
+    async fn render(&self, mut desk: Box<Desk>) -> Box<Desk> {
+        while let Some(effort) = desk.next_effort() {
+            let dismissed = self.dismissed.clone();
+            let allowance = Allowance { effort, thread_time, is_cancelled: Arc::new(move || dismissed.is_cancelled()) };
+            let render = move || {
+                desk.render_next(Now::read(), &allowance);
+                desk
+            };
+            desk = self.shared.lanes.for_rendering(effort).run(owner(&self.site.start), render).await;
+        }
+        desk
     }
 
     async fn take(&self, step: &Step) -> Result<(), StartFailure> {
@@ -152,8 +167,8 @@ impl Watch {
 
     async fn follow_file(&self, path: &str) {
         loop {
-            let (site, path) = (Arc::clone(&self.site), path.to_owned());
-            let content = self.shared.pool.run(move || read(&site, &path)).await;
+            let path = path.to_owned();
+            let content = self.shared.on_disk(&self.site, move |site| read(site, &path)).await;
             let fact = content.map_or_else(|failure| Fact::Refused(failure.to_string()), Fact::File);
             let _ = self.found.send((self.need.clone(), Ok(fact))).await;
             sleep(FILE_PAUSE).await;
@@ -162,13 +177,17 @@ impl Watch {
 
     async fn follow_addresses(&self) {
         loop {
-            let listed = self.shared.pool.run(network::host_addresses).await;
+            let listed = self.shared.on_disk(&self.site, |_| network::host_addresses()).await;
             let pause = if listed.is_ok() { ADDRESS_PAUSE } else { RETRY_PAUSE };
             let finding = listed.map(Fact::Addresses).map_err(|error| error.to_string());
             let _ = self.found.send((self.need.clone(), finding)).await;
             sleep(pause).await;
         }
     }
+}
+
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 fn templates(site: &Site) -> &[Template] {
@@ -188,7 +207,7 @@ fn open(site: &Site, mut record: Record) -> Result<Box<Desk>, StartFailure> {
     if has_read {
         record.save(&site.workshop)?;
     }
-    Desk::new(templates(site), record, site.environment().with_properties(), Entropy::from_os()).map(Box::new)
+    Ok(Box::new(Desk::new(templates(site), record, site.environment().with_properties(), Entropy::from_os())))
 }
 
 fn destination(site: &Site, spec: &Template) -> Result<PathBuf, StartFailure> {

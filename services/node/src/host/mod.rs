@@ -14,4 +14,5 @@ pub mod network;
 pub mod payload;
 pub mod pool;
 pub mod probe;
+mod roots;
 pub mod usage;

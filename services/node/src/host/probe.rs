@@ -5,7 +5,7 @@
 
 use std::fmt::Write as _;
 use std::io::{self, ErrorKind};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::job::{HttpProbe, Tls};
@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, SignatureScheme};
 
 use crate::core::{Dial, Finding};
 
@@ -26,12 +26,6 @@ const MAX_HEADERS: usize = 128;
 /// How much of an answer is read and dropped, so that hanging up does not break a small one off.
 const MAX_DRAINED_BYTES: u64 = 64 * 1024;
 const DRAIN_TIME: Duration = Duration::from_millis(50);
-
-static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Arc::new(roots)
-});
 
 /// `None` when the node itself lacked the means, which says nothing about the task.
 pub async fn dial(dial: &Dial, timeout: Duration) -> Option<Finding> {
@@ -158,7 +152,7 @@ pub fn tls_config(skip_verify: bool) -> io::Result<ClientConfig> {
         let schemes = builder.crypto_provider().signature_verification_algorithms.supported_schemes();
         builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate { schemes }))
     } else {
-        builder.with_root_certificates(Arc::clone(&ROOTS))
+        builder.with_root_certificates(super::roots::current())
     };
     Ok(builder.with_no_client_auth())
 }

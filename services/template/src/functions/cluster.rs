@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use gotmpl::Value;
+use orch_events::Name;
 use orch_events::job::Labels;
 use orch_events::query::{Answer, Host, Instance, Query};
 use orch_events::variable::Metadata;
@@ -21,9 +22,9 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     function("file", 1..=1, file),
     function("service", 1..=2, service),
-    function("services", 0..=0, services),
+    function("services", 0..=0, |call| services(call, Query::ConsulServices)),
     function("nomadService", 1..=3, nomad_service),
-    function("nomadServices", 0..=0, services),
+    function("nomadServices", 0..=0, |call| services(call, Query::Services)),
     function("node", 0..=1, node),
     function("nodes", 0..=0, |call| Ok(list(hosts(call)?.iter().map(|host| host_record(call.context, host))))),
     function("datacenters", 0..=1, |call| {
@@ -82,7 +83,7 @@ fn file(call: &mut Call) -> Outcome {
 }
 
 /// Those that `[TAG.]NAME[@DATACENTER]` means.
-fn instances(call: &mut Call, wanted: &str) -> Result<Vec<Instance>, String> {
+fn instances(call: &mut Call, wanted: &str, query: fn(Name) -> Query) -> Result<Vec<Instance>, String> {
     if wanted.contains(['~', '?']) {
         return Err("orch does not support ~ and ? in a service's name".into());
     }
@@ -95,7 +96,7 @@ fn instances(call: &mut Call, wanted: &str) -> Result<Vec<Instance>, String> {
         tag.is_none_or(|tag| it.tags.iter().any(|own| own == tag))
             && datacenter.is_none_or(|name| it.node.datacenter == name)
     };
-    let found = ask(call, Query::Service { name: name.into() }, Absence::Counts, |answer| match answer {
+    let found = ask(call, query(name.into()), Absence::Counts, |answer| match answer {
         Answer::Service(all) => Some(all.iter().filter(fits).cloned().collect()),
         _ => None,
     });
@@ -104,12 +105,12 @@ fn instances(call: &mut Call, wanted: &str) -> Result<Vec<Instance>, String> {
 
 fn service(call: &mut Call) -> Outcome {
     let (wanted, statuses) = call.text(0)?.split_once('|').unwrap_or((call.text(0)?, call.text_or(1, "passing")?));
-    let statuses: Vec<_> = statuses.split(',').map(str::trim).collect();
+    let statuses: BTreeSet<_> = statuses.split(',').map(str::trim).collect();
     if !statuses.iter().all(|status| ["any", "passing", "warning", "critical", "maintenance"].contains(status)) {
         return Err("a status must be any, passing, warning or critical".into());
     }
-    let mut found = instances(call, wanted)?;
-    found.retain(|it| statuses.contains(&"any") || statuses.contains(&it.status.to_string().as_str()));
+    let mut found = instances(call, wanted, |name| Query::ConsulService { name })?;
+    found.retain(|it| statuses.contains("any") || statuses.contains(it.status.to_string().as_str()));
     found.sort_by(|one, other| (&one.node.name, &one.id).cmp(&(&other.node.name, &other.id)));
     Ok(list(found.iter().map(|it| {
         let (passing, warning) = it.weights.map_or((1, 1), |weights| (weights.passing, weights.warning));
@@ -138,12 +139,12 @@ fn service(call: &mut Call) -> Outcome {
 /// instances come and go.
 fn nomad_service(call: &mut Call) -> Outcome {
     let wanted = call.text(call.args.len() - 1)?;
-    let mut found = instances(call, wanted)?;
+    let mut found = instances(call, wanted, |name| Query::Service { name })?;
     match call.args.len() {
         1 => {}
         3 => {
-            let key = call.text(1)?;
-            found.sort_by_cached_key(|it| Sha256::new().chain_update(key).chain_update(&it.id).finalize());
+            let keyed = Sha256::new().chain_update(call.text(1)?);
+            found.sort_by_cached_key(|it| keyed.clone().chain_update(&it.id).finalize());
             found.truncate(call.count(0)?);
         }
         _ => return Err("give a name, or a count, a key and a name".into()),
@@ -164,8 +165,8 @@ fn nomad_service(call: &mut Call) -> Outcome {
     })))
 }
 
-fn services(call: &mut Call) -> Outcome {
-    let found = ask(call, Query::Services, Absence::Counts, |answer| match answer {
+fn services(call: &mut Call, query: Query) -> Outcome {
+    let found = ask(call, query, Absence::Counts, |answer| match answer {
         Answer::Services(all) => Some(all.clone()),
         _ => None,
     });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gotmpl::Value;
 
 use super::{ANY, Call, Function, Outcome, function, list, map, text};
-use crate::context::{MAX_DEPTH, Map, STEP, too_deep};
+use crate::context::{MAP, MAX_DEPTH, Map, STEP, too_deep};
 
 pub const FUNCTIONS: &[Function] = &[
     function("contains", 2..=2, |call| Ok(Value::Bool(holds(&call.args[1], &call.args[0])))),
@@ -20,9 +20,10 @@ pub const FUNCTIONS: &[Function] = &[
     function("byTag", 1..=1, by_tag),
     function("byMeta", 2..=2, by_meta),
     function("explode", 1..=1, |call| {
-        explode(call.list(0)?.iter().map(|pair| (field_text(pair, "Key"), pair.field("Value").unwrap_or(&Value::Nil))))
+        let pairs = call.list(0)?.iter();
+        explode(call, pairs.map(|pair| (field_text(pair, "Key"), pair.field("Value").unwrap_or(&Value::Nil))))
     }),
-    function("explodeMap", 1..=1, |call| explode(call.map(0)?.iter().map(|(key, value)| (&**key, value)))),
+    function("explodeMap", 1..=1, |call| explode(call, call.map(0)?.iter().map(|(key, value)| (&**key, value)))),
     function("mergeMap", 2..=2, |call| Ok(merge(call.map(1)?, call.map(0)?))),
     function("mergeMapWithOverride", 2..=2, |call| Ok(merge(call.map(0)?, call.map(1)?))),
     function("scratch.Key", 1..=1, |call| Ok(Value::Bool(scratch(call)?.is_some()))),
@@ -117,7 +118,7 @@ fn by_meta(call: &mut Call) -> Outcome {
     })))
 }
 
-fn explode<'a>(pairs: impl Iterator<Item = (&'a str, &'a Value)>) -> Outcome {
+fn explode<'a>(call: &mut Call, pairs: impl Iterator<Item = (&'a str, &'a Value)>) -> Outcome {
     let mut root = Map::new();
     for (path, value) in pairs {
         let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
@@ -126,6 +127,7 @@ fn explode<'a>(pairs: impl Iterator<Item = (&'a str, &'a Value)>) -> Outcome {
         }
         let mut folder = &mut root;
         for part in folders.split('/').filter(|part| !part.is_empty()) {
+            call.context.spend(usize::from(!folder.contains_key(part)), MAP)?;
             match folder.entry(part.into()).or_insert_with(|| Value::Map(Arc::default())) {
                 Value::Map(inner) => folder = Arc::make_mut(inner),
                 _ => return Err("a key has both a value and keys under it".into()),

@@ -7,7 +7,7 @@ use ring::hmac;
 use serde_json::Value as Json;
 
 use super::{Call, Function, Outcome, function, list, map, text, toml, yaml};
-use crate::context::STEP;
+use crate::context::{MAP, STEP};
 
 pub const FUNCTIONS: &[Function] = &[
     function("base64Encode", 1..=1, |call| Ok(text(STANDARD.encode(call.text(0)?)))),
@@ -20,13 +20,19 @@ pub const FUNCTIONS: &[Function] = &[
         let key = hmac::Key::new(hmac::HMAC_SHA256, call.text(1)?.as_bytes());
         Ok(text(hex::encode(hmac::sign(&key, call.text(0)?.as_bytes()))))
     }),
-    function("parseJSON", 1..=1, |call| parse(call, parse_json)),
-    function("parseYAML", 1..=1, |call| parse(call, yaml::parse)),
+    function("parseJSON", 1..=1, |call| {
+        call.context.spend(call.text(0)?.matches('{').count(), MAP)?;
+        parse(call, parse_json)
+    }),
+    function("parseYAML", 1..=1, |call| {
+        call.context.spend(call.text(0)?.matches(['{', ':', '?']).count(), MAP / 2)?;
+        parse(call, yaml::parse)
+    }),
     function("toJSON", 1..=1, |call| Ok(escaped(&to_json(&call.args[0]).to_string()))),
     function("toJSONPretty", 1..=1, |call| Ok(escaped(&format!("{:#}", to_json(&call.args[0]))))),
     function("toUnescapedJSON", 1..=1, |call| Ok(text(to_json(&call.args[0]).to_string()))),
     function("toUnescapedJSONPretty", 1..=1, |call| Ok(text(format!("{:#}", to_json(&call.args[0]))))),
-    function("toYAML", 1..=1, |call| Ok(text(yaml::write(&call.args[0])))),
+    function("toYAML", 1..=1, yaml::write),
     function("toTOML", 1..=1, toml::write),
     function("sprig_b64enc", 1..=1, |call| Ok(text(STANDARD.encode(call.text(0)?)))),
     function("sprig_b64dec", 1..=1, |call| decode(call, &STANDARD)),

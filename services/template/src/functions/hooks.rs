@@ -34,6 +34,7 @@ fn step(call: &mut Call) -> Outcome {
     call.context.line = call.count(0)?;
     let steps = call.count(1)?;
     call.context.spend(steps, context::STEP)?;
+    call.context.check_time()?;
     Ok(text(""))
 }
 

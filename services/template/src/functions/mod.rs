@@ -1,6 +1,7 @@
 //! The functions that templates can call, in families.
 //!
 //! A call pays for its arguments and its result. One whose result can be far larger than its arguments pays beforehand.
+//! Time is measured, and looked at before each call and each step.
 
 mod cluster;
 mod collections;
@@ -73,6 +74,7 @@ impl Function {
         if !self.arity.contains(&args.len()) {
             return Err(format!("{} cannot take {} arguments", self.name, args.len()));
         }
+        call.context.check_time()?;
         args.iter().try_for_each(|arg| call.context.weigh(arg).map(drop))?;
         let result = (self.body)(&mut call).map_err(|message| format!("{}: {message}", self.name))?;
         call.context.weigh(&result)?;

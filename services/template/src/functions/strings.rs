@@ -1,14 +1,10 @@
 //! Functions on text.
 
 use gotmpl::{Template, Value};
-use regex::{Regex, RegexBuilder};
 
 use super::{ANY, Call, Function, Outcome, function, list, map, text};
 use crate::context::STEP;
 
-const MAX_PATTERN_BYTES: usize = 1 << 20;
-/// What compiling a pattern counts for.
-const PATTERN_WORK: usize = 8 << 10;
 /// The widest that the engine pads a value.
 const MAX_WIDTH: usize = u16::MAX as usize;
 
@@ -22,7 +18,7 @@ pub const FUNCTIONS: &[Function] = &[
     function("trimPrefix", 2..=2, trim_prefix),
     function("trimSuffix", 2..=2, trim_suffix),
     function("replaceAll", 3..=3, replace),
-    function("regexMatch", 2..=2, |call| Ok(Value::Bool(pattern(call)?.is_match(call.text(1)?)))),
+    function("regexMatch", 2..=2, matches_pattern),
     function("regexReplaceAll", 3..=3, replace_pattern),
     function("indent", 2..=2, |call| indent(call, |line| line != "\n").map(text)),
     function("join", 2..=2, join),
@@ -116,21 +112,26 @@ fn replace(call: &mut Call) -> Outcome {
     Ok(text(whole.replace(old, new)))
 }
 
-fn pattern(call: &mut Call) -> Result<Regex, String> {
-    call.context.spend(1, PATTERN_WORK)?;
-    let built = RegexBuilder::new(call.text(0)?).size_limit(MAX_PATTERN_BYTES).build();
-    built.map_err(|_| "the regular expression is invalid, or too large".into())
+fn matches_pattern(call: &mut Call) -> Outcome {
+    let (pattern, whole) = (call.context.pattern(call.text(0)?)?, call.text(1)?);
+    Ok(Value::Bool(call.context.for_search(&pattern, whole)?.is_match(whole)))
 }
 
 fn replace_pattern(call: &mut Call) -> Outcome {
-    let (pattern, new, whole) = (pattern(call)?, call.text(1)?, call.text(2)?);
+    let (pattern, new, whole) = (call.context.pattern(call.text(0)?)?, call.text(1)?, call.text(2)?);
     let references = new.matches('$').count();
-    for found in pattern.find_iter(whole) {
-        // To settle on a match, the search may have read all the rest.
+    let (mut replaced, mut copied) = (String::new(), 0);
+    for captures in call.context.for_search(&pattern, whole)?.captures_iter(whole) {
+        // Each match is a search of its own, which may have read all the rest.
+        call.context.check_time()?;
+        let found = captures.get_match();
         let read_ahead = (whole.len() - found.end()) / STEP;
         call.context.spend(1, STEP + new.len() + read_ahead + references.saturating_mul(found.len()))?;
+        replaced.push_str(&whole[copied..found.start()]);
+        captures.expand(new, &mut replaced);
+        copied = found.end();
     }
-    Ok(text(pattern.replace_all(whole, new)))
+    Ok(text(replaced + &whole[copied..]))
 }
 
 fn indent(call: &mut Call, applies: fn(&str) -> bool) -> Result<String, String> {

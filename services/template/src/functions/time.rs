@@ -43,6 +43,7 @@ fn timestamp(call: &mut Call) -> Outcome {
     if layout == "unix" {
         return Ok(text(time.timestamp().to_string()));
     }
+    call.context.spend(layout.len(), PARTS.len())?;
     let mut written = String::new();
     while let Some(first) = layout.chars().next() {
         let part = PARTS.iter().find(|(part, _)| layout.starts_with(part));

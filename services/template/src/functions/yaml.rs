@@ -8,7 +8,7 @@ use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
 use super::formats::to_json;
-use super::{Outcome, list, map, text};
+use super::{Call, Outcome, list, map, text};
 use crate::context::{MAX_DEPTH, too_deep};
 
 /// Words that some reader of YAML takes for something other than text.
@@ -66,8 +66,20 @@ fn plain(word: &str) -> Value {
     }
 }
 
-pub fn write(value: &Value) -> String {
-    lines(value).join("\n")
+/// Each line is copied once for each level that it is indented by.
+pub fn write(call: &mut Call) -> Outcome {
+    let value = &call.args[0];
+    let weight = call.context.weigh(value)?;
+    call.context.spend(depth(value), weight / 8)?;
+    Ok(text(lines(value).join("\n")))
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::List(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Map(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 fn lines(value: &Value) -> Vec<String> {

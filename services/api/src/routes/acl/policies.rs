@@ -10,9 +10,9 @@ use crate::access::{Caller, Need, policy};
 use crate::core::{AccessCommand, AccessRejection, Command, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Named, Paging, Read, Write};
+use crate::lanes::Cost;
 use crate::limits;
 use crate::nomad::acl::PolicyView;
-use crate::routes::submit::off_thread;
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read, caller: Caller) -> Result<Response> {
@@ -72,7 +72,7 @@ pub async fn set(write: Write, caller: Caller, Id(name): Id<String>, Json(body):
         Ok(rules) => Ok(Policy { name: name.into(), description, text, rules, created: None }),
         Err(problem) => Err(Error::InvalidPolicy(problem)),
     };
-    let policy = off_thread(&write.api, read).await??;
+    let policy = write.api.parsers.run(Cost::Heavy, caller.client(), read).await??;
     if orch_events::record::encoded_len(&policy) > limits::POLICY_BYTES {
         return Err(Error::Invalid { name: "a policy", expected: "at most 128 KiB, with its rules spelt out" });
     }

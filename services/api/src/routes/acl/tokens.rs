@@ -60,6 +60,7 @@ pub struct Bootstrap {
 
 pub async fn bootstrap(write: Write, caller: Caller, Json(body): Json<Bootstrap>) -> Result<Response> {
     in_use(&caller)?;
+    caller.require_no_task()?;
     let secret = body.bootstrap_secret.filter(|secret| !secret.expose().is_empty()).unwrap_or_else(new_secret);
     if secret.expose().len() != uuid::fmt::Hyphenated::LENGTH || Uuid::try_parse(secret.expose()).is_err() {
         return Err(Error::Invalid { name: "BootstrapSecret", expected: "a UUID" });

@@ -37,5 +37,5 @@ pub async fn extent(read: Read) -> Result<Response> {
             "LastCompaction": last_compaction,
         }))
     };
-    read.answer(&read.api.past.search(describe).await?)
+    read.answer(&read.api.past.search(read.params.client(), describe).await?)
 }

@@ -2,42 +2,41 @@
 
 mod extent;
 mod filter;
+mod reader;
 mod span;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use orch_events::log::{Delivery, LogError, Outage};
 use orch_events::{Actor, Entry, Event, Index, Subject, Timestamp};
 use orch_projections::History;
 use orch_projections::history::HistoryError;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 pub use self::extent::extent;
 use self::filter::Filter;
+pub use self::reader::Newest;
+use self::reader::{Batch, Reader};
 use self::span::Span;
 use crate::error::{Error, Result};
-use crate::http::{Outlet, Params, StreamSlot, patiently};
+use crate::http::{Outlet, Params, StreamSlot};
 use crate::{Api, limits};
-
-/// A stream that is meant to end gives up when the log has delivered nothing for this long.
-const STALL: Duration = Duration::from_secs(40);
 
 pub async fn stream(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let params = params.without_at()?;
     let filter = Filter::new(&params)?;
     let limit = params.read("limit", "a number above 0", |text| text.parse().ok().filter(|&limit| limit > 0))?;
-    let slot = StreamSlot::take(&api)?;
+    let slot = StreamSlot::take(&api, &params)?;
     let span = Span::find(&api, &params, &filter).await?;
-    let tail = Tail { history: api.replica.history().clone(), filter, span, left: limit.unwrap_or(u64::MAX) };
+    let reader = Reader::new(Arc::clone(&api), params.client(), params.switch("follow")?);
+    let (history, left) = (api.replica.history().clone(), limit.unwrap_or(u64::MAX));
+    let tail = Tail { history, filter, span, left, reached: Index::ZERO, begun: 0 };
     let last_line =
         |error: &Error| json!({"error": error.to_string(), "retry": error.status() == StatusCode::SERVICE_UNAVAILABLE});
-    Ok(slot.feed(&api, "application/x-ndjson", last_line, |outlet| tail.write(outlet)))
+    Ok(slot.feed(&api, "application/x-ndjson", last_line, |outlet| tail.write(reader, outlet)))
 }
 
 struct Tail {
@@ -46,10 +45,13 @@ struct Tail {
     span: Span,
     /// How many more events are wanted.
     left: u64,
+    /// All records up to here have been sent, and so many events of the next one looked at.
+    reached: Index,
+    begun: usize,
 }
 
 impl Tail {
-    async fn write(mut self, outlet: Outlet) -> Result<()> {
+    async fn write(mut self, mut reader: Reader, outlet: Outlet) -> Result<()> {
         let Span { after, mut through, clipped, is_exact } = self.span;
         if clipped {
             let first = after.next();
@@ -58,51 +60,55 @@ impl Tail {
         }
         // An index that is still to come is waited for.
         let mut last = self.history.last().await?;
-        let mut reached = after.min(last);
-        let mut entries = self.history.follow(reached);
-        while self.left > 0 {
+        self.reached = after.min(last);
+        while self.wants_more() {
             if self.filter.until.is_some_and(|until| until < Timestamp::now()) && through.is_none_or(|end| end > last) {
-                // A read that was left waiting can hold what the next call needs.
-                entries = self.history.follow(reached);
                 last = self.history.last().await?;
                 through = Some(through.map_or(last, |end| end.min(last)));
             }
-            if through.is_some_and(|end| reached >= end) {
+            if through.is_some_and(|end| self.reached >= end) {
                 break;
             }
-            let is_due = through.is_some() && reached < last;
-            match timeout(if is_due { STALL } else { limits::HEARTBEAT }, patiently(&mut entries)).await {
-                Ok(Err(error @ HistoryError::Hole(hole))) if !is_exact || hole.last <= after => {
-                    outlet
-                        .send(format!("{}\n", json!({"gap": error.to_string(), "first": hole.last.next()})).into())
-                        .await;
-                    (reached, entries) = (hole.last, self.history.follow(hole.last));
+            reader.await_client(&outlet).await;
+            let lines = match reader.next(self.reached, through.is_some() && self.reached < last).await {
+                Err(error @ HistoryError::Hole(hole)) if !is_exact || hole.last <= after => {
+                    (self.reached, self.begun) = (hole.last, 0);
+                    format!("{}\n", json!({"gap": error.to_string(), "first": hole.last.next()})).into()
                 }
-                Ok(delivery) => {
-                    let Some(delivery) = delivery? else { break };
-                    reached = delivery.cursor.index;
-                    outlet.send(self.lines(&delivery, through).map_err(Error::bug)?).await;
-                }
-                Err(_) if is_due => return Err(HistoryError::Log(LogError::Unavailable(Outage::Timeout)).into()),
-                Err(_) => {}
-            }
+                batch => batch?.map_or(Ok(Vec::new()), |batch| self.lines(&batch, through)).map_err(Error::bug)?,
+            };
+            outlet.send(lines).await;
         }
         Ok(())
     }
 
     /// A limit never cuts a record in two, so a client can always go on from the next index.
-    fn lines(&mut self, delivery: &Delivery, through: Option<Index>) -> serde_json::Result<Vec<u8>> {
-        let mut lines = Vec::new();
-        for entry in delivery.entries.iter().filter(|entry| entry.index > self.span.after) {
-            if self.left == 0 || through.is_some_and(|end| entry.index > end) {
+    fn wants_more(&self) -> bool {
+        self.left > 0 || self.begun > 0
+    }
+
+    /// As much of the batch as makes one piece, which can end inside a record.
+    fn lines(&mut self, batch: &Batch, through: Option<Index>) -> serde_json::Result<Vec<u8>> {
+        let (mut lines, after) = (Vec::new(), self.span.after);
+        for entry in batch.entries.iter().filter(|entry| entry.index > after) {
+            if !self.wants_more() || through.is_some_and(|end| entry.index > end) {
                 break;
             }
-            for event in entry.events().filter(|event| self.filter.passes(entry, event)) {
-                serde_json::to_writer(&mut lines, &Line::new(entry, event)?)?;
-                lines.push(b'\n');
-                self.left = self.left.saturating_sub(1);
+            self.reached = entry.index.previous();
+            for event in entry.events().skip(self.begun) {
+                if lines.len() >= limits::PIECE_BYTES {
+                    return Ok(lines);
+                }
+                self.begun += 1;
+                if self.filter.passes(entry, event) {
+                    serde_json::to_writer(&mut lines, &Line::new(entry, event)?)?;
+                    lines.push(b'\n');
+                    self.left = self.left.saturating_sub(1);
+                }
             }
+            self.begun = 0;
         }
+        self.reached = batch.through;
         Ok(lines)
     }
 }

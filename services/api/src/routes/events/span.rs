@@ -50,7 +50,8 @@ impl Span {
             is_exact: from.is_some(),
         };
         if let Some(count) = count
-            && let Some(first) = api.past.search(start_of_last(history, filter, count, span.after, end)).await?
+            && let Some(first) =
+                api.past.search(params.client(), start_of_last(history, filter, count, span.after, end)).await?
         {
             (span.after, span.clipped) = (first.previous(), false);
         }

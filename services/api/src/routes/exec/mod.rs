@@ -80,7 +80,7 @@ async fn start(
     let command = ExecCommand { alloc, task: name.into(), program, args, terminal: params.flag("tty")? };
     let upgrade = upgrade.map_err(|_| Error::Invalid { name: "the request", expected: "the start of a websocket" })?;
 
-    let relay = Relay::new(&read.api, node)?;
+    let relay = Relay::new(&read.api, params, node)?;
     let action = Action::Exec { program: command.program.as_str().into() };
     write.submit(Command::Act { alloc, task: Some(name.into()), action }, drop).await?;
     relay.open(command).await?;

@@ -19,7 +19,7 @@ use super::frames;
 use crate::Api;
 use crate::access::{Caller, Denial};
 use crate::error::{Error, Result};
-use crate::http::StreamSlot;
+use crate::http::{Params, StreamSlot};
 
 /// How often the lease is renewed, for when a slow client holds up everything else.
 const HOLD_PAUSE: Duration = Duration::from_secs(5);
@@ -37,9 +37,9 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(api: &Arc<Api>, node: NodeId) -> Result<Self> {
+    pub fn new(api: &Arc<Api>, params: &Params, node: NodeId) -> Result<Self> {
         let exec = ExecId::from_u128(u128::from_be_bytes(unguessable()));
-        Ok(Self { api: Arc::clone(api), node, exec, _slot: StreamSlot::take(api)? })
+        Ok(Self { api: Arc::clone(api), node, exec, _slot: StreamSlot::take(api, params)? })
     }
 
     fn request(&self, step: ExecStep) -> NodeRequest {

@@ -2,9 +2,8 @@
 
 mod hub;
 
-use std::io::Write;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::State;
 use axum::response::Response;
@@ -16,35 +15,30 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 pub use self::hub::Hub;
-use self::hub::{Recent, frames_of};
+use self::hub::frames_of;
+use super::recent;
 use crate::access::Need;
 use crate::error::{Error, Lag, Result};
-use crate::http::{JSON, Namespaces, Outlet, Params, StreamSlot, patiently};
+use crate::http::{JSON, Namespaces, Outlet, Params, StreamSlot, patiently, too_slow};
 use crate::nomad::event::{Frame, NomadEvent, Topic};
 use crate::{Api, limits};
-
-/// A client that reads nothing for this long gives up its turn to fold the past, and waits for another.
-const SLOW_CLIENT: Duration = Duration::from_secs(10);
-
-/// How many of the hub's frames a subscriber holds at a time.
-const FRAMES_PER_TURN: usize = 64;
 
 pub async fn subscribe(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let params = params.without_at()?;
     let interest = Interest::new(&params)?;
     let from = params.number("index")?.map(Index).filter(|&from| from != Index::ZERO);
-    let slot = StreamSlot::take(&api)?;
+    let slot = StreamSlot::take(&api, &params)?;
 
     let history = api.replica.history();
     let last = history.last().await?;
-    let mut recent = api.hub.subscribe();
+    let mut recent = api.hub.frames.subscribe();
     let sent = match from {
         Some(from) => history.base_before(from.previous()).await.map(|_| from.previous())?,
         // The hub may start later than `last`. Nothing has been promised yet, so "now" can be then.
         None => {
-            let started = timeout(limits::CATCH_UP_TIME, recent.wait_for(Option::is_some)).await;
+            let started = timeout(limits::CATCH_UP_TIME, recent.wait_for(|state| state.recent().is_some())).await;
             let started = started.map_err(|_| Error::Unavailable(Lag::Behind))?.map_err(|_| Error::ShuttingDown)?;
-            started.as_ref().map_or(last, |recent| recent.after.max(last))
+            started.recent().map_or(last, |recent| recent.after.max(last))
         }
     };
     let subscriber = |outlet| Subscriber { api: Arc::clone(&api), interest, recent, outlet, sent }.write();
@@ -65,7 +59,11 @@ impl Interest {
             let named = named.map_err(|_| Error::UnknownTopic(topic.to_owned()))?;
             Ok((named, (!matches!(key, "*" | "")).then(|| key.to_owned())))
         };
-        Ok(Self { namespaces: params.namespaces(), topics: params.all("topic").map(read).collect::<Result<_>>()? })
+        let topics: Vec<_> = params.all("topic").map(read).collect::<Result<_>>()?;
+        if topics.is_empty() || topics.iter().any(|(topic, _)| *topic != Some(Topic::Service)) {
+            params.caller().require_more_than_catalog()?;
+        }
+        Ok(Self { namespaces: params.namespaces(), topics })
     }
 
     fn takes(&self, event: &NomadEvent) -> bool {
@@ -80,23 +78,12 @@ impl Interest {
         };
         visible && (self.topics.is_empty() || self.topics.iter().any(matches))
     }
-
-    /// Empty when nothing in the frame is of interest.
-    fn line(&self, frame: &Frame) -> Result<Vec<u8>> {
-        let wanted = frame.events.iter().filter(|event| self.takes(event));
-        let events = wanted.map(NomadEvent::text).collect::<Result<Vec<_>, _>>().map_err(Error::bug)?;
-        let mut line = Vec::new();
-        if !events.is_empty() {
-            writeln!(line, r#"{{"Index":{},"Events":[{}]}}"#, frame.index, events.join(",")).map_err(Error::bug)?;
-        }
-        Ok(line)
-    }
 }
 
 struct Subscriber {
     api: Arc<Api>,
     interest: Interest,
-    recent: watch::Receiver<Option<Recent>>,
+    recent: watch::Receiver<recent::State<Frame>>,
     outlet: Outlet,
     /// It has had all that it wants up to here.
     sent: Index,
@@ -108,45 +95,68 @@ impl Subscriber {
         self.outlet.send(b"{}\n".to_vec()).await;
         loop {
             let sent = self.sent;
-            let frames = {
-                let has_news = |recent: &Option<Recent>| recent.as_ref().is_some_and(|recent| recent.through > sent);
-                let recent = self.recent.wait_for(has_news).await.map_err(|_| Error::ShuttingDown)?;
-                recent.as_ref().filter(|recent| recent.after <= sent).map(|recent| {
-                    (recent.since(sent).take(FRAMES_PER_TURN).cloned().collect::<Vec<_>>(), recent.through)
-                })
+            let next = {
+                let has_news = |state: &recent::State<_>| state.recent().is_some_and(|recent| recent.through > sent);
+                let state = self.recent.wait_for(has_news).await.map_err(|_| Error::ShuttingDown)?;
+                let recent = state.recent().filter(|recent| recent.after <= sent);
+                recent.map(|recent| (recent.since(sent).next().map(|item| Arc::clone(&item.value)), recent.through))
             };
-            match frames {
-                Some((frames, through)) => {
-                    for frame in &frames {
-                        self.outlet.send(self.interest.line(frame)?).await;
-                    }
-                    self.sent = frames.last().map_or(through, |frame| frame.index);
-                }
+            self.sent = match next {
+                Some((Some(frame), _)) => self.send(&frame).await.map(|()| frame.index)?,
+                Some((None, through)) => through,
                 None => self.catch_up().await?,
-            }
+            };
         }
     }
 
-    /// Folds a cluster of its own, until the hub has what comes next or the client proves slow.
-    async fn catch_up(&mut self) -> Result<()> {
+    /// A frame is one line, which is made as the client takes it. One with nothing of interest is left out.
+    async fn send(&self, frame: &Frame) -> Result<()> {
+        let (mut piece, mut is_open) = (Vec::new(), false);
+        for event in frame.events.iter().filter(|event| self.interest.takes(event)) {
+            if piece.len() >= limits::PIECE_BYTES {
+                self.outlet.send(std::mem::take(&mut piece)).await;
+            }
+            if piece.is_empty() {
+                self.outlet.ready().await;
+            }
+            match std::mem::replace(&mut is_open, true) {
+                true => piece.push(b','),
+                false => piece.extend(format!(r#"{{"Index":{},"Events":["#, frame.index).bytes()),
+            }
+            event.write(&mut piece).map_err(Error::bug)?;
+        }
+        if is_open {
+            piece.extend(b"]}\n");
+        }
+        self.outlet.send(piece).await;
+        Ok(())
+    }
+
+    /// Folds a cluster of its own, until the hub has what comes next or the client proves slow. Tells how far it came.
+    async fn catch_up(&self) -> Result<Index> {
         self.outlet.ready().await;
-        let (api, history) = (&self.api, self.api.replica.history());
-        let _turn = api.hub.catching_up.acquire().await;
-        let mut cluster = history.fold_to::<Cluster>(self.sent).await?.state;
-        let mut entries = history.follow(self.sent);
-        while self.recent.borrow().as_ref().is_some_and(|recent| self.sent < recent.after) {
-            let delivery = patiently(&mut entries).await?.ok_or(HistoryError::Future { last: self.sent })?;
-            let through = delivery.cursor.index;
+        let (turns, history, mut sent) = (&self.api.hub.catching_up, self.api.replica.history(), self.sent);
+        let turn = turns.take(self.interest.namespaces.caller.client()).await;
+        let mut cluster = history.fold_to::<Cluster>(sent).await?.state;
+        let mut entries = history.follow(sent);
+        while self.recent.borrow().recent().is_some_and(|recent| sent < recent.after) {
+            let delivery = patiently(&mut entries).await?.ok_or(HistoryError::Future { last: sent })?;
+            sent = delivery.cursor.index;
             let frames;
             (cluster, frames) = frames_of(history, cluster, delivery).await;
-            for frame in frames {
-                if timeout(SLOW_CLIENT, self.outlet.send(self.interest.line(&frame)?)).await.is_err() {
-                    return Ok(());
+            let mut frames = frames.into_iter();
+            while let Some(frame) = frames.next() {
+                let mut sending = pin!(self.send(&frame.value));
+                tokio::select! {
+                    biased;
+                    result = &mut sending => result?,
+                    () = too_slow(turns) => {
+                        drop((turn, cluster, entries, frames));
+                        return sending.await.map(|()| frame.index);
+                    }
                 }
-                self.sent = frame.index;
             }
-            self.sent = through;
         }
-        Ok(())
+        Ok(sent)
     }
 }

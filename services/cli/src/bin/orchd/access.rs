@@ -38,7 +38,7 @@ pub struct Access {
 impl Access {
     pub fn check_exposure(&self, address: SocketAddr, harm: &str) -> anyhow::Result<()> {
         ensure!(
-            self.acl || self.insecure_no_acl || address.ip().to_canonical().is_loopback(),
+            self.acl || self.insecure_no_acl || is_loopback(address),
             "whoever reaches {address} could {harm}; add --acl to ask for tokens, or --insecure-no-acl to allow that"
         );
         Ok(())
@@ -52,4 +52,8 @@ impl Access {
         let data_dir = Some(dir.path().to_owned());
         Settings { acl: self.acl, reset: self.acl_reset.map(Index), key_file: self.key_file, data_dir }
     }
+}
+
+pub fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }

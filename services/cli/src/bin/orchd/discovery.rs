@@ -42,6 +42,7 @@ impl Flags {
             tracing::info!("Consul's API is at {}", listener.url()?);
         }
         if let Some(address) = self.dns {
+            access.check_exposure(address, "look up every service and node")?;
             ensure!(
                 !self.dns_upstream.contains(&address),
                 "--dns-upstream names this very listener; name another server"

@@ -93,6 +93,9 @@ pub struct Monitor {
     /// Serves health and metrics there, over plain HTTP and to anyone. They hold only counts.
     #[arg(long, env = "ORCH_HTTP", value_parser = address, value_name = "ADDR")]
     pub http: Option<SocketAddr>,
+    /// Lets --http be beyond loopback. Whoever reaches the address can then read health and metrics.
+    #[arg(long, env = "ORCH_PUBLIC_METRICS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub public_metrics: bool,
 }
 
 #[derive(Debug, Args)]

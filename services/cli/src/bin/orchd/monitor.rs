@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::access::is_loopback;
 use crate::flags;
 use crate::supervisor::Supervisor;
 
@@ -37,6 +38,10 @@ pub enum Watched {
 /// Does nothing without `--http`.
 pub async fn start(flags: flags::Monitor, watched: Watched, supervisor: &mut Supervisor) -> anyhow::Result<()> {
     let Some(address) = flags.http else { return Ok(()) };
+    ensure!(
+        flags.public_metrics || is_loopback(address),
+        "whoever reaches {address} could read health and metrics, with no token; add --public-metrics to allow that"
+    );
     let listener = bind(address).await?;
     let router = Router::new()
         .route("/v1/agent/health", get(health))

@@ -1,6 +1,8 @@
 //! Functions on strings. Lengths and positions count what a reader sees as one character.
 
-use orch_events::job::compile_pattern;
+use std::time::Instant;
+
+use orch_events::job::pattern::Pattern;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Args, Function, MANY, Outcome, function};
@@ -50,27 +52,24 @@ fn regex_replace(args: &Args) -> Outcome {
     const COMPILE_WORK: usize = 16 << 10;
     let (text, pattern, replacement) = (args.text(0)?, args.text(1)?, args.text(2)?);
     args.reserve(pattern.len() + COMPILE_WORK / VALUE_WORK, VALUE_WORK)?;
-    // The regex crate does not tell a pattern's size, so the limit grows until it fits, and the last one is paid for.
-    let mut size = COMPILE_WORK;
-    let regex = loop {
-        match compile_pattern(&pattern, size) {
-            Err(regex::Error::CompiledTooBig(_)) if size < COMPILED_BYTES => size *= 4,
-            built => break built.map_err(|error| format!("the pattern is not valid: {error}"))?,
-        }
-        args.budget.spend(size)?;
-    };
-    args.reserve(text.len(), size / 1024)?;
+    let mut began = Instant::now();
+    let pattern = Pattern::as_in_go(&pattern, COMPILED_BYTES);
+    args.budget.spend_time(&mut began)?;
+    let pattern = pattern.map_err(|error| format!("the pattern is not valid: {error}"))?;
+    let regex = pattern.for_search(&text, args.budget.search_steps).map_err(|error| args.budget.exhaust(error))?;
     let groups = replacement.matches('$').count();
     let (mut result, mut copied) = (String::new(), 0);
     for captures in regex.captures_iter(&text) {
         let found = captures.get_match();
         // Finding one match can take a pass over all the remaining text.
+        args.budget.spend_time(&mut began)?;
         args.budget.spend(VALUE_WORK + replacement.len() + (text.len() - copied) / VALUE_WORK)?;
         args.reserve(groups, found.len())?;
         result.push_str(&text[copied..found.start()]);
         captures.expand(&replacement, &mut result);
         copied = found.end();
     }
+    args.budget.spend_time(&mut began)?;
     Ok((result + &text[copied..]).into())
 }
 

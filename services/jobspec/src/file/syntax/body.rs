@@ -15,6 +15,10 @@ impl Scanner<'_> {
         self.skip_lines()?;
         while !matches!(self.peek(), None | Some('}')) {
             let item = self.item()?;
+            if self.is_trial {
+                self.skip_separator()?;
+                continue;
+            }
             let place = match item.content {
                 Content::Attribute(_) => *attributes.entry(item.name.clone()).or_insert(items.len()),
                 Content::Block { .. } => items.len(),

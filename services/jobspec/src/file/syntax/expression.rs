@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use hcl_edit::expr::Expression;
+
 use super::scanner::{Scanner, is_key, is_name, unclosed};
 use super::template::escape;
 use super::{Expr, origin};
@@ -13,6 +15,9 @@ impl Scanner<'_> {
         self.skip_space()?;
         let start = self.at;
         self.value()?;
+        if self.is_trial {
+            return Ok(Expr { tree: Expression::null(), span: self.since(start), origins: Vec::new() });
+        }
         let mut text = String::new();
         let mut origins = Vec::new();
         for piece in self.pieces.drain(..).filter(|piece| !piece.text.is_empty()) {
@@ -151,7 +156,8 @@ impl Scanner<'_> {
         let (start, first) = (self.at, self.pieces.len());
         self.insert("");
         self.object_key()?;
-        let repeated = !keys.insert(self.pieces[first..].iter().map(|piece| piece.text.as_str()).collect());
+        let repeated =
+            !self.is_trial && !keys.insert(self.pieces[first..].iter().map(|piece| piece.text.as_str()).collect());
         if repeated {
             // The last value wins, but hcl-edit refuses equal keys. `[KEY, 3][0]` is the key under a unique spelling.
             self.pieces[first].text.push('[');

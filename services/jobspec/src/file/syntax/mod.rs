@@ -76,6 +76,7 @@ fn origin(origins: &[(usize, Span)], offset: usize) -> Span {
 
 /// Parses a whole file. Also returns its warnings.
 pub(super) fn parse_body(text: &str) -> Result<(Vec<Item>, Vec<Fault>), Fault> {
+    Scanner::count_tokens(text)?;
     let mut scanner = Scanner::new(text);
     let body = scanner.body()?;
     scanner.expect_end()?;

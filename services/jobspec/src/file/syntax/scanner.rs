@@ -15,13 +15,25 @@ pub(super) struct Scanner<'a> {
     /// The expression being scanned.
     pub pieces: Vec<Piece>,
     pub warnings: Vec<Fault>,
+    /// Whether it only counts, and keeps no item and one piece.
+    pub is_trial: bool,
     depth: usize,
     tokens: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0, pieces: Vec::new(), warnings: Vec::new(), depth: 0, tokens: 0 }
+        Self { text, at: 0, pieces: Vec::new(), warnings: Vec::new(), is_trial: false, depth: 0, tokens: 0 }
+    }
+
+    /// Refuses a file that has too many tokens before they take any memory. Other faults are left to the real scan.
+    pub fn count_tokens(text: &'a str) -> Result<(), Fault> {
+        // A byte makes at most two tokens.
+        if text.len() <= MAX_TOKENS / 2 {
+            return Ok(());
+        }
+        let mut trial = Self { is_trial: true, ..Self::new(text) };
+        trial.body().err().filter(|_| trial.tokens > MAX_TOKENS).map_or(Ok(()), Err)
     }
 
     pub fn rest(&self) -> &'a str {
@@ -95,7 +107,9 @@ impl<'a> Scanner<'a> {
 
     /// Writes `text` in place of what was scanned since `start`.
     pub fn write(&mut self, text: impl Into<String>, start: usize) {
-        self.pieces.push(Piece { text: text.into(), origin: self.since(start) });
+        if !self.is_trial || self.pieces.is_empty() {
+            self.pieces.push(Piece { text: text.into(), origin: self.since(start) });
+        }
     }
 
     /// Writes `text`, which the file does not have.

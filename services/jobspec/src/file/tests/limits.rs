@@ -69,6 +69,7 @@ fn work_is_bounded_and_try_cannot_hide_that() {
         formatlist("%s%s", range(1000), indent(1e6, "\n")) --> computes more than
         setproduct([indent(1e5, "\n")], range(1000), range(1000)) --> computes more than
         [for a in range(1000) : [for b in range(1000) : indent(1e5, "\n")]] --> computes more than
+        regex_replace(indent(1e6, "\n"), " {999}x", "") --> so long a text
         bcrypt("a", 31) --> the cost can be at most
         "#,
     );

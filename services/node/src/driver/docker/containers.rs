@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use orch_events::{Epoch, NodeId};
 use orch_keeper::engine::{Engine, EngineError, Escaped, NODE_LABEL, container_name};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 
@@ -31,7 +30,7 @@ const ATTEMPT_LABEL: &str = "orch.attempt";
 
 /// Its methods block.
 pub struct Containers {
-    engine: Mutex<Engine>,
+    engine: Engine,
     pub(super) node: NodeId,
     markers: PathBuf,
     pub(super) enabled: bool,
@@ -55,7 +54,7 @@ impl Containers {
         let markers = data_dir.join("containers");
         fs::create_dir_all(&markers).map_err(Error::file("create", &markers))?;
         let (engine, marked) = (Engine::new(config.docker_socket.clone(), FIRST_PATIENCE), read_markers(&markers)?);
-        let (engine, enabled, version) = (Mutex::new(engine), config.enable_docker, SetOnce::new());
+        let (enabled, version) = (config.enable_docker, SetOnce::new());
         let mut this = Self { engine, node, markers, enabled, version, marked, listed: Vec::new() };
         if enabled {
             match this.negotiate() {
@@ -64,21 +63,18 @@ impl Containers {
                 Err(error) => tracing::warn!("no Docker engine answers: {error}"),
             }
         }
-        this.engine.get_mut().patience = PATIENCE;
+        this.engine.patience = PATIENCE;
         Ok(this)
     }
 
     pub fn engine(&self) -> Engine {
-        self.engine.lock().clone()
+        self.engine.clone()
     }
 
-    /// It does nothing once it has worked.
+    /// It does nothing once it has worked. After that the engine's client settles the version anew when it has to.
     pub fn negotiate(&self) -> Result<(), EngineError> {
         if self.version().is_none() {
-            let mut engine = self.engine();
-            let version = engine.negotiate()?;
-            *self.engine.lock() = engine;
-            let _ = self.version.set(version);
+            let _ = self.version.set(self.engine.negotiate()?);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::{Component, Path, PathBuf};
 
 use orch_events::job::{Consent, Dns, Docker, Mount, MountKind, Propagation, effective_capabilities};
+use orch_events::node::ISOLATED_CGROUP;
 use orch_events::secret::Secret;
 use orch_keeper::Launch;
 use serde_json::{Map, Value, json};
@@ -205,7 +206,11 @@ impl Describer<'_> {
     }
 
     fn network(&self, ports: BTreeMap<String, Vec<Value>>) -> Value {
-        merged([json!({"NetworkMode": self.network_mode(), "PortBindings": ports}), names(self.config)])
+        // Any other mode can be the host's network under another name.
+        let mode = self.network_mode();
+        let is_apart = ["default", "bridge", "none", &door::network_mode(&self.start.attempt)].contains(&mode);
+        let parent = (!is_apart).then_some(ISOLATED_CGROUP);
+        merged([json!({"NetworkMode": mode, "PortBindings": ports, "CgroupParent": parent}), names(self.config)])
     }
 
     fn limits(&self) -> Result<Value, StartFailure> {

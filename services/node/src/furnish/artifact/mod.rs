@@ -12,20 +12,18 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use orch_events::JobKey;
 use orch_events::job::origin::{Method, Origin};
 use orch_events::job::{Artifact, Labels};
 use orch_events::task::{Happening, TaskWait};
-use tokio::sync::Semaphore;
+use orch_events::turns::Turns;
 use tokio_util::sync::CancellationToken;
 
 use self::sink::Sink;
 use super::site::SHARED;
-use super::{Site, Worker};
+use super::{Site, Worker, owner};
 use crate::core::{Progress, StartFailure, brief};
 use crate::host::pool::Pool;
-
-/// How many artifacts a process fetches at a time. Each has a thread while it does.
-static TURNS: Semaphore = Semaphore::const_new(8);
 
 /// An artifact with every `${...}` filled in.
 struct Order {
@@ -44,7 +42,7 @@ impl Worker {
         let source = brief(&order.origin.to_string());
         self.tell(Progress::Waiting(TaskWait::Artifact(source.clone()))).await;
         self.tell(Progress::Noted(Happening::Downloading { source: source.clone() })).await;
-        let fetched = order.carry_out().await;
+        let fetched = order.carry_out(&self.shared.lanes.fetches).await;
         fetched.map_err(|error| StartFailure::passing(&format!("could not fetch the artifact {source}: {error}")))
     }
 
@@ -65,9 +63,9 @@ impl Worker {
 }
 
 impl Order {
-    async fn carry_out(self: Arc<Self>) -> io::Result<()> {
-        let turn = self.dismissed.run_until_cancelled(TURNS.acquire()).await.ok_or_else(called_off)?;
-        let (turn, order) = (turn.map_err(io::Error::other)?, Arc::clone(&self));
+    async fn carry_out(self: Arc<Self>, turns: &Turns<JobKey>) -> io::Result<()> {
+        let turn = self.dismissed.run_until_cancelled(turns.take(owner(&self.site.start))).await;
+        let (turn, order) = (turn.ok_or_else(called_off)?, Arc::clone(&self));
         let thread = Pool::new("orch-fetch", 1).map_err(io::Error::other)?;
         let download = match self.origin.method.clone() {
             Method::Git(checkout) => return thread.run(move || git::fetch(&order, &checkout)).await,

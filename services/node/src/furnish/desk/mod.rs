@@ -1,7 +1,7 @@
 //! The decisions about one task's templates, with no I/O.
 //!
-//! Watch what [`Desk::needs`] names, and hand in each finding. Then call [`Desk::decide`], and take its steps in order.
-//! Call it also at [`Desk::deadline`].
+//! Watch what [`Desk::needs`] names, and hand in each finding. Then call [`Desk::render_next`] for as long as there is a
+//! [`Desk::next_effort`], call [`Desk::decide`], and take its steps in order. Do so also at [`Desk::deadline`].
 //!
 //! Only a complete rendering that differs from the last is written. So silence, a missing value or a fault leaves a
 //! running task and its files as they are.
@@ -13,7 +13,7 @@ use std::time::Duration;
 use orch_events::job::{OnChange, Template, TemplateSource};
 use orch_events::task::{Happening, TaskWait};
 use orch_events::{Entropy, Name, Now, Timestamp};
-use orch_template::{Fact, Facts, Fault, Need, Outcome, Program, Surroundings, env_file};
+use orch_template::{Allowance, Effort, Fact, Facts, Fault, Need, Outcome, Source, Surroundings, env_file};
 use sha2::{Digest, Sha256};
 
 use super::record::{Record, Rendered};
@@ -22,6 +22,8 @@ use crate::host::environment::Variables;
 
 /// How many of the things that are missing are named.
 const NAMED: usize = 5;
+/// The most bytes that a task's templates have rendered and that wait to be written.
+const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Step {
@@ -47,10 +49,9 @@ pub struct Desk {
 
 struct Sheet {
     spec: Template,
-    program: Program,
     needs: BTreeSet<Need>,
-    /// Whether it has to be rendered.
-    is_stale: bool,
+    /// With what it has to be rendered, if it has to.
+    due: Option<Effort>,
     /// Whether its file is known to be what the record says.
     is_sure: bool,
     state: State,
@@ -71,25 +72,17 @@ enum State {
 
 impl Desk {
     /// `record` has an entry for each template, with the text of those that have a `source`.
-    pub fn new(templates: &[Template], record: Record, env: Variables, entropy: Entropy) -> Result<Self, StartFailure> {
-        let sheet = |(spec, rendered): (&Template, &Rendered)| {
-            let text = match &spec.source {
-                TemplateSource::Text(text) => text,
-                TemplateSource::File(_) => rendered.source.as_deref().unwrap_or_default(),
-            };
-            let program = Program::parse(text, &spec.left_delimiter, &spec.right_delimiter);
-            Ok(Sheet {
-                program: program.map_err(|fault| StartFailure::permanent(&blame(spec, &fault)))?,
-                spec: spec.clone(),
-                needs: BTreeSet::new(),
-                is_stale: !(spec.once && record.is_complete),
-                is_sure: record.is_complete && !rendered.is_owed,
-                state: State::Current,
-            })
+    pub fn new(templates: &[Template], record: Record, env: Variables, entropy: Entropy) -> Self {
+        let sheet = |(spec, rendered): (&Template, &Rendered)| Sheet {
+            spec: spec.clone(),
+            needs: BTreeSet::new(),
+            due: (!(spec.once && record.is_complete)).then_some(Effort::Light),
+            is_sure: record.is_complete && !rendered.is_owed,
+            state: State::Current,
         };
-        let sheets = templates.iter().zip(&record.templates).map(sheet).collect::<Result<_, _>>()?;
+        let sheets = templates.iter().zip(&record.templates).map(sheet).collect();
         let (env, facts, troubles) = (Arc::new(env), Facts::new(), BTreeMap::new());
-        Ok(Self { sheets, record, env, facts, troubles, announce_at: None, told: (None, None), entropy })
+        Self { sheets, record, env, facts, troubles, announce_at: None, told: (None, None), entropy }
     }
 
     pub fn needs(&self) -> BTreeSet<Need> {
@@ -105,7 +98,9 @@ impl Desk {
     pub fn learn(&mut self, need: Need, finding: Result<Fact, String>) {
         match finding {
             Ok(fact) if self.facts.get(&need).is_none_or(|known| **known != fact) => {
-                self.sheets.iter_mut().for_each(|sheet| sheet.is_stale |= sheet.needs.contains(&need));
+                for sheet in self.sheets.iter_mut().filter(|sheet| sheet.needs.contains(&need)) {
+                    sheet.due.get_or_insert(Effort::Light);
+                }
                 self.facts.insert(need, Arc::new(fact));
             }
             Ok(_) => {}
@@ -113,11 +108,24 @@ impl Desk {
         }
     }
 
+    /// What the next rendering takes, if one is due. Before the files have been ready, one fault makes the rest needless.
+    pub fn next_effort(&self) -> Option<Effort> {
+        self.sheets.iter().find_map(|sheet| sheet.due).filter(|_| self.record.is_complete || self.fault().is_none())
+    }
+
+    /// Renders one template. If a light effort proves too little, the template stays due with a full one.
+    pub fn render_next(&mut self, now: Now, allowance: &Allowance) {
+        let Some(place) = self.sheets.iter().position(|sheet| sheet.due.is_some()) else { return };
+        self.sheets[place].refresh(&self.record.templates[place], &self.env, &self.facts, now, allowance);
+        let unwritten = |sheet: &Sheet| if let State::Changed { text, .. } = &sheet.state { text.len() } else { 0 };
+        if self.sheets.iter().map(unwritten).sum::<usize>() > MAX_UNWRITTEN_BYTES {
+            let message = format!("a task's templates may put out {MAX_UNWRITTEN_BYTES} bytes together");
+            self.sheets[place].state = State::Failed(Fault { line: 1, message });
+        }
+    }
+
     /// It fails only before the files have been ready.
     pub fn decide(&mut self, now: Now) -> Result<Vec<Step>, StartFailure> {
-        for (sheet, last) in self.sheets.iter_mut().zip(&self.record.templates).filter(|(sheet, _)| sheet.is_stale) {
-            sheet.refresh(last, &self.env, &self.facts, now);
-        }
         let steps = if self.record.is_complete { self.follow_changes(now) } else { self.first_writing()? };
         let needs = self.needs();
         self.facts.retain(|need, _| needs.contains(need));
@@ -215,25 +223,34 @@ impl Desk {
 
 impl Sheet {
     /// It is first rendered at the time of its file, so that `timestamp` alone is never a change.
-    fn refresh(&mut self, last: &Rendered, env: &Arc<Variables>, facts: &Facts, now: Now) {
-        let error_on_missing_key = self.spec.error_on_missing_key;
-        let mut render = |time: Timestamp| {
+    fn refresh(&mut self, last: &Rendered, env: &Arc<Variables>, facts: &Facts, now: Now, allowance: &Allowance) {
+        let Template { source, left_delimiter, right_delimiter, error_on_missing_key, .. } = &self.spec;
+        let text = match source {
+            TemplateSource::Text(text) => text,
+            TemplateSource::File(_) => last.source.as_deref().unwrap_or_default(),
+        };
+        let (source, error_on_missing_key) =
+            (Source { text, left: left_delimiter, right: right_delimiter }, *error_on_missing_key);
+        let render = |time: Timestamp| {
             let around = Surroundings { env: Arc::clone(env), facts: facts.clone(), time, error_on_missing_key };
-            let rendering = self.program.render(around);
-            self.needs = rendering.needs;
-            rendering.outcome
+            source.render(around, allowance)
         };
-        let outcome = match self.is_sure.then(|| render(last.time)) {
-            Some(Outcome::Text(text)) if digest(&text) == last.digest => None,
-            Some(Outcome::Text(_)) | None => Some(render(now.wall)),
-            other => other,
-        };
-        self.is_stale = false;
-        self.state = match outcome {
-            None => State::Current,
-            Some(Outcome::Missing(missing)) => State::Missing(missing),
-            Some(Outcome::Failed(fault)) => State::Failed(fault),
-            Some(Outcome::Text(text)) => self.changed(text, last, now).unwrap_or_else(State::Failed),
+        let mut rendering = render(if self.is_sure { last.time } else { now.wall });
+        let is_same = |outcome: &Outcome| matches!(outcome, Outcome::Text(text) if digest(text) == last.digest);
+        let is_current = self.is_sure && is_same(&rendering.outcome);
+        if self.is_sure && !is_current && matches!(rendering.outcome, Outcome::Text(_)) {
+            rendering = render(now.wall);
+        }
+        self.due = rendering.needs_more_effort.then_some(Effort::Full);
+        if self.due.is_some() {
+            return;
+        }
+        self.needs = rendering.needs;
+        self.state = match rendering.outcome {
+            _ if is_current => State::Current,
+            Outcome::Missing(missing) => State::Missing(missing),
+            Outcome::Failed(fault) => State::Failed(fault),
+            Outcome::Text(text) => self.changed(text, last, now).unwrap_or_else(State::Failed),
         };
     }
 

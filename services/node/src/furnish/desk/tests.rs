@@ -18,7 +18,7 @@ fn template(text: &str) -> Template {
 
 impl Bench {
     fn open(spec: Template, saved: Record) -> Self {
-        let desk = Desk::new(std::slice::from_ref(&spec), saved.clone(), Variables::new(), Entropy::from_os()).unwrap();
+        let desk = Desk::new(std::slice::from_ref(&spec), saved.clone(), Variables::new(), Entropy::from_os());
         let mut bench = Self { spec, desk, saved };
         bench.at(0);
         bench
@@ -47,7 +47,11 @@ impl Bench {
     fn at(&mut self, second: u64) -> Vec<String> {
         let steady = Duration::from_secs(second);
         let mut seen = Vec::new();
-        for step in self.desk.decide(Now { wall: Timestamp::default() + steady, steady }).unwrap() {
+        let now = Now { wall: Timestamp::default() + steady, steady };
+        while let Some(effort) = self.desk.next_effort() {
+            self.desk.render_next(now, &Allowance::untimed(effort));
+        }
+        for step in self.desk.decide(now).unwrap() {
             match step {
                 Step::Save(record) => self.saved = record,
                 Step::Write(_, text) => seen.push(text),
@@ -110,4 +114,18 @@ fn once_watches_nothing_afterwards() {
     let bench = Bench::started(Template { once: true, ..template("{{ key `k` }}") });
     assert!(bench.desk.needs().is_empty());
     assert!(bench.under_a_new_agent().desk.needs().is_empty());
+}
+
+#[test]
+fn the_templates_of_a_task_share_a_bound_on_their_output() {
+    let large = template(&format!("{{{{ range 8 }}}}{}{{{{ end }}}}", "x".repeat(1_000_000)));
+    let record = Record { templates: vec![Rendered::default(); 128], ..Record::default() };
+    let (mut desk, now) = (Desk::new(&vec![large; 128], record, Variables::new(), Entropy::from_os()), Now::read());
+    let mut efforts = Vec::new();
+    while let Some(effort) = desk.next_effort() {
+        efforts.push(effort);
+        desk.render_next(now, &Allowance::untimed(effort));
+    }
+    assert_eq!(efforts, [Effort::Light, Effort::Full].repeat(9));
+    assert!(desk.decide(now).unwrap_err().to_string().contains("bytes together"));
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use orch_events::job::{Dns, NetworkMode};
 
-pub const PATH: &str = "/etc/resolv.conf";
+const PATH: &str = "/etc/resolv.conf";
 /// Where systemd-resolved lists the servers behind its own, which is on loopback.
 const BEHIND_STUB: &str = "/run/systemd/resolve/resolv.conf";
 

@@ -1,0 +1,62 @@
+//! Which of the host's cgroups hold isolated tasks.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use orch_events::archive::blocking;
+use orch_events::node::ISOLATED_CGROUP;
+use parking_lot::Mutex;
+
+/// The inode of the hierarchy's root. A cgroup namespace shows another folder in its place.
+const ROOT: u64 = 1;
+
+pub struct Cgroups {
+    root: PathBuf,
+    /// Whether each is isolated, by its inode, which the kernel never uses again.
+    known: Mutex<HashMap<u64, bool>>,
+    listing: tokio::sync::Mutex<()>,
+}
+
+impl Cgroups {
+    /// `None` unless this process sees the whole unified hierarchy.
+    pub fn find() -> Option<Self> {
+        let mounts = fs::read("/proc/self/mounts").ok()?;
+        let is_whole = |line: &str| {
+            let [_, path, "cgroup2", ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+            (fs::metadata(path).ok()?.ino() == ROOT).then(|| PathBuf::from(path))
+        };
+        let root = String::from_utf8_lossy(&mounts).lines().find_map(is_whole)?;
+        Some(Self { root, known: Mutex::new([(ROOT, false)].into()), listing: Default::default() })
+    }
+
+    /// One that is not found counts as isolated, since a task that has ended can have passed its sockets to another.
+    pub async fn is_isolated(&self, cgroup: u64) -> bool {
+        let known = || self.known.lock().get(&cgroup).copied();
+        if let Some(is_isolated) = known() {
+            return is_isolated;
+        }
+        let _one_at_a_time = self.listing.lock().await;
+        if known().is_none() {
+            let root = self.root.clone();
+            let listed = blocking(move || list(&root)).await;
+            *self.known.lock() = listed;
+        }
+        known().unwrap_or(true)
+    }
+}
+
+fn list(root: &Path) -> HashMap<u64, bool> {
+    let (mut listed, mut left) = (HashMap::from([(ROOT, false)]), vec![(root.to_owned(), false)]);
+    while let Some((folder, is_inside)) = left.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                let is_isolated = is_inside || entry.file_name() == ISOLATED_CGROUP;
+                listed.insert(entry.ino(), is_isolated);
+                left.push((entry.path(), is_isolated));
+            }
+        }
+    }
+    listed
+}

@@ -1,0 +1,105 @@
+//! What one job or client that asks for too much does to the start of a small job.
+
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use clap::ValueEnum;
+use orch_tests::cluster::{Api, Cluster, Job, text};
+use orch_tests::neighbours::{
+    MANY_PATTERNS, ONE_PATTERN, constrained, fill_log, rendering, small_job, stalled_readers, stalled_uploads,
+    tiny_objects, unplaceable,
+};
+
+use crate::load::counted;
+use crate::measure::{median, poll, seconds};
+use crate::table::Figure;
+
+/// Between two timings, so that what one sets off does not count against the next.
+const PAUSE: Duration = Duration::from_millis(50);
+/// How long a neighbour that only holds on to something does so, before it starts again.
+const HOLD: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Neighbour {
+    /// 300 groups of count 1,000,000 that fit nowhere.
+    Groups,
+    /// 64 regexp constraints.
+    Constraints,
+    /// Four allocs that render costly templates.
+    Templates,
+    /// 50 readers of the event stream that stop reading.
+    Readers,
+    /// 32 chunked uploads that send one byte each.
+    Uploads,
+    /// Bodies of 4 MiB that are all tiny objects.
+    Bodies,
+}
+
+impl Neighbour {
+    /// Does once what it does over and over.
+    fn disturb(self, api: &Api) {
+        match self {
+            Self::Groups => have_planned(api, &unplaceable("large")),
+            Self::Constraints => have_planned(api, &constrained("large")),
+            Self::Templates => {
+                let jobs = [rendering("one", ONE_PATTERN), rendering("many", MANY_PATTERNS)];
+                jobs.iter().for_each(|job| drop(api.run(&job.clone().count(2))));
+                sleep(HOLD);
+                jobs.iter().for_each(|job| api.purge(text(&job["ID"])));
+            }
+            Self::Readers => hold(stalled_readers(api, "orch/events?follow=true", 50)),
+            Self::Uploads => hold(stalled_uploads(api, 32)),
+            Self::Bodies => assert_eq!(api.call("PUT", "jobs", &tiny_objects()).status, 413),
+        }
+    }
+}
+
+fn hold<T>(_connections: T) {
+    sleep(HOLD);
+}
+
+fn have_planned(api: &Api, job: &Job) {
+    let path = format!("evaluation/{}", text(&api.run(job)["EvalID"]));
+    poll("the large job's plan", 20, || api.get(&path)["Status"] != "pending");
+    api.purge(text(&job["ID"]));
+}
+
+/// With no neighbour named, it takes them all.
+pub fn run(chosen: &[Neighbour], samples: usize) -> Vec<Figure> {
+    let chosen = if chosen.is_empty() { Neighbour::value_variants() } else { chosen };
+    chosen.iter().flat_map(|&neighbour| beside(neighbour, samples)).collect()
+}
+
+fn beside(neighbour: Neighbour, samples: usize) -> [Figure; 4] {
+    let cluster = Cluster::with_nodes(1);
+    let api = cluster.api();
+    if neighbour == Neighbour::Readers {
+        fill_log(&api, 16);
+    }
+    let time = |phase| Vec::from_iter((0..samples).map(|number| start_ms(&api, &format!("{phase}-{number}"))));
+    let alone = median(time("alone"));
+    let disturbed = thread::scope(|threads| {
+        let timing = threads.spawn(|| time("beside"));
+        while !timing.is_finished() {
+            neighbour.disturb(&api);
+        }
+        timing.join().expect("the small jobs run")
+    });
+    let name = format!("{neighbour:?}").to_lowercase();
+    let (slowest, usual) = (disturbed.iter().copied().fold(0.0, f64::max), median(disturbed));
+    [
+        Figure::new(format!("{name}: submit to running, alone"), alone, "ms"),
+        Figure::new(format!("{name}: the same beside them"), usual, "ms"),
+        Figure::new(format!("{name}: the slowest beside them"), slowest, "ms"),
+        Figure::new(format!("{name}: beside them, against alone"), usual / alone, "times").at_most(3.0),
+    ]
+}
+
+fn start_ms(api: &Api, id: &str) -> f64 {
+    sleep(PAUSE);
+    let taken = seconds(|| {
+        api.run(&small_job(id));
+        poll("a running alloc", 1, || counted(api, id, "Running") == 1);
+    });
+    1e3 * taken
+}

@@ -1,0 +1,64 @@
+//! A task's own `resolv.conf`. The agent has a mount namespace of its own, in which a folder of the test's is `/etc`.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use orch_harness::until;
+use orch_tests::cluster::{Cluster, Job, Role};
+use serde_json::json;
+
+use super::{cannot_test, output};
+
+const OWN: &str = "nameserver 127.0.0.99";
+
+#[test]
+fn a_task_keeps_its_own_when_the_host_replaces_its_file() {
+    if !rustix::process::geteuid().is_root() {
+        return cannot_test("it needs root");
+    }
+    let etc = tempfile::tempdir().unwrap();
+    let at = |name: &str| etc.path().join(name);
+    fs::set_permissions(etc.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    for name in ["passwd", "group"] {
+        fs::copy(format!("/etc/{name}"), at(name)).unwrap();
+    }
+    let replace =
+        |name: &str, text: &str| fs::write(at("new"), text).and_then(|()| fs::rename(at("new"), at(name))).unwrap();
+    replace("resolv.conf", "nameserver 127.0.0.1\n");
+    replace("round", "start");
+
+    let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
+    let script = format!(r#"mount --bind {} /etc; exec "$0" "$@""#, etc.path().display());
+    let agent = cluster.add(Role::Node, "n1", &[]);
+    agent.wrapper = ["unshare", "--mount", "--propagation=private", "sh", "-ec", &script].map(String::from).into();
+    agent.start();
+    let cluster = cluster.ready();
+    let api = cluster.api();
+    let allocs = ["exec", "raw_exec"].map(|driver| {
+        let job = Job::service(driver, "while :; do echo $(cat /etc/round) $(cat /etc/resolv.conf); sleep 0.05; done");
+        let job = job.set_in_tasks("Driver", driver).set_in_tasks("Env", json!({"MARKERS": cluster.markers()}));
+        api.run(&job.set_in_groups("Networks", json!([{"DNS": {"Servers": ["127.0.0.99"]}}])));
+        api.wait_for_allocs(driver, "running", 1).remove(0)
+    });
+
+    let changes: [(&str, &dyn Fn()); 4] = [
+        ("renamed", &|| replace("resolv.conf", "nameserver 127.0.0.2\n")),
+        ("linked", &|| {
+            replace("stub", "nameserver 127.0.0.3\n");
+            symlink("stub", at("link")).and_then(|()| fs::rename(at("link"), at("resolv.conf"))).unwrap();
+        }),
+        ("behind-the-link", &|| replace("stub", "nameserver 127.0.0.4\n")),
+        ("removed", &|| fs::remove_file(at("resolv.conf")).and_then(|()| fs::write(at("resolv.conf"), "")).unwrap()),
+    ];
+    for (round, change) in changes {
+        change();
+        replace("round", round);
+        for alloc in &allocs {
+            until(round, || output(&cluster, alloc).contains(&format!("{round} {OWN}\n")).then_some(()));
+        }
+    }
+    // A sandbox is never without it.
+    let seen = output(&cluster, &allocs[0]);
+    assert!(seen.lines().all(|line| line.ends_with(OWN)), "{seen}");
+    assert_eq!(fs::read_to_string(at("resolv.conf")).unwrap(), "");
+}

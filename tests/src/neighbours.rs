@@ -1,0 +1,79 @@
+//! Jobs and clients that ask for far more than their share, and the small job that must not have to wait for them.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use orch_harness::PATIENCE;
+use serde_json::{Value, json};
+
+use crate::cluster::{Api, FOREVER, Job};
+
+/// One costly regular expression, many times.
+pub const ONE_PATTERN: &str = r#"{{ range loop 15000 }}{{ regexMatch "\\w{20}" "a" }}{{ end }}"#;
+/// As many different ones, which take minutes to compile.
+pub const MANY_PATTERNS: &str = r#"{{ range $n := loop 15000 }}{{ regexMatch (print "\\w{19}" $n) "a" }}{{ end }}"#;
+
+pub fn rendering(id: &str, template: &str) -> Job {
+    let templates = json!([{"EmbeddedTmpl": template, "DestPath": "local/file"}]);
+    Job::service(id, FOREVER).set_in_tasks("Templates", templates).no_restarts().no_reschedules()
+}
+
+/// It has a template, so it passes through all that the others use.
+pub fn small_job(id: &str) -> Job {
+    rendering(id, r#"{{ env "NOMAD_JOB_ID" }}"#)
+}
+
+/// Appends `mib` MiB or a little more, as versions of a job that has no allocs.
+pub fn fill_log(api: &Api, mib: usize) {
+    for version in 0..5 * mib {
+        let meta = json!({"padding": " ".repeat(210_000) + &version.to_string()});
+        api.run(&Job::service("padding", FOREVER).count(0).set("Meta", meta));
+    }
+}
+
+fn send(api: &Api, text: &str) -> TcpStream {
+    let mut connection = TcpStream::connect(api.url().trim_start_matches("http://")).expect("the API listens");
+    connection.set_read_timeout(Some(PATIENCE)).expect("the timeout is not zero");
+    connection.write_all(text.as_bytes()).expect("the API takes a request");
+    connection
+}
+
+/// Each asks for a stream, and reads none of it. They return once their answers have begun.
+pub fn stalled_readers(api: &Api, path: &str, count: usize) -> Vec<TcpStream> {
+    let readers: Vec<_> = (0..count).map(|_| send(api, &format!("GET /v1/{path} HTTP/1.0\r\n\r\n"))).collect();
+    for reader in &readers {
+        let mut status = [0; 12];
+        reader.peek(&mut status).expect("the API answers");
+        assert_eq!(&status[9..], b"200");
+    }
+    readers
+}
+
+/// Each sends one byte of a chunked body.
+pub fn stalled_uploads(api: &Api, count: usize) -> Vec<TcpStream> {
+    let request = "PUT /v1/jobs HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n";
+    (0..count).map(|_| send(api, request)).collect()
+}
+
+/// A job of nearly 4 MiB, which is all objects of one member.
+pub fn tiny_objects() -> String {
+    format!(r#"{{"Job": {{"ID": "tiny", "Meta": [{}{{}}]}}}}"#, r#"{"a":1},"#.repeat(520_000))
+}
+
+/// Many groups of the highest count, none of which fits on any node.
+pub fn unplaceable(id: &str) -> Job {
+    let job = Job::service(id, FOREVER).count(1_000_000).set_in_tasks("Resources", json!({"MemoryMB": 100_000_000}));
+    let named = |number| {
+        let mut group = job["TaskGroups"][0].clone();
+        group["Name"] = format!("group-{number}").into();
+        group
+    };
+    let groups: Value = (0..300).map(named).collect();
+    job.set("TaskGroups", groups)
+}
+
+/// As many costly regular expressions as a job may have.
+pub fn constrained(id: &str) -> Job {
+    let rule = |number| json!({"LTarget": "${node.unique.name}", "Operand": "regexp", "RTarget": format!(r"\w{{99}}{number}|n")});
+    Job::service(id, FOREVER).set("Constraints", (0..64).map(rule).collect::<Value>())
+}
