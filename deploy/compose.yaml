@@ -58,7 +58,7 @@ x-node: &node
 services:
   nats1:
     <<: *nats
-    command: [--name, nats1]
+    environment: {NATS_NAME: nats1}
     volumes:
       - nats1:/data
       - ./nats/cluster.conf:/etc/nats/nats.conf:ro
@@ -66,7 +66,7 @@ services:
       - ${ORCH_SECRETS:-./secrets/orch}/nats:/etc/nats/secrets:ro
   nats2:
     <<: *nats
-    command: [--name, nats2]
+    environment: {NATS_NAME: nats2}
     volumes:
       - nats2:/data
       - ./nats/cluster.conf:/etc/nats/nats.conf:ro
@@ -74,7 +74,7 @@ services:
       - ${ORCH_SECRETS:-./secrets/orch}/nats:/etc/nats/secrets:ro
   nats3:
     <<: *nats
-    command: [--name, nats3]
+    environment: {NATS_NAME: nats3}
     volumes:
       - nats3:/data
       - ./nats/cluster.conf:/etc/nats/nats.conf:ro

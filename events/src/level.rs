@@ -15,7 +15,7 @@ pub struct FormatLevel(pub u8);
 impl FormatLevel {
     /// The level of orch 0.1.
     pub const ONE: Self = Self(1);
-    /// The level of orch 0.2, which adds the keyring and recovery.
+    /// The level of orch 0.2, which adds the keyring, recovery and sealed credentials in artifacts.
     pub const TWO: Self = Self(2);
     /// The newest level that this build reads.
     pub const NEWEST: Self = Self::TWO;

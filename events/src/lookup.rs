@@ -29,6 +29,9 @@ pub struct Lookup {
 pub enum Question {
     /// Gives the [`Secret`](crate::secret::Secret) with which this task's image is pulled.
     RegistryPassword { task: Name },
+    /// Gives the [credentials](crate::job::Artifact::credentials) of the task's artifact at this place, as a list of
+    /// [`Secret`](crate::secret::Secret)s.
+    ArtifactCredentials { task: Name, artifact: usize },
     /// Gives what [`NodeRequest::ReadDisk`](crate::live::NodeRequest::ReadDisk) does, of the alloc that has this one's files.
     PreviousDisk(DiskPosition),
     /// Gives why the alloc is to wait no longer for a copy of those files, if that is so. It is an `Option<Name>`.

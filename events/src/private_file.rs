@@ -1,8 +1,8 @@
 //! Files that hold secrets.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use crate::secret::{Secret, unguessable};
@@ -39,14 +39,28 @@ pub fn replace(path: &Path, content: &Secret) -> io::Result<()> {
     sync_folder_of(path)
 }
 
+/// Makes a folder for its owner alone, or closes the one that is there. Blocks.
+pub fn make_folder(path: &Path) -> io::Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    close(path)
+}
+
+/// Leaves a file or a folder to its owner alone, if it is there. Blocks.
+pub fn close(path: &Path) -> io::Result<()> {
+    match fs::metadata(path).map(|found| found.permissions().mode()) {
+        Ok(mode) if mode & 0o077 != 0 => fs::set_permissions(path, Permissions::from_mode(mode & 0o7700)),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    }
+}
+
 fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new(".")))?.sync_all()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     #[test]

@@ -86,6 +86,8 @@ pub enum SealError {
     FormerKey { sealed_with: KeyId },
     #[error("the secret was sealed for another use, or is damaged; give it in the clear")]
     OtherContext,
+    #[error("the secret is from a job that was purged or collected; give it in the clear")]
+    Purged,
 }
 
 /// How the text of a sealed value starts.

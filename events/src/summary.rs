@@ -102,7 +102,7 @@ impl Display for Event {
                 write!(f, "variable {} was sealed anew with the key {}", metadata.key, items.key())
             }
             PasswordResealed { sealed, .. } => {
-                write!(f, "a registry password was sealed anew with the key {}", sealed.key())
+                write!(f, "a job's credential was sealed anew with the key {}", sealed.key())
             }
             AclBootstrapped { accessor } => write!(f, "tokens are in use, starting with {}", accessor.short()),
             VariableSet(variable) => write!(f, "variable {} was set", variable.key),

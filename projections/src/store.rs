@@ -174,6 +174,7 @@ impl Store {
     fn start_generation(&self, checkpoint: Checkpoint) -> Result<Disk, StoreError> {
         // A file can be in the place of the store, or of the `state` folder that holds it.
         self.dir.ancestors().take(2).filter(|path| path.is_file()).try_for_each(fs::remove_file)?;
+        orch_events::private_file::make_folder(&self.dir)?;
         let path = self.dir.join(generations(&self.dir).last().map_or(1, |last| last.saturating_add(1)).to_string());
         let disk = Disk::open(&path).and_then(|disk| disk.write(checkpoint)).inspect_err(|_| drop(remove(&path)))?;
         for entry in fs::read_dir(&self.dir)? {

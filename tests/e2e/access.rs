@@ -14,7 +14,7 @@ fn make_secrets(cluster: &Cluster, nodes: &str) -> String {
     dir
 }
 
-fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     let inside = |path: PathBuf| match fs::symlink_metadata(&path) {
         Ok(found) if found.is_file() => BTreeMap::from([(path.clone(), fs::read(path).unwrap_or_default())]),

@@ -18,15 +18,15 @@ use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 use crate::templates::wait_for_event;
 
 /// Serves a folder. `/moved/PATH` redirects to `/PATH` and `/away/ADDRESS/PATH` to that server. What is under `/silent/`
-/// is never answered.
-struct Server {
-    url: String,
+/// is never answered, and what is under `/private/` takes a login.
+pub struct Server {
+    pub url: String,
     /// The head of each request.
     requests: Arc<Mutex<Vec<String>>>,
 }
 
 impl Server {
-    fn start(folder: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
+    pub fn start(folder: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
         let (folder, requests) = (folder.to_owned(), Arc::default());
@@ -43,7 +43,7 @@ impl Server {
         Self { url, requests }
     }
 
-    fn count(&self, words: &str) -> usize {
+    pub fn count(&self, words: &str) -> usize {
         self.requests.lock().unwrap().iter().filter(|head| head.contains(words)).count()
     }
 }
@@ -55,6 +55,9 @@ fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>
     let path = head.split([' ', '?']).nth(1).unwrap_or_default().trim_start_matches('/');
     let (status, body) = match (path.strip_prefix("moved"), fs::read(folder.join(path))) {
         _ if path.starts_with("silent/") => return stream.read_to_end(&mut Vec::new()).map(drop),
+        _ if path.starts_with("private/") && !head.to_lowercase().contains("authorization: basic") => {
+            ("401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"test\"".into(), Vec::new())
+        }
         _ if path.starts_with("away/") => (format!("302 Found\r\nLocation: http:/{}", &path[4..]), Vec::new()),
         (Some(target), _) => (format!("302 Found\r\nLocation: {target}"), Vec::new()),
         (None, Ok(body)) => ("200 OK".into(), body),
@@ -75,14 +78,14 @@ fn self_signed() -> Arc<ServerConfig> {
 }
 
 /// A folder to serve, which `script` fills.
-fn site(cluster: &Cluster, script: &str) -> PathBuf {
+pub fn site(cluster: &Cluster, script: &str) -> PathBuf {
     let folder = cluster.dir().join("site");
     fs::create_dir(&folder).unwrap();
     Output::of(Command::new("/bin/sh").args(["-ec", script]).current_dir(&folder).env("HOME", &folder)).ok();
     folder
 }
 
-fn fetching(id: &str, script: &str, artifacts: Value) -> Job {
+pub fn fetching(id: &str, script: &str, artifacts: Value) -> Job {
     Job::batch(id, script).no_restarts().no_reschedules().set_in_tasks("Artifacts", artifacts)
 }
 

@@ -4,15 +4,14 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use orch_harness::{Nats, Process, free_port, free_port_pair, nats_server, until};
+use orch_harness::{Nats, Process, free_port_pair, nats_server, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, orchctl, orchd};
 use serde_json::json;
 
 use crate::damage::assert_shown_everywhere;
-use crate::deployment::deploy;
 
 /// How far `orchd secrets` puts a route port above its client port.
-const ROUTE_OFFSET: u16 = 2000;
+pub const ROUTE_OFFSET: u16 = 2000;
 
 /// As `nats-server -js` runs: it does not sync, and cannot be asked.
 fn stock_nats() -> Nats {
@@ -23,17 +22,17 @@ fn stock_nats() -> Nats {
 }
 
 /// What a server that refuses to start says.
-fn refusal(cluster: &mut Cluster, name: &str, flags: &[&str]) -> String {
+pub fn refusal(cluster: &mut Cluster, name: &str, flags: &[&str]) -> String {
     let service = cluster.add(Role::Server, name, flags).start();
     assert_eq!(service.wait_for_exit().code(), Some(1));
     service.log()
 }
 
-fn wait_until_well(api: &Api) {
+pub fn wait_until_well(api: &Api) {
     api.wait_for("agent/health", |health| health["server"] == json!({"ok": true, "message": "ok"}));
 }
 
-fn run_nats(config: &Path) -> Process {
+pub fn run_nats(config: &Path) -> Process {
     let log = config.with_extension("log");
     Process::spawn(Command::new(nats_server()).arg("--config").arg(config).arg("--log").arg(log))
 }
@@ -158,17 +157,6 @@ fn no_write_fails_while_the_leader_leaves_in_lame_duck_mode() {
     until("the server to shut down", || writes.next().filter(|_| cluster.nats().has_exited(0)));
     writes.next();
     assert!(cluster.service("server").log().contains("NATS server n0 is shutting down; moving to another"));
-}
-
-#[test]
-fn the_shipped_configuration_for_one_host_needs_no_flag() {
-    let mut cluster = Cluster::without_nats();
-    let (config, address) = (cluster.dir().join("nats.conf"), format!("127.0.0.1:{}", free_port()));
-    let shipped = fs::read_to_string(deploy("nats/single.conf")).expect("it is shipped");
-    let store = cluster.dir().join("store").display().to_string();
-    fs::write(&config, shipped.replace("127.0.0.1:4222", &address).replace("/var/lib/orch-nats", &store)).unwrap();
-    let _nats = run_nats(&config);
-    wait_until_well(&cluster.add(Role::Server, "server", &[&format!("--nats=nats://{address}")]).start().api());
 }
 
 #[test]

@@ -37,6 +37,7 @@ mod rollouts;
 mod rounds;
 mod schedules;
 mod scopes;
+mod secrets;
 mod spine;
 mod tasks;
 mod templates;

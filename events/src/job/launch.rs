@@ -6,8 +6,8 @@ use bytes::Bytes;
 use chrono_tz::Tz;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Cron, JobSpec};
-use crate::{JobKey, Name, Timestamp, is_default};
+use super::{Cron, JobSpec, Labels};
+use crate::{FormatLevel, JobKey, Name, Timestamp, is_default};
 
 /// A job that launches a child at each of its slots: the seconds that any of its cron lines matches.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +88,9 @@ pub struct Dispatch {
     pub payload: Payload,
     #[serde(default, skip_serializing_if = "is_default")]
     pub token: Option<Name>,
+    /// The keys of `meta_optional` that it left out, and whose default in the job has a `${...}` to fill in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub defaults: Vec<Name>,
 }
 
 impl Dispatch {
@@ -147,6 +150,14 @@ impl JobSpec {
         self.origin.as_ref()?.dispatch.as_ref()
     }
 
+    /// Whether a dispatcher sent the value of this key in the job's `meta`. Such a value stays text.
+    pub fn is_dispatched_meta(&self, key: &Name) -> bool {
+        self.dispatch().zip(self.parameterized.as_ref()).is_some_and(|(dispatch, parameters)| {
+            (parameters.meta_required.contains(key) || parameters.meta_optional.contains(key))
+                && !dispatch.defaults.contains(key)
+        })
+    }
+
     /// The child that the periodic job `parent` launches as `child`.
     pub fn launched(&self, parent: &JobKey, child: &JobKey) -> Self {
         let origin = Origin { parent: parent.id().into(), dispatch: self.dispatch().cloned() };
@@ -154,9 +165,16 @@ impl JobSpec {
     }
 
     /// The child that the parameterized job `parent` launches as `child`.
-    pub fn dispatched(&self, parent: &JobKey, child: &JobKey, dispatch: Dispatch) -> Self {
+    pub fn dispatched(&self, parent: &JobKey, child: &JobKey, dispatch: Dispatch, meta: &Labels) -> Self {
+        let has_reference = |value: &String| value.contains("${");
+        let optional = self.parameterized.iter().flat_map(|parameters| &parameters.meta_optional);
+        let defaults = optional.filter(|&key| !meta.contains_key(key) && self.meta.get(key).is_some_and(has_reference));
+        let dispatch = Dispatch { defaults: defaults.cloned().collect(), ..dispatch };
         let origin = Origin { parent: parent.id().into(), dispatch: Some(dispatch) };
-        Self { name: child.id().into(), origin: Some(origin), ..self.clone() }
+        // An older node would fill in what was sent.
+        let level = if meta.values().any(has_reference) { self.level.max(FormatLevel::TWO) } else { self.level };
+        let meta = self.meta.clone().into_iter().chain(meta.clone()).collect();
+        Self { name: child.id().into(), origin: Some(origin), meta, level, ..self.clone() }
     }
 }
 

@@ -5,6 +5,7 @@
 mod artifact;
 mod consent;
 mod constraint;
+mod credential;
 mod cron;
 mod dependency;
 mod docker;
@@ -28,6 +29,7 @@ use std::time::Duration;
 pub use artifact::{Artifact, ArtifactMode};
 pub use consent::{CAPABILITIES, Consent, DEFAULT_CAPABILITIES, capability, effective_capabilities};
 pub use constraint::{Affinity, Constraint, Operator, Spread};
+pub use credential::Credential;
 pub use cron::{Cron, InvalidCron};
 pub use dependency::{Condition, Dependency, Hindrance, JobOutcome};
 pub use docker::{

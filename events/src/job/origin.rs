@@ -3,6 +3,7 @@
 //! A source can hold credentials, so no error repeats it.
 
 use std::fmt;
+use std::ops::Range;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
@@ -114,12 +115,47 @@ pub enum InvalidOrigin {
     Unsupported(String),
     #[error("an artifact's source must begin with http://, https:// or git::")]
     NoScheme,
+    #[error("the source's port is no number; in a user's name or password, write / as %2F, ? as %3F and # as %23")]
+    Port,
     #[error("{0}")]
     Setting(&'static str),
 }
 
+/// The server that a source names, as that is written.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Authority<'a> {
+    /// Empty for a source that is no URL.
+    pub scheme: &'a str,
+    /// Where in the source its user and password are.
+    pub user: Option<Range<usize>>,
+    /// With its port.
+    pub host: &'a str,
+}
+
+impl<'a> Authority<'a> {
+    pub fn of(source: &'a str) -> Self {
+        let url = source.split_once('?').map_or(source, |(url, _)| url);
+        let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+        let (start, authority) = (url.len() - rest.len(), rest.split_once('/').map_or(rest, |(first, _)| first));
+        let scheme = scheme.rsplit_once("::").map_or(scheme, |(_, scheme)| scheme);
+        match authority.rsplit_once('@').filter(|_| !scheme.is_empty()) {
+            Some((user, host)) => Self { scheme, user: Some(start..start + user.len()), host },
+            None => Self { scheme, user: None, host: authority },
+        }
+    }
+
+    /// A password with a slash in it looks so, and would be taken for a part of the path.
+    fn has_bad_port(&self) -> bool {
+        let port = self.host.rsplit(']').next().and_then(|rest| rest.split_once(':')).map_or("", |(_, port)| port);
+        self.scheme.starts_with("http") && !port.starts_with("${") && !port.bytes().all(|it| it.is_ascii_digit())
+    }
+}
+
 impl Origin {
     pub fn parse(source: &str, options: &Labels) -> Result<Self, InvalidOrigin> {
+        if Authority::of(source).has_bad_port() {
+            return Err(InvalidOrigin::Port);
+        }
         let (source, query) = source.split_once('?').unwrap_or((source, ""));
         let (is_git, location) = locate(source)?;
         let after_scheme = location.find("://").map_or(0, |at| at + 3);
@@ -297,6 +333,7 @@ mod tests {
             ("git::file:///srv/a", "support file"),
             ("git::ext::true", "must begin with"),
             ("/srv/a", "must begin with"),
+            ("https://me:pass/word@example.com/a", "%2F"),
             ("git::ssh://git@example.com/a", "sshkey"),
             ("git::https://example.com/a?ref=--all", "dash"),
             ("git::https://example.com/a?checksum=1", "only the options"),

@@ -26,7 +26,7 @@ impl Site {
     async fn new(replicas: usize) -> Self {
         let [control, credential, other] = [None, Some(NODE), Some(OTHER_NODE)].map(Credential::generate);
         let mut nats = Nats::stopped(replicas);
-        nats.configure(&accounts(&control, &[credential.clone(), other]));
+        nats.configure(&accounts(&control, &[credential.clone(), other], &[]));
         (0..replicas).for_each(|server| nats.start(server));
         let control = connect_with(&nats, &control).await;
         let log = open(&control, Open::Create).await.expect("a new stream");

@@ -1,13 +1,13 @@
 //! Which keys the log's secrets are sealed with, and which secrets are live. The keys themselves are never in the log.
 //!
-//! A registry's password is a part of its job's definition, which nothing may change. So a rotation leaves the sealed
+//! A credential, such as a registry's password, is a part of its job's definition, which nothing may change. So a rotation leaves the sealed
 //! text in the job as it is, and the keyring says what stands for that text now. Jobs that are copied from another, as
 //! by a launch or a revert, then need no care.
 
 use std::fmt;
 use std::sync::Arc;
 
-use orch_events::job::{Docker, JobVersion};
+use orch_events::job::JobVersion;
 use orch_events::record::Stamp;
 use orch_events::secret::{KeyId, Sealed};
 use orch_events::variable::VariableKey;
@@ -125,7 +125,7 @@ pub enum SecretOwner {
     Variable(VariableKey),
     /// The file that this version was submitted from.
     Source(Arc<JobVersion>),
-    /// A registry's password, which this version holds as `original`.
+    /// A registry's password or an artifact's credential, which this version holds as `original`.
     Password {
         definition: Arc<JobVersion>,
         original: Sealed,
@@ -138,7 +138,7 @@ impl fmt::Display for SecretOwner {
             Self::Variable(key) => write!(f, "variable {key}"),
             Self::Source(it) => write!(f, "the source of version {} of job {}", it.version, it.job),
             Self::Password { definition: it, .. } => {
-                write!(f, "a registry password in version {} of job {}", it.version, it.job)
+                write!(f, "a credential in version {} of job {}", it.version, it.job)
             }
         }
     }
@@ -164,11 +164,12 @@ impl Cluster {
 
     fn secrets_of<'a>(&'a self, revision: &'a Revision, is_superseded: bool) -> impl Iterator<Item = LiveSecret> {
         let definition = || Arc::clone(&revision.definition);
-        let source = revision.source.iter().map(move |sealed| (SecretOwner::Source(definition()), sealed));
-        let passwords = revision.definition.spec.containers().filter_map(Docker::sealed_password).map(move |it| {
-            (SecretOwner::Password { definition: definition(), original: it.clone() }, self.keyring().password(it))
+        let source = revision.source.iter().map(move |sealed| (SecretOwner::Source(definition()), sealed.clone()));
+        let passwords = revision.definition.spec.sealed_credentials().map(move |original| {
+            let sealed = self.keyring().password(&original).clone();
+            (SecretOwner::Password { definition: definition(), original }, sealed)
         });
-        source.chain(passwords).map(move |(owner, sealed)| LiveSecret { owner, sealed: sealed.clone(), is_superseded })
+        source.chain(passwords).map(move |(owner, sealed)| LiveSecret { owner, sealed, is_superseded })
     }
 
     /// Whether the cluster cannot do without this key: it is the active one, or live secrets wait to be sealed anew.

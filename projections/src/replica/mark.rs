@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::store::Position;
@@ -28,6 +28,12 @@ impl Mark {
 
     pub fn write(&self, position: Position) -> io::Result<()> {
         let line = format!("{:LINE_BYTES$}\n", serde_json::to_string(&position)?);
-        File::options().write(true).create(true).truncate(false).open(&self.0)?.write_all_at(line.as_bytes(), 0)
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&self.0)?
+            .write_all_at(line.as_bytes(), 0)
     }
 }

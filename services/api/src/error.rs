@@ -85,7 +85,7 @@ pub enum Error {
     VariableTooLarge,
     #[error("job source not found: that version is not kept, or was submitted without its file")]
     NoSource,
-    #[error("job source not found: it holds a registry password, so only a management token may read it")]
+    #[error("job source not found: it holds a credential, so only a management token may read it")]
     SourceWithheld,
     #[error("policy not found: no job has the scaling policy {0}")]
     UnknownScalingPolicy(ScalingId),

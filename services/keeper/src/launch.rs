@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
-use crate::{AttemptId, Signal};
+use crate::{AttemptId, Mask, Signal};
 
 /// All that is needed to start one attempt. Build it on [`Launch::new`], so that drivers can gain fields.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -40,11 +40,22 @@ pub struct Launch {
     pub resolver: Option<PathBuf>,
     /// With one, `task_dir` is the task's root, in which `command` and `work_dir` are looked for.
     pub sandbox: Option<Sandbox>,
-    /// With one, that is the task, and only `id`, `epoch`, `logs` and `kill` count beside it.
+    /// With one, that is the task, and only `id`, `epoch`, `logs`, `kill` and `wording` count beside it.
     pub container: Option<Container>,
     /// Where the output goes. Without it, the output is discarded.
     pub logs: Option<Logs>,
     pub kill: Kill,
+    pub wording: Wording,
+}
+
+/// How a failure to start is worded. It is recorded and reported, and what was filled into a launch can be secret.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Wording {
+    /// What is quoted in the place of the command, and of the working directory.
+    pub command: Option<String>,
+    pub work_dir: Option<String>,
+    /// For the rest of the message.
+    pub mask: Mask,
 }
 
 impl Launch {
@@ -69,7 +80,12 @@ impl Launch {
             container: None,
             logs: None,
             kill: Kill::default(),
+            wording: Wording::default(),
         }
+    }
+
+    pub(crate) fn command_as_written(&self) -> &str {
+        self.wording.command.as_ref().unwrap_or(&self.command)
     }
 }
 

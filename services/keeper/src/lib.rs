@@ -13,6 +13,7 @@ pub mod engine;
 mod error;
 mod keeper;
 mod launch;
+mod mask;
 mod name;
 mod plain;
 mod process;
@@ -26,7 +27,8 @@ pub use attempt::{Attempt, AttemptId, Exit, Label, Outcome, Standing, Started, V
 pub use cgroup::Tracking;
 pub use error::{Error, Failure, Limit};
 pub use keeper::main;
-pub use launch::{Bind, Container, Kill, Launch, Logs, Sandbox};
+pub use launch::{Bind, Container, Kill, Launch, Logs, Sandbox, Wording};
+pub use mask::Mask;
 pub use plain::open_plain;
 pub use signal::Signal;
 pub use sys::user::User;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -60,8 +59,10 @@ pub struct Config {
     pub retention: Retention,
     /// For each artifact, both as it is fetched and once it is unpacked.
     pub artifact_max_mb: u64,
-    /// With one, each task's `secrets` is a tmpfs of this size.
-    pub secrets_mb: Option<NonZeroU64>,
+    /// The size of the tmpfs that is each task's `secrets`. With 0 that is on disk, and with `None` where it has to be.
+    pub secrets_mb: Option<u64>,
+    /// Patterns for the agent's variables that `raw_exec` tasks get although they look like credentials.
+    pub pass_env: Vec<String>,
     /// How to run [`orch_keeper::main`].
     pub spawner: SpawnerCommand,
     /// Whether a shutdown ends the tasks first. Otherwise they run on, and the next agent adopts them.
@@ -97,6 +98,7 @@ impl Config {
             retention: Retention::default(),
             artifact_max_mb: ARTIFACT_MAX_MB,
             secrets_mb: None,
+            pass_env: Vec::new(),
             spawner: SpawnerCommand::this_program("keeper"),
             end_tasks_on_shutdown: false,
             handover: CancellationToken::new(),

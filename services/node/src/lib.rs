@@ -10,6 +10,7 @@ mod driver;
 mod error;
 mod furnish;
 mod host;
+mod lookup;
 mod run;
 mod simulate;
 mod vitals;

@@ -153,7 +153,7 @@ fn markup_in_names_meta_and_logs_stays_text() {
 
 #[test]
 fn it_says_when_it_is_denied_or_disconnected_and_recovers() {
-    let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &["--acl"]);
+    let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &["--acl", "--insecure-open-nats"]);
     let Some(browser) = Browser::start(&cluster) else { return };
     let secret = cluster.api().put("acl/bootstrap", &json!({}))["SecretID"].take();
     let api = cluster.api().with_header("X-Nomad-Token", text(&secret));

@@ -2,7 +2,7 @@
 
 mod commands;
 mod containers;
-mod engine;
+pub mod engine;
 mod exec;
 mod faults;
 mod loopback;

@@ -8,6 +8,7 @@ use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, Signal, orchd};
 use serde_json::json;
 
 use super::cannot_test;
+use crate::artifacts::{Server, site};
 use crate::templates::{WORD, set_word, template};
 
 #[test]
@@ -35,15 +36,20 @@ fn secrets_in_memory_reach_no_disk_and_are_made_again_after_a_reboot() {
         return cannot_test("it needs root");
     }
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).ready();
-    let (api, node) = (cluster.api(), cluster.add(Role::Node, "n1", &["--secrets-mb=1", "--keep-alloc-dirs=0"]));
+    let (api, node) = (cluster.api(), cluster.add(Role::Node, "n1", &["--keep-alloc-dirs=0"]));
     let (mut boot, data) = (Command::new("unshare"), node.data_dir().to_owned());
     boot.args(["--mount", "--propagation=private"]).arg(orchd().get_program()).arg("node").args(&node.flags);
     let agent = Process::spawn(boot.envs(node.env.iter().cloned()).arg("--log-level=error"));
 
     set_word(&api, "hunter2");
-    let templates = json!([template(&format!("WORD={WORD}"), "secrets/env", json!({"Envvars": true}))]);
-    let script = format!("echo $(stat -fc %T secrets) $WORD $(cat secrets/env) >> $MARKERS/seen; {FOREVER}");
-    api.run(&Job::service("web", &script).quick_restarts().set_in_tasks("Templates", templates));
+    let server = Server::start(&site(&cluster, r#"echo '{{ "{{ 1 }}" }}' > a; echo b > b"#), None);
+    let artifacts = [("a", "local"), ("b", "secrets")]
+        .map(|(name, folder)| json!({"GetterSource": format!("{}/{name}", server.url), "RelativeDest": folder}));
+    let in_place = json!({"SourcePath": "local/a", "DestPath": "local/a"});
+    let templates = json!([template(&format!("WORD={WORD}"), "secrets/env", json!({"Envvars": true})), in_place]);
+    let script = format!("echo $(stat -fc %T secrets) $WORD $(cat local/a secrets/*) >> $MARKERS/seen; {FOREVER}");
+    let job = Job::service("web", &script).quick_restarts().set_in_tasks("Artifacts", artifacts);
+    api.run(&job.set_in_tasks("Templates", templates));
     cluster.wait_for_marker("seen", 1);
     api.wait_for_allocs("web", "running", 1);
     let search =
@@ -53,7 +59,8 @@ fn secrets_in_memory_reach_no_disk_and_are_made_again_after_a_reboot() {
     drop(agent);
     cluster.wait_for_tasks("web", 1)[0].signal(Signal::KILL);
     let _agent = Process::spawn(&mut boot);
-    assert_eq!(cluster.wait_for_marker("seen", 2), ["tmpfs hunter2 WORD=hunter2"; 2]);
+    assert_eq!(cluster.wait_for_marker("seen", 2), ["tmpfs hunter2 {{ 1 }} b WORD=hunter2"; 2]);
+    assert_eq!([server.count("GET /a "), server.count("GET /b ")], [1, 2]);
 
     api.stop("web");
     let is_empty = |folder| fs::read_dir(data.join(folder)).is_ok_and(|mut entries| entries.next().is_none());

@@ -150,7 +150,7 @@ pub const EFFECTS: &[Row] = &[
     ("Scaling", "/groups/0/scaling", &[(Shown, "min max enabled policy")]),
     ("TaskAction", "/groups/0/tasks/0/actions/0", &[(Shown, "name command args")]),
     ("Origin", "/origin", &[(SetByOrch, "parent dispatch")]),
-    ("Dispatch", "/origin/dispatch", &[(SetByOrch, "payload token")]),
+    ("Dispatch", "/origin/dispatch", &[(SetByOrch, "payload token defaults")]),
     ("Network", "/groups/0/network", &[(Replaces, "mode hostname dns")]),
     ("Dns", "/groups/0/network/dns", &[(Replaces, "servers searches options")]),
     ("Port", "/groups/0/ports/0", &[(Replaces, "label fixed to task host_network shared")]),

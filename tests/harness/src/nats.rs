@@ -15,7 +15,7 @@ use crate::{Process, Store, free_port, nats_server, until};
 
 const SYNC: &str = "sync_interval: always";
 
-/// What lets orch check that, as in `deploy/nats/single.conf`.
+/// What lets orch check that on a NATS that asks for no credential.
 const SYSTEM_ACCOUNT: &str = r#"accounts { "$SYS" { users: [{user: orch-monitor}] } }"#;
 
 /// One server or a cluster. Servers are numbered from 0, and end with this value. When a test fails, the end of each

@@ -182,12 +182,16 @@ impl Drop for Cluster {
         // The agents go first, or they would restart what is killed.
         let nodes: Vec<String> = self.services.drain(..).flat_map(Service::finish).collect();
         processes::end_all(&self.markers(), &nodes);
-        // The network namespaces of allocs that were still running, and the secrets of Nomad's tasks.
-        let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-        for target in mounts.lines().filter_map(|line| line.split(' ').nth(1)).rev() {
-            if Path::new(target).starts_with(self.dir.path()) {
-                let _ = rustix::mount::unmount(target, rustix::mount::UnmountFlags::DETACH);
-            }
+        unmount_below(self.dir.path());
+    }
+}
+
+/// Drops the network namespaces and the secrets of allocs that have not ended.
+fn unmount_below(dir: &Path) {
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    for target in mounts.lines().filter_map(|line| line.split(' ').nth(1)).rev() {
+        if Path::new(target).starts_with(dir) {
+            let _ = rustix::mount::unmount(target, rustix::mount::UnmountFlags::DETACH);
         }
     }
 }

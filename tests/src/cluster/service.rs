@@ -206,6 +206,8 @@ impl Service {
     }
 
     pub fn delete_data(&mut self) -> &mut Self {
+        super::unmount_below(&self.data_dir.join("allocs"));
+        super::unmount_below(&self.data_dir.join("workshops"));
         self.delete(&self.data_dir.clone())
     }
 

@@ -124,7 +124,7 @@ impl Drop for Folder<'_> {
 fn create_durably(folder: &Path) -> io::Result<()> {
     let folder = std::path::absolute(folder)?;
     let new = folder.ancestors().take_while(|it| !it.exists()).count();
-    fs::create_dir_all(&folder)?;
+    crate::private_file::make_folder(&folder)?;
     folder.ancestors().skip(1).take(new).try_for_each(|parent| File::open(parent)?.sync_all())
 }
 

@@ -38,8 +38,12 @@ pub(super) fn inbox(node: NodeId) -> String {
 }
 
 /// The text of a file for nats-server to `include`. It holds no secret.
-pub fn accounts(control: &Credential, nodes: &[Credential]) -> String {
-    let nodes: Vec<_> = nodes.iter().filter_map(|credential| Some((credential.node()?, credential))).collect();
+///
+/// Each of `spares` gets an account with no user. NATS serves the imports of an account that a reload has added only
+/// from the next reload on, so a node that is added later takes one of these.
+pub fn accounts(control: &Credential, nodes: &[Credential], spares: &[NodeId]) -> String {
+    let nodes = nodes.iter().filter_map(|credential| Some((credential.node()?, Some(credential))));
+    let nodes: Vec<_> = nodes.chain(spares.iter().map(|&spare| (spare, None))).collect();
     let served = nodes.iter().flat_map(|&(node, _)| {
         Topic::to_node(node).map(move |topic| json!({"service": {"account": name(node), "subject": topic.to_string()}}))
     });
@@ -84,7 +88,7 @@ fn imports(node: NodeId) -> Vec<(String, String)> {
     routes.into_iter().chain(others.map(|subject| (subject.clone(), subject))).collect()
 }
 
-fn node_account(node: NodeId, credential: &Credential) -> Value {
+fn node_account(node: NodeId, credential: Option<&Credential>) -> Value {
     let (imports, inboxes) = (imports(node), format!("{}.>", inbox(node)));
     let served: Vec<String> = Topic::to_node(node).map(|topic| topic.to_string()).collect();
     let import = |(subject, to): &(String, String)| {
@@ -95,15 +99,18 @@ fn node_account(node: NodeId, credential: &Credential) -> Value {
         import
     };
     let deliveries = json!({"stream": {"account": CONTROL, "subject": inboxes}});
-    json!({
-        "users": [{
+    let user = |credential: &Credential| {
+        json!({
             "nkey": credential.public_key(),
             "permissions": {
                 "publish": {"allow": imports.iter().map(|(_, own)| own).collect::<Vec<_>>()},
                 "subscribe": {"allow": served.iter().chain([&inboxes]).collect::<Vec<_>>()},
                 "allow_responses": true,
             },
-        }],
+        })
+    };
+    json!({
+        "users": credential.into_iter().map(user).collect::<Value>(),
         "imports": imports.iter().map(import).chain([deliveries]).collect::<Value>(),
         "exports": served.iter().map(|subject| json!({"service": subject, "accounts": [CONTROL]})).collect::<Value>(),
     })

@@ -54,7 +54,7 @@ impl Options {
         self.credential.as_ref()?.node()
     }
 
-    fn servers(&self) -> Result<Vec<ServerAddr>, LogError> {
+    pub(super) fn servers(&self) -> Result<Vec<ServerAddr>, LogError> {
         let bad_url = |problem: &dyn Display| {
             LogError::Unusable(format!("the address of NATS must look like nats://HOST:PORT: {problem}"))
         };
@@ -100,7 +100,10 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
         match client_options(&options, &servers[0]).event_callback(on_event).connect(servers.as_slice()).await {
             Ok(client) => break client,
             Err(error) if is_outage(&error) => wait.pause(format!("waiting for NATS at {hosts}: {error}")).await,
-            Err(error) => return Err(LogError::Unusable(format!("cannot connect to NATS at {hosts}: {error}"))),
+            Err(error) => {
+                let advice = advice(&error, &options);
+                return Err(LogError::Unusable(format!("cannot connect to NATS at {hosts}: {error}{advice}")));
+            }
         }
     };
     check_server(&client, &hosts)?;
@@ -125,6 +128,16 @@ pub async fn connect_as_monitor(options: &Options) -> Result<Option<Client>, Log
     match login.connect(options.servers()?).await {
         Err(error) if is_outage(&error) => Err(LogError::Unavailable(Outage::Disconnected)),
         result => Ok(result.ok()),
+    }
+}
+
+fn advice(error: &ConnectError, options: &Options) -> &'static str {
+    match (error.kind(), &options.credential) {
+        (ConnectErrorKind::AuthorizationViolation, None) => "; give orch a credential that NATS knows",
+        (ConnectErrorKind::AuthorizationViolation, Some(_)) => {
+            "; the credential was revoked, or NATS has not loaded the accounts.conf that names it"
+        }
+        _ => "",
     }
 }
 
@@ -160,7 +173,7 @@ fn client_options(given: &Options, server: &ServerAddr) -> ConnectOptions {
     with_transport(options, given).subscription_capacity(SUBSCRIPTION_CAPACITY)
 }
 
-fn with_transport(mut options: ConnectOptions, given: &Options) -> ConnectOptions {
+pub(super) fn with_transport(mut options: ConnectOptions, given: &Options) -> ConnectOptions {
     if let Some(ca) = &given.ca {
         options = options.require_tls(true).add_root_certificates(ca.clone());
     }

@@ -10,6 +10,7 @@ mod connection;
 mod consumer;
 mod credential;
 mod opening;
+mod openness;
 mod publish;
 mod purge;
 mod reader;

@@ -1,9 +1,10 @@
 //! What a job goes through between its submitter and the log.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use orch_events::JobKey;
-use orch_events::job::{Docker, JobSpec, Password};
+use orch_events::job::{Credential, JobSpec, Password};
 use orch_events::secret::{SealError, Sealed, Secret};
 
 use super::{Caller, Denial};
@@ -23,26 +24,55 @@ pub fn source_context(job: &JobKey) -> [&str; 2] {
     ["source", job.as_str()]
 }
 
-/// Seals the job's passwords. One that is sealed already, as in a job that was read back, must open where it stands.
+/// Seals the job's credentials. One that is sealed already, as in a job that was read back, must open where it stands.
 ///
-/// A password that the job has had keeps its sealed text, whichever key made that. So an unchanged job stays unchanged
+/// A credential that the job has had keeps its sealed text, whichever key made that. So an unchanged job stays unchanged
 /// across a rotation.
 pub async fn seal(api: &Api, job: &JobKey, spec: &mut JobSpec) -> Result<()> {
-    for docker in spec.containers_mut() {
-        let Some(password) = docker.password() else { continue };
-        let (key, context) = (api.sealing_key().await?, docker.password_context(job.namespace()));
-        let secret = match password {
-            Password::Clear(secret) => secret.clone(),
-            Password::Sealed(sealed) => open_submitted(api, &context, sealed).await?,
-        };
-        let sealed = find_kept(api, job, docker, &secret).await?.unwrap_or_else(|| key.seal(&context, &secret));
-        docker.auth.get_or_insert_default().password = Some(Password::Sealed(sealed));
+    let credentials: Vec<_> = spec.credentials(job.namespace()).collect();
+    if credentials.is_empty() {
+        return Ok(());
     }
+    let key = api.sealing_key().await?;
+    if credentials.iter().any(|credential| credential.sealed().is_some()) {
+        // It may have been read from a service that is ahead of this one.
+        api.catch_up().await.map_err(Error::NotSaved)?;
+    }
+    let current = api.replica.read().cluster.job(job).cloned();
+    let revisions = current.iter().flat_map(|job| job.revisions().rev());
+    let mut kept = BTreeMap::<_, Vec<Sealed>>::new();
+    for credential in revisions.flat_map(|revision| revision.definition.spec.credentials(job.namespace())) {
+        let alike = kept.entry(credential.context.clone()).or_default();
+        alike.extend(credential.sealed().filter(|sealed| !alike.contains(sealed)).cloned());
+    }
+
+    let (mut texts, mut opened) = (Vec::new(), BTreeMap::new());
+    for credential @ Credential { context, .. } in &credentials {
+        let (secret, alike) =
+            (open_submitted(api, credential).await?, kept.get(context).map_or(&[][..], Vec::as_slice));
+        if credential.sealed().is_some_and(|sealed| !alike.contains(sealed) && !is_held(api, job, sealed)) {
+            return Err(SealError::Purged.into());
+        }
+        let known = match opened.entry(context) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(open_kept(api, context, alike).await?),
+        };
+        let same = known.iter().find(|(_, known)| *known == secret).map(|(sealed, _)| sealed.clone());
+        texts.push(same.unwrap_or_else(|| key.seal(context, &secret)));
+    }
+    spec.seal_credentials(texts);
     Ok(())
 }
 
-/// Opens the password that a job holds as `original`.
-pub async fn open_password(api: &Api, context: &[&str], original: &Sealed) -> Result<Secret> {
+/// Gives the value of a credential that a job holds.
+pub async fn open(api: &Api, Credential { context, value }: &Credential<'_>) -> Result<Secret> {
+    match value {
+        Password::Clear(secret) => Ok(secret.clone()),
+        Password::Sealed(original) => open_sealed(api, context, original).await,
+    }
+}
+
+async fn open_sealed(api: &Api, context: &[&str], original: &Sealed) -> Result<Secret> {
     let sealed = {
         let view = api.replica.read();
         let (keyring, sealed) = (view.cluster.keyring(), view.cluster.keyring().password(original));
@@ -51,30 +81,36 @@ pub async fn open_password(api: &Api, context: &[&str], original: &Sealed) -> Re
     Ok(api.opening_key(sealed.key()).await?.open(context, &sealed)?)
 }
 
-async fn open_submitted(api: &Api, context: &[&str], sealed: &Sealed) -> Result<Secret> {
-    // It may have been read from a service that is ahead of this one.
-    api.catch_up().await.map_err(Error::NotSaved)?;
-    open_password(api, context, sealed).await.map_err(|error| match error {
-        Error::Keyless(error) if error.is_final() => SealError::FormerKey { sealed_with: sealed.key() }.into(),
-        error => error,
+async fn open_submitted(api: &Api, credential: &Credential<'_>) -> Result<Secret> {
+    open(api, credential).await.map_err(|error| match (error, credential.sealed()) {
+        (Error::Keyless(error), Some(sealed)) if error.is_final() => {
+            SealError::FormerKey { sealed_with: sealed.key() }.into()
+        }
+        (error, _) => error,
     })
 }
 
-/// The text under which one of the job's versions holds this password for the same use.
-async fn find_kept(api: &Api, job: &JobKey, docker: &Docker, secret: &Secret) -> Result<Option<Sealed>> {
-    let context = docker.password_context(job.namespace());
-    let Some(current) = api.replica.read().cluster.job(job).cloned() else { return Ok(None) };
-    let containers = current.revisions().rev().flat_map(|revision| revision.definition.spec.containers());
-    let mut seen = BTreeSet::new();
-    let alike = containers.filter(|other| other.password_context(job.namespace()) == context);
-    let kept: Vec<_> = alike.filter_map(Docker::sealed_password).filter(|&sealed| seen.insert(sealed)).collect();
+/// Whether a job of this one's namespace still has the text. History shows that of a purged job too.
+fn is_held(api: &Api, beside: &JobKey, sealed: &Sealed) -> bool {
+    let jobs: Vec<_> = {
+        let view = api.replica.read();
+        let near = view.cluster.jobs(..).filter(|job| job.key().namespace() == beside.namespace());
+        near.filter(|job| !job.is_purged()).cloned().collect()
+    };
+    let mut revisions = jobs.iter().flat_map(|job| job.revisions());
+    revisions.any(|revision| revision.definition.spec.sealed_credentials().any(|held| held == *sealed))
+}
+
+/// Opens the texts that a job's versions hold for one use, but for those that nobody can open any more.
+async fn open_kept(api: &Api, context: &[&str], kept: &[Sealed]) -> Result<Vec<(Sealed, Secret)>> {
+    let mut opened = Vec::new();
     for sealed in kept {
-        match open_password(api, &context, sealed).await {
-            Ok(opened) if opened == *secret => return Ok(Some(sealed.clone())),
+        match open_sealed(api, context, sealed).await {
+            Ok(secret) => opened.push((sealed.clone(), secret)),
             // Without the key, there is no telling whether the job has changed.
             Err(Error::Keyless(error)) if !error.is_final() => return Err(error.into()),
-            Ok(_) | Err(_) => {}
+            Err(_) => {}
         }
     }
-    Ok(None)
+    Ok(opened)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use orch_events::bus::{Responder, Topic};
 use orch_events::disk::{DiskChunk, DiskHolder, DiskPosition, ReadDisk};
-use orch_events::job::{DiskPolicy, Driver, JobVersion, Password};
+use orch_events::job::{Credential, DiskPolicy, Driver, JobVersion, Task};
 use orch_events::live::{NodeRefusal, NodeRequest};
 use orch_events::lookup::{Lookup, Question, Refusal};
 use orch_events::record::encoded_len;
@@ -57,6 +57,9 @@ async fn answer(api: &Api, room: &Semaphore, lookup: Lookup, asker: Responder) {
         Question::RegistryPassword { task } => {
             reply(api, asker, async { registry_password(api, &asking.await?, task).await }.await).await
         }
+        Question::ArtifactCredentials { task, artifact } => {
+            reply(api, asker, async { artifact_credentials(api, &asking.await?, task, *artifact).await }.await).await
+        }
     }
 }
 
@@ -87,11 +90,28 @@ async fn asking(api: &Api, node: NodeId, lookup: &Lookup) -> Result<Asking, Refu
     Ok(Asking { definition: Arc::clone(definition), group: alloc.placement.group.clone() })
 }
 
-async fn registry_password(api: &Api, Asking { definition, group }: &Asking, task: &str) -> Result<Secret, Refusal> {
-    let task = definition.spec.group(group).and_then(|group| group.tasks.iter().find(|it| it.name == task));
-    let Some(Driver::Docker(docker)) = task.map(|task| &task.driver) else { return Err(Refusal::NotEntitled) };
-    let Some(Password::Sealed(sealed)) = docker.password() else { return Err(Refusal::NotEntitled) };
-    let opened = jobs::open_password(api, &docker.password_context(definition.job.namespace()), sealed).await;
+impl Asking {
+    fn task(&self, name: &str) -> Result<&Task, Refusal> {
+        self.definition.spec.group(&self.group).and_then(|group| group.task(name)).ok_or(Refusal::NotEntitled)
+    }
+}
+
+async fn registry_password(api: &Api, asking: &Asking, task: &str) -> Result<Secret, Refusal> {
+    let Driver::Docker(docker) = &asking.task(task)?.driver else { return Err(Refusal::NotEntitled) };
+    open(api, &docker.credential(asking.definition.job.namespace()).ok_or(Refusal::NotEntitled)?).await
+}
+
+async fn artifact_credentials(api: &Api, asking: &Asking, task: &str, place: usize) -> Result<Vec<Secret>, Refusal> {
+    let artifact = asking.task(task)?.artifacts.get(place).ok_or(Refusal::NotEntitled)?;
+    let mut opened = Vec::new();
+    for credential in Vec::from_iter(artifact.credentials(asking.definition.job.namespace())) {
+        opened.push(open(api, &credential).await?);
+    }
+    Ok(opened)
+}
+
+async fn open(api: &Api, credential: &Credential<'_>) -> Result<Secret, Refusal> {
+    let opened = jobs::open(api, credential).await;
     opened
         .map_err(|error| if matches!(error, Error::Unsealable(_)) { Refusal::NotEntitled } else { unavailable(error) })
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use orch_events::acl::VariableCapability;
 use orch_events::secret::{Sealed, Secret};
-use orch_events::variable::{Items, KV_ITEM, KV_PREFIX, Opened, VariableKey};
+use orch_events::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, Opened, VariableKey};
 use orch_events::{Index, Name};
+use orch_projections::Cluster;
 use orch_projections::cluster::StoredVariable;
 
 use crate::error::{Error, Result};
@@ -32,8 +33,15 @@ pub async fn look(read: &Read, key: &VariableKey) -> Result<(Index, Option<Arc<S
     let admit = || read.params.caller().require_variable(VariableCapability::Read, &key.namespace, &key.path);
     // Before the wait too, or its end would tell when the variable changes.
     admit()?;
-    let found = read.look(&Watch::Variable(key.clone()), |cluster| cluster.variable(key).cloned()).await?;
-    Ok(admit().map(|()| found)?)
+    let (index, found) = read.look(&Watch::Variable(key.clone()), |cluster| cluster.variable(key).cloned()).await?;
+    admit()?;
+    Ok((index, read.unless_purged(Vec::from_iter(found), is_kept).await?.pop()))
+}
+
+/// Whether an earlier value is of a variable that is still there. One that was set again after a purge is another.
+pub fn is_kept(present: &Cluster, earlier: &Arc<StoredVariable>) -> bool {
+    let Metadata { key, created, .. } = &earlier.metadata;
+    present.variable(key).is_some_and(|stored| stored.metadata.created.index == created.index)
 }
 
 pub async fn open(api: &Api, StoredVariable { metadata, items }: &StoredVariable) -> Result<Opened> {

@@ -15,7 +15,7 @@ use orch_projections::Cluster;
 use orch_projections::cluster::StoredVariable;
 use serde_json::{Value, json};
 
-use crate::access::variables::{key_of, look, path_of_key, values};
+use crate::access::variables::{is_kept, key_of, look, path_of_key, values};
 use crate::error::Result;
 use crate::http::{Id, Read};
 use crate::wakeups::Watch;
@@ -56,7 +56,8 @@ async fn below(read: &Read, prefix: &VariableKey, wanted: VariableCapability) ->
         let stored = cluster.variables(Some(&prefix.namespace), &prefix.path);
         stored.filter(|it| allowed(&it.metadata.key)).cloned().collect()
     };
-    read.look(&Watch::Variables, find).await
+    let (index, found) = read.look(&Watch::Variables, find).await?;
+    Ok((index, read.unless_purged(found, is_kept).await?))
 }
 
 /// A key as far as the first separator after its prefix.

@@ -3,8 +3,10 @@
 //! They keep one promise: once a rotation has landed, nothing more is sealed with an earlier key. So the secrets that
 //! need such a key only ever become fewer, and a key that none needs can be removed.
 
+use std::collections::BTreeSet;
+
 use orch_events::Event;
-use orch_events::job::{Docker, JobSpec};
+use orch_events::job::JobSpec;
 use orch_events::secret::{KeyId, Sealed};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Job, KeyState, LiveSecret, SecretOwner};
@@ -105,11 +107,12 @@ pub(super) fn check_sealed(cluster: &Cluster, sealed: &Sealed) -> Result<(), Key
 
 /// A password that the job has already is no new secret, whichever key sealed it.
 pub(super) fn check_passwords(cluster: &Cluster, current: Option<&Job>, spec: &JobSpec) -> Result<(), KeyRejection> {
-    let is_kept = |password: &Sealed| {
-        let mut containers =
-            current.into_iter().flat_map(Job::revisions).flat_map(|it| it.definition.spec.containers());
-        containers.any(|docker| docker.sealed_password() == Some(password))
-    };
-    let mut new = spec.containers().filter_map(Docker::sealed_password).filter(|password| !is_kept(password));
-    new.try_for_each(|password| check_sealed(cluster, password))
+    let mut new: BTreeSet<_> = spec.sealed_credentials().collect();
+    for revision in current.into_iter().flat_map(Job::revisions).rev() {
+        if new.is_empty() {
+            break;
+        }
+        revision.definition.spec.sealed_credentials().for_each(|kept| _ = new.remove(&kept));
+    }
+    new.iter().try_for_each(|password| check_sealed(cluster, password))
 }

@@ -97,8 +97,7 @@ fn dispatch(cluster: &Cluster, parent: &Job, order: &DispatchOrder, entropy: &mu
         return Err(LaunchRefusal::Repeated { child, created }.into());
     }
     check_arguments(parameters, order)?;
-    let mut spec = parent.spec().dispatched(key, &order.child, order.dispatch.clone());
-    spec.meta.extend(order.meta.clone());
+    let mut spec = parent.spec().dispatched(key, &order.child, order.dispatch.clone(), &order.meta);
     spec.priority = order.priority.unwrap_or(spec.priority);
 
     let (mut events, receipt) =

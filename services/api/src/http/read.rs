@@ -96,6 +96,16 @@ impl Read {
         Ok((watch.index(&view.cluster), query(&view.cluster)))
     }
 
+    /// Of the secrets that a look at the past has found, gives those that the present still `keeps`.
+    pub async fn unless_purged<T>(&self, mut found: Vec<T>, keeps: impl Fn(&Cluster, &T) -> bool) -> Result<Vec<T>> {
+        if self.at.is_some() {
+            self.api.catch_up().await.map_err(Error::NotCurrent)?;
+            let present = self.api.replica.read();
+            found.retain(|secret| keeps(&present.cluster, secret));
+        }
+        Ok(found)
+    }
+
     /// Goes through a span a few rows at a time, and lets the fold go on between them. It must follow a
     /// [`look`](Self::look), and shows each row as it was then or later.
     pub async fn sweep<S: Span>(&self, span: S, mut visit: impl FnMut(&Cluster, &[&Arc<S::Row>])) {

@@ -50,8 +50,8 @@ pub async fn dispatch(write: Write, Id(id): Id<String>, Json(body): Json<Dispatc
     let job = write.params.job(&id)?;
     let child = dispatched_child(&job, &prefix, Timestamp::now(), &mut Entropy::from_os());
     let name = Name::from(child.id());
-    let dispatch =
-        Dispatch { payload: body.payload.unwrap_or_default(), token: (!token.is_empty()).then(|| token.into()) };
+    let (payload, token) = (body.payload.unwrap_or_default(), (!token.is_empty()).then(|| token.into()));
+    let dispatch = Dispatch { payload, token, ..Dispatch::default() };
     let priority = u8::try_from(priority).ok().filter(|&priority| priority > 0);
     let launch = Launch::Dispatch(Box::new(DispatchOrder { child, meta, dispatch, priority }));
     let shape = |Reply { index, eval, .. }| Dispatched::new(name, index, eval);

@@ -4,7 +4,7 @@ use axum::response::Response;
 use orch_events::job::Labels;
 use orch_events::secret::{Sealed, Secret};
 use orch_events::{JobKey, Version};
-use orch_projections::cluster::Revision;
+use orch_projections::Cluster;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -51,11 +51,16 @@ pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
         let mut alike =
             job.revisions().rev().filter(|it| it.definition.version <= version && it.definition.spec == *spec);
         let sealed = alike.find_map(|it| it.source.clone()).ok_or(Error::NoSource)?;
-        Ok((sealed, version, revision.submitted.index, has_password(revision)))
+        let has_credential = spec.credentials(key.namespace()).next().is_some();
+        Ok((sealed, (job.incarnation(), version), revision.submitted.index, has_credential))
     });
-    let (sealed, version, index, has_password) = looking.await?.1?;
-    // No other route gives a password back, and its source has it in the clear.
-    if has_password && read.params.caller().require(Need::Management, None).is_err() {
+    let (sealed, (incarnation, version), index, has_credential) = looking.await?.1?;
+    let is_kept = |present: &Cluster| present.job(&key).is_some_and(|job| job.incarnation() == incarnation);
+    if read.unless_purged(vec![()], |present, ()| is_kept(present)).await?.is_empty() {
+        return Err(Error::NoSource);
+    }
+    // No other route gives a credential back, and the source has it in the clear.
+    if has_credential && read.params.caller().require(Need::Management, None).is_err() {
         return Err(Error::SourceWithheld);
     }
     let text = read.api.opening_key(sealed.key()).await?.open(&source_context(&key), &sealed).map_err(Error::bug)?;
@@ -63,8 +68,4 @@ pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
     (shown["JobID"], shown["Namespace"]) = (key.id().into(), key.namespace().into());
     (shown["Version"], shown["JobModifyIndex"]) = (version.0.into(), index.0.into());
     read.answer(&shown)
-}
-
-fn has_password(revision: &Revision) -> bool {
-    revision.definition.spec.containers().any(|docker| docker.password().is_some())
 }

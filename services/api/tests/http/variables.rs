@@ -30,10 +30,11 @@ fn a_variable_is_sealed_checked_and_kept_in_history() {
     let second = api.put(&format!("/v1/var/app/db?cas={at}"), items("changed")).json();
     assert_eq!((&second["CreateIndex"], &second["CreateTime"]), (at, &first["CreateTime"]));
     assert_eq!(conflict(api.delete(&format!("/v1/var/app/db?cas={at}"))), second);
+    assert_eq!(api.get(&format!("/v1/var/app/db?at={at}")).json(), first);
     assert_eq!(api.delete(&format!("/v1/var/app/db?cas={}", second["ModifyIndex"])).status, 204);
     assert_eq!(api.delete("/v1/var/app/db").status, 204);
     api.get("/v1/var/app/db").fails(404, "variable not found");
-    assert_eq!(api.get(&format!("/v1/var/app/db?at={at}")).json(), first);
+    api.get(&format!("/v1/var/app/db?at={at}")).fails(404, "variable not found");
 
     let records: Vec<u8> = site.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
     let everywhere = format!("{}{}", api.get("/v1/orch/events").text, String::from_utf8_lossy(&records));

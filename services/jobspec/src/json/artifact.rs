@@ -1,6 +1,6 @@
 //! Reads and writes a task's `artifact` blocks.
 
-use orch_events::job::origin::{InvalidOrigin, Method, Origin};
+use orch_events::job::origin::{Authority, InvalidOrigin, Method, Origin};
 use orch_events::job::{Artifact, ArtifactMode};
 use serde_json::{Value, json};
 
@@ -34,18 +34,23 @@ fn read(block: &mut Cursor) -> Artifact {
 }
 
 fn default_destination(source: &str, mode: ArtifactMode) -> String {
-    let name = source.split('?').next().and_then(|url| url.rsplit('/').next());
+    let after_user = &source[Authority::of(source).user.map_or(0, |user| user.end + 1)..];
+    let name = after_user.split('?').next().and_then(|url| url.rsplit('/').next());
     format!("local/{}", name.filter(|_| mode == ArtifactMode::File).unwrap_or_default())
 }
 
-/// What a `${...}` could mend is left to the node.
-fn check_source(block: &Cursor, Artifact { source, options, headers, .. }: &Artifact) {
-    let is_settled = !options.values().chain([source]).any(|text| text.contains("${"));
+/// What a `${...}` or an opened credential could mend is left to the node.
+fn check_source(block: &Cursor, artifact @ Artifact { source, options, headers, .. }: &Artifact) {
+    let is_settled =
+        !options.values().chain([source]).any(|text| text.contains("${")) && !artifact.has_sealed_credentials();
     match Origin::parse(source, options) {
         Ok(Origin { method: Method::Git(_), .. }) if !headers.is_empty() => {
             block.error("GetterHeaders", "headers are not sent to a git repository");
         }
-        Err(error) if !source.is_empty() && (is_settled || matches!(error, InvalidOrigin::Unsupported(_))) => {
+        Err(error)
+            if !source.is_empty()
+                && (is_settled || matches!(error, InvalidOrigin::Unsupported(_) | InvalidOrigin::Port)) =>
+        {
             block.error("GetterSource", error);
         }
         _ => {}

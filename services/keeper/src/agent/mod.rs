@@ -54,12 +54,14 @@ pub struct Config {
 pub struct SpawnerCommand {
     pub program: PathBuf,
     pub args: Vec<OsString>,
+    /// The variables of this process that it does not get, and so no keeper either.
+    pub withheld: Vec<OsString>,
 }
 
 impl SpawnerCommand {
     /// The running program with one argument, even after an upgrade has replaced its file.
     pub fn this_program(argument: &str) -> Self {
-        Self { program: "/proc/self/exe".into(), args: vec![argument.into()] }
+        Self { program: "/proc/self/exe".into(), args: vec![argument.into()], withheld: Vec::new() }
     }
 }
 

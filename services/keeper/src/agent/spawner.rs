@@ -40,6 +40,9 @@ impl Link {
             if let Some(own_name) = std::env::args_os().next().filter(|_| spawner.program.starts_with("/proc/self")) {
                 command.arg0(own_name);
             }
+            for name in spawner.withheld.iter().filter(|&withheld| withheld != name::TASK_VARIABLE) {
+                command.env_remove(name);
+            }
             command.args(&spawner.args).env(name::KEEPER_VARIABLE, " ".repeat(name::MARK_BYTES));
             Ok(Self { process: command.stdin(theirs).stdout(Stdio::null()).spawn()?, socket })
         };

@@ -11,7 +11,7 @@ use crate::{Failure, Launch};
 
 /// `task_dir` is the task's folder as the calling process sees it.
 pub fn find(launch: &Launch, task_dir: &Path) -> Result<PathBuf, Failure> {
-    let command = &launch.command;
+    let (command, written) = (&launch.command, launch.command_as_written());
     let relative = command.trim_start_matches('/');
     let mut places = vec![task_dir.join("local").join(relative), task_dir.join(relative)];
     if command.starts_with('/') {
@@ -24,14 +24,14 @@ pub fn find(launch: &Launch, task_dir: &Path) -> Result<PathBuf, Failure> {
     }
     if command.contains('/') {
         return Err(Failure::new(format_args!(
-            "the command {command:?} is no file on this node or in the task's folder"
+            "the command {written:?} is no file on this node or in the task's folder"
         )));
     }
     let paths = std::env::var_os("PATH").into_iter().chain(launch.env.get("PATH").map(Into::into)).collect::<Vec<_>>();
     let mut places = paths.iter().flat_map(std::env::split_paths).map(|dir| dir.join(command));
     places
         .find(|place| place.is_absolute() && is_executable(place))
-        .ok_or_else(|| Failure::new(format_args!("the command {command:?} is not in the task's folder or on the PATH")))
+        .ok_or_else(|| Failure::new(format_args!("the command {written:?} is not in the task's folder or on the PATH")))
 }
 
 fn is_executable(path: &Path) -> bool {
@@ -39,7 +39,7 @@ fn is_executable(path: &Path) -> bool {
 }
 
 /// Downloads and templates arrive without the right to be run. A link that leads out of the task's folder is not
-/// followed, since the task may have made it, and a mount in that folder is left alone.
+/// followed, since the task may have made it, and a mount in that folder is left alone, but for `secrets`.
 fn make_executable(task_dir: &Path, program: &Path) -> io::Result<()> {
     let Ok(inside) = program.strip_prefix(task_dir) else { return Ok(()) };
     if is_executable(program) {
@@ -47,6 +47,11 @@ fn make_executable(task_dir: &Path, program: &Path) -> io::Result<()> {
     }
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_XDEV;
-    let file = File::from(openat2(File::open(task_dir)?, inside, flags, Mode::empty(), resolve)?);
+    let (mut base, mut inside) = (File::open(task_dir)?, inside);
+    if let Ok(secret) = inside.strip_prefix("secrets") {
+        let (flags, resolve) = (OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+        (base, inside) = (openat2(base, "secrets", flags, Mode::empty(), resolve)?.into(), secret);
+    }
+    let file = File::from(openat2(base, inside, flags, Mode::empty(), resolve)?);
     file.set_permissions(PermissionsExt::from_mode(file.metadata()?.permissions().mode() & 0o777 | 0o555))
 }

@@ -122,7 +122,8 @@ impl<'a> Recipe<'a> {
             None => change_user()?,
         }
         if let Some(dir) = work_dir {
-            std::env::set_current_dir(dir).or_could_not(format_args!("enter {}", dir.display()))?;
+            let written = self.launch.wording.work_dir.as_ref().map_or(dir.as_path(), Path::new);
+            std::env::set_current_dir(dir).or_could_not(format_args!("enter {}", written.display()))?;
         }
 
         // This comes after the change of user, which would clear it.
@@ -130,7 +131,7 @@ impl<'a> Recipe<'a> {
         alone.block_signals(false);
         let error = sys::exec(&program, &[std::slice::from_ref(&program), &self.args].concat(), &self.env);
         let what = if error.kind() == ErrorKind::NotFound { "find the interpreter of" } else { "run" };
-        Err(Failure::io(format_args!("{what} {program:?}"), &error))
+        Err(Failure::io(format_args!("{what} {:?}", self.launch.command_as_written()), &error))
     }
 
     fn take_cpus_and_network(&self) -> Result<(), Failure> {

@@ -67,7 +67,8 @@ fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
             finish(task.supervise(&cgroup));
         }
         Err(failure) => {
-            finish(not_started(&cgroup, failure));
+            let message = launch.wording.mask.apply(&failure.message);
+            finish(not_started(&cgroup, Failure { message, ..failure }));
             reply(agent, &Reply::SeeRecord);
         }
     }

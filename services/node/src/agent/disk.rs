@@ -22,6 +22,8 @@ const CHECKPOINT_PAUSE: Duration = Duration::from_millis(100);
 const FAILED_CHECKPOINT_PAUSE: Duration = Duration::from_secs(5);
 /// How long a shutdown waits for the store.
 const LAST_CHECKPOINT_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a report waits for the secrets of the allocs that have ended to be gone.
+const WIPE_PATIENCE: Duration = Duration::from_secs(5);
 
 type Noted = Shared<BoxFuture<'static, ()>>;
 
@@ -35,6 +37,9 @@ pub struct Disk {
     /// It has one thread, so notes are made in order, and `noted` is the last of them.
     notes: Pool,
     noted: Noted,
+    /// Likewise for wipes.
+    wipes: Pool,
+    wiped: Noted,
     /// For removals, which can be slow, and one checkpoint beside them.
     chores: Pool,
     pub(super) reads: Pool,
@@ -52,6 +57,8 @@ impl Disk {
             prompt: Pool::new("orch-seal", 1)?,
             notes: Pool::new("orch-note", 1)?,
             noted: ready(()).boxed().shared(),
+            wipes: Pool::new("orch-wipe", 1)?,
+            wiped: ready(()).boxed().shared(),
             chores: Pool::new("orch-chore", 3)?,
             reads: Pool::new("orch-read", 2)?,
             transfers: Pool::new("orch-transfer", 2)?,
@@ -86,6 +93,23 @@ impl Agent {
     /// Ends once every note that was asked for so far is on disk.
     pub(super) fn noted(&self) -> OptionFuture<Noted> {
         self.disk.as_ref().map(|disk| disk.noted.clone()).into()
+    }
+
+    /// What cannot be wiped now is tried again by the next agent, and goes with the alloc's folder.
+    pub(super) fn wipe(&mut self, alloc: AllocId) {
+        let Some(Disk { folders, wipes, wiped, .. }) = &mut self.disk else { return };
+        let folders = Arc::clone(folders);
+        let wiping = wipes.run(move || {
+            if let Err(error) = folders.wipe(alloc) {
+                tracing::warn!(%alloc, "could not remove all of the alloc's secrets: {error}");
+            }
+        });
+        *wiped = timeout(WIPE_PATIENCE, wiping).map(drop).boxed().shared();
+    }
+
+    /// Ends once every wipe that was asked for so far is done, or overdue.
+    pub(super) fn wiped(&self) -> OptionFuture<Noted> {
+        self.disk.as_ref().map(|disk| disk.wiped.clone()).into()
     }
 
     pub(super) fn seal(&self, alloc: AllocId, outcome: Outcome) {

@@ -106,7 +106,9 @@ impl Agent {
         let Some(report) = self.core.next_report(Now::read()) else { return };
         let time = self.core.record_time(Now::read());
         let Some(mut writer) = link.writer.take() else { return };
+        let wiped = self.wiped();
         self.wait(async move {
+            wiped.await;
             // Reports rest on the process table, not on earlier reports, so there is nothing to catch up with.
             let result = match writer.prepare().await {
                 Ok(_) => writer.commit_dated(Index::ZERO, report.into(), time, COMMIT_PATIENCE).await,

@@ -259,6 +259,7 @@ impl Agent {
             Effect::Note(alloc, provenance) => self.note(alloc, provenance),
             Effect::Recall { alloc, epoch, index } => self.recall(alloc, epoch, index),
             Effect::Seal { alloc, outcome } => self.seal(alloc, outcome),
+            Effect::Wipe(alloc) => self.wipe(alloc),
             Effect::CleanUp(alloc) => self.clean_up(alloc),
             Effect::MarkRestart(attempt, cause) => self.mark_restart(attempt, cause),
             Effect::Tally(next, tally) => self.tally(next, tally),

@@ -241,6 +241,7 @@ impl Core {
         let spent = self.strangers.0.extract_if(.., |_, it| !it.attempts.values().any(|it| it.attempt.is_live()));
         for id in spent.map(|(id, _)| id).collect::<Vec<_>>() {
             if !self.allocs.contains_key(&id) && self.orders.get(id).is_none() {
+                self.shared.effects.push(Effect::Wipe(id));
                 self.retire(id, None, now);
             }
         }

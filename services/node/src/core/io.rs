@@ -106,6 +106,8 @@ pub enum Effect {
         epoch: Epoch,
         index: Index,
     },
+    /// Remove the secrets of an alloc that has no process left. It needs no answer, and is done before the next report.
+    Wipe(AllocId),
     /// Remove the alloc's claims, folder, notes and seal. A crash must not leave some of its claims without a seal.
     CleanUp(AllocId),
     /// Note beside the claims, for [`Found::restarts`], that the stop which follows is not the alloc's end.
@@ -385,6 +387,10 @@ impl StartFailure {
     /// One that may pass, such as a limit that was hit. The restart policy applies.
     pub fn passing(reason: &str) -> Self {
         Self { reason: brief(reason), permanent: false }
+    }
+
+    pub fn masked(self, mask: &orch_keeper::Mask) -> Self {
+        Self { reason: brief(&mask.apply(&self.reason)), ..self }
     }
 }
 

@@ -406,6 +406,7 @@ impl Core {
                 self.strangers.end_if(|attempt| attempt.id.alloc == id, &mut self.shared.effects);
             } else if slot.alloc.unwire(&mut self.shared.turn(now)) && slot.alloc.finish() {
                 self.stirred.extend(self.ports.release(&slot.alloc));
+                self.shared.effects.push(Effect::Wipe(id));
                 news = News::Urgent;
             }
         }

@@ -155,6 +155,7 @@ impl Driver for KeeperDriver {
         let ExecCommand { program, args, terminal, .. } = command;
         let starting = self.on(&self.execs, move |inner| -> Result<_, DriverError> {
             let mut launch = inner.launcher.process(&task).map_err(|failure| DriverError(failure.to_string()))?;
+            launch.wording.command = None;
             if terminal {
                 launch.env.entry("TERM".into()).or_insert_with(|| TERMINAL_TYPE.into());
             }

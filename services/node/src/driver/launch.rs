@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,15 +10,16 @@ use orch_events::job::{
     self, CAPABILITIES, Consent, Dns, Exec, Propagation, RawExec, VolumeMount, effective_capabilities,
 };
 use orch_events::node::{ISOLATED_CGROUP, NodeInfo};
-use orch_keeper::{self as keeper, Bind, Launch, Limit, Sandbox, User};
+use orch_keeper::{self as keeper, Bind, Launch, Limit, Sandbox, User, Wording};
 
 use super::keepers::{keeper_id, keeper_kill, start_failure};
 use crate::HostVolume;
 use crate::core::{Kill, Start, StartFailure};
 use crate::host::environment::{self, Environment, Variables};
 use crate::host::folders::{self, Folders, TaskFolders};
+use crate::host::memory::Storage;
 use crate::host::network::{Networks, resolver};
-use crate::host::payload;
+use crate::host::{payload, privacy};
 
 pub const MIB: u64 = 1 << 20;
 /// What an `exec` task sees of the host, read-only, where the host has it.
@@ -35,7 +35,7 @@ pub struct Launcher {
     pub(super) folders: Folders,
     volumes: BTreeMap<Name, HostVolume>,
     pub(super) inherited: Variables,
-    pub(super) secrets_mb: Option<NonZeroU64>,
+    pub(super) secrets: Storage,
 }
 
 /// A `volume_mount`, as it comes out on this node.
@@ -52,10 +52,10 @@ impl Launcher {
         folders: Folders,
         volumes: BTreeMap<Name, HostVolume>,
         networks: Networks,
-        secrets_mb: Option<NonZeroU64>,
+        inherited: Variables,
+        secrets: Storage,
     ) -> Self {
-        let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Self { info, networks, folders, volumes, inherited: environment::inheritable(own), secrets_mb }
+        Self { info, networks, folders, volumes, inherited, secrets }
     }
 
     pub fn process(&self, start: &Start) -> Result<Launch, StartFailure> {
@@ -64,6 +64,7 @@ impl Launcher {
             job::Driver::Exec(config) => self.exec(start, config)?,
             job::Driver::Docker(_) => return Err(StartFailure::permanent("a container is no process")),
         };
+        launch.wording.mask = self.mask_of_variables(start)?;
         launch.network_namespace = self.networks.namespace(start);
         launch.resolver = self.resolver(start)?;
         let task = start.task();
@@ -77,7 +78,8 @@ impl Launcher {
         let mut environment = Environment::for_service(&exec.task, true);
         environment.variables.clone_from(&launch.env);
         let args = exec.args.iter().map(|arg| environment.fill_known(arg)).collect();
-        Ok(Launch { command: environment.fill_known(&exec.command), args, logs: None, ..launch })
+        let wording = Wording { command: Some(exec.command.clone()), ..launch.wording };
+        Ok(Launch { command: environment.fill_known(&exec.command), args, logs: None, wording, ..launch })
     }
 
     fn resolver(&self, start: &Start) -> Result<Option<PathBuf>, StartFailure> {
@@ -147,9 +149,11 @@ impl Launcher {
             return Err(StartFailure::permanent(&format!("this node no longer offers the {driver} driver")));
         }
         self.check_consents(task.consents())?;
-        let folders = TaskFolders::new(self.folders.of_alloc(start.attempt.alloc), &task.name)
+        let root = self.folders.of_alloc(start.attempt.alloc);
+        let folders = TaskFolders::new(root.clone(), &task.name)
             .ok_or_else(|| StartFailure::permanent("the task's name cannot be the name of a folder"))?;
-        let made = folders.create(user).and_then(|()| self.shelter_secrets(start, &folders, user));
+        let made = folders.create(user).and_then(|()| privacy::admit_only(&root, users_on_host(start)));
+        let made = made.and_then(|()| self.shelter_secrets(start, &folders, user));
         made.map_err(|error| folder_failure(&error))?;
         let payload = start.job().spec.dispatch().map(|dispatch| &dispatch.payload.0).filter(|bytes| !bytes.is_empty());
         if let Some((file, bytes)) = task.payload_file.as_ref().zip(payload) {
@@ -178,7 +182,7 @@ impl Launcher {
             let offered = volume.and_then(|volume| Some((volume, self.volumes.get(&volume.source)?)));
             let missing = || StartFailure::permanent(&format!("this node no longer has the volume {:?}", asked.volume));
             let (volume, host) = offered.ok_or_else(missing)?;
-            let target = Path::new("/").join(fill(environment, &asked.destination)?);
+            let target = Path::new("/").join(fill_path(environment, &asked.destination)?);
             Ok(Mounted {
                 source: &host.path,
                 target,
@@ -217,16 +221,27 @@ fn command(
     work_dir: Option<&str>,
 ) -> Result<Launch, StartFailure> {
     Ok(Launch {
-        command: fill(&environment, command)?,
+        command: fill_path(&environment, command)?,
         args: args.iter().map(|arg| fill(&environment, arg)).collect::<Result<_, _>>()?,
-        work_dir: work_dir.map(|path| fill(&environment, path)).transpose()?.map(PathBuf::from),
+        work_dir: work_dir.map(|path| fill_path(&environment, path)).transpose()?.map(PathBuf::from),
         env: environment.variables,
+        wording: Wording { command: Some(command.into()), work_dir: work_dir.map(Into::into), ..Wording::default() },
         ..base
     })
 }
 
 pub fn fill(environment: &Environment, text: &str) -> Result<String, StartFailure> {
     environment.fill(text).map_err(|error| StartFailure::permanent(&error.to_string()))
+}
+
+pub fn fill_path(environment: &Environment, text: &str) -> Result<String, StartFailure> {
+    environment.fill_path(text).map_err(|error| StartFailure::permanent(&error.to_string()))
+}
+
+/// The users of the group's tasks that reach their folders by the host's paths. One that is unknown fails its own task.
+fn users_on_host(start: &Start) -> Vec<(u32, u32)> {
+    let on_host = start.group().tasks.iter().filter(|task| matches!(task.driver, job::Driver::RawExec(_)));
+    on_host.filter_map(|task| User::lookup(task.user.as_deref()?).ok()).map(|user| (user.uid, user.gid)).collect()
 }
 
 /// The group's `dns`, filled in.

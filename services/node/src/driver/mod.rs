@@ -13,9 +13,10 @@ use std::net::Ipv4Addr;
 use async_trait::async_trait;
 use orch_events::AllocId;
 use orch_events::exec::ExecCommand;
+use orch_events::service::MAX_CHECK_OUTPUT_BYTES;
 use orch_events::task::Exit;
-use orch_keeper::Usage;
 use orch_keeper::engine::EngineError;
+use orch_keeper::{Mask, Usage};
 
 pub use self::console::Console;
 #[cfg(test)]
@@ -59,6 +60,21 @@ pub enum Executed {
     },
     TimedOut,
     NotStarted(String),
+}
+
+impl Executed {
+    fn masked(self, mask: &Mask) -> Self {
+        match self {
+            Self::Ended { exit, output } => {
+                // Less than this is reported, and the work of masking grows with the length.
+                let output = String::from_utf8_lossy(&output);
+                let start = &output.trim()[..output.trim().floor_char_boundary(4 * MAX_CHECK_OUTPUT_BYTES)];
+                Self::Ended { exit, output: mask.apply(start).into_bytes() }
+            }
+            Self::NotStarted(reason) => Self::NotStarted(mask.apply(&reason)),
+            Self::TimedOut => Self::TimedOut,
+        }
+    }
 }
 
 /// Calls run side by side, and a slow start must not hold up any other.

@@ -1,19 +1,22 @@
 //! Finds out which drivers work on this host, and says in the node's description what its operator offers.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
 use orch_events::NodeId;
 use orch_events::job::{Docker, Exec};
 use orch_events::node::NodeInfo;
-use orch_keeper::Keepers;
+use orch_keeper::{Keepers, SpawnerCommand};
 
 use super::docker::{Containers, DockerDriver};
 use super::keepers::KeeperDriver;
 use super::launch::Launcher;
+use crate::host::environment::Variables;
 use crate::host::fingerprint::offer_driver;
 use crate::host::folders::Folders;
-use crate::host::memory;
+use crate::host::inherited::inheritable;
+use crate::host::memory::Storage;
 use crate::host::network::{self, Networks};
 use crate::{Config, Error};
 
@@ -26,12 +29,9 @@ pub fn open(
     folders: Folders,
     networks: Networks,
 ) -> Result<(DockerDriver, Arc<NodeInfo>), Error> {
-    if config.secrets_mb.is_some() && !memory::is_possible() {
-        return Err(Error::Config(
-            "--secrets-mb needs the right to mount; run the agent as root, or leave it out".into(),
-        ));
-    }
-    let (records, spawner) = (data_dir.join("attempts"), config.spawner.clone());
+    let storage = Storage::choose(config.secrets_mb, &config.docker_socket).map_err(|why| Error::Config(why.into()))?;
+    let (inherited, withheld) = split_environment(config);
+    let (records, spawner) = (data_dir.join("attempts"), SpawnerCommand { withheld, ..config.spawner.clone() });
     let keepers = Keepers::open(orch_keeper::Config { records, node: node.to_string(), spawner, tracking: None });
     let keepers = keepers.map_err(|error| Error::Driver(error.to_string()))?;
     tracing::debug!(tracking = ?keepers.tracking(), limits_memory = keepers.limits_memory(), "keepers are ready");
@@ -52,7 +52,22 @@ pub fn open(
     network::offer(config, &mut info)?;
 
     let info = Arc::new(info);
-    let launcher = Launcher::new(Arc::clone(&info), folders, volumes, networks, config.secrets_mb);
+    let launcher = Launcher::new(Arc::clone(&info), folders, volumes, networks, inherited, storage);
     let keepers = KeeperDriver::new(keepers, launcher)?;
     Ok((DockerDriver::new(keepers, containers)?, info))
+}
+
+/// Gives the agent's variables that tasks get, and the names of the others.
+fn split_environment(config: &Config) -> (Variables, Vec<OsString>) {
+    let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let inherited = inheritable(own, &config.pass_env);
+    let names = std::env::vars_os().map(|(name, _)| name);
+    let withheld: Vec<_> =
+        names.filter(|name| name.to_str().is_none_or(|name| !inherited.contains_key(name))).collect();
+    let named: Vec<_> =
+        withheld.iter().filter_map(|name| name.to_str()).filter(|it| !it.starts_with("ORCH_")).collect();
+    if config.enable_raw_exec && !named.is_empty() {
+        tracing::info!("tasks do not inherit {}; to pass one on, name it in --pass-env", named.join(", "));
+    }
+    (inherited, withheld)
 }

@@ -3,12 +3,12 @@
 use std::io;
 
 use orch_events::job;
-use orch_keeper::User;
+use orch_keeper::{Mask, User};
 
 use super::keepers::start_failure;
 use super::launch::{Launcher, SANDBOX_USER};
 use crate::core::{Start, StartFailure};
-use crate::furnish::{Record, Site};
+use crate::furnish::{Record, Site, masking};
 use crate::host::environment::{Environment, Variables};
 use crate::host::folders::TaskFolders;
 use crate::host::memory;
@@ -49,15 +49,29 @@ impl Launcher {
 
     /// Moves the task's secrets into memory, if the node keeps them there. A task whose files were made on disk stays so.
     pub(super) fn shelter_secrets(&self, start: &Start, folders: &TaskFolders, user: Option<&User>) -> io::Result<()> {
-        let (task, Some(size_mb)) = (start.task(), self.secrets_mb) else { return Ok(()) };
+        let task = start.task();
         let workshop = self.folders.workshop(start.attempt.alloc, &task.name);
         if Record::is_on_disk(&workshop) {
             return Ok(());
         }
         if !task.templates.is_empty() || !task.artifacts.is_empty() {
-            Record::keep_in_memory(&workshop)?;
+            self.secrets.provide(false, |_| Record::keep_in_memory(&workshop))?;
         }
-        memory::mount(&folders.secrets, Some(size_mb.get()), user.map(|user| (user.uid, user.gid)))
+        let (is_container, owner) = (matches!(task.driver, job::Driver::Docker(_)), user.map(|it| (it.uid, it.gid)));
+        self.secrets.provide(is_container, |size_mb| memory::mount(&folders.secrets, Some(size_mb), owner))
+    }
+
+    /// Hides what can be filled into the task's settings, and is no part of its job.
+    pub fn mask_of_variables(&self, start: &Start) -> Result<Mask, StartFailure> {
+        let (task, none) = (start.task(), Variables::new());
+        let inherited = if matches!(task.driver, job::Driver::RawExec(_)) { &self.inherited } else { &none };
+        masking::of_variables(task, &self.folders.workshop(start.attempt.alloc, &task.name), inherited)
+    }
+
+    /// Also hides what the task's templates have read.
+    pub fn mask(&self, start: &Start) -> Result<Mask, StartFailure> {
+        let workshop = self.folders.workshop(start.attempt.alloc, &start.attempt.task);
+        masking::with_readings(self.mask_of_variables(start)?, &workshop)
     }
 
     /// What a process in the task gets. The variables of templates come last.

@@ -5,6 +5,8 @@
 mod artifact;
 mod desk;
 mod lanes;
+mod lasting;
+pub mod masking;
 mod record;
 mod site;
 mod templates;
@@ -12,6 +14,8 @@ mod templates;
 use std::sync::{Arc, OnceLock};
 
 use orch_events::bus::Bus;
+use orch_events::task::{Happening, TaskWait};
+use orch_keeper::Mask;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +23,7 @@ use self::lanes::{Lanes, owner};
 pub use self::record::Record;
 pub use self::site::Site;
 use crate::Error;
-use crate::core::{Progress, Start, StartFailure};
+use crate::core::{Progress, Start, StartFailure, brief};
 use crate::driver::Launcher;
 
 /// What all workers share.
@@ -59,15 +63,12 @@ impl Furnisher {
             let site = launcher.site(&start)?;
             Ok((Record::open(&site.workshop)?, Arc::new(site)))
         });
-        let (mut record, site) = opening.await?;
+        let (record, site) = opening.await?;
         let worker = Worker { shared: self, site, progress, dismissed };
-        while let Some(artifact) = worker.site.start.task().artifacts.get(record.artifacts) {
-            worker.fetch(artifact).await?;
-            record.artifacts += 1;
-            worker.save(record.clone()).await?;
+        match worker.make_files(record, afresh).await {
+            Err(failure) => Err(failure.masked(&worker.mask().await?)),
+            done => done,
         }
-        record.is_complete &= !afresh;
-        worker.keep_templates(record).await
     }
 
     async fn on_disk<T: Send + 'static>(&self, site: &Arc<Site>, work: impl FnOnce(&Site) -> T + Send + 'static) -> T {
@@ -77,9 +78,31 @@ impl Furnisher {
 }
 
 impl Worker {
-    async fn tell(&self, progress: Progress) {
+    async fn make_files(&self, mut record: Record, afresh: bool) -> Result<(), StartFailure> {
+        while record.artifacts < self.site.start.task().artifacts.len() {
+            self.fetch(record.artifacts).await?;
+            record.artifacts += 1;
+            self.save(record.clone()).await?;
+        }
+        record.is_complete &= !afresh;
+        self.keep_templates(record).await
+    }
+
+    async fn tell(&self, mut progress: Progress) {
+        // A template can work out the name of what it reads from a secret.
+        if let Progress::Waiting(TaskWait::Template(text) | TaskWait::Artifact(text))
+        | Progress::Noted(Happening::Template { message: text } | Happening::Downloading { source: text }) =
+            &mut progress
+        {
+            *text = brief(&self.mask().await.map_or_else(|failure| failure.to_string(), |mask| mask.apply(text)));
+        }
         // Nobody listens once the agent has ended.
         let _ = self.progress.send(progress).await;
+    }
+
+    async fn mask(&self) -> Result<Mask, StartFailure> {
+        let launcher = Arc::clone(&self.shared.launcher);
+        self.on_disk(move |site| launcher.mask(&site.start)).await
     }
 
     async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&Site) -> T + Send + 'static) -> T {

@@ -1,8 +1,8 @@
 //! What has been made for a task so far. With it a new agent makes nothing twice, and disturbs no task for nothing.
 //!
 //! It is the file `record` in the task's workshop, as JSON. It lies outside `state`, and only the agent can read it.
-//! It holds the variables of templates, so it is in memory if the task's `secrets` is. A reboot then takes both, and all
-//! the task's files are made again.
+//! It holds the variables of templates, so it is in memory if the task's `secrets` is. A reboot then takes both, and the
+//! task's templates are rendered again.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
@@ -85,11 +85,12 @@ fn make(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-fn folder(workshop: &Path) -> PathBuf {
+/// Where in a workshop secrets go.
+pub(super) fn folder(workshop: &Path) -> PathBuf {
     Some(workshop.join(IN_MEMORY)).filter(|folder| memory::is_mounted(folder)).unwrap_or_else(|| workshop.into())
 }
 
-fn failure(verb: &str, error: &io::Error) -> StartFailure {
+pub(super) fn failure(verb: &str, error: &io::Error) -> StartFailure {
     StartFailure::passing(&format!("could not {verb} the record of the task's files: {error}"))
 }
 

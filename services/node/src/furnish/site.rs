@@ -31,8 +31,9 @@ impl Site {
         Environment::new(&self.start, self.start.node(), &self.seen, self.inherited.clone())
     }
 
+    /// For a path, or an artifact's source.
     pub fn fill(&self, text: &str) -> Result<String, StartFailure> {
-        self.environment().fill(text).map_err(|error| StartFailure::permanent(&error.to_string()))
+        self.environment().fill_path(text).map_err(|error| StartFailure::permanent(&error.to_string()))
     }
 
     /// Where a path that the task might use lies in the alloc's folder.

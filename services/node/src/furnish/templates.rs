@@ -8,6 +8,7 @@ use std::time::Duration;
 use orch_events::job::{Template, TemplateSource};
 use orch_events::lookup::Refusal;
 use orch_events::query::Query;
+use orch_events::secret::Secret;
 use orch_events::task::Happening;
 use orch_events::{Entropy, Now};
 use orch_template::{Allowance, Fact, MAX_SOURCE_BYTES, Need};
@@ -17,7 +18,8 @@ use tokio::time::sleep;
 use tokio_util::sync::DropGuard;
 
 use super::desk::{Desk, Step};
-use super::{Furnisher, Record, Site, Worker, owner};
+use super::lasting::Part;
+use super::{Furnisher, Record, Site, Worker, masking, owner};
 use crate::core::{Progress, StartFailure, brief, jittered};
 use crate::host::confined::{Attributes, Confined};
 use crate::host::network;
@@ -150,6 +152,7 @@ impl Watch {
                 Ok(reading) if Some(reading.index) < after => (None, RETRY_PAUSE),
                 Ok(reading) => {
                     after = Some(reading.index);
+                    self.remember(query, reading.answer.iter().flat_map(masking::secrets_in).collect()).await;
                     (reading.answer.map(|answer| Ok(Fact::Answer(answer.into()))), ANSWER_PAUSE)
                 }
                 Err(refusal @ (Refusal::NotEntitled | Refusal::TooLarge { .. })) => {
@@ -162,6 +165,19 @@ impl Watch {
                 let _ = self.found.send((self.need.clone(), finding)).await;
             }
             sleep(jittered(pause, &mut entropy)).await;
+        }
+    }
+
+    /// A full disk is no reason to keep an answer from a task that runs.
+    async fn remember(&self, query: &Query, values: Vec<Secret>) {
+        if values.is_empty() {
+            return;
+        }
+        let query = query.clone();
+        let remembering =
+            self.shared.on_disk(&self.site, move |site| masking::remember(&site.workshop, &query, &values));
+        if let Err(error) = remembering.await {
+            tracing::warn!(alloc = %self.site.start.attempt.alloc, "a secret may show in the task's reports: {error}");
         }
     }
 
@@ -197,17 +213,26 @@ fn templates(site: &Site) -> &[Template] {
 fn open(site: &Site, mut record: Record) -> Result<Box<Desk>, StartFailure> {
     let mut has_read = false;
     record.templates.resize_with(templates(site).len(), Default::default);
-    for (spec, rendered) in templates(site).iter().zip(&mut record.templates) {
+    for (place, (spec, rendered)) in templates(site).iter().zip(&mut record.templates).enumerate() {
         destination(site, spec)?;
         if let (TemplateSource::File(path), None) = (&spec.source, &rendered.source) {
-            let absent = || StartFailure::permanent(&format!("the template's source {path:?} is not in the alloc"));
-            (rendered.source, has_read) = (Some(read(site, &site.fill(path)?)?.ok_or_else(absent)?), true);
+            (rendered.source, has_read) = (Some(read_source(site, place, path)?), true);
         }
     }
     if has_read {
         record.save(&site.workshop)?;
     }
     Ok(Box::new(Desk::new(templates(site), record, site.environment().with_properties(), Entropy::from_os())))
+}
+
+fn read_source(site: &Site, place: usize, written: &str) -> Result<String, StartFailure> {
+    if let Some(text) = Part::Source(place).recall(site)? {
+        return Ok(text);
+    }
+    let absent = || StartFailure::permanent(&format!("the template's source {written:?} is not in the alloc"));
+    let path = site.fill(written)?;
+    let text = read(site, &path)?.ok_or_else(absent)?;
+    Part::Source(place).keep(site, &site.locate(&path)?, &text).map(|()| text)
 }
 
 fn destination(site: &Site, spec: &Template) -> Result<PathBuf, StartFailure> {

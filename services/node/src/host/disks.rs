@@ -14,7 +14,7 @@ use orch_events::Name;
 use orch_events::disk::{Content, DiskChunk, DiskPosition, Piece};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, ResolveFlags, Uid};
 
-use super::folders::allow;
+use super::folders::{allow, make};
 
 const CHUNK_BYTES: u64 = 256 * 1024;
 /// What a piece counts for beside its path and its data, so that empty files are bounded too.
@@ -57,6 +57,7 @@ fn locate<'a>(roots: &'a [PathBuf], tasks: &[Name]) -> impl Iterator<Item = (&'a
 /// Moves the trees from ended allocs' folders to a new one's, and tells whether that has any files now. Logs are copied, so
 /// that they can be read under both. It can be repeated after a crash, and no task of these allocs may be running.
 pub fn take_over(from: &[PathBuf], to: &Path, tasks: &[Name]) -> io::Result<bool> {
+    make(to, 0o700)?;
     let (logs, moved): (Vec<_>, Vec<_>) = locate(from, tasks).partition(|(_, tree)| tree == Path::new(LOGS));
     for (root, tree) in moved.into_iter().filter(|(_, tree)| to.join(tree).symlink_metadata().is_err()) {
         let target = to.join(&tree);
@@ -103,6 +104,7 @@ impl Arrival {
     }
 
     pub fn write(&self, pieces: &[Piece]) -> io::Result<()> {
+        make(&self.own, 0o700)?;
         write(&self.incoming, &self.tasks, pieces)
     }
 

@@ -15,17 +15,14 @@ use crate::core::Start;
 
 pub type Variables = BTreeMap<String, String>;
 
-/// What of the agent's own environment its tasks get. `ORCH_*` configures the agent, and can hold its credentials.
-pub fn inheritable(agent: impl IntoIterator<Item = (String, String)>) -> Variables {
-    agent.into_iter().filter(|(name, _)| !name.starts_with("ORCH_")).collect()
-}
-
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum InterpolationError {
     #[error("${{{0}}} is neither a variable of the task nor a property of its node; write $${{ for a literal ${{")]
     Unknown(String),
     #[error("a ${{ is never closed; write $${{ for a literal ${{")]
     Unclosed,
+    #[error("what was dispatched would put .. into the path {0:?}")]
+    Climbs(String),
 }
 
 /// Everything that one task's settings can name.
@@ -34,6 +31,8 @@ pub struct Environment<'a> {
     node: NodeId,
     info: &'a NodeInfo,
     region: &'a str,
+    /// Whether a dispatcher has sent text with `.` or `..` as a part of a path.
+    was_sent_dots: bool,
     pub variables: Variables,
 }
 
@@ -56,15 +55,21 @@ impl<'a> Environment<'a> {
         of_task: bool,
     ) -> Self {
         let (job, task) = (&start.job().spec, of_task.then(|| start.task()));
-        let mut this = Self { node: start.placement().node, info, region: &job.region, variables: inherited };
+        let sent = job.meta.iter().filter(|(key, _)| job.is_dispatched_meta(key)).map(|(_, value)| value.as_str());
+        let mut sent = sent.chain(job.dispatch().map(|_| start.placement().job.id()));
+        let was_sent_dots = sent.any(|text| text.split('/').any(|part| part == "." || part == ".."));
+        let (node, region) = (start.placement().node, &job.region);
+        let mut this = Self { node, info, region, was_sent_dots, variables: inherited };
         this.variables.extend(standard(start, info, folders).into_iter().chain(ports(start, task)));
         if !of_task {
             this.variables.remove("NOMAD_TASK_NAME");
         }
 
-        let meta: BTreeMap<_, _> =
-            job.meta.iter().chain(&start.group().meta).chain(task.iter().flat_map(|it| &it.meta)).collect();
-        let meta: Vec<_> = meta.into_iter().map(|(key, value)| (clean(key), this.fill_known(value))).collect();
+        let of_job = job.meta.iter().map(|(key, value)| (key, (value, job.is_dispatched_meta(key))));
+        let nearer = start.group().meta.iter().chain(task.iter().flat_map(|it| &it.meta));
+        let meta: BTreeMap<_, _> = of_job.chain(nearer.map(|(key, value)| (key, (value, false)))).collect();
+        let fill = |(value, is_sent): (&String, bool)| if is_sent { value.clone() } else { this.fill_known(value) };
+        let meta: Vec<_> = meta.into_iter().map(|(key, value)| (clean(key), fill(value))).collect();
         let upper = meta.iter().map(|(key, value)| (key.to_uppercase(), value.clone())).collect::<Vec<_>>();
         this.variables.extend(upper.into_iter().chain(meta).map(|(key, value)| (format!("NOMAD_META_{key}"), value)));
 
@@ -81,6 +86,16 @@ impl<'a> Environment<'a> {
     pub fn fill(&self, text: &str) -> Result<String, InterpolationError> {
         let (filled, error) = self.substitute(text);
         error.map_or(Ok(filled), Err)
+    }
+
+    /// As [`fill`](Self::fill), for a path. A dispatcher's text can name a file in it, and cannot lead it upwards.
+    pub fn fill_path(&self, text: &str) -> Result<String, InterpolationError> {
+        let climbs = |path: &str| path.split(['/', ':']).filter(|&part| part == "..").count();
+        let filled = self.fill(text)?;
+        if self.was_sent_dots && climbs(&filled) > climbs(text) {
+            return Err(InterpolationError::Climbs(text.to_owned()));
+        }
+        Ok(filled)
     }
 
     /// For `env`, `meta` and services, where it stays as it is written: their values often hold other programs' templates.
@@ -224,8 +239,8 @@ mod tests {
         job.spec.meta.insert("my-key".into(), "job".into());
         let start = Bench::first_start(job, &[8080]);
         let folders = TaskFolders::new("/a".into(), "web").unwrap();
-        let agent = [("PATH", "/bin"), ("ORCH_TOKEN", "secret"), ("NOMAD_DC", "outer")];
-        let inherited = inheritable(agent.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let agent = [("PATH", "/bin"), ("NOMAD_DC", "outer")];
+        let inherited = agent.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         check(Environment::new(&start, &tests::info(), &folders, inherited));
     }
 
@@ -243,7 +258,6 @@ mod tests {
             ] {
                 assert_eq!(variables[name], value);
             }
-            assert!(!variables.contains_key("ORCH_TOKEN"));
         });
     }
 

@@ -18,7 +18,7 @@ use orch_keeper::User;
 use rustix::fs::{Mode, OFlags};
 use serde_json::json;
 
-use super::memory;
+use super::{memory, privacy};
 use crate::Error;
 use crate::core::{AttemptId, DiskUse, Provenance, RestartCause, Tally};
 
@@ -66,6 +66,11 @@ impl Folders {
         make(&folders.allocs, 0o711).map_err(Error::file("create", &folders.allocs))?;
         make(&folders.provenances, 0o700).map_err(Error::file("create", &folders.provenances))?;
         make(&folders.seals, 0o700).map_err(Error::file("create", &folders.seals))?;
+        for folder in folders.list()?.into_iter().map(|alloc| folders.of_alloc(alloc)) {
+            if let Err(error) = privacy::close_if_open(&folder) {
+                tracing::warn!("other users of this host can still enter {}: {error}", folder.display());
+            }
+        }
         Ok(folders)
     }
 
@@ -181,6 +186,15 @@ impl Folders {
         Ok(marks)
     }
 
+    /// Removes the secrets of an alloc that has no process left: its tasks' folders for them, and its workshops.
+    pub fn wipe(&self, alloc: AllocId) -> io::Result<()> {
+        let (wiped, workshops) = (privacy::wipe(&self.of_alloc(alloc)), self.workshops.join(alloc.to_string()));
+        for workshop in fs::read_dir(&workshops).into_iter().flatten() {
+            privacy::empty(&workshop?.path().join(IN_MEMORY))?;
+        }
+        remove_tree(&workshops).and(wiped)
+    }
+
     /// Drops what the alloc has in memory.
     pub fn unmount(&self, alloc: AllocId) -> io::Result<()> {
         memory::unmount_each(&self.workshops.join(alloc.to_string()), IN_MEMORY)?;
@@ -191,14 +205,7 @@ impl Folders {
     pub fn remove(&self, alloc: AllocId) -> io::Result<()> {
         self.unmount(alloc)?;
         allow(ErrorKind::NotFound, fs::remove_dir_all(self.workshops.join(alloc.to_string())))?;
-        let folder = self.of_alloc(alloc);
-        match allow(ErrorKind::NotFound, fs::remove_dir_all(&folder)) {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                make_removable(&folder, 0)?;
-                fs::remove_dir_all(&folder)?;
-            }
-            result => result?,
-        }
+        remove_tree(&self.of_alloc(alloc))?;
         allow(ErrorKind::NotFound, fs::remove_dir_all(self.restarts.join(alloc.to_string())))?;
         allow(ErrorKind::NotFound, fs::remove_file(self.provenances.join(alloc.to_string())))?;
         allow(ErrorKind::NotFound, fs::remove_file(self.seals.join(alloc.to_string())))
@@ -239,7 +246,8 @@ impl TaskFolders {
     /// Makes what is missing. The task's own folder belongs to its user, who may have put links in it, so nothing in
     /// there is changed by a call that follows one.
     pub fn create(&self, user: Option<&User>) -> io::Result<()> {
-        for folder in [&self.root, &self.shared, &self.logs] {
+        make(&self.root, 0o700)?;
+        for folder in [&self.shared, &self.logs] {
             make(folder, 0o755)?;
         }
         make(&self.shared.join("data"), 0o777)?;
@@ -288,6 +296,15 @@ pub fn set_mode(folder: &Path, mode: u32) -> io::Result<()> {
 
 pub(super) fn enter(folder: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?.into())
+}
+
+pub(super) fn remove_tree(folder: &Path) -> io::Result<()> {
+    match allow(ErrorKind::NotFound, fs::remove_dir_all(folder)) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            make_removable(folder, 0).and_then(|()| fs::remove_dir_all(folder))
+        }
+        result => result,
+    }
 }
 
 /// An agent that is not root cannot empty a folder that a task has made read-only.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use orch_events::{Entropy, NodeId};
@@ -40,7 +41,7 @@ fn parse(text: &str, path: &Path) -> Result<NodeId, Error> {
 
 fn create(data_dir: &Path, id: NodeId) -> io::Result<()> {
     let draft = data_dir.join(FILE).with_extension("new");
-    let mut file = File::create(&draft)?;
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     writeln!(file, "orch-node {FORMAT}\n{id}")?;
     file.sync_all()?;
     fs::rename(draft, data_dir.join(FILE))?;

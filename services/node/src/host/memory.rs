@@ -3,16 +3,63 @@
 use std::ffi::CString;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{fs, io};
 
 use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::thread::CapabilitySet;
 
 use super::confined::Owner;
-use super::folders::enter;
+use super::folders::{allow, enter};
 
-pub fn is_possible() -> bool {
+/// How large a task's `secrets` may grow unless the operator says otherwise. Only what it holds takes memory.
+const DEFAULT_MB: u64 = 64;
+
+/// Where a node keeps its tasks' secrets.
+pub enum Storage {
+    Disk,
+    /// The operator has asked for memory, in this size.
+    Memory(u64),
+    /// In memory wherever that works.
+    Preferred {
+        docker_socket: PathBuf,
+        is_seen_by_docker: OnceLock<bool>,
+    },
+}
+
+impl Storage {
+    /// `asked` is `--secrets-mb`.
+    pub fn choose(asked: Option<u64>, docker_socket: &Path) -> Result<Self, &'static str> {
+        match (asked, is_possible()) {
+            (Some(0), _) | (None, false) => Ok(Self::Disk),
+            (Some(size_mb), true) => Ok(Self::Memory(size_mb)),
+            (Some(_), false) => Err("--secrets-mb needs the right to mount; run the agent as root, or leave it out"),
+            (None, true) => {
+                Ok(Self::Preferred { docker_socket: docker_socket.into(), is_seen_by_docker: OnceLock::new() })
+            }
+        }
+    }
+
+    /// Calls `mount` with the size, if the task's secrets belong in memory.
+    pub fn provide(&self, is_container: bool, mount: impl FnOnce(u64) -> io::Result<()>) -> io::Result<()> {
+        match self {
+            Self::Disk => Ok(()),
+            &Self::Memory(size_mb) => mount(size_mb),
+            Self::Preferred { docker_socket, is_seen_by_docker } => {
+                let ask = || is_seen_from(docker_socket).is_ok_and(|seen| *is_seen_by_docker.get_or_init(|| seen));
+                if is_container && !is_seen_by_docker.get().copied().unwrap_or_else(ask) {
+                    return Ok(());
+                }
+                // A security module can forbid what the capability allows.
+                allow(io::ErrorKind::PermissionDenied, mount(DEFAULT_MB))
+            }
+        }
+    }
+}
+
+fn is_possible() -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
 }
 
@@ -39,9 +86,20 @@ pub fn mount(folder: &Path, size_mb: Option<u64>, owner: Option<Owner>) -> io::R
 
 /// Unmounts `name` in each of the folders in `parent`.
 pub fn unmount_each(parent: &Path, name: &str) -> io::Result<()> {
-    let folders = fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path().join(name));
-    for folder in folders.filter(|folder| is_mounted(folder)) {
+    fs::read_dir(parent).into_iter().flatten().flatten().try_for_each(|entry| unmount(&entry.path().join(name)))
+}
+
+pub fn unmount(folder: &Path) -> io::Result<()> {
+    if is_mounted(folder) {
         rustix::mount::unmount(folder, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?;
     }
     Ok(())
+}
+
+/// Whether the process behind a socket has the agent's mounts. One that has not would find an empty folder under a tmpfs.
+fn is_seen_from(socket: &Path) -> io::Result<bool> {
+    let peer = rustix::net::sockopt::socket_peercred(UnixStream::connect(socket)?);
+    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
+    let theirs = peer.ok().and_then(|peer| namespace(&peer.pid.as_raw_pid().to_string()));
+    Ok(theirs.is_some() && theirs == namespace("self"))
 }

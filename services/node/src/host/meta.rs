@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use orch_events::job::Labels;
@@ -57,7 +58,7 @@ impl MetaFile {
 
     fn save(&self, stored: &Stored) -> io::Result<()> {
         let draft = self.path.with_extension("new");
-        let mut file = File::create(&draft)?;
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         file.write_all(&serde_json::to_vec(stored)?)?;
         file.sync_all()?;
         fs::rename(draft, &self.path)?;

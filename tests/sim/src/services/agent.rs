@@ -141,6 +141,8 @@ impl Agent {
             match effect {
                 // It must be done before a start that follows it.
                 Effect::Note(alloc, provenance) => drop(self.machine.table_mut().provenances.insert(alloc, provenance)),
+                // No simulated task has secrets.
+                Effect::Wipe(_) => {}
                 effect => self.spawn(Rc::clone(self).carry_out(effect)),
             }
         }
@@ -154,7 +156,7 @@ impl Agent {
             Effect::Start(start) => Some(self.machine.start(&self.world, &start)),
             Effect::Stop { attempt, kill } => self.machine.stop(&self.world, &attempt, kill),
             Effect::Furnish(_) => unreachable!("no simulated job has artifacts or templates"),
-            Effect::Note(..) => unreachable!("a note is made at once"),
+            Effect::Note(..) | Effect::Wipe(_) => unreachable!("it is done at once"),
             Effect::Recall { alloc, index, .. } => Some(Input::Recalled(alloc, self.recall(alloc, index).await)),
             Effect::Seal { alloc, outcome } => {
                 self.machine.table_mut().seals.insert(alloc, outcome);

@@ -64,8 +64,8 @@ fn reseal(secret: &LiveSecret, old: &Key, new: &Key) -> Result<Sealed, SealError
         SecretOwner::Variable(key) => &variables::context(key),
         SecretOwner::Source(definition) => &jobs::source_context(&definition.job),
         SecretOwner::Password { definition, original } => {
-            let docker = definition.spec.containers().find(|docker| docker.sealed_password() == Some(original));
-            &docker.ok_or(SealError::Malformed)?.password_context(definition.job.namespace())
+            let mut credentials = definition.spec.credentials(definition.job.namespace());
+            &credentials.find(|it| it.sealed() == Some(original)).ok_or(SealError::Malformed)?.context
         }
     };
     Ok(new.seal(context, &old.open(context, &secret.sealed)?))

@@ -12,6 +12,9 @@ use orch_events::Index;
 
 use crate::data_dir::DataDir;
 
+pub const OPEN_NATS: &str = "NATS asks for no credential, so whoever reaches it, such as a task, could read and write the \
+    log without a token. Give NATS the accounts that `orchd secrets` makes, or add --insecure-open-nats to allow that";
+
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Access")]
 pub struct Access {
@@ -24,6 +27,9 @@ pub struct Access {
     /// Listens beyond loopback without --acl. Whoever reaches the address can then run anything on the nodes.
     #[arg(long, env = "ORCH_INSECURE_NO_ACL", value_parser = BoolishValueParser::new())]
     insecure_no_acl: bool,
+    /// Allows --acl on a NATS that asks for no credential. Whoever reaches NATS then needs no token.
+    #[arg(long, env = "ORCH_INSECURE_OPEN_NATS", value_parser = BoolishValueParser::new())]
+    insecure_open_nats: bool,
     /// A file with a key of the log's keyring, such as a backup's .key file. [default: `key` in the data directory]
     #[arg(long, env = "ORCH_KEY_FILE", value_name = "FILE")]
     key_file: Option<PathBuf>,
@@ -42,6 +48,10 @@ impl Access {
             "whoever reaches {address} could {harm}; add --acl to ask for tokens, or --insecure-no-acl to allow that"
         );
         Ok(())
+    }
+
+    pub fn needs_closed_nats(&self) -> bool {
+        self.acl && !self.insecure_open_nats
     }
 
     pub fn tls(&self) -> Result<Option<Tls>, TlsError> {

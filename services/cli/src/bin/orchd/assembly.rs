@@ -82,7 +82,8 @@ pub async fn run(command: Command, process: &mut dev::Lasting) -> anyhow::Result
     let flags::Control { service: flags::Service { nats, nats_access, data_dir, name }, replicas, archive } = control;
     let nats = nats_access.control_options(&nats, "orch control", replicas)?;
     let dir = DataDir::claim(&data_dir)?;
-    let link = async |epoch| Ok(control_link(nats, opening(epoch), archive).await?);
+    let must_be_closed = plane.api.as_ref().is_some_and(|(api, ..)| api.access.needs_closed_nats());
+    let link = async |epoch| Ok(control_link(nats, opening(epoch), archive, must_be_closed).await?);
     let started = plane.start(&dir, name.unwrap_or_else(host_name), link, &mut supervisor).await?;
     let Some(Started { replica, .. }) = started else { return Ok(()) };
     slot.get_or_init(|| replica);
@@ -210,15 +211,19 @@ pub fn opening(remembered: Option<Epoch>) -> Open {
 }
 
 async fn link(nats: jetstream::Options, how: Open) -> Result<Link, LogError> {
-    Ok(control_link(nats, how, flags::Archive { archive_dir: None }).await?.0)
+    Ok(control_link(nats, how, flags::Archive { archive_dir: None }, false).await?.0)
 }
 
 pub async fn control_link(
     nats: jetstream::Options,
     how: Open,
     flags: flags::Archive,
+    must_be_closed: bool,
 ) -> Result<(Link, Archive), LogError> {
-    let connection = jetstream::connect(nats).await?;
+    let connection = jetstream::connect(nats.clone()).await?;
+    if must_be_closed && connection.is_open_to_anyone(&nats).await? {
+        return Err(LogError::Unusable(crate::access::OPEN_NATS.to_owned()));
+    }
     let archive = flags.archive_dir.map_or_else(|| Archive::in_object_store(&connection), Archive::in_directory);
     Ok(((Arc::new(connection.open_log(how).await?), connection.bus()), archive))
 }
@@ -264,6 +269,7 @@ pub fn node_config(dir: &DataDir, name: Option<Name>, flags: flags::Node) -> orc
         memory_mb: flags.memory_mb,
         artifact_max_mb: flags.artifact_max_mb,
         secrets_mb: flags.secrets_mb,
+        pass_env: flags.pass_env,
         dynamic_ports: flags.dynamic_ports,
         enable_docker: !flags.disable_docker,
         docker_socket: flags.docker_host,

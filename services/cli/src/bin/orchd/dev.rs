@@ -11,6 +11,7 @@ use orch_events::archive::Archive;
 use orch_events::bus::Bus;
 use orch_events::log::Log;
 use orch_events::log::embedded::EmbeddedLog;
+use orch_events::private_file;
 use orch_events::record::Role;
 use orch_jobspec::file::{self, Diagnostics, Severity};
 use orch_jobspec::json;
@@ -33,6 +34,7 @@ pub struct Lasting {
 pub async fn run(flags: flags::Dev, lasting: &mut Lasting, mut supervisor: Supervisor) -> anyhow::Result<()> {
     let is_first = !std::mem::replace(&mut lasting.has_started, true);
     let jobs = flags.jobs.iter().filter(|_| is_first).map(|path| read_job(path)).collect::<Result<Vec<_>, _>>()?;
+    let must_be_closed = flags.api.access.needs_closed_nats();
     let api = assembly::listen(flags.api).await?;
 
     let scratch = &mut lasting.scratch;
@@ -46,10 +48,12 @@ pub async fn run(flags: flags::Dev, lasting: &mut Lasting, mut supervisor: Super
         match &flags.nats {
             Some(urls) => {
                 let nats = flags.nats_access.control_options(urls, "orch dev", None)?;
-                Ok(assembly::control_link(nats, assembly::opening(epoch), flags.archive).await?)
+                Ok(assembly::control_link(nats, assembly::opening(epoch), flags.archive, must_be_closed).await?)
             }
             None => {
                 let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(dir.log())?);
+                // If this fails, as on a full disk, the archive makes the folder when it first writes.
+                let _ = flags.archive.archive_dir.is_none().then(|| private_file::make_folder(&dir.archive()));
                 let archive = Archive::in_directory(flags.archive.archive_dir.unwrap_or_else(|| dir.archive()));
                 Ok(((log, Bus::local()), archive))
             }

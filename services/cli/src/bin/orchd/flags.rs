@@ -272,9 +272,12 @@ pub struct Node {
     /// The most that one artifact may take, fetched or unpacked.
     #[arg(long, env = "ORCH_ARTIFACT_MAX_MB", default_value_t = orch_node::ARTIFACT_MAX_MB, value_name = "N")]
     pub artifact_max_mb: u64,
-    /// Keeps each task's `secrets` folder in memory, in a tmpfs of this size. It needs root.
+    /// The size of the tmpfs that is each task's `secrets` folder. It needs root, and 0 means the disk. [default: 64 as root]
     #[arg(long, env = "ORCH_SECRETS_MB", value_name = "N")]
-    pub secrets_mb: Option<std::num::NonZeroU64>,
+    pub secrets_mb: Option<u64>,
+    /// This process's variables that raw_exec tasks inherit although they look like credentials. A name can hold *.
+    #[arg(long, env = "ORCH_PASS_ENV", value_delimiter = ',', value_name = "NAME,...")]
+    pub pass_env: Vec<String>,
     /// The ports to hand out.
     #[arg(long, env = "ORCH_DYNAMIC_PORTS", default_value = "20000-32000", value_parser = ports, value_name = "FIRST-LAST")]
     pub dynamic_ports: RangeInclusive<u16>,

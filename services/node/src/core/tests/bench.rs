@@ -187,6 +187,7 @@ impl Bench {
                 self.provenances.insert(alloc, provenance);
                 None
             }
+            Effect::Wipe(_) => None,
             Effect::Recall { alloc, .. } => Some(Input::Recalled(alloc, self.remembers)),
             Effect::Seal { alloc, outcome } => {
                 self.seals.insert(alloc, outcome);

@@ -52,7 +52,7 @@ pub struct Listed {
 impl Containers {
     pub fn open(config: &Config, data_dir: &Path, node: NodeId) -> Result<Self, Error> {
         let markers = data_dir.join("containers");
-        fs::create_dir_all(&markers).map_err(Error::file("create", &markers))?;
+        orch_events::private_file::make_folder(&markers).map_err(Error::file("create", &markers))?;
         let (engine, marked) = (Engine::new(config.docker_socket.clone(), FIRST_PATIENCE), read_markers(&markers)?);
         let (enabled, version) = (config.enable_docker, SetOnce::new());
         let mut this = Self { engine, node, markers, enabled, version, marked, listed: Vec::new() };

@@ -18,13 +18,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::TryFutureExt;
 use orch_events::bus::Bus;
 use orch_events::exec::ExecCommand;
 use orch_events::job::{self, Docker};
-use orch_events::lookup::{Lookup, Question, Refusal};
+use orch_events::lookup::{Question, Refusal};
 use orch_events::secret::Secret;
 use orch_events::{AllocId, Timestamp};
-use orch_keeper::{Container, Launch, Signal, Usage};
+use orch_keeper::{Container, Launch, Mask, Signal, Usage, Wording};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -37,9 +38,10 @@ use self::table::{Removal, Table};
 use super::keepers::{KeeperDriver, keeper_kill};
 use super::launch::folder_failure;
 use super::{Console, Driver, DriverError, Executed};
-use crate::Error;
 use crate::core::{Attempt, AttemptId, Ending, Exec, Input, Kill, Standing, Start, StartFailure};
+use crate::furnish::masking::HIDDEN;
 use crate::host::pool::Pool;
+use crate::{Error, lookup};
 
 /// How many containers are being started, and how many removed, at a time.
 const AT_A_TIME: usize = 4;
@@ -49,7 +51,6 @@ const LIST_INTERVAL: Duration = Duration::from_secs(2);
 /// How often the agent looks whether a keeper has removed its container, and for how many looks it leaves that to it.
 const MARKER_PAUSE: Duration = Duration::from_millis(50);
 const MARKER_LOOKS: usize = 20;
-const LOOKUP_PAUSE: Duration = Duration::from_secs(1);
 /// What a start may take beside its pull.
 const START_ALLOWANCE: Duration = Duration::from_secs(300);
 
@@ -169,11 +170,18 @@ impl Driver for DockerDriver {
     }
 
     async fn exec(&self, exec: Exec) -> Result<Executed, DriverError> {
-        if !matches!(exec.task.task().driver, job::Driver::Docker(_)) {
-            return self.shared.keepers.exec(exec).await;
-        }
-        let engine = self.shared.containers.engine();
-        Ok(self.shared.keepers.execs.run(move || exec::run(&engine, &exec)).await?)
+        let Shared { keepers, containers, .. } = &*self.shared;
+        let (task, launcher, engine) = (exec.task.clone(), keepers.launcher(), containers.engine());
+        let executed = match task.task().driver {
+            job::Driver::Docker(_) => keepers.execs.run(move || exec::run(&engine, &exec)).await.map_err(Into::into),
+            _ => keepers.exec(exec).await,
+        };
+        let masking = keepers.execs.run(move || match (executed, launcher.mask(&task)) {
+            (Ok(executed), Ok(mask)) => Ok(executed.masked(&mask)),
+            (Err(error), Ok(mask)) => Err(DriverError(mask.apply(&error.0))),
+            (_, Err(failure)) => Err(DriverError::of(failure)),
+        });
+        masking.await
     }
 
     async fn attend(&self, task: Start, command: ExecCommand) -> Result<Console, DriverError> {
@@ -277,13 +285,27 @@ impl Shared {
         }
     }
 
+    /// The engine and the registry quote what they were given, which can have been filled in from a secret.
     async fn prepare(self: &Arc<Self>, start: Start, config: Docker) -> Result<Launch, StartFailure> {
+        let task = start.clone();
+        let mask = Mutex::new(self.keepers.prepare(move |launcher| launcher.mask_of_variables(&task)).await?);
+        let launch = self.provide(start, config, &mask).await.map_err(|failure| failure.masked(&mask.lock()))?;
+        Ok(Launch { wording: Wording { mask: mask.into_inner(), ..Wording::default() }, ..launch })
+    }
+
+    async fn provide(
+        self: &Arc<Self>,
+        start: Start,
+        config: Docker,
+        mask: &Mutex<Mask>,
+    ) -> Result<Launch, StartFailure> {
         let (id, kill, engine) =
             (start.attempt.clone(), container_kill(&Kill::of(start.task())), &self.containers.engine());
-        let password = self.password(start.clone());
+        let password = self.password(start.clone()).inspect_ok(|secret| mask.lock().hide(secret.expose(), HIDDEN));
         let prepared = self.keepers.prepare(move |launcher| spec::prepare(launcher, &start, &config));
         let Prepared { image, launch, spec, door } = prepared.await?;
-        image.fetch(engine, &self.queries, password, &|note| self.announce(&id, |table| table.note(&id, note))).await?;
+        let tell = |note: &str| self.announce(&id, |table| table.note(&id, &mask.lock().apply(note)));
+        image.fetch(engine, &self.queries, password, &tell).await?;
         if let Some(door) = door {
             let engine = engine.clone();
             let opened = self.doors.run(move || door.open(&engine)).await;
@@ -296,18 +318,7 @@ impl Shared {
     /// The job holds it sealed, and only an api service can open it. The pull's timeout bounds the wait for one.
     async fn password(&self, start: Start) -> Result<Secret, Refusal> {
         let question = Question::RegistryPassword { task: start.attempt.task.clone() };
-        let lookup = Lookup { alloc: start.attempt.alloc, question };
-        let secret = loop {
-            if let Some(bus) = self.bus.get() {
-                match lookup.ask(bus, start.placement().node).await {
-                    Err(Refusal::Unavailable(why)) => {
-                        tracing::warn!(alloc = %lookup.alloc, "a pull waits for its password: {why}")
-                    }
-                    answer => break answer?,
-                }
-            }
-            sleep(LOOKUP_PAUSE).await;
-        };
+        let secret = lookup::ask(&self.bus, &start, question).await?;
         Ok(self.keepers.prepare(move |launcher| spec::filled_secret(launcher, &start, secret)).await)
     }
 

@@ -45,6 +45,9 @@ pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Pr
         let port = launch::fill(&environment, port)?;
         environment.variables.insert(format!("NOMAD_PORT_{}", environment::clean(label)), port);
     }
+    let mounts = config.mount.iter().flat_map(|mount| [&mount.source, &mount.target]);
+    let mut paths = [&config.command, &config.work_dir, &config.load].into_iter().chain(&config.volumes).chain(mounts);
+    paths.try_for_each(|path| launch::fill_path(&environment, path).map(drop))?;
     let mut config = filled(config, &environment)?;
     launcher.check_consents(config.consents())?;
     inherit_names(&mut config, start, &environment)?;

@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use orch_events::job::origin::Checkout;
+use orch_events::job::origin::{Authority, Checkout};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Order;
 use super::sink::{Entry, Sink, check_count};
+use crate::furnish::record;
 use crate::host::confined::{Attributes, Confined};
 
 /// Runs git beside a watchman, who ends their process group when the agent's pipe closes. So none outlives the agent.
@@ -22,6 +23,8 @@ const GUARDED: &str = r#"exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec git 
 /// Of the node's own, it uses only the known hosts.
 const SSH: &str = "ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none -i \"$HOME/key\" \
                    -o ConnectTimeout=60 -o ServerAliveInterval=20";
+/// The empty value drops the helpers that the host has set, which could keep the password.
+const CONFIG: &[u8] = b"[credential]\nhelper =\nhelper = store\n";
 /// What git gets of the agent's environment, in either case.
 const INHERITED: [&str; 6] = ["PATH", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 const LOOK_PAUSE: Duration = Duration::from_millis(50);
@@ -29,46 +32,65 @@ const MEASURE_PAUSE: Duration = Duration::from_secs(1);
 const MAX_COMPLAINT_BYTES: u64 = 1024;
 
 pub fn fetch(order: &Order, checkout: &Checkout) -> io::Result<()> {
-    let git = Git { order, home: order.site.workshop.join("git") };
-    // An earlier agent may have left one.
-    let _ = fs::remove_dir_all(&git.home);
+    let workshop = &order.site.workshop;
+    let git = Git { order, work: workshop.join("git"), home: record::folder(workshop).join("git-home") };
+    let clear = || [&git.work, &git.home].map(fs::remove_dir_all);
+    // An earlier agent may have left them.
+    let _ = clear();
     let fetched = git.check_out(checkout).and_then(|tree| Sink::fill(order, |sink| copy(&tree, sink)));
-    let _ = fs::remove_dir_all(&git.home);
+    let _ = clear();
     fetched
 }
 
 struct Git<'a> {
     order: &'a Order,
+    work: PathBuf,
+    /// It has the credentials, which would show in the process list and in the clone's settings if the URL had them.
     home: PathBuf,
+}
+
+/// Gives the URL without its user and password, and those as a line of git's file of credentials.
+fn split_login(url: &str) -> (String, String) {
+    match Authority::of(url) {
+        Authority { scheme: scheme @ ("http" | "https"), user: Some(span), host } => {
+            let (user, password) = url[span.clone()].split_once(':').unwrap_or((&url[span.clone()], ""));
+            let [user, password] = [user, password].map(|text| text.replace('@', "%40"));
+            (format!("{scheme}://{}", &url[span.end + 1..]), format!("{scheme}://{user}:{password}@{host}\n"))
+        }
+        _ => (url.to_owned(), String::new()),
+    }
 }
 
 impl Git<'_> {
     /// Returns the folder that it made.
     fn check_out(&self, Checkout { reference, depth, ssh_key }: &Checkout) -> io::Result<PathBuf> {
-        fs::create_dir(&self.home)?;
+        [&self.work, &self.home].into_iter().try_for_each(fs::create_dir)?;
         let key = ssh_key.as_ref().map_or("", |key| key.expose()).replace(char::is_whitespace, "");
         let key = STANDARD.decode(key).map_err(|_| io::Error::other("its sshkey is not Base64"))?;
-        let private = Attributes { mode: 0o600, ..Attributes::default() };
-        Confined::open(&self.home, None)?.write("key".as_ref(), private, &mut &*key)?;
+        let (url, login) = split_login(&self.order.origin.url);
+        let (home, private) = (Confined::open(&self.home, None)?, Attributes { mode: 0o600, ..Attributes::default() });
+        for (name, mut content) in [("key", &*key), (".git-credentials", login.as_bytes()), (".gitconfig", CONFIG)] {
+            home.write(name.as_ref(), private, &mut content)?;
+        }
 
         let shallow = depth.map(|depth| format!("--depth={depth}"));
         let branch = reference.as_ref().filter(|_| shallow.is_some()).map(|name| format!("--branch={name}"));
         let options = shallow.iter().chain(&branch).map(String::as_str);
-        self.run(["clone", "--quiet"].into_iter().chain(options).chain(["--", &self.order.origin.url, "tree"]))?;
+        self.run(["clone", "--quiet"].into_iter().chain(options).chain(["--", &url, "tree"]))?;
         if let Some(reference) = reference.as_ref().filter(|_| branch.is_none()) {
             self.run(["-C", "tree", "checkout", "--quiet", reference, "--"])?;
         }
         self.run(["-C", "tree", "submodule", "--quiet", "update", "--init", "--recursive"])?;
-        Ok(self.home.join("tree"))
+        Ok(self.work.join("tree"))
     }
 
     fn run<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> io::Result<()> {
-        let complaints = self.home.join("stderr");
+        let complaints = self.work.join("stderr");
         let is_inherited = |name: &std::ffi::OsStr| INHERITED.iter().any(|known| name.eq_ignore_ascii_case(known));
         let mut child = Command::new("/bin/sh")
             .args(["-c", GUARDED, "git"])
             .args(args)
-            .current_dir(&self.home)
+            .current_dir(&self.work)
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)))
             .env("HOME", &self.home)
@@ -110,7 +132,7 @@ impl Git<'_> {
 
     fn measure(&self) -> io::Result<u64> {
         let (mut entries, mut bytes) = (0, 0);
-        walk(&self.home, |_, about| {
+        walk(&self.work, |_, about| {
             (entries, bytes) = (entries + 1, bytes + about.len());
             check_count(entries)
         })?;

@@ -13,17 +13,25 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use orch_events::JobKey;
-use orch_events::job::origin::{Method, Origin};
+use orch_events::job::origin::{Authority, Method, Origin};
 use orch_events::job::{Artifact, Labels};
+use orch_events::lookup::Question;
+use orch_events::secret::Secret;
 use orch_events::task::{Happening, TaskWait};
 use orch_events::turns::Turns;
+use orch_keeper::Mask;
+use percent_encoding::percent_decode_str;
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
 use self::sink::Sink;
+use super::lasting::Part;
+use super::masking::HIDDEN;
 use super::site::SHARED;
 use super::{Site, Worker, owner};
 use crate::core::{Progress, StartFailure, brief};
 use crate::host::pool::Pool;
+use crate::lookup;
 
 /// An artifact with every `${...}` filled in.
 struct Order {
@@ -37,13 +45,53 @@ struct Order {
 }
 
 impl Worker {
-    pub(super) async fn fetch(&self, artifact: &Artifact) -> Result<(), StartFailure> {
-        let order = Arc::new(self.order(artifact)?);
-        let source = brief(&order.origin.to_string());
+    /// Fetches the task's artifact at this place.
+    pub(super) async fn fetch(&self, place: usize) -> Result<(), StartFailure> {
+        let part = Part::Artifact(place);
+        if self.on_disk(move |site| part.recall(site)).await?.is_some() {
+            return Ok(());
+        }
+        let (written, mut mask) = (&self.site.start.task().artifacts[place], Mask::default());
+        let order = if written.has_sealed_credentials() {
+            let secrets = self.credentials(place, written).await?;
+            secrets.iter().for_each(|secret| hide(&mut mask, secret.expose()));
+            self.order_with(written, secrets).map_err(|failure| failure.masked(&mask))?
+        } else {
+            self.order(written)?
+        };
+        let (source, destination) = (brief(&order.origin.to_string()), order.destination.clone());
         self.tell(Progress::Waiting(TaskWait::Artifact(source.clone()))).await;
         self.tell(Progress::Noted(Happening::Downloading { source: source.clone() })).await;
-        let fetched = order.carry_out(&self.shared.lanes.fetches).await;
-        fetched.map_err(|error| StartFailure::passing(&format!("could not fetch the artifact {source}: {error}")))
+        let fetched =
+            Arc::new(order).carry_out(&self.shared.lanes.fetches).await.map_err(|error| mask.apply(&error.to_string()));
+        fetched.map_err(|error| StartFailure::passing(&format!("could not fetch the artifact {source}: {error}")))?;
+        self.on_disk(move |site| part.keep(site, &destination, "")).await
+    }
+
+    async fn credentials(&self, place: usize, written: &Artifact) -> Result<Vec<Secret>, StartFailure> {
+        let (start, host) = (&self.site.start, Authority::of(&written.source).host);
+        let wait = format!("{host}, whose credentials an api service has to open");
+        self.tell(Progress::Waiting(TaskWait::Artifact(brief(&wait)))).await;
+        let question = Question::ArtifactCredentials { task: start.attempt.task.clone(), artifact: place };
+        let answer = self.dismissed.run_until_cancelled(lookup::ask(&self.shared.bus, start, question)).await;
+        let answer = answer.ok_or_else(|| StartFailure::passing(&called_off().to_string()))?;
+        answer.map_err(|refusal| StartFailure::passing(&format!("an artifact's credentials were withheld: {refusal}")))
+    }
+
+    fn order_with(&self, written: &Artifact, secrets: Vec<Secret>) -> Result<Order, StartFailure> {
+        let opened = written.with_credentials(&mut secrets.into_iter());
+        // Only the first of these errors may quote the text.
+        self.site.fill(&written.source)?;
+        let unfillable = "a credential in an artifact's source has a ${ that cannot be filled in; write $${ for it";
+        self.site.fill(&opened.source).map_err(|_| StartFailure::permanent(unfillable))?;
+        let (order, Authority { scheme, user, host }) = (self.order(&opened)?, Authority::of(&written.source));
+        // Its credentials were sealed for the server that follows the `@`.
+        let server = |url: &str| Url::parse(url).ok().map(|url| (url.host_str().map(str::to_owned), url.port()));
+        if user.is_some() && server(&order.origin.url) != server(&self.site.fill(&format!("{scheme}://{host}"))?) {
+            let reason = "the user or password in an artifact's source has one of / \\ ? #; percent-encode it";
+            return Err(StartFailure::permanent(reason));
+        }
+        Ok(order)
     }
 
     fn order(&self, artifact: &Artifact) -> Result<Order, StartFailure> {
@@ -107,6 +155,15 @@ impl<R: Read> Read for Metered<'_, R> {
         let count = self.inner.read(buffer)?;
         *self.bytes += count as u64;
         self.order.check(*self.bytes).map(|()| count)
+    }
+}
+
+/// A server's answer can repeat a credential, or only the password or the token in it.
+fn hide(mask: &mut Mask, credential: &str) {
+    let last_word = credential.split_once([':', ' ']).map_or("", |(_, rest)| rest);
+    for part in [credential, last_word] {
+        mask.hide(part, HIDDEN);
+        mask.hide(&percent_decode_str(part).decode_utf8_lossy(), HIDDEN);
     }
 }
 

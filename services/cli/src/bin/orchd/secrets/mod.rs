@@ -3,6 +3,7 @@
 //! A secret that is there is never replaced, so running it again only adds what is missing.
 
 mod nats_config;
+mod spares;
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -13,10 +14,12 @@ use anyhow::{Context, Result, ensure};
 use chrono::{Datelike, Utc};
 use clap::builder::BoolishValueParser;
 use orch_events::log::jetstream::{Credential, accounts};
+use orch_events::private_file;
 use orch_events::secret::{Key, Secret};
-use orch_events::{Entropy, NodeId, private_file};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+
+use self::spares::Spares;
 
 const CREDENTIAL: &str = "nats.credential";
 const VALID_YEARS: i32 = 10;
@@ -55,10 +58,9 @@ pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> 
 
     let control = credential(&dir.join("control"), || Credential::generate(None))?;
     ensure!(credential(&dir.join("api"), || control.clone())? == control, "api/{CREDENTIAL} is out of date; delete it");
+    let mut spares = Spares::load(&dir)?;
     for node in &nodes {
-        credential(&dir.join("nodes").join(node), || {
-            Credential::generate(Some(NodeId::random(&mut Entropy::from_os())))
-        })?;
+        credential(&dir.join("nodes").join(node), || Credential::generate(Some(spares.take())))?;
     }
     // A node whose folder was deleted is left out, which is how its credential is revoked.
     let mut known = Vec::new();
@@ -68,7 +70,7 @@ pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> 
     }
     known.sort_by_key(Credential::node);
     known.dedup_by_key(|credential| credential.node());
-    publish(&dir.join("nats/accounts.conf"), &accounts(&control, &known))?;
+    publish(&dir.join("nats/accounts.conf"), &accounts(&control, &known, &spares.refill(&known)?))?;
     for (file, text) in configs {
         publish(&file, &text)?;
         tracing::info!("start NATS with `nats-server --config {}`", file.display());

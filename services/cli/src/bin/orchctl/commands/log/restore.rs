@@ -20,7 +20,7 @@ pub struct Restore {
     /// The keys that open the backup's secrets [default: FILE.key]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
-    /// Restore without those keys. Variables, job sources and registry passwords are then unreadable
+    /// Restore without those keys. Variables, job sources and jobs' credentials are then unreadable
     #[arg(long, conflicts_with = "key_file")]
     without_secrets: bool,
     #[command(flatten)]

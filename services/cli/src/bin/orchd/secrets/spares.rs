@@ -1,0 +1,55 @@
+//! The ids of nodes that are yet to be added. NATS has their accounts already, so one reload lets such a node in.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use orch_events::log::jetstream::Credential;
+use orch_events::{Entropy, NodeId};
+
+/// How many nodes one run can add.
+const COUNT: usize = 32;
+
+pub struct Spares {
+    file: PathBuf,
+    /// Oldest first.
+    ids: VecDeque<NodeId>,
+    /// Whether an earlier run has written accounts, which NATS may be running with.
+    may_be_in_use: bool,
+    has_run_out: bool,
+}
+
+impl Spares {
+    pub fn load(dir: &Path) -> Result<Self> {
+        let file = dir.join("spare-nodes");
+        let text = match fs::read_to_string(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            text => text.with_context(|| format!("cannot read {}", file.display()))?,
+        };
+        let ids = text.lines().filter_map(|line| line.parse().ok()).collect();
+        Ok(Self { file, ids, may_be_in_use: dir.join("nats/accounts.conf").exists(), has_run_out: false })
+    }
+
+    /// The id for a new node.
+    pub fn take(&mut self) -> NodeId {
+        self.has_run_out |= self.ids.is_empty();
+        self.ids.pop_front().unwrap_or_else(new_id)
+    }
+
+    /// Stores and gives a full list, which has none of the nodes that are `known`.
+    pub fn refill(mut self, known: &[Credential]) -> Result<Vec<NodeId>> {
+        if self.has_run_out && self.may_be_in_use {
+            tracing::warn!("NATS has no spare account for some of the new nodes; this time, have it reload twice");
+        }
+        self.ids.retain(|&id| known.iter().all(|credential| credential.node() != Some(id)));
+        self.ids.resize_with(COUNT, new_id);
+        super::publish(&self.file, &self.ids.iter().map(|id| format!("{id}\n")).collect::<String>())?;
+        Ok(self.ids.into())
+    }
+}
+
+fn new_id() -> NodeId {
+    NodeId::random(&mut Entropy::from_os())
+}

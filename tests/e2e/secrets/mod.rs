@@ -1,0 +1,45 @@
+//! Secrets stay secret: every way by which one could get out is closed with default settings.
+
+mod history;
+mod host;
+mod nats;
+mod planted;
+mod tasks;
+
+use std::path::{Path, PathBuf};
+
+use orch_tests::cluster::Job;
+use serde_json::{Value, json};
+
+use crate::access::files;
+use crate::templates::{WORD, template};
+
+/// The files below `dir` that have any of these in them.
+fn holding(dir: &Path, secrets: &[&str]) -> Vec<PathBuf> {
+    let holds = |bytes: &[u8]| {
+        let text = String::from_utf8_lossy(bytes);
+        secrets.iter().any(|secret| text.contains(secret))
+    };
+    files(dir).into_iter().filter(|(_, bytes)| holds(bytes)).map(|(path, _)| path).collect()
+}
+
+/// Gives each task the variable `P`, and the file `secrets/word`, from [`WORD`].
+fn with_word(job: Job) -> Job {
+    let variable = template(&format!("P='{WORD}'"), "secrets/env", json!({"Envvars": true}));
+    job.set_in_tasks("Templates", json!([variable, template(WORD, "secrets/word", json!({}))]))
+}
+
+/// A job that is tried once, with this in its `config`.
+fn failing(id: &str, config: Value) -> Job {
+    Job::batch(id, "").no_restarts().no_reschedules().set_in_tasks("Config", config)
+}
+
+/// A service with one check, which runs a script and passes.
+fn script_check(script: &str) -> Value {
+    const SECOND: u64 = 1_000_000_000;
+    let check = json!({
+        "Name": "script", "Type": "script", "Command": "/bin/sh", "Args": ["-c", script],
+        "Interval": SECOND, "Timeout": 30 * SECOND,
+    });
+    json!([{"Name": "checked", "Tags": ["${P}"], "Checks": [check]}])
+}
