@@ -69,12 +69,17 @@ fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>
 }
 
 fn self_signed() -> Arc<ServerConfig> {
+    with_certificate().0
+}
+
+/// Also gives the certificate, in PEM form.
+fn with_certificate() -> (Arc<ServerConfig>, String) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
     #[expect(deprecated, reason = "orch has no other provider")]
     let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    Arc::new(builder.with_single_cert(vec![made.cert.der().clone()], key).unwrap())
+    (Arc::new(builder.with_single_cert(vec![made.cert.der().clone()], key).unwrap()), made.cert.pem())
 }
 
 /// A folder to serve, which `script` fills.
@@ -158,6 +163,35 @@ fn a_failure_says_why_and_follows_the_restart_policy() {
     wait_for_event(&api, "late", "the server answered 404");
     fs::write(folder.join("late"), "").unwrap();
     api.wait_for_allocs("late", "complete", 1);
+}
+
+#[test]
+fn root_certificates_that_could_not_be_read_are_read_again() {
+    let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
+    let (roots, (tls, certificate)) = (cluster.dir().join("roots.pem"), with_certificate());
+    let node = cluster.add(Role::Node, "n1", &[]);
+    node.env.extend([("SSL_CERT_FILE".into(), roots.display().to_string()), ("SSL_CERT_DIR".into(), String::new())]);
+    node.start();
+    let cluster = cluster.ready();
+    let (api, server) = (cluster.api(), Server::start(&site(&cluster, "echo a > a"), Some(tls)));
+    let artifacts = json!([{"GetterSource": format!("{}/a", server.url)}]);
+    api.run(&fetching("early", "true", artifacts.clone()));
+    wait_for_event(&api, "early", "certificate");
+    fs::write(roots, certificate).unwrap();
+    api.run(&fetching("late", "true", artifacts));
+    api.wait_for_allocs("late", "complete", 1);
+}
+
+#[test]
+fn one_job_cannot_take_every_turn_to_fetch() {
+    let cluster = Cluster::with_nodes(1);
+    let (api, server) = (cluster.api(), Server::start(&site(&cluster, "echo a > a"), None));
+    let from = |path| json!([{"GetterSource": format!("{}/{path}", server.url)}]);
+    api.run(&fetching("hanging", "true", from("silent/a")).count(20));
+    until("its fetches", || (server.count("/silent/") >= 8).then_some(()));
+    api.run(&fetching("other", "true", from("a")));
+    api.wait_for_allocs("other", "complete", 1);
+    assert_eq!(server.count("/silent/"), 8);
 }
 
 #[test]
