@@ -52,7 +52,10 @@ impl Aftermath {
 
     fn a_forgotten_task_is_left_alone(&self, sim: &Simulation, id: &AttemptId) -> Result<()> {
         let is_safe = self.forgotten.contains(&id.alloc) && !self.doomed.contains(&id.alloc);
-        let has_cause = || sim.truth.allocs[&id.alloc].faltered.iter().any(|task| *task != id.task);
+        let has_cause = || {
+            let alloc = &sim.truth.allocs[&id.alloc];
+            alloc.asked_to_restart || alloc.faltered.iter().any(|task| *task != id.task)
+        };
         ensure!(
             !is_safe || has_cause(),
             "P7: task {} of alloc {} is signalled because the log forgot it",

@@ -80,7 +80,13 @@ const FAULTS: &[Row] = &[
     (2, |it| format!("starve {} {}", it.node(), it.span())),
     (2, |it| format!("sicken {} {}", it.node(), it.span())),
     (2, |it| format!("partition {} for=15s\nwait 11s", it.node())),
-    (1, |it| format!("{} canaries=1\n{}\nkill {}\nwait 3s\ngc", it.release("ok"), it.wait(), it.node())),
+    // An old copy fails for good while a canary waits, and is collected.
+    (2, |it| {
+        let (job, node) = (it.job(), it.node());
+        let old = format!("run {job} tasks=main:ok parallel=0 canaries=0 restarts=0 reschedules=0");
+        let new = format!("run {job} release={} parallel=1 canaries=1 auto-promote=false", it.dice.below(100));
+        format!("{old}\nwait 3s\n{new}\n{}\nkill {node}\nwait 3s\ngc\nwait 1s\nevaluate {job}", it.wait())
+    }),
     (3, |it| format!("kill {}{}", it.node(), it.maybe(" keeper"))),
     (1, |it| format!("stray {}{}", it.node(), it.maybe(" foreign"))),
     (2, |_| "compact".into()),
