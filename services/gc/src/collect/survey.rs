@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{self, Excluded, Unbounded};
 
+use orch_events::deployment::GroupProgress;
 use orch_events::job::JobKind;
 use orch_events::ledger::Slot;
 use orch_events::{AllocId, EvalId, Incarnation, Index, Name, Version};
@@ -56,7 +57,10 @@ impl Survey {
         for needed in job.into_iter().flat_map(|job| job.last_stable().into_iter().chain(job.in_force())) {
             unused.remove(&needed.definition.version);
         }
-        let worth_reading = !unused.is_empty() || family.live_allocs() < family.allocs.len() as u64;
+        let mut past = cluster.deployments_of(incarnation).filter(|rollout| !rollout.is_active());
+        let may_have_canaries = past.any(|it| it.state.groups.values().any(GroupProgress::awaits_promotion));
+        let worth_reading =
+            !unused.is_empty() || may_have_canaries || family.live_allocs() < family.allocs.len() as u64;
         Self {
             incarnation,
             from,
