@@ -62,6 +62,10 @@ pub(super) fn migrate(cx: &mut Context, job: &Job, group: &Group, wanted: &Wante
     if leaving.is_empty() {
         return;
     }
+    // This plan may fill an empty slot with an alloc that gets no verdict, so that only its start frees the next to leave.
+    if holders(cx, wanted, slots).count() < wanted.len() {
+        cx.watch.jobs.push(job.key().clone());
+    }
     let limit = group.migrate.map_or(usize::MAX, |migrate| migrate.max_parallel.max(1) as usize);
     let mut spare = limit.saturating_sub(out_of_service(cx, job, wanted, slots));
     let doubted = unconfirmed(cx, wanted, slots, limit);
