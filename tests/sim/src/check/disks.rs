@@ -22,7 +22,9 @@ pub fn a_start_has_its_files(sim: &Simulation, node: NodeId, id: &AttemptId, dee
         return Ok(());
     };
     let slot = sim.truth.slot_of(&alloc.placement);
-    let counts = |it: &&Alloc| !it.discarded && !sim.truth.is_on_trial(&it.placement, it.version);
+    // A canary of a later version may have been promoted since this alloc was placed beside it.
+    let is_beside = |it: &Alloc| it.placement.canary && it.version > alloc.placement.version;
+    let counts = |it: &&Alloc| !it.discarded && !sim.truth.is_on_trial(&it.placement, it.version) && !is_beside(it);
     let earlier: Vec<&Alloc> =
         sim.truth.occupants(&slot).filter(|it| it.placed < alloc.placed).filter(counts).collect();
     let Some(at) = earlier.iter().rposition(|it| it.has_written) else { return Ok(()) };
@@ -30,7 +32,9 @@ pub fn a_start_has_its_files(sim: &Simulation, node: NodeId, id: &AttemptId, dee
 
     let goes_without = |it: &Alloc| it.took_files == Some(false) || !it.is_tracked || it.placement.canary;
     let is_scratch = |it: &Alloc| policy(sim, it) == DiskPolicy::Scratch;
-    if is_scratch(last) || since().any(|it| goes_without(it) || is_scratch(it)) {
+    // Below format level 2, the ledger cannot say where a collected alloc's files are.
+    let is_forgotten = !last.is_tracked && sim.truth.view.cluster.alloc(last.placement.alloc).is_none();
+    if is_scratch(last) || is_forgotten || since().any(|it| goes_without(it) || is_scratch(it)) {
         return Ok(());
     }
     // Where two allocs have had the slot at once, the files of either will do.

@@ -47,11 +47,11 @@ pub fn serves(cluster: &Cluster, alloc: &Alloc) -> bool {
     runs && is_reachable && !is_on_trial && alloc.health.map_or(rule.is_none(), |health| health.healthy)
 }
 
-/// How many slots may be down after a stop for this cause. `None` is any number.
+/// How many slots may be down after a stop for this cause. `None` where the cause has no say.
 fn limit(decision: &Decision, job: &JobVersion, group: &Group, alloc: &Alloc, cause: StopCause) -> Option<usize> {
     match cause {
         StopCause::Superseded | StopCause::CanaryPromoted => {
-            Some(group.rollout()?.max_parallel as usize + excused(decision, job, group))
+            Some(group.rollout().map_or(usize::MAX, |it| it.max_parallel as usize + excused(decision, job, group)))
         }
         StopCause::Drained if job.spec.kind == JobKind::Service => {
             let (drain, _) = decision.cluster.node(alloc.node())?.drain()?;
