@@ -125,6 +125,37 @@ fn a_job_waits_for_a_node_with_its_volume_and_its_consent() {
 }
 
 #[test]
+fn the_engine_gets_a_path_that_another_task_cannot_swap() {
+    let Some(engine) = Engine::new() else { return };
+    let cluster = cluster(&[]);
+    let api = cluster.api();
+    let script = "mkdir ../alloc/in; echo own > ../alloc/in/file; echo one > ../alloc/file";
+    let mut maker = orch_tests::cluster::task("maker", script);
+    maker["Lifecycle"] = json!({"Hook": "prestart"});
+    let volumes = json!({"volumes": ["../alloc/in:/in", "../alloc/file:/file", "local/new/folder:/new", ".:/all"]});
+    let script = "echo kept > /new/file; echo x >> /secrets/runs; cat /in/file /file /all/secrets/runs; exec sleep 600";
+    let tasks = json!([maker, engine.task("task", script, volumes)]);
+    api.run(&Job::service("pinned", "").set_in_groups("Tasks", tasks).kill_timeout_secs(1));
+    let alloc = text(&api.wait_for_allocs("pinned", "running", 1)[0]["ID"]).to_owned();
+    let folder = cluster.dir().join("n1/allocs").join(&alloc);
+    let printed = || fs::read_to_string(folder.join("alloc/logs/task.stdout.0")).unwrap_or_default();
+    until("the first attempt's output", || (printed() == "own\none\nx\n").then_some(()));
+    api.put(&format!("client/allocation/{alloc}/restart"), &json!({"TaskName": "task"}));
+    until("the second attempt's output", || printed().ends_with("own\none\nx\nx\n").then_some(()));
+
+    fs::rename(folder.join("alloc/in"), folder.join("alloc/away")).unwrap();
+    std::os::unix::fs::symlink(cluster.markers(), folder.join("alloc/in")).unwrap();
+    let mounts = engine.inspect(&engine.wait_for_containers(1)[0])["Mounts"].take();
+    let mount = mounts.as_array().unwrap().iter().find(|mount| mount["Destination"] == "/in").unwrap();
+    assert_eq!(fs::read_to_string(format!("{}/file", text(&mount["Source"]))).unwrap(), "own\n");
+
+    api.stop("pinned");
+    api.wait_for_allocs("pinned", "complete", 1);
+    assert!(!cluster.dir().join("n1/pins").join(&alloc).exists());
+    assert!(folder.join("task/local/new/folder/file").exists() && folder.join("alloc/away/file").exists());
+}
+
+#[test]
 fn the_example_runs_with_a_local_image() {
     let Some(engine) = Engine::new() else { return };
     let cluster = cluster(&[]);

@@ -206,8 +206,9 @@ impl Service {
     }
 
     pub fn delete_data(&mut self) -> &mut Self {
-        super::unmount_below(&self.data_dir.join("allocs"));
-        super::unmount_below(&self.data_dir.join("workshops"));
+        for folder in ["pins", "allocs", "workshops"] {
+            super::unmount_below(&self.data_dir.join(folder));
+        }
         self.delete(&self.data_dir.clone())
     }
 

@@ -17,7 +17,7 @@ use crate::HostVolume;
 use crate::core::{Kill, Start, StartFailure};
 use crate::host::environment::{self, Environment, Variables};
 use crate::host::folders::{self, Folders, TaskFolders};
-use crate::host::memory::Storage;
+use crate::host::memory::{EngineMounts, Storage};
 use crate::host::network::{Networks, resolver};
 use crate::host::{payload, privacy};
 
@@ -36,6 +36,7 @@ pub struct Launcher {
     volumes: BTreeMap<Name, HostVolume>,
     pub(super) inherited: Variables,
     pub(super) secrets: Storage,
+    pub(super) engine_mounts: EngineMounts,
 }
 
 /// A `volume_mount`, as it comes out on this node.
@@ -54,8 +55,9 @@ impl Launcher {
         networks: Networks,
         inherited: Variables,
         secrets: Storage,
+        engine_mounts: EngineMounts,
     ) -> Self {
-        Self { info, networks, folders, volumes, inherited, secrets }
+        Self { info, networks, folders, volumes, inherited, secrets, engine_mounts }
     }
 
     pub fn process(&self, start: &Start) -> Result<Launch, StartFailure> {

@@ -16,7 +16,7 @@ use crate::host::environment::Variables;
 use crate::host::fingerprint::offer_driver;
 use crate::host::folders::Folders;
 use crate::host::inherited::inheritable;
-use crate::host::memory::Storage;
+use crate::host::memory::{EngineMounts, Storage};
 use crate::host::network::{self, Networks};
 use crate::{Config, Error};
 
@@ -29,7 +29,7 @@ pub fn open(
     folders: Folders,
     networks: Networks,
 ) -> Result<(DockerDriver, Arc<NodeInfo>), Error> {
-    let storage = Storage::choose(config.secrets_mb, &config.docker_socket).map_err(|why| Error::Config(why.into()))?;
+    let storage = Storage::choose(config.secrets_mb).map_err(|why| Error::Config(why.into()))?;
     let (inherited, withheld) = split_environment(config);
     let (records, spawner) = (data_dir.join("attempts"), SpawnerCommand { withheld, ..config.spawner.clone() });
     let keepers = Keepers::open(orch_keeper::Config { records, node: node.to_string(), spawner, tracking: None });
@@ -52,7 +52,8 @@ pub fn open(
     network::offer(config, &mut info)?;
 
     let info = Arc::new(info);
-    let launcher = Launcher::new(Arc::clone(&info), folders, volumes, networks, inherited, storage);
+    let engine_mounts = EngineMounts::new(&config.docker_socket);
+    let launcher = Launcher::new(Arc::clone(&info), folders, volumes, networks, inherited, storage, engine_mounts);
     let keepers = KeeperDriver::new(keepers, launcher)?;
     Ok((DockerDriver::new(keepers, containers)?, info))
 }

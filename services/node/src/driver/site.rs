@@ -55,10 +55,11 @@ impl Launcher {
             return Ok(());
         }
         if !task.templates.is_empty() || !task.artifacts.is_empty() {
-            self.secrets.provide(false, |_| Record::keep_in_memory(&workshop))?;
+            self.secrets.provide(None, |_| Record::keep_in_memory(&workshop))?;
         }
         let (is_container, owner) = (matches!(task.driver, job::Driver::Docker(_)), user.map(|it| (it.uid, it.gid)));
-        self.secrets.provide(is_container, |size_mb| memory::mount(&folders.secrets, Some(size_mb), owner))
+        let engine = is_container.then_some(&self.engine_mounts);
+        self.secrets.provide(engine, |size_mb| memory::mount(&folders.secrets, Some(size_mb), owner))
     }
 
     /// Hides what can be filled into the task's settings, and is no part of its job.

@@ -18,7 +18,7 @@ use orch_keeper::User;
 use rustix::fs::{Mode, OFlags};
 use serde_json::json;
 
-use super::{memory, privacy};
+use super::{memory, pins, privacy};
 use crate::Error;
 use crate::core::{AttemptId, DiskUse, Provenance, RestartCause, Tally};
 
@@ -35,6 +35,7 @@ const CAUSES: [(RestartCause, &str); 3] =
 #[derive(Debug, Clone)]
 pub struct Folders {
     allocs: PathBuf,
+    pins: PathBuf,
     provenances: PathBuf,
     seals: PathBuf,
     restarts: PathBuf,
@@ -57,6 +58,7 @@ impl Folders {
     pub fn open(data_dir: &Path) -> Result<Self, Error> {
         let folders = Self {
             allocs: data_dir.join("allocs"),
+            pins: data_dir.join("pins"),
             provenances: data_dir.join("provenances"),
             seals: data_dir.join("seals"),
             restarts: data_dir.join("restarts"),
@@ -86,6 +88,11 @@ impl Folders {
     /// Where a task's artifacts and templates are recorded and prepared. Whoever needs it makes it.
     pub fn workshop(&self, alloc: AllocId, task: &str) -> PathBuf {
         self.workshops.join(alloc.to_string()).join(task)
+    }
+
+    /// Where the sources of a container's binds are [pinned](pins).
+    pub fn pins(&self, alloc: AllocId, task: &str) -> PathBuf {
+        self.pins.join(alloc.to_string()).join(task)
     }
 
     pub fn list(&self) -> Result<Vec<AllocId>, Error> {
@@ -188,15 +195,17 @@ impl Folders {
 
     /// Removes the secrets of an alloc that has no process left: its tasks' folders for them, and its workshops.
     pub fn wipe(&self, alloc: AllocId) -> io::Result<()> {
+        let released = pins::release_all(&self.pins.join(alloc.to_string()));
         let (wiped, workshops) = (privacy::wipe(&self.of_alloc(alloc)), self.workshops.join(alloc.to_string()));
         for workshop in fs::read_dir(&workshops).into_iter().flatten() {
             privacy::empty(&workshop?.path().join(IN_MEMORY))?;
         }
-        remove_tree(&workshops).and(wiped)
+        remove_tree(&workshops).and(wiped).and(released)
     }
 
-    /// Drops what the alloc has in memory.
+    /// Drops the alloc's pins, and what it has in memory.
     pub fn unmount(&self, alloc: AllocId) -> io::Result<()> {
+        pins::release_all(&self.pins.join(alloc.to_string()))?;
         memory::unmount_each(&self.workshops.join(alloc.to_string()), IN_MEMORY)?;
         memory::unmount_each(&self.of_alloc(alloc), "secrets")
     }

@@ -23,38 +23,46 @@ pub enum Storage {
     /// The operator has asked for memory, in this size.
     Memory(u64),
     /// In memory wherever that works.
-    Preferred {
-        docker_socket: PathBuf,
-        is_seen_by_docker: OnceLock<bool>,
-    },
+    Preferred,
+}
+
+/// The mounts that the Docker engine sees.
+pub struct EngineMounts {
+    socket: PathBuf,
+    are_the_agents: OnceLock<bool>,
+}
+
+impl EngineMounts {
+    pub fn new(socket: &Path) -> Self {
+        Self { socket: socket.into(), are_the_agents: OnceLock::new() }
+    }
+
+    /// Whether the agent can mount something for a container. An engine that is away is asked again the next time.
+    pub fn are_the_agents(&self) -> bool {
+        let ask = || is_seen_from(&self.socket).is_ok_and(|seen| *self.are_the_agents.get_or_init(|| seen));
+        is_possible() && self.are_the_agents.get().copied().unwrap_or_else(ask)
+    }
 }
 
 impl Storage {
     /// `asked` is `--secrets-mb`.
-    pub fn choose(asked: Option<u64>, docker_socket: &Path) -> Result<Self, &'static str> {
+    pub fn choose(asked: Option<u64>) -> Result<Self, &'static str> {
         match (asked, is_possible()) {
             (Some(0), _) | (None, false) => Ok(Self::Disk),
             (Some(size_mb), true) => Ok(Self::Memory(size_mb)),
             (Some(_), false) => Err("--secrets-mb needs the right to mount; run the agent as root, or leave it out"),
-            (None, true) => {
-                Ok(Self::Preferred { docker_socket: docker_socket.into(), is_seen_by_docker: OnceLock::new() })
-            }
+            (None, true) => Ok(Self::Preferred),
         }
     }
 
-    /// Calls `mount` with the size, if the task's secrets belong in memory.
-    pub fn provide(&self, is_container: bool, mount: impl FnOnce(u64) -> io::Result<()>) -> io::Result<()> {
+    /// Calls `mount` with the size, if the task's secrets belong in memory. `engine` is for a container.
+    pub fn provide(&self, engine: Option<&EngineMounts>, mount: impl FnOnce(u64) -> io::Result<()>) -> io::Result<()> {
         match self {
             Self::Disk => Ok(()),
             &Self::Memory(size_mb) => mount(size_mb),
-            Self::Preferred { docker_socket, is_seen_by_docker } => {
-                let ask = || is_seen_from(docker_socket).is_ok_and(|seen| *is_seen_by_docker.get_or_init(|| seen));
-                if is_container && !is_seen_by_docker.get().copied().unwrap_or_else(ask) {
-                    return Ok(());
-                }
-                // A security module can forbid what the capability allows.
-                allow(io::ErrorKind::PermissionDenied, mount(DEFAULT_MB))
-            }
+            Self::Preferred if engine.is_some_and(|it| !it.are_the_agents()) => Ok(()),
+            // A security module can forbid what the capability allows.
+            Self::Preferred => allow(io::ErrorKind::PermissionDenied, mount(DEFAULT_MB)),
         }
     }
 }

@@ -13,6 +13,7 @@ pub mod memory;
 pub mod meta;
 pub mod network;
 pub mod payload;
+pub mod pins;
 pub mod pool;
 pub mod privacy;
 pub mod probe;

@@ -3,6 +3,7 @@
 //! This is the driver that the agent holds. It passes every other task on to the keepers, and no call for such a task,
 //! nor a survey, ever waits for the engine.
 
+mod binds;
 mod console;
 mod containers;
 mod door;

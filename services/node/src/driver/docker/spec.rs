@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
-use orch_events::job::{Consent, Dns, Docker, Mount, MountKind, Propagation, effective_capabilities};
+use orch_events::job::{Dns, Docker, Mount, MountKind, Propagation, effective_capabilities};
 use orch_events::node::ISOLATED_CGROUP;
 use orch_events::secret::Secret;
 use orch_keeper::Launch;
 use serde_json::{Map, Value, json};
 
+use super::binds::{Binds, Missing};
 use super::containers::labels;
 use super::door::{self, Door};
 use super::image::Image;
@@ -58,10 +59,11 @@ pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Pr
         marked.map_err(|error| launch::folder_failure(&error))?;
     }
 
-    let it = Describer { launcher, start, config: &config, folders: &folders, environment: &environment };
+    let binds = &Binds::new(launcher, start, &folders.task)?;
+    let it = Describer { launcher, start, config: &config, folders: &folders, environment: &environment, binds };
     let mut image = Image::of(&config);
     image.archive =
-        (!config.load.is_empty()).then(|| it.host_path(Path::new("local").join(&config.load))).transpose()?;
+        (!config.load.is_empty()).then(|| binds.checked(&Path::new("local").join(&config.load))).transpose()?;
     Ok(Prepared { spec: it.container(&image.reference)?, launch: launch::base(start, &folders), image, door })
 }
 
@@ -146,6 +148,7 @@ struct Describer<'a> {
     config: &'a Docker,
     folders: &'a TaskFolders,
     environment: &'a Environment<'a>,
+    binds: &'a Binds<'a>,
 }
 
 impl Describer<'_> {
@@ -250,8 +253,11 @@ impl Describer<'_> {
     fn storage(&self) -> Result<Value, StartFailure> {
         let (config, own, inside) = (self.config, self.folders, TaskFolders::as_mounted());
         let standard = [(&own.shared, inside.shared), (&own.local, inside.local), (&own.secrets, inside.secrets)];
-        let mut mounts =
-            standard.map(|(source, target)| json!({"Type": "bind", "Source": source, "Target": target})).to_vec();
+        let mut mounts = Vec::new();
+        for (source, target) in standard {
+            let source = self.binds.source(source, Missing::IsAnError)?;
+            mounts.push(json!({"Type": "bind", "Source": source, "Target": target}));
+        }
         mounts.extend(config.mount.iter().map(|mount| self.mount(mount)).collect::<Result<Vec<_>, _>>()?);
         let mut binds = config.volumes.iter().map(|volume| self.volume(volume)).collect::<Result<Vec<_>, _>>()?;
         binds.extend(self.launcher.mounted(self.start, self.environment)?.iter().map(host_volume));
@@ -272,7 +278,7 @@ impl Describer<'_> {
         if !self.config.volume_driver.is_empty() {
             return Ok(volume.to_owned());
         }
-        Ok(format!("{}:{rest}", self.host_path(source)?.display()))
+        Ok(format!("{}:{rest}", self.binds.source(source, Missing::IsMade)?.display()))
     }
 
     fn mount(&self, mount: &Mount) -> Result<Value, StartFailure> {
@@ -280,7 +286,7 @@ impl Describer<'_> {
         let driver = sparse(json!({"Name": volume.driver_config.name, "Options": volume.driver_config.options}));
         let particular = match mount.r#type {
             MountKind::Bind => json!({
-                "Source": self.host_path(&mount.source)?,
+                "Source": self.binds.source(&mount.source, Missing::IsAnError)?,
                 "BindOptions": sparse(json!({"Propagation": mount.bind_options.propagation})),
             }),
             MountKind::Volume => json!({
@@ -290,28 +296,6 @@ impl Describer<'_> {
             MountKind::Tmpfs => json!({"TmpfsOptions": {"SizeBytes": tmpfs.size, "Mode": tmpfs.mode}}),
         };
         Ok(merged([json!({"Type": mount.r#type, "Target": mount.target, "ReadOnly": mount.readonly}), particular]))
-    }
-
-    /// A path from the task's folder. To lead out of the folders of the alloc's tasks, by a link too, it needs consent.
-    fn host_path(&self, path: impl AsRef<Path>) -> Result<PathBuf, StartFailure> {
-        let mut joined = PathBuf::new();
-        for part in self.folders.task.join(path).components() {
-            if part == Component::ParentDir {
-                joined.pop();
-            } else {
-                joined.push(part);
-            }
-        }
-        // The engine makes what is missing, so the last part that exists decides. A link to nowhere counts as outside.
-        let existing = joined.ancestors().find(|path| path.symlink_metadata().is_ok());
-        let real = existing.and_then(|path| path.canonicalize().ok());
-        let alloc = self.folders.task.parent().unwrap_or(&self.folders.task);
-        if joined == alloc
-            || !real.is_some_and(|real| real.starts_with(alloc) && (real != alloc || existing == Some(alloc)))
-        {
-            self.launcher.check_consents([Consent::HostPaths].into())?;
-        }
-        Ok(joined)
     }
 
     fn security(&self) -> Result<Value, StartFailure> {
@@ -349,7 +333,7 @@ impl Describer<'_> {
         let Some(("seccomp", file)) = option.split_once(['=', ':']).filter(|(_, file)| *file != "unconfined") else {
             return Ok(option.to_owned());
         };
-        let path = self.host_path(file)?;
+        let path = self.binds.checked(Path::new(file))?;
         let fits = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_PROFILE_BYTES);
         let profile = fits.then(|| std::fs::read_to_string(&path).ok()).flatten();
         profile
