@@ -252,6 +252,8 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
             }
         }
         if let Some((count, by)) = exits {
+            // The node may stop taking allocs, and then the exit frees no room that would wake the job.
+            self.watch.nodes = true;
             self.orders.wait(name, count, WaitReason::Exit { by });
         }
         if let Some((count, until)) = delays {
