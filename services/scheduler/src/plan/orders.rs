@@ -219,7 +219,6 @@ impl<'a, 'r> Orders<'a, 'r> {
     pub fn lose(&mut self, alloc: &Alloc, cause: LossCause) {
         if self.admit(&alloc.placement.group) {
             self.order_loss(alloc, cause);
-            self.changes(&alloc.placement.group).stopped += 1;
         }
     }
 
@@ -233,6 +232,7 @@ impl<'a, 'r> Orders<'a, 'r> {
         self.round.order(alloc.node(), event, &[]);
         self.dismissed.insert(alloc.id(), Fate::Lost);
         self.plan.lost += 1;
+        self.changes(&alloc.placement.group).stopped += 1;
     }
 
     /// The log hears of it when the plan is finished, unless the alloc is lost by then.
