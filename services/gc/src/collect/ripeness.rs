@@ -21,8 +21,13 @@ impl Ripeness {
     }
 
     pub fn is_ripe(&mut self, ended: Stamp, keep: Duration) -> bool {
+        ended.index <= self.through || self.is_of_age(ended, keep)
+    }
+
+    /// Neither a forced collection nor a count brings this about sooner.
+    pub fn is_of_age(&mut self, ended: Stamp, keep: Duration) -> bool {
         let ripens = ended.time + keep;
-        let ripe = ended.index <= self.through || ripens <= self.now;
+        let ripe = ripens <= self.now;
         if !ripe {
             self.next = Some(self.next.map_or(ripens, |next| next.min(ripens)));
         }

@@ -1,6 +1,7 @@
 //! What may be collected at all, however old it is. Each rule is there so that collecting changes no decision.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use orch_events::deployment::GroupProgress;
 use orch_events::job::{Group, JobKind, JobVersion};
@@ -9,12 +10,21 @@ use orch_events::{AllocId, Incarnation, NodeId};
 use orch_projections::cluster::{Alloc, Finding, Job, NodeStatus};
 use orch_projections::{Cluster, View};
 
+/// As long as a node keeps the files at least.
+pub(super) const KEEP_WITH_DISKS: Duration = Duration::from_hours(24);
+
 /// Whether nothing is left of an incarnation but its job or its ledger, and nothing more will come of those.
 pub(super) fn job_is_spent(cluster: &Cluster, incarnation: Incarnation) -> bool {
     cluster
         .family(incarnation)
         .is_some_and(|family| family.allocs.is_empty() && family.evals.is_empty() && family.deployments.is_empty())
         && cluster.incarnation(incarnation).is_none_or(|job| job.is_stopped() || is_finished(cluster, job))
+}
+
+/// Whether the job is stopped, and would take up its sticky disks if it ran again. Only its ledger says where they are.
+pub(super) fn awaits_its_disks(cluster: &Cluster, job: &Job) -> bool {
+    let mut groups = cluster.ledger(job.incarnation()).into_iter().flat_map(|ledger| ledger.groups.values());
+    job.is_stopped() && !job.is_purged() && job.spec().origin.is_none() && groups.any(|group| !group.disks.is_empty())
 }
 
 /// A sysbatch job is never finished, as it runs on each node that joins, unless it is one launch of another.

@@ -10,7 +10,7 @@ use orch_projections::{Cluster, View};
 use super::bequest::surplus_outcomes;
 use super::chores::{Chores, unregistered_nodes};
 use super::ripeness::Ripeness;
-use super::rules::{Watched, job_is_spent};
+use super::rules::{KEEP_WITH_DISKS, Watched, awaits_its_disks, job_is_spent};
 use super::survey::{Survey, next_page};
 use crate::Retention;
 use crate::core::Budget;
@@ -149,7 +149,9 @@ impl Sweep {
         let mut ended = job.latest.submitted;
         ended.time = cluster.ledger(incarnation).map_or(ended.time, |ledger| ledger.last_end.max(ended.time));
         let keep = if job.is_purged() { self.retention.purged.min(self.retention.jobs) } else { self.retention.jobs };
-        self.spent.push((incarnation, job.version(), ended, keep));
+        if !awaits_its_disks(cluster, job) || self.jobs.is_of_age(ended, keep.max(KEEP_WITH_DISKS)) {
+            self.spent.push((incarnation, job.version(), ended, keep));
+        }
     }
 
     fn doom_jobs(&mut self, chores: &mut Chores) {
