@@ -123,6 +123,21 @@ fn files_outlast_a_drain_a_collection_a_new_agent_and_the_ends_of_other_allocs()
 }
 
 #[test]
+fn files_outlast_a_stop_and_a_collection_until_their_job_is_purged() {
+    let cluster = one_node(&[], &[]);
+    let api = cluster.api();
+    for (runs, end) in [(1, Api::stop as fn(&Api, &str)), (2, Api::purge), (3, Api::stop)] {
+        api.run(&stateful("db", "Sticky"));
+        cluster.wait_for_marker("db", runs);
+        let alloc = api.wait_for_allocs("db", "running", 1).remove(0);
+        end(&api, "db");
+        api.wait_for(&format!("allocation/{}", text(&alloc["ID"])), |it| it["ClientStatus"] == "complete");
+        api.collect_garbage();
+    }
+    assert_eq!(cluster.marker("db"), ["1 0", "2 0", "1 0"]);
+}
+
+#[test]
 fn a_node_that_is_back_before_its_allocs_are_replaced_keeps_them_and_their_exits_count() {
     let mut cluster = one_node(&["--node-grace=2s"], &[]);
     let api = cluster.api();
@@ -191,7 +206,8 @@ fn work_with_no_attempt_left_does_not_run_again_after_a_preemption_or_a_stop() {
     api.run(&Job::batch("stopped", FOREVER).no_reschedules());
     api.wait_for_allocs("evicted", "running", 1);
     let stopped = api.wait_for_allocs("stopped", "running", 1).remove(0);
-    api.orchctl(&["alloc", "stop", text(&stopped["ID"])]).ok();
+    let said = api.orchctl(&["alloc", "stop", text(&stopped["ID"])]).ok();
+    assert!(said.contains("with 1 alloc lost or stopped and not replaced"), "{said}");
     api.run(&Job::system("urgent", FOREVER).static_port(port));
     api.wait_for_allocs("urgent", "running", 1);
     api.stop("urgent");

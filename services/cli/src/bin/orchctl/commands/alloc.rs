@@ -123,7 +123,11 @@ fn status(client: &Client, prefix: &str, format: &Format) -> Result<()> {
     page.table("Ports", ["Label", "Address", "Port"], ports);
     show_checks(&mut page, &client, &alloc.id)?;
     for (name, task) in &alloc.task_states {
-        let state = if task.failed { "has failed".to_owned() } else { format!("is {}", task.state) };
+        let state = match alloc.client_status.as_str() {
+            _ if task.failed => "has failed".to_owned(),
+            "lost" | "unknown" => format!("was {} when its node was last heard", task.state),
+            _ => format!("is {}", task.state),
+        };
         let size = held.tasks.get(name).map(|size| format!("{} MHz, {} MB, ", size.cpu.mhz, size.memory.mb));
         let title =
             format!("Task {name:?} {state} ({}{})", size.unwrap_or_default(), counted(task.restarts, "restart"));

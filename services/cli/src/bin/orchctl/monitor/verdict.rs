@@ -150,14 +150,20 @@ impl Change {
             let ending = "suits no node that is ready. It stays queued, and starts on any node that it suits";
             provisional(self.ends(UNPLACED, Vec::new(), ending))
         } else if self.job.runs_to_completion() && wants_some {
-            Some(self.ends(SUCCESS, Vec::new(), "has completed"))
+            let is_cut_short =
+                |it: &&Alloc| it.version() == self.job.version && (it.client_status == "lost" || !it.is_wanted());
+            let ending = match self.newest(allocs).filter(is_cut_short).count() as u64 {
+                0 => "has completed".to_owned(),
+                count => format!("has ended, with {} lost or stopped and not replaced", counted(count, "alloc")),
+            };
+            Some(self.ends(SUCCESS, Vec::new(), &ending))
         } else {
             provisional(self.ends(SUCCESS, Vec::new(), "has no alloc running"))
         }
     }
 
-    /// The newest alloc in each of the job's places, unless it was stopped or ended under an older version.
-    fn current<'a>(&self, allocs: &'a [Alloc]) -> Vec<&'a Alloc> {
+    /// The newest alloc in each of the job's places.
+    fn newest<'a>(&self, allocs: &'a [Alloc]) -> impl Iterator<Item = &'a Alloc> {
         let mut newest = BTreeMap::new();
         for alloc in allocs {
             let place = (&alloc.name, self.job.runs_on_every_node().then_some(&alloc.node));
@@ -166,8 +172,13 @@ impl Change {
                 *holder = alloc;
             }
         }
+        newest.into_values()
+    }
+
+    /// Those of them that were not stopped, and have not ended under an older version.
+    fn current<'a>(&self, allocs: &'a [Alloc]) -> Vec<&'a Alloc> {
         let is_history = |alloc: &Alloc| alloc.client_status != "complete" && alloc.version() < self.job.version;
-        newest.into_values().filter(|alloc| alloc.is_wanted() && !(alloc.has_ended() && is_history(alloc))).collect()
+        self.newest(allocs).filter(|alloc| alloc.is_wanted() && !(alloc.has_ended() && is_history(alloc))).collect()
     }
 
     /// How the first few of these allocs came to fail.

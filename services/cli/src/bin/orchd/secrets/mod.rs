@@ -65,7 +65,14 @@ pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> 
     // A node whose folder was deleted is left out, which is how its credential is revoked.
     let mut known = Vec::new();
     for folder in fs::read_dir(dir.join("nodes"))? {
-        let file = folder?.path().join(CREDENTIAL);
+        let folder = folder?.path();
+        let file = folder.join(CREDENTIAL);
+        if file.is_file() && !nodes.is_empty() && !folders.contains(&folder) {
+            tracing::warn!(
+                "{} is not in --nodes, and keeps its credential; delete it to revoke that",
+                folder.display()
+            );
+        }
         known.extend(file.is_file().then(|| orch::read_credential(&file)).transpose()?);
     }
     known.sort_by_key(Credential::node);
@@ -75,7 +82,7 @@ pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> 
         publish(&file, &text)?;
         tracing::info!("start NATS with `nats-server --config {}`", file.display());
     }
-    tracing::info!(nodes = known.len(), "the secrets are in {}", dir.display());
+    tracing::info!(nodes = known.len(), "the secrets are in {}; a NATS that runs has to reload", dir.display());
     Ok(())
 }
 
