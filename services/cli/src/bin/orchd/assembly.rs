@@ -14,6 +14,8 @@ use orch_events::{Epoch, Name};
 use orch_projections::history::HistoryError;
 use orch_projections::replica::{FollowError, Memory};
 use orch_projections::{Replica, upkeep};
+use tracing::instrument::WithSubscriber;
+use tracing::subscriber::NoSubscriber;
 
 use crate::data_dir::DataDir;
 use crate::flags::{self, Command};
@@ -221,7 +223,8 @@ pub async fn control_link(
     must_be_closed: bool,
 ) -> Result<(Link, Archive), LogError> {
     let connection = jetstream::connect(nats.clone()).await?;
-    if must_be_closed && connection.is_open_to_anyone(&nats).await? {
+    // The client would log as an error the refusal that is hoped for.
+    if must_be_closed && connection.is_open_to_anyone(&nats).with_subscriber(NoSubscriber::new()).await? {
         return Err(LogError::Unusable(crate::access::OPEN_NATS.to_owned()));
     }
     let archive = flags.archive_dir.map_or_else(|| Archive::in_object_store(&connection), Archive::in_directory);
