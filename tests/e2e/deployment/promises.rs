@@ -91,12 +91,12 @@ pub fn placed(client: &Client) -> BTreeSet<String> {
     client.events("AllocPlaced").iter().map(|event| text(&event["data"]["alloc"]).to_owned()).collect()
 }
 
-/// No alloc's task started twice, and none started that was not placed.
-pub fn check_starts(cluster: &Compose, placed: &BTreeSet<String>) {
+/// No alloc's task started twice unless it was `revived`, and none started that was not placed.
+pub fn check_starts(cluster: &Compose, placed: &BTreeSet<String>, revived: &[String]) {
     let starts = NODES.map(|node| cluster.shell(node, &format!("cat {STARTS}"))).concat();
-    let mut seen = BTreeSet::new();
-    for alloc in starts.lines() {
-        assert!(seen.insert(alloc), "{alloc} started twice");
+    for alloc in starts.lines().collect::<BTreeSet<_>>() {
+        let times = starts.lines().filter(|it| *it == alloc).count();
+        assert!(times <= 1 + revived.iter().filter(|it| *it == alloc).count(), "{alloc} started {times} times");
         assert!(placed.contains(alloc), "{alloc} was never placed");
     }
 }

@@ -127,7 +127,7 @@ fn restore_a_backup(trial: &mut Trial) {
     trial.load.during(|| ());
 }
 
-/// A node stays away until its allocs are lost and replaced. When it is back, it ends those that still run.
+/// A node stays away until the allocs that can move are replaced. When it is back, it ends those, and keeps the others.
 fn lose_a_node(trial: &mut Trial, dice: &mut Dice) {
     let hosts: BTreeSet<String> = trial.running_allocs(MOVABLE).iter().map(|it| text(&it["NodeName"]).into()).collect();
     let first = dice.below(NODES.len());
@@ -135,7 +135,7 @@ fn lose_a_node(trial: &mut Trial, dice: &mut Dice) {
     let (node, harm) = (node.expect("the job runs"), Harm::ALL[dice.below(Harm::ALL.len())]);
     eprintln!("{harm:?} {node}, until it is lost");
 
-    let Trial { cluster, client, load, .. } = trial;
+    let Trial { cluster, client, load, revived, .. } = trial;
     let is_replaced = || {
         let allocs: Vec<Value> = client.get(&format!("job/{MOVABLE}/allocations"));
         let count = |status: &str, is_there: bool| {
@@ -149,6 +149,10 @@ fn lose_a_node(trial: &mut Trial, dice: &mut Dice) {
         harm.inflict(cluster, node, || {
             await_settled(is_replaced);
             given_up = allocs_placed_on(client, node);
+            let is_kept =
+                |it: &Value| it["NodeName"] == node && it["DesiredStatus"] == "run" && it["ClientStatus"] != "lost";
+            let kept = client.get::<Vec<Value>>("allocations").into_iter().filter(is_kept);
+            revived.extend(kept.filter(|_| harm == Harm::Kill).map(|it| text(&it["ID"]).to_owned()));
         });
     });
     trial.excused.extend(given_up);

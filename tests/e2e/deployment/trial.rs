@@ -25,6 +25,8 @@ pub struct Trial<'a> {
     pub bystanders: Vec<Running>,
     /// The allocs that a round was allowed to lose.
     pub excused: BTreeSet<String>,
+    /// An alloc for each time that its machine was killed under it, and came back before it was lost.
+    pub revived: Vec<String>,
     /// Every alloc that was placed, also those that a restore has taken out of the log since.
     pub placed: BTreeSet<String>,
 }
@@ -32,8 +34,8 @@ pub struct Trial<'a> {
 impl<'a> Trial<'a> {
     pub fn begin(cluster: &'a Compose, seed: u64) -> Self {
         let (client, load) = (cluster.client(PATIENCE), Load::new(cluster.client(CLIENT_PATIENCE), seed));
-        let (bystanders, excused, placed) = Default::default();
-        let mut trial = Self { cluster, client, load, bystanders, excused, placed };
+        let (bystanders, excused, revived, placed) = Default::default();
+        let mut trial = Self { cluster, client, load, bystanders, excused, revived, placed };
         let apart = json!([{"Operand": "distinct_hosts", "RTarget": "true"}]);
         trial.submit(&job(BYSTANDER, "").count(NODES.len()).set("Constraints", apart));
         trial.submit(&job(MOVABLE, "").count(COPIES));
@@ -63,7 +65,7 @@ impl<'a> Trial<'a> {
 
         self.placed.extend(promises::placed(&self.client));
         promises::check_writes(&self.client, &self.load.writes);
-        promises::check_starts(self.cluster, &self.placed);
+        promises::check_starts(self.cluster, &self.placed, &self.revived);
         promises::check_losses(&self.client, &self.excused);
         running
     }
