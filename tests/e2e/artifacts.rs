@@ -1,94 +1,13 @@
 //! Artifacts, from the test's own servers on loopback.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::{Arc, Mutex};
-use std::thread;
 
 use orch_harness::until;
-use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, example, text};
+use orch_tests::cluster::{Cluster, FOREVER, Job, Role, example, text};
 use serde_json::{Value, json};
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
-use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
+use crate::file_server::{Server, self_signed, site, with_certificate};
 use crate::templates::wait_for_event;
-
-/// Serves a folder. `/moved/PATH` redirects to `/PATH` and `/away/ADDRESS/PATH` to that server. What is under `/silent/`
-/// is never answered, and what is under `/private/` takes a login.
-pub struct Server {
-    pub url: String,
-    /// The head of each request.
-    requests: Arc<Mutex<Vec<String>>>,
-}
-
-impl Server {
-    pub fn start(folder: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
-        let (folder, requests) = (folder.to_owned(), Arc::default());
-        let seen = Arc::clone(&requests);
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let (folder, seen, tls) = (folder.clone(), Arc::clone(&seen), tls.clone());
-                thread::spawn(move || match tls {
-                    Some(tls) => answer(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), &folder, &seen),
-                    None => answer(stream, &folder, &seen),
-                });
-            }
-        });
-        Self { url, requests }
-    }
-
-    pub fn count(&self, words: &str) -> usize {
-        self.requests.lock().unwrap().iter().filter(|head| head.contains(words)).count()
-    }
-}
-
-fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>>) -> io::Result<()> {
-    let lines = BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let head = lines.collect::<Vec<_>>().join("\n");
-    seen.lock().unwrap().push(head.clone());
-    let path = head.split([' ', '?']).nth(1).unwrap_or_default().trim_start_matches('/');
-    let (status, body) = match (path.strip_prefix("moved"), fs::read(folder.join(path))) {
-        _ if path.starts_with("silent/") => return stream.read_to_end(&mut Vec::new()).map(drop),
-        _ if path.starts_with("private/") && !head.to_lowercase().contains("authorization: basic") => {
-            ("401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"test\"".into(), Vec::new())
-        }
-        _ if path.starts_with("away/") => (format!("302 Found\r\nLocation: http:/{}", &path[4..]), Vec::new()),
-        (Some(target), _) => (format!("302 Found\r\nLocation: {target}"), Vec::new()),
-        (None, Ok(body)) => ("200 OK".into(), body),
-        (None, Err(_)) => ("404 Not Found".into(), Vec::new()),
-    };
-    write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len())?;
-    stream.write_all(&body)?;
-    stream.flush()
-}
-
-fn self_signed() -> Arc<ServerConfig> {
-    with_certificate().0
-}
-
-/// Also gives the certificate, in PEM form.
-fn with_certificate() -> (Arc<ServerConfig>, String) {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
-    #[expect(deprecated, reason = "orch has no other provider")]
-    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
-    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    (Arc::new(builder.with_single_cert(vec![made.cert.der().clone()], key).unwrap()), made.cert.pem())
-}
-
-/// A folder to serve, which `script` fills.
-pub fn site(cluster: &Cluster, script: &str) -> PathBuf {
-    let folder = cluster.dir().join("site");
-    fs::create_dir(&folder).unwrap();
-    Output::of(Command::new("/bin/sh").args(["-ec", script]).current_dir(&folder).env("HOME", &folder)).ok();
-    folder
-}
 
 pub fn fetching(id: &str, script: &str, artifacts: Value) -> Job {
     Job::batch(id, script).no_restarts().no_reschedules().set_in_tasks("Artifacts", artifacts)

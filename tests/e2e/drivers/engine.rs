@@ -24,6 +24,7 @@ pub struct Engine {
     pub registry: Registry,
     /// An image that the engine has, and that nothing but this test uses.
     pub image: String,
+    archive: tempfile::TempDir,
 }
 
 pub fn docker(args: &[&str]) -> Command {
@@ -53,7 +54,15 @@ impl Engine {
         let registry = Registry::start(fs::read(&archive).expect("tar has written it"));
         let image = registry.image("local");
         Output::of(docker(&["import"]).arg(&archive).arg(&image)).ok();
-        Some(Self { registry, image })
+        Some(Self { registry, image, archive: dir })
+    }
+
+    /// Makes a second image of the same files, with these lines of a Dockerfile, and gives its name.
+    pub fn changed_image(&self, changes: &[&str]) -> String {
+        let (image, mut import) = (self.registry.image("changed"), docker(&["import"]));
+        import.args(changes.iter().map(|change| format!("--change={change}")));
+        Output::of(import.arg(self.archive.path().join("root.tar")).arg(&image)).ok();
+        image
     }
 
     /// A task that runs a script in the local image, with no network. `config` adds to that, or replaces it.
@@ -100,7 +109,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        for image in [self.image.clone(), self.registry.image("served")] {
+        for image in [self.image.clone(), self.registry.image("served"), self.registry.image("changed")] {
             let listed = docker(&["ps", "-aq", "--filter", &format!("ancestor={image}")]).output();
             for id in String::from_utf8_lossy(&listed.map(|it| it.stdout).unwrap_or_default()).lines() {
                 let _ = docker(&["rm", "--force", "--volumes", id]).output();

@@ -4,24 +4,20 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 use std::time::Duration;
 
-use orch_harness::{Process, free_port, until};
+use orch_harness::{free_port, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, example, task, text};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, json};
 
 use super::engine::{Engine, UNTIL_STOPPED, docker};
-use super::{cannot_test, log_file, output, wait_for_event, wait_until_blocked};
+use super::{log_file, output, wait_for_event, wait_until_blocked};
+use crate::isolation::{Isolation, enter, new_namespace, sh};
 
 /// The host's two addresses, and that of the machine beside it.
 const HOST: &str = "10.99.0.1";
 const SECOND: &str = "10.99.0.3";
 const OUTSIDE: &str = "10.99.0.2";
-const OWN_NAMESPACE: &str = "/proc/thread-self/ns/net";
 /// Tells each caller its own address, on the port `main`.
 const SERVE: &str = r#"exec perl -MIO::Socket::INET -e '$SIG{PIPE} = "IGNORE";
     $s = IO::Socket::INET->new(LocalPort => $ENV{NOMAD_PORT_main}, Listen => 9, ReuseAddr => 1) or die;
@@ -29,40 +25,16 @@ const SERVE: &str = r#"exec perl -MIO::Socket::INET -e '$SIG{PIPE} = "IGNORE";
 
 /// A host that forwards nothing unasked, as with Docker on it, and one more machine. The calling thread is on the host.
 struct Lan {
-    home: File,
+    _host: Isolation,
     outside: File,
-}
-
-fn enter(namespace: &File) {
-    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).expect("the test is root");
-}
-
-fn sh(script: &str) -> String {
-    Output::of(Command::new("sh").args(["-ec", script])).ok()
 }
 
 impl Lan {
     fn new() -> Option<Self> {
-        let probe = Command::new("unshare").args(["--net", "sh", "-ec", "ip link; iptables-save"]).output();
-        if !probe.is_ok_and(|it| it.status.success()) {
-            cannot_test("it needs root, iproute2 and iptables");
-            return None;
-        }
-        let fresh = || {
-            let holder = Process::spawn(Command::new("unshare").args(["--net", "sleep", "600"]));
-            let path = format!("/proc/{}/ns/net", holder.id());
-            until("a new namespace", || {
-                (fs::read_link(&path).ok()? != fs::read_link(OWN_NAMESPACE).ok()?).then_some(())
-            });
-            (File::open(&path).expect("its process lives"), holder)
-        };
-        let ((host, _holder), (outside, holder)) = (fresh(), fresh());
-        let lan = Self { home: File::open(OWN_NAMESPACE).expect("Linux has it"), outside };
-        enter(&host);
-        let fresh = format!("net:[{}]\n", host.metadata().expect("it is open").ino());
-        assert_eq!(sh("readlink /proc/self/ns/net"), fresh, "the test's programs would change this machine's network");
+        let (host, (outside, holder)) = (Isolation::enter()?, new_namespace());
+        let lan = Self { _host: host, outside };
         sh(&format!(
-            "ip link set lo up; ip link add lan type veth peer name lan netns {}; ip link set lan up
+            "ip link add lan type veth peer name lan netns {}; ip link set lan up
              ip address add {HOST}/24 dev lan; ip address add {SECOND}/24 dev lan
              iptables -P FORWARD DROP; iptables -A FORWARD -s 192.0.2.9 -m comment --comment foreign -j DROP",
             holder.id()
@@ -86,12 +58,6 @@ impl Lan {
             cluster.add(Role::Node, &format!("n{number}"), flags).allow_docker().allow_bridge().start();
         }
         cluster.ready()
-    }
-}
-
-impl Drop for Lan {
-    fn drop(&mut self) {
-        enter(&self.home);
     }
 }
 

@@ -8,7 +8,7 @@ use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, Signal, orchd};
 use serde_json::json;
 
 use super::cannot_test;
-use crate::artifacts::{Server, site};
+use crate::file_server::{Server, site};
 use crate::templates::{WORD, set_word, template};
 
 #[test]

@@ -3,6 +3,7 @@
 mod command;
 mod comparison;
 mod differential;
+mod tasks;
 
 /// A service with a port, whose copies are healthy at once.
 const WEB: &str = include_str!("web.nomad.hcl");

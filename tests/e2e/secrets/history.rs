@@ -10,7 +10,8 @@ use orch_tests::cluster::{Cluster, Job, Role, text};
 use serde_json::{Value, json};
 
 use super::holding;
-use crate::artifacts::{Server, fetching, site};
+use crate::artifacts::fetching;
+use crate::file_server::{Server, site};
 use crate::keyring::{active_key, set_variable};
 use crate::newer;
 use crate::templates::wait_for_event;

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::history::REPOSITORY;
 use super::{failing, holding, script_check, with_word};
-use crate::artifacts::{Server, fetching, site};
+use crate::artifacts::fetching;
 use crate::drivers::engine::Engine;
+use crate::file_server::{Server, site};
 use crate::keyring::set_variable;
 use crate::templates::{set_word, template};
 

@@ -20,23 +20,38 @@ pub struct Nomad {
 impl Nomad {
     /// Its node is named `n1`, and has the room of the fixture's own. Returns once that is ready.
     pub fn beside(cluster: &Cluster) -> Self {
+        Self::configured(cluster, "", &[])
+    }
+
+    /// As [`beside`](Self::beside), with a second configuration file, and more variables for the agent.
+    pub fn configured(cluster: &Cluster, more: &str, env: &[(String, String)]) -> Self {
         let is_ready = |node: &Value| node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true;
-        Self::start(cluster, true, |nodes| is_ready(&nodes[0]))
+        Self::start(cluster, true, more, env, |nodes| is_ready(&nodes[0]))
     }
 
     /// With no node of its own. It keeps those that register for an hour, without a heartbeat.
     pub fn server_beside(cluster: &Cluster) -> Self {
-        Self::start(cluster, false, Value::is_array)
+        Self::start(cluster, false, "", &[], Value::is_array)
     }
 
-    fn start(cluster: &Cluster, has_node: bool, are_ready: impl Fn(&Value) -> bool) -> Self {
+    fn start(
+        cluster: &Cluster,
+        has_node: bool,
+        more: &str,
+        env: &[(String, String)],
+        are_ready: impl Fn(&Value) -> bool,
+    ) -> Self {
         let (dir, http, rpc) = (cluster.dir().join("nomad"), free_port(), free_port());
         let (config, log) = (dir.join("agent.hcl"), dir.join("log"));
         let settings = settings(&dir, http, rpc, has_node);
         fs::create_dir(&dir).and_then(|()| fs::write(&config, settings)).expect("a writable folder");
+        fs::write(dir.join("more.hcl"), more).expect("a writable folder");
         let output = || File::options().create(true).append(true).open(&log).expect("a file for the log");
         let mut command = program::nomad();
-        command.arg("agent").arg("-config").arg(&config).env(processes::MARK, cluster.markers());
+        command.arg("agent").arg("-config").arg(&config).arg("-config").arg(dir.join("more.hcl"));
+        // Its tasks would inherit what is meant for the command line.
+        command.env_remove("NOMAD_CLI_NO_COLOR").env_remove("NOMAD_CLI_SHOW_HINTS");
+        command.envs(env.iter().cloned()).env(processes::MARK, cluster.markers());
         let mut process = Process::spawn(command.stdout(output()).stderr(output()));
 
         let api = Api::new(http);

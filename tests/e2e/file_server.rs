@@ -1,0 +1,101 @@
+//! An HTTP server for artifacts, which also acts as a proxy that has the same files.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use orch_tests::cluster::{Cluster, Output};
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+/// Serves a folder. A file `NAME.head` holds more headers for `NAME`. Some paths are special:
+///
+/// - `/moved/PATH` redirects to `/PATH`, and `/away/ADDRESS/PATH` to that server.
+/// - What is under `/silent/` is never answered, and what is under `/private/` takes a login.
+/// - What is under `/echo/` is answered with the head of its request.
+pub struct Server {
+    pub url: String,
+    /// The head of each request.
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Server {
+    pub fn start(folder: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
+        Self::start_at("127.0.0.1:0", folder, tls)
+    }
+
+    pub fn start_at(address: &str, folder: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
+        let listener = TcpListener::bind(address).unwrap();
+        let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
+        let (folder, requests) = (folder.to_owned(), Arc::default());
+        let seen = Arc::clone(&requests);
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (folder, seen, tls) = (folder.clone(), Arc::clone(&seen), tls.clone());
+                thread::spawn(move || match tls {
+                    Some(tls) => answer(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), &folder, &seen),
+                    None => answer(stream, &folder, &seen),
+                });
+            }
+        });
+        Self { url, requests }
+    }
+
+    pub fn count(&self, words: &str) -> usize {
+        self.requests.lock().unwrap().iter().filter(|head| head.contains(words)).count()
+    }
+}
+
+fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>>) -> io::Result<()> {
+    let lines = BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let head = lines.collect::<Vec<_>>().join("\n");
+    seen.lock().unwrap().push(head.clone());
+    let target = head.split([' ', '?']).nth(1).unwrap_or_default();
+    // A request to a proxy names the server too.
+    let path = target.strip_prefix("http://").unwrap_or(target).split_once('/').map_or("", |(_, path)| path);
+    let path = &*percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let (status, body) = match (path.strip_prefix("moved"), fs::read(folder.join(path))) {
+        _ if path.starts_with("silent/") => return stream.read_to_end(&mut Vec::new()).map(drop),
+        _ if path.starts_with("private/") && !head.to_lowercase().contains("authorization: basic") => {
+            ("401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"test\"".into(), Vec::new())
+        }
+        _ if path.starts_with("away/") => (format!("302 Found\r\nLocation: http:/{}", &path[4..]), Vec::new()),
+        _ if path.starts_with("echo/") => ("200 OK".into(), format!("{head}\n").into_bytes()),
+        (Some(target), _) => (format!("302 Found\r\nLocation: {target}"), Vec::new()),
+        (None, Ok(body)) => ("200 OK".into(), body),
+        (None, Err(_)) => ("404 Not Found".into(), Vec::new()),
+    };
+    let more = fs::read_to_string(folder.join(format!("{path}.head"))).unwrap_or_default().replace('\n', "\r\n");
+    write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n{more}\r\n", body.len())?;
+    if !head.starts_with("HEAD ") {
+        stream.write_all(&body)?;
+    }
+    stream.flush()
+}
+
+pub fn self_signed() -> Arc<ServerConfig> {
+    with_certificate().0
+}
+
+/// Also gives the certificate, in PEM form.
+pub fn with_certificate() -> (Arc<ServerConfig>, String) {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
+    #[expect(deprecated, reason = "orch has no other provider")]
+    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    (Arc::new(builder.with_single_cert(vec![made.cert.der().clone()], key).unwrap()), made.cert.pem())
+}
+
+/// A folder to serve, which `script` fills.
+pub fn site(cluster: &Cluster, script: &str) -> PathBuf {
+    let folder = cluster.dir().join("site");
+    fs::create_dir(&folder).unwrap();
+    Output::of(Command::new("/bin/sh").args(["-ec", script]).current_dir(&folder).env("HOME", &folder)).ok();
+    folder
+}
