@@ -1,9 +1,11 @@
 //! The web console's files, which are part of the program. They hold nothing of the cluster, so anyone may load them,
 //! and a link from another site may lead here. All that the console shows, it asks the API for.
 
+mod nomad_links;
+
 use axum::Router;
 use axum::extract::Path;
-use axum::http::header;
+use axum::http::{Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 
@@ -13,10 +15,10 @@ use crate::error::Error;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
-const PAGE: &str = include_str!("../console/index.html");
+const PAGE: &str = include_str!("../../console/index.html");
 
 macro_rules! files {
-    ($($path:literal)*) => { &[$(($path, include_str!(concat!("../console/", $path)))),*] };
+    ($($path:literal)*) => { &[$(($path, include_str!(concat!("../../console/", $path)))),*] };
 }
 
 const FILES: &[(&str, &str)] = files! {
@@ -29,7 +31,7 @@ const FILES: &[(&str, &str)] = files! {
 };
 
 pub fn router() -> Router {
-    let (home, page) = (get(async || Redirect::temporary("/ui/")), get(async || serve("text/html", PAGE)));
+    let (home, page) = (get(async || Redirect::temporary("/ui/")), get(page));
     Router::new()
         .route("/", home.clone())
         .route("/ui", home)
@@ -37,6 +39,14 @@ pub fn router() -> Router {
         // The script picks the page by the address.
         .route("/ui/", page.clone())
         .route("/ui/{*page}", page)
+}
+
+async fn page(uri: Uri) -> Response {
+    let page = uri.path().strip_prefix("/ui/").unwrap_or_default();
+    match nomad_links::redirect(page, uri.query().unwrap_or_default()) {
+        Some(target) => Redirect::temporary(&target).into_response(),
+        None => serve("text/html", PAGE),
+    }
 }
 
 async fn file(Path(wanted): Path<String>) -> Response {
