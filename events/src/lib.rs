@@ -38,6 +38,7 @@ pub mod service;
 pub mod subject;
 mod summary;
 pub mod task;
+pub mod text;
 pub mod time;
 pub mod turns;
 pub mod usage;

@@ -21,7 +21,7 @@ pub fn read_or_create(path: &Path, content: impl FnOnce() -> io::Result<Secret>)
         linked.or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
         sync_folder_of(path)?;
     }
-    fs::read_to_string(path).map(Secret::new)
+    crate::text::read(path).map(Secret::new)
 }
 
 /// Gives `path` this content, for its owner alone. A crash leaves the old content or the new. Blocks.

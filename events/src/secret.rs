@@ -106,8 +106,6 @@ pub struct Key {
 pub enum KeyFileError {
     #[error("it is not a key file of orch's, which starts with the line `orch-key 1`")]
     Foreign,
-    #[error("it was saved as UTF-16; save it as UTF-8")]
-    Utf16,
     #[error("its key number {0} is damaged, as a key is 64 hexadecimal digits")]
     Damaged(usize),
     #[error("it has format {0}, and this orch reads up to format 1; upgrade orch")]

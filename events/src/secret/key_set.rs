@@ -2,14 +2,14 @@
 //!
 //! A key file is the line `orch-key 1`, and then each key in hexadecimal on a line of its own. It may hold none.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Key, KeyFileError, KeyId, Secret, from_hex};
-use crate::private_file;
+use crate::{private_file, text};
 
 /// Keys in the order in which they were added. It serialises as the text of its file, so it has no place in an event.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -54,22 +54,21 @@ impl KeySet {
     }
 
     pub fn from_file(text: &str) -> Result<Self, KeyFileError> {
-        let mut words = text.trim_start_matches('\u{feff}').split_whitespace();
+        let mut words = text.split_whitespace();
         let key = |(word, number)| {
             from_hex(word).map(|material| Arc::new(Key::from_material(material))).ok_or(KeyFileError::Damaged(number))
         };
         match (words.next(), words.next().and_then(|format| format.parse().ok())) {
             (Some("orch-key"), Some(1)) => words.zip(1..).map(key).collect(),
             (Some("orch-key"), Some(format @ 2..)) => Err(KeyFileError::NewerFormat(format)),
-            _ if text.contains("o\0r\0c\0h") => Err(KeyFileError::Utf16),
             _ => Err(KeyFileError::Foreign),
         }
     }
 
     /// Gives `None` if there is no such file. Blocks.
     pub fn read(path: &Path) -> io::Result<Option<Self>> {
-        match fs::read(path) {
-            Ok(bytes) => Self::from_file(&String::from_utf8_lossy(&bytes)).map(Some).map_err(io::Error::other),
+        match text::read(path) {
+            Ok(text) => Self::from_file(&text).map(Some).map_err(io::Error::other),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -138,11 +137,12 @@ mod tests {
     fn a_file_that_an_editor_has_saved_reads_alike_or_says_why_not() {
         let keys = KeySet::from(Key::generate());
         let text = keys.to_file().expose().to_owned();
-        for saved in [format!("\u{feff}{text}"), text.replace('\n', " \r\n"), format!("\n  {}", text.trim())] {
-            assert_eq!(KeySet::from_file(&saved).as_ref(), Ok(&keys), "{saved:?}");
-        }
         let wide: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(KeySet::from_file(&String::from_utf8_lossy(&wide)), Err(KeyFileError::Utf16));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for saved in [wide, text.replace('\n', " \r\n").into(), format!("\u{feff}\n  {}", text.trim()).into()] {
+            std::fs::write(&file, &saved).unwrap();
+            assert_eq!(KeySet::read(file.path()).unwrap().as_ref(), Some(&keys), "{saved:?}");
+        }
         assert_eq!(KeySet::from_file(""), Err(KeyFileError::Foreign));
     }
 }

@@ -53,11 +53,14 @@ pub enum TlsError {
 impl Tls {
     /// Blocks.
     pub fn load(chain_file: &Path, key_file: &Path) -> Result<Self, TlsError> {
-        let read = |path: &Path| std::fs::read(path).map_err(|cause| TlsError::Unreadable { path: path.into(), cause });
+        let read = |path: &Path| {
+            orch_events::text::read(path).map_err(|cause| TlsError::Unreadable { path: path.into(), cause })
+        };
         let lacks = |path: &Path, wanted| TlsError::NotPem { path: path.into(), wanted };
-        let chain = CertificateDer::pem_slice_iter(&read(chain_file)?).collect::<Result<Vec<_>, _>>().ok();
+        let chain = CertificateDer::pem_slice_iter(read(chain_file)?.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
         let chain = chain.filter(|chain| !chain.is_empty()).ok_or_else(|| lacks(chain_file, "certificate"))?;
-        let key = PrivateKeyDer::from_pem_slice(&read(key_file)?).map_err(|_| lacks(key_file, "private key"))?;
+        let key =
+            PrivateKeyDer::from_pem_slice(read(key_file)?.as_bytes()).map_err(|_| lacks(key_file, "private key"))?;
         #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the NATS client uses too")]
         let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
         let config =

@@ -33,7 +33,7 @@ impl NatsAccess {
     /// For a node, whose credential may say which node it is. It leaves checking the servers to the control services.
     pub fn options(&self, urls: &str, client: &str) -> Result<Options> {
         if let Some(ca) = &self.nats_ca {
-            std::fs::read(ca).with_context(|| format!("cannot read the CA certificate {}", ca.display()))?;
+            tls::check_plain(ca)?;
         }
         let credential = self.nats_credential.as_deref().map(read_credential).transpose()?;
         Ok(Options { ca: self.nats_ca.clone(), credential, oversight: None, ..Options::new(urls, client) })
@@ -58,6 +58,6 @@ impl NatsAccess {
 }
 
 pub fn read_credential(file: &Path) -> Result<Credential> {
-    let read = || anyhow::Ok(Credential::from_file(&std::fs::read_to_string(file)?)?);
+    let read = || anyhow::Ok(Credential::from_file(&orch_events::text::read(file)?)?);
     read().with_context(|| format!("cannot use the NATS credential {}", file.display()))
 }

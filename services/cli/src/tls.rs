@@ -1,10 +1,12 @@
 //! TLS under the HTTP client, with the same rustls, ring and root certificates that the services use.
 
 use std::io::{Read, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
+use orch_events::text;
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
@@ -21,8 +23,8 @@ use ureq::unversioned::transport::{
 pub fn client_config(ca_file: Option<&str>) -> Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     if let Some(file) = ca_file {
-        let pem = fs::read(file).with_context(|| format!("cannot read the CA certificate {file}"))?;
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
+        let pem = text::read(file.as_ref()).with_context(|| format!("cannot read the CA certificate {file}"))?;
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
         ensure!(!roots.is_empty(), "{file} holds no certificate in PEM form");
     } else {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -31,6 +33,15 @@ pub fn client_config(ca_file: Option<&str>) -> Result<Arc<ClientConfig>> {
     let builder =
         ClientConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions()?;
     Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
+}
+
+/// For a file of authorities that the NATS client opens itself, and takes only as plain text.
+pub fn check_plain(ca_file: &Path) -> Result<()> {
+    let name = ca_file.display();
+    let pem = fs::read(ca_file).with_context(|| format!("cannot read the CA certificate {name}"))?;
+    let has_one = CertificateDer::pem_slice_iter(&pem).flatten().next().is_some();
+    ensure!(has_one, "{name} holds no certificate in PEM form; save it as UTF-8, with no byte-order mark");
+    Ok(())
 }
 
 pub fn agent(config: Config, ca_file: Option<&str>) -> Result<Agent> {

@@ -15,6 +15,24 @@ pub(super) fn is_json(text: &str) -> bool {
     text.trim_start().starts_with('{')
 }
 
+/// Blanks out the comments above a JSON object, such as a licence. No line moves, and any other text stays as it is.
+pub(super) fn without_heading(text: String) -> String {
+    let mut rest = text.trim_start();
+    while let Some(after) = after_comment(rest) {
+        rest = after.trim_start();
+    }
+    if !is_json(rest) {
+        return text;
+    }
+    text[..text.len() - rest.len()].replace(|c| c != '\n', " ") + rest
+}
+
+fn after_comment(text: &str) -> Option<&str> {
+    let (start, end) =
+        [("#", "\n"), ("//", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| text.starts_with(start))?;
+    Some(text[start.len()..].split_once(end).map_or("", |(_, after)| after))
+}
+
 fn parse(text: &str) -> Result<Map<String, Json>, Fault> {
     // Counting these within strings too only errs on the safe side.
     if let Some((offset, _)) = text.match_indices(['{', '[', ',', ':']).nth(MAX_TOKENS) {
@@ -108,5 +126,7 @@ fn syntax_error(text: &str, error: &serde_json::Error) -> Fault {
     let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let message = error.to_string();
     let reason = message.rsplit_once(" at line ").map_or(message.as_str(), |(reason, _)| reason);
-    Fault::new(Span::at(line_start + error.column().saturating_sub(1)), format!("invalid JSON: {reason}"))
+    let offset = line_start + error.column().saturating_sub(1);
+    let reason = if text.get(offset..).and_then(after_comment).is_some() { "it cannot hold a comment" } else { reason };
+    Fault::new(Span::at(offset), format!("invalid JSON: {reason}"))
 }

@@ -28,7 +28,7 @@ use std::path::PathBuf;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Location, Severity};
 pub use limits::MAX_FILE_BYTES;
-pub use plain::read_plain;
+pub use plain::{Plain, read_plain};
 use source::{Fault, Source, Span};
 
 /// What a job file may draw on besides its own text. The default gives it nothing.
@@ -64,6 +64,15 @@ enum Positions {
 }
 
 impl Document {
+    /// The file as it was decoded.
+    pub fn text(&self) -> &str {
+        &self.source.text
+    }
+
+    pub fn is_json(&self) -> bool {
+        matches!(self.positions, Positions::Json(_))
+    }
+
     /// Places a finding about the part of `job` that the JSON `pointer` names. A part that the file does not spell
     /// out is placed at the nearest one around it.
     pub fn diagnose(

@@ -1,29 +1,49 @@
 //! Reads an HCL file that is no job, such as a policy, into the JSON that says the same.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value as Json, json};
 
 use super::eval::Scope;
-use super::source::{At, Fault, Source};
+use super::source::{At, Fault, Source, Span};
 use super::syntax::{self, Content, Item};
-use super::{Diagnostics, json, limits, on_own_stack};
+use super::{Diagnostic, Diagnostics, json, limits, on_own_stack};
+
+/// A file that was read, and where its members are.
+pub struct Plain {
+    pub members: Map<String, Json>,
+    source: Source,
+    spans: BTreeMap<String, Span>,
+}
+
+impl Plain {
+    /// Places a finding at the member `key`.
+    pub fn error(&self, key: &str, message: impl Into<String>) -> Diagnostic {
+        self.source.error(Fault::new(self.spans.get(key).copied().unwrap_or_default(), message))
+    }
+}
 
 /// Blocks of one name become a list, and each label an object around its block. JSON is taken as it is. The file gets
 /// no variables and no other files. This blocks, as [`read`](super::read) does.
-pub fn read_plain(name: &str, text: &[u8]) -> Result<Json, Diagnostics> {
+pub fn read_plain(name: &str, text: &[u8]) -> Result<Plain, Diagnostics> {
     on_own_stack(name, || {
         let source = Source::decode(name, text)?;
-        let read = || {
-            if json::is_json(&source.text) {
-                return Ok(json::members(&source.text)?.into_iter().map(|(name, (value, _))| (name, value)).collect());
-            }
-            let budget = limits::Budget::default();
-            object(&syntax::parse_body(&source.text)?.0, &mut Scope::new(&source.text, None, &budget))
-        };
-        read().map_err(|fault| source.error(fault).into())
+        let (members, spans) = members(&source.text).map_err(|fault| source.error(fault))?;
+        Ok(Plain { members, source, spans })
     })
 }
 
-fn object(body: &[Item], scope: &mut Scope) -> Result<Json, Fault> {
+fn members(text: &str) -> Result<(Map<String, Json>, BTreeMap<String, Span>), Fault> {
+    if json::is_json(text) {
+        let members = json::members(text)?.into_iter();
+        return Ok(members.map(|(name, (value, span))| ((name.clone(), value), (name, span))).unzip());
+    }
+    let (body, budget) = (syntax::parse_body(text)?.0, limits::Budget::default());
+    let spans = body.iter().map(|item| (item.name.clone(), item.span)).collect();
+    Ok((object(&body, &mut Scope::new(text, None, &budget))?, spans))
+}
+
+fn object(body: &[Item], scope: &mut Scope) -> Result<Map<String, Json>, Fault> {
     let mut members = Map::new();
     for item in body {
         let repeated = || Fault::new(item.span, format!("`{}` is set twice", item.name.escape_debug()));
@@ -36,10 +56,11 @@ fn object(body: &[Item], scope: &mut Scope) -> Result<Json, Fault> {
                 return Err(Fault::new(item.span, "a block here takes one name at most"));
             }
             Content::Block { labels, body } => {
-                let block = labels.iter().fold(object(body, scope)?, |inner, label| json!({ label: inner }));
+                let block =
+                    labels.iter().fold(Json::from(object(body, scope)?), |inner, label| json!({ label: inner }));
                 members.entry(&item.name).or_insert(json!([])).as_array_mut().ok_or_else(repeated)?.push(block);
             }
         }
     }
-    Ok(members.into())
+    Ok(members)
 }

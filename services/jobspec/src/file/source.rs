@@ -1,6 +1,9 @@
 //! A file's text, places in it, and faults found at those places.
 
+use orch_events::text::{self, NotText};
+
 use super::diagnostic::{Diagnostic, Location, Severity};
+use super::json;
 use super::limits::MAX_FILE_BYTES;
 
 /// A range of bytes in a [`Source`]'s text.
@@ -94,15 +97,11 @@ impl Source {
             let message = format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
             return Err(refuse("", message, "fetch large content with an `artifact` block"));
         }
-        let not_text = |before: &str| refuse(before, "this is not UTF-8 text".into(), "save the file as UTF-8");
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes).ok_or_else(|| not_text(""))?,
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes).ok_or_else(|| not_text(""))?,
-            _ => String::from_utf8(bytes.to_vec())
-                .map_err(|error| not_text(&String::from_utf8_lossy(&bytes[..error.utf8_error().valid_up_to()])))?,
-        };
-        let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
-        Ok(Self { name: name.to_owned(), text: text.trim_start_matches('\u{feff}').replace(line_end, "\n") })
+        let text = text::decode(bytes).map_err(|NotText { line, column }| {
+            let before = "\n".repeat(line - 1) + &" ".repeat(column - 1);
+            refuse(&before, "this is not UTF-8 text".into(), "save the file as UTF-8")
+        })?;
+        Ok(Self { name: name.to_owned(), text: json::without_heading(text) })
     }
 
     pub fn error(&self, fault: Fault) -> Diagnostic {
@@ -113,11 +112,6 @@ impl Source {
         let location = Box::new(Location::new(&self.name, &self.text, span.start..span.end));
         Diagnostic { severity, message, help, location }
     }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
 }
 
 /// A user's text for a message: in quotes, with control characters escaped, and cut if long.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::output;
 
@@ -26,8 +26,18 @@ pub fn bytes(path: &Path, most: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// For a file that is read for what it says, however an editor saved it.
 pub fn text(path: &Path, most: usize) -> Result<String> {
-    String::from_utf8(bytes(path, most)?).ok().with_context(|| format!("{} is not text in UTF-8", name(path)))
+    orch_events::text::decode(&bytes(path, most)?).with_context(|| format!("cannot read {}", name(path)))
+}
+
+/// For a file that is stored byte for byte.
+pub fn verbatim(path: &Path, most: usize) -> Result<String> {
+    String::from_utf8(bytes(path, most)?).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|&byte| byte == b'\n').count();
+        anyhow!("line {line} of {} is not UTF-8 text; save the file as UTF-8, or encode it with base64", name(path))
+    })
 }
 
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {

@@ -12,6 +12,7 @@ mod resolve;
 mod selection;
 mod shapes;
 mod socket;
+mod spec;
 mod views;
 mod when;
 

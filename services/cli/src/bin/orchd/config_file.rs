@@ -1,4 +1,4 @@
-//! The configuration file: HCL attributes that are named as the flags.
+//! The configuration file: keys that are named as the flags, in HCL or JSON.
 //!
 //! A key becomes a flag on the command line, unless that flag or its variable is set. So it meets the same checks.
 
@@ -7,15 +7,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command};
-use hcl_edit::expr::Expression;
-use hcl_edit::structure::Structure;
+use orch_jobspec::file::{Plain, read_plain};
+use serde_json::Value;
 
 const MAX_BYTES: u64 = 64 * 1024;
-/// The parser recurses, and a file of flags has no use for nesting.
-const MAX_BRACKETS: usize = 256;
 
 /// Adds the flags of the file that `args` name, if they name one.
 pub fn expand(mut cli: Command, mut args: Vec<OsString>) -> Result<Vec<OsString>> {
@@ -30,28 +28,26 @@ pub fn expand(mut cli: Command, mut args: Vec<OsString>) -> Result<Vec<OsString>
     let is_set = |flag: &Arg| {
         matches!(given.value_source(flag.get_id().as_str()), Some(ValueSource::CommandLine | ValueSource::EnvVariable))
     };
-    let flags = read(path).and_then(|text| flags(&text, command, is_set));
+    let flags = read(path).and_then(|file| flags(&file, command, is_set));
     let flags = flags.with_context(|| format!("cannot use the configuration file {}", path.display()))?;
     let end = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
     args.splice(end..end, flags.into_iter().map(OsString::from));
     Ok(args)
 }
 
-fn read(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= MAX_BYTES, "it has more than {MAX_BYTES} bytes");
-    ensure!(text.matches(['[', '{', '(']).count() <= MAX_BRACKETS, "it has more than {MAX_BRACKETS} brackets");
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+fn read(path: &Path) -> Result<Plain> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it has more than {MAX_BYTES} bytes");
+    read_plain(&path.to_string_lossy(), &bytes).map_err(|found| anyhow!("{found}"))
 }
 
-fn flags(text: &str, command: &Command, is_set: impl Fn(&Arg) -> bool) -> Result<Vec<String>> {
+fn flags(file: &Plain, command: &Command, is_set: impl Fn(&Arg) -> bool) -> Result<Vec<String>> {
     let mut flags = Vec::new();
-    for structure in hcl_edit::parser::parse_body(text)?.iter() {
-        let Structure::Attribute(attribute) = structure else { bail!("it holds a block; write only KEY = VALUE") };
-        let key = attribute.key.as_str();
-        let flag = find(command, key)?;
-        let written = write(flag, key, &attribute.value)?;
+    for (key, value) in &file.members {
+        let placed = |error: anyhow::Error| file.error(key, error.to_string());
+        let flag = find(command, key).map_err(placed)?;
+        let written = write(flag, key, value).map_err(placed)?;
         if !is_set(flag) {
             flags.extend(written);
         }
@@ -67,16 +63,18 @@ fn find<'a>(command: &'a Command, key: &str) -> Result<&'a Arg> {
     Ok(flag)
 }
 
-fn write(flag: &Arg, key: &str, value: &Expression) -> Result<Vec<String>> {
-    let one = |value: &Expression| match value {
-        Expression::String(text) => Ok(format!("--{key}={}", text.value())),
-        Expression::Number(number) => Ok(format!("--{key}={}", number.value())),
+fn write(flag: &Arg, key: &str, value: &Value) -> Result<Vec<String>> {
+    let one = |value: &Value| match value {
+        Value::String(text) => Ok(format!("--{key}={text}")),
+        Value::Number(number) => Ok(format!("--{key}={number}")),
+        Value::Object(_) => bail!("`{key}` is a block; write only KEY = VALUE"),
         _ => bail!("`{key}` takes a number, or text in quotes"),
     };
     match (flag.get_action(), value) {
-        (ArgAction::SetTrue, Expression::Bool(on)) => Ok(Vec::from_iter(on.value().then(|| format!("--{key}")))),
+        (ArgAction::SetTrue, Value::Bool(on)) => Ok(Vec::from_iter(on.then(|| format!("--{key}")))),
         (ArgAction::SetTrue, _) => bail!("`{key}` takes true or false"),
-        (ArgAction::Append, Expression::Array(values)) => values.iter().map(one).collect(),
+        (ArgAction::Append, Value::Array(values)) => values.iter().map(one).collect(),
+        (_, Value::Array(blocks)) if blocks.first().is_some_and(Value::is_object) => blocks.iter().map(one).collect(),
         _ => Ok(vec![one(value)?]),
     }
 }

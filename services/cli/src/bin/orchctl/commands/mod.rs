@@ -109,7 +109,7 @@ impl Command {
             Self::Namespace(command) => command.run(&target.client()?, scope::Kind::Namespace).map(succeeded),
             Self::Operator(command) => command.run(&target.client()?).map(succeeded),
             Self::Service(command) => command.run(&target.client()?).map(succeeded),
-            Self::Var(command) => command.run(&target.client()?).map(succeeded),
+            Self::Var(command) => command.run(target).map(succeeded),
             Self::Eval(command) => command.run(&target.client()?).map(succeeded),
             Self::Events(command) => command.run(target).map(succeeded),
             Self::Orphans(command) => command.run(&target.client()?).map(succeeded),

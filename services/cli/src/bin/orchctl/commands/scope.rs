@@ -1,6 +1,8 @@
 //! `orchctl namespace` and `orchctl node pool`.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use ureq::http::StatusCode;
 
@@ -8,6 +10,7 @@ use crate::client::{Client, Route, has_status};
 use crate::input;
 use crate::output::{self, Format, Page};
 use crate::shapes::{self, Scope};
+use crate::spec::Spec;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -38,7 +41,8 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// Letters, digits and dashes
+    /// Its name, or a file in HCL or JSON that says all of it: a path with a dot or a slash, or - for standard input
+    #[arg(value_name = "NAME|FILE")]
     name: String,
     /// What it is for
     #[arg(long)]
@@ -118,9 +122,16 @@ impl PoolCommand {
 
 impl Apply {
     fn run(self, client: &Client, kind: Kind) -> Result<()> {
-        let current: Scope = match client.get(kind.one(&self.name)) {
-            Err(error) if has_status(&error, StatusCode::NOT_FOUND) => Scope::default(),
-            found => found?,
+        let file = Path::new(&self.name);
+        let current = if file == "-" || (self.name.contains(['.', '/']) && file.is_file()) {
+            read_spec(file, kind)?
+        } else {
+            match client.get(kind.one(&self.name)) {
+                Err(error) if has_status(&error, StatusCode::NOT_FOUND) => {
+                    Scope { name: self.name, ..Scope::default() }
+                }
+                found => found?,
+            }
         };
         let mut meta = current.meta;
         for (key, value) in self.meta {
@@ -131,9 +142,22 @@ impl Apply {
             };
         }
         let description = self.description.unwrap_or(current.description);
-        client.put::<Value>(kind.one(&self.name), &json!({"Description": description, "Meta": meta}))?;
-        output::line(&format!("{} {:?} is set.", kind.noun(), self.name))
+        client.put::<Value>(kind.one(&current.name), &json!({"Description": description, "Meta": meta}))?;
+        output::line(&format!("{} {:?} is set.", kind.noun(), current.name))
     }
+}
+
+fn read_spec(file: &Path, kind: Kind) -> Result<Scope> {
+    let mut spec = Spec::read(file)?;
+    let label = match kind {
+        Kind::Namespace => None,
+        Kind::Pool => spec.enter("node_pool")?,
+    };
+    let name = label.or(spec.text("name")?).with_context(|| format!("{} gives no name", input::name(file)))?;
+    let scope = Scope { name, description: spec.text("description")?.unwrap_or_default(), meta: spec.labels("meta")? };
+    // Nomad shows a lifetime for the identities of every pool's nodes, and orch's nodes have no such identity.
+    spec.skip(&["create_index", "modify_index", "hash", "node_identity_ttl"]);
+    spec.finish().map(|()| scope)
 }
 
 fn list(scopes: Value, format: &Format) -> Result<()> {

@@ -110,7 +110,7 @@ fn certify(dir: &Path, more_hosts: Vec<String>) -> Result<Secret> {
         keep(&dir.join("ca.pem"), || Ok(Secret::new(params.self_signed(&key).map_err(io::Error::other)?.pem())))?;
     let issuer = Issuer::new(params, key);
 
-    let earlier = fs::read_to_string(dir.join("hosts")).unwrap_or_default();
+    let earlier = orch_events::text::read(&dir.join("hosts")).unwrap_or_default();
     let hosts =
         ["localhost", "127.0.0.1", "::1"].into_iter().chain(earlier.lines()).map(String::from).chain(more_hosts);
     let hosts = Vec::from_iter(std::collections::BTreeSet::from_iter(hosts));

@@ -1,7 +1,6 @@
 //! The ids of nodes that are yet to be added. NATS has their accounts already, so one reload lets such a node in.
 
 use std::collections::VecDeque;
-use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -24,11 +23,11 @@ pub struct Spares {
 impl Spares {
     pub fn load(dir: &Path) -> Result<Self> {
         let file = dir.join("spare-nodes");
-        let text = match fs::read_to_string(&file) {
+        let text = match orch_events::text::read(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             text => text.with_context(|| format!("cannot read {}", file.display()))?,
         };
-        let ids = text.lines().filter_map(|line| line.parse().ok()).collect();
+        let ids = text.lines().filter_map(|line| line.trim().parse().ok()).collect();
         Ok(Self { file, ids, may_be_in_use: dir.join("nats/accounts.conf").exists(), has_run_out: false })
     }
 

@@ -1,31 +1,17 @@
 //! `orchctl var`.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+mod put;
 
-use anyhow::{Context, Result, anyhow, bail};
-use serde_json::{Value, json};
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
 
-use crate::client::{Client, Refusal, Route};
-use crate::input::{self, MAX_TEXT_BYTES};
+use crate::client::{Refusal, Route, Target};
 use crate::output::{self, Format, Page, text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create a variable, or with --force or --check-index replace all its items
-    Put {
-        /// Such as nomad/jobs/JOB, which that job can read
-        path: String,
-        /// NAME=VALUE, NAME=@FILE, or NAME=- for standard input. A lone @FILE or - is a JSON object of items
-        #[arg(required = true, value_name = "ITEM")]
-        items: Vec<String>,
-        /// Replace it whatever it holds
-        #[arg(long, conflicts_with = "check_index")]
-        force: bool,
-        /// Only if it was last set at this index
-        #[arg(long, value_name = "INDEX")]
-        check_index: Option<u64>,
-    },
+    Put(put::Put),
     /// Show a variable and its items
     Get {
         /// Its whole path
@@ -54,14 +40,10 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, client: &Client) -> Result<()> {
-        let route = |path: &str| Route::new(["var", path.trim_matches('/')]);
+    pub fn run(self, target: &Target) -> Result<()> {
+        let client = target.client()?;
         match self {
-            Self::Put { path, items, force, check_index } => {
-                let route = route(&path).with_some("cas", check_index.or((!force).then_some(0)));
-                let set = client.put::<Value>(route, &json!({"Items": gather(&items)?})).map_err(explain_conflict)?;
-                output::line(&format!("Variable {path} is set, at index {}.", set["ModifyIndex"]))
-            }
+            Self::Put(put) => put.run(target),
             Self::Get { path, item: Some(name), .. } => {
                 let variable = client.get_json(route(&path))?;
                 let value =
@@ -80,33 +62,15 @@ impl Command {
     }
 }
 
-/// No error here repeats an argument or a file, since either may be a secret.
-fn gather(arguments: &[String]) -> Result<BTreeMap<String, String>> {
-    let (mut items, read) = (BTreeMap::new(), |file: &Path| input::text(file, MAX_TEXT_BYTES));
-    for (number, argument) in (1..).zip(arguments) {
-        if let Some(source) = source(argument) {
-            let given = serde_json::from_str::<BTreeMap<String, String>>(&read(source)?).ok();
-            items.extend(given.with_context(|| format!("{} is not a JSON object of strings", source.display()))?);
-        } else if let Some((name, value)) = argument.split_once('=') {
-            let literal =
-                || Ok(value.strip_prefix('\\').filter(|rest| source(rest).is_some()).unwrap_or(value).to_owned());
-            items.insert(name.to_owned(), source(value).map_or_else(literal, read)?);
-        } else {
-            bail!("item {number} has no `=`; write it as NAME=VALUE");
-        }
-    }
-    Ok(items)
-}
-
-fn source(argument: &str) -> Option<&Path> {
-    argument.strip_prefix('@').or((argument == "-").then_some(argument)).map(Path::new)
+fn route(path: &str) -> Route {
+    Route::new(["var", path.trim_matches('/')])
 }
 
 /// The body of a conflict is the variable, whose items have no place in an error.
 fn explain_conflict(error: anyhow::Error) -> anyhow::Error {
     let Some(conflict) = error.downcast_ref::<Refusal>().filter(|refusal| refusal.status == 409) else { return error };
     match serde_json::from_str::<Value>(&conflict.message).ok().and_then(|it| it["ModifyIndex"].as_u64()) {
-        Some(0) => anyhow!("there is no such variable; leave out --check-index"),
+        Some(0) => anyhow!("there is no such variable; create it with --check-index 0"),
         Some(index) => {
             anyhow!("the variable exists, and was last set at index {index}; review it, and give --check-index {index}")
         }
