@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::id::AccessorId;
 use crate::secret::{Secret, from_hex};
-use crate::{Index, Name, Timestamp, is_default};
+use crate::{FormatLevel, Index, Name, Timestamp, is_default};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
@@ -97,6 +97,14 @@ pub struct Rules {
     pub operator: Option<Level>,
 }
 
+impl Rules {
+    /// The level that a process must read to understand all of them.
+    pub fn level(&self) -> FormatLevel {
+        let mut capabilities = self.namespaces.values().flat_map(|rule| &rule.capabilities);
+        if capabilities.any(|&it| it >= Capability::RegisterJob) { FormatLevel::TWO } else { FormatLevel::ONE }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NamespaceRule {
@@ -126,6 +134,10 @@ words! {
         AllocLifecycle, ListScalingPolicies, ReadScalingPolicy, ReadJobScaling, ScaleJob, SubmitRecommendation,
         SentinelOverride, CsiRegisterPlugin, CsiWriteVolume, CsiReadVolume, CsiListVolume, CsiMountVolume,
         HostVolumeCreate, HostVolumeRegister, HostVolumeRead, HostVolumeWrite, HostVolumeDelete,
+        // The rest need format level 2. Most are single parts of what `submit-job` allows.
+        RegisterJob, RevertJob, DeregisterJob, PurgeJob, EvaluateJob, PlanJob, TagJobVersion, StableJob,
+        FailDeployment, PauseDeployment, PromoteDeployment, UnblockDeployment, CancelDeployment,
+        SetAllocHealthDeployment, ForcePeriodicJob, GcAllocation, PauseAllocation, DeleteServiceRegistration,
     }
 
     VariableCapability { Deny, List, Read, Write, Destroy }

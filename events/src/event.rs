@@ -16,7 +16,7 @@ use crate::deployment::Deployment;
 use crate::disk::DiskSource;
 use crate::eval::{Evaluation, Plan, SchedulerSettings, Trigger, Waiting};
 use crate::id::{AccessorId, OrderCount, RegistrationId, SchedulerId};
-use crate::job::{JobOutcome, JobVersion, ScalingNote, SlotFate};
+use crate::job::{JobOutcome, JobVersion, ScalingNote, SlotFate, VersionTag};
 use crate::ledger::Ledger;
 use crate::live::MetaChanges;
 use crate::node::{Differences, Drain, NodeInfo, Workload};
@@ -121,6 +121,19 @@ pub enum Event {
         incarnation: Incarnation,
         version: Version,
         source: Sealed,
+    },
+    /// It replaces the version's earlier tag. While a version has one, neither it nor its job is collected.
+    JobVersionTagged {
+        job: JobKey,
+        incarnation: Incarnation,
+        version: Version,
+        tag: VersionTag,
+    },
+    JobVersionUntagged {
+        job: JobKey,
+        incarnation: Incarnation,
+        version: Version,
+        name: Name,
     },
     /// It supersedes the job's earlier note in that slot. A new count is a new version, in the same record.
     ScalingNoted {
@@ -414,6 +427,8 @@ impl Event {
             FormatRaised { level } => *level,
             JobRegistered { definition, .. } | JobDeregistered { definition, .. } => definition.spec.level,
             StrayEndRequested { .. } | LogRecovered(_) | AllocDiskSettled { .. } => FormatLevel::TWO,
+            JobVersionTagged { .. } | JobVersionUntagged { .. } => FormatLevel::TWO,
+            PolicySet(policy) => policy.rules.level(),
             OrdersSent { jobs, .. } => jobs.iter().map(|job| job.spec.level).max().unwrap_or_default(),
             PlanCommitted(plan) => Waiting::level_of(&plan.waiting),
             EvalCreated(Evaluation { trigger: Trigger::FollowUp { waiting, .. }, .. }) => Waiting::level_of(waiting),
@@ -461,6 +476,7 @@ impl Event {
             AllocsCollected { .. } | LedgerCarried { .. } | EvalsCollected { .. } => subject == Subject::Gc,
             NodeCollected { .. } => matches!(subject, Subject::Gc | Subject::Intent),
             ScalingNoted { .. } | JobSourceKept { .. } => subject == Subject::Intent,
+            JobVersionTagged { .. } | JobVersionUntagged { .. } => subject == Subject::Intent,
             SlotReached { .. } | DispatchTokenUsed { .. } | ChildrenCounted { .. } => subject == Subject::Intent,
             OutcomeRemembered { .. } | OutcomeForgotten { .. } => subject == Subject::Intent,
             DependenciesMet { .. } => subject == Subject::Plan,
@@ -484,6 +500,8 @@ impl Event {
             | DeploymentsCollected { job, .. }
             | JobStabilitySet { job, .. }
             | JobSourceKept { job, .. }
+            | JobVersionTagged { job, .. }
+            | JobVersionUntagged { job, .. }
             | ScalingNoted { job, .. }
             | SlotReached { job, .. }
             | DispatchTokenUsed { job, .. }

@@ -53,6 +53,12 @@ impl Display for Event {
                 write!(f, "version {version} of job {job} is {}", if *stable { "stable" } else { "not stable" })
             }
             JobSourceKept { job, version, .. } => write!(f, "the source of version {version} of job {job} was kept"),
+            JobVersionTagged { job, version, tag, .. } => {
+                write!(f, "version {version} of job {job} was tagged {:?}", tag.name)
+            }
+            JobVersionUntagged { job, version, name, .. } => {
+                write!(f, "the tag {name:?} was removed from version {version} of job {job}")
+            }
             ScalingNoted { job, note, .. } => {
                 write!(f, "group {} of job {job} ", note.group)?;
                 match note.count {

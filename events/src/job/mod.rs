@@ -19,6 +19,7 @@ mod policy;
 mod rollout;
 mod scaling;
 mod service;
+mod tag;
 mod template;
 mod version_range;
 mod volume;
@@ -48,6 +49,7 @@ use serde::{Deserialize, Serialize};
 pub use service::{
     AddressMode, Check, CheckRestart, HttpProbe, Listing, OnUpdate, Probe, Provider, Service, Thresholds, Tls, Weights,
 };
+pub use tag::VersionTag;
 pub use template::{ChangeScript, OnChange, Quiescence, Template, TemplateSource};
 pub use version_range::{InvalidRange, VersionRange};
 pub use volume::{Propagation, Volume, VolumeMount};

@@ -12,7 +12,7 @@ use orch_events::deployment::Deployment;
 use orch_events::eval::Plan;
 use orch_events::job::JobVersion;
 use orch_events::record::Stamp;
-use orch_events::{AllocId, Entry, EvalId, Event, Incarnation, Index, JobKey, NodeId, Subject};
+use orch_events::{AllocId, Entry, EvalId, Event, Incarnation, Index, JobKey, NodeId, Subject, Version};
 
 use super::indexes::standing;
 use super::lineage::token_key;
@@ -149,16 +149,16 @@ impl Cluster {
                 self.shrank(*incarnation, at);
             }
             &Event::JobStabilitySet { ref job, incarnation, version, stable } => {
-                if let Some(revision) = self.rows.jobs.get_mut(&incarnation).and_then(|job| job.revision_mut(version)) {
-                    revision.stable = stable;
-                    self.changes.jobs.touch(job, at.index);
-                }
+                self.change_revision(job, (incarnation, version), at, |revision| revision.stable = stable);
             }
             &Event::JobSourceKept { ref job, incarnation, version, ref source } => {
-                if let Some(revision) = self.rows.jobs.get_mut(&incarnation).and_then(|job| job.revision_mut(version)) {
-                    revision.source = Some(source.clone());
-                    self.changes.jobs.touch(job, at.index);
-                }
+                self.change_revision(job, (incarnation, version), at, |it| it.source = Some(source.clone()));
+            }
+            &Event::JobVersionTagged { ref job, incarnation, version, ref tag } => {
+                self.change_revision(job, (incarnation, version), at, |it| it.tag = Some((tag.clone(), at)));
+            }
+            &Event::JobVersionUntagged { ref job, incarnation, version, .. } => {
+                self.change_revision(job, (incarnation, version), at, |revision| revision.tag = None);
             }
             Event::ScalingNoted { job, incarnation, slot, note } => {
                 self.rows.scalings.get_or_insert_with(*incarnation, BTreeMap::new).insert(*slot, (note.clone(), at));
@@ -186,10 +186,7 @@ impl Cluster {
                 self.note_change(job, at);
             }
             &Event::DependenciesMet { ref job, incarnation, version } => {
-                if let Some(revision) = self.rows.jobs.get_mut(&incarnation).and_then(|job| job.revision_mut(version)) {
-                    revision.released = true;
-                    self.changes.jobs.touch(job, at.index);
-                }
+                self.change_revision(job, (incarnation, version), at, |revision| revision.released = true);
             }
             Event::LedgerCarried { job, incarnation, ledger } => {
                 self.rows.ledgers.insert(*incarnation, Carried { job: job.clone(), ledger: Arc::clone(ledger) });
@@ -352,6 +349,19 @@ impl Cluster {
         }
     }
 
+    fn change_revision(
+        &mut self,
+        job: &JobKey,
+        (incarnation, version): (Incarnation, Version),
+        at: Stamp,
+        change: impl FnOnce(&mut Revision),
+    ) {
+        if let Some(revision) = self.rows.jobs.get_mut(&incarnation).and_then(|job| job.revision_mut(version)) {
+            change(revision);
+            self.changes.jobs.touch(job, at.index);
+        }
+    }
+
     fn revise(&mut self, definition: &Arc<JobVersion>, created: Option<Index>, desire: Desire, entry: &Entry) {
         let actor = entry.record.actor.clone();
         let revision = Revision {
@@ -362,6 +372,7 @@ impl Cluster {
             stable: false,
             source: None,
             released: false,
+            tag: None,
         };
         self.rows.outcomes.remove(&definition.job);
         let job = self.rows.jobs.get_or_insert_with(definition.incarnation, || Job {

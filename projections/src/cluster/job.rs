@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::job::{JobSpec, JobVersion};
+use orch_events::job::{JobSpec, JobVersion, VersionTag};
 use orch_events::record::Stamp;
 use orch_events::secret::Sealed;
 use orch_events::{Actor, Incarnation, Index, JobKey, Version};
@@ -31,6 +31,9 @@ pub struct Revision {
     /// Whether its dependencies have been met. That is never said of a version that has none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub released: bool,
+    /// Its tag, and when that was set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<(VersionTag, Stamp)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,6 +107,16 @@ impl Job {
     /// The version that a failed deployment goes back to.
     pub fn last_stable(&self) -> Option<&Revision> {
         self.revisions().rev().find(|revision| revision.stable)
+    }
+
+    /// The version that has the tag `name`.
+    pub fn tagged(&self, name: &str) -> Option<&Revision> {
+        self.revisions().find(|revision| revision.tag.as_ref().is_some_and(|(tag, _)| tag.name == name))
+    }
+
+    /// Whether a tag keeps the job from being collected. A purge overrides that.
+    pub fn is_kept_by_a_tag(&self) -> bool {
+        !self.is_purged() && self.revisions().any(|revision| revision.tag.is_some())
     }
 
     /// Oldest first.

@@ -12,7 +12,7 @@ use orch_events::deployment::{Deployment, DeploymentStatus};
 use orch_events::disk::{DiskHolder, DiskSource};
 use orch_events::eval::{Evaluation, Plan, SchedulerSettings, Trigger};
 use orch_events::id::{AccessorId, OrderCount, RecordId, RegistrationId, SchedulerId};
-use orch_events::job::{Dispatch, JobOutcome, JobSpec, JobVersion, ScalingNote, SlotFate};
+use orch_events::job::{Dispatch, JobOutcome, JobSpec, JobVersion, ScalingNote, SlotFate, VersionTag};
 use orch_events::ledger::Ledger;
 use orch_events::node::{Differences, Drain, GroupKey, NodeInfo, Workload};
 use orch_events::record::{Role, Stamp};
@@ -226,6 +226,15 @@ impl Author {
                 let (incarnation, version) = (Incarnation::from_u128(self.pick(who).into()), Version(version.into()));
                 let source = format!("sealed:1:{what:016x}:").parse().unwrap();
                 (intent, Event::JobSourceKept { job, incarnation, version, source })
+            }
+            (4 | 5, version) if what % 4 == 2 => {
+                let (incarnation, version) = (Incarnation::from_u128(self.pick(who).into()), Version(version.into()));
+                let tag = VersionTag { name: what.to_string().into(), description: String::new() };
+                if who < 160 {
+                    (intent, Event::JobVersionTagged { job, incarnation, version, tag })
+                } else {
+                    (intent, Event::JobVersionUntagged { job, incarnation, version, name: tag.name })
+                }
             }
             (4 | 5, version) => {
                 let (incarnation, version) = (Incarnation::from_u128(self.pick(who).into()), Version(version.into()));

@@ -63,6 +63,7 @@ struct VersionKeys {
     stability: Holder,
     source: Holder,
     release: Holder,
+    tag: Holder,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -150,6 +151,10 @@ impl Rule {
                 self.mark(*incarnation, *version, |keys| keys.stability = here)
             }
             JobSourceKept { incarnation, version, .. } => self.mark(*incarnation, *version, |keys| keys.source = here),
+            JobVersionTagged { incarnation, version, .. } => self.mark(*incarnation, *version, |keys| keys.tag = here),
+            JobVersionUntagged { incarnation, version, .. } => {
+                self.mark(*incarnation, *version, |keys| keys.tag = None)
+            }
             ScalingNoted { incarnation, slot, .. } => {
                 self.scalings.entry(*incarnation).or_default().insert(*slot, place);
             }
@@ -268,7 +273,7 @@ impl Rule {
         if versions.last_key_value().is_none_or(|(&latest, _)| latest < definition.version) {
             versions.insert(
                 definition.version,
-                VersionKeys { registered: place, stability: None, source: None, release: None },
+                VersionKeys { registered: place, stability: None, source: None, release: None, tag: None },
             );
         }
     }
@@ -348,10 +353,10 @@ impl Rule {
         for DeploymentKeys { started, state, promoted, paused, failed } in deployments.into_values() {
             [started, state, promoted, paused, failed].into_iter().flatten().for_each(&mut keep);
         }
-        for VersionKeys { registered, stability, source, release } in
+        for VersionKeys { registered, stability, source, release, tag } in
             versions.into_values().flat_map(BTreeMap::into_values)
         {
-            [Some(registered), stability, source, release].into_iter().flatten().for_each(&mut keep);
+            [Some(registered), stability, source, release, tag].into_iter().flatten().for_each(&mut keep);
         }
         for Exchange { opened, answered } in evals.into_values().chain(findings.into_values()) {
             answered.into_iter().chain([opened]).for_each(&mut keep);

@@ -104,6 +104,7 @@ interface JobStub extends JobBasics {
 interface Job extends JobBasics {
   Version: number;
   Stable: boolean;
+  VersionTag: { Name: string; Description: string } | null;
   JobModifyIndex: number;
   Meta: Record<string, string> | null;
   TaskGroups: { Name: string; Count: number; Tasks: { Name: string; Driver?: string }[] }[];
@@ -171,7 +172,7 @@ interface WholeAlloc extends Alloc {
   Resources: Amounts;
   PreviousAllocation: string;
   NextAllocation: string;
-  AllocatedResources: { Shared: { Ports: { Label: string; Value: number; HostIP: string }[] } };
+  AllocatedResources: { Shared: { Ports: { Label: string; Value: number; HostIP: string }[] | null } };
 }
 interface Host {
   ID: string;

@@ -40,6 +40,8 @@ pub enum Error {
     Keyless(#[from] KeyError),
     #[error("there is no such route; docs/api.md lists those that orch serves")]
     UnknownRoute,
+    #[error("orch does not serve {route}, as it has no {feature}; docs/from-nomad.md lists what is missing")]
+    UnservedRoute { route: &'static str, feature: &'static str },
     #[error("this route does not take that method")]
     WrongMethod,
 
@@ -64,7 +66,7 @@ pub enum Error {
     #[error("the request's body broke off; send it again")]
     BodyBroken,
     #[error("the request's body is not the JSON that this route takes: {0}")]
-    Json(serde_json::Error),
+    Json(String),
     #[error("{0}")]
     JobFile(Diagnostics),
     #[error("{}", bullets("the job is not valid:", .0))]
@@ -176,6 +178,7 @@ impl Error {
             NodeRefused(NodeRefusal::Inapplicable(_)) | Rejected(AllocEnded(_)) => StatusCode::CONFLICT,
             UnknownHost(_) | CrossSite | NodeRefused(NodeRefusal::Forbidden(_)) => StatusCode::FORBIDDEN,
             NodeRefused(NodeRefusal::NoSuchFile) => StatusCode::NOT_FOUND,
+            UnservedRoute { .. } => StatusCode::NOT_FOUND,
             UnknownRoute | UnknownEval(_) | NodeRefused(NodeRefusal::UnknownAlloc) => StatusCode::NOT_FOUND,
             Rejected(UnknownJob(_) | UnknownAlloc(_) | UnknownNode(_)) => StatusCode::NOT_FOUND,
             NotOfThePast(_) | FutureTime(_) | UnknownTopic(_) => StatusCode::BAD_REQUEST,
@@ -228,11 +231,11 @@ impl Error {
 fn refusal_status(refusal: &Refusal) -> StatusCode {
     use Refusal::*;
     match refusal {
-        UnknownDeployment(_) | UnknownVersion { .. } => StatusCode::NOT_FOUND,
+        UnknownDeployment(_) | UnknownVersion { .. } | UnknownTag { .. } => StatusCode::NOT_FOUND,
         NoCanaries(_) | NotInDeployment(_) | RevertToCurrent(_) => StatusCode::BAD_REQUEST,
         UnknownGroup { .. } | CountOutOfBounds { .. } => StatusCode::BAD_REQUEST,
         DeploymentOver(_) | CanariesUnhealthy { .. } | StaleVersion { .. } | ScalingBlocked(_) => StatusCode::CONFLICT,
-        Draining(_) | NodeIsUp(_) | NodeHasAllocs(_) | StaleSettings(_) => StatusCode::CONFLICT,
+        Draining(_) | NodeIsUp(_) | NodeHasAllocs(_) | StaleSettings(_) | TagTaken { .. } => StatusCode::CONFLICT,
     }
 }
 

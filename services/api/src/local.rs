@@ -7,7 +7,7 @@ use orch_events::fault::Fault;
 use orch_jobspec::json::{Translated, to_model};
 use serde_json::Value;
 
-use crate::core::{Command, Request};
+use crate::core::{Command, Preserve, Request};
 use crate::error::{Error, Result};
 use crate::{Api, access};
 
@@ -34,7 +34,8 @@ impl Local {
         let register = || async {
             let (job, mut spec) = (key.clone(), Box::new(spec.clone()));
             access::jobs::seal(api, &job, &mut spec).await?;
-            let command = Command::Register { job, spec, stop, check_index: None, source: None };
+            let command =
+                Command::Register { job, spec, stop, check_index: None, source: None, preserve: Preserve::default() };
             api.intents.submit(Request { actor: actor.clone(), command }, None).await.map(drop)
         };
         access::keyring::across_rotations(register).await

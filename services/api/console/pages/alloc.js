@@ -30,7 +30,7 @@ export const alloc = {
 
   view(it, scene) {
     const { moment } = scene;
-    const ports = it.AllocatedResources.Shared.Ports.map((port) =>
+    const ports = (it.AllocatedResources.Shared.Ports ?? []).map((port) =>
       h("div", {}, `${port.Label} ${port.HostIP}:${port.Value}`),
     );
     const isWanted = it.DesiredStatus === "run" && ["pending", "running", "unknown"].includes(it.ClientStatus);

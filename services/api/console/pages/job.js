@@ -160,6 +160,7 @@ function versionsCard({ Versions, Diffs }, moment) {
     "Versions",
     table(Versions, {
       Version: (it) => h("span.badges", {}, it.Version, it.Stable && badge("stable"), it.Stop && badge("stopped")),
+      Tag: ({ VersionTag: tag }) => tag && h("span", { title: tag.Description }, tag.Name),
       Submitted: (it) => when(it.SubmitTime, moment),
       Index: (it) => momentLink(it.JobModifyIndex),
       Changes: (it) => changes(Diffs?.[Versions.indexOf(it)]),

@@ -32,9 +32,7 @@ impl Need {
     /// Any of these lets a caller see that a namespace exists.
     pub const IN_NAMESPACE: &[Capability] = &[Capability::ListJobs, Capability::ReadJob, Capability::SubmitJob];
     pub const READ_JOB: Self = Self::Namespace(&[Capability::ReadJob]);
-    pub const SUBMIT_JOB: Self = Self::Namespace(&[Capability::SubmitJob]);
     pub const READ_OBJECT: Self = Self::Object(&[Capability::ReadJob]);
-    pub const SUBMIT_OBJECT: Self = Self::Object(&[Capability::SubmitJob]);
     pub const READ_NODE: Self = Self::Node(Level::Read);
     pub const WRITE_NODE: Self = Self::Node(Level::Write);
     pub const SEARCH: Self = Self::Any(&[Self::READ_JOB, Self::READ_NODE, Self::Variables(VariableCapability::List)]);

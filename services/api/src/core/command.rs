@@ -11,8 +11,8 @@ use orch_events::{Actor, AllocId, EvalId, FormatLevel, Index, JobKey, Name, Node
 use orch_projections::cluster::StoredVariable;
 
 use super::{
-    AccessCommand, AccessRejection, KeyCommand, KeyRejection, Launch, LaunchRefusal, Operation, Refusal, ScopeCommand,
-    ScopeRejection, VariableChange,
+    AccessCommand, AccessRejection, KeyCommand, KeyRejection, Launch, LaunchRefusal, Operation, Preserve, Refusal,
+    ScopeCommand, ScopeRejection, VariableChange,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -37,6 +37,7 @@ pub enum Command {
         check_index: Option<Index>,
         /// The file that it was read from.
         source: Option<Sealed>,
+        preserve: Preserve,
     },
     /// Stops a job. A purge also frees its name.
     Deregister {

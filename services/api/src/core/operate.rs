@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use orch_events::eval::{SchedulerSettings, Trigger};
-use orch_events::job::{Group, ScalingNote};
+use orch_events::job::{Group, ScalingNote, VersionTag};
 use orch_events::node::Drain;
 use orch_events::{AllocId, DeploymentId, Entropy, Event, Index, JobKey, Name, NodeId, Version};
 use orch_projections::Cluster;
@@ -12,7 +12,7 @@ use orch_projections::cluster::{Desire, Job};
 
 use super::rules::{Decision, Target, check_job, enforce_index, open_eval, revise};
 use super::steering::{self, Steer};
-use super::{Receipt, Rejection};
+use super::{Receipt, Rejection, tags};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Operation {
@@ -31,6 +31,16 @@ pub enum Operation {
         job: JobKey,
         version: Version,
         stable: bool,
+    },
+    /// Without a version, it tags the latest.
+    Tag {
+        job: JobKey,
+        version: Option<Version>,
+        tag: VersionTag,
+    },
+    Untag {
+        job: JobKey,
+        name: Name,
     },
     /// The note's `previous_count` and `eval` are filled in here. Without a count, it is only kept.
     Scale {
@@ -70,6 +80,10 @@ pub enum Refusal {
     NotInDeployment(AllocId),
     #[error("job {job} has no version {version}; `orchctl job history` lists those that are kept")]
     UnknownVersion { job: JobKey, version: Version },
+    #[error("tag {name:?} not found on job {job}; `orchctl job history` lists its tags")]
+    UnknownTag { job: JobKey, name: Name },
+    #[error("tag {name:?} already exists on version {version} of job {job}; unset it first, or use another name")]
+    TagTaken { job: JobKey, name: Name, version: Version },
     #[error("version {0} is the job's current version, so there is nothing to revert")]
     RevertToCurrent(Version),
     #[error("the job is at version {found}, and not at {expected}; review it, and revert again")]
@@ -97,6 +111,7 @@ pub(super) fn target(cluster: &Cluster, operation: &Operation) -> Target {
             cluster.deployment(*deployment).map_or(Target::Scheduling, |it| Target::Job(it.state.job.clone()))
         }
         Revert { job, .. } | SetStability { job, .. } | Scale { job, .. } => Target::Job(job.clone()),
+        Tag { job, .. } | Untag { job, .. } => Target::Job(job.clone()),
         &Drain { node, .. } | &CancelDrain { node, .. } | &PurgeNode(node) => Target::Node(node),
         ConfigureScheduler { .. } => Target::Scheduling,
     }
@@ -119,6 +134,8 @@ pub(super) fn decide(cluster: &Cluster, region: &str, operation: &Operation, ent
             let set = Event::JobStabilitySet { job: job.clone(), incarnation: row.incarnation(), version, stable };
             Vec::from_iter((revision.stable != stable).then_some(set))
         }
+        Operation::Tag { ref job, version, ref tag } => Vec::from_iter(tags::apply(find(job)?, version, tag)?),
+        Operation::Untag { ref job, ref name } => vec![tags::unset(find(job)?, name)?],
         Operation::Drain { node, ref drain } => {
             cluster.node(node).ok_or(Rejection::UnknownNode(node))?;
             let closed = Event::NodeEligibilitySet { node, eligible: false, reason: "a user drained it".into() };

@@ -91,9 +91,10 @@ pub(super) fn decide(cluster: &Cluster, region: &str, command: &Command, entropy
         Command::Keyring(ref it) => Ok((keyring::decide(cluster, it)?, Receipt::default())),
         Command::Variable(ref change) => super::variables::decide(cluster, change),
         Command::Operate(ref operation) => operate::decide(cluster, region, operation, entropy),
-        Command::Register { ref job, ref spec, stop, check_index, ref source } => {
+        Command::Register { ref job, ref spec, stop, check_index, ref source, preserve } => {
             let current = cluster.job(job).map(AsRef::as_ref);
             check_index.map_or(Ok(()), |expected| enforce_index(job, current, expected))?;
+            let spec = &*preserve.apply(current, spec);
             check_job(cluster, region, job, spec)?;
             keyring::check_passwords(cluster, current, spec)?;
             source.iter().try_for_each(|source| keyring::check_sealed(cluster, source))?;

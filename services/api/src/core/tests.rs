@@ -50,6 +50,7 @@ impl World {
     }
 }
 
+const NOTHING: Preserve = Preserve { counts: false, resources: false };
 const REGISTERED: [&str; 2] = ["JobRegistered", "EvalCreated"];
 const DEREGISTERED: [&str; 2] = ["JobDeregistered", "EvalCreated"];
 const ONLY_AN_EVAL: [&str; 1] = ["EvalCreated"];
@@ -71,7 +72,7 @@ fn spec() -> Box<JobSpec> {
 fn register(id: &str, change: impl FnOnce(&mut JobSpec)) -> Command {
     let mut spec = spec();
     change(&mut spec);
-    Command::Register { job: key(id), spec, stop: false, check_index: None, source: None }
+    Command::Register { job: key(id), spec, stop: false, check_index: None, source: None, preserve: NOTHING }
 }
 
 fn padded(id: &str, bytes: usize) -> Command {
@@ -131,7 +132,14 @@ fn a_purge_frees_the_name_for_a_new_incarnation() {
 #[test]
 fn a_job_can_be_registered_as_stopped() {
     let mut world = World::new();
-    let stopped = || Command::Register { job: key("web"), spec: spec(), stop: true, check_index: None, source: None };
+    let stopped = || Command::Register {
+        job: key("web"),
+        spec: spec(),
+        stop: true,
+        check_index: None,
+        source: None,
+        preserve: NOTHING,
+    };
     assert_eq!(world.run(stopped()).unwrap(), DEREGISTERED);
     assert_eq!(world.run(stopped()).unwrap(), ONLY_AN_EVAL);
     assert!(world.web().is_stopped());
@@ -146,6 +154,7 @@ fn a_checked_index_must_be_that_of_the_latest_version() {
         stop: false,
         check_index: Some(Index(index)),
         source: None,
+        preserve: NOTHING,
     };
     assert!(matches!(world.run(at(7)), Err(Rejection::NoJobToCheck { .. })));
     assert_eq!(world.run(at(0)).unwrap(), REGISTERED);
@@ -158,7 +167,8 @@ fn a_checked_index_must_be_that_of_the_latest_version() {
 fn what_the_cluster_cannot_take_is_rejected() {
     let mut world = World::new();
     let job = JobKey::new("team", "web").unwrap();
-    let elsewhere = Command::Register { job, spec: spec(), stop: false, check_index: None, source: None };
+    let elsewhere =
+        Command::Register { job, spec: spec(), stop: false, check_index: None, source: None, preserve: NOTHING };
     assert_eq!(world.run(elsewhere), Err(Rejection::UnknownNamespace("team".into())));
     let abroad = register("web", |spec| spec.region = "eu".into());
     assert!(matches!(world.run(abroad), Err(Rejection::UnknownRegion { .. })));
@@ -198,7 +208,10 @@ fn a_namespace_is_not_deleted_in_the_round_in_which_a_job_enters_it() {
     let set = Command::Scope(ScopeCommand::SetNamespace(team));
     let delete = by("a", Command::Scope(ScopeCommand::DeleteNamespace("team".into())));
     let job = JobKey::new("team", "web").unwrap();
-    let enter = by("b", Command::Register { job, spec: spec(), stop: false, source: None, check_index: None });
+    let enter = by(
+        "b",
+        Command::Register { job, spec: spec(), stop: false, source: None, check_index: None, preserve: NOTHING },
+    );
     for requests in [[delete.clone(), enter.clone()], [enter, delete]] {
         assert_eq!(world.run(set.clone()).unwrap(), ["NamespaceSet"]);
         let verdicts = world.round(&requests).verdicts;

@@ -12,6 +12,7 @@ use orch_jobspec::weight;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::any_case;
 use super::room::Lease;
 use crate::access::Caller;
 use crate::error::{Error, Result};
@@ -93,7 +94,7 @@ async fn gather(chunks: &mut BodyDataStream, announced: u64, lease: &Lease<'_>) 
     Ok(text)
 }
 
-/// A body of JSON, whatever its `Content-Type` says. No body reads as `{}`.
+/// A body of JSON, whatever its `Content-Type` says, with its keys in any case. No body reads as `{}`.
 pub struct Json<T>(pub T);
 
 impl<T: DeserializeOwned + Send + 'static> FromRequest<Arc<Api>> for Json<T> {
@@ -113,5 +114,5 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<Arc<Api>> for Json<T> {
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<Json<T>> {
     let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let text = if text.trim_ascii().is_empty() { b"{}" } else { text };
-    serde_json::from_slice(text).map(Json).map_err(Error::Json)
+    any_case::from_slice(text).map(Json).map_err(Error::Json)
 }

@@ -1,5 +1,6 @@
 //! What every route shares: the guard in front, the query's parameters, and the one way each to read and to write.
 
+pub mod any_case;
 mod body;
 mod feed;
 pub mod guard;
@@ -46,6 +47,13 @@ impl<T: FromStr, S: Send + Sync> FromRequestParts<S> for Id<T> {
         let Path(text) = Path::<String>::from_request_parts(parts, state).await.map_err(|_| invalid("UTF-8"))?;
         text.parse().map(Self).map_err(|_| invalid("a whole UUID; the list route finds one by `prefix`"))
     }
+}
+
+/// Clients repeat in the body what the path or the query says. They send an empty text for what they leave out.
+pub fn agree(what: &'static str, given: impl ToString, in_body: Option<String>) -> Result<()> {
+    let one = given.to_string();
+    let other = in_body.filter(|other| !other.is_empty() && *other != one);
+    other.map_or(Ok(()), |other| Err(Error::Mismatch { what, one, other }))
 }
 
 fn encode(into: &mut Vec<u8>, value: &impl Serialize, pretty: bool) -> Result<()> {

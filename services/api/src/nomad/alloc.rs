@@ -13,6 +13,7 @@ use orch_projections::cluster::{Alloc, AllocState, Job, JobStatus, Revision, Rol
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use super::blanks::{Blanks, without_empty};
 use super::deployment::awaits_promotion;
 use super::eval::Metrics;
 use super::job::WholeJob;
@@ -61,7 +62,7 @@ impl AllocView {
     }
 
     pub fn passes(filter: &Filter, row: &Self) -> Result<bool, FilterError> {
-        filter.accepts_stub(row, || Self { detail: Detail::Whole, ..row.clone() })
+        filter.accepts_stub(row, || row.shape(Detail::Whole))
     }
 
     fn revision(&self) -> Option<&Revision> {
@@ -111,9 +112,15 @@ impl AllocView {
         let ordered = [alloc.update.as_ref().map(|update| update.at), alloc.stop.as_ref().map(|stop| stop.at)];
         Whole {
             job,
-            resources: Flat::new(placement.resources, network),
-            task_resources: tasks.map(|task| (task.name.as_str(), Flat::new(task.resources(), None))).collect(),
-            metrics: Metrics::of_placement(),
+            resources: Flat::of_alloc(placement, group, network.clone()),
+            shared_resources: Flat::of_shared(placement, network),
+            task_resources: tasks.map(|task| (task.name.as_str(), Flat::of_task(task))).collect(),
+            metrics: Metrics::of_placement(self.node.as_deref()),
+            network_status: Blanks {
+                text: &["Address", "AddressIPv6", "InterfaceName"],
+                null: &["DNS"],
+                ..Blanks::default()
+            },
             previous_allocation: OrEmpty(placement.replaces.as_ref().map(|succession| succession.previous)),
             alloc_modify_index: ordered.into_iter().flatten().fold(alloc.placed, Ord::max).index,
         }
@@ -187,6 +194,8 @@ struct Allocation<'a> {
     modify_time: i64,
     waiting: Vec<Wait>,
     #[serde(flatten)]
+    blanks: Blanks,
+    #[serde(flatten)]
     whole: Option<Whole<'a>>,
 }
 
@@ -196,10 +205,12 @@ struct Allocation<'a> {
 struct Whole<'a> {
     job: JobOfAlloc,
     resources: Flat<'a>,
+    shared_resources: Flat<'a>,
     task_resources: BTreeMap<&'a str, Flat<'a>>,
     metrics: Metrics,
     previous_allocation: OrEmpty<AllocId>,
     alloc_modify_index: Index,
+    network_status: Blanks,
 }
 
 #[derive(Serialize)]
@@ -224,6 +235,8 @@ struct DeploymentStatus {
 struct DesiredTransition {
     migrate: Option<bool>,
     no_shutdown_delay: Option<bool>,
+    #[serde(flatten)]
+    blanks: Blanks,
 }
 
 #[derive(Serialize)]
@@ -251,8 +264,18 @@ impl From<&Reschedule> for RescheduleEvent {
 
 impl Serialize for AllocView {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.detail {
+            Detail::Stub { .. } => self.shape(self.detail).serialize(serializer),
+            Detail::Whole => without_empty(&self.shape(self.detail), &["JobVersion", "Waiting"], serializer),
+        }
+    }
+}
+
+impl AllocView {
+    /// It has every field, also those that are empty.
+    fn shape(&self, detail: Detail) -> Allocation<'_> {
         let (alloc, placement, group) = (&*self.alloc, &self.alloc.placement, self.group());
-        let (resources, tasks) = match self.detail {
+        let (resources, tasks) = match detail {
             Detail::Stub { resources, tasks } => (resources, tasks),
             Detail::Whole => (true, true),
         };
@@ -277,6 +300,10 @@ impl Serialize for AllocView {
             desired_transition: DesiredTransition {
                 migrate: (is_drained || alloc.stop_request.is_some()).then_some(true),
                 no_shutdown_delay: alloc.stop_request.map(|request| request.skip_shutdown_delay),
+                blanks: Blanks {
+                    null: &["Reschedule", "ForceReschedule", "MigrateDisablePlacement"],
+                    ..Blanks::default()
+                },
             },
             client_status,
             client_description,
@@ -293,9 +320,9 @@ impl Serialize for AllocView {
             create_time: alloc.placed.time.as_nanos(),
             modify_time: alloc.modified.time.as_nanos(),
             waiting: waiting::of_alloc(alloc, group),
-            whole: (self.detail == Detail::Whole).then(|| self.whole()),
+            blanks: Blanks { null: &["PreemptedAllocations"], text: &["PreemptedByAllocation"], ..Blanks::default() },
+            whole: (detail == Detail::Whole).then(|| self.whole()),
         }
-        .serialize(serializer)
     }
 }
 

@@ -9,6 +9,7 @@ use orch_projections::Cluster;
 use orch_projections::cluster::{Job, Rollout};
 use serde::{Serialize, Serializer};
 
+use super::blanks::null_if_empty;
 use super::waiting::{GroupWait, Wait};
 use super::{OrEmpty, nanos};
 use crate::core::Reply;
@@ -85,6 +86,7 @@ struct Shape<'a> {
     job_modify_index: Index,
     job_spec_modify_index: Index,
     is_multiregion: bool,
+    eval_priority: u8,
     task_groups: BTreeMap<&'a str, Group>,
     status: &'static str,
     status_description: String,
@@ -104,6 +106,7 @@ struct Group {
     promoted: bool,
     desired_canaries: u32,
     desired_total: u32,
+    #[serde(serialize_with = "null_if_empty")]
     placed_canaries: Vec<AllocId>,
     placed_allocs: u32,
     healthy_allocs: u32,
@@ -145,6 +148,7 @@ impl Serialize for DeploymentView {
             job_modify_index: submitted,
             job_spec_modify_index: submitted,
             is_multiregion: false,
+            eval_priority: revision.map_or(0, |revision| revision.definition.spec.priority),
             task_groups: state.groups.iter().map(|(name, it)| (name.as_str(), self.group(name, it))).collect(),
             status: match status {
                 DeploymentStatus::Running => "running",

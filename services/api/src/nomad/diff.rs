@@ -6,8 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_events::job::JobVersion;
 use orch_jobspec::json::from_model;
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
+
+use super::blanks::null_if_empty;
 
 /// Objects whose keys are the user's. They show as fields of their owner, such as `Meta[key]`.
 const MAPS: [&str; 2] = ["Meta", "Env"];
@@ -28,28 +31,57 @@ pub struct Field {
     pub name: String,
     old: String,
     new: String,
+    #[serde(serialize_with = "null_if_empty")]
     pub annotations: Vec<&'static str>,
 }
 
 /// A job, a group, a task, or any block in one.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Debug)]
 pub struct Diff {
-    #[serde(rename = "Type")]
+    level: Level,
     pub change: Change,
-    #[serde(rename = "ID", skip_serializing_if = "String::is_empty")]
-    id: String,
     pub name: String,
     pub fields: Vec<Field>,
     objects: Vec<Self>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub task_groups: Vec<Self>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tasks: Vec<Self>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub updates: BTreeMap<&'static str, u32>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub annotations: Vec<&'static str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Level {
+    Job,
+    Group,
+    Task,
+    Block,
+}
+
+/// Each level has its own keys, and what is empty is null.
+impl Serialize for Diff {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        fn filled<T>(items: &[T]) -> Option<&[T]> {
+            (!items.is_empty()).then_some(items)
+        }
+        let mut object = serializer.serialize_map(None)?;
+        object.serialize_entry("Type", &self.change)?;
+        object.serialize_entry("Name", &self.name)?;
+        object.serialize_entry("Fields", &filled(&self.fields))?;
+        object.serialize_entry("Objects", &filled(&self.objects))?;
+        match self.level {
+            Level::Job => {
+                object.serialize_entry("ID", &self.name)?;
+                object.serialize_entry("TaskGroups", &filled(&self.task_groups))?;
+            }
+            Level::Group => {
+                object.serialize_entry("Tasks", &filled(&self.tasks))?;
+                object.serialize_entry("Updates", &Some(&self.updates).filter(|updates| !updates.is_empty()))?;
+            }
+            Level::Task => object.serialize_entry("Annotations", &filled(&self.annotations))?,
+            Level::Block => {}
+        }
+        object.end()
+    }
 }
 
 /// A version of a job, and whether it is stopped.
@@ -62,13 +94,12 @@ impl Diff {
             (job["Stop"], job["Version"], job["ID"]) = (stop.into(), Value::Null, Value::Null);
             job
         };
-        let id = new.0.job.id();
-        Self { id: id.to_owned(), ..Self::of_owner(id, old.map(json).as_ref(), Some(&json(new))) }
+        Self::of_owner(Level::Job, new.0.job.id(), old.map(json).as_ref(), Some(&json(new)))
     }
 
     /// A job, a group or a task. It shows only the fields that changed, but all of its groups or tasks.
-    fn of_owner(name: &str, old: Option<&Value>, new: Option<&Value>) -> Self {
-        let mut diff = Self::of_block(name, old, new);
+    fn of_owner(level: Level, name: &str, old: Option<&Value>, new: Option<&Value>) -> Self {
+        let mut diff = Self { level, ..Self::of_block(name, old, new) };
         diff.fields.retain(|field| field.change != Change::None && field.name != "Name" || is_renamed(field));
         diff
     }
@@ -82,17 +113,17 @@ impl Diff {
             new: new.cloned().unwrap_or_default(),
             annotations: Vec::new(),
         };
-        let (id, name, objects, task_groups, tasks) = (String::new(), name.to_owned(), vec![], vec![], vec![]);
+        let (level, name, objects, task_groups, tasks) = (Level::Block, name.to_owned(), vec![], vec![], vec![]);
         let fields = zip(&old_parts.fields, &new_parts.fields).map(field).collect();
         let (change, updates, annotations) = (change(old, new), BTreeMap::new(), Vec::new());
-        let mut diff = Self { change, id, name, fields, objects, task_groups, tasks, updates, annotations };
+        let mut diff = Self { level, change, name, fields, objects, task_groups, tasks, updates, annotations };
 
         for (&key, old, new) in zip(&old_parts.blocks, &new_parts.blocks) {
             for (old, new) in pair(old.map_or(&[], Vec::as_slice), new.map_or(&[], Vec::as_slice)) {
-                let owner = || Self::of_owner(old.or(new).and_then(label).unwrap_or_default(), old, new);
+                let owner = |level| Self::of_owner(level, old.or(new).and_then(label).unwrap_or_default(), old, new);
                 match key {
-                    "TaskGroups" => diff.task_groups.push(owner()),
-                    "Tasks" => diff.tasks.push(owner()),
+                    "TaskGroups" => diff.task_groups.push(owner(Level::Group)),
+                    "Tasks" => diff.tasks.push(owner(Level::Task)),
                     _ if old == new => {}
                     _ => diff.objects.push(Self::of_block(&singular(key), old, new)),
                 }

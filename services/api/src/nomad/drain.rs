@@ -45,6 +45,9 @@ pub(super) struct LastDrain {
     updated_at: Timestamp,
     pub status: &'static str,
     meta: Option<Labels>,
+    /// The log names the user who asked, and not a token.
+    #[serde(rename = "AccessorID")]
+    accessor: &'static str,
     #[serde(skip)]
     pub updated: Stamp,
 }
@@ -58,7 +61,7 @@ impl LastDrain {
             None => ("draining", *set),
         };
         let meta = drain.as_ref().map(|drain| drain.meta.clone()).filter(|meta| !meta.is_empty());
-        Some(Self { started_at: set.time, updated_at: updated.time, status, meta, updated })
+        Some(Self { started_at: set.time, updated_at: updated.time, status, meta, accessor: "", updated })
     }
 }
 

@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use orch_events::eval::{Obstacle, Shortfall, Trigger, WaitReason, Waiting};
 use orch_events::job::{Hindrance, JobKind};
-use orch_events::{DeploymentId, EvalId, Index, Timestamp};
+use orch_events::node::NodeInfo;
+use orch_events::{DeploymentId, EvalId, Index, Name, Timestamp};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Eval, Job};
 use serde::{Serialize, Serializer};
 
 use super::OrEmpty;
+use super::blanks::{Blanks, null_if_empty, without_empty};
 use super::waiting::{self, GroupWait};
+use crate::filter::{Filter, FilterError};
 
 /// How far a chain of follow-ups is walked, each way.
 const RELATED: usize = 50;
@@ -22,7 +25,7 @@ pub struct EvalView {
     job: Option<Arc<Job>>,
     /// Whether what its plan left waiting is waiting still.
     follow_up_open: bool,
-    related: Option<Vec<Self>>,
+    related: Vec<Self>,
 }
 
 impl EvalView {
@@ -31,7 +34,7 @@ impl EvalView {
             eval: Arc::clone(eval),
             job: cluster.incarnation(eval.evaluation.incarnation).cloned(),
             follow_up_open: follow_up(eval).and_then(|id| cluster.eval(id)).is_some_and(|next| next.answer.is_none()),
-            related: None,
+            related: Vec::new(),
         }
     }
 
@@ -40,7 +43,7 @@ impl EvalView {
             successors(Some(&self.eval), move |eval| cluster.eval(link(eval)?)).skip(1).take(RELATED)
         };
         let related = chain(previous).chain(chain(follow_up)).map(|eval| Self::new(cluster, eval)).collect();
-        Self { related: Some(related), ..self }
+        Self { related, ..self }
     }
 }
 
@@ -127,8 +130,8 @@ struct Evaluation<'a> {
     #[serde(rename = "FailedTGAllocs")]
     failed: Option<BTreeMap<&'a str, Metrics>>,
     queued_allocations: BTreeMap<&'a str, u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    related_evals: Option<&'a [EvalView]>,
+    /// These keep their empty fields, as Nomad's stubs do.
+    related_evals: Vec<Self>,
     create_index: Index,
     modify_index: Index,
     create_time: i64,
@@ -138,6 +141,17 @@ struct Evaluation<'a> {
 
 impl Serialize for EvalView {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        without_empty(&self.shape(), &["Waiting"], serializer)
+    }
+}
+
+impl EvalView {
+    pub fn passes(filter: &Filter, row: &Self) -> Result<bool, FilterError> {
+        filter.accepts(&row.shape())
+    }
+
+    /// It has every field, also those that are empty.
+    fn shape(&self) -> Evaluation<'_> {
         let (eval, spec) = (&*self.eval, self.job.as_ref().map(|job| job.spec()));
         let backlog = eval.backlog().unwrap_or_default();
         let left = eval.answer.as_ref().map_or(backlog, |answer| &answer.plan.waiting);
@@ -146,7 +160,8 @@ impl Serialize for EvalView {
         for Waiting { group, count, reason } in left.iter().filter(|it| it.count > 0) {
             *queued.entry(group.as_str()).or_default() += u64::from(*count);
             if let WaitReason::NoRoom(shortfall) = reason {
-                failed.insert(group.as_str(), Metrics::of_failure(shortfall, *count));
+                let pool = spec.map(|spec| spec.node_pool.clone()).unwrap_or_default();
+                failed.insert(group.as_str(), Metrics::of_failure(shortfall, *count, pool));
             }
         }
         let revisions = self.job.iter().flat_map(|job| job.revisions()).map(|revision| revision.submitted.index);
@@ -168,7 +183,7 @@ impl Serialize for EvalView {
             wait_until: delayed_until(backlog),
             failed: (!failed.is_empty()).then_some(failed),
             queued_allocations: queued,
-            related_evals: self.related.as_deref(),
+            related_evals: self.related.iter().map(Self::shape).collect(),
             create_index: eval.created.index,
             modify_index: eval.modified().index,
             create_time: eval.created.time.as_nanos(),
@@ -179,7 +194,6 @@ impl Serialize for EvalView {
                 Some(_) => Vec::new(),
             },
         }
-        .serialize(serializer)
     }
 }
 
@@ -191,21 +205,40 @@ pub(super) struct Metrics {
     nodes_in_pool: u32,
     nodes_filtered: u32,
     nodes_exhausted: u32,
+    #[serde(serialize_with = "null_if_empty")]
     constraint_filtered: BTreeMap<String, u32>,
+    #[serde(serialize_with = "null_if_empty")]
     dimension_exhausted: BTreeMap<String, u32>,
     /// How many more copies failed in the same way.
     coalesced_failures: u32,
+    node_pool: Name,
+    #[serde(flatten)]
+    blanks: Blanks,
 }
 
 impl Metrics {
     /// The log names only the node that was chosen.
-    pub fn of_placement() -> Self {
-        Self { nodes_evaluated: 1, nodes_in_pool: 1, ..Self::default() }
+    pub fn of_placement(node: Option<&NodeInfo>) -> Self {
+        Self::among(1, node.map(|node| node.pool.clone()).unwrap_or_default())
     }
 
-    pub fn of_failure(shortfall: &Shortfall, count: u32) -> Self {
+    fn among(nodes: u32, node_pool: Name) -> Self {
+        let null = &[
+            "ClassExhausted",
+            "ClassFiltered",
+            "NodesAvailable",
+            "QuotaExhausted",
+            "ResourcesExhausted",
+            "ScoreMetaData",
+            "Scores",
+        ];
+        let blanks = Blanks { null, zero: &["AllocationTime"], ..Blanks::default() };
+        Self { nodes_evaluated: nodes, nodes_in_pool: nodes, node_pool, blanks, ..Self::default() }
+    }
+
+    pub fn of_failure(shortfall: &Shortfall, count: u32, pool: Name) -> Self {
         let (nodes, coalesced_failures) = (shortfall.nodes, count.saturating_sub(1));
-        let mut it = Self { nodes_evaluated: nodes, nodes_in_pool: nodes, coalesced_failures, ..Self::default() };
+        let mut it = Self { coalesced_failures, ..Self::among(nodes, pool) };
         for &(ref obstacle, ruled_out) in &shortfall.obstacles {
             let name = match obstacle {
                 Obstacle::Datacenter => "datacenter".to_owned(),

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::job::{JobKind, JobVersion, Labels};
-use orch_events::{EvalId, Index, JobKey, Name};
+use orch_events::job::{JobKind, JobVersion, Labels, VersionTag};
+use orch_events::{EvalId, Index, JobKey, Name, Timestamp};
 use orch_jobspec::json::from_model;
 use orch_projections::Cluster;
 use orch_projections::cluster::{self, Desire, GroupSummary, Job, JobStatus, Revision};
 use serde::{Serialize, Serializer};
 
-use super::diff::Diff;
+use super::blanks::{Blanks, null_if_empty};
+use super::diff::{Diff, Side};
 use super::waiting::{self, GroupWait};
-use super::{OrEmpty, deployment};
+use super::{OrEmpty, QueryMeta, deployment};
 use crate::core::Reply;
 use crate::error::bullets;
 use crate::filter::{Filter, FilterError};
@@ -59,6 +60,8 @@ pub struct WholeJob {
     definition: Arc<JobVersion>,
     #[serde(flatten)]
     standing: Standing,
+    #[serde(rename = "VersionTag")]
+    tag: Option<TagView>,
 }
 
 fn definition<S: Serializer>(definition: &JobVersion, serializer: S) -> Result<S::Ok, S::Error> {
@@ -67,7 +70,37 @@ fn definition<S: Serializer>(definition: &JobVersion, serializer: S) -> Result<S
 
 impl WholeJob {
     pub fn new(job: &Job, revision: &Revision, status: JobStatus) -> Self {
-        Self { definition: Arc::clone(&revision.definition), standing: Standing::new(job, revision, status) }
+        let tag = revision.tag.as_ref().map(|(tag, at)| TagView::new(tag, at.time));
+        Self { definition: Arc::clone(&revision.definition), standing: Standing::new(job, revision, status), tag }
+    }
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct TagView {
+    name: Name,
+    description: String,
+    tagged_time: i64,
+}
+
+impl TagView {
+    pub fn new(tag: &VersionTag, time: Timestamp) -> Self {
+        Self { name: tag.name.clone(), description: tag.description.clone(), tagged_time: time.as_nanos() }
+    }
+}
+
+/// The answer to setting or removing a tag.
+#[derive(Serialize)]
+pub struct TagWritten {
+    #[serde(flatten)]
+    tag: TagView,
+    #[serde(flatten)]
+    meta: QueryMeta,
+}
+
+impl TagWritten {
+    pub fn new(tag: TagView, index: Index) -> Self {
+        Self { tag, meta: QueryMeta::of_write(index) }
     }
 }
 
@@ -76,21 +109,27 @@ impl WholeJob {
 pub struct Versions {
     /// Newest first.
     versions: Vec<WholeJob>,
-    /// Each version against the one before it.
-    diffs: Option<Vec<Diff>>,
-    index: Index,
+    /// Each version against the one before it, or against the one that was asked for.
+    #[serde(serialize_with = "null_if_empty")]
+    diffs: Vec<Diff>,
+    #[serde(flatten)]
+    meta: QueryMeta,
 }
 
 impl Versions {
     pub fn new(job: &Job, status: JobStatus) -> Self {
         let versions = job.revisions().rev().map(|revision| WholeJob::new(job, revision, status)).collect();
-        Self { versions, diffs: None, index: job.latest.submitted.index }
+        Self { versions, diffs: Vec::new(), meta: QueryMeta::of_read(job.latest.submitted.index) }
     }
 
-    pub fn with_diffs(self, job: &Job) -> Self {
-        let sides = || job.revisions().rev().map(|it| (&*it.definition, it.desire != Desire::Run));
-        let diffs = sides().zip(sides().skip(1)).map(|(new, old)| Diff::of_jobs(Some(old), new));
-        Self { diffs: Some(diffs.collect()), ..self }
+    pub fn with_diffs(self, job: &Job, base: Option<&Revision>) -> Self {
+        fn side(revision: &Revision) -> Side<'_> {
+            (&revision.definition, revision.desire != Desire::Run)
+        }
+        let earlier = job.revisions().rev().skip(1).map(Some).chain([None]);
+        let pairs = job.revisions().rev().zip(earlier).filter_map(|(new, earlier)| Some((base.or(earlier)?, new)));
+        let diffs = pairs.map(|(old, new)| Diff::of_jobs(Some(side(old)), side(new))).collect();
+        Self { diffs, ..self }
     }
 }
 
@@ -242,20 +281,48 @@ pub struct JobWritten {
     eval_id: OrEmpty<EvalId>,
     eval_create_index: Index,
     job_modify_index: Index,
-    index: Index,
     warnings: String,
+    #[serde(flatten)]
+    meta: QueryMeta,
 }
 
 impl From<Reply> for JobWritten {
     fn from(Reply { index, eval, modified }: Reply) -> Self {
         let (eval_create_index, job_modify_index) = (eval.map_or(Index::ZERO, |_| index), modified);
-        Self { eval_id: OrEmpty(eval), eval_create_index, job_modify_index, index, warnings: String::new() }
+        Self {
+            eval_id: OrEmpty(eval),
+            eval_create_index,
+            job_modify_index,
+            warnings: String::new(),
+            meta: QueryMeta::of_write(index),
+        }
     }
 }
 
 impl JobWritten {
+    /// Nomad answers a request to scale as it does a read.
+    pub fn scaled(reply: Reply) -> Self {
+        Self { meta: QueryMeta::of_read(reply.index), ..reply.into() }
+    }
+
     pub fn with_warnings(self, warnings: String) -> Self {
         Self { warnings, ..self }
+    }
+}
+
+/// The answer to stopping a job.
+#[derive(Serialize)]
+pub struct JobStopped {
+    #[serde(flatten)]
+    written: JobWritten,
+    #[serde(flatten)]
+    blanks: Blanks,
+}
+
+impl From<Reply> for JobStopped {
+    fn from(reply: Reply) -> Self {
+        let blanks = Blanks { text: &["VolumeEvalID"], zero: &["VolumeEvalIndex"], ..Blanks::default() };
+        Self { written: reply.into(), blanks }
     }
 }
 

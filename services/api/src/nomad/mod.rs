@@ -5,6 +5,7 @@
 
 pub mod acl;
 pub mod alloc;
+mod blanks;
 pub mod deployment;
 pub mod diff;
 pub mod drain;
@@ -26,7 +27,11 @@ pub mod waiting;
 
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use orch_events::Index;
 use serde::{Serialize, Serializer};
+use sha2::{Digest, Sha256};
 
 /// Nomad writes an id that is not set as an empty string.
 #[derive(Debug, Clone, Copy)]
@@ -39,6 +44,32 @@ impl<T: Serialize> Serialize for OrEmpty<T> {
             None => serializer.serialize_str(""),
         }
     }
+}
+
+/// What Nomad repeats from its headers in some answers.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct QueryMeta {
+    index: Index,
+    known_leader: bool,
+    last_contact: u64,
+    next_token: &'static str,
+}
+
+impl QueryMeta {
+    pub fn of_read(index: Index) -> Self {
+        Self { index, known_leader: true, last_contact: 0, next_token: "" }
+    }
+
+    /// Nomad knows no leader in the answer to a write.
+    pub fn of_write(index: Index) -> Self {
+        Self { known_leader: false, ..Self::of_read(index) }
+    }
+}
+
+/// A `Hash` field, by which a client tells whether an object has changed.
+fn content_hash(content: &impl Serialize) -> String {
+    BASE64.encode(Sha256::digest(serde_json::to_vec(content).unwrap_or_default()))
 }
 
 fn nanos(duration: Duration) -> i64 {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use orch_events::alloc::Resources;
 use orch_events::job::Labels;
 use orch_events::record::Stamp;
 use orch_events::{Index, NodeId, Timestamp};
@@ -11,11 +10,20 @@ use orch_projections::cluster::{Eligibility, Node, NodeStatus, Registration};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use super::blanks::Blanks;
 use super::drain::{LastDrain, Strategy};
-use super::resources::{Nested, Network};
+use super::resources;
 use super::waiting::Wait;
 use crate::core::Reply;
 use crate::filter::{Filter, FilterError};
+
+const UNUSED: Blanks = Blanks {
+    null: &[],
+    text: &["CgroupParent", "ComputedClass", "IdentitySigningKeyID", "SecretID"],
+    zero: &["LastAllocUpdateIndex", "LastMissedHeartbeatIndex", "NodeMaxAllocs"],
+    off: &["GCVolumesOnNodeGC"],
+    map: &["CSIControllerPlugins", "CSINodePlugins", "Links"],
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -67,6 +75,7 @@ impl NodeView {
             message,
             subsystem: "Cluster",
             timestamp: at.time,
+            details: (),
             create_index: at.index,
         };
         events.into_iter().map(event).collect()
@@ -103,9 +112,10 @@ struct Shape<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     attributes: Option<&'a Labels>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    node_resources: Option<NodeResources>,
+    node_resources: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reserved_resources: Option<Nested>,
+    reserved_resources: Option<Value>,
+    host_volumes: Value,
     create_index: Index,
     modify_index: Index,
     #[serde(flatten)]
@@ -122,31 +132,23 @@ struct Whole<'a> {
     #[serde(rename = "TLSEnabled")]
     tls_enabled: bool,
     meta: &'a Labels,
-    host_volumes: Value,
-    host_networks: Value,
+    host_networks: Option<Value>,
     drain_strategy: Option<&'a Strategy>,
     waiting: &'a [Wait],
     status_updated_at: i64,
     events: Vec<NodeEvent>,
+    #[serde(flatten)]
+    blanks: Blanks,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Driver {
     detected: bool,
     healthy: bool,
     health_description: &'static str,
     update_time: Timestamp,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct NodeResources {
-    #[serde(flatten)]
-    capacity: Nested,
-    networks: [Network<'static>; 1],
-    min_dynamic_port: u16,
-    max_dynamic_port: u16,
+    attributes: BTreeMap<String, &'static str>,
 }
 
 #[derive(Serialize)]
@@ -155,6 +157,7 @@ struct NodeEvent {
     message: String,
     subsystem: &'static str,
     timestamp: Timestamp,
+    details: (),
     create_index: Index,
 }
 
@@ -170,8 +173,14 @@ impl Serialize for NodeView {
             NodeStatus::Ready => ("ready", ""),
             NodeStatus::Down { .. } => ("down", "Its heartbeats stopped"),
         };
-        let driver =
-            Driver { detected: true, healthy: true, health_description: "Healthy", update_time: registered.time };
+        let driver = |name: &str| Driver {
+            detected: true,
+            healthy: true,
+            health_description: "Healthy",
+            update_time: registered.time,
+            attributes: BTreeMap::from([(format!("driver.{name}"), "true")]),
+        };
+        let networks = offered(&info.attributes, "host_network.", |name, ip| json!({"Name": name, "CIDR": ip}));
         Shape {
             id: self.id,
             name: &info.name,
@@ -185,31 +194,27 @@ impl Serialize for NodeView {
             scheduling_eligibility: eligibility_word(self.eligibility.as_ref().is_none_or(|it| it.eligible)),
             drain: self.drain.is_some(),
             last_drain: self.last_drain.as_ref(),
-            drivers: info.drivers.iter().map(|name| (name.as_str(), driver)).collect(),
+            drivers: info.drivers.iter().map(|name| (name.as_str(), driver(name))).collect(),
             attributes: attributes.then_some(&info.attributes),
-            node_resources: resources.then(|| NodeResources {
-                capacity: info.capacity.into(),
-                networks: [Network::of_host(Some(info.address))],
-                min_dynamic_port: *info.dynamic_ports.start(),
-                max_dynamic_port: *info.dynamic_ports.end(),
-            }),
-            reserved_resources: resources.then(|| Resources::default().into()),
+            node_resources: resources.then(|| resources::of_node(info)),
+            reserved_resources: resources.then(resources::none_reserved),
+            host_volumes: offered(
+                &info.attributes,
+                "host_volume.",
+                |name, mode| json!({"Name": name, "ReadOnly": mode == "ro", "Path": "", "ID": ""}),
+            ),
             create_index: registered.index,
             modify_index: self.modified.index,
             whole: (self.detail == Detail::Whole).then(|| Whole {
                 http_addr: "",
                 tls_enabled: false,
                 meta: &info.meta,
-                host_volumes: offered(
-                    &info.attributes,
-                    "host_volume.",
-                    |name, mode| json!({"Name": name, "ReadOnly": mode == "ro"}),
-                ),
-                host_networks: offered(&info.attributes, "host_network.", |name, ip| json!({"Name": name, "CIDR": ip})),
+                host_networks: (networks != json!({})).then_some(networks),
                 drain_strategy: self.drain.as_ref(),
                 waiting: &self.waiting,
                 status_updated_at: self.modified.time.to_utc().timestamp(),
                 events: self.events(),
+                blanks: UNUSED,
             }),
         }
         .serialize(serializer)

@@ -7,6 +7,7 @@ use orch_events::live::{Forecast, GroupChanges};
 use orch_events::{Index, Name, Timestamp};
 use serde::Serialize;
 
+use super::blanks::Blanks;
 use super::diff::{Change, Diff};
 use super::eval::Metrics;
 use super::waiting::{self, GroupWait};
@@ -23,6 +24,7 @@ pub struct Planned {
     #[serde(rename = "FailedTGAllocs")]
     failed: Option<BTreeMap<Name, Metrics>>,
     next_periodic_launch: Option<Timestamp>,
+    created_evals: (),
     warnings: String,
     waiting: Vec<GroupWait>,
 }
@@ -31,6 +33,8 @@ pub struct Planned {
 struct Annotations {
     #[serde(rename = "DesiredTGUpdates")]
     groups: BTreeMap<Name, Updates>,
+    #[serde(rename = "PreemptedAllocs")]
+    preempted: (),
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -44,6 +48,8 @@ struct Updates {
     stop: u32,
     preemptions: u32,
     ignore: u32,
+    #[serde(flatten)]
+    blanks: Blanks,
 }
 
 impl Planned {
@@ -51,6 +57,7 @@ impl Planned {
     pub fn new(
         forecast: &Forecast,
         wanted: &BTreeMap<Name, u32>,
+        pool: &Name,
         index: Index,
         mut diff: Option<Diff>,
         warnings: String,
@@ -71,6 +78,10 @@ impl Planned {
                 stop: stopped,
                 preemptions: preempted,
                 ignore: wanted.get(name).unwrap_or(&0).saturating_sub(updated + outdated + migrated + stopped),
+                blanks: Blanks {
+                    zero: &["Disconnect", "Reconnect", "RescheduleLater", "RescheduleNow"],
+                    ..Blanks::default()
+                },
             };
             groups.insert(name.clone(), updates);
         }
@@ -78,11 +89,13 @@ impl Planned {
             annotate(group, groups.get(group.name.as_str()).copied().unwrap_or_default());
         }
         let failures = forecast.waiting.iter().filter_map(|it| match &it.reason {
-            WaitReason::NoRoom(shortfall) => Some((it.group.clone(), Metrics::of_failure(shortfall, it.count))),
+            WaitReason::NoRoom(shortfall) => {
+                Some((it.group.clone(), Metrics::of_failure(shortfall, it.count, pool.clone())))
+            }
             _ => None,
         });
         let failed = Some(failures.collect()).filter(|failed: &BTreeMap<_, _>| !failed.is_empty());
-        let (annotations, waiting) = (Annotations { groups }, waiting::of_backlog(&forecast.waiting));
+        let (annotations, waiting) = (Annotations { groups, preempted: () }, waiting::of_backlog(&forecast.waiting));
         Self {
             job_modify_index: index,
             index,
@@ -90,6 +103,7 @@ impl Planned {
             annotations,
             failed,
             next_periodic_launch: None,
+            created_evals: (),
             warnings,
             waiting,
         }

@@ -14,6 +14,8 @@ use orch_projections::cluster::Job;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
+use super::blanks::null_if_empty;
+
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct ScaleStatus {
@@ -35,6 +37,7 @@ struct GroupScale {
     healthy: u32,
     unhealthy: u32,
     /// Newest first.
+    #[serde(serialize_with = "null_if_empty")]
     events: Vec<ScalingEvent>,
 }
 

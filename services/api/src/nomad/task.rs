@@ -6,15 +6,31 @@ use orch_events::Timestamp;
 use orch_events::task::{self, Exit, Happening, TaskReport};
 use serde::Serialize;
 
+use super::blanks::Blanks;
 use super::nanos;
 
 const SIGKILL: i32 = 9;
+
+/// Nomad's older fields of an event, which `DisplayMessage` has replaced.
+const TOLD_BY_THE_MESSAGE: &[&str] = &[
+    "DownloadError",
+    "DriverMessage",
+    "GenericSource",
+    "KillError",
+    "KillReason",
+    "SetupError",
+    "TaskSignal",
+    "TaskSignalReason",
+    "ValidationError",
+    "VaultError",
+];
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct TaskState<'a> {
     state: &'static str,
     failed: bool,
+    paused: &'static str,
     restarts: u32,
     last_restart: Option<Timestamp>,
     started_at: Option<Timestamp>,
@@ -33,6 +49,7 @@ impl<'a> From<&'a TaskReport> for TaskState<'a> {
         Self {
             state,
             failed,
+            paused: "",
             restarts: report.restarts,
             last_restart: restart.map(|event| event.at),
             started_at: report.started,
@@ -59,12 +76,15 @@ struct TaskEvent<'a> {
     failed_sibling: &'a str,
     start_delay: i64,
     kill_timeout: i64,
+    #[serde(flatten)]
+    blanks: Blanks,
 }
 
 impl<'a> From<&'a task::TaskEvent> for TaskEvent<'a> {
     fn from(event: &'a task::TaskEvent) -> Self {
-        let of =
-            |kind| Self { kind, time: event.at.as_nanos(), display_message: event.what.to_string(), ..Self::default() };
+        let blanks = Blanks { text: TOLD_BY_THE_MESSAGE, zero: &["DiskLimit"], ..Blanks::default() };
+        let (time, display_message) = (event.at.as_nanos(), event.what.to_string());
+        let of = |kind| Self { kind, time, display_message, blanks, ..Self::default() };
         match &event.what {
             Happening::Received => of("Received"),
             Happening::Driver { .. } => of("Driver"),

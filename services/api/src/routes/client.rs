@@ -67,7 +67,7 @@ pub async fn checks(read: Read, Id(id): Id<AllocId>) -> Result<Response> {
                 views.insert(view.id.clone(), view);
             }
         }
-        Ok(views)
+        Ok(Some(views).filter(|views| !views.is_empty()))
     })
     .await
 }

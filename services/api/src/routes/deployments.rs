@@ -11,7 +11,7 @@ use super::allocs;
 use super::jobs::lives;
 use crate::core::{Command, Operation, Refusal, Rejection, Steer};
 use crate::error::{Error, Result};
-use crate::http::{Born, Id, Json, Paging, Read, Write};
+use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
 use crate::limits;
 use crate::nomad::alloc::AllocView;
 use crate::nomad::deployment::{DeploymentView, Steered};
@@ -72,11 +72,14 @@ fn birth(rollout: &Rollout) -> Born<DeploymentId> {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Promote {
+    #[serde(rename = "DeploymentID")]
+    id: Option<String>,
     all: Option<bool>,
     groups: Option<BTreeSet<Name>>,
 }
 
 pub async fn promote(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<Promote>) -> Result<Response> {
+    agree("deployment's ID", id, body.id)?;
     let groups = body.groups.filter(|groups| !groups.is_empty());
     if (body.all == Some(true)) == groups.is_some() {
         return Err(Error::Invalid { name: "the body", expected: r#"either {"All": true} or {"Groups": [...]}"# });
@@ -87,10 +90,13 @@ pub async fn promote(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<Pr
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Pause {
+    #[serde(rename = "DeploymentID")]
+    id: Option<String>,
     pause: bool,
 }
 
 pub async fn pause(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<Pause>) -> Result<Response> {
+    agree("deployment's ID", id, body.id)?;
     steer(&write, id, Steer::Pause(body.pause)).await
 }
 
@@ -100,6 +106,8 @@ pub async fn fail(write: Write, Id(id): Id<DeploymentId>) -> Result<Response> {
 
 #[derive(Deserialize)]
 pub struct Verdicts {
+    #[serde(rename = "DeploymentID")]
+    id: Option<String>,
     #[serde(rename = "HealthyAllocationIDs")]
     healthy: Option<BTreeSet<AllocId>>,
     #[serde(rename = "UnhealthyAllocationIDs")]
@@ -107,6 +115,7 @@ pub struct Verdicts {
 }
 
 pub async fn judge(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<Verdicts>) -> Result<Response> {
+    agree("deployment's ID", id, body.id)?;
     let (healthy, unhealthy) = (body.healthy.unwrap_or_default(), body.unhealthy.unwrap_or_default());
     let verdicts: BTreeMap<_, _> = healthy.union(&unhealthy).map(|&alloc| (alloc, healthy.contains(&alloc))).collect();
     if !healthy.is_disjoint(&unhealthy) || !(1..=limits::VERDICTS).contains(&verdicts.len()) {

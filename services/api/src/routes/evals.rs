@@ -15,7 +15,7 @@ pub async fn list(read: Read) -> Result<Response> {
     let is_near = |key: &JobKey| namespaces.hold(key) && job.is_none_or(|job| job == key.id());
     read.list_swept(
         (Watch::Evals, read.params.ids("prefix", EvalId::with_prefix)?),
-        |filter, row| filter.accepts(row),
+        EvalView::passes,
         |eval| place(&read.params, eval).filter(|_| is_near(&eval.evaluation.job)),
         EvalView::new,
     )
@@ -24,7 +24,7 @@ pub async fn list(read: Read) -> Result<Response> {
 
 pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
     let (paging, key, all) = (Paging::new(&read.params)?, read.params.job(&id)?, read.params.flag("all")?);
-    read.list(Watch::Job(key.clone()), |cluster| {
+    read.list_stubs(Watch::Job(key.clone()), EvalView::passes, |cluster| {
         let evals = lives(cluster, &key, all).flat_map(|life| cluster.evals_of(life));
         let placed = evals.filter_map(|eval| Some((place(&read.params, eval)?, eval)));
         paging.cut(placed, |eval| EvalView::new(cluster, eval))

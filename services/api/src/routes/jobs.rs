@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use axum::response::Response;
+use orch_events::acl::Capability;
 use orch_events::{Incarnation, JobKey};
 use orch_projections::Cluster;
 use orch_projections::cluster::Job;
 use serde::Deserialize;
 
+use crate::access::Need;
 use crate::core::{Command, Rejection};
 use crate::error::{Error, Result};
-use crate::http::{Id, JobsUnder, Json, Read, Write};
-use crate::nomad::job::{JobWritten, ListedJob, Summary, WholeJob};
+use crate::http::{Id, JobsUnder, Json, Params, Read, Write, agree};
+use crate::nomad::job::{JobStopped, JobWritten, ListedJob, Summary, WholeJob};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
@@ -53,7 +55,13 @@ pub async fn stop(write: Write, Id(id): Id<String>) -> Result<Response> {
         return Err(Error::Unsupported("the parameter `eval_priority`"));
     }
     let (purge, skip_shutdown_delay) = (params.flag("purge")?, params.flag("no_shutdown_delay")?);
-    write.submit(Command::Deregister { job: params.job(&id)?, purge, skip_shutdown_delay }, JobWritten::from).await
+    let job = params.job(&id)?;
+    if purge {
+        params
+            .caller()
+            .require(Need::Namespace(&[Capability::SubmitJob, Capability::PurgeJob]), Some(job.namespace()))?;
+    }
+    write.submit(Command::Deregister { job, purge, skip_shutdown_delay }, JobStopped::from).await
 }
 
 #[derive(Deserialize)]
@@ -61,6 +69,7 @@ pub async fn stop(write: Write, Id(id): Id<String>) -> Result<Response> {
 pub struct Evaluate {
     #[serde(rename = "JobID")]
     job_id: Option<String>,
+    namespace: Option<String>,
     eval_options: Option<EvalOptions>,
 }
 
@@ -71,15 +80,28 @@ struct EvalOptions {
 }
 
 pub async fn evaluate(write: Write, Id(id): Id<String>, Json(body): Json<Evaluate>) -> Result<Response> {
-    same_job(&id, body.job_id)?;
+    let job = target(&write.params, &id, body.job_id, body.namespace)?;
     let force_reschedule = body.eval_options.and_then(|options| options.force_reschedule).unwrap_or(false);
-    write.submit(Command::Evaluate { job: write.params.job(&id)?, force_reschedule }, JobWritten::from).await
+    write.submit(Command::Evaluate { job, force_reschedule }, JobWritten::from).await
 }
 
-/// Clients repeat the path's ID in the body.
-pub(super) fn same_job(id: &str, in_body: Option<String>) -> Result<()> {
-    let other = in_body.filter(|named| !named.is_empty() && named != id);
-    other.map_or(Ok(()), |other| Err(Error::Mismatch { what: "job's ID", one: id.to_owned(), other }))
+/// The job that a write is about. Its body may repeat the path's ID, and name the namespace in the query's stead.
+pub(super) fn target(
+    params: &Params,
+    id: &str,
+    id_in_body: Option<String>,
+    namespace: Option<String>,
+) -> Result<JobKey> {
+    agree("job's ID", id, id_in_body)?;
+    match (params.text("namespace"), namespace.filter(|named| !named.is_empty())) {
+        (None, Some(named)) => {
+            let invalid = Error::Invalid { name: "Namespace", expected: "the name of one namespace" };
+            let job = JobKey::new(&named, id).ok_or(invalid)?;
+            params.caller().admit_to(&job)?;
+            Ok(job)
+        }
+        (in_query, in_body) => agree("namespace", in_query.unwrap_or_default(), in_body).and_then(|()| params.job(id)),
+    }
 }
 
 pub(super) fn find<'a>(cluster: &'a Cluster, key: &JobKey) -> Result<&'a Arc<Job>> {

@@ -5,7 +5,7 @@ use orch_events::job::{Dispatch, Labels, Payload};
 use orch_events::{Entropy, Name, Timestamp};
 use serde::Deserialize;
 
-use super::jobs::same_job;
+use super::jobs::target;
 use crate::core::{Command, DispatchOrder, Launch, LaunchRefusal, Rejection, Reply, dispatched_child};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Write};
@@ -24,6 +24,7 @@ pub async fn force(write: Write, Id(id): Id<String>) -> Result<Response> {
 pub struct DispatchRequest {
     #[serde(rename = "JobID")]
     job_id: Option<String>,
+    namespace: Option<String>,
     payload: Option<Payload>,
     meta: Option<Labels>,
     id_prefix_template: Option<String>,
@@ -32,7 +33,7 @@ pub struct DispatchRequest {
 }
 
 pub async fn dispatch(write: Write, Id(id): Id<String>, Json(body): Json<DispatchRequest>) -> Result<Response> {
-    same_job(&id, body.job_id)?;
+    let job = target(&write.params, &id, body.job_id, body.namespace)?;
     let require = |holds: bool, name, expected| holds.then_some(()).ok_or(Error::Invalid { name, expected });
     let is_short_text = |text: &str| text.len() <= WORD_BYTES && !text.contains(char::is_control);
 
@@ -47,7 +48,6 @@ pub async fn dispatch(write: Write, Id(id): Id<String>, Json(body): Json<Dispatc
     let priority = body.priority.unwrap_or(0);
     require((0..=100).contains(&priority), "Priority", "a whole number from 1 to 100")?;
 
-    let job = write.params.job(&id)?;
     let child = dispatched_child(&job, &prefix, Timestamp::now(), &mut Entropy::from_os());
     let name = Name::from(child.id());
     let (payload, token) = (body.payload.unwrap_or_default(), (!token.is_empty()).then(|| token.into()));

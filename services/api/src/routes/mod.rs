@@ -18,6 +18,7 @@ mod log;
 mod logs;
 mod nodes;
 mod operator;
+mod paths;
 mod plan;
 mod projections;
 mod recent;
@@ -32,6 +33,7 @@ mod status;
 mod strays;
 pub(crate) mod stream;
 mod submit;
+mod tags;
 mod variables;
 mod versions;
 mod why;
@@ -39,9 +41,8 @@ mod why;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Request, State};
 use axum::handler::Handler;
-use axum::http::{Method, Uri};
+use axum::http::Method;
 use axum::middleware::{from_fn_with_state, map_request_with_state};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use orch_events::acl::{Capability, Level, PoolCapability, VariableCapability};
@@ -52,11 +53,6 @@ use crate::access::gate::{Gate, gate};
 use crate::error::Error;
 use crate::http::guard::guard;
 use crate::http::receive;
-
-const JOB: &str = "/v1/job/{id}";
-
-/// What follows a job's ID in the routes of Nomad's that orch does not serve. None may pass for a part of the ID.
-const UNSERVED_JOB_ROUTES: &[&str] = &["/dispatch/payload"];
 
 /// All that an isolated task may use where tokens are not in use. The event stream checks its topics itself.
 const FOR_TASKS: &[&str] = &[
@@ -72,7 +68,7 @@ const FOR_TASKS: &[&str] = &[
 
 pub struct Route {
     pub verb: Verb,
-    /// It has at most one variable part, `{id}`.
+    /// Its variable part is `{id}`. The route of a tag also has `{tag}`.
     pub path: &'static str,
     pub need: Need,
     handler: MethodRouter<Arc<Api>>,
@@ -112,12 +108,12 @@ pub fn table() -> Vec<Route> {
     use Verb::*;
     vec![
         Get.at("/v1/jobs", Need::Namespace(&[ListJobs]), jobs::list),
-        Put.at("/v1/jobs", Need::SUBMIT_OBJECT, submit::register),
+        Put.at("/v1/jobs", Need::Object(&[SubmitJob, RegisterJob]), submit::register),
         Put.at("/v1/jobs/parse", Need::Namespace(&[ParseJob, SubmitJob]), submit::parse),
         Put.at("/v1/validate/job", Need::READ_OBJECT, submit::validate),
         Get.at("/v1/job/{id}", Need::READ_JOB, jobs::read),
-        Put.at("/v1/job/{id}", Need::SUBMIT_OBJECT, submit::register_at),
-        Delete.at("/v1/job/{id}", Need::SUBMIT_JOB, jobs::stop),
+        Put.at("/v1/job/{id}", Need::Object(&[SubmitJob, RegisterJob]), submit::register_at),
+        Delete.at("/v1/job/{id}", Need::Namespace(&[SubmitJob, DeregisterJob, PurgeJob]), jobs::stop),
         Get.at("/v1/job/{id}/summary", Need::READ_JOB, jobs::summary),
         Get.at("/v1/job/{id}/versions", Need::READ_JOB, versions::list),
         Get.at("/v1/job/{id}/submission", Need::READ_JOB, source::read),
@@ -125,14 +121,20 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/job/{id}/action", Need::Object(&[AllocExec]), exec::action),
         Get.at("/v1/job/{id}/allocations", Need::READ_JOB, allocs::of_job),
         Get.at("/v1/job/{id}/evaluations", Need::READ_JOB, evals::of_job),
-        Put.at("/v1/job/{id}/evaluate", Need::SUBMIT_JOB, jobs::evaluate),
+        Put.at("/v1/job/{id}/evaluate", Need::Namespace(&[SubmitJob, EvaluateJob]), jobs::evaluate),
         Put.at("/v1/job/{id}/dispatch", Need::Namespace(&[DispatchJob]), launch::dispatch),
-        Put.at("/v1/job/{id}/periodic/force", Need::Namespace(&[DispatchJob, SubmitJob]), launch::force),
+        Put.at(
+            "/v1/job/{id}/periodic/force",
+            Need::Namespace(&[DispatchJob, SubmitJob, ForcePeriodicJob]),
+            launch::force,
+        ),
         Get.at("/v1/job/{id}/deployment", Need::READ_JOB, deployments::latest),
         Get.at("/v1/job/{id}/deployments", Need::READ_JOB, deployments::of_job),
-        Put.at("/v1/job/{id}/plan", Need::SUBMIT_OBJECT, plan::plan),
-        Put.at("/v1/job/{id}/revert", Need::SUBMIT_JOB, versions::revert),
-        Put.at("/v1/job/{id}/stable", Need::SUBMIT_JOB, versions::set_stability),
+        Put.at("/v1/job/{id}/plan", Need::Object(&[SubmitJob, PlanJob]), plan::plan),
+        Put.at("/v1/job/{id}/revert", Need::Namespace(&[SubmitJob, RevertJob]), versions::revert),
+        Put.at("/v1/job/{id}/stable", Need::Namespace(&[SubmitJob, StableJob]), versions::set_stability),
+        Put.at("/v1/job/{id}/versions/{tag}/tag", Need::Namespace(&[SubmitJob, TagJobVersion]), tags::apply),
+        Delete.at("/v1/job/{id}/versions/{tag}/tag", Need::Namespace(&[SubmitJob, TagJobVersion]), tags::unset),
         Get.at("/v1/job/{id}/scale", Need::Namespace(&[ReadJobScaling, ReadJob]), scaling::status),
         Put.at("/v1/job/{id}/scale", Need::Namespace(&[ScaleJob, SubmitJob]), scaling::scale),
         Get.at("/v1/scaling/policies", Need::Namespace(&[ListScalingPolicies, ReadJob]), scaling::policies),
@@ -148,12 +150,17 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/deployments", Need::READ_JOB, deployments::list),
         Get.at("/v1/deployment/{id}", Need::READ_OBJECT, deployments::read),
         Get.at("/v1/deployment/allocations/{id}", Need::READ_OBJECT, deployments::allocations),
-        Put.at("/v1/deployment/promote/{id}", Need::SUBMIT_OBJECT, deployments::promote),
-        Put.at("/v1/deployment/pause/{id}", Need::SUBMIT_OBJECT, deployments::pause),
-        Put.at("/v1/deployment/fail/{id}", Need::SUBMIT_OBJECT, deployments::fail),
-        Put.at("/v1/deployment/allocation-health/{id}", Need::SUBMIT_OBJECT, deployments::judge),
+        Put.at("/v1/deployment/promote/{id}", Need::Object(&[SubmitJob, PromoteDeployment]), deployments::promote),
+        Put.at("/v1/deployment/pause/{id}", Need::Object(&[SubmitJob, PauseDeployment]), deployments::pause),
+        Put.at("/v1/deployment/fail/{id}", Need::Object(&[SubmitJob, FailDeployment]), deployments::fail),
+        Put.at(
+            "/v1/deployment/allocation-health/{id}",
+            Need::Object(&[SubmitJob, SetAllocHealthDeployment]),
+            deployments::judge,
+        ),
         Get.at("/v1/allocations", Need::READ_JOB, allocs::list),
         Get.at("/v1/allocation/{id}", Need::READ_OBJECT, allocs::read),
+        Get.at("/v1/allocation/{id}/checks", Need::READ_OBJECT, client::checks),
         Put.at("/v1/allocation/{id}/stop", Need::Object(&[AllocLifecycle]), allocs::stop),
         Get.at("/v1/evaluations", Need::READ_JOB, evals::list),
         Get.at("/v1/evaluation/{id}", Need::READ_OBJECT, evals::read),
@@ -239,8 +246,7 @@ pub fn table() -> Vec<Route> {
 
 pub(crate) fn router(api: &Arc<Api>) -> Router {
     let table = table();
-    let served = table.iter().filter_map(|route| route.path.strip_prefix(JOB));
-    let endings: Arc<[&str]> = served.chain(UNSERVED_JOB_ROUTES.iter().copied()).collect();
+    let endings = paths::JobEndings::of(&table);
     let gated = |router: Router<_>, Route { path, need, handler, .. }| {
         let state = Gate { api: Arc::clone(api), need, is_for_tasks: FOR_TASKS.contains(&path) };
         let path = if path == variables::ROUTE { "/v1/var/{*id}" } else { path };
@@ -255,23 +261,7 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
     // A router's own layers run after it has matched the path, so the path is mended in a router around it.
     Router::new()
         .fallback_service(routes)
-        .layer(map_request_with_state(endings, mend_path))
+        .layer(map_request_with_state(endings, paths::prepare))
         .layer(from_fn_with_state(Arc::clone(api), guard))
         .merge(crate::console::router())
-}
-
-async fn mend_path(State(endings): State<Arc<[&'static str]>>, mut request: Request) -> Request {
-    if let Some(uri) = escape_job_id(request.uri(), &endings) {
-        *request.uri_mut() = uri;
-    }
-    request
-}
-
-/// Some clients leave the slashes in a job's ID as they are. The ID is then all that comes before a route's ending.
-/// The path is still escaped here, so an escaped slash never starts an ending.
-fn escape_job_id(uri: &Uri, endings: &[&str]) -> Option<Uri> {
-    let rest = uri.path().strip_prefix("/v1/job/")?;
-    let id = endings.iter().filter_map(|ending| rest.strip_suffix(ending)).min_by_key(|id| id.len())?;
-    let (ending, query) = (&rest[id.len()..], uri.query().unwrap_or_default());
-    id.contains('/').then(|| format!("/v1/job/{}{ending}?{query}", id.replace('/', "%2F")).parse().ok())?
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::core::{Command, Operation, Rejection};
 use crate::error::{Error, Result};
-use crate::http::{Id, Json, Paging, Read, Write};
+use crate::http::{Id, Json, Paging, Read, Write, agree};
 use crate::limits;
 use crate::nomad::drain::waits;
 use crate::nomad::node::{Detail, NodeView, NodeWritten};
@@ -37,10 +37,13 @@ pub async fn read(read: Read, Id(id): Id<NodeId>) -> Result<Response> {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct SetEligibility {
+    #[serde(rename = "NodeID")]
+    node: Option<String>,
     eligibility: Option<String>,
 }
 
 pub async fn set_eligibility(write: Write, Id(node): Id<NodeId>, Json(body): Json<SetEligibility>) -> Result<Response> {
+    agree("node's ID", node, body.node)?;
     let eligible = match body.eligibility.as_deref() {
         Some("eligible") => true,
         Some("ineligible") => false,
@@ -52,6 +55,8 @@ pub async fn set_eligibility(write: Write, Id(node): Id<NodeId>, Json(body): Jso
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct SetDrain {
+    #[serde(rename = "NodeID")]
+    node: Option<String>,
     /// Without one, the drain is cancelled.
     drain_spec: Option<DrainSpec>,
     /// It counts only for a cancellation. Nomad's command line sets it beside a spec too.
@@ -68,6 +73,7 @@ struct DrainSpec {
 }
 
 pub async fn drain(write: Write, Id(node): Id<NodeId>, Json(body): Json<SetDrain>) -> Result<Response> {
+    agree("node's ID", node, body.node)?;
     let (make_eligible, meta) = (body.mark_eligible.unwrap_or(false), body.meta.unwrap_or_default());
     if encoded_len(&meta) > limits::NOTE_BYTES {
         return Err(Error::Invalid { name: "Meta", expected: "at most 4096 bytes" });

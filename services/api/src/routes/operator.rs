@@ -36,7 +36,7 @@ pub async fn read(read: Read) -> Result<Response> {
         let preemption = BTreeMap::from(PREEMPTION.map(|(name, kind)| (name, preempting.contains(&kind))));
         let mut config = json!({"PreemptionConfig": preemption, "CreateIndex": 0, "ModifyIndex": index});
         fixed().into_iter().for_each(|(name, value, _)| config[name] = value);
-        Ok(json!({"SchedulerConfig": config, "Index": index}))
+        Ok(json!({"SchedulerConfig": config, "Index": index, "KnownLeader": true, "LastContact": 0, "NextToken": ""}))
     })
     .await
 }

@@ -23,7 +23,7 @@ use crate::nomad::plan::Planned;
 use crate::wakeups::Watch;
 
 pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<Submission>) -> Result<Response> {
-    let (read, wants_diff) = (read.of_the_present()?, body.diff == Some(true));
+    let (read, wants_diff, preserve) = (read.of_the_present()?, body.diff == Some(true), body.preserve());
     let Translated { key, mut spec, stop, warnings } = translate(&read.api, &read.params, Some(id), body).await?;
     authorise(read.params.caller(), &key, &spec)?;
     seal(&read.api, &key, &mut spec).await?;
@@ -35,6 +35,7 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<Submission>) 
         check_job(cluster, &read.api.config.region, &key, &spec).map(|()| (current, wanted, cluster.changes().index))
     });
     let (current, wanted, as_of) = looked.await?.1?;
+    let spec = preserve.apply(current.as_deref(), &spec).into_owned();
 
     // As at a submit, a job that is unchanged keeps its version. No job has the incarnation that a new one gets here.
     let (incarnation, version) = match &current {
@@ -55,7 +56,8 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<Submission>) 
         let diff = wants_diff.then(|| Diff::of_jobs(old, (&definition, stop)));
         let index = current.as_ref().map_or(Index::ZERO, |job| job.latest.submitted.index);
         let launch = definition.spec.schedule().and_then(|schedule| schedule.first_slot_after(Timestamp::now()));
-        Planned::new(&forecast, &wanted, index, diff, warned(&warnings)).launching_at(launch)
+        Planned::new(&forecast, &wanted, &definition.spec.node_pool, index, diff, warned(&warnings))
+            .launching_at(launch)
     };
     read.answer(&read.api.parsers.run(read.params.cost(), read.params.client(), answer).await?)
 }

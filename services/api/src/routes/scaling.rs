@@ -7,10 +7,10 @@ use orch_events::{Index, Name};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::jobs::{find, same_job};
+use super::jobs::{find, target};
 use crate::core::{Command, Operation};
 use crate::error::{Error, Result};
-use crate::http::{Born, Id, Json, Paging, Read, Write};
+use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
 use crate::limits;
 use crate::nomad::job::JobWritten;
 use crate::nomad::scaling::{PolicyView, ScaleStatus};
@@ -24,6 +24,7 @@ pub async fn status(read: Read, Id(id): Id<String>) -> Result<Response> {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Scale {
+    namespace: Option<String>,
     target: Target,
     count: Option<u32>,
     message: Option<String>,
@@ -37,11 +38,13 @@ pub struct Scale {
 #[serde(rename_all = "PascalCase")]
 struct Target {
     job: Option<String>,
+    namespace: Option<String>,
     group: Name,
 }
 
 pub async fn scale(write: Write, Id(id): Id<String>, Json(body): Json<Scale>) -> Result<Response> {
-    same_job(&id, body.target.job)?;
+    let job = target(&write.params, &id, body.target.job, body.namespace)?;
+    agree("namespace", job.namespace(), body.target.namespace)?;
     let note = Box::new(ScalingNote {
         group: body.target.group,
         count: body.count,
@@ -57,8 +60,8 @@ pub async fn scale(write: Write, Id(id): Id<String>, Json(body): Json<Scale>) ->
         return Err(Error::Invalid { name: "Message and Meta", expected: "at most 4096 bytes together" });
     }
     let check_index = body.job_modify_index.filter(|&index| index != Index::ZERO);
-    let scale = Operation::Scale { job: write.params.job(&id)?, note, check_index };
-    write.submit(Command::Operate(scale), JobWritten::from).await
+    let scale = Operation::Scale { job, note, check_index };
+    write.submit(Command::Operate(scale), JobWritten::scaled).await
 }
 
 pub async fn policies(read: Read) -> Result<Response> {

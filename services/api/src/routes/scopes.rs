@@ -10,29 +10,19 @@ use orch_events::record::encoded_len;
 use orch_events::scope::{ALL_POOLS, Scope};
 use orch_projections::Cluster;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::access::Need;
 use crate::core::{Command, Rejection, ScopeCommand, ScopeRejection};
 use crate::error::{Error, Result};
-use crate::http::{Id, Json, Named, Paging, Read, Write};
+use crate::http::{Id, Json, Named, Paging, Read, Write, agree};
 use crate::limits;
 use crate::nomad::node::{Detail, NodeView};
-use crate::nomad::scope::ScopeView;
+use crate::nomad::scope::{DEFAULT_IDENTITY_TTL, ScopeView};
 use crate::wakeups::Watch;
 
 const NAME_BYTES: usize = 128;
 const DESCRIPTION_BYTES: usize = 256;
-
-/// Nomad's settings that orch has no use for. Clients send them empty.
-const UNSUPPORTED: [&str; 6] = [
-    "Quota",
-    "Capabilities",
-    "NodePoolConfiguration",
-    "VaultConfiguration",
-    "ConsulConfiguration",
-    "SchedulerConfiguration",
-];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -40,21 +30,38 @@ pub struct Submission {
     name: Option<Name>,
     description: Option<String>,
     meta: Option<Labels>,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
+    // The rest are Nomad's settings that orch has no use for. Clients send them empty.
+    quota: Option<Value>,
+    capabilities: Option<Value>,
+    node_pool_configuration: Option<Value>,
+    vault_configuration: Option<Value>,
+    consul_configuration: Option<Value>,
+    scheduler_configuration: Option<Value>,
+    #[serde(rename = "NodeIdentityTTL")]
+    node_identity_ttl: Option<Value>,
 }
 
 impl Submission {
     fn at(self, Id(in_path): Id<String>) -> Result<Self> {
-        match self.name.as_ref().filter(|&name| !name.is_empty() && *name != in_path) {
-            Some(other) => Err(Error::Mismatch { what: "name", one: in_path, other: other.to_string() }),
-            None => Ok(Self { name: Some(in_path.into()), ..self }),
-        }
+        agree("name", &in_path, self.name.as_deref().map(String::from))?;
+        Ok(Self { name: Some(in_path.into()), ..self })
     }
 
     /// A name holds letters, digits and `marks`, which `expected` says in words.
     fn into_scope(self, marks: &str, expected: &'static str) -> Result<Scope> {
-        if let Some(setting) = UNSUPPORTED.into_iter().find(|&key| self.rest.get(key).is_some_and(says_something)) {
+        let unsupported = [
+            ("Quota", self.quota),
+            ("Capabilities", self.capabilities),
+            ("NodePoolConfiguration", self.node_pool_configuration),
+            ("VaultConfiguration", self.vault_configuration),
+            ("ConsulConfiguration", self.consul_configuration),
+            ("SchedulerConfiguration", self.scheduler_configuration),
+            (
+                "NodeIdentityTTL",
+                self.node_identity_ttl.filter(|ttl| *ttl != 0 && *ttl != DEFAULT_IDENTITY_TTL && ttl != "24h0m0s"),
+            ),
+        ];
+        if let Some((setting, _)) = unsupported.iter().find(|(_, value)| value.as_ref().is_some_and(says_something)) {
             return Err(Error::Unsupported(setting));
         }
         let (name, description) = (self.name.unwrap_or_default(), self.description.unwrap_or_default());

@@ -17,6 +17,7 @@ use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
 use crate::access::Need;
 use crate::error::{Error, Result};
 use crate::http::{JobsUnder, Json, Namespaces, Read};
+use crate::nomad::QueryMeta;
 use crate::nomad::scaling::PolicyView;
 use crate::nomad::scope::ScopeView;
 use crate::wakeups::Watch;
@@ -43,6 +44,16 @@ enum Context {
     HostVolumes,
 }
 
+impl Context {
+    fn has_uuids(self) -> bool {
+        matches!(self, Self::Allocs | Self::Evals | Self::Deployment | Self::Nodes)
+    }
+
+    fn has_no_names(self) -> bool {
+        matches!(self, Self::Evals | Self::Deployment | Self::ScalingPolicy | Self::Volumes | Self::HostVolumes)
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Query {
@@ -61,33 +72,33 @@ impl Query {
     }
 }
 
+/// As in Nomad, a kind with no match is left out, null or an empty list, depending on the kind and the search.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Found {
-    matches: BTreeMap<&'static str, Vec<Value>>,
+    matches: BTreeMap<&'static str, Option<Vec<Value>>>,
     truncations: BTreeMap<&'static str, bool>,
-}
-
-impl Found {
-    fn add(&mut self, kind: &'static str, matches: impl Iterator<Item = Value>, most: usize) {
-        let mut matches: Vec<_> = matches.take(most + 1).collect();
-        self.truncations.insert(kind, matches.len() > most);
-        matches.truncate(most);
-        self.matches.insert(kind, matches);
-    }
+    #[serde(flatten)]
+    meta: Option<QueryMeta>,
 }
 
 pub async fn by_prefix(read: Read, Json(query): Json<Query>) -> Result<Response> {
     let (contexts, namespaces) = (query.contexts()?, read.params.namespaces());
-    read.one(Watch::Log, |cluster| {
+    let prefix = query.text.as_deref().unwrap_or_default();
+    let is_possible =
+        |context: &&Context| contexts.len() == 1 || !context.has_uuids() || AllocId::with_prefix(prefix).is_some();
+    let looking = read.look(&Watch::Log, |cluster| {
         let (search, mut found) = (Search { cluster, namespaces: &namespaces }, Found::default());
-        for context in contexts {
-            let ids = search.ids(context, query.text.as_deref().unwrap_or_default());
-            found.add(context.into(), ids.map(Value::from), BY_PREFIX);
+        for &context in contexts.iter().filter(is_possible) {
+            let mut ids: Vec<_> = search.ids(context, prefix).take(BY_PREFIX + 1).map(Value::from).collect();
+            found.truncations.insert(context.into(), ids.len() > BY_PREFIX);
+            ids.truncate(BY_PREFIX);
+            found.matches.insert(context.into(), Some(ids).filter(|ids| !ids.is_empty()));
         }
-        Ok(found)
-    })
-    .await
+        found
+    });
+    let (index, found) = looking.await?;
+    Ok(read.found(index, Ok(Found { meta: Some(QueryMeta::of_read(index)), ..found })))
 }
 
 /// What has no name is found by the start of its ID.
@@ -115,9 +126,16 @@ pub async fn by_name(read: Read, Json(query): Json<Query>) -> Result<Response> {
         })
         .await;
     }
-    let mut found = Found::default();
+    let mut found = Found { meta: Some(QueryMeta::of_read(index)), ..Found::default() };
     for (kind, kept) in best.by_kind {
-        found.add(kind, kept.into_iter().map(|it| json!({"ID": it.name, "Scope": it.scope})), BY_NAME);
+        let (context, is_cut) = (kind.parse::<Context>().ok(), kept.len() > BY_NAME);
+        if context.is_some() || is_cut {
+            found.truncations.insert(kind, is_cut);
+        }
+        if !kept.is_empty() || context.is_some_and(Context::has_no_names) {
+            let shown = kept.into_iter().take(BY_NAME).map(|it| json!({"ID": it.name, "Scope": it.scope}));
+            found.matches.insert(kind, Some(shown.collect()));
+        }
     }
     Ok(read.found(index, Ok(found)))
 }

@@ -67,5 +67,8 @@ pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
     let mut shown: Value = serde_json::from_str(text.expose()).map_err(|_| Error::bug("a job's source is no JSON"))?;
     (shown["JobID"], shown["Namespace"]) = (key.id().into(), key.namespace().into());
     (shown["Version"], shown["JobModifyIndex"]) = (version.0.into(), index.0.into());
+    for text in ["Format", "Variables"] {
+        shown[text] = shown[text].as_str().unwrap_or_default().into();
+    }
     read.answer(&shown)
 }

@@ -10,13 +10,12 @@ use orch_jobspec::json::{Translated, from_model, to_model};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::jobs::same_job;
 use super::source::{self, Source};
 use crate::Api;
 use crate::access::keyring::across_rotations;
-use crate::core::{Command, check_job};
+use crate::core::{Command, Preserve, check_job};
 use crate::error::{Error, Result, bullets};
-use crate::http::{Id, Json, Params, Read, Write};
+use crate::http::{Id, Json, Params, Read, Write, agree};
 use crate::lanes::Cost;
 use crate::nomad::job::{JobWritten, Validation};
 use crate::wakeups::Watch;
@@ -40,17 +39,18 @@ pub struct Submission {
 }
 
 impl Submission {
+    pub fn preserve(&self) -> Preserve {
+        Preserve { counts: self.preserve_counts == Some(true), resources: self.preserve_resources == Some(true) }
+    }
+
     /// The job, with the namespace and region that the request gives it. `in_query` is the query's namespace.
     fn into_job(self, api: &Api, in_query: Option<&str>) -> Result<Value> {
-        let refused = [
-            (self.preserve_counts == Some(true), "PreserveCounts"),
-            (self.preserve_resources == Some(true), "PreserveResources"),
-            (self.eval_priority.is_some_and(|priority| priority != 0), "EvalPriority"),
-        ];
-        if let Some((_, name)) = refused.into_iter().find(|(asked, _)| *asked) {
-            return Err(Error::Unsupported(name));
+        if self.eval_priority.is_some_and(|priority| priority != 0) {
+            return Err(Error::Unsupported("EvalPriority"));
         }
         let mut job = self.job.ok_or(Error::Invalid { name: "the body", expected: r#"{"Job": {...}}"# })?;
+        respell(&mut job, "Namespace");
+        respell(&mut job, "Region");
         for namespace in [in_query, self.namespace.as_deref()].into_iter().flatten() {
             if namespace != "*" {
                 fill(&mut job, "Namespace", "namespace", namespace)?;
@@ -65,6 +65,16 @@ impl Submission {
             job.insert("Region".into(), api.config.region.as_str().into());
         }
         Ok(job.into())
+    }
+}
+
+/// Spells a key as Nomad does. Two spellings are left as they are, for the reader of the job to refuse.
+fn respell(job: &mut Map<String, Value>, field: &str) {
+    if !job.contains_key(field)
+        && let Some(key) = job.keys().find(|key| key.eq_ignore_ascii_case(field)).cloned()
+        && let Some(value) = job.remove(&key)
+    {
+        job.insert(field.into(), value);
     }
 }
 
@@ -94,7 +104,7 @@ pub async fn register_at(write: Write, Id(id): Id<String>, Json(body): Json<Subm
 }
 
 async fn register_as(id: Option<String>, write: Write, mut body: Submission) -> Result<Response> {
-    let source = body.source.take();
+    let (source, preserve) = (body.source.take(), body.preserve());
     let check_index = (body.enforce_index == Some(true)).then(|| body.job_modify_index.unwrap_or_default());
     let Translated { key, spec, stop, warnings } = translate(&write.api, &write.params, id, body).await?;
     write.params.caller().admit_to(&key)?;
@@ -102,7 +112,8 @@ async fn register_as(id: Option<String>, write: Write, mut body: Submission) -> 
         let mut warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
         let source = source::seal(&write.api, &key, source.as_ref()).await;
         let source = source.map_err(|warning| warnings.push(warning)).ok().flatten();
-        let command = Command::Register { job: key.clone(), spec: Box::new(spec.clone()), stop, check_index, source };
+        let command =
+            Command::Register { job: key.clone(), spec: Box::new(spec.clone()), stop, check_index, source, preserve };
         write.submit(command, |reply| JobWritten::from(reply).with_warnings(warned(&warnings))).await
     };
     across_rotations(register).await
@@ -113,14 +124,15 @@ pub(super) async fn translate(api: &Api, params: &Params, id: Option<String>, bo
     let job = body.into_job(api, params.text("namespace"))?;
     let job =
         api.parsers.run(params.cost(), params.client(), move || to_model(&job)).await?.map_err(Error::InvalidJob)?;
-    id.map_or(Ok(()), |id| same_job(&id, Some(job.key.id().into())))?;
+    id.map_or(Ok(()), |id| agree("job's ID", id, Some(job.key.id().into())))?;
     Ok(job)
 }
 
 /// As in Nomad, a job that is not valid is a successful answer.
 pub async fn validate(read: Read, Json(body): Json<Submission>) -> Result<Response> {
     // Nomad's command sends its user's namespace here whatever the job says, and takes a refusal for a valid job.
-    let names_none = is_unset(body.job.as_ref().and_then(|job| job.get("Namespace")));
+    let names_none =
+        body.job.iter().flatten().all(|(key, value)| !key.eq_ignore_ascii_case("Namespace") || is_unset(Some(value)));
     let job = body.into_job(&read.api, read.params.text("namespace").filter(|_| names_none))?;
     let translated = read.api.parsers.run(read.params.cost(), read.params.client(), move || to_model(&job)).await?;
     read.one(Watch::Nothing, |cluster| {

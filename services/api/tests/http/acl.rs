@@ -75,7 +75,7 @@ fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
             public.push(route.path);
             continue;
         }
-        let path = route.path.replace("{id}", &NODE.to_string());
+        let path = route.path.replace("{id}", &NODE.to_string()).replace("{tag}", "t");
         for (method, query) in
             route.verb.methods().iter().flat_map(|it| [(it.as_str(), ""), (it.as_str(), "?namespace=*")])
         {
@@ -278,7 +278,7 @@ fn a_search_finds_only_what_its_token_may_see() {
     let (reader, watcher) = (root.issue("reader", READER), root.issue("watcher", r#"node { policy = "read" }"#));
     let counts = |user: &User<'_>, route: &str, text: &str| {
         let found = user.put(route, json!({"Text": text, "Context": "all"})).json();
-        ["jobs", "allocs", "nodes"].map(|kind| found["Matches"][kind].as_array().unwrap().len())
+        ["jobs", "allocs", "nodes"].map(|kind| found["Matches"][kind].as_array().map_or(0, Vec::len))
     };
     for (user, by_id, by_name) in
         [(&root, [0, 1, 1], [21, 1, 1]), (&reader, [0, 1, 0], [21, 1, 0]), (&watcher, [0, 0, 1], [0, 0, 1])]
@@ -289,4 +289,20 @@ fn a_search_finds_only_what_its_token_may_see() {
     assert_eq!(json!([found["Matches"]["jobs"][19], found["Truncations"]]), json!(["n1-19", {"jobs": true}]));
     reader.put("/v1/search", json!({"Context": "cats"})).fails(400, "Context");
     reader.put("/v1/search/fuzzy", json!({"Text": "n", "Context": "all"})).fails(400, "2 characters");
+}
+
+#[test]
+fn a_namespace_in_the_body_needs_its_own_rights() {
+    let (site, _) = start();
+    let api = secured(&site);
+    let root = bootstrap(&api);
+    root.put("/v1/namespace/pay", json!({})).json();
+    root.put("/v1/jobs?namespace=pay", json!({"Job": job("web")})).json();
+    let user = root.issue("user", r#"namespace "default" { policy = "write" }"#);
+    let body = json!({"Namespace": "pay", "JobVersion": 7, "Stable": true, "Target": {"Group": "g"}});
+    for job in ["web", "none"] {
+        for route in ["evaluate", "revert", "stable", "scale", "dispatch", "versions/golden/tag"] {
+            user.put(&format!("/v1/job/{job}/{route}"), body.clone()).fails(403, "Permission denied");
+        }
+    }
 }

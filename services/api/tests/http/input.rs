@@ -10,7 +10,9 @@ use crate::site::{NODE, job, start};
 
 fn calls() -> Vec<(&'static str, String)> {
     let each = |Route { verb, path, .. }| {
-        verb.methods().iter().map(move |method| (method.as_str(), path.replace("{id}", &NODE.to_string())))
+        verb.methods()
+            .iter()
+            .map(move |method| (method.as_str(), path.replace("{id}", &NODE.to_string()).replace("{tag}", "t")))
     };
     table().into_iter().flat_map(each).collect()
 }
@@ -42,7 +44,7 @@ fn every_route_is_guarded() {
 fn every_route_and_every_type_of_event_is_in_the_manual() {
     let manual = include_str!("../../../../docs/api.md");
     for route in table() {
-        let path = route.path.trim_start_matches("/v1/").replace("{id}", "ID");
+        let path = route.path.trim_start_matches("/v1/").replace("{id}", "ID").replace("{tag}", "TAG");
         assert!(manual.contains(&format!("`{path}`")), "{path}");
     }
     for kind in Event::VARIANTS {
@@ -72,7 +74,7 @@ fn bad_input_names_its_cause_and_appends_nothing() {
     let mut typo = job("web");
     typo["TaskGroups"][0]["Tasks"][0]["Config"]["comand"] = "x".into();
     api.put("/v1/jobs", json!({"Job": typo})).fails(400, "comand");
-    api.put("/v1/jobs", json!({"Job": job("web"), "PreserveCounts": true})).fails(400, "PreserveCounts");
+    api.put("/v1/jobs", json!({"Job": job("web"), "EvalPriority": 70})).fails(400, "EvalPriority");
     api.put("/v1/jobs?namespace=team", json!({"Job": job("web")})).fails(400, "\"team\" does not exist");
     api.send("DELETE", "/v1/job/web", &[("X-Orch-User", "a%0Ab")], b"").fails(400, "X-Orch-User");
     api.delete("/v1/job/web?purge=yes").fails(400, "purge");
@@ -91,4 +93,45 @@ fn bad_input_names_its_cause_and_appends_nothing() {
         api.get(path).fails(400, words);
     }
     assert_eq!(site.event_count(), 0);
+}
+
+#[test]
+fn a_route_of_nomads_that_orch_lacks_is_refused_by_name() {
+    let (site, api) = start();
+    api.register("web");
+    let events = site.event_count();
+    for (method, path, words) in [
+        ("DELETE", "job/web/tag", "no such route"),
+        ("DELETE", "job/a/b/dispatch/payload", "job/ID/dispatch/payload"),
+        ("DELETE", "evaluations", "DELETE evaluations"),
+        ("DELETE", "service/web/_nomad-task-1", "DELETE service/ID/ID"),
+        ("PUT", "acl/token/onetime", "one-time tokens"),
+        ("PUT", "acl/role", "ACL roles"),
+        ("GET", "volume/csi/data", "CSI"),
+        ("GET", "operator/raft/configuration", "Raft"),
+    ] {
+        api.send(method, &format!("/v1/{path}"), &[], b"").fails(404, words);
+    }
+    assert_eq!(site.event_count(), events);
+}
+
+#[test]
+fn keys_are_read_in_any_case_and_what_a_body_repeats_must_agree() {
+    let (_site, api) = start();
+    api.put("/v1/namespace", json!({"name": "team", "META": {"a": "1", "A": "2"}})).json();
+    assert_eq!(api.get("/v1/namespace/team").json()["Meta"], json!({"a": "1", "A": "2"}));
+    api.put("/v1/namespace", json!({"name": "team", "quota": "q"})).fails(400, "Quota");
+    api.register("web");
+    let mut other = job("web");
+    other["namespace"] = "team".into();
+    api.put("/v1/jobs?namespace=team", json!({"job": other, "enforceindex": null})).json();
+
+    let scale = json!({"namespace": "team", "count": 2, "target": {"group": "g"}});
+    api.put("/v1/job/web/scale?namespace=default", scale.clone()).fails(400, "make them the same");
+    api.put("/v1/job/web/scale", scale).json();
+    let count =
+        |namespace| api.get(&format!("/v1/job/web?namespace={namespace}")).json()["TaskGroups"][0]["Count"].take();
+    assert_eq!([count("default"), count("team")], [1, 2]);
+    api.put("/v1/job/web/scale", json!({"target": {"group": 7}})).fails(400, "Target.Group: invalid type");
+    api.put(&format!("/v1/node/{NODE}/drain"), json!({"nodeid": "another"})).fails(400, "node's ID");
 }

@@ -11,7 +11,7 @@ use crate::site::*;
 
 const ROTATE: &str = "/v1/orch/keyring/rotate";
 
-fn raised() -> (Site, Server) {
+pub fn raised() -> (Site, Server) {
     let (site, api) = start();
     site.append(Subject::Intent, vec![Event::FormatRaised { level: FormatLevel::TWO }]);
     (site, api)

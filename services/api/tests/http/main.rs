@@ -15,5 +15,6 @@ mod secrets;
 mod services;
 mod site;
 mod streams;
+mod tags;
 mod variables;
 mod writes;

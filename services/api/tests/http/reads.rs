@@ -129,7 +129,7 @@ fn an_eval_says_what_its_plan_left_waiting() {
     plan(eval, blocked, WaitReason::NoRoom(shortfall));
     site.place([placement.clone()]);
     let first = read(eval);
-    assert_eq!(json!([first["Status"], first["BlockedEval"], first["NextEval"]]), json!(["complete", blocked, ""]));
+    assert_eq!(json!([first["Status"], first["BlockedEval"], first["NextEval"]]), json!(["complete", blocked, null]));
     assert_eq!(first["FailedTGAllocs"]["g"]["DimensionExhausted"], json!({"memory": 2}));
     assert_eq!(first["QueuedAllocations"], json!({"g": 3}));
     assert_eq!(column(&first["RelatedEvals"], "Status"), json!(["blocked"]));

@@ -122,7 +122,7 @@ impl Chores {
         self.versions.retain(|&incarnation, versions| {
             propose(&mut |record| {
                 let job = cluster.incarnation(incarnation)?;
-                versions.retain(|version| job.earlier.contains_key(version));
+                versions.retain(|version| job.earlier.get(version).is_some_and(|it| it.tag.is_none()));
                 let versions: Vec<Version> = versions.iter().take(MAX_IDS).copied().collect();
                 let job = job.key().clone();
                 (!versions.is_empty())

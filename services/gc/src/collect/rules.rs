@@ -18,7 +18,8 @@ pub(super) fn job_is_spent(cluster: &Cluster, incarnation: Incarnation) -> bool 
     cluster
         .family(incarnation)
         .is_some_and(|family| family.allocs.is_empty() && family.evals.is_empty() && family.deployments.is_empty())
-        && cluster.incarnation(incarnation).is_none_or(|job| job.is_stopped() || is_finished(cluster, job))
+        && (cluster.incarnation(incarnation))
+            .is_none_or(|job| !job.is_kept_by_a_tag() && (job.is_stopped() || is_finished(cluster, job)))
 }
 
 /// Whether the job is stopped, and would take up its sticky disks if it ran again. Only its ledger says where they are.

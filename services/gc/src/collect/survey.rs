@@ -16,7 +16,7 @@ use super::rules::has_slot;
 use crate::Retention;
 use crate::core::Budget;
 
-/// How many of a job's latest versions are kept, whatever refers to them.
+/// How many of a job's latest versions are kept, whatever refers to them. Those with a tag are kept besides.
 const KEPT_VERSIONS: usize = 6;
 
 #[derive(Debug, Clone)]
@@ -52,7 +52,8 @@ enum Line {
 impl Survey {
     pub fn new(cluster: &Cluster, incarnation: Incarnation, family: &Family, from: Index) -> Self {
         let job = cluster.incarnation(incarnation);
-        let old = job.into_iter().flat_map(|job| job.revisions().rev().skip(KEPT_VERSIONS));
+        let old =
+            job.into_iter().flat_map(|job| job.revisions().rev().filter(|it| it.tag.is_none()).skip(KEPT_VERSIONS));
         let mut unused: BTreeSet<Version> = old.map(|revision| revision.definition.version).collect();
         for needed in job.into_iter().flat_map(|job| job.last_stable().into_iter().chain(job.in_force())) {
             unused.remove(&needed.definition.version);

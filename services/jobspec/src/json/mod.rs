@@ -38,7 +38,7 @@ use orch_events::job::JobSpec;
 pub use scaling::write_scaling;
 use serde_json::Value;
 pub use task::signal;
-pub use write::from_model;
+pub use write::{from_model, lifecycle as write_lifecycle};
 
 /// A job that orch can run.
 #[derive(Debug, Clone, PartialEq)]

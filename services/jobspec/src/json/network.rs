@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::cursor::{Cursor, quote};
 use super::job::check_word;
-use super::write::list;
+use super::write::{list, without_zeros};
 use super::{limits, unsupported};
 
 const NETWORKS: usize = 16;
@@ -161,22 +161,22 @@ pub fn write(group: &Group, task: Option<&Name>) -> Option<[Value; 1]> {
     let texts = |texts: &[String]| list(texts.iter().map(|text| json!(text)));
     let dns = json!({"Servers": texts(servers), "Searches": texts(searches), "Options": texts(options)});
     (*network != unset || own().next().is_some()).then(|| {
-        [json!({
+        [without_zeros(json!({
             "Mode": network.mode.as_str(),
             "Hostname": network.hostname.as_deref().unwrap_or_default(),
             "DNS": (network.dns != unset.dns).then_some(dns),
             "ReservedPorts": ports(true),
             "DynamicPorts": ports(false),
-        })]
+        }))]
     })
 }
 
 fn write_port(port: &Port) -> Value {
-    json!({
+    without_zeros(json!({
         "Label": port.label,
         "Value": port.fixed.unwrap_or(0),
         "To": port.to.unwrap_or(0),
         "HostNetwork": port.host_network.as_deref().unwrap_or("default"),
         "IgnoreCollision": port.shared,
-    })
+    }))
 }

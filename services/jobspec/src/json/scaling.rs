@@ -55,6 +55,8 @@ pub fn write_scaling(version: &JobVersion, group: &str, scaling: &Scaling) -> Va
         "ID": Scaling::id(version.incarnation, group),
         "Type": "horizontal",
         "Target": {"Namespace": version.job.namespace(), "Job": version.job.id(), "Group": group},
+        "CreateIndex": 0,
+        "ModifyIndex": 0,
         "Min": scaling.min,
         "Max": scaling.max,
         "Enabled": scaling.enabled,

@@ -307,6 +307,10 @@ pub fn write(service: &Service) -> Value {
         "OnUpdate": word(&ON_UPDATE, service.on_update),
         "Checks": list(service.checks.iter().map(write_check)),
         "Connect": null,
+        "Identity": null,
+        "Kind": "",
+        "Cluster": "default",
+        "Namespace": "default",
         "EnableTagOverride": service.enable_tag_override,
     })
 }
@@ -344,6 +348,16 @@ fn write_check(check: &Check) -> Value {
         ("Notes", json!(check.notes)),
     ] {
         written[key] = value;
+    }
+    // Nomad has the keys of every type in each check.
+    for (keys, blank) in [
+        (&["Args", "Header"][..], Value::Null),
+        (&["Body", "Command", "GRPCService", "Method", "Path", "Protocol", "TLSServerName"], "".into()),
+        (&["Expose", "GRPCUseTLS", "TLSSkipVerify"], false.into()),
+    ] {
+        for &key in keys {
+            written[key] = written.get(key).unwrap_or(&blank).clone();
+        }
     }
     written
 }

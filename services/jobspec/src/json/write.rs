@@ -37,7 +37,7 @@ pub fn from_model(version: &JobVersion) -> Value {
         })),
         "AllAtOnce": spec.all_at_once,
         "Update": null,
-        "Migrate": null,
+        "NomadTokenID": "",
         "ConsulNamespace": "",
         "StatusDescription": "",
         "VaultNamespace": "",
@@ -108,7 +108,7 @@ fn task(group: &Group, task: &Task) -> Value {
         "Templates": list(task.templates.iter().map(template::write)),
         "Leader": task.leader,
         "DispatchPayload": task.payload_file.as_ref().map(|file| json!({"File": file})),
-        "Lifecycle": task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar})),
+        "Lifecycle": lifecycle(task),
         "Kind": "",
         "Consul": null,
         "ScalingPolicies": null,
@@ -116,9 +116,13 @@ fn task(group: &Group, task: &Task) -> Value {
     with_nulls(task, unsupported::TASK)
 }
 
+pub fn lifecycle(task: &Task) -> Option<Value> {
+    task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar}))
+}
+
 /// Nomad returns a config as it was written, so this leaves out what was not set.
 fn config(driver: &Driver) -> Value {
-    let mut config = match driver {
+    without_zeros(match driver {
         Driver::RawExec(raw) => json!({
             "command": raw.command,
             "args": raw.args,
@@ -136,11 +140,7 @@ fn config(driver: &Driver) -> Value {
             "cap_drop": exec.cap_drop,
         }),
         Driver::Docker(container) => docker::write(container),
-    };
-    if let Some(fields) = config.as_object_mut() {
-        fields.retain(|_, value| !is_zero(value));
-    }
-    config
+    })
 }
 
 pub fn constraint(constraint: &Constraint) -> Value {
@@ -167,6 +167,14 @@ fn reschedule(policy: ReschedulePolicy) -> Value {
         "DelayFunction": word(&BACKOFFS, policy.backoff),
         "MaxDelay": nanos(policy.max_delay),
     })
+}
+
+/// Nomad leaves the empty fields out of a network and a port.
+pub fn without_zeros(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !is_zero(value));
+    }
+    object
 }
 
 /// Adds the keys that Nomad always sends, since clients index them without looking.

@@ -32,7 +32,8 @@ pub fn dry_run(
     let spec = JobSpec { periodic: None, parameterized: None, ..definition.spec.clone() };
     let definition = Arc::new(JobVersion { spec, ..JobVersion::clone(&definition) });
     let (submitted, stable, released) = (Stamp::default(), false, true);
-    let latest = Revision { definition, desire, submitted, actor: actor.clone(), stable, released, source: None };
+    let latest =
+        Revision { definition, desire, submitted, actor: actor.clone(), stable, released, source: None, tag: None };
     let job = Job { created: Default::default(), latest, earlier: BTreeMap::new() };
 
     let mut fleet = Fleet::default();

@@ -30,6 +30,7 @@ pub const ON_EVENT: &[EventCheck] = &[
     only_a_silent_node_is_down,
     a_wait_has_a_deadline,
     only_what_has_ended_is_collected,
+    a_tag_is_unique_and_keeps_its_version,
     a_finding_takes_a_fault,
     a_verdict_is_earned_and_final,
     a_drained_node_is_empty,
@@ -154,6 +155,22 @@ fn only_what_has_ended_is_collected(sim: &Simulation, event: &Event, _: &Entry) 
     let Event::AllocsCollected { allocs, .. } = event else { return Ok(()) };
     let live = allocs.iter().find(|id| sim.truth.allocs[id].outcome.is_none());
     live.map_or(Ok(()), |id| bail!("P4: alloc {} is collected, and has not ended", id.short()))
+}
+
+fn a_tag_is_unique_and_keeps_its_version(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+    let job_of = |incarnation| sim.truth.view.cluster.incarnation(incarnation);
+    let is_right = match *event {
+        Event::JobVersionTagged { incarnation, version, ref tag, .. } => job_of(incarnation).is_some_and(|job| {
+            job.revision(version).is_some() && job.tagged(&tag.name).is_none_or(|it| it.definition.version == version)
+        }),
+        Event::JobVersionsCollected { incarnation, ref versions, .. } => {
+            versions.iter().filter_map(|&version| job_of(incarnation)?.revision(version)).all(|it| it.tag.is_none())
+        }
+        Event::JobCollected { incarnation, .. } => job_of(incarnation).is_none_or(|job| !job.is_kept_by_a_tag()),
+        _ => true,
+    };
+    ensure!(is_right, "P9: against a tag, {event}");
+    Ok(())
 }
 
 fn a_finding_takes_a_fault(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {

@@ -195,7 +195,7 @@ pub fn only_live_state_is_left(sim: &Simulation) -> Result<()> {
         let (job, live) = (cluster.incarnation(incarnation), family.allocs.len());
         let has_disks = cluster.ledger(incarnation).is_some_and(|it| it.groups.values().any(|it| !it.disks.is_empty()));
         ensure!(
-            job.is_some_and(|job| !job.is_stopped() || (has_disks && !job.is_purged())),
+            job.is_some_and(|job| !job.is_stopped() || job.is_kept_by_a_tag() || (has_disks && !job.is_purged())),
             "P4: job {} is stopped, and a forced GC has left it",
             family.job
         );

@@ -71,6 +71,7 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
             "most-open-evals" => families().map(|(_, family)| family.open_evals.len()).max().unwrap_or(0),
             "waiting" => families().flat_map(|(id, _)| cluster.backlog(id)).map(|it| it.count as usize).sum(),
             "jobs" => cluster.jobs(..).filter(|job| is_meant(job.key())).count(),
+            "versions" => cluster.jobs(..).filter(|job| is_meant(job.key())).flat_map(|job| job.revisions()).count(),
             "orphans" => cluster.findings().flat_map(|it| &it.orphans).filter(|it| is_its(it.alloc)).count(),
             _ => bail!("{what} is not something that can be counted"),
         };

@@ -4,7 +4,7 @@ use anyhow::Result;
 use orch_api::core::{Command, Operation, Steer};
 use orch_events::Version;
 use orch_events::eval::SchedulerSettings;
-use orch_events::job::ScalingNote;
+use orch_events::job::{ScalingNote, VersionTag};
 use orch_events::node::Drain;
 use orch_events::task::Action;
 use orch_projections::cluster::Rollout;
@@ -20,6 +20,8 @@ pub const VERBS: &[(&str, Verb)] = &[
     ("fail", |sim, line| steer(sim, line, Steer::Fail)),
     ("judge", judge),
     ("revert", revert),
+    ("tag", tag),
+    ("untag", untag),
     ("scale", scale),
     ("restart", restart),
     ("drain", drain),
@@ -68,6 +70,21 @@ fn revert(sim: &mut Simulation, line: &Line) -> Result<()> {
             Operation::Revert { job, to: Version(current.0.saturating_sub(line.get("back", 1)?)), from: None },
         );
     }
+    Ok(())
+}
+
+/// `tag JOB [name=NAME] [back=N]`
+fn tag(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let (job, back) = (key(line)?, line.get("back", 0)?);
+    let version = sim.truth.view.cluster.job(&job).map(|job| Version(job.version().0.saturating_sub(back)));
+    let tag = VersionTag { name: line.text("name").unwrap_or("golden").into(), description: String::new() };
+    operate(sim, Operation::Tag { job, version, tag });
+    Ok(())
+}
+
+/// `untag JOB [name=NAME]`
+fn untag(sim: &mut Simulation, line: &Line) -> Result<()> {
+    operate(sim, Operation::Untag { job: key(line)?, name: line.text("name").unwrap_or("golden").into() });
     Ok(())
 }
 

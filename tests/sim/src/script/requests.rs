@@ -1,7 +1,7 @@
 //! What users ask for.
 
 use anyhow::Result;
-use orch_api::core::{Command, Request};
+use orch_api::core::{Command, Preserve, Request};
 use orch_events::record::Role;
 use orch_events::{AllocId, JobKey};
 
@@ -17,7 +17,7 @@ pub const VERBS: &[(&str, Verb)] = &[
     ("gc", gc),
 ];
 
-/// `run JOB [OPTION...] [copies=N]`. Options that are left out stay as the last `run` of that job had them.
+/// `run JOB [preserve] [OPTION...] [copies=N]`. Options that are left out stay as the last `run` of that job had them.
 fn run(sim: &mut Simulation, line: &Line) -> Result<()> {
     let name = line.target()?;
     let file = sim.job_files.entry(name.to_owned()).or_default();
@@ -25,7 +25,8 @@ fn run(sim: &mut Simulation, line: &Line) -> Result<()> {
     let (file, copies) = (file.clone(), line.find::<u32>("copies")?);
     for name in copies.map_or(vec![name.to_owned()], |copies| (1..=copies).map(|it| format!("{name}-{it}")).collect()) {
         let (job, spec) = (JobKey::in_default_namespace(&name), Box::new(job::build(&name, &file)?));
-        submit(sim, Command::Register { job, spec, stop: false, check_index: None, source: None });
+        let preserve = Preserve { counts: line.has("preserve"), resources: line.has("preserve") };
+        submit(sim, Command::Register { job, spec, stop: false, check_index: None, source: None, preserve });
     }
     Ok(())
 }

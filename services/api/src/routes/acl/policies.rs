@@ -9,7 +9,7 @@ use super::{check_policy_name, in_use};
 use crate::access::{Caller, Need, policy};
 use crate::core::{AccessCommand, AccessRejection, Command, Rejection};
 use crate::error::{Error, Result};
-use crate::http::{Id, Json, Named, Paging, Read, Write};
+use crate::http::{Id, Json, Named, Paging, Read, Write, agree};
 use crate::lanes::Cost;
 use crate::limits;
 use crate::nomad::acl::PolicyView;
@@ -28,6 +28,10 @@ pub async fn list(read: Read, caller: Caller) -> Result<Response> {
 
 pub async fn read(read: Read, caller: Caller, Id(name): Id<String>) -> Result<Response> {
     in_use(&caller)?;
+    // This is Nomad's route for the caller's own policies, unless a policy has that name.
+    if name == "self" && read.api.replica.read().cluster.access().policy(&name).is_none() {
+        return list(read, caller).await;
+    }
     read.one(Watch::Access, |cluster| {
         if !may_read(&caller, &name) {
             caller.require(Need::Management, None)?;
@@ -58,9 +62,7 @@ pub struct Submission {
 pub async fn set(write: Write, caller: Caller, Id(name): Id<String>, Json(body): Json<Submission>) -> Result<Response> {
     in_use(&caller)?;
     check_policy_name(&name)?;
-    if let Some(other) = body.name.filter(|other| !other.is_empty() && *other != name) {
-        return Err(Error::Mismatch { what: "policy's name", one: name, other });
-    }
+    agree("policy's name", &name, body.name)?;
     if body.job_acl.iter().flatten().any(|(_, value)| !value.is_null() && value != "") {
         return Err(Error::Unsupported("JobACL"));
     }

@@ -17,7 +17,7 @@ use super::{check_policy_name, in_use};
 use crate::access::{Caller, Need};
 use crate::core::{AccessCommand, AccessRejection, Command, Rejection};
 use crate::error::{Error, Result};
-use crate::http::{Born, Id, Json, Paging, Read, Write};
+use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
 use crate::limits;
 use crate::nomad::acl::TokenView;
 use crate::wakeups::Watch;
@@ -29,7 +29,7 @@ pub async fn list(read: Read, caller: Caller) -> Result<Response> {
     read.list(Watch::Access, |cluster| {
         let tokens = cluster.access().tokens();
         let tokens = tokens.filter(|it| ids.contains(&it.value.accessor) && (it.value.global || !only_global));
-        paging.cut(tokens.map(|it| (Born(it.created, it.value.accessor), it)), |token| TokenView::new(token, None))
+        paging.cut(tokens.map(|it| (Born(it.created, it.value.accessor), it)), |token| TokenView::stub(token))
     })
     .await
 }
@@ -142,12 +142,16 @@ pub async fn change(
     Json(body): Json<Submission>,
 ) -> Result<Response> {
     in_use(&caller)?;
+    agree("token's accessor", accessor, body.accessor.clone())?;
     let (name, kind) = body.name_and_kind()?;
     write.api.catch_up().await.map_err(Error::NotSaved)?;
     let current =
         write.api.replica.read().cluster.access().token(accessor).cloned().ok_or_else(|| unknown(accessor))?;
     if body.expiry(current.value.issued)?.is_some_and(|expires| Some(expires) != current.value.expires) {
         return Err(Error::Invalid { name: "a token's expiry", expected: "left as it is; create another token" });
+    }
+    if body.global.is_some_and(|global| global != current.value.global) {
+        return Err(Error::Invalid { name: "Global", expected: "left as it is; create another token" });
     }
     let value = Arc::new(Token { name: name.clone(), kind: kind.clone(), ..Token::clone(&current.value) });
     let command = Command::Access(AccessCommand::ChangeToken { accessor, name, kind });

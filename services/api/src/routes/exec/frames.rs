@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
+use crate::http::any_case;
 
 /// With neither field it is a heartbeat.
 #[derive(Deserialize)]
@@ -31,7 +32,7 @@ struct Size {
 
 pub fn input(message: &[u8]) -> Result<Vec<ExecInput>> {
     let invalid = || Error::Invalid { name: "a message", expected: r#"JSON such as {"stdin": {"data": BASE64}}"# };
-    let FromClient { stdin, tty_size } = serde_json::from_slice(message).map_err(|_| invalid())?;
+    let FromClient { stdin, tty_size } = any_case::from_slice(message).map_err(|_| invalid())?;
     let mut pieces = Vec::from_iter(tty_size.map(|size| ExecInput::Resize { rows: size.height, columns: size.width }));
     if let Some(Stdin { data, close }) = stdin {
         let data = BASE64.decode(data.unwrap_or_default()).map_err(|_| invalid())?;

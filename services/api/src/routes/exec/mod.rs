@@ -47,7 +47,7 @@ pub async fn actions(read: Read, Id(id): Id<String>) -> Result<Response> {
             let actions = group.tasks.iter().flat_map(|task| task.actions.iter().map(move |action| (task, action)));
             listed.extend(actions.map(|(task, action)| {
                 json!({
-                    "Name": action.name, "Command": action.command, "Args": action.args,
+                    "Name": action.name, "Command": action.command, "Args": Some(&action.args).filter(|args| !args.is_empty()),
                     "TaskGroupName": group.name, "TaskName": task.name,
                 })
             }));
