@@ -1,8 +1,6 @@
 //! Odd and bad input, from the command line down to the process.
 
-use std::fs;
-
-use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, example, orchctl};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job};
 use serde_json::json;
 
 #[test]
@@ -47,20 +45,4 @@ fn a_bad_request_is_told_why_and_appends_nothing() {
         assert!(reply.status == status && reply.body.to_lowercase().contains(&cause.to_lowercase()), "{reply:?}");
     }
     assert_eq!(api.events("actor=user").len(), 0);
-}
-
-#[test]
-fn a_job_file_reads_the_same_however_its_editor_saved_it() {
-    let dir = tempfile::tempdir().unwrap();
-    let read = |text: &str| {
-        let file = dir.path().join("hello.nomad.hcl");
-        fs::write(&file, text).unwrap();
-        Output::of(orchctl().args(["job", "run", "--output"]).arg(file)).json()
-    };
-    let clean = fs::read_to_string(example("hello.nomad.hcl")).unwrap();
-    let job = read(&clean);
-    assert_eq!(job["Job"]["ID"], "hello");
-    for saved in [format!("\u{feff}{clean}"), clean.replace('\n', "\r\n"), clean.trim_end().into()] {
-        assert_eq!(read(&saved), job);
-    }
 }

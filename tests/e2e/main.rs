@@ -16,6 +16,7 @@ mod drivers;
 mod durability;
 mod fields;
 mod file_server;
+mod files;
 mod full_disk;
 mod health;
 mod history;

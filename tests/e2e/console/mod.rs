@@ -2,7 +2,7 @@
 
 mod browser;
 
-use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, text};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, text};
 use serde_json::json;
 
 use self::browser::{Browser, ESCAPE, HOME, RIGHT};
@@ -114,6 +114,44 @@ fn a_job_is_scaled_promoted_and_reverted_and_a_node_drained() {
     browser.press("Drain the node");
     let node = format!("node/{}", text(&api.node("n1")["ID"]));
     api.wait_for(&node, |node| node["SchedulingEligibility"] == "ineligible" && !node["LastDrain"].is_null());
+    browser.assert_no_faults();
+}
+
+#[test]
+fn the_links_that_nomad_prints_lead_to_their_pages() {
+    let cluster = Cluster::with_nodes(1);
+    let Some(browser) = Browser::start(&cluster) else { return };
+    let api = cluster.api();
+    api.put("namespace/prod", &json!({}));
+    api.put("var/db", &json!({"Items": {"user": "shop"}}));
+    api.run(&Job::service("a@b/web", FOREVER).set("Namespace", "prod").set("Update", json!({"MaxParallel": 1})));
+    api.put("job/a@b/web/versions/golden/tag?namespace=prod", &json!({}));
+    let alloc = api.wait_for("allocations?namespace=prod", |allocs| allocs[0]["ClientStatus"] == "running")[0].take();
+    let [id, node, eval, deployment] = ["ID", "NodeID", "EvalID", "DeploymentID"].map(|key| text(&alloc[key]));
+
+    let jobs_page = "//td/a[. = 'a@b/web']";
+    let job_page = "//section[@aria-label = 'Versions']//td[. = 'golden']";
+    let (alloc_page, node_page) = ("//h1[contains(., 'a@b/web.group[0]')]", "//h1[contains(., 'n1')]");
+    for (line, shown) in [
+        ("job status -namespace=prod".to_owned(), jobs_page),
+        ("job status -namespace=prod a@b/web".to_owned(), job_page),
+        ("ui -show-url -namespace=prod a@b/web".to_owned(), job_page),
+        (format!("deployment status -namespace=prod {deployment}"), jobs_page),
+        (format!("alloc status -namespace=prod {id}"), alloc_page),
+        (format!("ui -show-url -namespace=prod {id}"), alloc_page),
+        ("node status".to_owned(), "//h1[. = 'Nodes']"),
+        (format!("node status {node}"), node_page),
+        ("eval list -namespace=prod".to_owned(), "//main//*[. = 'EvalCreated']"),
+        (format!("eval status -namespace=prod {eval}"), "//aside//li[contains(., 'a@b/web')]"),
+        ("server members".to_owned(), "//h1[. = 'Health']"),
+        ("var get db".to_owned(), "//main//*[. = 'VariableSet']"),
+    ] {
+        let output = Output::of(api.nomad_command().args(line.split(' ')).env("NOMAD_CLI_SHOW_HINTS", "true"));
+        let said = output.stdout + &output.stderr;
+        let link = said.split_whitespace().find_map(|word| word.strip_prefix(api.url()));
+        browser.open(link.unwrap_or_else(|| panic!("nomad {line} prints no link: {said}")));
+        browser.wait_for(shown);
+    }
     browser.assert_no_faults();
 }
 

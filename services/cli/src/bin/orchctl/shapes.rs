@@ -58,6 +58,7 @@ shapes! {
         pub stop: bool,
         pub stable: bool,
         pub version: u64,
+        pub version_tag: Tag,
         pub submit_time: i64,
         pub task_groups: Vec<Group>,
         #[serde(rename = "ParentID")]
@@ -75,6 +76,11 @@ shapes! {
         pub name: String,
         pub description: String,
         pub meta: BTreeMap<String, String>,
+    }
+
+    pub struct Tag {
+        pub name: String,
+        pub description: String,
     }
 
     pub struct Versions {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use orch_events::JobKey;
 use orch_jobspec::file::{self, Diagnostics, Document, MAX_FILE_BYTES, Options, Severity};
 use orch_jobspec::json::{self, Finding};
@@ -18,6 +18,21 @@ pub struct JobFile {
     /// A job in HCL or JSON, or - for standard input
     #[arg(value_hint = clap::ValueHint::FilePath)]
     file: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+#[derive(clap::Args)]
+pub struct Validate {
+    /// Jobs in HCL or JSON, or - for standard input
+    #[arg(required = true, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+#[derive(Clone, clap::Args)]
+struct Inputs {
     /// Set one of the file's variables. NOMAD_VAR_name does so too
     #[arg(long, value_name = "NAME=VALUE", value_parser = input::pair)]
     var: Vec<(String, String)>,
@@ -38,6 +53,29 @@ pub struct Checked {
     pub had_warnings: bool,
 }
 
+impl Validate {
+    /// It goes through every file, whatever is wrong with an earlier one.
+    pub fn run(self, namespace: Option<String>) -> Result<()> {
+        let check =
+            |file: &PathBuf| JobFile { file: file.clone(), inputs: self.inputs.clone() }.check(namespace.clone());
+        if let [only] = &self.files[..] {
+            return output::line(&format!("Job {:?} is valid.", check(only)?.key.id()));
+        }
+        let mut invalid = 0;
+        for file in &self.files {
+            match check(file) {
+                Ok(checked) => output::line(&format!("Job {:?} in {} is valid.", checked.key.id(), name(file)))?,
+                Err(error) => {
+                    output::notice(&format!("error: {error:#}"));
+                    invalid += 1;
+                }
+            }
+        }
+        ensure!(invalid == 0, "{invalid} of {} files cannot be run", self.files.len());
+        Ok(())
+    }
+}
+
 impl JobFile {
     /// Reads every block that Nomad knows, whether or not orch can run it. It gives the job's source too.
     pub fn read(&self) -> Result<(Document, Value)> {
@@ -46,15 +84,16 @@ impl JobFile {
             key.into_string().ok().zip(value.into_string().ok())
         };
         let options = Options {
-            vars: self.var.clone(),
-            var_files: self.var_file.iter().map(var_file).collect::<Result<_>>()?,
+            vars: self.inputs.var.clone(),
+            var_files: self.inputs.var_file.iter().map(var_file).collect::<Result<_>>()?,
             env_vars: std::env::vars_os().filter_map(text_pair).collect(),
             base_dir: Some(".".into()),
         };
         let bytes = input::bytes(&self.file, MAX_FILE_BYTES)?;
         let document = file::read(&name(&self.file), &bytes, &options).map_err(|found| self.rejected(&found))?;
         show(&document.warnings);
-        Ok((document, source(&String::from_utf8_lossy(&bytes), &options)))
+        let source = source(&document, &options);
+        Ok((document, source))
     }
 
     /// Reads the job and checks it as the server will. `namespace` is for a job that names none.
@@ -88,12 +127,13 @@ impl JobFile {
 }
 
 /// Of the environment it takes only those variables that the file names.
-fn source(text: &str, options: &Options) -> Value {
+fn source(document: &Document, options: &Options) -> Value {
+    let text = document.text();
     let inherited = options.env_vars.iter().filter_map(|(key, value)| Some((key.strip_prefix("NOMAD_VAR_")?, value)));
     let given = options.vars.iter().map(|(name, value)| (name.as_str(), value));
     let flags: BTreeMap<_, _> = inherited.filter(|(name, _)| text.contains(name)).chain(given).collect();
     let files: Vec<_> = options.var_files.iter().map(|(_, text)| text.as_str()).collect();
-    let format = if text.trim_start().starts_with('{') { "json" } else { "hcl2" };
+    let format = if document.is_json() { "json" } else { "hcl2" };
     serde_json::json!({"Source": text, "Format": format, "VariableFlags": flags, "Variables": files.join("\n")})
 }
 

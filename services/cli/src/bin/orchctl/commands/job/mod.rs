@@ -6,6 +6,7 @@ mod launch;
 mod plan;
 mod restart;
 mod status;
+mod tag;
 mod versions;
 
 use std::io::{self, IsTerminal};
@@ -42,14 +43,16 @@ pub enum Command {
         #[arg(long, value_name = "INDEX")]
         check_index: Option<u64>,
         #[command(flatten)]
+        preserve: Preserve,
+        #[command(flatten)]
         wait: Wait,
     },
     /// Show what running a job file would change, and change nothing
     ///
     /// Exits with 0 when no alloc would start or stop, 1 when one would, and 255 on an error.
     Plan(plan::Plan),
-    /// Check that orch can run all that a job file asks for. It needs no server
-    Validate(JobFile),
+    /// Check that orch can run all that job files ask for. It needs no server
+    Validate(file::Validate),
     /// List the jobs, or show one with its allocs and what it waits for
     #[command(visible_alias = "list")]
     Status {
@@ -79,6 +82,9 @@ pub enum Command {
     Action(super::exec::Action),
     /// List the versions of a job that are kept
     History(versions::History),
+    /// Name a version of a job, to keep it and to come back to it
+    #[command(subcommand)]
+    Tag(tag::Command),
     /// List a job's deployments
     Deployments {
         /// Its ID, or the start of it
@@ -97,8 +103,8 @@ pub enum Command {
     Revert {
         /// Its ID, or the start of it
         job: String,
-        /// One that `job history` lists
-        version: u64,
+        /// A number or a tag that `job history` lists
+        version: String,
         #[command(flatten)]
         wait: Wait,
     },
@@ -132,6 +138,17 @@ pub enum Command {
     },
 }
 
+/// What a job keeps as it is now, whatever its file says.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Preserve {
+    /// Keep the count that each group has now
+    #[arg(long)]
+    preserve_counts: bool,
+    /// Keep the CPU and the memory that each task has now
+    #[arg(long)]
+    preserve_resources: bool,
+}
+
 #[derive(clap::Args)]
 pub struct Stop {
     /// Its ID, or the start of it
@@ -153,7 +170,7 @@ impl Command {
     pub fn run(self, target: &Target) -> Result<ExitCode> {
         match self {
             Self::Run { file, output: true, .. } => output::json(&json!({"Job": file.read()?.0.job})).map(succeeded),
-            Self::Run { file, check_index, wait, .. } => run(target, &file, check_index, &wait),
+            Self::Run { file, check_index, preserve, wait, .. } => run(target, &file, check_index, preserve, &wait),
             Self::Plan(plan) => Ok(plan.run(target)),
             Self::Action(action) => action.run(&target.client()?),
             Self::Inspect { job, version, hcl: true } => {
@@ -161,6 +178,7 @@ impl Command {
             }
             Self::Inspect { job, version, .. } => versions::inspect(&target.client()?, &job, version).map(succeeded),
             Self::History(history) => history.run(&target.client()?).map(succeeded),
+            Self::Tag(tag) => tag.run(&target.client()?).map(succeeded),
             Self::Deployments { job, format } => {
                 let (client, Job { id, .. }) = resolve::job(&target.client()?, &job)?;
                 deployment::list(client.get_json(Route::new(["job", &id, "deployments"]))?, &format).map(succeeded)
@@ -170,14 +188,11 @@ impl Command {
                 let latest: Option<Deployment> = client.get(Route::new(["job", &id, "deployment"]))?;
                 promotion.run(&client, &latest.with_context(|| format!("job {id:?} has no deployment"))?)
             }
-            Self::Revert { job, version, wait } => versions::revert(&target.client()?, &job, version, &wait),
+            Self::Revert { job, version, wait } => versions::revert(&target.client()?, &job, &version, &wait),
             Self::Scale(scale) => scale.run(&target.client()?),
             Self::Restart(restart) => restart.run(&target.client()?).map(succeeded),
             Self::Start { job, wait } => versions::start(&target.client()?, &job, &wait),
-            Self::Validate(file) => {
-                let checked = file.check(target.namespace())?;
-                output::line(&format!("Job {:?} is valid.", checked.key.id())).map(succeeded)
-            }
+            Self::Validate(files) => files.run(target.namespace()).map(succeeded),
             Self::Status { job: None, selection, format, .. } => {
                 list(selection.get(&target.client()?, Route::new(["jobs"]))?, &format).map(succeeded)
             }
@@ -197,10 +212,14 @@ impl Command {
     }
 }
 
-fn run(target: &Target, file: &JobFile, check_index: Option<u64>, wait: &Wait) -> Result<ExitCode> {
+fn run(target: &Target, file: &JobFile, check_index: Option<u64>, preserve: Preserve, wait: &Wait) -> Result<ExitCode> {
     let checked = file.check(target.namespace())?;
     let client = target.client()?.in_namespace(checked.key.namespace());
-    let body = json!({"Job": checked.job, "Submission": checked.source, "EnforceIndex": check_index.is_some(), "JobModifyIndex": check_index});
+    let body = json!({
+        "Job": checked.job, "Submission": checked.source,
+        "EnforceIndex": check_index.is_some(), "JobModifyIndex": check_index,
+        "PreserveCounts": preserve.preserve_counts, "PreserveResources": preserve.preserve_resources,
+    });
     let accepted: Accepted = client.put(Route::new(["jobs"]), &body)?;
     // The server repeats the file's warnings, which were shown with their lines.
     let is_news = |line: &&str| !checked.had_warnings || line.contains("source is not kept");

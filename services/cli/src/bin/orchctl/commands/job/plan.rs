@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::diff;
 use super::file::JobFile;
+use super::{Preserve, diff};
 use crate::client::{Route, Target};
 use crate::monitor::say;
 use crate::output::{self, counted};
@@ -20,6 +20,8 @@ pub const PLAN_ERROR: u8 = 255;
 pub struct Plan {
     #[command(flatten)]
     file: JobFile,
+    #[command(flatten)]
+    preserve: Preserve,
     /// Show the fields that stay the same too, and all of a new group or task
     #[arg(long)]
     verbose: bool,
@@ -36,7 +38,10 @@ impl Plan {
     fn try_run(&self, target: &Target) -> Result<ExitCode> {
         let checked = self.file.check(target.namespace())?;
         let client = target.client()?.in_namespace(checked.key.namespace());
-        let body = json!({"Job": checked.job, "Diff": true});
+        let body = json!({
+            "Job": checked.job, "Diff": true,
+            "PreserveCounts": self.preserve.preserve_counts, "PreserveResources": self.preserve.preserve_resources,
+        });
         let planned: Planned = client.put(Route::new(["job", checked.key.id(), "plan"]), &body)?;
 
         let mut lines = diff::lines(&planned.diff, self.verbose);

@@ -11,7 +11,7 @@ use crate::client::{Client, Route};
 use crate::monitor::Wait;
 use crate::output::{self, Format, Page, time_of};
 use crate::resolve;
-use crate::shapes::{self, Job, Versions};
+use crate::shapes::{self, Job, Tag, Versions};
 
 #[derive(clap::Args)]
 pub struct History {
@@ -20,6 +20,12 @@ pub struct History {
     /// Show what each version changed
     #[arg(long, short = 'p')]
     diffs: bool,
+    /// Show how each version differs from this one
+    #[arg(long, value_name = "VERSION")]
+    diff_version: Option<u64>,
+    /// Show how each version differs from the one with this tag
+    #[arg(long, value_name = "TAG", conflicts_with = "diff_version")]
+    diff_tag: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -27,15 +33,20 @@ pub struct History {
 impl History {
     pub fn run(self, client: &Client) -> Result<()> {
         let (client, Job { id, .. }) = resolve::job(client, &self.job)?;
-        let history = client.get_json(Route::new(["job", &id, "versions"]).with("diffs", self.diffs))?;
+        let route = Route::new(["job", &id, "versions"]).with("diffs", self.diffs);
+        let history =
+            client.get_json(route.with_some("diff_version", self.diff_version).with_some("diff_tag", self.diff_tag))?;
         if self.format.json {
             return output::json(&history);
         }
         let Versions { versions, diffs } = shapes::read(history)?;
         let yes = |holds| if holds { "yes" } else { "no" }.to_owned();
-        let row = |it: &Job| [it.version.to_string(), time_of(it.submit_time), yes(it.stable), yes(it.stop)];
+        let row = |it: &Job| {
+            let Tag { name, description } = it.version_tag.clone();
+            [it.version.to_string(), time_of(it.submit_time), yes(it.stable), yes(it.stop), name, description]
+        };
         let mut page = Page::default();
-        page.table("", ["Version", "Submitted", "Stable", "Stopped"], versions.iter().map(row));
+        page.table("", ["Version", "Submitted", "Stable", "Stopped", "Tag", "Description"], versions.iter().map(row));
         for (version, changes) in versions.iter().zip(&diffs) {
             page.lines(&format!("Version {}", version.version), diff::lines(changes, self.format.verbose));
         }
@@ -74,8 +85,15 @@ pub fn source(client: &Client, prefix: &str, version: Option<u64>) -> Result<()>
     }
 }
 
-pub fn revert(client: &Client, prefix: &str, version: u64, wait: &Wait) -> Result<ExitCode> {
+pub fn revert(client: &Client, prefix: &str, wanted: &str, wait: &Wait) -> Result<ExitCode> {
     let (client, Job { id, .. }) = resolve::job(client, prefix)?;
+    let version: u64 = wanted.parse().or_else(|_| {
+        let Versions { versions, .. } = client.get(Route::new(["job", &id, "versions"]))?;
+        let tagged = versions.iter().find(|it| !wanted.is_empty() && it.version_tag.name == wanted);
+        tagged
+            .map(|it| it.version)
+            .with_context(|| format!("job {id:?} has no tag {wanted:?}; `orchctl job history` lists them"))
+    })?;
     let accepted = client.put(Route::new(["job", &id, "revert"]), &json!({"JobVersion": version}))?;
     follow_version(&client, &id, &accepted, wait)
 }
