@@ -1,7 +1,7 @@
 //! orch as Nomad's users meet it: through the stock command, and beside a real Nomad.
 
+mod ansible;
 mod command;
-mod comparison;
 mod differential;
 mod tasks;
 

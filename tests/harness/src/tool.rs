@@ -55,6 +55,19 @@ pub fn python_nomad() -> &'static Path {
     TOOL.path()
 }
 
+/// An `ansible-playbook` that has python-nomad, and the modules for Nomad.
+pub fn ansible() -> &'static Path {
+    static TOOL: Tool = Tool {
+        name: "ansible-nomad",
+        variable: "ORCH_TEST_ANSIBLE",
+        asks_version: "--version",
+        oldest: [2, 19, 0],
+        getter: ("get-ansible", &[]),
+        found: OnceLock::new(),
+    };
+    TOOL.path()
+}
+
 pub fn traefik() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "traefik",

@@ -26,12 +26,18 @@ impl Nomad {
     /// As [`beside`](Self::beside), with a second configuration file, and more variables for the agent.
     pub fn configured(cluster: &Cluster, more: &str, env: &[(String, String)]) -> Self {
         let is_ready = |node: &Value| node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true;
-        Self::start(cluster, true, more, env, |nodes| is_ready(&nodes[0]))
+        Self::start(cluster, true, more, env, |api| api.try_get("nodes").is_some_and(|nodes| is_ready(&nodes[0])))
     }
 
     /// With no node of its own. It keeps those that register for an hour, without a heartbeat.
     pub fn server_beside(cluster: &Cluster) -> Self {
-        Self::start(cluster, false, "", &[], Value::is_array)
+        Self::start(cluster, false, "", &[], |api| api.try_get("nodes").is_some())
+    }
+
+    /// With ACLs on and not bootstrapped, and no node of its own.
+    pub fn with_acls_beside(cluster: &Cluster) -> Self {
+        let has_leader = |api: &Api| api.try_get("status/leader").is_some_and(|leader| leader != "");
+        Self::start(cluster, false, "acl {\n  enabled = true\n}\n", &[], has_leader)
     }
 
     fn start(
@@ -39,7 +45,7 @@ impl Nomad {
         has_node: bool,
         more: &str,
         env: &[(String, String)],
-        are_ready: impl Fn(&Value) -> bool,
+        is_ready: impl Fn(&Api) -> bool,
     ) -> Self {
         let (dir, http, rpc) = (cluster.dir().join("nomad"), free_port(), free_port());
         let (config, log) = (dir.join("agent.hcl"), dir.join("log"));
@@ -57,7 +63,7 @@ impl Nomad {
         let api = Api::new(http);
         until("Nomad to be ready", || {
             assert_eq!(process.exit_status(), None, "{}", fs::read_to_string(&log).unwrap_or_default());
-            api.try_get("nodes").filter(&are_ready)
+            is_ready(&api).then_some(())
         });
         Self { api, rpc, process }
     }

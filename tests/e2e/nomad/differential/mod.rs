@@ -1,123 +1,16 @@
 //! Plays the same requests to orch and to a real Nomad. Each difference has to be listed in `docs/from-nomad.md`.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod access;
+mod both;
+mod comparison;
 
-use orch_harness::until;
-use orch_tests::cluster::{Api, Cluster, Job, Nomad, Reply, text};
+use orch_tests::cluster::{Cluster, Job, Nomad};
 use serde_json::{Value, json};
 
+use self::both::Both;
 use super::WEB;
-use super::comparison::{Difference, differences};
-
-/// One of the two, and the ids that it has given to things. A request names one as `$alloc`, say.
-struct Side {
-    api: Api,
-    ids: BTreeMap<&'static str, String>,
-}
-
-impl Side {
-    fn fill(&self, text: &str) -> String {
-        self.ids.iter().fold(text.to_owned(), |text, (name, id)| text.replace(name, id))
-    }
-
-    fn call(&self, method: &str, path: &str, body: &Value) -> Reply {
-        let body = if body.is_null() { String::new() } else { self.fill(&body.to_string()) };
-        until("an answer", || Some(self.api.call(method, &self.fill(path), &body)).filter(|it| it.status != 503))
-    }
-}
-
-struct Both {
-    /// Nomad's, and orch's.
-    sides: [Side; 2],
-    manual: String,
-    /// What the manual would have to say, and does not.
-    unlisted: BTreeSet<String>,
-}
 
 impl Both {
-    /// Wants both to succeed, and gives Nomad's answer.
-    #[track_caller]
-    fn ask(&mut self, method: &str, path: &str, body: Value) -> Value {
-        self.ask_about(method, path, body, "")
-    }
-
-    #[track_caller]
-    fn ask_about(&mut self, method: &str, path: &str, body: Value, part: &str) -> Value {
-        let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
-        assert!(nomad.status < 300 && orch.status == nomad.status, "{method} {path}: {nomad:?}\n{orch:?}");
-        for header in ["x-nomad-index", "x-nomad-nexttoken"].into_iter().filter(|_| method == "GET") {
-            assert!(orch.headers.contains_key(header) || !nomad.headers.contains_key(header), "{path}: {header}");
-        }
-        let read = |reply: Reply| serde_json::from_str(&reply.body).unwrap_or(Value::String(reply.body));
-        let [nomad, orch] = [nomad, orch].map(|reply| read(reply).pointer(part).cloned().unwrap_or_default());
-        for Difference { path: field, nomad, orch } in differences(&nomad, &orch) {
-            if !self.lists(path, &field) && self.unlisted.insert(field.clone()) {
-                eprintln!(
-                    "{method} {path}: {field} is {:.200} in Nomad, and {:.200} here",
-                    nomad.to_string(),
-                    orch.to_string()
-                );
-            }
-        }
-        nomad
-    }
-
-    /// Whether a row of the table of fields names this one, or one that it is a part of, for this route or for any.
-    fn lists(&self, path: &str, field: &str) -> bool {
-        let parts: Vec<_> = path.split('?').next().unwrap().split('/').collect();
-        let is_id =
-            |at: usize| parts[at].starts_with('$') || (at == 1 && ["job", "service", "var"].contains(&parts[0]));
-        let route = (0..parts.len()).map(|at| if is_id(at) { "ID" } else { parts[at] }).collect::<Vec<_>>().join("/");
-        let names = |cell: &str| cell.split('`').skip(1).step_by(2).map(String::from).collect::<Vec<_>>();
-        let table = self.manual.split("\n### ").find(|section| section.starts_with("Fields")).unwrap();
-        table.lines().any(|row| match row.split('|').map(names).collect::<Vec<_>>().as_slice() {
-            [_, routes, fields, ..] => {
-                (routes.is_empty() || routes.contains(&route))
-                    && fields.iter().any(|name| format!("{field}.").contains(&format!(".{name}.")))
-            }
-            _ => false,
-        })
-    }
-
-    #[track_caller]
-    fn get(&mut self, paths: &[&str]) {
-        paths.iter().for_each(|path| drop(self.ask("GET", path, Value::Null)));
-    }
-
-    #[track_caller]
-    fn put(&mut self, path: &str, body: Value) -> Value {
-        self.ask("PUT", path, body)
-    }
-
-    /// Wants orch to refuse it. Where their statuses differ, the manual needs a row for `case`.
-    fn refuse(&mut self, case: &str, method: &str, path: &str, body: Value) {
-        let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
-        assert!(orch.status >= 400, "{case}: {nomad:?}\n{orch:?}");
-        let row = format!("| {case} | {} | {} |", nomad.status, orch.status);
-        if nomad.status != orch.status && !self.manual.contains(&row) {
-            eprintln!("{row}");
-            self.unlisted.insert(row);
-        }
-    }
-
-    #[track_caller]
-    fn wait(&self, path: &str, part: &str, wanted: impl Into<Value>) {
-        let wanted = wanted.into();
-        for side in &self.sides {
-            side.api.wait_for(&side.fill(path), |answer| answer.pointer(part) == Some(&wanted));
-        }
-    }
-
-    /// Names the id of the row of a list whose `field` has that value.
-    #[track_caller]
-    fn name(&mut self, name: &'static str, path: &str, field: &str, value: impl Into<Value>) {
-        let value = value.into();
-        for side in &mut self.sides {
-            let row = until(name, || side.api.list(path).into_iter().find(|row| row[field] == value));
-            side.ids.insert(name, text(&row["ID"]).to_owned());
-        }
-    }
-
     fn web(&mut self, variables: &str) -> Value {
         self.put("jobs/parse", json!({"JobHCL": WEB, "Variables": variables}))
     }
@@ -133,14 +26,14 @@ impl Both {
 fn orch_answers_as_nomad_does_but_for_what_the_manual_lists() {
     let cluster = Cluster::with_nodes(1);
     let nomad = Nomad::beside(&cluster);
-    let sides = [nomad.api(), cluster.api()].map(|api| Side { api, ids: BTreeMap::new() });
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/from-nomad.md")).unwrap();
-    let mut both = Both { sides, manual, unlisted: BTreeSet::new() };
+    let mut both = Both::new(nomad.api(), cluster.api());
 
     let early = [an_empty_cluster, scopes, a_first_run, services, files, variables, searches, refusals];
-    let late = [an_update, batch_jobs, parents, a_move, a_stop, a_drain];
-    early.into_iter().chain(late).for_each(|act| act(&mut both));
-    assert!(both.unlisted.is_empty(), "mend the differences above, or list them in docs/from-nomad.md");
+    let late = [an_update, tags, every_block, batch_jobs, parents, a_move, a_stop, a_drain];
+    for act in early.into_iter().chain(late) {
+        act(&mut both);
+    }
+    both.finish();
 }
 
 fn an_empty_cluster(both: &mut Both) {
@@ -181,6 +74,8 @@ fn a_first_run(both: &mut Both) {
     both.get(&["deployments", "job/web/deployment", "deployment/$deployment", "deployment/allocations/$deployment"]);
     both.get(&["jobs?filter=Type%20==%20%22batch%22", "allocations?filter=TaskGroup%20==%20app"]);
     both.get(&["job/web/submission?version=0", "job/web/actions", "client/allocation/$alloc/checks"]);
+    both.get(&["allocation/$alloc/checks", "evaluation/$eval?related=true", "job/web/versions?diffs=true"]);
+    both.get(&["allocations?task_states=false", "job/web/deployments", "nodes?resources=true&os=true"]);
     both.put("job/web/evaluate", json!({"JobID": "web"}));
 }
 
@@ -287,7 +182,7 @@ fn refusals(both: &mut Both) {
 fn an_update(both: &mut Both) {
     let job = both.web("release = 2\ncanary = 1");
     both.put("job/web/plan", json!({"Job": job}));
-    both.ask_about("PUT", "job/web/plan", json!({"Job": job, "Diff": true}), "/Diff/TaskGroups/0/Tasks");
+    both.ask_about("PUT", "job/web/plan", json!({"job": job, "diff": true}), "/Diff/TaskGroups/0/Tasks");
     both.put("jobs", json!({"Job": job}));
     both.name("$deployment", "deployments", "JobVersion", 1);
     both.wait("deployment/$deployment", "/TaskGroups/app/HealthyAllocs", 1);
@@ -307,6 +202,46 @@ fn an_update(both: &mut Both) {
     both.wait_for_rollout(3);
     both.wait("job/web/summary", "/Summary/app/Running", 2);
     both.get(&["job/web", "job/web/scale", "job/web/summary", "job/web/versions"]);
+}
+
+fn tags(both: &mut Both) {
+    let path = "job/web/versions/golden/tag";
+    both.put(path, json!({"version": 2, "description": "Known to work"}));
+    both.refuse("A tag that another version has", "PUT", path, json!({"Version": 3}));
+    both.refuse("Tagging an unknown version", "PUT", "job/web/versions/other/tag", json!({"Version": 9}));
+    both.ask_about("GET", "job/web/versions", Value::Null, "/Versions/1/VersionTag");
+    for query in ["diff_tag=golden", "diff_version=2"] {
+        both.ask_about("GET", &format!("job/web/versions?diffs=true&{query}"), Value::Null, "/Diffs/0");
+    }
+    both.ask("DELETE", path, Value::Null);
+    both.refuse("Removing an unknown tag", "DELETE", path, Value::Null);
+    both.refuse("A diff against an unknown tag", "GET", "job/web/versions?diffs=true&diff_tag=golden", Value::Null);
+    both.put("job/web/stable", json!({"jobid": "web", "jobversion": 1, "stable": true}));
+}
+
+fn every_block(both: &mut Both) {
+    let mut job = both.put("jobs/parse", json!({"jobhcl": include_str!("../blocks.nomad.hcl")}));
+    both.put("jobs", json!({"Job": job}));
+    both.wait("job/blocks/evaluations", "/0/Status", "complete");
+    both.get(&["job/blocks/actions", "job/blocks/scale"]);
+    both.ask_about("GET", "job/blocks", Value::Null, "/TaskGroups");
+    for part in ["/UI", "/Affinities", "/Spreads"] {
+        both.ask_about("GET", "job/blocks", Value::Null, part);
+    }
+
+    let orch = both.apis()[1];
+    assert_eq!(orch.run(&orch.get("job/blocks"))["JobModifyIndex"], orch.get("job/blocks")["CreateIndex"]);
+
+    job["TaskGroups"][0]["Count"] = 3.into();
+    job["TaskGroups"][0]["Tasks"][0]["Name"] = "renamed".into();
+    for task in job["TaskGroups"][0]["Tasks"].as_array_mut().unwrap() {
+        task["Resources"] = json!({"CPU": 70, "MemoryMB": 80});
+    }
+    both.put("jobs", json!({"JOB": job, "preserveCounts": true, "preserveResources": true}));
+    let group = both.ask_about("GET", "job/blocks", Value::Null, "/TaskGroups")[0].take();
+    let kept = [&group["Count"], &group["Tasks"][0]["Resources"]["CPU"], &group["Tasks"][1]["Resources"]["CPU"]];
+    assert_eq!(kept, [0, 70, 100]);
+    both.ask("DELETE", "job/blocks?purge=true", Value::Null);
 }
 
 fn batch_jobs(both: &mut Both) {
@@ -348,7 +283,7 @@ fn parents(both: &mut Both) {
 
 /// Nomad's server adds to a job, and orch has to run what comes of that.
 fn a_move(both: &mut Both) {
-    let [nomad, orch] = both.sides.each_ref().map(|side| &side.api);
+    let [nomad, orch] = both.apis();
     let mut job = nomad.get("job/web");
     (job["ID"], job["Name"]) = ("moved".into(), "moved".into());
     orch.run(&job);

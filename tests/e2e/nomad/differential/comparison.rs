@@ -7,31 +7,44 @@ use serde_json::Value;
 pub struct Difference {
     /// The fields that lead to it, with dots between them and no positions in lists.
     pub path: String,
-    pub nomad: Value,
-    pub orch: Value,
+    /// `None` where the key is left out.
+    pub nomad: Option<Value>,
+    pub orch: Option<Value>,
 }
 
+impl Difference {
+    /// Whether orch leaves out a key that Nomad has. A client that indexes it would fail.
+    pub fn is_missing_here(&self) -> bool {
+        self.orch.is_none()
+    }
+}
+
+/// A key that is left out, a null, and an empty text, list or object all differ from each other.
 pub fn differences(nomad: &Value, orch: &Value) -> Vec<Difference> {
     let mut found = Vec::new();
-    compare("", nomad, orch, &mut found);
+    compare("", Some(nomad), Some(orch), &mut found);
     found
 }
 
-fn compare(path: &str, nomad: &Value, orch: &Value, found: &mut Vec<Difference>) {
-    match (nomad, orch) {
-        _ if is_blank(nomad) && is_blank(orch) => {}
-        (Value::Object(theirs), Value::Object(ours)) => {
+fn compare(path: &str, nomad: Option<&Value>, orch: Option<&Value>, found: &mut Vec<Difference>) {
+    match nomad.zip(orch) {
+        Some((Value::Object(theirs), Value::Object(ours))) => {
             for key in BTreeSet::from_iter(theirs.keys().chain(ours.keys())) {
-                compare(&format!("{path}.{key}"), &nomad[key], &orch[key], found);
+                compare(&format!("{path}.{key}"), theirs.get(key), ours.get(key), found);
             }
         }
-        (Value::Array(theirs), Value::Array(ours)) if theirs.len() == ours.len() => {
-            theirs.iter().zip(ours).for_each(|(nomad, orch)| compare(path, nomad, orch, found));
+        Some((Value::Array(theirs), Value::Array(ours))) => {
+            if theirs.len() != ours.len() {
+                found.push(Difference { path: path.to_owned(), nomad: nomad.cloned(), orch: orch.cloned() });
+            }
+            for (nomad, orch) in theirs.iter().zip(ours) {
+                compare(path, Some(nomad), Some(orch), found);
+            }
         }
-        (Value::String(theirs), Value::String(ours))
+        Some((Value::String(theirs), Value::String(ours)))
             if instance(theirs).is_some_and(|it| instance(ours) == Some(it)) => {}
-        _ if nomad == orch || (varies(path, nomad) && varies(path, orch)) => {}
-        _ => found.push(Difference { path: path.to_owned(), nomad: nomad.clone(), orch: orch.clone() }),
+        Some((nomad, orch)) if nomad == orch || (varies(path, nomad) && varies(path, orch)) => {}
+        _ => found.push(Difference { path: path.to_owned(), nomad: nomad.cloned(), orch: orch.cloned() }),
     }
 }
 
@@ -40,27 +53,16 @@ fn instance(id: &str) -> Option<&str> {
     id.strip_prefix("_nomad-task-")?.get(36..)
 }
 
-/// What Go's clients read as they read a missing field.
-fn is_blank(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(set) => !set,
-        Value::Number(number) => number.as_f64() == Some(0.0),
-        Value::String(text) => text.is_empty() || text == "0001-01-01T00:00:00Z",
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_blank),
-    }
-}
-
 /// Whether it is an id, an index, a time or a dynamic port, which no two runs share. It still has to be there.
 fn varies(path: &str, value: &Value) -> bool {
     let ends_with = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
     match value {
-        _ if is_blank(value) => false,
+        _ if *value == 0 || value == "0001-01-01T00:00:00Z" => false,
         Value::Number(_) => ends_with(&[
             "Index",
             ".Time",
             "SubmitTime",
+            "TaggedTime",
             "CreateTime",
             "ModifyTime",
             "UpdatedAt",
@@ -82,5 +84,16 @@ fn only_what_a_client_could_tell_is_a_difference() {
     let nomad = serde_json::json!({"ID": one, "EvalID": one, "Index": 7, "Meta": {}, "Groups": [{"Count": 1}]});
     let orch = serde_json::json!({"ID": other, "EvalID": "", "Index": 9, "More": 1, "Groups": [{"Count": 2}]});
     let paths: Vec<_> = differences(&nomad, &orch).into_iter().map(|it| it.path).collect();
-    assert_eq!(paths, [".EvalID", ".Groups.Count", ".More"]);
+    assert_eq!(paths, [".EvalID", ".Groups.Count", ".Meta", ".More"]);
+}
+
+#[test]
+fn a_missing_key_a_null_and_an_empty_value_all_differ() {
+    let forms = ["{}", r#"{"A": null}"#, r#"{"A": []}"#, r#"{"A": {}}"#, r#"{"A": ""}"#, r#"{"A": 0}"#];
+    for one in forms {
+        for other in forms {
+            let [nomad, orch] = [one, other].map(|text| serde_json::from_str(text).unwrap());
+            assert_eq!(differences(&nomad, &orch).is_empty(), one == other, "{one} and {other}");
+        }
+    }
 }

@@ -1,0 +1,177 @@
+//! Sends one request to Nomad and to orch, and holds the differences between their answers against the manual.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orch_harness::until;
+use orch_tests::cluster::{Api, Reply, text};
+use serde_json::Value;
+
+use super::comparison::differences;
+
+const MANUAL: &str = include_str!("../../../../docs/from-nomad.md");
+
+/// One of the two, and the ids that it has given to things. A request names one as `$alloc`, say.
+struct Side {
+    api: Api,
+    anonymous: Api,
+    ids: BTreeMap<&'static str, String>,
+}
+
+impl Side {
+    fn fill(&self, text: &str) -> String {
+        self.ids.iter().fold(text.to_owned(), |text, (name, id)| text.replace(name, id))
+    }
+
+    fn call(&self, method: &str, path: &str, body: &Value) -> Reply {
+        let body = if body.is_null() { String::new() } else { self.fill(&body.to_string()) };
+        until("an answer", || Some(self.api.call(method, &self.fill(path), &body)).filter(|it| it.status != 503))
+    }
+}
+
+pub struct Both {
+    /// Nomad's, and orch's.
+    sides: [Side; 2],
+    /// What the manual would have to say, and does not.
+    unlisted: BTreeSet<String>,
+}
+
+impl Both {
+    pub fn new(nomad: Api, orch: Api) -> Self {
+        let sides = [nomad, orch].map(|api| Side { anonymous: api.clone(), api, ids: BTreeMap::new() });
+        Self { sides, unlisted: BTreeSet::new() }
+    }
+
+    pub fn finish(self) {
+        assert!(self.unlisted.is_empty(), "mend the differences above, or list them in docs/from-nomad.md");
+    }
+
+    pub fn apis(&self) -> [&Api; 2] {
+        self.sides.each_ref().map(|side| &side.api)
+    }
+
+    /// Sends these tokens from here on.
+    pub fn act_as(&mut self, secrets: [&str; 2]) {
+        for (side, secret) in self.sides.iter_mut().zip(secrets) {
+            side.api = side.anonymous.with_header("X-Nomad-Token", secret);
+        }
+    }
+
+    pub fn statuses(&self, method: &str, path: &str, body: &Value) -> [u16; 2] {
+        self.sides.each_ref().map(|side| side.call(method, path, body).status)
+    }
+
+    /// Wants both to succeed, and gives Nomad's answer.
+    #[track_caller]
+    pub fn ask(&mut self, method: &str, path: &str, body: Value) -> Value {
+        self.ask_about(method, path, body, "")
+    }
+
+    #[track_caller]
+    pub fn ask_about(&mut self, method: &str, path: &str, body: Value, part: &str) -> Value {
+        let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
+        assert!(nomad.status < 300 && orch.status == nomad.status, "{method} {path}: {nomad:?}\n{orch:?}");
+        for header in ["x-nomad-index", "x-nomad-nexttoken"].into_iter().filter(|_| method == "GET") {
+            assert!(orch.headers.contains_key(header) || !nomad.headers.contains_key(header), "{path}: {header}");
+        }
+        let read = |reply: Reply| match reply.body.as_str() {
+            "" => Value::Null,
+            body => serde_json::from_str(body).unwrap_or_else(|_| body.into()),
+        };
+        let [nomad, orch] = [nomad, orch].map(|reply| read(reply).pointer(part).cloned().unwrap_or_default());
+        for difference in differences(&nomad, &orch) {
+            let field = &(part.split('/').filter(|it| it.parse::<usize>().is_err()).collect::<Vec<_>>().join(".")
+                + &difference.path);
+            // The manual excuses another value, or a key that orch adds, and never one that it leaves out.
+            let is_excused = self.lists(path, field) && (!difference.is_missing_here() || self.lists_keys(path, field));
+            if !is_excused && self.unlisted.insert(format!("{} {field}", route(path))) {
+                let [nomad, orch] =
+                    [difference.nomad, difference.orch].map(|it| it.map_or("left out".into(), |it| it.to_string()));
+                eprintln!("{method} {path}: {field} is {nomad:.200} in Nomad, and {orch:.200} here");
+            }
+        }
+        nomad
+    }
+
+    /// Whether a row of the table of fields names this one, or one that it is a part of, for this route or for any.
+    fn lists(&self, path: &str, field: &str) -> bool {
+        self.has_row("Fields", path, field)
+    }
+
+    fn lists_keys(&self, path: &str, field: &str) -> bool {
+        self.has_row("Keys that are left out", path, field)
+    }
+
+    fn has_row(&self, heading: &str, path: &str, field: &str) -> bool {
+        let route = route(path);
+        let names = |cell: &str| cell.split('`').skip(1).step_by(2).map(String::from).collect::<Vec<_>>();
+        let table = MANUAL.split("\n### ").find(|section| section.starts_with(heading)).unwrap_or_default();
+        table.lines().any(|row| match row.split('|').map(names).collect::<Vec<_>>().as_slice() {
+            [_, routes, fields, ..] => {
+                (routes.is_empty() || routes.contains(&route))
+                    && fields.iter().any(|name| format!("{field}.").contains(&format!(".{name}.")))
+            }
+            _ => false,
+        })
+    }
+
+    #[track_caller]
+    pub fn get(&mut self, paths: &[&str]) {
+        paths.iter().for_each(|path| drop(self.ask("GET", path, Value::Null)));
+    }
+
+    #[track_caller]
+    pub fn put(&mut self, path: &str, body: Value) -> Value {
+        self.ask("PUT", path, body)
+    }
+
+    /// Wants orch to refuse it. Where their statuses differ, the manual needs a row for `case`.
+    pub fn refuse(&mut self, case: &str, method: &str, path: &str, body: Value) {
+        let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
+        assert!(orch.status >= 400, "{case}: {nomad:?}\n{orch:?}");
+        let row = format!("| {case} | {} | {} |", nomad.status, orch.status);
+        if nomad.status != orch.status && !MANUAL.contains(&row) {
+            eprintln!("{row}");
+            self.unlisted.insert(row);
+        }
+    }
+
+    #[track_caller]
+    pub fn wait(&self, path: &str, part: &str, wanted: impl Into<Value>) {
+        let wanted = wanted.into();
+        for side in &self.sides {
+            side.api.wait_for(&side.fill(path), |answer| answer.pointer(part) == Some(&wanted));
+        }
+    }
+
+    /// Names the id of the row of a list whose `field` has that value.
+    #[track_caller]
+    pub fn name(&mut self, name: &'static str, path: &str, field: &str, value: impl Into<Value>) {
+        let value = value.into();
+        for side in &mut self.sides {
+            let row = until(name, || side.api.list(path).into_iter().find(|row| row[field] == value));
+            side.ids.insert(name, text(row.get("ID").unwrap_or(&row["AccessorID"])).to_owned());
+        }
+    }
+}
+
+/// The path as the manual writes it.
+fn route(path: &str) -> String {
+    let parts: Vec<_> = path.split('?').next().unwrap().split('/').collect();
+    let is_id = |at: usize| {
+        parts[at].starts_with('$')
+            || (at == 1 && ["job", "service", "var"].contains(&parts[0]))
+            || parts[..at] == ["acl", "policy"]
+    };
+    (0..parts.len())
+        .map(|at| {
+            if is_id(at) {
+                "ID"
+            } else if parts.get(at + 1) == Some(&"tag") {
+                "TAG"
+            } else {
+                parts[at]
+            }
+        })
+        .collect::<Vec<_>>()
+        .join("/")
+}
