@@ -55,6 +55,7 @@ fn job_files_and_var_files_read_the_same_however_they_were_saved() {
         "file:2:3: invalid JSON: it cannot hold a comment",
     );
     fails(read(("file", b"\nrelease = \"gr\xf6\xdfe\""), "--var-file file web.hcl"), "line 2 is not UTF-8");
+    fails(read(("vars", b"{\"canary\": 1,}"), "--var-file vars web.hcl"), "error: vars has 1 problem");
 }
 
 #[test]

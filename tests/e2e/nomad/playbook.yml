@@ -27,7 +27,8 @@
       register: first
     - community.general.nomad_job: { <<: *deployer, content: "{{ web }}", state: present }
       register: again
-    - community.general.nomad_job: { <<: *deployer, content: "{{ batch | to_json }}", content_format: json, state: present }
+    - community.general.nomad_job:
+        { <<: *deployer, content: "{{ batch | to_json }}", content_format: json, state: present }
     - community.general.nomad_job: { <<: *deployer, name: web, state: absent }
       register: stopped
     - community.general.nomad_job: { <<: *deployer, name: web, force_start: true, state: present }

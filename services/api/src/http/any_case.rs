@@ -3,12 +3,24 @@
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, IntoDeserializer, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
-use serde_json::{Error, Value};
+use serde_json::{Error, Map, Value};
 
 /// The keys of a map are the user's own, and keep their case. An error names the line or the field.
 pub fn from_slice<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
     let value = serde_json::from_slice(text).map_err(|error| error.to_string())?;
     serde_path_to_error::deserialize(AnyCase(value)).map_err(|error| error.to_string())
+}
+
+/// For an object that is read by hand: spells its keys as `fields` do. Of two spellings, the second stays as it is.
+pub fn respell<'a>(object: &mut Map<String, Value>, fields: impl IntoIterator<Item = &'a str>) {
+    for field in fields {
+        if !object.contains_key(field)
+            && let Some(key) = object.keys().find(|key| key.eq_ignore_ascii_case(field)).cloned()
+            && let Some(value) = object.remove(&key)
+        {
+            object.insert(field.into(), value);
+        }
+    }
 }
 
 struct AnyCase(Value);

@@ -243,6 +243,8 @@ struct DesiredTransition {
 #[serde(rename_all = "PascalCase")]
 struct RescheduleTracker {
     events: Vec<RescheduleEvent>,
+    /// A tracker is only on an alloc that a reschedule has placed.
+    last_reschedule: &'static str,
 }
 
 #[derive(Serialize)]
@@ -313,7 +315,7 @@ impl AllocView {
             deployment_status: self.deployment_status(),
             next_allocation: OrEmpty(self.next),
             followup_eval_id: OrEmpty(self.follow_up),
-            reschedule_tracker: (!events.is_empty()).then_some(RescheduleTracker { events }),
+            reschedule_tracker: (!events.is_empty()).then_some(RescheduleTracker { events, last_reschedule: "ok" }),
             allocated_resources: resources.then(|| Allocated::new(placement, group, address)),
             create_index: alloc.placed.index,
             modify_index: alloc.modified.index,

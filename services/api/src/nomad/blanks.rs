@@ -27,7 +27,7 @@ impl Serialize for Blanks {
     }
 }
 
-/// Writes an object without its empty fields, as Nomad does a whole alloc or eval. The keys in `own` are orch's, and stay.
+/// Writes an object without its empty fields, as Nomad does a whole alloc or eval. The keys in `own` stay.
 pub fn without_empty<S: Serializer>(object: &impl Serialize, own: &[&str], serializer: S) -> Result<S::Ok, S::Error> {
     let mut object = serde_json::to_value(object).map_err(S::Error::custom)?;
     if let Some(fields) = object.as_object_mut() {

@@ -66,11 +66,12 @@ pub async fn members(read: Read) -> Result<Response> {
     read.answer(&json!({"ServerName": config.name, "ServerRegion": config.region, "ServerDC": "", "Members": members}))
 }
 
-/// Control processes reach each other through NATS, so they have no address.
+/// Control processes reach each other through NATS, so they have no address and no gossip protocol.
 fn member(api: &Api, name: &str, services: &[Name]) -> Value {
     let region = &api.config.region;
     json!({
         "Name": format!("{name}.{region}"), "Addr": "", "Port": 0, "Status": "alive",
+        "ProtocolMin": 0, "ProtocolMax": 0, "ProtocolCur": 0, "DelegateMin": 0, "DelegateMax": 0, "DelegateCur": 0,
         "Tags": {"region": region, "services": services.join(",")},
     })
 }

@@ -94,8 +94,12 @@ pub async fn signal(write: Write, Id(alloc): Id<AllocId>, Json(wish): Json<Wish>
 
 async fn act(write: Write, alloc: AllocId, task: Option<Name>, action: Action) -> Result<Response> {
     let task = task.filter(|task| !task.is_empty());
-    let answer =
-        write.submit(Command::Act { alloc, task: task.clone(), action: action.clone() }, |_| json!({})).await?;
+    let answer = write
+        .submit(
+            Command::Act { alloc, task: task.clone(), action: action.clone() },
+            |reply| json!({"Index": reply.index}),
+        )
+        .await?;
     let node = write.api.replica.read().cluster.alloc(alloc).map(|row| row.node());
     let request = NodeRequest::Act { alloc, task, action, by: write.actor.to_string().into() };
     write.api.ask_node::<()>(node.ok_or(Rejection::UnknownAlloc(alloc))?, &request).await?;

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::core::{Command, Operation};
 use crate::error::{Error, Result};
+use crate::http::any_case::respell;
 use crate::http::{Json, Read, Write};
 use crate::wakeups::Watch;
 
@@ -44,6 +45,11 @@ pub async fn read(read: Read) -> Result<Response> {
 /// As in Nomad the body replaces the settings, so a kind of job that it leaves out does not preempt.
 pub async fn set(write: Write, Json(mut body): Json<Map<String, Value>>) -> Result<Response> {
     let check_index = write.params.number("cas")?.map(Index);
+    respell(&mut body, ["SchedulerAlgorithm", "PreemptionConfig", "CreateIndex", "ModifyIndex"]);
+    respell(&mut body, fixed().map(|(name, ..)| name));
+    if let Some(Value::Object(preemption)) = body.get_mut("PreemptionConfig") {
+        respell(preemption, PREEMPTION.map(|(name, _)| name));
+    }
     body.retain(|name, value| {
         !value.is_null() && value != "" && !matches!(name.as_str(), "CreateIndex" | "ModifyIndex")
     });

@@ -16,7 +16,7 @@ use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
 
 use crate::access::Need;
 use crate::error::{Error, Result};
-use crate::http::{JobsUnder, Json, Namespaces, Read};
+use crate::http::{JobsUnder, Json, Namespaces, Params, Read};
 use crate::nomad::QueryMeta;
 use crate::nomad::scaling::PolicyView;
 use crate::nomad::scope::ScopeView;
@@ -60,9 +60,18 @@ pub struct Query {
     #[serde(alias = "Prefix")]
     text: Option<String>,
     context: Option<String>,
+    namespace: Option<String>,
 }
 
 impl Query {
+    /// As in Nomad, the query's wins over the body's.
+    fn namespaces(&self, params: &Params) -> Namespaces {
+        match self.namespace.as_deref().filter(|named| !named.is_empty() && params.text("namespace").is_none()) {
+            Some(named) => Namespaces { only: (named != "*").then(|| named.to_owned()), ..params.namespaces() },
+            None => params.namespaces(),
+        }
+    }
+
     fn contexts(&self) -> Result<Vec<Context>> {
         let expected = "all, jobs, allocs, evals, deployment, nodes, node_pools, namespaces, scaling_policy or vars";
         match self.context.as_deref().unwrap_or_default() {
@@ -83,7 +92,7 @@ struct Found {
 }
 
 pub async fn by_prefix(read: Read, Json(query): Json<Query>) -> Result<Response> {
-    let (contexts, namespaces) = (query.contexts()?, read.params.namespaces());
+    let (contexts, namespaces) = (query.contexts()?, query.namespaces(&read.params));
     let prefix = query.text.as_deref().unwrap_or_default();
     let is_possible =
         |context: &&Context| contexts.len() == 1 || !context.has_uuids() || AllocId::with_prefix(prefix).is_some();
@@ -103,7 +112,7 @@ pub async fn by_prefix(read: Read, Json(query): Json<Query>) -> Result<Response>
 
 /// What has no name is found by the start of its ID.
 pub async fn by_name(read: Read, Json(query): Json<Query>) -> Result<Response> {
-    let (contexts, namespaces) = (query.contexts()?, read.params.namespaces());
+    let (contexts, namespaces) = (query.contexts()?, query.namespaces(&read.params));
     let text = query.text.filter(|text| text.chars().nth(1).is_some()).map(|text| text.to_lowercase());
     let text = text.ok_or(Error::Invalid { name: "Text", expected: "at least 2 characters" })?;
     let mut best = Best { text: &text, by_kind: contexts.iter().map(|&it| (it.into(), BTreeSet::new())).collect() };

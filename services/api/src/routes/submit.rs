@@ -15,7 +15,7 @@ use crate::Api;
 use crate::access::keyring::across_rotations;
 use crate::core::{Command, Preserve, check_job};
 use crate::error::{Error, Result, bullets};
-use crate::http::{Id, Json, Params, Read, Write, agree};
+use crate::http::{Id, Json, Params, Read, Write, agree, any_case};
 use crate::lanes::Cost;
 use crate::nomad::job::{JobWritten, Validation};
 use crate::wakeups::Watch;
@@ -49,8 +49,7 @@ impl Submission {
             return Err(Error::Unsupported("EvalPriority"));
         }
         let mut job = self.job.ok_or(Error::Invalid { name: "the body", expected: r#"{"Job": {...}}"# })?;
-        respell(&mut job, "Namespace");
-        respell(&mut job, "Region");
+        any_case::respell(&mut job, ["Namespace", "Region"]);
         for namespace in [in_query, self.namespace.as_deref()].into_iter().flatten() {
             if namespace != "*" {
                 fill(&mut job, "Namespace", "namespace", namespace)?;
@@ -65,16 +64,6 @@ impl Submission {
             job.insert("Region".into(), api.config.region.as_str().into());
         }
         Ok(job.into())
-    }
-}
-
-/// Spells a key as Nomad does. Two spellings are left as they are, for the reader of the job to refuse.
-fn respell(job: &mut Map<String, Value>, field: &str) {
-    if !job.contains_key(field)
-        && let Some(key) = job.keys().find(|key| key.eq_ignore_ascii_case(field)).cloned()
-        && let Some(value) = job.remove(&key)
-    {
-        job.insert(field.into(), value);
     }
 }
 
@@ -200,9 +189,33 @@ impl Parsing {
 fn with_defaults(job: &Value) -> Result<Value> {
     let Translated { key, spec, stop, .. } = to_model(job).map_err(Error::InvalidJob)?;
     let unsaved = JobVersion { job: key, incarnation: Incarnation::from_u128(0), version: Version::ZERO, spec };
-    let mut job = from_model(&unsaved);
-    job["Stop"] = stop.into();
-    Ok(job)
+    let mut filled = from_model(&unsaved);
+    filled["Stop"] = stop.into();
+    keep_empty_keys(&mut filled, job);
+    Ok(filled)
+}
+
+/// A parsed job has keys that a stored one leaves out while they are empty. A driver's config has only what is set.
+fn keep_empty_keys(filled: &mut Value, parsed: &Value) {
+    match (filled, parsed) {
+        (Value::Object(filled), Value::Object(parsed)) => {
+            for (key, value) in parsed.iter().filter(|(key, _)| *key != "Config") {
+                match filled.get_mut(key) {
+                    Some(inner) => keep_empty_keys(inner, value),
+                    None if is_unset(Some(value)) || *value == 0 || *value == false => {
+                        filled.insert(key.clone(), value.clone());
+                    }
+                    None => {}
+                }
+            }
+        }
+        (Value::Array(filled), Value::Array(parsed)) => {
+            for (filled, parsed) in filled.iter_mut().zip(parsed) {
+                keep_empty_keys(filled, parsed);
+            }
+        }
+        _ => {}
+    }
 }
 
 pub(super) fn warned(warnings: &[impl ToString]) -> String {

@@ -132,6 +132,11 @@ fn keys_are_read_in_any_case_and_what_a_body_repeats_must_agree() {
     let count =
         |namespace| api.get(&format!("/v1/job/web?namespace={namespace}")).json()["TaskGroups"][0]["Count"].take();
     assert_eq!([count("default"), count("team")], [1, 2]);
+    let found = api.put("/v1/search/fuzzy", json!({"text": "we", "context": "jobs", "namespace": "team"})).json();
+    assert_eq!(found["Matches"]["jobs"], json!([{"ID": "web", "Scope": ["team", "web"]}]));
+    let settings = "/v1/operator/scheduler/configuration";
+    api.put(settings, json!({"preemptionconfig": {"batchschedulerenabled": true}})).json();
+    assert_eq!(api.get(settings).json()["SchedulerConfig"]["PreemptionConfig"]["BatchSchedulerEnabled"], true);
     api.put("/v1/job/web/scale", json!({"target": {"group": 7}})).fails(400, "Target.Group: invalid type");
     api.put(&format!("/v1/node/{NODE}/drain"), json!({"nodeid": "another"})).fails(400, "node's ID");
 }

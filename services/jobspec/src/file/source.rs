@@ -99,7 +99,7 @@ impl Source {
         }
         let text = text::decode(bytes).map_err(|NotText { line, column }| {
             let before = "\n".repeat(line - 1) + &" ".repeat(column - 1);
-            refuse(&before, "this is not UTF-8 text".into(), "save the file as UTF-8")
+            refuse(&before, "this is not UTF-8 text".into(), "save the file as UTF-8, with no NUL character")
         })?;
         Ok(Self { name: name.to_owned(), text: json::without_heading(text) })
     }

@@ -3,11 +3,13 @@
 mod access;
 mod both;
 mod comparison;
+mod versions;
 
 use orch_tests::cluster::{Cluster, Job, Nomad};
 use serde_json::{Value, json};
 
 use self::both::Both;
+use self::versions::{every_block, tags};
 use super::WEB;
 
 impl Both {
@@ -29,7 +31,7 @@ fn orch_answers_as_nomad_does_but_for_what_the_manual_lists() {
     let mut both = Both::new(nomad.api(), cluster.api());
 
     let early = [an_empty_cluster, scopes, a_first_run, services, files, variables, searches, refusals];
-    let late = [an_update, tags, every_block, batch_jobs, parents, a_move, a_stop, a_drain];
+    let late = [an_update, tags, every_block, batch_jobs, a_reschedule, parents, a_move, a_stop, a_drain];
     for act in early.into_iter().chain(late) {
         act(&mut both);
     }
@@ -42,6 +44,10 @@ fn an_empty_cluster(both: &mut Both) {
     both.get(&["job/none/allocations", "job/none/evaluations", "job/none/deployment", "jobs?namespace=none"]);
     both.get(&["nodes", "node/$node", "node/$node/allocations", "operator/scheduler/configuration"]);
     both.ask("DELETE", "job/none", Value::Null);
+    both.get(&["agent/members", "client/metadata?node_id=$node"]);
+    let preemption =
+        json!({"PreemptionConfig": {"SystemSchedulerEnabled": true}, "MemoryOversubscriptionEnabled": true});
+    both.put("operator/scheduler/configuration", preemption);
 }
 
 fn scopes(both: &mut Both) {
@@ -56,6 +62,7 @@ fn scopes(both: &mut Both) {
 
 fn a_first_run(both: &mut Both) {
     let job = both.web("");
+    both.put("jobs/parse", json!({"JobHCL": WEB, "Canonicalize": true}));
     both.put("validate/job", json!({"Job": job}));
     both.put("job/web/plan", json!({"Job": job}));
     let source = json!({"Source": WEB, "Format": "hcl2", "VariableFlags": {"release": "1"}});
@@ -77,6 +84,7 @@ fn a_first_run(both: &mut Both) {
     both.get(&["allocation/$alloc/checks", "evaluation/$eval?related=true", "job/web/versions?diffs=true"]);
     both.get(&["allocations?task_states=false", "job/web/deployments", "nodes?resources=true&os=true"]);
     both.put("job/web/evaluate", json!({"JobID": "web"}));
+    both.put("client/allocation/$alloc/signal", json!({"signal": "SIGCONT"}));
 }
 
 fn services(both: &mut Both) {
@@ -204,46 +212,6 @@ fn an_update(both: &mut Both) {
     both.get(&["job/web", "job/web/scale", "job/web/summary", "job/web/versions"]);
 }
 
-fn tags(both: &mut Both) {
-    let path = "job/web/versions/golden/tag";
-    both.put(path, json!({"version": 2, "description": "Known to work"}));
-    both.refuse("A tag that another version has", "PUT", path, json!({"Version": 3}));
-    both.refuse("Tagging an unknown version", "PUT", "job/web/versions/other/tag", json!({"Version": 9}));
-    both.ask_about("GET", "job/web/versions", Value::Null, "/Versions/1/VersionTag");
-    for query in ["diff_tag=golden", "diff_version=2"] {
-        both.ask_about("GET", &format!("job/web/versions?diffs=true&{query}"), Value::Null, "/Diffs/0");
-    }
-    both.ask("DELETE", path, Value::Null);
-    both.refuse("Removing an unknown tag", "DELETE", path, Value::Null);
-    both.refuse("A diff against an unknown tag", "GET", "job/web/versions?diffs=true&diff_tag=golden", Value::Null);
-    both.put("job/web/stable", json!({"jobid": "web", "jobversion": 1, "stable": true}));
-}
-
-fn every_block(both: &mut Both) {
-    let mut job = both.put("jobs/parse", json!({"jobhcl": include_str!("../blocks.nomad.hcl")}));
-    both.put("jobs", json!({"Job": job}));
-    both.wait("job/blocks/evaluations", "/0/Status", "complete");
-    both.get(&["job/blocks/actions", "job/blocks/scale"]);
-    both.ask_about("GET", "job/blocks", Value::Null, "/TaskGroups");
-    for part in ["/UI", "/Affinities", "/Spreads"] {
-        both.ask_about("GET", "job/blocks", Value::Null, part);
-    }
-
-    let orch = both.apis()[1];
-    assert_eq!(orch.run(&orch.get("job/blocks"))["JobModifyIndex"], orch.get("job/blocks")["CreateIndex"]);
-
-    job["TaskGroups"][0]["Count"] = 3.into();
-    job["TaskGroups"][0]["Tasks"][0]["Name"] = "renamed".into();
-    for task in job["TaskGroups"][0]["Tasks"].as_array_mut().unwrap() {
-        task["Resources"] = json!({"CPU": 70, "MemoryMB": 80});
-    }
-    both.put("jobs", json!({"JOB": job, "preserveCounts": true, "preserveResources": true}));
-    let group = both.ask_about("GET", "job/blocks", Value::Null, "/TaskGroups")[0].take();
-    let kept = [&group["Count"], &group["Tasks"][0]["Resources"]["CPU"], &group["Tasks"][1]["Resources"]["CPU"]];
-    assert_eq!(kept, [0, 70, 100]);
-    both.ask("DELETE", "job/blocks?purge=true", Value::Null);
-}
-
 fn batch_jobs(both: &mut Both) {
     for (id, script, status) in [("done", "true", "complete"), ("broken", "exit 3", "failed")] {
         both.put("jobs", json!({"Job": *Job::batch(id, script).no_restarts().no_reschedules()}));
@@ -261,6 +229,19 @@ fn batch_jobs(both: &mut Both) {
     both.get(&["job/huge/versions"]);
     both.ask("DELETE", "job/huge?purge=true", Value::Null);
     both.refuse("A purged job", "GET", "job/huge", Value::Null);
+}
+
+fn a_reschedule(both: &mut Both) {
+    let delay = 5_000_000_000_u64;
+    let policy = json!({"Attempts": 1, "Interval": 100 * delay, "Delay": delay, "DelayFunction": "constant"});
+    let job = Job::batch("again", "exit 3").no_restarts().set_in_groups("ReschedulePolicy", policy);
+    both.put("jobs", json!({"Job": *job}));
+    both.name("$failed", "job/again/allocations", "ClientStatus", "failed");
+    both.put("job/again/evaluate", json!({"JobID": "again", "EvalOptions": {"ForceReschedule": true}}));
+    both.wait("job/again/summary", "/Summary/group/Failed", 2);
+    both.name("$next", "job/again/allocations", "NextAllocation", "");
+    both.get(&["allocation/$next"]);
+    both.ask("DELETE", "job/again?purge=true", Value::Null);
 }
 
 fn parents(both: &mut Both) {

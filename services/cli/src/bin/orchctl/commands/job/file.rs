@@ -122,7 +122,9 @@ impl JobFile {
     fn rejected(&self, found: &Diagnostics) -> anyhow::Error {
         show(found);
         let errors = found.iter().filter(|found| found.severity == Severity::Error).count();
-        anyhow::anyhow!("{} has {}", name(&self.file), counted(errors as u64, "problem"))
+        // They may be in a var file.
+        let file = found.first().map_or_else(|| name(&self.file), |first| first.location.file.clone());
+        anyhow::anyhow!("{file} has {}", counted(errors as u64, "problem"))
     }
 }
 
