@@ -128,7 +128,7 @@ fn flags_beat_variables_and_those_beat_the_file() {
         ("acl = \"yes\"", "true or false"),
         ("name = [\"a\"]", "text in quotes"),
         ("server {}", "a block"),
-        ("name = ", "line 1"),
+        ("name = ", "orch.hcl:1:"),
         ("nats = \"n\"\ndata-dir = \"d\"\nreplicas = 9", "--replicas"),
         ("nats = \"n\"\ndata-dir = \"d\"\ntls-cert = \"c\"", "--tls-key"),
     ] {

@@ -29,7 +29,7 @@ pub fn expand(mut cli: Command, mut args: Vec<OsString>) -> Result<Vec<OsString>
         matches!(given.value_source(flag.get_id().as_str()), Some(ValueSource::CommandLine | ValueSource::EnvVariable))
     };
     let flags = read(path).and_then(|file| flags(&file, command, is_set));
-    let flags = flags.with_context(|| format!("cannot use the configuration file {}", path.display()))?;
+    let flags = flags.context("cannot use the configuration file")?;
     let end = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
     args.splice(end..end, flags.into_iter().map(OsString::from));
     Ok(args)
@@ -37,14 +37,18 @@ pub fn expand(mut cli: Command, mut args: Vec<OsString>) -> Result<Vec<OsString>
 
 fn read(path: &Path) -> Result<Plain> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "it has more than {MAX_BYTES} bytes");
-    read_plain(&path.to_string_lossy(), &bytes).map_err(|found| anyhow!("{found}"))
+    let name = path.display().to_string();
+    File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).context(name.clone())?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} has more than {MAX_BYTES} bytes");
+    read_plain(&name, &bytes).map_err(|found| anyhow!("{found}"))
 }
 
 fn flags(file: &Plain, command: &Command, is_set: impl Fn(&Arg) -> bool) -> Result<Vec<String>> {
     let mut flags = Vec::new();
     for (key, value) in &file.members {
+        if value.is_object() || value[0].is_object() {
+            bail!(file.error(key, format!("`{key}` is a block; write only KEY = VALUE")));
+        }
         let placed = |error: anyhow::Error| file.error(key, error.to_string());
         let flag = find(command, key).map_err(placed)?;
         let written = write(flag, key, value).map_err(placed)?;
@@ -67,14 +71,12 @@ fn write(flag: &Arg, key: &str, value: &Value) -> Result<Vec<String>> {
     let one = |value: &Value| match value {
         Value::String(text) => Ok(format!("--{key}={text}")),
         Value::Number(number) => Ok(format!("--{key}={number}")),
-        Value::Object(_) => bail!("`{key}` is a block; write only KEY = VALUE"),
         _ => bail!("`{key}` takes a number, or text in quotes"),
     };
     match (flag.get_action(), value) {
         (ArgAction::SetTrue, Value::Bool(on)) => Ok(Vec::from_iter(on.then(|| format!("--{key}")))),
         (ArgAction::SetTrue, _) => bail!("`{key}` takes true or false"),
         (ArgAction::Append, Value::Array(values)) => values.iter().map(one).collect(),
-        (_, Value::Array(blocks)) if blocks.first().is_some_and(Value::is_object) => blocks.iter().map(one).collect(),
         _ => Ok(vec![one(value)?]),
     }
 }
