@@ -3,6 +3,7 @@
 //! It answers from what this service has folded and never waits for the log, so names go on resolving while NATS is
 //! away. This file does the I/O; `wire` reads and writes messages, and `zone` decides what a name stands for.
 
+mod udp;
 mod wire;
 mod zone;
 
@@ -22,7 +23,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use self::wire::{Request, Unread};
-use self::zone::Records;
+use self::zone::{Kind, Named, Records};
 use crate::Api;
 use crate::access::{Caller, Need};
 use crate::peer::Peer;
@@ -35,7 +36,8 @@ const FORWARDED: usize = 192;
 const UPSTREAM_TIME: Duration = Duration::from_secs(2);
 /// How long a connection may take over one query.
 const IDLE_TIME: Duration = Duration::from_secs(10);
-const QUERY_BYTES: usize = 4_096;
+/// How many aliases in a row are followed.
+const ALIASES: usize = 4;
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
@@ -46,7 +48,7 @@ pub struct Settings {
 }
 
 pub struct Dns {
-    udp: UdpSocket,
+    udp: udp::Socket,
     tcp: TcpListener,
     settings: Settings,
 }
@@ -67,7 +69,7 @@ struct Resolver<'a> {
 impl Dns {
     pub async fn bind(address: SocketAddr, settings: Settings) -> io::Result<Self> {
         let tcp = TcpListener::bind(address).await?;
-        Ok(Self { udp: UdpSocket::bind(tcp.local_addr()?).await?, tcp, settings })
+        Ok(Self { udp: udp::Socket::bind(tcp.local_addr()?).await?, tcp, settings })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -85,12 +87,12 @@ impl Dns {
 }
 
 impl Resolver<'_> {
-    fn serve_udp<'a>(&'a self, socket: &'a UdpSocket) -> BoxFuture<'a, ()> {
-        let datagrams = stream::repeat(socket).then(receive);
+    fn serve_udp<'a>(&'a self, socket: &'a udp::Socket) -> BoxFuture<'a, ()> {
+        let datagrams = stream::repeat(socket).then(udp::Socket::receive);
         Box::pin(datagrams.for_each_concurrent(DATAGRAMS, move |received| async move {
-            let Ok((query, peer)) = received else { return };
+            let Ok((query, sender)) = received else { return };
             if let Some(reply) = self.reply(&query, Transport::Udp).await {
-                drop(socket.send_to(&reply, peer).await);
+                drop(socket.reply(&reply, &sender).await);
             }
         }))
     }
@@ -114,7 +116,7 @@ impl Resolver<'_> {
             Err(Unread::Refused(reply)) => return Some(reply),
         };
         let records = match zone::Name::parse(&request.labels) {
-            Some(name) => self.look_up(&name, &request).await,
+            Some(name) => self.follow_alias(self.look_up(&name, request.kind).await, request.kind, transport).await,
             None if self.upstreams.is_empty() => Records::none(RCODE::Refused),
             None => match self.forward(query, transport).await {
                 Some(reply) => return Some(reply),
@@ -124,7 +126,30 @@ impl Resolver<'_> {
         request.reply(records, !self.upstreams.is_empty())
     }
 
-    async fn look_up(&self, name: &zone::Name<'_>, request: &Request) -> Records {
+    /// Adds what an alias leads to, since a stub resolver such as `getaddrinfo` does not ask again.
+    async fn follow_alias(&self, mut records: Records, kind: Kind, transport: Transport) -> Records {
+        let mut alias = zone::alias(&records.answers).filter(|_| matches!(kind, Kind::A | Kind::Aaaa));
+        for _ in 0..ALIASES {
+            let Some(target) = alias.take() else { break };
+            if let Some(name) = zone::Name::parse(&wire::labels(&target)) {
+                let answers = self.look_up(&name, kind).await.answers;
+                alias = zone::alias(&answers);
+                records.followed.extend(answers.into_iter().map(|data| (target.clone(), data)));
+            } else if !self.upstreams.is_empty() {
+                let Some(followed) = self.ask_upstream(target, kind, transport).await else {
+                    return Records::none(RCODE::ServerFailure);
+                };
+                records.followed.extend(followed);
+            }
+        }
+        records
+    }
+
+    async fn ask_upstream(&self, name: simple_dns::Name<'_>, kind: Kind, transport: Transport) -> Option<Vec<Named>> {
+        wire::addresses_in(&self.forward(&wire::query(name, kind)?, transport).await?)
+    }
+
+    async fn look_up(&self, name: &zone::Name<'_>, kind: Kind) -> Records {
         // A view that has never reached the log's end knows neither the services, nor that tokens are in use.
         if !self.api.informed.load(Ordering::Relaxed) && self.api.catch_up().await.is_err() {
             return Records::none(RCODE::ServerFailure);
@@ -136,7 +161,7 @@ impl Resolver<'_> {
             }
             name.find(&view.cluster, &self.caller)
         };
-        zone::records(found, request.kind, &mut Entropy::from_os())
+        zone::records(found, kind, &mut Entropy::from_os())
     }
 
     /// The query goes out under an id and from a port that its sender cannot choose.
@@ -167,12 +192,6 @@ async fn exchange(upstream: SocketAddr, query: &[u8], transport: Transport) -> i
     let mut reply = Vec::with_capacity(u16::MAX.into());
     socket.recv_buf(&mut reply).await?;
     Ok(reply)
-}
-
-async fn receive(socket: &UdpSocket) -> io::Result<(Vec<u8>, SocketAddr)> {
-    let mut query = Vec::with_capacity(QUERY_BYTES);
-    let (_, peer) = socket.recv_buf_from(&mut query).await?;
-    Ok((query, peer))
 }
 
 async fn read_framed(connection: &mut TcpStream) -> io::Result<Vec<u8>> {

@@ -6,7 +6,7 @@ use simple_dns::{
 };
 
 use super::Transport;
-use super::zone::{DOMAIN, Kind, Records};
+use super::zone::{DOMAIN, Kind, Named, Records};
 
 const HEADER_BYTES: usize = 12;
 /// What every resolver takes in a datagram, and the most that is sent to one that takes more. That is never fragmented.
@@ -61,7 +61,7 @@ impl Request {
             Transport::Udp => packet.opt().map_or(0, |opt| opt.udp_packet_size).clamp(PLAIN_BYTES, EXTENDED_BYTES),
         };
         Ok(Self {
-            labels: question.qname.as_bytes().map(|it| String::from_utf8_lossy(it).to_ascii_lowercase()).collect(),
+            labels: labels(&question.qname),
             kind: Kind::from(u16::from_be_bytes(sent)),
             id,
             question: question.clone().into_owned(),
@@ -73,7 +73,7 @@ impl Request {
     }
 
     /// What does not fit is left out: first the extra addresses, and then answers, which the reply owns up to.
-    pub fn reply(&self, Records { code, answers, extra }: Records, forwards: bool) -> Option<Vec<u8>> {
+    pub fn reply(&self, Records { code, answers, followed, extra }: Records, forwards: bool) -> Option<Vec<u8>> {
         // Nothing may be cached, so that an instance is gone for its clients when it is gone here.
         let record = |(name, data)| ResourceRecord::new(name, CLASS::IN, 0, data);
         let is_own = matches!(code, RCODE::NoError | RCODE::NameError);
@@ -93,8 +93,8 @@ impl Request {
             .name_servers
             .extend((is_own && answers.is_empty()).then(|| record((Name::new_unchecked(DOMAIN), authority()))));
         let most = self.room / RECORD_BYTES;
-        packet.answers =
-            answers.into_iter().take(most).map(|data| record((self.question.qname.clone(), data))).collect();
+        let answers = answers.into_iter().map(|data| (self.question.qname.clone(), data)).chain(followed);
+        packet.answers = answers.take(most).map(record).collect();
         packet.additional_records = extra.into_iter().take(most).map(record).collect();
         loop {
             let mut reply = packet.build_bytes_vec_compressed().ok()?;
@@ -111,6 +111,27 @@ impl Request {
             packet.additional_records.clear();
         }
     }
+}
+
+/// In lower case.
+pub fn labels(name: &Name) -> Vec<String> {
+    name.as_bytes().map(|label| String::from_utf8_lossy(label).to_ascii_lowercase()).collect()
+}
+
+/// Asks an upstream for a name's addresses.
+pub fn query(name: Name, kind: Kind) -> Option<Vec<u8>> {
+    let (mut packet, kind) = (Packet::new_query(0), if kind == Kind::Aaaa { TYPE::AAAA } else { TYPE::A });
+    packet.set_flags(PacketFlag::RECURSION_DESIRED);
+    *packet.opt_mut() = Some(OPT { opt_codes: Vec::new(), udp_packet_size: EXTENDED_BYTES, version: 0 });
+    packet.questions.push(Question::new(name, kind.into(), CLASS::IN.into(), false));
+    packet.build_bytes_vec().ok()
+}
+
+/// The addresses in an upstream's reply, with the aliases that lead to them. `None` if it could not tell.
+pub fn addresses_in(reply: &[u8]) -> Option<Vec<Named>> {
+    let packet = Packet::parse(reply).ok().filter(|it| matches!(it.rcode(), RCODE::NoError | RCODE::NameError))?;
+    let is_wanted = |it: &ResourceRecord| matches!(it.rdata, RData::A(_) | RData::AAAA(_) | RData::CNAME(_));
+    Some(packet.answers.into_iter().filter(is_wanted).map(|it| (it.name.into_owned(), it.rdata.into_owned())).collect())
 }
 
 /// Where the first question's type stands, and its bytes. The first name of a message has nothing to point back to.

@@ -64,16 +64,21 @@ pub struct Target {
     port: Option<(u16, u16)>,
 }
 
+/// A record of another name than the one that was asked for.
+pub type Named = (simple_dns::Name<'static>, RData<'static>);
+
 pub struct Records {
     pub code: RCODE,
     /// For the name that was asked for.
     pub answers: Vec<RData<'static>>,
-    pub extra: Vec<(simple_dns::Name<'static>, RData<'static>)>,
+    /// Where an alias among them leads.
+    pub followed: Vec<Named>,
+    pub extra: Vec<Named>,
 }
 
 impl Records {
     pub fn none(code: RCODE) -> Self {
-        Self { code, answers: Vec::new(), extra: Vec::new() }
+        Self { code, answers: Vec::new(), followed: Vec::new(), extra: Vec::new() }
     }
 }
 
@@ -193,6 +198,11 @@ pub fn records(found: Option<BTreeSet<Target>>, kind: Kind, entropy: &mut Entrop
     }
     records.answers.sort_by_cached_key(|_| entropy.below(u64::MAX));
     records
+}
+
+/// The name that these answers only point to.
+pub fn alias(answers: &[RData<'static>]) -> Option<simple_dns::Name<'static>> {
+    if let [RData::CNAME(CNAME(name))] = answers { Some(name.clone()) } else { None }
 }
 
 fn address_record(address: IpAddr) -> RData<'static> {

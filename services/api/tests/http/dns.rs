@@ -117,6 +117,34 @@ fn only_other_names_go_to_the_first_upstream_that_answers() {
 }
 
 #[test]
+fn an_alias_comes_with_the_addresses_that_it_leads_to() {
+    let (site, api) = start();
+    populate(&site, &api, &[Passing]);
+    let named =
+        |name: &str, address: &str| ServiceReport { name: name.into(), address: address.into(), ..report(1, Passing) };
+    let aliases = [("far", "db.example.test"), ("near", "n1.node.consul"), ("round", "round.service.consul")];
+    offer(&site, 1, aliases.map(|(name, address)| named(name, address)));
+    let port = serve(&site, Settings { upstreams: vec![upstream()], token: None });
+    for query in ["far.service.consul", "far.service.consul +tcp"] {
+        assert_eq!(short(port, query), ["127.0.0.99", "db.example.test."]);
+    }
+    says(port, "far.service.consul", &["SERVFAIL"]);
+    assert_eq!(short(port, "near.service.consul"), ["127.0.0.1", "n1.node.consul."]);
+    says(port, "round.service.consul", &["NOERROR"]);
+}
+
+#[test]
+fn a_reply_leaves_from_the_address_that_was_asked() {
+    let ((site, _), port) = (start(), free_port());
+    let dns = Some(site.runtime.block_on(Dns::bind(([0, 0, 0, 0], port).into(), Settings::default())).unwrap());
+    site.serve_discovery(site.log.clone(), Default::default(), Discovery { consul: None, dns });
+    let (asker, second) = (UdpSocket::bind("127.0.0.1:0").unwrap(), SocketAddr::from(([127, 0, 0, 2], port)));
+    asker.set_read_timeout(Some(orch_harness::PATIENCE)).unwrap();
+    asker.send_to(b"\x12\x34\x01\x00\x00\x01\0\0\0\0\0\0\x06consul\0\x00\x01\x00\x01", second).unwrap();
+    assert_eq!(asker.recv_from(&mut [0; 512]).unwrap().1, second);
+}
+
+#[test]
 fn with_tokens_in_use_it_has_the_rights_of_its_own() {
     let (site, open) = start();
     populate(&site, &open, &[Passing]);
