@@ -82,11 +82,24 @@ pub struct Plan {
 pub struct SchedulerSettings {
     /// The kinds of job that may stop allocs of a priority at least ten lower, when there is no other room.
     pub preempting: Vec<JobKind>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub algorithm: Algorithm,
+}
+
+/// Which node a copy goes to, among those that suit it equally well.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Algorithm {
+    /// The fullest that has room.
+    #[default]
+    Binpack,
+    /// The emptiest.
+    Spread,
 }
 
 impl Default for SchedulerSettings {
     fn default() -> Self {
-        Self { preempting: vec![JobKind::System] }
+        Self { preempting: vec![JobKind::System], algorithm: Algorithm::Binpack }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::alloc::{Assignment, LossCause, Order, Outcome, Phase, Placement, Stop
 use crate::archive::Compacted;
 use crate::deployment::Deployment;
 use crate::disk::DiskSource;
-use crate::eval::{Evaluation, Plan, SchedulerSettings, Trigger, Waiting};
+use crate::eval::{Algorithm, Evaluation, Plan, SchedulerSettings, Trigger, Waiting};
 use crate::id::{AccessorId, OrderCount, RegistrationId, SchedulerId};
 use crate::job::{JobOutcome, JobVersion, ScalingNote, SlotFate, VersionTag};
 use crate::ledger::Ledger;
@@ -430,6 +430,7 @@ impl Event {
             JobVersionTagged { .. } | JobVersionUntagged { .. } => FormatLevel::TWO,
             PolicySet(policy) => policy.rules.level(),
             OrdersSent { jobs, .. } => jobs.iter().map(|job| job.spec.level).max().unwrap_or_default(),
+            SchedulerConfigured(SchedulerSettings { algorithm: Algorithm::Spread, .. }) => FormatLevel::TWO,
             PlanCommitted(plan) => Waiting::level_of(&plan.waiting),
             EvalCreated(Evaluation { trigger: Trigger::FollowUp { waiting, .. }, .. }) => Waiting::level_of(waiting),
             KeyRetired { .. } | KeyRemoved { .. } | VariableResealed { .. } | PasswordResealed { .. } => {

@@ -89,7 +89,9 @@ impl Display for Event {
             }
             SchedulerConfigured(settings) => {
                 let kinds: Vec<_> = settings.preempting.iter().map(|kind| kind.as_str()).collect();
-                write!(f, "the kinds of job that may preempt are now [{}]", kinds.join(", "))
+                let spreads = settings.algorithm == crate::eval::Algorithm::Spread;
+                let algorithm = if spreads { ", and allocs go to the emptiest nodes" } else { "" };
+                write!(f, "the kinds of job that may preempt are now [{}]{algorithm}", kinds.join(", "))
             }
             NamespaceSet(it) => write!(f, "namespace {} was set", it.name),
             NamespaceDeleted { name } => write!(f, "namespace {name} was deleted"),

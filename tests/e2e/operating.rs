@@ -74,7 +74,14 @@ fn preemption_is_set_and_a_node_that_is_down_is_purged() {
     assert_eq!(api.call("PUT", &format!("{settings}?cas=0"), &config.to_string()).status, 409);
     assert_eq!(api.get(settings)["SchedulerConfig"]["PreemptionConfig"], config["PreemptionConfig"]);
     config["SchedulerAlgorithm"] = "spread".into();
-    assert!(api.call("PUT", settings, &config.to_string()).body.contains("other than binpack"));
+    api.put(settings, &config);
+    assert_eq!(api.orchctl(&["operator", "algorithm"]).ok(), "spread\n");
+    assert_eq!(api.orchctl(&["operator", "algorithm", "binpack"]).ok(), "binpack\n");
+    api.nomad(&["operator", "scheduler", "set-config", "-scheduler-algorithm=spread"]).ok();
+    assert_eq!(api.get(settings)["SchedulerConfig"]["SchedulerAlgorithm"], "spread");
+    assert_eq!(api.get(settings)["SchedulerConfig"]["PreemptionConfig"], config["PreemptionConfig"]);
+    config["SchedulerAlgorithm"] = "random".into();
+    assert!(api.call("PUT", settings, &config.to_string()).body.contains("binpack or spread"));
 
     let node = format!("node/{}", text(&api.node("n1")["ID"]));
     cluster.service("n1").kill();

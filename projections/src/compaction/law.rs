@@ -10,7 +10,7 @@ use orch_events::acl::{Policy, SecretHash, Token, TokenKind};
 use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, Resources, StopCause, StopOrder};
 use orch_events::deployment::{Deployment, DeploymentStatus};
 use orch_events::disk::{DiskHolder, DiskSource};
-use orch_events::eval::{Evaluation, Plan, SchedulerSettings, Trigger};
+use orch_events::eval::{Algorithm, Evaluation, Plan, SchedulerSettings, Trigger};
 use orch_events::id::{AccessorId, OrderCount, RecordId, RegistrationId, SchedulerId};
 use orch_events::job::{Dispatch, JobOutcome, JobSpec, JobVersion, ScalingNote, SlotFate, VersionTag};
 use orch_events::ledger::Ledger;
@@ -213,8 +213,11 @@ impl Author {
             (3, 1) => (intent, about_scope(who, what)),
             (3, _) if what > 250 => (intent, Event::FormatRaised { level: FormatLevel::NEWEST }),
             (3, _) => {
-                let settings =
-                    if yes { SchedulerSettings::default() } else { SchedulerSettings { preempting: Vec::new() } };
+                let settings = if yes {
+                    SchedulerSettings::default()
+                } else {
+                    SchedulerSettings { preempting: Vec::new(), algorithm: Algorithm::Spread }
+                };
                 (intent, Event::SchedulerConfigured(settings))
             }
             (4, slot) if yes => {

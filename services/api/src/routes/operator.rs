@@ -1,10 +1,10 @@
-//! The scheduler's settings. Of Nomad's, only preemption can be changed.
+//! The scheduler's settings. Of Nomad's, preemption and the algorithm can be changed.
 
 use std::collections::BTreeMap;
 
 use axum::response::Response;
 use orch_events::Index;
-use orch_events::eval::SchedulerSettings;
+use orch_events::eval::{Algorithm, SchedulerSettings};
 use orch_events::job::JobKind;
 use serde_json::{Map, Value, json};
 
@@ -22,9 +22,8 @@ const PREEMPTION: [(&str, JobKind); 4] = [
 ];
 
 /// The settings that cannot be changed, each with its value and what any other would ask for.
-fn fixed() -> [(&'static str, Value, &'static str); 4] {
+fn fixed() -> [(&'static str, Value, &'static str); 3] {
     [
-        ("SchedulerAlgorithm", "binpack".into(), "a SchedulerAlgorithm other than binpack"),
         ("MemoryOversubscriptionEnabled", true.into(), "MemoryOversubscriptionEnabled = false"),
         ("RejectJobRegistration", false.into(), "RejectJobRegistration"),
         ("PauseEvalBroker", false.into(), "PauseEvalBroker"),
@@ -33,9 +32,10 @@ fn fixed() -> [(&'static str, Value, &'static str); 4] {
 
 pub async fn read(read: Read) -> Result<Response> {
     read.one(Watch::Settings, |cluster| {
-        let (preempting, index) = (&cluster.scheduler_settings().preempting, cluster.scheduler_configured());
+        let (SchedulerSettings { preempting, algorithm }, index) =
+            (cluster.scheduler_settings(), cluster.scheduler_configured());
         let preemption = BTreeMap::from(PREEMPTION.map(|(name, kind)| (name, preempting.contains(&kind))));
-        let mut config = json!({"PreemptionConfig": preemption, "CreateIndex": 0, "ModifyIndex": index});
+        let mut config = json!({"SchedulerAlgorithm": algorithm, "PreemptionConfig": preemption, "CreateIndex": 0, "ModifyIndex": index});
         fixed().into_iter().for_each(|(name, value, _)| config[name] = value);
         Ok(json!({"SchedulerConfig": config, "Index": index, "KnownLeader": true, "LastContact": 0, "NextToken": ""}))
     })
@@ -58,15 +58,18 @@ pub async fn set(write: Write, Json(mut body): Json<Map<String, Value>>) -> Resu
             return Err(Error::Unsupported(asked));
         }
     }
-    let given =
-        body.remove("PreemptionConfig").and_then(|it| serde_json::from_value::<BTreeMap<String, bool>>(it).ok());
+    let algorithm = body.remove("SchedulerAlgorithm").map_or(Ok(Algorithm::Binpack), serde_json::from_value);
+    let algorithm =
+        algorithm.map_err(|_| Error::Invalid { name: "SchedulerAlgorithm", expected: "binpack or spread" })?;
+    let given = body.remove("PreemptionConfig").unwrap_or_else(|| json!({}));
+    let given = serde_json::from_value::<BTreeMap<String, bool>>(given).ok();
     let is_known = |name: &String| PREEMPTION.iter().any(|(known, _)| known == name);
     let Some(given) = given.filter(|given| body.is_empty() && given.keys().all(is_known)) else {
         let expected = r#"such as {"PreemptionConfig": {"SystemSchedulerEnabled": true}}, with no unknown key"#;
         return Err(Error::Invalid { name: "the body", expected });
     };
     let enabled = PREEMPTION.into_iter().filter(|&(name, _)| given.get(name) == Some(&true));
-    let settings = SchedulerSettings { preempting: enabled.map(|(_, kind)| kind).collect() };
+    let settings = SchedulerSettings { preempting: enabled.map(|(_, kind)| kind).collect(), algorithm };
     let configure = Operation::ConfigureScheduler { settings, check_index };
     write.submit(Command::Operate(configure), |reply| json!({"Updated": true, "Index": reply.index})).await
 }

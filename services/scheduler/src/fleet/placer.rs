@@ -3,12 +3,13 @@
 //! Its wishes come first. Among the nodes that meet them equally well it packs: each copy goes to the fullest node that
 //! has room for it. But a node takes only its share of a group, a sixteenth or one copy, for as long as any other of
 //! them can take one. So losing a node costs a small part of a service, and a large job still fills few nodes.
+//! With the algorithm `spread`, each copy goes to the emptiest node instead.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use orch_events::alloc::{PortGrant, Resources};
-use orch_events::eval::Obstacle;
+use orch_events::eval::{Algorithm, Obstacle};
 use orch_events::job::{Group, JobSpec, Port};
 use orch_events::{Entropy, Name, NodeId};
 use orch_projections::Cluster;
@@ -46,6 +47,8 @@ pub(crate) struct Placer<'a> {
     scorer: Scorer<'a>,
     /// How many copies of the group each node has.
     copies: &'a mut BTreeMap<NodeId, u32>,
+    /// How many of those are about to go.
+    overlooked: BTreeMap<NodeId, u32>,
     searches: BTreeMap<Traits, Search>,
     /// The node that took the last copy, and how many it may have.
     filling: Option<(NodeId, u32)>,
@@ -66,14 +69,28 @@ impl<'a> Placer<'a> {
             cluster.node(id).into_iter().for_each(|node| scorer.count(id, node.info(), copies.cast_signed()));
         }
         let (ask, copies) = (group.resources(), staying.entry(group.name.clone()).or_default());
-        let (cores, searches) = (group.cores(), BTreeMap::new());
-        Self { fleet, cluster, group, ask, cores, least_needed: ask, distinct, scorer, copies, searches, filling: None }
+        let (cores, (overlooked, searches, filling)) = (group.cores(), Default::default());
+        Self {
+            fleet,
+            cluster,
+            group,
+            ask,
+            cores,
+            least_needed: ask,
+            distinct,
+            scorer,
+            copies,
+            overlooked,
+            searches,
+            filling,
+        }
     }
 
     /// Claims room on the best node, which is `shunned` only if no other has any.
     pub fn place(&mut self, shunned: Option<NodeId>, entropy: &mut Entropy) -> Option<Berth> {
+        let packs = self.algorithm() == Algorithm::Binpack && !self.scorer.spreads();
         let keeps_filling = |&(id, quota): &(NodeId, u32)| {
-            !self.scorer.spreads() && Some(id) != shunned && self.copies_on(id) < quota && self.obstacle(id).is_none()
+            packs && Some(id) != shunned && self.copies_on(id) < quota && self.obstacle(id).is_none()
         };
         self.filling = self.filling.filter(keeps_filling).or_else(|| self.search(shunned));
         self.place_on(self.filling.map(|(id, _)| id).or(shunned)?, entropy).ok()
@@ -137,6 +154,16 @@ impl<'a> Placer<'a> {
         }
     }
 
+    /// Ranks the nodes as if a copy on this one had gone. It still holds its room, and counts for `distinct_*`.
+    pub fn overlook(&mut self, id: NodeId) {
+        *self.overlooked.entry(id).or_default() += 1;
+        self.cluster.node(id).into_iter().for_each(|node| self.scorer.count(id, node.info(), -1));
+    }
+
+    fn algorithm(&self) -> Algorithm {
+        self.cluster.scheduler_settings().algorithm
+    }
+
     pub(super) fn shortlist(&self) -> &Shortlist {
         self.fleet.shortlist()
     }
@@ -186,7 +213,8 @@ impl<'a> Placer<'a> {
     }
 
     fn copies_on(&self, id: NodeId) -> u32 {
-        self.copies.get(&id).copied().unwrap_or(0)
+        let [all, going] = [&*self.copies, &self.overlooked].map(|counts| counts.get(&id).copied().unwrap_or(0));
+        all.saturating_sub(going)
     }
 
     fn fit(&self, id: NodeId) -> Fit {
@@ -202,9 +230,10 @@ impl<'a> Placer<'a> {
         racks.sort_by_key(|&(score, _)| Reverse(score));
         let found = racks.chunk_by(|a, b| a.0 == b.0).find_map(|equals| {
             let candidates = equals.iter().filter_map(|(_, (traits, shelves))| {
-                let search = searches.entry(Traits::clone(traits)).or_insert_with(|| Search::new(share));
-                let (emptiness, id) = search.next(shelves, self.ask, shunned, |id| self.fit(id))?;
-                Some((search.quota, emptiness, id))
+                let search =
+                    searches.entry(Traits::clone(traits)).or_insert_with(|| Search::new(self.algorithm(), share));
+                let (rank, id) = search.next(shelves, self.ask, shunned, |id| self.fit(id))?;
+                Some((search.quota, rank, id))
             });
             candidates.min()
         });

@@ -1,4 +1,4 @@
-//! Looks through the shelves of nodes with the same traits, for the fullest that can take a copy.
+//! Looks through the shelves of nodes with the same traits, for the fullest or the emptiest that can take a copy.
 //!
 //! It remembers how far along each shelf it has come, so placing many copies passes over each node only a few times.
 
@@ -7,6 +7,7 @@ use std::ops::Bound;
 
 use orch_events::NodeId;
 use orch_events::alloc::Resources;
+use orch_events::eval::Algorithm;
 
 use super::shortlist::{Shelf, Shelves, Spot};
 
@@ -21,6 +22,7 @@ pub(super) enum Fit {
 }
 
 pub(super) struct Search {
+    algorithm: Algorithm,
     share: u32,
     /// How many copies a node may have for now. It grows by a share whenever that is all that stands in the way.
     pub quota: u32,
@@ -31,11 +33,11 @@ pub(super) struct Search {
 }
 
 impl Search {
-    pub fn new(share: u32) -> Self {
-        Self { share, quota: share, quota_mattered: false, passed: BTreeMap::new() }
+    pub fn new(algorithm: Algorithm, share: u32) -> Self {
+        Self { algorithm, share, quota: share, quota_mattered: false, passed: BTreeMap::new() }
     }
 
-    /// The node, and how empty it would be.
+    /// The node with its rank, of which the lowest is the best.
     pub fn next(
         &mut self,
         shelves: &Shelves,
@@ -65,14 +67,20 @@ impl Search {
         fit: impl Fn(NodeId) -> Fit,
     ) -> Option<(u64, NodeId)> {
         let least = Bound::Included((ask.memory_mb, NodeId::from_u128(0)));
-        let from = self.passed.get(&shelf).copied().map_or(least, Bound::Excluded);
-        let mut all_useless = true;
-        for (&spot @ (_, id), &room) in nodes.range((from, Bound::Unbounded)) {
+        let passed = self.passed.get(&shelf).copied().map(Bound::Excluded);
+        let packs = self.algorithm == Algorithm::Binpack;
+        let ahead = if packs {
+            (passed.unwrap_or(least), Bound::Unbounded)
+        } else {
+            (least, passed.unwrap_or(Bound::Unbounded))
+        };
+        let (mut ahead, mut all_useless) = (nodes.range(ahead), true);
+        while let Some((&spot @ (_, id), &room)) = if packs { ahead.next() } else { ahead.next_back() } {
             match if ask.fits_in(room) { fit(id) } else { Fit::No } {
                 Fit::No => {}
                 Fit::Yes { copies, .. } if copies >= self.quota => self.quota_mattered = true,
                 Fit::Yes { .. } if Some(id) == shunned => all_useless = false,
-                Fit::Yes { emptiness, .. } => return Some((emptiness, id)),
+                Fit::Yes { emptiness, .. } => return Some((if packs { emptiness } else { u64::MAX - emptiness }, id)),
             }
             if all_useless {
                 self.passed.insert(shelf, spot);

@@ -87,6 +87,11 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         self.backlog.no_room += 1;
     }
 
+    /// Places as if this alloc had gone already.
+    pub fn overlook(&mut self, alloc: &Alloc) {
+        self.placer.overlook(alloc.node());
+    }
+
     pub fn fill(&mut self, found: Vec<Vacancy>, vacancies: &Vacancies) {
         for vacancy in found {
             match vacancy {

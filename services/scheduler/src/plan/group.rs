@@ -205,7 +205,12 @@ fn try_out<'a>(
     if held.len() < wanted.len() && gate.max_down != Some(0) {
         let vacancies = Vacancies::new(cx, job, job.version(), group, trials).beside(regular);
         let empty = vacancies.find(&wanted, regular, |slot| !held.contains(slot));
+        // A promotion stops the copies in the canaries' slots, so those must not sway where the canaries go.
+        let in_their_slots = regular.iter().take_while(|(slot, _)| wanted.contains(**slot));
+        let holders = in_their_slots.flat_map(|(_, occupants)| occupants.holders.iter().copied());
+        let going: Vec<_> = holders.filter(|it| !cx.orders.is_leaving(it) && !cx.orders.yields(it)).collect();
         let mut filler = Filler::new(cx, (&job.latest.definition, group), true);
+        going.into_iter().for_each(|alloc| filler.overlook(alloc));
         filler.fill(empty, &vacancies);
         filler.finish();
     }

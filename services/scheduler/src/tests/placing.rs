@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use orch_events::alloc::{Outcome, Resources, StopCause};
-use orch_events::eval::{Obstacle, SchedulerSettings, WaitReason};
-use orch_events::job::{Affinity, Group, JobKind, JobSpec, Operator, Spread};
+use orch_events::eval::{Algorithm, Obstacle, SchedulerSettings, WaitReason};
+use orch_events::job::{Affinity, Group, JobKind, JobSpec, Operator, Spread, UpdateStrategy};
 use orch_events::live::DryRun;
 use orch_events::node::NodeInfo;
 use orch_events::{Event, Index, Subject};
 
-use super::fixtures::{condition, job, node, port, release, service, with};
+use super::fixtures::{ONE_BY_ONE, condition, job, node, port, release, service, with};
 use super::world::World;
 
 fn obstacles(world: &World, id: &str) -> Vec<(Obstacle, u32)> {
@@ -36,6 +36,43 @@ fn jobs_are_packed_and_a_job_s_copies_are_spread() {
 
     world.run("web", job(JobKind::Service, 6));
     assert_eq!(world.copies_on("web", &nodes), [2, 2, 2]);
+}
+
+#[test]
+fn the_spread_algorithm_takes_the_emptiest_node_for_each_copy() {
+    let (mut world, nodes) = World::with_nodes(3);
+    world.run("heavy", service(1, |group| (group.tasks[0].cpu_mhz, group.tasks[0].memory_mb) = (2_000, 500)));
+    let settings = SchedulerSettings { algorithm: Algorithm::Spread, ..SchedulerSettings::default() };
+    world.tell(Subject::Intent, Event::SchedulerConfigured(settings));
+    let (busy, mut others) = (world.staying("heavy")[0].node(), Vec::new());
+    for id in ["a", "b", "c", "d"] {
+        world.run(id, job(JobKind::Service, 1));
+        others.push(world.staying(id)[0].node());
+    }
+    for node in nodes {
+        assert_eq!(others.iter().filter(|&&it| it == node).count(), if node == busy { 0 } else { 2 });
+    }
+    // It still finds all the room that there is.
+    world.run("rest", job(JobKind::Service, 30));
+    assert_eq!(world.staying("rest").len(), 21);
+}
+
+#[test]
+fn canaries_are_spread_as_if_the_copies_that_they_replace_had_gone() {
+    for (canaries, in_each) in [(4, [2, 2]), (2, [0, 2])] {
+        let (mut world, _) = World::with_nodes(0);
+        let east = world.add_node(in_datacenter("east"));
+        let spec = service(4, |group| {
+            group.spreads = vec![Spread { attribute: "${node.datacenter}".into(), weight: 100, targets: Vec::new() }];
+            group.update = Some(UpdateStrategy { canary: canaries, ..ONE_BY_ONE });
+        });
+        world.run("web", spec.clone());
+        world.judge("web", true);
+        let west = world.add_node(in_datacenter("west"));
+        world.run("web", release(&spec, "b"));
+        let on = |node| world.allocs("web", |it| it.placement.canary && it.node() == node).len();
+        assert_eq!([east, west].map(on), in_each);
+    }
 }
 
 #[test]
@@ -128,7 +165,8 @@ fn preemption_takes_no_more_than_it_needs_and_keeps_the_room() {
     world.run("high", at(90, service(1, |group| group.tasks[0].memory_mb = 300)));
     assert_eq!(obstacles(&world, "high"), [(Obstacle::Memory, 1)]);
 
-    world.tell(Subject::Intent, Event::SchedulerConfigured(SchedulerSettings { preempting: vec![JobKind::Service] }));
+    let settings = SchedulerSettings { preempting: vec![JobKind::Service], ..SchedulerSettings::default() };
+    world.tell(Subject::Intent, Event::SchedulerConfigured(settings));
     let victims = world.stopping("low");
     assert_eq!((victims.len(), world.stopping("middle").len()), (3, 0));
     for victim in victims {

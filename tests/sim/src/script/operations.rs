@@ -3,7 +3,7 @@
 use anyhow::Result;
 use orch_api::core::{Command, Operation, Steer};
 use orch_events::Version;
-use orch_events::eval::SchedulerSettings;
+use orch_events::eval::{Algorithm, SchedulerSettings};
 use orch_events::job::{ScalingNote, VersionTag};
 use orch_events::node::Drain;
 use orch_events::task::Action;
@@ -95,10 +95,10 @@ fn scale(sim: &mut Simulation, line: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `restart JOB [task=NAME]` restarts the tasks of any one of its live allocs.
+/// `restart JOB [task=NAME | all-tasks]` restarts the tasks of any one of its live allocs.
 fn restart(sim: &mut Simulation, line: &Line) -> Result<()> {
     let Some(id) = any_alloc(sim, line)? else { return Ok(()) };
-    let (task, action) = (line.text("task"), Action::Restart { all_tasks: false });
+    let (task, action) = (line.text("task"), Action::Restart { all_tasks: line.has("all-tasks") });
     submit(sim, Command::Act { alloc: id, task: task.map(Into::into), action: action.clone() });
     if let Some(alloc) = sim.truth.allocs.get_mut(&id) {
         alloc.asked_to_restart = true;
@@ -121,9 +121,11 @@ fn undrain(sim: &mut Simulation, line: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `preempt KIND,...` says which kinds of job may.
+/// `preempt KIND,... [spread]` says which kinds of job may, and can choose that algorithm.
 fn preempt(sim: &mut Simulation, line: &Line) -> Result<()> {
     let preempting = line.target()?.split(',').map(job::kind).collect::<Result<_>>()?;
-    operate(sim, Operation::ConfigureScheduler { settings: SchedulerSettings { preempting }, check_index: None });
+    let algorithm = if line.has("spread") { Algorithm::Spread } else { Algorithm::Binpack };
+    let settings = SchedulerSettings { preempting, algorithm };
+    operate(sim, Operation::ConfigureScheduler { settings, check_index: None });
     Ok(())
 }
