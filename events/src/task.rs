@@ -200,7 +200,7 @@ impl fmt::Display for Exit {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
-    /// With `all_tasks` it is refused if that would have to bring back a task that has ended.
+    /// With `all_tasks` those that have done their work run again too, and all start in their order.
     Restart {
         all_tasks: bool,
     },
@@ -214,7 +214,8 @@ pub enum Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Restart { .. } => f.write_str("a restart"),
+            Self::Restart { all_tasks: false } => f.write_str("a restart"),
+            Self::Restart { all_tasks: true } => f.write_str("a restart of all tasks"),
             Self::Signal(signal) => write!(f, "signal {signal}"),
             Self::Exec { program } => write!(f, "a run of {program:?}"),
         }

@@ -1,10 +1,11 @@
 //! What a node does for a running alloc: checks, restarts, signals, time limits, task order and lasting files.
 
 use orch_harness::until;
-use orch_tests::cluster::{Api, Cluster, FOREVER, Job, example, text};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, example, task, text};
 use serde_json::{Value, json};
 
 use crate::drivers::cannot_test;
+use crate::file_server::{Server, site};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -191,4 +192,56 @@ fn metadata_that_is_set_by_request_places_work_and_outlasts_the_agent() {
     let route = format!("client/metadata?node_id={}", text(&api.node("n1")["ID"]));
     api.wait_for(&route, |meta| meta["Dynamic"]["rack"] == "r7");
     assert_eq!(api.orchctl(&["node", "meta", "n1", "--unset", "rack", "--json"]).json()["Meta"], json!({}));
+}
+
+#[test]
+fn a_restart_of_all_tasks_runs_the_hooks_again() {
+    let cluster = Cluster::with_nodes(1);
+    let api = cluster.api();
+    let mut prepare = task("prepare", "cat local/word >> $MARKERS/order");
+    prepare["Lifecycle"] = json!({"Hook": "prestart"});
+    let word = r#"{{ with nomadVar "nomad/jobs/web" }}{{ .word }}{{ end }}{{ "\n" }}"#;
+    prepare["Templates"] = json!([{"EmbeddedTmpl": word, "DestPath": "local/word"}]);
+    let main = task("main", &format!("echo main >> $MARKERS/order; {FOREVER}"));
+    let set_word = |word: &str| api.put("var/nomad/jobs/web", &json!({"Items": {"word": word}}));
+    set_word("first");
+    api.run(&Job::service("web", "").set_in_groups("Tasks", json!([prepare, main])));
+    let mut expected = vec!["first", "main"];
+    for (word, restart) in [("second", Api::nomad as fn(&Api, &[&str]) -> _), ("third", Api::orchctl)] {
+        assert_eq!(cluster.wait_for_marker("order", expected.len()), expected);
+        let alloc = api.wait_for_allocs("web", "running", 1)[0]["ID"].take();
+        until("main to read as running", || (tasks_of(&api, text(&alloc))["main"]["State"] == "running").then_some(()));
+        set_word(word);
+        // The report of the last round's start can be the one that was seen.
+        until("the restart", || {
+            (restart(&api, &["alloc", "restart", "-all-tasks", text(&alloc)]).code == Some(0)).then_some(())
+        });
+        expected.extend([word, "main"]);
+    }
+    assert_eq!(cluster.wait_for_marker("order", 6), expected);
+}
+
+#[test]
+fn a_service_and_its_check_name_the_variables_of_templates_across_agents() {
+    let mut cluster = Cluster::with_nodes(1);
+    let (api, server) = (cluster.api(), Server::start(&site(&cluster, "echo ok > well"), None));
+    let (address, port) = server.url.trim_start_matches("http://").split_once(':').unwrap();
+    let variables = format!("ADDRESS={address}\nPAGE=well");
+    let check =
+        json!({"Name": "page", "Type": "http", "Path": "/${PAGE}", "Interval": SECOND / 5, "Timeout": 30 * SECOND});
+    let service =
+        json!({"Name": "web", "Provider": "nomad", "Address": "${ADDRESS}", "PortLabel": port, "Checks": [check]});
+    let job = Job::service("web", FOREVER).set_in_tasks("Services", json!([service]));
+    api.run(
+        &job.set_in_tasks("Templates", json!([{"EmbeddedTmpl": variables, "DestPath": "local/env", "Envvars": true}])),
+    );
+    wait_for_checks(&api, text(&api.wait_for_allocs("web", "running", 1)[0]["ID"]), "success");
+    let reports = events(&api, "web", "AllocServicesChanged");
+
+    cluster.service("n1").kill().delete_state();
+    let before = server.count("GET /well ");
+    cluster.service("n1").start();
+    until("the new agent's checks", || (server.count("GET /well ") > before + 2).then_some(()));
+    assert_eq!(events(&api, "web", "AllocServicesChanged"), reports);
+    assert_eq!((server.count("PAGE"), text(&api.get("service/web")[0]["Address"])), (0, address));
 }

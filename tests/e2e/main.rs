@@ -18,6 +18,7 @@ mod fields;
 mod file_server;
 mod files;
 mod full_disk;
+mod grpc;
 mod health;
 mod history;
 mod holes;

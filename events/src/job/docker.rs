@@ -32,7 +32,8 @@ options! {
         /// An archive in the task's `local` folder, to load the image from.
         load: String,
 
-        entrypoint: Vec<String>,
+        /// An empty one clears the image's.
+        entrypoint: Option<Vec<String>>,
         command: String,
         args: Vec<String>,
         work_dir: String,

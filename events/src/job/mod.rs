@@ -120,6 +120,19 @@ impl JobSpec {
     pub fn group(&self, name: &str) -> Option<&Group> {
         self.groups.iter().find(|group| group.name == name)
     }
+
+    /// The level that the job's own settings call for. Sealing its credentials can raise it further.
+    pub fn level_of_settings(&self) -> FormatLevel {
+        let clears_entrypoint = |task: &Task| match &task.driver {
+            Driver::Docker(docker) => docker.entrypoint.as_ref().is_some_and(Vec::is_empty),
+            _ => false,
+        };
+        let needs_two = |group: &Group| {
+            let mut checks = group.all_services().flat_map(|(_, service)| &service.checks);
+            checks.any(|check| matches!(check.probe, Probe::Grpc { .. })) || group.tasks.iter().any(clears_entrypoint)
+        };
+        if self.groups.iter().any(needs_two) { FormatLevel::TWO } else { FormatLevel::ONE }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -31,6 +31,9 @@ const PACKINGS: [(&str, Packing); 14] = [
     ("zst", Packing::Single(Some(Compression::Zstd))),
 ];
 
+/// The values of `archive` that leave a download as it is.
+const NO_FORMAT: [&str; 7] = ["false", "f", "0", "-", "true", "t", "1"];
+
 /// Each with the number of hex digits in its sums.
 const ALGORITHMS: [(&str, Algorithm, usize); 4] = [
     ("md5", Algorithm::Md5, 32),
@@ -43,7 +46,7 @@ const ALGORITHMS: [(&str, Algorithm, usize); 4] = [
 #[derive(Clone, PartialEq, Eq)]
 pub struct Origin {
     pub url: String,
-    /// The only folder of the archive or repository that is wanted.
+    /// The only folder of the archive or repository that is wanted. Each of its parts can be a pattern, such as `*`.
     pub folder: Option<String>,
     pub method: Method,
 }
@@ -147,7 +150,9 @@ impl<'a> Authority<'a> {
     /// A password with a slash in it looks so, and would be taken for a part of the path.
     fn has_bad_port(&self) -> bool {
         let port = self.host.rsplit(']').next().and_then(|rest| rest.split_once(':')).map_or("", |(_, port)| port);
-        self.scheme.starts_with("http") && !port.starts_with("${") && !port.bytes().all(|it| it.is_ascii_digit())
+        self.scheme.to_ascii_lowercase().starts_with("http")
+            && !port.starts_with("${")
+            && !port.bytes().all(|it| it.is_ascii_digit())
     }
 }
 
@@ -156,6 +161,7 @@ impl Origin {
         if Authority::of(source).has_bad_port() {
             return Err(InvalidOrigin::Port);
         }
+        let source = source.split_once('#').map_or(source, |(source, _fragment)| source);
         let (source, query) = source.split_once('?').unwrap_or((source, ""));
         let (is_git, location) = locate(source)?;
         let after_scheme = location.find("://").map_or(0, |at| at + 3);
@@ -164,8 +170,8 @@ impl Origin {
             None => (location.as_str(), None),
         };
         let folder = folder.filter(|folder| !folder.is_empty()).map(str::to_owned);
-        if folder.as_ref().is_some_and(|folder| folder.contains('*') || folder.split('/').any(|part| part == "..")) {
-            return Err(InvalidOrigin::Setting("the folder after // may hold neither .. nor *"));
+        if folder.as_ref().is_some_and(|folder| folder.split('/').any(|part| part == "..")) {
+            return Err(InvalidOrigin::Setting("the folder after // may not hold .."));
         }
         let mut query = Query::new(query, options);
         if is_git {
@@ -193,7 +199,9 @@ impl Digest {
     /// Reads `ALGORITHM:HEX`, or the digits alone.
     pub fn parse(text: &str) -> Option<Self> {
         let (name, hex) = text.split_once(':').map_or((None, text), |(name, hex)| (Some(name), hex));
-        let fits = |(known, _, digits): &&(&str, _, _)| name.is_none_or(|name| name == *known) && hex.len() == *digits;
+        let fits = |(known, _, digits): &&(&str, _, _)| {
+            name.is_none_or(|name| name.eq_ignore_ascii_case(known)) && hex.len() == *digits
+        };
         let &(_, algorithm, _) = ALGORITHMS.iter().find(fits)?;
         hex.bytes().all(|digit| digit.is_ascii_hexdigit()).then(|| Self { algorithm, hex: hex.to_ascii_lowercase() })
     }
@@ -206,7 +214,8 @@ fn locate(source: &str) -> Result<(bool, String), InvalidOrigin> {
     let rest = forced.map_or(source, |method| &source[method.len() + 2..]);
     let scheme = rest.split_once("://").map(|(scheme, _)| scheme).filter(is_word);
     let parts: Vec<_> = rest.splitn(4, '/').collect();
-    match (forced, scheme, parts.as_slice()) {
+    let scheme = scheme.map(str::to_ascii_lowercase);
+    match (forced, scheme.as_deref(), parts.as_slice()) {
         (None | Some("http" | "https"), Some("http" | "https"), _) => Ok((false, rest.to_owned())),
         (Some("git"), Some("http" | "https" | "ssh"), _) | (None | Some("git"), Some("git"), _) => {
             Ok((true, rest.to_owned()))
@@ -231,7 +240,8 @@ fn download(host_and_path: &str, query: &mut Query) -> Result<Download, InvalidO
     });
     let (stem, packing) = match query.take("archive").as_deref() {
         None => by_name.unwrap_or((&name, Packing::Single(None))),
-        Some("false" | "0") => (name.as_str(), Packing::Single(None)),
+        // As under Nomad, even `true` names no format, and so leaves it packed.
+        Some(word) if NO_FORMAT.contains(&word.to_ascii_lowercase().as_str()) => (name.as_str(), Packing::Single(None)),
         Some(asked) => {
             let unknown = "archive must be false, zip, tar, gz, bz2, xz, zst, or one such as tar.gz";
             let found = PACKINGS.iter().find(|(ending, _)| *ending == asked).ok_or(InvalidOrigin::Setting(unknown))?;
@@ -239,12 +249,12 @@ fn download(host_and_path: &str, query: &mut Query) -> Result<Download, InvalidO
         }
     };
     let save_as = query.take("filename").unwrap_or_else(|| stem.to_owned());
-    if save_as.contains('/') || matches!(save_as.as_str(), "." | "..") {
-        return Err(InvalidOrigin::Setting("filename must be the name of a file, without a folder"));
+    if save_as.split('/').any(|part| part == "..") || save_as == "." || save_as.ends_with('/') {
+        return Err(InvalidOrigin::Setting("filename must name a file inside the destination"));
     }
     let checksum = query.take("checksum").map(|text| match text.strip_prefix("file:") {
         Some(url) if url.starts_with("http://") || url.starts_with("https://") => Ok(Checksum::Listed(url.into())),
-        _ => Digest::parse(&text).map(Checksum::Given).ok_or(InvalidOrigin::Setting(
+        _ => Digest::parse(text.trim()).map(Checksum::Given).ok_or(InvalidOrigin::Setting(
             "checksum must be md5:, sha1:, sha256: or sha512: and all of the sum in hex, or file: and an HTTP(S) URL",
         )),
     });
@@ -253,6 +263,8 @@ fn download(host_and_path: &str, query: &mut Query) -> Result<Download, InvalidO
 
 fn checkout(url: &str, mut query: Query) -> Result<Checkout, InvalidOrigin> {
     let (reference, ssh_key) = (query.take("ref"), query.take("sshkey").map(Secret::new));
+    // A repository is never packed.
+    query.take("archive");
     let depth = query.take("depth").map(|depth| depth.parse::<u32>()).transpose();
     let depth = depth.map_err(|_| InvalidOrigin::Setting("depth must be a whole number"))?.filter(|&depth| depth > 0);
     let fault = if reference.as_ref().is_some_and(|name| name.starts_with('-')) {
@@ -337,8 +349,8 @@ mod tests {
             ("git::ssh://git@example.com/a", "sshkey"),
             ("git::https://example.com/a?ref=--all", "dash"),
             ("git::https://example.com/a?checksum=1", "only the options"),
-            ("https://example.com/a.zip//../b", "neither"),
-            ("https://example.com/..%2Fa", "without a folder"),
+            ("https://example.com/a.zip//../b", "may not hold"),
+            ("https://example.com/..%2Fa", "inside the destination"),
             ("https://example.com/a?checksum=sha256:12", "all of the sum"),
         ] {
             let error = parse(source).err().unwrap().to_string();

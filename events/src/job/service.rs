@@ -145,6 +145,12 @@ pub enum Probe {
     #[default]
     Tcp,
     Http(Box<HttpProbe>),
+    /// It calls `grpc.health.v1.Health/Check`.
+    Grpc {
+        /// Empty for the server as a whole.
+        service: String,
+        tls: Option<Tls>,
+    },
     /// It runs inside a task. Exit code 0 passes, 1 warns, and any other is critical.
     Script {
         command: String,

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
 
 use crate::error::if_present;
@@ -113,9 +114,33 @@ pub fn children() -> io::Result<Vec<u32>> {
     let me = std::process::id();
     match if_present(fs::read_to_string(format!("/proc/{me}/task/{me}/children")))? {
         Some(list) => Ok(list.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()),
-        // Not every kernel is built with that file.
-        None => Ok(all()?.into_iter().filter(|stat| stat.parent == me).map(|stat| stat.id.pid).collect()),
+        None => children_of(me),
     }
+}
+
+/// The pids can be out of date by the time that they are used.
+pub fn children_of(pid: u32) -> io::Result<Vec<u32>> {
+    // Not every kernel is built with these files.
+    if !fs::exists("/proc/thread-self/children")? {
+        return Ok(all()?.into_iter().filter(|stat| stat.parent == pid).map(|stat| stat.id.pid).collect());
+    }
+    let mut children = Vec::new();
+    for thread in threads_of(pid)? {
+        let list = unless_hidden(fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")))?;
+        children.extend(list.unwrap_or_default().split_ascii_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
+    }
+    Ok(children)
+}
+
+pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
+    let entries = unless_hidden(fs::read_dir(format!("/proc/{pid}/task")))?.into_iter().flatten().flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+}
+
+pub fn cpu_set(cores: &[u16]) -> CpuSet {
+    let mut set = CpuSet::new();
+    cores.iter().map(|&core| core.into()).filter(|&core| core < CpuSet::MAX_CPU).for_each(|core| set.set(core));
+    set
 }
 
 pub fn boot_id() -> io::Result<String> {

@@ -97,7 +97,7 @@ fn open(config: Config) -> Result<Opened, Error> {
     };
 
     let (driver, info) = driver::open(&config, &data_dir, node, info, folders.clone(), networks)?;
-    let settings = Settings { node, info, retention: config.retention };
+    let settings = Settings { node, info, retention: config.retention, host: Arc::new(driver.launcher().host_view()) };
     let furnisher = Furnisher::new(driver.launcher(), driver.bus_slot(), config.artifact_max_mb)?;
     Ok(Opened { settings, driver, furnisher, disk: Disk::new(folders.clone(), store, meta)?, folders, resumed, found })
 }

@@ -73,8 +73,8 @@ pub(crate) fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: 
         meta: Labels::from([("rack".into(), format!("r{}", number % RACKS))]),
         cores: Vec::new(),
     };
-    let settings =
-        Settings { node, info: Arc::new(info), retention: Retention { max_allocs: 0, ..Default::default() } };
+    let retention = Retention { max_allocs: 0, ..Default::default() };
+    let settings = Settings { node, info: Arc::new(info), retention, host: Arc::default() };
     let core = Core::new(settings.clone(), Default::default(), Default::default(), Now::read(), entropy);
     let mut agent = Agent::new(&settings, core, Arc::new(SimulatedDriver), None);
     if simulation.passive {

@@ -5,6 +5,7 @@ use orch_tests::cluster::{Api, Cluster, FOREVER, Job};
 use serde_json::json;
 
 use super::engine::{Engine, UNTIL_STOPPED};
+use super::proxy::Proxy;
 use super::{cannot_test, cluster};
 use crate::live::exec::check_streams_and_terminal;
 use crate::live::{Client, run};
@@ -51,4 +52,18 @@ fn a_command_runs_in_its_tasks_container() {
     until("the container", || (api.orchctl(&["alloc", "exec", &alloc, "hostname"]).stdout == "inside\n").then_some(()));
     check_streams_and_terminal(&cluster, &alloc);
     check_ending_and_usage(&cluster, &alloc);
+}
+
+#[test]
+fn statistics_come_from_the_last_sample_and_wait_for_no_engine() {
+    let Some(engine) = Engine::new() else { return };
+    let proxy = Proxy::start();
+    let cluster = cluster(&[&proxy.flag()]);
+    let api = cluster.api();
+    let stats = format!("client/allocation/{}/stats", run(&api, &engine.service("web", UNTIL_STOPPED, json!({}))));
+    let first = api.get(&stats)["Timestamp"].as_i64().unwrap();
+    let later = api.wait_for(&stats, |it| it["Timestamp"].as_i64() > Some(first + 1_000_000_000));
+    proxy.reset(true);
+    let memory = |stats: &serde_json::Value| stats["ResourceUsage"]["MemoryStats"]["RSS"].as_u64().unwrap();
+    assert!(memory(&later) > 0 && memory(&api.call("GET", &stats, "").json()) > 0);
 }

@@ -193,3 +193,16 @@ fn a_failed_sibling_takes_the_healthy_container_with_it() {
     api.purge("pair");
     engine.wait_for_containers(0);
 }
+
+#[test]
+fn a_container_runs_where_the_allocs_folder_is_a_link_to_another_disk() {
+    let Some(engine) = Engine::new() else { return };
+    let mut cluster = cluster(&[]);
+    let (allocs, elsewhere) = (cluster.dir().join("n1/allocs"), cluster.dir().join("elsewhere"));
+    cluster.service("n1").kill();
+    fs::rename(&allocs, &elsewhere).and_then(|()| std::os::unix::fs::symlink(&elsewhere, &allocs)).unwrap();
+    cluster.service("n1").start();
+    let api = cluster.api();
+    api.run(&engine.batch("moved", "touch /local/a /alloc/a /secrets/a", json!({})));
+    api.wait_for_allocs("moved", "complete", 1);
+}

@@ -2,6 +2,7 @@
 
 mod commands;
 mod containers;
+mod cores;
 pub mod engine;
 mod exec;
 mod faults;

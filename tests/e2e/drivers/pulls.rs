@@ -29,6 +29,20 @@ fn a_pull_needs_the_right_password() {
 }
 
 #[test]
+fn a_pull_that_is_denied_or_finds_no_image_follows_the_restart_policy() {
+    let Some(engine) = Engine::new() else { return };
+    let cluster = cluster(&[]);
+    let api = cluster.api();
+    for (id, image) in [("missing", "none"), ("denied", "served")] {
+        if id == "denied" {
+            engine.registry.demand_password();
+        }
+        api.run(&engine.batch(id, "true", json!({"image": engine.registry.image(image)})).quick_restarts());
+        api.wait_for(&format!("job/{id}/allocations"), |it| it[0]["TaskStates"]["task"]["Restarts"].as_u64() > Some(1));
+    }
+}
+
+#[test]
 fn hanging_pulls_block_nothing_and_end_with_their_timeout_or_their_job() {
     // More than the node starts at once.
     const PULLS: usize = 10;

@@ -13,5 +13,5 @@ pub use nats::Nats;
 pub use port::{free_port, free_port_pair};
 pub use process::Process;
 pub use store::{Harm, Store};
-pub use tool::{ansible, nats_server, nomad, python_nomad, traefik};
+pub use tool::{ansible, nats_server, nomad, python_grpc, python_nomad, traefik};
 pub use wait::{PATIENCE, eventually, until};

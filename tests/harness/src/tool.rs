@@ -30,6 +30,19 @@ pub fn nats_server() -> &'static Path {
     TOOL.path()
 }
 
+/// A Python that has gRPC, with its health service.
+pub fn python_grpc() -> &'static Path {
+    static TOOL: Tool = Tool {
+        name: "python-grpc",
+        variable: "ORCH_TEST_PYTHON_GRPC",
+        asks_version: "--version",
+        oldest: [1, 60, 0],
+        getter: ("get-python", &["python-grpc"]),
+        found: OnceLock::new(),
+    };
+    TOOL.path()
+}
+
 pub fn nomad() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "nomad",
@@ -49,7 +62,7 @@ pub fn python_nomad() -> &'static Path {
         variable: "ORCH_TEST_PYTHON_NOMAD",
         asks_version: "--version",
         oldest: [2, 1, 0],
-        getter: ("get-python-nomad", &[]),
+        getter: ("get-python", &["python-nomad"]),
         found: OnceLock::new(),
     };
     TOOL.path()

@@ -82,6 +82,9 @@ pub struct Wish {
 }
 
 pub async fn restart(write: Write, Id(alloc): Id<AllocId>, Json(wish): Json<Wish>) -> Result<Response> {
+    if wish.all_tasks && wish.task.as_ref().is_some_and(|task| !task.is_empty()) {
+        return Err(Error::Invalid { name: "TaskName", expected: "left out when AllTasks is set" });
+    }
     act(write, alloc, wish.task, Action::Restart { all_tasks: wish.all_tasks }).await
 }
 

@@ -15,6 +15,7 @@ mod limits;
 mod number;
 mod plain;
 mod schema;
+pub mod setting;
 mod source;
 mod syntax;
 #[cfg(test)]

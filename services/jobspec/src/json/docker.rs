@@ -32,7 +32,7 @@ pub fn read(config: &mut Cursor) -> Docker {
         auth: Some(block(config, "auth", auth)).filter(|auth| *auth != RegistryAuth::default()),
         auth_soft_fail: switch(config, "auth_soft_fail"),
         load: text(config, "load"),
-        entrypoint: config.texts("entrypoint"),
+        entrypoint: entrypoint(config),
         command: text(config, "command"),
         args: config.texts("args"),
         work_dir: text(config, "work_dir"),
@@ -102,6 +102,12 @@ fn check(config: &Cursor, docker: &Docker) {
     for port in docker.port_map.values().filter(fixed).filter(|port| !matches!(port.parse::<u16>(), Ok(1..))) {
         config.error("port_map", format!("{} in port_map is not a port's number", quote(port)));
     }
+}
+
+/// Of all the lists, only this one means something else when it is empty than when it is left out.
+fn entrypoint(config: &mut Cursor) -> Option<Vec<String>> {
+    let is_given = config.peek("entrypoint").is_some_and(Value::is_array);
+    Some(config.texts("entrypoint")).filter(|words| is_given || !words.is_empty())
 }
 
 fn pull_timeout(config: &mut Cursor) -> Option<Duration> {

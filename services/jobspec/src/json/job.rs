@@ -85,6 +85,7 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
     }
     rollout::check_promotion(job, &spec.groups);
     wishes::check(job, &spec);
+    super::references::check(job, &spec);
     let size = encoded_len(&spec);
     if size > MAX_JOB_BYTES {
         let message = format!("the job takes {size} bytes when stored, and the limit is {MAX_JOB_BYTES}");

@@ -19,6 +19,7 @@ mod launch;
 mod limits;
 mod network;
 mod policy;
+mod references;
 mod rollout;
 mod scaling;
 mod service;
@@ -81,6 +82,7 @@ pub fn to_model(job: &Value) -> Result<Translated, Vec<Finding>> {
     let report = cursor::Report::default();
     let (key, mut spec, stop) = cursor::Cursor::root(job, &report, job::read);
     service::complete_names(&mut spec);
+    spec.level = spec.level_of_settings();
     let warnings = report.into_warnings()?;
     Ok(Translated { key, spec, stop, warnings })
 }

@@ -139,23 +139,32 @@ fn period(block: &mut Cursor, key: &'static str) -> Duration {
 
 /// Every setting is read, and those that its type has no use for are named.
 fn probe(block: &mut Cursor) -> Probe {
-    const HTTP: [&str; 6] = ["Path", "Method", "Header", "Body", "TLSServerName", "TLSSkipVerify"];
+    const HTTP: [&str; 4] = ["Path", "Method", "Header", "Body"];
+    const GRPC: [&str; 2] = ["GRPCService", "GRPCUseTLS"];
+    const TLS: [&str; 2] = ["TLSServerName", "TLSSkipVerify"];
     const SCRIPT: [&str; 2] = ["Command", "Args"];
     let kind = block.required_text("Type", "a check").to_ascii_lowercase();
     let protocol = block.text("Protocol").map(str::to_ascii_lowercase);
     let (probe, unused) = match kind.as_str() {
-        "http" => (Probe::Http(Box::new(http(block, protocol.as_deref()))), SCRIPT.to_vec()),
+        "http" => (Probe::Http(Box::new(http(block, protocol.as_deref()))), [GRPC, SCRIPT].concat()),
+        "grpc" => {
+            let (service, tls) = (block.text("GRPCService").unwrap_or_default().into(), tls(block));
+            let tls = block.flag("GRPCUseTLS").unwrap_or(false).then_some(tls);
+            (Probe::Grpc { service, tls }, [&HTTP[..], &SCRIPT].concat())
+        }
         "script" => {
             let command = block.required_text("Command", "a script check").into();
-            (Probe::Script { command, args: block.texts("Args") }, HTTP.to_vec())
+            (Probe::Script { command, args: block.texts("Args") }, [&HTTP[..], &GRPC, &TLS].concat())
         }
         other => {
-            match other {
-                "tcp" | "" => {}
-                "grpc" => unsupported::refuse_one(block, "Type", "grpc checks"),
-                _ => block.error_with_help("Type", format!("unknown type {}", quote(other)), "use http, tcp or script"),
+            if !matches!(other, "tcp" | "") {
+                block.error_with_help(
+                    "Type",
+                    format!("unknown type {}", quote(other)),
+                    "use http, tcp, grpc or script",
+                );
             }
-            (Probe::Tcp, [&HTTP[..], &SCRIPT].concat())
+            (Probe::Tcp, [&HTTP[..], &GRPC, &TLS, &SCRIPT].concat())
         }
     };
     for key in unused {
@@ -178,13 +187,14 @@ fn http(block: &mut Cursor, protocol: Option<&str>) -> HttpProbe {
     if protocol.is_some_and(|protocol| !matches!(protocol, "http" | "https")) {
         block.error_with_help("Protocol", "unknown protocol", "use http or https");
     }
-    let tls = Tls {
-        server_name: block.text("TLSServerName").map(Name::from),
-        skip_verify: block.flag("TLSSkipVerify").unwrap_or(false),
-    };
-    let tls = (protocol == Some("https")).then_some(tls);
+    let tls = Some(tls(block)).filter(|_| protocol == Some("https"));
     let body = block.text("Body").unwrap_or_default().into();
     HttpProbe { method: method.into(), path: path.into(), headers: headers(block), body, tls }
+}
+
+fn tls(block: &mut Cursor) -> Tls {
+    let server_name = block.text("TLSServerName").map(Name::from);
+    Tls { server_name, skip_verify: block.flag("TLSSkipVerify").unwrap_or(false) }
 }
 
 fn headers(block: &mut Cursor) -> BTreeMap<Name, Vec<String>> {
@@ -220,9 +230,11 @@ pub fn check_references(block: &Cursor, group: &Group) {
                 let inherits = mode == AddressMode::Auto && is_inner(service.address_mode);
                 let takes_number = service.address.is_some() || is_inner(mode) || inherits || owner.is_none();
                 let is_number = |port: &Name| takes_number && port.parse::<u16>().is_ok();
+                let is_filled_in = |port: &Name| owner.is_none() && port.contains("${");
                 let is_in_reach = |it: &&Port| it.task.as_ref().zip(owner).is_none_or(|(of, task)| *of == task.name);
                 let ports = || group.ports.iter().filter(is_in_reach);
-                let is_known = |port: &Name| ports().any(|it| it.label == *port) || is_number(port);
+                let is_known =
+                    |port: &Name| ports().any(|it| it.label == *port) || is_number(port) || is_filled_in(port);
                 if let Some(port) = port.filter(|port| !is_known(port)) {
                     refuse(&format!("{path}/PortLabel"), format!("the group's network has no port {}", quote(port)));
                 }
@@ -239,7 +251,9 @@ pub fn check_references(block: &Cursor, group: &Group) {
                     Probe::Script { .. } if owner.is_none() && check.task.is_none() && service.task.is_none() => {
                         refuse(&path, "a script check of a group's service must name its task".into());
                     }
-                    Probe::Tcp | Probe::Http(_) if check.port.is_none() && service.port.is_none() => {
+                    Probe::Tcp | Probe::Http(_) | Probe::Grpc { .. }
+                        if check.port.is_none() && service.port.is_none() =>
+                    {
                         refuse(&path, "the check needs a port, of its own or of its service".into());
                     }
                     _ => {}
@@ -319,6 +333,13 @@ fn write_check(check: &Check) -> Value {
     let mut written = match &check.probe {
         Probe::Tcp => json!({"Type": "tcp"}),
         Probe::Script { command, args } => json!({"Type": "script", "Command": command, "Args": args}),
+        Probe::Grpc { service, tls } => json!({
+            "Type": "grpc",
+            "GRPCService": service,
+            "GRPCUseTLS": tls.is_some(),
+            "TLSServerName": tls.as_ref().map_or("", |tls| text(&tls.server_name)),
+            "TLSSkipVerify": tls.as_ref().is_some_and(|tls| tls.skip_verify),
+        }),
         Probe::Http(http) => json!({
             "Type": "http",
             "Protocol": if http.tls.is_some() { "https" } else { "http" },

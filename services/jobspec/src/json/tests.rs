@@ -439,7 +439,7 @@ fn a_service_gets_its_names_and_is_written_as_it_was_read() {
 #[test]
 fn a_check_that_cannot_be_run_is_refused() {
     for (check, reason) in [
-        (json!({"Type": "grpc"}), "grpc"),
+        (json!({"Type": "udp"}), "grpc"),
         (json!({"Interval": 0}), "interval must be at least"),
         (json!({"PortLabel": "none"}), "has no port"),
         (json!({"PortLabel": "70000"}), "has no port"),

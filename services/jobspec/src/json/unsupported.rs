@@ -43,12 +43,7 @@ pub const RESOURCES: &[Unsupported] =
 pub const SERVICE: &[Unsupported] =
     &[when_present("Connect", "connect"), when_set("Identity", "identity"), when_set("Kind", "kind in service")];
 
-pub const CHECK: &[Unsupported] = &[
-    when_set("Advertise", "advertise"),
-    when_set("Expose", "expose"),
-    when_set("GRPCService", "grpc_service"),
-    when_set("GRPCUseTLS", "grpc_use_tls"),
-];
+pub const CHECK: &[Unsupported] = &[when_set("Advertise", "advertise"), when_set("Expose", "expose")];
 
 pub const RAW_EXEC: &[Unsupported] =
     &[when_set("cgroup_v1_override", "cgroup_v1_override"), when_set("cgroup_v2_override", "cgroup_v2_override")];

@@ -5,6 +5,7 @@ mod inspect;
 mod observe;
 mod session;
 mod spawner;
+mod tree;
 mod usage;
 mod warden;
 mod watch;
@@ -166,6 +167,14 @@ impl Keepers {
         match self.main_process(id) {
             Err(Error::NotRunning(_)) => Ok(Usage::default()),
             main => Ok(Usage::of_tree(main?).or_could_not("read the process table")?),
+        }
+    }
+
+    /// Moves all that an attempt runs to these cores, if it is no container. One that does not run is no error.
+    pub fn confine(&self, id: &AttemptId, cores: &[u16]) -> Result<(), Error> {
+        match self.main_process(id) {
+            Err(Error::NotRunning(_)) => Ok(()),
+            main => Ok(tree::confine(main?, &crate::process::cpu_set(cores)).or_could_not("move it to its cores")?),
         }
     }
 

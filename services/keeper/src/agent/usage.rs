@@ -3,8 +3,7 @@
 use std::time::Duration;
 use std::{fs, io};
 
-use super::census::Census;
-use crate::process::{ProcessId, Stat};
+use crate::process::ProcessId;
 
 /// The times are sums since the start, with those of children that have been waited for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -16,11 +15,9 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Of all below the keeper of `main`, which is their subreaper.
+    /// Of the attempt whose main process this is.
     pub(super) fn of_tree(main: ProcessId) -> io::Result<Self> {
-        let Some(stat) = Stat::read(main.pid)?.filter(|stat| stat.id == main) else { return Ok(Self::default()) };
-        let (keeper, census) = (ProcessId::of(stat.parent)?, Census::take()?);
-        let tree = census.with_descendants(census.children(keeper)?.map(|child| child.id).collect())?;
+        let tree = super::tree::around(main)?;
         let lines = tree.into_iter().filter_map(|process| fs::read(format!("/proc/{}/stat", process.pid)).ok());
         let [user, system, pages] = (lines.filter_map(|line| counters(&line)))
             .fold([0_u64; 3], |sum, more| std::array::from_fn(|at| sum[at].saturating_add(more[at])));

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use rustix::process::{Gid, Pid, Uid};
-use rustix::thread::{CpuSet, LinkNameSpaceType};
+use rustix::thread::LinkNameSpaceType;
 
 use super::visit::Namespaces;
 use super::{command, sandbox};
@@ -136,13 +136,7 @@ impl<'a> Recipe<'a> {
 
     fn take_cpus_and_network(&self) -> Result<(), Failure> {
         if !self.launch.cpus.is_empty() {
-            let mut cpus = CpuSet::new();
-            self.launch
-                .cpus
-                .iter()
-                .map(|&cpu| cpu.into())
-                .filter(|&cpu| cpu < CpuSet::MAX_CPU)
-                .for_each(|cpu| cpus.set(cpu));
+            let cpus = crate::process::cpu_set(&self.launch.cpus);
             rustix::thread::sched_setaffinity(None, &cpus).or_could_not("move the task to its cores")?;
         }
         if let Some(path) = &self.launch.network_namespace {

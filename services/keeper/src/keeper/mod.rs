@@ -9,6 +9,7 @@ mod sandbox;
 mod session;
 mod spawner;
 mod supervise;
+mod system;
 mod visit;
 
 use std::io::{Read, Write};

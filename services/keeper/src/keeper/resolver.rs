@@ -1,7 +1,7 @@
 //! A task's own `/etc/resolv.conf`.
 //!
 //! When the host removes a file or renames another over it, the kernel takes away what any namespace has mounted on
-//! it. So a sandbox gets an `/etc` of its own to mount on. Any other task has to be able to write to the host's `/etc`,
+//! it. So a sandbox mounts on a file in [its own `/etc`](super::system). Any other task has to be able to write to the host's `/etc`,
 //! so its keeper mounts the file again.
 
 use std::fs::{self, File};
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{AtFlags, CWD};
-use rustix::mount::{MountFlags, MoveMountFlags};
+use rustix::mount::MoveMountFlags;
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::LinkNameSpaceType;
 
@@ -23,29 +23,9 @@ use crate::sys::{self, Alone, Forked};
 use crate::{Failure, name};
 
 pub const ACTION: &str = "give the task its resolv.conf";
-const FOLDER: &str = "/etc";
-const PATH: &str = "/etc/resolv.conf";
-/// Where a sandbox has the host's `/etc`. It is as deep, so that relative links in it lead where they did.
-const HOSTS_FOLDER: &str = "/.etc";
+pub const PATH: &str = "/etc/resolv.conf";
 /// How often the keeper looks while the host has no file to mount on.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-
-/// Covers the sandbox's `/etc` with a folder of links to all that is in it, and `file`.
-pub fn mount_in_sandbox(file: &OwnedFd) -> io::Result<()> {
-    attach(&pick_up(Path::new(FOLDER), false)?, Path::new(HOSTS_FOLDER), true)?;
-    let inert = MountFlags::NOSUID | MountFlags::NODEV;
-    rustix::mount::mount("tmpfs", FOLDER, "tmpfs", inert, c"mode=755")?;
-    for entry in fs::read_dir(HOSTS_FOLDER)? {
-        let entry = entry?;
-        let link = Path::new(FOLDER).join(entry.file_name());
-        if link != Path::new(PATH) {
-            // Programs read the time zone's name from where `localtime` points.
-            std::os::unix::fs::symlink(fs::read_link(entry.path()).unwrap_or_else(|_| entry.path()), link)?;
-        }
-    }
-    attach(file, Path::new(PATH), false)?;
-    Ok(rustix::mount::mount_remount(FOLDER, MountFlags::BIND | MountFlags::RDONLY | inert, "")?)
-}
 
 /// Gives the calling process a mount namespace that is the host's but for this file.
 pub fn mount_on_host_file(alone: Alone, file: &Path) -> Result<(), Failure> {

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -13,6 +13,7 @@ use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeF
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::resolver;
+use super::system::{self, Later};
 use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::sys::{self, Alone, Forked};
@@ -67,15 +68,28 @@ pub fn enter(alone: Alone, sandbox: &Sandbox, root: &Path, resolver: Option<&Pat
 
     let pick = |bind: &Bind| pick_up(&bind.source, bind.read_only).or_could_not(format_args!("bind {:?}", bind.source));
     let trees = sandbox.binds.iter().map(pick).collect::<Result<Vec<_>, _>>()?;
+    let pick = |folder: &PathBuf| pick_up(folder, true).or_could_not(format_args!("bind {folder:?}"));
+    let system = sandbox.system.iter().map(pick).collect::<Result<Vec<_>, _>>()?;
     let resolver = resolver.map(|file| pick_up(file, true)).transpose().or_could_not(resolver::ACTION)?;
+    let binds = sandbox.binds.iter().zip(&trees);
+    let later = binds.clone().map(|(it, tree)| Later { target: &it.target, tree, needs_place: !it.target.exists() });
+    // The kernel would take a mount away with the host's file, when that is replaced.
+    let own_resolver = resolver.iter().map(|tree| Later { target: Path::new(resolver::PATH), tree, needs_place: true });
+    let later: Vec<_> = later.chain(own_resolver).collect();
     pivot(root).or_could_not("give the task its root")?;
 
     let umask = rustix::process::umask(Mode::empty());
     kernel_file_systems().or_could_not("mount /proc, /sys and /dev for the task")?;
-    for (bind, tree) in sandbox.binds.iter().zip(&trees) {
+    for (folder, tree) in sandbox.system.iter().zip(&system) {
+        system::show(folder, tree, &later).or_could_not(format_args!("mount {folder:?}"))?;
+    }
+    for (bind, tree) in binds {
         attach(tree, &bind.target, bind.follows_host).or_could_not(format_args!("mount {:?}", bind.target))?;
     }
-    resolver.iter().try_for_each(resolver::mount_in_sandbox).or_could_not(resolver::ACTION)?;
+    resolver
+        .iter()
+        .try_for_each(|file| attach(file, Path::new(resolver::PATH), false))
+        .or_could_not(resolver::ACTION)?;
     rustix::process::umask(umask);
     Ok(())
 }
@@ -110,13 +124,18 @@ fn make_folder(path: &Path) -> io::Result<()> {
     std::fs::DirBuilder::new().recursive(true).mode(0o755).create(path)
 }
 
-pub fn attach(tree: &OwnedFd, target: &Path, follows_host: bool) -> io::Result<()> {
+pub fn make_mount_point(tree: &OwnedFd, target: &Path) -> io::Result<()> {
     if FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode).is_dir() {
         make_folder(target)?;
     } else if !target.exists() {
         target.parent().map(make_folder).transpose()?;
         rustix::fs::open(target, OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::from_raw_mode(0o644))?;
     }
+    Ok(())
+}
+
+pub fn attach(tree: &OwnedFd, target: &Path, follows_host: bool) -> io::Result<()> {
+    make_mount_point(tree, target)?;
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
     rustix::mount::move_mount(tree, "", CWD, target, flags)?;
     if !follows_host {
@@ -132,6 +151,7 @@ fn kernel_file_systems() -> io::Result<()> {
         ("sysfs", "/sys", inert | MountFlags::RDONLY, c""),
         ("tmpfs", "/dev", MountFlags::NOSUID | MountFlags::NOEXEC, c"mode=755,size=64k"),
         ("tmpfs", "/dev/shm", inert, c"mode=1777,size=64m"),
+        ("mqueue", "/dev/mqueue", inert, c""),
         ("devpts", "/dev/pts", MountFlags::NOSUID | MountFlags::NOEXEC, c"newinstance,ptmxmode=666,mode=620"),
     ] {
         make_folder(Path::new(target))?;

@@ -9,6 +9,7 @@ mod furnish;
 mod inherit;
 mod inspect;
 mod link;
+mod meters;
 mod requests;
 mod sessions;
 mod tally;
@@ -33,9 +34,10 @@ pub use self::disk::Disk;
 use self::furnish::{Reports, Workers};
 use self::link::Link;
 pub use self::link::{Connection, LOST_PLACE, open_reader, patiently};
+use self::meters::Meters;
 use self::requests::LogRead;
 use self::sessions::Sessions;
-use crate::core::{Attempt, Core, Effect, Input, Progress, Settings, Survey};
+use crate::core::{Attempt, Core, Effect, Input, Progress, Settings, Start, Survey};
 use crate::driver::Driver;
 use crate::furnish::Furnisher;
 use crate::host::meta::MetaFile;
@@ -47,6 +49,8 @@ const WAKES_PER_ROUND: usize = 1024;
 const ENDING_PATIENCE: Duration = Duration::from_secs(60);
 /// How long it then waits for the log to hear of that.
 const LAST_REPORT_PATIENCE: Duration = Duration::from_secs(1);
+/// The pause after a task could not be moved to other cores.
+const CONFINE_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Agent {
     node: NodeId,
@@ -62,6 +66,7 @@ pub struct Agent {
     /// How many requests are being answered.
     answering: usize,
     sessions: Sessions,
+    meters: Meters,
     vitals: Option<watch::Sender<Vitals>>,
     pending: FuturesUnordered<BoxFuture<'static, Wake>>,
 }
@@ -80,6 +85,7 @@ enum Wake {
     Asked(Requests<NodeRequest>, NodeRequest, Responder),
     LogRead(LogRead),
     Answered,
+    SampleDue,
     MetaChanged(Requests<NodeRequest>, Box<MetaFile>),
 }
 
@@ -97,12 +103,14 @@ impl Agent {
             filter: |_| {},
             answering: 0,
             sessions: Sessions::default(),
+            meters: Meters::default(),
             vitals: None,
             pending: FuturesUnordered::new(),
         };
         agent.feed(Input::Timer);
         agent.await_notice();
         agent.await_survey();
+        agent.sample();
         agent
     }
 
@@ -205,6 +213,7 @@ impl Agent {
             Wake::Saved(store, worked) => self.saved(store, worked),
             Wake::Asked(requests, request, responder) => self.asked(requests, request, responder),
             Wake::LogRead(read) => self.read_log(read),
+            Wake::SampleDue => self.sample(),
             Wake::Answered => self.answering -= 1,
             Wake::MetaChanged(requests, file) => self.meta_changed(requests, *file),
         }
@@ -255,6 +264,7 @@ impl Agent {
                 let gone = gone.inspect_err(|error| tracing::warn!(%alloc, "could not remove a network yet: {error}"));
                 Wake::Input(Input::Unwired(alloc, gone.map_err(|error| error.to_string().into())))
             }),
+            Effect::Confine(task) => self.confine(task),
             Effect::Furnish(chore) => self.furnish(chore),
             Effect::Note(alloc, provenance) => self.note(alloc, provenance),
             Effect::Recall { alloc, epoch, index } => self.recall(alloc, epoch, index),
@@ -267,6 +277,16 @@ impl Agent {
             Effect::Script { run, exec } => self.run_script(run, exec),
             Effect::Inherit(order) => self.inherit(order),
         }
+    }
+
+    fn confine(&self, task: Start) {
+        let (driver, attempt) = (Arc::clone(&self.driver), task.attempt.clone());
+        self.wait(async move {
+            let Err(error) = driver.confine(task).await else { return Wake::Nothing };
+            tracing::warn!(alloc = %attempt.alloc, task = %attempt.task, "a move to other cores is tried again: {error}");
+            sleep(CONFINE_PAUSE).await;
+            Wake::Input(Input::ConfineFailed(attempt))
+        });
     }
 
     fn await_notice(&self) {

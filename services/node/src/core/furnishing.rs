@@ -6,11 +6,12 @@
 
 use std::time::Duration;
 
-use orch_events::job::OnChange;
+use orch_events::job::{self, OnChange};
 use orch_events::task::{Happening, TaskWait};
 use orch_events::{Name, Timestamp};
 
 use super::io::{AttemptId, Exec, Start, StartFailure};
+use crate::host::environment::Variables;
 
 /// How long a task waits for its files, before that counts as a failed start.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3600);
@@ -37,6 +38,8 @@ pub enum Chore {
 pub enum Progress {
     Waiting(TaskWait),
     Noted(Happening),
+    /// The variables of its templates, as they are now. This comes first, if the task [needs them](needs_variables).
+    Variables(Variables),
     /// The task can start.
     Ready,
     /// Files have been rewritten, and their templates ask for this.
@@ -56,6 +59,13 @@ pub(super) struct Furnishing {
     /// What is to be done to the task as soon as it runs, and no script does.
     pub owed: Vec<OnChange>,
     pub scripts: usize,
+    /// `None` until the worker has told them.
+    pub variables: Option<Variables>,
+}
+
+/// Whether the core has a use for the variables of the task's templates. A later version can add a service in place.
+pub fn needs_variables(task: &job::Task) -> bool {
+    task.templates.iter().any(|template| template.env)
 }
 
 #[derive(Debug, Clone, Default)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::alloc::{Outcome, Placement, PortGrant};
-use orch_events::job::{Driver, Group, HttpProbe, JobVersion, Task};
+use orch_events::job::{Driver, Group, HttpProbe, JobVersion, Task, Tls};
 use orch_events::live::HeartbeatReply;
 use orch_events::node::NodeInfo;
 use orch_events::task::Exit;
@@ -14,6 +14,7 @@ use orch_events::{AllocId, Entry, Epoch, Index, Name, Timestamp};
 use orch_projections::orders::Ordered;
 
 use super::check::Finding;
+use super::cores::CoreSet;
 use super::furnishing::{Chore, Progress};
 use super::lineup::runs_to_completion;
 use super::provenance::Provenance;
@@ -39,6 +40,8 @@ pub enum Input {
     /// News of an attempt, usually its end. Notices may repeat, come late, or be lost.
     Noticed(Attempt),
     StopFailed(AttemptId),
+    /// Pause before this is handed in, as the move is tried again at once.
+    ConfineFailed(AttemptId),
     /// What has come of an [`Effect::Furnish`] for this attempt. A worker's reports keep their order.
     Furnishing(AttemptId, Progress),
     /// The answer to [`Effect::Seal`], also when it failed: a full disk must not keep an alloc from ending.
@@ -129,12 +132,17 @@ pub enum Effect {
     Wire(Start),
     /// Remove all of the alloc's network. It never comes while an [`Effect::Wire`] of that alloc is unanswered.
     Unwire(AllocId),
+    /// Move a running attempt to its [allowed cores](Start::allowed_cores). These keep their order, and only a failure
+    /// is answered, with [`Input::ConfineFailed`].
+    Confine(Start),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RestartCause {
     /// It does not count against the restart policy.
     Requested,
+    /// As `Requested`, but all of the alloc's tasks start again in their order. It can follow an attempt that is done.
+    AllTasks,
     Unhealthy,
     /// No attempt follows: a `change_script` with `fail_on_error` has failed.
     Fatal,
@@ -162,7 +170,14 @@ pub struct CheckRun {
 pub struct Dial {
     pub host: Name,
     pub port: u16,
-    pub http: Option<Box<HttpProbe>>,
+    /// `None` if it is enough to connect.
+    pub request: Option<Box<Request>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    Http(HttpProbe),
+    Grpc { service: String, tls: Option<Tls> },
 }
 
 /// A command to run inside a task's running attempt. Its `${...}` are still to be filled in.
@@ -276,6 +291,11 @@ impl Start {
         self.placement().cores.get(first..first + usize::from(self.task().cores)).unwrap_or_default()
     }
 
+    /// The cores that it runs on: its own, or else those that no alloc reserves. With none, it may use any.
+    pub fn allowed_cores(&self) -> &[u16] {
+        if self.task().cores > 0 { self.cores() } else { &self.spec.shared_cores }
+    }
+
     /// Whether the task is done once it exits with 0.
     pub fn runs_to_completion(&self) -> bool {
         runs_to_completion(self.task(), self.job().spec.kind)
@@ -288,12 +308,13 @@ pub(super) struct Spec {
     pub job: Arc<JobVersion>,
     group: usize,
     pub address: Option<Ipv4Addr>,
+    pub shared_cores: CoreSet,
 }
 
 impl Spec {
     pub fn find(job: &Arc<JobVersion>, group: &str) -> Option<Self> {
         let group = job.spec.groups.iter().position(|candidate| candidate.name == group)?;
-        Some(Self { job: Arc::clone(job), group, address: None })
+        Some(Self { job: Arc::clone(job), group, address: None, shared_cores: CoreSet::default() })
     }
 
     pub fn group(&self) -> &Group {

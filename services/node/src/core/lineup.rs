@@ -1,4 +1,6 @@
 //! Task order: who starts after whom, who is stopped first, and when the tasks themselves end their alloc.
+//!
+//! Tasks keep to their order once in each round. A restart of all tasks begins a new one, once all have left the last.
 
 use orch_events::Name;
 use orch_events::job::{self, Hook, JobKind, Lifecycle};
@@ -44,12 +46,13 @@ impl<'a> Lineup<'a> {
         self.specs.iter().zip(self.tasks)
     }
 
-    /// The task that `spec` has to wait for. A task that has been claimed is past its wait.
+    /// The task that `spec` has to wait for. It is of no account once the task is [past its wait](Task::is_past_its_wait).
     pub fn blocker(self, spec: &job::Task) -> Option<&'a Name> {
         let blocks = |&(other, task): &(&job::Task, &Task)| match (hook(spec), other.lifecycle) {
-            (None, Some(Lifecycle { hook: Hook::Prestart, sidecar: true })) => !task.has_run(),
+            _ if task.is_leaving_its_round() => true,
+            (None, Some(Lifecycle { hook: Hook::Prestart, sidecar: true })) => !task.has_run_in_this_round(),
             (None, Some(Lifecycle { hook: Hook::Prestart, sidecar: false })) => task.end() != Some(End::Done),
-            (Some(Hook::Poststart), None) => !task.has_run(),
+            (Some(Hook::Poststart), None) => !task.has_run_in_this_round(),
             (Some(Hook::Poststop), _) => !other.is_poststop() && task.end().is_none(),
             _ => false,
         };

@@ -5,11 +5,12 @@
 //! [orders](Core::orders) with their cursor now and then. Nothing here waits for the log or the store before it acts,
 //! and a crash at any point is mended by [`Core::new`] and the sync that follows.
 //!
-//! Only a survey, a sync and a registration look at every alloc. Any other input touches those that it is about.
+//! Only a survey, a sync, a registration and a change of the shared cores look at every alloc. Any other input touches those that it is about.
 
 mod alloc;
 mod check;
 mod clock;
+mod cores;
 mod disks;
 mod furnishing;
 mod inventory;
@@ -46,13 +47,14 @@ use self::alloc::{Alloc, Hold};
 pub use self::check::Finding;
 use self::clock::Clock;
 pub use self::clock::SLOWEST_TIMELY_REPLY;
+use self::cores::Cores;
 use self::disks::Disks;
-pub use self::furnishing::{Chore, Progress};
+pub use self::furnishing::{Chore, Progress, needs_variables};
 use self::inventory::Strangers;
 pub(crate) use self::io::brief;
 pub use self::io::{
     Attempt, AttemptId, CheckRun, Dial, DiskUse, Effect, Ending, Exec, Found, Handover, Inherit, Input, Kill, Output,
-    RestartCause, SURVEY_INTERVAL, Standing, Start, StartFailure, Survey, Tally,
+    Request, RestartCause, SURVEY_INTERVAL, Standing, Start, StartFailure, Survey, Tally,
 };
 use self::janitor::Janitor;
 pub use self::janitor::Retention;
@@ -64,6 +66,7 @@ pub use self::provenance::Provenance;
 use self::reports::{Outbox, Owed};
 use self::session::Session;
 use self::task::News;
+pub use crate::host::environment::HostView;
 use crate::host::fingerprint::offer_driver;
 
 /// How many starts are in flight at most.
@@ -82,6 +85,7 @@ pub struct Settings {
     pub node: NodeId,
     pub info: Arc<NodeInfo>,
     pub retention: Retention,
+    pub host: Arc<HostView>,
 }
 
 #[derive(Debug, Clone)]
@@ -138,6 +142,8 @@ struct Shared {
     effects: Vec<Effect>,
     free_starts: usize,
     node: Arc<NodeInfo>,
+    host: Arc<HostView>,
+    cores: Cores,
     /// From when the node is cut off, unless a scheduler answers before.
     silent_from: Duration,
 }
@@ -149,13 +155,15 @@ struct Turn<'a> {
     effects: &'a mut Vec<Effect>,
     free_starts: &'a mut usize,
     node: &'a Arc<NodeInfo>,
+    host: &'a HostView,
+    cores: &'a Cores,
     silent_from: Duration,
 }
 
 impl Shared {
     fn turn(&mut self, now: Now) -> Turn<'_> {
-        let Self { entropy, effects, free_starts, node, silent_from } = self;
-        Turn { now, entropy, effects, free_starts, node, silent_from: *silent_from }
+        let Self { entropy, effects, free_starts, node, host, cores, silent_from } = self;
+        Turn { now, entropy, effects, free_starts, node, host, cores, silent_from: *silent_from }
     }
 }
 
@@ -188,6 +196,8 @@ impl Core {
                 effects: Vec::new(),
                 free_starts: MAX_STARTS,
                 node: Arc::clone(&settings.info),
+                host: Arc::clone(&settings.host),
+                cores: Cores::default(),
                 silent_from: later(now, GRACE_CONNECTED),
             },
             settings,
@@ -213,11 +223,14 @@ impl Core {
             }
             Input::Noticed(attempt) => self.noticed(&attempt, now),
             Input::StopFailed(attempt) => self.with_alloc(attempt.alloc, now, |it, _| it.stop_failed(&attempt, now)),
+            Input::ConfineFailed(attempt) => self.with_alloc(attempt.alloc, now, |it, _| it.confine_failed(&attempt)),
             Input::Furnishing(about, progress) => {
                 self.with_alloc(about.alloc, now, |it, turn| it.furnishing(&about, progress, turn))
             }
             Input::Sealed(id) => self.with_alloc(id, now, |alloc, _| alloc.sealed()),
-            Input::RestartMarked(attempt) => self.with_alloc(attempt.alloc, now, |it, _| it.restart_marked(&attempt)),
+            Input::RestartMarked(attempt) => {
+                self.with_alloc(attempt.alloc, now, |it, _| it.restart_marked(&attempt, now))
+            }
             Input::Checked(run, finding) => self.with_alloc(run.alloc, now, |it, turn| it.checked(run, finding, turn)),
             Input::Inherited(id, handover) => self.with_alloc(id, now, |alloc, _| alloc.inherited(handover, now)),
             Input::Recalled(id, remembered) => self.recalled(id, remembered, now),
@@ -309,6 +322,10 @@ impl Core {
         self.allocs.get(&id).map(|slot| slot.alloc.running_attempts(&self.shared.node)).unwrap_or_default()
     }
 
+    pub fn all_running(&self) -> impl Iterator<Item = Start> {
+        self.allocs.values().flat_map(|slot| slot.alloc.running_attempts(&self.shared.node))
+    }
+
     /// Whether no process of the alloc is on this node, or ever will be.
     fn is_gone(&self, id: AllocId) -> bool {
         let is_over = self.allocs.get(&id).map_or(self.is_synced(), |slot| slot.alloc.ended().is_some());
@@ -392,6 +409,7 @@ impl Core {
 
     fn advance(&mut self, id: AllocId, now: Now) {
         self.allocs.get_mut(&id).into_iter().for_each(|slot| slot.alloc.end_disk_pause(now));
+        self.note_cores(id);
         let hold = self.hold(id, now);
         let Some(slot) = self.allocs.get_mut(&id).filter(|slot| slot.alloc.ended().is_none()) else { return };
         if slot.alloc.advance(&hold, &mut self.shared.turn(now)) && !slot.in_start_queue {
@@ -423,9 +441,18 @@ impl Core {
         self.timers.extend(timer.map(|due| (due, id)));
         let frees_files = slot.alloc.ended().is_some() && self.disks.is_sticky(id);
         self.owe(id, Owed { state: report, disk, verdict, services, ..Owed::default() });
+        self.note_cores(id);
         if frees_files {
             let waiting = self.allocs.iter().filter(|(_, slot)| slot.alloc.local_holder().is_some());
             self.stirred.extend(waiting.map(|(&id, _)| id));
+        }
+    }
+
+    fn note_cores(&mut self, id: AllocId) {
+        let Some(Slot { alloc, .. }) = self.allocs.get(&id).map(AsRef::as_ref) else { return };
+        let (own, all) = (&alloc.order.placement.cores, &self.settings.info.cores);
+        if self.shared.cores.note(id, own, alloc.ended().is_none(), all) {
+            self.stirred.extend(self.allocs.keys());
         }
     }
 

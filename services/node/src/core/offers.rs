@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use orch_events::job::{self, AddressMode, HttpProbe, Labels, Listing, Probe};
+use orch_events::job::{self, AddressMode, HttpProbe, Labels, Listing, Probe, Tls};
 use orch_events::record::encoded_len;
 use orch_events::service::{MAX_SERVICES_BYTES, ServiceReport};
 use orch_events::{Name, Now, Version};
 
 use super::check::{Check, Target};
-use super::io::{Dial, Start};
-use crate::host::environment::Environment;
+use super::io::{Dial, Request, Start};
+use crate::host::environment::{Environment, HostView, Variables};
 
 /// What is kept of a name or an address once it is filled in.
 const MAX_NAME_BYTES: usize = 253;
@@ -17,6 +17,8 @@ const MAX_NAME_BYTES: usize = 253;
 #[derive(Debug, Clone)]
 pub(super) struct Offers {
     pub version: Option<Version>,
+    /// Whether a variable that they can name has changed.
+    pub is_stale: bool,
     pub services: Vec<Offer>,
     /// How many runs of checks have begun.
     pub runs: u64,
@@ -35,22 +37,32 @@ pub(super) struct Offer {
 
 impl Offers {
     pub fn new() -> Self {
-        Self { version: None, services: Vec::new(), runs: 0, told: None, changed: true }
+        Self { version: None, is_stale: false, services: Vec::new(), runs: 0, told: None, changed: true }
     }
 
-    /// Moves on to a version of the job. `start` gives the task at each place in its group.
-    pub fn resolve(&mut self, start: impl Fn(usize) -> Start, now: Now) {
+    /// Fills the services in anew. `start` gives the task at each place in its group, and `rendered` the variables of
+    /// its templates.
+    pub fn resolve<'a>(
+        &mut self,
+        start: impl Fn(usize) -> Start,
+        rendered: impl Fn(usize) -> Option<&'a Variables>,
+        host: &HostView,
+        now: Now,
+    ) {
         let first = start(0);
         let earlier: Vec<_> = self.services.drain(..).flat_map(|offer| offer.checks).collect();
         for (owner, service) in first.group().all_services() {
             let start = start(owner.unwrap_or(0));
-            let mut offer = Offer::new(service, &start, owner.is_some(), now);
+            let mut environment =
+                if owner.is_some() { Environment::on(host, &start) } else { Environment::of_group(&start) };
+            environment.variables.extend(owner.and_then(&rendered).cloned().unwrap_or_default());
+            let mut offer = Offer::new(service, &start, owner.is_some(), &environment, now);
             offer.checks.iter_mut().for_each(|check| check.succeed(&earlier, now));
             // Whatever was carried over is dropped again if the service turns out not to be on offer.
             offer.is_open = self.version.is_some();
             self.services.push(offer);
         }
-        (self.version, self.changed) = (Some(first.job().version), true);
+        (self.version, self.is_stale, self.changed) = (Some(first.job().version), false, true);
     }
 
     pub fn open_checks(&self) -> impl Iterator<Item = &Check> {
@@ -97,8 +109,7 @@ impl Offers {
 }
 
 impl Offer {
-    fn new(service: &job::Service, start: &Start, of_task: bool, now: Now) -> Self {
-        let environment = Environment::for_service(start, of_task);
+    fn new(service: &job::Service, start: &Start, of_task: bool, environment: &Environment, now: Now) -> Self {
         let fill = |text: &str| environment.fill_known(text);
         let name = |text: &str| {
             let filled = fill(text);
@@ -110,7 +121,8 @@ impl Offer {
         let endpoint = |mode: AddressMode, label: Option<&Name>| {
             let given = given.clone().filter(|_| mode == AddressMode::Auto);
             let mode = if mode == AddressMode::Auto { service.address_mode } else { mode };
-            let grant = label.and_then(|label| start.placement().port(task.as_ref(), label));
+            let label = label.map(|label| name(label));
+            let grant = label.as_ref().and_then(|label| start.placement().port(task.as_ref(), label));
             let (address, port) = match inner_address(start, of_task, mode) {
                 Some(inner) => (inner, grant.map(|grant| start.inner_port(grant))),
                 None => {
@@ -122,13 +134,16 @@ impl Offer {
         };
 
         let check = |check: &job::Check| {
-            let dial = |http| {
+            let dial = |request: Option<Request>| {
                 let (host, port) = endpoint(check.address_mode, check.port.as_ref().or(service.port.as_ref()));
-                Target::Network(Dial { host, port: port.unwrap_or(0), http })
+                Target::Network(Dial { host, port: port.unwrap_or(0), request: request.map(Box::new) })
             };
             let target = match &check.probe {
                 Probe::Tcp => dial(None),
-                Probe::Http(http) => dial(Some(Box::new(request(http, fill)))),
+                Probe::Http(http) => dial(Some(Request::Http(request(http, fill)))),
+                Probe::Grpc { service, tls } => {
+                    dial(Some(Request::Grpc { service: fill(service), tls: tls.as_ref().map(|it| secured(it, fill)) }))
+                }
                 Probe::Script { command, args } => Target::Script { command: command.clone(), args: args.clone() },
             };
             let task = task.as_ref().or(check.task.as_ref()).or(service.task.as_ref()).cloned();
@@ -162,7 +177,7 @@ fn inner_address(start: &Start, of_task: bool, mode: AddressMode) -> Option<Stri
 
 fn listing(given: &Listing, fill: impl Fn(&str) -> String) -> Listing {
     let texts = |texts: &[String]| texts.iter().map(|text| fill(text)).collect();
-    let labels = |labels: &Labels| labels.iter().map(|(key, value)| (key.clone(), fill(value))).collect();
+    let labels = |labels: &Labels| labels.iter().map(|(key, value)| (fill(key).into(), fill(value))).collect();
     Listing {
         tags: texts(&given.tags),
         canary_tags: texts(&given.canary_tags),
@@ -177,7 +192,9 @@ fn request(given: &HttpProbe, fill: impl Fn(&str) -> String) -> HttpProbe {
     let mut filled = given.clone();
     let texts = filled.headers.values_mut().flatten().chain([&mut filled.path, &mut filled.body]);
     texts.for_each(|text| *text = fill(text));
-    let server_name = filled.tls.as_mut().and_then(|tls| tls.server_name.as_mut());
-    server_name.into_iter().chain([&mut filled.method]).for_each(|name| *name = fill(name).into());
-    filled
+    HttpProbe { method: fill(&given.method).into(), tls: given.tls.as_ref().map(|tls| secured(tls, &fill)), ..filled }
+}
+
+fn secured(given: &Tls, fill: impl Fn(&str) -> String) -> Tls {
+    Tls { server_name: given.server_name.as_ref().map(|name| fill(name).into()), ..given.clone() }
 }

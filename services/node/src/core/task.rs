@@ -6,6 +6,7 @@ use orch_events::job::{self, JobKind};
 use orch_events::task::{Exit, Happening, MAX_TASK_EVENTS, TaskEvent, TaskReport, TaskState, TaskWait};
 use orch_events::{AllocId, Name, Now, Timestamp};
 
+use super::cores::CoreSet;
 use super::furnishing::Furnishing;
 use super::io::{AttemptId, Effect, Ending, Kill, RestartCause, Standing, StartFailure, Tally};
 use super::restart::Failures;
@@ -32,6 +33,10 @@ pub(super) struct Task {
     failures: Failures,
     /// Set while the attempt under way is stopped only to be followed by another.
     restart: Option<Restart>,
+    /// Whether all tasks have been restarted, and it has not started since.
+    awaits_its_round: bool,
+    /// The shared cores, as the attempt under way was last given them.
+    pub cores: CoreSet,
     /// `None` until its artifacts and templates are asked for.
     pub furnishing: Option<Box<Furnishing>>,
     events: Vec<TaskEvent>,
@@ -121,6 +126,8 @@ impl Task {
             claimed: false,
             failures: Failures::default(),
             restart: None,
+            awaits_its_round: false,
+            cores: CoreSet::default(),
             furnishing: None,
             events: Vec::with_capacity(2),
             news: News::IfItLasts,
@@ -164,6 +171,24 @@ impl Task {
 
     pub fn has_run(&self) -> bool {
         self.started.is_some() || self.handle().is_some()
+    }
+
+    pub fn has_run_in_this_round(&self) -> bool {
+        self.has_run() && !self.awaits_its_round
+    }
+
+    /// Whether it can start without a look at the other tasks.
+    pub fn is_past_its_wait(&self) -> bool {
+        self.claimed && !self.awaits_its_round
+    }
+
+    pub fn awaits_its_round(&self) -> bool {
+        self.awaits_its_round
+    }
+
+    /// Whether a restart of all tasks still waits for its mark, or for its end.
+    pub fn is_leaving_its_round(&self) -> bool {
+        self.restart.is_some_and(|it| it.cause == RestartCause::AllTasks && (self.is_active() || !it.is_marked))
     }
 
     pub fn handle(&self) -> Option<&Name> {
@@ -308,6 +333,7 @@ impl Task {
     }
 
     fn began(&mut self, at: Option<Timestamp>) {
+        self.awaits_its_round &= at.is_none();
         if let Some(at) = at
             && self.started.replace(at) != Some(at)
         {
@@ -335,7 +361,7 @@ impl Task {
             _ if self.restart.is_some_and(|it| it.cause == RestartCause::Fatal) => {
                 return self.fail(at, "its change_script failed, and has fail_on_error");
             }
-            _ if rules.may_restart && self.restart.is_some_and(|it| it.cause == RestartCause::Requested) => {
+            _ if rules.may_restart && self.is_asked_to_restart() => {
                 return self.follow(at, Duration::ZERO, turn.now);
             }
             _ if rules.may_restart && self.restart.is_some() => return self.restart(ending, rules, turn),
@@ -368,6 +394,7 @@ impl Task {
     /// Has the next attempt start `delay` after `at`.
     fn follow(&mut self, at: Timestamp, delay: Duration, now: Now) {
         self.note(at, Happening::Restarting { delay }, News::Urgent);
+        self.awaits_its_round |= self.restart.is_some_and(|it| it.cause == RestartCause::AllTasks);
         (self.number, self.restart) = (self.number.saturating_add(1), None);
         let left = delay.saturating_sub(now.wall.since(at));
         let (until, due) = (Some(now.wall + left), Some(later(now, left)));
@@ -377,10 +404,32 @@ impl Task {
     /// It does nothing unless the task is running, and not being restarted already.
     pub fn begin_restart(&mut self, alloc: AllocId, cause: RestartCause, reason: &str, turn: &mut Turn) {
         if self.is_running() && self.restart.is_none() {
-            self.restart = Some(Restart { cause, is_marked: false });
-            self.note(turn.now.wall, Happening::RestartSignalled { reason: reason.into() }, News::Urgent);
-            turn.effects.push(Effect::MarkRestart(self.attempt(alloc), cause));
+            self.mark_restart(alloc, cause, reason, turn);
         }
+    }
+
+    fn mark_restart(&mut self, alloc: AllocId, cause: RestartCause, reason: &str, turn: &mut Turn) {
+        self.restart = Some(Restart { cause, is_marked: false });
+        self.note(turn.now.wall, Happening::RestartSignalled { reason: reason.into() }, News::Urgent);
+        turn.effects.push(Effect::MarkRestart(self.attempt(alloc), cause));
+    }
+
+    /// Whether it can take part in a restart of all tasks: it is neither starting nor stopping.
+    pub fn is_steady(&self) -> bool {
+        self.restart.is_none() && (self.is_running() || !self.is_active())
+    }
+
+    /// Its part in a restart of all tasks. One that waits for a restart already needs no mark.
+    pub fn begin_round(&mut self, alloc: AllocId, reason: &str, turn: &mut Turn) {
+        if self.is_pending() {
+            self.awaits_its_round = self.claimed;
+        } else {
+            self.mark_restart(alloc, RestartCause::AllTasks, reason, turn);
+        }
+    }
+
+    fn is_asked_to_restart(&self) -> bool {
+        self.restart.is_some_and(|it| matches!(it.cause, RestartCause::Requested | RestartCause::AllTasks))
     }
 
     /// Has a running task stopped, to fail for good.
@@ -391,8 +440,13 @@ impl Task {
         }
     }
 
-    pub fn restart_marked(&mut self) {
-        self.restart.iter_mut().for_each(|restart| restart.is_marked = true);
+    /// A task that was done has nothing to stop, and goes on to its next attempt.
+    pub fn restart_marked(&mut self, number: u32, may_restart: bool, now: Now) {
+        let Some(restart) = self.restart.as_mut().filter(|_| self.number == number) else { return };
+        restart.is_marked = true;
+        if may_restart && self.end() == Some(End::Done) {
+            self.follow(now.wall, Duration::ZERO, now);
+        }
     }
 
     pub fn is_to_restart(&self) -> bool {

@@ -34,7 +34,8 @@ pub struct KeeperDriver {
     /// It has one thread, so that no two changes to networks cross.
     networks: Pool,
     pub execs: Pool,
-    pub meters: Pool,
+    /// It has one thread, so that a task's moves to other cores keep their order.
+    meters: Pool,
 }
 
 struct Inner {
@@ -52,7 +53,7 @@ impl KeeperDriver {
             records: Pool::new("orch-survey", 1)?,
             networks: Pool::new("orch-network", 1)?,
             execs: Pool::new("orch-exec", MAX_EXECS)?,
-            meters: Pool::new("orch-meter", 2)?,
+            meters: Pool::new("orch-meter", 1)?,
         })
     }
 
@@ -166,6 +167,11 @@ impl Driver for KeeperDriver {
 
     async fn usage(&self, task: Start) -> Result<Usage, DriverError> {
         Ok(self.on(&self.meters, move |inner| inner.keepers.usage(&keeper_id(&task.attempt))).await?)
+    }
+
+    async fn confine(&self, task: Start) -> Result<(), DriverError> {
+        let confine = move |inner: &Inner| inner.keepers.confine(&keeper_id(&task.attempt), task.allowed_cores());
+        Ok(self.on(&self.meters, confine).await?)
     }
 
     async fn notice(&self) -> Attempt {

@@ -15,7 +15,7 @@ use orch_keeper::{self as keeper, Bind, Launch, Limit, Sandbox, User, Wording};
 use super::keepers::{keeper_id, keeper_kill, start_failure};
 use crate::HostVolume;
 use crate::core::{Kill, Start, StartFailure};
-use crate::host::environment::{self, Environment, Variables};
+use crate::host::environment::{self, Environment, HostView, Variables};
 use crate::host::folders::{self, Folders, TaskFolders};
 use crate::host::memory::{EngineMounts, Storage};
 use crate::host::network::{Networks, resolver};
@@ -60,6 +60,10 @@ impl Launcher {
         Self { info, networks, folders, volumes, inherited, secrets, engine_mounts }
     }
 
+    pub fn host_view(&self) -> HostView {
+        HostView { inherited: self.inherited.clone(), allocs: self.folders.allocs().into() }
+    }
+
     pub fn process(&self, start: &Start) -> Result<Launch, StartFailure> {
         let mut launch = match &start.task().driver {
             job::Driver::RawExec(config) => self.raw_exec(start, config)?,
@@ -71,13 +75,17 @@ impl Launcher {
         launch.resolver = self.resolver(start)?;
         let task = start.task();
         let memory_mb = task.memory_max_mb.unwrap_or(task.memory_mb);
-        Ok(Launch { memory_limit_bytes: Some(memory_mb.saturating_mul(MIB)), cpus: start.cores().to_vec(), ..launch })
+        Ok(Launch {
+            memory_limit_bytes: Some(memory_mb.saturating_mul(MIB)),
+            cpus: start.allowed_cores().to_vec(),
+            ..launch
+        })
     }
 
     /// The task's own launch, with another command. That sees the task's variables, so it is filled in from those.
     pub fn visit(&self, exec: &crate::core::Exec) -> Result<Launch, StartFailure> {
         let launch = self.process(&exec.task)?;
-        let mut environment = Environment::for_service(&exec.task, true);
+        let mut environment = Environment::of_group(&exec.task);
         environment.variables.clone_from(&launch.env);
         let args = exec.args.iter().map(|arg| environment.fill_known(arg)).collect();
         let wording = Wording { command: Some(exec.command.clone()), ..launch.wording };
@@ -85,7 +93,7 @@ impl Launcher {
     }
 
     fn resolver(&self, start: &Start) -> Result<Option<PathBuf>, StartFailure> {
-        let dns = dns(start, &Environment::for_service(start, true))?;
+        let dns = dns(start, &Environment::in_own_root(start))?;
         let Some(text) = resolver::for_task(&dns, start.group().network.mode) else { return Ok(None) };
         self.networks.store_resolver(start, &text).map(Some).map_err(|error| folder_failure(&error))
     }
@@ -110,7 +118,6 @@ impl Launcher {
         let user = User::lookup(name).map_err(|failure| start_failure(&failure))?;
         self.check_consents(config.consents(user.uid == 0))?;
         let folders = self.make_folders(start, Some(&user))?;
-        set_mode(&folders.shared, 0o1777)?;
         let own = variables([("PATH", SANDBOX_PATH), ("HOME", &user.home), ("USER", name), ("TMPDIR", "/tmp")]);
         let environment = self.environment(start, &TaskFolders::as_mounted(), own)?;
 
@@ -120,9 +127,7 @@ impl Launcher {
             read_only,
             follows_host: false,
         };
-        let system = SYSTEM_FOLDERS.into_iter().map(Path::new).filter(|folder| folder.exists());
-        let mut binds: Vec<_> = system.map(|folder| bind(folder, folder, true)).collect();
-        binds.push(bind(&folders.shared, &TaskFolders::as_mounted().shared, false));
+        let mut binds = vec![bind(&folders.shared, &TaskFolders::as_mounted().shared, false)];
         for Mounted { source, target, read_only, asked } in self.mounted(start, &environment)? {
             binds.push(Bind {
                 follows_host: asked.propagation != Propagation::Private,
@@ -132,12 +137,14 @@ impl Launcher {
         let bounding = effective_capabilities(&config.cap_add, &config.cap_drop);
         let is_added = |name: &str| config.cap_add.iter().any(|added| added == name || added == "all");
         let sandbox = Sandbox {
+            system: SYSTEM_FOLDERS.into_iter().map(PathBuf::from).filter(|folder| folder.exists()).collect(),
             binds,
             cgroup: ISOLATED_CGROUP.into(),
             host_pid: config.host_pid,
             host_ipc: config.host_ipc,
             bounding_capabilities: capability_bits(|name| bounding.contains(name)),
-            capabilities: capability_bits(is_added),
+            // A task that listens on port 80 under Nomad does so here too, unless it drops the capability.
+            capabilities: capability_bits(|name| is_added(name) || name == "net_bind_service"),
         };
         let base = base(start, &folders);
         let launch = command(base, environment, &config.command, &config.args, config.work_dir.as_deref())?;
@@ -184,7 +191,7 @@ impl Launcher {
             let offered = volume.and_then(|volume| Some((volume, self.volumes.get(&volume.source)?)));
             let missing = || StartFailure::permanent(&format!("this node no longer has the volume {:?}", asked.volume));
             let (volume, host) = offered.ok_or_else(missing)?;
-            let target = Path::new("/").join(fill_path(environment, &asked.destination)?);
+            let target = Path::new("/").join(fill_known_path(environment, &asked.destination)?);
             Ok(Mounted {
                 source: &host.path,
                 target,
@@ -233,11 +240,16 @@ fn command(
 }
 
 pub fn fill(environment: &Environment, text: &str) -> Result<String, StartFailure> {
-    environment.fill(text).map_err(|error| StartFailure::permanent(&error.to_string()))
+    environment.fill_setting(text).map_err(|error| StartFailure::permanent(&error.to_string()))
 }
 
 pub fn fill_path(environment: &Environment, text: &str) -> Result<String, StartFailure> {
-    environment.fill_path(text).map_err(|error| StartFailure::permanent(&error.to_string()))
+    environment.as_path(text, fill(environment, text)?).map_err(|error| StartFailure::permanent(&error.to_string()))
+}
+
+/// For a path outside a driver's settings.
+pub fn fill_known_path(environment: &Environment, text: &str) -> Result<String, StartFailure> {
+    environment.as_path(text, environment.fill_known(text)).map_err(|error| StartFailure::permanent(&error.to_string()))
 }
 
 /// The users of the group's tasks that reach their folders by the host's paths. One that is unknown fails its own task.

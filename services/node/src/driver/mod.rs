@@ -22,7 +22,7 @@ pub use self::console::Console;
 #[cfg(test)]
 pub use self::console::Keyboard;
 pub use self::docker::DockerDriver;
-pub use self::launch::Launcher;
+pub use self::launch::{Launcher, fill_known_path};
 pub use self::offer::open;
 pub use self::simulated::SimulatedDriver;
 use crate::core::{Attempt, AttemptId, Exec, Kill, Start, StartFailure};
@@ -104,6 +104,9 @@ pub trait Driver: Send + Sync {
 
     /// What a running attempt has used so far, and holds now.
     async fn usage(&self, task: Start) -> Result<Usage, DriverError>;
+
+    /// Moves a running attempt to its [allowed cores](Start::allowed_cores). Calls take effect in their order.
+    async fn confine(&self, task: Start) -> Result<(), DriverError>;
 
     /// Waits for news of any attempt.
     async fn notice(&self) -> Attempt;

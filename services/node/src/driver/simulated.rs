@@ -56,6 +56,10 @@ impl Driver for SimulatedDriver {
         Ok(Usage::default())
     }
 
+    async fn confine(&self, _task: Start) -> Result<(), DriverError> {
+        Ok(())
+    }
+
     async fn notice(&self) -> Attempt {
         std::future::pending().await
     }

@@ -23,7 +23,7 @@ use self::lanes::{Lanes, owner};
 pub use self::record::Record;
 pub use self::site::Site;
 use crate::Error;
-use crate::core::{Progress, Start, StartFailure, brief};
+use crate::core::{Progress, Start, StartFailure, brief, needs_variables};
 use crate::driver::Launcher;
 
 /// What all workers share.
@@ -79,6 +79,7 @@ impl Furnisher {
 
 impl Worker {
     async fn make_files(&self, mut record: Record, afresh: bool) -> Result<(), StartFailure> {
+        self.tell_variables(&record).await;
         while record.artifacts < self.site.start.task().artifacts.len() {
             self.fetch(record.artifacts).await?;
             record.artifacts += 1;
@@ -110,6 +111,15 @@ impl Worker {
     }
 
     async fn save(&self, record: Record) -> Result<(), StartFailure> {
-        self.on_disk(move |site| record.save(&site.workshop)).await
+        let record = self.on_disk(move |site| record.save(&site.workshop).map(|()| record)).await?;
+        self.tell_variables(&record).await;
+        Ok(())
+    }
+
+    async fn tell_variables(&self, record: &Record) {
+        if needs_variables(self.site.start.task()) {
+            let variables = record.templates.iter().flat_map(|rendered| rendered.variables.clone());
+            self.tell(Progress::Variables(variables.collect())).await;
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use crate::core::{Start, StartFailure};
+use crate::driver::fill_known_path;
 use crate::host::confined::Owner;
 use crate::host::environment::{Environment, Variables};
 use crate::host::folders::TaskFolders;
@@ -33,7 +34,7 @@ impl Site {
 
     /// For a path, or an artifact's source.
     pub fn fill(&self, text: &str) -> Result<String, StartFailure> {
-        self.environment().fill_path(text).map_err(|error| StartFailure::permanent(&error.to_string()))
+        fill_known_path(&self.environment(), text)
     }
 
     /// Where a path that the task might use lies in the alloc's folder.

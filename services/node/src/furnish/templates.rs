@@ -249,7 +249,7 @@ fn read(site: &Site, path: &str) -> Result<Option<String>, StartFailure> {
 
 fn write(site: &Site, spec: &Template, text: &str) -> Result<(), StartFailure> {
     let path = destination(site, spec)?;
-    let attributes = Attributes { mode: spec.mode, uid: spec.uid, gid: spec.gid, is_synced: true };
+    let attributes = Attributes { mode: spec.mode, uid: spec.uid, gid: spec.gid, modified: None, is_synced: true };
     let written =
         Confined::open(&site.root, site.owner).and_then(|it| it.write(&path, attributes, &mut text.as_bytes()));
     written.map_err(|error| StartFailure::passing(&format!("could not write {:?}: {error}", spec.destination)))

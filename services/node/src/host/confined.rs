@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Component, Path};
+use std::time::SystemTime;
 
 use orch_events::secret::unguessable;
 use orch_keeper::open_plain;
@@ -34,6 +35,8 @@ pub struct Attributes {
     pub mode: u32,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
+    /// Without one, now.
+    pub modified: Option<SystemTime>,
     /// Whether it has to outlast a loss of power.
     pub is_synced: bool,
 }
@@ -47,6 +50,13 @@ impl Confined {
         self.descend(path, true).map(drop)
     }
 
+    /// Its owner keeps every right, so that it can still be filled and removed.
+    pub fn finish_folder(&self, path: &Path, mode: u32, modified: SystemTime) -> io::Result<()> {
+        let folder = File::from(self.descend(path, false)?);
+        folder.set_permissions(Permissions::from_mode(mode & 0o777 | 0o700))?;
+        folder.set_modified(modified)
+    }
+
     /// It appears whole or not at all.
     pub fn write(&self, path: &Path, attributes: Attributes, content: &mut dyn Read) -> io::Result<()> {
         self.replace(path, attributes.is_synced, |folder, draft| {
@@ -56,6 +66,7 @@ impl Confined {
             let (uid, gid) = self.owner.unzip();
             fchown(&file, attributes.uid.or(uid), attributes.gid.or(gid))?;
             file.set_permissions(Permissions::from_mode(attributes.mode & 0o777))?;
+            attributes.modified.map_or(Ok(()), |time| file.set_modified(time))?;
             if attributes.is_synced { file.sync_all() } else { Ok(()) }
         })
     }

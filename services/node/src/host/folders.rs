@@ -29,8 +29,12 @@ const SEAL_FORMAT: u32 = 1;
 const TALLY_PREFIX: &str = "before-";
 const OUTCOMES: [(Outcome, &str); 3] =
     [(Outcome::Stopped, "stopped"), (Outcome::Failed, "failed"), (Outcome::Complete, "complete")];
-const CAUSES: [(RestartCause, &str); 3] =
-    [(RestartCause::Requested, "requested"), (RestartCause::Unhealthy, "unhealthy"), (RestartCause::Fatal, "fatal")];
+const CAUSES: [(RestartCause, &str); 4] = [
+    (RestartCause::Requested, "requested"),
+    (RestartCause::AllTasks, "all-tasks"),
+    (RestartCause::Unhealthy, "unhealthy"),
+    (RestartCause::Fatal, "fatal"),
+];
 
 #[derive(Debug, Clone)]
 pub struct Folders {
@@ -256,9 +260,8 @@ impl TaskFolders {
     /// there is changed by a call that follows one.
     pub fn create(&self, user: Option<&User>) -> io::Result<()> {
         make(&self.root, 0o700)?;
-        for folder in [&self.shared, &self.logs] {
-            make(folder, 0o755)?;
-        }
+        make(&self.shared, 0o1777)?;
+        make(&self.logs, 0o755)?;
         make(&self.shared.join("data"), 0o777)?;
         make(&self.shared.join("tmp"), 0o1777)?;
         let (tmp, private) = (self.task.join("tmp"), self.task.join("private"));

@@ -37,8 +37,8 @@ impl Ticks {
     }
 }
 
-/// The processors' part is for the time since `before`.
-pub fn of_host(before: &Ticks, allocs: &Path, core_mhz: u64) -> io::Result<HostUsage> {
+/// The processors' part is for the time from `before` to `now`.
+pub fn of_host(before: &Ticks, now: &Ticks, allocs: &Path, core_mhz: u64) -> io::Result<HostUsage> {
     let (memory, disk) = (fs::read_to_string("/proc/meminfo")?, rustix::fs::statvfs(allocs)?);
     let bytes = |key: &str| {
         let kib = memory.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok());
@@ -49,7 +49,7 @@ pub fn of_host(before: &Ticks, allocs: &Path, core_mhz: u64) -> io::Result<HostU
         at: Timestamp::now(),
         uptime: Duration::from_secs(rustix::system::sysinfo().uptime.try_into().unwrap_or(0)),
         core_mhz,
-        cores: Ticks::read()?.since(before),
+        cores: now.since(before),
         memory: MemoryUsage {
             total_bytes: bytes("MemTotal:"),
             free_bytes: bytes("MemFree:"),

@@ -25,8 +25,12 @@ const AGENT_VARIABLES: [(&str, &str); 4] = [
     ("NO_PROXY", "10.99.1.0/24, direct.test,10.99.2.1:81"),
 ];
 const NODE_META: [(&str, &str); 3] = [("rack", "r1"), ("with.dot", "dotted"), ("with-dash", "dashed")];
-const IMAGE_CHANGES: [&str; 4] =
-    [r#"ENTRYPOINT ["/bin/busybox", "echo", "entry"]"#, r#"CMD ["cmd"]"#, "ENV FROM_IMAGE=image", "WORKDIR /bin"];
+const IMAGE_CHANGES: [&str; 4] = [
+    r#"ENTRYPOINT ["/bin/sh", "-c", "echo entry $0 $* >/alloc/data/printed"]"#,
+    r#"CMD ["/bin/sh", "-c", "echo command >/alloc/data/printed"]"#,
+    "ENV FROM_IMAGE=image",
+    "WORKDIR /bin",
+];
 
 #[test]
 fn tasks_print_the_same_under_orch_and_nomad_but_for_what_the_manual_lists() {
@@ -109,6 +113,10 @@ client {{
   options                  = {{ "driver.allowlist" = "raw_exec,exec,docker" }}
   meta {{
     {meta}
+  }}
+  artifact {{
+    filesystem_isolation_extra_paths = ["d:rx:/usr"]
+    set_environment_variables        = "HTTP_PROXY,HTTPS_PROXY,NO_PROXY"
   }}
   chroot_env {{
     "/bin/busybox" = "/bin/busybox"

@@ -42,7 +42,8 @@ pub const ON_EVENT: &[EventCheck] = &[
     launches::a_version_waits_for_its_dependencies,
 ];
 /// Each sees the truth as it was just before the deed.
-pub const ON_DEED: &[DeedCheck] = &[a_start_is_wanted_and_new, a_signal_has_a_reason, disks::a_start_has_its_files];
+pub const ON_DEED: &[DeedCheck] =
+    &[a_start_is_wanted_and_new, a_main_task_follows_its_hook, a_signal_has_a_reason, disks::a_start_has_its_files];
 /// After each step in which anything happened.
 pub const ON_STATE: &[StateCheck] = &[
     ended_is_final,
@@ -215,6 +216,16 @@ fn a_start_is_wanted_and_new(sim: &Simulation, node: NodeId, id: &AttemptId, dee
     ensure!(!sim.truth.started.contains(id), "P1: attempt {} of {} starts a second time", id.number, what());
     let is_repeat = alloc.finished.contains(&id.task) && !alloc.asked_to_restart;
     ensure!(!is_repeat, "P1: {} starts again after it has done its work", what());
+    Ok(())
+}
+
+/// An agent that dies while it marks a restart of all tasks restarts only some, so this holds without faults.
+fn a_main_task_follows_its_hook(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
+    let is_hook = |other: &AttemptId| other.alloc == id.alloc && other.task == "init";
+    let mut machines = sim.services.machines.iter().filter(|machine| machine.id == node);
+    let is_early =
+        deed == Deed::Started && id.task == "main" && machines.any(|it| it.table().processes.keys().any(is_hook));
+    ensure!(!is_early || sim.has_faults, "P9: task main of alloc {} starts beside its prestart task", id.alloc.short());
     Ok(())
 }
 

@@ -21,6 +21,7 @@ const SETTLED: &[fn(&Simulation) -> Result<()>] = &[
     rollouts_have_ended,
     drains_have_ended,
     just_the_wanted_processes_run,
+    reserved_cores_are_not_shared,
     nothing_is_open,
     slots::are_accounted_for,
     launches::no_job_is_held_in_vain,
@@ -38,6 +39,20 @@ pub(super) fn nodes_are_back(sim: &Simulation) -> Result<()> {
         ensure!(is_back, "P2: {} is not ready", machine.host.name());
     }
     ensure!(sim.services.agents.running().iter().all(|agent| agent.is_synced()), "P2: a node still waits for its sync");
+    Ok(())
+}
+
+fn reserved_cores_are_not_shared(sim: &Simulation) -> Result<()> {
+    for alloc in sim.truth.live().map(|alloc| &alloc.placement).filter(|alloc| !alloc.cores.is_empty()) {
+        for machine in sim.services.machines.iter().filter(|machine| machine.id == alloc.node) {
+            let table = machine.table();
+            let placed = table.processes.iter().filter(|(id, _)| sim.truth.allocs.contains_key(&id.alloc));
+            for (id, process) in placed.filter(|(id, _)| id.alloc != alloc.alloc) {
+                let intrudes = process.cores.is_empty() || process.cores.iter().any(|it| alloc.cores.contains(it));
+                ensure!(!intrudes, "P10: alloc {} runs on a core of alloc {}", id.alloc.short(), alloc.alloc.short());
+            }
+        }
+    }
     Ok(())
 }
 

@@ -106,6 +106,7 @@ fn task(text: &str, restart: RestartPolicy, line: &Line) -> Result<Task> {
         driver: Driver::RawExec(RawExec { command: (*program).to_owned(), ..RawExec::default() }),
         env: line.text("release").map(|release| ("RELEASE".into(), release.to_owned())).into_iter().collect(),
         cpu_mhz: 100,
+        cores: if *name == "main" { line.get("cores", 0)? } else { 0 },
         memory_mb: line.get("memory", 10)?,
         restart,
         kill_timeout: line.time("kill-timeout", "5s")?,

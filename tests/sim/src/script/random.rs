@@ -46,7 +46,7 @@ const OPERATIONS: &[Row] = &[
     (1, |it| format!("untag {}", it.job())),
     (1, |it| format!("run {} preserve count={}", it.job(), it.dice.below(5))),
     (2, |it| format!("scale {} count={}", it.job(), it.dice.below(5))),
-    (2, |it| format!("restart {}{}", it.job(), it.maybe(" task=main"))),
+    (2, |it| format!("restart {}{}", it.job(), it.one_of(&["", " task=main", " all-tasks"]))),
     (2, |it| it.drain(&it.node())),
     (3, |it| {
         let node = it.node();
@@ -54,7 +54,9 @@ const OPERATIONS: &[Row] = &[
     }),
     (2, |it| format!("undrain {}", it.node())),
     (2, |it| format!("run {} after={}", it.job(), it.dependency())),
-    (1, |it| format!("preempt {}", it.one_of(&["system", "service", "service,batch,system,sysbatch"]))),
+    (1, |it| {
+        format!("preempt {}{}", it.one_of(&["system", "service", "service,batch,system,sysbatch"]), it.maybe(" spread"))
+    }),
 ];
 
 /// For the seeds that have the job that each is about.
@@ -269,8 +271,9 @@ impl Draw {
 
     fn placement(&self) -> String {
         format!(
-            "priority={} distinct={} spread={} prefer={} not-on={}",
+            "priority={} cores={} distinct={} spread={} prefer={} not-on={}",
             self.dice.of(&[20, 50, 55, 80]),
+            self.dice.of(&[0, 0, 0, 1]),
             self.dice.one_in(6),
             self.dice.one_in(3),
             self.one_of(&[&self.node(), "any", "any"]),

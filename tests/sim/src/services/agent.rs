@@ -143,6 +143,8 @@ impl Agent {
                 Effect::Note(alloc, provenance) => drop(self.machine.table_mut().provenances.insert(alloc, provenance)),
                 // No simulated task has secrets.
                 Effect::Wipe(_) => {}
+                // These keep their order, and only the answer to a failure takes its time.
+                Effect::Confine(task) if self.machine.confine(&task) => {}
                 effect => self.spawn(Rc::clone(self).carry_out(effect)),
             }
         }
@@ -175,6 +177,10 @@ impl Agent {
                 let passes = self.machine.check(&self.world, run.alloc);
                 let status = if passes { CheckStatus::Passing } else { CheckStatus::Critical };
                 Some(Input::Checked(run, Some(Finding::new(status, ""))))
+            }
+            Effect::Confine(task) => {
+                self.host.sleep(RETRY_PAUSE).await;
+                Some(Input::ConfineFailed(task.attempt))
             }
             Effect::Wire(start) => Some(Input::Wired(start.attempt.alloc, Ok(None))),
             Effect::Unwire(alloc) => Some(Input::Unwired(alloc, Ok(()))),

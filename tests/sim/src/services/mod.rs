@@ -144,7 +144,7 @@ impl Services {
             class: Name::default(),
             address: Ipv4Addr::LOCALHOST.into(),
             capacity: CAPACITY,
-            cores: Vec::new(),
+            cores: (0..64).collect(),
             dynamic_ports: 20_001..=20_000 + self.dynamic_ports as u16,
             drivers: [RawExec::NAME.into()].into(),
             attributes: BTreeMap::new(),
@@ -161,7 +161,8 @@ impl Services {
             // The first release declares no level.
             let level = Some(machine.level.get()).filter(|&level| level > FormatLevel::ONE);
             let attributes = level.into_iter().map(|level| (NodeInfo::LEVEL.into(), level.to_string())).collect();
-            let settings = Settings { node, info: Arc::new(NodeInfo { attributes, ..info.clone() }), retention };
+            let info = Arc::new(NodeInfo { attributes, ..info.clone() });
+            let settings = Settings { node, info, retention, host: Arc::default() };
             Agent::start(
                 (&shared, host, &machine),
                 settings,

@@ -63,6 +63,8 @@ pub type Files = BTreeSet<AllocId>;
 pub struct Process {
     pub epoch: Epoch,
     pub ports: Vec<u16>,
+    /// With none, it runs on any.
+    pub cores: Vec<u16>,
     since: Timestamp,
     ignores_signals: bool,
     is_sick: bool,
@@ -147,6 +149,7 @@ impl Machine {
             let process = Process {
                 epoch: start.epoch(),
                 ports: start.placement().ports.iter().map(|grant| grant.port).collect(),
+                cores: start.allowed_cores().to_vec(),
                 since,
                 ignores_signals: program == "slow",
                 is_sick: program == "sick",
@@ -191,6 +194,15 @@ impl Machine {
             }
         }
         None
+    }
+
+    /// Returns whether it worked.
+    pub fn confine(&self, task: &Start) -> bool {
+        let works = !self.runs_short();
+        if let Some(process) = self.table_mut().processes.get_mut(&task.attempt).filter(|_| works) {
+            process.cores = task.allowed_cores().to_vec();
+        }
+        works
     }
 
     /// Whether the task `main` of an alloc passes its check.
@@ -287,6 +299,7 @@ impl Machine {
         let process = Process {
             epoch,
             ports: Vec::new(),
+            cores: Vec::new(),
             since: self.host.now().wall,
             ignores_signals: false,
             is_sick: false,

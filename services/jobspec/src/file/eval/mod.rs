@@ -27,11 +27,13 @@ pub(super) struct Scope<'a> {
     pub bindings: Vec<(String, Value)>,
     /// Whether an unknown name is kept as `${...}` for the node to fill in. Otherwise it is an error.
     pub keeps_unknown: bool,
+    /// Set when a node fills in a setting. It knows the names that a file does not, and has fewer functions.
+    pub on_node: Option<super::setting::Lookup<'a>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(text: &'a str, base_dir: Option<&'a Path>, budget: &'a Budget) -> Self {
-        Self { text, base_dir, budget, bindings: Vec::new(), keeps_unknown: false }
+        Self { text, base_dir, budget, bindings: Vec::new(), keeps_unknown: false, on_node: None }
     }
 
     pub fn evaluate(&mut self, expr: &Expr) -> Result<Value, Fault> {
@@ -185,7 +187,8 @@ impl Evaluator<'_, '_> {
             _ => {}
         }
 
-        let function = functions::find(name).ok_or_else(|| {
+        let find = if self.scope.on_node.is_some() { functions::find_on_node } else { functions::find };
+        let function = find(name).ok_or_else(|| {
             let known = functions::names().chain(["can", "convert", "try"]);
             Fault::new(Span::new(span.start, span.start + name.len()), format!("there is no function `{name}`"))
                 .suggest(name, known)

@@ -5,6 +5,7 @@ use hcl_edit::expr::{Expression, TraversalOperator};
 
 use super::Evaluator;
 use crate::file::limits::{MAX_DEPTH, VALUE_WORK, too_deep};
+use crate::file::setting::Lookup;
 use crate::file::source::{At, Fault, Span, quoted};
 use crate::file::value::Value;
 
@@ -32,7 +33,10 @@ impl Evaluator<'_, '_> {
         if let Some(name) = name
             && self.scope.lookup(name).is_none()
         {
-            return self.unknown(name, operators, span);
+            return match self.scope.on_node {
+                Some(lookup) => self.on_node(lookup, name, operators, span),
+                None => self.unknown(name, operators, span),
+            };
         }
         let steps = operators.iter().map(|operator| self.step(operator)).collect::<Result<Vec<_>, _>>()?;
         // A named value is walked in place: only the part that is asked for gets copied.
@@ -75,6 +79,24 @@ impl Evaluator<'_, '_> {
                 self.walk(&list, &rest[reach..], None, span)
             }
         }
+    }
+
+    /// A node's names have dots in them, so `attr.cpu.arch` and `attr["cpu.arch"]` are the same.
+    fn on_node(
+        &mut self,
+        lookup: Lookup,
+        root: &str,
+        operators: &[Decorated<TraversalOperator>],
+        span: Span,
+    ) -> Result<Value, Fault> {
+        let mut name = root.to_owned();
+        for operator in operators {
+            let (Step::Field(key) | Step::Index(key)) = self.step(operator)? else {
+                return Err(Fault::new(span, "a node has no lists"));
+            };
+            name = format!("{name}.{}", key.to_text().at(span)?);
+        }
+        lookup(&name).map(Value::String).ok_or_else(|| Fault::new(span, "the node does not know this name"))
     }
 
     /// Keeps a name that only the node can know as `${...}`, spelled as in the file.

@@ -53,6 +53,22 @@ pub(super) fn find(name: &str) -> Option<&'static Function> {
     all().find(|function| function.name == name)
 }
 
+/// A driver's settings can call only the few that Nomad's nodes have. All of them are quick, and none reads a file.
+pub(super) fn find_on_node(name: &str) -> Option<&'static Function> {
+    const SHARED: &str = "abs coalesce concat jsondecode jsonencode length lower max min reverse strlen substr upper";
+    const OWN: &[Function] = &[
+        function("int", 1..=1, |args| Value::number(args.float(0)?.trunc())),
+        function("hasindex", 2..=2, |args| {
+            Ok(Value::Bool(match &args.values[0] {
+                Value::Map(items) => items.contains_key(&args.text(1)?),
+                _ => args.count(1).is_ok_and(|index| args.list(0).is_ok_and(|items| index < items.len())),
+            }))
+        }),
+    ];
+    let shared = find(name).filter(|_| SHARED.split(' ').any(|shared| shared == name));
+    shared.or_else(|| OWN.iter().find(|function| function.name == name))
+}
+
 pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
     all().map(|function| function.name)
 }

@@ -15,6 +15,11 @@ impl Scanner<'_> {
         self.skip_space()?;
         let start = self.at;
         self.value()?;
+        self.parse_pieces(start)
+    }
+
+    /// Parses what has been written for the text from `start` on.
+    pub(super) fn parse_pieces(&mut self, start: usize) -> Result<Expr, Fault> {
         if self.is_trial {
             return Ok(Expr { tree: Expression::null(), span: self.since(start), origins: Vec::new() });
         }

@@ -13,6 +13,7 @@ mod template;
 use hcl_edit::expr::Expression;
 
 use self::scanner::Scanner;
+pub(super) use self::template::is_directive;
 use super::source::{Fault, Span};
 
 /// An attribute or a block.
@@ -90,4 +91,11 @@ pub(super) fn parse_expression(text: &str) -> Result<Expr, Fault> {
     let expr = scanner.expression()?;
     scanner.expect_end()?;
     Ok(expr)
+}
+
+/// Parses text that is the inside of a string, in which neither quotes nor backslashes mean anything.
+pub(super) fn parse_template(text: &str) -> Result<Expr, Fault> {
+    let mut scanner = Scanner::new(text);
+    scanner.bare_template()?;
+    scanner.parse_pieces(0)
 }

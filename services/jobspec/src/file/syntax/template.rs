@@ -16,6 +16,14 @@ static FOREIGN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"(?-u)^\$\{{({shell}|{property})")).expect("the pattern is a constant")
 });
 
+const KEYWORDS: [&str; 5] = ["if", "else", "endif", "for", "endfor"];
+
+/// Whether the text begins with a `%{` and a keyword.
+pub(in crate::file) fn is_directive(text: &str) -> bool {
+    let rest = text.strip_prefix("%{").map(|rest| rest.trim_start_matches('~').trim_start());
+    rest.and_then(|rest| rest.split(|c| !is_name(c)).next()).is_some_and(|word| KEYWORDS.contains(&word))
+}
+
 /// A stretch of a string. Text never goes on past a line end of a heredoc.
 enum Part {
     Text { text: String, piece: usize },
@@ -91,6 +99,23 @@ impl Scanner<'_> {
         Ok(())
     }
 
+    /// Scans all of the text as the inside of a string. A `%{` that opens no directive is text, as in curl's `%{http_code}`.
+    pub(super) fn bare_template(&mut self) -> Result<(), Fault> {
+        self.insert("\"");
+        let mut parts = Vec::new();
+        while self.peek().is_some() {
+            let (from, mut text) = (self.at, String::new());
+            while self.peek().is_some_and(|c| if c == '%' { !is_directive(self.rest()) } else { !self.at_code() }) {
+                self.text_char(&mut text);
+            }
+            parts.push(self.part(from, text)?);
+        }
+        trim(&mut parts);
+        self.write_texts(parts);
+        self.insert("\"");
+        Ok(())
+    }
+
     fn at_code(&self) -> bool {
         const LOOKAHEAD: usize = 256;
         let rest = self.rest();
@@ -162,8 +187,7 @@ impl Scanner<'_> {
     /// Scans up to the closing brace, and says whether a `~` comes before it.
     fn code(&mut self, opener: &str, start: usize) -> Result<bool, Fault> {
         self.space_between_tokens()?;
-        if opener == "%{" && !["if", "else", "endif", "for", "endfor"].iter().any(|word| self.rest().starts_with(word))
-        {
+        if opener == "%{" && !KEYWORDS.iter().any(|word| self.rest().starts_with(word)) {
             return Err(self.expected("`if`, `else`, `endif`, `for` or `endfor` after `%{`"));
         }
         loop {

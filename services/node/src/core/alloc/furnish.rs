@@ -3,7 +3,7 @@
 use orch_events::job::OnChange;
 
 use super::*;
-use crate::core::furnishing::{Chore, Files, Furnishing, PATIENCE, Progress, Worker};
+use crate::core::furnishing::{Chore, Files, Furnishing, PATIENCE, Progress, Worker, needs_variables};
 use crate::core::io::Exec;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(60);
@@ -53,6 +53,11 @@ impl Alloc {
             }
             Progress::Noted(what) => task.note(now.wall, what, News::IfItLasts),
             Progress::Ready => state.files = Files::Ready { attempt: attempt.number },
+            Progress::Variables(variables) => {
+                if state.variables.replace(variables.clone()) != Some(variables) {
+                    self.offers.is_stale = true;
+                }
+            }
             Progress::Changed(actions) => {
                 for action in actions {
                     if !state.owed.contains(&action) {
@@ -91,6 +96,15 @@ impl Alloc {
         }
     }
 
+    /// Whether a task that was taken over has services, and the variables of its templates have not been read yet.
+    pub(super) fn awaits_variables(&self) -> bool {
+        let awaits = |(spec, task): (&job::Task, &Task)| {
+            let state = task.furnishing.as_deref().filter(|_| task.is_running() && needs_variables(spec));
+            state.is_some_and(|it| it.variables.is_none() && matches!(it.files, Files::Underway { .. }))
+        };
+        specs(self.spec.as_ref()).iter().zip(&self.tasks).any(awaits)
+    }
+
     pub(super) fn has_workers(&self) -> bool {
         self.tasks.iter().filter_map(|task| task.furnishing.as_ref()).any(|state| state.worker != Worker::Absent)
     }
@@ -119,8 +133,10 @@ impl<'a> Seat<'a> {
         if rules.templates.is_empty() && rules.artifacts.is_empty() {
             return None;
         }
-        let (number, afresh) = (self.task.attempt(id).number, rules.restart.render_templates);
+        let (number, runs_again) = (self.task.attempt(id).number, self.task.awaits_its_round());
         let state = self.task.furnishing.get_or_insert_default();
+        // Nobody has kept the files of a task that was done up to date.
+        let afresh = rules.restart.render_templates || (runs_again && state.worker != Worker::Present);
         match state.files {
             Files::Ready { attempt } if attempt == number || !afresh => return None,
             Files::Ready { .. } => {

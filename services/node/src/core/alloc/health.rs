@@ -15,12 +15,13 @@ impl Alloc {
 
     /// Opens and closes its services, and begins the checks that are due. Returns whether the log is owed them.
     pub fn tend_services(&mut self, turn: &mut Turn) -> bool {
-        let Some(spec) = &self.spec else { return false };
+        let Some(spec) = self.spec.as_ref().filter(|_| !self.awaits_variables()) else { return false };
         let (id, now, node, order, tasks) = (self.id(), turn.now, turn.node, &self.order, &self.tasks);
         let start = |index: usize| Start::new(tasks[index].attempt(id), order, spec, index, node);
         let offers = &mut self.offers;
-        if offers.version != Some(spec.job.version) && !tasks.is_empty() {
-            offers.resolve(start, now);
+        if (offers.is_stale || offers.version != Some(spec.job.version)) && !tasks.is_empty() {
+            let rendered = |index: usize| tasks[index].furnishing.as_ref()?.variables.as_ref();
+            offers.resolve(start, rendered, turn.host, now);
         }
         let running = |name: &Name| tasks.iter().position(|task| task.name == *name && task.is_running());
         let all_run = Lineup { specs: &spec.group().tasks, tasks }.laggard().is_none();
@@ -96,6 +97,7 @@ impl Alloc {
             (Some(_), ..) => Condition::Leaving,
             (None, Some(task), _) => Condition::Unwell(format!("task {task:?} was not running")),
             (None, None, Some(check)) => Condition::Unwell(format!("check {:?} was {}", check.name, check.status)),
+            (None, None, None) if self.awaits_variables() => Condition::Unwell("its checks had not begun".into()),
             (None, None, None) => Condition::Well,
         }
     }

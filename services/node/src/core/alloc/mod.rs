@@ -1,5 +1,6 @@
 //! One alloc's state machine: it runs, it closes for the first reason that comes, and it ends once all is gone.
 
+mod cores;
 mod disk;
 mod furnish;
 mod health;
@@ -211,8 +212,9 @@ impl Alloc {
             let place = |task: &Task| specs.iter().position(|spec| spec.name == task.name);
             if specs.len() == self.tasks.len() && self.tasks.iter().all(|task| place(task).is_some()) {
                 self.tasks.sort_by_key(place);
-                let address = self.spec.as_ref().and_then(|old| old.address);
-                self.spec.insert(spec).address = address;
+                let (address, cores) = self.spec.take().map(|old| (old.address, old.shared_cores)).unwrap_or_default();
+                let spec = self.spec.insert(spec);
+                (spec.address, spec.shared_cores) = (address, cores);
             }
         }
         self.order = order;
@@ -272,6 +274,7 @@ impl Alloc {
                 task.give_up_turn_if_overdue(rules(spec, index, self.closing.as_deref()), turn);
             }
         }
+        self.follow_shared_cores(turn);
         self.wiring.tick(turn.now);
         self.give_up_overdue_files(turn);
         self.enforce_run_limit(turn.now);
@@ -375,7 +378,7 @@ impl Alloc {
             }
             let blocker = Lineup { specs, tasks: &self.tasks }.blocker(&specs[index]).cloned();
             let task = &mut self.tasks[index];
-            if let Some(blocker) = blocker.filter(|_| !task.is_claimed()) {
+            if let Some(blocker) = blocker.filter(|_| !task.is_past_its_wait()) {
                 task.wait_for(TaskWait::Task(blocker), None);
             } else if let Some((wait, until)) = hold {
                 task.wait_for(wait.clone(), *until);
@@ -387,6 +390,7 @@ impl Alloc {
             } else {
                 *turn.free_starts -= 1;
                 task.begin_start(turn.now);
+                task.cores.clone_from(&spec.shared_cores);
                 turn.effects.push(Effect::Start(Start::new(task.attempt(id), &self.order, spec, index, turn.node)));
                 turn.effects.extend(task.tally().map(|tally| Effect::Tally(task.attempt(id), tally)));
             }

@@ -25,8 +25,13 @@ impl Alloc {
             Action::Restart { .. } if self.closing.is_some() => {
                 return refuse("the alloc is ending, and restarts nothing");
             }
-            Action::Restart { all_tasks: true } if self.tasks.iter().any(|task| task.end().is_some()) => {
-                return refuse("orch does not run a finished task again; restart those that run, or stop the alloc");
+            Action::Restart { all_tasks: true } if !self.tasks.iter().all(Task::is_steady) => {
+                return refuse("a task of the alloc is starting or stopping; try again in a moment");
+            }
+            Action::Restart { all_tasks: true } if self.has_trace() => {
+                let id = self.id();
+                self.tasks.iter_mut().for_each(|task| task.begin_round(id, &format!("{by} asked"), turn));
+                return Ok(self.tasks.iter().map(|task| task.attempt(id)).collect());
             }
             _ => {}
         }
@@ -51,9 +56,9 @@ impl Alloc {
         running.map(|(index, task)| Start::new(task.attempt(self.id()), &self.order, spec, index, node)).collect()
     }
 
-    pub fn restart_marked(&mut self, attempt: &AttemptId) {
-        if let Some((task, _)) = self.running(attempt) {
-            task.restart_marked();
+    pub fn restart_marked(&mut self, attempt: &AttemptId, now: Now) {
+        if let Some((task, rules)) = self.task_mut(&attempt.task) {
+            task.restart_marked(attempt.number, rules.may_restart, now);
         }
     }
 

@@ -104,7 +104,7 @@ impl Bench {
     }
 
     fn core(retention: Retention, orders: Orders, found: Found, now: Now, seed: u64) -> Core {
-        let settings = Settings { node: NODE, info: Arc::new(info()), retention };
+        let settings = Settings { node: NODE, info: Arc::new(info()), retention, host: Arc::default() };
         Core::new(settings, orders, found, now, Entropy::from_seed(seed))
     }
 
@@ -187,7 +187,7 @@ impl Bench {
                 self.provenances.insert(alloc, provenance);
                 None
             }
-            Effect::Wipe(_) => None,
+            Effect::Wipe(_) | Effect::Confine(_) => None,
             Effect::Recall { alloc, .. } => Some(Input::Recalled(alloc, self.remembers)),
             Effect::Seal { alloc, outcome } => {
                 self.seals.insert(alloc, outcome);

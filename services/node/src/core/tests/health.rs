@@ -104,6 +104,35 @@ fn a_requested_restart_is_not_counted_and_outlives_the_agent() {
 }
 
 #[test]
+fn a_restart_of_all_tasks_runs_them_again_in_their_order_even_across_agents() {
+    let lineup = [("init", Hook::Prestart, false), ("proxy", Hook::Prestart, true), ("warm", Hook::Poststart, false)];
+    for changes_agents in [false, true] {
+        let mut tasks = Vec::from(lineup.map(|(name, hook, sidecar)| hooked(name, hook, sidecar)));
+        tasks.push(task("main"));
+        let mut bench = Bench::new();
+        let alloc = bench.place(&service(tasks));
+        bench.exit("init", 0);
+        bench.exit("warm", 0);
+        let act = |bench: &mut Bench| {
+            let acted = bench.core.act(alloc, None, &Action::Restart { all_tasks: true }, &"ann".into(), bench.now);
+            bench.feed(Input::Timer);
+            acted
+        };
+        act(&mut bench).unwrap();
+        assert!(act(&mut bench).is_err(), "its tasks are stopping");
+        for (ending, started) in [("main", 0), ("proxy", 2), ("init", 4)] {
+            if changes_agents {
+                bench.restart(Orders::default());
+                bench.reconnect();
+            }
+            bench.exit(ending, 0);
+            assert_eq!(bench.started()[4..], ["init", "proxy", "main", "warm"][..started]);
+        }
+        assert_eq!(bench.outcome(alloc), None);
+    }
+}
+
+#[test]
 fn the_run_limit_outlives_the_agent_and_skips_poststop() {
     let (mut bench, mut job) = (Bench::new(), batch(vec![task("work"), hooked("after", Hook::Poststop, false)]));
     job.spec.groups[0].max_run_duration = Some(secs(100));

@@ -48,6 +48,11 @@ impl<'a> Binds<'a> {
         pin().map_err(|error| StartFailure::passing(&format!("could not bind {}: {error}", inside.display())))
     }
 
+    /// As [`source`](Self::source), for a folder that the agent has made. That needs no consent, wherever it lies.
+    pub fn own(&self, folder: &Path) -> Result<PathBuf, StartFailure> {
+        if self.pins.is_some() { self.source(folder, Missing::IsAnError) } else { Ok(folder.to_owned()) }
+    }
+
     /// The path by which the agent is to read `path`.
     pub fn checked(&self, path: &Path) -> Result<PathBuf, StartFailure> {
         self.locate(path).map(|(joined, _)| joined)

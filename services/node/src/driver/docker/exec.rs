@@ -10,20 +10,23 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde_json::{Value, json};
 
 use crate::core::{Exec, Start};
-use crate::driver::Executed;
 use crate::driver::keepers::keeper_id;
-use crate::host::environment::{Environment, Variables};
+use crate::driver::{Executed, Launcher};
+use crate::host::environment::Variables;
 use crate::host::folders::TaskFolders;
 
 const MAX_OUTPUT_BYTES: usize = 4096;
 
 /// This blocks.
-pub fn run(engine: &Engine, exec: &Exec) -> Result<Executed, EngineError> {
+pub fn run(engine: &Engine, launcher: &Launcher, exec: &Exec) -> Result<Executed, EngineError> {
     let task = &exec.task;
     let Some(container) = find_container(engine, task)? else {
         return Ok(Executed::NotStarted("its container is gone".into()));
     };
-    let environment = Environment::new(task, task.node(), &TaskFolders::as_mounted(), Variables::new());
+    let environment = match launcher.environment(task, &TaskFolders::as_mounted(), Variables::new()) {
+        Ok(environment) => environment,
+        Err(failure) => return Ok(Executed::NotStarted(failure.to_string())),
+    };
     let command: Vec<_> = [&exec.command].into_iter().chain(&exec.args).map(|it| environment.fill_known(it)).collect();
 
     // With a terminal, the output comes as it is, and not in frames.

@@ -10,17 +10,16 @@ use base64::Engine as _;
 use orch_events::job::{Docker, RegistryAuth};
 use orch_events::lookup::Refusal;
 use orch_events::secret::Secret;
-use orch_keeper::engine::{self, Engine, EngineError, Escaped};
+use orch_keeper::engine::{Engine, EngineError, Escaped};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::answer::{follow, request};
 use crate::core::StartFailure;
 use crate::host::pool::Pool;
 
 /// Each note on a pull's progress is an event in the log.
 const NOTE_INTERVAL: Duration = Duration::from_secs(30);
-const MAX_LINE_BYTES: u64 = 64 * 1024;
 
 pub struct Image {
     /// As the engine takes it: with no scheme, and with a tag or a digest.
@@ -58,10 +57,8 @@ impl Image {
         let Self { reference, timeout, .. } = self;
         match tokio::time::timeout(*timeout, self.provide(engine, pool, password, note)).await {
             Ok(Ok(())) => Ok(()),
-            Ok(Err(error)) => {
-                let failure = if error.is_permanent() { StartFailure::permanent } else { StartFailure::passing };
-                Err(failure(&format!("could not get the image {reference}: {error}")))
-            }
+            // An image that is missing or denied may be pushed, or opened, in a moment.
+            Ok(Err(error)) => Err(StartFailure::passing(&format!("could not get the image {reference}: {error}"))),
             Err(_) => Err(StartFailure::passing(&format!(
                 "could not get the image {reference} within its image_pull_timeout of {timeout:?}"
             ))),
@@ -123,7 +120,8 @@ impl Image {
         note: &(impl Fn(&str) + Sync),
     ) -> Result<(), EngineError> {
         let header = ("X-Registry-Auth", base64::engine::general_purpose::URL_SAFE.encode(credentials.to_string()));
-        let stream = post(engine, pool, format!("/images/create?fromImage={}", Escaped(&self.reference)), header, 0);
+        let path = format!("/images/create?fromImage={}", Escaped(&self.reference));
+        let stream = request(engine, pool, ("POST", path), header, 0);
         let (mut layers, mut done, mut noted) = (BTreeSet::new(), 0, Instant::now());
         let progress = |message: &Value| {
             match message["status"].as_str().unwrap_or_default() {
@@ -146,46 +144,10 @@ async fn load(archive: &PathBuf, engine: &Engine, pool: &Pool) -> Result<(), Eng
         std::fs::metadata(archive).and_then(|it| it.is_file().then_some(it).ok_or(io::Error::other("no file")));
     let (length, file) = (regular.map_err(unreadable)?.len(), File::open(archive).map_err(unreadable)?);
     let header = ("Content-Type", "application/x-tar".to_owned());
-    let mut stream = post(engine, pool, "/images/load?quiet=1".into(), header, length).await?;
+    let mut stream = request(engine, pool, ("POST", "/images/load?quiet=1".into()), header, length).await?;
     tokio::io::copy(&mut tokio::fs::File::from_std(file).take(length), &mut stream).await?;
     stream.flush().await?;
     follow(stream, |_| {}).await
-}
-
-/// Only connecting takes one of the pool's threads, so pulls that hang hold up nothing else.
-async fn post(
-    engine: &Engine,
-    pool: &Pool,
-    path: String,
-    (header, value): (&'static str, String),
-    length: u64,
-) -> Result<UnixStream, EngineError> {
-    let engine = engine.clone();
-    let stream = pool.run(move || engine.send("POST", &path, (header, &value), length)).await?;
-    stream.set_nonblocking(true)?;
-    Ok(UnixStream::from_std(stream)?)
-}
-
-/// Reads an answer of one JSON message a line, in which an error can come at any point.
-async fn follow(stream: UnixStream, mut progress: impl FnMut(&Value)) -> Result<(), EngineError> {
-    let (mut stream, mut line, mut status) = (BufReader::new(stream), Vec::new(), None);
-    while (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? > 0 {
-        match (status, serde_json::from_slice::<Value>(&line)) {
-            (None, _) => status = Some(engine::status(&line)?),
-            (Some(200), Ok(message)) => match message["error"].as_str() {
-                Some(error) => return Err(EngineError::Refused { status: 500, message: error.into() }),
-                None => progress(&message),
-            },
-            (Some(status), Ok(_)) => return Err(EngineError::refused(status, &line)),
-            (Some(_), Err(_)) => {}
-        }
-        line.clear();
-    }
-    match status {
-        Some(200) => Ok(()),
-        Some(status) => Err(EngineError::refused(status, b"")),
-        None => Err(EngineError::Silent(io::ErrorKind::UnexpectedEof.into())),
-    }
 }
 
 #[cfg(test)]

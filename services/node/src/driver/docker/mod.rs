@@ -3,6 +3,7 @@
 //! This is the driver that the agent holds. It passes every other task on to the keepers, and no call for such a task,
 //! nor a survey, ever waits for the engine.
 
+mod answer;
 mod binds;
 mod console;
 mod containers;
@@ -75,6 +76,8 @@ struct Shared {
     removals: Pool,
     /// It has one thread, so that a door's removal comes after an opening that was called off.
     doors: Pool,
+    /// It has one thread, so that a container's moves to other cores keep their order.
+    meters: Pool,
 }
 
 #[derive(Default)]
@@ -99,6 +102,7 @@ impl DockerDriver {
             starts: Pool::new("orch-create", threads)?,
             removals: Pool::new("orch-remove", threads)?,
             doors: Pool::new("orch-door", 1)?,
+            meters: Pool::new("orch-stats", 1)?,
         };
         Ok(Self { shared: Arc::new(shared), notices: notices.into(), _ends_tasks: dropped.drop_guard() })
     }
@@ -174,7 +178,10 @@ impl Driver for DockerDriver {
         let Shared { keepers, containers, .. } = &*self.shared;
         let (task, launcher, engine) = (exec.task.clone(), keepers.launcher(), containers.engine());
         let executed = match task.task().driver {
-            job::Driver::Docker(_) => keepers.execs.run(move || exec::run(&engine, &exec)).await.map_err(Into::into),
+            job::Driver::Docker(_) => {
+                let launcher = Arc::clone(&launcher);
+                keepers.execs.run(move || exec::run(&engine, &launcher, &exec)).await.map_err(Into::into)
+            }
             _ => keepers.exec(exec).await,
         };
         let masking = keepers.execs.run(move || match (executed, launcher.mask(&task)) {
@@ -197,8 +204,17 @@ impl Driver for DockerDriver {
         if !matches!(task.task().driver, job::Driver::Docker(_)) {
             return self.shared.keepers.usage(task).await;
         }
+        Ok(usage::read(self.shared.containers.engine(), &self.shared.meters, task).await?)
+    }
+
+    async fn confine(&self, task: Start) -> Result<(), DriverError> {
+        let job::Driver::Docker(config) = &task.task().driver else { return self.shared.keepers.confine(task).await };
+        // A container that names its own cores keeps them.
+        if !config.cpuset_cpus.is_empty() {
+            return Ok(());
+        }
         let engine = self.shared.containers.engine();
-        Ok(self.shared.keepers.meters.run(move || usage::read(&engine, &task)).await?)
+        Ok(self.shared.meters.run(move || usage::confine(&engine, &task)).await?)
     }
 
     async fn wire(&self, start: Start) -> Result<Option<Ipv4Addr>, DriverError> {

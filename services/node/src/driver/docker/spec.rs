@@ -36,15 +36,15 @@ pub struct Prepared {
 pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Prepared, StartFailure> {
     let folders = launcher.make_folders(start, None)?;
     // An image can name any user. The task's own folder keeps the host's users away from what is in it.
-    for (folder, mode) in
-        [(&folders.task, 0o700), (&folders.local, 0o777), (&folders.secrets, 0o777), (&folders.shared, 0o1777)]
-    {
+    for (folder, mode) in [(&folders.task, 0o700), (&folders.local, 0o777), (&folders.secrets, 0o777)] {
         launch::set_mode(folder, mode)?;
     }
     let mut environment = launcher.environment(start, &TaskFolders::as_mounted(), Variables::new())?;
     for (label, port) in &config.port_map {
         let port = launch::fill(&environment, port)?;
-        environment.variables.insert(format!("NOMAD_PORT_{}", environment::clean(label)), port);
+        environment
+            .variables
+            .extend(environment::spellings(&format!("NOMAD_PORT_{label}")).map(|it| (it, port.clone())));
     }
     let mounts = config.mount.iter().flat_map(|mount| [&mount.source, &mount.target]);
     let mut paths = [&config.command, &config.work_dir, &config.load].into_iter().chain(&config.volumes).chain(mounts);
@@ -107,7 +107,7 @@ fn names(config: &Docker) -> Value {
 /// A password can name a variable. One that only looks as if it did stays as it is, since an error would quote it.
 pub fn filled_secret(launcher: &Launcher, start: &Start, secret: Secret) -> Secret {
     let environment = launcher.environment(start, &TaskFolders::as_mounted(), Variables::new());
-    environment.ok().and_then(|it| it.fill(secret.expose()).ok()).map_or(secret, Secret::new)
+    environment.ok().and_then(|it| it.fill_setting(secret.expose()).ok()).map_or(secret, Secret::new)
 }
 
 /// The config with every `${...}` in it filled in, in the keys of its maps too.
@@ -163,9 +163,8 @@ impl Describer<'_> {
         let endpoint = sparse(json!({"Aliases": config.network_aliases, "IPAMConfig": addresses}));
         let endpoints = (endpoint != json!({})).then(|| json!({"EndpointsConfig": {self.network_mode(): endpoint}}));
         let ports = self.ports()?;
-        Ok(sparse(json!({
+        let mut container = sparse(json!({
             "Image": image,
-            "Entrypoint": config.entrypoint,
             "Cmd": command.into_iter().chain(&config.args).collect::<Vec<_>>(),
             "Env": env,
             "User": task.user,
@@ -179,7 +178,9 @@ impl Describer<'_> {
             "ExposedPorts": ports.keys().map(|port| (port, json!({}))).collect::<BTreeMap<_, _>>(),
             "NetworkingConfig": endpoints,
             "HostConfig": merged([self.network(ports), self.limits()?, self.storage()?, self.security()?]),
-        })))
+        }));
+        container["Entrypoint"] = json!(config.entrypoint);
+        Ok(container)
     }
 
     /// Which network namespace the container gets.
@@ -227,7 +228,7 @@ impl Describer<'_> {
         let host_cores = info.attributes.get("cpu.numcores").and_then(|count| count.parse().ok()).unwrap_or(1);
         let quota = (period.saturating_mul(mhz).saturating_mul(host_cores) / info.capacity.cpu_mhz.max(1))
             .max(LEAST_QUOTA_MICROS);
-        let cores = &self.environment.variables.get("NOMAD_CPU_CORES").filter(|_| task.cores > 0);
+        let given = Some(config.cpuset_cpus.clone()).filter(|given| task.cores == 0 && !given.is_empty());
         let ulimit = |(name, limit): (_, &String)| {
             let (soft, hard) = limit.split_once(':').unwrap_or((limit, limit));
             let numbers = soft.parse::<i64>().ok().zip(hard.parse::<i64>().ok());
@@ -241,7 +242,7 @@ impl Describer<'_> {
             "CpuShares": mhz.clamp(2, 262_144),
             "CpuPeriod": config.cpu_hard_limit.then_some(period),
             "CpuQuota": config.cpu_hard_limit.then_some(quota),
-            "CpusetCpus": cores.unwrap_or(&config.cpuset_cpus),
+            "CpusetCpus": given.unwrap_or_else(|| environment::cpu_list(self.start.allowed_cores())),
             "PidsLimit": (config.pids_limit > 0).then_some(config.pids_limit),
             "ShmSize": config.shm_size,
             "OomScoreAdj": config.oom_score_adj,
@@ -255,7 +256,7 @@ impl Describer<'_> {
         let standard = [(&own.shared, inside.shared), (&own.local, inside.local), (&own.secrets, inside.secrets)];
         let mut mounts = Vec::new();
         for (source, target) in standard {
-            let source = self.binds.source(source, Missing::IsAnError)?;
+            let source = self.binds.own(source)?;
             mounts.push(json!({"Type": "bind", "Source": source, "Target": target}));
         }
         mounts.extend(config.mount.iter().map(|mount| self.mount(mount)).collect::<Result<Vec<_>, _>>()?);

@@ -7,20 +7,22 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use flate2::read::MultiGzDecoder;
+use orch_events::Name;
 use orch_events::job::origin::{Algorithm, Checksum, Digest, Download};
 use percent_encoding::percent_decode_str;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, StreamOwned};
-use ureq::http::header::LOCATION;
+use ureq::http::header::{CONTENT_ENCODING, LOCATION};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{
     Buffers, ConnectProxyConnector, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, TcpConnector,
     Transport, TransportAdapter,
 };
-use ureq::{Agent, Error};
+use ureq::{Agent, Error, Proxy};
 use url::Url;
 
-use super::{Metered, Order};
+use super::{Metered, Order, proxy};
 use crate::host::probe::tls_config;
 
 /// How long a server may be silent, at any stage.
@@ -31,7 +33,7 @@ const MAX_LIST_BYTES: u64 = 1 << 20;
 
 /// Returns `spool`, filled and rewound.
 pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Result<File> {
-    let config = Agent::config_builder().user_agent("orch").max_redirects(0).timeout_resolve(SILENCE);
+    let config = Agent::config_builder().user_agent("orch").proxy(None).max_redirects(0).timeout_resolve(SILENCE);
     let config = config.timeout_connect(SILENCE).timeout_per_read(SILENCE).timeout_per_write(SILENCE);
     let secure = Secure(Arc::new(tls_config(order.spec.insecure)?));
     let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(secure);
@@ -60,21 +62,40 @@ pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Resu
 }
 
 /// It follows redirects itself, since the client would take the job's headers along to any server.
-fn get(agent: &Agent, order: &Order, url: &str) -> io::Result<impl Read + use<>> {
+fn get(agent: &Agent, order: &Order, url: &str) -> io::Result<Box<dyn Read>> {
     let parse = |url| Url::parse(url).map_err(|_| malformed());
     let (source, mut url) = (parse(&order.origin.url)?, parse(url)?);
+    // A job that says how it wants the answer gets it as it comes.
+    let is_own_wish = |name: &Name| ["accept-encoding", "range"].iter().any(|known| name.eq_ignore_ascii_case(known));
+    let decodes = !order.spec.headers.keys().any(is_own_wish);
     for _ in 0..=MAX_REDIRECTS {
         order.check(0)?;
-        let headers = headers(order, &source, &url).into_iter();
+        let headers =
+            headers(order, &source, &url).into_iter().chain(decodes.then(|| ("accept-encoding", "gzip".into())));
         let request = headers.fold(agent.get(url.as_str()), |request, (name, value)| request.header(name, value));
-        let response = request.call().map_err(explain)?;
+        let response = request.config().proxy(proxy(&url)?).build().call().map_err(explain)?;
+        let is_encoded =
+            response.headers().get(CONTENT_ENCODING).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"gzip"));
         match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
             Some(next) => url = url.join(&String::from_utf8_lossy(next.as_bytes())).map_err(|_| malformed())?,
-            None if response.status().is_success() => return Ok(response.into_body().into_reader()),
-            None => return Err(explain(Error::StatusCode(response.status().as_u16()))),
+            None if !response.status().is_success() => {
+                return Err(explain(Error::StatusCode(response.status().as_u16())));
+            }
+            None if decodes && is_encoded => {
+                return Ok(Box::new(MultiGzDecoder::new(response.into_body().into_reader())));
+            }
+            None => return Ok(Box::new(response.into_body().into_reader())),
         }
     }
     Err(io::Error::other(format!("the server redirected more than {MAX_REDIRECTS} times")))
+}
+
+/// The error does not repeat the variable, which can hold a password.
+fn proxy(url: &Url) -> io::Result<Option<Proxy>> {
+    let Some(written) = proxy::for_url(url, |name| std::env::var(name).ok()) else { return Ok(None) };
+    let is_http = |proxy: &Proxy| matches!(proxy.uri().scheme_str(), None | Some("http" | "https"));
+    let unusable = || io::Error::other(format!("the node's {}_PROXY is no HTTP proxy", url.scheme().to_uppercase()));
+    Proxy::new(&written).ok().filter(is_http).map(Some).ok_or_else(unusable)
 }
 
 /// The job's headers and the source's credentials go only to the source's own server, or to its HTTPS port.

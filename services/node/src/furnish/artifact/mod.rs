@@ -2,6 +2,7 @@
 
 mod git;
 mod http;
+mod proxy;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -80,10 +81,10 @@ impl Worker {
 
     fn order_with(&self, written: &Artifact, secrets: Vec<Secret>) -> Result<Order, StartFailure> {
         let opened = written.with_credentials(&mut secrets.into_iter());
-        // Only the first of these errors may quote the text.
+        // An error quotes the text, so it has to come from the sealed one.
         self.site.fill(&written.source)?;
-        let unfillable = "a credential in an artifact's source has a ${ that cannot be filled in; write $${ for it";
-        self.site.fill(&opened.source).map_err(|_| StartFailure::permanent(unfillable))?;
+        let climbs = "what was dispatched would put .. into an artifact's source";
+        self.site.fill(&opened.source).map_err(|_| StartFailure::permanent(climbs))?;
         let (order, Authority { scheme, user, host }) = (self.order(&opened)?, Authority::of(&written.source));
         // Its credentials were sealed for the server that follows the `@`.
         let server = |url: &str| Url::parse(url).ok().map(|url| (url.host_str().map(str::to_owned), url.port()));
@@ -96,7 +97,9 @@ impl Worker {
 
     fn order(&self, artifact: &Artifact) -> Result<Order, StartFailure> {
         let (site, environment) = (Arc::clone(&self.site), self.site.environment());
-        let fill = |labels: &Labels| labels.iter().map(|(key, it)| (key.clone(), environment.fill_known(it))).collect();
+        let fill = |labels: &Labels| {
+            labels.iter().map(|(key, it)| (environment.fill_known(key).into(), environment.fill_known(it))).collect()
+        };
         let spec = Artifact { options: fill(&artifact.options), headers: fill(&artifact.headers), ..artifact.clone() };
         let origin = Origin::parse(&site.fill(&spec.source)?, &spec.options);
         let origin = origin.map_err(|error| StartFailure::permanent(&error.to_string()))?;

@@ -2,8 +2,11 @@
 
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
+use glob::Pattern;
 use orch_events::job::ArtifactMode;
+use orch_events::job::origin::Method;
 
 use super::{Metered, Order};
 use crate::host::confined::{Attributes, Confined};
@@ -27,9 +30,21 @@ pub enum Entry<'a> {
     },
 }
 
+/// What a tar archive also says of an entry.
+#[derive(Clone, Copy)]
+pub struct Details {
+    pub mode: u32,
+    pub modified: SystemTime,
+}
+
 pub struct Sink<'a> {
     pub order: &'a Order,
     root: Confined,
+    /// A pattern for each part of the folder that was asked for, and the one folder that has fitted them.
+    wanted: Vec<Pattern>,
+    found: Option<PathBuf>,
+    /// These get their modes and times last, or writing into them would undo that.
+    folders: Vec<(PathBuf, Details)>,
     entries: usize,
     placed: usize,
     bytes: u64,
@@ -38,8 +53,15 @@ pub struct Sink<'a> {
 impl<'a> Sink<'a> {
     pub fn fill(order: &'a Order, add_all: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         let root = Confined::open(&order.site.root, order.site.owner.filter(|_| order.spec.chown))?;
-        let mut sink = Self { order, root, entries: 0, placed: 0, bytes: 0 };
+        let wanted =
+            order.origin.folder.iter().flat_map(|folder| folder.split('/')).filter(|it| !matches!(*it, "" | "."));
+        let wanted = wanted.map(|part| Pattern::new(&part.replace("[^", "[!"))).collect::<Result<_, _>>();
+        let wanted = wanted.map_err(|error| io::Error::other(format!("the folder after // is no pattern: {error}")))?;
+        let mut sink = Self { order, root, wanted, found: None, folders: Vec::new(), entries: 0, placed: 0, bytes: 0 };
         add_all(&mut sink)?;
+        for (path, Details { mode, modified }) in sink.folders.iter().rev() {
+            sink.root.finish_folder(path, *mode, *modified)?;
+        }
         match sink.placed {
             0 => Err(io::Error::other("it holds no file where one was looked for")),
             1..=FEW_FILES => Ok(()),
@@ -49,45 +71,70 @@ impl<'a> Sink<'a> {
 
     /// `name` is the entry's path in the artifact.
     pub fn add(&mut self, name: &Path, entry: Entry) -> io::Result<()> {
+        self.add_with(name, entry, None)
+    }
+
+    pub fn add_with(&mut self, name: &Path, entry: Entry, details: Option<Details>) -> io::Result<()> {
         self.entries += 1;
         check_count(self.entries)?;
         self.order.check(self.bytes)?;
-        self.place(name, entry).map_err(|error| io::Error::other(format!("at {name:?}: {error}")))
+        // As under Nomad, one folder of an archive is a copy, which keeps only the modes of its files.
+        let details = details.filter(|_| self.wanted.is_empty());
+        self.place(name, entry, details).map_err(|error| io::Error::other(format!("at {name:?}: {error}")))
     }
 
-    fn place(&mut self, name: &Path, entry: Entry) -> io::Result<()> {
-        let Some(path) = self.locate(name)? else { return Ok(()) };
-        let is_single = self.order.spec.mode == ArtifactMode::File;
+    fn place(&mut self, name: &Path, entry: Entry, details: Option<Details>) -> io::Result<()> {
+        let Some(mut path) = self.locate(name)? else { return Ok(()) };
+        let (is_single, is_top) = (self.order.spec.mode == ArtifactMode::File, path == self.order.destination);
+        if is_top && !is_single && !matches!(entry, Entry::Folder) {
+            // What was asked for after `//` is a file.
+            path.extend(name.file_name());
+        }
+        let modified = details.map(|it| it.modified);
         match entry {
             Entry::Folder if is_single => Ok(()),
-            Entry::Folder => self.root.make_folder(&path),
+            Entry::Folder => {
+                self.folders.extend(details.filter(|_| !is_top).map(|details| (path.clone(), details)));
+                self.root.make_folder(&path)
+            }
             _ if is_single && self.placed > 0 => Err(io::Error::other("mode \"file\" is for a single file")),
-            Entry::File { mode, content } => self.write(&path, mode, content),
+            Entry::File { mode, content } => self.write(&path, mode, modified, content),
             Entry::Twin { of, mode } => {
                 let first = self.locate(of)?.ok_or_else(|| io::Error::other("its content is in another folder"))?;
-                self.write(&path, mode, &mut self.root.read(&first)?)
+                self.write(&path, mode, modified, &mut self.root.read(&first)?)
             }
             Entry::Link(target) if stays_inside(&path, target) => self.root.link(&path, target),
+            // Archives of programs often have such a link, and Nomad too unpacks it as an empty file.
+            Entry::Link(_) if matches!(self.order.origin.method, Method::Http(_)) => {
+                self.write(&path, 0o644, modified, &mut io::empty())
+            }
             Entry::Link(_) => Err(io::Error::other("the link leads out of the task's folder")),
         }
     }
 
-    fn write(&mut self, path: &Path, mode: u32, inner: &mut dyn Read) -> io::Result<()> {
+    fn write(&mut self, path: &Path, mode: u32, modified: Option<SystemTime>, inner: &mut dyn Read) -> io::Result<()> {
         self.placed += 1;
-        let attributes = Attributes { mode, is_synced: self.placed <= FEW_FILES, ..Attributes::default() };
+        let attributes = Attributes { mode, modified, is_synced: self.placed <= FEW_FILES, ..Attributes::default() };
         self.root.write(path, attributes, &mut Metered { inner, order: self.order, bytes: &mut self.bytes })
     }
 
     /// `None` for what is not in the folder that was asked for.
-    fn locate(&self, name: &Path) -> io::Result<Option<PathBuf>> {
+    fn locate(&mut self, name: &Path) -> io::Result<Option<PathBuf>> {
         if name.components().any(|part| part == Component::ParentDir) {
             return Err(io::Error::other("the path leads out of the destination"));
         }
-        let plain: PathBuf = name.components().filter(|part| matches!(part, Component::Normal(_))).collect();
-        let Order { origin, destination, spec, .. } = self.order;
-        let inside = plain.strip_prefix(origin.folder.as_deref().unwrap_or_default()).ok();
-        Ok(inside
-            .map(|inside| if spec.mode == ArtifactMode::File { destination.clone() } else { destination.join(inside) }))
+        let parts: Vec<_> = name.components().filter(|part| matches!(part, Component::Normal(_))).collect();
+        let Some((folder, inside)) = parts.split_at_checked(self.wanted.len()) else { return Ok(None) };
+        if !self.wanted.iter().zip(folder).all(|(pattern, part)| pattern.matches_path(part.as_ref())) {
+            return Ok(None);
+        }
+        let folder: PathBuf = folder.iter().collect();
+        if let Some(other) = self.found.replace(folder.clone()).filter(|other| *other != folder) {
+            return Err(io::Error::other(format!("the pattern after // fits both {other:?} and {folder:?}")));
+        }
+        let Order { destination, spec, .. } = self.order;
+        let inside = inside.iter().copied().filter(|_| spec.mode != ArtifactMode::File);
+        Ok(Some(destination.components().chain(inside).collect()))
     }
 }
 

@@ -101,7 +101,8 @@ fn an_archive_stays_in_its_destination_and_its_limit() {
     let file = |name| (name, EntryType::Regular, "x");
     for (content, reason) in [
         (tar(&[file("../a")]), "leads out of the destination"),
-        (tar(&[("a", EntryType::Symlink, "../..")]), "leads out of the task's folder"),
+        // The link becomes an empty file.
+        (tar(&[("a", EntryType::Symlink, "../.."), file("a/b")]), "no link is followed"),
         (tar(&[("a", EntryType::Symlink, "."), file("a/b")]), "no link is followed"),
         (tar(&[("a", EntryType::Link, "../../workshop")]), "leads out of the destination"),
         (tar(&[("a", EntryType::Regular, &"x".repeat(2 << 20))]), "--artifact-max-mb"),

@@ -6,13 +6,14 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use orch_events::job::ArtifactMode;
 use orch_events::job::origin::{Compression, Download, Packing};
 use tar::EntryType;
 
 use super::Metered;
-use super::sink::{Entry, Sink, check_count};
+use super::sink::{Details, Entry, Sink, check_count};
 
 const DEFAULT_MODE: u32 = 0o644;
 /// The most memory that an xz stream may ask for.
@@ -58,12 +59,16 @@ fn untar(inner: impl Read, sink: &mut Sink) -> io::Result<()> {
         room.set(entry.size().saturating_add(MAX_HEADER_BYTES));
         let (name, mode) = (entry.path()?.into_owned(), entry.header().mode().unwrap_or(DEFAULT_MODE));
         let target = entry.link_name()?.unwrap_or_default().into_owned();
+        let since_1970 = Duration::from_secs(entry.header().mtime().unwrap_or(0));
+        // An archive with no time has a zero there.
+        let modified = UNIX_EPOCH.checked_add(since_1970).filter(|_| !since_1970.is_zero());
+        let details = Some(Details { mode, modified: modified.unwrap_or_else(SystemTime::now) });
         match entry.header().entry_type() {
-            EntryType::Directory => sink.add(&name, Entry::Folder)?,
+            EntryType::Directory => sink.add_with(&name, Entry::Folder, details)?,
             EntryType::Symlink => sink.add(&name, Entry::Link(&target))?,
-            EntryType::Link => sink.add(&name, Entry::Twin { of: &target, mode })?,
+            EntryType::Link => sink.add_with(&name, Entry::Twin { of: &target, mode }, details)?,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                sink.add(&name, Entry::File { mode, content: &mut entry })?;
+                sink.add_with(&name, Entry::File { mode, content: &mut entry }, details)?;
             }
             _ => {}
         }

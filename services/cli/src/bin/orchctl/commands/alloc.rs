@@ -39,7 +39,13 @@ pub enum Command {
     /// Show the CPU and memory that its tasks use now
     Stats(usage::Stats),
     /// Restart tasks where they are. This does not count against their restart policy
-    Restart(Tasks),
+    Restart {
+        #[command(flatten)]
+        tasks: Tasks,
+        /// Also run those again that have done their work, such as prestart tasks, and start all in their order
+        #[arg(long, conflicts_with = "task")]
+        all_tasks: bool,
+    },
     /// Send a signal to the main process of tasks
     Signal {
         #[command(flatten)]
@@ -69,7 +75,7 @@ impl Command {
             Self::Fs(files) => files.run(client).map(succeeded),
             Self::Exec(exec) => exec.run(client),
             Self::Stats(stats) => stats.of_alloc(client).map(succeeded),
-            Self::Restart(tasks) => tasks.restart(client).map(succeeded),
+            Self::Restart { tasks, all_tasks } => tasks.restart(client, all_tasks).map(succeeded),
             Self::Signal { tasks, signal } => tasks.signal(client, &signal).map(succeeded),
             Self::Stop { alloc, no_shutdown_delay, wait } => {
                 let (client, alloc) = resolve::alloc(client, &alloc)?;

@@ -18,8 +18,8 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn restart(self, client: &Client) -> Result<()> {
-        let id = self.send(client, "restart", json!({"TaskName": self.task}))?;
+    pub fn restart(self, client: &Client, all_tasks: bool) -> Result<()> {
+        let id = self.send(client, "restart", json!({"TaskName": self.task, "AllTasks": all_tasks}))?;
         output::line(&format!("Alloc {} is restarting.", short(&id)))
     }
 

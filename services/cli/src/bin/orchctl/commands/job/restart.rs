@@ -28,6 +28,9 @@ pub struct Restart {
     /// Only this task
     #[arg(long, conflicts_with = "reschedule")]
     task: Option<String>,
+    /// Also run the tasks again that have done their work, such as prestart tasks
+    #[arg(long, conflicts_with_all = ["reschedule", "task"])]
+    all_tasks: bool,
     /// Replace each alloc with a new one, in place of restarting its tasks
     #[arg(long)]
     reschedule: bool,
@@ -77,8 +80,8 @@ impl Restart {
         if self.reschedule {
             client.put::<Value>(Route::new(["allocation", id, "stop"]), &json!({}))?;
         } else {
-            client
-                .put::<Value>(Route::new(["client", "allocation", id, "restart"]), &json!({"TaskName": self.task}))?;
+            let body = json!({"TaskName": self.task, "AllTasks": self.all_tasks});
+            client.put::<Value>(Route::new(["client", "allocation", id, "restart"]), &body)?;
         }
         Ok(before)
     }

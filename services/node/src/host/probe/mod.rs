@@ -1,7 +1,9 @@
-//! The network's part of a check: one TCP connection, or one HTTP request on it.
+//! The network's part of a check: one TCP connection, or one HTTP request or gRPC call on it.
 //!
 //! It connects to the address that it is given and to no other: there is no proxy, and a redirect is followed only to
 //! another path there. Only the status is taken from an answer, so no body can reach the log.
+
+mod grpc;
 
 use std::fmt::Write as _;
 use std::io::{self, ErrorKind};
@@ -18,7 +20,7 @@ use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVe
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, SignatureScheme};
 
-use crate::core::{Dial, Finding};
+use crate::core::{Dial, Finding, Request};
 
 const MAX_REDIRECTS: usize = 5;
 const MAX_HEAD_BYTES: usize = 32 * 1024;
@@ -30,8 +32,9 @@ const DRAIN_TIME: Duration = Duration::from_millis(50);
 /// `None` when the node itself lacked the means, which says nothing about the task.
 pub async fn dial(dial: &Dial, timeout: Duration) -> Option<Finding> {
     let attempt = async {
-        match &dial.http {
-            Some(request) => fetch(dial, request).await,
+        match dial.request.as_deref() {
+            Some(Request::Http(request)) => fetch(dial, request).await,
+            Some(Request::Grpc { service, tls }) => grpc::check(dial, service, tls.as_ref()).await,
             None => connect(dial).await.map(|_| Finding::new(CheckStatus::Passing, "connected")),
         }
     };
@@ -57,7 +60,7 @@ async fn fetch(dial: &Dial, request: &HttpProbe) -> io::Result<Finding> {
     for _ in 0..=MAX_REDIRECTS {
         let (message, stream) = (message(dial, &request)?, connect(dial).await?);
         let (code, location) = match &request.tls {
-            Some(tls) => exchange(secure(stream, dial, tls).await?, &message).await?,
+            Some(tls) => exchange(secure(stream, dial, tls, None).await?, &message).await?,
             None => exchange(stream, &message).await?,
         };
         let origin = format!("{}://{}", if request.tls.is_some() { "https" } else { "http" }, authority(dial));
@@ -137,10 +140,18 @@ fn parse_head(mut received: &[u8]) -> io::Result<Option<(u16, Option<String>)>> 
     }
 }
 
-async fn secure(stream: TcpStream, dial: &Dial, tls: &Tls) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
+/// `protocol` is the one to agree on in the handshake.
+async fn secure(
+    stream: TcpStream,
+    dial: &Dial,
+    tls: &Tls,
+    protocol: Option<&[u8]>,
+) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
     let name = tls.server_name.as_ref().unwrap_or(&dial.host).to_string();
     let name = ServerName::try_from(name).map_err(io::Error::other)?;
-    TlsConnector::from(Arc::new(tls_config(tls.skip_verify)?)).connect(name, stream).await
+    let mut config = tls_config(tls.skip_verify)?;
+    config.alpn_protocols.extend(protocol.map(Vec::from));
+    TlsConnector::from(Arc::new(config)).connect(name, stream).await
 }
 
 /// It trusts the host's roots, or anybody.
@@ -207,8 +218,8 @@ mod tests {
     /// Checks a server that gives these answers, and returns the finding with the requests that it got.
     async fn check(request: HttpProbe, answers: &[&str]) -> (Finding, Vec<String>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (port, http) = (listener.local_addr().unwrap().port(), Some(Box::new(request)));
-        let (target, mut requests) = (Dial { host: "127.0.0.1".into(), port, http }, Vec::new());
+        let (port, request) = (listener.local_addr().unwrap().port(), Some(Box::new(Request::Http(request))));
+        let (target, mut requests) = (Dial { host: "127.0.0.1".into(), port, request }, Vec::new());
         let serve = async {
             for answer in answers {
                 let (mut stream, mut received) = (listener.accept().await.unwrap().0, Vec::with_capacity(4096));

@@ -1,0 +1,119 @@
+//! Fills in the text of a driver's setting, which a node reads once more as a template of HCL.
+
+use super::eval::Scope;
+use super::limits::Budget;
+use super::source::{Fault, Source};
+use super::syntax::{self, is_directive};
+use super::value::Value;
+use super::{Diagnostics, on_own_stack};
+
+/// Gives the value of a task's variable or a node's property, by a name such as `attr.cpu.arch`.
+pub type Lookup<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
+
+/// A value can be a secret, so none of these repeats one.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SettingError {
+    #[error("${{{0}}} is neither a variable of the task nor a property of its node; write $${{ for a literal ${{")]
+    Unknown(String),
+    #[error("{0}; write $${{ for a literal ${{, and %%{{ for a literal %{{")]
+    Syntax(String),
+    #[error("an expression in {0:?} cannot be worked out; check its names, its functions and the types of its values")]
+    Expression(String),
+}
+
+/// A stretch of a setting that has no expression but names.
+#[derive(Debug, PartialEq, Eq)]
+enum Part<'a> {
+    Text(&'a str),
+    Name(&'a str),
+}
+
+/// What is filled in is not looked at again.
+pub fn fill(text: &str, lookup: Lookup) -> Result<String, SettingError> {
+    let Some(parts) = plain_parts(text) else {
+        let evaluate = |expr: syntax::Expr| {
+            let budget = Budget::light();
+            let mut scope = Scope::new(text, None, &budget);
+            scope.on_node = Some(lookup);
+            scope.evaluate_as(&expr, Value::to_text).ok()
+        };
+        return parsed(text, evaluate)?.ok_or_else(|| SettingError::Expression(text.into()));
+    };
+    let value = |part| match part {
+        Part::Text(text) => Ok(text.to_owned()),
+        Part::Name(name) => lookup(name).ok_or_else(|| SettingError::Unknown(name.into())),
+    };
+    parts.into_iter().map(value).collect()
+}
+
+/// Checks the syntax, and gives the names that are sure to be looked up.
+pub fn names(text: &str) -> Result<Vec<&str>, SettingError> {
+    let Some(parts) = plain_parts(text) else { return parsed(text, |_| Vec::new()) };
+    Ok(parts.into_iter().filter_map(|part| if let Part::Name(name) = part { Some(name) } else { None }).collect())
+}
+
+fn parsed<T: Send>(text: &str, then: impl FnOnce(syntax::Expr) -> T + Send) -> Result<T, SettingError> {
+    let complain = |fault: Fault| Diagnostics::from(Source::verbatim("", text).error(fault));
+    let outcome = on_own_stack("", || syntax::parse_template(text).map(then).map_err(complain));
+    outcome.map_err(|found| SettingError::Syntax(found.0.into_iter().map(|it| it.message).collect()))
+}
+
+/// Nearly every setting has only names, and needs no parser. `None` for any other.
+fn plain_parts(mut text: &str) -> Option<Vec<Part<'_>>> {
+    let mut parts = Vec::new();
+    while let Some(at) = text.find(['$', '%']) {
+        parts.push(Part::Text(&text[..at]));
+        text = &text[at..];
+        let (part, length) = if text.starts_with("$${") || text.starts_with("%%{") {
+            (Part::Text(&text[1..3]), 3)
+        } else if let Some(rest) = text.strip_prefix("${") {
+            let inner = rest.split_once('}')?.0;
+            (Part::Name(Some(inner.trim()).filter(|name| is_name(name))?), inner.len() + 3)
+        } else if is_directive(text) {
+            return None;
+        } else {
+            (Part::Text(&text[..1]), 1)
+        };
+        parts.push(part);
+        text = &text[length..];
+    }
+    parts.push(Part::Text(text));
+    Some(parts)
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && text.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
+        && !matches!(text, "true" | "false" | "null")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(text: &str) -> Result<String, SettingError> {
+        let known = [("N", "3"), ("attr.cpu.arch", "amd64"), ("meta.3d", "yes"), ("SECRET", "hunter2 ${N}")];
+        fill(text, &|name| known.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string()))
+    }
+
+    #[test]
+    fn names_expressions_and_escapes_are_filled_in_once() {
+        for (text, expected) in [
+            ("$N ${N} ${ meta.3d } $${N} $${X:-${N}} %%{a} %{a} 5%", "$N 3 yes ${N} ${X:-3} %{a} %{a} 5%"),
+            (r#"\n "${N * 2}" ${attr["cpu"].arch} ${upper(attr.cpu.arch)} %{a}"#, r#"\n "6" amd64 AMD64 %{a}"#),
+            ("%{ if N > 2 ~} many\n%{~ endif } ${int(N / 2)} ${PORT:-80}", "many 1 ${PORT:-80}"),
+            ("${SECRET} ${(SECRET)}", "hunter2 ${N} hunter2 ${N}"),
+        ] {
+            assert_eq!(filled(text).as_deref(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn an_error_repeats_no_value() {
+        assert_eq!(filled("${M}"), Err(SettingError::Unknown("M".into())));
+        assert!(matches!(filled("${N"), Err(SettingError::Syntax(_))));
+        for text in ["${SECRET + 1}", "${M + 1}", r#"${bcrypt("a")}"#] {
+            assert_eq!(filled(text), Err(SettingError::Expression(text.into())));
+        }
+    }
+}

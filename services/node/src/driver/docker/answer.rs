@@ -1,0 +1,48 @@
+//! Requests to the engine whose answers take their time.
+
+use std::io;
+
+use orch_keeper::engine::{self, Engine, EngineError};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::UnixStream;
+
+use crate::host::pool::Pool;
+
+const MAX_LINE_BYTES: u64 = 64 * 1024;
+
+/// Only connecting takes one of the pool's threads, so answers that are slow hold up nothing else.
+pub async fn request(
+    engine: &Engine,
+    pool: &Pool,
+    (method, path): (&'static str, String),
+    (header, value): (&'static str, String),
+    length: u64,
+) -> Result<UnixStream, EngineError> {
+    let engine = engine.clone();
+    let stream = pool.run(move || engine.send(method, &path, (header, &value), length)).await?;
+    stream.set_nonblocking(true)?;
+    Ok(UnixStream::from_std(stream)?)
+}
+
+/// Reads an answer of one JSON message a line, in which an error can come at any point.
+pub async fn follow(stream: UnixStream, mut progress: impl FnMut(&Value)) -> Result<(), EngineError> {
+    let (mut stream, mut line, mut status) = (BufReader::new(stream), Vec::new(), None);
+    while (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? > 0 {
+        match (status, serde_json::from_slice::<Value>(&line)) {
+            (None, _) => status = Some(engine::status(&line)?),
+            (Some(200), Ok(message)) => match message["error"].as_str() {
+                Some(error) => return Err(EngineError::Refused { status: 500, message: error.into() }),
+                None => progress(&message),
+            },
+            (Some(status), Ok(_)) => return Err(EngineError::refused(status, &line)),
+            (Some(_), Err(_)) => {}
+        }
+        line.clear();
+    }
+    match status {
+        Some(200) => Ok(()),
+        Some(status) => Err(EngineError::refused(status, b"")),
+        None => Err(EngineError::Silent(io::ErrorKind::UnexpectedEof.into())),
+    }
+}
