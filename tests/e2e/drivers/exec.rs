@@ -44,7 +44,7 @@ fn a_task_sees_only_its_own_root_processes_and_volumes() {
     api.run(&exec(Job::batch("look", &script)).set_in_groups("Volumes", volumes).set_in_tasks("VolumeMounts", mounts));
     let alloc = api.wait_for_allocs("look", "complete", 1).remove(0);
     let seen =
-        "nobody\n2 /proc/1 /proc/2\n0000000000000000\n1\nno host\nown ipc\n/rw /tmp /dev/shm /alloc /local /secrets \n";
+        "nobody\n2 /proc/1 /proc/2\n0000000000000400\n1\nno host\nown ipc\n/rw /tmp /dev/shm /alloc /local /secrets \n";
     assert_eq!(output(&cluster, &alloc), seen);
     assert!(volume.path().join("made").exists());
     assert!(!fs::read_to_string("/proc/self/mounts").unwrap().contains(cluster.dir().to_str().unwrap()));

@@ -41,5 +41,10 @@ fn script_check(script: &str) -> Value {
         "Name": "script", "Type": "script", "Command": "/bin/sh", "Args": ["-c", script],
         "Interval": SECOND, "Timeout": 30 * SECOND,
     });
-    json!([{"Name": "checked", "Tags": ["${P}"], "Checks": [check]}])
+    // Nothing listens there, so this one reports a failure.
+    let request = json!({
+        "Name": "request", "Type": "http", "Path": "/${P}", "Header": {"X-Word": ["${P}"]}, "Interval": SECOND, "Timeout": SECOND,
+    });
+    let port = orch_harness::free_port().to_string();
+    json!([{"Name": "checked", "Address": "127.0.0.1", "PortLabel": port, "Checks": [check, request]}])
 }
