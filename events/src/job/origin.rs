@@ -234,7 +234,7 @@ fn locate(source: &str) -> Result<(bool, String), InvalidOrigin> {
 }
 
 fn download(host_and_path: &str, query: &mut Query) -> Result<Download, InvalidOrigin> {
-    let name = decode(host_and_path.rsplit_once('/').map_or("", |(_, name)| name));
+    let name = decode(host_and_path).rsplit_once('/').map_or("", |(_, name)| name).to_owned();
     let by_name = PACKINGS.iter().find_map(|&(ending, packing)| {
         name.strip_suffix(ending).and_then(|stem| stem.strip_suffix('.')).map(|stem| (stem, packing))
     });
@@ -350,7 +350,7 @@ mod tests {
             ("git::https://example.com/a?ref=--all", "dash"),
             ("git::https://example.com/a?checksum=1", "only the options"),
             ("https://example.com/a.zip//../b", "may not hold"),
-            ("https://example.com/..%2Fa", "inside the destination"),
+            ("https://example.com/a?filename=..%2Fa", "inside the destination"),
             ("https://example.com/a?checksum=sha256:12", "all of the sum"),
         ] {
             let error = parse(source).err().unwrap().to_string();

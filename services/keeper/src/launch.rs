@@ -16,7 +16,7 @@ pub struct Launch {
     /// The epoch for the attempt's [`Label`](crate::Label).
     pub epoch: String,
     /// Looked for in `task_dir/local`, in `task_dir`, and then as an absolute path or on the agent's and the task's
-    /// `PATH`. A file inside `task_dir` is made executable.
+    /// `PATH`. A file inside `task_dir`, or in `alloc` beside it, is made executable.
     pub command: String,
     pub args: Vec<String>,
     /// The task's whole environment: nothing is inherited. The keeper adds its label, as `ORCH_ATTEMPT`.

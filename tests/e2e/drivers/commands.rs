@@ -63,6 +63,7 @@ fn statistics_come_from_the_last_sample_and_wait_for_no_engine() {
     let stats = format!("client/allocation/{}/stats", run(&api, &engine.service("web", UNTIL_STOPPED, json!({}))));
     let first = api.get(&stats)["Timestamp"].as_i64().unwrap();
     let later = api.wait_for(&stats, |it| it["Timestamp"].as_i64() > Some(first + 1_000_000_000));
+    assert_eq!(api.get(&format!("{stats}?task=other"))["Tasks"], json!({}));
     proxy.reset(true);
     let memory = |stats: &serde_json::Value| stats["ResourceUsage"]["MemoryStats"]["RSS"].as_u64().unwrap();
     assert!(memory(&later) > 0 && memory(&api.call("GET", &stats, "").json()) > 0);

@@ -46,6 +46,7 @@ fn other_tasks_leave_reserved_cores_and_get_them_back() {
     let task = cluster.wait_for_tasks("owner", 1).remove(0);
     let reserved = cores(&task.variable("NOMAD_CPU_CORES").unwrap());
     assert_eq!((reserved.len(), cores(&allowed(task.pid()))), (1, reserved.clone()));
+    assert_eq!(task.variable("NOMAD_CPU_LIMIT"), Some((100_000 / all.len()).to_string()));
     sharers.extend([run(Job::service("later", &script)), run(engine.service("later-container", &script, json!({})))]);
     sharers.iter().for_each(|alloc| wait_for_cores(alloc, &(&all - &reserved)));
 

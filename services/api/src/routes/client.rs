@@ -10,6 +10,7 @@ use orch_events::live::{MetaChanges, NodeMeta, NodeRequest};
 use orch_events::node::NodeInfo;
 use orch_events::service::CheckStatus;
 use orch_events::task::Action;
+use orch_events::usage::AllocUsage;
 use orch_events::{AllocId, Name, NodeId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -112,7 +113,9 @@ async fn act(write: Write, alloc: AllocId, task: Option<Name>, action: Action) -
 pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
     let node = read.node_of(alloc).await?;
-    read.answer(&usage::of_alloc(&read.api.ask_node(node, &NodeRequest::MeasureAlloc(alloc)).await?))
+    let mut used: AllocUsage = read.api.ask_node(node, &NodeRequest::MeasureAlloc(alloc)).await?;
+    used.tasks.retain(|name, _| read.params.text("task").is_none_or(|only| name == only));
+    read.answer(&usage::of_alloc(&used))
 }
 
 pub async fn host_usage(read: Read) -> Result<Response> {

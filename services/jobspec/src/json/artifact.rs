@@ -1,6 +1,6 @@
 //! Reads and writes a task's `artifact` blocks.
 
-use orch_events::job::origin::{Authority, InvalidOrigin, Method, Origin};
+use orch_events::job::origin::{Authority, Download, InvalidOrigin, Method, Origin, Packing};
 use orch_events::job::{Artifact, ArtifactMode};
 use serde_json::{Value, json};
 
@@ -46,6 +46,15 @@ fn check_source(block: &Cursor, artifact @ Artifact { source, options, headers, 
     match Origin::parse(source, options) {
         Ok(Origin { method: Method::Git(_), .. }) if !headers.is_empty() => {
             block.error("GetterHeaders", "headers are not sent to a git repository");
+        }
+        Ok(Origin { method: Method::Http(Download { save_as, packing: Packing::Single(_), .. }), .. })
+            if is_settled && save_as.is_empty() && artifact.mode != ArtifactMode::File =>
+        {
+            block.error_with_help(
+                "GetterSource",
+                "the source ends in no name",
+                "set the option filename, or mode \"file\"",
+            );
         }
         Err(error)
             if !source.is_empty()

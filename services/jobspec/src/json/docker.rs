@@ -94,6 +94,15 @@ fn check(config: &Cursor, docker: &Docker) {
             config.error("volumes", format!("the volume {} is not SOURCE:TARGET or SOURCE:TARGET:MODE", quote(volume)));
         }
     }
+    let of_volumes = docker.volumes.iter().filter_map(|volume| Some(("volumes", volume.split(':').nth(1)?)));
+    for (key, target) in of_volumes.chain(docker.mount.iter().map(|mount| ("mount", mount.target.as_str()))) {
+        if ["/alloc", "/local", "/secrets"].contains(&target.trim_end_matches('/')) {
+            config.error_with_help(key, format!("every container has {} already", quote(target)), "mount it elsewhere");
+        }
+    }
+    if !docker.work_dir.is_empty() && !docker.work_dir.starts_with(['/', '$']) {
+        config.error("work_dir", "work_dir must be an absolute path");
+    }
     for limit in docker.ulimit.values().filter(fixed) {
         if limit.splitn(2, ':').any(|number| number.parse::<i64>().is_err()) {
             config.error("ulimit", format!("the ulimit {} is not a number, or SOFT:HARD", quote(limit)));

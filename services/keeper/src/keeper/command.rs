@@ -38,20 +38,26 @@ fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-/// Downloads and templates arrive without the right to be run. A link that leads out of the task's folder is not
-/// followed, since the task may have made it, and a mount in that folder is left alone, but for `secrets`.
+/// Downloads and templates arrive without the right to be run. A link that leads out of the task's folder or the shared one
+/// is not followed, since the task may have made it, and a mount in them is left alone, but for `secrets`.
 fn make_executable(task_dir: &Path, program: &Path) -> io::Result<()> {
-    let Ok(inside) = program.strip_prefix(task_dir) else { return Ok(()) };
     if is_executable(program) {
         return Ok(());
     }
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_XDEV;
-    let (mut base, mut inside) = (File::open(task_dir)?, inside);
-    if let Ok(secret) = inside.strip_prefix("secrets") {
-        let (flags, resolve) = (OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
-        (base, inside) = (openat2(base, "secrets", flags, Mode::empty(), resolve)?.into(), secret);
-    }
+    // A sandbox has the shared folder in its root, which is its own parent.
+    let alloc_dir = task_dir.parent().unwrap_or(task_dir);
+    let folders = [
+        (task_dir.join("../alloc"), alloc_dir, "alloc"),
+        (alloc_dir.join("alloc"), alloc_dir, "alloc"),
+        (task_dir.join("secrets"), task_dir, "secrets"),
+        (task_dir.to_owned(), task_dir, "."),
+    ];
+    let within = |(path, parent, name): (PathBuf, _, _)| Some((parent, name, program.strip_prefix(path).ok()?));
+    let Some((parent, name, inside)) = folders.into_iter().find_map(within) else { return Ok(()) };
+    let (flags, resolve) = (OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+    let base = openat2(File::open(parent)?, name, flags, Mode::empty(), resolve)?;
+    let (flags, resolve) =
+        (OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_XDEV);
     let file = File::from(openat2(base, inside, flags, Mode::empty(), resolve)?);
     file.set_permissions(PermissionsExt::from_mode(file.metadata()?.permissions().mode() & 0o777 | 0o555))
 }

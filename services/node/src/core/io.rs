@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_events::alloc::{Outcome, Placement, PortGrant};
-use orch_events::job::{Driver, Group, HttpProbe, JobVersion, Task, Tls};
+use orch_events::job::{Driver, Group, HttpProbe, JobVersion, Labels, Task, Tls};
 use orch_events::live::HeartbeatReply;
 use orch_events::node::NodeInfo;
 use orch_events::task::Exit;
@@ -62,7 +62,7 @@ pub enum Input {
     /// A driver works, which it may not have when the agent started.
     DriverFound {
         name: &'static str,
-        version: String,
+        facts: Labels,
     },
     CleanedUp(AllocId),
     CleanUpFailed(AllocId),
@@ -289,6 +289,12 @@ impl Start {
     pub fn cores(&self) -> &[u16] {
         let first: usize = self.group().tasks[..self.task].iter().map(|task| usize::from(task.cores)).sum();
         self.placement().cores.get(first..first + usize::from(self.task().cores)).unwrap_or_default()
+    }
+
+    /// What the task reserves, with each whole core counted as its part of the node.
+    pub fn cpu_mhz(&self) -> u64 {
+        let core_mhz = self.node.capacity.cpu_mhz / self.node.cores.len().max(1) as u64;
+        self.task().cpu_mhz.saturating_add(core_mhz.saturating_mul(self.cores().len() as u64))
     }
 
     /// The cores that it runs on: its own, or else those that no alloc reserves. With none, it may use any.

@@ -237,9 +237,9 @@ impl Core {
             Input::Wired(id, result) => self.wired(id, result, now),
             Input::Unwired(id, result) => self.unwired(id, result, now),
             Input::Described(info) => self.described(info),
-            Input::DriverFound { name, version } => {
+            Input::DriverFound { name, facts } => {
                 let mut info = self.info().clone();
-                offer_driver(&mut info, name, Some(&version));
+                offer_driver(&mut info, name, &facts);
                 self.described(Arc::new(info));
             }
             Input::CleanedUp(id) => self.cleaned_up(id),

@@ -107,9 +107,10 @@ impl Launcher {
             inherited.extend(variables([("HOME", &user.home), ("USER", name)]));
         }
         let environment = self.environment(start, &folders, inherited)?;
-        let base = base(start, &folders);
+        let denied = config.denied_envvars.iter().map(|pattern| fill(&environment, pattern));
+        let (denied, base) = (denied.collect::<Result<Vec<_>, _>>()?, base(start, &folders));
         let mut launch = command(base, environment, &config.command, &config.args, config.work_dir.as_deref())?;
-        launch.env.retain(|name, _| !config.denied_envvars.iter().any(|pattern| environment::matches(pattern, name)));
+        launch.env.retain(|name, _| !denied.iter().any(|pattern| environment::matches(pattern, name)));
         Ok(Launch { user: name.map(str::to_owned), oom_score_adj: config.oom_score_adj.into(), ..launch })
     }
 
@@ -148,7 +149,7 @@ impl Launcher {
         };
         let base = base(start, &folders);
         let launch = command(base, environment, &config.command, &config.args, config.work_dir.as_deref())?;
-        Ok(Launch { user: Some(name.into()), sandbox: Some(sandbox), cpu_shares: Some(self.cpu_mhz(start)), ..launch })
+        Ok(Launch { user: Some(name.into()), sandbox: Some(sandbox), cpu_shares: Some(start.cpu_mhz()), ..launch })
     }
 
     /// The scheduler has checked the driver and the consents, but the agent may have been restarted without them.
@@ -200,12 +201,6 @@ impl Launcher {
             })
         };
         start.task().volume_mounts.iter().map(resolve).collect()
-    }
-
-    /// What the task reserves, with each whole core counted as its part of the node.
-    pub fn cpu_mhz(&self, start: &Start) -> u64 {
-        let core_mhz = self.info.capacity.cpu_mhz / self.info.cores.len().max(1) as u64;
-        start.task().cpu_mhz.saturating_add(core_mhz.saturating_mul(start.cores().len() as u64))
     }
 }
 

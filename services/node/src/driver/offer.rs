@@ -38,10 +38,10 @@ pub fn open(
     let containers = Containers::open(config, data_dir, node)?;
 
     if keepers.can_sandbox() {
-        offer_driver(&mut info, Exec::NAME, None);
+        offer_driver(&mut info, Exec::NAME, &Default::default());
     }
     if containers.is_offered() {
-        offer_driver(&mut info, Docker::NAME, containers.version());
+        offer_driver(&mut info, Docker::NAME, &containers.facts());
     }
     config.consents.iter().for_each(|consent| info.allow(consent));
     let mut volumes = config.host_volumes.clone();

@@ -44,6 +44,8 @@ pub fn describe(config: &Config, data_dir: &Path) -> Result<NodeInfo, Error> {
         ("cpu.modelname", text(field(&cpuinfo, "model name", ':'))),
         ("cpu.frequency", mhz.to_string()),
         ("cpu.numcores", cores.to_string()),
+        ("cpu.reservablecores", usable.len().to_string()),
+        ("os.cgroups.version", text(cgroups_version(&read("/proc/self/mounts")))),
         ("unique.storage.bytesfree", disk_free.to_string()),
         ("unique.storage.bytestotal", disk_total.to_string()),
         ("unique.storage.volume", text(volume(&read("/proc/self/mounts"), data_dir))),
@@ -66,10 +68,16 @@ pub fn describe(config: &Config, data_dir: &Path) -> Result<NodeInfo, Error> {
     })
 }
 
-pub fn offer_driver(info: &mut NodeInfo, name: &'static str, version: Option<&str>) {
+/// Each of `facts` becomes the attribute `driver.NAME.KEY`.
+pub fn offer_driver(info: &mut NodeInfo, name: &'static str, facts: &Labels) {
     info.drivers.insert(name.into());
     info.attributes.insert(format!("driver.{name}").into(), "1".into());
-    info.attributes.extend(version.map(|version| (format!("driver.{name}.version").into(), version.into())));
+    info.attributes.extend(facts.iter().map(|(key, value)| (format!("driver.{name}.{key}").into(), value.clone())));
+}
+
+fn cgroups_version(mounts: &str) -> Option<&'static str> {
+    let is_unified = mounts.lines().any(|line| line.contains(" /sys/fs/cgroup cgroup2 "));
+    if is_unified { Some("2") } else { mounts.contains(" cgroup ").then_some("1") }
 }
 
 /// Those that the agent itself may run on.

@@ -416,3 +416,83 @@ an option that git has no use for:
       destination = "local/repo"
     }
   sh: cat local/repo/docs/n
+variables in a header:
+  task: |
+    env { TOKEN = "own" }
+    artifact {
+      source = "http://127.0.0.1/echo/a"
+      headers { X-Token = "${TOKEN} $${TOKEN} ${NOMAD_TASK_DIR}" }
+    }
+  sh: grep -i x-token local/a | cut -d' ' -f2-
+a source that ends in a slash:
+  task: artifact { source = "http://127.0.0.1/echo/" }
+  sh: ls local; echo end
+  orch: (failed)
+a plus and a percent in a source:
+  task: artifact { source = "http://127.0.0.1/echo/a+b%2Bc%2Fd,e@f" }
+  sh: ls local; head -1 local/*
+a source with a login that needs it:
+  task: artifact { source = "http://me:pw@127.0.0.1/private/secret.txt" }
+  sh: cat local/*
+mode file into a folder:
+  task: |
+    artifact {
+      source      = "http://127.0.0.1/plain.txt"
+      destination = "local/sub/"
+      mode        = "file"
+    }
+  sh: find local
+mode dir for an archive:
+  task: |
+    artifact {
+      source      = "http://127.0.0.1/dotted.tgz"
+      destination = "local/sub"
+      mode        = "dir"
+    }
+  sh: find local | sort
+an archive in the task's root:
+  task: |
+    artifact {
+      source      = "http://127.0.0.1/dotted.tgz"
+      destination = "/"
+    }
+  sh: cat one; bin/run
+a depth of zero:
+  task: |
+    artifact {
+      source      = "git::http://127.0.0.1/repo.git?depth=0&ref=v1"
+      destination = "local/repo"
+    }
+  sh: cat local/repo/docs/n
+a mode in capitals:
+  task: |
+    artifact {
+      source = "http://127.0.0.1/plain.txt"
+      mode   = "FILE"
+    }
+  sh: ls local
+  fails: true
+a sum for a repository:
+  task: |
+    artifact {
+      source      = "git::http://127.0.0.1/repo.git?checksum=md5:5839145a19c13f3ffb0a3b9527e0a912"
+      destination = "local/repo"
+    }
+  sh: cat local/repo/docs/n
+  fails: true
+a second file over the first:
+  task: |
+    artifact { source = "http://127.0.0.1/plain.txt?filename=a" }
+    artifact { source = "http://127.0.0.1/folder/inner.txt?filename=a" }
+  sh: cat local/a
+  orch: |
+    inner
+one folder of an archive beside other files:
+  task: |
+    artifact { source = "http://127.0.0.1/plain.txt" }
+    artifact { source = "http://127.0.0.1/tree.tgz//top/bin" }
+  sh: ls local
+  orch: |
+    plain.txt
+    run
+    setuid

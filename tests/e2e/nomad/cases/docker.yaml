@@ -167,3 +167,130 @@ a container's older port_map:
     }
   config: port_map { db = 6379 }
   sh: vars '^NOMAD_(HOST_PORT|PORT|IP|IPv4|ADDR)_db'
+a container's payload and secrets:
+  driver: docker
+  job: parameterized { payload = "required" }
+  task: |
+    user = "1234"
+    dispatch_payload { file = "in" }
+    template {
+      data        = "text"
+      destination = "secrets/a"
+    }
+  dispatch: '{"Payload": "aGVsbG8K"}'
+  sh: cat /local/in /secrets/a; stat -c %a /secrets/a
+the owner of a container's templates:
+  driver: docker
+  task: |
+    user = "1234"
+    template {
+      data        = "text"
+      destination = "local/conf/a"
+    }
+  sh: stat -c '%a %u' /local/conf /local/conf/a
+  orch: |
+    755 1234
+    644 1234
+a container's terminal and init:
+  driver: docker
+  config: |
+    tty         = true
+    interactive = true
+    init        = true
+  sh: test -t 0 && echo terminal; cat /proc/1/comm; vars ^TERM
+a container's empty texts:
+  driver: docker
+  config: |
+    hostname      = ""
+    pid_mode      = ""
+    ipc_mode      = ""
+    runtime       = ""
+    mac_address   = ""
+    cpuset_cpus   = ""
+    volume_driver = ""
+    load          = ""
+    security_opt  = []
+    group_add     = []
+    mounts        = []
+    devices       = []
+    ports         = []
+    auth {}
+    ulimit {}
+    sysctl {}
+    healthchecks {}
+  sh: echo ran
+an empty pull timeout:
+  driver: docker
+  config: image_pull_timeout = ""
+  sh: echo ran
+a container's empty word in args:
+  driver: docker
+  config: |
+    command = "/bin/sh"
+    args    = ["-c", "echo $# >/alloc/data/printed", "", "", "a"]
+a container's empty DNS over the group's:
+  driver: docker
+  group: |
+    network {
+      dns { servers = ["10.99.1.1"] }
+    }
+  config: dns_servers = []
+  sh: grep ^nameserver /etc/resolv.conf
+a container's volume from NOMAD_TASK_DIR:
+  driver: docker
+  template: text
+  config: volumes = [".${NOMAD_TASK_DIR}/out:/etc/out", "./local/out:/etc/too"]
+  sh: cat /etc/out /etc/too
+a container's variables with odd names:
+  driver: docker
+  task: env = { "a.b" = "dot", "c-d" = "dash", E = "" , F = "x=y" }
+  sh: vars '^(a\.b|c-d|E|F)='
+a container's DNS beside the group's:
+  driver: docker
+  group: |
+    network {
+      dns {
+        servers  = ["10.99.1.1"]
+        searches = ["group.test"]
+      }
+    }
+  config: dns_servers = ["10.99.2.1"]
+  sh: grep '^[a-z]' /etc/resolv.conf | sort
+  orch: |
+    nameserver 10.99.2.1
+    search group.test
+a container's memory and CPU:
+  driver: docker
+  config: cpu_hard_limit = true
+  task: |
+    resources {
+      cpu    = 5000
+      memory = 64
+    }
+  sh: cd /sys/fs/cgroup; cat memory/memory.limit_in_bytes cpu/cpu.shares cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us memory.max cpu.max 2>/dev/null; true
+a container's older mounts:
+  driver: docker
+  config: |
+    mounts = [{ type = "tmpfs", target = "/a", tmpfs_options = { size = 1048576 } }, { type = "bind", source = "local", target = "/b", readonly = true }]
+  sh: grep -E ' /[abc] ' /proc/mounts | cut -d' ' -f2,4 | cut -d, -f1 | sort
+a container's relative working directory:
+  driver: docker
+  config: work_dir = "local"
+  sh: pwd
+  fails: true
+a container's volume with a relative target:
+  driver: docker
+  group: |
+    volume "v" {
+      type   = "host"
+      source = "data"
+    }
+  task: |
+    volume_mount {
+      volume      = "v"
+      destination = "data"
+    }
+  sh: cat /data/file
+  fails: true
+  orch: |
+    in the volume

@@ -124,3 +124,47 @@ exec's command by its name:
   config: |
     command = "busybox"
     args    = ["echo", "ran"]
+a variable in a capability:
+  driver: exec
+  config: |
+    cap_add = ["${NOMAD_META_a}"]
+  task: meta { a = "net_bind_service" }
+  sh: echo ran
+  orch: (failed)
+exec's user by name:
+  driver: exec
+  task: user = "daemon"
+  sh: id -u; touch /local/a /alloc/a /secrets/a && echo wrote
+exec's hostname and proc:
+  driver: exec
+  sh: hostname; ls -d /proc/self /sys/kernel; cat /etc/hostname >/dev/null 2>&1; echo end
+exec's payload:
+  driver: exec
+  job: parameterized { payload = "required" }
+  task: dispatch_payload { file = "in" }
+  dispatch: '{"Payload": "aGVsbG8K"}'
+  sh: cat /local/in
+exec runs a script from local:
+  driver: exec
+  task: |
+    template {
+      data        = "#!/bin/busybox sh\necho ran $0"
+      destination = "local/own"
+    }
+  config: command = "local/own"
+exec runs a script by NOMAD_TASK_DIR:
+  driver: exec
+  task: |
+    template {
+      data        = "#!/bin/busybox sh\necho ran $0"
+      destination = "local/own"
+    }
+  config: command = "${NOMAD_TASK_DIR}/own"
+exec runs a script from the shared folder:
+  driver: exec
+  task: |
+    template {
+      data        = "#!/bin/busybox sh\necho ran $0"
+      destination = "../alloc/own"
+    }
+  config: command = "/alloc/own"

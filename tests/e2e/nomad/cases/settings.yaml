@@ -294,3 +294,111 @@ a variable in a volume's destination:
       destination = "${NOMAD_TASK_DIR}/${meta.rack}"
     }
   sh: cat /local/r1/file
+a variable in a mount's volume:
+  driver: exec
+  group: |
+    volume "r1" {
+      type   = "host"
+      source = "data"
+    }
+  task: |
+    volume_mount {
+      volume      = "${meta.rack}"
+      destination = "/v"
+    }
+  sh: cat /v/file
+  fails: true
+a mount under raw_exec:
+  group: |
+    volume "v" {
+      type   = "host"
+      source = "data"
+    }
+  task: |
+    volume_mount {
+      volume      = "v"
+      destination = "/v"
+    }
+  sh: echo ran
+  fails: true
+an unknown variable in dns:
+  driver: exec
+  group: |
+    network {
+      dns { servers = ["${attr.none}", "10.99.1.1"] }
+    }
+  sh: grep ^nameserver /etc/resolv.conf
+  fails: true
+a user with a group:
+  task: user = "nobody:nogroup"
+  sh: id -u
+  fails: true
+a script without an interpreter:
+  task: |
+    template {
+      data        = "echo ran"
+      destination = "local/own"
+    }
+  config: command = "local/own"
+  fails: true
+a variable in a template's source:
+  task: |
+    artifact {
+      source      = "http://127.0.0.1/plain.txt"
+      destination = "local/${meta.rack}"
+    }
+    template {
+      source      = "${NOMAD_TASK_DIR}/${meta.rack}/plain.txt"
+      destination = "local/out"
+    }
+  sh: cat local/out
+a template's variable in another's destination:
+  task: |
+    template {
+      data        = "NAME=named"
+      destination = "local/env"
+      env         = true
+    }
+    template {
+      data        = "{{ env \"NAME\" }}"
+      destination = "local/${NAME}"
+    }
+  sh: grep -r '' local | sort
+null and empty in raw_exec:
+  config: |
+    command        = "/bin/pwd"
+    args           = null
+    denied_envvars = []
+    oom_score_adj  = 0
+    cgroup_v2_override = ""
+a variable in denied_envvars:
+  config: denied_envvars = ["FROM_${NOMAD_META_a}"]
+  task: meta { a = "AGENT" }
+  sh: vars ^FROM; echo end
+an empty user:
+  task: user = ""
+  sh: id -u
+raw_exec runs a script from the shared folder:
+  task: |
+    template {
+      data        = "#!/bin/sh\necho ran $0"
+      destination = "../alloc/own"
+    }
+  config: command = "${NOMAD_ALLOC_DIR}/own"
+raw_exec runs a script by a path that climbs:
+  task: |
+    template {
+      data        = "#!/bin/sh\necho ran"
+      destination = "../alloc/own"
+    }
+  config: command = "../alloc/own"
+the name that a program is called by:
+  config: |
+    command = "sh"
+    args    = ["-c", "tr '\\0' '\\n' </proc/$$/cmdline | head -1"]
+a user by number:
+  task: user = "65534"
+  sh: id -u
+  fails: true
+  orch: |
+    65534

@@ -278,3 +278,38 @@ another user's variables:
     nobody
     HOME=/nonexistent
     USER=nobody
+the node's attributes:
+  task: |
+    env {
+      K1 = "${attr.cpu.numcores} ${attr.cpu.reservablecores} ${attr.cpu.totalcompute} ${attr.kernel.arch} ${attr.kernel.version}"
+      K2 = "${attr.os.name} ${attr.os.cgroups.version} ${attr.nomad.version} ${attr.driver.raw_exec} ${attr.driver.exec}"
+      K3 = "${attr.driver.docker} ${attr.driver.docker.version} ${attr.driver.docker.os_type} ${attr.driver.docker.runtimes}"
+      K4 = "${attr.driver.docker.bridge_ip}"
+    }
+  sh: vars '^K[0-9]'
+attributes of what orch lacks:
+  task: env { A = "${attr.numa.node.count} ${meta.connect.log_level}" }
+  sh: echo "$A"
+  orch: ${attr.numa.node.count} ${meta.connect.log_level}
+a limit above the memory:
+  task: |
+    resources {
+      memory     = 100
+      memory_max = 200
+    }
+  sh: vars NOMAD_MEM
+  orch: |
+    NOMAD_MEMORY_LIMIT=100
+    NOMAD_MEMORY_MAX_LIMIT=200
+a sibling's variables:
+  group: |
+    task "before" {
+      driver = "raw_exec"
+      lifecycle { hook = "prestart" }
+      meta { own = "theirs" }
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "echo $NOMAD_TASK_NAME $NOMAD_META_own >$NOMAD_ALLOC_DIR/data/note"]
+      }
+    }
+  sh: cat ../alloc/data/note; ls ../alloc/logs | sort

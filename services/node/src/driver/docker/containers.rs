@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use orch_events::job::Labels;
 use orch_events::{Epoch, NodeId};
 use orch_keeper::engine::{Engine, EngineError, Escaped, NODE_LABEL, container_name};
 use serde_json::{Value, json};
@@ -35,7 +36,7 @@ pub struct Containers {
     markers: PathBuf,
     pub(super) enabled: bool,
     /// Set once the engine has answered.
-    pub(super) version: SetOnce<String>,
+    pub(super) facts: SetOnce<Labels>,
     /// The markers and the engine's list, as the agent found them.
     pub(super) marked: Vec<AttemptId>,
     pub(super) listed: Vec<Listed>,
@@ -54,8 +55,8 @@ impl Containers {
         let markers = data_dir.join("containers");
         orch_events::private_file::make_folder(&markers).map_err(Error::file("create", &markers))?;
         let (engine, marked) = (Engine::new(config.docker_socket.clone(), FIRST_PATIENCE), read_markers(&markers)?);
-        let (enabled, version) = (config.enable_docker, SetOnce::new());
-        let mut this = Self { engine, node, markers, enabled, version, marked, listed: Vec::new() };
+        let (enabled, facts) = (config.enable_docker, SetOnce::new());
+        let mut this = Self { engine, node, markers, enabled, facts, marked, listed: Vec::new() };
         if enabled {
             match this.negotiate() {
                 Ok(()) => this.listed = this.list().unwrap_or_default(),
@@ -73,19 +74,34 @@ impl Containers {
 
     /// It does nothing once it has worked. After that the engine's client settles the version anew when it has to.
     pub fn negotiate(&self) -> Result<(), EngineError> {
-        if self.version().is_none() {
-            let _ = self.version.set(self.engine.negotiate()?);
+        if !self.facts.initialized() {
+            let _ = self.facts.set(self.describe_engine()?);
         }
         Ok(())
     }
 
-    /// A node that has containers keeps the driver while its engine is away, or they would count as misplaced.
-    pub fn is_offered(&self) -> bool {
-        self.enabled && (self.version().is_some() || !self.marked.is_empty())
+    /// Containers can run without any of these but the version, so the others are left out if the engine does not tell.
+    fn describe_engine(&self) -> Result<Labels, EngineError> {
+        let version = self.engine.negotiate()?;
+        let [info, bridge] =
+            ["/info", "/networks/bridge"].map(|path| self.engine.call("GET", path, None).unwrap_or_default());
+        let runtimes = info["Runtimes"].as_object().map(|all| all.keys().cloned().collect::<Vec<_>>().join(","));
+        let facts = [
+            ("version", Some(version.as_str())),
+            ("os_type", info["OSType"].as_str()),
+            ("runtimes", runtimes.as_deref()),
+            ("bridge_ip", bridge["IPAM"]["Config"][0]["Gateway"].as_str()),
+        ];
+        Ok(facts.into_iter().filter_map(|(key, value)| Some((key.into(), value?.to_owned()))).collect())
     }
 
-    pub fn version(&self) -> Option<&str> {
-        self.version.get().map(String::as_str)
+    /// A node that has containers keeps the driver while its engine is away, or they would count as misplaced.
+    pub fn is_offered(&self) -> bool {
+        self.enabled && (self.facts.initialized() || !self.marked.is_empty())
+    }
+
+    pub fn facts(&self) -> Labels {
+        self.facts.get().cloned().unwrap_or_default()
     }
 
     pub fn marker(&self, id: &AttemptId) -> PathBuf {

@@ -119,7 +119,7 @@ impl DockerDriver {
     /// Waits for the engine's first answer, which may have come already.
     pub fn engine_found(&self) -> impl Future<Output = Input> + use<> {
         let shared = Arc::clone(&self.shared);
-        async move { Input::DriverFound { name: Docker::NAME, version: shared.containers.version.wait().await.clone() } }
+        async move { Input::DriverFound { name: Docker::NAME, facts: shared.containers.facts.wait().await.clone() } }
     }
 
     /// Takes over what an earlier agent left, and begins to follow the keepers and the engine. Call it first.

@@ -223,7 +223,7 @@ impl Describer<'_> {
     fn limits(&self) -> Result<Value, StartFailure> {
         let (config, task, info) = (self.config, self.start.task(), &self.launcher.info);
         let hard_mb = task.memory_mb.max(task.memory_max_mb.unwrap_or(0)).max(config.memory_hard_limit);
-        let mhz = self.launcher.cpu_mhz(self.start);
+        let mhz = self.start.cpu_mhz();
         let period = if config.cpu_cfs_period == 0 { CFS_PERIOD_MICROS } else { config.cpu_cfs_period };
         let host_cores = info.attributes.get("cpu.numcores").and_then(|count| count.parse().ok()).unwrap_or(1);
         let quota = (period.saturating_mul(mhz).saturating_mul(host_cores) / info.capacity.cpu_mhz.max(1))

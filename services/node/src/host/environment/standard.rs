@@ -39,7 +39,7 @@ pub fn of_task(start: &Start, folders: &TaskFolders) -> Variables {
         ("ALLOC_DIR", path(&folders.shared)),
         ("TASK_DIR", path(&folders.local)),
         ("SECRETS_DIR", path(&folders.secrets)),
-        ("CPU_LIMIT", task.cpu_mhz.to_string()),
+        ("CPU_LIMIT", start.cpu_mhz().to_string()),
         ("CPU_CORES", cpu_list(start.cores())),
         ("MEMORY_LIMIT", task.memory_mb.to_string()),
     ];
