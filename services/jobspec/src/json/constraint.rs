@@ -1,5 +1,6 @@
 //! Reads `constraint` blocks, and checks all of each that can be checked without a node.
 
+use orch_events::job::pattern::{Pattern, PatternError};
 use orch_events::job::{Constraint, Operator, VersionRange, compile_pattern};
 
 use super::cursor::{Cursor, quote, suggest};
@@ -115,22 +116,16 @@ fn check_pattern(block: &Cursor, pattern: &str) -> Result<(), String> {
     if seen.len() > limits::PATTERNS {
         return Err(format!("is over the limit of {} different regular expressions in a job", limits::PATTERNS));
     }
+    if let Err(PatternError::Invalid(reason)) = Pattern::check(pattern) {
+        return Err(format!("is not a regular expression: {reason}"));
+    }
     // A pattern is charged the least of a few sizes that it fits in.
     let spent = &block.report.pattern_bytes;
     let sizes = std::iter::successors(Some(limits::PATTERN_BYTES / limits::PATTERNS / 2), |size| Some(size * 2));
     for size in sizes.take_while(|size| spent.get() + size <= limits::PATTERN_BYTES) {
-        match compile_pattern(pattern, size) {
-            Ok(_) => {
-                spent.set(spent.get() + size);
-                return Ok(());
-            }
-            Err(regex::Error::CompiledTooBig(_)) => {}
-            Err(error) => {
-                // The lines before the last only draw the pattern.
-                let error = error.to_string();
-                let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                return Err(format!("is not a regular expression: {reason}"));
-            }
+        if compile_pattern(pattern, size).is_ok() {
+            spent.set(spent.get() + size);
+            return Ok(());
         }
     }
     spent.set(limits::PATTERN_BYTES);

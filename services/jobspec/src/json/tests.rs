@@ -315,7 +315,7 @@ fn invalid_values_are_refused() {
     refused(with_task(json!({"LogConfig": {"MaxFiles": 30}})), "300 MB of disk");
     refused(with_task(json!({"Lifecycle": {"Hook": "prestart"}})), "no main task");
     for (left, operator, right, reason) in [
-        ("a", "regexp", "(", "unclosed group"),
+        ("a", "regexp", "(", "a ( is never closed"),
         ("a", "version", "> x", "not a range"),
         ("a", "is_set", "b", "left out"),
         ("a", "distinct_property", "0", "1 or more"),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use orch_events::job::pattern::Pattern;
+use orch_events::job::pattern::{Pattern, Piece};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Args, Function, MANY, Outcome, function};
@@ -53,7 +53,7 @@ fn regex_replace(args: &Args) -> Outcome {
     let (text, pattern, replacement) = (args.text(0)?, args.text(1)?, args.text(2)?);
     args.reserve(pattern.len() + COMPILE_WORK / VALUE_WORK, VALUE_WORK)?;
     let mut began = Instant::now();
-    let pattern = Pattern::as_in_go(&pattern, COMPILED_BYTES);
+    let pattern = Pattern::new(&pattern, COMPILED_BYTES);
     args.budget.spend_time(&mut began)?;
     let pattern = pattern.map_err(|error| format!("the pattern is not valid: {error}"))?;
     let regex = pattern.for_search(&text, args.budget.search_steps).map_err(|error| args.budget.exhaust(error))?;
@@ -66,7 +66,10 @@ fn regex_replace(args: &Args) -> Outcome {
         args.budget.spend(VALUE_WORK + replacement.len() + (text.len() - copied) / VALUE_WORK)?;
         args.reserve(groups, found.len())?;
         result.push_str(&text[copied..found.start()]);
-        captures.expand(&replacement, &mut result);
+        pattern.expand(replacement.as_bytes(), &captures, |piece| match piece {
+            Piece::Literal(bytes) => result.push_str(&String::from_utf8_lossy(bytes)),
+            Piece::Matched(range) => result.push_str(&text[range]),
+        });
         copied = found.end();
     }
     args.budget.spend_time(&mut began)?;

@@ -1,0 +1,218 @@
+//! Regular expressions that users write, in job files, templates and filters. They have Go's syntax and meaning.
+//!
+//! Nothing can interrupt the compiling of one, or a search. So what each may cost is worked out beforehand.
+
+mod syntax;
+
+use regex::{Captures, Regex, RegexBuilder};
+use regex_syntax::hir::{Hir, HirKind};
+
+use self::syntax::{Translation, translate};
+
+/// The most steps that one search may take at worst, which is a few seconds. Most take a tiny part of their worst.
+pub const MAX_SEARCH_STEPS: usize = 1 << 28;
+/// As many steps as take some milliseconds.
+pub const LIGHT_SEARCH_STEPS: usize = 1 << 20;
+
+const MAX_BYTES: usize = 64 << 10;
+/// Each Unicode class has hundreds of ranges, and ignoring the case of a class means going through all its letters.
+const MAX_COSTLY_CLASSES: usize = 256;
+/// A search keeps the place of every group for every state.
+const MAX_GROUPS: usize = 128;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum PatternError {
+    /// The reason does not quote the pattern.
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("the regular expression is too large; shorten it, or lower its counts of repetitions")]
+    TooLarge,
+    #[error("the regular expression is too large for so long a text; shorten one of them")]
+    TooSlow,
+}
+
+#[derive(Debug, Clone)]
+pub struct Pattern {
+    regex: Regex,
+    /// Each group's name, or an empty one.
+    names: Vec<String>,
+    /// The most steps that a search takes for one byte of text.
+    steps_per_byte: usize,
+}
+
+impl Pattern {
+    pub fn new(text: &str, max_compiled_bytes: usize) -> Result<Self, PatternError> {
+        Self::compile(from_go(text)?, max_compiled_bytes)
+    }
+
+    /// For one in a stored job. Release 0.1 stored any that the `regex` crate reads, also where Go does not.
+    pub fn stored(text: &str, max_compiled_bytes: usize) -> Result<Self, PatternError> {
+        Self::compile(from_stored(text)?, max_compiled_bytes)
+    }
+
+    /// Finds all that [`Self::new`] would, except a compiled form that is too large, at a small part of the cost.
+    pub fn check(text: &str) -> Result<(), PatternError> {
+        parse(&from_go(text)?.text).map(drop)
+    }
+
+    fn compile(Translation { text, names }: Translation, max_bytes: usize) -> Result<Self, PatternError> {
+        let tree = parse(&text)?;
+        let groups = tree.properties().explicit_captures_len();
+        if groups > MAX_GROUPS {
+            return Err(PatternError::TooLarge);
+        }
+        // With the syntax checked, only the size is left to fail.
+        let built = RegexBuilder::new(&text).size_limit(max_bytes).dfa_size_limit(max_bytes).build();
+        let regex = built.map_err(|_| PatternError::TooLarge)?;
+        Ok(Self { regex, names, steps_per_byte: positions(&tree).saturating_mul(1 + groups / 16) })
+    }
+
+    /// Splits a replacement at its `$1`, `${1}`, `$name` and `${name}`, and hands over each piece in order.
+    pub fn expand<'a>(&self, mut replacement: &'a [u8], found: &Captures, mut emit: impl FnMut(Piece<'a>)) {
+        while let Some(at) = replacement.iter().position(|&byte| byte == b'$') {
+            emit(Piece::Literal(&replacement[..at]));
+            replacement = &replacement[at + 1..];
+            let Some((name, length)) = reference(replacement) else {
+                emit(Piece::Literal(b"$"));
+                replacement = replacement.strip_prefix(b"$").unwrap_or(replacement);
+                continue;
+            };
+            replacement = &replacement[length..];
+            let group = match name.parse() {
+                Ok(number) if name == "0" || !name.starts_with('0') => found.get(number),
+                _ => (0..).zip(&self.names).filter(|(_, own)| *own == name).find_map(|(at, _)| found.get(at)),
+            };
+            if let Some(group) = group.or_else(|| found.name(name)) {
+                emit(Piece::Matched(group.range()));
+            }
+        }
+        emit(Piece::Literal(replacement));
+    }
+
+    /// Gives the expression, if one search of `text` with it takes at most `max_steps`.
+    pub fn for_search(&self, text: &str, max_steps: usize) -> Result<&Regex, PatternError> {
+        let fits = self.steps_per_byte.saturating_mul(text.len()) <= max_steps;
+        fits.then_some(&self.regex).ok_or(PatternError::TooSlow)
+    }
+}
+
+/// A part of what a match is replaced with.
+pub enum Piece<'a> {
+    Literal(&'a [u8]),
+    /// These bytes of the text that was searched.
+    Matched(std::ops::Range<usize>),
+}
+
+/// The name that follows a `$`, and how many bytes it takes with its braces.
+fn reference(text: &[u8]) -> Option<(&str, usize)> {
+    let inner = text.strip_prefix(b"{").unwrap_or(text);
+    let length = inner.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
+    let name = str::from_utf8(&inner[..length]).ok().filter(|name| !name.is_empty())?;
+    if inner.len() == text.len() {
+        Some((name, length))
+    } else {
+        (inner.get(length)? == &b'}').then_some((name, length + 2))
+    }
+}
+
+fn from_go(text: &str) -> Result<Translation, PatternError> {
+    if text.len() > MAX_BYTES { Err(PatternError::TooLarge) } else { translate(text).map_err(PatternError::Invalid) }
+}
+
+fn from_stored(text: &str) -> Result<Translation, PatternError> {
+    from_go(text).or_else(|error| match error {
+        PatternError::Invalid(_) if parse(text).is_ok() => Ok(Translation { text: text.into(), names: Vec::new() }),
+        _ => Err(error),
+    })
+}
+
+fn parse(text: &str) -> Result<Hir, PatternError> {
+    if costly_classes(text) > MAX_COSTLY_CLASSES {
+        return Err(PatternError::TooLarge);
+    }
+    regex_syntax::parse(text).map_err(|error| match error {
+        regex_syntax::Error::Translate(_) => PatternError::Invalid("there is no such Unicode class"),
+        // A translation can only be nested too deeply.
+        _ => PatternError::TooLarge,
+    })
+}
+
+/// It errs on the high side.
+fn costly_classes(text: &str) -> usize {
+    let has_case_flag = |group: &str| group.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 'i');
+    let ignores_case = text.split("(?").skip(1).any(has_case_flag);
+    let unicode: usize = [r"\w", r"\W", r"\p", r"\P"].iter().map(|class| text.matches(class).count()).sum();
+    unicode + if ignores_case { text.matches('[').count() } else { 0 }
+}
+
+/// At how many places in the expression a search can stand at once. The parser has bounded the depth.
+fn positions(tree: &Hir) -> usize {
+    match tree.kind() {
+        HirKind::Empty | HirKind::Look(_) | HirKind::Class(_) => 1,
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Capture(group) => positions(&group.sub).saturating_add(1),
+        HirKind::Repetition(repeated) => {
+            positions(&repeated.sub).saturating_mul(repeated.max.unwrap_or(repeated.min).max(1) as usize)
+        }
+        HirKind::Concat(parts) | HirKind::Alternation(parts) => {
+            parts.iter().map(positions).fold(0, usize::saturating_add)
+        }
+    }
+}
+
+/// For a stored constraint, which searches only short texts.
+///
+/// `most_bytes` bounds the compiled form, and with it the time that compiling takes.
+pub fn compile_pattern(pattern: &str, most_bytes: usize) -> Result<Regex, PatternError> {
+    let text = from_stored(pattern)?.text;
+    if costly_classes(&text) > MAX_COSTLY_CLASSES {
+        return Err(PatternError::TooLarge);
+    }
+    RegexBuilder::new(&text).size_limit(most_bytes).build().map_err(|_| PatternError::TooLarge)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_match(pattern: &Pattern, text: &'static str) -> Option<&'static str> {
+        pattern.for_search(text, MAX_SEARCH_STEPS).unwrap().find(text).map(|found| found.as_str())
+    }
+
+    #[test]
+    fn a_pattern_means_what_it_does_in_go() {
+        for (pattern, text, found) in [
+            (r"[^\w-.]", "a-b.c d", " "),
+            (r"\W+", "café", "é"),
+            (r"\d+", "٣4", "4"),
+            (r"\bt", "été", "t"),
+            (r"\B.", "ab", "b"),
+            (r"a{,2}|{x}", "aa{x}", "{x}"),
+            (r"[[a&&b]+", "x[&b", "[&b"),
+            (r"[]a-]+", "x]-a", "]-a"),
+            (r"\Qa.b\E+", "axb a.bb", "a.bb"),
+            (r"\101\x42\x{43}\<", "ABC<", "ABC<"),
+            (r"(?P<1st>\p{^Greek})[[:^alpha:]]", "α1a2", "a2"),
+            (r"(?ii-s:A).", "a b", "a "),
+        ] {
+            let compiled = Pattern::new(pattern, 1 << 20).unwrap_or_else(|error| panic!("{pattern}: {error}"));
+            assert_eq!(first_match(&compiled, text), Some(found), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn what_go_refuses_is_refused_without_being_quoted() {
+        let refused =
+            r"( ) [a a** *a a{2,1} a{1001} (a{50}){50} (?=a) (?<!a) (?x)a \1 \Z \u0041 [z-a] [a-\d] \p{Nope} \";
+        for pattern in refused.split(' ') {
+            let pattern = format!("hunter2|{pattern}");
+            let error = Pattern::check(&pattern).unwrap_err();
+            assert!(matches!(error, PatternError::Invalid(reason) if !reason.contains("hunter2")), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_stored_pattern_in_the_crates_own_syntax_still_matches() {
+        assert_eq!(first_match(&Pattern::stored(r"(?x) \u0041 +", 1 << 20).unwrap(), "bAA"), Some("AA"));
+    }
+}
