@@ -5,8 +5,8 @@
 
 use std::str::FromStr;
 
-use chrono::{DateTime, SubsecRound};
-use chrono_tz::Tz;
+use jiff::ZonedDateTime;
+use jiff::tz::TimeZone;
 
 use crate::Timestamp;
 
@@ -108,24 +108,30 @@ impl Cron {
     /// Reads a line, and also refuses one that no date has ever matched or will.
     pub fn check(line: &str) -> Result<(), InvalidCron> {
         let earliest = Timestamp::from_nanos(-1);
-        line.parse::<Self>()?.first_after(earliest, Tz::UTC).map(drop).ok_or(InvalidCron::Never)
+        line.parse::<Self>()?.first_after(earliest, &TimeZone::UTC).map(drop).ok_or(InvalidCron::Never)
     }
 
-    pub fn first_after(&self, time: Timestamp, zone: Tz) -> Option<Timestamp> {
-        self.0.find_next_occurrence(&second_of(time, zone), false).ok().map(|found| found.to_utc().into())
+    pub fn first_after(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        timestamp(&self.0.find_next_occurrence(&second_of(time, zone)?, false).ok()?)
     }
 
-    pub fn last_by(&self, time: Timestamp, zone: Tz) -> Option<Timestamp> {
-        self.0.find_previous_occurrence(&second_of(time, zone), true).ok().map(|found| found.to_utc().into())
+    pub fn last_by(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        timestamp(&self.0.find_previous_occurrence(&second_of(time, zone)?, true).ok()?)
     }
 }
 
-fn second_of(time: Timestamp, zone: Tz) -> DateTime<Tz> {
-    time.to_utc().trunc_subsecs(0).with_timezone(&zone)
+fn second_of(time: Timestamp, zone: &TimeZone) -> Option<ZonedDateTime> {
+    Some(ZonedDateTime::new(jiff::Timestamp::from_second(time.to_utc().timestamp()).ok()?, zone.clone()))
+}
+
+fn timestamp(time: &ZonedDateTime) -> Option<Timestamp> {
+    time.timestamp().as_nanosecond().try_into().ok().map(Timestamp::from_nanos)
 }
 
 #[cfg(test)]
 mod tests {
+    use chrono::DateTime;
+
     use super::*;
 
     fn time(text: &str) -> Timestamp {
@@ -159,10 +165,13 @@ mod tests {
             ("@weekly", "2026-12-27T00:00:00Z"),
         ] {
             let cron: Cron = line.parse().unwrap_or_else(|error| panic!("{line}: {error}"));
-            assert_eq!(cron.first_after(now, Tz::UTC), Some(time(next)), "{line}");
-            assert_eq!(cron.last_by(time(next) + std::time::Duration::from_millis(5), Tz::UTC), Some(time(next)));
+            assert_eq!(cron.first_after(now, &TimeZone::UTC), Some(time(next)), "{line}");
+            assert_eq!(
+                cron.last_by(time(next) + std::time::Duration::from_millis(5), &TimeZone::UTC),
+                Some(time(next))
+            );
         }
-        assert_eq!("0 0 1 1 * 2001".parse::<Cron>().unwrap().first_after(now, Tz::UTC), None);
+        assert_eq!("0 0 1 1 * 2001".parse::<Cron>().unwrap().first_after(now, &TimeZone::UTC), None);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
-use chrono_tz::Tz;
+use jiff::tz::{self, TimeZone, TimeZoneDatabase};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Cron, JobSpec, Labels};
@@ -23,18 +23,25 @@ pub struct Periodic {
 }
 
 impl Periodic {
-    pub fn zone(&self) -> Option<Tz> {
-        self.time_zone.parse().ok()
+    /// It comes from the database in `TZDIR` or the host's, and from the built-in one if that lacks it.
+    ///
+    /// Hosts can differ in it, so no fold may ask for a slot. The slot that a scheduler chose is in its event.
+    pub fn zone(&self) -> Option<TimeZone> {
+        // These name the host's own zone, or none.
+        let is_local =
+            ["localtime", "posixrules", "Etc/Unknown"].iter().any(|it| it.eq_ignore_ascii_case(&self.time_zone));
+        let found = tz::db().get(&self.time_zone).or_else(|_| TimeZoneDatabase::bundled().get(&self.time_zone));
+        found.ok().filter(|_| !is_local)
     }
 
     pub fn first_slot_after(&self, time: Timestamp) -> Option<Timestamp> {
         let zone = self.zone()?;
-        self.lines().filter_map(|cron| cron.first_after(time, zone)).min()
+        self.lines().filter_map(|cron| cron.first_after(time, &zone)).min()
     }
 
     pub fn last_slot_by(&self, time: Timestamp) -> Option<Timestamp> {
         let zone = self.zone()?;
-        self.lines().filter_map(|cron| cron.last_by(time, zone)).max()
+        self.lines().filter_map(|cron| cron.last_by(time, &zone)).max()
     }
 
     /// They were checked at submit.
