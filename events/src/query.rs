@@ -15,7 +15,7 @@ use crate::lookup::{Lookup, Question, Refusal};
 use crate::secret::Secret;
 use crate::service::CheckStatus;
 use crate::variable::{Metadata, Opened};
-use crate::{AllocId, Index, JobKey, Name, NodeId};
+use crate::{AllocId, Index, JobKey, Name, NodeId, is_default};
 
 /// How long a query waits for a change. It is also how late a change can be seen after an api service has died.
 pub const WAIT: Duration = Duration::from_secs(20);
@@ -52,6 +52,10 @@ pub enum Query {
         name: Name,
     },
     ConsulServices,
+    /// All of those instances on one node. It is answered by [`Answer::Service`].
+    ConsulServicesOn {
+        node: NodeId,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +100,17 @@ pub struct Instance {
     pub weights: Option<Weights>,
     /// The worst of its checks, where one that is pending counts as critical. With no check it is passing.
     pub status: CheckStatus,
+    /// In the job's order. Only [`Query::ConsulService`] is told them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: Vec<Check>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: Name,
+    /// One that is pending counts as critical.
+    pub status: CheckStatus,
+    pub output: Name,
 }
 
 /// A node, as the catalog shows it.
@@ -105,6 +120,9 @@ pub struct Host {
     pub name: Name,
     pub datacenter: Name,
     pub address: IpAddr,
+    /// Only [`Query::ConsulService`] and [`Query::Nodes`] are told it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: Labels,
 }
 
 impl Query {

@@ -34,6 +34,41 @@ fn waits_for(api: &Api, job: &str, words: &str) {
     api.wait_for(&format!("job/{job}/summary"), |summary| summary["Waiting"].to_string().contains(words));
 }
 
+/// A zone's file in the format of RFC 8536, for one that is always seven hours behind UTC.
+fn always_mountain_time() -> Vec<u8> {
+    // It has no transitions, one type of time, and four bytes of names.
+    let counts = [0_u32, 0, 0, 0, 1, 4].map(u32::to_be_bytes).concat();
+    let block = [b"TZif2", &[0; 15][..], &counts, &(-7 * 3600_i32).to_be_bytes(), b"\0\0MST\0"].concat();
+    [&block[..], &block, b"\nMST7\n"].concat()
+}
+
+#[test]
+fn time_zones_come_from_tzdir_and_otherwise_from_the_built_in_database() {
+    let mut cluster = Cluster::on_nats(1);
+    let zones = cluster.dir().join("zones");
+    fs::create_dir_all(zones.join("America")).unwrap();
+    // No real database has this for New York, so the answer can only come from here.
+    for name in ["Vancouver", "New_York"] {
+        fs::write(zones.join("America").join(name), always_mountain_time()).unwrap();
+    }
+    for (role, name) in [(Role::Server, "server"), (Role::Node, "n1")] {
+        let service = cluster.add(role, name, &[]);
+        service.env.extend([("TZDIR".into(), zones.display().to_string()), ("TZ".into(), "America/New_York".into())]);
+        service.start();
+    }
+    let cluster = cluster.ready();
+    let api = cluster.api();
+    for (zone, launch) in [("America/Vancouver", "13:00"), ("America/New_York", "13:00"), ("Asia/Kolkata", "00:30")] {
+        let periodic = json!({"Specs": ["0 6 15 1 *"], "TimeZone": zone, "Enabled": true});
+        let plan = api.put("job/daily/plan", &json!({"Job": *Job::batch("daily", "true").set("Periodic", periodic)}));
+        assert!(text(&plan["NextPeriodicLaunch"]).contains(&format!("-01-15T{launch}:00")), "{zone}: {plan}");
+    }
+
+    let templates = json!([{"EmbeddedTmpl": "{{ sprig_toDate `2006` `2027` }}\n", "DestPath": "local/time"}]);
+    api.run(&Job::batch("clock", "cat local/time > $MARKERS/time").set_in_tasks("Templates", templates));
+    assert_eq!(cluster.wait_for_marker("time", 1), ["2027-01-01 00:00:00 -0700 MST"]);
+}
+
 #[test]
 fn each_slot_launches_once_across_failover_and_gc_and_its_child_is_collected() {
     let mut cluster = Cluster::with_nodes(1).with(Role::Server, "standby", &[]).ready();

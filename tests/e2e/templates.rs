@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use orch_harness::until;
-use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Signal, example, text};
+use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, Signal, example, text};
 use serde_json::{Value, json};
 
 use crate::drivers::cannot_test;
@@ -77,7 +77,7 @@ fn a_change_sends_a_signal_or_runs_a_script_and_once_is_left_alone() {
         json!({"Command": "/bin/sh", "Args": ["-c", script], "FailOnError": true, "Timeout": 60_000_000_000_u64});
     let line = format!("{WORD}\n");
     let templates = json!([
-        template(&line, "local/signalled", json!({"ChangeMode": "signal", "ChangeSignal": "SIGHUP"})),
+        template(&line, "local/signalled", json!({"ChangeMode": "signal"})),
         template(&line, "local/scripted", json!({"ChangeMode": "script", "ChangeScript": script})),
         template(&line, "local/once", json!({"Once": true})),
     ]);
@@ -157,4 +157,26 @@ fn the_example_follows_a_service_in_the_catalog() {
     until("the new backend in the logs", || {
         api.orchctl(&["alloc", "logs", text(&alloc)]).ok().contains(&wanted).then_some(())
     });
+}
+
+#[test]
+fn consuls_functions_see_checks_nodes_and_other_namespaces() {
+    let cluster =
+        Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n1", &["--meta=rack=r1"]).ready();
+    let api = cluster.api();
+    api.put("namespace", &json!({"Name": "other"}));
+    let check = json!({
+        "Name": "says", "Type": "script", "Command": "/bin/echo", "Args": ["-n", "fine"],
+        "Interval": 1_000_000_000, "Timeout": 60_000_000_000_u64,
+    });
+    let services = json!([{"Name": "db", "Provider": "consul", "Checks": [check]}]);
+    api.run(&Job::service("db", FOREVER).set("Namespace", "other").set_in_tasks("Services", services));
+
+    let data = "{{ range service `db?ns=other~_agent` }}{{ .NodeMeta.rack }} \
+        {{ with index .Checks 1 }}{{ .Name }} {{ .Status }} {{ .Output }}{{ end }} \
+        {{ range node.Services }}{{ .Service }}{{ end }} {{ range nodes }}{{ .Meta.rack }}{{ end }}\
+        {{ else }}{{ key `never` }}{{ end }}\n";
+    let templates = json!([template(data, "local/seen", json!({}))]);
+    api.run(&Job::batch("reader", "cat local/seen > $MARKERS/seen").set_in_tasks("Templates", templates));
+    assert_eq!(cluster.wait_for_marker("seen", 1), ["r1 says passing fine db r1"]);
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use orch_events::job::{Labels, Provider, Weights};
 use orch_events::node::NodeInfo;
-use orch_events::query::{Host, Instance};
-use orch_events::service::{CheckStatus, ServiceReport};
+use orch_events::query::{Check, Host, Instance};
+use orch_events::service::{CheckReport, CheckStatus, ServiceReport};
 use orch_events::{JobKey, Name, NodeId};
 use orch_projections::Cluster;
 use orch_projections::cluster::{Alloc, Node, NodeStatus, ServiceKey};
@@ -59,7 +59,13 @@ pub fn datacenters(cluster: &Cluster) -> BTreeSet<Name> {
 }
 
 pub fn host(id: NodeId, info: &NodeInfo) -> Host {
-    Host { id, name: info.name.clone(), datacenter: info.datacenter.clone(), address: info.address }
+    Host {
+        id,
+        name: info.name.clone(),
+        datacenter: info.datacenter.clone(),
+        address: info.address,
+        meta: Labels::new(),
+    }
 }
 
 /// Whoever routes by health must keep away from an instance whose check has not passed yet.
@@ -144,6 +150,15 @@ impl Listed {
             tagged_addresses: report.listing.tagged_addresses.clone(),
             weights: report.listing.weights,
             status: self.status(),
+            checks: Vec::new(),
         }
+    }
+
+    /// With its checks and its node's meta, which only Consul's view of an instance has.
+    pub fn detailed_instance(&self) -> Instance {
+        let check =
+            |it: &CheckReport| Check { name: it.name.clone(), status: settled(it.status), output: it.output.clone() };
+        let node = Host { meta: self.node.meta.clone(), ..self.host() };
+        Instance { node, checks: self.report().checks.iter().map(check).collect(), ..self.instance() }
     }
 }

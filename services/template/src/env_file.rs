@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::str::Chars;
 
 use crate::Fault;
+use crate::go::text::trim_space;
 
 /// A value can mix bare text, 'literal text' and "text with JSON's escapes". Outside quotes, `#` begins a comment.
-pub fn parse(text: &str) -> Result<BTreeMap<String, String>, Fault> {
-    let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+pub fn parse(text: &[u8]) -> Result<BTreeMap<String, String>, Fault> {
+    let lines = (1..).zip(text.split(|&byte| byte == b'\n').map(trim_space));
+    let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(b"#"));
     lines.map(|(line, text)| assignment(text).map_err(|message| Fault { line, message: message.into() })).collect()
 }
 
-fn assignment(line: &str) -> Result<(String, String), &'static str> {
+fn assignment(line: &[u8]) -> Result<(String, String), &'static str> {
+    let line = str::from_utf8(line).map_err(|_| "a variable must be UTF-8 text")?;
     let (name, rest) = line.split_once('=').ok_or("expected KEY=value")?;
     let name = name.strip_prefix("export ").unwrap_or(name).trim();
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_./-".contains(letter);

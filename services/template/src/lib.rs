@@ -1,4 +1,5 @@
-//! Go's templates, with consul-template's functions. It does no I/O, and reads only the clock that it is given.
+//! Go's templates, with consul-template's and Sprig's functions. It does no I/O, and has no clock or random
+//! source but those that it is given.
 //!
 //! A [`Source`] is rendered from what is known so far. The [`Rendering`] names all that it read or would have read, so
 //! its caller fetches what is new and renders again, until nothing is missing. `docs/templates.md` has the language.
@@ -6,19 +7,26 @@
 //! Values can be secrets, so no [`Fault`] repeats one.
 
 mod allowance;
+mod check;
 mod context;
 pub mod env_file;
-mod functions;
-mod instrument;
+mod error;
+mod eval;
+mod formats;
+mod go;
+mod library;
 mod program;
+mod syntax;
 #[cfg(test)]
 mod tests;
+mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use jiff::tz::TimeZone;
 use orch_events::Timestamp;
 use orch_events::query::{Answer, Query};
 
@@ -45,7 +53,7 @@ pub enum Need {
 pub enum Fact {
     Answer(Box<Answer>),
     /// `None` while there is no such file.
-    File(Option<String>),
+    File(Option<Vec<u8>>),
     Addresses(Vec<Address>),
     /// It may not or cannot be read, for this reason.
     Refused(String),
@@ -58,7 +66,8 @@ pub struct Address {
     pub ip: IpAddr,
     /// The bits that name its network.
     pub prefix: u32,
-    pub is_up: bool,
+    /// Those of its interface, as Go names and orders them: `up`, `broadcast`, `loopback` and so on.
+    pub flags: Vec<&'static str>,
     /// Whether the default route leaves by its interface.
     pub is_default: bool,
 }
@@ -73,7 +82,20 @@ pub struct Surroundings {
     pub facts: Facts,
     /// What `timestamp` gives.
     pub time: Timestamp,
+    /// What Go calls local time.
+    pub zone: TimeZone,
+    /// All that is random comes from this secret.
+    pub seed: [u8; 32],
     pub error_on_missing_key: bool,
+}
+
+/// The first faults that a template can be seen to have before it runs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Findings {
+    /// The template fails here, once the cluster has what it reads.
+    pub certain: Option<Fault>,
+    /// It fails here only if a condition holds.
+    pub possible: Option<Fault>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -86,7 +108,7 @@ pub struct Rendering {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
-    Text(String),
+    Output(Vec<u8>),
     /// These are not known yet, or do not exist and have to.
     Missing(BTreeSet<Need>),
     Failed(Fault),
@@ -105,6 +127,7 @@ impl fmt::Display for Need {
         match self {
             Self::Cluster(Query::Service { name } | Query::ConsulService { name }) => write!(f, "service {name:?}"),
             Self::Cluster(Query::Services | Query::ConsulServices) => f.write_str("the list of services"),
+            Self::Cluster(Query::ConsulServicesOn { node }) => write!(f, "the services of node {}", node.short()),
             Self::Cluster(Query::Variable { path }) => write!(f, "variable {path:?}"),
             Self::Cluster(Query::Variables { prefix }) => write!(f, "variables under {prefix:?}"),
             Self::Cluster(Query::Key { key }) => write!(f, "key {key:?}"),

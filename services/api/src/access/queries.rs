@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use orch_events::lookup::Refusal;
-use orch_events::query::{self, Answer, Query, Reading};
+use orch_events::query::{self, Answer, Host, Instance, Query, Reading};
 use orch_events::variable::VariableKey;
 use orch_events::{AllocId, Index, JobKey, Name, NodeId};
 use orch_projections::Cluster;
-use orch_projections::cluster::{ServiceKey, StoredVariable};
+use orch_projections::cluster::{Node, ServiceKey, StoredVariable};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -37,7 +37,7 @@ struct Reader {
 /// What a query takes from under the view's lock.
 enum Found {
     Answer(Answer),
-    Instances(Vec<Listed>),
+    Instances(Vec<Listed>, fn(&Listed) -> Instance),
     Everything(Vec<Listed>),
     Variable(Arc<StoredVariable>),
     Key(Option<Arc<StoredVariable>>),
@@ -102,7 +102,7 @@ impl Reader {
     fn watch(&self, query: &Query) -> Watch {
         match query {
             Query::Service { name } | Query::ConsulService { name } => Watch::Service(ServiceKey::new(name)),
-            Query::Services | Query::ConsulServices => Watch::Services,
+            Query::Services | Query::ConsulServices | Query::ConsulServicesOn { .. } => Watch::Services,
             Query::Variable { path } => Watch::Variable(self.variable(path)),
             Query::Key { key } => Watch::Variable(self.variable(&path_of_key(key))),
             Query::Variables { .. } | Query::Tree { .. } => Watch::Variables,
@@ -113,12 +113,18 @@ impl Reader {
     fn find(&self, cluster: &Cluster, query: &Query) -> Found {
         let namespace = self.job.namespace();
         let is_near = |instance: &Listed| match query {
-            Query::ConsulService { .. } | Query::ConsulServices => instance.is_seen_from(namespace),
+            Query::ConsulService { .. } | Query::ConsulServices | Query::ConsulServicesOn { .. } => {
+                instance.is_seen_from(namespace)
+            }
             _ => instance.job().namespace() == namespace,
         };
+        let named = |name: &Name| catalog::of_service(cluster, &ServiceKey::new(name)).filter(is_near).collect();
         match query {
-            Query::Service { name } | Query::ConsulService { name } => {
-                Found::Instances(catalog::of_service(cluster, &ServiceKey::new(name)).filter(is_near).collect())
+            Query::Service { name } => Found::Instances(named(name), Listed::instance),
+            Query::ConsulService { name } => Found::Instances(named(name), Listed::detailed_instance),
+            Query::ConsulServicesOn { node } => {
+                let listed = cluster.live_allocs_on(*node).flat_map(|alloc| catalog::of_alloc(cluster, alloc));
+                Found::Instances(listed.filter(is_near).collect(), Listed::instance)
             }
             Query::Services | Query::ConsulServices => {
                 Found::Everything(catalog::all(cluster).filter(is_near).collect())
@@ -136,7 +142,8 @@ impl Reader {
                 Found::Tree(cluster.variables(Some(namespace), &path_of_key(prefix)).cloned().collect())
             }
             Query::Nodes => {
-                let mut hosts: Vec<_> = catalog::nodes(cluster).map(|it| catalog::host(it.id, it.info())).collect();
+                let host = |it: Node| Host { meta: it.info().meta.clone(), ..catalog::host(it.id, it.info()) };
+                let mut hosts: Vec<_> = catalog::nodes(cluster).map(host).collect();
                 hosts.sort_by(|a, b| a.name.cmp(&b.name));
                 Found::Answer(Answer::Nodes(hosts))
             }
@@ -148,8 +155,8 @@ impl Found {
     async fn answer(self, api: &Api) -> Result<Answer> {
         Ok(match self {
             Self::Answer(answer) => answer,
-            Self::Instances(listed) => {
-                let mut instances: Vec<_> = listed.iter().map(Listed::instance).collect();
+            Self::Instances(listed, shape) => {
+                let mut instances: Vec<_> = listed.iter().map(shape).collect();
                 instances.sort_by(|a, b| a.id.cmp(&b.id));
                 Answer::Service(instances)
             }

@@ -19,7 +19,7 @@ impl<T> Serialize for Shaped<T> {
     }
 }
 
-pub fn node(Host { id, name, datacenter, address }: &Host) -> Value {
+pub fn node(Host { id, name, datacenter, address, .. }: &Host) -> Value {
     json!({
         "ID": id, "Node": name, "Address": address, "Datacenter": datacenter,
         "TaggedAddresses": {"lan": address, "wan": address}, "Meta": {},

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use orch_events::Name;
 use orch_events::job::{ChangeScript, MAX_JOB_BYTES, OnChange, Quiescence, Template, TemplateSource};
 use orch_template::Source;
 use serde_json::{Value, json};
@@ -14,6 +15,7 @@ use super::{limits, task, unsupported};
 const DEFAULT_SPLAY: Duration = Duration::from_secs(5);
 const DEFAULT_SCRIPT_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_MODE: u32 = 0o644;
+const DEFAULT_SIGNAL: Name = Name::new_static("SIGHUP");
 
 #[derive(Clone, Copy, PartialEq)]
 enum ChangeMode {
@@ -50,11 +52,12 @@ fn read(block: &mut Cursor) -> Template {
     if env && matches!(on_change, OnChange::Signal(_)) {
         block.error_with_help("ChangeMode", "a signal cannot change a task's variables", "use change_mode \"restart\"");
     }
+    let error_on_missing_key = block.flag("ErrMissingKey").unwrap_or(false);
     let mut id = |key| block.number(key, -1..=i64::from(u32::MAX - 1)).and_then(|id| u32::try_from(id).ok());
     Template {
         uid: id("Uid"),
         gid: id("Gid"),
-        source: source(block, left, right),
+        source: source(block, left, right, error_on_missing_key),
         destination: destination.to_owned(),
         on_change,
         splay: block.duration("Splay", limits::STOP_WAIT).unwrap_or(DEFAULT_SPLAY),
@@ -64,7 +67,7 @@ fn read(block: &mut Cursor) -> Template {
         env,
         once: block.flag("Once").unwrap_or(false),
         wait: block.block("Wait", wait),
-        error_on_missing_key: block.flag("ErrMissingKey").unwrap_or(false),
+        error_on_missing_key,
     }
 }
 
@@ -80,7 +83,7 @@ pub fn check_path(block: &Cursor, key: &str, path: &str) {
     }
 }
 
-fn source(block: &mut Cursor, left: &str, right: &str) -> TemplateSource {
+fn source(block: &mut Cursor, left: &str, right: &str, error_on_missing_key: bool) -> TemplateSource {
     match (block.text("EmbeddedTmpl"), block.text("SourcePath")) {
         (Some(text), path) => {
             if path.is_some() {
@@ -88,10 +91,14 @@ fn source(block: &mut Cursor, left: &str, right: &str) -> TemplateSource {
             }
             // Parsing is costly, and with more than this the job is refused for its size anyway.
             block.report.template_bytes.update(|bytes| bytes + text.len());
-            if block.report.template_bytes.get() <= MAX_JOB_BYTES
-                && let Err(fault) = (Source { text, left, right }).check()
-            {
-                block.error("EmbeddedTmpl", format!("in the template's {fault}"));
+            if block.report.template_bytes.get() <= MAX_JOB_BYTES {
+                let findings = Source { text: text.as_bytes(), left, right }.check(error_on_missing_key);
+                if let Some(fault) = findings.certain {
+                    block.error("EmbeddedTmpl", format!("in the template's {fault}"));
+                }
+                if let Some(fault) = findings.possible {
+                    block.warn("EmbeddedTmpl", format!("the template fails if it comes to its {fault}"));
+                }
             }
             TemplateSource::Text(text.to_owned())
         }
@@ -108,10 +115,12 @@ fn source(block: &mut Cursor, left: &str, right: &str) -> TemplateSource {
 
 fn mode(block: &mut Cursor) -> u32 {
     let Some(perms) = block.text("Perms") else { return DEFAULT_MODE };
-    u32::from_str_radix(perms, 8).ok().filter(|mode| *mode <= 0o777).unwrap_or_else(|| {
-        block.error("Perms", format!("perms must be an octal mode up to \"777\", and is {}", quote(perms)));
-        DEFAULT_MODE
-    })
+    match u32::from_str_radix(perms, 8) {
+        Ok(mode @ 1..=0o777) => return mode,
+        Ok(0) => block.warn("Perms", "perms of \"0\" count as not set, so the file gets \"644\""),
+        _ => block.error("Perms", format!("perms must be an octal mode up to \"777\", and is {}", quote(perms))),
+    }
+    DEFAULT_MODE
 }
 
 fn on_change(block: &mut Cursor) -> OnChange {
@@ -123,15 +132,14 @@ fn on_change(block: &mut Cursor) -> OnChange {
     if script.is_some() && mode != ChangeMode::Script {
         block.warn("ChangeScript", "change_script has no effect unless change_mode is \"script\"");
     }
-    let lacks = |what: &str| {
-        block.error("ChangeMode", format!("this change_mode needs {what}"));
-        OnChange::Noop
-    };
     match mode {
         ChangeMode::Noop => OnChange::Noop,
         ChangeMode::Restart => OnChange::Restart,
-        ChangeMode::Signal => signal.map_or_else(|| lacks("a valid change_signal"), OnChange::Signal),
-        ChangeMode::Script => script.map_or_else(|| lacks("a change_script with a command"), OnChange::Script),
+        ChangeMode::Signal => OnChange::Signal(signal.unwrap_or(DEFAULT_SIGNAL)),
+        ChangeMode::Script => script.map(OnChange::Script).unwrap_or_else(|| {
+            block.error("ChangeMode", "this change_mode needs a change_script with a command");
+            OnChange::Noop
+        }),
     }
 }
 
@@ -220,6 +228,20 @@ mod tests {
     }
 
     #[test]
+    fn the_signal_is_sighup_unless_one_is_named() {
+        let block = json!({"EmbeddedTmpl": "x", "DestPath": "local/x", "ChangeMode": "signal"});
+        let read = to_model(&job("Templates", &block)).unwrap();
+        assert_eq!(read.spec.groups[0].tasks[0].templates[0].on_change, OnChange::Signal("SIGHUP".into()));
+    }
+
+    #[test]
+    fn a_fault_behind_a_condition_is_only_a_warning() {
+        let block = json!({"EmbeddedTmpl": "{{ if env `A` }}\n{{ toUpper }}{{ end }}", "DestPath": "local/x"});
+        let warnings = to_model(&job("Templates", &block)).unwrap().warnings;
+        assert!(warnings[0].message.contains("if it comes to its line 2: toUpper takes 1 argument"), "{warnings:?}");
+    }
+
+    #[test]
     fn what_cannot_work_is_refused_at_submit() {
         let template = |field: &str, value: &str| {
             let mut block = json!({"EmbeddedTmpl": "x", "DestPath": "local/x"});
@@ -232,7 +254,8 @@ mod tests {
             (template("EmbeddedTmpl", ""), "needs data or a source"),
             (template("DestPath", "local/../../../x"), "leads out"),
             (template("Perms", "4755"), "octal mode"),
-            (template("ChangeMode", "signal"), "change_signal"),
+            (template("EmbeddedTmpl", "\n\n{{ env `A` | regexMatch `(` }}"), "line 3: regexMatch: argument 1"),
+            (template("ChangeMode", "script"), "change_script"),
             (job("Artifacts", &json!({"GetterSource": "s3::https://example.com/${X}"})), "does not support s3"),
             (job("Artifacts", &json!({"GetterSource": "http://example.com/a?checksum=1"})), "checksum must be"),
         ] {

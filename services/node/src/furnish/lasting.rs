@@ -26,18 +26,18 @@ impl Part {
     }
 
     /// `path` is where the part lies in the alloc's folder.
-    pub fn keep(self, site: &Site, path: &Path, text: &str) -> Result<(), StartFailure> {
+    pub fn keep(self, site: &Site, path: &Path, mut text: &[u8]) -> Result<(), StartFailure> {
         let secrets = Path::new(site.start.attempt.task.as_str()).join("secrets");
         if record::folder(&site.workshop) == site.workshop || path.starts_with(&secrets) || secrets.starts_with(path) {
             return Ok(());
         }
         let attributes = Attributes { mode: 0o600, is_synced: true, ..Attributes::default() };
-        let write = |workshop: Confined| workshop.write(self.file().as_ref(), attributes, &mut text.as_bytes());
+        let write = |workshop: Confined| workshop.write(self.file().as_ref(), attributes, &mut text);
         Confined::open(&site.workshop, None).and_then(write).map_err(|error| record::failure("write", &error))
     }
 
-    pub fn recall(self, site: &Site) -> Result<Option<String>, StartFailure> {
-        let read = |workshop: Confined| workshop.read_text(self.file().as_ref(), orch_template::MAX_SOURCE_BYTES);
+    pub fn recall(self, site: &Site) -> Result<Option<Vec<u8>>, StartFailure> {
+        let read = |workshop: Confined| workshop.read_whole(self.file().as_ref(), orch_template::MAX_SOURCE_BYTES);
         Confined::open(&site.workshop, None).and_then(read).map_err(|error| record::failure("read", &error))
     }
 }

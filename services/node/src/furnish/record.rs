@@ -36,7 +36,7 @@ pub struct Record {
 #[serde(default)]
 pub struct Rendered {
     /// What its `source` file held. A template can be written over its own source.
-    pub source: Option<String>,
+    pub source: Option<Content>,
     /// The SHA-256 of the output, in hex.
     pub digest: String,
     /// What `timestamp` gave in it.
@@ -44,6 +44,31 @@ pub struct Rendered {
     /// Whether the file may still be the one before, or the task may not have been told of the change.
     pub is_owed: bool,
     pub variables: Variables,
+    /// What its random functions draw from. It stays, so that they alone never make the file change.
+    pub seed: Option<[u8; 32]>,
+}
+
+/// A file's bytes, which are kept as text where they are text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Content {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Content {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
+
+impl From<Vec<u8>> for Content {
+    fn from(bytes: Vec<u8>) -> Self {
+        String::from_utf8(bytes).map_or_else(|error| Self::Bytes(error.into_bytes()), Self::Text)
+    }
 }
 
 impl Record {
@@ -105,7 +130,8 @@ mod tests {
             {"source":"s","digest":"ab","time":"1970-01-01T00:00:00.000000007Z","is_owed":true,"variables":{"A":"1"}}]}"#;
         fs::write(dir.path().join(FILE), first).unwrap();
         let (time, variables) = (Timestamp::from_nanos(7), [("A".into(), "1".into())].into());
-        let rendered = Rendered { source: Some("s".into()), digest: "ab".into(), time, is_owed: true, variables };
+        let source = Some(Content::Text("s".into()));
+        let rendered = Rendered { source, digest: "ab".into(), time, is_owed: true, variables, seed: None };
         assert_eq!(Record::load(dir.path()), Ok(Record { artifacts: 2, is_complete: true, templates: vec![rendered] }));
     }
 }

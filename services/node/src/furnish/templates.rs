@@ -8,10 +8,10 @@ use std::time::Duration;
 use orch_events::job::{Template, TemplateSource};
 use orch_events::lookup::Refusal;
 use orch_events::query::Query;
-use orch_events::secret::Secret;
+use orch_events::secret::{Secret, unguessable};
 use orch_events::task::Happening;
 use orch_events::{Entropy, Now};
-use orch_template::{Allowance, Fact, MAX_SOURCE_BYTES, Need};
+use orch_template::{Allowance, Fact, MAX_SOURCE_BYTES, Need, TimeZone};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -97,7 +97,9 @@ impl Worker {
     async fn take(&self, step: &Step) -> Result<(), StartFailure> {
         match step.clone() {
             Step::Save(record) => self.save(record).await?,
-            Step::Write(place, text) => self.on_disk(move |site| write(site, &templates(site)[place], &text)).await?,
+            Step::Write(place, output) => {
+                self.on_disk(move |site| write(site, &templates(site)[place], &output)).await?
+            }
             Step::Tell(progress) => self.tell(progress).await,
         }
         Ok(())
@@ -215,17 +217,24 @@ fn open(site: &Site, mut record: Record) -> Result<Box<Desk>, StartFailure> {
     record.templates.resize_with(templates(site).len(), Default::default);
     for (place, (spec, rendered)) in templates(site).iter().zip(&mut record.templates).enumerate() {
         destination(site, spec)?;
+        rendered.seed.get_or_insert_with(unguessable);
         if let (TemplateSource::File(path), None) = (&spec.source, &rendered.source) {
-            (rendered.source, has_read) = (Some(read_source(site, place, path)?), true);
+            (rendered.source, has_read) = (Some(read_source(site, place, path)?.into()), true);
         }
     }
     if has_read {
         record.save(&site.workshop)?;
     }
-    Ok(Box::new(Desk::new(templates(site), record, site.environment().with_properties(), Entropy::from_os())))
+    Ok(Box::new(Desk::new(
+        templates(site),
+        record,
+        site.environment().with_properties(),
+        TimeZone::system(),
+        Entropy::from_os(),
+    )))
 }
 
-fn read_source(site: &Site, place: usize, written: &str) -> Result<String, StartFailure> {
+fn read_source(site: &Site, place: usize, written: &str) -> Result<Vec<u8>, StartFailure> {
     if let Some(text) = Part::Source(place).recall(site)? {
         return Ok(text);
     }
@@ -241,16 +250,15 @@ fn destination(site: &Site, spec: &Template) -> Result<PathBuf, StartFailure> {
     Some(path).filter(|path| path.components().count() > 1).ok_or_else(misplaced)
 }
 
-fn read(site: &Site, path: &str) -> Result<Option<String>, StartFailure> {
+fn read(site: &Site, path: &str) -> Result<Option<Vec<u8>>, StartFailure> {
     let located = site.locate(path)?;
-    let text = Confined::open(&site.root, None).and_then(|root| root.read_text(&located, MAX_SOURCE_BYTES));
+    let text = Confined::open(&site.root, None).and_then(|root| root.read_whole(&located, MAX_SOURCE_BYTES));
     text.map_err(|error| StartFailure::passing(&format!("could not read {path:?}: {error}")))
 }
 
-fn write(site: &Site, spec: &Template, text: &str) -> Result<(), StartFailure> {
+fn write(site: &Site, spec: &Template, mut output: &[u8]) -> Result<(), StartFailure> {
     let path = destination(site, spec)?;
     let attributes = Attributes { mode: spec.mode, uid: spec.uid, gid: spec.gid, modified: None, is_synced: true };
-    let written =
-        Confined::open(&site.root, site.owner).and_then(|it| it.write(&path, attributes, &mut text.as_bytes()));
+    let written = Confined::open(&site.root, site.owner).and_then(|it| it.write(&path, attributes, &mut output));
     written.map_err(|error| StartFailure::passing(&format!("could not write {:?}: {error}", spec.destination)))
 }

@@ -88,11 +88,11 @@ impl Confined {
     }
 
     /// `None` if there is no such file.
-    pub fn read_text(&self, path: &Path, max_bytes: usize) -> io::Result<Option<String>> {
-        let mut text = String::new();
-        match self.read(path).and_then(|file| file.take(max_bytes as u64 + 1).read_to_string(&mut text)) {
+    pub fn read_whole(&self, path: &Path, max_bytes: usize) -> io::Result<Option<Vec<u8>>> {
+        let mut content = Vec::new();
+        match self.read(path).and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut content)) {
             Ok(bytes) if bytes > max_bytes => Err(io::Error::other(format!("it has more than {max_bytes} bytes"))),
-            Ok(_) => Ok(Some(text)),
+            Ok(_) => Ok(Some(content)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -162,11 +162,11 @@ mod tests {
         let write = |path: &str| confined.write(path.as_ref(), attributes, &mut "inside".as_bytes());
 
         for path in ["folder/kept", "file", "../kept", kept.to_str().unwrap()] {
-            assert!(confined.read_text(path.as_ref(), 99).is_err(), "{path}");
+            assert!(confined.read_whole(path.as_ref(), 99).is_err(), "{path}");
             assert_eq!(write(path).is_ok(), path == "file", "{path}");
         }
         assert_eq!(fs::read_to_string(&kept).unwrap(), "outside");
-        assert_eq!(confined.read_text("file".as_ref(), 99).unwrap().as_deref(), Some("inside"));
+        assert_eq!(confined.read_whole("file".as_ref(), 99).unwrap(), Some("inside".into()));
         assert_eq!(fs::metadata(root.path().join("file")).unwrap().permissions().mode() & 0o7777, 0o640);
     }
 }

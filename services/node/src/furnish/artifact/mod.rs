@@ -66,7 +66,7 @@ impl Worker {
         let fetched =
             Arc::new(order).carry_out(&self.shared.lanes.fetches).await.map_err(|error| mask.apply(&error.to_string()));
         fetched.map_err(|error| StartFailure::passing(&format!("could not fetch the artifact {source}: {error}")))?;
-        self.on_disk(move |site| part.keep(site, &destination, "")).await
+        self.on_disk(move |site| part.keep(site, &destination, b"")).await
     }
 
     async fn credentials(&self, place: usize, written: &Artifact) -> Result<Vec<Secret>, StartFailure> {

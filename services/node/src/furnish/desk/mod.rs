@@ -13,10 +13,10 @@ use std::time::Duration;
 use orch_events::job::{OnChange, Template, TemplateSource};
 use orch_events::task::{Happening, TaskWait};
 use orch_events::{Entropy, Name, Now, Timestamp};
-use orch_template::{Allowance, Effort, Fact, Facts, Fault, Need, Outcome, Source, Surroundings, env_file};
+use orch_template::{Allowance, Effort, Fact, Facts, Fault, Need, Outcome, Source, Surroundings, TimeZone, env_file};
 use sha2::{Digest, Sha256};
 
-use super::record::{Record, Rendered};
+use super::record::{Content, Record, Rendered};
 use crate::core::{Progress, StartFailure, brief};
 use crate::host::environment::Variables;
 
@@ -29,7 +29,7 @@ const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 pub enum Step {
     Save(Record),
     /// The file of the template at this place.
-    Write(usize, String),
+    Write(usize, Vec<u8>),
     Tell(Progress),
 }
 
@@ -37,6 +37,8 @@ pub struct Desk {
     sheets: Vec<Sheet>,
     record: Record,
     env: Arc<Variables>,
+    /// The host's own.
+    zone: TimeZone,
     facts: Facts,
     /// Why something is not known.
     troubles: BTreeMap<Need, String>,
@@ -63,7 +65,7 @@ enum State {
     Failed(Fault),
     /// It differs from the file, and is written at `due`, which further changes put off until `latest`.
     Changed {
-        text: String,
+        output: Vec<u8>,
         rendered: Rendered,
         due: Duration,
         latest: Duration,
@@ -71,8 +73,8 @@ enum State {
 }
 
 impl Desk {
-    /// `record` has an entry for each template, with the text of those that have a `source`.
-    pub fn new(templates: &[Template], record: Record, env: Variables, entropy: Entropy) -> Self {
+    /// `record` has an entry for each template, with its seed, and with its text if it has a `source`.
+    pub fn new(templates: &[Template], record: Record, env: Variables, zone: TimeZone, entropy: Entropy) -> Self {
         let sheet = |(spec, rendered): (&Template, &Rendered)| Sheet {
             spec: spec.clone(),
             needs: BTreeSet::new(),
@@ -82,7 +84,7 @@ impl Desk {
         };
         let sheets = templates.iter().zip(&record.templates).map(sheet).collect();
         let (env, facts, troubles) = (Arc::new(env), Facts::new(), BTreeMap::new());
-        Self { sheets, record, env, facts, troubles, announce_at: None, told: (None, None), entropy }
+        Self { sheets, record, env, zone, facts, troubles, announce_at: None, told: (None, None), entropy }
     }
 
     pub fn needs(&self) -> BTreeSet<Need> {
@@ -116,8 +118,17 @@ impl Desk {
     /// Renders one template. If a light effort proves too little, the template stays due with a full one.
     pub fn render_next(&mut self, now: Now, allowance: &Allowance) {
         let Some(place) = self.sheets.iter().position(|sheet| sheet.due.is_some()) else { return };
-        self.sheets[place].refresh(&self.record.templates[place], &self.env, &self.facts, now, allowance);
-        let unwritten = |sheet: &Sheet| if let State::Changed { text, .. } = &sheet.state { text.len() } else { 0 };
+        let (sheet, last) = (&mut self.sheets[place], &self.record.templates[place]);
+        let around = Surroundings {
+            env: Arc::clone(&self.env),
+            facts: self.facts.clone(),
+            time: now.wall,
+            zone: self.zone.clone(),
+            seed: last.seed.unwrap_or_default(),
+            error_on_missing_key: sheet.spec.error_on_missing_key,
+        };
+        sheet.refresh(last, &around, now, allowance);
+        let unwritten = |sheet: &Sheet| if let State::Changed { output, .. } = &sheet.state { output.len() } else { 0 };
         if self.sheets.iter().map(unwritten).sum::<usize>() > MAX_UNWRITTEN_BYTES {
             let message = format!("a task's templates may put out {MAX_UNWRITTEN_BYTES} bytes together");
             self.sheets[place].state = State::Failed(Fault { line: 1, message });
@@ -182,9 +193,9 @@ impl Desk {
         let mut writes = Vec::new();
         for (place, (sheet, last)) in self.sheets.iter_mut().zip(&mut self.record.templates).enumerate() {
             match std::mem::replace(&mut sheet.state, State::Current) {
-                State::Changed { text, rendered, due, .. } if due <= by => {
+                State::Changed { output, rendered, due, .. } if due <= by => {
                     (*last, sheet.is_sure) = (Rendered { is_owed: self.record.is_complete, ..rendered }, true);
-                    writes.push(Step::Write(place, text));
+                    writes.push(Step::Write(place, output));
                 }
                 other => sheet.state = other,
             }
@@ -223,22 +234,17 @@ impl Desk {
 
 impl Sheet {
     /// It is first rendered at the time of its file, so that `timestamp` alone is never a change.
-    fn refresh(&mut self, last: &Rendered, env: &Arc<Variables>, facts: &Facts, now: Now, allowance: &Allowance) {
-        let Template { source, left_delimiter, right_delimiter, error_on_missing_key, .. } = &self.spec;
-        let text = match source {
-            TemplateSource::Text(text) => text,
-            TemplateSource::File(_) => last.source.as_deref().unwrap_or_default(),
+    fn refresh(&mut self, last: &Rendered, around: &Surroundings, now: Now, allowance: &Allowance) {
+        let text = match &self.spec.source {
+            TemplateSource::Text(text) => text.as_bytes(),
+            TemplateSource::File(_) => last.source.as_ref().map(Content::bytes).unwrap_or_default(),
         };
-        let (source, error_on_missing_key) =
-            (Source { text, left: left_delimiter, right: right_delimiter }, *error_on_missing_key);
-        let render = |time: Timestamp| {
-            let around = Surroundings { env: Arc::clone(env), facts: facts.clone(), time, error_on_missing_key };
-            source.render(around, allowance)
-        };
+        let source = Source { text, left: &self.spec.left_delimiter, right: &self.spec.right_delimiter };
+        let render = |time: Timestamp| source.render(Surroundings { time, ..around.clone() }, allowance);
         let mut rendering = render(if self.is_sure { last.time } else { now.wall });
-        let is_same = |outcome: &Outcome| matches!(outcome, Outcome::Text(text) if digest(text) == last.digest);
+        let is_same = |outcome: &Outcome| matches!(outcome, Outcome::Output(it) if digest(it) == last.digest);
         let is_current = self.is_sure && is_same(&rendering.outcome);
-        if self.is_sure && !is_current && matches!(rendering.outcome, Outcome::Text(_)) {
+        if self.is_sure && !is_current && matches!(rendering.outcome, Outcome::Output(_)) {
             rendering = render(now.wall);
         }
         self.due = rendering.needs_more_effort.then_some(Effort::Full);
@@ -250,23 +256,23 @@ impl Sheet {
             _ if is_current => State::Current,
             Outcome::Missing(missing) => State::Missing(missing),
             Outcome::Failed(fault) => State::Failed(fault),
-            Outcome::Text(text) => self.changed(text, last, now).unwrap_or_else(State::Failed),
+            Outcome::Output(output) => self.changed(output, last, now).unwrap_or_else(State::Failed),
         };
     }
 
-    fn changed(&self, text: String, last: &Rendered, now: Now) -> Result<State, Fault> {
+    fn changed(&self, output: Vec<u8>, last: &Rendered, now: Now) -> Result<State, Fault> {
         let in_output = |fault: Fault| Fault { message: format!("{}, in what was rendered", fault.message), ..fault };
-        let variables = if self.spec.env { env_file::parse(&text).map_err(in_output)? } else { Variables::new() };
-        let rendered = Rendered { digest: digest(&text), time: now.wall, variables, ..last.clone() };
+        let variables = if self.spec.env { env_file::parse(&output).map_err(in_output)? } else { Variables::new() };
+        let rendered = Rendered { digest: digest(&output), time: now.wall, variables, ..last.clone() };
         let (min, max) = self.spec.wait.map(|wait| (wait.min, wait.max)).unwrap_or_default();
         let latest =
             if let State::Changed { latest, .. } = self.state { latest } else { now.steady.saturating_add(max) };
-        Ok(State::Changed { text, rendered, due: now.steady.saturating_add(min).min(latest), latest })
+        Ok(State::Changed { output, rendered, due: now.steady.saturating_add(min).min(latest), latest })
     }
 }
 
-fn digest(text: &str) -> String {
-    hex::encode(Sha256::digest(text))
+fn digest(output: &[u8]) -> String {
+    hex::encode(Sha256::digest(output))
 }
 
 fn blame(spec: &Template, fault: &Fault) -> String {

@@ -18,7 +18,8 @@ fn template(text: &str) -> Template {
 
 impl Bench {
     fn open(spec: Template, saved: Record) -> Self {
-        let desk = Desk::new(std::slice::from_ref(&spec), saved.clone(), Variables::new(), Entropy::from_os());
+        let desk =
+            Desk::new(std::slice::from_ref(&spec), saved.clone(), Variables::new(), TimeZone::UTC, Entropy::from_os());
         let mut bench = Self { spec, desk, saved };
         bench.at(0);
         bench
@@ -54,7 +55,7 @@ impl Bench {
         for step in self.desk.decide(now).unwrap() {
             match step {
                 Step::Save(record) => self.saved = record,
-                Step::Write(_, text) => seen.push(text),
+                Step::Write(_, output) => seen.push(String::from_utf8(output).unwrap()),
                 Step::Tell(Progress::Waiting(wait)) => seen.push(wait.to_string()),
                 Step::Tell(Progress::Noted(what)) => seen.push(what.to_string()),
                 Step::Tell(progress) => seen.push(format!("{progress:?}")),
@@ -78,6 +79,18 @@ fn a_new_agent_acts_only_on_a_real_change() {
     let mut bench = Bench::started(template("{{ key `k` }} at {{ timestamp `unix` }}")).under_a_new_agent();
     assert!(bench.set(50, Some("1")).is_empty());
     assert_eq!(bench.under_a_new_agent().set(60, Some("2")), ["2 at 60", "Changed([Restart])"]);
+}
+
+#[test]
+fn random_values_and_the_clock_alone_are_never_a_change() {
+    let text = "{{ key `k` | len }} {{ sprig_randInt 0 999999999 }} {{ sprig_encryptAES `a` `b` }} {{ sprig_ago 0 }}";
+    let seeded = Rendered { seed: Some([7; 32]), ..Rendered::default() };
+    let mut bench = Bench::open(template(text), Record { templates: vec![seeded], ..Record::default() });
+    assert_eq!(bench.set(0, Some("1")).last().unwrap(), "Ready");
+    assert!(bench.set(10, Some("2")).is_empty());
+    let mut bench = bench.under_a_new_agent();
+    assert!(bench.set(20, Some("3")).is_empty());
+    assert!(bench.set(30, Some("44"))[0].ends_with(" 30s"));
 }
 
 #[test]
@@ -120,7 +133,8 @@ fn once_watches_nothing_afterwards() {
 fn the_templates_of_a_task_share_a_bound_on_their_output() {
     let large = template(&format!("{{{{ range 8 }}}}{}{{{{ end }}}}", "x".repeat(1_000_000)));
     let record = Record { templates: vec![Rendered::default(); 128], ..Record::default() };
-    let (mut desk, now) = (Desk::new(&vec![large; 128], record, Variables::new(), Entropy::from_os()), Now::read());
+    let (mut desk, now) =
+        (Desk::new(&vec![large; 128], record, Variables::new(), TimeZone::UTC, Entropy::from_os()), Now::read());
     let mut efforts = Vec::new();
     while let Some(effort) = desk.next_effort() {
         efforts.push(effort);

@@ -111,7 +111,7 @@ pub fn host_addresses() -> io::Result<Vec<Address>> {
             interface: link["ifname"].as_str()?.to_owned(),
             ip: address["local"].as_str()?.parse().ok()?,
             prefix: address["prefixlen"].as_u64()?.try_into().ok()?,
-            is_up: link["flags"].as_array()?.iter().any(|flag| flag == "UP"),
+            flags: flags(link["flags"].as_array()?),
             is_default: default == Some(&link["ifname"]),
         })
     };
@@ -119,6 +119,13 @@ pub fn host_addresses() -> io::Result<Vec<Address>> {
         link["addr_info"].as_array().into_iter().flatten().filter_map(|address| read(link, address)).collect()
     };
     Ok(links.iter().flat_map(of_link).collect())
+}
+
+/// Go's names for those of iproute2, in Go's order.
+fn flags(listed: &[Value]) -> Vec<&'static str> {
+    let names = ["UP", "BROADCAST", "LOOPBACK", "POINTOPOINT", "MULTICAST", "LOWER_UP"];
+    let named = names.into_iter().zip(["up", "broadcast", "loopback", "pointtopoint", "multicast", "running"]);
+    named.filter(|(own, _)| listed.iter().any(|flag| flag == own)).map(|(_, name)| name).collect()
 }
 
 #[cfg(test)]

@@ -1,0 +1,96 @@
+//! TOML.
+
+use std::fmt::Write;
+
+use crate::context::Context;
+use crate::error::Result;
+use crate::go::time::RFC_3339_NANO;
+use crate::value::Value;
+
+type Table = Vec<(String, Value)>;
+
+pub fn write(context: &mut Context, value: &Value) -> Result<String> {
+    super::pay_for_writing(context, value)?;
+    let mut lines = Vec::new();
+    match table(value) {
+        Some(root) => write_table(context, root, &[], &mut lines)?,
+        None if tables(value).is_empty() => lines.push(inline(value)?),
+        None => return Err("TOML cannot have a list of maps at its top".into()),
+    }
+    Ok(lines.join("\n").trim().into())
+}
+
+/// The fields of a map or a record, with their keys as they are written, and less those that are nil.
+fn table(value: &Value) -> Option<Table> {
+    let fields: Table = match value {
+        Value::Map(map) => map.pairs().into_iter().map(|(name, it)| (key(&name.to_text().lossy()), it)).collect(),
+        Value::Record(record) if !record.fields.is_empty() => {
+            record.fields.iter().map(|(name, it)| (key(name), it.clone())).collect()
+        }
+        _ => return None,
+    };
+    let is_nil = |value: &Value| matches!(value, Value::Nil) || matches!(value, Value::List(list) if list.is_nil);
+    Some(fields.into_iter().filter(|(_, value)| !is_nil(value)).collect())
+}
+
+/// One table, or the members of a list that holds only tables.
+fn tables(value: &Value) -> Vec<Table> {
+    let members = if let Value::List(list) = value { &list.items } else { std::slice::from_ref(value) };
+    members.iter().map(table).collect::<Option<_>>().unwrap_or_default()
+}
+
+/// A table's plain values have to come before its tables.
+fn write_table(context: &mut Context, fields: Table, path: &[String], lines: &mut Vec<String>) -> Result<()> {
+    let margin = "  ".repeat(path.len());
+    let (plain, nested): (Table, Table) = fields.into_iter().partition(|(_, value)| tables(value).is_empty());
+    for (name, value) in plain {
+        lines.push(format!("{margin}{name} = {}", inline(&value)?));
+    }
+    for (name, value) in nested {
+        let (inner, is_list) = ([path, &[name]].concat(), matches!(value, Value::List(_)));
+        let title = if is_list { format!("[{}]", inner.join(".")) } else { inner.join(".") };
+        for fields in tables(&value) {
+            context.spend(2, title.len())?;
+            lines.extend((path.is_empty() || is_list).then(String::new));
+            lines.push(format!("{margin}[{title}]"));
+            write_table(context, fields, &inner, lines)?;
+        }
+    }
+    Ok(())
+}
+
+fn inline(value: &Value) -> Result<String> {
+    if let Some(mut fields) = table(value) {
+        fields.sort_by_cached_key(|(_, value)| !tables(value).is_empty());
+        let entries = fields.iter().map(|(name, value)| Ok(format!("{name} = {}", inline(value)?)));
+        return Ok(format!("{{{}}}", entries.collect::<Result<Vec<_>>>()?.join(", ")));
+    }
+    Ok(match value {
+        Value::Nil => return Err("TOML has no nil".into()),
+        Value::List(list) => format!("[{}]", list.items.iter().map(inline).collect::<Result<Vec<_>>>()?.join(", ")),
+        Value::Float(number) if number.fract() == 0.0 => format!("{number}.0"),
+        Value::Float(number) => number.to_string().to_lowercase(),
+        Value::Bool(flag) => flag.to_string(),
+        Value::Int(number, _) => number.to_string(),
+        Value::Uint(number) => number.to_string(),
+        Value::Time(time) => time.format(RFC_3339_NANO),
+        _ => quoted(&value.to_text().lossy()),
+    })
+}
+
+fn quoted(text: &str) -> String {
+    let mut out = String::from('"');
+    for letter in text.chars() {
+        let _ = match "\"\\\x08\x0c\n\r\t".find(letter) {
+            Some(at) => write!(out, "\\{}", &"\"\\bfnrt"[at..=at]),
+            None if letter.is_ascii_control() => write!(out, "\\u{:04x}", u32::from(letter)),
+            None => write!(out, "{letter}"),
+        };
+    }
+    out + "\""
+}
+
+fn key(name: &str) -> String {
+    let is_bare = !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_' || it == '-');
+    if is_bare { name.to_owned() } else { quoted(name) }
+}

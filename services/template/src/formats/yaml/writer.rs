@@ -1,0 +1,124 @@
+//! Writes YAML's lists and maps.
+
+use std::cmp::Ordering;
+
+use bstr::ByteSlice;
+
+use super::scalar::{Lines, is_one_line};
+use crate::context::Context;
+use crate::error::Result;
+use crate::go::number::format_float;
+use crate::go::time::RFC_3339_NANO;
+use crate::value::{Key, Value, Whole};
+
+/// A longer key is written after a `?`.
+const MAX_SIMPLE_KEY_BYTES: usize = 128;
+
+/// What a node follows on its line.
+#[derive(Clone, Copy, PartialEq)]
+enum After {
+    Nothing,
+    Key,
+    /// A `-`, or the `?` or `:` of a long key. A list or a map can start on the same line.
+    Indicator,
+}
+
+pub fn write(context: &mut Context, value: &Value) -> Result<String> {
+    super::super::pay_for_writing(context, value)?;
+    let mut lines = Lines::new(context);
+    node(&mut lines, value, 0, After::Nothing)?;
+    Ok(lines.out.trim().into())
+}
+
+/// `indent` is that of its own lines.
+fn node(lines: &mut Lines, value: &Value, indent: usize, after: After) -> Result<()> {
+    let start = |lines: &mut Lines, at: usize, indent| match (at, after) {
+        (0, After::Nothing) => Ok(()),
+        (0, After::Indicator) => lines.push(" "),
+        _ => lines.start_line(indent),
+    };
+    let entries: Vec<(Value, Value)> = match value {
+        Value::List(list) if !list.items.is_empty() => {
+            // A list under a key is not indented further than that key.
+            let indent = if after == After::Key { indent - 2 } else { indent };
+            return list.items.iter().enumerate().try_for_each(|(at, item)| {
+                start(lines, at, indent)?;
+                lines.push("-")?;
+                node(lines, item, indent + 2, After::Indicator)
+            });
+        }
+        Value::Map(map) if value.is_true() => sorted(map.pairs()),
+        Value::Record(record) if !record.fields.is_empty() => {
+            record.fields.iter().map(|(name, field)| (name.to_lowercase().into(), field.clone())).collect()
+        }
+        _ => {
+            lines.push(if after == After::Nothing { "" } else { " " })?;
+            return scalar(lines, value, Some(indent.max(2)));
+        }
+    };
+    for (at, (key, value)) in entries.iter().enumerate() {
+        start(lines, at, indent)?;
+        if key.as_text().is_none_or(|key| key.len() <= MAX_SIMPLE_KEY_BYTES && is_one_line(&key.lossy())) {
+            scalar(lines, key, None)?;
+            lines.push(":")?;
+            node(lines, value, indent + 2, After::Key)?;
+        } else {
+            lines.push("?")?;
+            node(lines, key, indent + 2, After::Indicator)?;
+            lines.start_line(indent)?;
+            lines.push(":")?;
+            node(lines, value, indent + 2, After::Indicator)?;
+        }
+    }
+    Ok(())
+}
+
+/// With no indent for further lines, it has to stay on one.
+fn scalar(lines: &mut Lines, value: &Value, indent: Option<usize>) -> Result<()> {
+    lines.push(&match value {
+        Value::Nil => "null".into(),
+        Value::List(_) => "[]".into(),
+        Value::Map(_) => "{}".into(),
+        Value::Float(number) => match format_float(*number, 'g', None).as_str() {
+            "+Inf" => ".inf".into(),
+            "-Inf" => "-.inf".into(),
+            "NaN" => ".nan".into(),
+            digits => digits.into(),
+        },
+        Value::Int(number, kind) if *kind != Whole::Duration => number.to_string(),
+        Value::Time(time) => time.format(RFC_3339_NANO),
+        Value::Text(_) | Value::Record(_) => return lines.text(&value.to_text(), indent),
+        _ => value.to_text().lossy().into_owned(),
+    })
+}
+
+/// Numbers come before texts.
+fn sorted(mut pairs: Vec<(Key, Value)>) -> Vec<(Value, Value)> {
+    pairs.sort_by(|(one, _), (other, _)| match (one, other) {
+        (Key::Text(one), Key::Text(other)) => pieces(one).cmp(pieces(other)),
+        (Key::Text(_), _) => Ordering::Greater,
+        (_, Key::Text(_)) => Ordering::Less,
+        _ => one.cmp(other),
+    });
+    pairs.into_iter().map(|(key, value)| (key.value(), value)).collect()
+}
+
+/// A part of a key, in the order that keys are sorted by. So `a2` comes before `a10`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Piece<'a> {
+    Other(u8),
+    /// Its length without leading zeros, those digits, and its whole length.
+    Digits(usize, &'a [u8], usize),
+    Letter(u8),
+}
+
+fn pieces(key: &[u8]) -> impl Iterator<Item = Piece<'_>> {
+    key.chunk_by(|one, next| one.is_ascii_digit() && next.is_ascii_digit()).map(|run| match run[0] {
+        b'0'..=b'9' => {
+            let digits = run.trim_start_with(|digit| digit == '0');
+            Piece::Digits(digits.len(), digits, run.len())
+        }
+        byte if byte.is_ascii_alphabetic() || !byte.is_ascii() => Piece::Letter(byte),
+        byte => Piece::Other(byte),
+    })
+}

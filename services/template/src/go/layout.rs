@@ -1,0 +1,162 @@
+//! Go's layouts of times, which spell out the reference time `Mon Jan 2 15:04:05 MST 2006`.
+
+use super::time::Time;
+
+pub const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+pub const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
+
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    Literal(&'a str),
+    /// With its least width, and what pads it.
+    Number(Field, usize, char),
+    /// With how many of its letters.
+    MonthName(usize),
+    WeekdayName(usize),
+    /// What stands before noon, and after it.
+    Half([&'static str; 2]),
+    ZoneName,
+    /// As it is written, such as `Z07:00`.
+    Offset(&'a str),
+    /// As it is written, such as `.000`.
+    Fraction(&'a str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Field {
+    Year,
+    YearOfCentury,
+    Month,
+    Day,
+    DayOfYear,
+    Hour,
+    HourOfHalf,
+    Minute,
+    Second,
+}
+
+/// Of two that begin alike, the longer comes first.
+const PARTS: [(&str, Part); 23] = [
+    ("January", Part::MonthName(usize::MAX)),
+    ("Jan", Part::MonthName(3)),
+    ("Monday", Part::WeekdayName(usize::MAX)),
+    ("Mon", Part::WeekdayName(3)),
+    ("MST", Part::ZoneName),
+    ("PM", Part::Half(["AM", "PM"])),
+    ("pm", Part::Half(["am", "pm"])),
+    ("2006", Part::Number(Field::Year, 4, '0')),
+    ("002", Part::Number(Field::DayOfYear, 3, '0')),
+    ("__2", Part::Number(Field::DayOfYear, 3, ' ')),
+    ("_2", Part::Number(Field::Day, 2, ' ')),
+    ("01", Part::Number(Field::Month, 2, '0')),
+    ("02", Part::Number(Field::Day, 2, '0')),
+    ("03", Part::Number(Field::HourOfHalf, 2, '0')),
+    ("04", Part::Number(Field::Minute, 2, '0')),
+    ("05", Part::Number(Field::Second, 2, '0')),
+    ("06", Part::Number(Field::YearOfCentury, 2, '0')),
+    ("15", Part::Number(Field::Hour, 2, '0')),
+    ("1", Part::Number(Field::Month, 1, '0')),
+    ("2", Part::Number(Field::Day, 1, '0')),
+    ("3", Part::Number(Field::HourOfHalf, 1, '0')),
+    ("4", Part::Number(Field::Minute, 1, '0')),
+    ("5", Part::Number(Field::Second, 1, '0')),
+];
+
+pub fn parts(mut layout: &str) -> impl Iterator<Item = Part<'_>> {
+    std::iter::from_fn(move || {
+        let (part, length) = first_part(layout)?;
+        layout = &layout[length..];
+        Some(part)
+    })
+}
+
+fn first_part(layout: &str) -> Option<(Part<'_>, usize)> {
+    let first = layout.chars().next()?;
+    let rest = &layout[first.len_utf8()..];
+    if "-Z".contains(first)
+        && let Some(form) = ["070000", "07:00:00", "0700", "07:00", "07"].iter().find(|form| rest.starts_with(**form))
+    {
+        return Some((Part::Offset(&layout[..=form.len()]), 1 + form.len()));
+    }
+    if let ('.' | ',', Some(digit @ ('0' | '9'))) = (first, rest.chars().next()) {
+        let after = rest.trim_start_matches(digit);
+        if !after.starts_with(|next: char| next.is_ascii_digit()) {
+            return Some((Part::Fraction(&layout[..layout.len() - after.len()]), layout.len() - after.len()));
+        }
+    }
+    let fits = |(written, _): &&(&str, Part)| match (*written, layout.strip_prefix(written)) {
+        ("Jan" | "Mon", Some(after)) => !after.starts_with(|next: char| next.is_ascii_lowercase()),
+        ("_2", Some(after)) => !after.starts_with("006"),
+        (_, after) => after.is_some(),
+    };
+    let literal = (Part::Literal(&layout[..first.len_utf8()]), first.len_utf8());
+    Some(PARTS.iter().find(fits).map_or(literal, |(written, part)| (*part, written.len())))
+}
+
+pub fn shorten(name: &str, letters: usize) -> &str {
+    &name[..name.len().min(letters)]
+}
+
+pub fn format(time: &Time, layout: &str) -> String {
+    let civil = time.civil();
+    let write = |part| match part {
+        Part::Literal(text) => text.to_owned(),
+        Part::Number(field, width, padding) => {
+            let number = match field {
+                Field::Year => civil.year(),
+                Field::YearOfCentury => civil.year().max(0) % 100,
+                Field::Month => civil.month().into(),
+                Field::Day => civil.day().into(),
+                Field::DayOfYear => civil.day_of_year(),
+                Field::Hour => civil.hour().into(),
+                Field::HourOfHalf => ((civil.hour() + 11) % 12 + 1).into(),
+                Field::Minute => civil.minute().into(),
+                Field::Second => civil.second().into(),
+            };
+            if padding == '0' {
+                format!("{number:00$}", width + usize::from(number < 0))
+            } else {
+                format!("{number:width$}")
+            }
+        }
+        Part::MonthName(letters) => shorten(MONTHS[civil.month() as usize - 1], letters).into(),
+        Part::WeekdayName(letters) => {
+            shorten(WEEKDAYS[civil.weekday().to_sunday_zero_offset() as usize], letters).into()
+        }
+        Part::Half(halves) => halves[usize::from(civil.hour() >= 12)].into(),
+        Part::ZoneName => {
+            Some(time.abbreviation()).filter(|it| !it.is_empty()).unwrap_or_else(|| offset(time, "-0700"))
+        }
+        Part::Offset(form) => offset(time, form),
+        Part::Fraction(form) => {
+            let written = format!("{}{:09}", &form[..1], civil.subsec_nanosecond());
+            let written = shorten(&written, form.len());
+            if form.ends_with('0') { written } else { written.trim_end_matches('0').trim_end_matches(['.', ',']) }
+                .into()
+        }
+    };
+    parts(layout).map(write).collect()
+}
+
+fn offset(time: &Time, form: &str) -> String {
+    let (seconds, separator) = (time.offset().abs(), if form.contains(':') { ":" } else { "" });
+    if seconds == 0 && form.starts_with('Z') {
+        return "Z".into();
+    }
+    let numbers = [seconds / 3600, seconds / 60 % 60, seconds % 60].map(|number| format!("{number:02}"));
+    let written = format!("{}{}", if time.offset() < 0 { '-' } else { '+' }, numbers.join(separator));
+    shorten(&written, form.len()).into()
+}

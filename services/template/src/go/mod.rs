@@ -1,0 +1,10 @@
+//! The parts of Go's standard library that show in what a template puts out.
+
+pub mod duration;
+pub mod fmt;
+pub mod layout;
+pub mod number;
+pub mod printf;
+pub mod text;
+pub mod time;
+pub mod time_parser;

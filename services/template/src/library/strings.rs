@@ -1,0 +1,86 @@
+//! consul-template's functions on text, some of which Sprig has too.
+
+use bstr::ByteSlice;
+
+use super::Library;
+use crate::context::{Context, STEP};
+use crate::error::Result;
+use crate::go::text::{self, lower, runes, trim_space, upper};
+use crate::value::{Text, Value};
+
+pub fn register(library: &mut Library) {
+    library.add_each("toLower sprig_lower", |text: String| text.chars().map(lower).collect::<String>());
+    library.add_each("toUpper sprig_upper", |text: String| text.chars().map(upper).collect::<String>());
+    library.add("toTitle", title);
+    library.add_each("trim sprig_trimAll sprig_trimall", trim);
+    library.add_each("trimSpace sprig_trim", |text: Text| Text::from(trim_space(&text)));
+    library.add_each("trimPrefix sprig_trimPrefix", |prefix: Text, text: Text| {
+        Text::from(text.strip_prefix(&*prefix).unwrap_or(&text))
+    });
+    library.add_each("trimSuffix sprig_trimSuffix", |suffix: Text, text: Text| {
+        Text::from(text.strip_suffix(&*suffix).unwrap_or(&text))
+    });
+    library.add_each("replaceAll sprig_replace", replace);
+    library.add("indent", |context: &mut Context, width: usize, text: Text| indent(context, width, &text, false));
+    library.add("join", |context: &mut Context, separator: Text, items: Vec<Value>| join(context, &separator, &items));
+    library
+        .add("split", |context: &mut Context, separator: Text, text: Text| match trim_space(&text) {
+            b"" => Ok(Value::texts::<Text>([])),
+            text => split(context, text, &separator, usize::MAX).map(Value::texts),
+        })
+        .gives(|| Value::texts([""]));
+    library.add("splitToMap", split_to_map).gives(|| Value::text_map([("", "")]));
+}
+
+/// A word goes on through digits, `_`, and one of `.`, `:` and `'`. Its first letter that has a case becomes a capital.
+fn title(text: String) -> String {
+    let is_joiner = |letter| ".:'’·".contains(letter);
+    let (mut titled, mut is_in_word) = (String::new(), false);
+    for letter in text.chars() {
+        let has_case = letter.is_lowercase() || letter.is_uppercase();
+        let goes_on = letter.is_alphanumeric() || letter == '_' || is_joiner(letter) && !titled.ends_with(is_joiner);
+        titled.push(if is_in_word { letter } else { upper(letter) });
+        is_in_word = has_case || is_in_word && goes_on;
+    }
+    titled
+}
+
+fn trim(context: &mut Context, unwanted: String, text: Text) -> Result<Text> {
+    context.spend(unwanted.len(), text.len())?;
+    Ok(text.trim_with(|letter| unwanted.contains(letter)).into())
+}
+
+fn replace(context: &mut Context, old: Text, new: Text, text: Text) -> Result<Vec<u8>> {
+    context.spend(text.find_iter(&old).count(), new.len())?;
+    if !old.is_empty() {
+        return Ok(text.replace(old, new));
+    }
+    Ok(runes(&text).flat_map(|(_, letter)| [&*new, letter]).chain([&*new]).flatten().copied().collect())
+}
+
+pub fn indent(context: &mut Context, width: usize, text: &[u8], indents_empty_lines: bool) -> Result<Vec<u8>> {
+    context.spend(1 + text.find_iter("\n").count(), width)?;
+    let margin = vec![b' '; width];
+    let indented =
+        |line: &[u8]| if indents_empty_lines || !line.is_empty() { [&margin, line].concat() } else { Vec::new() };
+    Ok(bstr::join("\n", text.split_str("\n").map(indented)))
+}
+
+pub fn join(context: &mut Context, separator: &[u8], items: &[Value]) -> Result<Vec<u8>> {
+    context.spend(items.len(), separator.len())?;
+    Ok(bstr::join(separator, items.iter().map(Value::to_text)))
+}
+
+pub fn split<'a>(context: &mut Context, text: &'a [u8], separator: &[u8], most: usize) -> Result<Vec<&'a [u8]>> {
+    context.spend(text.find_iter(separator).take(most).count(), STEP)?;
+    Ok(text::split(text, separator, most))
+}
+
+/// A piece that lacks the second separator is left out.
+fn split_to_map(context: &mut Context, between: Text, within: Text, text: Text) -> Result<Value> {
+    let pairs = split(context, trim_space(&text), &between, usize::MAX)?.into_iter();
+    Ok(Value::text_map(pairs.filter_map(|pair| match text::split(pair, &within, 2)[..] {
+        [key, value] => Some((key, value)),
+        _ => None,
+    })))
+}

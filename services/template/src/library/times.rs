@@ -1,0 +1,176 @@
+//! Times and durations: the functions that give them, and their methods.
+
+use std::rc::Rc;
+
+use jiff::Span;
+use jiff::tz::TimeZone;
+
+use super::Library;
+use crate::context::{Context, STEP};
+use crate::error::{Result, or_default};
+use crate::go::duration::{self, HOUR, MINUTE, SECOND};
+use crate::go::time::{OUT_OF_RANGE, RFC_3339, Time, Zone};
+use crate::go::time_parser;
+use crate::value::{Record, Value, Whole};
+
+const TIME: &str = "time.Time";
+const DURATION: &str = "time.Duration";
+const LOCATION: &str = "*time.Location";
+const NANO_TIME: &str = "dependency.nanoTime";
+
+pub fn register(library: &mut Library) {
+    library.add("timestamp", |context: &mut Context, layout: Option<String>| match layout.as_deref() {
+        Some("unix") => Ok(now(context)?.unix(SECOND).to_string()),
+        layout => now(context).and_then(|now| format(context, &now, layout.unwrap_or(RFC_3339))),
+    });
+    library.add("sprig_mustToDate", parse);
+    library.add("sprig_toDate", |context: &mut Context, layout: String, text: String| {
+        or_default(parse(context, layout, text))
+    });
+    library.add_each("sprig_mustDateModify sprig_must_date_modify", |change: String, time: Rc<Time>| {
+        time.add(duration::parse(&change).ok_or("a duration is written like 1h30m")?)
+    });
+    library.add("sprig_unixEpoch", |time: Rc<Time>| time.unix(SECOND).to_string());
+    library.add("sprig_ago", ago);
+    library.add("sprig_durationRound", roughly);
+    // Sprig takes text or an `int64`, and anything else for zero.
+    library.add("sprig_duration", |seconds: Value| {
+        let seconds = match seconds {
+            Value::Int(seconds, Whole::Int64) => Some(seconds),
+            other => other.as_text().and_then(|text| text.lossy().parse().ok()),
+        };
+        duration::format(seconds.unwrap_or(0).wrapping_mul(SECOND))
+    });
+    for owner in [TIME, DURATION, LOCATION, NANO_TIME, "time.Month", "time.Weekday"] {
+        library.method(owner, "String", |value: Value| value.to_text());
+    }
+    library.method(NANO_TIME, "Time", |context: &mut Context, nanos: i64| {
+        in_local_zone(context, &Time::from_nanos(nanos))
+    });
+    register_parts(library);
+    register_reckoning(library);
+}
+
+fn register_parts(library: &mut Library) {
+    let parts: [(_, _, fn(&Time) -> i64); 13] = [
+        ("Year", Whole::Int, |time| time.civil().year().into()),
+        ("Month", Whole::Month, |time| time.civil().month().into()),
+        ("Day", Whole::Int, |time| time.civil().day().into()),
+        ("YearDay", Whole::Int, |time| time.civil().day_of_year().into()),
+        ("Weekday", Whole::Weekday, |time| time.civil().weekday().to_sunday_zero_offset().into()),
+        ("Hour", Whole::Int, |time| time.civil().hour().into()),
+        ("Minute", Whole::Int, |time| time.civil().minute().into()),
+        ("Second", Whole::Int, |time| time.civil().second().into()),
+        ("Nanosecond", Whole::Int, |time| time.civil().subsec_nanosecond().into()),
+        ("Unix", Whole::Int64, |time| time.unix(SECOND)),
+        ("UnixMilli", Whole::Int64, |time| time.unix(1_000_000)),
+        ("UnixMicro", Whole::Int64, |time| time.unix(1000)),
+        ("UnixNano", Whole::Int64, |time| time.unix(1)),
+    ];
+    for (name, kind, part) in parts {
+        library.method(TIME, name, move |time: Rc<Time>| Value::Int(part(&time), kind));
+    }
+    library.method(TIME, "Format", |context: &mut Context, time: Rc<Time>, layout: String| {
+        format(context, &time, &layout)
+    });
+    library.method(TIME, "GoString", |time: Rc<Time>| time.in_go_syntax());
+    library.method(TIME, "IsZero", |time: Rc<Time>| time.instant == Time::default().instant);
+    library.method(TIME, "IsDST", |time: Rc<Time>| time.zone.rules.to_offset_info(time.instant).dst().is_dst());
+    library.method(TIME, "UTC", |time: Rc<Time>| time.in_zone(Zone::utc()));
+    library.method(TIME, "Local", |context: &mut Context, time: Rc<Time>| in_local_zone(context, &time));
+    library.method(TIME, "Location", |time: Rc<Time>| {
+        let shown = Some(time.zone.name.as_str().into());
+        Value::from(Record { shown, private: Value::Time(time), ..Record::new(LOCATION, []) })
+    });
+    library.method(TIME, "In", |time: Rc<Time>, location: Value| -> Result<Time> {
+        match &location {
+            Value::Record(record) if let Value::Time(other) = &record.private => Ok(time.in_zone(other.zone.clone())),
+            _ => Err("it takes the Location of a time".into()),
+        }
+    });
+    for (name, unit) in [("Hours", HOUR), ("Minutes", MINUTE), ("Seconds", SECOND)] {
+        library.method(DURATION, name, move |nanos: i64| (nanos / unit) as f64 + (nanos % unit) as f64 / unit as f64);
+    }
+    for (name, unit) in [("Milliseconds", 1_000_000), ("Microseconds", 1000), ("Nanoseconds", 1)] {
+        library.method(DURATION, name, move |nanos: i64| nanos / unit);
+    }
+}
+
+fn register_reckoning(library: &mut Library) {
+    library.method(TIME, "Add", |time: Rc<Time>, nanos: i64| time.add(nanos));
+    library.method(TIME, "AddDate", add_date);
+    library.method(TIME, "Sub", |time: Rc<Time>, other: Rc<Time>| span(time.nanos_since(&other))).gives(|| span(0));
+    library.method(TIME, "Before", |time: Rc<Time>, other: Rc<Time>| time.instant < other.instant);
+    library.method(TIME, "After", |time: Rc<Time>, other: Rc<Time>| time.instant > other.instant);
+    library.method(TIME, "Equal", |time: Rc<Time>, other: Rc<Time>| time.instant == other.instant);
+    library
+        .method(TIME, "Compare", |time: Rc<Time>, other: Rc<Time>| Value::int(time.instant.cmp(&other.instant) as i64));
+    library.method(DURATION, "Abs", |nanos: i64| span(i128::from(nanos).abs())).gives(|| span(0));
+    for (name, cut) in [("Round", duration::round as fn(_, _) -> _), ("Truncate", duration::truncate)] {
+        library.method(DURATION, name, move |nanos: i64, unit: i64| span(cut(nanos.into(), unit))).gives(|| span(0));
+        library.method(TIME, name, move |time: Rc<Time>, unit: i64| {
+            let since_zero = time.nanos_since(&Time::default());
+            time.add((cut(since_zero, unit) - since_zero) as i64)
+        });
+    }
+}
+
+fn span(nanos: i128) -> Value {
+    Value::Int(nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64, Whole::Duration)
+}
+
+fn now(context: &Context) -> Result<Time> {
+    Ok(Time::from_nanos(context.around()?.time.as_nanos()))
+}
+
+fn in_local_zone(context: &Context, time: &Time) -> Result<Time> {
+    Ok(time.in_zone(Zone::local(&context.around()?.zone)))
+}
+
+fn format(context: &mut Context, time: &Time, layout: &str) -> Result<String> {
+    context.spend(layout.len(), STEP / 2)?;
+    Ok(time.format(layout))
+}
+
+fn parse(context: &mut Context, layout: String, text: String) -> Result<Time> {
+    context.spend(layout.len(), STEP / 2)?;
+    let in_zone =
+        |zone: &TimeZone| time_parser::parse(&layout, &text, zone).ok_or("the text is no time of this layout");
+    // Whether it can be read does not depend on the zone, so that is known at submit.
+    in_zone(&TimeZone::UTC)?;
+    Ok(in_zone(&context.around()?.zone)?)
+}
+
+/// A day that its month lacks runs over into the next.
+fn add_date(time: Rc<Time>, years: i64, months: i64, days: i64) -> Result<Time> {
+    let civil = time.civil();
+    let months = Span::new().try_months(years.saturating_mul(12).saturating_add(months));
+    let days = Span::new().try_days(days.saturating_add(i64::from(civil.day()) - 1));
+    let moved = months.and_then(|months| civil.first_of_month().checked_add(months)?.checked_add(days?));
+    time.zone.clone().resolve(moved.map_err(|_| OUT_OF_RANGE)?)
+}
+
+fn ago(context: &mut Context, then: Value) -> Result<String> {
+    let now = now(context)?;
+    let nanos = match then {
+        Value::Time(then) => now.nanos_since(&then),
+        Value::Int(seconds, Whole::Int | Whole::Int64) => {
+            now.instant.as_nanosecond() - i128::from(seconds) * i128::from(SECOND)
+        }
+        _ => 0,
+    };
+    Ok(span(duration::round(nanos, SECOND)).to_text().lossy().into())
+}
+
+/// In the largest unit of which it has more than one.
+fn roughly(context: &mut Context, value: Value) -> Result<String> {
+    const DAY: i64 = 24 * HOUR;
+    let nanos = match &value {
+        Value::Time(then) => now(context)?.nanos_since(then).clamp(i64::MIN.into(), i64::MAX.into()) as i64,
+        Value::Int(nanos, Whole::Int64) => *nanos,
+        other => other.as_text().and_then(|text| duration::parse(&text.lossy())).unwrap_or(0),
+    };
+    let units = [(365 * DAY, "y"), (30 * DAY, "mo"), (DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (SECOND, "s")];
+    let (size, found) = (nanos.saturating_abs(), units.into_iter().find(|(unit, _)| nanos.saturating_abs() > *unit));
+    Ok(found.map_or("0s".into(), |(unit, name)| format!("{}{name}", size / unit)))
+}

@@ -1,0 +1,301 @@
+//! Builds a template's tree, and refuses functions and variables that are not defined.
+
+use super::scanner::{Scanner, Token};
+use super::{Arm, Callee, Command, MAX_NESTING, Node, Operand, Pipeline, Program, Term};
+use crate::value::{Text, Value};
+use crate::{Fault, MAX_SOURCE_BYTES, Source, library};
+
+/// A variable is looked for among all that are in scope.
+const MAX_VARIABLES: usize = 1000;
+
+type Result<T> = std::result::Result<T, Fault>;
+
+/// What ended a list of nodes.
+#[derive(PartialEq)]
+enum Ending {
+    Source,
+    End,
+    /// The rest of its action is still to be read.
+    Else,
+}
+
+struct Parser<'a> {
+    scanner: Scanner<'a>,
+    program: Program<'a>,
+    variables: Vec<&'a str>,
+    depth: usize,
+    is_in_range: bool,
+}
+
+pub fn parse(source: Source<'_>) -> Result<Program<'_>> {
+    let scanner = Scanner::new(source);
+    if source.text.len() > MAX_SOURCE_BYTES {
+        return Err(scanner.fault(format!("a template may take {MAX_SOURCE_BYTES} bytes")));
+    }
+    let mut parser =
+        Parser { scanner, program: Program::default(), variables: vec!["$"], depth: 0, is_in_range: false };
+    match parser.nodes()? {
+        (main, Ending::Source) => Ok(Program { main, ..parser.program }),
+        _ => Err(parser.scanner.fault("this `end` or `else` belongs to no block")),
+    }
+}
+
+/// Reads a bare pipeline of names and constants, such as `sockaddr` takes, into each command's words.
+pub fn words(pipeline: &str) -> Option<Vec<Vec<String>>> {
+    let action =
+        if pipeline.trim_start().starts_with("{{") { pipeline.into() } else { format!("{{{{ {pipeline} }}}}") };
+    let mut scanner = Scanner::new(Source { text: action.trim().as_bytes(), left: "{{", right: "}}" });
+    scanner.open().ok()?;
+    let mut commands = vec![Vec::new()];
+    loop {
+        match scanner.token().ok()? {
+            Token::Word(name) => commands.last_mut()?.push(name.to_owned()),
+            Token::Literal(value) => commands.last_mut()?.push(value.to_text().lossy().into()),
+            Token::Sign("|") => commands.push(Vec::new()),
+            Token::End => return scanner.is_done().then_some(commands),
+            _ => return None,
+        }
+    }
+}
+
+impl<'a> Parser<'a> {
+    /// Reads the next token only if `pick` takes it.
+    fn accept<T>(&mut self, pick: impl FnOnce(Token<'a>) -> Option<T>) -> Result<Option<T>> {
+        let mut ahead = self.scanner.clone();
+        Ok(pick(ahead.token()?).inspect(|_| self.scanner = ahead))
+    }
+
+    fn accept_word(&mut self, among: &[&str]) -> Result<Option<&'a str>> {
+        self.accept(|token| if let Token::Word(word) = token { among.contains(&word).then_some(word) } else { None })
+    }
+
+    fn accept_sign(&mut self, wanted: &str) -> Result<bool> {
+        Ok(self.accept(|token| matches!(token, Token::Sign(sign) if sign == wanted).then_some(()))?.is_some())
+    }
+
+    fn accept_end(&mut self) -> Result<bool> {
+        Ok(self.accept(|token| matches!(token, Token::End).then_some(()))?.is_some())
+    }
+
+    fn expect_end(&mut self) -> Result<()> {
+        if self.accept_end()? { Ok(()) } else { Err(self.scanner.fault("the action should end here")) }
+    }
+
+    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth == MAX_NESTING {
+            return Err(self.scanner.fault(format!("blocks and parentheses may nest to a depth of {MAX_NESTING}")));
+        }
+        self.depth += 1;
+        let read = read(self);
+        self.depth -= 1;
+        read
+    }
+
+    fn nodes(&mut self) -> Result<(Vec<Node<'a>>, Ending)> {
+        const KEYWORDS: [&str; 10] =
+            ["end", "else", "if", "with", "range", "template", "block", "define", "break", "continue"];
+        let mut nodes = Vec::new();
+        loop {
+            nodes.extend(Some(self.scanner.text()).filter(|text| !text.is_empty()).map(Node::Text));
+            if self.scanner.is_done() {
+                return Ok((nodes, Ending::Source));
+            }
+            if !self.scanner.open()? {
+                continue;
+            }
+            let (line, scope) = (self.scanner.line, self.variables.len());
+            match self.accept_word(&KEYWORDS)? {
+                None => nodes.push(Node::Action(self.action(1)?)),
+                Some("end") => return self.expect_end().map(|()| (nodes, Ending::End)),
+                Some("else") => return Ok((nodes, Ending::Else)),
+                Some(keyword @ ("if" | "with" | "range")) => {
+                    nodes.push(if keyword == "range" { self.range(line)? } else { self.choice(keyword, line)? });
+                    self.variables.truncate(scope);
+                }
+                Some("define") if self.depth > 0 => return Err(self.scanner.fault("`define` cannot be in a block")),
+                Some("define") => {
+                    let name = self.template_name()?;
+                    self.expect_end()?;
+                    self.define(name, line)?;
+                }
+                Some(keyword @ ("template" | "block")) => {
+                    let name = self.template_name()?;
+                    let dot = if keyword == "template" && self.accept_end()? { None } else { Some(self.action(1)?) };
+                    if keyword == "block" {
+                        self.define(name.clone(), line)?;
+                    }
+                    nodes.push(Node::Template { line, name, dot });
+                }
+                Some(keyword) if !self.is_in_range => {
+                    return Err(self.scanner.fault(format!("`{keyword}` can only be in a `range`")));
+                }
+                Some(keyword) => {
+                    self.expect_end()?;
+                    nodes.push(if keyword == "break" { Node::Break } else { Node::Continue });
+                }
+            }
+        }
+    }
+
+    /// Reads up to an `else` or the `end` of the block that began at `line`, and tells whether it was an `else`.
+    fn body(&mut self, line: usize) -> Result<(Vec<Node<'a>>, bool)> {
+        let scope = self.variables.len();
+        let (nodes, ending) = self.nested(Self::nodes)?;
+        self.variables.truncate(scope);
+        match ending {
+            Ending::Source => Err(Fault { line, message: "this block has no `end`".into() }),
+            ending => Ok((nodes, ending == Ending::Else)),
+        }
+    }
+
+    fn last_body(&mut self, line: usize) -> Result<Vec<Node<'a>>> {
+        match self.body(line)? {
+            (nodes, false) => Ok(nodes),
+            (_, true) => Err(self.scanner.fault("there can be no `else` here")),
+        }
+    }
+
+    fn otherwise(&mut self, has_else: bool, line: usize) -> Result<Vec<Node<'a>>> {
+        if has_else { self.expect_end().and_then(|()| self.last_body(line)) } else { Ok(Vec::new()) }
+    }
+
+    fn choice(&mut self, mut keyword: &'a str, line: usize) -> Result<Node<'a>> {
+        let mut arms = Vec::new();
+        loop {
+            let condition = self.action(1)?;
+            let (body, has_else) = self.body(line)?;
+            arms.push(Arm { condition, sets_dot: keyword == "with", body });
+            match if has_else { self.accept_word(&["if", "with"])? } else { None } {
+                Some(next) => keyword = next,
+                None => return Ok(Node::Choice { arms, otherwise: self.otherwise(has_else, line)? }),
+            }
+        }
+    }
+
+    fn range(&mut self, line: usize) -> Result<Node<'a>> {
+        let over = self.action(2)?;
+        let outer = std::mem::replace(&mut self.is_in_range, true);
+        let (body, has_else) = self.body(line)?;
+        self.is_in_range = outer;
+        Ok(Node::Range { over, body, otherwise: self.otherwise(has_else, line)? })
+    }
+
+    fn template_name(&mut self) -> Result<Text> {
+        match self.scanner.token()? {
+            Token::Literal(Value::Text(name)) => Ok(name),
+            _ => Err(self.scanner.fault("a template's name must be a text in quotes")),
+        }
+    }
+
+    /// Of two definitions, one has to be blank.
+    fn define(&mut self, name: Text, line: usize) -> Result<()> {
+        let outer = (std::mem::replace(&mut self.variables, vec!["$"]), std::mem::take(&mut self.is_in_range));
+        let body = self.last_body(line)?;
+        (self.variables, self.is_in_range) = outer;
+        let is_blank =
+            |nodes: &[Node]| nodes.iter().all(|it| matches!(it, Node::Text(it) if it.trim_ascii().is_empty()));
+        let known = self.program.templates.entry(name).or_default();
+        if is_blank(known) {
+            *known = body;
+        } else if !is_blank(&body) {
+            return Err(Fault { line, message: "a template of this name is defined already".into() });
+        }
+        Ok(())
+    }
+
+    fn action(&mut self, most_variables: usize) -> Result<Pipeline<'a>> {
+        let pipeline = self.pipeline(most_variables)?;
+        self.expect_end().map(|()| pipeline)
+    }
+
+    fn pipeline(&mut self, most_variables: usize) -> Result<Pipeline<'a>> {
+        let line = self.scanner.line;
+        let (variables, is_assignment) = self.targets(most_variables)?;
+        let mut commands = Vec::new();
+        while let Some(head) = self.operand()? {
+            let line = self.scanner.line;
+            if !commands.is_empty() && head.fields.is_empty() && matches!(head.term, Term::Dot | Term::Literal(_)) {
+                return Err(self.scanner.fault("a function must follow |"));
+            }
+            let args = std::iter::from_fn(|| self.operand().transpose()).collect::<Result<_>>()?;
+            commands.push(Command { line, head, args });
+            if !self.accept_sign("|")? {
+                break;
+            }
+        }
+        if commands.is_empty() {
+            return Err(self.scanner.fault("a value is missing"));
+        }
+        if is_assignment {
+            variables.iter().try_for_each(|name| self.require_variable(name))?;
+            self.program.reassigned.extend(&variables);
+        } else {
+            self.variables.extend(&variables);
+        }
+        if self.variables.len() > MAX_VARIABLES {
+            let message =
+                format!("a template may have {MAX_VARIABLES} variables in scope; assign with = in place of :=");
+            return Err(Fault { line, message });
+        }
+        Ok(Pipeline { variables, is_assignment, commands })
+    }
+
+    /// Reads the variables before a `:=` or `=`, if there is one, and tells whether it was `=`.
+    fn targets(&mut self, most: usize) -> Result<(Vec<&'a str>, bool)> {
+        let (mut ahead, mut names) = (self.scanner.clone(), Vec::new());
+        while names.len() < most
+            && let Token::Variable(name) = ahead.token()?
+        {
+            names.push(name);
+            match ahead.token()? {
+                Token::Sign(",") => {}
+                Token::Sign(sign @ ("=" | ":=")) => {
+                    self.scanner = ahead;
+                    return Ok((names, sign == "="));
+                }
+                _ => break,
+            }
+        }
+        Ok((Vec::new(), false))
+    }
+
+    fn require_variable(&self, name: &str) -> Result<()> {
+        let undefined = || self.scanner.fault(format!("the variable {name} is not defined"));
+        self.variables.iter().rev().any(|known| *known == name).then_some(()).ok_or_else(undefined)
+    }
+
+    fn operand(&mut self) -> Result<Option<Operand<'a>>> {
+        let ends = |token: &Token| matches!(token, Token::End | Token::Sign("|" | ")"));
+        let Some(token) = self.accept(|token| Some(token).filter(|token| !ends(token)))? else { return Ok(None) };
+        let takes_fields = !matches!(token, Token::Dot | Token::Literal(_));
+        let mut fields = Vec::new();
+        let term = match token {
+            Token::Dot => Term::Dot,
+            Token::Field(name) => {
+                fields.push(name);
+                Term::Dot
+            }
+            Token::Literal(value) => Term::Literal(value),
+            Token::Variable(name) => self.require_variable(name).map(|()| Term::Variable(name))?,
+            Token::Word(name @ ("and" | "or")) => Term::Call(Callee::Logic { stops_at: name == "or" }),
+            Token::Word("executeTemplate") => Term::Call(Callee::ExecuteTemplate),
+            Token::Word(name) => {
+                Term::Call(Callee::Function(library::function(name).map_err(|reason| self.scanner.fault(reason))?))
+            }
+            Token::Sign("(") => {
+                let inner = self.nested(|parser| parser.pipeline(1))?;
+                if !self.accept_sign(")")? {
+                    return Err(self.scanner.fault("a ( is never closed"));
+                }
+                Term::Parentheses(inner)
+            }
+            Token::Sign(_) | Token::End => return Err(self.scanner.fault("a comma, = or := cannot be here")),
+        };
+        fields.extend(std::iter::from_fn(|| takes_fields.then(|| self.scanner.field())?));
+        if !self.scanner.is_at_boundary() {
+            let message = "a space must follow a value; for a key with other characters than letters, use `index`";
+            return Err(self.scanner.fault(message));
+        }
+        Ok(Some(Operand { term, fields }))
+    }
+}

@@ -1,0 +1,60 @@
+//! The ways in which values are compared. Lists and maps have to be weighed first.
+
+use std::cmp::Ordering;
+
+use super::Value;
+use crate::error::{Error, Result};
+
+/// For `lt` and its like. `None` if one is NaN.
+pub fn order(left: &Value, right: &Value) -> Result<Option<Ordering>> {
+    if let (Some(left), Some(right)) = (left.as_text(), right.as_text()) {
+        Ok(Some(left.cmp(right)))
+    } else if let (Some(left), Some(right)) = (left.as_whole(), right.as_whole()) {
+        Ok(Some(left.cmp(&right)))
+    } else if let (Some(left), Some(right)) = (left.as_float(), right.as_float()) {
+        Ok(left.partial_cmp(&right))
+    } else {
+        Err(Error::Type(format!("{} and {} cannot be compared", left.type_name(), right.type_name())))
+    }
+}
+
+/// For `eq` and `ne`.
+pub fn equal(left: &Value, right: &Value) -> Result<bool> {
+    match (left, right) {
+        (Value::Nil, other) | (other, Value::Nil) => {
+            Ok(matches!(other, Value::Nil) || matches!(other, Value::List(list) if list.is_nil))
+        }
+        (Value::Bool(_), Value::Bool(_)) | (Value::Record(_), Value::Record(_)) | (Value::Time(_), Value::Time(_)) => {
+            Ok(identical(left, right))
+        }
+        _ => Ok(order(left, right)? == Some(Ordering::Equal)),
+    }
+}
+
+/// Go's `reflect.DeepEqual`, to which an `int` is never an `int64`.
+pub fn identical(left: &Value, right: &Value) -> bool {
+    fn all<'a>(
+        left: impl ExactSizeIterator<Item = &'a Value>,
+        right: impl ExactSizeIterator<Item = &'a Value>,
+    ) -> bool {
+        left.len() == right.len() && left.zip(right).all(|(left, right)| identical(left, right))
+    }
+    left.type_name() == right.type_name()
+        && match (left, right) {
+            (Value::Nil, Value::Nil) => true,
+            (Value::Bool(left), Value::Bool(right)) => left == right,
+            (Value::List(left), Value::List(right)) => {
+                left.is_nil == right.is_nil && all(left.items.iter(), right.items.iter())
+            }
+            (Value::Map(left), Value::Map(right)) => {
+                let (left, right) = (left.entries(), right.entries());
+                left.keys().eq(right.keys()) && all(left.values(), right.values())
+            }
+            (Value::Record(left), Value::Record(right)) => {
+                left.shown == right.shown
+                    && all(left.fields.iter().map(|it| &it.1), right.fields.iter().map(|it| &it.1))
+            }
+            (Value::Time(left), Value::Time(right)) => left.show() == right.show(),
+            _ => order(left, right) == Ok(Some(Ordering::Equal)),
+        }
+}

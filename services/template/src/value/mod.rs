@@ -1,0 +1,200 @@
+//! The values of templates. Each knows the name of its type in Go, as methods, `%T` and `sprig_typeOf` go by that.
+
+pub mod compare;
+mod containers;
+mod text;
+
+use std::rc::Rc;
+
+pub use self::containers::{Key, List, Map, Record};
+pub use self::text::Text;
+use crate::go::time::Time;
+use crate::go::{duration, fmt, layout};
+
+pub const ANY_LIST: &str = "[]interface {}";
+pub const ANY_MAP: &str = "map[string]interface {}";
+/// One item of a variable. It is a struct, and so always true, but stands in for its text wherever text is wanted.
+pub const ITEM: &str = "dependency.NomadVarItem";
+
+#[derive(Clone, Default)]
+pub enum Value {
+    #[default]
+    Nil,
+    Bool(bool),
+    Int(i64, Whole),
+    Uint(u64),
+    Float(f64),
+    Text(Text),
+    List(Rc<List>),
+    Map(Rc<Map>),
+    Record(Rc<Record>),
+    Time(Rc<Time>),
+}
+
+/// Which of Go's types a whole number has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Whole {
+    Int,
+    Int64,
+    Byte,
+    Duration,
+    Month,
+    Weekday,
+    /// A variable's time, in nanoseconds since 1970.
+    NanoTime,
+}
+
+impl Value {
+    pub fn int(number: i64) -> Self {
+        Self::Int(number, Whole::Int)
+    }
+
+    pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
+        Self::list_of(ANY_LIST, items)
+    }
+
+    pub fn texts<T: Into<Text>>(items: impl IntoIterator<Item = T>) -> Self {
+        Self::list_of("[]string", items.into_iter().map(|item| Self::Text(item.into())))
+    }
+
+    pub fn list_of(type_name: &'static str, items: impl IntoIterator<Item = Self>) -> Self {
+        Self::List(Rc::new(List { type_name, items: items.into_iter().collect(), is_nil: false }))
+    }
+
+    /// Makes an empty list Go's nil one.
+    pub fn nil_if_empty(self) -> Self {
+        match self {
+            Self::List(list) if list.items.is_empty() => {
+                Self::List(Rc::new(List { type_name: list.type_name, items: Vec::new(), is_nil: true }))
+            }
+            other => other,
+        }
+    }
+
+    pub fn map<K: Into<Key>>(entries: impl IntoIterator<Item = (K, Self)>) -> Self {
+        Map::new(ANY_MAP, Self::Nil, entries).into()
+    }
+
+    pub fn text_map<K: Into<Key>, V: Into<Text>>(entries: impl IntoIterator<Item = (K, V)>) -> Self {
+        Map::new("map[string]string", "".into(), entries.into_iter().map(|(key, it)| (key, Self::Text(it.into()))))
+            .into()
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::Nil => "<nil>",
+            Self::Bool(_) => "bool",
+            Self::Int(_, Whole::Int) => "int",
+            Self::Int(_, Whole::Int64) => "int64",
+            Self::Int(_, Whole::Byte) => "uint8",
+            Self::Int(_, Whole::Duration) => "time.Duration",
+            Self::Int(_, Whole::Month) => "time.Month",
+            Self::Int(_, Whole::Weekday) => "time.Weekday",
+            Self::Int(_, Whole::NanoTime) => "dependency.nanoTime",
+            Self::Uint(_) => "uint64",
+            Self::Float(_) => "float64",
+            Self::Text(_) => "string",
+            Self::List(list) => list.type_name,
+            Self::Map(map) => map.type_name,
+            Self::Record(record) => record.type_name,
+            Self::Time(_) => "time.Time",
+        }
+    }
+
+    /// What `if` makes of it.
+    pub fn is_true(&self) -> bool {
+        match self {
+            Self::Nil => false,
+            Self::Bool(flag) => *flag,
+            Self::Int(number, _) => *number != 0,
+            Self::Uint(number) => *number != 0,
+            Self::Float(number) => *number != 0.0,
+            Self::Text(text) => !text.is_empty(),
+            Self::List(list) => !list.items.is_empty(),
+            Self::Map(map) => !map.entries().is_empty(),
+            Self::Record(_) | Self::Time(_) => true,
+        }
+    }
+
+    pub fn as_text(&self) -> Option<&Text> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Record(record) if record.type_name == ITEM => record.shown.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn as_whole(&self) -> Option<i128> {
+        match self {
+            Self::Int(number, _) => Some((*number).into()),
+            Self::Uint(number) => Some((*number).into()),
+            _ => None,
+        }
+    }
+
+    pub fn as_float(&self) -> Option<f64> {
+        if let Self::Float(number) = self { Some(*number) } else { self.as_whole().map(|number| number as f64) }
+    }
+
+    /// A record counts as the map of its fields.
+    pub fn as_map(&self) -> Option<Rc<Map>> {
+        match self {
+            Self::Map(map) => Some(Rc::clone(map)),
+            Self::Record(record) if record.shown.is_none() => {
+                Some(Rc::new(Map::new(ANY_MAP, Self::Nil, record.fields.iter().cloned())))
+            }
+            _ => None,
+        }
+    }
+
+    /// A field of a record.
+    pub fn field(&self, name: &str) -> Option<&Self> {
+        let Self::Record(record) = self else { return None };
+        record.fields.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
+    /// What its `String` method gives, if its type has one.
+    pub fn shown(&self) -> Option<Text> {
+        match self {
+            Self::Int(nanos, Whole::Duration) => Some(duration::format(*nanos).into()),
+            Self::Int(month, Whole::Month) => layout::MONTHS.get(*month as usize - 1).map(|&name| name.into()),
+            Self::Int(day, Whole::Weekday) => layout::WEEKDAYS.get(*day as usize).map(|&name| name.into()),
+            Self::Int(nanos, Whole::NanoTime) => Some(Time::from_nanos(*nanos).show()),
+            Self::Record(record) => record.shown.clone(),
+            Self::Time(time) => Some(time.show()),
+            _ => None,
+        }
+    }
+
+    /// As `%v` prints it. A list or a map has to be weighed first.
+    pub fn to_text(&self) -> Text {
+        self.as_text().cloned().unwrap_or_else(|| fmt::plain(self).into())
+    }
+}
+
+macro_rules! value_from {
+    ($($kind:ty => $make:expr),* $(,)?) => {$(
+        impl From<$kind> for Value {
+            fn from(it: $kind) -> Self {
+                $make(it)
+            }
+        }
+    )*};
+}
+
+value_from! {
+    bool => Value::Bool,
+    usize => |it| Value::int(it as i64),
+    i64 => |it| Value::Int(it, Whole::Int64),
+    u64 => Value::Uint,
+    f64 => Value::Float,
+    Text => Value::Text,
+    &str => |it| Value::Text(Text::from(it)),
+    String => |it| Value::Text(Text::from(it)),
+    Vec<u8> => |it| Value::Text(Text::from(it)),
+    Vec<Value> => Value::list,
+    Rc<Map> => Value::Map,
+    Map => |it| Value::Map(Rc::new(it)),
+    Record => |it| Value::Record(Rc::new(it)),
+    Time => |it| Value::Time(Rc::new(it)),
+}
