@@ -12,10 +12,13 @@ use crate::value::{ANY_LIST, ANY_MAP, Key, Map, Record, Text, Value};
 
 const SCRATCH: &str = "*template.Scratch";
 
+/// Takes how many of the wanted values a list holds, and how many are wanted.
+type Quantifier = fn(usize, usize) -> bool;
+
 pub fn register(library: &mut Library) {
     library.add("contains", |part: Value, whole: Value| holds(&whole, &part));
     library.add("in", |whole: Value, part: Value| holds(&whole, &part));
-    let quantifiers: [(_, fn(usize, usize) -> bool); 4] = [
+    let quantifiers: [(_, Quantifier); 4] = [
         ("containsAll", |held, wanted| held == wanted),
         ("containsNotAll", |held, wanted| held < wanted),
         ("containsAny", |held, _| held > 0),

@@ -18,6 +18,8 @@ const DURATION: &str = "time.Duration";
 const LOCATION: &str = "*time.Location";
 const NANO_TIME: &str = "dependency.nanoTime";
 
+type Part = fn(&Time) -> i64;
+
 pub fn register(library: &mut Library) {
     library.add("timestamp", |context: &mut Context, layout: Option<String>| match layout.as_deref() {
         Some("unix") => Ok(now(context)?.unix(SECOND).to_string()),
@@ -52,7 +54,7 @@ pub fn register(library: &mut Library) {
 }
 
 fn register_parts(library: &mut Library) {
-    let parts: [(_, _, fn(&Time) -> i64); 13] = [
+    let parts: [(_, _, Part); 13] = [
         ("Year", Whole::Int, |time| time.civil().year().into()),
         ("Month", Whole::Month, |time| time.civil().month().into()),
         ("Day", Whole::Int, |time| time.civil().day().into()),

@@ -44,6 +44,8 @@ impl Argument for Float {
     }
 }
 
+type Fold = fn(i64, i64) -> i64;
+
 pub fn register(library: &mut Library) {
     library.add("sprig_int", |Whole(number): Whole| Value::int(number)).gives(|| Value::int(0));
     library.add("sprig_int64", |Whole(number): Whole| number);
@@ -55,7 +57,7 @@ pub fn register(library: &mut Library) {
         others.iter().map(|it| it.0).fold(first, step)
     };
     library.add("sprig_add", move |all: Rest<Whole>| fold(0, all, i64::wrapping_add));
-    let folds: [(_, fn(i64, i64) -> i64); 3] =
+    let folds: [(_, Fold); 3] =
         [("sprig_mul", i64::wrapping_mul), ("sprig_max sprig_biggest", i64::max), ("sprig_min", i64::min)];
     for (names, step) in folds {
         library.add_each(names, move |Whole(first): Whole, others: Rest<Whole>| fold(first, others, step));

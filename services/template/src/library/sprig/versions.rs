@@ -110,6 +110,9 @@ fn example() -> Value {
     record(&Version::new(0, 0, 0), None)
 }
 
+type Relation = fn(Ordering) -> bool;
+type Increment = fn(Version) -> Version;
+
 pub fn register(library: &mut Library) {
     library
         .add("sprig_semver", |context: &mut Context, text: Text| {
@@ -137,7 +140,7 @@ pub fn register(library: &mut Library) {
         |it: Value| if let Value::Record(record) = it { record.private.clone() } else { it },
     );
     library.method(VERSION, "Compare", |it: Version, other: Version| Value::int(it.cmp_precedence(&other) as i64));
-    let orders: [(_, fn(Ordering) -> bool); 5] = [
+    let orders: [(_, Relation); 5] = [
         ("Equal", Ordering::is_eq),
         ("LessThan", Ordering::is_lt),
         ("LessThanEqual", Ordering::is_le),
@@ -147,7 +150,7 @@ pub fn register(library: &mut Library) {
     for (name, holds) in orders {
         library.method(VERSION, name, move |it: Version, other: Version| holds(it.cmp_precedence(&other)));
     }
-    let increments: [(_, fn(Version) -> Version); 3] = [
+    let increments: [(_, Increment); 3] = [
         ("IncMajor", |it| Version::new(it.major.wrapping_add(1), 0, 0)),
         ("IncMinor", |it| Version::new(it.major, it.minor.wrapping_add(1), 0)),
         ("IncPatch", |it| Version::new(it.major, it.minor, it.patch.wrapping_add(it.pre.is_empty().into()))),
