@@ -26,7 +26,7 @@ use self::effects::{EFFECTS, Effect};
 const SECOND: u64 = 1_000_000_000;
 /// The files and structs beside the model that are no part of a job.
 const OTHERS: [&str; 8] =
-    ["credential.rs", "origin.rs", "pattern.rs", "tag.rs", "version_range.rs", "JobVersion", "ScalingNote", "$name"];
+    ["credential.rs", "origin.rs", "pattern", "tag.rs", "version_range.rs", "JobVersion", "ScalingNote", "$name"];
 
 #[test]
 fn a_change_to_any_field_reaches_the_task_or_is_refused() {
