@@ -260,7 +260,8 @@ impl TaskFolders {
     /// there is changed by a call that follows one.
     pub fn create(&self, user: Option<&User>) -> io::Result<()> {
         make(&self.root, 0o700)?;
-        make(&self.shared, 0o1777)?;
+        // It can be there already, from a sticky disk or an earlier release.
+        make(&self.shared, 0o700).and_then(|()| set_mode(&self.shared, 0o1777))?;
         make(&self.logs, 0o755)?;
         make(&self.shared.join("data"), 0o777)?;
         make(&self.shared.join("tmp"), 0o1777)?;
