@@ -139,6 +139,11 @@ impl Alloc {
         matches!(self.state, AllocState::Live(_))
     }
 
+    /// Whether any of its tasks has ever run.
+    pub fn has_started(&self) -> bool {
+        self.tasks.iter().any(|task| task.started.is_some())
+    }
+
     /// The verdict on the version that it runs, if there is one yet.
     pub fn is_healthy(&self) -> Option<bool> {
         self.health.filter(|health| health.version == self.version()).map(|health| health.healthy)
@@ -179,7 +184,7 @@ impl Alloc {
 
     /// The holder of the files that it has yet to take over. A node of release 0.1 only shows that by starting a task.
     pub fn awaited_disk(&self) -> Option<DiskHolder> {
-        let is_settled = self.disk_settled || self.tasks.iter().any(|task| task.started.is_some());
+        let is_settled = self.disk_settled || self.has_started();
         self.placement.disk.as_ref().filter(|source| !is_settled && !source.in_use).map(|source| source.holder)
     }
 
@@ -208,7 +213,7 @@ impl Alloc {
     /// What it would mean for its slot, had it ended like that.
     pub fn legacy_if(&self, outcome: Outcome, at: Timestamp, kind: JobKind, current: Version) -> Legacy {
         let (cause, has_work) = (self.stop.as_ref().map(|stop| stop.order.cause), kind.runs_to_completion());
-        let has_begun = outcome == Outcome::Lost || self.tasks.iter().any(|task| task.started.is_some());
+        let has_begun = outcome == Outcome::Lost || self.has_started();
         match outcome {
             _ if self.version() != current => Legacy::Vacant,
             Outcome::Complete if has_work => Legacy::Done,

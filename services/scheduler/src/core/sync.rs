@@ -51,7 +51,7 @@ fn assignment(alloc: &Alloc) -> Assignment {
         placement: alloc.placement.clone(),
         version: alloc.version(),
         stop: alloc.stop.as_ref().map(|stop| stop.order),
-        started: alloc.tasks.iter().any(|task| task.started.is_some()),
+        started: alloc.has_started(),
         disk_settled: alloc.disk_settled,
         judged: alloc.health.map(|health| health.version),
         services: alloc.offers.clone().unwrap_or_default(),

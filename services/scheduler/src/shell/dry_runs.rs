@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use orch_events::Timestamp;
+use orch_events::archive::blocking;
 use orch_events::bus::{Requests, Responder};
 use orch_events::live::{DryRun, Forecast};
 use orch_projections::Replica;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{REST_PER_COSTLY_PLAN, off_thread};
+use super::REST_PER_COSTLY_PLAN;
 use crate::core::cost::is_costly_to_forecast;
 use crate::{Config, dry_run};
 
@@ -46,12 +47,12 @@ async fn forecast(config: &Config, replica: &Replica, turns: &Turns, request: Dr
     let (config, replica) = (config.clone(), replica.clone());
     if !is_costly {
         let _turn = turns.cheap.lock().await;
-        return Some(off_thread(move || dry_run(&config, &replica.read().cluster, request, Timestamp::now())).await);
+        return Some(blocking(move || dry_run(&config, &replica.read().cluster, request, Timestamp::now())).await);
     }
     let mut rested = timeout(PATIENCE, turns.costly.lock()).await.ok()?;
     sleep_until(*rested).await;
     let began = Instant::now();
-    let forecast = off_thread(move || {
+    let forecast = blocking(move || {
         let copy = replica.read().cluster.clone();
         dry_run(&config, &copy, request, Timestamp::now())
     });

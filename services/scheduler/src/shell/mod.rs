@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use orch_events::archive::blocking;
 use orch_events::bus::{Bus, BusError, Requests, Topic};
 use orch_events::id::SchedulerId;
 use orch_events::live::{Confirmation, Heartbeat, NodeRefusal, NodeRequest};
@@ -93,16 +94,6 @@ pub async fn run(config: Config, replica: Replica, bus: Bus, shutdown: Cancellat
     }
 }
 
-/// Does slow work on a thread of its own. A panic there is passed on.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(done) => done,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}
-
 async fn answer_probes(mut probes: Requests<()>) {
     while let Some(((), responder)) = probes.next().await {
         responder.reply(&()).await.ok();
@@ -173,7 +164,7 @@ impl Shell {
             };
             self.empty_inbox(&copy);
             let core = Arc::clone(&self.core);
-            let draft = off_thread(move || core.lock().decide_costly(&copy, Now::read())).await;
+            let draft = blocking(move || core.lock().decide_costly(&copy, Now::read())).await;
             *rested = Instant::now() + began.elapsed() * REST_PER_COSTLY_PLAN;
             (draft, grounds)
         } else {
