@@ -158,6 +158,7 @@ impl fmt::Display for Happening {
             Self::Started => f.write_str("Task started"),
             Self::StartFailed { reason } => write!(f, "Task could not start: {reason}"),
             Self::Exited(exit) => write!(f, "Task {exit}"),
+            Self::Restarting { delay } if delay.is_zero() => f.write_str("Task restarts at once"),
             Self::Restarting { delay } => write!(f, "Task restarts in {delay:.1?}"),
             Self::NotRestarting { reason } => write!(f, "Task will not restart: {reason}"),
             Self::SiblingFailed { task } => write!(f, "Task's sibling {task:?} failed"),

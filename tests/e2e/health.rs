@@ -222,6 +222,19 @@ fn a_restart_of_all_tasks_runs_the_hooks_again() {
 }
 
 #[test]
+fn nomads_job_restart_takes_one_alloc_at_a_time() {
+    let cluster = Cluster::with_nodes(1);
+    let script = "trap 'echo told >> $MARKERS/steps; sleep 1; echo gone >> $MARKERS/steps; exit' INT
+        echo >> $MARKERS/ready; while :; do sleep 0.05; done";
+    let api = cluster.api();
+    api.run(&Job::service("web", script).count(3).kill_timeout_secs(60));
+    api.wait_for_allocs("web", "running", 3);
+    cluster.wait_for_marker("ready", 3);
+    api.nomad(&["job", "restart", "-yes", "-on-error=fail", "-batch-size=1", "web"]).ok();
+    assert_eq!(cluster.marker("steps"), ["told", "gone"].repeat(3));
+}
+
+#[test]
 fn a_service_and_its_check_name_the_variables_of_templates_across_agents() {
     let mut cluster = Cluster::with_nodes(1);
     let (api, server) = (cluster.api(), Server::start(&site(&cluster, "echo ok > well"), None));

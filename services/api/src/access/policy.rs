@@ -13,7 +13,8 @@ type Body = Map<String, Value>;
 
 /// Blocks, as reading a job file does.
 pub fn read(text: &str) -> Result<Rules, String> {
-    let file = orch_jobspec::file::read_plain("Rules", text.as_bytes()).map_err(|found| found.to_string())?;
+    let file = orch_jobspec::file::read_plain("Rules", text.as_bytes(), orch_jobspec::file::Strings::Templates)
+        .map_err(|found| found.to_string())?;
     let file = Some(&file.members).filter(|members| !members.is_empty()).ok_or("it has no rules")?;
     only(file, "a policy", &["namespace", "node_pool", "host_volume", "node", "agent", "operator", "plugin", "quota"])?;
     // orch has neither plugins nor quotas, so these two allow nothing.

@@ -1,4 +1,4 @@
-//! What is asked of one node: its allocs' checks, restarts and signals, its metadata, and what it and they use.
+//! What is asked of one node: its allocs' checks and signals, its metadata, and what it and they use.
 //!
 //! A request is recorded with its sender before the node hears of it, so nothing is done that the log does not show.
 
@@ -78,25 +78,17 @@ pub async fn checks(read: Read, Id(id): Id<AllocId>) -> Result<Response> {
 pub struct Wish {
     #[serde(alias = "TaskName")]
     task: Option<Name>,
-    all_tasks: bool,
     signal: Option<Name>,
-}
-
-pub async fn restart(write: Write, Id(alloc): Id<AllocId>, Json(wish): Json<Wish>) -> Result<Response> {
-    if wish.all_tasks && wish.task.as_ref().is_some_and(|task| !task.is_empty()) {
-        return Err(Error::Invalid { name: "TaskName", expected: "left out when AllTasks is set" });
-    }
-    act(write, alloc, wish.task, Action::Restart { all_tasks: wish.all_tasks }).await
 }
 
 pub async fn signal(write: Write, Id(alloc): Id<AllocId>, Json(wish): Json<Wish>) -> Result<Response> {
     let given = wish.signal.filter(|signal| !signal.is_empty());
     let signal = orch_jobspec::json::signal(given.as_deref().unwrap_or("SIGKILL"));
     let signal = signal.ok_or(Error::Invalid { name: "Signal", expected: "the name of a signal, such as SIGHUP" })?;
-    act(write, alloc, wish.task, Action::Signal(signal)).await
+    act(&write, alloc, wish.task, Action::Signal(signal)).await
 }
 
-async fn act(write: Write, alloc: AllocId, task: Option<Name>, action: Action) -> Result<Response> {
+pub(super) async fn act(write: &Write, alloc: AllocId, task: Option<Name>, action: Action) -> Result<Response> {
     let task = task.filter(|task| !task.is_empty());
     let answer = write
         .submit(

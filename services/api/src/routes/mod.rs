@@ -24,6 +24,7 @@ mod projections;
 mod recent;
 mod recover;
 mod replay;
+mod restart;
 mod scaling;
 mod scopes;
 mod search;
@@ -183,7 +184,7 @@ pub fn table() -> Vec<Route> {
         Get.at("/v1/client/allocation/{id}/stats", Need::READ_OBJECT, client::alloc_usage),
         Get.at("/v1/client/stats", Need::READ_NODE, client::host_usage),
         Get.at("/v1/client/allocation/{id}/checks", Need::READ_OBJECT, client::checks),
-        Put.at("/v1/client/allocation/{id}/restart", Need::Object(&[AllocLifecycle]), client::restart),
+        Put.at("/v1/client/allocation/{id}/restart", Need::Object(&[AllocLifecycle]), restart::restart),
         Put.at("/v1/client/allocation/{id}/signal", Need::Object(&[AllocLifecycle]), client::signal),
         Get.at("/v1/client/metadata", Need::READ_NODE, client::meta),
         Put.at("/v1/client/metadata", Need::WRITE_NODE, client::set_meta),

@@ -30,7 +30,8 @@ impl Tasks {
 
     fn send(&self, client: &Client, action: &str, body: Value) -> Result<String> {
         let (client, alloc) = resolve::alloc(client, &self.alloc)?;
-        client.put::<Value>(Route::new(["client", "allocation", &alloc.id, action]), &body)?;
+        // A stop can take longer than a request may.
+        client.put::<Value>(Route::new(["client", "allocation", &alloc.id, action]).with("detach", true), &body)?;
         Ok(alloc.id)
     }
 }

@@ -81,7 +81,7 @@ impl Restart {
             client.put::<Value>(Route::new(["allocation", id, "stop"]), &json!({}))?;
         } else {
             let body = json!({"TaskName": self.task, "AllTasks": self.all_tasks});
-            client.put::<Value>(Route::new(["client", "allocation", id, "restart"]), &body)?;
+            client.put::<Value>(Route::new(["client", "allocation", id, "restart"]).with("detach", true), &body)?;
         }
         Ok(before)
     }
