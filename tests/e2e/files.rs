@@ -119,6 +119,8 @@ fn specifications_are_read_as_nomad_reads_them() {
     assert_eq!(api.get("var/copy")["Items"], json!({"user": "named", "more": "1"}));
     apply(read_back.as_bytes(), "var put @spec.txt more=2").ok();
     fails(apply(read_back.as_bytes(), "var put @spec.txt more=3"), "was last set at index");
+    apply(b"items {\n  a = \"${x} %{y} $${z}\"\n}\n", "var put signs @spec.txt").ok();
+    assert_eq!(api.get("var/signs")["Items"], json!({"a": "${x} %{y} $${z}"}));
     apply(br#"{"Path": "only an item"}"#, "var put flat @spec.txt").ok();
     fails(apply(b"{\n\"a\": 1.10}", "var put x @spec.txt"), "spec.txt:2:6: the value of \"a\" must be text");
     fails(apply(b"items {\n}\npth = \"a\"\n", "var put x @spec.txt"), "spec.txt:3:1: orch has no setting `pth`");

@@ -31,6 +31,7 @@ pub use diagnostic::{Diagnostic, Diagnostics, Location, Severity};
 pub use limits::MAX_FILE_BYTES;
 pub use plain::{Plain, read_plain};
 use source::{Fault, Source, Span};
+pub use syntax::Strings;
 
 /// What a job file may draw on besides its own text. The default gives it nothing.
 #[derive(Clone, Debug, Default)]

@@ -6,14 +6,14 @@ use serde_json::{Map, Value as Json, json};
 
 use super::eval::Scope;
 use super::source::{At, Fault, Source, Span};
-use super::syntax::{self, Content, Item};
+use super::syntax::{self, Content, Item, Strings};
 use super::{Diagnostic, Diagnostics, json, limits, on_own_stack};
 
 /// A file that was read, and where its members are.
 pub struct Plain {
     pub members: Map<String, Json>,
     source: Source,
-    spans: BTreeMap<String, Span>,
+    spans: Spans,
 }
 
 impl Plain {
@@ -25,20 +25,23 @@ impl Plain {
 
 /// Blocks of one name become a list, and each label an object around its block. JSON is taken as it is. The file gets
 /// no variables and no other files. This blocks, as [`read`](super::read) does.
-pub fn read_plain(name: &str, text: &[u8]) -> Result<Plain, Diagnostics> {
+pub fn read_plain(name: &str, text: &[u8], strings: Strings) -> Result<Plain, Diagnostics> {
     on_own_stack(name, || {
         let source = Source::decode(name, text)?;
-        let (members, spans) = members(&source.text).map_err(|fault| source.error(fault))?;
+        let (members, spans) = members(&source.text, strings).map_err(|fault| source.error(fault))?;
         Ok(Plain { members, source, spans })
     })
 }
 
-fn members(text: &str) -> Result<(Map<String, Json>, BTreeMap<String, Span>), Fault> {
+/// Where each member's name stands.
+type Spans = BTreeMap<String, Span>;
+
+fn members(text: &str, strings: Strings) -> Result<(Map<String, Json>, Spans), Fault> {
     if json::is_json(text) {
         let members = json::members(text)?.into_iter();
         return Ok(members.map(|(name, (value, span))| ((name.clone(), value), (name, span))).unzip());
     }
-    let (body, budget) = (syntax::parse_body(text)?.0, limits::Budget::default());
+    let (body, budget) = (syntax::parse_body_with(text, strings)?.0, limits::Budget::default());
     let spans = body.iter().map(|item| (item.name.clone(), item.span)).collect();
     Ok((object(&body, &mut Scope::new(text, None, &budget))?, spans))
 }

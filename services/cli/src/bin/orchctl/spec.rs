@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Error, Result};
-use orch_jobspec::file::{Plain, read_plain};
+use orch_jobspec::file::{Plain, Strings, read_plain};
 use serde_json::{Map, Value};
 
 use crate::input::{self, MAX_TEXT_BYTES};
@@ -19,7 +19,7 @@ pub struct Spec {
 
 impl Spec {
     pub fn read(path: &Path) -> Result<Self> {
-        let file = read_plain(&input::name(path), &input::bytes(path, MAX_TEXT_BYTES)?);
+        let file = read_plain(&input::name(path), &input::bytes(path, MAX_TEXT_BYTES)?, Strings::Literal);
         let file = file.map_err(|found| Error::msg(found.to_string()))?;
         Ok(Self { left: file.members.clone(), file, block: None })
     }

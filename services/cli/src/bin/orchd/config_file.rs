@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command};
-use orch_jobspec::file::{Plain, read_plain};
+use orch_jobspec::file::{Plain, Strings, read_plain};
 use serde_json::Value;
 
 const MAX_BYTES: u64 = 64 * 1024;
@@ -40,7 +40,7 @@ fn read(path: &Path) -> Result<Plain> {
     let name = path.display().to_string();
     File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).context(name.clone())?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} has more than {MAX_BYTES} bytes");
-    read_plain(&name, &bytes).map_err(|found| anyhow!("{found}"))
+    read_plain(&name, &bytes, Strings::Templates).map_err(|found| anyhow!("{found}"))
 }
 
 fn flags(file: &Plain, command: &Command, is_set: impl Fn(&Arg) -> bool) -> Result<Vec<String>> {

@@ -77,8 +77,22 @@ fn origin(origins: &[(usize, Span)], offset: usize) -> Span {
 
 /// Parses a whole file. Also returns its warnings.
 pub(super) fn parse_body(text: &str) -> Result<(Vec<Item>, Vec<Fault>), Fault> {
-    Scanner::count_tokens(text)?;
+    parse_body_with(text, Strings::Templates)
+}
+
+/// What the strings of a file are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Strings {
+    Templates,
+    /// `${` and `%{` mean nothing in them. Nomad reads a variable's file so, and a password can hold either.
+    Literal,
+}
+
+pub(super) fn parse_body_with(text: &str, strings: Strings) -> Result<(Vec<Item>, Vec<Fault>), Fault> {
+    let is_literal = strings == Strings::Literal;
+    Scanner::count_tokens(text, is_literal)?;
     let mut scanner = Scanner::new(text);
+    scanner.is_literal = is_literal;
     let body = scanner.body()?;
     scanner.expect_end()?;
     Ok((body, scanner.warnings))

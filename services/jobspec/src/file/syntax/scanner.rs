@@ -17,22 +17,33 @@ pub(super) struct Scanner<'a> {
     pub warnings: Vec<Fault>,
     /// Whether it only counts, and keeps no item and one piece.
     pub is_trial: bool,
+    /// Whether `${` and `%{` are text like any other, as in the older HCL.
+    pub is_literal: bool,
     depth: usize,
     tokens: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0, pieces: Vec::new(), warnings: Vec::new(), is_trial: false, depth: 0, tokens: 0 }
+        Self {
+            text,
+            at: 0,
+            pieces: Vec::new(),
+            warnings: Vec::new(),
+            is_trial: false,
+            is_literal: false,
+            depth: 0,
+            tokens: 0,
+        }
     }
 
     /// Refuses a file that has too many tokens before they take any memory. Other faults are left to the real scan.
-    pub fn count_tokens(text: &'a str) -> Result<(), Fault> {
+    pub fn count_tokens(text: &'a str, is_literal: bool) -> Result<(), Fault> {
         // A byte makes at most two tokens.
         if text.len() <= MAX_TOKENS / 2 {
             return Ok(());
         }
-        let mut trial = Self { is_trial: true, ..Self::new(text) };
+        let mut trial = Self { is_trial: true, is_literal, ..Self::new(text) };
         trial.body().err().filter(|_| trial.tokens > MAX_TOKENS).map_or(Ok(()), Err)
     }
 

@@ -99,7 +99,8 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// Scans all of the text as the inside of a string. A `%{` that opens no directive is text, as in curl's `%{http_code}`.
+    /// Scans all of the text as the inside of a string. A `%{` that opens no directive is text, as in curl's
+    /// `%{http_code}`.
     pub(super) fn bare_template(&mut self) -> Result<(), Fault> {
         self.insert("\"");
         let mut parts = Vec::new();
@@ -119,14 +120,14 @@ impl Scanner<'_> {
     fn at_code(&self) -> bool {
         const LOOKAHEAD: usize = 256;
         let rest = self.rest();
-        rest.starts_with("%{")
-            || rest.starts_with("${") && !FOREIGN.is_match(&rest[..rest.floor_char_boundary(LOOKAHEAD)])
+        let is_foreign = || FOREIGN.is_match(&rest[..rest.floor_char_boundary(LOOKAHEAD)]);
+        !self.is_literal && (rest.starts_with("%{") || rest.starts_with("${") && !is_foreign())
     }
 
     fn text_char(&mut self, text: &mut String) {
-        if self.eat("$${") {
+        if !self.is_literal && self.eat("$${") {
             text.push_str("${");
-        } else if self.eat("%%{") {
+        } else if !self.is_literal && self.eat("%%{") {
             text.push_str("%{");
         } else if let Some(c) = self.peek() {
             text.push(c);

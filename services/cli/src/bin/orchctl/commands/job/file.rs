@@ -66,7 +66,7 @@ impl Validate {
             match check(file) {
                 Ok(checked) => output::line(&format!("Job {:?} in {} is valid.", checked.key.id(), name(file)))?,
                 Err(error) => {
-                    output::notice(&format!("error: {error:#}"));
+                    output::notice(&format!("error: {} cannot be run: {error:#}", name(file)));
                     invalid += 1;
                 }
             }
