@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, unlinkat};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, fstat, openat, statat, unlinkat};
 use rustix::io::Errno;
 
 use crate::error::Context;
@@ -127,11 +127,20 @@ impl Rotation {
         let (name, access) = (format!("{}{}", self.prefix, self.number), OFlags::WRONLY | OFlags::APPEND);
         let anew = access | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = match openat(&self.dir, &name, anew, Mode::from_raw_mode(0o644)) {
-            Err(Errno::EXIST) => open_plain(&self.dir, &name, access)?,
+            Err(Errno::EXIST) => self.reopen(&name, access)?,
             made => File::from(made?),
         };
         let size = file.metadata()?.len();
         Ok((file, size))
+    }
+
+    /// Tasks may write in the folder, so the name may have been linked to someone else's file.
+    fn reopen(&self, name: &str, access: OFlags) -> io::Result<File> {
+        let file = open_plain(&self.dir, name, access)?;
+        // The count is the name's, since a link that is removed after the open leaves the open file with one.
+        let (opened, named) = (fstat(&file)?, statat(&self.dir, name, AtFlags::SYMLINK_NOFOLLOW)?);
+        let is_own = (named.st_ino, named.st_nlink) == (opened.st_ino, 1);
+        is_own.then_some(file).ok_or_else(|| io::Error::other("it has another name too"))
     }
 
     /// Returns how many bytes could not be written. They are dropped, so that the task is never held up.
@@ -193,11 +202,13 @@ mod tests {
 
     #[test]
     fn a_link_is_not_written_through() {
-        let dir = tempfile::tempdir().unwrap();
-        let mut files = Rotation::open(&logs(&dir, 3), "stdout").unwrap();
-        fs::write(dir.path().join("other"), "").unwrap();
-        std::os::unix::fs::symlink("other", dir.path().join("t.stdout.1")).unwrap();
-        assert_eq!(files.write(b"abcdef"), 2);
-        assert_eq!(fs::read(dir.path().join("other")).unwrap(), b"");
+        for link in [std::os::unix::fs::symlink, fs::hard_link] {
+            let dir = tempfile::tempdir().unwrap();
+            let mut files = Rotation::open(&logs(&dir, 3), "stdout").unwrap();
+            fs::write(dir.path().join("other"), "").unwrap();
+            link(dir.path().join("other"), dir.path().join("t.stdout.1")).unwrap();
+            assert_eq!(files.write(b"abcdef"), 2);
+            assert_eq!(fs::read(dir.path().join("other")).unwrap(), b"");
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! The allocs' folders, laid out as Nomad's, and their seals.
 //!
 //! A seal is a symbolic link, `seals/ALLOC`, whose target is a format version and an outcome. A link is made in one
-//! step, and takes neither a descriptor nor a block of the disk. The mark of a restart, `restarts/ALLOC/NUMBER.TASK`, is
-//! such a link too, with a cause in place of the outcome. So is a tally, `restarts/ALLOC/before-NUMBER.TASK`, whose target
-//! goes on `FAILURES.OPENED.STARTED`, with each time in nanoseconds or left out. The target of
+//! step, and takes neither a descriptor nor a block of the disk. The mark of a restart, `restarts/ALLOC/NUMBER.TASK`,
+//! is such a link too, with a cause in place of the outcome. So is a tally, `restarts/ALLOC/before-NUMBER.TASK`, whose
+//! target goes on `FAILURES.OPENED.STARTED`, with each time in nanoseconds or left out. The target of
 //! `provenances/ALLOC` goes on with a [`Provenance`] in JSON.
 
 use std::collections::BTreeMap;
@@ -260,9 +260,10 @@ impl TaskFolders {
     /// there is changed by a call that follows one.
     pub fn create(&self, user: Option<&User>) -> io::Result<()> {
         make(&self.root, 0o700)?;
-        // It can be there already, from a sticky disk or an earlier release.
-        make(&self.shared, 0o700).and_then(|()| set_mode(&self.shared, 0o1777))?;
-        make(&self.logs, 0o755)?;
+        // They can be there already, from a sticky disk or an earlier release.
+        for folder in [&self.shared, &self.logs] {
+            make(folder, 0o700).and_then(|()| set_mode(folder, 0o1777))?;
+        }
         make(&self.shared.join("data"), 0o777)?;
         make(&self.shared.join("tmp"), 0o1777)?;
         let (tmp, private) = (self.task.join("tmp"), self.task.join("private"));

@@ -480,19 +480,54 @@ a sum for a repository:
     }
   sh: cat local/repo/docs/n
   fails: true
+# Nomad fetches a task's artifacts side by side, so here an earlier task writes what comes first.
 a second file over the first:
+  group: |
+    task "before" {
+      driver = "raw_exec"
+      lifecycle { hook = "prestart" }
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "echo an earlier and longer text >$NOMAD_ALLOC_DIR/data/a"]
+      }
+    }
   task: |
-    artifact { source = "http://127.0.0.1/plain.txt?filename=a" }
-    artifact { source = "http://127.0.0.1/folder/inner.txt?filename=a" }
-  sh: cat local/a
+    artifact {
+      source      = "http://127.0.0.1/folder/inner.txt?filename=a"
+      destination = "../alloc/data"
+    }
+  sh: cat ../alloc/data/a
   orch: |
     inner
 one folder of an archive beside other files:
+  group: |
+    task "before" {
+      driver = "raw_exec"
+      lifecycle { hook = "prestart" }
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "mkdir $NOMAD_ALLOC_DIR/data/bin; echo >$NOMAD_ALLOC_DIR/data/bin/plain.txt"]
+      }
+    }
   task: |
-    artifact { source = "http://127.0.0.1/plain.txt" }
-    artifact { source = "http://127.0.0.1/tree.tgz//top/bin" }
-  sh: ls local
+    artifact {
+      source      = "http://127.0.0.1/tree.tgz//top/bin"
+      destination = "../alloc/data/bin"
+    }
+  sh: ls ../alloc/data/bin
   orch: |
     plain.txt
     run
     setuid
+headers after a redirect to another server:
+  task: |
+    artifact {
+      source = "http://127.0.0.1/away/127.0.0.1:81/echo/a"
+      headers { X-Token = "secret" }
+    }
+  sh: grep -ci x-token local/a; true
+  orch: 0
+the order of a query:
+  task: artifact { source = "http://127.0.0.1/echo/a?z=1&a=b%20c" }
+  sh: head -1 local/a
+  orch: GET /echo/a?z=1&a=b%20c HTTP/1.1

@@ -294,3 +294,7 @@ a container's volume with a relative target:
   fails: true
   orch: |
     in the volume
+a container's user writes beside its logs:
+  driver: docker
+  task: user = "1234"
+  sh: echo own >/alloc/logs/own.log && echo wrote

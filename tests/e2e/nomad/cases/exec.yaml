@@ -168,3 +168,20 @@ exec runs a script from the shared folder:
       destination = "../alloc/own"
     }
   config: command = "/alloc/own"
+exec changes its artifacts, and writes beside its logs:
+  driver: exec
+  task: artifact { source = "http://127.0.0.1/tree.tgz" }
+  sh: cat /local/top/closed/key; mkdir /local/top/new && echo more >>/local/top/one && echo own >/alloc/logs/own.log && echo wrote
+the host's files beside exec's own:
+  driver: exec
+  task: |
+    template {
+      data        = "own"
+      destination = "etc/own"
+    }
+  sh: realpath /etc/passwd
+  orch: /.etc/passwd
+a null among the arguments:
+  config: |
+    command = "/usr/bin/printf"
+    args    = ["[%s]", "a", null, "b"]

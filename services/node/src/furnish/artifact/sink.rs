@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use glob::Pattern;
-use orch_events::job::ArtifactMode;
 use orch_events::job::origin::Method;
+use orch_events::job::{ArtifactMode, Driver};
 
 use super::{Metered, Order};
 use crate::host::confined::{Attributes, Confined};
@@ -52,7 +52,9 @@ pub struct Sink<'a> {
 
 impl<'a> Sink<'a> {
     pub fn fill(order: &'a Order, add_all: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        let root = Confined::open(&order.site.root, order.site.owner.filter(|_| order.spec.chown))?;
+        // Under Nomad an `exec` task's capabilities let it change any file, so here its artifacts are its own.
+        let is_given = order.spec.chown || matches!(order.site.start.task().driver, Driver::Exec(_));
+        let root = Confined::open(&order.site.root, order.site.owner.filter(|_| is_given))?;
         let wanted =
             order.origin.folder.iter().flat_map(|folder| folder.split('/')).filter(|it| !matches!(*it, "" | "."));
         let wanted = wanted.map(|part| Pattern::new(&part.replace("[^", "[!"))).collect::<Result<_, _>>();
