@@ -57,3 +57,25 @@ pub struct Opened {
     pub metadata: Metadata,
     pub items: Items,
 }
+
+/// Within its job's namespace, a task reads its own path, the levels above that, and Consul's keys.
+pub fn task_may_read([job, group, task]: [&str; 3], path: &str) -> bool {
+    let own = ["nomad/jobs", job, group, task];
+    path.starts_with(KV_PREFIX) || (1..=own.len()).any(|levels| own[..levels].join("/") == path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_reads_only_whole_levels_of_its_own_path() {
+        let may = |path| task_may_read(["web", "g", "t"], path);
+        assert!(
+            ["nomad/jobs", "nomad/jobs/web", "nomad/jobs/web/g", "nomad/jobs/web/g/t", "consul/kv/a"].map(may)
+                == [true; 5]
+        );
+        let others = ["nomad/jobs/we", "nomad/jobs/web2", "nomad/jobs/web/h", "nomad/jobs/web/g/t/x", "consul/kv", ""];
+        assert!(others.map(may) == [false; 6]);
+    }
+}

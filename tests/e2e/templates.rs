@@ -108,7 +108,11 @@ fn a_template_neither_reads_nor_writes_outside_its_alloc() {
         ("read", template(r#"{{ file "../alloc/link/outside" }}"#, "local/a", json!({})), "no link is followed"),
         ("source", json!({"SourcePath": "../alloc/link/outside", "DestPath": "local/a"}), "no link is followed"),
         ("climb", template("x", "${NOMAD_ALLOC_DIR}/../../a", json!({})), "leads out of the alloc"),
-        ("foreign", template(r#"{{ nomadVar "nomad/jobs/other" }}"#, "local/a", json!({})), "has no right"),
+        (
+            "foreign",
+            template(r#"{{ env "NOMAD_JOB_ID" | printf "nomad/jobs/not-%s" | nomadVar }}"#, "local/a", json!({})),
+            "has no right",
+        ),
     ] {
         let mut job =
             Job::batch(id, "true").no_restarts().no_reschedules().set_in_tasks("Templates", json!([template]));

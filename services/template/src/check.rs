@@ -12,7 +12,10 @@ use crate::eval::{check_arguments, check_head, members, missing_key, undefined_t
 use crate::library::{self, Member};
 use crate::syntax::{Arm, Callee, Command, MAX_NESTING, Node, Operand, Pipeline, Program, Term};
 use crate::value::{Text, Value};
-use crate::{Fault, Findings};
+use crate::{Fault, Findings, Need};
+
+/// Says why the task could never read something, if that is so.
+pub type Obstacle<'a> = &'a (dyn Fn(&Need) -> Option<String> + Sync);
 
 #[derive(Clone)]
 pub enum Known {
@@ -61,6 +64,7 @@ struct Checker<'a> {
     program: &'a Program<'a>,
     context: Context,
     error_on_missing_key: bool,
+    obstacle: Obstacle<'a>,
     variables: Vec<(&'a str, Known)>,
     /// The templates that have been gone through, each with whether that was certain to happen.
     visited: BTreeSet<(&'a Text, bool)>,
@@ -72,12 +76,18 @@ struct Checker<'a> {
     findings: Findings,
 }
 
-pub fn check<'a>(program: &'a Program<'a>, context: Context, error_on_missing_key: bool) -> Findings {
+pub fn check<'a>(
+    program: &'a Program<'a>,
+    context: Context,
+    error_on_missing_key: bool,
+    obstacle: Obstacle<'a>,
+) -> Findings {
     let dot = Known::Exactly(Value::Nil);
     let mut checker = Checker {
         program,
         context,
         error_on_missing_key,
+        obstacle,
         variables: vec![("$", dot.clone())],
         visited: BTreeSet::new(),
         is_certain: true,
@@ -265,7 +275,13 @@ impl<'a> Checker<'a> {
             }
             Term::Call(Callee::Function(function)) => {
                 let args = self.arguments(args, piped, dot);
-                function.foresee(&mut self.context, &args)?
+                let result = function.foresee(&mut self.context, &args);
+                for need in std::mem::take(&mut self.context.needs) {
+                    if let Some(reason) = (self.obstacle)(&need) {
+                        return Err(Error::Value(format!("cannot read {need}: {reason}")));
+                    }
+                }
+                result?
             }
         })
     }

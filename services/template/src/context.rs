@@ -15,9 +15,11 @@ use crate::error::{Error, Result};
 use crate::value::{ANY_MAP, Key, Map, Value};
 use crate::{Allowance, Effort, Fact, MAX_NEEDS, Need, Surroundings};
 
-/// How many compiled regular expressions are kept, and the most bytes in one.
+/// How many compiled regular expressions are kept.
 const KEPT_PATTERNS: usize = 16;
-const MAX_PATTERN_BYTES: usize = 1 << 20;
+/// The most bytes in one. Past the first, as with `\pL{1,64}`, it counts for as much work as the second.
+const SMALL_PATTERN_BYTES: usize = 1 << 20;
+const MAX_PATTERN_BYTES: usize = 16 << 20;
 /// What compiling one counts for. Its time is measured.
 const PATTERN_WORK: usize = 8 << 10;
 /// What one step, or one value beside its text, counts for.
@@ -163,7 +165,12 @@ impl Context {
             return Ok(Rc::clone(known));
         }
         self.spend(1, PATTERN_WORK.max(source.len().saturating_mul(16 * STEP)))?;
-        let pattern = Rc::new(Pattern::stored(source, MAX_PATTERN_BYTES).map_err(error)?);
+        let mut compiled = Pattern::stored(source, SMALL_PATTERN_BYTES);
+        if matches!(compiled, Err(PatternError::TooLarge)) {
+            self.spend(1, MAX_PATTERN_BYTES)?;
+            compiled = Pattern::stored(source, MAX_PATTERN_BYTES);
+        }
+        let pattern = Rc::new(compiled.map_err(error)?);
         if self.patterns.len() == KEPT_PATTERNS {
             self.patterns.pop_last();
         }
@@ -177,6 +184,9 @@ impl Context {
 
     /// `None` while it is not known. The rendering goes on without it, to find what else it needs.
     pub fn read(&mut self, need: &Need) -> Result<Option<Arc<Fact>>> {
+        if self.is_checking() {
+            self.needs.insert(need.clone());
+        }
         let fact = self.around()?.facts.get(need).cloned();
         if self.needs.len() == MAX_NEEDS && !self.needs.contains(need) {
             return Err(Error::Limit(format!("a template may read at most {MAX_NEEDS} different things")));

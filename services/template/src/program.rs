@@ -20,9 +20,10 @@ pub struct Source<'a> {
 
 impl Source<'_> {
     /// A rendering makes none of these checks but that of the syntax, so a stricter check never stops a stored job.
-    pub fn check(self, error_on_missing_key: bool) -> Findings {
+    pub fn check(self, error_on_missing_key: bool, obstacle: check::Obstacle) -> Findings {
         let checked = on_deep_stack(|| {
-            Ok(check::check(&syntax::parse(self)?, Context::for_checking(self.text.len()), error_on_missing_key))
+            let context = Context::for_checking(self.text.len());
+            Ok(check::check(&syntax::parse(self)?, context, error_on_missing_key, obstacle))
         });
         checked.unwrap_or_else(|fault| Findings { certain: Some(fault), possible: None })
     }

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::lookups::unavailable;
-use super::variables::{self, key_of, path_of_key, task_may_read};
+use super::variables::{self, key_of, path_of_key};
 use crate::Api;
 use crate::catalog::{self, Listed};
 use crate::error::Result;
@@ -92,7 +92,7 @@ impl Inquiry<'_> {
 
 impl Reader {
     fn may_read(&self, path: &str) -> bool {
-        task_may_read(self.levels.each_ref().map(Name::as_str), path)
+        orch_events::variable::task_may_read(self.levels.each_ref().map(Name::as_str), path)
     }
 
     fn variable(&self, path: &str) -> VariableKey {

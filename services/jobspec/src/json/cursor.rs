@@ -27,8 +27,6 @@ pub struct Report {
     /// The regular expressions that were compiled so far.
     pub patterns: RefCell<BTreeSet<String>>,
     pub pattern_bytes: Cell<usize>,
-    /// In the templates that were read so far.
-    pub template_bytes: Cell<usize>,
 }
 
 impl Report {
@@ -200,7 +198,7 @@ impl<'a> Cursor<'a> {
 
     /// A list of texts. A number or a boolean in it counts as its text, as it does in HCL.
     pub fn texts(&mut self, key: &'static str) -> Vec<String> {
-        let cast = |value: &Value| value.as_array()?.iter().map(scalar_text).collect();
+        let cast = |value: &Value| value.as_array()?.iter().map(text_or_empty).collect();
         self.typed(key, "a list of texts without NUL characters", cast).unwrap_or_default()
     }
 
@@ -211,7 +209,7 @@ impl<'a> Cursor<'a> {
             let what = || format!("{} key {}", file_name(key), quote(name));
             if name.is_empty() || name.contains(|c: char| c == '=' || c.is_control()) {
                 self.error(key, format!("{} may not be empty, or hold \"=\" or a control character", what()));
-            } else if let Some(text) = scalar_text(value).or_else(|| value.is_null().then(String::new)) {
+            } else if let Some(text) = text_or_empty(value) {
                 labels.insert(name.into(), text);
             } else {
                 self.error(key, format!("{} must hold text without a NUL character", what()));
@@ -288,6 +286,11 @@ pub fn is_zero(value: &Value) -> bool {
         Value::Array(items) => items.is_empty(),
         Value::Object(fields) => fields.values().all(is_zero),
     }
+}
+
+/// In a list or a map, Go reads a null as an empty text.
+fn text_or_empty(value: &Value) -> Option<String> {
+    scalar_text(value).or_else(|| value.is_null().then(String::new))
 }
 
 pub fn scalar_text(value: &Value) -> Option<String> {

@@ -90,6 +90,9 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
     if size > MAX_JOB_BYTES {
         let message = format!("the job takes {size} bytes when stored, and the limit is {MAX_JOB_BYTES}");
         job.error_with_help("", message, "move large scripts and values into files, or split the job");
+    } else {
+        // Parsing is costly, so it is spent only on a job of a size that is allowed.
+        super::template_faults::check(job, id, &spec);
     }
     unsupported::obsolete(job, "ConsulToken", "consul_token");
     unsupported::obsolete(job, "VaultToken", "vault_token");

@@ -25,6 +25,7 @@ mod scaling;
 mod service;
 mod task;
 mod template;
+mod template_faults;
 #[cfg(test)]
 mod tests;
 mod unsupported;

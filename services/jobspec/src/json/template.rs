@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use orch_events::Name;
-use orch_events::job::{ChangeScript, MAX_JOB_BYTES, OnChange, Quiescence, Template, TemplateSource};
-use orch_template::Source;
+use orch_events::job::{ChangeScript, OnChange, Quiescence, Template, TemplateSource};
 use serde_json::{Value, json};
 
 use super::cursor::{Cursor, quote};
@@ -57,7 +56,7 @@ fn read(block: &mut Cursor) -> Template {
     Template {
         uid: id("Uid"),
         gid: id("Gid"),
-        source: source(block, left, right, error_on_missing_key),
+        source: source(block),
         destination: destination.to_owned(),
         on_change,
         splay: block.duration("Splay", limits::STOP_WAIT).unwrap_or(DEFAULT_SPLAY),
@@ -83,22 +82,11 @@ pub fn check_path(block: &Cursor, key: &str, path: &str) {
     }
 }
 
-fn source(block: &mut Cursor, left: &str, right: &str, error_on_missing_key: bool) -> TemplateSource {
+fn source(block: &mut Cursor) -> TemplateSource {
     match (block.text("EmbeddedTmpl"), block.text("SourcePath")) {
         (Some(text), path) => {
             if path.is_some() {
                 block.error_with_help("SourcePath", "a template has both data and a source", "remove one of them");
-            }
-            // Parsing is costly, and with more than this the job is refused for its size anyway.
-            block.report.template_bytes.update(|bytes| bytes + text.len());
-            if block.report.template_bytes.get() <= MAX_JOB_BYTES {
-                let findings = Source { text: text.as_bytes(), left, right }.check(error_on_missing_key);
-                if let Some(fault) = findings.certain {
-                    block.error("EmbeddedTmpl", format!("in the template's {fault}"));
-                }
-                if let Some(fault) = findings.possible {
-                    block.warn("EmbeddedTmpl", format!("the template fails if it comes to its {fault}"));
-                }
             }
             TemplateSource::Text(text.to_owned())
         }
@@ -242,6 +230,13 @@ mod tests {
     }
 
     #[test]
+    fn what_the_task_can_read_is_accepted() {
+        let text = "{{ nomadVar `/nomad/jobs/j/g` }}{{ file `/local/a` }}{{ file `/etc/own` }}{{ file `b` }}";
+        let read = to_model(&job("Templates", &json!({"EmbeddedTmpl": text, "DestPath": "etc/x"}))).unwrap();
+        assert!(read.warnings.is_empty(), "{:?}", read.warnings);
+    }
+
+    #[test]
     fn what_cannot_work_is_refused_at_submit() {
         let template = |field: &str, value: &str| {
             let mut block = json!({"EmbeddedTmpl": "x", "DestPath": "local/x"});
@@ -255,6 +250,9 @@ mod tests {
             (template("DestPath", "local/../../../x"), "leads out"),
             (template("Perms", "4755"), "octal mode"),
             (template("EmbeddedTmpl", "\n\n{{ env `A` | regexMatch `(` }}"), "line 3: regexMatch: argument 1"),
+            (template("EmbeddedTmpl", "{{ nomadVar `shared/db` }}"), "reads only nomad/jobs/j/g/t"),
+            (template("EmbeddedTmpl", "{{ nomadVarExists `nomad/jobs/other` }}"), "reads only nomad/jobs/j/g/t"),
+            (template("EmbeddedTmpl", "{{ file `/etc/hostname` }}"), "the host's files"),
             (template("ChangeMode", "script"), "change_script"),
             (job("Artifacts", &json!({"GetterSource": "s3::https://example.com/${X}"})), "does not support s3"),
             (job("Artifacts", &json!({"GetterSource": "http://example.com/a?checksum=1"})), "checksum must be"),

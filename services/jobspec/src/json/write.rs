@@ -13,7 +13,8 @@ use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};
 use super::{action, artifact, docker, launch, network, rollout, scaling, service, template, volume, wishes};
 
-/// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to add.
+/// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to
+/// add.
 pub fn from_model(version: &JobVersion) -> Value {
     let spec = &version.spec;
     let mut job = json!({

@@ -99,7 +99,7 @@ fn output(around: Surroundings, text: &str) -> String {
 
 fn assert_each(cases: &[(&str, &str)]) {
     for (text, expected) in cases {
-        assert_eq!(source(text).check(false), Findings::default(), "{text}");
+        assert_eq!(source(text).check(false, &|_| None), Findings::default(), "{text}");
         assert_eq!(output(surroundings(), text), *expected, "{text}");
     }
 }

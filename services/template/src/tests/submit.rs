@@ -31,10 +31,13 @@ fn what_is_sure_to_fail_is_found_with_its_line() {
         ("{{ nodes `dc1` }}", "put @ before"),
         ("{{ sockaddr `GetAllInterfaces | attr \"nope\"` }}", "no such attribute"),
     ] {
-        let fault = source(&format!("a\n{text}")).check(false).certain.unwrap_or_else(|| panic!("{text} is accepted"));
+        let fault = source(&format!("a\n{text}"))
+            .check(false, &|_| None)
+            .certain
+            .unwrap_or_else(|| panic!("{text} is accepted"));
         assert!(fault.line == 2 && fault.message.contains(reason), "{text}: {fault}");
     }
-    assert!(source("{{ .a }}").check(true).certain.unwrap().message.contains("error_on_missing_key"));
+    assert!(source("{{ .a }}").check(true, &|_| None).certain.unwrap().message.contains("error_on_missing_key"));
 }
 
 #[test]
@@ -46,7 +49,10 @@ fn a_fault_behind_a_condition_is_only_possible() {
         "{{ and (env `A`) (len 1) }}",
         "{{ range service `web` }}{{ if .Tags }}{{ continue }}{{ end }}{{ len 1 }}{{ end }}",
     ] {
-        assert!(matches!(source(text).check(false), Findings { certain: None, possible: Some(_) }), "{text}");
+        assert!(
+            matches!(source(text).check(false, &|_| None), Findings { certain: None, possible: Some(_) }),
+            "{text}"
+        );
     }
 }
 
@@ -62,6 +68,6 @@ fn what_may_well_work_is_let_through() {
         "{{ range service `web` }}{{ else }}{{ sprig_fail `no backend` }}{{ end }}",
         "{{ define `t` }}{{ template `t` . }}{{ end }}{{ template `t` }}{{ loop 9000000000 }}",
     ] {
-        assert_eq!(source(text).check(true), Findings::default(), "{text}");
+        assert_eq!(source(text).check(true, &|_| None), Findings::default(), "{text}");
     }
 }

@@ -93,3 +93,7 @@ regex_replace's pattern is Go's:
       B = regex_replace("été", "\\b(?P<1st>t)", "<$1st>")
     }
   sh: echo "$A $B"
+
+a Unicode class that is repeated often:
+  template: |
+    {{ regexMatch `^[\p{L}\p{N}_-]{1,64}$` "größe-1" }} {{ regexMatch `^\S{1,1000}$` "a b" }} {{ regexMatch `^\pL{1,255}$` "é" }}

@@ -19,7 +19,9 @@ pub fn register(library: &mut Library) {
         env(context, &name).map(|found| found.unwrap_or(default))
     });
     library.add("mustEnv", |context: &mut Context, name: String| -> Result<String> {
-        env(context, &name)?.filter(|it| !it.is_empty()).ok_or_else(|| format!("{name:?} is not set").into())
+        env(context, &name)?
+            .filter(|it| !it.is_empty())
+            .ok_or_else(|| format!("{name:?} is not set, or is empty").into())
     });
     library.add("file", file);
     catalog::register(library);
