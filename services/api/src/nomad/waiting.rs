@@ -90,6 +90,9 @@ pub fn of_parent(cluster: &Cluster, job: &Job) -> Option<GroupWait> {
     let spec = Some(job.spec()).filter(|spec| spec.is_parent() && !job.is_stopped())?;
     let wait = match (spec.schedule(), cluster.next_slot(job)) {
         (Some(_), next @ Some(_)) => wait("its next launch", next),
+        (Some(schedule), None) if schedule.zone().is_none() => {
+            wait("an operator to put its time zone back in the hosts' database, and restart orch", None)
+        }
         (Some(_), None) => wait("an operator to act, as its schedule has no time left", None),
         _ if spec.parameters().is_some() => wait("a user to dispatch it", None),
         _ => wait("an operator to enable its schedule", None),
