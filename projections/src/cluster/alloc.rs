@@ -166,8 +166,8 @@ impl Alloc {
         (!self.is_live()).then_some(self.modified)
     }
 
-    /// Whether it was stopped in favour of another alloc of its slot, which may be older. It then says nothing about what
-    /// the slot needs.
+    /// Whether it was stopped in favour of another alloc of its slot, which may be older. It then says nothing about
+    /// what the slot needs.
     pub fn was_discarded(&self) -> bool {
         let cause = self.stop.as_ref().map(|stop| stop.order.cause);
         matches!(cause, Some(StopCause::CanaryAbandoned | StopCause::CanaryPromoted | StopCause::Reconciled))

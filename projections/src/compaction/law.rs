@@ -1,7 +1,8 @@
 //! `fold(base + tail) == fold(whole history)`, over histories in which anything can come at any time.
 //!
 //! Ids come from small pools, so every race between subjects turns up: reports after an end, orders on another node's
-//! subject, placements after a collection, decisions on a node that is gone, and events on a subject that is not theirs.
+//! subject, placements after a collection, decisions on a node that is gone, and events on a subject that is not
+//! theirs.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

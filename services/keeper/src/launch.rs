@@ -92,7 +92,8 @@ impl Launch {
 /// Isolation for a process. It needs [`Keepers::can_sandbox`](crate::Keepers::can_sandbox).
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sandbox {
-    /// The host's folders that the task sees read-only, such as `/usr`, beside what its own folder has under those names.
+    /// The host's folders that the task sees read-only, such as `/usr`, beside what its own folder has under those
+    /// names.
     pub system: Vec<PathBuf>,
     /// Mounted after those, in this order.
     pub binds: Vec<Bind>,

@@ -163,7 +163,8 @@ pub(super) fn decide(cluster: &Cluster, region: &str, operation: &Operation, ent
     Ok((events, Receipt::default()))
 }
 
-/// The evals have a scheduler give up the node's allocs. Those that their jobs have asked to wait for it are in the way.
+/// The evals have a scheduler give up the node's allocs. Those that their jobs have asked to wait for it are in the
+/// way.
 fn purge(cluster: &Cluster, node: NodeId, entropy: &mut Entropy) -> Result<Vec<Event>, Refusal> {
     let mut jobs = BTreeMap::new();
     for alloc in cluster.live_allocs_on(node) {

@@ -40,8 +40,8 @@ pub(super) fn has_slot(cluster: &Cluster, alloc: &Alloc) -> bool {
     !cluster.is_on_trial(alloc) && !alloc.was_discarded()
 }
 
-/// Whether the job's version has canaries that are not promoted, or is about to get them. Its slots are then filled with
-/// an earlier version, which the ledger cannot speak for. So the last alloc of each slot stays.
+/// Whether the job's version has canaries that are not promoted, or is about to get them. Its slots are then filled
+/// with an earlier version, which the ledger cannot speak for. So the last alloc of each slot stays.
 pub(super) fn tries_canaries(cluster: &Cluster, job: &Job) -> bool {
     let Some(JobVersion { version, spec, .. }) = job.in_force().filter(|_| !job.is_stopped()).map(|it| &*it.definition)
     else {

@@ -9,8 +9,8 @@ use rustix::thread::CpuSet;
 use crate::error::if_present;
 use crate::process::{self, ProcessId, Stat};
 
-/// A thread that is born while its parent is being moved can keep the old cores, so the tree is gone through until it has
-/// nothing new. One that never stops forking is left after so many passes.
+/// A thread that is born while its parent is being moved can keep the old cores, so the tree is gone through until it
+/// has nothing new. One that never stops forking is left after so many passes.
 const PASSES: usize = 8;
 
 /// All below the keeper of `main`, which is their subreaper. One that changes parents meanwhile can be missed.

@@ -38,8 +38,8 @@ fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-/// Downloads and templates arrive without the right to be run. A link that leads out of the task's folder or the shared one
-/// is not followed, since the task may have made it, and a mount in them is left alone, but for `secrets`.
+/// Downloads and templates arrive without the right to be run. A link that leads out of the task's folder or the shared
+/// one is not followed, since the task may have made it, and a mount in them is left alone, but for `secrets`.
 fn make_executable(task_dir: &Path, program: &Path) -> io::Result<()> {
     if is_executable(program) {
         return Ok(());

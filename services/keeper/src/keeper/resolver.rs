@@ -1,8 +1,8 @@
 //! A task's own `/etc/resolv.conf`.
 //!
 //! When the host removes a file or renames another over it, the kernel takes away what any namespace has mounted on
-//! it. So a sandbox mounts on a file in [its own `/etc`](super::system). Any other task has to be able to write to the host's `/etc`,
-//! so its keeper mounts the file again.
+//! it. So a sandbox mounts on a file in [its own `/etc`](super::system). Any other task has to be able to write to the
+//! host's `/etc`, so its keeper mounts the file again.
 
 use std::fs::{self, File};
 use std::io;

@@ -1,8 +1,8 @@
 //! Shows a sandbox the host's system folders, such as `/etc`, without hiding what the task has under their names.
 //!
-//! Most often the task has nothing there, and the host's folder is mounted in that place. Otherwise it is mounted beside
-//! it, as `/.etc`, and the task's own folder gets a link for each name that it lacks. So the task's files stay its own,
-//! and a template that is rendered again shows at once.
+//! Most often the task has nothing there, and the host's folder is mounted in that place. Otherwise it is mounted
+//! beside it, as `/.etc`, and the task's own folder gets a link for each name that it lacks. So the task's files stay
+//! its own, and a template that is rendered again shows at once.
 //!
 //! All of this runs after the sandbox has become the root, and before any process of the task.
 

@@ -1,7 +1,7 @@
 //! The shell around the core: one task that owns it, and one set of futures for everything that it waits on.
 //!
-//! Each future ends in a [`Wake`], and hands back whatever it had borrowed, such as the reader or the store. So there is
-//! one of each under way at a time, and nothing is locked.
+//! Each future ends in a [`Wake`], and hands back whatever it had borrowed, such as the reader or the store. So there
+//! is one of each under way at a time, and nothing is locked.
 
 mod checks;
 mod disk;

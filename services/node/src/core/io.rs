@@ -100,8 +100,8 @@ pub enum Effect {
         alloc: AllocId,
         outcome: Outcome,
     },
-    /// Note beside the claims where this alloc came from, for [`Found::provenances`]. It replaces an earlier note, needs
-    /// no answer, and must be done before any [`Effect::Start`] that follows it.
+    /// Note beside the claims where this alloc came from, for [`Found::provenances`]. It replaces an earlier note,
+    /// needs no answer, and must be done before any [`Effect::Start`] that follows it.
     Note(AllocId, Provenance),
     /// Ask the control services whether the log of this epoch knows the alloc, or has it in the record at this index.
     Recall {
@@ -116,7 +116,8 @@ pub enum Effect {
     /// Note beside the claims, for [`Found::restarts`], that the stop which follows is not the alloc's end.
     MarkRestart(AttemptId, RestartCause),
     /// Note for [`Found::tallies`] what the task's attempts before this one came to. Once that would outlast a loss of
-    /// power, remove their marks, and all their claims but the first. It needs no answer: a later one does its work too.
+    /// power, remove their marks, and all their claims but the first. It needs no answer: a later one does its work
+    /// too.
     Tally(AttemptId, Tally),
     Dial {
         run: CheckRun,

@@ -46,7 +46,8 @@ impl<'a> Lineup<'a> {
         self.specs.iter().zip(self.tasks)
     }
 
-    /// The task that `spec` has to wait for. It is of no account once the task is [past its wait](Task::is_past_its_wait).
+    /// The task that `spec` has to wait for. It is of no account once the task is [past its
+    /// wait](Task::is_past_its_wait).
     pub fn blocker(self, spec: &job::Task) -> Option<&'a Name> {
         let blocks = |&(other, task): &(&job::Task, &Task)| match (hook(spec), other.lifecycle) {
             _ if task.is_leaving_its_round() => true,

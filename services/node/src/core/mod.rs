@@ -5,7 +5,8 @@
 //! [orders](Core::orders) with their cursor now and then. Nothing here waits for the log or the store before it acts,
 //! and a crash at any point is mended by [`Core::new`] and the sync that follows.
 //!
-//! Only a survey, a sync, a registration and a change of the shared cores look at every alloc. Any other input touches those that it is about.
+//! Only a survey, a sync, a registration and a change of the shared cores look at every alloc. Any other input touches
+//! those that it is about.
 
 mod alloc;
 mod check;

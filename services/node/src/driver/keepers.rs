@@ -24,7 +24,8 @@ const MAX_EXECS: usize = 16;
 /// The pause between tries to learn whether a start that failed left a claim.
 const LOOK_PAUSE: Duration = Duration::from_millis(500);
 
-/// When the node does not offer a driver, it starts none of its tasks, and still adopts and stops what an earlier agent did.
+/// When the node does not offer a driver, it starts none of its tasks, and still adopts and stops what an earlier agent
+/// did.
 pub struct KeeperDriver {
     inner: Arc<Inner>,
     starts: Pool,

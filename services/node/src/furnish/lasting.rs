@@ -1,7 +1,8 @@
 //! What of a task's record has to outlast a reboot, when the record itself is in memory.
 //!
-//! Without it an artifact would be fetched again over what the task has made of it, and a template that was written over
-//! its own source would be taken for that source. Each is a file in the workshop, and none is kept for what lies in `secrets`.
+//! Without it an artifact would be fetched again over what the task has made of it, and a template that was written
+//! over its own source would be taken for that source. Each is a file in the workshop, and none is kept for what lies
+//! in `secrets`.
 
 use std::path::Path;
 

@@ -1,8 +1,8 @@
 //! What has been made for a task so far. With it a new agent makes nothing twice, and disturbs no task for nothing.
 //!
 //! It is the file `record` in the task's workshop, as JSON. It lies outside `state`, and only the agent can read it.
-//! It holds the variables of templates, so it is in memory if the task's `secrets` is. A reboot then takes both, and the
-//! task's templates are rendered again.
+//! It holds the variables of templates, so it is in memory if the task's `secrets` is. A reboot then takes both, and
+//! the task's templates are rendered again.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};

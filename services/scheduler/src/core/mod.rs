@@ -76,7 +76,8 @@ impl Scheduler {
         self.term.is_some()
     }
 
-    /// What to append next, if anything: plans, or on the intent subject a change to a job. Call it again once that has been folded, or after [`Self::abandon`].
+    /// What to append next, if anything: plans, or on the intent subject a change to a job. Call it again once that has
+    /// been folded, or after [`Self::abandon`].
     pub fn decide(&mut self, cluster: &Cluster, now: Now) -> Option<Draft> {
         let elected = cluster.election();
         let Some(election) = elected.filter(|election| election.scheduler == self.id) else {
@@ -127,7 +128,8 @@ impl Scheduler {
         self.term.as_ref()?.patience(now)
     }
 
-    /// Takes the result of a probe of `target`, which is to be sent each [`Self::PROBE_INTERVAL`] to whoever is elected.
+    /// Takes the result of a probe of `target`, which is to be sent each [`Self::PROBE_INTERVAL`] to whoever is
+    /// elected.
     pub fn probed(&mut self, target: SchedulerId, result: Probe, now: Now) {
         if target == self.id {
             if let Some(term) = &mut self.term {

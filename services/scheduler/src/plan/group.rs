@@ -154,7 +154,8 @@ fn wanted_slots(cx: &Context, kind: JobKind, group: &Group) -> Wanted {
     }
 }
 
-/// Sees to the wanted slots that are empty, and that no `promoted` canary is about to take. Returns how many found no room.
+/// Sees to the wanted slots that are empty, and that no `promoted` canary is about to take. Returns how many found no
+/// room.
 fn fill<'a>(
     cx: &mut Context<'a, '_>,
     job: &'a Job,

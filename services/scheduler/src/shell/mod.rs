@@ -29,7 +29,8 @@ use crate::{Config, Probe, Scheduler, answer_heartbeat};
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(1);
-/// How many times as long as a costly plan took the next one waits. Other jobs have the scheduler to themselves meanwhile.
+/// How many times as long as a costly plan took the next one waits. Other jobs have the scheduler to themselves
+/// meanwhile.
 const REST_PER_COSTLY_PLAN: u32 = 4;
 /// The inbox keeps the results of this many probes. A gap in them counts as a time in which the scheduler was deaf.
 const MAX_PROBES: usize = 64;

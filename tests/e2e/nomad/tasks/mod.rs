@@ -101,7 +101,8 @@ fn judge(case: &Case, nomad: &Outcome, orch: &Outcome, manual: &str) -> Option<&
     }
 }
 
-/// Nomad copies what an `exec` task sees of the host, so it gets little. It must remove no image, and no container of others.
+/// Nomad copies what an `exec` task sees of the host, so it gets little. It must remove no image, and no container of
+/// others.
 fn nomad_settings(volume: &Path) -> String {
     let meta: String = NODE_META.iter().map(|(key, value)| format!("{key:?} = {value:?}\n")).collect();
     format!(

@@ -135,8 +135,8 @@ fn rollouts_have_ended(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-/// One that is left has no deadline, and waits for copies that may not be taken down and are said to wait, or for room for
-/// those that are to get its files.
+/// One that is left has no deadline, and waits for copies that may not be taken down and are said to wait, or for room
+/// for those that are to get its files.
 fn drains_have_ended(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     for (node, (drain, _)) in cluster.nodes(..).filter_map(|node| Some((node, node.drain()?))) {

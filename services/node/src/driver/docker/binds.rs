@@ -62,8 +62,8 @@ impl<'a> Binds<'a> {
         self.task.parent().unwrap_or(self.task)
     }
 
-    /// Takes a path from the task's folder, and gives it in full and as it really lies in the alloc's. To lead out of the
-    /// folders of the alloc's tasks, by a link too, it needs consent.
+    /// Takes a path from the task's folder, and gives it in full and as it really lies in the alloc's. To lead out of
+    /// the folders of the alloc's tasks, by a link too, it needs consent.
     fn locate(&self, path: &Path) -> Result<(PathBuf, Option<PathBuf>), StartFailure> {
         let mut joined = PathBuf::new();
         for part in self.task.join(path).components() {

@@ -99,8 +99,8 @@ fn number(value: &Value) -> Option<i32> {
     value.as_i64()?.try_into().ok()
 }
 
-/// The engine has no call to end such a command. Its cgroup proves it to be of this container, and the descriptor, which
-/// is opened first, that the pid has not passed to another process since.
+/// The engine has no call to end such a command. Its cgroup proves it to be of this container, and the descriptor,
+/// which is opened first, that the pid has not passed to another process since.
 fn kill_if_inside(pid: Pid, container: &str) -> io::Result<()> {
     let process = pidfd_open(pid, PidfdFlags::empty())?;
     let cgroups = std::fs::read_to_string(format!("/proc/{}/cgroup", pid.as_raw_pid()))?;

@@ -1,7 +1,7 @@
 //! The decisions about one task's templates, with no I/O.
 //!
-//! Watch what [`Desk::needs`] names, and hand in each finding. Then call [`Desk::render_next`] for as long as there is a
-//! [`Desk::next_effort`], call [`Desk::decide`], and take its steps in order. Do so also at [`Desk::deadline`].
+//! Watch what [`Desk::needs`] names, and hand in each finding. Then call [`Desk::render_next`] for as long as there is
+//! a [`Desk::next_effort`], call [`Desk::decide`], and take its steps in order. Do so also at [`Desk::deadline`].
 //!
 //! Only a complete rendering that differs from the last is written. So silence, a missing value or a fault leaves a
 //! running task and its files as they are.
@@ -110,7 +110,8 @@ impl Desk {
         }
     }
 
-    /// What the next rendering takes, if one is due. Before the files have been ready, one fault makes the rest needless.
+    /// What the next rendering takes, if one is due. Before the files have been ready, one fault makes the rest
+    /// needless.
     pub fn next_effort(&self) -> Option<Effort> {
         self.sheets.iter().find_map(|sheet| sheet.due).filter(|_| self.record.is_complete || self.fault().is_none())
     }
