@@ -70,6 +70,9 @@ impl KeySet {
         match text::read(path) {
             Ok(text) => Self::from_file(&text).map(Some).map_err(io::Error::other),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(io::Error::other(format!("{}; {error}", KeyFileError::Foreign)))
+            }
             Err(error) => Err(error),
         }
     }

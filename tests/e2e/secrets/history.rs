@@ -90,8 +90,9 @@ fn a_login_that_names_another_server_gets_no_sealed_header_and_git_shows_none() 
     let cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
     let [own, other] = [(); 2].map(|()| Server::start(&cluster.markers(), None));
     let (api, login) = (cluster.api(), format!("{}#@", other.url));
+    let source = own.url.replace("http://", &login) + "/a";
     let artifact =
-        json!({"GetterSource": own.url.replace("http://", &login) + "/a", "GetterHeaders": {"X-Token": "t"}});
+        json!({"GetterSource": source, "GetterOptions": {"filename": "a"}, "GetterHeaders": {"X-Token": "t"}});
     api.run(&fetching("led", "true", Value::from([artifact])));
     wait_for_event(&api, "led", "percent-encode it");
     assert_eq!(other.count(""), 0);
