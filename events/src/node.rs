@@ -41,6 +41,11 @@ pub struct NodeInfo {
 }
 
 impl NodeInfo {
+    /// One core's part of the node's CPU.
+    pub fn core_mhz(&self) -> u64 {
+        self.capacity.cpu_mhz / self.cores.len().max(1) as u64
+    }
+
     /// The attribute in which an agent declares the newest format level that it reads.
     pub const LEVEL: &str = "orch.level";
     pub const VERSION: &str = "orch.version";

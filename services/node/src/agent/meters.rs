@@ -89,7 +89,7 @@ impl Agent {
     }
 
     pub(super) fn measure_alloc(&mut self, alloc: AllocId, responder: Responder) {
-        let (tasks, core_mhz) = (self.core.running(alloc), self.core_mhz());
+        let (tasks, core_mhz) = (self.core.running(alloc), self.core.info().core_mhz());
         let names: Vec<_> = tasks.iter().map(|task| task.attempt.task.clone()).collect();
         let samples = join_all(tasks.into_iter().map(|task| self.read_task(task)));
         self.answer(responder, async move {
@@ -112,7 +112,7 @@ impl Agent {
     }
 
     fn read_host(&mut self) -> Option<Sampling<Arc<Ticks>, HostUsage>> {
-        let (core_mhz, Disk { folders, reads, .. }) = (self.core_mhz(), self.disk.as_ref()?);
+        let (core_mhz, Disk { folders, reads, .. }) = (self.core.info().core_mhz(), self.disk.as_ref()?);
         Some(self.meters.host.read(|last| {
             let (folders, reads) = (Arc::clone(folders), reads.clone());
             async move {
@@ -128,11 +128,6 @@ impl Agent {
                 reads.run(measure).await.map_err(failed)
             }
         }))
-    }
-
-    fn core_mhz(&self) -> u64 {
-        let info = self.core.info();
-        info.capacity.cpu_mhz / info.cores.len().max(1) as u64
     }
 }
 

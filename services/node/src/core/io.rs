@@ -294,8 +294,7 @@ impl Start {
 
     /// What the task reserves, with each whole core counted as its part of the node.
     pub fn cpu_mhz(&self) -> u64 {
-        let core_mhz = self.node.capacity.cpu_mhz / self.node.cores.len().max(1) as u64;
-        self.task().cpu_mhz.saturating_add(core_mhz.saturating_mul(self.cores().len() as u64))
+        self.task().cpu_mhz.saturating_add(self.node.core_mhz().saturating_mul(self.cores().len() as u64))
     }
 
     /// The cores that it runs on: its own, or else those that no alloc reserves. With none, it may use any.
