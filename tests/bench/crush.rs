@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
-use orch_harness::PATIENCE;
+use orch_harness::TIMEOUT;
 use orch_tests::cluster::Api;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
@@ -63,6 +63,6 @@ fn send(api: &Api, method: &str, path: &str, body: &str) -> TcpStream {
 }
 
 fn head_of_answer(stream: TcpStream) -> String {
-    stream.set_read_timeout(Some(PATIENCE)).expect("a minute is a valid timeout");
+    stream.set_read_timeout(Some(TIMEOUT)).expect("a minute is a valid timeout");
     BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect()
 }

@@ -11,7 +11,7 @@ pub enum System {
 }
 
 pub fn is_nomad_installed() -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join("nomad").is_file())
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|directory| directory.join("nomad").is_file())
 }
 
 /// One after the other, so that each has the machine to itself.

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use orch_harness::PATIENCE;
+use orch_harness::TIMEOUT;
 use orch_tests::cluster::{Api, Cluster, FOREVER, HostProcess, Nomad};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{CWD, Mode, mkfifoat};
@@ -51,7 +51,7 @@ impl Host {
 pub fn latency(system: System, samples: usize) -> Vec<Figure> {
     let host = Host::start(system);
     let path = host.cluster.markers().join("started");
-    mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR).expect("the temporary folder is writable");
+    mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR).expect("the temporary directory is writable");
     // Open for writing too, so that it never reads as ended.
     let pipe = File::options().read(true).write(true).open(path).expect("the pipe was just made");
 
@@ -88,7 +88,7 @@ fn one_life(host: &Host, id: &str, mut pipe: &File) -> [f64; 3] {
 }
 
 fn await_readable(file: impl AsFd) {
-    let patience = PATIENCE.try_into().expect("a minute is a valid timeout");
+    let patience = TIMEOUT.try_into().expect("a minute is a valid timeout");
     let ready = rustix::event::poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&patience));
     assert_eq!(ready, Ok(1), "the task did not start or stop in time");
 }

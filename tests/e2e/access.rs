@@ -23,8 +23,9 @@ pub fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     paths.flat_map(inside).collect()
 }
 
-fn add(cluster: &mut Cluster, role: Role, name: &str, folder: &str, more: &[String]) {
-    let mut flags = vec![format!("--nats-ca={folder}/ca.pem"), format!("--nats-credential={folder}/nats.credential")];
+fn add(cluster: &mut Cluster, role: Role, name: &str, directory: &str, more: &[String]) {
+    let mut flags =
+        vec![format!("--nats-ca={directory}/ca.pem"), format!("--nats-credential={directory}/nats.credential")];
     flags.extend(more.iter().cloned().chain(["--log-level=trace".into()]));
     cluster.add(role, name, &flags.iter().map(String::as_str).collect::<Vec<_>>()).start();
 }
@@ -61,7 +62,7 @@ fn a_job_runs_with_everything_on_and_no_secret_shows() {
     assert!(cluster.api().call("GET", "regions", "").body.contains("https://"));
 
     let file = |name: &str, content: &str| {
-        fs::write(cluster.dir().join(name), content).expect("the folder is writable");
+        fs::write(cluster.dir().join(name), content).expect("the directory is writable");
         cluster.dir().join(name).display().to_string()
     };
     let root = secret_of(run("", &["acl", "bootstrap", "--json"]));
@@ -125,7 +126,7 @@ fn secrets_are_made_once_and_a_deleted_node_is_left_out() {
     let nodes =
         || fs::read_to_string(dir.join("nats/accounts.conf")).expect("accounts").matches("\"nkey\"").count() - 1;
     assert_eq!(nodes(), 2);
-    fs::remove_dir_all(dir.join("nodes/a")).expect("the folder is there");
+    fs::remove_dir_all(dir.join("nodes/a")).expect("the directory is there");
     make_secrets(&cluster, "b");
     assert_eq!(nodes(), 1);
 }

@@ -17,9 +17,9 @@ pub fn fetching(id: &str, script: &str, artifacts: Value) -> Job {
 fn downloads_are_checked_and_unpacked_once() {
     let mut cluster = Cluster::with_nodes(1);
     let script = "mkdir top; echo '{{ env `NOMAD_JOB_ID` }}' > top/a; tar czf a.tgz top; echo plain > b; sha256sum a.tgz b > sums";
-    let folder = site(&cluster, script);
+    let directory = site(&cluster, script);
     let (api, plain, secure) =
-        (cluster.api(), Server::start(&folder, None), Server::start(&folder, Some(self_signed())));
+        (cluster.api(), Server::start(&directory, None), Server::start(&directory, Some(self_signed())));
     let artifacts = json!([
         {
             "GetterSource": format!("{}/moved/a.tgz", plain.url),
@@ -47,8 +47,8 @@ fn downloads_are_checked_and_unpacked_once() {
 #[test]
 fn headers_and_credentials_go_only_to_the_sources_own_server() {
     let cluster = Cluster::with_nodes(1);
-    let folder = site(&cluster, "echo a > a");
-    let (api, own, other) = (cluster.api(), Server::start(&folder, None), Server::start(&folder, None));
+    let directory = site(&cluster, "echo a > a");
+    let (api, own, other) = (cluster.api(), Server::start(&directory, None), Server::start(&directory, None));
     let source = format!("{}/moved/away/{}/a", own.url.replace("//", "//me:p%40ss@"), other.url.replace("http://", ""));
     let artifact = json!({"GetterSource": source, "GetterHeaders": {"X-Token": "t"}});
     api.run(&fetching("far", "cat local/a > $MARKERS/seen", json!([artifact])));
@@ -62,9 +62,9 @@ fn headers_and_credentials_go_only_to_the_sources_own_server() {
 fn a_failure_says_why_and_follows_the_restart_policy() {
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
     let cluster = cluster.with(Role::Node, "n1", &["--artifact-max-mb", "1"]).ready();
-    let folder = site(&cluster, "echo a > a; head -c 2000000 /dev/zero > large");
+    let directory = site(&cluster, "echo a > a; head -c 2000000 /dev/zero > large");
     let (api, plain, secure) =
-        (cluster.api(), Server::start(&folder, None), Server::start(&folder, Some(self_signed())));
+        (cluster.api(), Server::start(&directory, None), Server::start(&directory, Some(self_signed())));
     for (id, source, reason) in [
         ("sum", format!("{}/a?checksum=md5:{}", plain.url, "0".repeat(32)), "its checksum is"),
         ("large", format!("{}/large", plain.url), "--artifact-max-mb"),
@@ -80,7 +80,7 @@ fn a_failure_says_why_and_follows_the_restart_policy() {
     let late = fetching("late", "true", json!([{"GetterSource": format!("{}/late", plain.url)}]));
     api.run(&late.quick_restarts());
     wait_for_event(&api, "late", "the server answered 404");
-    fs::write(folder.join("late"), "").unwrap();
+    fs::write(directory.join("late"), "").unwrap();
     api.wait_for_allocs("late", "complete", 1);
 }
 
@@ -154,8 +154,8 @@ fn a_stop_calls_a_fetch_off_and_no_git_outlives_its_alloc_or_its_agent() {
 #[test]
 fn the_example_runs_what_it_fetches() {
     let cluster = Cluster::with_nodes(1);
-    let folder = site(&cluster, "printf '#!/bin/sh\\necho fetched' > hello; tar czf hello.tar.gz hello");
-    let (api, server) = (cluster.api(), Server::start(&folder, None));
+    let directory = site(&cluster, "printf '#!/bin/sh\\necho fetched' > hello; tar czf hello.tar.gz hello");
+    let (api, server) = (cluster.api(), Server::start(&directory, None));
     let url = format!("url={}/hello.tar.gz", server.url);
     api.orchctl(&["job", "run", "--detach", "--var", &url, &example("artifact.nomad.hcl")]).ok();
     let alloc = api.wait_for_allocs("artifact", "complete", 1)[0]["ID"].take();

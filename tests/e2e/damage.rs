@@ -3,13 +3,12 @@
 //! `ORCH_TEST_DAMAGE_ROUNDS` is how many random rounds are run, and `ORCH_TEST_SEED` picks what they damage.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
-use orch_events::Entropy;
 use orch_harness::{Harm, Nats, until};
+use orch_model::Entropy;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, Task, text};
 use serde_json::json;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::process::Command;
 
-use orch_harness::{PATIENCE, Process, dig, free_port, traefik, until};
+use orch_harness::{Process, TIMEOUT, dig, free_port, traefik, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, orchd, text};
 use serde_json::{Value, json};
 
@@ -55,7 +55,7 @@ impl Traefik {
         let address = format!("endpoint.address={address}");
         let settings = [&address, "watch=true", "refreshinterval=1h", "exposedbydefault=false"];
         command.args(settings.map(|setting| format!("--providers.{provider}.{setting}")));
-        let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE)).build().new_agent();
+        let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(TIMEOUT)).build().new_agent();
         Self { port, agent, _process: Process::spawn(&mut command) }
     }
 

@@ -175,11 +175,11 @@ fn the_configurations_from_orchd_secrets_run_a_job_on_one_server_and_on_three() 
         let nats: Vec<Process> = configs.iter().map(|config| run_nats(config)).collect();
         assert_eq!(nats.len(), size);
 
-        for (role, name, folder) in [(Role::Server, "server", "api"), (Role::Node, "n1", "nodes/n1")] {
+        for (role, name, directory) in [(Role::Server, "server", "api"), (Role::Node, "n1", "nodes/n1")] {
             let flags = [
                 format!("--nats={}", servers.join(",")),
-                format!("--nats-ca={secrets}/{folder}/ca.pem"),
-                format!("--nats-credential={secrets}/{folder}/nats.credential"),
+                format!("--nats-ca={secrets}/{directory}/ca.pem"),
+                format!("--nats-credential={secrets}/{directory}/nats.credential"),
             ];
             cluster.add(role, name, &flags.each_ref().map(String::as_str)).start();
         }

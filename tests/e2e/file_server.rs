@@ -13,7 +13,7 @@ use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-/// Serves a folder. A file `NAME.head` holds more headers for `NAME`. Some paths are special:
+/// Serves a directory. A file `NAME.head` holds more headers for `NAME`. Some paths are special:
 ///
 /// - `/moved/PATH` redirects to `/PATH`, and `/away/ADDRESS/PATH` to that server.
 /// - What is under `/silent/` is never answered, and what is under `/private/` takes a login.
@@ -25,21 +25,23 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(folder: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
-        Self::start_at("127.0.0.1:0", folder, tls)
+    pub fn start(directory: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
+        Self::start_at("127.0.0.1:0", directory, tls)
     }
 
-    pub fn start_at(address: &str, folder: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
+    pub fn start_at(address: &str, directory: &Path, tls: Option<Arc<ServerConfig>>) -> Self {
         let listener = TcpListener::bind(address).unwrap();
         let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
-        let (folder, requests) = (folder.to_owned(), Arc::default());
+        let (directory, requests) = (directory.to_owned(), Arc::default());
         let seen = Arc::clone(&requests);
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (folder, seen, tls) = (folder.clone(), Arc::clone(&seen), tls.clone());
+                let (directory, seen, tls) = (directory.clone(), Arc::clone(&seen), tls.clone());
                 thread::spawn(move || match tls {
-                    Some(tls) => answer(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), &folder, &seen),
-                    None => answer(stream, &folder, &seen),
+                    Some(tls) => {
+                        answer(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), &directory, &seen)
+                    }
+                    None => answer(stream, &directory, &seen),
                 });
             }
         });
@@ -51,7 +53,7 @@ impl Server {
     }
 }
 
-fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>>) -> io::Result<()> {
+fn answer(mut stream: impl Read + Write, directory: &Path, seen: &Mutex<Vec<String>>) -> io::Result<()> {
     let lines = BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let head = lines.collect::<Vec<_>>().join("\n");
     seen.lock().unwrap().push(head.clone());
@@ -59,7 +61,7 @@ fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>
     // A request to a proxy names the server too.
     let path = target.strip_prefix("http://").unwrap_or(target).split_once('/').map_or("", |(_, path)| path);
     let path = &*percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-    let (status, body) = match (path.strip_prefix("moved"), fs::read(folder.join(path))) {
+    let (status, body) = match (path.strip_prefix("moved"), fs::read(directory.join(path))) {
         _ if path.starts_with("silent/") => return stream.read_to_end(&mut Vec::new()).map(drop),
         _ if path.starts_with("private/") && !head.to_lowercase().contains("authorization: basic") => {
             ("401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"test\"".into(), Vec::new())
@@ -70,7 +72,7 @@ fn answer(mut stream: impl Read + Write, folder: &Path, seen: &Mutex<Vec<String>
         (None, Ok(body)) => ("200 OK".into(), body),
         (None, Err(_)) => ("404 Not Found".into(), Vec::new()),
     };
-    let more = fs::read_to_string(folder.join(format!("{path}.head"))).unwrap_or_default().replace('\n', "\r\n");
+    let more = fs::read_to_string(directory.join(format!("{path}.head"))).unwrap_or_default().replace('\n', "\r\n");
     write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n{more}\r\n", body.len())?;
     if !head.starts_with("HEAD ") {
         stream.write_all(&body)?;
@@ -92,10 +94,10 @@ pub fn with_certificate() -> (Arc<ServerConfig>, String) {
     (Arc::new(builder.with_single_cert(vec![made.cert.der().clone()], key).unwrap()), made.cert.pem())
 }
 
-/// A folder to serve, which `script` fills.
+/// A directory to serve, which `script` fills.
 pub fn site(cluster: &Cluster, script: &str) -> PathBuf {
-    let folder = cluster.dir().join("site");
-    fs::create_dir(&folder).unwrap();
-    Output::of(Command::new("/bin/sh").args(["-ec", script]).current_dir(&folder).env("HOME", &folder)).ok();
-    folder
+    let directory = cluster.dir().join("site");
+    fs::create_dir(&directory).unwrap();
+    Output::of(Command::new("/bin/sh").args(["-ec", script]).current_dir(&directory).env("HOME", &directory)).ok();
+    directory
 }

@@ -13,12 +13,12 @@ use serde_json::{Value, json};
 use crate::deployment::deploy;
 use crate::drivers::cannot_test;
 
-/// Make it after the cluster, so that it is gone when the cluster removes its folders.
+/// Make it after the cluster, so that it is gone when the cluster removes its directories.
 struct Volume(PathBuf);
 
 impl Volume {
     fn at(path: &Path) -> Option<Self> {
-        fs::create_dir_all(path).expect("the temporary folder is writable");
+        fs::create_dir_all(path).expect("the temporary directory is writable");
         if let Err(error) = mount("tmpfs", path, "tmpfs", MountFlags::empty(), c"size=64m") {
             cannot_test(&format!("it needs the right to mount a tmpfs: {error}"));
             return None;
@@ -76,7 +76,7 @@ fn nats_comes_back_when_there_is_room() {
     let mut cluster = Cluster::before_nats();
     let store = cluster.nats().store_dir(0);
     let Some(volume) = Volume::at(&store) else { return };
-    let mut path = nats_server().parent().expect("it lies in a folder").as_os_str().to_owned();
+    let mut path = nats_server().parent().expect("it lies in a directory").as_os_str().to_owned();
     path.push(":/usr/bin:/bin");
     let mut command = Command::new(deploy("nats/run-nats"));
     command.arg(&store).arg("--config").arg(store.with_file_name("nats.conf")).env("PATH", path);

@@ -5,11 +5,11 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::sync::Arc;
 
-use orch_events::{Entry, Index};
-use orch_harness::{PATIENCE, Process, until};
-use orch_projections::store::{Resumed, Store};
-use orch_projections::table::AnyTable;
-use orch_projections::{Fold, Projection, View};
+use orch_harness::{Process, TIMEOUT, until};
+use orch_model::{Entry, Index};
+use orch_replica::store::{Resumed, Store};
+use orch_state::table::AnyTable;
+use orch_state::{Fold, Projection, View};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, Service, Signal, orchctl, text};
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ fn json_lines(text: &str) -> Vec<Value> {
 
 /// The lines of Nomad's event stream, heartbeats too.
 fn subscribe(api: &Api, query: &str) -> impl Iterator<Item = Value> + use<> {
-    let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE)).build().new_agent();
+    let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(TIMEOUT)).build().new_agent();
     let body = agent.get(format!("{}/v1/event/stream?{query}", api.url())).call().unwrap().into_body();
     BufReader::new(body.into_reader()).lines().map(|line| line.unwrap().parse().unwrap())
 }

@@ -115,7 +115,7 @@ fn files_outlast_a_drain_a_collection_a_new_agent_and_the_ends_of_other_allocs()
     api.run(&Job::batch("churn", "true").count(5));
     let ended = api.wait_for_allocs("churn", "complete", 5);
     let allocs = cluster.service("n1").data_dir().join("allocs");
-    until("the others' folders to go", || {
+    until("the others' directories to go", || {
         (ended.iter().filter(|it| allocs.join(text(&it["ID"])).exists()).count() <= 1).then_some(())
     });
     api.put("job/late/evaluate", &json!({"EvalOptions": {"ForceReschedule": true}}));

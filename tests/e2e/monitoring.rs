@@ -44,7 +44,7 @@ fn every_service_tells_of_its_health_and_its_counts() {
     let huge = Job::service("too-large", FOREVER).set_in_tasks("Resources", json!({"MemoryMB": 200_000}));
     for job in [Job::service("web", FOREVER).count(2), huge] {
         let file = cluster.dir().join("job.json");
-        fs::write(&file, job.to_string()).expect("the folder is writable");
+        fs::write(&file, job.to_string()).expect("the directory is writable");
         until("the submit", || {
             orchctl(&["job", "run", "--detach", &file.to_string_lossy()]).code.filter(|&it| it == 0)
         });
@@ -113,7 +113,7 @@ fn flags_beat_variables_and_those_beat_the_file() {
         "keep-alloc-dirs = 7",
         "acl = false",
     ];
-    fs::write(&file, lines.join("\r\n")).expect("the folder is writable");
+    fs::write(&file, lines.join("\r\n")).expect("the directory is writable");
     let dev = cluster.add(Role::Dev, "dev", &[&format!("--config={}", file.display()), "--node-class=flag"]);
     dev.env.extend(["ORCH_NODE_POOL", "ORCH_NODE_CLASS"].map(|name| (name.into(), "variable".into())));
     let api = dev.start().api();
@@ -132,7 +132,7 @@ fn flags_beat_variables_and_those_beat_the_file() {
         ("nats = \"n\"\ndata-dir = \"d\"\nreplicas = 9", "--replicas"),
         ("nats = \"n\"\ndata-dir = \"d\"\ntls-cert = \"c\"", "--tls-key"),
     ] {
-        fs::write(&file, content).expect("the folder is writable");
+        fs::write(&file, content).expect("the directory is writable");
         let refusal = Output::of(orchd().arg("server").env("ORCH_CONFIG", &file).current_dir(cluster.dir()));
         assert!(refusal.code != Some(0) && refusal.stderr.contains(complaint), "{content}: {refusal:?}");
     }

@@ -4,9 +4,9 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
-use orch_events::id::RecordId;
-use orch_events::record::Role;
-use orch_events::{Entropy, Event, NodeId, Record, Timestamp};
+use orch_model::id::RecordId;
+use orch_model::record::Role;
+use orch_model::{Entropy, Event, NodeId, Record, Timestamp};
 use orch_tests::cluster::{self, Cluster};
 
 /// The bytes of a record of the cluster's log that holds this event.
@@ -21,7 +21,7 @@ pub fn append(cluster: &mut Cluster, record: &[u8]) {
     let mut socket = TcpStream::connect(cluster.nats().url_of(0).trim_start_matches("nats://")).expect("NATS is up");
     let head = format!("CONNECT {{}}\r\nSUB _INBOX.newer 1\r\nPUB orch.intent _INBOX.newer {}\r\n", record.len());
     socket.write_all(&[head.as_bytes(), record, b"\r\n"].concat()).expect("NATS is up");
-    socket.set_read_timeout(Some(orch_harness::PATIENCE)).expect("the socket is open");
+    socket.set_read_timeout(Some(orch_harness::TIMEOUT)).expect("the socket is open");
     let answer = BufReader::new(socket).lines().map_while(Result::ok).find(|line| line.contains(r#""seq""#));
     assert!(answer.as_ref().is_some_and(|answer| !answer.contains("error")), "{answer:?}");
 }

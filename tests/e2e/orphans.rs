@@ -19,7 +19,7 @@ fn with_node(flags: &[&str]) -> Cluster {
 
 fn wait_until_no_alloc_dir_is_left(cluster: &mut Cluster) {
     let allocs = cluster.service("n1").data_dir().join("allocs");
-    until("the allocs' folders to go", || allocs.read_dir().unwrap().next().is_none().then_some(()));
+    until("the allocs' directories to go", || allocs.read_dir().unwrap().next().is_none().then_some(()));
 }
 
 #[test]
@@ -209,7 +209,7 @@ fn a_busy_cluster_raises_no_finding() {
 }
 
 #[test]
-fn each_of_a_thousand_short_tasks_runs_once_on_a_node_that_keeps_one_old_folder() {
+fn each_of_a_thousand_short_tasks_runs_once_on_a_node_that_keeps_one_old_directory() {
     let cluster = with_node(&["--keep-alloc-dirs=1"]);
     let api = cluster.api();
     api.run(&Job::batch("short", "echo $NOMAD_ALLOC_INDEX >> $MARKERS/short").count(1_000));

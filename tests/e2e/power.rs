@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use orch_events::Entropy;
 use orch_harness::until;
+use orch_model::Entropy;
 use orch_tests::cluster::{Api, Cluster, HostProcess, Job, Output, Role, Signal, text};
 use rustix::mount::{UnmountFlags, unmount};
 use serde_json::{Value, json};
@@ -31,7 +31,7 @@ const VARIABLES: u64 = 32;
 /// The markers are not on the disk that is cut, so they hold every start.
 pub const NOTE_START: &str = "echo $ORCH_ATTEMPT $NOMAD_JOB_ID >> $MARKERS/starts";
 
-/// Make it after the cluster, so that it is gone when the cluster removes its folders.
+/// Make it after the cluster, so that it is gone when the cluster removes its directories.
 struct Disk {
     image: PathBuf,
     mounted_at: PathBuf,
@@ -40,7 +40,7 @@ struct Disk {
 impl Disk {
     fn at(path: &Path) -> Option<Self> {
         let disk = Self { image: path.with_extension("image"), mounted_at: path.to_owned() };
-        fs::create_dir_all(path).expect("the temporary folder is writable");
+        fs::create_dir_all(path).expect("the temporary directory is writable");
         File::create(&disk.image).and_then(|image| image.set_len(DISK_BYTES)).expect("a sparse file");
         Output::of(
             Command::new("/sbin/mkfs.ext4").args(["-q", "-b", "4096", "-E", "lazy_itable_init=0"]).arg(&disk.image),
@@ -68,7 +68,7 @@ impl Disk {
             (Output::of(Command::new("cmp").arg("-s").args([&self.image, &copy])).code == Some(0)).then_some(())
         });
         unmount(&self.mounted_at, UnmountFlags::DETACH).expect("it is mounted");
-        fs::rename(copy, &self.image).expect("the temporary folder is writable");
+        fs::rename(copy, &self.image).expect("the temporary directory is writable");
         self.mount().ok();
     }
 }

@@ -87,7 +87,7 @@ fn rewrite_files(dir: &Path, change: fn(&mut Vec<u8>)) {
     }
 }
 
-/// What can become of a `state` folder.
+/// What can become of a `state` directory.
 pub const DAMAGE: [fn(&Path); 7] = [
     |state| fs::remove_dir_all(state).unwrap(),
     |state| rewrite_files(state, Vec::clear),
@@ -95,7 +95,7 @@ pub const DAMAGE: [fn(&Path); 7] = [
     |state| rewrite_files(state, |bytes| bytes.fill(0xa5)),
     |state| rewrite_files(state, |bytes| bytes.iter_mut().skip(600).step_by(600).for_each(|byte| *byte ^= 1)),
     |state| files_under(state).iter().step_by(2).for_each(|file| fs::remove_file(file).unwrap()),
-    |state| fs::remove_dir_all(state).and_then(|()| fs::write(state, "no folder")).unwrap(),
+    |state| fs::remove_dir_all(state).and_then(|()| fs::write(state, "no directory")).unwrap(),
 ];
 
 #[test]

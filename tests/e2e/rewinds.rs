@@ -279,7 +279,7 @@ fn roll_back_the_control_host(cluster: &mut Cluster, meanwhile: impl FnOnce(&mut
     cluster.service("server").thaw();
     meanwhile(cluster);
     cluster.service("server").kill().delete_data();
-    fs::rename(saved_data, data).expect("the temporary folder is writable");
+    fs::rename(saved_data, data).expect("the temporary directory is writable");
     put_back(cluster, &saved);
     cluster.service("server").start();
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use orch_harness::{PATIENCE, free_port, until};
+use orch_harness::{TIMEOUT, free_port, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, example, group, task, text};
 use serde_json::{Value, json};
 
@@ -38,7 +38,7 @@ fn web(script: &str, count: usize) -> Job {
 fn answering(cluster: &Cluster) -> usize {
     let ask = |port: &String| {
         let (mut stream, mut reply) = (TcpStream::connect(format!("127.0.0.1:{port}")).ok()?, String::new());
-        stream.set_read_timeout(Some(PATIENCE)).ok()?;
+        stream.set_read_timeout(Some(TIMEOUT)).ok()?;
         stream.write_all(b"GET / HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).ok()?;
         reply.strip_prefix("HTTP/1.0 200 OK").map(str::to_owned)
     };

@@ -14,7 +14,7 @@ fn the_tour_works_as_written() {
     let blocks = TOUR.split("```sh\n").skip(1).filter_map(|rest| rest.split_once("```"));
     let script = Vec::from_iter(blocks.map(|(block, _)| block)).join("echo NEXT\n");
     let (orchd, address) = (orchd(), format!("127.0.0.1:{}", free_port()));
-    let programs = Path::new(orchd.get_program()).parent().expect("orchd lies in a folder");
+    let programs = Path::new(orchd.get_program()).parent().expect("orchd lies in a directory");
 
     let mut shell = Command::new("bash");
     shell.args(["-exc", &script]).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).env_clear();

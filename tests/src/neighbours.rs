@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use orch_harness::PATIENCE;
+use orch_harness::TIMEOUT;
 use serde_json::{Value, json};
 
 use crate::cluster::{Api, FOREVER, Job};
@@ -33,7 +33,7 @@ pub fn fill_log(api: &Api, mib: usize) {
 
 fn send(api: &Api, text: &str) -> TcpStream {
     let mut connection = TcpStream::connect(api.url().trim_start_matches("http://")).expect("the API listens");
-    connection.set_read_timeout(Some(PATIENCE)).expect("the timeout is not zero");
+    connection.set_read_timeout(Some(TIMEOUT)).expect("the timeout is not zero");
     connection.write_all(text.as_bytes()).expect("the API takes a request");
     connection
 }

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use orch_events::job::{Labels, Provider, Weights};
-use orch_events::node::NodeInfo;
-use orch_events::query::{Check, Host, Instance};
-use orch_events::service::{CheckReport, CheckStatus, ServiceReport};
-use orch_events::{JobKey, Name, NodeId};
-use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, Node, NodeStatus, ServiceKey};
+use orch_model::job::{Labels, Provider, Weights};
+use orch_model::node::NodeInfo;
+use orch_model::query::{Check, Host, Instance};
+use orch_model::service::{CheckReport, CheckStatus, ServiceReport};
+use orch_model::{JobKey, Name, NodeId};
+use orch_state::Cluster;
+use orch_state::cluster::{Alloc, Node, NodeStatus, ServiceKey};
 
 /// One instance of a service. It shares its rows, so it is cheap to take from under the view's lock.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub struct Listed {
 
 /// The instances that one alloc has in the catalog.
 pub fn of_alloc(cluster: &Cluster, alloc: &Arc<Alloc>) -> impl Iterator<Item = Listed> {
-    let on_trial = cluster.is_on_trial(alloc);
+    let on_trial = cluster.is_unpromoted_canary(alloc);
     (0..cluster.listed(alloc).len()).filter_map(move |position| {
         let node = Arc::clone(cluster.node(alloc.node())?.info());
         Some(Listed { alloc: Arc::clone(alloc), node, position, on_trial })

@@ -11,7 +11,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use orch_events::turns::Turns;
+use orch_runtime::FairSemaphore;
 use rustix::process::{Resource, getrlimit};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -43,7 +43,7 @@ impl Bounds {
 /// Returns after the shutdown, once the requests that were under way have been answered.
 pub async fn serve(mut listener: Listener, router: Router, bounds: Bounds, peers: &Peers, shutdown: CancellationToken) {
     // An eighth is kept from any one peer.
-    let shares = Turns::new(bounds.connections, bounds.connections - bounds.connections / 8);
+    let shares = FairSemaphore::new(bounds.connections, bounds.connections - bounds.connections / 8);
     let server =
         Arc::new(Server { router, idle: bounds.idle, peers: peers.clone(), shares, shutdown: shutdown.clone() });
     let mut open = JoinSet::new();
@@ -65,7 +65,7 @@ struct Server {
     router: Router,
     idle: Duration,
     peers: Peers,
-    shares: Turns<Peer>,
+    shares: FairSemaphore<Peer>,
     shutdown: CancellationToken,
 }
 
@@ -118,14 +118,14 @@ mod tests {
     async fn one_peer_cannot_take_every_connection() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        start(listener, Router::new().fallback(async || ()), Bounds { connections: 8, idle: orch_harness::PATIENCE });
+        start(listener, Router::new().fallback(async || ()), Bounds { connections: 8, idle: orch_harness::TIMEOUT });
         let mut open = Vec::new();
         for (from, status) in [(1, "200"); 7].into_iter().chain([(1, "429"), (2, "200")]) {
             let socket = tokio::net::TcpSocket::new_v4().unwrap();
             socket.bind(([127, 0, 0, from], 0).into()).unwrap();
             let (mut client, mut answer) = (socket.connect(address).await.unwrap(), [0; 12]);
             client.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
-            timeout(orch_harness::PATIENCE, client.read_exact(&mut answer)).await.unwrap().unwrap();
+            timeout(orch_harness::TIMEOUT, client.read_exact(&mut answer)).await.unwrap().unwrap();
             assert_eq!(&answer[9..], status.as_bytes());
             open.push(client);
         }
@@ -146,10 +146,10 @@ mod tests {
         start(listener, router, Bounds { connections: 1, idle });
 
         let (mut last, mut answer) = (clients.pop().unwrap(), String::new());
-        timeout(orch_harness::PATIENCE, last.read_to_string(&mut answer)).await.unwrap().unwrap();
+        timeout(orch_harness::TIMEOUT, last.read_to_string(&mut answer)).await.unwrap().unwrap();
         assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
         for mut earlier in clients {
-            timeout(orch_harness::PATIENCE, earlier.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+            timeout(orch_harness::TIMEOUT, earlier.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
         }
     }
 }

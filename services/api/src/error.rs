@@ -2,23 +2,23 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use orch_events::bus::BusError;
-use orch_events::id::ScalingId;
-use orch_events::live::{GcFailure, NodeRefusal};
-use orch_events::log::{CommitError, LogError};
-use orch_events::secret::SealError;
-use orch_events::variable::VariableKey;
-use orch_events::{EvalId, NodeId, Timestamp};
+use orch_api_core::{AccessRejection, KeyRejection, LaunchRefusal, Refusal, Rejection, ScopeRejection};
 use orch_jobspec::file::Diagnostics;
 use orch_jobspec::json::Finding;
 use orch_jobspec::weight::TooHeavy;
-use orch_projections::history::HistoryError;
+use orch_log::{CommitError, LogError};
+use orch_model::id::ScalingId;
+use orch_model::live::NodeError;
+use orch_model::secret::SealError;
+use orch_model::variable::VariableKey;
+use orch_model::{EvalId, NodeId, Timestamp};
+use orch_replica::history::HistoryError;
+use orch_rpc::BusError;
+use orch_rpc::gc::GcError;
 
 use crate::access::{Denial, KeyError};
-use crate::core::{AccessRejection, KeyRejection, LaunchRefusal, Refusal, Rejection, ScopeRejection};
 use crate::filter::FilterError;
-use crate::limits;
-use crate::why;
+use crate::{limits, why};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -126,7 +126,7 @@ pub enum Error {
     #[error("node {} cannot be asked: {cause}; check that its agent runs", .node.short())]
     NodeUnreachable { node: NodeId, cause: BusError },
     #[error(transparent)]
-    NodeRefused(#[from] NodeRefusal),
+    NodeRefused(#[from] NodeError),
     #[error("no gc service is running; start one with `orchd gc` or `orchd server`, and try again")]
     NoGc,
     #[error("no scheduler is running; start one with `orchd scheduler` or `orchd server`, and try again")]
@@ -136,7 +136,7 @@ pub enum Error {
     #[error("gc has not answered: {0}; it may still be at work, and asking again does no harm")]
     GcUnanswered(BusError),
     #[error(transparent)]
-    GcFailed(#[from] GcFailure),
+    GcFailed(#[from] GcError),
     #[error("orch failed, which is a bug: {0}")]
     Bug(String),
 }
@@ -172,19 +172,19 @@ impl Error {
             Filter(_) | NoFilter => StatusCode::BAD_REQUEST,
             BodyBroken | Json(_) | JobFile(_) | InvalidJob(_) => StatusCode::BAD_REQUEST,
             Rejected(UnknownNamespace(_) | UnknownRegion { .. } | KindChanged { .. }) => StatusCode::BAD_REQUEST,
-            NodeRefused(NodeRefusal::UnknownTask | NodeRefusal::LogsDisabled) | Rejected(UnknownTask) => {
+            NodeRefused(NodeError::UnknownTask | NodeError::LogsDisabled) | Rejected(UnknownTask) => {
                 StatusCode::BAD_REQUEST
             }
-            NodeRefused(NodeRefusal::Inapplicable(_)) | Rejected(AllocEnded(_)) => StatusCode::CONFLICT,
-            UnknownHost(_) | CrossSite | NodeRefused(NodeRefusal::Forbidden(_)) => StatusCode::FORBIDDEN,
-            NodeRefused(NodeRefusal::NoSuchFile) => StatusCode::NOT_FOUND,
+            NodeRefused(NodeError::Inapplicable(_)) | Rejected(AllocEnded(_)) => StatusCode::CONFLICT,
+            UnknownHost(_) | CrossSite | NodeRefused(NodeError::Forbidden(_)) => StatusCode::FORBIDDEN,
+            NodeRefused(NodeError::NoSuchFile) => StatusCode::NOT_FOUND,
             UnservedRoute { .. } => StatusCode::NOT_FOUND,
-            UnknownRoute | UnknownEval(_) | NodeRefused(NodeRefusal::UnknownAlloc) => StatusCode::NOT_FOUND,
+            UnknownRoute | UnknownEval(_) | NodeRefused(NodeError::UnknownAlloc) => StatusCode::NOT_FOUND,
             Rejected(UnknownJob(_) | UnknownAlloc(_) | UnknownNode(_)) => StatusCode::NOT_FOUND,
             NotOfThePast(_) | FutureTime(_) | UnknownTopic(_) => StatusCode::BAD_REQUEST,
             History(HistoryError::Future { .. }) => StatusCode::BAD_REQUEST,
             History(HistoryError::Gap { .. } | HistoryError::Hole(_)) => StatusCode::GONE,
-            History(HistoryError::Log(error)) if error.is_setback() => StatusCode::SERVICE_UNAVAILABLE,
+            History(HistoryError::Log(error)) if error.is_rewind() => StatusCode::SERVICE_UNAVAILABLE,
             History(error) if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
             History(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Unclear(why::Unclear::Nothing(_)) | UnknownProjection(_) => StatusCode::NOT_FOUND,
@@ -216,11 +216,11 @@ impl Error {
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
             Rejected(StaleIndex { .. } | NoJobToCheck { .. } | LevelTooLow { .. }) => StatusCode::CONFLICT,
             BodyTooLarge | BodyTooHeavy(_) | Rejected(JobTooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
-            Overloaded(_) | NodeRefused(NodeRefusal::Busy) => StatusCode::TOO_MANY_REQUESTS,
-            GcFailed(GcFailure::Busy) => StatusCode::TOO_MANY_REQUESTS,
-            NoGc | GcUnanswered(_) | GcFailed(GcFailure::Compaction(_)) => StatusCode::SERVICE_UNAVAILABLE,
+            Overloaded(_) | NodeRefused(NodeError::Busy) => StatusCode::TOO_MANY_REQUESTS,
+            GcFailed(GcError::Busy) => StatusCode::TOO_MANY_REQUESTS,
+            NoGc | GcUnanswered(_) | GcFailed(GcError::Compaction(_)) => StatusCode::SERVICE_UNAVAILABLE,
             Bug(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            NodeUnreachable { .. } | NodeRefused(NodeRefusal::Failed(_)) => StatusCode::BAD_GATEWAY,
+            NodeUnreachable { .. } | NodeRefused(NodeError::Failed(_)) => StatusCode::BAD_GATEWAY,
             Unavailable(_) | NotSaved(_) | MaybeSaved(_) | NotCurrent(_) | ShuttingDown => {
                 StatusCode::SERVICE_UNAVAILABLE
             }

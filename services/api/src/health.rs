@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use orch_events::fault::{Fault, Severity};
+use orch_log::fault::{Fault, Severity};
 use serde_json::json;
 
 use crate::Api;

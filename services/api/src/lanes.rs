@@ -2,7 +2,7 @@
 //!
 //! Light work never waits for heavy work, whose threads give way on a busy CPU. Clients take turns at both.
 
-use orch_events::turns::{Turns, lower_thread_priority};
+use orch_runtime::{FairSemaphore, lower_thread_priority};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -21,8 +21,8 @@ pub enum Cost {
 pub struct Lanes {
     /// What there are too many of, when a wait is in vain.
     what: &'static str,
-    light: Turns<Client>,
-    heavy: Turns<Client>,
+    light: FairSemaphore<Client>,
+    heavy: FairSemaphore<Client>,
 }
 
 impl Lanes {

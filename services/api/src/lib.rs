@@ -8,7 +8,6 @@ mod catalog;
 mod connections;
 mod console;
 mod consul;
-pub mod core;
 pub mod dns;
 mod error;
 mod filter;
@@ -32,10 +31,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::{OptionFuture, join_all};
-use orch_events::Name;
-use orch_events::bus::Bus;
-use orch_events::turns::Turns;
-use orch_projections::Replica;
+use orch_model::Name;
+use orch_replica::Replica;
+use orch_rpc::Bus;
+use orch_runtime::FairSemaphore;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -84,7 +83,7 @@ struct Api {
     past: Past,
     hub: Hub,
     newest: Newest,
-    streams: Turns<Client>,
+    streams: FairSemaphore<Client>,
     log_passes: Arc<Semaphore>,
     bodies: Room,
     parsers: Lanes,

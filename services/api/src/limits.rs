@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use orch_events::turns::Turns;
+use orch_runtime::FairSemaphore;
 
 use crate::peer::Client;
 
@@ -14,8 +14,8 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn turns(self) -> Turns<Client> {
-        Turns::new(self.all, self.each)
+    pub(crate) fn turns(self) -> FairSemaphore<Client> {
+        FairSemaphore::new(self.all, self.each)
     }
 }
 
@@ -55,8 +55,8 @@ pub const NOTE_BYTES: usize = 4_096;
 pub const SOURCE_BYTES: usize = 160 * 1024;
 /// Bytes in the path of an alloc's file, or of a program to run in a task.
 pub const PATH_BYTES: usize = 4_096;
-/// Pieces of one folder's listing, of up to 1,000 entries each.
-pub const FOLDER_PAGES: usize = 100;
+/// Pieces of one directory's listing, of up to 1,000 entries each.
+pub const DIRECTORY_PAGES: usize = 100;
 /// Bytes in one message from the client of an exec.
 pub const EXEC_MESSAGE_BYTES: usize = 1024 * 1024;
 /// Allocs whose health one request sets.

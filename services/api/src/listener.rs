@@ -54,7 +54,7 @@ impl Tls {
     /// Blocks.
     pub fn load(chain_file: &Path, key_file: &Path) -> Result<Self, TlsError> {
         let read = |path: &Path| {
-            orch_events::text::read(path).map_err(|cause| TlsError::Unreadable { path: path.into(), cause })
+            orch_files::text::read(path).map_err(|cause| TlsError::Unreadable { path: path.into(), cause })
         };
         let lacks = |path: &Path, wanted| TlsError::NotPem { path: path.into(), wanted };
         let chain = CertificateDer::pem_slice_iter(read(chain_file)?.as_bytes()).collect::<Result<Vec<_>, _>>().ok();

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use orch_events::Actor;
-use orch_events::fault::Fault;
+use orch_api_core::{Command, Preserve, Request};
 use orch_jobspec::json::{Translated, to_model};
+use orch_log::fault::Fault;
+use orch_model::Actor;
 use serde_json::Value;
 
-use crate::core::{Command, Preserve, Request};
 use crate::error::{Error, Result};
 use crate::{Api, access};
 

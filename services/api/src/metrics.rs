@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
-use orch_events::fault::{Fault, FaultKind};
-use orch_events::log::Extent;
-use orch_events::{FormatLevel, Index, Name};
-use orch_projections::cluster::{JobStatus, NodeStatus};
-use orch_projections::replica::short_log;
-use orch_projections::{Cluster, Replica};
+use orch_log::Extent;
+use orch_log::fault::{Fault, FaultKind};
+use orch_model::{FormatLevel, Index, Name};
+use orch_replica::Replica;
+use orch_replica::replica::short_log;
+use orch_state::Cluster;
+use orch_state::cluster::{JobStatus, NodeStatus};
 use serde::Serialize;
 use strum::VariantArray;
 use tokio::time::timeout;
@@ -108,8 +109,10 @@ fn tally(statuses: &[&'static str], found: impl Iterator<Item = (&'static str, u
 impl Vitals {
     pub async fn measure(replica: &Replica, mut faults: Vec<Fault>) -> Self {
         let read = replica.read().index();
-        let (extent, standing) =
-            tokio::join!(timeout(LOG_TIME, replica.log().extent()), timeout(LOG_TIME, replica.history().standing()));
+        let (extent, standing) = tokio::join!(
+            timeout(LOG_TIME, replica.log().extent()),
+            timeout(LOG_TIME, replica.history().archive_status())
+        );
         let log = extent.ok().and_then(Result::ok).map(|Extent { first, last, bytes }| HotLog {
             last_index: last,
             records: last.next().0.saturating_sub(first.0),

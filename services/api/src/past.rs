@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use orch_events::turns::Turns;
-use orch_events::{Index, Timestamp};
-use orch_projections::History;
-use orch_projections::history::{At, HistoryError, Moment};
+use orch_model::{Index, Timestamp};
+use orch_replica::History;
+use orch_replica::history::{At, HistoryError, Moment};
+use orch_runtime::FairSemaphore;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -21,7 +21,7 @@ pub struct Past {
     history: History,
     /// With when each was last used, the latest first.
     kept: Mutex<VecDeque<(Arc<Moment>, Instant)>>,
-    searches: Turns<Client>,
+    searches: FairSemaphore<Client>,
 }
 
 impl Past {

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use orch_events::bus::Topic;
-use orch_events::live::{NodeRefusal, NodeRequest};
-use orch_events::{AllocId, NodeId};
-use serde::de::DeserializeOwned;
+use orch_api_core::Rejection;
+use orch_model::live::NodeError;
+use orch_model::{AllocId, NodeId};
+use orch_rpc::Topic;
+use orch_rpc::node::NodeRequest;
 use tokio::time::{Instant, sleep};
 
 use crate::Api;
-use crate::core::Rejection;
 use crate::error::{Error, Result};
 use crate::http::Read;
 use crate::wakeups::Watch;
@@ -21,21 +21,21 @@ const OUTAGE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Api {
-    pub(crate) async fn ask_node<T: DeserializeOwned>(&self, node: NodeId, request: &NodeRequest) -> Result<T> {
-        let reply = self.bus.ask::<_, Result<T, NodeRefusal>>(Topic::Node(node), request, ANSWER_TIME).await;
+    pub(crate) async fn ask_node<Q: NodeRequest>(&self, node: NodeId, request: Q) -> Result<Q::Output> {
+        let reply = self.bus.ask(Topic::Node(node), request, ANSWER_TIME).await;
         Ok(reply.map_err(|cause| Error::NodeUnreachable { node, cause })??)
     }
 
     /// For a request that does no harm when it is repeated.
-    pub(crate) async fn ask_node_patiently<T: DeserializeOwned>(
+    pub(crate) async fn ask_node_with_retries<Q: NodeRequest + Clone>(
         &self,
         node: NodeId,
-        request: &NodeRequest,
-    ) -> Result<T> {
+        request: Q,
+    ) -> Result<Q::Output> {
         let began = Instant::now();
         loop {
-            match self.ask_node(node, request).await {
-                Err(Error::NodeUnreachable { .. } | Error::NodeRefused(NodeRefusal::Busy))
+            match self.ask_node(node, request.clone()).await {
+                Err(Error::NodeUnreachable { .. } | Error::NodeRefused(NodeError::Busy))
                     if began.elapsed() < OUTAGE => {}
                 answer => return answer,
             }

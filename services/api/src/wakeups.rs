@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use orch_events::turns::Turns;
-use orch_events::variable::VariableKey;
-use orch_events::{AllocId, DeploymentId, EvalId, Index, JobKey, NodeId};
-use orch_projections::cluster::{Changes, ServiceKey};
-use orch_projections::{Cluster, Replica};
+use orch_model::variable::VariableKey;
+use orch_model::{AllocId, DeploymentId, EvalId, Index, JobKey, NodeId};
+use orch_replica::Replica;
+use orch_runtime::FairSemaphore;
+use orch_state::Cluster;
+use orch_state::cluster::{Changes, ServiceKey};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -146,7 +147,7 @@ type Sleepers = BTreeMap<(Watch, u64), oneshot::Sender<()>>;
 pub struct Wakeups {
     sleepers: Mutex<Sleepers>,
     numbers: AtomicU64,
-    room: Turns<Client>,
+    room: FairSemaphore<Client>,
 }
 
 impl Default for Wakeups {

@@ -3,16 +3,17 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use orch_events::log::{Commit, Writer};
-use orch_events::record::Role;
-use orch_events::{Entropy, Index, Name, Subject, Timestamp};
-use orch_projections::{Cluster, Replica};
+use orch_api_core::{Command, Reply, Request, Round, Verdict};
+use orch_log::{Commit, Writer};
+use orch_model::record::Role;
+use orch_model::{Entropy, Index, Name, Subject, Timestamp};
+use orch_replica::Replica;
+use orch_state::Cluster;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::access::{Caller, Denial};
-use crate::core::{self, Command, Reply, Request, Round, Verdict};
 use crate::error::{Error, Lag, Result};
 use crate::{Config, limits};
 
@@ -35,7 +36,7 @@ impl Pending {
         if let Command::Variable(change) = &self.request.command {
             caller.require_variable(change.needs(), &change.key.namespace, &change.key.path)?;
         }
-        core::job_of(cluster, &self.request.command).map_or(Ok(()), |job| caller.admit_to(&job))
+        orch_api_core::job_of(cluster, &self.request.command).map_or(Ok(()), |job| caller.admit_to(&job))
     }
 
     /// A client that has left needs no answer.
@@ -149,7 +150,7 @@ impl Committer {
             }
         }
         let requests = self.waiting.iter().map(|pending| &pending.request);
-        let round = core::decide(&view.cluster, &self.region, requests, &mut self.entropy);
+        let round = orch_api_core::decide(&view.cluster, &self.region, requests, &mut self.entropy);
         Decided { round, head: view.head(Subject::Intent), view: view.index() }
     }
 

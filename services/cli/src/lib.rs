@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
-use orch_events::log::jetstream::{Credential, Monitor, Options, Oversight};
+use orch_log::jetstream::{Credential, Monitor, Options, Oversight};
 use ureq::http::Uri;
 
 use crate::nats_monitor::{HttpMonitor, varz_url};
@@ -44,7 +44,7 @@ impl NatsAccess {
         let options = self.options(urls, client)?;
         anyhow::ensure!(
             options.node().is_none(),
-            "that NATS credential is a node's; give the one in the folder `control`"
+            "that NATS credential is a node's; give the one in the directory `control`"
         );
         let ca = self.nats_ca.as_ref().map(|ca| ca.to_string_lossy());
         let monitor = |url: &Uri| Ok(Arc::new(HttpMonitor::new(url.clone(), ca.as_deref())?) as Arc<dyn Monitor>);
@@ -58,6 +58,6 @@ impl NatsAccess {
 }
 
 pub fn read_credential(file: &Path) -> Result<Credential> {
-    let read = || anyhow::Ok(Credential::from_file(&orch_events::text::read(file)?)?);
+    let read = || anyhow::Ok(Credential::from_file(&orch_files::text::read(file)?)?);
     read().with_context(|| format!("cannot use the NATS credential {}", file.display()))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use orch_events::log::jetstream::Monitor;
+use orch_log::jetstream::Monitor;
 use ureq::Agent;
 use ureq::http::Uri;
 

@@ -1,16 +1,8 @@
-//! Finds orphans, collects what has ended and compacts the log.
-//!
-//! [`Gc`] decides, with no I/O and no clock of its own. [`run`] is the service around it.
+//! The gc service: the I/O around `orch-gc-core`, which finds orphans, collects what has ended and compacts the log.
 
-mod collect;
 pub mod compaction;
-mod config;
-mod core;
 mod service;
 #[cfg(test)]
 mod tests;
-mod watch;
 
-pub use crate::config::{Config, Graces, Retention};
-pub use crate::core::{Gc, Round};
 pub use crate::service::{Error, run};

@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use orch_events::bus::{Bus, Responder, Topic};
-use orch_events::live::{GcFailure, GcRequest};
-use orch_events::log::{Commit, Draft, LogError, Writer};
-use orch_events::record::Role;
-use orch_events::{Entropy, Event, Index, Now, Subject};
-use orch_projections::Replica;
+use orch_gc_core::{Config, Gc, Round};
+use orch_log::{Commit, LogError, Writer};
+use orch_model::draft::Draft;
+use orch_model::record::Role;
+use orch_model::{Entropy, Event, Index, Now, Subject};
+use orch_replica::Replica;
+use orch_rpc::gc::{GcError, GcRequest};
+use orch_rpc::{Bus, Responder, Topic};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Config, Gc, Round, compaction};
+use crate::compaction;
 
 /// The least time between two rounds that only a change in the view calls for.
 const PACE: Duration = Duration::from_millis(50);
@@ -28,7 +30,7 @@ const RETRY: Duration = Duration::from_millis(500);
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 
 /// How long one append may take before gc decides anew.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How many requests wait for the next forced collection.
 const MAX_WAITING: usize = 256;
@@ -58,13 +60,15 @@ pub async fn run(config: Config, replica: Replica, bus: Bus, shutdown: Cancellat
     }
 }
 
-async fn listen(bus: &Bus, enqueue: mpsc::Sender<(Index, Responder)>) {
+type GcResponder = Responder<Result<Index, GcError>>;
+
+async fn listen(bus: &Bus, enqueue: mpsc::Sender<(Index, GcResponder)>) {
     loop {
         match bus.serve(Topic::Gc).await {
             Ok(mut requests) => {
-                while let Some((GcRequest::Collect { through }, responder)) = requests.next().await {
-                    if let Err(refused) = enqueue.try_send((through, responder)) {
-                        reply(refused.into_inner().1, &Err(GcFailure::Busy)).await;
+                while let Some((request @ GcRequest::Collect { through }, caller)) = requests.next().await {
+                    if let Err(refused) = enqueue.try_send((through, caller.responder(&request))) {
+                        reply(refused.into_inner().1, &Err(GcError::Busy)).await;
                     }
                 }
             }
@@ -76,7 +80,7 @@ async fn listen(bus: &Bus, enqueue: mpsc::Sender<(Index, Responder)>) {
 
 /// Answers all the requests that are waiting with one collection and one compaction.
 async fn answer(
-    mut waiting: mpsc::Receiver<(Index, Responder)>,
+    mut waiting: mpsc::Receiver<(Index, GcResponder)>,
     force: mpsc::Sender<Force>,
     compact: mpsc::Sender<compaction::Force>,
 ) {
@@ -89,14 +93,14 @@ async fn answer(
         let (done, compacted) = oneshot::channel();
         drop(compact.send(done).await);
         let Ok(compacted) = compacted.await else { return };
-        let result = compacted.map(|()| index).map_err(|error| GcFailure::Compaction(error.to_string()));
+        let result = compacted.map(|()| index).map_err(|error| GcError::Compaction(error.to_string()));
         for (_, responder) in requests.drain(..) {
             reply(responder, &result).await;
         }
     }
 }
 
-async fn reply(responder: Responder, result: &Result<Index, GcFailure>) {
+async fn reply(responder: GcResponder, result: &Result<Index, GcError>) {
     if let Err(error) = responder.reply(result).await {
         tracing::debug!(%error, "cannot answer a request to collect");
     }
@@ -178,7 +182,7 @@ impl Service {
         }
         let is_news = |event: &&Event| matches!(event, Event::OrphanDetected { .. } | Event::OrphanResolved { .. });
         let news: Vec<Event> = record.events.iter().filter(is_news).cloned().collect();
-        let commit = writer.commit(head, draft, PATIENCE).await.map_err(|error| error.cause().clone())?;
+        let commit = writer.commit(head, draft, TIMEOUT).await.map_err(|error| error.cause().clone())?;
         for event in news.iter().filter(|_| commit != Commit::Refused) {
             match event {
                 Event::OrphanDetected { .. } => tracing::warn!("{event}"),

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use orch_harness::{PATIENCE, Process, free_port, until};
+use orch_harness::{Process, TIMEOUT, free_port, until};
 use orch_tests::cluster::{Cluster, text};
 use serde_json::{Value, json};
 use ureq::http::Request;
@@ -46,7 +46,7 @@ impl Browser {
         let driver = Process::spawn(command.stdout(Stdio::null()));
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         let mut browser = Self {
-            agent: config.timeout_global(Some(PATIENCE)).build().new_agent(),
+            agent: config.timeout_global(Some(TIMEOUT)).build().new_agent(),
             session: format!("http://127.0.0.1:{port}/session"),
             site: cluster.api().url().to_owned(),
             _driver: driver,

@@ -53,7 +53,8 @@ impl Compose {
             cannot_test("it needs a Docker engine, compose and busybox");
             return None;
         }
-        let dir = tempfile::Builder::new().prefix("orch-test-").rand_bytes(12).tempdir().expect("a temporary folder");
+        let dir =
+            tempfile::Builder::new().prefix("orch-test-").rand_bytes(12).tempdir().expect("a temporary directory");
         let project = dir.path().file_name()?.to_string_lossy().to_lowercase();
         let cluster = Self { project, ports: [free_port(), free_port()], dir };
         let said = finish(&mut cluster.script("up"));
@@ -121,12 +122,12 @@ impl Compose {
         finish(&mut self.one_off(&["--network=none", "--volumes-from", &self.container(service)], script));
     }
 
-    /// Gives a new folder, which holds the file `backup` and its keys.
+    /// Gives a new directory, which holds the file `backup` and its keys.
     pub fn back_up(&self) -> TempDir {
         until("a backup", || {
-            let folder = tempfile::tempdir_in(&self.dir).expect("a temporary folder");
-            let file = folder.path().join("backup").display().to_string();
-            (self.orchctl(&["log", "backup", &file]).code == Some(0)).then_some(folder)
+            let directory = tempfile::tempdir_in(&self.dir).expect("a temporary directory");
+            let file = directory.path().join("backup").display().to_string();
+            (self.orchctl(&["log", "backup", &file]).code == Some(0)).then_some(directory)
         })
     }
 

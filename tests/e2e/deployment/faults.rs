@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use orch_harness::{PATIENCE, until};
+use orch_harness::{TIMEOUT, until};
 use orch_tests::cluster::example;
 
 use super::compose::{Compose, NODES};
@@ -68,7 +68,7 @@ fn check_the_setup(cluster: &Compose) {
     let ports = cluster.ps(&["--format={{.Ports}}"]);
     let published: Vec<_> = ports.iter().filter(|ports| ports.contains("->")).collect();
     assert!(published.len() == 2 && published.iter().all(|port| port.starts_with("127.0.0.1:")), "{ports:?}");
-    let stranger = cluster.client(PATIENCE).anonymous();
+    let stranger = cluster.client(TIMEOUT).anonymous();
     until("a stranger to be refused", || stranger.call(1, "GET", "jobs", "").filter(|(status, _)| *status == 403));
     assert!(stranger.insist(0, "GET", "metrics", "").contains("orch_nodes{status=\"ready\"} 3\n"));
     // A log with too few replicas, or servers whose syncing cannot be checked, would be in the message.
@@ -82,5 +82,5 @@ fn check_the_setup(cluster: &Compose) {
     });
     let nodes = || cluster.running().into_iter().map(|it| it.node).collect::<BTreeSet<_>>();
     until("the example to run on every node", || (nodes().len() == NODES.len()).then_some(()));
-    cluster.client(PATIENCE).insist(0, "DELETE", "job/everywhere?purge=true", "");
+    cluster.client(TIMEOUT).insist(0, "DELETE", "job/everywhere?purge=true", "");
 }

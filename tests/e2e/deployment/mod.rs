@@ -23,7 +23,7 @@ pub fn deploy(file: &str) -> PathBuf {
 /// A script in `deploy`, which takes the programs under test and builds none.
 fn script(name: &str) -> Command {
     let mut command = Command::new(deploy(name));
-    command.env("ORCH_PROGRAMS", Path::new(orchd().get_program()).parent().expect("orchd lies in a folder"));
+    command.env("ORCH_PROGRAMS", Path::new(orchd().get_program()).parent().expect("orchd lies in a directory"));
     command
 }
 
@@ -48,7 +48,7 @@ impl Drop for Dev {
 
 #[test]
 fn the_release_archive_runs_the_example_outside_the_checkout() {
-    let dir = tempfile::tempdir().expect("a temporary folder");
+    let dir = tempfile::tempdir().expect("a temporary directory");
     // Debug programs are large, and how well they are packed is beside the point.
     let archive = finish(script("release").arg(dir.path()).env("GZIP", "-1"));
     let archive = archive.trim();

@@ -9,7 +9,7 @@ use super::compose::Compose;
 #[test]
 fn the_shop_s_parts_find_each_other_and_follow_its_variable() {
     let Some(cluster) = Compose::up() else { return };
-    let client = cluster.client(orch_harness::PATIENCE);
+    let client = cluster.client(orch_harness::TIMEOUT);
     let greet = |greeting: &str| {
         client.insist(0, "PUT", "var/nomad/jobs/shop/web", &format!(r#"{{"Items": {{"greeting": "{greeting}"}}}}"#));
         let page = format!("{greeting}, we have 3 apples\n");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use orch_harness::PATIENCE;
+use orch_harness::TIMEOUT;
 use orch_tests::cluster::{Job, text};
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use super::load::{COPIES, Load, job};
 use super::promises::{self, BYSTANDER};
 
 /// How long the load waits for an answer.
-const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The job whose tasks may run on any node.
 pub const MOVABLE: &str = "movable";
@@ -33,7 +33,7 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn begin(cluster: &'a Compose, seed: u64) -> Self {
-        let (client, load) = (cluster.client(PATIENCE), Load::new(cluster.client(CLIENT_PATIENCE), seed));
+        let (client, load) = (cluster.client(TIMEOUT), Load::new(cluster.client(CLIENT_TIMEOUT), seed));
         let (bystanders, excused, revived, placed) = Default::default();
         let mut trial = Self { cluster, client, load, bystanders, excused, revived, placed };
         let apart = json!([{"Operand": "distinct_hosts", "RTarget": "true"}]);

@@ -13,7 +13,7 @@ use super::{cluster, log_file, output, wait_for_event, wait_until_blocked};
 use crate::tasks::wait_for_check;
 
 #[test]
-fn a_container_gets_its_folders_ports_and_limits_and_is_removed() {
+fn a_container_gets_its_directories_ports_and_limits_and_is_removed() {
     let Some(engine) = Engine::new() else { return };
     let volume = tempfile::tempdir().unwrap();
     fs::write(volume.path().join("page"), "from the host").unwrap();
@@ -137,14 +137,14 @@ fn the_engine_gets_a_path_that_another_task_cannot_swap() {
     let tasks = json!([maker, engine.task("task", script, volumes)]);
     api.run(&Job::service("pinned", "").set_in_groups("Tasks", tasks).kill_timeout_secs(1));
     let alloc = text(&api.wait_for_allocs("pinned", "running", 1)[0]["ID"]).to_owned();
-    let folder = cluster.dir().join("n1/allocs").join(&alloc);
-    let printed = || fs::read_to_string(folder.join("alloc/logs/task.stdout.0")).unwrap_or_default();
+    let directory = cluster.dir().join("n1/allocs").join(&alloc);
+    let printed = || fs::read_to_string(directory.join("alloc/logs/task.stdout.0")).unwrap_or_default();
     until("the first attempt's output", || (printed() == "own\none\nx\n").then_some(()));
     api.put(&format!("client/allocation/{alloc}/restart"), &json!({"TaskName": "task"}));
     until("the second attempt's output", || printed().ends_with("own\none\nx\nx\n").then_some(()));
 
-    fs::rename(folder.join("alloc/in"), folder.join("alloc/away")).unwrap();
-    std::os::unix::fs::symlink(cluster.markers(), folder.join("alloc/in")).unwrap();
+    fs::rename(directory.join("alloc/in"), directory.join("alloc/away")).unwrap();
+    std::os::unix::fs::symlink(cluster.markers(), directory.join("alloc/in")).unwrap();
     let mounts = engine.inspect(&engine.wait_for_containers(1)[0])["Mounts"].take();
     let mount = mounts.as_array().unwrap().iter().find(|mount| mount["Destination"] == "/in").unwrap();
     assert_eq!(fs::read_to_string(format!("{}/file", text(&mount["Source"]))).unwrap(), "own\n");
@@ -152,7 +152,7 @@ fn the_engine_gets_a_path_that_another_task_cannot_swap() {
     api.stop("pinned");
     api.wait_for_allocs("pinned", "complete", 1);
     assert!(!cluster.dir().join("n1/pins").join(&alloc).exists());
-    assert!(folder.join("task/local/new/folder/file").exists() && folder.join("alloc/away/file").exists());
+    assert!(directory.join("task/local/new/folder/file").exists() && directory.join("alloc/away/file").exists());
 }
 
 #[test]
@@ -195,7 +195,7 @@ fn a_failed_sibling_takes_the_healthy_container_with_it() {
 }
 
 #[test]
-fn a_container_runs_where_the_allocs_folder_is_a_link_to_another_disk() {
+fn a_container_runs_where_the_allocs_directory_is_a_link_to_another_disk() {
     let Some(engine) = Engine::new() else { return };
     let mut cluster = cluster(&[]);
     let (allocs, elsewhere) = (cluster.dir().join("n1/allocs"), cluster.dir().join("elsewhere"));

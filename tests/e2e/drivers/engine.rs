@@ -39,7 +39,7 @@ impl Engine {
             cannot_test("it needs a Docker engine, the docker command and a static busybox");
             return None;
         }
-        let dir = tempfile::tempdir().expect("a temporary folder");
+        let dir = tempfile::tempdir().expect("a temporary directory");
         let (root, archive) = (dir.path().join("root"), dir.path().join("root.tar"));
         fs::create_dir_all(root.join("bin"))
             .and_then(|()| fs::copy(BUSYBOX, root.join("bin/busybox")))

@@ -54,8 +54,8 @@ fn a_node_that_lost_its_state_removes_the_containers_of_a_purged_job_and_no_othe
     cluster.service("n1").kill().delete_state();
     let bereft = text(&allocs[0]["ID"]);
     cluster.processes().iter().filter(|process| process.keeps(bereft)).for_each(|it| it.signal(Signal::KILL));
-    for folder in ["attempts", "containers"] {
-        fs::remove_file(cluster.dir().join(format!("n1/{folder}/{bereft}.0.task"))).unwrap();
+    for directory in ["attempts", "containers"] {
+        fs::remove_file(cluster.dir().join(format!("n1/{directory}/{bereft}.0.task"))).unwrap();
     }
     api.purge("web");
     cluster.service("n1").start();
@@ -133,8 +133,8 @@ fn an_engine_that_hangs_or_restarts_blocks_no_process_and_ends_no_container() {
 #[test]
 fn an_engine_that_starts_after_the_agent_is_used() {
     let Some(engine) = Engine::new() else { return };
-    let folder = tempfile::tempdir().unwrap();
-    let socket = folder.path().join("socket");
+    let directory = tempfile::tempdir().unwrap();
+    let socket = directory.path().join("socket");
     let cluster = cluster(&[&format!("--docker-host=unix://{}", socket.display())]);
     let api = cluster.api();
     api.run(&engine.batch("early", "true", json!({})));

@@ -28,7 +28,7 @@ fn lock(connections: &Mutex<Connections>) -> MutexGuard<'_, Connections> {
 
 impl Proxy {
     pub fn start() -> Self {
-        let proxy = Self { dir: tempfile::tempdir().expect("a temporary folder"), connections: Arc::default() };
+        let proxy = Self { dir: tempfile::tempdir().expect("a temporary directory"), connections: Arc::default() };
         let listener = UnixListener::bind(proxy.dir.path().join("socket")).expect("a socket");
         let connections = Arc::clone(&proxy.connections);
         thread::spawn(move || listener.incoming().flatten().for_each(|client| lock(&connections).accept(client)));

@@ -1,4 +1,4 @@
-//! A task's own `resolv.conf`. The agent has a mount namespace of its own, in which a folder of the test's is `/etc`.
+//! A task's own `resolv.conf`. The agent has a mount namespace of its own, in which a directory of the test's is `/etc`.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};

@@ -44,7 +44,7 @@ fn secrets_in_memory_reach_no_disk_and_are_made_again_after_a_reboot() {
     set_word(&api, "hunter2");
     let server = Server::start(&site(&cluster, r#"echo '{{ "{{ 1 }}" }}' > a; echo b > b"#), None);
     let artifacts = [("a", "local"), ("b", "secrets")]
-        .map(|(name, folder)| json!({"GetterSource": format!("{}/{name}", server.url), "RelativeDest": folder}));
+        .map(|(name, directory)| json!({"GetterSource": format!("{}/{name}", server.url), "RelativeDest": directory}));
     let in_place = json!({"SourcePath": "local/a", "DestPath": "local/a"});
     let templates = json!([template(&format!("WORD={WORD}"), "secrets/env", json!({"Envvars": true})), in_place]);
     let script = format!("echo $(stat -fc %T secrets) $WORD $(cat local/a secrets/*) >> $MARKERS/seen; {FOREVER}");
@@ -63,6 +63,6 @@ fn secrets_in_memory_reach_no_disk_and_are_made_again_after_a_reboot() {
     assert_eq!([server.count("GET /a "), server.count("GET /b ")], [1, 2]);
 
     api.stop("web");
-    let is_empty = |folder| fs::read_dir(data.join(folder)).is_ok_and(|mut entries| entries.next().is_none());
-    until("its folders to be removed", || (is_empty("allocs") && is_empty("workshops")).then_some(()));
+    let is_empty = |directory| fs::read_dir(data.join(directory)).is_ok_and(|mut entries| entries.next().is_none());
+    until("its directories to be removed", || (is_empty("allocs") && is_empty("workshops")).then_some(()));
 }

@@ -8,16 +8,17 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use orch_events::alloc::{Placement, Resources};
-use orch_events::id::{RecordId, RegistrationId};
-use orch_events::job::{JobSpec, JobVersion};
-use orch_events::live::{DryRun, GroupChanges};
-use orch_events::node::NodeInfo;
-use orch_events::record::Role;
-use orch_events::{AllocId, Entry, Epoch, EvalId, Event, Incarnation, Index, JobKey, NodeId, Record, Subject};
-use orch_events::{Timestamp, Version};
 use orch_jobspec::json::{from_model, to_model};
-use orch_projections::Projection;
+use orch_model::alloc::{Placement, Resources};
+use orch_model::id::{RecordId, RegistrationId};
+use orch_model::job::{JobSpec, JobVersion};
+use orch_model::live::{DryRun, GroupChanges};
+use orch_model::node::NodeInfo;
+use orch_model::record::Role;
+use orch_model::{
+    AllocId, Entry, Epoch, EvalId, Event, Incarnation, Index, JobKey, NodeId, Record, Subject, Timestamp, Version,
+};
+use orch_state::Projection;
 use orch_tests::cluster::Cluster;
 use serde_json::{Value, json};
 
@@ -64,7 +65,8 @@ fn a_change_to_any_field_reaches_the_task_or_is_refused() {
 /// Each as `STRUCT.FIELD`, read from the model's source.
 fn fields_of_the_model() -> BTreeSet<String> {
     let mut fields = BTreeSet::new();
-    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../events/src/job")).unwrap().flatten();
+    let files =
+        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../events/model/src/job")).unwrap().flatten();
     for file in files.filter(|file| OTHERS.iter().all(|other| file.file_name() != *other)) {
         let source = fs::read_to_string(file.path()).unwrap();
         let mut owner = None;
@@ -190,7 +192,7 @@ fn neighbours(value: &Value) -> Vec<Value> {
 }
 
 /// A cluster with one node that suits the job, and one alloc of it.
-fn running(job: &JobVersion) -> orch_projections::Cluster {
+fn running(job: &JobVersion) -> orch_state::Cluster {
     let (node, registration, group) = (NodeId::from_u128(1), RegistrationId::from_u128(1), &job.spec.groups[0]);
     let mut info = NodeInfo {
         name: "n1".into(),
@@ -206,7 +208,7 @@ fn running(job: &JobVersion) -> orch_projections::Cluster {
         meta: Default::default(),
     };
     info.offer_volume("data", false);
-    group.tasks.iter().flat_map(|task| task.consents()).for_each(|consent| info.allow(&consent));
+    group.tasks.iter().flat_map(|task| task.privileges()).for_each(|consent| info.allow(&consent));
     let placement = Placement {
         alloc: AllocId::from_u128(1),
         job: job.job.clone(),
@@ -231,7 +233,7 @@ fn running(job: &JobVersion) -> orch_projections::Cluster {
         (Subject::Assign(node), Event::NodeSynced { node, registration, pages: 0, as_of: Index(2) }),
         (Subject::Assign(node), Event::AllocPlaced(placement)),
     ];
-    let mut cluster = orch_projections::Cluster::default();
+    let mut cluster = orch_state::Cluster::default();
     for (index, (subject, event)) in (1..).zip(events) {
         let (id, epoch, actor) = (RecordId::from_u128(index.into()), Epoch::from_u128(1), Role::User.named("test"));
         let record = Record { id, epoch, time: Timestamp::default(), actor, cause: None, events: vec![event] };
@@ -246,8 +248,8 @@ fn running(job: &JobVersion) -> orch_projections::Cluster {
 }
 
 /// What the scheduler does with the alloc.
-fn forecast(cluster: &orch_projections::Cluster, job: &JobVersion) -> GroupChanges {
+fn forecast(cluster: &orch_state::Cluster, job: &JobVersion) -> GroupChanges {
     let request = DryRun { definition: Arc::new(job.clone()), stop: false, as_of: Index::ZERO };
-    let config = orch_scheduler::Config::named("test");
-    orch_scheduler::dry_run(&config, cluster, request, Timestamp::default()).groups["group"]
+    let config = orch_scheduler_core::Config::named("test");
+    orch_scheduler_core::dry_run(&config, cluster, request, Timestamp::default()).groups["group"]
 }

@@ -62,7 +62,7 @@ fn a_command_has_its_streams_and_a_terminal_and_is_on_record() {
     ));
     assert_eq!((said.code, &*said.stdout, &*said.stderr), (Some(3), "in", "hunter2\n"));
     let missing = api.orchctl(&["alloc", "exec", &alloc, "no-such-program"]);
-    assert!(missing.code == Some(1) && missing.stderr.contains("not in the task's folder"), "{missing:?}");
+    assert!(missing.code == Some(1) && missing.stderr.contains("not in the task's directory"), "{missing:?}");
     assert_eq!(api.orchctl(&["alloc", "exec", &alloc, "sh", "-c", "kill -9 $$"]).code, Some(137));
 
     let events = api.events("type=AllocActionRequested");

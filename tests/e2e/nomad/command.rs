@@ -10,7 +10,7 @@ use serde_json::json;
 use super::WEB;
 use crate::live::Client;
 
-/// `orchd dev`, and a user with job files in the current folder.
+/// `orchd dev`, and a user with job files in the current directory.
 pub struct Shell {
     api: Api,
     dir: PathBuf,

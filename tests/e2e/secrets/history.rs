@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use orch_events::job::JobVersion;
-use orch_events::{Event, Incarnation, Version};
 use orch_harness::until;
 use orch_jobspec::json::{Translated, to_model};
+use orch_model::job::JobVersion;
+use orch_model::{Event, Incarnation, Version};
 use orch_tests::cluster::{Cluster, Job, Role, text};
 use serde_json::{Value, json};
 
@@ -49,8 +49,8 @@ fn the_past_gives_no_value_that_was_purged() {
 #[test]
 fn an_artifacts_credentials_are_sealed_and_reach_only_its_server() {
     let cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
-    let folder = site(&cluster, &format!("mkdir private; echo fetched > private/a; {REPOSITORY}"));
-    let (api, server) = (cluster.api(), Server::start(&folder, None));
+    let directory = site(&cluster, &format!("mkdir private; echo fetched > private/a; {REPOSITORY}"));
+    let (api, server) = (cluster.api(), Server::start(&directory, None));
     let private = format!("{}/private", server.url.replace("//", "//me:hunter2@"));
     let artifacts = json!([
         {"GetterSource": format!("{private}/a?sig=hunter2"), "GetterHeaders": {"X-Token": "hunter2-${NOMAD_DC}"}},

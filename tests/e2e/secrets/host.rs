@@ -18,7 +18,7 @@ use crate::templates::{set_word, template};
 /// The user and group `nobody`, which an `exec` task runs as too.
 const STRANGER: u32 = 65534;
 
-/// Which of the files in `data` a stranger can read, and which of its allocs' shared folders it can write to.
+/// Which of the files in `data` a stranger can read, and which of its allocs' shared directories it can write to.
 fn open_to_a_stranger(data: &Path) -> String {
     let allocs = fs::read_dir(data.join("allocs")).unwrap().map(|alloc| alloc.unwrap().path().join("alloc/data"));
     let script =
@@ -53,7 +53,7 @@ fn other_users_reach_nothing_in_a_data_directory_new_or_old_and_tasks_reach_thei
     let wait_for_writes = || {
         for seen in allocs.iter().map(|alloc| alloc.join("alloc/data/seen")) {
             let _ = fs::remove_file(&seen);
-            until("a task to use its folders", || (fs::read_to_string(&seen).ok()? == "hunter2").then_some(()));
+            until("a task to use its directories", || (fs::read_to_string(&seen).ok()? == "hunter2").then_some(()));
         }
     };
     wait_for_writes();
@@ -62,8 +62,8 @@ fn other_users_reach_nothing_in_a_data_directory_new_or_old_and_tasks_reach_thei
 
     // These are the modes that orch 0.1 left.
     cluster.service("dev").kill();
-    let folders = ["", "state", "state/view", "state/node", "log"].map(|name| data.join(name));
-    folders.iter().chain(&allocs).for_each(|folder| set_mode(folder, 0o755));
+    let directories = ["", "state", "state/view", "state/node", "log"].map(|name| data.join(name));
+    directories.iter().chain(&allocs).for_each(|directory| set_mode(directory, 0o755));
     let _ = rustix::fs::removexattr(&allocs[1], "system.posix_acl_access");
     set_mode(&data.join("node-id"), 0o644);
     assert!(open_to_a_stranger(&data).contains("alloc/data"));

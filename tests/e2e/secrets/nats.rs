@@ -117,8 +117,8 @@ fn one_reload_lets_a_new_node_in_and_puts_a_revoked_one_out() {
     make_secrets(&secrets, "n1");
     let mut nats = ComposeNats::start(cluster.dir());
     let urls = nats.urls.clone();
-    let start = |cluster: &mut Cluster, role, name: &str, folder: &str| {
-        let credential = format!("--nats-credential={}/{folder}/nats.credential", secrets.display());
+    let start = |cluster: &mut Cluster, role, name: &str, directory: &str| {
+        let credential = format!("--nats-credential={}/{directory}/nats.credential", secrets.display());
         let flags = [format!("--nats={urls}"), format!("--nats-ca={}/ca.pem", secrets.display()), credential];
         let grace = (role == Role::Server).then_some("--node-grace=5s");
         cluster.add(role, name, &flags.iter().map(String::as_str).chain(grace).collect::<Vec<_>>()).start();
@@ -144,7 +144,7 @@ fn one_reload_lets_a_new_node_in_and_puts_a_revoked_one_out() {
     cluster.service("n1").wait_for_log("authorization violation");
     until("the revoked node to be down", || (api.node("n1")["Status"] == "down").then_some(()));
 
-    // A folder from orch 0.1 has no spare accounts.
+    // A directory from orch 0.1 has no spare accounts.
     fs::remove_file(secrets.join("spare-nodes")).unwrap();
     assert!(make_secrets(&secrets, "n3").contains("have it reload twice"));
     nats.reload();

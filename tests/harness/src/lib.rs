@@ -14,4 +14,4 @@ pub use port::{free_port, free_port_pair};
 pub use process::Process;
 pub use store::{Harm, Store};
 pub use tool::{ansible, nats_server, nomad, python_grpc, python_nomad, traefik};
-pub use wait::{PATIENCE, eventually, until};
+pub use wait::{TIMEOUT, eventually, until};

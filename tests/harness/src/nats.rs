@@ -39,7 +39,7 @@ impl Nats {
     pub fn configure(&mut self, more: &str) {
         for server in &self.servers {
             let file = File::options().append(true).open(server.dir.path().join("nats.conf"));
-            file.and_then(|mut file| writeln!(file, "{more}")).expect("the temporary folder is writable");
+            file.and_then(|mut file| writeln!(file, "{more}")).expect("the temporary directory is writable");
         }
     }
 
@@ -48,7 +48,7 @@ impl Nats {
         let file = self.servers[server].dir.path().join("nats.conf");
         let config = fs::read_to_string(&file).expect("the configuration was written");
         assert!(config.contains(old), "the configuration has no {old:?}");
-        fs::write(file, config.replace(old, new)).expect("the temporary folder is writable");
+        fs::write(file, config.replace(old, new)).expect("the temporary directory is writable");
     }
 
     /// From its next start, the server acknowledges writes that are not on its disk, as NATS does by default.
@@ -232,7 +232,7 @@ impl Nats {
 
 impl Server {
     fn configure(number: usize, route_ports: &[u16]) -> Self {
-        let dir = tempfile::Builder::new().prefix("orch-nats-").tempdir().expect("a temporary folder");
+        let dir = tempfile::Builder::new().prefix("orch-nats-").tempdir().expect("a temporary directory");
         let (port, store) = (free_port(), dir.path().join("store"));
         let mut config = format!(
             "server_name: n{number}\nlisten: 127.0.0.1:{port}\n\
@@ -242,7 +242,7 @@ impl Server {
             let routes: Vec<String> = route_ports.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect();
             config += &format!("cluster {{ name: test, listen: \"127.0.0.1:{own}\", routes: {routes:?} }}\n");
         }
-        fs::write(dir.path().join("nats.conf"), config).expect("the temporary folder is writable");
+        fs::write(dir.path().join("nats.conf"), config).expect("the temporary directory is writable");
         Self { process: None, frozen: false, port, dir }
     }
 

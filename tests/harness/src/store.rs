@@ -52,9 +52,9 @@ impl Store {
 
     /// The files that hold the messages of `stream`, oldest first. orch's are `ORCH` and `OBJ_orch-archive`.
     pub fn blocks(&self, stream: &str) -> Vec<PathBuf> {
-        let folder = Path::new("streams").join(stream).join("msgs");
+        let directory = Path::new("streams").join(stream).join("msgs");
         let mut blocks = self.files();
-        blocks.retain(|file| file.extension() == Some("blk".as_ref()) && file.with_file_name("").ends_with(&folder));
+        blocks.retain(|file| file.extension() == Some("blk".as_ref()) && file.with_file_name("").ends_with(&directory));
         blocks.sort_by_key(|file| file.as_os_str().len());
         blocks
     }

@@ -13,7 +13,7 @@ struct Tool {
     /// The argument that makes it print its version.
     asks_version: &'static str,
     oldest: [u32; 3],
-    /// A script beside this crate that takes the folder to fill, and what else it takes.
+    /// A script beside this crate that takes the directory to fill, and what else it takes.
     getter: (&'static str, &'static [&'static str]),
     found: OnceLock<Result<PathBuf, String>>,
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// How long any wait may take. It is generous because machines get loaded, and costs nothing when things work.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `probe` gives a value. It blocks the thread, so an async test whose own tasks have to make progress
 /// meanwhile uses [`eventually`].
@@ -22,7 +22,7 @@ pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
-        match tokio::time::timeout(PATIENCE, probe()).await {
+        match tokio::time::timeout(TIMEOUT, probe()).await {
             Ok(Some(value)) => return value,
             Ok(None) | Err(_) => tokio::time::sleep(pause(what, start)).await,
         }
@@ -33,6 +33,6 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
 #[track_caller]
 fn pause(what: &str, start: Instant) -> Duration {
     let waited = start.elapsed();
-    assert!(waited < PATIENCE, "waited {PATIENCE:?} in vain for: {what}");
+    assert!(waited < TIMEOUT, "waited {TIMEOUT:?} in vain for: {what}");
     (waited / 4).clamp(Duration::from_millis(2), Duration::from_millis(100))
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use orch_events::{Event, Name, NodeId};
-use orch_node::core::AttemptId;
+use orch_model::{Event, Name, NodeId};
+use orch_node_core::AttemptId;
 
 use crate::world::{Deed, Note};
 

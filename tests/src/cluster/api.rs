@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use orch_harness::{PATIENCE, until};
+use orch_harness::{TIMEOUT, until};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request};
@@ -45,7 +45,7 @@ impl Api {
     pub fn new(port: u16) -> Self {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         // A kept connection would fail the first request after a restart.
-        let agent = config.max_idle_connections(0).timeout_global(Some(PATIENCE)).build().new_agent();
+        let agent = config.max_idle_connections(0).timeout_global(Some(TIMEOUT)).build().new_agent();
         Self { url: format!("http://127.0.0.1:{port}"), headers: Vec::new(), agent }
     }
 

@@ -1,6 +1,6 @@
 //! A cluster of real processes on loopback, for one test. Whatever goes wrong here panics, and so fails the test.
 //!
-//! Every process of a cluster inherits the variable `MARKERS`, which names a folder of that cluster alone. Tasks write
+//! Every process of a cluster inherits the variable `MARKERS`, which names a directory of that cluster alone. Tasks write
 //! marker files there, and the variable is the mark by which they are found in the process table, and ended.
 
 mod api;
@@ -61,9 +61,9 @@ impl Cluster {
     }
 
     fn new(nats: Option<Nats>) -> Self {
-        let dir = tempfile::Builder::new().prefix("orch-e2e-").rand_bytes(12).tempdir().expect("a temporary folder");
+        let dir = tempfile::Builder::new().prefix("orch-e2e-").rand_bytes(12).tempdir().expect("a temporary directory");
         let cluster = Self { services: Vec::new(), nats, dir };
-        fs::create_dir(cluster.markers()).expect("the temporary folder is writable");
+        fs::create_dir(cluster.markers()).expect("the temporary directory is writable");
         cluster
     }
 
@@ -119,12 +119,12 @@ impl Cluster {
         self.services.iter().find(|service| service.role().serves_http()).expect("no service serves HTTP").api()
     }
 
-    /// A folder for the test's own files.
+    /// A directory for the test's own files.
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
 
-    /// The folder that tasks know as `$MARKERS`.
+    /// The directory that tasks know as `$MARKERS`.
     pub fn markers(&self) -> PathBuf {
         self.dir.path().join("markers")
     }
@@ -141,7 +141,7 @@ impl Cluster {
 
     /// Creates an empty marker file, for a task that waits for it.
     pub fn set_marker(&self, name: &str) {
-        fs::write(self.markers().join(name), "").expect("the temporary folder is writable");
+        fs::write(self.markers().join(name), "").expect("the temporary directory is writable");
     }
 
     /// Every live process of the cluster but NATS: services, keepers, tasks and their children.

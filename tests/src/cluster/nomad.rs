@@ -5,7 +5,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use orch_harness::{PATIENCE, Process, free_port, until};
+use orch_harness::{Process, TIMEOUT, free_port, until};
 use serde_json::{Value, json};
 
 use super::{Api, Cluster, processes, program};
@@ -50,8 +50,8 @@ impl Nomad {
         let (dir, http, rpc) = (cluster.dir().join("nomad"), free_port(), free_port());
         let (config, log) = (dir.join("agent.hcl"), dir.join("log"));
         let settings = settings(&dir, http, rpc, has_node);
-        fs::create_dir(&dir).and_then(|()| fs::write(&config, settings)).expect("a writable folder");
-        fs::write(dir.join("more.hcl"), more).expect("a writable folder");
+        fs::create_dir(&dir).and_then(|()| fs::write(&config, settings)).expect("a writable directory");
+        fs::write(dir.join("more.hcl"), more).expect("a writable directory");
         let output = || File::options().create(true).append(true).open(&log).expect("a file for the log");
         let mut command = program::nomad();
         command.arg("agent").arg("-config").arg(&config).arg("-config").arg(dir.join("more.hcl"));
@@ -88,7 +88,7 @@ impl Nomad {
         let is_live = |alloc: &Value| alloc["ClientStatus"] == "pending" || alloc["ClientStatus"] == "running";
         let began = Instant::now();
         // This runs in `drop`, so it must not panic as `until` would.
-        while self.api.try_get("allocations?namespace=*")?.as_array()?.iter().any(is_live) && began.elapsed() < PATIENCE
+        while self.api.try_get("allocations?namespace=*")?.as_array()?.iter().any(is_live) && began.elapsed() < TIMEOUT
         {
             sleep(Duration::from_millis(100));
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use orch_harness::PATIENCE;
+use orch_harness::TIMEOUT;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 pub(super) const MARK: &str = "MARKERS";
@@ -166,7 +166,7 @@ pub(super) fn end_all(mark: &Path, nodes: &[String]) {
         if processes.is_empty() && cgroups.is_empty() {
             return;
         }
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             // This runs in `drop`, where a second panic would abort the other tests too.
             assert!(std::thread::panicking(), "cannot clean up {} processes and {cgroups:?}", processes.len());
             return;

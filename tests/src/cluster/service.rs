@@ -206,8 +206,8 @@ impl Service {
     }
 
     pub fn delete_data(&mut self) -> &mut Self {
-        for folder in ["pins", "allocs", "workshops"] {
-            super::unmount_below(&self.data_dir.join(folder));
+        for directory in ["pins", "allocs", "workshops"] {
+            super::unmount_below(&self.data_dir.join(directory));
         }
         self.delete(&self.data_dir.clone())
     }
@@ -216,7 +216,7 @@ impl Service {
         assert!(!self.is_started(), "{} is still running", self.name);
         // A service that is killed early has stored nothing yet.
         if dir.exists() {
-            fs::remove_dir_all(dir).expect("the temporary folder is writable");
+            fs::remove_dir_all(dir).expect("the temporary directory is writable");
         }
         self
     }

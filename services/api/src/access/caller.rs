@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use orch_events::acl::{Policy, PoolCapability, SecretHash, Token, TokenKind, VariableCapability};
-use orch_events::secret::Secret;
-use orch_events::{Index, JobKey, Name, Timestamp};
-use orch_projections::Replica;
-use orch_projections::cluster::{Access, Kept};
+use orch_model::acl::{Policy, PoolCapability, SecretHash, Token, TokenKind, VariableCapability};
+use orch_model::secret::Secret;
+use orch_model::{Index, JobKey, Name, Timestamp};
+use orch_replica::Replica;
+use orch_state::cluster::{Access, Kept};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::{Need, Rights};

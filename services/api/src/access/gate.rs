@@ -11,8 +11,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::{FutureExt, StreamExt, stream};
-use orch_events::secret::Secret;
-use orch_events::{JobKey, Timestamp};
+use orch_model::secret::Secret;
+use orch_model::{JobKey, Timestamp};
 
 use super::{Caller, Need};
 use crate::Api;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use orch_events::JobKey;
-use orch_events::job::{Credential, JobSpec, Password};
-use orch_events::secret::{SealError, Sealed, Secret};
+use orch_model::JobKey;
+use orch_model::job::{Credential, JobSpec, Password};
+use orch_model::secret::{SealError, Sealed, Secret};
 
 use super::{Caller, Denial};
 use crate::Api;

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use orch_events::bus::{Responder, Topic};
-use orch_events::disk::{DiskChunk, DiskHolder, DiskPosition, ReadDisk};
-use orch_events::job::{Credential, DiskPolicy, Driver, JobVersion, Task};
-use orch_events::live::{NodeRefusal, NodeRequest};
-use orch_events::lookup::{Lookup, Question, Refusal};
-use orch_events::record::encoded_len;
-use orch_events::secret::Secret;
-use orch_events::{AllocId, Epoch, Index, Name, NodeId};
-use serde::Serialize;
+use orch_model::disk::DiskHolder;
+use orch_model::job::{Credential, DiskPolicy, Driver, JobVersion, Task};
+use orch_model::live::NodeError;
+use orch_model::record::encoded_len;
+use orch_model::secret::Secret;
+use orch_model::{AllocId, Epoch, Index, Name, NodeId};
+use orch_rpc::disk::{DiskChunk, DiskPosition, ReadDisk};
+use orch_rpc::lookup::{DiskOutOfReach, Lookup, LookupError, QuestionMessage, ReadCluster};
+use orch_rpc::{Caller, Payload, Responder, Topic};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
@@ -23,7 +23,7 @@ use crate::{Api, limits};
 
 /// Every api service answers, and the first reply counts. So one that cannot help leaves the others time.
 const REGRET_DELAY: Duration = Duration::from_secs(1);
-const RELAY_PATIENCE: Duration = Duration::from_secs(5);
+const RELAY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn serve(api: &Api) {
     // Those that wait can fill only their own room, so the others always have theirs.
@@ -37,33 +37,45 @@ pub async fn serve(api: &Api) {
     }
 }
 
-async fn answer(api: &Api, room: &Semaphore, lookup: Lookup, asker: Responder) {
-    let Some(node) = asker.topic().node() else { return };
-    let (alloc, asking) = (lookup.alloc, asking(api, node, &lookup));
+async fn answer(
+    api: &Api,
+    waiting: &Semaphore,
+    lookup: Lookup<QuestionMessage>,
+    caller: Caller<Lookup<QuestionMessage>>,
+) {
+    let Some(node) = caller.topic().node() else { return };
+    let alloc = lookup.alloc;
+    let asking = asking(api, node, alloc);
     match &lookup.question {
-        Question::PreviousDisk(from) => {
-            reply(api, asker, async { previous_disk(api, &asking.await?, alloc, from).await }.await).await
+        QuestionMessage::PreviousDisk(question) => {
+            let chunk = async { previous_disk(api, &asking.await?, alloc, &question.0).await };
+            reply(api, caller.answerer(question), chunk.await).await
         }
-        Question::DiskOutOfReach => {
-            let reason = |holder: DiskHolder| api.replica.read().cluster.disk_out_of_reach(holder.node);
-            reply(api, asker, asking.await.and_then(|_| disk_holder(api, alloc)).map(reason)).await
+        QuestionMessage::DiskOutOfReach => {
+            let reason = |holder: DiskHolder| api.replica.read().cluster.disk_out_of_reach(holder.node).map(Name::from);
+            let reason = asking.await.and_then(|_| disk_holder(api, alloc)).map(reason);
+            reply(api, caller.answerer(&DiskOutOfReach), reason).await
         }
-        Question::Read { task, query, after } => {
-            reply(api, asker, Inquiry { node, alloc, task, query, after: *after }.answer(api, room).await).await
+        QuestionMessage::Read(question @ ReadCluster { task, query, after }) => {
+            let reading = Inquiry { node, alloc, task, query, after: *after }.answer(api, waiting).await;
+            reply(api, caller.answerer(question), reading).await
         }
-        &Question::Remembered { epoch, index } => {
-            reply(api, asker, remembers(api, node, alloc, epoch, index).await).await
+        QuestionMessage::IsAllocKnown(question) => {
+            let is_known = remembers(api, node, alloc, question.epoch, question.index).await;
+            reply(api, caller.answerer(question), is_known).await
         }
-        Question::RegistryPassword { task } => {
-            reply(api, asker, async { registry_password(api, &asking.await?, task).await }.await).await
+        QuestionMessage::RegistryPassword(question) => {
+            let password = async { registry_password(api, &asking.await?, &question.task).await };
+            reply(api, caller.answerer(question), password.await).await
         }
-        Question::ArtifactCredentials { task, artifact } => {
-            reply(api, asker, async { artifact_credentials(api, &asking.await?, task, *artifact).await }.await).await
+        QuestionMessage::ArtifactCredentials(question) => {
+            let secrets = async { artifact_credentials(api, &asking.await?, &question.task, question.artifact).await };
+            reply(api, caller.answerer(question), secrets.await).await
         }
     }
 }
 
-async fn remembers(api: &Api, node: NodeId, alloc: AllocId, epoch: Epoch, index: Index) -> Result<bool, Refusal> {
+async fn remembers(api: &Api, node: NodeId, alloc: AllocId, epoch: Epoch, index: Index) -> Result<bool, LookupError> {
     api.catch_up().await.map_err(unavailable)?;
     if api.replica.log().epoch() != epoch {
         return Err(unavailable("this api service has the log of another epoch"));
@@ -81,28 +93,33 @@ struct Asking {
     group: Name,
 }
 
-async fn asking(api: &Api, node: NodeId, lookup: &Lookup) -> Result<Asking, Refusal> {
+async fn asking(api: &Api, node: NodeId, alloc: AllocId) -> Result<Asking, LookupError> {
     api.catch_up().await.map_err(unavailable)?;
     let view = api.replica.read();
-    let alloc = view.cluster.alloc(lookup.alloc).filter(|alloc| alloc.is_live() && alloc.node() == node);
+    let alloc = view.cluster.alloc(alloc).filter(|alloc| alloc.is_live() && alloc.node() == node);
     let (alloc, definition) =
-        alloc.and_then(|it| Some((it, view.cluster.definition_of(it)?))).ok_or(Refusal::NotLive)?;
+        alloc.and_then(|it| Some((it, view.cluster.definition_of(it)?))).ok_or(LookupError::NotLive)?;
     Ok(Asking { definition: Arc::clone(definition), group: alloc.placement.group.clone() })
 }
 
 impl Asking {
-    fn task(&self, name: &str) -> Result<&Task, Refusal> {
-        self.definition.spec.group(&self.group).and_then(|group| group.task(name)).ok_or(Refusal::NotEntitled)
+    fn task(&self, name: &str) -> Result<&Task, LookupError> {
+        self.definition.spec.group(&self.group).and_then(|group| group.task(name)).ok_or(LookupError::NotEntitled)
     }
 }
 
-async fn registry_password(api: &Api, asking: &Asking, task: &str) -> Result<Secret, Refusal> {
-    let Driver::Docker(docker) = &asking.task(task)?.driver else { return Err(Refusal::NotEntitled) };
-    open(api, &docker.credential(asking.definition.job.namespace()).ok_or(Refusal::NotEntitled)?).await
+async fn registry_password(api: &Api, asking: &Asking, task: &str) -> Result<Secret, LookupError> {
+    let Driver::Docker(docker) = &asking.task(task)?.driver else { return Err(LookupError::NotEntitled) };
+    open(api, &docker.credential(asking.definition.job.namespace()).ok_or(LookupError::NotEntitled)?).await
 }
 
-async fn artifact_credentials(api: &Api, asking: &Asking, task: &str, place: usize) -> Result<Vec<Secret>, Refusal> {
-    let artifact = asking.task(task)?.artifacts.get(place).ok_or(Refusal::NotEntitled)?;
+async fn artifact_credentials(
+    api: &Api,
+    asking: &Asking,
+    task: &str,
+    place: usize,
+) -> Result<Vec<Secret>, LookupError> {
+    let artifact = asking.task(task)?.artifacts.get(place).ok_or(LookupError::NotEntitled)?;
     let mut opened = Vec::new();
     for credential in Vec::from_iter(artifact.credentials(asking.definition.job.namespace())) {
         opened.push(open(api, &credential).await?);
@@ -110,17 +127,18 @@ async fn artifact_credentials(api: &Api, asking: &Asking, task: &str, place: usi
     Ok(opened)
 }
 
-async fn open(api: &Api, credential: &Credential<'_>) -> Result<Secret, Refusal> {
+async fn open(api: &Api, credential: &Credential<'_>) -> Result<Secret, LookupError> {
     let opened = jobs::open(api, credential).await;
-    opened
-        .map_err(|error| if matches!(error, Error::Unsealable(_)) { Refusal::NotEntitled } else { unavailable(error) })
+    opened.map_err(
+        |error| if matches!(error, Error::Unsealable(_)) { LookupError::NotEntitled } else { unavailable(error) },
+    )
 }
 
 /// Whose files the alloc is to get. One that has been told to stop needs none any more.
-fn disk_holder(api: &Api, alloc: AllocId) -> Result<DiskHolder, Refusal> {
+fn disk_holder(api: &Api, alloc: AllocId) -> Result<DiskHolder, LookupError> {
     let view = api.replica.read();
-    let row = view.cluster.alloc(alloc).filter(|row| row.stop.is_none()).ok_or(Refusal::NotLive)?;
-    row.placement.disk_source().filter(|source| !source.in_use).map(|it| it.holder).ok_or(Refusal::NotEntitled)
+    let row = view.cluster.alloc(alloc).filter(|row| row.stop.is_none()).ok_or(LookupError::NotLive)?;
+    row.placement.disk_source().filter(|source| !source.in_use).map(|it| it.holder).ok_or(LookupError::NotEntitled)
 }
 
 /// A node may use only its own subjects, so the other node's answer is passed on from here.
@@ -129,23 +147,23 @@ async fn previous_disk(
     Asking { definition, group }: &Asking,
     alloc: AllocId,
     from: &DiskPosition,
-) -> Result<Option<DiskChunk>, Refusal> {
+) -> Result<Option<DiskChunk>, LookupError> {
     let group = definition.spec.group(group).filter(|group| group.disk_policy == DiskPolicy::Migrate);
-    let tasks = group.ok_or(Refusal::NotEntitled)?.tasks.iter().map(|task| task.name.clone()).collect();
+    let tasks = group.ok_or(LookupError::NotEntitled)?.tasks.iter().map(|task| task.name.clone()).collect();
     let previous = disk_holder(api, alloc)?;
-    let request = NodeRequest::ReadDisk(ReadDisk { alloc: previous.alloc, tasks, from: from.clone() });
-    match api.bus.ask(Topic::Node(previous.node), &request, RELAY_PATIENCE).await {
+    let request = ReadDisk { alloc: previous.alloc, tasks, from: from.clone() };
+    match api.bus.ask(Topic::Node(previous.node), request, RELAY_TIMEOUT).await {
         Ok(Ok(chunk)) => Ok(chunk),
-        Ok(Err(NodeRefusal::UnknownAlloc)) => Err(Refusal::NoFiles),
+        Ok(Err(NodeError::UnknownAlloc)) => Err(LookupError::NoFiles),
         Ok(Err(refusal)) => Err(unavailable(refusal)),
         Err(error) => Err(unavailable(format_args!("node {} does not answer: {error}", previous.node.short()))),
     }
 }
 
-async fn reply<T: Serialize>(api: &Api, asker: Responder, answer: Result<T, Refusal>) {
+async fn reply<T: Payload>(api: &Api, asker: Responder<Result<T, LookupError>>, answer: Result<T, LookupError>) {
     let (bytes, limit) = (encoded_len(&answer), api.bus.max_payload());
-    let answer = if bytes > limit { Err(Refusal::TooLarge { bytes, limit }) } else { answer };
-    if matches!(answer, Err(Refusal::Unavailable(_))) {
+    let answer = if bytes > limit { Err(LookupError::TooLarge { bytes, limit }) } else { answer };
+    if matches!(answer, Err(LookupError::Unavailable(_))) {
         sleep(REGRET_DELAY).await;
     }
     if let Err(error) = asker.reply(&answer).await {
@@ -153,6 +171,6 @@ async fn reply<T: Serialize>(api: &Api, asker: Responder, answer: Result<T, Refu
     }
 }
 
-pub(super) fn unavailable(cause: impl ToString) -> Refusal {
-    Refusal::Unavailable(cause.to_string())
+pub(super) fn unavailable(cause: impl ToString) -> LookupError {
+    LookupError::Unavailable(cause.to_string())
 }

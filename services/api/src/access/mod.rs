@@ -17,7 +17,7 @@ mod visibility;
 
 use std::path::PathBuf;
 
-use orch_events::Index;
+use orch_model::Index;
 
 pub use self::caller::{Caller, Denial};
 pub use self::keyring::KeyError;

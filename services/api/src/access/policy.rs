@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use orch_events::acl::{Capability, Level, NamespaceRule, PoolCapability, Rules, VariableCapability, VolumeCapability};
-use orch_events::{JobKey, Name};
+use orch_model::acl::{Capability, Level, NamespaceRule, PoolCapability, Rules, VariableCapability, VolumeCapability};
+use orch_model::{JobKey, Name};
 use serde_json::{Map, Value};
 use strum::VariantNames;
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use orch_events::lookup::Refusal;
-use orch_events::query::{self, Answer, Host, Instance, Query, Reading};
-use orch_events::variable::VariableKey;
-use orch_events::{AllocId, Index, JobKey, Name, NodeId};
-use orch_projections::Cluster;
-use orch_projections::cluster::{Node, ServiceKey, StoredVariable};
+use orch_model::query::{self, Answer, Host, Instance, Query, Reading};
+use orch_model::variable::VariableKey;
+use orch_model::{AllocId, Index, JobKey, Name, NodeId};
+use orch_rpc::lookup::LookupError;
+use orch_state::Cluster;
+use orch_state::cluster::{Node, ServiceKey, StoredVariable};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -46,7 +46,7 @@ enum Found {
 
 impl Inquiry<'_> {
     /// `room` bounds the queries that wait.
-    pub async fn answer(&self, api: &Api, room: &Semaphore) -> Result<Reading, Refusal> {
+    pub async fn answer(&self, api: &Api, room: &Semaphore) -> Result<Reading, LookupError> {
         // A query that waits will be woken by whatever this view has yet to fold, so it can spare the log a request.
         let is_current = {
             let view = api.replica.read();
@@ -75,16 +75,16 @@ impl Inquiry<'_> {
         Ok(Reading { index, answer: Some(found.answer(api).await.map_err(unavailable)?) })
     }
 
-    fn reader(&self, cluster: &Cluster) -> Result<Reader, Refusal> {
+    fn reader(&self, cluster: &Cluster) -> Result<Reader, LookupError> {
         let alloc = cluster.alloc(self.alloc).filter(|alloc| alloc.is_live() && alloc.node() == self.node);
-        let (alloc, group) = alloc.and_then(|it| Some((it, cluster.group_of(it)?))).ok_or(Refusal::NotLive)?;
-        let task = group.tasks.iter().find(|task| task.name == *self.task).ok_or(Refusal::NotEntitled)?;
+        let (alloc, group) = alloc.and_then(|it| Some((it, cluster.group_of(it)?))).ok_or(LookupError::NotLive)?;
+        let task = group.tasks.iter().find(|task| task.name == *self.task).ok_or(LookupError::NotEntitled)?;
         let job = alloc.placement.job.clone();
         let origin = cluster.definition_of(alloc).and_then(|definition| definition.spec.origin.as_ref());
         let id = origin.map_or_else(|| job.id().into(), |origin| origin.parent.clone());
         let reader = Reader { levels: [id, group.name.clone(), task.name.clone()], job };
         match self.query {
-            Query::Variable { path } if !reader.may_read(path) => Err(Refusal::NotEntitled),
+            Query::Variable { path } if !reader.may_read(path) => Err(LookupError::NotEntitled),
             _ => Ok(reader),
         }
     }
@@ -92,7 +92,7 @@ impl Inquiry<'_> {
 
 impl Reader {
     fn may_read(&self, path: &str) -> bool {
-        orch_events::variable::task_may_read(self.levels.each_ref().map(Name::as_str), path)
+        orch_model::variable::task_may_read(self.levels.each_ref().map(Name::as_str), path)
     }
 
     fn variable(&self, path: &str) -> VariableKey {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use orch_events::Name;
-use orch_events::acl::{Capability, Level, PoolCapability, Rules, VariableCapability, VolumeCapability};
+use orch_model::Name;
+use orch_model::acl::{Capability, Level, PoolCapability, Rules, VariableCapability, VolumeCapability};
 
 /// What a route asks of its caller. Of several capabilities, any one will do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

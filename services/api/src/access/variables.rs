@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use orch_events::acl::VariableCapability;
-use orch_events::secret::{Sealed, Secret};
-use orch_events::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, Opened, VariableKey};
-use orch_events::{Index, Name};
-use orch_projections::Cluster;
-use orch_projections::cluster::StoredVariable;
+use orch_model::acl::VariableCapability;
+use orch_model::secret::{Sealed, Secret};
+use orch_model::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, Opened, VariableKey};
+use orch_model::{Index, Name};
+use orch_state::Cluster;
+use orch_state::cluster::StoredVariable;
 
 use crate::error::{Error, Result};
 use crate::http::Read;

@@ -1,10 +1,10 @@
 //! Which events a caller may see: those that tell it nothing that a present read would not.
 
-use orch_events::Event;
-use orch_events::acl::{Capability, Level, PoolCapability, VariableCapability};
-use orch_events::node::Differences;
-use orch_events::orphan::Orphan;
-use orch_events::variable::VariableKey;
+use orch_model::Event;
+use orch_model::acl::{Capability, Level, PoolCapability, VariableCapability};
+use orch_model::node::Differences;
+use orch_model::orphan::Orphan;
+use orch_model::variable::VariableKey;
 
 use super::{Caller, Need};
 
@@ -13,7 +13,7 @@ impl Caller {
     pub fn sees_event(&self, event: &Event) -> bool {
         use Event::*;
         let has = |need| self.rights().meet(need, None);
-        let reads = |job: &orch_events::JobKey| self.rights().in_namespace(&[Capability::ReadJob], job.namespace());
+        let reads = |job: &orch_model::JobKey| self.rights().in_namespace(&[Capability::ReadJob], job.namespace());
         let on = |wanted, key: &VariableKey| self.rights().on_variable(wanted, &key.namespace, &key.path);
         if let Some(job) = event.job() {
             return reads(job);

@@ -7,12 +7,12 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use orch_events::acl::VariableCapability;
-use orch_events::secret::Secret;
-use orch_events::variable::VariableKey;
-use orch_events::{Index, JobKey};
-use orch_projections::Cluster;
-use orch_projections::cluster::StoredVariable;
+use orch_model::acl::VariableCapability;
+use orch_model::secret::Secret;
+use orch_model::variable::VariableKey;
+use orch_model::{Index, JobKey};
+use orch_state::Cluster;
+use orch_state::cluster::StoredVariable;
 use serde_json::{Value, json};
 
 use crate::access::variables::{is_kept, key_of, look, path_of_key, values};

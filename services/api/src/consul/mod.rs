@@ -13,7 +13,7 @@ use axum::http::StatusCode;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get};
-use orch_events::acl::{Level, VariableCapability};
+use orch_model::acl::{Level, VariableCapability};
 use serde_json::json;
 
 use crate::access::Need;

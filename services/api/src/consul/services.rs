@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use orch_events::JobKey;
-use orch_events::service::CheckStatus;
-use orch_projections::cluster::ServiceKey;
+use orch_model::JobKey;
+use orch_model::service::CheckStatus;
+use orch_state::cluster::ServiceKey;
 use serde_json::Value;
 
 use super::shapes::{self, Check, Shaped};

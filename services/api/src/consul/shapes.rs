@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
-use orch_events::job::Weights;
-use orch_events::query::Host;
-use orch_events::service::CheckStatus;
+use orch_model::job::Weights;
+use orch_model::query::Host;
+use orch_model::service::CheckStatus;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use orch_events::secret::{Secret, unguessable};
-use orch_events::{Entropy, Timestamp};
+use orch_model::secret::{Secret, unguessable};
+use orch_model::{Entropy, Timestamp};
 use simple_dns::RCODE;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use orch_events::service::CheckStatus;
-use orch_events::{Entropy, JobKey};
-use orch_projections::Cluster;
-use orch_projections::cluster::ServiceKey;
+use orch_model::service::CheckStatus;
+use orch_model::{Entropy, JobKey};
+use orch_state::Cluster;
+use orch_state::cluster::ServiceKey;
 use simple_dns::RCODE;
 use simple_dns::rdata::{CNAME, RData, SRV};
 
@@ -59,7 +59,7 @@ pub enum Name<'a> {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
     /// An IP address or a host's name.
-    host: orch_events::Name,
+    host: orch_model::Name,
     /// With its weight.
     port: Option<(u16, u16)>,
 }

@@ -7,7 +7,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Instant;
 
-use orch_events::job::pattern::{LIGHT_SEARCH_STEPS, MAX_SEARCH_STEPS, Pattern};
+use orch_model::job::pattern::{LIGHT_SEARCH_STEPS, MAX_SEARCH_STEPS, Pattern};
 use serde::Serialize;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::stream;
-use orch_events::log::Delivery;
-use orch_events::turns::Turns;
-use orch_projections::history::{Entries, HistoryError};
+use orch_model::Delivery;
+use orch_replica::history::{Entries, HistoryError};
+use orch_runtime::FairSemaphore;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
@@ -80,7 +80,7 @@ impl StreamSlot {
 
 /// Resolves when a stream that has one of `turns` has waited too long for its client, and has to give the turn up with
 /// all that it has read ahead.
-pub async fn too_slow(turns: &Turns<Client>) {
+pub async fn too_slow(turns: &FairSemaphore<Client>) {
     let began = Instant::now();
     loop {
         sleep(SLOW_WHILE_OTHERS_WAIT).await;

@@ -20,7 +20,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use orch_events::turns::Turn;
+use orch_runtime::Permit;
 use serde::Serialize;
 
 pub use self::body::{Json, receive};
@@ -69,7 +69,7 @@ pub fn json(value: &impl Serialize, pretty: bool) -> Result<Response> {
 }
 
 /// The right to keep one stream open.
-pub struct StreamSlot(Turn);
+pub struct StreamSlot(Permit);
 
 impl StreamSlot {
     pub fn take(api: &Api, params: &Params) -> Result<Self> {

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use orch_events::{Index, JobKey, Name, NodeId};
+use orch_model::{Index, JobKey, Name, NodeId};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::Params;

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
-use orch_events::{Index, JobKey, Timestamp};
-use orch_projections::history::At;
+use orch_api_core::Rejection;
+use orch_model::{Index, JobKey, Timestamp};
+use orch_replica::history::At;
 
 use crate::Api;
 use crate::access::Caller;
-use crate::core::Rejection;
 use crate::error::{Error, Result};
 use crate::filter::Parsed;
 use crate::lanes::Cost;

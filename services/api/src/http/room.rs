@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use orch_events::turns::Turns;
+use orch_runtime::FairSemaphore;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +20,7 @@ pub const FULL: Error = Error::Overloaded("bytes of requests");
 pub struct Room {
     ledger: Mutex<Ledger>,
     /// What heavy bodies take once they are parsed, one unit a byte.
-    pub parsed: Turns<Client>,
+    pub parsed: FairSemaphore<Client>,
 }
 
 impl Default for Room {

@@ -3,9 +3,9 @@
 use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
-use orch_events::{AllocId, DeploymentId, EvalId, JobKey};
-use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, Eval, Job, Rollout};
+use orch_model::{AllocId, DeploymentId, EvalId, JobKey};
+use orch_state::Cluster;
+use orch_state::cluster::{Alloc, Eval, Job, Rollout};
 
 pub trait Span {
     type Row;

@@ -6,14 +6,14 @@ use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::response::Response;
-use orch_events::Actor;
-use orch_events::record::Role;
+use orch_api_core::{Command, Reply};
+use orch_model::Actor;
+use orch_model::record::Role;
 use percent_encoding::percent_decode;
 use serde::Serialize;
 
 use super::{Params, json};
 use crate::access::{Caller, jobs};
-use crate::core::{self, Command, Reply};
 use crate::error::{Error, Result};
 use crate::{Api, limits};
 
@@ -40,7 +40,7 @@ impl Write {
             jobs::authorise(self.params.caller(), job, spec)?;
             jobs::seal(&self.api, job, spec).await?;
         }
-        let request = core::Request { actor: self.actor.clone(), command };
+        let request = orch_api_core::Request { actor: self.actor.clone(), command };
         let reply = self.api.intents.submit(request, Some(self.params.caller().clone())).await?;
         self.answer(&shape(reply))
     }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use orch_events::acl::{Policy, Token, TokenKind};
-use orch_events::id::AccessorId;
-use orch_events::secret::Secret;
-use orch_events::{Index, Name, Timestamp};
-use orch_projections::cluster::Kept;
+use orch_model::acl::{Policy, Token, TokenKind};
+use orch_model::id::AccessorId;
+use orch_model::secret::Secret;
+use orch_model::{Index, Name, Timestamp};
+use orch_state::cluster::Kept;
 use serde::Serialize;
 
 use super::content_hash;

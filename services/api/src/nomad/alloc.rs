@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::alloc::{Outcome, Phase, Reschedule, StopCause};
-use orch_events::eval::{WaitReason, Waiting};
-use orch_events::job::{Group, JobKind};
-use orch_events::node::NodeInfo;
-use orch_events::{AllocId, DeploymentId, EvalId, Index, NodeId, Timestamp, Version};
-use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, AllocState, Job, JobStatus, Revision, Rollout};
+use orch_api_core::Reply;
+use orch_model::alloc::{Outcome, Phase, Reschedule, StopCause};
+use orch_model::eval::{WaitReason, Waiting};
+use orch_model::job::{Group, JobKind};
+use orch_model::node::NodeInfo;
+use orch_model::{AllocId, DeploymentId, EvalId, Index, NodeId, Timestamp, Version};
+use orch_state::Cluster;
+use orch_state::cluster::{Alloc, AllocState, Job, JobStatus, Revision, Rollout};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -21,7 +22,6 @@ use super::resources::{Allocated, Flat, Network};
 use super::task::TaskState;
 use super::waiting::{self, Wait};
 use super::{OrEmpty, nanos};
-use crate::core::Reply;
 use crate::filter::{Filter, FilterError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::deployment::{DeploymentStatus, FailureCause, GroupProgress};
-use orch_events::{AllocId, DeploymentId, EvalId, Index, Name, Timestamp, Version};
-use orch_projections::Cluster;
-use orch_projections::cluster::{Job, Rollout};
+use orch_api_core::Reply;
+use orch_model::deployment::{DeploymentStatus, FailureCause, GroupProgress};
+use orch_model::{AllocId, DeploymentId, EvalId, Index, Name, Timestamp, Version};
+use orch_state::Cluster;
+use orch_state::cluster::{Job, Rollout};
 use serde::{Serialize, Serializer};
 
 use super::blanks::null_if_empty;
 use super::waiting::{GroupWait, Wait};
 use super::{OrEmpty, nanos};
-use crate::core::Reply;
 
 pub struct DeploymentView {
     rollout: Arc<Rollout>,

@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orch_events::job::JobVersion;
 use orch_jobspec::json::from_model;
+use orch_model::job::JobVersion;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};

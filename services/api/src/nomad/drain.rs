@@ -1,12 +1,12 @@
 //! A node's drain, and what that still waits for.
 
-use orch_events::eval::WaitReason;
-use orch_events::job::{JobKind, Labels};
-use orch_events::node::Drain;
-use orch_events::record::Stamp;
-use orch_events::{JobKey, Timestamp};
-use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, Node, OwedCopy};
+use orch_model::eval::WaitReason;
+use orch_model::job::{JobKind, Labels};
+use orch_model::node::Drain;
+use orch_model::record::Stamp;
+use orch_model::{JobKey, Timestamp};
+use orch_state::Cluster;
+use orch_state::cluster::{Alloc, Node, OwedCopy};
 use serde::Serialize;
 
 use super::nanos;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::iter::successors;
 use std::sync::Arc;
 
-use orch_events::eval::{Obstacle, Shortfall, Trigger, WaitReason, Waiting};
-use orch_events::job::{Hindrance, JobKind};
-use orch_events::node::NodeInfo;
-use orch_events::{DeploymentId, EvalId, Index, Name, Timestamp};
-use orch_projections::Cluster;
-use orch_projections::cluster::{Eval, Job};
+use orch_model::eval::{Obstacle, Shortfall, Trigger, WaitReason, Waiting};
+use orch_model::job::{JobKind, UnmetReason};
+use orch_model::node::NodeInfo;
+use orch_model::{DeploymentId, EvalId, Index, Name, Timestamp};
+use orch_state::Cluster;
+use orch_state::cluster::{Eval, Job};
 use serde::{Serialize, Serializer};
 
 use super::OrEmpty;
@@ -59,7 +59,7 @@ fn lacks_room(waiting: &[Waiting]) -> bool {
     waiting.iter().any(|it| matches!(it.reason, WaitReason::NoRoom(_)))
 }
 
-fn hindrances(waiting: &[Waiting]) -> impl Iterator<Item = Hindrance> {
+fn hindrances(waiting: &[Waiting]) -> impl Iterator<Item = UnmetReason> {
     waiting
         .iter()
         .filter_map(|it| if let WaitReason::Dependency(_, hindrance) = it.reason { Some(hindrance) } else { None })
@@ -67,7 +67,7 @@ fn hindrances(waiting: &[Waiting]) -> impl Iterator<Item = Hindrance> {
 
 /// Whether it takes more than time.
 fn is_blocked(waiting: &[Waiting]) -> bool {
-    lacks_room(waiting) || hindrances(waiting).any(|hindrance| hindrance != Hindrance::Pending)
+    lacks_room(waiting) || hindrances(waiting).any(|hindrance| hindrance != UnmetReason::Pending)
 }
 
 fn delayed_until(waiting: &[Waiting]) -> Option<Timestamp> {
@@ -245,7 +245,7 @@ impl Metrics {
                 Obstacle::Ineligible => "eligibility".to_owned(),
                 Obstacle::Pool => "node pool".to_owned(),
                 Obstacle::Driver(_) => "missing drivers".to_owned(),
-                Obstacle::Volume(_) | Obstacle::Consent(_) | Obstacle::Network(_) | Obstacle::HostNetwork(_) => {
+                Obstacle::Volume(_) | Obstacle::Privilege(_) | Obstacle::Network(_) | Obstacle::HostNetwork(_) => {
                     obstacle.to_string()
                 }
                 Obstacle::Outdated(_) => obstacle.to_string(),

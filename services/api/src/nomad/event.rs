@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use orch_events::{AllocId, DeploymentId, Entry, EvalId, Event, Index, JobKey, Name, NodeId, Subject};
-use orch_projections::cluster::JobStatus;
-use orch_projections::{Cluster, Projection, mentions};
+use orch_model::{AllocId, DeploymentId, Entry, EvalId, Event, Index, JobKey, Name, NodeId, Subject};
+use orch_state::cluster::JobStatus;
+use orch_state::{Cluster, Projection, mentions};
 use serde::Serialize;
 use serde_json::{Value, json};
 

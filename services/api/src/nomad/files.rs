@@ -3,8 +3,8 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
-use orch_events::Timestamp;
-use orch_events::files::FileInfo;
+use orch_model::Timestamp;
+use orch_rpc::files::FileInfo;
 use serde::Serialize;
 use serde_json::json;
 

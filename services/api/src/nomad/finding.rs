@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use orch_events::orphan::{Orphan, OrphanKind};
-use orch_events::{AllocId, FindingId, Index, JobKey, Name, NodeId, Timestamp};
-use orch_projections::Cluster;
-use orch_projections::cluster::Finding;
+use orch_model::orphan::{Orphan, OrphanKind};
+use orch_model::{AllocId, FindingId, Index, JobKey, Name, NodeId, Timestamp};
+use orch_state::Cluster;
+use orch_state::cluster::Finding;
 use serde::{Serialize, Serializer};
 
 pub struct FindingView {

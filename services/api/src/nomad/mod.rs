@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use orch_events::Index;
+use orch_model::Index;
 use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use orch_events::job::Labels;
-use orch_events::record::Stamp;
-use orch_events::{Index, NodeId, Timestamp};
-use orch_projections::cluster::{Eligibility, Node, NodeStatus, Registration};
+use orch_api_core::Reply;
+use orch_model::job::Labels;
+use orch_model::record::Stamp;
+use orch_model::{Index, NodeId, Timestamp};
+use orch_state::cluster::{Eligibility, Node, NodeStatus, Registration};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -14,7 +15,6 @@ use super::blanks::Blanks;
 use super::drain::{LastDrain, Strategy};
 use super::resources;
 use super::waiting::Wait;
-use crate::core::Reply;
 use crate::filter::{Filter, FilterError};
 
 const UNUSED: Blanks = Blanks {

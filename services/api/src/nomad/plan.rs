@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use orch_events::eval::WaitReason;
-use orch_events::live::{Forecast, GroupChanges};
-use orch_events::{Index, Name, Timestamp};
+use orch_model::eval::WaitReason;
+use orch_model::live::{Forecast, GroupChanges};
+use orch_model::{Index, Name, Timestamp};
 use serde::Serialize;
 
 use super::blanks::Blanks;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use orch_events::alloc::{Placement, PortGrant, Resources};
-use orch_events::job::{Group, NetworkMode, Task};
-use orch_events::node::NodeInfo;
 use orch_jobspec::json::write_lifecycle;
+use orch_model::alloc::{Placement, PortGrant, Resources};
+use orch_model::job::{Group, NetworkMode, Task};
+use orch_model::node::NodeInfo;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::id::ScalingId;
-use orch_events::job::{Group, JobVersion, Scaling, ScalingNote};
-use orch_events::record::Stamp;
-use orch_events::{EvalId, Index, Name};
 use orch_jobspec::json::write_scaling;
-use orch_projections::Cluster;
-use orch_projections::cluster::Job;
+use orch_model::id::ScalingId;
+use orch_model::job::{Group, JobVersion, Scaling, ScalingNote};
+use orch_model::record::Stamp;
+use orch_model::{EvalId, Index, Name};
+use orch_state::Cluster;
+use orch_state::cluster::Job;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 

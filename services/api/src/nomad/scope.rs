@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::job::Labels;
-use orch_events::scope::{ALL_POOLS, DEFAULT_POOL, Scope};
-use orch_events::{Index, JobKey, Name};
-use orch_projections::Cluster;
-use orch_projections::cluster::Kept;
+use orch_model::job::Labels;
+use orch_model::scope::{ALL_POOLS, DEFAULT_POOL, Scope};
+use orch_model::{Index, JobKey, Name};
+use orch_state::Cluster;
+use orch_state::cluster::Kept;
 use serde::Serialize;
 
 use super::blanks::Blanks;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use orch_events::{AllocId, Entry, Event, Index, Name, NodeId};
-use orch_projections::Cluster;
-use orch_projections::cluster::Alloc;
+use orch_model::{AllocId, Entry, Event, Index, Name, NodeId};
+use orch_state::Cluster;
+use orch_state::cluster::Alloc;
 use serde::{Serialize, Serializer};
 
 use crate::catalog::{self, Listed};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use orch_events::Timestamp;
-use orch_events::task::{self, Exit, Happening, TaskReport};
+use orch_model::Timestamp;
+use orch_model::task::{self, Exit, TaskEventKind, TaskReport};
 use serde::Serialize;
 
 use super::blanks::Blanks;
@@ -45,7 +45,7 @@ impl<'a> From<&'a TaskReport> for TaskState<'a> {
             task::TaskState::Running | task::TaskState::Stopping { .. } => ("running", None, false),
             task::TaskState::Dead { at, failed } => ("dead", Some(at), failed),
         };
-        let restart = report.events.iter().rfind(|event| matches!(event.what, Happening::Restarting { .. }));
+        let restart = report.events.iter().rfind(|event| matches!(event.what, TaskEventKind::Restarting { .. }));
         Self {
             state,
             failed,
@@ -86,26 +86,26 @@ impl<'a> From<&'a task::TaskEvent> for TaskEvent<'a> {
         let (time, display_message) = (event.at.as_nanos(), event.what.to_string());
         let of = |kind| Self { kind, time, display_message, blanks, ..Self::default() };
         match &event.what {
-            Happening::Received => of("Received"),
-            Happening::Driver { .. } => of("Driver"),
-            Happening::Started => of("Started"),
-            Happening::StartFailed { reason } => Self { driver_error: reason, ..of("Driver Failure") },
-            Happening::Exited(exit) => of("Terminated").with_exit(*exit),
-            Happening::Restarting { delay } => Self { start_delay: nanos(*delay), ..of("Restarting") },
-            Happening::NotRestarting { reason } => {
+            TaskEventKind::Received => of("Received"),
+            TaskEventKind::Driver { .. } => of("Driver"),
+            TaskEventKind::Started => of("Started"),
+            TaskEventKind::StartFailed { reason } => Self { driver_error: reason, ..of("Driver Failure") },
+            TaskEventKind::Exited(exit) => of("Terminated").with_exit(*exit),
+            TaskEventKind::Restarting { delay } => Self { start_delay: nanos(*delay), ..of("Restarting") },
+            TaskEventKind::NotRestarting { reason } => {
                 Self { restart_reason: reason, fails_task: true, ..of("Not Restarting") }
             }
-            Happening::SiblingFailed { task } => Self { failed_sibling: task, ..of("Sibling Task Failed") },
-            Happening::LeaderEnded => of("Leader Task Dead"),
-            Happening::MainTasksEnded => of("Main Tasks Dead"),
-            Happening::Killing { timeout } => Self { kill_timeout: nanos(*timeout), ..of("Killing") },
-            Happening::RestartSignalled { reason } => Self { restart_reason: reason, ..of("Restart Signaled") },
-            Happening::Signalled { .. } => of("Signaling"),
-            Happening::OutOfTime { .. } | Happening::CutOff { .. } => of("Killing"),
-            Happening::DiskLost { .. } => of("Task Setup"),
-            Happening::Downloading { .. } => of("Downloading Artifacts"),
-            Happening::Template { .. } => of("Template"),
-            Happening::Killed => of("Killed"),
+            TaskEventKind::SiblingFailed { task } => Self { failed_sibling: task, ..of("Sibling Task Failed") },
+            TaskEventKind::LeaderEnded => of("Leader Task Dead"),
+            TaskEventKind::MainTasksEnded => of("Main Tasks Dead"),
+            TaskEventKind::Killing { timeout } => Self { kill_timeout: nanos(*timeout), ..of("Killing") },
+            TaskEventKind::RestartSignalled { reason } => Self { restart_reason: reason, ..of("Restart Signaled") },
+            TaskEventKind::Signalled { .. } => of("Signaling"),
+            TaskEventKind::OutOfTime { .. } | TaskEventKind::CutOff { .. } => of("Killing"),
+            TaskEventKind::DiskLost { .. } => of("Task Setup"),
+            TaskEventKind::Downloading { .. } => of("Downloading Artifacts"),
+            TaskEventKind::Template { .. } => of("Template"),
+            TaskEventKind::Killed => of("Killed"),
         }
     }
 }

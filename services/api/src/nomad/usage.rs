@@ -1,7 +1,7 @@
 //! What allocs and hosts use. Nomad's "ticks" are megahertz.
 
-use orch_events::node::NodeInfo;
-use orch_events::usage::{AllocUsage, CpuShare, HostUsage, TaskUsage};
+use orch_model::node::NodeInfo;
+use orch_rpc::usage::{AllocUsage, CpuShare, HostUsage, TaskUsage};
 use serde_json::{Map, Value, json};
 
 fn megahertz(cpu: CpuShare, core_mhz: u64) -> f64 {
@@ -42,7 +42,7 @@ pub fn of_host(node: &NodeInfo, HostUsage { at, uptime, core_mhz, cores, memory,
     // Nomad's command line shows only the disk whose device this attribute names.
     let device = node.attributes.get("unique.storage.volume").map_or("", String::as_str);
     let disk = json!({
-        "Device": device, "Mountpoint": disk.folder,
+        "Device": device, "Mountpoint": disk.directory,
         "Size": disk.total_bytes, "Used": disk.used_bytes, "Available": disk.available_bytes,
         "UsedPercent": percent(disk.used_bytes, disk.used_bytes.saturating_add(disk.available_bytes)),
         "InodesUsedPercent": percent(disk.used_inodes, disk.inodes),

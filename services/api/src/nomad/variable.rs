@@ -1,7 +1,7 @@
 //! A variable.
 
-use orch_events::variable::{Items, Metadata, Opened};
-use orch_events::{Index, Name};
+use orch_model::variable::{Items, Metadata, Opened};
+use orch_model::{Index, Name};
 use serde::Serialize;
 
 #[derive(Serialize)]

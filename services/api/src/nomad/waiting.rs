@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use orch_events::eval::{WaitReason, Waiting};
-use orch_events::job::Group;
-use orch_events::task::TaskState;
-use orch_events::{Name, Timestamp};
-use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, Eval, Job};
+use orch_model::eval::{WaitReason, Waiting};
+use orch_model::job::Group;
+use orch_model::task::TaskState;
+use orch_model::{Name, Timestamp};
+use orch_state::Cluster;
+use orch_state::cluster::{Alloc, Eval, Job};
 use serde::Serialize;
 
 /// How long a node has to acknowledge an order.

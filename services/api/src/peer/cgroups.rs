@@ -5,11 +5,11 @@ use std::fs;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use orch_events::archive::blocking;
-use orch_events::node::ISOLATED_CGROUP;
+use orch_model::node::ISOLATED_CGROUP;
+use orch_runtime::blocking;
 use parking_lot::Mutex;
 
-/// The inode of the hierarchy's root. A cgroup namespace shows another folder in its place.
+/// The inode of the hierarchy's root. A cgroup namespace shows another directory in its place.
 const ROOT: u64 = 1;
 
 pub struct Cgroups {
@@ -49,8 +49,8 @@ impl Cgroups {
 
 fn list(root: &Path) -> HashMap<u64, bool> {
     let (mut listed, mut left) = (HashMap::from([(ROOT, false)]), vec![(root.to_owned(), false)]);
-    while let Some((folder, is_inside)) = left.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    while let Some((directory, is_inside)) = left.pop() {
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 let is_isolated = is_inside || entry.file_name() == ISOLATED_CGROUP;
                 listed.insert(entry.ino(), is_isolated);

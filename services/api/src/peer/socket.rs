@@ -22,7 +22,7 @@ const UID_AT: usize = 64;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Socket {
     pub uid: u32,
-    /// In the unified hierarchy. It is the inode of the cgroup's folder.
+    /// In the unified hierarchy. It is the inode of the cgroup's directory.
     pub cgroup: u64,
 }
 

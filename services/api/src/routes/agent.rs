@@ -1,9 +1,9 @@
 //! What clients ask about the cluster as a whole.
 
 use axum::response::Response;
-use orch_events::{Name, NodeId};
-use orch_projections::Cluster;
-use orch_projections::upkeep::Request;
+use orch_model::{Name, NodeId};
+use orch_replica::upkeep::Request;
+use orch_state::Cluster;
 use serde_json::{Value, json};
 
 use super::projections;

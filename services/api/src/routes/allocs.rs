@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use axum::response::Response;
-use orch_events::{AllocId, EvalId, NodeId};
-use orch_projections::cluster::Alloc;
+use orch_api_core::{Command, Rejection};
+use orch_model::{AllocId, EvalId, NodeId};
+use orch_state::cluster::Alloc;
 
 use super::jobs::lives;
-use crate::core::{Command, Rejection};
 use crate::error::Result;
 use crate::http::{Born, Id, Paging, Params, Read, Write};
 use crate::nomad::alloc::{AllocStopped, AllocView, Detail};

@@ -6,18 +6,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::response::Response;
-use orch_events::live::{MetaChanges, NodeMeta, NodeRequest};
-use orch_events::node::NodeInfo;
-use orch_events::service::CheckStatus;
-use orch_events::task::Action;
-use orch_events::usage::AllocUsage;
-use orch_events::{AllocId, Name, NodeId};
+use orch_api_core::{Command, Rejection};
+use orch_model::node::{MetaChanges, NodeInfo};
+use orch_model::service::CheckStatus;
+use orch_model::task::Action;
+use orch_model::{AllocId, Name, NodeId};
+use orch_rpc::node::{Act, ChangeMeta, MeasureAlloc, MeasureHost, NodeMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::Api;
-use crate::core::{Command, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Read, Write};
 use crate::nomad::usage;
@@ -97,15 +96,15 @@ pub(super) async fn act(write: &Write, alloc: AllocId, task: Option<Name>, actio
         )
         .await?;
     let node = write.api.replica.read().cluster.alloc(alloc).map(|row| row.node());
-    let request = NodeRequest::Act { alloc, task, action, by: write.actor.to_string().into() };
-    write.api.ask_node::<()>(node.ok_or(Rejection::UnknownAlloc(alloc))?, &request).await?;
+    let request = Act { alloc, task, action, by: write.actor.to_string().into() };
+    write.api.ask_node(node.ok_or(Rejection::UnknownAlloc(alloc))?, request).await?;
     Ok(answer)
 }
 
 pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
     let node = read.node_of(alloc).await?;
-    let mut used: AllocUsage = read.api.ask_node(node, &NodeRequest::MeasureAlloc(alloc)).await?;
+    let mut used = read.api.ask_node(node, MeasureAlloc(alloc)).await?;
     used.tasks.retain(|name, _| read.params.text("task").is_none_or(|only| name == only));
     read.answer(&usage::of_alloc(&used))
 }
@@ -113,13 +112,13 @@ pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response>
 pub async fn host_usage(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
     let (node, info) = named_node(&read).await?;
-    read.answer(&usage::of_host(&info, &read.api.ask_node(node, &NodeRequest::MeasureHost).await?))
+    read.answer(&usage::of_host(&info, &read.api.ask_node(node, MeasureHost).await?))
 }
 
 pub async fn meta(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
     let (node, _) = named_node(&read).await?;
-    read.answer(&meta_view(read.api.ask_node(node, &NodeRequest::Meta(MetaChanges::new())).await?))
+    read.answer(&meta_view(read.api.ask_node(node, ChangeMeta(MetaChanges::new())).await?))
 }
 
 async fn named_node(read: &Read) -> Result<(NodeId, Arc<NodeInfo>)> {
@@ -147,7 +146,7 @@ pub async fn set_meta(write: Write, Json(wish): Json<MetaWish>) -> Result<Respon
         return Err(Error::Invalid { name: "Meta", expected });
     }
     write.submit(Command::ChangeNodeMeta { node, changes: changes.clone() }, drop).await?;
-    write.answer(&meta_view(write.api.ask_node(node, &NodeRequest::Meta(changes)).await?))
+    write.answer(&meta_view(write.api.ask_node(node, ChangeMeta(changes)).await?))
 }
 
 fn node_id(api: &Api, given: Option<&str>) -> Result<NodeId> {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::response::Response;
-use orch_events::{AllocId, DeploymentId, Name};
-use orch_projections::cluster::Rollout;
+use orch_api_core::{Command, Operation, Refusal, Rejection, Steer};
+use orch_model::{AllocId, DeploymentId, Name};
+use orch_state::cluster::Rollout;
 use serde::Deserialize;
 
 use super::allocs;
 use super::jobs::lives;
-use crate::core::{Command, Operation, Refusal, Rejection, Steer};
 use crate::error::{Error, Result};
 use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
 use crate::limits;

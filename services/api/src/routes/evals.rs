@@ -1,8 +1,8 @@
 //! Reading evals.
 
 use axum::response::Response;
-use orch_events::{EvalId, JobKey};
-use orch_projections::cluster::Eval;
+use orch_model::{EvalId, JobKey};
+use orch_state::cluster::Eval;
 
 use super::jobs::lives;
 use crate::error::{Error, Result};

@@ -6,9 +6,10 @@ use std::time::Duration;
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use orch_events::files::{AllocPath, FileChunk, FileInfo, FolderPage, MAX_FILE_CHUNK_BYTES};
-use orch_events::live::{NodeRefusal, NodeRequest};
-use orch_events::{AllocId, NodeId};
+use orch_model::live::NodeError;
+use orch_model::{AllocId, NodeId};
+use orch_rpc::files::{AllocPath, FileChunk, MAX_FILE_CHUNK_BYTES};
+use orch_rpc::files::{ListDirectory, ReadFile, StatFile};
 
 use crate::error::{Error, Result};
 use crate::http::{Id, JSON, Read, StreamSlot, TEXT};
@@ -35,24 +36,24 @@ impl Remote {
         Ok(Self { api: Arc::clone(&read.api), node, path })
     }
 
-    fn request(&self, offset: u64, bytes: u64) -> NodeRequest {
+    fn request(&self, offset: u64, bytes: u64) -> ReadFile {
         let max_bytes = bytes.try_into().unwrap_or(u32::MAX).min(MAX_FILE_CHUNK_BYTES);
-        NodeRequest::ReadFile { file: self.path.clone(), offset, max_bytes }
+        ReadFile { file: self.path.clone(), offset, max_bytes }
     }
 }
 
 pub async fn stat(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
     let Remote { api, node, path } = Remote::find(&read, alloc).await?;
-    read.answer(&FileView::from(api.ask_node::<FileInfo>(node, &NodeRequest::StatFile(path)).await?))
+    read.answer(&FileView::from(api.ask_node(node, StatFile(path)).await?))
 }
 
 pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
     let Remote { api, node, path } = Remote::find(&read, alloc).await?;
     let (mut listed, mut after) = (Vec::new(), None);
-    for _ in 0..limits::FOLDER_PAGES {
-        let page: FolderPage = api.ask_node(node, &NodeRequest::ListFolder { folder: path.clone(), after }).await?;
+    for _ in 0..limits::DIRECTORY_PAGES {
+        let page = api.ask_node(node, ListDirectory { directory: path.clone(), after }).await?;
         listed.extend(page.entries.into_iter().map(FileView::from));
         after = page.more_after;
         if after.is_none() {
@@ -73,7 +74,7 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     reader.respond(&read, TEXT, |piece| match piece {
         Piece::Data { data, .. } => Ok(data),
         Piece::Idle => Ok(Bytes::new()),
-        Piece::Truncated | Piece::Deleted => Err(NodeRefusal::NoSuchFile.into()),
+        Piece::Truncated | Piece::Deleted => Err(NodeError::NoSuchFile.into()),
     })
 }
 
@@ -120,7 +121,7 @@ impl Reader {
     /// It asks the node at once, so that a refusal can still set the status.
     async fn open(read: &Read, alloc: AllocId) -> Result<Self> {
         let remote = Remote::find(read, alloc).await?;
-        let FileChunk { inode, file_bytes, .. } = remote.api.ask_node(remote.node, &remote.request(0, 0)).await?;
+        let FileChunk { inode, file_bytes, .. } = remote.api.ask_node(remote.node, remote.request(0, 0)).await?;
         Ok(Self { remote, inode, offset: 0, end: Some(file_bytes) })
     }
 
@@ -142,8 +143,8 @@ impl Reader {
         } else if api.shutdown.is_cancelled() {
             return Err(Error::ShuttingDown);
         }
-        let chunk = match api.ask_node_patiently::<FileChunk>(*node, &self.remote.request(self.offset, left)).await {
-            Err(Error::NodeRefused(NodeRefusal::NoSuchFile | NodeRefusal::UnknownAlloc)) => None,
+        let chunk = match api.ask_node_with_retries(*node, self.remote.request(self.offset, left)).await {
+            Err(Error::NodeRefused(NodeError::NoSuchFile | NodeError::UnknownAlloc)) => None,
             chunk => Some(chunk?).filter(|chunk| chunk.inode == self.inode),
         };
         Ok(Some(match chunk {

@@ -1,9 +1,8 @@
 //! What the gc service has found, and asking it to collect at once.
 
 use axum::response::{IntoResponse, Response};
-use orch_events::Index;
-use orch_events::bus::{BusError, Topic};
-use orch_events::live::{GcFailure, GcRequest};
+use orch_rpc::gc::GcRequest;
+use orch_rpc::{BusError, Topic};
 use tokio::time::timeout;
 
 use crate::error::{Error, Lag, Result};
@@ -29,8 +28,8 @@ pub async fn collect(write: Write) -> Result<Response> {
     let Api { replica, bus, shutdown, .. } = &*write.api;
     let through = replica.log().extent().await.map_err(|error| Error::Unavailable(error.into()))?.last;
     let request = GcRequest::Collect { through };
-    let asked = shutdown.run_until_cancelled(bus.ask(Topic::Gc, &request, limits::GC_TIME)).await;
-    let reply: Result<Index, GcFailure> = asked.ok_or(Error::ShuttingDown)?.map_err(|error| match error {
+    let asked = shutdown.run_until_cancelled(bus.ask(Topic::Gc, request, limits::GC_TIME)).await;
+    let reply = asked.ok_or(Error::ShuttingDown)?.map_err(|error| match error {
         BusError::NoResponders => Error::NoGc,
         error => Error::GcUnanswered(error),
     })?;

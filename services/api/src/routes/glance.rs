@@ -1,9 +1,9 @@
 //! Small answers about the whole cluster, at any moment. The console is built on them.
 
 use axum::response::Response;
-use orch_events::alloc::Resources;
-use orch_events::{Name, NodeId};
-use orch_projections::cluster::{Node, NodeStatus};
+use orch_model::alloc::Resources;
+use orch_model::{Name, NodeId};
+use orch_state::cluster::{Node, NodeStatus};
 use serde::Serialize;
 use serde_json::json;
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use axum::response::Response;
-use orch_events::acl::Capability;
-use orch_events::{Incarnation, JobKey};
-use orch_projections::Cluster;
-use orch_projections::cluster::Job;
+use orch_api_core::{Command, Rejection};
+use orch_model::acl::Capability;
+use orch_model::{Incarnation, JobKey};
+use orch_state::Cluster;
+use orch_state::cluster::Job;
 use serde::Deserialize;
 
 use crate::access::Need;
-use crate::core::{Command, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, JobsUnder, Json, Params, Read, Write, agree};
 use crate::nomad::job::{JobStopped, JobWritten, ListedJob, Summary, WholeJob};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
-use orch_events::Index;
-use orch_events::secret::KeyId;
-use orch_projections::Cluster;
-use orch_projections::cluster::KeyState;
+use orch_model::Index;
+use orch_model::secret::KeyId;
+use orch_state::Cluster;
+use orch_state::cluster::KeyState;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -1,12 +1,12 @@
 //! Launching a job's child on request: a dispatch, or a periodic job's forced launch.
 
 use axum::response::Response;
-use orch_events::job::{Dispatch, Labels, Payload};
-use orch_events::{Entropy, Name, Timestamp};
+use orch_api_core::{Command, DispatchOrder, Launch, LaunchRefusal, Rejection, Reply, dispatched_child};
+use orch_model::job::{Dispatch, Labels, Payload};
+use orch_model::{Entropy, Name, Timestamp};
 use serde::Deserialize;
 
 use super::jobs::target;
-use crate::core::{Command, DispatchOrder, Launch, LaunchRefusal, Rejection, Reply, dispatched_child};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Write};
 use crate::nomad::job::{Dispatched, JobWritten};

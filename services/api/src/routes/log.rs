@@ -5,10 +5,10 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::response::Response;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use orch_events::archive::Attempt;
-use orch_events::fault::FaultKind;
-use orch_events::{Entropy, Index, Timestamp};
-use orch_projections::history::HistoryError;
+use orch_log::fault::FaultKind;
+use orch_model::archive::CompactionAttempt;
+use orch_model::{Entropy, Index, Timestamp};
+use orch_replica::history::HistoryError;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::ReaderStream;
 
@@ -33,9 +33,9 @@ pub async fn verify(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
 pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let params = params.without_at()?;
     let (slot, turn, history) = (StreamSlot::take(&api, &params)?, take_turn(&api)?, api.replica.history().clone());
-    history.standing().await.map_err(unreadable)?;
+    history.archive_status().await.map_err(unreadable)?;
 
-    let attempt = Attempt::new(api.replica.log().epoch(), Index::ZERO, &mut Entropy::from_os());
+    let attempt = CompactionAttempt::new(api.replica.log().epoch(), Index::ZERO, &mut Entropy::from_os());
     let ((sink, source), stop) = (tokio::io::duplex(CHUNK_BYTES), api.shutdown.child_token());
     let stop_with_the_reply = stop.clone().drop_guard();
     // A task of its own, so that a slow client cannot hold it up half way through a request that others share.

@@ -6,10 +6,8 @@ use std::time::Duration;
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use orch_events::live::{
-    LogChunk, LogOrigin, LogPosition, LogStream, MAX_LOG_CHUNK_BYTES, MAX_LOG_WAIT, NodeRequest, ReadLog,
-};
-use orch_events::{AllocId, NodeId};
+use orch_model::{AllocId, NodeId};
+use orch_rpc::logs::{LogChunk, LogOrigin, LogPosition, LogStream, MAX_LOG_CHUNK_BYTES, MAX_LOG_WAIT, ReadLog};
 
 use crate::Api;
 use crate::error::{Error, Result};
@@ -69,7 +67,7 @@ struct Tail {
 
 impl Tail {
     async fn ask(&self, request: ReadLog) -> Result<LogChunk> {
-        self.api.ask_node(self.node, &NodeRequest::ReadLog(request)).await
+        self.api.ask_node(self.node, request).await
     }
 
     async fn present_end(&self) -> Result<LogPosition> {
@@ -78,8 +76,7 @@ impl Tail {
 
     /// A shutdown is an error, or the client would take what it has for the whole log.
     async fn ask_patiently(&self) -> Result<LogChunk> {
-        let request = NodeRequest::ReadLog(self.request.clone());
-        let asking = self.api.ask_node_patiently(self.node, &request);
+        let asking = self.api.ask_node_with_retries(self.node, self.request.clone());
         self.api.shutdown.run_until_cancelled(asking).await.unwrap_or(Err(Error::ShuttingDown))
     }
 

@@ -46,7 +46,7 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::middleware::{from_fn_with_state, map_request_with_state};
 use axum::routing::{MethodFilter, MethodRouter, on};
-use orch_events::acl::{Capability, Level, PoolCapability, VariableCapability};
+use orch_model::acl::{Capability, Level, PoolCapability, VariableCapability};
 
 use crate::Api;
 use crate::access::Need;

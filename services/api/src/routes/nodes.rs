@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use axum::response::Response;
-use orch_events::job::Labels;
-use orch_events::node::Drain;
-use orch_events::record::encoded_len;
-use orch_events::{NodeId, Timestamp};
+use orch_api_core::{Command, Operation, Rejection};
+use orch_model::job::Labels;
+use orch_model::node::Drain;
+use orch_model::record::encoded_len;
+use orch_model::{NodeId, Timestamp};
 use serde::Deserialize;
 
-use crate::core::{Command, Operation, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Paging, Read, Write, agree};
 use crate::limits;

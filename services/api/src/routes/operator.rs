@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use orch_events::Index;
-use orch_events::eval::{Algorithm, SchedulerSettings};
-use orch_events::job::JobKind;
+use orch_api_core::{Command, Operation};
+use orch_model::Index;
+use orch_model::eval::{Algorithm, SchedulerSettings};
+use orch_model::job::JobKind;
 use serde_json::{Map, Value, json};
 
-use crate::core::{Command, Operation};
 use crate::error::{Error, Result};
 use crate::http::any_case::respell;
 use crate::http::{Json, Read, Write};

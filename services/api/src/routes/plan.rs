@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::response::Response;
-use orch_events::bus::{BusError, Topic};
-use orch_events::job::JobVersion;
-use orch_events::live::{DryRun, Forecast};
-use orch_events::{Incarnation, Index, Name, Timestamp, Version};
+use orch_api_core::check_job;
 use orch_jobspec::json::Translated;
-use orch_projections::Cluster;
-use orch_projections::cluster::Job;
+use orch_model::job::JobVersion;
+use orch_model::live::{DryRun, Forecast};
+use orch_model::{Incarnation, Index, Name, Timestamp, Version};
+use orch_rpc::{BusError, Topic};
+use orch_state::Cluster;
+use orch_state::cluster::Job;
 
 use super::submit::{Submission, translate, warned};
 use crate::access::jobs::{authorise, seal};
-use crate::core::check_job;
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Read};
 use crate::limits;
@@ -46,7 +46,7 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<Submission>) 
     let definition = Arc::new(JobVersion { job: key, incarnation, version, spec });
     let dry_run = DryRun { definition: Arc::clone(&definition), stop, as_of };
     let forecast: Forecast =
-        read.api.bus.ask(Topic::DryRun, &dry_run, limits::DRY_RUN_TIME).await.map_err(|error| match error {
+        read.api.bus.ask(Topic::DryRun, dry_run, limits::DRY_RUN_TIME).await.map_err(|error| match error {
             BusError::NoResponders => Error::NoScheduler,
             error => Error::SchedulerUnanswered(error),
         })?;

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use axum::response::Response;
-use orch_events::Entropy;
-use orch_events::bus::Topic;
-use orch_events::id::ChoreId;
-use orch_projections::upkeep::{Action, Order, Report, Request};
-use orch_projections::{Projection, View};
+use orch_model::Entropy;
+use orch_model::id::OperationId;
+use orch_replica::upkeep::{Action, Order, Report, Request};
+use orch_rpc::Topic;
+use orch_state::{Projection, View};
 use serde_json::json;
 
 use crate::Api;
@@ -35,7 +35,7 @@ async fn start(write: Write, action: Action) -> Result<Response> {
     if let Some(unknown) = projection.filter(|&name| View::FOLDS.iter().all(|fold| fold.name != name)) {
         return Err(Error::UnknownProjection(unknown.to_owned()));
     }
-    let id = ChoreId::random(&mut Entropy::from_os());
+    let id = OperationId::random(&mut Entropy::from_os());
     let order = Order { id, action, projection: projection.map(Into::into) };
     write.answer(&json!({"ID": id, "Processes": ask(&write.api, &Request::Start(order)).await?}))
 }
@@ -43,7 +43,7 @@ async fn start(write: Write, action: Action) -> Result<Response> {
 pub async fn ask(api: &Api, request: &Request) -> Result<Vec<Report>> {
     // Asked first, so that what is appended during the wait does not count as lag.
     let last = api.replica.history().last().await.ok();
-    let asked = api.bus.ask_all(Topic::Replicas, request, ANSWER_TIME).await;
+    let asked = api.bus.ask_all(Topic::Replicas, request.clone(), ANSWER_TIME).await;
     let mut reports: Vec<Report> = asked.map_err(Error::ReplicasUnreachable)?;
     reports.sort_by_cached_key(|report| (report.name.clone(), report.services.clone(), report.process.clone()));
     for standing in reports.iter_mut().flat_map(|report| &mut report.projections) {

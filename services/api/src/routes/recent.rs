@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::Index;
-use orch_projections::history::HistoryError;
+use orch_model::Index;
+use orch_replica::history::HistoryError;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 

@@ -6,16 +6,18 @@
 use std::sync::Arc;
 
 use axum::response::Response;
-use orch_events::log::{Commit, Divergence, Draft, LogError, Proposal, Writer};
-use orch_events::recovery::{Hole, Recovery};
-use orch_events::{Actor, Entropy, Epoch, FormatLevel, Index, Subject};
-use orch_projections::history::{HistoryError, Moment, Salvage};
-use orch_projections::upkeep::Request;
-use orch_projections::{Replica, View};
+use orch_api_core::{Command, Missing};
+use orch_log::{Commit, Divergence, LogError, Writer};
+use orch_model::draft::{Draft, Proposal};
+use orch_model::recovery::{Hole, Recovery};
+use orch_model::{Actor, Entropy, Epoch, FormatLevel, Index, Subject};
+use orch_replica::Replica;
+use orch_replica::history::{HistoryError, Moment, Salvage};
+use orch_replica::upkeep::Request;
+use orch_state::View;
 use serde::Serialize;
 
 use super::projections;
-use crate::core::{self, Command, Missing};
 use crate::error::{Error, Lag, Result};
 use crate::http::Write;
 use crate::{Api, limits};
@@ -69,7 +71,7 @@ async fn run(api: &Api, actor: Actor) -> Result<Recovered> {
         replica.history().pad_log(cut, &actor).await?;
     }
     let mut view = salvage.view;
-    let missing = before.map(|before| core::missing(&before.cluster, &view.cluster));
+    let missing = before.map(|before| orch_api_core::missing(&before.cluster, &view.cluster));
     for Missing { what, repeat } in missing.into_iter().flatten() {
         match repeat {
             Some(command) => {
@@ -113,10 +115,10 @@ async fn view_before(api: &Api, salvage: &Salvage) -> Result<Option<View>> {
 
 /// Decides a command on the salvaged view, and returns that view with the command's events in it.
 async fn give_again(api: &Api, mut view: View, actor: &Actor, command: Command, entropy: &mut Entropy) -> Result<View> {
-    let (history, request) = (api.replica.history(), core::Request { actor: actor.clone(), command });
+    let (history, request) = (api.replica.history(), orch_api_core::Request { actor: actor.clone(), command });
     loop {
         view = history.advance(Moment { view, time: None }, history.last().await?).await?.view;
-        let Some(draft) = core::decide(&view.cluster, &api.config.region, [&request], entropy).draft else {
+        let Some(draft) = orch_api_core::decide(&view.cluster, &api.config.region, [&request], entropy).draft else {
             return Ok(view);
         };
         if append(&api.replica, actor, draft).await? != Commit::Refused {

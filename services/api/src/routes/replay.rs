@@ -1,9 +1,9 @@
 //! A span of history, a page at a time, with what each record changed.
 
 use axum::response::Response;
-use orch_events::Index;
-use orch_projections::history::{At, HistoryError};
-use orch_projections::replay::Focus;
+use orch_model::Index;
+use orch_replica::history::{At, HistoryError};
+use orch_replica::replay::Focus;
 
 use crate::error::{Error, Result};
 use crate::http::Read;

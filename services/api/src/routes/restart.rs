@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::response::Response;
-use orch_events::job::Group;
-use orch_events::live::NodeRefusal;
-use orch_events::task::{Action, TaskReport, TaskState, TaskWait};
-use orch_events::{AllocId, Name};
-use orch_projections::Cluster;
+use orch_model::job::Group;
+use orch_model::live::NodeError;
+use orch_model::task::{Action, TaskReport, TaskState, TaskWait};
+use orch_model::{AllocId, Name};
+use orch_state::Cluster;
 use serde::Deserialize;
 use tokio::time::timeout;
 
@@ -80,7 +80,7 @@ impl Restart {
         let reason =
             "the restart has begun, and its tasks were not seen to stop; `orchctl alloc status` shows how they stand";
         let has_stopped = self.all(&api.replica.read().cluster, has_stopped);
-        if has_stopped { Ok(()) } else { Err(Error::NodeRefused(NodeRefusal::Failed(reason.into()))) }
+        if has_stopped { Ok(()) } else { Err(Error::NodeRefused(NodeError::Failed(reason.into()))) }
     }
 
     /// `holds` gets each task with its earlier count. An alloc that has ended has nothing left to wait for.

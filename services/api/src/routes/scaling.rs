@@ -1,14 +1,14 @@
 //! Changing a group's count, and what an autoscaler reads.
 
 use axum::response::Response;
-use orch_events::id::ScalingId;
-use orch_events::job::ScalingNote;
-use orch_events::{Index, Name};
+use orch_api_core::{Command, Operation};
+use orch_model::id::ScalingId;
+use orch_model::job::ScalingNote;
+use orch_model::{Index, Name};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::jobs::{find, target};
-use crate::core::{Command, Operation};
 use crate::error::{Error, Result};
 use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
 use crate::limits;

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use orch_events::Name;
-use orch_events::acl::PoolCapability;
-use orch_events::job::Labels;
-use orch_events::record::encoded_len;
-use orch_events::scope::{ALL_POOLS, Scope};
-use orch_projections::Cluster;
+use orch_api_core::{Command, Rejection, ScopeCommand, ScopeRejection};
+use orch_model::Name;
+use orch_model::acl::PoolCapability;
+use orch_model::job::Labels;
+use orch_model::record::encoded_len;
+use orch_model::scope::{ALL_POOLS, Scope};
+use orch_state::Cluster;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::access::Need;
-use crate::core::{Command, Rejection, ScopeCommand, ScopeRejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Named, Paging, Read, Write, agree};
 use crate::limits;

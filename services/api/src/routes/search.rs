@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use axum::response::Response;
-use orch_events::acl::{PoolCapability, VariableCapability};
-use orch_events::id::ScalingId;
-use orch_events::job::{Driver, JobSpec};
-use orch_events::variable::VariableKey;
-use orch_events::{AllocId, DeploymentId, EvalId, JobKey, Name, NodeId};
-use orch_projections::Cluster;
+use orch_model::acl::{PoolCapability, VariableCapability};
+use orch_model::id::ScalingId;
+use orch_model::job::{Driver, JobSpec};
+use orch_model::variable::VariableKey;
+use orch_model::{AllocId, DeploymentId, EvalId, JobKey, Name, NodeId};
+use orch_state::Cluster;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};

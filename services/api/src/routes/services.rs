@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use orch_events::AllocId;
-use orch_projections::cluster::ServiceKey;
+use orch_api_core::Rejection;
+use orch_model::AllocId;
+use orch_state::cluster::ServiceKey;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::catalog::{self, Listed};
-use crate::core::Rejection;
 use crate::error::Result;
 use crate::http::{Id, Named, Paging, Read};
 use crate::nomad::service::ServiceView;

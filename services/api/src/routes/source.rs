@@ -1,10 +1,10 @@
 //! The file that a job was submitted from. It can hold secrets, so the log has it only sealed.
 
 use axum::response::Response;
-use orch_events::job::Labels;
-use orch_events::secret::{Sealed, Secret};
-use orch_events::{JobKey, Version};
-use orch_projections::Cluster;
+use orch_model::job::Labels;
+use orch_model::secret::{Sealed, Secret};
+use orch_model::{JobKey, Version};
+use orch_state::Cluster;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

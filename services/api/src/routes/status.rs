@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use orch_events::Name;
-use orch_projections::upkeep::{Report, Request};
+use orch_model::Name;
+use orch_replica::upkeep::{Report, Request};
 use serde::Serialize;
 use serde_json::{Value, json};
 

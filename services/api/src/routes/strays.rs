@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use axum::response::Response;
-use orch_events::live::NodeRequest;
-use orch_events::orphan::OrphanKind;
-use orch_events::{AllocId, FindingId, NodeId};
-use orch_projections::View;
+use orch_api_core::Command;
+use orch_model::orphan::OrphanKind;
+use orch_model::{AllocId, FindingId, NodeId};
+use orch_rpc::node::EndStray;
+use orch_state::View;
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::core::Command;
 use crate::error::{Error, Result};
 use crate::http::{Id, Write};
 use crate::limits;
@@ -23,7 +23,7 @@ pub async fn end(write: Write, Id(wanted): Id<String>) -> Result<Response> {
     let strays = find(&replica.read(), &wanted)?;
     for &(node, alloc) in &strays {
         write.submit(Command::EndStray { node, alloc }, drop).await?;
-        write.api.ask_node::<()>(node, &NodeRequest::EndStray(alloc)).await?;
+        write.api.ask_node(node, EndStray(alloc)).await?;
     }
 
     let runs = |&(node, alloc): &(NodeId, AllocId)| replica.read().orphans.inventory_names(node, alloc);

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use axum::response::Response;
-use orch_events::job::JobVersion;
-use orch_events::{Incarnation, Index, Version};
+use orch_api_core::{Command, Preserve, check_job};
 use orch_jobspec::file;
 use orch_jobspec::json::{Translated, from_model, to_model};
+use orch_model::job::JobVersion;
+use orch_model::{Incarnation, Index, Version};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::source::{self, Source};
 use crate::Api;
 use crate::access::keyring::across_rotations;
-use crate::core::{Command, Preserve, check_job};
 use crate::error::{Error, Result, bullets};
 use crate::http::{Id, Json, Params, Read, Write, agree, any_case};
 use crate::lanes::Cost;

@@ -3,12 +3,12 @@
 use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::response::Response;
-use orch_events::job::VersionTag;
-use orch_events::{Name, Timestamp, Version};
+use orch_api_core::{Command, Operation};
+use orch_model::job::VersionTag;
+use orch_model::{Name, Timestamp, Version};
 use serde::Deserialize;
 
 use super::jobs::target;
-use crate::core::{Command, Operation};
 use crate::error::{Error, Result};
 use crate::http::{Json, Write};
 use crate::limits;

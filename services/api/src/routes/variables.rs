@@ -2,16 +2,16 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use orch_events::acl::VariableCapability;
-use orch_events::record::Stamp;
-use orch_events::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, Opened, VariableKey};
-use orch_events::{Index, Timestamp};
+use orch_api_core::{Command, Rejection, Request, VariableChange};
+use orch_model::acl::VariableCapability;
+use orch_model::record::Stamp;
+use orch_model::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, Opened, VariableKey};
+use orch_model::{Index, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::access::keyring::across_rotations;
 use crate::access::variables::{look, open, seal};
-use crate::core::{Command, Rejection, Request, VariableChange};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Named, Paging, Params, Read, Write};
 use crate::nomad::variable::VariableView;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use axum::response::Response;
-use orch_events::{Name, Version};
-use orch_projections::cluster::{Job, Revision};
+use orch_api_core::{Command, Operation, Refusal, Rejection};
+use orch_model::{Name, Version};
+use orch_state::cluster::{Job, Revision};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::jobs::{find, target};
 use crate::access::jobs::authorise;
-use crate::core::{Command, Operation, Refusal, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Params, Read, Write};
 use crate::lanes::Cost;

@@ -1,11 +1,11 @@
 //! The story of a job, an alloc, an eval or a node, read out of all the history that is kept.
 
 use axum::response::Response;
-use orch_events::archive::Base;
-use orch_events::recovery::Hole;
-use orch_events::{Entry, Index};
-use orch_projections::History;
-use orch_projections::history::HistoryError;
+use orch_model::archive::Base;
+use orch_model::recovery::Hole;
+use orch_model::{Entry, Index};
+use orch_replica::History;
+use orch_replica::history::HistoryError;
 use serde::Serialize;
 
 use crate::error::Result;
@@ -76,7 +76,7 @@ async fn scan<R: Send + 'static>(
             reader
         })
     };
-    let (catalog, mut holes) = (history.standing().await?.catalog, Vec::new());
+    let (catalog, mut holes) = (history.archive_status().await?.catalog, Vec::new());
     for part in catalog.start.iter().flat_map(|base| &base.parts) {
         match history.archive().read_pack(part).await {
             Err(error) if error.is_loss() => holes = Vec::from_iter(catalog.start.as_ref().map(Base::as_hole)),

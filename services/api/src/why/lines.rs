@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use orch_events::eval::{WaitReason, Waiting};
-use orch_events::record::Role;
-use orch_events::{Actor, Entry, Event, Index, Timestamp};
+use orch_model::eval::{WaitReason, Waiting};
+use orch_model::record::Role;
+use orch_model::{Actor, Entry, Event, Index, Timestamp};
 use serde::Serialize;
 
 /// The most lines that are kept of each sort: what users asked, what was planned, and all the rest. So a thousand

@@ -10,7 +10,7 @@ mod teller;
 
 use std::fmt;
 
-use orch_events::{AllocId, EvalId, JobKey, NodeId};
+use orch_model::{AllocId, EvalId, JobKey, NodeId};
 
 pub use self::lines::Line;
 pub use self::search::{Search, Unclear};

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use orch_events::{AllocId, Entry, EvalId, Event, JobKey, NodeId};
-use orch_projections::Cluster;
+use orch_model::{AllocId, Entry, EvalId, Event, JobKey, NodeId};
+use orch_state::Cluster;
 
 use super::Hero;
 use crate::access::Need;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use orch_events::alloc::{Outcome, Phase};
-use orch_events::{JobKey, Timestamp};
-use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, AllocState, Eval, JobStatus, NodeStatus};
+use orch_model::alloc::{Outcome, Phase};
+use orch_model::{JobKey, Timestamp};
+use orch_state::Cluster;
+use orch_state::cluster::{Alloc, AllocState, Eval, JobStatus, NodeStatus};
 use serde::Serialize;
 
 use super::Hero;

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use orch_events::eval::{Plan, Trigger};
-use orch_events::task::{TaskEvent, TaskReport};
-use orch_events::{AllocId, Entry, EvalId, Event, Incarnation, Name, NodeId, Version};
-use orch_projections::mentions;
+use orch_model::eval::{Plan, Trigger};
+use orch_model::task::{TaskEvent, TaskReport};
+use orch_model::{AllocId, Entry, EvalId, Event, Incarnation, Name, NodeId, Version};
+use orch_state::mentions;
 
 use super::Hero;
 use super::lines::{Line, Lines, MAX_DETAILS};

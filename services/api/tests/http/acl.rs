@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use orch_api::access::{Need, Settings};
 use orch_api::routes::table;
-use orch_events::eval::{Evaluation, Trigger};
-use orch_events::job::JobVersion;
-use orch_events::{EvalId, Event, Incarnation, JobKey, Subject};
 use orch_harness::until;
+use orch_model::eval::{Evaluation, Trigger};
+use orch_model::job::JobVersion;
+use orch_model::{EvalId, Event, Incarnation, JobKey, Subject};
 use serde_json::{Value, json};
 
 use crate::site::*;
@@ -211,7 +211,7 @@ fn an_object_is_judged_by_its_own_namespace_now_and_in_the_past() {
     let opened =
         Event::EvalCreated(Evaluation { eval, job: job.clone(), incarnation, trigger: Trigger::JobRegistered });
     site.append(Subject::Intent, vec![Event::JobRegistered { definition, created: None }, opened]);
-    site.place([orch_events::alloc::Placement { job, incarnation, eval, ..api.placement("web", 2) }, placement]);
+    site.place([orch_model::alloc::Placement { job, incarnation, eval, ..api.placement("web", 2) }, placement]);
 
     let user = root.issue("user", "namespace \"default\" { policy = \"write\" }\nnode { policy = \"read\" }");
     let then = user.token["CreateIndex"].clone();

@@ -2,7 +2,7 @@
 
 use orch_api::Discovery;
 use orch_api::access::Settings;
-use orch_events::service::CheckStatus::*;
+use orch_model::service::CheckStatus::*;
 use serde_json::{Value, json};
 
 use crate::acl::bootstrap;

@@ -5,10 +5,10 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 
 use orch_api::Discovery;
 use orch_api::dns::{Dns, Settings};
-use orch_events::secret::Secret;
-use orch_events::service::CheckStatus::*;
-use orch_events::service::ServiceReport;
 use orch_harness::{dig, free_port, until};
+use orch_model::secret::Secret;
+use orch_model::service::CheckStatus::*;
+use orch_model::service::ServiceReport;
 use simple_dns::rdata::{A, RData};
 use simple_dns::{CLASS, Packet, ResourceRecord};
 
@@ -139,7 +139,7 @@ fn a_reply_leaves_from_the_address_that_was_asked() {
     let dns = Some(site.runtime.block_on(Dns::bind(([0, 0, 0, 0], port).into(), Settings::default())).unwrap());
     site.serve_discovery(site.log.clone(), Default::default(), Discovery { consul: None, dns });
     let (asker, second) = (UdpSocket::bind("127.0.0.1:0").unwrap(), SocketAddr::from(([127, 0, 0, 2], port)));
-    asker.set_read_timeout(Some(orch_harness::PATIENCE)).unwrap();
+    asker.set_read_timeout(Some(orch_harness::TIMEOUT)).unwrap();
     asker.send_to(b"\x12\x34\x01\x00\x00\x01\0\0\0\0\0\0\x06consul\0\x00\x01\x00\x01", second).unwrap();
     assert_eq!(asker.recv_from(&mut [0; 512]).unwrap().1, second);
 }

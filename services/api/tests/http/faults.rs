@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use orch_events::log::memory::MemoryLog;
-use orch_events::log::{Appended, Batch, Cursor, Delivery, Extent, Log, LogError, Outage, Reader, Scope, Successor};
-use orch_events::{Epoch, Index, Subject};
+use orch_log::memory::MemoryLog;
+use orch_log::{Appended, Extent, Log, LogError, Outage, Reader, Scope, Successor};
+use orch_model::draft::Batch;
+use orch_model::{Cursor, Delivery, Epoch, Index, Subject};
 use serde_json::json;
 use tokio::sync::watch;
 

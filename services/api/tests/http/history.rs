@@ -3,9 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
-use orch_events::alloc::{Outcome, Phase, StopCause, StopOrder};
-use orch_events::eval::{Evaluation, Obstacle, PassedOver, Plan, Shortfall, Trigger, WaitReason, Waiting};
-use orch_events::{EvalId, Event, Index, JobKey, Subject};
+use orch_model::alloc::{Outcome, Phase, StopCause, StopOrder};
+use orch_model::eval::{Evaluation, Obstacle, PassedOver, Plan, Shortfall, Trigger, WaitReason, Waiting};
+use orch_model::{EvalId, Event, Index, JobKey, Subject};
 use serde_json::{Value, json};
 
 use crate::site::{NODE, Server, Site, alloc, column, job, start};

@@ -2,7 +2,7 @@
 
 use orch_api::limits::BODY_BYTES;
 use orch_api::routes::{Route, table};
-use orch_events::Event;
+use orch_model::Event;
 use serde_json::json;
 use strum::VariantNames;
 

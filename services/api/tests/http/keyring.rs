@@ -1,8 +1,8 @@
 //! What a rotation does to each kind of secret, and who may have the keys.
 
-use orch_events::lookup::{Lookup, Question};
-use orch_events::secret::{KeySet, Secret};
-use orch_events::{Event, FormatLevel, Subject};
+use orch_model::secret::{KeySet, Secret};
+use orch_model::{Event, FormatLevel, Subject};
+use orch_rpc::lookup::{Lookup, RegistryPassword};
 use serde_json::{Value, json};
 
 use crate::acl::{bootstrap, secured};
@@ -53,8 +53,8 @@ fn every_live_secret_outlasts_its_key_and_nothing_shows_a_change() {
         assert_eq!((shown(), api.get("/v1/var/a").index()), (before.clone(), watched));
         past().fails(410, "was removed from the keyring");
     }
-    let lookup = Lookup { alloc: alloc(1), question: Question::RegistryPassword { task: "t".into() } };
-    assert_eq!(site.runtime.block_on(lookup.ask::<Secret>(&site.bus, NODE)), Ok(Secret::new(PASSWORD)));
+    let lookup = Lookup { alloc: alloc(1), question: RegistryPassword { task: "t".into() } };
+    assert_eq!(site.runtime.block_on(lookup.ask(&site.bus, NODE)), Ok(Secret::new(PASSWORD)));
     for again in [submission, json!({"Job": before[0]})] {
         assert_eq!(api.put("/v1/jobs", again).json()["JobModifyIndex"], before[0]["JobModifyIndex"]);
     }

@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use orch_api::limits::{ALL_BODIES_BYTES, BODY_BYTES, FILTERS, HEAVY_BODIES_BYTES};
-use orch_events::eval::{Evaluation, Trigger};
-use orch_events::{EvalId, Event, Incarnation, JobKey, Subject};
 use orch_harness::until;
+use orch_model::eval::{Evaluation, Trigger};
+use orch_model::{EvalId, Event, Incarnation, JobKey, Subject};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 

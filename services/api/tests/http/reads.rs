@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use orch_api::limits::SWEPT_ROWS;
-use orch_events::alloc::{LossCause, Order, Outcome, Phase, Placement, StopCause, StopOrder};
-use orch_events::eval::{Evaluation, Obstacle, Plan, Shortfall, Trigger, WaitReason, Waiting};
-use orch_events::task::{Exit, Happening, TaskEvent, TaskReport, TaskState, TaskWait};
-use orch_events::{EvalId, Event, Subject, Timestamp, Version};
+use orch_model::alloc::{LossCause, Order, Outcome, Phase, Placement, StopCause, StopOrder};
+use orch_model::eval::{Evaluation, Obstacle, Plan, Shortfall, Trigger, WaitReason, Waiting};
+use orch_model::task::{Exit, TaskEvent, TaskEventKind, TaskReport, TaskState, TaskWait};
+use orch_model::{EvalId, Event, Subject, Timestamp, Version};
 use serde_json::{Value, json};
 
 use crate::site::{NODE, alloc, column, start};
 
-fn tasks(state: TaskState, what: Happening) -> Arc<[TaskReport]> {
+fn tasks(state: TaskState, what: TaskEventKind) -> Arc<[TaskReport]> {
     let events = vec![TaskEvent { at: Timestamp::default(), what }];
     [TaskReport { name: "t".into(), state, started: None, restarts: 0, events }].into()
 }
@@ -41,11 +41,11 @@ fn an_alloc_shows_its_status_and_what_it_waits_for() {
     assert_eq!(api.get("/v1/job/web/summary").json()["Summary"]["g"]["Starting"], 1);
 
     report(Event::AllocAcked { alloc, job: job.clone(), order: Order::Place });
-    let waits = tasks(TaskState::Pending { waits_for: TaskWait::Start, until: None }, Happening::Received);
+    let waits = tasks(TaskState::Pending { waits_for: TaskWait::Start, until: None }, TaskEventKind::Received);
     report(Event::AllocTransitioned { alloc, job: job.clone(), phase: Phase::Pending, tasks: waits });
     assert_eq!(state(), json!(["run", "pending", ["its turn to start (task \"t\")"]]));
 
-    let runs = tasks(TaskState::Running, Happening::Started);
+    let runs = tasks(TaskState::Running, TaskEventKind::Started);
     report(Event::AllocTransitioned { alloc, job: job.clone(), phase: Phase::Running, tasks: runs });
     assert_eq!(state(), json!(["run", "running", []]));
 
@@ -55,7 +55,8 @@ fn an_alloc_shows_its_status_and_what_it_waits_for() {
     report(Event::AllocAcked { alloc, job: job.clone(), order: Order::Stop });
     assert_eq!(state(), json!(["stop", "running", ["its tasks to exit"]]));
 
-    let dead = tasks(TaskState::Dead { at: Timestamp::default(), failed: false }, Happening::Exited(Exit::Signal(2)));
+    let dead =
+        tasks(TaskState::Dead { at: Timestamp::default(), failed: false }, TaskEventKind::Exited(Exit::Signal(2)));
     report(Event::AllocEnded { alloc, job: job.clone(), outcome: Outcome::Stopped, tasks: dead });
     assert_eq!(state(), json!(["stop", "complete", []]));
     let whole = read();

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use orch_api::access::Settings;
-use orch_events::alloc::Outcome;
-use orch_events::lookup::{Lookup, Question, Refusal};
-use orch_events::secret::Secret;
-use orch_events::{Event, JobKey, NodeId, Subject};
+use orch_model::alloc::Outcome;
+use orch_model::secret::Secret;
+use orch_model::{Event, JobKey, NodeId, Subject};
+use orch_rpc::lookup::{Lookup, LookupError, RegistryPassword};
 use serde_json::{Value, json};
 
 use crate::site::*;
@@ -72,17 +72,17 @@ fn a_node_gets_a_password_only_for_its_own_live_alloc() {
     api.register("plain");
     site.place([api.placement("web", 1), api.placement("plain", 2)]);
     let ask = |node, number| {
-        let lookup = Lookup { alloc: alloc(number), question: Question::RegistryPassword { task: "t".into() } };
-        site.runtime.block_on(lookup.ask::<Secret>(&site.bus, node))
+        let lookup = Lookup { alloc: alloc(number), question: RegistryPassword { task: "t".into() } };
+        site.runtime.block_on(lookup.ask(&site.bus, node))
     };
     assert_eq!(ask(NODE, 1), Ok(Secret::new(PASSWORD)));
-    assert_eq!(ask(NODE, 2), Err(Refusal::NotEntitled));
-    assert_eq!(ask(NodeId::from_u128(9), 1), Err(Refusal::NotLive));
+    assert_eq!(ask(NODE, 2), Err(LookupError::NotEntitled));
+    assert_eq!(ask(NodeId::from_u128(9), 1), Err(LookupError::NotLive));
 
     let (job, tasks) = (JobKey::in_default_namespace("web"), [].into());
     site.append(
         Subject::Report(NODE),
         vec![Event::AllocEnded { alloc: alloc(1), job, outcome: Outcome::Failed, tasks }],
     );
-    assert_eq!(ask(NODE, 1), Err(Refusal::NotLive));
+    assert_eq!(ask(NODE, 1), Err(LookupError::NotLive));
 }

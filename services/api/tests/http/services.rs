@@ -3,13 +3,13 @@
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
-use orch_events::alloc::{Outcome, Placement, StopCause, StopOrder};
-use orch_events::deployment::{Deployment, DeploymentStatus, GroupProgress};
-use orch_events::id::RegistrationId;
-use orch_events::job::{Listing, Provider};
-use orch_events::query::{Answer as Told, Query};
-use orch_events::service::{CheckReport, CheckStatus, ServiceReport};
-use orch_events::{DeploymentId, EvalId, Event, Index, JobKey, Subject, Timestamp};
+use orch_model::alloc::{Outcome, Placement, StopCause, StopOrder};
+use orch_model::deployment::{Deployment, DeploymentStatus, GroupProgress};
+use orch_model::id::RegistrationId;
+use orch_model::job::{Listing, Provider};
+use orch_model::query::{Answer as Told, Query};
+use orch_model::service::{CheckReport, CheckStatus, ServiceReport};
+use orch_model::{DeploymentId, EvalId, Event, Index, JobKey, Subject, Timestamp};
 use serde_json::{Value, json};
 
 use crate::site::*;

@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use orch_api::access::Settings;
 use orch_api::{Config, Discovery, Service};
-use orch_events::alloc::{Placement, PortGrant, Resources};
-use orch_events::bus::Bus;
-use orch_events::id::RegistrationId;
-use orch_events::log::memory::MemoryLog;
-use orch_events::log::{Commit, Log, Proposal, Writer};
-use orch_events::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
-use orch_events::record::Role;
-use orch_events::{AllocId, EvalId, Event, Index, JobKey, NodeId, Subject};
-use orch_harness::PATIENCE;
-use orch_projections::Replica;
+use orch_harness::TIMEOUT;
+use orch_log::memory::MemoryLog;
+use orch_log::{Commit, Log, Writer};
+use orch_model::alloc::{Placement, PortGrant, Resources};
+use orch_model::draft::Proposal;
+use orch_model::id::RegistrationId;
+use orch_model::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
+use orch_model::record::Role;
+use orch_model::{AllocId, EvalId, Event, Index, JobKey, NodeId, Subject};
+use orch_replica::Replica;
+use orch_rpc::Bus;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
@@ -89,7 +90,7 @@ impl Site {
         let serving = service.with_discovery(discovery).serve(listener.into());
         // The server closes a connection whose request it refused unread, so reusing one would race with that.
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections(0);
-        let agent = agent.timeout_global(Some(PATIENCE)).build().into();
+        let agent = agent.timeout_global(Some(TIMEOUT)).build().into();
         Server { address, replica, shutdown, task: self.runtime.spawn(serving), agent }
     }
 
@@ -99,7 +100,7 @@ impl Site {
         let draft = Proposal { subject, actor, cause: None, events }.into();
         let commit = async {
             writer.prepare().await.unwrap();
-            writer.commit(Index::ZERO, draft, PATIENCE).await
+            writer.commit(Index::ZERO, draft, TIMEOUT).await
         };
         let Ok(Commit::Landed { last, .. }) = self.runtime.block_on(commit) else { panic!("it did not land") };
         last
@@ -170,7 +171,7 @@ impl Server {
     /// Sends a GET now, and reads its answer when the result is called.
     pub fn begin(&self, path: &str) -> impl FnOnce() -> String + use<> {
         let mut connection = TcpStream::connect(self.address).unwrap();
-        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        connection.set_read_timeout(Some(TIMEOUT)).unwrap();
         connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
         move || {
             let mut answer = String::new();

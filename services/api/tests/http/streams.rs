@@ -4,9 +4,11 @@ use std::io::{BufRead, BufReader, Read};
 
 use futures_util::StreamExt;
 use orch_api::limits::STREAMS;
-use orch_events::bus::Topic;
-use orch_events::live::{LogChunk, LogOrigin, LogPosition, NodeRefusal, NodeRequest, ReadLog};
 use orch_harness::until;
+use orch_model::live::NodeError;
+use orch_rpc::Topic;
+use orch_rpc::logs::{LogChunk, LogOrigin, LogPosition, ReadLog};
+use orch_rpc::node::NodeMessage;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
@@ -99,7 +101,7 @@ fn serve_logs(site: &Site) {
     let read = |ReadLog { task, from, wait, .. }| {
         let output: &[u8] = if wait.is_zero() { b"hello" } else { b"hello!" };
         let start = match from {
-            _ if task != "t" && task != "endless" => return Err(NodeRefusal::UnknownTask),
+            _ if task != "t" && task != "endless" => return Err(NodeError::UnknownTask),
             LogOrigin::Start(offset) | LogOrigin::At(LogPosition { offset, .. }) => offset as usize,
             LogOrigin::End(offset) => output.len() - offset as usize,
         };
@@ -111,8 +113,8 @@ fn serve_logs(site: &Site) {
         })
     };
     site.runtime.spawn(async move {
-        while let Some((NodeRequest::ReadLog(request), responder)) = requests.next().await {
-            responder.reply(&read(request)).await.unwrap();
+        while let Some((NodeMessage::ReadLog(request), caller)) = requests.next().await {
+            caller.responder(&request).reply(&read(request)).await.unwrap();
         }
     });
 }

@@ -1,9 +1,9 @@
 //! Variables: their routes, who sees them, and what a task reads of them.
 
-use orch_events::lookup::Refusal;
-use orch_events::query::{Answer as Told, Query, Reading};
-use orch_events::secret::Secret;
-use orch_events::{Index, NodeId};
+use orch_model::query::{Answer as Told, Query, Reading};
+use orch_model::secret::Secret;
+use orch_model::{Index, NodeId};
+use orch_rpc::lookup::{Lookup, LookupError, ReadCluster};
 use serde_json::{Value, json};
 
 use crate::acl::{bootstrap, secured};
@@ -127,8 +127,9 @@ fn a_policy_decides_by_path_in_the_present_and_in_history() {
 }
 
 /// Task `t` of alloc 1 asks.
-pub async fn ask(site: &Site, query: Query, after: Option<Index>) -> Result<Reading, Refusal> {
-    query.ask(&site.bus, NODE, alloc(1), &"t".into(), after).await
+pub async fn ask(site: &Site, query: Query, after: Option<Index>) -> Result<Reading, LookupError> {
+    let question = ReadCluster { task: "t".into(), query: query.clone(), after };
+    Lookup { alloc: alloc(1), question }.ask(&site.bus, NODE).await
 }
 
 fn with_a_task() -> (Site, Server) {
@@ -150,7 +151,7 @@ fn a_task_reads_its_own_paths_and_consuls_keys() {
     let Ok(Told::Variable(Some(opened))) = read(own.clone()) else { panic!("no variable") };
     assert_eq!(opened.items["value"].expose(), "nomad/jobs/web");
     assert_eq!(read(Query::Variable { path: "nomad/jobs/web/g".into() }), Ok(Told::Variable(None)));
-    assert_eq!(read(Query::Variable { path: "nomad/jobs/web2".into() }), Err(Refusal::NotEntitled));
+    assert_eq!(read(Query::Variable { path: "nomad/jobs/web2".into() }), Err(LookupError::NotEntitled));
     let Ok(Told::Variables(listed)) = read(Query::Variables { prefix: "nomad".into() }) else { panic!("no list") };
     assert_eq!(Vec::from_iter(listed.iter().map(|it| &it.key.path)), ["nomad/jobs/web", "nomad/jobs/web/g/t"]);
 
@@ -158,14 +159,17 @@ fn a_task_reads_its_own_paths_and_consuls_keys() {
     assert_eq!(read(Query::Key { key: "/db/user".into() }), Ok(Told::Key(Some(user.clone()))));
     assert_eq!(read(Query::Tree { prefix: "db/".into() }), Ok(Told::Tree([("db/user".into(), user)].into())));
 
-    let from = |node, task: &str| site.runtime.block_on(own.ask(&site.bus, node, alloc(1), &task.into(), None));
-    assert_eq!(from(NodeId::from_u128(9), "t"), Err(Refusal::NotLive));
-    assert_eq!(from(NODE, "stranger"), Err(Refusal::NotEntitled));
+    let from = |node, task: &str| {
+        let question = ReadCluster { task: task.into(), query: own.clone(), after: None };
+        site.runtime.block_on(Lookup { alloc: alloc(1), question }.ask(&site.bus, node))
+    };
+    assert_eq!(from(NodeId::from_u128(9), "t"), Err(LookupError::NotLive));
+    assert_eq!(from(NODE, "stranger"), Err(LookupError::NotEntitled));
 
     for number in 0..17 {
         api.put(&format!("/v1/var/consul/kv/large/{number}"), items(&"x".repeat(63 * 1024))).json();
     }
-    assert!(matches!(read(Query::Tree { prefix: "large/".into() }), Err(Refusal::TooLarge { .. })));
+    assert!(matches!(read(Query::Tree { prefix: "large/".into() }), Err(LookupError::TooLarge { .. })));
 }
 
 #[test]

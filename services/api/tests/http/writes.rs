@@ -143,11 +143,11 @@ fn a_source_is_sealed_and_goes_with_its_version() {
 
     assert!(submit(3, &"#".repeat(200_000))["Warnings"].as_str().unwrap().contains("source is not kept"));
     read(3).fails(404, "job source not found");
-    let orch_events::alloc::Placement { job, incarnation, .. } = api.placement("web", 1);
-    let versions = vec![orch_events::Version(1)];
+    let orch_model::alloc::Placement { job, incarnation, .. } = api.placement("web", 1);
+    let versions = vec![orch_model::Version(1)];
     site.append(
-        orch_events::Subject::Intent,
-        vec![orch_events::Event::JobVersionsCollected { job, incarnation, versions }],
+        orch_model::Subject::Intent,
+        vec![orch_model::Event::JobVersionsCollected { job, incarnation, versions }],
     );
     read(1).fails(404, "job source not found");
 }

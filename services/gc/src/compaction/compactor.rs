@@ -6,16 +6,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::archive::{Archive, Attempt, Catalog, Compacted, Packer, Segment};
-use orch_events::log::{Appended, Cursor, Delivery, Draft, Extent, Log, LogError, Outage, Proposal, Scope};
-use orch_events::record::Stamp;
-use orch_events::recovery::{Hole, Loss};
-use orch_events::{Actor, Entropy, Entry, Epoch, Event, FormatLevel, Index, Now, Subject, Timestamp};
-use orch_projections::History;
-use orch_projections::compaction::{Scribe, write_base};
-use orch_projections::history::{Damages, HistoryError, Standing};
+use orch_log::archive::{Archive, Packer};
+use orch_log::{Appended, Extent, Log, LogError, Outage, Scope};
+use orch_model::archive::{Catalog, Compacted, CompactionAttempt, Segment};
+use orch_model::draft::{Draft, Proposal};
+use orch_model::record::Stamp;
+use orch_model::recovery::{Hole, Loss};
+use orch_model::{Actor, Cursor, Delivery, Entropy, Entry, Epoch, Event, FormatLevel, Index, Now, Subject, Timestamp};
+use orch_replica::History;
+use orch_replica::base::{BlobWriter, write_base};
+use orch_replica::history::{ArchiveStatus, Damages, HistoryError};
 
-use super::policy::{self, Next, Policy, Situation};
+use orch_gc_core::compaction::{self as policy, Next, Policy, Situation};
 
 /// How often one step tries to append, while other records on `orch.gc` get in first.
 const COMMIT_ROUNDS: usize = 16;
@@ -57,7 +59,7 @@ pub struct Compactor {
 
 /// An attempt that is under way.
 struct Job {
-    attempt: Attempt,
+    attempt: CompactionAttempt,
     catalog: Catalog,
     /// With those that the catalog does not list, because their segments may yet be put back.
     holes: Vec<Hole>,
@@ -111,7 +113,7 @@ impl Compactor {
             return self.settle(attempt, result).await;
         }
 
-        let standing = self.history.standing().await?;
+        let standing = self.history.archive_status().await?;
         let extent = self.log.extent().await?;
         let situation = self.survey(&standing, extent, now).await?;
         match self.policy.next(&situation, forced, now.wall) {
@@ -119,7 +121,7 @@ impl Compactor {
             Next::Purge => Ok(self.log.purge(standing.catalog.cut()).await.map(|()| Step::Purged)?),
             Next::Sweep => self.sweep(&standing).await,
             Next::Compact => {
-                let attempt = Attempt::new(self.owner(&standing), standing.committed_at(), &mut self.entropy);
+                let attempt = CompactionAttempt::new(self.owner(&standing), standing.committed_at(), &mut self.entropy);
                 let result = self.seal(attempt, &standing.catalog, extent.last, now.wall).await;
                 self.settle(attempt, result).await
             }
@@ -127,12 +129,12 @@ impl Compactor {
     }
 
     /// The epoch in the names of this log's blobs. A recovery keeps the archive, and so leaves that as it is.
-    fn owner(&self, standing: &Standing) -> Epoch {
+    fn owner(&self, standing: &ArchiveStatus) -> Epoch {
         let last = standing.commit.as_ref().and_then(|commit| commit.compacted.catalog.name.attempt());
         last.map_or(self.log.epoch(), |attempt| attempt.epoch)
     }
 
-    async fn survey(&mut self, standing: &Standing, extent: Extent, now: Now) -> Result<Situation, HistoryError> {
+    async fn survey(&mut self, standing: &ArchiveStatus, extent: Extent, now: Now) -> Result<Situation, HistoryError> {
         let (commit, cut) = (standing.committed_at(), standing.catalog.cut().index);
         if self.noticed.0 != commit {
             (self.noticed, self.lookout) = ((commit, now.steady), Lookout { read: cut, news: None });
@@ -160,7 +162,7 @@ impl Compactor {
     /// Copies the log into segments, up to the first batch boundary at or after `goal`.
     async fn seal(
         &self,
-        attempt: Attempt,
+        attempt: CompactionAttempt,
         old: &Catalog,
         goal: Index,
         now: Timestamp,
@@ -170,7 +172,7 @@ impl Compactor {
         catalog.bases.retain(|base| !lost_bases.contains(&base.cut.index));
         let is_whole = |last: &Segment| holes.iter().all(|hole| hole.last <= last.after);
         let reopened = catalog.segments.pop_if(|last| self.policy.reopens(last, now) && is_whole(last));
-        let mut scribe = Scribe::new(archive, Packer::for_segments(attempt, &catalog, now));
+        let mut scribe = BlobWriter::new(archive, Packer::for_segments(attempt, &catalog, now));
         if let Some(reopened) = reopened {
             scribe = scribe.push(archive.read_pack(&reopened.blob).await?.into()).await?;
         }
@@ -225,7 +227,7 @@ impl Compactor {
     /// Puts a base in the place of the segments that are past the retention.
     async fn expire(
         &self,
-        attempt: Attempt,
+        attempt: CompactionAttempt,
         catalog: &mut Catalog,
         holes: &[Hole],
         now: Timestamp,
@@ -247,7 +249,7 @@ impl Compactor {
     /// Keeps the job after a step that worked. After one that failed, it removes what the attempt has written.
     async fn settle(
         &mut self,
-        attempt: Attempt,
+        attempt: CompactionAttempt,
         result: Result<(Step, Job), HistoryError>,
     ) -> Result<Step, HistoryError> {
         let error = match result {
@@ -266,7 +268,7 @@ impl Compactor {
         }
         // The winner purges the records, and sweeps the blobs, that a loser is still reading. So a missing blob is damage
         // only once the log has said that nobody won.
-        if self.history.standing().await?.committed_at() > attempt.parent { Ok(Step::Lost) } else { Err(error) }
+        if self.history.archive_status().await?.committed_at() > attempt.parent { Ok(Step::Lost) } else { Err(error) }
     }
 
     /// Appends `LogCompacted`, on condition that `parent` is still the last one.
@@ -276,7 +278,7 @@ impl Compactor {
     async fn commit(&mut self, parent: Index, compacted: Arc<Compacted>, now: Timestamp) -> Result<Step, HistoryError> {
         let committed = Step::Committed { cut: compacted.cut };
         for _ in 0..COMMIT_ROUNDS {
-            let Standing { head, commit, .. } = self.history.standing().await?;
+            let ArchiveStatus { head, commit, .. } = self.history.archive_status().await?;
             match commit {
                 Some(last) if last.compacted == compacted => return Ok(committed),
                 Some(last) if last.index != parent => return Ok(Step::Lost),
@@ -286,7 +288,7 @@ impl Compactor {
             let opening = head == Index::ZERO;
             let events = if opening { Vec::new() } else { vec![Event::LogCompacted(Arc::clone(&compacted))] };
             let draft = Draft::from(Proposal { subject: Subject::Gc, actor: self.actor.clone(), cause: None, events });
-            let batch = draft.seal(self.log.epoch(), head, now, &mut self.entropy).map_err(LogError::from)?;
+            let batch = draft.encode(self.log.epoch(), head, now, &mut self.entropy).map_err(LogError::from)?;
             match self.log.append(&batch).await {
                 Ok(Appended::At { .. }) if !opening => return Ok(committed),
                 Ok(_) | Err(LogError::Unavailable(Outage::Busy)) => {}
@@ -296,7 +298,7 @@ impl Compactor {
         Err(LogError::Unavailable(Outage::Busy).into())
     }
 
-    async fn sweep(&mut self, standing: &Standing) -> Result<Step, HistoryError> {
+    async fn sweep(&mut self, standing: &ArchiveStatus) -> Result<Step, HistoryError> {
         if let Some(commit) = &standing.commit {
             let (store, own) = (self.history.archive().store(), &commit.compacted.catalog.name);
             for name in policy::garbage(store.list().await?, self.owner(standing), commit.index, own, &standing.catalog)

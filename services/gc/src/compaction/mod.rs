@@ -3,7 +3,6 @@
 //! `policy` decides, a [`Compactor`] takes one step at a time, and `run` gives it clocks and pauses.
 
 mod compactor;
-mod policy;
 #[cfg(test)]
 mod tests;
 
@@ -11,14 +10,14 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::{Actor, Entropy, Index, Now};
-use orch_projections::Replica;
-use orch_projections::history::HistoryError;
+use orch_gc_core::compaction::Policy;
+use orch_model::{Actor, Entropy, Index, Now};
+use orch_replica::Replica;
+use orch_replica::history::HistoryError;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
 pub use self::compactor::{Compactor, Step};
-pub use self::policy::{LINGER, Policy};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 

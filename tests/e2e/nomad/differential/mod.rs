@@ -107,7 +107,7 @@ fn files(both: &mut Both) {
         both.get(&[&at(route, query)]);
     }
     for (case, route, query) in [
-        ("Listing a missing folder", "ls", "path=none"),
+        ("Listing a missing directory", "ls", "path=none"),
         ("Reading a missing file", "cat", "path=none"),
         ("Listing a task's secrets", "ls", "path=serve/secrets"),
         ("A path that leaves the alloc", "ls", "path=../.."),

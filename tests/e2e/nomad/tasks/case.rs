@@ -5,7 +5,7 @@ use std::fs;
 
 use yaml_rust2::{Yaml, YamlLoader};
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/e2e/nomad/cases");
+const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/e2e/nomad/cases");
 
 /// Comes before each script. A shell passes on no variable with an odd name, so `vars` reads those that it was given.
 /// Nomad can lose the log of a container that ends at once, so the output goes to a file.
@@ -38,7 +38,7 @@ pub struct Case {
 
 /// All the cases, or those with a word of `ORCH_CASES` in their name or their file's.
 pub fn chosen() -> Vec<Case> {
-    let mut paths: Vec<_> = fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> = fs::read_dir(DIRECTORY).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.extension().is_some_and(|it| it == "yaml"));
     paths.sort();
     let (wanted, mut cases) = (std::env::var("ORCH_CASES").unwrap_or_default(), Vec::new());

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use orch_harness::{PATIENCE, until};
+use orch_harness::{TIMEOUT, until};
 use orch_tests::cluster::{Api, text};
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ const AT_ONCE: usize = 12;
 
 pub struct Side {
     pub api: Api,
-    /// The folder that holds each alloc's.
+    /// The directory that holds each alloc's.
     pub allocs: PathBuf,
     /// What a case can name, as `$SITE`, with what that stands for.
     pub names: Vec<(&'static str, String)>,
@@ -85,8 +85,8 @@ impl Side {
 
     fn outcome(&self, Running { place, job, since }: &Running) -> Option<Outcome> {
         let alloc = self.api.allocs(job).into_iter().next().unwrap_or_default();
-        let folder = self.allocs.join(alloc["ID"].as_str().unwrap_or_default());
-        let read = |file: &str| fs::read(folder.join("alloc").join(file)).unwrap_or_default();
+        let directory = self.allocs.join(alloc["ID"].as_str().unwrap_or_default());
+        let read = |file: &str| fs::read(directory.join("alloc").join(file)).unwrap_or_default();
         let story = || format!("{} {}", last_events(&alloc), read("logs/t.stderr.0").escape_ascii());
         match alloc["ClientStatus"].as_str() {
             Some("complete") => {
@@ -104,7 +104,7 @@ impl Side {
                 Some(Outcome::Printed(varying.fold(printed, |text, (value, name)| text.replace(value, name))))
             }
             Some("failed") => Some(Outcome::Failed(story())),
-            _ => (since.elapsed() > PATIENCE * 3 / 4).then(|| Outcome::Stuck(story())),
+            _ => (since.elapsed() > TIMEOUT * 3 / 4).then(|| Outcome::Stuck(story())),
         }
     }
 }

@@ -6,10 +6,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use orch_events::job::Group;
-use orch_events::{AllocId, Event};
-use orch_node::core::AttemptId;
-use orch_projections::View;
+use orch_model::job::Group;
+use orch_model::{AllocId, Event};
+use orch_node_core::AttemptId;
+use orch_state::View;
 
 use super::rest;
 use super::truth::Alloc;

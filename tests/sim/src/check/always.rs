@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use orch_events::alloc::{Outcome, Placement, Resources};
-use orch_events::job::{Group, HealthCheck};
-use orch_events::task::{TaskState, TaskWait};
-use orch_events::{Entry, Event, NodeId, Subject, Version};
-use orch_node::core::AttemptId;
+use orch_model::alloc::{Outcome, Placement, Resources};
+use orch_model::job::{Group, HealthCheck};
+use orch_model::task::{TaskState, TaskWait};
+use orch_model::{Entry, Event, NodeId, Subject, Version};
+use orch_node_core::AttemptId;
 
 use super::decisions::MOVES;
 use super::truth::Alloc;
@@ -98,7 +98,7 @@ fn a_slot_is_filled_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<(
     for earlier in sim.truth.occupants(&sim.truth.slot_of(placement)) {
         let (name, short) = (placement.name(), earlier.placement.alloc.short());
         let has_made_way = earlier.outcome.is_some() || earlier.told_to_stop || earlier.given_up;
-        let is_a_trial = placement.canary != sim.truth.is_on_trial(&earlier.placement, earlier.version);
+        let is_a_trial = placement.canary != sim.truth.is_unpromoted_canary(&earlier.placement, earlier.version);
         let row = sim.truth.view.cluster.alloc(earlier.placement.alloc);
         let may_be_doubled = row.is_some_and(|row| row.unreachable.is_some())
             && sim.truth.groups_of(earlier).next_back().is_some_and(|group| group.disconnect.allows_a_second_copy());

@@ -1,12 +1,12 @@
 //! What must hold of each round that a scheduler decides, by the view that it had. It is judged whether or not it lands.
 
 use anyhow::{Result, bail, ensure};
-use orch_events::alloc::{Placement, StopCause};
-use orch_events::deployment::{Deployment, DeploymentStatus};
-use orch_events::job::{Group, JobKind, JobSpec, JobVersion, Operator};
-use orch_events::node::Drain;
-use orch_events::{AllocId, Event, Incarnation};
-use orch_projections::cluster::{Alloc, Node};
+use orch_model::alloc::{Placement, StopCause};
+use orch_model::deployment::{Deployment, DeploymentStatus};
+use orch_model::job::{Group, JobKind, JobSpec, JobVersion, Operator};
+use orch_model::node::Drain;
+use orch_model::{AllocId, Event, Incarnation};
+use orch_state::cluster::{Alloc, Node};
 
 use super::{launches, pace, reruns};
 use crate::world::Decision;
@@ -141,8 +141,8 @@ fn a_held_rollout_replaces_nothing(decision: &Decision) -> Result<()> {
         };
         let is_steered = rollout.is_some_and(|it| it.is_active() && (it.steering.paused || it.steering.fail));
         let has_failed = rollout.is_some() && matches!(state.status, DeploymentStatus::Failed { .. });
-        let is_on_trial = group.awaits_promotion() && !job.spec.kind.runs_on_every_node();
-        let is_held = is_steered || has_failed || is_on_trial;
+        let is_unpromoted_canary = group.awaits_promotion() && !job.spec.kind.runs_on_every_node();
+        let is_held = is_steered || has_failed || is_unpromoted_canary;
         ensure!(!is_held, "alloc {} is replaced by a rollout that is paused, failed or unpromoted", alloc.id().short());
     }
     Ok(())

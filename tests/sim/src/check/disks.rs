@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use orch_events::job::DiskPolicy;
-use orch_events::{Entry, Event, NodeId};
-use orch_node::core::AttemptId;
+use orch_model::job::DiskPolicy;
+use orch_model::{Entry, Event, NodeId};
+use orch_node_core::AttemptId;
 
 use super::truth::Alloc;
 use crate::simulation::Simulation;
@@ -24,7 +24,8 @@ pub fn a_start_has_its_files(sim: &Simulation, node: NodeId, id: &AttemptId, dee
     let slot = sim.truth.slot_of(&alloc.placement);
     // A canary of a later version may have been promoted since this alloc was placed beside it.
     let is_beside = |it: &Alloc| it.placement.canary && it.version > alloc.placement.version;
-    let counts = |it: &&Alloc| !it.discarded && !sim.truth.is_on_trial(&it.placement, it.version) && !is_beside(it);
+    let counts =
+        |it: &&Alloc| !it.discarded && !sim.truth.is_unpromoted_canary(&it.placement, it.version) && !is_beside(it);
     let earlier: Vec<&Alloc> =
         sim.truth.occupants(&slot).filter(|it| it.placed < alloc.placed).filter(counts).collect();
     let Some(at) = earlier.iter().rposition(|it| it.has_written) else { return Ok(()) };

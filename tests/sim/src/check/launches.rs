@@ -5,12 +5,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use orch_events::alloc::Outcome;
-use orch_events::eval::WaitReason;
-use orch_events::job::{Condition, Group, JobKind, JobVersion, SlotFate};
-use orch_events::ledger::Slot;
-use orch_events::record::Role;
-use orch_events::{Entry, Event, Version};
+use orch_model::alloc::Outcome;
+use orch_model::eval::WaitReason;
+use orch_model::job::{Condition, Group, JobKind, JobVersion, SlotFate};
+use orch_model::ledger::Slot;
+use orch_model::record::Role;
+use orch_model::{Entry, Event, Version};
 
 use super::truth::{Alloc, Job, Wish};
 use crate::simulation::Simulation;

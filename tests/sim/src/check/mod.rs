@@ -16,10 +16,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
-use orch_events::log::Delivery;
-use orch_events::{Event, Index, Subject};
-use orch_projections::history::At;
-use orch_projections::{History, Projection, View};
+use orch_model::{Delivery, Event, Index, Subject};
+use orch_replica::History;
+use orch_replica::history::At;
+use orch_state::{Projection, View};
 
 pub use self::truth::Truth;
 use crate::simulation::Simulation;

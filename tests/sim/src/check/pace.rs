@@ -7,12 +7,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use orch_events::Event;
-use orch_events::alloc::{Phase, StopCause};
-use orch_events::job::{Group, JobKind, JobVersion};
-use orch_events::ledger::Slot;
-use orch_projections::Cluster;
-use orch_projections::cluster::{Alloc, AllocState, Node};
+use orch_model::Event;
+use orch_model::alloc::{Phase, StopCause};
+use orch_model::job::{Group, JobKind, JobVersion};
+use orch_model::ledger::Slot;
+use orch_state::Cluster;
+use orch_state::cluster::{Alloc, AllocState, Node};
 
 use super::decisions::suits;
 use crate::world::Decision;
@@ -40,11 +40,11 @@ pub fn enough_copies_stay_up(decision: &Decision) -> Result<()> {
 pub fn serves(cluster: &Cluster, alloc: &Alloc) -> bool {
     let rule = cluster.group_of(alloc).and_then(|group| alloc.placement.health_rule(group, alloc.version()));
     let progress = cluster.deployment_of(alloc).and_then(|it| it.state.groups.get(&alloc.placement.group));
-    let is_on_trial =
+    let is_unpromoted_canary =
         alloc.placement.canary && alloc.update.is_none() && progress.is_some_and(|it| it.awaits_promotion());
     let runs = alloc.state == AllocState::Live(Phase::Running) && alloc.stop.is_none();
     let is_reachable = cluster.node(alloc.node()).is_some_and(|node| !node.is_down());
-    runs && is_reachable && !is_on_trial && alloc.health.map_or(rule.is_none(), |health| health.healthy)
+    runs && is_reachable && !is_unpromoted_canary && alloc.health.map_or(rule.is_none(), |health| health.healthy)
 }
 
 /// How many slots may be down after a stop for this cause. `None` where the cause has no say.

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use orch_events::alloc::{LossCause, Outcome, StopCause};
-use orch_events::job::JobKind;
-use orch_events::{Entry, Event};
-use orch_projections::cluster::NodeStatus;
+use orch_model::alloc::{LossCause, Outcome, StopCause};
+use orch_model::job::JobKind;
+use orch_model::{Entry, Event};
+use orch_state::cluster::NodeStatus;
 
 use super::truth::Alloc;
 use crate::services::LOST_AFTER;
@@ -20,7 +20,8 @@ pub fn a_replacement_keeps_to_the_policy(sim: &Simulation, event: &Event, _: &En
     let Event::AllocPlaced(placement) = event else { return Ok(()) };
     let (truth, name) = (&sim.truth, placement.name());
     let spec = &truth.jobs[&placement.incarnation].versions[&placement.version].0.spec;
-    let is_alike = |it: &&Alloc| !it.discarded && truth.is_on_trial(&it.placement, it.version) == placement.canary;
+    let is_alike =
+        |it: &&Alloc| !it.discarded && truth.is_unpromoted_canary(&it.placement, it.version) == placement.canary;
     let last = truth.occupants(&truth.slot_of(placement)).rfind(is_alike);
     let Some(last) =
         last.filter(|it| it.version == placement.version && !truth.forced.contains(&placement.incarnation))

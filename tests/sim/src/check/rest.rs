@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use orch_events::alloc::{Phase, Placement};
-use orch_events::deployment::{DeploymentStatus, GroupProgress};
-use orch_events::eval::{WaitReason, Waiting};
-use orch_events::job::{DiskPolicy, Group};
-use orch_events::{AllocId, Event, Index, Name};
-use orch_projections::cluster::{Alloc, AllocState, NodeStatus, OwedCopy, Rollout};
+use orch_model::alloc::{Phase, Placement};
+use orch_model::deployment::{DeploymentStatus, GroupProgress};
+use orch_model::eval::{WaitReason, Waiting};
+use orch_model::job::{DiskPolicy, Group};
+use orch_model::{AllocId, Event, Index, Name};
+use orch_state::cluster::{Alloc, AllocState, NodeStatus, OwedCopy, Rollout};
 
 use super::pace::serves;
 use super::{launches, same_view, slots};
@@ -61,11 +61,11 @@ fn just_the_wanted_processes_run(sim: &Simulation) -> Result<()> {
     for alloc in sim.truth.live() {
         let (id, job) = (alloc.placement.alloc, &sim.truth.jobs[&alloc.placement.incarnation]);
         let group = job.in_force().and_then(|job| job.spec.group(&alloc.placement.group));
-        let is_on_trial = sim.truth.is_on_trial(&alloc.placement, alloc.version);
+        let is_unpromoted_canary = sim.truth.is_unpromoted_canary(&alloc.placement, alloc.version);
         let may_be_promoted =
             cluster.alloc(id).and_then(|row| cluster.deployment_of(row)).is_some_and(|it| it.is_active());
-        ensure!(!is_on_trial || may_be_promoted, "P1: canary {} outlives its deployment", id.short());
-        let is_wanted = |group: &&Group| alloc.placement.ordinal < group.count || is_on_trial;
+        ensure!(!is_unpromoted_canary || may_be_promoted, "P1: canary {} outlives its deployment", id.short());
+        let is_wanted = |group: &&Group| alloc.placement.ordinal < group.count || is_unpromoted_canary;
         let is_leaving = job.stopped || alloc.asked_to_stop || alloc.told_to_stop;
         ensure!(
             !is_leaving && group.filter(is_wanted).is_some(),
@@ -144,11 +144,12 @@ fn drains_have_ended(sim: &Simulation) -> Result<()> {
         let mut left = cluster.live_allocs_on(node.id).filter(|it| !job(it).kind.runs_on_every_node()).peekable();
         let lacks_room = |copy: &OwedCopy| {
             let mut backlog = cluster.lives(&copy.job).flat_map(|job| cluster.backlog(job));
-            let is_on_trial = cluster
+            let is_unpromoted_canary = cluster
                 .lives(&copy.job)
                 .flat_map(|job| cluster.deployments_of(job))
                 .any(|it| it.state.groups.values().any(GroupProgress::awaits_promotion));
-            copy.receiver.is_none() && (is_on_trial || backlog.any(|it| matches!(it.reason, WaitReason::NoRoom(_))))
+            copy.receiver.is_none()
+                && (is_unpromoted_canary || backlog.any(|it| matches!(it.reason, WaitReason::NoRoom(_))))
         };
         let copies = cluster.owed_copies(&[node.id].into());
         ensure!(
@@ -197,7 +198,9 @@ pub fn only_live_state_is_left(sim: &Simulation) -> Result<()> {
         let mut rollouts = cluster.deployments_of(alloc.placement.incarnation);
         let rollout = rollouts.rfind(|it| Some(it.state.version) == job.map(|job| job.planned_version()));
         let slot = sim.truth.occupants(&sim.truth.slot_of(&alloc.placement));
-        let is_alike = |it: &&Arc<Alloc>| !it.was_discarded() && cluster.is_on_trial(it) == cluster.is_on_trial(alloc);
+        let is_alike = |it: &&Arc<Alloc>| {
+            !it.was_discarded() && cluster.is_unpromoted_canary(it) == cluster.is_unpromoted_canary(alloc)
+        };
         let last = slot.filter_map(|it| cluster.alloc(it.placement.alloc)).rfind(is_alike);
         rollout.is_some_and(|it| it.state.groups.values().any(GroupProgress::awaits_promotion))
             && last.is_some_and(|last| last.id() == alloc.id())
@@ -238,8 +241,12 @@ pub fn nothing_is_left(sim: &Simulation) -> Result<()> {
             let mut groups = versions.into_iter().flat_map(|it| it.values()).flat_map(|(job, _)| &job.spec.groups);
             groups.any(|group| group.disk_policy != DiskPolicy::Scratch)
         };
-        let folders = machine.table().folders.iter().filter(|id| !may_be_kept(id)).count();
-        ensure!(folders <= sim.services.kept_folders, "P4: {} keeps {folders} folders", machine.host.name());
+        let directories = machine.table().directories.iter().filter(|id| !may_be_kept(id)).count();
+        ensure!(
+            directories <= sim.services.kept_directories,
+            "P4: {} keeps {directories} directories",
+            machine.host.name()
+        );
     }
     Ok(())
 }

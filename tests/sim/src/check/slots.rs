@@ -1,12 +1,12 @@
 //! Once the faults are over, each slot is filled, done, out of attempts, or said to wait for room that no node has.
 
 use anyhow::{Result, ensure};
-use orch_events::alloc::{Outcome, StopCause};
-use orch_events::deployment::DeploymentStatus;
-use orch_events::job::{Group, JobKind, JobVersion};
-use orch_events::ledger::Slot;
-use orch_events::{Incarnation, NodeId};
-use orch_projections::cluster::Node;
+use orch_model::alloc::{Outcome, StopCause};
+use orch_model::deployment::DeploymentStatus;
+use orch_model::job::{Group, JobKind, JobVersion};
+use orch_model::ledger::Slot;
+use orch_model::{Incarnation, NodeId};
+use orch_state::cluster::Node;
 
 use super::decisions::{suits, wants_distinct_hosts};
 use super::truth::{Alloc, Job};
@@ -47,10 +47,10 @@ fn account_for(sim: &Simulation, (job, group, slot): (&JobVersion, &Group, Slot)
     let progress = rollout.and_then(|it| it.state.groups.get(&group.name));
     // While a rollout is held, old versions run on. While it tries canaries, they are placed again too.
     let is_held = progress.is_some() && rollout.is_some_and(|it| it.state.status != DeploymentStatus::Successful);
-    let is_on_trial = progress.is_some_and(|it| it.awaits_promotion()) && !job.spec.kind.runs_on_every_node();
+    let is_unpromoted_canary = progress.is_some_and(|it| it.awaits_promotion()) && !job.spec.kind.runs_on_every_node();
 
     let all = truth.occupants(&(job.incarnation, group.name.clone(), slot));
-    let occupants = all.clone().filter(|it| !it.discarded && !truth.is_on_trial(&it.placement, it.version));
+    let occupants = all.clone().filter(|it| !it.discarded && !truth.is_unpromoted_canary(&it.placement, it.version));
     let mut live = occupants.clone().filter(|alloc| alloc.outcome.is_none());
     let holder = live.next();
     ensure!(live.next().is_none(), "P5: {what} has two allocs");
@@ -61,7 +61,7 @@ fn account_for(sim: &Simulation, (job, group, slot): (&JobVersion, &Group, Slot)
     let failures = all.filter(|alloc| alloc.outcome == Some(Outcome::Failed) || is_cut_short(alloc)).count();
     let is_accounted_for = |last: &Alloc| match last.outcome {
         None => last.version == job.version || is_held,
-        Some(_) if last.version != job.version && !is_on_trial => false,
+        Some(_) if last.version != job.version && !is_unpromoted_canary => false,
         Some(Outcome::Complete) => has_work,
         Some(_) if has_work && last.stop_cause == Some(StopCause::Drained) => true,
         Some(outcome) if outcome == Outcome::Failed || has_work => {
@@ -75,7 +75,7 @@ fn account_for(sim: &Simulation, (job, group, slot): (&JobVersion, &Group, Slot)
     let what = format!("{what} is not at version {}", job.version);
     let backlog = cluster.backlog(job.incarnation);
     ensure!(backlog.iter().any(|waiting| waiting.group == group.name), "P2: {what}, and nothing says why");
-    let roomy = nodes.iter().find(|&&node| !is_on_trial && has_room(sim, job, group, node));
+    let roomy = nodes.iter().find(|&&node| !is_unpromoted_canary && has_room(sim, job, group, node));
     ensure!(roomy.is_none(), "P2: {what}, and {} has room", roomy.map_or("", |node| &node.info().name));
     Ok(())
 }

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::alloc::{Outcome, Placement, StopCause};
-use orch_events::eval::Trigger;
-use orch_events::id::{OrderCount, RecordId};
-use orch_events::job::{Group, JobVersion};
-use orch_events::ledger::Slot;
-use orch_events::log::Delivery;
-use orch_events::node::Drain;
-use orch_events::{
-    AllocId, Entry, EvalId, Event, FormatLevel, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp, Version,
+use orch_model::alloc::{Outcome, Placement, StopCause};
+use orch_model::eval::Trigger;
+use orch_model::id::{OrderCount, RecordId};
+use orch_model::job::{Group, JobVersion};
+use orch_model::ledger::Slot;
+use orch_model::node::Drain;
+use orch_model::{
+    AllocId, Delivery, Entry, EvalId, Event, FormatLevel, Incarnation, Index, JobKey, Name, NodeId, Subject, Timestamp,
+    Version,
 };
-use orch_node::core::AttemptId;
-use orch_projections::{Projection, View};
+use orch_node_core::AttemptId;
+use orch_state::{Projection, View};
 
 use crate::world::Deed;
 
@@ -143,7 +143,7 @@ impl Truth {
         versions.filter_map(move |(_, (job, _))| job.spec.group(group))
     }
 
-    pub fn is_on_trial(&self, placement: &Placement, version: Version) -> bool {
+    pub fn is_unpromoted_canary(&self, placement: &Placement, version: Version) -> bool {
         placement.canary
             && placement.version == version
             && self.trials.contains(&(placement.incarnation, version, placement.group.clone()))

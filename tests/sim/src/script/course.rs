@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use orch_api::core::{Command, Operation, Steer};
-use orch_events::alloc::Outcome;
-use orch_events::deployment::GroupProgress;
-use orch_events::node::Drain;
-use orch_events::task::Exit;
-use orch_events::{AllocId, JobKey};
+use orch_api_core::{Command, Operation, Steer};
+use orch_model::alloc::Outcome;
+use orch_model::deployment::GroupProgress;
+use orch_model::node::Drain;
+use orch_model::task::Exit;
+use orch_model::{AllocId, JobKey};
 
 use super::{Line, Verb, operations, requests, setbacks};
 use crate::check::{self, aftermath, launches, rest};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use orch_events::Epoch;
-use orch_events::task::Exit;
+use orch_model::Epoch;
+use orch_model::task::Exit;
 
 use super::{Line, Verb};
 use crate::simulation::Simulation;

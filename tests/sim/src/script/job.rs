@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use orch_events::FormatLevel;
-use orch_events::job::{
+use orch_model::FormatLevel;
+use orch_model::job::{
     Affinity, Backoff, Constraint, Driver, Group, Hook, JobKind, JobSpec, Lifecycle, Operator, Port, RawExec,
     ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit, Spread, Task,
 };

@@ -1,8 +1,8 @@
 //! Jobs that launch others or wait for them: the options of their `run` lines, and the requests that only they take.
 
 use anyhow::{Result, bail};
-use orch_api::core::{Command, DispatchOrder, Launch, dispatched_child};
-use orch_events::job::{Condition, Dependency, Dispatch, Periodic};
+use orch_api_core::{Command, DispatchOrder, Launch, dispatched_child};
+use orch_model::job::{Condition, Dependency, Dispatch, Periodic};
 
 use super::requests::{key, submit};
 use super::{Line, Verb};

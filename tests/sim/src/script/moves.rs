@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use orch_events::job::{
+use orch_model::job::{
     Check, CheckRestart, Disconnect, DiskPolicy, HealthCheck, HealthRule, JobKind, MigrateStrategy, Reconcile, Service,
     UpdateStrategy,
 };

@@ -1,13 +1,13 @@
 //! What operators do to jobs and nodes that are already there. A line that finds nothing to act on does nothing.
 
 use anyhow::Result;
-use orch_api::core::{Command, Operation, Steer};
-use orch_events::Version;
-use orch_events::eval::{Algorithm, SchedulerSettings};
-use orch_events::job::{ScalingNote, VersionTag};
-use orch_events::node::Drain;
-use orch_events::task::Action;
-use orch_projections::cluster::Rollout;
+use orch_api_core::{Command, Operation, Steer};
+use orch_model::Version;
+use orch_model::eval::{Algorithm, SchedulerSettings};
+use orch_model::job::{ScalingNote, VersionTag};
+use orch_model::node::Drain;
+use orch_model::task::Action;
+use orch_state::cluster::Rollout;
 
 use super::requests::{any_alloc, key, submit};
 use super::{Line, Verb, job};

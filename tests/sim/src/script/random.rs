@@ -3,7 +3,7 @@
 //! Each seed leaves out some kinds of request and fault altogether. A run that has every kind spends its time on
 //! recovering, and never gets deep into any one of them.
 
-use orch_events::Entropy;
+use orch_model::Entropy;
 
 use crate::world::Dice;
 
@@ -155,7 +155,7 @@ pub fn generate(seed: u64) -> String {
 
     let old = if dice.one_in(6) { 1 + dice.below(nodes) } else { 0 };
     let mut lines = vec![format!(
-        "cluster nodes={nodes} old={old} apis={apis} schedulers={schedulers} gcs={gcs} ports={} folders={} keep={} \
+        "cluster nodes={nodes} old={old} apis={apis} schedulers={schedulers} gcs={gcs} ports={} directories={} keep={} \
          keep-count={} compact={} retain={}",
         dice.of(&[2, 4, 100]),
         dice.of(&[0, 2, 50]),

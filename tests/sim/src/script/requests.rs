@@ -1,9 +1,9 @@
 //! What users ask for.
 
 use anyhow::Result;
-use orch_api::core::{Command, Preserve, Request};
-use orch_events::record::Role;
-use orch_events::{AllocId, JobKey};
+use orch_api_core::{Command, Preserve, Request};
+use orch_model::record::Role;
+use orch_model::{AllocId, JobKey};
 
 use super::{Line, Verb, job};
 use crate::simulation::Simulation;

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use orch_events::archive::BlobName;
-use orch_events::recovery::Recovery;
-use orch_events::{AllocId, Event, FormatLevel, Subject};
-use orch_projections::View;
+use orch_model::archive::BlobName;
+use orch_model::recovery::Recovery;
+use orch_model::{AllocId, Event, FormatLevel, Subject};
+use orch_state::View;
 
 use super::{Line, Verb};
 use crate::check::aftermath::Aftermath;

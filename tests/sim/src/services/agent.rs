@@ -5,18 +5,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::alloc::Placement;
-use orch_events::live::{Confirmation, HeartbeatReply};
-use orch_events::log::{Commit, Log, Scope};
-use orch_events::record::Role;
-use orch_events::service::CheckStatus;
-use orch_events::task::Action;
-use orch_events::{AllocId, Index, NodeId, Subject};
-use orch_node::core::{
+use orch_log::{Commit, Log, Scope};
+use orch_model::alloc::Placement;
+use orch_model::live::{Confirmation, HeartbeatReply};
+use orch_model::record::Role;
+use orch_model::service::CheckStatus;
+use orch_model::task::Action;
+use orch_model::{AllocId, Index, NodeId, Subject};
+use orch_node_core::{
     Core, DiskUse, Effect, Finding, Handover, Inherit, Input, SLOWEST_TIMELY_REPLY, SURVEY_INTERVAL, Settings, Survey,
 };
-use orch_projections::History;
-use orch_projections::orders::Orders;
+use orch_replica::History;
+use orch_state::orders::Orders;
 
 use super::scheduler::NODE_GRACE;
 use super::{Api, Disk, RETRY_PAUSE, Roster, Scheduler, Writer};
@@ -93,9 +93,9 @@ impl Agent {
         self.apis.running().into_iter().find(|api| api.replica.host.is_reachable() && !self.host.is_cut_off())
     }
 
-    async fn inherit(&self, Inherit { alloc, folders, .. }: Inherit) -> Handover {
-        match folders {
-            Some(folders) => self.machine.take_over(alloc, &folders),
+    async fn inherit(&self, Inherit { alloc, directories, .. }: Inherit) -> Handover {
+        match directories {
+            Some(directories) => self.machine.take_over(alloc, &directories),
             None if self.machine.files_of(alloc).is_some() => Handover::Done,
             None => {
                 self.host.sleep(self.host.dice().millis(LONGEST_COPY)).await;
@@ -119,8 +119,9 @@ impl Agent {
                 .disk_out_of_reach(holder.node)
                 .map_or_else(failed, |it| Handover::OutOfReach(it.into())));
         };
-        let folders = agent.core.borrow_mut().idle_folders(holder.alloc, None, agent.host.now()).ok_or_else(failed)?;
-        folders.into_iter().find_map(|folder| agent.machine.files_of(folder)).ok_or(Handover::NoFiles)
+        let directories =
+            agent.core.borrow_mut().idle_directories(holder.alloc, None, agent.host.now()).ok_or_else(failed)?;
+        directories.into_iter().find_map(|directory| agent.machine.files_of(directory)).ok_or(Handover::NoFiles)
     }
 
     /// The look-up, as an api service answers it.

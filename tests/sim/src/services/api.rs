@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use orch_api::core::{Request, Round, Verdict, decide};
-use orch_events::log::{Commit, LogError};
-use orch_events::record::Role;
-use orch_events::{Index, Subject};
+use orch_api_core::{Request, Round, Verdict, decide};
+use orch_log::{Commit, LogError};
+use orch_model::record::Role;
+use orch_model::{Index, Subject};
 
 use super::{REGION, RETRY_PAUSE, Replica, Writer};
 use crate::world::{Note, World};

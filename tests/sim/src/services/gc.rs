@@ -5,11 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::log::{Log, LogError};
-use orch_events::record::Role;
-use orch_events::{Index, Subject};
 use orch_gc::compaction::{Compactor, Step};
-use orch_gc::{Config, Gc as Core, Round};
+use orch_gc_core::{Config, Gc as Core, Round};
+use orch_log::{Log, LogError};
+use orch_model::record::Role;
+use orch_model::{Index, Subject};
 
 use super::{RETRY_PAUSE, Replica, Writer};
 use crate::world::{Bell, Point, World};

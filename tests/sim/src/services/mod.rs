@@ -16,13 +16,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use orch_events::alloc::Resources;
-use orch_events::job::RawExec;
-use orch_events::node::NodeInfo;
-use orch_events::{FormatLevel, Name, NodeId};
-use orch_gc::compaction::Policy;
-use orch_gc::{Graces, Retention};
-use orch_node::core::Settings;
+use orch_gc_core::compaction::Policy;
+use orch_gc_core::{Graces, Retention};
+use orch_model::alloc::Resources;
+use orch_model::job::RawExec;
+use orch_model::node::NodeInfo;
+use orch_model::{FormatLevel, Name, NodeId};
+use orch_node_core::Settings;
 
 use self::agent::Agent;
 use self::api::Api;
@@ -76,8 +76,8 @@ pub struct Services {
     pub schedulers: Roster<Scheduler>,
     pub gcs: Roster<Gc>,
     pub agents: Roster<Agent>,
-    /// How many ended allocs a node keeps the folders of.
-    pub kept_folders: usize,
+    /// How many ended allocs a node keeps the directories of.
+    pub kept_directories: usize,
     pub dynamic_ports: usize,
     /// How long the archive keeps history.
     pub retention: Duration,
@@ -93,7 +93,7 @@ impl Services {
             schedulers: Roster::new(),
             gcs: Roster::new(),
             agents: Roster::new(),
-            kept_folders: line.get("folders", 50)?,
+            kept_directories: line.get("folders", 50)?,
             dynamic_ports: line.get("ports", 100)?,
             retention: line.time("retain", "30days")?,
         };
@@ -150,7 +150,7 @@ impl Services {
             attributes: BTreeMap::new(),
             meta: BTreeMap::new(),
         };
-        let retention = orch_node::core::Retention { max_allocs: self.kept_folders, ..Default::default() };
+        let retention = orch_node_core::Retention { max_allocs: self.kept_directories, ..Default::default() };
         let node = NodeId::random(&mut host.dice().entropy());
         let machine = Rc::new(Machine::new(node, host.clone(), level));
         self.machines.push(Rc::clone(&machine));
@@ -185,7 +185,7 @@ fn control<S: 'static>(
 }
 
 /// The graces are shorter than the product's, so that a run of a minute or two sees them pass.
-fn gc_config(line: &Line, history: Duration) -> Result<orch_gc::Config> {
+fn gc_config(line: &Line, history: Duration) -> Result<orch_gc_core::Config> {
     let (grace, keep) = (Duration::from_secs(15), line.time("keep", "1day")?);
     let retention = Retention {
         allocs: keep,
@@ -199,10 +199,10 @@ fn gc_config(line: &Line, history: Duration) -> Result<orch_gc::Config> {
         interval: Duration::from_secs(5),
         ..Retention::default()
     };
-    Ok(orch_gc::Config {
+    Ok(orch_gc_core::Config {
         graces: Graces { unacked: grace, stop: grace, ..Graces::default() },
         retention,
         compaction: Policy { after: line.time("compact", "1day")?, retention: Some(history), ..Policy::default() },
-        ..orch_gc::Config::default()
+        ..orch_gc_core::Config::default()
     })
 }

@@ -4,9 +4,11 @@ use std::cell::{Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use orch_events::log::{Commit, Cursor, Delivery, Draft, Log, LogError, Scope};
-use orch_events::{Event, Index};
-use orch_projections::{History, Projection, View};
+use orch_log::{Commit, Log, LogError, Scope};
+use orch_model::draft::Draft;
+use orch_model::{Cursor, Delivery, Event, Index};
+use orch_replica::History;
+use orch_state::{Projection, View};
 
 use super::{RETRY_PAUSE, Writer};
 use crate::world::{Bell, Host, Link, World};

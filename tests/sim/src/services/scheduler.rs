@@ -4,18 +4,19 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use orch_events::id::SchedulerId;
-use orch_events::live::HeartbeatReply;
-use orch_events::log::{Commit, Draft, Log, LogError};
-use orch_events::{NodeId, Now, Subject};
-use orch_scheduler::{Config, Probe, Scheduler as Core, answer_heartbeat};
+use orch_log::{Commit, Log, LogError};
+use orch_model::draft::Draft;
+use orch_model::id::SchedulerId;
+use orch_model::live::HeartbeatReply;
+use orch_model::{NodeId, Now, Subject};
+use orch_scheduler_core::{Config, Probe, Scheduler as Core, answer_heartbeat};
 
 use super::{Agent, RETRY_PAUSE, Replica, Roster, Writer};
 use crate::world::{Decision, Note, World};
 
 pub const NODE_GRACE: Duration = Duration::from_secs(8);
 pub const LOST_AFTER: Duration = Duration::from_secs(40);
-const ORPHAN_PATIENCE: Duration = Duration::from_secs(30);
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Scheduler {
     pub replica: Rc<Replica>,
@@ -31,7 +32,7 @@ impl Scheduler {
         let config = Config {
             node_grace: NODE_GRACE,
             lost_after: LOST_AFTER,
-            orphan_patience: ORPHAN_PATIENCE,
+            orphan_timeout: ORPHAN_TIMEOUT,
             name: host.name().clone(),
         };
         let core = RefCell::new(Core::new(config.clone(), host.dice().entropy()));

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use orch_events::log::{Appended, Commit, CommitError, Draft, Fence, Log, LogError, Outage, Step};
-use orch_events::{Actor, Index, Subject, Timestamp};
+use orch_log::{Appended, Commit, CommitError, Fence, Log, LogError, Outage, Step};
+use orch_model::draft::Draft;
+use orch_model::{Actor, Index, Subject, Timestamp};
 
 use crate::world::{Host, Journal, Link, Note, World};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const RESEND_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Writer {
@@ -31,7 +32,7 @@ impl Writer {
         }
         if self.fence.ready().is_none() {
             let (opening, entropy) = (self.fence.opening(self.actor.clone()), &mut self.host.dice().entropy());
-            let batch = opening.seal(self.link.epoch(), Index::ZERO, self.host.now().wall, entropy)?;
+            let batch = opening.encode(self.link.epoch(), Index::ZERO, self.host.now().wall, entropy)?;
             if let Appended::At { first, .. } = self.link.append(&batch).await? {
                 self.fence.learn(first);
             }
@@ -46,13 +47,13 @@ impl Writer {
     pub async fn commit_dated(&mut self, head: Index, draft: Draft, time: Timestamp) -> Result<Commit, CommitError> {
         let Some(expect) = self.fence.begin(head) else { return Ok(Commit::Refused) };
         let (began, entropy) = (self.host.now(), &mut self.host.dice().entropy());
-        let batch = draft.seal(self.link.epoch(), expect, time, entropy).expect("a core's draft fits the log");
+        let batch = draft.encode(self.link.epoch(), expect, time, entropy).expect("a core's draft fits the log");
         let mut step = self.fence.appended(&batch, self.link.append(&batch).await);
         let result = loop {
             step = match step {
                 Step::Done(result) => break result,
                 Step::Look => self.fence.looked(&batch, self.link.successor(batch.subject(), expect).await),
-                Step::Resend(cause) if self.host.now().steady > began.steady + PATIENCE => {
+                Step::Resend(cause) if self.host.now().steady > began.steady + TIMEOUT => {
                     break Err(self.fence.give_up(cause));
                 }
                 Step::Resend(_) => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::Entropy;
+use orch_model::Entropy;
 use parking_lot::Mutex;
 
 /// Clones share one sequence.

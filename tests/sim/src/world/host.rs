@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::{Name, Now, Timestamp};
+use orch_model::{Name, Now, Timestamp};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::{Bell, Clock, Dice, Journal, Note};

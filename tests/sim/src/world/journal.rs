@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use orch_api::core::Reply;
-use orch_events::id::RecordId;
-use orch_events::log::Delivery;
-use orch_events::task::Exit;
-use orch_events::{AllocId, Event, Index, NodeId, Timestamp};
-use orch_node::core::AttemptId;
-use orch_projections::Cluster;
+use orch_api_core::Reply;
+use orch_model::id::RecordId;
+use orch_model::task::Exit;
+use orch_model::{AllocId, Delivery, Event, Index, NodeId, Timestamp};
+use orch_node_core::AttemptId;
+use orch_state::Cluster;
 use parking_lot::Mutex;
 
 pub enum Note {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use orch_events::log::memory::MemoryCore;
-use orch_events::log::{Appended, Batch, Cursor, Delivery, Extent, Log, LogError, Outage, Reader, Scope, Successor};
-use orch_events::{Epoch, Index, Subject};
+use orch_log::memory::MemoryCore;
+use orch_log::{Appended, Extent, Log, LogError, Outage, Reader, Scope, Successor};
+use orch_model::draft::Batch;
+use orch_model::{Cursor, Delivery, Epoch, Index, Subject};
 use parking_lot::Mutex;
 
 use super::{Bell, Host, Journal, Note, Point};

@@ -16,11 +16,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use orch_events::alloc::Outcome;
-use orch_events::job::{Driver, JobKind, Task};
-use orch_events::task::Exit;
-use orch_events::{AllocId, Epoch, FormatLevel, NodeId, Timestamp};
-use orch_node::core::{
+use orch_model::alloc::Outcome;
+use orch_model::job::{Driver, JobKind, Task};
+use orch_model::task::Exit;
+use orch_model::{AllocId, Epoch, FormatLevel, NodeId, Timestamp};
+use orch_node_core::{
     Attempt, AttemptId, Ending, Found, Handover, Input, Kill, Provenance, RestartCause, Standing, Start, StartFailure,
     Tally,
 };
@@ -45,8 +45,8 @@ pub struct Table {
     pub seals: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
     tallies: BTreeMap<AttemptId, Tally>,
-    pub folders: BTreeSet<AllocId>,
-    /// What the folders hold: the allocs whose tasks have written there.
+    pub directories: BTreeSet<AllocId>,
+    /// What the directories hold: the allocs whose tasks have written there.
     pub files: BTreeMap<AllocId, Files>,
     notices: VecDeque<Attempt>,
     /// Until when most starts, kills and clean-ups fail, as they do with no file descriptor to spare.
@@ -115,7 +115,7 @@ impl Machine {
             seals: table.seals.clone(),
             restarts: table.restarts.clone(),
             tallies: table.tallies.clone(),
-            folders: table.folders.iter().copied().collect(),
+            directories: table.directories.iter().copied().collect(),
             ..Found::default()
         }
     }
@@ -129,7 +129,7 @@ impl Machine {
         if let Some(claimed) = self.table().attempt(id) {
             return Input::Started(claimed);
         }
-        self.table_mut().folders.insert(id.alloc);
+        self.table_mut().directories.insert(id.alloc);
         self.table_mut().files.entry(id.alloc).or_default();
         if self.runs_short() {
             self.note(world, id, Deed::FailedToStart);
@@ -219,12 +219,12 @@ impl Machine {
         self.table().files.get(&alloc).cloned()
     }
 
-    /// Moves the files from the first of `folders` that has any.
-    pub fn take_over(&self, alloc: AllocId, folders: &[AllocId]) -> Handover {
+    /// Moves the files from the first of `directories` that has any.
+    pub fn take_over(&self, alloc: AllocId, directories: &[AllocId]) -> Handover {
         if self.files_of(alloc).is_some() {
             return Handover::Done;
         }
-        let Some((from, files)) = folders.iter().find_map(|&id| Some((id, self.files_of(id)?))) else {
+        let Some((from, files)) = directories.iter().find_map(|&id| Some((id, self.files_of(id)?))) else {
             return Handover::NoFiles;
         };
         let handover = self.receive(alloc, files);
@@ -237,7 +237,7 @@ impl Machine {
             return Handover::Failed("too many open files".into());
         }
         let mut table = self.table_mut();
-        table.folders.insert(alloc);
+        table.directories.insert(alloc);
         table.files.insert(alloc, files);
         Handover::Done
     }
@@ -273,7 +273,7 @@ impl Machine {
         table.provenances.remove(&alloc);
         table.restarts.retain(|attempt, _| attempt.alloc != alloc);
         table.tallies.retain(|attempt, _| attempt.alloc != alloc);
-        table.folders.remove(&alloc);
+        table.directories.remove(&alloc);
         table.files.remove(&alloc);
         Input::CleanedUp(alloc)
     }

@@ -12,10 +12,11 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use orch_events::archive::{Archive, MemoryStore};
-use orch_events::log::{Appended, Draft, Proposal};
-use orch_events::record::Role;
-use orch_events::{Entropy, Epoch, Event, Index, Name, Subject, Timestamp};
+use orch_log::Appended;
+use orch_log::archive::{Archive, MemoryStore};
+use orch_model::draft::{Draft, Proposal};
+use orch_model::record::Role;
+use orch_model::{Entropy, Epoch, Event, Index, Name, Subject, Timestamp};
 
 pub use self::clock::{Bell, Clock};
 pub use self::dice::Dice;
@@ -68,7 +69,7 @@ impl World {
     pub fn append(&self, subject: Subject, event: Event) {
         let proposal = Proposal { subject, actor: Role::User.named("operator"), cause: None, events: vec![event] };
         let (draft, mut expect) = (Draft::from(proposal), Index::ZERO);
-        let seal = |expect| draft.clone().seal(self.stream.epoch(), expect, self.now(), &mut self.dice.entropy());
+        let seal = |expect| draft.clone().encode(self.stream.epoch(), expect, self.now(), &mut self.dice.entropy());
         while let Appended::Conflict { last } = self.stream.append(&seal(expect).expect("one event fits the log")) {
             expect = last;
         }

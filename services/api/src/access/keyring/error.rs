@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use orch_events::Name;
-use orch_events::secret::KeyId;
+use orch_model::Name;
+use orch_model::secret::KeyId;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum KeyError {

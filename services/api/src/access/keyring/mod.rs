@@ -11,11 +11,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use orch_events::archive::blocking;
-use orch_events::fault::{Fault, FaultKind};
-use orch_events::record::Role;
-use orch_events::secret::{Key, KeyId, KeySet, unguessable};
-use orch_projections::cluster::KeyState;
+use orch_api_core::{Command, KeyCommand, KeyRejection, Rejection, Request};
+use orch_log::fault::{Fault, FaultKind};
+use orch_model::record::Role;
+use orch_model::secret::{Key, KeyId, KeySet, unguessable};
+use orch_runtime::blocking;
+use orch_state::cluster::KeyState;
 use tokio::sync::Mutex;
 
 pub use self::error::KeyError;
@@ -23,7 +24,6 @@ pub use self::peers::Report;
 use self::store::{Held, KeyStore, Keys};
 use super::Settings;
 use crate::Api;
-use crate::core::{Command, KeyCommand, KeyRejection, Rejection, Request};
 use crate::error::{Error, Lag, Result};
 
 /// How many rotations one write outlasts.

@@ -6,9 +6,9 @@
 use std::path::PathBuf;
 
 use futures_util::StreamExt;
-use orch_events::Name;
-use orch_events::bus::{Responder, Topic};
-use orch_events::secret::{Asker, Key, KeyId, KeyReply, KeyRequest};
+use orch_model::Name;
+use orch_model::secret::{Asker, Key, KeyId, KeyReply, KeyRequest};
+use orch_rpc::{Caller, Request, Topic};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -16,19 +16,43 @@ use super::store::Keys;
 use crate::{Api, limits};
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Message {
+struct Message<Q> {
     /// It tells a service's own messages, which reach it too, from those of others.
     sender: u64,
-    request: Request,
+    request: Q,
 }
 
+/// Either request, as it travels.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Request {
-    /// Only a service that has something to give replies, with a [`KeyReply`] that holds [`Keys`].
+enum AnyRequest {
     Give(KeyRequest),
-    /// Each service catches up with the log, fetches the key `learn`, and replies with a [`Report`].
-    Report { learn: Option<KeyId> },
+    Report(AskForReport),
+}
+
+/// Each service catches up with the log, fetches the key `learn`, and reports.
+#[derive(Debug, Serialize, Deserialize)]
+struct AskForReport {
+    learn: Option<KeyId>,
+}
+
+/// Only a service that has something to give replies. The reply holds [`Keys`].
+impl Request for Message<KeyRequest> {
+    type Message = Message<AnyRequest>;
+    type Reply = KeyReply;
+
+    fn into_message(self) -> Self::Message {
+        Message { sender: self.sender, request: AnyRequest::Give(self.request) }
+    }
+}
+
+impl Request for Message<AskForReport> {
+    type Message = Message<AnyRequest>;
+    type Reply = Report;
+
+    fn into_message(self) -> Self::Message {
+        Message { sender: self.sender, request: AnyRequest::Report(self.request) }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,8 +74,8 @@ pub async fn fetch(api: &Api, wanted: &[KeyId]) {
             return;
         }
         let (asker, request) = Asker::new(held.credentials(), missing);
-        let message = Message { sender: api.keys.instance, request: Request::Give(request) };
-        let Ok(reply) = api.bus.ask::<_, KeyReply>(Topic::Keys, &message, limits::PEER_TIME).await else { return };
+        let message = Message { sender: api.keys.instance, request };
+        let Ok(reply) = api.bus.ask(Topic::Keys, message, limits::PEER_TIME).await else { return };
         let Some(gained) = asker.open::<Keys>(&reply) else {
             return tracing::warn!("a request for keys was answered by someone who is no api service of this cluster");
         };
@@ -64,8 +88,8 @@ pub async fn fetch(api: &Api, wanted: &[KeyId]) {
 
 /// The reports of the other services that answer in time.
 pub async fn survey(api: &Api, learn: Option<KeyId>) -> Vec<Report> {
-    let message = Message { sender: api.keys.instance, request: Request::Report { learn } };
-    api.bus.ask_all(Topic::Keys, &message, limits::PEER_TIME).await.unwrap_or_default()
+    let message = Message { sender: api.keys.instance, request: AskForReport { learn } };
+    api.bus.ask_all(Topic::Keys, message, limits::PEER_TIME).await.unwrap_or_default()
 }
 
 pub async fn own_report(api: &Api) -> Report {
@@ -89,19 +113,19 @@ pub async fn serve(api: &Api, then: impl Future<Output = ()>) {
     tokio::join!(answering, then);
 }
 
-async fn answer(api: &Api, Message { sender, request }: Message, asker: Responder) {
+async fn answer(api: &Api, Message { sender, request }: Message<AnyRequest>, caller: Caller<Message<AnyRequest>>) {
     let replied = match request {
         _ if sender == api.keys.instance => return,
-        Request::Give(request) => match give(api, &request).await {
-            Some(reply) => asker.reply(&reply).await,
+        AnyRequest::Give(request) => match give(api, &request).await {
+            Some(reply) => caller.responder(&Message { sender, request }).reply(&reply).await,
             None => return,
         },
-        Request::Report { learn } => {
+        AnyRequest::Report(request) => {
             drop(api.catch_up().await);
-            if let Some(key) = learn {
+            if let Some(key) = request.learn {
                 fetch(api, &[key]).await;
             }
-            asker.reply(&own_report(api).await).await
+            caller.responder(&Message { sender, request }).reply(&own_report(api).await).await
         }
     };
     if let Err(error) = replied {

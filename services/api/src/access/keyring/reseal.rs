@@ -6,13 +6,13 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 
-use orch_events::secret::{Key, SealError, Sealed};
-use orch_projections::Cluster;
-use orch_projections::cluster::{LiveSecret, SecretOwner};
+use orch_api_core::{KeyCommand, Resealed};
+use orch_model::secret::{Key, SealError, Sealed};
+use orch_state::Cluster;
+use orch_state::cluster::{LiveSecret, SecretOwner};
 
 use super::across_rotations;
 use crate::access::{jobs, variables};
-use crate::core::{KeyCommand, Resealed};
 use crate::error::Result;
 use crate::{Api, limits};
 

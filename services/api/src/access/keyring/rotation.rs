@@ -1,13 +1,13 @@
 //! Making a new key the active one, and removing an old one.
 
-use orch_events::Event;
-use orch_events::secret::KeyId;
+use orch_api_core::{Command, KeyCommand, Request};
+use orch_model::Event;
+use orch_model::secret::KeyId;
 
 use super::peers::{self, Report};
 use super::store::KeyStore;
 use super::{KeyError, reseal};
 use crate::access::Caller;
-use crate::core::{self, Command, KeyCommand, Request};
 use crate::error::{Error, Result};
 use crate::http::Write;
 use crate::{Api, limits};
@@ -26,7 +26,7 @@ pub async fn rotate(write: &Write, force: bool) -> Result<Rotation> {
         return Ok(Rotation { key: api.sealing_key().await?.id(), reports: Vec::new() });
     };
     // No key is made for a rotation that the log's format level rules out.
-    core::check_level(&api.replica.read().cluster, &[Event::KeyRetired { key: from, lost: false }])?;
+    orch_api_core::check_level(&api.replica.read().cluster, &[Event::KeyRetired { key: from, lost: false }])?;
     let lost = lost_keys(api, force).await?;
     let to = api.with_store(KeyStore::generate).await.map_err(KeyError::Unwritable)?;
     let reports = peers::survey(api, Some(to)).await;

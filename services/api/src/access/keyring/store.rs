@@ -7,8 +7,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orch_events::private_file;
-use orch_events::secret::{Key, KeyId, KeySet};
+use orch_files::key_file;
+use orch_files::private_file;
+use orch_model::secret::{Key, KeyId, KeySet};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -124,7 +125,11 @@ impl KeyStore {
             Err(problem) => return (held.filter(is_kept), Err(format!("{problem}; mend it, or move it away"))),
         };
         let wanted = stored.union(&held.filter(|key| !elsewhere.contains(key))).filter(&is_kept);
-        let saved = if wanted == stored { Ok(()) } else { wanted.write(&file).map_err(|error| about(&file, &error)) };
+        let saved = if wanted == stored {
+            Ok(())
+        } else {
+            key_file::write(&file, &wanted).map_err(|error| about(&file, &error))
+        };
         (held.union(&stored).filter(is_kept), saved)
     }
 
@@ -165,7 +170,7 @@ fn warn_of_news(old: &Held, new: &Held) {
 
 /// A file that is not there holds no key.
 fn read(file: &Path) -> Result<KeySet, String> {
-    KeySet::read(file).map(Option::unwrap_or_default).map_err(|error| about(file, &error))
+    key_file::read(file).map(Option::unwrap_or_default).map_err(|error| about(file, &error))
 }
 
 fn about(file: &Path, error: &io::Error) -> String {
@@ -174,6 +179,6 @@ fn about(file: &Path, error: &io::Error) -> String {
 
 /// Neither file has to exist yet.
 fn is_same_file(one: &Path, other: &Path) -> bool {
-    let folder = |file: &Path| std::path::absolute(file).ok()?.parent()?.canonicalize().ok();
-    one.file_name() == other.file_name() && folder(one).is_some_and(|it| Some(it) == folder(other))
+    let directory = |file: &Path| std::path::absolute(file).ok()?.parent()?.canonicalize().ok();
+    one.file_name() == other.file_name() && directory(one).is_some_and(|it| Some(it) == directory(other))
 }

@@ -1,6 +1,6 @@
 //! What an api service does about keys unasked: it erases removed ones, fetches new ones, and seals secrets anew.
 
-use orch_events::Index;
+use orch_model::Index;
 use tokio::time::{sleep, timeout};
 
 use super::store::Keys;

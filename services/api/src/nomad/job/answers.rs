@@ -1,10 +1,10 @@
 //! The answers to writing a job.
 
-use orch_events::{EvalId, Index, Name};
+use orch_api_core::Reply;
+use orch_model::{EvalId, Index, Name};
 use serde::Serialize;
 
 use super::TagView;
-use crate::core::Reply;
 use crate::error::bullets;
 use crate::nomad::blanks::Blanks;
 use crate::nomad::{OrEmpty, QueryMeta};

@@ -5,11 +5,11 @@ mod answers;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_events::job::{JobKind, JobVersion, Labels, VersionTag};
-use orch_events::{Index, JobKey, Name, Timestamp};
 use orch_jobspec::json::from_model;
-use orch_projections::Cluster;
-use orch_projections::cluster::{self, Desire, GroupSummary, Job, JobStatus, Revision};
+use orch_model::job::{JobKind, JobVersion, Labels, VersionTag};
+use orch_model::{Index, JobKey, Name, Timestamp};
+use orch_state::Cluster;
+use orch_state::cluster::{self, Desire, GroupSummary, Job, JobStatus, Revision};
 use serde::{Serialize, Serializer};
 
 pub use self::answers::{Dispatched, JobStopped, JobWritten, TagWritten, Validation};

@@ -1,13 +1,13 @@
 //! Policies. A client token can read those that it holds.
 
 use axum::response::Response;
-use orch_events::acl::{Policy, TokenKind};
+use orch_api_core::{AccessCommand, AccessRejection, Command, Rejection};
+use orch_model::acl::{Policy, TokenKind};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{check_policy_name, in_use};
 use crate::access::{Caller, Need, policy};
-use crate::core::{AccessCommand, AccessRejection, Command, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Named, Paging, Read, Write, agree};
 use crate::lanes::Cost;
@@ -75,7 +75,7 @@ pub async fn set(write: Write, caller: Caller, Id(name): Id<String>, Json(body):
         Err(problem) => Err(Error::InvalidPolicy(problem)),
     };
     let policy = write.api.parsers.run(Cost::Heavy, caller.client(), read).await??;
-    if orch_events::record::encoded_len(&policy) > limits::POLICY_BYTES {
+    if orch_model::record::encoded_len(&policy) > limits::POLICY_BYTES {
         return Err(Error::Invalid { name: "a policy", expected: "at most 128 KiB, with its rules spelt out" });
     }
     write.submit(Command::Access(AccessCommand::SetPolicy(Box::new(policy))), drop).await

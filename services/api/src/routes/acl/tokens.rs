@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
-use orch_events::acl::{SecretHash, Token, TokenKind};
-use orch_events::id::AccessorId;
-use orch_events::secret::{Secret, unguessable};
-use orch_events::{Entropy, Name, Timestamp};
-use orch_projections::cluster::Kept;
+use orch_api_core::{AccessCommand, AccessRejection, Command, Rejection};
+use orch_model::acl::{SecretHash, Token, TokenKind};
+use orch_model::id::AccessorId;
+use orch_model::secret::{Secret, unguessable};
+use orch_model::{Entropy, Name, Timestamp};
+use orch_state::cluster::Kept;
 use serde::Deserialize;
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::{check_policy_name, in_use};
 use crate::access::{Caller, Need};
-use crate::core::{AccessCommand, AccessRejection, Command, Rejection};
 use crate::error::{Error, Result};
 use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
 use crate::limits;

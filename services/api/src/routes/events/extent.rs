@@ -1,7 +1,7 @@
 //! How much history there is, and where it lies.
 
 use axum::response::Response;
-use orch_projections::history::HistoryError;
+use orch_replica::history::HistoryError;
 use serde_json::json;
 
 use crate::error::Result;
@@ -11,7 +11,7 @@ pub async fn extent(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
     let (log, history) = (read.api.replica.log(), read.api.replica.history());
     let describe = async {
-        let standing = history.standing().await?;
+        let standing = history.archive_status().await?;
         let (catalog, hot) = (&standing.catalog, log.extent().await.map_err(HistoryError::from)?);
         let first_time = match catalog.segments.first() {
             Some(segment) => Some(segment.from),

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use orch_events::{AllocId, Entry, Event, NodeId, Timestamp};
-use orch_projections::mentions::{allocs, jobs, node};
+use orch_model::{AllocId, Entry, Event, NodeId, Timestamp};
+use orch_state::mentions::{allocs, jobs, node};
 use strum::VariantNames;
 
 use crate::access::Caller;

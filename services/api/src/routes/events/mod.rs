@@ -10,9 +10,9 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use orch_events::{Actor, Entry, Event, Index, Subject, Timestamp};
-use orch_projections::History;
-use orch_projections::history::HistoryError;
+use orch_model::{Actor, Entry, Event, Index, Subject, Timestamp};
+use orch_replica::History;
+use orch_replica::history::HistoryError;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use orch_events::log::{LogError, Outage};
-use orch_events::record::encoded_len;
-use orch_events::turns::{Turn, Turns};
-use orch_events::{Entry, Index};
-use orch_projections::History;
-use orch_projections::history::{Entries, HistoryError};
+use orch_log::{LogError, Outage};
+use orch_model::record::encoded_len;
+use orch_model::{Entry, Index};
+use orch_replica::History;
+use orch_replica::history::{Entries, HistoryError};
+use orch_runtime::{FairSemaphore, Permit};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -32,7 +32,7 @@ const STALL: Duration = Duration::from_secs(40);
 
 pub struct Newest {
     records: Source<Entry>,
-    reading_back: Turns<Client>,
+    reading_back: FairSemaphore<Client>,
 }
 
 impl Default for Newest {
@@ -89,7 +89,7 @@ struct Own {
     ahead: VecDeque<Arc<Entry>>,
     through: Index,
     began: Instant,
-    _turn: Turn,
+    _turn: Permit,
 }
 
 impl Reader {

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use orch_events::Index;
-use orch_events::archive::Catalog;
-use orch_projections::History;
-use orch_projections::history::HistoryError;
+use orch_model::Index;
+use orch_model::archive::Catalog;
+use orch_replica::History;
+use orch_replica::history::HistoryError;
 
 use super::filter::Filter;
 use crate::error::{Error, Result};
@@ -36,7 +36,7 @@ impl Span {
         }
 
         let history = api.replica.history();
-        let (catalog, last) = (history.standing().await?.catalog, history.last().await?);
+        let (catalog, last) = (history.archive_status().await?.catalog, history.last().await?);
         let origin = catalog.origin().index;
         if [from, to].into_iter().flatten().any(|index| Index::ZERO < index && index <= origin) {
             return Err(HistoryError::Gap { first: catalog.first() }.into());

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
-use orch_events::exec::{ExecInput, MAX_EXEC_CHUNK_BYTES};
+use orch_rpc::exec::{ExecInput, MAX_EXEC_CHUNK_BYTES};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

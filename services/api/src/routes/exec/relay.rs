@@ -7,12 +7,11 @@ use std::time::Duration;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, close_code};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
-use orch_events::NodeId;
-use orch_events::exec::{ExecCommand, ExecOutput, ExecRequest, ExecStep};
-use orch_events::id::ExecId;
-use orch_events::live::{NodeRefusal, NodeRequest};
-use orch_events::secret::unguessable;
-use serde::de::DeserializeOwned;
+use orch_model::NodeId;
+use orch_model::id::ExecId;
+use orch_model::live::NodeError;
+use orch_model::secret::unguessable;
+use orch_rpc::exec::{Close, ExecCommand, ExecOutput, ExecRequest, InSession, ReadOutput, RenewLease, WriteInput};
 use tokio::time::{sleep, timeout};
 
 use super::frames;
@@ -42,17 +41,17 @@ impl Relay {
         Ok(Self { api: Arc::clone(api), node, exec, _slot: StreamSlot::take(api, params)? })
     }
 
-    fn request(&self, step: ExecStep) -> NodeRequest {
-        NodeRequest::Exec(ExecRequest { exec: self.exec, step })
+    fn request<Q>(&self, step: Q) -> InSession<Q> {
+        InSession { exec: self.exec, step }
     }
 
     /// It is asked for once, so that the command never runs twice.
     pub async fn open(&self, command: ExecCommand) -> Result<()> {
-        self.api.ask_node(self.node, &self.request(ExecStep::Open(command))).await
+        self.api.ask_node(self.node, self.request(command)).await
     }
 
-    async fn ask<T: DeserializeOwned>(&self, step: ExecStep) -> Result<T> {
-        self.api.ask_node_patiently(self.node, &self.request(step)).await
+    async fn ask<Q: ExecRequest + Clone>(&self, step: Q) -> Result<Q::Output> {
+        self.api.ask_node_with_retries(self.node, self.request(step)).await
     }
 
     /// `entitled` checks what the caller needs on top of the route's need.
@@ -81,14 +80,14 @@ impl Relay {
     async fn pass_output(&self, sink: &mut SplitSink<WebSocket, Message>) -> Result<()> {
         let (mut number, text) = (0, |frame: serde_json::Value| Message::text(frame.to_string()));
         loop {
-            let piece: Option<ExecOutput> = self.ask(ExecStep::Read { number }).await?;
+            let piece = self.ask(ReadOutput { number }).await?;
             number += u64::from(piece.is_some());
             let message = match piece {
                 // Only a write shows that a client is gone, while its input waits unread.
                 None => Message::Ping(Default::default()),
                 Some(ExecOutput::Stdout(data)) => text(frames::output("stdout", &data)),
                 Some(ExecOutput::Stderr(data)) => text(frames::output("stderr", &data)),
-                Some(ExecOutput::Failed(reason)) => return Err(NodeRefusal::Inapplicable(reason).into()),
+                Some(ExecOutput::Failed(reason)) => return Err(NodeError::Inapplicable(reason).into()),
                 Some(ExecOutput::Exited(code)) => {
                     for frame in frames::exit(code) {
                         let _ = sink.send(text(frame)).await;
@@ -113,7 +112,7 @@ impl Relay {
                 Err(_) => return Err(Error::Invalid { name: "a message", expected: "whole, and at most 1 MiB" }),
             };
             for input in frames::input(&message)? {
-                while !self.ask::<bool>(ExecStep::Write { number, input: input.clone() }).await? {}
+                while !self.ask(WriteInput { number, input: input.clone() }).await? {}
                 number += 1;
             }
         }
@@ -124,14 +123,14 @@ impl Relay {
         loop {
             sleep(HOLD_PAUSE).await;
             entitled()?;
-            self.ask::<()>(ExecStep::Hold).await?;
+            self.ask(RenewLease).await?;
         }
     }
 }
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        let (api, node, close) = (Arc::clone(&self.api), self.node, self.request(ExecStep::Close));
-        tokio::spawn(async move { drop(api.ask_node::<()>(node, &close).await) });
+        let (api, node, close) = (Arc::clone(&self.api), self.node, self.request(Close));
+        tokio::spawn(async move { drop(api.ask_node(node, close).await) });
     }
 }

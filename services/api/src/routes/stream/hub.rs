@@ -5,11 +5,12 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use orch_events::log::Delivery;
-use orch_events::record::encoded_len;
-use orch_events::turns::Turns;
-use orch_projections::history::HistoryError;
-use orch_projections::{Cluster, History, Replica};
+use orch_model::Delivery;
+use orch_model::record::encoded_len;
+use orch_replica::history::HistoryError;
+use orch_replica::{History, Replica};
+use orch_runtime::FairSemaphore;
+use orch_state::Cluster;
 
 use crate::http::patiently;
 use crate::limits;
@@ -23,7 +24,7 @@ const EVENT_BYTES: usize = 512;
 pub struct Hub {
     /// A subscriber that is further behind than these has to fold for itself.
     pub(super) frames: Source<Frame>,
-    pub catching_up: Turns<Client>,
+    pub catching_up: FairSemaphore<Client>,
 }
 
 impl Default for Hub {

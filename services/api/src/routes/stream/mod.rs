@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::Response;
-use orch_events::Index;
-use orch_projections::Cluster;
-use orch_projections::history::HistoryError;
+use orch_model::Index;
+use orch_replica::history::HistoryError;
+use orch_state::Cluster;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;

@@ -18,8 +18,8 @@ use crate::{output, shapes, tls, when};
 const DEFAULT_ADDRESS: &str = "127.0.0.1:4646";
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the server may stay silent, on an ordinary request or between a stream's heartbeats.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-/// How long a blocking query asks the server to hold it. It must be well under [`PATIENCE`].
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a blocking query asks the server to hold it. It must be well under [`TIMEOUT`].
 const BLOCK_FOR: &str = "30s";
 const MAX_REPLY_BYTES: u64 = 4 << 30;
 const MAX_ERROR_BYTES: u64 = 64 << 10;
@@ -59,7 +59,7 @@ impl Target {
             .http_status_as_error(false)
             .max_redirects(0)
             .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_per_write(Some(PATIENCE))
+            .timeout_per_write(Some(TIMEOUT))
             .user_agent(concat!("orchctl/", env!("CARGO_PKG_VERSION")));
         if loopback {
             config = config.proxy(None);
@@ -188,7 +188,7 @@ impl Client {
 
     /// Reads `route` as it came.
     pub fn get_json(&self, route: Route) -> Result<Value> {
-        json(self.send(Method::GET, route, Vec::new(), Some(PATIENCE))?)
+        json(self.send(Method::GET, route, Vec::new(), Some(TIMEOUT))?)
     }
 
     pub fn get<T: DeserializeOwned + Default>(&self, route: Route) -> Result<T> {
@@ -197,14 +197,14 @@ impl Client {
 
     /// With the token of the next page, if there is one.
     pub fn get_page(&self, route: Route) -> Result<(Value, Option<String>)> {
-        let response = self.send(Method::GET, route, Vec::new(), Some(PATIENCE))?;
+        let response = self.send(Method::GET, route, Vec::new(), Some(TIMEOUT))?;
         let next = response.headers().get("X-Nomad-NextToken").and_then(|it| it.to_str().ok()).map(Into::into);
         Ok((json(response)?, next))
     }
 
     /// A read whose question is in a body. It goes as a POST, which no write here does.
     pub fn ask(&self, route: Route, question: &Value) -> Result<Value> {
-        json(self.send(Method::POST, route, question.to_string().into_bytes(), Some(PATIENCE))?)
+        json(self.send(Method::POST, route, question.to_string().into_bytes(), Some(TIMEOUT))?)
     }
 
     pub fn connect(&self, route: Route) -> Result<Socket> {
@@ -219,7 +219,7 @@ impl Client {
     /// A blocking query. It answers, with its index, once that is past `index` or the server tires of waiting.
     pub fn get_after<T: DeserializeOwned + Default>(&self, route: Route, index: u64) -> Result<(T, u64)> {
         let route = if index == 0 { route } else { route.with("index", index).with("wait", BLOCK_FOR) };
-        let response = self.send(Method::GET, route, Vec::new(), Some(PATIENCE))?;
+        let response = self.send(Method::GET, route, Vec::new(), Some(TIMEOUT))?;
         let index = response.headers().get("X-Nomad-Index").and_then(|index| index.to_str().ok()?.parse().ok());
         Ok((shapes::read(json(response)?)?, index.context("the server's reply has no X-Nomad-Index")?))
     }
@@ -230,11 +230,11 @@ impl Client {
     }
 
     pub fn put<T: DeserializeOwned + Default>(&self, route: Route, body: &Value) -> Result<T> {
-        shapes::read(json(self.send(Method::PUT, route, body.to_string().into_bytes(), Some(PATIENCE))?)?)
+        shapes::read(json(self.send(Method::PUT, route, body.to_string().into_bytes(), Some(TIMEOUT))?)?)
     }
 
     pub fn delete<T: DeserializeOwned + Default>(&self, route: Route) -> Result<T> {
-        shapes::read(json(self.send(Method::DELETE, route, Vec::new(), Some(PATIENCE))?)?)
+        shapes::read(json(self.send(Method::DELETE, route, Vec::new(), Some(TIMEOUT))?)?)
     }
 
     fn send(&self, method: Method, route: Route, body: Vec<u8>, patience: Option<Duration>) -> Result<Response<Body>> {

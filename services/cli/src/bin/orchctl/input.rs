@@ -28,7 +28,7 @@ pub fn bytes(path: &Path, most: usize) -> Result<Vec<u8>> {
 
 /// For a file that is read for what it says, however an editor saved it.
 pub fn text(path: &Path, most: usize) -> Result<String> {
-    orch_events::text::decode(&bytes(path, most)?).with_context(|| format!("cannot read {}", name(path)))
+    orch_files::text::decode(&bytes(path, most)?).with_context(|| format!("cannot read {}", name(path)))
 }
 
 /// For a file that is stored byte for byte.

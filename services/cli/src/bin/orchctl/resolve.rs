@@ -1,7 +1,7 @@
 //! Finds what a user means by the start of an id or a name.
 
 use anyhow::{Result, bail};
-use orch_events::JobKey;
+use orch_model::JobKey;
 use serde::de::DeserializeOwned;
 use ureq::http::StatusCode;
 

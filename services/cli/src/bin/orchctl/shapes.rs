@@ -430,6 +430,6 @@ impl TaskState {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Fault {
-    pub severity: orch_events::fault::Severity,
+    pub severity: orch_log::fault::Severity,
     pub message: String,
 }

@@ -9,7 +9,7 @@ use tungstenite::client::IntoClientRequest;
 use tungstenite::{HandshakeError, WebSocket};
 use ureq::http::HeaderMap;
 
-use crate::client::{CONNECT_TIMEOUT, PATIENCE, Refusal};
+use crate::client::{CONNECT_TIMEOUT, Refusal, TIMEOUT};
 use crate::tls;
 
 pub type Socket = WebSocket<Link>;
@@ -28,7 +28,7 @@ pub fn connect(url: &str, headers: HeaderMap, ca_file: Option<&str>) -> Result<S
     let addresses = (host, uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 })).to_socket_addrs()?;
     let tcp = addresses.into_iter().find_map(|address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).ok());
     let mut tcp = tcp.with_context(|| format!("no answer from {host}; this command cannot go through a proxy"))?;
-    tcp.set_read_timeout(Some(PATIENCE)).and(tcp.set_write_timeout(Some(PATIENCE))).and(tcp.set_nodelay(true))?;
+    tcp.set_read_timeout(Some(TIMEOUT)).and(tcp.set_write_timeout(Some(TIMEOUT))).and(tcp.set_nodelay(true))?;
     let link = if is_tls {
         let mut session = ClientConnection::new(tls::client_config(ca_file)?, host.to_owned().try_into()?)?;
         session.complete_io(&mut tcp)?;

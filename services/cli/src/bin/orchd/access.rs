@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use orch_api::access::Settings;
 use orch_api::listener::{Tls, TlsError};
-use orch_events::Index;
+use orch_model::Index;
 
 use crate::data_dir::DataDir;
 

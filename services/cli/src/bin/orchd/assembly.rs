@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use orch_api::listener::Listener;
 use orch_api::{Discovery, Local};
-use orch_events::archive::Archive;
-use orch_events::bus::Bus;
-use orch_events::log::jetstream::{self, Open};
-use orch_events::log::{Log, LogError};
-use orch_events::record::Role;
-use orch_events::{Epoch, Name};
-use orch_projections::history::HistoryError;
-use orch_projections::replica::{FollowError, Memory};
-use orch_projections::{Replica, upkeep};
+use orch_log::archive::Archive;
+use orch_log::jetstream::{self, Open};
+use orch_log::{Log, LogError};
+use orch_model::record::Role;
+use orch_model::{Epoch, Name};
+use orch_replica::history::HistoryError;
+use orch_replica::replica::{FollowError, Memory};
+use orch_replica::{Replica, upkeep};
+use orch_rpc::Bus;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
@@ -122,7 +122,7 @@ impl ControlPlane {
                 tracing::debug!(%error, "the log's format level is left to be raised later");
             }
             // Otherwise a service that has its state would find out only when it next needs a base.
-            if let Err(error @ HistoryError::WrongArchive { .. }) = replica.history().standing().await {
+            if let Err(error @ HistoryError::WrongArchive { .. }) = replica.history().archive_status().await {
                 tracing::error!("{error}");
             }
             anyhow::Ok(((replica, follower), bus))
@@ -192,7 +192,7 @@ async fn until_halted<E: Into<anyhow::Error>>(
         (Some(orch_scheduler::Error::Log(cause)), _) | (_, Some(orch_gc::Error::Log(cause))) => cause,
         _ => return Err(error),
     };
-    if !cause.is_setback() {
+    if !cause.is_rewind() {
         return Err(FollowError::Log(cause.clone()).into());
     }
     replica.halt_for(cause.clone());
@@ -235,16 +235,16 @@ pub fn host_name() -> Name {
     rustix::system::uname().nodename().to_string_lossy().as_ref().into()
 }
 
-fn scheduler_config(name: Name, flags: flags::Scheduler) -> orch_scheduler::Config {
-    let mut config = orch_scheduler::Config::named(name);
+fn scheduler_config(name: Name, flags: flags::Scheduler) -> orch_scheduler_core::Config {
+    let mut config = orch_scheduler_core::Config::named(name);
     set(&mut config.node_grace, flags.node_grace);
     set(&mut config.lost_after, flags.lost_after);
-    set(&mut config.orphan_patience, flags.orphan_patience);
+    set(&mut config.orphan_timeout, flags.orphan_timeout);
     config
 }
 
-fn gc_config(name: Name, flags: flags::Gc) -> orch_gc::Config {
-    let mut config = orch_gc::Config { name, ..Default::default() };
+fn gc_config(name: Name, flags: flags::Gc) -> orch_gc_core::Config {
+    let mut config = orch_gc_core::Config { name, ..Default::default() };
     set(&mut config.graces.unacked, flags.orphan_grace);
     set(&mut config.graces.stop, flags.orphan_grace);
     let retention = &mut config.retention;
@@ -280,7 +280,7 @@ pub fn node_config(dir: &DataDir, name: Option<Name>, flags: flags::Node) -> orc
         enable_bridge: !flags.disable_bridge,
         bridge_subnet: flags.bridge_subnet.unwrap_or_default(),
         host_networks: flags.host_network.into_iter().collect(),
-        consents: flags.allow,
+        privileges: flags.allow,
         ..orch_node::Config::new(dir.path().to_owned())
     };
     set(&mut config.retention.max_allocs, flags.keep_alloc_dirs);

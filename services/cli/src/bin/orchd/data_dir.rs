@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use orch_events::private_file;
+use orch_files::private_file;
 
 /// What a service keeps there, but for `allocs`. The operator's own files in the directory are left as they are.
 const OWN: [&str; 7] = ["state", "log", "archive", "log-position", "node-id", "meta.json", "containers"];
@@ -62,7 +62,7 @@ impl DataDir {
     }
 }
 
-/// Others can still pass through the directory, as a task that runs as another user must to reach its own folders.
+/// Others can still pass through the directory, as a task that runs as another user must to reach its own directories.
 fn close_to_others(path: &Path) -> io::Result<()> {
     const STICKY: u32 = 0o1000;
     OWN.iter().try_for_each(|name| private_file::close(&path.join(name)))?;

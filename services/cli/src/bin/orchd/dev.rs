@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use orch_api::Local;
-use orch_events::archive::Archive;
-use orch_events::bus::Bus;
-use orch_events::log::Log;
-use orch_events::log::embedded::EmbeddedLog;
-use orch_events::private_file;
-use orch_events::record::Role;
+use orch_files::private_file;
 use orch_jobspec::file::{self, Diagnostics, Severity};
 use orch_jobspec::json;
-use orch_projections::Replica;
+use orch_log::Log;
+use orch_log::archive::Archive;
+use orch_log::embedded::EmbeddedLog;
+use orch_model::record::Role;
+use orch_replica::Replica;
+use orch_rpc::Bus;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -52,8 +52,8 @@ pub async fn run(flags: flags::Dev, lasting: &mut Lasting, mut supervisor: Super
             }
             None => {
                 let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(dir.log())?);
-                // If this fails, as on a full disk, the archive makes the folder when it first writes.
-                let _ = flags.archive.archive_dir.is_none().then(|| private_file::make_folder(&dir.archive()));
+                // If this fails, as on a full disk, the archive makes the directory when it first writes.
+                let _ = flags.archive.archive_dir.is_none().then(|| private_file::make_directory(&dir.archive()));
                 let archive = Archive::in_directory(flags.archive.archive_dir.unwrap_or_else(|| dir.archive()));
                 Ok(((log, Bus::local()), archive))
             }

@@ -7,7 +7,7 @@ use clap::Args;
 use orch_api::Discovery;
 use orch_api::dns::{Dns, Settings};
 use orch_api::listener::Listener;
-use orch_events::secret::Secret;
+use orch_model::secret::Secret;
 use tokio::net::TcpListener;
 
 use crate::access::Access;

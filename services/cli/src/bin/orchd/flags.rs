@@ -9,8 +9,8 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use humantime::parse_duration;
 use orch::NatsAccess;
-use orch_events::Name;
-use orch_events::job::Consent;
+use orch_model::Name;
+use orch_model::job::Privilege;
 use orch_node::{HostNetwork, HostVolume, Subnet};
 use tracing::Level;
 
@@ -150,7 +150,7 @@ pub struct Service {
     pub nats: String,
     #[command(flatten)]
     pub nats_access: NatsAccess,
-    /// A directory for this process alone. Its `state` folder can be deleted while the process is down.
+    /// A directory for this process alone. Its `state` directory can be deleted while the process is down.
     #[arg(long, env = "ORCH_DATA_DIR", value_name = "DIR")]
     pub data_dir: PathBuf,
     /// The name in its events. [default: the host's name]
@@ -206,8 +206,8 @@ pub struct Scheduler {
     #[arg(long, env = "ORCH_LOST_AFTER", value_parser = grace, value_name = "DURATION")]
     pub lost_after: Option<Duration>,
     /// How long a node may leave an orphan unrepaired before it is made ineligible. [default: 10m]
-    #[arg(long, env = "ORCH_ORPHAN_PATIENCE", value_parser = grace, value_name = "DURATION")]
-    pub orphan_patience: Option<Duration>,
+    #[arg(long = "orphan-patience", env = "ORCH_ORPHAN_PATIENCE", value_parser = grace, value_name = "DURATION")]
+    pub orphan_timeout: Option<Duration>,
 }
 
 #[derive(Debug, Args)]
@@ -272,7 +272,7 @@ pub struct Node {
     /// The most that one artifact may take, fetched or unpacked.
     #[arg(long, env = "ORCH_ARTIFACT_MAX_MB", default_value_t = orch_node::ARTIFACT_MAX_MB, value_name = "N")]
     pub artifact_max_mb: u64,
-    /// The size of the tmpfs that is each task's `secrets` folder. It needs root, and 0 means the disk. [default: 64 as root]
+    /// The size of the tmpfs that is each task's `secrets` directory. It needs root, and 0 means the disk. [default: 64 as root]
     #[arg(long, env = "ORCH_SECRETS_MB", value_name = "N")]
     pub secrets_mb: Option<u64>,
     /// This process's variables that raw_exec tasks inherit although they look like credentials. A name can hold *.
@@ -302,14 +302,14 @@ pub struct Node {
     /// What tasks may do here, separated by commas: privileged, host-namespaces, host-paths, devices, unconfined,
     /// cap.NAME, cap.all, runtime.NAME.
     #[arg(long, env = "ORCH_ALLOW", value_delimiter = ',', value_name = "CONSENT")]
-    pub allow: Vec<Consent>,
-    /// How many ended allocs keep their folders and logs. [default: 50]
+    pub allow: Vec<Privilege>,
+    /// How many ended allocs keep their directories and logs. [default: 50]
     #[arg(long, env = "ORCH_KEEP_ALLOC_DIRS", value_name = "N")]
     pub keep_alloc_dirs: Option<usize>,
     /// How long the files of a sticky disk that were not handed on are kept. [default: 24h]
     #[arg(long, env = "ORCH_KEEP_DISKS", value_parser = grace, value_name = "DURATION")]
     pub keep_disks: Option<Duration>,
-    /// With the disk fuller than this, the folders of ended allocs are removed. [default: 80]
+    /// With the disk fuller than this, the directories of ended allocs are removed. [default: 80]
     #[arg(long, env = "ORCH_MAX_DISK_PERCENT", value_parser = value_parser!(u8).range(0..=100), value_name = "N")]
     pub max_disk_percent: Option<u8>,
 }

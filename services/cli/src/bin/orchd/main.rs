@@ -24,7 +24,7 @@ use tracing_subscriber::EnvFilter;
 use crate::flags::{Cli, Command, LogFormat, Logging};
 
 /// How long blocking work, such as a sync, may hold up the exit once every service has stopped.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// It keeps a process whose restarts do not help from spinning.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
@@ -69,7 +69,7 @@ fn run(command: Command, lasting: &mut dev::Lasting) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     runtime.spawn(heap::keep_trimmed());
     let result = runtime.block_on(assembly::run(command, lasting));
-    runtime.shutdown_timeout(EXIT_PATIENCE);
+    runtime.shutdown_timeout(EXIT_TIMEOUT);
     result
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use ureq::Agent;
 
 /// Longer than a service takes to give up on the log, so that its reason is heard.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_ANSWER_BYTES: u64 = 4_096;
 
 #[derive(Debug, clap::Args)]
@@ -25,7 +25,7 @@ pub fn run(Flags { mut http, cacert }: Flags) -> Result<()> {
         http.set_ip(if http.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
-    let config = config.timeout_global(Some(PATIENCE)).build();
+    let config = config.timeout_global(Some(TIMEOUT)).build();
     let (scheme, agent) = match &cacert {
         Some(file) => ("https", orch::tls::agent(config, Some(file))?),
         None => ("http", config.new_agent()),

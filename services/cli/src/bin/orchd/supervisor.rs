@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use orch_events::log::{Divergence, LogError};
-use orch_projections::replica::FollowError;
+use orch_log::{Divergence, LogError};
+use orch_replica::replica::FollowError;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 /// How long the services get to wind up. `orchd dev` may have tasks to end.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(60);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Supervisor {
     services: JoinSet<anyhow::Result<()>>,
@@ -64,7 +64,7 @@ impl Supervisor {
         let winding_up = async {
             tokio::select! {
                 () = async { while services.join_next().await.is_some() {} } => Ok(()),
-                () = sleep(SHUTDOWN_PATIENCE) => Err(anyhow!("the services did not stop in {SHUTDOWN_PATIENCE:?}")),
+                () = sleep(SHUTDOWN_TIMEOUT) => Err(anyhow!("the services did not stop in {SHUTDOWN_TIMEOUT:?}")),
             }
         };
         let stopped = self.unless_signalled(winding_up).await;

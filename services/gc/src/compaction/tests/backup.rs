@@ -4,15 +4,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::archive::{Archive, Attempt};
-use orch_events::log::Batch;
-use orch_events::log::embedded::{self, EmbeddedLog};
-use orch_events::log::jetstream::{Open, Options, connect};
-use orch_events::record::Role;
-use orch_events::{Entropy, Epoch, Index};
 use orch_harness::Nats;
-use orch_projections::History;
-use orch_projections::history::Restorable;
+use orch_log::archive::Archive;
+use orch_log::embedded::{self, EmbeddedLog};
+use orch_log::jetstream::{Open, Options, connect};
+use orch_model::archive::CompactionAttempt;
+use orch_model::draft::Batch;
+use orch_model::record::Role;
+use orch_model::{Entropy, Epoch, Index};
+use orch_replica::History;
+use orch_replica::history::Restorable;
 use tokio::io::AsyncReadExt;
 
 use super::BRIEF;
@@ -24,7 +25,7 @@ const EPOCH: Epoch = Epoch::from_u128(99);
 async fn back_up_busy(site: &mut Site, into: &Path) -> Index {
     let mut compactor = site.compactor(BRIEF);
     let (history, now, (sink, mut source)) = (site.history(), site.now.wall, tokio::io::duplex(64));
-    let attempt = Attempt::new(site.log.epoch(), Index::ZERO, &mut site.entropy);
+    let attempt = CompactionAttempt::new(site.log.epoch(), Index::ZERO, &mut site.entropy);
     let draining = async {
         let mut bytes = Vec::new();
         for pause in [1, 40, 1, 1] {
@@ -94,7 +95,7 @@ async fn a_live_backup_reads_offline_and_fills_a_log_of_either_kind() {
 async fn a_backup_of_an_empty_log_restores_too() {
     let (mut site, dir) = (Site::in_memory(), tempfile::tempdir().unwrap());
     let (file, log) = (dir.path().join("backup"), dir.path().join("log"));
-    let attempt = Attempt::new(site.log.epoch(), Index::ZERO, &mut site.entropy);
+    let attempt = CompactionAttempt::new(site.log.epoch(), Index::ZERO, &mut site.entropy);
     site.history().back_up(tokio::fs::File::create(&file).await.unwrap(), attempt, site.now.wall).await.unwrap();
     let (backup, archive) = (Restorable::open(&file).await.unwrap(), Archive::in_directory(dir.path().join("archive")));
     embedded::Reserved::new(&log, EPOCH, Index(1)).unwrap().complete(&stage(&backup, &archive, &site).await).unwrap();

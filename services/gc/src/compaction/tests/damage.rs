@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_events::archive::{Archive, Attempt, Blob, Catalog, MemoryStore};
-use orch_events::log::memory::MemoryLog;
-use orch_events::log::{Log, embedded};
-use orch_events::record::Role;
-use orch_events::recovery::{Hole, Loss};
-use orch_events::{Entropy, Epoch, Event, Index, NodeId, Record, Subject};
-use orch_projections::View;
-use orch_projections::history::{HistoryError, Restorable};
+use orch_log::archive::{Archive, MemoryStore};
+use orch_log::memory::MemoryLog;
+use orch_log::{Log, embedded};
+use orch_model::archive::{Blob, Catalog, CompactionAttempt};
+use orch_model::record::Role;
+use orch_model::recovery::{Hole, Loss};
+use orch_model::{Entropy, Epoch, Event, Index, NodeId, Record, Subject};
+use orch_replica::history::{HistoryError, Restorable};
+use orch_state::View;
 
 use super::site::{EVERYTHING, Site};
 use super::{BRIEF, Policy};
@@ -24,12 +25,12 @@ async fn archived(policy: Policy) -> (Site, Arc<Catalog>) {
         site.work(2, 1).await;
         site.run(&mut compactor, EVERYTHING).await;
     }
-    let catalog = site.history().standing().await.unwrap().catalog;
+    let catalog = site.history().archive_status().await.unwrap().catalog;
     (site, catalog)
 }
 
 /// Every record of the site's work that can be read, and the holes between them.
-async fn readable(history: &orch_projections::History) -> (Vec<Index>, Vec<Hole>) {
+async fn readable(history: &orch_replica::History) -> (Vec<Index>, Vec<Hole>) {
     let (origin, mut holes, mut read) = (history.first().await.unwrap().previous(), Vec::new(), Vec::new());
     let mut entries = history.read(origin, history.last().await.unwrap());
     while let Some(delivery) = entries.next_across(&mut holes).await.unwrap() {
@@ -40,7 +41,8 @@ async fn readable(history: &orch_projections::History) -> (Vec<Index>, Vec<Hole>
 
 /// Backs the site up, and restores that into an embedded log in `dir`.
 async fn restored(site: &mut Site, dir: &std::path::Path) -> Site {
-    let (file, attempt) = (dir.join("backup"), Attempt::new(site.log.epoch(), Index::ZERO, &mut site.entropy));
+    let (file, attempt) =
+        (dir.join("backup"), CompactionAttempt::new(site.log.epoch(), Index::ZERO, &mut site.entropy));
     site.history().back_up(tokio::fs::File::create(&file).await.unwrap(), attempt, site.now.wall).await.unwrap();
     let (backup, entropy) = (Restorable::open(&file).await.unwrap(), &mut Entropy::from_seed(5));
     let (epoch, archive) = (backup.next_epoch(entropy).await.unwrap(), Archive::in_directory(dir.join("archive")));
@@ -112,7 +114,7 @@ async fn a_field_that_this_build_does_not_know_survives_segments_bases_and_backu
     let (log, store) = (Arc::new(MemoryLog::new(Epoch::from_u128(1))), MemoryStore::default());
     let mut site = Site::new(log.clone(), Archive::in_memory(store));
     let set = |node| Event::NodeEligibilitySet { node: NodeId::from_u128(node), eligible: false, reason: "why".into() };
-    let (id, actor) = (orch_events::id::RecordId::from_u128(1), Role::User.named("newer"));
+    let (id, actor) = (orch_model::id::RecordId::from_u128(1), Role::User.named("newer"));
     let record =
         Record { id, epoch: log.epoch(), time: site.now.wall, actor, cause: None, events: vec![set(1), set(2)] };
     // The last event's map gains a fourth key.
@@ -129,7 +131,7 @@ async fn a_field_that_this_build_does_not_know_survives_segments_bases_and_backu
 
     let dir = tempfile::tempdir().unwrap();
     let restored = restored(&mut site, dir.path()).await;
-    let catalog = restored.history().standing().await.unwrap().catalog;
+    let catalog = restored.history().archive_status().await.unwrap().catalog;
     let holds = async |blob: &Blob, wanted: &[u8]| {
         let plain = zstd::decode_all(&restored.archive.fetch(blob).await.unwrap()[8..]).unwrap();
         plain.windows(wanted.len()).any(|bytes| bytes == wanted)

@@ -8,13 +8,14 @@ mod site;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use orch_events::archive::Archive;
-use orch_events::record::Role;
-use orch_events::{Entropy, Event, Index, NodeId, Subject};
-use orch_projections::history::{At, HistoryError};
+use orch_log::archive::Archive;
+use orch_model::record::Role;
+use orch_model::{Entropy, Event, Index, NodeId, Subject};
+use orch_replica::history::{At, HistoryError};
 
 use self::site::{EVERYTHING, Mortal, Site};
-use super::{Compactor, LINGER, Policy, Step};
+use super::{Compactor, Policy, Step};
+use orch_gc_core::compaction::LINGER;
 
 /// A policy under which each compaction also has old segments to remove.
 const BRIEF: Policy = Policy { after: Duration::ZERO, bytes: u64::MAX, retention: Some(Duration::from_hours(1)) };
@@ -35,7 +36,7 @@ fn in_memory_it_needs_no_runtime_and_repeats_itself_exactly() {
             [&expected[..], &[Step::Committed { cut }, Step::Purged, Step::Swept]].concat()
         );
         site.assert_nothing_is_lost().await;
-        site.history().standing().await.unwrap().commit
+        site.history().archive_status().await.unwrap().commit
     };
     let first = run().now_or_never().expect("every step is ready at once");
     assert_eq!(run().now_or_never(), Some(first));
@@ -188,9 +189,9 @@ async fn an_allocs_life_takes_under_500_bytes_and_the_base_follows_live_state() 
             site.work(4, 0).await;
         }
         site.compact().await;
-        base_sizes.push(site.history().standing().await.unwrap().catalog.bases.last().unwrap().bytes());
+        base_sizes.push(site.history().archive_status().await.unwrap().catalog.bases.last().unwrap().bytes());
     }
-    let catalog = site.history().standing().await.unwrap().catalog;
+    let catalog = site.history().archive_status().await.unwrap().catalog;
     let each = catalog.bytes() / ALLOCS as u64;
     println!("{each} bytes for each alloc, in {} segments; bases of {base_sizes:?}", catalog.segments.len());
     assert!(each < 500, "{each}");
@@ -208,7 +209,7 @@ async fn no_blob_is_large_however_large_the_state() {
     site.compact().await;
     site.work(1, 1).await;
     site.compact().await;
-    let catalog = site.history().standing().await.unwrap().catalog;
+    let catalog = site.history().archive_status().await.unwrap().catalog;
     assert_eq!((catalog.segments.len(), catalog.bases[0].parts.len()), (3, 3));
     assert!(catalog.segments.iter().all(|segment| segment.plain_bytes < 5 << 20));
     site.assert_nothing_is_lost().await;

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use orch_events::archive::{Archive, MemoryStore};
-use orch_events::log::{LogError, Scope};
-use orch_events::{Index, Subject};
-use orch_harness::{PATIENCE, eventually};
-use orch_projections::history::{At, HistoryError};
-use orch_projections::replica::Memory;
-use orch_projections::{History, Replica, View};
+use orch_harness::{TIMEOUT, eventually};
+use orch_log::archive::{Archive, MemoryStore};
+use orch_log::{LogError, Scope};
+use orch_model::{Index, Subject};
+use orch_replica::history::{At, HistoryError};
+use orch_replica::replica::Memory;
+use orch_replica::{History, Replica};
+use orch_state::View;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -31,12 +32,12 @@ async fn a_reader_skips_nothing_whether_it_is_overtaken_or_interrupted() {
             seen.extend(entries.next().now_or_never().into_iter().flat_map(|next| next.unwrap().unwrap().entries));
             let behind = seen.last().is_none_or(|last| last.index < site.written.last().unwrap().index);
             if round % 3 == 2 && behind {
-                seen.extend(timeout(PATIENCE, entries.next()).await.unwrap().unwrap().unwrap().entries);
+                seen.extend(timeout(TIMEOUT, entries.next()).await.unwrap().unwrap().unwrap().entries);
             }
         }
         let last = site.log.extent().await.unwrap().last;
         while seen.last().unwrap().index < last {
-            seen.extend(timeout(PATIENCE, entries.next()).await.unwrap().unwrap().unwrap().entries);
+            seen.extend(timeout(TIMEOUT, entries.next()).await.unwrap().unwrap().unwrap().entries);
         }
         assert!(seen.iter().map(|entry| entry.index.0).eq(1..=last.0));
         assert_eq!(site.history().follow(last.next()).next().await, Err(HistoryError::Future { last }));
@@ -77,7 +78,7 @@ async fn visit(site: &Site, dir: &std::path::Path) -> (Index, View) {
     let (replica, follower) = Replica::with_archive(site.log.clone(), site.archive.clone(), Some(memory)).unwrap();
     let (resumed, stop) = (replica.read().index(), CancellationToken::new());
     let following = tokio::spawn(follower.run(stop.clone()));
-    timeout(PATIENCE, replica.catch_up()).await.unwrap().unwrap();
+    timeout(TIMEOUT, replica.catch_up()).await.unwrap().unwrap();
     stop.cancel();
     following.await.unwrap().unwrap();
     (resumed, replica.read().clone())
@@ -136,7 +137,7 @@ async fn verify_names_the_blob_that_is_altered_cut_short_or_missing() {
             site.work(2, 1).await;
             site.compact().await;
         }
-        let standing = site.history().standing().await.unwrap();
+        let standing = site.history().archive_status().await.unwrap();
         let (store, catalog) = (site.archive.store(), &standing.commit.as_ref().unwrap().compacted.catalog);
         let middle = &standing.catalog.segments[1];
         let segment = format!("the segment of indexes {} to {}", middle.after.next(), middle.through.index);

@@ -6,23 +6,27 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use orch_events::alloc::{Order, Outcome, Phase, Placement, Resources};
-use orch_events::archive::{Archive, ArchiveError, BlobName, BlobStore, MemoryStore};
-use orch_events::eval::{Evaluation, Plan, Trigger};
-use orch_events::id::OrderCount;
-use orch_events::log::embedded::EmbeddedLog;
-use orch_events::log::jetstream::{Open, Options, connect};
-use orch_events::log::memory::MemoryLog;
-use orch_events::log::{Appended, Draft, Log, Proposal};
-use orch_events::record::Role;
-use orch_events::task::{Exit, Happening, TaskEvent, TaskReport, TaskState};
-use orch_events::*;
+use orch_gc_core::compaction::Policy;
 use orch_harness::Nats;
-use orch_projections::history::At;
-use orch_projections::{History, Projection, View};
+use orch_log::archive::{Archive, ArchiveError, BlobStore, MemoryStore};
+use orch_log::embedded::EmbeddedLog;
+use orch_log::jetstream::{Open, Options, connect};
+use orch_log::memory::MemoryLog;
+use orch_log::{Appended, Log};
+use orch_model::alloc::{Order, Outcome, Phase, Placement, Resources};
+use orch_model::archive::BlobName;
+use orch_model::draft::{Draft, Proposal};
+use orch_model::eval::{Evaluation, Plan, Trigger};
+use orch_model::id::OrderCount;
+use orch_model::record::Role;
+use orch_model::task::{Exit, TaskEvent, TaskEventKind, TaskReport, TaskState};
+use orch_model::*;
+use orch_replica::History;
+use orch_replica::history::At;
+use orch_state::{Projection, View};
 use tempfile::TempDir;
 
-use crate::compaction::{Compactor, Policy, Step};
+use crate::compaction::{Compactor, Step};
 
 pub const EVERYTHING: Option<Index> = Some(Index(u64::MAX));
 
@@ -110,7 +114,7 @@ impl Site {
             let expect = self.log.last_on(draft.0[0].subject).await.unwrap();
             // Sealing draws one id for each record.
             let mut ids = self.entropy.clone();
-            let batch = draft.clone().seal(self.log.epoch(), expect, self.now.wall, &mut self.entropy).unwrap();
+            let batch = draft.clone().encode(self.log.epoch(), expect, self.now.wall, &mut self.entropy).unwrap();
             let Appended::At { first, .. } = self.log.append(&batch).await.unwrap() else { continue };
             for (index, Proposal { subject, actor, cause, events }) in (first.0..).map(Index).zip(draft.0) {
                 let (id, epoch) = (id::RecordId::random(&mut ids), self.log.epoch());
@@ -183,14 +187,14 @@ impl Site {
 
     async fn run_alloc(&mut self, alloc: AllocId, node: NodeId, job: &JobKey, ends: bool) {
         let (subject, job) = (Subject::Report(node), || job.clone());
-        let mut events = vec![TaskEvent { at: self.now.wall, what: Happening::Received }];
+        let mut events = vec![TaskEvent { at: self.now.wall, what: TaskEventKind::Received }];
         self.append(vec![(subject, vec![Event::AllocAcked { alloc, job: job(), order: Order::Place }])]).await;
         let started = Some(self.now.wall);
         let mut report = |at, state, what| {
             events.push(TaskEvent { at, what });
             Arc::from([TaskReport { name: "main".into(), state, started, restarts: 0, events: events.clone() }])
         };
-        let tasks = report(self.now.wall, TaskState::Running, Happening::Started);
+        let tasks = report(self.now.wall, TaskState::Running, TaskEventKind::Started);
         self.append(vec![(
             subject,
             vec![Event::AllocTransitioned { alloc, job: job(), phase: Phase::Running, tasks }],
@@ -198,7 +202,7 @@ impl Site {
         .await;
         if ends {
             let at = self.now.wall;
-            let tasks = report(at, TaskState::Dead { at, failed: false }, Happening::Exited(Exit::Code(0)));
+            let tasks = report(at, TaskState::Dead { at, failed: false }, TaskEventKind::Exited(Exit::Code(0)));
             self.append(vec![(
                 subject,
                 vec![Event::AllocEnded { alloc, job: job(), outcome: Outcome::Complete, tasks }],
@@ -241,7 +245,7 @@ impl Site {
 
     /// The log holds nothing that is archived, and the archive nothing that its catalog does not name.
     pub async fn assert_tidy(&self) {
-        let standing = self.history().standing().await.unwrap();
+        let standing = self.history().archive_status().await.unwrap();
         assert_eq!(self.log.extent().await.unwrap().first, standing.catalog.cut().index.next());
         assert_eq!(self.archive.store().list().await.unwrap().len(), standing.catalog.blobs().count() + 1);
     }

@@ -32,7 +32,7 @@ pub enum Command {
     },
     /// Print what a task wrote
     Logs(logs::Logs),
-    /// List a folder of an alloc, or print a file
+    /// List a directory of an alloc, or print a file
     Fs(files::Files),
     /// Run a command inside a task, and exit as it does
     Exec(exec::Exec),

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::replay::Replay;
-use crate::client::{self, PATIENCE, Route, Target};
+use crate::client::{self, Route, TIMEOUT, Target};
 use crate::{output, resolve, when};
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
@@ -117,7 +117,7 @@ impl Tail {
             }
         }
         let mut position = Position::at(self.from);
-        let mut stream = client.stream(self.route(&mut position), Some(PATIENCE))?;
+        let mut stream = client.stream(self.route(&mut position), Some(TIMEOUT))?;
         loop {
             let reason = match self.print(BufReader::new(stream), &mut position, output::line)? {
                 End::Closed if !self.follows() => return Ok(()),
@@ -131,7 +131,7 @@ impl Tail {
             let mut delay = FIRST_RETRY;
             stream = loop {
                 thread::sleep(delay);
-                match client.stream(self.route(&mut position), Some(PATIENCE)) {
+                match client.stream(self.route(&mut position), Some(TIMEOUT)) {
                     Err(error) if client::is_transient(&error) => delay = SLOWEST_RETRY.min(delay * 2),
                     result => break result?,
                 }

@@ -9,14 +9,14 @@ use chrono::{DateTime, Utc};
 use serde::Deserialize;
 
 use super::logs::find_alloc;
-use crate::client::{Client, PATIENCE, Route};
+use crate::client::{Client, Route, TIMEOUT};
 use crate::output::{self, Page};
 
 #[derive(clap::Args)]
 pub struct Files {
     /// The alloc's ID, or the start of it
     alloc: String,
-    /// From the alloc's folder
+    /// From the alloc's directory
     #[arg(default_value = "/")]
     path: String,
     /// Take ALLOC as a job, and read its newest alloc, a running one if there is one
@@ -76,8 +76,7 @@ fn list(entries: Vec<Entry>) -> Result<()> {
 }
 
 fn print(client: &Client, route: Route) -> Result<()> {
-    for frame in
-        serde_json::Deserializer::from_reader(BufReader::new(client.stream(route, Some(PATIENCE))?)).into_iter()
+    for frame in serde_json::Deserializer::from_reader(BufReader::new(client.stream(route, Some(TIMEOUT))?)).into_iter()
     {
         let Frame { data, file_event } = frame.context("the file broke off before its end")?;
         output::bytes(&BASE64.decode(data)?)?;

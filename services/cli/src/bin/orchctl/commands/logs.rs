@@ -4,7 +4,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::client::{Client, PATIENCE, Route};
+use crate::client::{Client, Route, TIMEOUT};
 use crate::shapes::Alloc;
 use crate::{output, resolve};
 
@@ -66,7 +66,7 @@ impl Logs {
             }
         };
         // A plain log has no heartbeats, and a task may be silent for any time.
-        let mut stream = client.stream(route.with("follow", self.follow), (!self.follow).then_some(PATIENCE))?;
+        let mut stream = client.stream(route.with("follow", self.follow), (!self.follow).then_some(TIMEOUT))?;
         let mut buffer = vec![0; 64 << 10];
         loop {
             match stream.read(&mut buffer).context("the log broke off before its end")? {
@@ -109,7 +109,7 @@ fn last_lines(client: &Client, log: &Route, lines: usize) -> Result<Vec<u8>> {
     let mut reach = FIRST_TAIL_BYTES;
     loop {
         let mut tail = Vec::new();
-        let stream = client.stream(from_end(log, reach), Some(PATIENCE))?;
+        let stream = client.stream(from_end(log, reach), Some(TIMEOUT))?;
         stream.take(2 * MAX_TAIL_BYTES as u64).read_to_end(&mut tail).context("the log broke off before its end")?;
         match start_of_last_lines(&tail, lines) {
             Some(start) => return Ok(tail.split_off(start)),

@@ -6,13 +6,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use orch_events::id::ChoreId;
-use orch_projections::difference::{FieldDifference, RowDifference};
-use orch_projections::upkeep::{Chore, ChoreState, Report};
+use orch_model::id::OperationId;
+use orch_replica::upkeep::{Chore, OperationState, Report};
+use orch_state::difference::{FieldDifference, RowDifference};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::client::{self, Client, PATIENCE, Route};
+use crate::client::{self, Client, Route, TIMEOUT};
 use crate::output::{self, Page};
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
@@ -40,7 +40,7 @@ pub struct Choice {
 #[serde(default, rename_all = "PascalCase")]
 struct Reports {
     #[serde(rename = "ID")]
-    id: Option<ChoreId>,
+    id: Option<OperationId>,
     processes: Vec<Report>,
 }
 
@@ -96,13 +96,13 @@ fn label(report: &Report) -> String {
     format!("{} {} ({})", report.name, report.process, report.services.join(", "))
 }
 
-fn chore(report: &Report, id: ChoreId) -> Option<&Chore> {
+fn chore(report: &Report, id: OperationId) -> Option<&Chore> {
     report.chore.as_ref().filter(|chore| chore.order.id == id)
 }
 
 /// Shows progress until each process has finished, or has been silent for too long. Returns the last word of each.
-fn follow(client: &Client, id: ChoreId, mut news: Vec<Report>) -> Result<Vec<Report>> {
-    let is_running = |report: &Report| chore(report, id).is_some_and(|chore| chore.state == ChoreState::Running);
+fn follow(client: &Client, id: OperationId, mut news: Vec<Report>) -> Result<Vec<Report>> {
+    let is_running = |report: &Report| chore(report, id).is_some_and(|chore| chore.state == OperationState::Running);
     let (began, mut known) = (Instant::now(), BTreeMap::<String, (Report, Instant)>::new());
     loop {
         for report in news {
@@ -117,11 +117,10 @@ fn follow(client: &Client, id: ChoreId, mut news: Vec<Report>) -> Result<Vec<Rep
             }
             known.insert(report.process.clone(), (report, Instant::now()));
         }
-        if known.is_empty() && began.elapsed() > PATIENCE {
+        if known.is_empty() && began.elapsed() > TIMEOUT {
             bail!("no control process answered; check that they run, and can reach NATS");
         }
-        if !known.is_empty() && !known.values().any(|(report, heard)| is_running(report) && heard.elapsed() < PATIENCE)
-        {
+        if !known.is_empty() && !known.values().any(|(report, heard)| is_running(report) && heard.elapsed() < TIMEOUT) {
             return Ok(known.into_values().map(|(report, _)| report).collect());
         }
         thread::sleep(POLL_PAUSE);
@@ -133,21 +132,21 @@ fn follow(client: &Client, id: ChoreId, mut news: Vec<Report>) -> Result<Vec<Rep
 }
 
 /// Whether all is well with a process, and what to say of it.
-fn verdict(report: &Report, id: ChoreId) -> (bool, Vec<String>) {
+fn verdict(report: &Report, id: OperationId) -> (bool, Vec<String>) {
     let say = |text: String| vec![format!("{}: {text}", label(report))];
     let Some(Chore { state, reached, events, comparison, error, .. }) = chore(report, id) else {
         return (false, say("it was busy with another rebuild or verification, or missed the order; try again".into()));
     };
     match (state, comparison) {
-        (ChoreState::Running, _) => (false, say("it stopped answering before it had finished".into())),
-        (ChoreState::Failed, _) => (false, say(format!("failed: {}", error.as_deref().unwrap_or_default()))),
-        (ChoreState::Done, None) => {
+        (OperationState::Running, _) => (false, say("it stopped answering before it had finished".into())),
+        (OperationState::Failed, _) => (false, say(format!("failed: {}", error.as_deref().unwrap_or_default()))),
+        (OperationState::Done, None) => {
             (true, say(format!("rebuilt from {}, and swapped at index {reached}", output::counted(*events, "event"))))
         }
-        (ChoreState::Done, Some(found)) if found.differing == 0 => {
+        (OperationState::Done, Some(found)) if found.differing == 0 => {
             (true, say(format!("no difference in {} at index {reached}", output::counted(found.rows, "row"))))
         }
-        (ChoreState::Done, Some(found)) => {
+        (OperationState::Done, Some(found)) => {
             let (differing, rows) =
                 (output::counted(found.differing, "difference"), output::counted(found.rows, "row"));
             let mut lines =

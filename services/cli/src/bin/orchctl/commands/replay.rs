@@ -5,9 +5,9 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context, Result, bail};
-use orch_events::{Index, Timestamp};
-use orch_projections::History;
-use orch_projections::replay::{Change, Fields, Focus, Page, Step};
+use orch_model::{Index, Timestamp};
+use orch_replica::History;
+use orch_replica::replay::{Change, Fields, Focus, Page, Step};
 
 use crate::client::{Route, Target};
 use crate::output;

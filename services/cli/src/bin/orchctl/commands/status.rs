@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use orch_events::FormatLevel;
-use orch_events::fault::Severity;
+use orch_log::fault::Severity;
+use orch_model::FormatLevel;
 use serde::Deserialize;
 
 use crate::client::{Client, Route};

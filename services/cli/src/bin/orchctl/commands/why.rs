@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use chrono::{DateTime, Utc};
-use orch_events::recovery::Hole;
+use orch_model::recovery::Hole;
 use serde::Deserialize;
 
 use crate::client::{Client, Route};

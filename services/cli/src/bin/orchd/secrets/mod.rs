@@ -1,4 +1,4 @@
-//! `orchd secrets`: makes what a secured cluster needs, in one folder for each kind of service.
+//! `orchd secrets`: makes what a secured cluster needs, in one directory for each kind of service.
 //!
 //! A secret that is there is never replaced, so running it again only adds what is missing.
 
@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use chrono::{Datelike, Utc};
 use clap::builder::BoolishValueParser;
-use orch_events::log::jetstream::{Credential, accounts};
-use orch_events::private_file;
-use orch_events::secret::{Key, Secret};
+use orch_files::private_file;
+use orch_log::jetstream::{Credential, accounts};
+use orch_model::secret::{Key, Secret};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 
@@ -26,11 +26,11 @@ const VALID_YEARS: i32 = 10;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
-    /// Where they go. It holds the key of the certificate authority, so give each service only its own folder in it.
+    /// Where they go. It holds the key of the certificate authority, so give each service only its own directory in it.
     #[arg(long, env = "ORCH_DIR", value_name = "DIR")]
     dir: PathBuf,
     /// The nodes that need a credential. Those that have one keep it.
-    #[arg(long, env = "ORCH_NODES", value_delimiter = ',', value_parser = folder_name, value_name = "NAME,...")]
+    #[arg(long, env = "ORCH_NODES", value_delimiter = ',', value_parser = directory_name, value_name = "NAME,...")]
     nodes: Vec<String>,
     /// The names and addresses at which NATS and the API are reached, besides loopback. They add to earlier ones.
     #[arg(long, env = "ORCH_HOSTS", value_delimiter = ',', value_parser = host, value_name = "HOST,...")]
@@ -44,17 +44,17 @@ pub struct Flags {
 
 pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> {
     let configs = nats.configs(&dir.join("nats"))?;
-    let folders = ["nats", "api", "control"].map(String::from).into_iter();
-    let folders: Vec<_> =
-        folders.chain(nodes.iter().map(|node| format!("nodes/{node}"))).map(|it| dir.join(it)).collect();
-    for folder in folders.iter().chain([&dir.join("nodes")]) {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(|| unwritable(folder))?;
+    let directories = ["nats", "api", "control"].map(String::from).into_iter();
+    let directories: Vec<_> =
+        directories.chain(nodes.iter().map(|node| format!("nodes/{node}"))).map(|it| dir.join(it)).collect();
+    for directory in directories.iter().chain([&dir.join("nodes")]) {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory).with_context(|| unwritable(directory))?;
     }
     // The key comes before the authority, by which a later run knows that there has been one.
     make_key(&dir.join("api/key"), new_key || !dir.join("ca.pem").exists())?;
     hosts.extend(nats.hosts());
     let authority = certify(&dir, hosts)?;
-    folders.iter().try_for_each(|folder| publish(&folder.join("ca.pem"), authority.expose()))?;
+    directories.iter().try_for_each(|directory| publish(&directory.join("ca.pem"), authority.expose()))?;
 
     let control = credential(&dir.join("control"), || Credential::generate(None))?;
     ensure!(credential(&dir.join("api"), || control.clone())? == control, "api/{CREDENTIAL} is out of date; delete it");
@@ -62,15 +62,15 @@ pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> 
     for node in &nodes {
         credential(&dir.join("nodes").join(node), || Credential::generate(Some(spares.take())))?;
     }
-    // A node whose folder was deleted is left out, which is how its credential is revoked.
+    // A node whose directory was deleted is left out, which is how its credential is revoked.
     let mut known = Vec::new();
-    for folder in fs::read_dir(dir.join("nodes"))? {
-        let folder = folder?.path();
-        let file = folder.join(CREDENTIAL);
-        if file.is_file() && !nodes.is_empty() && !folders.contains(&folder) {
+    for directory in fs::read_dir(dir.join("nodes"))? {
+        let directory = directory?.path();
+        let file = directory.join(CREDENTIAL);
+        if file.is_file() && !nodes.is_empty() && !directories.contains(&directory) {
             tracing::warn!(
                 "{} is not in --nodes, and keeps its credential; delete it to revoke that",
-                folder.display()
+                directory.display()
             );
         }
         known.extend(file.is_file().then(|| orch::read_credential(&file)).transpose()?);
@@ -110,7 +110,7 @@ fn certify(dir: &Path, more_hosts: Vec<String>) -> Result<Secret> {
         keep(&dir.join("ca.pem"), || Ok(Secret::new(params.self_signed(&key).map_err(io::Error::other)?.pem())))?;
     let issuer = Issuer::new(params, key);
 
-    let earlier = orch_events::text::read(&dir.join("hosts")).unwrap_or_default();
+    let earlier = orch_files::text::read(&dir.join("hosts")).unwrap_or_default();
     let hosts =
         ["localhost", "127.0.0.1", "::1"].into_iter().chain(earlier.lines()).map(String::from).chain(more_hosts);
     let hosts = Vec::from_iter(std::collections::BTreeSet::from_iter(hosts));
@@ -143,9 +143,9 @@ fn key_pair(path: &Path) -> Result<KeyPair> {
     KeyPair::from_pem(pem.expose()).ok().with_context(|| format!("{} holds no private key", path.display()))
 }
 
-fn credential(folder: &Path, new: impl FnOnce() -> Credential) -> Result<Credential> {
-    keep(&folder.join(CREDENTIAL), || Ok(new().to_file()))?;
-    orch::read_credential(&folder.join(CREDENTIAL))
+fn credential(directory: &Path, new: impl FnOnce() -> Credential) -> Result<Credential> {
+    keep(&directory.join(CREDENTIAL), || Ok(new().to_file()))?;
+    orch::read_credential(&directory.join(CREDENTIAL))
 }
 
 fn keep(path: &Path, new: impl FnOnce() -> io::Result<Secret>) -> Result<Secret> {
@@ -165,7 +165,7 @@ fn unwritable(path: &Path) -> String {
     format!("cannot make {}", path.display())
 }
 
-fn folder_name(text: &str) -> Result<String, &'static str> {
+fn directory_name(text: &str) -> Result<String, &'static str> {
     let is_valid = text.len() <= 128
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
@@ -173,6 +173,6 @@ fn folder_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn host(text: &str) -> Result<String, &'static str> {
-    let is_valid = text.parse::<std::net::IpAddr>().is_ok() || folder_name(text.trim_start_matches("*.")).is_ok();
+    let is_valid = text.parse::<std::net::IpAddr>().is_ok() || directory_name(text.trim_start_matches("*.")).is_ok();
     is_valid.then(|| text.to_owned()).ok_or("give a host's name or its IP address, with no port")
 }

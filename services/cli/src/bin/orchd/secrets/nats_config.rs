@@ -20,7 +20,7 @@ pub struct Flags {
     /// The NATS servers to write configurations for: one, or three for a cluster. [default: one, on port 4222]
     #[arg(long, env = "ORCH_NATS_SERVERS", value_delimiter = ',', value_parser = server, value_name = "HOST[:PORT],...")]
     nats_servers: Vec<Server>,
-    /// Where those servers will find the folder `nats`. [default: where it is made]
+    /// Where those servers will find the directory `nats`. [default: where it is made]
     #[arg(long, env = "ORCH_NATS_CONFIG_DIR", value_name = "DIR")]
     nats_config_dir: Option<PathBuf>,
     /// Where they keep the log.
@@ -40,19 +40,20 @@ impl Flags {
         self.nats_servers.iter().map(|server| server.host.clone())
     }
 
-    /// The files that `folder` lacks, with their text.
-    pub fn configs(&self, folder: &Path) -> Result<Vec<(PathBuf, String)>> {
+    /// The files that `directory` lacks, with their text.
+    pub fn configs(&self, directory: &Path) -> Result<Vec<(PathBuf, String)>> {
         let servers = &self.nats_servers;
         ensure!(
             matches!(servers.len(), 0 | 1 | 3 | 5) && BTreeSet::from_iter(servers).len() == servers.len(),
             "--nats-servers takes one, three or five different servers, since a cluster needs a majority"
         );
         let is_config = |file: PathBuf| file.extension() == Some("conf".as_ref()) && !file.ends_with("accounts.conf");
-        if servers.is_empty() && fs::read_dir(folder).into_iter().flatten().flatten().any(|file| is_config(file.path()))
+        if servers.is_empty()
+            && fs::read_dir(directory).into_iter().flatten().flatten().any(|file| is_config(file.path()))
         {
             return Ok(Vec::new());
         }
-        let config_dir = path::absolute(self.nats_config_dir.as_deref().unwrap_or(folder))?;
+        let config_dir = path::absolute(self.nats_config_dir.as_deref().unwrap_or(directory))?;
         let store_dir = path::absolute(&self.nats_store_dir)?;
         let shares_a_host = self.hosts().collect::<BTreeSet<_>>().len() < servers.len();
         let everywhere = [Server { host: "0.0.0.0".into(), port: CLIENT_PORT }];
@@ -61,7 +62,7 @@ impl Flags {
         for server in if servers.is_empty() { &everywhere[..] } else { servers } {
             let name = if servers.len() > 1 { server.name(shares_a_host) } else { LONE_SERVER.to_owned() };
             let store_dir = if shares_a_host { store_dir.join(&name) } else { store_dir.clone() };
-            let file = folder.join(format!("{name}.conf"));
+            let file = directory.join(format!("{name}.conf"));
             if !file.exists() {
                 configs.push((file, config(&name, server, servers, &config_dir, &store_dir)?));
             }

@@ -5,8 +5,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use orch_events::log::jetstream::Credential;
-use orch_events::{Entropy, NodeId};
+use orch_log::jetstream::Credential;
+use orch_model::{Entropy, NodeId};
 
 /// How many nodes one run can add.
 const COUNT: usize = 32;
@@ -23,7 +23,7 @@ pub struct Spares {
 impl Spares {
     pub fn load(dir: &Path) -> Result<Self> {
         let file = dir.join("spare-nodes");
-        let text = match orch_events::text::read(&file) {
+        let text = match orch_files::text::read(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             text => text.with_context(|| format!("cannot read {}", file.display()))?,
         };

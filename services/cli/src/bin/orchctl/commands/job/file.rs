@@ -5,9 +5,9 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use orch_events::JobKey;
 use orch_jobspec::file::{self, Diagnostics, Document, MAX_FILE_BYTES, Options, Severity};
 use orch_jobspec::json::{self, Finding};
+use orch_model::JobKey;
 use serde_json::Value;
 
 use crate::input::{self, name};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use orch_events::job::Payload;
+use orch_model::job::Payload;
 use serde_json::json;
 
 use crate::client::{Client, Route};

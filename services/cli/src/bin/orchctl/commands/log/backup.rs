@@ -5,12 +5,13 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use orch_events::secret::KeySet;
-use orch_projections::history::Restorable;
+use orch_files::key_file;
+use orch_model::secret::KeySet;
+use orch_replica::history::Restorable;
 
 use super::keys::{self, Export};
 use super::{block_on, span, tell_of_holes};
-use crate::client::{Client, PATIENCE, Route};
+use crate::client::{Client, Route, TIMEOUT};
 use crate::output;
 
 /// The file gets its name only once it is whole, synced and checked, and its keys are on the disk.
@@ -26,7 +27,7 @@ pub fn back_up(client: &Client, file: &Path) -> Result<()> {
     let dir = file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let cannot_write = || format!("cannot write to {}", dir.display());
     let mut partial = tempfile::Builder::new().prefix(".orch-backup-").tempfile_in(dir).with_context(cannot_write)?;
-    let mut reply = client.stream(Route::new(["orch", "log", "backup"]), Some(PATIENCE))?;
+    let mut reply = client.stream(Route::new(["orch", "log", "backup"]), Some(TIMEOUT))?;
     let broke_off =
         "the backup broke off, and nothing was saved; `orchctl log verify` shows if the archive is the cause";
     let bytes = io::copy(&mut reply, &mut partial).context(broke_off)?;
@@ -65,7 +66,7 @@ pub fn back_up(client: &Client, file: &Path) -> Result<()> {
 
 /// An earlier backup of this name may have left its key file, which is replaced only if that loses no key.
 fn check_replaceable(file: &Path, current: &KeySet) -> Result<()> {
-    match KeySet::read(file).map(Option::unwrap_or_default) {
+    match key_file::read(file).map(Option::unwrap_or_default) {
         Ok(keys) if keys.ids().into_iter().all(|key| current.contains(key)) => Ok(()),
         _ => bail!(
             "{} exists, and holds something other than this cluster's keys; move it away, or give another name",

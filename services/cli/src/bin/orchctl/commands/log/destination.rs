@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use orch_events::archive::Archive;
-use orch_events::log::{Batch, embedded, jetstream};
-use orch_events::{Epoch, Index};
+use orch_log::archive::Archive;
+use orch_log::{embedded, jetstream};
+use orch_model::draft::Batch;
+use orch_model::{Epoch, Index};
 
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 

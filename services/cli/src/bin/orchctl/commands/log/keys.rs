@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use orch_events::secret::{KeyId, KeySet};
+use orch_files::key_file;
+use orch_model::secret::{KeyId, KeySet};
 use serde::Deserialize;
 
 use crate::client::{Client, Route};
@@ -15,11 +16,11 @@ pub fn file_beside(file: &Path) -> PathBuf {
 
 /// Gives `None` if there is no such file.
 pub fn read(file: &Path) -> Result<Option<KeySet>> {
-    KeySet::read(file).with_context(|| format!("cannot read the keys in {}", file.display()))
+    key_file::read(file).with_context(|| format!("cannot read the keys in {}", file.display()))
 }
 
 pub fn write(keys: &KeySet, file: &Path) -> Result<()> {
-    keys.write(file).with_context(|| format!("cannot write the keys to {}", file.display()))
+    key_file::write(file, keys).with_context(|| format!("cannot write the keys to {}", file.display()))
 }
 
 /// As in "the key 0123456789abcdef".

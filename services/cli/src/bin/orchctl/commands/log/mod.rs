@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use orch_events::fault::Severity;
-use orch_projections::history::Verification;
+use orch_log::fault::Severity;
+use orch_replica::history::Verification;
 use serde_json::Value;
 
 use self::backup::back_up;

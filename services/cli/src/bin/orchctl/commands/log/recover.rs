@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use orch_events::recovery::{Hole, Loss};
+use orch_model::recovery::{Hole, Loss};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use orch_events::archive::Archive;
-use orch_events::record::Role;
-use orch_events::secret::KeySet;
-use orch_events::{Entropy, Timestamp};
-use orch_projections::history::Restorable;
+use orch_log::archive::Archive;
+use orch_model::record::Role;
+use orch_model::secret::KeySet;
+use orch_model::{Entropy, Timestamp};
+use orch_replica::history::Restorable;
 
 use super::destination::Destination;
 use super::{keys, span, tell_of_holes};

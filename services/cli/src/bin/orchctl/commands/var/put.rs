@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use orch_events::JobKey;
+use orch_model::JobKey;
 use serde_json::{Value, json};
 
 use super::{explain_conflict, route};

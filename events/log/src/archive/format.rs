@@ -1,0 +1,109 @@
+//! The bytes of a blob: seven that say what it is, one for its format level, and then one zstd frame.
+//!
+//! A catalog's frame holds the [`Catalog`]. That of a segment, or of a part of a base, holds a [`Header`] and then
+//! each [`Entry`], every one of them after its length as four big-endian bytes. All are MessagePack with named fields.
+
+use std::io::Read;
+
+use bytes::{Buf, Bytes};
+use orch_model::archive::{Catalog, Digest};
+use orch_model::record::write_named;
+use orch_model::{Cursor, Delivery, Entry, FormatLevel, Index};
+use serde::{Deserialize, Serialize};
+
+use super::Damage;
+
+/// The newest format that this build reads. It writes each blob in the oldest format that holds its content.
+pub const FORMAT: u8 = FormatLevel::NEWEST.0;
+
+pub(super) type Magic = [u8; 7];
+
+pub(super) const SEGMENT: Magic = *b"ORCHSEG";
+pub(super) const BASE: Magic = *b"ORCHBAS";
+const CATALOG: Magic = *b"ORCHCAT";
+
+const ZSTD_LEVEL: i32 = 3;
+
+/// No blob that orch writes unpacks to nearly this much.
+const MAX_PLAIN_BYTES: u64 = 256 << 20;
+
+/// Makes a segment or a part of a base readable without its catalog.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header {
+    /// It covers the indexes after this one, up to and including `through`.
+    pub after: Index,
+    pub through: Cursor,
+    /// The hash of the segment before it, or of the base's part before it.
+    pub previous: Option<Digest>,
+}
+
+/// What a segment or a part of a base holds.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pack {
+    pub header: Header,
+    pub entries: Vec<Entry>,
+}
+
+impl Pack {
+    pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
+        let mut rest = Bytes::from(unwrap(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?);
+        let header = rmp_serde::from_slice(&take_item(&mut rest)?).map_err(malformed)?;
+        let mut pack = Self { header, entries: Vec::new() };
+        while !rest.is_empty() {
+            pack.entries.push(Entry::unpack(&take_item(&mut rest)?).map_err(malformed)?);
+        }
+        Ok(pack)
+    }
+}
+
+impl From<Pack> for Delivery {
+    fn from(pack: Pack) -> Self {
+        Self { entries: pack.entries, cursor: pack.header.through }
+    }
+}
+
+pub fn encode_catalog(catalog: &Catalog) -> Bytes {
+    let mut plain = Vec::new();
+    write_named(&mut plain, catalog);
+    wrap(CATALOG, catalog.level(), &plain)
+}
+
+pub fn decode_catalog(bytes: &[u8]) -> Result<Catalog, Damage> {
+    rmp_serde::from_slice(&unwrap(CATALOG, bytes)?).map_err(malformed)
+}
+
+pub(super) fn put_item(into: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let at = into.len();
+    into.extend([0; 4]);
+    write(into);
+    let length = u32::try_from(into.len() - at - 4).expect("the log bounds the size of a record");
+    into[at..at + 4].copy_from_slice(&length.to_be_bytes());
+}
+
+fn take_item(from: &mut Bytes) -> Result<Bytes, Damage> {
+    let length = from.try_get_u32().ok().map(|length| length as usize).filter(|&length| length <= from.len());
+    Ok(from.split_to(length.ok_or_else(|| malformed("it ends inside a record"))?))
+}
+
+pub(super) fn wrap(magic: Magic, level: FormatLevel, plain: &[u8]) -> Bytes {
+    let frame = zstd::bulk::compress(plain, ZSTD_LEVEL).expect("compressing in memory at a valid level cannot fail");
+    [&magic[..], &[level.0], &frame].concat().into()
+}
+
+fn unwrap(magic: Magic, bytes: &[u8]) -> Result<Vec<u8>, Damage> {
+    let frame = match bytes.strip_prefix(&magic).and_then(<[u8]>::split_first) {
+        Some((1..=FORMAT, frame)) => frame,
+        Some((&found, _)) if found > FORMAT => return Err(Damage::NewerFormat { found }),
+        _ => return Err(malformed("it does not start as it should")),
+    };
+    let mut plain = Vec::new();
+    let decoder = zstd::Decoder::with_buffer(frame).map_err(malformed)?;
+    match decoder.take(MAX_PLAIN_BYTES).read_to_end(&mut plain).map_err(malformed)? as u64 {
+        MAX_PLAIN_BYTES => Err(malformed("it unpacks to too many bytes")),
+        _ => Ok(plain),
+    }
+}
+
+fn malformed(detail: impl ToString) -> Damage {
+    Damage::Malformed(detail.to_string())
+}

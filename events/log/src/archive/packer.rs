@@ -1,0 +1,98 @@
+//! Turns a run of entries into a chain of blobs of bounded size. It does no I/O.
+
+use std::mem;
+
+use bytes::Bytes;
+use orch_model::archive::{Blob, Catalog, CompactionAttempt, Digest, Segment};
+use orch_model::record::{Stamp, write_named};
+use orch_model::{Cursor, Delivery, FormatLevel, Index, Subject, Timestamp};
+
+use super::format::{self, Header};
+
+/// A blob ends with the record that takes it to this size before compression.
+const PLAIN_BYTES: usize = 4 << 20;
+
+pub struct Packer {
+    attempt: CompactionAttempt,
+    /// The cut of the base that is being packed, or `None` for segments.
+    base: Option<Index>,
+    finished: usize,
+    now: Timestamp,
+    header: Header,
+    body: Vec<u8>,
+    level: FormatLevel,
+    times: Option<(Timestamp, Timestamp)>,
+    clock: Option<Stamp>,
+}
+
+/// A blob that is ready to be stored.
+pub struct Packed {
+    pub segment: Segment,
+    pub bytes: Bytes,
+}
+
+impl Packer {
+    /// For the segments that continue `catalog`.
+    pub fn for_segments(attempt: CompactionAttempt, catalog: &Catalog, now: Timestamp) -> Self {
+        Self::new(attempt, None, catalog.cut(), catalog.chain(), now)
+    }
+
+    pub fn for_base(attempt: CompactionAttempt, cut: Index, now: Timestamp) -> Self {
+        Self::new(attempt, Some(cut), Cursor::default(), None, now)
+    }
+
+    fn new(
+        attempt: CompactionAttempt,
+        base: Option<Index>,
+        after: Cursor,
+        previous: Option<Digest>,
+        now: Timestamp,
+    ) -> Self {
+        let header = Header { after: after.index, through: after, previous };
+        let (body, level, times, clock) = Default::default();
+        Self { attempt, base, finished: 0, now, header, body, level, times, clock }
+    }
+
+    /// Takes what comes next, and returns the blobs that it has filled.
+    pub fn push(&mut self, delivery: &Delivery) -> Vec<Packed> {
+        let mut full = Vec::new();
+        for entry in &delivery.entries {
+            format::put_item(&mut self.body, |into| entry.pack(into));
+            self.level = self.level.max(entry.record.level());
+            self.header.through = entry.cursor();
+            let time = entry.record.time.min(self.now);
+            self.times = Some(self.times.map_or((time, time), |(from, until)| (from, until.max(time))));
+            if !matches!(entry.subject, Subject::Report(_)) {
+                self.clock = Some(entry.stamp());
+            }
+            if self.body.len() >= PLAIN_BYTES {
+                full.extend(self.finish());
+            }
+        }
+        self.header.through = delivery.cursor;
+        full
+    }
+
+    /// Ends the current blob, unless it covers nothing.
+    pub fn finish(&mut self) -> Option<Packed> {
+        let Header { after, through, .. } = self.header;
+        if through.index <= after {
+            return None;
+        }
+        let (magic, name) = match self.base {
+            Some(cut) => (format::BASE, self.attempt.name_base(cut, self.finished)),
+            None => (format::SEGMENT, self.attempt.name_segment(after.next(), through.index)),
+        };
+        let mut plain = Vec::with_capacity(self.body.len() + 256);
+        format::put_item(&mut plain, |into| write_named(into, &self.header));
+        plain.append(&mut self.body);
+        let bytes = format::wrap(magic, mem::take(&mut self.level), &plain);
+        let blob = Blob::describe(name, &bytes);
+
+        self.header = Header { after: through.index, through, previous: Some(blob.sha256) };
+        self.finished += 1;
+        let (from, until) = self.times.take().unwrap_or((self.now, self.now));
+        let (plain_bytes, clock) = (plain.len() as u64, mem::take(&mut self.clock));
+        Some(Packed { segment: Segment { blob, after, through, plain_bytes, from, until, clock }, bytes })
+    }
+}

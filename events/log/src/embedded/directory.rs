@@ -1,0 +1,141 @@
+//! The files of a fjall database, looked at before fjall may open them.
+//!
+//! fjall cuts a journal at its first damage, and deletes the tables that a damaged manifest no longer names. So it only
+//! ever opens a directory in which it will find neither.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::Buf;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::error::StoreError;
+use super::journal::{Journal, Tail};
+
+/// The log's three, and fjall's own.
+const KEYSPACES: usize = 4;
+
+/// While this lives, no database is open in the directory.
+pub struct Directory<'a> {
+    path: &'a Path,
+    lock: File,
+}
+
+impl<'a> Directory<'a> {
+    /// Makes the directory if it is not there, and takes the lock that fjall takes.
+    pub fn lock(path: &'a Path) -> Result<Self, StoreError> {
+        create_durably(path)?;
+        let lock = File::options().write(true).create(true).truncate(false).open(path.join("lock"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, lock }),
+            Err(TryLockError::WouldBlock) => Err(StoreError::Locked),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+
+    /// The oldest comes first.
+    pub fn journals(&self) -> io::Result<Vec<PathBuf>> {
+        let number = |file: &Path| file.file_name()?.to_str()?.strip_suffix(".jnl")?.parse::<u64>().ok();
+        let mut journals = entries(self.path)?;
+        journals.retain(|file| number(file).is_some());
+        journals.sort_by_key(|file| number(file));
+        Ok(journals)
+    }
+
+    /// Those of the log's keyspaces.
+    pub fn tables(&self) -> io::Result<Vec<PathBuf>> {
+        let own = self.keyspaces()?.into_iter().filter(|keyspace| !keyspace.ends_with("0"));
+        Ok(own.map(|keyspace| entries(&keyspace.join("tables"))).collect::<io::Result<Vec<_>>>()?.concat())
+    }
+
+    fn keyspaces(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(entries(&self.path.join("keyspaces"))?.into_iter().filter(|entry| entry.is_dir()).collect())
+    }
+
+    /// Fails if fjall would destroy something. Otherwise it clears away what a crash left unfinished, and says whether
+    /// anything was ever written.
+    pub fn prepare(&self) -> Result<bool, StoreError> {
+        let journals = self.journals()?;
+        let (mut is_written, mut torn) = (!self.tables()?.is_empty(), None);
+        for file in &journals {
+            let bytes = fs::read(file)?;
+            let Journal { damage, end, tail, .. } = Journal::read(&bytes);
+            match (damage, tail) {
+                (None, Tail::Blank) => {}
+                (None, Tail::Torn) if Some(file) == journals.last() => torn = Some((file, end)),
+                _ => return Err(self.damaged(file, &format!("is damaged at byte {}", damage.unwrap_or(end)))),
+            }
+            is_written |= end > 0;
+        }
+        let version = self.path.join("version");
+        if !is_written && read_if_there(&version)?.is_empty() {
+            // The database was never made whole, and fjall does not finish making one.
+            journals.iter().chain(version.exists().then_some(&version)).try_for_each(fs::remove_file)?;
+            return Ok(false);
+        }
+        if journals.is_empty() {
+            return Err(StoreError::damaged("its journal is missing"));
+        }
+        if is_written {
+            self.check_manifests(&version)?;
+        }
+        if let Some((file, end)) = torn {
+            tracing::info!("a crash left the embedded log's last write unfinished; it had not been acknowledged");
+            let file = File::options().write(true).open(file)?;
+            file.set_len(end as u64).and_then(|()| file.sync_all())?;
+        }
+        Ok(is_written)
+    }
+
+    /// A keyspace's file `current` holds the number of its manifest, and the manifest's XXH3.
+    fn check_manifests(&self, version: &Path) -> Result<(), StoreError> {
+        let keyspaces = self.keyspaces()?;
+        if keyspaces.len() < KEYSPACES || !version.exists() {
+            return Err(StoreError::damaged("some of its files are missing"));
+        }
+        for keyspace in keyspaces {
+            let current = read_if_there(&keyspace.join("current"))?;
+            let mut current = current.as_slice();
+            let is_sound = match (current.try_get_u64_le(), current.try_get_u128_le()) {
+                (Ok(number), Ok(hash)) => xxh3_128(&read_if_there(&keyspace.join(format!("v{number}")))?) == hash,
+                _ => false,
+            };
+            if !is_sound {
+                return Err(self.damaged(&keyspace, "has a damaged manifest"));
+            }
+        }
+        Ok(())
+    }
+
+    fn damaged(&self, file: &Path, how: &str) -> StoreError {
+        StoreError::damaged(format!("{} {how}", file.strip_prefix(self.path).unwrap_or(file).display()))
+    }
+}
+
+/// Closing the file would not be enough while a child that is being started shares it.
+impl Drop for Directory<'_> {
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
+    }
+}
+
+/// Syncs the name of each directory that it makes, as a power cut would otherwise take the whole log with it.
+fn create_durably(directory: &Path) -> io::Result<()> {
+    let directory = std::path::absolute(directory)?;
+    let new = directory.ancestors().take_while(|it| !it.exists()).count();
+    orch_files::private_file::make_directory(&directory)?;
+    directory.ancestors().skip(1).take(new).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+/// A directory that is not there has none.
+fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
+}
+
+fn read_if_there(file: &Path) -> io::Result<Vec<u8>> {
+    fs::read(file).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(Vec::new()) } else { Err(error) })
+}

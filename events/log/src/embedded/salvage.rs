@@ -1,0 +1,173 @@
+//! Makes a sound log out of a damaged one, whose files it only reads.
+//!
+//! An index never gets a second message, and a log's extent only moves forward. So each journal and table is read by
+//! itself, in any order, and a sound copy of a message in any of them will do.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use orch_model::{Index, Record};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use super::directory::Directory;
+use super::error::StoreError;
+use super::format::{HEAD, Head, Hole, RESTORING, decode_index, decode_message, message_key};
+use super::journal::{Journal, Tail};
+use super::store::Store;
+use super::table;
+use crate::Extent;
+use crate::message::Message;
+
+/// All that is sound in a damaged log.
+pub struct Salvaged {
+    pub head: Head,
+    /// Whole batches only.
+    pub messages: Vec<Message>,
+    pub holes: Vec<Hole>,
+    pub is_restoring: bool,
+}
+
+/// Puts a sound log in the place of the one in `dir`, in one step, and gives the directory that the damaged one is now in.
+pub fn replace(dir: &Path) -> Result<PathBuf, StoreError> {
+    let dir = dir.canonicalize()?;
+    let damaged = Directory::lock(&dir)?;
+    let salvaged = Remains::of(&damaged)?.assemble().ok_or_else(|| StoreError::damaged("no sound record is left"))?;
+    let aside = make_directory_beside(&dir)?;
+    let exchange = || Ok(renameat_with(CWD, &aside, CWD, &dir, RenameFlags::EXCHANGE).map_err(io::Error::from)?);
+    if let Err(error) = Store::create(&aside, &salvaged).and_then(|()| exchange()) {
+        let _ = fs::remove_dir_all(&aside);
+        return Err(error);
+    }
+    File::open(dir.join(".."))?.sync_all()?;
+    Ok(aside)
+}
+
+fn make_directory_beside(dir: &Path) -> io::Result<PathBuf> {
+    let mut number = 1;
+    loop {
+        let directory = dir.with_added_extension(format!("damaged-{number}"));
+        match fs::create_dir(&directory) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+            made => {
+                return made
+                    .and_then(|()| fs::set_permissions(&directory, dir.metadata()?.permissions()))
+                    .and(Ok(directory));
+            }
+        }
+    }
+}
+
+/// What has been read so far.
+#[derive(Default)]
+struct Remains {
+    /// The latest.
+    head: Option<Head>,
+    messages: BTreeMap<Index, Found>,
+    /// Whether the latest write is gone, though it may have been acknowledged.
+    has_lost_end: bool,
+    is_restoring: bool,
+}
+
+struct Found {
+    message: Message,
+    /// Whether it is the first of a write, and so of a batch. A table does not say.
+    starts_write: bool,
+}
+
+impl Remains {
+    fn of(directory: &Directory) -> Result<Self, StoreError> {
+        let journals = directory.journals()?;
+        let mut remains = Self { has_lost_end: journals.is_empty(), ..Self::default() };
+        for file in journals {
+            let bytes = fs::read(file)?;
+            let journal = Journal::read(&bytes);
+            // Each write ends with the head.
+            let mut starts_write = true;
+            for item in &journal.items {
+                match item.value() {
+                    value if item.key == RESTORING.as_bytes() => remains.is_restoring = value.is_some(),
+                    Some(value) => remains.add(item.key, value, starts_write)?,
+                    None => {}
+                }
+                starts_write = item.key == HEAD.as_bytes();
+            }
+            remains.has_lost_end = journal.tail == Tail::Damaged || (journal.end == 0 && remains.has_lost_end);
+        }
+        for file in directory.tables()? {
+            for item in table::items(&fs::read(file)?) {
+                remains.add(&item.key.user_key, item.value.to_vec(), false)?;
+            }
+        }
+        Ok(remains)
+    }
+
+    fn add(&mut self, key: &[u8], value: Vec<u8>, starts_write: bool) -> Result<(), StoreError> {
+        if key == HEAD.as_bytes() {
+            let order = |head: &Head| (head.extent.last, head.extent.first);
+            let head = self.head.into_iter().chain([Head::decode(&value)?]).max_by_key(order);
+            if let Some(head) = head.filter(|head| self.messages.keys().next() < Some(&head.extent.first)) {
+                self.messages = self.messages.split_off(&head.extent.first);
+            }
+            self.head = head;
+        } else if let Some(index) = decode_index(key).ok().filter(|&index| key == message_key(index)) {
+            let message = decode_message(index, value)?;
+            self.messages.entry(index).or_insert(Found { message, starts_write });
+        }
+        Ok(())
+    }
+
+    /// Gives `None` when nothing says which log this was.
+    fn assemble(mut self) -> Option<Salvaged> {
+        let Head { epoch, extent: Extent { first, last, .. } } = self.head.or_else(|| self.guess_head())?;
+        let found = self.messages.split_off(&first);
+        let mut last = found.keys().next_back().map_or(last, |&found| found.max(last));
+        if self.has_lost_end {
+            // How many records it held is not known. One index is enough to tell every reader.
+            last = last.next();
+        }
+        let messages = whole_batches(first, found);
+        let holes = holes(first, last, &messages);
+        let bytes = messages.iter().map(|message| message.payload.len() as u64).sum();
+        let is_restoring = self.is_restoring && messages.is_empty();
+        Some(Salvaged { head: Head { epoch, extent: Extent { first, last, bytes } }, messages, holes, is_restoring })
+    }
+
+    /// Every record names its epoch. What lies before the first may have been purged or lost, so it becomes a hole.
+    fn guess_head(&self) -> Option<Head> {
+        let record = self.messages.values().find_map(|found| Record::decode(&found.message.payload).ok())?;
+        Some(Head::empty(record.epoch, Index(1)))
+    }
+}
+
+/// Leaves out each batch that may lack a message.
+fn whole_batches(first: Index, found: BTreeMap<Index, Found>) -> Vec<Message> {
+    let (mut whole, mut batch) = (Vec::new(), Vec::new());
+    let (mut expected, mut has_start) = (first, true);
+    for (index, Found { message, starts_write }) in found {
+        if index != expected {
+            batch.clear();
+            has_start = starts_write;
+        }
+        expected = index.next();
+        let is_last = !message.continues;
+        batch.push(message);
+        if is_last {
+            whole.extend(batch.drain(..).filter(|_| has_start));
+            has_start = true;
+        }
+    }
+    whole
+}
+
+fn holes(first: Index, last: Index, messages: &[Message]) -> Vec<Hole> {
+    let (mut holes, mut expected) = (Vec::new(), first);
+    for index in messages.iter().map(|message| message.index).chain([last.next()]) {
+        if index > expected {
+            holes.push(Hole { first: expected, last: Index(index.0 - 1) });
+        }
+        expected = index.next();
+    }
+    holes
+}

@@ -1,0 +1,117 @@
+//! The part of a nats-server's configuration that confines each node, and lets the control services check its settings.
+//!
+//! Permissions cannot confine a node, as NATS does not check reply subjects: a node could have the server's answer, or
+//! a record of its own that it asked to see again, published on `orch.intent` or into the archive. So each node has an
+//! account to itself, into which only its own subjects are imported. Answers then go to that account, whatever the
+//! reply subject says. Its permissions repeat the imports, so that a wrong subject is refused and not just ignored.
+
+use orch_model::{NodeId, Subject};
+use orch_rpc::Topic;
+use serde_json::{Value, json};
+
+use super::{Credential, STREAM};
+
+/// The account of the control services, which holds the log and the archive.
+const CONTROL: &str = "ORCH";
+
+pub(super) const API: &str = "$JS.API";
+
+/// What [`API`] is called in a node's account, where NATS itself answers the real name with a refusal.
+pub(super) const NODE_API: &str = "orch-js";
+
+/// NATS's own name for its system account.
+const SYSTEM: &str = "$SYS";
+
+/// Every server answers this with its settings, in the system account. The control services' account imports it.
+pub(super) const VARZ: &str = "$SYS.REQ.SERVER.PING.VARZ";
+pub(super) const IMPORTED_VARZ: &str = "orch-sys.varz";
+
+pub(super) const MONITOR_USER: &str = "orch-monitor";
+pub(super) const MONITOR_INBOX: &str = "_INBOX_orch-monitor";
+
+/// For a NATS that asks for no credential, whose global account cannot import. It adds a user to the system account who
+/// may only ask for the settings, and leaves all other clients where they are.
+pub const MONITOR_ACCOUNT: &str = r#"accounts { "$SYS" { users: [{user: orch-monitor, permissions: {publish: "$SYS.REQ.SERVER.PING.VARZ", subscribe: "_INBOX_orch-monitor.>"}}] } }"#;
+
+pub(super) fn inbox(node: NodeId) -> String {
+    format!("_INBOX_{node}")
+}
+
+/// The text of a file for nats-server to `include`. It holds no secret.
+///
+/// Each of `spares` gets an account with no user. NATS serves the imports of an account that a reload has added only
+/// from the next reload on, so a node that is added later takes one of these.
+pub fn accounts(control: &Credential, nodes: &[Credential], spares: &[NodeId]) -> String {
+    let nodes = nodes.iter().filter_map(|credential| Some((credential.node()?, Some(credential))));
+    let nodes: Vec<_> = nodes.chain(spares.iter().map(|&spare| (spare, None))).collect();
+    let served = nodes.iter().flat_map(|&(node, _)| {
+        Topic::to_node(node).map(move |topic| json!({"service": {"account": name(node), "subject": topic.to_string()}}))
+    });
+    let exported = nodes.iter().flat_map(|&(node, _)| {
+        let services = imports(node).into_iter().map(move |(it, _)| json!({"service": it, "accounts": [name(node)]}));
+        services.chain([json!({"stream": format!("{}.>", inbox(node)), "accounts": [name(node)]})])
+    });
+    let settings = json!({"service": {"account": SYSTEM, "subject": VARZ}, "to": IMPORTED_VARZ});
+    let mut accounts = json!({
+        CONTROL: {
+            "jetstream": "enabled",
+            "users": [{"nkey": control.public_key()}],
+            "imports": served.chain([settings]).collect::<Value>(),
+            "exports": exported.collect::<Value>(),
+        },
+        // It has no user, so nobody gets more of it than this.
+        SYSTEM: {"exports": [{"service": VARZ, "response_type": "stream", "accounts": [CONTROL]}]},
+    });
+    for (node, credential) in nodes {
+        accounts[name(node)] = node_account(node, credential);
+    }
+    format!("# Made by `orchd secrets`, which will replace it.\naccounts: {accounts:#}\n")
+}
+
+fn name(node: NodeId) -> String {
+    format!("NODE-{node}")
+}
+
+/// What a node may send to: each subject in the control services' account, with its name in the node's.
+fn imports(node: NodeId) -> Vec<(String, String)> {
+    let (orders, reports) = (Subject::Assign(node), Subject::Report(node));
+    let routes = [
+        format!("STREAM.INFO.{STREAM}"),
+        format!("DIRECT.GET.{STREAM}.{reports}"),
+        format!("CONSUMER.CREATE.{STREAM}.{node}.{orders}"),
+        format!("CONSUMER.DELETE.{STREAM}.{node}"),
+    ];
+    // Flow control has an older and a newer form.
+    let others = [reports.to_string(), format!("$JS.FC.{STREAM}.{node}.*"), format!("$JS.FC.*.*.{STREAM}.{node}.*")];
+    let others = others.into_iter().chain(Topic::from_node(node).map(|topic| topic.to_string()));
+    let routes = routes.map(|route| (format!("{API}.{route}"), format!("{NODE_API}.{route}")));
+    routes.into_iter().chain(others.map(|subject| (subject.clone(), subject))).collect()
+}
+
+fn node_account(node: NodeId, credential: Option<&Credential>) -> Value {
+    let (imports, inboxes) = (imports(node), format!("{}.>", inbox(node)));
+    let served: Vec<String> = Topic::to_node(node).map(|topic| topic.to_string()).collect();
+    let import = |(subject, to): &(String, String)| {
+        let mut import = json!({"service": {"account": CONTROL, "subject": subject}});
+        if to != subject {
+            import["to"] = json!(to);
+        }
+        import
+    };
+    let deliveries = json!({"stream": {"account": CONTROL, "subject": inboxes}});
+    let user = |credential: &Credential| {
+        json!({
+            "nkey": credential.public_key(),
+            "permissions": {
+                "publish": {"allow": imports.iter().map(|(_, own)| own).collect::<Vec<_>>()},
+                "subscribe": {"allow": served.iter().chain([&inboxes]).collect::<Vec<_>>()},
+                "allow_responses": true,
+            },
+        })
+    };
+    json!({
+        "users": credential.into_iter().map(user).collect::<Value>(),
+        "imports": imports.iter().map(import).chain([deliveries]).collect::<Value>(),
+        "exports": served.iter().map(|subject| json!({"service": subject, "accounts": [CONTROL]})).collect::<Value>(),
+    })
+}

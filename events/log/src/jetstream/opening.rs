@@ -1,0 +1,161 @@
+//! Finding or creating the stream, on servers that are fit to hold it. It waits for as long as that takes, and says so.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_model::{Entropy, Epoch, Index};
+use serde::de::IgnoredAny;
+use tokio::time::Instant;
+
+use super::api::{Failure, REQUEST_TIMEOUT, code};
+use super::connection::{Connection, Notices, Wait};
+use super::settings::{self, CLUSTER_REPLICAS, Settings};
+use super::stream::Stream;
+use super::watch::{Server, Survey, Watchdog, unchecked};
+use super::{JetStreamLog, Reserved, STREAM};
+use crate::{Divergence, LogError, Outage};
+
+/// A server that has just started can miss a survey, so it is not given up on before this.
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What to do about a stream that is not there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Open {
+    /// For a control service that remembers no log.
+    Create,
+    /// For a node, and for any service that remembers a log. With an `epoch`, no other log will do.
+    Wait { epoch: Option<Epoch> },
+}
+
+impl Connection {
+    /// Waits until the stream is there. An existing one is checked, and gets nothing but the replicas that are asked for.
+    pub async fn open_log(&self, how: Open) -> Result<JetStreamLog, LogError> {
+        let mut wait = Wait::new(Notices::default());
+        loop {
+            let error = match self.api.stream_info().await {
+                Ok(info) if info.config.is_restoring() => {
+                    let reason = "a restore is filling it; if that has stopped, run `orchctl log restore` again";
+                    LogError::Unavailable(Outage::Other(reason.to_owned()))
+                }
+                Ok(info) => match self.adopt(&info.config, how).await {
+                    Err(error) if error.is_transient() => error,
+                    result => return result,
+                },
+                Err(Failure::Undelivered(Outage::NoLeader)) if self.api.node.is_some() => {
+                    let reason = "NATS has let this node in, and nothing answers its requests. If the node is new, \
+                        have every NATS server reload its configuration once more. Otherwise check that JetStream is up";
+                    LogError::Unavailable(Outage::Refused(reason.to_owned()))
+                }
+                Err(failure) => LogError::from(failure),
+            };
+            let reason = match how {
+                _ if error.is_transient() => error.to_string(),
+                Open::Wait { epoch: None } => "no control service has created it yet".to_owned(),
+                Open::Wait { epoch: Some(epoch) } => format!(
+                    "this service has used the log with epoch {epoch}, and NATS does not have it. Bring it back, or \
+                     restore a backup with `orchctl log restore`"
+                ),
+                Open::Create => match self.create().await {
+                    // Another service may have been quicker, so the epoch is always read back.
+                    Ok(()) => "it has just been created".to_owned(),
+                    Err(error) if error.is_transient() => error.to_string(),
+                    Err(error) => return Err(error),
+                },
+            };
+            wait.pause(format!("waiting for the stream {STREAM}: {reason}")).await;
+        }
+    }
+
+    /// Makes the stream of a restored log, whose first record is to be at `first`. It replaces no log but an empty one.
+    pub async fn reserve_log(&self, epoch: Epoch, first: Index) -> Result<Reserved, LogError> {
+        Reserved::new(self, epoch, first).await
+    }
+
+    /// Checks that the servers may hold a new log, and gives the number of replicas that it is to have.
+    pub(super) async fn plan_new_log(&self) -> Result<usize, LogError> {
+        self.check_servers_for_new_log().await?;
+        let asked = self.oversight.as_ref().and_then(|oversight| oversight.replicas);
+        Ok(asked.unwrap_or(if self.api.has_jetstream_cluster().await? { CLUSTER_REPLICAS } else { 1 }))
+    }
+
+    /// Nobody knows yet which servers will hold the log, so all that are up have to pass.
+    async fn check_servers_for_new_log(&self) -> Result<(), LogError> {
+        let Some(oversight) = &self.oversight else { return Ok(()) };
+        let (began, mut wait) = (Instant::now(), Wait::new(Notices::default()));
+        let is_complete = |servers: &[Server]| silent_servers(servers).is_some_and(|silent| silent.is_empty());
+        loop {
+            self.api.connected()?;
+            let Survey { servers, problems } = self.surveyor.survey(is_complete).await;
+            if let Some(fault) = servers.iter().find_map(Server::unfitness) {
+                return Err(LogError::Unusable(fault.message));
+            }
+            if oversight.trust_sync || is_complete(&servers) {
+                return Ok(());
+            }
+            let message =
+                unchecked(&silent_servers(&servers).unwrap_or_default(), &problems, self.surveyor.login).message;
+            let cluster_size = servers.iter().find_map(Server::cluster_size);
+            if cluster_size.is_some_and(|size| !(1..size).contains(&self.surveyor.monitors())) {
+                // There is a way to ask every server, so the rest may yet answer.
+                return Err(LogError::Unavailable(Outage::Refused(message)));
+            }
+            if began.elapsed() >= SURVEY_TIMEOUT {
+                return Err(LogError::Unusable(format!("no log was made: {message}")));
+            }
+            wait.pause("waiting for NATS to show its settings").await;
+        }
+    }
+
+    async fn create(&self) -> Result<(), LogError> {
+        let replicas = self.plan_new_log().await?;
+        let settings = settings::new_stream(Epoch::random(&mut Entropy::from_os()), replicas);
+        match self.api.call(&format!("STREAM.CREATE.{STREAM}"), &settings, REQUEST_TIMEOUT).await {
+            Ok(IgnoredAny) => Ok(()),
+            Err(Failure::Refused(refusal)) => match refusal.err_code {
+                code::STREAM_EXISTS => Ok(()),
+                code::NO_PEERS => Err(LogError::Unavailable(Outage::Refused(format!(
+                    "it needs {replicas} NATS servers; start them, or ask for fewer with --replicas ({})",
+                    refusal.description
+                )))),
+                _ if refusal.code == 503 => Err(LogError::Unavailable(refusal.outage())),
+                _ => Err(LogError::Unusable(format!(
+                    "NATS refused to create the stream {STREAM} with {replicas} replicas: {}",
+                    refusal.description
+                ))),
+            },
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
+    async fn adopt(&self, settings: &Settings, how: Open) -> Result<JetStreamLog, LogError> {
+        let found = settings.epoch()?;
+        settings.check()?;
+        if self.api.node.is_some() && !settings.allow_direct {
+            let problem = format!("a node's credential needs allow_direct on the stream {STREAM}; edit it in NATS");
+            return Err(LogError::Unusable(problem));
+        }
+        if let Open::Wait { epoch: Some(expected) } = how
+            && !found.continues(expected)
+        {
+            return Err(Divergence::Epoch { expected, found }.into());
+        }
+        let stream = Arc::new(Stream::new(self.api.clone(), found));
+        let watchdog = match self.oversight.clone() {
+            Some(oversight) => {
+                let started = Watchdog::start(stream.clone(), self.archive.clone(), self.surveyor.clone(), oversight);
+                Some(started.await.map_err(|error| stream.unless_stale(error))?)
+            }
+            None => None,
+        };
+        Ok(JetStreamLog { stream, watchdog })
+    }
+}
+
+/// The JetStream servers that are up and have not answered. `None` while the answers do not tell which there are.
+fn silent_servers(answers: &[Server]) -> Option<Vec<String>> {
+    if answers.iter().any(|server| server.has_jetstream() && server.cluster_size().is_none()) {
+        return Some(Vec::new());
+    }
+    let known = answers.iter().find_map(Server::cluster)?.online_servers();
+    Some(known.filter(|&name| answers.iter().all(|server| server.name != name)).map(str::to_owned).collect())
+}

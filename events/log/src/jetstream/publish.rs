@@ -1,0 +1,121 @@
+//! One attempt to append, and what its answer proves.
+
+use std::time::Duration;
+
+use async_nats::{HeaderMap, Request};
+use orch_model::Index;
+use orch_model::draft::Batch;
+use serde::Deserialize;
+
+use super::api::{Api, Failure, Refusal, code};
+use crate::{Appended, LogError, Outage};
+
+pub const EXPECTED: &str = "Nats-Expected-Last-Subject-Sequence";
+const BATCH_ID: &str = "Nats-Batch-Id";
+const BATCH_SEQUENCE: &str = "Nats-Batch-Sequence";
+const BATCH_COMMIT: &str = "Nats-Batch-Commit";
+
+/// A large batch gets more time than this, as if it travelled at `SLOWEST_BYTES_PER_SECOND`.
+const ACK_TIMEOUT: Duration = Duration::from_secs(2);
+const SLOWEST_BYTES_PER_SECOND: f64 = 4e6;
+
+/// More than the subject, the headers and the framing that NATS stores with a record.
+const STORED_OVERHEAD: usize = 256;
+
+/// Where a message stands in its atomic batch. A lone one is both the first and the last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BatchPlace {
+    pub is_first: bool,
+    pub is_last: bool,
+}
+
+impl BatchPlace {
+    pub fn from_headers<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let is_lone = header(BATCH_ID).is_none();
+        Self {
+            is_first: is_lone || header(BATCH_SEQUENCE) == Some("1"),
+            is_last: is_lone || header(BATCH_COMMIT).is_some(),
+        }
+    }
+}
+
+/// The most room that the batch takes in a server's store.
+pub fn stored_size(batch: &Batch) -> u64 {
+    batch.records().iter().map(|record| (record.payload.len() + STORED_OVERHEAD) as u64).sum()
+}
+
+#[derive(Deserialize)]
+struct Ack {
+    seq: u64,
+}
+
+pub async fn append(api: &Api, batch: &Batch) -> Result<Appended, LogError> {
+    match publish(api, batch).await {
+        Ok(Ack { seq }) => {
+            let first = seq.saturating_sub(batch.records().len() as u64 - 1);
+            Ok(Appended::At { first: Index(first), last: Index(seq) })
+        }
+        Err(Failure::Undelivered(outage)) => Err(LogError::Unavailable(outage)),
+        Err(Failure::Unanswered(outage)) => Err(LogError::Unanswered(outage)),
+        Err(Failure::Refused(refusal)) => refused(&refusal),
+    }
+}
+
+/// Only the last message asks for an answer. It commits the batch, and is refused if anything before it went wrong.
+async fn publish(api: &Api, batch: &Batch) -> Result<Ack, Failure> {
+    let records = batch.records();
+    let (closing, leading) = records.split_last().expect("a batch is never empty");
+    let bytes: usize = records.iter().map(|record| record.payload.len()).sum();
+    let timeout = ACK_TIMEOUT + Duration::from_secs_f64(bytes as f64 / SLOWEST_BYTES_PER_SECOND);
+
+    // A lone record is no batch, which would cost the server several more syncs. Each attempt has an id of its own, so
+    // that the remains of an earlier one cannot mix with it.
+    let id = (!leading.is_empty()).then(|| format!("{:032x}", rand::random::<u128>()));
+    let headers = |position: usize| {
+        let mut headers = HeaderMap::new();
+        if position == 0 {
+            headers.insert(EXPECTED, batch.expect().to_string());
+        }
+        if let Some(id) = &id {
+            headers.insert(BATCH_ID, id.as_str());
+            headers.insert(BATCH_SEQUENCE, (position + 1).to_string());
+            if position == leading.len() {
+                headers.insert(BATCH_COMMIT, "1");
+            }
+        }
+        headers
+    };
+
+    let stage = async {
+        for (position, record) in leading.iter().enumerate() {
+            let (subject, payload) = (record.subject.to_string(), record.payload.clone());
+            let sent = api.connected()?.publish_with_headers(subject, headers(position), payload).await;
+            sent.map_err(|error| Failure::Undelivered(Outage::Other(error.to_string())))?;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(timeout, stage).await.unwrap_or(Err(Failure::Undelivered(Outage::Timeout)))?;
+    let request = Request::new().headers(headers(leading.len())).payload(closing.payload.clone());
+    api.send(closing.subject.to_string(), request, timeout).await
+}
+
+/// An error proves that nothing was stored only if the server gives it before it replicates the write. So any that is
+/// not known to be of that kind leaves the outcome open.
+fn refused(refusal: &Refusal) -> Result<Appended, LogError> {
+    match refusal.err_code {
+        code::WRONG_LAST_SEQUENCE => {
+            let last = refusal.description.rsplit(' ').next().and_then(|last| last.parse().ok());
+            Ok(Appended::Conflict { last: Index(last.unwrap_or(0)) })
+        }
+        code::WRITE_IN_FLIGHT
+        | code::BATCH_INCOMPLETE
+        | code::TOO_MANY_BATCHES
+        | code::ACCOUNT_FULL
+        | code::SERVER_FULL => Err(LogError::Unavailable(refusal.outage())),
+        code::MESSAGE_TOO_LARGE | code::BATCH_TOO_LARGE | code::ATOMIC_DISABLED => Err(LogError::Unusable(format!(
+            "NATS refused the write: {}; put the limits of the server and the stream back to their defaults",
+            refusal.description
+        ))),
+        _ => Err(LogError::Unanswered(refusal.outage())),
+    }
+}

@@ -1,0 +1,20 @@
+//! Giving the stream a new epoch, and changing nothing else about it.
+
+use orch_model::Epoch;
+use serde_json::{Value, json};
+
+use super::STREAM;
+use super::settings::EPOCH_KEY;
+use super::stream::Stream;
+use crate::LogError;
+
+pub(super) async fn renew(stream: &Stream, epoch: Epoch) -> Result<(), LogError> {
+    // This fails if another recovery has been quicker.
+    stream.extent().await?;
+    let set_epoch = |config: &mut Value| {
+        config["metadata"][EPOCH_KEY] = json!(epoch);
+        true
+    };
+    stream.api.edit_stream(STREAM, set_epoch).await?;
+    Ok(())
+}

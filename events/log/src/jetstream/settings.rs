@@ -1,0 +1,207 @@
+//! The stream's settings: those that orch creates it with, and those that it cannot work under.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use orch_model::draft::MAX_RECORD_BYTES;
+use orch_model::{Epoch, Index};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::STREAM;
+use crate::{Extent, LogError};
+
+const SUBJECTS: &str = "orch.>";
+pub const EPOCH_KEY: &str = "orch.epoch";
+const FORMAT_KEY: &str = "orch.format";
+const RESTORING_KEY: &str = "orch.restoring";
+
+/// The version of the stream's layout: its subjects and its metadata.
+const FORMAT: u32 = 1;
+
+/// How many replicas a new log gets in a cluster.
+pub const CLUSTER_REPLICAS: usize = 3;
+
+/// A follower answers its leader's heartbeat every second.
+const ACTIVE_WITHIN: Duration = Duration::from_secs(4);
+
+/// The largest record, with room for its headers.
+pub const MAX_MESSAGE_BYTES: usize = MAX_RECORD_BYTES + 1024;
+
+pub fn new_stream(epoch: Epoch, replicas: usize) -> Value {
+    json!({
+        "name": STREAM,
+        "description": "orch's log",
+        "subjects": [SUBJECTS],
+        "storage": "file",
+        "num_replicas": replicas,
+        "retention": "limits",
+        // Should an operator add a size limit, it refuses new records and does not drop old ones.
+        "discard": "new",
+        "max_consumers": 20_000,
+        "allow_atomic": true,
+        "allow_direct": true,
+        "deny_delete": true,
+        "metadata": { EPOCH_KEY: epoch, FORMAT_KEY: FORMAT.to_string() },
+    })
+}
+
+/// A stream whose first record is to be at `first`.
+pub fn restored_stream(epoch: Epoch, replicas: usize, first: Index, restoring: bool) -> Value {
+    let mut settings = new_stream(epoch, replicas);
+    settings["first_seq"] = json!(first);
+    if restoring {
+        settings["metadata"][RESTORING_KEY] = json!("true");
+    }
+    settings
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct StreamInfo {
+    pub config: Settings,
+    #[serde(default)]
+    pub cluster: Group,
+    state: State,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct State {
+    first_seq: u64,
+    last_seq: u64,
+    bytes: u64,
+    #[serde(default)]
+    num_deleted: u64,
+}
+
+impl StreamInfo {
+    pub fn extent(&self) -> Extent {
+        // A stream that has never held a message starts at 0.
+        let State { first_seq, last_seq, bytes, .. } = self.state;
+        Extent { first: Index(first_seq.max(1)), last: Index(last_seq), bytes }
+    }
+
+    /// How many messages the leader knows to be missing between its first and its last.
+    pub fn deleted(&self) -> u64 {
+        self.state.num_deleted
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        !self.cluster.replicas.is_empty()
+    }
+}
+
+/// The servers that hold something, as one of them sees it.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    /// The cluster's. A server that runs JetStream alone gives none.
+    pub name: Option<String>,
+    /// Empty while there is none.
+    pub leader: String,
+    /// The others.
+    pub replicas: Vec<Peer>,
+    /// Only the group of all JetStream servers gives it.
+    pub cluster_size: usize,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Peer {
+    pub name: String,
+    pub current: bool,
+    /// It is true soon after a shutdown, and minutes after a crash.
+    pub offline: bool,
+    /// Nanoseconds since it was last heard, or zero for never.
+    active: u64,
+}
+
+impl Group {
+    pub fn servers(&self) -> impl Iterator<Item = &str> {
+        self.leader_and(|_| true)
+    }
+
+    pub fn online_servers(&self) -> impl Iterator<Item = &str> {
+        self.leader_and(|peer| !peer.offline)
+    }
+
+    /// Those that the leader has just heard from.
+    pub fn active_servers(&self) -> impl Iterator<Item = &str> {
+        self.leader_and(|peer| !peer.offline && peer.active > 0 && Duration::from_nanos(peer.active) < ACTIVE_WITHIN)
+    }
+
+    fn leader_and(&self, counts: fn(&Peer) -> bool) -> impl Iterator<Item = &str> {
+        let others = self.replicas.iter().filter(move |peer| counts(peer)).map(|peer| peer.name.as_str());
+        [self.leader.as_str()].into_iter().chain(others)
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub num_replicas: usize,
+    pub allow_direct: bool,
+    metadata: BTreeMap<String, String>,
+    subjects: Vec<String>,
+    storage: String,
+    retention: String,
+    discard: String,
+    persist_mode: String,
+    max_age: i64,
+    max_msgs: i64,
+    max_bytes: i64,
+    max_msgs_per_subject: i64,
+    max_msg_size: i64,
+    allow_atomic: bool,
+    allow_rollup_hdrs: bool,
+    allow_msg_ttl: bool,
+    deny_delete: bool,
+    deny_purge: bool,
+    no_ack: bool,
+}
+
+impl Settings {
+    pub fn epoch(&self) -> Result<Epoch, LogError> {
+        let format = self.metadata.get(FORMAT_KEY).and_then(|format| format.parse::<u32>().ok());
+        match (format, self.metadata.get(EPOCH_KEY).and_then(|epoch| epoch.parse().ok())) {
+            (Some(FORMAT), Some(epoch)) => Ok(epoch),
+            (Some(found), _) if found > FORMAT => Err(LogError::Unusable(format!(
+                "the stream {STREAM} has format {found}, and this orch reads up to format {FORMAT}; upgrade orch"
+            ))),
+            _ => Err(LogError::Unusable(format!(
+                "NATS has a stream named {STREAM} that orch did not create; give orch another NATS account or server"
+            ))),
+        }
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.metadata.contains_key(RESTORING_KEY)
+    }
+
+    /// Refuses settings under which records could be lost, or not written.
+    pub fn check(&self) -> Result<(), LogError> {
+        let needs = [
+            (self.subjects == [SUBJECTS], "orch.> as its only subject"),
+            (self.storage == "file", "file storage"),
+            (self.retention == "limits", "limits retention"),
+            (self.persist_mode != "async", "the default persist_mode"),
+            (self.max_age <= 0, "no max_age"),
+            (self.max_msgs_per_subject <= 0, "no max_msgs_per_subject"),
+            (self.discard == "new" || (self.max_msgs <= 0 && self.max_bytes <= 0), "discard: new with its size limit"),
+            (self.max_msg_size <= 0 || self.max_msg_size >= MAX_MESSAGE_BYTES as i64, "no max_msg_size"),
+            (self.allow_atomic, "allow_atomic on"),
+            (self.deny_delete, "deny_delete on"),
+            (!self.deny_purge, "deny_purge off"),
+            (!self.allow_rollup_hdrs, "allow_rollup_hdrs off"),
+            (!self.allow_msg_ttl, "allow_msg_ttl off"),
+            (!self.no_ack, "no_ack off"),
+        ];
+        let unmet: Vec<&str> = needs.into_iter().filter(|(met, _)| !met).map(|(_, need)| need).collect();
+        if unmet.is_empty() {
+            return Ok(());
+        }
+        Err(LogError::Unusable(format!(
+            "the stream {STREAM} must have {}; orch does not change an existing stream, so edit it in NATS",
+            unmet.join(", ")
+        )))
+    }
+}

@@ -1,0 +1,109 @@
+//! What the users of one opened stream share.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use orch_model::{Epoch, Index};
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use super::api::Api;
+use super::connection::Notices;
+use super::scrub::{Content, Scrubber};
+use super::settings::StreamInfo;
+use super::shared::Shared;
+use crate::message::Message;
+use crate::{Divergence, Extent, LogError, Outage};
+
+/// Thousands of readers that ask for their consumers at once would only time out, and ask again.
+const CONCURRENT_ATTACHES: usize = 64;
+
+const NEVER: u64 = u64::MAX;
+
+#[derive(Debug)]
+pub struct Stream {
+    pub api: Api,
+    pub epoch: Epoch,
+    pub attaching: Semaphore,
+    pub notices: Notices,
+    pub scrubber: Scrubber,
+    /// The connection on which the epoch was last found to be right.
+    checked_on: AtomicU64,
+    is_replicated: AtomicBool,
+    extents: Shared<Result<Extent, LogError>>,
+}
+
+impl Stream {
+    pub fn new(api: Api, epoch: Epoch) -> Self {
+        Self {
+            scrubber: Scrubber::new(api.clone(), Content::Log),
+            api,
+            epoch,
+            attaching: Semaphore::new(CONCURRENT_ATTACHES),
+            notices: Notices::default(),
+            checked_on: AtomicU64::new(NEVER),
+            is_replicated: AtomicBool::new(false),
+            extents: Shared::default(),
+        }
+    }
+
+    /// Also checks the epoch.
+    pub async fn extent(&self) -> Result<Extent, LogError> {
+        self.extents.ask(async { Ok(self.info().await?.extent()) }).await
+    }
+
+    /// Also checks the epoch.
+    pub async fn info(&self) -> Result<StreamInfo, LogError> {
+        let connection = self.api.connection();
+        let info = self.api.stream_info().await.map_err(LogError::from).and_then(|info| match info.config.epoch()? {
+            found if found == self.epoch => Ok(info),
+            found => Err(Divergence::Epoch { expected: self.epoch, found }.into()),
+        });
+        match &info {
+            Ok(info) => {
+                self.checked_on.store(connection, Ordering::SeqCst);
+                self.is_replicated.store(info.is_replicated(), Ordering::Relaxed);
+                self.scrubber.note_end(info.extent().last);
+            }
+            Err(error) if !error.is_transient() => self.checked_on.store(NEVER, Ordering::SeqCst),
+            Err(_) => {}
+        }
+        info
+    }
+
+    /// Whether several servers held the stream when it was last asked about.
+    pub fn is_replicated(&self) -> bool {
+        self.is_replicated.load(Ordering::Relaxed)
+    }
+
+    /// A new connection may lead to another log, where an old expectation could hold by chance.
+    pub async fn check_epoch_once_per_connection(&self) -> Result<(), LogError> {
+        if self.checked_on.load(Ordering::SeqCst) != self.api.connection() {
+            self.extent().await.map_err(|error| self.unless_stale(error))?;
+        }
+        Ok(())
+    }
+
+    pub async fn message_at(&self, index: Index, extent: Extent) -> Result<Option<Message>, LogError> {
+        if (extent.first..=extent.last).contains(&index) {
+            self.api.message(json!({ "seq": index })).await
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Whether `error` could come from a member of a cluster that is merely behind the others.
+    pub fn may_be_stale(&self, error: &LogError) -> bool {
+        matches!(error, LogError::Diverged { reason: Divergence::Gone | Divergence::Rewound { .. } })
+            && self.api.clustered()
+    }
+
+    /// One answer that may be stale is only an outage. Readers ask for long enough to be sure.
+    pub fn unless_stale(&self, error: LogError) -> LogError {
+        match error {
+            LogError::Diverged { reason } if self.may_be_stale(&error) => {
+                LogError::Unavailable(Outage::Other(reason.to_string()))
+            }
+            error => error,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Appends that get no answer, in each way that they can turn out.
+
+use orch_log::memory::MemoryCore;
+use orch_log::{Appended, Commit, CommitError, Fence, LogError, Outage, Scope, Step};
+use orch_model::draft::Batch;
+use orch_model::record::Role;
+use orch_model::{Cursor, Entropy, Epoch, Index, Subject, Timestamp};
+
+use crate::support::plan;
+
+const EPOCH: Epoch = Epoch::from_u128(1);
+const TIMEOUT: LogError = LogError::Unanswered(Outage::Timeout);
+const AWAY: LogError = LogError::Unavailable(Outage::Disconnected);
+
+fn sealed(tag: u64, expect: Index) -> Batch {
+    plan(tag, 2).encode(EPOCH, expect, Timestamp::default(), &mut Entropy::from_seed(tag)).expect("a small draft")
+}
+
+/// A fence on an opened subject, with a commit begun.
+fn in_flight() -> (MemoryCore, Fence, Batch) {
+    let (mut log, mut fence) = (MemoryCore::new(EPOCH), Fence::new(Subject::Plan));
+    let opening = fence.opening(Role::Scheduler.named("test"));
+    log.append(&opening.encode(EPOCH, Index::ZERO, Timestamp::default(), &mut Entropy::from_seed(0)).expect("small"));
+    fence.learn(log.last_on(Subject::Plan));
+    let batch = sealed(1, fence.begin(Index::ZERO).expect("a prepared fence"));
+    (log, fence, batch)
+}
+
+fn resend(log: &mut MemoryCore, fence: &mut Fence, batch: &Batch) -> Step {
+    assert_eq!(fence.appended(batch, Err(TIMEOUT)), Step::Resend(TIMEOUT));
+    match fence.appended(batch, Ok(log.append(batch))) {
+        Step::Look => fence.looked(batch, log.successor(batch.subject(), batch.expect())),
+        step => step,
+    }
+}
+
+const LANDED: Step = Step::Done(Ok(Commit::Landed { first: Index(2), last: Index(4) }));
+
+#[test]
+fn one_that_was_lost_lands_when_it_is_sent_again() {
+    let (mut log, mut fence, batch) = in_flight();
+    assert_eq!(resend(&mut log, &mut fence, &batch), LANDED);
+    assert_eq!(log.append(&batch), Appended::Conflict { last: Index(2) });
+}
+
+#[test]
+fn one_that_landed_is_found_even_behind_a_later_record() {
+    let (mut log, mut fence, batch) = in_flight();
+    log.append(&batch);
+    log.append(&sealed(2, Index(2)));
+    assert_eq!(resend(&mut log, &mut fence, &batch), LANDED);
+    assert_eq!(fence.ready(), Some(Index(2)));
+}
+
+#[test]
+fn one_that_was_overtaken_is_refused() {
+    let (mut log, mut fence, batch) = in_flight();
+    log.append(&sealed(2, batch.expect()));
+    assert_eq!(resend(&mut log, &mut fence, &batch), Step::Done(Ok(Commit::Refused)));
+    assert_eq!((fence.ready(), fence.begin(Index::ZERO)), (None, None));
+}
+
+#[test]
+fn one_whose_trace_was_purged_stays_unknown() {
+    let (mut log, mut fence, batch) = in_flight();
+    log.append(&batch);
+    log.purge(log.read(Cursor::default(), Scope::All).unwrap().unwrap().cursor).unwrap();
+    assert!(matches!(resend(&mut log, &mut fence, &batch), Step::Done(Err(CommitError::MaybeSaved(_)))));
+}
+
+#[test]
+fn a_deposed_servers_refusal_settles_nothing() {
+    let (log, mut fence, batch) = in_flight();
+    fence.appended(&batch, Err(TIMEOUT));
+    assert_eq!(fence.appended(&batch, Ok(Appended::Conflict { last: Index(2) })), Step::Look);
+    assert!(matches!(fence.looked(&batch, log.successor(Subject::Plan, batch.expect())), Step::Resend(_)));
+}
+
+#[test]
+fn one_unanswered_attempt_leaves_the_whole_commit_in_doubt() {
+    let (_, mut fence, batch) = in_flight();
+    fence.appended(&batch, Err(AWAY));
+    assert_eq!(fence.give_up(AWAY), CommitError::NotSaved(AWAY));
+    fence.appended(&batch, Err(TIMEOUT));
+    fence.appended(&batch, Err(AWAY));
+    assert_eq!(fence.give_up(AWAY), CommitError::MaybeSaved(AWAY));
+}

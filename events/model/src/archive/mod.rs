@@ -1,0 +1,7 @@
+//! How events describe the archive: its blobs, and the catalog that lists them. `orch-log` reads and writes the blobs.
+
+mod blob;
+mod catalog;
+
+pub use self::blob::{Blob, BlobName, CompactionAttempt, Digest};
+pub use self::catalog::{Base, Catalog, Compacted, Segment};

@@ -1,0 +1,113 @@
+//! What is appended: a draft as a core decided it, and the batch that it becomes once it has ids and bytes.
+
+use crate::id::RecordId;
+use crate::{Actor, Entropy, Epoch, Event, Index, Record, Subject, Timestamp};
+use bytes::Bytes;
+
+/// The most bytes in one record.
+pub const MAX_RECORD_BYTES: usize = 512 * 1024;
+
+/// The most records in one atomic batch.
+pub const MAX_BATCH_RECORDS: usize = 1_000;
+
+/// What a core has decided to append: all of it or none. The first proposal is on the writer's own subject, and is the
+/// one that is fenced.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Draft(pub Vec<Proposal>);
+
+/// A record that has no id or time yet.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Proposal {
+    pub subject: Subject,
+    pub actor: Actor,
+    pub cause: Option<Index>,
+    pub events: Vec<Event>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum TooLarge {
+    #[error("the record takes {bytes} bytes, and the log allows {MAX_RECORD_BYTES}")]
+    Record { bytes: usize },
+    #[error("the batch has {records} records, and the log allows {MAX_BATCH_RECORDS}")]
+    Batch { records: usize },
+}
+
+impl From<Proposal> for Draft {
+    fn from(proposal: Proposal) -> Self {
+        Self(vec![proposal])
+    }
+}
+
+impl Draft {
+    /// Gives each record its id and encodes it. The batch lands only while `expect` is its subject's last index.
+    ///
+    /// # Panics
+    /// When the draft has no proposal.
+    pub fn encode(
+        self,
+        epoch: Epoch,
+        expect: Index,
+        time: Timestamp,
+        entropy: &mut Entropy,
+    ) -> Result<Batch, TooLarge> {
+        assert!(!self.0.is_empty(), "a draft needs a proposal on its writer's subject");
+        if self.0.len() > MAX_BATCH_RECORDS {
+            return Err(TooLarge::Batch { records: self.0.len() });
+        }
+        let encode = |Proposal { subject, actor, cause, events }| {
+            let id = RecordId::random(entropy);
+            let payload = Record { id, epoch, time, actor, cause, events }.encode();
+            match payload.len() {
+                bytes if bytes > MAX_RECORD_BYTES => Err(TooLarge::Record { bytes }),
+                _ => Ok(EncodedRecord { id, subject, payload }),
+            }
+        };
+        Ok(Batch { expect, records: self.0.into_iter().map(encode).collect::<Result<_, _>>()? })
+    }
+}
+
+/// One or more encoded records with their expectation. However often it is sent, it lands at most once, unless it
+/// expects zero.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Batch {
+    expect: Index,
+    records: Vec<EncodedRecord>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EncodedRecord {
+    pub id: RecordId,
+    pub subject: Subject,
+    pub payload: Bytes,
+}
+
+impl Batch {
+    /// The subject that is fenced.
+    pub fn subject(&self) -> Subject {
+        self.records[0].subject
+    }
+
+    pub fn expect(&self) -> Index {
+        self.expect
+    }
+
+    /// The first record's id.
+    pub fn id(&self) -> RecordId {
+        self.records[0].id
+    }
+
+    /// Where the last record is, when the first is at `first`.
+    pub fn last_index(&self, first: Index) -> Index {
+        Index(first.0 + self.records.len() as u64 - 1)
+    }
+
+    /// The last index of the fenced subject, when the first record is at `first`.
+    pub fn head_index(&self, first: Index) -> Index {
+        let offset = self.records.iter().rposition(|record| record.subject == self.subject());
+        Index(first.0 + offset.unwrap_or(0) as u64)
+    }
+
+    pub fn records(&self) -> &[EncodedRecord] {
+        &self.records
+    }
+}

@@ -1,0 +1,111 @@
+//! A record in its place in the log, with the bytes that its writer gave it.
+//!
+//! The archive stores those bytes, so it keeps a field that only a newer orch knows.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::record::{DecodeError, PREFIX_BYTES, Stamp, write_named};
+use crate::{Cursor, Event, Index, Record, Subject, msgpack};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub index: Index,
+    pub subject: Subject,
+    pub record: Record,
+    /// The record's MessagePack as it was stored, or `None` when it never was.
+    #[serde(skip)]
+    stored: Option<Bytes>,
+}
+
+impl Entry {
+    pub fn new(index: Index, subject: Subject, record: Record) -> Self {
+        Self { index, subject, record, stored: None }
+    }
+
+    /// Reads a message of the log.
+    pub fn decode(index: Index, subject: Subject, payload: &Bytes) -> Result<Self, DecodeError> {
+        Ok(Self { index, subject, record: Record::decode(payload)?, stored: Some(payload.slice(PREFIX_BYTES..)) })
+    }
+
+    /// The events that count: those that this subject's writer has the right to state.
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.record.events.iter().filter(|event| event.belongs_on(self.subject))
+    }
+
+    /// That of a reader that has just passed it.
+    pub fn cursor(&self) -> Cursor {
+        Cursor { index: self.index, record: Some(self.record.id) }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { index: self.index, time: self.record.time }
+    }
+
+    /// Keeps the events that `keep` chooses, without the copies of jobs that orders carry for their node. Every other
+    /// byte stays as it was stored.
+    pub fn abridge(&mut self, keep: impl FnMut(&Event) -> bool) {
+        let carries_jobs = |event: &Event| matches!(event, Event::OrdersSent { jobs, .. } if !jobs.is_empty());
+        let kept: Vec<bool> = self.record.events.iter().map(keep).collect();
+        if kept.iter().all(|&kept| kept) && !self.record.events.iter().any(carries_jobs) {
+            return;
+        }
+        let abridge_events = |events: &[u8]| {
+            let stored = msgpack::items(events)?.into_iter().zip(&self.record.events).zip(&kept);
+            let stored = stored.filter(|&(_, &kept)| kept).map(|((bytes, event), _)| match carries_jobs(event) {
+                true => without_jobs(bytes),
+                false => Some(bytes.to_vec()),
+            });
+            msgpack::array(&stored.collect::<Option<Vec<_>>>()?)
+        };
+        self.stored = self.stored.as_ref().and_then(|it| msgpack::edit(it, "events", abridge_events)).map(Bytes::from);
+
+        let mut kept = kept.into_iter();
+        self.record.events.retain(|_| kept.next() == Some(true));
+        for event in &mut self.record.events {
+            if let Event::OrdersSent { jobs, .. } = event {
+                jobs.clear();
+            }
+        }
+    }
+
+    /// Appends the entry as the archive holds it: a map of `index`, `subject` and `record`.
+    pub fn pack(&self, into: &mut Vec<u8>) {
+        #[derive(Serialize)]
+        struct Frame {
+            index: Index,
+            subject: Subject,
+            record: (),
+        }
+        let Some(stored) = &self.stored else { return write_named(into, self) };
+        write_named(into, &Frame { index: self.index, subject: self.subject, record: () });
+        // The frame ends with the one byte of its empty record.
+        into.pop();
+        into.extend_from_slice(stored);
+    }
+
+    /// Reads what [`Self::pack`] wrote.
+    pub fn unpack(item: &Bytes) -> Result<Self, rmp_serde::decode::Error> {
+        let stored = msgpack::last_value(item).map(|record| item.slice_ref(record));
+        Ok(Self { stored, ..rmp_serde::from_slice(item)? })
+    }
+}
+
+fn without_jobs(orders_sent: &[u8]) -> Option<Vec<u8>> {
+    msgpack::edit(orders_sent, "OrdersSent", |fields| msgpack::edit(fields, "jobs", |_| msgpack::array(&[])))
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        (self.index, self.subject, &self.record) == (other.index, other.subject, &other.record)
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { index, subject, record, .. } = self;
+        f.debug_struct("Entry").field("index", index).field("subject", subject).field("record", record).finish()
+    }
+}

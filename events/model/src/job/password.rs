@@ -1,0 +1,35 @@
+//! A password in a job, which is in the clear only until an api service has sealed it.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::secret::{Sealed, Secret};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Password {
+    Clear(Secret),
+    /// A node gets the text with a [`Lookup`](orch_rpc::lookup::Lookup).
+    Sealed(Sealed),
+}
+
+impl From<String> for Password {
+    fn from(text: String) -> Self {
+        text.parse().map_or_else(|_| Self::Clear(Secret::new(text)), Self::Sealed)
+    }
+}
+
+/// JSON can hold a job that is yet to be submitted. A record has no way to hold a password that was not sealed.
+impl Serialize for Password {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Sealed(sealed) => sealed.serialize(serializer),
+            Self::Clear(secret) if serializer.is_human_readable() => secret.serialize(serializer),
+            Self::Clear(_) => serializer.serialize_str(""),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Password {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self::from)
+    }
+}

@@ -1,0 +1,169 @@
+//! The record: one message of the log, and its encoding.
+//!
+//! A record is the four bytes `ORCH`, one byte for its format level, and then [`Record`] as MessagePack with named
+//! fields. The level stands outside the MessagePack, so that a reader can refuse a format that it could misread.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::id::RecordId;
+use crate::{Epoch, Event, FormatLevel, Index, Name, Timestamp};
+
+const MAGIC: &[u8; 4] = b"ORCH";
+
+/// How many bytes come before the MessagePack.
+pub(crate) const PREFIX_BYTES: usize = MAGIC.len() + 1;
+
+/// The newest format that this build reads. It writes each record in the oldest format that holds its events.
+pub const FORMAT: u8 = FormatLevel::NEWEST.0;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: RecordId,
+    pub epoch: Epoch,
+    /// By its writer's clock, or for a node by the scheduler's. So times need not rise with indexes.
+    pub time: Timestamp,
+    pub actor: Actor,
+    /// The index of the record that led to this one, where one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Index>,
+    pub events: Vec<Event>,
+}
+
+/// Where in the log, and when, something happened.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stamp {
+    pub index: Index,
+    pub time: Timestamp,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    /// Somebody else's message. Readers skip it.
+    #[error("the message is not an orch record")]
+    Foreign,
+    #[error("the record has format {found}, and this orch reads up to format {FORMAT}; upgrade orch")]
+    NewerFormat { found: u8 },
+    #[error("the record is damaged, or holds an event that only a newer orch knows")]
+    Malformed(#[source] rmp_serde::decode::Error),
+}
+
+impl Record {
+    /// The level that a process must read to understand every event of this record.
+    pub fn level(&self) -> FormatLevel {
+        self.events.iter().map(Event::level).max().unwrap_or_default()
+    }
+
+    pub fn encode(&self) -> Bytes {
+        let mut bytes = Vec::with_capacity(128 + 192 * self.events.len());
+        bytes.extend(MAGIC);
+        bytes.push(self.level().0);
+        write_named(&mut bytes, self);
+        bytes.into()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        match bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first) {
+            Some((1..=FORMAT, body)) => rmp_serde::from_slice(body).map_err(DecodeError::Malformed),
+            Some((&found, _)) if found > FORMAT => Err(DecodeError::NewerFormat { found }),
+            _ => Err(DecodeError::Foreign),
+        }
+    }
+}
+
+/// How many bytes `value` takes in a record, for writers that must keep one within its limit.
+pub fn encoded_len(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+
+    impl std::io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut counter = Counter(0);
+    write_named(&mut counter, value);
+    counter.0
+}
+
+pub fn write_named(into: &mut impl std::io::Write, value: &impl Serialize) {
+    rmp_serde::encode::write_named(into, value)
+        .expect("the vocabulary is plain data, and writing to memory cannot fail");
+}
+
+/// Who wrote a record, kept as `role:name`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "Name")]
+pub struct Actor {
+    pub role: Role,
+    pub name: Name,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// A person or a program, through an api service.
+    User,
+    Api,
+    Scheduler,
+    Gc,
+    Node,
+}
+
+impl Role {
+    const ALL: [Self; 5] = [Self::User, Self::Api, Self::Scheduler, Self::Gc, Self::Node];
+
+    pub fn named(self, name: impl Into<Name>) -> Actor {
+        Actor { role: self, name: name.into() }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Api => "api",
+            Self::Scheduler => "scheduler",
+            Self::Gc => "gc",
+            Self::Node => "node",
+        }
+    }
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.role.as_str(), self.name)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("an actor is written as ROLE:NAME, where ROLE is user, api, scheduler, gc or node")]
+pub struct UnknownActor;
+
+impl FromStr for Actor {
+    type Err = UnknownActor;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (role, name) = text.split_once(':').ok_or(UnknownActor)?;
+        Ok(Role::ALL.into_iter().find(|known| known.as_str() == role).ok_or(UnknownActor)?.named(name))
+    }
+}
+
+impl From<Actor> for String {
+    fn from(actor: Actor) -> Self {
+        actor.to_string()
+    }
+}
+
+impl TryFrom<Name> for Actor {
+    type Error = UnknownActor;
+
+    fn try_from(text: Name) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}

@@ -1,0 +1,154 @@
+//! What a node asks the api services on behalf of an alloc, on [`Topic::Lookup`].
+//!
+//! Nodes hold no key, and read nothing of the log but their own orders. The subject names the node, and a node's
+//! credential reaches no other, so an api service knows who asks. It answers only for a live alloc of that node, and
+//! only with what that alloc is entitled to.
+
+use std::time::Duration;
+
+use orch_model::query::{self, Query, Reading};
+use orch_model::secret::Secret;
+use orch_model::{AllocId, Epoch, Index, Name, NodeId};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{DiskChunk, DiskPosition};
+use crate::{Bus, BusError, Caller, Payload, Request, Responder, Topic};
+
+/// An api service may have to catch up with the log before it answers.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Something that an api service answers with an `Answer` or a [`LookupError`].
+pub trait Question {
+    type Answer: Payload;
+
+    fn into_question_message(self) -> QuestionMessage;
+}
+
+/// A question, with the alloc on whose behalf it is asked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lookup<Q> {
+    pub alloc: AllocId,
+    pub question: Q,
+}
+
+impl<Q: Question> Request for Lookup<Q> {
+    type Message = Lookup<QuestionMessage>;
+    type Reply = Result<Q::Answer, LookupError>;
+
+    fn into_message(self) -> Self::Message {
+        Lookup { alloc: self.alloc, question: self.question.into_question_message() }
+    }
+}
+
+impl<Q: Question + Clone> Lookup<Q> {
+    /// Makes one attempt.
+    pub async fn ask(&self, bus: &Bus, node: NodeId) -> Result<Q::Answer, LookupError> {
+        let timeout = match self.question.clone().into_question_message() {
+            QuestionMessage::Read(ReadCluster { after: Some(_), .. }) => TIMEOUT + query::WAIT,
+            _ => TIMEOUT,
+        };
+        bus.ask(Topic::Lookup(node), self.clone(), timeout).await?
+    }
+}
+
+impl Caller<Lookup<QuestionMessage>> {
+    /// The responder for the question that a look-up has turned out to hold.
+    pub fn answerer<Q: Question>(self, _question: &Q) -> Responder<Result<Q::Answer, LookupError>> {
+        self.assume_reply_type()
+    }
+}
+
+/// Any [`Question`], as it travels.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QuestionMessage {
+    RegistryPassword(RegistryPassword),
+    ArtifactCredentials(ArtifactCredentials),
+    PreviousDisk(PreviousDisk),
+    DiskOutOfReach,
+    Read(ReadCluster),
+    #[serde(rename = "remembered")]
+    IsAllocKnown(IsAllocKnown),
+}
+
+/// Each line names a question, its answer, and how it becomes a message.
+macro_rules! questions {
+    ($($question:ty => $answer:ty, $message:expr;)*) => {$(
+        impl Question for $question {
+            type Answer = $answer;
+
+            fn into_question_message(self) -> QuestionMessage {
+                $message(self)
+            }
+        }
+    )*};
+}
+
+questions! {
+    RegistryPassword => Secret, QuestionMessage::RegistryPassword;
+    ArtifactCredentials => Vec<Secret>, QuestionMessage::ArtifactCredentials;
+    PreviousDisk => Option<DiskChunk>, QuestionMessage::PreviousDisk;
+    DiskOutOfReach => Option<Name>, |_| QuestionMessage::DiskOutOfReach;
+    ReadCluster => Reading, QuestionMessage::Read;
+    IsAllocKnown => bool, QuestionMessage::IsAllocKnown;
+}
+
+/// Asks for the password with which a task's image is pulled.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RegistryPassword {
+    pub task: Name,
+}
+
+/// Asks for the [credentials](orch_model::job::Artifact::credentials) of one of a task's artifacts.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArtifactCredentials {
+    pub task: Name,
+    /// The artifact's position in the task's list.
+    pub artifact: usize,
+}
+
+/// Has the api service relay a [`ReadDisk`](crate::disk::ReadDisk) to the node that has the alloc's previous files.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PreviousDisk(pub DiskPosition);
+
+/// Asks whether the alloc should stop waiting for its previous files. The answer is the reason, if it should.
+#[derive(Debug, Clone, Copy)]
+pub struct DiskOutOfReach;
+
+/// A template's query. It is answered at once, or with `after` once the answer may have changed since that index.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadCluster {
+    pub task: Name,
+    pub query: Query,
+    pub after: Option<Index>,
+}
+
+/// Asks whether the log of `epoch` knows the alloc, or ever did. Only this is also answered for an alloc that has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IsAllocKnown {
+    pub epoch: Epoch,
+    /// A record that told the node of the alloc.
+    pub index: Index,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum LookupError {
+    #[error("the log has no live alloc of that id on this node")]
+    NotLive,
+    #[error("the alloc's job has no right to that")]
+    NotEntitled,
+    #[error("its node has no files of it")]
+    NoFiles,
+    #[error("the answer takes {bytes} bytes, and the bus allows {limit}; ask for less")]
+    TooLarge { bytes: usize, limit: usize },
+    /// Asking again may help.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<BusError> for LookupError {
+    fn from(error: BusError) -> Self {
+        Self::Unavailable(format!("no api service could be asked: {error}"))
+    }
+}

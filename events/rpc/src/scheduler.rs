@@ -1,0 +1,34 @@
+//! What nodes, api services and standby schedulers ask a scheduler.
+
+use orch_model::live::{DryRun, Forecast, Heartbeat, HeartbeatReply};
+
+use crate::Request;
+
+impl Request for Heartbeat {
+    type Message = Self;
+    type Reply = HeartbeatReply;
+
+    fn into_message(self) -> Self {
+        self
+    }
+}
+
+impl Request for DryRun {
+    type Message = Self;
+    type Reply = Forecast;
+
+    fn into_message(self) -> Self {
+        self
+    }
+}
+
+/// Asks the elected scheduler whether it is there, on [`Topic::Scheduler`](crate::Topic::Scheduler).
+#[derive(Debug, Clone, Copy)]
+pub struct Ping;
+
+impl Request for Ping {
+    type Message = ();
+    type Reply = ();
+
+    fn into_message(self) {}
+}

@@ -1,0 +1,230 @@
+//! Taking a backup of a live cluster, opening one, and making a new log's archive out of one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use orch_log::LogError;
+use orch_log::archive::backup::{BackupError, BackupFile, BackupWriter};
+use orch_log::archive::{Archive, ArchiveError, Packed, Packer};
+use orch_model::archive::{Base, Blob, BlobName, Catalog, CompactionAttempt};
+use orch_model::draft::{Batch, Draft, Proposal};
+use orch_model::recovery::{Hole, Loss, Recovery};
+use orch_model::{Actor, Entropy, Epoch, Event, Index, Subject, Timestamp};
+use orch_state::View;
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
+
+use super::{ArchiveStatus, At, History, HistoryError, ROUNDS, Shared, Verification};
+use crate::base::write_base;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransferError {
+    #[error(transparent)]
+    History(#[from] HistoryError),
+    #[error(transparent)]
+    Backup(#[from] BackupError),
+}
+
+impl From<ArchiveError> for TransferError {
+    fn from(error: ArchiveError) -> Self {
+        Self::History(error.into())
+    }
+}
+
+impl History {
+    /// Writes all that is retained and whole, up to at least where the log ends now, and returns the backup's catalog.
+    ///
+    /// `attempt` only names the blobs in the file.
+    pub async fn back_up(
+        &self,
+        into: impl AsyncWrite + Unpin + Send,
+        attempt: CompactionAttempt,
+        now: Timestamp,
+    ) -> Result<Catalog, TransferError> {
+        let last = self.last().await?;
+        let mut writer = BackupWriter::start(into).await?;
+        for _ in 0..ROUNDS {
+            let standing = self.archive_status().await?;
+            match self.copy(&standing.catalog, last, &mut writer, attempt, now).await {
+                // The retention has overtaken it. What is in the file already does no harm, as no catalog names it.
+                Err(TransferError::History(error))
+                    if (error.may_be_outdated() || matches!(error, HistoryError::Gap { .. }))
+                        && self.first().await? > standing.catalog.first() => {}
+                Err(error) => return Err(error),
+                Ok(catalog) => return Ok(writer.finish(&catalog).await.map(|()| catalog)?),
+            }
+        }
+        Err(HistoryError::Overtaken.into())
+    }
+
+    async fn copy<W: AsyncWrite + Unpin + Send>(
+        &self,
+        source: &Catalog,
+        last: Index,
+        writer: &mut BackupWriter<W>,
+        attempt: CompactionAttempt,
+        now: Timestamp,
+    ) -> Result<Catalog, TransferError> {
+        let mut catalog = Catalog::default();
+        if let Some(start) = &source.start {
+            match self.copy_base(start, writer).await {
+                Ok(()) => catalog.start = Some(start.clone()),
+                Err(TransferError::History(HistoryError::Archive(error)))
+                    if error.is_loss() && self.first().await? == source.first() =>
+                {
+                    catalog.holes.push(start.as_hole());
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        // Unless there is a hole, these only make reading quicker. So one that is gone or damaged is left out.
+        for base in source.bases.iter().rev() {
+            match self.copy_base(base, writer).await {
+                Ok(()) => catalog.bases.insert(0, base.clone()),
+                Err(TransferError::History(error)) if error.may_be_outdated() => {}
+                Err(error) => return Err(error),
+            }
+        }
+
+        // The records are sealed anew, so it does not matter where compactions move them meanwhile.
+        let mut packer = Packer::for_segments(attempt, &catalog, now);
+        let (mut reached, goal) = (source.origin().index, last.max(source.cut().index));
+        let mut entries = self.follow(reached);
+        loop {
+            let delivery = if reached < goal { entries.next_across(&mut catalog.holes).await? } else { None };
+            let ended = delivery.is_none();
+            reached = delivery.as_ref().map_or(reached, |delivery| delivery.cursor.index);
+            let pack = move || match delivery {
+                Some(delivery) => (packer.push(&delivery), packer),
+                None => (packer.finish().into_iter().collect(), packer),
+            };
+            let full;
+            (full, packer) = self.archive().work(pack).await;
+            for Packed { segment, bytes } in full {
+                writer.add(&segment.blob.name, &bytes).await?;
+                catalog.segments.push(segment);
+            }
+            if ended {
+                return self.make_up_for_holes(catalog, writer).await;
+            }
+        }
+    }
+
+    /// Sees to it that the state can be had: a base must follow the last span that the archive has lost.
+    async fn make_up_for_holes<W: AsyncWrite + Unpin + Send>(
+        &self,
+        mut catalog: Catalog,
+        writer: &mut BackupWriter<W>,
+    ) -> Result<Catalog, TransferError> {
+        let needed = catalog.holes.iter().filter(|hole| hole.loss == Loss::History).map(|hole| hole.last).max();
+        if needed > catalog.all_bases().next_back().map(|base| base.cut.index) {
+            // The one that was there at the start has been replaced, or is lost as well.
+            let current = self.archive_status().await?.catalog;
+            let base = current.base_at(catalog.cut().index).filter(|base| Some(base.cut.index) >= needed);
+            let base = base.ok_or(HistoryError::NoBase)?;
+            self.copy_base(base, writer).await?;
+            catalog.bases.push(base.clone());
+        }
+        Ok(catalog)
+    }
+
+    async fn copy_base<W: AsyncWrite + Unpin + Send>(
+        &self,
+        base: &Base,
+        writer: &mut BackupWriter<W>,
+    ) -> Result<(), TransferError> {
+        for part in &base.parts {
+            writer.add(&part.name, &self.archive().fetch(part).await?).await?;
+        }
+        Ok(())
+    }
+
+    /// The history in a backup file, once its checksum is found to be right. It never touches a cluster.
+    pub async fn open_backup(path: &Path) -> Result<Self, BackupError> {
+        let (file, catalog) = BackupFile::open(path).await?;
+        let known = Mutex::new(ArchiveStatus { catalog: Arc::new(catalog), ..ArchiveStatus::default() });
+        Ok(Self(Arc::new(Shared { log: None, archive: Archive::new(file), known })))
+    }
+}
+
+/// A backup of which every record has been read and found sound.
+pub struct Restorable {
+    backup: History,
+    pub contents: Verification,
+}
+
+impl Restorable {
+    pub async fn open(path: &Path) -> Result<Self, TransferError> {
+        let backup = History::open_backup(path).await?;
+        let contents = backup.verify().await?;
+        match contents.faults.first() {
+            Some(fault) => Err(BackupError::Damaged(fault.problem.clone()).into()),
+            None => Ok(Self { backup, contents }),
+        }
+    }
+
+    /// The state that a restore brings back.
+    pub async fn last_view(&self) -> Result<View, HistoryError> {
+        self.backup.view_at(At::Index(self.contents.last_index)).await
+    }
+
+    /// An epoch for the restored log, which the processes of the cluster that was backed up will follow by themselves.
+    pub async fn next_epoch(&self, entropy: &mut Entropy) -> Result<Epoch, HistoryError> {
+        let catalog = self.backup.archive_status().await?.catalog;
+        let parts = catalog.all_bases().rev().flat_map(|base| base.parts.iter().rev());
+        for blob in catalog.segments.iter().rev().map(|segment| &segment.blob).chain(parts) {
+            let epochs = self.backup.archive().read_pack(blob).await?.entries.into_iter().map(|it| it.record.epoch);
+            if let Some(latest) = epochs.reduce(|one, other| if one.follows(other) { one } else { other }) {
+                return Ok(latest.successor(entropy));
+            }
+        }
+        Ok(Epoch::random(entropy))
+    }
+
+    /// Copies the history into the archive of a new log, and returns that log's first record.
+    ///
+    /// That record is a `LogCompacted` whose cut is the backup's last index, so to every reader the new log is one that
+    /// has just been compacted. It must land at the next index. It also accepts the backup's holes.
+    pub async fn stage(
+        &self,
+        archive: &Archive,
+        epoch: Epoch,
+        actor: Actor,
+        now: Timestamp,
+        entropy: &mut Entropy,
+    ) -> Result<Batch, HistoryError> {
+        let attempt = CompactionAttempt::new(epoch, Index::ZERO, entropy);
+        let mut catalog = Catalog::clone(&self.backup.archive_status().await?.catalog);
+        for base in catalog.start.iter_mut().chain(&mut catalog.bases) {
+            for (number, part) in base.parts.iter_mut().enumerate() {
+                self.carry(part, attempt.name_base(base.cut.index, number), archive).await?;
+            }
+        }
+        for segment in &mut catalog.segments {
+            let name = attempt.name_segment(segment.after.next(), segment.through.index);
+            self.carry(&mut segment.blob, name, archive).await?;
+        }
+        let latest = catalog.all_bases().next_back().map(|base| base.cut);
+        if let Some(last) = catalog.segments.last().filter(|last| Some(last.through) != latest) {
+            let base = write_base(archive, attempt, &catalog, last).await?;
+            catalog.bases.push(base);
+        }
+
+        let compacted = archive.write_catalog(attempt, &catalog).await?;
+        for blob in catalog.blobs().chain([&compacted.catalog]) {
+            archive.fetch(blob).await?;
+        }
+        let mut events = vec![Event::LogCompacted(Arc::new(compacted))];
+        if catalog.holes.iter().any(|hole: &Hole| !hole.accepted) {
+            events.push(self.backup.salvage().await?.accept(Recovery { epoch: Some(epoch), ..Recovery::default() }));
+        }
+        let draft = Draft::from(Proposal { subject: Subject::Gc, actor, cause: None, events });
+        Ok(draft.encode(epoch, Index::ZERO, now, entropy).map_err(LogError::from)?)
+    }
+
+    async fn carry(&self, blob: &mut Blob, name: BlobName, archive: &Archive) -> Result<(), ArchiveError> {
+        archive.store().put(&name, self.backup.archive().fetch(blob).await?).await?;
+        blob.name = name;
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! Every record from some index on: out of the archive, then the log, then as it is appended.
+
+use std::sync::Arc;
+
+use orch_log::{Divergence, LogError, Reader, Scope};
+use orch_model::archive::Catalog;
+use orch_model::recovery::{Hole, Loss};
+use orch_model::{Cursor, Delivery, Index};
+
+use super::{History, HistoryError};
+
+/// Records in order, each once and none left out unnoticed, whatever is compacted meanwhile.
+///
+/// What comes out of the archive is cut by size, so there a delivery can end inside an atomic batch.
+pub struct Entries {
+    history: History,
+    after: Cursor,
+    through: Index,
+    source: Source,
+}
+
+enum Source {
+    Unknown,
+    Log(Box<dyn Reader>),
+    /// With the catalog that was last read by, which may have been replaced since.
+    Archive(Option<Arc<Catalog>>),
+}
+
+impl History {
+    /// The records after `after`. It waits for more, and only a backup's comes to an end.
+    pub fn follow(&self, after: Index) -> Entries {
+        self.read(after, Index(u64::MAX))
+    }
+
+    /// The records after `after`, up to and including `through`, for which it waits if need be.
+    pub fn read(&self, after: Index, through: Index) -> Entries {
+        Entries {
+            history: self.clone(),
+            after: Cursor { index: after, record: None },
+            through,
+            source: Source::Unknown,
+        }
+    }
+}
+
+impl Entries {
+    /// `None` at the end. After an error, the next call tries again from the same place.
+    ///
+    /// Cancelling the call loses no record. At most, a segment that was being read is read again.
+    pub async fn next(&mut self) -> Result<Option<Delivery>, HistoryError> {
+        if self.after.index >= self.through {
+            return Ok(None);
+        }
+        let fetched = self.fetch().await.inspect_err(|_| self.source = Source::Unknown);
+        let Some(mut delivery) = fetched? else { return Ok(None) };
+        delivery.entries.retain(|entry| self.after.index < entry.index && entry.index <= self.through);
+        if delivery.cursor.index > self.through {
+            let last = delivery.entries.last().filter(|last| last.index == self.through);
+            delivery.cursor = Cursor { index: self.through, record: last.map(|last| last.record.id) };
+        }
+        self.after = delivery.cursor;
+        Ok(Some(delivery))
+    }
+
+    /// Like [`Self::next`], but it adds a hole to `holes` and passes it, with a delivery that holds nothing.
+    pub async fn next_across(&mut self, holes: &mut Vec<Hole>) -> Result<Option<Delivery>, HistoryError> {
+        match self.next().await {
+            Err(HistoryError::Hole(hole)) => {
+                hole.add_to(holes);
+                self.after = Cursor { index: hole.last.min(self.through), record: None };
+                Ok(Some(Delivery { entries: Vec::new(), cursor: self.after }))
+            }
+            result => result,
+        }
+    }
+
+    async fn fetch(&mut self) -> Result<Option<Delivery>, HistoryError> {
+        if let (Source::Unknown, catalog @ Some(_)) = (&self.source, self.history.unnamed_catalog()) {
+            self.source = Source::Archive(catalog);
+        }
+        if let Source::Archive(Some(catalog)) = &self.source {
+            match segment_after(&self.history, catalog, self.after.index).await {
+                Err(error) if error.may_be_outdated() => self.source = Source::Archive(None),
+                Ok(None) => self.source = Source::Unknown,
+                result => return result,
+            }
+        }
+        match self.read_log().await {
+            Err(LogError::Gap { .. }) | Ok(None) => self.read_archive().await,
+            Err(LogError::Hole { first, last }) => Err(HistoryError::Hole(
+                self.history.archive_status().await?.recognise(Hole::new(first, last, Loss::State)),
+            )),
+            Err(LogError::Diverged { reason: Divergence::Rewound { last, .. } }) if self.after.record.is_none() => {
+                Err(HistoryError::Future { last })
+            }
+            result => Ok(result?),
+        }
+    }
+
+    /// `None` when there is no log, or it is known not to have what comes next.
+    async fn read_log(&mut self) -> Result<Option<Delivery>, LogError> {
+        if let (Source::Unknown, Some(log)) = (&self.source, &self.history.0.log) {
+            self.source = Source::Log(log.read(self.after, Scope::All).await?);
+        }
+        match &mut self.source {
+            Source::Log(reader) => reader.next().await.map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    async fn read_archive(&mut self) -> Result<Option<Delivery>, HistoryError> {
+        self.source = Source::Archive(None);
+        let (history, after) = (&self.history, self.after.index);
+        let read = |catalog: Arc<Catalog>| async move { Ok((segment_after(history, &catalog, after).await?, catalog)) };
+        let found = match history.with_catalog(read).await {
+            Err(HistoryError::Archive(error)) if error.is_loss() => {
+                let standing = history.archive_status().await?;
+                let lost = standing.catalog.segments_after(after).first().map(|it| standing.recognise(it.as_hole()));
+                return Err(lost.map_or(error.into(), HistoryError::Hole));
+            }
+            found => found?,
+        };
+        match found {
+            // The log and the catalog disagree, so a server that has lost its leadership gave one of the answers.
+            (None, _) if history.0.log.is_some() => Err(HistoryError::Overtaken),
+            (delivery, catalog) => {
+                self.source = Source::Archive(Some(catalog));
+                Ok(delivery)
+            }
+        }
+    }
+}
+
+/// The segment with the record after `after`, up to its next hole, or `None` when the archive ends before that.
+async fn segment_after(history: &History, catalog: &Catalog, after: Index) -> Result<Option<Delivery>, HistoryError> {
+    if after < catalog.origin().index {
+        return Err(HistoryError::Gap { first: catalog.first() });
+    }
+    let Some(segment) = catalog.segments_after(after).first() else { return Ok(None) };
+    let hole = catalog.holes.iter().find(|hole| after < hole.last && hole.first <= segment.through.index);
+    if let Some(&hole) = hole.filter(|hole| hole.first <= after.next()) {
+        return Err(HistoryError::Hole(hole));
+    }
+    let mut delivery = Delivery::from(history.archive().read_pack(&segment.blob).await?);
+    if let Some(hole) = hole {
+        delivery.entries.retain(|entry| entry.index < hole.first);
+        delivery.cursor = Cursor { index: hole.first.previous(), record: None };
+    }
+    Ok(Some(delivery))
+}

@@ -1,0 +1,237 @@
+//! The log and its archive, read as one.
+//!
+//! Nothing here holds up a compaction. A reader that finds a blob gone looks up the current catalog, and goes on with
+//! that. Nothing here sleeps or spawns either, so an outage is an error that [`HistoryError::is_transient`].
+
+mod backup;
+mod damage;
+mod entries;
+mod error;
+mod fold;
+mod moment;
+mod recovery;
+mod unnamed;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use orch_log::archive::{Archive, ArchiveError, Damage};
+use orch_log::{Log, LogError, Scope, fault};
+use orch_model::archive::{Catalog, Compacted, CompactionAttempt};
+use orch_model::recovery::Hole;
+use orch_model::{Cursor, Entry, Event, Index, Subject};
+use parking_lot::Mutex;
+
+pub use self::backup::{Restorable, TransferError};
+pub use self::damage::Damages;
+pub use self::entries::Entries;
+pub use self::error::HistoryError;
+pub use self::fold::{At, Folded, Progress};
+pub use self::moment::Moment;
+pub use self::recovery::Salvage;
+pub use self::verify::{Fault, Verification};
+
+/// How often a read starts again because a compaction has finished meanwhile.
+const ROUNDS: usize = 16;
+
+/// A cheap handle.
+#[derive(Clone)]
+pub struct History(Arc<Shared>);
+
+struct Shared {
+    /// `None` for a backup, whose history ends with its catalog.
+    log: Option<Arc<dyn Log>>,
+    archive: Archive,
+    known: Mutex<ArchiveStatus>,
+}
+
+/// How the log stood towards its archive when it was last asked.
+#[derive(Debug, Clone, Default)]
+pub struct ArchiveStatus {
+    /// How far `orch.gc` was read.
+    pub head: Index,
+    /// The last `LogCompacted` up to there.
+    pub commit: Option<Commit>,
+    pub catalog: Arc<Catalog>,
+    /// Each `LogRecovered` that is not archived yet, with the holes that it accepted.
+    pub recoveries: BTreeMap<Index, Vec<Hole>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Commit {
+    pub index: Index,
+    pub compacted: Arc<Compacted>,
+}
+
+impl ArchiveStatus {
+    /// The index of the last `LogCompacted`, or zero.
+    pub fn committed_at(&self) -> Index {
+        self.commit.as_ref().map_or(Index::ZERO, |commit| commit.index)
+    }
+
+    /// Those that the catalog lists, and those that were accepted since.
+    pub fn holes(&self) -> Vec<Hole> {
+        let mut holes = self.catalog.holes.clone();
+        self.recoveries.values().flatten().for_each(|hole| hole.add_to(&mut holes));
+        holes
+    }
+
+    /// The log's faults, without the holes that a recovery has accepted and that compaction is about to remove.
+    pub fn unaccepted(&self, mut faults: Vec<fault::Fault>) -> Vec<fault::Fault> {
+        let accepted = self.holes().into_iter().filter(|hole| hole.accepted);
+        let told: Vec<_> =
+            accepted.map(|Hole { first, last, .. }| LogError::Hole { first, last }.to_string()).collect();
+        faults.retain(|fault| !told.contains(&fault.message));
+        faults
+    }
+
+    /// The hole as it is on record, if it is.
+    fn recognise(&self, hole: Hole) -> Hole {
+        self.holes().into_iter().find(|known| known.covers(&hole)).unwrap_or(hole)
+    }
+}
+
+impl History {
+    pub fn new(log: Arc<dyn Log>, archive: Archive) -> Self {
+        Self(Arc::new(Shared { log: Some(log), archive, known: Mutex::default() }))
+    }
+
+    pub fn archive(&self) -> &Archive {
+        &self.0.archive
+    }
+
+    /// The first index that is retained.
+    pub async fn first(&self) -> Result<Index, HistoryError> {
+        Ok(self.archive_status().await?.catalog.first())
+    }
+
+    /// The last index, as of some moment after the call began.
+    pub async fn last(&self) -> Result<Index, HistoryError> {
+        match &self.0.log {
+            Some(log) => {
+                Ok(log.extent().await?.last.max(self.unnamed_catalog().map_or(Index::ZERO, |it| it.cut().index)))
+            }
+            None => Ok(self.0.known.lock().catalog.cut().index),
+        }
+    }
+
+    /// Where there is one, it is read before the log, which may have other records at its indexes.
+    fn unnamed_catalog(&self) -> Option<Arc<Catalog>> {
+        let known = self.0.known.lock();
+        known.is_unnamed().then(|| Arc::clone(&known.catalog))
+    }
+
+    /// For a log that was rewound, which may no longer hold what was found in it.
+    pub fn forget_archive_status(&self) {
+        *self.0.known.lock() = ArchiveStatus::default();
+    }
+
+    /// As it was last found.
+    pub fn last_archive_status(&self) -> ArchiveStatus {
+        self.0.known.lock().clone()
+    }
+
+    /// Finds the current catalog. It covers all that had been purged when the call began.
+    ///
+    /// A `LogCompacted` lies after its own cut, so the last one is always still in the log.
+    pub async fn archive_status(&self) -> Result<ArchiveStatus, HistoryError> {
+        let mut known = self.0.known.lock().clone();
+        let Some(log) = &self.0.log else { return Ok(known) };
+        let mut suspicion = None;
+        for _ in 0..ROUNDS {
+            // In this order, the record that allowed a purge up to `first` is at or before `head`.
+            let first = log.extent().await?.first;
+            let ArchiveStatus { head, commit, mut recoveries, .. } = read_on(&**log, known.clone()).await?;
+            let cut = commit.as_ref().map_or(Index::ZERO, |commit| commit.compacted.cut);
+            let catalog = match &commit {
+                _ if cut.next() < first => Err(HistoryError::Unrecorded { first }),
+                Some(new) if commit != known.commit => self.read_catalog(&new.compacted).await,
+                _ => Ok(Arc::clone(&known.catalog)),
+            };
+            match catalog {
+                Ok(catalog) => {
+                    recoveries.retain(|&index, _| index > cut);
+                    known = ArchiveStatus { head, commit, catalog, recoveries };
+                    *self.0.known.lock() = known.clone();
+                    return Ok(known);
+                }
+                // A compaction that finishes meanwhile looks the same, but leaves a later record.
+                Err(error) if error.is_transient() => return Err(error),
+                Err(_) if suspicion != Some((first, commit.clone())) => suspicion = Some((first, commit)),
+                Err(error) => {
+                    let found = match (&error, commit) {
+                        // A log is purged only through a cut that was committed.
+                        (HistoryError::Unrecorded { .. }, _) => {
+                            let is_ours = |by: CompactionAttempt| by.epoch.is_related(log.epoch()) && by.parent < first;
+                            self.find_catalog(is_ours, |it| it.next() == first).await?
+                        }
+                        // Only a later compaction removes a catalog.
+                        (HistoryError::WrongArchive { .. }, Some(Commit { index, compacted })) => {
+                            let owner = compacted.catalog.name.attempt().map(|by| by.epoch);
+                            self.find_catalog(|by| Some(by.epoch) == owner && by.parent >= index, |it| it > cut).await?
+                        }
+                        _ => None,
+                    };
+                    let (commit, catalog) = found.ok_or(error)?;
+                    known = ArchiveStatus { head, commit: Some(commit), catalog, recoveries };
+                }
+            }
+        }
+        Err(HistoryError::Overtaken)
+    }
+
+    async fn read_catalog(&self, compacted: &Compacted) -> Result<Arc<Catalog>, HistoryError> {
+        match self.archive().read_catalog(&compacted.catalog).await {
+            Err(ArchiveError::Damaged { damage: Damage::Missing, .. }) => Err(HistoryError::WrongArchive {
+                looked_in: self.archive().store().location(),
+                written_to: compacted.location.clone(),
+            }),
+            result => Ok(Arc::new(result?)),
+        }
+    }
+
+    /// Runs `read` on the current catalog, and again on the next if it failed because a compaction replaced that.
+    async fn with_catalog<T, F>(&self, mut read: impl FnMut(Arc<Catalog>) -> F) -> Result<T, HistoryError>
+    where
+        F: Future<Output = Result<T, HistoryError>>,
+    {
+        let mut standing = self.archive_status().await?;
+        for _ in 0..ROUNDS {
+            match read(standing.catalog).await {
+                Err(error) if error.may_be_outdated() => {
+                    let now = self.archive_status().await?;
+                    if now.commit == standing.commit {
+                        return Err(error);
+                    }
+                    standing = now;
+                }
+                result => return result,
+            }
+        }
+        Err(HistoryError::Overtaken)
+    }
+}
+
+/// Reads on in `orch.gc`, and leaves the catalog as it was.
+async fn read_on(log: &dyn Log, mut known: ArchiveStatus) -> Result<ArchiveStatus, HistoryError> {
+    let last = log.last_on(Subject::Gc).await?;
+    if known.head >= last {
+        return Ok(known);
+    }
+    let mut reader = log.read(Cursor { index: known.head, record: None }, Scope::Only(Subject::Gc)).await?;
+    while known.head < last {
+        let delivery = reader.next().await?;
+        for entry @ &Entry { index, .. } in &delivery.entries {
+            for event in entry.events() {
+                match event {
+                    Event::LogCompacted(it) => known.commit = Some(Commit { index, compacted: Arc::clone(it) }),
+                    Event::LogRecovered(it) => drop(known.recoveries.insert(index, it.holes.clone())),
+                    _ => {}
+                }
+            }
+        }
+        known.head = delivery.cursor.index;
+    }
+    Ok(known)
+}

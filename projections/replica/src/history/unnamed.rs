@@ -1,0 +1,86 @@
+//! Catalogs that the log no longer names, because it has lost their `LogCompacted`.
+//!
+//! If the log was purged before that loss, it simply starts where such a catalog ends. If it was rewound to before the
+//! compaction, the archive is *ahead* of it. The archive then has the true records, and the log must skip those indexes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_log::archive::decode_catalog;
+use orch_log::{CommitError, Log, LogError, Scope, Writer};
+use orch_model::archive::{Blob, BlobName, Catalog, Compacted, CompactionAttempt};
+use orch_model::draft::{Draft, MAX_BATCH_RECORDS, Proposal};
+use orch_model::{Actor, Cursor, Index, Subject};
+
+use super::{ArchiveStatus, Commit, History, HistoryError};
+
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+
+impl ArchiveStatus {
+    /// Whether the catalog was found in the archive, and not through the log. Its commit then has the index of its cut.
+    pub(super) fn is_unnamed(&self) -> bool {
+        self.commit.as_ref().is_some_and(|commit| commit.index == commit.compacted.cut)
+    }
+}
+
+impl History {
+    /// The latest whole catalog that is wanted. That of an attempt which lost has no blobs left, or holds the same history.
+    pub(super) async fn find_catalog(
+        &self,
+        is_by: impl Fn(CompactionAttempt) -> bool,
+        has_cut: impl Fn(Index) -> bool,
+    ) -> Result<Option<(Commit, Arc<Catalog>)>, HistoryError> {
+        let (store, mut found) = (self.archive().store(), Vec::new());
+        let stored: BTreeSet<BlobName> = store.list().await?.into_iter().collect();
+        let is_wanted = |&name: &&BlobName| name.attempt().is_some_and(|by| is_by(by) && by.name_catalog() == *name);
+        for name in stored.iter().filter(is_wanted) {
+            let Some(bytes) = store.get(name).await? else { continue };
+            let Ok(catalog) = decode_catalog(&bytes) else { continue };
+            let (cut, base) = (catalog.cut().index, catalog.all_bases().next_back());
+            if has_cut(cut) && base.is_some_and(|base| base.parts.iter().all(|it| stored.contains(&it.name))) {
+                let (blob, retained_from) = (Blob::describe(name.clone(), &bytes), catalog.first());
+                let compacted = Arc::new(Compacted { cut, retained_from, catalog: blob, location: store.location() });
+                found.push((Commit { index: cut, compacted }, Arc::new(catalog)));
+            }
+        }
+        Ok(found.into_iter().max_by_key(|(commit, _)| commit.index))
+    }
+
+    /// The archive's cut, if the archive is ahead of the log.
+    pub async fn ahead(&self) -> Result<Option<Cursor>, HistoryError> {
+        let (standing, Some(log)) = (self.archive_status().await?, &self.0.log) else { return Ok(None) };
+        let cut = standing.catalog.cut();
+        Ok((standing.is_unnamed() && log.extent().await?.first <= cut.index).then_some(cut))
+    }
+
+    /// Appends empty records until the log has reached `cut`, so that the next one has an index that was never used.
+    pub async fn pad_log(&self, cut: Cursor, actor: &Actor) -> Result<(), HistoryError> {
+        let Some(log) = &self.0.log else { return Ok(()) };
+        let mut writer = Writer::new(Arc::clone(log), Subject::Gc, actor.clone());
+        let empty = Proposal { subject: Subject::Gc, actor: actor.clone(), cause: None, events: Vec::new() };
+        while let gap @ 1.. = cut.index.0.saturating_sub(log.extent().await?.last.0) {
+            // The last ones go singly, as a purge cannot stop inside a batch, and nodes may be appending too.
+            let count = if gap > 2 * MAX_BATCH_RECORDS as u64 { MAX_BATCH_RECORDS } else { 1 };
+            let head = writer.prepare().await?;
+            let padding = Draft(vec![empty.clone(); count]);
+            writer.commit(head, padding, COMMIT_TIMEOUT).await.map_err(|error: CommitError| error.cause().clone())?;
+        }
+        Ok(())
+    }
+
+    /// Removes what a padded log has in the place of the archive's records.
+    pub async fn purge_padded_log(&self, cut: Cursor) -> Result<(), HistoryError> {
+        let Some(log) = &self.0.log else { return Ok(()) };
+        let through = match own_cursor(&**log, cut.index).await {
+            Err(LogError::Hole { .. }) => cut,
+            own => own?,
+        };
+        Ok(log.purge(through).await?)
+    }
+}
+
+async fn own_cursor(log: &dyn Log, index: Index) -> Result<Cursor, LogError> {
+    let delivery = log.read(Cursor { index: index.previous(), record: None }, Scope::All).await?.next().await?;
+    Ok(Cursor { index, record: delivery.entries.iter().find(|it| it.index == index).map(|it| it.record.id) })
+}

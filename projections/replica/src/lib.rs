@@ -1,0 +1,14 @@
+//! The I/O around the folds of `orch-state`.
+//!
+//! A [`Replica`] follows the log and holds the current state, and its [`store`] keeps a copy to resume from. [`History`]
+//! reads the past, from the archive and the log together.
+
+pub mod base;
+pub mod history;
+pub mod replay;
+pub mod replica;
+pub mod store;
+pub mod upkeep;
+
+pub use crate::history::History;
+pub use crate::replica::Replica;

@@ -1,0 +1,372 @@
+//! A [`View`] that follows the log. The control services of one process share one, so each record is folded once.
+
+mod faults;
+mod halt;
+mod mark;
+mod rebuild;
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_log::archive::{Archive, MemoryStore};
+use orch_log::{Divergence, Log, LogError, Scope};
+use orch_model::recovery::{Hole, Loss};
+use orch_model::{Cursor, Delivery, Epoch, Event, Index, Subject};
+use orch_runtime::blocking;
+use orch_state::View;
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use self::faults::Look;
+pub use self::faults::short_log;
+pub use self::halt::Halt;
+use self::mark::Mark;
+use crate::History;
+use crate::history::HistoryError;
+use crate::store::{Position, Resumed, Store, StoreError};
+
+/// Changes gather for this long before they are saved, so a row that changes thrice is written once.
+const SAVE_AFTER: Duration = Duration::from_secs(2);
+
+/// They also gather for this many times as long as the last save took, so that saving takes little from a busy service.
+const SAVE_REST: u32 = 20;
+
+/// After a failed save everything has to be written again, which is not worth trying often.
+const SAVE_RETRY: Duration = Duration::from_secs(30);
+
+/// The least time between two writes of the mark.
+const MARK_REST: Duration = Duration::from_millis(50);
+
+const READ_RETRY: Duration = Duration::from_millis(250);
+const RELOAD_RETRY: Duration = Duration::from_secs(1);
+
+/// A NATS server that has lost its leadership can name an old base for some 20 seconds. After this many such answers
+/// the gap is not one that compaction made.
+const MAX_STALE_ANSWERS: u32 = 60;
+
+/// What a data directory remembers. It is read before the log is opened, since it says which log that must be.
+pub struct Memory {
+    store: Store,
+    resumed: Option<Resumed<View>>,
+    mark: Mark,
+    marked: Option<Position>,
+}
+
+impl Memory {
+    /// Blocks.
+    pub fn recall(state_dir: &Path, mark_file: &Path) -> Result<Self, StoreError> {
+        let ((store, resumed), mark) = (Store::open(state_dir)?, Mark::at(mark_file));
+        Ok(Self { store, resumed, marked: mark.read(), mark })
+    }
+
+    /// That of the state. The mark binds only a log of its own epoch, so deleting `state` lets a service join any other.
+    pub fn epoch(&self) -> Option<Epoch> {
+        self.stored().map(|position| position.epoch)
+    }
+
+    fn stored(&self) -> Option<Position> {
+        self.resumed.as_ref().map(|resumed| resumed.position).or(self.store.outdated())
+    }
+
+    fn furthest_in(&self, epoch: Epoch) -> Cursor {
+        let known = self.stored().into_iter().chain(self.marked).filter(|position| position.epoch == epoch);
+        known.map(|position| position.cursor).max_by_key(|cursor| cursor.index).unwrap_or_default()
+    }
+}
+
+/// A cheap handle. The view moves only while its [`Follower`] runs.
+#[derive(Clone)]
+pub struct Replica(Arc<Shared>);
+
+struct Shared {
+    log: Arc<dyn Log>,
+    history: History,
+    view: RwLock<View>,
+    folded: watch::Sender<Index>,
+    /// Whoever holds this keeps the view where it is, and holds up no reader.
+    folding: Mutex<()>,
+    furthest: parking_lot::Mutex<Cursor>,
+    halt: parking_lot::Mutex<Option<Halt>>,
+    halted: CancellationToken,
+    look: Mutex<Look>,
+}
+
+pub struct Follower {
+    replica: Replica,
+    disk: Option<(Store, Mark)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum FollowError {
+    /// The process can go on at once, with a log that it has opened anew.
+    #[error("the log is whole again, or has a new epoch")]
+    Reopen,
+    #[error(transparent)]
+    Log(#[from] LogError),
+}
+
+impl Replica {
+    /// For a log that lives no longer than this process: its archive is in memory.
+    pub fn new(log: Arc<dyn Log>, memory: Option<Memory>) -> Result<(Self, Follower), LogError> {
+        Self::with_archive(log, Archive::in_memory(MemoryStore::default()), memory)
+    }
+
+    /// With no `memory` it starts from the archive's latest base, and stores nothing.
+    pub fn with_archive(
+        log: Arc<dyn Log>,
+        archive: Archive,
+        memory: Option<Memory>,
+    ) -> Result<(Self, Follower), LogError> {
+        if let Some(expected) = memory.as_ref().and_then(Memory::epoch).filter(|&epoch| !log.epoch().continues(epoch)) {
+            return Err(Divergence::Epoch { expected, found: log.epoch() }.into());
+        }
+        let furthest = memory.as_ref().map(|memory| memory.furthest_in(log.epoch())).unwrap_or_default().into();
+        let (disk, resumed) = memory.map(|memory| ((memory.store, memory.mark), memory.resumed)).unzip();
+        let view = match resumed.flatten().filter(|resumed| resumed.position.epoch == log.epoch()) {
+            Some(Resumed { position, mut state }) => {
+                state.cursor = position.cursor;
+                state
+            }
+            None => View::default(),
+        };
+        let folded = watch::Sender::new(view.index());
+        let history = History::new(Arc::clone(&log), archive);
+        let (view, (folding, halt, halted, look)) = (RwLock::new(view), Default::default());
+        let replica = Self(Arc::new(Shared { log, history, view, folded, folding, furthest, halt, halted, look }));
+        Ok((replica.clone(), Follower { replica, disk }))
+    }
+
+    pub fn log(&self) -> &Arc<dyn Log> {
+        &self.0.log
+    }
+
+    pub fn history(&self) -> &History {
+        &self.0.history
+    }
+
+    /// The fold waits for as long as this is held, so take what is needed and let go.
+    pub fn read(&self) -> RwLockReadGuard<'_, View> {
+        self.0.view.read()
+    }
+
+    /// Tells of each advance of the view.
+    pub fn watch(&self) -> watch::Receiver<Index> {
+        self.0.folded.subscribe()
+    }
+
+    /// Waits until the view has folded `index`.
+    pub async fn reach(&self, index: Index) {
+        // The sender is in `self`, so the wait cannot fail.
+        drop(self.watch().wait_for(|&folded| folded >= index).await);
+    }
+
+    /// Waits until the view holds every write that was acknowledged before this call.
+    pub async fn catch_up(&self) -> Result<(), LogError> {
+        self.ensure_following()?;
+        self.reach(self.0.log.extent().await?.last).await;
+        Ok(())
+    }
+
+    /// Fails while the replica is halted, when nothing may be decided on its view.
+    pub fn ensure_following(&self) -> Result<(), LogError> {
+        self.halt().map_or(Ok(()), |halt| Err(halt.cause))
+    }
+}
+
+impl Follower {
+    /// Halts the replica if the log has lost what this data directory had read. Call it before any service starts. It
+    /// waits out any outage.
+    pub async fn check(&self) {
+        loop {
+            match self.replica.history().check_holds(self.replica.furthest()).await {
+                Err(error) if error.is_transient() => tracing::debug!(%error, "waiting to check the log"),
+                Err(HistoryError::Log(error)) if error.is_rewind() => return self.replica.halt_for(error),
+                // Following the log meets any other fault, if it matters.
+                _ => return,
+            }
+            sleep(READ_RETRY).await;
+        }
+    }
+
+    /// Folds and saves until `shutdown`, or until the log cannot be followed any further.
+    pub async fn run(self, shutdown: CancellationToken) -> Result<(), FollowError> {
+        let Self { replica, disk } = self;
+        let stopped = shutdown.child_token();
+        let stop_at_a_halt = async {
+            stopped.run_until_cancelled(replica.halted().cancelled()).await;
+            stopped.cancel();
+        };
+        let following = async {
+            let _stop = stopped.drop_guard_ref();
+            if replica.halt().is_some() { None } else { Box::pin(follow_and_save(&replica, disk, &stopped)).await }
+        };
+        match tokio::join!(following, stop_at_a_halt).0 {
+            Some(error) if error.is_rewind() => replica.halt_for(error),
+            Some(error) => return Err(error.into()),
+            None => {}
+        }
+        let Some(Halt { cause, .. }) = replica.halt() else { return Ok(()) };
+        shutdown.run_until_cancelled(Box::pin(replica.wait_out(&cause))).await.map_or(Ok(()), Err)
+    }
+}
+
+/// Gives `None` once it is `stopped`.
+async fn follow_and_save(
+    replica: &Replica,
+    disk: Option<(Store, Mark)>,
+    stopped: &CancellationToken,
+) -> Option<LogError> {
+    let Some((store, mark)) = disk else { return stopped.run_until_cancelled(follow(replica)).await };
+    // Nothing is saved before this has finished, so a crash in it leads here again.
+    if store.outdated().is_some()
+        && let Err(error) = stopped.run_until_cancelled(Box::pin(replica.fold_from_the_start())).await?
+    {
+        return Some(error.into());
+    }
+    let following = async {
+        let _stop = stopped.drop_guard_ref();
+        stopped.run_until_cancelled(follow(replica)).await
+    };
+    tokio::join!(following, keep_saved(replica, store, stopped), keep_marked(replica, mark, stopped)).0
+}
+
+async fn follow(replica: &Replica) -> LogError {
+    loop {
+        let Err(error) = fold_deliveries(replica).await;
+        let crossed = match error {
+            LogError::Gap { first } => Box::pin(cross_gap(replica, first)).await,
+            LogError::Hole { first, last } => cross_hole(replica, first, last).await,
+            error => Err(error.into()),
+        };
+        match crossed {
+            Ok(()) => {}
+            Err(error) if error.is_transient() => {
+                tracing::debug!(%error, "reading the log again");
+                sleep(READ_RETRY).await;
+            }
+            Err(error) => return error.into(),
+        }
+    }
+}
+
+/// Only a hole that an operator has accepted is passed.
+async fn cross_hole(replica: &Replica, first: Index, last: Index) -> Result<(), HistoryError> {
+    let hole = Hole::new(first, last, Loss::State);
+    if !replica.history().archive_status().await?.holes().iter().any(|known| known.accepted && known.covers(&hole)) {
+        return Err(HistoryError::Hole(hole));
+    }
+    advance(replica, &Delivery { entries: Vec::new(), cursor: Cursor { index: last, record: None } }).await;
+    Ok(())
+}
+
+/// Waits out any outage, until the view stands on a base that is later than it was.
+async fn cross_gap(replica: &Replica, first: Index) -> Result<(), HistoryError> {
+    let mut stale_answers = 0;
+    while stale_answers < MAX_STALE_ANSWERS {
+        match replica.history().latest_base::<View>().await.map(View::from) {
+            Ok(base) if base.index() > replica.read().index() => {
+                tracing::info!(index = %base.index(), "starting from the archive's base, as the log was compacted");
+                replace_view(replica, base).await;
+                return Ok(());
+            }
+            Ok(_) => stale_answers += 1,
+            Err(error) if error.is_transient() => tracing::warn!("the base cannot be loaded yet: {error}"),
+            Err(error) => return Err(error),
+        }
+        sleep(RELOAD_RETRY).await;
+    }
+    Err(HistoryError::Unrecorded { first })
+}
+
+/// The store has never seen the new view's tables, so its next save writes all of them.
+async fn replace_view(replica: &Replica, view: View) {
+    let index = view.index();
+    let outdated = std::mem::replace(&mut *replica.0.view.write(), view);
+    replica.0.folded.send_replace(index);
+    replica.history().archive().work(move || drop(outdated)).await;
+}
+
+async fn fold_deliveries(replica: &Replica) -> Result<Infallible, LogError> {
+    let cursor = replica.read().cursor;
+    let mut reader = replica.log().read(cursor, Scope::All).await?;
+    loop {
+        let delivery = reader.next().await?;
+        if let Some(index) = recovery_in(&delivery, replica.log().epoch()) {
+            return Err(Divergence::Recovering { index }.into());
+        }
+        advance(replica, &delivery).await;
+    }
+}
+
+/// The index of a recovery that takes the log on from `epoch`.
+fn recovery_in(delivery: &Delivery, epoch: Epoch) -> Option<Index> {
+    let moves_on = |event: &Event| match event {
+        Event::LogRecovered(recovery) => recovery.epoch.is_some_and(|next| next.follows(epoch)),
+        _ => false,
+    };
+    let mut by_gc = delivery.entries.iter().filter(|entry| entry.subject == Subject::Gc);
+    by_gc.find(|entry| entry.events().any(moves_on)).map(|entry| entry.index)
+}
+
+async fn advance(replica: &Replica, delivery: &Delivery) {
+    let _turn = replica.0.folding.lock().await;
+    replica.0.view.write().advance(delivery);
+    let mut furthest = replica.0.furthest.lock();
+    *furthest = std::cmp::max_by_key(*furthest, delivery.cursor, |cursor| cursor.index);
+    replica.0.folded.send_replace(delivery.cursor.index);
+}
+
+async fn keep_marked(replica: &Replica, mark: Mark, stopped: &CancellationToken) {
+    let mut folded = replica.watch();
+    loop {
+        let is_last = stopped.is_cancelled();
+        folded.mark_unchanged();
+        let (mark, position) = (mark.clone(), Position { epoch: replica.log().epoch(), cursor: replica.furthest() });
+        if let Err(error) = blocking(move || mark.write(position)).await {
+            tracing::debug!(%error, "cannot note how far the log has been read");
+        }
+        if is_last {
+            return;
+        }
+        let due = async {
+            sleep(MARK_REST).await;
+            drop(folded.changed().await);
+        };
+        stopped.run_until_cancelled(due).await;
+    }
+}
+
+/// Saves once at the start too, so that the directory remembers its log before anything is written there.
+async fn keep_saved(replica: &Replica, mut store: Store, stopped: &CancellationToken) {
+    let mut folded = replica.watch();
+    loop {
+        let (last_save, began) = (stopped.is_cancelled(), Instant::now());
+        folded.mark_unchanged();
+        let checkpoint = {
+            let mut view = replica.0.view.write();
+            let position = Position { epoch: replica.log().epoch(), cursor: view.cursor };
+            store.checkpoint(&mut *view, position)
+        };
+        let Ok((saved, returned)) = tokio::task::spawn_blocking(move || (store.save(checkpoint), store)).await else {
+            return tracing::error!("the state is no longer saved; the next start folds more of the log");
+        };
+        store = returned;
+        if last_save {
+            return;
+        }
+        let rest = SAVE_AFTER.max(SAVE_REST * began.elapsed());
+        let due = async {
+            if let Err(error) = saved {
+                tracing::warn!("the state could not be saved, which only slows the next start: {error}");
+                return sleep(SAVE_RETRY).await;
+            }
+            drop(folded.changed().await);
+            sleep(rest).await;
+        };
+        stopped.run_until_cancelled(due).await;
+    }
+}

@@ -1,0 +1,35 @@
+//! A deployment's row: what the scheduler last said of it, and what operators have asked of it since.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use orch_model::deployment::Deployment;
+use orch_model::record::Stamp;
+use orch_model::{DeploymentId, Name};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub state: Arc<Deployment>,
+    pub started: Stamp,
+    pub modified: Stamp,
+    pub steering: Steering,
+}
+
+/// The scheduler follows these for as long as the deployment is active.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Steering {
+    pub promoted: BTreeSet<Name>,
+    pub paused: bool,
+    pub fail: bool,
+}
+
+impl Rollout {
+    pub fn id(&self) -> DeploymentId {
+        self.state.deployment
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.state.status.is_active()
+    }
+}

@@ -1,0 +1,22 @@
+//! A finding's row: one episode of orphans on one node.
+
+use orch_model::orphan::Orphan;
+use orch_model::record::Stamp;
+use orch_model::{FindingId, NodeId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub id: FindingId,
+    pub node: NodeId,
+    pub orphans: Vec<Orphan>,
+    pub detected: Stamp,
+    /// `None` while it is open.
+    pub resolution: Option<Resolution>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Resolution {
+    pub how: String,
+    pub at: Stamp,
+}

@@ -1,0 +1,126 @@
+//! A job's row: the versions of one incarnation that have not been collected.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use orch_model::job::{JobSpec, JobVersion, VersionTag};
+use orch_model::record::Stamp;
+use orch_model::secret::Sealed;
+use orch_model::{Actor, Incarnation, Index, JobKey, Version};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub created: Index,
+    pub latest: Revision,
+    pub earlier: BTreeMap<Version, Revision>,
+}
+
+/// One version of a job, with who asked for it and when.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub definition: Arc<JobVersion>,
+    pub desire: Desire,
+    pub submitted: Stamp,
+    pub actor: Actor,
+    /// Whether it is one to revert to.
+    pub stable: bool,
+    /// The file that it was submitted from, if that was sent along.
+    #[serde(default)]
+    pub source: Option<Sealed>,
+    /// Whether its dependencies have been met. That is never said of a version that has none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub released: bool,
+    /// Its tag, and when that was set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<(VersionTag, Stamp)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Desire {
+    Run,
+    Stop { purge: bool, skip_shutdown_delay: bool },
+}
+
+/// How far along a job is, as Nomad has it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobStatus {
+    Pending,
+    Running,
+    Dead,
+}
+
+impl Revision {
+    /// Whether it has no dependency left to wait for.
+    pub fn may_start(&self) -> bool {
+        self.released || self.definition.spec.dependencies.is_empty()
+    }
+}
+
+impl Job {
+    pub fn key(&self) -> &JobKey {
+        &self.latest.definition.job
+    }
+
+    pub fn incarnation(&self) -> Incarnation {
+        self.latest.definition.incarnation
+    }
+
+    pub fn version(&self) -> Version {
+        self.latest.definition.version
+    }
+
+    pub fn spec(&self) -> &JobSpec {
+        &self.latest.definition.spec
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.latest.desire != Desire::Run
+    }
+
+    /// A purged job has given up its name. Its row stays only until its allocs have been collected.
+    pub fn is_purged(&self) -> bool {
+        matches!(self.latest.desire, Desire::Stop { purge: true, .. })
+    }
+
+    pub fn revision(&self, version: Version) -> Option<&Revision> {
+        if version == self.version() { Some(&self.latest) } else { self.earlier.get(&version) }
+    }
+
+    pub(super) fn revision_mut(&mut self, version: Version) -> Option<&mut Revision> {
+        if version == self.version() { Some(&mut self.latest) } else { self.earlier.get_mut(&version) }
+    }
+
+    /// The version that the scheduler goes by. While the latest waits for its dependencies, a stop stands and a service
+    /// stays as it was. Earlier batch work is not taken up again, so there may be none.
+    pub fn in_force(&self) -> Option<&Revision> {
+        let found = self.revisions().rfind(|it| it.desire != Desire::Run || it.may_start())?;
+        let is_past_work = self.spec().kind.runs_to_completion() && found.definition.version != self.version();
+        (found.desire != Desire::Run || !is_past_work).then_some(found)
+    }
+
+    /// The version that the scheduler judges its allocs by.
+    pub fn planned_version(&self) -> Version {
+        self.in_force().filter(|it| it.desire == Desire::Run).unwrap_or(&self.latest).definition.version
+    }
+
+    /// The version that a failed deployment goes back to.
+    pub fn last_stable(&self) -> Option<&Revision> {
+        self.revisions().rev().find(|revision| revision.stable)
+    }
+
+    /// The version that has the tag `name`.
+    pub fn tagged(&self, name: &str) -> Option<&Revision> {
+        self.revisions().find(|revision| revision.tag.as_ref().is_some_and(|(tag, _)| tag.name == name))
+    }
+
+    /// Whether a tag keeps the job from being collected. A purge overrides that.
+    pub fn is_kept_by_a_tag(&self) -> bool {
+        !self.is_purged() && self.revisions().any(|revision| revision.tag.is_some())
+    }
+
+    /// Oldest first.
+    pub fn revisions(&self) -> impl DoubleEndedIterator<Item = &Revision> {
+        self.earlier.values().chain([&self.latest])
+    }
+}

@@ -1,0 +1,394 @@
+//! The cluster projection: jobs, evals, allocs, nodes and findings as they stand.
+//!
+//! This file holds the state and the questions that can be asked of it; `fold` holds how events change it.
+
+mod access;
+mod alloc;
+mod catalog;
+mod deployment;
+mod disks;
+mod eval;
+mod finding;
+mod fold;
+mod indexes;
+mod job;
+mod keyring;
+mod lineage;
+mod node;
+mod outcome;
+mod scopes;
+mod strays;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
+use std::sync::{Arc, LazyLock};
+
+use orch_model::eval::{SchedulerSettings, Waiting};
+use orch_model::id::SchedulerId;
+use orch_model::job::{Group, JobVersion, ScalingNote};
+use orch_model::ledger::Ledger;
+use orch_model::record::Stamp;
+use orch_model::variable::VariableKey;
+use orch_model::{
+    AllocId, DeploymentId, Epoch, EvalId, FindingId, FormatLevel, Incarnation, Index, JobKey, Name, NodeId,
+};
+use serde::{Deserialize, Serialize};
+
+pub use self::access::{Access, Kept};
+pub use self::alloc::{Acks, Alloc, AllocState, Health, SlotOutcome, Stop, StopRequest, Unreachable, Update};
+pub use self::catalog::ServiceKey;
+pub use self::deployment::{Rollout, Steering};
+pub use self::disks::{OwedCopy, kept_disk};
+pub use self::eval::{Answer, Eval};
+pub use self::finding::{Finding, Resolution};
+use self::indexes::Indexes;
+pub use self::indexes::{Counts, Family};
+pub use self::job::{Desire, Job, JobStatus, Revision};
+pub use self::keyring::{KeyState, Keyring, LiveSecret, RecordedKey, SecretOwner};
+pub use self::lineage::{Children, Lineage, Redeemed};
+pub use self::node::{Decisions, Eligibility, Node, NodeStatus, Occupancy, Registration, Sync};
+pub use self::outcome::Remembered;
+pub use self::scopes::Scopes;
+use self::strays::Inventories;
+pub use self::strays::Sighted;
+pub use self::variables::StoredVariable;
+use crate::recency::Recency;
+use crate::table::Table;
+
+#[derive(Debug, Clone, Default)]
+pub struct Cluster {
+    rows: Rows,
+    access: Access,
+    indexes: Indexes,
+    changes: Changes,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Rows {
+    jobs: Table<Incarnation, Job>,
+    ledgers: Table<Incarnation, Carried>,
+    scalings: Table<Incarnation, BTreeMap<u8, (Arc<ScalingNote>, Stamp)>>,
+    lineages: Table<Incarnation, Lineage>,
+    tokens: Table<lineage::TokenKey, Redeemed>,
+    outcomes: Table<JobKey, Remembered>,
+    evals: Table<EvalId, Eval>,
+    allocs: Table<AllocId, Alloc>,
+    registrations: Table<NodeId, Registration>,
+    decisions: Table<NodeId, Decisions>,
+    findings: Table<FindingId, Finding>,
+    variables: Table<VariableKey, StoredVariable>,
+    keyring: Keyring,
+    deployments: Table<DeploymentId, Rollout>,
+    election: Table<(), Election>,
+    settings: Table<(), (SchedulerSettings, Index)>,
+    level: Table<(), FormatLevel>,
+    inventories: Inventories,
+    scopes: Scopes,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Carried {
+    job: JobKey,
+    ledger: Arc<Ledger>,
+}
+
+/// Who is the active scheduler.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Election {
+    pub scheduler: SchedulerId,
+    pub name: Name,
+    pub epoch: Epoch,
+    pub at: Stamp,
+}
+
+/// When things last changed. After a restart these are upper bounds, so two equal clusters can differ here.
+#[derive(Debug, Clone, Default)]
+pub struct Changes {
+    /// The last record that was folded.
+    pub index: Index,
+    /// Any change to a job, or to its evals or allocs.
+    pub jobs: Recency<JobKey>,
+    /// Only those that can call for a plan: a new version, an eval that was asked for, or an alloc's health or end.
+    pub stirred: Recency<Incarnation>,
+    /// Any change to a node, or to its allocs.
+    pub nodes: Recency<NodeId>,
+    /// Only those to a node's standing or its room.
+    pub capacity: Recency<NodeId>,
+    /// Any change to a service's instances.
+    pub services: Recency<ServiceKey>,
+    pub variables: Recency<VariableKey>,
+    /// The last change to any node itself, its allocs aside.
+    pub any_node: Index,
+    pub any_alloc: Index,
+    pub any_eval: Index,
+    pub any_deployment: Index,
+    /// The last change to a namespace, or to what was set for a node pool.
+    pub scopes: Index,
+    pub settings: Index,
+    pub access: Index,
+    pub any_finding: Index,
+    /// Changes with each rebuild of a live view. Rows can then differ at an index that a reader has seen already, so it
+    /// must look at everything again.
+    pub rebuilds: u64,
+}
+
+/// One group's line in a job's summary.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct GroupSummary {
+    pub queued: u64,
+    /// With the collected allocs.
+    pub counts: Counts,
+}
+
+impl PartialEq for Cluster {
+    fn eq(&self, other: &Self) -> bool {
+        self.rows == other.rows && self.indexes == other.indexes && self.access == other.access
+    }
+}
+
+impl Cluster {
+    pub fn changes(&self) -> &Changes {
+        &self.changes
+    }
+
+    pub(crate) fn set_rebuilds(&mut self, rebuilds: u64) {
+        self.changes.rebuilds = rebuilds;
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    /// The newest format that the cluster may write.
+    pub fn level(&self) -> FormatLevel {
+        self.rows.level.get(&()).map_or(FormatLevel::ONE, |level| **level)
+    }
+
+    pub fn election(&self) -> Option<&Election> {
+        self.rows.election.get(&()).map(AsRef::as_ref)
+    }
+
+    pub fn scheduler_settings(&self) -> &SchedulerSettings {
+        static DEFAULT: LazyLock<SchedulerSettings> = LazyLock::new(SchedulerSettings::default);
+        self.rows.settings.get(&()).map_or(&DEFAULT, |row| &row.0)
+    }
+
+    /// Where the scheduler's settings were last set, or zero.
+    pub fn scheduler_configured(&self) -> Index {
+        self.rows.settings.get(&()).map_or(Index::ZERO, |row| row.1)
+    }
+
+    pub fn scopes(&self) -> &Scopes {
+        &self.rows.scopes
+    }
+
+    /// The job that holds this name now.
+    pub fn job(&self, key: &JobKey) -> Option<&Arc<Job>> {
+        self.incarnation(*self.indexes.names.get(key)?)
+    }
+
+    /// Also finds a purged job, until it is collected.
+    pub fn incarnation(&self, incarnation: Incarnation) -> Option<&Arc<Job>> {
+        self.rows.jobs.get(&incarnation)
+    }
+
+    /// The jobs that hold a name, in the order of their keys.
+    pub fn jobs(&self, keys: impl RangeBounds<JobKey>) -> impl DoubleEndedIterator<Item = &Arc<Job>> {
+        self.indexes.names.range(keys).filter_map(|(_, &incarnation)| self.incarnation(incarnation))
+    }
+
+    /// Every incarnation of which anything is left under this name.
+    pub fn lives(&self, key: &JobKey) -> impl Iterator<Item = Incarnation> {
+        self.indexes.lives.get(key).into_iter().flatten().copied()
+    }
+
+    pub fn family(&self, incarnation: Incarnation) -> Option<&Family> {
+        self.indexes.families.get(&incarnation)
+    }
+
+    pub fn families(&self) -> impl Iterator<Item = (Incarnation, &Family)> {
+        self.indexes.families.iter().map(|(&incarnation, family)| (incarnation, family))
+    }
+
+    /// The first family in a range, for readers that go through them a few at a time.
+    pub fn first_family(&self, among: impl RangeBounds<Incarnation>) -> Option<(Incarnation, &Family)> {
+        self.indexes.families.range(among).next().map(|(&incarnation, family)| (incarnation, family))
+    }
+
+    pub fn ledger(&self, incarnation: Incarnation) -> Option<&Arc<Ledger>> {
+        self.rows.ledgers.get(&incarnation).map(|carried| &carried.ledger)
+    }
+
+    /// A job's notes on scaling, each with its slot, in no useful order.
+    pub fn scaling_notes(&self, incarnation: Incarnation) -> impl Iterator<Item = (u8, &Arc<ScalingNote>, Stamp)> {
+        let slots = self.rows.scalings.get(&incarnation).into_iter().flat_map(|slots| slots.iter());
+        slots.map(|(&slot, (note, at))| (slot, note, *at))
+    }
+
+    pub fn job_status(&self, job: &Job) -> JobStatus {
+        let family = self.family(job.incarnation());
+        if job.is_stopped() {
+            JobStatus::Dead
+        } else if job.spec().is_parent() || family.is_some_and(|family| family.live_allocs() > 0) {
+            JobStatus::Running
+        } else if family.is_some_and(|family| !family.open_evals.is_empty()) {
+            JobStatus::Pending
+        } else if job.spec().kind == orch_model::job::JobKind::System {
+            JobStatus::Running
+        } else {
+            JobStatus::Dead
+        }
+    }
+
+    /// What the last plan for a job had to leave waiting.
+    pub fn backlog(&self, incarnation: Incarnation) -> &[Waiting] {
+        self.open_evals(incarnation).find_map(|eval| eval.backlog()).unwrap_or_default()
+    }
+
+    pub fn summary(&self, job: &Job) -> BTreeMap<Name, GroupSummary> {
+        let incarnation = job.incarnation();
+        let mut groups: BTreeMap<Name, GroupSummary> =
+            job.spec().groups.iter().map(|group| (group.name.clone(), GroupSummary::default())).collect();
+        for (name, counts) in self.family(incarnation).into_iter().flat_map(|family| &family.counts) {
+            groups.entry(name.clone()).or_default().counts = *counts;
+        }
+        for (name, collected) in self.ledger(incarnation).into_iter().flat_map(|ledger| &ledger.groups) {
+            let ended = &mut groups.entry(name.clone()).or_default().counts.ended;
+            ended.complete += collected.tally.complete;
+            ended.failed += collected.tally.failed;
+            ended.lost += collected.tally.lost;
+        }
+        for waiting in self.backlog(incarnation).iter().filter(|it| it.reason.is_for_a_placement()) {
+            groups.entry(waiting.group.clone()).or_default().queued += u64::from(waiting.count);
+        }
+        groups
+    }
+
+    pub fn eval(&self, id: EvalId) -> Option<&Arc<Eval>> {
+        self.rows.evals.get(&id)
+    }
+
+    pub fn evals(&self, ids: impl RangeBounds<EvalId>) -> impl DoubleEndedIterator<Item = &Arc<Eval>> {
+        self.rows.evals.range(ids).map(|(_, eval)| eval)
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.rows.registrations.len()
+    }
+
+    /// About how many rows a copy of it has to copy.
+    pub fn size(&self) -> usize {
+        self.rows.allocs.len() + self.rows.evals.len() + self.rows.jobs.len() + self.node_count()
+    }
+
+    pub fn eval_count(&self) -> usize {
+        self.rows.evals.len()
+    }
+
+    /// How many evals were asked for, and have had no plan yet.
+    pub fn unplanned_evals(&self) -> usize {
+        self.indexes.unplanned.len()
+    }
+
+    pub fn evals_of(&self, incarnation: Incarnation) -> impl Iterator<Item = &Arc<Eval>> {
+        self.family(incarnation).into_iter().flat_map(|family| &family.evals).filter_map(|&id| self.eval(id))
+    }
+
+    pub fn open_evals(&self, incarnation: Incarnation) -> impl Iterator<Item = &Arc<Eval>> {
+        self.family(incarnation).into_iter().flat_map(|family| &family.open_evals).filter_map(|&id| self.eval(id))
+    }
+
+    pub fn deployment(&self, id: DeploymentId) -> Option<&Arc<Rollout>> {
+        self.rows.deployments.get(&id)
+    }
+
+    pub fn deployments(&self, ids: impl RangeBounds<DeploymentId>) -> impl DoubleEndedIterator<Item = &Arc<Rollout>> {
+        self.rows.deployments.range(ids).map(|(_, rollout)| rollout)
+    }
+
+    /// Oldest first.
+    pub fn deployments_of(&self, incarnation: Incarnation) -> impl DoubleEndedIterator<Item = &Arc<Rollout>> {
+        let ids = self.family(incarnation).into_iter().flat_map(|family| family.deployments.values());
+        ids.filter_map(|&id| self.deployment(id))
+    }
+
+    /// The deployment of the version that an alloc runs.
+    pub fn deployment_of(&self, alloc: &Alloc) -> Option<&Arc<Rollout>> {
+        self.deployment(*self.family(alloc.placement.incarnation)?.deployments.get(&alloc.version())?)
+    }
+
+    pub fn alloc(&self, id: AllocId) -> Option<&Arc<Alloc>> {
+        self.rows.allocs.get(&id)
+    }
+
+    pub fn allocs(&self, ids: impl RangeBounds<AllocId>) -> impl DoubleEndedIterator<Item = &Arc<Alloc>> {
+        self.rows.allocs.range(ids).map(|(_, alloc)| alloc)
+    }
+
+    pub fn allocs_of(&self, incarnation: Incarnation) -> impl Iterator<Item = &Arc<Alloc>> {
+        self.family(incarnation).into_iter().flat_map(|family| &family.allocs).filter_map(|&id| self.alloc(id))
+    }
+
+    pub fn live_allocs_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Alloc>> {
+        self.occupancy(node).live.iter().filter_map(|&id| self.alloc(id))
+    }
+
+    pub fn allocs_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Alloc>> {
+        self.live_allocs_on(node).chain(self.occupancy(node).ended.iter().filter_map(|&id| self.alloc(id)))
+    }
+
+    /// The last alloc that took over from this one.
+    pub fn successor(&self, id: AllocId) -> Option<AllocId> {
+        self.indexes.successors.get(&id)?.last().map(|&(_, successor)| successor)
+    }
+
+    /// The version of its job that an alloc runs. `None` only if its placement raced with that version's collection.
+    pub fn definition_of(&self, alloc: &Alloc) -> Option<&Arc<JobVersion>> {
+        Some(&self.incarnation(alloc.placement.incarnation)?.revision(alloc.version())?.definition)
+    }
+
+    pub fn group_of(&self, alloc: &Alloc) -> Option<&Group> {
+        self.definition_of(alloc)?.spec.group(&alloc.placement.group)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<Node<'_>> {
+        self.rows.registrations.get(&id).map(|registration| self.describe(id, registration))
+    }
+
+    pub fn nodes(&self, ids: impl RangeBounds<NodeId>) -> impl DoubleEndedIterator<Item = Node<'_>> {
+        self.rows.registrations.range(ids).map(|(&id, registration)| self.describe(id, registration))
+    }
+
+    /// Also answers for a node that has been collected, and still has an alloc.
+    pub fn decisions(&self, node: NodeId) -> &Decisions {
+        static NONE: LazyLock<Decisions> = LazyLock::new(Decisions::default);
+        self.rows.decisions.get(&node).map_or(&NONE, AsRef::as_ref)
+    }
+
+    /// The nodes that were decided about after they had been collected. gc collects them again.
+    pub fn unregistered_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.rows.decisions.iter().map(|(&id, _)| id).filter(|id| self.rows.registrations.get(id).is_none())
+    }
+
+    pub fn finding(&self, id: FindingId) -> Option<&Arc<Finding>> {
+        self.rows.findings.get(&id)
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Arc<Finding>> {
+        self.rows.findings.values()
+    }
+
+    pub fn open_findings(&self) -> impl Iterator<Item = &Arc<Finding>> {
+        self.indexes.open_findings.iter().filter_map(|&id| self.finding(id))
+    }
+
+    pub fn occupancy(&self, node: NodeId) -> &Occupancy {
+        static EMPTY: LazyLock<Occupancy> = LazyLock::new(Occupancy::default);
+        self.indexes.occupancies.get(&node).unwrap_or(&EMPTY)
+    }
+
+    fn describe<'a>(&'a self, id: NodeId, registration: &'a Registration) -> Node<'a> {
+        Node { id, registration, decisions: self.decisions(id), occupancy: self.occupancy(id) }
+    }
+}

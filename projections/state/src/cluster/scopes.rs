@@ -1,0 +1,52 @@
+//! The namespaces and node pools that operators have set.
+
+use std::sync::Arc;
+
+use orch_model::scope::Scope;
+use orch_model::{Event, Index, JobKey, Name};
+
+use super::Kept;
+use crate::table::{AnyTable, Table};
+
+/// The default namespace, the built-in pools and those that only nodes name have no row until they are set.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Scopes {
+    namespaces: Table<Name, Kept<Scope>>,
+    pools: Table<Name, Kept<Scope>>,
+}
+
+impl Scopes {
+    pub fn has_namespace(&self, name: &str) -> bool {
+        name == JobKey::DEFAULT_NAMESPACE || self.namespace(name).is_some()
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<&Arc<Kept<Scope>>> {
+        self.namespaces.get(&name.into())
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &Arc<Kept<Scope>>> {
+        self.namespaces.values()
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&Arc<Kept<Scope>>> {
+        self.pools.get(&name.into())
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = &Arc<Kept<Scope>>> {
+        self.pools.values()
+    }
+
+    pub(super) fn apply(&mut self, event: &Event, at: Index) {
+        match event {
+            Event::NamespaceSet(it) => self.namespaces.insert(it.name.clone(), Kept::new(it, it.created, at)),
+            Event::NamespaceDeleted { name } => drop(self.namespaces.remove(name)),
+            Event::NodePoolSet(it) => self.pools.insert(it.name.clone(), Kept::new(it, it.created, at)),
+            Event::NodePoolDeleted { name } => drop(self.pools.remove(name)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn tables(&mut self) -> [(&'static str, &mut dyn AnyTable); 2] {
+        [("scopes.namespaces", &mut self.namespaces), ("scopes.pools", &mut self.pools)]
+    }
+}

@@ -1,0 +1,42 @@
+//! Pure folds from events to state, and the rules that go by that state.
+//!
+//! A fold reads no clock and no random source, and decides nothing, so every service that has folded the same records
+//! holds the same state. That state lives in memory. `orch-replica` keeps it up with the log, and stores a copy to resume from.
+
+pub mod cluster;
+pub mod compaction;
+pub mod difference;
+pub mod mentions;
+pub mod orders;
+pub mod orphans;
+pub mod recency;
+pub mod table;
+pub mod view;
+
+use orch_model::{Entry, Index};
+
+pub use crate::cluster::Cluster;
+pub use crate::orphans::Orphans;
+use crate::table::AnyTable;
+pub use crate::view::View;
+
+/// State that can be thrown away, and folded again from the log.
+pub trait Projection: Default + Send + Sync + 'static {
+    /// The name and version of each fold in it. Raise a version whenever the same records would give other rows:
+    /// what was stored under another version is folded anew.
+    const FOLDS: &'static [Fold];
+
+    fn apply(&mut self, entry: &Entry);
+
+    /// All that is stored, each table under a name of its own.
+    fn tables(&mut self) -> Vec<(&'static str, &mut dyn AnyTable)>;
+
+    /// Rebuilds whatever is derived from the tables, after they were loaded as they stood at `cursor`.
+    fn reindex(&mut self, cursor: Index);
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fold {
+    pub name: &'static str,
+    pub version: u32,
+}

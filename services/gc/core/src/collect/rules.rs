@@ -1,0 +1,94 @@
+//! What may be collected at all, however old it is. Each rule is there so that collecting changes no decision.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use orch_model::deployment::GroupProgress;
+use orch_model::job::{Group, JobKind, JobVersion};
+use orch_model::record::Stamp;
+use orch_model::{AllocId, Incarnation, NodeId};
+use orch_state::cluster::{Alloc, Finding, Job, NodeStatus};
+use orch_state::{Cluster, View};
+
+/// As long as a node keeps the files at least.
+pub(super) const KEEP_WITH_DISKS: Duration = Duration::from_hours(24);
+
+/// Whether nothing is left of an incarnation but its job or its ledger, and nothing more will come of those.
+pub(super) fn job_is_spent(cluster: &Cluster, incarnation: Incarnation) -> bool {
+    cluster
+        .family(incarnation)
+        .is_some_and(|family| family.allocs.is_empty() && family.evals.is_empty() && family.deployments.is_empty())
+        && (cluster.incarnation(incarnation))
+            .is_none_or(|job| !job.is_kept_by_a_tag() && (job.is_stopped() || is_finished(cluster, job)))
+}
+
+/// Whether the job is stopped, and would take up its sticky disks if it ran again. Only its ledger says where they are.
+pub(super) fn awaits_its_disks(cluster: &Cluster, job: &Job) -> bool {
+    let mut groups = cluster.ledger(job.incarnation()).into_iter().flat_map(|ledger| ledger.groups.values());
+    job.is_stopped() && !job.is_purged() && job.spec().origin.is_none() && groups.any(|group| !group.disks.is_empty())
+}
+
+/// A sysbatch job is never finished, as it runs on each node that joins, unless it is one launch of another.
+fn is_finished(cluster: &Cluster, job: &Job) -> bool {
+    let (kind, is_child) = (job.spec().kind, job.spec().origin.is_some());
+    (kind == JobKind::Batch || (kind == JobKind::Sysbatch && is_child)) && cluster.outcome(job).is_some()
+}
+
+/// Whether the alloc has a say in what its slot needs. One that has none can go before the earlier allocs of the slot,
+/// which may live on for months.
+pub(super) fn has_slot(cluster: &Cluster, alloc: &Alloc) -> bool {
+    !cluster.is_unpromoted_canary(alloc) && !alloc.was_discarded()
+}
+
+/// Whether the job's version has canaries that are not promoted, or is about to get them. Its slots are then filled
+/// with an earlier version, which the ledger cannot speak for. So the last alloc of each slot stays.
+pub(super) fn tries_canaries(cluster: &Cluster, job: &Job) -> bool {
+    let Some(JobVersion { version, spec, .. }) = job.in_force().filter(|_| !job.is_stopped()).map(|it| &*it.definition)
+    else {
+        return false;
+    };
+    let has_canaries = spec.groups.iter().filter_map(Group::rollout).any(|update| update.canary > 0);
+    let is_unplanned = || cluster.open_evals(job.incarnation()).any(|eval| eval.backlog().is_none());
+    let rollout = cluster.deployments_of(job.incarnation()).rfind(|rollout| rollout.state.version == *version);
+    has_canaries
+        && !spec.kind.runs_on_every_node()
+        && rollout.map_or_else(is_unplanned, |it| it.state.groups.values().any(GroupProgress::awaits_promotion))
+}
+
+/// The allocs and nodes that the orphan net still has its eye on.
+pub(super) struct Watched<'a> {
+    view: &'a View,
+    findings: BTreeMap<NodeId, Vec<&'a Finding>>,
+}
+
+impl<'a> Watched<'a> {
+    pub fn new(view: &'a View) -> Self {
+        let mut findings: BTreeMap<NodeId, Vec<&Finding>> = BTreeMap::new();
+        view.cluster.open_findings().for_each(|finding| findings.entry(finding.node).or_default().push(finding));
+        Self { view, findings }
+    }
+
+    /// Without its row, an alloc that an inventory names would pass for a stray.
+    pub fn may_collect(&self, alloc: &Alloc) -> bool {
+        !alloc.is_live()
+            && !self.view.orphans.inventory_names(alloc.node(), alloc.id())
+            && !self.is_named(alloc.node(), alloc.id())
+    }
+
+    fn is_named(&self, node: NodeId, alloc: AllocId) -> bool {
+        let findings = self.findings.get(&node).into_iter().flatten();
+        findings.flat_map(|finding| &finding.orphans).any(|orphan| orphan.alloc == alloc)
+    }
+
+    /// When a node went down, if it has not been heard of since and nothing refers to it. For one that was collected
+    /// before, and then decided about, that is the beginning of time.
+    pub fn node_left(&self, id: NodeId) -> Option<Stamp> {
+        let cluster = &self.view.cluster;
+        let since = match cluster.node(id).map(|node| (node.status(), node.registration.at)) {
+            Some((NodeStatus::Down { since }, registered)) if registered < since => since,
+            Some(_) => return None,
+            None => Stamp::default(),
+        };
+        (cluster.allocs_on(id).next().is_none() && !self.findings.contains_key(&id)).then_some(since)
+    }
+}

@@ -1,0 +1,91 @@
+//! What an operator can set: how long a suspicion must last, and how long what has ended is kept.
+
+use std::time::Duration;
+
+use orch_model::Name;
+
+use crate::compaction;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Signs this service's records.
+    pub name: Name,
+    pub graces: Graces,
+    pub retention: Retention,
+    pub compaction: compaction::Policy,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: "gc".into(),
+            graces: Graces::default(),
+            retention: Retention::default(),
+            compaction: compaction::Policy::default(),
+        }
+    }
+}
+
+/// How long gc must have seen a suspicion, on its steady clock, before it reports an orphan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Graces {
+    /// For a node to acknowledge a placement.
+    pub unacked: Duration,
+    /// For an alloc that is unwanted or told to stop, on top of its own `shutdown_delay` and `kill_timeout`.
+    pub stop: Duration,
+    /// For a workload of an alloc whose end its node has reported.
+    pub stray: Duration,
+    /// For a workload of an alloc that is lost, unknown or another node's. It is short, so that the workload is reported
+    /// even when its node is about to end it unasked.
+    pub abandoned: Duration,
+    /// For a node to report on an alloc that it has found nothing behind.
+    pub zombie: Duration,
+}
+
+impl Default for Graces {
+    fn default() -> Self {
+        Self {
+            unacked: Duration::from_secs(60),
+            stop: Duration::from_secs(60),
+            stray: Duration::from_secs(2),
+            abandoned: Duration::ZERO,
+            zombie: Duration::from_secs(10),
+        }
+    }
+}
+
+/// How long what has ended is kept, and how much of it. Past a count, the oldest go whatever their age.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Retention {
+    pub allocs: Duration,
+    pub evals: Duration,
+    pub jobs: Duration,
+    /// For a purged job and all that belongs to it, and for what belongs to no job.
+    pub purged: Duration,
+    pub nodes: Duration,
+    pub findings: Duration,
+    pub max_allocs: usize,
+    pub max_evals: usize,
+    pub max_jobs: usize,
+    pub max_findings: usize,
+    /// The least time between two sweeps that neither a count nor a user calls for.
+    pub interval: Duration,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self {
+            allocs: Duration::from_hours(1),
+            evals: Duration::from_hours(1),
+            jobs: Duration::from_hours(4),
+            purged: Duration::from_mins(1),
+            nodes: Duration::from_hours(24),
+            findings: Duration::from_hours(24),
+            max_allocs: 25_000,
+            max_evals: 25_000,
+            max_jobs: 10_000,
+            max_findings: 1_000,
+            interval: Duration::from_secs(30),
+        }
+    }
+}

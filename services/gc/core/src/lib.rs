@@ -1,0 +1,151 @@
+//! gc's decisions: a view and the time go in, and one record to append comes out.
+//!
+//! The core is never told what became of a draft. It goes on proposing what it finds missing from the view, so a
+//! refusal, a crash and a second gc service all need no handling of their own.
+
+mod collect;
+pub mod compaction;
+mod config;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::time::Duration;
+
+use orch_model::draft::{Draft, MAX_RECORD_BYTES, Proposal};
+use orch_model::record::{Role, encoded_len};
+use orch_model::{Actor, Entropy, Event, Index, Now, Subject};
+use orch_state::View;
+
+use crate::collect::Collector;
+pub use crate::config::{Config, Graces, Retention};
+use crate::watch::Watcher;
+
+/// About how many rows one round reads, which bounds how long it keeps the fold waiting. Each round also waits for the
+/// log, so with many fewer gc falls behind a busy cluster.
+const ROWS_PER_ROUND: usize = 32_768;
+
+#[derive(Debug, Clone)]
+pub struct Gc {
+    actor: Actor,
+    watcher: Watcher,
+    collector: Collector,
+    /// Whether the last draft was about orphans. The two halves take turns, so neither can starve the other.
+    watcher_went_last: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Round {
+    /// One record, on `orch.gc` or on `orch.intent`. It must be fenced on that subject as this round's view had it.
+    pub draft: Option<Draft>,
+    /// When to decide again, on the steady clock, if the view has not moved by then.
+    pub next: Option<Duration>,
+}
+
+impl Gc {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            actor: Role::Gc.named(config.name.clone()),
+            watcher: Watcher::new(config.graces),
+            collector: Collector::new(config.retention),
+            watcher_went_last: false,
+        }
+    }
+
+    /// `view` must hold every record that was in the log at `caught_up`, on the steady clock. A grace starts at `now`,
+    /// and must have run out by `caught_up`, so the time that gc spends behind the log counts against nobody.
+    pub fn decide(&mut self, view: &View, caught_up: Duration, now: Now, entropy: &mut Entropy) -> Round {
+        let mut record = None;
+        let turns = if self.watcher_went_last { [false, true] } else { [true, false] };
+        for watch in turns {
+            record = if watch {
+                self.watcher.decide(view, caught_up, now.steady, entropy).on(Subject::Gc)
+            } else {
+                self.collector.decide(view, now)
+            };
+            if record.is_some() {
+                self.watcher_went_last = watch;
+                break;
+            }
+        }
+        match record {
+            Some((subject, events)) => {
+                let draft = Proposal { subject, actor: self.actor.clone(), cause: None, events }.into();
+                Round { draft: Some(draft), next: Some(now.steady) }
+            }
+            None => {
+                let next = self.watcher.next().into_iter().chain(self.collector.next(view, now)).min();
+                Round { draft: None, next }
+            }
+        }
+    }
+
+    /// Collects all that had ended by `through`, whatever its age.
+    pub fn force(&mut self, through: Index) {
+        self.collector.force(through);
+    }
+
+    /// Turns false once a view has shown every tombstone of the last [`Gc::force`].
+    pub fn is_forcing(&self) -> bool {
+        self.collector.is_forcing()
+    }
+
+    /// Starts every grace again. For when the log could not be reached, as then no node could report either.
+    pub fn interrupted(&mut self) {
+        self.watcher.restart();
+    }
+}
+
+/// The rows that a round may still read.
+#[derive(Debug)]
+pub(crate) struct Budget(usize);
+
+impl Budget {
+    pub fn full() -> Self {
+        Self(ROWS_PER_ROUND)
+    }
+
+    pub fn left(&self) -> usize {
+        self.0
+    }
+
+    pub fn used(&self) -> usize {
+        ROWS_PER_ROUND - self.0
+    }
+
+    pub fn spend(&mut self, rows: usize) {
+        self.0 = self.0.saturating_sub(rows);
+    }
+}
+
+/// The events of one record, kept within its size.
+#[derive(Debug, Default)]
+pub(crate) struct Events {
+    events: Vec<Event>,
+    bytes: usize,
+}
+
+impl Events {
+    /// The rest is left for the record's envelope.
+    const MAX_BYTES: usize = MAX_RECORD_BYTES - 8 * 1024;
+
+    /// Adds all of `events`, or none of them when they do not fit.
+    pub fn add(&mut self, events: Vec<Event>) -> bool {
+        let bytes = self.bytes + encoded_len(&events);
+        if bytes <= Self::MAX_BYTES {
+            self.bytes = bytes;
+            self.events.extend(events);
+        }
+        bytes <= Self::MAX_BYTES
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub fn on(self, subject: Subject) -> Option<(Subject, Vec<Event>)> {
+        (!self.is_empty()).then_some((subject, self.events))
+    }
+}

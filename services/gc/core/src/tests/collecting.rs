@@ -1,0 +1,384 @@
+//! What is collected and when, and that doing so changes no decision.
+
+use orch_model::job::{Condition, Dependency, JobOutcome, Origin, Parameterized};
+use orch_model::ledger::{GroupLedger, RescheduleTracker, Slot};
+use orch_state::cluster::SlotOutcome;
+
+use super::*;
+use crate::Retention;
+
+const MINUTE: Duration = Duration::from_mins(1);
+
+impl World {
+    fn ledger(&self, job: &JobVersion) -> GroupLedger {
+        self.view.cluster.ledger(job.incarnation).map(|ledger| ledger.groups["work"].clone()).unwrap_or_default()
+    }
+
+    /// What the scheduler goes by for a slot: its newest alloc, or else the ledger. `None` while that alloc is live.
+    fn standing(&self, job: &JobVersion, slot: Slot) -> Option<SlotOutcome> {
+        let (cluster, kind) = (&self.view.cluster, job.spec.kind);
+        let allocs = cluster.allocs_of(job.incarnation).filter(|alloc| alloc.slot(kind) == slot);
+        if let Some(newest) = allocs.max_by_key(|alloc| alloc.placed) {
+            return newest.slot_outcome(kind, job.version);
+        }
+        let current = cluster.ledger(job.incarnation).is_some_and(|ledger| ledger.version == job.version);
+        let ledger = if current { self.ledger(job) } else { GroupLedger::default() };
+        let failed = ledger.failure(slot).cloned().map_or(SlotOutcome::Vacant, SlotOutcome::Failed);
+        Some(if ledger.done.contains(slot) { SlotOutcome::Done } else { failed })
+    }
+
+    /// Fails for the second time, which uses up the reschedule policy.
+    fn fail_for_good(&mut self, job: &JobVersion, ordinal: u32, previous: AllocId) {
+        let reschedules = vec![Reschedule { at: self.now.wall, failed: previous, node: NODE, delay: SECOND }];
+        let replaces = Some(Box::new(Succession {
+            previous,
+            after: Outcome::Failed,
+            reschedules,
+            node: orch_model::NodeId::from_u128(1),
+            migrated: false,
+        }));
+        let placement = Placement { replaces, ..self.placement(job, ordinal, NODE) };
+        let alloc = self.assign(placement);
+        self.end(alloc, Outcome::Failed);
+    }
+
+    fn versions(&self, job: &JobVersion) -> Vec<u64> {
+        self.view.cluster.incarnation(job.incarnation).unwrap().revisions().map(|it| it.definition.version.0).collect()
+    }
+}
+
+#[test]
+fn each_thing_goes_at_its_own_age_counted_from_its_end() {
+    let mut world = World::new();
+    let job = world.submit("report", spec(JobKind::Batch, 1));
+    let alloc = world.start(&job, 0);
+    world.pass(10 * HOUR);
+    world.end(alloc, Outcome::Complete);
+    let eval = world.answered(&job);
+    world.mark_down(OTHER_NODE);
+    let left = |world: &mut World, time| {
+        world.pass(time);
+        let cluster = &world.view.cluster;
+        [world.has(alloc), cluster.eval(eval).is_some(), world.has_job(&job), cluster.node(OTHER_NODE).is_some()]
+    };
+    assert_eq!(left(&mut world, 59 * MINUTE), [true; 4]);
+    assert_eq!(left(&mut world, 2 * MINUTE), [false, false, true, true]);
+    assert_eq!(left(&mut world, 178 * MINUTE), [false, false, true, true]);
+    assert_eq!(left(&mut world, 2 * MINUTE), [false, false, false, true]);
+    assert_eq!(left(&mut world, 20 * HOUR), [false; 4]);
+    assert_eq!(world.view.cluster.families().count(), 0);
+    assert_eq!(world.decide().next, None);
+}
+
+#[test]
+fn a_purged_jobs_remains_go_soon_and_leave_its_successor_alone() {
+    let mut world = World::new();
+    let mut old = world.submit("web", spec(JobKind::Service, 1));
+    world.finish(&old, 0, Outcome::Stopped);
+    world.answered(&old);
+    world.stop(&mut old, true);
+    let new = world.submit("web", spec(JobKind::Service, 1));
+    let recent = world.finish(&new, 0, Outcome::Failed);
+    world.pass(3 * MINUTE);
+    assert!(world.view.cluster.family(old.incarnation).is_none());
+    assert!(world.has(recent) && world.view.cluster.job(&new.job).is_some());
+}
+
+#[test]
+fn past_a_count_the_oldest_go_whatever_their_age() {
+    let retention = Retention { max_allocs: 10, max_evals: 10, max_jobs: 10, ..Retention::default() };
+    let mut world = World::with(&Config { retention, ..Config::default() });
+    let mut made = Vec::new();
+    for number in 0..40 {
+        let job = world.submit(&format!("job-{number}"), spec(JobKind::Batch, 1));
+        made.push((world.finish(&job, 0, Outcome::Complete), world.answered(&job), job));
+    }
+    world.pass(MINUTE);
+    for (number, (alloc, eval, job)) in made.iter().enumerate() {
+        let kept = (world.has(*alloc), world.view.cluster.eval(*eval).is_some(), world.has_job(job));
+        assert_eq!(kept, (number >= 31, number >= 31, number >= 22), "job {number}");
+    }
+}
+
+#[test]
+fn a_flood_of_ends_cuts_the_rest_between_sweeps_short() {
+    let retention = Retention { max_allocs: 10, ..Retention::default() };
+    let mut world = World::with(&Config { retention, ..Config::default() });
+    let mut held_after = |name: &str, count: u32| {
+        let job = world.submit(name, spec(JobKind::Batch, count));
+        for ordinal in 0..count {
+            world.finish(&job, ordinal, Outcome::Complete);
+        }
+        world.pass(Duration::ZERO);
+        world.view.orphans.ended_allocs()
+    };
+    assert_eq!(held_after("first", 20), 9);
+    assert_eq!(held_after("trickle", 20), 29);
+    assert_eq!(held_after("flood", 1_000), 9);
+}
+
+#[test]
+fn what_is_live_or_open_stays_and_keeps_its_job() {
+    let mut world = World::new();
+    let mut job = world.submit("web", spec(JobKind::Service, 1));
+    let alloc = world.start(&job, 0);
+    world.stop(&mut job, true);
+    world.force();
+    assert!(world.has(alloc) && world.has_job(&job));
+    world.end(alloc, Outcome::Stopped);
+    let eval = world.ask(&job);
+    world.force();
+    assert!(!world.has(alloc) && world.has_job(&job) && world.view.cluster.eval(eval).is_some());
+    world.answer(&job, eval);
+    world.force();
+    assert_eq!(world.view.cluster.families().count(), 0);
+}
+
+#[test]
+fn an_alloc_waits_for_the_earlier_ones_of_its_slot() {
+    let mut world = World::new();
+    let job = world.submit("web", spec(JobKind::Service, 2));
+    let exiting = world.start(&job, 0);
+    let [next, last] = [Outcome::Failed; 2].map(|outcome| world.finish(&job, 0, outcome));
+    let neighbour = world.finish(&job, 1, Outcome::Failed);
+    world.force();
+    assert_eq!([next, last, neighbour].map(|alloc| world.has(alloc)), [true, true, false]);
+    world.end(exiting, Outcome::Stopped);
+    world.force();
+    assert_eq!(world.ledger(&job).failure(Slot::Ordinal(0)).map(|failure| failure.alloc), Some(last));
+    assert_eq!(world.ledger(&job).tally, RescheduleTracker { complete: 1, failed: 3, lost: 0 });
+}
+
+#[test]
+fn a_batch_jobs_old_runs_go_while_it_lives_on() {
+    let mut world = World::new();
+    let mut job = world.submit("report", spec(JobKind::Batch, 2));
+    for _ in 0..2 {
+        world.answered(&job);
+        world.finish(&job, 0, Outcome::Complete);
+        world.finish(&job, 1, Outcome::Stopped);
+        world.stop(&mut job, false);
+        world.rerun(&mut job);
+    }
+    world.finish(&job, 1, Outcome::Complete);
+    let running = world.start(&job, 0);
+    world.force();
+    let family = world.view.cluster.family(job.incarnation).unwrap();
+    assert_eq!((&family.allocs, family.evals.len()), (&[running].into(), 0));
+    assert_eq!([0, 1].map(|ordinal| world.ledger(&job).done.contains(Slot::Ordinal(ordinal))), [false, true]);
+}
+
+#[test]
+fn a_job_that_is_not_stopped_goes_only_when_nothing_could_run_again() {
+    let mut world = World::new();
+    let job = world.submit("report", spec(JobKind::Batch, 3));
+    world.finish(&job, 0, Outcome::Complete);
+    world.finish(&job, 1, Outcome::Stopped);
+    let failed = world.finish(&job, 2, Outcome::Failed);
+    world.force();
+    world.finish(&job, 1, Outcome::Complete);
+    world.force();
+    assert!(world.has_job(&job), "the scheduler has yet to reschedule the failure");
+    world.fail_for_good(&job, 2, failed);
+    world.force();
+    assert!(!world.has_job(&job));
+
+    for kind in [JobKind::Service, JobKind::System, JobKind::Sysbatch] {
+        let job = world.submit(kind.as_str(), spec(kind, 1));
+        world.finish(&job, 0, Outcome::Complete);
+        world.force();
+        assert!(world.has_job(&job), "{kind:?}");
+    }
+}
+
+#[test]
+fn a_job_whose_tombstone_was_refused_is_judged_anew() {
+    let asks: [fn(&mut World, &mut JobVersion); 2] = [|world, job| _ = world.ask(job), World::rerun];
+    for ask in asks {
+        let mut world = World::new();
+        let mut job = world.submit("web", spec(JobKind::Service, 1));
+        world.stop(&mut job, false);
+        world.gc.force(world.view.index());
+        assert_eq!(world.decide().draft.unwrap().0[0].subject, Subject::Intent);
+        ask(&mut world, &mut job);
+        world.pass(SECOND);
+        assert!(world.has_job(&job) && !world.gc.is_forcing());
+    }
+}
+
+#[test]
+fn six_versions_stay_and_those_that_an_alloc_refers_to() {
+    let mut world = World::new();
+    let mut job = world.submit("web", spec(JobKind::Service, 1));
+    world.rerun(&mut job);
+    let alloc = world.start(&job, 0);
+    (0..10).for_each(|_| world.rerun(&mut job));
+    world.update(alloc, Version(3));
+    world.force();
+    assert_eq!(world.versions(&job), [1, 3, 6, 7, 8, 9, 10, 11]);
+    world.end(alloc, Outcome::Stopped);
+    world.force();
+    assert_eq!(world.versions(&job), [6, 7, 8, 9, 10, 11]);
+}
+
+#[test]
+fn an_alloc_stays_while_an_inventory_or_an_open_finding_names_it() {
+    let mut world = World::new();
+    let job = world.submit("web", spec(JobKind::Service, 3));
+    let [ends, stuck] = [0, 1].map(|ordinal| world.place(&job, ordinal));
+    let listed = world.start(&job, 2);
+    world.pass(2 * MINUTE);
+    world.register(NODE, vec![workload(listed)]);
+    world.end(ends, Outcome::Failed);
+    world.end(listed, Outcome::Failed);
+    world.force();
+    assert!(world.has(ends) && world.has(listed));
+    world.ack(stuck);
+    world.differ(NODE, Vec::new(), Vec::new());
+    world.pass(SECOND);
+    world.force();
+    assert!(!world.has(ends) && !world.has(listed));
+    assert_eq!(world.view.cluster.findings().count(), 0);
+}
+
+#[test]
+fn a_node_goes_when_it_is_down_and_has_no_allocs() {
+    let mut world = World::new();
+    let job = world.submit("web", spec(JobKind::Service, 1));
+    let alloc = world.start(&job, 0);
+    world.register(NODE, vec![workload(alloc)]);
+    [NODE, OTHER_NODE].into_iter().for_each(|node| world.mark_down(node));
+    world.register(OTHER_NODE, Vec::new());
+    world.force();
+    assert_eq!(world.view.cluster.nodes(..).count(), 2);
+    world.lose(alloc);
+    world.force();
+    assert_eq!(world.view.cluster.nodes(..).map(|node| node.id).collect::<Vec<_>>(), [OTHER_NODE]);
+}
+
+#[test]
+fn what_races_leave_ownerless_goes_too() {
+    let mut world = World::new();
+    let mut job = world.submit("web", spec(JobKind::Service, 1));
+    world.stop(&mut job, true);
+    world.force();
+    world.finish(&job, 0, Outcome::Stopped);
+    world.answered(&job);
+    let ledger = Event::LedgerCarried { job: job.job.clone(), incarnation: job.incarnation, ledger: Arc::default() };
+    world.append(Subject::Gc, vec![ledger]);
+    let node = NodeId::from_u128(3);
+    world.append(Subject::Plan, vec![Event::NodeEligibilitySet { node, eligible: false, reason: String::new() }]);
+    world.differ(NodeId::from_u128(4), Vec::new(), Vec::new());
+    world.pass(3 * MINUTE);
+    assert_eq!(world.view.cluster.families().count(), 0);
+    assert_eq!(world.view.cluster.unregistered_nodes().chain(world.view.orphans.unregistered_nodes()).count(), 0);
+}
+
+#[test]
+fn allocs_stay_when_their_ledger_would_outgrow_a_record() {
+    let mut world = World::new();
+    let mut job = world.submit("report", spec(JobKind::Batch, 5_000));
+    (0..5_000).for_each(|ordinal| _ = world.finish(&job, ordinal, Outcome::Failed));
+    world.force();
+    let (carried, left) = (world.ledger(&job).failed.len(), world.view.orphans.ended_allocs());
+    assert!(carried > 0 && left > 0 && carried + left == 5_000, "{carried} carried, {left} left");
+    world.stop(&mut job, false);
+    world.force();
+    assert!(!world.has_job(&job));
+}
+
+#[test]
+fn a_large_job_is_collected_over_many_bounded_rounds() {
+    let mut world = World::new();
+    let job = world.submit("report", spec(JobKind::Batch, 80_001));
+    (0..80_000).for_each(|ordinal| _ = world.finish(&job, ordinal, Outcome::Complete));
+    world.gc.force(world.view.index());
+    assert_eq!([world.decide().draft, world.decide().draft], [None, None], "two rounds cannot read it all");
+    world.pass(Duration::ZERO);
+    assert_eq!(world.view.orphans.ended_allocs(), 0);
+    assert_eq!((world.ledger(&job).done.ordinals_below(u32::MAX), world.ledger(&job).tally.complete), (80_000, 80_000));
+}
+
+/// Two worlds see the same history, and gc runs in only one, where it is forced, refused and restarted at random.
+#[test]
+fn collecting_never_changes_what_a_slot_needs() {
+    for seed in 0..40 {
+        let mut dice = Entropy::from_seed(seed);
+        let kind = [JobKind::Service, JobKind::Batch, JobKind::Sysbatch][dice.below(3) as usize];
+        let (mut kept, mut swept) = (World::new(), World::new());
+        let mut job = kept.submit("job", spec(kind, 5));
+        swept.submit("job", job.spec.clone());
+        let mut live = Vec::new();
+        for step in 0..200 {
+            let before = kept.log.len();
+            match dice.below(20) {
+                0 => kept.rerun(&mut job),
+                1..10 => {
+                    let placement =
+                        kept.placement(&job, dice.below(4) as u32, [NODE, OTHER_NODE][dice.below(2) as usize]);
+                    live.push(kept.assign(placement));
+                }
+                _ if live.is_empty() => {}
+                _ => {
+                    let alloc = live.swap_remove(dice.below(live.len() as u64) as usize);
+                    kept.end(alloc, [Outcome::Complete, Outcome::Failed, Outcome::Stopped][dice.below(3) as usize]);
+                }
+            }
+            kept.log[before..].iter().for_each(|entry| swept.append(entry.subject, entry.record.events.clone()));
+            match dice.below(20) {
+                0 => swept.gc = Gc::new(&Config::default()),
+                1..5 => swept.gc.force(swept.view.index()),
+                _ => swept.decide().draft.filter(|_| dice.below(3) > 0).into_iter().for_each(|draft| swept.land(draft)),
+            }
+            for slot in (0..4).map(Slot::Ordinal).chain([NODE, OTHER_NODE].map(Slot::Node)) {
+                assert_eq!(swept.standing(&job, slot), kept.standing(&job, slot), "seed {seed}, step {step}");
+            }
+            let summary = |world: &World| world.view.cluster.summary(world.view.cluster.job(&job.job).unwrap());
+            assert_eq!(summary(&swept), summary(&kept), "seed {seed}, step {step}");
+        }
+        assert!(swept.view.cluster.ledger(job.incarnation).is_some(), "seed {seed} collected nothing");
+        swept.check_rebuilds();
+    }
+}
+
+#[test]
+fn children_leave_only_a_count_however_many_there_were() {
+    let mut world = World::new();
+    let parent =
+        world.submit("p", JobSpec { parameterized: Some(Parameterized::default()), ..spec(JobKind::Batch, 1) });
+    let origin = Some(Origin { parent: "p".into(), dispatch: None });
+    for wave in 1..=3 {
+        for number in 0..200 {
+            let spec = JobSpec { origin: origin.clone(), ..spec(JobKind::Batch, 1) };
+            let child = world.submit(&format!("p/{wave}-{number}"), spec);
+            world.finish(&child, 0, Outcome::Complete);
+        }
+        world.force();
+        let cluster = &world.view.cluster;
+        assert_eq!((cluster.families().count(), cluster.remembered_jobs().count()), (1, 0));
+        assert_eq!(cluster.count_children(cluster.job(&parent.job).unwrap()).dead, wave * 200);
+    }
+}
+
+#[test]
+fn only_so_many_outcomes_are_kept_besides_those_that_are_needed() {
+    let mut world = World::new();
+    let first = world.submit("first", spec(JobKind::Batch, 1));
+    world.finish(&first, 0, Outcome::Complete);
+    let dependency = Dependency { job: "first".into(), condition: Condition::Complete };
+    let waiting = world.submit("next", JobSpec { dependencies: vec![dependency.clone()], ..spec(JobKind::Service, 1) });
+    world.force();
+    assert!(!world.has_job(&first));
+
+    let remember = |number: usize| {
+        let (job, ended) = (JobKey::in_default_namespace(&number.to_string()), Default::default());
+        Event::OutcomeRemembered { job, outcome: JobOutcome::Failed, ended }
+    };
+    world.append(Subject::Intent, vec![remember(0)]);
+    world.append(Subject::Intent, (1..=crate::collect::KEPT_OUTCOMES).map(remember).collect());
+    world.force();
+    let cluster = &world.view.cluster;
+    assert_eq!(cluster.remembered_jobs().count(), crate::collect::KEPT_OUTCOMES + 1);
+    assert!(cluster.remembered(&JobKey::in_default_namespace("0")).is_none());
+    assert_eq!(cluster.hindrance(&waiting.job, &dependency), None);
+}

@@ -1,0 +1,17 @@
+//! gc against the real folds, in a world whose log, clocks and other services are scripted.
+
+mod collecting;
+mod fold;
+mod orphans;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_model::alloc::*;
+use orch_model::job::*;
+use orch_model::node::Workload;
+use orch_model::orphan::OrphanKind;
+use orch_model::*;
+
+use crate::testing::*;
+use crate::{Config, Gc};

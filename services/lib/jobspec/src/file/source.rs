@@ -1,0 +1,121 @@
+//! A file's text, places in it, and faults found at those places.
+
+use orch_files::text::{self, NotText};
+
+use super::diagnostic::{Diagnostic, Location, Severity};
+use super::json;
+use super::limits::MAX_FILE_BYTES;
+
+/// A range of bytes in a [`Source`]'s text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Span {
+    pub fn new(start: usize, end: usize) -> Self {
+        Self { start, end }
+    }
+
+    pub fn at(offset: usize) -> Self {
+        Self::new(offset, offset)
+    }
+
+    pub fn head(self) -> Self {
+        Self::at(self.start)
+    }
+}
+
+/// A finding that does not know its file yet.
+#[derive(Clone, Debug)]
+pub(super) struct Fault {
+    pub span: Span,
+    pub message: String,
+    pub help: Option<String>,
+}
+
+impl Fault {
+    pub fn new(span: Span, message: impl Into<String>) -> Self {
+        Self { span, message: message.into(), help: None }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// Suggests the known name that is nearest to `name`, or else lists them if they are few.
+    pub fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        const LONGEST_NAME: usize = 64;
+        const MOST_COMPARED: usize = 256;
+        const MOST_LISTED: usize = 12;
+        if name.len() > LONGEST_NAME {
+            return self;
+        }
+        let known: Vec<&str> = known.into_iter().take(MOST_COMPARED).filter(|k| k.len() <= LONGEST_NAME).collect();
+        let name = name.to_lowercase();
+        let distances = known.iter().map(|known| (strsim::osa_distance(&name, &known.to_lowercase()), known));
+        match distances.min() {
+            Some((distance, nearest)) if distance <= name.len().div_ceil(3) => {
+                self.help(format!("did you mean `{nearest}`?"))
+            }
+            Some(_) if known.len() <= MOST_LISTED => self.help(format!("the choices are `{}`", known.join("`, `"))),
+            _ => self,
+        }
+    }
+}
+
+/// Gives a bare message its place.
+pub(super) trait At<T> {
+    fn at(self, span: Span) -> Result<T, Fault>;
+}
+
+impl<T> At<T> for Result<T, String> {
+    fn at(self, span: Span) -> Result<T, Fault> {
+        self.map_err(|message| Fault::new(span, message))
+    }
+}
+
+/// Text with a name to report it under.
+#[derive(Clone, Debug)]
+pub(super) struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+impl Source {
+    pub fn verbatim(name: &str, text: &str) -> Self {
+        Self { name: name.to_owned(), text: text.to_owned() }
+    }
+
+    /// Decodes a file, drops its byte-order mark and makes every line end `\n`. No line or column moves.
+    pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
+        let refuse = |before: &str, message: String, help: &str| {
+            Self::verbatim(name, before).error(Fault::new(Span::at(before.len()), message).help(help))
+        };
+        if bytes.len() > MAX_FILE_BYTES {
+            let message = format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+            return Err(refuse("", message, "fetch large content with an `artifact` block"));
+        }
+        let text = text::decode(bytes).map_err(|NotText { line, column }| {
+            let before = "\n".repeat(line - 1) + &" ".repeat(column - 1);
+            refuse(&before, "this is not UTF-8 text".into(), "save the file as UTF-8, with no NUL character")
+        })?;
+        Ok(Self { name: name.to_owned(), text: json::without_heading(text) })
+    }
+
+    pub fn error(&self, fault: Fault) -> Diagnostic {
+        self.diagnose(Severity::Error, fault)
+    }
+
+    pub fn diagnose(&self, severity: Severity, Fault { span, message, help }: Fault) -> Diagnostic {
+        let location = Box::new(Location::new(&self.name, &self.text, span.start..span.end));
+        Diagnostic { severity, message, help, location }
+    }
+}
+
+/// A user's text for a message: in quotes, with control characters escaped, and cut if long.
+pub(super) fn quoted(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(80)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
+}

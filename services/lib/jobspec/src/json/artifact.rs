@@ -1,0 +1,79 @@
+//! Reads and writes a task's `artifact` blocks.
+
+use orch_model::job::origin::{Authority, Download, InvalidOrigin, Method, Origin, Packing};
+use orch_model::job::{Artifact, ArtifactMode};
+use serde_json::{Value, json};
+
+use super::cursor::Cursor;
+use super::write::{labels, word};
+use super::{limits, template};
+
+const MODES: [(&str, ArtifactMode); 3] =
+    [("any", ArtifactMode::Any), ("file", ArtifactMode::File), ("dir", ArtifactMode::Dir)];
+
+pub fn read_all(task: &mut Cursor) -> Vec<Artifact> {
+    task.blocks("Artifacts", limits::ARTIFACTS, read)
+}
+
+fn read(block: &mut Cursor) -> Artifact {
+    let source = block.required_text("GetterSource", "an artifact");
+    let mode = block.choice("GetterMode", &MODES).unwrap_or_default();
+    let destination = block.text("RelativeDest").map_or_else(|| default_destination(source, mode), str::to_owned);
+    template::check_path(block, "RelativeDest", &destination);
+    let artifact = Artifact {
+        source: source.to_owned(),
+        destination,
+        mode,
+        options: block.labels("GetterOptions"),
+        headers: block.labels("GetterHeaders"),
+        insecure: block.flag("GetterInsecure").unwrap_or(false),
+        chown: block.flag("Chown").unwrap_or(false),
+    };
+    check_source(block, &artifact);
+    artifact
+}
+
+fn default_destination(source: &str, mode: ArtifactMode) -> String {
+    let after_user = &source[Authority::of(source).user.map_or(0, |user| user.end + 1)..];
+    let name = after_user.split('?').next().and_then(|url| url.rsplit('/').next());
+    format!("local/{}", name.filter(|_| mode == ArtifactMode::File).unwrap_or_default())
+}
+
+/// What a `${...}` or an opened credential could mend is left to the node.
+fn check_source(block: &Cursor, artifact @ Artifact { source, options, headers, .. }: &Artifact) {
+    let is_settled =
+        !options.values().chain([source]).any(|text| text.contains("${")) && !artifact.has_sealed_credentials();
+    match Origin::parse(source, options) {
+        Ok(Origin { method: Method::Git(_), .. }) if !headers.is_empty() => {
+            block.error("GetterHeaders", "headers are not sent to a git repository");
+        }
+        Ok(Origin { method: Method::Http(Download { save_as, packing: Packing::Single(_), .. }), .. })
+            if is_settled && save_as.is_empty() && artifact.mode != ArtifactMode::File =>
+        {
+            block.error_with_help(
+                "GetterSource",
+                "the source ends in no name",
+                "set the option filename, or mode \"file\"",
+            );
+        }
+        Err(error)
+            if !source.is_empty()
+                && (is_settled || matches!(error, InvalidOrigin::Unsupported(_) | InvalidOrigin::Port)) =>
+        {
+            block.error("GetterSource", error);
+        }
+        _ => {}
+    }
+}
+
+pub fn write(artifact: &Artifact) -> Value {
+    json!({
+        "GetterSource": artifact.source,
+        "RelativeDest": artifact.destination,
+        "GetterMode": word(&MODES, artifact.mode),
+        "GetterOptions": labels(&artifact.options),
+        "GetterHeaders": labels(&artifact.headers),
+        "GetterInsecure": artifact.insecure,
+        "Chown": artifact.chown,
+    })
+}

@@ -1,0 +1,219 @@
+//! Reads and writes the `config` of the `docker` driver.
+
+use std::time::Duration;
+
+use orch_model::job::{
+    BindOptions, Device, Docker, Healthchecks, Logging, Mount, MountKind, RegistryAuth, TmpfsOptions, VolumeDriver,
+    VolumeOptions,
+};
+use serde_json::{Value, json};
+
+use super::config::{amount, block, blocks, map, required_text, switch, text};
+use super::cursor::{Cursor, quote};
+use super::driver::capabilities;
+use super::{limits, unsupported};
+use crate::file::duration;
+
+const MOUNT_KINDS: [(&str, MountKind); 3] =
+    [("volume", MountKind::Volume), ("bind", MountKind::Bind), ("tmpfs", MountKind::Tmpfs)];
+const LONGEST_PULL: Duration = Duration::from_hours(24);
+const BYTES: u64 = 1 << 50;
+
+pub fn read(config: &mut Cursor) -> Docker {
+    unsupported::refuse(config, unsupported::DOCKER);
+    if config.take_is_set("container_exists_attempts") {
+        let message = "container_exists_attempts has no effect, as each attempt's container has a name of its own";
+        config.warn("container_exists_attempts", message);
+    }
+    let docker = Docker {
+        image: required_text(config, "image", "config"),
+        image_pull_timeout: pull_timeout(config),
+        force_pull: switch(config, "force_pull"),
+        auth: Some(block(config, "auth", auth)).filter(|auth| *auth != RegistryAuth::default()),
+        auth_soft_fail: switch(config, "auth_soft_fail"),
+        load: text(config, "load"),
+        entrypoint: entrypoint(config),
+        command: text(config, "command"),
+        args: config.texts("args"),
+        work_dir: text(config, "work_dir"),
+        hostname: text(config, "hostname"),
+        labels: map(config, "labels"),
+        init: switch(config, "init"),
+        interactive: switch(config, "interactive"),
+        tty: switch(config, "tty"),
+        healthchecks: block(config, "healthchecks", |it| Healthchecks { disable: switch(it, "disable") }),
+        logging: Some(block(config, "logging", logging)).filter(|logging| *logging != Logging::default()),
+        network_mode: text(config, "network_mode"),
+        network_aliases: config.texts("network_aliases"),
+        ipv4_address: text(config, "ipv4_address"),
+        ipv6_address: text(config, "ipv6_address"),
+        mac_address: text(config, "mac_address"),
+        dns_servers: config.texts("dns_servers"),
+        dns_search_domains: config.texts("dns_search_domains"),
+        dns_options: config.texts("dns_options"),
+        extra_hosts: config.texts("extra_hosts"),
+        ports: config.texts("ports"),
+        port_map: map(config, "port_map"),
+        volumes: config.texts("volumes"),
+        volume_driver: text(config, "volume_driver"),
+        mount: ["mount", "mounts"].into_iter().flat_map(|key| blocks(config, key, limits::MOUNTS, mount)).collect(),
+        readonly_rootfs: switch(config, "readonly_rootfs"),
+        storage_opt: map(config, "storage_opt"),
+        memory_hard_limit: amount(config, "memory_hard_limit", limits::RESOURCE),
+        cpu_hard_limit: switch(config, "cpu_hard_limit"),
+        cpu_cfs_period: amount(config, "cpu_cfs_period", 1_000_000),
+        cpuset_cpus: text(config, "cpuset_cpus"),
+        pids_limit: amount(config, "pids_limit", limits::RESOURCE),
+        shm_size: amount(config, "shm_size", BYTES),
+        oom_score_adj: amount(config, "oom_score_adj", limits::OOM_SCORE),
+        ulimit: map(config, "ulimit"),
+        sysctl: map(config, "sysctl"),
+        privileged: switch(config, "privileged"),
+        cap_add: capabilities(config, "cap_add"),
+        cap_drop: capabilities(config, "cap_drop"),
+        group_add: config.texts("group_add"),
+        security_opt: config.texts("security_opt"),
+        devices: blocks(config, "devices", limits::MOUNTS, device),
+        runtime: text(config, "runtime"),
+        pid_mode: text(config, "pid_mode"),
+        ipc_mode: text(config, "ipc_mode"),
+        uts_mode: text(config, "uts_mode"),
+        userns_mode: text(config, "userns_mode"),
+        cgroupns: text(config, "cgroupns"),
+    };
+    check(config, &docker);
+    docker
+}
+
+/// The shape of text that the node will take apart. What holds a `${...}` is left for the node to judge.
+fn check(config: &Cursor, docker: &Docker) {
+    let fixed = |text: &&String| !text.contains("${");
+    for volume in docker.volumes.iter().filter(fixed) {
+        let parts: Vec<_> = volume.split(':').collect();
+        if !matches!(parts[..], [source, target] | [source, target, _] if !source.is_empty() && !target.is_empty()) {
+            config.error("volumes", format!("the volume {} is not SOURCE:TARGET or SOURCE:TARGET:MODE", quote(volume)));
+        }
+    }
+    let of_volumes = docker.volumes.iter().filter_map(|volume| Some(("volumes", volume.split(':').nth(1)?)));
+    for (key, target) in of_volumes.chain(docker.mount.iter().map(|mount| ("mount", mount.target.as_str()))) {
+        if ["/alloc", "/local", "/secrets"].contains(&target.trim_end_matches('/')) {
+            config.error_with_help(key, format!("every container has {} already", quote(target)), "mount it elsewhere");
+        }
+    }
+    if !docker.work_dir.is_empty() && !docker.work_dir.starts_with(['/', '$']) {
+        config.error("work_dir", "work_dir must be an absolute path");
+    }
+    for limit in docker.ulimit.values().filter(fixed) {
+        if limit.splitn(2, ':').any(|number| number.parse::<i64>().is_err()) {
+            config.error("ulimit", format!("the ulimit {} is not a number, or SOFT:HARD", quote(limit)));
+        }
+    }
+    for port in docker.port_map.values().filter(fixed).filter(|port| !matches!(port.parse::<u16>(), Ok(1..))) {
+        config.error("port_map", format!("{} in port_map is not a port's number", quote(port)));
+    }
+}
+
+/// Of all the lists, only this one means something else when it is empty than when it is left out.
+fn entrypoint(config: &mut Cursor) -> Option<Vec<String>> {
+    let is_given = config.peek("entrypoint").is_some_and(Value::is_array);
+    Some(config.texts("entrypoint")).filter(|words| is_given || !words.is_empty())
+}
+
+fn pull_timeout(config: &mut Cursor) -> Option<Duration> {
+    const KEY: &str = "image_pull_timeout";
+    let nanos = duration::parse(config.text(KEY)?).map_err(|message| config.error(KEY, message)).ok()?;
+    let timeout = u64::try_from(nanos).ok().map(Duration::from_nanos).filter(|it| !it.is_zero() && *it <= LONGEST_PULL);
+    if timeout.is_none() {
+        config.error(KEY, "image_pull_timeout must be above zero, and at most 24h");
+    }
+    timeout
+}
+
+fn auth(it: &mut Cursor) -> RegistryAuth {
+    RegistryAuth {
+        username: text(it, "username"),
+        password: Some(text(it, "password")).filter(|text| !text.is_empty()).map(Into::into),
+        email: text(it, "email"),
+        server_address: text(it, "server_address"),
+    }
+}
+
+fn logging(it: &mut Cursor) -> Logging {
+    let (kind, driver) = (text(it, "type"), text(it, "driver"));
+    if !kind.is_empty() && !driver.is_empty() && kind != driver {
+        it.error("driver", "type and driver mean the same in logging; give one of them");
+    }
+    Logging { driver: if kind.is_empty() { driver } else { kind }, config: map(it, "config") }
+}
+
+fn mount(it: &mut Cursor) -> Mount {
+    let driver = |it: &mut Cursor| VolumeDriver { name: text(it, "name"), options: map(it, "options") };
+    let mount = Mount {
+        r#type: it.choice("type", &MOUNT_KINDS).unwrap_or_default(),
+        source: text(it, "source"),
+        target: required_text(it, "target", "a mount"),
+        readonly: switch(it, "readonly"),
+        bind_options: block(it, "bind_options", |it| BindOptions { propagation: text(it, "propagation") }),
+        volume_options: block(it, "volume_options", |it| VolumeOptions {
+            no_copy: switch(it, "no_copy"),
+            labels: map(it, "labels"),
+            driver_config: block(it, "driver_config", driver),
+        }),
+        tmpfs_options: block(it, "tmpfs_options", |it| TmpfsOptions {
+            size: amount(it, "size", BYTES),
+            mode: amount(it, "mode", 0o7777),
+        }),
+    };
+    for (key, kind, given) in [
+        ("bind_options", MountKind::Bind, mount.bind_options != BindOptions::default()),
+        ("volume_options", MountKind::Volume, mount.volume_options != VolumeOptions::default()),
+        ("tmpfs_options", MountKind::Tmpfs, mount.tmpfs_options != TmpfsOptions::default()),
+    ] {
+        if given && kind != mount.r#type {
+            it.error(key, format!("{key} does not suit this type of mount"));
+        }
+    }
+    match (mount.r#type, mount.source.is_empty()) {
+        (MountKind::Bind, true) => it.error("source", "a bind mount needs a source"),
+        (MountKind::Tmpfs, false) => it.error("source", "a tmpfs mount has no source"),
+        _ => {}
+    }
+    mount
+}
+
+fn device(it: &mut Cursor) -> Device {
+    let device = Device {
+        host_path: required_text(it, "host_path", "a device"),
+        container_path: text(it, "container_path"),
+        cgroup_permissions: text(it, "cgroup_permissions"),
+    };
+    if !device.cgroup_permissions.chars().all(|letter| "rwm".contains(letter)) {
+        it.error("cgroup_permissions", "cgroup_permissions may hold only r, w and m");
+    }
+    device
+}
+
+/// The model's fields have the names of the config's keys.
+pub fn write(docker: &Docker) -> Value {
+    let mut config = json!(docker);
+    if let Some(timeout) = docker.image_pull_timeout {
+        let seconds = (timeout.subsec_nanos() == 0).then(|| format!("{}s", timeout.as_secs()));
+        config["image_pull_timeout"] = seconds.unwrap_or_else(|| format!("{}ns", timeout.as_nanos())).into();
+    }
+    wrap_blocks(&mut config);
+    config
+}
+
+/// Nomad holds each block in a config as a list of one object.
+fn wrap_blocks(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(wrap_blocks),
+        Value::Object(fields) => fields.values_mut().for_each(|field| {
+            wrap_blocks(field);
+            if field.is_object() {
+                *field = Value::Array(vec![field.take()]);
+            }
+        }),
+        _ => {}
+    }
+}

@@ -1,0 +1,94 @@
+//! Reads a `group`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use orch_model::Name;
+use orch_model::job::{DiskPolicy, Group, JobKind};
+
+use super::cursor::Cursor;
+use super::job::check_name;
+use super::policy::{self, Reschedule};
+use super::rollout::{self, Strategies};
+use super::{Level, constraint, driver, limits, network, scaling, service, task, unsupported, volume, wishes};
+
+const DEFAULT_DISK_MB: u64 = 300;
+
+/// `taken` holds the names of the groups before this one.
+pub fn read(
+    group: &mut Cursor,
+    kind: JobKind,
+    inherited: Reschedule,
+    strategies: Strategies,
+    taken: &mut BTreeSet<Name>,
+) -> Group {
+    let name = Name::from(group.required_text("Name", "a group"));
+    group.name_place("group", &name);
+    check_name(group, "Name", &name, limits::NAME_BYTES);
+    if !taken.insert(name.clone()) {
+        group.error("Name", "another group has the same name");
+    }
+
+    let (count, scaling) = scaling::read(group, kind);
+    let (disk_mb, disk_policy) = group.block("EphemeralDisk", disk);
+    let Strategies { update, migrate, .. } = strategies.overridden(group);
+    let restart = policy::restart(group, policy::default_restart(kind), Level::JobOrGroup);
+
+    let mut siblings = task::Siblings::default();
+    let tasks = group.blocks("Tasks", limits::TASKS, |task| task::read(task, restart, disk_mb, &mut siblings));
+    if tasks.is_empty() {
+        group.error("Tasks", "the group has no task");
+    } else if tasks.iter().all(|task| task.lifecycle.is_some()) {
+        group.error_with_help("Tasks", "the group has no main task", "one task must have no lifecycle block");
+    }
+
+    unsupported::consul(group);
+    let (network, ports) = network::read(group, siblings.ports);
+    let model = Group {
+        name,
+        count,
+        scaling,
+        constraints: constraint::read_all(group, Level::JobOrGroup),
+        meta: group.labels("Meta"),
+        restart,
+        reschedule: inherited.overridden(group, "ReschedulePolicy", kind).checked(group, kind),
+        affinities: wishes::affinities(group),
+        spreads: wishes::spreads(group),
+        update,
+        migrate,
+        disconnect: rollout::disconnect(group, kind),
+        disk_mb,
+        disk_policy,
+        network,
+        ports,
+        volumes: volume::read_volumes(group),
+        services: service::read_all(group),
+        max_run_duration: max_run_duration(group, kind),
+        shutdown_delay: group.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
+        tasks,
+    };
+    network::check(group, &model);
+    driver::check_ports(group, &model);
+    rollout::check(group, kind, &model);
+    volume::check(group, &model);
+    service::check_references(group, &model);
+    model
+}
+
+/// As in Nomad, `migrate` implies `sticky`.
+fn disk(block: &mut Cursor) -> (u64, DiskPolicy) {
+    let policy = match (block.flag("Migrate"), block.flag("Sticky")) {
+        (Some(true), _) => DiskPolicy::Migrate,
+        (_, Some(true)) => DiskPolicy::Sticky,
+        _ => DiskPolicy::Scratch,
+    };
+    (block.number("SizeMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_DISK_MB), policy)
+}
+
+fn max_run_duration(group: &mut Cursor, kind: JobKind) -> Option<Duration> {
+    let limit = group.duration("MaxRunDuration", limits::RETRY_WAIT).filter(|limit| !limit.is_zero());
+    if limit.is_some() && !kind.runs_to_completion() {
+        group.error("MaxRunDuration", "max_run_duration is only for batch and sysbatch jobs");
+    }
+    limit
+}

@@ -1,0 +1,142 @@
+//! Reads the top level of a job.
+
+use std::collections::BTreeSet;
+
+use orch_model::job::{JobKind, JobSpec, MAX_JOB_BYTES, Ui};
+use orch_model::record::encoded_len;
+use orch_model::{FormatLevel, JobKey, Name};
+
+use super::cursor::{Cursor, quote};
+use super::rollout::{self, Strategies};
+use super::{Level, constraint, group, launch, limits, policy, unsupported, wishes};
+
+const KINDS: [JobKind; 4] = [JobKind::Service, JobKind::Batch, JobKind::System, JobKind::Sysbatch];
+
+const LINKS: usize = 100;
+
+/// What a server adds to a job that it returns.
+const SET_BY_THE_SERVER: [&str; 11] = [
+    "CreateIndex",
+    "DispatchIdempotencyToken",
+    "JobModifyIndex",
+    "ModifyIndex",
+    "NomadTokenID",
+    "Stable",
+    "Status",
+    "StatusDescription",
+    "SubmitTime",
+    "Version",
+    "VersionTag",
+];
+
+/// The job's key, its spec, and whether it is stopped.
+pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
+    let from_a_server = job.take_is_set("CreateIndex");
+    job.report.from_a_server.set(from_a_server);
+    for key in SET_BY_THE_SERVER {
+        job.take(key);
+    }
+
+    let id = job.required_text("ID", "the job");
+    check_name(job, "ID", id, limits::NAME_BYTES);
+    if id.contains(char::is_whitespace) {
+        job.error("ID", format!("the job's ID {} may not hold a space", quote(id)));
+    }
+    let name = job.text("Name").unwrap_or(id);
+    if name != id {
+        check_name(job, "Name", name, limits::NAME_BYTES);
+    }
+    let namespace = word(job, "Namespace", "namespace", JobKey::DEFAULT_NAMESPACE);
+    let key = JobKey::new(&namespace, id).unwrap_or_else(|| JobKey::in_default_namespace(id));
+
+    let kind = job.choice("Type", &KINDS.map(|kind| (kind.as_str(), kind))).unwrap_or(JobKind::Service);
+    let reschedule = policy::Reschedule::default_for(kind).overridden(job, "Reschedule", kind);
+    let strategies = Strategies::default_for(kind).overridden(job);
+    let mut names = BTreeSet::new();
+    let spec = JobSpec {
+        name: name.into(),
+        kind,
+        region: word(job, "Region", "region", "global"),
+        priority: if job.take_is_set("Priority") { job.number("Priority", 1..=100) } else { None }.unwrap_or(50),
+        datacenters: datacenters(job),
+        node_pool: word(job, "NodePool", "node_pool", "default"),
+        ui: job.optional_block("UI", ui).filter(|ui| *ui != Ui::default()),
+        constraints: constraint::read_all(job, Level::JobOrGroup),
+        affinities: wishes::affinities(job),
+        spreads: wishes::spreads(job),
+        all_at_once: job.flag("AllAtOnce").unwrap_or(false),
+        meta: job.labels("Meta"),
+        periodic: launch::periodic(job, kind),
+        parameterized: launch::parameterized(job, kind),
+        origin: None,
+        dependencies: launch::dependencies(job, id),
+        level: FormatLevel::ONE,
+        groups: job
+            .blocks("TaskGroups", limits::GROUPS, |group| group::read(group, kind, reschedule, strategies, &mut names)),
+    };
+    if spec.groups.is_empty() {
+        job.error("TaskGroups", "the job has no group");
+    }
+    if spec.all_at_once {
+        job.warn(
+            "AllAtOnce",
+            "all_at_once has no effect: the copies that fit are placed, and the others wait for room",
+        );
+    }
+    rollout::check_promotion(job, &spec.groups);
+    wishes::check(job, &spec);
+    super::references::check(job, &spec);
+    let size = encoded_len(&spec);
+    if size > MAX_JOB_BYTES {
+        let message = format!("the job takes {size} bytes when stored, and the limit is {MAX_JOB_BYTES}");
+        job.error_with_help("", message, "move large scripts and values into files, or split the job");
+    } else {
+        // Parsing is costly, so it is spent only on a job of a size that is allowed.
+        super::template_faults::check(job, id, &spec);
+    }
+    unsupported::obsolete(job, "ConsulToken", "consul_token");
+    unsupported::obsolete(job, "VaultToken", "vault_token");
+    launch::refuse_a_child(job);
+    unsupported::refuse(job, unsupported::JOB);
+    (key, spec, job.flag("Stop").unwrap_or(false))
+}
+
+/// Checks what holds for every name: it is short enough, and prints as itself.
+pub fn check_name(object: &Cursor, key: &str, name: &str, most_bytes: usize) {
+    if name.len() > most_bytes {
+        object.error(key, format!("{} is {} bytes long, and the limit is {most_bytes}", quote(name), name.len()));
+    }
+    if name.contains(char::is_control) {
+        object.error(key, format!("{} may not hold a control character", quote(name)));
+    }
+}
+
+/// Checks a name that may hold only ASCII letters, digits and a few marks.
+pub fn check_word(object: &Cursor, key: &str, what: &str, word: &str) {
+    if word.len() > limits::SHORT_NAME_BYTES || !word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        let help = format!("use up to {} letters, digits, dots, dashes and underscores", limits::SHORT_NAME_BYTES);
+        object.error_with_help(key, format!("{} is not a valid {what}", quote(word)), help);
+    }
+}
+
+fn word(job: &mut Cursor, key: &'static str, what: &str, default: &str) -> Name {
+    let word = job.text(key).unwrap_or(default);
+    check_word(job, key, what, word);
+    word.into()
+}
+
+fn ui(block: &mut Cursor) -> Ui {
+    let link = |it: &mut Cursor| (it.required_text("Label", "a link").into(), it.required_text("URL", "a link").into());
+    Ui { description: block.text("Description").unwrap_or_default().into(), links: block.blocks("Links", LINKS, link) }
+}
+
+fn datacenters(job: &mut Cursor) -> Vec<Name> {
+    let patterns = job.texts("Datacenters");
+    for pattern in &patterns {
+        check_name(job, "Datacenters", pattern, limits::NAME_BYTES);
+        if pattern.is_empty() {
+            job.error_with_help("Datacenters", "a datacenter's name is empty", "\"*\" stands for every datacenter");
+        }
+    }
+    if patterns.is_empty() { vec!["*".into()] } else { patterns.into_iter().map(Name::from).collect() }
+}

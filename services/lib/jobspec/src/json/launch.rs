@@ -1,0 +1,159 @@
+//! Reads and writes what says when a job runs: `periodic`, `parameterized`, `dispatch_payload` and `dependency`.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path};
+
+use orch_model::Name;
+use orch_model::job::{Condition, Cron, Dependency, JobKind, JobSpec, Parameterized, PayloadRule, Periodic};
+use serde_json::{Value, json};
+
+use super::cursor::{Cursor, quote};
+use super::job::check_name;
+use super::limits;
+use super::write::{list, word};
+
+const PAYLOAD_RULES: [(&str, PayloadRule); 3] =
+    [("optional", PayloadRule::Optional), ("required", PayloadRule::Required), ("forbidden", PayloadRule::Forbidden)];
+const CONDITIONS: [(&str, Condition); 2] = [("healthy", Condition::Healthy), ("complete", Condition::Complete)];
+
+pub fn periodic(job: &mut Cursor, kind: JobKind) -> Option<Periodic> {
+    job.optional_block("Periodic", |block| {
+        check_kind(block, "periodic", kind);
+        block.choice("SpecType", &[("cron", ())]);
+        let (single, several) = (block.text("Spec"), block.texts("Specs"));
+        match (single, several.len()) {
+            (Some(_), 1..) => block.error_with_help("Spec", "periodic has both cron and crons", "keep only crons"),
+            (None, 0) => block.error_with_help("", "periodic has no cron line", r#"add crons = ["@daily"], say"#),
+            (_, count) if count > limits::CRONS => {
+                block.error("Specs", format!("there are {count} cron lines, and the limit is {}", limits::CRONS));
+            }
+            _ => {}
+        }
+        let key = if single.is_some() { "Spec" } else { "Specs" };
+        let crons = single.map_or(several, |line| vec![line.to_owned()]);
+        for line in crons.iter().take(limits::CRONS) {
+            if line.len() > limits::CRON_BYTES {
+                block.error(key, format!("a cron line may have at most {} bytes", limits::CRON_BYTES));
+            } else if let Err(fault) = Cron::check(line) {
+                block.error(key, format!("the cron line {} is not valid: {fault}", quote(line)));
+            }
+        }
+        let periodic = Periodic {
+            crons,
+            singular: single.is_some(),
+            time_zone: block.text("TimeZone").unwrap_or("UTC").into(),
+            prohibit_overlap: block.flag("ProhibitOverlap").unwrap_or(false),
+            enabled: block.flag("Enabled").unwrap_or(true),
+        };
+        if periodic.zone().is_none() {
+            let help = r#"use a name from the IANA database, such as "America/New_York" or "UTC""#;
+            block.error_with_help("TimeZone", format!("unknown time zone {}", quote(&periodic.time_zone)), help);
+        }
+        periodic
+    })
+}
+
+pub fn parameterized(job: &mut Cursor, kind: JobKind) -> Option<Parameterized> {
+    job.optional_block("ParameterizedJob", |block| {
+        check_kind(block, "parameterized", kind);
+        let (meta_required, meta_optional) = (meta_keys(block, "MetaRequired"), meta_keys(block, "MetaOptional"));
+        for key in meta_optional.iter().filter(|key| meta_required.contains(key)) {
+            block.error("MetaOptional", format!("the meta key {} is both required and optional", quote(key)));
+        }
+        let payload = block.choice("Payload", &PAYLOAD_RULES).unwrap_or_default();
+        Parameterized { payload, meta_required, meta_optional }
+    })
+}
+
+fn meta_keys(block: &mut Cursor, key: &'static str) -> Vec<Name> {
+    let mut names = block.texts(key);
+    if names.len() > limits::META_KEYS {
+        block.error(key, format!("there are {} meta keys, and the limit is {}", names.len(), limits::META_KEYS));
+        names.clear();
+    }
+    for name in names.iter().filter(|name| name.is_empty() || name.contains(|c: char| c == '=' || c.is_control())) {
+        block
+            .error(key, format!("the meta key {} may not be empty, or hold \"=\" or a control character", quote(name)));
+    }
+    names.into_iter().map(Name::from).collect()
+}
+
+fn check_kind(block: &Cursor, name: &str, kind: JobKind) {
+    if !kind.runs_to_completion() {
+        let message = format!("a {} job cannot be {name}", kind.as_str());
+        block.error_with_help("", message, r#"set type = "batch" or type = "sysbatch""#);
+    }
+}
+
+/// Only a parent makes a child, so a job that says it is one was read back from a server.
+pub fn refuse_a_child(job: &mut Cursor) {
+    let marks = ["ParentID", "Dispatched", "Payload"].map(|key| job.take_is_set(key).then_some(key));
+    if let Some(key) = marks.into_iter().flatten().next() {
+        let help = "dispatch its parent or force a launch, or remove ParentID, Dispatched and Payload";
+        job.error_with_help(key, "a job that another has launched cannot be submitted", help);
+    }
+}
+
+pub fn payload_file(task: &mut Cursor) -> Option<Name> {
+    let file = |block: &mut Cursor| {
+        let file = block.text("File")?;
+        check_name(block, "File", file, limits::NAME_BYTES);
+        let stays_inside =
+            Path::new(file).components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+        if !stays_inside || Path::new(file).file_name().is_none() {
+            let help = r#"give a relative path without "..", such as "input.json""#;
+            block.error_with_help("File", format!("{} is no file in the task's local directory", quote(file)), help);
+        }
+        Some(file.into())
+    };
+    task.optional_block("DispatchPayload", file).flatten()
+}
+
+pub fn dependencies(job: &mut Cursor, own_id: &str) -> Vec<Dependency> {
+    let mut named = BTreeSet::new();
+    job.blocks("Dependencies", limits::DEPENDENCIES, |block| {
+        let id = block.required_text("Job", "a dependency");
+        block.name_place("dependency", id);
+        check_name(block, "Job", id, limits::NAME_BYTES);
+        if id == own_id {
+            block.error("Job", "a job cannot depend on itself, which would be a cycle");
+        } else if !named.insert(id) {
+            block.error("Job", "another dependency names the same job");
+        }
+        if block.peek("Condition").is_none_or(|condition| condition == "") {
+            block.error_with_help("Condition", "it has no condition", r#"use "healthy" or "complete""#);
+        }
+        Dependency { job: id.into(), condition: block.choice("Condition", &CONDITIONS).unwrap_or(Condition::Healthy) }
+    })
+}
+
+/// Adds these blocks, and where a child comes from, to a job's JSON.
+pub fn write(spec: &JobSpec, job: &mut Value) {
+    job["Periodic"] = json!(spec.periodic.as_ref().map(|it| {
+        let (single, several) = it.crons.split_at(usize::from(it.singular).min(it.crons.len()));
+        json!({
+            "Enabled": it.enabled,
+            "Spec": single.concat(),
+            "Specs": several,
+            "SpecType": "cron",
+            "ProhibitOverlap": it.prohibit_overlap,
+            "TimeZone": it.time_zone,
+        })
+    }));
+    let keys = |keys: &[Name]| list(keys.iter().map(|key| json!(key)));
+    job["ParameterizedJob"] = json!(spec.parameterized.as_ref().map(|it| json!({
+        "Payload": word(&PAYLOAD_RULES, it.payload),
+        "MetaRequired": keys(&it.meta_required),
+        "MetaOptional": keys(&it.meta_optional),
+    })));
+    let dispatch = spec.dispatch();
+    job["ParentID"] = json!(spec.parent().map_or("", Name::as_str));
+    job["Dispatched"] = json!(dispatch.is_some());
+    job["Payload"] = json!(dispatch.map(|it| &it.payload).filter(|payload| !payload.0.is_empty()));
+    job["DispatchIdempotencyToken"] = json!(dispatch.and_then(|it| it.token.as_deref()).unwrap_or_default());
+    // Nomad has no such key, so only a job that uses it has it.
+    let each = |it: &Dependency| json!({"Job": it.job, "Condition": word(&CONDITIONS, it.condition)});
+    if let Some(dependencies) = list(spec.dependencies.iter().map(each)) {
+        job["Dependencies"] = dependencies.into();
+    }
+}

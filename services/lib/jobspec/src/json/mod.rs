@@ -1,0 +1,89 @@
+//! Translates between the JSON of Nomad's API and orch's job model.
+//!
+//! [`to_model`] fills in Nomad's defaults, checks the job, and refuses by name whatever orch would not act on. It reads
+//! through a cursor that knows which keys were read, so nothing in a job can be passed over by accident.
+//!
+//! To support a block that is refused today: delete its line in `unsupported.rs`, read it where its parent is read,
+//! and write it in `write.rs`.
+
+mod action;
+mod artifact;
+mod config;
+mod constraint;
+mod cursor;
+mod docker;
+mod driver;
+mod group;
+mod job;
+mod launch;
+mod limits;
+mod network;
+mod policy;
+mod references;
+mod rollout;
+mod scaling;
+mod service;
+mod task;
+mod template;
+mod template_faults;
+#[cfg(test)]
+mod tests;
+mod unsupported;
+mod volume;
+mod wishes;
+mod write;
+
+use std::fmt;
+
+use orch_model::JobKey;
+use orch_model::job::JobSpec;
+pub use scaling::write_scaling;
+use serde_json::Value;
+pub use task::signal;
+pub use write::{from_model, lifecycle as write_lifecycle};
+
+/// A job that orch can run.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Translated {
+    pub key: JobKey,
+    pub spec: JobSpec,
+    /// Whether the job is to be registered as stopped.
+    pub stop: bool,
+    pub warnings: Vec<Finding>,
+}
+
+/// A problem with one part of a job.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    /// The JSON pointer of that part, or of the nearest one around it that the job holds.
+    pub pointer: String,
+    /// It opens with the place in users' words, as in `group "web", task "app": ...`.
+    pub message: String,
+    pub help: Option<String>,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+    }
+}
+
+/// Where a block stands, for those whose rules depend on it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Level {
+    JobOrGroup,
+    Task,
+}
+
+/// Reads a job, given without its `{"Job": ...}` wrapper, or lists all that is wrong with it.
+///
+/// Whether its namespace exists and its region is this cluster's is left to the caller.
+pub fn to_model(job: &Value) -> Result<Translated, Vec<Finding>> {
+    let report = cursor::Report::default();
+    let (key, mut spec, stop) = cursor::Cursor::root(job, &report, job::read);
+    service::complete_names(&mut spec);
+    spec.level = spec.level_of_settings();
+    let warnings = report.into_warnings()?;
+    Ok(Translated { key, spec, stop, warnings })
+}

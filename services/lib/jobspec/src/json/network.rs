@@ -1,0 +1,182 @@
+//! Reads and writes `network` blocks and their ports.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use orch_model::Name;
+use orch_model::job::{Dns, Driver, Group, Network, NetworkMode, Port};
+use serde_json::{Value, json};
+
+use super::cursor::{Cursor, quote};
+use super::job::check_word;
+use super::write::{list, without_zeros};
+use super::{limits, unsupported};
+
+const NETWORKS: usize = 16;
+const PORT_LISTS: [&str; 2] = ["ReservedPorts", "DynamicPorts"];
+const MODES: [NetworkMode; 3] = [NetworkMode::Host, NetworkMode::Bridge, NetworkMode::None];
+/// The longest host name that Linux takes.
+const HOSTNAME_BYTES: usize = 64;
+
+/// The ports of one group, as its blocks are read.
+#[derive(Default)]
+pub struct Ports {
+    read: Vec<Port>,
+    labels: BTreeSet<(Option<Name>, String)>,
+    numbers: BTreeSet<(Option<Name>, u16)>,
+}
+
+/// A group's own blocks, taken as one. Its ports come first, and then its tasks'; of each, the static ones first.
+pub fn read(group: &mut Cursor, mut ports: Ports) -> (Network, Vec<Port>) {
+    let mut network = Network::default();
+    group.blocks("Networks", NETWORKS, |block| {
+        let own = settings(block);
+        if own != Network::default() && std::mem::replace(&mut network, own) != Network::default() {
+            block.error("", "only one of a group's network blocks may set mode, hostname or dns");
+        }
+        ports.read_lists(block, None);
+    });
+    let mut ports = ports.read;
+    if ports.len() > limits::PORTS {
+        group.error("Networks", format!("the group has {} ports, and the limit is {}", ports.len(), limits::PORTS));
+    }
+    ports.sort_by_key(|port| (port.task.clone(), port.fixed.is_none()));
+    (network, ports)
+}
+
+/// The older `network` block in a task's `resources`, of which only the ports count.
+pub fn read_of_task(resources: &mut Cursor, task: &Name, ports: &mut Ports) {
+    resources.blocks("Networks", NETWORKS, |block| {
+        if settings(block) != Network::default() {
+            block.warn("", "mode, hostname and dns have no effect in a task's resources; set them in the group");
+        }
+        ports.read_lists(block, Some(task));
+    });
+}
+
+fn settings(block: &mut Cursor) -> Network {
+    for (key, name) in [("MBits", "mbits"), ("Device", "device"), ("CIDR", "cidr"), ("IP", "ip")] {
+        unsupported::obsolete(block, key, name);
+    }
+    unsupported::refuse(block, unsupported::NETWORK);
+    let mode = match block.peek("Mode").and_then(Value::as_str).filter(|mode| mode.starts_with("cni/")) {
+        Some(mode) => {
+            block.take("Mode");
+            unsupported::refuse_one(block, "Mode", &format!("the network mode {}", quote(mode)));
+            Some(NetworkMode::Bridge)
+        }
+        None => block.choice("Mode", &MODES.map(|mode| (mode.as_str(), mode))),
+    };
+    let hostname = block.text("Hostname");
+    let is_valid = |name: &str| {
+        name.len() <= HOSTNAME_BYTES && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    if let Some(name) = hostname.filter(|name| !name.contains("${") && !is_valid(name)) {
+        let help = format!("use up to {HOSTNAME_BYTES} letters, digits, dots, dashes and underscores");
+        block.error_with_help("Hostname", format!("{} is not a valid hostname", quote(name)), help);
+    }
+    Network { mode: mode.unwrap_or_default(), hostname: hostname.map(Name::from), dns: block.block("DNS", dns) }
+}
+
+fn dns(block: &mut Cursor) -> Dns {
+    let mut words = |key, wanted: &str, is_valid: fn(&str) -> bool| {
+        let words = block.texts(key);
+        for word in words.iter().filter(|word| !word.contains("${") && !is_valid(word)) {
+            block.error(key, format!("{} in dns is not {wanted}", quote(word)));
+        }
+        words
+    };
+    let is_word = |word: &str| !word.is_empty() && !word.contains(char::is_whitespace);
+    Dns {
+        servers: words("Servers", "an IP address", |word| word.parse::<IpAddr>().is_ok()),
+        searches: words("Searches", "one word", is_word),
+        options: words("Options", "one word", is_word),
+    }
+}
+
+impl Ports {
+    fn read_lists(&mut self, network: &mut Cursor, task: Option<&Name>) {
+        for key in PORT_LISTS {
+            let ports = network.blocks(key, limits::PORTS, |block| self.port(block, task));
+            self.read.extend(ports);
+        }
+    }
+
+    fn port(&mut self, block: &mut Cursor, task: Option<&Name>) -> Port {
+        let label = block.required_text("Label", "a port");
+        block.name_place("port", label);
+        check_word(block, "Label", "port label", label);
+        // Labels that differ only in these ways would name the same variable.
+        if !self.labels.insert((task.cloned(), label.replace(['-', '.'], "_"))) {
+            block.error("Label", "another port beside it has the same label");
+        }
+        let host_network = block.text("HostNetwork").filter(|name| *name != "default").map(Name::from);
+        if let Some(name) = host_network.as_ref().filter(|name| !(name.starts_with("${") && name.ends_with('}'))) {
+            check_word(block, "HostNetwork", "host_network", name);
+        }
+        let fixed = block.number("Value", 0..=u16::MAX).filter(|&number| number != 0);
+        let shared = block.flag("IgnoreCollision").unwrap_or(false);
+        if shared && fixed.is_none() {
+            block.error("IgnoreCollision", "ignore_collision is only for a static port");
+        }
+        if let Some(number) = fixed.filter(|&number| !shared && !self.numbers.insert((host_network.clone(), number))) {
+            block.error("Value", format!("another port in the group is {number} too"));
+        }
+        // -1 says "the same as the host's port", which is also what no value says.
+        let to = block.number("To", -1..=i32::from(u16::MAX)).and_then(|to| u16::try_from(to).ok());
+        Port { label: label.into(), fixed, to: to.filter(|&to| to != 0), task: task.cloned(), host_network, shared }
+    }
+}
+
+/// Checks what the group's mode means for its ports and tasks.
+pub fn check(block: &Cursor, group: &Group) {
+    let Network { mode, hostname, .. } = &group.network;
+    if *mode != NetworkMode::Host && group.ports.iter().any(|port| port.shared) {
+        block.error("Networks", "ignore_collision is only for the network mode \"host\"");
+    }
+    if *mode == NetworkMode::None && !group.ports.is_empty() {
+        block.warn("Networks", "in the network mode \"none\", only the group's own tasks can reach its ports");
+    }
+    for task in &group.tasks {
+        let name = quote(&task.name);
+        match &task.driver {
+            Driver::Docker(docker) if *mode != NetworkMode::Host && !docker.network_mode.is_empty() => {
+                block.warn("Networks", format!("task {name} has a network_mode, and so is not on the group's network"));
+            }
+            Driver::RawExec(_) | Driver::Exec(_) if hostname.is_some() => {
+                block.warn("Networks", format!("hostname has no effect on task {name}, as it is no container"));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The `Networks` of the group itself, or of one of its tasks' resources.
+pub fn write(group: &Group, task: Option<&Name>) -> Option<[Value; 1]> {
+    let unset = Network::default();
+    let network = if task.is_some() { &unset } else { &group.network };
+    let own = || group.ports.iter().filter(|port| port.task.as_ref() == task);
+    let ports = |fixed: bool| list(own().filter(|port| port.fixed.is_some() == fixed).map(write_port));
+    let Dns { servers, searches, options } = &network.dns;
+    let texts = |texts: &[String]| list(texts.iter().map(|text| json!(text)));
+    let dns = json!({"Servers": texts(servers), "Searches": texts(searches), "Options": texts(options)});
+    (*network != unset || own().next().is_some()).then(|| {
+        [without_zeros(json!({
+            "Mode": network.mode.as_str(),
+            "Hostname": network.hostname.as_deref().unwrap_or_default(),
+            "DNS": (network.dns != unset.dns).then_some(dns),
+            "ReservedPorts": ports(true),
+            "DynamicPorts": ports(false),
+        }))]
+    })
+}
+
+fn write_port(port: &Port) -> Value {
+    without_zeros(json!({
+        "Label": port.label,
+        "Value": port.fixed.unwrap_or(0),
+        "To": port.to.unwrap_or(0),
+        "HostNetwork": port.host_network.as_deref().unwrap_or("default"),
+        "IgnoreCollision": port.shared,
+    }))
+}

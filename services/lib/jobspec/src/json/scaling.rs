@@ -1,0 +1,65 @@
+//! Reads a group's `count` with the `scaling` block that bounds it, and writes that block.
+
+use orch_model::job::{JobKind, JobVersion, Scaling};
+use serde_json::{Value, json};
+
+use super::cursor::Cursor;
+use super::limits;
+
+const SET_BY_THE_SERVER: [&str; 5] = ["ID", "Namespace", "Target", "CreateIndex", "ModifyIndex"];
+
+/// Of `count` and `min`, each is the other's default.
+pub fn read(group: &mut Cursor, kind: JobKind) -> (u32, Option<Scaling>) {
+    let count = group.number("Count", 0..=limits::COUNT);
+    let scaling = group.optional_block("Scaling", |block| scaling(block, count.unwrap_or(1)));
+    let count = count.or(scaling.as_ref().map(|scaling| scaling.min)).unwrap_or(1);
+    if kind.runs_on_every_node() && count > 1 {
+        let message = format!("count is {count}, but a {} job runs once on each node", kind.as_str());
+        group.error_with_help("Count", message, "remove count");
+    }
+    match scaling {
+        Some(Scaling { min, max, .. }) if min > max => {
+            group.error("Scaling", format!("scaling's min, {min}, is more than its max, {max}"));
+        }
+        Some(Scaling { min, max, .. }) if !(min..=max).contains(&count) => {
+            group.error("Count", format!("count is {count}, and scaling allows only {min} to {max}"));
+        }
+        _ => {}
+    }
+    (count, scaling)
+}
+
+fn scaling(block: &mut Cursor, count: u32) -> Scaling {
+    for key in SET_BY_THE_SERVER {
+        block.take(key);
+    }
+    block.choice("Type", &[("horizontal", ())]);
+    if block.peek("Max").is_none() {
+        block.error("Max", "scaling has no max");
+    }
+    let policy = block.take("Policy");
+    if policy.is_some_and(|policy| !policy.is_object()) {
+        block.error("Policy", "scaling's policy must be a block");
+    }
+    Scaling {
+        min: block.number("Min", 0..=limits::COUNT).unwrap_or(count),
+        max: block.number("Max", 0..=limits::COUNT).unwrap_or(limits::COUNT),
+        enabled: block.flag("Enabled").unwrap_or(true),
+        policy: policy.map(Value::to_string).unwrap_or_default(),
+    }
+}
+
+/// The block of the group named `group`. Its indexes are the caller's to add.
+pub fn write_scaling(version: &JobVersion, group: &str, scaling: &Scaling) -> Value {
+    json!({
+        "ID": Scaling::id(version.incarnation, group),
+        "Type": "horizontal",
+        "Target": {"Namespace": version.job.namespace(), "Job": version.job.id(), "Group": group},
+        "CreateIndex": 0,
+        "ModifyIndex": 0,
+        "Min": scaling.min,
+        "Max": scaling.max,
+        "Enabled": scaling.enabled,
+        "Policy": serde_json::from_str::<Value>(&scaling.policy).ok(),
+    })
+}

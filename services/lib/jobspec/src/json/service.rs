@@ -1,0 +1,388 @@
+//! Reads and writes `service` blocks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use orch_model::Name;
+use orch_model::job::{
+    AddressMode, Check, CheckRestart, Driver, Group, HttpProbe, JobSpec, Listing, NetworkMode, OnUpdate, Port, Probe,
+    Provider, Service, Task, Thresholds, Tls, Weights,
+};
+use orch_model::record::encoded_len;
+use orch_model::service::CheckStatus;
+use serde_json::{Value, json};
+
+use super::cursor::{Cursor, file_name, quote};
+use super::write::{labels, list, nanos, word};
+use super::{limits, unsupported};
+
+const PROVIDERS: [(&str, Provider); 2] = [("consul", Provider::Consul), ("nomad", Provider::Nomad)];
+const ADDRESS_MODES: [(&str, AddressMode); 4] = [
+    ("auto", AddressMode::Auto),
+    ("host", AddressMode::Host),
+    ("alloc", AddressMode::Alloc),
+    ("driver", AddressMode::Driver),
+];
+const ON_UPDATE: [(&str, OnUpdate); 3] = [
+    ("require_healthy", OnUpdate::RequireHealthy),
+    ("ignore_warnings", OnUpdate::IgnoreWarnings),
+    ("ignore", OnUpdate::Ignore),
+];
+const STATUSES: [(&str, CheckStatus); 3] =
+    [("passing", CheckStatus::Passing), ("warning", CheckStatus::Warning), ("critical", CheckStatus::Critical)];
+const DEFAULT_GRACE: Duration = Duration::from_secs(1);
+
+pub fn read_all(owner: &mut Cursor) -> Vec<Service> {
+    owner.blocks("Services", limits::SERVICES, read)
+}
+
+fn read(block: &mut Cursor) -> Service {
+    let name = block.text("Name").unwrap_or("${BASE}");
+    block.name_place("service", name);
+    let is_label = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    if !name.contains("${") && (name.len() > 63 || !name.chars().all(is_label) || name.trim_matches('-') != name) {
+        let help = "use up to 63 letters, digits and hyphens, with no hyphen at either end";
+        block.error_with_help("Name", "this name cannot be part of a host name", help);
+    }
+    unsupported::refuse(block, unsupported::SERVICE);
+    // Nomad's server fills this in, so a job that was read back from there has it.
+    block.take("Namespace");
+    if block.text("Cluster").is_some_and(|cluster| cluster != "default") {
+        unsupported::refuse_one(block, "Cluster", "cluster in service");
+    }
+    let (address, address_mode) = (block.text("Address").map(Name::from), address_mode(block));
+    if address.is_some() && address_mode != AddressMode::Auto {
+        block.error_with_help("AddressMode", "address and address_mode contradict each other", "remove one");
+    }
+    let weight = |it: &mut Cursor, key| it.number(key, 0..=u16::MAX).filter(|&weight| weight > 0).unwrap_or(1);
+    let listing = Listing {
+        tags: block.texts("Tags"),
+        canary_tags: block.texts("CanaryTags"),
+        meta: block.labels("Meta"),
+        canary_meta: block.labels("CanaryMeta"),
+        tagged_addresses: block.labels("TaggedAddresses"),
+        weights: block
+            .optional_block("Weights", |it| Weights { passing: weight(it, "Passing"), warning: weight(it, "Warning") }),
+    };
+    let on_update = block.choice("OnUpdate", &ON_UPDATE).unwrap_or_default();
+    let restart = check_restart(block, CheckRestart { limit: 0, grace: DEFAULT_GRACE, ignore_warnings: false });
+    Service {
+        name: name.into(),
+        provider: block.choice("Provider", &PROVIDERS).unwrap_or_default(),
+        port: block.text("PortLabel").map(Name::from),
+        address,
+        address_mode,
+        task: block.text("TaskName").map(Name::from),
+        listing,
+        enable_tag_override: block.flag("EnableTagOverride").unwrap_or(false),
+        on_update,
+        checks: block.blocks("Checks", limits::CHECKS, |it| check(it, on_update, restart)),
+    }
+}
+
+fn address_mode(block: &mut Cursor) -> AddressMode {
+    if let Some(mode @ "alloc_ipv6") = block.text("AddressMode") {
+        unsupported::refuse_one(block, "AddressMode", &format!("address_mode {mode:?}"));
+        return AddressMode::Auto;
+    }
+    block.choice("AddressMode", &ADDRESS_MODES).unwrap_or_default()
+}
+
+fn check_restart(owner: &mut Cursor, inherited: CheckRestart) -> CheckRestart {
+    owner.block("CheckRestart", |block| CheckRestart {
+        limit: block.number("Limit", 0..=limits::ATTEMPTS).filter(|&limit| limit > 0).unwrap_or(inherited.limit),
+        grace: block.duration("Grace", limits::STOP_WAIT).unwrap_or(inherited.grace),
+        ignore_warnings: block.flag("IgnoreWarnings").unwrap_or(false) || inherited.ignore_warnings,
+    })
+}
+
+fn check(block: &mut Cursor, on_update: OnUpdate, restart: CheckRestart) -> Check {
+    unsupported::refuse(block, unsupported::CHECK);
+    let mut count = |key| block.number(key, 0..=limits::ATTEMPTS).unwrap_or(0);
+    let thresholds = Thresholds {
+        passing: count("SuccessBeforePassing"),
+        warning: count("FailuresBeforeWarning"),
+        critical: count("FailuresBeforeCritical"),
+    };
+    if thresholds.warning > thresholds.critical.max(1) {
+        block.error("FailuresBeforeWarning", "failures_before_warning may not be above failures_before_critical");
+    }
+    let on_update = block.choice("OnUpdate", &ON_UPDATE).unwrap_or(on_update);
+    let restart = Some(check_restart(block, restart)).filter(|restart| restart.limit > 0);
+    let spares_warnings = restart.is_none_or(|restart| restart.ignore_warnings);
+    if restart.is_some() && on_update == OnUpdate::Ignore || on_update == OnUpdate::IgnoreWarnings && !spares_warnings {
+        block.error("OnUpdate", "check_restart would restart a task for a result that on_update ignores");
+    }
+    Check {
+        name: block.text("Name").unwrap_or_default().into(),
+        probe: probe(block),
+        port: block.text("PortLabel").map(Name::from),
+        address_mode: address_mode(block),
+        task: block.text("TaskName").map(Name::from),
+        interval: period(block, "Interval"),
+        timeout: period(block, "Timeout"),
+        initial_status: block.choice("InitialStatus", &STATUSES).unwrap_or_default(),
+        thresholds,
+        on_update,
+        restart,
+        notes: block.text("Notes").unwrap_or_default().into(),
+    }
+}
+
+fn period(block: &mut Cursor, key: &'static str) -> Duration {
+    let period = block.duration(key, limits::STOP_WAIT).unwrap_or_default();
+    if period < limits::SHORTEST_CHECK_PERIOD {
+        block.error(key, format!("a check's {} must be at least {:?}", file_name(key), limits::SHORTEST_CHECK_PERIOD));
+    }
+    period
+}
+
+/// Every setting is read, and those that its type has no use for are named.
+fn probe(block: &mut Cursor) -> Probe {
+    const HTTP: [&str; 4] = ["Path", "Method", "Header", "Body"];
+    const GRPC: [&str; 2] = ["GRPCService", "GRPCUseTLS"];
+    const TLS: [&str; 2] = ["TLSServerName", "TLSSkipVerify"];
+    const SCRIPT: [&str; 2] = ["Command", "Args"];
+    let kind = block.required_text("Type", "a check").to_ascii_lowercase();
+    let protocol = block.text("Protocol").map(str::to_ascii_lowercase);
+    let (probe, unused) = match kind.as_str() {
+        "http" => (Probe::Http(Box::new(http(block, protocol.as_deref()))), [GRPC, SCRIPT].concat()),
+        "grpc" => {
+            let (service, tls) = (block.text("GRPCService").unwrap_or_default().into(), tls(block));
+            let tls = block.flag("GRPCUseTLS").unwrap_or(false).then_some(tls);
+            (Probe::Grpc { service, tls }, [&HTTP[..], &SCRIPT].concat())
+        }
+        "script" => {
+            let command = block.required_text("Command", "a script check").into();
+            (Probe::Script { command, args: block.texts("Args") }, [&HTTP[..], &GRPC, &TLS].concat())
+        }
+        other => {
+            if !matches!(other, "tcp" | "") {
+                block.error_with_help(
+                    "Type",
+                    format!("unknown type {}", quote(other)),
+                    "use http, tcp, grpc or script",
+                );
+            }
+            (Probe::Tcp, [&HTTP[..], &GRPC, &TLS, &SCRIPT].concat())
+        }
+    };
+    for key in unused {
+        if block.take_is_set(key) {
+            block.warn(key, format!("{} has no effect on a {kind} check", file_name(key)));
+        }
+    }
+    probe
+}
+
+fn http(block: &mut Cursor, protocol: Option<&str>) -> HttpProbe {
+    let path = block.required_text("Path", "an http check");
+    if path.contains(char::is_control) || path.split('?').next().is_some_and(|path| path.contains("://")) {
+        block.error_with_help("Path", "path must be a path, and no whole URL", "name another host with address");
+    }
+    let method = block.text("Method").unwrap_or("GET");
+    if !method.contains("${") && !is_token(method) {
+        block.error("Method", format!("{} is no HTTP method", quote(method)));
+    }
+    if protocol.is_some_and(|protocol| !matches!(protocol, "http" | "https")) {
+        block.error_with_help("Protocol", "unknown protocol", "use http or https");
+    }
+    let tls = Some(tls(block)).filter(|_| protocol == Some("https"));
+    let body = block.text("Body").unwrap_or_default().into();
+    HttpProbe { method: method.into(), path: path.into(), headers: headers(block), body, tls }
+}
+
+fn tls(block: &mut Cursor) -> Tls {
+    let server_name = block.text("TLSServerName").map(Name::from);
+    Tls { server_name, skip_verify: block.flag("TLSSkipVerify").unwrap_or(false) }
+}
+
+fn headers(block: &mut Cursor) -> BTreeMap<Name, Vec<String>> {
+    let Some(given) = block.take("Header") else { return BTreeMap::new() };
+    let is_sound = |headers: &BTreeMap<Name, Vec<String>>| {
+        headers.keys().all(|name| is_token(name)) && !headers.values().flatten().any(|it| it.contains(char::is_control))
+    };
+    serde_json::from_value(given.clone()).ok().filter(is_sound).unwrap_or_else(|| {
+        block.error("Header", "header must give each header's name a list of texts without control characters");
+        BTreeMap::new()
+    })
+}
+
+fn is_token(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c))
+}
+
+/// Checks what the group's services say of its ports and tasks.
+pub fn check_references(block: &Cursor, group: &Group) {
+    let of_tasks =
+        group.tasks.iter().enumerate().map(|(at, task)| (format!("/Tasks/{at}"), Some(task), &task.services));
+    for (owner_path, owner, services) in [(String::new(), None, &group.services)].into_iter().chain(of_tasks) {
+        for (at, service) in services.iter().enumerate() {
+            let refuse = |path: &str, message: String| {
+                let message = format!("service {}: {message}", quote(&service.name));
+                block.below(&format!("{owner_path}/Services/{at}{path}")).error("", message);
+            };
+            let refer = |path: &str, mode: AddressMode, port: Option<&Name>, task: Option<&Name>| {
+                if let Some(need) = address_need(group, owner, mode) {
+                    refuse(&format!("{path}/AddressMode"), format!("this address_mode needs {need}"));
+                }
+                let is_inner = |mode| matches!(mode, AddressMode::Alloc | AddressMode::Driver);
+                let inherits = mode == AddressMode::Auto && is_inner(service.address_mode);
+                let takes_number = service.address.is_some() || is_inner(mode) || inherits || owner.is_none();
+                let is_number = |port: &Name| takes_number && port.parse::<u16>().is_ok();
+                let is_filled_in = |port: &Name| owner.is_none() && port.contains("${");
+                let is_in_reach = |it: &&Port| it.task.as_ref().zip(owner).is_none_or(|(of, task)| *of == task.name);
+                let ports = || group.ports.iter().filter(is_in_reach);
+                let is_known =
+                    |port: &Name| ports().any(|it| it.label == *port) || is_number(port) || is_filled_in(port);
+                if let Some(port) = port.filter(|port| !is_known(port)) {
+                    refuse(&format!("{path}/PortLabel"), format!("the group's network has no port {}", quote(port)));
+                }
+                let fits = |task: &Name| owner.map_or(group.task(task).is_some(), |owner| owner.name == *task);
+                if let Some(task) = task.filter(|task| !fits(task)) {
+                    refuse(&format!("{path}/TaskName"), format!("it cannot belong to task {}", quote(task)));
+                }
+            };
+            refer("", service.address_mode, service.port.as_ref(), service.task.as_ref());
+            for (at, check) in service.checks.iter().enumerate() {
+                let path = format!("/Checks/{at}");
+                refer(&path, check.address_mode, check.port.as_ref(), check.task.as_ref());
+                match check.probe {
+                    Probe::Script { .. } if owner.is_none() && check.task.is_none() && service.task.is_none() => {
+                        refuse(&path, "a script check of a group's service must name its task".into());
+                    }
+                    Probe::Tcp | Probe::Http(_) | Probe::Grpc { .. }
+                        if check.port.is_none() && service.port.is_none() =>
+                    {
+                        refuse(&path, "the check needs a port, of its own or of its service".into());
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+    let all = || group.all_services().map(|(_, service)| service);
+    let (checks, bytes): (usize, usize) = (all().map(|it| it.checks.len()).sum(), all().map(encoded_len).sum());
+    if all().count() > limits::SERVICES || checks > limits::CHECKS || bytes > limits::SERVICE_BYTES {
+        let (services, checks, bytes) = (limits::SERVICES, limits::CHECKS, limits::SERVICE_BYTES);
+        block.error("", format!("a group may have {services} services and {checks} checks, in {bytes} bytes"));
+    }
+}
+
+/// What the group lacks for a service or a check to have this mode.
+fn address_need(group: &Group, owner: Option<&Task>, mode: AddressMode) -> Option<&'static str> {
+    let container = owner.and_then(|task| if let Driver::Docker(docker) = &task.driver { Some(docker) } else { None });
+    let is_apart = container.is_some_and(|docker| !docker.network_mode.is_empty());
+    let is_bridged = group.network.mode == NetworkMode::Bridge;
+    match mode {
+        AddressMode::Alloc if !is_bridged => Some("the network mode \"bridge\""),
+        AddressMode::Driver if (is_apart || !is_bridged) && container.is_none_or(|it| it.ipv4_address.is_empty()) => {
+            Some("the network mode \"bridge\", or a container with an ipv4_address")
+        }
+        _ => None,
+    }
+}
+
+/// Fills in what only a service's name can hold, and names the checks that have no name.
+pub fn complete_names(job: &mut JobSpec) {
+    for group in &mut job.groups {
+        let of_tasks = group.tasks.iter_mut().map(|task| (Some(task.name.clone()), &mut task.services));
+        for (task, services) in [(None, &mut group.services)].into_iter().chain(of_tasks) {
+            let base = [Some(&job.name), Some(&group.name), task.as_ref()].into_iter().flatten();
+            let base = base.map(Name::as_str).collect::<Vec<_>>().join("-");
+            let task = task.as_deref().unwrap_or_default();
+            let names = [("${BASE}", &*base), ("${JOB}", &job.name), ("${TASKGROUP}", &group.name), ("${TASK}", task)];
+            for service in services {
+                let fill = |name: String, (variable, value): &(&str, &str)| name.replace(variable, value);
+                service.name = names.iter().fold(service.name.to_string(), fill).into();
+                for check in service.checks.iter_mut().filter(|check| check.name.is_empty()) {
+                    check.name = format!("service: {:?} check", service.name).into();
+                }
+            }
+        }
+    }
+}
+
+pub fn write(service: &Service) -> Value {
+    let Listing { tags, canary_tags, meta, canary_meta, tagged_addresses, weights } = &service.listing;
+    json!({
+        "Name": service.name,
+        "Provider": word(&PROVIDERS, service.provider),
+        "PortLabel": text(&service.port),
+        "Address": text(&service.address),
+        "AddressMode": word(&ADDRESS_MODES, service.address_mode),
+        "TaskName": text(&service.task),
+        "Tags": (!tags.is_empty()).then_some(tags),
+        "CanaryTags": (!canary_tags.is_empty()).then_some(canary_tags),
+        "Meta": labels(meta),
+        "CanaryMeta": labels(canary_meta),
+        "TaggedAddresses": labels(tagged_addresses),
+        "Weights": weights.map(|it| json!({"Passing": it.passing, "Warning": it.warning})),
+        "OnUpdate": word(&ON_UPDATE, service.on_update),
+        "Checks": list(service.checks.iter().map(write_check)),
+        "Connect": null,
+        "Identity": null,
+        "Kind": "",
+        "Cluster": "default",
+        "Namespace": "default",
+        "EnableTagOverride": service.enable_tag_override,
+    })
+}
+
+fn write_check(check: &Check) -> Value {
+    let mut written = match &check.probe {
+        Probe::Tcp => json!({"Type": "tcp"}),
+        Probe::Script { command, args } => json!({"Type": "script", "Command": command, "Args": args}),
+        Probe::Grpc { service, tls } => json!({
+            "Type": "grpc",
+            "GRPCService": service,
+            "GRPCUseTLS": tls.is_some(),
+            "TLSServerName": tls.as_ref().map_or("", |tls| text(&tls.server_name)),
+            "TLSSkipVerify": tls.as_ref().is_some_and(|tls| tls.skip_verify),
+        }),
+        Probe::Http(http) => json!({
+            "Type": "http",
+            "Protocol": if http.tls.is_some() { "https" } else { "http" },
+            "Method": http.method,
+            "Path": http.path,
+            "Header": (!http.headers.is_empty()).then_some(&http.headers),
+            "Body": http.body,
+            "TLSServerName": http.tls.as_ref().map_or("", |tls| text(&tls.server_name)),
+            "TLSSkipVerify": http.tls.as_ref().is_some_and(|tls| tls.skip_verify),
+        }),
+    };
+    let restart =
+        |it: CheckRestart| json!({"Limit": it.limit, "Grace": nanos(it.grace), "IgnoreWarnings": it.ignore_warnings});
+    for (key, value) in [
+        ("Name", json!(check.name)),
+        ("PortLabel", json!(text(&check.port))),
+        ("AddressMode", json!(word(&ADDRESS_MODES[1..], check.address_mode).unwrap_or_default())),
+        ("TaskName", json!(text(&check.task))),
+        ("Interval", json!(nanos(check.interval))),
+        ("Timeout", json!(nanos(check.timeout))),
+        ("InitialStatus", json!(word(&STATUSES, check.initial_status).unwrap_or_default())),
+        ("SuccessBeforePassing", json!(check.thresholds.passing)),
+        ("FailuresBeforeWarning", json!(check.thresholds.warning)),
+        ("FailuresBeforeCritical", json!(check.thresholds.critical)),
+        ("OnUpdate", json!(word(&ON_UPDATE, check.on_update))),
+        ("CheckRestart", json!(check.restart.map(restart))),
+        ("Notes", json!(check.notes)),
+    ] {
+        written[key] = value;
+    }
+    // Nomad has the keys of every type in each check.
+    for (keys, blank) in [
+        (&["Args", "Header"][..], Value::Null),
+        (&["Body", "Command", "GRPCService", "Method", "Path", "Protocol", "TLSServerName"], "".into()),
+        (&["Expose", "GRPCUseTLS", "TLSSkipVerify"], false.into()),
+    ] {
+        for &key in keys {
+            written[key] = written.get(key).unwrap_or(&blank).clone();
+        }
+    }
+    written
+}
+
+fn text(name: &Option<Name>) -> &str {
+    name.as_deref().unwrap_or_default()
+}

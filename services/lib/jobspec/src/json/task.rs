@@ -1,0 +1,166 @@
+//! Reads a `task`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use orch_model::Name;
+use orch_model::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
+
+use super::cursor::{Cursor, file_name, quote, suggest};
+use super::job::check_name;
+use super::{
+    Level, action, artifact, constraint, driver, launch, limits, network, policy, service, template, unsupported,
+    volume, wishes,
+};
+
+const DEFAULT_CPU_MHZ: u64 = 100;
+const DEFAULT_MEMORY_MB: u64 = 300;
+const DEFAULT_KILL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub const HOOKS: [(&str, Hook); 3] =
+    [("prestart", Hook::Prestart), ("poststart", Hook::Poststart), ("poststop", Hook::Poststop)];
+
+const SIGNALS: &str = "SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE \
+    SIGPROF SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGUSR1 SIGUSR2 SIGWINCH \
+    SIGXCPU SIGXFSZ";
+
+/// What the earlier tasks of the group have claimed.
+#[derive(Default)]
+pub struct Siblings {
+    names: BTreeSet<Name>,
+    leader: Option<Name>,
+    pub ports: network::Ports,
+}
+
+pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings: &mut Siblings) -> Task {
+    let name = Name::from(task.required_text("Name", "a task"));
+    task.name_place("task", &name);
+    check_name(task, "Name", &name, limits::SHORT_NAME_BYTES);
+    if matches!(name.as_str(), "." | ".." | "alloc") || name.contains(['/', '\\']) {
+        let help = "it may hold no slash or backslash, and may not be \".\", \"..\" or \"alloc\"";
+        task.error_with_help("Name", "this name cannot be used for the task's directory", help);
+    }
+    if !siblings.names.insert(name.clone()) {
+        task.error("Name", "another task in the group has the same name");
+    }
+    let leader = task.flag("Leader").unwrap_or(false);
+    if leader && let Some(other) = siblings.leader.replace(name.clone()) {
+        task.error("Leader", format!("task {} is the leader already, and a group may have only one", quote(&other)));
+    }
+    let user = task.text("User").inspect(|user| check_name(task, "User", user, limits::NAME_BYTES));
+    let Size { cpu_mhz, cores, memory_mb, memory_max_mb } = task.block("Resources", |block| {
+        network::read_of_task(block, &name, &mut siblings.ports);
+        resources(block)
+    });
+    let kill_timeout = task.duration("KillTimeout", limits::STOP_WAIT).filter(|timeout| !timeout.is_zero());
+
+    unsupported::refuse(task, unsupported::TASK);
+    unsupported::consul(task);
+    if task.take_is_set("ScalingPolicies") {
+        task.warn(
+            "ScalingPolicies",
+            "scaling in a task is not kept, and has no effect: it only asks for sizing advice",
+        );
+    }
+    Task {
+        name,
+        driver: driver::read(task),
+        user: user.map(Name::from),
+        env: task.labels("Env"),
+        meta: task.labels("Meta"),
+        constraints: constraint::read_all(task, Level::Task),
+        affinities: wishes::affinities(task),
+        cpu_mhz,
+        cores,
+        memory_mb,
+        memory_max_mb,
+        restart: policy::restart(task, inherited, Level::Task),
+        kill_signal: read_signal(task, "KillSignal"),
+        kill_timeout: kill_timeout.unwrap_or(DEFAULT_KILL_TIMEOUT),
+        shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
+        logs: task.block("LogConfig", |block| logs(block, disk_mb)),
+        actions: action::read_all(task),
+        leader,
+        payload_file: launch::payload_file(task),
+        services: service::read_all(task),
+        volume_mounts: volume::read_mounts(task),
+        artifacts: artifact::read_all(task),
+        templates: template::read_all(task),
+        lifecycle: task.optional_block("Lifecycle", lifecycle),
+    }
+}
+
+struct Size {
+    cpu_mhz: u64,
+    cores: u16,
+    memory_mb: u64,
+    memory_max_mb: Option<u64>,
+}
+
+fn resources(block: &mut Cursor) -> Size {
+    unsupported::refuse(block, unsupported::RESOURCES);
+    unsupported::obsolete(block, "IOPS", "iops");
+    unsupported::obsolete(block, "DiskMB", "disk");
+    let cores = block.number("Cores", 0..=u16::MAX).unwrap_or(0);
+    if cores > 0 && block.take_is_set("CPU") {
+        block.error_with_help("Cores", "a task can ask for cpu or for cores, and not for both", "remove one of them");
+    }
+    let cpu_mhz = if cores > 0 { 0 } else { block.number("CPU", 1..=limits::RESOURCE).unwrap_or(DEFAULT_CPU_MHZ) };
+    let memory_mb = block.number("MemoryMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_MEMORY_MB);
+    // -1 asks for no limit, and no machine reaches the highest.
+    let memory_max_mb = (block.number("MemoryMaxMB", -1..=limits::RESOURCE.cast_signed()).filter(|&most| most != 0))
+        .map(|most| u64::try_from(most).unwrap_or(limits::RESOURCE));
+    if memory_max_mb.is_some_and(|most| most < memory_mb) {
+        block.error("MemoryMaxMB", format!("memory_max must be at least the task's memory, {memory_mb} MB"));
+    }
+    Size { cpu_mhz, cores, memory_mb, memory_max_mb }
+}
+
+fn logs(block: &mut Cursor, disk_mb: u64) -> Logs {
+    if block.flag("Enabled") == Some(false) {
+        block.warn("Enabled", "enabled has no effect, in orch as in Nomad; to turn logs off, set disabled = true");
+    }
+    let logs = Logs {
+        max_files: block.number("MaxFiles", 1..=limits::LOG_FILES).unwrap_or(10),
+        max_file_mb: block.number("MaxFileSizeMB", 1..=limits::LOG_FILE_MB).unwrap_or(10),
+        disabled: block.flag("Disabled").unwrap_or(false),
+    };
+    let room = u64::from(logs.max_files) * u64::from(logs.max_file_mb);
+    if room >= disk_mb {
+        let message = format!("logs may take {room} MB, which must be less than the group's {disk_mb} MB of disk");
+        block.error_with_help("", message, "lower max_files or max_file_size in logs, or raise size in ephemeral_disk");
+    }
+    logs
+}
+
+fn lifecycle(block: &mut Cursor) -> Lifecycle {
+    if block.peek("Hook").is_none_or(|hook| hook == "") {
+        block.error_with_help("Hook", "lifecycle has no hook", "use prestart, poststart or poststop");
+    }
+    let hook = block.choice("Hook", &HOOKS).unwrap_or(Hook::Prestart);
+    let sidecar = block.flag("Sidecar").unwrap_or(false);
+    if sidecar && hook == Hook::Poststop {
+        block.warn("Sidecar", "sidecar has no effect on a poststop task, which starts after the main tasks end");
+    }
+    Lifecycle { hook, sidecar: sidecar && hook != Hook::Poststop }
+}
+
+pub fn read_signal(block: &mut Cursor, key: &'static str) -> Option<Name> {
+    let given = block.text(key)?;
+    signal(given).or_else(|| {
+        let help = suggest(&spelled_out(given), &SIGNALS.split(' ').collect::<Vec<_>>());
+        block.error_with_help(key, format!("unknown {} {}", file_name(key), quote(given)), help);
+        None
+    })
+}
+
+/// The name of the signal that a user means, such as `SIGHUP` for `hup`.
+pub fn signal(given: &str) -> Option<Name> {
+    let signal = spelled_out(given);
+    SIGNALS.split(' ').find(|known| *known == signal).map(Name::new_static)
+}
+
+fn spelled_out(signal: &str) -> String {
+    let upper = signal.to_ascii_uppercase();
+    format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper))
+}

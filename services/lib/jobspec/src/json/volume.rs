@@ -1,0 +1,99 @@
+//! Reads and writes `volume` and `volume_mount` blocks.
+
+use orch_model::job::{Driver, Group, Propagation, Volume, VolumeMount};
+use serde_json::{Value, json};
+
+use super::cursor::{Cursor, quote, suggest};
+use super::{limits, unsupported};
+
+const PROPAGATIONS: [(&str, Propagation); 3] = [
+    ("private", Propagation::Private),
+    ("host-to-task", Propagation::HostToTask),
+    ("bidirectional", Propagation::Bidirectional),
+];
+/// The access modes that a host volume can keep, with whether each only reads.
+const ACCESS_MODES: [(&str, bool); 3] =
+    [("single-node-writer", false), ("single-node-multi-writer", false), ("single-node-reader-only", true)];
+
+pub fn read_volumes(group: &mut Cursor) -> Vec<Volume> {
+    group.named_blocks("Volumes", limits::MOUNTS, |name, block| {
+        block.name_place("volume", name);
+        block.take("Name");
+        let source = block.required_text("Source", "the volume").into();
+        let mut read_only = block.flag("ReadOnly").unwrap_or(false);
+        if block.text("Type") == Some("csi") {
+            unsupported::refuse_one(block, "Type", "CSI volumes");
+            for key in ["AccessMode", "AttachmentMode", "MountOptions", "PerAlloc", "Sticky"] {
+                block.take(key);
+            }
+        } else {
+            block.choice("Type", &[("host", ())]);
+            block.choice("AttachmentMode", &[("file-system", ())]);
+            read_only |= only_reads(block);
+            unsupported::refuse(block, unsupported::VOLUME);
+        }
+        Volume { name: name.into(), source, read_only }
+    })
+}
+
+fn only_reads(block: &mut Cursor) -> bool {
+    if let Some(mode @ "single-node-single-writer") = block.text("AccessMode") {
+        unsupported::refuse_one(block, "AccessMode", &format!("access_mode {mode:?}"));
+        return false;
+    }
+    block.choice("AccessMode", &ACCESS_MODES).unwrap_or(false)
+}
+
+pub fn read_mounts(task: &mut Cursor) -> Vec<VolumeMount> {
+    task.blocks("VolumeMounts", limits::MOUNTS, |block| VolumeMount {
+        volume: block.required_text("Volume", "a volume_mount").into(),
+        destination: block.required_text("Destination", "a volume_mount").to_owned(),
+        read_only: block.flag("ReadOnly").unwrap_or(false),
+        propagation: block.choice("PropagationMode", &PROPAGATIONS).unwrap_or_default(),
+        selinux_label: block.choice("SELinuxLabel", &[("z", "z"), ("Z", "Z")]).unwrap_or_default().into(),
+    })
+}
+
+/// Checks that the tasks' mounts name the group's volumes, and suit their drivers.
+pub fn check(cursor: &Cursor, group: &Group) {
+    let names: Vec<_> = group.volumes.iter().map(|volume| volume.name.as_str()).collect();
+    let tasks = group.tasks.iter().enumerate();
+    let mounts = tasks.flat_map(|(at, task)| task.volume_mounts.iter().enumerate().map(move |it| (at, task, it)));
+    for (at, task, (number, mount)) in mounts {
+        let refuse = |why: &str, help: &str| {
+            let message = format!("task {} mounts the volume {}, {why}", quote(&task.name), quote(&mount.volume));
+            cursor.below(&format!("/Tasks/{at}/VolumeMounts/{number}")).error_with_help("", message, help);
+        };
+        let engine_only = mount.propagation == Propagation::Bidirectional || !mount.selinux_label.is_empty();
+        match task.driver {
+            _ if names.is_empty() => refuse("and the group has none", "add a volume block to the group"),
+            _ if !names.contains(&&*mount.volume) => refuse("which the group lacks", &suggest(&mount.volume, &names)),
+            Driver::RawExec(_) => refuse("and raw_exec has no root of its own", "use the exec or docker driver"),
+            Driver::Exec(_) if engine_only => {
+                refuse("with bidirectional propagation or a selinux_label", "only the docker driver can do that");
+            }
+            Driver::Exec(_) | Driver::Docker(_) => {}
+        }
+    }
+}
+
+pub fn write_volumes(volumes: &[Volume]) -> Option<Value> {
+    let write = |Volume { name, source, read_only }: &Volume| {
+        let volume = json!({
+            "Name": name, "Type": "host", "Source": source, "ReadOnly": read_only,
+            "AccessMode": "", "AttachmentMode": "", "MountOptions": null, "PerAlloc": false, "Sticky": false,
+        });
+        (name.to_string(), volume)
+    };
+    (!volumes.is_empty()).then(|| volumes.iter().map(write).collect())
+}
+
+pub fn write_mount(mount: &VolumeMount) -> Value {
+    json!({
+        "Volume": mount.volume,
+        "Destination": mount.destination,
+        "ReadOnly": mount.read_only,
+        "PropagationMode": mount.propagation,
+        "SELinuxLabel": mount.selinux_label,
+    })
+}

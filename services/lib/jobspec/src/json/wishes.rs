@@ -1,0 +1,95 @@
+//! Reads and writes `affinity` and `spread`.
+
+use std::collections::BTreeSet;
+
+use orch_model::job::{Affinity, JobSpec, Operator, Spread};
+use serde_json::{Value, json};
+
+use super::cursor::{Cursor, file_name, quote};
+use super::write::{self, list};
+use super::{Level, constraint, limits};
+
+const DEFAULT_WEIGHT: i8 = 50;
+
+pub fn affinities(owner: &mut Cursor) -> Vec<Affinity> {
+    owner.blocks("Affinities", limits::WISHES, affinity).into_iter().flatten().collect()
+}
+
+fn affinity(block: &mut Cursor) -> Option<Affinity> {
+    let weight = block.number("Weight", -100..=100).unwrap_or(DEFAULT_WEIGHT);
+    if weight == 0 {
+        block.error_with_help(
+            "Weight",
+            "an affinity with a weight of 0 has no effect",
+            "raise it, or remove the block",
+        );
+    }
+    let condition = constraint::read(block, Level::JobOrGroup)?;
+    if matches!(condition.operator, Operator::DistinctHosts | Operator::DistinctProperty) {
+        let message = format!("an affinity cannot have the operator {}", condition.operator.as_str());
+        block.error_with_help("Operand", message, "use a constraint or a spread");
+    }
+    Some(Affinity { condition, weight })
+}
+
+pub fn spreads(owner: &mut Cursor) -> Vec<Spread> {
+    owner.blocks("Spreads", limits::WISHES, spread)
+}
+
+fn spread(block: &mut Cursor) -> Spread {
+    let attribute = block.required_text("Attribute", "a spread");
+    constraint::check_property(block, "Attribute", attribute);
+    if !attribute.is_empty() && !attribute.starts_with("${") {
+        block.warn("Attribute", format!("{} is no property of a node, so this spread has no effect", quote(attribute)));
+    }
+    let mut values = BTreeSet::new();
+    let targets = block.blocks("SpreadTarget", limits::SPREAD_TARGETS, |target| {
+        let value = target.text("Value").unwrap_or_default();
+        if !values.insert(value) {
+            target.error("Value", format!("the spread has another target for {}", quote(value)));
+        }
+        (value.to_owned(), target.number("Percent", 0..=100_u8).unwrap_or(0))
+    });
+    let sum: u32 = targets.iter().map(|&(_, percent)| u32::from(percent)).sum();
+    if sum > 100 {
+        block.error("SpreadTarget", format!("the spread's targets add up to {sum} percent, which is over 100"));
+    }
+    let weight = block.number("Weight", 1..=100).unwrap_or(DEFAULT_WEIGHT.unsigned_abs());
+    Spread { attribute: attribute.to_owned(), weight, targets }
+}
+
+/// A job that runs on every node leaves nothing to choose.
+pub fn check(job: &Cursor, spec: &JobSpec) {
+    let warn = |owner: &str, key: &str, is_set: bool| {
+        if is_set && spec.kind.runs_on_every_node() {
+            let (name, kind) = (file_name(key), spec.kind.as_str());
+            let message = format!("{name} has no effect in a {kind} job, which runs on every node that suits it");
+            job.below(&format!("{owner}/{key}")).warn("", message);
+        }
+    };
+    warn("", "Affinities", !spec.affinities.is_empty());
+    warn("", "Spreads", !spec.spreads.is_empty());
+    for (at, group) in spec.groups.iter().enumerate() {
+        let owner = format!("/TaskGroups/{at}");
+        warn(&owner, "Affinities", !group.affinities.is_empty());
+        warn(&owner, "Spreads", !group.spreads.is_empty());
+        for (at, task) in group.tasks.iter().enumerate() {
+            warn(&format!("{owner}/Tasks/{at}"), "Affinities", !task.affinities.is_empty());
+        }
+    }
+}
+
+pub fn write_affinities(affinities: &[Affinity]) -> Option<Vec<Value>> {
+    list(affinities.iter().map(|Affinity { condition, weight }| {
+        let mut block = write::constraint(condition);
+        block["Weight"] = (*weight).into();
+        block
+    }))
+}
+
+pub fn write_spreads(spreads: &[Spread]) -> Option<Vec<Value>> {
+    list(spreads.iter().map(|Spread { attribute, weight, targets }| {
+        let targets = list(targets.iter().map(|(value, percent)| json!({"Value": value, "Percent": percent})));
+        json!({"Attribute": attribute, "Weight": weight, "SpreadTarget": targets})
+    }))
+}

@@ -1,0 +1,206 @@
+//! Writes a job as Nomad's API returns it.
+
+use std::time::Duration;
+
+use orch_model::job::{
+    Constraint, DiskPolicy, Driver, Group, JobVersion, Labels, ReschedulePolicy, RestartPolicy, RetryLimit, Task,
+};
+use serde_json::{Value, json};
+
+use super::cursor::is_zero;
+use super::policy::{BACKOFFS, MODES};
+use super::task::HOOKS;
+use super::unsupported::{self, Unsupported};
+use super::{action, artifact, docker, launch, network, rollout, scaling, service, template, volume, wishes};
+
+/// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to
+/// add.
+pub fn from_model(version: &JobVersion) -> Value {
+    let spec = &version.spec;
+    let mut job = json!({
+        "ID": version.job.id(),
+        "Namespace": version.job.namespace(),
+        "Version": version.version,
+        "Name": spec.name,
+        "Type": spec.kind.as_str(),
+        "Region": spec.region,
+        "Priority": spec.priority,
+        "Datacenters": spec.datacenters,
+        "NodePool": spec.node_pool,
+        "Constraints": list(spec.constraints.iter().map(constraint)),
+        "Meta": labels(&spec.meta),
+        "TaskGroups": list(spec.groups.iter().map(|it| group(version, it))),
+        "Affinities": wishes::write_affinities(&spec.affinities),
+        "Spreads": wishes::write_spreads(&spec.spreads),
+        "UI": spec.ui.as_ref().map(|ui| json!({
+            "Description": ui.description,
+            "Links": list(ui.links.iter().map(|(label, url)| json!({"Label": label, "Url": url}))),
+        })),
+        "AllAtOnce": spec.all_at_once,
+        "Update": null,
+        "NomadTokenID": "",
+        "ConsulNamespace": "",
+        "StatusDescription": "",
+        "VaultNamespace": "",
+    });
+    launch::write(spec, &mut job);
+    with_nulls(job, unsupported::JOB)
+}
+
+fn group(version: &JobVersion, group: &Group) -> Value {
+    json!({
+        "Name": group.name,
+        "Count": group.count,
+        "Constraints": list(group.constraints.iter().map(constraint)),
+        "Meta": labels(&group.meta),
+        "RestartPolicy": restart(group.restart),
+        "ReschedulePolicy": group.reschedule.map(reschedule),
+        "Scaling": group.scaling.as_ref().map(|it| scaling::write_scaling(version, &group.name, it)),
+        "Affinities": wishes::write_affinities(&group.affinities),
+        "Spreads": wishes::write_spreads(&group.spreads),
+        "Update": group.update.map(rollout::write_update),
+        "Migrate": group.migrate.map(rollout::write_migrate),
+        "Disconnect": rollout::write_disconnect(group.disconnect),
+        "EphemeralDisk": {
+            "SizeMB": group.disk_mb,
+            "Sticky": group.disk_policy != DiskPolicy::Scratch,
+            "Migrate": group.disk_policy == DiskPolicy::Migrate,
+        },
+        "Networks": network::write(group, None),
+        "ShutdownDelay": (!group.shutdown_delay.is_zero()).then(|| nanos(group.shutdown_delay)),
+        "Services": list(group.services.iter().map(service::write)),
+        "MaxRunDuration": group.max_run_duration.map(nanos),
+        "Volumes": volume::write_volumes(&group.volumes),
+        "Tasks": list(group.tasks.iter().map(|it| task(group, it))),
+        "MaxClientDisconnect": null,
+        "StopAfterClientDisconnect": null,
+        "PreventRescheduleOnLost": false,
+        "Consul": null,
+    })
+}
+
+fn task(group: &Group, task: &Task) -> Value {
+    let resources = json!({
+        "CPU": task.cpu_mhz, "Cores": task.cores, "MemoryMB": task.memory_mb,
+        "MemoryMaxMB": task.memory_max_mb.unwrap_or(0), "DiskMB": 0, "IOPS": 0, "SecretsMB": 0,
+        "Networks": network::write(group, Some(&task.name)),
+    });
+    let task = json!({
+        "Name": task.name,
+        "Driver": task.driver.name(),
+        "Config": config(&task.driver),
+        "User": task.user.as_deref().unwrap_or_default(),
+        "Env": labels(&task.env),
+        "Meta": labels(&task.meta),
+        "Constraints": list(task.constraints.iter().map(constraint)),
+        "Affinities": wishes::write_affinities(&task.affinities),
+        "Resources": with_nulls(resources, unsupported::RESOURCES),
+        "RestartPolicy": restart(task.restart),
+        "KillSignal": task.kill_signal.as_deref().unwrap_or_default(),
+        "KillTimeout": nanos(task.kill_timeout),
+        "ShutdownDelay": nanos(task.shutdown_delay),
+        "LogConfig": {
+            "MaxFiles": task.logs.max_files, "MaxFileSizeMB": task.logs.max_file_mb, "Disabled": task.logs.disabled,
+        },
+        "VolumeMounts": list(task.volume_mounts.iter().map(volume::write_mount)),
+        "Services": list(task.services.iter().map(service::write)),
+        "Actions": list(task.actions.iter().map(action::write)),
+        "Artifacts": list(task.artifacts.iter().map(artifact::write)),
+        "Templates": list(task.templates.iter().map(template::write)),
+        "Leader": task.leader,
+        "DispatchPayload": task.payload_file.as_ref().map(|file| json!({"File": file})),
+        "Lifecycle": lifecycle(task),
+        "Kind": "",
+        "Consul": null,
+        "ScalingPolicies": null,
+    });
+    with_nulls(task, unsupported::TASK)
+}
+
+pub fn lifecycle(task: &Task) -> Option<Value> {
+    task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar}))
+}
+
+/// Nomad returns a config as it was written, so this leaves out what was not set.
+fn config(driver: &Driver) -> Value {
+    without_zeros(match driver {
+        Driver::RawExec(raw) => json!({
+            "command": raw.command,
+            "args": raw.args,
+            "work_dir": raw.work_dir,
+            "oom_score_adj": raw.oom_score_adj,
+            "denied_envvars": raw.denied_envvars,
+        }),
+        Driver::Exec(exec) => json!({
+            "command": exec.command,
+            "args": exec.args,
+            "work_dir": exec.work_dir,
+            "pid_mode": exec.host_pid.then_some("host"),
+            "ipc_mode": exec.host_ipc.then_some("host"),
+            "cap_add": exec.cap_add,
+            "cap_drop": exec.cap_drop,
+        }),
+        Driver::Docker(container) => docker::write(container),
+    })
+}
+
+pub fn constraint(constraint: &Constraint) -> Value {
+    json!({"LTarget": constraint.left, "Operand": constraint.operator.as_str(), "RTarget": constraint.right})
+}
+
+fn restart(policy: RestartPolicy) -> Value {
+    json!({
+        "Attempts": policy.limit.attempts,
+        "Interval": nanos(policy.limit.interval),
+        "Delay": nanos(policy.delay),
+        "Mode": word(&MODES, policy.mode),
+        "RenderTemplates": policy.render_templates,
+    })
+}
+
+fn reschedule(policy: ReschedulePolicy) -> Value {
+    let limit = policy.limit.unwrap_or(RetryLimit { attempts: 0, interval: Duration::ZERO });
+    json!({
+        "Unlimited": policy.limit.is_none(),
+        "Attempts": limit.attempts,
+        "Interval": nanos(limit.interval),
+        "Delay": nanos(policy.delay),
+        "DelayFunction": word(&BACKOFFS, policy.backoff),
+        "MaxDelay": nanos(policy.max_delay),
+    })
+}
+
+/// Nomad leaves the empty fields out of a network and a port.
+pub fn without_zeros(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !is_zero(value));
+    }
+    object
+}
+
+/// Adds the keys that Nomad always sends, since clients index them without looking.
+fn with_nulls(mut object: Value, absent: &[Unsupported]) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        for part in absent {
+            fields.entry(part.key).or_insert(Value::Null);
+        }
+    }
+    object
+}
+
+/// Go writes an empty list as null.
+pub fn list(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
+    Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
+}
+
+pub fn labels(labels: &Labels) -> Option<&Labels> {
+    (!labels.is_empty()).then_some(labels)
+}
+
+pub fn nanos(duration: Duration) -> i64 {
+    i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
+}
+
+pub fn word<T: PartialEq>(words: &[(&'static str, T)], meaning: T) -> Option<&'static str> {
+    words.iter().find(|(_, known)| *known == meaning).map(|&(word, _)| word)
+}

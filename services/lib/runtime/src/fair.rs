@@ -1,0 +1,120 @@
+//! Sharing something scarce, such as threads or memory, among jobs or clients.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// So many units, of which no owner has more than its share.
+///
+/// An owner queues for its share first, and only then for the whole. So however much one asks for, no more than its
+/// share is ever ahead of another.
+pub struct FairSemaphore<K> {
+    all: Arc<Semaphore>,
+    share: u32,
+    /// An owner's semaphore lives for as long as it holds or awaits a turn.
+    shares: Mutex<HashMap<K, Weak<Semaphore>>>,
+    waiting: AtomicUsize,
+}
+
+/// Dropping it gives the units back.
+#[must_use]
+pub struct Permit {
+    _all: OwnedSemaphorePermit,
+    _share: OwnedSemaphorePermit,
+}
+
+/// Counts a waiter for as long as it lives.
+struct Waiter<'a>(&'a AtomicUsize);
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl<K: Hash + Eq> FairSemaphore<K> {
+    pub fn new(all: usize, share: usize) -> Self {
+        let share = u32::try_from(share.min(all)).unwrap_or(u32::MAX);
+        Self { all: Arc::new(Semaphore::new(all)), share, shares: Mutex::default(), waiting: AtomicUsize::new(0) }
+    }
+
+    pub async fn take(&self, owner: K) -> Permit {
+        self.take_many(owner, 1).await
+    }
+
+    /// More units than a share count as one share.
+    pub async fn take_many(&self, owner: K, units: usize) -> Permit {
+        const OPEN: &str = "the semaphores are never closed";
+        let units = u32::try_from(units).unwrap_or(u32::MAX).min(self.share);
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        let _waiter = Waiter(&self.waiting);
+        let share = self.share_of(owner).acquire_many_owned(units).await.expect(OPEN);
+        Permit { _all: Arc::clone(&self.all).acquire_many_owned(units).await.expect(OPEN), _share: share }
+    }
+
+    pub fn try_take(&self, owner: K) -> Option<Permit> {
+        let share = self.share_of(owner).try_acquire_owned().ok()?;
+        Some(Permit { _all: Arc::clone(&self.all).try_acquire_owned().ok()?, _share: share })
+    }
+
+    /// Whether anybody is waiting for a turn.
+    pub fn is_contended(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    fn share_of(&self, owner: K) -> Arc<Semaphore> {
+        let mut shares = self.shares.lock();
+        shares.get(&owner).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if shares.len() == shares.capacity() {
+                shares.retain(|_, share| share.strong_count() > 0);
+            }
+            let share = Arc::new(Semaphore::new(self.share as usize));
+            shares.insert(owner, Arc::downgrade(&share));
+            share
+        })
+    }
+}
+
+/// Has the calling thread, and those that it starts, give way on a busy CPU: it gets a third of another's time.
+/// It cannot be undone.
+pub fn lower_thread_priority() {
+    if let Err(error) = rustix::process::nice(5) {
+        tracing::debug!(%error, "a thread for costly work keeps its priority");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn one_owners_backlog_is_never_ahead_of_another_owner() {
+        let turns = FairSemaphore::new(1, 1);
+        let first = turns.try_take("busy").unwrap();
+        let mut backlog: Vec<_> = (0..100).map(|_| turns.take("busy").boxed()).collect();
+        assert!(backlog.iter_mut().all(|waiting| waiting.now_or_never().is_none()));
+        let mut other = turns.take("other").boxed();
+        assert!((&mut other).now_or_never().is_none() && turns.is_contended());
+        drop(first);
+        assert!(backlog.iter_mut().all(|waiting| waiting.now_or_never().is_none()));
+        assert!(other.now_or_never().is_some());
+        drop(backlog);
+        assert!(!turns.is_contended());
+    }
+
+    #[test]
+    fn an_owner_has_only_its_share_and_is_forgotten_afterwards() {
+        let turns = FairSemaphore::new(3, 2);
+        let held = [0, 0, 0, 1, 2].map(|owner| turns.try_take(owner));
+        assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false]);
+        drop(held);
+        assert!((0..10_000).all(|owner| turns.try_take(owner).is_some()));
+        assert!(turns.shares.lock().len() < 100);
+    }
+}

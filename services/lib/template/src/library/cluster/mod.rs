@@ -1,0 +1,70 @@
+//! What a template reads from outside: the task's variables, files, the catalog, variables and keys.
+
+mod catalog;
+mod keys;
+mod locator;
+mod records;
+mod variables;
+
+use orch_model::query::{Answer, Query};
+
+use super::Library;
+use crate::context::Context;
+use crate::error::Result;
+use crate::{Fact, Need};
+
+pub fn register(library: &mut Library) {
+    library.add("env", |context: &mut Context, name: String| env(context, &name).map(Option::unwrap_or_default));
+    library.add("envOrDefault", |context: &mut Context, name: String, default: String| {
+        env(context, &name).map(|found| found.unwrap_or(default))
+    });
+    library.add("mustEnv", |context: &mut Context, name: String| -> Result<String> {
+        env(context, &name)?
+            .filter(|it| !it.is_empty())
+            .ok_or_else(|| format!("{name:?} is not set, or is empty").into())
+    });
+    library.add("file", file);
+    catalog::register(library);
+    keys::register(library);
+    records::register(library);
+    variables::register(library);
+}
+
+/// What it means when there is nothing where a function looks.
+#[derive(Clone, Copy, PartialEq)]
+enum Absence {
+    Counts,
+    Waits,
+}
+
+fn env(context: &Context, name: &str) -> Result<Option<String>> {
+    Ok(context.env(name)?.map(str::to_owned))
+}
+
+/// `pick` takes what is wanted out of the answer, and gives `None` where that is absent.
+fn ask<T>(
+    context: &mut Context,
+    query: Query,
+    absence: Absence,
+    pick: impl FnOnce(&Answer) -> Option<T>,
+) -> Result<Option<T>> {
+    let need = Need::Cluster(query);
+    let fact = context.read(&need)?;
+    let found = if let Some(Fact::Answer(answer)) = fact.as_deref() { pick(answer) } else { None };
+    if found.is_none() && absence == Absence::Waits {
+        context.missing.insert(need);
+    }
+    Ok(found)
+}
+
+fn file(context: &mut Context, path: String) -> Result<Vec<u8>> {
+    if path.is_empty() {
+        return Ok(Vec::new());
+    }
+    let need = Need::File(path.trim().to_owned());
+    if let Some(Fact::File(Some(content))) = context.read(&need)?.as_deref() {
+        return Ok(content.clone());
+    }
+    context.missing.insert(need);
+    Ok(Vec::new())
+}

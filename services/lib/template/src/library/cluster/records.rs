@@ -1,0 +1,215 @@
+//! The catalog in the shapes of consul-template's structs. The order of their fields shows in JSON and in print.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
+use orch_model::job::Labels;
+use orch_model::query::{Check, Host, Instance};
+use orch_model::service::CheckStatus;
+use orch_model::{AllocId, JobKey, Name, NodeId};
+
+use super::Library;
+use crate::value::{Map, Record, Text, Value, Whole};
+
+const CHECK: &str = "*api.HealthCheck";
+const CHECKS: &str = "api.HealthChecks";
+
+pub fn register(library: &mut Library) {
+    library.method(CHECKS, "AggregatedStatus", |checks: Vec<Value>| {
+        let has = |status: &&str| {
+            checks.iter().any(|it| it.field("Status").and_then(Value::as_text) == Some(&Text::from(*status)))
+        };
+        ["critical", "warning"].into_iter().find(has).unwrap_or("passing")
+    });
+    // The catalog does not have these. As methods they can be named, and cost nothing otherwise.
+    for name in ["Namespace", "Partition", "PeerName"] {
+        library.method(CHECK, name, |_: Value| "");
+    }
+    library.method(CHECK, "Definition", |_: Value| definition()).gives(definition);
+}
+
+/// Stands for any instance in the check at submit.
+pub fn example() -> Instance {
+    let (name, address) = (Name::default(), [0; 4].into());
+    Instance {
+        id: String::new(),
+        job: JobKey::in_default_namespace("example"),
+        alloc: AllocId::from_u128(0),
+        node: Host {
+            id: NodeId::from_u128(0),
+            name: name.clone(),
+            datacenter: name.clone(),
+            address,
+            meta: Labels::new(),
+        },
+        address: name.clone(),
+        name,
+        port: None,
+        tags: vec![String::new()],
+        meta: Labels::new(),
+        tagged_addresses: Labels::new(),
+        weights: None,
+        status: CheckStatus::Passing,
+        checks: Vec::new(),
+    }
+}
+
+fn text(text: impl ToString) -> Value {
+    text.to_string().into()
+}
+
+fn port(instance: &Instance) -> Value {
+    Value::int(instance.port.unwrap_or(0).into())
+}
+
+fn tags<'a>(tags: impl IntoIterator<Item = &'a String>) -> Value {
+    let mut tags = Vec::from_iter(tags);
+    tags.sort();
+    Value::list_of("dependency.ServiceTags", tags.into_iter().map(text))
+}
+
+fn addresses(host: &Host) -> Value {
+    Value::text_map(["lan", "wan"].map(|network| (network, host.address.to_string())))
+}
+
+pub fn health_services(instances: &[Instance]) -> Value {
+    Value::list_of("[]*dependency.HealthService", instances.iter().map(health_service))
+}
+
+fn health_service(it: &Instance) -> Value {
+    let (passing, warning) = it.weights.map_or((1, 1), |weights| (weights.passing, weights.warning));
+    let weights = [("Passing", Value::int(passing.into())), ("Warning", Value::int(warning.into()))];
+    let fields = [
+        ("Node", text(&it.node.name)),
+        ("NodeID", text(it.node.id)),
+        ("NodeAddress", text(it.node.address)),
+        ("NodeTaggedAddresses", addresses(&it.node)),
+        ("NodeMeta", Value::text_map(&it.node.meta)),
+        ("ServiceMeta", Value::text_map(&it.meta)),
+        ("Address", text(&it.address)),
+        ("ServiceTaggedAddresses", tagged_addresses(it)),
+        ("ID", text(&it.id)),
+        ("Name", text(&it.name)),
+        ("Tags", tags(&it.tags)),
+        ("Checks", checks(it)),
+        ("Status", text(it.status)),
+        ("Port", port(it)),
+        ("Weights", Record::new("api.AgentWeights", weights).into()),
+    ];
+    Record::new("*dependency.HealthService", fields).into()
+}
+
+/// One that has no port of its own has the instance's.
+fn tagged_addresses(instance: &Instance) -> Value {
+    let record = |address, port| Value::from(Record::new("api.ServiceAddress", [("Address", address), ("Port", port)]));
+    let each = instance.tagged_addresses.iter().map(|(tag, address)| match address.parse::<SocketAddr>() {
+        Ok(socket) => (tag, record(text(socket.ip()), Value::int(socket.port().into()))),
+        Err(_) => (tag, record(text(address), port(instance))),
+    });
+    Map::new("map[string]api.ServiceAddress", record(text(""), Value::int(0)), each).into()
+}
+
+/// As in Consul's API, the first is the node's own, which passes for as long as its instances are listed.
+fn checks(instance: &Instance) -> Value {
+    let record = |id: String, check: &Check, of: Option<&Instance>| {
+        let fields = [
+            ("Node", text(&instance.node.name)),
+            ("CheckID", id.into()),
+            ("Name", text(&check.name)),
+            ("Status", text(check.status)),
+            ("Notes", text("")),
+            ("Output", text(&check.output)),
+            ("ServiceID", text(of.map_or("", |it| &it.id))),
+            ("ServiceName", text(of.map_or("", |it| &it.name))),
+            ("ServiceTags", Value::texts(of.into_iter().flat_map(|it| &it.tags))),
+            ("Type", text("")),
+            ("ExposedPort", Value::int(0)),
+            ("CreateIndex", Value::Uint(0)),
+            ("ModifyIndex", Value::Uint(0)),
+        ];
+        Value::from(Record::new(CHECK, fields))
+    };
+    let node = Check { name: "Node status".into(), status: CheckStatus::Passing, output: "The node is up".into() };
+    let own =
+        (0..).zip(&instance.checks).map(|(at, it)| record(format!("{}-check-{at}", instance.id), it, Some(instance)));
+    Value::list_of(CHECKS, [record("serfHealth".into(), &node, None)].into_iter().chain(own))
+}
+
+fn definition() -> Value {
+    let all = |names: &'static str, zero: Value| names.split(' ').map(move |name| (name, zero.clone()));
+    let texts = all("HTTP Method Body TLSServerName TCP UDP GRPC OSService SessionName", text(""));
+    let flags = all("TLSSkipVerify TCPUseTLS GRPCUseTLS", false.into());
+    let durations = all(
+        "Interval Timeout DeregisterCriticalServiceAfter \
+         IntervalDuration TimeoutDuration DeregisterCriticalServiceAfterDuration",
+        Value::Int(0, Whole::Duration),
+    );
+    let fields = texts.chain(flags).chain(durations).chain(all("Header", Value::map::<&str>([])));
+    Record::new("api.HealthCheckDefinition", fields.collect::<Vec<_>>()).into()
+}
+
+pub fn nomad_services(instances: &[Instance]) -> Value {
+    let record = |it: &Instance| {
+        let fields = [
+            ("ID", text(&it.id)),
+            ("Name", text(&it.name)),
+            ("Node", text(it.node.id)),
+            ("Address", text(&it.address)),
+            ("Port", port(it)),
+            ("Datacenter", text(&it.node.datacenter)),
+            ("Tags", tags(&it.tags)),
+            ("JobID", text(it.job.id())),
+            ("AllocID", text(it.alloc)),
+        ];
+        Record::new("*dependency.NomadService", fields).into()
+    };
+    Value::list_of("[]*dependency.NomadService", instances.iter().map(record))
+}
+
+pub fn consul_snippets(all: &BTreeMap<Name, BTreeSet<String>>) -> Value {
+    snippets("[]*dependency.CatalogSnippet", all)
+}
+
+pub fn nomad_snippets(all: &BTreeMap<Name, BTreeSet<String>>) -> Value {
+    snippets("[]*dependency.NomadServicesSnippet", all)
+}
+
+fn snippets(list_type: &'static str, all: &BTreeMap<Name, BTreeSet<String>>) -> Value {
+    let record = |(name, own)| Record::new(&list_type[2..], [("Name", text(name)), ("Tags", tags(own))]).into();
+    Value::list_of(list_type, all.iter().map(record))
+}
+
+pub fn nodes(hosts: &[Host]) -> Value {
+    Value::list_of("[]*dependency.Node", hosts.iter().map(node))
+}
+
+fn node(host: &Host) -> Value {
+    let fields = [
+        ("ID", text(host.id)),
+        ("Node", text(&host.name)),
+        ("Address", text(host.address)),
+        ("Datacenter", text(&host.datacenter)),
+        ("TaggedAddresses", addresses(host)),
+        ("Meta", Value::text_map(&host.meta)),
+    ];
+    Record::new("*dependency.Node", fields).into()
+}
+
+pub fn catalog_node(host: &Host, instances: &[Instance]) -> Value {
+    let record = |it: &Instance| {
+        let fields = [
+            ("ID", text(&it.id)),
+            ("Service", text(&it.name)),
+            ("Tags", tags(&it.tags)),
+            ("Meta", Value::text_map(&it.meta)),
+            ("Port", port(it)),
+            ("Address", text(&it.address)),
+            ("EnableTagOverride", false.into()),
+        ];
+        Record::new("*dependency.CatalogNodeService", fields).into()
+    };
+    let mut sorted = Vec::from_iter(instances);
+    sorted.sort_by_key(|it| (&it.name, &it.id));
+    let services = Value::list_of("[]*dependency.CatalogNodeService", sorted.into_iter().map(record));
+    Record::new("*dependency.CatalogNode", [("Node", node(host)), ("Services", services)]).into()
+}

@@ -1,0 +1,151 @@
+//! Nomad's variables.
+//!
+//! An item leads back to its variable. So that this is no cycle, each item keeps the variable's metadata and the texts
+//! of all items privately, and `.Parent` builds the variable again from those.
+
+use std::rc::Rc;
+
+use orch_model::query::{Answer, Query};
+use orch_model::record::Stamp;
+use orch_model::variable::{Metadata, VariableKey};
+use orch_model::{Index, Timestamp};
+
+use super::locator::{Locator, require_own};
+use super::{Absence, Library, ask};
+use crate::context::Context;
+use crate::error::Result;
+use crate::value::{ITEM, Map, Record, Text, Value, Whole};
+
+const ITEMS: &str = "*dependency.NomadVarItems";
+const METADATA: &str = "*dependency.NomadVarMeta";
+const METADATA_LIST: &str = "[]*dependency.NomadVarMeta";
+const VARIABLE: &str = "*dependency.NomadVariable";
+
+pub fn register(library: &mut Library) {
+    library
+        .add("nomadVar", |context: &mut Context, path: String| {
+            variable(context, &path, Absence::Waits).map(Option::unwrap_or_default)
+        })
+        .gives(|| items(&example()));
+    library.add("nomadVarExists", |context: &mut Context, path: String| {
+        variable(context, &path, Absence::Counts).map(|found| found.is_some())
+    });
+    for (name, absence) in [("nomadVarList", Absence::Counts), ("nomadVarListSafe", Absence::Waits)] {
+        let list =
+            move |context: &mut Context, prefix: Option<String>| list(context, &prefix.unwrap_or_default(), absence);
+        library.add(name, list).gives(|| Value::list_of(METADATA_LIST, [metadata_of(&example())]));
+    }
+
+    library.method(ITEMS, "Keys", |all: Rc<Map>| Value::texts(texts(&all).map(|(key, _)| key)));
+    library.method(ITEMS, "Values", |all: Rc<Map>| Value::texts(texts(&all).map(|(_, text)| text)));
+    library.method(ITEMS, "ItemsMap", |all: Rc<Map>| Value::map(texts(&all).map(|(key, text)| (key, text.into()))));
+    library
+        .method(ITEMS, "Tuples", |all: Rc<Map>| tuples(texts(&all)))
+        .gives(|| tuples([Default::default()].into_iter()));
+    for owner in [ITEM, ITEMS, VARIABLE] {
+        library.method(owner, "Metadata", |it: Value| metadata_of(&origin(&it))).gives(|| metadata_of(&example()));
+    }
+    for owner in [ITEM, ITEMS] {
+        library.method(owner, "Parent", |it: Value| parent(&origin(&it))).gives(|| parent(&example()));
+    }
+    for owner in [ITEM, METADATA] {
+        library.method(owner, "String", |it: Value| it.to_text());
+    }
+}
+
+/// The path in `PATH[@NAMESPACE[.REGION]]`.
+fn path<'a>(context: &Context, text: &'a str) -> Result<&'a str> {
+    let mut locator = Locator::parse(text.trim(), "@")?;
+    locator.name = locator.name.trim();
+    locator.check_name(context, "-_~/")?;
+    let (namespace, region) = locator.place.and_then(|it| it.split_once('.')).unzip();
+    require_own(context, namespace.or(locator.place).filter(|it| !it.is_empty()), "NOMAD_NAMESPACE", "namespace")?;
+    require_own(context, region, "NOMAD_REGION", "region")?;
+    Ok(locator.name.trim_start_matches('/'))
+}
+
+fn variable(context: &mut Context, text: &str, absence: Absence) -> Result<Option<Value>> {
+    let path = path(context, text)?.trim_end_matches('/');
+    if path.is_empty() {
+        return Ok(None);
+    }
+    ask(context, Query::Variable { path: path.into() }, absence, |answer| match answer {
+        Answer::Variable(Some(opened)) => {
+            let texts = Value::text_map(opened.items.iter().map(|(name, value)| (name, value.expose())));
+            Some(items(&new_origin(&opened.metadata, texts)))
+        }
+        _ => None,
+    })
+}
+
+fn list(context: &mut Context, text: &str, absence: Absence) -> Result<Value> {
+    let prefix = path(context, text)?.into();
+    let found = ask(context, Query::Variables { prefix }, absence, |answer| match answer {
+        Answer::Variables(all) if !all.is_empty() => Some(all.iter().map(metadata).collect::<Vec<_>>()),
+        _ => None,
+    });
+    Ok(Value::list_of(METADATA_LIST, found?.unwrap_or_default()))
+}
+
+fn metadata(Metadata { key, created, modified }: &Metadata) -> Value {
+    let fields = [
+        ("Namespace", key.namespace.as_str().into()),
+        ("Path", key.path.as_str().into()),
+        ("CreateIndex", Value::Uint(created.index.0)),
+        ("ModifyIndex", Value::Uint(modified.index.0)),
+        ("CreateTime", Value::Int(created.time.as_nanos(), Whole::NanoTime)),
+        ("ModifyTime", Value::Int(modified.time.as_nanos(), Whole::NanoTime)),
+    ];
+    Record { shown: Some(key.path.as_str().into()), ..Record::new(METADATA, fields) }.into()
+}
+
+/// What the parts of a variable keep privately.
+fn new_origin(of: &Metadata, texts: Value) -> Value {
+    Record::new("", [("metadata", metadata(of)), ("texts", texts)]).into()
+}
+
+/// Stands for any variable in the check at submit.
+fn example() -> Value {
+    let stamp = Stamp { index: Index::ZERO, time: Timestamp::default() };
+    new_origin(&Metadata { key: VariableKey::new("", ""), created: stamp, modified: stamp }, Value::Nil)
+}
+
+fn origin(part: &Value) -> Value {
+    match part {
+        Value::Record(record) => record.private.clone(),
+        Value::Map(items) => origin(&items.zero),
+        _ => Value::Nil,
+    }
+}
+
+fn metadata_of(origin: &Value) -> Value {
+    origin.field("metadata").cloned().unwrap_or_default()
+}
+
+fn items(origin: &Value) -> Value {
+    let item = |key: Text, text: Text| {
+        let record = Record::new(ITEM, [("Key", key.into()), ("Value", text.clone().into())]);
+        Value::from(Record { shown: Some(text), is_text_in_json: true, private: origin.clone(), ..record })
+    };
+    let all = origin.field("texts").and_then(Value::as_map);
+    let each = all.iter().flat_map(|all| texts(all)).map(|(key, text)| (key.clone(), item(key, text)));
+    Map::new(ITEMS, item(Text::default(), Text::default()), each).into()
+}
+
+fn parent(origin: &Value) -> Value {
+    let Value::Record(metadata) = metadata_of(origin) else { return Value::Nil };
+    let fields = [&metadata.fields[..], &[("Items", items(origin))]].concat();
+    Record { private: origin.clone(), ..Record::new(VARIABLE, fields) }.into()
+}
+
+fn texts(all: &Map) -> impl Iterator<Item = (Text, Text)> + use<> {
+    all.pairs().into_iter().map(|(key, item)| (key.to_text(), item.to_text()))
+}
+
+fn tuples(texts: impl Iterator<Item = (Text, Text)>) -> Value {
+    const TUPLES: &str = "[]struct { K string; V string }";
+    Value::list_of(
+        TUPLES,
+        texts.map(|(key, text)| Record::new(&TUPLES[2..], [("K", key.into()), ("V", text.into())]).into()),
+    )
+}

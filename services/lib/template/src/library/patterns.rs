@@ -1,0 +1,135 @@
+//! Functions that take a regular expression.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use orch_model::job::pattern::{Pattern, Piece};
+use regex::Captures;
+
+use super::Library;
+use super::signature::Argument;
+use crate::context::{Context, STEP};
+use crate::error::{Result, or_default};
+use crate::go::text::runes;
+use crate::value::{Text, Value};
+
+impl Argument for Rc<Pattern> {
+    fn read(value: &Value, context: &mut Context) -> Result<Self> {
+        let source = String::read(value, context)?;
+        context.pattern(&source)
+    }
+}
+
+pub fn register(library: &mut Library) {
+    library.add_each("regexMatch sprig_mustRegexMatch", is_match);
+    library.add("sprig_regexMatch", |context: &mut Context, source: String, text: Text| {
+        or_default(context.pattern(&source).and_then(|pattern| is_match(context, pattern, text)))
+    });
+    library.add("regexReplaceAll", |context: &mut Context, pattern: Rc<Pattern>, new: Text, text: Text| {
+        replace(context, &pattern, &text, &new, true)
+    });
+    for (names, expands) in [
+        ("sprig_regexReplaceAll sprig_mustRegexReplaceAll", true),
+        ("sprig_regexReplaceAllLiteral sprig_mustRegexReplaceAllLiteral", false),
+    ] {
+        library.add_each(names, move |context: &mut Context, pattern: Rc<Pattern>, text: Text, new: Text| {
+            replace(context, &pattern, &text, &new, expands)
+        });
+    }
+    library.add_each(
+        "sprig_regexFind sprig_mustRegexFind",
+        |context: &mut Context, pattern: Rc<Pattern>, text: Text| {
+            find(context, &pattern, &text, 1)
+                .map(|found| found.first().map_or_else(Text::default, |it| text[it.clone()].into()))
+        },
+    );
+    library.add_each("sprig_regexFindAll sprig_mustRegexFindAll", find_all);
+    library.add_each("sprig_regexSplit sprig_mustRegexSplit", split);
+    library.add("sprig_regexQuoteMeta", |text: Text| -> Vec<u8> {
+        text.iter().flat_map(|&it| br"\.+*?()|[]{}^$".contains(&it).then_some(b'\\').into_iter().chain([it])).collect()
+    });
+}
+
+fn is_match(context: &mut Context, pattern: Rc<Pattern>, text: Text) -> Result<bool> {
+    let text = text.lossy();
+    Ok(context.for_search(&pattern, &text)?.is_match(&text))
+}
+
+/// Turns a range of the text that was searched into one of the bytes that it was made of.
+type Locate<'a> = &'a dyn Fn(Range<usize>) -> Range<usize>;
+
+/// As in Go, a byte that is not UTF-8 is searched as a U+FFFD, and is still itself in what comes out.
+fn each_match(
+    context: &mut Context,
+    pattern: &Pattern,
+    text: &Text,
+    most: usize,
+    mut visit: impl FnMut(&mut Context, &Captures, Locate) -> Result<()>,
+) -> Result<()> {
+    let searched = text.lossy();
+    context.spend(searched.len() - text.len(), STEP / 4)?;
+    let letters = searched.char_indices().zip(runes(text)).filter(|_| searched.len() != text.len());
+    let widened: Vec<usize> =
+        letters.filter(|((_, it), (_, bytes))| it.len_utf8() != bytes.len()).map(|it| it.0.0).collect();
+    let original = |at: usize| at - 2 * widened.partition_point(|&start| start < at);
+    for captures in context.for_search(pattern, &searched)?.captures_iter(&searched).take(most) {
+        // Each match is a search of its own, which may have read all the rest.
+        context.check_time()?;
+        context.spend(1, STEP + (searched.len() - captures.get_match().end()) / STEP)?;
+        visit(context, &captures, &|range| original(range.start)..original(range.end))?;
+    }
+    Ok(())
+}
+
+/// A negative number means all.
+fn find(context: &mut Context, pattern: &Pattern, text: &Text, most: i64) -> Result<Vec<Range<usize>>> {
+    let mut found = Vec::new();
+    each_match(context, pattern, text, most.try_into().unwrap_or(usize::MAX), |_, captures, locate| {
+        found.push(locate(captures.get_match().range()));
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+fn find_all(context: &mut Context, pattern: Rc<Pattern>, text: Text, most: i64) -> Result<Value> {
+    Ok(Value::texts(find(context, &pattern, &text, most)?.into_iter().map(|range| &text[range])).nil_if_empty())
+}
+
+fn split(context: &mut Context, pattern: Rc<Pattern>, text: Text, most: i64) -> Result<Value> {
+    if most == 0 {
+        return Ok(Value::texts::<Text>([]).nil_if_empty());
+    }
+    let (mut pieces, mut rest) = (Vec::new(), 0);
+    let mut has_rest = !text.is_empty() || !context.for_search(&pattern, "")?.as_str().is_empty();
+    for found in find(context, &pattern, &text, most)?.into_iter().filter(|found| found.end > 0) {
+        if pieces.len() as i64 + 1 == most {
+            break;
+        }
+        pieces.push(&text[rest..found.start]);
+        (rest, has_rest) = (found.end, found.start < text.len());
+    }
+    pieces.extend(has_rest.then(|| &text[rest..]));
+    Ok(Value::texts(pieces))
+}
+
+fn replace(context: &mut Context, pattern: &Pattern, text: &Text, new: &[u8], expands: bool) -> Result<Vec<u8>> {
+    let references = new.iter().filter(|&&byte| byte == b'$').count();
+    let (mut replaced, mut copied) = (Vec::new(), 0);
+    each_match(context, pattern, text, usize::MAX, |context, captures, locate| {
+        let found = locate(captures.get_match().range());
+        context.spend(1, new.len() + references.saturating_mul(STEP + found.len()))?;
+        replaced.extend_from_slice(&text[copied..found.start]);
+        copied = found.end;
+        let mut emit = |piece| match piece {
+            Piece::Literal(bytes) => replaced.extend_from_slice(bytes),
+            Piece::Matched(range) => replaced.extend_from_slice(&text[locate(range)]),
+        };
+        if expands {
+            pattern.expand(new, captures, emit)
+        } else {
+            emit(Piece::Literal(new))
+        }
+        Ok(())
+    })?;
+    Ok([&replaced, &text[copied..]].concat())
+}

@@ -1,0 +1,108 @@
+//! What an operator can say about a node.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use orch_keeper::SpawnerCommand;
+use orch_model::job::{Labels, Privilege};
+use orch_model::node::DEFAULT_DYNAMIC_PORTS;
+use orch_model::{Name, NodeId};
+use orch_node_core::Retention;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{HostNetwork, Subnet, Vitals};
+
+/// Where a Docker engine listens unless it is told otherwise.
+pub const DOCKER_SOCKET: &str = "/var/run/docker.sock";
+
+/// How large an artifact may be unless the operator says otherwise.
+pub const ARTIFACT_MAX_MB: u64 = 10 * 1024;
+
+/// A file or directory of the host that groups can ask for by name.
+#[derive(Debug, Clone)]
+pub struct HostVolume {
+    pub path: PathBuf,
+    pub read_only: bool,
+}
+
+/// Build it on [`Config::new`]. What is left as `None` is found by looking at the host.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// `docs/node.md` lists what is in it. The caller sees to it that no other agent uses it at the same time.
+    pub data_dir: PathBuf,
+    /// The id that its credential is for. A data directory that has another is refused.
+    pub id: Option<NodeId>,
+    pub name: Option<Name>,
+    pub datacenter: Name,
+    pub pool: Name,
+    pub class: Name,
+    pub meta: Labels,
+    /// The address at which tasks can be reached.
+    pub advertise: Option<IpAddr>,
+    pub cpu_mhz: Option<u64>,
+    pub memory_mb: Option<u64>,
+    pub dynamic_ports: RangeInclusive<u16>,
+    pub enable_raw_exec: bool,
+    /// Whether to offer `docker` if an engine answers. Containers of an earlier agent are looked after either way.
+    pub enable_docker: bool,
+    pub docker_socket: PathBuf,
+    pub host_volumes: BTreeMap<Name, HostVolume>,
+    /// Whether to offer the network mode `bridge` where it would work. Networks of an earlier agent are looked after
+    /// either way.
+    pub enable_bridge: bool,
+    pub bridge_subnet: Subnet,
+    pub host_networks: BTreeMap<Name, HostNetwork>,
+    pub privileges: Vec<Privilege>,
+    pub retention: Retention,
+    /// For each artifact, both as it is fetched and once it is unpacked.
+    pub artifact_max_mb: u64,
+    /// The size of the tmpfs that is each task's `secrets`. With 0 that is on disk, and with `None` where it has to be.
+    pub secrets_mb: Option<u64>,
+    /// Patterns for the agent's variables that `raw_exec` tasks get although they look like credentials.
+    pub pass_env: Vec<String>,
+    /// How to run [`orch_keeper::main`].
+    pub spawner: SpawnerCommand,
+    /// Whether a shutdown ends the tasks first. Otherwise they run on, and the next agent adopts them.
+    pub end_tasks_on_shutdown: bool,
+    /// Cancel it before a shutdown after which another agent starts at once. The tasks then run on in any case.
+    pub handover: CancellationToken,
+    /// Subscribe to it before the agent starts.
+    pub vitals: watch::Sender<Vitals>,
+}
+
+impl Config {
+    pub fn new(data_dir: PathBuf) -> Self {
+        Self {
+            data_dir,
+            id: None,
+            name: None,
+            datacenter: "dc1".into(),
+            pool: "default".into(),
+            class: Name::default(),
+            meta: Labels::new(),
+            advertise: None,
+            cpu_mhz: None,
+            memory_mb: None,
+            dynamic_ports: DEFAULT_DYNAMIC_PORTS,
+            enable_raw_exec: false,
+            enable_docker: false,
+            docker_socket: DOCKER_SOCKET.into(),
+            host_volumes: BTreeMap::new(),
+            enable_bridge: false,
+            bridge_subnet: Subnet::default(),
+            host_networks: BTreeMap::new(),
+            privileges: Vec::new(),
+            retention: Retention::default(),
+            artifact_max_mb: ARTIFACT_MAX_MB,
+            secrets_mb: None,
+            pass_env: Vec::new(),
+            spawner: SpawnerCommand::this_program("keeper"),
+            end_tasks_on_shutdown: false,
+            handover: CancellationToken::new(),
+            vitals: watch::Sender::default(),
+        }
+    }
+}

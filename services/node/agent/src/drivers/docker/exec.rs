@@ -1,0 +1,110 @@
+//! One more command inside a running container.
+
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use orch_keeper::engine::{Engine, EngineError, Escaped, NODE_LABEL, container_name};
+use orch_model::task::Exit;
+use orch_node_core::environment::Variables;
+use orch_node_core::{Exec, Start, TaskDirs};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use serde_json::{Value, json};
+
+use crate::drivers::keepers::keeper_id;
+use crate::drivers::{Executed, Launcher};
+
+const MAX_OUTPUT_BYTES: usize = 4096;
+
+/// This blocks.
+pub fn run(engine: &Engine, launcher: &Launcher, exec: &Exec) -> Result<Executed, EngineError> {
+    let task = &exec.task;
+    let Some(container) = find_container(engine, task)? else {
+        return Ok(Executed::NotStarted("its container is gone".into()));
+    };
+    let environment = match launcher.environment(task, &TaskDirs::as_mounted(), Variables::new()) {
+        Ok(environment) => environment,
+        Err(failure) => return Ok(Executed::NotStarted(failure.to_string())),
+    };
+    let command: Vec<_> = [&exec.command].into_iter().chain(&exec.args).map(|it| environment.fill_known(it)).collect();
+
+    // With a terminal, the output comes as it is, and not in frames.
+    let wanted = json!({"Cmd": command, "Tty": true, "AttachStdout": true, "AttachStderr": true});
+    let (execution, mut stream) = Execution::start(engine, container, &wanted)?;
+    let (mut output, mut buffer, began) = (Vec::new(), [0; MAX_OUTPUT_BYTES], Instant::now());
+    while let Some(left) = exec.timeout.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
+        stream.set_read_timeout(Some(left))?;
+        match stream.read(&mut buffer) {
+            Ok(0) => break,
+            Ok(length) => output.extend(&buffer[..length.min(MAX_OUTPUT_BYTES - output.len())]),
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(_) => break,
+        }
+    }
+
+    if let Some(code) = execution.exit_code()? {
+        return Ok(Executed::Ended { exit: Exit::Code(code), output });
+    }
+    execution.end();
+    Ok(Executed::TimedOut)
+}
+
+/// The id of the attempt's container, if it has one that is provably this node's.
+pub fn find_container(engine: &Engine, task: &Start) -> Result<Option<String>, EngineError> {
+    let found = engine.find(&format!("/containers/{}/json", container_name(&keeper_id(&task.attempt))))?;
+    let own = found.filter(|it| it["Config"]["Labels"][NODE_LABEL] == *task.placement().node.to_string());
+    Ok(own.as_ref().and_then(|it| it["Id"].as_str()).map(Into::into))
+}
+
+/// A command that the engine has started. Its methods block.
+#[derive(Clone)]
+pub struct Execution {
+    engine: Engine,
+    container: String,
+    path: String,
+}
+
+impl Execution {
+    /// With the connection that carries its streams.
+    pub fn start(engine: &Engine, container: String, wanted: &Value) -> Result<(Self, UnixStream), EngineError> {
+        let created = engine.call("POST", &format!("/containers/{}/exec", Escaped(&container)), Some(wanted))?;
+        let path = format!("/exec/{}", Escaped(created["Id"].as_str().unwrap_or_default()));
+        let stream = engine.open("POST", &format!("{path}/start"), Some(&json!({"Tty": wanted["Tty"]})))?;
+        Ok((Self { engine: engine.clone(), container, path }, stream))
+    }
+
+    fn state(&self) -> Result<Value, EngineError> {
+        self.engine.call("GET", &format!("{}/json", self.path), None)
+    }
+
+    /// `None` while it runs.
+    pub fn exit_code(&self) -> Result<Option<i32>, EngineError> {
+        self.state().map(|state| number(&state["ExitCode"]).filter(|_| state["Running"] == false))
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) -> Result<(), EngineError> {
+        self.engine.call("POST", &format!("{}/resize?h={rows}&w={columns}", self.path), None).map(drop)
+    }
+
+    /// Kills it if it still runs. What cannot be killed ends with its container.
+    pub fn end(&self) {
+        let running = self.state().ok().filter(|state| state["Running"] == true);
+        let pid = running.and_then(|state| number(&state["Pid"])).filter(|&pid| pid > 0).and_then(Pid::from_raw);
+        let _ = pid.map(|pid| kill_if_inside(pid, &self.container));
+    }
+}
+
+fn number(value: &Value) -> Option<i32> {
+    value.as_i64()?.try_into().ok()
+}
+
+/// The engine has no call to end such a command. Its cgroup proves it to be of this container, and the descriptor,
+/// which is opened first, that the pid has not passed to another process since.
+fn kill_if_inside(pid: Pid, container: &str) -> io::Result<()> {
+    let process = pidfd_open(pid, PidfdFlags::empty())?;
+    let cgroups = std::fs::read_to_string(format!("/proc/{}/cgroup", pid.as_raw_pid()))?;
+    if container.len() == 64 && cgroups.contains(container) {
+        pidfd_send_signal(process, Signal::KILL)?;
+    }
+    Ok(())
+}

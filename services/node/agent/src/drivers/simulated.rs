@@ -1,0 +1,78 @@
+//! A driver that starts nothing and keeps nothing, so that one process can play thousands of nodes.
+
+use std::net::Ipv4Addr;
+
+use async_trait::async_trait;
+use orch_keeper::Usage;
+use orch_model::task::Exit;
+use orch_model::{AllocId, Name, Timestamp};
+use orch_node_core::{Attempt, AttemptId, Ending, Exec, Kill, Standing, Start, StartFailure};
+use orch_rpc::exec::ExecCommand;
+
+use super::{Console, Driver, DriverError, Executed};
+
+/// A task that runs to completion does so at once. Any other runs until it is stopped.
+#[derive(Debug)]
+pub struct SimulatedDriver;
+
+#[async_trait]
+impl Driver for SimulatedDriver {
+    async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
+        let now = Some(Timestamp::now());
+        let standing = if start.runs_to_completion() {
+            Standing::Ended(Ending { result: Ok(Exit::Code(0)), stopped: false, started: now, at: now })
+        } else {
+            Standing::Live { since: now, handle: Name::new_static("simulated") }
+        };
+        Ok(Attempt { epoch: Some(start.epoch()), id: start.attempt, standing })
+    }
+
+    async fn stop(&self, id: AttemptId, _kill: Option<Kill>) -> Result<Attempt, DriverError> {
+        let ending = Ending { result: Ok(Exit::Code(0)), stopped: true, started: None, at: Some(Timestamp::now()) };
+        Ok(Attempt { id, epoch: None, standing: Standing::Ended(ending) })
+    }
+
+    async fn signal(&self, _attempt: AttemptId, _signal: &str) -> Result<(), DriverError> {
+        Ok(())
+    }
+
+    async fn exec(&self, _exec: Exec) -> Result<Executed, DriverError> {
+        Ok(Executed::Ended { exit: Exit::Code(0), output: Vec::new() })
+    }
+
+    async fn wire(&self, _start: Start) -> Result<Option<Ipv4Addr>, DriverError> {
+        Ok(None)
+    }
+
+    async fn unwire(&self, _alloc: AllocId) -> Result<(), DriverError> {
+        Ok(())
+    }
+
+    async fn attend(&self, _task: Start, _command: ExecCommand) -> Result<Console, DriverError> {
+        Err(DriverError("a simulated node runs no command".into()))
+    }
+
+    async fn usage(&self, _task: Start) -> Result<Usage, DriverError> {
+        Ok(Usage::default())
+    }
+
+    async fn confine(&self, _task: Start) -> Result<(), DriverError> {
+        Ok(())
+    }
+
+    async fn notice(&self) -> Attempt {
+        std::future::pending().await
+    }
+
+    async fn survey(&self) -> Result<Vec<Attempt>, DriverError> {
+        Err(DriverError("a simulated node has no process table".into()))
+    }
+
+    async fn forget_before(&self, _next: AttemptId) -> Result<(), DriverError> {
+        Ok(())
+    }
+
+    async fn forget(&self, _alloc: AllocId) -> Result<(), DriverError> {
+        Ok(())
+    }
+}

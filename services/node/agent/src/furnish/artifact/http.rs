@@ -1,0 +1,217 @@
+//! Downloads over HTTP and HTTPS, and checks the sum.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::read::MultiGzDecoder;
+use orch_model::Name;
+use orch_model::job::origin::{Algorithm, Checksum, Digest, Download};
+use percent_encoding::percent_decode_str;
+use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::{ClientConfig, ClientConnection, StreamOwned};
+use ureq::http::header::{CONTENT_ENCODING, LOCATION};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{
+    Buffers, ConnectProxyConnector, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, TcpConnector,
+    Transport, TransportAdapter,
+};
+use ureq::{Agent, Error, Proxy};
+use url::Url;
+
+use super::{Metered, Order, proxy};
+use crate::host::probe::tls_config;
+
+/// How long a server may be silent, at any stage.
+const SILENCE: Option<Duration> = Some(Duration::from_secs(60));
+const MAX_REDIRECTS: u32 = 10;
+/// The most bytes in a file of sums.
+const MAX_LIST_BYTES: u64 = 1 << 20;
+
+/// Returns `spool`, filled and rewound.
+pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Result<File> {
+    let config = Agent::config_builder().user_agent("orch").proxy(None).max_redirects(0).timeout_resolve(SILENCE);
+    let config = config.timeout_connect(SILENCE).timeout_per_read(SILENCE).timeout_per_write(SILENCE);
+    let secure = Secure(Arc::new(tls_config(order.spec.insecure)?));
+    let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(secure);
+    let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+
+    let expected = match &download.checksum {
+        Some(Checksum::Listed(url)) => {
+            let mut list = String::new();
+            let inner = get(&agent, order, url)?.take(MAX_LIST_BYTES);
+            Metered { inner, order, bytes: &mut 0 }.read_to_string(&mut list)?;
+            Some(listed(&list, &download.name).ok_or_else(|| io::Error::other("the file of sums has none for it"))?)
+        }
+        Some(Checksum::Given(digest)) => Some(digest.clone()),
+        None => None,
+    };
+    io::copy(&mut Metered { inner: get(&agent, order, &order.origin.url)?, order, bytes: &mut 0 }, &mut spool)?;
+    spool.rewind()?;
+    if let Some(Digest { algorithm, hex }) = expected {
+        let found = sum(algorithm, Metered { inner: &spool, order, bytes: &mut 0 })?;
+        if found != hex {
+            return Err(io::Error::other(format!("its checksum is {found}, and should be {hex}")));
+        }
+        spool.rewind()?;
+    }
+    Ok(spool)
+}
+
+/// It follows redirects itself, since the client would take the job's headers along to any server.
+fn get(agent: &Agent, order: &Order, url: &str) -> io::Result<Box<dyn Read>> {
+    let parse = |url| Url::parse(url).map_err(|_| malformed());
+    let (source, mut url) = (parse(&order.origin.url)?, parse(url)?);
+    // A job that says how it wants the answer gets it as it comes.
+    let is_own_wish = |name: &Name| ["accept-encoding", "range"].iter().any(|known| name.eq_ignore_ascii_case(known));
+    let decodes = !order.spec.headers.keys().any(is_own_wish);
+    for _ in 0..=MAX_REDIRECTS {
+        order.check(0)?;
+        let headers =
+            headers(order, &source, &url).into_iter().chain(decodes.then(|| ("accept-encoding", "gzip".into())));
+        let request = headers.fold(agent.get(url.as_str()), |request, (name, value)| request.header(name, value));
+        let response = request.config().proxy(proxy(&url)?).build().call().map_err(explain)?;
+        let is_encoded =
+            response.headers().get(CONTENT_ENCODING).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"gzip"));
+        match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
+            Some(next) => url = url.join(&String::from_utf8_lossy(next.as_bytes())).map_err(|_| malformed())?,
+            None if !response.status().is_success() => {
+                return Err(explain(Error::StatusCode(response.status().as_u16())));
+            }
+            None if decodes && is_encoded => {
+                return Ok(Box::new(MultiGzDecoder::new(response.into_body().into_reader())));
+            }
+            None => return Ok(Box::new(response.into_body().into_reader())),
+        }
+    }
+    Err(io::Error::other(format!("the server redirected more than {MAX_REDIRECTS} times")))
+}
+
+/// The error does not repeat the variable, which can hold a password.
+fn proxy(url: &Url) -> io::Result<Option<Proxy>> {
+    let Some(written) = proxy::for_url(url, |name| std::env::var(name).ok()) else { return Ok(None) };
+    let is_http = |proxy: &Proxy| matches!(proxy.uri().scheme_str(), None | Some("http" | "https"));
+    let unusable = || io::Error::other(format!("the node's {}_PROXY is no HTTP proxy", url.scheme().to_uppercase()));
+    Proxy::new(&written).ok().filter(is_http).map(Some).ok_or_else(unusable)
+}
+
+/// The job's headers and the source's credentials go only to the source's own server, or to its HTTPS port.
+fn headers<'a>(order: &'a Order, source: &Url, url: &Url) -> Vec<(&'a str, String)> {
+    let is_upgrade = (source.scheme(), url.scheme(), url.port()) == ("http", "https", None);
+    let is_own = url.origin() == source.origin() || is_upgrade && url.host() == source.host();
+    let given = order.spec.headers.iter().filter(|_| is_own);
+    let mut headers: Vec<_> = given.map(|(name, value)| (name.as_str(), value.clone())).collect();
+    if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
+        let credentials = credentials(url).or_else(|| credentials(source).filter(|_| is_own));
+        headers.extend(credentials.map(|basic| ("authorization", basic)));
+    }
+    headers
+}
+
+fn credentials(url: &Url) -> Option<String> {
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    (pair != ":").then(|| format!("Basic {}", STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>())))
+}
+
+fn explain(error: Error) -> io::Error {
+    match error {
+        Error::StatusCode(status) => io::Error::other(format!("the server answered {status}")),
+        Error::Io(error) => error,
+        // Their words can repeat the URL, with its credentials.
+        Error::BadUri(_) | Error::Http(_) | Error::Protocol(_) => malformed(),
+        error => io::Error::other(error),
+    }
+}
+
+fn malformed() -> io::Error {
+    io::Error::other("the URL, a header or the server's answer is malformed")
+}
+
+/// Reads lines of `SUM  NAME` or `SHA256 (NAME) = SUM`, or a sum alone.
+fn listed(list: &str, name: &str) -> Option<Digest> {
+    list.lines().find_map(|line| {
+        let (hex, file) = match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [hex] => (hex, name),
+            [hex, file] => (hex, file.trim_start_matches('*')),
+            [_, file, "=", hex] => (hex, file.trim_matches(['(', ')'])),
+            _ => return None,
+        };
+        Digest::parse(hex).filter(|_| file.rsplit('/').next() == Some(name))
+    })
+}
+
+fn sum(algorithm: Algorithm, mut content: impl Read) -> io::Result<String> {
+    fn with<D: sha2::Digest + Write>(content: &mut impl Read) -> io::Result<String> {
+        let mut hasher = D::new();
+        io::copy(content, &mut hasher)?;
+        Ok(hex::encode(hasher.finalize()))
+    }
+    match algorithm {
+        Algorithm::Md5 => with::<md5::Md5>(&mut content),
+        Algorithm::Sha1 => with::<sha1::Sha1>(&mut content),
+        Algorithm::Sha256 => with::<sha2::Sha256>(&mut content),
+        Algorithm::Sha512 => with::<sha2::Sha512>(&mut content),
+    }
+}
+
+/// Gives the client the TLS that checks use, with the host's roots.
+#[derive(Debug)]
+struct Secure(Arc<ClientConfig>);
+
+struct Secured {
+    buffers: LazyBuffers,
+    stream: StreamOwned<ClientConnection, TransportAdapter>,
+}
+
+impl<In: Transport> Connector<In> for Secure {
+    type Out = Either<In, Secured>;
+
+    fn connect(&self, details: &ConnectionDetails, plain: Option<In>) -> Result<Option<Self::Out>, Error> {
+        let plain = match plain {
+            Some(plain) if details.needs_tls() => plain,
+            other => return Ok(other.map(Either::A)),
+        };
+        let host = details.uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let name = ServerName::try_from(host).map_err(io::Error::other)?;
+        let connection = ClientConnection::new(Arc::clone(&self.0), name).map_err(io::Error::other)?;
+        let stream = StreamOwned::new(connection, TransportAdapter::new(plain.boxed(), details.current_time.clone()));
+        let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
+        Ok(Some(Either::B(Secured { buffers, stream })))
+    }
+}
+
+impl Transport for Secured {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
+        self.stream.sock.set_timeout(timeout);
+        self.stream.write_all(&self.buffers.output()[..amount])?;
+        Ok(self.stream.flush()?)
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
+        self.stream.sock.set_timeout(timeout);
+        let count = self.stream.read(self.buffers.input_append_buf())?;
+        self.buffers.input_appended(count);
+        Ok(count > 0)
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.stream.sock.get_mut().is_open()
+    }
+
+    fn is_tls(&self) -> bool {
+        true
+    }
+}
+
+impl std::fmt::Debug for Secured {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secured")
+    }
+}

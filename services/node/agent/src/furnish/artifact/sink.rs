@@ -1,0 +1,171 @@
+//! Puts an artifact's files in their destination, within the limits, and nowhere else.
+
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use glob::Pattern;
+use orch_model::job::origin::Method;
+use orch_model::job::{ArtifactMode, Driver};
+
+use super::{Metered, Order};
+use crate::host::confined::{Attributes, Confined};
+
+/// The most files, directories and links in one artifact.
+pub const MAX_ENTRIES: usize = 100_000;
+/// So many files are synced one by one. For more it is quicker to sync the file system once.
+const FEW_FILES: usize = 32;
+
+pub enum Entry<'a> {
+    Directory,
+    File {
+        mode: u32,
+        content: &'a mut dyn Read,
+    },
+    Link(&'a Path),
+    /// Another name for an earlier file.
+    Twin {
+        of: &'a Path,
+        mode: u32,
+    },
+}
+
+/// What a tar archive also says of an entry.
+#[derive(Clone, Copy)]
+pub struct Details {
+    pub mode: u32,
+    pub modified: SystemTime,
+}
+
+pub struct Sink<'a> {
+    pub order: &'a Order,
+    root: Confined,
+    /// A pattern for each part of the directory that was asked for, and the one directory that has fitted them.
+    wanted: Vec<Pattern>,
+    found: Option<PathBuf>,
+    /// These get their modes and times last, or writing into them would undo that.
+    directories: Vec<(PathBuf, Details)>,
+    entries: usize,
+    placed: usize,
+    bytes: u64,
+}
+
+impl<'a> Sink<'a> {
+    pub fn fill(order: &'a Order, add_all: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        // Under Nomad an `exec` task's capabilities let it change any file, so here its artifacts are its own.
+        let is_given = order.spec.chown || matches!(order.site.start.task().driver, Driver::Exec(_));
+        let root = Confined::open(&order.site.root, order.site.owner.filter(|_| is_given))?;
+        let wanted = order
+            .origin
+            .directory
+            .iter()
+            .flat_map(|directory| directory.split('/'))
+            .filter(|it| !matches!(*it, "" | "."));
+        let wanted = wanted.map(|part| Pattern::new(&part.replace("[^", "[!"))).collect::<Result<_, _>>();
+        let wanted =
+            wanted.map_err(|error| io::Error::other(format!("the directory after // is no pattern: {error}")))?;
+        let mut sink =
+            Self { order, root, wanted, found: None, directories: Vec::new(), entries: 0, placed: 0, bytes: 0 };
+        add_all(&mut sink)?;
+        for (path, Details { mode, modified }) in sink.directories.iter().rev() {
+            sink.root.finish_directory(path, *mode, *modified)?;
+        }
+        match sink.placed {
+            0 => Err(io::Error::other("it holds no file where one was looked for")),
+            1..=FEW_FILES => Ok(()),
+            _ => sink.root.sync(),
+        }
+    }
+
+    /// `name` is the entry's path in the artifact.
+    pub fn add(&mut self, name: &Path, entry: Entry) -> io::Result<()> {
+        self.add_with(name, entry, None)
+    }
+
+    pub fn add_with(&mut self, name: &Path, entry: Entry, details: Option<Details>) -> io::Result<()> {
+        self.entries += 1;
+        check_count(self.entries)?;
+        self.order.check(self.bytes)?;
+        // As under Nomad, one directory of an archive is a copy, which keeps only the modes of its files.
+        let details = details.filter(|_| self.wanted.is_empty());
+        self.place(name, entry, details).map_err(|error| io::Error::other(format!("at {name:?}: {error}")))
+    }
+
+    fn place(&mut self, name: &Path, entry: Entry, details: Option<Details>) -> io::Result<()> {
+        let Some(mut path) = self.locate(name)? else { return Ok(()) };
+        let (is_single, is_top) = (self.order.spec.mode == ArtifactMode::File, path == self.order.destination);
+        if is_top && !is_single && !matches!(entry, Entry::Directory) {
+            // What was asked for after `//` is a file.
+            path.extend(name.file_name());
+        }
+        let modified = details.map(|it| it.modified);
+        match entry {
+            Entry::Directory if is_single => Ok(()),
+            Entry::Directory => {
+                self.directories.extend(details.filter(|_| !is_top).map(|details| (path.clone(), details)));
+                self.root.make_directory(&path)
+            }
+            _ if is_single && self.placed > 0 => Err(io::Error::other("mode \"file\" is for a single file")),
+            Entry::File { mode, content } => self.write(&path, mode, modified, content),
+            Entry::Twin { of, mode } => {
+                let first = self.locate(of)?.ok_or_else(|| io::Error::other("its content is in another directory"))?;
+                self.write(&path, mode, modified, &mut self.root.read(&first)?)
+            }
+            Entry::Link(target) if stays_inside(&path, target) => self.root.link(&path, target),
+            // Archives of programs often have such a link, and Nomad too unpacks it as an empty file.
+            Entry::Link(_) if matches!(self.order.origin.method, Method::Http(_)) => {
+                self.write(&path, 0o644, modified, &mut io::empty())
+            }
+            Entry::Link(_) => Err(io::Error::other("the link leads out of the task's directory")),
+        }
+    }
+
+    fn write(&mut self, path: &Path, mode: u32, modified: Option<SystemTime>, inner: &mut dyn Read) -> io::Result<()> {
+        self.placed += 1;
+        let attributes = Attributes { mode, modified, is_synced: self.placed <= FEW_FILES, ..Attributes::default() };
+        self.root.write(path, attributes, &mut Metered { inner, order: self.order, bytes: &mut self.bytes })
+    }
+
+    /// `None` for what is not in the directory that was asked for.
+    fn locate(&mut self, name: &Path) -> io::Result<Option<PathBuf>> {
+        if name.components().any(|part| part == Component::ParentDir) {
+            return Err(io::Error::other("the path leads out of the destination"));
+        }
+        let parts: Vec<_> = name.components().filter(|part| matches!(part, Component::Normal(_))).collect();
+        let Some((directory, inside)) = parts.split_at_checked(self.wanted.len()) else { return Ok(None) };
+        if !self.wanted.iter().zip(directory).all(|(pattern, part)| pattern.matches_path(part.as_ref())) {
+            return Ok(None);
+        }
+        let directory: PathBuf = directory.iter().collect();
+        if let Some(other) = self.found.replace(directory.clone()).filter(|other| *other != directory) {
+            return Err(io::Error::other(format!("the pattern after // fits both {other:?} and {directory:?}")));
+        }
+        let Order { destination, spec, .. } = self.order;
+        let inside = inside.iter().copied().filter(|_| spec.mode != ArtifactMode::File);
+        Ok(Some(destination.components().chain(inside).collect()))
+    }
+}
+
+pub fn check_count(entries: usize) -> io::Result<()> {
+    if entries > MAX_ENTRIES { Err(io::Error::other(format!("it has more than {MAX_ENTRIES} files"))) } else { Ok(()) }
+}
+
+/// Whether a link at `path` stays in the first directory of that path. A `..` after a name could climb from wherever
+/// another link leads, so it may only come first.
+fn stays_inside(path: &Path, target: &Path) -> bool {
+    let parts: Vec<_> = target.components().filter(|part| *part != Component::CurDir).collect();
+    let climbs = parts.iter().take_while(|part| **part == Component::ParentDir).count();
+    climbs + 2 <= path.components().count() && parts[climbs..].iter().all(|part| matches!(part, Component::Normal(_)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_stays_in_its_tasks_directory() {
+        let stays = |target: &str| stays_inside("web/local/link".as_ref(), target.as_ref());
+        assert!(stays("./a/b") && stays("../secrets/a"));
+        assert!(!stays("../../other") && !stays("/etc") && !stays("a/../b"));
+    }
+}

@@ -1,0 +1,81 @@
+//! The secrets that a task has been given, so that what is reported about it can leave them out.
+//!
+//! The values that its templates have read lie beside its record, in one file for each query.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use orch_keeper::Mask;
+use orch_model::job::Task;
+use orch_model::query::{Answer, Query};
+use orch_model::secret::Secret;
+use orch_node_core::StartFailure;
+use orch_node_core::environment::Variables;
+use sha2::{Digest, Sha256};
+
+use super::record::{self, Record};
+use crate::host::confined::{Attributes, Confined};
+use crate::host::inherited::is_common;
+
+/// What is shown in the place of a secret that has no name.
+pub const HIDDEN: &str = "[secret]";
+
+const DIRECTORY: &str = "readings";
+/// How many values are kept beside those of the latest answer. A task can hold on to one that has been replaced.
+const EARLIER_VALUES: usize = 64;
+/// The agent's shorter variables are settings such as `true`, whose words any message may have.
+const MIN_INHERITED_BYTES: usize = 8;
+
+/// Each value gives way to `${NAME}`, as a job would write it.
+pub fn of_variables(task: &Task, workshop: &Path, inherited: &Variables) -> Result<Mask, StartFailure> {
+    let record = if task.templates.iter().any(|it| it.env) { Record::load(workshop)? } else { Record::default() };
+    let rendered = record.templates.iter().flat_map(|rendered| &rendered.variables);
+    let inherited = inherited.iter().filter(|(name, value)| !is_common(name) && value.len() >= MIN_INHERITED_BYTES);
+    let mut mask = Mask::default();
+    rendered.chain(inherited).for_each(|(name, value)| mask.hide(value, &format!("${{{name}}}")));
+    Ok(mask)
+}
+
+pub fn with_readings(mut mask: Mask, workshop: &Path) -> Result<Mask, StartFailure> {
+    let read_all = || match fs::read_dir(record::directory(workshop).join(DIRECTORY)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        files => files?.map(|file| load(&file?.path())).collect::<io::Result<Vec<_>>>(),
+    };
+    let readings = read_all().map_err(|error| record::failure("read", &error))?;
+    readings.iter().flatten().for_each(|value| mask.hide(value.expose(), HIDDEN));
+    Ok(mask)
+}
+
+/// The values in an answer that only those with the right may read.
+pub fn secrets_in(answer: &Answer) -> Vec<Secret> {
+    match answer {
+        Answer::Variable(variable) => variable.iter().flat_map(|it| it.items.values()).cloned().collect(),
+        Answer::Key(value) => value.iter().cloned().collect(),
+        Answer::Tree(values) => values.values().cloned().collect(),
+        Answer::Service(_) | Answer::Services(_) | Answer::Variables(_) | Answer::Nodes(_) => Vec::new(),
+    }
+}
+
+/// Call it before a template gets the values.
+pub fn remember(workshop: &Path, query: &Query, values: &[Secret]) -> io::Result<()> {
+    let name = PathBuf::from(DIRECTORY).join(hex::encode(Sha256::digest(serde_json::to_vec(query)?)));
+    let (directory, latest) = (record::directory(workshop), BTreeSet::from_iter(values.iter().map(Secret::expose)));
+    let known = load(&directory.join(&name))?;
+    let earlier = known.iter().filter(|value| !latest.contains(value.expose())).take(EARLIER_VALUES);
+    let all: Vec<_> = values.iter().chain(earlier).collect();
+    if all.iter().copied().eq(&known) {
+        return Ok(());
+    }
+    let private = Attributes { mode: 0o600, ..Attributes::default() };
+    Confined::open(&directory, None)?.write(&name, private, &mut &*serde_json::to_vec(&all)?)
+}
+
+/// A file that is not whole is a draft, or one that a loss of power has cut short.
+fn load(file: &Path) -> io::Result<Vec<Secret>> {
+    match fs::read(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        bytes => Ok(serde_json::from_slice(&bytes?).unwrap_or_default()),
+    }
+}

@@ -1,0 +1,141 @@
+//! What has been made for a task so far. With it a new agent makes nothing twice, and disturbs no task for nothing.
+//!
+//! It is the file `record` in the task's workshop, as JSON. It lies outside `state`, and only the agent can read it.
+//! It holds the variables of templates, so it is in memory if the task's `secrets` is. A reboot then takes both, and
+//! the task's templates are rendered again.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use orch_model::Timestamp;
+use orch_node_core::StartFailure;
+use orch_node_core::environment::Variables;
+use serde::{Deserialize, Serialize};
+
+use crate::host::confined::{Attributes, Confined};
+use crate::host::directories::IN_MEMORY;
+use crate::host::memory;
+
+const FILE: &str = "record";
+
+/// A field may be added, and none renamed or removed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    /// How many artifacts are in place.
+    pub artifacts: usize,
+    /// Whether every template has been written, so that the task may have started.
+    pub is_complete: bool,
+    /// In the order of the task's.
+    pub templates: Vec<Rendered>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rendered {
+    /// What its `source` file held. A template can be written over its own source.
+    pub source: Option<Content>,
+    /// The SHA-256 of the output, in hex.
+    pub digest: String,
+    /// What `timestamp` gave in it.
+    pub time: Timestamp,
+    /// Whether the file may still be the one before, or the task may not have been told of the change.
+    pub is_owed: bool,
+    pub variables: Variables,
+    /// What its random functions draw from. It stays, so that they alone never make the file change.
+    pub seed: Option<[u8; 32]>,
+}
+
+/// A file's bytes, which are kept as text where they are text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Content {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Content {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
+
+impl From<Vec<u8>> for Content {
+    fn from(bytes: Vec<u8>) -> Self {
+        String::from_utf8(bytes).map_or_else(|error| Self::Bytes(error.into_bytes()), Self::Text)
+    }
+}
+
+impl Record {
+    /// Makes the workshop if there is none.
+    pub fn open(workshop: &Path) -> Result<Self, StartFailure> {
+        make(workshop).map_err(|error| failure("make", &error))?;
+        Self::load(workshop)
+    }
+
+    pub fn is_on_disk(workshop: &Path) -> bool {
+        workshop.join(FILE).exists()
+    }
+
+    /// Call it before the first record is saved.
+    pub fn keep_in_memory(workshop: &Path) -> io::Result<()> {
+        let directory = workshop.join(IN_MEMORY);
+        make(&directory).and_then(|()| memory::mount(&directory, None, None))
+    }
+
+    pub fn load(workshop: &Path) -> Result<Self, StartFailure> {
+        match fs::read(directory(workshop).join(FILE)) {
+            // The parser's words could repeat a secret.
+            Ok(bytes) => serde_json::from_slice(&bytes).map_err(|_| failure("read", &ErrorKind::InvalidData.into())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(failure("read", &error)),
+        }
+    }
+
+    pub fn save(&self, workshop: &Path) -> Result<(), StartFailure> {
+        let attributes = Attributes { mode: 0o600, is_synced: true, ..Attributes::default() };
+        let write = || {
+            Confined::open(&directory(workshop), None)?.write(
+                FILE.as_ref(),
+                attributes,
+                &mut &*serde_json::to_vec(self)?,
+            )
+        };
+        write().map_err(|error| failure("write", &error))
+    }
+}
+
+fn make(directory: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)
+}
+
+/// Where in a workshop secrets go.
+pub(super) fn directory(workshop: &Path) -> PathBuf {
+    Some(workshop.join(IN_MEMORY)).filter(|directory| memory::is_mounted(directory)).unwrap_or_else(|| workshop.into())
+}
+
+pub(super) fn failure(verb: &str, error: &io::Error) -> StartFailure {
+    StartFailure::passing(&format!("could not {verb} the record of the task's files: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_format_still_opens() {
+        let dir = tempfile::tempdir().unwrap();
+        let first = r#"{"artifacts":2,"is_complete":true,"templates":[
+            {"source":"s","digest":"ab","time":"1970-01-01T00:00:00.000000007Z","is_owed":true,"variables":{"A":"1"}}]}"#;
+        fs::write(dir.path().join(FILE), first).unwrap();
+        let (time, variables) = (Timestamp::from_nanos(7), [("A".into(), "1".into())].into());
+        let source = Some(Content::Text("s".into()));
+        let rendered = Rendered { source, digest: "ab".into(), time, is_owed: true, variables, seed: None };
+        assert_eq!(Record::load(dir.path()), Ok(Record { artifacts: 2, is_complete: true, templates: vec![rendered] }));
+    }
+}

@@ -1,0 +1,83 @@
+//! Where one task's files go, and what the paths in its job mean.
+
+use std::path::{Component, Path, PathBuf};
+
+use orch_node_core::environment::{Environment, Variables};
+use orch_node_core::{Start, StartFailure, TaskDirs};
+
+use crate::drivers::fill_known_path;
+use crate::host::confined::Owner;
+
+/// The directory that an alloc's tasks share.
+pub const SHARED: &str = "alloc";
+
+pub struct Site {
+    pub start: Start,
+    /// The alloc's directory.
+    pub root: PathBuf,
+    /// For the record and for downloads. No task can reach it.
+    pub workshop: PathBuf,
+    /// The task's user, if that is not the agent's.
+    pub owner: Option<Owner>,
+    /// Whether the task sees its directory as `/`, with the shared one mounted in it.
+    pub has_own_root: bool,
+    /// The directories as the task sees them.
+    pub seen: TaskDirs,
+    pub inherited: Variables,
+}
+
+impl Site {
+    /// It lacks the variables of templates, or those would depend on the order of their changes.
+    pub fn environment(&self) -> Environment<'_> {
+        Environment::new(&self.start, self.start.node(), &self.seen, self.inherited.clone())
+    }
+
+    /// For a path, or an artifact's source.
+    pub fn fill(&self, text: &str) -> Result<String, StartFailure> {
+        fill_known_path(&self.environment(), text)
+    }
+
+    /// Where a path that the task might use lies in the alloc's directory.
+    pub fn locate(&self, path: &str) -> Result<PathBuf, StartFailure> {
+        let outside = || StartFailure::permanent(&format!("{path:?} leads out of the alloc's directory"));
+        locate(&self.root, &self.start.attempt.task, self.has_own_root, path.as_ref()).ok_or_else(outside)
+    }
+}
+
+/// A path starts at the task's directory even if it is absolute, unless it names the alloc's directory on the host.
+fn locate(root: &Path, task: &str, has_own_root: bool, path: &Path) -> Option<PathBuf> {
+    let (mut located, rest) =
+        path.strip_prefix(root).map_or_else(|_| (task.into(), path), |rest| (PathBuf::new(), rest));
+    for part in rest.components() {
+        match part {
+            Component::Normal(name) if has_own_root && name == SHARED && located == Path::new(task) => {
+                located = SHARED.into();
+            }
+            Component::Normal(name) => located.push(name),
+            Component::ParentDir => located.pop().then_some(())?,
+            _ => {}
+        }
+    }
+    Some(located)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_stays_in_its_alloc() {
+        for (path, has_own_root, located) in [
+            ("local/./a", false, Some("web/local/a")),
+            ("/etc/hosts", false, Some("web/etc/hosts")),
+            ("/allocs/1/alloc/a", false, Some("alloc/a")),
+            ("../alloc/a", false, Some("alloc/a")),
+            ("/alloc/data/a", true, Some("alloc/data/a")),
+            ("/allocs/1/../2/a", false, None),
+            ("local/../../../1/a", true, None),
+        ] {
+            let found = locate("/allocs/1".as_ref(), "web", has_own_root, path.as_ref());
+            assert_eq!(found.as_deref(), located.map(Path::new), "{path}");
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! An alloc's lasting files: handed to its replacement here, or read and written in chunks for one elsewhere.
+//!
+//! Tasks and other nodes choose what these trees hold. So no link in them is ever followed, and no set-id bit is copied.
+//! An alloc's own directory is the agent's, so its tasks cannot have replaced what lies directly in it.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
+
+use orch_model::Name;
+use orch_rpc::disk::{Content, DiskChunk, DiskPosition, Piece};
+use rustix::fs::{AtFlags, Gid, Mode, OFlags, ResolveFlags, Uid};
+
+use super::directories::{allow, make};
+
+const CHUNK_BYTES: u64 = 256 * 1024;
+/// What a piece counts for beside its path and its data, so that empty files are bounded too.
+const PIECE_BYTES: u64 = 128;
+const MAX_DEPTH: usize = 512;
+const DATA: &str = "alloc/data";
+const LOGS: &str = "alloc/logs";
+
+/// In the order of the walk.
+fn trees(tasks: &[Name]) -> Vec<PathBuf> {
+    let local = tasks.iter().map(|task| Path::new(task.as_str()).join("local")).filter(|path| is_plain(path));
+    let mut trees: Vec<_> = local.filter(|path| path.components().count() == 2).collect();
+    trees.extend([DATA.into(), LOGS.into()]);
+    trees.sort();
+    trees
+}
+
+fn is_plain(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+fn is_directory(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
+/// Whether any of these allocs' directories has been made ready for a task, or has taken files over.
+pub fn has_files(roots: &[PathBuf]) -> bool {
+    roots.iter().any(|root| is_directory(&root.join(DATA)))
+}
+
+/// Each tree, with the first of `roots` that has it. Logs are copied and not moved, so of those it is the last.
+fn locate<'a>(roots: &'a [PathBuf], tasks: &[Name]) -> impl Iterator<Item = (&'a Path, PathBuf)> + use<'a> {
+    trees(tasks).into_iter().filter_map(|tree| {
+        let mut having = roots.iter().filter(|root| is_directory(&root.join(&tree)));
+        let root = if tree == Path::new(LOGS) { having.next_back() } else { having.next() }?;
+        Some((root.as_path(), tree))
+    })
+}
+
+/// Moves the trees from ended allocs' directories to a new one's, and tells whether that has any files now. Logs are copied, so
+/// that they can be read under both. It can be repeated after a crash, and no task of these allocs may be running.
+pub fn take_over(from: &[PathBuf], to: &Path, tasks: &[Name]) -> io::Result<bool> {
+    make(to, 0o700)?;
+    let (logs, moved): (Vec<_>, Vec<_>) = locate(from, tasks).partition(|(_, tree)| tree == Path::new(LOGS));
+    for (root, tree) in moved.into_iter().filter(|(_, tree)| to.join(tree).symlink_metadata().is_err()) {
+        let target = to.join(&tree);
+        target.parent().map(make_directories).transpose()?;
+        fs::rename(root.join(&tree), &target)?;
+        target.ancestors().skip(1).take(3).try_for_each(|directory| File::open(directory)?.sync_all())?;
+    }
+    // The logs stay where they were, so a disk that has no room for a copy need not keep the tasks waiting.
+    if let Some(Err(error)) = logs.first().map(|(root, _)| copy_files(&root.join(LOGS), &to.join(LOGS))) {
+        tracing::warn!("could not copy an earlier alloc's logs to {}: {error}", to.display());
+    }
+    Ok(has_files(&[to.to_owned()]))
+}
+
+fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
+    make_directories(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        if entry.file_type()?.is_file() {
+            io::copy(&mut File::open(entry.path())?, &mut File::create(to.join(entry.file_name()))?)?;
+        }
+    }
+    Ok(())
+}
+
+/// A copy from another node. It is made to one side, so that a task sees all of it or nothing.
+pub struct Arrival {
+    own: PathBuf,
+    tasks: Vec<Name>,
+    incoming: PathBuf,
+    /// What `incoming` is renamed to once all of it is on disk.
+    whole: PathBuf,
+}
+
+impl Arrival {
+    pub fn new(own: PathBuf, tasks: Vec<Name>) -> Self {
+        Self { incoming: own.join("alloc/incoming"), whole: own.join("alloc/arrived"), own, tasks }
+    }
+
+    /// Tells whether an earlier try has got all of the files.
+    pub fn begin(&self) -> io::Result<bool> {
+        self.discard()?;
+        Ok(is_directory(&self.whole) || is_directory(&self.own.join(DATA)))
+    }
+
+    pub fn write(&self, pieces: &[Piece]) -> io::Result<()> {
+        make(&self.own, 0o700)?;
+        write(&self.incoming, &self.tasks, pieces)
+    }
+
+    /// Removes a copy that is not whole.
+    pub fn discard(&self) -> io::Result<()> {
+        allow(ErrorKind::NotFound, fs::remove_dir_all(&self.incoming))
+    }
+
+    pub fn finish(&self) -> io::Result<()> {
+        if is_directory(&self.incoming) {
+            rustix::fs::syncfs(File::open(&self.incoming)?)?;
+            fs::rename(&self.incoming, &self.whole)?;
+        }
+        take_over(std::slice::from_ref(&self.whole), &self.own, &self.tasks)?;
+        allow(ErrorKind::NotFound, fs::remove_dir_all(&self.whole))
+    }
+}
+
+pub fn make_directories(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(path)
+}
+
+fn weight(piece: &Piece) -> u64 {
+    let data = if let Content::File(data) | Content::Link(data) = &piece.content { data.len() } else { 0 };
+    PIECE_BYTES + (piece.at.path.len() + data) as u64
+}
+
+/// One chunk of the trees of an alloc that has ended. Sockets, pipes and devices are left out.
+pub fn read(roots: &[PathBuf], tasks: &[Name], from: &DiskPosition) -> io::Result<DiskChunk> {
+    let (root, start) = (Path::new(""), Path::new(OsStr::from_bytes(&from.path)));
+    let mut walk = Walk { root, start, offset: from.offset, room: CHUNK_BYTES, chunk: DiskChunk::default() };
+    for (root, tree) in locate(roots, tasks) {
+        walk.root = root;
+        walk.visit(&tree)?;
+    }
+    Ok(walk.chunk)
+}
+
+struct Walk<'a> {
+    root: &'a Path,
+    start: &'a Path,
+    offset: u64,
+    room: u64,
+    chunk: DiskChunk,
+}
+
+impl Walk<'_> {
+    /// Paths compare part by part, which is the order of the walk.
+    fn visit(&mut self, path: &Path) -> io::Result<()> {
+        let is_sent = path < self.start;
+        if self.chunk.next.is_some() || is_sent && !self.start.starts_with(path) {
+            return Ok(());
+        }
+        let whole = self.root.join(path);
+        let about = whole.symlink_metadata()?;
+        if !is_sent {
+            self.add(path, &whole, &about)?;
+        }
+        if about.is_dir() && self.chunk.next.is_none() {
+            if path.components().count() > MAX_DEPTH {
+                return Err(io::Error::other(format!("its directories are more than {MAX_DEPTH} deep")));
+            }
+            let mut names = fs::read_dir(whole)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+            names.sort();
+            names.into_iter().try_for_each(|name| self.visit(&path.join(name)))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, path: &Path, whole: &Path, about: &Metadata) -> io::Result<()> {
+        let offset = if path == self.start { self.offset } else { 0 };
+        let at = DiskPosition { path: path.as_os_str().as_bytes().to_vec().into(), offset };
+        let content = if self.room == 0 {
+            self.chunk.next = Some(at);
+            return Ok(());
+        } else if about.is_dir() {
+            Content::Directory
+        } else if about.is_symlink() {
+            Content::Link(fs::read_link(whole)?.into_os_string().into_vec().into())
+        } else if about.is_file() {
+            let mut data = vec![0; about.len().saturating_sub(offset).min(self.room) as usize];
+            File::open(whole)?.read_exact_at(&mut data, offset)?;
+            let end = offset + data.len() as u64;
+            self.chunk.next = (end < about.len()).then(|| DiskPosition { offset: end, ..at.clone() });
+            Content::File(data.into())
+        } else {
+            return Ok(());
+        };
+        let piece = Piece { at, content, mode: about.mode(), uid: about.uid(), gid: about.gid() };
+        self.room = self.room.saturating_sub(weight(&piece));
+        self.chunk.pieces.push(piece);
+        Ok(())
+    }
+}
+
+/// Writes pieces below `root`, which is the agent's alone. Owners are kept where the agent is root.
+fn write(root: &Path, tasks: &[Name], pieces: &[Piece]) -> io::Result<()> {
+    let trees = trees(tasks);
+    trees.iter().filter_map(|tree| tree.parent()).try_for_each(|directory| make_directories(&root.join(directory)))?;
+    let root = File::open(root)?;
+    for piece in pieces {
+        let path = Path::new(OsStr::from_bytes(&piece.at.path));
+        let is_inside = is_plain(path) && trees.iter().any(|tree| path.starts_with(tree));
+        let Some((directory, name)) = path.parent().zip(path.file_name()).filter(|_| is_inside) else {
+            return Err(io::Error::new(ErrorKind::InvalidData, "a file lies outside the directories that are copied"));
+        };
+        let (flags, resolve) = (OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+        write_piece(&rustix::fs::openat2(&root, directory, flags, Mode::empty(), resolve)?.into(), name, piece)?;
+    }
+    Ok(())
+}
+
+fn write_piece(directory: &File, name: &OsStr, piece: &Piece) -> io::Result<()> {
+    let is_root = rustix::process::geteuid().is_root();
+    let open = |flags| rustix::fs::openat(directory, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::RWXU);
+    // An agent that is not root has to be able to go on writing there.
+    let set_mode = |file: &File, least: u32| {
+        rustix::fs::fchmod(file, Mode::from_raw_mode(piece.mode & 0o1777 | if is_root { 0 } else { least }))
+    };
+    match &piece.content {
+        Content::Link(target) => rustix::fs::symlinkat(&**target, directory, name)?,
+        Content::Directory => {
+            rustix::fs::mkdirat(directory, name, Mode::RWXU)?;
+            set_mode(&open(OFlags::DIRECTORY)?.into(), 0o700)?;
+        }
+        Content::File(data) => {
+            let file = File::from(open(OFlags::WRONLY | OFlags::CREATE)?);
+            if file.metadata()?.len() != piece.at.offset {
+                return Err(io::Error::new(ErrorKind::InvalidData, "a part of a file came out of turn"));
+            }
+            file.write_all_at(data, piece.at.offset)?;
+            set_mode(&file, 0o200)?;
+        }
+    }
+    if is_root && piece.uid != u32::MAX && piece.gid != u32::MAX {
+        let (uid, gid) = (Uid::from_raw(piece.uid), Gid::from_raw(piece.gid));
+        rustix::fs::chownat(directory, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_in_chunks_holds_the_lasting_files_and_follows_no_link() {
+        let dir = tempfile::tempdir().unwrap();
+        let (old, new, tasks) = (dir.path().join("old"), dir.path().join("new"), ["web".into(), "sly".into()]);
+        let large: Vec<u8> = (0..700_000_u32).map(|number| (number % 251) as u8).collect();
+        let names = ["alloc/data/a/x", "alloc/data/a.b", "alloc/logs/web.stdout.0", "web/local/y", "web/secrets/z"];
+        for name in names {
+            make_directories(old.join(name).parent().unwrap()).unwrap();
+            fs::write(old.join(name), &large).unwrap();
+        }
+        make_directories(&old.join("sly")).unwrap();
+        symlink(old.join("web/secrets"), old.join("sly/local")).unwrap();
+        symlink("a.b", old.join("alloc/data/link")).unwrap();
+
+        let mut next = Some(DiskPosition::default());
+        while let Some(from) = next {
+            let chunk = read(std::slice::from_ref(&old), &tasks, &from).unwrap();
+            write(&new, &tasks, &chunk.pieces).unwrap();
+            next = chunk.next;
+        }
+        assert!(names[..4].iter().all(|name| fs::read(new.join(name)).unwrap() == large));
+        assert_eq!(fs::read_link(new.join("alloc/data/link")).unwrap(), Path::new("a.b"));
+        assert!(!new.join("web/secrets").exists() && !new.join("sly/local").exists());
+    }
+
+    #[test]
+    fn no_piece_lands_outside_its_trees() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().join("new");
+        let send = |path: &'static str, content| {
+            let at = DiskPosition { path: path.into(), offset: 0 };
+            write(&root, &[], &[Piece { at, content, mode: 0o755, uid: 0, gid: 0 }])
+        };
+        send("alloc/data", Content::Directory).unwrap();
+        send("alloc/data/up", Content::Link("../../..".into())).unwrap();
+        for path in ["alloc/data/up/x", "alloc/data/up", "alloc/data/../../../x", "x", ""] {
+            assert!(send(path, Content::File("x".into())).is_err(), "{path}");
+        }
+        assert!(!dir.path().join("x").exists());
+    }
+}

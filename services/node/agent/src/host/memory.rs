@@ -1,0 +1,113 @@
+//! Directories that are kept in memory, so that secrets reach no disk.
+
+use std::ffi::CString;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::{fs, io};
+
+use rustix::mount::{MountFlags, UnmountFlags};
+use rustix::thread::CapabilitySet;
+
+use super::confined::Owner;
+use super::directories::{allow, enter};
+
+/// How large a task's `secrets` may grow unless the operator says otherwise. Only what it holds takes memory.
+const DEFAULT_MB: u64 = 64;
+
+/// Where a node keeps its tasks' secrets.
+pub enum Storage {
+    Disk,
+    /// The operator has asked for memory, in this size.
+    Memory(u64),
+    /// In memory wherever that works.
+    Preferred,
+}
+
+/// The mounts that the Docker engine sees.
+pub struct EngineMounts {
+    socket: PathBuf,
+    are_the_agents: OnceLock<bool>,
+}
+
+impl EngineMounts {
+    pub fn new(socket: &Path) -> Self {
+        Self { socket: socket.into(), are_the_agents: OnceLock::new() }
+    }
+
+    /// Whether the agent can mount something for a container. An engine that is away is asked again the next time.
+    pub fn are_the_agents(&self) -> bool {
+        let ask = || is_seen_from(&self.socket).is_ok_and(|seen| *self.are_the_agents.get_or_init(|| seen));
+        is_possible() && self.are_the_agents.get().copied().unwrap_or_else(ask)
+    }
+}
+
+impl Storage {
+    /// `asked` is `--secrets-mb`.
+    pub fn choose(asked: Option<u64>) -> Result<Self, &'static str> {
+        match (asked, is_possible()) {
+            (Some(0), _) | (None, false) => Ok(Self::Disk),
+            (Some(size_mb), true) => Ok(Self::Memory(size_mb)),
+            (Some(_), false) => Err("--secrets-mb needs the right to mount; run the agent as root, or leave it out"),
+            (None, true) => Ok(Self::Preferred),
+        }
+    }
+
+    /// Calls `mount` with the size, if the task's secrets belong in memory. `engine` is for a container.
+    pub fn provide(&self, engine: Option<&EngineMounts>, mount: impl FnOnce(u64) -> io::Result<()>) -> io::Result<()> {
+        match self {
+            Self::Disk => Ok(()),
+            &Self::Memory(size_mb) => mount(size_mb),
+            Self::Preferred if engine.is_some_and(|it| !it.are_the_agents()) => Ok(()),
+            // A security module can forbid what the capability allows.
+            Self::Preferred => allow(io::ErrorKind::PermissionDenied, mount(DEFAULT_MB)),
+        }
+    }
+}
+
+fn is_possible() -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
+}
+
+pub fn is_mounted(directory: &Path) -> bool {
+    let device = |path: &Path| path.symlink_metadata().ok().map(|found| found.dev());
+    device(directory).zip(directory.parent().and_then(device)).is_some_and(|(own, parents)| own != parents)
+}
+
+/// Puts a tmpfs on the directory, unless it has one, or has files that this would hide. No link is followed.
+pub fn mount(directory: &Path, size_mb: Option<u64>, owner: Option<Owner>) -> io::Result<()> {
+    if is_mounted(directory) {
+        return Ok(());
+    }
+    let held = enter(directory)?;
+    let target = format!("/proc/self/fd/{}", held.as_raw_fd());
+    if fs::read_dir(&target)?.next().is_some() {
+        return Ok(());
+    }
+    let size = size_mb.map(|mb| format!(",size={mb}m")).unwrap_or_default();
+    let owner = owner.map(|(uid, gid)| format!(",uid={uid},gid={gid}")).unwrap_or_default();
+    let options = CString::new(format!("mode=700{size}{owner}"))?;
+    Ok(rustix::mount::mount("tmpfs", target, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, options.as_c_str())?)
+}
+
+/// Unmounts `name` in each of the directories in `parent`.
+pub fn unmount_each(parent: &Path, name: &str) -> io::Result<()> {
+    fs::read_dir(parent).into_iter().flatten().flatten().try_for_each(|entry| unmount(&entry.path().join(name)))
+}
+
+pub fn unmount(directory: &Path) -> io::Result<()> {
+    if is_mounted(directory) {
+        rustix::mount::unmount(directory, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?;
+    }
+    Ok(())
+}
+
+/// Whether the process behind a socket has the agent's mounts. One that has not would find an empty directory under a tmpfs.
+fn is_seen_from(socket: &Path) -> io::Result<bool> {
+    let peer = rustix::net::sockopt::socket_peercred(UnixStream::connect(socket)?);
+    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
+    let theirs = peer.ok().and_then(|peer| namespace(&peer.pid.as_raw_pid().to_string()));
+    Ok(theirs.is_some() && theirs == namespace("self"))
+}

@@ -1,0 +1,108 @@
+//! An alloc's firewall rules. Each carries the alloc's label as its comment, and no other rule is ever touched.
+//!
+//! They go through iptables, whichever back end it has, because Docker has that drop all that is forwarded, and no rule
+//! in a table of orch's own could overrule it.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+
+use orch_node_core::Start;
+
+use super::{Subnet, link, tool};
+
+pub const TOOLS: [&str; 2] = [SAVE, RESTORE];
+const SAVE: &str = "iptables-save";
+const RESTORE: &str = "iptables-restore";
+const TABLES: [&str; 2] = ["filter", "nat"];
+
+pub struct Forward {
+    pub host: SocketAddrV4,
+    inner: u16,
+}
+
+pub struct Rule {
+    table: &'static str,
+    /// As `iptables` takes it, without its comment.
+    text: String,
+}
+
+pub fn forwards(start: &Start) -> io::Result<Vec<Forward>> {
+    let forward = |grant| match start.host_address(grant) {
+        IpAddr::V4(ip) => Ok(Forward { host: SocketAddrV4::new(ip, grant.port), inner: start.inner_port(grant) }),
+        IpAddr::V6(ip) => Err(io::Error::other(format!("bridge mode is IPv4 only, and a port is on {ip}"))),
+    };
+    start.placement().ports.iter().map(forward).collect()
+}
+
+/// What lets packets through comes after the operator's rules, which can so forbid it. A port's rules come first, so
+/// that they win over those of a lost alloc that are still to be swept.
+pub fn rules(link: &str, address: Ipv4Addr, subnet: Subnet, forwards: &[Forward]) -> Vec<Rule> {
+    let known = "--ctstate ESTABLISHED,RELATED,DNAT";
+    let mut filter = vec![
+        format!("-A FORWARD -i {link} -s {address} -j ACCEPT"),
+        format!("-A FORWARD -o {link} -m conntrack {known} -j ACCEPT"),
+        // The host's policy may be to forward everything.
+        format!("-A FORWARD -o {link} ! -i {}+ -j DROP", link::PREFIX),
+    ];
+    let mut nat = vec![
+        format!("-A POSTROUTING -s {address} ! -d {subnet} -j MASQUERADE"),
+        // The alloc itself, calling one of its own ports on the host.
+        format!("-A POSTROUTING -s {address} -d {address} -j MASQUERADE"),
+    ];
+    if forwards.iter().any(|forward| forward.host.ip().is_loopback()) {
+        nat.push(format!("-A POSTROUTING -s 127.0.0.0/8 -o {link} -j MASQUERADE"));
+        // The link now carries loopback addresses, which must not open the host's own to the alloc.
+        filter.push(format!("-I INPUT -i {link} -d 127.0.0.0/8 -m conntrack ! {known} -j DROP"));
+    }
+    for Forward { host, inner } in forwards {
+        let (ip, port) = (host.ip(), host.port());
+        for chain in if ip.is_loopback() { &["OUTPUT"][..] } else { &["OUTPUT", "PREROUTING"] } {
+            nat.extend(["tcp", "udp"].map(|protocol| {
+                format!("-I {chain} -d {ip} -p {protocol} --dport {port} -j DNAT --to-destination {address}:{inner}")
+            }));
+        }
+    }
+    let tables = TABLES.into_iter().zip([filter, nat]);
+    tables.flat_map(|(table, texts)| texts.into_iter().map(move |text| Rule { table, text })).collect()
+}
+
+/// Makes `wanted` the only rules with this label. Each table changes in one step.
+pub fn replace(label: &str, wanted: &[Rule]) -> io::Result<()> {
+    let script = script(&tool::run(SAVE, &[""; 0], "")?, label, wanted);
+    if script.is_empty() { Ok(()) } else { tool::run(RESTORE, &["--noflush", "--wait"], &script).map(drop) }
+}
+
+fn script(saved: &str, label: &str, wanted: &[Rule]) -> String {
+    let is_own = |rule: &&str| {
+        let words: Vec<_> = rule.split(' ').collect();
+        words.windows(2).any(|pair| pair[0] == "--comment" && pair[1].trim_matches('"') == label)
+    };
+    let mut script = String::new();
+    for table in TABLES {
+        let section = saved.lines().skip_while(|line| line.strip_prefix('*') != Some(table));
+        let present = section.take_while(|line| *line != "COMMIT").filter_map(|line| line.strip_prefix("-A "));
+        let mut changes: String = present.filter(is_own).map(|rule| format!("-D {rule}\n")).collect();
+        let added = wanted.iter().filter(|rule| rule.table == table);
+        changes.extend(added.map(|rule| format!("{} -m comment --comment {label}\n", rule.text)));
+        if !changes.is_empty() {
+            script += &format!("*{table}\n{changes}COMMIT\n");
+        }
+    }
+    script
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_rules_with_the_very_label_are_deleted() {
+        let saved = "*filter\n:FORWARD DROP [0:0]\n-A FORWARD -m comment --comment orch_n_a2 -j ACCEPT\nCOMMIT\n\
+                     *nat\n-A OUTPUT -m comment --comment \"orch_n_a\" -j DNAT\n-A OUTPUT -j orch_n_a\nCOMMIT\n";
+        assert_eq!(
+            script(saved, "orch_n_a", &[]),
+            "*nat\n-D OUTPUT -m comment --comment \"orch_n_a\" -j DNAT\nCOMMIT\n"
+        );
+        assert_eq!(script(saved, "orch_n_b", &[]), "");
+    }
+}

@@ -1,0 +1,250 @@
+//! A task's variables, and the `${...}` in its settings. All of it is pure.
+
+mod standard;
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use orch_jobspec::file::setting::{self, SettingError};
+use orch_model::NodeId;
+use orch_model::job::{Driver, Task};
+use orch_model::node::NodeInfo;
+
+pub use self::standard::{cpu_list, spellings};
+use crate::Start;
+use crate::TaskDirs;
+
+/// No program can be started with more than this in its variables, so no more is filled into them.
+const MAX_FILLED_BYTES: usize = 8 << 20;
+
+pub type Variables = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("what was dispatched would put .. into the path {0:?}")]
+pub struct Climbs(String);
+
+/// What a task with no root of its own sees of its node.
+#[derive(Debug, Clone, Default)]
+pub struct HostView {
+    /// The agent's variables that tasks may have.
+    pub inherited: Variables,
+    /// The directory that holds each alloc's.
+    pub allocs: PathBuf,
+}
+
+/// Everything that one task's settings can name.
+#[derive(Debug)]
+pub struct Environment<'a> {
+    node: NodeId,
+    info: &'a NodeInfo,
+    region: &'a str,
+    /// Whether a dispatcher has sent text with `.` or `..` as a part of a path.
+    was_sent_dots: bool,
+    pub variables: Variables,
+}
+
+impl<'a> Environment<'a> {
+    /// Later layers win: the agent's variables, `NOMAD_*`, meta from job to task, and the task's `env`.
+    pub fn new(start: &'a Start, info: &'a NodeInfo, directories: &TaskDirs, inherited: Variables) -> Self {
+        let (mut this, room) = (Self::of_alloc(start, info, Some(start.task())), Cell::new(MAX_FILLED_BYTES));
+        this.variables.extend(standard::of_task(start, directories));
+        this.add_meta(start, Some(start.task()), &room);
+        for (name, value) in inherited {
+            this.variables.entry(name).or_insert(value);
+        }
+        this.add_env(start.task(), &room);
+        this
+    }
+
+    /// What the group's own blocks can name, which is nothing of any task's.
+    pub fn of_group(start: &'a Start) -> Self {
+        let mut this = Self::of_alloc(start, start.node(), None);
+        this.add_meta(start, None, &Cell::new(MAX_FILLED_BYTES));
+        this
+    }
+
+    /// The task's variables as its driver gives them, before those of its templates.
+    pub fn on(host: &HostView, start: &'a Start) -> Self {
+        let on_host = TaskDirs::new(host.allocs.join(start.attempt.alloc.to_string()), &start.task().name);
+        match on_host.filter(|_| matches!(start.task().driver, Driver::RawExec(_))) {
+            Some(directories) => Self::new(start, start.node(), &directories, host.inherited.clone()),
+            None => Self::in_own_root(start),
+        }
+    }
+
+    pub fn in_own_root(start: &'a Start) -> Self {
+        Self::new(start, start.node(), &TaskDirs::as_mounted(), Variables::new())
+    }
+
+    fn of_alloc(start: &'a Start, info: &'a NodeInfo, task: Option<&Task>) -> Self {
+        let job = &start.job().spec;
+        let sent = job.meta.iter().filter(|(key, _)| job.is_dispatched_meta(key)).map(|(_, value)| value.as_str());
+        let mut sent = sent.chain(job.dispatch().map(|_| start.placement().job.id()));
+        let was_sent_dots = sent.any(|text| text.split('/').any(|part| part == "." || part == ".."));
+        let variables = standard::of_alloc(start, info).into_iter().chain(standard::of_ports(start, task)).collect();
+        Self { node: start.placement().node, info, region: &job.region, was_sent_dots, variables }
+    }
+
+    fn add_meta(&mut self, start: &Start, task: Option<&Task>, room: &Cell<usize>) {
+        let job = &start.job().spec;
+        let optional = job.parameterized.iter().flat_map(|it| &it.meta_optional).map(|key| (key, ("", true)));
+        let of_job = job.meta.iter().map(|(key, value)| (key, (value.as_str(), job.is_dispatched_meta(key))));
+        let nearer = start.group().meta.iter().chain(task.iter().flat_map(|it| &it.meta));
+        let nearer = nearer.map(|(key, value)| (key, (value.as_str(), false)));
+        let fill = |text: &str| replace(text, room, |name| self.value(name));
+        let meta: BTreeMap<_, _> = optional.chain(of_job).chain(nearer).collect();
+        let meta = meta
+            .into_iter()
+            .map(|(key, (value, is_sent))| (fill(key), if is_sent { value.into() } else { fill(value) }));
+        self.variables.extend(standard::of_meta(&meta.collect::<Vec<_>>()));
+    }
+
+    /// A value can name another of the block. One that names itself gets what the variable was before.
+    fn add_env(&mut self, task: &Task, room: &Cell<usize>) {
+        let outer = |text: &str| replace(text, room, |name| self.value(name));
+        let first: BTreeMap<_, _> = task.env.iter().map(|(name, value)| (name.as_str(), outer(value))).collect();
+        let fill = |own: &str, text: &str| {
+            let sibling = |name: &str| first.get(name).filter(|_| name != own).map(|value| Cow::from(value.as_str()));
+            replace(text, room, |name| sibling(name).or_else(|| self.value(name)))
+        };
+        let env: Vec<_> = task.env.iter().map(|(name, value)| (outer(name), fill(name, value))).collect();
+        self.variables.extend(env);
+    }
+
+    /// For a driver's settings, which can hold expressions and escapes. A name that is not known is an error.
+    pub fn fill_setting(&self, text: &str) -> Result<String, SettingError> {
+        let in_table = |name: &str| self.variables.get(name.strip_prefix("env.")?).cloned();
+        setting::fill(text, &|name| self.value(name).map(Cow::into_owned).or_else(|| in_table(name)))
+    }
+
+    /// For any other text, in which only a known `${NAME}` is replaced: it often holds other programs' templates.
+    pub fn fill_known(&self, text: &str) -> String {
+        replace(text, &Cell::new(MAX_FILLED_BYTES), |name| self.value(name))
+    }
+
+    /// Checks a path that was filled in. A dispatcher's text can name a file in it, and cannot lead it upwards.
+    pub fn as_path(&self, written: &str, filled: String) -> Result<String, Climbs> {
+        let climbs = |path: &str| path.split(['/', ':']).filter(|&part| part == "..").count();
+        if self.was_sent_dots && climbs(&filled) > climbs(written) {
+            Err(Climbs(written.to_owned()))
+        } else {
+            Ok(filled)
+        }
+    }
+
+    /// For templates: the variables, and each property of the node under its name.
+    pub fn with_properties(&self) -> Variables {
+        let own =
+            ["unique.id", "unique.name", "datacenter", "region", "pool", "class"].map(|key| format!("node.{key}"));
+        let attributes = self.info.attributes.keys().map(|key| format!("attr.{key}"));
+        let names = attributes.chain(self.info.meta.keys().map(|key| format!("meta.{key}"))).chain(own);
+        let properties = names.filter_map(|name| self.value(&name).map(|value| (name, value.into_owned())));
+        self.variables.clone().into_iter().chain(properties).collect()
+    }
+
+    fn value(&self, name: &str) -> Option<Cow<'_, str>> {
+        if name == "node.region" {
+            return Some(self.region.into());
+        }
+        let variable = |name: &str| self.variables.get(name).map(|value| Cow::from(value.as_str()));
+        let respelt = || spellings(name.starts_with("NOMAD_").then_some(name)?).iter().find_map(|it| variable(it));
+        self.info.property(self.node, name).or_else(|| variable(name)).or_else(respelt)
+    }
+}
+
+/// Replaces each `${NAME}` that has a value, for as long as there is `room`. What is filled in is not looked at again.
+fn replace<'v>(mut text: &str, room: &Cell<usize>, value: impl Fn(&str) -> Option<Cow<'v, str>>) -> String {
+    let mut filled = String::with_capacity(text.len());
+    while let Some((before, after)) = text.split_once("${") {
+        filled.push_str(before);
+        let (name, rest) = after.split_at(after.find(|c| !is_in_name(c)).unwrap_or(after.len()));
+        match rest.strip_prefix('}').zip(value(name).filter(|_| room.get() > 0)) {
+            Some((rest, value)) => {
+                room.set(room.get().saturating_sub(value.len()));
+                filled.push_str(&value);
+                text = rest;
+            }
+            None => {
+                filled.push_str("${");
+                text = after;
+            }
+        }
+    }
+    filled + text
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_alphanumeric() || "_-.".contains(c)
+}
+
+/// Whether `name` fits `pattern`, in which `*` stands for any text.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let Some((head, tail)) = pattern.rsplit_once('*') else { return pattern == name };
+    let mut pieces = head.split('*');
+    let rest = name.strip_prefix(pieces.next().unwrap_or_default());
+    let rest = pieces.fold(rest, |rest, piece| Some(rest?.split_once(piece)?.1));
+    rest.is_some_and(|rest| rest.ends_with(tail))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{self, Bench};
+
+    fn with_environment(check: impl FnOnce(Environment)) {
+        let mut task = testing::task("web");
+        task.meta.insert("my-key".into(), "task in ${node.datacenter}".into());
+        task.env.insert("PATH".into(), "${NOMAD_TASK_DIR}:${PATH}:${OTHER}".into());
+        task.env.insert("PRICE".into(), "$${NOMAD_DC}".into());
+        task.env.insert("LONGER".into(), "${PATH}:more".into());
+        let mut job = testing::service(vec![task]);
+        job.spec.meta.insert("my-key".into(), "job".into());
+        let start = Bench::first_start(job, &[8080]);
+        let directories = TaskDirs::new("/a".into(), "web").unwrap();
+        let agent = [("PATH", "/bin"), ("NOMAD_DC", "outer")];
+        let inherited = agent.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        check(Environment::new(&start, &testing::info(), &directories, inherited));
+    }
+
+    #[test]
+    fn variables_come_in_layers() {
+        with_environment(|Environment { variables, .. }| {
+            for (name, value) in [
+                ("NOMAD_DC", "dc1"),
+                ("NOMAD_ALLOC_NAME", "job.group[0]"),
+                ("NOMAD_ALLOC_DIR", "/a/alloc"),
+                ("NOMAD_ADDR_port_8080", "127.0.0.1:8080"),
+                ("NOMAD_META_my_key", "task in dc1"),
+                ("NOMAD_META_MY_KEY", "task in dc1"),
+                ("PATH", "/a/web/local:/bin:${OTHER}"),
+                ("LONGER", "/a/web/local:/bin:${OTHER}:more"),
+                ("PRICE", "$dc1"),
+            ] {
+                assert_eq!(variables[name], value);
+            }
+        });
+    }
+
+    #[test]
+    fn settings_are_filled_in_once_and_unknown_names_fail() {
+        with_environment(|environment| {
+            for (text, filled) in [
+                ("${NOMAD_PORT_port-8080}/${ node.region }", "8080/global"),
+                ("${attr.kernel.name} ${attr[\"kernel.name\"]} ${env[\"NOMAD_DC\"]}", "linux linux dc1"),
+                ("$HOME $$ $${HOME} $${X:-${NOMAD_DC}}", "$HOME $$ ${HOME} ${X:-dc1}"),
+                ("${LONGER}", "/a/web/local:/bin:${OTHER}:more"),
+            ] {
+                assert_eq!(environment.fill_setting(text).as_deref(), Ok(filled));
+            }
+            assert_eq!(environment.fill_setting("a ${meta.rack}"), Err(SettingError::Unknown("meta.rack".into())));
+        });
+    }
+
+    #[test]
+    fn patterns_match_whole_names() {
+        assert!(matches("AWS_*", "AWS_KEY") && matches("*_KEY*", "A_KEY") && matches("*", "") && matches("A", "A"));
+        assert!(!matches("AWS_*", "X_AWS_KEY") && !matches("A*A", "A") && !matches("A", "AB"));
+    }
+}

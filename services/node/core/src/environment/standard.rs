@@ -1,0 +1,128 @@
+//! The `NOMAD_*` variables.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use crate::INTERFACE;
+use orch_model::job::Task;
+use orch_model::node::NodeInfo;
+
+use super::Variables;
+use crate::{Start, TaskDirs};
+
+/// Nomad puts a port's label into the names of other variables as it is written.
+const RESPELT: [&str; 4] = ["PORT", "HOST_PORT", "IP", "ADDR"];
+
+pub fn of_alloc(start: &Start, info: &NodeInfo) -> Variables {
+    let (placement, job) = (start.placement(), &start.job().spec);
+    let variables = [
+        ("ALLOC_ID", placement.alloc.to_string()),
+        ("SHORT_ALLOC_ID", placement.alloc.short()),
+        ("ALLOC_NAME", placement.name()),
+        ("ALLOC_INDEX", placement.ordinal.to_string()),
+        ("JOB_ID", placement.job.id().to_owned()),
+        ("JOB_NAME", job.name.to_string()),
+        ("GROUP_NAME", placement.group.to_string()),
+        ("NAMESPACE", placement.job.namespace().to_owned()),
+        ("REGION", job.region.to_string()),
+        ("DC", info.datacenter.to_string()),
+        ("PARENT_CGROUP", format!("orch-{}", placement.node)),
+    ];
+    prefixed(variables.into_iter().chain(job.parent().map(|parent| ("JOB_PARENT_ID", parent.to_string()))))
+}
+
+pub fn of_task(start: &Start, directories: &TaskDirs) -> Variables {
+    let (task, path) = (start.task(), |path: &Path| path.to_string_lossy().into_owned());
+    let variables = [
+        ("TASK_NAME", task.name.to_string()),
+        ("ALLOC_DIR", path(&directories.shared)),
+        ("TASK_DIR", path(&directories.local)),
+        ("SECRETS_DIR", path(&directories.secrets)),
+        ("CPU_LIMIT", start.cpu_mhz().to_string()),
+        ("CPU_CORES", cpu_list(start.cores())),
+        ("MEMORY_LIMIT", task.memory_mb.to_string()),
+    ];
+    prefixed(variables.into_iter().chain(task.memory_max_mb.map(|most| ("MEMORY_MAX_LIMIT", most.to_string()))))
+}
+
+fn prefixed<'a>(variables: impl Iterator<Item = (&'a str, String)>) -> Variables {
+    variables.map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
+}
+
+/// A task knows its own ports and its group's by their labels, and another task's by that task's name and the label.
+pub fn of_ports(start: &Start, task: Option<&Task>) -> Variables {
+    let mut named = Vec::new();
+    // The group's come first, so that a task's own port wins over one of the same label.
+    for grant in &start.placement().ports {
+        let (inner, host) = (grant.inner(), SocketAddr::new(start.host_address(grant), grant.port));
+        let mut values = vec![
+            ("PORT", inner.to_string()),
+            ("ALLOC_PORT", inner.to_string()),
+            ("HOST_PORT", host.port().to_string()),
+            ("IP", host.ip().to_string()),
+            ("HOST_IP", host.ip().to_string()),
+            ("ADDR", host.to_string()),
+            ("HOST_ADDR", host.to_string()),
+        ];
+        if let Some(address) = start.alloc_address() {
+            let own = [address.to_string(), format!("{address}:{inner}"), INTERFACE.into()];
+            values.extend(["ALLOC_IP", "ALLOC_ADDR", "ALLOC_INTERFACE"].into_iter().zip(own));
+        }
+        let other = grant.task.as_ref().filter(|owner| task.is_none_or(|task| task.name != **owner));
+        if grant.task.is_some() && other.is_none() {
+            values.push((if host.is_ipv4() { "IPv4" } else { "IPv6" }, host.ip().to_string()));
+        }
+        let label = other.map_or_else(|| grant.label.to_string(), |owner| format!("{owner}_{}", grant.label));
+        for (kind, value) in values {
+            let written = format!("NOMAD_{kind}_{label}");
+            let [as_in_nomad, for_shells] = spellings(&written);
+            named.push(([if RESPELT.contains(&kind) { as_in_nomad } else { written }, for_shells], value));
+        }
+    }
+    under_both_names(named)
+}
+
+/// Each key also goes by its name in capitals, unless that is another key.
+pub fn of_meta(meta: &[(String, String)]) -> Variables {
+    let capitals = meta.iter().map(|(key, value)| (key.to_uppercase(), value.clone()));
+    let all = capitals.chain(meta.iter().cloned());
+    under_both_names(all.map(|(key, value)| (spellings(&format!("NOMAD_META_{key}")), value)).collect())
+}
+
+/// A second name never takes the place of a first.
+fn under_both_names(named: Vec<([String; 2], String)>) -> Variables {
+    let seconds = named.iter().map(|([_, second], value)| (second.clone(), value.clone()));
+    seconds.chain(named.iter().map(|([first, _], value)| (first.clone(), value.clone()))).collect()
+}
+
+/// A name with a user's key in it: as Nomad spells that, which keeps dots, and as a shell can read it.
+pub fn spellings(name: &str) -> [String; 2] {
+    let as_in_nomad = name.bytes().map(|it| if it.is_ascii_alphanumeric() || it == b'.' { it.into() } else { '_' });
+    let for_shells = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+    [as_in_nomad.collect::<String>(), for_shells.collect()]
+}
+
+/// Cores in their order, as the kernel lists them: `0-2,7`.
+pub fn cpu_list(cores: &[u16]) -> String {
+    let run = |run: &[u16]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        only => only.iter().map(u16::to_string).collect(),
+    };
+    cores.chunk_by(|&low, &high| low.checked_add(1) == Some(high)).map(run).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cores_are_listed_in_runs() {
+        assert_eq!([&[][..], &[3], &[0, 1, 2, 7, 12, 13]].map(cpu_list), ["", "3", "0-2,7,12-13"]);
+    }
+
+    #[test]
+    fn a_keys_second_spelling_gives_way_to_another_key() {
+        let meta = of_meta(&[("a_b".into(), "plain".into()), ("a.b".into(), "dotted".into())]);
+        assert_eq!([&meta["NOMAD_META_a_b"], &meta["NOMAD_META_a.b"]], ["plain", "dotted"]);
+    }
+}

@@ -1,0 +1,44 @@
+//! What a node tells a scheduler about the time, and about how things stand right now.
+
+use orch_model::live::HeartbeatReply;
+use orch_model::{Event, Timestamp};
+use orch_state::orders::Orders;
+
+use super::{Bench, secs, service, task};
+use crate::Input;
+use crate::testing::EPOCH;
+
+fn hear(bench: &mut Bench, time: Timestamp) {
+    bench.feed(Input::Heartbeat(HeartbeatReply { epoch: EPOCH, interval: secs(5), known_as: None, time: Some(time) }));
+}
+
+#[test]
+fn a_node_whose_clock_is_behind_goes_by_the_schedulers_and_says_so() {
+    let mut bench = Bench::new();
+    let theirs = bench.now.wall + secs(7_200);
+    hear(&mut bench, theirs);
+    let Event::NodeRegistered { info, .. } = &bench.reports[0].events[0] else { panic!("{:?}", bench.reports) };
+    assert_eq!(info.clock_skew_seconds(), Some(-7_200));
+
+    bench.sync();
+    let alloc = bench.place(&service(vec![task("web")]));
+    assert_eq!((bench.core.record_time(bench.now), bench.task(alloc, "web").started), (theirs, Some(theirs)));
+
+    bench.now.wall = theirs;
+    hear(&mut bench, theirs);
+    assert_eq!((bench.core.record_time(bench.now), bench.core.info().clock_skew_seconds()), (theirs, None));
+}
+
+#[test]
+fn a_node_confirms_nothing_that_the_log_has_yet_to_hear_of() {
+    let mut bench = Bench::new();
+    let alloc = bench.place(&service(vec![task("web")]));
+    bench.pass(secs(1));
+    assert!(bench.core.confirmation().unwrap().except.is_empty());
+
+    bench.log_is_up = false;
+    bench.exit("web", 1);
+    assert_eq!(bench.core.confirmation().unwrap().except, [alloc].into());
+    bench.restart(Orders::default());
+    assert_eq!(bench.core.confirmation(), None);
+}

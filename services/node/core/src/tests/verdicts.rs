@@ -1,0 +1,104 @@
+//! The verdict on each version of an alloc.
+
+use std::sync::Arc;
+
+use orch_model::AllocId;
+use orch_model::job::{HealthCheck, HealthRule, UpdateStrategy};
+use orch_state::orders::Orders;
+
+use super::*;
+
+pub fn judged_by(check: HealthCheck, mut job: JobVersion) -> JobVersion {
+    job.spec.groups[0].update = Some(UpdateStrategy {
+        max_parallel: 1,
+        health: HealthRule { check, min_healthy_time: secs(10), deadline: secs(100) },
+        progress_deadline: secs(600),
+        canary: 0,
+        auto_promote: false,
+        auto_revert: false,
+        stagger: secs(30),
+    });
+    job
+}
+
+pub fn verdicts(bench: &Bench) -> Vec<(u64, bool)> {
+    let verdict = |event: &Event| match *event {
+        Event::AllocHealthJudged { version, healthy, .. } => Some((version.0, healthy)),
+        _ => None,
+    };
+    bench.events().filter_map(verdict).collect()
+}
+
+pub fn update(bench: &mut Bench, alloc: AllocId, job: &JobVersion) {
+    let job = Arc::new(JobVersion { version: job.version.next(), ..job.clone() });
+    let listed = bench.live.get_mut(&alloc).unwrap();
+    (listed.0.version, listed.1) = (job.version, Arc::clone(&job));
+    let order = Event::AllocUpdated { alloc, job: job.job.clone(), version: job.version, eval: STOP.eval };
+    bench.send(vec![job], vec![order]);
+}
+
+#[test]
+fn each_version_is_healthy_once_its_tasks_have_run_for_long_enough() {
+    let (mut bench, job) = (Bench::new(), judged_by(HealthCheck::TaskStates, web()));
+    let alloc = bench.place(&job);
+    bench.pass(secs(9));
+    bench.exit("web", 1);
+    bench.pass(secs(25));
+    assert_eq!(verdicts(&bench), [], "a restart begins the count again");
+    bench.pass(secs(200));
+    assert_eq!(verdicts(&bench), [(0, true)]);
+
+    update(&mut bench, alloc, &job);
+    bench.pass(secs(9));
+    assert_eq!(verdicts(&bench), [(0, true)]);
+    bench.pass(secs(1));
+    assert_eq!(verdicts(&bench), [(0, true), (1, true)]);
+}
+
+#[test]
+fn an_alloc_that_never_starts_is_unhealthy_at_its_deadline() {
+    let mut bench = Bench::new();
+    let tasks = vec![hooked("setup", Hook::Prestart, false), task("web")];
+    bench.place(&judged_by(HealthCheck::Checks, service(tasks)));
+    bench.pass(secs(99));
+    assert_eq!(verdicts(&bench), []);
+    bench.pass(secs(1));
+    bench.exit("setup", 0);
+    bench.pass(secs(100));
+    assert_eq!(verdicts(&bench), [(0, false)]);
+}
+
+#[test]
+fn a_failure_is_judged_before_the_end_is_reported() {
+    let (mut bench, mut job) = (Bench::new(), judged_by(HealthCheck::Checks, web()));
+    job.spec.groups[0].tasks[0].restart.limit.attempts = 0;
+    bench.place(&job);
+    bench.exit("web", 1);
+    assert_eq!(verdicts(&bench), [(0, false)]);
+    assert_eq!(bench.kinds().last(), Some(&"AllocEnded"));
+}
+
+#[test]
+fn a_new_agent_does_not_judge_again() {
+    for keeps_orders in [true, false] {
+        let mut bench = Bench::new();
+        bench.place(&judged_by(HealthCheck::Checks, web()));
+        bench.pass(secs(10));
+        bench.restart(if keeps_orders { bench.core.orders().clone() } else { Orders::default() });
+        bench.connect();
+        bench.pass(secs(200));
+        bench.sync();
+        bench.pass(secs(200));
+        assert_eq!(verdicts(&bench), [(0, true)]);
+    }
+}
+
+#[test]
+fn there_is_no_verdict_for_manual_or_for_a_stopped_alloc() {
+    let mut bench = Bench::new();
+    bench.place(&judged_by(HealthCheck::Manual, web()));
+    let stopped = bench.place(&judged_by(HealthCheck::Checks, JobVersion { version: Version(1), ..web() }));
+    bench.stop(stopped, STOP);
+    bench.pass(secs(200));
+    assert_eq!(verdicts(&bench), []);
+}

@@ -1,0 +1,141 @@
+//! The keeper's side: the spawner, and the life of each keeper that it forks. All of it runs on one thread.
+
+mod command;
+mod exec;
+mod output;
+mod relay;
+mod resolver;
+mod sandbox;
+mod session;
+mod spawner;
+mod supervise;
+mod system;
+mod visit;
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+pub use self::sandbox::is_possible as can_sandbox;
+pub use self::spawner::main;
+use self::supervise::Task;
+use crate::cgroup::Cgroup;
+use crate::error::Context;
+use crate::process::{self, ProcessId};
+use crate::record::{self, Claim, Claimed, Directory};
+use crate::sys::Alone;
+use crate::wire::{Reply, Request};
+use crate::{Exit, Failure, Label, Outcome, name};
+
+/// On a copy-on-write file system the exit's reserved room can be missing after all, and a moment may bring some.
+const EXIT_WRITE_TRIES: usize = 20;
+const EXIT_WRITE_PAUSE: Duration = Duration::from_millis(100);
+
+/// A keeper's whole life, from reading the agent's request to recording the exit.
+fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
+    let request = match listen(alone, &agent) {
+        Ok(request) => request,
+        Err(failure) => return reply(agent, &Reply::Refused(failure)),
+    };
+    if let Some(wish) = request.visit {
+        let visited = visit::pay(alone, &request, wish, &agent);
+        return reply(agent, &visited);
+    }
+    let claimed = match claim(&request, spawner, &agent) {
+        Ok(Some(claimed)) => claimed,
+        Ok(None) => return reply(agent, &Reply::SeeRecord),
+        Err(failure) => return reply(agent, &Reply::Refused(failure)),
+    };
+    let Request { node, plan, launch, .. } = request;
+    let mark = name::mark(&node, &launch.epoch, &launch.id);
+    alone.overwrite_variable(name::KEEPER_VARIABLE, &mark);
+    let cgroup = plan.cgroup(&node, &launch);
+
+    let finish = |exit: Exit| {
+        // The agent may forget the attempt as soon as it reads the exit, and must not take the keeper for a stray then.
+        alone.overwrite_variable(name::KEEPER_VARIABLE, &format!("{}{mark}", name::ENDED));
+        record_exit(&claimed, &exit);
+    };
+
+    let synced = claimed.sync().or_could_not("sync the task's claim");
+    match synced.and_then(|()| Task::start(alone, &launch, &mark, &cgroup)) {
+        Ok(task) => {
+            // Without this line the attempt reads as starting until it ends, which is no reason to end it.
+            let _ = claimed.write_start(&task.started);
+            reply(agent, &Reply::Running(task.started));
+            finish(task.supervise(&cgroup));
+        }
+        Err(failure) => {
+            let message = launch.wording.mask.apply(&failure.message);
+            finish(not_started(&cgroup, Failure { message, ..failure }));
+            reply(agent, &Reply::SeeRecord);
+        }
+    }
+    if let Some(container) = &launch.container {
+        drop(claimed);
+        relay::remove(&node, &launch.id, container);
+    }
+}
+
+fn listen(alone: Alone, mut agent: &UnixStream) -> Result<Request, Failure> {
+    // Standard input is the spawner's socket, which must close when the spawner dies.
+    rustix::stdio::dup2_stdin(rustix::stdio::stdout()).or_could_not("let go of the spawner's socket")?;
+    rustix::process::setsid().or_could_not("give the keeper a session")?;
+    rustix::thread::set_name(name::KEEPER_PROCESS).or_could_not("name the keeper")?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).or_could_not("become a subreaper")?;
+    alone.reap_automatically(false);
+
+    let mut bytes = Vec::new();
+    agent.read_to_end(&mut bytes).or_could_not("read the agent's request")?;
+    serde_json::from_slice(&bytes).or_could_not("understand the agent's request")
+}
+
+fn claim(request: &Request, spawner: ProcessId, agent: &UnixStream) -> Result<Option<Claimed>, Failure> {
+    let claim = Claim {
+        version: record::VERSION,
+        id: request.launch.id.clone(),
+        label: Label { node: request.node.clone(), epoch: request.launch.epoch.clone() },
+        at: record::now(),
+        boot: process::boot_id().or_could_not("read the boot id")?,
+        keeper: ProcessId::of(std::process::id()).or_could_not("read the keeper's start time")?,
+        spawner,
+        tracking: request.plan.tracking,
+        kill: request.launch.kill,
+    };
+    let claimed = Directory::new(request.records.clone()).claim(&claim, || is_waiting(agent));
+    claimed.or_could_not(format_args!("write the task's claim in {}", request.records.display()))
+}
+
+/// An agent that has died or given up must not be surprised by a late start.
+fn is_waiting(agent: &UnixStream) -> bool {
+    let hung_up = poll(&mut [PollFd::new(agent, PollFlags::empty())], Some(&Timespec::default()));
+    hung_up == Ok(0)
+}
+
+/// An agent that is gone needs no reply: its successor reads the record.
+fn reply(mut agent: UnixStream, reply: &impl serde::Serialize) {
+    let _ = serde_json::to_vec(reply).map(|bytes| agent.write_all(&bytes));
+}
+
+fn not_started(cgroup: &Cgroup, failure: Failure) -> Exit {
+    let out_of_memory = supervise::end_tree(cgroup, |_, _| {}, std::thread::sleep);
+    Exit {
+        outcome: Outcome::NotStarted(failure),
+        out_of_memory,
+        stopped: false,
+        started_at: None,
+        ended_at: record::now(),
+        lost_output_bytes: 0,
+    }
+}
+
+fn record_exit(claimed: &Claimed, exit: &Exit) {
+    for _ in 0..EXIT_WRITE_TRIES {
+        if claimed.write_exit(exit).is_ok() {
+            return;
+        }
+        std::thread::sleep(EXIT_WRITE_PAUSE);
+    }
+}

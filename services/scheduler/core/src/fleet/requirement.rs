@@ -1,0 +1,121 @@
+//! What a node must be to run a group, however full it is.
+
+use std::collections::BTreeSet;
+
+use orch_model::eval::Obstacle;
+use orch_model::job::{Affinity, Constraint, Group, JobSpec, NetworkMode, Privilege, Task, Volume};
+use orch_model::node::NodeInfo;
+use orch_model::scope::ALL_POOLS;
+use orch_model::{FormatLevel, Name, NodeId};
+
+use super::constraint::{Check, Patterns};
+use super::wishes::{self, Traits};
+
+/// Most groups of a cluster share one of a few of these, so each is worked out for every node only once.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Requirement {
+    level: FormatLevel,
+    datacenters: Vec<Name>,
+    pool: Name,
+    drivers: BTreeSet<&'static str>,
+    volumes: Vec<Volume>,
+    network: NetworkMode,
+    host_networks: BTreeSet<Name>,
+    privileges: BTreeSet<Privilege>,
+    constraints: Vec<Constraint>,
+    /// These rule no node out, but decide which nodes are alike.
+    affinities: Vec<Affinity>,
+    spread_by: Vec<String>,
+}
+
+impl Requirement {
+    pub fn of(job: &JobSpec, group: &Group) -> Self {
+        let of_tasks = group.tasks.iter().flat_map(|task| &task.constraints);
+        Self {
+            level: job.level,
+            datacenters: job.datacenters.clone(),
+            pool: job.node_pool.clone(),
+            drivers: group.tasks.iter().map(|task| task.driver.name()).collect(),
+            volumes: group.volumes.clone(),
+            network: group.network.mode,
+            host_networks: group.ports.iter().filter_map(|port| port.host_network.clone()).collect(),
+            privileges: group.tasks.iter().flat_map(Task::privileges).collect(),
+            constraints: job.constraints.iter().chain(&group.constraints).chain(of_tasks).cloned().collect(),
+            affinities: wishes::affinities(job, group).cloned().collect(),
+            spread_by: wishes::spreads(job, group).map(|spread| spread.attribute.clone()).collect(),
+        }
+    }
+}
+
+/// A requirement, ready to be held against many nodes.
+#[derive(Debug)]
+pub(crate) struct BaseFilter {
+    pub requirement: Requirement,
+    checks: Vec<Check>,
+    affinities: Vec<(Check, i8)>,
+}
+
+impl BaseFilter {
+    pub fn new(requirement: Requirement, patterns: &mut Patterns) -> Self {
+        let checks = requirement.constraints.iter().map(|it| Check::new(it.clone(), patterns)).collect();
+        let affinities =
+            requirement.affinities.iter().map(|it| (Check::new(it.condition.clone(), patterns), it.weight)).collect();
+        Self { requirement, checks, affinities }
+    }
+
+    pub(super) fn traits(&self, id: NodeId, node: &NodeInfo) -> Traits {
+        Traits::of(id, node, &self.affinities, &self.requirement.spread_by)
+    }
+
+    pub fn obstacle(&self, id: NodeId, node: &NodeInfo) -> Option<Obstacle> {
+        let Requirement { level, datacenters, pool, drivers, volumes, network, host_networks, privileges, .. } =
+            &self.requirement;
+        if !datacenters.iter().any(|pattern| matches_wildcards(pattern, &node.datacenter)) {
+            Some(Obstacle::Datacenter)
+        } else if pool != ALL_POOLS && *pool != node.pool {
+            Some(Obstacle::Pool)
+        } else if *level > FormatLevel::ONE && node.level() < *level {
+            Some(Obstacle::Outdated(*level))
+        } else if let Some(&driver) = drivers.iter().find(|&&driver| !node.drivers.contains(driver)) {
+            Some(Obstacle::Driver(driver.into()))
+        } else if let Some(volume) = volumes.iter().find(|volume| !node.has_volume(volume)) {
+            Some(Obstacle::Volume(volume.source.clone()))
+        } else if !node.has_network(*network) {
+            Some(Obstacle::Network(*network))
+        } else if let Some(name) = host_networks.iter().find(|name| node.host_network(id, name).is_none()) {
+            Some(Obstacle::HostNetwork(name.clone()))
+        } else if let Some(consent) = privileges.iter().find(|consent| !node.allows(consent)) {
+            Some(Obstacle::Privilege(consent.clone()))
+        } else {
+            self.checks.iter().find(|check| !check.holds_on(id, node)).map(|check| unmet(&check.constraint))
+        }
+    }
+}
+
+pub(super) fn unmet(constraint: &Constraint) -> Obstacle {
+    const MAX_CHARS: usize = 200;
+    Obstacle::Constraint(constraint.to_string().chars().take(MAX_CHARS).collect())
+}
+
+/// `*` stands for any text.
+fn matches_wildcards(pattern: &str, text: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
+    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches_wildcards;
+
+    #[test]
+    fn a_star_stands_for_any_text() {
+        for pattern in ["*", "eu-west-1", "eu-*", "*-1", "eu*west*1", "**", "eu-west-1*"] {
+            assert!(matches_wildcards(pattern, "eu-west-1"), "{pattern}");
+        }
+        for pattern in ["", "eu", "us-*", "*-2", "eu*east*1", "eu-west*west-1"] {
+            assert!(!matches_wildcards(pattern, "eu-west-1"), "{pattern}");
+        }
+    }
+}
