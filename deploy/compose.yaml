@@ -1,5 +1,5 @@
 # A whole cluster on one host, with tokens, TLS and a NATS credential for each node. Start it with `deploy/up`, which
-# builds the image and makes the secrets. docs/deployment.md lists the variables.
+# builds the image and makes the secrets. docs/operate/deployment.md lists the variables.
 
 x-service: &service
   image: ${ORCH_IMAGE:-orch-local}
