@@ -1,6 +1,6 @@
 //! The benchmark: release builds of the real programs, on real NATS servers that sync every write.
 //!
-//! Run it with `cargo bench --bench workloads`. `docs/performance.md` says what each figure means. A new workload is a
+//! Run it with `cargo bench --bench workloads`. `docs/reference/performance.md` says what each figure means. A new workload is a
 //! function that gives figures, and a variant of [`Workload`].
 
 mod churn;

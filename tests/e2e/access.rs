@@ -1,4 +1,4 @@
-//! A cluster with tokens, TLS and a credential for each node, as `docs/security.md` sets it up.
+//! A cluster with tokens, TLS and a credential for each node, as `docs/operate/security.md` sets it up.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -8,10 +8,10 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use orch_http::tls::rustls::crypto::ring;
+use orch_http::tls::rustls::pki_types::PrivateKeyDer;
+use orch_http::tls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 use orch_tests::cluster::{Cluster, Output};
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
-use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 /// Serves a directory. A file `NAME.head` holds more headers for `NAME`. Some paths are special:
 ///

@@ -1,4 +1,4 @@
-//! The commands of `docs/tour.md`, as they are written there.
+//! The commands of `docs/start/tour.md`, as they are written there.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use orch_harness::free_port;
 use orch_tests::cluster::{Cluster, Output, orchd};
 
-const TOUR: &str = include_str!("../../docs/tour.md");
+const TOUR: &str = include_str!("../../docs/start/tour.md");
 
 #[test]
 fn the_tour_works_as_written() {

@@ -18,6 +18,7 @@ pub type Name = SmolStr;
 pub struct Entropy(Xoshiro256PlusPlus);
 
 impl Entropy {
+    #[expect(clippy::disallowed_methods, reason = "shells call this, and pass the result to the cores")]
     pub fn from_os() -> Self {
         Self(rand::make_rng())
     }

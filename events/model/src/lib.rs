@@ -5,6 +5,8 @@
 //! old records readable: add fields with a default, add variants, and rename or remove nothing. What an older process
 //! must not ignore also needs a [`FormatLevel`].
 
+#![deny(clippy::disallowed_methods)]
+
 pub mod acl;
 pub mod alloc;
 pub mod archive;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Timestamp(i64);
 
 impl Timestamp {
+    #[expect(clippy::disallowed_methods, reason = "shells call this, and pass the result to the cores")]
     pub fn now() -> Self {
         Self(SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos))
     }
@@ -99,6 +100,7 @@ pub struct Now {
 }
 
 impl Now {
+    #[expect(clippy::disallowed_methods, reason = "shells call this, and pass the result to the cores")]
     pub fn read() -> Self {
         static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
         Self { wall: Timestamp::now(), steady: ORIGIN.elapsed() }

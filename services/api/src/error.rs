@@ -38,9 +38,9 @@ pub enum Error {
     Unsealable(#[from] SealError),
     #[error(transparent)]
     Keyless(#[from] KeyError),
-    #[error("there is no such route; docs/api.md lists those that orch serves")]
+    #[error("there is no such route; docs/reference/api.md lists those that orch serves")]
     UnknownRoute,
-    #[error("orch does not serve {route}, as it has no {feature}; docs/from-nomad.md lists what is missing")]
+    #[error("orch does not serve {route}, as it has no {feature}; docs/start/from-nomad.md lists what is missing")]
     UnservedRoute { route: &'static str, feature: &'static str },
     #[error("this route does not take that method")]
     WrongMethod,
@@ -55,7 +55,7 @@ pub enum Error {
     Unsupported(&'static str),
     #[error("the request gives the {what} as both {one:?} and {other:?}; make them the same")]
     Mismatch { what: &'static str, one: String, other: String },
-    #[error("there is no event of type {0:?}; docs/api.md lists the types")]
+    #[error("there is no event of type {0:?}; docs/reference/api.md lists the types")]
     UnknownEventType(String),
     #[error("the request's body is over the limit of {} bytes", limits::BODY_BYTES)]
     BodyTooLarge,

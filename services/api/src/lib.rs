@@ -1,7 +1,7 @@
 //! The api service: Nomad's HTTP API on orch's log.
 //!
 //! Writes become commands, which [`core`] decides and one task commits. Reads are functions of the folded cluster, in
-//! the shapes of `nomad`. [`routes::table`] lists all that is served, and `docs/api.md` describes it for users.
+//! the shapes of `nomad`. [`routes::table`] lists all that is served, and `docs/reference/api.md` describes it for users.
 
 pub mod access;
 mod catalog;

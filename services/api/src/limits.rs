@@ -1,4 +1,4 @@
-//! The bounds on what requests may take. `docs/api.md` lists them for users.
+//! The bounds on what requests may take. `docs/reference/api.md` lists them for users.
 
 use std::time::Duration;
 

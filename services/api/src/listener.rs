@@ -2,20 +2,17 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use orch_http::tls::{TlsError, server_config};
 use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{self, ServerConfig};
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
@@ -39,33 +36,10 @@ pub(crate) fn own_address(connection: &Connection) -> io::Result<SocketAddr> {
 
 pub struct Tls(TlsAcceptor);
 
-/// The parser's own errors can quote the file, so these do not pass them on.
-#[derive(Debug, thiserror::Error)]
-pub enum TlsError {
-    #[error("cannot read {}: {cause}", .path.display())]
-    Unreadable { path: PathBuf, cause: io::Error },
-    #[error("{} holds no {wanted} in PEM form", .path.display())]
-    NotPem { path: PathBuf, wanted: &'static str },
-    #[error("the TLS certificate and its key cannot be used together: {0}")]
-    Unusable(#[from] rustls::Error),
-}
-
 impl Tls {
-    /// Blocks.
+    /// Reads the server's certificate chain and private key. It blocks.
     pub fn load(chain_file: &Path, key_file: &Path) -> Result<Self, TlsError> {
-        let read = |path: &Path| {
-            orch_files::text::read(path).map_err(|cause| TlsError::Unreadable { path: path.into(), cause })
-        };
-        let lacks = |path: &Path, wanted| TlsError::NotPem { path: path.into(), wanted };
-        let chain = CertificateDer::pem_slice_iter(read(chain_file)?.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
-        let chain = chain.filter(|chain| !chain.is_empty()).ok_or_else(|| lacks(chain_file, "certificate"))?;
-        let key =
-            PrivateKeyDer::from_pem_slice(read(key_file)?.as_bytes()).map_err(|_| lacks(key_file, "private key"))?;
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the NATS client uses too")]
-        let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
-        let config =
-            builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
-        Ok(Self(Arc::new(config).into()))
+        Ok(Self(Arc::new(server_config(chain_file, key_file)?).into()))
     }
 }
 

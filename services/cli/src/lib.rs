@@ -1,7 +1,6 @@
-//! What `orchd` and `orchctl` share: the flags with which either gets into NATS, and the client side of HTTPS.
+//! What `orchd` and `orchctl` share: the flags for connecting to NATS.
 
 mod nats_monitor;
-pub mod tls;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -33,7 +32,7 @@ impl NatsAccess {
     /// For a node, whose credential may say which node it is. It leaves checking the servers to the control services.
     pub fn options(&self, urls: &str, client: &str) -> Result<Options> {
         if let Some(ca) = &self.nats_ca {
-            tls::check_plain(ca)?;
+            orch_http::tls::check_plain_ca_file(ca)?;
         }
         let credential = self.nats_credential.as_deref().map(read_credential).transpose()?;
         Ok(Options { ca: self.nats_ca.clone(), credential, oversight: None, ..Options::new(urls, client) })
@@ -46,8 +45,8 @@ impl NatsAccess {
             options.node().is_none(),
             "that NATS credential is a node's; give the one in the directory `control`"
         );
-        let ca = self.nats_ca.as_ref().map(|ca| ca.to_string_lossy());
-        let monitor = |url: &Uri| Ok(Arc::new(HttpMonitor::new(url.clone(), ca.as_deref())?) as Arc<dyn Monitor>);
+        let monitor =
+            |url: &Uri| Ok(Arc::new(HttpMonitor::new(url.clone(), self.nats_ca.as_deref())?) as Arc<dyn Monitor>);
         let oversight = Oversight {
             monitors: self.nats_monitor.iter().map(monitor).collect::<Result<_>>()?,
             trust_sync: self.trust_nats_sync,

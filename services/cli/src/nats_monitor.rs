@@ -1,9 +1,11 @@
 //! A NATS server's monitoring endpoint, as `--nats-monitor` names it.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use orch_http::tls::Trust;
 use orch_log::jetstream::Monitor;
 use ureq::Agent;
 use ureq::http::Uri;
@@ -18,12 +20,12 @@ pub struct HttpMonitor {
 
 impl HttpMonitor {
     /// Over HTTPS it trusts the authorities in `ca_file`, or without one the system's.
-    pub fn new(url: Uri, ca_file: Option<&str>) -> Result<Self> {
+    pub fn new(url: Uri, ca_file: Option<&Path>) -> Result<Self> {
         let config = Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(TIMEOUT));
         // A kept connection would fail the first request after a restart, which is the one that matters most.
-        let config = config.max_idle_connections(0).build();
-        let is_plain = url.scheme_str() == Some("http");
-        Ok(Self { agent: if is_plain { config.new_agent() } else { crate::tls::agent(config, ca_file)? }, url })
+        let config = config.max_idle_connections(0);
+        let trust = if url.scheme_str() == Some("http") { Trust::nobody() } else { Trust::from_ca_file(ca_file)? };
+        Ok(Self { agent: orch_http::agent(config, &trust), url })
     }
 }
 

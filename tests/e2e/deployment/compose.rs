@@ -81,8 +81,9 @@ impl Compose {
 
     pub fn client(&self, patience: Duration) -> Client {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_idle_connections(0);
-        let agent = orch::tls::agent(config.timeout_global(Some(patience)).build(), Some(&self.secret("ca.pem")));
-        Client { agent: agent.expect("the certificate is usable"), token: self.token(), ports: self.ports }
+        let trust = orch_http::tls::Trust::from_ca_file(Some(self.secret("ca.pem"))).unwrap();
+        let agent = orch_http::agent(config.timeout_global(Some(patience)), &trust);
+        Client { agent, token: self.token(), ports: self.ports }
     }
 
     pub fn orchctl(&self, args: &[&str]) -> Output {

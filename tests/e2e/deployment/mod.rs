@@ -55,7 +55,7 @@ fn the_release_archive_runs_the_example_outside_the_checkout() {
     finish(Command::new("sha256sum").args(["--check", &format!("{archive}.sha256")]).current_dir(&dir));
     finish(Command::new("tar").args(["-xf", archive]).current_dir(&dir));
     let home = Path::new(archive.trim_end_matches(".tar.gz"));
-    assert!(!home.join("deploy/secrets").exists() && home.join("docs/deployment.md").exists());
+    assert!(!home.join("deploy/secrets").exists() && home.join("docs/operate/deployment.md").exists());
     let unit = fs::read_to_string(home.join("deploy/systemd/orch-node.service")).expect("the unit is there");
     assert!(unit.contains("\nKillMode=process\n"));
 

@@ -4,6 +4,8 @@
 //! refused, it catches up and decides again. No fence guards a verdict that appends nothing, so such a one stands only
 //! if the view caught up with the log after the command arrived.
 
+#![deny(clippy::disallowed_methods)]
+
 mod access;
 mod command;
 mod keyring;

@@ -1,4 +1,4 @@
-//! Who may do what, and the secrets that they may see. `docs/security.md` describes it for users.
+//! Who may do what, and the secrets that they may see. `docs/operate/security.md` describes it for users.
 //!
 //! Every route states its [`Need`], which the gate checks before the handler runs. The [`Caller`] is judged again,
 //! by the present tokens and policies, when a read looks at the cluster, when a write is decided, and for as long as a

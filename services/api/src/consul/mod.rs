@@ -1,4 +1,4 @@
-//! The read side of Consul's HTTP API, on a listener of its own. `docs/services.md` describes it for users.
+//! The read side of Consul's HTTP API, on a listener of its own. `docs/jobs/services.md` describes it for users.
 //!
 //! Its routes go through the same guard, gate and reads as Nomad's. Only their shapes and their headers' names differ.
 
@@ -25,7 +25,8 @@ use crate::routes::agent::leader;
 use crate::wakeups::Watch;
 use crate::{Api, catalog};
 
-const UNSERVED: &str = "orch serves only reads of Consul's catalog, health and KV; docs/services.md lists the routes";
+const UNSERVED: &str =
+    "orch serves only reads of Consul's catalog, health and KV; docs/jobs/services.md lists the routes";
 const READ_ONLY: &str = "orch's Consul API only reads; a job registers services, and `orchctl var put` sets a key";
 
 fn table() -> Vec<(&'static str, Need, MethodRouter<Arc<Api>>)> {

@@ -1,4 +1,4 @@
-//! DNS for the names under `consul`, over UDP and TCP. `docs/services.md` describes it for users.
+//! DNS for the names under `consul`, over UDP and TCP. `docs/jobs/services.md` describes it for users.
 //!
 //! It answers from what this service has folded and never waits for the log, so names go on resolving while NATS is
 //! away. This file does the I/O; `wire` reads and writes messages, and `zone` decides what a name stands for.

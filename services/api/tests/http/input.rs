@@ -42,7 +42,7 @@ fn every_route_is_guarded() {
 
 #[test]
 fn every_route_and_every_type_of_event_is_in_the_manual() {
-    let manual = include_str!("../../../../docs/api.md");
+    let manual = include_str!("../../../../docs/reference/api.md");
     for route in table() {
         let path = route.path.trim_start_matches("/v1/").replace("{id}", "ID").replace("{tag}", "TAG");
         assert!(manual.contains(&format!("`{path}`")), "{path}");

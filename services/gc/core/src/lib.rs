@@ -3,6 +3,8 @@
 //! The core is never told what became of a draft. It goes on proposing what it finds missing from the view, so a
 //! refusal, a crash and a second gc service all need no handling of their own.
 
+#![deny(clippy::disallowed_methods)]
+
 mod collect;
 pub mod compaction;
 mod config;

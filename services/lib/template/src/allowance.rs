@@ -11,7 +11,7 @@ use crate::MAX_SOURCE_BYTES;
 pub enum Effort {
     /// Enough for most templates, and so little that no other has to wait for long.
     Light,
-    /// The limits that `docs/templates.md` states.
+    /// The limits that `docs/jobs/templates.md` states.
     Full,
 }
 

@@ -2,9 +2,11 @@
 //! source but those that it is given.
 //!
 //! A [`Source`] is rendered from what is known so far. The [`Rendering`] names all that it read or would have read, so
-//! its caller fetches what is new and renders again, until nothing is missing. `docs/templates.md` has the language.
+//! its caller fetches what is new and renders again, until nothing is missing. `docs/jobs/templates.md` has the language.
 //!
 //! Values can be secrets, so no [`Fault`] repeats one.
+
+#![deny(clippy::disallowed_methods)]
 
 mod allowance;
 mod check;

@@ -31,7 +31,7 @@ pub struct HostVolume {
 /// Build it on [`Config::new`]. What is left as `None` is found by looking at the host.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// `docs/node.md` lists what is in it. The caller sees to it that no other agent uses it at the same time.
+    /// `docs/internals/node.md` lists what is in it. The caller sees to it that no other agent uses it at the same time.
     pub data_dir: PathBuf,
     /// The id that its credential is for. A data directory that has another is refused.
     pub id: Option<NodeId>,

@@ -1,13 +1,13 @@
 //! The node agent: it follows its orders in the log, runs their tasks, and reports what becomes of them.
 //!
 //! `orch-node-core` makes every decision, and does no I/O. [`run`] puts it to work on this host, and [`simulate`] on many nodes
-//! that start nothing. `docs/node.md` describes what a user sees of it.
+//! that start nothing. `docs/internals/node.md` describes what a user sees of it.
 
 mod agent;
 mod config;
 mod drivers;
 mod error;
-mod furnish;
+mod hooks;
 mod host;
 mod lookup;
 mod run;

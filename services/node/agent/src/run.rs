@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Agent, Connection, Disk, LOST_PLACE, open_reader, patiently};
 use crate::drivers::{self, DockerDriver, Driver};
-use crate::furnish::Furnisher;
+use crate::hooks::Furnisher;
 use crate::host::directories::Directories;
 use crate::host::meta::MetaFile;
 use crate::host::network::Networks;

@@ -8,6 +8,8 @@
 //! Only a survey, a sync, a registration and a change of the shared cores look at every alloc. Any other input touches
 //! those that it is about.
 
+#![deny(clippy::disallowed_methods)]
+
 mod alloc;
 mod check;
 mod clock;

@@ -2,7 +2,7 @@
 //!
 //! The agent holds one [`Keepers`]. That runs the agent's own program again as the *spawner* ([`main`]), which forks
 //! one *keeper* for each attempt at a task. A keeper claims the attempt, starts the task, owns its output and its
-//! process tree, and records how it ended, whether or not an agent is there. `docs/keeper.md` has the whole picture.
+//! process tree, and records how it ended, whether or not an agent is there. `docs/internals/keeper.md` has the whole picture.
 //!
 //! The crate is synchronous, and needs Linux 5.9 or later.
 

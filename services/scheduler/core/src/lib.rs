@@ -7,6 +7,8 @@
 //! `leader` chooses what to look at and packs the decisions into atomic batches, `plan` works out what one job needs, and
 //! `fleet` finds it room.
 
+#![deny(clippy::disallowed_methods)]
+
 mod fleet;
 mod leader;
 mod plan;

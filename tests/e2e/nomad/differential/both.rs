@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::comparison::differences;
 
-const MANUAL: &str = include_str!("../../../../docs/from-nomad.md");
+const MANUAL: &str = include_str!("../../../../docs/start/from-nomad.md");
 
 /// One of the two, and the ids that it has given to things. A request names one as `$alloc`, say.
 struct Side {
@@ -42,7 +42,7 @@ impl Both {
     }
 
     pub fn finish(self) {
-        assert!(self.unlisted.is_empty(), "mend the differences above, or list them in docs/from-nomad.md");
+        assert!(self.unlisted.is_empty(), "mend the differences above, or list them in docs/start/from-nomad.md");
     }
 
     pub fn apis(&self) -> [&Api; 2] {

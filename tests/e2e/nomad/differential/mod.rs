@@ -1,4 +1,4 @@
-//! Plays the same requests to orch and to a real Nomad. Each difference has to be listed in `docs/from-nomad.md`.
+//! Plays the same requests to orch and to a real Nomad. Each difference has to be listed in `docs/start/from-nomad.md`.
 
 mod access;
 mod both;

@@ -65,7 +65,7 @@ fn tasks_print_the_same_under_orch_and_nomad_but_for_what_the_manual_lists() {
         sides.each_ref().map(|side| scope.spawn(|| side.run_all(&cases))).map(|thread| thread.join().unwrap())
     });
 
-    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/from-nomad.md")).unwrap();
+    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/start/from-nomad.md")).unwrap();
     let mut wrong = 0;
     for ((case, nomad), orch) in cases.iter().zip(&theirs).zip(&ours) {
         let fault = judge(case, nomad, orch, &manual);
@@ -96,7 +96,7 @@ fn judge(case: &Case, nomad: &Outcome, orch: &Outcome, manual: &str) -> Option<&
         (_, None) => None,
         (_, Some(meant)) if !is_meant(meant) => Some("orch does not print what the case says"),
         (_, Some(_)) if theirs == ours => Some("they no longer differ"),
-        (_, Some(_)) if !manual.contains(&case.name) => Some("docs/from-nomad.md does not list it by this name"),
+        (_, Some(_)) if !manual.contains(&case.name) => Some("docs/start/from-nomad.md does not list it by this name"),
         (_, Some(_)) => None,
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use orch_http::tls::{self, Trust};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,7 +14,7 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, 
 use ureq::{Agent, Body};
 
 use crate::socket::{self, Socket};
-use crate::{output, shapes, tls, when};
+use crate::{output, shapes, when};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:4646";
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -71,16 +72,12 @@ impl Target {
         let headers = [("x-nomad-token", token), ("x-orch-user", user)].into_iter();
         let headers = headers.filter_map(|(name, value)| Some((HeaderName::from_static(name), value?))).collect();
         let ca_file = or_variable(self.ca_cert.as_deref(), "NOMAD_CACERT");
-        let agent = if base.starts_with("https://") {
-            tls::agent(config.build(), ca_file.as_deref())?
-        } else {
-            config.build().new_agent()
-        };
+        let trust = if base.starts_with("https://") { Trust::from_ca_file(ca_file)? } else { Trust::nobody() };
         Ok(Client {
-            agent,
+            agent: orch_http::agent(config, &trust),
             base,
             headers,
-            ca_file,
+            trust,
             namespace: self.namespace(),
             at: self.at.clone(),
             shown: Arc::default(),
@@ -170,7 +167,7 @@ pub struct Client {
     base: String,
     /// Who is asking.
     headers: HeaderMap,
-    ca_file: Option<String>,
+    trust: Trust,
     namespace: Option<String>,
     at: Option<String>,
     /// The index that `at` turned out to mean. Later requests name that, so all of a command's show one moment.
@@ -208,7 +205,7 @@ impl Client {
     }
 
     pub fn connect(&self, route: Route) -> Result<Socket> {
-        socket::connect(&self.url(route), self.headers.clone(), self.ca_file.as_deref())
+        socket::connect(&self.url(route), self.headers.clone(), &self.trust)
     }
 
     fn url(&self, route: Route) -> String {
@@ -279,7 +276,7 @@ impl Client {
         use ureq::Error::{ConnectionFailed, HostNotFound, Io, Timeout};
         let never_connected = matches!(&error, HostNotFound | ConnectionFailed | Timeout(ureq::Timeout::Connect))
             || matches!(&error, Io(error) if error.kind() == std::io::ErrorKind::ConnectionRefused);
-        let advice = if matches!(&error, Io(error) if tls::is_refusal(error)) {
+        let advice = if matches!(&error, Io(error) if tls::is_tls_error(error)) {
             "check that the API speaks TLS under that name, and give its authority with --ca-cert or ORCH_CACERT"
         } else if is_write && !never_connected {
             "the change may have been saved, so look before you try again"

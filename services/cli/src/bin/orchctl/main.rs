@@ -19,7 +19,6 @@ mod when;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use orch::tls;
 
 /// Runs jobs on an orch cluster, and shows what it is doing
 #[derive(Parser)]

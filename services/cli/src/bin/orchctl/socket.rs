@@ -4,13 +4,13 @@ use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 
 use anyhow::{Context, Result, bail};
-use tokio_rustls::rustls::{ClientConnection, StreamOwned};
+use orch_http::tls::Trust;
+use orch_http::tls::rustls::{ClientConnection, StreamOwned};
 use tungstenite::client::IntoClientRequest;
 use tungstenite::{HandshakeError, WebSocket};
 use ureq::http::HeaderMap;
 
 use crate::client::{CONNECT_TIMEOUT, Refusal, TIMEOUT};
-use crate::tls;
 
 pub type Socket = WebSocket<Link>;
 
@@ -20,7 +20,7 @@ pub enum Link {
 }
 
 /// `url` starts with `http`. No proxy is used.
-pub fn connect(url: &str, headers: HeaderMap, ca_file: Option<&str>) -> Result<Socket> {
+pub fn connect(url: &str, headers: HeaderMap, trust: &Trust) -> Result<Socket> {
     let mut request = url.replacen("http", "ws", 1).into_client_request()?;
     request.headers_mut().extend(headers);
     let (uri, is_tls) = (request.uri(), url.starts_with("https"));
@@ -30,7 +30,7 @@ pub fn connect(url: &str, headers: HeaderMap, ca_file: Option<&str>) -> Result<S
     let mut tcp = tcp.with_context(|| format!("no answer from {host}; this command cannot go through a proxy"))?;
     tcp.set_read_timeout(Some(TIMEOUT)).and(tcp.set_write_timeout(Some(TIMEOUT))).and(tcp.set_nodelay(true))?;
     let link = if is_tls {
-        let mut session = ClientConnection::new(tls::client_config(ca_file)?, host.to_owned().try_into()?)?;
+        let mut session = ClientConnection::new(trust.client_config()?.into(), host.to_owned().try_into()?)?;
         session.complete_io(&mut tcp)?;
         Link::Encrypted(Box::new(StreamOwned::new(session, tcp)))
     } else {

@@ -7,7 +7,8 @@ use anyhow::ensure;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use orch_api::access::Settings;
-use orch_api::listener::{Tls, TlsError};
+use orch_api::listener::Tls;
+use orch_http::tls::TlsError;
 use orch_model::Index;
 
 use crate::data_dir::DataDir;

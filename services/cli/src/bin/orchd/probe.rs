@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use orch_http::tls::Trust;
 use ureq::Agent;
 
 /// Longer than a service takes to give up on the log, so that its reason is heard.
@@ -25,11 +26,11 @@ pub fn run(Flags { mut http, cacert }: Flags) -> Result<()> {
         http.set_ip(if http.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
-    let config = config.timeout_global(Some(TIMEOUT)).build();
-    let (scheme, agent) = match &cacert {
-        Some(file) => ("https", orch::tls::agent(config, Some(file))?),
-        None => ("http", config.new_agent()),
+    let (scheme, trust) = match cacert {
+        Some(file) => ("https", Trust::from_ca_file(Some(file))?),
+        None => ("http", Trust::nobody()),
     };
+    let agent = orch_http::agent(config.timeout_global(Some(TIMEOUT)), &trust);
     let asked = agent.get(format!("{scheme}://{http}/v1/agent/health")).call();
     let mut answer = asked.with_context(|| format!("no service answers at {scheme}://{http}"))?;
     let said = answer.body_mut().with_config().limit(MAX_ANSWER_BYTES).lossy_utf8(true).read_to_string()?;

@@ -1,4 +1,4 @@
-//! The bounds that make it safe to read a stranger's file. `docs/job-language.md` states them for users.
+//! The bounds that make it safe to read a stranger's file. `docs/jobs/job-language.md` states them for users.
 
 use std::cell::Cell;
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! The bounds on what one job may ask for. `docs/job-files.md` lists them for users.
+//! The bounds on what one job may ask for. `docs/jobs/job-files.md` lists them for users.
 
 use std::time::Duration;
 

@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Agent, Wake};
 use crate::drivers::Executed;
-use crate::furnish::Furnisher;
+use crate::hooks::Furnisher;
 
 /// Reports that wait to be taken in. Their worker waits when there are more.
 const REPORT_QUEUE: usize = 4;

@@ -40,7 +40,7 @@ use self::meters::Meters;
 use self::requests::LogRead;
 use self::sessions::Sessions;
 use crate::drivers::Driver;
-use crate::furnish::Furnisher;
+use crate::hooks::Furnisher;
 use crate::host::meta::MetaFile;
 use crate::{Error, Vitals};
 

@@ -9,7 +9,7 @@ use orch_node_core::{Start, StartFailure, TaskDirs};
 
 use super::keepers::start_failure;
 use super::launch::{Launcher, SANDBOX_USER};
-use crate::furnish::{Record, Site, masking};
+use crate::hooks::{Record, Site, masking};
 use crate::host::memory;
 
 impl Launcher {

@@ -16,5 +16,4 @@ pub mod pins;
 pub mod pool;
 pub mod privacy;
 pub mod probe;
-mod roots;
 pub mod usage;

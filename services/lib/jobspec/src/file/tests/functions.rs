@@ -202,6 +202,6 @@ fn no_function_panics_on_odd_arguments() {
 
 #[test]
 fn the_manual_lists_every_function() {
-    let manual = include_str!("../../../../../../docs/job-language.md");
+    let manual = include_str!("../../../../../../docs/jobs/job-language.md");
     crate::file::functions::names().for_each(|name| assert_contains(manual, &format!("`{name}`")));
 }

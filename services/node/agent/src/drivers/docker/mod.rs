@@ -41,7 +41,7 @@ use self::table::{Removal, Table};
 use super::keepers::{KeeperDriver, keeper_kill};
 use super::launch::directory_failure;
 use super::{Console, Driver, DriverError, Executed};
-use crate::furnish::masking::HIDDEN;
+use crate::hooks::masking::HIDDEN;
 use crate::host::pool::Pool;
 use crate::{Error, lookup};
 

@@ -1,4 +1,4 @@
-//! The allocs' own networks. `docs/networks.md` describes them.
+//! The allocs' own networks. `docs/jobs/networks.md` describes them.
 //!
 //! The directory `networks/ALLOC` is made before any other part of a network, and removed after all of them, so it lists
 //! what may be on the host. In it, `namespace` is a mount that keeps the namespace alive, and `address` is a symbolic

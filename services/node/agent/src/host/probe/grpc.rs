@@ -3,11 +3,11 @@
 use std::io;
 
 use bytes::Bytes;
+use orch_http::http::{HeaderMap, Request};
 use orch_model::job::Tls;
 use orch_model::service::CheckStatus;
 use orch_node_core::{Dial, Finding};
 use tokio::io::{AsyncRead, AsyncWrite};
-use ureq::http::{HeaderMap, Request};
 
 use super::{authority, connect, secure};
 

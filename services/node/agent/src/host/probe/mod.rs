@@ -5,28 +5,23 @@
 
 mod grpc;
 
-use std::fmt::Write as _;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use orch_http::http::{self, header::LOCATION};
+use orch_http::tls::Trust;
 use orch_model::job::{HttpProbe, Tls};
 use orch_model::service::CheckStatus;
 use orch_node_core::{Dial, Finding, Request};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rustix::io::Errno;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, SignatureScheme};
+use tokio_rustls::rustls::pki_types::ServerName;
 
 const MAX_REDIRECTS: usize = 5;
-const MAX_HEAD_BYTES: usize = 32 * 1024;
-const MAX_HEADERS: usize = 128;
-/// How much of an answer is read and dropped, so that hanging up does not break a small one off.
-const MAX_DRAINED_BYTES: u64 = 64 * 1024;
-const DRAIN_TIME: Duration = Duration::from_millis(50);
+const ESCAPED_IN_TARGET: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 /// `None` when the node itself lacked the means, which says nothing about the task.
 pub async fn dial(dial: &Dial, timeout: Duration) -> Option<Finding> {
@@ -57,11 +52,14 @@ fn authority(Dial { host, port, .. }: &Dial) -> String {
 async fn fetch(dial: &Dial, request: &HttpProbe) -> io::Result<Finding> {
     let mut request = request.clone();
     for _ in 0..=MAX_REDIRECTS {
-        let (message, stream) = (message(dial, &request)?, connect(dial).await?);
-        let (code, location) = match &request.tls {
-            Some(tls) => exchange(secure(stream, dial, tls, None).await?, &message).await?,
-            None => exchange(stream, &message).await?,
+        let message = http_request(dial, &request)?;
+        let stream = connect(dial).await?;
+        let response = match &request.tls {
+            Some(tls) => orch_http::probe(secure(stream, dial, tls, None).await?, message).await?,
+            None => orch_http::probe(stream, message).await?,
         };
+        let code = response.status.as_u16();
+        let location = response.headers.get(LOCATION).map(|location| String::from_utf8_lossy(location.as_bytes()));
         let origin = format!("{}://{}", if request.tls.is_some() { "https" } else { "http" }, authority(dial));
         let path = location.as_deref().map(|location| location.strip_prefix(&origin).unwrap_or(location));
         let status = match (code, path.filter(|path| path.starts_with('/') && !path.starts_with("//"))) {
@@ -81,62 +79,25 @@ async fn fetch(dial: &Dial, request: &HttpProbe) -> io::Result<Finding> {
     Err(io::Error::other(format!("more than {MAX_REDIRECTS} redirects")))
 }
 
-/// What was filled in after the job was checked could still break out of its line.
-fn message(dial: &Dial, request: &HttpProbe) -> io::Result<String> {
-    let HttpProbe { method, path, headers, body, .. } = request;
-    let breaks_out = headers.values().flatten().any(|value| value.contains(char::is_control));
-    if breaks_out || method.is_empty() || !method.chars().all(|c| c.is_ascii_graphic()) {
-        return Err(io::Error::other("the method or a header holds a character that HTTP does not allow"));
-    }
-    let mut message = format!("{method} {}", if path.starts_with('/') { "" } else { "/" });
-    for byte in path.bytes() {
-        let _ = if byte.is_ascii_graphic() { message.write_char(byte.into()) } else { write!(message, "%{byte:02X}") };
-    }
-    message.push_str(" HTTP/1.1\r\n");
+/// Variables are filled in after the job is checked, so the method and the headers can still turn out to be invalid.
+fn http_request(dial: &Dial, probe: &HttpProbe) -> io::Result<http::Request<String>> {
+    let HttpProbe { method, path, headers, body, .. } = probe;
+    let slash = if path.starts_with('/') { "" } else { "/" };
+    let target = format!("{slash}{}", utf8_percent_encode(path, ESCAPED_IN_TARGET));
+    let mut request = http::Request::builder().method(method.as_str()).uri(target);
 
     let (host, length) = (authority(dial), body.len().to_string());
+    let mut defaults = vec![("Host", &*host), ("User-Agent", "orch"), ("Accept", "*/*"), ("Connection", "close")];
+    if !body.is_empty() || method == "POST" {
+        defaults.push(("Content-Length", &length));
+    }
+    defaults.retain(|(name, _)| !headers.keys().any(|given| given.eq_ignore_ascii_case(name)));
     let given = headers.iter().flat_map(|(name, values)| values.iter().map(|value| (name.as_str(), value.as_str())));
-    let own = [("Host", &*host), ("User-Agent", "orch"), ("Accept", "*/*"), ("Connection", "close")];
-    let own = own.into_iter().chain((!body.is_empty() || method == "POST").then_some(("Content-Length", &*length)));
-    let own = own.filter(|(name, _)| !headers.keys().any(|given| given.eq_ignore_ascii_case(name)));
-    for (name, value) in own.chain(given) {
-        let _ = write!(message, "{name}: {value}\r\n");
+    for (name, value) in defaults.into_iter().chain(given) {
+        request = request.header(name, value);
     }
-    Ok(message + "\r\n" + body)
-}
-
-/// Returns the status, and where it redirects to.
-async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, message: &str) -> io::Result<(u16, Option<String>)> {
-    stream.write_all(message.as_bytes()).await?;
-    stream.flush().await?;
-    let mut received = Vec::with_capacity(1024);
-    while received.len() < MAX_HEAD_BYTES {
-        if stream.read_buf(&mut received).await? == 0 {
-            return Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection closed before an answer came"));
-        }
-        if let Some(head) = parse_head(&received)? {
-            let (mut rest, mut sink) = (stream.take(MAX_DRAINED_BYTES), tokio::io::sink());
-            let _ = tokio::time::timeout(DRAIN_TIME, tokio::io::copy(&mut rest, &mut sink)).await;
-            return Ok(head);
-        }
-    }
-    Err(io::Error::other("the answer's head is too long"))
-}
-
-/// `None` until the head is whole. Those of interim answers are passed over.
-fn parse_head(mut received: &[u8]) -> io::Result<Option<(u16, Option<String>)>> {
-    loop {
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut head = httparse::Response::new(&mut headers);
-        let parsed =
-            head.parse(received).map_err(|error| io::Error::other(format!("the answer is no HTTP: {error}")))?;
-        let (httparse::Status::Complete(length), Some(code)) = (parsed, head.code) else { return Ok(None) };
-        if code >= 200 {
-            let location = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case("location"));
-            return Ok(Some((code, location.map(|header| String::from_utf8_lossy(header.value).into_owned()))));
-        }
-        received = &received[length..];
-    }
+    let invalid = |_| io::Error::other("the method, the path or a header holds a character that HTTP does not allow");
+    request.body(body.clone()).map_err(invalid)
 }
 
 /// `protocol` is the one to agree on in the handshake.
@@ -148,68 +109,15 @@ async fn secure(
 ) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
     let name = tls.server_name.as_ref().unwrap_or(&dial.host).to_string();
     let name = ServerName::try_from(name).map_err(io::Error::other)?;
-    let mut config = tls_config(tls.skip_verify)?;
+    let trust = if tls.skip_verify { Trust::Anyone } else { Trust::System };
+    let mut config = trust.client_config().map_err(io::Error::other)?;
     config.alpn_protocols.extend(protocol.map(Vec::from));
     TlsConnector::from(Arc::new(config)).connect(name, stream).await
 }
 
-/// It trusts the host's roots, or anybody.
-pub fn tls_config(skip_verify: bool) -> io::Result<ClientConfig> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the NATS client uses too")]
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
-    let builder = if skip_verify {
-        let schemes = builder.crypto_provider().signature_verification_algorithms.supported_schemes();
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate { schemes }))
-    } else {
-        builder.with_root_certificates(super::roots::current())
-    };
-    Ok(builder.with_no_client_auth())
-}
-
-/// For `tls_skip_verify`.
-#[derive(Debug)]
-struct AnyCertificate {
-    schemes: Vec<SignatureScheme>,
-}
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.schemes.clone()
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::TcpListener;
 
     use super::*;
@@ -258,7 +166,7 @@ mod tests {
         let request = HttpProbe { method: "POST".into(), body: "hi".into(), headers, ..get("a b\r\n") };
         let sent = check(request.clone(), &["HTTP/1.1 200 OK\r\n\r\n"]).await.1.remove(0);
         assert!(sent.starts_with("POST /a%20b%0D%0A HTTP/1.1\r\nUser-Agent"), "{sent}");
-        assert!(sent.ends_with("Content-Length: 2\r\nhost: web.invalid\r\n\r\nhi"), "{sent}");
+        assert!(sent.ends_with("Content-Length: 2\r\nHost: web.invalid\r\n\r\nhi"), "{sent}");
 
         let headers = [("A".into(), vec!["b\r\nC: d".to_owned()])].into();
         assert_eq!(check(HttpProbe { headers, ..request }, &[]).await.0.status(), CheckStatus::Critical);

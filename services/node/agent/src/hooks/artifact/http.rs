@@ -2,28 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::read::MultiGzDecoder;
+use orch_http::tls::Trust;
 use orch_model::Name;
 use orch_model::job::origin::{Algorithm, Checksum, Digest, Download};
 use percent_encoding::percent_decode_str;
-use tokio_rustls::rustls::pki_types::ServerName;
-use tokio_rustls::rustls::{ClientConfig, ClientConnection, StreamOwned};
 use ureq::http::header::{CONTENT_ENCODING, LOCATION};
-use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::{
-    Buffers, ConnectProxyConnector, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, TcpConnector,
-    Transport, TransportAdapter,
-};
 use ureq::{Agent, Error, Proxy};
 use url::Url;
 
 use super::{Metered, Order, proxy};
-use crate::host::probe::tls_config;
 
 /// How long a server may be silent, at any stage.
 const SILENCE: Option<Duration> = Some(Duration::from_secs(60));
@@ -35,9 +27,7 @@ const MAX_LIST_BYTES: u64 = 1 << 20;
 pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Result<File> {
     let config = Agent::config_builder().user_agent("orch").proxy(None).max_redirects(0).timeout_resolve(SILENCE);
     let config = config.timeout_connect(SILENCE).timeout_per_read(SILENCE).timeout_per_write(SILENCE);
-    let secure = Secure(Arc::new(tls_config(order.spec.insecure)?));
-    let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(secure);
-    let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+    let agent = orch_http::agent(config, &if order.spec.insecure { Trust::Anyone } else { Trust::System });
 
     let expected = match &download.checksum {
         Some(Checksum::Listed(url)) => {
@@ -154,64 +144,5 @@ fn sum(algorithm: Algorithm, mut content: impl Read) -> io::Result<String> {
         Algorithm::Sha1 => with::<sha1::Sha1>(&mut content),
         Algorithm::Sha256 => with::<sha2::Sha256>(&mut content),
         Algorithm::Sha512 => with::<sha2::Sha512>(&mut content),
-    }
-}
-
-/// Gives the client the TLS that checks use, with the host's roots.
-#[derive(Debug)]
-struct Secure(Arc<ClientConfig>);
-
-struct Secured {
-    buffers: LazyBuffers,
-    stream: StreamOwned<ClientConnection, TransportAdapter>,
-}
-
-impl<In: Transport> Connector<In> for Secure {
-    type Out = Either<In, Secured>;
-
-    fn connect(&self, details: &ConnectionDetails, plain: Option<In>) -> Result<Option<Self::Out>, Error> {
-        let plain = match plain {
-            Some(plain) if details.needs_tls() => plain,
-            other => return Ok(other.map(Either::A)),
-        };
-        let host = details.uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let name = ServerName::try_from(host).map_err(io::Error::other)?;
-        let connection = ClientConnection::new(Arc::clone(&self.0), name).map_err(io::Error::other)?;
-        let stream = StreamOwned::new(connection, TransportAdapter::new(plain.boxed(), details.current_time.clone()));
-        let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
-        Ok(Some(Either::B(Secured { buffers, stream })))
-    }
-}
-
-impl Transport for Secured {
-    fn buffers(&mut self) -> &mut dyn Buffers {
-        &mut self.buffers
-    }
-
-    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
-        self.stream.sock.set_timeout(timeout);
-        self.stream.write_all(&self.buffers.output()[..amount])?;
-        Ok(self.stream.flush()?)
-    }
-
-    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
-        self.stream.sock.set_timeout(timeout);
-        let count = self.stream.read(self.buffers.input_append_buf())?;
-        self.buffers.input_appended(count);
-        Ok(count > 0)
-    }
-
-    fn is_open(&mut self) -> bool {
-        self.stream.sock.get_mut().is_open()
-    }
-
-    fn is_tls(&self) -> bool {
-        true
-    }
-}
-
-impl std::fmt::Debug for Secured {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Secured")
     }
 }

@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Order;
 use super::sink::{Entry, Sink, check_count};
-use crate::furnish::record;
+use crate::hooks::record;
 use crate::host::confined::{Attributes, Confined};
 
 /// Runs git beside a watchman, who ends their process group when the agent's pipe closes. So none outlives the agent.
