@@ -10,6 +10,7 @@ use crate::secret::{Secret, from_hex};
 use crate::{FormatLevel, Index, Name, Timestamp, is_default};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Token {
     pub accessor: AccessorId,
     pub secret: SecretHash,
@@ -33,6 +34,7 @@ impl Token {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TokenKind {
     /// May do anything.
@@ -43,6 +45,7 @@ pub enum TokenKind {
 
 /// A secret is a random UUID, which needs neither salt nor a slow hash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct SecretHash([u8; 32]);
 
@@ -67,6 +70,7 @@ impl TryFrom<String> for SecretHash {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Policy {
     pub name: Name,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -87,6 +91,7 @@ impl Policy {
 
 /// The keys of the maps are names, in which `*` stands for any text.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Rules {
     pub namespaces: BTreeMap<Name, NamespaceRule>,
@@ -106,6 +111,7 @@ impl Rules {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct NamespaceRule {
     pub capabilities: BTreeSet<Capability>,
@@ -117,6 +123,7 @@ macro_rules! words {
     ($($(#[$doc:meta])* $name:ident { $($word:ident),* $(,)? })*) => {$(
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         #[derive(strum::Display, strum::EnumString, strum::VariantNames)]
         #[serde(rename_all = "kebab-case")]
         #[strum(serialize_all = "kebab-case")]

@@ -16,6 +16,7 @@ use crate::{AllocId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Versi
 
 /// Amounts of what a node has. Their arithmetic saturates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Resources {
     pub cpu_mhz: u64,
     pub memory_mb: u64,
@@ -70,6 +71,7 @@ impl Sum for Resources {
 
 /// The decision that made an alloc. It never changes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Placement {
     pub alloc: AllocId,
     pub job: JobKey,
@@ -138,6 +140,7 @@ impl Placement {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PortGrant {
     pub label: Name,
     pub port: u16,
@@ -160,6 +163,7 @@ impl PortGrant {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Succession {
     pub previous: AllocId,
     /// Where the previous alloc ran.
@@ -176,6 +180,7 @@ pub struct Succession {
 
 /// One replacement of a failed alloc.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Reschedule {
     pub at: Timestamp,
     pub failed: AllocId,
@@ -185,6 +190,7 @@ pub struct Reschedule {
 
 /// An order to end an alloc. It stands until the alloc has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct StopOrder {
     pub eval: EvalId,
     pub cause: StopCause,
@@ -193,6 +199,7 @@ pub struct StopOrder {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum StopCause {
     JobStopped,
@@ -232,6 +239,7 @@ impl fmt::Display for StopCause {
 
 /// Why an alloc was given up without its node's word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LossCause {
     NodeDown,
@@ -250,6 +258,7 @@ impl fmt::Display for LossCause {
 
 /// The order that a node acknowledges.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
     Place,
@@ -259,6 +268,7 @@ pub enum Order {
 
 /// How far an alloc that has not ended has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
     /// No task has a process: none has started yet, or all wait for a restart.
@@ -270,6 +280,7 @@ pub enum Phase {
 
 /// How an alloc ended. All but `Lost` mean that every process of it is gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     /// Its work ran to its end.
@@ -282,6 +293,7 @@ pub enum Outcome {
 
 /// One live alloc in a full sync: everything that its orders have said so far.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Assignment {
     pub placement: Placement,
     /// The version that it is to run now. Its record carries that version, unless the job has been collected, and then

@@ -7,6 +7,7 @@ use crate::{Entry, Index};
 
 /// How far a reader has come. The default is before everything.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Cursor {
     pub index: Index,
     /// The record at `index`, by which a log that was replaced or rewound is noticed. `None` at a skipped message.

@@ -10,6 +10,7 @@ use crate::{DeploymentId, Incarnation, JobKey, Name, Timestamp, Version, is_defa
 
 /// Its allocs are those that run its version.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Deployment {
     pub deployment: DeploymentId,
     pub job: JobKey,
@@ -21,6 +22,7 @@ pub struct Deployment {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum DeploymentStatus {
     Running,
@@ -37,6 +39,7 @@ pub enum DeploymentStatus {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum FailureCause {
     ProgressDeadline,
@@ -45,6 +48,7 @@ pub enum FailureCause {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupProgress {
     /// How many healthy allocs complete it.
     pub total: u32,

@@ -6,6 +6,7 @@ use crate::{AllocId, Name, NodeId, is_default};
 
 /// The alloc in whose directory a slot's files lie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct DiskHolder {
     pub alloc: AllocId,
     pub node: NodeId,
@@ -13,6 +14,7 @@ pub struct DiskHolder {
 
 /// Where a slot's files were when an alloc was placed in it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct DiskSource {
     pub holder: DiskHolder,
     /// Empty when the node is no longer known.

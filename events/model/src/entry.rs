@@ -11,6 +11,7 @@ use crate::record::{DecodeError, PREFIX_BYTES, Stamp, write_named};
 use crate::{Cursor, Event, Index, Record, Subject, msgpack};
 
 #[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Entry {
     pub index: Index,
     pub subject: Subject,

@@ -12,6 +12,7 @@ use crate::{
 
 /// A request to look at a job. It is open until a plan names it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Evaluation {
     pub eval: EvalId,
     pub job: JobKey,
@@ -20,6 +21,7 @@ pub struct Evaluation {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
     JobRegistered,
@@ -49,6 +51,7 @@ pub enum Trigger {
 
 /// The scheduler's answer to every eval that was open for one job. Its orders are in the same atomic batch.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Plan {
     pub job: JobKey,
     pub incarnation: Incarnation,
@@ -79,6 +82,7 @@ pub struct Plan {
 
 /// What an operator can set about scheduling while the cluster runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SchedulerSettings {
     /// The kinds of job that may stop allocs of a priority at least ten lower, when there is no other room.
     pub preempting: Vec<JobKind>,
@@ -88,6 +92,7 @@ pub struct SchedulerSettings {
 
 /// Which node a copy goes to, among those that suit it equally well.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Algorithm {
     /// The fullest that has room.
@@ -105,6 +110,7 @@ impl Default for SchedulerSettings {
 
 /// Copies of a group that are wanted and not yet placed, updated or stopped. With no group, the whole job waits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Waiting {
     pub group: Name,
     pub count: u32,
@@ -118,6 +124,7 @@ impl Waiting {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum WaitReason {
     /// No node can take them. It lasts until one can, or an operator changes the job.
@@ -191,6 +198,7 @@ impl fmt::Display for WaitReason {
 
 /// Why no node could take an alloc.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Shortfall {
     /// How many nodes were ready and eligible.
     pub nodes: u32,
@@ -215,6 +223,7 @@ impl fmt::Display for Shortfall {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PassedOver {
     pub name: Name,
     pub obstacle: Obstacle,
@@ -222,6 +231,7 @@ pub struct PassedOver {
 
 /// The first thing that rules a node out.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Obstacle {
     Ineligible,

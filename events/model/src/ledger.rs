@@ -13,6 +13,7 @@ use crate::{AllocId, Index, Name, NodeId, Timestamp, Version, is_default};
 
 /// A place in a group that one alloc at a time fills.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Slot {
     Ordinal(u32),
@@ -22,6 +23,7 @@ pub enum Slot {
 
 /// The sum of everything collected from one incarnation of a job. Each one supersedes the last.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Ledger {
     /// The version that `done` and `failed` are about. Under a later one they mean nothing.
     pub version: Version,
@@ -32,6 +34,7 @@ pub struct Ledger {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupLedger {
     /// The slots whose last alloc completed.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -60,6 +63,7 @@ impl GroupLedger {
 
 /// Where one alloc says that its slot's files are. Of several, the greatest counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeptDisk {
     /// The last index at which that alloc was known to be live.
     pub as_of: Index,
@@ -68,6 +72,7 @@ pub struct KeptDisk {
 
 /// All that rescheduling needs to know about a failed alloc.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Failure {
     pub alloc: AllocId,
     pub node: NodeId,
@@ -93,6 +98,7 @@ impl Failure {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RescheduleTracker {
     /// Complete or stopped, as Nomad counts them.
     pub complete: u64,
@@ -102,6 +108,7 @@ pub struct RescheduleTracker {
 
 /// A set of slots, kept as sorted runs: a million finished ordinals take one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct SlotSet(Vec<(Slot, Slot)>);
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// The default is the level of whatever declares none.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct FormatLevel(pub u8);
 

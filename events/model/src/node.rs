@@ -23,6 +23,7 @@ pub const ISOLATED_CGROUP: &str = "orch_isolated.slice";
 pub const DEFAULT_DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct NodeInfo {
     pub name: Name,
     pub datacenter: Name,
@@ -128,6 +129,7 @@ impl NodeInfo {
 
 /// An operator's order to empty a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Drain {
     /// When whatever is left is stopped. Without one, it waits until an operator acts.
     pub deadline: Option<Timestamp>,
@@ -149,6 +151,7 @@ impl Drain {
 
 /// A live process tree or container that is provably this node's.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Workload {
     pub alloc: AllocId,
     /// The epoch that it was placed in. `None` when its label does not say.
@@ -173,6 +176,7 @@ impl Workload {
 
 /// A task group, by the names that outlast its job's incarnation.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupKey {
     pub job: JobKey,
     pub name: Name,
@@ -180,6 +184,7 @@ pub struct GroupKey {
 
 /// Where a node's process table and its orders part ways. Empty is the normal case.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Differences {
     /// What runs, and belongs to no alloc that the node has been told to run.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -8,6 +8,7 @@ use crate::record::Stamp;
 use crate::{AllocId, JobKey, Timestamp, is_default};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Orphan {
     pub kind: OrphanKind,
     pub alloc: AllocId,
@@ -24,6 +25,7 @@ pub struct Orphan {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum OrphanKind {
     /// Its job is stopped, purged or gone, and it has not ended.

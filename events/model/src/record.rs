@@ -21,6 +21,7 @@ pub(crate) const PREFIX_BYTES: usize = MAGIC.len() + 1;
 pub const FORMAT: u8 = FormatLevel::NEWEST.0;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Record {
     pub id: RecordId,
     pub epoch: Epoch,
@@ -35,6 +36,7 @@ pub struct Record {
 
 /// Where in the log, and when, something happened.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Stamp {
     pub index: Index,
     pub time: Timestamp,
@@ -101,6 +103,7 @@ pub fn write_named(into: &mut impl std::io::Write, value: &impl Serialize) {
 
 /// Who wrote a record, kept as `role:name`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "Name")]
 pub struct Actor {
     pub role: Role,

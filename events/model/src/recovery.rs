@@ -8,6 +8,7 @@ use crate::{AllocId, Epoch, Index, is_default};
 
 /// A span of the history of which no copy is left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Hole {
     pub first: Index,
     pub last: Index,
@@ -19,6 +20,7 @@ pub struct Hole {
 
 /// What a [`Hole`] costs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     /// The records went missing from the archive. A later base still has what they did to the cluster.
@@ -62,6 +64,7 @@ impl fmt::Display for Hole {
 
 /// What `LogRecovered` says.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Recovery {
     /// The epoch that the log takes next. `None` when it keeps the one that this record has.
     pub epoch: Option<Epoch>,

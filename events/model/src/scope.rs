@@ -13,6 +13,7 @@ pub const ALL_POOLS: &str = "all";
 
 /// What an operator has said of a namespace or a node pool.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Scope {
     pub name: Name,
     #[serde(default, skip_serializing_if = "is_default")]

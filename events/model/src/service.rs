@@ -14,6 +14,7 @@ pub const MAX_SERVICES_BYTES: usize = 128 * 1024;
 
 /// A service that is on offer, with every `${...}` filled in.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ServiceReport {
     pub name: Name,
     pub provider: Provider,
@@ -31,6 +32,7 @@ pub struct ServiceReport {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CheckReport {
     pub name: Name,
     pub status: CheckStatus,
@@ -44,6 +46,7 @@ pub struct CheckReport {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum CheckStatus {
     /// It has not had enough results yet.

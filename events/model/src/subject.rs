@@ -9,6 +9,7 @@ use crate::NodeId;
 
 /// No users' text is ever part of a subject.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub enum Subject {
     /// What is asked for.

@@ -11,6 +11,7 @@ use crate::{AllocId, Name, Timestamp, is_default};
 pub const MAX_TASK_EVENTS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TaskReport {
     pub name: Name,
     pub state: TaskState,
@@ -24,6 +25,7 @@ pub struct TaskReport {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TaskState {
     Pending {
@@ -44,6 +46,7 @@ pub enum TaskState {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TaskWait {
     /// Starts are paced, or the driver is at work on it.
@@ -88,12 +91,14 @@ impl fmt::Display for TaskWait {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TaskEvent {
     pub at: Timestamp,
     pub what: TaskEventKind,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TaskEventKind {
     Received,
@@ -177,6 +182,7 @@ impl fmt::Display for TaskEventKind {
 
 /// How one attempt of a task ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Exit {
     Code(i32),
@@ -199,6 +205,7 @@ impl fmt::Display for Exit {
 
 /// What a user can ask of a running task.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     /// With `all_tasks` those that have done their work run again too, and all start in their order.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A moment on the wall clock: nanoseconds since 1970 in a record, and RFC 3339 in JSON. Its arithmetic saturates.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "DateTime<Utc>"))]
 pub struct Timestamp(i64);
 
 impl Timestamp {

@@ -14,6 +14,7 @@ pub const KV_PREFIX: &str = "consul/kv/";
 pub const KV_ITEM: &str = "value";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct VariableKey {
     pub namespace: Name,
     pub path: Name,
@@ -34,6 +35,7 @@ impl fmt::Display for VariableKey {
 pub type Items = BTreeMap<Name, Secret>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Variable {
     pub key: VariableKey,
     /// Its [`Items`] as a JSON object, so that their names are hidden too.
@@ -45,6 +47,7 @@ pub struct Variable {
 
 /// All that can be said of a variable without opening it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Metadata {
     pub key: VariableKey,
     pub created: Stamp,
@@ -53,6 +56,7 @@ pub struct Metadata {
 
 /// A variable in the clear. It has no place in an event.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Opened {
     pub metadata: Metadata,
     pub items: Items,

@@ -11,6 +11,7 @@ const MAX_NAME_BYTES: usize = 160;
 
 /// `WHAT_EPOCH_PARENT_NONCE`, of lower-case letters, digits, `-` and `_`, so it is safe as a file name and in a subject.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 #[serde(try_from = "String")]
 pub struct BlobName(String);
 
@@ -79,6 +80,7 @@ impl CompactionAttempt {
 
 /// A SHA-256 hash, kept as hexadecimal text.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct Digest([u8; 32]);
 
 impl Digest {
@@ -119,6 +121,7 @@ impl<'de> Deserialize<'de> for Digest {
 
 /// A reference to a blob, which fixes its content.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Blob {
     pub name: BlobName,
     pub bytes: u64,

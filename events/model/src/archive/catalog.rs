@@ -9,6 +9,7 @@ use crate::{Cursor, FormatLevel, Index, Timestamp, is_default};
 
 /// What `LogCompacted` says. Through the catalog's hash it fixes every byte of the archive.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Compacted {
     /// The log may be purged through this index.
     pub cut: Index,
@@ -21,6 +22,7 @@ pub struct Compacted {
 
 /// The retained history: a starting point, and every record since. The default is that of a log never compacted.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Catalog {
     /// The state before the first segment. `None` while history is kept from index 1.
     pub start: Option<Base>,
@@ -36,6 +38,7 @@ pub struct Catalog {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Segment {
     pub blob: Blob,
     /// It holds the records after this index, up to and including `through`.
@@ -51,6 +54,7 @@ pub struct Segment {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Base {
     /// Folding it gives the state at this point.
     pub cut: Cursor,

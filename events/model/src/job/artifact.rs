@@ -7,6 +7,7 @@ use crate::is_default;
 
 /// The `${...}` in its texts are still to be filled in.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Artifact {
     pub source: String,
     /// A path from the task's directory.
@@ -28,6 +29,7 @@ pub struct Artifact {
 
 /// What the destination names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum ArtifactMode {
     /// A directory, into which a single file goes under its own name.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Either side is plain text, or one property of the node such as `${attr.kernel.name}`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Constraint {
     pub left: String,
     pub operator: Operator,
@@ -13,6 +14,7 @@ pub struct Constraint {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Operator {
     Equal,
@@ -67,6 +69,7 @@ impl fmt::Display for Constraint {
 
 /// A condition that draws allocs to the nodes that meet it, or with a negative weight keeps them away.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Affinity {
     pub condition: Constraint,
     /// From -100 to 100.
@@ -75,6 +78,7 @@ pub struct Affinity {
 
 /// A wish to share a group's allocs out among the values of a node property.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Spread {
     pub attribute: String,
     /// From 1 to 100.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Name;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Dependency {
     /// The ID of a job in the same namespace.
     pub job: Name,
@@ -14,6 +15,7 @@ pub struct Dependency {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Condition {
     Healthy,
@@ -22,6 +24,7 @@ pub enum Condition {
 
 /// Why a dependency is not met.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum UnmetReason {
     /// The job is on its way. All the others last until an operator acts.
@@ -35,6 +38,7 @@ pub enum UnmetReason {
 
 /// How a version of a job has ended, when nothing more will come of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum JobOutcome {
     Complete,

@@ -7,6 +7,7 @@ use crate::is_default;
 
 /// Text in a driver's settings may hold `${...}`, which the node fills in.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Driver {
     RawExec(RawExec),
@@ -32,6 +33,7 @@ impl Driver {
 
 /// A process on the host, with no isolation.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RawExec {
     pub command: String,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -52,6 +54,7 @@ impl RawExec {
 
 /// A process with a root and namespaces of its own.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Exec {
     pub command: String,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -11,6 +11,7 @@ use crate::{FormatLevel, JobKey, Name, Timestamp, is_default};
 
 /// A job that launches a child at each of its slots: the seconds that any of its cron lines matches.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Periodic {
     pub crons: Vec<String>,
     /// Kept only to be shown again: its one line was given as `cron`, and not in `crons`.
@@ -52,6 +53,7 @@ impl Periodic {
 
 /// What became of a slot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum SlotFate {
     /// This child is registered in the same record, unless a forced launch had taken its ID.
@@ -62,6 +64,7 @@ pub enum SlotFate {
 
 /// A job that launches a child each time that it is dispatched.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Parameterized {
     pub payload: PayloadRule,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -71,6 +74,7 @@ pub struct Parameterized {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum PayloadRule {
     #[default]
@@ -81,6 +85,7 @@ pub enum PayloadRule {
 
 /// Where a child comes from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Origin {
     /// The ID of a job in the same namespace.
     pub parent: Name,
@@ -90,6 +95,7 @@ pub struct Origin {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Dispatch {
     #[serde(default, skip_serializing_if = "is_default")]
     pub payload: Payload,
@@ -107,6 +113,7 @@ impl Dispatch {
 
 /// Bytes in a record, and base64 in JSON.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct Payload(pub Bytes);
 
 impl Payload {

@@ -68,6 +68,7 @@ pub type Labels = BTreeMap<Name, String>;
 
 /// One version of one incarnation of a job. It never changes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct JobVersion {
     pub job: JobKey,
     pub incarnation: Incarnation,
@@ -77,6 +78,7 @@ pub struct JobVersion {
 
 /// Its `Default`, like that of its parts, is empty. Nomad's defaults are filled in where a job is read.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct JobSpec {
     pub name: Name,
     pub kind: JobKind,
@@ -136,6 +138,7 @@ impl JobSpec {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum JobKind {
     #[default]
@@ -168,6 +171,7 @@ impl JobKind {
 
 /// Tasks that are placed together, as one alloc.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Group {
     pub name: Name,
     /// For a job that runs on every node, 1 or 0.
@@ -272,6 +276,7 @@ impl Group {
 
 /// The `ui` block. It is kept for clients to show.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Ui {
     pub description: String,
     /// Each is a label and a URL.
@@ -279,6 +284,7 @@ pub struct Ui {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Task {
     pub name: Name,
     pub driver: Driver,
@@ -342,6 +348,7 @@ impl Task {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Logs {
     pub max_files: u32,
     pub max_file_mb: u32,
@@ -351,6 +358,7 @@ pub struct Logs {
 
 /// A command that users can run inside a task by its name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TaskAction {
     pub name: Name,
     pub command: String,
@@ -360,6 +368,7 @@ pub struct TaskAction {
 
 /// When a task runs, relative to the group's main tasks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Lifecycle {
     pub hook: Hook,
     /// Whether it keeps running for as long as the main tasks do.
@@ -367,6 +376,7 @@ pub struct Lifecycle {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Hook {
     Prestart,

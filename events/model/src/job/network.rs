@@ -8,6 +8,7 @@ use crate::{Name, is_default};
 
 /// All of a group's `network` but its ports. Its texts can hold `${...}`, which the node fills in.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Network {
     #[serde(skip_serializing_if = "is_default")]
@@ -20,6 +21,7 @@ pub struct Network {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum NetworkMode {
     #[default]
@@ -48,6 +50,7 @@ impl fmt::Display for NetworkMode {
 
 /// What tasks find in `/etc/resolv.conf`. An empty list leaves the host's in force.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Dns {
     pub servers: Vec<String>,
@@ -56,6 +59,7 @@ pub struct Dns {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Port {
     pub label: Name,
     /// The host port asked for. Without one, the scheduler picks a free one.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::secret::{Sealed, Secret};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub enum Password {
     Clear(Secret),
     /// A node gets the text with a [`Lookup`](orch_rpc::lookup::Lookup).

@@ -8,12 +8,14 @@ use crate::is_default;
 
 /// At most `attempts` in any `interval`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RetryLimit {
     pub attempts: u32,
     pub interval: Duration,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RestartPolicy {
     pub limit: RetryLimit,
     pub delay: Duration,
@@ -25,6 +27,7 @@ pub struct RestartPolicy {
 
 /// What happens when a task has used up its restarts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum RestartMode {
     /// The task has failed for good, and its alloc with it.
@@ -35,6 +38,7 @@ pub enum RestartMode {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ReschedulePolicy {
     /// `None` is unlimited.
     pub limit: Option<RetryLimit>,
@@ -45,6 +49,7 @@ pub struct ReschedulePolicy {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Backoff {
     Constant,

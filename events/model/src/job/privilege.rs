@@ -44,6 +44,7 @@ fn is_default_capability(name: &str) -> bool {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Privilege {
     /// A privileged container, an `exec` task as root, or mounts that reach back to the host.

@@ -8,6 +8,7 @@ use crate::is_default;
 
 /// The `update` block. A group without one, or with a `max_parallel` of 0, is replaced all at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct UpdateStrategy {
     pub max_parallel: u32,
     pub health: HealthRule,
@@ -26,6 +27,7 @@ pub struct UpdateStrategy {
 
 /// The `migrate` block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct MigrateStrategy {
     pub max_parallel: u32,
     pub health: HealthRule,
@@ -33,6 +35,7 @@ pub struct MigrateStrategy {
 
 /// How a node judges an alloc, once for each version that it runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HealthRule {
     pub check: HealthCheck,
     pub min_healthy_time: Duration,
@@ -40,6 +43,7 @@ pub struct HealthRule {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum HealthCheck {
     /// Its tasks run, and its checks pass.
@@ -51,6 +55,7 @@ pub enum HealthCheck {
 
 /// The `disconnect` block.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Disconnect {
     /// How long its allocs are only unreachable, and not lost, once their node is down, even if they are replaced.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -84,6 +89,7 @@ impl Disconnect {
 
 /// Which to keep when an unreachable alloc turns up beside its replacement. One of a newer version always wins.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Reconcile {
     /// The original, unless it is not running and its replacement is.
@@ -96,6 +102,7 @@ pub enum Reconcile {
 
 /// What becomes of `alloc/data` and the tasks' `local` directories when an alloc is replaced.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum DiskPolicy {
     #[default]

@@ -8,6 +8,7 @@ use crate::{EvalId, Incarnation, Name, is_default};
 
 /// The `scaling` block.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Scaling {
     pub min: u32,
     pub max: u32,
@@ -28,6 +29,7 @@ impl Scaling {
 
 /// A request to scale a group, or an autoscaler's word on why it made none.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ScalingNote {
     pub group: Name,
     pub previous_count: u32,

@@ -12,6 +12,7 @@ use crate::service::CheckStatus;
 use crate::{Name, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Service {
     pub name: Name,
     pub provider: Provider,
@@ -40,6 +41,7 @@ pub struct Service {
 
 /// Whose catalog the job was written for. orch runs the checks of both alike.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Provider {
     #[default]
@@ -48,6 +50,7 @@ pub enum Provider {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum AddressMode {
     #[default]
@@ -61,6 +64,7 @@ pub enum AddressMode {
 
 /// What a catalog shows beside a service's address.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Listing {
     #[serde(skip_serializing_if = "is_default")]
@@ -79,6 +83,7 @@ pub struct Listing {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Weights {
     pub passing: u16,
     pub warning: u16,
@@ -86,6 +91,7 @@ pub struct Weights {
 
 /// What a check has to say for its alloc to be judged healthy.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum OnUpdate {
     #[default]
@@ -105,6 +111,7 @@ impl OnUpdate {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Check {
     pub name: Name,
     pub probe: Probe,
@@ -133,6 +140,7 @@ pub struct Check {
 
 /// How many results in a row it takes to change a check's status. Zero is as one; for `warning`, as `critical`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Thresholds {
     pub passing: u32,
     pub warning: u32,
@@ -140,6 +148,7 @@ pub struct Thresholds {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Probe {
     #[default]
@@ -159,6 +168,7 @@ pub enum Probe {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HttpProbe {
     pub method: Name,
     pub path: String,
@@ -172,6 +182,7 @@ pub struct HttpProbe {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Tls {
     pub server_name: Option<Name>,
     pub skip_verify: bool,
@@ -179,6 +190,7 @@ pub struct Tls {
 
 /// The `check_restart` block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CheckRestart {
     /// How many results in a row must leave the check unwell. At least 1.
     pub limit: u32,

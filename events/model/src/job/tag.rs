@@ -6,6 +6,7 @@ use crate::{Name, is_default};
 
 /// A version has one at most, and no two versions of a job have the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct VersionTag {
     pub name: Name,
     #[serde(default, skip_serializing_if = "is_default")]

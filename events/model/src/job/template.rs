@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Name, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Template {
     pub source: TemplateSource,
     /// A path from the task's directory. Its `${...}` are still to be filled in.
@@ -35,6 +36,7 @@ pub struct Template {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TemplateSource {
     Text(String),
@@ -49,6 +51,7 @@ impl Default for TemplateSource {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum OnChange {
     Noop,
@@ -60,6 +63,7 @@ pub enum OnChange {
 
 /// A command that is run inside the task.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ChangeScript {
     pub command: String,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -72,6 +76,7 @@ pub struct ChangeScript {
 
 /// A change is written once no other has followed it for `min`, and after `max` at the latest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Quiescence {
     pub min: Duration,
     pub max: Duration,

@@ -6,6 +6,7 @@ use crate::{Name, is_default};
 
 /// A group's claim on a host volume. The group is placed only on nodes that have it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Volume {
     /// What the group's tasks call it.
     pub name: Name,
@@ -16,6 +17,7 @@ pub struct Volume {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct VolumeMount {
     /// The name of one of the group's volumes.
     pub volume: Name,
@@ -32,6 +34,7 @@ pub struct VolumeMount {
 
 /// Which side sees what the other mounts below the volume later.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Propagation {
     #[default]

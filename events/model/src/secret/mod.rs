@@ -23,6 +23,7 @@ pub use self::key_set::KeySet;
 
 /// A value in the clear. Its `Debug` hides it. It has no place in an event.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Secret(String);
 
@@ -51,11 +52,13 @@ pub fn unguessable<const N: usize>() -> [u8; N] {
 
 /// Names a key, and says nothing about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct KeyId([u8; 8]);
 
 /// A value that only one key opens. Wherever it is written, it is `sealed:1:KEY:CIPHERTEXT`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct Sealed {
     key: KeyId,
