@@ -1,6 +1,6 @@
 //! Starts the agent on this host.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::TryFutureExt;
 use orch_log::{Divergence, Log, LogError};
@@ -13,11 +13,11 @@ use orch_state::orders::Orders;
 use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Agent, Connection, Disk, LOST_PLACE, open_reader, patiently};
-use crate::drivers::{self, DockerDriver, Driver};
+use crate::drivers::{Supervisor, TaskRuntime};
 use crate::hooks::Furnisher;
 use crate::host::directories::Directories;
 use crate::host::meta::MetaFile;
-use crate::host::network::Networks;
+use crate::host::network::{NetworkManager, Networks};
 use crate::host::pool::Pool;
 use crate::host::{fingerprint, identity};
 use crate::{Config, Error};
@@ -35,22 +35,24 @@ where
     F: Future<Output = Result<(Arc<dyn Log>, Bus), LogError>> + Send + 'static,
 {
     let (end_tasks, handover, vitals) = (config.end_tasks_on_shutdown, config.handover.clone(), config.vitals.clone());
-    let Opened { settings, driver, furnisher, disk, directories, resumed, mut found } =
+    let Opened { settings, supervisor, bus_slot, networks, furnisher, disk, directories, resumed, mut found } =
         Pool::new("orch-open", 1)?.run(|| open(config)).await?;
-    driver.watch().await.map_err(|error| Error::Driver(error.to_string()))?;
-    found.attempts = driver.survey().await.map_err(|error| Error::Driver(error.to_string()))?;
+    supervisor.recover().await.map_err(|error| Error::Driver(error.to_string()))?;
+    found.attempts = supervisor.inventory().await.map_err(|error| Error::Driver(error.to_string()))?;
     let running = found.attempts.iter().filter(|attempt| attempt.is_live()).count();
     tracing::info!(node = %settings.node, name = %settings.info.name, running, "the node agent has started");
 
     let position = resumed.as_ref().map(|resumed| resumed.position);
     let orders = resumed.map(|resumed| resumed.state).unwrap_or_default();
     let core = Core::new(settings.clone(), orders, found, Now::read(), Entropy::from_os());
-    let (bus_slot, engine_found) = (driver.bus_slot(), driver.engine_found());
-    let mut agent = Agent::new(&settings, core, Arc::new(driver), Some((disk, furnisher)));
+    let late_fingerprints = supervisor.late_fingerprints();
+    let mut agent = Agent::new(&settings, core, Arc::new(supervisor), Some((disk, furnisher, networks)));
     let link =
         connect(position.map(|position| position.epoch)).inspect_ok(move |(_, bus)| drop(bus_slot.set(bus.clone())));
     agent.publish_vitals(vitals);
-    agent.await_input(engine_found);
+    for fingerprint in late_fingerprints {
+        agent.await_input(fingerprint);
+    }
     agent.connect(follow(link, settings.node, position));
 
     let failure = shutdown.run_until_cancelled(agent.work()).await;
@@ -68,7 +70,10 @@ where
 
 struct Opened {
     settings: Settings,
-    driver: DockerDriver,
+    supervisor: Supervisor,
+    /// Empty until the node has reached the cluster.
+    bus_slot: Arc<OnceLock<Bus>>,
+    networks: NetworkManager,
     furnisher: Furnisher,
     disk: Disk,
     directories: Directories,
@@ -96,12 +101,18 @@ fn open(config: Config) -> Result<Opened, Error> {
         networks: networks.list()?,
     };
 
-    let (driver, info) = drivers::open(&config, &data_dir, node, info, directories.clone(), networks)?;
-    let settings = Settings { node, info, retention: config.retention, host: Arc::new(driver.launcher().host_view()) };
-    let furnisher = Furnisher::new(driver.launcher(), driver.bus_slot(), config.artifact_max_mb)?;
+    let bus_slot = Arc::<OnceLock<Bus>>::default();
+    let (supervisor, info) =
+        Supervisor::open(&config, &data_dir, node, info, directories.clone(), networks.clone(), Arc::clone(&bus_slot))?;
+    let networks = NetworkManager::new(networks, supervisor.pause_containers())?;
+    let settings =
+        Settings { node, info, retention: config.retention, host: Arc::new(supervisor.task_host().host_view()) };
+    let furnisher = Furnisher::new(supervisor.task_host(), Arc::clone(&bus_slot), config.artifact_max_mb)?;
     Ok(Opened {
         settings,
-        driver,
+        supervisor,
+        bus_slot,
+        networks,
         furnisher,
         disk: Disk::new(directories.clone(), store, meta)?,
         directories,

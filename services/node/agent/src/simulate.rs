@@ -1,4 +1,4 @@
-//! Many nodes in one process, each the real core on a driver that starts nothing.
+//! Many nodes in one process, each the real core on a runtime that starts nothing.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use orch_model::alloc::Resources;
 use orch_model::job::{Labels, RawExec};
 use orch_model::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
 use orch_model::{Cursor, Entropy, Entry, Event, Name, NodeId, Now};
-use orch_node_core::{Core, Retention, Settings};
+use orch_node_core::{Core, Retention, Settings, offer_driver};
 use orch_rpc::Bus;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
 use crate::agent::{Agent, open_reader, patiently};
-use crate::drivers::SimulatedDriver;
+use crate::drivers::SimulatedRuntime;
 use crate::host::fingerprint::common_attributes;
 
 /// The meta key `rack` has so many values, for jobs to spread over.
@@ -60,8 +60,8 @@ pub async fn simulate(
 pub(crate) fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: Entropy) -> Agent {
     let (name, address) = (format!("sim-{number}"), Ipv4Addr::LOCALHOST.into());
     let capacity = Resources { cpu_mhz: simulation.cpu_mhz, memory_mb: simulation.memory_mb, disk_mb: DISK_MB };
-    let info = NodeInfo {
-        attributes: common_attributes(&name, address, capacity, true),
+    let mut info = NodeInfo {
+        attributes: common_attributes(&name, address, capacity),
         name: name.into(),
         datacenter: "dc1".into(),
         pool: "default".into(),
@@ -69,14 +69,15 @@ pub(crate) fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: 
         address,
         capacity,
         dynamic_ports: DEFAULT_DYNAMIC_PORTS,
-        drivers: [RawExec::NAME.into()].into(),
+        drivers: Default::default(),
         meta: Labels::from([("rack".into(), format!("r{}", number % RACKS))]),
         cores: Vec::new(),
     };
+    offer_driver(&mut info, RawExec::NAME, &Labels::new());
     let retention = Retention { max_allocs: 0, ..Default::default() };
     let settings = Settings { node, info: Arc::new(info), retention, host: Arc::default() };
     let core = Core::new(settings.clone(), Default::default(), Default::default(), Now::read(), entropy);
-    let mut agent = Agent::new(&settings, core, Arc::new(SimulatedDriver), None);
+    let mut agent = Agent::new(&settings, core, Arc::new(SimulatedRuntime), None);
     if simulation.passive {
         agent.filter_entries(drop_orders);
     }

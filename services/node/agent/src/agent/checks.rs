@@ -9,7 +9,7 @@ use orch_node_core::{CheckRun, Dial, Exec, Finding, Input};
 use tokio::sync::Semaphore;
 
 use super::{Agent, Wake};
-use crate::drivers::Executed;
+use crate::drivers::ExecOutcome;
 use crate::host::probe;
 
 /// Each check has one run at a time, which bounds those that wait. A run's time begins with its turn.
@@ -30,10 +30,10 @@ impl Agent {
     }
 
     pub(super) fn run_script(&self, run: CheckRun, exec: Exec) {
-        let (driver, timeout) = (Arc::clone(&self.driver), exec.timeout);
+        let (runtime, timeout) = (Arc::clone(&self.runtime), exec.timeout);
         self.wait(async move {
-            let finding = match driver.exec(exec).await {
-                Ok(Executed::Ended { exit, output }) => {
+            let finding = match runtime.exec(exec).await {
+                Ok(ExecOutcome::Exited { exit, output }) => {
                     let status = match exit {
                         Exit::Code(0) => CheckStatus::Passing,
                         Exit::Code(1) => CheckStatus::Warning,
@@ -42,8 +42,8 @@ impl Agent {
                     let output = String::from_utf8_lossy(&output);
                     Some(Finding::new(status, &if output.trim().is_empty() { exit.to_string().into() } else { output }))
                 }
-                Ok(Executed::TimedOut) => Some(Finding::critical(&format!("it did not end within {timeout:?}"))),
-                Ok(Executed::NotStarted(reason)) => Some(Finding::critical(&reason)),
+                Ok(ExecOutcome::TimedOut) => Some(Finding::critical(&format!("it did not end within {timeout:?}"))),
+                Ok(ExecOutcome::NotStarted(reason)) => Some(Finding::critical(&reason)),
                 Err(error) => {
                     tracing::warn!(alloc = %run.alloc, "a script check could not be run: {error}");
                     None

@@ -70,11 +70,11 @@ impl Disk {
 impl Agent {
     pub(super) fn await_survey(&self) {
         let Some(Disk { directories, prompt, .. }) = &self.disk else { return };
-        let (driver, directories, prompt) = (Arc::clone(&self.driver), Arc::clone(directories), prompt.clone());
+        let (runtime, directories, prompt) = (Arc::clone(&self.runtime), Arc::clone(directories), prompt.clone());
         self.wait(async move {
             sleep(SURVEY_INTERVAL).await;
             let disk = prompt.run(move || directories.disk_use()).await.unwrap_or_default();
-            let attempts = driver.survey().await.inspect_err(|error| tracing::warn!("a survey failed: {error}"));
+            let attempts = runtime.inventory().await.inspect_err(|error| tracing::warn!("a survey failed: {error}"));
             Wake::Surveyed(attempts.ok().map(|attempts| Survey { attempts, disk }))
         });
     }
@@ -146,13 +146,13 @@ impl Agent {
         let Some(Disk { directories, chores, .. }) = &self.disk else {
             return self.wait(async move { Wake::Input(Input::CleanedUp(alloc)) });
         };
-        let (driver, directories, chores) = (Arc::clone(&self.driver), Arc::clone(directories), chores.clone());
+        let (runtime, directories, chores) = (Arc::clone(&self.runtime), Arc::clone(directories), chores.clone());
         let removal = async move {
             // With only some of its claims left, an alloc would look unfinished. A full disk may refuse the seal, and
             // is all the more reason to go on.
             let sealer = Arc::clone(&directories);
             let _ = chores.run(move || sealer.seal(alloc, Outcome::Stopped)).await;
-            driver.forget(alloc).await.map_err(|error| error.to_string())?;
+            runtime.forget(alloc).await.map_err(|error| error.to_string())?;
             chores.run(move || directories.remove(alloc)).await.map_err(|error| error.to_string())
         };
         self.wait(async move {

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Agent, Wake};
-use crate::drivers::Executed;
+use crate::drivers::ExecOutcome;
 use crate::hooks::Furnisher;
 
 /// Reports that wait to be taken in. Their worker waits when there are more.
@@ -47,9 +47,9 @@ impl Agent {
             Chore::Begin { start, afresh } => self.begin_worker(start, afresh),
             Chore::Dismiss(about) => self.workers.dismiss(&about),
             Chore::Signal(attempt, signal) => {
-                let driver = Arc::clone(&self.driver);
+                let runtime = Arc::clone(&self.runtime);
                 self.wait(async move {
-                    let Err(error) = driver.signal(attempt.clone(), &signal).await else { return Wake::Nothing };
+                    let Err(error) = runtime.signal(attempt.clone(), &signal).await else { return Wake::Nothing };
                     let message = brief(&format!("{signal} could not be sent: {error}"));
                     let what = orch_model::task::TaskEventKind::Template { message };
                     Wake::Input(Input::Furnishing(attempt, Progress::Noted(what)))
@@ -93,13 +93,13 @@ impl Agent {
 
     /// What it printed is left out, since a command that reads the new file can repeat its secrets.
     fn run_change_script(&self, exec: Exec, is_vital: bool) {
-        let (driver, attempt, timeout) = (Arc::clone(&self.driver), exec.task.attempt.clone(), exec.timeout);
+        let (runtime, attempt, timeout) = (Arc::clone(&self.runtime), exec.task.attempt.clone(), exec.timeout);
         self.wait(async move {
-            let fault = match driver.exec(exec).await {
-                Ok(Executed::Ended { exit: Exit::Code(0), .. }) => None,
-                Ok(Executed::Ended { exit, .. }) => Some(exit.to_string()),
-                Ok(Executed::TimedOut) => Some(format!("did not end within {timeout:?}")),
-                Ok(Executed::NotStarted(reason)) => Some(format!("could not start: {reason}")),
+            let fault = match runtime.exec(exec).await {
+                Ok(ExecOutcome::Exited { exit: Exit::Code(0), .. }) => None,
+                Ok(ExecOutcome::Exited { exit, .. }) => Some(exit.to_string()),
+                Ok(ExecOutcome::TimedOut) => Some(format!("did not end within {timeout:?}")),
+                Ok(ExecOutcome::NotStarted(reason)) => Some(format!("could not start: {reason}")),
                 Err(error) => Some(format!("could not start: {error}")),
             };
             let fault = fault.as_deref().map(brief);

@@ -16,7 +16,7 @@ use orch_rpc::usage::{AllocUsage, CpuShare, HostUsage, TaskUsage};
 use tokio::time::{Instant, sleep};
 
 use super::{Agent, Disk, Wake};
-use crate::drivers::Driver;
+use crate::drivers::TaskRuntime;
 use crate::host::usage::{self, Ticks};
 
 /// How often the agent looks for what is due, and how old a sample is then.
@@ -108,7 +108,7 @@ impl Agent {
 
     fn read_task(&mut self, task: Start) -> Sampling<Usage, TaskUsage> {
         let meter = self.meters.tasks.entry(task.attempt.clone()).or_default();
-        meter.read(|last| sample_task(Arc::clone(&self.driver), task, last))
+        meter.read(|last| sample_task(Arc::clone(&self.runtime), task, last))
     }
 
     fn read_host(&mut self) -> Option<Sampling<Arc<Ticks>, HostUsage>> {
@@ -138,15 +138,15 @@ async fn watched<T>(reading: T) -> T {
 }
 
 async fn sample_task(
-    driver: Arc<dyn Driver>,
+    runtime: Arc<dyn TaskRuntime>,
     task: Start,
     last: Option<Sample<Usage, TaskUsage>>,
 ) -> Result<Sample<Usage, TaskUsage>, NodeError> {
     let (before, began) = match last {
         Some(last) => (last.counters, last.taken),
-        None => watched((driver.usage(task.clone()).await.map_err(failed)?, Instant::now())).await,
+        None => watched((runtime.usage(task.clone()).await.map_err(failed)?, Instant::now())).await,
     };
-    let (after, taken) = (driver.usage(task).await.map_err(failed)?, Instant::now());
+    let (after, taken) = (runtime.usage(task).await.map_err(failed)?, Instant::now());
     let percent =
         |before: Duration, after: Duration| 100.0 * after.saturating_sub(before).div_duration_f64(taken - began);
     let cpu = CpuShare { user: percent(before.user, after.user), system: percent(before.system, after.system) };

@@ -24,7 +24,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use orch_log::{Commit, CommitError, LogError, Reader, Writer};
 use orch_model::live::HeartbeatReply;
-use orch_model::{Actor, Delivery, Entry, NodeId, Now};
+use orch_model::{Actor, AllocId, Delivery, Entry, NodeId, Now};
 use orch_node_core::{Attempt, Core, Effect, Input, Progress, Settings, Start, Survey};
 use orch_replica::store::Store;
 use orch_rpc::node::NodeMessage;
@@ -39,9 +39,10 @@ pub use self::link::{Connection, LOST_PLACE, open_reader, patiently};
 use self::meters::Meters;
 use self::requests::LogRead;
 use self::sessions::Sessions;
-use crate::drivers::Driver;
+use crate::drivers::TaskRuntime;
 use crate::hooks::Furnisher;
 use crate::host::meta::MetaFile;
+use crate::host::network::NetworkManager;
 use crate::{Error, Vitals};
 
 /// How many wakes are taken in before the next report is made of them.
@@ -57,9 +58,11 @@ pub struct Agent {
     node: NodeId,
     actor: Actor,
     core: Core,
-    driver: Arc<dyn Driver>,
+    runtime: Arc<dyn TaskRuntime>,
     /// `None` on a simulated node.
     disk: Option<Disk>,
+    /// `None` on a simulated node.
+    networks: Option<NetworkManager>,
     workers: Workers,
     link: Option<Link>,
     /// Applied to each entry before the core sees it.
@@ -91,14 +94,23 @@ enum Wake {
 }
 
 impl Agent {
-    pub fn new(settings: &Settings, core: Core, driver: Arc<dyn Driver>, host: Option<(Disk, Furnisher)>) -> Self {
-        let (disk, furnisher) = host.unzip();
+    pub fn new(
+        settings: &Settings,
+        core: Core,
+        runtime: Arc<dyn TaskRuntime>,
+        host: Option<(Disk, Furnisher, NetworkManager)>,
+    ) -> Self {
+        let (disk, furnisher, networks) = match host {
+            Some((disk, furnisher, networks)) => (Some(disk), Some(furnisher), Some(networks)),
+            None => (None, None, None),
+        };
         let mut agent = Self {
             node: settings.node,
             actor: orch_model::record::Role::Node.named(settings.info.name.clone()),
             core,
-            driver,
+            runtime,
             disk,
+            networks,
             workers: Workers::new(furnisher),
             link: None,
             filter: |_| {},
@@ -232,7 +244,7 @@ impl Agent {
     }
 
     fn carry_out(&mut self, effect: Effect) {
-        let driver = Arc::clone(&self.driver);
+        let runtime = Arc::clone(&self.runtime);
         match effect {
             Effect::Start(start) => {
                 let noted = self.noted();
@@ -240,13 +252,13 @@ impl Agent {
                     noted.await;
                     let id = start.attempt.clone();
                     tracing::debug!(alloc = %id.alloc, task = %id.task, attempt = id.number, "starting a task");
-                    let started = driver.start(start).await;
+                    let started = runtime.start(start).await;
                     Wake::Input(started.map_or_else(|failure| Input::StartFailed(id, failure), Input::Started))
                 });
             }
             Effect::Stop { attempt, kill } => self.wait(async move {
                 tracing::debug!(alloc = %attempt.alloc, task = %attempt.task, "stopping a task");
-                Wake::Input(match driver.stop(attempt.clone(), kill).await {
+                Wake::Input(match runtime.stop(attempt.clone(), kill).await {
                     Ok(standing) => Input::Noticed(standing),
                     Err(error) => {
                         tracing::warn!(alloc = %attempt.alloc, task = %attempt.task, "a stop is tried again: {error}");
@@ -254,18 +266,9 @@ impl Agent {
                     }
                 })
             }),
-            Effect::Wire(start) => self.wait(async move {
-                let alloc = start.attempt.alloc;
-                let wired = driver.wire(start).await;
-                let wired = wired.inspect_err(|error| tracing::warn!(%alloc, "could not set up a network: {error}"));
-                Wake::Input(Input::Wired(alloc, wired.map_err(|error| error.to_string().into())))
-            }),
-            Effect::Unwire(alloc) => self.wait(async move {
-                let gone = driver.unwire(alloc).await;
-                let gone = gone.inspect_err(|error| tracing::warn!(%alloc, "could not remove a network yet: {error}"));
-                Wake::Input(Input::Unwired(alloc, gone.map_err(|error| error.to_string().into())))
-            }),
-            Effect::Confine(task) => self.confine(task),
+            Effect::Wire(start) => self.set_up_network(start),
+            Effect::Unwire(alloc) => self.tear_down_network(alloc),
+            Effect::Confine(task) => self.set_cores(task),
             Effect::Furnish(chore) => self.furnish(chore),
             Effect::Note(alloc, provenance) => self.note(alloc, provenance),
             Effect::Recall { alloc, epoch, index } => self.recall(alloc, epoch, index),
@@ -280,10 +283,35 @@ impl Agent {
         }
     }
 
-    fn confine(&self, task: Start) {
-        let (driver, attempt) = (Arc::clone(&self.driver), task.attempt.clone());
+    fn set_up_network(&self, start: Start) {
+        let networks = self.networks.clone();
         self.wait(async move {
-            let Err(error) = driver.confine(task).await else { return Wake::Nothing };
+            let alloc = start.attempt.alloc;
+            let Some(networks) = networks else { return Wake::Input(Input::Wired(alloc, Ok(None))) };
+            let address = networks.set_up(start).await;
+            let address = address.inspect_err(|error| tracing::warn!(%alloc, "could not set up a network: {error}"));
+            Wake::Input(Input::Wired(alloc, address.map_err(|error| error.to_string().into())))
+        });
+    }
+
+    fn tear_down_network(&self, alloc: AllocId) {
+        let networks = self.networks.clone();
+        self.wait(async move {
+            let Some(networks) = networks else { return Wake::Input(Input::Unwired(alloc, Ok(()))) };
+            let gone = networks.tear_down(alloc).await;
+            let gone = gone.inspect_err(|error| tracing::warn!(%alloc, "could not remove a network yet: {error}"));
+            Wake::Input(Input::Unwired(alloc, gone.map_err(|error| error.to_string().into())))
+        });
+    }
+
+    fn set_cores(&self, task: Start) {
+        let (runtime, attempt) = (Arc::clone(&self.runtime), task.attempt.clone());
+        self.wait(async move {
+            let Err(error) = runtime.set_cores(task).await else { return Wake::Nothing };
+            if !error.is_retryable() {
+                tracing::warn!(alloc = %attempt.alloc, task = %attempt.task, "a task stays on its cores: {error}");
+                return Wake::Nothing;
+            }
             tracing::warn!(alloc = %attempt.alloc, task = %attempt.task, "a move to other cores is tried again: {error}");
             sleep(CONFINE_PAUSE).await;
             Wake::Input(Input::ConfineFailed(attempt))
@@ -291,7 +319,7 @@ impl Agent {
     }
 
     fn await_notice(&self) {
-        let driver = Arc::clone(&self.driver);
-        self.wait(async move { Wake::Noticed(driver.notice().await) });
+        let runtime = Arc::clone(&self.runtime);
+        self.wait(async move { Wake::Noticed(runtime.next_update().await) });
     }
 }

@@ -98,10 +98,10 @@ impl Agent {
     fn act(&mut self, responder: NodeResponder<()>, Act { alloc, task, action, by }: Act) {
         let attempts = self.core.act(alloc, task.as_deref(), &action, &by, Now::read());
         self.feed(Input::Timer);
-        let driver = Arc::clone(&self.driver);
+        let runtime = Arc::clone(&self.runtime);
         let done = async move {
             let (attempts, Action::Signal(signal)) = (attempts?, action) else { return Ok(()) };
-            let sent = join_all(attempts.into_iter().map(|attempt| driver.signal(attempt, &signal))).await;
+            let sent = join_all(attempts.into_iter().map(|attempt| runtime.signal(attempt, &signal))).await;
             sent.into_iter().collect::<Result<(), _>>().map_err(|error| NodeError::Failed(error.to_string()))
         };
         self.answer(responder, done);

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Agent;
-use crate::drivers::Console;
+use crate::drivers::ExecStreams;
 
 const MAX_SESSIONS: usize = 32;
 
@@ -79,11 +79,11 @@ impl Agent {
 
     fn open_session(&self, id: ExecId, command: ExecCommand) -> impl Future<Output = Result<(), NodeError>> + use<> {
         let task = self.core.running(command.alloc).into_iter().find(|task| task.attempt.task == command.task);
-        let (sessions, driver) = (self.sessions.clone(), Arc::clone(&self.driver));
+        let (sessions, runtime) = (self.sessions.clone(), Arc::clone(&self.runtime));
         async move {
             let task = task.ok_or_else(|| NodeError::Inapplicable("the task is not running".into()))?;
             let place = Arc::clone(&sessions.room).try_acquire_owned().map_err(|_| NodeError::Busy)?;
-            let console = driver.attend(task, command).await;
+            let console = runtime.open_session(task, command).await;
             sessions.add(id, console.map_err(|error| NodeError::Inapplicable(error.to_string()))?, place);
             Ok(())
         }
@@ -91,7 +91,7 @@ impl Agent {
 }
 
 impl Sessions {
-    fn add(self, id: ExecId, Console { input: mut keyboard, output }: Console, place: OwnedSemaphorePermit) {
+    fn add(self, id: ExecId, ExecStreams { input: mut keyboard, output }: ExecStreams, place: OwnedSemaphorePermit) {
         let (queue, mut queued) = mpsc::channel(1);
         let session = Arc::new(Session {
             heard: Notify::new(),
@@ -163,12 +163,12 @@ mod tests {
     use async_trait::async_trait;
 
     use super::*;
-    use crate::drivers::Keyboard;
+    use crate::drivers::ExecStdin;
 
     struct Echo(mpsc::Sender<ExecOutput>);
 
     #[async_trait]
-    impl Keyboard for Echo {
+    impl ExecStdin for Echo {
         async fn send(&mut self, input: ExecInput) -> io::Result<()> {
             let ExecInput::Data(data) = input else { return Ok(()) };
             self.0.send(ExecOutput::Stdout(data)).await.map_err(io::Error::other)
@@ -180,7 +180,7 @@ mod tests {
         let (sessions, id, (echo, mut echoed)) = (Sessions::default(), ExecId::from_u128(1), mpsc::channel(8));
         let output = futures_util::stream::poll_fn(move |context| echoed.poll_recv(context)).boxed();
         let place = Arc::clone(&sessions.room).try_acquire_owned().unwrap();
-        sessions.clone().add(id, Console { input: Box::new(Echo(echo.clone())), output }, place);
+        sessions.clone().add(id, ExecStreams { input: Box::new(Echo(echo.clone())), output }, place);
         let session = || Arc::clone(&sessions.open.lock()[&id]);
         for (number, text) in [(0, "a"), (0, "a"), (1, "b"), (0, "a"), (2, "c")] {
             while !session().write(number, ExecInput::Data(text.into())).await.unwrap() {}

@@ -9,13 +9,13 @@ use super::{Agent, Wake};
 impl Agent {
     pub(super) fn tally(&self, next: AttemptId, tally: Tally) {
         let Some(disk) = &self.disk else { return };
-        let (driver, directories, id) = (Arc::clone(&self.driver), Arc::clone(&disk.directories), next.clone());
+        let (runtime, directories, id) = (Arc::clone(&self.runtime), Arc::clone(&disk.directories), next.clone());
         let noted = disk.transfers.run(move || directories.tally(&id, tally));
         self.wait(async move {
             let alloc = next.alloc;
             let forgetting = async {
                 noted.await?;
-                driver.forget_before(next).await
+                runtime.forget_before(next).await
             };
             if let Err(error) = forgetting.await {
                 tracing::warn!(%alloc, "a task's old claims are kept for now: {error}");

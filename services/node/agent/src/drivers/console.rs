@@ -23,14 +23,14 @@ pub const TERMINAL_TYPE: &str = "xterm";
 /// How long output is waited for once the command has exited, in case something that it left holds its streams open.
 const LINGER: Duration = Duration::from_millis(500);
 
-pub struct Console {
-    pub input: Box<dyn Keyboard>,
+pub struct ExecStreams {
+    pub input: Box<dyn ExecStdin>,
     /// It ends with the exit. Dropping it ends the command.
     pub output: BoxStream<'static, ExecOutput>,
 }
 
 #[async_trait]
-pub trait Keyboard: Send {
+pub trait ExecStdin: Send {
     /// Waits until the command has room for it. An error means that the command no longer reads.
     async fn send(&mut self, input: ExecInput) -> io::Result<()>;
 }
@@ -40,7 +40,7 @@ pub fn chunks(source: impl AsyncRead + Send + 'static) -> BoxStream<'static, Byt
     ReaderStream::with_capacity(source, MAX_EXEC_CHUNK_BYTES).filter_map(|chunk| future::ready(chunk.ok())).boxed()
 }
 
-impl Console {
+impl ExecStreams {
     pub fn of_process(Session { ends, line }: Session) -> io::Result<Self> {
         let reading = |end| unblocked(end).and_then(pipe::Receiver::from_owned_fd_unchecked).map(chunks);
         let (input, is_terminal, output) = match ends {
@@ -89,7 +89,7 @@ struct Stdin {
 }
 
 #[async_trait]
-impl Keyboard for Stdin {
+impl ExecStdin for Stdin {
     async fn send(&mut self, input: ExecInput) -> io::Result<()> {
         let Some(end) = &mut self.end else { return Ok(()) };
         match input {

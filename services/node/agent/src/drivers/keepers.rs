@@ -1,6 +1,5 @@
 //! Attempts under keepers: the whole of `raw_exec` and `exec`, and the middle of a container's life.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,13 +7,13 @@ use async_trait::async_trait;
 use orch_keeper as keeper;
 use orch_keeper::{Keepers, Launch, Signal, Usage};
 use orch_model::task::Exit;
-use orch_model::{AllocId, Name, Timestamp};
+use orch_model::{AllocId, Timestamp};
 use orch_node_core::{Attempt, AttemptId, Ending, Exec, Kill, MAX_STARTS, Standing, Start, StartFailure};
 use orch_rpc::exec::ExecCommand;
 
 use super::console::TERMINAL_TYPE;
-use super::launch::Launcher;
-use super::{Console, Driver, DriverError, Executed};
+use super::launch::TaskHost;
+use super::{DriverError, ExecOutcome, ExecStreams, TaskRuntime};
 use crate::Error;
 use crate::host::pool::Pool;
 
@@ -33,8 +32,6 @@ pub struct KeeperDriver {
     stops: Pool,
     notices: Pool,
     records: Pool,
-    /// It has one thread, so that no two changes to networks cross.
-    networks: Pool,
     pub execs: Pool,
     /// It has one thread, so that a task's moves to other cores keep their order.
     meters: Pool,
@@ -42,25 +39,24 @@ pub struct KeeperDriver {
 
 struct Inner {
     keepers: Keepers,
-    launcher: Arc<Launcher>,
+    task_host: Arc<TaskHost>,
 }
 
 impl KeeperDriver {
-    pub fn new(keepers: Keepers, launcher: Launcher) -> Result<Self, Error> {
+    pub fn new(keepers: Keepers, task_host: TaskHost) -> Result<Self, Error> {
         Ok(Self {
-            inner: Arc::new(Inner { keepers, launcher: Arc::new(launcher) }),
+            inner: Arc::new(Inner { keepers, task_host: Arc::new(task_host) }),
             starts: Pool::new("orch-start", MAX_STARTS)?,
             stops: Pool::new("orch-stop", 1)?,
             notices: Pool::new("orch-notice", 1)?,
             records: Pool::new("orch-survey", 1)?,
-            networks: Pool::new("orch-network", 1)?,
             execs: Pool::new("orch-exec", MAX_EXECS)?,
             meters: Pool::new("orch-meter", 1)?,
         })
     }
 
-    pub fn launcher(&self) -> Arc<Launcher> {
-        Arc::clone(&self.inner.launcher)
+    pub fn task_host(&self) -> Arc<TaskHost> {
+        Arc::clone(&self.inner.task_host)
     }
 
     async fn on<T: Send + 'static>(&self, pool: &Pool, work: impl FnOnce(&Inner) -> T + Send + 'static) -> T {
@@ -68,27 +64,22 @@ impl KeeperDriver {
         pool.run(move || work(&inner)).await
     }
 
-    pub async fn prepare<T: Send + 'static>(&self, work: impl FnOnce(&Launcher) -> T + Send + 'static) -> T {
-        self.on(&self.starts, |inner| work(&inner.launcher)).await
+    pub async fn prepare<T: Send + 'static>(&self, work: impl FnOnce(&TaskHost) -> T + Send + 'static) -> T {
+        self.on(&self.starts, |inner| work(&inner.task_host)).await
     }
 
-    /// As [`Driver::start`], on one of `pool`'s threads.
+    /// As [`TaskRuntime::start`], on one of `pool`'s threads.
     pub async fn launch(
         &self,
         pool: &Pool,
         id: AttemptId,
-        prepare: impl FnOnce(&Launcher) -> Result<Launch, StartFailure> + Send + 'static,
+        prepare: impl FnOnce(&TaskHost) -> Result<Launch, StartFailure> + Send + 'static,
     ) -> Result<Attempt, StartFailure> {
-        match self.on(pool, move |inner| Ok(inner.keepers.start(&prepare(&inner.launcher)?))).await? {
+        match self.on(pool, move |inner| Ok(inner.keepers.start(&prepare(&inner.task_host)?))).await? {
             Ok(attempt) => Ok(attempt_as(id, attempt)),
             Err(keeper::Error::Invalid(reason)) => Err(StartFailure::permanent(&reason)),
             Err(error) => self.find(&id).await.ok_or_else(|| StartFailure::passing(&error.to_string())),
         }
-    }
-
-    /// The tasks of the alloc that may have a door into its network.
-    pub async fn doors(&self, alloc: AllocId) -> Result<Vec<Name>, DriverError> {
-        self.on(&self.networks, move |inner| inner.launcher.networks.doors(alloc)).await.map_err(DriverError::of)
     }
 
     pub async fn stop_with(&self, id: AttemptId, kill: Option<keeper::Kill>) -> Result<Attempt, DriverError> {
@@ -102,7 +93,7 @@ impl KeeperDriver {
     /// Only a survey can tell whether a start that failed was claimed, and a guess could run the task twice.
     async fn find(&self, id: &AttemptId) -> Option<Attempt> {
         loop {
-            match self.survey().await {
+            match self.inventory().await {
                 Ok(attempts) => return attempts.into_iter().find(|attempt| attempt.id == *id),
                 Err(error) => tracing::warn!(alloc = %id.alloc, "cannot tell yet whether a task started: {error}"),
             }
@@ -112,9 +103,9 @@ impl KeeperDriver {
 }
 
 #[async_trait]
-impl Driver for KeeperDriver {
+impl TaskRuntime for KeeperDriver {
     async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
-        self.launch(&self.starts, start.attempt.clone(), move |launcher| launcher.process(&start)).await
+        self.launch(&self.starts, start.attempt.clone(), move |task_host| task_host.process(&start)).await
     }
 
     async fn stop(&self, id: AttemptId, kill: Option<Kill>) -> Result<Attempt, DriverError> {
@@ -122,61 +113,54 @@ impl Driver for KeeperDriver {
     }
 
     async fn signal(&self, id: AttemptId, signal: &str) -> Result<(), DriverError> {
-        let signal = signal.parse().map_err(|_| DriverError(format!("this node has no signal {signal}")))?;
+        let signal = signal.parse().map_err(|_| DriverError::retryable(format!("this node has no signal {signal}")))?;
         Ok(self.on(&self.stops, move |inner| inner.keepers.signal(&keeper_id(&id), signal)).await?)
     }
 
-    async fn exec(&self, exec: Exec) -> Result<Executed, DriverError> {
+    async fn exec(&self, exec: Exec) -> Result<ExecOutcome, DriverError> {
         self.on(&self.execs, move |inner| {
-            let launch = match inner.launcher.visit(&exec) {
+            let launch = match inner.task_host.visit(&exec) {
                 Ok(launch) => launch,
-                Err(failure) => return Ok(Executed::NotStarted(failure.to_string())),
+                Err(failure) => return Ok(ExecOutcome::NotStarted(failure.to_string())),
             };
             let keeper::Visited { outcome, output } = inner.keepers.visit(&launch, exec.timeout)?;
             Ok(match outcome {
-                Some(keeper::Outcome::Code(code)) => Executed::Ended { exit: Exit::Code(code), output },
-                Some(keeper::Outcome::Signal(signal)) => Executed::Ended { exit: Exit::Signal(signal), output },
+                Some(keeper::Outcome::Code(code)) => ExecOutcome::Exited { exit: Exit::Code(code), output },
+                Some(keeper::Outcome::Signal(signal)) => ExecOutcome::Exited { exit: Exit::Signal(signal), output },
                 Some(keeper::Outcome::NotStarted(failure)) if failure.limit.is_some() => {
-                    return Err(DriverError(failure.message));
+                    return Err(DriverError::retryable(failure.message));
                 }
-                Some(keeper::Outcome::NotStarted(failure)) => Executed::NotStarted(failure.message),
-                Some(keeper::Outcome::Unknown) | None => Executed::TimedOut,
+                Some(keeper::Outcome::NotStarted(failure)) => ExecOutcome::NotStarted(failure.message),
+                Some(keeper::Outcome::Unknown) | None => ExecOutcome::TimedOut,
             })
         })
         .await
     }
 
-    async fn wire(&self, start: Start) -> Result<Option<Ipv4Addr>, DriverError> {
-        self.on(&self.networks, move |inner| inner.launcher.networks.wire(&start)).await.map_err(DriverError::of)
-    }
-
-    async fn unwire(&self, alloc: AllocId) -> Result<(), DriverError> {
-        self.on(&self.networks, move |inner| inner.launcher.networks.unwire(alloc)).await.map_err(DriverError::of)
-    }
-
-    async fn attend(&self, task: Start, command: ExecCommand) -> Result<Console, DriverError> {
+    async fn open_session(&self, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError> {
         let ExecCommand { program, args, terminal, .. } = command;
         let starting = self.on(&self.execs, move |inner| -> Result<_, DriverError> {
-            let mut launch = inner.launcher.process(&task).map_err(|failure| DriverError(failure.to_string()))?;
+            let mut launch =
+                inner.task_host.process(&task).map_err(|failure| DriverError::retryable(failure.to_string()))?;
             launch.wording.command = None;
             if terminal {
                 launch.env.entry("TERM".into()).or_insert_with(|| TERMINAL_TYPE.into());
             }
             Ok(inner.keepers.attend(&Launch { command: program, args, logs: None, ..launch }, terminal)?)
         });
-        Ok(Console::of_process(starting.await?)?)
+        Ok(ExecStreams::of_process(starting.await?)?)
     }
 
     async fn usage(&self, task: Start) -> Result<Usage, DriverError> {
         Ok(self.on(&self.meters, move |inner| inner.keepers.usage(&keeper_id(&task.attempt))).await?)
     }
 
-    async fn confine(&self, task: Start) -> Result<(), DriverError> {
+    async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
         let confine = move |inner: &Inner| inner.keepers.confine(&keeper_id(&task.attempt), task.allowed_cores());
         Ok(self.on(&self.meters, confine).await?)
     }
 
-    async fn notice(&self) -> Attempt {
+    async fn next_update(&self) -> Attempt {
         loop {
             let notice = self.on(&self.notices, |inner| inner.keepers.next_notice(NOTICE_WAIT)).await;
             if let Some(attempt) = notice.and_then(attempt) {
@@ -185,7 +169,7 @@ impl Driver for KeeperDriver {
         }
     }
 
-    async fn survey(&self) -> Result<Vec<Attempt>, DriverError> {
+    async fn inventory(&self) -> Result<Vec<Attempt>, DriverError> {
         self.on(&self.records, |inner| Ok(inner.keepers.survey()?.into_iter().filter_map(attempt).collect())).await
     }
 
@@ -200,7 +184,7 @@ impl Driver for KeeperDriver {
 
 impl From<keeper::Error> for DriverError {
     fn from(error: keeper::Error) -> Self {
-        Self(error.to_string())
+        Self::retryable(error)
     }
 }
 

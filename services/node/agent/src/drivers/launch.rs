@@ -20,6 +20,7 @@ use crate::HostVolume;
 use crate::host::directories::{self, Directories};
 use crate::host::memory::{EngineMounts, Storage};
 use crate::host::network::{Networks, resolver};
+use crate::host::task_layout::fill_known_path;
 use crate::host::{payload, privacy};
 
 pub const MIB: u64 = 1 << 20;
@@ -30,7 +31,7 @@ pub const SANDBOX_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bi
 pub const SANDBOX_USER: &str = "nobody";
 
 /// Its methods block on the disk.
-pub struct Launcher {
+pub struct TaskHost {
     pub info: Arc<NodeInfo>,
     pub networks: Networks,
     pub(super) directories: Directories,
@@ -48,7 +49,7 @@ pub struct Mounted<'a> {
     pub asked: &'a VolumeMount,
 }
 
-impl Launcher {
+impl TaskHost {
     pub fn new(
         info: Arc<NodeInfo>,
         directories: Directories,
@@ -242,11 +243,6 @@ pub fn fill(environment: &Environment, text: &str) -> Result<String, StartFailur
 
 pub fn fill_path(environment: &Environment, text: &str) -> Result<String, StartFailure> {
     environment.as_path(text, fill(environment, text)?).map_err(|error| StartFailure::permanent(&error.to_string()))
-}
-
-/// For a path outside a driver's settings.
-pub fn fill_known_path(environment: &Environment, text: &str) -> Result<String, StartFailure> {
-    environment.as_path(text, environment.fill_known(text)).map_err(|error| StartFailure::permanent(&error.to_string()))
 }
 
 /// The users of the group's tasks that reach their directories by the host's paths. One that is unknown fails its own task.

@@ -1,7 +1,5 @@
 //! A driver that starts nothing and keeps nothing, so that one process can play thousands of nodes.
 
-use std::net::Ipv4Addr;
-
 use async_trait::async_trait;
 use orch_keeper::Usage;
 use orch_model::task::Exit;
@@ -9,14 +7,14 @@ use orch_model::{AllocId, Name, Timestamp};
 use orch_node_core::{Attempt, AttemptId, Ending, Exec, Kill, Standing, Start, StartFailure};
 use orch_rpc::exec::ExecCommand;
 
-use super::{Console, Driver, DriverError, Executed};
+use super::{DriverError, ExecOutcome, ExecStreams, TaskRuntime};
 
 /// A task that runs to completion does so at once. Any other runs until it is stopped.
 #[derive(Debug)]
-pub struct SimulatedDriver;
+pub struct SimulatedRuntime;
 
 #[async_trait]
-impl Driver for SimulatedDriver {
+impl TaskRuntime for SimulatedRuntime {
     async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
         let now = Some(Timestamp::now());
         let standing = if start.runs_to_completion() {
@@ -36,36 +34,28 @@ impl Driver for SimulatedDriver {
         Ok(())
     }
 
-    async fn exec(&self, _exec: Exec) -> Result<Executed, DriverError> {
-        Ok(Executed::Ended { exit: Exit::Code(0), output: Vec::new() })
+    async fn exec(&self, _exec: Exec) -> Result<ExecOutcome, DriverError> {
+        Ok(ExecOutcome::Exited { exit: Exit::Code(0), output: Vec::new() })
     }
 
-    async fn wire(&self, _start: Start) -> Result<Option<Ipv4Addr>, DriverError> {
-        Ok(None)
-    }
-
-    async fn unwire(&self, _alloc: AllocId) -> Result<(), DriverError> {
-        Ok(())
-    }
-
-    async fn attend(&self, _task: Start, _command: ExecCommand) -> Result<Console, DriverError> {
-        Err(DriverError("a simulated node runs no command".into()))
+    async fn open_session(&self, _task: Start, _command: ExecCommand) -> Result<ExecStreams, DriverError> {
+        Err(DriverError::retryable("a simulated node runs no command"))
     }
 
     async fn usage(&self, _task: Start) -> Result<Usage, DriverError> {
         Ok(Usage::default())
     }
 
-    async fn confine(&self, _task: Start) -> Result<(), DriverError> {
+    async fn set_cores(&self, _task: Start) -> Result<(), DriverError> {
         Ok(())
     }
 
-    async fn notice(&self) -> Attempt {
+    async fn next_update(&self) -> Attempt {
         std::future::pending().await
     }
 
-    async fn survey(&self) -> Result<Vec<Attempt>, DriverError> {
-        Err(DriverError("a simulated node has no process table".into()))
+    async fn inventory(&self) -> Result<Vec<Attempt>, DriverError> {
+        Err(DriverError::retryable("a simulated node has no process table"))
     }
 
     async fn forget_before(&self, _next: AttemptId) -> Result<(), DriverError> {

@@ -8,13 +8,14 @@ use orch_node_core::environment::{Environment, Variables};
 use orch_node_core::{Start, StartFailure, TaskDirs};
 
 use super::keepers::start_failure;
-use super::launch::{Launcher, SANDBOX_USER};
-use crate::hooks::{Record, Site, masking};
-use crate::host::memory;
+use super::launch::{SANDBOX_USER, TaskHost};
+use crate::host::prestart_record::PrestartRecord;
+use crate::host::task_layout::TaskLayout;
+use crate::host::{masking, memory};
 
-impl Launcher {
+impl TaskHost {
     /// Makes the task's directories.
-    pub fn site(&self, start: &Start) -> Result<Site, StartFailure> {
+    pub fn layout(&self, start: &Start) -> Result<TaskLayout, StartFailure> {
         let (task, alloc) = (start.task(), start.attempt.alloc);
         let user = match task.driver {
             job::Driver::RawExec(_) => task.user.as_deref(),
@@ -35,11 +36,13 @@ impl Launcher {
             let (uid, gid) = user.split_once(':').unwrap_or((user, "0"));
             uid.parse().ok().zip(gid.parse().ok())
         };
-        Ok(Site {
+        Ok(TaskLayout {
             start: start.clone(),
             root: self.directories.of_alloc(alloc),
-            workshop: self.directories.workshop(alloc, &task.name),
+            staging_dir: self.directories.staging_dir(alloc, &task.name),
             owner: user.map(|user| (user.uid, user.gid)).or_else(by_number),
+            // Under Nomad an `exec` task's capabilities let it change any file, so here its artifacts are its own.
+            owns_artifacts: matches!(task.driver, job::Driver::Exec(_)),
             has_own_root,
             seen,
             inherited,
@@ -49,12 +52,12 @@ impl Launcher {
     /// Moves the task's secrets into memory, if the node keeps them there. A task whose files were made on disk stays so.
     pub(super) fn shelter_secrets(&self, start: &Start, directories: &TaskDirs, user: Option<&User>) -> io::Result<()> {
         let task = start.task();
-        let workshop = self.directories.workshop(start.attempt.alloc, &task.name);
-        if Record::is_on_disk(&workshop) {
+        let staging_dir = self.directories.staging_dir(start.attempt.alloc, &task.name);
+        if PrestartRecord::is_on_disk(&staging_dir) {
             return Ok(());
         }
         if !task.templates.is_empty() || !task.artifacts.is_empty() {
-            self.secrets.provide(None, |_| Record::keep_in_memory(&workshop))?;
+            self.secrets.provide(None, |_| PrestartRecord::keep_in_memory(&staging_dir))?;
         }
         let (is_container, owner) = (matches!(task.driver, job::Driver::Docker(_)), user.map(|it| (it.uid, it.gid)));
         let engine = is_container.then_some(&self.engine_mounts);
@@ -65,13 +68,13 @@ impl Launcher {
     pub fn mask_of_variables(&self, start: &Start) -> Result<Mask, StartFailure> {
         let (task, none) = (start.task(), Variables::new());
         let inherited = if matches!(task.driver, job::Driver::RawExec(_)) { &self.inherited } else { &none };
-        masking::of_variables(task, &self.directories.workshop(start.attempt.alloc, &task.name), inherited)
+        masking::of_variables(task, &self.directories.staging_dir(start.attempt.alloc, &task.name), inherited)
     }
 
     /// Also hides what the task's templates have read.
     pub fn mask(&self, start: &Start) -> Result<Mask, StartFailure> {
-        let workshop = self.directories.workshop(start.attempt.alloc, &start.attempt.task);
-        masking::with_readings(self.mask_of_variables(start)?, &workshop)
+        let staging_dir = self.directories.staging_dir(start.attempt.alloc, &start.attempt.task);
+        masking::with_readings(self.mask_of_variables(start)?, &staging_dir)
     }
 
     /// What a process in the task gets. The variables of templates come last.
@@ -83,7 +86,7 @@ impl Launcher {
     ) -> Result<Environment<'a>, StartFailure> {
         let mut environment = Environment::new(start, start.node(), directories, inherited);
         if start.task().templates.iter().any(|template| template.env) {
-            let record = Record::load(&self.directories.workshop(start.attempt.alloc, &start.attempt.task))?;
+            let record = PrestartRecord::load(&self.directories.staging_dir(start.attempt.alloc, &start.attempt.task))?;
             environment.variables.extend(record.templates.into_iter().flat_map(|rendered| rendered.variables));
         }
         Ok(environment)

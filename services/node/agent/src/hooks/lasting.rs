@@ -1,15 +1,16 @@
 //! What of a task's record has to outlast a reboot, when the record itself is in memory.
 //!
 //! Without it an artifact would be fetched again over what the task has made of it, and a template that was written
-//! over its own source would be taken for that source. Each is a file in the workshop, and none is kept for what lies
+//! over its own source would be taken for that source. Each is a file in the staging directory, and none is kept for what lies
 //! in `secrets`.
 
 use std::path::Path;
 
 use orch_node_core::StartFailure;
 
-use super::{Site, record};
 use crate::host::confined::{Attributes, Confined};
+use crate::host::prestart_record;
+use crate::host::task_layout::TaskLayout;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Part {
@@ -28,19 +29,26 @@ impl Part {
     }
 
     /// `path` is where the part lies in the alloc's directory.
-    pub fn keep(self, site: &Site, path: &Path, mut text: &[u8]) -> Result<(), StartFailure> {
-        let secrets = Path::new(site.start.attempt.task.as_str()).join("secrets");
-        if record::directory(&site.workshop) == site.workshop || path.starts_with(&secrets) || secrets.starts_with(path)
+    pub fn keep(self, layout: &TaskLayout, path: &Path, mut text: &[u8]) -> Result<(), StartFailure> {
+        let secrets = Path::new(layout.start.attempt.task.as_str()).join("secrets");
+        if prestart_record::directory(&layout.staging_dir) == layout.staging_dir
+            || path.starts_with(&secrets)
+            || secrets.starts_with(path)
         {
             return Ok(());
         }
         let attributes = Attributes { mode: 0o600, is_synced: true, ..Attributes::default() };
-        let write = |workshop: Confined| workshop.write(self.file().as_ref(), attributes, &mut text);
-        Confined::open(&site.workshop, None).and_then(write).map_err(|error| record::failure("write", &error))
+        let write = |staging_dir: Confined| staging_dir.write(self.file().as_ref(), attributes, &mut text);
+        Confined::open(&layout.staging_dir, None)
+            .and_then(write)
+            .map_err(|error| prestart_record::failure("write", &error))
     }
 
-    pub fn recall(self, site: &Site) -> Result<Option<Vec<u8>>, StartFailure> {
-        let read = |workshop: Confined| workshop.read_whole(self.file().as_ref(), orch_template::MAX_SOURCE_BYTES);
-        Confined::open(&site.workshop, None).and_then(read).map_err(|error| record::failure("read", &error))
+    pub fn recall(self, layout: &TaskLayout) -> Result<Option<Vec<u8>>, StartFailure> {
+        let read =
+            |staging_dir: Confined| staging_dir.read_whole(self.file().as_ref(), orch_template::MAX_SOURCE_BYTES);
+        Confined::open(&layout.staging_dir, None)
+            .and_then(read)
+            .map_err(|error| prestart_record::failure("read", &error))
     }
 }

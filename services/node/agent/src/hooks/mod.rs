@@ -6,9 +6,6 @@ mod artifact;
 mod desk;
 mod lanes;
 mod lasting;
-pub mod masking;
-mod record;
-mod site;
 mod templates;
 
 use std::sync::{Arc, OnceLock};
@@ -21,15 +18,15 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use self::lanes::{Lanes, owner};
-pub use self::record::Record;
-pub use self::site::Site;
 use crate::Error;
-use crate::drivers::Launcher;
+use crate::drivers::TaskHost;
+use crate::host::prestart_record::PrestartRecord;
+use crate::host::task_layout::TaskLayout;
 
 /// What all workers share.
 #[derive(Clone)]
 pub struct Furnisher {
-    launcher: Arc<Launcher>,
+    task_host: Arc<TaskHost>,
     /// Empty until the node has reached the cluster.
     bus: Arc<OnceLock<Bus>>,
     lanes: Arc<Lanes>,
@@ -39,15 +36,15 @@ pub struct Furnisher {
 /// One task's worker. It waits for all that it has set going on the disk, even when it is dismissed.
 struct Worker {
     shared: Furnisher,
-    site: Arc<Site>,
+    layout: Arc<TaskLayout>,
     progress: mpsc::Sender<Progress>,
     dismissed: CancellationToken,
 }
 
 impl Furnisher {
-    pub fn new(launcher: Arc<Launcher>, bus: Arc<OnceLock<Bus>>, max_artifact_mb: u64) -> Result<Self, Error> {
+    pub fn new(task_host: Arc<TaskHost>, bus: Arc<OnceLock<Bus>>, max_artifact_mb: u64) -> Result<Self, Error> {
         let max_artifact_bytes = max_artifact_mb.saturating_mul(1 << 20);
-        Ok(Self { launcher, bus, lanes: Arc::new(Lanes::new()?), max_artifact_bytes })
+        Ok(Self { task_host, bus, lanes: Arc::new(Lanes::new()?), max_artifact_bytes })
     }
 
     /// Returns once there is nothing more to do or to watch, or it is dismissed.
@@ -58,13 +55,13 @@ impl Furnisher {
         progress: mpsc::Sender<Progress>,
         dismissed: CancellationToken,
     ) -> Result<(), StartFailure> {
-        let launcher = Arc::clone(&self.launcher);
+        let task_host = Arc::clone(&self.task_host);
         let opening = self.lanes.files.run(owner(&start), move || -> Result<_, StartFailure> {
-            let site = launcher.site(&start)?;
-            Ok((Record::open(&site.workshop)?, Arc::new(site)))
+            let layout = task_host.layout(&start)?;
+            Ok((PrestartRecord::open(&layout.staging_dir)?, Arc::new(layout)))
         });
-        let (record, site) = opening.await?;
-        let worker = Worker { shared: self, site, progress, dismissed };
+        let (record, layout) = opening.await?;
+        let worker = Worker { shared: self, layout, progress, dismissed };
         match worker.make_files(record, afresh).await {
             Err(failure) => {
                 let mask = worker.mask().await?;
@@ -74,16 +71,20 @@ impl Furnisher {
         }
     }
 
-    async fn on_disk<T: Send + 'static>(&self, site: &Arc<Site>, work: impl FnOnce(&Site) -> T + Send + 'static) -> T {
-        let site = Arc::clone(site);
-        self.lanes.files.run(owner(&site.start), move || work(&site)).await
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        layout: &Arc<TaskLayout>,
+        work: impl FnOnce(&TaskLayout) -> T + Send + 'static,
+    ) -> T {
+        let layout = Arc::clone(layout);
+        self.lanes.files.run(owner(&layout.start), move || work(&layout)).await
     }
 }
 
 impl Worker {
-    async fn make_files(&self, mut record: Record, afresh: bool) -> Result<(), StartFailure> {
+    async fn make_files(&self, mut record: PrestartRecord, afresh: bool) -> Result<(), StartFailure> {
         self.tell_variables(&record).await;
-        while record.artifacts < self.site.start.task().artifacts.len() {
+        while record.artifacts < self.layout.start.task().artifacts.len() {
             self.fetch(record.artifacts).await?;
             record.artifacts += 1;
             self.save(record.clone()).await?;
@@ -106,22 +107,22 @@ impl Worker {
     }
 
     async fn mask(&self) -> Result<Mask, StartFailure> {
-        let launcher = Arc::clone(&self.shared.launcher);
-        self.on_disk(move |site| launcher.mask(&site.start)).await
+        let task_host = Arc::clone(&self.shared.task_host);
+        self.on_disk(move |layout| task_host.mask(&layout.start)).await
     }
 
-    async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&Site) -> T + Send + 'static) -> T {
-        self.shared.on_disk(&self.site, work).await
+    async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&TaskLayout) -> T + Send + 'static) -> T {
+        self.shared.on_disk(&self.layout, work).await
     }
 
-    async fn save(&self, record: Record) -> Result<(), StartFailure> {
-        let record = self.on_disk(move |site| record.save(&site.workshop).map(|()| record)).await?;
+    async fn save(&self, record: PrestartRecord) -> Result<(), StartFailure> {
+        let record = self.on_disk(move |layout| record.save(&layout.staging_dir).map(|()| record)).await?;
         self.tell_variables(&record).await;
         Ok(())
     }
 
-    async fn tell_variables(&self, record: &Record) {
-        if needs_variables(self.site.start.task()) {
+    async fn tell_variables(&self, record: &PrestartRecord) {
+        if needs_variables(self.layout.start.task()) {
             let variables = record.templates.iter().flat_map(|rendered| rendered.variables.clone());
             self.tell(Progress::Variables(variables.collect())).await;
         }

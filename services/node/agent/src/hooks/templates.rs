@@ -20,9 +20,12 @@ use tokio_util::sync::DropGuard;
 
 use super::desk::{Desk, Step};
 use super::lasting::Part;
-use super::{Furnisher, Record, Site, Worker, masking, owner};
+use super::{Furnisher, Worker, owner};
 use crate::host::confined::{Attributes, Confined};
+use crate::host::masking;
 use crate::host::network;
+use crate::host::prestart_record::PrestartRecord;
+use crate::host::task_layout::TaskLayout;
 
 /// Findings that wait to be taken in. Their watches wait when there are more.
 const FINDING_QUEUE: usize = 64;
@@ -40,9 +43,9 @@ const WRITE_PAUSE: Duration = Duration::from_secs(5);
 type Finding = (Need, Result<Fact, String>);
 
 impl Worker {
-    pub(super) async fn keep_templates(&self, record: Record) -> Result<(), StartFailure> {
+    pub(super) async fn keep_templates(&self, record: PrestartRecord) -> Result<(), StartFailure> {
         let mut is_ready = record.is_complete;
-        let mut desk = self.on_disk(move |site| open(site, record)).await?;
+        let mut desk = self.on_disk(move |layout| open(layout, record)).await?;
         if is_ready {
             self.tell(Progress::Ready).await;
         }
@@ -89,7 +92,7 @@ impl Worker {
                 desk.render_next(Now::read(), &allowance);
                 desk
             };
-            desk = self.shared.lanes.for_rendering(effort).run(owner(&self.site.start), render).await;
+            desk = self.shared.lanes.for_rendering(effort).run(owner(&self.layout.start), render).await;
         }
         desk
     }
@@ -98,7 +101,7 @@ impl Worker {
         match step.clone() {
             Step::Save(record) => self.save(record).await?,
             Step::Write(place, output) => {
-                self.on_disk(move |site| write(site, &templates(site)[place], &output)).await?
+                self.on_disk(move |layout| write(layout, &templates(layout)[place], &output)).await?
             }
             Step::Tell(progress) => self.tell(progress).await,
         }
@@ -120,7 +123,7 @@ impl Worker {
 
     /// It ends when the guard is dropped.
     fn watch(&self, need: Need, found: mpsc::Sender<Finding>) -> DropGuard {
-        let watch = Watch { shared: self.shared.clone(), site: Arc::clone(&self.site), need, found };
+        let watch = Watch { shared: self.shared.clone(), layout: Arc::clone(&self.layout), need, found };
         let ended = self.dismissed.child_token();
         tokio::spawn(ended.clone().run_until_cancelled_owned(async move {
             match &watch.need {
@@ -135,14 +138,14 @@ impl Worker {
 
 struct Watch {
     shared: Furnisher,
-    site: Arc<Site>,
+    layout: Arc<TaskLayout>,
     need: Need,
     found: mpsc::Sender<Finding>,
 }
 
 impl Watch {
     async fn follow_cluster(&self, query: &Query) {
-        let (node, attempt) = (self.site.start.placement().node, &self.site.start.attempt);
+        let (node, attempt) = (self.layout.start.placement().node, &self.layout.start.attempt);
         let (mut after, mut entropy) = (None, Entropy::from_os());
         loop {
             let reading = match self.shared.bus.get() {
@@ -180,16 +183,16 @@ impl Watch {
         }
         let query = query.clone();
         let remembering =
-            self.shared.on_disk(&self.site, move |site| masking::remember(&site.workshop, &query, &values));
+            self.shared.on_disk(&self.layout, move |layout| masking::remember(&layout.staging_dir, &query, &values));
         if let Err(error) = remembering.await {
-            tracing::warn!(alloc = %self.site.start.attempt.alloc, "a secret may show in the task's reports: {error}");
+            tracing::warn!(alloc = %self.layout.start.attempt.alloc, "a secret may show in the task's reports: {error}");
         }
     }
 
     async fn follow_file(&self, path: &str) {
         loop {
             let path = path.to_owned();
-            let content = self.shared.on_disk(&self.site, move |site| read(site, &path)).await;
+            let content = self.shared.on_disk(&self.layout, move |layout| read(layout, &path)).await;
             let fact = content.map_or_else(|failure| Fact::Refused(failure.to_string()), Fact::File);
             let _ = self.found.send((self.need.clone(), Ok(fact))).await;
             sleep(FILE_PAUSE).await;
@@ -198,7 +201,7 @@ impl Watch {
 
     async fn follow_addresses(&self) {
         loop {
-            let listed = self.shared.on_disk(&self.site, |_| network::host_addresses()).await;
+            let listed = self.shared.on_disk(&self.layout, |_| network::host_addresses()).await;
             let pause = if listed.is_ok() { ADDRESS_PAUSE } else { RETRY_PAUSE };
             let finding = listed.map(Fact::Addresses).map_err(|error| error.to_string());
             let _ = self.found.send((self.need.clone(), finding)).await;
@@ -211,58 +214,58 @@ fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-fn templates(site: &Site) -> &[Template] {
-    &site.start.task().templates
+fn templates(layout: &TaskLayout) -> &[Template] {
+    &layout.start.task().templates
 }
 
-fn open(site: &Site, mut record: Record) -> Result<Box<Desk>, StartFailure> {
+fn open(layout: &TaskLayout, mut record: PrestartRecord) -> Result<Box<Desk>, StartFailure> {
     let mut has_read = false;
-    record.templates.resize_with(templates(site).len(), Default::default);
-    for (place, (spec, rendered)) in templates(site).iter().zip(&mut record.templates).enumerate() {
-        destination(site, spec)?;
+    record.templates.resize_with(templates(layout).len(), Default::default);
+    for (place, (spec, rendered)) in templates(layout).iter().zip(&mut record.templates).enumerate() {
+        destination(layout, spec)?;
         rendered.seed.get_or_insert_with(unguessable);
         if let (TemplateSource::File(path), None) = (&spec.source, &rendered.source) {
-            (rendered.source, has_read) = (Some(read_source(site, place, path)?.into()), true);
+            (rendered.source, has_read) = (Some(read_source(layout, place, path)?.into()), true);
         }
     }
     if has_read {
-        record.save(&site.workshop)?;
+        record.save(&layout.staging_dir)?;
     }
     Ok(Box::new(Desk::new(
-        templates(site),
+        templates(layout),
         record,
-        site.environment().with_properties(),
+        layout.environment().with_properties(),
         TimeZone::system(),
         Entropy::from_os(),
     )))
 }
 
-fn read_source(site: &Site, place: usize, written: &str) -> Result<Vec<u8>, StartFailure> {
-    if let Some(text) = Part::Source(place).recall(site)? {
+fn read_source(layout: &TaskLayout, place: usize, written: &str) -> Result<Vec<u8>, StartFailure> {
+    if let Some(text) = Part::Source(place).recall(layout)? {
         return Ok(text);
     }
     let absent = || StartFailure::permanent(&format!("the template's source {written:?} is not in the alloc"));
-    let path = site.fill(written)?;
-    let text = read(site, &path)?.ok_or_else(absent)?;
-    Part::Source(place).keep(site, &site.locate(&path)?, &text).map(|()| text)
+    let path = layout.fill(written)?;
+    let text = read(layout, &path)?.ok_or_else(absent)?;
+    Part::Source(place).keep(layout, &layout.locate(&path)?, &text).map(|()| text)
 }
 
-fn destination(site: &Site, spec: &Template) -> Result<PathBuf, StartFailure> {
-    let path = site.locate(&site.fill(&spec.destination)?)?;
+fn destination(layout: &TaskLayout, spec: &Template) -> Result<PathBuf, StartFailure> {
+    let path = layout.locate(&layout.fill(&spec.destination)?)?;
     let misplaced =
         || StartFailure::permanent(&format!("{:?} is in none of the alloc's directories", spec.destination));
     Some(path).filter(|path| path.components().count() > 1).ok_or_else(misplaced)
 }
 
-fn read(site: &Site, path: &str) -> Result<Option<Vec<u8>>, StartFailure> {
-    let located = site.locate(path)?;
-    let text = Confined::open(&site.root, None).and_then(|root| root.read_whole(&located, MAX_SOURCE_BYTES));
+fn read(layout: &TaskLayout, path: &str) -> Result<Option<Vec<u8>>, StartFailure> {
+    let located = layout.locate(path)?;
+    let text = Confined::open(&layout.root, None).and_then(|root| root.read_whole(&located, MAX_SOURCE_BYTES));
     text.map_err(|error| StartFailure::passing(&format!("could not read {path:?}: {error}")))
 }
 
-fn write(site: &Site, spec: &Template, mut output: &[u8]) -> Result<(), StartFailure> {
-    let path = destination(site, spec)?;
+fn write(layout: &TaskLayout, spec: &Template, mut output: &[u8]) -> Result<(), StartFailure> {
+    let path = destination(layout, spec)?;
     let attributes = Attributes { mode: spec.mode, uid: spec.uid, gid: spec.gid, modified: None, is_synced: true };
-    let written = Confined::open(&site.root, site.owner).and_then(|it| it.write(&path, attributes, &mut output));
+    let written = Confined::open(&layout.root, layout.owner).and_then(|it| it.write(&path, attributes, &mut output));
     written.map_err(|error| StartFailure::passing(&format!("could not write {:?}: {error}", spec.destination)))
 }

@@ -23,7 +23,7 @@ use serde_json::json;
 use super::{memory, pins, privacy};
 use crate::Error;
 
-/// The directory in a workshop that is kept in memory if the task's `secrets` is.
+/// The directory in a staging directory that is kept in memory if the task's `secrets` is.
 pub const IN_MEMORY: &str = "memory";
 
 const SEAL_FORMAT: u32 = 1;
@@ -44,7 +44,7 @@ pub struct Directories {
     provenances: PathBuf,
     seals: PathBuf,
     restarts: PathBuf,
-    workshops: PathBuf,
+    staging_dirs: PathBuf,
 }
 
 impl Directories {
@@ -56,7 +56,7 @@ impl Directories {
             provenances: data_dir.join("provenances"),
             seals: data_dir.join("seals"),
             restarts: data_dir.join("restarts"),
-            workshops: data_dir.join("workshops"),
+            staging_dirs: data_dir.join("workshops"),
         };
         make(&directories.restarts, 0o700).map_err(Error::file("create", &directories.restarts))?;
         make(&directories.allocs, 0o711).map_err(Error::file("create", &directories.allocs))?;
@@ -80,8 +80,8 @@ impl Directories {
     }
 
     /// Where a task's artifacts and templates are recorded and prepared. Whoever needs it makes it.
-    pub fn workshop(&self, alloc: AllocId, task: &str) -> PathBuf {
-        self.workshops.join(alloc.to_string()).join(task)
+    pub fn staging_dir(&self, alloc: AllocId, task: &str) -> PathBuf {
+        self.staging_dirs.join(alloc.to_string()).join(task)
     }
 
     /// Where the sources of a container's binds are [pinned](pins).
@@ -187,27 +187,27 @@ impl Directories {
         Ok(marks)
     }
 
-    /// Removes the secrets of an alloc that has no process left: its tasks' directories for them, and its workshops.
+    /// Removes the secrets of an alloc that has no process left: its tasks' directories for them, and its staging directories.
     pub fn wipe(&self, alloc: AllocId) -> io::Result<()> {
         let released = pins::release_all(&self.pins.join(alloc.to_string()));
-        let (wiped, workshops) = (privacy::wipe(&self.of_alloc(alloc)), self.workshops.join(alloc.to_string()));
-        for workshop in fs::read_dir(&workshops).into_iter().flatten() {
-            privacy::empty(&workshop?.path().join(IN_MEMORY))?;
+        let (wiped, staging_dirs) = (privacy::wipe(&self.of_alloc(alloc)), self.staging_dirs.join(alloc.to_string()));
+        for staging_dir in fs::read_dir(&staging_dirs).into_iter().flatten() {
+            privacy::empty(&staging_dir?.path().join(IN_MEMORY))?;
         }
-        remove_tree(&workshops).and(wiped).and(released)
+        remove_tree(&staging_dirs).and(wiped).and(released)
     }
 
     /// Drops the alloc's pins, and what it has in memory.
     pub fn unmount(&self, alloc: AllocId) -> io::Result<()> {
         pins::release_all(&self.pins.join(alloc.to_string()))?;
-        memory::unmount_each(&self.workshops.join(alloc.to_string()), IN_MEMORY)?;
+        memory::unmount_each(&self.staging_dirs.join(alloc.to_string()), IN_MEMORY)?;
         memory::unmount_each(&self.of_alloc(alloc), "secrets")
     }
 
-    /// Removes the alloc's workshops and its directory, and then its seal.
+    /// Removes the alloc's staging directories and its directory, and then its seal.
     pub fn remove(&self, alloc: AllocId) -> io::Result<()> {
         self.unmount(alloc)?;
-        allow(ErrorKind::NotFound, fs::remove_dir_all(self.workshops.join(alloc.to_string())))?;
+        allow(ErrorKind::NotFound, fs::remove_dir_all(self.staging_dirs.join(alloc.to_string())))?;
         remove_tree(&self.of_alloc(alloc))?;
         allow(ErrorKind::NotFound, fs::remove_dir_all(self.restarts.join(alloc.to_string())))?;
         allow(ErrorKind::NotFound, fs::remove_file(self.provenances.join(alloc.to_string())))?;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use orch_model::alloc::Resources;
-use orch_model::job::{Labels, RawExec};
+use orch_model::job::Labels;
 use orch_model::node::NodeInfo;
 use orch_model::record::encoded_len;
 
@@ -51,7 +51,7 @@ pub fn describe(config: &Config, data_dir: &Path) -> Result<NodeInfo, Error> {
         ("unique.storage.volume", text(volume(&read("/proc/self/mounts"), data_dir))),
     ];
     let capacity = Resources { cpu_mhz, memory_mb, disk_mb: disk_free / MIB };
-    let mut attributes = common_attributes(&hostname, address, capacity, config.enable_raw_exec);
+    let mut attributes = common_attributes(&hostname, address, capacity);
     attributes.extend(facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.into(), value)));
     check(NodeInfo {
         name: config.name.clone().unwrap_or_else(|| hostname.into()),
@@ -61,7 +61,7 @@ pub fn describe(config: &Config, data_dir: &Path) -> Result<NodeInfo, Error> {
         address,
         capacity,
         dynamic_ports: config.dynamic_ports.clone(),
-        drivers: config.enable_raw_exec.then(|| RawExec::NAME.into()).into_iter().collect(),
+        drivers: Default::default(),
         attributes,
         meta: config.meta.clone(),
         cores: usable,
@@ -83,7 +83,7 @@ fn usable_cores() -> Vec<u16> {
 }
 
 /// The attributes that need no look at the host, which simulated nodes have too.
-pub fn common_attributes(hostname: &str, address: IpAddr, capacity: Resources, raw_exec: bool) -> Labels {
+pub fn common_attributes(hostname: &str, address: IpAddr, capacity: Resources) -> Labels {
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -102,8 +102,7 @@ pub fn common_attributes(hostname: &str, address: IpAddr, capacity: Resources, r
         ("unique.hostname", hostname.to_owned()),
         ("unique.network.ip-address", address.to_string()),
     ];
-    let driver = raw_exec.then(|| ("driver.raw_exec", "1".to_owned()));
-    facts.into_iter().chain(driver).map(|(key, value)| (key.into(), value)).collect()
+    facts.into_iter().map(|(key, value)| (key.into(), value)).collect()
 }
 
 fn check(info: NodeInfo) -> Result<NodeInfo, Error> {
@@ -195,7 +194,7 @@ mod tests {
     }
 
     #[test]
-    fn settings_win_over_the_host_and_raw_exec_is_off_by_default() {
+    fn settings_win_over_the_host_and_no_driver_is_offered_yet() {
         let dir = tempfile::tempdir().unwrap();
         let config = Config { cpu_mhz: Some(1234), ..Config::new(dir.path().into()) };
         let info = describe(&config, dir.path()).unwrap();

@@ -6,12 +6,12 @@ use std::path::{Component, Path, PathBuf};
 use orch_model::job::{Driver, MountKind, Privilege, Task};
 use orch_node_core::{Start, StartFailure};
 
-use crate::drivers::launch::{Launcher, directory_failure};
+use crate::drivers::launch::{TaskHost, directory_failure};
 use crate::host::confined::Confined;
 use crate::host::pins::Pins;
 
 pub struct Binds<'a> {
-    launcher: &'a Launcher,
+    task_host: &'a TaskHost,
     task: &'a Path,
     /// Where another task could change a source between its check and the container's start.
     pins: Option<Pins>,
@@ -26,12 +26,13 @@ pub enum Missing {
 
 impl<'a> Binds<'a> {
     /// `task` is the task's directory.
-    pub fn new(launcher: &'a Launcher, start: &Start, task: &'a Path) -> Result<Self, StartFailure> {
+    pub fn new(task_host: &'a TaskHost, start: &Start, task: &'a Path) -> Result<Self, StartFailure> {
         let tasks = &start.group().tasks;
-        let is_exposed = tasks.len() > 1 && tasks.iter().any(has_binds) && !launcher.info.allows(&Privilege::HostPaths);
-        let pins = (is_exposed && launcher.engine_mounts.are_the_agents())
-            .then(|| Pins::renew(launcher.directories.pins(start.attempt.alloc, &start.attempt.task)));
-        Ok(Self { launcher, task, pins: pins.transpose().map_err(|error| directory_failure(&error))? })
+        let is_exposed =
+            tasks.len() > 1 && tasks.iter().any(has_binds) && !task_host.info.allows(&Privilege::HostPaths);
+        let pins = (is_exposed && task_host.engine_mounts.are_the_agents())
+            .then(|| Pins::renew(task_host.directories.pins(start.attempt.alloc, &start.attempt.task)));
+        Ok(Self { task_host, task, pins: pins.transpose().map_err(|error| directory_failure(&error))? })
     }
 
     /// The path by which the engine is to mount `path`.
@@ -81,7 +82,7 @@ impl<'a> Binds<'a> {
         });
         let inside = inside.filter(|path| !path.as_os_str().is_empty());
         if inside.is_none() {
-            self.launcher.check_consents([Privilege::HostPaths].into())?;
+            self.task_host.check_consents([Privilege::HostPaths].into())?;
         }
         Ok((joined, inside))
     }

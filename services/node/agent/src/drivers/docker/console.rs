@@ -17,13 +17,13 @@ use tokio_util::bytes::Bytes;
 
 use super::exec::{Execution, find_container};
 use crate::drivers::DriverError;
-use crate::drivers::console::{Console, END_OF_TEXT, Keyboard, chunks};
+use crate::drivers::console::{END_OF_TEXT, ExecStdin, ExecStreams, chunks};
 use crate::host::pool::Pool;
 
 /// How often the engine is asked for the exit of a command whose output has ended.
 const EXIT_POLL: Duration = Duration::from_millis(100);
 
-pub async fn open(engine: Engine, pool: Pool, task: Start, command: ExecCommand) -> Result<Console, DriverError> {
+pub async fn open(engine: Engine, pool: Pool, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError> {
     let (is_terminal, own_pool) = (command.terminal, pool.clone());
     let starting = pool.run(move || -> Result<_, EngineError> {
         let Some(container) = find_container(&engine, &task)? else { return Ok(None) };
@@ -33,7 +33,7 @@ pub async fn open(engine: Engine, pool: Pool, task: Start, command: ExecCommand)
         let (execution, socket) = Execution::start(&engine, container, &wanted)?;
         Ok(Some((Arc::new(Running { execution, pool: own_pool }), socket)))
     });
-    let (running, socket) = starting.await?.ok_or_else(|| DriverError("the task's container is gone".into()))?;
+    let (running, socket) = starting.await?.ok_or_else(|| DriverError::retryable("the task's container is gone"))?;
     socket.set_nonblocking(true)?;
     let (from, to) = UnixStream::from_std(socket)?.into_split();
 
@@ -50,7 +50,7 @@ pub async fn open(engine: Engine, pool: Pool, task: Start, command: ExecCommand)
         stream::iter(pieces)
     };
     let input = Box::new(Stdin { socket: to, is_terminal, running: Arc::clone(&running) });
-    Ok(Console { input, output: chunks(from).flat_map(split).chain(stream::once(running.exit())).boxed() })
+    Ok(ExecStreams { input, output: chunks(from).flat_map(split).chain(stream::once(running.exit())).boxed() })
 }
 
 /// Dropping it ends the command.
@@ -89,7 +89,7 @@ struct Stdin {
 }
 
 #[async_trait]
-impl Keyboard for Stdin {
+impl ExecStdin for Stdin {
     async fn send(&mut self, input: ExecInput) -> io::Result<()> {
         match input {
             ExecInput::Data(data) => self.socket.write_all(&data).await,

@@ -12,19 +12,19 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde_json::{Value, json};
 
 use crate::drivers::keepers::keeper_id;
-use crate::drivers::{Executed, Launcher};
+use crate::drivers::{ExecOutcome, TaskHost};
 
 const MAX_OUTPUT_BYTES: usize = 4096;
 
 /// This blocks.
-pub fn run(engine: &Engine, launcher: &Launcher, exec: &Exec) -> Result<Executed, EngineError> {
+pub fn run(engine: &Engine, task_host: &TaskHost, exec: &Exec) -> Result<ExecOutcome, EngineError> {
     let task = &exec.task;
     let Some(container) = find_container(engine, task)? else {
-        return Ok(Executed::NotStarted("its container is gone".into()));
+        return Ok(ExecOutcome::NotStarted("its container is gone".into()));
     };
-    let environment = match launcher.environment(task, &TaskDirs::as_mounted(), Variables::new()) {
+    let environment = match task_host.environment(task, &TaskDirs::as_mounted(), Variables::new()) {
         Ok(environment) => environment,
-        Err(failure) => return Ok(Executed::NotStarted(failure.to_string())),
+        Err(failure) => return Ok(ExecOutcome::NotStarted(failure.to_string())),
     };
     let command: Vec<_> = [&exec.command].into_iter().chain(&exec.args).map(|it| environment.fill_known(it)).collect();
 
@@ -43,10 +43,10 @@ pub fn run(engine: &Engine, launcher: &Launcher, exec: &Exec) -> Result<Executed
     }
 
     if let Some(code) = execution.exit_code()? {
-        return Ok(Executed::Ended { exit: Exit::Code(code), output });
+        return Ok(ExecOutcome::Exited { exit: Exit::Code(code), output });
     }
     execution.end();
-    Ok(Executed::TimedOut)
+    Ok(ExecOutcome::TimedOut)
 }
 
 /// The id of the attempt's container, if it has one that is provably this node's.

@@ -15,16 +15,17 @@ mod table;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::TryFutureExt;
+use futures_util::future::BoxFuture;
 use orch_keeper::{Container, Launch, Mask, Signal, Usage, Wording};
 use orch_model::job::{self, Docker};
 use orch_model::secret::Secret;
-use orch_model::{AllocId, Timestamp};
+use orch_model::{AllocId, Name, Timestamp};
 use orch_node_core::{Attempt, AttemptId, Ending, Exec, Input, Kill, Standing, Start, StartFailure};
 use orch_rpc::Bus;
 use orch_rpc::exec::ExecCommand;
@@ -40,8 +41,9 @@ use self::spec::Prepared;
 use self::table::{Removal, Table};
 use super::keepers::{KeeperDriver, keeper_kill};
 use super::launch::directory_failure;
-use super::{Console, Driver, DriverError, Executed};
-use crate::hooks::masking::HIDDEN;
+use super::{DriverError, ExecOutcome, ExecStreams, TaskRuntime};
+use crate::host::masking::HIDDEN;
+use crate::host::network::PauseContainers;
 use crate::host::pool::Pool;
 use crate::{Error, lookup};
 
@@ -56,7 +58,7 @@ const MARKER_LOOKS: usize = 20;
 /// What a start may take beside its pull.
 const START_ALLOWANCE: Duration = Duration::from_secs(300);
 
-pub struct DockerDriver {
+pub struct Supervisor {
     shared: Arc<Shared>,
     notices: tokio::sync::Mutex<mpsc::Receiver<Attempt>>,
     _ends_tasks: DropGuard,
@@ -86,14 +88,14 @@ struct Starting {
     kill: Option<Kill>,
 }
 
-impl DockerDriver {
-    pub fn new(keepers: KeeperDriver, containers: Containers) -> Result<Self, Error> {
+impl Supervisor {
+    pub fn new(keepers: KeeperDriver, containers: Containers, bus: Arc<OnceLock<Bus>>) -> Result<Self, Error> {
         let ((notify, notices), dropped) = (mpsc::channel(NOTICE_QUEUE), CancellationToken::new());
         let threads = if containers.enabled { AT_A_TIME } else { 1 };
         let shared = Shared {
             keepers,
             containers,
-            bus: Arc::default(),
+            bus,
             table: Mutex::default(),
             starting: Mutex::default(),
             notify,
@@ -107,25 +109,27 @@ impl DockerDriver {
         Ok(Self { shared: Arc::new(shared), notices: notices.into(), _ends_tasks: dropped.drop_guard() })
     }
 
-    /// Where the bus goes once the node has one. Until then, a pull that needs a password waits.
-    pub fn bus_slot(&self) -> Arc<OnceLock<Bus>> {
-        Arc::clone(&self.shared.bus)
+    pub fn task_host(&self) -> Arc<super::TaskHost> {
+        self.shared.keepers.task_host()
     }
 
-    pub fn launcher(&self) -> Arc<super::Launcher> {
-        self.shared.keepers.launcher()
+    pub fn pause_containers(&self) -> Arc<dyn PauseContainers> {
+        self.shared.clone()
     }
 
-    /// Waits for the engine's first answer, which may have come already.
-    pub fn engine_found(&self) -> impl Future<Output = Input> + use<> {
+    /// One future for each driver that can become usable while the agent runs. It is ready once the driver is.
+    pub fn late_fingerprints(&self) -> Vec<BoxFuture<'static, Input>> {
         let shared = Arc::clone(&self.shared);
-        async move { Input::DriverFound { name: Docker::NAME, facts: shared.containers.facts.wait().await.clone() } }
+        let found = async move {
+            Input::DriverFound { name: Docker::NAME, facts: shared.containers.facts.wait().await.clone() }
+        };
+        vec![Box::pin(found)]
     }
 
     /// Takes over what an earlier agent left, and begins to follow the keepers and the engine. Call it first.
-    pub async fn watch(&self) -> Result<(), DriverError> {
+    pub async fn recover(&self) -> Result<(), DriverError> {
         let shared = &self.shared;
-        let claimed: BTreeSet<_> = shared.keepers.survey().await?.into_iter().map(|attempt| attempt.id).collect();
+        let claimed: BTreeSet<_> = shared.keepers.inventory().await?.into_iter().map(|attempt| attempt.id).collect();
         for id in &shared.containers.marked {
             // Only a keeper creates a container, and only after its claim.
             if claimed.contains(id) { shared.table.lock().adopt(id.clone()) } else { shared.containers.unmark(id) }
@@ -134,7 +138,7 @@ impl DockerDriver {
         shared.listed(&shared.containers.listed, &tended);
         shared.spawn(async |shared| {
             loop {
-                let seen = shared.keepers.notice().await;
+                let seen = shared.keepers.next_update().await;
                 let _ = shared.notify.send(shared.change(|table| table.kept(seen))).await;
             }
         });
@@ -146,7 +150,7 @@ impl DockerDriver {
 }
 
 #[async_trait]
-impl Driver for DockerDriver {
+impl TaskRuntime for Supervisor {
     async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
         let job::Driver::Docker(config) = &start.task().driver else { return self.shared.keepers.start(start).await };
         let (id, epoch, config) = (start.attempt.clone(), start.epoch(), Docker::clone(config));
@@ -174,29 +178,29 @@ impl Driver for DockerDriver {
         self.shared.keepers.signal(id, signal).await
     }
 
-    async fn exec(&self, exec: Exec) -> Result<Executed, DriverError> {
+    async fn exec(&self, exec: Exec) -> Result<ExecOutcome, DriverError> {
         let Shared { keepers, containers, .. } = &*self.shared;
-        let (task, launcher, engine) = (exec.task.clone(), keepers.launcher(), containers.engine());
+        let (task, task_host, engine) = (exec.task.clone(), keepers.task_host(), containers.engine());
         let executed = match task.task().driver {
             job::Driver::Docker(_) => {
-                let launcher = Arc::clone(&launcher);
-                keepers.execs.run(move || exec::run(&engine, &launcher, &exec)).await.map_err(Into::into)
+                let task_host = Arc::clone(&task_host);
+                keepers.execs.run(move || exec::run(&engine, &task_host, &exec)).await.map_err(Into::into)
             }
             _ => keepers.exec(exec).await,
         };
-        let masking = keepers.execs.run(move || match (executed, launcher.mask(&task)) {
+        let masking = keepers.execs.run(move || match (executed, task_host.mask(&task)) {
             (Ok(executed), Ok(mask)) => Ok(executed.masked(&mask)),
-            (Err(error), Ok(mask)) => Err(DriverError(mask.apply(&error.0))),
-            (_, Err(failure)) => Err(DriverError::of(failure)),
+            (Err(error), Ok(mask)) => Err(DriverError::retryable(mask.apply(&error.message))),
+            (_, Err(failure)) => Err(DriverError::retryable(failure)),
         });
         masking.await
     }
 
-    async fn attend(&self, task: Start, command: ExecCommand) -> Result<Console, DriverError> {
+    async fn open_session(&self, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError> {
         let Shared { keepers, containers, .. } = &*self.shared;
         match task.task().driver {
             job::Driver::Docker(_) => console::open(containers.engine(), keepers.execs.clone(), task, command).await,
-            _ => keepers.attend(task, command).await,
+            _ => keepers.open_session(task, command).await,
         }
     }
 
@@ -207,8 +211,8 @@ impl Driver for DockerDriver {
         Ok(usage::read(self.shared.containers.engine(), &self.shared.meters, task).await?)
     }
 
-    async fn confine(&self, task: Start) -> Result<(), DriverError> {
-        let job::Driver::Docker(config) = &task.task().driver else { return self.shared.keepers.confine(task).await };
+    async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
+        let job::Driver::Docker(config) = &task.task().driver else { return self.shared.keepers.set_cores(task).await };
         // A container that names its own cores keeps them.
         if !config.cpuset_cpus.is_empty() {
             return Ok(());
@@ -217,26 +221,13 @@ impl Driver for DockerDriver {
         Ok(self.shared.meters.run(move || usage::confine(&engine, &task)).await?)
     }
 
-    async fn wire(&self, start: Start) -> Result<Option<Ipv4Addr>, DriverError> {
-        self.shared.keepers.wire(start).await
-    }
-
-    async fn unwire(&self, alloc: AllocId) -> Result<(), DriverError> {
-        let Shared { keepers, containers, doors, .. } = &*self.shared;
-        for task in keepers.doors(alloc).await? {
-            let (engine, node) = (containers.engine(), containers.node);
-            doors.run(move || door::remove(&engine, node, alloc, &task)).await.map_err(DriverError::of)?;
-        }
-        keepers.unwire(alloc).await
-    }
-
-    async fn notice(&self) -> Attempt {
+    async fn next_update(&self) -> Attempt {
         self.notices.lock().await.recv().await.expect("the driver holds a sender")
     }
 
-    async fn survey(&self) -> Result<Vec<Attempt>, DriverError> {
+    async fn inventory(&self) -> Result<Vec<Attempt>, DriverError> {
         let expected = self.shared.table.lock().with_keepers();
-        let seen = self.shared.keepers.survey().await?;
+        let seen = self.shared.keepers.inventory().await?;
         Ok(self.shared.change(|table| table.surveyed(seen, expected)))
     }
 
@@ -247,11 +238,19 @@ impl Driver for DockerDriver {
 
     async fn forget(&self, alloc: AllocId) -> Result<(), DriverError> {
         if self.shared.table.lock().has_live(alloc) {
-            return Err(DriverError("the alloc still has a container".into()));
+            return Err(DriverError::retryable("the alloc still has a container"));
         }
         self.shared.keepers.forget(alloc).await?;
         self.shared.table.lock().forget(alloc);
         Ok(())
+    }
+}
+
+#[async_trait]
+impl PauseContainers for Shared {
+    async fn remove(&self, alloc: AllocId, task: Name) -> io::Result<()> {
+        let (engine, node) = (self.containers.engine(), self.containers.node);
+        self.doors.run(move || door::remove(&engine, node, alloc, &task)).await.map_err(io::Error::other)
     }
 }
 
@@ -265,7 +264,7 @@ impl Shared {
     fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Table) -> T) -> T {
         let mut table = self.table.lock();
         let result = change(&mut table);
-        table.to_remove.drain(..).for_each(|removal| self.spawn(|shared| shared.remove(removal)));
+        table.to_remove.drain(..).for_each(|removal| self.spawn(|shared| Self::remove(shared, removal)));
         result
     }
 
@@ -305,7 +304,7 @@ impl Shared {
     /// The engine and the registry quote what they were given, which can have been filled in from a secret.
     async fn prepare(self: &Arc<Self>, start: Start, config: Docker) -> Result<Launch, StartFailure> {
         let task = start.clone();
-        let mask = Mutex::new(self.keepers.prepare(move |launcher| launcher.mask_of_variables(&task)).await?);
+        let mask = Mutex::new(self.keepers.prepare(move |task_host| task_host.mask_of_variables(&task)).await?);
         let launch = self
             .provide(start, config, &mask)
             .await
@@ -322,7 +321,7 @@ impl Shared {
         let (id, kill, engine) =
             (start.attempt.clone(), container_kill(&Kill::of(start.task())), &self.containers.engine());
         let password = self.password(start.clone()).inspect_ok(|secret| mask.lock().hide(secret.expose(), HIDDEN));
-        let prepared = self.keepers.prepare(move |launcher| spec::prepare(launcher, &start, &config));
+        let prepared = self.keepers.prepare(move |task_host| spec::prepare(task_host, &start, &config));
         let Prepared { image, launch, spec, door } = prepared.await?;
         let tell = |note: &str| self.announce(&id, |table| table.note(&id, &mask.lock().apply(note)));
         image.fetch(engine, &self.queries, password, &tell).await?;
@@ -339,7 +338,7 @@ impl Shared {
     async fn password(&self, start: Start) -> Result<Secret, LookupError> {
         let question = RegistryPassword { task: start.attempt.task.clone() };
         let secret = lookup::ask(&self.bus, &start, question).await?;
-        Ok(self.keepers.prepare(move |launcher| spec::filled_secret(launcher, &start, secret)).await)
+        Ok(self.keepers.prepare(move |task_host| spec::filled_secret(task_host, &start, secret)).await)
     }
 
     async fn launch(

@@ -16,7 +16,7 @@ use super::binds::{Binds, Missing};
 use super::containers::labels;
 use super::door::{self, Door};
 use super::image::Image;
-use crate::drivers::launch::{self, Launcher, MIB, Mounted};
+use crate::drivers::launch::{self, MIB, Mounted, TaskHost};
 
 const CFS_PERIOD_MICROS: u64 = 100_000;
 /// The least quota that the kernel takes.
@@ -32,13 +32,13 @@ pub struct Prepared {
 }
 
 /// Makes the task's directories, and works out its container. This blocks on the disk.
-pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Prepared, StartFailure> {
-    let directories = launcher.make_directories(start, None)?;
+pub fn prepare(task_host: &TaskHost, start: &Start, config: &Docker) -> Result<Prepared, StartFailure> {
+    let directories = task_host.make_directories(start, None)?;
     // An image can name any user. The task's own directory keeps the host's users away from what is in it.
     for (directory, mode) in [(&directories.task, 0o700), (&directories.local, 0o777), (&directories.secrets, 0o777)] {
         launch::set_mode(directory, mode)?;
     }
-    let mut environment = launcher.environment(start, &TaskDirs::as_mounted(), Variables::new())?;
+    let mut environment = task_host.environment(start, &TaskDirs::as_mounted(), Variables::new())?;
     for (label, port) in &config.port_map {
         let port = launch::fill(&environment, port)?;
         environment
@@ -49,18 +49,18 @@ pub fn prepare(launcher: &Launcher, start: &Start, config: &Docker) -> Result<Pr
     let mut paths = [&config.command, &config.work_dir, &config.load].into_iter().chain(&config.volumes).chain(mounts);
     paths.try_for_each(|path| launch::fill_path(&environment, path).map(drop))?;
     let mut config = filled(config, &environment)?;
-    launcher.check_consents(config.privileges())?;
+    task_host.check_consents(config.privileges())?;
     inherit_names(&mut config, start, &environment)?;
-    let door = launcher.networks.namespace(start).filter(|_| config.network_mode.is_empty());
+    let door = task_host.networks.namespace(start).filter(|_| config.network_mode.is_empty());
     let door = door.map(|namespace| go_through_door(&mut config, start, &namespace));
     if door.is_some() {
-        let marked = launcher.networks.mark_door(start.attempt.alloc, &start.attempt.task);
+        let marked = task_host.networks.mark_door(start.attempt.alloc, &start.attempt.task);
         marked.map_err(|error| launch::directory_failure(&error))?;
     }
 
-    let binds = &Binds::new(launcher, start, &directories.task)?;
+    let binds = &Binds::new(task_host, start, &directories.task)?;
     let it =
-        Describer { launcher, start, config: &config, directories: &directories, environment: &environment, binds };
+        Describer { task_host, start, config: &config, directories: &directories, environment: &environment, binds };
     let mut image = Image::of(&config);
     image.archive =
         (!config.load.is_empty()).then(|| binds.checked(&Path::new("local").join(&config.load))).transpose()?;
@@ -105,8 +105,8 @@ fn names(config: &Docker) -> Value {
 }
 
 /// A password can name a variable. One that only looks as if it did stays as it is, since an error would quote it.
-pub fn filled_secret(launcher: &Launcher, start: &Start, secret: Secret) -> Secret {
-    let environment = launcher.environment(start, &TaskDirs::as_mounted(), Variables::new());
+pub fn filled_secret(task_host: &TaskHost, start: &Start, secret: Secret) -> Secret {
+    let environment = task_host.environment(start, &TaskDirs::as_mounted(), Variables::new());
     environment.ok().and_then(|it| it.fill_setting(secret.expose()).ok()).map_or(secret, Secret::new)
 }
 
@@ -143,7 +143,7 @@ fn sparse(mut object: Value) -> Value {
 }
 
 struct Describer<'a> {
-    launcher: &'a Launcher,
+    task_host: &'a TaskHost,
     start: &'a Start,
     config: &'a Docker,
     directories: &'a TaskDirs,
@@ -221,7 +221,7 @@ impl Describer<'_> {
     }
 
     fn limits(&self) -> Result<Value, StartFailure> {
-        let (config, task, info) = (self.config, self.start.task(), &self.launcher.info);
+        let (config, task, info) = (self.config, self.start.task(), &self.task_host.info);
         let hard_mb = task.memory_mb.max(task.memory_max_mb.unwrap_or(0)).max(config.memory_hard_limit);
         let mhz = self.start.cpu_mhz();
         let period = if config.cpu_cfs_period == 0 { CFS_PERIOD_MICROS } else { config.cpu_cfs_period };
@@ -261,7 +261,7 @@ impl Describer<'_> {
         }
         mounts.extend(config.mount.iter().map(|mount| self.mount(mount)).collect::<Result<Vec<_>, _>>()?);
         let mut binds = config.volumes.iter().map(|volume| self.volume(volume)).collect::<Result<Vec<_>, _>>()?;
-        binds.extend(self.launcher.mounted(self.start, self.environment)?.iter().map(host_volume));
+        binds.extend(self.task_host.mounted(self.start, self.environment)?.iter().map(host_volume));
         let rotated = || json!({"Type": "json-file", "Config": {"max-file": "2", "max-size": "2m"}});
         let logging = config.logging.as_ref().map(|logging| json!({"Type": logging.driver, "Config": logging.config}));
         Ok(json!({

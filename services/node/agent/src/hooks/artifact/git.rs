@@ -1,4 +1,4 @@
-//! Clones a repository with the host's `git`, in the task's workshop, and copies it from there.
+//! Clones a repository with the host's `git`, in the task's staging directory, and copies it from there.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -15,8 +15,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Order;
 use super::sink::{Entry, Sink, check_count};
-use crate::hooks::record;
 use crate::host::confined::{Attributes, Confined};
+use crate::host::prestart_record;
 
 /// Runs git beside a watchman, who ends their process group when the agent's pipe closes. So none outlives the agent.
 const GUARDED: &str = r#"exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec git "$@" </dev/null 3<&-"#;
@@ -32,8 +32,9 @@ const MEASURE_PAUSE: Duration = Duration::from_secs(1);
 const MAX_COMPLAINT_BYTES: u64 = 1024;
 
 pub fn fetch(order: &Order, checkout: &Checkout) -> io::Result<()> {
-    let workshop = &order.site.workshop;
-    let git = Git { order, work: workshop.join("git"), home: record::directory(workshop).join("git-home") };
+    let staging_dir = &order.layout.staging_dir;
+    let git =
+        Git { order, work: staging_dir.join("git"), home: prestart_record::directory(staging_dir).join("git-home") };
     let clear = || [&git.work, &git.home].map(fs::remove_dir_all);
     // An earlier agent may have left them.
     let _ = clear();

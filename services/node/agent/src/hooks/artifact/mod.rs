@@ -1,4 +1,4 @@
-//! Fetches one artifact. It arrives in the task's workshop, is checked there, and only then goes to the task's directory.
+//! Fetches one artifact. It arrives in the task's staging directory, is checked there, and only then goes to the task's directory.
 
 mod git;
 mod http;
@@ -28,10 +28,10 @@ use url::Url;
 
 use self::sink::Sink;
 use super::lasting::Part;
-use super::masking::HIDDEN;
-use super::site::SHARED;
-use super::{Site, Worker, owner};
+use super::{Worker, owner};
+use crate::host::masking::HIDDEN;
 use crate::host::pool::Pool;
+use crate::host::task_layout::{SHARED, TaskLayout};
 use crate::lookup;
 
 /// An artifact with every `${...}` filled in.
@@ -40,7 +40,7 @@ struct Order {
     origin: Origin,
     /// In the alloc's directory.
     destination: PathBuf,
-    site: Arc<Site>,
+    layout: Arc<TaskLayout>,
     max_bytes: u64,
     dismissed: CancellationToken,
 }
@@ -49,10 +49,10 @@ impl Worker {
     /// Fetches the task's artifact at this place.
     pub(super) async fn fetch(&self, place: usize) -> Result<(), StartFailure> {
         let part = Part::Artifact(place);
-        if self.on_disk(move |site| part.recall(site)).await?.is_some() {
+        if self.on_disk(move |layout| part.recall(layout)).await?.is_some() {
             return Ok(());
         }
-        let (written, mut mask) = (&self.site.start.task().artifacts[place], Mask::default());
+        let (written, mut mask) = (&self.layout.start.task().artifacts[place], Mask::default());
         let order = if written.has_sealed_credentials() {
             let secrets = self.credentials(place, written).await?;
             secrets.iter().for_each(|secret| hide(&mut mask, secret.expose()));
@@ -66,11 +66,11 @@ impl Worker {
         let fetched =
             Arc::new(order).carry_out(&self.shared.lanes.fetches).await.map_err(|error| mask.apply(&error.to_string()));
         fetched.map_err(|error| StartFailure::passing(&format!("could not fetch the artifact {source}: {error}")))?;
-        self.on_disk(move |site| part.keep(site, &destination, b"")).await
+        self.on_disk(move |layout| part.keep(layout, &destination, b"")).await
     }
 
     async fn credentials(&self, place: usize, written: &Artifact) -> Result<Vec<Secret>, StartFailure> {
-        let (start, host) = (&self.site.start, Authority::of(&written.source).host);
+        let (start, host) = (&self.layout.start, Authority::of(&written.source).host);
         let wait = format!("{host}, whose credentials an api service has to open");
         self.tell(Progress::Waiting(TaskWait::Artifact(brief(&wait)))).await;
         let question = ArtifactCredentials { task: start.attempt.task.clone(), artifact: place };
@@ -82,13 +82,13 @@ impl Worker {
     fn order_with(&self, written: &Artifact, secrets: Vec<Secret>) -> Result<Order, StartFailure> {
         let opened = written.with_credentials(&mut secrets.into_iter());
         // An error quotes the text, so it has to come from the sealed one.
-        self.site.fill(&written.source)?;
+        self.layout.fill(&written.source)?;
         let climbs = "what was dispatched would put .. into an artifact's source";
-        self.site.fill(&opened.source).map_err(|_| StartFailure::permanent(climbs))?;
+        self.layout.fill(&opened.source).map_err(|_| StartFailure::permanent(climbs))?;
         let (order, Authority { scheme, user, host }) = (self.order(&opened)?, Authority::of(&written.source));
         // Its credentials were sealed for the server that follows the `@`.
         let server = |url: &str| Url::parse(url).ok().map(|url| (url.host_str().map(str::to_owned), url.port()));
-        if user.is_some() && server(&order.origin.url) != server(&self.site.fill(&format!("{scheme}://{host}"))?) {
+        if user.is_some() && server(&order.origin.url) != server(&self.layout.fill(&format!("{scheme}://{host}"))?) {
             let reason = "the user or password in an artifact's source has one of / \\ ? #; percent-encode it";
             return Err(StartFailure::permanent(reason));
         }
@@ -96,26 +96,26 @@ impl Worker {
     }
 
     fn order(&self, artifact: &Artifact) -> Result<Order, StartFailure> {
-        let (site, environment) = (Arc::clone(&self.site), self.site.environment());
+        let (layout, environment) = (Arc::clone(&self.layout), self.layout.environment());
         let fill = |labels: &Labels| {
             labels.iter().map(|(key, it)| (environment.fill_known(key).into(), environment.fill_known(it))).collect()
         };
         let spec = Artifact { options: fill(&artifact.options), headers: fill(&artifact.headers), ..artifact.clone() };
-        let origin = Origin::parse(&site.fill(&spec.source)?, &spec.options);
+        let origin = Origin::parse(&layout.fill(&spec.source)?, &spec.options);
         let origin = origin.map_err(|error| StartFailure::permanent(&error.to_string()))?;
-        let destination = site.locate(&site.fill(&spec.destination)?)?;
-        if !destination.starts_with(site.start.attempt.task.as_str()) && !destination.starts_with(SHARED) {
+        let destination = layout.locate(&layout.fill(&spec.destination)?)?;
+        if !destination.starts_with(layout.start.attempt.task.as_str()) && !destination.starts_with(SHARED) {
             let reason = format!("{:?} is neither in the task's directory nor in the shared one", spec.destination);
             return Err(StartFailure::permanent(&reason));
         }
         let (max_bytes, dismissed) = (self.shared.max_artifact_bytes, self.dismissed.clone());
-        Ok(Order { spec, origin, destination, site, max_bytes, dismissed })
+        Ok(Order { spec, origin, destination, layout, max_bytes, dismissed })
     }
 }
 
 impl Order {
     async fn carry_out(self: Arc<Self>, turns: &FairSemaphore<JobKey>) -> io::Result<()> {
-        let turn = self.dismissed.run_until_cancelled(turns.take(owner(&self.site.start))).await;
+        let turn = self.dismissed.run_until_cancelled(turns.take(owner(&self.layout.start))).await;
         let (turn, order) = (turn.ok_or_else(called_off)?, Arc::clone(&self));
         let thread = Pool::new("orch-fetch", 1).map_err(io::Error::other)?;
         let download = match self.origin.method.clone() {
@@ -131,7 +131,7 @@ impl Order {
     }
 
     fn spool(&self) -> io::Result<File> {
-        let path = self.site.workshop.join("download");
+        let path = self.layout.staging_dir.join("download");
         let file = File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
         fs::remove_file(path).map(|()| file)
     }

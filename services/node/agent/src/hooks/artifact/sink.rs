@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use glob::Pattern;
+use orch_model::job::ArtifactMode;
 use orch_model::job::origin::Method;
-use orch_model::job::{ArtifactMode, Driver};
 
 use super::{Metered, Order};
 use crate::host::confined::{Attributes, Confined};
@@ -52,9 +52,8 @@ pub struct Sink<'a> {
 
 impl<'a> Sink<'a> {
     pub fn fill(order: &'a Order, add_all: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        // Under Nomad an `exec` task's capabilities let it change any file, so here its artifacts are its own.
-        let is_given = order.spec.chown || matches!(order.site.start.task().driver, Driver::Exec(_));
-        let root = Confined::open(&order.site.root, order.site.owner.filter(|_| is_given))?;
+        let is_given = order.spec.chown || order.layout.owns_artifacts;
+        let root = Confined::open(&order.layout.root, order.layout.owner.filter(|_| is_given))?;
         let wanted = order
             .origin
             .directory

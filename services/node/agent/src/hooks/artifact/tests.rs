@@ -18,11 +18,12 @@ const XZ: &str = "fd377a585a0000016922de36020021010c0000008f98419c0100057061636b
 /// Returns the alloc's directory. The destination is `web/out`, and the limit 1 MB.
 fn unpacked(name: &str, mode: ArtifactMode, content: &[u8]) -> io::Result<TempDir> {
     let root = tempfile::tempdir().unwrap();
-    let site = Site {
+    let layout = TaskLayout {
         start: Bench::first_start(testing::service(vec![testing::task("web")]), &[]),
         root: root.path().into(),
-        workshop: root.path().into(),
+        staging_dir: root.path().into(),
         owner: None,
+        owns_artifacts: false,
         has_own_root: false,
         seen: TaskDirs::as_mounted(),
         inherited: Default::default(),
@@ -31,7 +32,7 @@ fn unpacked(name: &str, mode: ArtifactMode, content: &[u8]) -> io::Result<TempDi
         spec: Artifact { mode, ..Artifact::default() },
         origin: Origin::parse(&format!("http://example.com/{name}"), &Labels::new()).unwrap(),
         destination: "web/out".into(),
-        site: Arc::new(site),
+        layout: Arc::new(layout),
         max_bytes: 1 << 20,
         dismissed: CancellationToken::new(),
     };

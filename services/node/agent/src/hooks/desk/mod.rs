@@ -18,7 +18,7 @@ use orch_node_core::{Progress, StartFailure, brief};
 use orch_template::{Allowance, Effort, Fact, Facts, Fault, Need, Outcome, Source, Surroundings, TimeZone, env_file};
 use sha2::{Digest, Sha256};
 
-use super::record::{Content, Record, Rendered};
+use crate::host::prestart_record::{Content, PrestartRecord, Rendered};
 
 /// How many of the things that are missing are named.
 const NAMED: usize = 5;
@@ -27,7 +27,7 @@ const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Step {
-    Save(Record),
+    Save(PrestartRecord),
     /// The file of the template at this place.
     Write(usize, Vec<u8>),
     Tell(Progress),
@@ -35,7 +35,7 @@ pub enum Step {
 
 pub struct Desk {
     sheets: Vec<Sheet>,
-    record: Record,
+    record: PrestartRecord,
     env: Arc<Variables>,
     /// The host's own.
     zone: TimeZone,
@@ -74,7 +74,13 @@ enum State {
 
 impl Desk {
     /// `record` has an entry for each template, with its seed, and with its text if it has a `source`.
-    pub fn new(templates: &[Template], record: Record, env: Variables, zone: TimeZone, entropy: Entropy) -> Self {
+    pub fn new(
+        templates: &[Template],
+        record: PrestartRecord,
+        env: Variables,
+        zone: TimeZone,
+        entropy: Entropy,
+    ) -> Self {
         let sheet = |(spec, rendered): (&Template, &Rendered)| Sheet {
             spec: spec.clone(),
             needs: BTreeSet::new(),

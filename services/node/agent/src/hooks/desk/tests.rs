@@ -8,7 +8,7 @@ use super::*;
 struct Bench {
     spec: Template,
     desk: Desk,
-    saved: Record,
+    saved: PrestartRecord,
 }
 
 fn template(text: &str) -> Template {
@@ -17,7 +17,7 @@ fn template(text: &str) -> Template {
 }
 
 impl Bench {
-    fn open(spec: Template, saved: Record) -> Self {
+    fn open(spec: Template, saved: PrestartRecord) -> Self {
         let desk =
             Desk::new(std::slice::from_ref(&spec), saved.clone(), Variables::new(), TimeZone::UTC, Entropy::from_os());
         let mut bench = Self { spec, desk, saved };
@@ -26,7 +26,7 @@ impl Bench {
     }
 
     fn new(spec: Template) -> Self {
-        Self::open(spec, Record { templates: vec![Rendered::default()], ..Record::default() })
+        Self::open(spec, PrestartRecord { templates: vec![Rendered::default()], ..PrestartRecord::default() })
     }
 
     fn started(spec: Template) -> Self {
@@ -85,7 +85,8 @@ fn a_new_agent_acts_only_on_a_real_change() {
 fn random_values_and_the_clock_alone_are_never_a_change() {
     let text = "{{ key `k` | len }} {{ sprig_randInt 0 999999999 }} {{ sprig_encryptAES `a` `b` }} {{ sprig_ago 0 }}";
     let seeded = Rendered { seed: Some([7; 32]), ..Rendered::default() };
-    let mut bench = Bench::open(template(text), Record { templates: vec![seeded], ..Record::default() });
+    let mut bench =
+        Bench::open(template(text), PrestartRecord { templates: vec![seeded], ..PrestartRecord::default() });
     assert_eq!(bench.set(0, Some("1")).last().unwrap(), "Ready");
     assert!(bench.set(10, Some("2")).is_empty());
     let mut bench = bench.under_a_new_agent();
@@ -132,7 +133,7 @@ fn once_watches_nothing_afterwards() {
 #[test]
 fn the_templates_of_a_task_share_a_bound_on_their_output() {
     let large = template(&format!("{{{{ range 8 }}}}{}{{{{ end }}}}", "x".repeat(1_000_000)));
-    let record = Record { templates: vec![Rendered::default(); 128], ..Record::default() };
+    let record = PrestartRecord { templates: vec![Rendered::default(); 128], ..PrestartRecord::default() };
     let (mut desk, now) =
         (Desk::new(&vec![large; 128], record, Variables::new(), TimeZone::UTC, Entropy::from_os()), Now::read());
     let mut efforts = Vec::new();

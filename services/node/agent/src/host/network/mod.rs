@@ -7,6 +7,7 @@
 mod addresses;
 mod firewall;
 mod link;
+mod manager;
 pub mod resolver;
 mod tool;
 
@@ -27,6 +28,7 @@ use rustix::thread::{CapabilitySet, LinkNameSpaceType};
 
 pub use self::addresses::{HostNetwork, Subnet, host_addresses};
 use self::link::Link;
+pub use self::manager::{NetworkManager, PauseContainers};
 use super::directories::{allow, ids, make, read_mark};
 use crate::{Config, Error};
 

@@ -15,7 +15,7 @@ use orch_node_core::StartFailure;
 use orch_node_core::environment::Variables;
 use sha2::{Digest, Sha256};
 
-use super::record::{self, Record};
+use super::prestart_record::{self, PrestartRecord};
 use crate::host::confined::{Attributes, Confined};
 use crate::host::inherited::is_common;
 
@@ -29,8 +29,12 @@ const EARLIER_VALUES: usize = 64;
 const MIN_INHERITED_BYTES: usize = 8;
 
 /// Each value gives way to `${NAME}`, as a job would write it.
-pub fn of_variables(task: &Task, workshop: &Path, inherited: &Variables) -> Result<Mask, StartFailure> {
-    let record = if task.templates.iter().any(|it| it.env) { Record::load(workshop)? } else { Record::default() };
+pub fn of_variables(task: &Task, staging_dir: &Path, inherited: &Variables) -> Result<Mask, StartFailure> {
+    let record = if task.templates.iter().any(|it| it.env) {
+        PrestartRecord::load(staging_dir)?
+    } else {
+        PrestartRecord::default()
+    };
     let rendered = record.templates.iter().flat_map(|rendered| &rendered.variables);
     let inherited = inherited.iter().filter(|(name, value)| !is_common(name) && value.len() >= MIN_INHERITED_BYTES);
     let mut mask = Mask::default();
@@ -38,12 +42,12 @@ pub fn of_variables(task: &Task, workshop: &Path, inherited: &Variables) -> Resu
     Ok(mask)
 }
 
-pub fn with_readings(mut mask: Mask, workshop: &Path) -> Result<Mask, StartFailure> {
-    let read_all = || match fs::read_dir(record::directory(workshop).join(DIRECTORY)) {
+pub fn with_readings(mut mask: Mask, staging_dir: &Path) -> Result<Mask, StartFailure> {
+    let read_all = || match fs::read_dir(prestart_record::directory(staging_dir).join(DIRECTORY)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         files => files?.map(|file| load(&file?.path())).collect::<io::Result<Vec<_>>>(),
     };
-    let readings = read_all().map_err(|error| record::failure("read", &error))?;
+    let readings = read_all().map_err(|error| prestart_record::failure("read", &error))?;
     readings.iter().flatten().for_each(|value| mask.hide(value.expose(), HIDDEN));
     Ok(mask)
 }
@@ -59,9 +63,10 @@ pub fn secrets_in(answer: &Answer) -> Vec<Secret> {
 }
 
 /// Call it before a template gets the values.
-pub fn remember(workshop: &Path, query: &Query, values: &[Secret]) -> io::Result<()> {
+pub fn remember(staging_dir: &Path, query: &Query, values: &[Secret]) -> io::Result<()> {
     let name = PathBuf::from(DIRECTORY).join(hex::encode(Sha256::digest(serde_json::to_vec(query)?)));
-    let (directory, latest) = (record::directory(workshop), BTreeSet::from_iter(values.iter().map(Secret::expose)));
+    let (directory, latest) =
+        (prestart_record::directory(staging_dir), BTreeSet::from_iter(values.iter().map(Secret::expose)));
     let known = load(&directory.join(&name))?;
     let earlier = known.iter().filter(|value| !latest.contains(value.expose())).take(EARLIER_VALUES);
     let all: Vec<_> = values.iter().chain(earlier).collect();

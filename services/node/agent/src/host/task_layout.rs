@@ -5,20 +5,21 @@ use std::path::{Component, Path, PathBuf};
 use orch_node_core::environment::{Environment, Variables};
 use orch_node_core::{Start, StartFailure, TaskDirs};
 
-use crate::drivers::fill_known_path;
 use crate::host::confined::Owner;
 
 /// The directory that an alloc's tasks share.
 pub const SHARED: &str = "alloc";
 
-pub struct Site {
+pub struct TaskLayout {
     pub start: Start,
     /// The alloc's directory.
     pub root: PathBuf,
     /// For the record and for downloads. No task can reach it.
-    pub workshop: PathBuf,
+    pub staging_dir: PathBuf,
     /// The task's user, if that is not the agent's.
     pub owner: Option<Owner>,
+    /// Whether the task's artifacts belong to `owner` even without `chown`.
+    pub owns_artifacts: bool,
     /// Whether the task sees its directory as `/`, with the shared one mounted in it.
     pub has_own_root: bool,
     /// The directories as the task sees them.
@@ -26,7 +27,7 @@ pub struct Site {
     pub inherited: Variables,
 }
 
-impl Site {
+impl TaskLayout {
     /// It lacks the variables of templates, or those would depend on the order of their changes.
     pub fn environment(&self) -> Environment<'_> {
         Environment::new(&self.start, self.start.node(), &self.seen, self.inherited.clone())
@@ -42,6 +43,11 @@ impl Site {
         let outside = || StartFailure::permanent(&format!("{path:?} leads out of the alloc's directory"));
         locate(&self.root, &self.start.attempt.task, self.has_own_root, path.as_ref()).ok_or_else(outside)
     }
+}
+
+/// Interpolates a path that is not one of a driver's settings. An unknown `${...}` stays as it is.
+pub fn fill_known_path(environment: &Environment, text: &str) -> Result<String, StartFailure> {
+    environment.as_path(text, environment.fill_known(text)).map_err(|error| StartFailure::permanent(&error.to_string()))
 }
 
 /// A path starts at the task's directory even if it is absolute, unless it names the alloc's directory on the host.

@@ -1,6 +1,6 @@
 //! What has been made for a task so far. With it a new agent makes nothing twice, and disturbs no task for nothing.
 //!
-//! It is the file `record` in the task's workshop, as JSON. It lies outside `state`, and only the agent can read it.
+//! It is the file `record` in the task's staging directory, as JSON. It lies outside `state`, and only the agent can read it.
 //! It holds the variables of templates, so it is in memory if the task's `secrets` is. A reboot then takes both, and
 //! the task's templates are rendered again.
 
@@ -23,7 +23,7 @@ const FILE: &str = "record";
 /// A field may be added, and none renamed or removed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Record {
+pub struct PrestartRecord {
     /// How many artifacts are in place.
     pub artifacts: usize,
     /// Whether every template has been written, so that the task may have started.
@@ -71,25 +71,25 @@ impl From<Vec<u8>> for Content {
     }
 }
 
-impl Record {
-    /// Makes the workshop if there is none.
-    pub fn open(workshop: &Path) -> Result<Self, StartFailure> {
-        make(workshop).map_err(|error| failure("make", &error))?;
-        Self::load(workshop)
+impl PrestartRecord {
+    /// Makes the staging directory if there is none.
+    pub fn open(staging_dir: &Path) -> Result<Self, StartFailure> {
+        make(staging_dir).map_err(|error| failure("make", &error))?;
+        Self::load(staging_dir)
     }
 
-    pub fn is_on_disk(workshop: &Path) -> bool {
-        workshop.join(FILE).exists()
+    pub fn is_on_disk(staging_dir: &Path) -> bool {
+        staging_dir.join(FILE).exists()
     }
 
     /// Call it before the first record is saved.
-    pub fn keep_in_memory(workshop: &Path) -> io::Result<()> {
-        let directory = workshop.join(IN_MEMORY);
+    pub fn keep_in_memory(staging_dir: &Path) -> io::Result<()> {
+        let directory = staging_dir.join(IN_MEMORY);
         make(&directory).and_then(|()| memory::mount(&directory, None, None))
     }
 
-    pub fn load(workshop: &Path) -> Result<Self, StartFailure> {
-        match fs::read(directory(workshop).join(FILE)) {
+    pub fn load(staging_dir: &Path) -> Result<Self, StartFailure> {
+        match fs::read(directory(staging_dir).join(FILE)) {
             // The parser's words could repeat a secret.
             Ok(bytes) => serde_json::from_slice(&bytes).map_err(|_| failure("read", &ErrorKind::InvalidData.into())),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
@@ -97,10 +97,10 @@ impl Record {
         }
     }
 
-    pub fn save(&self, workshop: &Path) -> Result<(), StartFailure> {
+    pub fn save(&self, staging_dir: &Path) -> Result<(), StartFailure> {
         let attributes = Attributes { mode: 0o600, is_synced: true, ..Attributes::default() };
         let write = || {
-            Confined::open(&directory(workshop), None)?.write(
+            Confined::open(&directory(staging_dir), None)?.write(
                 FILE.as_ref(),
                 attributes,
                 &mut &*serde_json::to_vec(self)?,
@@ -114,12 +114,14 @@ fn make(directory: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)
 }
 
-/// Where in a workshop secrets go.
-pub(super) fn directory(workshop: &Path) -> PathBuf {
-    Some(workshop.join(IN_MEMORY)).filter(|directory| memory::is_mounted(directory)).unwrap_or_else(|| workshop.into())
+/// Where in a staging directory secrets go.
+pub fn directory(staging_dir: &Path) -> PathBuf {
+    Some(staging_dir.join(IN_MEMORY))
+        .filter(|directory| memory::is_mounted(directory))
+        .unwrap_or_else(|| staging_dir.into())
 }
 
-pub(super) fn failure(verb: &str, error: &io::Error) -> StartFailure {
+pub fn failure(verb: &str, error: &io::Error) -> StartFailure {
     StartFailure::passing(&format!("could not {verb} the record of the task's files: {error}"))
 }
 
@@ -136,6 +138,9 @@ mod tests {
         let (time, variables) = (Timestamp::from_nanos(7), [("A".into(), "1".into())].into());
         let source = Some(Content::Text("s".into()));
         let rendered = Rendered { source, digest: "ab".into(), time, is_owed: true, variables, seed: None };
-        assert_eq!(Record::load(dir.path()), Ok(Record { artifacts: 2, is_complete: true, templates: vec![rendered] }));
+        assert_eq!(
+            PrestartRecord::load(dir.path()),
+            Ok(PrestartRecord { artifacts: 2, is_complete: true, templates: vec![rendered] })
+        );
     }
 }
