@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::origin::Authority;
-use super::{Artifact, Docker, Driver, JobSpec, Labels, Password};
+use super::{Artifact, JobSpec, Labels, Password};
 use crate::FormatLevel;
 use crate::secret::{Sealed, Secret};
 
@@ -25,15 +25,6 @@ pub struct Credential<'a> {
 impl Credential<'_> {
     pub fn sealed(&self) -> Option<&Sealed> {
         if let Password::Sealed(sealed) = &self.value { Some(sealed) } else { None }
-    }
-}
-
-impl Docker {
-    pub fn credential<'a>(&'a self, namespace: &'a str) -> Option<Credential<'a>> {
-        let auth = self.auth.as_ref()?;
-        let registry = self.image.split_once('/').map_or("", |(first, _)| first);
-        let context = vec!["registry", namespace, registry, &auth.server_address, &auth.username];
-        Some(Credential { context, value: auth.password.clone()? })
     }
 }
 
@@ -76,8 +67,8 @@ impl Artifact {
 impl JobSpec {
     pub fn credentials<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = Credential<'a>> {
         self.groups.iter().flat_map(|group| &group.tasks).flat_map(move |task| {
-            let registry = if let Driver::Docker(docker) = &task.driver { docker.credential(namespace) } else { None };
-            registry.into_iter().chain(task.artifacts.iter().flat_map(move |it| it.credentials(namespace)))
+            let of_driver = task.driver.config().credential(namespace);
+            of_driver.into_iter().chain(task.artifacts.iter().flat_map(move |it| it.credentials(namespace)))
         })
     }
 
@@ -89,9 +80,7 @@ impl JobSpec {
     pub fn seal_credentials(&mut self, sealed: Vec<Sealed>) {
         let mut texts = sealed.into_iter().map(Secret::new);
         for task in self.groups.iter_mut().flat_map(|group| &mut group.tasks) {
-            if let Driver::Docker(docker) = &mut task.driver
-                && let Some(password) = docker.auth.as_mut().and_then(|auth| auth.password.as_mut())
-            {
+            if let Some(password) = task.driver.config_mut().credential_mut() {
                 *password = texts.next().unwrap_or_default().expose().to_owned().into();
             }
             for artifact in &mut task.artifacts {

@@ -7,7 +7,6 @@ mod constraint;
 mod credential;
 mod cron;
 mod dependency;
-mod docker;
 mod driver;
 mod launch;
 mod network;
@@ -32,11 +31,7 @@ pub use constraint::{Affinity, Constraint, Operator, Spread};
 pub use credential::Credential;
 pub use cron::{Cron, InvalidCron};
 pub use dependency::{Condition, Dependency, JobOutcome, UnmetReason};
-pub use docker::{
-    BindOptions, Device, Docker, Healthchecks, Logging, Mount, MountKind, RegistryAuth, TmpfsOptions, VolumeDriver,
-    VolumeOptions,
-};
-pub use driver::{Driver, Exec, RawExec};
+pub use driver::*;
 pub use launch::{Dispatch, Origin, Parameterized, Payload, PayloadRule, Periodic, SlotFate};
 pub use network::{Dns, Network, NetworkMode, Port};
 pub use password::Password;
@@ -125,15 +120,13 @@ impl JobSpec {
 
     /// The level that the job's own settings call for. Sealing its credentials can raise it further.
     pub fn level_of_settings(&self) -> FormatLevel {
-        let clears_entrypoint = |task: &Task| match &task.driver {
-            Driver::Docker(docker) => docker.entrypoint.as_ref().is_some_and(Vec::is_empty),
-            _ => false,
-        };
-        let needs_two = |group: &Group| {
+        let has_grpc_check = |group: &Group| {
             let mut checks = group.all_services().flat_map(|(_, service)| &service.checks);
-            checks.any(|check| matches!(check.probe, Probe::Grpc { .. })) || group.tasks.iter().any(clears_entrypoint)
+            checks.any(|check| matches!(check.probe, Probe::Grpc { .. }))
         };
-        if self.groups.iter().any(needs_two) { FormatLevel::TWO } else { FormatLevel::ONE }
+        let of_checks = if self.groups.iter().any(has_grpc_check) { FormatLevel::TWO } else { FormatLevel::ONE };
+        let tasks = self.groups.iter().flat_map(|group| &group.tasks);
+        tasks.map(|task| task.driver.level()).fold(of_checks, FormatLevel::max)
     }
 }
 

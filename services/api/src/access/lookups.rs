@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use orch_model::disk::DiskHolder;
-use orch_model::job::{Credential, DiskPolicy, Driver, JobVersion, Task};
+use orch_model::job::{Credential, DiskPolicy, JobVersion, Task};
 use orch_model::live::NodeError;
 use orch_model::record::encoded_len;
 use orch_model::secret::Secret;
@@ -109,8 +109,8 @@ impl Asking {
 }
 
 async fn registry_password(api: &Api, asking: &Asking, task: &str) -> Result<Secret, LookupError> {
-    let Driver::Docker(docker) = &asking.task(task)?.driver else { return Err(LookupError::NotEntitled) };
-    open(api, &docker.credential(asking.definition.job.namespace()).ok_or(LookupError::NotEntitled)?).await
+    let credential = asking.task(task)?.driver.config().credential(asking.definition.job.namespace());
+    open(api, &credential.ok_or(LookupError::NotEntitled)?).await
 }
 
 async fn artifact_credentials(

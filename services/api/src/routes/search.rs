@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use axum::response::Response;
 use orch_model::acl::{PoolCapability, VariableCapability};
 use orch_model::id::ScalingId;
-use orch_model::job::{Driver, JobSpec};
+use orch_model::job::{JobSpec, Workload};
 use orch_model::variable::VariableKey;
 use orch_model::{AllocId, DeploymentId, EvalId, JobKey, Name, NodeId};
 use orch_state::Cluster;
@@ -262,10 +262,9 @@ fn names_in_job(key: &JobKey, spec: &JobSpec, best: &mut Best<'_>) {
             best.offer("tasks", &task.name, &scope);
             let scope = [key.namespace(), key.id(), &group.name, &task.name];
             task.services.iter().for_each(|service| best.offer("services", &service.name, &scope));
-            match &task.driver {
-                Driver::RawExec(config) => best.offer("commands", &config.command, &scope),
-                Driver::Exec(config) => best.offer("commands", &config.command, &scope),
-                Driver::Docker(config) => best.offer("images", &config.image, &scope),
+            match task.driver.config().workload() {
+                Workload::Command(command) => best.offer("commands", command, &scope),
+                Workload::Image(image) => best.offer("images", image, &scope),
             }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_model::alloc::{Outcome, Placement, PortGrant};
-use orch_model::job::{Driver, Group, HttpProbe, JobVersion, Labels, Task, Tls};
+use orch_model::job::{Group, HttpProbe, JobVersion, Labels, Task, Tls};
 use orch_model::live::HeartbeatReply;
 use orch_model::node::NodeInfo;
 use orch_model::task::Exit;
@@ -279,10 +279,8 @@ impl Start {
     pub fn inner_port(&self, grant: &PortGrant) -> u16 {
         let tasks = self.group().tasks.iter();
         let mut users = tasks.filter(|task| self.placement().port(Some(&task.name), &grant.label) == Some(grant));
-        let mapped = users.find_map(|task| match &task.driver {
-            Driver::Docker(docker) => docker.port_map.get(&grant.label)?.parse().ok(),
-            _ => None,
-        });
+        let mapped =
+            users.find_map(|task| task.driver.config().container_network()?.port_map.get(&grant.label)?.parse().ok());
         mapped.unwrap_or(grant.inner())
     }
 

@@ -166,11 +166,10 @@ impl Offer {
 
 /// `None` for the modes that mean the host.
 fn inner_address(start: &Start, of_task: bool, mode: AddressMode) -> Option<String> {
-    match (mode, &start.task().driver) {
+    let fixed_address = start.task().driver.config().container_network().and_then(|network| network.address);
+    match (mode, fixed_address) {
         (AddressMode::Auto | AddressMode::Host, _) => None,
-        (AddressMode::Driver, job::Driver::Docker(docker)) if of_task && !docker.ipv4_address.is_empty() => {
-            Some(docker.ipv4_address.clone())
-        }
+        (AddressMode::Driver, Some(address)) if of_task => Some(address.to_owned()),
         _ => start.alloc_address().map(|address| address.to_string()),
     }
 }

@@ -8,7 +8,7 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::response::Response;
 use orch_api_core::{Command, Rejection};
 use orch_model::acl::Capability;
-use orch_model::job::{Driver, Task};
+use orch_model::job::Task;
 use orch_model::task::Action;
 use orch_model::{AllocId, JobKey};
 use orch_rpc::exec::ExecCommand;
@@ -71,7 +71,7 @@ async fn start(
         let row = row.ok_or(Rejection::UnknownAlloc(alloc))?;
         caller.admit_to(&row.placement.job)?;
         let task = cluster.group_of(row).and_then(|group| group.task(name)).ok_or(Rejection::UnknownTask)?;
-        let is_bare = matches!(task.driver, Driver::RawExec(_));
+        let is_bare = !task.driver.isolation().has_own_root();
         Ok((row.node(), is_bare.then(|| row.placement.job.namespace().to_owned()), words(params, task)?))
     });
     let (node, bare_in, (program, args)) = looking.await?.1?;

@@ -8,10 +8,8 @@
 
 mod action;
 mod artifact;
-mod config;
 mod constraint;
 mod cursor;
-mod docker;
 mod driver;
 mod group;
 mod job;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use orch_model::Name;
-use orch_model::job::{Dns, Driver, Group, Network, NetworkMode, Port};
+use orch_model::job::{Dns, Group, Network, NetworkMode, Port};
 use serde_json::{Value, json};
 
 use super::cursor::{Cursor, quote};
@@ -139,11 +139,11 @@ pub fn check(block: &Cursor, group: &Group) {
     }
     for task in &group.tasks {
         let name = quote(&task.name);
-        match &task.driver {
-            Driver::Docker(docker) if *mode != NetworkMode::Host && !docker.network_mode.is_empty() => {
+        match task.driver.config().container_network() {
+            Some(container) if *mode != NetworkMode::Host && container.has_own_network => {
                 block.warn("Networks", format!("task {name} has a network_mode, and so is not on the group's network"));
             }
-            Driver::RawExec(_) | Driver::Exec(_) if hostname.is_some() => {
+            None if hostname.is_some() => {
                 block.warn("Networks", format!("hostname has no effect on task {name}, as it is no container"));
             }
             _ => {}

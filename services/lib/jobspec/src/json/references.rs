@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orch_model::job::{Driver, Group, JobSpec, Task};
+use orch_model::job::{Driver, Group, Isolation, JobSpec, SandboxOptions, Task};
 use serde_json::{Value, json};
 
 use super::cursor::Cursor;
@@ -10,8 +10,6 @@ use crate::file::setting;
 
 /// What the name of a port's variable begins with, after `NOMAD_`.
 const OF_PORTS: [&str; 7] = ["PORT_", "IP_", "ADDR_", "HOST_PORT_", "HOST_IP_", "HOST_ADDR_", "ALLOC_PORT_"];
-/// What an `exec` task has beside its own variables and the `NOMAD_*` ones.
-const OF_SANDBOXES: [&str; 4] = ["PATH", "HOME", "USER", "TMPDIR"];
 
 pub fn check(cursor: &Cursor, job: &JobSpec) {
     for (group_at, group) in job.groups.iter().enumerate() {
@@ -38,15 +36,11 @@ pub fn check(cursor: &Cursor, job: &JobSpec) {
 
 /// A password is left out, since it is taken as it is if it cannot be filled in.
 fn settings(driver: &Driver) -> Value {
-    match driver {
-        Driver::RawExec(config) => json!(config),
-        Driver::Exec(config) => json!(config),
-        Driver::Docker(config) => {
-            let mut config = config.clone();
-            config.auth.iter_mut().for_each(|auth| auth.password = None);
-            json!(config)
-        }
+    let mut driver = driver.clone();
+    if let Some(password) = driver.config_mut().credential_mut() {
+        *password = String::new().into();
     }
+    json!(driver)[driver.name()].take()
 }
 
 fn texts(value: &Value) -> Vec<&str> {
@@ -88,10 +82,10 @@ impl<'a> Known<'a> {
             return None;
         }
         let Some(name) = name.strip_prefix("NOMAD_") else {
-            let may_have = match self.task.driver {
-                Driver::RawExec(_) => true,
-                Driver::Exec(_) => OF_SANDBOXES.contains(&name),
-                Driver::Docker(_) => false,
+            let may_have = match self.task.driver.isolation() {
+                Isolation::None => true,
+                Isolation::Sandbox => SandboxOptions::VARIABLES.contains(&name),
+                Isolation::Image => false,
             };
             return (!may_have).then_some("set it in env, or write $$${ in a job file to leave it to the task's shell");
         };

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use orch_model::Name;
 use orch_model::job::{
-    AddressMode, Check, CheckRestart, Driver, Group, HttpProbe, JobSpec, Listing, NetworkMode, OnUpdate, Port, Probe,
-    Provider, Service, Task, Thresholds, Tls, Weights,
+    AddressMode, Check, CheckRestart, Group, HttpProbe, JobSpec, Listing, NetworkMode, OnUpdate, Port, Probe, Provider,
+    Service, Task, Thresholds, Tls, Weights,
 };
 use orch_model::record::encoded_len;
 use orch_model::service::CheckStatus;
@@ -271,12 +271,14 @@ pub fn check_references(block: &Cursor, group: &Group) {
 
 /// What the group lacks for a service or a check to have this mode.
 fn address_need(group: &Group, owner: Option<&Task>, mode: AddressMode) -> Option<&'static str> {
-    let container = owner.and_then(|task| if let Driver::Docker(docker) = &task.driver { Some(docker) } else { None });
-    let is_apart = container.is_some_and(|docker| !docker.network_mode.is_empty());
+    let container = owner.and_then(|task| task.driver.config().container_network());
+    let is_apart = container.is_some_and(|container| container.has_own_network);
     let is_bridged = group.network.mode == NetworkMode::Bridge;
     match mode {
         AddressMode::Alloc if !is_bridged => Some("the network mode \"bridge\""),
-        AddressMode::Driver if (is_apart || !is_bridged) && container.is_none_or(|it| it.ipv4_address.is_empty()) => {
+        AddressMode::Driver
+            if (is_apart || !is_bridged) && container.is_none_or(|container| container.address.is_none()) =>
+        {
             Some("the network mode \"bridge\", or a container with an ipv4_address")
         }
         _ => None,

@@ -11,7 +11,7 @@ pub struct Unsupported {
     even_empty: bool,
 }
 
-const fn when_set(key: &'static str, name: &'static str) -> Unsupported {
+pub const fn when_set(key: &'static str, name: &'static str) -> Unsupported {
     Unsupported { key, name, even_empty: false }
 }
 
@@ -44,12 +44,6 @@ pub const SERVICE: &[Unsupported] =
     &[when_present("Connect", "connect"), when_set("Identity", "identity"), when_set("Kind", "kind in service")];
 
 pub const CHECK: &[Unsupported] = &[when_set("Advertise", "advertise"), when_set("Expose", "expose")];
-
-pub const RAW_EXEC: &[Unsupported] =
-    &[when_set("cgroup_v1_override", "cgroup_v1_override"), when_set("cgroup_v2_override", "cgroup_v2_override")];
-
-pub const DOCKER: &[Unsupported] =
-    &[when_set("advertise_ipv6_address", "advertise_ipv6_address"), when_set("isolation", "Windows isolation")];
 
 pub const VOLUME: &[Unsupported] = &[
     when_set("MountOptions", "mount_options"),

@@ -1,10 +1,10 @@
 //! Reads and writes `volume` and `volume_mount` blocks.
 
-use orch_model::job::{Driver, Group, Propagation, Volume, VolumeMount};
+use orch_model::job::{Group, MountSupport, Propagation, Volume, VolumeMount};
 use serde_json::{Value, json};
 
 use super::cursor::{Cursor, quote, suggest};
-use super::{limits, unsupported};
+use super::{driver, limits, unsupported};
 
 const PROPAGATIONS: [(&str, Propagation); 3] = [
     ("private", Propagation::Private),
@@ -64,15 +64,21 @@ pub fn check(cursor: &Cursor, group: &Group) {
             let message = format!("task {} mounts the volume {}, {why}", quote(&task.name), quote(&mount.volume));
             cursor.below(&format!("/Tasks/{at}/VolumeMounts/{number}")).error_with_help("", message, help);
         };
-        let engine_only = mount.propagation == Propagation::Bidirectional || !mount.selinux_label.is_empty();
-        match task.driver {
+        let is_basic = mount.propagation != Propagation::Bidirectional && mount.selinux_label.is_empty();
+        let needed = if is_basic { MountSupport::Basic } else { MountSupport::Full };
+        let drivers_with = |support| driver::names_where(|driver| driver.volume_mounts >= support).join(" or ");
+        match task.driver.declaration().volume_mounts {
             _ if names.is_empty() => refuse("and the group has none", "add a volume block to the group"),
             _ if !names.contains(&&*mount.volume) => refuse("which the group lacks", &suggest(&mount.volume, &names)),
-            Driver::RawExec(_) => refuse("and raw_exec has no root of its own", "use the exec or docker driver"),
-            Driver::Exec(_) if engine_only => {
-                refuse("with bidirectional propagation or a selinux_label", "only the docker driver can do that");
-            }
-            Driver::Exec(_) | Driver::Docker(_) => {}
+            MountSupport::None => refuse(
+                &format!("and {} has no root of its own", task.driver.name()),
+                &format!("use the {} driver", drivers_with(needed)),
+            ),
+            supported if supported < needed => refuse(
+                "with bidirectional propagation or a selinux_label",
+                &format!("only the {} driver can do that", drivers_with(needed)),
+            ),
+            MountSupport::Basic | MountSupport::Full => {}
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use orch_model::job::{
-    Constraint, DiskPolicy, Driver, Group, JobVersion, Labels, ReschedulePolicy, RestartPolicy, RetryLimit, Task,
+    Constraint, DiskPolicy, Group, JobVersion, Labels, ReschedulePolicy, RestartPolicy, RetryLimit, Task,
 };
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::cursor::is_zero;
 use super::policy::{BACKOFFS, MODES};
 use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};
-use super::{action, artifact, docker, launch, network, rollout, scaling, service, template, volume, wishes};
+use super::{action, artifact, driver, launch, network, rollout, scaling, service, template, volume, wishes};
 
 /// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to
 /// add.
@@ -88,7 +88,7 @@ fn task(group: &Group, task: &Task) -> Value {
     let task = json!({
         "Name": task.name,
         "Driver": task.driver.name(),
-        "Config": config(&task.driver),
+        "Config": driver::write_config(&task.driver),
         "User": task.user.as_deref().unwrap_or_default(),
         "Env": labels(&task.env),
         "Meta": labels(&task.meta),
@@ -119,29 +119,6 @@ fn task(group: &Group, task: &Task) -> Value {
 
 pub fn lifecycle(task: &Task) -> Option<Value> {
     task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar}))
-}
-
-/// Nomad returns a config as it was written, so this leaves out what was not set.
-fn config(driver: &Driver) -> Value {
-    without_zeros(match driver {
-        Driver::RawExec(raw) => json!({
-            "command": raw.command,
-            "args": raw.args,
-            "work_dir": raw.work_dir,
-            "oom_score_adj": raw.oom_score_adj,
-            "denied_envvars": raw.denied_envvars,
-        }),
-        Driver::Exec(exec) => json!({
-            "command": exec.command,
-            "args": exec.args,
-            "work_dir": exec.work_dir,
-            "pid_mode": exec.host_pid.then_some("host"),
-            "ipc_mode": exec.host_ipc.then_some("host"),
-            "cap_add": exec.cap_add,
-            "cap_drop": exec.cap_drop,
-        }),
-        Driver::Docker(container) => docker::write(container),
-    })
 }
 
 pub fn constraint(constraint: &Constraint) -> Value {

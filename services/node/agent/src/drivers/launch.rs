@@ -119,7 +119,7 @@ impl TaskHost {
     fn exec(&self, start: &Start, config: &Exec) -> Result<Launch, StartFailure> {
         let name = start.task().user.as_deref().unwrap_or(SANDBOX_USER);
         let user = User::lookup(name).map_err(|failure| start_failure(&failure))?;
-        self.check_consents(config.privileges(user.uid == 0))?;
+        self.check_consents(config.sandbox().privileges((user.uid == 0).then_some("root")))?;
         let directories = self.make_directories(start, Some(&user))?;
         let own = variables([("PATH", SANDBOX_PATH), ("HOME", &user.home), ("USER", name), ("TMPDIR", "/tmp")]);
         let environment = self.environment(start, &TaskDirs::as_mounted(), own)?;

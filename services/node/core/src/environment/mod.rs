@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use orch_jobspec::file::setting::{self, SettingError};
 use orch_model::NodeId;
-use orch_model::job::{Driver, Task};
+use orch_model::job::Task;
 use orch_model::node::NodeInfo;
 
 pub use self::standard::{cpu_list, spellings};
@@ -68,7 +68,7 @@ impl<'a> Environment<'a> {
     /// The task's variables as its driver gives them, before those of its templates.
     pub fn on(host: &HostView, start: &'a Start) -> Self {
         let on_host = TaskDirs::new(host.allocs.join(start.attempt.alloc.to_string()), &start.task().name);
-        match on_host.filter(|_| matches!(start.task().driver, Driver::RawExec(_))) {
+        match on_host.filter(|_| !start.task().driver.isolation().has_own_root()) {
             Some(directories) => Self::new(start, start.node(), &directories, host.inherited.clone()),
             None => Self::in_own_root(start),
         }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use orch_keeper::Launch;
-use orch_model::job::{Dns, Docker, Mount, MountKind, Propagation, effective_capabilities};
+use orch_model::job::{Dns, Docker, DriverConfig, Mount, MountKind, Propagation, effective_capabilities};
 use orch_model::node::ISOLATED_CGROUP;
 use orch_model::secret::Secret;
 use orch_node_core::environment::{self, Environment, Variables};
@@ -49,7 +49,7 @@ pub fn prepare(task_host: &TaskHost, start: &Start, config: &Docker) -> Result<P
     let mut paths = [&config.command, &config.work_dir, &config.load].into_iter().chain(&config.volumes).chain(mounts);
     paths.try_for_each(|path| launch::fill_path(&environment, path).map(drop))?;
     let mut config = filled(config, &environment)?;
-    task_host.check_consents(config.privileges())?;
+    task_host.check_consents(config.privileges(None))?;
     inherit_names(&mut config, start, &environment)?;
     let door = task_host.networks.namespace(start).filter(|_| config.network_mode.is_empty());
     let door = door.map(|namespace| go_through_door(&mut config, start, &namespace));

@@ -1,22 +1,25 @@
-//! Reads the values of a driver's `config`. No schema has converted them, so here `5` is text too and `"5"` a number, as
-//! in HCL, and a block comes as an object or as a list of them.
+//! Reads the values in a driver's `config`.
+//!
+//! No schema has converted them yet, so HCL's conversions apply here: `5` is accepted as text and `"5"` as a number, and
+//! a block can come as an object or as a list of objects.
 
-use orch_model::job::Labels;
+use orch_model::job::{Labels, capability};
 use serde_json::Value;
 
-use super::cursor::{Cursor, scalar_text};
+use crate::json::cursor::{Cursor, quote, scalar_text};
 
-/// Empty text is unset.
+/// Returns empty text if the key is not set.
 pub fn text(config: &mut Cursor, key: &'static str) -> String {
     config.typed(key, "text without a NUL character", scalar_text).unwrap_or_default()
 }
 
+/// `owner` names the enclosing block in the error message.
 pub fn required_text(config: &mut Cursor, key: &'static str, owner: &str) -> String {
     config.require(key, owner);
     text(config, key)
 }
 
-pub fn switch(config: &mut Cursor, key: &'static str) -> bool {
+pub fn boolean(config: &mut Cursor, key: &'static str) -> bool {
     let cast = |value: &Value| match value.as_str() {
         Some("true" | "1") => Some(true),
         Some("false" | "0") => Some(false),
@@ -25,16 +28,16 @@ pub fn switch(config: &mut Cursor, key: &'static str) -> bool {
     config.typed(key, "true or false", cast).unwrap_or(false)
 }
 
-/// Zero is unset.
-pub fn amount<T>(config: &mut Cursor, key: &'static str, most: u64) -> T
+/// Returns zero if the key is not set.
+pub fn number<T>(config: &mut Cursor, key: &'static str, max: u64) -> T
 where
     T: TryFrom<u64> + Default,
 {
     let cast = |value: &Value| {
         let number = value.as_u64().or_else(|| value.as_str()?.parse().ok())?;
-        T::try_from(number).ok().filter(|_| number <= most)
+        T::try_from(number).ok().filter(|_| number <= max)
     };
-    config.typed(key, &format!("a whole number from 0 to {most}"), cast).unwrap_or_default()
+    config.typed(key, &format!("a whole number from 0 to {max}"), cast).unwrap_or_default()
 }
 
 pub fn map(config: &mut Cursor, key: &'static str) -> Labels {
@@ -46,9 +49,9 @@ pub fn map(config: &mut Cursor, key: &'static str) -> Labels {
     config.typed(key, "a map of texts without NUL characters", cast).unwrap_or_default()
 }
 
-pub fn blocks<T>(config: &mut Cursor, key: &'static str, most: usize, read: impl FnMut(&mut Cursor) -> T) -> Vec<T> {
+pub fn blocks<T>(config: &mut Cursor, key: &'static str, max: usize, read: impl FnMut(&mut Cursor) -> T) -> Vec<T> {
     if config.peek(key).is_some_and(Value::is_array) {
-        config.blocks(key, most, read)
+        config.blocks(key, max, read)
     } else {
         Vec::from_iter(config.optional_block(key, read))
     }
@@ -56,4 +59,16 @@ pub fn blocks<T>(config: &mut Cursor, key: &'static str, most: usize, read: impl
 
 pub fn block<T: Default>(config: &mut Cursor, key: &'static str, read: impl FnMut(&mut Cursor) -> T) -> T {
     blocks(config, key, 1, read).pop().unwrap_or_default()
+}
+
+/// Reads a list of Linux capabilities, and normalises their names.
+pub fn capabilities(config: &mut Cursor, key: &'static str) -> Vec<String> {
+    let mut normalised = Vec::new();
+    for name in config.texts(key) {
+        match capability(&name) {
+            Some(known) => normalised.push(known.to_owned()),
+            None => config.error(key, format!("Linux has no capability {}", quote(&name))),
+        }
+    }
+    normalised
 }

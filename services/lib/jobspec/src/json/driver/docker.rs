@@ -8,19 +8,21 @@ use orch_model::job::{
 };
 use serde_json::{Value, json};
 
-use super::config::{amount, block, blocks, map, required_text, switch, text};
-use super::cursor::{Cursor, quote};
-use super::driver::capabilities;
-use super::{limits, unsupported};
+use super::values::{block, blocks, boolean, capabilities, map, number, required_text, text};
 use crate::file::duration;
+use crate::json::cursor::{Cursor, quote};
+use crate::json::limits;
+use crate::json::unsupported::{self, Unsupported, when_set};
 
+const UNSUPPORTED: &[Unsupported] =
+    &[when_set("advertise_ipv6_address", "advertise_ipv6_address"), when_set("isolation", "Windows isolation")];
 const MOUNT_KINDS: [(&str, MountKind); 3] =
     [("volume", MountKind::Volume), ("bind", MountKind::Bind), ("tmpfs", MountKind::Tmpfs)];
-const LONGEST_PULL: Duration = Duration::from_hours(24);
-const BYTES: u64 = 1 << 50;
+const MAX_PULL_TIMEOUT: Duration = Duration::from_hours(24);
+const MAX_SIZE_BYTES: u64 = 1 << 50;
 
 pub fn read(config: &mut Cursor) -> Docker {
-    unsupported::refuse(config, unsupported::DOCKER);
+    unsupported::refuse(config, UNSUPPORTED);
     if config.take_is_set("container_exists_attempts") {
         let message = "container_exists_attempts has no effect, as each attempt's container has a name of its own";
         config.warn("container_exists_attempts", message);
@@ -28,9 +30,9 @@ pub fn read(config: &mut Cursor) -> Docker {
     let docker = Docker {
         image: required_text(config, "image", "config"),
         image_pull_timeout: pull_timeout(config),
-        force_pull: switch(config, "force_pull"),
+        force_pull: boolean(config, "force_pull"),
         auth: Some(block(config, "auth", auth)).filter(|auth| *auth != RegistryAuth::default()),
-        auth_soft_fail: switch(config, "auth_soft_fail"),
+        auth_soft_fail: boolean(config, "auth_soft_fail"),
         load: text(config, "load"),
         entrypoint: entrypoint(config),
         command: text(config, "command"),
@@ -38,10 +40,10 @@ pub fn read(config: &mut Cursor) -> Docker {
         work_dir: text(config, "work_dir"),
         hostname: text(config, "hostname"),
         labels: map(config, "labels"),
-        init: switch(config, "init"),
-        interactive: switch(config, "interactive"),
-        tty: switch(config, "tty"),
-        healthchecks: block(config, "healthchecks", |it| Healthchecks { disable: switch(it, "disable") }),
+        init: boolean(config, "init"),
+        interactive: boolean(config, "interactive"),
+        tty: boolean(config, "tty"),
+        healthchecks: block(config, "healthchecks", |config| Healthchecks { disable: boolean(config, "disable") }),
         logging: Some(block(config, "logging", logging)).filter(|logging| *logging != Logging::default()),
         network_mode: text(config, "network_mode"),
         network_aliases: config.texts("network_aliases"),
@@ -57,18 +59,18 @@ pub fn read(config: &mut Cursor) -> Docker {
         volumes: config.texts("volumes"),
         volume_driver: text(config, "volume_driver"),
         mount: ["mount", "mounts"].into_iter().flat_map(|key| blocks(config, key, limits::MOUNTS, mount)).collect(),
-        readonly_rootfs: switch(config, "readonly_rootfs"),
+        readonly_rootfs: boolean(config, "readonly_rootfs"),
         storage_opt: map(config, "storage_opt"),
-        memory_hard_limit: amount(config, "memory_hard_limit", limits::RESOURCE),
-        cpu_hard_limit: switch(config, "cpu_hard_limit"),
-        cpu_cfs_period: amount(config, "cpu_cfs_period", 1_000_000),
+        memory_hard_limit: number(config, "memory_hard_limit", limits::RESOURCE),
+        cpu_hard_limit: boolean(config, "cpu_hard_limit"),
+        cpu_cfs_period: number(config, "cpu_cfs_period", 1_000_000),
         cpuset_cpus: text(config, "cpuset_cpus"),
-        pids_limit: amount(config, "pids_limit", limits::RESOURCE),
-        shm_size: amount(config, "shm_size", BYTES),
-        oom_score_adj: amount(config, "oom_score_adj", limits::OOM_SCORE),
+        pids_limit: number(config, "pids_limit", limits::RESOURCE),
+        shm_size: number(config, "shm_size", MAX_SIZE_BYTES),
+        oom_score_adj: number(config, "oom_score_adj", limits::OOM_SCORE),
         ulimit: map(config, "ulimit"),
         sysctl: map(config, "sysctl"),
-        privileged: switch(config, "privileged"),
+        privileged: boolean(config, "privileged"),
         cap_add: capabilities(config, "cap_add"),
         cap_drop: capabilities(config, "cap_drop"),
         group_add: config.texts("group_add"),
@@ -85,10 +87,10 @@ pub fn read(config: &mut Cursor) -> Docker {
     docker
 }
 
-/// The shape of text that the node will take apart. What holds a `${...}` is left for the node to judge.
+/// Checks the syntax of the values that the node will parse. A value with a `${...}` in it is checked only on the node.
 fn check(config: &Cursor, docker: &Docker) {
-    let fixed = |text: &&String| !text.contains("${");
-    for volume in docker.volumes.iter().filter(fixed) {
+    let is_literal = |text: &&String| !text.contains("${");
+    for volume in docker.volumes.iter().filter(is_literal) {
         let parts: Vec<_> = volume.split(':').collect();
         if !matches!(parts[..], [source, target] | [source, target, _] if !source.is_empty() && !target.is_empty()) {
             config.error("volumes", format!("the volume {} is not SOURCE:TARGET or SOURCE:TARGET:MODE", quote(volume)));
@@ -103,17 +105,17 @@ fn check(config: &Cursor, docker: &Docker) {
     if !docker.work_dir.is_empty() && !docker.work_dir.starts_with(['/', '$']) {
         config.error("work_dir", "work_dir must be an absolute path");
     }
-    for limit in docker.ulimit.values().filter(fixed) {
-        if limit.splitn(2, ':').any(|number| number.parse::<i64>().is_err()) {
+    for limit in docker.ulimit.values().filter(is_literal) {
+        if limit.splitn(2, ':').any(|bound| bound.parse::<i64>().is_err()) {
             config.error("ulimit", format!("the ulimit {} is not a number, or SOFT:HARD", quote(limit)));
         }
     }
-    for port in docker.port_map.values().filter(fixed).filter(|port| !matches!(port.parse::<u16>(), Ok(1..))) {
+    for port in docker.port_map.values().filter(is_literal).filter(|port| !matches!(port.parse::<u16>(), Ok(1..))) {
         config.error("port_map", format!("{} in port_map is not a port's number", quote(port)));
     }
 }
 
-/// Of all the lists, only this one means something else when it is empty than when it is left out.
+/// An empty list clears the image's entrypoint, so unlike other lists it differs from one that is left out.
 fn entrypoint(config: &mut Cursor) -> Option<Vec<String>> {
     let is_given = config.peek("entrypoint").is_some_and(Value::is_array);
     Some(config.texts("entrypoint")).filter(|words| is_given || !words.is_empty())
@@ -122,46 +124,50 @@ fn entrypoint(config: &mut Cursor) -> Option<Vec<String>> {
 fn pull_timeout(config: &mut Cursor) -> Option<Duration> {
     const KEY: &str = "image_pull_timeout";
     let nanos = duration::parse(config.text(KEY)?).map_err(|message| config.error(KEY, message)).ok()?;
-    let timeout = u64::try_from(nanos).ok().map(Duration::from_nanos).filter(|it| !it.is_zero() && *it <= LONGEST_PULL);
+    let timeout = u64::try_from(nanos)
+        .ok()
+        .map(Duration::from_nanos)
+        .filter(|timeout| !timeout.is_zero() && *timeout <= MAX_PULL_TIMEOUT);
     if timeout.is_none() {
         config.error(KEY, "image_pull_timeout must be above zero, and at most 24h");
     }
     timeout
 }
 
-fn auth(it: &mut Cursor) -> RegistryAuth {
+fn auth(config: &mut Cursor) -> RegistryAuth {
     RegistryAuth {
-        username: text(it, "username"),
-        password: Some(text(it, "password")).filter(|text| !text.is_empty()).map(Into::into),
-        email: text(it, "email"),
-        server_address: text(it, "server_address"),
+        username: text(config, "username"),
+        password: Some(text(config, "password")).filter(|text| !text.is_empty()).map(Into::into),
+        email: text(config, "email"),
+        server_address: text(config, "server_address"),
     }
 }
 
-fn logging(it: &mut Cursor) -> Logging {
-    let (kind, driver) = (text(it, "type"), text(it, "driver"));
+fn logging(config: &mut Cursor) -> Logging {
+    let kind = text(config, "type");
+    let driver = text(config, "driver");
     if !kind.is_empty() && !driver.is_empty() && kind != driver {
-        it.error("driver", "type and driver mean the same in logging; give one of them");
+        config.error("driver", "type and driver mean the same in logging; give one of them");
     }
-    Logging { driver: if kind.is_empty() { driver } else { kind }, config: map(it, "config") }
+    Logging { driver: if kind.is_empty() { driver } else { kind }, config: map(config, "config") }
 }
 
-fn mount(it: &mut Cursor) -> Mount {
-    let driver = |it: &mut Cursor| VolumeDriver { name: text(it, "name"), options: map(it, "options") };
+fn mount(config: &mut Cursor) -> Mount {
+    let driver = |config: &mut Cursor| VolumeDriver { name: text(config, "name"), options: map(config, "options") };
     let mount = Mount {
-        r#type: it.choice("type", &MOUNT_KINDS).unwrap_or_default(),
-        source: text(it, "source"),
-        target: required_text(it, "target", "a mount"),
-        readonly: switch(it, "readonly"),
-        bind_options: block(it, "bind_options", |it| BindOptions { propagation: text(it, "propagation") }),
-        volume_options: block(it, "volume_options", |it| VolumeOptions {
-            no_copy: switch(it, "no_copy"),
-            labels: map(it, "labels"),
-            driver_config: block(it, "driver_config", driver),
+        r#type: config.choice("type", &MOUNT_KINDS).unwrap_or_default(),
+        source: text(config, "source"),
+        target: required_text(config, "target", "a mount"),
+        readonly: boolean(config, "readonly"),
+        bind_options: block(config, "bind_options", |config| BindOptions { propagation: text(config, "propagation") }),
+        volume_options: block(config, "volume_options", |config| VolumeOptions {
+            no_copy: boolean(config, "no_copy"),
+            labels: map(config, "labels"),
+            driver_config: block(config, "driver_config", driver),
         }),
-        tmpfs_options: block(it, "tmpfs_options", |it| TmpfsOptions {
-            size: amount(it, "size", BYTES),
-            mode: amount(it, "mode", 0o7777),
+        tmpfs_options: block(config, "tmpfs_options", |config| TmpfsOptions {
+            size: number(config, "size", MAX_SIZE_BYTES),
+            mode: number(config, "mode", 0o7777),
         }),
     };
     for (key, kind, given) in [
@@ -170,25 +176,25 @@ fn mount(it: &mut Cursor) -> Mount {
         ("tmpfs_options", MountKind::Tmpfs, mount.tmpfs_options != TmpfsOptions::default()),
     ] {
         if given && kind != mount.r#type {
-            it.error(key, format!("{key} does not suit this type of mount"));
+            config.error(key, format!("{key} does not suit this type of mount"));
         }
     }
     match (mount.r#type, mount.source.is_empty()) {
-        (MountKind::Bind, true) => it.error("source", "a bind mount needs a source"),
-        (MountKind::Tmpfs, false) => it.error("source", "a tmpfs mount has no source"),
+        (MountKind::Bind, true) => config.error("source", "a bind mount needs a source"),
+        (MountKind::Tmpfs, false) => config.error("source", "a tmpfs mount has no source"),
         _ => {}
     }
     mount
 }
 
-fn device(it: &mut Cursor) -> Device {
+fn device(config: &mut Cursor) -> Device {
     let device = Device {
-        host_path: required_text(it, "host_path", "a device"),
-        container_path: text(it, "container_path"),
-        cgroup_permissions: text(it, "cgroup_permissions"),
+        host_path: required_text(config, "host_path", "a device"),
+        container_path: text(config, "container_path"),
+        cgroup_permissions: text(config, "cgroup_permissions"),
     };
     if !device.cgroup_permissions.chars().all(|letter| "rwm".contains(letter)) {
-        it.error("cgroup_permissions", "cgroup_permissions may hold only r, w and m");
+        config.error("cgroup_permissions", "cgroup_permissions may hold only r, w and m");
     }
     device
 }
@@ -208,12 +214,14 @@ pub fn write(docker: &Docker) -> Value {
 fn wrap_blocks(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(wrap_blocks),
-        Value::Object(fields) => fields.values_mut().for_each(|field| {
-            wrap_blocks(field);
-            if field.is_object() {
-                *field = Value::Array(vec![field.take()]);
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                wrap_blocks(field);
+                if field.is_object() {
+                    *field = Value::Array(vec![field.take()]);
+                }
             }
-        }),
+        }
         _ => {}
     }
 }
