@@ -16,8 +16,9 @@ use orch_replica::history::HistoryError;
 use orch_rpc::BusError;
 use orch_rpc::gc::GcError;
 
-use crate::access::{Denial, KeyError};
+use crate::access::Denial;
 use crate::filter::FilterError;
+use crate::keyring::KeyError;
 use crate::{limits, why};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -13,11 +13,13 @@ mod error;
 mod filter;
 pub mod health;
 mod http;
+mod keyring;
 mod lanes;
 pub mod limits;
 pub mod listener;
 mod local;
 pub mod metrics;
+mod node_rpc;
 mod nomad;
 mod past;
 mod peer;
@@ -39,11 +41,11 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::keyring::KeyHolder;
 use crate::connections::Bounds;
 use crate::dns::Dns;
 use crate::error::Lag;
 use crate::http::room::Room;
+use crate::keyring::KeyHolder;
 use crate::lanes::Lanes;
 use crate::listener::Listener;
 pub use crate::local::Local;
@@ -180,8 +182,8 @@ impl Service {
             () = overdue => tracing::warn!("some requests did not finish before the shutdown"),
             () = committer.run() => {}
             Some(()) = resolving => {}
-            () = access::lookups::serve(&api) => {}
-            () = access::keyring::upkeep::run(&api) => {}
+            () = node_rpc::serve(&api) => {}
+            () = keyring::upkeep::run(&api) => {}
             () = api.past.forget_unused() => {}
             () = api.hub.run(&api.replica) => {}
             () = api.newest.run(api.replica.history()) => {}

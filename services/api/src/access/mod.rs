@@ -7,10 +7,7 @@
 mod caller;
 pub(crate) mod gate;
 pub(crate) mod jobs;
-pub(crate) mod keyring;
-pub(crate) mod lookups;
 pub(crate) mod policy;
-mod queries;
 mod rights;
 pub(crate) mod variables;
 mod visibility;
@@ -20,7 +17,6 @@ use std::path::PathBuf;
 use orch_model::Index;
 
 pub use self::caller::{Caller, Denial};
-pub use self::keyring::KeyError;
 pub use self::rights::{Need, Rights};
 
 #[derive(Debug, Clone, Default)]

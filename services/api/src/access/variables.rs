@@ -14,7 +14,7 @@ use crate::http::Read;
 use crate::wakeups::Watch;
 use crate::{Api, limits};
 
-pub(super) fn context(variable: &VariableKey) -> [&str; 3] {
+pub(crate) fn context(variable: &VariableKey) -> [&str; 3] {
     ["variable", &variable.namespace, &variable.path]
 }
 

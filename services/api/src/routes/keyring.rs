@@ -11,9 +11,9 @@ use orch_state::cluster::KeyState;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::access::keyring::{Report, rotation};
 use crate::error::{Error, Result};
 use crate::http::{Id, Read, Write};
+use crate::keyring::{Report, rotation};
 use crate::limits;
 use crate::wakeups::Watch;
 

@@ -13,9 +13,9 @@ use serde_json::{Map, Value};
 
 use super::source::{self, Source};
 use crate::Api;
-use crate::access::keyring::across_rotations;
 use crate::error::{Error, Result, bullets};
 use crate::http::{Id, Json, Params, Read, Write, agree, any_case};
+use crate::keyring::across_rotations;
 use crate::lanes::Cost;
 use crate::nomad::job::{JobWritten, Validation};
 use crate::wakeups::Watch;

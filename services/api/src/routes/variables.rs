@@ -10,10 +10,10 @@ use orch_model::{Index, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::access::keyring::across_rotations;
 use crate::access::variables::{look, open, seal};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Named, Paging, Params, Read, Write};
+use crate::keyring::across_rotations;
 use crate::nomad::variable::VariableView;
 use crate::wakeups::Watch;
 

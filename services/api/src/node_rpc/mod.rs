@@ -1,5 +1,7 @@
 //! Answers what nodes look up for their allocs.
 
+mod queries;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +18,8 @@ use orch_rpc::{Caller, Payload, Responder, Topic};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use super::jobs;
-use super::queries::Inquiry;
+use self::queries::Inquiry;
+use crate::access::jobs;
 use crate::error::Error;
 use crate::{Api, limits};
 
@@ -171,6 +173,6 @@ async fn reply<T: Payload>(api: &Api, asker: Responder<Result<T, LookupError>>, 
     }
 }
 
-pub(super) fn unavailable(cause: impl ToString) -> LookupError {
+fn unavailable(cause: impl ToString) -> LookupError {
     LookupError::Unavailable(cause.to_string())
 }

@@ -22,8 +22,8 @@ use tokio::sync::Mutex;
 pub use self::error::KeyError;
 pub use self::peers::Report;
 use self::store::{Held, KeyStore, Keys};
-use super::Settings;
 use crate::Api;
+use crate::access::Settings;
 use crate::error::{Error, Lag, Result};
 
 /// How many rotations one write outlasts.

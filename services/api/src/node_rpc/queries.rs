@@ -11,9 +11,9 @@ use orch_state::cluster::{Node, ServiceKey, StoredVariable};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::lookups::unavailable;
-use super::variables::{self, key_of, path_of_key};
+use super::unavailable;
 use crate::Api;
+use crate::access::variables::{self, key_of, path_of_key};
 use crate::catalog::{self, Listed};
 use crate::error::Result;
 use crate::wakeups::Watch;
