@@ -1,6 +1,7 @@
 //! What is appended: a draft as a core decided it, and the batch that it becomes once it has ids and bytes.
 
 use crate::id::RecordId;
+use crate::record::encoded_len;
 use crate::{Actor, Entropy, Epoch, Event, Index, Record, Subject, Timestamp};
 use bytes::Bytes;
 
@@ -22,6 +23,46 @@ pub struct Proposal {
     pub actor: Actor,
     pub cause: Option<Index>,
     pub events: Vec<Event>,
+}
+
+/// The events of one record, while a core collects them. It counts their encoded size, so that the record fits the log.
+#[derive(Debug, Default)]
+pub struct PendingRecord {
+    events: Vec<Event>,
+    bytes: usize,
+}
+
+impl PendingRecord {
+    /// The most bytes of events in one record. The rest of [`MAX_RECORD_BYTES`] is for the envelope.
+    pub const CAPACITY: usize = MAX_RECORD_BYTES - 8 * 1024;
+
+    pub fn has_capacity_for(&self, bytes: usize) -> bool {
+        self.bytes + bytes <= Self::CAPACITY
+    }
+
+    /// Adds events that the caller has measured as `bytes`, whether or not they fit.
+    pub fn add(&mut self, events: impl IntoIterator<Item = Event>, bytes: usize) {
+        self.events.extend(events);
+        self.bytes += bytes;
+    }
+
+    /// Adds all of `events` if they fit, and returns whether they did.
+    pub fn try_add(&mut self, events: Vec<Event>) -> bool {
+        let bytes = encoded_len(&events);
+        let fits = self.has_capacity_for(bytes);
+        if fits {
+            self.add(events, bytes);
+        }
+        fits
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub fn into_events(self) -> Vec<Event> {
+        self.events
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

@@ -5,6 +5,7 @@
 
 #![deny(clippy::disallowed_methods)]
 
+pub mod admission;
 pub mod cluster;
 pub mod compaction;
 pub mod difference;

@@ -2,7 +2,9 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use orch_api_core::{AccessRejection, KeyRejection, LaunchRefusal, Refusal, Rejection, ScopeRejection};
+use orch_api_core::{
+    AccessRejection, AdmissionRejection, KeyRejection, LaunchRefusal, Refusal, Rejection, ScopeRejection,
+};
 use orch_jobspec::file::Diagnostics;
 use orch_jobspec::json::Finding;
 use orch_jobspec::weight::TooHeavy;
@@ -172,7 +174,8 @@ impl Error {
             Invalid { .. } | Unsupported(_) | Mismatch { .. } | UnknownEventType(_) => StatusCode::BAD_REQUEST,
             Filter(_) | NoFilter => StatusCode::BAD_REQUEST,
             BodyBroken | Json(_) | JobFile(_) | InvalidJob(_) => StatusCode::BAD_REQUEST,
-            Rejected(UnknownNamespace(_) | UnknownRegion { .. } | KindChanged { .. }) => StatusCode::BAD_REQUEST,
+            Rejected(Admission(AdmissionRejection::JobTooLarge { .. })) => StatusCode::PAYLOAD_TOO_LARGE,
+            Rejected(Admission(_)) => StatusCode::BAD_REQUEST,
             NodeRefused(NodeError::UnknownTask | NodeError::LogsDisabled) | Rejected(UnknownTask) => {
                 StatusCode::BAD_REQUEST
             }
@@ -216,7 +219,7 @@ impl Error {
             WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
             Rejected(StaleIndex { .. } | NoJobToCheck { .. } | LevelTooLow { .. }) => StatusCode::CONFLICT,
-            BodyTooLarge | BodyTooHeavy(_) | Rejected(JobTooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
+            BodyTooLarge | BodyTooHeavy(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Overloaded(_) | NodeRefused(NodeError::Busy) => StatusCode::TOO_MANY_REQUESTS,
             GcFailed(GcError::Busy) => StatusCode::TOO_MANY_REQUESTS,
             NoGc | GcUnanswered(_) | GcFailed(GcError::Compaction(_)) => StatusCode::SERVICE_UNAVAILABLE,

@@ -42,6 +42,16 @@ pub enum Desire {
     Stop { purge: bool, skip_shutdown_delay: bool },
 }
 
+impl Desire {
+    /// A plain stop, which keeps the job's name and waits out its shutdown delays.
+    pub const STOP: Self = Self::Stop { purge: false, skip_shutdown_delay: false };
+
+    /// Translates the `Stop` field of a submitted job.
+    pub fn from_stop_flag(stop: bool) -> Self {
+        if stop { Self::STOP } else { Self::Run }
+    }
+}
+
 /// How far along a job is, as Nomad has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobStatus {

@@ -8,15 +8,16 @@ use orch_model::id::AccessorId;
 use orch_model::{Event, Index, Name};
 use orch_state::cluster::Access;
 
-/// An expired token stays for this long, so that its holder is told that it has expired.
-const EXPIRED_STAY: Duration = Duration::from_hours(1);
+/// An expired token is retained for this long, so that its holder is told that it has expired and not that it is
+/// unknown.
+const EXPIRED_RETENTION: Duration = Duration::from_hours(1);
 
-/// How many of them each new token clears away. More than one, so they cannot pile up.
-const CLEARED_PER_TOKEN: usize = 64;
+/// How many expired tokens are revoked with each new token. It is more than one, so that they cannot pile up.
+const MAX_REVOKED_PER_ISSUE: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum AccessCommand {
-    /// `reset` is the index of a bootstrap that this one may follow.
+    /// Issues the first management token. To bootstrap again, `reset` must be the index of the earlier bootstrap.
     Bootstrap {
         token: Token,
         reset: Option<Index>,
@@ -44,30 +45,34 @@ pub enum AccessRejection {
     UnknownPolicy(Name),
 }
 
-pub(super) fn decide(access: &Access, command: &AccessCommand) -> Result<Vec<Event>, AccessRejection> {
-    let kept = |accessor: &AccessorId| access.token(*accessor).ok_or(AccessRejection::UnknownToken(*accessor));
+pub(crate) fn decide(access: &Access, command: &AccessCommand) -> Result<Vec<Event>, AccessRejection> {
+    let find = |accessor: &AccessorId| access.token(*accessor).ok_or(AccessRejection::UnknownToken(*accessor));
     Ok(match command {
         AccessCommand::Bootstrap { token, reset } => match access.bootstrapped() {
-            Some(done) if Some(done) != *reset => return Err(AccessRejection::Bootstrapped(done)),
+            Some(index) if Some(index) != *reset => return Err(AccessRejection::Bootstrapped(index)),
             _ => [vec![Event::AclBootstrapped { accessor: token.accessor }], issue(access, token)?].concat(),
         },
         AccessCommand::SetPolicy(policy) => {
             let current = access.policy(&policy.name);
-            if current.is_some_and(|it| Policy { created: None, ..Policy::clone(&it.value) } == **policy) {
+            if current.is_some_and(|row| Policy { created: None, ..Policy::clone(&row.value) } == **policy) {
                 return Ok(Vec::new());
             }
-            vec![Event::PolicySet(Arc::new(Policy { created: current.map(|it| it.created), ..Policy::clone(policy) }))]
+            let created = current.map(|row| row.created);
+            vec![Event::PolicySet(Arc::new(Policy { created, ..Policy::clone(policy) }))]
         }
-        AccessCommand::DeletePolicy(name) => {
-            access.policy(name).map(|_| Event::PolicyDeleted { name: name.clone() }).into_iter().collect()
-        }
+        AccessCommand::DeletePolicy(name) if access.policy(name).is_none() => Vec::new(),
+        AccessCommand::DeletePolicy(name) => vec![Event::PolicyDeleted { name: name.clone() }],
         AccessCommand::IssueToken(token) => issue(access, token)?,
         AccessCommand::ChangeToken { accessor, name, kind } => {
-            let current = kept(accessor)?;
-            let (name, kind, created) = (name.clone(), kind.clone(), Some(current.created));
-            vec![Event::TokenSet(Arc::new(Token { name, kind, created, ..Token::clone(&current.value) }))]
+            let current = find(accessor)?;
+            vec![Event::TokenSet(Arc::new(Token {
+                name: name.clone(),
+                kind: kind.clone(),
+                created: Some(current.created),
+                ..Token::clone(&current.value)
+            }))]
         }
-        AccessCommand::RevokeToken(accessor) => vec![Event::TokenRevoked { accessor: kept(accessor)?.value.accessor }],
+        AccessCommand::RevokeToken(accessor) => vec![Event::TokenRevoked { accessor: find(accessor)?.value.accessor }],
     })
 }
 
@@ -75,7 +80,8 @@ fn issue(access: &Access, token: &Token) -> Result<Vec<Event>, AccessRejection> 
     if access.token_by_secret(&token.secret).is_some() {
         return Err(AccessRejection::SecretInUse);
     }
-    let expired = access.tokens().filter(|old| old.value.has_expired(token.issued - EXPIRED_STAY));
-    let cleared = expired.take(CLEARED_PER_TOKEN).map(|old| Event::TokenRevoked { accessor: old.value.accessor });
-    Ok(cleared.chain([Event::TokenSet(Arc::new(token.clone()))]).collect())
+    let expired = access.tokens().filter(|old| old.value.has_expired(token.issued - EXPIRED_RETENTION));
+    let revocations =
+        expired.take(MAX_REVOKED_PER_ISSUE).map(|old| Event::TokenRevoked { accessor: old.value.accessor });
+    Ok(revocations.chain([Event::TokenSet(Arc::new(token.clone()))]).collect())
 }

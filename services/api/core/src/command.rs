@@ -1,16 +1,17 @@
-//! What a user can ask for, and the answers.
+//! The commands that change the cluster, and the replies and rejections that they get.
 
 use std::sync::Arc;
 
-use orch_model::job::{JobKind, JobSpec, MAX_JOB_BYTES};
+use orch_model::job::JobSpec;
 use orch_model::node::MetaChanges;
 use orch_model::secret::Sealed;
 use orch_model::task::Action;
 use orch_model::variable::VariableKey;
 use orch_model::{Actor, AllocId, EvalId, FormatLevel, Index, JobKey, Name, NodeId};
+use orch_state::admission::AdmissionRejection;
 use orch_state::cluster::StoredVariable;
 
-use super::{
+use crate::{
     AccessCommand, AccessRejection, KeyCommand, KeyRejection, Launch, LaunchRefusal, Operation, Preserve, Refusal,
     ScopeCommand, ScopeRejection, VariableChange,
 };
@@ -31,11 +32,11 @@ pub enum Command {
     Register {
         job: JobKey,
         spec: Box<JobSpec>,
-        /// Whether it is registered as stopped.
+        /// Whether the job is registered as stopped.
         stop: bool,
-        /// Only if the job's latest version is at this index. Zero means only if there is no such job.
+        /// If set, the job's latest version must be at this index. Zero means that the job must not exist.
         check_index: Option<Index>,
-        /// The file that it was read from.
+        /// The text of the job file that the spec was read from.
         source: Option<Sealed>,
         preserve: Preserve,
     },
@@ -58,18 +59,18 @@ pub enum Command {
         alloc: AllocId,
         skip_shutdown_delay: bool,
     },
-    /// Puts on record what is then asked of the alloc's node.
+    /// Records a restart, a signal or a command for an alloc's tasks. The route then sends the request to the node.
     Act {
         alloc: AllocId,
         task: Option<Name>,
         action: Action,
     },
-    /// Likewise.
+    /// Records a change to a node's metadata. The route then sends the request to the node.
     ChangeNodeMeta {
         node: NodeId,
         changes: MetaChanges,
     },
-    /// Likewise.
+    /// Records that a stray is to be ended. The route then sends the request to the node.
     EndStray {
         node: NodeId,
         alloc: AllocId,
@@ -81,38 +82,41 @@ pub enum Command {
 }
 
 impl Command {
-    /// Whether it can wait while the scheduler is behind. What stops or mends something cannot.
+    /// Whether the command gives the scheduler new work, and so may be shed while the scheduler is behind. A command
+    /// that stops or repairs something is never shed.
     pub fn adds_work(&self) -> bool {
         matches!(self, Self::Register { stop: false, .. } | Self::Launch { .. } | Self::Evaluate { .. })
     }
 }
 
-/// A [`Reply`] that does not know its place in the log yet.
+/// The part of a [`Reply`] that is known before the command's events have an index in the log.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Receipt {
     pub eval: Option<EvalId>,
-    /// Where the job or node last changed, when this command leaves it as it is.
-    pub kept: Option<Index>,
+    /// If the command leaves its job or node unchanged, the index of the last change.
+    pub unchanged_since: Option<Index>,
 }
 
 impl Receipt {
-    pub fn at(self, index: Index) -> Reply {
-        Reply { index, eval: self.eval, modified: self.kept.unwrap_or(index) }
+    pub fn into_reply(self, index: Index) -> Reply {
+        Reply { index, eval: self.eval, modified: self.unchanged_since.unwrap_or(index) }
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Reply {
-    /// The record that holds the command's events. With none, how far the log had come.
+    /// The index of the record that holds the command's events. If it had none, the index of the view that decided.
     pub index: Index,
     pub eval: Option<EvalId>,
-    /// Where the job got its latest version, or the node last changed.
+    /// The index at which the job got its latest version, or the node last changed.
     pub modified: Index,
 }
 
-/// Why a command appended nothing. Nomad's clients look for the words that open some of these.
+/// Why a command was rejected. Nomad's clients match the first words of some of these messages, so keep those.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Rejection {
+    #[error(transparent)]
+    Admission(#[from] AdmissionRejection),
     #[error(transparent)]
     Operation(#[from] Refusal),
     #[error(transparent)]
@@ -123,10 +127,6 @@ pub enum Rejection {
     Launch(#[from] LaunchRefusal),
     #[error(transparent)]
     Scope(#[from] ScopeRejection),
-    #[error("namespace {0:?} does not exist; check its name, or create it with `orchctl namespace apply {0}`")]
-    UnknownNamespace(Name),
-    #[error("region {asked:?} is not served here; this cluster is region {served:?}")]
-    UnknownRegion { asked: Name, served: Name },
     #[error("variable {key} is not at the index that was checked; read it, and try again")]
     VariableChanged { key: VariableKey, current: Option<Arc<StoredVariable>> },
     #[error("job not found: there is no job {0}; check its ID and namespace")]
@@ -141,13 +141,6 @@ pub enum Rejection {
     UnknownNode(NodeId),
     #[error("the agent of node {} is too old to end a stray; upgrade it, or end the process by hand", .0.short())]
     NodeTooOld(NodeId),
-    #[error("the job takes {bytes} bytes in the log, and the limit is {MAX_JOB_BYTES}; split it, or shorten its text")]
-    JobTooLarge { bytes: usize },
-    #[error(
-        "job {job} is a {} job, and cannot become a {} job; purge it first, or use another ID",
-        .from.as_str(), .to.as_str()
-    )]
-    KindChanged { job: JobKey, from: JobKind, to: JobKind },
     #[error("Enforcing job modify index {expected}: job {job} is at index {found}; review it, and submit again")]
     StaleIndex { job: JobKey, expected: Index, found: Index },
     #[error("Enforcing job modify index {expected}: job {job} does not exist; use index 0 to create it")]

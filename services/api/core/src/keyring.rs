@@ -1,32 +1,34 @@
 //! The rules for the keyring.
 //!
-//! They keep one promise: once a rotation has landed, nothing more is sealed with an earlier key. So the secrets that
-//! need such a key only ever become fewer, and a key that none needs can be removed.
+//! Once a rotation has landed, no new secret that is sealed with an earlier key is accepted. So the number of secrets
+//! that need such a key can only fall, and the key can be removed when it reaches zero.
 
 use std::collections::BTreeSet;
 
 use orch_model::Event;
-use orch_model::job::JobSpec;
+use orch_model::job::{JobSpec, JobVersion};
 use orch_model::secret::{KeyId, Sealed};
 use orch_state::Cluster;
 use orch_state::cluster::{Job, KeyState, LiveSecret, SecretOwner};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum KeyCommand {
-    /// Changes nothing if the log has a key.
+    /// Sets the log's first key. It changes nothing if the log already has an active key.
     Adopt(KeyId),
-    /// Makes `to` the active key, if `from` still is. `lost` are the keys to go on without.
+    /// Makes `to` the active key, provided that `from` is still the active key. `lost` lists the keys that the
+    /// operator has chosen to go on without.
     Rotate {
         from: KeyId,
         to: KeyId,
         lost: Vec<KeyId>,
     },
-    /// Leaves out each secret that has changed since it was read.
+    /// Stores secrets that were sealed again with the active key. A secret that has changed since it was read is
+    /// skipped.
     Reseal(Vec<Resealed>),
     Remove(KeyId),
 }
 
-/// A secret as it was read, and its value under the active key.
+/// A secret as it was read, and the same value sealed with the active key.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Resealed {
     pub secret: LiveSecret,
@@ -35,7 +37,7 @@ pub struct Resealed {
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum KeyRejection {
-    /// The service that sealed the secret seals it again.
+    /// The secret was sealed with a key that has since been retired. The shell seals it again, and retries.
     #[error("the key was rotated while the write was under way; nothing was saved, so send it again")]
     Outdated,
     #[error("another rotation came first; `orchctl keyring list` shows its key")]
@@ -51,24 +53,28 @@ pub enum KeyRejection {
     InUse { key: KeyId, count: usize, example: String },
 }
 
-pub(super) fn decide(cluster: &Cluster, command: &KeyCommand) -> Result<Vec<Event>, KeyRejection> {
+pub(crate) fn decide(cluster: &Cluster, command: &KeyCommand) -> Result<Vec<Event>, KeyRejection> {
     let active = cluster.keyring().active();
     match *command {
-        KeyCommand::Adopt(key) => Ok(Vec::from_iter(active.is_none().then_some(Event::KeyAdopted { key }))),
+        KeyCommand::Adopt(_) if active.is_some() => Ok(Vec::new()),
+        KeyCommand::Adopt(key) => Ok(vec![Event::KeyAdopted { key }]),
         KeyCommand::Rotate { from, .. } if active != Some(from) => Err(KeyRejection::RotatedMeanwhile),
         KeyCommand::Rotate { from, to, ref lost } => {
-            let earlier = lost.iter().filter(|&&key| cluster.keyring().state(key) == Some(KeyState::Retired));
-            let retired = earlier.chain([&from]).map(|&key| Event::KeyRetired { key, lost: lost.contains(&key) });
+            let newly_lost = lost.iter().filter(|&&key| cluster.keyring().state(key) == Some(KeyState::Retired));
+            let retired = newly_lost.chain([&from]).map(|&key| Event::KeyRetired { key, lost: lost.contains(&key) });
             Ok(retired.chain([Event::KeyAdopted { key: to }]).collect())
         }
         KeyCommand::Reseal(ref batch) => {
-            batch.iter().try_for_each(|it| check_sealed(cluster, &it.sealed))?;
-            Ok(batch.iter().filter_map(|it| reseal(cluster, it)).collect())
+            for resealed in batch {
+                check_sealed_with_active_key(cluster, &resealed.sealed)?;
+            }
+            Ok(batch.iter().filter_map(|resealed| reseal(cluster, resealed)).collect())
         }
         KeyCommand::Remove(key) => remove(cluster, key),
     }
 }
 
+/// Returns `None` if the secret has been changed or deleted since it was read.
 fn reseal(cluster: &Cluster, Resealed { secret, sealed }: &Resealed) -> Option<Event> {
     let sealed = sealed.clone();
     match &secret.owner {
@@ -77,12 +83,15 @@ fn reseal(cluster: &Cluster, Resealed { secret, sealed }: &Resealed) -> Option<E
             Some(Event::VariableResealed { metadata: stored.metadata.clone(), items: sealed })
         }
         SecretOwner::Source(definition) => {
-            let (job, incarnation, version) = (definition.job.clone(), definition.incarnation, definition.version);
-            let kept = cluster.incarnation(incarnation)?.revision(version)?.source.as_ref()?;
-            (*kept == secret.sealed).then_some(Event::JobSourceKept { job, incarnation, version, source: sealed })
+            let JobVersion { ref job, incarnation, version, .. } = **definition;
+            let stored = cluster.incarnation(incarnation)?.revision(version)?.source.as_ref()?;
+            let event = Event::JobSourceKept { job: job.clone(), incarnation, version, source: sealed };
+            (*stored == secret.sealed).then_some(event)
         }
-        SecretOwner::Password { original, .. } => (*cluster.keyring().password(original) == secret.sealed)
-            .then(|| Event::PasswordResealed { original: original.clone(), sealed }),
+        SecretOwner::Password { original, .. } => {
+            let stored = cluster.keyring().password(original);
+            (*stored == secret.sealed).then(|| Event::PasswordResealed { original: original.clone(), sealed })
+        }
     }
 }
 
@@ -92,27 +101,31 @@ fn remove(cluster: &Cluster, key: KeyId) -> Result<Vec<Event>, KeyRejection> {
         KeyState::Removed => return Ok(Vec::new()),
         state => state == KeyState::Lost,
     };
-    // Nobody can overwrite a job's earlier versions, so they would keep a lost key for as long as they are kept.
-    let mut users = cluster.secrets().filter(|it| it.sealed.key() == key && !(is_lost && it.is_superseded));
+    // Secrets in a job's earlier versions do not count for a lost key. They can be neither resealed nor overwritten,
+    // so they would block the removal until those versions are collected.
+    let mut users = cluster.secrets().filter(|secret| secret.sealed.key() == key && !(is_lost && secret.is_superseded));
     match users.next() {
         Some(first) => Err(KeyRejection::InUse { key, count: 1 + users.count(), example: first.owner.to_string() }),
         None => Ok(vec![Event::KeyRemoved { key }]),
     }
 }
 
-/// Refuses a new secret that an earlier key sealed.
-pub(super) fn check_sealed(cluster: &Cluster, sealed: &Sealed) -> Result<(), KeyRejection> {
+/// Rejects a new secret that was sealed with an earlier key.
+pub(crate) fn check_sealed_with_active_key(cluster: &Cluster, sealed: &Sealed) -> Result<(), KeyRejection> {
     if cluster.keyring().active() == Some(sealed.key()) { Ok(()) } else { Err(KeyRejection::Outdated) }
 }
 
-/// A password that the job has already is no new secret, whichever key sealed it.
-pub(super) fn check_passwords(cluster: &Cluster, current: Option<&Job>, spec: &JobSpec) -> Result<(), KeyRejection> {
+/// Checks the keys of a spec's new credentials. A credential that some version of the job already holds is not new, and
+/// may be sealed with any key.
+pub(crate) fn check_credentials(cluster: &Cluster, current: Option<&Job>, spec: &JobSpec) -> Result<(), KeyRejection> {
     let mut new: BTreeSet<_> = spec.sealed_credentials().collect();
     for revision in current.into_iter().flat_map(Job::revisions).rev() {
         if new.is_empty() {
             break;
         }
-        revision.definition.spec.sealed_credentials().for_each(|kept| _ = new.remove(&kept));
+        for stored in revision.definition.spec.sealed_credentials() {
+            new.remove(&stored);
+        }
     }
-    new.iter().try_for_each(|password| check_sealed(cluster, password))
+    new.iter().try_for_each(|credential| check_sealed_with_active_key(cluster, credential))
 }

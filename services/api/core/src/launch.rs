@@ -1,21 +1,19 @@
-//! The rules for launching a job's children on request, and for what a job may become and depend on.
+//! The rules for launching a child job on request: dispatching a parameterized job, and forcing a periodic one.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::sync::Arc;
+use std::borrow::Cow;
 
-use orch_model::eval::Trigger;
-use orch_model::job::{Dispatch, JobSpec, JobVersion, Labels, Parameterized, Payload, PayloadRule};
-use orch_model::{Entropy, Event, Incarnation, Index, JobKey, Name, Timestamp, Version};
+use orch_model::job::{Dispatch, JobSpec, Labels, Parameterized, Payload, PayloadRule};
+use orch_model::{Entropy, Event, Index, JobKey, Name, Timestamp};
 use orch_state::Cluster;
-use orch_state::cluster::Job;
+use orch_state::admission::{Candidate, VersionCause};
+use orch_state::cluster::{Desire, Job};
 
-use super::rules::{Decision, check_size, open_eval};
-use super::{Receipt, Rejection};
+use crate::rules::Decision;
+use crate::{Rejection, jobs};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Launch {
-    /// A periodic job launches now, whether or not that overlaps. Its schedule is not touched.
+    /// Launches a periodic job now, even if an earlier child still runs. The schedule is not affected.
     Force {
         now: Timestamp,
     },
@@ -24,20 +22,22 @@ pub enum Launch {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct DispatchOrder {
-    /// From [`dispatched_child`]. The one who asks chooses it, and so can tell it to the user.
+    /// The child's key, from [`dispatched_child`]. The route chooses it, because the reply has to name it.
     pub child: JobKey,
     pub meta: Labels,
     pub dispatch: Dispatch,
-    /// In place of the parent's.
+    /// Overrides the parent's priority.
     pub priority: Option<u8>,
 }
 
-/// A name for a new child of `parent`, with the user's `prefix` in it unless that is empty.
+/// Chooses a key for a new child of `parent`. The key contains the user's `prefix`, which may be empty.
 pub fn dispatched_child(parent: &JobKey, prefix: &str, now: Timestamp, entropy: &mut Entropy) -> JobKey {
-    let (dash, seconds) = (if prefix.is_empty() { "" } else { "-" }, now.to_utc().timestamp());
+    let dash = if prefix.is_empty() { "" } else { "-" };
+    let seconds = now.to_utc().timestamp();
     parent.child(&format!("dispatch-{prefix}{dash}{seconds}-{:08x}", entropy.below(1 << 32)))
 }
 
+/// Why a [`Launch`] was rejected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum LaunchRefusal {
     #[error("job {0} is not periodic, so no launch of it can be forced")]
@@ -54,131 +54,115 @@ pub enum LaunchRefusal {
     PayloadRequired,
     #[error("this job forbids a payload; leave it out")]
     PayloadForbidden,
-    #[error("the payload has {0} bytes, and the limit is {max}; pass a reference to the data", max = Payload::MAX_BYTES)]
+    #[error(
+        "the payload has {0} bytes, and the limit is {max}; pass a reference to the data",
+        max = Payload::MAX_BYTES
+    )]
     PayloadTooLarge(usize),
     #[error("the dispatch lacks the required meta keys {0:?}")]
     MetaMissing(Vec<Name>),
     #[error("the dispatch has unpermitted meta keys {0:?}; the job lists those it takes in its parameterized block")]
     MetaUnpermitted(Vec<Name>),
-    /// The user is told of that child, as if the request had just made it.
+    /// The route replies with the existing child, as if this request had created it.
     #[error("this idempotency token has dispatched job {child} before")]
     Repeated { child: Name, created: Index },
     #[error("there is a job {0} already; ask again, which chooses another ID")]
     ChildExists(JobKey),
-    #[error("job {job} is {from}, and cannot become {to}; purge it first, or use another ID")]
-    RoleChanged { job: JobKey, from: &'static str, to: &'static str },
-    #[error("these jobs would wait for each other for ever: {}; remove one of the dependencies", .0.join(" -> "))]
-    Cycle(Vec<String>),
 }
 
-pub(super) fn decide(cluster: &Cluster, key: &JobKey, launch: &Launch, entropy: &mut Entropy) -> Decision {
-    let parent = cluster.job(key).ok_or_else(|| Rejection::UnknownJob(key.clone()))?;
+pub(crate) fn decide(
+    cluster: &Cluster,
+    parent: &Job,
+    launch: &Launch,
+    entropy: &mut Entropy,
+) -> Result<Decision, Rejection> {
     match launch {
         Launch::Force { now } => force(cluster, parent, *now, entropy),
-        Launch::Dispatch(order) => dispatch(cluster, parent, order, entropy),
+        Launch::Dispatch(request) => dispatch(cluster, parent, request, entropy),
     }
 }
 
-fn force(cluster: &Cluster, parent: &Job, now: Timestamp, entropy: &mut Entropy) -> Decision {
-    let (key, spec) = (parent.key(), parent.spec());
-    spec.periodic.as_ref().ok_or_else(|| LaunchRefusal::NotPeriodic(key.clone()))?;
-    spec.schedule().ok_or_else(|| LaunchRefusal::Unscheduled(key.clone()))?;
+fn force(cluster: &Cluster, parent: &Job, now: Timestamp, entropy: &mut Entropy) -> Result<Decision, Rejection> {
+    let key = parent.key();
+    if parent.spec().periodic.is_none() {
+        return Err(LaunchRefusal::NotPeriodic(key.clone()).into());
+    }
+    if parent.spec().schedule().is_none() {
+        return Err(LaunchRefusal::Unscheduled(key.clone()).into());
+    }
     let mut child = key.periodic_child(now);
+    // A child is named for the second of its launch, so another launch in that second needs a suffix.
     if cluster.job(&child).is_some() {
         child = key.sibling(&format!("{}-{:08x}", child.id(), entropy.below(1 << 32)));
     }
-    register(cluster, parent, (spec.launched(key, &child), child), Trigger::Launched, entropy)
+    let spec = parent.spec().launched(key, &child);
+    register_child(cluster, parent, &child, spec, VersionCause::ForcedLaunch, entropy)
 }
 
-fn dispatch(cluster: &Cluster, parent: &Job, order: &DispatchOrder, entropy: &mut Entropy) -> Decision {
-    let (key, incarnation, token) = (parent.key(), parent.incarnation(), order.dispatch.token.as_ref());
+fn dispatch(
+    cluster: &Cluster,
+    parent: &Job,
+    request: &DispatchOrder,
+    entropy: &mut Entropy,
+) -> Result<Decision, Rejection> {
+    let key = parent.key();
     let parameters = parent.spec().parameters().ok_or_else(|| LaunchRefusal::NotParameterized(key.clone()))?;
+    let token = request.dispatch.token.as_ref();
     if let Some((child, created)) = token.and_then(|token| cluster.dispatched_with(parent, token)) {
         return Err(LaunchRefusal::Repeated { child, created }.into());
     }
-    check_arguments(parameters, order)?;
-    let mut spec = parent.spec().dispatched(key, &order.child, order.dispatch.clone(), &order.meta);
-    spec.priority = order.priority.unwrap_or(spec.priority);
+    check_arguments(parameters, request)?;
+    let mut spec = parent.spec().dispatched(key, &request.child, request.dispatch.clone(), &request.meta);
+    spec.priority = request.priority.unwrap_or(spec.priority);
 
-    let (mut events, receipt) =
-        register(cluster, parent, (spec, order.child.clone()), Trigger::JobRegistered, entropy)?;
-    if let Some(token) = token.cloned() {
-        let number = cluster.redeemed_tokens(incarnation).map(|used| used.number + 1).max().unwrap_or(0);
-        let (job, child) = (key.clone(), order.child.id().into());
-        events.push(Event::DispatchTokenUsed { job, incarnation, number, token, child });
+    let mut decision = register_child(cluster, parent, &request.child, spec, VersionCause::Dispatch, entropy)?;
+    if let Some(token) = token {
+        let incarnation = parent.incarnation();
+        decision.events.push(Event::DispatchTokenUsed {
+            job: key.clone(),
+            incarnation,
+            number: cluster.redeemed_tokens(incarnation).map(|used| used.number + 1).max().unwrap_or(0),
+            token: token.clone(),
+            child: request.child.id().into(),
+        });
     }
-    Ok((events, receipt))
+    Ok(decision)
 }
 
-fn check_arguments(parameters: &Parameterized, order: &DispatchOrder) -> Result<(), LaunchRefusal> {
+/// Checks the payload and the metadata of a dispatch against the job's `parameterized` block.
+fn check_arguments(parameters: &Parameterized, request: &DispatchOrder) -> Result<(), LaunchRefusal> {
     let Parameterized { payload, meta_required, meta_optional } = parameters;
-    match (payload, order.dispatch.payload.0.len()) {
+    match (payload, request.dispatch.payload.0.len()) {
         (PayloadRule::Required, 0) => return Err(LaunchRefusal::PayloadRequired),
         (PayloadRule::Forbidden, 1..) => return Err(LaunchRefusal::PayloadForbidden),
         (_, bytes) if bytes > Payload::MAX_BYTES => return Err(LaunchRefusal::PayloadTooLarge(bytes)),
         _ => {}
     }
-    let is_known = |key: &Name| meta_required.contains(key) || meta_optional.contains(key);
-    let unpermitted: Vec<Name> = order.meta.keys().filter(|key| !is_known(key)).cloned().collect();
-    let missing: Vec<Name> = meta_required.iter().filter(|key| !order.meta.contains_key(*key)).cloned().collect();
-    match (unpermitted.is_empty(), missing.is_empty()) {
-        (false, _) => Err(LaunchRefusal::MetaUnpermitted(unpermitted)),
-        (_, false) => Err(LaunchRefusal::MetaMissing(missing)),
-        _ => Ok(()),
+    let is_permitted = |key: &Name| meta_required.contains(key) || meta_optional.contains(key);
+    let unpermitted: Vec<Name> = request.meta.keys().filter(|key| !is_permitted(key)).cloned().collect();
+    if !unpermitted.is_empty() {
+        return Err(LaunchRefusal::MetaUnpermitted(unpermitted));
     }
+    let missing: Vec<Name> = meta_required.iter().filter(|key| !request.meta.contains_key(*key)).cloned().collect();
+    if !missing.is_empty() {
+        return Err(LaunchRefusal::MetaMissing(missing));
+    }
+    Ok(())
 }
 
-/// A child that is periodic in its turn gets no eval.
-fn register(
+fn register_child(
     cluster: &Cluster,
     parent: &Job,
-    (spec, job): (JobSpec, JobKey),
-    trigger: Trigger,
+    child: &JobKey,
+    spec: JobSpec,
+    cause: VersionCause,
     entropy: &mut Entropy,
-) -> Decision {
+) -> Result<Decision, Rejection> {
     if parent.is_stopped() {
         return Err(LaunchRefusal::Stopped(parent.key().clone()).into());
     }
-    if cluster.job(&job).is_some() {
-        return Err(LaunchRefusal::ChildExists(job).into());
+    if cluster.job(child).is_some() {
+        return Err(LaunchRefusal::ChildExists(child.clone()).into());
     }
-    check_size(&job, &spec)?;
-    let incarnation = Incarnation::random(entropy);
-    let (eval, opened) = (!spec.is_parent()).then(|| open_eval(&job, incarnation, trigger, entropy)).unzip();
-    let definition = Arc::new(JobVersion { job, incarnation, version: Version::ZERO, spec });
-    let events = [Event::JobRegistered { definition, created: None }].into_iter().chain(opened).collect();
-    Ok((events, Receipt { eval, kept: None }))
-}
-
-/// A job that ran tasks would leave them behind by becoming a parent, and a parent would start to run them.
-pub(super) fn check_role(current: &Job, spec: &JobSpec) -> Result<(), LaunchRefusal> {
-    let role = |spec: &JobSpec| match (&spec.origin, &spec.periodic, &spec.parameterized) {
-        (Some(_), ..) => "the child of another job",
-        (None, Some(_), Some(_)) => "periodic and parameterized",
-        (None, Some(_), None) => "periodic",
-        (None, None, Some(_)) => "parameterized",
-        (None, None, None) => "an ordinary job",
-    };
-    let (from, to) = (role(current.spec()), role(spec));
-    if from == to { Ok(()) } else { Err(LaunchRefusal::RoleChanged { job: current.key().clone(), from, to }) }
-}
-
-/// Looks for a way from `spec`'s dependencies back to `job`, through the latest versions of the jobs that there are.
-pub(super) fn check_cycle(cluster: &Cluster, job: &JobKey, spec: &JobSpec) -> Result<(), LaunchRefusal> {
-    let (mut needed_by, mut open) = (BTreeMap::<&str, &str>::new(), vec![(job.id(), spec)]);
-    while let Some((id, spec)) = open.pop() {
-        for dependency in &spec.dependencies {
-            if dependency.job == job.id() {
-                let back = std::iter::successors(Some(id), |id| needed_by.get(id).copied());
-                let mut cycle: Vec<String> = [job.id()].into_iter().chain(back).map(str::to_owned).collect();
-                cycle.reverse();
-                return Err(LaunchRefusal::Cycle(cycle));
-            }
-            if let Entry::Vacant(unseen) = needed_by.entry(&dependency.job) {
-                unseen.insert(id);
-                open.extend(cluster.job(&job.sibling(&dependency.job)).map(|next| (next.key().id(), next.spec())));
-            }
-        }
-    }
-    Ok(())
+    jobs::add_version(cluster, Candidate { job: child, spec: Cow::Owned(spec), desire: Desire::Run, cause }, entropy)
 }

@@ -1,11 +1,11 @@
-//! What a job that is submitted again takes over from the version that it replaces.
+//! `-preserve-counts` and `-preserve-resources`: the fields that a submitted job copies from its current version.
 
 use std::borrow::Cow;
 
 use orch_model::job::JobSpec;
 use orch_state::cluster::Job;
 
-/// Groups and tasks are matched by their names. Those that are new stay as they were submitted.
+/// Which fields to copy. Groups and tasks are matched by name, and new ones stay as they were submitted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Preserve {
     /// The count of each group.
@@ -15,7 +15,7 @@ pub struct Preserve {
 }
 
 impl Preserve {
-    pub fn apply<'a>(self, current: Option<&Job>, submitted: &'a JobSpec) -> Cow<'a, JobSpec> {
+    pub(crate) fn apply<'a>(self, current: Option<&Job>, submitted: &'a JobSpec) -> Cow<'a, JobSpec> {
         let Some(current) = current.filter(|_| self.counts || self.resources) else { return Cow::Borrowed(submitted) };
         let mut spec = submitted.clone();
         for group in &mut spec.groups {
@@ -26,8 +26,10 @@ impl Preserve {
             if self.resources {
                 for task in &mut group.tasks {
                     let Some(old) = old_group.task(&task.name) else { continue };
-                    (task.cpu_mhz, task.cores) = (old.cpu_mhz, old.cores);
-                    (task.memory_mb, task.memory_max_mb) = (old.memory_mb, old.memory_max_mb);
+                    task.cpu_mhz = old.cpu_mhz;
+                    task.cores = old.cores;
+                    task.memory_mb = old.memory_mb;
+                    task.memory_max_mb = old.memory_max_mb;
                 }
             }
         }

@@ -4,23 +4,32 @@ use orch_model::job::VersionTag;
 use orch_model::{Event, Name, Version};
 use orch_state::cluster::Job;
 
-use super::Refusal;
+use crate::rules::Decision;
+use crate::{Refusal, Rejection, jobs};
 
-/// Tags `version`, or without one the latest. That replaces the tag which it had.
-pub(super) fn apply(job: &Job, version: Option<Version>, tag: &VersionTag) -> Result<Option<Event>, Refusal> {
-    let (key, version) = (job.key().clone(), version.unwrap_or(job.version()));
-    let revision = job.revision(version).ok_or_else(|| Refusal::UnknownVersion { job: key.clone(), version })?;
-    if let Some(holder) = job.tagged(&tag.name).map(|it| it.definition.version).filter(|&holder| holder != version) {
-        return Err(Refusal::TagTaken { job: key, name: tag.name.clone(), version: holder });
+/// Tags `version`, or the latest version if that is `None`. A version has one tag, so this replaces any earlier one.
+pub(crate) fn set(job: &Job, version: Option<Version>, tag: &VersionTag) -> Result<Decision, Rejection> {
+    let key = job.key().clone();
+    let version = version.unwrap_or(job.version());
+    let revision = jobs::find_revision(job, version)?;
+    if let Some(tagged) = job.tagged(&tag.name)
+        && tagged.definition.version != version
+    {
+        return Err(Refusal::TagTaken { job: key, name: tag.name.clone(), version: tagged.definition.version }.into());
     }
-    let is_new = revision.tag.as_ref().is_none_or(|(current, _)| current != tag);
-    Ok(is_new.then(|| Event::JobVersionTagged { job: key, incarnation: job.incarnation(), version, tag: tag.clone() }))
+    let is_changed = revision.tag.as_ref().is_none_or(|(current, _)| current != tag);
+    let event = Event::JobVersionTagged { job: key, incarnation: job.incarnation(), version, tag: tag.clone() };
+    Ok(Decision::append(is_changed.then_some(event)))
 }
 
-pub(super) fn unset(job: &Job, name: &Name) -> Result<Event, Refusal> {
-    let (key, name) = (job.key().clone(), name.clone());
-    match job.tagged(&name).map(|revision| revision.definition.version) {
-        Some(version) => Ok(Event::JobVersionUntagged { job: key, incarnation: job.incarnation(), version, name }),
-        None => Err(Refusal::UnknownTag { job: key, name }),
-    }
+pub(crate) fn unset(job: &Job, name: &Name) -> Result<Decision, Rejection> {
+    let Some(tagged) = job.tagged(name) else {
+        return Err(Refusal::UnknownTag { job: job.key().clone(), name: name.clone() }.into());
+    };
+    Ok(Decision::append([Event::JobVersionUntagged {
+        job: job.key().clone(),
+        incarnation: job.incarnation(),
+        version: tagged.definition.version,
+        name: name.clone(),
+    }]))
 }

@@ -1,11 +1,12 @@
-//! The rules, against the real fold.
+//! Tests of the rules. Each accepted command is folded into a real `Cluster`, on which the next one is decided.
 
+use orch_model::draft::{MAX_BATCH_RECORDS, Proposal};
 use orch_model::id::RecordId;
 use orch_model::job::{Condition, Dependency, Dispatch, JobKind, JobSpec, MAX_JOB_BYTES, Parameterized};
 use orch_model::record::Role;
-use orch_model::{Entry, Epoch, JobKey, Record, Timestamp, Version};
-use orch_state::Projection;
+use orch_model::{Entropy, Entry, Epoch, Event, Index, JobKey, Record, Timestamp, Version};
 use orch_state::cluster::Job;
+use orch_state::{Cluster, Projection};
 use serde_json::json;
 
 use super::*;
@@ -21,10 +22,11 @@ impl World {
         Self { cluster: Cluster::default(), index: Index(1), entropy: Entropy::from_seed(1) }
     }
 
-    /// Decides, checks that the log would take the draft, and folds it.
-    fn round(&mut self, requests: &[Request]) -> Round {
+    /// Decides the requests, checks that the draft is within the log's limits, and folds it.
+    fn decide_and_fold(&mut self, requests: &[Request]) -> Round {
         let round = decide(&self.cluster, "global", requests, &mut self.entropy);
-        let (epoch, time) = (Epoch::from_u128(1), Timestamp::default());
+        let epoch = Epoch::from_u128(1);
+        let time = Timestamp::default();
         if let Some(draft) = round.draft.clone() {
             draft.clone().encode(epoch, self.index, time, &mut self.entropy).unwrap();
             for Proposal { subject, actor, cause, events } in draft.0 {
@@ -36,13 +38,13 @@ impl World {
         round
     }
 
-    /// The types of the events that `command` appends.
+    /// Runs one command, and returns the types of the events that it appends.
     fn run(&mut self, command: Command) -> Result<Vec<&'static str>, Rejection> {
         let before = self.index;
-        let Round { draft, mut verdicts } = self.round(&[by("a", command)]);
-        let settled = verdicts.remove(0).settle(before, before.next()).unwrap();
-        assert!(settled.is_ok() || draft.is_none());
-        settled.map(|_| draft.iter().flat_map(|draft| &draft.0[0].events).map(Event::kind).collect())
+        let Round { draft, mut verdicts } = self.decide_and_fold(&[request("a", command)]);
+        let reply = verdicts.remove(0).settle(before, before.next()).unwrap();
+        assert!(reply.is_ok() || draft.is_none());
+        reply.map(|_| draft.iter().flat_map(|draft| &draft.0[0].events).map(Event::kind).collect())
     }
 
     fn web(&self) -> &Job {
@@ -50,12 +52,12 @@ impl World {
     }
 }
 
-const NOTHING: Preserve = Preserve { counts: false, resources: false };
+const PRESERVE_NOTHING: Preserve = Preserve { counts: false, resources: false };
 const REGISTERED: [&str; 2] = ["JobRegistered", "EvalCreated"];
 const DEREGISTERED: [&str; 2] = ["JobDeregistered", "EvalCreated"];
 const ONLY_AN_EVAL: [&str; 1] = ["EvalCreated"];
 
-fn by(user: &str, command: Command) -> Request {
+fn request(user: &str, command: Command) -> Request {
     Request { actor: Role::User.named(user), command }
 }
 
@@ -72,9 +74,10 @@ fn spec() -> Box<JobSpec> {
 fn register(id: &str, change: impl FnOnce(&mut JobSpec)) -> Command {
     let mut spec = spec();
     change(&mut spec);
-    Command::Register { job: key(id), spec, stop: false, check_index: None, source: None, preserve: NOTHING }
+    Command::Register { job: key(id), spec, stop: false, check_index: None, source: None, preserve: PRESERVE_NOTHING }
 }
 
+/// Registers a job whose metadata takes `bytes` more.
 fn padded(id: &str, bytes: usize) -> Command {
     register(id, |spec| drop(spec.meta.insert("pad".into(), "x".repeat(bytes))))
 }
@@ -83,9 +86,10 @@ fn stop(purge: bool) -> Command {
     Command::Deregister { job: key("web"), purge, skip_shutdown_delay: false }
 }
 
-fn places(round: &Round) -> Vec<Option<usize>> {
-    let place = |verdict: &Verdict| if let Verdict::Accepted { record, .. } = verdict { Some(*record) } else { None };
-    round.verdicts.iter().map(place).collect()
+/// For each command, the number of the record that it was packed into, or `None` if it was not accepted.
+fn record_numbers(round: &Round) -> Vec<Option<usize>> {
+    let number = |verdict: &Verdict| if let Verdict::Accepted { record, .. } = verdict { Some(*record) } else { None };
+    round.verdicts.iter().map(number).collect()
 }
 
 #[test]
@@ -101,9 +105,9 @@ fn only_a_change_makes_a_version() {
 }
 
 #[test]
-fn later_versions_say_where_the_job_began() {
+fn later_versions_carry_the_index_of_the_first() {
     let mut world = World::new();
-    let mut created = |command| match world.round(&[by("a", command)]).draft.unwrap().0[0].events[0] {
+    let mut created = |command| match world.decide_and_fold(&[request("a", command)]).draft.unwrap().0[0].events[0] {
         Event::JobRegistered { created, .. } | Event::JobDeregistered { created, .. } => created,
         ref other => panic!("{other}"),
     };
@@ -120,7 +124,7 @@ fn a_purge_frees_the_name_for_a_new_incarnation() {
     let first = world.web().incarnation();
     world.run(stop(false)).unwrap();
     let batch = || register("web", |spec| spec.kind = JobKind::Batch);
-    assert!(matches!(world.run(batch()), Err(Rejection::KindChanged { .. })));
+    assert!(matches!(world.run(batch()), Err(Rejection::Admission(AdmissionRejection::KindChanged { .. }))));
 
     assert_eq!(world.run(stop(true)).unwrap(), DEREGISTERED);
     assert!(world.run(stop(true)).unwrap().is_empty());
@@ -138,7 +142,7 @@ fn a_job_can_be_registered_as_stopped() {
         stop: true,
         check_index: None,
         source: None,
-        preserve: NOTHING,
+        preserve: PRESERVE_NOTHING,
     };
     assert_eq!(world.run(stopped()).unwrap(), DEREGISTERED);
     assert_eq!(world.run(stopped()).unwrap(), ONLY_AN_EVAL);
@@ -154,7 +158,7 @@ fn a_checked_index_must_be_that_of_the_latest_version() {
         stop: false,
         check_index: Some(Index(index)),
         source: None,
-        preserve: NOTHING,
+        preserve: PRESERVE_NOTHING,
     };
     assert!(matches!(world.run(at(7)), Err(Rejection::NoJobToCheck { .. })));
     assert_eq!(world.run(at(0)).unwrap(), REGISTERED);
@@ -164,98 +168,143 @@ fn a_checked_index_must_be_that_of_the_latest_version() {
 }
 
 #[test]
-fn what_the_cluster_cannot_take_is_rejected() {
+fn an_unknown_namespace_region_or_job_and_an_oversized_job_are_rejected() {
     let mut world = World::new();
     let job = JobKey::new("team", "web").unwrap();
-    let elsewhere =
-        Command::Register { job, spec: spec(), stop: false, check_index: None, source: None, preserve: NOTHING };
-    assert_eq!(world.run(elsewhere), Err(Rejection::UnknownNamespace("team".into())));
-    let abroad = register("web", |spec| spec.region = "eu".into());
-    assert!(matches!(world.run(abroad), Err(Rejection::UnknownRegion { .. })));
-    assert!(matches!(world.run(padded("web", MAX_JOB_BYTES)), Err(Rejection::JobTooLarge { .. })));
+    let in_unknown_namespace = Command::Register {
+        job,
+        spec: spec(),
+        stop: false,
+        check_index: None,
+        source: None,
+        preserve: PRESERVE_NOTHING,
+    };
+    assert_eq!(world.run(in_unknown_namespace), Err(AdmissionRejection::UnknownNamespace("team".into()).into()));
+    let in_other_region = register("web", |spec| spec.region = "eu".into());
+    assert!(matches!(world.run(in_other_region), Err(Rejection::Admission(AdmissionRejection::UnknownRegion { .. }))));
+    assert!(matches!(
+        world.run(padded("web", MAX_JOB_BYTES)),
+        Err(Rejection::Admission(AdmissionRejection::JobTooLarge { .. }))
+    ));
     let evaluate = Command::Evaluate { job: key("web"), force_reschedule: true };
     assert_eq!(world.run(evaluate), Err(Rejection::UnknownJob(key("web"))));
 }
 
 #[test]
-fn a_round_has_one_record_for_each_run_of_an_actor_and_one_command_for_each_job() {
+fn consecutive_commands_of_an_actor_share_a_record_and_a_second_command_on_a_job_is_deferred() {
     let new = |id| register(id, |_| {});
-    let requests =
-        [by("a", new("web")), by("a", new("db")), by("a", stop(false)), by("b", new("x")), by("a", new("y"))];
-    let round = World::new().round(&requests);
-    assert_eq!(places(&round), [Some(0), Some(0), None, Some(1), Some(2)]);
+    let requests = [
+        request("a", new("web")),
+        request("a", new("db")),
+        request("a", stop(false)),
+        request("b", new("x")),
+        request("a", new("y")),
+    ];
+    let round = World::new().decide_and_fold(&requests);
+    assert_eq!(record_numbers(&round), [Some(0), Some(0), None, Some(1), Some(2)]);
     assert_eq!(round.verdicts[2], Verdict::Deferred);
     let reply = round.verdicts[4].clone().settle(Index(1), Index(10)).unwrap().unwrap();
     assert_eq!((reply.index, reply.modified), (Index(12), Index(12)));
 }
 
 #[test]
-fn a_round_stays_within_the_limits_of_the_log_and_keeps_its_order() {
-    let large = (0..30).map(|number| by("a", padded(&format!("j{number}"), MAX_JOB_BYTES - 2_000)));
-    let large: Vec<_> = large.chain([by("a", padded("small", 1))]).collect();
-    let many: Vec<_> = (0..1_010).map(|number| by(&number.to_string(), padded(&format!("j{number}"), 1))).collect();
+fn a_batch_stays_within_the_limits_of_the_log_and_keeps_its_order() {
+    let large = (0..30).map(|number| request("a", padded(&format!("j{number}"), MAX_JOB_BYTES - 2_000)));
+    let large: Vec<_> = large.chain([request("a", padded("small", 1))]).collect();
+    let many: Vec<_> =
+        (0..1_010).map(|number| request(&number.to_string(), padded(&format!("j{number}"), 1))).collect();
     for (requests, taken) in [(large, 16), (many, MAX_BATCH_RECORDS)] {
-        let places = places(&World::new().round(&requests));
-        assert!(places[..taken].iter().all(Option::is_some));
-        assert!(places[taken..].iter().all(Option::is_none));
+        let record_numbers = record_numbers(&World::new().decide_and_fold(&requests));
+        assert!(record_numbers[..taken].iter().all(Option::is_some));
+        assert!(record_numbers[taken..].iter().all(Option::is_none));
     }
 }
 
 #[test]
-fn a_namespace_is_not_deleted_in_the_round_in_which_a_job_enters_it() {
+fn a_namespace_is_not_deleted_in_the_batch_that_registers_a_job_in_it() {
     let mut world = World::new();
     let team = orch_model::scope::Scope { name: "team".into(), ..Default::default() };
     let set = Command::Scope(ScopeCommand::SetNamespace(team));
-    let delete = by("a", Command::Scope(ScopeCommand::DeleteNamespace("team".into())));
+    let delete = request("a", Command::Scope(ScopeCommand::DeleteNamespace("team".into())));
     let job = JobKey::new("team", "web").unwrap();
-    let enter = by(
+    let enter = request(
         "b",
-        Command::Register { job, spec: spec(), stop: false, source: None, check_index: None, preserve: NOTHING },
+        Command::Register {
+            job,
+            spec: spec(),
+            stop: false,
+            source: None,
+            check_index: None,
+            preserve: PRESERVE_NOTHING,
+        },
     );
     for requests in [[delete.clone(), enter.clone()], [enter, delete]] {
         assert_eq!(world.run(set.clone()).unwrap(), ["NamespaceSet"]);
-        let verdicts = world.round(&requests).verdicts;
+        let verdicts = world.decide_and_fold(&requests).verdicts;
         assert!(matches!(verdicts[..], [Verdict::Accepted { .. }, Verdict::Deferred]), "{verdicts:?}");
         assert!(world.run(requests[1].command.clone()).is_err());
     }
 }
 
 fn parameterized(spec: &mut JobSpec) {
-    (spec.kind, spec.parameterized) = (JobKind::Batch, Some(Parameterized::default()));
+    spec.kind = JobKind::Batch;
+    spec.parameterized = Some(Parameterized::default());
 }
 
 fn dispatch(number: u64, token: Option<&str>) -> Command {
-    let (child, dispatch) =
-        (key(&format!("web/{number}")), Dispatch { token: token.map(Into::into), ..Dispatch::default() });
+    let child = key(&format!("web/{number}"));
+    let dispatch = Dispatch { token: token.map(Into::into), ..Dispatch::default() };
     let order = DispatchOrder { child, meta: Default::default(), dispatch, priority: None };
     Command::Launch { job: key("web"), launch: Launch::Dispatch(Box::new(order)) }
 }
 
 #[test]
-fn dispatches_share_a_round_and_a_token_launches_one_child() {
+fn dispatches_share_a_batch_and_a_token_launches_one_child() {
     let mut world = World::new();
     assert_eq!(world.run(register("web", parameterized)).unwrap(), ["JobRegistered"]);
     let burst = [dispatch(1, None), dispatch(2, None), dispatch(3, Some("t")), dispatch(4, Some("t"))];
-    assert_eq!(places(&world.round(&burst.map(|command| by("a", command)))), [Some(0), Some(0), Some(0), None]);
+    assert_eq!(
+        record_numbers(&world.decide_and_fold(&burst.map(|command| request("a", command)))),
+        [Some(0), Some(0), Some(0), None]
+    );
     let repeated = LaunchRefusal::Repeated { child: "web/3".into(), created: world.index };
     assert_eq!(world.run(dispatch(4, Some("t"))), Err(repeated.into()));
 
     let as_ordinary = |id| register(id, |spec| spec.kind = JobKind::Batch);
     for id in ["web", "web/1"] {
-        assert!(matches!(world.run(as_ordinary(id)), Err(Rejection::Launch(LaunchRefusal::RoleChanged { .. }))));
+        let reply = world.run(as_ordinary(id));
+        assert!(matches!(reply, Err(Rejection::Admission(AdmissionRejection::RoleChanged { .. }))));
     }
     assert_eq!(world.run(stop(false)).unwrap(), ["JobDeregistered"]);
     assert_eq!(world.run(dispatch(5, None)), Err(LaunchRefusal::Stopped(key("web")).into()));
 }
 
 #[test]
-fn a_cycle_is_refused_also_when_its_parts_come_together() {
-    let after = |id, other: &str| {
+fn a_dependency_cycle_is_rejected_even_if_its_jobs_arrive_in_one_batch() {
+    let depending_on = |id, other: &str| {
         register(id, |spec| spec.dependencies.push(Dependency { job: other.into(), condition: Condition::Healthy }))
     };
     let mut world = World::new();
-    world.run(after("a", "b")).unwrap();
-    assert_eq!(places(&world.round(&[by("x", after("b", "c")), by("x", after("c", "a"))])), [Some(0), None]);
+    world.run(depending_on("a", "b")).unwrap();
+    assert_eq!(
+        record_numbers(
+            &world.decide_and_fold(&[request("x", depending_on("b", "c")), request("x", depending_on("c", "a"))])
+        ),
+        [Some(0), None]
+    );
     let cycle = ["c", "a", "b", "c"].map(str::to_owned).to_vec();
-    assert_eq!(world.run(after("c", "a")), Err(LaunchRefusal::Cycle(cycle).into()));
+    assert_eq!(world.run(depending_on("c", "a")), Err(AdmissionRejection::DependencyCycle(cycle).into()));
+}
+
+#[test]
+fn a_preview_has_the_version_that_a_registration_would_give() {
+    let mut world = World::new();
+    let preview = |world: &World, spec: &JobSpec, stop| {
+        preview_version(&world.cluster, "global", &key("web"), spec, stop, PRESERVE_NOTHING).unwrap().version
+    };
+    assert_eq!(preview(&world, &spec(), false), Version::ZERO);
+    world.run(register("web", |_| {})).unwrap();
+    assert_eq!(preview(&world, &spec(), false), Version::ZERO);
+    assert_eq!(preview(&world, &spec(), true), Version(1));
+    assert_eq!(preview(&world, &JobSpec { priority: 60, ..*spec() }, false), Version(1));
 }

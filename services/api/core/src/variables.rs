@@ -1,4 +1,4 @@
-//! The rules for variables. Their items are sealed before they get here.
+//! The rules for variables. The shell has already sealed their items.
 
 use std::sync::Arc;
 
@@ -7,39 +7,44 @@ use orch_model::secret::Sealed;
 use orch_model::variable::{Variable, VariableKey};
 use orch_model::{Event, Index};
 use orch_state::Cluster;
+use orch_state::admission::check_namespace;
 
-use super::rules::{Decision, check_namespace};
-use super::{Receipt, Rejection};
+use crate::rules::Decision;
+use crate::{Rejection, keyring};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct VariableChange {
     pub key: VariableKey,
-    /// `None` deletes it.
+    /// `None` deletes the variable.
     pub items: Option<Sealed>,
-    /// Only if it was last set at this index. Zero means only if there is no such variable.
+    /// If set, the variable must have last been set at this index. Zero means that the variable must not exist.
     pub check_index: Option<Index>,
 }
 
 impl VariableChange {
+    /// The capability that the sender must have on the variable's path.
     pub fn needs(&self) -> VariableCapability {
         if self.items.is_some() { VariableCapability::Write } else { VariableCapability::Destroy }
     }
 }
 
-/// Setting the same items again is still an event. Otherwise whoever may only write could test guesses at them.
-pub(super) fn decide(cluster: &Cluster, VariableChange { key, items, check_index }: &VariableChange) -> Decision {
+/// Setting the same items again still appends an event. Otherwise a caller who may write but not read could tell from
+/// the reply whether it had guessed the items.
+pub(crate) fn decide(cluster: &Cluster, change: &VariableChange) -> Result<Decision, Rejection> {
+    let VariableChange { key, items, check_index } = change;
     let current = cluster.variable(key);
-    if check_index.is_some_and(|expected| expected != current.map_or(Index::ZERO, |it| it.metadata.modified.index)) {
+    let modified = current.map_or(Index::ZERO, |variable| variable.metadata.modified.index);
+    if check_index.is_some_and(|expected| expected != modified) {
         return Err(Rejection::VariableChanged { key: key.clone(), current: current.cloned() });
     }
     let event = match items {
         Some(items) => {
             check_namespace(cluster, &key.namespace)?;
-            super::keyring::check_sealed(cluster, items)?;
-            let created = current.map(|it| it.metadata.created);
+            keyring::check_sealed_with_active_key(cluster, items)?;
+            let created = current.map(|variable| variable.metadata.created);
             Some(Event::VariableSet(Arc::new(Variable { key: key.clone(), items: items.clone(), created })))
         }
         None => current.map(|_| Event::VariableDeleted { key: key.clone() }),
     };
-    Ok((Vec::from_iter(event), Receipt::default()))
+    Ok(Decision::append(event))
 }

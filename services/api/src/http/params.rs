@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
-use orch_api_core::Rejection;
+use orch_api_core::{AdmissionRejection, Rejection};
 use orch_model::{Index, JobKey, Timestamp};
 use orch_replica::history::At;
 
@@ -73,7 +73,8 @@ impl FromRequestParts<Arc<Api>> for Params {
         };
         match params.text("region") {
             Some(asked) if asked != config.region => {
-                Err(Rejection::UnknownRegion { asked: asked.into(), served: config.region.clone() }.into())
+                let unknown = AdmissionRejection::UnknownRegion { asked: asked.into(), served: config.region.clone() };
+                Err(Rejection::from(unknown).into())
             }
             _ => Ok(params),
         }

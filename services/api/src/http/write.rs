@@ -1,4 +1,4 @@
-//! The one way to write: who is asking, and the way to the committer.
+//! The extractor for routes that write. It identifies the actor, and submits the route's command to the committer.
 
 use std::sync::Arc;
 
@@ -35,14 +35,21 @@ impl FromRequestParts<Arc<Api>> for Write {
 }
 
 impl Write {
-    pub async fn submit<T: Serialize>(&self, mut command: Command, shape: impl FnOnce(Reply) -> T) -> Result<Response> {
+    /// Waits until the command's events are durable, and responds with `to_body` of the reply.
+    pub async fn submit<T: Serialize>(
+        &self,
+        mut command: Command,
+        to_body: impl FnOnce(Reply) -> T,
+    ) -> Result<Response> {
         if let Command::Register { job, spec, .. } = &mut command {
+            // Sealing opens credentials that the job already holds, so the caller is authorised before that. The
+            // committer checks the caller's token and namespace again, on the view that decides the command.
             jobs::authorise(self.params.caller(), job, spec)?;
             jobs::seal(&self.api, job, spec).await?;
         }
         let request = orch_api_core::Request { actor: self.actor.clone(), command };
         let reply = self.api.intents.submit(request, Some(self.params.caller().clone())).await?;
-        self.answer(&shape(reply))
+        self.answer(&to_body(reply))
     }
 
     pub fn answer(&self, value: &impl Serialize) -> Result<Response> {
@@ -50,14 +57,13 @@ impl Write {
     }
 }
 
-/// The token's name. Where tokens are not in use it is the client's own claim, which may be percent-encoded.
+/// Names the user that the log records for a write. That is the token's name. Where tokens are not in use, it is the
+/// unverified `X-Orch-User` header, which may be percent-encoded.
 fn actor(caller: &Caller, headers: &HeaderMap) -> Result<Actor> {
-    if let Some(token) = caller.token().map(|kept| Arc::clone(&kept.value)) {
-        return Ok(Role::User.named(if token.name.is_empty() {
-            token.accessor.short().into()
-        } else {
-            token.name.clone()
-        }));
+    if let Some(row) = caller.token() {
+        let token = &row.value;
+        let name = if token.name.is_empty() { token.accessor.short().into() } else { token.name.clone() };
+        return Ok(Role::User.named(name));
     }
     let Some(user) = headers.get("x-orch-user").filter(|user| !user.is_empty() && !caller.is_enforced()) else {
         return Ok(Role::User.named("anonymous"));

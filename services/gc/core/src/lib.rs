@@ -16,8 +16,8 @@ mod watch;
 
 use std::time::Duration;
 
-use orch_model::draft::{Draft, MAX_RECORD_BYTES, Proposal};
-use orch_model::record::{Role, encoded_len};
+use orch_model::draft::{Draft, PendingRecord, Proposal};
+use orch_model::record::Role;
 use orch_model::{Actor, Entropy, Event, Index, Now, Subject};
 use orch_state::View;
 
@@ -124,30 +124,19 @@ impl Budget {
 
 /// The events of one record, kept within its size.
 #[derive(Debug, Default)]
-pub(crate) struct Events {
-    events: Vec<Event>,
-    bytes: usize,
-}
+pub(crate) struct Events(PendingRecord);
 
 impl Events {
-    /// The rest is left for the record's envelope.
-    const MAX_BYTES: usize = MAX_RECORD_BYTES - 8 * 1024;
-
     /// Adds all of `events`, or none of them when they do not fit.
     pub fn add(&mut self, events: Vec<Event>) -> bool {
-        let bytes = self.bytes + encoded_len(&events);
-        if bytes <= Self::MAX_BYTES {
-            self.bytes = bytes;
-            self.events.extend(events);
-        }
-        bytes <= Self::MAX_BYTES
+        self.0.try_add(events)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.events.is_empty()
+        self.0.is_empty()
     }
 
     pub fn on(self, subject: Subject) -> Option<(Subject, Vec<Event>)> {
-        (!self.is_empty()).then_some((subject, self.events))
+        (!self.is_empty()).then(|| (subject, self.0.into_events()))
     }
 }

@@ -1,64 +1,91 @@
-//! The changes that the scheduler makes to jobs. They go on the intent subject, where they cannot race with a user's.
+//! The changes that the scheduler makes to jobs: reverts after a failed deployment, and launches of periodic jobs.
 //!
-//! Each follows from facts in the log, and stays due until a view shows it done. So it needs no word of what became of a
-//! draft, and even a scheduler that has been deposed can only append what is right.
+//! They are appended to the intent subject, whose fence orders them with users' writes. Each change follows from facts
+//! in the log, and stays due until a view shows that it has been made. So this module never needs to learn whether a
+//! draft landed, and even a scheduler that has lost its leadership can only append a correct change.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use orch_model::deployment::DeploymentStatus;
 use orch_model::draft::{Draft, Proposal};
-use orch_model::eval::{Evaluation, Trigger};
-use orch_model::job::JobVersion;
-use orch_model::{Actor, Entropy, EvalId, Event, Incarnation, Index, Subject, Timestamp};
+use orch_model::job::JobSpec;
+use orch_model::{Actor, Entropy, Event, Incarnation, Index, JobKey, Subject, Timestamp};
 use orch_state::Cluster;
+use orch_state::admission::{Candidate, VersionCause, admit};
+use orch_state::cluster::Desire;
 
-use super::timetable::Timetable;
+use super::periodic::PeriodicLaunches;
 
-/// The most jobs that one draft changes, each in a record of its own.
+/// The most jobs that one draft changes. Each job gets a record of its own.
 const MAX_JOBS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Intents {
     /// The jobs whose deployment may have failed.
-    reverts: BTreeSet<Incarnation>,
-    timetable: Timetable,
+    revert_candidates: BTreeSet<Incarnation>,
+    launches: PeriodicLaunches,
 }
 
 impl Intents {
-    /// Call it for each job that is planned. The next decision sees what that plan has brought about.
-    pub fn consider(&mut self, cluster: &Cluster, job: Incarnation) {
-        self.reverts.insert(job);
-        self.timetable.consider(cluster, job);
+    /// Notes that a job has been planned. The next call of [`Self::decide`] checks whether it needs a change.
+    pub fn note_planned(&mut self, cluster: &Cluster, job: Incarnation) {
+        self.revert_candidates.insert(job);
+        self.launches.schedule_next(cluster, job);
     }
 
     pub fn next_launch(&self) -> Option<Timestamp> {
-        self.timetable.next()
+        self.launches.next_due()
     }
 
     pub fn decide(&mut self, cluster: &Cluster, actor: &Actor, now: Timestamp, entropy: &mut Entropy) -> Option<Draft> {
-        self.reverts.retain(|&job| revert(cluster, job).is_some());
-        let register = |(definition, cause): (JobVersion, Index)| {
-            let (job, incarnation) = (definition.job.clone(), definition.incarnation);
-            let created = cluster.incarnation(incarnation).map(|job| job.created);
-            let eval = Evaluation { eval: EvalId::random(entropy), job, incarnation, trigger: Trigger::JobRegistered };
-            (vec![Event::JobRegistered { definition: Arc::new(definition), created }, Event::EvalCreated(eval)], cause)
-        };
-        let reverts = self.reverts.iter().take(MAX_JOBS).filter_map(|&job| revert(cluster, job));
-        let mut due: Vec<_> = reverts.map(register).collect();
-        due.extend(self.timetable.due(cluster, now, MAX_JOBS - due.len(), entropy));
-        let propose =
-            |(events, cause)| Proposal { subject: Subject::Intent, actor: actor.clone(), cause: Some(cause), events };
-        Some(Draft(due.into_iter().map(propose).collect())).filter(|draft| !draft.0.is_empty())
+        let proposal =
+            |events, cause| Proposal { subject: Subject::Intent, actor: actor.clone(), cause: Some(cause), events };
+        let mut proposals = Vec::new();
+        self.revert_candidates.retain(|&job| {
+            let Some(revert) = Revert::due_for(cluster, job) else { return false };
+            if proposals.len() < MAX_JOBS
+                && let Some(events) = revert.events(cluster, entropy)
+            {
+                proposals.push(proposal(events, revert.failed_at));
+            }
+            true
+        });
+        for launch in self.launches.decide(cluster, now, MAX_JOBS - proposals.len(), entropy) {
+            proposals.push(proposal(launch.events, launch.cause));
+        }
+        (!proposals.is_empty()).then_some(Draft(proposals))
     }
 }
 
-/// The version that undoes a job's failed deployment, and the index of that failure.
-fn revert(cluster: &Cluster, incarnation: Incarnation) -> Option<(JobVersion, Index)> {
-    let job = cluster.incarnation(incarnation)?;
-    let rollout = cluster.deployments_of(incarnation).next_back().filter(|it| it.state.version == job.version())?;
-    let DeploymentStatus::Failed { revert_to: Some(stable), .. } = rollout.state.status else { return None };
-    let definition =
-        JobVersion { version: job.version().next(), ..JobVersion::clone(&job.revision(stable)?.definition) };
-    Some((definition, rollout.modified.index))
+/// A revert that a failed deployment calls for.
+struct Revert<'a> {
+    job: &'a JobKey,
+    stable_spec: &'a JobSpec,
+    failed_at: Index,
+}
+
+impl<'a> Revert<'a> {
+    fn due_for(cluster: &'a Cluster, incarnation: Incarnation) -> Option<Self> {
+        let deployment = cluster.deployments_of(incarnation).next_back()?;
+        let DeploymentStatus::Failed { revert_to: Some(stable), .. } = deployment.state.status else { return None };
+        let job = cluster.job(&deployment.state.job)?;
+        if job.incarnation() != incarnation || job.version() != deployment.state.version {
+            return None;
+        }
+        let stable_spec = &job.revision(stable)?.definition.spec;
+        Some(Self { job: job.key(), stable_spec, failed_at: deployment.modified.index })
+    }
+
+    /// Returns `None` if the version is not admitted. The revert then stays due, and the next decision tries it again.
+    fn events(&self, cluster: &Cluster, entropy: &mut Entropy) -> Option<Vec<Event>> {
+        let candidate = Candidate {
+            job: self.job,
+            spec: Cow::Borrowed(self.stable_spec),
+            desire: Desire::Run,
+            cause: VersionCause::AutoRevert,
+        };
+        let admitted = admit(cluster, candidate).ok()?;
+        admitted.unchanged_since().is_none().then(|| admitted.into_events(entropy).events)
+    }
 }

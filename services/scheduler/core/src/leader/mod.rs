@@ -10,11 +10,11 @@ pub(crate) mod drains;
 mod dry_run;
 mod intents;
 mod liveness;
+mod periodic;
 mod repair;
 mod roll_call;
 mod sync;
 mod term;
-mod timetable;
 
 use std::time::Duration;
 

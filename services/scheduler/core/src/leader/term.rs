@@ -296,7 +296,7 @@ impl Term {
             };
             let (mut watch, _) = plan::plan(planning, &matter);
             self.confirmations.inquire(item.job, std::mem::take(&mut watch.unconfirmed), now);
-            self.intents.consider(cluster, item.job);
+            self.intents.note_planned(cluster, item.job);
             if watch.unfinished {
                 unfinished.push(item.clone());
             }
