@@ -436,7 +436,26 @@ impl Event {
             KeyRetired { .. } | KeyRemoved { .. } | VariableResealed { .. } | PasswordResealed { .. } => {
                 FormatLevel::TWO
             }
-            _ => FormatLevel::ONE,
+            EvalCreated(_) | AllocStopRequested { .. } | AllocActionRequested { .. } => FormatLevel::ONE,
+            NodeMetaRequested { .. } | NodeEligibilitySet { .. } | NodeDrainSet { .. } => FormatLevel::ONE,
+            DeploymentPromoted { .. } | DeploymentPauseSet { .. } => FormatLevel::ONE,
+            DeploymentFailRequested { .. } | JobStabilitySet { .. } | JobSourceKept { .. } => FormatLevel::ONE,
+            ScalingNoted { .. } | SlotReached { .. } | DispatchTokenUsed { .. } => FormatLevel::ONE,
+            ChildrenCounted { .. } | OutcomeRemembered { .. } | OutcomeForgotten { .. } => FormatLevel::ONE,
+            SchedulerConfigured(_) | NamespaceSet(_) | NamespaceDeleted { .. } | NodePoolSet(_) => FormatLevel::ONE,
+            NodePoolDeleted { .. } | JobVersionsCollected { .. } | JobCollected { .. } => FormatLevel::ONE,
+            KeyAdopted { .. } | AclBootstrapped { .. } | VariableSet(_) | VariableDeleted { .. } => FormatLevel::ONE,
+            PolicyDeleted { .. } | TokenSet(_) | TokenRevoked { .. } | SchedulerElected { .. } => FormatLevel::ONE,
+            NodeMarkedDown { .. } | NodeDrained { .. } | DependenciesMet { .. } => FormatLevel::ONE,
+            DeploymentStarted(_) | DeploymentProgressed(_) | DeploymentEnded(_) => FormatLevel::ONE,
+            AllocUnreachable { .. } | AllocReconnected { .. } | AllocPlaced(_) => FormatLevel::ONE,
+            AllocUpdated { .. } | AllocStopOrdered { .. } | AllocLost { .. } => FormatLevel::ONE,
+            AllocsListed { .. } | NodeSynced { .. } | NodeRegistered { .. } | AllocAcked { .. } => FormatLevel::ONE,
+            AllocTransitioned { .. } | AllocEnded { .. } | AllocHealthJudged { .. } => FormatLevel::ONE,
+            AllocServicesChanged { .. } | InventoryChanged { .. } | OrphanDetected { .. } => FormatLevel::ONE,
+            OrphanResolved { .. } | FindingsCollected { .. } | AllocsCollected { .. } => FormatLevel::ONE,
+            LedgerCarried { .. } | EvalsCollected { .. } | DeploymentsCollected { .. } => FormatLevel::ONE,
+            NodeCollected { .. } | LogCompacted(_) => FormatLevel::ONE,
         }
     }
 
@@ -527,7 +546,16 @@ impl Event {
             | AllocsCollected { job, .. }
             | LedgerCarried { job, .. }
             | EvalsCollected { job, .. } => Some(job),
-            _ => None,
+            FormatRaised { .. } | NodeMetaRequested { .. } | StrayEndRequested { .. } => None,
+            NodeEligibilitySet { .. } | NodeDrainSet { .. } | SchedulerConfigured(_) | NamespaceSet(_) => None,
+            NamespaceDeleted { .. } | NodePoolSet(_) | NodePoolDeleted { .. } | KeyAdopted { .. } => None,
+            KeyRetired { .. } | KeyRemoved { .. } | VariableResealed { .. } | PasswordResealed { .. } => None,
+            AclBootstrapped { .. } | VariableSet(_) | VariableDeleted { .. } | PolicySet(_) => None,
+            PolicyDeleted { .. } | TokenSet(_) | TokenRevoked { .. } | SchedulerElected { .. } => None,
+            NodeMarkedDown { .. } | NodeDrained { .. } | OrdersSent { .. } | AllocsListed { .. } => None,
+            NodeSynced { .. } | NodeRegistered { .. } | InventoryChanged { .. } | OrphanDetected { .. } => None,
+            OrphanResolved { .. } | FindingsCollected { .. } | NodeCollected { .. } | LogCompacted(_) => None,
+            LogRecovered(_) => None,
         }
     }
 
@@ -549,7 +577,23 @@ impl Event {
             | AllocDiskSettled { alloc, .. }
             | AllocTransitioned { alloc, .. }
             | AllocEnded { alloc, .. } => Some(*alloc),
-            _ => None,
+            FormatRaised { .. } | JobRegistered { .. } | JobDeregistered { .. } | EvalCreated(_) => None,
+            NodeMetaRequested { .. } | StrayEndRequested { .. } | NodeEligibilitySet { .. } => None,
+            NodeDrainSet { .. } | DeploymentPromoted { .. } | DeploymentPauseSet { .. } => None,
+            DeploymentFailRequested { .. } | JobStabilitySet { .. } | JobSourceKept { .. } => None,
+            JobVersionTagged { .. } | JobVersionUntagged { .. } | ScalingNoted { .. } | SlotReached { .. } => None,
+            DispatchTokenUsed { .. } | ChildrenCounted { .. } | OutcomeRemembered { .. } => None,
+            OutcomeForgotten { .. } | SchedulerConfigured(_) | NamespaceSet(_) | NamespaceDeleted { .. } => None,
+            NodePoolSet(_) | NodePoolDeleted { .. } | JobVersionsCollected { .. } | JobCollected { .. } => None,
+            KeyAdopted { .. } | KeyRetired { .. } | KeyRemoved { .. } | VariableResealed { .. } => None,
+            PasswordResealed { .. } | AclBootstrapped { .. } | VariableSet(_) | VariableDeleted { .. } => None,
+            PolicySet(_) | PolicyDeleted { .. } | TokenSet(_) | TokenRevoked { .. } | SchedulerElected { .. } => None,
+            PlanCommitted(_) | NodeMarkedDown { .. } | NodeDrained { .. } | DependenciesMet { .. } => None,
+            DeploymentStarted(_) | DeploymentProgressed(_) | DeploymentEnded(_) | OrdersSent { .. } => None,
+            AllocsListed { .. } | NodeSynced { .. } | NodeRegistered { .. } | InventoryChanged { .. } => None,
+            OrphanDetected { .. } | OrphanResolved { .. } | FindingsCollected { .. } | AllocsCollected { .. } => None,
+            LedgerCarried { .. } | EvalsCollected { .. } | DeploymentsCollected { .. } | NodeCollected { .. } => None,
+            LogCompacted(_) | LogRecovered(_) => None,
         }
     }
 }
