@@ -33,18 +33,23 @@ fn layer(name: &str) -> Layer {
         "orch-state" => Layer::State,
         "orch-api-core" | "orch-gc-core" | "orch-node-core" | "orch-scheduler-core" => Layer::Core,
         "orch-http" | "orch-keeper" | "orch-log" | "orch-replica" | "orch-rpc" | "orch-runtime" => Layer::Io,
-        "orch-api" | "orch-gc" | "orch-node" | "orch-scheduler" => Layer::Shell,
+        "orch-api" | "orch-api-writer" | "orch-gc" | "orch-node" | "orch-scheduler" => Layer::Shell,
         "orch" => Layer::Program,
         "orch-harness" | "orch-sim" | "orch-tests" => Layer::Test,
         _ => panic!("{name} is new: give it a layer in this function"),
     }
 }
 
+/// The service that a core or a shell belongs to, such as `api` for `orch-api-core`.
+fn service(name: &str) -> Option<&str> {
+    name.split('-').nth(1)
+}
+
 fn may_depend(user: &str, used: &str) -> bool {
     match (layer(user), layer(used)) {
-        // No service imports another, and a core belongs to its own shell.
-        (Layer::Core, Layer::Core) | (Layer::Shell, Layer::Shell) | (Layer::Io, Layer::Core) => false,
-        (Layer::Shell, Layer::Core) => used.strip_suffix("-core") == Some(user),
+        (Layer::Core | Layer::Io, Layer::Core) => false,
+        // No service imports another: a shell may use only the shells and the core of its own service.
+        (Layer::Shell, Layer::Core | Layer::Shell) => service(user) == service(used),
         (user, used) => used <= user,
     }
 }

@@ -22,7 +22,7 @@ use orch_model::{Epoch, Index, Subject};
 
 pub use self::error::{CommitError, Divergence, LogError, Outage};
 pub use self::fence::{Commit, Fence, Step};
-pub use self::writer::Writer;
+pub use self::writer::{CommitOutcome, Writer};
 use crate::fault::Fault;
 
 /// An append-only sequence of messages, indexed from 1 with no holes, of which only a prefix is ever removed.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_model::draft::{Batch, Draft};
+use orch_model::id::RecordId;
 use orch_model::{Actor, Entropy, Index, Subject, Timestamp};
-use tokio::time::{Instant, sleep, timeout_at};
+use orch_runtime::Env;
 
 use super::{Appended, Commit, CommitError, Fence, Log, LogError, Outage, Step};
 
@@ -18,6 +19,7 @@ const OPENING_ROUNDS: u32 = 10;
 
 /// Appends to one subject, only ever from an up-to-date view of it. Cancelling a call leaves the writer usable.
 pub struct Writer {
+    env: Env,
     log: Arc<dyn Log>,
     fence: Fence,
     actor: Actor,
@@ -25,10 +27,21 @@ pub struct Writer {
     overdue: Option<Batch>,
 }
 
+/// How the commit of a batch ended. A [`Writer`] shows this to the simulator, which checks it against the log.
+#[derive(Debug)]
+pub struct CommitOutcome {
+    pub record: RecordId,
+    pub result: Result<Commit, CommitError>,
+}
+
 impl Writer {
     /// `actor` signs the empty record that opens a subject.
     pub fn new(log: Arc<dyn Log>, subject: Subject, actor: Actor) -> Self {
-        Self { log, fence: Fence::new(subject), actor, entropy: Entropy::from_os(), overdue: None }
+        Self::with_env(Env::system(), log, subject, actor)
+    }
+
+    pub fn with_env(env: Env, log: Arc<dyn Log>, subject: Subject, actor: Actor) -> Self {
+        Self { entropy: env.entropy(), env, log, fence: Fence::new(subject), actor, overdue: None }
     }
 
     /// The index that the caller's view must reach before it decides. After a commit that landed, it is known without
@@ -44,14 +57,15 @@ impl Writer {
             if let Some(index) = self.fence.ready() {
                 return Ok(index);
             }
-            sleep(self.pause(round)).await;
+            let pause = self.backoff(round);
+            self.env.sleep(pause).await;
         }
         Err(LogError::Unavailable(Outage::Busy))
     }
 
     async fn open_subject(&mut self) -> Result<(), LogError> {
         let opening = self.fence.opening(self.actor.clone());
-        let batch = opening.encode(self.log.epoch(), Index::ZERO, Timestamp::now(), &mut self.entropy)?;
+        let batch = opening.encode(self.log.epoch(), Index::ZERO, self.env.now().wall, &mut self.entropy)?;
         match self.log.append(&batch).await {
             Ok(Appended::At { first, .. }) => self.fence.learn(first),
             Ok(Appended::Conflict { .. }) | Err(LogError::Unavailable(Outage::Busy)) => {}
@@ -65,12 +79,12 @@ impl Writer {
     /// Appends `draft`, unless the subject has a record that its author had not seen.
     ///
     /// `head` is the last index on this subject that the caller's view had folded when it decided, or zero for a caller
-    /// with no view. Outages are waited out, and unanswered attempts are followed up, for at most `patience`.
+    /// with no view. Outages are waited out, and unanswered attempts are followed up, for at most `timeout`.
     ///
     /// # Panics
     /// When the draft does not start on this writer's subject.
-    pub async fn commit(&mut self, head: Index, draft: Draft, patience: Duration) -> Result<Commit, CommitError> {
-        self.commit_dated(head, draft, Timestamp::now(), patience).await
+    pub async fn commit(&mut self, head: Index, draft: Draft, timeout: Duration) -> Result<Commit, CommitError> {
+        self.commit_dated(head, draft, self.env.now().wall, timeout).await
     }
 
     /// As [`commit`](Self::commit), for a writer that knows the time better than its host's clock does.
@@ -79,7 +93,7 @@ impl Writer {
         head: Index,
         draft: Draft,
         time: Timestamp,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Commit, CommitError> {
         assert_eq!(draft.0.first().map(|first| first.subject), Some(self.fence.subject()));
         self.overdue = None;
@@ -87,7 +101,7 @@ impl Writer {
         let batch = draft
             .encode(self.log.epoch(), expect, time, &mut self.entropy)
             .map_err(|too_large| CommitError::NotSaved(too_large.into()))?;
-        self.deliver(batch, patience).await
+        self.deliver(batch, timeout).await
     }
 
     /// The batch of the last commit, if its time ran out while the log was there, and silent.
@@ -98,44 +112,53 @@ impl Writer {
         self.overdue.take()
     }
 
-    /// Goes on with an [overdue](Self::take_overdue) batch, as [`commit`](Self::commit) would have with more patience.
-    pub async fn resume(&mut self, batch: Batch, patience: Duration) -> Result<Commit, CommitError> {
+    /// Goes on with an [overdue](Self::take_overdue) batch, as [`commit`](Self::commit) would have with more timeout.
+    pub async fn resume(&mut self, batch: Batch, timeout: Duration) -> Result<Commit, CommitError> {
         assert_eq!(batch.subject(), self.fence.subject());
         self.fence.resume();
-        self.deliver(batch, patience).await
+        self.deliver(batch, timeout).await
     }
 
-    async fn deliver(&mut self, batch: Batch, patience: Duration) -> Result<Commit, CommitError> {
-        let deadline = Instant::now() + patience.min(Duration::from_secs(u32::MAX.into()));
+    async fn deliver(&mut self, batch: Batch, timeout: Duration) -> Result<Commit, CommitError> {
+        let result = self.append_with_retries(&batch, timeout).await;
+        self.env.observe(|| CommitOutcome { record: batch.id(), result: result.clone() });
+        if result.as_ref().is_err_and(CommitError::is_overdue) {
+            self.overdue = Some(batch);
+        }
+        result
+    }
+
+    async fn append_with_retries(&mut self, batch: &Batch, timeout: Duration) -> Result<Commit, CommitError> {
+        let env = self.env.clone();
+        let deadline = env.now().steady.saturating_add(timeout);
+        let time_left = || deadline.saturating_sub(env.now().steady);
         let mut resends = 0;
         loop {
-            let sent = timeout_at(deadline, self.log.append(&batch)).await;
-            let mut step = self.fence.appended(&batch, sent.unwrap_or(Err(LogError::Unanswered(Outage::Timeout))));
+            let sent = env.timeout(time_left(), self.log.append(batch)).await;
+            let mut step = self.fence.appended(batch, sent.unwrap_or(Err(LogError::Unanswered(Outage::Timeout))));
             let cause = loop {
                 match step {
                     Step::Done(result) => return result,
                     Step::Resend(cause) => break cause,
                     Step::Look => {
-                        let found = timeout_at(deadline, self.log.successor(batch.subject(), batch.expect())).await;
-                        step = self.fence.looked(&batch, found.unwrap_or(Err(LogError::Unavailable(Outage::Timeout))));
+                        let found = env.timeout(time_left(), self.log.successor(batch.subject(), batch.expect())).await;
+                        step = self.fence.looked(batch, found.unwrap_or(Err(LogError::Unavailable(Outage::Timeout))));
                     }
                 }
             };
-            // An attempt with no time left for its answer would only turn "not saved" into "maybe".
-            let pause = self.pause(resends);
-            if Instant::now() + 2 * pause >= deadline {
-                let error = self.fence.give_up(cause);
-                self.overdue = error.is_overdue().then_some(batch);
-                return Err(error);
+            // An attempt with no time left for its reply would only turn "not saved" into "maybe saved".
+            let pause = self.backoff(resends);
+            if 2 * pause >= time_left() {
+                return Err(self.fence.give_up(cause));
             }
             tracing::debug!(subject = %batch.subject(), %cause, "sending an append again");
-            sleep(pause).await;
+            env.sleep(pause).await;
             resends = resends.saturating_add(1);
         }
     }
 
     /// Jittered, so that the writers that one outage stopped do not all come back at once.
-    fn pause(&mut self, round: u32) -> Duration {
+    fn backoff(&mut self, round: u32) -> Duration {
         let half = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(round)).min(LONGEST_PAUSE) / 2;
         half + Duration::from_micros(self.entropy.below(half.as_micros() as u64))
     }

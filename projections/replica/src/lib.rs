@@ -5,10 +5,12 @@
 
 pub mod base;
 pub mod history;
+mod proposer;
 pub mod replay;
 pub mod replica;
 pub mod store;
 pub mod upkeep;
 
 pub use crate::history::History;
+pub use crate::proposer::{DecidedAt, Proposer};
 pub use crate::replica::Replica;

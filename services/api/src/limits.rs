@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub use orch_api_writer::limits::*;
+
 use orch_runtime::FairSemaphore;
 
 use crate::peer::Client;
@@ -74,26 +76,12 @@ pub const LIGHT_FILTER_TIME: Duration = Duration::from_millis(20);
 /// Lists that get such work at once, and for how long each may.
 pub const FILTERS: Shared = Shared { all: 8, each: 4 };
 pub const FILTER_TIME: Duration = Duration::from_secs(20);
-/// Writes that wait for the committer.
-pub const QUEUED_WRITES: usize = 4_096;
-/// With this many evals that no scheduler has looked at, no more jobs are taken.
-pub const UNPLANNED_EVALS: usize = 10_000;
-/// Writes that are decided together.
-pub const ROUND_WRITES: usize = 1_024;
-/// No attempt to commit a write starts later than this after it arrived.
-pub const QUEUE_TIME: Duration = Duration::from_secs(5);
-/// How long one append may be retried and followed up.
-pub const COMMIT_TIME: Duration = Duration::from_secs(4);
-/// How long a request waits for the view to catch up with the log.
-pub const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 /// How long `system gc` waits for the gc service.
 pub const GC_TIME: Duration = Duration::from_secs(45);
 /// How long `job plan` waits for a scheduler.
 pub const DRY_RUN_TIME: Duration = Duration::from_secs(30);
 /// How long a read asks again while the log is away.
 pub const READ_RETRY_TIME: Duration = Duration::from_secs(2);
-/// Between attempts while the log is away.
-pub const OUTAGE_PAUSE: Duration = Duration::from_millis(100);
 
 /// It leaves room beside the blocked queries and the streams.
 pub const CONNECTIONS: usize = 20_000;

@@ -1,189 +1,164 @@
-//! The I/O around [`Gc`]: it catches up, appends what the core drafts, and answers `system gc`.
+//! The gc service's loops. The collector catches up with the log and commits what the core drafts, while compaction
+//! runs beside it.
 
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use orch_gc_core::{Config, Gc, Round};
-use orch_log::{Commit, LogError, Writer};
+use orch_log::{Commit, LogError};
 use orch_model::draft::Draft;
 use orch_model::record::Role;
-use orch_model::{Entropy, Event, Index, Now, Subject};
-use orch_replica::Replica;
-use orch_rpc::gc::{GcError, GcRequest};
-use orch_rpc::{Bus, Responder, Topic};
+use orch_model::{Entropy, Event, Index};
+use orch_replica::history::HistoryError;
+use orch_replica::{DecidedAt, Proposer, Replica};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 
 use crate::compaction;
 
-/// The least time between two rounds that only a change in the view calls for.
-const PACE: Duration = Duration::from_millis(50);
+/// After a round, changes to the view start no other round for this long.
+const DEBOUNCE: Duration = Duration::from_millis(50);
 
-/// The pause between two rounds of one task, in which the fold has the view to itself.
-const BREATH: Duration = Duration::from_millis(1);
+/// The shortest sleep between two rounds. It lets the fold take the view's lock during a long collection.
+const MIN_SLEEP: Duration = Duration::from_millis(1);
 
-const RETRY: Duration = Duration::from_millis(500);
+/// The longest sleep between two rounds. It bounds how late gc notices a jump of the wall clock, and how long an outage
+/// of the log can go unnoticed and so count against a node's grace period.
+const MAX_SLEEP: Duration = Duration::from_secs(5);
 
-/// The longest sleep. It bounds how late gc notices that the wall clock has jumped, and how long an outage of the log
-/// can last unnoticed, and so count against a node.
-const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// How long one append may take before gc decides anew.
-const TIMEOUT: Duration = Duration::from_secs(5);
-
-/// How many requests wait for the next forced collection.
-const MAX_WAITING: usize = 256;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Log(#[from] LogError),
-}
-
-/// Asks the core to collect all that had ended by an index. The answer is an index by which it has.
-type Force = (Index, oneshot::Sender<Index>);
-
-/// Runs until `shutdown`, riding out any outage. The replica's follower must be running.
-pub async fn run(config: Config, replica: Replica, bus: Bus, shutdown: CancellationToken) -> Result<(), Error> {
-    let (force, forced) = mpsc::channel(1);
-    let (enqueue, waiting) = mpsc::channel(MAX_WAITING);
-    let (compact, compactions) = mpsc::channel(1);
-    let compacting =
-        compaction::run(config.compaction, Role::Gc.named(config.name.clone()), replica.clone(), compactions);
-    tokio::select! {
-        never = compacting => match never {},
-        error = Service::new(&config, replica).run(forced) => Err(error.into()),
-        () = listen(&bus, enqueue) => Ok(()),
-        () = answer(waiting, force, compact) => Ok(()),
-        () = shutdown.cancelled() => Ok(()),
-    }
-}
-
-type GcResponder = Responder<Result<Index, GcError>>;
-
-async fn listen(bus: &Bus, enqueue: mpsc::Sender<(Index, GcResponder)>) {
-    loop {
-        match bus.serve(Topic::Gc).await {
-            Ok(mut requests) => {
-                while let Some((request @ GcRequest::Collect { through }, caller)) = requests.next().await {
-                    if let Err(refused) = enqueue.try_send((through, caller.responder(&request))) {
-                        reply(refused.into_inner().1, &Err(GcError::Busy)).await;
-                    }
-                }
-            }
-            Err(error) => tracing::debug!(%error, "cannot listen for requests yet"),
-        }
-        sleep(RETRY).await;
-    }
-}
-
-/// Answers all the requests that are waiting with one collection and one compaction.
-async fn answer(
-    mut waiting: mpsc::Receiver<(Index, GcResponder)>,
-    force: mpsc::Sender<Force>,
-    compact: mpsc::Sender<compaction::Force>,
-) {
-    let mut requests = Vec::new();
-    while waiting.recv_many(&mut requests, MAX_WAITING).await > 0 {
-        let through = requests.iter().map(|&(through, _)| through).max().unwrap_or_default();
-        let (done, collected) = oneshot::channel();
-        drop(force.send((through, done)).await);
-        let Ok(index) = collected.await else { return };
-        let (done, compacted) = oneshot::channel();
-        drop(compact.send(done).await);
-        let Ok(compacted) = compacted.await else { return };
-        let result = compacted.map(|()| index).map_err(|error| GcError::Compaction(error.to_string()));
-        for (_, responder) in requests.drain(..) {
-            reply(responder, &result).await;
-        }
-    }
-}
-
-async fn reply(responder: GcResponder, result: &Result<Index, GcError>) {
-    if let Err(error) = responder.reply(result).await {
-        tracing::debug!(%error, "cannot answer a request to collect");
-    }
-}
-
-struct Service {
-    gc: Gc,
+/// One gc service, which is not running yet.
+pub struct Service {
+    config: Config,
     replica: Replica,
-    entropy: Entropy,
-    findings_and_remains: Writer,
-    intents: Writer,
-    /// Who waits for the forced collection that is under way.
-    forcing: Option<oneshot::Sender<Index>>,
+    collections: mpsc::Receiver<ForcedCollection>,
+    compactions: mpsc::Receiver<compaction::ForcedCompaction>,
+}
+
+/// Makes a running [`Service`] collect or compact at once. Each method returns `None` if the service has stopped.
+pub struct Handle {
+    collections: mpsc::Sender<ForcedCollection>,
+    compactions: mpsc::Sender<compaction::ForcedCompaction>,
+}
+
+struct ForcedCollection {
+    through: Index,
+    done: oneshot::Sender<Index>,
+}
+
+impl Handle {
+    /// Collects everything that had ended by the index `through`, whatever its age. Returns an index by which every
+    /// tombstone is in the log, or `None` if a later call has superseded this one.
+    pub async fn collect(&self, through: Index) -> Option<Index> {
+        let (done, collected) = oneshot::channel();
+        self.collections.send(ForcedCollection { through, done }).await.ok()?;
+        collected.await.ok()
+    }
+
+    /// Moves every event that the log holds into the archive.
+    pub async fn compact(&self) -> Option<Result<(), HistoryError>> {
+        let (done, compacted) = oneshot::channel();
+        self.compactions.send(done).await.ok()?;
+        compacted.await.ok()
+    }
 }
 
 impl Service {
-    fn new(config: &Config, replica: Replica) -> Self {
-        let writer = |subject| Writer::new(replica.log().clone(), subject, Role::Gc.named(config.name.clone()));
-        let (findings_and_remains, intents) = (writer(Subject::Gc), writer(Subject::Intent));
-        Self { gc: Gc::new(config), replica, entropy: Entropy::from_os(), findings_and_remains, intents, forcing: None }
+    pub fn new(config: Config, replica: Replica) -> (Self, Handle) {
+        let (collection_sender, collections) = mpsc::channel(1);
+        let (compaction_sender, compactions) = mpsc::channel(1);
+        let handle = Handle { collections: collection_sender, compactions: compaction_sender };
+        (Self { config, replica, collections, compactions }, handle)
     }
 
-    async fn run(mut self, mut forced: mpsc::Receiver<Force>) -> LogError {
+    /// Collects and compacts until the log fails in a way that a retry cannot fix.
+    pub async fn run(self) -> LogError {
+        let Self { config, replica, collections, compactions } = self;
+        let actor = Role::Gc.named(config.name.clone());
+        let collector = Collector {
+            core: Gc::new(&config),
+            entropy: replica.env().entropy(),
+            proposer: Proposer::new(replica.clone(), actor.clone()),
+            replica: replica.clone(),
+            forced_done: None,
+        };
+        tokio::select! {
+            biased;
+            error = collector.run(collections) => error,
+            never = compaction::run(config.compaction, actor, replica, compactions) => match never {},
+        }
+    }
+}
+
+struct Collector {
+    core: Gc,
+    replica: Replica,
+    entropy: Entropy,
+    proposer: Proposer,
+    /// Where to report the end of the forced collection that is in progress.
+    forced_done: Option<oneshot::Sender<Index>>,
+}
+
+impl Collector {
+    async fn run(mut self, mut forced: mpsc::Receiver<ForcedCollection>) -> LogError {
+        let env = self.replica.env().clone();
         let mut folded = self.replica.watch();
         loop {
             folded.mark_unchanged();
-            let wait = match self.round().await {
-                Ok(next) => next.map_or(LONGEST_SLEEP, |at| at.saturating_sub(Now::read().steady)),
+            let idle_time = match self.run_round().await {
+                Ok(next_round) => next_round.map_or(MAX_SLEEP, |due| due.saturating_sub(env.now().steady)),
                 Err(error) if error.is_transient() => {
                     tracing::debug!(%error, "gc waits for the log");
-                    self.gc.interrupted();
-                    sleep(RETRY).await;
+                    self.core.interrupted();
+                    env.sleep(RETRY_PAUSE).await;
                     continue;
                 }
                 Err(error) => return error,
             };
-            let changed = async {
-                sleep(PACE).await;
+            let view_changed = async {
+                env.sleep(DEBOUNCE).await;
                 drop(folded.changed().await);
             };
             tokio::select! {
                 biased;
-                Some((through, done)) = forced.recv() => {
-                    self.gc.force(through);
-                    self.forcing = Some(done);
+                Some(ForcedCollection { through, done }) = forced.recv() => {
+                    self.core.force(through);
+                    self.forced_done = Some(done);
                 }
-                () = sleep(wait.clamp(BREATH, LONGEST_SLEEP)) => {}
-                () = changed => {}
+                () = env.sleep(idle_time.clamp(MIN_SLEEP, MAX_SLEEP)) => {}
+                () = view_changed => {}
             }
         }
     }
 
-    /// Returns when the next round is due.
-    async fn round(&mut self) -> Result<Option<Duration>, LogError> {
-        let caught_up = Now::read().steady;
+    /// Returns the time, on the steady clock, at which the core wants its next round.
+    async fn run_round(&mut self) -> Result<Option<Duration>, LogError> {
+        let caught_up_as_of = self.replica.env().now().steady;
         self.replica.catch_up().await?;
-        let (Round { draft, next }, index, head) = {
+        let (Round { draft, next }, decided_at) = {
             let view = self.replica.read();
-            let round = self.gc.decide(&view, caught_up, Now::read(), &mut self.entropy);
-            let head = round.draft.as_ref().map_or(Index::ZERO, |draft| view.head(draft.0[0].subject));
-            (round, view.index(), head)
+            let round = self.core.decide(&view, caught_up_as_of, self.replica.env().now(), &mut self.entropy);
+            (round, DecidedAt::of(&view))
         };
-        if let Some(done) = self.forcing.take_if(|_| !self.gc.is_forcing()) {
-            let _ = done.send(index);
+        if !self.core.is_forcing()
+            && let Some(done) = self.forced_done.take()
+        {
+            let _ = done.send(decided_at.index());
         }
         if let Some(draft) = draft {
-            self.append(draft, index, head).await?;
+            self.commit(draft, decided_at).await?;
         }
         Ok(next)
     }
 
-    /// Appends a draft that was decided at `decided`, unless its subject has moved on. The core needs no answer.
-    async fn append(&mut self, draft: Draft, decided: Index, head: Index) -> Result<(), LogError> {
-        let record = &draft.0[0];
-        let writer = if record.subject == Subject::Intent { &mut self.intents } else { &mut self.findings_and_remains };
-        // Preparing can open the subject with an empty record, so it waits until there is something to say.
-        if writer.prepare().await? > decided {
+    /// The core is not told of a refusal, because its next round sees from the view what is still to do.
+    async fn commit(&mut self, draft: Draft, decided_at: DecidedAt) -> Result<(), LogError> {
+        let is_about_orphans =
+            |event: &&Event| matches!(event, Event::OrphanDetected { .. } | Event::OrphanResolved { .. });
+        let orphan_events: Vec<Event> = draft.0[0].events.iter().filter(is_about_orphans).cloned().collect();
+        if self.proposer.commit(draft, decided_at).await? == Commit::Refused {
             return Ok(());
         }
-        let is_news = |event: &&Event| matches!(event, Event::OrphanDetected { .. } | Event::OrphanResolved { .. });
-        let news: Vec<Event> = record.events.iter().filter(is_news).cloned().collect();
-        let commit = writer.commit(head, draft, TIMEOUT).await.map_err(|error| error.cause().clone())?;
-        for event in news.iter().filter(|_| commit != Commit::Refused) {
+        for event in orphan_events {
             match event {
                 Event::OrphanDetected { .. } => tracing::warn!("{event}"),
                 _ => tracing::info!("{event}"),

@@ -12,7 +12,7 @@ use orch_scheduler_core::{Config, dry_run, is_costly_to_forecast};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::REST_PER_COSTLY_PLAN;
+use super::COSTLY_PLAN_PAUSE_FACTOR;
 
 /// How long one waits for the view, or for its turn. Its asker has given up by then.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ struct Turns {
     costly: Mutex<Instant>,
 }
 
-pub(super) async fn answer(config: &Config, replica: &Replica, requests: Requests<DryRun>) {
+pub(super) async fn serve(config: &Config, replica: &Replica, requests: Requests<DryRun>) {
     let turns = &Turns { cheap: Mutex::new(()), costly: Mutex::new(Instant::now()) };
     let each = |(request, caller): (DryRun, Caller<DryRun>)| async move {
         let responder = caller.responder(&request);
@@ -57,6 +57,6 @@ async fn forecast(config: &Config, replica: &Replica, turns: &Turns, request: Dr
         dry_run(&config, &copy, request, Timestamp::now())
     });
     let forecast = forecast.await;
-    *rested = Instant::now() + began.elapsed() * REST_PER_COSTLY_PLAN;
+    *rested = Instant::now() + began.elapsed() * COSTLY_PLAN_PAUSE_FACTOR;
     Some(forecast)
 }

@@ -88,6 +88,9 @@ fn a_failure_says_what_is_wrong_and_replays_exactly() {
 fn scenarios() {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios");
     let mut paths: Vec<_> = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
+    if let Ok(prefix) = std::env::var("ORCH_SIM_SCENARIO") {
+        paths.retain(|path| path.file_name().unwrap().to_string_lossy().starts_with(&prefix));
+    }
     paths.sort();
     assert!(!paths.is_empty());
     let failures: Vec<_> =

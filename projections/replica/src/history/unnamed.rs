@@ -12,6 +12,7 @@ use orch_log::{CommitError, Log, LogError, Scope, Writer};
 use orch_model::archive::{Blob, BlobName, Catalog, Compacted, CompactionAttempt};
 use orch_model::draft::{Draft, MAX_BATCH_RECORDS, Proposal};
 use orch_model::{Actor, Cursor, Index, Subject};
+use orch_runtime::Env;
 
 use super::{ArchiveStatus, Commit, History, HistoryError};
 
@@ -55,9 +56,9 @@ impl History {
     }
 
     /// Appends empty records until the log has reached `cut`, so that the next one has an index that was never used.
-    pub async fn pad_log(&self, cut: Cursor, actor: &Actor) -> Result<(), HistoryError> {
+    pub async fn pad_log(&self, env: &Env, cut: Cursor, actor: &Actor) -> Result<(), HistoryError> {
         let Some(log) = &self.0.log else { return Ok(()) };
-        let mut writer = Writer::new(Arc::clone(log), Subject::Gc, actor.clone());
+        let mut writer = Writer::with_env(env.clone(), Arc::clone(log), Subject::Gc, actor.clone());
         let empty = Proposal { subject: Subject::Gc, actor: actor.clone(), cause: None, events: Vec::new() };
         while let gap @ 1.. = cut.index.0.saturating_sub(log.extent().await?.last.0) {
             // The last ones go singly, as a purge cannot stop inside a batch, and nodes may be appending too.

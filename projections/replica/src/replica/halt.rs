@@ -8,7 +8,6 @@ use std::time::Duration;
 use orch_log::fault::{Fault, FaultKind, Severity};
 use orch_log::{Divergence, LogError};
 use orch_model::{Cursor, Index};
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{FollowError, Replica, advance, replace_view};
@@ -76,7 +75,7 @@ impl Replica {
             if let Err(error) = looked {
                 tracing::debug!(%error, "the state cannot be salvaged yet");
             }
-            sleep(LOOK_EVERY).await;
+            self.env().sleep(LOOK_EVERY).await;
         }
     }
 

@@ -11,10 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_log::archive::{Archive, MemoryStore};
-use orch_log::{Divergence, Log, LogError, Scope};
+use orch_log::{Divergence, Log, LogError, Scope, Writer};
 use orch_model::recovery::{Hole, Loss};
-use orch_model::{Cursor, Delivery, Epoch, Event, Index, Subject};
-use orch_runtime::blocking;
+use orch_model::{Actor, Cursor, Delivery, Epoch, Event, Index, Subject};
+use orch_runtime::{Env, blocking};
 use orch_state::View;
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{Mutex, watch};
@@ -83,6 +83,7 @@ impl Memory {
 pub struct Replica(Arc<Shared>);
 
 struct Shared {
+    env: Env,
     log: Arc<dyn Log>,
     history: History,
     view: RwLock<View>,
@@ -124,20 +125,50 @@ impl Replica {
         if let Some(expected) = memory.as_ref().and_then(Memory::epoch).filter(|&epoch| !log.epoch().continues(epoch)) {
             return Err(Divergence::Epoch { expected, found: log.epoch() }.into());
         }
-        let furthest = memory.as_ref().map(|memory| memory.furthest_in(log.epoch())).unwrap_or_default().into();
-        let (disk, resumed) = memory.map(|memory| ((memory.store, memory.mark), memory.resumed)).unzip();
-        let view = match resumed.flatten().filter(|resumed| resumed.position.epoch == log.epoch()) {
-            Some(Resumed { position, mut state }) => {
+        let Some(memory) = memory else { return Ok(Self::resume(Env::system(), log, archive, None)) };
+        let furthest = memory.furthest_in(log.epoch());
+        let (replica, mut follower) = Self::resume(Env::system(), log, archive, memory.resumed);
+        *replica.0.furthest.lock() = furthest;
+        follower.disk = Some((memory.store, memory.mark));
+        Ok((replica, follower))
+    }
+
+    /// Starts from `checkpoint`, unless that belongs to another epoch of the log. The follower saves nothing to disk.
+    pub fn resume(
+        env: Env,
+        log: Arc<dyn Log>,
+        archive: Archive,
+        checkpoint: Option<Resumed<View>>,
+    ) -> (Self, Follower) {
+        let view = match checkpoint {
+            Some(Resumed { position, mut state }) if position.epoch == log.epoch() => {
                 state.cursor = position.cursor;
                 state
             }
-            None => View::default(),
+            _ => View::default(),
         };
-        let folded = watch::Sender::new(view.index());
-        let history = History::new(Arc::clone(&log), archive);
-        let (view, (folding, halt, halted, look)) = (RwLock::new(view), Default::default());
-        let replica = Self(Arc::new(Shared { log, history, view, folded, folding, furthest, halt, halted, look }));
-        Ok((replica.clone(), Follower { replica, disk }))
+        let replica = Self(Arc::new(Shared {
+            env,
+            history: History::new(Arc::clone(&log), archive),
+            log,
+            folded: watch::Sender::new(view.index()),
+            furthest: view.cursor.into(),
+            view: RwLock::new(view),
+            folding: Mutex::default(),
+            halt: parking_lot::Mutex::default(),
+            halted: CancellationToken::new(),
+            look: Mutex::default(),
+        }));
+        (replica.clone(), Follower { replica, disk: None })
+    }
+
+    /// The environment of this replica's process, which the services that share the replica use too.
+    pub fn env(&self) -> &Env {
+        &self.0.env
+    }
+
+    pub fn writer(&self, subject: Subject, actor: Actor) -> Writer {
+        Writer::with_env(self.env().clone(), Arc::clone(self.log()), subject, actor)
     }
 
     pub fn log(&self) -> &Arc<dyn Log> {
@@ -188,7 +219,7 @@ impl Follower {
                 // Following the log meets any other fault, if it matters.
                 _ => return,
             }
-            sleep(READ_RETRY).await;
+            self.replica.env().sleep(READ_RETRY).await;
         }
     }
 
@@ -246,7 +277,7 @@ async fn follow(replica: &Replica) -> LogError {
             Ok(()) => {}
             Err(error) if error.is_transient() => {
                 tracing::debug!(%error, "reading the log again");
-                sleep(READ_RETRY).await;
+                replica.env().sleep(READ_RETRY).await;
             }
             Err(error) => return error.into(),
         }
@@ -277,7 +308,7 @@ async fn cross_gap(replica: &Replica, first: Index) -> Result<(), HistoryError> 
             Err(error) if error.is_transient() => tracing::warn!("the base cannot be loaded yet: {error}"),
             Err(error) => return Err(error),
         }
-        sleep(RELOAD_RETRY).await;
+        replica.env().sleep(RELOAD_RETRY).await;
     }
     Err(HistoryError::Unrecorded { first })
 }

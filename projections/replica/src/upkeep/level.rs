@@ -54,7 +54,7 @@ async fn raise(replica: &Replica, level: FormatLevel, actor: Actor) -> Result<()
         return Ok(());
     }
     replica.catch_up().await?;
-    let mut writer = Writer::new(Arc::clone(replica.log()), Subject::Intent, actor.clone());
+    let mut writer = replica.writer(Subject::Intent, actor.clone());
     replica.reach(writer.prepare().await?).await;
     let head = Some(replica.read()).filter(|view| view.cluster.level() < level).map(|view| view.head(Subject::Intent));
     if let Some(head) = head

@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_gc_core::compaction::Policy;
-use orch_model::{Actor, Entropy, Index, Now};
+use orch_model::{Actor, Index};
 use orch_replica::Replica;
 use orch_replica::history::HistoryError;
+use orch_runtime::Env;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep;
 
 pub use self::compactor::{Compactor, Step};
 
@@ -29,29 +29,30 @@ const FORCED_TRIES: u32 = 20;
 const FORCED_PAUSE: Duration = Duration::from_millis(500);
 
 /// A request to compact now. The answer comes once every event that the log held has left it.
-pub(crate) type Force = oneshot::Sender<Result<(), HistoryError>>;
+pub(crate) type ForcedCompaction = oneshot::Sender<Result<(), HistoryError>>;
 
 /// No failure ends it: the log only grows until the cause is mended. It can be dropped at any moment.
 pub(crate) async fn run(
     policy: Policy,
     actor: Actor,
     replica: Replica,
-    mut forced: mpsc::Receiver<Force>,
+    mut forced: mpsc::Receiver<ForcedCompaction>,
 ) -> Infallible {
-    let (log, archive) = (Arc::clone(replica.log()), replica.history().archive().clone());
-    let mut compactor = Compactor::new(log, archive, policy, actor, Entropy::from_os());
+    let env = replica.env();
+    let archive = replica.history().archive().clone();
+    let mut compactor = Compactor::new(Arc::clone(replica.log()), archive, policy, actor, env.entropy());
     let mut pause = Duration::ZERO;
     loop {
         let request = tokio::select! {
             biased;
             Some(request) = forced.recv() => Some(request),
-            () = sleep(pause) => None,
+            () = env.sleep(pause) => None,
         };
         compactor.allow_for(replica.read().orphans.live_allocs());
         compactor.write_up_to(replica.read().cluster.level());
         let result = match request {
             Some(_) => force(&mut compactor, &replica).await,
-            None => step(&mut compactor, None).await,
+            None => step(&mut compactor, env, None).await,
         };
         pause = match &result {
             Ok(Step::Rested) => LOOK_EVERY,
@@ -68,14 +69,15 @@ pub(crate) async fn run(
 }
 
 async fn force(compactor: &mut Compactor, replica: &Replica) -> Result<Step, HistoryError> {
-    let (goal, mut tries) = (replica.history().last().await?, 1);
+    let goal = replica.history().last().await?;
+    let mut tries = 1;
     loop {
-        match step(compactor, Some(goal)).await {
+        match step(compactor, replica.env(), Some(goal)).await {
             Ok(Step::Rested) => return Ok(Step::Rested),
-            Ok(_) => {}
+            Ok(_) => replica.env().sleep(Duration::ZERO).await,
             Err(error) if may_pass(&error) && tries < FORCED_TRIES => {
                 tries += 1;
-                sleep(FORCED_PAUSE).await;
+                replica.env().sleep(FORCED_PAUSE).await;
             }
             Err(error) => return Err(error),
         }
@@ -87,8 +89,10 @@ fn may_pass(error: &HistoryError) -> bool {
     error.is_transient() || matches!(error, HistoryError::Archive(error) if error.is_loss())
 }
 
-async fn step(compactor: &mut Compactor, forced: Option<Index>) -> Result<Step, HistoryError> {
-    let step = compactor.step(Now::read(), forced).await?;
+async fn step(compactor: &mut Compactor, env: &Env, forced: Option<Index>) -> Result<Step, HistoryError> {
+    let result = compactor.step(env.now(), forced).await;
+    env.observe(|| result.clone());
+    let step = result?;
     match step {
         Step::Committed { cut } => tracing::info!(%cut, "compacted the log"),
         Step::Rested => {}

@@ -1,17 +1,33 @@
-//! What shells need on top of tokio: running blocking work, and sharing something scarce fairly.
+//! What the services need on top of tokio: an [`Env`] that the simulator can replace, a way to run blocking work, and a
+//! semaphore that is fair to its users.
 
+mod env;
 mod fair;
 
+use std::any::Any;
 use std::panic;
 
+use futures_util::future::BoxFuture;
+
+pub use crate::env::{Env, Simulator};
 pub use crate::fair::{FairSemaphore, Permit, lower_thread_priority};
 
-/// Runs `work` on a thread that may block.
+/// Runs `work` on tokio's pool of blocking threads. A panic in `work` continues in the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(done) => done,
-        Err(Ok(cause)) => panic::resume_unwind(cause),
-        // Only a runtime that is shutting down cancels it, and that drops this task too.
-        Err(Err(_)) => std::future::pending().await,
-    }
+    let output = spawn_boxed(Box::new(move || Box::new(work()))).await;
+    *output.downcast().expect("the box holds what `work` returned")
+}
+
+type AnyOutput = Box<dyn Any + Send>;
+
+/// This function is not generic, so that tokio's task machinery is compiled once instead of once for each closure.
+fn spawn_boxed(work: Box<dyn FnOnce() -> AnyOutput + Send>) -> BoxFuture<'static, AnyOutput> {
+    Box::pin(async {
+        match tokio::task::spawn_blocking(work).await {
+            Ok(output) => output,
+            Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
+            // The work is cancelled only when the runtime shuts down, which drops the calling task too.
+            Err(_) => std::future::pending().await,
+        }
+    })
 }

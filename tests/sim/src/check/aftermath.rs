@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use orch_model::job::Group;
-use orch_model::{AllocId, Event};
+use orch_model::{AllocId, Epoch, Event};
 use orch_node_core::AttemptId;
 use orch_state::View;
 
@@ -18,7 +18,8 @@ use crate::simulation::Simulation;
 use crate::world::{Decision, Deed, Note};
 
 pub struct Aftermath {
-    has_new_epoch: bool,
+    /// The log's epoch before it went back.
+    old_epoch: Epoch,
     /// The allocs that were placed in the records that are gone.
     forgotten: BTreeSet<AllocId>,
     /// Those of them that may be signalled: by an order from before, by their own rules, or by an operator.
@@ -27,7 +28,7 @@ pub struct Aftermath {
 
 impl Aftermath {
     /// `left` is the state that the log goes back to.
-    pub fn begin(sim: &Simulation, left: &View, has_new_epoch: bool) -> Self {
+    pub fn begin(sim: &Simulation, left: &View) -> Self {
         let stops_itself = |group: &Group| {
             let mut checks = group.services.iter().flat_map(|service| &service.checks);
             group.max_run_duration.is_some()
@@ -43,7 +44,7 @@ impl Aftermath {
         let forgotten = sim.truth.allocs.values().filter(|alloc| alloc.placed > left.index());
         let ids = |alloc: &Alloc| alloc.placement.alloc;
         let doomed = forgotten.clone().filter(is_doomed).map(ids).collect();
-        Self { has_new_epoch, forgotten: forgotten.map(ids).collect(), doomed }
+        Self { old_epoch: sim.world.stream.epoch(), forgotten: forgotten.map(ids).collect(), doomed }
     }
 
     pub fn give_up(&mut self, alloc: AllocId) {
@@ -71,7 +72,9 @@ impl Aftermath {
         sim: &Simulation,
         Decision { cluster, events, .. }: &Decision,
     ) -> Result<()> {
-        let Some(election) = cluster.election().filter(|_| self.has_new_epoch) else { return Ok(()) };
+        let Some(election) = cluster.election().filter(|_| sim.world.stream.epoch() != self.old_epoch) else {
+            return Ok(());
+        };
         let has_waited = sim.truth.elected_at + NODE_GRACE <= sim.world.clock.now();
         for machine in &sim.services.machines {
             let Some(node) = cluster.node(machine.id).filter(|node| !node.is_down()) else { continue };

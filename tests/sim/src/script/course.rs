@@ -73,6 +73,9 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
             "jobs" => cluster.jobs(..).filter(|job| is_meant(job.key())).count(),
             "versions" => cluster.jobs(..).filter(|job| is_meant(job.key())).flat_map(|job| job.revisions()).count(),
             "orphans" => cluster.findings().flat_map(|it| &it.orphans).filter(|it| is_its(it.alloc)).count(),
+            "open-orphans" => {
+                cluster.open_findings().flat_map(|it| &it.orphans).filter(|orphan| is_its(orphan.alloc)).count()
+            }
             _ => bail!("{what} is not something that can be counted"),
         };
         let expected = line.get(key, 0)?;
@@ -228,7 +231,7 @@ fn collect(sim: &mut Simulation) -> Result<()> {
     let mut tries = 0;
     loop {
         sim.announce("(system gc)");
-        sim.services.gcs.running().into_iter().take(1).for_each(|gc| gc.force());
+        sim.services.gcs.running().into_iter().take(1).for_each(|gc| gc.force(&sim.world));
         wait_until(sim, |sim| {
             ensure!(!sim.services.gcs.running().iter().any(|gc| gc.is_busy()), "P4: a forced GC does not end");
             rest::is_settled(sim)

@@ -107,6 +107,6 @@ fn stray(sim: &mut Simulation, line: &Line) -> Result<()> {
 
 /// `compact` has every gc compact the log at the same moment, and purge it under its readers.
 fn compact(sim: &mut Simulation, _: &Line) -> Result<()> {
-    sim.services.gcs.running().into_iter().for_each(|gc| gc.compact());
+    sim.services.gcs.running().into_iter().for_each(|gc| gc.compact(&sim.world));
     Ok(())
 }

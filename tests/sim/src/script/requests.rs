@@ -62,7 +62,7 @@ fn eligibility(sim: &mut Simulation, line: &Line) -> Result<()> {
 
 /// `gc` is `system gc`.
 fn gc(sim: &mut Simulation, _: &Line) -> Result<()> {
-    sim.world.dice.pick(sim.services.gcs.running()).into_iter().for_each(|gc| gc.force());
+    sim.world.dice.pick(sim.services.gcs.running()).into_iter().for_each(|gc| gc.force(&sim.world));
     Ok(())
 }
 
@@ -80,6 +80,6 @@ pub fn key(line: &Line) -> Result<JobKey> {
 /// With no api running, the request is lost.
 pub fn submit(sim: &Simulation, command: Command) {
     if let Some(api) = sim.world.dice.pick(sim.services.apis.running()) {
-        api.submit(Request { actor: Role::User.named("operator"), command });
+        api.submit(&sim.world, Request { actor: Role::User.named("operator"), command });
     }
 }

@@ -6,13 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use futures_util::FutureExt;
 use orch_model::archive::BlobName;
-use orch_model::recovery::Recovery;
+use orch_model::record::Role;
 use orch_model::{AllocId, Event, FormatLevel, Subject};
+use orch_replica::Replica;
+use orch_replica::store::{Position, Resumed};
 use orch_state::View;
 
 use super::{Line, Verb};
 use crate::check::aftermath::Aftermath;
+use crate::services::{self, REGION};
 use crate::simulation::Simulation;
 use crate::world::{Blow, Machine, Snapshot};
 
@@ -59,40 +63,69 @@ fn snapshot(sim: &mut Simulation, _: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `rewind [recovered]` puts the copy back under the cluster. Unless it is recovered, no control service notices, as when
-/// their own disks went back with it.
+/// `rewind [recovered]` puts the snapshot back under the cluster.
+///
+/// With `recovered`, an operator then runs `orchctl log recover`. Without it, the control services lose their
+/// checkpoints too, so that none of them notices the rewind.
 fn rewind(sim: &mut Simulation, line: &Line) -> Result<()> {
-    go_back(sim, line.has("recovered"))?;
+    let epoch = sim.world.stream.epoch();
+    let view_before = sim.truth.view.clone();
+    go_back(sim)?;
     if line.has("recovered") {
-        let epoch = sim.world.stream.epoch().successor(&mut sim.world.dice.entropy());
-        let recovery = Recovery { epoch: Some(epoch), ..Recovery::default() };
-        sim.world.append(Subject::Gc, Event::LogRecovered(Arc::new(recovery)));
-        sim.world.stream.renew(epoch);
+        recover(sim, view_before).now_or_never().context("the recovery does not finish")??;
     }
+    restart_everything(sim, sim.world.stream.epoch() != epoch);
     Ok(())
 }
 
-/// `restore` makes a new log of the copy.
+/// Recovers the log on an api service whose view is `view`, and whose connection has no delays or faults.
+async fn recover(sim: &Simulation, view: View) -> Result<()> {
+    let world = &sim.world;
+    let position = Position { epoch: world.stream.epoch(), cursor: view.cursor };
+    let (replica, follower) = Replica::resume(
+        services::env(world, &world.new_host("recovery".into())),
+        Arc::new(world.link(None)),
+        world.archive(),
+        Some(Resumed { position, state: view }),
+    );
+    follower.check().await;
+    let salvage = replica.history().salvage().await?;
+    orch_api_writer::recover(&replica, salvage, REGION, Role::User.named("operator")).await?;
+    Ok(())
+}
+
+/// `restore` makes a new log, with a later epoch, out of the snapshot.
 fn restore(sim: &mut Simulation, _: &Line) -> Result<()> {
-    go_back(sim, true)?;
+    go_back(sim)?;
     sim.world.stream.renew(sim.world.stream.epoch().successor(&mut sim.world.dice.entropy()));
+    restart_everything(sim, true);
     Ok(())
 }
 
-/// Every process starts again, and half of the agents have lost their `state`.
-fn go_back(sim: &mut Simulation, has_new_epoch: bool) -> Result<()> {
+/// Replaces the log and the archive with the snapshot.
+fn go_back(sim: &mut Simulation) -> Result<()> {
     let Backup { log, blobs, view } = sim.backup.take().context("there is no snapshot to go back to")?;
-    sim.aftermath = Some(Aftermath::begin(sim, &view, has_new_epoch));
+    sim.aftermath = Some(Aftermath::begin(sim, &view));
     sim.world.stream.rewind(log);
-    (*sim.world.blobs.blobs(), sim.truth.view) = (blobs, view);
+    *sim.world.blobs.blobs() = blobs;
+    sim.truth.view = view;
+    Ok(())
+}
+
+/// Restarts every process. Half of the agents lose their `state`.
+fn restart_everything(sim: &Simulation, has_new_epoch: bool) {
     for host in &sim.services.hosts {
-        let is_node = sim.services.machine(host.name()).is_ok();
         host.strike(RESTART);
         let mut ailments = host.ailments();
-        ailments.amnesia |= !is_node || sim.world.dice.one_in(2);
-        (ailments.rejoins, ailments.sees_rewind) = (is_node, !has_new_epoch);
+        if sim.services.machine(host.name()).is_ok() {
+            ailments.amnesia |= sim.world.dice.one_in(2);
+            ailments.rejoins = true;
+            ailments.sees_rewind = !has_new_epoch;
+        } else {
+            // Under a new epoch, the replica itself must discard its checkpoint.
+            ailments.amnesia |= !has_new_epoch;
+        }
     }
-    Ok(())
 }
 
 /// `end-strays` is an operator who ends every stray that a finding leaves to one.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_log::{Commit, Log, Scope};
+use orch_log::{Commit, CommitError, Log, Scope, Writer};
 use orch_model::alloc::Placement;
 use orch_model::live::{Confirmation, HeartbeatReply};
 use orch_model::record::Role;
@@ -19,11 +19,12 @@ use orch_replica::History;
 use orch_state::orders::Orders;
 
 use super::scheduler::NODE_GRACE;
-use super::{Api, Disk, RETRY_PAUSE, Roster, Scheduler, Writer};
+use super::{Api, Disk, RETRY_PAUSE, Roster, Scheduler, env};
 use crate::world::{Bell, Files, Host, Machine, Point, World};
 
 /// In milliseconds.
 const LONGEST_COPY: usize = 4_000;
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Agent {
     world: Rc<World>,
@@ -231,16 +232,21 @@ impl Agent {
 
     async fn report(self: Rc<Self>) {
         let (subject, actor) = (Subject::Report(self.machine.id), Role::Node.named(self.host.name().clone()));
-        let mut writer = Writer::new(&self.world, &self.host, subject, actor);
+        let log = Arc::new(self.world.link(Some(&self.host)));
+        let mut writer = Writer::with_env(env(&self.world, &self.host), log, subject, actor);
         loop {
             let report = self.handled.until(|| self.core.borrow_mut().next_report(self.host.now())).await;
             let time = self.core.borrow().record_time(self.host.now());
-            let prepared = writer.prepare().await.is_ok();
-            let committed =
-                if prepared { writer.commit_dated(Index::ZERO, report.into(), time).await.ok() } else { None };
+            let mut committed = match writer.prepare().await {
+                Ok(_) => writer.commit_dated(Index::ZERO, report.into(), time, COMMIT_TIMEOUT).await,
+                Err(error) => Err(CommitError::NotSaved(error)),
+            };
+            while let Some(batch) = writer.take_overdue() {
+                committed = writer.resume(batch, COMMIT_TIMEOUT).await;
+            }
             self.handle(match committed {
-                Some(Commit::Landed { last, .. }) => Input::Appended(last),
-                Some(Commit::Refused) | None => Input::AppendFailed,
+                Ok(Commit::Landed { last, .. }) => Input::Appended(last),
+                Ok(Commit::Refused) | Err(_) => Input::AppendFailed,
             });
         }
     }

@@ -3,10 +3,11 @@
 
 mod agent;
 mod api;
+mod disk;
+mod env;
 mod gc;
 mod replica;
 mod scheduler;
-mod writer;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -26,11 +27,12 @@ use orch_node_core::Settings;
 
 use self::agent::Agent;
 use self::api::Api;
+use self::disk::Disk;
+pub use self::env::env;
 use self::gc::Gc;
-use self::replica::{Disk, Replica};
+use self::replica::{Replica, ViewDisk};
 use self::scheduler::Scheduler;
 pub use self::scheduler::{LOST_AFTER, NODE_GRACE};
-use self::writer::Writer;
 use crate::script::Line;
 use crate::world::{Host, Machine, World};
 
@@ -180,7 +182,8 @@ fn control<S: 'static>(
     host: Host,
     start: impl Fn(&Rc<World>, Rc<Replica>) -> Rc<S> + 'static,
 ) {
-    let (shared, disk) = (Rc::clone(world), Disk::default());
+    let shared = Rc::clone(world);
+    let disk = ViewDisk::default();
     roster.supervise(world, host, move |host| start(&shared, Replica::start(&shared, host, &disk)));
 }
 

@@ -75,13 +75,11 @@ impl Clock {
 
 /// Whoever changes something rings its bell, and those who wait on it look again.
 #[derive(Default)]
-pub struct Bell(Mutex<(u64, Vec<Waker>)>);
+pub struct Bell(Mutex<Vec<Waker>>);
 
 impl Bell {
     pub fn ring(&self) {
-        let (rings, waiters) = &mut *self.0.lock();
-        *rings += 1;
-        waiters.drain(..).for_each(Waker::wake);
+        self.0.lock().drain(..).for_each(Waker::wake);
     }
 
     pub async fn until<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
@@ -89,17 +87,12 @@ impl Bell {
             if let Some(found) = look() {
                 return Poll::Ready(found);
             }
-            let (_, waiters) = &mut *self.0.lock();
+            let mut waiters = self.0.lock();
             if !waiters.iter().any(|waiter| waiter.will_wake(context.waker())) {
                 waiters.push(context.waker().clone());
             }
             Poll::Pending
         })
         .await
-    }
-
-    pub async fn next_ring(&self) {
-        let before = self.0.lock().0;
-        self.until(|| (self.0.lock().0 > before).then_some(())).await;
     }
 }

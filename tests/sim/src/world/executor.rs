@@ -1,6 +1,6 @@
 //! Runs one task at a time, in an order that the seed picks. One poll of one task is a *step*.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
@@ -19,21 +19,19 @@ pub struct Task {
 #[derive(Default)]
 pub struct Executor {
     tasks: BTreeMap<u64, (Task, Waker)>,
-    ready: Arc<Mutex<Vec<u64>>>,
+    /// The tasks that have been woken. This is a set because tokio's `watch` wakes its waiters in a random order.
+    ready: Arc<Mutex<BTreeSet<u64>>>,
     serial: u64,
 }
 
 struct Summons {
     task: u64,
-    ready: Arc<Mutex<Vec<u64>>>,
+    ready: Arc<Mutex<BTreeSet<u64>>>,
 }
 
 impl Wake for Summons {
     fn wake(self: Arc<Self>) {
-        let mut ready = self.ready.lock();
-        if !ready.contains(&self.task) {
-            ready.push(self.task);
-        }
+        self.ready.lock().insert(self.task);
     }
 }
 
@@ -43,7 +41,7 @@ impl Executor {
         for task in world.spawned.take() {
             self.serial += 1;
             let waker = Waker::from(Arc::new(Summons { task: self.serial, ready: Arc::clone(&self.ready) }));
-            self.ready.lock().push(self.serial);
+            self.ready.lock().insert(self.serial);
             self.tasks.insert(self.serial, (task, waker));
         }
         while let Some(id) = self.next_ready(world, limit) {
@@ -62,11 +60,14 @@ impl Executor {
     }
 
     fn next_ready(&self, world: &World, limit: Duration) -> Option<u64> {
-        if self.ready.lock().is_empty() && !world.clock.advance(limit) {
-            return None;
+        while self.ready.lock().is_empty() {
+            if !world.clock.advance(limit) {
+                return None;
+            }
         }
         let mut ready = self.ready.lock();
         let chosen = if ready.len() == 1 { 0 } else { world.dice.below(ready.len()) };
-        Some(ready.swap_remove(chosen))
+        let id = *ready.iter().nth(chosen)?;
+        ready.take(&id)
     }
 }

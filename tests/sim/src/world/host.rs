@@ -146,12 +146,18 @@ impl Host {
 
     /// Marks a point at which a fuse can blow.
     pub async fn pass(&self, point: Point) {
-        let Some(Fuse { blow, .. }) = self.burn(point) else { return };
-        self.strike(blow);
-        match blow {
-            Blow::Crash(_) => pending().await,
-            Blow::Freeze(time) => self.sleep(time).await,
+        match self.trigger_fault_at(point) {
+            Some(Blow::Crash(_)) => pending().await,
+            Some(Blow::Freeze(time)) => self.sleep(time).await,
+            None => {}
         }
+    }
+
+    /// Like [`pass`](Self::pass), but the calling task runs on until it next waits. Returns the fault that was due.
+    pub fn trigger_fault_at(&self, point: Point) -> Option<Blow> {
+        let Fuse { blow, .. } = self.burn(point)?;
+        self.strike(blow);
+        Some(blow)
     }
 
     fn burn(&self, point: Point) -> Option<Fuse> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use orch_log::memory::MemoryCore;
 use orch_log::{Appended, Extent, Log, LogError, Outage, Reader, Scope, Successor};
 use orch_model::draft::Batch;
-use orch_model::{Cursor, Delivery, Epoch, Index, Subject};
+use orch_model::{Cursor, Delivery, Epoch, Event, Index, Subject};
 use parking_lot::Mutex;
 
 use super::{Bell, Host, Journal, Note, Point};
@@ -207,6 +207,11 @@ impl Log for Link {
         self.stream.journal.add(Note::Remark(format!("the log is purged through index {}", through.index)));
         Ok(())
     }
+
+    async fn renew(&self, epoch: Epoch) -> Result<(), LogError> {
+        self.stream.renew(epoch);
+        Ok(())
+    }
 }
 
 struct Follower {
@@ -220,6 +225,12 @@ impl Reader for Follower {
     async fn next(&mut self) -> Result<Delivery, LogError> {
         let delivery = self.link.next(self.after, self.scope).await?;
         self.after = delivery.cursor.index;
-        Ok(Arc::unwrap_or_clone(delivery))
+        let mut delivery = Arc::unwrap_or_clone(delivery);
+        if self.link.host.as_ref().is_some_and(|host| host.ailments().blind) {
+            for entry in &mut delivery.entries {
+                entry.record.events.retain(|event| !matches!(event, Event::JobDeregistered { .. }));
+            }
+        }
+        Ok(delivery)
     }
 }

@@ -1,0 +1,49 @@
+//! What a service keeps in its `state` directory: a checkpoint of its projection.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use orch_model::Cursor;
+use orch_state::Projection;
+
+use crate::world::Host;
+
+/// The last checkpoint, which outlives a crash.
+#[derive(Clone, Default)]
+pub struct Disk<P>(Rc<RefCell<Option<(P, Cursor)>>>);
+
+impl<P: Projection + Clone> Disk<P> {
+    /// Saves only now and then, so a checkpoint can be of any age. Returns whether it saved.
+    pub fn offer(&self, host: &Host, state: &P, cursor: Cursor) -> bool {
+        let saves = host.dice().one_in(6);
+        if saves {
+            self.0.replace(Some((state.clone(), cursor)));
+        }
+        saves
+    }
+
+    /// Changes the checkpoint, and takes its place in the log away.
+    pub fn lose_place(&self, change: impl FnOnce(&mut P)) {
+        if let Some((state, cursor)) = &mut *self.0.borrow_mut() {
+            change(state);
+            *cursor = Cursor::default();
+        }
+    }
+
+    /// Only what a store would hold comes back: the tables' rows, through their encoding.
+    pub fn restore(&self, host: &Host) -> Option<(P, Cursor)> {
+        if std::mem::take(&mut host.ailments().amnesia) {
+            self.0.take();
+        }
+        let ((mut saved, cursor), mut state) = (self.0.borrow().clone()?, P::default());
+        for ((_, from), (_, to)) in saved.tables().into_iter().zip(state.tables()) {
+            from.track(true);
+            for change in from.take_changes() {
+                let (key, row) = change.expect("a row can be encoded");
+                to.load(&key, &row.unwrap_or_default()).expect("a stored row can be loaded");
+            }
+        }
+        state.reindex(cursor.index);
+        Some((state, cursor))
+    }
+}
