@@ -2,8 +2,8 @@
 //!
 //! Everything that happens in a cluster is an [`Event`]. Writers group events into a [`Record`], and append it to a
 //! [`Subject`] of the log. Events are the one stored format that must last, so a change to a type here has to keep
-//! old records readable: add fields with a default, add variants, and rename or remove nothing. What an older process
-//! must not ignore also needs a [`FormatLevel`].
+//! old records readable: add fields with a default, add variants, and rename or remove nothing. An addition that an
+//! older process must not ignore also needs a new [`FormatLevel`].
 
 #![deny(clippy::disallowed_methods)]
 
@@ -33,7 +33,6 @@ pub mod scope;
 pub mod secret;
 pub mod service;
 pub mod subject;
-mod summary;
 pub mod task;
 pub mod time;
 pub mod variable;

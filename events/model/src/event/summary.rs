@@ -2,31 +2,36 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::Event;
 use crate::alloc::{Order, Outcome, Phase, Placement};
 use crate::deployment::Deployment;
-use crate::eval::{Plan, Trigger};
+use crate::eval::{Algorithm, Plan, Trigger};
 use crate::job::{JobOutcome, SlotFate};
 use crate::recovery::Recovery;
 use crate::service::ServiceReport;
 use crate::task::TaskReport;
+use crate::{AllocId, Event, JobKey};
 
-/// One line, with no full stop. Allocs, evals, nodes and findings go by their short ids.
+/// Writes one line, with no full stop. Allocs, evals, nodes and findings are named by their short ids.
 impl Display for Event {
-    #[expect(clippy::too_many_lines, reason = "one arm an event, so that a new event cannot be forgotten")]
+    #[expect(clippy::too_many_lines, reason = "there is one arm for each event, so that none can be forgotten")]
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         use Event::*;
         match self {
             FormatRaised { level } => write!(f, "the log's format level was raised to {level}"),
             JobRegistered { definition, .. } => {
                 write!(f, "job {} was registered as version {}", definition.job, definition.version)?;
-                definition.spec.parent().iter().try_for_each(|parent| write!(f, ", as a child of job {parent}"))
+                match definition.spec.parent() {
+                    Some(parent) => write!(f, ", as a child of job {parent}"),
+                    None => Ok(()),
+                }
             }
             JobDeregistered { definition, purge, .. } => {
                 let how = if *purge { "purged" } else { "stopped" };
                 write!(f, "job {} was {how} as version {}", definition.job, definition.version)
             }
-            EvalCreated(it) => write!(f, "eval {} of job {} was opened: {}", it.eval.short(), it.job, it.trigger),
+            EvalCreated(eval) => {
+                write!(f, "eval {} of job {} was opened: {}", eval.eval.short(), eval.job, eval.trigger)
+            }
             AllocStopRequested { alloc, job, .. } => {
                 write!(f, "alloc {} of job {job} was asked to stop", alloc.short())
             }
@@ -89,13 +94,13 @@ impl Display for Event {
             }
             SchedulerConfigured(settings) => {
                 let kinds: Vec<_> = settings.preempting.iter().map(|kind| kind.as_str()).collect();
-                let spreads = settings.algorithm == crate::eval::Algorithm::Spread;
+                let spreads = settings.algorithm == Algorithm::Spread;
                 let algorithm = if spreads { ", and allocs go to the emptiest nodes" } else { "" };
                 write!(f, "the kinds of job that may preempt are now [{}]{algorithm}", kinds.join(", "))
             }
-            NamespaceSet(it) => write!(f, "namespace {} was set", it.name),
+            NamespaceSet(namespace) => write!(f, "namespace {} was set", namespace.name),
             NamespaceDeleted { name } => write!(f, "namespace {name} was deleted"),
-            NodePoolSet(it) => write!(f, "node pool {} was set", it.name),
+            NodePoolSet(pool) => write!(f, "node pool {} was set", pool.name),
             NodePoolDeleted { name } => write!(f, "node pool {name} was deleted"),
             JobVersionsCollected { job, versions, .. } => {
                 write!(f, "collected {} of job {job}", Count(versions.len(), "old version"))
@@ -124,10 +129,12 @@ impl Display for Event {
             TokenRevoked { accessor } => write!(f, "token {} was revoked", accessor.short()),
 
             SchedulerElected { scheduler, name } => write!(f, "scheduler {name} ({}) took over", scheduler.short()),
-            PlanCommitted(it) => plan(f, it),
+            PlanCommitted(plan) => write_plan(f, plan),
             NodeMarkedDown { node } => write!(f, "node {} was marked down after it fell silent", node.short()),
             NodeDrained { node, .. } => write!(f, "node {} is drained", node.short()),
-            DeploymentStarted(it) | DeploymentProgressed(it) | DeploymentEnded(it) => deployment(f, it),
+            DeploymentStarted(deployment) | DeploymentProgressed(deployment) | DeploymentEnded(deployment) => {
+                write_deployment(f, deployment)
+            }
             DeploymentsCollected { job, deployments } => {
                 write!(f, "collected {} of job {job}", Count(deployments.len(), "deployment"))
             }
@@ -141,7 +148,10 @@ impl Display for Event {
             AllocReconnected { alloc, job } => write!(f, "alloc {} of job {job} can be reached again", alloc.short()),
             AllocActionRequested { alloc, job, task, action } => {
                 write!(f, "{action} was requested for alloc {} of job {job}", alloc.short())?;
-                task.iter().try_for_each(|task| write!(f, ", task {task:?}"))
+                match task {
+                    Some(task) => write!(f, ", task {task:?}"),
+                    None => Ok(()),
+                }
             }
             StrayEndRequested { node, alloc } => {
                 write!(f, "node {} was asked to end the stray {}", node.short(), alloc.short())
@@ -149,7 +159,7 @@ impl Display for Event {
             NodeMetaRequested { node, changes } => {
                 write!(f, "node {} was asked to change its metadata {:?}", node.short(), Vec::from_iter(changes.keys()))
             }
-            AllocServicesChanged { alloc, job, services } => offers(f, *alloc, job, services),
+            AllocServicesChanged { alloc, job, services } => write_services(f, *alloc, job, services),
             AllocHealthJudged { alloc, job, version, healthy, reason } => {
                 let verdict = if *healthy { "healthy" } else { "unhealthy" };
                 write!(f, "alloc {} is {verdict} on version {version} of job {job}", alloc.short())?;
@@ -157,7 +167,7 @@ impl Display for Event {
             }
 
             OrdersSent { node, count, .. } => write!(f, "node {} was sent its orders, number {count}", node.short()),
-            AllocPlaced(it) => placement(f, it),
+            AllocPlaced(placement) => write_placement(f, placement),
             AllocUpdated { alloc, job, version, .. } => {
                 write!(f, "alloc {} moves to version {version} of job {job}, in place", alloc.short())
             }
@@ -184,7 +194,8 @@ impl Display for Event {
                 }
             }
             AllocDiskSettled { alloc, job, source, left } => {
-                let (alloc, holder) = (alloc.short(), source.holder.alloc.short());
+                let alloc = alloc.short();
+                let holder = source.holder.alloc.short();
                 match left {
                     None => write!(f, "alloc {alloc} of job {job} took over the files of alloc {holder}"),
                     Some(why) => {
@@ -198,7 +209,7 @@ impl Display for Event {
                     Phase::Running => "running",
                 };
                 write!(f, "alloc {} of job {job} is {phase}", alloc.short())?;
-                latest_happening(f, tasks)
+                write_latest_task_event(f, tasks)
             }
             AllocEnded { alloc, job, outcome, tasks } => {
                 let ended = match outcome {
@@ -208,13 +219,14 @@ impl Display for Event {
                     Outcome::Lost => "is lost",
                 };
                 write!(f, "alloc {} of job {job} {ended}", alloc.short())?;
-                latest_happening(f, tasks)
+                write_latest_task_event(f, tasks)
             }
             InventoryChanged { node, differences } => {
                 match (differences.unexplained.len(), differences.missing.len()) {
                     (0, 0) => write!(f, "node {} runs just what it was told to", node.short()),
                     (extra, missing) => {
-                        let (extra, missing) = (Count(extra, "unexplained task"), Count(missing, "missing alloc"));
+                        let extra = Count(extra, "unexplained task");
+                        let missing = Count(missing, "missing alloc");
                         write!(f, "node {} has {extra} and {missing}", node.short())
                     }
                 }
@@ -222,7 +234,10 @@ impl Display for Event {
 
             OrphanDetected { finding, node, orphans } => {
                 write!(f, "finding {}: {} on node {}", finding.short(), Count(orphans.len(), "orphan"), node.short())?;
-                orphans.first().map_or(Ok(()), |it| write!(f, "; alloc {} is {}", it.alloc.short(), it.kind))
+                match orphans.first() {
+                    Some(first) => write!(f, "; alloc {} is {}", first.alloc.short(), first.kind),
+                    None => Ok(()),
+                }
             }
             OrphanResolved { finding, node, resolution } => {
                 write!(f, "finding {} on node {} is resolved: {resolution}", finding.short(), node.short())
@@ -233,7 +248,7 @@ impl Display for Event {
             EvalsCollected { job, evals } => write!(f, "collected {} of job {job}", Count(evals.len(), "eval")),
             NodeCollected { node } => write!(f, "collected node {}", node.short()),
             LogCompacted(compacted) => write!(f, "compacted the log through index {}", compacted.cut),
-            LogRecovered(recovery) => recovered(f, recovery),
+            LogRecovered(recovery) => write_recovery(f, recovery),
         }
     }
 }
@@ -259,14 +274,21 @@ impl Display for Trigger {
     }
 }
 
-fn recovered(f: &mut Formatter<'_>, recovery: &Recovery) -> fmt::Result {
+fn write_recovery(f: &mut Formatter<'_>, recovery: &Recovery) -> fmt::Result {
     f.write_str("the log was recovered")?;
-    recovery.epoch.iter().try_for_each(|epoch| write!(f, " under the new epoch {}", epoch.short()))?;
-    recovery.rewound_from.iter().try_for_each(|index| write!(f, ", after it was rewound from index {index}"))?;
-    recovery.holes.iter().try_for_each(|hole| write!(f, ", with {hole}"))
+    if let Some(epoch) = recovery.epoch {
+        write!(f, " under the new epoch {}", epoch.short())?;
+    }
+    if let Some(index) = recovery.rewound_from {
+        write!(f, ", after it was rewound from index {index}")?;
+    }
+    for hole in &recovery.holes {
+        write!(f, ", with {hole}")?;
+    }
+    Ok(())
 }
 
-fn plan(f: &mut Formatter<'_>, plan: &Plan) -> fmt::Result {
+fn write_plan(f: &mut Formatter<'_>, plan: &Plan) -> fmt::Result {
     let counts = [
         (plan.placed, "places"),
         (plan.updated, "updates"),
@@ -278,15 +300,22 @@ fn plan(f: &mut Formatter<'_>, plan: &Plan) -> fmt::Result {
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{verb} {count}")).collect();
     let orders = if orders.is_empty() { "changes nothing".to_owned() } else { orders.join(", ") };
     write!(f, "the plan for job {} {orders}", plan.job)?;
-    plan.waiting.iter().try_for_each(|it| match it.count {
-        0 => write!(f, "; the job is waiting for {}", it.reason),
-        count => write!(f, "; {count} of group {} waiting for {}", it.group, it.reason),
-    })
+    for waiting in &plan.waiting {
+        match waiting.count {
+            0 => write!(f, "; the job is waiting for {}", waiting.reason)?,
+            count => write!(f, "; {count} of group {} waiting for {}", waiting.group, waiting.reason)?,
+        }
+    }
+    Ok(())
 }
 
-fn deployment(f: &mut Formatter<'_>, it: &Deployment) -> fmt::Result {
-    write!(f, "deployment {} of version {} of job {} {}", it.deployment.short(), it.version, it.job, it.status)?;
-    for (name, group) in it.groups.iter().filter(|_| it.status.is_active()) {
+fn write_deployment(f: &mut Formatter<'_>, deployment: &Deployment) -> fmt::Result {
+    let Deployment { deployment: id, version, job, status, groups, .. } = deployment;
+    write!(f, "deployment {} of version {version} of job {job} {status}", id.short())?;
+    if !status.is_active() {
+        return Ok(());
+    }
+    for (name, group) in groups {
         if group.awaits_promotion() {
             write!(f, "; group {name} has {} of {} canaries healthy", group.healthy, group.canaries)?;
         } else {
@@ -301,36 +330,39 @@ fn deployment(f: &mut Formatter<'_>, it: &Deployment) -> fmt::Result {
     Ok(())
 }
 
-fn placement(f: &mut Formatter<'_>, placement: &Placement) -> fmt::Result {
-    let (alloc, node) = (placement.alloc.short(), placement.node.short());
-    write!(f, "alloc {alloc} ({}) was placed on node {node}", placement.name())?;
-    placement.replaces.iter().try_for_each(|succession| write!(f, ", to replace {}", succession.previous.short()))
+fn write_placement(f: &mut Formatter<'_>, placement: &Placement) -> fmt::Result {
+    let alloc = placement.alloc.short();
+    write!(f, "alloc {alloc} ({}) was placed on node {}", placement.name(), placement.node.short())?;
+    match &placement.replaces {
+        Some(replaced) => write!(f, ", to replace {}", replaced.previous.short()),
+        None => Ok(()),
+    }
 }
 
-fn latest_happening(f: &mut Formatter<'_>, tasks: &[TaskReport]) -> fmt::Result {
-    let each = tasks.iter().filter_map(|task| Some((&task.name, task.events.last()?)));
-    each.max_by_key(|(_, event)| event.at).map_or(Ok(()), |(task, event)| write!(f, " ({task}: {})", event.what))
+fn write_latest_task_event(f: &mut Formatter<'_>, tasks: &[TaskReport]) -> fmt::Result {
+    let last_of_each_task = tasks.iter().filter_map(|task| Some((&task.name, task.events.last()?)));
+    match last_of_each_task.max_by_key(|(_, event)| event.at) {
+        Some((task, event)) => write!(f, " ({task}: {})", event.what),
+        None => Ok(()),
+    }
 }
 
-/// A number with its noun, which takes an `s` unless there is one.
+fn write_services(f: &mut Formatter<'_>, alloc: AllocId, job: &JobKey, services: &[ServiceReport]) -> fmt::Result {
+    write!(f, "alloc {} of job {job} offers", alloc.short())?;
+    for (position, service) in services.iter().enumerate() {
+        write!(f, "{} service {:?}", if position == 0 { "" } else { ";" }, service.name)?;
+        for check in &service.checks {
+            write!(f, ", check {:?} is {}", check.name, check.status)?;
+        }
+    }
+    if services.is_empty() { f.write_str(" no service") } else { Ok(()) }
+}
+
+/// Displays a number and a noun. The noun is plural unless the number is 1.
 struct Count(usize, &'static str);
 
 impl Display for Count {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
     }
-}
-
-fn offers(
-    f: &mut fmt::Formatter<'_>,
-    alloc: crate::AllocId,
-    job: &crate::JobKey,
-    services: &[ServiceReport],
-) -> fmt::Result {
-    write!(f, "alloc {} of job {job} offers", alloc.short())?;
-    for (at, service) in services.iter().enumerate() {
-        write!(f, "{} service {:?}", if at == 0 { "" } else { ";" }, service.name)?;
-        service.checks.iter().try_for_each(|check| write!(f, ", check {:?} is {}", check.name, check.status))?;
-    }
-    if services.is_empty() { f.write_str(" no service") } else { Ok(()) }
 }
