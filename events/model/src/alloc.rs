@@ -1,4 +1,4 @@
-//! What is said about an alloc: where it is placed, why it is stopped, and how it ends.
+//! The types in events about allocs: placements, stop orders and outcomes.
 
 use std::fmt;
 use std::iter::Sum;
@@ -14,7 +14,7 @@ use crate::job::{Group, HealthCheck, HealthRule};
 use crate::service::ServiceReport;
 use crate::{AllocId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
 
-/// Amounts of what a node has. Their arithmetic saturates.
+/// Amounts of CPU, memory and disk.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Resources {
@@ -24,29 +24,32 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub fn fits_in(self, room: Self) -> bool {
-        self.max_each(room) == room
+    pub fn fits_in(self, capacity: Self) -> bool {
+        self.max_each(capacity) == capacity
     }
 
+    /// The larger of the two amounts of each resource.
     #[must_use]
     pub fn max_each(self, other: Self) -> Self {
         self.combine(other, u64::max)
     }
 
+    /// The smaller of the two amounts of each resource.
     #[must_use]
     pub fn min_each(self, other: Self) -> Self {
         self.combine(other, u64::min)
     }
 
-    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
-            cpu_mhz: with(self.cpu_mhz, other.cpu_mhz),
-            memory_mb: with(self.memory_mb, other.memory_mb),
-            disk_mb: with(self.disk_mb, other.disk_mb),
+            cpu_mhz: operation(self.cpu_mhz, other.cpu_mhz),
+            memory_mb: operation(self.memory_mb, other.memory_mb),
+            disk_mb: operation(self.disk_mb, other.disk_mb),
         }
     }
 }
 
+/// Saturates.
 impl Add for Resources {
     type Output = Self;
 
@@ -55,6 +58,7 @@ impl Add for Resources {
     }
 }
 
+/// Saturates at zero.
 impl Sub for Resources {
     type Output = Self;
 
@@ -69,88 +73,101 @@ impl Sum for Resources {
     }
 }
 
-/// The decision that made an alloc. It never changes.
+/// The scheduler's decision that created an alloc. It never changes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Placement {
     pub alloc: AllocId,
     pub job: JobKey,
     pub incarnation: Incarnation,
-    /// The job's version when it was placed. An in-place update moves the alloc on to a later one.
+    /// The job's version when the alloc was placed. An in-place update moves the alloc to a later version.
     pub version: Version,
+    /// The name of the task group.
     pub group: Name,
-    /// Which of the group's copies it is, from 0. Always 0 for a job that runs on every node.
+    /// The alloc's index within its group, from 0. It is always 0 for a job that runs on every node.
     pub ordinal: u32,
     pub node: NodeId,
     pub eval: EvalId,
-    /// Held, with the ports, until the alloc ends.
+    /// What the alloc reserves on its node until it ends.
     pub resources: Resources,
+    /// The ports that the alloc was given, which it also holds until it ends.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<PortGrant>,
-    /// The cores that it reserves.
+    /// The numbers of the CPU cores that the alloc reserves.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cores: Vec<u16>,
-    /// Whether it was placed to try its version out, before that was promoted.
+    /// Whether the alloc was placed as a canary.
     #[serde(default, skip_serializing_if = "is_default")]
     pub canary: bool,
-    /// The alloc that it takes over from. Boxed, as most have none.
+    /// The alloc that this one replaces, if any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: Option<Box<Succession>>,
-    /// The files that its slot has kept. With one, no task starts before the log says what became of them.
+    /// Where the slot's kept files are. If this is set, no task starts before `AllocDiskSettled` is in the log.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disk: Option<Box<DiskSource>>,
 }
 
 impl Placement {
-    /// Nomad's name for it: `job.group[ordinal]`.
+    /// Nomad's name for the alloc: `job.group[ordinal]`.
     pub fn name(&self) -> String {
         format!("{}.{}[{}]", self.job.id(), self.group, self.ordinal)
     }
 
-    /// The ports that no other alloc on its node may hold.
+    /// The ports that no other alloc on the same node may hold.
     pub fn held_ports(&self) -> impl Iterator<Item = u16> + Clone {
         self.ports.iter().filter(|grant| !grant.shared).map(|grant| grant.port)
     }
 
-    /// The port that `task` means by `label`: its own, or else its group's, or else another task's.
+    /// The port that `label` refers to within `task`. The task's own port comes first, then the group's, then another
+    /// task's.
     pub fn port(&self, task: Option<&Name>, label: &str) -> Option<&PortGrant> {
         let named = self.ports.iter().filter(|grant| grant.label == label);
         named.min_by_key(|grant| (grant.task.as_ref() != task, grant.task.is_some()))
     }
 
-    /// A placement at format level 1 names no files. They are then looked for with the alloc that it replaces.
+    /// Where the slot's kept files are. A placement at format level 1 does not say, so the replaced alloc is assumed to
+    /// have them.
     pub fn disk_source(&self) -> Option<DiskSource> {
         self.disk.as_deref().cloned().or_else(|| {
-            let holder = self.replaces.as_ref().map(|it| DiskHolder { alloc: it.previous, node: it.node })?;
+            let holder =
+                self.replaces.as_ref().map(|replaced| DiskHolder { alloc: replaced.previous, node: replaced.node })?;
             Some(DiskSource { holder, node_name: Name::default(), in_use: false })
         })
     }
 
     pub fn reschedules(&self) -> &[Reschedule] {
-        self.replaces.as_ref().map_or(&[], |succession| &succession.reschedules)
+        self.replaces.as_ref().map_or(&[], |replaced| &replaced.reschedules)
     }
 
-    /// The rule that its node judges it by at `version`, whose group is `group`. `None` when the node gives no verdict.
+    /// The rule by which the node judges the alloc's health at `version`. `group` is the group in that version. Returns
+    /// `None` if the node does not judge it.
     pub fn health_rule(&self, group: &Group, version: Version) -> Option<HealthRule> {
-        let moved = version == self.version && self.replaces.as_ref().is_some_and(|it| it.migrated);
-        let (update, migrate) = (group.rollout().map(|it| it.health), group.migrate.map(|it| it.health));
-        let rule = if moved { migrate.or(update) } else { update.or(migrate) };
+        let migrated = version == self.version && self.replaces.as_ref().is_some_and(|replaced| replaced.migrated);
+        let update = group.rollout().map(|update| update.health);
+        let migrate = group.migrate.map(|migrate| migrate.health);
+        let rule = if migrated { migrate.or(update) } else { update.or(migrate) };
         rule.filter(|rule| rule.check != HealthCheck::Manual)
     }
 }
 
+/// A host port that was given to an alloc.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PortGrant {
+    /// The port's label in the job.
     pub label: Name,
+    /// The port's number on the host.
     pub port: u16,
+    /// The port that the task listens on, if the host's port is mapped to another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub to: Option<u16>,
+    /// The task whose own `network` block declares the port. Absent for a port of the group.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<Name>,
-    /// That of its host network. Without one, the node's own.
+    /// The address of the port's host network. Absent for the node's own address.
     #[serde(default, skip_serializing_if = "is_default")]
     pub address: Option<IpAddr>,
+    /// Whether other allocs may use the same port, because the job sets `ignore_collision`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared: bool,
 }
@@ -162,18 +179,20 @@ impl PortGrant {
     }
 }
 
+/// The alloc that a new alloc replaces.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Succession {
+    /// The replaced alloc.
     pub previous: AllocId,
-    /// Where the previous alloc ran.
+    /// Where the replaced alloc ran.
     pub node: NodeId,
-    /// How it ended. An alloc that is replaced while it is unreachable counts as lost.
+    /// How the replaced alloc ended. An alloc that is replaced while it is unreachable counts as lost.
     pub after: Outcome,
-    /// Whether it was stopped by a drain, so that this one is judged by the `migrate` block.
+    /// Whether a drain stopped the replaced alloc. If so, the `migrate` block says how the new one's health is judged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub migrated: bool,
-    /// The recent failures that led here, oldest first: as many as the reschedule policy needs to look back on.
+    /// The slot's recent reschedules, oldest first. Only as many are kept as the reschedule policy needs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reschedules: Vec<Reschedule>,
 }
@@ -182,38 +201,57 @@ pub struct Succession {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Reschedule {
+    /// When the replacement was placed.
     pub at: Timestamp,
+    /// The alloc that failed.
     pub failed: AllocId,
+    /// Where it failed.
     pub node: NodeId,
+    /// The reschedule delay that was applied.
     pub delay: Duration,
 }
 
-/// An order to end an alloc. It stands until the alloc has ended.
+/// An order to stop an alloc. It stays in force until the alloc has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct StopOrder {
     pub eval: EvalId,
     pub cause: StopCause,
+    /// Whether the alloc stops without waiting for its `shutdown_delay`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skip_shutdown_delay: bool,
 }
 
+/// Why an alloc was ordered to stop.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum StopCause {
+    /// Its job was stopped.
     JobStopped,
+    /// Its job was purged.
     JobPurged,
+    /// Its group was removed from the job.
     GroupRemoved,
+    /// Its group's count was lowered.
     ScaledDown,
+    /// The job changed in a way that needs a new alloc.
     Superseded,
+    /// Its node stopped meeting the job's constraints.
     NodeUnsuited,
+    /// A user stopped it.
     Requested,
+    /// gc found it to be an orphan.
     Orphaned,
+    /// Its node is being drained.
     Drained,
+    /// A job of higher priority needs its resources.
     Preempted,
+    /// It is a canary whose version will not be promoted.
     CanaryAbandoned,
+    /// The canary that replaces it was promoted.
     CanaryPromoted,
+    /// An unreachable alloc came back while its replacement ran, and the other of the two is kept.
     Reconciled,
 }
 
@@ -237,13 +275,14 @@ impl fmt::Display for StopCause {
     }
 }
 
-/// Why an alloc was given up without its node's word.
+/// Why an alloc was declared lost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LossCause {
+    /// Its node is down.
     NodeDown,
-    /// The node still answers, but has not acted on its orders.
+    /// Its node still sends heartbeats, but has not acted on its orders.
     NodeUnresponsive,
 }
 
@@ -256,17 +295,20 @@ impl fmt::Display for LossCause {
     }
 }
 
-/// The order that a node acknowledges.
+/// The kind of order that a node acknowledges.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
+    /// `AllocPlaced`.
     Place,
+    /// `AllocUpdated`, to this version.
     Update(Version),
+    /// `AllocStopOrdered`.
     Stop,
 }
 
-/// How far an alloc that has not ended has come.
+/// The status of an alloc that has not ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -274,43 +316,46 @@ pub enum Phase {
     /// No task has a process: none has started yet, or all wait for a restart.
     #[default]
     Pending,
-    /// At least one task has a process, which may be on its way out.
+    /// At least one task has a process, which may be stopping.
     Running,
 }
 
-/// How an alloc ended. All but `Lost` mean that every process of it is gone.
+/// How an alloc ended. Every outcome but `lost` means that all of its processes are gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
-    /// Its work ran to its end.
+    /// Its tasks finished their work.
     Complete,
-    /// It was ended on an order, so its work is not done.
+    /// It was stopped on an order, so its work is not finished.
     Stopped,
+    /// One of its tasks failed for good.
     Failed,
+    /// The scheduler gave it up without a report from its node.
     Lost,
 }
 
-/// One live alloc in a full sync: everything that its orders have said so far.
+/// One live alloc in a full sync, with the combined effect of all its orders so far.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Assignment {
     pub placement: Placement,
-    /// The version that it is to run now. Its record carries that version, unless the job has been collected, and then
-    /// the alloc is to stop.
+    /// The version that the alloc is to run. The record's `OrdersSent` holds that version, unless the job has been
+    /// collected, in which case the alloc is to stop.
     pub version: Version,
+    /// The order to stop the alloc, if there is one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stop: Option<StopOrder>,
-    /// Whether the node has ever reported a task of it as started. If so, and the node has no trace of that, the alloc
-    /// has failed: it must not run a second time.
+    /// Whether the node has ever reported that a task of the alloc started. If it has, and the node finds no trace of
+    /// the task, the alloc fails, because it must not run a second time.
     pub started: bool,
-    /// Whether the log says what became of the files that its placement names.
+    /// Whether the log has an `AllocDiskSettled` for the alloc.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disk_settled: bool,
-    /// The last version on which the log holds a verdict. The node gives no second one.
+    /// The last version for which the log has an `AllocHealthJudged`. The node does not judge a version twice.
     #[serde(default, skip_serializing_if = "is_default")]
     pub judged: Option<Version>,
-    /// What the log holds of its services, for a new agent to go on from.
+    /// The alloc's services as the log has them, so that a restarted agent can continue from there.
     #[serde(default, skip_serializing_if = "is_default")]
     pub services: Arc<[ServiceReport]>,
 }

@@ -5,17 +5,18 @@ use serde::{Deserialize, Serialize};
 use crate::id::RecordId;
 use crate::{Entry, Index};
 
-/// How far a reader has come. The default is before everything.
+/// The position of the last message that a reader has read. The default is before the first record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Cursor {
     pub index: Index,
-    /// The record at `index`, by which a log that was replaced or rewound is noticed. `None` at a skipped message.
+    /// The id of the record at `index`, which lets the reader notice that the log was replaced or rewound. It is `None`
+    /// if the message there was skipped.
     pub record: Option<RecordId>,
 }
 
-/// Whatever had arrived, up to a bound. Messages that are not this log's records only move the cursor, so `entries`
-/// can be empty.
+/// The result of one read: the entries that were available, up to a limit. A message that is not a record of this log
+/// only moves the cursor, so `entries` can be empty.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Delivery {
     pub entries: Vec<Entry>,

@@ -1,4 +1,4 @@
-//! A deployment: the rollout of one version of a job. Each event on it holds its whole state.
+//! Deployments. Each event about a deployment holds its whole state.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DeploymentId, Incarnation, JobKey, Name, Timestamp, Version, is_default};
 
-/// Its allocs are those that run its version.
+/// The rollout of one version of a job. Its allocs are those that run that version.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Deployment {
@@ -17,61 +17,80 @@ pub struct Deployment {
     pub incarnation: Incarnation,
     pub version: Version,
     pub status: DeploymentStatus,
-    /// The groups that have an `update` block.
+    /// The progress of each group that has an `update` block, by name.
     pub groups: BTreeMap<Name, GroupProgress>,
 }
 
+/// The status of a deployment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum DeploymentStatus {
+    /// It is under way.
     Running,
-    /// Until an operator resumes it. No deadline runs meanwhile.
+    /// It waits for an operator to resume it. No deadline runs meanwhile.
     Paused,
+    /// Every group has all the healthy allocs that it needs.
     Successful,
-    /// No more allocs are replaced. With `revert_to`, that version is registered again.
+    /// It failed, and no more allocs are replaced.
     Failed {
         cause: FailureCause,
+        /// The stable version that is registered again, under `auto_revert`.
         revert_to: Option<Version>,
     },
+    /// It was cancelled by a newer version of the job.
     Superseded,
+    /// It was cancelled because the job was stopped.
     JobStopped,
 }
 
+/// Why a deployment failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum FailureCause {
+    /// No alloc became healthy before the progress deadline.
     ProgressDeadline,
+    /// An alloc was judged unhealthy.
     UnhealthyAlloc,
+    /// An operator failed it.
     Requested,
 }
 
+/// The progress of one group in a deployment.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupProgress {
-    /// How many healthy allocs complete it.
+    /// How many healthy allocs the group needs.
     pub total: u32,
-    /// How many must be healthy, and then promoted, before the rest follow.
+    /// How many canaries must be healthy, and then promoted, before the other allocs are replaced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub canaries: u32,
+    /// Whether the canaries have been promoted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub promoted: bool,
+    /// Copied from the `update` block.
     #[serde(default, skip_serializing_if = "is_default")]
     pub auto_promote: bool,
+    /// Copied from the `update` block.
     #[serde(default, skip_serializing_if = "is_default")]
     pub auto_revert: bool,
+    /// Copied from the `update` block.
     pub progress_deadline: Duration,
-    /// How many copies had no room when it began. Their absence is not its doing, so it does not wait for them.
+    /// How many allocs already could not be placed when the deployment began. The deployment does not wait for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub excused: u32,
+    /// How many allocs of this version have been placed.
     pub placed: u32,
+    /// How many of them are healthy.
     pub healthy: u32,
+    /// How many of them are unhealthy.
     pub unhealthy: u32,
-    /// The most that were ever healthy at once.
+    /// The highest value that `healthy` has had. Only exceeding it counts as progress.
     #[serde(default, skip_serializing_if = "is_default")]
     pub most_healthy: u32,
-    /// When it fails unless another alloc has turned healthy. `None` while it waits for an operator, or is complete.
+    /// When the deployment fails unless another alloc has become healthy. Null while the group waits for an operator,
+    /// or is complete.
     pub due: Option<Timestamp>,
 }
 
@@ -86,7 +105,7 @@ impl GroupProgress {
         self.canaries > 0 && !self.promoted
     }
 
-    /// Whether it has the healthy allocs that it needs for now.
+    /// Whether the group has enough healthy allocs for its current stage: its canaries, or else its total.
     pub fn is_satisfied(&self) -> bool {
         self.healthy >= if self.awaits_promotion() { self.canaries } else { self.total }
     }
@@ -106,7 +125,10 @@ impl fmt::Display for DeploymentStatus {
                     FailureCause::UnhealthyAlloc => "failed, as an alloc is unhealthy",
                     FailureCause::Requested => "was failed by an operator",
                 })?;
-                revert_to.iter().try_for_each(|version| write!(f, "; the job reverts to version {version}"))
+                match revert_to {
+                    Some(version) => write!(f, "; the job reverts to version {version}"),
+                    None => Ok(()),
+                }
             }
         }
     }

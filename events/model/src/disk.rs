@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AllocId, Name, NodeId, is_default};
 
-/// The alloc in whose directory a slot's files lie.
+/// The alloc whose directory holds the files of a `sticky` or `migrate` disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct DiskHolder {
@@ -12,21 +12,21 @@ pub struct DiskHolder {
     pub node: NodeId,
 }
 
-/// Where a slot's files were when an alloc was placed in it.
+/// Where the files of a `sticky` or `migrate` disk were when a new alloc was placed in their slot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct DiskSource {
     pub holder: DiskHolder,
-    /// Empty when the node is no longer known.
+    /// The name of the holder's node. Absent if that node has been collected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub node_name: Name,
-    /// Whether the files stay with the slot's regular copy, as the new alloc is a canary.
+    /// Whether the holder keeps using the files, because the new alloc is a canary.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_use: bool,
 }
 
 impl DiskSource {
-    /// Where an operator finds the files.
+    /// Describes where an operator can find the files.
     pub fn location(&self) -> String {
         let DiskHolder { alloc, node } = self.holder;
         let name = if self.node_name.is_empty() { String::new() } else { format!(" ({})", self.node_name) };

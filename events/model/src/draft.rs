@@ -1,9 +1,10 @@
-//! What is appended: a draft as a core decided it, and the batch that it becomes once it has ids and bytes.
+//! What writers append. A core decides on a [`Draft`], and its shell encodes that into a [`Batch`] for the log.
+
+use bytes::Bytes;
 
 use crate::id::RecordId;
 use crate::record::encoded_len;
 use crate::{Actor, Entropy, Epoch, Event, Index, Record, Subject, Timestamp};
-use bytes::Bytes;
 
 /// The most bytes in one record.
 pub const MAX_RECORD_BYTES: usize = 512 * 1024;
@@ -11,8 +12,8 @@ pub const MAX_RECORD_BYTES: usize = 512 * 1024;
 /// The most records in one atomic batch.
 pub const MAX_BATCH_RECORDS: usize = 1_000;
 
-/// What a core has decided to append: all of it or none. The first proposal is on the writer's own subject, and is the
-/// one that is fenced.
+/// The records that a core has decided to append atomically. The first proposal is on the writer's own subject, and the
+/// fence applies to that subject.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Draft(pub Vec<Proposal>);
 
@@ -69,6 +70,9 @@ impl PendingRecord {
 pub enum TooLarge {
     #[error("the record takes {bytes} bytes, and the log allows {MAX_RECORD_BYTES}")]
     Record { bytes: usize },
+    /// One or more encoded records, and the last index that their subject is expected to have.
+    ///
+    /// A batch is safe to send again: the log appends it at most once, unless the expected index is zero.
     #[error("the batch has {records} records, and the log allows {MAX_BATCH_RECORDS}")]
     Batch { records: usize },
 }
@@ -80,7 +84,7 @@ impl From<Proposal> for Draft {
 }
 
 impl Draft {
-    /// Gives each record its id and encodes it. The batch lands only while `expect` is its subject's last index.
+    /// Gives each record an id and encodes it. The log accepts the batch only if its subject's last index is `expect`.
     ///
     /// # Panics
     /// When the draft has no proposal.
@@ -118,6 +122,7 @@ pub struct Batch {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EncodedRecord {
     pub id: RecordId,
+    /// The subject that the fence applies to.
     pub subject: Subject,
     pub payload: Bytes,
 }
@@ -128,6 +133,7 @@ impl Batch {
         self.records[0].subject
     }
 
+    /// The last index that the fenced subject must have for the append to succeed.
     pub fn expect(&self) -> Index {
         self.expect
     }
@@ -137,12 +143,12 @@ impl Batch {
         self.records[0].id
     }
 
-    /// Where the last record is, when the first is at `first`.
+    /// The index of the last record, if the first record was appended at `first`.
     pub fn last_index(&self, first: Index) -> Index {
         Index(first.0 + self.records.len() as u64 - 1)
     }
 
-    /// The last index of the fenced subject, when the first record is at `first`.
+    /// The new last index of the fenced subject, if the first record was appended at `first`.
     pub fn head_index(&self, first: Index) -> Index {
         let offset = self.records.iter().rposition(|record| record.subject == self.subject());
         Index(first.0 + offset.unwrap_or(0) as u64)

@@ -1,6 +1,7 @@
-//! A record in its place in the log, with the bytes that its writer gave it.
+//! An entry: a record together with its index and subject.
 //!
-//! The archive stores those bytes, so it keeps a field that only a newer orch knows.
+//! An entry also keeps the record's original bytes. The archive stores those, so that it preserves fields which only a
+//! newer orch knows.
 
 use std::fmt;
 
@@ -16,7 +17,8 @@ pub struct Entry {
     pub index: Index,
     pub subject: Subject,
     pub record: Record,
-    /// The record's MessagePack as it was stored, or `None` when it never was.
+    /// The record's MessagePack as it was read from the log or the archive. `None` for an entry that was built in
+    /// memory.
     #[serde(skip)]
     stored: Option<Bytes>,
 }
@@ -26,17 +28,17 @@ impl Entry {
         Self { index, subject, record, stored: None }
     }
 
-    /// Reads a message of the log.
+    /// Decodes a message of the log.
     pub fn decode(index: Index, subject: Subject, payload: &Bytes) -> Result<Self, DecodeError> {
         Ok(Self { index, subject, record: Record::decode(payload)?, stored: Some(payload.slice(PREFIX_BYTES..)) })
     }
 
-    /// The events that count: those that this subject's writer has the right to state.
+    /// The events that are valid on this entry's subject. Folds must ignore the others.
     pub fn events(&self) -> impl Iterator<Item = &Event> {
         self.record.events.iter().filter(|event| event.belongs_on(self.subject))
     }
 
-    /// That of a reader that has just passed it.
+    /// The cursor of a reader that has just read this entry.
     pub fn cursor(&self) -> Cursor {
         Cursor { index: self.index, record: Some(self.record.id) }
     }
@@ -45,23 +47,27 @@ impl Entry {
         Stamp { index: self.index, time: self.record.time }
     }
 
-    /// Keeps the events that `keep` chooses, without the copies of jobs that orders carry for their node. Every other
-    /// byte stays as it was stored.
+    /// Keeps only the events for which `keep` is true, and removes the copies of jobs from `OrdersSent`. All other
+    /// bytes stay as they were stored.
     pub fn abridge(&mut self, keep: impl FnMut(&Event) -> bool) {
         let carries_jobs = |event: &Event| matches!(event, Event::OrdersSent { jobs, .. } if !jobs.is_empty());
         let kept: Vec<bool> = self.record.events.iter().map(keep).collect();
         if kept.iter().all(|&kept| kept) && !self.record.events.iter().any(carries_jobs) {
             return;
         }
-        let abridge_events = |events: &[u8]| {
-            let stored = msgpack::items(events)?.into_iter().zip(&self.record.events).zip(&kept);
-            let stored = stored.filter(|&(_, &kept)| kept).map(|((bytes, event), _)| match carries_jobs(event) {
-                true => without_jobs(bytes),
-                false => Some(bytes.to_vec()),
-            });
-            msgpack::array(&stored.collect::<Option<Vec<_>>>()?)
+        let edit_events = |stored_events: &[u8]| {
+            let mut edited = Vec::new();
+            for ((bytes, event), &is_kept) in
+                msgpack::items(stored_events)?.into_iter().zip(&self.record.events).zip(&kept)
+            {
+                if is_kept {
+                    edited.push(if carries_jobs(event) { without_jobs(bytes)? } else { bytes.to_vec() });
+                }
+            }
+            msgpack::array(&edited)
         };
-        self.stored = self.stored.as_ref().and_then(|it| msgpack::edit(it, "events", abridge_events)).map(Bytes::from);
+        self.stored =
+            self.stored.as_ref().and_then(|record| msgpack::edit(record, "events", edit_events)).map(Bytes::from);
 
         let mut kept = kept.into_iter();
         self.record.events.retain(|_| kept.next() == Some(true));
@@ -82,7 +88,7 @@ impl Entry {
         }
         let Some(stored) = &self.stored else { return write_named(into, self) };
         write_named(into, &Frame { index: self.index, subject: self.subject, record: () });
-        // The frame ends with the one byte of its empty record.
+        // The frame's last byte is the `nil` that encodes `()`. Replace it with the stored record.
         into.pop();
         into.extend_from_slice(stored);
     }
@@ -94,6 +100,7 @@ impl Entry {
     }
 }
 
+/// Returns a copy of an encoded `OrdersSent` in which `jobs` is empty.
 fn without_jobs(orders_sent: &[u8]) -> Option<Vec<u8>> {
     msgpack::edit(orders_sent, "OrdersSent", |fields| msgpack::edit(fields, "jobs", |_| msgpack::array(&[])))
 }

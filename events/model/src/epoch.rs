@@ -1,30 +1,34 @@
 //! How the epochs of one log are related.
 //!
-//! An epoch's last 64 bits name the log, and stay through every restore and recovery. The 12 bits before those count
-//! the epochs, from wherever the first one's random bits put them. So a process can tell from two epochs alone whether
-//! it has found its own log in a later life, or another cluster's.
+//! An epoch is a UUID. Its low 64 bits identify the log, and stay the same through every restore and recovery. The next
+//! 12 bits are a generation counter, which starts at a random value and wraps around. So two epochs alone tell a
+//! process whether it has found a later generation of its own log, or another cluster's log.
 
 use crate::{Entropy, Epoch};
 
-const COUNT_SHIFT: u32 = 64;
-const COUNTS: u128 = 1 << 12;
+const GENERATION_SHIFT: u32 = 64;
+const GENERATIONS: u128 = 1 << 12;
 
 impl Epoch {
     /// An epoch that [follows](Self::follows) this one.
     #[must_use]
     pub fn successor(self, entropy: &mut Entropy) -> Self {
-        let random = Self::random(entropy).as_u128() & !((COUNTS << COUNT_SHIFT) - 1);
-        Self::from_u128(random | ((self.count() + 1) % COUNTS) << COUNT_SHIFT | u128::from(self.log()))
+        let random = Self::random(entropy).as_u128() & !((GENERATIONS << GENERATION_SHIFT) - 1);
+        Self::from_u128(
+            random | ((self.generation() + 1) % GENERATIONS) << GENERATION_SHIFT | u128::from(self.log_id()),
+        )
     }
 
-    /// Whether both are lives of one log.
+    /// Whether both epochs belong to the same log.
     pub fn is_related(self, other: Self) -> bool {
-        self.log() == other.log()
+        self.log_id() == other.log_id()
     }
 
-    /// Whether this is a later life of the same log.
+    /// Whether this is a later generation of the same log. Because the counter wraps, "later" means less than half of
+    /// its range ahead.
     pub fn follows(self, earlier: Self) -> bool {
-        self.is_related(earlier) && (1..COUNTS / 2).contains(&((self.count() + COUNTS - earlier.count()) % COUNTS))
+        self.is_related(earlier)
+            && (1..GENERATIONS / 2).contains(&((self.generation() + GENERATIONS - earlier.generation()) % GENERATIONS))
     }
 
     /// Whether a process that has used `remembered` may go on with this one.
@@ -32,12 +36,12 @@ impl Epoch {
         self == remembered || self.follows(remembered)
     }
 
-    fn log(self) -> u64 {
+    fn log_id(self) -> u64 {
         self.as_u128() as u64
     }
 
-    fn count(self) -> u128 {
-        (self.as_u128() >> COUNT_SHIFT) % COUNTS
+    fn generation(self) -> u128 {
+        (self.as_u128() >> GENERATION_SHIFT) % GENERATIONS
     }
 }
 
@@ -46,9 +50,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_later_lives_of_the_same_log_follow_an_epoch() {
+    fn only_later_generations_of_the_same_log_follow_an_epoch() {
         let entropy = &mut Entropy::from_seed(1);
-        // The second is about to run out of counts.
+        // The generation counter of the second epoch is about to wrap around.
         for first in [Epoch::random(entropy), Epoch::from_u128(u128::MAX)] {
             let (second, twin) = (first.successor(entropy), first.successor(entropy));
             assert!(second.follows(first) && second.successor(entropy).follows(first));

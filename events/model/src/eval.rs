@@ -5,12 +5,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Dependency, JobKind, UnmetReason};
+use crate::job::{Dependency, JobKind, NetworkMode, Privilege, UnmetReason};
 use crate::{
     AllocId, DeploymentId, EvalId, FormatLevel, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default,
 };
 
-/// A request to look at a job. It is open until a plan names it.
+/// A request for the scheduler to reconcile a job. It is open until a plan lists it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Evaluation {
@@ -20,85 +20,103 @@ pub struct Evaluation {
     pub trigger: Trigger,
 }
 
+/// Why an eval was opened.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
+    /// A version of the job was registered.
     JobRegistered,
+    /// The job was stopped.
     JobDeregistered,
-    /// A user asked. With `force_reschedule`, failed allocs are replaced at once, whatever their policy says.
+    /// A user asked for an eval.
     Requested {
+        /// Whether failed allocs are replaced at once, whatever their reschedule policy says.
         force_reschedule: bool,
     },
+    /// A user stopped one of the job's allocs.
     AllocStopRequested,
+    /// One of the job's allocs ended.
     AllocEnded,
+    /// A node changed in a way that matters to the job.
     NodeChanged,
+    /// One of the job's allocs was found to be an orphan.
     OrphanDetected,
+    /// A node that runs the job is being drained.
     NodeDrain,
-    /// An operator steered a deployment, or one of its allocs was judged.
+    /// An operator promoted, paused, resumed or failed a deployment, or the health of one of its allocs was judged.
     Deployment,
+    /// A job of higher priority preempted one of the job's allocs.
     Preemption,
-    /// A periodic job launched it, by the clock or by force.
+    /// The job is a child that a periodic job launched, on schedule or by force.
     Launched,
-    /// A job that it depends on changed.
+    /// A job that this job depends on changed.
     DependencyChanged,
-    /// The plan for `previous` left work waiting. A job has at most one such eval open, and it wakes by itself.
+    /// An earlier plan left work waiting. This is Nomad's blocked or delayed eval. A job has at most one open, and the
+    /// scheduler takes it up when the wait can end.
     FollowUp {
+        /// The eval whose plan left the work.
         previous: EvalId,
+        /// The work that is left.
         waiting: Vec<Waiting>,
     },
 }
 
-/// The scheduler's answer to every eval that was open for one job. Its orders are in the same atomic batch.
+/// The scheduler's result for all the open evals of one job. The plan's orders are in the same atomic batch.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Plan {
     pub job: JobKey,
     pub incarnation: Incarnation,
-    /// The version that it planned for. `None` when the job has been collected.
+    /// The version that was planned. Null if the job has been collected.
     pub version: Option<Version>,
-    /// Its orders name the first of these.
+    /// The evals that the plan closes. Its orders name the first one.
     pub evals: Vec<EvalId>,
+    /// How many allocs it places.
     #[serde(default, skip_serializing_if = "is_default")]
     pub placed: u32,
+    /// How many allocs it updates in place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub updated: u32,
+    /// How many allocs it stops.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopped: u32,
+    /// How many allocs it declares lost.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lost: u32,
+    /// The work that it could not do yet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waiting: Vec<Waiting>,
-    /// The deployment of that version, while it is active.
+    /// The deployment of the planned version, while that is active.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deployment: Option<DeploymentId>,
-    /// How many allocs of other jobs it stops to make room.
+    /// How many allocs of other jobs it stops, to free their resources.
     #[serde(default, skip_serializing_if = "is_default")]
     pub preempted: u32,
-    /// The eval that stands for what is waiting.
+    /// The eval that was opened for the waiting work.
     #[serde(default, skip_serializing_if = "is_default")]
     pub follow_up: Option<EvalId>,
 }
 
-/// What an operator can set about scheduling while the cluster runs.
+/// The scheduler's settings that an operator can change while the cluster runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SchedulerSettings {
-    /// The kinds of job that may stop allocs of a priority at least ten lower, when there is no other room.
+    /// The types of job that may preempt allocs whose priority is at least ten lower, when no node has capacity.
     pub preempting: Vec<JobKind>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub algorithm: Algorithm,
 }
 
-/// Which node a copy goes to, among those that suit it equally well.
+/// Which node an alloc goes to, among those that suit it equally well.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Algorithm {
-    /// The fullest that has room.
+    /// The fullest node that has capacity.
     #[default]
     Binpack,
-    /// The emptiest.
+    /// The emptiest node.
     Spread,
 }
 
@@ -108,57 +126,71 @@ impl Default for SchedulerSettings {
     }
 }
 
-/// Copies of a group that are wanted and not yet placed, updated or stopped. With no group, the whole job waits.
+/// Allocs of one group that the scheduler has yet to place, update or stop.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Waiting {
+    /// The group's name. It is empty if the whole job waits.
     pub group: Name,
+    /// How many allocs wait. It is 0 if the whole job waits.
     pub count: u32,
     pub reason: WaitReason,
 }
 
 impl Waiting {
+    /// The format level that a process must support to understand all of these waits.
     pub(crate) fn level_of(all: &[Self]) -> FormatLevel {
         all.iter().map(|waiting| waiting.reason.level()).max().unwrap_or_default()
     }
 }
 
+/// What allocs are waiting for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum WaitReason {
-    /// No node can take them. It lasts until one can, or an operator changes the job.
+    /// No node can take them. The wait lasts until a node can, or an operator changes the job.
     NoRoom(Shortfall),
     /// The allocs that they replace have not exited yet.
     Exit {
+        /// When the exit is due at the latest.
         by: Timestamp,
     },
+    /// They replace failed allocs, and the reschedule delay has not passed.
     RescheduleDelay {
+        /// When the delay ends.
         until: Timestamp,
     },
-    /// They are still on a draining node, because no more copies may be down at once or because they are batch work.
+    /// They are still on a draining node, either because `migrate` allows no more to be down at once or because they
+    /// are batch work.
     Drain {
+        /// The drain's deadline, if it has one.
         until: Option<Timestamp>,
     },
-    /// Their node is down, and they may not be replaced. It lasts until the node is back or an operator stops them.
+    /// Their node is down, and the job forbids replacing them. The wait lasts until the node is back or an operator
+    /// stops them.
     Unreachable,
-    /// The plan was full. The next one follows at once.
+    /// The plan reached its size limit. The next plan follows at once.
     NextPlan,
-    /// The latest version starts once this is met.
+    /// The job's latest version starts once this dependency is met.
     Dependency(Dependency, UnmetReason),
-    /// A copy of their group runs on that node, and the log does not know it. It lasts until that copy has ended.
+    /// A stray of their group runs on a node. The wait lasts until the stray has ended.
     Stray {
+        /// The alloc that the stray was started for.
         alloc: AllocId,
+        /// The node's name.
         node: Name,
     },
-    /// They are stopped once this node confirms that a copy on it still runs, or is marked down.
+    /// They are stopped once a node has confirmed that the group's alloc on it still runs, or once that node is marked
+    /// down.
     Confirmation {
+        /// The node's name.
         node: Name,
     },
 }
 
 impl WaitReason {
-    /// The level that a process must read to understand it.
+    /// The format level that a process must support to understand this reason.
     pub fn level(&self) -> FormatLevel {
         let is_outdated = |(obstacle, _): &(Obstacle, u32)| matches!(obstacle, Obstacle::Outdated(_));
         match self {
@@ -168,7 +200,8 @@ impl WaitReason {
         }
     }
 
-    /// The others are about copies that run, where they should not or where nobody can see them, or about no group.
+    /// Whether the waiting allocs have yet to be placed. The other reasons are about allocs that already exist, or
+    /// about the whole job.
     pub fn is_for_a_placement(&self) -> bool {
         !matches!(self, Self::Drain { .. } | Self::Unreachable | Self::Dependency(..) | Self::Confirmation { .. })
     }
@@ -187,7 +220,7 @@ impl fmt::Display for WaitReason {
             Self::Unreachable => f.write_str("their node to come back, or for an operator to stop them"),
             Self::Confirmation { node } => write!(f, "node {node:?} to confirm that the copy on it still runs"),
             Self::NextPlan => f.write_str("the next plan, which follows at once"),
-            Self::Dependency(dependency, hindrance) => f.write_str(&dependency.describe(*hindrance)),
+            Self::Dependency(dependency, reason) => f.write_str(&dependency.describe(*reason)),
             Self::Stray { alloc, node } => {
                 let id = alloc.short();
                 write!(f, "a stray of their group on node {node:?} to end; `orchctl orphans end {id}` ends it")
@@ -202,9 +235,9 @@ impl fmt::Display for WaitReason {
 pub struct Shortfall {
     /// How many nodes were ready and eligible.
     pub nodes: u32,
-    /// How many of them each obstacle ruled out.
+    /// Each obstacle, and how many of those nodes it ruled out.
     pub obstacles: Vec<(Obstacle, u32)>,
-    /// Up to [`Shortfall::MAX_EXAMPLES`] of those nodes.
+    /// Up to ten of the nodes that were ruled out, by id.
     pub examples: BTreeMap<NodeId, PassedOver>,
 }
 
@@ -217,47 +250,62 @@ impl fmt::Display for Shortfall {
         if self.obstacles.is_empty() {
             return f.write_str("no node is ready");
         }
-        let each = |(obstacle, count): &(Obstacle, u32)| format!("{count} of {} nodes: {obstacle}", self.nodes);
-        f.write_str(&self.obstacles.iter().map(each).collect::<Vec<_>>().join("; "))
+        let describe = |(obstacle, count): &(Obstacle, u32)| format!("{count} of {} nodes: {obstacle}", self.nodes);
+        f.write_str(&self.obstacles.iter().map(describe).collect::<Vec<_>>().join("; "))
     }
 }
 
+/// A node that was ruled out for an alloc.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PassedOver {
+    /// The node's name.
     pub name: Name,
     pub obstacle: Obstacle,
 }
 
-/// The first thing that rules a node out.
+/// The first reason that rules a node out for an alloc.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Obstacle {
+    /// The node is not eligible for new allocs.
     Ineligible,
+    /// The node is in none of the job's datacenters.
     Datacenter,
+    /// The node is in another node pool.
     Pool,
+    /// The node lacks this driver.
     Driver(Name),
-    /// It lacks this host volume, or has it read-only.
+    /// The node lacks this host volume, or offers it only read-only.
     Volume(Name),
+    /// The node was not started with `--allow` for this privilege.
     #[serde(rename = "consent")]
-    Privilege(crate::job::Privilege),
-    /// The constraint as the job file spells it.
+    Privilege(Privilege),
+    /// The node does not meet this constraint, which is given as the job file spells it.
     Constraint(String),
+    /// The node has too little free CPU.
     Cpu,
+    /// The node has too little free memory.
     Memory,
+    /// The node has too little free disk.
     Disk,
+    /// This static port is in use on the node.
     PortTaken(u16),
+    /// The node has too few free dynamic ports.
     DynamicPorts,
+    /// The node has too few free cores.
     Cores,
-    Network(crate::job::NetworkMode),
+    /// The node does not offer this network mode.
+    Network(NetworkMode),
+    /// The node lacks this host network.
     HostNetwork(Name),
-    /// Its agent does not read this level, which the job needs.
+    /// The job needs this format level, and the node's agent does not support it.
     Outdated(FormatLevel),
 }
 
 impl Obstacle {
-    /// Whether the node suits the job, and is only too full.
+    /// Whether the node suits the job and only lacks free resources. Nomad calls such a node exhausted.
     pub fn is_exhaustion(&self) -> bool {
         matches!(self, Self::Cpu | Self::Memory | Self::Disk | Self::PortTaken(_) | Self::DynamicPorts | Self::Cores)
     }
@@ -274,7 +322,7 @@ impl fmt::Display for Obstacle {
             Self::Network(mode) => write!(f, "missing the network mode {mode}"),
             Self::HostNetwork(name) => write!(f, "missing the host network {name:?}"),
             Self::Outdated(level) => write!(f, "its orch is too old for this job, which needs format level {level}"),
-            Self::Privilege(consent) => write!(f, "not started with --allow {consent}"),
+            Self::Privilege(privilege) => write!(f, "not started with --allow {privilege}"),
             Self::Constraint(constraint) => write!(f, "ruled out by the constraint {constraint}"),
             Self::Cpu => f.write_str("not enough free cpu"),
             Self::Memory => f.write_str("not enough free memory"),

@@ -1,4 +1,4 @@
-//! Typed identifiers and counters, so that one kind can never stand in for another.
+//! Typed identifiers and counters, so that one kind cannot be passed where another is expected.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use smol_str::{SmolStr, format_smolstr};
 use uuid::Uuid;
 
-/// A short piece of users' text, such as a group's name. Cloning one never allocates.
+/// A string that is usually short, such as a group's name. Cloning one never allocates.
 pub type Name = SmolStr;
 
-/// The only source of chance that a core may use. Seeding it makes the core repeat itself exactly.
+/// The only random number generator that a core may use. With the same seed, a core makes the same decisions.
 #[derive(Debug, Clone)]
 pub struct Entropy(Xoshiro256PlusPlus);
 
@@ -27,7 +27,7 @@ impl Entropy {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
-    /// A generator of its own for another owner.
+    /// Derives an independent generator from this one.
     pub fn fork(&mut self) -> Self {
         Self(Xoshiro256PlusPlus::from_rng(&mut self.0))
     }
@@ -63,12 +63,12 @@ macro_rules! uuid_ids {
                 self.0.as_u128()
             }
 
-            /// The first eight digits, which is how people name it.
+            /// The first eight hex digits, which is how the id is shown to people.
             pub fn short(self) -> String {
                 format!("{:08x}", self.0.as_u128() >> 96)
             }
 
-            /// Every id that starts with `prefix`, or `None` when no id can.
+            /// The range of ids that start with `prefix`, or `None` if no id can.
             pub fn with_prefix(prefix: &str) -> Option<RangeInclusive<Self>> {
                 let (first, last) = prefix_bounds(prefix)?;
                 Some(Self::from_u128(first)..=Self::from_u128(last))
@@ -98,43 +98,45 @@ macro_rules! uuid_ids {
 }
 
 uuid_ids! {
-    /// One copy of a task group, on one node.
+    /// The id of an alloc: one copy of a task group, on one node.
     AllocId;
-    /// One request to look at a job.
+    /// The id of an eval: one request to reconcile a job.
     EvalId;
-    /// The rollout of one version of a job.
+    /// The id of a deployment: the rollout of one version of a job.
     DeploymentId;
-    /// A node. It is generated, so it is safe in a subject.
+    /// The id of a node.
     NodeId;
-    /// One life of a job's name. Purging a job and registering it again starts another.
+    /// Tells apart jobs that have had the same ID. Purging a job and registering it again starts a new incarnation.
     Incarnation;
-    /// One life of a log. A restore or a recovery starts [the next](Epoch::successor).
+    /// Identifies one generation of a log. A restore or a recovery starts a new epoch.
     Epoch;
-    /// A record. Its writer looks for this to learn whether an unanswered append landed.
+    /// The id of a record. If an append times out, its writer looks for this id to learn whether it succeeded.
     RecordId;
-    /// One request of a node for a full sync.
+    /// The id of one registration of a node, which is its request for a full sync.
     RegistrationId;
-    /// One run of a scheduler process.
+    /// The id of one run of a scheduler process.
     SchedulerId;
-    /// The `scaling` block of one group.
+    /// The id of one group's `scaling` block.
     ScalingId;
-    /// One command that a user runs inside a task.
+    /// The id of an exec session: one command that a user runs inside a task.
     ExecId;
-    /// One episode of orphans on a node.
+    /// The id of a finding: the orphans that gc detected together on one node.
     FindingId;
-    /// An ACL token. Unlike its secret, this is safe to show.
+    /// The public id of an ACL token. Unlike the token's secret, it is safe to show.
     AccessorId;
-    /// One order to rebuild or verify the projections.
+    /// The id of one request to rebuild or verify the projections.
     OperationId;
 }
 
+/// The lowest and the highest UUID that start with the hex digits of `prefix`.
 fn prefix_bounds(prefix: &str) -> Option<(u128, u128)> {
-    let (mut first, mut open_bits) = (0_u128, u128::BITS);
+    let mut first = 0_u128;
+    let mut free_bits = u128::BITS;
     for digit in prefix.chars().filter(|&c| c != '-') {
-        open_bits = open_bits.checked_sub(4)?;
-        first |= u128::from(digit.to_digit(16)?) << open_bits;
+        free_bits = free_bits.checked_sub(4)?;
+        first |= u128::from(digit.to_digit(16)?) << free_bits;
     }
-    Some((first, first | u128::MAX.checked_shr(u128::BITS - open_bits).unwrap_or(0)))
+    Some((first, first | u128::MAX.checked_shr(u128::BITS - free_bits).unwrap_or(0)))
 }
 
 macro_rules! counters {
@@ -168,15 +170,15 @@ macro_rules! counters {
 }
 
 counters! {
-    /// A record's place in the log. The first record is at 1, so 0 means "before everything".
+    /// A record's position in the log. The first record is at 1, so 0 means "before everything".
     Index;
-    /// A job's version, from 0 in each incarnation.
+    /// A job's version. Each incarnation counts from 0.
     Version;
-    /// How many assign records a node has been sent. A node that sees it skip has missed an order.
+    /// How many records of orders a node has been sent. A node that sees a gap in the count has missed an order.
     OrderCount;
 }
 
-/// A job's namespace and ID, kept as `namespace/ID`. A namespace holds no slash; an ID may hold anything.
+/// A job, as `namespace/ID`. A namespace never contains a slash, but an ID may.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
@@ -185,7 +187,7 @@ pub struct JobKey(SmolStr);
 impl JobKey {
     pub const DEFAULT_NAMESPACE: &str = "default";
 
-    /// `None` when the namespace holds a slash, and so could pass for the start of another job's ID.
+    /// Returns `None` if the namespace contains a slash, because the key could then be mistaken for another job's.
     pub fn new(namespace: &str, id: &str) -> Option<Self> {
         (!namespace.contains('/')).then(|| Self(format_smolstr!("{namespace}/{id}")))
     }

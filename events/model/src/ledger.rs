@@ -1,4 +1,5 @@
-//! What a job's collected allocs leave behind, so that collecting them changes no decision.
+//! A job's ledger: a summary of its collected allocs, which lets the scheduler make the same decisions as if they had
+//! not been collected.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,41 +12,44 @@ use crate::disk::DiskHolder;
 use crate::job::ReschedulePolicy;
 use crate::{AllocId, Index, Name, NodeId, Timestamp, Version, is_default};
 
-/// A place in a group that one alloc at a time fills.
+/// A position in a group, which one alloc at a time fills.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Slot {
+    /// An index below the group's count.
     Ordinal(u32),
-    /// For a job that runs on every node.
+    /// A node, for a job that runs on every node.
     Node(NodeId),
 }
 
-/// The sum of everything collected from one incarnation of a job. Each one supersedes the last.
+/// A summary of all the collected allocs of one incarnation of a job. It keeps finished work from running again.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Ledger {
-    /// The version that `done` and `failed` are about. Under a later one they mean nothing.
+    /// The version that each group's `done` and `failed` apply to. They are ignored under a later version.
     pub version: Version,
+    /// The summary for each group, by name.
     pub groups: BTreeMap<Name, GroupLedger>,
-    /// When the last of the collected allocs ended, which is where a dead job's age counts from.
+    /// When the last of the collected allocs ended. A dead job's age is counted from this time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_end: Timestamp,
 }
 
+/// A summary of the collected allocs of one group.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupLedger {
     /// The slots whose last alloc completed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub done: SlotSet,
-    /// The slots whose last alloc failed, in order.
+    /// The slots whose last alloc failed, sorted by slot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed: Vec<(Slot, Failure)>,
-    /// Where the files of each slot with a sticky disk were left, in order. It holds under any version.
+    /// Where the files of each slot with a sticky disk were left, sorted by slot. This applies under any version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disks: Vec<(Slot, KeptDisk)>,
-    /// How all the collected allocs ended, for the job's summary.
+    /// How the collected allocs ended, for the job's summary.
     pub tally: RescheduleTracker,
 }
 
@@ -61,7 +65,7 @@ impl GroupLedger {
     }
 }
 
-/// Where one alloc says that its slot's files are. Of several, the greatest counts.
+/// Where a slot's files are, according to one alloc. If allocs disagree, the one with the highest `as_of` is right.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeptDisk {
@@ -70,43 +74,47 @@ pub struct KeptDisk {
     pub holder: DiskHolder,
 }
 
-/// All that rescheduling needs to know about a failed alloc.
+/// What rescheduling needs to know about a failed alloc.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Failure {
     pub alloc: AllocId,
     pub node: NodeId,
+    /// When the alloc failed.
     pub at: Timestamp,
+    /// The slot's earlier reschedules, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reschedules: Vec<Reschedule>,
-    /// Whether it is batch work that a drain cut short, which no policy takes up again.
+    /// Whether the alloc was batch work that a drain cut short. Such work is never rescheduled.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drained: bool,
 }
 
 impl Failure {
-    /// Whether the policy leaves the slot as it is now.
+    /// Whether `policy` allows no further reschedule after this failure.
     pub fn is_last_attempt(&self, policy: Option<ReschedulePolicy>) -> bool {
         let Some(policy) = policy.filter(|_| !self.drained) else { return true };
         policy.limit.is_some_and(|limit| self.attempts_within(limit.interval) >= limit.attempts as usize)
     }
 
-    /// How many reschedules came in the `interval` before it.
+    /// How many reschedules happened within `interval` before this failure.
     pub fn attempts_within(&self, interval: Duration) -> usize {
         self.reschedules.iter().filter(|earlier| self.at.since(earlier.at) < interval).count()
     }
 }
 
+/// How many allocs ended in each way.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RescheduleTracker {
-    /// Complete or stopped, as Nomad counts them.
+    /// Allocs that completed or were stopped. Nomad counts both as complete.
     pub complete: u64,
     pub failed: u64,
     pub lost: u64,
 }
 
-/// A set of slots, kept as sorted runs: a million finished ordinals take one.
+/// A set of slots, as sorted runs. Each run is its first and its last slot, so a million consecutive ordinals take one
+/// entry.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
@@ -147,7 +155,7 @@ impl SlotSet {
         self.0.splice(run..=run, rest.into_iter().flatten());
     }
 
-    /// The runs of ordinals that it holds, in order.
+    /// The runs of ordinals in the set, in order.
     pub fn ordinals(&self) -> impl Iterator<Item = Range<u32>> {
         self.0.iter().filter_map(|run| match *run {
             (Slot::Ordinal(first), Slot::Ordinal(last)) => Some(first..last.saturating_add(1)),
@@ -155,12 +163,12 @@ impl SlotSet {
         })
     }
 
-    /// How many nodes it holds.
+    /// How many nodes are in the set.
     pub fn nodes(&self) -> usize {
         self.0.iter().filter(|(first, _)| matches!(first, Slot::Node(_))).count()
     }
 
-    /// How many slots it holds among the ordinals below `count`.
+    /// How many of the ordinals below `count` are in the set.
     pub fn ordinals_below(&self, count: u32) -> u32 {
         self.ordinals().map(|run| run.end.min(count).saturating_sub(run.start)).sum()
     }
@@ -187,8 +195,12 @@ mod tests {
     #[test]
     fn removing_a_slot_leaves_its_neighbours() {
         let mut set = SlotSet::default();
-        (0..7).for_each(|ordinal| set.insert(Slot::Ordinal(ordinal)));
-        [0, 3, 6, 9].into_iter().for_each(|ordinal| set.remove(Slot::Ordinal(ordinal)));
+        for ordinal in 0..7 {
+            set.insert(Slot::Ordinal(ordinal));
+        }
+        for ordinal in [0, 3, 6, 9] {
+            set.remove(Slot::Ordinal(ordinal));
+        }
         let held: Vec<u32> = (0..10).filter(|&ordinal| set.contains(Slot::Ordinal(ordinal))).collect();
         assert_eq!(held, [1, 2, 4, 5]);
         assert_eq!(set.ordinals_below(5), 3);

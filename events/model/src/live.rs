@@ -1,4 +1,4 @@
-//! The messages outside the log that cores read or answer. None is stored, and any can be lost.
+//! The RPC messages that cores read or reply to. They travel outside the log, so none is stored, and any can be lost.
 //!
 //! `orch-rpc` carries them, and pairs each request with its reply.
 
@@ -13,7 +13,7 @@ use crate::id::{OrderCount, RegistrationId};
 use crate::job::JobVersion;
 use crate::{AllocId, Epoch, Index, Name, NodeId, Timestamp};
 
-/// A node's sign of life, which the active scheduler answers.
+/// Tells the active scheduler that a node is alive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub node: NodeId,
@@ -22,26 +22,26 @@ pub struct Heartbeat {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HeartbeatReply {
     pub epoch: Epoch,
-    /// When the next heartbeat is due.
+    /// How long the node is to wait before its next heartbeat.
     pub interval: Duration,
     /// `None` when the log does not know the node.
     #[serde(rename = "standing")]
     pub known_as: Option<KnownNode>,
-    /// What the scheduler's clock reads. The node dates its records by it.
+    /// The scheduler's clock. The node uses it to timestamp its records.
     #[serde(default)]
     pub time: Option<Timestamp>,
 }
 
-/// A node's word that the log tells how its allocs stand right now.
+/// A node's confirmation that the log shows the current state of its allocs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confirmation {
-    /// The node's last report, which a view must have reached.
+    /// The index of the node's last report. The confirmation applies only to a view that has reached it.
     pub reported: Index,
-    /// The allocs with news that the log has yet to hear.
+    /// The allocs that the confirmation does not cover, because the node has unreported changes to them.
     pub except: BTreeSet<AllocId>,
 }
 
-/// A node as the scheduler sees it. The scheduler's view can lag, and so can the node's.
+/// A node as the scheduler's view has it. That view can be behind the node's, or ahead of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KnownNode {
     pub registration: RegistrationId,
@@ -66,7 +66,7 @@ pub enum NodeError {
     Forbidden(String),
     #[error("the node is answering too many requests; try again")]
     Busy,
-    /// The request does not fit the state that things are in.
+    /// The request does not apply in the current state, such as a signal to a task that is not running.
     #[error("{0}")]
     Inapplicable(String),
     #[error("the node could not do that: {0}")]
@@ -76,30 +76,32 @@ pub enum NodeError {
 /// Asks a scheduler what it would do if a job were registered. The reply is a [`Forecast`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DryRun {
-    /// With the incarnation and the version that it would get.
+    /// The job, with the incarnation and the version that it would get.
     pub definition: Arc<JobVersion>,
+    /// Whether the job would be stopped.
     pub stop: bool,
-    /// The scheduler's view must have reached this.
+    /// The index that the scheduler's view must reach before it replies.
     pub as_of: Index,
 }
 
+/// The result of a [`DryRun`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Forecast {
     pub groups: BTreeMap<Name, GroupChanges>,
     pub waiting: Vec<Waiting>,
 }
 
-/// How many of a group's allocs a plan does what to.
+/// How many of a group's allocs a plan affects, by the kind of change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupChanges {
     pub placed: u32,
     pub canaries: u32,
-    /// In place.
+    /// Allocs that are updated in place.
     pub updated: u32,
-    /// All that have to be replaced, in this plan or as the rollout goes on.
+    /// Allocs that have to be replaced, either in this plan or later in the rollout.
     pub outdated: u32,
     pub migrated: u32,
     pub stopped: u32,
-    /// Allocs of other jobs.
+    /// Allocs of other jobs that are preempted for this group.
     pub preempted: u32,
 }

@@ -1,32 +1,39 @@
-//! Cuts and joins MessagePack without decoding it, so that what is not touched keeps its bytes.
+//! Edits MessagePack without decoding it, so that the untouched parts keep their exact bytes.
 //!
-//! Each function gives `None` when its input does not have the shape that it expects.
+//! Each function returns `None` if its input does not have the expected shape.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-/// Takes one value off the front.
+/// Removes one encoded value from the front of `rest`, and returns it.
 fn take<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let start = *rest;
     IgnoredAny::deserialize(&mut rmp_serde::Deserializer::new(&mut *rest)).ok()?;
     start.get(..start.len() - rest.len())
 }
 
+/// Splits an encoded array into its encoded items.
 pub fn items(mut array: &[u8]) -> Option<Vec<&[u8]>> {
     (0..rmp::decode::read_array_len(&mut array).ok()?).map(|_| take(&mut array)).collect()
 }
 
+/// Joins encoded items into an encoded array.
 pub fn array(items: &[Vec<u8>]) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     rmp::encode::write_array_len(&mut bytes, items.len().try_into().ok()?).ok()?;
-    items.iter().for_each(|item| bytes.extend(item));
+    for item in items {
+        bytes.extend(item);
+    }
     Some(bytes)
 }
 
-/// The value of a map's last key. It is not read, so its size costs nothing.
+/// The encoded value of a map's last key. The value is not scanned, so this is fast however large it is.
 pub fn last_value(mut map: &[u8]) -> Option<&[u8]> {
     let pairs = rmp::decode::read_map_len(&mut map).ok()?;
-    (1..2 * u64::from(pairs)).try_for_each(|_| take(&mut map).map(drop))?;
+    // Skip every key and value but the last value.
+    for _ in 1..2 * u64::from(pairs) {
+        take(&mut map)?;
+    }
     Some(map)
 }
 

@@ -1,4 +1,4 @@
-//! What a node says about itself: what it is, and what its process table holds.
+//! What a node reports about itself (its fingerprint and its inventory), and drains.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,45 +15,53 @@ use crate::{AllocId, Epoch, FormatLevel, JobKey, Name, NodeId, Timestamp, is_def
 /// Changes to a node's dynamic meta. `None` removes a key.
 pub type MetaChanges = BTreeMap<Name, Option<String>>;
 
-/// A node puts each isolated task that can reach the host's loopback in or below a cgroup of this name, which the task
-/// cannot leave. An api service on that host knows the task's sockets by it. Docker's systemd driver needs the ending.
+/// The cgroup for isolated tasks that can reach the host's loopback. A task cannot leave it, so an api service on the
+/// same host can recognise the task's sockets by it. Docker's systemd cgroup driver requires the `.slice` suffix.
 pub const ISOLATED_CGROUP: &str = "orch_isolated.slice";
 
 /// The ports that a node hands out unless it is told otherwise.
 pub const DEFAULT_DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
 
+/// A node's description of itself.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct NodeInfo {
     pub name: Name,
     pub datacenter: Name,
+    /// The node pool.
     pub pool: Name,
+    /// The node class.
     #[serde(default, skip_serializing_if = "is_default")]
     pub class: Name,
-    /// Where its tasks can be reached.
+    /// The address at which the node's tasks can be reached.
     pub address: IpAddr,
+    /// The resources that allocs can reserve.
     pub capacity: Resources,
-    /// The cores that tasks can reserve. Each counts for an equal part of the CPU.
+    /// The numbers of the CPU cores that tasks can reserve. Each counts for an equal share of the CPU.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cores: Vec<u16>,
+    /// The range from which the scheduler picks dynamic ports.
     pub dynamic_ports: RangeInclusive<u16>,
+    /// The names of the drivers that the node can run.
     pub drivers: BTreeSet<Name>,
-    /// What fingerprinting found. A key that starts with `unique.` differs from node to node, here and in `meta`.
+    /// What fingerprinting found. Here and in `meta`, a key that starts with `unique.` differs from node to node.
     pub attributes: Labels,
+    /// The operator's metadata for the node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: Labels,
 }
 
 impl NodeInfo {
-    /// One core's part of the node's CPU.
+    /// One core's share of the node's CPU.
     pub fn core_mhz(&self) -> u64 {
         self.capacity.cpu_mhz / self.cores.len().max(1) as u64
     }
 
     /// The attribute in which an agent declares the newest format level that it reads.
     pub const LEVEL: &str = "orch.level";
+    /// The attribute that holds the agent's release.
     pub const VERSION: &str = "orch.version";
-    /// The attribute that says by how many seconds its clock is ahead of the scheduler's, where they differ.
+    /// The attribute that says by how many seconds the node's clock is ahead of the scheduler's, if they differ.
     pub const CLOCK_SKEW: &str = "unique.clock.skew";
 
     pub fn clock_skew_seconds(&self) -> Option<i64> {
@@ -68,28 +76,29 @@ impl NodeInfo {
         self.attributes.get(Self::VERSION).map_or("", String::as_str)
     }
 
-    /// Notes a consent of its operator, as the attribute `allow.CONSENT`.
-    pub fn allow(&mut self, consent: &Privilege) {
-        self.attributes.insert(format!("allow.{consent}").into(), "true".into());
+    /// Records a privilege that the node's operator allows, as the attribute `allow.PRIVILEGE`.
+    pub fn allow(&mut self, privilege: &Privilege) {
+        self.attributes.insert(format!("allow.{privilege}").into(), "true".into());
     }
 
-    pub fn allows(&self, consent: &Privilege) -> bool {
-        let given = |consent: &Privilege| self.attributes.contains_key(format!("allow.{consent}").as_str());
-        given(consent) || matches!(consent, Privilege::Capability(_)) && given(&Privilege::Capability("all".into()))
+    pub fn allows(&self, privilege: &Privilege) -> bool {
+        let is_allowed = |privilege: &Privilege| self.attributes.contains_key(format!("allow.{privilege}").as_str());
+        is_allowed(privilege)
+            || (matches!(privilege, Privilege::Capability(_)) && is_allowed(&Privilege::Capability("all".into())))
     }
 
-    /// Notes a host volume, as the attribute `host_volume.NAME`.
+    /// Records a host volume, as the attribute `host_volume.NAME`.
     pub fn offer_volume(&mut self, name: &str, read_only: bool) {
         self.attributes.insert(format!("host_volume.{name}").into(), if read_only { "ro" } else { "rw" }.into());
     }
 
-    /// Whether it has the volume, and lets it be written if the group wants to.
+    /// Whether the node has the volume, and has it writable if the group needs that.
     pub fn has_volume(&self, volume: &Volume) -> bool {
         let mode = self.attributes.get(format!("host_volume.{}", volume.source).as_str());
         mode.is_some_and(|mode| volume.read_only || mode == "rw")
     }
 
-    /// Notes that allocs can have this mode, as the attribute `network.MODE`.
+    /// Records that allocs can use this network mode, as the attribute `network.MODE`.
     pub fn offer_network(&mut self, mode: NetworkMode) {
         self.attributes.insert(format!("network.{mode}").into(), "1".into());
     }
@@ -98,12 +107,12 @@ impl NodeInfo {
         mode == NetworkMode::Host || self.attributes.contains_key(format!("network.{mode}").as_str())
     }
 
-    /// Notes its address on a host network, as the attribute `host_network.NAME`.
+    /// Records the node's address on a host network, as the attribute `host_network.NAME`.
     pub fn offer_host_network(&mut self, name: &str, address: IpAddr) {
         self.attributes.insert(format!("host_network.{name}").into(), address.to_string());
     }
 
-    /// Its address on the host network that a job names, outright or by a property such as `${meta.network}`.
+    /// The node's address on the host network `name`, which can also be a property such as `${meta.network}`.
     pub fn host_network(&self, id: NodeId, name: &str) -> Option<IpAddr> {
         let property = name.strip_prefix("${").and_then(|name| name.strip_suffix('}'));
         let name = property.map_or(Some(name.into()), |property| self.property(id, property))?;
@@ -127,69 +136,73 @@ impl NodeInfo {
     }
 }
 
-/// An operator's order to empty a node.
+/// An operator's request to move all allocs off a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Drain {
-    /// When whatever is left is stopped. Without one, it waits until an operator acts.
+    /// When the remaining allocs are stopped. Null if the drain has no deadline.
     pub deadline: Option<Timestamp>,
-    /// How long after the request the deadline was, so that a scheduler can count it on its own clock.
+    /// The time from the request to the deadline, so that the scheduler can measure it on its own clock.
     #[serde(default, skip_serializing_if = "is_default")]
     pub allowed: Option<Duration>,
+    /// Whether the allocs of system jobs stay.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignore_system_jobs: bool,
+    /// The operator's notes on the drain.
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: Labels,
 }
 
 impl Drain {
-    /// One that is requested at `now`, and may take as long as is `allowed`.
+    /// A drain that is requested at `now`, and may last for `allowed`.
     pub fn new(now: Timestamp, allowed: Option<Duration>) -> Self {
         Self { deadline: allowed.map(|allowed| now + allowed), allowed, ignore_system_jobs: false, meta: Labels::new() }
     }
 }
 
-/// A live process tree or container that is provably this node's.
+/// A running process tree or container that the node can prove it started.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Workload {
     pub alloc: AllocId,
-    /// The epoch that it was placed in. `None` when its label does not say.
+    /// The epoch in which its alloc was placed. Null if its label does not say.
     pub epoch: Option<Epoch>,
+    /// The task's name.
     pub task: Name,
-    /// How an operator finds it, such as `pid 4711`.
+    /// How an operator can find it, such as `pid 4711`.
     pub handle: Name,
-    /// What it is a copy of. `None` when the node does not know, or is ending it.
+    /// The task group that it runs. Absent if the node does not know, or is ending it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<GroupKey>,
-    /// Whether the log of its epoch turned out not to hold its placement, and so has been rewound.
+    /// Whether its placement is missing from the log of its own epoch, which means that the log was rewound.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forgotten: bool,
 }
 
 impl Workload {
-    /// Whether the log of this epoch cannot speak for it. Only an operator ends such a one.
+    /// Whether the log of `epoch` does not hold the workload's placement. Only an operator may end such a workload.
     pub fn is_foreign_to(&self, epoch: Epoch) -> bool {
         self.forgotten || self.epoch != Some(epoch)
     }
 }
 
-/// A task group, by the names that outlast its job's incarnation.
+/// A task group, identified by names that stay the same across the incarnations of its job.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupKey {
     pub job: JobKey,
+    /// The group's name.
     pub name: Name,
 }
 
-/// Where a node's process table and its orders part ways. Empty is the normal case.
+/// The differences between what runs on a node and what the node was ordered to run. Normally there are none.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Differences {
-    /// What runs, and belongs to no alloc that the node has been told to run.
+    /// Workloads that belong to no alloc which the node was ordered to run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unexplained: Vec<Workload>,
-    /// Allocs that it has reported as running, with nothing behind them.
+    /// Allocs that the node has reported as running, but that have no process.
     #[serde(default, skip_serializing_if = "is_default")]
     pub missing: Vec<AllocId>,
 }

@@ -1,4 +1,4 @@
-//! Orphans: places where the log's picture and a node's process table have parted ways for too long.
+//! Orphans, as gc reports them.
 
 use std::fmt;
 
@@ -7,36 +7,40 @@ use serde::{Deserialize, Serialize};
 use crate::record::Stamp;
 use crate::{AllocId, JobKey, Timestamp, is_default};
 
+/// An alloc about which the log and its node have disagreed for too long.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Orphan {
     pub kind: OrphanKind,
     pub alloc: AllocId,
-    /// `None` for a stray of which neither the log nor its node knows the job.
+    /// The alloc's job. Null for a stray whose job neither the log nor the node knows.
     pub job: Option<JobKey>,
-    /// The record that started the clock.
+    /// The record at which the disagreement began.
     pub since: Stamp,
+    /// When the disagreement should have been over.
     pub deadline: Timestamp,
-    /// What was seen, in a sentence.
+    /// What gc observed, for people to read.
     pub evidence: String,
-    /// A stray whose placement this log does not hold. Only an operator ends it, and nothing blames its node.
+    /// Whether this is a stray whose placement is not in this log. Only an operator ends such a stray, and it does not
+    /// count against its node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub foreign: bool,
 }
 
+/// How the log and a node disagree.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum OrphanKind {
-    /// Its job is stopped, purged or gone, and it has not ended.
+    /// The alloc's job is stopped, purged or gone, but the alloc has not ended.
     Unwanted,
-    /// A stop was ordered, and no end was reported.
+    /// The alloc was ordered to stop, but its node has reported no end.
     Unstopped,
-    /// It was placed, and never acknowledged.
+    /// The alloc was placed, but its node has not acknowledged it.
     Unacked,
-    /// Something runs that belongs to no live alloc.
+    /// A process or container runs that belongs to no live alloc.
     Stray,
-    /// It is reported as running, with nothing behind it.
+    /// The alloc is reported as running, but has no process.
     Zombie,
 }
 

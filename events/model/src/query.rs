@@ -1,6 +1,6 @@
-//! What an alloc's templates read of the cluster: services, variables, Consul's keys, and nodes.
+//! The queries by which an alloc's templates read services, variables, Consul's keys and nodes.
 //!
-//! A query is about the namespace of the alloc's job unless it says otherwise, and can wait for a change.
+//! A query covers the namespace of the alloc's job unless it says otherwise. It can block until its result changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -14,73 +14,63 @@ use crate::service::CheckStatus;
 use crate::variable::{Metadata, Opened};
 use crate::{AllocId, Index, JobKey, Name, NodeId, is_default};
 
-/// How long a query waits for a change. It is also how late a change can be seen after an api service has died.
+/// How long a blocking query waits for a change. If an api service dies, a change can be noticed this much late.
 pub const WAIT: Duration = Duration::from_secs(20);
 
-/// Each is answered by the [`Answer`] of the same name, less any `Consul`.
+/// Each query gets the [`Answer`] variant of the same name. `ConsulService` gets `Service`, and so on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Query {
-    /// Of either provider, whatever their checks say. The name's case does not count.
-    Service {
-        name: Name,
-    },
+    /// The instances of a service, from either provider and whatever their checks say. The name is case-insensitive.
+    Service { name: Name },
+    /// The names and tags of all services.
     Services,
-    /// Refused unless the task may read that path.
-    Variable {
-        path: Name,
-    },
-    /// Those that the task may read.
-    Variables {
-        prefix: Name,
-    },
+    /// One variable. The query is denied unless the task may read that path.
+    Variable { path: Name },
+    /// The variables under a prefix that the task may read.
+    Variables { prefix: Name },
     /// One of Consul's keys.
-    Key {
-        key: Name,
-    },
+    Key { key: Name },
     /// Consul's keys that start with this text.
-    Tree {
-        prefix: Name,
-    },
-    /// Those that are ready.
+    Tree { prefix: Name },
+    /// The nodes that are ready.
     Nodes,
     /// As [`Self::Service`], and also the instances of the `consul` provider in all other namespaces.
-    ConsulService {
-        name: Name,
-    },
+    ConsulService { name: Name },
+    /// As [`Self::Services`], and also the services of the `consul` provider in all other namespaces.
     ConsulServices,
-    /// All of those instances on one node. It is answered by [`Answer::Service`].
-    ConsulServicesOn {
-        node: NodeId,
-    },
+    /// The instances of all of [`Self::ConsulServices`] on one node. It gets an [`Answer::Service`].
+    ConsulServicesOn { node: NodeId },
 }
 
+/// The result of a [`Query`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
-    /// In the order of their ids.
+    /// Sorted by id.
     Service(Vec<Instance>),
-    /// Each name, with the tags of all its instances.
+    /// Each service's name, with the tags of all its instances.
     Services(BTreeMap<Name, BTreeSet<String>>),
     Variable(Option<Opened>),
-    /// In the order of their paths.
+    /// Sorted by path.
     Variables(Vec<Metadata>),
     Key(Option<Secret>),
-    /// By whole key.
+    /// The values, by their full keys.
     Tree(BTreeMap<Name, Secret>),
-    /// In the order of their names.
+    /// Sorted by name.
     Nodes(Vec<Host>),
 }
 
+/// The reply to a blocking query.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reading {
-    /// What to wait beyond next time.
+    /// The index for the next blocking query to wait beyond.
     pub index: Index,
-    /// `None` when nothing has changed within [`WAIT`]. An answer can still be the same as the last.
+    /// `None` if nothing has changed within [`WAIT`]. A result that is present can still equal the previous one.
     pub answer: Option<Answer>,
 }
 
-/// One alloc's offer of a service.
+/// One alloc's instance of a service.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instance {
     pub id: String,
@@ -90,22 +80,23 @@ pub struct Instance {
     pub node: Host,
     pub address: Name,
     pub port: Option<u16>,
-    /// These and `meta` are the canary's while its alloc is one.
+    /// While the alloc is a canary, `tags` and `meta` hold the canary's values.
     pub tags: Vec<String>,
     pub meta: Labels,
     pub tagged_addresses: Labels,
     pub weights: Option<Weights>,
-    /// The worst of its checks, where one that is pending counts as critical. With no check it is passing.
+    /// The worst status of its checks, where pending counts as critical. An instance with no checks is passing.
     pub status: CheckStatus,
-    /// In the job's order. Only [`Query::ConsulService`] is told them.
+    /// In the job's order. They are filled in only for [`Query::ConsulService`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub checks: Vec<Check>,
 }
 
+/// The current result of one check of an [`Instance`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Check {
     pub name: Name,
-    /// One that is pending counts as critical.
+    /// A pending check is given as critical.
     pub status: CheckStatus,
     pub output: Name,
 }
@@ -117,7 +108,7 @@ pub struct Host {
     pub name: Name,
     pub datacenter: Name,
     pub address: IpAddr,
-    /// Only [`Query::ConsulService`] and [`Query::Nodes`] are told it.
+    /// Filled in only for [`Query::ConsulService`] and [`Query::Nodes`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: Labels,
 }

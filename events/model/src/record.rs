@@ -1,7 +1,7 @@
 //! The record: one message of the log, and its encoding.
 //!
 //! A record is the four bytes `ORCH`, one byte for its format level, and then [`Record`] as MessagePack with named
-//! fields. The level stands outside the MessagePack, so that a reader can refuse a format that it could misread.
+//! fields. The level is outside the MessagePack, so that a reader can refuse a format that it could misread.
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,21 +20,22 @@ pub(crate) const PREFIX_BYTES: usize = MAGIC.len() + 1;
 /// The newest format that this build reads. It writes each record in the oldest format that holds its events.
 pub const FORMAT: u8 = FormatLevel::NEWEST.0;
 
+/// One message of the log: events that were decided together, and who wrote them when.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Record {
     pub id: RecordId,
     pub epoch: Epoch,
-    /// By its writer's clock, or for a node by the scheduler's. So times need not rise with indexes.
+    /// The time on the writer's clock. A node uses the scheduler's clock. Times need not increase with indexes.
     pub time: Timestamp,
     pub actor: Actor,
-    /// The index of the record that led to this one, where one did.
+    /// The index of the record that led to this one, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Index>,
     pub events: Vec<Event>,
 }
 
-/// Where in the log, and when, something happened.
+/// The index and the time of a record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Stamp {
@@ -44,7 +45,7 @@ pub struct Stamp {
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
-    /// Somebody else's message. Readers skip it.
+    /// Another program published the message. Readers skip it.
     #[error("the message is not an orch record")]
     Foreign,
     #[error("the record has format {found}, and this orch reads up to format {FORMAT}; upgrade orch")]
@@ -54,7 +55,7 @@ pub enum DecodeError {
 }
 
 impl Record {
-    /// The level that a process must read to understand every event of this record.
+    /// The format level that a process must support to understand every event of this record.
     pub fn level(&self) -> FormatLevel {
         self.events.iter().map(Event::level).max().unwrap_or_default()
     }
@@ -96,12 +97,13 @@ pub fn encoded_len(value: &impl Serialize) -> usize {
     counter.0
 }
 
+/// Appends `value` as MessagePack with named fields. `into` must be a writer that cannot fail, such as a `Vec`.
 pub fn write_named(into: &mut impl std::io::Write, value: &impl Serialize) {
     rmp_serde::encode::write_named(into, value)
-        .expect("the vocabulary is plain data, and writing to memory cannot fail");
+        .expect("the model's types always serialise, and writing to memory cannot fail");
 }
 
-/// Who wrote a record, kept as `role:name`.
+/// Who wrote a record, as `ROLE:NAME`. The role is `user`, `api`, `scheduler`, `gc` or `node`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "Name")]
@@ -146,14 +148,14 @@ impl fmt::Display for Actor {
 
 #[derive(Debug, thiserror::Error)]
 #[error("an actor is written as ROLE:NAME, where ROLE is user, api, scheduler, gc or node")]
-pub struct UnknownActor;
+pub struct ParseActorError;
 
 impl FromStr for Actor {
-    type Err = UnknownActor;
+    type Err = ParseActorError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (role, name) = text.split_once(':').ok_or(UnknownActor)?;
-        Ok(Role::ALL.into_iter().find(|known| known.as_str() == role).ok_or(UnknownActor)?.named(name))
+        let (role, name) = text.split_once(':').ok_or(ParseActorError)?;
+        Ok(Role::ALL.into_iter().find(|known| known.as_str() == role).ok_or(ParseActorError)?.named(name))
     }
 }
 
@@ -164,7 +166,7 @@ impl From<Actor> for String {
 }
 
 impl TryFrom<Name> for Actor {
-    type Error = UnknownActor;
+    type Error = ParseActorError;
 
     fn try_from(text: Name) -> Result<Self, Self::Error> {
         text.parse()

@@ -1,4 +1,4 @@
-//! Records that are lost, and an operator's decision to go on without them.
+//! Lost records, and an operator's decision to go on without them.
 
 use std::fmt;
 
@@ -6,26 +6,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AllocId, Epoch, Index, is_default};
 
-/// A span of the history of which no copy is left.
+/// A span of records of which no copy is left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Hole {
+    /// The index of the first lost record.
     pub first: Index,
+    /// The index of the last lost record.
     pub last: Index,
     pub loss: Loss,
-    /// Whether an operator has decided to go on without it.
+    /// Whether an operator has decided to go on without the records.
     #[serde(default, skip_serializing_if = "is_default")]
     pub accepted: bool,
 }
 
-/// What a [`Hole`] costs.
+/// What was lost with a hole.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
-    /// The records went missing from the archive. A later base still has what they did to the cluster.
+    /// Only history. The records went missing from the archive, and a later base still has their effect on the state.
     History,
-    /// They went missing before they were archived, so what they did is lost too.
+    /// State too. The records went missing before they were archived, so their effect is lost with them.
     State,
 }
 
@@ -38,16 +40,17 @@ impl Hole {
         self.first <= other.first && other.last <= self.last
     }
 
-    /// Whether state that is folded past it may lack something that nobody has agreed to lose.
+    /// Whether state that is folded past this hole may be missing something, without an operator having accepted that.
     pub fn taints_state(&self) -> bool {
         self.loss == Loss::State && !self.accepted
     }
 
-    /// Adds it to a sorted list, in which it takes the place of the holes that it covers.
+    /// Inserts this hole into a sorted list, unless the list covers it already, and removes the holes that it covers. A
+    /// hole that is not accepted never displaces one that is.
     pub fn add_to(self, holes: &mut Vec<Self>) {
-        let says_more = |one: &Self, other: &Self| one.covers(other) && one.accepted >= other.accepted;
-        if !holes.iter().any(|known| says_more(known, &self)) {
-            holes.retain(|known| !says_more(&self, known));
+        let subsumes = |one: &Self, other: &Self| one.covers(other) && one.accepted >= other.accepted;
+        if !holes.iter().any(|known| subsumes(known, &self)) {
+            holes.retain(|known| !subsumes(&self, known));
             holes.insert(holes.partition_point(|known| *known < self), self);
         }
     }
@@ -55,26 +58,28 @@ impl Hole {
 
 impl fmt::Display for Hole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.first == self.last {
-            true => write!(f, "a hole at index {}", self.first),
-            false => write!(f, "a hole from index {} to {}", self.first, self.last),
+        if self.first == self.last {
+            write!(f, "a hole at index {}", self.first)
+        } else {
+            write!(f, "a hole from index {} to {}", self.first, self.last)
         }
     }
 }
 
-/// What `LogRecovered` says.
+/// The content of `LogRecovered`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Recovery {
-    /// The epoch that the log takes next. `None` when it keeps the one that this record has.
+    /// The log's next epoch. Null if the log keeps the epoch of this record.
     pub epoch: Option<Epoch>,
-    /// How far the log is known to have come before it was rewound.
+    /// The highest index that the log is known to have reached before it was rewound.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rewound_from: Option<Index>,
-    /// The holes that are accepted.
+    /// The holes that the operator accepts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub holes: Vec<Hole>,
-    /// Live allocs whose job was lost. The log drops them, so that their tasks run on as strays and are not stopped.
+    /// Live allocs whose job was lost. They are dropped from the state, so that their tasks keep running as strays
+    /// instead of being stopped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dropped: Vec<AllocId>,
 }

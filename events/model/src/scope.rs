@@ -11,7 +11,7 @@ pub const DEFAULT_POOL: &str = "default";
 /// The pool that holds every node.
 pub const ALL_POOLS: &str = "all";
 
-/// What an operator has said of a namespace or a node pool.
+/// A namespace or a node pool, as an operator defined it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Scope {
@@ -20,7 +20,7 @@ pub struct Scope {
     pub description: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: Labels,
-    /// The index at which it was first set. `None` when that is this record.
+    /// The index at which it was created. Absent if this record creates it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub created: Option<Index>,
 }

@@ -1,4 +1,4 @@
-//! What a node says about an alloc's services: where they are, and what their checks find.
+//! What a node reports about an alloc's services: their addresses, and the results of their checks.
 
 use std::fmt;
 
@@ -9,16 +9,17 @@ use crate::{Name, Timestamp, is_default};
 
 /// The most bytes of a check's output that reach the log.
 pub const MAX_CHECK_OUTPUT_BYTES: usize = 256;
-/// The most bytes that the reports on one alloc's services take. A sync carries them beside the alloc's job.
+/// The most bytes that the reports on one alloc's services may take. A full sync must fit them into one record with the
+/// alloc's job.
 pub const MAX_SERVICES_BYTES: usize = 128 * 1024;
 
-/// A service that is on offer, with every `${...}` filled in.
+/// A service that an alloc offers, with every `${...}` interpolated.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ServiceReport {
     pub name: Name,
     pub provider: Provider,
-    /// The task whose block holds it. `None` for a group's service.
+    /// The task that declares the service. Absent for a service of the group.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<Name>,
     /// An IP address, or whatever host name the job gives.
@@ -27,29 +28,33 @@ pub struct ServiceReport {
     pub port: Option<u16>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub listing: Listing,
+    /// The current result of each check.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checks: Vec<CheckReport>,
 }
 
+/// The current result of a check.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CheckReport {
     pub name: Name,
     pub status: CheckStatus,
+    /// When the check got this status.
     pub since: Timestamp,
-    /// Of the result that brought this status about.
+    /// The output of the run that caused this status, cut to 256 bytes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub output: Name,
-    /// Whether its alloc is judged without it.
+    /// Whether the check is ignored when its alloc's health is judged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub advisory: bool,
 }
 
+/// The status of a check.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum CheckStatus {
-    /// It has not had enough results yet.
+    /// The check has not had enough results yet.
     #[default]
     Pending,
     Passing,

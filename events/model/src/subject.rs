@@ -1,4 +1,5 @@
-//! The log's subjects. Each has one kind of writer, and an append is fenced by its own subject's last index.
+//! The log's subjects. An append is fenced by the last index of its own subject, so writers on different subjects do
+//! not conflict.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,25 +8,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::NodeId;
 
-/// No users' text is ever part of a subject.
+/// The NATS subject of a record. It never contains text from users.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub enum Subject {
-    /// What is asked for.
+    /// The desired state: what users ask for.
     Intent,
-    /// What the active scheduler decided.
+    /// The active scheduler's decisions.
     Plan,
     /// A node's orders, appended in one atomic batch with their plan.
     Assign(NodeId),
-    /// What a node says.
+    /// A node's reports.
     Report(NodeId),
     /// What gc found and collected.
     Gc,
 }
 
 impl Subject {
-    /// The node that it belongs to, or `None` for a control service's subject.
+    /// The node that the subject belongs to, or `None` for a control service's subject.
     pub fn node(self) -> Option<NodeId> {
         match self {
             Self::Assign(node) | Self::Report(node) => Some(node),
@@ -48,10 +49,10 @@ impl fmt::Display for Subject {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not one of orch's subjects")]
-pub struct UnknownSubject(String);
+pub struct ParseSubjectError(String);
 
 impl FromStr for Subject {
-    type Err = UnknownSubject;
+    type Err = ParseSubjectError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let node = |prefix| text.strip_prefix(prefix)?.parse().ok();
@@ -61,7 +62,7 @@ impl FromStr for Subject {
             "orch.gc" => Ok(Self::Gc),
             _ => (node("orch.report.").map(Self::Report))
                 .or_else(|| node("orch.assign.").map(Self::Assign))
-                .ok_or_else(|| UnknownSubject(text.to_owned())),
+                .ok_or_else(|| ParseSubjectError(text.to_owned())),
         }
     }
 }
@@ -73,7 +74,7 @@ impl From<Subject> for String {
 }
 
 impl TryFrom<String> for Subject {
-    type Error = UnknownSubject;
+    type Error = ParseSubjectError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()

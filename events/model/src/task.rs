@@ -1,4 +1,4 @@
-//! What a node says about a task. A report holds the task's whole state, so the latest one is all that is needed.
+//! What a node reports about a task. A report holds the task's whole state, so only the latest one is needed.
 
 use std::fmt;
 use std::time::Duration;
@@ -10,66 +10,77 @@ use crate::{AllocId, Name, Timestamp, is_default};
 /// How many of a task's events a report keeps. The log has the rest, in earlier reports.
 pub const MAX_TASK_EVENTS: usize = 10;
 
+/// The whole state of one task of an alloc.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TaskReport {
     pub name: Name,
     pub state: TaskState,
-    /// When its latest attempt started. `None` if none ever did.
+    /// When the task's latest attempt started. Absent if none has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub started: Option<Timestamp>,
+    /// How often the task has been restarted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restarts: u32,
-    /// Oldest first.
+    /// The task's last ten events, oldest first. Earlier reports have the rest.
     pub events: Vec<TaskEvent>,
 }
 
+/// The state of a task.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TaskState {
+    /// The task is waiting to start or to restart.
     Pending {
         waits_for: TaskWait,
-        /// When the wait ends at the latest. `None` when that is up to the task that it waits for.
+        /// When the wait ends at the latest. Null if that depends on another task.
         until: Option<Timestamp>,
     },
+    /// The task's process is running.
     Running,
-    /// It has been told to end, and some process of it is still there.
+    /// The task has been told to stop, and still has a process.
     Stopping {
+        /// When it is killed if it still runs.
         kill_at: Timestamp,
     },
-    /// No process of it is left, and it will not start again.
+    /// The task has no process left, and will not start again.
     Dead {
+        /// When it ended.
         at: Timestamp,
+        /// Whether it failed.
         failed: bool,
     },
 }
 
+/// What a pending task is waiting for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TaskWait {
-    /// Starts are paced, or the driver is at work on it.
+    /// The node limits how fast tasks start, or the driver is starting the task.
     Start,
-    /// Its driver is fetching its image, or waits for the container engine.
+    /// The driver is pulling the task's image, or is waiting for the container engine.
     Driver,
+    /// The restart policy's delay has not passed.
     RestartDelay,
-    /// Another task of its group comes first.
+    /// This task of the same group must run first.
     Task(Name),
-    /// An earlier alloc on this node, which is being ended, still holds one of its ports.
+    /// An earlier alloc on this node is still stopping, and holds one of the ports.
     Port {
         port: u16,
+        /// The alloc that holds the port.
         holder: AllocId,
     },
-    /// The node's orders may be out of date, and it has asked for all of them again.
+    /// The node's orders may be out of date, and it is waiting for a full sync.
     Sync,
-    /// The node is setting up its alloc's network.
+    /// The node is setting up the alloc's network.
     Network,
-    /// It takes over the files of the alloc that it replaces, once that has ended.
+    /// The alloc takes over the files of this previous alloc, once that has ended.
     Disk(AllocId),
     /// The artifact from this source is being fetched.
     Artifact(Name),
-    /// Its templates lack this, such as `variable "nomad/jobs/web"`.
+    /// The task's templates need this data, such as `variable "nomad/jobs/web"`.
     Template(Name),
 }
 
@@ -90,68 +101,62 @@ impl fmt::Display for TaskWait {
     }
 }
 
+/// Something that happened to a task, as `orchctl alloc status` lists it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TaskEvent {
+    /// When it happened.
     pub at: Timestamp,
     pub what: TaskEventKind,
 }
 
+/// What happened to a task.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TaskEventKind {
+    /// The node received the task.
     Received,
-    /// What its driver is doing to get it started.
-    Driver {
-        message: Name,
-    },
+    /// The driver reported progress in starting the task.
+    Driver { message: Name },
+    /// The task's process started.
     Started,
-    StartFailed {
-        reason: Name,
-    },
+    /// The task could not be started.
+    StartFailed { reason: Name },
+    /// The task's process exited.
     Exited(Exit),
-    Restarting {
-        delay: Duration,
-    },
-    NotRestarting {
-        reason: Name,
-    },
-    SiblingFailed {
-        task: Name,
-    },
+    /// The task will restart after this delay.
+    Restarting { delay: Duration },
+    /// The task will not be restarted.
+    NotRestarting { reason: Name },
+    /// The task is stopped because this other task of the group failed.
+    SiblingFailed { task: Name },
+    /// The task is stopped because the group's leader task ended.
     LeaderEnded,
+    /// The task is stopped because the group's main tasks ended.
     MainTasksEnded,
-    Killing {
-        timeout: Duration,
-    },
+    /// The task was sent its kill signal, and is killed if it still runs after this timeout.
+    Killing { timeout: Duration },
+    /// The task stopped, and has no process left.
     Killed,
-    RestartSignalled {
-        reason: Name,
-    },
+    /// A user, a check or a template caused a restart.
+    RestartSignalled { reason: Name },
+    /// The task was sent a signal.
     Signalled {
         signal: Name,
+        /// Who or what sent it.
         by: Name,
     },
-    /// Its alloc has run for its `max_run_duration`.
-    OutOfTime {
-        limit: Duration,
-    },
-    /// Its node has been cut off for its `stop_on_client_after`.
-    CutOff {
-        limit: Duration,
-    },
-    /// It starts without the files of the alloc that it replaces.
-    DiskLost {
-        reason: Name,
-    },
-    Downloading {
-        source: Name,
-    },
-    /// What its templates wait for, or what came of a change to one.
-    Template {
-        message: Name,
-    },
+    /// The alloc has run for its `max_run_duration`.
+    OutOfTime { limit: Duration },
+    /// The node has been disconnected for the group's `stop_on_client_after`.
+    CutOff { limit: Duration },
+    /// The task starts without the files of the previous alloc.
+    DiskLost { reason: Name },
+    /// An artifact is being downloaded.
+    Downloading { source: Name },
+    /// The task's templates are waiting for data, or one of them changed.
+    Template { message: Name },
 }
 
 impl fmt::Display for TaskEventKind {
@@ -185,10 +190,13 @@ impl fmt::Display for TaskEventKind {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Exit {
+    /// The process exited with this code.
     Code(i32),
+    /// The process was ended by this signal.
     Signal(i32),
+    /// The process was killed for exceeding its memory limit.
     OutOfMemory,
-    /// It was claimed, and neither a process nor an exit record is left, as after a reboot.
+    /// The attempt was begun, but has left neither a process nor an exit record, as after a reboot.
     Unknown,
 }
 
@@ -208,15 +216,15 @@ impl fmt::Display for Exit {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
-    /// With `all_tasks` those that have done their work run again too, and all start in their order.
+    /// Restart the task.
     Restart {
+        /// Whether tasks that have finished run again too. If so, all tasks start in their lifecycle order.
         all_tasks: bool,
     },
+    /// Send this signal.
     Signal(Name),
-    /// Runs one more command inside it. Its arguments can hold secrets, so they are left out.
-    Exec {
-        program: Name,
-    },
+    /// Run a command inside the task. The arguments are not recorded, because they can hold secrets.
+    Exec { program: Name },
 }
 
 impl fmt::Display for Action {

@@ -1,4 +1,6 @@
-//! Time as a value. Shells read the clocks and hand cores a [`Now`]; folds only ever see what a record says.
+//! Time as a value. Shells read the clocks and pass a [`Now`] to the cores. Folds see only the times in records.
+//!
+//! A [`Timestamp`] is encoded as nanoseconds since 1970 in MessagePack, and its arithmetic saturates.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -8,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A moment on the wall clock: nanoseconds since 1970 in a record, and RFC 3339 in JSON. Its arithmetic saturates.
+/// A wall-clock time. In JSON it is in RFC 3339 format.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "DateTime<Utc>"))]
 pub struct Timestamp(i64);
@@ -91,12 +93,12 @@ impl<'de> Deserialize<'de> for Timestamp {
     }
 }
 
-/// One reading of both clocks.
+/// One reading of both the wall clock and the monotonic clock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Now {
-    /// For what is written down or shown. It can jump either way.
+    /// For times that are stored or shown. It can jump forwards or backwards.
     pub wall: Timestamp,
-    /// For timers. It never jumps, and means nothing outside this process.
+    /// The monotonic clock, for timers. It has no meaning outside this process.
     pub steady: Duration,
 }
 

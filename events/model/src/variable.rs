@@ -1,4 +1,4 @@
-//! Variables: small maps of secret text, each under a path. The log holds their items only sealed.
+//! Variables: small maps of secret text, each under a path. The log holds their items only in sealed form.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,10 +9,11 @@ use crate::record::Stamp;
 use crate::secret::{Sealed, Secret};
 use crate::{Name, is_default};
 
-/// Consul's key `K` is the item [`KV_ITEM`] of the variable at this prefix and `K`.
+/// Consul's key `K` is stored as the item [`KV_ITEM`] of the variable whose path is this prefix followed by `K`.
 pub const KV_PREFIX: &str = "consul/kv/";
 pub const KV_ITEM: &str = "value";
 
+/// Identifies a variable.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct VariableKey {
@@ -34,27 +35,30 @@ impl fmt::Display for VariableKey {
 
 pub type Items = BTreeMap<Name, Secret>;
 
+/// A variable, as the log stores it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Variable {
     pub key: VariableKey,
-    /// Its [`Items`] as a JSON object, so that their names are hidden too.
+    /// The items, sealed as one JSON object so that their names are hidden too.
     pub items: Sealed,
-    /// Where it was first set. `None` when that is this record.
+    /// The record that created the variable. Absent if this record creates it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub created: Option<Stamp>,
 }
 
-/// All that can be said of a variable without opening it.
+/// What is known about a variable without decrypting it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Metadata {
     pub key: VariableKey,
+    /// The record that created the variable.
     pub created: Stamp,
+    /// The record that last changed its items.
     pub modified: Stamp,
 }
 
-/// A variable in the clear. It has no place in an event.
+/// A decrypted variable. It must never be put in an event.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Opened {
@@ -62,7 +66,8 @@ pub struct Opened {
     pub items: Items,
 }
 
-/// Within its job's namespace, a task reads its own path, the levels above that, and Consul's keys.
+/// Whether a task may read the variable at `path` in its job's namespace. It may read `nomad/jobs/JOB/GROUP/TASK`, that
+/// path's ancestors up to `nomad/jobs`, and Consul's keys.
 pub fn task_may_read([job, group, task]: [&str; 3], path: &str) -> bool {
     let own = ["nomad/jobs", job, group, task];
     path.starts_with(KV_PREFIX) || (1..=own.len()).any(|levels| own[..levels].join("/") == path)
@@ -74,12 +79,12 @@ mod tests {
 
     #[test]
     fn a_task_reads_only_whole_levels_of_its_own_path() {
-        let may = |path| task_may_read(["web", "g", "t"], path);
-        assert!(
-            ["nomad/jobs", "nomad/jobs/web", "nomad/jobs/web/g", "nomad/jobs/web/g/t", "consul/kv/a"].map(may)
-                == [true; 5]
-        );
-        let others = ["nomad/jobs/we", "nomad/jobs/web2", "nomad/jobs/web/h", "nomad/jobs/web/g/t/x", "consul/kv", ""];
-        assert!(others.map(may) == [false; 6]);
+        let may_read = |path| task_may_read(["web", "g", "t"], path);
+        for path in ["nomad/jobs", "nomad/jobs/web", "nomad/jobs/web/g", "nomad/jobs/web/g/t", "consul/kv/a"] {
+            assert!(may_read(path), "{path}");
+        }
+        for path in ["nomad/jobs/we", "nomad/jobs/web2", "nomad/jobs/web/h", "nomad/jobs/web/g/t/x", "consul/kv", ""] {
+            assert!(!may_read(path), "{path}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! How blobs are named, and how one is known to be unchanged.
+//! The names and hashes of the archive's blobs.
 
 use std::fmt;
 
@@ -9,7 +9,8 @@ use crate::{Entropy, Epoch, Index};
 
 const MAX_NAME_BYTES: usize = 160;
 
-/// `WHAT_EPOCH_PARENT_NONCE`, of lower-case letters, digits, `-` and `_`, so it is safe as a file name and in a subject.
+/// A blob's name, as `WHAT_EPOCH_PARENT_NONCE`. It has only lower-case letters, digits, `-` and `_`, so it is safe as a
+/// file name and in a NATS subject.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 #[serde(try_from = "String")]
@@ -20,7 +21,7 @@ impl BlobName {
         &self.0
     }
 
-    /// The attempt that wrote it. `None` for a name that orch did not make.
+    /// The compaction attempt that wrote the blob. Returns `None` for a name that orch did not generate.
     pub fn attempt(&self) -> Option<CompactionAttempt> {
         let [_, epoch, parent, nonce] = self.0.split('_').collect::<Vec<_>>()[..] else { return None };
         Some(CompactionAttempt {
@@ -47,11 +48,12 @@ impl fmt::Display for BlobName {
     }
 }
 
-/// One try at a new catalog. It is part of the name of each blob that it writes, so no two tries share a name.
+/// One attempt to write a new catalog. The names of its blobs include it, so two attempts never write the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CompactionAttempt {
     pub epoch: Epoch,
-    /// The index of the `LogCompacted` that it builds on, or zero. It can commit only while that is the last one.
+    /// The index of the `LogCompacted` that the attempt builds on, or zero. The attempt can commit only while that
+    /// event is the latest `LogCompacted`.
     pub parent: Index,
     nonce: u64,
 }
@@ -78,7 +80,7 @@ impl CompactionAttempt {
     }
 }
 
-/// A SHA-256 hash, kept as hexadecimal text.
+/// A SHA-256 hash, in hexadecimal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct Digest([u8; 32]);
@@ -119,7 +121,7 @@ impl<'de> Deserialize<'de> for Digest {
     }
 }
 
-/// A reference to a blob, which fixes its content.
+/// A reference to a file in the archive, with the size and hash that its content must have.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Blob {
@@ -139,7 +141,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_tells_its_attempt_and_cannot_leave_its_directory() {
+    fn a_name_identifies_its_attempt_and_cannot_leave_its_directory() {
         let attempt = CompactionAttempt::new(Epoch::from_u128(u128::MAX), Index(u64::MAX), &mut Entropy::from_seed(1));
         let longest = attempt.name_segment(Index(u64::MAX), Index(u64::MAX));
         assert_eq!(BlobName::try_from(longest.to_string()).unwrap().attempt(), Some(attempt));

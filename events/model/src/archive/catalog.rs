@@ -1,4 +1,4 @@
-//! The list of what the archive holds, and the event that makes one such list the current one.
+//! The catalog, which lists what the archive holds, and the content of the event that commits a catalog.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use crate::record::Stamp;
 use crate::recovery::{Hole, Loss};
 use crate::{Cursor, FormatLevel, Index, Timestamp, is_default};
 
-/// What `LogCompacted` says. Through the catalog's hash it fixes every byte of the archive.
+/// The content of `LogCompacted`. It holds the catalog's hash, and the catalog holds the hash of every other blob.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Compacted {
@@ -15,62 +15,69 @@ pub struct Compacted {
     pub cut: Index,
     /// The first index that the archive still holds.
     pub retained_from: Index,
+    /// The blob that lists the archive's segments and bases.
     pub catalog: Blob,
-    /// Where its writer kept the archive. It only serves the error of a reader that looks elsewhere.
+    /// Where the writer kept the archive. It is used only in the error of a reader that looks in another place.
     pub location: String,
 }
 
-/// The retained history: a starting point, and every record since. The default is that of a log never compacted.
+/// The retained history: a starting state, and every record since. The default describes a log that was never
+/// compacted.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Catalog {
     /// The state before the first segment. `None` while history is kept from index 1.
     pub start: Option<Base>,
-    /// In order, each from where the one before it ends.
+    /// The segments in order. Each starts where the previous one ends.
     pub segments: Vec<Segment>,
-    /// Shortcuts, in order, each later than `start`. In a log's catalog the last base stands at the cut.
+    /// Later states, in order, from which a reader can start instead of `start`. In the catalog of a live log, the last
+    /// base is at the cut.
     pub bases: Vec<Base>,
-    /// The hash of the last segment that the retention removed, on which the first one is chained.
+    /// The hash of the last segment that has expired. The hash chain of the retained segments starts from it.
     pub anchor: Option<Digest>,
     /// The spans for which the segments have no records, in order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub holes: Vec<Hole>,
 }
 
+/// A blob that holds every record of a span of indexes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Segment {
     pub blob: Blob,
-    /// It holds the records after this index, up to and including `through`.
+    /// The segment holds the records after this index, up to and including `through`.
     pub after: Index,
     pub through: Cursor,
-    /// Its size without compression.
+    /// The segment's size before compression.
     pub plain_bytes: u64,
-    /// When its first record was written, and its newest. Neither is later than when it was sealed.
+    /// The time of the segment's first record. Neither this nor `until` is later than when the segment was closed.
     pub from: Timestamp,
+    /// The latest time of any record in the segment.
     pub until: Timestamp,
-    /// Its last record that no node wrote. Only those have times that a search can rely on.
+    /// The segment's last record from a control service. A search by time uses only such records, because nodes' clocks
+    /// are less reliable.
     pub clock: Option<Stamp>,
 }
 
+/// A snapshot made of events: just those that the state at one index depends on.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Base {
-    /// Folding it gives the state at this point.
+    /// Folding the base gives the state at this position.
     pub cut: Cursor,
     pub time: Timestamp,
     pub parts: Vec<Blob>,
 }
 
 impl Segment {
-    /// What its loss would leave.
+    /// The hole that losing this segment would leave.
     pub fn as_hole(&self) -> Hole {
         Hole::new(self.after.next(), self.through.index, Loss::History)
     }
 }
 
 impl Base {
-    /// What the loss of the oldest base would leave, which is all that is kept of the records up to it.
+    /// The hole that losing the oldest base would leave. That base is all that remains of the records before its cut.
     pub fn as_hole(&self) -> Hole {
         Hole::new(Index::ZERO.next(), self.cut.index, Loss::History)
     }
@@ -81,7 +88,7 @@ impl Base {
 }
 
 impl Catalog {
-    /// The level that a process must read to understand it.
+    /// The format level that a process must support to understand the catalog.
     pub fn level(&self) -> FormatLevel {
         if self.holes.is_empty() { FormatLevel::ONE } else { FormatLevel::TWO }
     }
@@ -91,12 +98,12 @@ impl Catalog {
         self.origin().index.next()
     }
 
-    /// Just before the first segment.
+    /// The position just before the first segment.
     pub fn origin(&self) -> Cursor {
         self.start.as_ref().map_or_else(Cursor::default, |start| start.cut)
     }
 
-    /// Where the archive ends, and the log takes over.
+    /// The position where the archive ends and the log continues.
     pub fn cut(&self) -> Cursor {
         self.segments.last().map_or(self.origin(), |last| last.through)
     }
@@ -106,7 +113,7 @@ impl Catalog {
         self.segments.last().map(|last| last.blob.sha256).or(self.anchor)
     }
 
-    /// In order, `start` first.
+    /// Every base in order, beginning with `start`.
     pub fn all_bases(&self) -> impl DoubleEndedIterator<Item = &Base> {
         self.start.iter().chain(&self.bases)
     }

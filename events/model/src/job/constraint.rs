@@ -1,45 +1,59 @@
-//! Conditions that a node must meet to run a group.
+//! Constraints, affinities and spreads, which say where a group must or should run.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Either side is plain text, or one property of the node such as `${attr.kernel.name}`.
+/// A condition that a node must meet. Each side is plain text, or one node property such as `${attr.kernel.name}`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Constraint {
+    /// The block's `attribute`.
     pub left: String,
     pub operator: Operator,
+    /// The block's `value`.
     pub right: String,
 }
 
+/// How a constraint compares its two sides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Operator {
+    /// `=`
     Equal,
+    /// `!=`
     NotEqual,
+    /// `<`
     Less,
+    /// `<=`
     LessOrEqual,
+    /// `>`
     Greater,
+    /// `>=`
     GreaterOrEqual,
+    /// `left` matches the regular expression in `right`.
     Regexp,
     /// A version range in which a pre-release matches only another pre-release.
     Version,
     /// A version range under strict Semantic Versioning order.
     Semver,
+    /// The comma-separated list in `left` has every item of `right`.
     SetContains,
+    /// The comma-separated list in `left` has at least one item of `right`.
     SetContainsAny,
+    /// The node has the property in `left`.
     IsSet,
+    /// The node lacks the property in `left`.
     IsNotSet,
     /// No two allocs share a node.
     DistinctHosts,
-    /// At most `right` allocs (one when it is empty) share a value of the property in `left`.
+    /// At most `right` allocs (one if it is empty) share a value of the property in `left`.
     DistinctProperty,
 }
 
 impl Operator {
-    /// How a job file spells it.
+    /// The operator as a job file spells it.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Equal => "=",
@@ -67,7 +81,7 @@ impl fmt::Display for Constraint {
     }
 }
 
-/// A condition that draws allocs to the nodes that meet it, or with a negative weight keeps them away.
+/// A preference for the nodes that meet a condition, or with a negative weight for those that do not.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Affinity {
@@ -76,13 +90,15 @@ pub struct Affinity {
     pub weight: i8,
 }
 
-/// A wish to share a group's allocs out among the values of a node property.
+/// A preference for distributing a group's allocs over the values of a node property.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Spread {
+    /// The node property, such as `${node.datacenter}`.
     pub attribute: String,
     /// From 1 to 100.
     pub weight: u8,
-    /// Values and their percentages. The other values share what is left; with none, all share evenly.
+    /// Values, each with its percentage of the allocs. Other values share the remainder. With no targets, all values
+    /// get equal shares.
     pub targets: Vec<(String, u8)>,
 }

@@ -1,7 +1,7 @@
-//! The credentials in a job: a registry's password, and what an artifact shows to its server.
+//! The credentials in a job: a registry's password, and whatever an artifact sends to authenticate itself.
 //!
-//! An artifact's texts stay whole, with the sealed text in the place of each credential. So a job that is read back
-//! can be submitted again.
+//! Each credential is replaced in place by its sealed text, and the rest of the string stays. So a job that is read
+//! back can be submitted again.
 
 use std::ops::Range;
 
@@ -10,14 +10,17 @@ use super::{Artifact, JobSpec, Labels, Password};
 use crate::FormatLevel;
 use crate::secret::{Sealed, Secret};
 
-/// Options that orch itself acts on, and that hold no secret.
+/// Options that orch interprets itself, and that hold no secret.
 const PLAIN_OPTIONS: [&str; 4] = ["archive", "depth", "filename", "ref"];
+/// Headers that hold no secret. Any other header is treated as a credential.
 const PLAIN_HEADERS: [&str; 6] =
     ["accept", "accept-encoding", "accept-language", "cache-control", "content-type", "user-agent"];
 
+/// One credential in a job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Credential<'a> {
-    /// What it is sealed for. So another job of the namespace can use it, but at no other server.
+    /// The context that the value is sealed with. It names the namespace and the server, so another job of the
+    /// namespace can reuse the sealed text, but cannot send it to another server.
     pub context: Vec<&'a str>,
     pub value: Password,
 }
@@ -29,25 +32,26 @@ impl Credential<'_> {
 }
 
 impl Artifact {
-    /// Those of its source, then of its options, then of its headers.
+    /// The credentials in the source, then those in the options, then those in the headers.
     pub fn credentials<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = Credential<'a>> {
         let Authority { scheme, host, .. } = Authority::of(&self.source);
         let in_source = credentials_in(&self.source).into_iter().map(|(name, span)| (name, &self.source[span]));
-        let labelled = |labels: &'a Labels, is_secret: fn(&str, &str) -> bool| {
+        let secrets_of = |labels: &'a Labels, is_secret: fn(&str, &str) -> bool| {
             let all = labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
             all.filter(move |(name, value)| is_secret(name, value))
         };
-        let all = in_source.chain(labelled(&self.options, is_secret_option));
-        all.chain(labelled(&self.headers, is_secret_header)).map(move |(name, text)| Credential {
+        let all = in_source.chain(secrets_of(&self.options, is_secret_option));
+        all.chain(secrets_of(&self.headers, is_secret_header)).map(move |(name, text)| Credential {
             context: vec!["artifact", namespace, scheme, host, name],
             value: text.to_owned().into(),
         })
     }
 
-    /// A copy that has the next of `texts` in the place of each of its [credentials](Self::credentials).
+    /// A copy in which each of the [credentials](Self::credentials) is replaced by the next of `texts`.
     pub fn with_credentials(&self, texts: &mut impl Iterator<Item = Secret>) -> Self {
         let mut next = || texts.next().unwrap_or_default().expose().to_owned();
-        let (mut source, mut copied) = (String::new(), 0);
+        let mut source = String::new();
+        let mut copied = 0;
         for (_, span) in credentials_in(&self.source) {
             source.extend([&self.source[copied..span.start], &next()]);
             copied = span.end;
@@ -55,7 +59,9 @@ impl Artifact {
         let mut copy = Self { source: source + &self.source[copied..], ..self.clone() };
         let options = copy.options.iter_mut().filter(|(name, value)| is_secret_option(name, value));
         let headers = copy.headers.iter_mut().filter(|(name, value)| is_secret_header(name, value));
-        options.chain(headers).for_each(|(_, value)| *value = next());
+        for (_, value) in options.chain(headers) {
+            *value = next();
+        }
         copy
     }
 
@@ -65,10 +71,11 @@ impl Artifact {
 }
 
 impl JobSpec {
+    /// Every credential of the job: for each task, its driver's and then its artifacts'.
     pub fn credentials<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = Credential<'a>> {
         self.groups.iter().flat_map(|group| &group.tasks).flat_map(move |task| {
             let of_driver = task.driver.config().credential(namespace);
-            of_driver.into_iter().chain(task.artifacts.iter().flat_map(move |it| it.credentials(namespace)))
+            of_driver.into_iter().chain(task.artifacts.iter().flat_map(move |artifact| artifact.credentials(namespace)))
         })
     }
 
@@ -76,7 +83,7 @@ impl JobSpec {
         self.credentials("").filter_map(|credential| credential.sealed().cloned())
     }
 
-    /// Puts these in the places of its [credentials](Self::credentials), in their order.
+    /// Replaces the job's [credentials](Self::credentials) with `sealed`, in order.
     pub fn seal_credentials(&mut self, sealed: Vec<Sealed>) {
         let mut texts = sealed.into_iter().map(Secret::new);
         for task in self.groups.iter_mut().flat_map(|group| &mut group.tasks) {
@@ -85,7 +92,7 @@ impl JobSpec {
             }
             for artifact in &mut task.artifacts {
                 *artifact = artifact.with_credentials(&mut texts);
-                // An older node would send the sealed text to the server.
+                // A node at level 1 would send the sealed text to the server.
                 if artifact.has_sealed_credentials() {
                     self.level = self.level.max(FormatLevel::TWO);
                 }
@@ -94,36 +101,41 @@ impl JobSpec {
     }
 }
 
-/// Where a source has a user and password, and values in its query, each with its name.
+/// The name and byte range of each credential in a source: the `USER:PASSWORD`, which is named `@`, and the secret
+/// values in the query string.
 fn credentials_in(source: &str) -> Vec<(&str, Range<usize>)> {
     let Authority { scheme, user, .. } = Authority::of(source);
-    // Over HTTP, a user's name alone is often a token.
+    // Over HTTP, a user name with no password is often a token.
     let user = user.filter(|span| scheme != "ssh" || source[span.clone()].contains(':'));
-    let mut found = Vec::from_iter(user.filter(|span| is_spelt_out(&source[span.clone()])).map(|span| ("@", span)));
+    let mut found = Vec::from_iter(user.filter(|span| is_literal(&source[span.clone()])).map(|span| ("@", span)));
     let Some((path, query)) = source.split_once('?') else { return found };
     let mut start = path.len() + 1;
     for pair in query.split('&') {
-        let ((name, value), end) = (pair.split_once('=').unwrap_or(("", pair)), start + pair.len());
-        found.extend(is_secret_option(name, value).then_some((name, end - value.len()..end)));
+        let (name, value) = pair.split_once('=').unwrap_or(("", pair));
+        let end = start + pair.len();
+        if is_secret_option(name, value) {
+            found.push((name, end - value.len()..end));
+        }
         start = end + 1;
     }
     found
 }
 
-/// Any option that goes to the server can be a token or a signature.
+/// Any option that is sent to the server can be a token or a signature. A checksum is secret only if it is a URL that
+/// can hold credentials.
 fn is_secret_option(name: &str, value: &str) -> bool {
     match name {
         "checksum" => value.contains(['@', '?', '%']) || value.parse::<Sealed>().is_ok(),
-        _ => !PLAIN_OPTIONS.contains(&name) && is_spelt_out(value),
+        _ => !PLAIN_OPTIONS.contains(&name) && is_literal(value),
     }
 }
 
 fn is_secret_header(name: &str, value: &str) -> bool {
-    !PLAIN_HEADERS.iter().any(|plain| name.eq_ignore_ascii_case(plain)) && is_spelt_out(value)
+    !PLAIN_HEADERS.iter().any(|plain| name.eq_ignore_ascii_case(plain)) && is_literal(value)
 }
 
-/// False for empty text, and for a lone `${NAME}`.
-fn is_spelt_out(text: &str) -> bool {
+/// Whether the text holds anything worth sealing. Empty text and a lone `${NAME}` do not.
+fn is_literal(text: &str) -> bool {
     let reference = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
     !text.is_empty() && reference.is_none_or(|name| name.contains('}'))
 }
@@ -137,9 +149,10 @@ mod tests {
         pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
     }
 
-    fn in_the_clear(artifact: &Artifact) -> Vec<Secret> {
-        let clear = |it: Credential| if let Password::Clear(secret) = it.value { Some(secret) } else { None };
-        artifact.credentials("default").filter_map(clear).collect()
+    fn plaintext_credentials(artifact: &Artifact) -> Vec<Secret> {
+        let plaintext =
+            |credential: Credential| if let Password::Clear(secret) = credential.value { Some(secret) } else { None };
+        artifact.credentials("default").filter_map(plaintext).collect()
     }
 
     #[test]
@@ -152,29 +165,35 @@ mod tests {
             ("https://${LOGIN}@example.com/a?checksum=md5:00&v=", &[]),
             ("https://example.com/a?checksum=file:https://me:pw@example.com/s", &["file:https://me:pw@example.com/s"]),
         ] {
-            let found = in_the_clear(&Artifact { source: source.into(), ..Artifact::default() });
+            let found = plaintext_credentials(&Artifact { source: source.into(), ..Artifact::default() });
             assert_eq!(found.iter().map(Secret::expose).collect::<Vec<_>>(), expected, "{source}");
         }
     }
 
     #[test]
     fn an_artifact_that_is_sealed_opens_to_what_it_was_and_only_for_its_server() {
-        let clear = Artifact {
+        let plaintext = Artifact {
             source: "https://me:hunter2@example.com/a?token=hunter2&archive=zip".into(),
             options: labels(&[("checksum", "file:https://example.com/s?hunter2"), ("filename", "a")]),
             headers: labels(&[("Accept", "*/*"), ("Authorization", "Bearer hunter2")]),
             ..Artifact::default()
         };
-        let (key, secrets) = (Key::generate(), in_the_clear(&clear));
-        let texts = clear.credentials("default").zip(&secrets).map(|(it, secret)| key.seal(&it.context, secret));
-        let sealed = clear.with_credentials(&mut texts.map(Secret::new));
+        let (key, secrets) = (Key::generate(), plaintext_credentials(&plaintext));
+        let texts = plaintext
+            .credentials("default")
+            .zip(&secrets)
+            .map(|(credential, secret)| key.seal(&credential.context, secret));
+        let sealed = plaintext.with_credentials(&mut texts.map(Secret::new));
         let shown = format!("{sealed:?}");
         assert!(!shown.contains("hunter2") && shown.contains("&archive=zip") && shown.contains("*/*"), "{shown}");
 
         let open = |artifact: &Artifact| -> Result<Vec<_>, _> {
-            artifact.credentials("default").map(|it| key.open(&it.context, it.sealed().unwrap())).collect()
+            artifact
+                .credentials("default")
+                .map(|credential| key.open(&credential.context, credential.sealed().unwrap()))
+                .collect()
         };
-        assert_eq!(sealed.with_credentials(&mut open(&sealed).unwrap().into_iter()), clear);
+        assert_eq!(sealed.with_credentials(&mut open(&sealed).unwrap().into_iter()), plaintext);
         for (from, to) in [("example.com", "example.org"), ("https", "http")] {
             assert!(open(&Artifact { source: sealed.source.replace(from, to), ..sealed.clone() }).is_err());
         }

@@ -1,7 +1,8 @@
-//! Cron lines as Nomad reads them, on top of a parser whose own dialect differs.
+//! Cron expressions with Nomad's meaning. They are translated for the `croner` crate, whose dialect differs.
 //!
-//! A line has five fields from the minute on. A sixth is the year, and with seven the first is the second. It matches
-//! the wall clock: a time that a change of the clocks leaves out is skipped, and one that it repeats comes twice.
+//! An expression has five fields, starting with the minute. A sixth field is the year, and with seven fields the first
+//! is the second. It matches local time, so a time that daylight saving skips never matches, and a time that it repeats
+//! matches twice.
 
 use std::str::FromStr;
 
@@ -10,7 +11,7 @@ use jiff::tz::TimeZone;
 
 use crate::Timestamp;
 
-/// What each field is called, with its first and last value.
+/// Each field's name, with its lowest and highest value.
 const FIELDS: [(&str, u32, u32); 7] = [
     ("second", 0, 59),
     ("minute", 0, 59),
@@ -30,14 +31,16 @@ const SHORTHANDS: [(&str, &str); 6] = [
     ("@hourly", "0 * * * *"),
 ];
 
+/// Names that Nomad accepts in full, and that `croner` knows only by their first three letters.
 const FULL_NAMES: &str = "JANUARY FEBRUARY MARCH APRIL JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER \
     SUNDAY MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY";
 
+/// A parsed cron expression.
 #[derive(Debug, Clone)]
 pub struct Cron(croner::Cron);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum InvalidCron {
+pub enum CronError {
     #[error("the shorthands are @yearly, @annually, @monthly, @weekly, @daily and @hourly")]
     Shorthand,
     #[error("it has {0} fields, and needs 5, or 6 with the year last, or 7 with the second first")]
@@ -51,12 +54,12 @@ pub enum InvalidCron {
 }
 
 impl FromStr for Cron {
-    type Err = InvalidCron;
+    type Err = CronError;
 
-    fn from_str(line: &str) -> Result<Self, InvalidCron> {
+    fn from_str(line: &str) -> Result<Self, CronError> {
         let line = match line.trim() {
             short if short.starts_with('@') => {
-                SHORTHANDS.iter().find(|(name, _)| *name == short).ok_or(InvalidCron::Shorthand)?.1
+                SHORTHANDS.iter().find(|(name, _)| *name == short).ok_or(CronError::Shorthand)?.1
             }
             line => line,
         };
@@ -65,24 +68,33 @@ impl FromStr for Cron {
             5 => [&["0"], &given[..], &["*"]].concat(),
             6 => [&["0"], &given[..]].concat(),
             7 => given,
-            count => return Err(InvalidCron::Fields(count)),
+            count => return Err(CronError::Fields(count)),
         };
-        let fields = given.iter().enumerate().map(|(at, text)| field(at, text)).collect::<Result<Vec<_>, _>>()?;
-        let mut cron: croner::Cron = fields.join(" ").parse().map_err(|_| InvalidCron::Never)?;
-        // Otherwise the parser's own rule holds for a fixed time of day, which moves it when the clocks change.
+        let fields = given
+            .iter()
+            .enumerate()
+            .map(|(position, text)| translate_field(position, text))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut cron: croner::Cron = fields.join(" ").parse().map_err(|_| CronError::Never)?;
+        // Without this, `croner` shifts a fixed time of day when daylight saving skips or repeats it.
         cron.pattern.seconds.from_wildcard = true;
         Ok(Self(cron))
     }
 }
 
-/// One field in the parser's dialect, checked by itself so that an error can name it.
-fn field(at: usize, text: &str) -> Result<String, InvalidCron> {
-    let (name, first, last) = FIELDS[at];
-    let is_year = at == FIELDS.len() - 1;
-    let short = |text: String, name: &str| text.replace(name, &name[..3]);
-    let text = FULL_NAMES.split(' ').fold(text.to_ascii_uppercase().replace('?', "*"), short);
-    let item = |item: &str| {
-        let (range, step) = item.split_once('/').map_or((item, None), |(range, step)| (range, Some(step)));
+/// Translates one field into `croner`'s dialect. The field is also parsed on its own, so that an error can name it.
+fn translate_field(position: usize, text: &str) -> Result<String, CronError> {
+    let (name, first, last) = FIELDS[position];
+    let is_year = position == FIELDS.len() - 1;
+    let mut text = text.to_ascii_uppercase().replace('?', "*");
+    for full_name in FULL_NAMES.split(' ') {
+        text = text.replace(full_name, &full_name[..3]);
+    }
+    let translate_item = |item: &str| {
+        let (range, step) = match item.split_once('/') {
+            Some((range, step)) => (range, Some(step)),
+            None => (item, None),
+        };
         let within = |number: &str, least| number.parse().is_ok_and(|number| (least..=last).contains(&number));
         if step.is_some_and(|step| !within(step, 1)) || item.contains('+') {
             return None;
@@ -93,38 +105,43 @@ fn field(at: usize, text: &str) -> Result<String, InvalidCron> {
             _ if step.is_some() && !range.contains(['*', '-']) => format!("{range}-{last}"),
             _ => range.to_owned(),
         };
-        Some(step.map_or_else(|| range.clone(), |step| format!("{range}/{step}")))
+        Some(match step {
+            Some(step) => format!("{range}/{step}"),
+            None => range,
+        })
     };
     let parses = |field: &String| {
         let mut alone = ["*"; FIELDS.len()];
-        alone[at] = field;
+        alone[position] = field;
         alone.join(" ").parse::<croner::Cron>().is_ok()
     };
-    let items: Option<Vec<String>> = text.split(',').map(item).collect();
-    items.map(|items| items.join(",")).filter(parses).ok_or(InvalidCron::Field { name, first, last })
+    let items: Option<Vec<String>> = text.split(',').map(translate_item).collect();
+    items.map(|items| items.join(",")).filter(parses).ok_or(CronError::Field { name, first, last })
 }
 
 impl Cron {
-    /// Reads a line, and also refuses one that no date has ever matched or will.
-    pub fn check(line: &str) -> Result<(), InvalidCron> {
+    /// Checks that an expression parses, and that it matches at least one date.
+    pub fn check(line: &str) -> Result<(), CronError> {
         let earliest = Timestamp::from_nanos(-1);
-        line.parse::<Self>()?.first_after(earliest, &TimeZone::UTC).map(drop).ok_or(InvalidCron::Never)
+        line.parse::<Self>()?.first_after(earliest, &TimeZone::UTC).map(drop).ok_or(CronError::Never)
     }
 
+    /// The first matching time after `time`.
     pub fn first_after(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        timestamp(&self.0.find_next_occurrence(&second_of(time, zone)?, false).ok()?)
+        to_timestamp(&self.0.find_next_occurrence(&to_zoned_second(time, zone)?, false).ok()?)
     }
 
-    pub fn last_by(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        timestamp(&self.0.find_previous_occurrence(&second_of(time, zone)?, true).ok()?)
+    /// The last matching time that is not after `time`.
+    pub fn last_at_or_before(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        to_timestamp(&self.0.find_previous_occurrence(&to_zoned_second(time, zone)?, true).ok()?)
     }
 }
 
-fn second_of(time: Timestamp, zone: &TimeZone) -> Option<ZonedDateTime> {
+fn to_zoned_second(time: Timestamp, zone: &TimeZone) -> Option<ZonedDateTime> {
     Some(ZonedDateTime::new(jiff::Timestamp::from_second(time.to_utc().timestamp()).ok()?, zone.clone()))
 }
 
-fn timestamp(time: &ZonedDateTime) -> Option<Timestamp> {
+fn to_timestamp(time: &ZonedDateTime) -> Option<Timestamp> {
     time.timestamp().as_nanosecond().try_into().ok().map(Timestamp::from_nanos)
 }
 
@@ -138,7 +155,7 @@ mod tests {
         DateTime::parse_from_rfc3339(text).unwrap().to_utc().into()
     }
 
-    /// The answers are those of Nomad 1.11.3.
+    /// The expected times are those of Nomad 1.11.3.
     #[test]
     fn a_line_means_what_it_does_in_nomad() {
         let now = time("2026-12-25T17:30:42.5Z");
@@ -167,7 +184,7 @@ mod tests {
             let cron: Cron = line.parse().unwrap_or_else(|error| panic!("{line}: {error}"));
             assert_eq!(cron.first_after(now, &TimeZone::UTC), Some(time(next)), "{line}");
             assert_eq!(
-                cron.last_by(time(next) + std::time::Duration::from_millis(5), &TimeZone::UTC),
+                cron.last_at_or_before(time(next) + std::time::Duration::from_millis(5), &TimeZone::UTC),
                 Some(time(next))
             );
         }
@@ -175,8 +192,8 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_line_is_refused_by_its_fault() {
-        for (line, fault) in [
+    fn the_error_for_a_bad_line_names_its_cause() {
+        for (line, cause) in [
             ("", "0 fields"),
             ("* * * *", "4 fields"),
             ("* * * * * * * *", "8 fields"),
@@ -192,7 +209,7 @@ mod tests {
             ("0 0 30 2 *", "no such date"),
         ] {
             let error = Cron::check(line).unwrap_err().to_string();
-            assert!(error.contains(fault), "{line}: {error}");
+            assert!(error.contains(cause), "{line}: {error}");
         }
     }
 }

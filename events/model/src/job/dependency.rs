@@ -1,4 +1,4 @@
-//! What a job waits for in other jobs, before a version of it starts.
+//! Dependencies: what a version of a job waits for in other jobs before it starts.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Name;
 
+/// The `dependency` block: another job that this one waits for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Dependency {
@@ -14,11 +15,14 @@ pub struct Dependency {
     pub condition: Condition,
 }
 
+/// The state that a dependency's job must reach.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Condition {
+    /// The job has no active deployment, and all its allocs run and pass their checks.
     Healthy,
+    /// The job has finished, and all its allocs succeeded.
     Complete,
 }
 
@@ -27,16 +31,20 @@ pub enum Condition {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum UnmetReason {
-    /// The job is on its way. All the others last until an operator acts.
+    /// The other job has not got there yet. All the other reasons last until an operator acts.
     Pending,
+    /// There is no such job.
     Missing,
+    /// The other job is stopped.
     Stopped,
+    /// The other job has failed.
     Failed,
-    /// A service never completes, and a job that launches others is neither healthy nor complete.
+    /// A job of that type cannot meet the condition. A service never completes, and a periodic or parameterized job is
+    /// never healthy or complete.
     Unsuited,
 }
 
-/// How a version of a job has ended, when nothing more will come of it.
+/// How a version of a job ended, once none of its allocs will run again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -46,9 +54,9 @@ pub enum JobOutcome {
 }
 
 impl Dependency {
-    /// It completes "waiting for ...".
-    pub fn describe(&self, hindrance: UnmetReason) -> String {
-        let how = match hindrance {
+    /// Describes the wait, as the end of a sentence that begins "waiting for".
+    pub fn describe(&self, reason: UnmetReason) -> String {
+        let explanation = match reason {
             UnmetReason::Pending => "it is on its way, and this lasts until it gets there or an operator acts",
             UnmetReason::Missing => "it is missing, so this lasts until an operator runs it",
             UnmetReason::Stopped => "it is stopped, so this lasts until an operator starts it",
@@ -57,7 +65,7 @@ impl Dependency {
                 "a job of its kind never will, so this lasts until an operator changes one of the two"
             }
         };
-        format!("{self}: {how}")
+        format!("{self}: {explanation}")
     }
 }
 

@@ -1,6 +1,7 @@
 //! The job model: what a user wants to run, with every default filled in.
 //!
-//! It holds only what orch acts on. Nomad's JSON is translated at the API's edge, where anything else is refused.
+//! It holds only what orch acts on. `orch-jobspec` translates Nomad's JSON into it, fills in Nomad's defaults, and
+//! refuses anything else. The `Default` of these types is empty, and is not Nomad's default.
 
 mod artifact;
 mod constraint;
@@ -29,7 +30,7 @@ use std::time::Duration;
 pub use artifact::{Artifact, ArtifactMode};
 pub use constraint::{Affinity, Constraint, Operator, Spread};
 pub use credential::Credential;
-pub use cron::{Cron, InvalidCron};
+pub use cron::{Cron, CronError};
 pub use dependency::{Condition, Dependency, JobOutcome, UnmetReason};
 pub use driver::*;
 pub use launch::{Dispatch, Origin, Parameterized, Payload, PayloadRule, Periodic, SlotFate};
@@ -46,19 +47,19 @@ pub use service::{
 };
 pub use tag::VersionTag;
 pub use template::{ChangeScript, OnChange, Quiescence, Template, TemplateSource};
-pub use version_range::{InvalidRange, VersionRange};
+pub use version_range::{VersionRange, VersionRangeError};
 pub use volume::{Propagation, Volume, VolumeMount};
 
 use crate::alloc::Resources;
 use crate::{FormatLevel, Incarnation, JobKey, Name, Version, is_default};
 
-/// The most bytes that one job may take in a record. It leaves room beside the job for its orders.
+/// The most bytes that one job may take in a record. The rest of the record is left for the job's orders.
 pub const MAX_JOB_BYTES: usize = 256 * 1024;
 
-/// How long poststop tasks may run after a stop order. Without a bound, one could make its alloc unstoppable.
+/// How long poststop tasks may run after a stop order. Without a limit, one could keep its alloc from ever stopping.
 const POSTSTOP_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Users' keys and values, such as `meta` and `env`.
+/// Key-value pairs from users, such as `meta` and `env`.
 pub type Labels = BTreeMap<Name, String>;
 
 /// One version of one incarnation of a job. It never changes.
@@ -71,16 +72,16 @@ pub struct JobVersion {
     pub spec: JobSpec,
 }
 
-/// Its `Default`, like that of its parts, is empty. Nomad's defaults are filled in where a job is read.
+/// The `job` block, with every default filled in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct JobSpec {
     pub name: Name,
     pub kind: JobKind,
     pub region: Name,
-    /// From 1 to 100. Higher is planned first.
+    /// From 1 to 100. A job of higher priority is planned first.
     pub priority: u8,
-    /// Patterns, in which `*` stands for any text.
+    /// Name patterns, in which `*` matches any text.
     pub datacenters: Vec<Name>,
     /// The pool `all` holds every node.
     pub node_pool: Name,
@@ -94,20 +95,20 @@ pub struct JobSpec {
     pub affinities: Vec<Affinity>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub spreads: Vec<Spread>,
-    /// Kept only to be shown again. It asks that a plan never land in part, and none ever does.
+    /// Stored only so that it can be read back. It asks for atomic plans, and every plan is atomic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub all_at_once: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub periodic: Option<Periodic>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parameterized: Option<Parameterized>,
-    /// `None` for a job that a user submitted.
+    /// Set for a child of a periodic or parameterized job. Absent for a job that a user submitted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub origin: Option<Origin>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dependencies: Vec<Dependency>,
-    /// The level that a process must read to understand all of this job. Whoever fills in a field or a variant of a
-    /// later level raises it, which keeps the job away from older nodes.
+    /// The format level that a process must support to understand all of this job. The job is not placed on a node
+    /// below that level. Absent means level 1.
     #[serde(default, skip_serializing_if = "is_default")]
     pub level: FormatLevel,
     pub groups: Vec<Group>,
@@ -118,7 +119,8 @@ impl JobSpec {
         self.groups.iter().find(|group| group.name == name)
     }
 
-    /// The level that the job's own settings call for. Sealing its credentials can raise it further.
+    /// The format level that the job's settings need. A field or variant of a later level must raise it here. Sealing
+    /// the job's credentials can raise it further.
     pub fn level_of_settings(&self) -> FormatLevel {
         let has_grpc_check = |group: &Group| {
             let mut checks = group.all_services().flat_map(|(_, service)| &service.checks);
@@ -130,6 +132,7 @@ impl JobSpec {
     }
 }
 
+/// The job's `type`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -142,12 +145,12 @@ pub enum JobKind {
 }
 
 impl JobKind {
-    /// Whether a task that exits with 0 is done, and not to be started again.
+    /// Whether a task that exits with 0 has finished, and is not restarted.
     pub fn runs_to_completion(self) -> bool {
         matches!(self, Self::Batch | Self::Sysbatch)
     }
 
-    /// Whether each group runs once on every node that suits it, in place of a count.
+    /// Whether each group runs once on every suitable node, instead of having a count.
     pub fn runs_on_every_node(self) -> bool {
         matches!(self, Self::System | Self::Sysbatch)
     }
@@ -162,12 +165,12 @@ impl JobKind {
     }
 }
 
-/// Tasks that are placed together, as one alloc.
+/// The `group` block: tasks that are placed together, as one alloc.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Group {
     pub name: Name,
-    /// For a job that runs on every node, 1 or 0.
+    /// How many allocs to run. For a job that runs on every node, it is 1 or 0.
     pub count: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub scaling: Option<Scaling>,
@@ -175,29 +178,30 @@ pub struct Group {
     pub constraints: Vec<Constraint>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: Labels,
-    /// What the tasks inherited. Each task holds its own policy whole, and that is the one in force.
+    /// The default for the group's tasks. Each task holds its own effective policy.
     pub restart: RestartPolicy,
-    /// `None` for a job that runs on every node.
+    /// Absent for a job that runs on every node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reschedule: Option<ReschedulePolicy>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub affinities: Vec<Affinity>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub spreads: Vec<Spread>,
-    /// Merged with the job's. `None` for a batch job.
+    /// The `update` block, merged with the job's. Absent for a batch job.
     #[serde(default, skip_serializing_if = "is_default")]
     pub update: Option<UpdateStrategy>,
-    /// `None` for all but a service.
+    /// Present only for a service job.
     #[serde(default, skip_serializing_if = "is_default")]
     pub migrate: Option<MigrateStrategy>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub disconnect: Disconnect,
+    /// The size of the `ephemeral_disk`.
     pub disk_mb: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub disk_policy: DiskPolicy,
     #[serde(default, skip_serializing_if = "is_default")]
     pub network: Network,
-    /// Its own, and those of its tasks.
+    /// The ports of the group and of its tasks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<Port>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -207,7 +211,7 @@ pub struct Group {
     /// How long an alloc of a batch job may run, from the start of its first task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_run_duration: Option<Duration>,
-    /// How long a stop waits before it touches any task.
+    /// How long a stop waits before it stops any task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shutdown_delay: Duration,
     pub tasks: Vec<Task>,
@@ -220,16 +224,25 @@ impl Group {
         self.tasks.iter().find(|task| task.name == name)
     }
 
-    /// What one alloc holds. A task that runs only before or after the others shares their room.
+    /// What one alloc reserves: the most that its tasks need at any one time. A prestart or poststop task that is not a
+    /// sidecar never runs together with the main tasks, so it shares their resources.
     pub fn resources(&self) -> Resources {
-        let during = |hook: Option<Hook>| -> Resources {
-            let lasting = |task: &Task| task.lifecycle.filter(|order| !order.sidecar && order.hook != Hook::Poststart);
-            self.tasks.iter().filter(|task| lasting(task).map(|order| order.hook) == hook).map(Task::resources).sum()
-        };
-        let sidecars = self.tasks.iter().filter(|task| task.lifecycle.is_some_and(|order| order.sidecar));
-        let before = during(Some(Hook::Prestart)) + sidecars.map(Task::resources).sum();
-        let busiest = before.max_each(during(None)).max_each(during(Some(Hook::Poststop)));
-        Resources { disk_mb: self.disk_mb, ..busiest }
+        let mut prestart = Resources::default();
+        let mut main = Resources::default();
+        let mut poststop = Resources::default();
+        for task in &self.tasks {
+            let needed = task.resources();
+            match task.lifecycle {
+                Some(Lifecycle { sidecar: true, .. }) => {
+                    prestart = prestart + needed;
+                    main = main + needed;
+                }
+                Some(Lifecycle { hook: Hook::Prestart, .. }) => prestart = prestart + needed,
+                Some(Lifecycle { hook: Hook::Poststart, .. }) | None => main = main + needed,
+                Some(Lifecycle { hook: Hook::Poststop, .. }) => poststop = poststop + needed,
+            }
+        }
+        Resources { disk_mb: self.disk_mb, ..prestart.max_each(main).max_each(poststop) }
     }
 
     /// How many whole cores one alloc reserves. Its tasks get them in the order in which they are listed.
@@ -237,52 +250,57 @@ impl Group {
         self.tasks.iter().map(|task| usize::from(task.cores)).sum()
     }
 
-    /// The `update` block, unless it switches rollouts off.
+    /// The `update` block, unless it turns deployments off with `max_parallel = 0`.
     pub fn rollout(&self) -> Option<&UpdateStrategy> {
         self.update.as_ref().filter(|update| update.max_parallel > 0)
     }
 
-    /// The longest that a stop may take when every task uses all the time that it is given, one after another.
+    /// The longest that stopping an alloc can take, if its tasks stop one after another and each uses all of its time.
     pub fn stop_allowance(&self) -> Duration {
-        self.poststop_deadline().saturating_add(self.time_to_stop(true))
+        self.poststop_deadline().saturating_add(time_to_stop(self.tasks.iter().filter(|task| task.is_poststop())))
     }
 
     /// How long after a stop order its poststop tasks are stopped too.
     pub fn poststop_deadline(&self) -> Duration {
-        let patience = if self.tasks.iter().any(Task::is_poststop) { POSTSTOP_TIMEOUT } else { Duration::ZERO };
-        self.shutdown_delay.saturating_add(self.time_to_stop(false)).saturating_add(patience)
+        let poststop_timeout = if self.tasks.iter().any(Task::is_poststop) { POSTSTOP_TIMEOUT } else { Duration::ZERO };
+        let other_tasks = self.tasks.iter().filter(|task| !task.is_poststop());
+        self.shutdown_delay.saturating_add(time_to_stop(other_tasks)).saturating_add(poststop_timeout)
     }
 
-    fn time_to_stop(&self, poststop: bool) -> Duration {
-        let tasks = self.tasks.iter().filter(|task| task.is_poststop() == poststop);
-        let each = tasks.map(|task| task.shutdown_delay.saturating_add(task.kill_timeout));
-        each.fold(Duration::ZERO, Duration::saturating_add)
-    }
-
-    /// Its own services and then its tasks', each with the place of its task.
+    /// The group's own services and then its tasks'. A task's service comes with that task's position in `tasks`.
     pub fn all_services(&self) -> impl Iterator<Item = (Option<usize>, &Service)> {
         let tasks = self.tasks.iter().enumerate();
-        let of_tasks = tasks.flat_map(|(at, task)| task.services.iter().map(move |service| (Some(at), service)));
+        let of_tasks =
+            tasks.flat_map(|(position, task)| task.services.iter().map(move |service| (Some(position), service)));
         self.services.iter().map(|service| (None, service)).chain(of_tasks)
     }
 }
 
-/// The `ui` block. It is kept for clients to show.
+/// The longest that `tasks` can take to stop, one after another.
+fn time_to_stop<'a>(tasks: impl Iterator<Item = &'a Task>) -> Duration {
+    let per_task = tasks.map(|task| task.shutdown_delay.saturating_add(task.kill_timeout));
+    per_task.fold(Duration::ZERO, Duration::saturating_add)
+}
+
+/// The `ui` block, which is stored for clients to show.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Ui {
     pub description: String,
-    /// Each is a label and a URL.
+    /// Each link is a label and a URL.
     pub links: Vec<(String, String)>,
 }
 
+/// The `task` block.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Task {
     pub name: Name,
     pub driver: Driver,
+    /// The user that the task runs as. If absent, the driver chooses.
     #[serde(default, skip_serializing_if = "is_default")]
     pub user: Option<Name>,
+    /// Environment variables.
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: Labels,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -291,13 +309,14 @@ pub struct Task {
     pub constraints: Vec<Constraint>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub affinities: Vec<Affinity>,
-    /// Zero for a task that reserves `cores`.
+    /// The CPU that the task reserves. It is 0 for a task that reserves `cores`.
     pub cpu_mhz: u64,
-    /// Whole cores that no other task may reserve.
+    /// How many whole cores the task reserves for itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cores: u16,
+    /// The memory that the task reserves.
     pub memory_mb: u64,
-    /// Its memory limit, where that is above what it reserves.
+    /// The task's memory limit, if that is above what it reserves.
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory_max_mb: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -309,9 +328,10 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "is_default")]
     pub services: Vec<Service>,
     pub restart: RestartPolicy,
-    /// A name such as `SIGTERM`. Without one, the driver's default.
+    /// The signal that stops the task, such as `SIGTERM`. If absent, the driver's default is used.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kill_signal: Option<Name>,
+    /// How long after the kill signal the task is killed.
     pub kill_timeout: Duration,
     /// How long a stop waits before it signals this task.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -319,20 +339,20 @@ pub struct Task {
     pub logs: Logs,
     #[serde(default, skip_serializing_if = "is_default")]
     pub actions: Vec<TaskAction>,
-    /// When the leader ends, so do the others.
+    /// Whether the group's other tasks are stopped when this one ends.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leader: bool,
-    /// The file below its `local` directory that gets a dispatch's payload.
+    /// The file in the task's `local` directory that gets a dispatch's payload.
     #[serde(default, skip_serializing_if = "is_default")]
     pub payload_file: Option<Name>,
-    /// `None` for a main task.
+    /// Absent for a main task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lifecycle: Option<Lifecycle>,
 }
 
 impl Task {
     pub fn is_poststop(&self) -> bool {
-        self.lifecycle.is_some_and(|order| order.hook == Hook::Poststop)
+        self.lifecycle.is_some_and(|lifecycle| lifecycle.hook == Hook::Poststop)
     }
 
     pub fn resources(&self) -> Resources {
@@ -340,16 +360,19 @@ impl Task {
     }
 }
 
+/// The `logs` block.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Logs {
+    /// How many rotated files are kept for each stream.
     pub max_files: u32,
+    /// The size at which a file is rotated.
     pub max_file_mb: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub disabled: bool,
 }
 
-/// A command that users can run inside a task by its name.
+/// The `action` block: a named command that users can run inside a task.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TaskAction {
@@ -359,15 +382,16 @@ pub struct TaskAction {
     pub args: Vec<String>,
 }
 
-/// When a task runs, relative to the group's main tasks.
+/// The `lifecycle` block: when a task runs, relative to the group's main tasks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Lifecycle {
     pub hook: Hook,
-    /// Whether it keeps running for as long as the main tasks do.
+    /// Whether the task keeps running for as long as the main tasks do.
     pub sidecar: bool,
 }
 
+/// When a task with a `lifecycle` block starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]

@@ -6,29 +6,31 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, is_default};
 
-/// All of a group's `network` but its ports. Its texts can hold `${...}`, which the node fills in.
+/// A group's `network` block, without its ports. The node interpolates any `${...}` in its strings.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Network {
     #[serde(skip_serializing_if = "is_default")]
     pub mode: NetworkMode,
-    /// For the containers that name none of their own.
+    /// The host name for containers that do not set their own.
     #[serde(skip_serializing_if = "is_default")]
     pub hostname: Option<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub dns: Dns,
 }
 
+/// The network that an alloc's tasks use.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum NetworkMode {
+    /// The host's network.
     #[default]
     Host,
-    /// A namespace of the alloc's own, to which the host forwards its ports.
+    /// A network namespace of the alloc's own, to which the host forwards the alloc's ports.
     Bridge,
-    /// A namespace of the alloc's own, with only loopback.
+    /// A network namespace of the alloc's own, with only loopback.
     None,
 }
 
@@ -48,7 +50,7 @@ impl fmt::Display for NetworkMode {
     }
 }
 
-/// What tasks find in `/etc/resolv.conf`. An empty list leaves the host's in force.
+/// What tasks find in `/etc/resolv.conf`. For an empty list, the host's values are used.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -58,29 +60,30 @@ pub struct Dns {
     pub options: Vec<String>,
 }
 
+/// The `port` block.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Port {
     pub label: Name,
-    /// The host port asked for. Without one, the scheduler picks a free one.
+    /// The static port on the host. If absent, the scheduler picks a free one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fixed: Option<u16>,
-    /// The port that the task listens on, where that differs from the host's.
+    /// The port that the task listens on, if it differs from the host's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub to: Option<u16>,
-    /// The task whose own, older `network` block holds it. Each task has labels of its own.
+    /// The task whose own `network` block, a deprecated form, declares the port. Each task's labels are separate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<Name>,
-    /// Without one, it is on the node's own address.
+    /// The host network to use. If absent, the port is on the node's own address.
     #[serde(default, skip_serializing_if = "is_default")]
     pub host_network: Option<Name>,
-    /// `ignore_collision`: a static port that its alloc neither waits for nor keeps from others.
+    /// The `ignore_collision` setting: other allocs on the node may use the same static port.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared: bool,
 }
 
 impl Port {
-    /// The static port that no other alloc on its node may hold.
+    /// The static port, if no other alloc on the same node may hold it.
     pub fn exclusive(&self) -> Option<u16> {
         self.fixed.filter(|_| !self.shared)
     }

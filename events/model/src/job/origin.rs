@@ -1,6 +1,6 @@
-//! Reads an artifact's source, as go-getter spells them: `[git::]URL[//FOLDER][?OPTIONS]`.
+//! Parses an artifact's source, in go-getter's syntax: `[git::]URL[//DIRECTORY][?OPTIONS]`.
 //!
-//! A source can hold credentials, so no error repeats it.
+//! A source can hold credentials, so no error quotes it.
 
 use std::fmt;
 use std::ops::Range;
@@ -10,11 +10,11 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use super::Labels;
 use crate::secret::Secret;
 
-/// Hosts whose `HOST/OWNER/NAME` is a git repository.
-const FORGES: [&str; 3] = ["github.com", "gitlab.com", "bitbucket.org"];
+/// Hosts for which `HOST/OWNER/NAME` means a git repository.
+const GIT_HOSTS: [&str; 3] = ["github.com", "gitlab.com", "bitbucket.org"];
 
-/// Longer endings come first.
-const PACKINGS: [(&str, Packing); 14] = [
+/// File extensions and their formats. `tar.gz` must come before `gz`, because the first match counts.
+const EXTENSIONS: [(&str, Packing); 14] = [
     ("tar.gz", Packing::Tar(Some(Compression::Gzip))),
     ("tar.bz2", Packing::Tar(Some(Compression::Bzip2))),
     ("tar.xz", Packing::Tar(Some(Compression::Xz))),
@@ -31,10 +31,10 @@ const PACKINGS: [(&str, Packing); 14] = [
     ("zst", Packing::Single(Some(Compression::Zstd))),
 ];
 
-/// The values of `archive` that leave a download as it is.
-const NO_FORMAT: [&str; 7] = ["false", "f", "0", "-", "true", "t", "1"];
+/// The values of `archive` that turn unpacking off.
+const NO_UNPACKING: [&str; 7] = ["false", "f", "0", "-", "true", "t", "1"];
 
-/// Each with the number of hex digits in its sums.
+/// Each checksum algorithm's name, with the number of hex digits in its digests.
 const ALGORITHMS: [(&str, Algorithm, usize); 4] = [
     ("md5", Algorithm::Md5, 32),
     ("sha1", Algorithm::Sha1, 40),
@@ -42,41 +42,47 @@ const ALGORITHMS: [(&str, Algorithm, usize); 4] = [
     ("sha512", Algorithm::Sha512, 128),
 ];
 
-/// It is shown without its credentials and its query.
+/// A parsed artifact source. Its `Display` leaves out the credentials and the query string.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Origin {
     pub url: String,
-    /// The only directory of the archive or repository that is wanted. Each of its parts can be a pattern, such as `*`.
+    /// The subdirectory to take from the archive or repository. Each of its components can be a glob pattern.
     pub directory: Option<String>,
     pub method: Method,
 }
 
+/// How an artifact is fetched.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Method {
     Http(Download),
     Git(Checkout),
 }
 
+/// The options of an HTTP download.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Download {
     /// The last part of the URL's path.
     pub name: String,
-    /// What a single file is called in its destination.
+    /// The name that a single file gets in its destination.
     pub save_as: String,
     pub packing: Packing,
     pub checksum: Option<Checksum>,
 }
 
+/// The options of a git clone.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Checkout {
+    /// The branch, tag or commit.
     pub reference: Option<String>,
     pub depth: Option<u32>,
-    /// In Base64.
+    /// A private key, in Base64.
     pub ssh_key: Option<Secret>,
 }
 
+/// The archive format and compression of a download.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Packing {
+    /// One file, not an archive.
     Single(Option<Compression>),
     Tar(Option<Compression>),
     Zip,
@@ -93,7 +99,7 @@ pub enum Compression {
 #[derive(Clone, PartialEq, Eq)]
 pub enum Checksum {
     Given(Digest),
-    /// The URL of a file of sums.
+    /// The URL of a checksum file.
     Listed(String),
 }
 
@@ -118,20 +124,20 @@ pub enum InvalidOrigin {
     Unsupported(String),
     #[error("an artifact's source must begin with http://, https:// or git::")]
     NoScheme,
-    #[error("the source's port is no number; in a user's name or password, write / as %2F, ? as %3F and # as %23")]
+    #[error("the source's port is not a number; in a user's name or password, write / as %2F, ? as %3F and # as %23")]
     Port,
     #[error("{0}")]
     Setting(&'static str),
 }
 
-/// The server that a source names, as that is written.
+/// The scheme, user and host of a source, as they are written in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Authority<'a> {
-    /// Empty for a source that is no URL.
+    /// Empty for a source that is not a URL.
     pub scheme: &'a str,
-    /// Where in the source its user and password are.
+    /// The byte range of `USER:PASSWORD` in the source.
     pub user: Option<Range<usize>>,
-    /// With its port.
+    /// The host, with its port if there is one.
     pub host: &'a str,
 }
 
@@ -139,7 +145,8 @@ impl<'a> Authority<'a> {
     pub fn of(source: &'a str) -> Self {
         let url = source.split_once('?').map_or(source, |(url, _)| url);
         let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-        let (start, authority) = (url.len() - rest.len(), rest.split_once('/').map_or(rest, |(first, _)| first));
+        let start = url.len() - rest.len();
+        let authority = rest.split_once('/').map_or(rest, |(first, _)| first);
         let scheme = scheme.rsplit_once("::").map_or(scheme, |(_, scheme)| scheme);
         match authority.rsplit_once('@').filter(|_| !scheme.is_empty()) {
             Some((user, host)) => Self { scheme, user: Some(start..start + user.len()), host },
@@ -147,12 +154,13 @@ impl<'a> Authority<'a> {
         }
     }
 
-    /// A password with a slash in it looks so, and would be taken for a part of the path.
+    /// Whether the port is not a number. That happens when a password has an unescaped slash, which would otherwise be
+    /// taken for the start of the path.
     fn has_bad_port(&self) -> bool {
         let port = self.host.rsplit(']').next().and_then(|rest| rest.split_once(':')).map_or("", |(_, port)| port);
         self.scheme.to_ascii_lowercase().starts_with("http")
             && !port.starts_with("${")
-            && !port.bytes().all(|it| it.is_ascii_digit())
+            && !port.bytes().all(|byte| byte.is_ascii_digit())
     }
 }
 
@@ -163,7 +171,7 @@ impl Origin {
         }
         let source = source.split_once('#').map_or(source, |(source, _fragment)| source);
         let (source, query) = source.split_once('?').unwrap_or((source, ""));
-        let (is_git, location) = locate(source)?;
+        let (is_git, location) = detect_method(source)?;
         let after_scheme = location.find("://").map_or(0, |at| at + 3);
         let (url, directory) = match location[after_scheme..].split_once("//") {
             Some((before, directory)) => (&location[..after_scheme + before.len()], Some(directory.trim_matches('/'))),
@@ -175,14 +183,14 @@ impl Origin {
         }
         let mut query = Query::new(query, options);
         if is_git {
-            return Ok(Self { method: Method::Git(checkout(url, query)?), url: url.to_owned(), directory });
+            return Ok(Self { method: Method::Git(parse_checkout(url, query)?), url: url.to_owned(), directory });
         }
-        let download = download(&url[after_scheme..], &mut query)?;
+        let download = parse_download(&url[after_scheme..], &mut query)?;
         if directory.is_some() && matches!(download.packing, Packing::Single(_)) {
             return Err(InvalidOrigin::Setting("a directory after // needs an archive or a repository"));
         }
-        let mark = if query.0.is_empty() { "" } else { "?" };
-        Ok(Self { url: format!("{url}{mark}{}", query.0.join("&")), directory, method: Method::Http(download) })
+        let separator = if query.0.is_empty() { "" } else { "?" };
+        Ok(Self { url: format!("{url}{separator}{}", query.0.join("&")), directory, method: Method::Http(download) })
     }
 }
 
@@ -196,7 +204,7 @@ impl fmt::Display for Origin {
 }
 
 impl Digest {
-    /// Reads `ALGORITHM:HEX`, or the digits alone.
+    /// Parses `ALGORITHM:HEX`, or hex digits alone, whose number then gives the algorithm.
     pub fn parse(text: &str) -> Option<Self> {
         let (name, hex) = text.split_once(':').map_or((None, text), |(name, hex)| (Some(name), hex));
         let fits = |(known, _, digits): &&(&str, _, _)| {
@@ -207,9 +215,9 @@ impl Digest {
     }
 }
 
-/// Whether it is a repository, and its URL in full.
-fn locate(source: &str) -> Result<(bool, String), InvalidOrigin> {
-    let is_word = |word: &&str| (1..16).contains(&word.len()) && word.bytes().all(|it| it.is_ascii_alphanumeric());
+/// Returns whether the source is a git repository, and its URL with any shorthand expanded.
+fn detect_method(source: &str) -> Result<(bool, String), InvalidOrigin> {
+    let is_word = |word: &&str| (1..16).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
     let forced = source.split_once("::").map(|(method, _)| method).filter(is_word);
     let rest = forced.map_or(source, |method| &source[method.len() + 2..]);
     let scheme = rest.split_once("://").map(|(scheme, _)| scheme).filter(is_word);
@@ -220,8 +228,9 @@ fn locate(source: &str) -> Result<(bool, String), InvalidOrigin> {
         (Some("git"), Some("http" | "https" | "ssh"), _) | (None | Some("git"), Some("git"), _) => {
             Ok((true, rest.to_owned()))
         }
-        (None | Some("git"), None, [host, owner, name, directory @ ..]) if FORGES.contains(host) => {
-            let (name, directory) = (name.trim_end_matches(".git"), directory.first().unwrap_or(&""));
+        (None | Some("git"), None, [host, owner, name, directory @ ..]) if GIT_HOSTS.contains(host) => {
+            let name = name.trim_end_matches(".git");
+            let directory = directory.first().unwrap_or(&"");
             Ok((true, format!("https://{host}/{owner}/{name}.git//{directory}")))
         }
         (None | Some("git"), None, [first, ..]) if first.starts_with("git@") && first.contains(':') => {
@@ -233,18 +242,23 @@ fn locate(source: &str) -> Result<(bool, String), InvalidOrigin> {
     }
 }
 
-fn download(host_and_path: &str, query: &mut Query) -> Result<Download, InvalidOrigin> {
+fn parse_download(host_and_path: &str, query: &mut Query) -> Result<Download, InvalidOrigin> {
     let name = decode(host_and_path).rsplit_once('/').map_or("", |(_, name)| name).to_owned();
-    let by_name = PACKINGS.iter().find_map(|&(ending, packing)| {
-        name.strip_suffix(ending).and_then(|stem| stem.strip_suffix('.')).map(|stem| (stem, packing))
+    let by_name = EXTENSIONS.iter().find_map(|&(extension, packing)| {
+        name.strip_suffix(extension).and_then(|stem| stem.strip_suffix('.')).map(|stem| (stem, packing))
     });
     let (stem, packing) = match query.take("archive").as_deref() {
         None => by_name.unwrap_or((&name, Packing::Single(None))),
-        // As under Nomad, even `true` names no format, and so leaves it packed.
-        Some(word) if NO_FORMAT.contains(&word.to_ascii_lowercase().as_str()) => (name.as_str(), Packing::Single(None)),
-        Some(asked) => {
+        // As in Nomad, even `true` names no format, and so turns unpacking off.
+        Some(word) if NO_UNPACKING.contains(&word.to_ascii_lowercase().as_str()) => {
+            (name.as_str(), Packing::Single(None))
+        }
+        Some(requested) => {
             let unknown = "archive must be false, zip, tar, gz, bz2, xz, zst, or one such as tar.gz";
-            let found = PACKINGS.iter().find(|(ending, _)| *ending == asked).ok_or(InvalidOrigin::Setting(unknown))?;
+            let found = EXTENSIONS
+                .iter()
+                .find(|(extension, _)| *extension == requested)
+                .ok_or(InvalidOrigin::Setting(unknown))?;
             (name.as_str(), found.1)
         }
     };
@@ -261,30 +275,32 @@ fn download(host_and_path: &str, query: &mut Query) -> Result<Download, InvalidO
     Ok(Download { name, save_as, packing, checksum: checksum.transpose()? })
 }
 
-fn checkout(url: &str, mut query: Query) -> Result<Checkout, InvalidOrigin> {
-    let (reference, ssh_key) = (query.take("ref"), query.take("sshkey").map(Secret::new));
-    // A repository is never packed.
+fn parse_checkout(url: &str, mut query: Query) -> Result<Checkout, InvalidOrigin> {
+    let reference = query.take("ref");
+    let ssh_key = query.take("sshkey").map(Secret::new);
+    // `archive` is accepted and ignored, because a repository needs no unpacking.
     query.take("archive");
     let depth = query.take("depth").map(|depth| depth.parse::<u32>()).transpose();
     let depth = depth.map_err(|_| InvalidOrigin::Setting("depth must be a whole number"))?.filter(|&depth| depth > 0);
-    let fault = if reference.as_ref().is_some_and(|name| name.starts_with('-')) {
+    let problem = if reference.as_ref().is_some_and(|name| name.starts_with('-')) {
         "ref may not begin with a dash"
     } else if ssh_key.is_none() && (url.starts_with("ssh://") || url.starts_with("git@")) {
-        "a repository over SSH needs the option sshkey, since a node lends no key of its own"
+        "a repository over SSH needs the option sshkey, because the node's own keys are never used"
     } else if !query.0.is_empty() {
         "a git repository takes only the options ref, depth and sshkey"
     } else {
         return Ok(Checkout { reference, depth, ssh_key });
     };
-    Err(InvalidOrigin::Setting(fault))
+    Err(InvalidOrigin::Setting(problem))
 }
 
-/// Each `KEY=VALUE` as it was written, since a signed URL must stay as it is.
+/// The `KEY=VALUE` pairs of a query string. They are kept exactly as written, so that a signed URL stays valid.
 struct Query(Vec<String>);
 
 impl Query {
-    fn new(written: &str, options: &Labels) -> Self {
-        let mut query = Self(written.split('&').filter(|pair| !pair.is_empty()).map(str::to_owned).collect());
+    /// Splits the query string. Each of `options` replaces any pair with the same key.
+    fn new(query_string: &str, options: &Labels) -> Self {
+        let mut query = Self(query_string.split('&').filter(|pair| !pair.is_empty()).map(str::to_owned).collect());
         for (key, value) in options {
             query.take(key);
             query.0.push(format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)));
@@ -292,6 +308,7 @@ impl Query {
         query
     }
 
+    /// Removes every pair with this key, and returns the first one's decoded value unless it is empty.
     fn take(&mut self, key: &str) -> Option<String> {
         let value = |pair: &str| pair.strip_prefix(key)?.strip_prefix('=').map(decode);
         let taken = self.0.iter().find_map(|pair| value(pair));
@@ -332,7 +349,7 @@ mod tests {
         let origin = Origin::parse("https://me:pw@example.com/a.tar.gz?sig=a%2Fb&archive=false", &options).unwrap();
         assert_eq!(origin.url, "https://me:pw@example.com/a.tar.gz?sig=a%2Fb&v=1%202");
         assert_eq!(origin.to_string(), "https://example.com/a.tar.gz");
-        let Method::Http(download) = origin.method else { panic!("it is no repository") };
+        let Method::Http(download) = origin.method else { panic!("expected an HTTP download") };
         assert_eq!((download.save_as.as_str(), download.packing), ("a.tar.gz", Packing::Single(None)));
         assert!(download.checksum == Some(Checksum::Given(Digest { algorithm: Algorithm::Md5, hex: "a".repeat(32) })));
     }

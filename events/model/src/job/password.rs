@@ -1,14 +1,15 @@
-//! A password in a job, which is in the clear only until an api service has sealed it.
+//! A password in a job, which is plaintext only until an api service has sealed it.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::secret::{Sealed, Secret};
 
+/// A password. In an event it is always sealed, as `sealed:1:KEY:CIPHERTEXT`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub enum Password {
     Clear(Secret),
-    /// A node gets the text with a [`Lookup`](orch_rpc::lookup::Lookup).
+    /// A node asks an api service to decrypt it.
     Sealed(Sealed),
 }
 
@@ -18,7 +19,8 @@ impl From<String> for Password {
     }
 }
 
-/// JSON can hold a job that is yet to be submitted. A record has no way to hold a password that was not sealed.
+/// JSON can hold a job that has not been submitted yet, so it keeps a plaintext password. MessagePack is for records,
+/// so there a plaintext password becomes an empty string.
 impl Serialize for Password {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {

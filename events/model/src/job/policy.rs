@@ -1,4 +1,4 @@
-//! What to do after a failure: restart the task where it is, then reschedule the alloc elsewhere.
+//! What to do after a failure: restart the task on the same node, then reschedule the alloc.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::is_default;
 
-/// At most `attempts` in any `interval`.
+/// Allows at most `attempts` in any `interval`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RetryLimit {
@@ -14,13 +14,15 @@ pub struct RetryLimit {
     pub interval: Duration,
 }
 
+/// The `restart` block.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RestartPolicy {
     pub limit: RetryLimit,
+    /// How long to wait before each restart.
     pub delay: Duration,
     pub mode: RestartMode,
-    /// Whether each restart waits for the task's templates to be rendered afresh.
+    /// Whether the task's templates are rendered again before each restart.
     #[serde(default, skip_serializing_if = "is_default")]
     pub render_templates: bool,
 }
@@ -30,24 +32,27 @@ pub struct RestartPolicy {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum RestartMode {
-    /// The task has failed for good, and its alloc with it.
+    /// The task fails for good, and so does its alloc.
     #[default]
     Fail,
-    /// It waits for the next interval.
+    /// The task waits for the next interval.
     Delay,
 }
 
+/// The `reschedule` block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ReschedulePolicy {
-    /// `None` is unlimited.
+    /// Null means unlimited.
     pub limit: Option<RetryLimit>,
+    /// The delay before the first reschedule.
     pub delay: Duration,
     pub backoff: Backoff,
-    /// Where a growing delay stops growing. Zero is no bound.
+    /// The limit on a growing delay. Zero means no limit.
     pub max_delay: Duration,
 }
 
+/// The `delay_function`: how the delay grows with each reschedule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]

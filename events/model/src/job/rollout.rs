@@ -1,4 +1,4 @@
-//! How a group's allocs are moved: to a new version, off a draining node, or away from one that has fallen silent.
+//! How a group's allocs are replaced: for a new version, off a draining node, or when their node is disconnected.
 
 use std::time::Duration;
 
@@ -10,18 +10,22 @@ use crate::is_default;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct UpdateStrategy {
+    /// How many allocs are replaced at a time.
     pub max_parallel: u32,
     pub health: HealthRule,
-    /// How long the rollout may go without another alloc turning healthy. With zero, the first unhealthy one fails it.
+    /// How long the deployment may go without another alloc becoming healthy. With zero, the first unhealthy alloc
+    /// fails it.
     pub progress_deadline: Duration,
-    /// How many extra copies try the new version first. For a system job, the percentage of nodes that do.
+    /// How many extra allocs try the new version first. For a system job, it is the percentage of nodes that do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub canary: u32,
+    /// Whether the canaries are promoted once all are healthy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub auto_promote: bool,
+    /// Whether a failed deployment reverts the job to its last stable version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub auto_revert: bool,
-    /// Kept only to be shown again. As in Nomad, `min_healthy_time` is what paces a rollout.
+    /// Stored only so that it can be read back. As in Nomad, `min_healthy_time` is what paces a deployment.
     pub stagger: Duration,
 }
 
@@ -29,27 +33,32 @@ pub struct UpdateStrategy {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct MigrateStrategy {
+    /// How many allocs are moved off draining nodes at a time.
     pub max_parallel: u32,
     pub health: HealthRule,
 }
 
-/// How a node judges an alloc, once for each version that it runs.
+/// How a node judges an alloc's health. It does so once for each version that the alloc runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HealthRule {
     pub check: HealthCheck,
+    /// How long the alloc must stay well to be judged healthy.
     pub min_healthy_time: Duration,
+    /// The `healthy_deadline`, after which the alloc is judged unhealthy.
     pub deadline: Duration,
 }
 
+/// What an alloc's health is judged by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum HealthCheck {
-    /// Its tasks run, and its checks pass.
+    /// Its tasks must run, and its checks must pass.
     Checks,
+    /// Its tasks must run.
     TaskStates,
-    /// An operator says so.
+    /// An operator sets it.
     Manual,
 }
 
@@ -57,21 +66,23 @@ pub enum HealthCheck {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Disconnect {
-    /// How long its allocs are only unreachable, and not lost, once their node is down, even if they are replaced.
+    /// How long an alloc on a down node stays unreachable before it is lost, even if it is replaced meanwhile.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lost_after: Duration,
-    /// With this, an unreachable alloc is never replaced or lost until an operator stops it.
+    /// Whether the block has `replace = false`. An unreachable alloc is then neither replaced nor lost until an
+    /// operator stops it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub irreplaceable: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub reconcile: Reconcile,
-    /// How long a node that is cut off lets them run.
+    /// The `stop_on_client_after` setting: how long a disconnected node lets the allocs run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stop_on_node_after: Option<Duration>,
 }
 
 impl Disconnect {
-    /// How long after its node is marked down an alloc is lost. One that its node will stop gets the time for that.
+    /// How long after its node is marked down an alloc is lost. If the node will stop the alloc itself, this is at
+    /// least that long.
     pub fn grace(&self) -> Duration {
         self.lost_after.max(self.stop_on_node_after.unwrap_or_default())
     }
@@ -87,7 +98,8 @@ impl Disconnect {
     }
 }
 
-/// Which to keep when an unreachable alloc turns up beside its replacement. One of a newer version always wins.
+/// Which alloc to keep when an unreachable one comes back while its replacement runs. An alloc of a newer version is
+/// always kept.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
@@ -95,20 +107,24 @@ pub enum Reconcile {
     /// The original, unless it is not running and its replacement is.
     #[default]
     BestScore,
+    /// The original.
     KeepOriginal,
+    /// The replacement.
     KeepReplacement,
+    /// The one that has run longer.
     LongestRunning,
 }
 
-/// What becomes of `alloc/data` and the tasks' `local` directories when an alloc is replaced.
+/// What happens to `alloc/data` and the tasks' `local` directories when an alloc is replaced.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum DiskPolicy {
+    /// The replacement starts with empty directories.
     #[default]
     Scratch,
-    /// The replacement prefers the same node, and there it takes them over.
+    /// The replacement prefers the same node, and takes the files over if it is placed there.
     Sticky,
-    /// As sticky, and on another node it gets a copy.
+    /// As `sticky`, and on another node the replacement gets a copy.
     Migrate,
 }

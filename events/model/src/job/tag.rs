@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, is_default};
 
-/// A version has one at most, and no two versions of a job have the same name.
+/// A user's name for a version of a job. A version has at most one, and the name is unique within the job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct VersionTag {

@@ -6,41 +6,47 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, is_default};
 
+/// The `template` block.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Template {
     pub source: TemplateSource,
-    /// A path from the task's directory. Its `${...}` are still to be filled in.
+    /// A path relative to the task's directory. The node interpolates any `${...}` in it.
     pub destination: String,
     pub on_change: OnChange,
-    /// The longest of the random pauses between a change and what `on_change` asks for.
+    /// The upper limit of the random delay between a change and the `on_change` action.
     pub splay: Duration,
     /// The file's permission bits.
     pub mode: u32,
+    /// The file's owner.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uid: Option<u32>,
+    /// The file's group.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gid: Option<u32>,
     pub left_delimiter: Name,
     pub right_delimiter: Name,
-    /// Whether the file's `KEY=value` lines become variables of the task.
+    /// Whether the file's `KEY=value` lines become environment variables of the task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: bool,
-    /// Whether it is left as it was first rendered.
+    /// Whether the file is rendered only once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub once: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub wait: Option<Quiescence>,
+    /// Whether reading a key that a map lacks is an error.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error_on_missing_key: bool,
 }
 
+/// Where a template's text comes from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TemplateSource {
+    /// The text is in the job.
     Text(String),
-    /// A path from the task's directory, as of an artifact. Its `${...}` are still to be filled in.
+    /// The text is in a file, such as an artifact. The path is relative to the task's directory, and is interpolated.
     File(String),
 }
 
@@ -50,18 +56,23 @@ impl Default for TemplateSource {
     }
 }
 
+/// The `change_mode`: what the node does when the rendered file changes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum OnChange {
+    /// Nothing.
     Noop,
+    /// It restarts the task.
     #[default]
     Restart,
+    /// It sends the task this signal.
     Signal(Name),
+    /// It runs a command inside the task.
     Script(ChangeScript),
 }
 
-/// A command that is run inside the task.
+/// The `change_script` block: a command that is run inside the task.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ChangeScript {
@@ -74,7 +85,8 @@ pub struct ChangeScript {
     pub fail_on_error: bool,
 }
 
-/// A change is written once no other has followed it for `min`, and after `max` at the latest.
+/// A template's `wait` block. A change is written once no other has followed it for `min`, and after `max` at the
+/// latest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Quiescence {

@@ -4,16 +4,16 @@ use std::cmp::Ordering;
 
 use super::Operator;
 
-/// Conditions that a version must all meet.
+/// Conditions that a version must meet, all at once.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct VersionRange {
-    bounds: Vec<(Comparison, Release)>,
-    /// Whether pre-releases simply take their place in the order, as Semantic Versioning has it.
+    bounds: Vec<(Comparison, ParsedVersion)>,
+    /// Whether pre-releases are ordered like any other version, as in Semantic Versioning.
     semver: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum InvalidRange {
+pub enum VersionRangeError {
     #[error("{0:?} is not a version with an optional =, !=, <, <=, >, >= or ~> before it")]
     Malformed(String),
     #[error("a semver range cannot use ~>; give both ends, as in \">= 1.2, < 2\"")]
@@ -32,7 +32,7 @@ enum Comparison {
     Pessimistic,
 }
 
-/// Longer spellings come before their prefixes.
+/// An operator comes before any that is its prefix, because the first match counts.
 const COMPARISONS: [(&str, Comparison); 7] = [
     ("~>", Comparison::Pessimistic),
     (">=", Comparison::GreaterOrEqual),
@@ -44,8 +44,9 @@ const COMPARISONS: [(&str, Comparison); 7] = [
 ];
 
 impl VersionRange {
-    /// Reads a range under the rules of [`Operator::Semver`], or for any other operator of [`Operator::Version`].
-    pub fn parse(text: &str, operator: Operator) -> Result<Self, InvalidRange> {
+    /// Parses a range. It follows Semantic Versioning for [`Operator::Semver`], and the rules of [`Operator::Version`]
+    /// otherwise.
+    pub fn parse(text: &str, operator: Operator) -> Result<Self, VersionRangeError> {
         let semver = operator == Operator::Semver;
         let bound = |part: &str| {
             let part = part.trim();
@@ -54,23 +55,29 @@ impl VersionRange {
                 .find_map(|&(sign, comparison)| Some((comparison, part.strip_prefix(sign)?)))
                 .unwrap_or((Comparison::Equal, part));
             if semver && comparison == Comparison::Pessimistic {
-                return Err(InvalidRange::PessimisticSemver);
+                return Err(VersionRangeError::PessimisticSemver);
             }
-            Ok((comparison, Release::parse(version).ok_or_else(|| InvalidRange::Malformed(part.to_owned()))?))
+            Ok((
+                comparison,
+                ParsedVersion::parse(version).ok_or_else(|| VersionRangeError::Malformed(part.to_owned()))?,
+            ))
         };
         Ok(Self { bounds: text.split(',').map(bound).collect::<Result<_, _>>()?, semver })
     }
 
-    /// Text that is no version is in no range.
+    /// Whether `version` is in the range. Text that is not a version never is.
     pub fn matches(&self, version: &str) -> bool {
-        Release::parse(version)
-            .is_some_and(|found| self.bounds.iter().all(|(comparison, bound)| self.meets(&found, *comparison, bound)))
+        ParsedVersion::parse(version).is_some_and(|version| {
+            self.bounds.iter().all(|(comparison, bound)| self.meets(&version, *comparison, bound))
+        })
     }
 
-    fn meets(&self, found: &Release, comparison: Comparison, bound: &Release) -> bool {
-        let order = found.compare(bound);
+    fn meets(&self, version: &ParsedVersion, comparison: Comparison, bound: &ParsedVersion) -> bool {
+        let order = version.compare(bound);
         // A `version` range admits a pre-release only where it names a pre-release of the same version.
-        let comparable = self.semver || found.pre.is_empty() || (!bound.pre.is_empty() && found.core(bound).is_eq());
+        let comparable = self.semver
+            || version.pre_release.is_empty()
+            || (!bound.pre_release.is_empty() && version.compare_segments(bound).is_eq());
         match comparison {
             Comparison::Equal => order.is_eq(),
             Comparison::NotEqual => order.is_ne(),
@@ -82,17 +89,17 @@ impl VersionRange {
                 let fixed = bound.segments.len().saturating_sub(1);
                 comparable
                     && order.is_ge()
-                    && found.pre.is_empty() == bound.pre.is_empty()
-                    && (0..fixed).all(|place| found.segment(place) == bound.segment(place))
+                    && version.pre_release.is_empty() == bound.pre_release.is_empty()
+                    && (0..fixed).all(|position| version.segment(position) == bound.segment(position))
             }
         }
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Release {
+struct ParsedVersion {
     segments: Vec<u64>,
-    pre: Vec<Identifier>,
+    pre_release: Vec<Identifier>,
 }
 
 /// One part of a pre-release's name. Numbers sort before words.
@@ -102,8 +109,8 @@ enum Identifier {
     Word(String),
 }
 
-impl Release {
-    /// Reads `[v]1.2.3[-pre][+build]`. The build takes no part in the order.
+impl ParsedVersion {
+    /// Parses `[v]1.2.3[-pre][+build]`. The build is ignored.
     fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
         let text = text.strip_prefix('v').unwrap_or(text);
@@ -114,24 +121,26 @@ impl Release {
             let valid = !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "-~_".contains(c));
             valid.then(|| part.parse().map_or_else(|_| Identifier::Word(part.to_owned()), Identifier::Number))
         };
-        let pre = match rest {
+        let pre_release = match rest {
             "" => Vec::new(),
             _ => rest.strip_prefix('-').unwrap_or(rest).split('.').map(identifier).collect::<Option<_>>()?,
         };
-        Some(Self { segments, pre })
+        Some(Self { segments, pre_release })
     }
 
-    fn segment(&self, place: usize) -> u64 {
-        self.segments.get(place).copied().unwrap_or(0)
+    fn segment(&self, position: usize) -> u64 {
+        self.segments.get(position).copied().unwrap_or(0)
     }
 
-    fn core(&self, other: &Self) -> Ordering {
-        let places = 0..self.segments.len().max(other.segments.len());
-        places.clone().map(|place| self.segment(place)).cmp(places.map(|place| other.segment(place)))
+    fn compare_segments(&self, other: &Self) -> Ordering {
+        let positions = 0..self.segments.len().max(other.segments.len());
+        positions.clone().map(|position| self.segment(position)).cmp(positions.map(|position| other.segment(position)))
     }
 
     fn compare(&self, other: &Self) -> Ordering {
-        self.core(other).then(self.pre.is_empty().cmp(&other.pre.is_empty())).then_with(|| self.pre.cmp(&other.pre))
+        self.compare_segments(other)
+            .then(self.pre_release.is_empty().cmp(&other.pre_release.is_empty()))
+            .then_with(|| self.pre_release.cmp(&other.pre_release))
     }
 }
 
@@ -142,7 +151,7 @@ mod tests {
     #[test]
     fn ranges_admit_what_they_should() {
         // The range, a version, and whether it matches as `version` and as `semver`.
-        for (range, version, loose, strict) in [
+        for (range, version, as_version, as_semver) in [
             (">= 1.2, < 2", "1.10.0", true, true),
             (">= 1.2, < 2", "2.0.0", false, false),
             ("1.2", "v1.2.0+build.5", true, true),
@@ -156,7 +165,11 @@ mod tests {
             (">= 0", "", false, false),
         ] {
             let matches = |operator| VersionRange::parse(range, operator).unwrap().matches(version);
-            assert_eq!((matches(Operator::Version), matches(Operator::Semver)), (loose, strict), "{version} {range}");
+            assert_eq!(
+                (matches(Operator::Version), matches(Operator::Semver)),
+                (as_version, as_semver),
+                "{version} {range}"
+            );
         }
     }
 
@@ -172,6 +185,6 @@ mod tests {
         for range in ["", ">=", "1.2,", "=> 1", "1..2", "1.2 3", "99999999999999999999", "é"] {
             assert!(VersionRange::parse(range, Operator::Version).is_err(), "{range}");
         }
-        assert_eq!(VersionRange::parse("~> 1", Operator::Semver), Err(InvalidRange::PessimisticSemver));
+        assert_eq!(VersionRange::parse("~> 1", Operator::Semver), Err(VersionRangeError::PessimisticSemver));
     }
 }

@@ -1,9 +1,12 @@
-//! How one api service hands keys to another, over a bus on which anyone may listen and ask.
+//! How one api service hands keys to another, over a bus on which anyone may listen and send requests.
 //!
-//! The two must share a key already, which is their *credential*. The asker sends a fresh X25519 public key, with a MAC
-//! of it under each key that it holds. The giver checks one of them, and encrypts its answer under a key that is derived
-//! from both the credential and a fresh key agreement. So only a holder of the credential can ask or answer, a replayed
-//! request gets an answer that only the first asker could open, and a credential that leaks later opens no old answer.
+//! The two services must already share a key, which is their *credential*. The requester sends an ephemeral X25519
+//! public key, with a MAC of it under each key that it holds. The responder verifies one of the MACs, and encrypts its
+//! reply under a key that is derived from both the credential and a fresh key agreement. As a result:
+//!
+//! - Only a holder of the credential can make a request or a reply.
+//! - A replayed request gets a reply that only the original requester could open.
+//! - A credential that leaks later opens no earlier reply.
 
 use std::sync::Arc;
 
@@ -20,18 +23,21 @@ use super::{Key, KeyId, KeySet};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KeyRequest {
     pub wanted: Vec<KeyId>,
+    /// The requester's ephemeral public key.
     public: Bytes,
+    /// A MAC of the request under each key that the requester holds.
     proofs: Vec<(KeyId, Bytes)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KeyReply {
     credential: KeyId,
+    /// The responder's ephemeral public key.
     public: Bytes,
     ciphertext: Bytes,
 }
 
-/// What the asker keeps, to open one reply with.
+/// The requester's side of one handover, which can open one reply.
 pub struct Asker {
     private: EphemeralPrivateKey,
     public: Bytes,
@@ -42,47 +48,49 @@ impl Asker {
     pub fn new(credentials: KeySet, wanted: Vec<KeyId>) -> (Self, KeyRequest) {
         let (private, public) = key_pair();
         let mut request = KeyRequest { wanted, public: public.clone(), proofs: Vec::new() };
-        let claim = request.claim();
-        let proof = |key: &Arc<Key>| (key.id, Bytes::copy_from_slice(hmac::sign(&key.handover, &claim).as_ref()));
+        let signed_bytes = request.signed_bytes();
+        let proof =
+            |key: &Arc<Key>| (key.id, Bytes::copy_from_slice(hmac::sign(&key.handover_key, &signed_bytes).as_ref()));
         request.proofs = credentials.iter().map(proof).collect();
         (Self { private, public, credentials }, request)
     }
 
-    /// Gives `None` unless a holder of one of the credentials made the reply for this very request.
+    /// Decrypts the reply. Returns `None` unless a holder of one of the credentials made it for this request.
     pub fn open<T: DeserializeOwned>(self, reply: &KeyReply) -> Option<T> {
         let credential = self.credentials.get(reply.credential)?;
         let cipher = cipher(credential, self.private, &reply.public, [&self.public, &reply.public])?;
         let mut bytes = reply.ciphertext.to_vec();
-        rmp_serde::from_slice(cipher.open_in_place(only_nonce(), Aad::empty(), &mut bytes).ok()?).ok()
+        rmp_serde::from_slice(cipher.open_in_place(fixed_nonce(), Aad::empty(), &mut bytes).ok()?).ok()
     }
 }
 
 impl KeyRequest {
-    /// Whether the asker says that it holds this key.
+    /// Whether the requester claims to hold this key. The claim is not verified.
     pub fn names(&self, key: KeyId) -> bool {
         self.proofs.iter().any(|&(id, _)| id == key)
     }
 
-    /// One of `credentials` that the asker has proved to hold.
+    /// One of `credentials` that the requester has proved that it holds.
     pub fn proven_by<'a>(&self, credentials: &'a KeySet) -> Option<&'a Arc<Key>> {
-        let claim = self.claim();
+        let signed_bytes = self.signed_bytes();
         credentials.iter().find(|key| {
             let proof = self.proofs.iter().find(|&&(id, _)| id == key.id);
-            proof.is_some_and(|(_, tag)| hmac::verify(&key.handover, &claim, tag).is_ok())
+            proof.is_some_and(|(_, tag)| hmac::verify(&key.handover_key, &signed_bytes, tag).is_ok())
         })
     }
 
-    /// Encrypts `content` for the asker, if that has proved to hold one of `credentials`.
+    /// Encrypts `content` for the requester, if it has proved that it holds one of `credentials`.
     pub fn answer(&self, credentials: &KeySet, content: &impl Serialize) -> Option<KeyReply> {
-        let (credential, (private, public)) = (self.proven_by(credentials)?, key_pair());
+        let credential = self.proven_by(credentials)?;
+        let (private, public) = key_pair();
         let cipher = cipher(credential, private, &self.public, [&self.public, &public])?;
         let mut bytes = rmp_serde::to_vec_named(content).ok()?;
-        cipher.seal_in_place_append_tag(only_nonce(), Aad::empty(), &mut bytes).ok()?;
+        cipher.seal_in_place_append_tag(fixed_nonce(), Aad::empty(), &mut bytes).ok()?;
         Some(KeyReply { credential: credential.id, public, ciphertext: bytes.into() })
     }
 
-    /// What the proofs vouch for.
-    fn claim(&self) -> Vec<u8> {
+    /// The bytes that each proof is a MAC of.
+    fn signed_bytes(&self) -> Vec<u8> {
         let wanted: String = self.wanted.iter().map(KeyId::to_string).collect();
         [b"request ", wanted.as_bytes(), b" ", &self.public].concat()
     }
@@ -94,14 +102,21 @@ fn key_pair() -> (EphemeralPrivateKey, Bytes) {
     (private, Bytes::copy_from_slice(public.as_ref()))
 }
 
-fn cipher(credential: &Key, own: EphemeralPrivateKey, other: &[u8], [asker, giver]: [&[u8]; 2]) -> Option<LessSafeKey> {
-    let derive = |shared: &[u8]| hmac::sign(&credential.handover, &[b"reply ", shared, asker, giver].concat());
+/// Derives the cipher for one reply. The last argument is the two sides' public keys.
+fn cipher(
+    credential: &Key,
+    own: EphemeralPrivateKey,
+    other: &[u8],
+    [requester, responder]: [&[u8]; 2],
+) -> Option<LessSafeKey> {
+    let derive =
+        |shared: &[u8]| hmac::sign(&credential.handover_key, &[b"reply ", shared, requester, responder].concat());
     let material = agreement::agree_ephemeral(own, &UnparsedPublicKey::new(&X25519, other), derive).ok()?;
     UnboundKey::new(&CHACHA20_POLY1305, material.as_ref()).ok().map(LessSafeKey::new)
 }
 
 /// Each cipher encrypts one message, so its nonce can be fixed.
-fn only_nonce() -> Nonce {
+fn fixed_nonce() -> Nonce {
     Nonce::assume_unique_for_key([0; NONCE_LEN])
 }
 
@@ -114,9 +129,9 @@ mod tests {
     }
 
     #[test]
-    fn only_the_asker_opens_the_reply_and_nothing_on_the_bus_shows_a_key() {
+    fn only_the_requester_opens_the_reply_and_nothing_on_the_bus_shows_a_key() {
         let (shared, new) = (keys(), keys());
-        let (asker, request) = Asker::new(keys().union(&shared), new.ids());
+        let (requester, request) = Asker::new(keys().union(&shared), new.ids());
         let reply = request.answer(&shared.union(&new), &new).unwrap();
         let wire = rmp_serde::to_vec_named(&(&request, &reply)).unwrap();
         for key in shared.union(&new).iter() {
@@ -124,27 +139,27 @@ mod tests {
             assert!(!hex::encode(&wire).contains(&text) && !String::from_utf8_lossy(&wire).contains(&text));
         }
         assert_eq!(Asker::new(shared, new.ids()).0.open::<KeySet>(&reply), None);
-        assert_eq!(asker.open(&reply), Some(new));
+        assert_eq!(requester.open(&reply), Some(new));
     }
 
     #[test]
-    fn a_request_without_a_shared_key_gets_no_answer() {
+    fn a_request_without_a_shared_key_gets_no_reply() {
         let held = keys();
-        let (_, stranger) = Asker::new(keys(), held.ids());
-        let (_, overheard) = Asker::new(held.clone(), held.ids());
-        let with_borrowed_proofs = KeyRequest { proofs: overheard.proofs, ..stranger.clone() };
-        assert!(stranger.answer(&held, &held).is_none() && with_borrowed_proofs.answer(&held, &held).is_none());
+        let (_, outsider) = Asker::new(keys(), held.ids());
+        let (_, captured) = Asker::new(held.clone(), held.ids());
+        let with_captured_proofs = KeyRequest { proofs: captured.proofs, ..outsider.clone() };
+        assert!(outsider.answer(&held, &held).is_none() && with_captured_proofs.answer(&held, &held).is_none());
     }
 
     #[test]
-    fn a_reply_from_one_who_lacks_the_credential_is_not_believed() {
+    fn a_reply_made_without_the_credential_is_refused() {
         let (held, other) = (keys(), keys());
-        let (asker, request) = Asker::new(held.clone(), Vec::new());
+        let (requester, request) = Asker::new(held.clone(), Vec::new());
         let (private, public) = key_pair();
         let cipher = cipher(other.iter().next().unwrap(), private, &request.public, [&request.public, &public]);
         let mut bytes = rmp_serde::to_vec_named(&other).unwrap();
-        cipher.unwrap().seal_in_place_append_tag(only_nonce(), Aad::empty(), &mut bytes).unwrap();
+        cipher.unwrap().seal_in_place_append_tag(fixed_nonce(), Aad::empty(), &mut bytes).unwrap();
         let reply = KeyReply { credential: held.ids()[0], public, ciphertext: bytes.into() };
-        assert_eq!(asker.open::<KeySet>(&reply), None);
+        assert_eq!(requester.open::<KeySet>(&reply), None);
     }
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Key, KeyFileError, KeyId, Secret, from_hex};
 
-/// Keys in the order in which they were added. It serialises as the text of its file, so it has no place in an event.
+/// Keys, in the order in which they were added. A set serialises as the text of its key file, so it must never be put
+/// in an event.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(into = "Secret", try_from = "Secret")]
 pub struct KeySet(Vec<Arc<Key>>);
@@ -34,7 +35,7 @@ impl KeySet {
         self.iter().map(|key| key.id()).collect()
     }
 
-    /// The keys of both, with these first.
+    /// The keys of both sets, with those of `self` first.
     #[must_use]
     pub fn union(&self, other: &Self) -> Self {
         self.iter().chain(other.iter()).cloned().collect()

@@ -1,7 +1,7 @@
-//! Secrets: in the clear in memory, sealed in the log, and the keys that stand between the two.
+//! Secrets, and the keys that seal (encrypt) them. A secret is plaintext only in memory, and is sealed in the log.
 //!
-//! Sealing is deterministic: the nonce is a MAC of the value and its context, as in SIV. So a job that is submitted
-//! again is the same job, and no nonce is ever used for two values. All that this gives away is that two values in one
+//! Sealing is deterministic: the nonce is a MAC of the value and its context, as in SIV. So submitting a job again
+//! gives an equal job, and no nonce is ever used for two values. This reveals only whether two values with the same
 //! context are equal.
 
 mod handover;
@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use self::handover::{Asker, KeyReply, KeyRequest};
 pub use self::key_set::KeySet;
 
-/// A value in the clear. Its `Debug` hides it. It has no place in an event.
+/// A plaintext secret. Its `Debug` hides the value. It must never be put in an event.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
@@ -43,24 +43,26 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// Bytes that nobody can guess, which [`Entropy`](crate::Entropy) does not give.
+/// Cryptographically secure random bytes. [`Entropy`](crate::Entropy) is predictable, so it must not be used for
+/// secrets.
 pub fn unguessable<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).expect("Linux always has random bytes");
     bytes
 }
 
-/// Names a key, and says nothing about it.
+/// The id of a key in the keyring, in hexadecimal. It reveals nothing about the key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct KeyId([u8; 8]);
 
-/// A value that only one key opens. Wherever it is written, it is `sealed:1:KEY:CIPHERTEXT`.
+/// An encrypted value, as `sealed:1:KEY:CIPHERTEXT`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct Sealed {
+    /// The key that the value was sealed with.
     key: KeyId,
     /// The nonce, the ciphertext and the tag.
     bytes: Bytes,
@@ -72,7 +74,7 @@ impl Sealed {
         self.key
     }
 
-    /// How many bytes its ciphertext takes.
+    /// The length of the nonce, the ciphertext and the tag, in bytes.
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -98,11 +100,12 @@ const PREFIX: &str = "sealed:1:";
 
 /// One key of the log's keyring.
 pub struct Key {
+    /// The bytes in the key file, from which all the other fields are derived.
     material: [u8; 32],
     id: KeyId,
-    nonces: hmac::Key,
+    nonce_key: hmac::Key,
     cipher: LessSafeKey,
-    handover: hmac::Key,
+    handover_key: hmac::Key,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -125,10 +128,10 @@ impl Key {
         let cipher = UnboundKey::new(&CHACHA20_POLY1305, derive("cipher").as_ref());
         Self {
             material,
-            id: KeyId(std::array::from_fn(|at| derive("id").as_ref()[at])),
-            nonces: hmac::Key::new(hmac::HMAC_SHA256, derive("nonce").as_ref()),
+            id: KeyId(std::array::from_fn(|index| derive("id").as_ref()[index])),
+            nonce_key: hmac::Key::new(hmac::HMAC_SHA256, derive("nonce").as_ref()),
             cipher: LessSafeKey::new(cipher.expect("SHA-256 gives as many bytes as ChaCha20 takes")),
-            handover: hmac::Key::new(hmac::HMAC_SHA256, derive("handover").as_ref()),
+            handover_key: hmac::Key::new(hmac::HMAC_SHA256, derive("handover").as_ref()),
         }
     }
 
@@ -136,14 +139,18 @@ impl Key {
         self.id
     }
 
-    /// `context` says what the value is for, such as a variable's namespace and path. It opens in no other.
+    /// Encrypts `secret`. `context` says what the value is for, such as a variable's namespace and path, and
+    /// [`Self::open`] needs the same context.
     pub fn seal(&self, context: &[&str], secret: &Secret) -> Sealed {
-        let (context, mut body) = (joined(context), secret.0.clone().into_bytes());
-        let mac =
-            hmac::sign(&self.nonces, &[&context.len().to_string().into_bytes(), &b":"[..], &context, &body].concat());
-        let nonce: [u8; NONCE_LEN] = std::array::from_fn(|at| mac.as_ref()[at]);
+        let context = encode_context(context);
+        let mut body = secret.0.clone().into_bytes();
+        let mac = hmac::sign(
+            &self.nonce_key,
+            &[&context.len().to_string().into_bytes(), &b":"[..], &context, &body].concat(),
+        );
+        let nonce: [u8; NONCE_LEN] = std::array::from_fn(|index| mac.as_ref()[index]);
         (self.cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), &mut body))
-            .expect("only hundreds of gigabytes are too many to seal");
+            .expect("encryption fails only for hundreds of gigabytes");
         Sealed { key: self.id, bytes: [&nonce[..], &body].concat().into() }
     }
 
@@ -153,8 +160,11 @@ impl Key {
         }
         let (&nonce, body) = sealed.bytes.split_first_chunk().ok_or(SealError::Malformed)?;
         let mut body = body.to_vec();
-        let opened =
-            self.cipher.open_in_place(Nonce::assume_unique_for_key(nonce), Aad::from(joined(context)), &mut body);
+        let opened = self.cipher.open_in_place(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::from(encode_context(context)),
+            &mut body,
+        );
         let text = str::from_utf8(opened.map_err(|_| SealError::OtherContext)?);
         text.map(Secret::new).map_err(|_| SealError::Malformed)
     }
@@ -165,8 +175,8 @@ impl Key {
     }
 }
 
-/// Each part follows its length, so that no two contexts give the same bytes.
-fn joined(context: &[&str]) -> Vec<u8> {
+/// Prefixes each part with its length, so that no two contexts give the same bytes.
+fn encode_context(context: &[&str]) -> Vec<u8> {
     context.iter().flat_map(|part| format!("{}:{part}", part.len()).into_bytes()).collect()
 }
 
@@ -259,8 +269,8 @@ mod tests {
         let sealed = key.seal(&["ab", "c"], &Secret::new("hunter2"));
         assert_eq!(key.open(&["a", "bc"], &sealed), Err(SealError::OtherContext));
         assert_eq!(Key::generate().open(&["ab", "c"], &sealed), Err(SealError::OtherKey { sealed_with: key.id() }));
-        let cut = Sealed { bytes: sealed.bytes.slice(..5), ..sealed };
-        assert_eq!(key.open(&["ab", "c"], &cut), Err(SealError::Malformed));
+        let truncated = Sealed { bytes: sealed.bytes.slice(..5), ..sealed };
+        assert_eq!(key.open(&["ab", "c"], &truncated), Err(SealError::Malformed));
     }
 
     #[test]

@@ -1,6 +1,6 @@
-//! Regular expressions that users write, in job files, templates and filters. They have Go's syntax and meaning.
+//! Regular expressions that users write in job files, templates and filters. They have Go's syntax and meaning.
 //!
-//! Nothing can interrupt the compiling of one, or a search. So what each may cost is worked out beforehand.
+//! Neither compiling nor searching can be interrupted, so the worst-case cost of each is checked beforehand.
 
 mod syntax;
 
@@ -9,15 +9,17 @@ use regex_syntax::hir::{Hir, HirKind};
 
 use self::syntax::{Translation, translate};
 
-/// The most steps that one search may take at worst, which is a few seconds. Most take a tiny part of their worst.
+/// The limit on the worst-case steps of one search, which is a few seconds of work. Most searches take a tiny fraction
+/// of their worst case.
 pub const MAX_SEARCH_STEPS: usize = 1 << 28;
-/// As many steps as take some milliseconds.
+/// A lower limit, which is a few milliseconds of work.
 pub const LIGHT_SEARCH_STEPS: usize = 1 << 20;
 
 const MAX_BYTES: usize = 64 << 10;
-/// Each Unicode class has hundreds of ranges, and ignoring the case of a class means going through all its letters.
+/// Limits the character classes that are slow to compile. A Unicode class has hundreds of ranges, and a
+/// case-insensitive class has to be case-folded letter by letter.
 const MAX_COSTLY_CLASSES: usize = 256;
-/// A search keeps the place of every group for every state.
+/// Limits capture groups, because a search stores the position of every group for every state.
 const MAX_GROUPS: usize = 128;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -31,10 +33,11 @@ pub enum PatternError {
     TooSlow,
 }
 
+/// A compiled regular expression, with its worst-case cost.
 #[derive(Debug, Clone)]
 pub struct Pattern {
     regex: Regex,
-    /// Each group's name, or an empty one.
+    /// Each capture group's name, which is empty for an unnamed group.
     names: Vec<String>,
     /// The most steps that a search takes for one byte of text.
     steps_per_byte: usize,
@@ -45,12 +48,13 @@ impl Pattern {
         Self::compile(from_go(text)?, max_compiled_bytes)
     }
 
-    /// For one in a stored job. Release 0.1 stored any that the `regex` crate reads, also where Go does not.
+    /// Compiles a pattern from a stored job. Release 0.1 accepted any pattern that the `regex` crate does, so this
+    /// falls back to that syntax.
     pub fn stored(text: &str, max_compiled_bytes: usize) -> Result<Self, PatternError> {
         Self::compile(from_stored(text)?, max_compiled_bytes)
     }
 
-    /// Finds all that [`Self::new`] would, except a compiled form that is too large, at a small part of the cost.
+    /// Finds the same errors as [`Self::new`], except that the compiled form is too large, at a fraction of the cost.
     pub fn check(text: &str) -> Result<(), PatternError> {
         parse(&from_go(text)?.text).map(drop)
     }
@@ -61,38 +65,43 @@ impl Pattern {
         if groups > MAX_GROUPS {
             return Err(PatternError::TooLarge);
         }
-        // With the syntax checked, only the size is left to fail.
+        // The syntax has been checked, so only the size limit can fail here.
         let built = RegexBuilder::new(&text).size_limit(max_bytes).dfa_size_limit(max_bytes).build();
         let regex = built.map_err(|_| PatternError::TooLarge)?;
-        Ok(Self { regex, names, steps_per_byte: positions(&tree).saturating_mul(1 + groups / 16) })
+        Ok(Self { regex, names, steps_per_byte: count_states(&tree).saturating_mul(1 + groups / 16) })
     }
 
-    /// Splits a replacement at its `$1`, `${1}`, `$name` and `${name}`, and hands over each piece in order.
-    pub fn expand<'a>(&self, mut replacement: &'a [u8], found: &Captures, mut emit: impl FnMut(Piece<'a>)) {
+    /// Splits a replacement at its references (`$1`, `${1}`, `$name` and `${name}`), and emits each piece in order.
+    pub fn expand<'a>(&self, mut replacement: &'a [u8], captures: &Captures, mut emit: impl FnMut(Piece<'a>)) {
         while let Some(at) = replacement.iter().position(|&byte| byte == b'$') {
             emit(Piece::Literal(&replacement[..at]));
             replacement = &replacement[at + 1..];
-            let Some((name, length)) = reference(replacement) else {
+            let Some((name, length)) = parse_reference(replacement) else {
                 emit(Piece::Literal(b"$"));
                 replacement = replacement.strip_prefix(b"$").unwrap_or(replacement);
                 continue;
             };
             replacement = &replacement[length..];
             let group = match name.parse() {
-                Ok(number) if name == "0" || !name.starts_with('0') => found.get(number),
-                _ => (0..).zip(&self.names).filter(|(_, own)| *own == name).find_map(|(at, _)| found.get(at)),
+                Ok(number) if name == "0" || !name.starts_with('0') => captures.get(number),
+                _ => (0..)
+                    .zip(&self.names)
+                    .filter(|(_, group_name)| *group_name == name)
+                    .find_map(|(number, _)| captures.get(number)),
             };
-            if let Some(group) = group.or_else(|| found.name(name)) {
+            if let Some(group) = group.or_else(|| captures.name(name)) {
                 emit(Piece::Matched(group.range()));
             }
         }
         emit(Piece::Literal(replacement));
     }
 
-    /// Gives the expression, if one search of `text` with it takes at most `max_steps`.
+    /// Returns the regex, if one search of `text` with it takes at most `max_steps` in the worst case.
     pub fn for_search(&self, text: &str, max_steps: usize) -> Result<&Regex, PatternError> {
-        let fits = self.steps_per_byte.saturating_mul(text.len()) <= max_steps;
-        fits.then_some(&self.regex).ok_or(PatternError::TooSlow)
+        if self.steps_per_byte.saturating_mul(text.len()) > max_steps {
+            return Err(PatternError::TooSlow);
+        }
+        Ok(&self.regex)
     }
 }
 
@@ -103,8 +112,8 @@ pub enum Piece<'a> {
     Matched(std::ops::Range<usize>),
 }
 
-/// The name that follows a `$`, and how many bytes it takes with its braces.
-fn reference(text: &[u8]) -> Option<(&str, usize)> {
+/// Returns the name that follows a `$`, and its length in bytes including any braces.
+fn parse_reference(text: &[u8]) -> Option<(&str, usize)> {
     let inner = text.strip_prefix(b"{").unwrap_or(text);
     let length = inner.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
     let name = str::from_utf8(&inner[..length]).ok().filter(|name| !name.is_empty())?;
@@ -132,12 +141,12 @@ fn parse(text: &str) -> Result<Hir, PatternError> {
     }
     regex_syntax::parse(text).map_err(|error| match error {
         regex_syntax::Error::Translate(_) => PatternError::Invalid("there is no such Unicode class"),
-        // A translation can only be nested too deeply.
+        // The translator has checked the syntax, so the only other error is nesting that is too deep.
         _ => PatternError::TooLarge,
     })
 }
 
-/// It errs on the high side.
+/// Counts the character classes that are slow to compile. It may overestimate.
 fn costly_classes(text: &str) -> usize {
     let has_case_flag = |group: &str| group.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 'i');
     let ignores_case = text.split("(?").skip(1).any(has_case_flag);
@@ -145,30 +154,30 @@ fn costly_classes(text: &str) -> usize {
     unicode + if ignores_case { text.matches('[').count() } else { 0 }
 }
 
-/// At how many places in the expression a search can stand at once. The parser has bounded the depth.
-fn positions(tree: &Hir) -> usize {
+/// How many states a search can be in at once. The recursion is safe, because the parser has limited the depth.
+fn count_states(tree: &Hir) -> usize {
     match tree.kind() {
         HirKind::Empty | HirKind::Look(_) | HirKind::Class(_) => 1,
         HirKind::Literal(literal) => literal.0.len(),
-        HirKind::Capture(group) => positions(&group.sub).saturating_add(1),
+        HirKind::Capture(group) => count_states(&group.sub).saturating_add(1),
         HirKind::Repetition(repeated) => {
-            positions(&repeated.sub).saturating_mul(repeated.max.unwrap_or(repeated.min).max(1) as usize)
+            count_states(&repeated.sub).saturating_mul(repeated.max.unwrap_or(repeated.min).max(1) as usize)
         }
         HirKind::Concat(parts) | HirKind::Alternation(parts) => {
-            parts.iter().map(positions).fold(0, usize::saturating_add)
+            parts.iter().map(count_states).fold(0, usize::saturating_add)
         }
     }
 }
 
-/// For a stored constraint, which searches only short texts.
+/// Compiles the pattern of a stored constraint. It is used only on short texts, so searches need no limit.
 ///
-/// `most_bytes` bounds the compiled form, and with it the time that compiling takes.
-pub fn compile_pattern(pattern: &str, most_bytes: usize) -> Result<Regex, PatternError> {
+/// `max_bytes` limits the compiled form, and with it the time that compiling takes.
+pub fn compile_pattern(pattern: &str, max_bytes: usize) -> Result<Regex, PatternError> {
     let text = from_stored(pattern)?.text;
     if costly_classes(&text) > MAX_COSTLY_CLASSES {
         return Err(PatternError::TooLarge);
     }
-    RegexBuilder::new(&text).size_limit(most_bytes).build().map_err(|_| PatternError::TooLarge)
+    RegexBuilder::new(&text).size_limit(max_bytes).build().map_err(|_| PatternError::TooLarge)
 }
 
 #[cfg(test)]
@@ -181,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_pattern_means_what_it_does_in_go() {
-        for (pattern, text, found) in [
+        for (pattern, text, expected) in [
             (r"[^\w-.]", "a-b.c d", " "),
             (r"\W+", "café", "é"),
             (r"\d+", "٣4", "4"),
@@ -196,7 +205,7 @@ mod tests {
             (r"(?ii-s:A).", "a b", "a "),
         ] {
             let compiled = Pattern::new(pattern, 1 << 20).unwrap_or_else(|error| panic!("{pattern}: {error}"));
-            assert_eq!(first_match(&compiled, text), Some(found), "{pattern}");
+            assert_eq!(first_match(&compiled, text), Some(expected), "{pattern}");
         }
     }
 

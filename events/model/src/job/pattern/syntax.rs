@@ -1,101 +1,109 @@
 //! Translates Go's syntax for regular expressions into that of the `regex` crate.
 //!
-//! The two look alike and differ in many details. In Go, `\w` and `\b` know only ASCII, a `{` that begins no count is a
-//! letter, and a class has no nesting and no operators. So every letter is escaped, and every class is spelled out.
+//! The two look alike but differ in many details. In Go, `\w` and `\b` are ASCII-only, a `{` that does not begin a
+//! count is a literal, and a class has no nesting and no set operators. So every literal that is not alphanumeric is
+//! escaped, and every class is spelled out.
 
 use std::fmt::Write;
 
-/// The highest count of a repetition, and of nested ones multiplied.
+/// Go's limit on a repetition's count, and on the product of nested counts.
 const MAX_REPEATS: u32 = 1000;
 const POSIX_CLASSES: &str = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
 
-/// A reason never quotes the pattern, which can be a secret.
+/// An error never quotes the pattern, which can be a secret.
 type Result<T> = std::result::Result<T, &'static str>;
 
 pub struct Translation {
     pub text: String,
-    /// Each group's name, or an empty one. They are kept apart, as Go allows names that the crate does not.
+    /// Each capture group's name, which is empty for an unnamed group. The names are left out of `text`, because Go
+    /// allows names that the crate does not.
     pub names: Vec<String>,
 }
 
-/// What was read last, which decides whether a repetition may follow.
+/// The kind of the previous token, which decides whether a repetition operator may follow.
 #[derive(Clone, Copy)]
-enum Last {
+enum Previous {
     Nothing,
-    /// With how often its innermost part is repeated.
+    /// Holds the product of the repetition counts inside the operand.
     Operand(u32),
     Repetition,
 }
 
 enum Escape {
-    Letter(char),
+    Char(char),
     Class(String),
 }
 
 struct Translator<'a> {
     rest: &'a str,
     out: Translation,
-    last: Last,
-    /// For the whole and for each open group, how often its most repeated part is repeated.
+    previous: Previous,
+    /// A stack with one entry for the whole pattern and one for each open group: the highest product of repetition
+    /// counts within it so far.
     repeats: Vec<u32>,
 }
 
 pub fn translate(pattern: &str) -> Result<Translation> {
     let out = Translation { text: String::new(), names: vec![String::new()] };
-    let mut translator = Translator { rest: pattern, out, last: Last::Nothing, repeats: vec![1] };
-    while let Some(letter) = translator.next() {
-        translator.step(letter)?;
+    let mut translator = Translator { rest: pattern, out, previous: Previous::Nothing, repeats: vec![1] };
+    while let Some(character) = translator.next() {
+        translator.translate_next(character)?;
     }
     if translator.repeats.len() == 1 { Ok(translator.out) } else { Err("a ( is never closed") }
 }
 
 impl Translator<'_> {
     fn next(&mut self) -> Option<char> {
-        let letter = self.rest.chars().next()?;
-        self.rest = &self.rest[letter.len_utf8()..];
-        Some(letter)
+        let character = self.rest.chars().next()?;
+        self.rest = &self.rest[character.len_utf8()..];
+        Some(character)
     }
 
+    /// Consumes `prefix`, and returns whether it was there.
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(prefix) else { return false };
+        self.rest = rest;
+        true
     }
 
-    fn push(&mut self, text: &str, last: Last) {
+    fn push(&mut self, text: &str, previous: Previous) {
         self.out.text.push_str(text);
-        self.last = last;
-        if let (Last::Operand(count), Some(most)) = (last, self.repeats.last_mut()) {
-            *most = count.max(*most);
+        self.previous = previous;
+        if let (Previous::Operand(count), Some(max)) = (previous, self.repeats.last_mut()) {
+            *max = count.max(*max);
         }
     }
 
-    fn step(&mut self, letter: char) -> Result<()> {
-        let operand = match letter {
+    fn translate_next(&mut self, character: char) -> Result<()> {
+        let operand = match character {
             '(' => return self.open_group(),
             ')' => {
                 let inner = self.repeats.pop().filter(|_| !self.repeats.is_empty()).ok_or("a ) closes nothing")?;
-                self.push(")", Last::Operand(inner));
+                self.push(")", Previous::Operand(inner));
                 return Ok(());
             }
             '|' => {
-                self.push("|", Last::Nothing);
+                self.push("|", Previous::Nothing);
                 return Ok(());
             }
-            '*' | '+' | '?' => return self.repeat(&letter.to_string(), 1),
-            '{' => match counts(self.rest) {
-                Some((length, least, most)) if least <= most => {
+            '*' | '+' | '?' => return self.repeat(&character.to_string(), 1),
+            '{' => match parse_counts(self.rest) {
+                Some((length, min, max)) if min <= max => {
                     let (written, rest) = self.rest.split_at(length);
                     self.rest = rest;
-                    return self.repeat(&format!("{{{written}"), most);
+                    return self.repeat(&format!("{{{written}"), max);
                 }
                 Some(_) => return Err("a repetition's least count is above its most"),
-                None => literal(letter),
+                None => literal(character),
             },
-            '.' | '^' | '$' => letter.to_string(),
+            '.' | '^' | '$' => character.to_string(),
             '[' => self.class()?,
             '\\' if self.eat("Q") => {
                 let (quoted, rest) = self.rest.split_once(r"\E").unwrap_or((self.rest, ""));
                 self.rest = rest;
-                quoted.chars().for_each(|letter| self.push(&literal(letter), Last::Operand(1)));
+                for quoted_char in quoted.chars() {
+                    self.push(&literal(quoted_char), Previous::Operand(1));
+                }
                 return Ok(());
             }
             '\\' if self.eat("A") => r"\A".into(),
@@ -103,34 +111,34 @@ impl Translator<'_> {
             '\\' if self.eat("b") => r"(?-u:\b)".into(),
             '\\' if self.eat("B") => r"(?-u:\B)".into(),
             '\\' => match self.escape()? {
-                Escape::Letter(letter) => literal(letter),
+                Escape::Char(character) => literal(character),
                 Escape::Class(class) => class,
             },
-            _ => literal(letter),
+            _ => literal(character),
         };
-        self.push(&operand, Last::Operand(1));
+        self.push(&operand, Previous::Operand(1));
         Ok(())
     }
 
     fn repeat(&mut self, operator: &str, count: u32) -> Result<()> {
-        let total = match self.last {
-            Last::Nothing => return Err("a repetition follows nothing"),
-            Last::Repetition => return Err("a repetition follows another; put the first in (?:...)"),
-            Last::Operand(inner) => inner.saturating_mul(count),
+        let total = match self.previous {
+            Previous::Nothing => return Err("a repetition follows nothing"),
+            Previous::Repetition => return Err("a repetition follows another; put the first in (?:...)"),
+            Previous::Operand(inner) => inner.saturating_mul(count),
         };
         if total > MAX_REPEATS {
             return Err("something is repeated more than 1000 times");
         }
-        self.push(operator, Last::Operand(total));
+        self.push(operator, Previous::Operand(total));
         let laziness = if self.eat("?") { "?" } else { "" };
-        self.push(laziness, Last::Repetition);
+        self.push(laziness, Previous::Repetition);
         Ok(())
     }
 
     fn open_group(&mut self) -> Result<()> {
         let mut name = "";
         if self.eat("?P<") || self.eat("?<") {
-            let is_word = |name: &str| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+            let is_word = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             let named = self.rest.split_once('>').filter(|(name, _)| !name.is_empty() && is_word(name));
             (name, self.rest) = named.ok_or("a group's name is not valid, and Go has no look-behind")?;
         } else if self.eat("?") {
@@ -138,7 +146,7 @@ impl Translator<'_> {
         }
         self.out.names.push(name.to_owned());
         self.repeats.push(1);
-        self.push("(", Last::Nothing);
+        self.push("(", Previous::Nothing);
         Ok(())
     }
 
@@ -155,9 +163,9 @@ impl Translator<'_> {
         self.rest = &rest[1..];
         if rest.starts_with(':') {
             self.repeats.push(1);
-            self.push(&format!("(?{flags}:"), Last::Nothing);
+            self.push(&format!("(?{flags}:"), Previous::Nothing);
         } else if !flags.is_empty() {
-            self.push(&format!("(?{flags})"), Last::Nothing);
+            self.push(&format!("(?{flags})"), Previous::Nothing);
         }
         Ok(())
     }
@@ -181,22 +189,22 @@ impl Translator<'_> {
         }
     }
 
-    /// One letter of a class, a range of them, or a class such as `\d`.
+    /// Translates one item of a class: a character, a range, or a class such as `\d`.
     fn range(&mut self) -> Result<String> {
-        match self.member()? {
+        match self.class_member()? {
             Escape::Class(class) => Ok(class),
-            Escape::Letter(low) if !self.rest.starts_with("-]") && self.eat("-") => match self.member()? {
-                Escape::Letter(high) if low <= high => Ok(format!("{}-{}", literal(low), literal(high))),
+            Escape::Char(low) if !self.rest.starts_with("-]") && self.eat("-") => match self.class_member()? {
+                Escape::Char(high) if low <= high => Ok(format!("{}-{}", literal(low), literal(high))),
                 _ => Err("a range in [...] is not valid"),
             },
-            Escape::Letter(letter) => Ok(literal(letter)),
+            Escape::Char(character) => Ok(literal(character)),
         }
     }
 
-    fn member(&mut self) -> Result<Escape> {
+    fn class_member(&mut self) -> Result<Escape> {
         match self.next().ok_or("a [ is never closed")? {
             '\\' => self.escape(),
-            letter => Ok(Escape::Letter(letter)),
+            character => Ok(Escape::Char(character)),
         }
     }
 
@@ -206,8 +214,12 @@ impl Translator<'_> {
         let octal = self.rest.bytes().take(3).take_while(|digit| (b'0'..=b'7').contains(digit)).count();
         let (digits, rest, radix) = match self.rest {
             rest if octal > 1 || rest.starts_with('0') => (&rest[..octal], &rest[octal..], 8),
-            rest if rest.starts_with("x{") => rest[2..].split_once('}').map(|it| (it.0, it.1, 16)).ok_or(UNKNOWN)?,
-            rest if rest.starts_with('x') => rest[1..].split_at_checked(2).map(|it| (it.0, it.1, 16)).ok_or(UNKNOWN)?,
+            rest if rest.starts_with("x{") => {
+                rest[2..].split_once('}').map(|(digits, rest)| (digits, rest, 16)).ok_or(UNKNOWN)?
+            }
+            rest if rest.starts_with('x') => {
+                rest[1..].split_at_checked(2).map(|(digits, rest)| (digits, rest, 16)).ok_or(UNKNOWN)?
+            }
             _ => {
                 return match self.next().ok_or("it ends in a \\")? {
                     'd' => class("[0-9]"),
@@ -217,20 +229,22 @@ impl Translator<'_> {
                     'w' => class("[0-9A-Za-z_]"),
                     'W' => class("[^0-9A-Za-z_]"),
                     sign @ ('p' | 'P') => self.unicode_class(sign == 'P').map(Escape::Class),
-                    'a' => Ok(Escape::Letter('\x07')),
-                    'f' => Ok(Escape::Letter('\x0c')),
-                    'n' => Ok(Escape::Letter('\n')),
-                    'r' => Ok(Escape::Letter('\r')),
-                    't' => Ok(Escape::Letter('\t')),
-                    'v' => Ok(Escape::Letter('\x0b')),
-                    letter if letter.is_ascii() && !letter.is_ascii_alphanumeric() => Ok(Escape::Letter(letter)),
+                    'a' => Ok(Escape::Char('\x07')),
+                    'f' => Ok(Escape::Char('\x0c')),
+                    'n' => Ok(Escape::Char('\n')),
+                    'r' => Ok(Escape::Char('\r')),
+                    't' => Ok(Escape::Char('\t')),
+                    'v' => Ok(Escape::Char('\x0b')),
+                    character if character.is_ascii() && !character.is_ascii_alphanumeric() => {
+                        Ok(Escape::Char(character))
+                    }
                     _ => Err(UNKNOWN),
                 };
             }
         };
         self.rest = rest;
         let code = u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'));
-        code.and_then(char::from_u32).map(Escape::Letter).ok_or(UNKNOWN)
+        code.and_then(char::from_u32).map(Escape::Char).ok_or(UNKNOWN)
     }
 
     fn unicode_class(&mut self, is_negated: bool) -> Result<String> {
@@ -247,19 +261,19 @@ impl Translator<'_> {
     }
 }
 
-/// Reads `N}`, `N,}` or `N,M}`, and gives its length and its lowest and highest count.
-fn counts(text: &str) -> Option<(usize, u32, u32)> {
-    let length = text.bytes().take_while(|it| it.is_ascii_digit() || *it == b',').count();
+/// Parses `N}`, `N,}` or `N,M}`. Returns its length in bytes, and its lowest and highest count.
+fn parse_counts(text: &str) -> Option<(usize, u32, u32)> {
+    let length = text.bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b',').count();
     let number = |digits: &str| match digits.as_bytes() {
         [] | [b'0', _, ..] => None,
         _ if digits.contains(',') => None,
         _ => Some(digits.parse().unwrap_or(u32::MAX)),
     };
-    let (least, most) = text[..length].split_once(',').unwrap_or((&text[..length], ""));
-    let most = if most.is_empty() { least } else { most };
-    text[length..].starts_with('}').then_some((length + 1, number(least)?, number(most)?))
+    let (min, max) = text[..length].split_once(',').unwrap_or((&text[..length], ""));
+    let max = if max.is_empty() { min } else { max };
+    text[length..].starts_with('}').then_some((length + 1, number(min)?, number(max)?))
 }
 
-fn literal(letter: char) -> String {
-    if letter.is_alphanumeric() { letter.into() } else { format!(r"\x{{{:x}}}", u32::from(letter)) }
+fn literal(character: char) -> String {
+    if character.is_alphanumeric() { character.into() } else { format!(r"\x{{{:x}}}", u32::from(character)) }
 }
