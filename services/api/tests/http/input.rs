@@ -47,8 +47,9 @@ fn every_route_and_every_type_of_event_is_in_the_manual() {
         let path = route.path.trim_start_matches("/v1/").replace("{id}", "ID").replace("{tag}", "TAG");
         assert!(manual.contains(&format!("`{path}`")), "{path}");
     }
+    let events = include_str!("../../../../docs/reference/events.md");
     for kind in Event::VARIANTS {
-        assert!(manual.contains(&format!("`{kind}`")), "{kind}");
+        assert!(events.contains(&format!("`{kind}`")), "{kind}");
     }
 }
 
