@@ -58,7 +58,7 @@ pub enum Error {
     Unsupported(&'static str),
     #[error("the request gives the {what} as both {one:?} and {other:?}; make them the same")]
     Mismatch { what: &'static str, one: String, other: String },
-    #[error("there is no event of type {0:?}; docs/reference/api.md lists the types")]
+    #[error("there is no event of type {0:?}; docs/reference/events.md lists the types")]
     UnknownEventType(String),
     #[error("the request's body is over the limit of {} bytes", limits::BODY_BYTES)]
     BodyTooLarge,
