@@ -1,0 +1,119 @@
+//! The log as a whole: how much of it is kept, its recovery, and the explanations that are read from it.
+
+use orch_model::recovery::Hole;
+use orch_model::{Epoch, Index, Name, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// How much history is kept, and where.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "PascalCase")]
+pub struct HistoryExtent {
+    pub archive: ArchiveExtent,
+    pub epoch: Epoch,
+    pub first_index: Index,
+    pub first_time: Option<Timestamp>,
+    pub hot: HotLogExtent,
+    pub last_compaction: Option<Compaction>,
+    pub last_index: Index,
+    pub last_time: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "PascalCase")]
+pub struct ArchiveExtent {
+    pub bases: usize,
+    pub bytes: u64,
+    pub segments: usize,
+}
+
+/// The records that have not been moved to the archive.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "PascalCase")]
+pub struct HotLogExtent {
+    pub bytes: u64,
+    pub first_index: Index,
+    pub records: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "PascalCase")]
+pub struct Compaction {
+    /// The last record that it moved to the archive.
+    pub cut: Index,
+    /// The record that committed it.
+    pub index: Index,
+    pub time: Option<Timestamp>,
+}
+
+/// What a recovery of the log found and did.
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "PascalCase")]
+pub struct RecoveryReport {
+    /// Whether anything was wrong.
+    pub needed: bool,
+    /// The log's new epoch, or null if it keeps the one that it had.
+    pub epoch: Option<Epoch>,
+    /// The index that the log had reached before it lost its end.
+    pub rewound_from: Option<Index>,
+    pub holes: Vec<Hole>,
+    /// The changes that are known to be lost.
+    pub missing: Vec<String>,
+    /// The changes that were lost and have been made again.
+    pub repeated: Vec<String>,
+}
+
+/// What happened to a job, an alloc, an eval or a node, and what it is still waiting for.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "PascalCase")]
+pub struct Explanation {
+    /// `job`, `alloc`, `eval` or `node`.
+    pub kind: Name,
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub namespace: Option<Name>,
+    #[serde(rename = "JobID")]
+    pub job_id: Option<Name>,
+    /// A word that completes "it is ...".
+    pub status: Name,
+    /// Where the history starts. Of earlier events, only those that live state still depended on are known.
+    pub first_index: Index,
+    /// The parts of the history that could not be read.
+    #[serde(default)]
+    pub holes: Vec<Hole>,
+    pub lines: Vec<ExplanationLine>,
+    /// How many lines were left out.
+    pub omitted: u64,
+    pub waiting: Vec<ExplanationWait>,
+}
+
+/// One event in an explanation.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "PascalCase")]
+pub struct ExplanationLine {
+    pub index: Index,
+    pub time: Timestamp,
+    /// Who wrote the event, as `ROLE:NAME`.
+    pub actor: String,
+    #[serde(rename = "Type")]
+    pub kind: Name,
+    pub text: String,
+    pub details: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "PascalCase")]
+pub struct ExplanationWait {
+    /// What is waiting, such as an alloc or a part of a group.
+    pub who: String,
+    /// Text for people, which completes "waiting for ...".
+    pub what: String,
+    pub until: Option<Timestamp>,
+}
