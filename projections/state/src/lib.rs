@@ -1,7 +1,8 @@
 //! Pure folds from events to state, and the rules that go by that state.
 //!
 //! A fold reads no clock and no random source, and decides nothing, so every service that has folded the same records
-//! holds the same state. That state lives in memory. `orch-replica` keeps it up with the log, and stores a copy to resume from.
+//! holds the same state. That state lives in memory. `orch-replica` keeps it up with the log, and stores a copy to
+//! resume from.
 
 #![deny(clippy::disallowed_methods)]
 

@@ -1,8 +1,8 @@
 //! Which keys the log's secrets are sealed with, and which secrets are live. The keys themselves are never in the log.
 //!
-//! A credential, such as a registry's password, is a part of its job's definition, which nothing may change. So a rotation leaves the sealed
-//! text in the job as it is, and the keyring says what stands for that text now. Jobs that are copied from another, as
-//! by a launch or a revert, then need no care.
+//! A credential, such as a registry's password, is a part of its job's definition, which nothing may change. So a
+//! rotation leaves the sealed text in the job as it is, and the keyring says what stands for that text now. Jobs that
+//! are copied from another, as by a launch or a revert, then need no care.
 
 use std::fmt;
 use std::sync::Arc;

@@ -39,8 +39,8 @@ impl Cluster {
         dependents.flat_map(|job| job.spec().dependencies.iter().map(|it| job.key().sibling(&it.job))).collect()
     }
 
-    /// `None` for a job that is stopped, or of which more will come. Being dead is not enough, as the scheduler may have
-    /// yet to see that an alloc has ended.
+    /// `None` for a job that is stopped, or of which more will come. Being dead is not enough, as the scheduler may
+    /// have yet to see that an alloc has ended.
     pub fn outcome(&self, job: &Job) -> Option<JobOutcome> {
         if job.is_stopped() || self.job_status(job) != JobStatus::Dead {
             return None;

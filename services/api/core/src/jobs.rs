@@ -120,7 +120,8 @@ pub(crate) fn register(
     Ok(Decision { events, receipt: Receipt { eval, unchanged_since } })
 }
 
-/// Stops or purges a job. Purging a job that has been collected forgets its outcome, so that no dependency counts on it.
+/// Stops or purges a job. Purging a job that has been collected forgets its outcome, so that no dependency counts on
+/// it.
 pub(crate) fn deregister(
     cluster: &Cluster,
     job: &JobKey,

@@ -1,17 +1,21 @@
-//! Decides what runs where.
+//! Decides what runs where, with no I/O.
 //!
-//! The [`Scheduler`] is a pure core: a view of the log and the time go in, and a draft comes out. It plans from how
-//! things stand and never from what just happened, so a draft that is lost costs nothing but time, and taking over from
-//! another scheduler is the everyday path.
+//! A view of the log and the time go into the [`Scheduler`], and a draft comes out. It plans from the current state and
+//! never from the event that has just happened. So a lost draft costs nothing but time, and taking over from another
+//! scheduler needs no special handling.
 //!
-//! `leader` chooses what to look at and packs the decisions into atomic batches, `plan` works out what one job needs, and
-//! `fleet` finds it room.
+//! Each module uses only those below it:
+//!
+//! - `leader` wins the election, watches the nodes, and chooses which jobs to look at in each round.
+//! - `reconcile` compares what one job wants with the allocs that it has, and decides what to place, update and stop.
+//! - `placement` chooses a node for each new alloc.
+//! - `round` packs the decisions into one atomic batch.
 
 #![deny(clippy::disallowed_methods)]
 
-mod fleet;
 mod leader;
-mod plan;
+mod placement;
+mod reconcile;
 mod round;
 #[cfg(test)]
 mod tests;
@@ -20,17 +24,16 @@ use std::time::Duration;
 
 use orch_model::Name;
 
-pub use self::leader::cost::is_costly_to_forecast;
-pub use self::leader::{Probe, Scheduler, answer_heartbeat, dry_run};
+pub use self::leader::{Probe, Scheduler, answer_heartbeat, dry_run, is_costly_to_forecast};
 
 #[derive(Debug, Clone)]
 pub struct Config {
     pub name: Name,
-    /// How long a node may be silent before it is down.
+    /// How long a node may be silent before it is marked down.
     pub node_grace: Duration,
-    /// How long after that its allocs are lost, unless they are replaced first or their job says otherwise.
+    /// How long a node may be down before its allocs are lost, unless they are replaced first or their job sets a time.
     pub lost_after: Duration,
-    /// How long a node may leave an orphan unrepaired before it is given up on.
+    /// How long a node may leave an orphan unrepaired before the node is made ineligible and that alloc is lost.
     pub orphan_timeout: Duration,
 }
 
@@ -48,7 +51,7 @@ impl Config {
         }
     }
 
-    /// A node may miss all but one of the heartbeats in its grace.
+    /// A node sends four heartbeats in each grace period, and stays up if any one of them arrives.
     fn heartbeat_interval(&self) -> Duration {
         self.node_grace / 4
     }

@@ -1,7 +1,8 @@
-//! Fresh word from nodes, for plans that stop one copy because others run.
+//! Asks nodes to confirm that their allocs still run, before a plan stops one alloc because others are up.
 //!
-//! The log goes on saying that an alloc runs until its node reports otherwise, or is marked down. So such a plan first
-//! holds its stop back, the nodes are asked, and the next plan counts only on the copies that they have confirmed.
+//! The log says that an alloc runs until its node reports otherwise or is marked down, so the view can be out of date
+//! for a whole grace period. Such a plan therefore postpones its stop, and the nodes are sent a request. The job's next
+//! plan counts only on the allocs that their nodes have confirmed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,90 +11,105 @@ use orch_model::live::Confirmation;
 use orch_model::{Incarnation, Index, NodeId, Now};
 use orch_state::cluster::Alloc;
 
-/// How long after a question the job is planned with the answers that have come, and the others are asked again.
-const TIMEOUT: Duration = Duration::from_secs(1);
+/// After this long, the job is reconciled with the replies that have arrived, and the other nodes are asked again.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// All of its times are on the steady clock.
+/// All times in this module are on the steady clock.
 pub(super) struct Confirmations {
-    /// How long an answer counts.
-    lifetime: Duration,
-    inquiries: BTreeMap<Incarnation, Inquiry>,
-    /// Each with the time of its question.
-    answers: BTreeMap<NodeId, (Duration, Confirmation)>,
-    questions: BTreeSet<NodeId>,
+    /// How long after its request a reply is still trusted.
+    max_age: Duration,
+    waits: BTreeMap<Incarnation, Wait>,
+    replies: BTreeMap<NodeId, Reply>,
+    /// The nodes that the shell has yet to send a request to.
+    unsent_requests: BTreeSet<NodeId>,
 }
 
-/// One job's wait for answers.
-struct Inquiry {
-    /// No earlier answer counts.
-    since: Duration,
-    asked: Duration,
+/// One job's wait for confirmations.
+struct Wait {
+    /// When the job began to wait. A reply to an earlier request does not count.
+    started: Duration,
+    last_requested: Duration,
     nodes: BTreeSet<NodeId>,
-    /// Whether the job has been planned on the answers to the last questions.
-    is_heeded: bool,
+    /// Whether the job has been woken for the complete replies to its last requests.
+    was_woken: bool,
+}
+
+/// A node's latest reply.
+struct Reply {
+    requested: Duration,
+    confirmation: Confirmation,
 }
 
 impl Confirmations {
     pub fn new(heartbeat_interval: Duration) -> Self {
-        let (inquiries, answers, questions) = Default::default();
-        Self { lifetime: heartbeat_interval + TIMEOUT, inquiries, answers, questions }
+        Self {
+            max_age: heartbeat_interval + REPLY_TIMEOUT,
+            waits: BTreeMap::new(),
+            replies: BTreeMap::new(),
+            unsent_requests: BTreeSet::new(),
+        }
     }
 
-    /// Whether a view at `index` tells how the alloc stands now.
-    pub fn confirms(&self, alloc: &Alloc, index: Index, now: Now) -> bool {
-        let inquiry = self.inquiries.get(&alloc.placement.incarnation);
-        inquiry.zip(self.answers.get(&alloc.node())).is_some_and(|(inquiry, (asked, answer))| {
-            let is_fresh = *asked >= inquiry.since && now.steady <= *asked + self.lifetime;
-            is_fresh && answer.reported <= index && !answer.except.contains(&alloc.id())
-        })
+    /// Whether the alloc's node has recently confirmed that a view at `index` has all its reports on the alloc.
+    pub fn is_confirmed(&self, alloc: &Alloc, index: Index, now: Now) -> bool {
+        let Some(wait) = self.waits.get(&alloc.placement.incarnation) else { return false };
+        let Some(Reply { requested, confirmation }) = self.replies.get(&alloc.node()) else { return false };
+        let is_fresh = *requested >= wait.started && now.steady <= *requested + self.max_age;
+        is_fresh && confirmation.reported <= index && !confirmation.except.contains(&alloc.id())
     }
 
-    /// Whether the job has waited for longer than an answer takes.
+    /// Whether the job has waited for longer than a reply takes.
     pub fn is_overdue(&self, job: Incarnation, now: Now) -> bool {
-        self.inquiries.get(&job).is_some_and(|inquiry| inquiry.since + 2 * TIMEOUT <= now.steady)
+        self.waits.get(&job).is_some_and(|wait| wait.started + 2 * REPLY_TIMEOUT <= now.steady)
     }
 
-    /// Takes the nodes whose word the job's latest plan lacked.
-    pub fn inquire(&mut self, job: Incarnation, nodes: BTreeSet<NodeId>, now: Now) {
-        let earlier = self.inquiries.remove(&job);
+    /// Sets the nodes whose confirmation the job's latest plan lacked. An empty set ends the job's wait.
+    pub fn wait_for(&mut self, job: Incarnation, nodes: BTreeSet<NodeId>, now: Now) {
+        let earlier = self.waits.remove(&job);
         if nodes.is_empty() {
-            if self.inquiries.is_empty() {
-                self.answers.clear();
+            if self.waits.is_empty() {
+                self.replies.clear();
             }
             return;
         }
-        let inquiry = match earlier {
-            Some(earlier) if now.steady < earlier.asked + TIMEOUT && nodes.is_subset(&earlier.nodes) => {
-                Inquiry { nodes, ..earlier }
+        let wait = match earlier {
+            // Requests to all of these nodes are still in flight.
+            Some(earlier) if now.steady < earlier.last_requested + REPLY_TIMEOUT && nodes.is_subset(&earlier.nodes) => {
+                Wait { nodes, ..earlier }
             }
             _ => {
-                self.questions.extend(&nodes);
-                Inquiry { since: earlier.map_or(now.steady, |it| it.since), asked: now.steady, nodes, is_heeded: false }
+                self.unsent_requests.extend(&nodes);
+                let started = earlier.map_or(now.steady, |earlier| earlier.started);
+                Wait { started, last_requested: now.steady, nodes, was_woken: false }
             }
         };
-        self.inquiries.insert(job, inquiry);
+        self.waits.insert(job, wait);
     }
 
-    pub fn take_questions(&mut self) -> Vec<NodeId> {
-        std::mem::take(&mut self.questions).into_iter().collect()
+    pub fn take_requests(&mut self) -> Vec<NodeId> {
+        std::mem::take(&mut self.unsent_requests).into_iter().collect()
     }
 
-    pub fn answered(&mut self, node: NodeId, answer: Confirmation, asked: Now) {
-        if !self.inquiries.is_empty() && self.answers.get(&node).is_none_or(|&(known, _)| known <= asked.steady) {
-            self.answers.insert(node, (asked.steady, answer));
+    pub fn record_reply(&mut self, node: NodeId, confirmation: Confirmation, requested: Now) {
+        let requested = requested.steady;
+        if !self.waits.is_empty() && self.replies.get(&node).is_none_or(|known| known.requested <= requested) {
+            self.replies.insert(node, Reply { requested, confirmation });
         }
     }
 
-    /// The jobs that have all their answers in a view at `index`, or have waited long enough.
-    pub fn due(&mut self, index: Index, now: Now) -> Vec<Incarnation> {
-        let due = self.inquiries.iter_mut().filter_map(|(&job, inquiry)| {
-            let is_in =
-                |(asked, answer): &(Duration, Confirmation)| *asked >= inquiry.asked && answer.reported <= index;
-            let is_answered =
-                !inquiry.is_heeded && inquiry.nodes.iter().all(|it| self.answers.get(it).is_some_and(is_in));
-            inquiry.is_heeded |= is_answered;
-            (is_answered || inquiry.asked + TIMEOUT <= now.steady).then_some(job)
-        });
-        due.collect()
+    /// Returns the jobs whose replies have all arrived and are covered by a view at `index`, or have timed out.
+    pub fn jobs_to_wake(&mut self, index: Index, now: Now) -> Vec<Incarnation> {
+        let mut jobs = Vec::new();
+        for (&job, wait) in &mut self.waits {
+            let is_usable =
+                |reply: &Reply| reply.requested >= wait.last_requested && reply.confirmation.reported <= index;
+            let is_complete =
+                !wait.was_woken && wait.nodes.iter().all(|node| self.replies.get(node).is_some_and(is_usable));
+            wait.was_woken |= is_complete;
+            if is_complete || wait.last_requested + REPLY_TIMEOUT <= now.steady {
+                jobs.push(job);
+            }
+        }
+        jobs
     }
 }

@@ -1,43 +1,48 @@
-//! Tells, before it is made, whether a plan would keep the view from others for long.
+//! Estimates whether planning a job would hold the lock on the shared view for too long.
 //!
-//! The unit is one look at one node. Placements and stops do not count, since a round has room for only so many.
+//! The unit of cost is one check of one node. The orders of a real plan do not count, because a round limits them.
 
 use orch_model::job::{Constraint, JobSpec, Operator};
 use orch_state::Cluster;
 
-/// Up to this, a plan takes a few milliseconds.
-const CHEAP: usize = 100_000;
-const PER_PATTERN: usize = 5_000;
-const PER_ORDER: usize = 20;
-/// What it costs to copy one row of the view.
-const PER_ROW: usize = 4;
+/// A plan up to this cost takes a few milliseconds.
+const MAX_CHEAP_COST: usize = 100_000;
+/// The cost of compiling one regular expression.
+const COST_PER_PATTERN: usize = 5_000;
+const COST_PER_ORDER: usize = 20;
+/// The cost of copying one row of the view.
+const COST_PER_ROW: usize = 4;
 
 /// Whether the job is better planned on a copy of the view.
-pub(crate) fn is_costly(cluster: &Cluster, job: &JobSpec) -> bool {
-    outweighs_a_copy(cluster, of_finding_nodes(cluster, job))
+pub(super) fn is_costly(cluster: &Cluster, job: &JobSpec) -> bool {
+    exceeds_copying_the_view(cluster, feasibility_cost(cluster, job))
 }
 
-/// The same for a dry run, which has no limit to its orders. The job has `allocs` now.
+/// Whether a dry run is better done on a copy of the view. A dry run has no limit on its orders, so those count too.
+/// `allocs` is the number of allocs that the job has now.
 pub fn is_costly_to_forecast(cluster: &Cluster, job: &JobSpec, allocs: usize) -> bool {
-    let copies = |count: u32| if job.kind.runs_on_every_node() { cluster.node_count() } else { count as usize };
-    let orders = allocs + job.groups.iter().map(|group| copies(group.count)).sum::<usize>();
-    outweighs_a_copy(cluster, of_finding_nodes(cluster, job).saturating_add(orders * PER_ORDER))
+    let wanted = |count: u32| if job.kind.runs_on_every_node() { cluster.node_count() } else { count as usize };
+    let orders = allocs + job.groups.iter().map(|group| wanted(group.count)).sum::<usize>();
+    exceeds_copying_the_view(cluster, feasibility_cost(cluster, job).saturating_add(orders * COST_PER_ORDER))
 }
 
-fn outweighs_a_copy(cluster: &Cluster, cost: usize) -> bool {
-    cost > CHEAP.max(cluster.size() * PER_ROW)
+fn exceeds_copying_the_view(cluster: &Cluster, cost: usize) -> bool {
+    cost > MAX_CHEAP_COST.max(cluster.size() * COST_PER_ROW)
 }
 
-fn of_finding_nodes(cluster: &Cluster, job: &JobSpec) -> usize {
-    let patterns = |all: &[Constraint]| all.iter().filter(|it| it.operator == Operator::Regexp).count();
-    let (mut checks, mut compiled) = (0, patterns(&job.constraints));
+/// The cost of checking every group's constraints and affinities against every node.
+fn feasibility_cost(cluster: &Cluster, job: &JobSpec) -> usize {
+    let count_patterns =
+        |all: &[Constraint]| all.iter().filter(|constraint| constraint.operator == Operator::Regexp).count();
+    let mut checks = 0;
+    let mut patterns = count_patterns(&job.constraints);
     for group in &job.groups {
         checks += 1 + job.constraints.len() + job.affinities.len() + group.constraints.len() + group.affinities.len();
-        compiled += patterns(&group.constraints);
+        patterns += count_patterns(&group.constraints);
         for task in &group.tasks {
             checks += task.constraints.len() + task.affinities.len();
-            compiled += patterns(&task.constraints);
+            patterns += count_patterns(&task.constraints);
         }
     }
-    checks.saturating_mul(cluster.node_count() + 1).saturating_add(compiled * PER_PATTERN)
+    checks.saturating_mul(cluster.node_count() + 1).saturating_add(patterns * COST_PER_PATTERN)
 }

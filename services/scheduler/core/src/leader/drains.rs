@@ -1,78 +1,88 @@
-//! Times the drains, and says when each is complete.
+//! Starts the clock on each drain, and records when a drain is complete. `reconcile` moves the allocs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use orch_model::{Event, Index, NodeId, Now, Timestamp};
+use orch_model::{Event, Index, NodeId, Now};
 use orch_state::Cluster;
 use orch_state::cluster::Node;
 
-use crate::plan;
+use crate::reconcile::{DrainDeadlines, has_non_system_allocs};
 use crate::round::Round;
 
-/// How often a drain that waits for nothing but copies of disks is looked at.
-const COPY_RECHECK: Duration = Duration::from_millis(300);
+/// How often a drain is checked while it waits only for its sticky disks to be copied to other nodes.
+const DISK_COPY_POLL_INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
-pub(crate) struct Drains {
-    /// The deadlines of the drains that were set in this term, by this scheduler's clock, each with its drain's index.
-    deadlines: BTreeMap<NodeId, (Index, Timestamp)>,
-    /// The nodes whose allocs may all have left.
-    changed: BTreeSet<NodeId>,
-    /// Those whose allocs have, and the steady time at which to look at them again.
-    copying: BTreeSet<NodeId>,
-    recheck: Duration,
+pub(super) struct Drains {
+    deadlines: DrainDeadlines,
+    /// The draining nodes that have changed, and so may have become empty.
+    to_check: BTreeSet<NodeId>,
+    /// The draining nodes that are empty, but whose disks have not all been copied.
+    awaiting_disk_copies: BTreeSet<NodeId>,
+    /// When to check `awaiting_disk_copies` again, on the steady clock.
+    next_poll: Duration,
 }
 
 impl Drains {
-    /// Call it for each node that has changed. The term began at `elected`.
-    pub(super) fn note(&mut self, id: NodeId, node: Option<Node>, elected: Index, now: Now) {
-        let Some((drain, at)) = node.and_then(Node::drain) else {
-            self.deadlines.remove(&id);
+    pub fn deadlines(&self) -> &DrainDeadlines {
+        &self.deadlines
+    }
+
+    /// Notes that a node has changed. `elected` is the index at which this scheduler's term began.
+    pub fn note_node(&mut self, id: NodeId, node: Option<Node>, elected: Index, now: Now) {
+        let Some((drain, set)) = node.and_then(Node::drain) else {
+            self.deadlines.remove(id);
             return;
         };
-        self.changed.insert(id);
-        let is_known = self.deadlines.get(&id).is_some_and(|&(index, _)| index == at.index);
-        if let Some(allowed) = drain.allowed.filter(|_| at.index > elected && !is_known) {
-            self.deadlines.insert(id, (at.index, now.wall + allowed));
+        self.to_check.insert(id);
+        if let Some(allowed) = drain.allowed
+            && set.index > elected
+        {
+            self.deadlines.set_once(id, set.index, now.wall + allowed);
         }
     }
 
-    /// When what is left on a draining node is stopped.
-    pub fn deadline(&self, node: Node) -> Option<Timestamp> {
-        let (drain, at) = node.drain()?;
-        let own = self.deadlines.get(&node.id).filter(|&&(index, _)| index == at.index);
-        own.map(|&(_, deadline)| deadline).or(drain.deadline)
-    }
-
-    /// A drain is complete once the processes that it had to move have exited, and their files have been copied. Past its
-    /// deadline, or on a node that is down, it waits for no copy.
-    pub(super) fn complete(&mut self, cluster: &Cluster, now: Now, round: &mut Round) {
-        if self.recheck <= now.steady {
-            self.changed.append(&mut self.copying);
-            self.recheck = now.steady + COPY_RECHECK;
+    /// Adds `NodeDrained` for each drain whose allocs have ended and whose disks have been copied. A drain that is past
+    /// its deadline, or whose node is down, does not wait for disks.
+    pub fn complete(&mut self, cluster: &Cluster, now: Now, round: &mut Round) {
+        if self.next_poll <= now.steady {
+            self.to_check.append(&mut self.awaiting_disk_copies);
+            self.next_poll = now.steady + DISK_COPY_POLL_INTERVAL;
         }
-        let is_empty = |node: &Node| match node.drain() {
-            Some((drain, _)) if drain.ignore_system_jobs => !plan::has_ordinary_allocs(cluster, node.id),
-            drain => drain.is_some() && node.occupancy.live.is_empty(),
-        };
-        let changed = std::mem::take(&mut self.changed);
-        let empty: Vec<Node> = changed.into_iter().filter_map(|id| cluster.node(id)).filter(is_empty).collect();
-        let has_time = |node: &&Node| !node.is_down() && self.deadline(**node).is_none_or(|due| now.wall < due);
-        let patient: BTreeSet<NodeId> = empty.iter().filter(has_time).map(|node| node.id).collect();
-        let owed = if patient.is_empty() { Vec::new() } else { cluster.owed_copies(&patient) };
-        let owing: BTreeSet<NodeId> = owed.iter().map(|copy| copy.holder.node).collect();
+        let nodes = std::mem::take(&mut self.to_check).into_iter().filter_map(|id| cluster.node(id));
+        let emptied: Vec<Node> = nodes.filter(|&node| has_no_allocs_to_drain(cluster, node)).collect();
+        let copying = self.nodes_with_pending_copies(cluster, &emptied, now);
 
-        for (node, (_, at)) in empty.into_iter().filter_map(|node| Some((node.id, node.drain()?))) {
-            if owing.contains(&node) {
-                self.copying.insert(node);
+        for node in emptied {
+            let Some((_, set)) = node.drain() else { continue };
+            if copying.contains(&node.id) {
+                self.awaiting_disk_copies.insert(node.id);
                 continue;
             }
-            // It is looked at again, as this round may not land.
-            self.changed.insert(node);
+            // The node is checked again in the next round, because this round may not land.
+            self.to_check.insert(node.id);
             if !round.is_half_full() {
-                round.state(Event::NodeDrained { node, drain: at.index });
+                round.add_event(Event::NodeDrained { node: node.id, drain: set.index });
             }
         }
+    }
+
+    fn nodes_with_pending_copies(&self, cluster: &Cluster, nodes: &[Node], now: Now) -> BTreeSet<NodeId> {
+        let may_wait = |node: Node| !node.is_down() && self.deadlines.of(node).is_none_or(|due| now.wall < due);
+        let waiting: BTreeSet<NodeId> = nodes.iter().filter(|&&node| may_wait(node)).map(|node| node.id).collect();
+        if waiting.is_empty() {
+            return BTreeSet::new();
+        }
+        cluster.owed_copies(&waiting).iter().map(|copy| copy.holder.node).collect()
+    }
+}
+
+/// Returns false for a node that is not draining.
+fn has_no_allocs_to_drain(cluster: &Cluster, node: Node) -> bool {
+    match node.drain() {
+        Some((drain, _)) if drain.ignore_system_jobs => !has_non_system_allocs(cluster, node.id),
+        Some(_) => node.occupancy.live.is_empty(),
+        None => false,
     }
 }

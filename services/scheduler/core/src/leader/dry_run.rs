@@ -1,4 +1,4 @@
-//! What would be done for a job, were it registered, however many rounds that took. Nothing comes of it.
+//! `job plan`: forecasts what registering a job would do, over all the rounds that it would take. It appends nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,60 +7,65 @@ use orch_model::eval::{Trigger, Waiting};
 use orch_model::job::{JobSpec, JobVersion};
 use orch_model::live::{DryRun, Forecast};
 use orch_model::record::{Role, Stamp};
-use orch_model::{Entropy, Name, Timestamp};
+use orch_model::{Actor, Entropy, Index, Name, Timestamp};
 use orch_state::Cluster;
 use orch_state::cluster::{Desire, Job, Revision};
 
-use super::drains::Drains;
 use crate::Config;
-use crate::fleet::Fleet;
-use crate::plan::{self, Matter, Planning};
+use crate::placement::Fleet;
+use crate::reconcile::{DrainDeadlines, Environment, JobToReconcile, reconcile, unmet_dependencies};
 use crate::round::Round;
 
-/// It needs nothing but the view, so a standby can answer as well as the active scheduler.
-pub fn dry_run(
-    config: &Config,
-    cluster: &Cluster,
-    DryRun { definition, stop, .. }: DryRun,
-    now: Timestamp,
-) -> Forecast {
-    let (key, incarnation, actor) = (definition.job.clone(), definition.incarnation, Role::Scheduler.named("dry run"));
-    let desire = if stop { Desire::Stop { purge: false, skip_shutdown_delay: false } } else { Desire::Run };
-    let known = cluster.incarnation(incarnation).and_then(|job| job.revision(definition.version));
-    let may_wait = !stop && !definition.spec.is_parent() && known.is_none_or(|revision| !revision.may_start());
-    // What is shown is what the job does once nothing holds it, and for a parent that is what each child does.
-    let spec = JobSpec { periodic: None, parameterized: None, ..definition.spec.clone() };
-    let definition = Arc::new(JobVersion { spec, ..JobVersion::clone(&definition) });
-    let (submitted, stable, released) = (Stamp::default(), false, true);
-    let latest =
-        Revision { definition, desire, submitted, actor: actor.clone(), stable, released, source: None, tag: None };
-    let job = Job { created: Default::default(), latest, earlier: BTreeMap::new() };
+/// A dry run needs nothing but the view, so a standby scheduler can do it as well as the active one.
+pub fn dry_run(config: &Config, cluster: &Cluster, request: DryRun, now: Timestamp) -> Forecast {
+    let DryRun { definition, stop, .. } = request;
+    let actor = Role::Scheduler.named("dry run");
+    let job = runnable_job(&definition, Desire::from_stop_flag(stop), actor.clone());
 
     let mut fleet = Fleet::default();
     for node in cluster.nodes(..) {
         fleet.refresh(node.id, Some(node));
     }
-    let (round, entropy) = (&mut Round::dry(cluster, actor), &mut Entropy::from_seed(0));
-    let matter = Matter {
-        key: &key,
-        incarnation,
-        job: Some(&job),
-        unasked: &Trigger::JobRegistered,
-        verdicts: &BTreeMap::new(),
-    };
-    let planning = Planning {
+    let env = Environment {
         cluster,
         fleet: &mut fleet,
-        round,
-        entropy,
+        entropy: &mut Entropy::from_seed(0),
         now,
         lost_after: config.lost_after,
-        drains: &Drains::default(),
-        confirms: &|_| true,
-        tells_of_silence: false,
+        drain_deadlines: &DrainDeadlines::default(),
+        confirmed_by_node: &|_| true,
+        confirmation_is_overdue: false,
     };
-    let (_, mut forecast) = plan::plan(planning, &matter);
-    let unmet = if may_wait { plan::unmet_dependencies(cluster, &job) } else { Vec::new() };
-    forecast.waiting.extend(unmet.into_iter().map(|reason| Waiting { group: Name::default(), count: 0, reason }));
+    let target = JobToReconcile {
+        key: job.key(),
+        incarnation: job.incarnation(),
+        job: Some(&job),
+        trigger: &Trigger::JobRegistered,
+        repairs: &BTreeMap::new(),
+    };
+    let mut forecast = reconcile(env, &mut Round::for_dry_run(cluster, actor), &target).forecast;
+
+    let stored = cluster.incarnation(definition.incarnation).and_then(|job| job.revision(definition.version));
+    if !stop && !definition.spec.is_parent() && stored.is_none_or(|revision| !revision.may_start()) {
+        let unmet = unmet_dependencies(cluster, &job).into_iter();
+        forecast.waiting.extend(unmet.map(|reason| Waiting { group: Name::default(), count: 0, reason }));
+    }
     forecast
+}
+
+/// Builds the job as it would run once its dependencies are met. For a periodic or parameterized job, that is what each
+/// of its children would run.
+fn runnable_job(definition: &JobVersion, desire: Desire, actor: Actor) -> Job {
+    let spec = JobSpec { periodic: None, parameterized: None, ..definition.spec.clone() };
+    let latest = Revision {
+        definition: Arc::new(JobVersion { job: definition.job.clone(), spec, ..*definition }),
+        desire,
+        submitted: Stamp::default(),
+        actor,
+        stable: false,
+        released: true,
+        source: None,
+        tag: None,
+    };
+    Job { created: Index::ZERO, latest, earlier: BTreeMap::new() }
 }

@@ -1,7 +1,8 @@
-//! Tells which nodes have been silent for too long.
+//! Tells which nodes have missed their heartbeats for too long.
 //!
-//! A silence counts only for as long as the scheduler can show that it was listening. So a pause, a lost connection or
-//! a takeover starts every node's grace again, and never marks a healthy cluster down.
+//! Missed heartbeats count only while the scheduler can show that it was able to receive them, which it does by
+//! probing itself over the bus. So a pause, a lost connection or a takeover restarts every node's grace period, and
+//! never marks a healthy cluster down.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,57 +12,61 @@ use orch_state::Cluster;
 
 use super::Scheduler;
 
-/// Without word from itself for this long, the scheduler has been paused or starved.
-const DEAF_AFTER: Duration = Scheduler::PROBE_INTERVAL.saturating_add(Scheduler::PROBE_TIMEOUT).saturating_mul(2);
+/// If no probe of itself has completed for this long, the scheduler has been paused or starved of CPU.
+const MAX_SELF_PROBE_GAP: Duration =
+    Scheduler::PROBE_INTERVAL.saturating_add(Scheduler::PROBE_TIMEOUT).saturating_mul(2);
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// All of its times are on the steady clock.
+/// All of these times are on the steady clock.
 pub(super) struct Liveness {
     grace: Duration,
+    /// Since when the scheduler has been able to receive heartbeats without a break.
     listening_since: Duration,
-    heard_itself: Duration,
-    swept: Duration,
-    heard: BTreeMap<NodeId, Duration>,
+    last_self_probe: Duration,
+    last_sweep: Duration,
+    last_heartbeats: BTreeMap<NodeId, Duration>,
 }
 
 impl Liveness {
     pub fn new(grace: Duration, now: Now) -> Self {
         let now = now.steady;
-        Self { grace, listening_since: now, heard_itself: now, swept: now, heard: BTreeMap::new() }
+        Self { grace, listening_since: now, last_self_probe: now, last_sweep: now, last_heartbeats: BTreeMap::new() }
     }
 
-    pub fn heard(&mut self, node: NodeId, now: Now) {
-        let heard = self.heard.entry(node).or_default();
-        *heard = now.steady.max(*heard);
+    pub fn record_heartbeat(&mut self, node: NodeId, now: Now) {
+        let last = self.last_heartbeats.entry(node).or_default();
+        *last = now.steady.max(*last);
     }
 
-    pub fn own_hearing(&mut self, works: bool, now: Now) {
-        if !works || self.is_deaf(now) {
-            self.interrupt(now);
+    pub fn record_self_probe(&mut self, succeeded: bool, now: Now) {
+        if !succeeded || self.was_paused(now) {
+            self.restart_grace_periods(now);
         }
-        self.heard_itself = now.steady.max(self.heard_itself);
+        self.last_self_probe = now.steady.max(self.last_self_probe);
     }
 
-    pub fn interrupt(&mut self, now: Now) {
+    pub fn restart_grace_periods(&mut self, now: Now) {
         self.listening_since = now.steady.max(self.listening_since);
     }
 
-    /// The nodes that are not down, and should be.
-    pub fn overdue(&mut self, cluster: &Cluster, now: Now) -> Vec<NodeId> {
-        if self.is_deaf(now) || now.steady.saturating_sub(self.swept) < SWEEP_INTERVAL {
+    /// Returns the nodes whose grace period has run out, and that are not marked down yet.
+    pub fn expired_nodes(&mut self, cluster: &Cluster, now: Now) -> Vec<NodeId> {
+        if self.was_paused(now) || now.steady.saturating_sub(self.last_sweep) < SWEEP_INTERVAL {
             return Vec::new();
         }
-        self.swept = now.steady;
-        let last_heard = |id| self.heard.get(&id).copied().unwrap_or(now.steady);
-        self.heard = cluster.nodes(..).filter(|node| !node.is_down()).map(|it| (it.id, last_heard(it.id))).collect();
+        self.last_sweep = now.steady;
+        // This forgets the nodes that are down or collected, and starts the grace period of new ones.
+        let last_heartbeat = |id| self.last_heartbeats.get(&id).copied().unwrap_or(now.steady);
+        let up = cluster.nodes(..).filter(|node| !node.is_down());
+        self.last_heartbeats = up.map(|node| (node.id, last_heartbeat(node.id))).collect();
 
-        // Heartbeats that were sent up to the scheduler's last word from itself have surely been taken in.
-        let silence = |heard: Duration| self.heard_itself.saturating_sub(heard.max(self.listening_since));
-        self.heard.iter().filter(|&(_, &heard)| silence(heard) > self.grace).map(|(&id, _)| id).collect()
+        // Silence is measured up to the last self-probe, because every heartbeat sent before it has been received.
+        let silence = |last: Duration| self.last_self_probe.saturating_sub(last.max(self.listening_since));
+        self.last_heartbeats.iter().filter(|&(_, &last)| silence(last) > self.grace).map(|(&id, _)| id).collect()
     }
 
-    fn is_deaf(&self, now: Now) -> bool {
-        now.steady.saturating_sub(self.heard_itself) > DEAF_AFTER
+    fn was_paused(&self, now: Now) -> bool {
+        now.steady.saturating_sub(self.last_self_probe) > MAX_SELF_PROBE_GAP
     }
 }

@@ -1,18 +1,18 @@
-//! A scheduler's role: it stands by until the active one falls silent, and then elects itself.
+//! Leadership: a scheduler stands by until the active one stops replying to probes, and then elects itself.
 //!
-//! Probes only choose when to take over. What makes it safe is that an election is appended to the same subject as the
-//! plans, so it refuses every plan that was decided before it.
+//! Probes only decide when to take over. A takeover is safe because the election is appended to the same subject as the
+//! plans, so the log's fence refuses every plan that was decided before it. What the leader does is in `term`.
 
-mod agenda;
 mod confirmations;
-pub(crate) mod cost;
-pub(crate) mod drains;
+mod cost;
+mod drains;
 mod dry_run;
 mod intents;
+mod job_queue;
 mod liveness;
 mod periodic;
+mod recovery_pause;
 mod repair;
-mod roll_call;
 mod sync;
 mod term;
 
@@ -25,20 +25,21 @@ use orch_model::record::Role;
 use orch_model::{Actor, Entropy, Epoch, Event, FormatLevel, NodeId, Now, Subject};
 use orch_state::Cluster;
 
+pub use self::cost::is_costly_to_forecast;
 pub use self::dry_run::dry_run;
 use self::term::Term;
 use crate::Config;
 
-/// What came of asking the elected scheduler whether it is there. The active one asks itself, which shows that it can
-/// hear.
+/// The result of probing the elected scheduler over the bus. The active scheduler probes itself, which shows that it
+/// can receive heartbeats.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Probe {
     Answered,
-    /// Nobody is listening: its process has ended, or has lost its connection.
+    /// The probe had no subscriber: the scheduler's process has ended, or has lost its connection.
     Gone,
-    /// It did not answer within [`Scheduler::PROBE_TIMEOUT`].
+    /// The scheduler did not reply within [`Scheduler::PROBE_TIMEOUT`].
     Silent,
-    /// The asker has no connection, and so has learnt nothing.
+    /// The sender of the probe has no connection, and so has learnt nothing.
     CutOff,
 }
 
@@ -48,19 +49,25 @@ pub struct Scheduler {
     entropy: Entropy,
     /// `Some` while this one is the active scheduler.
     term: Option<Term>,
-    /// The scheduler whose last probes have failed, and how many did.
-    suspect: Option<(SchedulerId, u32)>,
+    failed_probes: Option<FailedProbes>,
+}
+
+/// How many probes of one scheduler have failed in a row.
+#[derive(Clone, Copy)]
+struct FailedProbes {
+    target: SchedulerId,
+    count: u32,
 }
 
 impl Scheduler {
     pub const PROBE_INTERVAL: Duration = Duration::from_millis(400);
     pub const PROBE_TIMEOUT: Duration = Duration::from_millis(700);
 
-    /// One silence can be the asker's own pause, so it takes two in a row.
-    const SILENCES: u32 = 2;
+    /// One timeout can be due to a pause of the scheduler that probes, so a takeover needs two in a row.
+    const FAILED_PROBES_FOR_TAKEOVER: u32 = 2;
 
     pub fn new(config: Config, mut entropy: Entropy) -> Self {
-        Self { id: SchedulerId::random(&mut entropy), config, entropy, term: None, suspect: None }
+        Self { id: SchedulerId::random(&mut entropy), config, entropy, term: None, failed_probes: None }
     }
 
     pub fn id(&self) -> SchedulerId {
@@ -75,8 +82,8 @@ impl Scheduler {
         self.term.is_some()
     }
 
-    /// What to append next, if anything: plans, or on the intent subject a change to a job. Call it again once that has
-    /// been folded, or after [`Self::abandon`].
+    /// Returns the next draft, if there is one: an election, a round of plans, or changes to jobs. Call it again once
+    /// the draft has been folded, or after [`Self::abandon`].
     pub fn decide(&mut self, cluster: &Cluster, now: Now) -> Option<Draft> {
         let elected = cluster.election();
         let Some(election) = elected.filter(|election| election.scheduler == self.id) else {
@@ -90,85 +97,92 @@ impl Scheduler {
         term.decide(cluster, now, &mut self.entropy)
     }
 
-    /// Whether a job waits for [`Self::decide_costly`].
+    /// Whether any job is waiting for [`Self::decide_costly`].
     pub fn has_costly_work(&self) -> bool {
         self.term.as_ref().is_some_and(Term::has_costly_work)
     }
 
-    /// As [`Self::decide`], which leaves out the jobs that take long to plan. This takes one of them in, so it is to be
-    /// given a copy of the view, and a thread that nobody waits for.
+    /// Like [`Self::decide`], but also plans one of the jobs that `decide` sets aside because they take long. Call it
+    /// with a copy of the view, on a thread that may block.
     pub fn decide_costly(&mut self, cluster: &Cluster, now: Now) -> Option<Draft> {
-        self.term.iter_mut().for_each(|term| term.admit_costly_job(cluster));
+        if let Some(term) = &mut self.term {
+            term.allow_one_costly_job(cluster);
+        }
         self.decide(cluster, now)
     }
 
-    /// The nodes that are to be asked for a [`Confirmation`] now. Take them after each decision.
+    /// Returns the nodes that must be sent a request for a [`Confirmation`]. Call it after each decision.
     pub fn take_questions(&mut self) -> Vec<NodeId> {
-        self.term.as_mut().map(|term| term.confirmations().take_questions()).unwrap_or_default()
+        self.term.as_mut().map(|term| term.confirmations().take_requests()).unwrap_or_default()
     }
 
-    /// Takes a node's answer to a question that was sent at `asked`.
-    pub fn confirmed(&mut self, node: NodeId, confirmation: Confirmation, asked: Now) {
+    /// Records a node's reply to a request for confirmation that was sent at `requested`.
+    pub fn confirmed(&mut self, node: NodeId, confirmation: Confirmation, requested: Now) {
         if let Some(term) = &mut self.term {
-            term.confirmations().answered(node, confirmation, asked);
+            term.confirmations().record_reply(node, confirmation, requested);
         }
     }
 
-    /// The last draft was refused, or nobody knows what became of it.
+    /// Reports that the last draft was refused, or that it is not known whether it landed.
     pub fn abandon(&mut self, now: Now) {
         if let Some(term) = &mut self.term {
             term.abandon(now);
         }
     }
 
-    /// How soon [`Self::decide`] has something to do if nothing happens before. A probe's result counts as something
-    /// happening, and drives the slower timers.
+    /// Returns how long the shell may wait before it calls [`Self::decide`] again. The shell must also call that after
+    /// each change to the view and each probe, and the probes drive the timeouts that are not covered here.
     pub fn patience(&self, now: Now) -> Option<Duration> {
-        self.term.as_ref()?.patience(now)
+        self.term.as_ref()?.idle_timeout(now)
     }
 
-    /// Takes the result of a probe of `target`, which is to be sent each [`Self::PROBE_INTERVAL`] to whoever is
-    /// elected.
+    /// Records the result of a probe of `target`. The shell probes the elected scheduler every
+    /// [`Self::PROBE_INTERVAL`].
     pub fn probed(&mut self, target: SchedulerId, result: Probe, now: Now) {
         if target == self.id {
             if let Some(term) = &mut self.term {
-                term.liveness().own_hearing(result == Probe::Answered, now);
+                term.liveness().record_self_probe(result == Probe::Answered, now);
             }
             return;
         }
-        let failed = self.suspect.filter(|&(suspect, _)| suspect == target).map_or(0, |(_, failed)| failed);
-        self.suspect = match result {
-            Probe::Answered | Probe::CutOff => None,
-            Probe::Gone => Some((target, Self::SILENCES)),
-            Probe::Silent => Some((target, failed.saturating_add(1))),
+        let count = match result {
+            Probe::Answered | Probe::CutOff => 0,
+            Probe::Gone => Self::FAILED_PROBES_FOR_TAKEOVER,
+            Probe::Silent => self.failed_probes_of(target).saturating_add(1),
         };
+        self.failed_probes = Some(FailedProbes { target, count });
     }
 
-    /// Takes a node's heartbeat. Only the active scheduler [answers](answer_heartbeat) one.
+    /// Records a node's heartbeat. Only the active scheduler [replies](answer_heartbeat) to heartbeats.
     pub fn heard(&mut self, cluster: &Cluster, node: NodeId, now: Now) {
-        let Some((term, node)) = self.term.as_mut().zip(cluster.node(node)) else { return };
-        term.liveness().heard(node.id, now);
-        // A node of release 0.1 cannot be asked, so its heartbeat has to do.
+        let (Some(term), Some(node)) = (&mut self.term, cluster.node(node)) else { return };
+        term.liveness().record_heartbeat(node.id, now);
+        // A node of release 0.1 does not serve requests for confirmation, so its heartbeat counts as one.
         if node.info().level() == FormatLevel::ONE {
-            term.confirmations().answered(node.id, Confirmation::default(), now);
+            term.confirmations().record_reply(node.id, Confirmation::default(), now);
         }
     }
 
+    fn failed_probes_of(&self, target: SchedulerId) -> u32 {
+        self.failed_probes.filter(|failed| failed.target == target).map_or(0, |failed| failed.count)
+    }
+
+    /// Returns this scheduler's election, if no scheduler is elected or the elected one has failed its probes.
     fn stand_for_election(&self, elected: Option<SchedulerId>) -> Option<Draft> {
-        let has_failed = |id| self.suspect.is_some_and(|(suspect, failed)| suspect == id && failed >= Self::SILENCES);
-        elected.is_none_or(has_failed).then(|| {
-            let events = vec![Event::SchedulerElected { scheduler: self.id, name: self.config.name.clone() }];
-            Proposal { subject: Subject::Plan, actor: self.actor(), cause: None, events }.into()
-        })
+        if elected.is_some_and(|leader| self.failed_probes_of(leader) < Self::FAILED_PROBES_FOR_TAKEOVER) {
+            return None;
+        }
+        let events = vec![Event::SchedulerElected { scheduler: self.id, name: self.config.name.clone() }];
+        Some(Proposal { subject: Subject::Plan, actor: self.actor(), cause: None, events }.into())
     }
 }
 
-/// It takes nothing but the view, so it never waits for a plan.
+/// Builds the reply to a heartbeat. It needs only the view and not the [`Scheduler`], so it never waits for a round.
 pub fn answer_heartbeat(config: &Config, cluster: &Cluster, epoch: Epoch, node: NodeId, now: Now) -> HeartbeatReply {
-    let standing = cluster.node(node).map(|node| KnownNode {
+    let known_as = cluster.node(node).map(|node| KnownNode {
         registration: node.registration.id,
         down: node.is_down(),
         orders: node.decisions.orders,
     });
-    HeartbeatReply { epoch, interval: config.heartbeat_interval(), known_as: standing, time: Some(now.wall) }
+    HeartbeatReply { epoch, interval: config.heartbeat_interval(), known_as, time: Some(now.wall) }
 }

@@ -1,4 +1,4 @@
-//! One scheduler's time in office: it notes what has changed, and fills one round after another.
+//! One scheduler's term as the leader. It queues the jobs that have changed, and fills one round after another.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -7,60 +7,70 @@ use orch_model::draft::Draft;
 use orch_model::eval::Trigger;
 use orch_model::{Actor, Entropy, Event, Incarnation, Index, NodeId, Now};
 use orch_state::Cluster;
-use orch_state::cluster::Alloc;
+use orch_state::cluster::{Alloc, Family};
 
-use super::agenda::{Agenda, Item};
 use super::confirmations::Confirmations;
 use super::drains::Drains;
 use super::intents::Intents;
+use super::job_queue::{JobQueue, QueuedJob};
 use super::liveness::Liveness;
-use super::repair::Repairs;
-use super::roll_call::RollCall;
+use super::recovery_pause::RecoveryPause;
+use super::repair::{self, Repairs};
 use super::{Scheduler, cost, sync};
 use crate::Config;
-use crate::fleet::{Fleet, Shift};
-use crate::plan::{self, Matter, Planning};
+use crate::placement::{Fleet, NodeChange};
+use crate::reconcile::{Environment, JobToReconcile, Wakeups, reconcile};
 use crate::round::Round;
 
 /// The most nodes that one round marks down. The rest follow a second later.
-const MAX_DOWN: usize = 5_000;
+const MAX_NODES_MARKED_DOWN: usize = 5_000;
+
+/// About how many rows one round reads. Reconciling a job takes time even if it yields no event, and the fold waits
+/// for the lock on the view meanwhile.
+const MAX_ROWS_READ: usize = 50_000;
 
 pub(super) struct Term {
+    /// The index of the election that began this term.
     elected: Index,
     actor: Actor,
-    /// The cluster's changes have been noted up to here.
-    seen: Option<Index>,
+    lost_after: Duration,
+    /// The cluster's changes up to this index have been queued.
+    queued_through: Index,
+    /// The view's count of rebuilds when changes were last queued.
     rebuilds: u64,
+
     fleet: Fleet,
-    agenda: Agenda,
+    queue: JobQueue,
     liveness: Liveness,
-    /// No job is planned while there is one.
-    roll_call: Option<RollCall>,
-    /// How long the roll call after a rewind lasts. A term has one at most, so that no node can keep plans waiting.
-    rewind_roll_call: Option<Duration>,
     repairs: Repairs,
     intents: Intents,
     drains: Drains,
     confirmations: Confirmations,
-    lost_after: Duration,
-    /// The jobs that take too long to be planned on the shared view, and the one that the next round may take even so.
-    costly: VecDeque<Item>,
-    admitted: Option<Incarnation>,
-    /// The nodes that may be owed a full sync.
-    unsynced: BTreeSet<NodeId>,
+    /// The nodes that may need a full sync.
+    to_sync: BTreeSet<NodeId>,
+
+    /// While this is set, no job is reconciled.
+    recovery_pause: Option<RecoveryPause>,
+    /// How long to pause after a rewind. It is taken on first use, so that no node can hold up planning repeatedly.
+    rewind_pause: Option<Duration>,
+
+    /// The jobs that take too long to plan on the shared view.
+    costly_jobs: VecDeque<QueuedJob>,
+    /// The one costly job that the current decision may plan, because it runs on a copy of the view.
+    allowed_costly_job: Option<Incarnation>,
     in_flight: InFlight,
-    /// Whether the last round looked at a large job.
-    planned_large: bool,
+    /// Whether the latest round has reconciled a large job.
+    reconciled_large_job: bool,
 }
 
-/// What the last round dealt with, which has to be looked at again if it does not land.
+/// What the last draft dealt with. If the draft does not land, all of this has to be done again.
 #[derive(Default)]
 struct InFlight {
-    jobs: Vec<Item>,
-    synced: Vec<NodeId>,
-    /// It was no round, but a draft of intents.
-    intents: bool,
-    abandoned: bool,
+    jobs: Vec<QueuedJob>,
+    synced_nodes: Vec<NodeId>,
+    /// Whether the draft held intents, and not a round.
+    is_intents: bool,
+    is_abandoned: bool,
 }
 
 impl Term {
@@ -68,23 +78,23 @@ impl Term {
         Self {
             elected,
             actor,
-            seen: None,
+            lost_after: config.lost_after,
+            queued_through: Index::ZERO,
             rebuilds: 0,
             fleet: Fleet::default(),
-            agenda: Agenda::default(),
+            queue: JobQueue::default(),
             liveness: Liveness::new(config.node_grace, now),
-            roll_call: RollCall::begin(cluster, config.node_grace, now),
-            rewind_roll_call: Some(config.node_grace),
             repairs: Repairs::new(config.orphan_timeout),
             intents: Intents::default(),
             drains: Drains::default(),
             confirmations: Confirmations::new(config.heartbeat_interval()),
-            lost_after: config.lost_after,
-            costly: VecDeque::new(),
-            admitted: None,
-            unsynced: BTreeSet::new(),
+            to_sync: BTreeSet::new(),
+            recovery_pause: RecoveryPause::at_election(cluster, config.node_grace, now),
+            rewind_pause: Some(config.node_grace),
+            costly_jobs: VecDeque::new(),
+            allowed_costly_job: None,
             in_flight: InFlight::default(),
-            planned_large: false,
+            reconciled_large_job: false,
         }
     }
 
@@ -101,208 +111,253 @@ impl Term {
     }
 
     pub fn has_costly_work(&self) -> bool {
-        !self.costly.is_empty()
+        !self.costly_jobs.is_empty()
     }
 
-    pub fn admit_costly_job(&mut self, cluster: &Cluster) {
-        if let Some(Item { job, trigger, .. }) = self.costly.pop_front() {
-            self.admitted = Some(job);
-            self.agenda.add(cluster, job, trigger);
+    /// Lets the next decision plan the costly job that has waited longest.
+    pub fn allow_one_costly_job(&mut self, cluster: &Cluster) {
+        if let Some(QueuedJob { job, trigger, .. }) = self.costly_jobs.pop_front() {
+            self.allowed_costly_job = Some(job);
+            self.queue.push(cluster, job, trigger);
         }
     }
 
     pub fn abandon(&mut self, now: Now) {
-        self.in_flight.abandoned = true;
-        // What kept a plan from the log may have kept heartbeats away too. An intent merely lost a race with a user.
-        if !self.in_flight.intents {
-            self.liveness.interrupt(now);
+        self.in_flight.is_abandoned = true;
+        // Whatever kept a round from reaching the log may have kept heartbeats away too. A draft of intents has most
+        // likely only lost a race with a user's write.
+        if !self.in_flight.is_intents {
+            self.liveness.restart_grace_periods(now);
         }
     }
 
-    pub fn patience(&self, now: Now) -> Option<Duration> {
-        if self.roll_call.is_some() {
+    pub fn idle_timeout(&self, now: Now) -> Option<Duration> {
+        if self.recovery_pause.is_some() {
             return Some(Scheduler::PROBE_INTERVAL);
         }
-        if !self.agenda.is_empty() {
+        if !self.queue.is_empty() {
             return Some(Duration::ZERO);
         }
-        self.agenda.next_alarm().into_iter().chain(self.intents.next_launch()).min().map(|alarm| alarm.since(now.wall))
+        let next = [self.queue.next_timer(), self.intents.next_launch()].into_iter().flatten().min()?;
+        Some(next.since(now.wall))
     }
 
     pub fn decide(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
-        let draft = self.draft(cluster, now, entropy);
-        self.admitted = None;
+        // Users can keep winning the race for the intent subject. So intents and rounds take turns, and intents that
+        // are refused again and again cannot starve the rounds.
+        let round_goes_first = self.in_flight.is_intents;
+        self.queue_changes(cluster, now);
+        let draft = if round_goes_first {
+            self.decide_round(cluster, now, entropy).or_else(|| self.decide_intents(cluster, now, entropy))
+        } else {
+            self.decide_intents(cluster, now, entropy).or_else(|| self.decide_round(cluster, now, entropy))
+        };
+        self.allowed_costly_job = None;
         draft
     }
 
-    fn draft(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
-        // Users can win the race for the intent subject for a long time, so intents and plans take turns.
-        let plans_first = self.in_flight.intents;
-        self.take_stock(cluster, now);
-        let plans = plans_first.then(|| self.fill_round(cluster, now, entropy)).flatten();
-        if plans.is_some() {
-            return plans;
-        }
-        let intents = self.intents.decide(cluster, &self.actor, now.wall, entropy);
-        self.in_flight.intents = intents.is_some();
-        intents.or_else(|| (!plans_first).then(|| self.fill_round(cluster, now, entropy)).flatten())
+    fn decide_intents(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
+        let draft = self.intents.decide(cluster, &self.actor, now.wall, entropy);
+        self.in_flight.is_intents = draft.is_some();
+        draft
     }
 
-    fn fill_round(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
+    fn decide_round(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
         let mut round = Round::new(cluster, self.actor.clone());
+        for node in self.liveness.expired_nodes(cluster, now).into_iter().take(MAX_NODES_MARKED_DOWN) {
+            round.add_event(Event::NodeMarkedDown { node });
+        }
+        self.repairs.exclude_unresponsive_nodes(cluster, now, &mut round);
+        // A round that takes nodes out of service holds nothing else, so that nothing is placed on those nodes.
+        if !round.is_empty() {
+            return round.into_draft();
+        }
 
-        // Nothing else goes in with these, so that nothing is placed on a node as it goes down.
-        let down = self.liveness.overdue(cluster, now);
-        down.into_iter().take(MAX_DOWN).for_each(|node| round.state(Event::NodeMarkedDown { node }));
-        self.repairs.give_up_on_nodes(cluster, now, &mut round);
-        if round.is_empty() {
-            // Syncs come first: they list what the view holds, which is none of this round's orders.
-            self.answer_registrations(cluster, now, &mut round);
-            self.drains.complete(cluster, now, &mut round);
-            self.roll_call.take_if(|roll_call| roll_call.is_over(cluster, now));
-            if self.roll_call.is_none() {
-                self.plan_jobs(cluster, now, entropy, &mut round);
-            }
+        // Syncs come first, because they list the allocs in the view, which has none of this round's orders.
+        self.sync_nodes(cluster, now, &mut round);
+        self.drains.complete(cluster, now, &mut round);
+        self.recovery_pause.take_if(|pause| pause.is_over(cluster, now));
+        if self.recovery_pause.is_none() {
+            self.reconcile_jobs(cluster, now, entropy, &mut round);
         }
         round.into_draft()
     }
 
-    /// Puts on the agenda whatever has changed since the last round.
-    fn take_stock(&mut self, cluster: &Cluster, now: Now) {
-        let InFlight { jobs, synced, abandoned, .. } = std::mem::take(&mut self.in_flight);
-        if abandoned {
-            jobs.into_iter().for_each(|item| self.agenda.add(cluster, item.job, item.trigger));
-            self.unsynced.extend(synced);
+    /// Queues every job that is affected by what has changed since the last decision, and updates the fleet.
+    fn queue_changes(&mut self, cluster: &Cluster, now: Now) {
+        let last_draft = std::mem::take(&mut self.in_flight);
+        if last_draft.is_abandoned {
+            for QueuedJob { job, trigger, .. } in last_draft.jobs {
+                self.queue.push(cluster, job, trigger);
+            }
+            self.to_sync.extend(last_draft.synced_nodes);
         }
 
         let changes = cluster.changes();
-        if std::mem::replace(&mut self.rebuilds, changes.rebuilds) != changes.rebuilds {
-            self.seen = None;
-        }
-        let seen = self
-            .seen
-            .replace(changes.capacity.latest().max(changes.stirred.latest()).max(changes.settings))
-            .unwrap_or(Index::ZERO);
-        changes.stirred.since(seen).for_each(|&job| self.agenda.add(cluster, job, Trigger::AllocEnded));
+        // A rebuild of the view can change rows at indexes that have already been seen, so everything is queued again.
+        let since = if self.rebuilds == changes.rebuilds { self.queued_through } else { Index::ZERO };
+        self.rebuilds = changes.rebuilds;
+        self.queued_through = changes.capacity.latest().max(changes.stirred.latest()).max(changes.settings);
 
-        if changes.settings > seen {
-            self.agenda.fleet_changed(cluster);
+        for &job in changes.stirred.since(since) {
+            self.queue.push(cluster, job, Trigger::AllocEnded);
+        }
+        // New settings can let a blocked job preempt, so they wake the same jobs as a new node does.
+        if changes.settings > since {
+            self.queue.wake_for_membership_change(cluster);
         }
 
-        let mut nodes: BTreeSet<NodeId> = changes.capacity.since(seen).copied().collect();
-        if changes.capacity.last_removal() > seen {
+        let mut nodes: BTreeSet<NodeId> = changes.capacity.since(since).copied().collect();
+        if changes.capacity.last_removal() > since {
             nodes.extend(self.fleet.ids().filter(|&id| cluster.node(id).is_none()));
         }
-        nodes.extend(self.fleet.take_claimed());
-        self.note_nodes(cluster, nodes, now);
+        nodes.extend(self.fleet.take_reserved_nodes());
+        self.refresh_nodes(cluster, nodes, now);
 
-        for (job, trigger) in self.repairs.review(cluster, now, &mut self.unsynced) {
-            self.agenda.add(cluster, job, trigger);
+        self.repairs.refresh(cluster, now, &mut self.to_sync);
+        for job in self.repairs.jobs() {
+            self.queue.push(cluster, job, Trigger::OrphanDetected);
         }
-        for job in self.confirmations.due(changes.index, now) {
-            self.agenda.add(cluster, job, Trigger::Deployment);
+        for job in self.confirmations.jobs_to_wake(changes.index, now) {
+            self.queue.push(cluster, job, Trigger::Deployment);
         }
-        self.agenda.wake_dependents(cluster);
-        self.agenda.ring_alarms(cluster, now.wall);
+        self.queue.wake_for_job_changes(cluster);
+        self.queue.wake_for_timers(cluster, now.wall);
     }
 
-    fn note_nodes(&mut self, cluster: &Cluster, nodes: BTreeSet<NodeId>, now: Now) {
-        let (mut reshaped, mut roomier) = (false, Vec::new());
+    /// Reads `nodes` from the view again, and queues the jobs that run on them or wait for them.
+    fn refresh_nodes(&mut self, cluster: &Cluster, nodes: BTreeSet<NodeId>, now: Now) {
+        let mut membership_changed = false;
+        let mut gained_capacity = Vec::new();
         for id in nodes {
             let node = cluster.node(id);
-            let shift = self.fleet.refresh(id, node);
-            match shift {
-                Shift::Reshaped => reshaped = true,
-                Shift::Roomier => roomier.push(id),
-                Shift::None => {}
+            let change = self.fleet.refresh(id, node);
+            match change {
+                NodeChange::Membership => membership_changed = true,
+                NodeChange::GainedCapacity => gained_capacity.push(id),
+                NodeChange::None => {}
             }
-            if node.is_some_and(|node| node.awaits_sync()) && self.unsynced.insert(id) {
-                self.liveness.heard(id, now);
+            // A new registration shows that the node is alive, just as a heartbeat does.
+            if node.is_some_and(|node| node.awaits_sync()) && self.to_sync.insert(id) {
+                self.liveness.record_heartbeat(id, now);
             }
-            let is_draining = node.is_some_and(|node| node.drain().is_some());
-            self.drains.note(id, node, self.elected, now);
-            // A node that takes no allocs may be down or draining, or have just come back or had its drain cancelled.
-            if shift == Shift::Reshaped || node.is_none_or(|node| !node.takes_allocs()) {
+            self.drains.note_node(id, node, self.elected, now);
+
+            // The fleet does not track a node that takes no allocs. Any change to such a node may matter to its allocs:
+            // it may have gone down or reconnected, or had a drain set or cancelled.
+            if change == NodeChange::Membership || node.is_none_or(|node| !node.takes_allocs()) {
+                let is_draining = node.is_some_and(|node| node.drain().is_some());
                 let trigger = if is_draining { Trigger::NodeDrain } else { Trigger::NodeChanged };
                 let jobs: BTreeSet<Incarnation> =
-                    cluster.live_allocs_on(id).map(|it| it.placement.incarnation).collect();
-                jobs.into_iter().for_each(|job| self.agenda.add(cluster, job, trigger.clone()));
+                    cluster.live_allocs_on(id).map(|alloc| alloc.placement.incarnation).collect();
+                for job in jobs {
+                    self.queue.push(cluster, job, trigger.clone());
+                }
             }
         }
-        if reshaped {
-            self.agenda.fleet_changed(cluster);
+        if membership_changed {
+            self.queue.wake_for_membership_change(cluster);
         }
-        self.agenda.room_gained(cluster, &self.fleet, roomier);
+        self.queue.wake_for_capacity(cluster, &self.fleet, gained_capacity);
     }
 
-    fn answer_registrations(&mut self, cluster: &Cluster, now: Now, round: &mut Round) {
+    /// Sends a full sync to the nodes that have registered or have a new finding, using up to half of the round.
+    fn sync_nodes(&mut self, cluster: &Cluster, now: Now, round: &mut Round) {
         while !round.is_half_full()
-            && let Some(id) = self.unsynced.pop_first()
+            && let Some(id) = self.to_sync.pop_first()
         {
-            if let Some(node) = cluster.node(id).filter(|&node| node.awaits_sync() || Repairs::owes_sync(cluster, node))
-            {
-                if cluster.election().is_some_and(|election| node.registration.indicates_rewind(election.epoch))
-                    && let Some(duration) = self.rewind_roll_call.take()
-                {
-                    self.roll_call = Some(RollCall::after_a_rewind(duration, now));
-                }
-                sync::send(cluster, node, round);
-                self.in_flight.synced.push(id);
+            let Some(node) = cluster.node(id) else { continue };
+            if !node.awaits_sync() && !repair::needs_sync(cluster, node) {
+                continue;
             }
+            if cluster.election().is_some_and(|election| node.registration.indicates_rewind(election.epoch))
+                && let Some(duration) = self.rewind_pause.take()
+            {
+                self.recovery_pause = Some(RecoveryPause::after_rewind(duration, now));
+            }
+            sync::send(cluster, node, round);
+            self.in_flight.synced_nodes.push(id);
         }
     }
 
-    fn plan_jobs(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy, round: &mut Round) {
-        /// Looking at a job costs time even when nothing comes of it, and the fold waits meanwhile.
-        const MAX_ALLOCS_LOOKED_AT: usize = 50_000;
-
-        let (mut looked_at, mut unfinished) = (0, Vec::new());
-        // After a round of large jobs, small ones get a round to themselves, which is through much sooner.
-        let yields = std::mem::take(&mut self.planned_large);
-        // A large job also waits for the next round where it has a better chance of fitting whole.
-        let admits = |item: &Item, round: &Round, planned_large: bool| match item.large {
-            true => !round.is_half_full() && (!yields || planned_large || round.is_empty()),
-            false => !round.is_full(),
+    /// Reconciles queued jobs until the queue is empty or the round is full.
+    fn reconcile_jobs(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy, round: &mut Round) {
+        let follows_large_job = std::mem::take(&mut self.reconciled_large_job);
+        let accepts = |queued: &QueuedJob, round: &Round, has_large_job: bool| {
+            if !queued.is_large {
+                return !round.is_full();
+            }
+            // After a round with a large job, small jobs get a round to themselves, which lands much sooner.
+            let is_for_small_jobs = follows_large_job && !has_large_job && !round.is_empty();
+            // A large job also waits for the next round if that gives it a better chance of fitting whole.
+            !is_for_small_jobs && !round.is_half_full()
         };
-        while looked_at < MAX_ALLOCS_LOOKED_AT
-            && let Some(item) = self.agenda.next(&self.fleet, |item| admits(item, round, self.planned_large))
+
+        let mut rows_read = 0;
+        let mut unfinished = Vec::new();
+        while rows_read < MAX_ROWS_READ
+            && let Some(queued) = self.queue.pop_if(&self.fleet, |job| accepts(job, round, self.reconciled_large_job))
         {
-            let Some(family) = cluster.family(item.job) else {
-                self.agenda.watch(item.job, Default::default());
-                self.confirmations.inquire(item.job, BTreeSet::new(), now);
+            let Some(family) = cluster.family(queued.job) else {
+                // Everything of the job has been collected.
+                self.queue.set_wakeups(queued.job, Wakeups::default());
+                self.confirmations.wait_for(queued.job, BTreeSet::new(), now);
                 continue;
             };
-            let (job, verdicts) = (cluster.incarnation(item.job).map(AsRef::as_ref), self.repairs.verdicts(item.job));
+            let job = cluster.incarnation(queued.job);
             let is_costly = job.is_some_and(|job| !job.is_stopped() && cost::is_costly(cluster, job.spec()));
-            if is_costly && self.admitted != Some(item.job) {
-                if self.costly.iter().all(|waiting| waiting.job != item.job) {
-                    self.costly.push_back(item);
+            if is_costly && self.allowed_costly_job != Some(queued.job) {
+                if self.costly_jobs.iter().all(|waiting| waiting.job != queued.job) {
+                    self.costly_jobs.push_back(queued);
                 }
                 continue;
             }
-            self.planned_large |= item.large;
-            looked_at += 1 + family.allocs.len() + job.map_or(0, |job| job.spec().groups.len());
-            let matter = Matter { key: &family.job, incarnation: item.job, job, unasked: &item.trigger, verdicts };
-            let planning = Planning {
-                cluster,
-                fleet: &mut self.fleet,
-                round,
-                entropy,
-                now: now.wall,
-                lost_after: self.lost_after,
-                drains: &self.drains,
-                confirms: &|alloc: &Alloc| self.confirmations.confirms(alloc, cluster.changes().index, now),
-                tells_of_silence: self.confirmations.is_overdue(item.job, now),
-            };
-            let (mut watch, _) = plan::plan(planning, &matter);
-            self.confirmations.inquire(item.job, std::mem::take(&mut watch.unconfirmed), now);
-            self.intents.note_planned(cluster, item.job);
-            if watch.unfinished {
-                unfinished.push(item.clone());
+            self.reconciled_large_job |= queued.is_large;
+            rows_read += 1 + family.allocs.len() + job.map_or(0, |job| job.spec().groups.len());
+
+            let wakeups = self.reconcile_job(cluster, &queued, family, now, entropy, round);
+            if wakeups.immediately {
+                unfinished.push(queued.clone());
             }
-            self.agenda.watch(item.job, watch);
-            self.in_flight.jobs.push(item);
+            self.queue.set_wakeups(queued.job, wakeups);
+            self.in_flight.jobs.push(queued);
         }
-        unfinished.into_iter().for_each(|item| self.agenda.add(cluster, item.job, item.trigger));
+        // These are queued only now, because a job's next plan must see this round in the view.
+        for QueuedJob { job, trigger, .. } in unfinished {
+            self.queue.push(cluster, job, trigger);
+        }
+    }
+
+    fn reconcile_job(
+        &mut self,
+        cluster: &Cluster,
+        queued: &QueuedJob,
+        family: &Family,
+        now: Now,
+        entropy: &mut Entropy,
+        round: &mut Round,
+    ) -> Wakeups {
+        let incarnation = queued.job;
+        let env = Environment {
+            cluster,
+            fleet: &mut self.fleet,
+            entropy,
+            now: now.wall,
+            lost_after: self.lost_after,
+            drain_deadlines: self.drains.deadlines(),
+            confirmed_by_node: &|alloc: &Alloc| self.confirmations.is_confirmed(alloc, cluster.changes().index, now),
+            confirmation_is_overdue: self.confirmations.is_overdue(incarnation, now),
+        };
+        let target = JobToReconcile {
+            key: &family.job,
+            incarnation,
+            job: cluster.incarnation(incarnation).map(AsRef::as_ref),
+            trigger: &queued.trigger,
+            repairs: self.repairs.of_job(incarnation),
+        };
+        let mut wakeups = reconcile(env, round, &target).wakeups;
+        self.confirmations.wait_for(incarnation, std::mem::take(&mut wakeups.on_confirmation_from), now);
+        self.intents.note_planned(cluster, incarnation);
+        wakeups
     }
 }

@@ -1,4 +1,4 @@
-//! Emptying nodes.
+//! Tests of draining nodes.
 
 use std::time::Duration;
 
@@ -10,11 +10,12 @@ use orch_model::{Event, NodeId, Subject, Timestamp};
 use super::fixtures::{HEALTH, job, node, service};
 use super::world::World;
 
+/// Starts a drain that may take `seconds`, and returns its deadline. The scheduler does not run yet.
 fn drain(world: &mut World, node: NodeId, seconds: u64) -> Option<Timestamp> {
     let drain = Drain::new(world.now.wall, Some(Duration::from_secs(seconds)));
-    let (deadline, drain) = (drain.deadline, Some(drain));
+    let deadline = drain.deadline;
     let ineligible = Event::NodeEligibilitySet { node, eligible: false, reason: String::new() };
-    world.append(Subject::Intent, vec![Event::NodeDrainSet { node, drain }, ineligible]);
+    world.append(Subject::Intent, vec![Event::NodeDrainSet { node, drain: Some(drain) }, ineligible]);
     deadline
 }
 
@@ -23,20 +24,24 @@ fn is_draining(world: &World, node: NodeId) -> bool {
 }
 
 #[test]
-fn one_copy_always_serves_when_both_hosts_are_drained() {
+fn one_alloc_always_serves_when_both_nodes_are_drained() {
     let (mut world, nodes) = World::with_nodes(2);
     world.run("web", service(2, |group| group.migrate = Some(MigrateStrategy { max_parallel: 1, health: HEALTH })));
-    world.judge("web", true);
-    let until = nodes.iter().map(|&node| drain(&mut world, node, 600)).last().unwrap();
+    world.report_health("web", true);
+    drain(&mut world, nodes[0], 600);
+    let until = drain(&mut world, nodes[1], 600);
     world.settle();
-    assert_eq!(world.obey("web"), 1);
-    world.pass(10);
-    assert_eq!((world.staying("web").len(), world.waits("web").last()), (1, Some(&(1, WaitReason::Drain { until }))));
+    assert_eq!(world.end_stopping("web"), 1);
+    world.run_for_seconds(10);
+    assert_eq!(
+        (world.active_allocs("web").len(), world.waiting("web").last()),
+        (1, Some(&(1, WaitReason::Drain { until })))
+    );
 
     let spare = world.add_node(node("spare"));
-    assert_eq!(world.obey("web"), 0, "the first replacement is not healthy yet");
-    world.judge("web", true);
-    assert_eq!((world.obey("web"), world.copies_on("web", &[spare])), (1, vec![2]));
+    assert_eq!(world.end_stopping("web"), 0, "the first replacement is not healthy yet");
+    world.report_health("web", true);
+    assert_eq!((world.end_stopping("web"), world.count_on("web", &[spare])), (1, vec![2]));
     assert!(nodes.iter().all(|&node| !is_draining(&world, node)));
 }
 
@@ -47,13 +52,13 @@ fn batch_work_has_until_the_deadline_and_system_jobs_go_last() {
     world.run("agent", job(JobKind::System, 1));
     drain(&mut world, nodes[0], 30);
     world.settle();
-    world.pass(29);
-    assert_eq!((world.stopping("report").len(), world.stopping("agent").len()), (0, 0));
+    world.run_for_seconds(29);
+    assert_eq!((world.stopping_allocs("report").len(), world.stopping_allocs("agent").len()), (0, 0));
 
-    world.pass(1);
-    assert_eq!(world.obey("report"), 1);
+    world.run_for_seconds(1);
+    assert_eq!(world.end_stopping("report"), 1);
     assert!(is_draining(&world, nodes[0]), "a process has yet to exit");
-    assert_eq!(world.obey("agent"), 1);
+    assert_eq!(world.end_stopping("agent"), 1);
     assert!(!is_draining(&world, nodes[0]));
 }
 
@@ -62,10 +67,10 @@ fn a_cancelled_drain_leaves_nothing_waiting() {
     let (mut world, nodes) = World::with_nodes(1);
     world.run("report", job(JobKind::Batch, 1));
     drain(&mut world, nodes[0], 30);
-    world.pass(1);
-    world.tell(Subject::Intent, Event::NodeDrainSet { node: nodes[0], drain: None });
-    world.pass(60);
-    assert_eq!((world.staying("report").len(), world.waits("report")), (1, vec![]));
+    world.run_for_seconds(1);
+    world.append_and_settle(Subject::Intent, Event::NodeDrainSet { node: nodes[0], drain: None });
+    world.run_for_seconds(60);
+    assert_eq!((world.active_allocs("report").len(), world.waiting("report")), (1, vec![]));
 }
 
 #[test]
@@ -73,24 +78,24 @@ fn a_deadline_is_counted_on_the_schedulers_own_clock() {
     let (mut world, nodes) = World::with_nodes(1);
     world.run("report", job(JobKind::Batch, 1));
     let drain = Drain::new(world.now.wall - Duration::from_hours(2), Some(Duration::from_secs(30)));
-    world.tell(Subject::Intent, Event::NodeDrainSet { node: nodes[0], drain: Some(drain) });
-    world.pass(29);
-    assert!(world.stopping("report").is_empty());
-    world.pass(1);
-    assert_eq!(world.stopping("report").len(), 1);
+    world.append_and_settle(Subject::Intent, Event::NodeDrainSet { node: nodes[0], drain: Some(drain) });
+    world.run_for_seconds(29);
+    assert!(world.stopping_allocs("report").is_empty());
+    world.run_for_seconds(1);
+    assert_eq!(world.stopping_allocs("report").len(), 1);
 }
 
 #[test]
-fn a_copy_does_not_leave_on_the_strength_of_one_whose_node_is_silent() {
+fn an_alloc_is_not_migrated_until_the_other_allocs_node_confirms_that_it_runs() {
     let (mut world, nodes) = World::with_nodes(2);
     world.run("web", service(2, |group| group.migrate = Some(MigrateStrategy { max_parallel: 1, health: HEALTH })));
-    world.judge("web", true);
-    world.silent.insert(nodes[1]);
+    world.report_health("web", true);
+    world.silent_nodes.insert(nodes[1]);
     drain(&mut world, nodes[0], 600);
-    world.pass(5);
-    assert!(world.stopping("web").is_empty());
-    assert!(world.waits("web").contains(&(1, WaitReason::Confirmation { node: "n1".into() })));
-    world.silent.clear();
-    world.pass(1);
-    assert_eq!(world.stopping("web").len(), 1);
+    world.run_for_seconds(5);
+    assert!(world.stopping_allocs("web").is_empty());
+    assert!(world.waiting("web").contains(&(1, WaitReason::Confirmation { node: "n1".into() })));
+    world.silent_nodes.clear();
+    world.run_for_seconds(1);
+    assert_eq!(world.stopping_allocs("web").len(), 1);
 }

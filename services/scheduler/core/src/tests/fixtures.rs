@@ -6,7 +6,7 @@ use orch_model::alloc::Resources;
 use orch_model::job::*;
 use orch_model::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
 
-/// It has room for ten of [`job`]'s allocs.
+/// A node with the capacity for ten allocs of [`job`].
 pub fn node(name: &str) -> NodeInfo {
     NodeInfo {
         name: name.into(),
@@ -23,6 +23,7 @@ pub fn node(name: &str) -> NodeInfo {
     }
 }
 
+/// A job with one group "g", which has one task "t".
 pub fn job(kind: JobKind, count: u32) -> JobSpec {
     let task = Task {
         name: "t".into(),
@@ -32,22 +33,23 @@ pub fn job(kind: JobKind, count: u32) -> JobSpec {
         ..Task::default()
     };
     let group = Group { name: "g".into(), count, disk_mb: 10, tasks: vec![task], ..Group::default() };
-    let (datacenters, node_pool) = (vec!["*".into()], "default".into());
+    let datacenters = vec!["*".into()];
+    let node_pool = "default".into();
     JobSpec { kind, priority: 50, datacenters, node_pool, groups: vec![group], ..JobSpec::default() }
 }
 
 pub fn service(count: u32, change: impl FnOnce(&mut Group)) -> JobSpec {
-    with(job(JobKind::Service, count), change)
+    with_group(job(JobKind::Service, count), change)
 }
 
-pub fn with(mut job: JobSpec, change: impl FnOnce(&mut Group)) -> JobSpec {
+pub fn with_group(mut job: JobSpec, change: impl FnOnce(&mut Group)) -> JobSpec {
     change(&mut job.groups[0]);
     job
 }
 
-/// The same job, changed in a way that needs new processes.
-pub fn release(job: &JobSpec, name: &str) -> JobSpec {
-    with(job.clone(), |group| drop(group.tasks[0].env.insert("RELEASE".into(), name.into())))
+/// The same job with another environment, which cannot be updated in place.
+pub fn with_new_env(job: &JobSpec, value: &str) -> JobSpec {
+    with_group(job.clone(), |group| drop(group.tasks[0].env.insert("RELEASE".into(), value.into())))
 }
 
 pub fn port(fixed: Option<u16>) -> Port {

@@ -1,10 +1,10 @@
-//! The scheduler's rules, tried on the real fold with users and nodes that are played by the test.
+//! Tests of the scheduler against the real fold. Each test appends the events that users and nodes would.
 
 mod drains;
 pub mod fixtures;
 mod launching;
+mod leadership;
 mod placing;
-mod roles;
 mod rollouts;
 mod updating;
 mod world;

@@ -1,4 +1,4 @@
-//! A log, its fold and a scheduler, with a clock that moves only when it is told to.
+//! The test harness: a log, its fold and a scheduler, with a clock that moves only when a test advances it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -26,8 +26,8 @@ pub struct World {
     pub scheduler: Scheduler,
     pub log: Vec<Entry>,
     pub now: Now,
-    /// The nodes that send no heartbeats.
-    pub silent: BTreeSet<NodeId>,
+    /// The nodes that send no heartbeats and no confirmations.
+    pub silent_nodes: BTreeSet<NodeId>,
     pub entropy: Entropy,
 }
 
@@ -40,15 +40,22 @@ impl World {
         let mut entropy = Entropy::from_seed(7);
         let scheduler = Scheduler::new(Config::named("s"), entropy.fork());
         let now = Now { wall: Timestamp::default(), steady: Duration::ZERO };
-        let (cluster, log, silent) = Default::default();
-        let mut world = Self { cluster, scheduler, log, now, silent, entropy };
-        world.tell(Subject::Intent, Event::FormatRaised { level: FormatLevel::NEWEST });
+        let mut world = Self {
+            cluster: Cluster::default(),
+            scheduler,
+            log: Vec::new(),
+            now,
+            silent_nodes: BTreeSet::new(),
+            entropy,
+        };
+        world.append_and_settle(Subject::Intent, Event::FormatRaised { level: FormatLevel::NEWEST });
         let nodes = (0..count).map(|number| world.add_node(fixtures::node(&format!("n{number}")))).collect();
         (world, nodes)
     }
 
     pub fn append(&mut self, subject: Subject, events: Vec<Event>) {
-        let (id, actor) = (RecordId::random(&mut self.entropy), Role::User.named("test"));
+        let id = RecordId::random(&mut self.entropy);
+        let actor = Role::User.named("test");
         let record = Record { id, epoch: EPOCH, time: self.now.wall, actor, cause: None, events };
         let entry = Entry::new(Index(self.log.len() as u64 + 1), subject, record);
         assert_eq!(entry.events().count(), entry.record.events.len(), "an event is on the wrong subject");
@@ -58,48 +65,54 @@ impl World {
 
     pub fn commit(&mut self, draft: Draft) {
         draft.clone().encode(EPOCH, Index(1), self.now.wall, &mut self.entropy).expect("a draft is within the limits");
-        draft.0.into_iter().for_each(|proposal| self.append(proposal.subject, proposal.events));
+        for proposal in draft.0 {
+            self.append(proposal.subject, proposal.events);
+        }
     }
 
-    /// Lets the scheduler work until it has nothing to say.
+    /// Commits the scheduler's drafts, and replies to its requests for confirmation, until it has nothing left to do.
     pub fn settle(&mut self) {
         for _ in 0..100 {
             let decide = if self.scheduler.has_costly_work() { Scheduler::decide_costly } else { Scheduler::decide };
             let draft = decide(&mut self.scheduler, &self.cluster, self.now);
-            let mut asked = self.scheduler.take_questions();
-            asked.retain(|node| !self.silent.contains(node));
-            asked.iter().for_each(|&node| self.scheduler.confirmed(node, Default::default(), self.now));
+            let mut confirming = self.scheduler.take_questions();
+            confirming.retain(|node| !self.silent_nodes.contains(node));
+            for &node in &confirming {
+                self.scheduler.confirmed(node, Default::default(), self.now);
+            }
             match draft {
                 Some(draft) => self.commit(draft),
-                None if !asked.is_empty() || self.scheduler.has_costly_work() => {}
+                None if !confirming.is_empty() || self.scheduler.has_costly_work() => {}
                 None if self.scheduler.patience(self.now) == Some(Duration::ZERO) => {}
                 None => return,
             }
         }
-        panic!("the scheduler does not come to rest");
+        panic!("the scheduler does not settle");
     }
 
-    pub fn tell(&mut self, subject: Subject, event: Event) {
+    pub fn append_and_settle(&mut self, subject: Subject, event: Event) {
         self.append(subject, vec![event]);
         self.settle();
     }
 
-    pub fn pass(&mut self, seconds: u64) {
+    /// Lets time pass. Each second has a successful probe and a heartbeat from each node, and ends settled.
+    pub fn run_for_seconds(&mut self, seconds: u64) {
         for _ in 0..seconds {
-            self.tick(Duration::from_secs(1));
+            self.advance_clock(Duration::from_secs(1));
             self.scheduler.probed(self.scheduler.id(), Probe::Answered, self.now);
-            for node in self.cluster.nodes(..).filter(|node| !self.silent.contains(&node.id)) {
+            for node in self.cluster.nodes(..).filter(|node| !self.silent_nodes.contains(&node.id)) {
                 self.scheduler.heard(&self.cluster, node.id, self.now);
             }
             self.settle();
         }
     }
 
-    pub fn tick(&mut self, by: Duration) {
+    /// Moves the clock with no probes or heartbeats, as if the scheduler had been paused.
+    pub fn advance_clock(&mut self, by: Duration) {
         self.now = Now { wall: self.now.wall + by, steady: self.now.steady + by };
     }
 
-    /// A new scheduler takes over, knowing nothing but the log.
+    /// Replaces the scheduler with a new one, which knows nothing but the log.
     pub fn fail_over(&mut self) {
         let gone = self.scheduler.id();
         self.scheduler = Scheduler::new(Config::named("s"), self.entropy.fork());
@@ -115,19 +128,20 @@ impl World {
 
     pub fn register(&mut self, node: NodeId, info: Arc<NodeInfo>) {
         let registration = RegistrationId::random(&mut self.entropy);
-        self.tell(
+        self.append_and_settle(
             Subject::Report(node),
             Event::NodeRegistered { node, registration, info, inventory: Vec::new(), rewound: false },
         );
     }
 
-    pub fn cut_off(&mut self, node: NodeId) {
-        self.silent.insert(node);
-        self.pass(Config::NODE_GRACE.as_secs() + 3);
+    /// Stops the node's heartbeats, and waits until it has been marked down.
+    pub fn disconnect(&mut self, node: NodeId) {
+        self.silent_nodes.insert(node);
+        self.run_for_seconds(Config::NODE_GRACE.as_secs() + 3);
     }
 
-    pub fn bring_back(&mut self, node: NodeId) {
-        self.silent.remove(&node);
+    pub fn reconnect(&mut self, node: NodeId) {
+        self.silent_nodes.remove(&node);
         self.register(node, Arc::clone(self.cluster.node(node).unwrap().info()));
     }
 
@@ -137,18 +151,20 @@ impl World {
         Arc::new(JobVersion { job: key(id), incarnation, version, spec })
     }
 
-    /// Registers a job, and leaves it to the caller to let the scheduler work.
+    /// Registers a job, without letting the scheduler run.
     pub fn submit(&mut self, id: &str, spec: JobSpec) {
         let definition = self.next_version(id, spec);
         self.append(Subject::Intent, vec![Event::JobRegistered { definition, created: None }]);
-        self.ask(id, Trigger::JobRegistered);
+        self.create_eval(id, Trigger::JobRegistered);
     }
 
-    pub fn ask(&mut self, id: &str, trigger: Trigger) {
-        let (eval, incarnation) = (EvalId::random(&mut self.entropy), self.incarnation(id));
+    pub fn create_eval(&mut self, id: &str, trigger: Trigger) {
+        let eval = EvalId::random(&mut self.entropy);
+        let incarnation = self.incarnation(id);
         self.append(Subject::Intent, vec![Event::EvalCreated(Evaluation { eval, job: key(id), incarnation, trigger })]);
     }
 
+    /// Registers a job, and settles.
     pub fn run(&mut self, id: &str, spec: JobSpec) {
         self.submit(id, spec);
         self.settle();
@@ -157,40 +173,44 @@ impl World {
     pub fn stop(&mut self, id: &str) {
         let definition = self.next_version(id, self.cluster.job(&key(id)).unwrap().spec().clone());
         let event = Event::JobDeregistered { definition, created: None, purge: false, skip_shutdown_delay: false };
-        self.tell(Subject::Intent, event);
+        self.append_and_settle(Subject::Intent, event);
     }
 
     pub fn incarnation(&self, id: &str) -> Incarnation {
         self.cluster.job(&key(id)).unwrap().incarnation()
     }
 
-    /// Oldest first.
+    /// Returns the job's allocs that match `wanted`, oldest first.
     pub fn allocs(&self, id: &str, wanted: impl Fn(&Alloc) -> bool) -> Vec<Arc<Alloc>> {
         let mut allocs: Vec<_> =
-            self.cluster.allocs_of(self.incarnation(id)).filter(|it| wanted(it)).cloned().collect();
+            self.cluster.allocs_of(self.incarnation(id)).filter(|alloc| wanted(alloc)).cloned().collect();
         allocs.sort_by_key(|alloc| (alloc.placed.index, alloc.placement.ordinal));
         allocs
     }
 
     /// The live allocs that have not been told to stop.
-    pub fn staying(&self, id: &str) -> Vec<Arc<Alloc>> {
+    pub fn active_allocs(&self, id: &str) -> Vec<Arc<Alloc>> {
         self.allocs(id, |alloc| alloc.is_live() && alloc.stop.is_none())
     }
 
-    pub fn stopping(&self, id: &str) -> Vec<Arc<Alloc>> {
+    /// The live allocs that have been told to stop.
+    pub fn stopping_allocs(&self, id: &str) -> Vec<Arc<Alloc>> {
         self.allocs(id, |alloc| alloc.is_live() && alloc.stop.is_some())
     }
 
+    /// The version of each active alloc, oldest alloc first.
     pub fn versions(&self, id: &str) -> Vec<u64> {
-        self.staying(id).iter().map(|alloc| alloc.version().0).collect()
+        self.active_allocs(id).iter().map(|alloc| alloc.version().0).collect()
     }
 
-    pub fn copies_on(&self, id: &str, nodes: &[NodeId]) -> Vec<usize> {
-        nodes.iter().map(|&node| self.staying(id).iter().filter(|alloc| alloc.node() == node).count()).collect()
+    /// How many active allocs of the job each of `nodes` has.
+    pub fn count_on(&self, id: &str, nodes: &[NodeId]) -> Vec<usize> {
+        nodes.iter().map(|&node| self.active_allocs(id).iter().filter(|alloc| alloc.node() == node).count()).collect()
     }
 
-    pub fn waits(&self, id: &str) -> Vec<(u32, WaitReason)> {
-        self.cluster.backlog(self.incarnation(id)).iter().map(|it| (it.count, it.reason.clone())).collect()
+    /// How many allocs the job's last plan left waiting, for each reason.
+    pub fn waiting(&self, id: &str) -> Vec<(u32, WaitReason)> {
+        self.cluster.backlog(self.incarnation(id)).iter().map(|entry| (entry.count, entry.reason.clone())).collect()
     }
 
     pub fn deployment(&self, id: &str) -> Arc<Deployment> {
@@ -198,19 +218,29 @@ impl World {
     }
 
     pub fn end(&mut self, alloc: &Alloc, outcome: Outcome) {
-        let (job, tasks) = (alloc.placement.job.clone(), Arc::default());
-        self.tell(Subject::Report(alloc.node()), Event::AllocEnded { alloc: alloc.id(), job, outcome, tasks });
+        let job = alloc.placement.job.clone();
+        let tasks = Arc::default();
+        self.append_and_settle(
+            Subject::Report(alloc.node()),
+            Event::AllocEnded { alloc: alloc.id(), job, outcome, tasks },
+        );
     }
 
     /// Ends the allocs that have been told to stop, and returns how many there were.
-    pub fn obey(&mut self, id: &str) -> usize {
-        self.stopping(id).iter().map(|alloc| self.end(alloc, Outcome::Stopped)).count()
+    pub fn end_stopping(&mut self, id: &str) -> usize {
+        let stopping = self.stopping_allocs(id);
+        for alloc in &stopping {
+            self.end(alloc, Outcome::Stopped);
+        }
+        stopping.len()
     }
 
-    /// Reports every alloc that awaits a verdict as running, with that verdict.
-    pub fn judge(&mut self, id: &str, healthy: bool) {
-        for alloc in self.staying(id).iter().filter(|alloc| alloc.is_healthy().is_none()) {
-            let (subject, version, alloc) = (Subject::Report(alloc.node()), alloc.version(), alloc.id());
+    /// Reports each active alloc that has no health verdict yet as running, and as healthy or not.
+    pub fn report_health(&mut self, id: &str, healthy: bool) {
+        for alloc in self.active_allocs(id).iter().filter(|alloc| alloc.is_healthy().is_none()) {
+            let subject = Subject::Report(alloc.node());
+            let version = alloc.version();
+            let alloc = alloc.id();
             let running =
                 Event::AllocTransitioned { alloc, job: key(id), phase: Phase::Running, tasks: Arc::default() };
             let verdict = Event::AllocHealthJudged { alloc, job: key(id), version, healthy, reason: "".into() };

@@ -1,0 +1,138 @@
+//! Moves allocs off draining nodes.
+//!
+//! A service's allocs leave as fast as its `migrate` block allows. Batch work may finish first, and system jobs leave
+//! last. At the drain's deadline, whatever is left is stopped.
+
+use std::collections::BTreeMap;
+
+use orch_model::alloc::StopCause;
+use orch_model::job::JobKind;
+use orch_model::{Index, NodeId, Timestamp};
+use orch_state::Cluster;
+use orch_state::cluster::{Alloc, Node};
+
+use super::availability::{self, is_running, is_serving};
+use super::context::Context;
+use super::slots::GroupState;
+
+/// The deadlines of drains by this scheduler's own clock.
+///
+/// The deadline in the log is by the clock of the api service that accepted the drain, which may differ. So the
+/// scheduler times each drain that is set during its term itself, and uses the logged deadline only for older drains.
+#[derive(Default)]
+pub(crate) struct DrainDeadlines(BTreeMap<NodeId, LocalDeadline>);
+
+struct LocalDeadline {
+    /// The index at which the drain was set, which tells it from a later drain of the same node.
+    drain: Index,
+    at: Timestamp,
+}
+
+impl DrainDeadlines {
+    /// Sets the deadline of the drain at index `drain`, unless that drain already has one.
+    pub fn set_once(&mut self, node: NodeId, drain: Index, at: Timestamp) {
+        if self.0.get(&node).is_none_or(|known| known.drain != drain) {
+            self.0.insert(node, LocalDeadline { drain, at });
+        }
+    }
+
+    pub fn remove(&mut self, node: NodeId) {
+        self.0.remove(&node);
+    }
+
+    /// Returns `None` if the node is not draining, or its drain has no deadline.
+    pub fn of(&self, node: Node) -> Option<Timestamp> {
+        let (drain, set) = node.drain()?;
+        match self.0.get(&node.id) {
+            Some(local) if local.drain == set.index => Some(local.at),
+            _ => drain.deadline,
+        }
+    }
+}
+
+/// Whether the node has a live alloc of any job other than a system or sysbatch job.
+pub(crate) fn has_non_system_allocs(cluster: &Cluster, node: NodeId) -> bool {
+    let job_of = |alloc: &Alloc| cluster.incarnation(alloc.placement.incarnation);
+    cluster.live_allocs_on(node).any(|alloc| job_of(alloc).is_none_or(|job| !job.spec().kind.runs_on_every_node()))
+}
+
+/// Stops an alloc if its node is draining and its time has come. Before the deadline, a service's allocs are left to
+/// [`migrate`].
+pub(super) fn stop_if_due(cx: &mut Context, alloc: &Alloc, kind: JobKind, node: Node) {
+    let Some((drain, _)) = node.drain() else { return };
+    if kind.runs_on_every_node() && drain.ignore_system_jobs {
+        return;
+    }
+    // A system job often serves the node's other allocs, so it is stopped once they have gone.
+    let only_system_jobs_remain = kind.runs_on_every_node() && !has_non_system_allocs(cx.cluster, alloc.node());
+    let deadline = cx.drain_deadlines.of(node);
+    if only_system_jobs_remain || deadline.is_some_and(|deadline| deadline <= cx.now) {
+        cx.plan.stop(alloc, StopCause::Drained);
+        return;
+    }
+    if let Some(deadline) = deadline {
+        cx.wakeups.wake_at(deadline);
+    }
+    if kind != JobKind::Service {
+        cx.plan.report_draining(alloc, drain);
+    }
+}
+
+/// The phase that stops as many of a service's allocs on draining nodes as the group's `migrate` block allows.
+pub(super) fn migrate(cx: &mut Context, state: &GroupState) {
+    if state.job.spec().kind != JobKind::Service {
+        return;
+    }
+    let cluster = cx.cluster;
+    let drain_of = |alloc: &Alloc| cluster.node(alloc.node())?.drain().map(|(drain, _)| drain);
+    let mut draining: Vec<&Alloc> =
+        availability::holders(cx, state).filter(|alloc| drain_of(alloc).is_some()).collect();
+    if draining.is_empty() {
+        return;
+    }
+    // This plan may fill an empty slot with an alloc that gets no health verdict. The next alloc may leave once that
+    // one has started, and nothing else would wake the job then.
+    if availability::holders(cx, state).count() < state.wanted.len() {
+        cx.wakeups.on_change_to.push(state.job.key().clone());
+    }
+
+    // A running alloc that is the first in its slot may leave before it has a health verdict, and so may any running
+    // alloc of a group with no `migrate` block. But no serving alloc leaves because such an alloc is up.
+    let may_leave_unjudged = |cx: &Context, alloc: &Alloc| {
+        is_running(cx, alloc)
+            && alloc.health.is_none()
+            && (state.group.migrate.is_none() || alloc.placement.replaces.is_none())
+    };
+    let max_down = state.group.migrate.map_or(usize::MAX, |migrate| migrate.max_parallel.max(1) as usize);
+    // There are two budgets: how many serving allocs may leave, and how many serving or unjudged ones may.
+    let mut serving_budget = max_down.saturating_sub(availability::count_slots_not_serving(cx, state));
+    let is_up = |alloc: &Alloc| is_serving(cx, alloc) || may_leave_unjudged(cx, alloc);
+    let mut total_budget = max_down.saturating_sub(availability::count_slots_down(cx, state, is_up));
+    let unconfirmed = availability::unconfirmed_holders(cx, state, max_down);
+
+    // The nodes with the earliest deadlines go first, and those without a deadline go last.
+    draining.sort_by_key(|alloc| drain_of(alloc).map(|drain| (drain.deadline.is_none(), drain.deadline)));
+    let mut needs_confirmation = false;
+    for alloc in draining {
+        let is_already_down = !is_running(cx, alloc) || alloc.health.is_some_and(|health| !health.healthy);
+        let serves = is_serving(cx, alloc);
+        let is_within_budget =
+            total_budget > 0 && if serves { serving_budget > 0 } else { may_leave_unjudged(cx, alloc) };
+        // The budget must hold even if every unconfirmed alloc turns out to be down.
+        let awaits_confirmation = is_within_budget && serves && serving_budget <= unconfirmed.len();
+        needs_confirmation |= awaits_confirmation;
+
+        if is_already_down {
+            cx.stop_or_lose(alloc, StopCause::Drained);
+        } else if is_within_budget && !awaits_confirmation {
+            total_budget -= 1;
+            serving_budget -= usize::from(serves);
+            cx.stop_or_lose(alloc, StopCause::Drained);
+        } else if let Some(drain) = drain_of(alloc) {
+            cx.plan.report_draining(alloc, drain);
+        }
+    }
+    if needs_confirmation {
+        cx.await_confirmation(&unconfirmed);
+    }
+}

@@ -1,0 +1,336 @@
+//! Places allocs of one version of one group, and counts those that have to wait. It connects the phases to placement.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use orch_model::alloc::{Resources, StopCause, Succession};
+use orch_model::disk::DiskSource;
+use orch_model::eval::{Obstacle, WaitReason};
+use orch_model::job::{DiskPolicy, Group, JobVersion};
+use orch_model::ledger::Slot;
+use orch_model::{Entropy, NodeId, Timestamp};
+use orch_state::Cluster;
+use orch_state::cluster::Alloc;
+
+use super::context::{Context, Wakeups};
+use super::plan_builder::{NewAlloc, PlanBuilder};
+use super::slots::GroupState;
+use super::vacancies::{SlotNeed, Vacancies, Vacancy};
+use crate::placement::{Placer, Preemption, Reservation};
+
+/// How often a job that waits for a stray to end is reconciled again.
+const STRAY_POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What kind of alloc a [`Filler`] places.
+#[derive(Clone, Copy)]
+pub(super) struct AllocTemplate<'a> {
+    pub definition: &'a Arc<JobVersion>,
+    pub group: &'a Group,
+    pub is_canary: bool,
+}
+
+impl<'a> AllocTemplate<'a> {
+    /// An alloc of the job's current version that is not a canary.
+    pub fn regular(state: &GroupState<'a>) -> Self {
+        Self { definition: &state.job.latest.definition, group: state.group, is_canary: false }
+    }
+}
+
+pub(super) struct Filler<'f, 'a, 'r> {
+    cluster: &'a Cluster,
+    template: AllocTemplate<'a>,
+    /// Set if a node runs a stray of this group. Nothing is placed until the stray has ended, so that no work runs
+    /// twice.
+    stray: Option<WaitReason>,
+    placer: Placer<'f>,
+    /// Built when the first alloc finds no capacity.
+    preemption: Option<Preemption>,
+    /// Set once a search has found no node, because the next search would find none either.
+    fleet_is_full: bool,
+    waiting: WaitingAllocs,
+    plan: &'f mut PlanBuilder<'a, 'r>,
+    wakeups: &'f mut Wakeups,
+    entropy: &'f mut Entropy,
+    now: Timestamp,
+}
+
+/// The allocs that cannot be placed yet, by reason.
+#[derive(Default)]
+struct WaitingAllocs {
+    for_capacity: u32,
+    /// For a job that runs on every node, the nodes that could not take their alloc, each with the reason.
+    blocked_nodes: Vec<(NodeId, Obstacle)>,
+    for_stray: u32,
+    for_exit: u32,
+    /// When the last of the allocs that are waited for must have exited.
+    last_exit: Option<Timestamp>,
+    for_delay: u32,
+    /// When the first reschedule delay ends.
+    first_delay_end: Option<Timestamp>,
+}
+
+/// Where an alloc could not be placed.
+enum NoCapacity {
+    Anywhere,
+    /// The alloc can run only on this node.
+    OnNode(NodeId, Obstacle),
+}
+
+impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
+    pub fn new(cx: &'f mut Context<'a, 'r>, template: AllocTemplate<'a>) -> Self {
+        let AllocTemplate { definition, group, .. } = template;
+        let stray = cx.cluster.strays_of(&definition.job).find(|(_, stray)| stray.group.name == group.name);
+        Self {
+            cluster: cx.cluster,
+            template,
+            stray: stray.map(|(node, stray)| WaitReason::Stray { alloc: stray.alloc, node: node.info().name.clone() }),
+            placer: Placer::new(cx.fleet, cx.cluster, &definition.spec, group, &mut cx.alloc_counts),
+            preemption: None,
+            fleet_is_full: false,
+            waiting: WaitingAllocs::default(),
+            plan: &mut cx.plan,
+            wakeups: &mut cx.wakeups,
+            entropy: cx.entropy,
+            now: cx.now,
+        }
+    }
+
+    /// Counts one waiting alloc for a system job that no node is feasible for, so that the plan says why.
+    pub fn count_no_feasible_node(&mut self) {
+        self.waiting.for_capacity += 1;
+    }
+
+    /// Ranks the nodes as if this alloc had already ended.
+    pub fn ignore_for_ranking(&mut self, alloc: &Alloc) {
+        self.placer.ignore_for_ranking(alloc.node());
+    }
+
+    pub fn fill(&mut self, empty: Vec<Vacancy>, vacancies: &Vacancies) {
+        for vacancy in empty {
+            match vacancy {
+                Vacancy::One(slot) => self.fill_one(slot, vacancies),
+                Vacancy::Unused(ordinals) => self.fill_unused(ordinals),
+            }
+        }
+    }
+
+    /// These slots are all alike. So as soon as one has to wait, the rest are only counted.
+    fn fill_unused(&mut self, ordinals: Range<u32>) {
+        for ordinal in ordinals.clone() {
+            let remaining = ordinals.end - ordinal;
+            if self.stray.is_some() {
+                self.waiting.for_stray += remaining;
+                return;
+            }
+            if !self.fleet_is_full && self.plan.is_round_full() {
+                self.plan.defer(&self.template.group.name, remaining);
+                return;
+            }
+            if let Err(failure) = self.place(Slot::Ordinal(ordinal), None, None)
+                && !self.preempt_or_wait(failure)
+            {
+                self.waiting.for_capacity += remaining - 1;
+                return;
+            }
+        }
+    }
+
+    fn fill_one(&mut self, slot: Slot, vacancies: &Vacancies) {
+        match vacancies.need(slot, self.plan) {
+            SlotNeed::Nothing => {}
+            SlotNeed::WaitUntil(time) => {
+                self.waiting.for_delay += 1;
+                self.waiting.first_delay_end = Some(self.waiting.first_delay_end.map_or(time, |first| first.min(time)));
+            }
+            SlotNeed::WaitForExit(alloc) => {
+                // Each round reserves the replacement's capacity anew, so that later replacements do not count on it.
+                self.reserve_replacement(alloc).ok();
+                self.wait_for_exits(&[alloc]);
+            }
+            SlotNeed::Alloc { .. } if self.stray.is_some() => self.waiting.for_stray += 1,
+            SlotNeed::Alloc { replaces, still_exiting } => {
+                if !self.fleet_is_full && self.plan.defer_if_full(&self.template.group.name) {
+                    return;
+                }
+                match (self.place(slot, replaces, vacancies.disk(slot)), still_exiting) {
+                    (Ok(()), _) => {
+                        if let Some(previous) = vacancies.newest(slot)
+                            && self.plan.is_lost_on_replacement(previous)
+                        {
+                            self.plan.lose_to_replacement(previous);
+                        }
+                    }
+                    (Err(_), Some(exiting)) => self.wait_for_exits(&[exiting]),
+                    (Err(failure), None) => _ = self.preempt_or_wait(failure),
+                }
+            }
+        }
+    }
+
+    /// Reserves capacity for the replacements of up to `max_reserved` outdated allocs, and stops the first
+    /// `max_stopped` of those allocs. An alloc whose replacement would not fit keeps running. Returns how many
+    /// replacements fit.
+    pub fn stop_replaceable(&mut self, outdated: &[&Alloc], max_reserved: usize, max_stopped: usize) -> usize {
+        if self.stray.is_some() {
+            self.waiting.for_stray += outdated.len().min(max_reserved) as u32;
+            return 0;
+        }
+        let mut reserved = 0;
+        for alloc in outdated {
+            if reserved == max_reserved {
+                break;
+            }
+            if self.plan.defer_if_full(&self.template.group.name) {
+                continue;
+            }
+            // The old alloc must not count against its own replacement in a spread or a `distinct_*` constraint.
+            self.placer.adjust_count(alloc.node(), -1);
+            match self.reserve_replacement(alloc) {
+                Ok(()) => {
+                    if reserved < max_stopped {
+                        self.plan.stop(alloc, StopCause::Superseded);
+                        self.wait_for_exits(&[alloc]);
+                    }
+                    reserved += 1;
+                }
+                Err(failure) => {
+                    self.placer.adjust_count(alloc.node(), 1);
+                    self.preempt_or_wait(failure);
+                }
+            }
+        }
+        reserved
+    }
+
+    fn place(&mut self, slot: Slot, replaces: Option<Succession>, disk: Option<DiskSource>) -> Result<(), NoCapacity> {
+        let (ordinal, reservation) = match slot {
+            Slot::Node(node) => {
+                let reserved = self.placer.place_on(node, self.entropy);
+                (0, reserved.map_err(|obstacle| NoCapacity::OnNode(node, obstacle))?)
+            }
+            Slot::Ordinal(ordinal) => (ordinal, self.reserve_for_ordinal(replaces.as_ref(), disk.as_ref())?),
+        };
+        let AllocTemplate { definition, group, is_canary } = self.template;
+        let alloc = NewAlloc { definition, group, ordinal, canary: is_canary, replaces, disk };
+        self.plan.place(alloc, reservation, self.entropy);
+        Ok(())
+    }
+
+    /// An alloc with a sticky disk goes to the node with its files if it fits there. Otherwise, an alloc that is being
+    /// rescheduled avoids the node on which it failed.
+    fn reserve_for_ordinal(
+        &mut self,
+        replaces: Option<&Succession>,
+        disk: Option<&DiskSource>,
+    ) -> Result<Reservation, NoCapacity> {
+        let node_with_files = match disk {
+            _ if self.template.group.disk_policy == DiskPolicy::Scratch => None,
+            Some(disk) if disk.in_use => None,
+            Some(disk) => Some(disk.holder.node),
+            None => replaces.map(|previous| previous.node),
+        };
+        if let Some(node) = node_with_files
+            && let Ok(reservation) = self.placer.place_on(node, self.entropy)
+        {
+            return Ok(reservation);
+        }
+        let failed = replaces.filter(|previous| !previous.reschedules.is_empty());
+        self.reserve_anywhere(failed.map(|previous| previous.node))
+    }
+
+    fn reserve_anywhere(&mut self, avoid: Option<NodeId>) -> Result<Reservation, NoCapacity> {
+        if self.fleet_is_full {
+            return Err(NoCapacity::Anywhere);
+        }
+        let reservation = self.placer.place(avoid, self.entropy);
+        self.fleet_is_full = reservation.is_none();
+        reservation.ok_or(NoCapacity::Anywhere)
+    }
+
+    /// Reserves capacity for this round for the alloc that will replace `old`, on the same node if possible.
+    fn reserve_replacement(&mut self, old: &Alloc) -> Result<(), NoCapacity> {
+        match self.placer.reserve_replacement(old) {
+            Ok(()) => Ok(()),
+            Err(obstacle) if self.template.definition.spec.kind.runs_on_every_node() => {
+                Err(NoCapacity::OnNode(old.node(), obstacle))
+            }
+            Err(_) => self.reserve_anywhere(None).map(drop),
+        }
+    }
+
+    /// Preempts other jobs' allocs for an alloc that found no capacity, if the job may preempt and that would help.
+    /// Otherwise it counts the alloc as waiting for capacity. Returns whether it preempted.
+    fn preempt_or_wait(&mut self, failure: NoCapacity) -> bool {
+        let preemption = self.preemption.get_or_insert_with(|| Preemption::new(self.cluster, self.template.definition));
+        let only_on = match failure {
+            NoCapacity::Anywhere => None,
+            NoCapacity::OnNode(node, _) => Some(node),
+        };
+        if !self.plan.is_round_full()
+            && let Some(victims) = preemption.find_victims(&mut self.placer, self.cluster, only_on)
+        {
+            for victim in &victims {
+                self.plan.preempt(victim, &self.template.group.name);
+            }
+            self.wait_for_exits(&victims);
+            // The job is woken when any capacity at all is freed. Its priority then puts it ahead of the preempted
+            // jobs, which would otherwise take the capacity back.
+            self.wakeups.on_capacity_for = vec![Resources::default()];
+            return true;
+        }
+        self.waiting.for_capacity += 1;
+        if let NoCapacity::OnNode(node, obstacle) = failure {
+            self.waiting.blocked_nodes.push((node, obstacle));
+        }
+        false
+    }
+
+    /// Counts one alloc that has to wait until all of `exiting` have ended.
+    fn wait_for_exits(&mut self, exiting: &[&Alloc]) {
+        let exit_deadline = |alloc: &&Alloc| {
+            let ordered = alloc.stop.as_ref().map_or(self.now, |stop| stop.at.time);
+            ordered + self.cluster.group_of(alloc).map(Group::stop_allowance).unwrap_or_default()
+        };
+        let deadline = exiting.iter().map(exit_deadline).max().unwrap_or(self.now);
+        self.waiting.for_exit += 1;
+        self.waiting.last_exit = self.waiting.last_exit.max(Some(deadline));
+    }
+
+    /// Reports the waiting allocs in the plan, and sets their wake-ups. Returns how many allocs found no capacity.
+    pub fn finish(self) -> u32 {
+        let group = &self.template.group.name;
+        let waiting = self.waiting;
+        if waiting.for_capacity > 0 {
+            let shortfall = if waiting.blocked_nodes.is_empty() {
+                self.placer.shortfall()
+            } else {
+                self.placer.shortfall_on(waiting.blocked_nodes)
+            };
+            self.wakeups.on_membership_change = true;
+            if shortfall.obstacles.iter().any(|(obstacle, _)| obstacle.is_exhaustion()) {
+                self.wakeups.on_capacity_for.push(self.placer.least_needed());
+            }
+            self.plan.report_waiting(group, waiting.for_capacity, WaitReason::NoRoom(shortfall));
+        }
+        if let Some(reason) = self.stray
+            && waiting.for_stray > 0
+        {
+            self.wakeups.wake_at(self.now + STRAY_POLL_INTERVAL);
+            // The allocs wait at any format level, but the reason is recorded only if every service can read it.
+            if reason.level() <= self.cluster.level() {
+                self.plan.report_waiting(group, waiting.for_stray, reason);
+            }
+        }
+        if let Some(by) = waiting.last_exit {
+            // The node may stop taking allocs, and then the exit frees no capacity that would wake the job.
+            self.wakeups.on_membership_change = true;
+            self.plan.report_waiting(group, waiting.for_exit, WaitReason::Exit { by });
+        }
+        if let Some(until) = waiting.first_delay_end {
+            self.wakeups.wake_at(until);
+            self.plan.report_waiting(group, waiting.for_delay, WaitReason::RescheduleDelay { until });
+        }
+        waiting.for_capacity
+    }
+}

@@ -1,0 +1,114 @@
+//! Handles each live alloc on its own, before its group is looked at: its node is down, has reconnected or is
+//! draining, or the alloc is no longer wanted.
+
+use std::time::Duration;
+
+use orch_model::alloc::{LossCause, StopCause};
+use orch_model::job::JobKind;
+use orch_model::record::Stamp;
+use orch_state::Cluster;
+use orch_state::cluster::{Alloc, Desire, Job, Node, NodeStatus, Unreachable};
+
+use super::context::Context;
+use super::drain;
+use super::plan_builder::{OnReplacement, StopReason};
+
+/// How long a node that has reconnected gets to report on an alloc, before the scheduler chooses between that alloc
+/// and its replacement.
+const REPORT_GRACE: Duration = Duration::from_secs(2);
+
+/// What one of gc's findings demands for an orphaned alloc, whatever its job wants.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OrphanRepair {
+    Stop,
+    Lose,
+}
+
+pub(super) fn triage(cx: &mut Context, job: Option<&Job>, alloc: &Alloc, repair: Option<OrphanRepair>) {
+    let stop_reason = reason_to_stop(job, alloc, repair);
+    let Some(node) = cx.cluster.node(alloc.node()) else {
+        cx.plan.lose(alloc, LossCause::NodeDown);
+        return;
+    };
+    if let NodeStatus::Down { since } = node.status() {
+        if stop_reason.is_none() && alloc.stop.is_none() {
+            wait_for_node(cx, alloc, node, since);
+        } else {
+            cx.plan.lose(alloc, LossCause::NodeDown);
+        }
+        return;
+    }
+    if let Some(Unreachable { until, .. }) = alloc.unreachable {
+        let competes_with_replacement = stop_reason.is_none()
+            && repair.is_none()
+            && node.drain().is_none()
+            && has_live_replacement(cx.cluster, alloc);
+        if competes_with_replacement
+            && let Some(sync) = node.decisions.sync
+            && cx.now < sync.at.time + REPORT_GRACE
+        {
+            cx.wakeups.wake_at(sync.at.time + REPORT_GRACE);
+            cx.plan.mark_unreachable(alloc, until, OnReplacement::Keep);
+            return;
+        }
+        cx.plan.reconnect(alloc);
+    }
+    if repair == Some(OrphanRepair::Lose) {
+        cx.plan.lose(alloc, LossCause::NodeUnresponsive);
+    } else if let Some(reason) = stop_reason {
+        cx.plan.stop(alloc, reason);
+    } else if let Some(job) = job
+        && alloc.stop.is_none()
+    {
+        drain::stop_if_due(cx, alloc, job.spec().kind, node);
+    }
+}
+
+fn has_live_replacement(cluster: &Cluster, alloc: &Alloc) -> bool {
+    let mut successors = std::iter::successors(cluster.successor(alloc.id()), |&id| cluster.successor(id));
+    successors.any(|id| cluster.alloc(id).is_some_and(|successor| successor.is_live()))
+}
+
+/// Returns the reason why the alloc is no longer wanted, if there is one.
+fn reason_to_stop(job: Option<&Job>, alloc: &Alloc, repair: Option<OrphanRepair>) -> Option<StopReason> {
+    let Some(job) = job else { return Some(StopCause::JobPurged.into()) };
+    if let Desire::Stop { purge, skip_shutdown_delay } = job.latest.desire {
+        let cause = if purge { StopCause::JobPurged } else { StopCause::JobStopped };
+        Some(StopReason { cause, skip_shutdown_delay })
+    } else if job.spec().group(&alloc.placement.group).is_none() {
+        Some(StopCause::GroupRemoved.into())
+    } else if let Some(request) = alloc.stop_request {
+        Some(StopReason { cause: StopCause::Requested, skip_shutdown_delay: request.skip_shutdown_delay })
+    } else if repair == Some(OrphanRepair::Stop) {
+        Some(StopCause::Orphaned.into())
+    } else {
+        None
+    }
+}
+
+/// Marks an alloc on a node that is down as unreachable, or as lost if the time to wait for the node is over.
+fn wait_for_node(cx: &mut Context, alloc: &Alloc, node: Node, down_since: Stamp) {
+    let disconnect = cx.cluster.group_of(alloc).map(|group| group.disconnect).unwrap_or_default();
+    let (on_replacement, timeout) = if disconnect.yields_to_a_replacement() {
+        (OnReplacement::Lose, cx.lost_after)
+    } else {
+        (OnReplacement::Keep, disconnect.grace())
+    };
+    let mut lost_at = (!disconnect.irreplaceable).then_some(down_since.time + timeout);
+    if let Some((_, drain_set)) = node.drain() {
+        // Draining a node that is down gives up its allocs at once. But if the drain came first, batch work keeps the
+        // time that the drain gave it to finish.
+        let is_batch = cx.cluster.definition_of(alloc).is_some_and(|job| job.spec.kind == JobKind::Batch);
+        let may_finish = on_replacement == OnReplacement::Lose && is_batch && drain_set.index < down_since.index;
+        let deadline = if may_finish { cx.drain_deadlines.of(node) } else { Some(cx.now) };
+        lost_at = lost_at.into_iter().chain(deadline).min();
+    }
+    if lost_at.is_some_and(|lost_at| lost_at <= cx.now) {
+        cx.plan.lose(alloc, LossCause::NodeDown);
+        return;
+    }
+    cx.plan.mark_unreachable(alloc, lost_at, on_replacement);
+    if let Some(lost_at) = lost_at {
+        cx.wakeups.wake_at(lost_at);
+    }
+}
