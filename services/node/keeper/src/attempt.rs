@@ -1,4 +1,4 @@
-//! What an attempt is called, and what can be known about it.
+//! The id of an attempt, and the states that it goes through.
 
 use std::fmt;
 
@@ -22,7 +22,7 @@ impl fmt::Display for AttemptId {
     }
 }
 
-/// Whose an attempt is. Both parts are 1 to 40 ASCII letters, digits, `-` and `_`.
+/// The node and the log that an attempt belongs to. Both parts are 1 to 40 ASCII letters, digits, `-` and `_`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Label {
     pub node: String,
@@ -30,34 +30,34 @@ pub struct Label {
     pub epoch: String,
 }
 
-/// An attempt, as it stood at one moment.
+/// A snapshot of an attempt.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attempt {
     pub id: AttemptId,
-    /// Absent when the claim is damaged or missing and no process or cgroup is left to tell.
+    /// `None` when the claim is damaged or missing, and no process or cgroup is left to read the label from.
     pub label: Option<Label>,
-    pub standing: Standing,
+    pub state: AttemptState,
 }
 
-/// How far an attempt has come. It only moves down this list, but answers from different calls can overtake each
-/// other: once an attempt has [ended](Self::has_ended), ignore what says otherwise.
+/// The state of an attempt. It only moves down this list, but the results of concurrent calls can arrive out of order.
+/// Once an attempt has [ended](Self::has_ended), ignore any result that says otherwise.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Standing {
+pub enum AttemptState {
     /// Claimed by a live keeper, which has not started the task yet.
     Starting,
-    /// The task was started, and its keeper has not seen the last of its tree.
+    /// The task was started, and at least one of its processes is left.
     Running(Started),
     /// Processes that are provably this node's, with a missing or damaged claim. They run until told to stop.
     Stray { pids: Vec<u32> },
-    /// The keeper died, and what is left of the tree is being killed. [`Standing::Unknown`] follows.
+    /// The keeper died, and what is left of the tree is being killed. [`AttemptState::Unknown`] follows.
     Ending,
-    /// Every process of the task is gone, and this is how it went.
+    /// Every process of the task is gone, and the keeper recorded how it ended.
     Exited(Exit),
-    /// Every process of the task is gone, and nothing recorded how it went.
+    /// Every process of the task is gone, and no keeper recorded how it ended.
     Unknown,
 }
 
-impl Standing {
+impl AttemptState {
     /// Whether the whole process tree is gone, for good.
     pub fn has_ended(&self) -> bool {
         matches!(self, Self::Exited(_) | Self::Unknown)
@@ -68,17 +68,18 @@ impl Standing {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Started {
     pub pid: u32,
-    /// When the process was created, in clock ticks since boot. It tells the process from later ones with its pid.
+    /// When the process was created, in clock ticks since boot. It distinguishes the process from later ones that reuse
+    /// its pid.
     pub start_ticks: u64,
     /// Nanoseconds since the Unix epoch.
     pub at: i64,
 }
 
-/// A keeper's last word.
+/// How an attempt ended, as its keeper recorded it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exit {
     pub outcome: Outcome,
-    /// The task failed, and the kernel had killed a process of it for want of memory.
+    /// The task failed, and the OOM killer had killed one of its processes.
     pub out_of_memory: bool,
     /// The task was told to stop before it ended.
     pub stopped: bool,
@@ -90,7 +91,7 @@ pub struct Exit {
     pub lost_output_bytes: u64,
 }
 
-/// What became of the task's main process.
+/// How the task's main process ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -103,11 +104,11 @@ pub enum Outcome {
     Unknown,
 }
 
-/// What became of a command that was run inside an attempt.
+/// The result of a command that was run inside an attempt.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Visited {
+pub struct ExecResult {
     /// `None` when it was killed for taking too long.
     pub outcome: Option<Outcome>,
-    /// The start of both its streams.
+    /// The first bytes of its standard output and standard error.
     pub output: Vec<u8>,
 }

@@ -12,10 +12,11 @@ use crate::error::{Context, if_present};
 use crate::process::{ProcessId, Stat};
 use crate::{AttemptId, Error, Failure, Launch, Signal, name};
 
-/// The last attempt to end removes the node's cgroup, so a start can find it gone. It then tries again this often.
+/// The last attempt to end removes the node's cgroup, so a concurrent start can find it gone. The start then retries up
+/// to this many times.
 const CREATE_TRIES: usize = 100;
 
-/// How the processes of a task are kept track of. The keeper is their subreaper in every case.
+/// How the processes of a task are tracked. The keeper is their subreaper in every case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tracking {
@@ -27,6 +28,7 @@ pub enum Tracking {
     Subreaper,
 }
 
+/// A cgroup hierarchy: the unified one of v2, or a controller of v1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Kind {
     Unified,
@@ -74,7 +76,7 @@ impl Dir {
         Err(ErrorKind::NotFound.into())
     }
 
-    /// Swap is limited too where the kernel counts it, or a task could overrun into it.
+    /// Swap is limited too where the kernel accounts for it, or a task could exceed its limit by swapping.
     fn limit_memory(&self, bytes: u64) -> io::Result<()> {
         let bytes = bytes.to_string();
         let swap = match self.kind {
@@ -91,8 +93,8 @@ impl Dir {
         if_present(swap).map(drop)
     }
 
-    /// A kernel without the controller leaves the task with an equal share, which harms nothing.
-    fn share_cpu(&self, shares: u64) {
+    /// Errors are ignored: without the cpu controller the task gets an equal share, which is harmless.
+    fn set_cpu_shares(&self, shares: u64) {
         let shares = shares.clamp(2, 262_144);
         if self.kind == Kind::Cpu {
             let _ = self.write("cpu.shares", &shares.to_string());
@@ -155,7 +157,7 @@ impl Hierarchies {
     }
 
     /// Whether the cgroups of an attempt that is tracked in this way can be seen from here.
-    pub fn serve(&self, tracking: Tracking) -> bool {
+    pub fn supports(&self, tracking: Tracking) -> bool {
         match tracking {
             Tracking::CgroupV2 => self.root(Kind::Unified).is_some(),
             Tracking::CgroupV1 => self.root(Kind::Memory).is_some(),
@@ -163,8 +165,9 @@ impl Hierarchies {
         }
     }
 
-    /// Left to choose, it takes the hierarchy that has the memory controller.
-    pub fn plan(&self, wanted: Option<Tracking>) -> Result<Plan, Error> {
+    /// Decides where new attempts get their cgroups. Without `wanted`, it takes the version of cgroups that has the
+    /// memory controller.
+    pub fn plan(&self, wanted: Option<Tracking>) -> Result<CgroupPlan, Error> {
         let (unified, memory) = (self.root(Kind::Unified), self.root(Kind::Memory));
         let tracking = wanted.unwrap_or(match (&unified, &memory) {
             (_, Some(_)) => Tracking::CgroupV1,
@@ -188,7 +191,7 @@ impl Hierarchies {
         };
         let cpu = self.root(Kind::Cpu).filter(|_| !roots.is_empty());
         let for_sandboxes = self.root(Kind::Unified).filter(|_| tracking == Tracking::CgroupV1);
-        Ok(Plan { tracking, roots, cpu, for_sandboxes })
+        Ok(CgroupPlan { tracking, roots, cpu, for_sandboxes })
     }
 
     /// Every attempt of the node that has a cgroup, with its epoch.
@@ -213,15 +216,16 @@ fn node_path(root: &Dir, node: &str) -> PathBuf {
 
 /// The hierarchies in which new attempts get a cgroup.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Plan {
+pub struct CgroupPlan {
     pub tracking: Tracking,
     roots: Vec<Dir>,
     cpu: Option<Dir>,
-    /// The unified hierarchy, where it is not among the roots. A socket knows only its cgroup in that one.
+    /// The unified hierarchy, if it is not among the roots. Sandboxes always need a cgroup in it, because the api
+    /// service identifies the peer of a socket by its v2 cgroup.
     for_sandboxes: Option<Dir>,
 }
 
-impl Plan {
+impl CgroupPlan {
     pub fn limits_memory(&self) -> bool {
         self.roots.iter().any(Dir::has_memory)
     }
@@ -230,8 +234,8 @@ impl Plan {
         self.with_inner(node, launch, launch.sandbox.as_ref().map(|sandbox| sandbox.cgroup.clone()))
     }
 
-    /// That of an attempt that runs. A sandbox that release 0.1 started has no inner cgroup.
-    pub fn cgroup_to_visit(&self, node: &str, launch: &Launch) -> Cgroup {
+    /// The cgroup of a running attempt, for a command to join. A sandbox that release 0.1 started has no inner cgroup.
+    pub fn cgroup_to_join(&self, node: &str, launch: &Launch) -> Cgroup {
         let cgroup = self.cgroup(node, launch);
         if cgroup.open_unified().is_ok() { cgroup } else { self.with_inner(node, launch, None) }
     }
@@ -244,11 +248,12 @@ impl Plan {
     }
 }
 
-/// One attempt's place in each of some hierarchies, which need not exist. With no hierarchy it is always empty.
+/// One attempt's cgroup in each of several hierarchies. The directories need not exist. With no hierarchy it is always
+/// empty.
 #[derive(Default)]
 pub struct Cgroup {
     dirs: Vec<Dir>,
-    /// The cgroup inside the unified one that processes join, if they do not join that itself.
+    /// The name of a child of the v2 cgroup. If it is set, processes join that child.
     inner: Option<String>,
 }
 
@@ -271,12 +276,14 @@ impl Cgroup {
             if let Some(bytes) = memory_limit {
                 dir.limit_memory(bytes).or_could_not(format_args!("limit memory to {bytes} bytes"))?;
             }
-            cpu_shares.into_iter().for_each(|shares| dir.share_cpu(shares));
+            if let Some(shares) = cpu_shares {
+                dir.set_cpu_shares(shares);
+            }
         }
         if let Some(inner) = self.unified().filter(|_| self.inner.is_some()) {
             fs::create_dir_all(&inner).or_could_not(format_args!("create the cgroup {}", inner.display()))?;
         }
-        // An api service of any user looks in these for the cgroup of whoever calls it.
+        // An api service, which can run as any user, reads these directories to find the cgroup of its caller.
         for path in self.dirs.iter().filter(|dir| dir.is_unified()).flat_map(|dir| dir.path.ancestors().take(2)) {
             let _ = fs::set_permissions(path, PermissionsExt::from_mode(0o755));
         }
@@ -293,11 +300,12 @@ impl Cgroup {
         if let Some(unified) = self.unified().filter(|_| !in_unified) {
             write(&unified.join("cgroup.procs"), "0")?;
         }
-        // A thread that moves itself skips the lock on which moving a whole process waits for milliseconds.
+        // Moving one thread through `tasks` avoids a kernel lock for which a move through `cgroup.procs` waits
+        // milliseconds.
         self.dirs.iter().filter(|dir| !dir.is_unified()).try_for_each(|dir| dir.write("tasks", "0"))
     }
 
-    /// Whether the kernel has killed a process in here for want of memory.
+    /// Whether the OOM killer has killed a process in this cgroup.
     pub fn saw_oom_kill(&self) -> bool {
         self.dirs.iter().filter(|dir| dir.has_memory()).any(|dir| {
             let file = if dir.is_unified() { "memory.events" } else { "memory.oom_control" };
@@ -330,17 +338,19 @@ impl Cgroup {
         Ok(self.pids()?.is_empty())
     }
 
-    /// The processes in here. Each is identified between two listings, so a pid that was passed on cannot slip in.
+    /// The processes in this cgroup. The pids are listed before and after their start times are read, so a pid that was
+    /// reused by an outsider cannot be returned.
     pub fn members(&self) -> io::Result<Vec<ProcessId>> {
         let stats: Vec<Option<Stat>> = self.pids()?.into_iter().map(Stat::read).collect::<io::Result<_>>()?;
         let still_here = if stats.is_empty() { BTreeSet::new() } else { self.pids()? };
         Ok(stats.into_iter().flatten().map(|stat| stat.id).filter(|id| still_here.contains(&id.pid)).collect())
     }
 
-    /// Kills what is in here, and lets no fork outrun that where the kernel has a means. Repeat it until all are gone.
+    /// Kills every process in this cgroup, and prevents new forks where the kernel can. Call it again until the cgroup
+    /// is empty.
     pub fn kill(&self) -> io::Result<()> {
         for dir in &self.dirs {
-            // Both only help: kernels before 5.14 have no `cgroup.kill`.
+            // Both writes are best effort: kernels before 5.14 have no `cgroup.kill`.
             let _ = match dir.kind {
                 Kind::Unified | Kind::UnifiedWithMemory => dir.write("cgroup.kill", "1"),
                 Kind::Pids => dir.write("pids.max", "0"),

@@ -1,7 +1,7 @@
 //! A client for a Docker engine's API on a Unix socket.
 //!
-//! Keepers have one thread and no runtime, so it blocks. It speaks HTTP/1.0, one request to a connection: an answer
-//! then ends with its connection, and hanging up cancels the request.
+//! Keepers have one thread and no async runtime, so the client blocks. It speaks HTTP/1.0 with one request per
+//! connection: a response then ends with its connection, and closing the connection cancels the request.
 
 use std::fmt::{self, Write as _};
 use std::io::{self, Read, Write};
@@ -31,7 +31,7 @@ pub enum EngineError {
     /// The request was not sent.
     #[error("could not reach the Docker engine at {0}: {1}")]
     Unreachable(PathBuf, io::Error),
-    /// The request may still take effect.
+    /// The request was sent and got no response. It may still take effect.
     #[error("the Docker engine did not answer: {0}")]
     Silent(io::Error),
     #[error("{message}")]
@@ -39,13 +39,14 @@ pub enum EngineError {
 }
 
 impl EngineError {
-    /// Reads the body of an answer that was no success.
+    /// Builds the error from the body of an unsuccessful response.
     pub fn refused(status: u16, body: &[u8]) -> Self {
-        let message = serde_json::from_slice::<Value>(body).ok().and_then(|it| it["message"].as_str().map(Into::into));
+        let message =
+            serde_json::from_slice::<Value>(body).ok().and_then(|body| body["message"].as_str().map(Into::into));
         Self::Refused { status, message: message.unwrap_or_else(|| format!("the Docker engine answered {status}")) }
     }
 
-    /// Whether the request itself is at fault, so that a repeat would fail alike.
+    /// Whether the request itself is at fault, so that a retry would fail in the same way.
     pub fn is_permanent(&self) -> bool {
         matches!(self, Self::Refused { status: 400 | 401 | 403 | 404, .. })
     }
@@ -60,34 +61,35 @@ impl From<io::Error> for EngineError {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Engine {
     socket: PathBuf,
-    /// The minor version of the API that was settled on, which clones share. At 0 the engine takes its own.
+    /// The negotiated minor version of the API, shared between clones. While it is 0, requests name no version.
     api: Arc<AtomicU32>,
-    /// How long the engine may stay silent.
-    pub patience: Duration,
+    /// The read and write timeout of each connection.
+    #[serde(rename = "patience")]
+    pub timeout: Duration,
 }
 
 impl Engine {
-    pub fn new(socket: PathBuf, patience: Duration) -> Self {
-        Self { socket, api: Arc::default(), patience }
+    pub fn new(socket: PathBuf, timeout: Duration) -> Self {
+        Self { socket, api: Arc::default(), timeout }
     }
 
-    /// Settles on a version of the API that both sides know, and returns the engine's own version.
+    /// Negotiates a version of the API that both sides know, and returns the engine's own version.
     pub fn negotiate(&self) -> Result<String, EngineError> {
-        let about = parse(self.open_at(0, "GET", "/version", "")?)?;
-        let minor = |key: &str| about[key].as_str()?.strip_prefix("1.")?.parse::<u32>().ok();
+        let version_info = parse(self.open_at(0, "GET", "/version", "")?)?;
+        let minor = |key: &str| version_info[key].as_str()?.strip_prefix("1.")?.parse::<u32>().ok();
         let Some(newest) = minor("ApiVersion").filter(|&newest| newest >= OLDEST_API) else {
             return Err(EngineError::Refused { status: 400, message: "orch needs Docker 19.03 or later".into() });
         };
         self.api.store(newest.min(NEWEST_API).max(minor("MinAPIVersion").unwrap_or(0)), Ordering::Relaxed);
-        Ok(about["Version"].as_str().unwrap_or_default().to_owned())
+        Ok(version_info["Version"].as_str().unwrap_or_default().to_owned())
     }
 
     fn api(&self) -> u32 {
         self.api.load(Ordering::Relaxed)
     }
 
-    /// Sends a request's head. The caller writes `length` bytes of body, and reads the answer. Such a request cannot be
-    /// repeated here, so the version is settled first.
+    /// Sends a request's head. The caller writes `length` bytes of body, and reads the response. A streamed request
+    /// cannot be retried here, so the API version is negotiated first.
     pub fn send(&self, method: &str, path: &str, header: (&str, &str), length: u64) -> Result<UnixStream, EngineError> {
         self.negotiate()?;
         self.send_at(self.api(), method, path, header, length)
@@ -110,36 +112,38 @@ impl Engine {
         Ok(stream)
     }
 
-    /// The timeouts come first, since connecting waits too when the engine has stopped accepting.
+    /// The timeouts are set first, since `connect` blocks too when the engine has stopped accepting.
     fn connect(&self) -> io::Result<UnixStream> {
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         let stream = UnixStream::from(socket);
-        stream.set_read_timeout(Some(self.patience))?;
-        stream.set_write_timeout(Some(self.patience))?;
+        stream.set_read_timeout(Some(self.timeout))?;
+        stream.set_write_timeout(Some(self.timeout))?;
         rustix::net::connect(&stream, &SocketAddrUnix::new(&self.socket)?)?;
         Ok(stream)
     }
 
-    /// Makes a request, and returns the connection at the start of the answer's body.
+    /// Makes a request, and returns the connection at the start of the response's body.
     ///
-    /// The engine may have been replaced by one that has dropped the version in use, which it says with a 400.
+    /// An upgraded engine may have dropped the negotiated version, and then responds with 400. So after a 400 the
+    /// version is negotiated again, and the request is retried if it changed.
     pub fn open(&self, method: &str, path: &str, body: Option<&Value>) -> Result<UnixStream, EngineError> {
         let (body, api) = (body.map(Value::to_string).unwrap_or_default(), self.api());
-        let answer = self.open_at(api, method, path, &body);
-        if let Err(EngineError::Refused { status: 400, .. }) = answer {
+        let response = self.open_at(api, method, path, &body);
+        if let Err(EngineError::Refused { status: 400, .. }) = response {
             self.negotiate()?;
             if self.api() != api {
                 return self.open_at(self.api(), method, path, &body);
             }
         }
-        answer
+        response
     }
 
     fn open_at(&self, api: u32, method: &str, path: &str, body: &str) -> Result<UnixStream, EngineError> {
         let mut stream = self.send_at(api, method, path, ("Content-Type", "application/json"), body.len() as u64)?;
-        // An engine that refuses the head may hang up before it has the body, and its answer says why.
+        // An engine that refuses the request may close the connection before it has the body. Its response says why.
         let _ = stream.write_all(body.as_bytes());
-        // One byte at a time, so that none of the body is held back from a caller who polls for it.
+        // The head is read one byte at a time, so that no part of the body sits in a buffer while the caller polls the
+        // socket.
         let (mut head, mut byte) = (Vec::new(), [0]);
         while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
             stream.read_exact(&mut byte)?;
@@ -151,21 +155,22 @@ impl Engine {
         }
     }
 
-    /// An answer without a body is null.
+    /// Makes a request, and parses the JSON response. An empty body gives `Value::Null`.
     pub fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, EngineError> {
         parse(self.open(method, path, body)?)
     }
 
-    /// `None` when the engine says that there is no such thing.
+    /// Makes a GET request. A 404 gives `None`.
     pub fn find(&self, path: &str) -> Result<Option<Value>, EngineError> {
         match self.call("GET", path, None) {
             Ok(Value::Null) => Err(EngineError::Silent(io::ErrorKind::UnexpectedEof.into())),
             Err(EngineError::Refused { status: 404, .. }) => Ok(None),
-            answer => answer.map(Some),
+            response => response.map(Some),
         }
     }
 
-    /// Kills and removes an attempt's container, with its anonymous volumes. Success means that `node` has none.
+    /// Kills and removes an attempt's container, with its anonymous volumes. Success means that `node` has no container
+    /// for the attempt.
     pub fn remove(&self, node: &str, attempt: &AttemptId) -> Result<(), EngineError> {
         let found = self.find(&format!("/containers/{}/json", container_name(attempt)))?;
         let own = found.filter(|container| container["Config"]["Labels"][NODE_LABEL] == node);
@@ -177,7 +182,7 @@ impl Engine {
     }
 }
 
-/// The status in the first line of an answer.
+/// Parses the status code in the first line of a response.
 pub fn status(head: &[u8]) -> io::Result<u16> {
     let digits = head.strip_prefix(b"HTTP/1.").and_then(|rest| rest.get(2..5));
     digits
@@ -193,7 +198,7 @@ fn parse(stream: UnixStream) -> Result<Value, EngineError> {
 fn read_body(stream: UnixStream) -> io::Result<Vec<u8>> {
     let mut body = Vec::new();
     match stream.take(MAX_BODY_BYTES).read_to_end(&mut body) {
-        // This is how an answer ends whose request was not read whole.
+        // The engine resets the connection after its response if it has not read the whole request.
         Err(error) if error.kind() == io::ErrorKind::ConnectionReset && !body.is_empty() => Ok(body),
         result => result.map(|_| body),
     }
@@ -209,7 +214,7 @@ pub fn container_name(AttemptId { alloc, task, number }: &AttemptId) -> String {
     format!("orch-{name}-{alloc}-{number}")
 }
 
-/// Text as one part of a path or of a query.
+/// Percent-encodes text as one segment of a path, or one value in a query.
 pub struct Escaped<'a>(pub &'a str);
 
 impl fmt::Display for Escaped<'_> {
@@ -222,31 +227,31 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
-/// Takes apart the output of a container that has no terminal.
+/// Demultiplexes the output of a container that has no terminal.
 ///
 /// Each frame is a byte for its stream, three zeros, a length in four bytes, and that many bytes of output.
 #[derive(Default)]
 pub struct Frames {
     header: Vec<u8>,
-    is_error: bool,
-    left: usize,
+    is_stderr: bool,
+    remaining: usize,
 }
 
 impl Frames {
-    /// Calls `write` with whether a piece is of standard error, and its bytes.
+    /// Calls `write` for each piece of output in `bytes`. Its first argument is true for standard error.
     pub fn split(&mut self, mut bytes: &[u8], mut write: impl FnMut(bool, &[u8])) {
         while let Some((&first, rest)) = bytes.split_first() {
-            if self.left > 0 {
+            if self.remaining > 0 {
                 let output;
-                (output, bytes) = bytes.split_at(self.left.min(bytes.len()));
-                self.left -= output.len();
-                write(self.is_error, output);
+                (output, bytes) = bytes.split_at(self.remaining.min(bytes.len()));
+                self.remaining -= output.len();
+                write(self.is_stderr, output);
                 continue;
             }
             self.header.push(first);
             bytes = rest;
             if let [stream, _, _, _, a, b, c, d] = self.header[..] {
-                (self.is_error, self.left) = (stream == 2, u32::from_be_bytes([a, b, c, d]) as usize);
+                (self.is_stderr, self.remaining) = (stream == 2, u32::from_be_bytes([a, b, c, d]) as usize);
                 self.header.clear();
             }
         }
@@ -273,7 +278,7 @@ mod tests {
         for size in 1..=stream.len() {
             let (mut frames, mut written) = (Frames::default(), [Vec::<u8>::new(), Vec::new()]);
             for chunk in stream.chunks(size) {
-                frames.split(chunk, |is_error, bytes| written[usize::from(is_error)].extend(bytes));
+                frames.split(chunk, |is_stderr, bytes| written[usize::from(is_stderr)].extend(bytes));
             }
             assert_eq!(written, [&b"a\xffb\n"[..], b"e"]);
         }

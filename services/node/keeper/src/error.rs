@@ -1,4 +1,4 @@
-//! What can go wrong, in words that name the cause and the limit that was hit.
+//! The crate's errors. Their messages name the cause, and the resource limit that was hit.
 
 use std::fmt::Display;
 use std::io;
@@ -25,11 +25,11 @@ pub enum Error {
     NotEnded(AttemptId),
 }
 
-/// Something that the system refused.
+/// A failed system call or engine request. It can be stored in a record and sent between processes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
-    /// For the operator. It names the limit too.
+    /// A message for the operator, which includes advice on `limit`.
     pub message: String,
     pub limit: Option<Limit>,
 }
@@ -68,7 +68,8 @@ impl Limit {
     }
 }
 
-/// How much of a message's subject is kept. It can hold users' text, and must fit in an exit record once escaped.
+/// How much of the variable part of a message is kept. It can hold users' text, and must fit in an exit record once
+/// escaped.
 const SUBJECT_BYTES: usize = 300;
 
 impl Failure {
@@ -102,7 +103,7 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     }
 }
 
-/// Tells "it is not there" from "I could not look", which must never be confused.
+/// Turns "it does not exist" into `None`. Every other error stays an error, because a failed look-up proves no absence.
 pub(crate) fn if_present<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
     match result.map_err(Into::into) {
         Ok(value) => Ok(Some(value)),

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use crate::engine::Engine;
 use crate::{AttemptId, Mask, Signal};
 
-/// All that is needed to start one attempt. Build it on [`Launch::new`], so that drivers can gain fields.
+/// Everything that a keeper needs to start one attempt. Start from [`Launch::new`], and set the fields that apply.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub id: AttemptId,
     /// The epoch for the attempt's [`Label`](crate::Label).
     pub epoch: String,
-    /// Looked for in `task_dir/local`, in `task_dir`, and then as an absolute path or on the agent's and the task's
-    /// `PATH`. A file inside `task_dir`, or in `alloc` beside it, is made executable.
+    /// The program. It is looked for in `task_dir/local`, in `task_dir`, and then as an absolute path or on the agent's
+    /// and the task's `PATH`. A file inside `task_dir`, or in `alloc` beside it, is made executable.
     pub command: String,
     pub args: Vec<String>,
     /// The task's whole environment: nothing is inherited. The keeper adds its label, as `ORCH_ATTEMPT`.
@@ -28,33 +28,38 @@ pub struct Launch {
     /// A user's name or number, if the task is not to run as the agent does.
     pub user: Option<String>,
     pub oom_score_adj: i32,
-    /// Holds for the whole tree, where [`Keepers::limits_memory`](crate::Keepers::limits_memory).
+    /// The limit for the whole process tree. It is enforced only if
+    /// [`Keepers::limits_memory`](crate::Keepers::limits_memory).
     pub memory_limit_bytes: Option<u64>,
-    /// Its share of a contended CPU, where cgroups can give one. 1,024 is what other cgroups have.
+    /// The task's share of a contended CPU, where cgroups support that. Other cgroups have 1,024.
     pub cpu_shares: Option<u64>,
-    /// The cores that it runs on. With none, those of the agent.
+    /// The cores that the task runs on. If this is empty, it runs on the agent's.
     pub cpus: Vec<u16>,
-    /// A file that stands for the network namespace that the task is to join.
+    /// A bind mount of the network namespace that the task is to join.
     pub network_namespace: Option<PathBuf>,
-    /// A file that the task sees as `/etc/resolv.conf`, whatever becomes of the host's. It takes a mount namespace.
+    /// A file that the task sees as `/etc/resolv.conf`, even if the host's is replaced. The task then gets a mount
+    /// namespace.
     pub resolver: Option<PathBuf>,
-    /// With one, `task_dir` is the task's root, in which `command` and `work_dir` are looked for.
+    /// If this is set, `task_dir` becomes the task's root, and `command` and `work_dir` are resolved inside it.
     pub sandbox: Option<Sandbox>,
-    /// With one, that is the task, and only `id`, `epoch`, `logs`, `kill` and `wording` count beside it.
+    /// If this is set, the task is this container. Of the other fields, only `id`, `epoch`, `logs`, `kill` and
+    /// `redaction` apply.
     pub container: Option<Container>,
-    /// Where the output goes. Without it, the output is discarded.
+    /// Where the output goes. `None` discards it.
     pub logs: Option<Logs>,
     pub kill: Kill,
-    pub wording: Wording,
+    #[serde(rename = "wording")]
+    pub redaction: Redaction,
 }
 
-/// How a failure to start is worded. It is recorded and reported, and what was filled into a launch can be secret.
+/// Keeps secrets out of the message of a failed start, which is recorded and reported. Values that were interpolated
+/// into a launch can be secret.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Wording {
-    /// What is quoted in the place of the command, and of the working directory.
+pub struct Redaction {
+    /// The command and the working directory as the job wrote them, before interpolation. Messages quote these.
     pub command: Option<String>,
     pub work_dir: Option<String>,
-    /// For the rest of the message.
+    /// Applied to the rest of the message.
     pub mask: Mask,
 }
 
@@ -80,40 +85,40 @@ impl Launch {
             container: None,
             logs: None,
             kill: Kill::default(),
-            wording: Wording::default(),
+            redaction: Redaction::default(),
         }
     }
 
     pub(crate) fn command_as_written(&self) -> &str {
-        self.wording.command.as_ref().unwrap_or(&self.command)
+        self.redaction.command.as_ref().unwrap_or(&self.command)
     }
 }
 
 /// Isolation for a process. It needs [`Keepers::can_sandbox`](crate::Keepers::can_sandbox).
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sandbox {
-    /// The host's directories that the task sees read-only, such as `/usr`, beside what its own directory has under those
-    /// names.
+    /// The host's directories that the task sees read-only, such as `/usr`. They are merged with what the task's own
+    /// directory has under the same names.
     pub system: Vec<PathBuf>,
-    /// Mounted after those, in this order.
+    /// Mounted after the system directories, in this order.
     pub binds: Vec<Bind>,
-    /// The name of a cgroup inside the attempt's own in the unified hierarchy, which holds the processes.
+    /// The name of a child of the attempt's cgroup in the unified hierarchy. The task's processes go into it.
     pub cgroup: String,
     pub host_pid: bool,
     pub host_ipc: bool,
-    /// A bit for each capability that root holds, and that no other user can go beyond.
+    /// The bounding set, with one bit for each capability. A task that runs as root holds all of it.
     pub bounding_capabilities: u64,
-    /// Those that any other user holds.
+    /// The capabilities that a task holds if it does not run as root.
     pub capabilities: u64,
 }
 
-/// A file or directory of the host, as a sandbox shows it.
+/// A bind mount of a file or directory of the host into a sandbox.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
     pub read_only: bool,
-    /// Whether what the host mounts below `source` later shows too.
+    /// Whether mounts that the host later makes below `source` propagate into the sandbox.
     pub follows_host: bool,
 }
 
@@ -144,7 +149,7 @@ pub struct Logs {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kill {
     pub signal: Signal,
-    /// Anything above 49 days counts as that.
+    /// It is capped at 49 days.
     pub timeout: Duration,
 }
 

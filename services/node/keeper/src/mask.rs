@@ -1,12 +1,12 @@
-//! Keeps known secrets out of messages that other programs have worded.
+//! Removes known secrets from messages that other programs have written.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A shorter value is found in too many innocent words.
+/// Shorter values are not masked, since they occur in too many unrelated words.
 const MIN_BYTES: usize = 4;
-/// A value below this length counts only as a word of its own.
+/// A value below this length is masked only where it stands as a whole word.
 const WORD_BYTES: usize = 8;
 
 /// Secret values, each with the text that is shown in its place.
@@ -14,10 +14,10 @@ const WORD_BYTES: usize = 8;
 pub struct Mask(Vec<(String, String)>);
 
 impl Mask {
-    /// It also hides each line of the value, and the value as it looks in quotes and in a URL.
+    /// Adds a secret. Each of its lines is masked too, and so are its quoted and percent-encoded forms.
     pub fn hide(&mut self, value: &str, shown_as: &str) {
         let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
-        let in_url = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+        let percent_encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
             true => char::from(byte).to_string(),
             false => format!("%{byte:02X}"),
         };
@@ -25,7 +25,7 @@ impl Mask {
             value.to_owned(),
             unquoted(format!("{value:?}")),
             unquoted(serde_json::Value::from(value).to_string()),
-            value.bytes().map(in_url).collect(),
+            value.bytes().map(percent_encode).collect(),
         ];
         forms.extend(value.lines().map(|line| line.trim().to_owned()));
         forms.sort();
@@ -36,29 +36,29 @@ impl Mask {
 
     pub fn apply(&self, text: &str) -> String {
         let (mut masked, mut at) = (String::with_capacity(text.len()), 0);
-        while let Some(letter) = text[at..].chars().next() {
-            let found = self.0.iter().filter_map(|(value, shown)| Some((length_at(text, at, value)?, shown)));
-            // Of several that are as long, the one that was hidden first counts.
+        while let Some(character) = text[at..].chars().next() {
+            let found = self.0.iter().filter_map(|(value, shown)| Some((match_length(text, at, value)?, shown)));
+            // The longest match wins, and among equally long ones the secret that was added first.
             if let Some((length, shown)) = found.rev().max_by_key(|&(length, _)| length) {
                 masked.push_str(shown);
                 at += length;
             } else {
-                masked.push(letter);
-                at += letter.len_utf8();
+                masked.push(character);
+                at += character.len_utf8();
             }
         }
         masked
     }
 }
 
-/// How much of `value` stands at this place. Its start is enough where the text was cut short.
-fn length_at(text: &str, at: usize, value: &str) -> Option<usize> {
+/// The length of the match of `value` at byte `at` of `text`. A prefix of `value` matches where the text was truncated.
+fn match_length(text: &str, at: usize, value: &str) -> Option<usize> {
     let (before, rest) = text.split_at(at);
-    let same = rest.floor_char_boundary(rest.bytes().zip(value.bytes()).take_while(|(a, b)| a == b).count());
-    let after = &rest[same..];
-    let is_there = same == value.len() || same >= MIN_BYTES && (after.is_empty() || after.starts_with('…'));
+    let common = rest.floor_char_boundary(rest.bytes().zip(value.bytes()).take_while(|(a, b)| a == b).count());
+    let after = &rest[common..];
+    let is_match = common == value.len() || common >= MIN_BYTES && (after.is_empty() || after.starts_with('…'));
     let is_word = !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric);
-    (is_there && (is_word || same >= WORD_BYTES)).then_some(same)
+    (is_match && (is_word || common >= WORD_BYTES)).then_some(common)
 }
 
 impl fmt::Debug for Mask {

@@ -1,19 +1,20 @@
-//! An attempt's name in file names, cgroup names and environments. Every name can be read back, so that an attempt
-//! is known even when its name is all that is left of it.
+//! An attempt's name in file names, cgroup names and environment variables. Every name can be parsed back, so that an
+//! attempt can be identified even when its name is all that is left of it.
 
 use std::fmt::Write;
 
 use crate::{AttemptId, Error, Label};
 
-/// With these, the longest cgroup name stays within the 255 bytes of a file name.
+/// With these limits, the longest cgroup name stays within the 255 bytes of a file name.
 const WORD_BYTES: usize = 40;
 const TASK_BYTES: usize = 160;
 
-/// Holds a task's [`mark`] in its environment.
+/// The environment variable that holds a task's [`mark`].
 pub const TASK_VARIABLE: &str = "ORCH_ATTEMPT";
-/// Holds a keeper's [`mark`], padded with spaces. The spawner starts with a blank one, for each keeper to fill in.
+/// The environment variable that holds a keeper's [`mark`], padded with spaces. The spawner starts with a blank value,
+/// which each keeper overwrites in place.
 pub const KEEPER_VARIABLE: &str = "ORCH_KEEPER_OF";
-/// Goes before the mark of a keeper whose task has ended, which makes it no node's.
+/// A prefix that invalidates a keeper's mark, so that the process is not counted as part of any attempt.
 pub const ENDED: &str = "ended:";
 pub const MARK_BYTES: usize = ENDED.len() + WORD_BYTES + 1 + 255;
 
@@ -25,6 +26,7 @@ fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '-' || c == '_'
 }
 
+/// Checks an id that is used unescaped in names. `what` names it in the error message.
 pub fn check_word(what: &str, word: &str) -> Result<(), Error> {
     if (1..=WORD_BYTES).contains(&word.len()) && word.chars().all(is_plain) {
         return Ok(());
@@ -86,7 +88,7 @@ pub fn parse_cgroup(name: &str) -> Option<(String, AttemptId)> {
     Some((epoch.to_owned(), parse_file(rest)?))
 }
 
-/// `NODE/EPOCH.ALLOC.NUMBER.TASK`: what marks a process as an attempt's.
+/// `NODE/EPOCH.ALLOC.NUMBER.TASK`: the *mark*, which in a process's environment says which attempt it belongs to.
 pub fn mark(node: &str, epoch: &str, id: &AttemptId) -> String {
     format!("{node}/{}", cgroup(epoch, id))
 }

@@ -10,10 +10,10 @@ use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
 
 use crate::error::if_present;
-use crate::wire::{ORDER_SIGNAL, Order};
+use crate::protocol::{COMMAND_SIGNAL, KeeperCommand};
 use crate::{AttemptId, Label, Signal, name, sys};
 
-/// One process, among all those since boot.
+/// Identifies one process among all since boot. A pid alone does not, since pids are reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: u32,
@@ -35,35 +35,36 @@ impl ProcessId {
         Ok(Stat::read(self.pid)?.is_some_and(|stat| stat.id == self && stat.alive))
     }
 
-    /// The start time is checked after the pidfd is opened, so the pidfd cannot be of a successor with the same pid.
+    /// Opens a pidfd, or returns `None` if the process is gone. The start time is checked after the pidfd is opened, so
+    /// the pidfd cannot refer to a later process with the same pid.
     pub fn pidfd(self) -> io::Result<Option<OwnedFd>> {
         let Some(pid) = i32::try_from(self.pid).ok().and_then(Pid::from_raw) else { return Ok(None) };
         let pidfd = pidfd_open(pid, PidfdFlags::empty());
         if self.exists()? { if_present(pidfd) } else { Ok(None) }
     }
 
-    /// A process that is gone is no error.
+    /// Sends a signal. It is not an error if the process is gone.
     pub fn signal(self, signal: Signal) -> io::Result<()> {
         let (Some(pidfd), Some(signal)) = (self.pidfd()?, signal.deliverable()) else { return Ok(()) };
         if_present(pidfd_send_signal(pidfd, signal)).map(drop)
     }
 
-    /// Sends an order to a keeper. One that is gone is no error.
-    pub fn order(self, order: Order) -> io::Result<()> {
+    /// Sends a command to a keeper. It is not an error if the keeper is gone.
+    pub fn send_command(self, command: KeeperCommand) -> io::Result<()> {
         let Some(pidfd) = self.pidfd()? else { return Ok(()) };
-        if_present(sys::queue_signal(pidfd.as_fd(), ORDER_SIGNAL, order.encode())).map(drop)
+        if_present(sys::queue_signal(pidfd.as_fd(), COMMAND_SIGNAL, command.encode())).map(drop)
     }
 }
 
-/// What `/proc/PID/stat` tells.
+/// The fields of `/proc/PID/stat` that matter here.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stat {
     pub id: ProcessId,
     pub parent: u32,
     /// False for a zombie, which holds nothing but its pid.
     pub alive: bool,
-    /// Whether it goes by the name of a keeper or a spawner.
-    pub named_as_ours: bool,
+    /// Whether its process name is that of a keeper or a spawner.
+    pub is_keeper_or_spawner: bool,
 }
 
 impl Stat {
@@ -73,7 +74,7 @@ impl Stat {
         Ok(unless_hidden(read)?.and_then(|length| Self::parse(pid, &bytes[..length])))
     }
 
-    /// The name comes between brackets and can hold anything, brackets too.
+    /// The process name stands in parentheses and can hold anything, parentheses too.
     fn parse(pid: u32, line: &[u8]) -> Option<Self> {
         let (open, close) = (line.iter().position(|&b| b == b'(')?, line.iter().rposition(|&b| b == b')')?);
         let process_name = line.get(open + 1..close)?;
@@ -84,12 +85,14 @@ impl Stat {
             parent: parent.parse().ok()?,
             // A process whose first thread has exited reads as a zombie while its other threads run.
             alive: !matches!(state, "Z" | "X") || threads.parse::<u32>().ok()? > 1,
-            named_as_ours: [name::KEEPER_PROCESS, name::SPAWNER_PROCESS].iter().any(|n| n.to_bytes() == process_name),
+            is_keeper_or_spawner: [name::KEEPER_PROCESS, name::SPAWNER_PROCESS]
+                .iter()
+                .any(|name| name.to_bytes() == process_name),
         })
     }
 }
 
-/// A process that we may not look at is another user's, and is passed over like one that has gone.
+/// A process that may not be read is another user's, and is treated like one that is gone.
 fn unless_hidden<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
@@ -139,7 +142,9 @@ pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
 
 pub fn cpu_set(cores: &[u16]) -> CpuSet {
     let mut set = CpuSet::new();
-    cores.iter().map(|&core| core.into()).filter(|&core| core < CpuSet::MAX_CPU).for_each(|core| set.set(core));
+    for core in cores.iter().map(|&core| usize::from(core)).filter(|&core| core < CpuSet::MAX_CPU) {
+        set.set(core);
+    }
     set
 }
 
@@ -147,7 +152,7 @@ pub fn boot_id() -> io::Result<String> {
     Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
 }
 
-/// What a process's environment says about whose it is.
+/// The [mark](name::mark) in a process's environment, which says which attempt it belongs to.
 pub struct Mark {
     pub id: AttemptId,
     pub label: Label,
@@ -180,7 +185,7 @@ mod tests {
     fn a_name_cannot_pose_as_other_fields() {
         let line = b"42 (x) Z 1 \xff) S 7 42 42 0 -1 4194304 90 0 0 0 0 0 0 0 20 0 1 0 12345 2654208 230";
         let id = ProcessId { pid: 42, start_ticks: 12345 };
-        assert_eq!(Stat::parse(42, line), Some(Stat { id, parent: 7, alive: true, named_as_ours: false }));
+        assert_eq!(Stat::parse(42, line), Some(Stat { id, parent: 7, alive: true, is_keeper_or_spawner: false }));
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! The record of an attempt: one file of 4096 bytes, with three lines of JSON at fixed places.
+//! The record of an attempt: one file of 4096 bytes, with three lines of JSON at fixed offsets.
 //!
-//! The keeper writes the claim and two blank lines before the file gets its name, and later writes the start and the
-//! exit over the blanks, which takes no further room on the disk. It holds a lock on the file for as long as it
-//! lives. A line that is read in mid-write does not parse, and counts as blank.
+//! The keeper writes the claim and two blank lines to a temporary file, and renames it into place. Later it overwrites
+//! the blanks with the start and the exit, which needs no more disk space. It holds a lock on the file for as long as
+//! it lives. A line that is read while it is being written does not parse, and counts as blank.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -27,9 +27,10 @@ const CLAIM: Range<usize> = 0..1024;
 const START: Range<usize> = 1024..1280;
 const EXIT: Range<usize> = 1280..4096;
 
-/// A claim's name while it is written. No attempt's name starts with a dot.
-const DRAFT_PREFIX: &str = ".new-";
-/// How long to wait for keepers that are in mid-claim. Only a frozen one takes longer, and a survey finds it later.
+/// The prefix of a claim's temporary file. No attempt's name starts with a dot.
+const TEMPORARY_PREFIX: &str = ".new-";
+/// How long to wait for keepers that are in the middle of a claim. Only a frozen keeper takes longer, and a later scan
+/// finds its attempt.
 const CLAIM_WAIT: Duration = Duration::from_secs(2);
 
 /// Nanoseconds since the Unix epoch.
@@ -37,13 +38,14 @@ pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| i64::try_from(since.as_nanos()).unwrap_or(i64::MAX))
 }
 
+/// The first line of a record. It says which keeper has the exclusive right to start the attempt.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
     pub version: u32,
     pub id: AttemptId,
     pub label: Label,
     pub at: i64,
-    /// The boot in which the record's pids and start times mean something.
+    /// The boot id. The record's pids and start times are valid only during that boot.
     pub boot: String,
     pub keeper: ProcessId,
     pub spawner: ProcessId,
@@ -51,7 +53,7 @@ pub struct Claim {
     pub kill: Kill,
 }
 
-/// A record with a sound claim.
+/// A record whose claim could be parsed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Record {
     pub claim: Claim,
@@ -63,24 +65,25 @@ pub struct Record {
 pub enum Entry {
     Missing,
     Damaged,
-    /// Its keeper lives.
-    Kept(Record),
-    /// Its keeper is gone, so it will not change any more.
-    Left(Record),
+    /// Its keeper is alive, and holds the lock.
+    Locked(Record),
+    /// Its keeper is gone, so the record will not change any more.
+    Unlocked(Record),
 }
 
-fn line(place: Range<usize>, value: Option<&impl Serialize>) -> io::Result<Vec<u8>> {
+/// Encodes `value` as a line that is padded with spaces to fill `range`.
+fn line(range: Range<usize>, value: Option<&impl Serialize>) -> io::Result<Vec<u8>> {
     let mut line = value.map(serde_json::to_vec).transpose()?.unwrap_or_default();
-    if line.len() >= place.len() {
+    if line.len() >= range.len() {
         return Err(io::Error::other("a line of the record is too long"));
     }
-    line.resize(place.len() - 1, b' ');
+    line.resize(range.len() - 1, b' ');
     line.push(b'\n');
     Ok(line)
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8], place: Range<usize>) -> Option<T> {
-    serde_json::from_slice(bytes.get(place)?.trim_ascii_end()).ok()
+fn parse<T: DeserializeOwned>(bytes: &[u8], range: Range<usize>) -> Option<T> {
+    serde_json::from_slice(bytes.get(range)?.trim_ascii_end()).ok()
 }
 
 /// `Ok(None)` is a damaged record, and an error holds the version of a newer one.
@@ -106,32 +109,35 @@ impl Directory {
         Self(path)
     }
 
-    /// Takes the claim, unless it is taken already or `still_wanted` says no. Only [`Claimed::sync`] makes it last.
+    /// Takes the claim, unless it is taken already or `still_wanted` returns false. The claim is durable only after
+    /// [`Claimed::sync`].
     ///
-    /// The question and the claim happen under a shared lock, which [`await_claims`](Self::await_claims) waits for.
+    /// Both the call of `still_wanted` and the claim happen under a shared lock, which
+    /// [`await_claims`](Self::await_claims) waits for.
     pub fn claim(&self, claim: &Claim, still_wanted: impl FnOnce() -> bool) -> io::Result<Option<Claimed>> {
         let directory = File::open(&self.0)?;
         flock(&directory, FlockOperation::LockShared)?;
         if !still_wanted() {
             return Ok(None);
         }
-        let draft = format!("{DRAFT_PREFIX}{}-{}", claim.keeper.pid, claim.at);
-        let mut file = File::create_new(self.0.join(&draft))?;
+        let temporary = format!("{TEMPORARY_PREFIX}{}-{}", claim.keeper.pid, claim.at);
+        let mut file = File::create_new(self.0.join(&temporary))?;
         let mut publish = || -> io::Result<()> {
             fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)?;
             let blank = None::<&()>;
             file.write_all(&[line(CLAIM, Some(claim))?, line(START, blank)?, line(EXIT, blank)?].concat())?;
-            Ok(renameat_with(&directory, &draft, &directory, name::file(&claim.id), RenameFlags::NOREPLACE)?)
+            Ok(renameat_with(&directory, &temporary, &directory, name::file(&claim.id), RenameFlags::NOREPLACE)?)
         };
         if let Err(error) = publish() {
-            let _ = fs::remove_file(self.0.join(&draft));
+            let _ = fs::remove_file(self.0.join(&temporary));
             return if error.kind() == ErrorKind::AlreadyExists { Ok(None) } else { Err(error) };
         }
         let _ = flock(&directory, FlockOperation::Unlock);
         Ok(Some(Claimed { directory, file }))
     }
 
-    /// Waits until no keeper is in mid-claim, and removes the drafts of those that died there.
+    /// Waits until no keeper is in the middle of a claim, and removes the temporary files of those that died during
+    /// one.
     pub fn await_claims(&self) -> Result<(), Failure> {
         let directory = File::open(&self.0).or_could_not(format_args!("open {}", self.0.display()))?;
         let began = Instant::now();
@@ -142,8 +148,8 @@ impl Directory {
                 other => break other.or_could_not(format_args!("lock {}", self.0.display()))?,
             }
         }
-        for draft in self.names()?.iter().filter(|name| name.starts_with(DRAFT_PREFIX)) {
-            let _ = fs::remove_file(self.0.join(draft));
+        for temporary in self.names()?.iter().filter(|name| name.starts_with(TEMPORARY_PREFIX)) {
+            let _ = fs::remove_file(self.0.join(temporary));
         }
         Ok(())
     }
@@ -167,20 +173,20 @@ impl Directory {
     pub fn read(&self, id: &AttemptId) -> Result<Entry, Error> {
         let path = self.0.join(name::file(id));
         let read = File::open(&path).and_then(|file| {
-            // In this order, what is read after the keeper was seen to be gone is its last word.
-            let kept = fcntl_getlk(&file, &FlockType::WriteLock.into())?.is_some();
+            // The lock is tested before the file is read, so if the keeper is gone, the content is final.
+            let is_locked = fcntl_getlk(&file, &FlockType::WriteLock.into())?.is_some();
             let mut bytes = Vec::with_capacity(EXIT.end);
             file.take(EXIT.end as u64).read_to_end(&mut bytes)?;
-            Ok((kept, bytes))
+            Ok((is_locked, bytes))
         });
-        let Some((kept, bytes)) = if_present(read).or_could_not(format_args!("read {}", path.display()))? else {
+        let Some((is_locked, bytes)) = if_present(read).or_could_not(format_args!("read {}", path.display()))? else {
             return Ok(Entry::Missing);
         };
         let record = decode(&bytes).map_err(|version| Error::NewerRecord { path, version })?;
         Ok(match record.filter(|record| record.claim.id == *id) {
             None => Entry::Damaged,
-            Some(record) if kept => Entry::Kept(record),
-            Some(record) => Entry::Left(record),
+            Some(record) if is_locked => Entry::Locked(record),
+            Some(record) => Entry::Unlocked(record),
         })
     }
 
@@ -190,15 +196,15 @@ impl Directory {
     }
 }
 
-/// A keeper's hold on its record.
+/// A keeper's open and locked record.
 pub struct Claimed {
     directory: File,
     file: File,
 }
 
 impl Claimed {
-    /// Makes the claim outlast a power cut. Its name is enough for that: a record with no content reads as an attempt
-    /// of unknown outcome, which it then is.
+    /// Makes the claim survive a power cut. An fsync of the directory is enough: an empty record reads as an attempt
+    /// whose outcome is unknown, which after a power cut it is.
     pub fn sync(&self) -> io::Result<()> {
         self.directory.sync_all()
     }
@@ -245,7 +251,8 @@ mod tests {
 
     #[test]
     fn version_1_is_written_and_read_as_in_the_golden_file() {
-        let (dir, record) = (tempfile::tempdir().unwrap(), record());
+        let dir = tempfile::tempdir().unwrap();
+        let record = record();
         let claimed = Directory::new(dir.path().into()).claim(&record.claim, || true).unwrap().unwrap();
         claimed.write_start(&record.started.unwrap()).unwrap();
         claimed.write_exit(record.exit.as_ref().unwrap()).unwrap();
@@ -264,7 +271,8 @@ mod tests {
 
     #[test]
     fn a_claim_is_taken_once_and_only_while_wanted() {
-        let (dir, claim) = (tempfile::tempdir().unwrap(), record().claim);
+        let dir = tempfile::tempdir().unwrap();
+        let claim = record().claim;
         let directory = Directory::new(dir.path().into());
         let taken = [false, true, true].map(|wanted| directory.claim(&claim, || wanted).unwrap().is_some());
         assert_eq!(taken, [false, true, false]);

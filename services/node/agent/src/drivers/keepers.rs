@@ -1,194 +1,182 @@
-//! Attempts under keepers: the whole of `raw_exec` and `exec`, and the middle of a container's life.
+//! An async face for the keepers' blocking API, and the translation between its types and the core's.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use orch_keeper as keeper;
 use orch_keeper::{Keepers, Launch, Signal, Usage};
 use orch_model::task::Exit;
 use orch_model::{AllocId, Timestamp};
-use orch_node_core::{Attempt, AttemptId, Ending, Exec, Kill, MAX_STARTS, Standing, Start, StartFailure};
-use orch_rpc::exec::ExecCommand;
+use orch_node_core::{Attempt, AttemptId, Ending, Kill, MAX_STARTS, Standing, Start, StartFailure, TaskDirs};
 
-use super::console::TERMINAL_TYPE;
-use super::launch::TaskHost;
-use super::{DriverError, ExecOutcome, ExecStreams, TaskRuntime};
+use super::task_host::MIB;
+use super::{DriverError, ExecOutcome, ExecStreams};
 use crate::Error;
 use crate::host::pool::Pool;
 
-/// How long the thread that waits for notices outlives the agent at most.
-const NOTICE_WAIT: Duration = Duration::from_secs(1);
-/// How many commands run inside tasks at a time.
+/// The timeout of each wait for an update. It bounds how long the waiting thread outlives the agent.
+const UPDATE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How many commands can run inside tasks at a time.
 const MAX_EXECS: usize = 16;
 /// The pause between tries to learn whether a start that failed left a claim.
-const LOOK_PAUSE: Duration = Duration::from_millis(500);
+const SCAN_RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// When the node does not offer a driver, it starts none of its tasks, and still adopts and stops what an earlier agent
-/// did.
-pub struct KeeperDriver {
-    inner: Arc<Inner>,
+/// Each kind of call has a thread pool of its own, so that slow starts never delay a stop.
+pub struct AsyncKeepers {
+    keepers: Arc<Keepers>,
     starts: Pool,
     stops: Pool,
-    notices: Pool,
+    updates: Pool,
     records: Pool,
-    pub execs: Pool,
-    /// It has one thread, so that a task's moves to other cores keep their order.
-    meters: Pool,
+    execs: Pool,
+    /// A single thread, so that a task's moves to other cores keep their order.
+    resources: Pool,
 }
 
-struct Inner {
-    keepers: Keepers,
-    task_host: Arc<TaskHost>,
-}
-
-impl KeeperDriver {
-    pub fn new(keepers: Keepers, task_host: TaskHost) -> Result<Self, Error> {
+impl AsyncKeepers {
+    pub fn new(keepers: Keepers) -> Result<Self, Error> {
         Ok(Self {
-            inner: Arc::new(Inner { keepers, task_host: Arc::new(task_host) }),
+            keepers: Arc::new(keepers),
             starts: Pool::new("orch-start", MAX_STARTS)?,
             stops: Pool::new("orch-stop", 1)?,
-            notices: Pool::new("orch-notice", 1)?,
-            records: Pool::new("orch-survey", 1)?,
+            updates: Pool::new("orch-update", 1)?,
+            records: Pool::new("orch-records", 1)?,
             execs: Pool::new("orch-exec", MAX_EXECS)?,
-            meters: Pool::new("orch-meter", 1)?,
+            resources: Pool::new("orch-resources", 1)?,
         })
     }
 
-    pub fn task_host(&self) -> Arc<TaskHost> {
-        Arc::clone(&self.inner.task_host)
+    pub fn can_sandbox(&self) -> bool {
+        self.keepers.can_sandbox()
     }
 
-    async fn on<T: Send + 'static>(&self, pool: &Pool, work: impl FnOnce(&Inner) -> T + Send + 'static) -> T {
-        let inner = Arc::clone(&self.inner);
-        pool.run(move || work(&inner)).await
+    /// The pool for the part of a start that waits only for the local disk.
+    pub fn start_pool(&self) -> &Pool {
+        &self.starts
     }
 
-    pub async fn prepare<T: Send + 'static>(&self, work: impl FnOnce(&TaskHost) -> T + Send + 'static) -> T {
-        self.on(&self.starts, |inner| work(&inner.task_host)).await
+    /// The pool for commands inside tasks, which all drivers share.
+    pub fn exec_pool(&self) -> &Pool {
+        &self.execs
     }
 
-    /// As [`TaskRuntime::start`], on one of `pool`'s threads.
-    pub async fn launch(
+    async fn run_on<T: Send + 'static>(&self, pool: &Pool, work: impl FnOnce(&Keepers) -> T + Send + 'static) -> T {
+        let keepers = Arc::clone(&self.keepers);
+        pool.run(move || work(&keepers)).await
+    }
+
+    /// Calls `prepare` on a thread of `pool`, and has a keeper start what it returns. After an error the attempt has no
+    /// claim, and never will.
+    pub async fn start(
         &self,
         pool: &Pool,
         id: AttemptId,
-        prepare: impl FnOnce(&TaskHost) -> Result<Launch, StartFailure> + Send + 'static,
+        prepare: impl FnOnce() -> Result<Launch, StartFailure> + Send + 'static,
     ) -> Result<Attempt, StartFailure> {
-        match self.on(pool, move |inner| Ok(inner.keepers.start(&prepare(&inner.task_host)?))).await? {
-            Ok(attempt) => Ok(attempt_as(id, attempt)),
+        match self.run_on(pool, move |keepers| prepare().map(|launch| keepers.start(&launch))).await? {
+            Ok(reported) => Ok(to_attempt(id, reported)),
             Err(keeper::Error::Invalid(reason)) => Err(StartFailure::permanent(&reason)),
-            Err(error) => self.find(&id).await.ok_or_else(|| StartFailure::passing(&error.to_string())),
+            Err(error) => self.find_claimed(&id).await.ok_or_else(|| StartFailure::passing(&error.to_string())),
         }
     }
 
-    pub async fn stop_with(&self, id: AttemptId, kill: Option<keeper::Kill>) -> Result<Attempt, DriverError> {
+    /// Only a scan can tell whether a start that failed was claimed. A guess could run the task twice, so this retries
+    /// until a scan succeeds.
+    async fn find_claimed(&self, id: &AttemptId) -> Option<Attempt> {
+        loop {
+            match self.scan().await {
+                Ok(attempts) => return attempts.into_iter().find(|attempt| attempt.id == *id),
+                Err(error) => tracing::warn!(alloc = %id.alloc, "cannot tell yet whether a task started: {error}"),
+            }
+            tokio::time::sleep(SCAN_RETRY_PAUSE).await;
+        }
+    }
+
+    pub async fn stop(&self, id: AttemptId, kill: Option<keeper::Kill>) -> Result<Attempt, DriverError> {
         let target = keeper_id(&id);
-        Ok(match self.on(&self.stops, move |inner| inner.keepers.stop(&target, kill)).await? {
-            Some(attempt) => attempt_as(id, attempt),
+        Ok(match self.run_on(&self.stops, move |keepers| keepers.stop(&target, kill)).await? {
+            Some(reported) => to_attempt(id, reported),
             None => Attempt::vanished(id),
         })
     }
 
-    /// Only a survey can tell whether a start that failed was claimed, and a guess could run the task twice.
-    async fn find(&self, id: &AttemptId) -> Option<Attempt> {
-        loop {
-            match self.inventory().await {
-                Ok(attempts) => return attempts.into_iter().find(|attempt| attempt.id == *id),
-                Err(error) => tracing::warn!(alloc = %id.alloc, "cannot tell yet whether a task started: {error}"),
-            }
-            tokio::time::sleep(LOOK_PAUSE).await;
-        }
-    }
-}
-
-#[async_trait]
-impl TaskRuntime for KeeperDriver {
-    async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
-        self.launch(&self.starts, start.attempt.clone(), move |task_host| task_host.process(&start)).await
+    pub async fn signal(&self, id: AttemptId, name: &str) -> Result<(), DriverError> {
+        let signal = name.parse().map_err(|_| DriverError::permanent(format!("this node has no signal {name}")))?;
+        Ok(self.run_on(&self.stops, move |keepers| keepers.signal(&keeper_id(&id), signal)).await?)
     }
 
-    async fn stop(&self, id: AttemptId, kill: Option<Kill>) -> Result<Attempt, DriverError> {
-        self.stop_with(id, kill.as_ref().map(keeper_kill)).await
-    }
-
-    async fn signal(&self, id: AttemptId, signal: &str) -> Result<(), DriverError> {
-        let signal = signal.parse().map_err(|_| DriverError::retryable(format!("this node has no signal {signal}")))?;
-        Ok(self.on(&self.stops, move |inner| inner.keepers.signal(&keeper_id(&id), signal)).await?)
-    }
-
-    async fn exec(&self, exec: Exec) -> Result<ExecOutcome, DriverError> {
-        self.on(&self.execs, move |inner| {
-            let launch = match inner.task_host.visit(&exec) {
-                Ok(launch) => launch,
-                Err(failure) => return Ok(ExecOutcome::NotStarted(failure.to_string())),
-            };
-            let keeper::Visited { outcome, output } = inner.keepers.visit(&launch, exec.timeout)?;
-            Ok(match outcome {
-                Some(keeper::Outcome::Code(code)) => ExecOutcome::Exited { exit: Exit::Code(code), output },
-                Some(keeper::Outcome::Signal(signal)) => ExecOutcome::Exited { exit: Exit::Signal(signal), output },
-                Some(keeper::Outcome::NotStarted(failure)) if failure.limit.is_some() => {
-                    return Err(DriverError::retryable(failure.message));
-                }
-                Some(keeper::Outcome::NotStarted(failure)) => ExecOutcome::NotStarted(failure.message),
-                Some(keeper::Outcome::Unknown) | None => ExecOutcome::TimedOut,
-            })
-        })
-        .await
-    }
-
-    async fn open_session(&self, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError> {
-        let ExecCommand { program, args, terminal, .. } = command;
-        let starting = self.on(&self.execs, move |inner| -> Result<_, DriverError> {
-            let mut launch =
-                inner.task_host.process(&task).map_err(|failure| DriverError::retryable(failure.to_string()))?;
-            launch.wording.command = None;
-            if terminal {
-                launch.env.entry("TERM".into()).or_insert_with(|| TERMINAL_TYPE.into());
-            }
-            Ok(inner.keepers.attend(&Launch { command: program, args, logs: None, ..launch }, terminal)?)
+    /// Runs the command that `prepare` returns inside its running attempt, and waits for its end.
+    pub async fn exec(
+        &self,
+        timeout: Duration,
+        prepare: impl FnOnce() -> Result<Launch, StartFailure> + Send + 'static,
+    ) -> Result<ExecOutcome, DriverError> {
+        let running = self.run_on(&self.execs, move |keepers| match prepare() {
+            Ok(launch) => to_exec_outcome(keepers.exec(&launch, timeout)?),
+            Err(failure) => Ok(ExecOutcome::NotStarted(failure.to_string())),
         });
-        Ok(ExecStreams::of_process(starting.await?)?)
+        running.await
     }
 
-    async fn usage(&self, task: Start) -> Result<Usage, DriverError> {
-        Ok(self.on(&self.meters, move |inner| inner.keepers.usage(&keeper_id(&task.attempt))).await?)
+    /// Starts the command that `prepare` returns inside its running attempt, and returns the command's streams.
+    pub async fn open_session(
+        &self,
+        terminal: bool,
+        prepare: impl FnOnce() -> Result<Launch, StartFailure> + Send + 'static,
+    ) -> Result<ExecStreams, DriverError> {
+        let opening = self.run_on(&self.execs, move |keepers| -> Result<_, DriverError> {
+            Ok(keepers.open_session(&prepare().map_err(DriverError::retryable)?, terminal)?)
+        });
+        Ok(ExecStreams::of_process(opening.await?)?)
     }
 
-    async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
-        let confine = move |inner: &Inner| inner.keepers.confine(&keeper_id(&task.attempt), task.allowed_cores());
-        Ok(self.on(&self.meters, confine).await?)
+    pub async fn usage(&self, id: AttemptId) -> Result<Usage, DriverError> {
+        Ok(self.run_on(&self.resources, move |keepers| keepers.usage(&keeper_id(&id))).await?)
     }
 
-    async fn next_update(&self) -> Attempt {
+    pub async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
+        let set_cores = move |keepers: &Keepers| keepers.set_cores(&keeper_id(&task.attempt), task.allowed_cores());
+        Ok(self.run_on(&self.resources, set_cores).await?)
+    }
+
+    pub async fn next_update(&self) -> Attempt {
         loop {
-            let notice = self.on(&self.notices, |inner| inner.keepers.next_notice(NOTICE_WAIT)).await;
-            if let Some(attempt) = notice.and_then(attempt) {
+            let update = self.run_on(&self.updates, |keepers| keepers.next_update(UPDATE_TIMEOUT)).await;
+            if let Some(attempt) = update.and_then(to_own_attempt) {
                 return attempt;
             }
         }
     }
 
-    async fn inventory(&self) -> Result<Vec<Attempt>, DriverError> {
-        self.on(&self.records, |inner| Ok(inner.keepers.survey()?.into_iter().filter_map(attempt).collect())).await
+    /// Every attempt that has a claim or a process.
+    pub async fn scan(&self) -> Result<Vec<Attempt>, DriverError> {
+        let scan = |keepers: &Keepers| Ok(keepers.scan()?.into_iter().filter_map(to_own_attempt).collect());
+        self.run_on(&self.records, scan).await
     }
 
-    async fn forget_before(&self, next: AttemptId) -> Result<(), DriverError> {
-        Ok(self.on(&self.records, move |inner| inner.keepers.forget_before(keeper_id(&next))).await?)
+    pub async fn forget_before(&self, next: AttemptId) -> Result<(), DriverError> {
+        Ok(self.run_on(&self.records, move |keepers| keepers.forget_before(keeper_id(&next))).await?)
     }
 
-    async fn forget(&self, alloc: AllocId) -> Result<(), DriverError> {
-        Ok(self.on(&self.records, move |inner| inner.keepers.forget(&alloc.to_string())).await?)
-    }
-}
-
-impl From<keeper::Error> for DriverError {
-    fn from(error: keeper::Error) -> Self {
-        Self::retryable(error)
+    pub async fn forget(&self, alloc: AllocId) -> Result<(), DriverError> {
+        Ok(self.run_on(&self.records, move |keepers| keepers.forget(&alloc.to_string())).await?)
     }
 }
 
-/// A limit may have room again later. Anything else, such as a missing command, would only happen again.
+/// The part of a launch that is the same for every driver: the attempt's id, its logs and how it is stopped.
+pub fn base_launch(start: &Start, directories: &TaskDirs) -> Launch {
+    let task = start.task();
+    let logs = (!task.logs.disabled).then(|| keeper::Logs {
+        dir: directories.logs.clone(),
+        stem: task.name.to_string(),
+        max_files: task.logs.max_files,
+        max_file_bytes: u64::from(task.logs.max_file_mb) * MIB,
+    });
+    let launch = Launch::new(keeper_id(&start.attempt), start.epoch().to_string(), "", directories.task.clone());
+    Launch { logs, kill: keeper_kill(&Kill::of(task)), ..launch }
+}
+
+/// A resource limit may clear, so the task can be restarted. Anything else, such as a missing command, would recur.
 pub fn start_failure(failure: &keeper::Failure) -> StartFailure {
     match failure.limit {
         Some(_) => StartFailure::passing(&failure.message),
@@ -200,31 +188,42 @@ pub fn keeper_id(id: &AttemptId) -> keeper::AttemptId {
     keeper::AttemptId { alloc: id.alloc.to_string(), task: id.task.to_string(), number: id.number }
 }
 
-/// Signals are checked at submit. One that this host does not know must still not keep a task from being stopped.
+/// The default signal is SIGINT. It also stands in for one that this host does not know, so that the stop still works.
 pub fn keeper_kill(kill: &Kill) -> keeper::Kill {
     let signal = kill.signal.as_ref().and_then(|name| name.parse().ok()).unwrap_or(Signal::INT);
     keeper::Kill { signal, timeout: kill.timeout }
 }
 
-/// `None` when it is not named as the agent names attempts, and so is not provably the agent's.
-fn attempt(seen: keeper::Attempt) -> Option<Attempt> {
-    let id =
-        AttemptId { alloc: seen.id.alloc.parse().ok()?, task: seen.id.task.as_str().into(), number: seen.id.number };
-    (keeper_id(&id) == seen.id).then(|| attempt_as(id, seen))
+fn to_exec_outcome(keeper::ExecResult { outcome, output }: keeper::ExecResult) -> Result<ExecOutcome, DriverError> {
+    match outcome {
+        Some(keeper::Outcome::Code(code)) => Ok(ExecOutcome::Exited { exit: Exit::Code(code), output }),
+        Some(keeper::Outcome::Signal(signal)) => Ok(ExecOutcome::Exited { exit: Exit::Signal(signal), output }),
+        // A resource that ran out is the node's fault, and not the command's.
+        Some(keeper::Outcome::NotStarted(failure)) if failure.limit.is_some() => Err(DriverError::retryable(failure)),
+        Some(keeper::Outcome::NotStarted(failure)) => Ok(ExecOutcome::NotStarted(failure.message)),
+        Some(keeper::Outcome::Unknown) | None => Ok(ExecOutcome::TimedOut),
+    }
 }
 
-fn attempt_as(id: AttemptId, seen: keeper::Attempt) -> Attempt {
+/// `None` for an attempt whose id is not spelled as the agent spells ids, and which so is not provably the agent's.
+fn to_own_attempt(reported: keeper::Attempt) -> Option<Attempt> {
+    let keeper::AttemptId { alloc, task, number } = &reported.id;
+    let id = AttemptId { alloc: alloc.parse().ok()?, task: task.as_str().into(), number: *number };
+    (keeper_id(&id) == reported.id).then(|| to_attempt(id, reported))
+}
+
+fn to_attempt(id: AttemptId, reported: keeper::Attempt) -> Attempt {
     let live = |since: Option<i64>, handle: &str| Standing::Live {
         since: since.map(Timestamp::from_nanos),
         handle: handle.into(),
     };
-    let standing = match seen.standing {
-        keeper::Standing::Starting => live(None, "starting"),
-        keeper::Standing::Ending => live(None, "being killed"),
-        keeper::Standing::Running(started) => live(Some(started.at), &format!("pid {}", started.pid)),
-        keeper::Standing::Stray { pids } => live(None, &format!("pid {}", pids.iter().min().unwrap_or(&0))),
-        keeper::Standing::Unknown => Standing::Ended(Ending::UNKNOWN),
-        keeper::Standing::Exited(exit) => Standing::Ended(Ending {
+    let standing = match reported.state {
+        keeper::AttemptState::Starting => live(None, "starting"),
+        keeper::AttemptState::Ending => live(None, "being killed"),
+        keeper::AttemptState::Running(started) => live(Some(started.at), &format!("pid {}", started.pid)),
+        keeper::AttemptState::Stray { pids } => live(None, &format!("pid {}", pids.iter().min().unwrap_or(&0))),
+        keeper::AttemptState::Unknown => Standing::Ended(Ending::UNKNOWN),
+        keeper::AttemptState::Exited(exit) => Standing::Ended(Ending {
             result: match exit.outcome {
                 keeper::Outcome::NotStarted(failure) => Err(start_failure(&failure)),
                 _ if exit.out_of_memory => Ok(Exit::OutOfMemory),
@@ -237,5 +236,5 @@ fn attempt_as(id: AttemptId, seen: keeper::Attempt) -> Attempt {
             at: Some(Timestamp::from_nanos(exit.ended_at)),
         }),
     };
-    Attempt { id, epoch: seen.label.and_then(|label| label.epoch.parse().ok()), standing }
+    Attempt { id, epoch: reported.label.and_then(|label| label.epoch.parse().ok()), standing }
 }

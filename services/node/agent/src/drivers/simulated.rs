@@ -1,4 +1,4 @@
-//! A driver that starts nothing and keeps nothing, so that one process can play thousands of nodes.
+//! A task runtime that starts nothing and stores nothing, so that one process can simulate thousands of nodes.
 
 use async_trait::async_trait;
 use orch_keeper::Usage;
@@ -39,7 +39,7 @@ impl TaskRuntime for SimulatedRuntime {
     }
 
     async fn open_session(&self, _task: Start, _command: ExecCommand) -> Result<ExecStreams, DriverError> {
-        Err(DriverError::retryable("a simulated node runs no command"))
+        Err(DriverError::permanent("a simulated node runs no command"))
     }
 
     async fn usage(&self, _task: Start) -> Result<Usage, DriverError> {
@@ -55,7 +55,7 @@ impl TaskRuntime for SimulatedRuntime {
     }
 
     async fn inventory(&self) -> Result<Vec<Attempt>, DriverError> {
-        Err(DriverError::retryable("a simulated node has no process table"))
+        Err(DriverError::permanent("a simulated node has no process table"))
     }
 
     async fn forget_before(&self, _next: AttemptId) -> Result<(), DriverError> {

@@ -1,13 +1,13 @@
 //! The agent's side: [`Keepers`], and the threads behind it.
 
-mod census;
 mod inspect;
 mod observe;
+mod reaper;
 mod session;
+mod snapshot;
 mod spawner;
 mod tree;
 mod usage;
-mod warden;
 mod watch;
 
 use std::ffi::OsString;
@@ -19,29 +19,30 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use self::inspect::Inspector;
-pub use self::session::{Ends, Session};
+use self::reaper::ReaperHandle;
+pub use self::session::{Session, SessionStreams};
 use self::spawner::Spawner;
 pub use self::usage::Usage;
-use self::warden::WardenHandle;
 use self::watch::Watch;
-use crate::cgroup::{Hierarchies, Plan};
+use crate::cgroup::{CgroupPlan, Hierarchies};
 use crate::error::Context;
 use crate::process::ProcessId;
+use crate::protocol::{ExecMode, ExecTarget, Reply, Request};
 use crate::record::Directory;
-use crate::wire::{Manner, Reply, Request, Visit};
 use crate::{
-    Attempt, AttemptId, Error, Failure, Kill, Label, Launch, Signal, Standing, Started, Tracking, Visited, name,
+    Attempt, AttemptId, AttemptState, Error, ExecResult, Failure, Kill, Label, Launch, Signal, Started, Tracking, name,
 };
 
-/// Notices that wait to be taken. Further ones are dropped, and left to the next survey.
-const NOTICE_QUEUE: usize = 4096;
-/// How often a start is asked for when spawner or keeper go away without claiming it.
+/// How many updates can wait for the agent. Further ones are dropped, and the next scan finds what they said.
+const UPDATE_QUEUE: usize = 4096;
+/// How many times a start is requested when the spawner or the keeper dies without claiming the attempt.
 const START_TRIES: usize = 3;
 
 /// What [`Keepers::open`] needs.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// The directory for claims and exit records, made if need be. It must outlive the agent's `state`.
+    /// The directory for claims and exit records, which is created if it is missing. It must survive the deletion of
+    /// the agent's `state` directory.
     pub records: PathBuf,
     /// The node's id: 1 to 40 ASCII letters, digits, `-` and `_`.
     pub node: String,
@@ -55,7 +56,7 @@ pub struct Config {
 pub struct SpawnerCommand {
     pub program: PathBuf,
     pub args: Vec<OsString>,
-    /// The variables of this process that it does not get, and so no keeper either.
+    /// The environment variables of this process that the spawner does not inherit, and so no keeper does either.
     pub withheld: Vec<OsString>,
 }
 
@@ -73,15 +74,16 @@ impl SpawnerCommand {
 pub struct Keepers {
     records: PathBuf,
     node: String,
-    plan: Plan,
+    plan: CgroupPlan,
     spawner: Spawner,
-    notices: Mutex<Receiver<Attempt>>,
+    updates: Mutex<Receiver<Attempt>>,
     _watch: Watch,
-    warden: WardenHandle,
+    reaper: ReaperHandle,
 }
 
 impl Keepers {
-    /// Takes charge of the node's attempts. What an earlier agent asked for is by now claimed, or never will be.
+    /// Takes charge of the node's attempts. Once this returns, any start that an earlier agent requested is either
+    /// claimed or never will be.
     pub fn open(config: Config) -> Result<Self, Error> {
         name::check_word("node id", &config.node)?;
         let records = std::path::absolute(&config.records).or_could_not("find the directory for task records")?;
@@ -91,12 +93,12 @@ impl Keepers {
         let hierarchies = Hierarchies::find().or_could_not("list the cgroup mounts")?;
         let plan = hierarchies.plan(config.tracking)?;
         let inspector = Inspector::new(config.node.clone(), hierarchies)?;
-        let (notify, notices) = mpsc::sync_channel(NOTICE_QUEUE);
-        let warden = WardenHandle::start(Directory::new(records.clone()), inspector, notify)?;
-        let watch = Watch::start(&records, warden.clone())?;
-        warden.call(|warden| warden.await_claims())?;
+        let (publish, updates) = mpsc::sync_channel(UPDATE_QUEUE);
+        let reaper = ReaperHandle::start(Directory::new(records.clone()), inspector, publish)?;
+        let watch = Watch::start(&records, reaper.clone())?;
+        reaper.call(|reaper| reaper.await_claims())?;
         let spawner = Spawner::start(config.spawner)?;
-        Ok(Self { records, node: config.node, plan, spawner, notices: Mutex::new(notices), _watch: watch, warden })
+        Ok(Self { records, node: config.node, plan, spawner, updates: Mutex::new(updates), _watch: watch, reaper })
     }
 
     /// How new attempts are tracked.
@@ -114,55 +116,61 @@ impl Keepers {
         self.limits_memory() && crate::keeper::can_sandbox()
     }
 
-    /// Starts an attempt unless it is claimed already, and tells how it stands once the task runs or could not start.
+    /// Starts an attempt unless it is claimed already. Returns its state once the task runs or has failed to start.
     ///
-    /// This takes a few milliseconds and one disk sync; calls from several threads run side by side, with two
-    /// descriptors each. A task that cannot start is no error, but an exit with
-    /// [`Outcome::NotStarted`](crate::Outcome::NotStarted). After an error this call will claim nothing more, and
-    /// [`stop`](Self::stop) or a survey tell whether it did.
+    /// This takes a few milliseconds and one fsync. Calls from several threads run concurrently, with two descriptors
+    /// each. A task that cannot start is not an error, but an exit with
+    /// [`Outcome::NotStarted`](crate::Outcome::NotStarted). After an error the attempt may or may not have been
+    /// claimed, but it will not be claimed later; [`scan`](Self::scan) tells which.
     pub fn start(&self, launch: &Launch) -> Result<Attempt, Error> {
         name::check(&launch.id, &launch.epoch)?;
         let request = self.request(launch, None)?;
         for _ in 0..START_TRIES {
-            match self.spawner.ask(&request, Duration::ZERO)? {
+            match self.spawner.call(&request, Duration::ZERO)? {
                 Some(Reply::Refused(failure)) => return Err(failure.into()),
                 Some(Reply::Running(started)) => return Ok(self.running(launch, started)),
                 Some(Reply::SeeRecord) => {}
-                None => self.warden.call(|warden| warden.await_claims())?,
+                None => self.reaper.call(|reaper| reaper.await_claims())?,
             }
             let id = launch.id.clone();
-            if let Some(attempt) = self.warden.call(move |warden| warden.look(&id))? {
+            if let Some(attempt) = self.reaper.call(move |reaper| reaper.get(&id))? {
                 return Ok(attempt);
             }
         }
         Err(Failure::new(format_args!("no keeper answered in {START_TRIES} tries to start {}", launch.id)).into())
     }
 
-    fn request(&self, launch: &Launch, visit: Option<Visit>) -> Result<Vec<u8>, Error> {
-        let (records, node, plan) = (self.records.clone(), self.node.clone(), self.plan.clone());
-        serde_json::to_vec(&Request { records, node, plan, launch: launch.clone(), visit })
+    fn request(&self, launch: &Launch, exec: Option<ExecTarget>) -> Result<Vec<u8>, Error> {
+        let request = Request {
+            records: self.records.clone(),
+            node: self.node.clone(),
+            plan: self.plan.clone(),
+            launch: launch.clone(),
+            exec,
+        };
+        serde_json::to_vec(&request)
             .map_err(|error| Error::Invalid(format!("{} cannot be started: {error}", launch.id)))
     }
 
-    /// Runs `launch`'s command inside the running attempt that it names, and ends all that the command started.
+    /// Runs `launch`'s command inside the running attempt that it names, and then kills every process that the command
+    /// started.
     ///
-    /// It is for a process, not a container. The attempt's cgroup and sandbox are joined as they are.
-    pub fn visit(&self, launch: &Launch, timeout: Duration) -> Result<Visited, Error> {
-        let visit = Visit { main: self.main_process(&launch.id)?, manner: Manner::Timed(timeout) };
-        let request = self.request(launch, Some(visit))?;
-        Ok(self
-            .spawner
-            .ask(&request, timeout)?
-            .ok_or_else(|| Failure::new("the task spawner did not run the command"))?)
+    /// The attempt must be a process, not a container. The command joins its cgroup and its sandbox.
+    pub fn exec(&self, launch: &Launch, timeout: Duration) -> Result<ExecResult, Error> {
+        let target = ExecTarget { main: self.main_process(&launch.id)?, mode: ExecMode::Timed(timeout) };
+        let request = self.request(launch, Some(target))?;
+        let result = self.spawner.call(&request, timeout)?;
+        Ok(result.ok_or_else(|| Failure::new("the task spawner did not run the command"))?)
     }
 
-    /// As [`visit`](Self::visit), but it returns once the command runs, with the far ends of its streams.
-    pub fn attend(&self, launch: &Launch, terminal: bool) -> Result<Session, Error> {
-        let visit = Visit { main: self.main_process(&launch.id)?, manner: Manner::Session { terminal } };
-        Ok(Session::begin(self.spawner.send(&self.request(launch, Some(visit))?, Duration::ZERO)?)?)
+    /// Like [`exec`](Self::exec), but with no timeout. It returns once the command runs, with descriptors for its
+    /// standard streams.
+    pub fn open_session(&self, launch: &Launch, terminal: bool) -> Result<Session, Error> {
+        let target = ExecTarget { main: self.main_process(&launch.id)?, mode: ExecMode::Session { terminal } };
+        Ok(Session::begin(self.spawner.send(&self.request(launch, Some(target))?, Duration::ZERO)?)?)
     }
 
-    /// What an attempt that is no container uses. One that does not run uses nothing.
+    /// The resource usage of an attempt that is not a container. It is zero if the attempt is not running.
     pub fn usage(&self, id: &AttemptId) -> Result<Usage, Error> {
         match self.main_process(id) {
             Err(Error::NotRunning(_)) => Ok(Usage::default()),
@@ -170,64 +178,70 @@ impl Keepers {
         }
     }
 
-    /// Moves all that an attempt runs to these cores, if it is no container. One that does not run is no error.
-    pub fn confine(&self, id: &AttemptId, cores: &[u16]) -> Result<(), Error> {
+    /// Moves every process of an attempt that is not a container to these cores. It is not an error if the attempt is
+    /// not running.
+    pub fn set_cores(&self, id: &AttemptId, cores: &[u16]) -> Result<(), Error> {
         match self.main_process(id) {
             Err(Error::NotRunning(_)) => Ok(()),
-            main => Ok(tree::confine(main?, &crate::process::cpu_set(cores)).or_could_not("move it to its cores")?),
+            main => Ok(tree::set_cores(main?, &crate::process::cpu_set(cores)).or_could_not("move it to its cores")?),
         }
     }
 
     fn main_process(&self, id: &AttemptId) -> Result<ProcessId, Error> {
         let wanted = id.clone();
-        match self.warden.call(move |warden| warden.look(&wanted))?.map(|attempt| attempt.standing) {
-            Some(Standing::Running(Started { pid, start_ticks, .. })) => Ok(ProcessId { pid, start_ticks }),
+        match self.reaper.call(move |reaper| reaper.get(&wanted))?.map(|attempt| attempt.state) {
+            Some(AttemptState::Running(Started { pid, start_ticks, .. })) => Ok(ProcessId { pid, start_ticks }),
             _ => Err(Error::NotRunning(id.clone())),
         }
     }
 
     fn running(&self, launch: &Launch, started: Started) -> Attempt {
         let label = Label { node: self.node.clone(), epoch: launch.epoch.clone() };
-        Attempt { id: launch.id.clone(), label: Some(label), standing: Standing::Running(started) }
+        Attempt { id: launch.id.clone(), label: Some(label), state: AttemptState::Running(started) }
     }
 
-    /// Begins to stop an attempt or a stray, and tells how it stood; `None` if it has neither claim nor process.
+    /// Begins to stop an attempt or a stray, and returns its state before the stop; `None` if it has neither a claim
+    /// nor a process.
     ///
-    /// The end comes as a notice, even if the keeper is frozen or dead. `kill` replaces the launch's. A repeat sends
-    /// no second signal, and can bring the deadline forward but never put it off. A [`start`](Self::start) that has
-    /// not returned may not have claimed yet: stop the attempt after it has.
+    /// Its end is reported by [`next_update`](Self::next_update), even if the keeper is frozen or dead. `kill`
+    /// overrides that of the launch. A repeated call sends no second signal, and can bring the deadline forward but
+    /// never put it off. A [`start`](Self::start) that has not returned may not have claimed the attempt yet, so stop
+    /// the attempt after it has returned.
     pub fn stop(&self, id: &AttemptId, kill: Option<Kill>) -> Result<Option<Attempt>, Error> {
         let id = id.clone();
-        self.warden.call(move |warden| warden.stop(&id, kill))
+        self.reaper.call(move |reaper| reaper.stop(&id, kill))
     }
 
     /// Sends a signal to the main process of a running attempt.
     pub fn signal(&self, id: &AttemptId, signal: Signal) -> Result<(), Error> {
         let id = id.clone();
-        self.warden.call(move |warden| warden.signal(&id, signal))
+        self.reaper.call(move |reaper| reaper.signal(&id, signal))
     }
 
     /// Waits for an attempt to start or end, for at most `timeout`.
     ///
-    /// Notices can repeat, and are dropped when thousands are waiting: a regular survey backs them up.
-    pub fn next_notice(&self, timeout: Duration) -> Option<Attempt> {
-        self.notices.lock().unwrap_or_else(PoisonError::into_inner).recv_timeout(timeout).ok()
+    /// Updates can repeat, and are dropped when thousands are waiting. Call [`scan`](Self::scan) regularly as a
+    /// fallback.
+    pub fn next_update(&self, timeout: Duration) -> Option<Attempt> {
+        self.updates.lock().unwrap_or_else(PoisonError::into_inner).recv_timeout(timeout).ok()
     }
 
-    /// Every claimed attempt and every stray, in the order of their ids. The list is complete, or there is none.
-    pub fn survey(&self) -> Result<Vec<Attempt>, Error> {
-        self.warden.call(|warden| warden.survey())
+    /// Lists every claimed attempt and every stray, in the order of their ids. It returns an error rather than an
+    /// incomplete list.
+    pub fn scan(&self) -> Result<Vec<Attempt>, Error> {
+        self.reaper.call(|reaper| reaper.scan())
     }
 
-    /// Removes the records of the task's ended attempts before `next`, but for the first. Those could then start again.
+    /// Removes the records of the task's ended attempts before `next`, except that of the first. Nothing then prevents
+    /// those attempts from starting again.
     pub fn forget_before(&self, next: AttemptId) -> Result<(), Error> {
         let directory = Directory::new(self.records.clone());
-        self.warden.call(move |warden| {
+        self.reaper.call(move |reaper| {
             let mut earlier = directory.list_alloc(&next.alloc)?;
             earlier.retain(|id| id.task == next.task && id.number < next.number);
             earlier.sort();
             for id in earlier.iter().skip(1) {
-                if warden.look(id)?.is_some_and(|attempt| attempt.standing.has_ended()) {
+                if reaper.get(id)?.is_some_and(|attempt| attempt.state.has_ended()) {
                     directory.remove(id)?;
                 }
             }
@@ -235,9 +249,10 @@ impl Keepers {
         })
     }
 
-    /// Removes an alloc's records, after which its attempts could start again. Refused unless all have ended.
+    /// Removes an alloc's records, after which nothing prevents its attempts from starting again. It fails unless all
+    /// of them have ended.
     pub fn forget(&self, alloc: &str) -> Result<(), Error> {
         let alloc = alloc.to_owned();
-        self.warden.call(move |warden| warden.forget(&alloc))
+        self.reaper.call(move |reaper| reaper.forget(&alloc))
     }
 }

@@ -1,4 +1,4 @@
-//! The agent's end of a command that a person runs inside an attempt.
+//! The agent's end of an exec session: an interactive command inside an attempt.
 
 use std::io::{IoSliceMut, Read};
 use std::mem::MaybeUninit;
@@ -8,52 +8,56 @@ use std::os::unix::net::UnixStream;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use crate::error::Context;
-use crate::{Failure, Outcome, Visited};
+use crate::{ExecResult, Failure, Outcome};
 
-/// A command that runs.
+/// A running exec session.
 #[derive(Debug)]
 pub struct Session {
-    pub ends: Ends,
-    /// Closing it ends the command and all that it started. Read to its end, it gives the [`outcome`](Self::outcome).
-    pub line: UnixStream,
+    pub streams: SessionStreams,
+    /// The connection to the session's keeper. Closing it kills the command and every process that it started. When the
+    /// command exits, the keeper writes its [`outcome`](Self::outcome) here and closes it.
+    pub socket: UnixStream,
 }
 
-/// The far ends of a command's standard streams.
+/// The agent's ends of a command's standard streams.
 #[derive(Debug)]
-pub enum Ends {
+pub enum SessionStreams {
     Terminal(OwnedFd),
-    Pipes { input: OwnedFd, output: OwnedFd, errors: OwnedFd },
+    Pipes { stdin: OwnedFd, stdout: OwnedFd, stderr: OwnedFd },
 }
 
 impl Session {
-    /// Waits for the keeper on `line` to start the command.
-    pub(super) fn begin(mut line: UnixStream) -> Result<Self, Failure> {
-        let (mut space, mut said) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))], vec![0]);
-        let mut passed = RecvAncillaryBuffer::new(&mut space);
-        let receive = || recvmsg(&line, &mut [IoSliceMut::new(&mut said)], &mut passed, RecvFlags::CMSG_CLOEXEC);
+    /// Waits for the keeper on `socket` to start the command.
+    pub(super) fn begin(mut socket: UnixStream) -> Result<Self, Failure> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let mut reply = vec![0];
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        let receive = || recvmsg(&socket, &mut [IoSliceMut::new(&mut reply)], &mut ancillary, RecvFlags::CMSG_CLOEXEC);
         let received = rustix::io::retry_on_intr(receive).or_could_not("hear from the command's keeper")?;
         if received.flags.contains(rustix::net::ReturnFlags::CTRUNC) {
             return Err(Failure::io("take the command's streams", &rustix::io::Errno::MFILE.into()));
         }
-        let ends = passed.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut ends) => match (ends.next()?, ends.next().zip(ends.next())) {
-                (terminal, None) => Some(Ends::Terminal(terminal)),
-                (input, Some((output, errors))) => Some(Ends::Pipes { input, output, errors }),
+        let streams = ancillary.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut streams) => match (streams.next()?, streams.next().zip(streams.next()))
+            {
+                (terminal, None) => Some(SessionStreams::Terminal(terminal)),
+                (stdin, Some((stdout, stderr))) => Some(SessionStreams::Pipes { stdin, stdout, stderr }),
             },
             _ => None,
         });
-        if let Some(ends) = ends {
-            return Ok(Self { ends, line });
+        if let Some(streams) = streams {
+            return Ok(Self { streams, socket });
         }
-        let _ = line.read_to_end(&mut said);
-        match Self::outcome(&said) {
+        let _ = socket.read_to_end(&mut reply);
+        match Self::outcome(&reply) {
             Some(Outcome::NotStarted(failure)) => Err(failure),
             _ => Err(Failure::new("the task spawner did not run the command")),
         }
     }
 
-    /// What became of the command, from all that came on the line. `None` if it was ended with its task or its keeper.
-    pub fn outcome(said: &[u8]) -> Option<Outcome> {
-        serde_json::from_slice::<Visited>(said).ok()?.outcome
+    /// Parses everything that was read from [`socket`](Self::socket). `None` means that the command was killed with its
+    /// task or its keeper.
+    pub fn outcome(reply: &[u8]) -> Option<Outcome> {
+        serde_json::from_slice::<ExecResult>(reply).ok()?.outcome
     }
 }

@@ -1,4 +1,4 @@
-//! The agent's link to its spawner, which is started again whenever it is found dead.
+//! The agent's connection to its spawner, which is restarted whenever it is found dead.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
@@ -17,23 +17,23 @@ use serde::de::DeserializeOwned;
 use crate::error::Context;
 use crate::{Failure, SpawnerCommand, name};
 
-/// How long spawner or keeper may stay silent during a start.
+/// How long the spawner or a keeper may take to reply to a start.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Spawner {
     command: SpawnerCommand,
-    link: Mutex<Link>,
+    current: Mutex<SpawnerProcess>,
 }
 
-struct Link {
+struct SpawnerProcess {
     process: Child,
     socket: OwnedFd,
 }
 
-impl Link {
+impl SpawnerProcess {
     fn start(spawner: &SpawnerCommand) -> Result<Self, Failure> {
         let start = || -> io::Result<Self> {
-            let (socket, theirs) =
+            let (socket, peer) =
                 rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
             set_socket_timeout(&socket, Timeout::Send, Some(TIMEOUT))?;
             let mut command = Command::new(&spawner.program);
@@ -44,74 +44,79 @@ impl Link {
                 command.env_remove(name);
             }
             command.args(&spawner.args).env(name::KEEPER_VARIABLE, " ".repeat(name::MARK_BYTES));
-            Ok(Self { process: command.stdin(theirs).stdout(Stdio::null()).spawn()?, socket })
+            Ok(Self { process: command.stdin(peer).stdout(Stdio::null()).spawn()?, socket })
         };
         start().or_could_not(format_args!("start the task spawner {}", spawner.program.display()))
     }
 
-    fn hand_over(&self, stream: &UnixStream) -> io::Result<()> {
+    fn pass_socket(&self, stream: &UnixStream) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut passed, sockets) = (SendAncillaryBuffer::new(&mut space), [stream.as_fd()]);
-        passed.push(SendAncillaryMessage::ScmRights(&sockets));
-        let mut send = || rustix::net::sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut passed, SendFlags::NOSIGNAL);
+        let sockets = [stream.as_fd()];
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        ancillary.push(SendAncillaryMessage::ScmRights(&sockets));
+        let mut send =
+            || rustix::net::sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL);
         Ok(rustix::io::retry_on_intr(&mut send).map(drop)?)
     }
 
-    /// Sound by pid, since the spawner is our child until it is reaped here.
-    fn end(&mut self) {
+    /// Killing by pid is safe here, since the spawner is this process's child and its pid cannot be reused until it is
+    /// reaped.
+    fn kill(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
 
 impl Spawner {
     pub fn start(command: SpawnerCommand) -> Result<Self, Failure> {
-        Ok(Self { link: Mutex::new(Link::start(&command)?), command })
+        Ok(Self { current: Mutex::new(SpawnerProcess::start(&command)?), command })
     }
 
-    fn link(&self) -> MutexGuard<'_, Link> {
-        self.link.lock().unwrap_or_else(PoisonError::into_inner)
+    fn current(&self) -> MutexGuard<'_, SpawnerProcess> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Has a new keeper act on a request. `None` means that it went away or stayed silent, with or without a claim.
+    /// Sends a request to a new keeper, and waits for the reply. `None` means that the keeper died or timed out, with
+    /// or without a claim.
     ///
-    /// `work` is how long the request itself may take.
-    pub fn ask<T: DeserializeOwned>(&self, request: &[u8], work: Duration) -> Result<Option<T>, Failure> {
-        let mut keeper = self.send(request, work)?;
+    /// `extra_timeout` is how long the request itself may take.
+    pub fn call<T: DeserializeOwned>(&self, request: &[u8], extra_timeout: Duration) -> Result<Option<T>, Failure> {
+        let mut keeper = self.send(request, extra_timeout)?;
         let mut reply = Vec::new();
         let read = keeper.read_to_end(&mut reply);
         let _ = keeper.shutdown(Shutdown::Both);
         if read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            self.thaw();
+            self.resume();
         }
         Ok(serde_json::from_slice(&reply).ok())
     }
 
-    /// Returns the socket on which the keeper's reply will come.
-    pub fn send(&self, request: &[u8], work: Duration) -> Result<UnixStream, Failure> {
-        let (mut keeper, theirs) = UnixStream::pair().or_could_not("open a socket to a keeper")?;
-        let timeouts =
-            keeper.set_read_timeout(Some(TIMEOUT.saturating_add(work))).and(keeper.set_write_timeout(Some(TIMEOUT)));
+    /// Sends a request to a new keeper. Returns the socket on which its reply will come.
+    pub fn send(&self, request: &[u8], extra_timeout: Duration) -> Result<UnixStream, Failure> {
+        let (mut keeper, peer) = UnixStream::pair().or_could_not("open a socket to a keeper")?;
+        let timeouts = keeper
+            .set_read_timeout(Some(TIMEOUT.saturating_add(extra_timeout)))
+            .and(keeper.set_write_timeout(Some(TIMEOUT)));
         timeouts.or_could_not("set up a socket to a keeper")?;
-        self.hand_over(theirs)?;
+        self.pass_socket(peer)?;
 
         // A refusal can come before the request is read, so the reply counts even when writing fails.
         let _ = keeper.write_all(request).and_then(|()| keeper.shutdown(Shutdown::Write));
         Ok(keeper)
     }
 
-    fn hand_over(&self, stream: UnixStream) -> Result<(), Failure> {
-        let mut link = self.link();
-        if link.hand_over(&stream).is_ok() {
+    fn pass_socket(&self, stream: UnixStream) -> Result<(), Failure> {
+        let mut current = self.current();
+        if current.pass_socket(&stream).is_ok() {
             return Ok(());
         }
-        link.end();
-        *link = Link::start(&self.command)?;
-        link.hand_over(&stream).or_could_not("reach the task spawner")
+        current.kill();
+        *current = SpawnerProcess::start(&self.command)?;
+        current.pass_socket(&stream).or_could_not("reach the task spawner")
     }
 
-    /// Silence may mean that the spawner was frozen.
-    fn thaw(&self) {
-        let process = &mut self.link().process;
+    /// Sends SIGCONT to the spawner, since a timeout may mean that it was stopped by a signal.
+    fn resume(&self) {
+        let process = &mut self.current().process;
         if matches!(process.try_wait(), Ok(None)) {
             let _ =
                 rustix::process::kill_process(rustix::process::Pid::from_child(process), rustix::process::Signal::CONT);

@@ -9,34 +9,38 @@ use rustix::thread::CpuSet;
 use crate::error::if_present;
 use crate::process::{self, ProcessId, Stat};
 
-/// A thread that is born while its parent is being moved can keep the old cores, so the tree is gone through until it
-/// has nothing new. One that never stops forking is left after so many passes.
+/// A thread that is created while its parent is being moved can keep the old cores, so the tree is walked until no new
+/// thread shows up. This bounds the walks for a task that never stops forking.
 const PASSES: usize = 8;
 
-/// All below the keeper of `main`, which is their subreaper. One that changes parents meanwhile can be missed.
-pub fn around(main: ProcessId) -> io::Result<Vec<ProcessId>> {
+/// Every descendant of the keeper of `main`, which is their subreaper. A process that changes parents during the walk
+/// can be missed.
+pub fn descendants_of_keeper(main: ProcessId) -> io::Result<Vec<ProcessId>> {
     let Some(stat) = Stat::read(main.pid)?.filter(|stat| stat.id == main) else { return Ok(Vec::new()) };
-    // A task whose keeper has died has another parent, whose children are not this node's.
-    let Some(keeper) = Stat::read(stat.parent)?.filter(|parent| parent.named_as_ours) else { return Ok(Vec::new()) };
-    let (mut found, mut waiting) = (Vec::new(), vec![keeper.id]);
-    while let Some(parent) = waiting.pop() {
+    // A task whose keeper has died has been reparented, and the new parent's other children are not the task's.
+    let Some(keeper) = Stat::read(stat.parent)?.filter(|parent| parent.is_keeper_or_spawner) else {
+        return Ok(Vec::new());
+    };
+    let mut found = Vec::new();
+    let mut pending = vec![keeper.id];
+    while let Some(parent) = pending.pop() {
         let listed = process::children_of(parent.pid)?.into_iter().map(Stat::read).collect::<io::Result<Vec<_>>>()?;
-        // A parent's pid proves descent only if the parent still has it afterwards.
+        // A matching parent pid proves descent only if the parent still has that pid afterwards.
         if parent.exists()? {
             let children = listed.iter().flatten().filter(|child| child.parent == parent.pid).map(|child| child.id);
             found.extend(children.clone());
-            waiting.extend(children);
+            pending.extend(children);
         }
     }
     Ok(found)
 }
 
-/// Has every thread of the tree run on these cores from now on.
-pub fn confine(main: ProcessId, cpus: &CpuSet) -> io::Result<()> {
+/// Sets the CPU affinity of every thread in the tree.
+pub fn set_cores(main: ProcessId, cpus: &CpuSet) -> io::Result<()> {
     let mut moved = BTreeSet::new();
     for _ in 0..PASSES {
         let before = moved.len();
-        for process in around(main)? {
+        for process in descendants_of_keeper(main)? {
             let threads = process::threads_of(process.pid)?;
             if process.exists()? {
                 let new = threads.into_iter().filter(|&thread| moved.insert(thread));

@@ -1,11 +1,12 @@
-//! What an attempt's processes use, by the process table, which serves however they are tracked.
+//! The CPU time and memory of an attempt's processes. They are read from the process table, which works with or without
+//! cgroups.
 
 use std::time::Duration;
 use std::{fs, io};
 
 use crate::process::ProcessId;
 
-/// The times are sums since the start, with those of children that have been waited for.
+/// Resource usage. The times are totals since the start, and include children that have been reaped.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {
     pub user: Duration,
@@ -15,12 +16,16 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Of the attempt whose main process this is.
+    /// The usage of the attempt whose main process is `main`.
     pub(super) fn of_tree(main: ProcessId) -> io::Result<Self> {
-        let tree = super::tree::around(main)?;
+        let tree = super::tree::descendants_of_keeper(main)?;
         let lines = tree.into_iter().filter_map(|process| fs::read(format!("/proc/{}/stat", process.pid)).ok());
-        let [user, system, pages] = (lines.filter_map(|line| counters(&line)))
-            .fold([0_u64; 3], |sum, more| std::array::from_fn(|at| sum[at].saturating_add(more[at])));
+        let [mut user, mut system, mut pages] = [0_u64; 3];
+        for [user_ticks, system_ticks, resident_pages] in lines.filter_map(|line| counters(&line)) {
+            user = user.saturating_add(user_ticks);
+            system = system.saturating_add(system_ticks);
+            pages = pages.saturating_add(resident_pages);
+        }
         let time =
             |ticks: u64| Duration::from_millis(ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second());
         let resident_bytes = pages.saturating_mul(rustix::param::page_size() as u64);

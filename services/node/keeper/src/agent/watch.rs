@@ -10,24 +10,25 @@ use std::sync::Arc;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use super::warden::WardenHandle;
+use super::reaper::ReaperHandle;
 use crate::error::Context;
 use crate::{Failure, name};
 
-/// Its thread ends when it is dropped.
+/// The inotify watch on the records. Dropping it ends its thread.
 pub struct Watch {
     inotify: Arc<OwnedFd>,
     watch: i32,
 }
 
 impl Watch {
-    pub fn start(records: &Path, warden: WardenHandle) -> Result<Self, Failure> {
+    pub fn start(records: &Path, reaper: ReaperHandle) -> Result<Self, Failure> {
         let inotify = inotify::init(CreateFlags::CLOEXEC);
         let inotify = Arc::new(inotify.or_could_not("use inotify (see fs.inotify.max_user_instances)")?);
         let watch = inotify::add_watch(&*inotify, records, WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE)
             .or_could_not("watch the task records (see fs.inotify.max_user_watches)")?;
         let events = Arc::clone(&inotify);
-        let thread = std::thread::Builder::new().name("keeper-watch".into()).spawn(move || relay(&events, &warden));
+        let thread =
+            std::thread::Builder::new().name("keeper-watch".into()).spawn(move || forward_events(&events, &reaper));
         thread.or_could_not("start a thread")?;
         Ok(Self { inotify, watch })
     }
@@ -39,7 +40,7 @@ impl Drop for Watch {
     }
 }
 
-fn relay(inotify: &OwnedFd, warden: &WardenHandle) {
+fn forward_events(inotify: &OwnedFd, reaper: &ReaperHandle) {
     let mut buffer = [MaybeUninit::uninit(); 8192];
     let mut events = inotify::Reader::new(inotify, &mut buffer);
     loop {
@@ -47,7 +48,7 @@ fn relay(inotify: &OwnedFd, warden: &WardenHandle) {
             Ok(event) if event.events().contains(ReadFlags::IGNORED) => return,
             Ok(event) => {
                 if let Some(id) = event.file_name().and_then(|file| name::parse_file(file.to_str().ok()?)) {
-                    warden.tell(move |warden| warden.record_changed(&id));
+                    reaper.send(move |reaper| reaper.record_changed(&id));
                 }
             }
             Err(Errno::INTR) => {}

@@ -1,4 +1,4 @@
-//! Finding the program that a task's `command` means.
+//! Resolves a task's `command` to a program file.
 
 use std::fs::File;
 use std::io;
@@ -11,14 +11,15 @@ use crate::{Failure, Launch};
 
 /// `task_dir` is the task's directory as the calling process sees it.
 pub fn find(launch: &Launch, task_dir: &Path) -> Result<PathBuf, Failure> {
-    let (command, written) = (&launch.command, launch.command_as_written());
+    let command = &launch.command;
+    let written = launch.command_as_written();
     let relative = command.trim_start_matches('/');
-    let mut places = vec![task_dir.join("local").join(relative), task_dir.join(relative)];
+    let mut candidates = vec![task_dir.join("local").join(relative), task_dir.join(relative)];
     if command.starts_with('/') {
-        places.push(command.into());
+        candidates.push(command.into());
     }
-    if let Some(program) = places.into_iter().find(|place| place.is_file()) {
-        // If this fails and matters, `exec` says so.
+    if let Some(program) = candidates.into_iter().find(|candidate| candidate.is_file()) {
+        // If this fails and the file is not executable, `execve` reports it.
         let _ = make_executable(task_dir, &program);
         return Ok(program);
     }
@@ -28,8 +29,8 @@ pub fn find(launch: &Launch, task_dir: &Path) -> Result<PathBuf, Failure> {
         )));
     }
     let paths = std::env::var_os("PATH").into_iter().chain(launch.env.get("PATH").map(Into::into)).collect::<Vec<_>>();
-    let mut places = paths.iter().flat_map(std::env::split_paths).map(|dir| dir.join(command));
-    places.find(|place| place.is_absolute() && is_executable(place)).ok_or_else(|| {
+    let mut candidates = paths.iter().flat_map(std::env::split_paths).map(|dir| dir.join(command));
+    candidates.find(|candidate| candidate.is_absolute() && is_executable(candidate)).ok_or_else(|| {
         Failure::new(format_args!("the command {written:?} is not in the task's directory or on the PATH"))
     })
 }
@@ -38,13 +39,14 @@ fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-/// Downloads and templates arrive without the right to be run. A link that leads out of the task's directory or the shared
-/// one is not followed, since the task may have made it, and a mount in them is left alone, but for `secrets`.
+/// Sets the executable bits, which artifacts and templates lack. Only a file in the task's directory or the shared one
+/// is changed. A link out of them is not followed, since the task may have made it, and mounts inside them are left
+/// alone, except `secrets`.
 fn make_executable(task_dir: &Path, program: &Path) -> io::Result<()> {
     if is_executable(program) {
         return Ok(());
     }
-    // A sandbox has the shared directory in its root, which is its own parent.
+    // In a sandbox `task_dir` is `/`, which has no parent and holds the shared directory itself.
     let alloc_dir = task_dir.parent().unwrap_or(task_dir);
     let directories = [
         (task_dir.join("../alloc"), alloc_dir, "alloc"),
@@ -54,10 +56,10 @@ fn make_executable(task_dir: &Path, program: &Path) -> io::Result<()> {
     ];
     let within = |(path, parent, name): (PathBuf, _, _)| Some((parent, name, program.strip_prefix(path).ok()?));
     let Some((parent, name, inside)) = directories.into_iter().find_map(within) else { return Ok(()) };
-    let (flags, resolve) = (OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
-    let base = openat2(File::open(parent)?, name, flags, Mode::empty(), resolve)?;
-    let (flags, resolve) =
-        (OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_XDEV);
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let base = openat2(File::open(parent)?, name, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_XDEV;
     let file = File::from(openat2(base, inside, flags, Mode::empty(), resolve)?);
     file.set_permissions(PermissionsExt::from_mode(file.metadata()?.permissions().mode() & 0o777 | 0o555))
 }

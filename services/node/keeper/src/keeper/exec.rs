@@ -1,167 +1,138 @@
-//! From fork to exec: turning a child of the keeper into the task's main process.
+//! Runs one more command inside a running attempt, with the attempt's cgroup, user, namespaces and environment.
+//!
+//! A fork of the spawner supervises the command as a keeper would, but claims nothing. The command and every process
+//! that it started are killed when it exits, when it times out, when the agent disconnects, or when the attempt ends.
 
-use std::convert::Infallible;
-use std::ffi::CString;
-use std::io::{ErrorKind, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
+use std::fs::File;
+use std::io::{PipeReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
-use rustix::process::{Gid, Pid, Uid};
-use rustix::thread::LinkNameSpaceType;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::thread::move_into_link_name_space;
 
-use super::visit::Namespaces;
-use super::{command, sandbox};
+use super::child::ChildSetup;
+use super::session::{self, Streams};
+use super::supervise::end_tree;
 use crate::cgroup::Cgroup;
 use crate::error::Context;
-use crate::sys::{self, Alone, Forked};
-use crate::{Failure, Launch, User, name};
+use crate::process::ProcessId;
+use crate::protocol::{ExecMode, ExecTarget, Request};
+use crate::sys::SingleThreaded;
+use crate::{ExecResult, Failure, Outcome, name};
 
-/// What the child needs, worked out before the fork.
-pub struct Recipe<'a> {
-    launch: &'a Launch,
-    args: Vec<CString>,
-    env: Vec<CString>,
-    user: Option<User>,
-    /// `None` when the task cannot see it from its PID namespace.
-    keeper: Option<Pid>,
-    /// The sandbox to join, in place of making one.
-    namespaces: Option<Namespaces>,
-    /// Its standard input, if it has any. A terminal becomes its controlling one.
-    input: Option<OwnedFd>,
+/// How much of the output is kept. The rest is read and dropped.
+const MAX_OUTPUT_BYTES: usize = 4096;
+
+/// The namespaces of an existing sandbox.
+pub struct Namespaces {
+    pid: File,
+    ipc: File,
+    mount: File,
 }
 
-fn c_string(what: &str, text: impl Into<Vec<u8>>) -> Result<CString, Failure> {
-    CString::new(text).map_err(|_| Failure::new(format_args!("{what} holds a NUL character")))
+impl Namespaces {
+    /// Opens the namespaces by pid. If `main` is still alive afterwards, the pid was not reused, so they are its
+    /// namespaces.
+    fn of(main: ProcessId) -> Result<Self, Failure> {
+        let open = |kind| File::open(format!("/proc/{}/ns/{kind}", main.pid)).or_could_not("find the task's sandbox");
+        let namespaces = Self { pid: open("pid")?, ipc: open("ipc")?, mount: open("mnt")? };
+        let is_alive = main.is_alive().or_could_not("look at the task")?;
+        if is_alive { Ok(namespaces) } else { Err(Failure::new("the task has ended")) }
+    }
+
+    /// Makes the caller's next child start in the sandbox's PID namespace.
+    pub fn enter_pid_namespace(&self) -> Result<(), Failure> {
+        move_into_link_name_space(self.pid.as_fd(), None).or_could_not("join the task's PID namespace")
+    }
+
+    /// Moves the caller into the sandbox's IPC and mount namespaces.
+    pub fn enter_other_namespaces(&self) -> Result<(), Failure> {
+        let enter = |namespace: &File| move_into_link_name_space(namespace.as_fd(), None);
+        enter(&self.ipc).and_then(|()| enter(&self.mount)).or_could_not("join the task's sandbox")
+    }
 }
 
-impl<'a> Recipe<'a> {
-    pub fn new(launch: &'a Launch, mark: &str) -> Result<Self, Failure> {
-        let args = launch.args.iter().map(|arg| c_string("an argument", arg.as_str())).collect::<Result<_, _>>()?;
-
-        let ours = [name::TASK_VARIABLE, name::KEEPER_VARIABLE];
-        let env = launch.env.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        let env = env.filter(|(key, _)| !ours.contains(key)).chain([(name::TASK_VARIABLE, mark)]);
-        let env = env.map(|(key, value)| c_string(&format!("the variable {key:?}"), format!("{key}={value}")));
-
-        let user = launch.user.as_deref().map(User::lookup).transpose()?;
-        let user = user.filter(|user| user.uid != rustix::process::geteuid().as_raw());
-        let env = env.collect::<Result<_, _>>()?;
-        let keeper = launch.sandbox.as_ref().is_none_or(|sandbox| sandbox.host_pid).then(rustix::process::getpid);
-        Ok(Self { launch, args, env, user, keeper, namespaces: None, input: None })
+pub fn run(single_thread: SingleThreaded, request: &Request, target: ExecTarget, agent: &UnixStream) -> ExecResult {
+    let mut output = Vec::new();
+    let mut child = None;
+    let exited = start_and_wait(single_thread, request, target, agent, &mut child, &mut output);
+    if let Some(child) = child {
+        // The child is not reaped yet, so its process group id cannot have been reused. In a sandbox its orphans are
+        // reparented to the sandbox's init, and this is the only way to reach them.
+        let _ = kill_process_group(child, Signal::KILL);
     }
-
-    pub fn within(self, namespaces: Option<Namespaces>) -> Self {
-        Self { namespaces, ..self }
-    }
-
-    pub fn reading(self, input: Option<OwnedFd>) -> Self {
-        Self { input, ..self }
-    }
-
-    /// Returns once the program has replaced the child. After a failure the child may still have to be reaped.
-    pub fn spawn(self, alone: Alone, cgroup: &Cgroup, output: Option<[PipeWriter; 2]>) -> Result<Pid, Failure> {
-        if self.keeper.is_none() {
-            self.namespaces
-                .as_ref()
-                .map_or_else(|| sandbox::begin_pid_namespace(alone, cgroup), Namespaces::enter_pids)?;
+    let mut status = None;
+    let note_status = |pid, ended| status = status.or((Some(pid) == child).then_some(ended));
+    end_tree(&Cgroup::default(), note_status, std::thread::sleep);
+    let outcome = match (exited, status) {
+        (Err(failure), _) => Some(Outcome::NotStarted(failure)),
+        (Ok(true), Some(status)) => {
+            status.exit_status().map(Outcome::Code).or(status.terminating_signal().map(Outcome::Signal))
         }
-        let (mut complaints, mut complain) = std::io::pipe().or_could_not("make a pipe")?;
-        let unified = cgroup.open_unified().or_could_not("open the task's cgroup")?;
-        // Container sandboxes often refuse `clone3`. A failure with any other cause comes back from the plain fork.
-        let direct = unified.and_then(|unified| alone.fork_into(unified.as_fd()).ok());
-        let in_unified = direct.is_some();
-        let Forked::Parent { child } = direct.map_or_else(|| alone.fork(), Ok).or_could_not("fork the task")? else {
-            let joined = cgroup.join(in_unified).or_could_not("join the task's cgroup");
-            let Err(failure) = joined.and_then(|()| self.apply(alone, output));
-            let _ = serde_json::to_vec(&failure).map(|bytes| complain.write_all(&bytes));
-            sys::exit_now(127)
-        };
-        drop(complain);
-        let mut complaint = Vec::new();
-        complaints.read_to_end(&mut complaint).or_could_not("learn whether the task started")?;
-        serde_json::from_slice(&complaint).map_or(Ok(child), Err)
-    }
+        (Ok(_), _) => None,
+    };
+    ExecResult { outcome, output }
+}
 
-    fn apply(&self, alone: Alone, output: Option<[PipeWriter; 2]>) -> Result<Infallible, Failure> {
-        let Launch { task_dir, work_dir, oom_score_adj, .. } = self.launch;
-        rustix::process::setsid().or_could_not("give the task a session")?;
-        match std::fs::write("/proc/self/oom_score_adj", oom_score_adj.to_string()) {
-            // An unprivileged agent may be held above the default, and its tasks with it.
-            Err(error) if *oom_score_adj == 0 && error.kind() == ErrorKind::PermissionDenied => {}
-            other => other.or_could_not(format_args!("set oom_score_adj to {oom_score_adj}"))?,
+/// Returns whether the command has exited by itself. `child` is set once it has started, even if the wait then fails.
+fn start_and_wait(
+    single_thread: SingleThreaded,
+    request: &Request,
+    target: ExecTarget,
+    agent: &UnixStream,
+    child: &mut Option<Pid>,
+    output: &mut Vec<u8>,
+) -> Result<bool, Failure> {
+    let Request { node, plan, launch, .. } = request;
+    let namespaces = launch.sandbox.as_ref().map(|_| Namespaces::of(target.main)).transpose()?;
+    let setup = ChildSetup::new(launch, &name::mark(node, &launch.epoch, &launch.id))?.in_namespaces(namespaces);
+    let start =
+        |stdin, output| setup.with_stdin(stdin).spawn(single_thread, &plan.cgroup_to_join(node, launch), Some(output));
+    match target.mode {
+        ExecMode::Timed(timeout) => {
+            let (pipe, stdout) = std::io::pipe().or_could_not("make a pipe")?;
+            let stderr = stdout.try_clone().or_could_not("make a pipe")?;
+            let child = *child.insert(start(None, [stdout, stderr])?);
+            collect_output(child, pipe, agent, timeout, output)
         }
-        if let Some(input) = &self.input {
-            rustix::stdio::dup2_stdin(input).or_could_not("connect standard input")?;
-            if rustix::termios::isatty(input) {
-                rustix::process::ioctl_tiocsctty(input).or_could_not("take the terminal")?;
+        ExecMode::Session { terminal } => {
+            let Streams { input, output, agent_ends } = Streams::open(terminal)?;
+            let child = *child.insert(start(Some(input), output)?);
+            session::pass_streams_and_wait(child, agent_ends, agent, target.main)
+        }
+    }
+}
+
+/// Collects the child's output until it exits, times out or the agent disconnects. Returns whether it exited.
+fn collect_output(
+    child: Pid,
+    pipe: PipeReader,
+    agent: &UnixStream,
+    timeout: Duration,
+    output: &mut Vec<u8>,
+) -> Result<bool, Failure> {
+    let exit = pidfd_open(child, PidfdFlags::empty()).or_could_not("watch the command")?;
+    let mut pipe = Some(pipe);
+    let mut buffer = vec![0; 64 * 1024];
+    let began = Instant::now();
+    while let Some(left) = timeout.checked_sub(began.elapsed()) {
+        let mut sources = vec![PollFd::new(&exit, PollFlags::IN), PollFd::new(agent, PollFlags::empty())];
+        sources.extend(pipe.as_ref().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
+        let _ = poll(&mut sources, Timespec::try_from(left).ok().as_ref());
+        let [exited, hung_up, readable] =
+            [0, 1, 2].map(|index| sources.get(index).is_some_and(|source| !source.revents().is_empty()));
+        if let Some(open) = pipe.as_mut().filter(|_| readable) {
+            match open.read(&mut buffer) {
+                Ok(0) | Err(_) => pipe = None,
+                Ok(length) => output.extend(&buffer[..length.min(MAX_OUTPUT_BYTES - output.len())]),
             }
         }
-        if let Some([stdout, stderr]) = &output {
-            rustix::stdio::dup2_stdout(stdout).or_could_not("connect standard output")?;
-            rustix::stdio::dup2_stderr(stderr).or_could_not("connect standard error")?;
+        if exited || hung_up {
+            return Ok(exited);
         }
-        self.take_cpus_and_network()?;
-        let resolver = self.launch.resolver.as_deref();
-        match (&self.namespaces, &self.launch.sandbox) {
-            (Some(namespaces), _) => namespaces.enter_rest()?,
-            (None, Some(sandbox)) => sandbox::enter(alone, sandbox, task_dir, resolver)?,
-            (None, None) => resolver.map_or(Ok(()), |file| super::resolver::mount_on_host_file(alone, file))?,
-        }
-        let task_dir = if self.launch.sandbox.is_some() { Path::new("/") } else { task_dir };
-        let program = c_string("the command", command::find(self.launch, task_dir)?.into_os_string().into_vec())?;
-        std::env::set_current_dir(task_dir).or_could_not(format_args!("enter {}", task_dir.display()))?;
-        let change_user = || {
-            let name = self.launch.user.as_deref().unwrap_or_default();
-            let pipes = || output.iter().flatten().map(AsFd::as_fd).chain(self.input.iter().map(AsFd::as_fd));
-            let changed = self.user.iter().try_for_each(|user| become_user(user, pipes()));
-            changed.or_could_not(format_args!("run as user {name:?}"))
-        };
-        match &self.launch.sandbox {
-            Some(sandbox) => sandbox::drop_privileges(sandbox, change_user)?,
-            None => change_user()?,
-        }
-        if let Some(dir) = work_dir {
-            let written = self.launch.wording.work_dir.as_ref().map_or(dir.as_path(), Path::new);
-            std::env::set_current_dir(dir).or_could_not(format_args!("enter {}", written.display()))?;
-        }
-
-        // This comes after the change of user, which would clear it.
-        tie_to_keeper(self.keeper)?;
-        alone.block_signals(false);
-        let error = sys::exec(&program, &[std::slice::from_ref(&program), &self.args].concat(), &self.env);
-        let what = if error.kind() == ErrorKind::NotFound { "find the interpreter of" } else { "run" };
-        Err(Failure::io(format_args!("{what} {:?}", self.launch.command_as_written()), &error))
     }
-
-    fn take_cpus_and_network(&self) -> Result<(), Failure> {
-        if !self.launch.cpus.is_empty() {
-            let cpus = crate::process::cpu_set(&self.launch.cpus);
-            rustix::thread::sched_setaffinity(None, &cpus).or_could_not("move the task to its cores")?;
-        }
-        if let Some(path) = &self.launch.network_namespace {
-            let namespace = std::fs::File::open(path).or_could_not("open the alloc's network")?;
-            let joined = rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network));
-            joined.or_could_not("join the alloc's network")?;
-        }
-        Ok(())
-    }
-}
-
-/// Has the kernel kill the calling process when its keeper dies. `keeper` is the parent's pid as it looks from here.
-pub fn tie_to_keeper(keeper: Option<Pid>) -> Result<(), Failure> {
-    let death = Some(rustix::process::Signal::KILL);
-    rustix::process::set_parent_process_death_signal(death).or_could_not("tie the task to its keeper")?;
-    if rustix::process::getppid() == keeper { Ok(()) } else { Err(Failure::new("the keeper has died")) }
-}
-
-/// The user gets the pipes too, or it could not open `/dev/stdout`.
-fn become_user<'a>(user: &User, pipes: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<()> {
-    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
-    for pipe in pipes {
-        rustix::fs::fchown(pipe, Some(uid), Some(gid))?;
-    }
-    rustix::thread::set_thread_groups(&user.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>())?;
-    rustix::thread::set_thread_res_gid(gid, gid, gid)?;
-    rustix::thread::set_thread_res_uid(uid, uid, uid)
+    Ok(false)
 }

@@ -1,5 +1,6 @@
 //! The keeper's side: the spawner, and the life of each keeper that it forks. All of it runs on one thread.
 
+mod child;
 mod command;
 mod exec;
 mod output;
@@ -9,8 +10,7 @@ mod sandbox;
 mod session;
 mod spawner;
 mod supervise;
-mod system;
-mod visit;
+mod system_dirs;
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -24,24 +24,25 @@ use self::supervise::Task;
 use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::process::{self, ProcessId};
+use crate::protocol::{Reply, Request};
 use crate::record::{self, Claim, Claimed, Directory};
-use crate::sys::Alone;
-use crate::wire::{Reply, Request};
+use crate::sys::SingleThreaded;
 use crate::{Exit, Failure, Label, Outcome, name};
 
-/// On a copy-on-write file system the exit's reserved room can be missing after all, and a moment may bring some.
+/// On a copy-on-write file system, overwriting the blank exit line needs new space. If the disk is full, a retry may
+/// find some freed.
 const EXIT_WRITE_TRIES: usize = 20;
 const EXIT_WRITE_PAUSE: Duration = Duration::from_millis(100);
 
 /// A keeper's whole life, from reading the agent's request to recording the exit.
-fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
-    let request = match listen(alone, &agent) {
+fn run_keeper(single_thread: SingleThreaded, spawner: ProcessId, agent: UnixStream) {
+    let request = match read_request(single_thread, &agent) {
         Ok(request) => request,
         Err(failure) => return reply(agent, &Reply::Refused(failure)),
     };
-    if let Some(wish) = request.visit {
-        let visited = visit::pay(alone, &request, wish, &agent);
-        return reply(agent, &visited);
+    if let Some(target) = request.exec {
+        let result = exec::run(single_thread, &request, target, &agent);
+        return reply(agent, &result);
     }
     let claimed = match claim(&request, spawner, &agent) {
         Ok(Some(claimed)) => claimed,
@@ -50,25 +51,26 @@ fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
     };
     let Request { node, plan, launch, .. } = request;
     let mark = name::mark(&node, &launch.epoch, &launch.id);
-    alone.overwrite_variable(name::KEEPER_VARIABLE, &mark);
+    single_thread.overwrite_variable(name::KEEPER_VARIABLE, &mark);
     let cgroup = plan.cgroup(&node, &launch);
 
     let finish = |exit: Exit| {
-        // The agent may forget the attempt as soon as it reads the exit, and must not take the keeper for a stray then.
-        alone.overwrite_variable(name::KEEPER_VARIABLE, &format!("{}{mark}", name::ENDED));
+        // The agent may forget the attempt as soon as it reads the exit. The keeper drops its mark first, or it could
+        // then be taken for a stray.
+        single_thread.overwrite_variable(name::KEEPER_VARIABLE, &format!("{}{mark}", name::ENDED));
         record_exit(&claimed, &exit);
     };
 
     let synced = claimed.sync().or_could_not("sync the task's claim");
-    match synced.and_then(|()| Task::start(alone, &launch, &mark, &cgroup)) {
+    match synced.and_then(|()| Task::start(single_thread, &launch, &mark, &cgroup)) {
         Ok(task) => {
-            // Without this line the attempt reads as starting until it ends, which is no reason to end it.
+            // If this write fails, the attempt reads as starting until it ends. That is no reason to kill the task.
             let _ = claimed.write_start(&task.started);
             reply(agent, &Reply::Running(task.started));
             finish(task.supervise(&cgroup));
         }
         Err(failure) => {
-            let message = launch.wording.mask.apply(&failure.message);
+            let message = launch.redaction.mask.apply(&failure.message);
             finish(not_started(&cgroup, Failure { message, ..failure }));
             reply(agent, &Reply::SeeRecord);
         }
@@ -79,13 +81,14 @@ fn keep(alone: Alone, spawner: ProcessId, agent: UnixStream) {
     }
 }
 
-fn listen(alone: Alone, mut agent: &UnixStream) -> Result<Request, Failure> {
+/// Turns the newly forked process into a keeper, and reads the agent's request.
+fn read_request(single_thread: SingleThreaded, mut agent: &UnixStream) -> Result<Request, Failure> {
     // Standard input is the spawner's socket, which must close when the spawner dies.
     rustix::stdio::dup2_stdin(rustix::stdio::stdout()).or_could_not("let go of the spawner's socket")?;
     rustix::process::setsid().or_could_not("give the keeper a session")?;
     rustix::thread::set_name(name::KEEPER_PROCESS).or_could_not("name the keeper")?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).or_could_not("become a subreaper")?;
-    alone.reap_automatically(false);
+    single_thread.reap_automatically(false);
 
     let mut bytes = Vec::new();
     agent.read_to_end(&mut bytes).or_could_not("read the agent's request")?;
@@ -108,13 +111,14 @@ fn claim(request: &Request, spawner: ProcessId, agent: &UnixStream) -> Result<Op
     claimed.or_could_not(format_args!("write the task's claim in {}", request.records.display()))
 }
 
-/// An agent that has died or given up must not be surprised by a late start.
+/// Whether the agent still waits for the reply. If it has died or timed out, the attempt must not start behind its
+/// back.
 fn is_waiting(agent: &UnixStream) -> bool {
     let hung_up = poll(&mut [PollFd::new(agent, PollFlags::empty())], Some(&Timespec::default()));
     hung_up == Ok(0)
 }
 
-/// An agent that is gone needs no reply: its successor reads the record.
+/// Errors are ignored: an agent that is gone needs no reply, and the next agent reads the record.
 fn reply(mut agent: UnixStream, reply: &impl serde::Serialize) {
     let _ = serde_json::to_vec(reply).map(|bytes| agent.write_all(&bytes));
 }

@@ -12,13 +12,13 @@ use crate::{Failure, Logs, open_plain};
 
 /// A pipe's usual capacity. The buffer's pages cost nothing until a task has written that much at once.
 const CHUNK_BYTES: usize = 64 * 1024;
-/// Enough chunks to empty the largest pipe, and a bound should a process outside the tree keep writing to it.
+/// Enough chunks to empty the largest pipe. It also bounds the draining if a process outside the tree keeps writing.
 const DRAIN_CHUNKS: usize = 64;
 
-/// Standard output and standard error, or neither.
+/// A task's standard output and standard error. The default has neither, for a task whose logs are disabled.
 #[derive(Default)]
 pub struct Output {
-    streams: Vec<(PipeReader, Rotation)>,
+    streams: Vec<(PipeReader, RotatingLog)>,
     buffer: Vec<u8>,
     pub lost_bytes: u64,
 }
@@ -32,7 +32,7 @@ impl Output {
         let mut streams = Vec::new();
         let mut open = |stream| {
             let files =
-                Rotation::open(logs, stream).or_could_not(format_args!("open logs in {}", logs.dir.display()))?;
+                RotatingLog::open(logs, stream).or_could_not(format_args!("open logs in {}", logs.dir.display()))?;
             let (reader, writer) = io::pipe().or_could_not("make a pipe")?;
             rustix::io::ioctl_fionbio(&reader, true).or_could_not("set up a pipe")?;
             streams.push((reader, files));
@@ -47,7 +47,8 @@ impl Output {
         self.streams.iter().map(|(pipe, _)| pipe)
     }
 
-    /// Moves at most one chunk from each pipe, so that a chatty task cannot delay its stop. Tells if there was any.
+    /// Copies at most one chunk from each pipe, so that a task with much output cannot delay its stop. Returns whether
+    /// there was any.
     pub fn pump(&mut self) -> bool {
         let mut moved = false;
         self.streams.retain_mut(|(pipe, files)| {
@@ -75,7 +76,7 @@ impl Output {
 }
 
 /// The files of one stream. The task can write to their directory, so only regular files in it are opened.
-struct Rotation {
+struct RotatingLog {
     dir: File,
     /// A file's name, without its number.
     prefix: String,
@@ -86,7 +87,7 @@ struct Rotation {
     current: Option<(File, u64)>,
 }
 
-impl Rotation {
+impl RotatingLog {
     fn open(logs: &Logs, stream: &str) -> io::Result<Self> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let mut files = Self {
@@ -100,7 +101,7 @@ impl Rotation {
         files.number = files.numbers()?.into_iter().max().unwrap_or(0);
         match files.open_current() {
             Ok(current) => files.current = Some(current),
-            // The task runs all the same, and each write tries again.
+            // The task runs despite the full disk, and each write tries to open the file again.
             Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {}
             Err(error) => return Err(error),
         }
@@ -117,16 +118,17 @@ impl Rotation {
         Ok(numbers)
     }
 
-    /// Old files go first, which can make room for the new one.
+    /// Old files are removed first, which can free space for the new one.
     fn open_current(&self) -> io::Result<(File, u64)> {
         if self.number >= self.max_files {
             for old in self.numbers()?.into_iter().filter(|old| old + self.max_files <= self.number) {
                 let _ = unlinkat(&self.dir, format!("{}{old}", self.prefix), AtFlags::empty());
             }
         }
-        let (name, access) = (format!("{}{}", self.prefix, self.number), OFlags::WRONLY | OFlags::APPEND);
-        let anew = access | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = match openat(&self.dir, &name, anew, Mode::from_raw_mode(0o644)) {
+        let name = format!("{}{}", self.prefix, self.number);
+        let access = OFlags::WRONLY | OFlags::APPEND;
+        let create_new = access | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = match openat(&self.dir, &name, create_new, Mode::from_raw_mode(0o644)) {
             Err(Errno::EXIST) => self.reopen(&name, access)?,
             made => File::from(made?),
         };
@@ -134,11 +136,14 @@ impl Rotation {
         Ok((file, size))
     }
 
-    /// Tasks may write in the directory, so the name may have been linked to someone else's file.
+    /// Opens an existing log file. Tasks may write in the directory, so the name may have been hard-linked to someone
+    /// else's file.
     fn reopen(&self, name: &str, access: OFlags) -> io::Result<File> {
         let file = open_plain(&self.dir, name, access)?;
-        // The count is the name's, since a link that is removed after the open leaves the open file with one.
-        let (opened, named) = (fstat(&file)?, statat(&self.dir, name, AtFlags::SYMLINK_NOFOLLOW)?);
+        // The link count is read through the name. That of the open file would be one if the hard link were removed
+        // right after the open.
+        let opened = fstat(&file)?;
+        let named = statat(&self.dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
         let is_own = (named.st_ino, named.st_nlink) == (opened.st_ino, 1);
         is_own.then_some(file).ok_or_else(|| io::Error::other("it has another name too"))
     }
@@ -150,13 +155,13 @@ impl Rotation {
                 self.current = self.open_current().ok();
             }
             let Some((file, size)) = &mut self.current else { break };
-            let room = usize::try_from(self.max_file_bytes.saturating_sub(*size)).unwrap_or(usize::MAX);
-            if room == 0 {
+            let remaining = usize::try_from(self.max_file_bytes.saturating_sub(*size)).unwrap_or(usize::MAX);
+            if remaining == 0 {
                 self.number += 1;
                 self.current = None;
                 continue;
             }
-            let Ok(written @ 1..) = file.write(&bytes[..room.min(bytes.len())]) else { break };
+            let Ok(written @ 1..) = file.write(&bytes[..remaining.min(bytes.len())]) else { break };
             *size += written as u64;
             bytes = &bytes[written..];
         }
@@ -184,16 +189,17 @@ mod tests {
     #[test]
     fn files_fill_exactly_and_a_restart_goes_on_with_its_own_limits() {
         let dir = tempfile::tempdir().unwrap();
-        assert_eq!(Rotation::open(&logs(&dir, 3), "stdout").unwrap().write(b"abcdefghijklmn"), 0);
+        assert_eq!(RotatingLog::open(&logs(&dir, 3), "stdout").unwrap().write(b"abcdefghijklmn"), 0);
         assert_eq!(contents(&dir), ["t.stdout.1=efgh", "t.stdout.2=ijkl", "t.stdout.3=mn"]);
-        assert_eq!(Rotation::open(&logs(&dir, 2), "stdout").unwrap().write(b"opq"), 0);
+        assert_eq!(RotatingLog::open(&logs(&dir, 2), "stdout").unwrap().write(b"opq"), 0);
         assert_eq!(contents(&dir), ["t.stdout.3=mnop", "t.stdout.4=q"]);
     }
 
     #[test]
     fn only_a_regular_file_is_written_to() {
         let dir = tempfile::tempdir().unwrap();
-        let (mut files, path) = (Rotation::open(&logs(&dir, 3), "stdout").unwrap(), dir.path().join("t.stdout.1"));
+        let mut files = RotatingLog::open(&logs(&dir, 3), "stdout").unwrap();
+        let path = dir.path().join("t.stdout.1");
         // With a reader, a pipe takes a write as a device would.
         rustix::fs::mkfifoat(rustix::fs::CWD, &path, Mode::RWXU).unwrap();
         let _reader = File::options().read(true).write(true).open(&path).unwrap();
@@ -204,7 +210,7 @@ mod tests {
     fn a_link_is_not_written_through() {
         for link in [std::os::unix::fs::symlink, fs::hard_link] {
             let dir = tempfile::tempdir().unwrap();
-            let mut files = Rotation::open(&logs(&dir, 3), "stdout").unwrap();
+            let mut files = RotatingLog::open(&logs(&dir, 3), "stdout").unwrap();
             fs::write(dir.path().join("other"), "").unwrap();
             link(dir.path().join("other"), dir.path().join("t.stdout.1")).unwrap();
             assert_eq!(files.write(b"abcdef"), 2);

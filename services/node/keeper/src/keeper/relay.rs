@@ -17,48 +17,52 @@ use serde_json::Value;
 use crate::cgroup::Cgroup;
 use crate::engine::{EngineError, Escaped, Frames, container_name};
 use crate::error::Context;
-use crate::sys::{self, Alone, Forked, SignalQueue};
+use crate::sys::{self, Forked, SignalQueue, SingleThreaded};
 use crate::{AttemptId, Container, Failure, Limit, Outcome, Signal, name};
 
-/// The pause before the engine is asked again.
+/// The pause before a request to the engine is retried.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(3);
-/// How often a keeper tries to remove its container, before it leaves that to the agent.
+/// How many times a keeper tries to remove its container, before it leaves that to the agent.
 const REMOVE_TRIES: usize = 3;
 const CHUNK_BYTES: usize = 32 * 1024;
 
 /// How the container ended.
 #[derive(Serialize, Deserialize)]
-struct Verdict {
-    outcome: Outcome,
-    out_of_memory: bool,
+pub struct ContainerExit {
+    pub outcome: Outcome,
+    pub out_of_memory: bool,
 }
 
-/// The keeper's end of a pipe on which the relay says two things, a line each: whether it started, and its verdict.
-pub struct Reports(BufReader<PipeReader>);
+/// The keeper's end of a pipe on which the relay writes two lines of JSON: whether the container started, and how it
+/// ended.
+pub struct RelayReports(BufReader<PipeReader>);
 
-impl Reports {
-    /// Returns once the container runs. After a failure the relay may still have to be reaped.
+impl RelayReports {
+    /// Forks the relay, and returns once the container runs. After a failure the relay may still have to be reaped.
     pub fn spawn(
-        alone: Alone,
+        single_thread: SingleThreaded,
         id: &AttemptId,
         container: &Container,
         cgroup: &Cgroup,
         output: Option<[PipeWriter; 2]>,
     ) -> Result<(Pid, Self), Failure> {
-        let (reports, report) = std::io::pipe().or_could_not("make a pipe")?;
+        let (reports, report_writer) = std::io::pipe().or_could_not("make a pipe")?;
         let keeper = rustix::process::getpid();
-        let Forked::Parent { child } = alone.fork().or_could_not("fork the container's relay")? else {
-            // Standard input becomes the pipe, so that all the keeper's descriptors can go, its claim's lock above all.
-            let moved = rustix::stdio::dup2_stdin(&report).or_could_not("keep the relay's pipe");
+        let Forked::Parent { child } = single_thread.fork().or_could_not("fork the container's relay")? else {
+            // The pipe moves to descriptor 0, so that every descriptor inherited from the keeper can be closed, above
+            // all the locked record.
+            let moved = rustix::stdio::dup2_stdin(&report_writer).or_could_not("keep the relay's pipe");
             let started = moved
-                .and_then(|()| detach(alone, keeper, cgroup, output.as_ref()))
+                .and_then(|()| detach(single_thread, keeper, cgroup, output.as_ref()))
                 .and_then(|()| Relay::start(id, container));
-            tell(&started.as_ref().map(drop));
-            started.into_iter().for_each(|relay| tell(&relay.follow()));
+            report_to_keeper(&started.as_ref().map(drop));
+            if let Ok(relay) = started {
+                report_to_keeper(&relay.follow());
+            }
             sys::exit_now(0)
         };
-        drop(report);
+        drop(report_writer);
         let mut reports = Self(BufReader::with_capacity(512, reports));
         let started = reports.next().unwrap_or_else(|| Err(Failure::new("the container was stopped while it started")));
         started.map(|()| (child, reports))
@@ -70,13 +74,13 @@ impl Reports {
         serde_json::from_str(&line).ok()
     }
 
-    /// The outcome and whether memory ran out, once the relay is gone. `None` if it was killed before the container.
-    pub fn verdict(mut self) -> Option<(Outcome, bool)> {
-        self.next().map(|Verdict { outcome, out_of_memory }| (outcome, out_of_memory))
+    /// Call it once the relay has exited. It returns `None` if the relay was killed before the container ended.
+    pub fn container_exit(mut self) -> Option<ContainerExit> {
+        self.next()
     }
 }
 
-/// Call it once the exit is recorded. It also ends a container that has outlived its relay.
+/// Removes the container, and kills it if it has outlived its relay. Call it once the exit is recorded.
 pub fn remove(node: &str, id: &AttemptId, container: &Container) {
     for _ in 0..REMOVE_TRIES {
         if container.engine.remove(node, id).is_ok() {
@@ -87,13 +91,19 @@ pub fn remove(node: &str, id: &AttemptId, container: &Container) {
     }
 }
 
-fn tell(what: &impl Serialize) {
+/// Writes one line to the keeper, through the pipe on descriptor 0.
+fn report_to_keeper(what: &impl Serialize) {
     let line = serde_json::to_string(what).unwrap_or_default() + "\n";
     let _ = rustix::io::write(rustix::stdio::stdin(), line.as_bytes());
 }
 
-fn detach(alone: Alone, keeper: Pid, cgroup: &Cgroup, output: Option<&[PipeWriter; 2]>) -> Result<(), Failure> {
-    alone.overwrite_variable(name::KEEPER_VARIABLE, name::ENDED);
+fn detach(
+    single_thread: SingleThreaded,
+    keeper: Pid,
+    cgroup: &Cgroup,
+    output: Option<&[PipeWriter; 2]>,
+) -> Result<(), Failure> {
+    single_thread.overwrite_variable(name::KEEPER_VARIABLE, name::ENDED);
     rustix::thread::set_name(c"orch-relay").or_could_not("name the relay")?;
     cgroup.join(false).or_could_not("join the task's cgroup")?;
     if let Some([stdout, stderr]) = output {
@@ -101,8 +111,8 @@ fn detach(alone: Alone, keeper: Pid, cgroup: &Cgroup, output: Option<&[PipeWrite
             .and_then(|()| rustix::stdio::dup2_stderr(stderr))
             .or_could_not("connect the output")?;
     }
-    alone.close_inherited().or_could_not("close the keeper's files")?;
-    super::exec::tie_to_keeper(Some(keeper))
+    single_thread.close_inherited().or_could_not("close the keeper's files")?;
+    super::child::tie_to_keeper(Some(keeper))
 }
 
 struct Relay<'a> {
@@ -110,15 +120,15 @@ struct Relay<'a> {
     /// `/containers/ID`
     path: String,
     signals: SignalQueue,
-    /// Signals that the engine has not taken yet.
+    /// Signals that have not been delivered to the engine yet.
     unsent: Vec<i32>,
     output: Option<Stream>,
 }
 
 impl<'a> Relay<'a> {
     fn start(id: &AttemptId, container: &'a Container) -> Result<Self, Failure> {
-        let passed_on: Vec<_> = (1..32).filter(|&signal| signal != libc::SIGPIPE).collect();
-        let signals = SignalQueue::new(&passed_on).or_could_not("take signals")?;
+        let forwarded: Vec<_> = (1..32).filter(|&signal| signal != libc::SIGPIPE).collect();
+        let signals = SignalQueue::new(&forwarded).or_could_not("take signals")?;
         let create = format!("/containers/create?name={}", container_name(id));
         let created = container.engine.call("POST", &create, Some(&container.spec)).inspect_err(|error| {
             if matches!(error, EngineError::Unreachable(..)) {
@@ -128,7 +138,7 @@ impl<'a> Relay<'a> {
         let created = created.map_err(|error| failure("create", &error))?;
         let path = format!("/containers/{}", Escaped(created["Id"].as_str().unwrap_or_default()));
         let mut relay = Self { container, path, signals, unsent: Vec::new(), output: None };
-        // Attached before it starts, the relay misses none of its output.
+        // The relay attaches before it starts the container, so that it misses no output.
         relay.attach().and_then(|()| relay.post("start")).map_err(|error| failure("start", &error))?;
         Ok(relay)
     }
@@ -147,22 +157,23 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
-    /// Only the engine's own word ends this. While it is away, the container counts as running.
-    fn follow(mut self) -> Verdict {
+    /// Forwards output and signals until the engine says that the container has ended. While the engine is unreachable,
+    /// the container counts as running.
+    fn follow(mut self) -> ContainerExit {
         let mut pause = Duration::ZERO;
         loop {
-            let runs = match self.inspect() {
-                Ok(None) => return Verdict { outcome: Outcome::Unknown, out_of_memory: false },
+            let is_running = match self.inspect() {
+                Ok(None) => return ContainerExit { outcome: Outcome::Unknown, out_of_memory: false },
                 Ok(Some(found)) if found["State"]["Running"] == false => {
                     // The engine closes the stream after the last byte.
                     while self.pump() {}
-                    return verdict(&found["State"]);
+                    return container_exit(&found["State"]);
                 }
-                answer => answer.is_ok(),
+                response => response.is_ok(),
             };
             std::thread::sleep(std::mem::replace(&mut pause, RETRY_PAUSE));
-            self.pass_signals_on();
-            if runs
+            self.forward_signals();
+            if is_running
                 && self.attach_again().is_ok()
                 && let Ok(exit) = self.post("wait")
             {
@@ -171,16 +182,20 @@ impl<'a> Relay<'a> {
         }
     }
 
-    /// Should the container exit just before, the stream stays open and silent, and must not be waited on for long.
+    /// Reattaches after the stream was lost. If the container exits just before, the new stream stays open and silent,
+    /// so it gets a read timeout.
     fn attach_again(&mut self) -> Result<(), EngineError> {
         if self.output.is_none() {
             self.attach()?;
-            self.output.iter().try_for_each(|stream| stream.socket.set_read_timeout(Some(LAST_OUTPUT_TIMEOUT)))?;
+            if let Some(stream) = &self.output {
+                stream.socket.set_read_timeout(Some(LAST_OUTPUT_TIMEOUT))?;
+            }
         }
         Ok(())
     }
 
-    /// Until the engine says that the container has exited, or hangs up.
+    /// Forwards output and signals until the response to the `wait` request arrives on `exit`, or that connection
+    /// closes.
     fn watch(&mut self, exit: &UnixStream) {
         loop {
             let output = self.output.as_ref().map(|stream| stream.socket.as_fd());
@@ -189,18 +204,18 @@ impl<'a> Relay<'a> {
             let retry = Timespec::try_from(RETRY_PAUSE).ok().filter(|_| !self.unsent.is_empty());
             let _ = poll(&mut sources, retry.as_ref());
             let [exited, _, has_output] =
-                [0, 1, 2].map(|at| sources.get(at).is_some_and(|it| !it.revents().is_empty()));
+                [0, 1, 2].map(|index| sources.get(index).is_some_and(|source| !source.revents().is_empty()));
             if has_output {
                 self.pump();
             }
             if exited {
                 return;
             }
-            self.pass_signals_on();
+            self.forward_signals();
         }
     }
 
-    fn pass_signals_on(&mut self) {
+    fn forward_signals(&mut self) {
         while let Some((signal, _)) = self.signals.take() {
             if !self.unsent.contains(&signal) {
                 self.unsent.push(signal);
@@ -223,7 +238,7 @@ impl<'a> Relay<'a> {
         self.post(&format!("kill?signal={}", Escaped(&name))).map(drop)
     }
 
-    /// Passes one chunk of output on, and tells whether there can be more.
+    /// Forwards one chunk of output. Returns whether the stream is still open.
     fn pump(&mut self) -> bool {
         self.output.take_if(|stream| !stream.pump());
         self.output.is_some()
@@ -239,9 +254,9 @@ fn failure(action: &str, error: &EngineError) -> Failure {
     failure
 }
 
-fn verdict(state: &Value) -> Verdict {
+fn container_exit(state: &Value) -> ContainerExit {
     let code = state["ExitCode"].as_i64().and_then(|code| i32::try_from(code).ok());
-    Verdict { outcome: code.map_or(Outcome::Unknown, Outcome::Code), out_of_memory: state["OOMKilled"] == true }
+    ContainerExit { outcome: code.map_or(Outcome::Unknown, Outcome::Code), out_of_memory: state["OOMKilled"] == true }
 }
 
 /// A container's output. With a terminal it has no frames, and is all standard output.
@@ -254,8 +269,8 @@ impl Stream {
     fn pump(&mut self) -> bool {
         let mut chunk = [0; CHUNK_BYTES];
         let Ok(length @ 1..) = self.socket.read(&mut chunk) else { return false };
-        let write = |is_error: bool, bytes: &[u8]| {
-            let target = if is_error { rustix::stdio::stderr() } else { rustix::stdio::stdout() };
+        let write = |is_stderr: bool, bytes: &[u8]| {
+            let target = if is_stderr { rustix::stdio::stderr() } else { rustix::stdio::stdout() };
             let _ = target.try_clone_to_owned().and_then(|target| File::from(target).write_all(bytes));
         };
         match &mut self.frames {

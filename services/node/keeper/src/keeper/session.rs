@@ -1,4 +1,4 @@
-//! A session: a [visit](super::visit) with a person at the other end, and no time limit.
+//! An exec session: a [command inside an attempt](super::exec) that is interactive and has no timeout.
 //!
 //! The agent is handed the command's pipes or terminal, so none of the traffic passes through here.
 
@@ -20,8 +20,8 @@ use crate::process::ProcessId;
 pub struct Streams {
     pub input: OwnedFd,
     pub output: [PipeWriter; 2],
-    /// Their other ends: the terminal's, or those of input, output and errors.
-    pub far: Vec<OwnedFd>,
+    /// The agent's ends: the terminal's master, or the pipes for standard input, output and error.
+    pub agent_ends: Vec<OwnedFd>,
 }
 
 impl Streams {
@@ -34,36 +34,44 @@ impl Streams {
     }
 
     fn pipes() -> io::Result<Self> {
-        let ((input, to_input), (from_output, output), (from_errors, errors)) = (io::pipe()?, io::pipe()?, io::pipe()?);
-        let far = vec![to_input.into(), from_output.into(), from_errors.into()];
-        Ok(Self { input: input.into(), output: [output, errors], far })
+        let (input, to_input) = io::pipe()?;
+        let (from_output, output) = io::pipe()?;
+        let (from_errors, errors) = io::pipe()?;
+        let agent_ends = vec![to_input.into(), from_output.into(), from_errors.into()];
+        Ok(Self { input: input.into(), output: [output, errors], agent_ends })
     }
 
     fn terminal() -> io::Result<Self> {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let far = openpt(flags)?;
-        unlockpt(&far)?;
-        let input = ioctl_tiocgptpeer(&far, flags)?;
-        Ok(Self { output: [input.try_clone()?.into(), input.try_clone()?.into()], input, far: vec![far] })
+        let agent_ends = openpt(flags)?;
+        unlockpt(&agent_ends)?;
+        let input = ioctl_tiocgptpeer(&agent_ends, flags)?;
+        Ok(Self { output: [input.try_clone()?.into(), input.try_clone()?.into()], input, agent_ends: vec![agent_ends] })
     }
 }
 
-/// Hands `far` to the agent, and waits. Returns whether the child exited before the agent hung up or the task ended.
-pub fn attend(child: Pid, far: Vec<OwnedFd>, agent: &UnixStream, main: ProcessId) -> Result<bool, Failure> {
+/// Passes `agent_ends` to the agent, and waits. Returns whether the child exited before the agent disconnected or the
+/// task ended.
+pub fn pass_streams_and_wait(
+    child: Pid,
+    agent_ends: Vec<OwnedFd>,
+    agent: &UnixStream,
+    main: ProcessId,
+) -> Result<bool, Failure> {
     let exit = pidfd_open(child, PidfdFlags::empty()).or_could_not("watch the command")?;
     let task = main.pidfd().or_could_not("watch the task")?.ok_or_else(|| Failure::new("the task has ended"))?;
-    hand_over(far, agent).or_could_not("pass the command's streams on")?;
+    pass_descriptors(agent_ends, agent).or_could_not("pass the command's streams on")?;
     let mut sources =
         [PollFd::new(&exit, PollFlags::IN), PollFd::new(&task, PollFlags::IN), PollFd::new(agent, PollFlags::empty())];
     rustix::io::retry_on_intr(|| poll(&mut sources, None)).or_could_not("wait for the command")?;
     Ok(!sources[0].revents().is_empty())
 }
 
-/// They travel with a space, which leaves the reply that follows as it is.
-fn hand_over(far: Vec<OwnedFd>, agent: &UnixStream) -> io::Result<()> {
+/// Descriptors must be sent with at least one byte. It is a space, which does not disturb the JSON reply that follows.
+fn pass_descriptors(agent_ends: Vec<OwnedFd>, agent: &UnixStream) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
-    let ends: Vec<_> = far.iter().map(AsFd::as_fd).collect();
-    let mut passed = SendAncillaryBuffer::new(&mut space);
-    passed.push(SendAncillaryMessage::ScmRights(&ends));
-    Ok(sendmsg(agent, &[IoSlice::new(b" ")], &mut passed, SendFlags::NOSIGNAL).map(drop)?)
+    let ends: Vec<_> = agent_ends.iter().map(AsFd::as_fd).collect();
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(&ends));
+    Ok(sendmsg(agent, &[IoSlice::new(b" ")], &mut ancillary, SendFlags::NOSIGNAL).map(drop)?)
 }

@@ -10,18 +10,18 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, WaitStatus, getpgid, getpgrp, kill_process, kill_process_group};
 
-use super::exec::Recipe;
+use super::child::ChildSetup;
 use super::output::Output;
-use super::relay::Reports;
-use super::resolver::Guard;
+use super::relay::RelayReports;
+use super::resolver::ResolverGuard;
 use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::process::{self, ProcessId};
-use crate::sys::{Alone, SignalQueue};
-use crate::wire::{ORDER_SIGNAL, Order};
+use crate::protocol::{COMMAND_SIGNAL, KeeperCommand};
+use crate::sys::{SignalQueue, SingleThreaded};
 use crate::{Exit, Failure, Kill, Launch, Outcome, Signal, Started, record};
 
-/// The pause between rounds of killing starts short and doubles, for a process that is stuck in the kernel.
+/// The backoff between rounds of killing. It grows because a process can be stuck in the kernel for long.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -31,32 +31,33 @@ pub struct Task {
     kill: Kill,
     signals: SignalQueue,
     output: Output,
-    /// From the relay, when the task is a container.
-    reports: Option<Reports>,
-    resolver: Option<Guard>,
+    /// The reports of the relay, if the task is a container.
+    reports: Option<RelayReports>,
+    resolver: Option<ResolverGuard>,
     /// When the tree is killed; set once the task has been told to stop.
     kill_at: Option<Instant>,
 }
 
 impl Task {
-    pub fn start(alone: Alone, launch: &Launch, mark: &str, cgroup: &Cgroup) -> Result<Self, Failure> {
-        let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM, ORDER_SIGNAL]).or_could_not("take signals")?;
+    pub fn start(single_thread: SingleThreaded, launch: &Launch, mark: &str, cgroup: &Cgroup) -> Result<Self, Failure> {
+        let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM, COMMAND_SIGNAL]).or_could_not("take signals")?;
         let (output, pipes) = launch.logs.as_ref().map(Output::open).transpose()?.unzip();
         cgroup.create(launch.memory_limit_bytes, launch.cpu_shares)?;
-        // Taken before the fork, since the task may well run before the keeper does again.
+        // The time is taken before the fork, since the task may run before the keeper is scheduled again.
         let at = record::now();
         let (main, reports) = match &launch.container {
             Some(container) => {
-                Reports::spawn(alone, &launch.id, container, cgroup, pipes).map(|(pid, it)| (pid, Some(it)))?
+                let (relay, reports) = RelayReports::spawn(single_thread, &launch.id, container, cgroup, pipes)?;
+                (relay, Some(reports))
             }
-            None => (Recipe::new(launch, mark)?.spawn(alone, cgroup, pipes)?, None),
+            None => (ChildSetup::new(launch, mark)?.spawn(single_thread, cgroup, pipes)?, None),
         };
         let ProcessId { pid, start_ticks } =
             ProcessId::of(main.as_raw_pid().unsigned_abs()).or_could_not("read the task's start time")?;
         let started = Started { pid, start_ticks, at };
         // A task that has ended already has no namespace to open.
         let resolver = launch.resolver.as_ref().filter(|_| launch.sandbox.is_none());
-        let resolver = resolver.and_then(|file| Guard::new(alone, file, main).ok());
+        let resolver = resolver.and_then(|file| ResolverGuard::new(single_thread, file, main).ok());
         Ok(Self {
             started,
             main,
@@ -74,8 +75,8 @@ impl Task {
         let mut status = None;
         while status.is_none() && self.kill_at.is_none_or(|at| Instant::now() < at) {
             self.wait(self.kill_at.map(|at| at.saturating_duration_since(Instant::now())));
-            while let Some(order) = self.next_order() {
-                self.obey(order);
+            while let Some(command) = self.next_command() {
+                self.execute(command);
             }
             reap(|pid, ended| status = status.or((pid == main).then_some(ended)));
         }
@@ -84,7 +85,7 @@ impl Task {
             |pid, ended| status = status.or((pid == main).then_some(ended)),
             |pause| {
                 self.wait(Some(pause));
-                while self.next_order().is_some() {}
+                while self.next_command().is_some() {}
             },
         );
         self.output.drain();
@@ -93,7 +94,10 @@ impl Task {
             Some(code) => Outcome::Code(code),
             None => Outcome::Signal(status.and_then(WaitStatus::terminating_signal).unwrap_or(libc::SIGKILL)),
         };
-        let (outcome, oom_kill) = self.reports.and_then(Reports::verdict).unwrap_or((outcome, oom_kill));
+        let (outcome, oom_kill) = match self.reports.and_then(RelayReports::container_exit) {
+            Some(container) => (container.outcome, container.out_of_memory),
+            None => (outcome, oom_kill),
+        };
         Exit {
             out_of_memory: oom_kill && outcome != Outcome::Code(0),
             outcome,
@@ -107,46 +111,48 @@ impl Task {
     /// Sleeps until a signal or output arrives, and passes the output on.
     fn wait(&mut self, timeout: Option<Duration>) {
         let pipes = self.output.pipes().map(|pipe| PollFd::new(pipe, PollFlags::IN));
-        let mounts = self.resolver.iter().map(Guard::source);
+        let mounts = self.resolver.iter().map(ResolverGuard::poll_fd);
         let mut sources: Vec<_> = mounts.chain(pipes).chain([PollFd::new(&self.signals.0, PollFlags::IN)]).collect();
-        let timeout = timeout.into_iter().chain(self.resolver.as_ref().and_then(Guard::pause)).min();
-        // After a failure the caller looks around and comes back, as after any other wake-up.
+        let timeout = timeout.into_iter().chain(self.resolver.as_ref().and_then(ResolverGuard::retry_timeout)).min();
+        // A failed poll is treated as a spurious wake-up.
         let _ = poll(&mut sources, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref());
-        let is_first_ready = !sources[0].revents().is_empty();
+        let mounts_changed = !sources[0].revents().is_empty();
         if let Some(resolver) = &mut self.resolver {
-            resolver.mend(is_first_ready);
+            resolver.restore(mounts_changed);
         }
         self.output.pump();
     }
 
-    fn next_order(&self) -> Option<Order> {
+    fn next_command(&self) -> Option<KeeperCommand> {
         std::iter::from_fn(|| self.signals.take()).find_map(|(signal, value)| match signal {
-            libc::SIGTERM => Some(Order::Stop(self.kill)),
-            ORDER_SIGNAL => Order::decode(value),
+            libc::SIGTERM => Some(KeeperCommand::Stop(self.kill)),
+            COMMAND_SIGNAL => KeeperCommand::decode(value),
             _ => None,
         })
     }
 
-    /// Only for as long as the main process has not been reaped.
-    fn obey(&mut self, order: Order) {
-        match order {
-            Order::Forward(signal) => self.signal_main(signal),
-            Order::Stop(kill) => {
+    /// Call it only while the main process has not been reaped, since it signals by pid.
+    fn execute(&mut self, command: KeeperCommand) {
+        match command {
+            KeeperCommand::Forward(signal) => self.signal_main(signal),
+            KeeperCommand::Stop(kill) => {
                 if self.kill_at.is_none() {
                     self.signal_main(kill.signal);
                 }
-                let asked = Instant::now() + kill.bounded_timeout();
-                self.kill_at = Some(self.kill_at.map_or(asked, |earlier| earlier.min(asked)));
+                let requested = Instant::now() + kill.bounded_timeout();
+                self.kill_at = Some(self.kill_at.map_or(requested, |earlier| earlier.min(requested)));
             }
         }
     }
 
     fn signal_main(&self, signal: Signal) {
-        let _ = signal.deliverable().map(|signal| kill_process(self.main, signal));
+        if let Some(signal) = signal.deliverable() {
+            let _ = kill_process(self.main, signal);
+        }
     }
 }
 
-/// Reaps the children that have ended, and tells whether any is left.
+/// Reaps the children that have ended. Returns whether any child is left.
 fn reap(mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
     loop {
         match rustix::process::wait(WaitOptions::NOHANG) {
@@ -157,8 +163,10 @@ fn reap(mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
     }
 }
 
-/// Kills what is left of the tree, for as long as that takes, and removes its cgroup. Tells if the kernel had killed
-/// any of it for want of memory.
+/// Kills what is left of the tree, for as long as that takes, and removes its cgroup. Returns whether the OOM killer
+/// had killed any of its processes.
+///
+/// `ended` is called for each child that is reaped, and `wait` sleeps between rounds.
 pub fn end_tree(cgroup: &Cgroup, mut ended: impl FnMut(Pid, WaitStatus), mut wait: impl FnMut(Duration)) -> bool {
     let mut oom_kill = false;
     let mut pause = FIRST_PAUSE;
@@ -178,8 +186,10 @@ pub fn end_tree(cgroup: &Cgroup, mut ended: impl FnMut(Pid, WaitStatus), mut wai
     }
 }
 
-/// Their children fall to the keeper for the next round. Killing each one's process group too is what catches a fork
-/// storm, since no fork escapes that; the task has its own session, so such a group holds nothing foreign.
+/// Kills the keeper's children. Their own children are then reparented to the keeper, for the next round.
+///
+/// Each child's process group is killed too, which stops a fork bomb because no fork can outrun that. The task has its
+/// own session, so such a group holds no foreign process.
 fn kill_children() {
     let children = process::children().unwrap_or_default();
     for child in children.into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {

@@ -20,14 +20,14 @@ fn checked(result: c_long) -> io::Result<c_long> {
 
 /// Proof that the process has one thread, which makes forking sound. Code that holds it starts no thread.
 #[derive(Clone, Copy)]
-pub struct Alone(PhantomData<*const ()>);
+pub struct SingleThreaded(PhantomData<*const ()>);
 
 pub enum Forked {
     Parent { child: Pid },
     Child,
 }
 
-impl Alone {
+impl SingleThreaded {
     /// Checks that there is one thread, and closes every descriptor above 2. Call it before anything is opened.
     pub fn begin() -> io::Result<Self> {
         if std::fs::read_dir("/proc/self/task")?.count() != 1 {
@@ -43,8 +43,8 @@ impl Alone {
         checked(unsafe { libc::fork() }.into()).map(Self::forked)
     }
 
-    /// Forks straight into a v2 cgroup, which spares the wait that moving a process takes. The C library is not told
-    /// of this fork, so the child must soon `exec` or [`exit_now`].
+    /// Forks straight into a v2 cgroup, which avoids the delay of moving a process there. The C library is not told of
+    /// this fork, so the child must soon `exec` or [`exit_now`].
     pub fn fork_into(self, cgroup: BorrowedFd<'_>) -> io::Result<Forked> {
         const CLONE_INTO_CGROUP: u64 = 1 << 33;
         // `struct clone_args`, with `flags`, `exit_signal` and `cgroup` set.
@@ -70,8 +70,8 @@ impl Alone {
         checked(unsafe { libc::unshare(flags) }.into()).map(drop)
     }
 
-    /// Writes over the start of a variable's value where it lies, so that `/proc/PID/environ` shows the change.
-    /// It does nothing unless the present value is at least as long.
+    /// Overwrites the start of an environment variable's value in place, so that `/proc/PID/environ` shows the change.
+    /// It does nothing unless the current value is at least as long.
     pub fn overwrite_variable(self, name: &str, value: &str) {
         let Ok(name) = CString::new(name) else { return };
         // SAFETY: no other thread uses the environment, and Rust keeps no references into it. The string lies in
@@ -112,12 +112,13 @@ impl Alone {
     }
 }
 
-/// Has a tree of mounts honour no device file and no set-user-id bit, and take no writes if `read_only`.
+/// Sets `nosuid` and `nodev` on a tree of mounts, and makes it read-only if `read_only`.
 pub fn restrict_mounts(tree: BorrowedFd<'_>, read_only: bool) -> io::Result<()> {
     const NO_SUID_NO_DEV: u64 = 2 | 4;
     // `struct mount_attr`, with `attr_set` alone. Its lowest bit is for read-only.
     let attributes: [u64; 4] = [NO_SUID_NO_DEV | u64::from(read_only), 0, 0, 0];
-    let (flags, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&attributes));
+    let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    let size = size_of_val(&attributes);
     // SAFETY: the kernel only reads the empty path, and `attributes`, whose size it is told.
     checked(unsafe { libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), c"".as_ptr(), flags, &attributes, size) })
         .map(drop)
@@ -131,14 +132,15 @@ pub fn exit_now(code: i32) -> ! {
 
 /// Replaces the process, and returns only if that fails.
 pub fn exec(program: &CStr, args: &[CString], env: &[CString]) -> io::Error {
-    let pointers = |list: &[CString]| list.iter().map(|s| s.as_ptr()).chain([null()]).collect::<Vec<*const c_char>>();
+    let pointers =
+        |list: &[CString]| list.iter().map(|text| text.as_ptr()).chain([null()]).collect::<Vec<*const c_char>>();
     let (args, env) = (pointers(args), pointers(env));
     // SAFETY: both lists end in a null pointer, and point to terminated strings that outlive the call.
     unsafe { libc::execve(program.as_ptr(), args.as_ptr(), env.as_ptr()) };
     io::Error::last_os_error()
 }
 
-/// Blocked signals, read from a descriptor.
+/// A signalfd, from which blocked signals are read.
 pub struct SignalQueue(pub OwnedFd);
 
 impl SignalQueue {
@@ -178,8 +180,8 @@ pub fn queue_signal(pidfd: BorrowedFd<'_>, signal: i32, value: u64) -> io::Resul
     checked(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, &info, 0) }).map(drop)
 }
 
-/// Gives the calling thread a descriptor table of its own, with only 0, 1 and 2 in it. The limit on open files counts
-/// each table apart, so this thread can go on opening files when the rest of the process cannot.
+/// Gives the calling thread a descriptor table of its own, with only 0, 1 and 2 in it. The limit on open files applies
+/// to each table separately, so this thread can still open files when the rest of the process cannot.
 ///
 /// From here on no descriptor may pass between this thread and another. That rules out code from outside the crate,
 /// such as a logger or an async waker, which may write to one.

@@ -11,7 +11,7 @@ const ENTRY_BYTES: usize = 64 * 1024;
 /// Linux's own limit.
 const MAX_GROUPS: usize = 65536;
 
-/// Whom a task runs as.
+/// The user that a task runs as.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct User {
     pub uid: u32,
@@ -28,7 +28,7 @@ impl User {
         let mut entry = MaybeUninit::<libc::passwd>::uninit();
         let mut strings = Vec::<c_char>::with_capacity(ENTRY_BYTES);
         let mut found = null_mut();
-        // SAFETY: every pointer is valid for writing, and `strings` has the room that is stated.
+        // SAFETY: every pointer is valid for writing, and `strings` has the stated capacity.
         let code = unsafe {
             match user.parse() {
                 Ok(uid) => libc::getpwuid_r(uid, entry.as_mut_ptr(), strings.as_mut_ptr(), ENTRY_BYTES, &mut found),
@@ -52,7 +52,7 @@ impl User {
 fn groups(name: &CStr, primary: u32) -> Vec<u32> {
     let mut groups = vec![0; MAX_GROUPS];
     let mut count = MAX_GROUPS as i32;
-    // SAFETY: `groups` has room for `count` ids.
+    // SAFETY: `groups` has space for `count` ids.
     let listed = unsafe { libc::getgrouplist(name.as_ptr(), primary, groups.as_mut_ptr(), &mut count) };
     usize::try_from(listed).and(usize::try_from(count)).map_or(vec![primary], |count| groups[..count].to_vec())
 }

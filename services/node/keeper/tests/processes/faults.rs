@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 
-use orch_keeper::{Error, Failure, Limit, Outcome, Standing};
+use orch_keeper::{AttemptState, Error, Failure, Limit, Outcome};
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit, setrlimit};
 
-use crate::node::{AT_ONCE, ESCAPERS, Node, kill, parent, pid, send};
+use crate::node::{ESCAPERS, KILL_AT_ONCE, Node, kill, parent, pid, send};
 
 fn limit_of<T: std::fmt::Debug>(result: Result<T, Error>) -> Option<Limit> {
     match result {
@@ -26,18 +26,18 @@ pub fn stopping_needs_no_descriptor(node: &mut Node) {
     let keeper = parent(node.start(&killed).pid);
     node.await_sleepers(44);
 
-    let hoard: Vec<File> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
+    let all_descriptors: Vec<File> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
     assert_eq!(limit_of(node.keepers().start(&node.launch("more", ""))), Some(Limit::OpenFiles));
-    assert_eq!(node.keepers().survey().unwrap().len(), 41);
+    assert_eq!(node.keepers().scan().unwrap().len(), 41);
     for launch in &launches {
-        node.stop(&launch.id, Some(AT_ONCE));
+        node.stop(&launch.id, Some(KILL_AT_ONCE));
         assert!(node.exit(&launch.id).stopped);
         node.keepers().forget(&launch.id.alloc).unwrap();
-        assert_eq!(node.standing(&launch.id), None);
+        assert_eq!(node.state(&launch.id), None);
     }
     send(keeper, rustix::process::Signal::KILL);
-    assert_eq!(node.end(&killed.id), Standing::Unknown);
-    drop(hoard);
+    assert_eq!(node.end(&killed.id), AttemptState::Unknown);
+    drop(all_descriptors);
 }
 
 pub fn a_full_disk_harms_no_task(node: &mut Node) {

@@ -1,7 +1,7 @@
-//! The keeper, tested with real processes and judged by the process table, in each way of tracking.
+//! Tests of the keeper with real processes, checked against the process table, in each mode of tracking.
 //!
-//! This program is also the spawner, a stand-in agent and each single case. A case has a process to itself, so that
-//! it can have its own limits, user and namespaces.
+//! Depending on its arguments, this program is also the spawner, a stand-in agent or one test case. Each case has a
+//! process to itself, so that it can have its own limits, user and namespaces.
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
 mod faults;
@@ -21,7 +21,7 @@ use crate::node::Node;
 /// What a case needs.
 #[derive(Clone, Copy, PartialEq)]
 enum Needs {
-    /// It runs in each way of tracking, and once more as an unprivileged user.
+    /// The case runs in each mode of tracking, and once more as an unprivileged user.
     Nothing,
     Root,
     Unprivileged,
@@ -30,6 +30,7 @@ enum Needs {
     Namespaces,
 }
 
+/// A case's name, its function and what it needs.
 type Case = (&'static str, fn(&mut Node), Needs);
 
 macro_rules! cases {
@@ -43,7 +44,7 @@ const CASES: &[Case] = cases![
     running::a_failed_start_names_its_cause: Nothing,
     running::output_is_rotated_byte_for_byte: Nothing,
     running::an_attempt_starts_once: Nothing,
-    running::an_overrun_is_reported: Cgroups,
+    running::exceeding_the_memory_limit_is_reported: Cgroups,
     running::a_keeper_holds_nothing_of_the_agent: Nothing,
     stopping::the_tree_ends_with_its_main_process: Nothing,
     stopping::a_stubborn_tree_is_killed_after_the_timeout: Nothing,
@@ -56,7 +57,7 @@ const CASES: &[Case] = cases![
     recovery::a_dead_agent_starts_nothing_late: Nothing,
     recovery::a_keeper_killed_with_no_agent_is_cleaned_up: Nothing,
     recovery::strays_are_found_and_stopped: Nothing,
-    recovery::an_error_is_not_an_empty_survey: Nothing,
+    recovery::an_error_is_not_an_empty_scan: Nothing,
     recovery::decoys_with_the_same_pids_live: Namespaces,
     faults::stopping_needs_no_descriptor: Nothing,
     faults::a_full_disk_harms_no_task: Namespaces,
@@ -64,7 +65,7 @@ const CASES: &[Case] = cases![
 ];
 
 const UNPRIVILEGED: &str = "unprivileged";
-const WAYS: [(&str, Option<Tracking>); 4] = [
+const MODES: [(&str, Option<Tracking>); 4] = [
     ("subreaper", Some(Tracking::Subreaper)),
     ("cgroup-v1", Some(Tracking::CgroupV1)),
     ("cgroup-v2", Some(Tracking::CgroupV2)),
@@ -77,11 +78,11 @@ fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["keeper"] => orch_keeper::main(),
-        ["agent", way, dir, token] => recovery::agent(Node::at(way, dir.into(), token)),
-        ["case", name, way] => {
+        ["agent", mode, dir, token] => recovery::agent(Node::at(mode, dir.into(), token)),
+        ["case", name, mode] => {
             let dir = tempfile::tempdir().unwrap();
             let token = format!("300.{}", std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos());
-            let mut node = Node::at(way, dir.path().into(), &token);
+            let mut node = Node::at(mode, dir.path().into(), &token);
             CASES.iter().find(|case| case.0 == name).unwrap().1(&mut node);
             node.assert_clean();
             ExitCode::SUCCESS
@@ -90,41 +91,41 @@ fn main() -> ExitCode {
     }
 }
 
-/// The ways that can be tested here. A kernel has either kind of cgroups or both, so only having none is a lack.
-fn usable_ways(root: bool) -> Vec<&'static str> {
-    let usable = |way: &&str| {
+/// The modes that can be tested here. A kernel may have only one version of cgroups, which is not a fault.
+fn usable_modes(root: bool) -> Vec<&'static str> {
+    let usable = |mode: &&str| {
         let dir = tempfile::tempdir().unwrap();
-        let opened = orch_keeper::Keepers::open(node::config(way, dir.path(), "probe"));
-        opened.inspect_err(|error| eprintln!("WARNING: {way} is not tested: {error}")).is_ok()
+        let opened = orch_keeper::Keepers::open(node::config(mode, dir.path(), "probe"));
+        opened.inspect_err(|error| eprintln!("WARNING: {mode} is not tested: {error}")).is_ok()
     };
-    if root { WAYS.iter().map(|way| way.0).filter(usable).collect() } else { vec!["subreaper"] }
+    if root { MODES.iter().map(|mode| mode.0).filter(usable).collect() } else { vec!["subreaper"] }
 }
 
 fn run_all(filter: &str) -> ExitCode {
     let root = rustix::process::geteuid().is_root();
-    let ways = usable_ways(root);
-    let unshares = root && in_namespaces().arg("true").status().is_ok_and(|status| status.success());
-    if !unshares || !ways.iter().any(|way| way.starts_with("cgroup")) {
+    let modes = usable_modes(root);
+    let can_unshare = root && in_namespaces().arg("true").status().is_ok_and(|status| status.success());
+    if !can_unshare || !modes.iter().any(|mode| mode.starts_with("cgroup")) {
         eprintln!("WARNING: the keeper's tests need root, writable cgroups and unshare; only a part of them can run");
         if std::env::var_os("CI").is_some() {
             return ExitCode::FAILURE;
         }
     }
-    let runs = CASES.iter().flat_map(|case| ways.iter().map(move |way| (case, *way)));
-    let runs = runs.filter(|&(&(name, _, needs), way)| {
+    let runs = CASES.iter().flat_map(|case| modes.iter().map(move |mode| (case, *mode)));
+    let runs = runs.filter(|&(&(name, _, needs), mode)| {
         let possible = match needs {
             Needs::Nothing => true,
-            Needs::Root => root && way != UNPRIVILEGED,
-            Needs::Unprivileged => !root || way == UNPRIVILEGED,
-            Needs::Cgroups => way.starts_with("cgroup"),
-            Needs::Namespaces => unshares && way != UNPRIVILEGED,
+            Needs::Root => root && mode != UNPRIVILEGED,
+            Needs::Unprivileged => !root || mode == UNPRIVILEGED,
+            Needs::Cgroups => mode.starts_with("cgroup"),
+            Needs::Namespaces => can_unshare && mode != UNPRIVILEGED,
         };
-        possible && format!("{name} ({way})").contains(filter)
+        possible && format!("{name} ({mode})").contains(filter)
     });
     let runs = Mutex::new(runs);
     let next = || runs.lock().unwrap().next();
     let results: Vec<bool> = std::thread::scope(|scope| {
-        let work = || std::iter::from_fn(next).map(|(case, way)| run(case, way)).collect::<Vec<_>>();
+        let work = || std::iter::from_fn(next).map(|(case, mode)| run(case, mode)).collect::<Vec<_>>();
         let workers: Vec<_> = (0..CASES_AT_ONCE).map(|_| scope.spawn(work)).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
@@ -139,16 +140,16 @@ fn in_namespaces() -> Command {
     command
 }
 
-fn run(&(name, _, needs): &Case, way: &str) -> bool {
+fn run(&(name, _, needs): &Case, mode: &str) -> bool {
     let mut command = Command::new("/proc/self/exe");
     if needs == Needs::Namespaces {
         command = in_namespaces();
         command.arg(std::env::current_exe().unwrap());
-    } else if way == UNPRIVILEGED {
+    } else if mode == UNPRIVILEGED {
         command.uid(NOBODY).gid(NOBODY).current_dir("/").env_remove("TMPDIR");
     }
-    let output = command.args(["case", name, way]).output().unwrap();
-    let verdict = if output.status.success() { "ok" } else { "FAILED\n" };
-    println!("test {name} ({way}) ... {verdict}{}", String::from_utf8_lossy(&output.stderr));
+    let output = command.args(["case", name, mode]).output().unwrap();
+    let result = if output.status.success() { "ok" } else { "FAILED\n" };
+    println!("test {name} ({mode}) ... {result}{}", String::from_utf8_lossy(&output.stderr));
     output.status.success()
 }

@@ -4,32 +4,35 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use orch_keeper::{AttemptId, Config, Exit, Keepers, Kill, Launch, Logs, Signal, SpawnerCommand, Standing, Started};
+use orch_keeper::{
+    AttemptId, AttemptState, Config, Exit, Keepers, Kill, Launch, Logs, Signal, SpawnerCommand, Started,
+};
 use rustix::process::Pid;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// Starts three processes that try to get away: by `setsid`, by forking twice, and by clearing their environment.
-/// All three ignore the signals that can be ignored.
+/// A shell script that starts three processes which try to escape: by `setsid`, by forking twice, and by clearing their
+/// environment. All three ignore the signals that can be ignored.
 pub const ESCAPERS: &str = r#"
     (trap '' INT TERM HUP; exec setsid sleep $TOKEN) &
     (trap '' INT TERM HUP; setsid sleep $TOKEN &)
     (trap '' INT TERM HUP; env -i "$(command -v setsid)" "$(command -v sleep)" $TOKEN &)
 "#;
-pub const AT_ONCE: Kill = Kill { signal: Signal::KILL, timeout: Duration::ZERO };
+pub const KILL_AT_ONCE: Kill = Kill { signal: Signal::KILL, timeout: Duration::ZERO };
 /// A timeout that no test outlasts, so that only the signal can have ended the task.
 pub const NEVER: Duration = Duration::from_secs(3600);
 
 pub struct Node {
-    pub way: String,
+    /// The mode of tracking, as named in `MODES`.
+    pub mode: String,
     pub dir: PathBuf,
     /// A number of seconds that is unique to the case. Its tasks run `sleep $TOKEN`, and are found by that.
     pub token: String,
     keepers: Option<Keepers>,
 }
 
-pub fn config(way: &str, dir: &Path, node: &str) -> Config {
-    let tracking = crate::WAYS.iter().find(|known| known.0 == way).unwrap().1;
+pub fn config(mode: &str, dir: &Path, node: &str) -> Config {
+    let tracking = crate::MODES.iter().find(|known| known.0 == mode).unwrap().1;
     Config {
         records: dir.join("records"),
         node: node.into(),
@@ -39,8 +42,8 @@ pub fn config(way: &str, dir: &Path, node: &str) -> Config {
 }
 
 impl Node {
-    pub fn at(way: &str, dir: PathBuf, token: &str) -> Self {
-        let mut node = Self { way: way.into(), dir, token: token.into(), keepers: None };
+    pub fn at(mode: &str, dir: PathBuf, token: &str) -> Self {
+        let mut node = Self { mode: mode.into(), dir, token: token.into(), keepers: None };
         node.open();
         node
     }
@@ -50,7 +53,7 @@ impl Node {
     }
 
     pub fn open(&mut self) {
-        self.keepers = Some(Keepers::open(config(&self.way, &self.dir, &self.id())).unwrap());
+        self.keepers = Some(Keepers::open(config(&self.mode, &self.dir, &self.id())).unwrap());
     }
 
     pub fn close(&mut self) {
@@ -73,8 +76,8 @@ impl Node {
     }
 
     pub fn start(&self, launch: &Launch) -> Started {
-        match self.keepers().start(launch).unwrap().standing {
-            Standing::Running(started) => started,
+        match self.keepers().start(launch).unwrap().state {
+            AttemptState::Running(started) => started,
             other => panic!("{} did not start: {other:?}", launch.id),
         }
     }
@@ -88,25 +91,25 @@ impl Node {
         self.keepers().stop(id, kill).unwrap().unwrap();
     }
 
-    /// Waits for the notice of an attempt's end, with no survey to help.
-    pub fn end(&self, id: &AttemptId) -> Standing {
+    /// Waits for the update that reports an attempt's end. It does not scan, so a lost update fails the test.
+    pub fn end(&self, id: &AttemptId) -> AttemptState {
         loop {
-            let notice = self.keepers().next_notice(DEADLINE).unwrap_or_else(|| panic!("{id} did not end"));
-            if notice.id == *id && notice.standing.has_ended() {
-                return notice.standing;
+            let update = self.keepers().next_update(DEADLINE).unwrap_or_else(|| panic!("{id} did not end"));
+            if update.id == *id && update.state.has_ended() {
+                return update.state;
             }
         }
     }
 
     pub fn exit(&self, id: &AttemptId) -> Exit {
         match self.end(id) {
-            Standing::Exited(exit) => exit,
+            AttemptState::Exited(exit) => exit,
             other => panic!("{id} ended as {other:?}"),
         }
     }
 
-    pub fn standing(&self, id: &AttemptId) -> Option<Standing> {
-        self.keepers().survey().unwrap().into_iter().find(|attempt| attempt.id == *id).map(|attempt| attempt.standing)
+    pub fn state(&self, id: &AttemptId) -> Option<AttemptState> {
+        self.keepers().scan().unwrap().into_iter().find(|attempt| attempt.id == *id).map(|attempt| attempt.state)
     }
 
     pub fn record(&self, id: &AttemptId) -> PathBuf {
@@ -130,8 +133,8 @@ impl Node {
     pub fn assert_clean(&self) {
         assert_eq!(self.sleepers(), [0; 0]);
         wait_for("the keepers to go", || pids().all(|pid| !proc(pid, "environ").contains(&self.id())));
-        let attempts = self.keepers().survey().unwrap();
-        assert!(attempts.iter().all(|attempt| attempt.standing.has_ended()), "{attempts:?}");
+        let attempts = self.keepers().scan().unwrap();
+        assert!(attempts.iter().all(|attempt| attempt.state.has_ended()), "{attempts:?}");
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
         for mount in mounts.lines().filter(|line| line.contains(" cgroup")).filter_map(|line| line.split(' ').nth(1)) {
             assert!(!Path::new(mount).join(format!("orch-{}", self.id())).exists(), "a cgroup is left in {mount}");
@@ -142,9 +145,9 @@ impl Node {
 /// Cleans up after a case that failed.
 impl Drop for Node {
     fn drop(&mut self) {
-        if let Ok(keepers) = Keepers::open(config(&self.way, &self.dir, &self.id())) {
-            for attempt in keepers.survey().unwrap_or_default() {
-                let _ = keepers.stop(&attempt.id, Some(AT_ONCE));
+        if let Ok(keepers) = Keepers::open(config(&self.mode, &self.dir, &self.id())) {
+            for attempt in keepers.scan().unwrap_or_default() {
+                let _ = keepers.stop(&attempt.id, Some(KILL_AT_ONCE));
             }
         }
     }

@@ -6,7 +6,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
 
-use orch_keeper::{Error, Kill, Outcome, Signal, Standing};
+use orch_keeper::{AttemptState, Error, Kill, Outcome, Signal};
 use rustix::process::{WaitOptions, kill_process_group, waitpid};
 
 use crate::node::{ESCAPERS, Node, freeze, is_alive, kill, parent, pid, pids, proc, send, status, wait_for};
@@ -24,16 +24,16 @@ struct Agent(Child);
 impl Agent {
     fn spawn(node: &Node) -> Self {
         let mut command = Command::new("/proc/self/exe");
-        command.arg("agent").arg(&node.way).arg(&node.dir).arg(&node.token).process_group(0);
+        command.arg("agent").arg(&node.mode).arg(&node.dir).arg(&node.token).process_group(0);
         Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
     }
 
-    fn ask(&mut self, alloc: &str) {
+    fn request_start(&mut self, alloc: &str) {
         std::io::Write::write_all(self.0.stdin.as_mut().unwrap(), format!("{alloc}\n").as_bytes()).unwrap();
     }
 
     fn start(&mut self, alloc: &str) -> u32 {
-        self.ask(alloc);
+        self.request_start(alloc);
         BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap().parse().unwrap()
     }
 
@@ -57,9 +57,9 @@ pub fn tasks_outlive_their_agent_and_spawner(node: &mut Node) {
     wait_for("the keeper to finish", || !is_alive(keeper));
 
     node.open();
-    let missed = node.standing(&node.launch("ends", "").id);
+    let missed = node.state(&node.launch("ends", "").id);
     assert!(
-        matches!(&missed, Some(Standing::Exited(it)) if it.outcome == Outcome::Signal(libc::SIGUSR2)),
+        matches!(&missed, Some(AttemptState::Exited(exit)) if exit.outcome == Outcome::Signal(libc::SIGUSR2)),
         "{missed:?}"
     );
     let adopted = node.launch("stays", "exec sleep $TOKEN");
@@ -93,7 +93,7 @@ pub fn a_dead_agent_starts_nothing_late(node: &mut Node) {
             .collect()
     };
     let idle = sockets(&agent).len();
-    agent.ask("late");
+    agent.request_start("late");
     let asleep = || status(agent.0.id(), "State").starts_with('S');
     wait_for("the request to be sent", || sockets(&agent).len() == idle + 1 && asleep());
     agent.end(rustix::process::Signal::KILL);
@@ -102,7 +102,7 @@ pub fn a_dead_agent_starts_nothing_late(node: &mut Node) {
     send(spawner, rustix::process::Signal::CONT);
     kill(first);
     wait_for("the old spawner and its keepers to finish", || !is_alive(spawner));
-    assert_eq!(node.standing(&node.launch("late", "").id), None);
+    assert_eq!(node.state(&node.launch("late", "").id), None);
 }
 
 pub fn a_keeper_killed_with_no_agent_is_cleaned_up(node: &mut Node) {
@@ -111,12 +111,12 @@ pub fn a_keeper_killed_with_no_agent_is_cleaned_up(node: &mut Node) {
     let spawner = parent(keeper);
     node.await_sleepers(4);
     node.close();
-    if node.way.starts_with("cgroup") {
+    if node.mode.starts_with("cgroup") {
         kill(spawner);
     }
     kill(keeper);
     node.open();
-    wait_for("the end", || node.standing(&launch.id) == Some(Standing::Unknown));
+    wait_for("the end", || node.state(&launch.id) == Some(AttemptState::Unknown));
     assert_eq!(node.sleepers(), [0; 0]);
     wait_for("the old spawner to go", || !is_alive(spawner));
 }
@@ -134,37 +134,40 @@ pub fn strays_are_found_and_stopped(node: &mut Node) {
     fs::write(node.record(&damaged.id), "rubbish").unwrap();
 
     node.open();
-    let strays = node.keepers().survey().unwrap();
-    let sizes = strays.iter().map(|stray| match &stray.standing {
-        Standing::Stray { pids } => (stray.id.alloc.as_str(), stray.label.as_ref().unwrap().epoch.as_str(), pids.len()),
+    let strays = node.keepers().scan().unwrap();
+    let sizes = strays.iter().map(|stray| match &stray.state {
+        AttemptState::Stray { pids } => {
+            (stray.id.alloc.as_str(), stray.label.as_ref().unwrap().epoch.as_str(), pids.len())
+        }
         other => panic!("{other:?}"),
     });
     assert_eq!(sizes.collect::<Vec<_>>(), [("damaged", "epoch", 4), ("deleted", "epoch", 4), ("unkept", "epoch", 1)]);
     assert_eq!(node.sleepers().len(), 10);
     for stray in &strays {
         node.stop(&stray.id, Some(Kill { signal: "NULL".parse().unwrap(), timeout: Duration::from_millis(20) }));
-        assert_eq!(node.end(&stray.id), Standing::Unknown);
+        assert_eq!(node.end(&stray.id), AttemptState::Unknown);
     }
     assert_eq!(node.sleepers(), [foreign.id()]);
     assert_eq!(unkept.wait().unwrap().signal(), Some(9));
     assert_untouched(&mut foreign);
 }
 
-/// Had it been sent anything deadly before, it would not die of this.
+/// Kills the process with SIGPROF. If an earlier signal had killed it, its exit status would show that one.
 fn assert_untouched(process: &mut Child) {
     send(process.id(), rustix::process::Signal::PROF);
     assert_eq!(process.wait().unwrap().signal(), Some(libc::SIGPROF));
 }
 
-pub fn an_error_is_not_an_empty_survey(node: &mut Node) {
+pub fn an_error_is_not_an_empty_scan(node: &mut Node) {
     let newer = node.record(&node.launch("a", "").id);
     fs::write(&newer, r#"{"version":2}"#).unwrap();
-    assert!(matches!(node.keepers().survey(), Err(Error::NewerRecord { version: 2, .. })));
+    assert!(matches!(node.keepers().scan(), Err(Error::NewerRecord { version: 2, .. })));
     fs::remove_dir_all(node.dir.join("records")).unwrap();
-    assert!(matches!(node.keepers().survey(), Err(Error::Failed(_))));
+    assert!(matches!(node.keepers().scan(), Err(Error::Failed(_))));
     node.open();
 }
 
+/// Unrelated processes that have reused the pids of a spawner, a keeper and a task must not be signalled.
 pub fn decoys_with_the_same_pids_live(node: &mut Node) {
     let launch = node.launch("a", "exec sleep $TOKEN");
     let started = node.start(&launch);
@@ -174,7 +177,8 @@ pub fn decoys_with_the_same_pids_live(node: &mut Node) {
     kill(keeper);
     waitpid(Some(pid(spawner)), WaitOptions::empty()).unwrap();
     assert_eq!(pids().collect::<Vec<_>>(), [1]);
-    // Start times count in hundredths of a second. Only a test can have a pid come round again faster.
+    // Start times are in hundredths of a second, so the decoys must start in a later tick. Only a test can make a pid
+    // be reused faster than that.
     let ticks = || fs::read_to_string("/proc/uptime").unwrap().split(' ').next().unwrap().replace('.', "");
     let then = ticks();
     wait_for("the clock to tick", || ticks() != then);
@@ -186,8 +190,8 @@ pub fn decoys_with_the_same_pids_live(node: &mut Node) {
         decoy
     });
     node.open();
-    assert_eq!(node.keepers().stop(&launch.id, None).unwrap().unwrap().standing, Standing::Unknown);
+    assert_eq!(node.keepers().stop(&launch.id, None).unwrap().unwrap().state, AttemptState::Unknown);
     assert!(node.keepers().signal(&launch.id, Signal::KILL).is_err());
-    assert_eq!(node.keepers().survey().unwrap().len(), 1);
+    assert_eq!(node.keepers().scan().unwrap().len(), 1);
     decoys.iter_mut().for_each(assert_untouched);
 }

@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use orch_keeper::{Error, Label, Launch, Outcome, Standing, User};
+use orch_keeper::{AttemptState, Error, Label, Launch, Outcome, User};
 
-use crate::node::{AT_ONCE, Node, parent, pid, proc, status, wait_for};
+use crate::node::{KILL_AT_ONCE, Node, parent, pid, proc, status, wait_for};
 
 pub fn a_task_gets_what_its_launch_says(node: &mut Node) {
     fs::create_dir(node.dir.join("work")).unwrap();
@@ -23,11 +23,11 @@ pub fn a_task_gets_what_its_launch_says(node: &mut Node) {
     assert_eq!(node.read("a.stdout.0"), format!("{}/work\nx y/none\n1000\n", node.dir.display()));
     assert_eq!(node.read("a.stderr.0"), "oops\n");
 
-    let attempt = node.keepers().survey().unwrap().pop().unwrap();
-    assert_eq!((attempt.id, attempt.standing), (launch.id, Standing::Exited(exit)));
+    let attempt = node.keepers().scan().unwrap().pop().unwrap();
+    assert_eq!((attempt.id, attempt.state), (launch.id, AttemptState::Exited(exit)));
     assert_eq!(attempt.label, Some(Label { node: node.id(), epoch: "epoch".into() }));
     node.keepers().forget("a").unwrap();
-    assert_eq!(node.keepers().survey().unwrap(), []);
+    assert_eq!(node.keepers().scan().unwrap(), []);
     assert_eq!(fs::read_dir(node.dir.join("records")).unwrap().count(), 0);
 }
 
@@ -58,23 +58,23 @@ pub fn a_failed_start_names_its_cause(node: &mut Node) {
     type Change = fn(&mut Launch);
     let mistakes: [(Change, &str); 8] = [
         (
-            |it| it.command = "no-such-command".into(),
+            |launch| launch.command = "no-such-command".into(),
             "\"no-such-command\" is not in the task's directory or on the PATH",
         ),
-        (|it| it.command = "/no/such".into(), "\"/no/such\" is no file"),
-        (|it| it.command = "script".into(), "find the interpreter of"),
-        (|it| it.command = "link".into(), "Permission denied"),
-        (|it| it.user = Some("no-such-user".into()), "no user \"no-such-user\""),
-        (|it| it.work_dir = Some("/no/such".into()), "could not enter /no/such"),
-        (|it| it.args.push("a\0b".into()), "an argument holds a NUL"),
-        (|it| it.logs.as_mut().unwrap().stem = "../x".into(), "no slash"),
+        (|launch| launch.command = "/no/such".into(), "\"/no/such\" is no file"),
+        (|launch| launch.command = "script".into(), "find the interpreter of"),
+        (|launch| launch.command = "link".into(), "Permission denied"),
+        (|launch| launch.user = Some("no-such-user".into()), "no user \"no-such-user\""),
+        (|launch| launch.work_dir = Some("/no/such".into()), "could not enter /no/such"),
+        (|launch| launch.args.push("a\0b".into()), "an argument holds a NUL"),
+        (|launch| launch.logs.as_mut().unwrap().stem = "../x".into(), "no slash"),
     ];
     for (number, (mistake, cause)) in mistakes.into_iter().enumerate() {
         let mut launch = node.launch(&format!("a{number}"), "");
         mistake(&mut launch);
-        let standing = node.keepers().start(&launch).unwrap().standing;
-        let Standing::Exited(exit) = &standing else { panic!("{standing:?}") };
-        assert!(matches!(&exit.outcome, Outcome::NotStarted(it) if it.message.contains(cause)), "{exit:?}");
+        let state = node.keepers().start(&launch).unwrap().state;
+        let AttemptState::Exited(exit) = &state else { panic!("{state:?}") };
+        assert!(matches!(&exit.outcome, Outcome::NotStarted(failure) if failure.message.contains(cause)), "{exit:?}");
     }
     assert_eq!(outside.path().metadata().unwrap().permissions().mode() & 0o111, 0);
     assert!(matches!(node.keepers().start(&node.launch("../a", "")), Err(Error::Invalid(_))));
@@ -103,8 +103,8 @@ pub fn an_attempt_starts_once(node: &mut Node) {
         for _ in 0..8 {
             scope.spawn(|| {
                 node.keepers().start(&launch).unwrap();
-                let standing = node.standing(&launch.id).unwrap();
-                assert!(matches!(standing, Standing::Starting | Standing::Running(_)), "{standing:?}");
+                let state = node.state(&launch.id).unwrap();
+                assert!(matches!(state, AttemptState::Starting | AttemptState::Running(_)), "{state:?}");
             });
         }
     });
@@ -112,11 +112,11 @@ pub fn an_attempt_starts_once(node: &mut Node) {
     assert!(matches!(node.keepers().forget("a"), Err(Error::NotEnded(_))));
     node.stop(&launch.id, None);
     let end = node.end(&launch.id);
-    assert_eq!(node.keepers().start(&launch).unwrap().standing, end);
+    assert_eq!(node.keepers().start(&launch).unwrap().state, end);
     assert_eq!(node.read("marker"), "ran\n");
 }
 
-pub fn an_overrun_is_reported(node: &mut Node) {
+pub fn exceeding_the_memory_limit_is_reported(node: &mut Node) {
     if !node.keepers().limits_memory() {
         return eprintln!(" WARNING: these cgroups have no memory controller, so limits are not tested");
     }
@@ -146,7 +146,7 @@ pub fn a_keeper_holds_nothing_of_the_agent(node: &mut Node) {
     assert_eq!(rustix::process::getsid(Some(pid(keeper))), Ok(pid(keeper)));
     assert!(!proc(keeper, "cmdline").contains(&node.token));
     assert!(proc(keeper, "environ").contains(&format!("PATH={}\0", std::env::var("PATH").unwrap())));
-    assert_eq!(proc(task, "cgroup").contains(&node.id()), node.way.starts_with("cgroup"));
-    node.stop(&launch.id, Some(AT_ONCE));
+    assert_eq!(proc(task, "cgroup").contains(&node.id()), node.mode.starts_with("cgroup"));
+    node.stop(&launch.id, Some(KILL_AT_ONCE));
     node.end(&launch.id);
 }

@@ -1,11 +1,13 @@
-//! Ending tasks. Each case looks at the process table at the very moment when the end is told.
+//! Stopping tasks. Each case checks the process table at the moment when the end is reported.
 
 use std::time::Duration;
 
-use orch_keeper::{Error, Kill, Outcome, Signal, Standing};
+use orch_keeper::{AttemptState, Error, Kill, Outcome, Signal};
 use rustix::process::{PidfdFlags, pidfd_open, pidfd_send_signal};
 
-use crate::node::{AT_ONCE, ESCAPERS, NEVER, Node, freeze, is_alive, kill, parent, pid, pids, proc, send, wait_for};
+use crate::node::{
+    ESCAPERS, KILL_AT_ONCE, NEVER, Node, freeze, is_alive, kill, parent, pid, pids, proc, send, wait_for,
+};
 
 pub fn the_tree_ends_with_its_main_process(node: &mut Node) {
     let launch = node.launch("a", &format!("{ESCAPERS} exec sleep $TOKEN"));
@@ -36,7 +38,7 @@ pub fn a_fork_storm_is_ended(node: &mut Node) {
     launch.env.insert("HOP".into(), hop.into());
     node.start(&launch);
     wait_for("the storm", || node.sleepers().len() > 10);
-    node.stop(&launch.id, Some(AT_ONCE));
+    node.stop(&launch.id, Some(KILL_AT_ONCE));
     node.exit(&launch.id);
     let token = format!("TOKEN={}", node.token);
     assert!(pids().all(|pid| !proc(pid, "environ").contains(&token)));
@@ -58,7 +60,7 @@ pub fn signals_reach_the_task_once(node: &mut Node) {
     node.stop(&launch.id, Some(Kill { timeout: Duration::ZERO, ..newer }));
     let end = node.end(&launch.id);
     assert_eq!(node.read("a.stdout.0"), "TERM\nHUP\n");
-    assert_eq!(node.keepers().stop(&launch.id, None).unwrap().unwrap().standing, end);
+    assert_eq!(node.keepers().stop(&launch.id, None).unwrap().unwrap().state, end);
     assert!(matches!(node.keepers().signal(&launch.id, Signal::INT), Err(Error::NotRunning(_))));
     assert_eq!(node.keepers().stop(&node.launch("never", "").id, None).unwrap(), None);
 }
@@ -90,9 +92,9 @@ pub fn a_killed_keeper_takes_its_tree_along(node: &mut Node) {
     let keeper = parent(node.start(&launch).pid);
     node.await_sleepers(5);
     kill(keeper);
-    assert_eq!(node.end(&launch.id), Standing::Unknown);
+    assert_eq!(node.end(&launch.id), AttemptState::Unknown);
     assert_eq!(node.sleepers(), [neighbour_pid]);
-    assert_eq!(node.keepers().start(&launch).unwrap().standing, Standing::Unknown);
+    assert_eq!(node.keepers().start(&launch).unwrap().state, AttemptState::Unknown);
 
     assert!(is_alive(neighbour_pid));
     send(parent(neighbour_pid), rustix::process::Signal::TERM);

@@ -1,4 +1,4 @@
-//! Which paths of the host a container may have, and how they are named to the engine.
+//! Checks which paths of the host a container may bind, and works out the paths to give the engine.
 
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -6,83 +6,84 @@ use std::path::{Component, Path, PathBuf};
 use orch_model::job::{Driver, MountKind, Privilege, Task};
 use orch_node_core::{Start, StartFailure};
 
-use crate::drivers::launch::{TaskHost, directory_failure};
+use crate::drivers::task_host::{TaskHost, directory_failure};
 use crate::host::confined::Confined;
 use crate::host::pins::Pins;
 
 pub struct Binds<'a> {
     task_host: &'a TaskHost,
-    task: &'a Path,
-    /// Where another task could change a source between its check and the container's start.
+    task_dir: &'a Path,
+    /// `Some` if another task of the alloc could swap a source for a link between its check and the container's start.
     pins: Option<Pins>,
 }
 
-/// What becomes of a source that does not exist.
+/// What to do about a source that does not exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Missing {
-    IsMade,
-    IsAnError,
+pub enum IfMissing {
+    Create,
+    Fail,
 }
 
 impl<'a> Binds<'a> {
-    /// `task` is the task's directory.
-    pub fn new(task_host: &'a TaskHost, start: &Start, task: &'a Path) -> Result<Self, StartFailure> {
+    pub fn new(task_host: &'a TaskHost, start: &Start, task_dir: &'a Path) -> Result<Self, StartFailure> {
         let tasks = &start.group().tasks;
         let is_exposed =
             tasks.len() > 1 && tasks.iter().any(has_binds) && !task_host.info.allows(&Privilege::HostPaths);
         let pins = (is_exposed && task_host.engine_mounts.are_the_agents())
             .then(|| Pins::renew(task_host.directories.pins(start.attempt.alloc, &start.attempt.task)));
-        Ok(Self { task_host, task, pins: pins.transpose().map_err(|error| directory_failure(&error))? })
+        Ok(Self { task_host, task_dir, pins: pins.transpose().map_err(|error| directory_failure(&error))? })
     }
 
     /// The path by which the engine is to mount `path`.
-    pub fn source(&self, path: impl AsRef<Path>, missing: Missing) -> Result<PathBuf, StartFailure> {
-        let (joined, inside) = self.locate(path.as_ref())?;
+    pub fn source(&self, path: impl AsRef<Path>, if_missing: IfMissing) -> Result<PathBuf, StartFailure> {
+        let (joined, inside) = self.resolve(path.as_ref())?;
         let Some((pins, inside)) = self.pins.as_ref().zip(inside) else { return Ok(joined) };
         let pin = || -> io::Result<PathBuf> {
-            let alloc = Confined::open(self.alloc(), None)?;
-            if missing == Missing::IsMade && !alloc.has(&inside) {
-                alloc.make_directory(&inside)?;
+            let alloc_dir = Confined::open(self.alloc_dir(), None)?;
+            if if_missing == IfMissing::Create && !alloc_dir.has(&inside) {
+                alloc_dir.make_directory(&inside)?;
             }
-            pins.pin(self.alloc(), &inside)
+            pins.pin(self.alloc_dir(), &inside)
         };
         pin().map_err(|error| StartFailure::passing(&format!("could not bind {}: {error}", inside.display())))
     }
 
-    /// As [`source`](Self::source), for a directory that the agent has made. That needs no consent, wherever it lies.
-    pub fn own(&self, directory: &Path) -> Result<PathBuf, StartFailure> {
-        if self.pins.is_some() { self.source(directory, Missing::IsAnError) } else { Ok(directory.to_owned()) }
+    /// Like [`source`](Self::source), for one of the directories that the agent has created for the task. It needs no
+    /// privilege, wherever it lies.
+    pub fn task_directory(&self, directory: &Path) -> Result<PathBuf, StartFailure> {
+        if self.pins.is_some() { self.source(directory, IfMissing::Fail) } else { Ok(directory.to_owned()) }
     }
 
-    /// The path by which the agent is to read `path`.
-    pub fn checked(&self, path: &Path) -> Result<PathBuf, StartFailure> {
-        self.locate(path).map(|(joined, _)| joined)
+    /// Checks `path` like a source, and returns the path by which the agent itself is to read it.
+    pub fn readable_path(&self, path: &Path) -> Result<PathBuf, StartFailure> {
+        self.resolve(path).map(|(joined, _)| joined)
     }
 
-    fn alloc(&self) -> &Path {
-        self.task.parent().unwrap_or(self.task)
+    fn alloc_dir(&self) -> &Path {
+        self.task_dir.parent().unwrap_or(self.task_dir)
     }
 
-    /// Takes a path from the task's directory, and gives it in full and as it really lies in the alloc's. To lead out of
-    /// the directories of the alloc's tasks, by a link too, it needs consent.
-    fn locate(&self, path: &Path) -> Result<(PathBuf, Option<PathBuf>), StartFailure> {
+    /// Resolves a path that is relative to the task's directory. Returns the absolute path and, if it lies below the
+    /// alloc's directory once links are followed, its path from there. Any other path needs the privilege `host-paths`.
+    fn resolve(&self, path: &Path) -> Result<(PathBuf, Option<PathBuf>), StartFailure> {
         let mut joined = PathBuf::new();
-        for part in self.task.join(path).components() {
+        for part in self.task_dir.join(path).components() {
             if part == Component::ParentDir {
                 joined.pop();
             } else {
                 joined.push(part);
             }
         }
-        // What is missing can be made, so the last part that exists decides. A link to nowhere counts as outside.
+        // Missing parts can be created, so the last part that exists decides. A dangling link counts as outside.
         let inside = joined.ancestors().find(|path| path.symlink_metadata().is_ok()).and_then(|existing| {
-            let real = existing.canonicalize().ok().filter(|real| real != self.alloc() || existing == self.alloc())?;
+            let real =
+                existing.canonicalize().ok().filter(|real| real != self.alloc_dir() || existing == self.alloc_dir())?;
             let rest = joined.strip_prefix(existing).ok()?;
-            Some(real.strip_prefix(self.alloc()).ok()?.iter().chain(rest).collect::<PathBuf>())
+            Some(real.strip_prefix(self.alloc_dir()).ok()?.iter().chain(rest).collect::<PathBuf>())
         });
         let inside = inside.filter(|path| !path.as_os_str().is_empty());
         if inside.is_none() {
-            self.task_host.check_consents([Privilege::HostPaths].into())?;
+            self.task_host.check_privileges([Privilege::HostPaths].into())?;
         }
         Ok((joined, inside))
     }

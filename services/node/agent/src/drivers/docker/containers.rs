@@ -1,8 +1,8 @@
-//! What the node knows of its containers without a keeper's help: the engine's list, and its own markers.
+//! What the node knows about its containers without a keeper's help: the engine's list, and its own markers.
 //!
-//! A marker is a symbolic link, `containers/ALLOC.NUMBER.TASK`, whose target is a format version. It is made before a
-//! keeper may create the container, and removed once the engine has said that the container is gone. So the agent
-//! knows which attempts can still have one, also while the engine is away.
+//! A *marker* is a symbolic link, `containers/ALLOC.NUMBER.TASK`, whose target is a format version. It is created
+//! before a keeper may create the container, and removed once the engine has said that the container is gone. So the
+//! agent knows which attempts may still have a container, even while the engine is unreachable.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -20,8 +20,9 @@ use crate::drivers::keepers::keeper_id;
 use crate::{Config, Error};
 
 const MARKER_FORMAT: u32 = 1;
-/// How long the engine may hold up an agent's start, and how long it may stay silent after that.
-const FIRST_TIMEOUT: Duration = Duration::from_secs(5);
+/// The timeout of requests to the engine while the agent starts, which they delay.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(5);
+/// The timeout of all later requests.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 const EPOCH_LABEL: &str = "orch.epoch";
@@ -29,22 +30,23 @@ pub const ALLOC_LABEL: &str = "orch.alloc";
 const TASK_LABEL: &str = "orch.task";
 const ATTEMPT_LABEL: &str = "orch.attempt";
 
-/// Its methods block.
+/// The engine and the markers. Its methods block, except the async one.
 pub struct Containers {
     engine: Engine,
-    pub(super) node: NodeId,
+    node: NodeId,
     markers: PathBuf,
-    pub(super) enabled: bool,
-    /// Set once the engine has answered.
-    pub(super) facts: SetOnce<Labels>,
-    /// The markers and the engine's list, as the agent found them.
-    pub(super) marked: Vec<AttemptId>,
-    pub(super) listed: Vec<Listed>,
+    pub is_enabled: bool,
+    /// The driver's node attributes. They are set once the engine has responded.
+    attributes: SetOnce<Labels>,
+    /// The attempts that had a marker when the agent started.
+    pub marked_at_open: Vec<AttemptId>,
+    /// The engine's list when the agent started.
+    pub listed_at_open: Vec<ListedContainer>,
 }
 
 /// A container that is provably this node's.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Listed {
+pub struct ListedContainer {
     pub id: AttemptId,
     pub epoch: Option<Epoch>,
     pub running: bool,
@@ -54,54 +56,64 @@ impl Containers {
     pub fn open(config: &Config, data_dir: &Path, node: NodeId) -> Result<Self, Error> {
         let markers = data_dir.join("containers");
         orch_files::private_file::make_directory(&markers).map_err(Error::file("create", &markers))?;
-        let (engine, marked) = (Engine::new(config.docker_socket.clone(), FIRST_TIMEOUT), read_markers(&markers)?);
-        let (enabled, facts) = (config.enable_docker, SetOnce::new());
-        let mut this = Self { engine, node, markers, enabled, facts, marked, listed: Vec::new() };
-        if enabled {
-            match this.negotiate() {
-                Ok(()) => this.listed = this.list().unwrap_or_default(),
+        let mut containers = Self {
+            engine: Engine::new(config.docker_socket.clone(), STARTUP_TIMEOUT),
+            node,
+            is_enabled: config.enable_docker,
+            attributes: SetOnce::new(),
+            marked_at_open: read_markers(&markers)?,
+            listed_at_open: Vec::new(),
+            markers,
+        };
+        if containers.is_enabled {
+            match containers.negotiate() {
+                Ok(()) => containers.listed_at_open = containers.list().unwrap_or_default(),
                 Err(EngineError::Unreachable(_, cause)) if cause.kind() == ErrorKind::NotFound => {}
                 Err(error) => tracing::warn!("no Docker engine answers: {error}"),
             }
         }
-        this.engine.patience = TIMEOUT;
-        Ok(this)
+        containers.engine.timeout = TIMEOUT;
+        Ok(containers)
     }
 
     pub fn engine(&self) -> Engine {
         self.engine.clone()
     }
 
-    /// It does nothing once it has worked. After that the engine's client settles the version anew when it has to.
+    /// Negotiates the API version and reads the engine's attributes. It does nothing after its first success, since the
+    /// client then renegotiates by itself when it has to.
     pub fn negotiate(&self) -> Result<(), EngineError> {
-        if !self.facts.initialized() {
-            let _ = self.facts.set(self.describe_engine()?);
+        if !self.attributes.initialized() {
+            let _ = self.attributes.set(self.describe_engine()?);
         }
         Ok(())
     }
 
-    /// Containers can run without any of these but the version, so the others are left out if the engine does not tell.
+    /// Only the version is required. The other attributes are left out if the engine does not give them.
     fn describe_engine(&self) -> Result<Labels, EngineError> {
         let version = self.engine.negotiate()?;
         let [info, bridge] =
             ["/info", "/networks/bridge"].map(|path| self.engine.call("GET", path, None).unwrap_or_default());
         let runtimes = info["Runtimes"].as_object().map(|all| all.keys().cloned().collect::<Vec<_>>().join(","));
-        let facts = [
+        let attributes = [
             ("version", Some(version.as_str())),
             ("os_type", info["OSType"].as_str()),
             ("runtimes", runtimes.as_deref()),
             ("bridge_ip", bridge["IPAM"]["Config"][0]["Gateway"].as_str()),
         ];
-        Ok(facts.into_iter().filter_map(|(key, value)| Some((key.into(), value?.to_owned()))).collect())
+        Ok(attributes.into_iter().filter_map(|(key, value)| Some((key.into(), value?.to_owned()))).collect())
     }
 
-    /// A node that has containers keeps the driver while its engine is away, or they would count as misplaced.
-    pub fn is_offered(&self) -> bool {
-        self.enabled && (self.facts.initialized() || !self.marked.is_empty())
+    /// `None` if the node does not offer the driver. A node that has containers keeps offering it while the engine is
+    /// unreachable, or the scheduler would move their allocs away.
+    pub fn fingerprint(&self) -> Option<Labels> {
+        let is_offered = self.is_enabled && (self.attributes.initialized() || !self.marked_at_open.is_empty());
+        is_offered.then(|| self.attributes.get().cloned().unwrap_or_default())
     }
 
-    pub fn facts(&self) -> Labels {
-        self.facts.get().cloned().unwrap_or_default()
+    /// Returns the driver's attributes once the engine has responded, which it may have already.
+    pub async fn wait_for_engine(&self) -> Labels {
+        self.attributes.wait().await.clone()
     }
 
     pub fn marker(&self, id: &AttemptId) -> PathBuf {
@@ -117,16 +129,16 @@ impl Containers {
         let _ = fs::remove_file(self.marker(id));
     }
 
-    /// It takes no descriptor.
+    /// This needs no descriptor, so it works when the agent has none left. An error counts as marked.
     pub fn is_marked(&self, id: &AttemptId) -> bool {
         !fs::symlink_metadata(self.marker(id)).is_err_and(|error| error.kind() == ErrorKind::NotFound)
     }
 
-    pub fn list(&self) -> Result<Vec<Listed>, EngineError> {
+    pub fn list(&self) -> Result<Vec<ListedContainer>, EngineError> {
         let filters = json!({"label": [format!("{NODE_LABEL}={}", self.node)]}).to_string();
         let all = self.engine().call("GET", &format!("/containers/json?all=1&filters={}", Escaped(&filters)), None)?;
         let all = all.as_array().ok_or_else(|| EngineError::Silent(ErrorKind::UnexpectedEof.into()))?;
-        Ok(all.iter().filter_map(|container| recognise(self.node, container)).collect())
+        Ok(all.iter().filter_map(|container| parse_own_container(self.node, container)).collect())
     }
 
     pub fn remove(&self, id: &AttemptId) -> Result<(), EngineError> {
@@ -134,6 +146,7 @@ impl Containers {
     }
 }
 
+/// The labels of an attempt's container, by which the node recognises it.
 pub fn labels(node: NodeId, epoch: Epoch, id: &AttemptId) -> [(&'static str, String); 5] {
     [
         (NODE_LABEL, node.to_string()),
@@ -144,8 +157,9 @@ pub fn labels(node: NodeId, epoch: Epoch, id: &AttemptId) -> [(&'static str, Str
     ]
 }
 
-/// Labels alone prove nothing: an image that is made from a container hands them on. The name must fit them too.
-fn recognise(node: NodeId, container: &Value) -> Option<Listed> {
+/// Parses an entry of the engine's list, if it is this node's. Labels alone prove nothing, since an image that is
+/// committed from a container inherits them. The name must match too.
+fn parse_own_container(node: NodeId, container: &Value) -> Option<ListedContainer> {
     let label = |name: &str| container["Labels"][name].as_str();
     let id = AttemptId {
         alloc: label(ALLOC_LABEL)?.parse().ok()?,
@@ -155,7 +169,7 @@ fn recognise(node: NodeId, container: &Value) -> Option<Listed> {
     let name = Value::from(format!("/{}", container_name(&keeper_id(&id))));
     let is_own = label(NODE_LABEL)? == node.to_string() && container["Names"].as_array()?.contains(&name);
     let running = matches!(container["State"].as_str()?, "running" | "paused" | "restarting");
-    is_own.then(|| Listed { id, epoch: label(EPOCH_LABEL).and_then(|epoch| epoch.parse().ok()), running })
+    is_own.then(|| ListedContainer { id, epoch: label(EPOCH_LABEL).and_then(|epoch| epoch.parse().ok()), running })
 }
 
 fn read_markers(directory: &Path) -> Result<Vec<AttemptId>, Error> {
@@ -201,7 +215,7 @@ mod tests {
         open().unwrap().mark(&attempt()).unwrap();
         let marker = dir.path().join("containers/00000000-0000-0000-0000-000000000007.2.web.1");
         assert_eq!(fs::read_link(&marker).unwrap(), Path::new("1"));
-        assert_eq!(open().unwrap().marked, [attempt()]);
+        assert_eq!(open().unwrap().marked_at_open, [attempt()]);
 
         fs::remove_file(&marker).unwrap();
         std::os::unix::fs::symlink("2", &marker).unwrap();
@@ -210,12 +224,13 @@ mod tests {
 
     #[test]
     fn a_container_is_the_nodes_only_by_its_labels_and_its_name() {
-        let (epoch, name) = (Epoch::from_u128(3), format!("/{}", container_name(&keeper_id(&attempt()))));
+        let epoch = Epoch::from_u128(3);
+        let name = format!("/{}", container_name(&keeper_id(&attempt())));
         let seen = |node, name: &str| {
             let labels = BTreeMap::from(labels(node, epoch, &attempt()));
-            recognise(NODE, &json!({"Labels": labels, "Names": [name], "State": "running"}))
+            parse_own_container(NODE, &json!({"Labels": labels, "Names": [name], "State": "running"}))
         };
-        assert_eq!(seen(NODE, &name), Some(Listed { id: attempt(), epoch: Some(epoch), running: true }));
+        assert_eq!(seen(NODE, &name), Some(ListedContainer { id: attempt(), epoch: Some(epoch), running: true }));
         assert_eq!((seen(NODE, "/a-copy"), seen(NodeId::from_u128(2), &name)), (None, None));
     }
 }

@@ -1,4 +1,4 @@
-//! One more command inside a running container.
+//! Runs a command inside a running container, through the engine's exec API.
 
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::net::UnixStream;
@@ -16,7 +16,7 @@ use crate::drivers::{ExecOutcome, TaskHost};
 
 const MAX_OUTPUT_BYTES: usize = 4096;
 
-/// This blocks.
+/// Runs a script and waits for its end or its timeout. This blocks.
 pub fn run(engine: &Engine, task_host: &TaskHost, exec: &Exec) -> Result<ExecOutcome, EngineError> {
     let task = &exec.task;
     let Some(container) = find_container(engine, task)? else {
@@ -26,12 +26,15 @@ pub fn run(engine: &Engine, task_host: &TaskHost, exec: &Exec) -> Result<ExecOut
         Ok(environment) => environment,
         Err(failure) => return Ok(ExecOutcome::NotStarted(failure.to_string())),
     };
-    let command: Vec<_> = [&exec.command].into_iter().chain(&exec.args).map(|it| environment.fill_known(it)).collect();
+    let command: Vec<_> =
+        [&exec.command].into_iter().chain(&exec.args).map(|word| environment.fill_known(word)).collect();
 
-    // With a terminal, the output comes as it is, and not in frames.
-    let wanted = json!({"Cmd": command, "Tty": true, "AttachStdout": true, "AttachStderr": true});
-    let (execution, mut stream) = Execution::start(engine, container, &wanted)?;
-    let (mut output, mut buffer, began) = (Vec::new(), [0; MAX_OUTPUT_BYTES], Instant::now());
+    // With a terminal, the engine sends the output as it is, and not multiplexed into frames.
+    let exec_config = json!({"Cmd": command, "Tty": true, "AttachStdout": true, "AttachStderr": true});
+    let (command_handle, mut stream) = ContainerExec::start(engine, container, &exec_config)?;
+    let mut output = Vec::new();
+    let mut buffer = [0; MAX_OUTPUT_BYTES];
+    let began = Instant::now();
     while let Some(left) = exec.timeout.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
         stream.set_read_timeout(Some(left))?;
         match stream.read(&mut buffer) {
@@ -42,34 +45,34 @@ pub fn run(engine: &Engine, task_host: &TaskHost, exec: &Exec) -> Result<ExecOut
         }
     }
 
-    if let Some(code) = execution.exit_code()? {
+    if let Some(code) = command_handle.exit_code()? {
         return Ok(ExecOutcome::Exited { exit: Exit::Code(code), output });
     }
-    execution.end();
+    command_handle.kill();
     Ok(ExecOutcome::TimedOut)
 }
 
 /// The id of the attempt's container, if it has one that is provably this node's.
 pub fn find_container(engine: &Engine, task: &Start) -> Result<Option<String>, EngineError> {
     let found = engine.find(&format!("/containers/{}/json", container_name(&keeper_id(&task.attempt))))?;
-    let own = found.filter(|it| it["Config"]["Labels"][NODE_LABEL] == *task.placement().node.to_string());
-    Ok(own.as_ref().and_then(|it| it["Id"].as_str()).map(Into::into))
+    let own = found.filter(|container| container["Config"]["Labels"][NODE_LABEL] == *task.placement().node.to_string());
+    Ok(own.as_ref().and_then(|container| container["Id"].as_str()).map(Into::into))
 }
 
 /// A command that the engine has started. Its methods block.
 #[derive(Clone)]
-pub struct Execution {
+pub struct ContainerExec {
     engine: Engine,
     container: String,
     path: String,
 }
 
-impl Execution {
-    /// With the connection that carries its streams.
-    pub fn start(engine: &Engine, container: String, wanted: &Value) -> Result<(Self, UnixStream), EngineError> {
-        let created = engine.call("POST", &format!("/containers/{}/exec", Escaped(&container)), Some(wanted))?;
+impl ContainerExec {
+    /// Also returns the connection that carries the command's streams.
+    pub fn start(engine: &Engine, container: String, exec_config: &Value) -> Result<(Self, UnixStream), EngineError> {
+        let created = engine.call("POST", &format!("/containers/{}/exec", Escaped(&container)), Some(exec_config))?;
         let path = format!("/exec/{}", Escaped(created["Id"].as_str().unwrap_or_default()));
-        let stream = engine.open("POST", &format!("{path}/start"), Some(&json!({"Tty": wanted["Tty"]})))?;
+        let stream = engine.open("POST", &format!("{path}/start"), Some(&json!({"Tty": exec_config["Tty"]})))?;
         Ok((Self { engine: engine.clone(), container, path }, stream))
     }
 
@@ -86,11 +89,13 @@ impl Execution {
         self.engine.call("POST", &format!("{}/resize?h={rows}&w={columns}", self.path), None).map(drop)
     }
 
-    /// Kills it if it still runs. What cannot be killed ends with its container.
-    pub fn end(&self) {
+    /// Kills the command if it still runs. If that fails, it ends with its container.
+    pub fn kill(&self) {
         let running = self.state().ok().filter(|state| state["Running"] == true);
         let pid = running.and_then(|state| number(&state["Pid"])).filter(|&pid| pid > 0).and_then(Pid::from_raw);
-        let _ = pid.map(|pid| kill_if_inside(pid, &self.container));
+        if let Some(pid) = pid {
+            let _ = kill_if_inside(pid, &self.container);
+        }
     }
 }
 
@@ -98,8 +103,8 @@ fn number(value: &Value) -> Option<i32> {
     value.as_i64()?.try_into().ok()
 }
 
-/// The engine has no call to end such a command. Its cgroup proves it to be of this container, and the descriptor,
-/// which is opened first, that the pid has not passed to another process since.
+/// The engine has no call to kill such a command, so it is killed by pid. Its cgroup proves that it belongs to this
+/// container. The pidfd is opened before that check, so the signal cannot reach a process that has reused the pid.
 fn kill_if_inside(pid: Pid, container: &str) -> io::Result<()> {
     let process = pidfd_open(pid, PidfdFlags::empty())?;
     let cgroups = std::fs::read_to_string(format!("/proc/{}/cgroup", pid.as_raw_pid()))?;

@@ -1,4 +1,4 @@
-//! Gets a container's image into the engine: it is there already, is loaded from an archive, or is pulled.
+//! Makes sure that the engine has a container's image: it is there already, is loaded from an archive, or is pulled.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -15,14 +15,14 @@ use orch_rpc::lookup::LookupError;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::answer::{follow, request};
+use super::streaming::{read_messages, request};
 use crate::host::pool::Pool;
 
-/// Each note on a pull's progress is an event in the log.
-const NOTE_INTERVAL: Duration = Duration::from_secs(30);
+/// How often a pull's progress is reported. Each report is an event in the log.
+const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Image {
-    /// As the engine takes it: with no scheme, and with a tag or a digest.
+    /// The image's name as the engine wants it: with no scheme, and with a tag or a digest.
     pub reference: String,
     pub archive: Option<PathBuf>,
     pub timeout: Duration,
@@ -46,18 +46,20 @@ impl Image {
         }
     }
 
-    /// Dropping the future hangs up on the engine, which cancels a pull. Only a pull that needs it awaits `password`.
+    /// Dropping the future closes the connection to the engine, which cancels a pull. `password` is awaited only for a
+    /// pull that needs it.
     pub async fn fetch(
         &self,
         engine: &Engine,
         pool: &Pool,
         password: impl Future<Output = Result<Secret, LookupError>>,
-        note: &(impl Fn(&str) + Sync),
+        report_progress: &(impl Fn(&str) + Sync),
     ) -> Result<(), StartFailure> {
         let Self { reference, timeout, .. } = self;
-        match tokio::time::timeout(*timeout, self.provide(engine, pool, password, note)).await {
+        match tokio::time::timeout(*timeout, self.load_or_pull(engine, pool, password, report_progress)).await {
             Ok(Ok(())) => Ok(()),
-            // An image that is missing or denied may be pushed, or opened, in a moment.
+            // A retry can help even if the image is missing or access is denied: it may be pushed, or made accessible,
+            // in a moment.
             Ok(Err(error)) => Err(StartFailure::passing(&format!("could not get the image {reference}: {error}"))),
             Err(_) => Err(StartFailure::passing(&format!(
                 "could not get the image {reference} within its image_pull_timeout of {timeout:?}"
@@ -65,32 +67,33 @@ impl Image {
         }
     }
 
-    async fn provide(
+    async fn load_or_pull(
         &self,
         engine: &Engine,
         pool: &Pool,
         password: impl Future<Output = Result<Secret, LookupError>>,
-        note: &(impl Fn(&str) + Sync),
+        report_progress: &(impl Fn(&str) + Sync),
     ) -> Result<(), EngineError> {
-        if !self.always_fetch && self.is_there(engine, pool).await? {
+        if !self.always_fetch && self.is_present(engine, pool).await? {
             return Ok(());
         }
         if let Some(archive) = &self.archive {
-            note(&format!("Loading image {}", self.reference));
+            report_progress(&format!("Loading image {}", self.reference));
             load(archive, engine, pool).await?;
         } else {
-            note(&format!("Downloading image {}", self.reference));
-            let signed_in = async { self.pull(self.credentials(password).await?, engine, pool, note).await };
-            match signed_in.await {
+            report_progress(&format!("Downloading image {}", self.reference));
+            let with_credentials =
+                async { self.pull(self.credentials(password).await?, engine, pool, report_progress).await };
+            match with_credentials.await {
                 Err(_) if self.auth.is_some() && self.auth_soft_fail => {
-                    self.pull(json!({}), engine, pool, note).await?
+                    self.pull(json!({}), engine, pool, report_progress).await?
                 }
                 pulled => pulled?,
             }
         }
-        // An answer that was cut short looks like a whole one.
+        // A response that was cut short looks like a complete one, so the result is checked.
         let missing = || EngineError::Refused { status: 500, message: "the engine does not have it afterwards".into() };
-        self.is_there(engine, pool).await?.then_some(()).ok_or_else(missing)
+        self.is_present(engine, pool).await?.then_some(()).ok_or_else(missing)
     }
 
     async fn credentials(
@@ -101,17 +104,16 @@ impl Image {
         let mut credentials =
             json!({"username": auth.username, "email": auth.email, "serveraddress": auth.server_address});
         if auth.password.is_some() {
-            let withheld = |refusal| EngineError::Refused {
-                status: 403,
-                message: format!("its password was withheld: {refusal}"),
-            };
+            let withheld =
+                |error| EngineError::Refused { status: 403, message: format!("its password was withheld: {error}") };
             credentials["password"] = password.await.map_err(withheld)?.expose().into();
         }
         Ok(credentials)
     }
 
-    async fn is_there(&self, engine: &Engine, pool: &Pool) -> Result<bool, EngineError> {
-        let (engine, path) = (engine.clone(), format!("/images/{}/json", Escaped(&self.reference)));
+    async fn is_present(&self, engine: &Engine, pool: &Pool) -> Result<bool, EngineError> {
+        let engine = engine.clone();
+        let path = format!("/images/{}/json", Escaped(&self.reference));
         Ok(pool.run(move || engine.find(&path)).await?.is_some())
     }
 
@@ -120,37 +122,46 @@ impl Image {
         credentials: Value,
         engine: &Engine,
         pool: &Pool,
-        note: &(impl Fn(&str) + Sync),
+        report_progress: &(impl Fn(&str) + Sync),
     ) -> Result<(), EngineError> {
         let header = ("X-Registry-Auth", base64::engine::general_purpose::URL_SAFE.encode(credentials.to_string()));
         let path = format!("/images/create?fromImage={}", Escaped(&self.reference));
         let stream = request(engine, pool, ("POST", path), header, 0);
-        let (mut layers, mut done, mut noted) = (BTreeSet::new(), 0, Instant::now());
+        let mut layers = BTreeSet::new();
+        let mut done = 0;
+        let mut last_report = Instant::now();
         let progress = |message: &Value| {
             match message["status"].as_str().unwrap_or_default() {
                 "Pulling fs layer" => drop(layers.insert(message["id"].to_string())),
                 "Pull complete" => done += 1,
                 _ => {}
             }
-            if noted.elapsed() >= NOTE_INTERVAL {
-                noted = Instant::now();
-                note(&format!("Downloading image {}: {done} of {} layers are done", self.reference, layers.len()));
+            if last_report.elapsed() >= REPORT_INTERVAL {
+                last_report = Instant::now();
+                report_progress(&format!(
+                    "Downloading image {}: {done} of {} layers are done",
+                    self.reference,
+                    layers.len()
+                ));
             }
         };
-        follow(stream.await?, progress).await
+        read_messages(stream.await?, progress).await
     }
 }
 
 async fn load(archive: &PathBuf, engine: &Engine, pool: &Pool) -> Result<(), EngineError> {
     let unreadable = |error: io::Error| EngineError::Refused { status: 400, message: format!("{archive:?}: {error}") };
-    let regular =
-        std::fs::metadata(archive).and_then(|it| it.is_file().then_some(it).ok_or(io::Error::other("no file")));
-    let (length, file) = (regular.map_err(unreadable)?.len(), File::open(archive).map_err(unreadable)?);
+    let metadata = std::fs::metadata(archive).map_err(unreadable)?;
+    if !metadata.is_file() {
+        return Err(unreadable(io::Error::other("no file")));
+    }
+    let length = metadata.len();
+    let file = File::open(archive).map_err(unreadable)?;
     let header = ("Content-Type", "application/x-tar".to_owned());
     let mut stream = request(engine, pool, ("POST", "/images/load?quiet=1".into()), header, length).await?;
     tokio::io::copy(&mut tokio::fs::File::from_std(file).take(length), &mut stream).await?;
     stream.flush().await?;
-    follow(stream, |_| {}).await
+    read_messages(stream, |_| {}).await
 }
 
 #[cfg(test)]

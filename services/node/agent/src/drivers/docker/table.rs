@@ -1,28 +1,51 @@
-//! How each container attempt stands, given what its keeper and the engine have said. All of it is pure.
+//! The state of each container attempt, and the decisions that follow from it. Nothing here does I/O or reads a clock.
 //!
-//! A keeper's word is not the whole truth at either end of a container's life. Before the claim there is the image to
-//! fetch. And a keeper can end before its container does, so an attempt has ended only once that is known to be gone.
+//! A keeper sees neither end of a container's life. Before its claim, the image has to be fetched. And a keeper can end
+//! before its container does, so an attempt has ended only once the container is known to be gone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_keeper::engine::container_name;
 use orch_model::{AllocId, Epoch, Name, Timestamp};
-use orch_node_core::{Attempt, AttemptId, Ending, Standing};
+use orch_node_core::{Attempt, AttemptId, Ending, Kill, Standing, StartFailure};
+use tokio_util::sync::CancellationToken;
 
-use super::containers::Listed;
+use super::containers::ListedContainer;
 use crate::drivers::keepers::keeper_id;
 
 #[derive(Debug, Default)]
 pub struct Table {
     rows: BTreeMap<AttemptId, Row>,
-    /// The containers that the caller is now to remove.
-    pub to_remove: Vec<Removal>,
+    /// The containers that the caller has yet to begin removing.
+    removals: Vec<Removal>,
+}
+
+pub enum StartAction {
+    AlreadyKnown(Attempt),
+    /// Prepare and launch the container unless `cancelled` fires first, and then call [`Table::finish_start`].
+    Begin {
+        attempt: Attempt,
+        cancelled: CancellationToken,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum StopAction {
+    /// The start is under way, and has been told to cancel. The caller has nothing more to do.
+    StartCancelled(Attempt),
+    StopKeeper,
+}
+
+/// A stop that was requested while the attempt was starting.
+#[derive(Debug)]
+pub struct DeferredStop {
+    pub kill: Option<Kill>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Removal {
     pub id: AttemptId,
-    /// If so, the absence of its marker proves that it is gone.
+    /// Whether the container had a marker. If it had, the absence of the marker proves that it is gone.
     pub was_marked: bool,
 }
 
@@ -31,6 +54,37 @@ struct Row {
     epoch: Option<Epoch>,
     was_marked: bool,
     stage: Stage,
+    /// `Some` until the start has finished. The keeper's updates can advance `stage` before then.
+    pending_start: Option<PendingStart>,
+}
+
+impl Row {
+    fn new(stage: Stage) -> Self {
+        Self { epoch: None, was_marked: true, stage, pending_start: None }
+    }
+
+    fn attempt(&self, id: &AttemptId) -> Attempt {
+        let live =
+            |since| Standing::Live { since, handle: format!("container {}", container_name(&keeper_id(id))).into() };
+        let standing = match &self.stage {
+            Stage::Preparing { note, until } => Standing::Preparing { note: note.clone(), until: *until },
+            Stage::Launched { since } => live(*since),
+            Stage::Stray => live(None),
+            // A container that failed to start must not be reported as running while it is removed.
+            Stage::Removing(Ending { result: Err(_), at: Some(at), .. }) => {
+                Standing::Preparing { note: Name::default(), until: *at }
+            }
+            Stage::Removing(ending) => live(ending.started),
+            Stage::Ended(ending) => Standing::Ended(ending.clone()),
+        };
+        Attempt { id: id.clone(), epoch: self.epoch, standing }
+    }
+}
+
+#[derive(Debug)]
+struct PendingStart {
+    cancelled: CancellationToken,
+    stop: Option<DeferredStop>,
 }
 
 #[derive(Debug)]
@@ -40,75 +94,106 @@ enum Stage {
         note: Name,
         until: Timestamp,
     },
-    Kept {
+    /// A keeper has started the container.
+    Launched {
         since: Option<Timestamp>,
     },
-    /// It runs, and no marker says why.
+    /// The engine lists the container as running, and it has no marker.
     Stray,
+    /// The keeper has ended, and the container may still exist.
     Removing(Ending),
     Ended(Ending),
 }
 
 impl Table {
     pub fn get(&self, id: &AttemptId) -> Option<Attempt> {
-        let Row { epoch, stage, .. } = self.rows.get(id)?;
-        let live =
-            |since| Standing::Live { since, handle: format!("container {}", container_name(&keeper_id(id))).into() };
-        let standing = match stage {
-            Stage::Preparing { note, until } => Standing::Preparing { note: note.clone(), until: *until },
-            Stage::Kept { since } => live(*since),
-            Stage::Stray => live(None),
-            // It never ran, and must not read as running now.
-            Stage::Removing(Ending { result: Err(_), at: Some(at), .. }) => {
-                Standing::Preparing { note: Name::default(), until: *at }
-            }
-            Stage::Removing(ending) => live(ending.started),
-            Stage::Ended(ending) => Standing::Ended(ending.clone()),
-        };
-        Some(Attempt { id: id.clone(), epoch: *epoch, standing })
+        self.rows.get(id).map(|row| row.attempt(id))
     }
 
-    /// Enters an attempt that an earlier agent marked.
+    /// Adds an attempt that an earlier agent launched.
     pub fn adopt(&mut self, id: AttemptId) {
-        self.rows.insert(id, Row { epoch: None, was_marked: true, stage: Stage::Kept { since: None } });
+        self.rows.insert(id, Row::new(Stage::Launched { since: None }));
     }
 
-    pub fn begin(&mut self, id: AttemptId, epoch: Epoch, until: Timestamp) {
-        self.rows.insert(
-            id,
-            Row { epoch: Some(epoch), was_marked: true, stage: Stage::Preparing { note: Name::default(), until } },
-        );
+    /// `until` is the deadline of the start, which the core enforces.
+    pub fn request_start(&mut self, id: AttemptId, epoch: Epoch, until: Timestamp) -> StartAction {
+        if let Some(known) = self.get(&id) {
+            return StartAction::AlreadyKnown(known);
+        }
+        let cancelled = CancellationToken::new();
+        let row = Row {
+            epoch: Some(epoch),
+            pending_start: Some(PendingStart { cancelled: cancelled.clone(), stop: None }),
+            ..Row::new(Stage::Preparing { note: Name::default(), until })
+        };
+        let attempt = row.attempt(&id);
+        self.rows.insert(id, row);
+        StartAction::Begin { attempt, cancelled }
     }
 
+    /// Records the progress of a start, for users to see.
     pub fn note(&mut self, id: &AttemptId, text: &str) {
         if let Some(Row { stage: Stage::Preparing { note, .. }, .. }) = self.rows.get_mut(id) {
             *note = text.into();
         }
     }
 
-    /// Ends an attempt that no keeper has claimed, or will.
-    pub fn abandon(&mut self, id: &AttemptId, ending: Ending) {
-        if let Some(row) = self.rows.get_mut(id) {
-            row.stage = Stage::Ended(ending);
+    /// Applies the result of a start, in which an error means that no keeper has claimed the attempt or ever will.
+    ///
+    /// Returns the stop that the caller must now send, if one came too late to cancel the launch.
+    pub fn finish_start(
+        &mut self,
+        id: &AttemptId,
+        result: Result<Attempt, StartFailure>,
+        now: Timestamp,
+    ) -> Option<DeferredStop> {
+        let row = self.rows.get_mut(id)?;
+        let stop = row.pending_start.take().and_then(|pending| pending.stop);
+        match result {
+            Ok(reported) => {
+                self.observe(reported);
+                stop
+            }
+            Err(failure) => {
+                let ending = Ending { result: Err(failure), stopped: stop.is_some(), started: None, at: Some(now) };
+                row.stage = Stage::Ended(ending);
+                None
+            }
         }
     }
 
-    /// Takes in a keeper's word, and tells how the attempt stands. An attempt that is no container is left as it is.
-    pub fn kept(&mut self, seen: Attempt) -> Attempt {
-        let Some(row) = self.rows.get_mut(&seen.id) else { return seen };
-        row.epoch = row.epoch.or(seen.epoch);
-        match (&row.stage, &seen.standing) {
+    /// `None` if the attempt is not a container.
+    pub fn request_stop(&mut self, id: &AttemptId, kill: Option<&Kill>) -> Option<StopAction> {
+        let row = self.rows.get_mut(id)?;
+        let Some(pending) = &mut row.pending_start else { return Some(StopAction::StopKeeper) };
+        pending.stop = Some(DeferredStop { kill: kill.cloned() });
+        pending.cancelled.cancel();
+        Some(StopAction::StartCancelled(row.attempt(id)))
+    }
+
+    /// Returns the removals that have become due since the last call. Call [`Self::removed`] for each when it is done.
+    pub fn take_removals(&mut self) -> Vec<Removal> {
+        std::mem::take(&mut self.removals)
+    }
+
+    /// Applies the state that a keeper reports, and returns the attempt's real state. An attempt that is not a
+    /// container is returned unchanged.
+    pub fn observe(&mut self, reported: Attempt) -> Attempt {
+        let Some(row) = self.rows.get_mut(&reported.id) else { return reported };
+        row.epoch = row.epoch.or(reported.epoch);
+        match (&row.stage, &reported.standing) {
             (Stage::Removing(_) | Stage::Ended(_), _) => {}
             (_, Standing::Ended(ending)) => {
                 row.stage = Stage::Removing(ending.clone());
-                self.to_remove.push(Removal { id: seen.id.clone(), was_marked: row.was_marked });
+                self.removals.push(Removal { id: reported.id.clone(), was_marked: row.was_marked });
             }
-            (_, &Standing::Live { since: since @ Some(_), .. }) => row.stage = Stage::Kept { since },
+            (_, &Standing::Live { since: since @ Some(_), .. }) => row.stage = Stage::Launched { since },
             (_, Standing::Live { since: None, .. } | Standing::Preparing { .. }) => {}
         }
-        self.get(&seen.id).unwrap_or(seen)
+        self.get(&reported.id).unwrap_or(reported)
     }
 
+    /// Ends an attempt whose container is known to be gone.
     pub fn removed(&mut self, id: &AttemptId) {
         if let Some(row) = self.rows.get_mut(id)
             && let Stage::Removing(ending) = &row.stage
@@ -117,44 +202,51 @@ impl Table {
         }
     }
 
-    /// The attempts that were with a keeper, which a survey of keepers that begins now must therefore show.
-    pub fn with_keepers(&self) -> BTreeSet<AttemptId> {
-        self.ids(|stage| matches!(stage, Stage::Kept { .. }))
+    /// The attempts that have a keeper, and that a scan of the keepers which begins now must therefore show.
+    pub fn launched(&self) -> BTreeSet<AttemptId> {
+        self.ids(|stage| matches!(stage, Stage::Launched { .. }))
     }
 
-    /// Adds the containers to a survey of keepers. `expected` is what [`Self::with_keepers`] said before it began.
-    pub fn surveyed(&mut self, seen: Vec<Attempt>, mut expected: BTreeSet<AttemptId>) -> Vec<Attempt> {
+    /// Applies a scan of the keepers, and adds the containers that have no keeper to it. `expected` is what
+    /// [`Self::launched`] returned before the scan began.
+    pub fn apply_scan(&mut self, reported: Vec<Attempt>, mut expected: BTreeSet<AttemptId>) -> Vec<Attempt> {
         let mut all: BTreeMap<_, _> =
-            seen.into_iter().map(|attempt| (attempt.id.clone(), self.kept(attempt))).collect();
+            reported.into_iter().map(|attempt| (attempt.id.clone(), self.observe(attempt))).collect();
         expected.retain(|id| !all.contains_key(id));
-        expected.into_iter().for_each(|id| drop(self.kept(Attempt::vanished(id))));
-        all.extend(self.rows.keys().filter_map(|id| Some((id.clone(), self.get(id)?))));
+        for id in expected {
+            self.observe(Attempt::vanished(id));
+        }
+        all.extend(self.rows.iter().map(|(id, row)| (id.clone(), row.attempt(id))));
         all.into_values().collect()
     }
 
-    /// The attempts whose container is being seen to, and so may show in a list of the engine's that begins now.
-    pub fn tended(&self) -> BTreeSet<AttemptId> {
+    /// The attempts that are starting, running or being removed. Their containers may show in a list that begins now,
+    /// even if they have ended by the time it arrives.
+    pub fn managed(&self) -> BTreeSet<AttemptId> {
         self.ids(|stage| !matches!(stage, Stage::Stray | Stage::Ended(_)))
     }
 
-    /// Takes in the engine's list, with what [`Self::tended`] said before it began. Returns the containers that are
-    /// only left over: they do not run, or their attempt is over, as when the engine acted late on a request.
-    pub fn listed(&mut self, listed: &[Listed], tended: &BTreeSet<AttemptId>) -> Vec<AttemptId> {
-        let runs = |id: &AttemptId| listed.iter().any(|container| container.id == *id && container.running);
-        for id in self.ids(|stage| matches!(stage, Stage::Stray)).into_iter().filter(|id| !runs(id)) {
-            self.kept(Attempt::vanished(id));
+    /// Applies the engine's list. `managed` is what [`Self::managed`] returned before the list was requested.
+    ///
+    /// Returns the leftover containers, which can be removed without a report: those that are unknown and do not run,
+    /// and those whose attempt has ended, as when the engine acted late on a request.
+    pub fn apply_list(&mut self, listed: &[ListedContainer], managed: &BTreeSet<AttemptId>) -> Vec<AttemptId> {
+        let is_running = |id: &AttemptId| listed.iter().any(|container| container.id == *id && container.running);
+        for id in self.ids(|stage| matches!(stage, Stage::Stray)).into_iter().filter(|id| !is_running(id)) {
+            self.observe(Attempt::vanished(id));
         }
-        let mut left_over = Vec::new();
-        for Listed { id, epoch, running } in listed.iter().filter(|container| !tended.contains(&container.id)) {
+        let mut leftovers = Vec::new();
+        for ListedContainer { id, epoch, running } in listed.iter().filter(|container| !managed.contains(&container.id))
+        {
             match self.rows.get(id) {
                 None if *running => {
-                    drop(self.rows.insert(id.clone(), Row { epoch: *epoch, was_marked: false, stage: Stage::Stray }))
+                    self.rows.insert(id.clone(), Row { epoch: *epoch, was_marked: false, ..Row::new(Stage::Stray) });
                 }
-                None | Some(Row { stage: Stage::Ended(_), .. }) => left_over.push(id.clone()),
+                None | Some(Row { stage: Stage::Ended(_), .. }) => leftovers.push(id.clone()),
                 Some(_) => {}
             }
         }
-        left_over
+        leftovers
     }
 
     pub fn has_live(&self, alloc: AllocId) -> bool {
@@ -183,24 +275,61 @@ mod tests {
         AttemptId { alloc: AllocId::from_u128(7), task: "web".into(), number: 0 }
     }
 
+    fn begin_start(table: &mut Table) -> CancellationToken {
+        match table.request_start(id(), Epoch::from_u128(1), Timestamp::from_nanos(9)) {
+            StartAction::Begin { cancelled, .. } => cancelled,
+            StartAction::AlreadyKnown(attempt) => panic!("{attempt:?}"),
+        }
+    }
+
+    fn running() -> Attempt {
+        let standing = Standing::Live { since: Some(Timestamp::from_nanos(1)), handle: "pid 1".into() };
+        Attempt { id: id(), epoch: None, standing }
+    }
+
+    #[test]
+    fn a_stop_cancels_a_start_that_has_not_launched() {
+        let mut table = Table::default();
+        assert_eq!(table.request_stop(&id(), None), None);
+        let cancelled = begin_start(&mut table);
+        assert!(matches!(table.request_stop(&id(), None), Some(StopAction::StartCancelled(_))));
+        assert!(cancelled.is_cancelled());
+
+        assert!(table.finish_start(&id(), Err(StartFailure::permanent("stopped")), Timestamp::from_nanos(2)).is_none());
+        assert!(matches!(table.get(&id()).unwrap().standing, Standing::Ended(Ending { stopped: true, .. })));
+        assert_eq!(table.take_removals(), []);
+        let again = table.request_start(id(), Epoch::from_u128(1), Timestamp::from_nanos(9));
+        assert!(matches!(again, StartAction::AlreadyKnown(_)));
+    }
+
+    #[test]
+    fn a_stop_during_the_launch_is_sent_after_it() {
+        let mut table = Table::default();
+        begin_start(&mut table);
+        table.observe(running());
+        assert!(matches!(table.request_stop(&id(), None), Some(StopAction::StartCancelled(_))));
+        assert!(table.finish_start(&id(), Ok(running()), Timestamp::from_nanos(2)).is_some());
+        assert_eq!(table.request_stop(&id(), None), Some(StopAction::StopKeeper));
+    }
+
     #[test]
     fn an_attempt_outlives_its_keeper_until_its_container_is_gone() {
         let mut table = Table::default();
         table.adopt(id());
-        assert!(table.kept(Attempt::vanished(id())).is_live() && table.kept(Attempt::vanished(id())).is_live());
-        assert_eq!(table.to_remove, [Removal { id: id(), was_marked: true }]);
+        assert!(table.observe(Attempt::vanished(id())).is_live() && table.observe(Attempt::vanished(id())).is_live());
+        assert_eq!(table.take_removals(), [Removal { id: id(), was_marked: true }]);
         table.removed(&id());
-        assert_eq!(table.surveyed(Vec::new(), BTreeSet::new()), [Attempt::vanished(id())]);
+        assert_eq!(table.apply_scan(Vec::new(), BTreeSet::new()), [Attempt::vanished(id())]);
     }
 
     #[test]
-    fn a_list_that_was_overtaken_makes_no_stray() {
+    fn an_outdated_list_makes_no_stray() {
         let mut table = Table::default();
-        let listed = |running| [Listed { id: id(), epoch: None, running }];
-        assert!(table.listed(&listed(true), &[id()].into()).is_empty() && table.get(&id()).is_none());
-        assert_eq!(table.listed(&listed(false), &BTreeSet::new()), [id()]);
-        assert!(table.listed(&listed(true), &BTreeSet::new()).is_empty() && table.has_live(id().alloc));
-        table.listed(&[], &BTreeSet::new());
-        assert_eq!(table.to_remove, [Removal { id: id(), was_marked: false }]);
+        let listed = |running| [ListedContainer { id: id(), epoch: None, running }];
+        assert!(table.apply_list(&listed(true), &[id()].into()).is_empty() && table.get(&id()).is_none());
+        assert_eq!(table.apply_list(&listed(false), &BTreeSet::new()), [id()]);
+        assert!(table.apply_list(&listed(true), &BTreeSet::new()).is_empty() && table.has_live(id().alloc));
+        table.apply_list(&[], &BTreeSet::new());
+        assert_eq!(table.take_removals(), [Removal { id: id(), was_marked: false }]);
     }
 }

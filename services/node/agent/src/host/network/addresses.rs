@@ -1,4 +1,4 @@
-//! The addresses that an operator sets aside for allocs, and the host's own networks.
+//! The subnet that an operator sets aside for allocs, and the host's own networks.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
@@ -9,14 +9,15 @@ use serde_json::Value;
 
 use super::tool;
 
-/// A range of IPv4 addresses. As a bridge subnet, its first is the host's, and the others are for allocs.
+/// A range of IPv4 addresses. In the bridge subnet, the first usable address is the gateway, and the others are for
+/// allocs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Subnet {
     base: u32,
     prefix: u32,
 }
 
-/// Nomad's, since job files know its first address as the way to the host.
+/// The default is Nomad's, since job files rely on its gateway's address to reach the host.
 impl Default for Subnet {
     fn default() -> Self {
         Self { base: Ipv4Addr::new(172, 26, 64, 0).to_bits(), prefix: 20 }
@@ -42,7 +43,8 @@ impl Subnet {
         Ipv4Addr::from_bits(self.base + 1)
     }
 
-    /// All that allocs can have, from one that `seed` picks. So an address that was just given up is seldom the next.
+    /// Every address that an alloc can have, starting at one that `seed` picks. So an address that was just released is
+    /// seldom reused at once.
     pub(super) fn addresses(self, seed: u32) -> impl Iterator<Item = Ipv4Addr> {
         let count = self.size() - 3;
         (0..count).map(move |step| Ipv4Addr::from_bits(self.base + 2 + (seed % count + step) % count))
@@ -84,14 +86,15 @@ impl FromStr for HostNetwork {
 
 impl HostNetwork {
     pub(super) fn own_address(&self) -> io::Result<IpAddr> {
-        let links = if matches!(self, Self::Address(_)) { Vec::new() } else { tool::listed("address")? };
+        let links = if matches!(self, Self::Address(_)) { Vec::new() } else { tool::ip_show("address")? };
         self.pick(&links).ok_or_else(|| io::Error::other("this host has no IPv4 address on it"))
     }
 
     fn pick(&self, links: &[Value]) -> Option<IpAddr> {
         let mut own = links.iter().flat_map(|link| {
             let addresses = link["addr_info"].as_array().into_iter().flatten();
-            addresses.filter_map(move |it| Some((&link["ifname"], it["local"].as_str()?.parse::<Ipv4Addr>().ok()?)))
+            addresses
+                .filter_map(move |entry| Some((&link["ifname"], entry["local"].as_str()?.parse::<Ipv4Addr>().ok()?)))
         });
         let found = match self {
             Self::Address(address) => return Some(*address),
@@ -104,7 +107,7 @@ impl HostNetwork {
 
 /// Every address of every interface, for templates.
 pub fn host_addresses() -> io::Result<Vec<Address>> {
-    let (links, routes) = (tool::listed("address")?, tool::listed("route")?);
+    let (links, routes) = (tool::ip_show("address")?, tool::ip_show("route")?);
     let default = routes.iter().find(|route| route["dst"] == "default").map(|route| &route["dev"]);
     let read = |link: &Value, address: &Value| {
         Some(Address {
@@ -121,7 +124,7 @@ pub fn host_addresses() -> io::Result<Vec<Address>> {
     Ok(links.iter().flat_map(of_link).collect())
 }
 
-/// Go's names for those of iproute2, in Go's order.
+/// Translates iproute2's interface flags to the names that Go's `net` package uses, in Go's order.
 fn flags(listed: &[Value]) -> Vec<&'static str> {
     let names = ["UP", "BROADCAST", "LOOPBACK", "POINTOPOINT", "MULTICAST", "LOWER_UP"];
     let named = names.into_iter().zip(["up", "broadcast", "loopback", "pointtopoint", "multicast", "running"]);
@@ -140,7 +143,7 @@ mod tests {
         assert_eq!((subnet.to_string(), subnet.gateway()), ("10.0.0.8/29".into(), [10, 0, 0, 9].into()));
         let last: Vec<_> = subnet.addresses(u32::MAX - 2).map(|address| address.octets()[3]).collect();
         assert_eq!(last, [13, 14, 10, 11, 12]);
-        assert!(["10.0.0.0/31", "10.0.0.0/0", "10.0.0.0", "::/64"].iter().all(|it| it.parse::<Subnet>().is_err()));
+        assert!(["10.0.0.0/31", "10.0.0.0/0", "10.0.0.0", "::/64"].iter().all(|text| text.parse::<Subnet>().is_err()));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! An alloc's firewall rules. Each carries the alloc's label as its comment, and no other rule is ever touched.
 //!
-//! They go through iptables, whichever back end it has, because Docker has that drop all that is forwarded, and no rule
-//! in a table of orch's own could overrule it.
+//! The rules go through iptables, whichever back end it has. Docker sets the policy of its FORWARD chain to DROP, and
+//! no rule in a separate nftables table could override that.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
@@ -15,6 +15,7 @@ const SAVE: &str = "iptables-save";
 const RESTORE: &str = "iptables-restore";
 const TABLES: [&str; 2] = ["filter", "nat"];
 
+/// A port of the host that is forwarded to the port `inner` of the alloc.
 pub struct Forward {
     pub host: SocketAddrV4,
     inner: u16,
@@ -34,28 +35,31 @@ pub fn forwards(start: &Start) -> io::Result<Vec<Forward>> {
     start.placement().ports.iter().map(forward).collect()
 }
 
-/// What lets packets through comes after the operator's rules, which can so forbid it. A port's rules come first, so
-/// that they win over those of a lost alloc that are still to be swept.
+/// The rules of one alloc. ACCEPT rules are appended, so that the operator's own rules can override them. DNAT rules
+/// are inserted first, so that they win over those of a lost alloc that had the same port and has not been cleaned up
+/// yet.
 pub fn rules(link: &str, address: Ipv4Addr, subnet: Subnet, forwards: &[Forward]) -> Vec<Rule> {
-    let known = "--ctstate ESTABLISHED,RELATED,DNAT";
+    let established = "--ctstate ESTABLISHED,RELATED,DNAT";
     let mut filter = vec![
         format!("-A FORWARD -i {link} -s {address} -j ACCEPT"),
-        format!("-A FORWARD -o {link} -m conntrack {known} -j ACCEPT"),
+        format!("-A FORWARD -o {link} -m conntrack {established} -j ACCEPT"),
         // The host's policy may be to forward everything.
         format!("-A FORWARD -o {link} ! -i {}+ -j DROP", link::PREFIX),
     ];
     let mut nat = vec![
         format!("-A POSTROUTING -s {address} ! -d {subnet} -j MASQUERADE"),
-        // The alloc itself, calling one of its own ports on the host.
+        // Hairpin NAT: the alloc connects to one of its own ports through the host's address.
         format!("-A POSTROUTING -s {address} -d {address} -j MASQUERADE"),
     ];
     if forwards.iter().any(|forward| forward.host.ip().is_loopback()) {
         nat.push(format!("-A POSTROUTING -s 127.0.0.0/8 -o {link} -j MASQUERADE"));
-        // The link now carries loopback addresses, which must not open the host's own to the alloc.
-        filter.push(format!("-I INPUT -i {link} -d 127.0.0.0/8 -m conntrack ! {known} -j DROP"));
+        // The interface routes loopback addresses for this, which must not let the alloc reach the host's own loopback
+        // services.
+        filter.push(format!("-I INPUT -i {link} -d 127.0.0.0/8 -m conntrack ! {established} -j DROP"));
     }
     for Forward { host, inner } in forwards {
-        let (ip, port) = (host.ip(), host.port());
+        let ip = host.ip();
+        let port = host.port();
         for chain in if ip.is_loopback() { &["OUTPUT"][..] } else { &["OUTPUT", "PREROUTING"] } {
             nat.extend(["tcp", "udp"].map(|protocol| {
                 format!("-I {chain} -d {ip} -p {protocol} --dport {port} -j DNAT --to-destination {address}:{inner}")
@@ -72,6 +76,8 @@ pub fn replace(label: &str, wanted: &[Rule]) -> io::Result<()> {
     if script.is_empty() { Ok(()) } else { tool::run(RESTORE, &["--noflush", "--wait"], &script).map(drop) }
 }
 
+/// The input for `iptables-restore` that deletes the rules with `label` in `saved`, which is the output of
+/// `iptables-save`, and adds `wanted`.
 fn script(saved: &str, label: &str, wanted: &[Rule]) -> String {
     let is_own = |rule: &&str| {
         let words: Vec<_> = rule.split(' ').collect();

@@ -1,7 +1,7 @@
-//! The pair of links that joins an alloc's namespace to the host.
+//! The veth pair that connects an alloc's namespace to the host.
 //!
-//! Each pair is routed, and shares nothing with any other. So the kernel's routing table is the only list of the
-//! addresses in use, for all the nodes on a host, and of two that want the same address it refuses the second.
+//! There is no bridge device: each pair has a route of its own. So the kernel's routing table is the only list of the
+//! addresses in use, for all the nodes on a host, and if two want the same address the kernel refuses the second.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -11,18 +11,19 @@ use std::{fs, io};
 use orch_model::AllocId;
 use orch_node_core::INTERFACE;
 
-use super::{Subnet, inside, tool};
+use super::{Subnet, in_namespace, tool};
 
-/// How the name of the host's end begins.
+/// The prefix of the name of the host's end.
 pub const PREFIX: &str = "orch";
 /// The longest name that Linux gives a link.
 const MAX_NAME_BYTES: usize = 15;
 
-/// The host's end.
+/// The host's end of a veth pair.
 pub struct Link {
     pub name: String,
-    /// Its alias, which alone proves whose it is.
+    /// The interface's alias. Only that proves whose it is, since the name is too short to be unique.
     pub label: String,
+    /// Picks the first address to try.
     seed: u32,
 }
 
@@ -34,20 +35,23 @@ impl Link {
     }
 
     pub fn is_present(&self) -> io::Result<bool> {
-        Ok(tool::listed("link")?.iter().any(|link| link["ifname"] == *self.name && link["ifalias"] == *self.label))
+        Ok(tool::ip_show("link")?.iter().any(|link| link["ifname"] == *self.name && link["ifalias"] == *self.label))
     }
 
-    /// Replaces whatever an earlier try has left. The address is `preferred` if that is still free.
+    /// Creates the pair in place of whatever an earlier try has left, and returns the alloc's address. That is
+    /// `preferred` if it is still free.
     pub fn create(&self, namespace: &Path, subnet: Subnet, preferred: Option<Ipv4Addr>) -> io::Result<Ipv4Addr> {
-        let (Self { name, label, .. }, gateway) = (self, subnet.gateway());
-        // Either end takes the other with it, and this one is in a namespace that is provably the alloc's.
-        inside(namespace, || {
-            let is_left = tool::listed("link")?.iter().any(|link| link["ifname"] == INTERFACE);
-            if is_left { tool::ip(&format!("link delete {INTERFACE}")) } else { Ok(()) }
+        let Self { name, label, .. } = self;
+        let gateway = subnet.gateway();
+        // Deleting either end deletes both. This end is in a namespace that is provably the alloc's, so it is safe to
+        // delete.
+        in_namespace(namespace, || {
+            let is_left_over = tool::ip_show("link")?.iter().any(|link| link["ifname"] == INTERFACE);
+            if is_left_over { tool::ip(&format!("link delete {INTERFACE}")) } else { Ok(()) }
         })?;
-        let routes = tool::listed("route")?;
+        let routes = tool::ip_show("route")?;
         let taken: BTreeSet<Ipv4Addr> = routes.iter().filter_map(|route| route["dst"].as_str()?.parse().ok()).collect();
-        let address = preferred.into_iter().chain(subnet.addresses(self.seed)).find(|it| !taken.contains(it));
+        let address = preferred.into_iter().chain(subnet.addresses(self.seed)).find(|address| !taken.contains(address));
         let address = address.ok_or_else(|| io::Error::other(format!("no address is free in {subnet}")))?;
 
         let add = ["link", "add", name, "type", "veth", "peer", "name", INTERFACE, "netns"].map(Path::new);
@@ -63,13 +67,14 @@ impl Link {
              route add {gateway}/32 dev {INTERFACE}
              route add default via {gateway}"
         );
-        inside(namespace, || tool::ip(&commands)).map(|()| address)
+        in_namespace(namespace, || tool::ip(&commands)).map(|()| address)
     }
 
-    /// Has the host forward packets, and those from its own loopback addresses too if a port is on one.
-    pub fn let_pass(&self, from_loopback: bool) -> io::Result<()> {
-        switch_on("ip_forward")?;
-        if from_loopback { switch_on(&format!("conf/{}/route_localnet", self.name)) } else { Ok(()) }
+    /// Enables IP forwarding on the host. `from_loopback` also routes packets from loopback addresses, for a port that
+    /// is published on one.
+    pub fn enable_forwarding(&self, from_loopback: bool) -> io::Result<()> {
+        enable_sysctl("ip_forward")?;
+        if from_loopback { enable_sysctl(&format!("conf/{}/route_localnet", self.name)) } else { Ok(()) }
     }
 
     pub fn remove(&self) -> io::Result<()> {
@@ -77,8 +82,8 @@ impl Link {
     }
 }
 
-/// One that is on already need not be writable.
-fn switch_on(setting: &str) -> io::Result<()> {
+/// Enables a sysctl. It is read first, since one that is on already need not be writable.
+fn enable_sysctl(setting: &str) -> io::Result<()> {
     let path = format!("/proc/sys/net/ipv4/{setting}");
     let set = fs::read(&path).and_then(|value| if value.starts_with(b"1") { Ok(()) } else { fs::write(&path, "1") });
     set.map_err(|error| io::Error::new(error.kind(), format!("could not set {path}: {error}")))

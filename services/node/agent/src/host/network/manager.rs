@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use orch_model::{AllocId, Name};
+use orch_model::AllocId;
 use orch_node_core::Start;
 
 use super::Networks;
@@ -16,34 +16,37 @@ use crate::host::pool::Pool;
 #[async_trait]
 pub trait PauseContainers: Send + Sync {
     /// Succeeds once the task has no pause container, also if it never had one.
-    async fn remove(&self, alloc: AllocId, task: Name) -> io::Result<()>;
+    async fn remove(&self, alloc: AllocId, task: &str) -> io::Result<()>;
 }
 
 /// Both of its operations are idempotent, so a caller can retry after any error.
 #[derive(Clone)]
 pub struct NetworkManager {
     networks: Networks,
-    pause_containers: Arc<dyn PauseContainers>,
+    /// One for each driver that has pause containers.
+    pause_containers: Vec<Arc<dyn PauseContainers>>,
     /// A single thread, so that changes to networks happen one at a time and in order.
     pool: Pool,
 }
 
 impl NetworkManager {
-    pub fn new(networks: Networks, pause_containers: Arc<dyn PauseContainers>) -> Result<Self, Error> {
+    pub fn new(networks: Networks, pause_containers: Vec<Arc<dyn PauseContainers>>) -> Result<Self, Error> {
         Ok(Self { networks, pause_containers, pool: Pool::new("orch-network", 1)? })
     }
 
     /// Creates what is missing of the network of this task's alloc. Returns the alloc's address, if it has one.
     pub async fn set_up(&self, start: Start) -> io::Result<Option<Ipv4Addr>> {
-        self.run(move |networks| networks.wire(&start)).await
+        self.run(move |networks| networks.set_up(&start)).await
     }
 
     /// Removes an alloc's network. Success means that no part of it is left.
     pub async fn tear_down(&self, alloc: AllocId) -> io::Result<()> {
-        for task in self.run(move |networks| networks.doors(alloc)).await? {
-            self.pause_containers.remove(alloc, task).await?;
+        for task in self.run(move |networks| networks.tasks_with_pause_containers(alloc)).await? {
+            for driver in &self.pause_containers {
+                driver.remove(alloc, &task).await?;
+            }
         }
-        self.run(move |networks| networks.unwire(alloc)).await
+        self.run(move |networks| networks.tear_down(alloc)).await
     }
 
     async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Networks) -> T + Send + 'static) -> T {

@@ -1,8 +1,8 @@
-//! The allocs' own networks. `docs/jobs/networks.md` describes them.
+//! The network namespaces of allocs in the modes `bridge` and `none`. `docs/jobs/networks.md` describes them.
 //!
-//! The directory `networks/ALLOC` is made before any other part of a network, and removed after all of them, so it lists
-//! what may be on the host. In it, `namespace` is a mount that keeps the namespace alive, and `address` is a symbolic
-//! link whose target is a format version and the alloc's address.
+//! The directory `networks/ALLOC` is created before any other part of a network and removed after all of them, so the
+//! directories list every network that may exist on the host. In it, `namespace` is a bind mount that keeps the
+//! namespace alive, and `address` is a symbolic link whose target is a format version and the alloc's address.
 
 mod addresses;
 mod firewall;
@@ -35,9 +35,10 @@ use crate::{Config, Error};
 const FORMAT: u32 = 1;
 /// `NSFS_MAGIC`
 const NAMESPACE_FILE_SYSTEM: u32 = 0x6e73_6673;
-const DOOR_PREFIX: &str = "door.";
+/// The link `door.TASK` records that the task may have a pause container. The name is part of the stored format.
+const PAUSE_MARKER_PREFIX: &str = "door.";
 
-/// Its methods block. Those that change one network must not run side by side.
+/// The networks on this host. Its methods block, and those that change one network must not run concurrently.
 #[derive(Debug, Clone)]
 pub struct Networks {
     node: NodeId,
@@ -45,19 +46,20 @@ pub struct Networks {
     subnet: Subnet,
 }
 
-/// Says in the node's description which modes work here, and which host networks it has. It changes nothing.
+/// Adds the network modes that work here, and the host networks, to the node's description. It changes nothing on the
+/// host.
 pub fn offer(config: &Config, info: &mut NodeInfo) -> Result<(), Error> {
     let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN;
-    let may = rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed));
-    let has = |tools: &[&str]| tools.iter().all(|name| tool::find(name).is_ok());
-    if may && has(&["ip", "nsenter", "timeout", "unshare"]) {
+    let is_capable = rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed));
+    let has_tools = |tools: &[&str]| tools.iter().all(|name| tool::find(name).is_ok());
+    if is_capable && has_tools(&["ip", "nsenter", "timeout", "unshare"]) {
         info.offer_network(NetworkMode::None);
-        if config.enable_bridge && has(&firewall::TOOLS) {
+        if config.enable_bridge && has_tools(&firewall::TOOLS) {
             info.offer_network(NetworkMode::Bridge);
         }
     }
     for (name, network) in &config.host_networks {
-        let failed = |error| Error::Config(format!("the host network {name:?} is of no use: {error}"));
+        let failed = |error| Error::Config(format!("the host network {name:?} cannot be used: {error}"));
         info.offer_host_network(name, network.own_address().map_err(failed)?);
     }
     Ok(())
@@ -74,28 +76,30 @@ impl Networks {
         ids(&self.directory)?.into_iter().map(|alloc| Ok((alloc, self.address(alloc)?))).collect()
     }
 
-    fn part(&self, alloc: AllocId, name: &str) -> PathBuf {
+    fn path(&self, alloc: AllocId, name: &str) -> PathBuf {
         self.directory.join(alloc.to_string()).join(name)
     }
 
     fn address(&self, alloc: AllocId) -> Result<Option<Ipv4Addr>, Error> {
-        Ok(read_mark(self.part(alloc, "address"))?.parse().ok())
+        Ok(read_mark(self.path(alloc, "address"))?.parse().ok())
     }
 
-    /// What names a link or a rule as this node's, and as this alloc's.
+    /// The label that marks an interface or a firewall rule as this node's and this alloc's.
     fn label(&self, alloc: AllocId) -> String {
         format!("orch_{}_{alloc}", self.node)
     }
 
-    /// `None` for an alloc that shares the host's.
+    /// The path of the alloc's network namespace. `None` for an alloc that shares the host's network.
     pub fn namespace(&self, start: &Start) -> Option<PathBuf> {
-        (start.group().network.mode != NetworkMode::Host).then(|| self.part(start.attempt.alloc, "namespace"))
+        (start.group().network.mode != NetworkMode::Host).then(|| self.path(start.attempt.alloc, "namespace"))
     }
 
-    /// Makes what is missing of the alloc's network, and disturbs nothing that is in order.
-    pub fn wire(&self, start: &Start) -> io::Result<Option<Ipv4Addr>> {
-        let (alloc, mode) = (start.attempt.alloc, start.group().network.mode);
-        make(&self.part(alloc, ""), 0o700)?;
+    /// Creates what is missing of the alloc's network, and leaves alone what is in order. Returns its address, if it
+    /// has one.
+    pub fn set_up(&self, start: &Start) -> io::Result<Option<Ipv4Addr>> {
+        let alloc = start.attempt.alloc;
+        let mode = start.group().network.mode;
+        make(&self.path(alloc, ""), 0o700)?;
         let Some(namespace) = self.namespace(start) else { return Ok(None) };
         if !is_namespace(&namespace) {
             // The scheduler has checked this, but the agent may have been restarted with other flags.
@@ -107,17 +111,19 @@ impl Networks {
             target.push(&namespace);
             tool::run("unshare", &[target, "true".into()], "")?;
         }
-        inside(&namespace, || {
-            // As in any container, a task needs no privilege for a low port of its own.
+        in_namespace(&namespace, || {
+            // As in any container, a task needs no privilege to bind a low port in its own namespace.
             fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
             tool::ip("link set lo up")
         })?;
         (mode == NetworkMode::Bridge).then(|| self.connect(start, &namespace)).transpose()
     }
 
+    /// Connects the namespace to the host with a veth pair and firewall rules.
     fn connect(&self, start: &Start, namespace: &Path) -> io::Result<Ipv4Addr> {
         let alloc = start.attempt.alloc;
-        let (link, record) = (Link::new(alloc, self.label(alloc)), self.part(alloc, "address"));
+        let link = Link::new(alloc, self.label(alloc));
+        let record = self.path(alloc, "address");
         let forwards = firewall::forwards(start)?;
         let address = match self.address(alloc).map_err(io::Error::other)? {
             Some(address) if link.is_present()? => address,
@@ -131,48 +137,53 @@ impl Networks {
                 address
             }
         };
-        link.let_pass(forwards.iter().any(|forward| forward.host.ip().is_loopback()))?;
+        link.enable_forwarding(forwards.iter().any(|forward| forward.host.ip().is_loopback()))?;
         firewall::replace(&link.label, &firewall::rules(&link.name, address, self.subnet, &forwards))?;
         Ok(address)
     }
 
-    /// Removes all of the alloc's network but its doors, which must be gone already.
-    pub fn unwire(&self, alloc: AllocId) -> io::Result<()> {
-        // A network without an address has no rules. Its link, if it has one, goes with its namespace.
-        if self.part(alloc, "address").symlink_metadata().is_ok() {
+    /// Removes the alloc's network. Its pause containers must be gone already.
+    pub fn tear_down(&self, alloc: AllocId) -> io::Result<()> {
+        // A network without an address has no firewall rules. Its veth pair, if it has one, disappears with its
+        // namespace.
+        if self.path(alloc, "address").symlink_metadata().is_ok() {
             let link = Link::new(alloc, self.label(alloc));
             firewall::replace(&link.label, &[])?;
             link.remove()?;
         }
-        match rustix::mount::unmount(self.part(alloc, "namespace"), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
-            Err(error) if is_namespace(&self.part(alloc, "namespace")) => Err(error.into()),
-            _ => allow(ErrorKind::NotFound, fs::remove_dir_all(self.part(alloc, ""))),
+        match rustix::mount::unmount(self.path(alloc, "namespace"), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
+            Err(error) if is_namespace(&self.path(alloc, "namespace")) => Err(error.into()),
+            _ => allow(ErrorKind::NotFound, fs::remove_dir_all(self.path(alloc, ""))),
         }
     }
 
-    /// Notes that a task may have a container which leads into the network.
-    pub fn mark_door(&self, alloc: AllocId, task: &str) -> io::Result<()> {
-        allow(ErrorKind::AlreadyExists, symlink(FORMAT.to_string(), self.part(alloc, &format!("{DOOR_PREFIX}{task}"))))
+    /// Records that a task may have a pause container in the network. Call it before the container is created.
+    pub fn mark_pause_container(&self, alloc: AllocId, task: &str) -> io::Result<()> {
+        allow(
+            ErrorKind::AlreadyExists,
+            symlink(FORMAT.to_string(), self.path(alloc, &format!("{PAUSE_MARKER_PREFIX}{task}"))),
+        )
     }
 
-    /// The tasks that may have one.
-    pub fn doors(&self, alloc: AllocId) -> io::Result<Vec<Name>> {
+    /// The tasks that may have a pause container.
+    pub fn tasks_with_pause_containers(&self, alloc: AllocId) -> io::Result<Vec<Name>> {
         let mut tasks = Vec::new();
-        match fs::read_dir(self.part(alloc, "")) {
+        match fs::read_dir(self.path(alloc, "")) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             entries => {
                 for entry in entries? {
-                    tasks.extend(entry?.file_name().to_string_lossy().strip_prefix(DOOR_PREFIX).map(Name::from));
+                    tasks
+                        .extend(entry?.file_name().to_string_lossy().strip_prefix(PAUSE_MARKER_PREFIX).map(Name::from));
                 }
             }
         }
         Ok(tasks)
     }
 
-    /// Keeps a task's `resolv.conf` where no task can reach it.
+    /// Stores a task's `resolv.conf` where no task can change it, and returns its path.
     pub fn store_resolver(&self, start: &Start, text: &str) -> io::Result<PathBuf> {
         use std::os::unix::fs::PermissionsExt;
-        let path = self.part(start.attempt.alloc, &format!("resolv.{}", start.attempt.task));
+        let path = self.path(start.attempt.alloc, &format!("resolv.{}", start.attempt.task));
         if fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
             fs::write(&path, text)?;
             fs::set_permissions(&path, fs::Permissions::from_mode(0o644))?;
@@ -185,8 +196,8 @@ fn is_namespace(path: &Path) -> bool {
     rustix::fs::statfs(path).is_ok_and(|found| u32::try_from(found.f_type) == Ok(NAMESPACE_FILE_SYSTEM))
 }
 
-/// Does `work` on a thread that is in the namespace, as are the programs that it runs.
-fn inside<T: Send>(namespace: &Path, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+/// Runs `work` on a thread that has joined the namespace. Programs that it starts are in the namespace too.
+fn in_namespace<T: Send>(namespace: &Path, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let namespace = File::open(namespace)?;
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().spawn_scoped(scope, || {
@@ -203,7 +214,8 @@ mod tests {
 
     #[test]
     fn an_address_keeps_its_format_and_a_newer_one_is_refused() {
-        let (dir, alloc) = (tempfile::tempdir().unwrap(), AllocId::from_u128(7));
+        let dir = tempfile::tempdir().unwrap();
+        let alloc = AllocId::from_u128(7);
         let networks = Networks::open(dir.path(), NodeId::from_u128(1), Subnet::default()).unwrap();
         let record = dir.path().join("networks/00000000-0000-0000-0000-000000000007/address");
         fs::create_dir(record.parent().unwrap()).unwrap();

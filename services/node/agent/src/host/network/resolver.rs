@@ -1,26 +1,27 @@
-//! What a process finds in `/etc/resolv.conf`, where the host's own would not do.
+//! The content of a task's `/etc/resolv.conf`, for when the host's would not work for it.
 
 use std::net::IpAddr;
 
 use orch_model::job::{Dns, NetworkMode};
 
 const PATH: &str = "/etc/resolv.conf";
-/// Where systemd-resolved lists the servers behind its own, which is on loopback.
-const BEHIND_STUB: &str = "/run/systemd/resolve/resolv.conf";
+/// The file in which systemd-resolved lists its upstream servers. Its own stub is on loopback, which a bridged task
+/// cannot reach.
+const UPSTREAM_PATH: &str = "/run/systemd/resolve/resolv.conf";
 
-/// `None` when the host's file is right as it is. `dns` has been filled in.
+/// `None` if the host's file is right as it is. `dns` must be interpolated already.
 pub fn for_task(dns: &Dns, mode: NetworkMode) -> Option<String> {
     if mode != NetworkMode::Bridge && *dns == Dns::default() {
         return None;
     }
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-    let own = read(PATH);
-    let is_out_of_reach = mode == NetworkMode::Bridge && own.lines().any(is_on_loopback);
-    if !is_out_of_reach {
-        return (*dns != Dns::default()).then(|| overlay(dns, &own));
+    let host_file = read(PATH);
+    let has_unreachable_server = mode == NetworkMode::Bridge && host_file.lines().any(is_on_loopback);
+    if !has_unreachable_server {
+        return (*dns != Dns::default()).then(|| overlay(dns, &host_file));
     }
-    let behind = Some(read(BEHIND_STUB)).filter(|behind| !behind.is_empty()).unwrap_or(own);
-    Some(overlay(dns, &behind.lines().filter(|line| !is_on_loopback(line)).collect::<Vec<_>>().join("\n")))
+    let upstream = Some(read(UPSTREAM_PATH)).filter(|upstream| !upstream.is_empty()).unwrap_or(host_file);
+    Some(overlay(dns, &upstream.lines().filter(|line| !is_on_loopback(line)).collect::<Vec<_>>().join("\n")))
 }
 
 fn is_on_loopback(line: &str) -> bool {
@@ -28,15 +29,17 @@ fn is_on_loopback(line: &str) -> bool {
     server.is_some_and(|server| server.is_loopback())
 }
 
-/// Each list that `dns` gives takes the place of the host's.
+/// Each list that `dns` gives replaces the same setting in the host's file.
 fn overlay(dns: &Dns, host: &str) -> String {
     let joined = |words: &[String]| Vec::from_iter((!words.is_empty()).then(|| words.join(" ")));
     let settings =
         [("nameserver", dns.servers.clone()), ("search", joined(&dns.searches)), ("options", joined(&dns.options))];
     let mut text = String::new();
     for (key, values) in settings {
-        let hosts = host.lines().filter(|line| values.is_empty() && line.split_whitespace().next() == Some(key));
-        text.extend(hosts.map(|line| format!("{line}\n")).chain(values.iter().map(|it| format!("{key} {it}\n"))));
+        let host_lines = host.lines().filter(|line| values.is_empty() && line.split_whitespace().next() == Some(key));
+        text.extend(
+            host_lines.map(|line| format!("{line}\n")).chain(values.iter().map(|value| format!("{key} {value}\n"))),
+        );
     }
     text
 }

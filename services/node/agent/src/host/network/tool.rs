@@ -1,4 +1,4 @@
-//! Runs the host's network tools. No text of a user's ever reaches one.
+//! Runs the host's network tools, such as `ip`. No text from a user ever reaches one.
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Seek, Write};
@@ -10,10 +10,10 @@ use serde_json::Value;
 
 /// How long one run may take, as `timeout` reads it.
 const TIMEOUT: &str = "30s";
-/// Looked in after `PATH`, which often lacks them.
+/// Searched after `PATH`, which often lacks them.
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-/// How much of a tool's complaint is passed on.
-const MAX_COMPLAINT_CHARS: usize = 300;
+/// How much of a tool's standard error goes into the error message.
+const MAX_STDERR_CHARS: usize = 300;
 
 pub fn find(name: &str) -> io::Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
@@ -22,9 +22,9 @@ pub fn find(name: &str) -> io::Result<PathBuf> {
     found.ok_or_else(|| io::Error::new(ErrorKind::NotFound, format!("the node lacks the program {name}")))
 }
 
-/// Returns its standard output.
+/// Runs a tool with `input` on its standard input, and returns its standard output.
 pub fn run(name: &str, args: &[impl AsRef<OsStr>], input: &str) -> io::Result<String> {
-    // Unlike a pipe, a file takes any amount before the tool has read some.
+    // A memfd, unlike a pipe, takes any amount of input before the tool reads it.
     let mut file = std::fs::File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
     file.write_all(input.as_bytes()).and_then(|()| file.rewind())?;
     let mut command = Command::new(find("timeout")?);
@@ -32,9 +32,9 @@ pub fn run(name: &str, args: &[impl AsRef<OsStr>], input: &str) -> io::Result<St
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
-    let complaint = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-    let complaint: String = complaint.chars().take(MAX_COMPLAINT_CHARS).collect();
-    Err(io::Error::other(format!("{name} failed ({}): {complaint}", output.status)))
+    let stderr = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+    let stderr: String = stderr.chars().take(MAX_STDERR_CHARS).collect();
+    Err(io::Error::other(format!("{name} failed ({}): {stderr}", output.status)))
 }
 
 /// Runs commands of `ip`, one on each line, up to the first that fails.
@@ -42,7 +42,7 @@ pub fn ip(commands: &str) -> io::Result<()> {
     run("ip", &["-batch", "-"], &format!("{commands}\n")).map(drop)
 }
 
-/// What `ip` lists, such as its `route`s.
-pub fn listed(kind: &str) -> io::Result<Vec<Value>> {
+/// The JSON output of `ip KIND show`, for a kind such as `route`.
+pub fn ip_show(kind: &str) -> io::Result<Vec<Value>> {
     Ok(serde_json::from_str(&run("ip", &["-json", kind, "show"], "")?)?)
 }

@@ -1,4 +1,4 @@
-//! Requests to the engine whose answers take their time.
+//! Async requests to the engine, for responses that are slow or streamed.
 
 use std::io;
 
@@ -11,7 +11,8 @@ use crate::host::pool::Pool;
 
 const MAX_LINE_BYTES: u64 = 64 * 1024;
 
-/// Only connecting takes one of the pool's threads, so answers that are slow hold up nothing else.
+/// Sends a request's head, and returns the connection. Only that takes a thread of the pool, so slow responses delay
+/// nothing else. The caller writes `length` bytes of body.
 pub async fn request(
     engine: &Engine,
     pool: &Pool,
@@ -25,9 +26,12 @@ pub async fn request(
     Ok(UnixStream::from_std(stream)?)
 }
 
-/// Reads an answer of one JSON message a line, in which an error can come at any point.
-pub async fn follow(stream: UnixStream, mut progress: impl FnMut(&Value)) -> Result<(), EngineError> {
-    let (mut stream, mut line, mut status) = (BufReader::new(stream), Vec::new(), None);
+/// Reads a response with one JSON message on each line, and calls `progress` for each. An error can come at any point,
+/// even after status 200.
+pub async fn read_messages(stream: UnixStream, mut progress: impl FnMut(&Value)) -> Result<(), EngineError> {
+    let mut stream = BufReader::new(stream);
+    let mut line = Vec::new();
+    let mut status = None;
     while (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? > 0 {
         match (status, serde_json::from_slice::<Value>(&line)) {
             (None, _) => status = Some(engine::status(&line)?),

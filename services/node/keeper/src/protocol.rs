@@ -1,15 +1,15 @@
-//! What agent and keeper say to each other.
+//! The messages between the agent and its keepers.
 //!
 //! A start is one JSON [`Request`] and one [`Reply`] on a socket of its own; both ends are the same build. Later
-//! [`Order`]s travel as the value of a signal, which takes no connection. They reach keepers of older builds, so
-//! their layout is fixed.
+//! [`KeeperCommand`]s travel as the value of a real-time signal, which needs no connection. They also reach keepers of
+//! older builds, so their layout is fixed.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::Plan;
+use crate::cgroup::CgroupPlan;
 use crate::process::ProcessId;
 use crate::{Failure, Kill, Launch, Signal, Started};
 
@@ -17,24 +17,27 @@ use crate::{Failure, Kill, Launch, Signal, Started};
 pub struct Request {
     pub records: PathBuf,
     pub node: String,
-    pub plan: Plan,
+    pub plan: CgroupPlan,
     pub launch: Launch,
-    /// With one, the attempt runs already, and `launch` is a command to run inside it. The reply is a
-    /// [`Visited`](crate::Visited).
-    pub visit: Option<Visit>,
+    /// If this is set, the attempt is running already, and `launch` is a command to run inside it. The reply is then an
+    /// [`ExecResult`](crate::ExecResult).
+    #[serde(rename = "visit")]
+    pub exec: Option<ExecTarget>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Visit {
+pub struct ExecTarget {
+    /// The main process of the attempt that the command joins.
     pub main: ProcessId,
-    pub manner: Manner,
+    #[serde(rename = "manner")]
+    pub mode: ExecMode,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Manner {
-    /// The reply holds the start of the output.
+pub enum ExecMode {
+    /// The command is killed after this timeout. The reply holds the first bytes of its output.
     Timed(Duration),
-    /// The far ends of the command's streams are passed to the agent before the reply.
+    /// The agent is passed descriptors for the command's standard streams, before the reply.
     Session { terminal: bool },
 }
 
@@ -43,20 +46,21 @@ pub enum Reply {
     /// Nothing was claimed.
     Refused(Failure),
     Running(Started),
-    /// The attempt was claimed before, or could not start.
+    /// The attempt was claimed before, or could not start. Its record tells which.
     SeeRecord,
 }
 
-/// The real-time signal that carries orders. It is a fixed number because C libraries disagree about `SIGRTMIN`.
-pub const ORDER_SIGNAL: i32 = 40;
+/// The real-time signal that carries commands. It is a fixed number because C libraries disagree about `SIGRTMIN`.
+pub const COMMAND_SIGNAL: i32 = 40;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Order {
+pub enum KeeperCommand {
     Stop(Kill),
+    /// Send this signal to the task's main process.
     Forward(Signal),
 }
 
-impl Order {
+impl KeeperCommand {
     /// Bits 40 and up hold the kind, 32 to 39 the signal, and the rest the timeout in milliseconds.
     pub fn encode(self) -> u64 {
         let (kind, signal, millis): (u64, _, _) = match self {
@@ -81,13 +85,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn orders_keep_their_layout() {
-        for (order, value) in
-            [(Order::Stop(Kill::default()), 0x0102_0000_1388), (Order::Forward(Signal::TERM), 0x020f_0000_0000)]
-        {
-            assert_eq!(order.encode(), value);
-            assert_eq!(Order::decode(value), Some(order));
+    fn commands_keep_their_layout() {
+        for (command, value) in [
+            (KeeperCommand::Stop(Kill::default()), 0x0102_0000_1388),
+            (KeeperCommand::Forward(Signal::TERM), 0x020f_0000_0000),
+        ] {
+            assert_eq!(command.encode(), value);
+            assert_eq!(KeeperCommand::decode(value), Some(command));
         }
-        assert_eq!(Order::decode(0), None);
+        assert_eq!(KeeperCommand::decode(0), None);
     }
 }

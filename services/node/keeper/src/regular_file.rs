@@ -8,15 +8,16 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::io::Errno;
 
-/// Opens `name` only once it has proved to be a regular file. A link gives `ELOOP`.
+/// Opens `name` only after checking that it is a regular file. A symbolic link gives `ELOOP`.
 ///
-/// A container's root can make device files. The engine keeps it from using them, but would not keep the host from it.
+/// Root in a container can create device files. The engine stops the container from opening them, but nothing would
+/// stop the host.
 pub fn open_plain(directory: impl AsFd, name: impl AsRef<Path>, access: OFlags) -> io::Result<File> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let handle = File::from(openat(directory, name.as_ref(), flags, Mode::empty())?);
     match handle.metadata()?.file_type() {
         kind if kind.is_symlink() => Err(Errno::LOOP.into()),
-        kind if !kind.is_file() => Err(io::Error::other("it is no regular file")),
+        kind if !kind.is_file() => Err(io::Error::other("it is not a regular file")),
         _ => Ok(open(format!("/proc/self/fd/{}", handle.as_raw_fd()), access | OFlags::CLOEXEC, Mode::empty())?.into()),
     }
 }

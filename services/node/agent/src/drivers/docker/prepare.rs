@@ -1,0 +1,148 @@
+//! The part of a container's start that needs only the local disk: its directories and its interpolated config.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use orch_keeper::Launch;
+use orch_model::job::{Dns, Docker, DriverConfig};
+use orch_model::secret::Secret;
+use orch_node_core::environment::{self, Environment, Variables};
+use orch_node_core::{Start, StartFailure, TaskDirs};
+use serde_json::{Value, json};
+
+use super::binds::Binds;
+use super::image::Image;
+use super::pause::{self, PauseContainer};
+use super::spec::{SpecBuilder, invalid, name_resolution};
+use crate::drivers::driver::FromTask;
+use crate::drivers::keepers::base_launch;
+use crate::drivers::task_host::{TaskHost, directory_failure, fill, fill_dns, fill_path};
+use crate::host::directories;
+
+pub struct Prepared {
+    pub image: Image,
+    /// The keeper's launch, still without its container.
+    pub launch: Launch,
+    /// The body of the request that creates the container.
+    pub spec: Value,
+    /// `Some` for a container that joins its alloc's own network namespace.
+    pub pause: Option<PauseContainer>,
+}
+
+/// Creates the task's directories, and works out its container. This blocks on the disk.
+pub fn prepare(task_host: &TaskHost, start: &Start) -> Result<Prepared, StartFailure> {
+    let written = Docker::from_task(start.task());
+    let directories = task_host.create_directories(start, None)?;
+    // An image can run as any user, so `local` and `secrets` are open to all. The task's directory above them keeps the
+    // host's users out.
+    for (directory, mode) in [(&directories.task, 0o700), (&directories.local, 0o777), (&directories.secrets, 0o777)] {
+        directories::set_mode(directory, mode).map_err(|error| directory_failure(&error))?;
+    }
+    let environment = container_environment(task_host, start, written)?;
+    let mut config = fill_config(written, &environment)?;
+    task_host.check_privileges(config.privileges(start.task().user.as_deref()))?;
+    inherit_hostname_and_dns(&mut config, start, &environment)?;
+
+    let mut pause = None;
+    if let Some(namespace) = task_host.networks.namespace(start)
+        && config.network_mode.is_empty()
+    {
+        pause = Some(join_pause_container(&mut config, start, &namespace));
+        let marked = task_host.networks.mark_pause_container(start.attempt.alloc, &start.attempt.task);
+        marked.map_err(|error| directory_failure(&error))?;
+    }
+
+    let binds = &Binds::new(task_host, start, &directories.task)?;
+    let mut image = Image::of(&config);
+    if !config.load.is_empty() {
+        image.archive = Some(binds.readable_path(&Path::new("local").join(&config.load))?);
+    }
+    let builder =
+        SpecBuilder { task_host, start, config: &config, directories: &directories, environment: &environment, binds };
+    Ok(Prepared { spec: builder.container(&image.reference)?, launch: base_launch(start, &directories), image, pause })
+}
+
+/// The task's environment, in which `NOMAD_PORT_label` is the port inside the container for each label in `port_map`.
+fn container_environment<'a>(
+    task_host: &TaskHost,
+    start: &'a Start,
+    config: &Docker,
+) -> Result<Environment<'a>, StartFailure> {
+    let mut environment = task_host.environment(start, &TaskDirs::as_mounted(), Variables::new())?;
+    for (label, port) in &config.port_map {
+        let port = fill(&environment, port)?;
+        for name in environment::spellings(&format!("NOMAD_PORT_{label}")) {
+            environment.variables.insert(name, port.clone());
+        }
+    }
+    Ok(environment)
+}
+
+/// Interpolates every `${...}` in the config, in the keys of its maps too.
+fn fill_config(config: &Docker, environment: &Environment) -> Result<Docker, StartFailure> {
+    // Paths have stricter rules than other text, which only `fill_path` checks.
+    let mounts = config.mount.iter().flat_map(|mount| [&mount.source, &mount.target]);
+    for path in [&config.command, &config.work_dir, &config.load].into_iter().chain(&config.volumes).chain(mounts) {
+        fill_path(environment, path)?;
+    }
+    let filled = fill_json(json!(config), environment)?;
+    serde_json::from_value(filled).map_err(|error| invalid(format!("its config: {error}")))
+}
+
+fn fill_json(value: Value, environment: &Environment) -> Result<Value, StartFailure> {
+    let fill_entry = |(key, value): (String, Value)| Ok((fill(environment, &key)?, fill_json(value, environment)?));
+    match value {
+        Value::String(text) => fill(environment, &text).map(Value::String),
+        Value::Array(items) => items.into_iter().map(|item| fill_json(item, environment)).collect(),
+        Value::Object(fields) => fields.into_iter().map(fill_entry).collect(),
+        other => Ok(other),
+    }
+}
+
+/// Interpolates a registry's password. If that fails, the password is used as it is: it may only look as if it named a
+/// variable, and an error message would quote it.
+pub fn fill_password(task_host: &TaskHost, start: &Start, password: Secret) -> Secret {
+    let Ok(environment) = task_host.environment(start, &TaskDirs::as_mounted(), Variables::new()) else {
+        return password;
+    };
+    environment.fill_setting(password.expose()).map_or(password, Secret::new)
+}
+
+/// Takes the host name and the DNS settings that the config lacks from the group's `network` block.
+fn inherit_hostname_and_dns(config: &mut Docker, start: &Start, environment: &Environment) -> Result<(), StartFailure> {
+    // A container that shares another's network gets both from that container.
+    if config.network_mode.starts_with("container:") {
+        return Ok(());
+    }
+    if let Some(hostname) = &start.group().network.hostname
+        && config.hostname.is_empty()
+    {
+        config.hostname = fill(environment, hostname)?;
+    }
+    let Dns { servers, searches, options } = fill_dns(start, environment)?;
+    let Docker { dns_servers, dns_search_domains, dns_options, .. } = config;
+    for (own, of_group) in [(dns_servers, servers), (dns_search_domains, searches), (dns_options, options)] {
+        if own.is_empty() {
+            *own = of_group;
+        }
+    }
+    Ok(())
+}
+
+/// Makes the container join a pause container, and returns that. The host name and the DNS settings move to the pause
+/// container, since the engine takes them only from the container whose network is joined.
+fn join_pause_container(config: &mut Docker, start: &Start, namespace: &Path) -> PauseContainer {
+    let mut hostname = std::mem::take(&mut config.hostname);
+    if hostname.is_empty() {
+        hostname = start.attempt.alloc.short();
+    }
+    config.extra_hosts.push(format!("{hostname}:{}", start.alloc_address().unwrap_or(Ipv4Addr::LOCALHOST)));
+    let node = start.placement().node;
+    let pause = PauseContainer::new(node, &start.attempt, namespace, &hostname, name_resolution(config));
+    config.dns_servers.clear();
+    config.dns_search_domains.clear();
+    config.dns_options.clear();
+    config.extra_hosts.clear();
+    config.network_mode = pause::network_mode(&start.attempt);
+    pause
+}
