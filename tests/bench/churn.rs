@@ -1,8 +1,8 @@
-//! Whether memory, the hot log and start-up time follow live state and not history.
+//! Measures whether memory, the hot log and start-up time grow with live state only, and not with history.
 //!
-//! Two clusters run batch allocs that finish at once, one ten times as many as the other. gc works in cycles, so both
-//! are measured at the same point: each runs a last stretch of the same length that starts with gc at rest, and is left
-//! until gc has come to rest again. Nothing is forced.
+//! Two clusters run batch allocs that finish at once, and one runs ten times as many as the other. gc works in cycles,
+//! so both clusters are measured at the same point of a cycle: each runs a final batch of jobs of the same size, which
+//! starts while gc is idle, and is measured when gc is idle again. No collection is forced.
 
 use std::ops::Range;
 use std::thread;
@@ -10,65 +10,69 @@ use std::time::Duration;
 
 use orch_tests::cluster::{Api, Job, Service};
 
-use crate::load::{JOB_ALLOCS, Site, counted, each_job};
+use crate::load::{BenchCluster, JOB_ALLOCS, for_each_job, summary_count};
 use crate::measure::{MIB, cpu_seconds, median, memory_mib, number, peak_memory_mib, poll, seconds};
 use crate::table::Figure;
 
-/// The one setting that is not the default. Without it, gc would take ten minutes to come to rest.
+/// The only setting that differs from the default. Without it, gc would take ten minutes to become idle.
 const FLAGS: &[&str] = &["--compact-after=5s"];
 
-/// An idle Go program collects its garbage every two minutes, and pooled buffers outlive the first collection.
+/// How long nats-server takes to release memory. An idle Go program collects garbage every two minutes, and pooled
+/// buffers survive the first collection.
 const NATS_SETTLING: Duration = Duration::from_mins(5);
 
 const MAX_GROWTH: f64 = 1.5;
 const STARTS: usize = 5;
 
 pub fn run(jobs: usize, nodes: usize) -> Vec<Figure> {
-    let stretch = jobs.div_ceil(10);
-    let (few, many) = (stretch * JOB_ALLOCS, jobs * JOB_ALLOCS);
-    let mut small_site = Site::start(FLAGS, nodes, &[]);
-    let short = Sample::after_last_stretch(&mut small_site, 0..stretch);
+    let final_jobs = jobs.div_ceil(10);
+    let few = final_jobs * JOB_ALLOCS;
+    let many = jobs * JOB_ALLOCS;
+    let mut small_bench = BenchCluster::start(FLAGS, nodes, &[]);
+    let short = Sample::after_final_batch(&mut small_bench, 0..final_jobs);
 
-    let mut site = Site::start(FLAGS, nodes, &[]);
+    let mut bench = BenchCluster::start(FLAGS, nodes, &[]);
     let mut hot_peak = 0.0;
-    let took = seconds(|| hot_peak = churn(&site.api, 0..jobs - stretch));
-    let early = ((jobs - stretch) * JOB_ALLOCS) as f64;
-    let cpu = cpu_seconds(site.server_pid());
+    let took = seconds(|| hot_peak = churn(&bench.api, 0..jobs - final_jobs));
+    let early = ((jobs - final_jobs) * JOB_ALLOCS) as f64;
+    let cpu = cpu_seconds(bench.server_pid());
     let mut figures = vec![
         Figure::new("allocs run to their end", early / took, "a second"),
         Figure::new("CPU time of orchd for one", 1e6 * cpu / early, "µs"),
         Figure::new("largest hot log meanwhile", hot_peak, "MiB"),
-        Figure::new("largest memory of orchd meanwhile", peak_memory_mib(site.server_pid()), "MiB"),
+        Figure::new("largest memory of orchd meanwhile", peak_memory_mib(bench.server_pid()), "MiB"),
     ];
-    await_rest(&site.api);
-    let long = Sample::after_last_stretch(&mut site, jobs - stretch..jobs);
+    wait_for_idle_gc(&bench.api);
+    let long = Sample::after_final_batch(&mut bench, jobs - final_jobs..jobs);
     thread::sleep(NATS_SETTLING);
-    let (short, long) = (short.settled(&mut small_site), long.settled(&mut site));
-    drop(small_site);
+    let short = short.finish_measuring(&mut small_bench);
+    let long = long.finish_measuring(&mut bench);
+    drop(small_bench);
 
-    let mut compare = |name: &str, unit, of: fn(&Sample) -> f64| {
-        figures.push(Figure::new(format!("{name}, after {few}"), of(&short), unit));
-        figures.push(Figure::new(format!("{name}, after {many}"), of(&long), unit));
-        figures.push(Figure::new(format!("{name}, growth"), of(&long) / of(&short), "times").at_most(MAX_GROWTH));
+    let mut compare = |name: &str, unit, metric: fn(&Sample) -> f64| {
+        figures.push(Figure::new(format!("{name}, after {few}"), metric(&short), unit));
+        figures.push(Figure::new(format!("{name}, after {many}"), metric(&long), unit));
+        figures
+            .push(Figure::new(format!("{name}, growth"), metric(&long) / metric(&short), "times").at_most(MAX_GROWTH));
     };
-    compare("allocs held", "allocs", |it| it.held);
-    compare("memory of orchd", "MiB", |it| it.memory);
-    compare("memory of nats-server, settled", "MiB", |it| it.nats_settled);
-    compare("largest hot log in the last stretch", "MiB", |it| it.hot_peak);
-    compare("start-up", "ms", |it| 1e3 * it.start);
-    compare("start-up with no stored state", "ms", |it| 1e3 * it.cold_start);
+    compare("allocs held", "allocs", |sample| sample.allocs_held);
+    compare("memory of orchd", "MiB", |sample| sample.memory);
+    compare("memory of nats-server, settled", "MiB", |sample| sample.nats_settled);
+    compare("largest hot log in the last stretch", "MiB", |sample| sample.hot_peak);
+    compare("start-up", "ms", |sample| 1e3 * sample.start);
+    compare("start-up with no stored state", "ms", |sample| 1e3 * sample.cold_start);
     figures.push(Figure::new(format!("memory of nats-server at once, after {few}"), short.nats_memory, "MiB"));
     figures.push(Figure::new(format!("memory of nats-server at once, after {many}"), long.nats_memory, "MiB"));
 
-    let archive = number(&site.api.get("orch/log")["Archive"]["Bytes"]);
+    let archive = number(&bench.api.get("orch/log")["Archive"]["Bytes"]);
     figures.push(Figure::new("archive for an alloc's life", archive / many as f64, "bytes").at_most(500.0));
-    figures.push(Figure::new("events folded in a rebuild", rebuild_rate(&mut site), "a second").at_least(300_000.0));
+    figures.push(Figure::new("events folded in a rebuild", rebuild_rate(&mut bench), "a second").at_least(300_000.0));
     figures
 }
 
 #[derive(Default)]
 struct Sample {
-    held: f64,
+    allocs_held: f64,
     memory: f64,
     nats_memory: f64,
     nats_settled: f64,
@@ -78,51 +82,53 @@ struct Sample {
 }
 
 impl Sample {
-    fn after_last_stretch(site: &mut Site, jobs: Range<usize>) -> Self {
-        let hot_peak = churn(&site.api, jobs).max(await_rest(&site.api));
-        let (memory, nats_memory) = (memory_mib(site.server_pid()), memory_mib(site.nats_pid()));
+    fn after_final_batch(bench: &mut BenchCluster, jobs: Range<usize>) -> Self {
+        let hot_peak = churn(&bench.api, jobs).max(wait_for_idle_gc(&bench.api));
+        let memory = memory_mib(bench.server_pid());
+        let nats_memory = memory_mib(bench.nats_pid());
         Self { memory, nats_memory, hot_peak, ..Self::default() }
     }
 
-    fn settled(self, site: &mut Site) -> Self {
-        // Memory comes first, since the rest disturbs it.
-        let nats_settled = memory_mib(site.nats_pid());
-        let held = site.api.list("allocations?task_states=false").len() as f64;
-        let server = site.cluster.service("server");
+    fn finish_measuring(self, bench: &mut BenchCluster) -> Self {
+        // Memory is measured first, because the other measurements change it.
+        let nats_settled = memory_mib(bench.nats_pid());
+        let allocs_held = bench.api.list("allocations?task_states=false").len() as f64;
+        let server = bench.cluster.service("server");
         let start = median((0..STARTS).map(|_| start_up(server.kill())));
         let cold_start = median((0..STARTS).map(|_| start_up(server.kill().delete_state())));
-        Self { held, nats_settled, start, cold_start, ..self }
+        Self { allocs_held, nats_settled, start, cold_start, ..self }
     }
 }
 
-/// Runs the jobs to their end, and gives the largest that the hot log was seen to be, in MiB.
+/// Runs the jobs to completion, and returns the largest size of the hot log that was seen, in MiB.
 fn churn(api: &Api, jobs: Range<usize>) -> f64 {
     let finish = |id: &str| {
         api.run(&Job::batch(id, "true").count(JOB_ALLOCS));
-        poll(&format!("{id} to finish"), 20, || counted(api, id, "Complete") == JOB_ALLOCS);
+        poll(&format!("{id} to finish"), 20, || summary_count(api, id, "Complete") == JOB_ALLOCS);
     };
     thread::scope(|scope| {
-        let clients = scope.spawn(|| each_job(jobs, finish));
+        let clients = scope.spawn(|| for_each_job(jobs, finish));
         watch_hot_log(api, |_| clients.is_finished())
     })
 }
 
-/// gc is at rest once it has compacted its own tombstones, and the log holds little but the record that says so.
-fn await_rest(api: &Api) -> f64 {
+/// Waits until gc is idle, and returns the peak size of the hot log in MiB. gc is idle once it has compacted its own
+/// tombstones, which leaves little in the log but the record of that compaction.
+fn wait_for_idle_gc(api: &Api) -> f64 {
     watch_hot_log(api, |records| records <= 2.0)
 }
 
-fn watch_hot_log(api: &Api, is_over: impl Fn(f64) -> bool) -> f64 {
+fn watch_hot_log(api: &Api, is_done: impl Fn(f64) -> bool) -> f64 {
     let mut peak: f64 = 0.0;
-    poll("the end of a stretch", 250, || {
+    poll("the end of a batch of jobs", 250, || {
         let hot = &api.get("orch/log")["Hot"];
         peak = peak.max(number(&hot["Bytes"]) / MIB);
-        is_over(number(&hot["Records"]))
+        is_done(number(&hot["Records"]))
     });
     peak
 }
 
-/// Until it answers a read that is not stale.
+/// Returns the seconds from the server's start until it answers a consistent read.
 fn start_up(server: &mut Service) -> f64 {
     let api = server.api();
     seconds(|| {
@@ -131,15 +137,17 @@ fn start_up(server: &mut Service) -> f64 {
     })
 }
 
-/// The API takes a second to tell how a rebuild stands, so the end is read from the service's own log.
-fn rebuild_rate(site: &mut Site) -> f64 {
-    let (api, server) = (&site.api, site.cluster.service("server"));
+/// Returns how many events a rebuild folds per second. The API takes a second to report a rebuild's status, so the end
+/// of the rebuild is read from the service's own log.
+fn rebuild_rate(bench: &mut BenchCluster) -> f64 {
+    let api = &bench.api;
+    let server = bench.cluster.service("server");
     let took = thread::scope(|scope| {
         scope.spawn(|| api.put("orch/projections/rebuild", &serde_json::json!({})));
         seconds(|| poll("the rebuild", 20, || server.log().contains("with the projections")))
     });
-    let chore = |answer: &serde_json::Value| answer["Processes"][0]["Chore"].clone();
-    let ended = chore(&api.wait_for("orch/projections", |answer| chore(answer)["State"] != "running"));
+    let operation = |reply: &serde_json::Value| reply["Processes"][0]["Chore"].clone();
+    let ended = operation(&api.wait_for("orch/projections", |reply| operation(reply)["State"] != "running"));
     assert_eq!(ended["State"], "done", "{ended}");
     number(&ended["Events"]) / took
 }

@@ -1,9 +1,10 @@
-//! How long a cluster on three NATS servers stands still when it loses a leader. Each trial has a cluster of its own.
+//! Measures how long a cluster on three NATS servers stalls when it loses a leader. Each trial has a cluster of its
+//! own.
 
 use orch_harness::{Process, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, text};
 
-use crate::load::{counted, simulate_nodes};
+use crate::load::{simulate_nodes, summary_count};
 use crate::measure::{poll, seconds};
 use crate::table::Figure;
 
@@ -11,9 +12,9 @@ const SCHEDULERS: [&str; 2] = ["scheduler-1", "scheduler-2"];
 
 #[derive(Clone, Copy)]
 enum Fault {
-    /// Its connections close at once.
+    /// The process dies, so its connections close at once.
     Killed,
-    /// It falls silent, as when its host loses power.
+    /// The process stops responding, as when its host loses power.
     Frozen,
 }
 
@@ -43,7 +44,8 @@ fn lose_scheduler(fault: Fault) -> f64 {
 
 fn lose_nats_leader(fault: Fault) -> f64 {
     let (mut cluster, _nodes) = working_cluster();
-    let (api, nats) = (cluster.api(), cluster.nats());
+    let api = cluster.api();
+    let nats = cluster.nats();
     let leader = nats.stream_leader("ORCH");
     seconds(|| {
         match fault {
@@ -57,7 +59,8 @@ fn lose_nats_leader(fault: Fault) -> f64 {
 fn working_cluster() -> (Cluster, Process) {
     let cluster = Cluster::on_nats(3).with(Role::Api, "api", &[]);
     let mut cluster = SCHEDULERS.iter().fold(cluster, |cluster, name| cluster.with(Role::Scheduler, name, &[])).ready();
-    let (nodes, api) = (simulate_nodes(&mut cluster, 10, &[]), cluster.api());
+    let nodes = simulate_nodes(&mut cluster, 10, &[]);
+    let api = cluster.api();
     place(&api, "before");
     let all_answer = || api.try_get("orch/projections")?["Processes"].get(SCHEDULERS.len()).map(drop);
     until("the api service and both schedulers", all_answer);
@@ -66,5 +69,5 @@ fn working_cluster() -> (Cluster, Process) {
 
 fn place(api: &Api, id: &str) {
     api.run(&Job::service(id, FOREVER));
-    poll("a placement", 5, || counted(api, id, "Starting") + counted(api, id, "Running") > 0);
+    poll("a placement", 5, || summary_count(api, id, "Starting") + summary_count(api, id, "Running") > 0);
 }

@@ -12,25 +12,25 @@ use crate::measure::{cpu_seconds, memory_mib, number, poll};
 pub const JOB_ALLOCS: usize = 1_000;
 const CLIENTS: usize = 4;
 
-/// How many of the fixture's tasks a simulated node has room for.
+/// How many of the benchmark's tasks fit on one simulated node.
 pub const NODE_ALLOCS: usize = 200;
 pub const NODE_MEMORY_MB: usize = NODE_ALLOCS * 64;
 
-/// One NATS server, one `orchd server`, and one process that plays all the nodes.
-pub struct Site {
-    /// First, so that it ends before the NATS server does.
+/// One NATS server, one `orchd server`, and one process that simulates all the nodes.
+pub struct BenchCluster {
+    /// Declared first so that it is dropped before the NATS server.
     pub nodes: Process,
     pub cluster: Cluster,
     pub api: Api,
 }
 
-impl Site {
+impl BenchCluster {
     pub fn start(server_flags: &[&str], nodes: usize, node_flags: &[&str]) -> Self {
         let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", server_flags).ready();
         Self { nodes: simulate_nodes(&mut cluster, nodes, node_flags), api: cluster.api(), cluster }
     }
 
-    /// Its nodes take orders, and never acknowledge one.
+    /// Starts a cluster whose nodes receive orders but never acknowledge them.
     pub fn passive(nodes: usize) -> Self {
         Self::start(&[], nodes, &["--passive"])
     }
@@ -43,7 +43,7 @@ impl Site {
         self.cluster.nats().pid(0)
     }
 
-    /// Of orchd and nats-server, as is [`Self::memory_mib`].
+    /// Returns the CPU time of orchd and nats-server together. [`Self::memory_mib`] covers the same two processes.
     pub fn cpu_seconds(&mut self) -> f64 {
         cpu_seconds(self.server_pid()) + cpu_seconds(self.nats_pid())
     }
@@ -53,9 +53,10 @@ impl Site {
     }
 }
 
-/// Returns once all of them are ready.
+/// Starts `count` simulated nodes, and returns once all of them are ready.
 pub fn simulate_nodes(cluster: &mut Cluster, count: usize, flags: &[&str]) -> Process {
-    let (mut command, api) = (orchd(), cluster.api());
+    let mut command = orchd();
+    let api = cluster.api();
     let wanted = ready_nodes(&api) + count;
     command.args(["simulate-nodes", "--log-level=error", "--nats", &cluster.nats().url()]).args(flags);
     command.args([format!("--count={count}"), format!("--memory-mb={NODE_MEMORY_MB}")]);
@@ -71,26 +72,27 @@ pub fn ready_nodes(api: &Api) -> usize {
     api.list("nodes").iter().filter(|node| node["Status"] == "ready").count()
 }
 
-/// With every default, as a user would write it: it gets a deployment, and each alloc a verdict on its health.
+/// Returns a service job with all the defaults, as a user would write it. It gets a deployment, and the health of each
+/// alloc is checked.
 pub fn service(id: &str, count: usize) -> Job {
     Job::service(id, FOREVER).set("Update", Value::Null).set("Migrate", Value::Null).count(count)
 }
 
 /// Submits the numbered jobs, and waits until `column` of each one's summary counts all its allocs.
-pub fn fill(api: &Api, numbers: Range<usize>, column: &str, job: impl Fn(&str) -> Job + Sync) {
-    each_job(numbers.clone(), |id| drop(api.run(&job(id))));
-    await_all(api, numbers, column, number(&job("any")["TaskGroups"][0]["Count"]) as usize);
+pub fn submit_and_wait(api: &Api, numbers: Range<usize>, column: &str, job: impl Fn(&str) -> Job + Sync) {
+    for_each_job(numbers.clone(), |id| drop(api.run(&job(id))));
+    wait_for_counts(api, numbers, column, number(&job("any")["TaskGroups"][0]["Count"]) as usize);
 }
 
-pub fn await_all(api: &Api, numbers: Range<usize>, column: &str, count: usize) {
-    // The last is the last to be done, so the others take one look each.
+pub fn wait_for_counts(api: &Api, numbers: Range<usize>, column: &str, count: usize) {
+    // The last job finishes last, so waiting for it first leaves a single request for each of the others.
     for id in numbers.rev().map(job_id) {
-        poll(&format!("the allocs of {id}"), 5, || counted(api, &id, column) == count);
+        poll(&format!("the allocs of {id}"), 5, || summary_count(api, &id, column) == count);
     }
 }
 
-/// Shares the numbered jobs out among a few clients, each of which takes one at a time. `work` is given a job's id.
-pub fn each_job(numbers: Range<usize>, work: impl Fn(&str) + Sync) {
+/// Divides the numbered jobs among a few client threads, each of which calls `work` with one job id at a time.
+pub fn for_each_job(numbers: Range<usize>, work: impl Fn(&str) + Sync) {
     thread::scope(|scope| {
         for client in 0..CLIENTS {
             let share = numbers.clone().skip(client).step_by(CLIENTS);
@@ -103,7 +105,7 @@ pub fn job_id(number: usize) -> String {
     format!("load-{number}")
 }
 
-/// How many allocs a column of the job's summary counts, such as `Running`.
-pub fn counted(api: &Api, job: &str, column: &str) -> usize {
+/// Returns the number of allocs in one column of the job's summary, such as `Running`.
+pub fn summary_count(api: &Api, job: &str, column: &str) -> usize {
     number(&api.get(&format!("job/{job}/summary"))["Summary"]["group"][column]) as usize
 }

@@ -1,7 +1,7 @@
-//! The benchmark: release builds of the real programs, on real NATS servers that sync every write.
+//! The benchmark. It runs release builds of the real programs, on real NATS servers that fsync every write.
 //!
-//! Run it with `cargo bench --bench workloads`. `docs/reference/performance.md` says what each figure means. A new workload is a
-//! function that gives figures, and a variant of [`Workload`].
+//! Run it with `cargo bench --bench workloads`. `docs/reference/performance.md` explains each figure. To add a
+//! workload, write a function that returns figures, and add a variant to [`Workload`].
 
 mod churn;
 mod crush;
@@ -32,10 +32,10 @@ struct Cli {
     workloads: Vec<Workload>,
     #[command(flatten)]
     sizes: Sizes,
-    /// Leave Nomad out, although it is on PATH.
+    /// Do not compare with Nomad, even if it is on PATH.
     #[arg(long)]
     alone: bool,
-    /// Cargo passes this.
+    /// Ignored. `cargo bench` passes this flag.
     #[arg(long, hide = true)]
     bench: bool,
 }
@@ -46,11 +46,11 @@ enum Workload {
     Latency,
     /// One job of many real processes.
     Crowd,
-    /// The control plane alone, on nodes that never answer.
+    /// The control plane alone, with nodes that never acknowledge an order.
     Placing,
     /// Allocs that are placed, acknowledged and reported running by simulated nodes.
     Million,
-    /// What ten times the work costs, in several shapes.
+    /// The cost of ten times the work, in several scenarios.
     Growth,
     /// A thousand blocking queries, and more writers than can be served.
     Crush,
@@ -58,14 +58,14 @@ enum Workload {
     Churn,
     /// The loss of the active scheduler, and of the leader of three NATS servers.
     Failover,
-    /// A small job, alone and beside each of several jobs and clients that ask for too much.
+    /// A small job, first alone and then next to each of several noisy neighbours.
     Neighbours,
 }
 
 /// The targets are meant for the default sizes.
 #[derive(Debug, Args)]
 struct Sizes {
-    /// Jobs in `latency`, and for each figure of `neighbours`.
+    /// The number of jobs that `latency` times, and that `neighbours` times for each figure.
     #[arg(long, default_value_t = 20, value_parser = positive())]
     samples: usize,
     /// Processes in `crowd`.
@@ -74,13 +74,14 @@ struct Sizes {
     /// Jobs of 1,000 allocs. [default: 20 in `placing`, 1,000 in `million`, 500 in `churn`]
     #[arg(long, value_parser = positive())]
     jobs: Option<usize>,
-    /// Simulated nodes, with room for 200 allocs each. [default: 1,000 in `placing`, 5,000 in `million`, 100 in `churn`]
+    /// Simulated nodes, each with capacity for 200 allocs. [default: 1,000 in `placing`, 5,000 in `million`, 100 in
+    /// `churn`]
     #[arg(long, value_parser = positive())]
     nodes: Option<usize>,
     /// How often `failover` inflicts each fault.
     #[arg(long, default_value_t = 3, value_parser = positive())]
     trials: usize,
-    /// Whom `neighbours` measures the small job beside, with commas between them. [default: all of them]
+    /// The noisy neighbours that `neighbours` runs, separated by commas. [default: all of them]
     #[arg(long, value_delimiter = ',')]
     beside: Vec<neighbours::Neighbour>,
 }
@@ -91,7 +92,8 @@ fn positive() -> RangedU64ValueParser<usize> {
 
 impl Workload {
     fn run(self, sizes: &Sizes, with_nomad: bool) -> Vec<Figure> {
-        let (jobs, nodes) = (|usual| sizes.jobs.unwrap_or(usual), |usual| sizes.nodes.unwrap_or(usual));
+        let jobs = |default| sizes.jobs.unwrap_or(default);
+        let nodes = |default| sizes.nodes.unwrap_or(default);
         match self {
             Self::Latency => compare(with_nomad, |system| tasks::latency(system, sizes.samples)),
             Self::Crowd => compare(with_nomad, |system| tasks::crowd(system, sizes.tasks)),

@@ -1,4 +1,4 @@
-//! Clocks, and what the kernel says about a process.
+//! Helpers for timing, polling and reading a process's resource usage.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -6,17 +6,17 @@ use std::time::{Duration, Instant};
 pub use orch_tests::usage::{cpu_seconds, memory_mib, peak_memory_mib};
 use serde_json::Value;
 
-/// Far more than any workload should take.
-const GIVE_UP: Duration = Duration::from_mins(10);
+/// Far longer than any workload should take.
+const POLL_TIMEOUT: Duration = Duration::from_mins(10);
 
 pub const MIB: f64 = 1024.0 * 1024.0;
 
-/// Polls at a fixed pace. The tests' waits slow down as they go on, which would blur a figure.
+/// Polls at a fixed interval until `condition` is true. The harness's waits back off, which would distort a timing.
 #[track_caller]
-pub fn poll(what: &str, every_ms: u64, mut holds: impl FnMut() -> bool) {
+pub fn poll(what: &str, every_ms: u64, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < GIVE_UP, "waited {GIVE_UP:?} in vain for: {what}");
+    while !condition() {
+        assert!(start.elapsed() < POLL_TIMEOUT, "timed out after {POLL_TIMEOUT:?} waiting for: {what}");
         sleep(Duration::from_millis(every_ms));
     }
 }
@@ -35,5 +35,5 @@ pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
 
 #[track_caller]
 pub fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }

@@ -1,4 +1,4 @@
-//! What one job or client that asks for too much does to the start of a small job.
+//! Measures how much a noisy neighbour, a job or client that asks for too much, delays the start of a small job.
 
 use std::thread::{self, sleep};
 use std::time::Duration;
@@ -10,13 +10,13 @@ use orch_tests::neighbours::{
     tiny_objects, unplaceable,
 };
 
-use crate::load::counted;
+use crate::load::summary_count;
 use crate::measure::{median, poll, seconds};
 use crate::table::Figure;
 
-/// Between two timings, so that what one sets off does not count against the next.
+/// The pause between two timings, so that background work from one does not slow the next.
 const PAUSE: Duration = Duration::from_millis(50);
-/// How long a neighbour that only holds on to something does so, before it starts again.
+/// How long a neighbour holds its connections or allocs before it starts again.
 const HOLD: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -36,16 +36,20 @@ pub enum Neighbour {
 }
 
 impl Neighbour {
-    /// Does once what it does over and over.
+    /// Runs one round of this neighbour's load.
     fn disturb(self, api: &Api) {
         match self {
-            Self::Groups => have_planned(api, &unplaceable("large")),
-            Self::Constraints => have_planned(api, &constrained("large")),
+            Self::Groups => submit_and_await_plan(api, &unplaceable("large")),
+            Self::Constraints => submit_and_await_plan(api, &constrained("large")),
             Self::Templates => {
                 let jobs = [rendering("one", ONE_PATTERN), rendering("many", MANY_PATTERNS)];
-                jobs.iter().for_each(|job| drop(api.run(&job.clone().count(2))));
+                for job in &jobs {
+                    api.run(&job.clone().count(2));
+                }
                 sleep(HOLD);
-                jobs.iter().for_each(|job| api.purge(text(&job["ID"])));
+                for job in &jobs {
+                    api.purge(text(&job["ID"]));
+                }
             }
             Self::Readers => hold(stalled_readers(api, "orch/events?follow=true", 50)),
             Self::Uploads => hold(stalled_uploads(api, 32)),
@@ -58,13 +62,13 @@ fn hold<T>(_connections: T) {
     sleep(HOLD);
 }
 
-fn have_planned(api: &Api, job: &Job) {
+fn submit_and_await_plan(api: &Api, job: &Job) {
     let path = format!("evaluation/{}", text(&api.run(job)["EvalID"]));
     poll("the large job's plan", 20, || api.get(&path)["Status"] != "pending");
     api.purge(text(&job["ID"]));
 }
 
-/// With no neighbour named, it takes them all.
+/// Measures each of the chosen neighbours, or all of them if none is chosen.
 pub fn run(chosen: &[Neighbour], samples: usize) -> Vec<Figure> {
     let chosen = if chosen.is_empty() { Neighbour::value_variants() } else { chosen };
     chosen.iter().flat_map(|&neighbour| beside(neighbour, samples)).collect()
@@ -86,12 +90,13 @@ fn beside(neighbour: Neighbour, samples: usize) -> [Figure; 4] {
         timing.join().expect("the small jobs run")
     });
     let name = format!("{neighbour:?}").to_lowercase();
-    let (slowest, usual) = (disturbed.iter().copied().fold(0.0, f64::max), median(disturbed));
+    let slowest = disturbed.iter().copied().fold(0.0, f64::max);
+    let typical = median(disturbed);
     [
         Figure::new(format!("{name}: submit to running, alone"), alone, "ms"),
-        Figure::new(format!("{name}: the same beside them"), usual, "ms"),
+        Figure::new(format!("{name}: the same beside them"), typical, "ms"),
         Figure::new(format!("{name}: the slowest beside them"), slowest, "ms"),
-        Figure::new(format!("{name}: beside them, against alone"), usual / alone, "times").at_most(3.0),
+        Figure::new(format!("{name}: beside them, against alone"), typical / alone, "times").at_most(3.0),
     ]
 }
 
@@ -99,7 +104,7 @@ fn start_ms(api: &Api, id: &str) -> f64 {
     sleep(PAUSE);
     let taken = seconds(|| {
         api.run(&small_job(id));
-        poll("a running alloc", 1, || counted(api, id, "Running") == 1);
+        poll("a running alloc", 1, || summary_count(api, id, "Running") == 1);
     });
     1e3 * taken
 }

@@ -1,4 +1,4 @@
-//! How fast the control plane places service jobs, and what holding their allocs takes.
+//! Measures how fast the control plane places service jobs, and how much memory their allocs take.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -9,17 +9,17 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::load::{JOB_ALLOCS, NODE_MEMORY_MB, Site, fill, ready_nodes, service};
+use crate::load::{BenchCluster, JOB_ALLOCS, NODE_MEMORY_MB, ready_nodes, service, submit_and_wait};
 use crate::measure::{memory_mib, poll, seconds};
 use crate::rivals::System;
 use crate::table::Figure;
 
 pub fn run(system: System, jobs: usize, nodes: usize) -> Vec<Figure> {
-    let place = |api: &Api| seconds(|| fill(api, 0..jobs, "Starting", |id| service(id, JOB_ALLOCS)));
+    let place = |api: &Api| seconds(|| submit_and_wait(api, 0..jobs, "Starting", |id| service(id, JOB_ALLOCS)));
     let (took, memory) = match system {
         System::Orch => {
-            let mut site = Site::passive(nodes);
-            (place(&site.api), site.memory_mib())
+            let mut bench = BenchCluster::passive(nodes);
+            (place(&bench.api), bench.memory_mib())
         }
         System::Nomad => {
             let cluster = Cluster::without_nats();
@@ -35,11 +35,11 @@ pub fn run(system: System, jobs: usize, nodes: usize) -> Vec<Figure> {
     ]
 }
 
-/// Nomad has no simulated nodes, so these are only registered, over its RPC protocol. Like orch's, they run nothing.
+/// Registers nodes over Nomad's RPC protocol, because Nomad cannot simulate nodes. Like orch's, they run nothing.
 fn register_nodes(nomad: &Nomad, count: usize) {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
-    struct Head {
+    struct ResponseHeader {
         error: String,
     }
 
@@ -50,12 +50,14 @@ fn register_nodes(nomad: &Nomad, count: usize) {
         let call = [json!({ "ServiceMethod": "Node.Register", "Seq": 0 }), json!({ "Node": node, "Region": "global" })];
         let call = call.map(|part| rmp_serde::to_vec(&part).expect("it is plain data")).concat();
         stream.write_all(&call).expect("Nomad listens");
-        let Head { error } = rmp_serde::from_read(&stream).expect("Nomad answers");
+        let ResponseHeader { error } = rmp_serde::from_read(&stream).expect("Nomad answers");
         let IgnoredAny = rmp_serde::from_read(&stream).expect("an answer has a body");
         error.is_empty().then_some(())
     };
-    // A new server refuses nodes for a moment.
-    (0..count).map(node).for_each(|node| until("Nomad to take a node", || register(&node)));
+    // A new server refuses nodes for a moment, so each registration is retried.
+    for node in (0..count).map(node) {
+        until("Nomad to take a node", || register(&node));
+    }
 }
 
 fn node(number: usize) -> Value {

@@ -1,4 +1,4 @@
-//! Running one workload on orch, and on Nomad beside it.
+//! Runs one workload on both orch and Nomad, to compare them.
 
 use std::env;
 
@@ -14,11 +14,11 @@ pub fn is_nomad_installed() -> bool {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|directory| directory.join("nomad").is_file())
 }
 
-/// One after the other, so that each has the machine to itself.
+/// Runs the workload on one system after the other, so that each has the machine to itself.
 pub fn compare(with_nomad: bool, workload: impl Fn(System) -> Vec<Figure>) -> Vec<Figure> {
-    let own = workload(System::Orch);
+    let orch = workload(System::Orch);
     if !with_nomad {
-        return own;
+        return orch;
     }
-    own.into_iter().zip(workload(System::Nomad)).map(|(own, nomads)| own.beside(&nomads)).collect()
+    orch.into_iter().zip(workload(System::Nomad)).map(|(orch, nomad)| orch.beside(&nomad)).collect()
 }

@@ -7,20 +7,20 @@ pub struct Figure {
     value: f64,
     unit: &'static str,
     target: Option<Target>,
-    nomads: Option<f64>,
+    nomad: Option<f64>,
 }
 
 #[derive(Clone, Copy)]
 enum Target {
     AtMost(f64),
     AtLeast(f64),
-    /// Nomad's figure is at least so many times orch's.
+    /// Nomad's figure must be at least this many times orch's.
     BetterBy(f64),
 }
 
 impl Figure {
     pub fn new(name: impl Into<String>, value: f64, unit: &'static str) -> Self {
-        Self { name: name.into(), value, unit, target: None, nomads: None }
+        Self { name: name.into(), value, unit, target: None, nomad: None }
     }
 
     pub fn at_most(self, limit: f64) -> Self {
@@ -35,15 +35,15 @@ impl Figure {
         Self { target: Some(Target::BetterBy(ratio)), ..self }
     }
 
-    pub fn beside(self, nomads: &Self) -> Self {
-        Self { nomads: Some(nomads.value), ..self }
+    pub fn beside(self, nomad: &Self) -> Self {
+        Self { nomad: Some(nomad.value), ..self }
     }
 
     pub fn misses(&self) -> bool {
         let met = |target| match target {
             Target::AtMost(limit) => self.value <= limit,
             Target::AtLeast(limit) => self.value >= limit,
-            Target::BetterBy(ratio) => self.nomads.is_none_or(|nomads| nomads >= ratio * self.value),
+            Target::BetterBy(ratio) => self.nomad.is_none_or(|nomad| nomad >= ratio * self.value),
         };
         !self.target.is_none_or(met)
     }
@@ -51,18 +51,18 @@ impl Figure {
 
 impl Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, value, unit, target, nomads } = self;
+        let Self { name, value, unit, target, nomad } = self;
         let decimals = [10.0, 100.0].iter().filter(|&limit| value < limit).count();
         write!(f, "{name:<64} {value:>9.decimals$} ")?;
         let verdict = if self.misses() { "MISSED" } else { "met" };
         match target {
             Some(Target::AtMost(limit)) => write!(f, "{unit:<9} at most {limit}: {verdict}"),
             Some(Target::AtLeast(limit)) => write!(f, "{unit:<9} at least {limit}: {verdict}"),
-            Some(Target::BetterBy(ratio)) if let Some(nomads) = nomads => {
+            Some(Target::BetterBy(ratio)) if let Some(nomad) = nomad => {
                 write!(
                     f,
-                    "{unit:<9} Nomad {nomads:.1}, which is {:.1} times; at least {ratio}: {verdict}",
-                    nomads / value
+                    "{unit:<9} Nomad {nomad:.1}, which is {:.1} times; at least {ratio}: {verdict}",
+                    nomad / value
                 )
             }
             Some(Target::BetterBy(_)) | None => f.write_str(unit),

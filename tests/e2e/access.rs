@@ -14,23 +14,25 @@ fn make_secrets(cluster: &Cluster, nodes: &str) -> String {
     dir
 }
 
+/// Reads every file under `dir`, recursively.
 pub fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let inside = |path: PathBuf| match fs::symlink_metadata(&path) {
-        Ok(found) if found.is_file() => BTreeMap::from([(path.clone(), fs::read(path).unwrap_or_default())]),
+    let read = |path: PathBuf| match fs::symlink_metadata(&path) {
+        Ok(metadata) if metadata.is_file() => BTreeMap::from([(path.clone(), fs::read(path).unwrap_or_default())]),
         _ => files(&path),
     };
-    paths.flat_map(inside).collect()
+    paths.flat_map(read).collect()
 }
 
-fn add(cluster: &mut Cluster, role: Role, name: &str, directory: &str, more: &[String]) {
+/// Starts a service with the NATS certificate and credential that are in `directory`.
+fn start_with_credentials(cluster: &mut Cluster, role: Role, name: &str, directory: &str, extra: &[String]) {
     let mut flags =
         vec![format!("--nats-ca={directory}/ca.pem"), format!("--nats-credential={directory}/nats.credential")];
-    flags.extend(more.iter().cloned().chain(["--log-level=trace".into()]));
-    cluster.add(role, name, &flags.iter().map(String::as_str).collect::<Vec<_>>()).start();
+    flags.extend(extra.iter().cloned().chain(["--log-level=trace".into()]));
+    cluster.start_with_credentials(role, name, &flags.iter().map(String::as_str).collect::<Vec<_>>()).start();
 }
 
-fn https(cluster: &Cluster, secrets: &str, token: &str, args: &[&str]) -> Output {
+fn orchctl_over_tls(cluster: &Cluster, secrets: &str, token: &str, args: &[&str]) -> Output {
     let mut command = cluster.api().orchctl_command();
     command.env("ORCH_ADDR", cluster.api().url().replace("http", "https"));
     Output::of(command.env("NOMAD_CACERT", format!("{secrets}/ca.pem")).env("ORCH_TOKEN", token).args(args))
@@ -41,23 +43,23 @@ fn secret_of(output: Output) -> String {
 }
 
 #[test]
-fn a_job_runs_with_everything_on_and_no_secret_shows() {
+fn a_job_runs_with_acls_tls_and_nats_accounts_and_leaks_no_secret() {
     let mut cluster = Cluster::before_nats();
     let secrets = make_secrets(&cluster, "n1");
     let archive = cluster.dir().join("archive");
     let flags = [("tls-cert", "tls.pem"), ("tls-key", "tls.key"), ("key-file", "key")];
     let mut flags = flags.map(|(flag, file)| format!("--{flag}={secrets}/api/{file}")).to_vec();
     flags.extend(["--acl".into(), format!("--archive-dir={}", archive.display())]);
-    add(&mut cluster, Role::Server, "server", &format!("{secrets}/api"), &flags);
-    add(&mut cluster, Role::Node, "n1", &format!("{secrets}/nodes/n1"), &[]);
-    until("the lobby", || {
-        https(&cluster, &secrets, "", &["job", "status"]).stderr.contains("waiting for NATS").then_some(())
+    start_with_credentials(&mut cluster, Role::Server, "server", &format!("{secrets}/api"), &flags);
+    start_with_credentials(&mut cluster, Role::Node, "n1", &format!("{secrets}/nodes/n1"), &[]);
+    until("the start-up listener", || {
+        orchctl_over_tls(&cluster, &secrets, "", &["job", "status"]).stderr.contains("waiting for NATS").then_some(())
     });
 
     let tls = format!("tls {{ cert_file: \"{secrets}/nats/tls.pem\", key_file: \"{secrets}/nats/tls.key\" }}");
     cluster.nats().configure(&(fs::read_to_string(format!("{secrets}/nats/accounts.conf")).expect("accounts") + &tls));
     cluster.nats().start(0);
-    let run = |token: &str, args: &[&str]| https(&cluster, &secrets, token, args);
+    let run = |token: &str, args: &[&str]| orchctl_over_tls(&cluster, &secrets, token, args);
     until("the API", || run("", &["job", "status"]).stderr.contains("Permission denied").then_some(()));
     assert!(cluster.api().call("GET", "regions", "").body.contains("https://"));
 
@@ -82,7 +84,7 @@ fn a_job_runs_with_everything_on_and_no_secret_shows() {
     assert!(run(&deployer, &["events", "tail", "--no-follow"]).ok().contains("user:ci"));
     assert!(run(&deployer, &["node", "status"]).stderr.contains("node:read"));
 
-    // No node is in its datacenter, so nothing is pulled.
+    // The job's datacenter has no node, so no image is pulled.
     let config = json!({"image": "127.0.0.1:1/app", "auth": [{"username": "u", "password": "correct horse"}]});
     let private = Job::service("private", "").set("Datacenters", ["nowhere"]).set_in_tasks("Driver", "docker");
     run(
@@ -93,23 +95,27 @@ fn a_job_runs_with_everything_on_and_no_secret_shows() {
     assert!(run(&deployer, &["job", "inspect", "--hcl", "private"]).stderr.contains("only a management token"));
     assert!(run(&root, &["job", "inspect", "--hcl", "private"]).ok().contains("correct horse"));
     let mut haystack: Vec<_> = files(&cluster.dir().join("server")).into_values().collect();
-    let run_root = |cluster: &Cluster, args: &[&str]| https(cluster, &secrets, &root, args);
+    let run_root = |cluster: &Cluster, args: &[&str]| orchctl_over_tls(cluster, &secrets, &root, args);
     haystack.extend(files(&cluster.nats().store_dir(0)).into_values());
 
     cluster.service("n1").restart();
     run_root(&cluster, &["job", "stop", "web"]).ok();
     assert_eq!(cluster.tasks("web"), []);
     run_root(&cluster, &["system", "gc"]).ok();
-    // That leaves the records in the archive alone, and this reads them from there.
+    // After the collection the records are only in the archive, so this command reads them from there.
     assert!(!files(&archive).is_empty());
     haystack.push(run_root(&cluster, &["events", "tail", "--from=1", "--no-follow", "--json"]).ok().into());
-    haystack.push(https(&cluster, &secrets, &format!("{deployer}0"), &["job", "status"]).stderr.into());
+    haystack.push(orchctl_over_tls(&cluster, &secrets, &format!("{deployer}0"), &["job", "status"]).stderr.into());
     haystack.extend(cluster.services().map(|service| service.log().into()));
     let haystack: String = haystack.iter().map(|bytes| String::from_utf8_lossy(bytes)).collect();
     assert!(haystack.contains("sealed:1:") && haystack.contains("TokenSet"));
-    let word =
+    let word_in_file =
         |file, at| fs::read_to_string(format!("{secrets}/{file}")).ok()?.split_whitespace().nth(at).map(String::from);
-    let keys = [word("api/key", 2), word("api/nats.credential", 3), word("nodes/n1/nats.credential", 3)];
+    let keys = [
+        word_in_file("api/key", 2),
+        word_in_file("api/nats.credential", 3),
+        word_in_file("nodes/n1/nats.credential", 3),
+    ];
     for secret in keys.into_iter().chain([root, deployer, "correct horse".into()].map(Some)) {
         assert!(!haystack.contains(&secret.expect("the file has it")));
     }
@@ -132,17 +138,18 @@ fn secrets_are_made_once_and_a_deleted_node_is_left_out() {
 }
 
 #[test]
-fn dev_runs_its_job_files_under_tokens_and_tls_and_is_not_open_by_accident() {
+fn dev_runs_its_job_files_with_acls_and_tls_and_refuses_a_public_address_without_acls() {
     let cluster = Cluster::without_nats();
     let secrets = make_secrets(&cluster, "unused");
-    let (certificate, key) = (format!("--tls-cert={secrets}/api/tls.pem"), format!("--tls-key={secrets}/api/tls.key"));
+    let certificate = format!("--tls-cert={secrets}/api/tls.pem");
+    let key = format!("--tls-key={secrets}/api/tls.key");
     let cluster = cluster.with(Role::Dev, "dev", &["--acl", &certificate, &key, &example("hello.nomad.hcl")]);
     cluster.wait_for_tasks("hello", 2);
 
     let others = Cluster::without_nats();
-    let untrusted = https(&cluster, &make_secrets(&others, "unused"), "", &["job", "status"]);
+    let untrusted = orchctl_over_tls(&cluster, &make_secrets(&others, "unused"), "", &["job", "status"]);
     assert!(untrusted.stderr.contains("give its authority with --ca-cert"), "{untrusted:?}");
-    // No host has this address, so it could not be listened on even if it were allowed.
+    // No host has this documentation address, so binding would fail even if orchd allowed it.
     let exposed = Output::of(orchd().args(["dev", "--http=192.0.2.1:1"]));
     assert!(exposed.stderr.contains("add --acl"), "{exposed:?}");
 }
@@ -150,7 +157,8 @@ fn dev_runs_its_job_files_under_tokens_and_tls_and_is_not_open_by_accident() {
 #[test]
 fn a_token_that_may_only_write_is_not_told_that_its_write_failed() {
     let cluster = Cluster::without_nats().with(Role::Dev, "dev", &["--acl"]);
-    let (api, file) = (cluster.api(), cluster.dir().join("job.json"));
+    let api = cluster.api();
+    let file = cluster.dir().join("job.json");
     let root = api.with_header("X-Nomad-Token", text(&api.put("acl/bootstrap", &json!({}))["SecretID"]));
     let rules = r#"namespace "default" { capabilities = ["submit-job", "dispatch-job"] }"#;
     root.put("acl/policy/writer", &json!({"Rules": rules}));

@@ -1,4 +1,4 @@
-//! Artifacts, from the test's own servers on loopback.
+//! Artifact downloads, from servers that the tests start on loopback.
 
 use std::fs;
 
@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::file_server::{Server, self_signed, site, with_certificate};
 use crate::templates::wait_for_event;
 
+/// Returns a batch job that downloads `artifacts`, and is neither restarted nor rescheduled.
 pub fn fetching(id: &str, script: &str, artifacts: Value) -> Job {
     Job::batch(id, script).no_restarts().no_reschedules().set_in_tasks("Artifacts", artifacts)
 }
@@ -18,8 +19,9 @@ fn downloads_are_checked_and_unpacked_once() {
     let mut cluster = Cluster::with_nodes(1);
     let script = "mkdir top; echo '{{ env `NOMAD_JOB_ID` }}' > top/a; tar czf a.tgz top; echo plain > b; sha256sum a.tgz b > sums";
     let directory = site(&cluster, script);
-    let (api, plain, secure) =
-        (cluster.api(), Server::start(&directory, None), Server::start(&directory, Some(self_signed())));
+    let api = cluster.api();
+    let plain = Server::start(&directory, None);
+    let secure = Server::start(&directory, Some(self_signed()));
     let artifacts = json!([
         {
             "GetterSource": format!("{}/moved/a.tgz", plain.url),
@@ -48,12 +50,14 @@ fn downloads_are_checked_and_unpacked_once() {
 fn headers_and_credentials_go_only_to_the_sources_own_server() {
     let cluster = Cluster::with_nodes(1);
     let directory = site(&cluster, "echo a > a");
-    let (api, own, other) = (cluster.api(), Server::start(&directory, None), Server::start(&directory, None));
+    let api = cluster.api();
+    let own = Server::start(&directory, None);
+    let other = Server::start(&directory, None);
     let source = format!("{}/moved/away/{}/a", own.url.replace("//", "//me:p%40ss@"), other.url.replace("http://", ""));
     let artifact = json!({"GetterSource": source, "GetterHeaders": {"X-Token": "t"}});
     api.run(&fetching("far", "cat local/a > $MARKERS/seen", json!([artifact])));
     assert_eq!(cluster.wait_for_marker("seen", 1), ["a"]);
-    // That is `me:p@ss`.
+    // The Base64 text decodes to `me:p@ss`.
     assert_eq!([own.count("x-token: t"), own.count("authorization: Basic bWU6cEBzcw==")], [2, 2]);
     assert_eq!([other.count("GET /a "), other.count("x-token"), other.count("authorization")], [1, 0, 0]);
 }
@@ -63,8 +67,9 @@ fn a_failure_says_why_and_follows_the_restart_policy() {
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
     let cluster = cluster.with(Role::Node, "n1", &["--artifact-max-mb", "1"]).ready();
     let directory = site(&cluster, "echo a > a; head -c 2000000 /dev/zero > large");
-    let (api, plain, secure) =
-        (cluster.api(), Server::start(&directory, None), Server::start(&directory, Some(self_signed())));
+    let api = cluster.api();
+    let plain = Server::start(&directory, None);
+    let secure = Server::start(&directory, Some(self_signed()));
     for (id, source, reason) in [
         ("sum", format!("{}/a?checksum=md5:{}", plain.url, "0".repeat(32)), "its checksum is"),
         ("large", format!("{}/large", plain.url), "--artifact-max-mb"),
@@ -87,12 +92,14 @@ fn a_failure_says_why_and_follows_the_restart_policy() {
 #[test]
 fn root_certificates_that_could_not_be_read_are_read_again() {
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
-    let (roots, (tls, certificate)) = (cluster.dir().join("roots.pem"), with_certificate());
+    let roots = cluster.dir().join("roots.pem");
+    let (tls, certificate) = with_certificate();
     let node = cluster.add(Role::Node, "n1", &[]);
     node.env.extend([("SSL_CERT_FILE".into(), roots.display().to_string()), ("SSL_CERT_DIR".into(), String::new())]);
     node.start();
     let cluster = cluster.ready();
-    let (api, server) = (cluster.api(), Server::start(&site(&cluster, "echo a > a"), Some(tls)));
+    let api = cluster.api();
+    let server = Server::start(&site(&cluster, "echo a > a"), Some(tls));
     let artifacts = json!([{"GetterSource": format!("{}/a", server.url)}]);
     api.run(&fetching("early", "true", artifacts.clone()));
     wait_for_event(&api, "early", "certificate");
@@ -102,9 +109,10 @@ fn root_certificates_that_could_not_be_read_are_read_again() {
 }
 
 #[test]
-fn one_job_cannot_take_every_turn_to_fetch() {
+fn one_job_cannot_take_every_download_slot() {
     let cluster = Cluster::with_nodes(1);
-    let (api, server) = (cluster.api(), Server::start(&site(&cluster, "echo a > a"), None));
+    let api = cluster.api();
+    let server = Server::start(&site(&cluster, "echo a > a"), None);
     let from = |path| json!([{"GetterSource": format!("{}/{path}", server.url)}]);
     api.run(&fetching("hanging", "true", from("silent/a")).count(20));
     until("its fetches", || (server.count("/silent/") >= 8).then_some(()));
@@ -120,7 +128,8 @@ fn a_repository_is_checked_out_at_its_ref() {
         "git init -q work; cd work; git config user.name test; git config user.email test@example.com; mkdir docs
         for n in 1 2; do echo $n > docs/n; git add .; git commit -qm $n; git tag v$n; done
         git clone -q --bare . ../repo.git; git -C ../repo.git update-server-info";
-    let (api, server) = (cluster.api(), Server::start(&site(&cluster, script), None));
+    let api = cluster.api();
+    let server = Server::start(&site(&cluster, script), None);
     let artifacts = json!([
         {"GetterSource": format!("git::{}/repo.git", server.url), "RelativeDest": "local/head"},
         {"GetterSource": format!("git::{}/repo.git//docs", server.url), "GetterOptions": {"ref": "v1"}},
@@ -130,24 +139,26 @@ fn a_repository_is_checked_out_at_its_ref() {
 }
 
 #[test]
-fn a_stop_calls_a_fetch_off_and_no_git_outlives_its_alloc_or_its_agent() {
+fn a_stop_cancels_a_download_and_no_git_process_outlives_its_alloc_or_agent() {
     let mut cluster = Cluster::with_nodes(1);
-    let (api, server) = (cluster.api(), Server::start(cluster.dir(), None));
-    let gits = || {
-        let lines = fs::read_dir("/proc").unwrap().flatten().filter_map(|it| fs::read(it.path().join("cmdline")).ok());
+    let api = cluster.api();
+    let server = Server::start(cluster.dir(), None);
+    let git_processes = || {
+        let lines =
+            fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
         lines.filter(|line| String::from_utf8_lossy(line).contains(&format!("{}/silent", server.url))).count()
     };
     for (id, prefix) in [("http", ""), ("git", "git::"), ("orphan", "git::")] {
         api.run(&fetching(id, "true", json!([{"GetterSource": format!("{prefix}{}/silent/{id}", server.url)}])));
         until("the request", || (server.count(&format!("/silent/{id}")) > 0).then_some(()));
-        assert_eq!(gits() > 0, id != "http");
+        assert_eq!(git_processes() > 0, id != "http");
         if id == "orphan" {
             cluster.service("n1").kill();
         } else {
             api.stop(id);
             api.wait_for_allocs(id, "complete", 1);
         }
-        until("git to be gone", || (gits() == 0).then_some(()));
+        until("git to be gone", || (git_processes() == 0).then_some(()));
     }
 }
 
@@ -155,7 +166,8 @@ fn a_stop_calls_a_fetch_off_and_no_git_outlives_its_alloc_or_its_agent() {
 fn the_example_runs_what_it_fetches() {
     let cluster = Cluster::with_nodes(1);
     let directory = site(&cluster, "printf '#!/bin/sh\\necho fetched' > hello; tar czf hello.tar.gz hello");
-    let (api, server) = (cluster.api(), Server::start(&directory, None));
+    let api = cluster.api();
+    let server = Server::start(&directory, None);
     let url = format!("url={}/hello.tar.gz", server.url);
     api.orchctl(&["job", "run", "--detach", "--var", &url, &example("artifact.nomad.hcl")]).ok();
     let alloc = api.wait_for_allocs("artifact", "complete", 1)[0]["ID"].take();

@@ -1,4 +1,4 @@
-//! A cluster loses its log and gets it back from a backup, and no task notices.
+//! A cluster loses its log and is restored from a backup, without disturbing any task.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +11,9 @@ use crate::keyring::{active_key, set_variable, variable};
 #[test]
 fn a_restore_adopts_the_tasks_that_the_backup_knows_and_only_reports_the_others() {
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n1", &[]).ready();
-    let (api, url, path) = (cluster.api(), cluster.nats().url(), cluster.dir().join("cluster.backup"));
+    let api = cluster.api();
+    let url = cluster.nats().url();
+    let path = cluster.dir().join("cluster.backup");
     let file = path.to_str().unwrap();
     api.run(&Job::batch("collected", "true"));
     api.wait_for_allocs("collected", "complete", 1);
@@ -24,14 +26,18 @@ fn a_restore_adopts_the_tasks_that_the_backup_knows_and_only_reports_the_others(
     assert!(api.orchctl(&["log", "backup", file]).stderr.contains("exists"));
     let history = api.events("job=collected");
     api.run(&Job::service("later", FOREVER));
-    let (known, later) = (cluster.wait_for_tasks("known", 1), cluster.wait_for_tasks("later", 1));
+    let known = cluster.wait_for_tasks("known", 1);
+    let later = cluster.wait_for_tasks("later", 1);
 
     let restore = |file| api.orchctl(&["log", "restore", file, "--nats", &url]);
     assert!(restore(file).stderr.contains("there is a log already"));
-    cluster.services().for_each(|service| _ = service.kill().delete_state());
+    for service in cluster.services() {
+        service.kill().delete_state();
+    }
     cluster.nats().wipe(0);
     cluster.nats().start(0);
-    let (short, bytes) = (format!("{file}.short"), fs::read(file).unwrap());
+    let short = format!("{file}.short");
+    let bytes = fs::read(file).unwrap();
     fs::write(&short, &bytes[..bytes.len() - 1]).unwrap();
     assert!(restore(&short).stderr.contains("cut short"));
     restore(file).ok();
@@ -42,7 +48,7 @@ fn a_restore_adopts_the_tasks_that_the_backup_knows_and_only_reports_the_others(
     until("the later task to be reported", || {
         api.orchctl(&["orphans"]).ok().contains(&later[0].alloc[..8]).then_some(())
     });
-    // Once this runs, the node has had its sync.
+    // Once this job runs, the node has synced with the restored log.
     api.run(&Job::service("new", FOREVER));
     api.wait_for_allocs("new", "running", 1);
     assert_eq!(text(&api.wait_for_allocs("known", "running", 1)[0]["ID"]), known[0].alloc);
@@ -56,10 +62,12 @@ fn a_restore_adopts_the_tasks_that_the_backup_knows_and_only_reports_the_others(
 }
 
 #[test]
-fn verify_names_a_damaged_segment_and_a_restore_mends_a_dev_cluster() {
+fn verify_names_a_damaged_segment_and_a_restore_repairs_a_dev_cluster() {
     let mut cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
-    let (api, path) = (cluster.api(), cluster.dir().join("dev.backup"));
-    let (file, dir) = (path.to_str().unwrap(), cluster.service("dev").data_dir().to_owned());
+    let api = cluster.api();
+    let path = cluster.dir().join("dev.backup");
+    let file = path.to_str().unwrap();
+    let dir = cluster.service("dev").data_dir().to_owned();
     api.run(&Job::service("web", FOREVER));
     api.wait_for_allocs("web", "running", 1);
     let tasks = cluster.tasks("web");
@@ -73,7 +81,9 @@ fn verify_names_a_damaged_segment_and_a_restore_mends_a_dev_cluster() {
     assert!(verified.code == Some(1) && verified.stdout.contains(&segment), "{verified:?}");
 
     cluster.service("dev").kill().delete_state();
-    ["log", "archive"].iter().for_each(|part| fs::remove_dir_all(dir.join(part)).unwrap());
+    for part in ["log", "archive"] {
+        fs::remove_dir_all(dir.join(part)).unwrap();
+    }
     api.orchctl(&["log", "restore", file, "--data-dir", dir.to_str().unwrap()]).ok();
     cluster.service("dev").start();
     cluster.wait_until_ready();
@@ -87,46 +97,51 @@ fn verify_names_a_damaged_segment_and_a_restore_mends_a_dev_cluster() {
 fn a_backup_and_its_key_file_bring_every_variable_back_on_a_new_host() {
     let old_host = Cluster::on_nats(1).with(Role::Server, "server", &[]).ready();
     let mut cluster = Cluster::on_nats(1);
-    let [file, beside, apart] =
-        ["a.backup", "a.backup.key", "apart"].map(|it| format!("{}/{it}", cluster.dir().display()));
+    let [file, adjacent_key_file, moved_key_file] =
+        ["a.backup", "a.backup.key", "apart"].map(|name| format!("{}/{name}", cluster.dir().display()));
     set_variable(&old_host.api(), "db", "sesame");
     assert!(old_host.api().orchctl(&["log", "backup", &file]).ok().contains("Keep that file apart"));
-    assert_eq!(fs::metadata(&beside).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(fs::metadata(&adjacent_key_file).unwrap().permissions().mode() & 0o777, 0o600);
     drop(old_host);
-    fs::rename(&beside, &apart).unwrap();
+    fs::rename(&adjacent_key_file, &moved_key_file).unwrap();
 
-    let (api, url) = (cluster.add(Role::Server, "server", &[]).api(), cluster.nats().url());
-    let restore = |more: &[&str]| api.orchctl(&[&["log", "restore", &file, "--nats", &url], more].concat());
+    let api = cluster.add(Role::Server, "server", &[]).api();
+    let url = cluster.nats().url();
+    let restore = |extra: &[&str]| api.orchctl(&[&["log", "restore", &file, "--nats", &url], extra].concat());
     let refused = restore(&[]);
     assert!(refused.stderr.contains("does not exist") && refused.stderr.contains("--without-secrets"), "{refused:?}");
-    fs::write(&beside, format!("orch-key 1\n{}\n", "07".repeat(32))).unwrap();
+    fs::write(&adjacent_key_file, format!("orch-key 1\n{}\n", "07".repeat(32))).unwrap();
     assert!(restore(&[]).stderr.contains("does not hold the key"));
     assert!(restore(&["--key-file", &file]).stderr.contains("not a key file"));
-    let said = restore(&["--key-file", &apart]).ok();
-    assert!(said.contains(&format!("--key-file {apart}")) && said.contains("revoked since the backup"), "{said}");
+    let printed = restore(&["--key-file", &moved_key_file]).ok();
+    assert!(
+        printed.contains(&format!("--key-file {moved_key_file}")) && printed.contains("revoked since the backup"),
+        "{printed}"
+    );
 
-    cluster.service("server").flags.push(format!("--key-file={apart}"));
+    cluster.service("server").flags.push(format!("--key-file={moved_key_file}"));
     cluster.service("server").start();
     cluster.wait_until_ready();
     assert_eq!(variable(&api, "db"), "sesame");
     fs::remove_file(&file).unwrap();
     assert!(api.orchctl(&["log", "backup", &file]).stderr.contains("other than this cluster's keys"));
-    fs::copy(&apart, &beside).unwrap();
+    fs::copy(&moved_key_file, &adjacent_key_file).unwrap();
     api.orchctl(&["log", "backup", &file]).ok();
 }
 
 #[test]
 fn an_older_backup_opens_with_its_own_key_file_after_its_key_was_removed() {
     let mut cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
-    let (api, dir) = (cluster.api(), cluster.service("dev").data_dir().to_owned());
+    let api = cluster.api();
+    let dir = cluster.service("dev").data_dir().to_owned();
     let file = format!("{}/older.backup", cluster.dir().display());
     set_variable(&api, "db", "sesame");
     api.orchctl(&["log", "backup", &file]).ok();
     let old = active_key(&api);
     api.orchctl(&["keyring", "rotate"]).ok();
     api.orchctl(&["keyring", "remove", &old]).ok();
-    let restore = |more: &[&str]| {
-        api.orchctl(&[&["log", "restore", &file, "--data-dir", dir.to_str().unwrap()], more].concat()).ok()
+    let restore = |extra: &[&str]| {
+        api.orchctl(&[&["log", "restore", &file, "--data-dir", dir.to_str().unwrap()], extra].concat()).ok()
     };
 
     cluster.service("dev").kill().delete_state();
@@ -146,9 +161,10 @@ fn an_older_backup_opens_with_its_own_key_file_after_its_key_was_removed() {
 }
 
 #[test]
-fn a_zeroed_page_in_the_embedded_log_is_named_and_what_lies_behind_it_is_kept() {
+fn a_zeroed_page_in_the_embedded_log_is_reported_and_later_records_are_kept() {
     let mut cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
-    let (api, dir) = (cluster.api(), cluster.service("dev").data_dir().to_owned());
+    let api = cluster.api();
+    let dir = cluster.service("dev").data_dir().to_owned();
     api.run(&Job::service("web", FOREVER));
     let tasks = cluster.wait_for_tasks("web", 1);
     for number in 0..40 {
@@ -156,7 +172,7 @@ fn a_zeroed_page_in_the_embedded_log_is_named_and_what_lies_behind_it_is_kept() 
     }
     cluster.service("dev").end_with(Signal::TERM);
     let mut journal = fs::read(dir.join("log/0.jnl")).unwrap();
-    let middle = journal.windows(3).position(|it| it == b"v20").unwrap() / 4_096 * 4_096;
+    let middle = journal.windows(3).position(|window| window == b"v20").unwrap() / 4_096 * 4_096;
     journal[middle..middle + 4_096].fill(0);
     fs::write(dir.join("log/0.jnl"), &journal).unwrap();
 
@@ -166,7 +182,7 @@ fn a_zeroed_page_in_the_embedded_log_is_named_and_what_lies_behind_it_is_kept() 
         api.try_call("GET", "agent/health", "").ok().filter(|reply| reply.body.contains("no copy is left"))
     });
     assert!(health.body.contains("\"ok\":false") && !health.body.contains("NATS"), "{health:?}");
-    let behind = api.get("var/v39")["ModifyIndex"].to_string();
-    assert!(!api.events(&format!("from={behind}&type=VariableSet")).is_empty());
+    let later_index = api.get("var/v39")["ModifyIndex"].to_string();
+    assert!(!api.events(&format!("from={later_index}&type=VariableSet")).is_empty());
     assert_eq!(cluster.tasks("web"), tasks);
 }

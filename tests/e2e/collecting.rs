@@ -1,14 +1,15 @@
-//! gc takes all that has ended and nothing else, and collecting changes no decision.
+//! gc collects everything that has ended and nothing else, and a collection changes no scheduling decision.
 
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role};
 use serde_json::json;
 
-/// Returns once the scheduler has looked at the job again.
+/// Forces an evaluation of the job, and waits until the scheduler has processed it.
 fn evaluate(api: &Api, job: &str) {
     let eval = api.put(&format!("job/{job}/evaluate"), &json!({}));
     api.wait_for(&format!("evaluation/{}", eval["EvalID"].as_str().unwrap()), |eval| eval["Status"] != "pending");
 }
 
+/// The finished allocs of a batch job that is still running are collected, and their work does not run again.
 #[test]
 fn uncollected_batch() {
     let mut cluster = Cluster::with_nodes(1);
@@ -23,7 +24,8 @@ fn uncollected_batch() {
         api.wait_for_allocs("work", "complete", 2 * run - 1);
         cluster.wait_for_marker("1", run);
     }
-    let (live, tasks) = (api.wait_for_allocs("work", "running", 1), cluster.tasks("work"));
+    let live = api.wait_for_allocs("work", "running", 1);
+    let tasks = cluster.tasks("work");
 
     api.orchctl(&["system", "gc"]).ok();
     assert_eq!(api.allocs("work"), live);
@@ -46,7 +48,9 @@ fn a_sysbatch_job_runs_once_on_a_node_however_much_is_collected() {
     api.collect_garbage();
     assert_eq!(api.allocs("once").len(), 0);
     evaluate(&api, "once");
-    cluster.services().for_each(|service| _ = service.restart());
+    for service in cluster.services() {
+        service.restart();
+    }
     api.run(&Job::batch("probe", "true").only_on("n1"));
     api.wait_for_allocs("probe", "complete", 1);
     evaluate(&api, "once");

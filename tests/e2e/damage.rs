@@ -1,6 +1,6 @@
 //! Damage to the files of NATS servers.
 //!
-//! `ORCH_TEST_DAMAGE_ROUNDS` is how many random rounds are run, and `ORCH_TEST_SEED` picks what they damage.
+//! `ORCH_TEST_DAMAGE_ROUNDS` sets the number of random rounds, and `ORCH_TEST_SEED` decides what they damage.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,39 +12,39 @@ use orch_model::Entropy;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, Task, text};
 use serde_json::json;
 
-use crate::rounds::setting;
+use crate::rounds::{SetOnDrop, setting};
 
 const LOG: &str = "ORCH";
 const ARCHIVE: &str = "OBJ_orch-archive";
 
-/// It is in the job's script, and so in its records.
-const MARK: &str = "# to be damaged";
+/// Text in the job's script, by which the job's record is found in NATS's files.
+const TARGET_TEXT: &str = "# to be damaged";
 
-/// A server, a node, and the tasks that must not be disturbed.
+/// Starts a server, a node and a job. Returns the cluster with the job's tasks, which the damage must not disturb.
 fn running_cluster(servers: usize) -> (Cluster, Vec<Task>) {
     let cluster = Cluster::on_nats(servers).with(Role::Server, "server", &[]).with(Role::Node, "n1", &[]).ready();
-    cluster.api().run(&Job::service("web", &format!("{FOREVER} {MARK}")).count(2));
+    cluster.api().run(&Job::service("web", &format!("{FOREVER} {TARGET_TEXT}")).count(2));
     cluster.api().wait_for_allocs("web", "running", 2);
     let tasks = cluster.tasks("web");
     (cluster, tasks)
 }
 
-/// Gives the server, which is a follower.
+/// Damages the job's record on one server, a follower if there is one, and returns that server's number.
 fn damage_the_jobs_record(nats: &mut Nats, servers: usize, harm: Harm) -> usize {
     let victim = (nats.stream_leader(LOG) + 1) % servers;
     nats.wait_until_current(LOG);
     nats.stop(victim);
-    nats.store(victim).harm(LOG, MARK, harm);
+    nats.store(victim).harm(LOG, TARGET_TEXT, harm);
     nats.start(victim);
     victim
 }
 
-/// What `log verify` says, once it has been able to look.
+/// Runs `log verify` until it prints a result.
 fn verify(api: &Api) -> Output {
-    until("a verdict", || Some(api.orchctl(&["log", "verify"])).filter(|output| !output.stdout.is_empty()))
+    until("a result", || Some(api.orchctl(&["log", "verify"])).filter(|output| !output.stdout.is_empty()))
 }
 
-/// Waits until health names the fault, and checks that `status`, `log verify` and the metrics do too.
+/// Waits until the health route reports the fault, and checks that `status`, `log verify` and the metrics do too.
 #[track_caller]
 pub fn assert_shown_everywhere(api: &Api, kind: &str, message: &str) {
     let health = until("health to name the fault", || {
@@ -52,26 +52,26 @@ pub fn assert_shown_everywhere(api: &Api, kind: &str, message: &str) {
     });
     assert!(health.body.contains(r#""ok":false"#), "{health:?}");
     for command in [&["status"][..], &["log", "verify"]] {
-        let said = until("the command to name the fault", || {
-            let said = api.orchctl(command);
-            assert_eq!(said.code, Some(1), "{said:?}");
-            Some(said.stdout + &said.stderr).filter(|said| said.contains(message))
+        let printed = until("the command to name the fault", || {
+            let printed = api.orchctl(command);
+            assert_eq!(printed.code, Some(1), "{printed:?}");
+            Some(printed.stdout + &printed.stderr).filter(|printed| printed.contains(message))
         });
-        assert!(!said.contains("is sound"), "{said}");
+        assert!(!printed.contains("is sound"), "{printed}");
     }
     let metrics = api.call("GET", "metrics", "").body;
     assert!(metrics.contains(&format!("orch_faults{{kind=\"{kind}\"}} 1\n")), "{metrics}");
 }
 
-/// The cure that a damaged server's fault gives.
+/// Follows the advice in a damaged server's fault: wipes its store, and waits until it has caught up.
 fn replace_store(cluster: &mut Cluster, server: usize) {
     cluster.nats().wipe(server);
     cluster.nats().start(server);
     cluster.nats().wait_until_ready();
     let api = cluster.api();
-    until("the cure", || {
+    until("the server to be repaired", || {
         cluster.nats().wait_until_current(LOG);
-        Some(verify(&api)).filter(|verdict| verdict.code == Some(0) && !verdict.stdout.contains("NATS server"))
+        Some(verify(&api)).filter(|outcome| outcome.code == Some(0) && !outcome.stdout.contains("NATS server"))
     });
 }
 
@@ -81,7 +81,8 @@ fn a_service_without_state_reads_around_a_flipped_bit_and_names_the_server() {
     let victim = damage_the_jobs_record(cluster.nats(), 3, Harm::Flip);
     cluster.service("server").kill().delete_state().start();
 
-    let (api, named) = (cluster.api(), format!("NATS server n{victim} has a damaged copy of the log"));
+    let api = cluster.api();
+    let named = format!("NATS server n{victim} has a damaged copy of the log");
     assert_eq!(api.get("job/web")["ID"], "web");
     assert_shown_everywhere(&api, "damaged_replica", &named);
 
@@ -93,12 +94,13 @@ fn a_service_without_state_reads_around_a_flipped_bit_and_names_the_server() {
 fn writes_resume_when_a_truncated_server_takes_the_lead() {
     let (mut cluster, tasks) = running_cluster(3);
     let victim = damage_the_jobs_record(cluster.nats(), 3, Harm::Truncate);
-    // It would take the lead away again before the test has seen it there.
+    // orchd is frozen, because it would move the leadership away again before the test has seen it on the victim.
     cluster.service("server").freeze();
     cluster.nats().make_leader(LOG, victim);
     cluster.service("server").thaw();
 
-    let (api, job) = (cluster.api(), json!({"Job": *Job::service("later", FOREVER)}).to_string());
+    let api = cluster.api();
+    let job = json!({"Job": *Job::service("later", FOREVER)}).to_string();
     until("a write", || (api.call("PUT", "jobs", &job).status == 200).then_some(()));
     cluster.wait_for_tasks("later", 1);
     assert_shown_everywhere(&api, "damaged_replica", &format!("NATS server n{victim} has a damaged"));
@@ -107,7 +109,7 @@ fn writes_resume_when_a_truncated_server_takes_the_lead() {
 }
 
 #[test]
-fn a_hole_on_a_lone_server_shows_though_nobody_reads_it() {
+fn a_hole_on_a_single_server_is_reported_though_no_service_reads_it() {
     let (mut cluster, tasks) = running_cluster(1);
     let api = cluster.api();
     api.run(&Job::service("other", FOREVER));
@@ -119,32 +121,33 @@ fn a_hole_on_a_lone_server_shows_though_nobody_reads_it() {
     assert_eq!(cluster.tasks("web"), tasks);
 }
 
-fn pick<T: Clone>(dice: &mut Entropy, among: &[T]) -> T {
-    among[dice.below(among.len() as u64) as usize].clone()
+fn pick<T: Clone>(rng: &mut Entropy, choices: &[T]) -> T {
+    choices[rng.below(choices.len() as u64) as usize].clone()
 }
 
 #[derive(Debug, Clone, Copy)]
 enum Moment {
     AfterShutdown,
     AfterCrash,
-    /// The server is restarted afterwards, so that it cannot answer from its memory.
+    /// The server is restarted afterwards, so that it cannot answer from its cache.
     WhileRunning,
 }
 
-/// Damages one file of `victim`'s, and describes what it did.
-fn damage_at_random(nats: &mut Nats, victim: usize, dice: &mut Entropy) -> String {
-    let moment = pick(dice, &[Moment::AfterShutdown, Moment::AfterShutdown, Moment::AfterCrash, Moment::WhileRunning]);
+/// Damages one of the victim's files, and returns a description of the damage.
+fn damage_at_random(nats: &mut Nats, victim: usize, rng: &mut Entropy) -> String {
+    let moment = pick(rng, &[Moment::AfterShutdown, Moment::AfterShutdown, Moment::AfterCrash, Moment::WhileRunning]);
     match moment {
         Moment::AfterShutdown => nats.stop(victim),
         Moment::AfterCrash => nats.kill(victim),
-        // So that the chosen file is still there when it is damaged.
+        // The server is frozen so that it cannot delete the chosen file before that is damaged.
         Moment::WhileRunning => nats.freeze(victim),
     }
     let store = nats.store(victim);
     let kinds = [store.blocks(LOG), store.blocks(LOG), store.blocks(ARCHIVE), store.files()];
-    let kind = Some(pick(dice, &kinds)).filter(|files| !files.is_empty()).unwrap_or_else(|| store.files());
-    let (file, harm) = (pick(dice, &kind), pick(dice, &Harm::ALL));
-    let offset = dice.below(fs::metadata(&file).expect("it was just listed").len());
+    let kind = Some(pick(rng, &kinds)).filter(|files| !files.is_empty()).unwrap_or_else(|| store.files());
+    let file = pick(rng, &kind);
+    let harm = pick(rng, &Harm::ALL);
+    let offset = rng.below(fs::metadata(&file).expect("it was just listed").len());
     harm.inflict(&file, offset);
     if let Moment::WhileRunning = moment {
         nats.thaw(victim);
@@ -155,17 +158,9 @@ fn damage_at_random(nats: &mut Nats, victim: usize, dice: &mut Entropy) -> Strin
     format!("{harm:?} {} of n{victim} at {offset}, {moment:?}", file.display())
 }
 
-/// Writes variables while `work` runs, and until one has been acknowledged after it. Gives all that were.
+/// Writes variables while `work` runs, and then until one more write is acknowledged. Returns the result of `work` and
+/// the paths of all acknowledged writes.
 fn under_load<T>(api: &Api, round: u64, work: impl FnOnce() -> T) -> (T, Vec<String>) {
-    /// Also ends the load when `work` panics.
-    struct Finished<'a>(&'a AtomicBool);
-
-    impl Drop for Finished<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
-
     let write = |path: String| {
         let reply = api.try_call("PUT", &format!("var/{path}"), &json!({"Items": {"key": "value"}}).to_string());
         reply.is_ok_and(|reply| reply.status == 200).then_some(path)
@@ -177,7 +172,7 @@ fn under_load<T>(api: &Api, round: u64, work: impl FnOnce() -> T) -> (T, Vec<Str
             let paced = paced.inspect(|_| thread::sleep(Duration::from_millis(50)));
             paced.filter_map(|number| write(format!("round{round}/{number}"))).collect::<Vec<_>>()
         });
-        let finished = Finished(&is_finished);
+        let finished = SetOnDrop(&is_finished);
         let result = work();
         drop(finished);
         (result, load.join().expect("the load does not panic"))
@@ -190,42 +185,48 @@ fn under_load<T>(api: &Api, round: u64, work: impl FnOnce() -> T) -> (T, Vec<Str
 fn random_damage_to_one_of_three_servers_loses_nothing() {
     let seed = setting("ORCH_TEST_SEED", 1);
     let (mut cluster, tasks) = running_cluster(3);
-    let (api, mut dice, mut acknowledged) = (cluster.api(), Entropy::from_seed(seed), BTreeSet::new());
+    let api = cluster.api();
+    let mut rng = Entropy::from_seed(seed);
+    let mut acknowledged = BTreeSet::new();
     for round in 0..setting("ORCH_TEST_DAMAGE_ROUNDS", 2) {
         if round % 5 == 0 {
             api.collect_garbage();
         }
-        let victim = dice.below(3) as usize;
-        let ((damage, verdict), saved) = under_load(&api, round, || {
-            let damage = damage_at_random(cluster.nats(), victim, &mut dice);
-            (damage, judge(|| verify(&api).stdout, &format!("n{victim}")))
+        let victim = rng.below(3) as usize;
+        let ((damage, outcome), saved) = under_load(&api, round, || {
+            let damage = damage_at_random(cluster.nats(), victim, &mut rng);
+            (damage, wait_for_heal_or_report(|| verify(&api).stdout, &format!("n{victim}")))
         });
         acknowledged.extend(saved);
-        println!("seed {seed}, round {round}: {damage}: {verdict}; {} writes so far", acknowledged.len());
+        println!("seed {seed}, round {round}: {damage}: {outcome}; {} writes so far", acknowledged.len());
 
-        // Only what the damaged cluster can still give is read.
+        // Without its local state, the server can read only what the damaged NATS cluster still has.
         cluster.service("server").kill().delete_state().start();
-        let found: BTreeSet<String> = api.list("vars").iter().map(|it| text(&it["Path"]).to_owned()).collect();
+        let found: BTreeSet<String> =
+            api.list("vars").iter().map(|variable| text(&variable["Path"]).to_owned()).collect();
         assert_eq!(acknowledged.difference(&found).next(), None, "an acknowledged write was lost");
 
-        // NATS may have left damage that shows only later, and the next round is to meet just one damaged server.
+        // NATS may hold damage that shows only later, and the next round must have only one damaged server.
         replace_store(&mut cluster, victim);
-        cluster.services().for_each(|service| service.assert_has_not_exited());
+        for service in cluster.services() {
+            service.assert_has_not_exited();
+        }
         assert_eq!(cluster.tasks("web"), tasks);
     }
     assert_eq!(api.events("type=NodeMarkedDown,AllocLost").len(), 0);
 }
 
-/// Waits until `verify` says that every copy is whole again, or names the victim. It may call no other server damaged.
-pub fn judge(verify: impl Fn() -> String, victim: &str) -> &'static str {
+/// Waits until `verify` reports that every copy is intact again, or names the victim. Panics if it calls any other
+/// server damaged.
+pub fn wait_for_heal_or_report(verify: impl Fn() -> String, victim: &str) -> &'static str {
     until("the cluster to heal, or to name the server", || {
-        let said = verify();
-        let mut damaged = said.lines().filter(|line| line.contains("damaged") || line.contains("hole"));
-        assert!(damaged.all(|line| line.starts_with(&format!("NATS server {victim} "))), "{said}");
-        match said {
-            _ if said.contains("has a damaged copy") => Some("named as damaged"),
-            _ if said.contains(&format!("NATS server {victim} is down")) => Some("named as down"),
-            _ => (said.contains("The log is sound") && !said.contains("NATS server")).then_some("healed"),
+        let printed = verify();
+        let mut damaged = printed.lines().filter(|line| line.contains("damaged") || line.contains("hole"));
+        assert!(damaged.all(|line| line.starts_with(&format!("NATS server {victim} "))), "{printed}");
+        match printed {
+            _ if printed.contains("has a damaged copy") => Some("named as damaged"),
+            _ if printed.contains(&format!("NATS server {victim} is down")) => Some("named as down"),
+            _ => (printed.contains("The log is sound") && !printed.contains("NATS server")).then_some("healed"),
         }
     })
 }

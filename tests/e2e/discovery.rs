@@ -1,4 +1,4 @@
-//! The catalog and variables, through the real programs that people use them with.
+//! The service catalog and variables, tested with the real programs that people use them with.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -10,22 +10,23 @@ use serde_json::{Value, json};
 
 const SECOND: u64 = 1_000_000_000;
 
-struct Site {
+struct Fixture {
     cluster: Cluster,
     api: Api,
     consul: u16,
     dns: u16,
 }
 
-fn start() -> Site {
-    let (consul, dns) = (free_port(), free_port());
+fn start() -> Fixture {
+    let consul = free_port();
+    let dns = free_port();
     let flags = [format!("--consul-http=127.0.0.1:{consul}"), format!("--dns=127.0.0.1:{dns}")];
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &flags.each_ref().map(String::as_str));
     let cluster = cluster.with(Role::Node, "n1", &[]).ready();
-    Site { api: cluster.api(), cluster, consul, dns }
+    Fixture { api: cluster.api(), cluster, consul, dns }
 }
 
-/// Two copies, which answer with their version and index.
+/// Returns a job of two allocs, each of which serves its version and alloc index over HTTP.
 fn web(version: &str, provider: &str) -> Job {
     let script = format!(
         "echo {version}-$NOMAD_ALLOC_INDEX > local/index.html; exec busybox httpd -f -p $NOMAD_ADDR_main -h local"
@@ -43,12 +44,12 @@ struct Traefik {
 }
 
 impl Traefik {
-    /// It polls only once an hour, so it follows a change only if watching works.
-    fn start(site: &Site, provider: &str, address: &str) -> Self {
+    /// Starts Traefik with an hourly poll, so that it follows a change only if blocking queries work.
+    fn start(fixture: &Fixture, provider: &str, address: &str) -> Self {
         let port = free_port();
-        let log = File::create(site.cluster.dir().join("traefik.log")).unwrap();
+        let log = File::create(fixture.cluster.dir().join("traefik.log")).unwrap();
         let mut command = Command::new(traefik());
-        command.env_clear().current_dir(site.cluster.dir()).stdout(log);
+        command.env_clear().current_dir(fixture.cluster.dir()).stdout(log);
         command.args(["--global.checknewversion=false", "--global.sendanonymoususage=false"]);
         command.arg(format!("--entrypoints.web.address=127.0.0.1:{port}"));
         command.arg("--providers.providersthrottleduration=100ms");
@@ -59,15 +60,15 @@ impl Traefik {
         Self { port, agent, _process: Process::spawn(&mut command) }
     }
 
-    /// Waits until some requests in a row all succeed, and reach just these copies.
+    /// Waits until several consecutive requests all succeed, and reach exactly these backends.
     #[track_caller]
-    fn wait_for(&self, copies: [&str; 2]) {
+    fn wait_for(&self, backends: [&str; 2]) {
         let fetch = |_| {
             self.agent.get(format!("http://127.0.0.1:{}/", self.port)).call().ok()?.body_mut().read_to_string().ok()
         };
-        until(&format!("Traefik to route to {copies:?}"), || {
+        until(&format!("Traefik to route to {backends:?}"), || {
             let reached: BTreeSet<_> = (0..8).map(fetch).collect::<Option<_>>()?;
-            reached.iter().map(|it| it.trim()).eq(copies).then_some(())
+            reached.iter().map(|body| body.trim()).eq(backends).then_some(())
         });
     }
 
@@ -82,40 +83,44 @@ impl Traefik {
 
 #[test]
 fn traefik_follows_a_rolling_update_through_its_nomad_provider() {
-    let site = start();
-    Traefik::start(&site, "nomad", site.api.url()).follows_a_rolling_update(&site.api, "nomad");
+    let fixture = start();
+    Traefik::start(&fixture, "nomad", fixture.api.url()).follows_a_rolling_update(&fixture.api, "nomad");
 }
 
 #[test]
 fn traefik_follows_a_rolling_update_through_its_consul_provider() {
-    let site = start();
-    let proxy = Traefik::start(&site, "consulcatalog", &format!("127.0.0.1:{}", site.consul));
-    proxy.follows_a_rolling_update(&site.api, "consul");
+    let fixture = start();
+    let proxy = Traefik::start(&fixture, "consulcatalog", &format!("127.0.0.1:{}", fixture.consul));
+    proxy.follows_a_rolling_update(&fixture.api, "consul");
 }
 
 #[test]
-fn dig_resolves_a_service_also_while_nats_is_away() {
-    let mut site = start();
-    site.api.run(&web("v1", "consul"));
-    let ports =
-        |said: String| said.lines().filter_map(|it| it.split(' ').nth(2)?.parse().ok()).collect::<BTreeSet<u64>>();
+fn dig_resolves_a_service_even_while_nats_is_down() {
+    let mut fixture = start();
+    fixture.api.run(&web("v1", "consul"));
+    let ports = |printed: String| {
+        printed.lines().filter_map(|line| line.split(' ').nth(2)?.parse().ok()).collect::<BTreeSet<u64>>()
+    };
     let resolve = |dns| ports(dig(dns, "web.service.consul SRV +short"));
-    let resolved = until("both copies to pass", || Some(resolve(site.dns)).filter(|ports| ports.len() == 2));
-    assert_eq!(resolved, site.api.list("service/web").iter().filter_map(|it| it["Port"].as_u64()).collect());
-    let shown = site.api.orchctl(&["service", "info", "web"]).ok();
+    let resolved = until("both copies to pass", || Some(resolve(fixture.dns)).filter(|ports| ports.len() == 2));
+    assert_eq!(
+        resolved,
+        fixture.api.list("service/web").iter().filter_map(|instance| instance["Port"].as_u64()).collect()
+    );
+    let shown = fixture.api.orchctl(&["service", "info", "web"]).ok();
     assert!(resolved.iter().all(|port| shown.contains(&format!("127.0.0.1:{port}"))), "{shown}");
-    assert!(site.api.orchctl(&["service", "list"]).ok().contains("traefik.enable=true"));
+    assert!(fixture.api.orchctl(&["service", "list"]).ok().contains("traefik.enable=true"));
 
-    site.cluster.nats().kill(0);
-    assert_eq!(resolve(site.dns), resolved);
-    assert_eq!(dig(site.dns, "web.service.consul +short"), "127.0.0.1\n");
+    fixture.cluster.nats().kill(0);
+    assert_eq!(resolve(fixture.dns), resolved);
+    assert_eq!(dig(fixture.dns, "web.service.consul +short"), "127.0.0.1\n");
 }
 
 #[test]
-fn a_task_that_is_told_to_stop_finds_itself_unlisted() {
-    let Site { cluster, api, .. } = start();
-    let look = format!("echo $(busybox wget -Y off -qO- {}/v1/service/self) >> $MARKERS/seen", api.url());
-    let script = format!("trap '{look}; exit' INT; echo >> $MARKERS/up; while :; do sleep 0.1; done");
+fn a_service_is_deregistered_before_its_task_is_signalled() {
+    let Fixture { cluster, api, .. } = start();
+    let record_listing = format!("echo $(busybox wget -Y off -qO- {}/v1/service/self) >> $MARKERS/seen", api.url());
+    let script = format!("trap '{record_listing}; exit' INT; echo >> $MARKERS/up; while :; do sleep 0.1; done");
     api.run(&Job::service("web", &script).kill_timeout_secs(60).set_in_tasks("Services", json!([{"Name": "self"}])));
     cluster.wait_for_marker("up", 1);
     api.wait_for("service/self", |instances| instances[0].is_object());
@@ -125,7 +130,7 @@ fn a_task_that_is_told_to_stop_finds_itself_unlisted() {
 
 #[test]
 fn orchctl_and_nomad_share_variables_and_services_across_a_compaction() {
-    let Site { mut cluster, api, .. } = start();
+    let Fixture { mut cluster, api, .. } = start();
     let file = cluster.dir().join("value");
     std::fs::write(&file, "two\nlines\n").unwrap();
     api.orchctl(&["var", "put", "app/db", "user=a=b", &format!("key=@{}", file.display()), "at=\\@home"]).ok();
@@ -159,7 +164,7 @@ fn orchctl_and_nomad_share_variables_and_services_across_a_compaction() {
 
 #[test]
 fn only_the_consul_providers_services_are_seen_from_other_namespaces() {
-    let Site { cluster, api, consul, dns } = start();
+    let Fixture { cluster, api, consul, dns } = start();
     api.put("namespace", &json!({"Name": "staging"}));
     for (namespace, host) in [("default", 1), ("staging", 2)] {
         let service =
@@ -182,7 +187,10 @@ fn only_the_consul_providers_services_are_seen_from_other_namespaces() {
         let resolved = dig(dns, &format!("{name}.consul +short"));
         assert_eq!(resolved.lines().map(String::from).collect::<BTreeSet<_>>(), expected, "{name}");
         let listed = consul.list(&format!("catalog/service/{query}"));
-        assert_eq!(listed.iter().map(|it| text(&it["ServiceAddress"]).into()).collect::<BTreeSet<String>>(), expected);
+        assert_eq!(
+            listed.iter().map(|instance| text(&instance["ServiceAddress"]).into()).collect::<BTreeSet<String>>(),
+            expected
+        );
     }
 
     let counts = r#"{{ len (service "cache") }} {{ len (nomadService "cache") }} {{ len services }} {{ len nomadServices }}
@@ -197,13 +205,13 @@ fn only_the_consul_providers_services_are_seen_from_other_namespaces() {
 }
 
 #[test]
-fn no_listener_goes_beyond_loopback_unasked() {
+fn no_listener_binds_a_public_address_without_an_opt_in() {
     let dir = tempfile::tempdir().unwrap();
-    let own = format!("--http=127.0.0.1:{}", free_port());
-    // No host has this address, so it could not be listened on even if it were allowed.
+    let loopback_http = format!("--http=127.0.0.1:{}", free_port());
+    // No host has this documentation address, so binding would fail even if orchd allowed it.
     for (args, advice) in [
-        (["api", &own, "--dns=192.0.2.1:1"], "add --acl"),
-        (["api", &own, "--consul-http=192.0.2.1:1"], "add --acl"),
+        (["api", &loopback_http, "--dns=192.0.2.1:1"], "add --acl"),
+        (["api", &loopback_http, "--consul-http=192.0.2.1:1"], "add --acl"),
         (["gc", "--name=gc", "--http=192.0.2.1:1"], "add --public-metrics"),
         (["scheduler", "--name=scheduler", "--http=192.0.2.1:1"], "add --public-metrics"),
         (["node", "--name=node", "--http=192.0.2.1:1"], "add --public-metrics"),

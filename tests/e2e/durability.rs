@@ -1,4 +1,4 @@
-//! What orch asks of NATS before it trusts it with the log, and the configurations that it ships for that.
+//! The settings that orch requires of NATS before it stores the log there, and the NATS configurations that it ships.
 
 use std::fs;
 use std::path::Path;
@@ -10,10 +10,10 @@ use serde_json::json;
 
 use crate::damage::assert_shown_everywhere;
 
-/// How far `orchd secrets` puts a route port above its client port.
+/// The offset that `orchd secrets` adds to a server's client port to get its route port.
 pub const ROUTE_OFFSET: u16 = 2000;
 
-/// As `nats-server -js` runs: it does not sync, and cannot be asked.
+/// Returns a server configured like `nats-server -js`: it does not fsync every write, and does not expose its settings.
 fn stock_nats() -> Nats {
     let mut nats = Nats::stopped(1);
     nats.remove_sync(0);
@@ -21,14 +21,14 @@ fn stock_nats() -> Nats {
     nats
 }
 
-/// What a server that refuses to start says.
+/// Starts a server that must refuse to run, and returns its output.
 pub fn refusal(cluster: &mut Cluster, name: &str, flags: &[&str]) -> String {
     let service = cluster.add(Role::Server, name, flags).start();
     assert_eq!(service.wait_for_exit().code(), Some(1));
     service.log()
 }
 
-pub fn wait_until_well(api: &Api) {
+pub fn wait_until_healthy(api: &Api) {
     api.wait_for("agent/health", |health| health["server"] == json!({"ok": true, "message": "ok"}));
 }
 
@@ -38,33 +38,33 @@ pub fn run_nats(config: &Path) -> Process {
 }
 
 #[test]
-fn a_stock_nats_gets_no_log_unless_the_operator_vouches() {
+fn no_log_is_created_on_a_default_nats_without_trust_nats_sync() {
     let mut nats = stock_nats();
     let monitor = format!("--nats-monitor={}", nats.add_monitoring(0));
     let mut cluster = Cluster::on(nats.started());
-    let said = refusal(&mut cluster, "unchecked", &[]);
+    let printed = refusal(&mut cluster, "unchecked", &[]);
     for line in ["sync_interval: always", "accounts {", "--nats-monitor", "--trust-nats-sync"] {
-        assert!(said.contains(line), "{said}");
+        assert!(printed.contains(line), "{printed}");
     }
     assert!(refusal(&mut cluster, "checked", &[&monitor]).contains("NATS server n0 acknowledges writes before"));
     assert_eq!(cluster.nats().store(0).blocks("ORCH").len(), 0);
 
     let api = cluster.add(Role::Server, "server", &["--trust-nats-sync"]).start().api();
-    wait_until_well(&api);
+    wait_until_healthy(&api);
     let backup = cluster.dir().join("backup").display().to_string();
     api.orchctl(&["log", "backup", &backup]).ok();
 
-    // The log that is there opens without the flag, and that shows.
+    // An existing log opens without the flag, and `status` warns that the settings cannot be checked.
     cluster.service("server").flags.pop();
     cluster.service("server").restart();
     api.run(&Job::service("web", FOREVER));
     assert!(api.orchctl(&["status"]).stderr.contains("orch cannot check that NATS server n0 syncs every write"));
 
     let other = stock_nats().started();
-    let restore = |vouches| {
+    let restore = |trusts_sync| {
         let mut command = orchctl();
         Output::of(
-            command.args(["log", "restore", &backup, "--nats", &other.url()]).env("ORCH_TRUST_NATS_SYNC", vouches),
+            command.args(["log", "restore", &backup, "--nats", &other.url()]).env("ORCH_TRUST_NATS_SYNC", trusts_sync),
         )
     };
     assert!(restore("false").stderr.contains("no log was made"));
@@ -77,8 +77,8 @@ fn a_cluster_is_checked_through_each_servers_monitor_and_gets_three_replicas() {
     nats.remove_system_account();
     let monitors = [0, 1, 2].map(|server| nats.add_monitoring(server));
     let mut cluster = Cluster::on(nats.started());
-    let said = refusal(&mut cluster, "half", &[&format!("--nats-monitor={}", monitors[0])]);
-    assert!(said.contains("give orch every server's address"), "{said}");
+    let printed = refusal(&mut cluster, "half", &[&format!("--nats-monitor={}", monitors[0])]);
+    assert!(printed.contains("give orch every server's address"), "{printed}");
 
     let api = cluster.add(Role::Server, "server", &[&format!("--nats-monitor={}", monitors.join(","))]).start().api();
     api.run(&Job::service("web", FOREVER));
@@ -86,18 +86,19 @@ fn a_cluster_is_checked_through_each_servers_monitor_and_gets_three_replicas() {
     for stream in ["ORCH", "OBJ_orch-archive"] {
         assert_eq!(cluster.nats().stream_info(stream)["config"]["num_replicas"], 3);
     }
-    wait_until_well(&api);
+    wait_until_healthy(&api);
 
     cluster.nats().remove_sync(2);
     cluster.nats().restart(2);
-    let says_so = |reply: &orch_tests::cluster::Reply| reply.status == 503 && reply.body.contains("NATS server n2 ack");
-    until("health to fail", || Some(api.call("GET", "agent/health", "")).filter(says_so));
+    let names_the_server =
+        |reply: &orch_tests::cluster::Reply| reply.status == 503 && reply.body.contains("NATS server n2 ack");
+    until("health to fail", || Some(api.call("GET", "agent/health", "")).filter(names_the_server));
     assert_shown_everywhere(&api, "not_syncing", "NATS server n2 ack");
     let job = json!({"Job": *Job::service("late", FOREVER)}).to_string();
     until("a write to be refused", || {
         let reply = api.call("PUT", "jobs", &job);
         assert_ne!(reply.status, 200);
-        says_so(&reply).then_some(())
+        names_the_server(&reply).then_some(())
     });
 }
 
@@ -120,7 +121,7 @@ fn a_nats_with_accounts_of_its_own_is_checked_through_an_import() {
     nats.start(0);
     let address = format!("--nats={}", nats.url().replace("://", "://orch:secret@"));
     let mut cluster = Cluster::without_nats();
-    wait_until_well(&cluster.add(Role::Server, "server", &[&address]).start().api());
+    wait_until_healthy(&cluster.add(Role::Server, "server", &[&address]).start().api());
 }
 
 #[test]
@@ -132,7 +133,7 @@ fn status_shows_a_log_with_one_replica_until_its_advice_is_followed() {
     cluster.service("server").flags.pop();
     cluster.service("server").flags.push("--replicas=3".into());
     cluster.service("server").restart();
-    wait_until_well(&api);
+    wait_until_healthy(&api);
     assert_eq!(cluster.nats().stream_info("ORCH")["config"]["num_replicas"], 3);
 }
 
@@ -141,10 +142,10 @@ fn no_write_fails_while_the_leader_leaves_in_lame_duck_mode() {
     let mut nats = Nats::stopped(3);
     nats.configure("lame_duck_grace_period: \"2s\"\nlame_duck_duration: \"30s\"");
     let mut cluster = Cluster::on(nats.started());
-    // The service is told of one server, so that it is that server's client.
+    // The service is given only one server's address, so that it connects to that server.
     let address = format!("--nats={}", cluster.nats().url_of(0));
     let api = cluster.add(Role::Server, "server", &[&address]).start().api();
-    wait_until_well(&api);
+    wait_until_healthy(&api);
     cluster.nats().make_leader("ORCH", 0);
     let variable = json!({"Items": {"key": "value"}});
     api.put("var/first", &variable);
@@ -185,8 +186,8 @@ fn the_configurations_from_orchd_secrets_run_a_job_on_one_server_and_on_three() 
         }
         cluster.api().run(&Job::service("web", FOREVER));
         cluster.wait_for_tasks("web", 1);
-        // Too few replicas, or servers that cannot be checked, would be in the message.
-        wait_until_well(&cluster.api());
+        // The health message would mention too few replicas, or servers that cannot be checked.
+        wait_until_healthy(&cluster.api());
     }
 }
 
@@ -222,6 +223,6 @@ fn a_full_store_fails_health_and_serves_reads() {
 
     cluster.nats().replace_in_config(0, "1MB", "8MB");
     cluster.nats().restart(0);
-    wait_until_well(&api);
+    wait_until_healthy(&api);
     api.run(&Job::service("later", FOREVER));
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::deployment::deploy;
 use crate::drivers::cannot_test;
 
-/// Make it after the cluster, so that it is gone when the cluster removes its directories.
+/// A small tmpfs. Create it after the cluster, so that it is unmounted before the cluster removes its directories.
 struct Volume(PathBuf);
 
 impl Volume {
@@ -27,13 +27,13 @@ impl Volume {
     }
 
     fn fill(&self) {
-        let mut ballast = File::options().create(true).append(true).open(self.0.join("ballast")).expect("a file");
-        let error = io::copy(&mut io::repeat(0), &mut ballast).expect_err("the volume has an end");
+        let mut filler = File::options().create(true).append(true).open(self.0.join("filler")).expect("a file");
+        let error = io::copy(&mut io::repeat(0), &mut filler).expect_err("the volume has an end");
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
     }
 
-    fn make_room(&self) {
-        fs::remove_file(self.0.join("ballast")).expect("it was filled");
+    fn free_space(&self) {
+        fs::remove_file(self.0.join("filler")).expect("it was filled");
     }
 }
 
@@ -43,13 +43,13 @@ impl Drop for Volume {
     }
 }
 
-/// A job that no node takes, and that needs some pages of the disk.
+/// Returns a job that no node can run, and whose record takes several disk pages.
 fn bulky(id: &str) -> Job {
     let noise: String = (0..1_000_u64).map(|n| format!("{:x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15))).collect();
     Job::service(id, &noise).set("Datacenters", ["nowhere"])
 }
 
-/// Submits jobs until one is refused. Gives those that were acknowledged, and the refusal.
+/// Submits jobs until one is refused. Returns the ids of those that were acknowledged, and the error message.
 fn submit_until_refused(api: &Api) -> (Vec<String>, String) {
     let mut saved = Vec::new();
     let refusal = until("a refusal", || {
@@ -72,7 +72,7 @@ fn assert_logged(api: &Api, jobs: &[String]) {
 }
 
 #[test]
-fn nats_comes_back_when_there_is_room() {
+fn nats_recovers_when_disk_space_is_freed() {
     let mut cluster = Cluster::before_nats();
     let store = cluster.nats().store_dir(0);
     let Some(volume) = Volume::at(&store) else { return };
@@ -94,8 +94,8 @@ fn nats_comes_back_when_there_is_room() {
     let (mut saved, refusal) = submit_until_refused(&api);
     assert!(refusal.contains("saved") && refusal.contains("disk"), "{refusal}");
 
-    volume.make_room();
-    // What the container's restart policy does, or systemd.
+    volume.free_space();
+    // The test restarts the server, as systemd or a container's restart policy would.
     until("run-nats to end the server", || nats.exit_status());
     let _nats = Process::spawn(&mut command);
     api.run(&Job::service("later", FOREVER));
@@ -103,11 +103,13 @@ fn nats_comes_back_when_there_is_room() {
     saved.push("web".into());
     assert_logged(&api, &saved);
     assert_eq!(cluster.tasks("web"), tasks);
-    cluster.services().for_each(|service| service.assert_has_not_exited());
+    for service in cluster.services() {
+        service.assert_has_not_exited();
+    }
 }
 
 #[test]
-fn the_embedded_log_takes_writes_again_when_there_is_room() {
+fn the_embedded_log_accepts_writes_again_when_disk_space_is_freed() {
     let mut cluster = Cluster::without_nats();
     let Some(volume) = Volume::at(&cluster.dir().join("dev/log")) else { return };
     let api = cluster.add(Role::Dev, "dev", &[]).start().api();
@@ -115,14 +117,14 @@ fn the_embedded_log_takes_writes_again_when_there_is_room() {
     let mut saved = Vec::new();
     for job in ["first", "second"] {
         volume.fill();
-        let (more, refusal) = submit_until_refused(&api);
+        let (extra, refusal) = submit_until_refused(&api);
         assert!(refusal.contains("storage is full"), "{refusal}");
         assert!(api.try_get("jobs").is_some());
 
-        volume.make_room();
+        volume.free_space();
         api.run(&Job::service(job, FOREVER));
         api.wait_for_allocs(job, "running", 1);
-        saved.extend(more.into_iter().chain([job.into()]));
+        saved.extend(extra.into_iter().chain([job.into()]));
     }
     cluster.service("dev").restart().api().wait_for("agent/health", |_| true);
     assert_logged(&api, &saved);
@@ -143,13 +145,13 @@ fn a_control_service_works_on_a_full_disk() {
     api.run(&Job::service("web", FOREVER));
     cluster.wait_for_tasks("web", 1);
 
-    volume.make_room();
+    volume.free_space();
     cluster.service("server").restart();
     assert_eq!(api.list("jobs").len(), 2);
 }
 
 #[test]
-fn a_full_node_is_passed_over_and_still_stops_its_tasks() {
+fn a_node_with_a_full_disk_gets_no_allocs_and_still_stops_its_tasks() {
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
     let Some(volume) = Volume::at(&cluster.dir().join("n1")) else { return };
     cluster.add(Role::Node, "n1", &[]).start();
@@ -173,9 +175,10 @@ fn a_full_node_is_passed_over_and_still_stops_its_tasks() {
     cluster.wait_for_tasks("stopped", 0);
     api.wait_for_allocs("stopped", "complete", 1);
 
-    volume.make_room();
+    volume.free_space();
     cluster.wait_for_tasks("later", 1);
     assert_eq!(cluster.tasks("kept"), kept);
-    // The fixture learns the node's id from the volume, to remove its cgroups.
+    // The node is killed while its volume is mounted, because the fixture reads the node id there to remove its
+    // cgroups.
     cluster.service("n1").kill();
 }

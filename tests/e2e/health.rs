@@ -1,4 +1,4 @@
-//! What a node does for a running alloc: checks, restarts, signals, time limits, task order and lasting files.
+//! What a node does for a running alloc: checks, restarts, signals, time limits, task order and sticky disks.
 
 use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, example, task, text};
@@ -15,8 +15,9 @@ fn run_example(api: &Api, name: &str, status: &str) -> String {
 }
 
 fn wait_for_checks(api: &Api, alloc: &str, status: &str) -> Value {
-    let all_have =
-        |checks: &serde_json::Map<_, Value>| !checks.is_empty() && checks.values().all(|it| it["Status"] == status);
+    let all_have = |checks: &serde_json::Map<_, Value>| {
+        !checks.is_empty() && checks.values().all(|check| check["Status"] == status)
+    };
     api.wait_for(&format!("client/allocation/{alloc}/checks"), |checks| checks.as_object().is_some_and(all_have))
 }
 
@@ -156,11 +157,12 @@ fn the_examples_keep_their_order_and_their_time_limit() {
 }
 
 #[test]
-fn files_and_logs_follow_an_alloc_s_replacements_here_and_to_another_node() {
+fn files_and_logs_move_to_a_replacement_on_the_same_node_and_on_another() {
     let cluster = Cluster::with_nodes(2);
     let api = cluster.api();
     let mut alloc = run_example(&api, "sticky", "running");
-    let (mut list, mut logs) = (Vec::new(), String::new());
+    let mut list = Vec::new();
+    let mut logs = String::new();
     for moves in [false, true, false] {
         list.push(alloc[..8].to_owned());
         logs += &format!("{}\n", list.join(" "));
@@ -171,16 +173,16 @@ fn files_and_logs_follow_an_alloc_s_replacements_here_and_to_another_node() {
             api.orchctl(&["node", "eligibility", "--disable", text(&node)]).ok();
         }
         api.put(&format!("allocation/{alloc}/stop"), &json!({}));
-        let is_heir = |it: &Value| it["ID"] != *alloc && it["ClientStatus"] == "running";
-        let heir = until("the replacement", || api.allocs("sticky").into_iter().find(is_heir));
-        assert_eq!(heir["NodeID"] != node, moves);
+        let is_replacement = |other: &Value| other["ID"] != *alloc && other["ClientStatus"] == "running";
+        let replacement = until("the replacement", || api.allocs("sticky").into_iter().find(is_replacement));
+        assert_eq!(replacement["NodeID"] != node, moves);
         wait_for_logs(&api, &alloc, &logs);
-        alloc = text(&heir["ID"]).to_owned();
+        alloc = text(&replacement["ID"]).to_owned();
     }
 }
 
 #[test]
-fn metadata_that_is_set_by_request_places_work_and_outlasts_the_agent() {
+fn dynamic_node_metadata_is_used_for_placement_and_survives_an_agent_restart() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     let constraint = json!([{ "LTarget": "${meta.rack}", "Operand": "is_set" }]);
@@ -212,7 +214,7 @@ fn a_restart_of_all_tasks_runs_the_hooks_again() {
         let alloc = api.wait_for_allocs("web", "running", 1)[0]["ID"].take();
         until("main to read as running", || (tasks_of(&api, text(&alloc))["main"]["State"] == "running").then_some(()));
         set_word(word);
-        // The report of the last round's start can be the one that was seen.
+        // The `running` state that was seen above may be from before the previous restart, so the request is retried.
         until("the restart", || {
             (restart(&api, &["alloc", "restart", "-all-tasks", text(&alloc)]).code == Some(0)).then_some(())
         });
@@ -235,9 +237,10 @@ fn nomads_job_restart_takes_one_alloc_at_a_time() {
 }
 
 #[test]
-fn a_service_and_its_check_name_the_variables_of_templates_across_agents() {
+fn a_service_and_its_check_interpolate_template_variables_after_an_agent_restart() {
     let mut cluster = Cluster::with_nodes(1);
-    let (api, server) = (cluster.api(), Server::start(&site(&cluster, "echo ok > well"), None));
+    let api = cluster.api();
+    let server = Server::start(&site(&cluster, "echo ok > well"), None);
     let (address, port) = server.url.trim_start_matches("http://").split_once(':').unwrap();
     let variables = format!("ADDRESS={address}\nPAGE=well");
     let check =

@@ -1,4 +1,4 @@
-//! History outlives collection, compaction and restarts, and state that has gone wrong is mended from it.
+//! History survives collection, compaction and restarts, and incorrect state is rebuilt from it.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -21,14 +21,14 @@ fn json_lines(text: &str) -> Vec<Value> {
     text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(|line| line.parse().unwrap()).collect()
 }
 
-/// The lines of Nomad's event stream, heartbeats too.
+/// Subscribes to Nomad's event stream, and returns its lines, including heartbeats.
 fn subscribe(api: &Api, query: &str) -> impl Iterator<Item = Value> + use<> {
     let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(TIMEOUT)).build().new_agent();
     let body = agent.get(format!("{}/v1/event/stream?{query}", api.url())).call().unwrap().into_body();
     BufReader::new(body.into_reader()).lines().map(|line| line.unwrap().parse().unwrap())
 }
 
-/// `orchctl events tail`, left running, and a way to read what it has printed.
+/// Starts `orchctl events tail`. Returns the process, and a function that reads the events that it has printed so far.
 fn follow(cluster: &Cluster, args: &[&str]) -> (Process, impl Fn() -> Vec<Value> + use<>) {
     let path = cluster.dir().join("tail");
     let mut command = cluster.api().orchctl_command();
@@ -50,8 +50,12 @@ fn a_collected_job_can_be_read_after_every_service_has_lost_its_data() {
         api.list("jobs").is_empty().then_some(())
     });
     assert!(api.get("orch/log")["Hot"]["FirstIndex"].as_u64() > running.parse().ok());
-    cluster.services().for_each(|service| _ = service.kill().delete_data());
-    cluster.services().for_each(|service| _ = service.start());
+    for service in cluster.services() {
+        service.kill().delete_data();
+    }
+    for service in cluster.services() {
+        service.start();
+    }
     cluster.wait_until_ready();
 
     let then = api.orchctl(&["alloc", "status", &alloc[..8], "--at", &running, "--json"]);
@@ -60,15 +64,19 @@ fn a_collected_job_can_be_read_after_every_service_has_lost_its_data() {
     assert!(api.orchctl(&["job", "status", "--at", "1h ago"]).stderr.contains("As of index 0"));
 
     for id in ["web", &alloc[..8]] {
-        let story = api.orchctl(&["why", id]).ok();
-        let told = |who: &str, what: &str| story.lines().any(|line| line.contains(who) && line.contains(what));
-        assert!(told("user:alice", "was registered") && told("user:bob", "job web was stopped"), "{story}");
-        assert!(story.contains("on node n1") && story.contains("is collected"), "{story}");
+        let explanation = api.orchctl(&["why", id]).ok();
+        let mentions =
+            |who: &str, what: &str| explanation.lines().any(|line| line.contains(who) && line.contains(what));
+        assert!(
+            mentions("user:alice", "was registered") && mentions("user:bob", "job web was stopped"),
+            "{explanation}"
+        );
+        assert!(explanation.contains("on node n1") && explanation.contains("is collected"), "{explanation}");
     }
 
-    let life =
+    let job_events =
         json_lines(&api.orchctl(&["events", "tail", "--from", "0", "--job", "web", "--no-follow", "--json"]).ok());
-    let mut kinds = life.iter().map(|event| text(&event["type"]));
+    let mut kinds = job_events.iter().map(|event| text(&event["type"]));
     for kind in ["JobRegistered", "AllocPlaced", "JobDeregistered", "AllocStopOrdered", "AllocEnded", "JobCollected"] {
         assert!(kinds.any(|next| next == kind), "{kind} is missing or out of order");
     }
@@ -129,7 +137,7 @@ fn a_reader_resumes_across_a_restart_and_gc_with_nothing_lost() {
 }
 
 #[test]
-fn what_the_retention_has_dropped_is_an_explicit_gap() {
+fn reading_history_older_than_the_retention_is_an_explicit_error() {
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &["--archive-retention=1s"]).ready();
     let api = cluster.api();
     let old = api.with_header("X-Orch-User", "alice").run(&Job::service("web", FOREVER))["Index"].as_u64().unwrap();
@@ -150,9 +158,9 @@ fn what_the_retention_has_dropped_is_an_explicit_gap() {
     assert!(api.orchctl(&["why", "web"]).ok().contains("user:alice"));
 }
 
-/// Stops a service, and leaves in its store what a faulty fold would have: a node with no memory. `store` picks the
-/// projection, and so the versions, that it is saved as.
-fn plant_a_fault<P: Projection>(service: &mut Service, store_as: fn(View) -> P) {
+/// Stops a service, and stores the kind of error that a faulty fold would leave: a node with no memory. `store_as`
+/// chooses the projection type, and with it the fold versions, that the state is saved under.
+fn corrupt_stored_state<P: Projection>(service: &mut Service, store_as: fn(View) -> P) {
     service.end_with(Signal::TERM);
     let (mut store, resumed) = Store::open::<View>(&service.data_dir().join("state/view")).unwrap();
     let Resumed { position, mut state } = resumed.unwrap();
@@ -164,7 +172,7 @@ fn plant_a_fault<P: Projection>(service: &mut Service, store_as: fn(View) -> P) 
 }
 
 #[test]
-fn verify_finds_what_a_faulty_fold_left_and_rebuild_mends_it_while_work_goes_on() {
+fn verify_finds_corrupt_state_and_rebuild_repairs_it_without_downtime() {
     let cluster = Cluster::on_nats(1).with(Role::Api, "api", &[]).with(Role::Scheduler, "scheduler", &[]);
     let mut cluster = cluster.with(Role::Gc, "gc", &[]).with(Role::Node, "n1", &[]).ready();
     let api = cluster.api();
@@ -173,16 +181,16 @@ fn verify_finds_what_a_faulty_fold_left_and_rebuild_mends_it_while_work_goes_on(
     let steady = cluster.wait_for_tasks("steady", 1);
     api.collect_garbage();
 
-    plant_a_fault(cluster.service("scheduler"), |view| view);
+    corrupt_stored_state(cluster.service("scheduler"), |view| view);
     cluster.service("scheduler").start();
     api.run(&Job::service("starved", FOREVER));
     until("the fault to show", || api.orchctl(&["why", "starved"]).ok().find("passed over node n1"));
 
-    // On a busy machine a process can be too late for one round of answers.
+    // On a busy machine a process can reply too late, so the command is repeated until all three have replied.
     let in_all_three = |args: &[&str]| {
         let names = |output: &Output| ["api ", "scheduler ", "gc "].iter().all(|name| output.stdout.contains(name));
         until("every process to answer", || {
-            Some(api.orchctl(args)).filter(|it| names(it) && !it.stdout.contains("busy"))
+            Some(api.orchctl(args)).filter(|output| names(output) && !output.stdout.contains("busy"))
         })
     };
     assert_eq!(in_all_three(&["projection", "list"]).ok().lines().count(), 1 + 3 * View::FOLDS.len());
@@ -201,7 +209,7 @@ fn verify_finds_what_a_faulty_fold_left_and_rebuild_mends_it_while_work_goes_on(
             assert!(next >= std::mem::replace(&mut index, next));
         }
     });
-    // No record tells the scheduler that there is room now: the swap alone has to.
+    // No record tells the scheduler that the node has capacity now, so swapping in the rebuilt state must wake it.
     api.wait_for_allocs("starved", "running", 1);
     assert_eq!(cluster.tasks("steady"), steady);
 
@@ -210,11 +218,11 @@ fn verify_finds_what_a_faulty_fold_left_and_rebuild_mends_it_while_work_goes_on(
     in_all_three(&["projection", "verify"]).ok();
 }
 
-/// The view, as a release with an earlier fold stored it.
+/// The view as an earlier release would store it, with an older fold version.
 #[derive(Default)]
-struct Earlier(View);
+struct OlderView(View);
 
-impl Projection for Earlier {
+impl Projection for OlderView {
     const FOLDS: &'static [Fold] = &[Fold { name: "cluster", version: 0 }];
 
     fn apply(&mut self, entry: &Entry) {
@@ -247,8 +255,8 @@ fn a_new_version_of_a_fold_rebuilds_by_itself_and_trusts_no_base() {
     let running = api.wait_for_allocs("web", "running", 1);
     api.collect_garbage();
 
-    plant_a_fault(cluster.service("server"), Earlier);
-    // A service that tried to use one could not start.
+    corrupt_stored_state(cluster.service("server"), OlderView);
+    // The bases are removed, so a service that tried to load one would fail to start.
     assert!(remove_bases(&archive) > 0);
     cluster.service("server").start().wait_for_log("has a new version");
 

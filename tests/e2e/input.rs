@@ -1,10 +1,10 @@
-//! Odd and bad input, from the command line down to the process.
+//! Unusual and invalid input, from the command line down to the task's process.
 
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job};
 use serde_json::json;
 
 #[test]
-fn a_job_id_is_only_text() {
+fn special_characters_in_a_job_id_have_no_meaning() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     let ids =
@@ -27,7 +27,7 @@ fn a_job_id_is_only_text() {
 }
 
 #[test]
-fn a_bad_request_is_told_why_and_appends_nothing() {
+fn a_bad_request_gets_a_reason_and_appends_nothing() {
     let cluster = Cluster::with_nodes(0);
     let api = cluster.api();
     let body = |job: Job| json!({ "Job": *job }).to_string();

@@ -1,4 +1,4 @@
-//! Network namespaces for tests. What a thread starts while it is in one is in it too.
+//! Network namespaces for tests. A process inherits the namespace of the thread that starts it.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -13,34 +13,35 @@ use crate::drivers::cannot_test;
 
 const OWN_NAMESPACE: &str = "/proc/thread-self/ns/net";
 
-/// The calling thread is in a namespace that has only its loopback, until this is dropped.
+/// Keeps the calling thread in a network namespace that has only a loopback interface, until this value is dropped.
 pub struct Isolation {
-    home: File,
+    original: File,
 }
 
 impl Isolation {
     pub fn enter() -> Option<Self> {
         let probe = Command::new("unshare").args(["--net", "sh", "-ec", "ip link; iptables-save"]).output();
-        if !probe.is_ok_and(|it| it.status.success()) {
+        if !probe.is_ok_and(|output| output.status.success()) {
             cannot_test("it needs root, iproute2 and iptables");
             return None;
         }
-        let ((namespace, _holder), home) = (new_namespace(), File::open(OWN_NAMESPACE).expect("Linux has it"));
+        let (namespace, _holder) = new_namespace();
+        let original = File::open(OWN_NAMESPACE).expect("Linux has it");
         enter(&namespace);
         let name = format!("net:[{}]\n", namespace.metadata().expect("it is open").ino());
         assert_eq!(sh("readlink /proc/self/ns/net"), name, "the test's programs would change this machine's network");
         sh("ip link set lo up");
-        Some(Self { home })
+        Some(Self { original })
     }
 }
 
 impl Drop for Isolation {
     fn drop(&mut self) {
-        enter(&self.home);
+        enter(&self.original);
     }
 }
 
-/// Also gives a process that is in it, by whose id `ip` can name it.
+/// Creates a network namespace. Also returns a process in it, because `ip` can name a namespace by a pid.
 pub fn new_namespace() -> (File, Process) {
     let holder = Process::spawn(Command::new("unshare").args(["--net", "sleep", "600"]));
     let path = format!("/proc/{}/ns/net", holder.id());

@@ -1,4 +1,4 @@
-//! Kept data is kept, and work runs again only as its policy allows.
+//! Sticky and migrated disks keep their data, and work runs again only as its policy allows.
 
 use std::fs;
 use std::path::Path;
@@ -9,15 +9,16 @@ use serde_json::{Value, json};
 
 const SECOND: u64 = 1_000_000_000;
 
-/// Adds its alloc to a list on its disk, and shows how long that is and how large the file `bulk` is.
-const REMEMBER: &str = r#"cd "$NOMAD_ALLOC_DIR/data"; echo "$NOMAD_ALLOC_ID" >> list; touch bulk
+/// A script that appends its alloc id to a list on its ephemeral disk. It then writes the length of the list and the
+/// size of the file `bulk` to the job's marker.
+const RECORD_ALLOC: &str = r#"cd "$NOMAD_ALLOC_DIR/data"; echo "$NOMAD_ALLOC_ID" >> list; touch bulk
     echo "$(wc -l < list) $(wc -c < bulk)" >> "$MARKERS/$NOMAD_JOB_ID"; exec sleep 600"#;
 
 fn stateful(id: &str, policy: &str) -> Job {
-    Job::service(id, REMEMBER).set_in_groups("EphemeralDisk", json!({"SizeMB": 10, policy: true}))
+    Job::service(id, RECORD_ALLOC).set_in_groups("EphemeralDisk", json!({"SizeMB": 10, policy: true}))
 }
 
-/// Only `n1` runs at first, so that is where the first allocs go.
+/// Starts a cluster whose only node is `n1`, so that the first allocs are placed there.
 fn one_node(server: &[&str], node: &[&str]) -> Cluster {
     Cluster::on_nats(1).with(Role::Server, "server", server).with(Role::Node, "n1", node).ready()
 }
@@ -32,38 +33,39 @@ fn undrain(api: &Api, route: &str) {
     api.put(&format!("{route}/drain"), &json!({"MarkEligible": true}));
 }
 
-fn waits_for(thing: &Value, words: &str) -> bool {
-    thing["Waiting"].to_string().contains(words)
+fn is_waiting_for(object: &Value, expected: &str) -> bool {
+    object["Waiting"].to_string().contains(expected)
 }
 
-/// Drains `n1` of the job `db`, and holds its files back: `n1` is frozen by the time that `n2` gets the replacement.
-fn begin_a_copy(server: &[&str]) -> (Cluster, String) {
+/// Drains the job `db` from `n1`, and stalls the migration of its disk by freezing `n1` before `n2` gets the
+/// replacement. Returns the cluster and the API path of `n1`.
+fn start_stalled_migration(server: &[&str]) -> (Cluster, String) {
     let mut cluster = one_node(server, &[]);
     let api = cluster.api();
     api.run(&stateful("db", "Migrate"));
     cluster.wait_for_marker("db", 1);
-    // It is twice the disk's `size`.
+    // The file is twice the `size` of the ephemeral disk.
     let first = api.allocs("db").remove(0);
     let data = cluster.service("n1").data_dir().join(format!("allocs/{}/alloc/data", text(&first["ID"])));
     fs::write(data.join("bulk"), vec![7; 20 << 20]).unwrap();
 
     let route = drain(&api, "n1", 0);
-    api.wait_for(&route, |node| waits_for(node, "once its replacement is placed"));
+    api.wait_for(&route, |node| is_waiting_for(node, "once its replacement is placed"));
     cluster.service("n1").freeze();
     cluster.add(Role::Node, "n2", &[]).start();
     let copy = api.wait_for_allocs("db", "pending", 1).remove(0);
-    api.wait_for(&format!("allocation/{}", text(&copy["ID"])), |it| {
-        waits_for(it, "the files of alloc") || it["ClientStatus"] == "running"
+    api.wait_for(&format!("allocation/{}", text(&copy["ID"])), |alloc| {
+        is_waiting_for(alloc, "the files of alloc") || alloc["ClientStatus"] == "running"
     });
     (cluster, route)
 }
 
 #[test]
 fn a_drain_is_done_only_once_its_files_are_copied_however_large_and_across_an_update() {
-    let (mut cluster, route) = begin_a_copy(&["--node-grace=5m"]);
+    let (mut cluster, route) = start_stalled_migration(&["--node-grace=5m"]);
     let api = cluster.api();
     let node = api.get(&route);
-    assert!(node["Drain"] == true && waits_for(&node, "to be copied to alloc"), "{node}");
+    assert!(node["Drain"] == true && is_waiting_for(&node, "to be copied to alloc"), "{node}");
 
     api.run(&stateful("db", "Migrate").set_in_tasks("Env", json!({"RELEASE": "2"})));
     until("the new version's alloc", || (api.allocs("db").len() == 3).then_some(()));
@@ -74,17 +76,18 @@ fn a_drain_is_done_only_once_its_files_are_copied_however_large_and_across_an_up
 }
 
 #[test]
-fn a_replacement_starts_empty_once_the_node_of_its_files_is_down_and_says_where_they_lie() {
-    let (cluster, _) = begin_a_copy(&["--node-grace=8s"]);
+fn a_replacement_starts_empty_once_the_previous_node_is_down_and_says_where_the_files_are() {
+    let (cluster, _) = start_stalled_migration(&["--node-grace=8s"]);
     let api = cluster.api();
     assert_eq!(cluster.wait_for_marker("db", 2), ["1 0", "1 0"]);
-    let (first, told) = (api.allocs("db").remove(0), api.events("job=db&type=AllocDiskSettled").remove(0));
-    let words = ["their node is down", text(&first["ID"]), "(n1)"];
-    assert!(words.iter().all(|word| text(&told["summary"]).contains(word)), "{told}");
+    let first = api.allocs("db").remove(0);
+    let event = api.events("job=db&type=AllocDiskSettled").remove(0);
+    let expected = ["their node is down", text(&first["ID"]), "(n1)"];
+    assert!(expected.iter().all(|word| text(&event["summary"]).contains(word)), "{event}");
 }
 
 #[test]
-fn files_outlast_a_drain_a_collection_a_new_agent_and_the_ends_of_other_allocs() {
+fn files_survive_a_drain_a_collection_an_agent_restart_and_directory_gc() {
     let mut cluster = one_node(&[], &["--keep-alloc-dirs=1"]);
     let api = cluster.api();
     for (id, policy) in [("cache", "Sticky"), ("db", "Migrate")] {
@@ -104,7 +107,7 @@ fn files_outlast_a_drain_a_collection_a_new_agent_and_the_ends_of_other_allocs()
         assert_eq!(cluster.wait_for_marker(id, 2), ["1 0", "2 0"], "{id}");
     }
 
-    // This one fails, and waits for an hour to be replaced.
+    // This job's alloc fails, and its replacement is delayed by an hour.
     let later = json!({"Delay": 3_600 * SECOND, "DelayFunction": "constant", "Unlimited": true});
     api.run(&stateful("late", "Sticky").no_restarts().set_in_groups("ReschedulePolicy", later));
     cluster.wait_for_marker("late", 1);
@@ -116,7 +119,7 @@ fn files_outlast_a_drain_a_collection_a_new_agent_and_the_ends_of_other_allocs()
     let ended = api.wait_for_allocs("churn", "complete", 5);
     let allocs = cluster.service("n1").data_dir().join("allocs");
     until("the others' directories to go", || {
-        (ended.iter().filter(|it| allocs.join(text(&it["ID"])).exists()).count() <= 1).then_some(())
+        (ended.iter().filter(|alloc| allocs.join(text(&alloc["ID"])).exists()).count() <= 1).then_some(())
     });
     api.put("job/late/evaluate", &json!({"EvalOptions": {"ForceReschedule": true}}));
     assert_eq!(cluster.wait_for_marker("late", 2), ["1 0", "2 0"]);
@@ -131,7 +134,7 @@ fn files_outlast_a_stop_and_a_collection_until_their_job_is_purged() {
         cluster.wait_for_marker("db", runs);
         let alloc = api.wait_for_allocs("db", "running", 1).remove(0);
         end(&api, "db");
-        api.wait_for(&format!("allocation/{}", text(&alloc["ID"])), |it| it["ClientStatus"] == "complete");
+        api.wait_for(&format!("allocation/{}", text(&alloc["ID"])), |alloc| alloc["ClientStatus"] == "complete");
         api.collect_garbage();
     }
     assert_eq!(cluster.marker("db"), ["1 0", "2 0", "1 0"]);
@@ -160,7 +163,7 @@ fn a_node_that_is_back_before_its_allocs_are_replaced_keeps_them_and_their_exits
 }
 
 #[test]
-fn work_that_a_lost_node_cut_short_takes_an_attempt_to_run_again() {
+fn rerunning_work_from_a_lost_node_uses_a_reschedule_attempt() {
     let mut cluster = one_node(&["--node-grace=2s", "--lost-after=10s"], &[]);
     let api = cluster.api();
     let one_more = json!({"Attempts": 1, "Interval": 3_600 * SECOND, "Delay": 5 * SECOND, "Unlimited": false});
@@ -201,13 +204,14 @@ fn work_that_a_drain_cut_short_does_not_run_again() {
 #[test]
 fn work_with_no_attempt_left_does_not_run_again_after_a_preemption_or_a_stop() {
     let cluster = one_node(&[], &[]);
-    let (api, port) = (cluster.api(), free_port());
+    let api = cluster.api();
+    let port = free_port();
     api.run(&Job::batch("evicted", FOREVER).no_reschedules().static_port(port).set("Priority", 10));
     api.run(&Job::batch("stopped", FOREVER).no_reschedules());
     api.wait_for_allocs("evicted", "running", 1);
     let stopped = api.wait_for_allocs("stopped", "running", 1).remove(0);
-    let said = api.orchctl(&["alloc", "stop", text(&stopped["ID"])]).ok();
-    assert!(said.contains("with 1 alloc lost or stopped and not replaced"), "{said}");
+    let printed = api.orchctl(&["alloc", "stop", text(&stopped["ID"])]).ok();
+    assert!(printed.contains("with 1 alloc lost or stopped and not replaced"), "{printed}");
     api.run(&Job::system("urgent", FOREVER).static_port(port));
     api.wait_for_allocs("urgent", "running", 1);
     api.stop("urgent");
@@ -218,13 +222,14 @@ fn work_with_no_attempt_left_does_not_run_again_after_a_preemption_or_a_stop() {
     }
 }
 
-/// Returns once the scheduler has looked at the job.
+/// Forces an evaluation of the job, and waits until the scheduler has processed it.
 fn evaluate(api: &Api, job: &str) {
     let eval = api.put(&format!("job/{job}/evaluate"), &json!({}))["EvalID"].take();
     api.wait_for(&format!("evaluation/{}", text(&eval)), |eval| eval["Status"] == "complete");
 }
 
-/// The job `web` runs on `n1`, and has a healthy canary on `n2`. Returns the route of its deployment.
+/// Starts a cluster in which the job `web` runs on `n1` and has a healthy canary on `n2`. Also returns the deployment's
+/// id.
 fn with_a_canary() -> (Cluster, String) {
     let mut cluster = one_node(&["--node-grace=5m"], &[]);
     let api = cluster.api();
@@ -232,23 +237,24 @@ fn with_a_canary() -> (Cluster, String) {
     let job = Job::service("web", FOREVER).no_restarts().no_reschedules().set("Update", update);
     let job = job.set_in_groups("Constraints", json!([{"Operand": "distinct_hosts"}]));
     api.run(&job);
-    api.wait_for("job/web/deployment", |it| it["Status"] == "successful");
+    api.wait_for("job/web/deployment", |deployment| deployment["Status"] == "successful");
     cluster.add(Role::Node, "n2", &[]).start();
     api.run(&job.set_in_tasks("Env", json!({"RELEASE": "2"})));
-    let has_canary = |it: &Value| it["JobVersion"] == 1 && it["TaskGroups"]["group"]["HealthyAllocs"] == 1;
+    let has_canary =
+        |deployment: &Value| deployment["JobVersion"] == 1 && deployment["TaskGroups"]["group"]["HealthyAllocs"] == 1;
     let deployment = api.wait_for("job/web/deployment", has_canary);
     (cluster, text(&deployment["ID"]).to_owned())
 }
 
 #[test]
-fn the_old_copy_stops_only_on_fresh_word_that_the_canary_runs() {
+fn the_old_alloc_stops_only_after_the_canarys_node_confirms_that_it_runs() {
     let (mut cluster, deployment) = with_a_canary();
     let api = cluster.api();
     let [old, canary] = <[Value; 2]>::try_from(api.allocs("web")).unwrap();
     cluster.service("n2").kill();
     cluster.tasks("web").into_iter().find(|task| canary["ID"] == task.alloc).unwrap().signal(Signal::KILL);
     api.put(&format!("deployment/promote/{deployment}"), &json!({"All": true}));
-    api.wait_for("job/web/summary", |job| waits_for(job, "to confirm that the copy on it still runs"));
+    api.wait_for("job/web/summary", |job| is_waiting_for(job, "to confirm that the copy on it still runs"));
 
     cluster.service("n2").start();
     api.wait_for_allocs("web", "failed", 1);
@@ -258,7 +264,7 @@ fn the_old_copy_stops_only_on_fresh_word_that_the_canary_runs() {
 }
 
 #[test]
-fn collecting_beside_a_canary_starts_no_old_copy_that_has_failed_for_good() {
+fn a_collection_during_a_canary_does_not_replace_an_old_alloc_with_no_attempts_left() {
     let (cluster, _) = with_a_canary();
     let api = cluster.api();
     let old = api.allocs("web").remove(0);
@@ -279,13 +285,15 @@ fn a_node_whose_clock_is_behind_shortens_no_delay_and_is_named() {
     node.env.extend(env.map(|(name, value)| (name.to_owned(), value.to_owned())));
     node.start();
     let api = cluster.api();
-    api.wait_for("orch/status", |status| status["ClockSkews"]["n1"].as_i64().is_some_and(|it| (it + 7_200).abs() <= 2));
+    api.wait_for("orch/status", |status| {
+        status["ClockSkews"]["n1"].as_i64().is_some_and(|skew| (skew + 7_200).abs() <= 2)
+    });
     assert!(api.orchctl(&["status"]).stdout.contains("behind the scheduler's"));
 
-    // Its first delay would be over at once by the node's clock.
+    // By the node's clock, which is two hours behind, this delay would already be over.
     let policy = json!({"Delay": 3_600 * SECOND, "DelayFunction": "constant", "Unlimited": true});
     api.run(&Job::service("web", "exit 1").no_restarts().set_in_groups("ReschedulePolicy", policy));
-    api.wait_for("job/web/summary", |job| waits_for(job, "the reschedule delay"));
+    api.wait_for("job/web/summary", |job| is_waiting_for(job, "the reschedule delay"));
     let time = |kind: &str| {
         let event = api.events(&format!("job=web&type={kind}")).remove(0);
         chrono::DateTime::parse_from_rfc3339(text(&event["time"])).unwrap()

@@ -1,4 +1,4 @@
-//! The keyring on a real cluster: rotating under load, and going on after a key is lost.
+//! The keyring on a real cluster: rotation under load, and recovery after a key is lost.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -25,7 +25,7 @@ pub fn active_key(api: &Api) -> String {
     text(&api.orchctl(&["keyring", "list", "--json"]).json()[0]["KeyID"]).to_owned()
 }
 
-/// Each in hexadecimal.
+/// Returns the keys in a key file, each in hexadecimal.
 fn keys_in(file: &Path) -> Vec<String> {
     fs::read_to_string(file).unwrap_or_default().lines().skip(1).map(String::from).collect()
 }
@@ -33,7 +33,7 @@ fn keys_in(file: &Path) -> Vec<String> {
 fn all_bytes_in(path: &Path) -> Vec<u8> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flatten().flat_map(|entry| all_bytes_in(&entry.path())).collect(),
-        // The rest of a large file is room that a store has set aside.
+        // Only the first MiB is read. The rest of a larger file is space that a store has preallocated.
         Err(_) if path.is_file() => fs::File::open(path).map_or(Vec::new(), |file| read_all(file.take(1 << 20))),
         Err(_) => Vec::new(),
     }
@@ -45,16 +45,16 @@ fn read_all(mut from: impl Read) -> Vec<u8> {
     bytes
 }
 
-fn shows_key(haystack: &[u8], hexadecimal: &str) -> bool {
+fn contains_key(haystack: &[u8], hexadecimal: &str) -> bool {
     let byte = |at| u8::from_str_radix(&hexadecimal[at..at + 2], 16).expect("a key is hexadecimal");
     let raw: Vec<u8> = (0..hexadecimal.len()).step_by(2).map(byte).collect();
     [hexadecimal.as_bytes(), &raw].iter().any(|key| haystack.windows(key.len()).any(|window| window == *key))
 }
 
-/// A subscriber to every subject, as any node could be on a NATS that asks for no credential.
-struct Listener(TcpStream, JoinHandle<Vec<u8>>);
+/// Records the traffic on every subject, as any node could on a NATS server that requires no credential.
+struct TrafficRecorder(TcpStream, JoinHandle<Vec<u8>>);
 
-impl Listener {
+impl TrafficRecorder {
     fn on(url: &str) -> Self {
         let mut socket = TcpStream::connect(url.rsplit(['/', '@']).next().expect("an address")).expect("NATS is up");
         socket.write_all(b"CONNECT {\"verbose\":false,\"headers\":true}\r\nSUB > 1\r\n").expect("NATS is up");
@@ -62,7 +62,7 @@ impl Listener {
         Self(socket, thread::spawn(|| read_all(reading)))
     }
 
-    fn heard(self) -> Vec<u8> {
+    fn finish(self) -> Vec<u8> {
         self.0.shutdown(Shutdown::Both).expect("it was still connected");
         self.1.join().expect("reading does not panic")
     }
@@ -73,19 +73,20 @@ fn a_rotation_under_load_fails_no_request_restarts_no_task_and_shows_no_key() {
     let mut cluster = Cluster::on_nats(1);
     let first_key = cluster.dir().join("first.key");
     let flag = format!("--key-file={}", first_key.display());
-    let listener = Listener::on(&cluster.nats().url());
+    let recorder = TrafficRecorder::on(&cluster.nats().url());
     cluster = cluster.with(Role::Server, "server", &[&flag]).with(Role::Api, "second", &[&flag]);
-    cluster = cluster.with(Role::Api, "away", &[&flag]).with(Role::Node, "n1", &[]).ready();
-    let [api, second, away] = ["server", "second", "away"].map(|name| cluster.service(name).api());
+    cluster = cluster.with(Role::Api, "offline", &[&flag]).with(Role::Node, "n1", &[]).ready();
+    let [api, second, offline] = ["server", "second", "offline"].map(|name| cluster.service(name).api());
     set_word(&api, "sesame");
     let overwritten = set_variable(&api, "history", "earlier")["ModifyIndex"].to_string();
     set_variable(&api, "history", "later");
     let job = Job::service("web", FOREVER).set_in_tasks("Templates", json!([template(WORD, "local/word", json!({}))]));
     api.run(&job);
-    let (tasks, old) = (cluster.wait_for_tasks("web", 1), active_key(&api));
-    let away_dir = cluster.service("away").data_dir().to_owned();
-    until("the api services to know each other", || away_dir.join("peer-key").exists().then_some(()));
-    cluster.service("away").kill();
+    let tasks = cluster.wait_for_tasks("web", 1);
+    let old = active_key(&api);
+    let offline_dir = cluster.service("offline").data_dir().to_owned();
+    until("the api services to know each other", || offline_dir.join("peer-key").exists().then_some(()));
+    cluster.service("offline").kill();
 
     let is_done = AtomicBool::new(false);
     let written = thread::scope(|threads| {
@@ -109,41 +110,52 @@ fn a_rotation_under_load_fails_no_request_restarts_no_task_and_shows_no_key() {
     assert!(removed.code == Some(0) && removed.stderr.contains("first.key still holds a removed key"), "{removed:?}");
     assert!(past().stderr.contains("was removed from the keyring"));
 
-    cluster.service("away").start();
-    assert_eq!(variable(&away, "history"), "later");
-    cluster.services().filter(|it| it.role().serves_http()).for_each(|it| _ = it.kill());
-    cluster.service("away").delete_state().start();
-    (0..written).for_each(|number| assert_eq!(variable(&away, &format!("load/{number}")), number.to_string()));
-    assert_eq!((&away.get("job/web")["Version"], cluster.tasks("web")), (&json!(0), tasks));
+    cluster.service("offline").start();
+    assert_eq!(variable(&offline, "history"), "later");
+    for service in cluster.services().filter(|service| service.role().serves_http()) {
+        service.kill();
+    }
+    cluster.service("offline").delete_state().start();
+    for number in 0..written {
+        assert_eq!(variable(&offline, &format!("load/{number}")), number.to_string());
+    }
+    assert_eq!((&offline.get("job/web")["Version"], cluster.tasks("web")), (&json!(0), tasks));
 
-    let new_keys = keys_in(&away_dir.join("key"));
+    let new_keys = keys_in(&offline_dir.join("key"));
     assert!(new_keys.len() == 1 && new_keys != keys_in(&first_key));
-    let mut seen = listener.heard();
+    let mut seen = recorder.finish();
     assert!(String::from_utf8_lossy(&seen).contains("orch-bus.keys"));
     seen.extend([cluster.nats().store_dir(0), cluster.dir().join("n1")].iter().flat_map(|dir| all_bytes_in(dir)));
     seen.extend(cluster.services().flat_map(|service| service.log().into_bytes()));
-    let keys = [new_keys, keys_in(&first_key), keys_in(&away_dir.join("peer-key"))].concat();
-    assert!(!keys.iter().any(|key| shows_key(&seen, key)));
+    let keys = [new_keys, keys_in(&first_key), keys_in(&offline_dir.join("peer-key"))].concat();
+    assert!(!keys.iter().any(|key| contains_key(&seen, key)));
 }
 
 #[test]
 fn a_lost_key_shows_in_health_and_a_forced_rotation_goes_on_without_it() {
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).ready();
-    let (api, file) = (cluster.api(), cluster.service("server").data_dir().join("key"));
+    let api = cluster.api();
+    let file = cluster.service("server").data_dir().join("key");
     set_variable(&api, "found", "again");
     set_variable(&api, "replaced", "old");
-    let (lost, copy) = (active_key(&api), fs::read(&file).unwrap());
+    let lost = active_key(&api);
+    let copy = fs::read(&file).unwrap();
     cluster.service("server").kill();
     fs::remove_file(&file).unwrap();
     cluster.service("server").start();
 
-    let lack = format!("lacks the log's key {lost}");
+    let missing_key = format!("lacks the log's key {lost}");
     let health = || api.try_call("GET", "agent/health", "").ok();
-    until("health to name the key", || health().filter(|reply| reply.status == 503 && reply.body.contains(&lack)));
+    until("health to name the key", || {
+        health().filter(|reply| reply.status == 503 && reply.body.contains(&missing_key))
+    });
     for command in [&["status"][..], &["keyring", "rotate"], &["var", "put", "new", "a=b"]] {
         let output = api.orchctl(command);
-        let said = format!("{}{}", output.stdout, output.stderr);
-        assert!(output.code == Some(1) && said.contains(&lack) && said.contains("rotate --force"), "{output:?}");
+        let printed = format!("{}{}", output.stdout, output.stderr);
+        assert!(
+            output.code == Some(1) && printed.contains(&missing_key) && printed.contains("rotate --force"),
+            "{output:?}"
+        );
     }
     let backup = cluster.dir().join("keyless.backup");
     let backed_up = api.orchctl(&["log", "backup", backup.to_str().unwrap()]);
@@ -156,7 +168,7 @@ fn a_lost_key_shows_in_health_and_a_forced_rotation_goes_on_without_it() {
     assert_eq!(variable(&api, "replaced"), "new");
     assert!(api.orchctl(&["keyring", "remove", &lost]).stderr.contains("still needed by 1 of the live secrets"));
 
-    // A key that turns up after all is taken with no restart, even from a file that replaces the newer one.
+    // A lost key that is found again is loaded without a restart, even if its file overwrites the newer key's.
     fs::write(&file, copy).unwrap();
     api.wait_for("var/found", |found| found["Items"]["value"] == "again");
     api.wait_for("orch/keyring", |keys| keys[1]["Secrets"] == 0);
@@ -170,8 +182,8 @@ fn status_names_another_api_service_that_lacks_the_key() {
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Api, "keyless", &[]).ready();
     let api = cluster.api();
     set_variable(&api, "secret", "sesame");
-    let lack = format!("keyless: this api service lacks the log's key {}", active_key(&api));
+    let missing_key = format!("keyless: this api service lacks the log's key {}", active_key(&api));
     until("status to fail", || {
-        Some(api.orchctl(&["status"])).filter(|it| it.code == Some(1) && it.stderr.contains(&lack))
+        Some(api.orchctl(&["status"])).filter(|output| output.code == Some(1) && output.stderr.contains(&missing_key))
     });
 }

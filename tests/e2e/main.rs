@@ -1,4 +1,4 @@
-//! End-to-end tests: the real programs on a real nats-server, judged by the process table as well as by the API.
+//! End-to-end tests. They run the real programs on a real nats-server, and check the process table as well as the API.
 //!
 //! Run them with `cargo test -p orch --test e2e`. The fixture is [`orch_tests::cluster`].
 
@@ -42,7 +42,7 @@ mod rounds;
 mod schedules;
 mod scopes;
 mod secrets;
-mod spine;
+mod smoke;
 mod tasks;
 mod templates;
 mod tour;

@@ -1,4 +1,4 @@
-//! Running a cluster: health, metrics, status, logs, the hand-over and the configuration file.
+//! Operating a cluster: health, metrics, status, logs, leader handover and the configuration file.
 
 use std::fs;
 
@@ -21,7 +21,7 @@ fn wait_for_metrics(port: u16, lines: &[&str]) -> String {
 }
 
 #[test]
-fn every_service_tells_of_its_health_and_its_counts() {
+fn every_service_reports_its_health_and_metrics() {
     let ports @ [api, scheduler, gc, node] = [(); 4].map(|()| free_port());
     let mut cluster = Cluster::before_nats();
     let services = [(Role::Api, "a"), (Role::Scheduler, "s"), (Role::Gc, "g"), (Role::Node, "n")];
@@ -33,7 +33,7 @@ fn every_service_tells_of_its_health_and_its_counts() {
     };
     for port in ports {
         until("a reason", || {
-            Some(probe(port)).filter(|it| it.code == Some(1) && it.stderr.contains("waiting for NATS"))
+            Some(probe(port)).filter(|output| output.code == Some(1) && output.stderr.contains("waiting for NATS"))
         });
     }
     cluster.nats().start(0);
@@ -46,7 +46,7 @@ fn every_service_tells_of_its_health_and_its_counts() {
         let file = cluster.dir().join("job.json");
         fs::write(&file, job.to_string()).expect("the directory is writable");
         until("the submit", || {
-            orchctl(&["job", "run", "--detach", &file.to_string_lossy()]).code.filter(|&it| it == 0)
+            orchctl(&["job", "run", "--detach", &file.to_string_lossy()]).code.filter(|&code| code == 0)
         });
     }
     let counts = [r#"orch_allocs{status="running"} 2"#, r#"orch_allocs{status="queued"} 1"#, "orch_lag_records 0"];
@@ -56,7 +56,7 @@ fn every_service_tells_of_its_health_and_its_counts() {
     }
     wait_for_metrics(scheduler, &["orch_scheduler_active 1"]);
     wait_for_metrics(node, &["orch_node_allocs 2", "orch_node_synced 1"]);
-    let status = until("a whole cluster", || Some(orchctl(&["status"])).filter(|it| it.code == Some(0))).stdout;
+    let status = until("a whole cluster", || Some(orchctl(&["status"])).filter(|output| output.code == Some(0))).stdout;
     for part in ["1 ready", "1 queued, 2 running", "active", "too-large", "memory"] {
         assert!(status.contains(part), "{part}: {status}");
     }
@@ -90,8 +90,8 @@ fn sigterm_hands_over_and_the_logs_are_json() {
     cluster.wait_for_tasks("later", 1);
     assert_eq!(cluster.tasks("web"), tasks);
 
-    let clash = ["gc", "--log-format=json", "--nats=nats://127.0.0.1:1", "--data-dir"];
-    let failure = Output::of(orchd().args(clash).arg(cluster.service("n1").data_dir())).stderr;
+    let conflicting_args = ["gc", "--log-format=json", "--nats=nats://127.0.0.1:1", "--data-dir"];
+    let failure = Output::of(orchd().args(conflicting_args).arg(cluster.service("n1").data_dir())).stderr;
     assert!(failure.contains("another orchd"), "{failure}");
     for log in [cluster.service("first").log(), failure] {
         for line in log.lines() {
@@ -102,7 +102,7 @@ fn sigterm_hands_over_and_the_logs_are_json() {
 }
 
 #[test]
-fn flags_beat_variables_and_those_beat_the_file() {
+fn flags_override_variables_which_override_the_file() {
     let mut cluster = Cluster::without_nats();
     let file = cluster.dir().join("orch.hcl");
     let lines = [
@@ -122,8 +122,8 @@ fn flags_beat_variables_and_those_beat_the_file() {
     let found = [&node["Datacenter"], &node["NodePool"], &node["NodeClass"], &node["Meta"]["b"]];
     assert_eq!(found, ["file", "variable", "flag", "2"]);
 
-    // Each of these fails before it would start anything.
-    for (content, complaint) in [
+    // Each of these files makes orchd exit before it starts anything.
+    for (content, message) in [
         ("data_dir = \"x\"", "the nearest is `data-dir`"),
         ("acl = \"yes\"", "true or false"),
         ("name = [\"a\"]", "text in quotes"),
@@ -134,6 +134,6 @@ fn flags_beat_variables_and_those_beat_the_file() {
     ] {
         fs::write(&file, content).expect("the directory is writable");
         let refusal = Output::of(orchd().arg("server").env("ORCH_CONFIG", &file).current_dir(cluster.dir()));
-        assert!(refusal.code != Some(0) && refusal.stderr.contains(complaint), "{content}: {refusal:?}");
+        assert!(refusal.code != Some(0) && refusal.stderr.contains(message), "{content}: {refusal:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! One job or client cannot hold up the others, or fill a service's memory. The benchmark has the timings.
+//! One job or client cannot delay the others, or exhaust a service's memory. The benchmark measures the timings.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -14,14 +14,16 @@ use serde_json::{Value, json};
 
 use crate::templates::wait_for_event;
 
-/// A server with no node, and its pid.
+/// Starts a server with no node. Returns the cluster, a client and the server's pid.
 fn server() -> (Cluster, Api, u32) {
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).ready();
-    let (api, pid) = (cluster.api(), cluster.service("server").process().id());
+    let api = cluster.api();
+    let pid = cluster.service("server").process().id();
     (cluster, api, pid)
 }
 
-/// Each has a thread of its own, which is named after the one of the lane's two that waits for it.
+/// Counts the costly templates that the agent is rendering. Each has a thread of its own, which inherits its name from
+/// one of the two pool threads that wait for such renderings. Those two are not counted.
 fn costly_renderings(agent: u32) -> usize {
     let threads = fs::read_dir(format!("/proc/{agent}/task")).unwrap().flatten();
     let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
@@ -29,10 +31,11 @@ fn costly_renderings(agent: u32) -> usize {
 }
 
 #[test]
-fn costly_templates_hold_up_no_other_and_end_with_their_allocs() {
+fn costly_templates_delay_no_other_job_and_are_cancelled_with_their_allocs() {
     let mut cluster = Cluster::with_nodes(1);
-    let (api, agent) = (cluster.api(), cluster.service("n1").process().id());
-    // Together they would take 100 s of CPU time.
+    let api = cluster.api();
+    let agent = cluster.service("n1").process().id();
+    // Rendering all of these would take 100 s of CPU time.
     for job in ["first", "second"] {
         api.run(&rendering(job, MANY_PATTERNS).count(10));
     }
@@ -41,7 +44,7 @@ fn costly_templates_hold_up_no_other_and_end_with_their_allocs() {
     api.wait_for_allocs("small", "running", 1);
     assert!(api.allocs("first").iter().any(|alloc| alloc["ClientStatus"] == "pending"));
 
-    // A job whose template is costly too gets the next turn.
+    // Another job with a costly template gets the next free slot.
     api.stop("second");
     api.run(&rendering("repeating", ONE_PATTERN));
     api.wait_for_allocs("repeating", "running", 1);
@@ -66,17 +69,17 @@ fn a_template_that_takes_too_long_fails_its_task() {
     wait_for_event(&cluster.api(), "costly", "more than 5s of CPU time");
 }
 
-/// Reads an event stream of either kind until it has told of each record, in order.
+/// Reads orch's or Nomad's event stream, and asserts that it delivers the records with these indexes, in order.
 #[track_caller]
-fn read_on(reader: &TcpStream, records: &[u64]) {
+fn assert_delivers(reader: &TcpStream, records: &[u64]) {
     let lines = BufReader::new(reader).lines().map(Result::unwrap).filter(|line| line.contains("\"JobRegistered\""));
     let index = |line: Value| line["index"].as_u64().or(line["Index"].as_u64()).unwrap();
-    let told = lines.map(|line| index(line.parse().unwrap())).filter(|index| records.contains(index));
-    assert_eq!(told.take(records.len()).collect::<Vec<_>>(), records);
+    let delivered = lines.map(|line| index(line.parse().unwrap())).filter(|index| records.contains(index));
+    assert_eq!(delivered.take(records.len()).collect::<Vec<_>>(), records);
 }
 
 #[test]
-fn readers_that_stop_reading_hold_little_and_miss_nothing() {
+fn stalled_readers_use_little_memory_and_miss_no_event() {
     const READERS: usize = 50;
     const MIB: usize = 12;
     let (_cluster, api, pid) = server();
@@ -87,19 +90,20 @@ fn readers_that_stop_reading_hold_little_and_miss_nothing() {
         fill_log(&api, MIB);
     });
     assert!(grown < 4.0 * live.len() as f64, "the live ones took {grown} MiB");
-    let expected: Vec<_> = api.events("type=JobRegistered").iter().map(|it| it["index"].as_u64().unwrap()).collect();
+    let expected: Vec<_> =
+        api.events("type=JobRegistered").iter().map(|event| event["index"].as_u64().unwrap()).collect();
     assert_eq!(expected.len(), 5 * MIB);
     for reader in [&live[0], &live[READERS]] {
-        read_on(reader, &expected);
+        assert_delivers(reader, &expected);
     }
     drop(live);
 
-    // First out of the log, and then out of the archive.
+    // The first two streams read from the hot log, and the third from the archive.
     for path in ["orch/events?follow=true", "event/stream?index=1", "orch/events"] {
         let grown = growth_mib(pid, || {
             let readers = stalled_readers(&api, path, READERS);
-            // It takes turns with all the others.
-            read_on(&readers[READERS - 1], &expected);
+            // The last reader must make progress although all the others are stalled.
+            assert_delivers(&readers[READERS - 1], &expected);
         });
         assert!(grown < 4.0 * READERS as f64, "{path} took {grown} MiB");
         println!("{path}: {grown} MiB");
@@ -110,7 +114,7 @@ fn readers_that_stop_reading_hold_little_and_miss_nothing() {
 }
 
 #[test]
-fn uploads_that_send_one_byte_take_no_room_from_others() {
+fn stalled_uploads_do_not_block_other_requests() {
     let (_cluster, api, _) = server();
     let _stalled = stalled_uploads(&api, 200);
     let large = json!({"Job": *small_job("large"), "Unknown": " ".repeat(4_000_000)});
@@ -126,7 +130,7 @@ fn a_body_takes_a_small_multiple_of_its_size() {
     let items: String = (0..340_000).map(|number| format!(r#""{number}":"","#)).collect();
     let mut template = small_job("large");
     template["TaskGroups"][0]["Tasks"][0]["Templates"][0]["EmbeddedTmpl"] = "{{.}}".repeat(200_000).into();
-    for (path, body, status, words) in [
+    for (path, body, status, expected) in [
         ("jobs", tiny_objects(), 413, "too many objects"),
         ("validate/job", tiny_objects(), 413, "too many objects"),
         ("operator/scheduler/configuration", tiny_objects(), 413, "too many objects"),
@@ -140,7 +144,7 @@ fn a_body_takes_a_small_multiple_of_its_size() {
         let grown = growth_mib(pid, || {
             let reply = api.call("PUT", path, &body);
             assert!(
-                reply.status == status && reply.body.contains(words),
+                reply.status == status && reply.body.contains(expected),
                 "{path}: {} {:.300}",
                 reply.status,
                 reply.body
@@ -152,7 +156,7 @@ fn a_body_takes_a_small_multiple_of_its_size() {
 }
 
 #[test]
-fn the_largest_job_is_taken_with_every_field_spelt_out() {
+fn the_largest_job_is_accepted_with_every_default_filled_in() {
     let (_cluster, api, _) = server();
     let file = |groups: usize| {
         let group =
@@ -160,7 +164,8 @@ fn the_largest_job_is_taken_with_every_field_spelt_out() {
         json!({"JobHCL": format!(r#"job "large" {{ {} }}"#, String::from_iter((0..groups).map(group))), "Canonicalize": true})
     };
     let refused = api.call("PUT", "jobs/parse", &file(1_000).to_string());
-    let bytes = refused.body.split("the job takes ").nth(1).and_then(|it| it.split(' ').next()?.parse::<usize>().ok());
+    let bytes =
+        refused.body.split("the job takes ").nth(1).and_then(|rest| rest.split(' ').next()?.parse::<usize>().ok());
     let fitting = 1_000 * (255 << 10) / bytes.unwrap_or_else(|| panic!("{}", refused.body));
     api.run(&api.put("jobs/parse", &file(fitting)));
 }

@@ -1,4 +1,4 @@
-//! Records as a later release would write them, put straight into NATS.
+//! Writes records straight into NATS, as a later release would write them.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -9,21 +9,22 @@ use orch_model::record::Role;
 use orch_model::{Entropy, Event, NodeId, Record, Timestamp};
 use orch_tests::cluster::{self, Cluster};
 
-/// The bytes of a record of the cluster's log that holds this event.
+/// Encodes a record that holds this event, for the cluster's current epoch.
 pub fn record(cluster: &Cluster, event: Event) -> Vec<u8> {
     let epoch = serde_json::from_value(cluster.api().get("orch/log")["Epoch"].take()).expect("the log has an epoch");
-    let (id, actor) = (RecordId::random(&mut Entropy::from_os()), Role::User.named("newer"));
+    let id = RecordId::random(&mut Entropy::from_os());
+    let actor = Role::User.named("newer");
     Record { id, epoch, time: Timestamp::now(), actor, cause: None, events: vec![event] }.encode().to_vec()
 }
 
-/// Appends to the intent subject, and waits until NATS has stored it.
+/// Publishes the record on the intent subject, and waits until NATS has stored it.
 pub fn append(cluster: &mut Cluster, record: &[u8]) {
     let mut socket = TcpStream::connect(cluster.nats().url_of(0).trim_start_matches("nats://")).expect("NATS is up");
     let head = format!("CONNECT {{}}\r\nSUB _INBOX.newer 1\r\nPUB orch.intent _INBOX.newer {}\r\n", record.len());
     socket.write_all(&[head.as_bytes(), record, b"\r\n"].concat()).expect("NATS is up");
     socket.set_read_timeout(Some(orch_harness::TIMEOUT)).expect("the socket is open");
-    let answer = BufReader::new(socket).lines().map_while(Result::ok).find(|line| line.contains(r#""seq""#));
-    assert!(answer.as_ref().is_some_and(|answer| !answer.contains("error")), "{answer:?}");
+    let ack = BufReader::new(socket).lines().map_while(Result::ok).find(|line| line.contains(r#""seq""#));
+    assert!(ack.as_ref().is_some_and(|ack| !ack.contains("error")), "{ack:?}");
 }
 
 #[test]
@@ -32,7 +33,7 @@ fn the_archive_keeps_a_field_that_gc_does_not_know() {
     let archive = cluster.dir().join("archive");
     cluster = cluster.with(cluster::Role::Server, "server", &[&format!("--archive-dir={}", archive.display())]).ready();
     let event = Event::NodeEligibilitySet { node: NodeId::from_u128(1), eligible: false, reason: "why".into() };
-    // The event's map, which ends the record, gains a fourth key.
+    // The event's MessagePack map is last in the record. This adds a fourth key to it.
     let mut payload = record(&cluster, event);
     let map = payload.windows(6).rposition(|bytes| bytes == b"\x83\xa4node").unwrap();
     payload[map] += 1;

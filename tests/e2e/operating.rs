@@ -6,7 +6,8 @@ use serde_json::json;
 #[test]
 fn a_job_is_planned_updated_reverted_scaled_and_started() {
     let cluster = Cluster::with_nodes(1);
-    let (api, file) = (cluster.api(), example("rolling.nomad.hcl"));
+    let api = cluster.api();
+    let file = example("rolling.nomad.hcl");
     let plan = |release: &str| api.orchctl(&["job", "plan", "--var", release, &file]);
     let new = plan("release=1");
     assert!(new.code == Some(1) && new.stdout.contains(r#"+ Group "worker" (2 create)"#), "{}", new.stdout);
@@ -15,8 +16,8 @@ fn a_job_is_planned_updated_reverted_scaled_and_started() {
     assert!(plan("release=1").ok().contains("(2 ignore)"));
 
     let changed = plan("release=2").stdout;
-    for words in ["1 canary", "(forces create/destroy update)", r#"~ Env[RELEASE]: "1" => "2""#] {
-        assert!(changed.contains(words), "{changed}");
+    for expected in ["1 canary", "(forces create/destroy update)", r#"~ Env[RELEASE]: "1" => "2""#] {
+        assert!(changed.contains(expected), "{changed}");
     }
     let index = api.get("job/rolling")["JobModifyIndex"].to_string();
     let update = || api.orchctl(&["job", "run", "--check-index", &index, "--var", "release=2", &file]);
@@ -41,7 +42,7 @@ fn a_job_is_planned_updated_reverted_scaled_and_started() {
 }
 
 #[test]
-fn a_job_is_spread_drawn_to_its_nodes_and_restarted() {
+fn a_job_follows_its_spread_and_affinity_and_is_restarted() {
     let cluster = (Cluster::on_nats(1).with(Role::Server, "server", &[]))
         .with(Role::Node, "east-fast", &["--datacenter=east", "--node-class=fast"])
         .with(Role::Node, "east-slow", &["--datacenter=east"])
@@ -67,7 +68,8 @@ fn a_job_is_spread_drawn_to_its_nodes_and_restarted() {
 fn preemption_is_set_and_a_node_that_is_down_is_purged() {
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &["--node-grace=5s"]);
     let mut cluster = cluster.with(Role::Node, "n1", &[]).ready();
-    let (api, settings) = (cluster.api(), "operator/scheduler/configuration");
+    let api = cluster.api();
+    let settings = "operator/scheduler/configuration";
     let mut config = api.get(settings)["SchedulerConfig"].take();
     config["PreemptionConfig"]["BatchSchedulerEnabled"] = true.into();
     api.put(&format!("{settings}?cas=0"), &config);

@@ -1,4 +1,4 @@
-//! No process outlives the log's wish for it, and nothing stays pending.
+//! No process keeps running once the log no longer wants it, and no alloc stays pending.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -22,11 +22,13 @@ fn wait_until_no_alloc_dir_is_left(cluster: &mut Cluster) {
     until("the allocs' directories to go", || allocs.read_dir().unwrap().next().is_none().then_some(()));
 }
 
+/// When one task fails to start, its running sibling is stopped before the alloc is marked as failed.
 #[test]
 fn failed_sibling() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    // As a sidecar it has started before its sibling fails. It is slow to exit, so an early verdict would show.
+    // A prestart sidecar has started before its sibling fails. It is slow to exit, so the test would notice if the
+    // alloc were marked as failed too early.
     let mut healthy = task("healthy", "trap '' INT TERM; exec sleep 600");
     healthy["Lifecycle"] = json!({ "Hook": "prestart", "Sidecar": true });
     let job = |sibling: Value| {
@@ -42,8 +44,8 @@ fn failed_sibling() {
     assert!(states["healthy"]["StartedAt"].is_string() && states["sibling"].to_string().contains("/bin/hs"));
 
     api.run(&job(task("sibling", FOREVER)));
-    let mended = api.wait_for_allocs("pair", "running", 1).remove(0);
-    assert!(cluster.wait_for_tasks("pair", 2).iter().all(|task| mended["ID"] == task.alloc));
+    let fixed = api.wait_for_allocs("pair", "running", 1).remove(0);
+    assert!(cluster.wait_for_tasks("pair", 2).iter().all(|task| fixed["ID"] == task.alloc));
 
     api.orchctl(&["job", "stop", "--purge", "pair"]).ok();
     assert_eq!(cluster.tasks("pair"), []);
@@ -51,6 +53,7 @@ fn failed_sibling() {
     assert_eq!(cluster.tasks("pair"), []);
 }
 
+/// An agent that has run out of file descriptors can still stop hundreds of tasks.
 #[test]
 fn crowded_stop() {
     let mut cluster = with_node(&["--keep-alloc-dirs=0"]);
@@ -62,10 +65,10 @@ fn crowded_stop() {
     api.run(&job.clone().count(280));
     wait_for("Running", 280);
 
-    // The agent already holds more than this, so from here on it can open nothing.
+    // The agent already has more descriptors open than this limit, so it can open no more.
     let agent = Pid::from_child(cluster.service("n1").process().child());
-    let scarce = Rlimit { current: Some(12), ..getrlimit(Resource::Nofile) };
-    let ample = prlimit(Some(agent), Resource::Nofile, scarce).unwrap();
+    let low_limit = Rlimit { current: Some(12), ..getrlimit(Resource::Nofile) };
+    let original_limit = prlimit(Some(agent), Resource::Nofile, low_limit).unwrap();
     api.run(&job.count(300));
     wait_for("Failed", 20);
     for alloc in api.wait_for_allocs("crowd", "failed", 20) {
@@ -77,11 +80,12 @@ fn crowded_stop() {
     wait_for("Complete", 280);
     assert_eq!(cluster.tasks("crowd"), []);
 
-    prlimit(Some(agent), Resource::Nofile, ample).unwrap();
+    prlimit(Some(agent), Resource::Nofile, original_limit).unwrap();
     wait_until_no_alloc_dir_is_left(&mut cluster);
     run_probe(&api, "probe");
 }
 
+/// Runs `work` while another thread keeps forcing collections.
 fn while_collecting(api: &Api, work: impl FnOnce()) {
     let (working, finished) = mpsc::channel::<()>();
     thread::scope(|scope| {
@@ -95,6 +99,7 @@ fn while_collecting(api: &Api, work: impl FnOnce()) {
     });
 }
 
+/// Stopping and resubmitting jobs in quick succession, while gc runs, leaves no alloc pending.
 #[test]
 fn stuck_pending() {
     let cluster = with_node(&["--keep-alloc-dirs=1"]);
@@ -120,7 +125,7 @@ fn stuck_pending() {
                     api.purge(id)
                 }
                 api.run(job);
-                // In the other rounds, the next stop catches allocs that are still on their way.
+                // In the other rounds, the next stop hits allocs that are still starting.
                 if round % 3 == 2 {
                     settle(id, *count);
                 }
@@ -149,10 +154,12 @@ fn a_stray_is_found_reported_and_ended_and_another_nodes_process_is_not() {
     let api = cluster.api();
     api.run(&Job::service("web", FOREVER));
     let web = cluster.wait_for_tasks("web", 1);
-    let (unknown, node) = ("11111111-1111-4111-8111-111111111111", cluster.service("n1").node_id().unwrap());
-    let mark = web[0].variable("ORCH_ATTEMPT").unwrap().replace(&web[0].alloc, unknown);
-    let plant = |mark: &str| Process::spawn(Command::new("sleep").arg("600").env("ORCH_ATTEMPT", mark));
-    let (mut decoy, mut stray) = (plant(&mark.replace(&node, unknown)), plant(&mark));
+    let unknown = "11111111-1111-4111-8111-111111111111";
+    let node = cluster.service("n1").node_id().unwrap();
+    let attempt = web[0].variable("ORCH_ATTEMPT").unwrap().replace(&web[0].alloc, unknown);
+    let spawn_marked = |attempt: &str| Process::spawn(Command::new("sleep").arg("600").env("ORCH_ATTEMPT", attempt));
+    let mut decoy = spawn_marked(&attempt.replace(&node, unknown));
+    let mut stray = spawn_marked(&attempt);
 
     assert!(!stray.wait().success());
     api.wait_for("orch/orphans", |findings| findings[0]["Status"] == "resolved");
@@ -192,7 +199,7 @@ fn a_busy_cluster_raises_no_finding() {
     let api = cluster.api();
     api.run(&Job::service("crashing", "sleep 0.5; exit 1").count(3).quick_restarts());
     api.run(&Job::batch("short", "echo $NOMAD_ALLOC_INDEX >> $MARKERS/short").count(200));
-    // Twelve rounds of restarts outlast the two surveys and the grace that a stray takes.
+    // Twelve rounds of restarts take longer than the two process scans and the grace period that finding a stray takes.
     for round in 1..=12 {
         api.run(&Job::service("changing", &format!("sleep 60{round} & wait")).count(4));
         let restarts = |alloc: &Value| alloc["TaskStates"]["task"]["Restarts"].as_u64();
@@ -213,7 +220,7 @@ fn each_of_a_thousand_short_tasks_runs_once_on_a_node_that_keeps_one_old_directo
     let cluster = with_node(&["--keep-alloc-dirs=1"]);
     let api = cluster.api();
     api.run(&Job::batch("short", "echo $NOMAD_ALLOC_INDEX >> $MARKERS/short").count(1_000));
-    // Each step has a deadline of its own, so a slow machine passes and a stall does not.
+    // Each step has its own timeout, so a slow machine passes but a stall fails.
     for step in (100..=1_000).step_by(100) {
         api.wait_for("job/short/summary", |summary| summary["Summary"]["group"]["Complete"].as_u64() >= Some(step));
     }
@@ -226,7 +233,7 @@ fn each_of_a_thousand_short_tasks_runs_once_on_a_node_that_keeps_one_old_directo
 fn a_killed_keepers_whole_tree_ends_before_any_restart() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    // The child inherits the lock, so a later attempt can take it only once that child is gone.
+    // The child inherits the lock, so a later attempt can take it only after that child has exited.
     let script = "exec 9> $MARKERS/lock; flock -n 9 || echo overlap >> $MARKERS/starts; \
                   (setsid sh -c 'echo start >> $MARKERS/starts; exec sleep 600' &); exec sleep 600";
     api.run(&Job::service("web", script).quick_restarts());

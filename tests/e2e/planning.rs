@@ -1,4 +1,4 @@
-//! `job plan` tells what running a job would do at any size, and keeps nobody waiting meanwhile.
+//! `job plan` gives a complete result for a job of any size, and delays no other request meanwhile.
 
 use orch_harness::Process;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, orchd};
@@ -9,9 +9,9 @@ fn plan(api: &Api, id: &str, count: usize) -> Value {
 }
 
 #[test]
-fn a_large_plan_is_whole_and_holds_up_neither_a_small_one_nor_a_submit() {
+fn a_large_plan_is_complete_and_delays_neither_a_small_plan_nor_a_submit() {
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).ready();
-    // It has room for 600,000 of the fixture's tasks.
+    // The node has capacity for 600,000 of the fixture's tasks.
     let node = ["simulate-nodes", "--count=1", "--cpu-mhz=6000000", "--memory-mb=100000000", "--nats"];
     let _node = Process::spawn(orchd().args(node).arg(cluster.nats().url()));
     let api = cluster.api();
@@ -19,7 +19,7 @@ fn a_large_plan_is_whole_and_holds_up_neither_a_small_one_nor_a_submit() {
 
     std::thread::scope(|scope| {
         let large = scope.spawn(|| plan(&api, "large", 1_000_000));
-        // Each of these takes a thousandth of the time, so many are through before that one.
+        // Each of these takes a thousandth of the large plan's time, so all of them finish first.
         for _ in 0..5 {
             assert_eq!(plan(&api, "small", 1)["Annotations"]["DesiredTGUpdates"]["group"]["Place"], 1);
             api.run(&Job::service("idle", FOREVER).count(0));

@@ -1,9 +1,10 @@
 //! Power cuts under load: of NATS, of `orchd dev` with its embedded log, and of a node.
 //!
-//! The victim keeps its files on a loop disk. A cut kills it and copies the disk's image, which lacks all that was only
-//! in the page cache. The victim then starts again on the copy. A drive's own cache is not modelled.
+//! The victim keeps its files on a loop device. A cut kills the victim and copies the disk image, which lacks
+//! everything that was only in the page cache. The victim then restarts on the copy. A drive's own write cache is not
+//! modelled.
 //!
-//! `ORCH_TEST_POWER_CUTS` is how many cuts each test makes, and `ORCH_TEST_SEED` picks their moments.
+//! `ORCH_TEST_POWER_CUTS` sets the number of cuts in each test, and `ORCH_TEST_SEED` decides their timing.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -25,13 +26,14 @@ use crate::rounds::{SetOnDrop, setting};
 
 const DISK_BYTES: u64 = 256 << 20;
 
-/// A cut comes after at most this many variables, and the load submits a job with every fourth of those.
+/// A cut comes after at most this many variable writes. The load submits a job with every fourth write.
 const VARIABLES: u64 = 32;
 
-/// The markers are not on the disk that is cut, so they hold every start.
-pub const NOTE_START: &str = "echo $ORCH_ATTEMPT $NOMAD_JOB_ID >> $MARKERS/starts";
+/// A script that records each start. The markers are not on the disk that loses power, so no start is lost.
+pub const RECORD_START: &str = "echo $ORCH_ATTEMPT $NOMAD_JOB_ID >> $MARKERS/starts";
 
-/// Make it after the cluster, so that it is gone when the cluster removes its directories.
+/// A loop-mounted disk. Create it after the cluster, so that it is unmounted before the cluster removes its
+/// directories.
 struct Disk {
     image: PathBuf,
     mounted_at: PathBuf,
@@ -54,15 +56,16 @@ impl Disk {
         Some(disk)
     }
 
-    /// The file system commits nothing by itself while the test runs, so only what was synced is safe.
+    /// Mounts with a long commit interval, so that only data that was fsynced reaches the image during the test.
     fn mount(&self) -> Output {
         Output::of(Command::new("mount").args(["-o", "loop,commit=600"]).args([&self.image, &self.mounted_at]))
     }
 
-    /// Whatever wrote to the disk must be dead.
+    /// Simulates a power cut. Every process that writes to the disk must already be dead.
     fn cut(&self) {
         let copy = self.image.with_extension("copy");
-        // The kernel may still be writing back, and a copy that spans two moments is none that a cut could leave.
+        // The kernel may still be writing back. A real cut leaves the image of one instant, so the copy is repeated
+        // until it matches.
         until("the disk to hold still", || {
             Output::of(Command::new("cp").arg("--sparse=always").args([&self.image, &copy])).ok();
             (Output::of(Command::new("cmp").arg("-s").args([&self.image, &copy])).code == Some(0)).then_some(())
@@ -87,13 +90,14 @@ struct Acknowledged {
 }
 
 impl Acknowledged {
-    /// Writes until it is told to stop, and counts the variables in `sent`. Each holds its own path.
+    /// Writes until `stop` is set, and counts the variables in `sent`. Each variable's value is its own path.
     fn write(&mut self, api: &Api, round: u64, sent: &AtomicU64, stop: &AtomicBool) {
-        let put =
-            |path: &str, body: Value| api.try_call("PUT", path, &body.to_string()).is_ok_and(|it| it.status == 200);
+        let put = |path: &str, body: Value| {
+            api.try_call("PUT", path, &body.to_string()).is_ok_and(|reply| reply.status == 200)
+        };
         for number in (0..).take_while(|_| !stop.load(Ordering::Relaxed)) {
             let name = format!("cut{round}-{number}");
-            let job = Job::batch(&name, NOTE_START).no_restarts().no_reschedules();
+            let job = Job::batch(&name, RECORD_START).no_restarts().no_reschedules();
             if number < VARIABLES && number % 4 == 0 && put("jobs", json!({"Job": *job})) {
                 self.jobs.push(name.clone());
             }
@@ -105,30 +109,38 @@ impl Acknowledged {
     }
 
     fn lost(&self, api: &Api) -> Vec<&String> {
-        let listed = |path, field| api.list(path).iter().map(|it| text(&it[field]).to_owned()).collect::<BTreeSet<_>>();
-        let (variables, jobs) = (listed("vars", "Path"), listed("jobs", "ID"));
+        let listed =
+            |path, field| api.list(path).iter().map(|row| text(&row[field]).to_owned()).collect::<BTreeSet<_>>();
+        let variables = listed("vars", "Path");
+        let jobs = listed("jobs", "ID");
         let lost_variables = self.variables.iter().filter(|&name| !variables.contains(name));
         lost_variables.chain(self.jobs.iter().filter(|&name| !jobs.contains(name))).collect()
     }
 }
 
-/// `cut` ends the victim, cuts its disk and starts it again.
+/// Cuts the power several times under load, and checks that no write is lost and no attempt starts twice. `cut` kills
+/// the victim, cuts its disk and restarts it.
 fn survive_cuts(cluster: &mut Cluster, cut: impl Fn(&mut Cluster)) {
-    let (cuts, seed) = (setting("ORCH_TEST_POWER_CUTS", 2), setting("ORCH_TEST_SEED", 1));
-    let (mut entropy, mut acknowledged, api) = (Entropy::from_seed(seed), Acknowledged::default(), cluster.api());
+    let cuts = setting("ORCH_TEST_POWER_CUTS", 2);
+    let seed = setting("ORCH_TEST_SEED", 1);
+    let mut entropy = Entropy::from_seed(seed);
+    let mut acknowledged = Acknowledged::default();
+    let api = cluster.api();
     cluster.wait_until_ready();
-    // It exits at once and is restarted, so that cuts meet attempts after the first too.
+    // This task exits at once and is restarted, so that cuts also hit attempts after the first.
     let restarts = json!({"Attempts": 5_000, "Delay": 300_000_000, "Mode": "delay"});
-    api.run(&Job::service("flapping", NOTE_START).set_in_groups("RestartPolicy", restarts));
+    api.run(&Job::service("flapping", RECORD_START).set_in_groups("RestartPolicy", restarts));
 
     for round in 0..cuts {
-        let (sent, stop, wanted) = (AtomicU64::new(0), AtomicBool::new(false), entropy.below(VARIABLES));
+        let sent = AtomicU64::new(0);
+        let stop = AtomicBool::new(false);
+        let wanted = entropy.below(VARIABLES);
         thread::scope(|threads| {
             threads.spawn(|| acknowledged.write(&api, round, &sent, &stop));
             let _stop = SetOnDrop(&stop);
             until("the load to get so far", || (sent.load(Ordering::Relaxed) > wanted).then_some(()));
             cluster.wait_for_marker("starts", cluster.marker("starts").len() + 1);
-            // This waits for nothing. It moves the cut away from the start that was just seen.
+            // A random delay, so that the cut does not always come just after a start.
             thread::sleep(Duration::from_micros(entropy.below(50_000)));
             cut(cluster);
         });
@@ -142,27 +154,33 @@ fn survive_cuts(cluster: &mut Cluster, cut: impl Fn(&mut Cluster)) {
     api.stop("flapping");
     api.wait_for("jobs", |jobs| jobs.as_array().into_iter().flatten().all(|job| job["Status"] == "dead"));
     api.orchctl(&["log", "verify"]).ok();
-    let (starts, mut seen) = (cluster.marker("starts"), BTreeSet::new());
+    let starts = cluster.marker("starts");
+    let mut seen = BTreeSet::new();
     let twice: Vec<_> = starts.iter().filter(|&start| !seen.insert(start)).collect();
     assert_eq!(twice, [] as [&String; 0], "with seed {seed}");
     let Acknowledged { variables, jobs } = acknowledged;
     assert!(!variables.is_empty() && !jobs.is_empty());
-    let (writes, starts) = (variables.len() + jobs.len(), starts.len());
+    let writes = variables.len() + jobs.len();
+    let starts = starts.len();
     println!("{cuts} cuts: none of {writes} acknowledged writes was lost, and none of {starts} attempts started twice");
 }
 
-/// Ends an agent with its keepers and tasks. All are frozen first, so that none records another's end.
+/// Kills an agent with its keepers and tasks. All are frozen first, so that none can record another's exit.
 fn kill_host(cluster: &mut Cluster, agent: &str) {
     let others = cluster.services().filter(|service| service.name() != agent);
     let spared: Vec<u32> = others.map(|service| service.process().id()).collect();
     let victims = |cluster: &Cluster| -> Vec<HostProcess> {
-        cluster.processes().into_iter().filter(|it| !spared.contains(&it.pid().unsigned_abs())).collect()
+        cluster.processes().into_iter().filter(|process| !spared.contains(&process.pid().unsigned_abs())).collect()
     };
-    victims(cluster).iter().for_each(|process| process.signal(Signal::STOP));
+    for process in victims(cluster) {
+        process.signal(Signal::STOP);
+    }
     cluster.service(agent).kill();
     until("the host's processes to end", || {
         let left = victims(cluster);
-        left.iter().for_each(|process| process.signal(Signal::KILL));
+        for process in &left {
+            process.signal(Signal::KILL);
+        }
         left.is_empty().then_some(())
     });
 }
@@ -207,9 +225,9 @@ fn a_node_starts_no_attempt_twice() {
     assert_eq!(cluster.api().list("nodes").len(), 1);
 }
 
-/// This shows that a cut does lose what was not synced, and so that the other tests can fail.
+/// Shows that a cut does lose data that was not fsynced, which means that the other tests can fail.
 #[test]
-fn a_nats_that_does_not_sync_loses_writes_though_it_is_vouched_for() {
+fn a_nats_that_does_not_sync_loses_writes_despite_trust_nats_sync() {
     let mut cluster = Cluster::before_nats();
     let store = cluster.nats().store_dir(0);
     let Some(disk) = Disk::at(&store) else { return };
@@ -219,9 +237,10 @@ fn a_nats_that_does_not_sync_loses_writes_though_it_is_vouched_for() {
     cluster.nats().start(0);
     let server = cluster.add(Role::Server, "server", &[]);
     server.env.push(("ORCH_TRUST_NATS_SYNC".into(), "true".into()));
-    let (api, mut acknowledged) = (server.start().api(), Acknowledged::default());
+    let api = server.start().api();
+    let mut acknowledged = Acknowledged::default();
 
-    // Anything on this host may sync every disk, and so spoil a round.
+    // Any program on this host may sync all disks and so save the write, so the cut is repeated until a write is lost.
     until("a cut that loses a write", || {
         let name = format!("unsynced-{}", acknowledged.variables.len());
         set_variable(&api, &name, &name);

@@ -1,4 +1,4 @@
-//! Control services and NATS are killed, frozen and robbed of their data. Nothing is lost, and no task notices.
+//! Control services and NATS are killed, frozen and have their data deleted. Nothing is lost, and no task is disturbed.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, Signal, text};
 use serde_json::json;
 
-/// Returns once the scheduler and the node have acted on all that came before.
+/// Runs a trivial batch job to completion. By then the scheduler and the node have acted on every earlier record.
 pub fn run_probe(api: &Api, id: &str) {
     api.run(&Job::batch(id, "true"));
     api.wait_for_allocs(id, "complete", 1);
@@ -24,17 +24,21 @@ fn every_acknowledged_job_survives_the_death_of_everything() {
     api.wait_for_allocs("done", "complete", 1);
     let web = cluster.tasks("web");
 
-    // These are caught at every stage between their acknowledgement and their start.
+    // The kill catches these jobs at various stages between their acknowledgement and their start.
     let burst: Vec<String> = (0..10).map(|n| format!("burst-{n}")).collect();
     for id in &burst {
         api.run(&Job::service(id, FOREVER).quick_restarts());
     }
     cluster.nats().kill(0);
-    cluster.services().for_each(|service| _ = service.kill());
+    for service in cluster.services() {
+        service.kill();
+    }
     for name in ["api", "scheduler", "gc"] {
         cluster.service(name).delete_data();
     }
-    cluster.services().for_each(|service| _ = service.start());
+    for service in cluster.services() {
+        service.start();
+    }
     cluster.nats().start(0);
 
     assert_eq!(api.list("jobs").len(), burst.len() + 2);
@@ -56,7 +60,7 @@ fn a_frozen_scheduler_that_wakes_after_its_standby_took_over_commits_nothing() {
     api.run(&Job::service("web", FOREVER).count(3));
     api.wait_for_allocs("web", "running", 3);
 
-    // It wakes to a job that, as far as it has read, nobody has planned.
+    // The old leader wakes with a state in which this job has not been planned yet.
     cluster.service("first").thaw();
     cluster.service("first").wait_for_log("stands by");
     run_probe(&api, "probe");
@@ -80,14 +84,14 @@ fn files_under(dir: &Path) -> Vec<PathBuf> {
 fn rewrite_files(dir: &Path, change: fn(&mut Vec<u8>)) {
     for file in files_under(dir) {
         let mut bytes = fs::read(&file).unwrap();
-        // The store's journal is a large file with its content at the start.
+        // The store's journal is a large preallocated file, so the zeros after its content are cut off.
         bytes.truncate(bytes.iter().take(1 << 20).rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         change(&mut bytes);
         fs::write(file, bytes).unwrap();
     }
 }
 
-/// What can become of a `state` directory.
+/// The ways in which the tests damage a `state` directory.
 pub const DAMAGE: [fn(&Path); 7] = [
     |state| fs::remove_dir_all(state).unwrap(),
     |state| rewrite_files(state, Vec::clear),
@@ -134,10 +138,12 @@ fn a_wiped_stream_never_reads_as_an_order_to_run_nothing() {
 
     cluster.nats().wipe(0);
     cluster.nats().start(0);
-    cluster.services().for_each(|service| service.wait_for_log("NATS does not have it"));
+    for service in cluster.services() {
+        service.wait_for_log("NATS does not have it");
+    }
     assert_eq!(cluster.tasks("web"), tasks);
 
-    // The operator starts afresh, on a log that has never heard of these tasks.
+    // The operator starts again with an empty log, which has no record of these tasks.
     cluster.service("n1").kill().delete_state().start();
     cluster.service("server").kill().delete_data().start();
     let findings = api.wait_for("orch/orphans?open=true", |findings| findings[0].is_object());
@@ -147,7 +153,7 @@ fn a_wiped_stream_never_reads_as_an_order_to_run_nothing() {
 }
 
 #[test]
-fn with_nats_away_writes_fail_plainly_and_tasks_are_still_restarted() {
+fn while_nats_is_down_writes_fail_clearly_and_tasks_are_still_restarted() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     api.run(&Job::service("web", FOREVER).count(2).quick_restarts());
@@ -156,8 +162,9 @@ fn with_nats_away_writes_fail_plainly_and_tasks_are_still_restarted() {
 
     cluster.nats().kill(0);
     let refusal = api.call("PUT", "jobs", &json!({ "Job": *Job::service("late", FOREVER) }).to_string());
-    let says_its_fate = ["was not saved", "may not have been saved"].iter().any(|fate| refusal.body.contains(fate));
-    assert!(refusal.status == 503 && says_its_fate, "{refusal:?}");
+    let says_whether_saved =
+        ["was not saved", "may not have been saved"].iter().any(|phrase| refusal.body.contains(phrase));
+    assert!(refusal.status == 503 && says_whether_saved, "{refusal:?}");
     assert_eq!(api.list("jobs?stale").len(), 1);
     tasks[0].signal(Signal::KILL);
     let restarted = until("a restart", || Some(cluster.tasks("web")).filter(|now| now.len() == 2 && *now != tasks));
@@ -175,7 +182,7 @@ fn with_nats_away_writes_fail_plainly_and_tasks_are_still_restarted() {
 fn a_frozen_follower_of_three_nats_servers_disturbs_no_task() {
     let mut cluster = Cluster::on_nats(3).with(Role::Server, "server", &[]);
     cluster.wait_until_ready();
-    // The node is connected to the follower, which it knows alone until that tells it of the others.
+    // The node is given only the follower's address, so it connects there and learns of the other servers from it.
     let follower = (cluster.nats().stream_leader("ORCH") + 1) % 3;
     let flag = format!("--nats={}", cluster.nats().url_of(follower));
     let mut cluster = cluster.with(Role::Node, "n1", &[&flag]).ready();

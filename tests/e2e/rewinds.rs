@@ -1,4 +1,4 @@
-//! The log goes back to an earlier state, by accident or by a restore. No task is killed for it, and none is doubled.
+//! The log goes back to an earlier state, by accident or by a restore. No task is killed or duplicated as a result.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ fn copy(from: &Path, to: &Path) {
     Output::of(Command::new("cp").arg("-a").args([from, to])).ok();
 }
 
-/// Copies the store of the cluster's one NATS server, which holds still meanwhile.
+/// Copies the store of the cluster's only NATS server, which is frozen during the copy.
 fn copy_store(cluster: &mut Cluster) -> PathBuf {
     let saved = cluster.dir().join("saved-store");
     cluster.nats().freeze(0);
@@ -20,7 +20,7 @@ fn copy_store(cluster: &mut Cluster) -> PathBuf {
     saved
 }
 
-fn put_back(cluster: &mut Cluster, saved: &Path) {
+fn restore_store(cluster: &mut Cluster, saved: &Path) {
     cluster.nats().wipe(0);
     copy(saved, &cluster.nats().store_dir(0));
     cluster.nats().start(0);
@@ -47,35 +47,34 @@ fn wait_until_rewound(api: &Api) {
     assert_eq!(api.orchctl(&["log", "verify"]).code, Some(1));
 }
 
-/// Waits until the server has noted on disk that it has read this far.
-fn wait_until_marked(cluster: &mut Cluster) {
-    let (last, mark) = (
-        cluster.api().get("orch/log")["LastIndex"].as_u64(),
-        cluster.service("server").data_dir().join("log-position"),
-    );
-    until("the mark to be written", || {
-        let mark: serde_json::Value = serde_json::from_slice(&fs::read(&mark).ok()?).ok()?;
-        (mark["cursor"]["index"].as_u64() >= last).then_some(())
+/// Waits until the server's `log-position` file has reached the end of the log.
+fn wait_until_position_saved(cluster: &mut Cluster) {
+    let last = cluster.api().get("orch/log")["LastIndex"].as_u64();
+    let position = cluster.service("server").data_dir().join("log-position");
+    until("the position to be saved", || {
+        let position: serde_json::Value = serde_json::from_slice(&fs::read(&position).ok()?).ok()?;
+        (position["cursor"]["index"].as_u64() >= last).then_some(())
     });
 }
 
 #[test]
-fn a_rewound_log_halts_the_cluster_until_it_is_recovered_and_what_was_lost_is_told() {
+fn a_rewound_log_halts_the_cluster_until_a_recovery_which_lists_what_was_lost() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    let (kept, _) = (run(&cluster, &Job::service("kept", FOREVER)), run(&cluster, &Job::service("stopped", FOREVER)));
+    let kept = run(&cluster, &Job::service("kept", FOREVER));
+    run(&cluster, &Job::service("stopped", FOREVER));
     let saved = copy_store(&mut cluster);
     api.orchctl(&["job", "stop", "stopped"]).ok();
     api.orchctl(&["var", "put", "lost", "key=value"]).ok();
     let later = run(&cluster, &Job::service("later", FOREVER));
-    put_back(&mut cluster, &saved);
+    restore_store(&mut cluster, &saved);
 
     wait_until_rewound(&api);
     assert!(api.orchctl(&["job", "stop", "kept"]).stderr.contains("orchctl log recover"));
     api.orchctl(&["log", "backup", cluster.dir().join("backup").to_str().unwrap()]).ok();
-    let told = api.orchctl(&["log", "recover"]).ok();
+    let report = api.orchctl(&["log", "recover"]).ok();
     for lost in ["new epoch", "the job later", r#"variable "lost""#, "the stop of job stopped"] {
-        assert!(told.contains(lost), "{told}");
+        assert!(report.contains(lost), "{report}");
     }
     wait_for_stray(&api, &later[0]);
     run(&cluster, &Job::service("new", FOREVER));
@@ -85,18 +84,25 @@ fn a_rewound_log_halts_the_cluster_until_it_is_recovered_and_what_was_lost_is_to
     api.orchctl(&["status"]).ok();
     assert!(api.orchctl(&["log", "verify"]).ok().contains("The log is sound"));
     assert!(api.orchctl(&["log", "recover"]).ok().contains("nothing was changed"));
-    cluster.services().for_each(|service| service.assert_has_not_exited());
+    for service in cluster.services() {
+        service.assert_has_not_exited();
+    }
 }
 
 #[test]
 fn deleting_state_after_a_rewind_hides_nothing_and_kills_nothing() {
     let mut cluster = Cluster::with_nodes(1);
-    let (api, saved) = (cluster.api(), copy_store(&mut cluster));
+    let api = cluster.api();
+    let saved = copy_store(&mut cluster);
     let later = run(&cluster, &Job::service("later", FOREVER));
-    wait_until_marked(&mut cluster);
-    cluster.services().for_each(|service| _ = service.kill().delete_state());
-    put_back(&mut cluster, &saved);
-    cluster.services().for_each(|service| _ = service.start());
+    wait_until_position_saved(&mut cluster);
+    for service in cluster.services() {
+        service.kill().delete_state();
+    }
+    restore_store(&mut cluster, &saved);
+    for service in cluster.services() {
+        service.start();
+    }
 
     wait_until_rewound(&api);
     assert!(api.orchctl(&["log", "recover"]).ok().contains("the end of the log"));
@@ -105,16 +111,19 @@ fn deleting_state_after_a_rewind_hides_nothing_and_kills_nothing() {
 }
 
 #[test]
-fn a_node_tells_of_a_rewind_that_no_control_service_can_know_of() {
+fn a_node_reports_a_rewind_that_no_control_service_can_detect() {
     let mut cluster = Cluster::with_nodes(1);
-    let (api, saved) = (cluster.api(), copy_store(&mut cluster));
+    let api = cluster.api();
+    let saved = copy_store(&mut cluster);
     let later = run(&cluster, &Job::service("later", FOREVER));
     cluster.service("n1").kill().delete_state();
     cluster.service("server").kill().delete_data();
-    put_back(&mut cluster, &saved);
-    // The log grows past all that the node has seen, and is compacted, before the node is back.
+    restore_store(&mut cluster, &saved);
+    // Before the node returns, the log grows past everything that the node has seen, and is compacted.
     cluster.service("server").start();
-    (0..20).for_each(|number| drop(api.put(&format!("namespace/n{number}"), &serde_json::json!({}))));
+    for number in 0..20 {
+        api.put(&format!("namespace/n{number}"), &serde_json::json!({}));
+    }
     api.collect_garbage();
     cluster.service("n1").start();
 
@@ -129,13 +138,15 @@ fn a_node_tells_of_a_rewind_that_no_control_service_can_know_of() {
 #[test]
 fn a_log_that_comes_back_whole_needs_no_recovery() {
     let mut cluster = Cluster::with_nodes(1);
-    let (api, saved, whole) = (cluster.api(), copy_store(&mut cluster), cluster.dir().join("whole-store"));
+    let api = cluster.api();
+    let saved = copy_store(&mut cluster);
+    let whole = cluster.dir().join("whole-store");
     let later = run(&cluster, &Job::service("later", FOREVER));
     cluster.nats().kill(0);
     copy(&cluster.nats().store_dir(0), &whole);
-    put_back(&mut cluster, &saved);
+    restore_store(&mut cluster, &saved);
     wait_until_rewound(&api);
-    put_back(&mut cluster, &whole);
+    restore_store(&mut cluster, &whole);
     cluster.wait_until_ready();
     run(&cluster, &Job::service("new", FOREVER));
     assert_eq!((cluster.tasks("later"), api.events("type=LogRecovered")), (later, Vec::new()));
@@ -144,15 +155,16 @@ fn a_log_that_comes_back_whole_needs_no_recovery() {
 #[test]
 fn an_embedded_log_that_was_put_back_is_recovered_in_the_same_way() {
     let mut cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
-    let (api, saved, log) =
-        (cluster.api(), cluster.dir().join("saved-log"), cluster.service("dev").data_dir().join("log"));
+    let api = cluster.api();
+    let saved = cluster.dir().join("saved-log");
+    let log = cluster.service("dev").data_dir().join("log");
     cluster.service("dev").kill();
     copy(&log, &saved);
     cluster.service("dev").start();
     let later = run(&cluster, &Job::service("later", FOREVER));
     cluster.service("dev").end_with(orch_tests::cluster::Signal::TERM);
     fs::remove_dir_all(&log).and_then(|()| fs::rename(&saved, &log)).unwrap();
-    // The node notices too, and its joining anew closes the API for a moment.
+    // The node detects the rewind too. It restarts the process, which closes the API for a moment.
     cluster.service("dev").start().wait_for_log("starting again");
 
     wait_until_rewound(&api);
@@ -167,19 +179,26 @@ fn an_embedded_log_that_was_put_back_is_recovered_in_the_same_way() {
 #[test]
 fn after_a_restore_nothing_starts_beside_a_stray_until_it_is_ended() {
     let mut cluster = Cluster::with_nodes(2);
-    let (api, url, file) = (cluster.api(), cluster.nats().url(), cluster.dir().join("backup"));
+    let api = cluster.api();
+    let url = cluster.nats().url();
+    let file = cluster.dir().join("backup");
     let first = run(&cluster, &Job::service("db", FOREVER).only_on("n1"));
     api.orchctl(&["log", "backup", file.to_str().unwrap()]).ok();
     api.run(&Job::service("db", FOREVER).only_on("n2"));
-    let stray = until("the replacement", || Some(cluster.tasks("db")).filter(|it| it.len() == 1 && *it != first));
+    let stray =
+        until("the replacement", || Some(cluster.tasks("db")).filter(|tasks| tasks.len() == 1 && *tasks != first));
 
-    // The server and one node follow the restored log with their state. The other node is late, and has lost its own.
-    cluster.services().for_each(|service| _ = service.kill());
+    // The server and `n1` keep their local state through the restore. `n2` has lost its state, and starts late.
+    for service in cluster.services() {
+        service.kill();
+    }
     cluster.service("n2").delete_state();
     cluster.nats().wipe(0);
     cluster.nats().start(0);
     api.orchctl(&["log", "restore", file.to_str().unwrap(), "--nats", &url]).ok();
-    ["n1", "server"].into_iter().for_each(|name| _ = cluster.service(name).start());
+    for name in ["n1", "server"] {
+        cluster.service(name).start();
+    }
     api.wait_for_allocs("db", "running", 0);
     cluster.service("n2").start();
 
@@ -198,12 +217,16 @@ fn after_a_restore_nothing_starts_beside_a_stray_until_it_is_ended() {
 #[test]
 fn running_services_wait_for_a_log_that_is_gone_and_follow_its_restore() {
     let mut cluster = Cluster::with_nodes(1);
-    let (api, url, file) = (cluster.api(), cluster.nats().url(), cluster.dir().join("backup"));
+    let api = cluster.api();
+    let url = cluster.nats().url();
+    let file = cluster.dir().join("backup");
     let tasks = run(&cluster, &Job::service("web", FOREVER));
     api.orchctl(&["log", "backup", file.to_str().unwrap()]).ok();
     cluster.nats().wipe(0);
     cluster.nats().start(0);
-    cluster.services().for_each(|service| service.wait_for_log("NATS does not have it"));
+    for service in cluster.services() {
+        service.wait_for_log("NATS does not have it");
+    }
 
     api.orchctl(&["log", "restore", file.to_str().unwrap(), "--nats", &url]).ok();
     run(&cluster, &Job::service("new", FOREVER));
@@ -216,26 +239,28 @@ fn a_log_that_was_rewound_past_a_compaction_gets_back_all_that_the_archive_has()
         let mut cluster = Cluster::on_nats(1);
         let archive = format!("--archive-dir={}", cluster.dir().join("archive").display());
         cluster = cluster.with(Role::Server, "server", &[&archive]).with(Role::Node, "n1", &[]).ready();
-        let (api, backup) = (cluster.api(), cluster.dir().join("backup"));
+        let api = cluster.api();
+        let backup = cluster.dir().join("backup");
         run(&cluster, &Job::service("early", FOREVER));
         api.collect_garbage();
         let saved = copy_store(&mut cluster);
         run(&cluster, &Job::service("archived", FOREVER));
         api.collect_garbage();
-        let (history, later) = (api.events("job=archived"), run(&cluster, &Job::service("later", FOREVER)));
+        let history = api.events("job=archived");
+        let later = run(&cluster, &Job::service("later", FOREVER));
         let tasks = ["early", "archived", "later"].map(|job| cluster.tasks(job));
         if !keeps_data {
             cluster.service("server").kill().delete_data();
         }
-        put_back(&mut cluster, &saved);
+        restore_store(&mut cluster, &saved);
         if !keeps_data {
             cluster.service("server").start();
         }
 
         wait_until_rewound(&api);
         api.orchctl(&["log", "backup", backup.to_str().unwrap()]).ok();
-        let told = api.orchctl(&["log", "recover"]).ok();
-        assert!(told.contains("the job later") == keeps_data && !told.contains("archived"), "{told}");
+        let report = api.orchctl(&["log", "recover"]).ok();
+        assert!(report.contains("the job later") == keeps_data && !report.contains("archived"), "{report}");
         wait_for_stray(&api, &later[0]);
         run(&cluster, &Job::service("new", FOREVER));
         api.collect_garbage();
@@ -248,17 +273,26 @@ fn a_log_that_was_rewound_past_a_compaction_gets_back_all_that_the_archive_has()
 }
 
 #[test]
-fn a_rewound_nats_cluster_never_reads_as_well_while_the_services_make_sure() {
+fn a_rewound_nats_cluster_never_shows_as_healthy_while_the_rewind_is_being_confirmed() {
     let mut cluster = Cluster::on_nats(3).with(Role::Server, "server", &[]).ready();
-    let (api, dir) = (cluster.api(), cluster.dir().to_owned());
+    let api = cluster.api();
+    let dir = cluster.dir().to_owned();
     let saved = |server: usize| dir.join(format!("saved-{server}"));
     let restart = |cluster: &mut Cluster, meanwhile: &dyn Fn(usize, &Path)| {
-        (0..3).for_each(|server| cluster.nats().kill(server));
-        (0..3).for_each(|server| meanwhile(server, &cluster.nats().store_dir(server)));
-        (0..3).for_each(|server| cluster.nats().start(server));
+        for server in 0..3 {
+            cluster.nats().kill(server);
+        }
+        for server in 0..3 {
+            meanwhile(server, &cluster.nats().store_dir(server));
+        }
+        for server in 0..3 {
+            cluster.nats().start(server);
+        }
     };
     restart(&mut cluster, &|server, store| copy(store, &saved(server)));
-    (0..20).for_each(|number| drop(api.put(&format!("namespace/n{number}"), &serde_json::json!({}))));
+    for number in 0..20 {
+        api.put(&format!("namespace/n{number}"), &serde_json::json!({}));
+    }
     restart(&mut cluster, &|server, store| {
         fs::remove_dir_all(store).and_then(|()| fs::rename(saved(server), store)).unwrap()
     });
@@ -270,7 +304,8 @@ fn a_rewound_nats_cluster_never_reads_as_well_while_the_services_make_sure() {
     });
 }
 
-/// The control host comes back from a snapshot, so that no control service can tell.
+/// Restores the control host's data and NATS's store from one snapshot, so that no control service can detect the
+/// rewind. `meanwhile` runs between the snapshot and the restore.
 fn roll_back_the_control_host(cluster: &mut Cluster, meanwhile: impl FnOnce(&mut Cluster)) {
     let (data, saved_data) = (cluster.service("server").data_dir().to_owned(), cluster.dir().join("saved-data"));
     cluster.service("server").freeze();
@@ -280,7 +315,7 @@ fn roll_back_the_control_host(cluster: &mut Cluster, meanwhile: impl FnOnce(&mut
     meanwhile(cluster);
     cluster.service("server").kill().delete_data();
     fs::rename(saved_data, data).expect("the temporary directory is writable");
-    put_back(cluster, &saved);
+    restore_store(cluster, &saved);
     cluster.service("server").start();
 }
 
@@ -303,16 +338,18 @@ fn a_rewind_that_leaves_no_stray_still_shows() {
 }
 
 #[test]
-fn a_node_that_tells_of_a_rewind_has_the_scheduler_wait_for_the_others() {
+fn after_one_node_reports_a_rewind_the_scheduler_waits_for_the_other_nodes() {
     let mut cluster = Cluster::with_nodes(2);
-    let (api, mut stray) = (cluster.api(), Vec::new());
+    let api = cluster.api();
+    let mut stray = Vec::new();
     let first = run(&cluster, &Job::service("db", FOREVER).only_on("n1"));
     roll_back_the_control_host(&mut cluster, |cluster| {
         api.run(&Job::service("db", FOREVER).only_on("n2"));
-        stray = until("the replacement", || Some(cluster.tasks("db")).filter(|it| it.len() == 1 && *it != first));
+        stray =
+            until("the replacement", || Some(cluster.tasks("db")).filter(|tasks| tasks.len() == 1 && *tasks != first));
         cluster.service("n2").freeze();
     });
-    // The first copy is known to be gone well before the second is known to run.
+    // The scheduler learns that the first alloc is gone well before it learns that the second one runs.
     api.wait_for_allocs("db", "running", 0);
     api.put("job/db/evaluate", &serde_json::json!({}));
     cluster.service("n2").thaw();

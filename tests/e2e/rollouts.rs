@@ -1,4 +1,4 @@
-//! Deployments, drains and nodes that fall silent.
+//! Deployments, drains and nodes that stop sending heartbeats.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 const SECOND: u64 = 1_000_000_000;
 
-/// Notes its port in the marker `ports` once it listens, and answers each request with its alloc's id.
+/// A server that appends its port to the marker `ports` once it listens, and answers each request with its alloc id.
 const SERVER: &str = r#"exec perl -MIO::Socket::INET -e '
     $SIG{PIPE} = "IGNORE";
     $s = IO::Socket::INET->new(LocalAddr => $ENV{NOMAD_ADDR_main}, Listen => 16, ReuseAddr => 1) or die;
@@ -20,12 +20,13 @@ const SERVER: &str = r#"exec perl -MIO::Socket::INET -e '
         while (<$c>) { last if /^\r?$/ }
         print $c "HTTP/1.0 200 OK\r\n\r\n$ENV{NOMAD_ALLOC_ID}"; close $c;
     }'"#;
-const GATE: &str = r#"until [ -d "$NOMAD_ALLOC_DIR/listening" ]; do sleep 0.05; done"#;
+const WAIT_FOR_SERVER: &str = r#"until [ -d "$NOMAD_ALLOC_DIR/listening" ]; do sleep 0.05; done"#;
 
-/// Its main task runs `script`, and starts only once the server listens. So a copy that is healthy answers. The first
-/// that is unhealthy fails the deployment.
+/// Returns a job whose main task runs `script`, and starts only once the sidecar server listens, so that a healthy
+/// alloc always answers. The first unhealthy alloc fails the deployment.
 fn web(script: &str, count: usize) -> Job {
-    let (mut server, mut gate) = (task("server", SERVER), task("gate", GATE));
+    let mut server = task("server", SERVER);
+    let mut gate = task("gate", WAIT_FOR_SERVER);
     server["Lifecycle"] = json!({"Hook": "prestart", "Sidecar": true});
     gate["Lifecycle"] = json!({"Hook": "prestart"});
     let job = Job::service("web", script).set("TaskGroups", [group("group", [server, gate, task("task", script)])]);
@@ -34,31 +35,34 @@ fn web(script: &str, count: usize) -> Job {
         .set("Migrate", json!({"MinHealthyTime": SECOND / 5}))
 }
 
-/// It asks the copies that start meanwhile too, so one that is missed was down when it looked last.
-fn answering(cluster: &Cluster) -> usize {
-    let ask = |port: &String| {
-        let (mut stream, mut reply) = (TcpStream::connect(format!("127.0.0.1:{port}")).ok()?, String::new());
+/// Counts the allocs that answer a request. Allocs that start during the count are asked too, so an alloc is missed
+/// only if it really was down.
+fn count_answering(cluster: &Cluster) -> usize {
+    let request = |port: &String| {
+        let mut stream = TcpStream::connect(format!("127.0.0.1:{port}")).ok()?;
+        let mut reply = String::new();
         stream.set_read_timeout(Some(TIMEOUT)).ok()?;
         stream.write_all(b"GET / HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).ok()?;
         reply.strip_prefix("HTTP/1.0 200 OK").map(str::to_owned)
     };
-    let (mut asked, mut allocs) = (0, BTreeSet::new());
+    let mut requested = 0;
+    let mut allocs = BTreeSet::new();
     loop {
         let ports = cluster.marker("ports");
-        if ports.len() == asked {
+        if ports.len() == requested {
             return allocs.len();
         }
-        allocs.extend(ports[asked..].iter().filter_map(ask));
-        asked = ports.len();
+        allocs.extend(ports[requested..].iter().filter_map(request));
+        requested = ports.len();
     }
 }
 
-/// Polls the service for as long as `change` takes.
-fn keeping_up<T: Send>(cluster: &Cluster, least: usize, change: impl FnOnce() -> T + Send) -> T {
+/// Runs `change`, and asserts throughout that at least `minimum` allocs answer.
+fn while_serving<T: Send>(cluster: &Cluster, minimum: usize, change: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| {
         let change = scope.spawn(change);
         until("the change to end", || {
-            assert!(answering(cluster) >= least, "fewer than {least} copies answered");
+            assert!(count_answering(cluster) >= minimum, "fewer than {minimum} copies answered");
             change.is_finished().then_some(())
         });
         change.join().unwrap()
@@ -72,7 +76,9 @@ fn run(api: &Api, dir: &std::path::Path, job: &Job) -> Output {
 }
 
 fn deployment(api: &Api, job: &str, version: u64, is_wanted: impl Fn(&Value) -> bool) -> Value {
-    api.wait_for(&format!("job/{job}/deployment"), |it| it["JobVersion"] == version && is_wanted(it))
+    api.wait_for(&format!("job/{job}/deployment"), |deployment| {
+        deployment["JobVersion"] == version && is_wanted(deployment)
+    })
 }
 
 fn succeeded(deployment: &Value) -> bool {
@@ -80,8 +86,8 @@ fn succeeded(deployment: &Value) -> bool {
 }
 
 fn wait_for_promotion(api: &Api, job: &str) {
-    let says_so = || api.orchctl(&["job", "status", job]).ok().contains("waiting for an operator to promote");
-    until("the canaries to be healthy", || says_so().then_some(()));
+    let awaits_promotion = || api.orchctl(&["job", "status", job]).ok().contains("waiting for an operator to promote");
+    until("the canaries to be healthy", || awaits_promotion().then_some(()));
 }
 
 fn release(job: &Job, name: &str) -> Job {
@@ -91,24 +97,26 @@ fn release(job: &Job, name: &str) -> Job {
 #[test]
 fn two_of_three_copies_answer_through_an_update_a_bad_version_and_a_drain() {
     let cluster = Cluster::with_nodes(2);
-    let (api, dir, job) = (cluster.api(), cluster.dir(), web(FOREVER, 3));
+    let api = cluster.api();
+    let dir = cluster.dir();
+    let job = web(FOREVER, 3);
     run(&api, dir, &job).ok();
     let first = cluster.tasks("web");
 
-    let said = keeping_up(&cluster, 2, || run(&api, dir, &release(&job, "2")).ok());
-    assert!(said.contains("3 of 3 allocs healthy") && said.contains("version 1 is healthy"), "{said}");
+    let printed = while_serving(&cluster, 2, || run(&api, dir, &release(&job, "2")).ok());
+    assert!(printed.contains("3 of 3 allocs healthy") && printed.contains("version 1 is healthy"), "{printed}");
     assert!(cluster.tasks("web").iter().all(|task| first.iter().all(|old| old.alloc != task.alloc)));
 
-    let bad = keeping_up(&cluster, 2, || run(&api, dir, &web("exit 3", 3)));
+    let bad = while_serving(&cluster, 2, || run(&api, dir, &web("exit 3", 3)));
     assert!(bad.code == Some(1) && bad.stdout.contains("is back at version 1"), "{}", bad.stdout);
     let reverted = api.get("job/web");
     assert_eq!((&reverted["Version"], &reverted["Meta"]["release"]), (&json!(3), &json!("2")));
 
     let busy = text(&api.wait_for_allocs("web", "running", 3)[0]["NodeName"]).to_owned();
-    keeping_up(&cluster, 2, || api.orchctl(&["node", "drain", "--enable", &busy]).ok());
+    while_serving(&cluster, 2, || api.orchctl(&["node", "drain", "--enable", &busy]).ok());
     assert!(api.wait_for_allocs("web", "running", 3).iter().all(|alloc| alloc["NodeName"] != *busy));
     assert!(api.allocs("web").iter().any(|alloc| alloc["DesiredTransition"]["Migrate"] == true));
-    until("every copy to listen", || (answering(&cluster) == 3).then_some(()));
+    until("every copy to listen", || (count_answering(&cluster) == 3).then_some(()));
 }
 
 #[test]
@@ -119,9 +127,11 @@ fn one_of_two_copies_serves_while_both_of_their_nodes_are_drained() {
     run(&api, cluster.dir(), &web(FOREVER, 2)).ok();
     api.orchctl(&["node", "eligibility", "--enable", "n3"]).ok();
 
-    keeping_up(&cluster, 1, || {
+    while_serving(&cluster, 1, || {
         for flags in [&["--enable", "--detach"][..], &["--monitor"]] {
-            ["n1", "n2"].iter().for_each(|node| drop(api.orchctl(&[&["node", "drain", node], flags].concat()).ok()));
+            for node in ["n1", "n2"] {
+                api.orchctl(&[&["node", "drain", node], flags].concat()).ok();
+            }
         }
     });
     assert!(api.wait_for_allocs("web", "running", 2).iter().all(|alloc| alloc["NodeName"] == "n3"));
@@ -160,9 +170,11 @@ fn canaries_that_an_operator_calls_healthy_can_be_promoted() {
     run(&api, cluster.dir(), &job).ok();
 
     api.run(&release(&job, "2").set("Update", json!({"Canary": 2, "HealthCheck": "manual"})));
-    let trial = deployment(&api, "web", 1, |it| it["TaskGroups"]["group"]["PlacedAllocs"] == 2);
+    let canary_deployment =
+        deployment(&api, "web", 1, |deployment| deployment["TaskGroups"]["group"]["PlacedAllocs"] == 2);
     assert!(api.orchctl(&["job", "promote", "web"]).stderr.contains("0 of 2 healthy canaries"));
-    let (id, canaries) = (text(&trial["ID"]), &trial["TaskGroups"]["group"]["PlacedCanaries"]);
+    let id = text(&canary_deployment["ID"]);
+    let canaries = &canary_deployment["TaskGroups"]["group"]["PlacedCanaries"];
     api.put(&format!("deployment/allocation-health/{id}"), &json!({"HealthyAllocationIDs": canaries}));
     cluster.wait_for_tasks("web", 4);
 
@@ -178,7 +190,9 @@ fn the_examples_are_promoted_by_hand_rolled_over_every_node_and_drained() {
         cluster.add(Role::Node, node, &[&format!("--meta=rack={rack}")]).start();
     }
     cluster.wait_until_ready();
-    let (api, canary, everywhere) = (cluster.api(), example("canary.nomad.hcl"), example("everywhere.nomad.hcl"));
+    let api = cluster.api();
+    let canary = example("canary.nomad.hcl");
+    let everywhere = example("everywhere.nomad.hcl");
     let nodes_of_two_racks = || {
         let allocs = api.wait_for_allocs("canary", "running", 2);
         let [one, other] = [0, 1].map(|at| text(&allocs[at]["NodeName"]).to_owned());
@@ -214,7 +228,7 @@ fn a_rollout_outlives_a_new_count_a_pause_and_its_scheduler() {
     run(&api, cluster.dir(), &job).ok();
 
     api.run(&release(&job, "2").set("Update", json!({"HealthCheck": "manual"})));
-    let held = deployment(&api, "web", 1, |it| it["TaskGroups"]["group"]["PlacedAllocs"] == 1);
+    let held = deployment(&api, "web", 1, |deployment| deployment["TaskGroups"]["group"]["PlacedAllocs"] == 1);
     let id = text(&held["ID"]);
     assert!(api.orchctl(&["job", "scale", "web", "3"]).stderr.contains("active deployment"));
     api.orchctl(&["deployment", "pause", &id[..8]]).ok();
@@ -231,20 +245,24 @@ fn a_rollout_outlives_a_new_count_a_pause_and_its_scheduler() {
 }
 
 #[test]
-fn a_node_that_was_frozen_keeps_what_may_disconnect_and_runs_the_rest_once() {
+fn a_frozen_node_keeps_its_disconnectable_allocs_and_duplicates_no_other() {
     let mut cluster =
         Cluster::on_nats(1).with(Role::Server, "server", &["--lost-after=1s"]).with(Role::Node, "n1", &[]).ready();
     let api = cluster.api();
-    let patient = |id| Job::service(id, FOREVER).set_in_groups("Disconnect", json!({"LostAfter": 3600 * SECOND}));
-    // A second copy beside the first would find the lock held. The first is slow to exit.
+    let disconnectable =
+        |id| Job::service(id, FOREVER).set_in_groups("Disconnect", json!({"LostAfter": 3600 * SECOND}));
+    // A second alloc that ran beside the first would find the lock held. The first is slow to exit.
     let exclusive = r#"mkdir "$MARKERS/lock" || echo clash >> "$MARKERS/clash"
         trap 'sleep 1; rmdir "$MARKERS/lock"; exit' INT; echo up >> "$MARKERS/up"; while :; do sleep 0.2; done"#;
     api.run(&Job::service("single", exclusive).static_port(free_port()).kill_timeout_secs(60).only_on("n1"));
-    api.run(&patient("kept").only_on("n1"));
-    api.run(&patient("moved"));
+    api.run(&disconnectable("kept").only_on("n1"));
+    api.run(&disconnectable("moved"));
     cluster.wait_for_marker("up", 1);
-    ["single", "kept", "moved"].iter().for_each(|job| drop(api.wait_for_allocs(job, "running", 1)));
-    let (kept, moved) = (cluster.tasks("kept"), cluster.tasks("moved"));
+    for job in ["single", "kept", "moved"] {
+        api.wait_for_allocs(job, "running", 1);
+    }
+    let kept = cluster.tasks("kept");
+    let moved = cluster.tasks("moved");
     cluster.add(Role::Node, "n2", &[]).start();
 
     cluster.service("n1").freeze();
@@ -261,7 +279,7 @@ fn a_node_that_was_frozen_keeps_what_may_disconnect_and_runs_the_rest_once() {
     cluster.wait_for_marker("up", 2);
     assert_eq!((cluster.tasks("single").len(), cluster.marker("clash")), (1, vec![]));
 
-    run(&api, cluster.dir(), &release(&patient("moved"), "2")).ok();
+    run(&api, cluster.dir(), &release(&disconnectable("moved"), "2")).ok();
     assert_eq!(api.wait_for_allocs("moved", "running", 1)[0]["JobVersion"], 1);
     assert!(matches!(&cluster.tasks("moved")[..], [only] if only.alloc != moved[0].alloc));
 }
@@ -269,7 +287,9 @@ fn a_node_that_was_frozen_keeps_what_may_disconnect_and_runs_the_rest_once() {
 #[test]
 fn two_system_jobs_that_want_one_port_hold_up_nothing_else() {
     let cluster = Cluster::with_nodes(1);
-    let (api, dir, port) = (cluster.api(), cluster.dir(), free_port());
+    let api = cluster.api();
+    let dir = cluster.dir();
+    let port = free_port();
     let system = |id| Job::system(id, FOREVER).static_port(port).rolling(1);
     run(&api, dir, &system("first")).ok();
     let second = run(&api, dir, &system("second"));
@@ -277,7 +297,7 @@ fn two_system_jobs_that_want_one_port_hold_up_nothing_else() {
     run(&api, dir, &Job::service("web", FOREVER).count(2).rolling(1)).ok();
     assert_eq!(cluster.tasks("second"), []);
 
-    // Ten more in priority is enough to take the port.
+    // A priority that is higher by ten is enough to preempt the job that holds the port.
     api.run(&system("second").set("Priority", 60));
     cluster.wait_for_tasks("second", 1);
     assert_eq!((cluster.tasks("first"), &api.allocs("first")[0]["DesiredStatus"]), (vec![], &json!("evict")));

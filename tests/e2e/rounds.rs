@@ -1,13 +1,13 @@
-//! What the tests share that repeat a fault under load.
+//! Helpers for the tests that repeat a fault under load.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// A number from the environment, such as a seed or a count of rounds.
+/// Reads a number from an environment variable, such as a seed or a count of rounds.
 pub fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is no number")))
+    std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
-/// Ends a load, also when the test fails.
+/// Sets a flag when it is dropped, so that a load thread stops even if the test panics.
 pub struct SetOnDrop<'a>(pub &'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {

@@ -7,36 +7,37 @@ use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, example, orchctl, text};
 use serde_json::{Value, json};
 
-const NOTE_ID: &str = "echo $NOMAD_JOB_ID >> $MARKERS/ran";
+const RECORD_JOB_ID: &str = "echo $NOMAD_JOB_ID >> $MARKERS/ran";
 
 fn every_second(job: Job, enabled: bool) -> Job {
     job.set("Periodic", json!({ "Specs": ["* * * * * * *"], "Enabled": enabled }))
 }
 
-/// Waits until every child of the job is dead, and gives their number.
+/// Waits until every child of the job is dead, and returns how many there are.
 fn dead_children(api: &Api, job: &str) -> usize {
-    let is_at_rest = |summary: &Value| summary["Children"]["Pending"] == 0 && summary["Children"]["Running"] == 0;
-    api.wait_for(&format!("job/{job}/summary"), is_at_rest)["Children"]["Dead"].as_u64().unwrap() as usize
+    let has_no_live_child =
+        |summary: &Value| summary["Children"]["Pending"] == 0 && summary["Children"]["Running"] == 0;
+    api.wait_for(&format!("job/{job}/summary"), has_no_live_child)["Children"]["Dead"].as_u64().unwrap() as usize
 }
 
 fn distinct(lines: &[String]) -> usize {
     lines.iter().collect::<BTreeSet<_>>().len()
 }
 
-/// What the one alloc of the child that `output` names has printed.
+/// Returns the output of the only alloc of the child job whose id is in `output`.
 fn printed_by_child(api: &Api, output: &str) -> String {
     let child = output.lines().find_map(|line| line.split_once(" Job ID: ")).unwrap().1;
     let alloc = api.wait_for_allocs(child, "complete", 1).remove(0);
     api.orchctl(&["alloc", "logs", text(&alloc["ID"])]).ok()
 }
 
-fn waits_for(api: &Api, job: &str, words: &str) {
-    api.wait_for(&format!("job/{job}/summary"), |summary| summary["Waiting"].to_string().contains(words));
+fn wait_for_blocked_reason(api: &Api, job: &str, expected: &str) {
+    api.wait_for(&format!("job/{job}/summary"), |summary| summary["Waiting"].to_string().contains(expected));
 }
 
-/// A zone's file in the format of RFC 8536, for one that is always seven hours behind UTC.
+/// Returns a time zone file (RFC 8536) for a zone that is always seven hours behind UTC.
 fn always_mountain_time() -> Vec<u8> {
-    // It has no transitions, one type of time, and four bytes of names.
+    // The header counts no transitions, one local time type, and four bytes of abbreviations.
     let counts = [0_u32, 0, 0, 0, 1, 4].map(u32::to_be_bytes).concat();
     let block = [b"TZif2", &[0; 15][..], &counts, &(-7 * 3600_i32).to_be_bytes(), b"\0\0MST\0"].concat();
     [&block[..], &block, b"\nMST7\n"].concat()
@@ -47,7 +48,7 @@ fn time_zones_come_from_tzdir_and_otherwise_from_the_built_in_database() {
     let mut cluster = Cluster::on_nats(1);
     let zones = cluster.dir().join("zones");
     fs::create_dir_all(zones.join("America")).unwrap();
-    // No real database has this for New York, so the answer can only come from here.
+    // No real database has this offset for New York, so the expected answer can only come from these files.
     for name in ["Vancouver", "New_York"] {
         fs::write(zones.join("America").join(name), always_mountain_time()).unwrap();
     }
@@ -73,14 +74,14 @@ fn time_zones_come_from_tzdir_and_otherwise_from_the_built_in_database() {
 fn each_slot_launches_once_across_failover_and_gc_and_its_child_is_collected() {
     let mut cluster = Cluster::with_nodes(1).with(Role::Server, "standby", &[]).ready();
     let api = cluster.api();
-    api.run(&every_second(Job::batch("tick", NOTE_ID), true));
+    api.run(&every_second(Job::batch("tick", RECORD_JOB_ID), true));
     for (round, server) in ["server", "standby", "server"].into_iter().enumerate() {
         cluster.wait_for_marker("ran", 2 * round + 2);
         api.collect_garbage();
         cluster.service(server).kill().delete_state().start();
     }
     cluster.wait_for_marker("ran", cluster.marker("ran").len() + 1);
-    api.run(&every_second(Job::batch("tick", NOTE_ID), false));
+    api.run(&every_second(Job::batch("tick", RECORD_JOB_ID), false));
 
     let launched = dead_children(&api, "tick");
     let ran = cluster.marker("ran");
@@ -88,17 +89,20 @@ fn each_slot_launches_once_across_failover_and_gc_and_its_child_is_collected() {
     assert_eq!(api.events("job=tick&type=SlotReached").len(), launched);
 
     api.collect_garbage();
-    assert_eq!([api.list("jobs"), api.list("allocations"), api.list("evaluations")].map(|it| it.len()), [1, 0, 0]);
+    assert_eq!([api.list("jobs"), api.list("allocations"), api.list("evaluations")].map(|list| list.len()), [1, 0, 0]);
     assert_eq!(dead_children(&api, "tick"), launched);
-    let story = api.orchctl(&["why", "tick"]).ok();
-    assert!(story.contains(&format!("launched {}", ran[0])) && story.contains("enable its schedule"), "{story}");
+    let explanation = api.orchctl(&["why", "tick"]).ok();
+    assert!(
+        explanation.contains(&format!("launched {}", ran[0])) && explanation.contains("enable its schedule"),
+        "{explanation}"
+    );
 }
 
 #[test]
 fn no_old_period_runs_on_a_node_that_joins_or_restarts() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    let job = || Job::sysbatch("sweep", NOTE_ID);
+    let job = || Job::sysbatch("sweep", RECORD_JOB_ID);
     api.run(&every_second(job(), true));
     cluster.wait_for_marker("ran", 10);
     api.run(&job().set("Periodic", json!({ "Spec": "0 0 1 1 * 2099" })));
@@ -136,13 +140,13 @@ fn every_child_that_a_dispatch_burst_stored_runs_once_though_the_server_is_kille
     const EACH: usize = 8;
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    api.run(&Job::batch("work", NOTE_ID).set("ParameterizedJob", json!({})));
+    api.run(&Job::batch("work", RECORD_JOB_ID).set("ParameterizedJob", json!({})));
     let dispatch = |number: usize| {
         let reply = api.put(&format!("job/work/dispatch?idempotency_token=t{number}"), &json!({}));
         text(&reply["DispatchedJobID"]).to_owned()
     };
 
-    // A request that the kill cuts off is sent again, with its token.
+    // A request that the kill interrupts is retried with the same idempotency token.
     let children: Vec<String> = thread::scope(|scope| {
         let send = |sender| scope.spawn(move || (sender * EACH..(sender + 1) * EACH).map(dispatch).collect::<Vec<_>>());
         let senders: Vec<_> = (0..SENDERS).map(send).collect();
@@ -216,7 +220,7 @@ fn the_example_waits_for_its_prerequisite_which_still_counts_after_gc() {
     api.run(
         &Job::batch("late", "true").set("Dependencies", json!([{ "Job": "prerequisite", "Condition": "complete" }])),
     );
-    waits_for(&api, "late", "it is missing");
+    wait_for_blocked_reason(&api, "late", "it is missing");
 }
 
 #[test]
@@ -224,7 +228,7 @@ fn a_job_waits_for_a_passing_check_and_shows_a_dependency_that_failed() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     let after = |id: &str, other: &str, condition: &str| {
-        Job::batch(id, NOTE_ID).set("Dependencies", json!([{ "Job": other, "Condition": condition }]))
+        Job::batch(id, RECORD_JOB_ID).set("Dependencies", json!([{ "Job": other, "Condition": condition }]))
     };
     let check = json!({
         "Type": "script", "Command": "/bin/sh", "Args": ["-c", "[ -e $MARKERS/well ] || exit 2"],
@@ -235,7 +239,7 @@ fn a_job_waits_for_a_passing_check_and_shows_a_dependency_that_failed() {
     api.run(&Job::batch("broken", "exit 1").no_restarts().no_reschedules());
     api.run(&after("next", "broken", "complete"));
     api.wait_for_allocs("db", "running", 1);
-    waits_for(&api, "next", "it has failed");
+    wait_for_blocked_reason(&api, "next", "it has failed");
     api.collect_garbage();
     assert!(api.orchctl(&["job", "status", "next"]).ok().contains("job broken to complete: it has failed"));
     assert_eq!(api.list("allocations").len(), 1);
@@ -251,7 +255,8 @@ fn a_job_waits_for_a_passing_check_and_shows_a_dependency_that_failed() {
 #[test]
 fn a_bad_block_is_refused_with_its_line() {
     let dir = tempfile::tempdir().unwrap();
-    let (path, good) = (dir.path().join("bad.hcl"), |name: &str| fs::read_to_string(example(name)).unwrap());
+    let path = dir.path().join("bad.hcl");
+    let good = |name: &str| fs::read_to_string(example(name)).unwrap();
     for (file, from, to, fault) in [
         ("periodic.nomad.hcl", "30 6 * *", "30 24 * *", "its hour is not valid"),
         ("periodic.nomad.hcl", "America/New_York", "America/Gotham", "unknown time zone"),
@@ -265,7 +270,7 @@ fn a_bad_block_is_refused_with_its_line() {
         let line = good(file).lines().position(|line| line.contains(from)).unwrap() + 1;
         fs::write(&path, good(file).replace(from, to)).unwrap();
         let refusal = Output::of(orchctl().args(["job", "validate"]).arg(&path));
-        let is_told = refusal.stderr.contains(fault) && refusal.stderr.contains(&format!("bad.hcl:{line}:"));
-        assert!(refusal.code == Some(1) && is_told, "{fault}: {}", refusal.stderr);
+        let is_reported = refusal.stderr.contains(fault) && refusal.stderr.contains(&format!("bad.hcl:{line}:"));
+        assert!(refusal.code == Some(1) && is_reported, "{fault}: {}", refusal.stderr);
     }
 }

@@ -11,10 +11,11 @@ fn names(list: &Value, field: &str) -> Vec<String> {
 }
 
 #[test]
-fn the_example_runs_in_its_namespace_and_pool_which_outlast_the_server_s_state() {
+fn the_example_runs_in_its_namespace_and_pool_which_survive_a_state_rebuild() {
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n1", &[]);
     let mut cluster = cluster.with(Role::Node, "n2", &["--node-pool=indexers"]).ready();
-    let (api, file) = (cluster.api(), example("team.nomad.hcl"));
+    let api = cluster.api();
+    let file = example("team.nomad.hcl");
     api.orchctl(&["job", "validate", &file]).ok();
     assert!(api.orchctl(&["job", "run", &file]).stderr.contains("orchctl namespace apply search"));
 
@@ -26,7 +27,7 @@ fn the_example_runs_in_its_namespace_and_pool_which_outlast_the_server_s_state()
     let logs = || api.orchctl(&["alloc", "logs", text(&alloc["ID"])]).ok();
     until("its output", || (logs() == "search on indexers\n").then_some(()));
 
-    // Its namesake is another job.
+    // A job with the same id in another namespace is a different job.
     api.run(&Job::service("team", FOREVER));
     assert_eq!(api.wait_for_allocs("team", "running", 1)[0]["NodeName"], "n1");
     api.orchctl(&["job", "stop", "--purge", "team"]).ok();

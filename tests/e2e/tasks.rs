@@ -1,24 +1,26 @@
-//! What a job can ask for its tasks: checks over TLS, restarts of them all, cores of their own, and others' room.
+//! Task features: checks over TLS, job restarts, reserved cores and preemption.
 
 use orch_harness::{free_port, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, example, orchd, text};
 use serde_json::{Value, json};
 
-/// Waits until the alloc's check of that name has the status, and `words` in its output.
+/// Waits until the alloc's check with this name has `status`, and its output contains `expected`.
 #[track_caller]
-pub fn wait_for_check(api: &Api, alloc: &str, name: &str, status: &str, words: &str) {
-    let is_it = |it: &Value| it["Check"] == name && it["Status"] == status && text(&it["Output"]).contains(words);
+pub fn wait_for_check(api: &Api, alloc: &str, name: &str, status: &str, expected: &str) {
+    let is_wanted = |check: &Value| {
+        check["Check"] == name && check["Status"] == status && text(&check["Output"]).contains(expected)
+    };
     api.wait_for(&format!("client/allocation/{alloc}/checks"), |checks| {
-        checks.as_object().is_some_and(|checks| checks.values().any(is_it))
+        checks.as_object().is_some_and(|checks| checks.values().any(is_wanted))
     });
 }
 
 #[test]
-fn an_https_check_trusts_the_node_s_authorities_and_the_right_name_alone() {
+fn an_https_check_requires_a_trusted_authority_and_the_right_name() {
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
     let secrets = cluster.dir().join("secrets").display().to_string();
     Output::of(orchd().args(["secrets", "--dir", &secrets, "--hosts", "web.test"])).ok();
-    // Another api service stands in for the task's server.
+    // A second api service plays the task's HTTPS server.
     let port = free_port();
     let [http, cert, key] = [
         format!("--http=127.0.0.1:{port}"),
@@ -43,7 +45,7 @@ fn an_https_check_trusts_the_node_s_authorities_and_the_right_name_alone() {
     api.run(&Job::system("web", FOREVER).static_port(port).set_in_groups("Services", services));
 
     for alloc in api.wait_for_allocs("web", "running", 2) {
-        let wait = |name, status, words| wait_for_check(&api, text(&alloc["ID"]), name, status, words);
+        let wait = |name, status, expected| wait_for_check(&api, text(&alloc["ID"]), name, status, expected);
         wait("skipped", "success", "HTTP 200");
         wait("misnamed", "failure", "certificate");
         match text(&alloc["NodeName"]) {
@@ -80,7 +82,7 @@ fn job_restart_gives_each_alloc_new_processes_one_after_another() {
 }
 
 #[test]
-fn the_urgent_example_takes_the_room_of_another_job_and_is_pinned_to_its_core() {
+fn the_urgent_example_preempts_another_job_and_is_pinned_to_its_core() {
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
     let cluster = cluster.with(Role::Node, "n1", &["--memory-mb=300"]).ready();
     let api = cluster.api();
@@ -94,11 +96,11 @@ fn the_urgent_example_takes_the_room_of_another_job_and_is_pinned_to_its_core() 
     assert_eq!(api.get(&format!("allocation/{}", text(&web["ID"])))["DesiredStatus"], "evict");
     until("the other job to come back", || (cluster.tasks("web").len() == 1).then_some(()));
 
-    let said = api.orchctl(&["alloc", "logs", text(&urgent["ID"])]).ok();
-    let words: Vec<_> = said.split_whitespace().collect();
+    let printed = api.orchctl(&["alloc", "logs", text(&urgent["ID"])]).ok();
+    let expected: Vec<_> = printed.split_whitespace().collect();
     assert!(
-        matches!(words[..], ["given", given, _, allowed] if given == allowed && given.parse::<u16>().is_ok()),
-        "{said}"
+        matches!(expected[..], ["given", given, _, allowed] if given == allowed && given.parse::<u16>().is_ok()),
+        "{printed}"
     );
 }
 

@@ -1,4 +1,4 @@
-//! Templates: rendered before a task starts, and again when what they read changes, but for no other reason.
+//! Templates are rendered before a task starts, and again only when the data that they read changes.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -9,28 +9,31 @@ use serde_json::{Value, json};
 
 use crate::drivers::cannot_test;
 
+/// A template that prints the value that [`set_word`] writes.
 pub const WORD: &str = r#"{{ with nomadVar "nomad/jobs" }}{{ .word }}{{ end }}"#;
 
 pub fn set_word(api: &Api, word: &str) {
     api.put("var/nomad/jobs", &json!({ "Items": { "word": word } }));
 }
 
-/// One that acts on a change at once. `more` adds fields.
-pub fn template(data: &str, destination: &str, more: Value) -> Value {
-    let mut template = more;
-    (template["EmbeddedTmpl"], template["DestPath"], template["Splay"]) = (data.into(), destination.into(), 0.into());
+/// Returns a template block with no splay, so that it acts on a change at once. `extra` holds further fields.
+pub fn template(data: &str, destination: &str, extra: Value) -> Value {
+    let mut template = extra;
+    template["EmbeddedTmpl"] = data.into();
+    template["DestPath"] = destination.into();
+    template["Splay"] = 0.into();
     template
 }
 
-/// Waits for a task event of the job's first alloc that holds `words`, and gives that alloc.
+/// Waits until the job's first alloc has a task event that contains `expected`, and returns that alloc.
 #[track_caller]
-pub fn wait_for_event(api: &Api, job: &str, words: &str) -> Value {
-    let has_it = |alloc: &Value| {
+pub fn wait_for_event(api: &Api, job: &str, expected: &str) -> Value {
+    let has_event = |alloc: &Value| {
         let tasks = alloc["TaskStates"].as_object().into_iter().flatten();
         let mut events = tasks.flat_map(|(_, task)| task["Events"].as_array().into_iter().flatten());
-        events.any(|event| text(&event["DisplayMessage"]).contains(words))
+        events.any(|event| text(&event["DisplayMessage"]).contains(expected))
     };
-    until(&format!("{job} to say {words:?}"), || api.allocs(job).into_iter().next().filter(has_it))
+    until(&format!("{job} to say {expected:?}"), || api.allocs(job).into_iter().next().filter(has_event))
 }
 
 #[test]
@@ -50,7 +53,7 @@ fn a_task_waits_for_its_variable_and_is_restarted_only_by_a_change() {
     set_word(&api, "second-secret");
     assert_eq!(cluster.wait_for_marker("words", 2), ["first-secret", "second-secret"]);
 
-    // With no control plane, a new agent restarts a task with the variables that it had.
+    // With the control plane down, a restarted agent restarts the task with the variables that it had before.
     cluster.service("server").kill();
     cluster.service("n1").kill().start();
     cluster.wait_for_tasks("web", 1)[0].signal(Signal::KILL);
@@ -58,7 +61,7 @@ fn a_task_waits_for_its_variable_and_is_restarted_only_by_a_change() {
     cluster.service("n1").kill().delete_state().start();
     cluster.service("server").start();
 
-    // Once this has been rendered, the new agent has its answers.
+    // Once the probe is rendered, the restarted agent has had replies to its template queries.
     let file = cluster.service("n1").data_dir().join(format!("allocs/{}/task/local/probe", text(&alloc["ID"])));
     api.put("var/consul/kv/probe", &json!({ "Items": { "value": "seen" } }));
     until("the probe to be rendered", || (fs::read_to_string(&file).ok()? == "seen").then_some(()));

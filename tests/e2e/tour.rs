@@ -1,4 +1,4 @@
-//! The commands of `docs/start/tour.md`, as they are written there.
+//! Runs the commands in `docs/start/tour.md`, exactly as they are written there.
 
 use std::path::Path;
 use std::process::Command;
@@ -13,16 +13,17 @@ fn the_tour_works_as_written() {
     let cluster = Cluster::without_nats();
     let blocks = TOUR.split("```sh\n").skip(1).filter_map(|rest| rest.split_once("```"));
     let script = Vec::from_iter(blocks.map(|(block, _)| block)).join("echo NEXT\n");
-    let (orchd, address) = (orchd(), format!("127.0.0.1:{}", free_port()));
+    let orchd = orchd();
+    let address = format!("127.0.0.1:{}", free_port());
     let programs = Path::new(orchd.get_program()).parent().expect("orchd lies in a directory");
 
     let mut shell = Command::new("bash");
     shell.args(["-exc", &script]).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).env_clear();
     shell.env("PATH", format!("{}:/usr/bin:/bin", programs.display())).env("USER", "tourist");
     shell.env("ORCH_HTTP", &address).env("ORCH_ADDR", &address).env("ORCH_DISABLE_DOCKER", "true");
-    let said = Output::of(shell.env("TMPDIR", cluster.dir()).env("MARKERS", cluster.markers())).ok();
+    let printed = Output::of(shell.env("TMPDIR", cluster.dir()).env("MARKERS", cluster.markers())).ok();
 
-    let [_, broken, why, past, _, _] = Vec::from_iter(said.split("NEXT\n"))[..] else { panic!("{said}") };
+    let [_, broken, why, past, _, _] = Vec::from_iter(printed.split("NEXT\n"))[..] else { panic!("{printed}") };
     assert!(broken.contains("running"), "{broken}");
     assert!(why.contains("user:tourist"), "{why}");
     assert!(past.contains("running") && past.contains("JobCollected"), "{past}");

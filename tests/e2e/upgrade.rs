@@ -1,6 +1,6 @@
-//! A cluster of the first release is upgraded one process at a time, under load.
+//! A cluster that runs the first release is upgraded one process at a time, under load.
 //!
-//! These tests need that release's programs, so `tests/upgrade` builds those and runs them.
+//! These tests need that release's programs, so run them with `tests/upgrade`, which builds the programs.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::keyring::{set_variable, variable};
 use crate::newer;
-use crate::power::NOTE_START;
+use crate::power::RECORD_START;
 use crate::rounds::SetOnDrop;
 
 const PACE: Duration = Duration::from_millis(100);
@@ -23,7 +23,8 @@ const PACE: Duration = Duration::from_millis(100);
 /// How many rounds of the load must be acknowledged between two steps of the upgrade.
 const ROUNDS_PER_STEP: usize = 10;
 
-/// Each round submits a batch job and writes a variable of the same name.
+/// A background load, with the writes that were acknowledged. Each round submits a batch job and writes a variable of
+/// the same name.
 #[derive(Default)]
 struct Load {
     jobs: Mutex<Vec<String>>,
@@ -32,7 +33,7 @@ struct Load {
 }
 
 impl Load {
-    /// Runs beside `steps`.
+    /// Runs the load while `steps` runs.
     fn during(apis: &[Api], steps: impl FnOnce(&Self)) -> Self {
         let load = Self::default();
         thread::scope(|threads| {
@@ -52,7 +53,7 @@ impl Load {
                     acknowledged.lock().unwrap().push(name.clone());
                 }
             };
-            put("jobs", json!({"Job": *Job::batch(&name, NOTE_START).no_restarts().no_reschedules()}), &self.jobs);
+            put("jobs", json!({"Job": *Job::batch(&name, RECORD_START).no_restarts().no_reschedules()}), &self.jobs);
             put(&format!("var/{name}"), json!({"Items": {"value": name}}), &self.variables);
             thread::sleep(PACE);
         }
@@ -63,11 +64,15 @@ impl Load {
         until("the load to go on", || (self.jobs.lock().unwrap().len() >= wanted).then_some(()));
     }
 
-    /// Every acknowledged variable is there, and every acknowledged job has run exactly once.
+    /// Asserts that every acknowledged variable exists, and that every acknowledged job has run exactly once.
     fn check(self, cluster: &Cluster) {
-        let (jobs, variables) = (self.jobs.into_inner().unwrap(), self.variables.into_inner().unwrap());
-        variables.iter().for_each(|name| assert_eq!(variable(&cluster.api(), name), *name));
-        let started = || cluster.marker("starts").into_iter().filter_map(|it| Some(it.split_once(' ')?.1.to_owned()));
+        let jobs = self.jobs.into_inner().unwrap();
+        let variables = self.variables.into_inner().unwrap();
+        for name in &variables {
+            assert_eq!(variable(&cluster.api(), name), *name);
+        }
+        let started =
+            || cluster.marker("starts").into_iter().filter_map(|line| Some(line.split_once(' ')?.1.to_owned()));
         until("every job to have run", || {
             let started: BTreeSet<String> = started().collect();
             jobs.iter().all(|job| started.contains(job)).then_some(())
@@ -78,18 +83,19 @@ impl Load {
     }
 }
 
-/// What the release made and showed, before any upgrade.
-struct Before {
+/// What the old release created and printed before the upgrade, to compare with afterwards.
+struct Baseline {
     tasks: Vec<Task>,
     history: Vec<Value>,
-    story: String,
+    explanation: String,
     backup: String,
     replay: String,
 }
 
-impl Before {
+impl Baseline {
     fn make(cluster: &Cluster, release: &Release, nodes: usize) -> Self {
-        let (api, backup) = (cluster.api(), cluster.dir().join("release.backup").display().to_string());
+        let api = cluster.api();
+        let backup = cluster.dir().join("release.backup").display().to_string();
         set_variable(&api, "secret", "sesame");
         api.run(&Job::batch("collected", "true"));
         api.wait_for_allocs("collected", "complete", 1);
@@ -102,7 +108,7 @@ impl Before {
         Self {
             tasks: cluster.wait_for_tasks("bystander", nodes),
             history: api.events("namespace=*"),
-            story: release.orchctl(&api, &["why", "collected"]).ok(),
+            explanation: release.orchctl(&api, &["why", "collected"]).ok(),
             replay: release.orchctl(&api, &["events", "replay", "--backup", &backup]).ok(),
             backup,
         }
@@ -113,7 +119,7 @@ impl Before {
         assert_eq!(cluster.tasks("bystander"), self.tasks);
         assert_eq!(api.events("namespace=*")[..self.history.len()], self.history);
         assert_eq!(api.events("type=AllocLost"), [] as [Value; 0]);
-        assert_eq!(api.orchctl(&["why", "collected"]).ok(), self.story);
+        assert_eq!(api.orchctl(&["why", "collected"]).ok(), self.explanation);
         assert_eq!(api.orchctl(&["events", "replay", "--backup", &self.backup]).ok(), self.replay);
         assert_eq!(variable(&api, "secret"), "sesame");
         api.orchctl(&["log", "verify"]).ok();
@@ -123,12 +129,13 @@ impl Before {
     fn check_restore(&self, key_file: &str) {
         let mut cluster = Cluster::without_nats();
         let dev = cluster.add(Role::Dev, "dev", &[]);
-        let (api, dir) = (dev.api(), dev.data_dir().display().to_string());
+        let api = dev.api();
+        let dir = dev.data_dir().display().to_string();
         api.orchctl(&["log", "restore", &self.backup, "--data-dir", &dir, "--key-file", key_file]).ok();
         cluster.service("dev").start();
         cluster.wait_until_ready();
         assert_eq!([variable(&api, "secret"), variable(&api, "after-the-base")], ["sesame", "later"]);
-        assert_eq!(api.orchctl(&["why", "collected"]).ok(), self.story);
+        assert_eq!(api.orchctl(&["why", "collected"]).ok(), self.explanation);
     }
 }
 
@@ -139,12 +146,13 @@ fn upgrade(cluster: &mut Cluster, name: &str, load: &Load) {
     service.start();
     cluster.wait_until_ready();
     load.wait_for_progress();
-    // Each mixture of versions compacts, and reads what was compacted.
+    // Every mix of versions must be able to compact the log, and to read the result.
     cluster.api().collect_garbage();
     println!("upgraded {name}");
 }
 
-/// No field of a job needs that level yet, so this writes the job's next version itself.
+/// Submits a job that requires format level 2. No job field requires that level yet, so the record of the job's next
+/// version is written directly.
 fn submit_a_job_of_level_two(cluster: &mut Cluster, node: &str) {
     let api = cluster.api();
     api.run(&Job::service("newer", FOREVER).only_on(node).count(0));
@@ -158,25 +166,27 @@ fn submit_a_job_of_level_two(cluster: &mut Cluster, node: &str) {
     api.put("job/newer/evaluate", &json!({}));
 }
 
-fn wait_until_raised(api: &Api) {
+fn wait_for_format_level_two(api: &Api) {
     api.wait_for("orch/status", |status| status["FormatLevel"] == 2);
 }
 
-/// The new agents can end the tasks of the old keepers.
+/// Stops the long-running job, which shows that upgraded agents can stop the tasks of old keepers.
 fn stop_bystanders(cluster: &Cluster) {
     cluster.api().orchctl(&["job", "stop", "bystander"]).ok();
     cluster.wait_for_tasks("bystander", 0);
     assert_eq!(cluster.api().list("orch/orphans?open=true"), [] as [Value; 0]);
 }
 
-/// On three NATS servers that are set up as the release's docs say, and so do not show their settings.
+/// Starts the release on three NATS servers that are configured as its docs say, and so do not expose their settings.
+/// Also returns the path of the key file.
 fn released_cluster(release: &Release) -> (Cluster, String) {
     let mut nats = Nats::stopped(3);
     nats.remove_system_account();
     let mut cluster = Cluster::on(nats.started());
     let key_file = cluster.dir().join("key").display().to_string();
     fs::write(&key_file, format!("orch-key 1\n{}\n", "07".repeat(32))).unwrap();
-    let (control, keyed) = (["--replicas=3"], ["--replicas=3", &format!("--key-file={key_file}")]);
+    let control = ["--replicas=3"];
+    let keyed = ["--replicas=3", &format!("--key-file={key_file}")];
     for (role, names, flags) in [
         (Role::Api, &["api1", "api2"][..], &keyed[..]),
         (Role::Scheduler, &["scheduler1", "scheduler2"], &control),
@@ -197,25 +207,30 @@ fn released_cluster(release: &Release) -> (Cluster, String) {
 fn a_cluster_is_upgraded_one_process_at_a_time() {
     let release = Release::built();
     let (mut cluster, key_file) = released_cluster(&release);
-    let (api, before) = (cluster.api(), Before::make(&cluster, &release, 3));
+    let api = cluster.api();
+    let baseline = Baseline::make(&cluster, &release, 3);
 
     let load = Load::during(&[api.clone(), cluster.service("api2").api()], |load| {
-        ["n1", "api1", "gc", "scheduler1"].into_iter().for_each(|name| upgrade(&mut cluster, name, load));
-        // An old service can still start from nothing, on what the new ones wrote.
+        for name in ["n1", "api1", "gc", "scheduler1"] {
+            upgrade(&mut cluster, name, load);
+        }
+        // An old service can still rebuild its state from the records that upgraded services wrote.
         cluster.service("api2").kill().delete_state().start();
         cluster.wait_until_ready();
         assert_eq!(variable(&cluster.service("api2").api(), "secret"), "sesame");
-        ["api2", "n2"].into_iter().for_each(|name| upgrade(&mut cluster, name, load));
+        for name in ["api2", "n2"] {
+            upgrade(&mut cluster, name, load);
+        }
 
         let status = api.orchctl(&["status"]).ok();
         assert!(status.contains("1; it rises to 2 after the upgrade of scheduler2"), "{status}");
         let refused = api.orchctl(&["keyring", "rotate"]);
         assert!(refused.stderr.contains("format level 2"), "{refused:?}");
         upgrade(&mut cluster, "scheduler2", load);
-        wait_until_raised(&api);
+        wait_for_format_level_two(&api);
         api.orchctl(&["keyring", "rotate"]).ok();
 
-        // An old node works on in a raised log, and can restart there.
+        // An old node keeps working after the format level is raised, and can be restarted.
         cluster.service("n3").restart();
         api.run(&Job::batch("on-an-old-node", "true").only_on("n3"));
         api.wait_for_allocs("on-an-old-node", "complete", 1);
@@ -228,7 +243,7 @@ fn a_cluster_is_upgraded_one_process_at_a_time() {
         api.wait_for_allocs("newer", "running", 1);
     });
     load.check(&cluster);
-    before.check(&cluster);
+    baseline.check(&cluster);
     let status = release.orchctl(&api, &["status"]).ok();
     assert!(status.contains(text(&api.get("status/leader"))), "{status}");
 
@@ -236,24 +251,26 @@ fn a_cluster_is_upgraded_one_process_at_a_time() {
     late.release = Some(release);
     assert!(!late.start().wait_for_exit().success() && late.log().contains("upgrade orch"), "{}", late.log());
     stop_bystanders(&cluster);
-    before.check_restore(&key_file);
+    baseline.check_restore(&key_file);
 }
 
 #[test]
 #[ignore = "it needs the first release, so run it with `tests/upgrade`"]
 fn orchd_dev_is_upgraded_with_its_embedded_log() {
-    let (release, mut cluster) = (Release::built(), Cluster::without_nats());
+    let release = Release::built();
+    let mut cluster = Cluster::without_nats();
     cluster.add(Role::Dev, "dev", &[]).release = Some(release.clone());
     cluster.service("dev").start();
     cluster.wait_until_ready();
-    let (api, before) = (cluster.api(), Before::make(&cluster, &release, 1));
+    let api = cluster.api();
+    let baseline = Baseline::make(&cluster, &release, 1);
 
     let load = Load::during(&[cluster.api()], |load| {
         upgrade(&mut cluster, "dev", load);
-        wait_until_raised(&api);
+        wait_for_format_level_two(&api);
     });
     load.check(&cluster);
-    before.check(&cluster);
+    baseline.check(&cluster);
     stop_bystanders(&cluster);
-    before.check_restore(&cluster.service("dev").data_dir().join("key").display().to_string());
+    baseline.check_restore(&cluster.service("dev").data_dir().join("key").display().to_string());
 }

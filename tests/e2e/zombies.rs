@@ -1,4 +1,4 @@
-//! A node's agent dies at the worst moments. What has ended stays ended, and what runs is left alone.
+//! A node's agent dies at the worst moments. Allocs that have ended stay ended, and running tasks are left alone.
 
 use orch_harness::{free_port, until};
 use orch_tests::cluster::{Cluster, FOREVER, Job, Role, Signal, group, task, text};
@@ -6,7 +6,8 @@ use serde_json::json;
 
 use crate::recovery::{DAMAGE, run_probe};
 
-/// Listens on its port. Asked to stop, it holds on to it until the test sets the marker `exit-ALLOC`.
+/// A script that listens on its port. When it is told to stop, it keeps the port until the test sets the marker
+/// `exit-ALLOC`.
 const LISTENER: &str = r#"exec perl -MIO::Socket::INET -e '
     my $alloc = $ENV{NOMAD_ALLOC_ID};
     sub note { open my $file, ">>", "$ENV{MARKERS}/$_[0]"; print $file "$_[1]\n"; close $file }
@@ -15,10 +16,11 @@ const LISTENER: &str = r#"exec perl -MIO::Socket::INET -e '
     note "listeners", $socket ? $alloc : "the port is taken";
     for (1 .. 12000) { last if -e "$ENV{MARKERS}/exit-$alloc"; select undef, undef, undef, 0.05 }'"#;
 
-const TIDIER: &str = "echo yes >> $MARKERS/tidying-$NOMAD_ALLOC_ID; \
+/// A poststop script that runs until the test sets the marker `tidied-ALLOC`.
+const POSTSTOP: &str = "echo yes >> $MARKERS/tidying-$NOMAD_ALLOC_ID; \
                       until [ -e $MARKERS/tidied-$NOMAD_ALLOC_ID ]; do sleep 0.05; done";
 
-/// How far a stop has come.
+/// How far the stop of an alloc has got. An `Unseen` exit is one that the agent has not yet noticed.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 enum Step {
     Ordered,
@@ -30,7 +32,8 @@ enum Step {
     Reported,
 }
 
-/// Stops the alloc, and leaves the stop at `step`. Where the agent must not see a step, it is left frozen.
+/// Stops the alloc, and lets the stop proceed only as far as `step`. If the agent must not see that step, it is left
+/// frozen.
 fn stop_as_far_as(cluster: &mut Cluster, alloc: &str, step: Step) {
     let api = cluster.api();
     let wait_for_event = |kind: &str, count: usize| {
@@ -69,14 +72,16 @@ fn stop_as_far_as(cluster: &mut Cluster, alloc: &str, step: Step) {
     }
 }
 
-fn zombie(signal: Signal) {
+/// Kills the agent with `signal` at each step of a stop, and checks that the alloc still ends, exactly once.
+fn kill_agent_at_each_step_of_a_stop(signal: Signal) {
     use Step::*;
     let steps = [Ordered, Acknowledged, Signalled, ExitedUnseen, InPoststop, PoststopExitedUnseen, Reported];
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    let mut tidier = task("tidier", TIDIER);
-    tidier["Lifecycle"] = json!({ "Hook": "poststop" });
-    let job = Job::service("web", FOREVER).set("TaskGroups", json!([group("group", [task("task", LISTENER), tidier])]));
+    let mut poststop = task("tidier", POSTSTOP);
+    poststop["Lifecycle"] = json!({ "Hook": "poststop" });
+    let job =
+        Job::service("web", FOREVER).set("TaskGroups", json!([group("group", [task("task", LISTENER), poststop])]));
     api.run(&job.static_port(free_port()).kill_timeout_secs(600).set_in_groups("ShutdownDelay", 300_000_000));
 
     for (round, step) in steps.into_iter().enumerate() {
@@ -88,13 +93,15 @@ fn zombie(signal: Signal) {
         agent.start();
 
         cluster.wait_for_marker(&format!("signalled-{alloc}"), 1);
-        ["exit", "tidied"].iter().for_each(|marker| cluster.set_marker(&format!("{marker}-{alloc}")));
+        for marker in ["exit", "tidied"] {
+            cluster.set_marker(&format!("{marker}-{alloc}"));
+        }
         api.wait_for(&format!("allocation/{alloc}"), |alloc| alloc["ClientStatus"] == "complete");
         assert!(cluster.tasks("web").iter().all(|task| task.alloc != alloc), "{step:?}");
         assert_eq!(cluster.marker(&format!("tidying-{alloc}")), ["yes"], "{step:?}");
     }
 
-    // Each alloc has started once, and has found the port free.
+    // Each alloc has started once, and found the port free.
     let listeners = cluster.wait_for_marker("listeners", steps.len() + 1);
     assert_eq!(listeners, api.allocs("web").iter().map(|alloc| text(&alloc["ID"])).collect::<Vec<_>>());
     api.wait_for_allocs("web", "complete", steps.len());
@@ -103,12 +110,12 @@ fn zombie(signal: Signal) {
 
 #[test]
 fn zombie_after_sigint() {
-    zombie(Signal::INT);
+    kill_agent_at_each_step_of_a_stop(Signal::INT);
 }
 
 #[test]
 fn zombie_after_sigkill() {
-    zombie(Signal::KILL);
+    kill_agent_at_each_step_of_a_stop(Signal::KILL);
 }
 
 #[test]
@@ -132,7 +139,7 @@ fn tasks_are_adopted_whatever_became_of_the_agents_state() {
     }
     assert_eq!((cluster.marker("starts").len(), cluster.marker("done").len()), (3, 1));
 
-    // The stop is ordered while the node knows nothing of the job.
+    // The stop is ordered while the node has no state for the job.
     cluster.service("n1").kill().delete_state();
     api.purge("web");
     cluster.service("n1").start();
@@ -160,8 +167,8 @@ fn what_ended_while_the_agent_was_away_is_reported_as_it_was() {
     let exited = api.wait_for_allocs("exiting", "failed", 1).remove(0);
     assert!(exited["TaskStates"]["task"]["Events"].as_array().unwrap().iter().any(|event| event["ExitCode"] == 7));
     api.wait_for_allocs("web", "failed", 1);
-    api.run(&Job::service("heir", LISTENER).static_port(port));
-    assert_eq!(api.wait_for_allocs("heir", "running", 1)[0]["ID"], cluster.wait_for_marker("listeners", 2)[1]);
+    api.run(&Job::service("successor", LISTENER).static_port(port));
+    assert_eq!(api.wait_for_allocs("successor", "running", 1)[0]["ID"], cluster.wait_for_marker("listeners", 2)[1]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Jobs and clients that ask for far more than their share, and the small job that must not have to wait for them.
+//! Noisy neighbours: jobs and clients that ask for far more than their share, and a small job that they must not delay.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Api, FOREVER, Job};
 
-/// One costly regular expression, many times.
+/// A template that matches one costly regular expression many times.
 pub const ONE_PATTERN: &str = r#"{{ range loop 15000 }}{{ regexMatch "\\w{20}" "a" }}{{ end }}"#;
-/// As many different ones, which take minutes to compile.
+/// A template with as many different regular expressions, which take minutes to compile.
 pub const MANY_PATTERNS: &str = r#"{{ range $n := loop 15000 }}{{ regexMatch (print "\\w{19}" $n) "a" }}{{ end }}"#;
 
 pub fn rendering(id: &str, template: &str) -> Job {
@@ -18,7 +18,7 @@ pub fn rendering(id: &str, template: &str) -> Job {
     Job::service(id, FOREVER).set_in_tasks("Templates", templates).no_restarts().no_reschedules()
 }
 
-/// It has a template, so it passes through all that the others use.
+/// Returns a small job. It has a template, so it needs every resource that the noisy neighbours use.
 pub fn small_job(id: &str) -> Job {
     rendering(id, r#"{{ env "NOMAD_JOB_ID" }}"#)
 }
@@ -38,7 +38,7 @@ fn send(api: &Api, text: &str) -> TcpStream {
     connection
 }
 
-/// Each asks for a stream, and reads none of it. They return once their answers have begun.
+/// Opens `count` streams and reads none of them. Returns once every response has begun.
 pub fn stalled_readers(api: &Api, path: &str, count: usize) -> Vec<TcpStream> {
     let readers: Vec<_> = (0..count).map(|_| send(api, &format!("GET /v1/{path} HTTP/1.0\r\n\r\n"))).collect();
     for reader in &readers {
@@ -49,18 +49,18 @@ pub fn stalled_readers(api: &Api, path: &str, count: usize) -> Vec<TcpStream> {
     readers
 }
 
-/// Each sends one byte of a chunked body.
+/// Opens `count` uploads, each of which sends only one byte of a chunked body.
 pub fn stalled_uploads(api: &Api, count: usize) -> Vec<TcpStream> {
     let request = "PUT /v1/jobs HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n";
     (0..count).map(|_| send(api, request)).collect()
 }
 
-/// A job of nearly 4 MiB, which is all objects of one member.
+/// Returns a job of nearly 4 MiB that consists of objects with one member each.
 pub fn tiny_objects() -> String {
     format!(r#"{{"Job": {{"ID": "tiny", "Meta": [{}{{}}]}}}}"#, r#"{"a":1},"#.repeat(520_000))
 }
 
-/// Many groups of the highest count, none of which fits on any node.
+/// Returns a job with many groups of the highest count, none of which fits on any node.
 pub fn unplaceable(id: &str) -> Job {
     let job = Job::service(id, FOREVER).count(1_000_000).set_in_tasks("Resources", json!({"MemoryMB": 100_000_000}));
     let named = |number| {
@@ -72,7 +72,7 @@ pub fn unplaceable(id: &str) -> Job {
     job.set("TaskGroups", groups)
 }
 
-/// As many costly regular expressions as a job may have.
+/// Returns a job with as many costly regular expression constraints as a job may have.
 pub fn constrained(id: &str) -> Job {
     let rule = |number| json!({"LTarget": "${node.unique.name}", "Operand": "regexp", "RTarget": format!(r"\w{{99}}{number}|n")});
     Job::service(id, FOREVER).set("Constraints", (0..64).map(rule).collect::<Value>())

@@ -9,7 +9,7 @@ use ureq::http::Request;
 
 use crate::drivers::cannot_test;
 
-/// WebDriver's name for an element's handle.
+/// The key under which WebDriver returns an element's handle.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
 pub const HOME: &str = "\u{e011}";
@@ -26,11 +26,12 @@ const FLAGS: &[&str] = &[
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
-/// Elements are named by XPath. The browser's processes bear the cluster's mark, and so end with it.
+/// A browser session. Its methods take XPath expressions. The browser's processes inherit the cluster's `MARKERS`
+/// variable, so the cluster kills them when it is dropped.
 pub struct Browser {
     agent: ureq::Agent,
     session: String,
-    site: String,
+    base_url: String,
     _driver: Process,
 }
 
@@ -40,7 +41,8 @@ impl Browser {
             cannot_test(&format!("it needs Chromium and chromedriver, as in Debian's chromium-driver: {error}"));
             return None;
         }
-        let (port, home) = (free_port(), cluster.dir().join("browser"));
+        let port = free_port();
+        let home = cluster.dir().join("browser");
         let mut command = Command::new("chromedriver");
         command.arg(format!("--port={port}")).env("MARKERS", cluster.markers()).env("HOME", &home);
         let driver = Process::spawn(command.stdout(Stdio::null()));
@@ -48,38 +50,40 @@ impl Browser {
         let mut browser = Self {
             agent: config.timeout_global(Some(TIMEOUT)).build().new_agent(),
             session: format!("http://127.0.0.1:{port}/session"),
-            site: cluster.api().url().to_owned(),
+            base_url: cluster.api().url().to_owned(),
             _driver: driver,
         };
         let mut flags = Vec::from_iter(FLAGS.iter().map(ToString::to_string));
         flags.push(format!("--user-data-dir={}", home.display()));
-        let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let opened = until("Chromium", || browser.send("POST", "", &json!({"capabilities": {"alwaysMatch": wanted}})));
+        let capabilities = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let opened =
+            until("Chromium", || browser.send("POST", "", &json!({"capabilities": {"alwaysMatch": capabilities}})));
         browser.session = format!("{}/{}", browser.session, text(&opened["sessionId"]));
         Some(browser)
     }
 
-    /// `None` for any failure, as when the element is not there yet or has just been replaced.
+    /// Sends a WebDriver command. Returns `None` on any failure, as when an element does not exist yet or was just
+    /// replaced.
     fn send(&self, method: &str, path: &str, body: &Value) -> Option<Value> {
         let request = Request::builder().method(method).uri(format!("{}{path}", self.session));
         let mut response = self.agent.run(request.body(body.to_string()).ok()?).ok()?;
-        let mut answer: Value = serde_json::from_reader(response.body_mut().as_reader()).ok()?;
-        response.status().is_success().then(|| answer["value"].take())
+        let mut reply: Value = serde_json::from_reader(response.body_mut().as_reader()).ok()?;
+        response.status().is_success().then(|| reply["value"].take())
     }
 
     pub fn open(&self, path: &str) {
-        self.send("POST", "/url", &json!({"url": format!("{}{path}", self.site)})).expect("the page loads");
+        self.send("POST", "/url", &json!({"url": format!("{}{path}", self.base_url)})).expect("the page loads");
     }
 
-    /// The value of a JavaScript expression.
-    pub fn ask(&self, expression: &str) -> Value {
+    /// Returns the value of a JavaScript expression.
+    pub fn evaluate(&self, expression: &str) -> Value {
         let script = json!({"script": format!("return {expression}"), "args": []});
         self.send("POST", "/execute/sync", &script).unwrap_or_default()
     }
 
-    /// The path and the query.
+    /// Returns the path and query of the current page.
     pub fn address(&self) -> String {
-        text(&self.ask("location.pathname + location.search")).to_owned()
+        text(&self.evaluate("location.pathname + location.search")).to_owned()
     }
 
     fn find(&self, path: &str) -> Option<String> {
@@ -96,10 +100,10 @@ impl Browser {
         until(path, || self.find(path));
     }
 
-    /// Waits until the words are visible.
+    /// Waits until the page shows this text.
     #[track_caller]
-    pub fn read(&self, words: &str) {
-        until(words, || self.ask("document.body.innerText").as_str()?.contains(words).then_some(()));
+    pub fn wait_for_text(&self, expected: &str) {
+        until(expected, || self.evaluate("document.body.innerText").as_str()?.contains(expected).then_some(()));
     }
 
     #[track_caller]
@@ -118,20 +122,21 @@ impl Browser {
         until(path, || self.send("POST", &format!("/element/{}/value", self.find(path)?), &json!({"text": keys})));
     }
 
-    /// Fails on an exception or a breach of the content security policy. A request that was refused is no fault.
+    /// Fails if the browser has logged an exception or a content security policy violation. Failed requests are
+    /// ignored.
     #[track_caller]
-    pub fn assert_no_faults(&self) {
+    pub fn assert_no_errors(&self) {
         let log = self.send("POST", "/se/log", &json!({"type": "browser"})).expect("the browser's log");
-        let mut faults = log.as_array().cloned().expect("a list");
-        faults.retain(|entry| entry["level"] == "SEVERE" && entry["source"] != "network");
-        assert_eq!(faults, [] as [Value; 0]);
+        let mut errors = log.as_array().cloned().expect("a list");
+        errors.retain(|entry| entry["level"] == "SEVERE" && entry["source"] != "network");
+        assert_eq!(errors, [] as [Value; 0]);
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("---- browser\n{}", self.ask("location.href + '\\n' + document.body.innerText"));
+            eprintln!("---- browser\n{}", self.evaluate("location.href + '\\n' + document.body.innerText"));
         }
         self.send("DELETE", "", &json!({}));
     }

@@ -32,18 +32,18 @@ fn a_job_is_run_stopped_and_collected_and_the_slider_shows_it_running() {
     let Some(browser) = Browser::start(&cluster) else { return };
     let api = cluster.api();
     browser.open("/ui/jobs");
-    browser.read("No jobs.");
+    browser.wait_for_text("No jobs.");
     browser.press("Run a job");
     browser.type_in("//textarea[@name = 'source']", JOB_FILE);
     browser.press("Plan");
-    browser.read("1 to place");
+    browser.wait_for_text("1 to place");
     assert_eq!(api.get("jobs"), json!([]));
     browser.press("Run it");
     browser.wait_for(&alloc_that_is("running"));
     cluster.wait_for_tasks("web", 1);
 
     browser.click("//section[@aria-label = 'Allocs']//td/a");
-    browser.read("hello, console");
+    browser.wait_for_text("hello, console");
     browser.press("web");
     browser.wait_for(&alloc_that_is("running"));
     browser.press("Stop");
@@ -54,15 +54,15 @@ fn a_job_is_run_stopped_and_collected_and_the_slider_shows_it_running() {
     browser.wait_for(&alloc_that_is("complete"));
     cluster.wait_for_tasks("web", 0);
     api.collect_garbage();
-    browser.read("No such job now");
+    browser.wait_for_text("No such job now");
 
     browser.type_in(SLIDER, HOME);
-    browser.read("No such job at this moment");
-    let running = api.events("type=AllocTransitioned").into_iter().find(|it| it["data"]["phase"] == "running");
-    let running = running.and_then(|it| it["index"].as_u64()).expect("it was reported running");
+    browser.wait_for_text("No such job at this moment");
+    let running = api.events("type=AllocTransitioned").into_iter().find(|event| event["data"]["phase"] == "running");
+    let running = running.and_then(|event| event["index"].as_u64()).expect("it was reported running");
     browser.type_in(SLIDER, &RIGHT.repeat(running as usize - 1));
     browser.wait_for(&alloc_that_is("running"));
-    browser.read("The past, read-only");
+    browser.wait_for_text("The past, read-only");
     assert!(browser.has("//button[@disabled][. = 'Stop']"));
 
     let moment = browser.address();
@@ -74,8 +74,8 @@ fn a_job_is_run_stopped_and_collected_and_the_slider_shows_it_running() {
     browser.type_in("//main", "[");
     browser.wait_for(&alloc_that_is("pending"));
     browser.press("Back to now");
-    browser.read("No such job now");
-    browser.assert_no_faults();
+    browser.wait_for_text("No such job now");
+    browser.assert_no_errors();
 }
 
 #[test]
@@ -86,7 +86,9 @@ fn a_job_is_scaled_promoted_and_reverted_and_a_node_drained() {
     let update = json!({"MaxParallel": 2, "Canary": 1, "MinHealthyTime": 200_000_000});
     let job = Job::service("web", FOREVER).set("Update", update).set("Migrate", json!({"MinHealthyTime": 200_000_000}));
     let rolled_out = |version: u64| {
-        api.wait_for("job/web/deployment", |it| it["JobVersion"] == version && it["Status"] == "successful");
+        api.wait_for("job/web/deployment", |deployment| {
+            deployment["JobVersion"] == version && deployment["Status"] == "successful"
+        });
     };
     api.run(&job);
     rolled_out(0);
@@ -98,7 +100,7 @@ fn a_job_is_scaled_promoted_and_reverted_and_a_node_drained() {
     rolled_out(1);
 
     api.run(&job.count(2).set("Meta", json!({"release": "second"})));
-    browser.read("an operator to promote");
+    browser.wait_for_text("an operator to promote");
     browser.press("Promote");
     browser.press("Promote the canaries");
     rolled_out(2);
@@ -114,7 +116,7 @@ fn a_job_is_scaled_promoted_and_reverted_and_a_node_drained() {
     browser.press("Drain the node");
     let node = format!("node/{}", text(&api.node("n1")["ID"]));
     api.wait_for(&node, |node| node["SchedulingEligibility"] == "ineligible" && !node["LastDrain"].is_null());
-    browser.assert_no_faults();
+    browser.assert_no_errors();
 }
 
 #[test]
@@ -131,7 +133,8 @@ fn the_links_that_nomad_prints_lead_to_their_pages() {
 
     let jobs_page = "//td/a[. = 'a@b/web']";
     let job_page = "//section[@aria-label = 'Versions']//td[. = 'golden']";
-    let (alloc_page, node_page) = ("//h1[contains(., 'a@b/web.group[0]')]", "//h1[contains(., 'n1')]");
+    let alloc_page = "//h1[contains(., 'a@b/web.group[0]')]";
+    let node_page = "//h1[contains(., 'n1')]";
     for (line, shown) in [
         ("job status -namespace=prod".to_owned(), jobs_page),
         ("job status -namespace=prod a@b/web".to_owned(), job_page),
@@ -147,12 +150,12 @@ fn the_links_that_nomad_prints_lead_to_their_pages() {
         ("var get db".to_owned(), "//main//*[. = 'VariableSet']"),
     ] {
         let output = Output::of(api.nomad_command().args(line.split(' ')).env("NOMAD_CLI_SHOW_HINTS", "true"));
-        let said = output.stdout + &output.stderr;
-        let link = said.split_whitespace().find_map(|word| word.strip_prefix(api.url()));
-        browser.open(link.unwrap_or_else(|| panic!("nomad {line} prints no link: {said}")));
+        let printed = output.stdout + &output.stderr;
+        let link = printed.split_whitespace().find_map(|word| word.strip_prefix(api.url()));
+        browser.open(link.unwrap_or_else(|| panic!("nomad {line} prints no link: {printed}")));
         browser.wait_for(shown);
     }
-    browser.assert_no_faults();
+    browser.assert_no_errors();
 }
 
 #[test]
@@ -177,16 +180,16 @@ fn markup_in_names_meta_and_logs_stays_text() {
         (format!("/ui/health?why={job}&kind=job"), "Why: job "),
         (format!("/ui/orphans?why={job}&kind=job"), "Why: job "),
     ];
-    for (page, lead) in pages {
+    for (page, prefix) in pages {
         browser.open(&page);
         browser.wait_for("//main[@aria-busy = 'false']");
-        browser.read(&format!("{lead}{MARKUP}"));
+        browser.wait_for_text(&format!("{prefix}{MARKUP}"));
         assert!(!browser.has("//img[not(@alt)] | //b[. = 'bold']"), "{page}");
     }
-    browser.assert_no_faults();
+    browser.assert_no_errors();
 
     let attempt = "(() => { try { document.body.innerHTML = '<b></b>'; } catch (error) { return error.name; } })()";
-    assert_eq!(browser.ask(attempt), "TypeError", "the policy lets no string become markup");
+    assert_eq!(browser.evaluate(attempt), "TypeError", "the policy lets no string become markup");
 }
 
 #[test]
@@ -202,19 +205,19 @@ fn it_says_when_it_is_denied_or_disconnected_and_recovers() {
         browser.press("Use it");
     };
     browser.open("/ui/jobs");
-    browser.read("Denied");
+    browser.wait_for_text("Denied");
     use_token("00000000-0000-4000-8000-000000000000");
-    browser.read("token not found");
+    browser.wait_for_text("token not found");
     use_token(text(&secret));
-    browser.read("before");
+    browser.wait_for_text("before");
 
     cluster.service("server").kill();
     browser.wait_for("//*[@role = 'alert'][contains(., 'Disconnected')]");
-    browser.read("before");
+    browser.wait_for_text("before");
     cluster.service("server").start();
     api.wait_for("agent/health", |_| true);
     api.run(&Job::service("after", FOREVER));
     browser.wait_for("//td/a[. = 'after']");
     assert!(!browser.has("//*[@role = 'alert']"));
-    browser.assert_no_faults();
+    browser.assert_no_errors();
 }

@@ -1,4 +1,4 @@
-//! A compose cluster of one test's own, started as a user starts it.
+//! A Docker Compose cluster for one test, started with `deploy/up` as a user would start it.
 
 use std::fs;
 use std::process::Command;
@@ -10,16 +10,16 @@ use serde_json::Value;
 use tempfile::TempDir;
 use ureq::http::Request;
 
-use super::{finish, script};
+use super::{run_to_end, script};
 use crate::drivers::cannot_test;
 
 pub const NATS: [&str; 3] = ["nats1", "nats2", "nats3"];
 pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
-/// Prints the pid and the alloc of each process that has one.
+/// A script that prints the pid and alloc id of each process that belongs to an alloc.
 const LIST_TASKS: &str =
     r#"cd /proc; for pid in [0-9]*; do tr '\0' '\n' <$pid/environ | sed -n "s/^NOMAD_ALLOC_ID=/$pid /p"; done"#;
 
-/// Dropping it removes its containers, network, volumes and image.
+/// Dropping the cluster removes its containers, network, volumes and image.
 pub struct Compose {
     project: String,
     ports: [u16; 2],
@@ -28,7 +28,7 @@ pub struct Compose {
 
 /// A task's process.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Running {
+pub struct TaskProcess {
     pub alloc: String,
     pub node: &'static str,
     pub pid: String,
@@ -43,12 +43,13 @@ pub struct Client {
 
 #[track_caller]
 pub fn docker(args: &[&str]) -> String {
-    finish(Command::new("docker").args(args))
+    run_to_end(Command::new("docker").args(args))
 }
 
 impl Compose {
     pub fn up() -> Option<Self> {
-        let works = |line: &str| Command::new("sh").args(["-c", line]).output().is_ok_and(|it| it.status.success());
+        let works =
+            |line: &str| Command::new("sh").args(["-c", line]).output().is_ok_and(|output| output.status.success());
         if !works("docker version && command -v busybox && { docker compose version || command -v docker-compose; }") {
             cannot_test("it needs a Docker engine, compose and busybox");
             return None;
@@ -57,8 +58,8 @@ impl Compose {
             tempfile::Builder::new().prefix("orch-test-").rand_bytes(12).tempdir().expect("a temporary directory");
         let project = dir.path().file_name()?.to_string_lossy().to_lowercase();
         let cluster = Self { project, ports: [free_port(), free_port()], dir };
-        let said = finish(&mut cluster.script("up"));
-        assert!(said.contains(&format!("https://127.0.0.1:{}", cluster.ports[0])), "{said}");
+        let printed = run_to_end(&mut cluster.script("up"));
+        assert!(printed.contains(&format!("https://127.0.0.1:{}", cluster.ports[0])), "{printed}");
         Some(cluster)
     }
 
@@ -66,7 +67,7 @@ impl Compose {
         let mut command = script(name);
         command.env("ORCH_PROJECT", &self.project).env("ORCH_SECRETS_ROOT", self.dir.path());
         command.env("ORCH_API1_PORT", self.ports[0].to_string()).env("ORCH_API2_PORT", self.ports[1].to_string());
-        // On a loaded machine a short fault must not pass for the loss of a node, and a real loss takes this long.
+        // With this grace period, a short fault on a loaded machine is not mistaken for the loss of a node.
         command.env("ORCH_NODE_GRACE", "1m").env("ORCH_NATS_SERVER", nats_server()).env_remove("ORCH_NATS_IMAGE");
         command
     }
@@ -79,10 +80,10 @@ impl Compose {
         fs::read_to_string(self.secret("token")).expect("`up` has made it").trim().to_owned()
     }
 
-    pub fn client(&self, patience: Duration) -> Client {
+    pub fn client(&self, timeout: Duration) -> Client {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_idle_connections(0);
         let trust = orch_http::tls::Trust::from_ca_file(Some(self.secret("ca.pem"))).unwrap();
-        let agent = orch_http::agent(config.timeout_global(Some(patience)), &trust);
+        let agent = orch_http::agent(config.timeout_global(Some(timeout)), &trust);
         Client { agent, token: self.token(), ports: self.ports }
     }
 
@@ -92,7 +93,7 @@ impl Compose {
         Output::of(command.env("ORCH_CACERT", self.secret("ca.pem")).env("ORCH_TOKEN", self.token()).args(args))
     }
 
-    /// Lists this project's containers alone.
+    /// Runs `docker ps` on this project's containers only.
     pub fn ps(&self, args: &[&str]) -> Vec<String> {
         let ours = format!("--filter=label=com.docker.compose.project={}", self.project);
         docker(&[&["ps", "--all", ours.as_str()][..], args].concat()).lines().map(String::from).collect()
@@ -110,20 +111,21 @@ impl Compose {
         docker(&["exec", &self.container(service), "sh", "-c", line])
     }
 
-    /// A container that is removed when its command ends. It has no label, so it is none of [`Self::ps`]'s.
+    /// Returns a command that runs `script` in a temporary container. The container has no project label, so
+    /// [`Self::ps`] does not list it.
     fn one_off(&self, flags: &[&str], script: &str) -> Command {
         let mut command = Command::new("docker");
         command.args(["run", "--rm"]).args(flags).args([&format!("{}-local", self.project), "sh", "-ec", script]);
         command
     }
 
-    /// For a service that is stopped.
+    /// Runs a script on the volumes of a service, which must be stopped.
     #[track_caller]
     pub fn run_on_volumes_of(&self, service: &str, script: &str) {
-        finish(&mut self.one_off(&["--network=none", "--volumes-from", &self.container(service)], script));
+        run_to_end(&mut self.one_off(&["--network=none", "--volumes-from", &self.container(service)], script));
     }
 
-    /// Gives a new directory, which holds the file `backup` and its keys.
+    /// Takes a backup, and returns a new directory that holds the file `backup` and its key file.
     pub fn back_up(&self) -> TempDir {
         until("a backup", || {
             let directory = tempfile::tempdir_in(&self.dir).expect("a temporary directory");
@@ -132,7 +134,8 @@ impl Compose {
         })
     }
 
-    /// NATS has no published port, so this runs in the cluster's network. An error is what the command said.
+    /// Restores a backup from inside the cluster's network, because NATS has no published port. The error is the
+    /// command's standard error.
     pub fn restore(&self, backup: &TempDir) -> Result<(), String> {
         let secrets = format!("--volume={}:/secrets:ro", self.secret("control"));
         let backup = format!("--volume={}:/backup:ro", backup.path().display());
@@ -156,13 +159,13 @@ impl Compose {
         })
     }
 
-    /// Every process in the nodes' containers that belongs to an alloc.
-    pub fn running(&self) -> Vec<Running> {
+    /// Returns every process in the nodes' containers that belongs to an alloc.
+    pub fn running(&self) -> Vec<TaskProcess> {
         let on = |node: &'static str| {
             let found = self.shell(node, LIST_TASKS);
             let read = |line: &str| {
                 let (pid, alloc) = line.split_once(' ')?;
-                Some(Running { alloc: alloc.into(), node, pid: pid.into() })
+                Some(TaskProcess { alloc: alloc.into(), node, pid: pid.into() })
             };
             found.lines().filter_map(read).collect::<Vec<_>>()
         };
@@ -174,7 +177,7 @@ impl Compose {
 
 impl Drop for Compose {
     fn drop(&mut self) {
-        let attempt = |command: &mut Command| command.output().map(|it| [it.stdout, it.stderr].concat());
+        let attempt = |command: &mut Command| command.output().map(|output| [output.stdout, output.stderr].concat());
         for line in self.ps(&["--format={{.Names}} {{.Status}}"]) {
             let name = line.split(' ').next().unwrap_or_default();
             if line.contains("Paused") {
@@ -186,12 +189,12 @@ impl Drop for Compose {
             }
         }
         let wiped = self.script("down").arg("--wipe").output();
-        assert!(std::thread::panicking() || wiped.as_ref().is_ok_and(|it| it.status.success()), "{wiped:?}");
+        assert!(std::thread::panicking() || wiped.as_ref().is_ok_and(|output| output.status.success()), "{wiped:?}");
     }
 }
 
 impl Client {
-    /// The status and the body. `None` when no answer came.
+    /// Returns the status and the body, or `None` if no response came.
     pub fn call(&self, api: usize, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
         let request = Request::builder().method(method).uri(format!("https://127.0.0.1:{}/v1/{path}", self.ports[api]));
         let mut reply = self.agent.run(request.header("X-Nomad-Token", &self.token).body(body).ok()?).ok()?;
@@ -202,23 +205,23 @@ impl Client {
         Self { token: String::new(), ..self }
     }
 
-    /// Asks until the answer is a 200.
+    /// Repeats the request until the status is 200, and returns the body.
     #[track_caller]
-    pub fn insist(&self, api: usize, method: &str, path: &str, body: &str) -> String {
-        let answer = || self.call(api, method, path, body).filter(|(status, _)| *status == 200);
-        until(&format!("api{} to answer {method} {path}", api + 1), answer).1
+    pub fn call_until_ok(&self, api: usize, method: &str, path: &str, body: &str) -> String {
+        let attempt = || self.call(api, method, path, body).filter(|(status, _)| *status == 200);
+        until(&format!("api{} to answer {method} {path}", api + 1), attempt).1
     }
 
     #[track_caller]
     pub fn get<T: serde::de::DeserializeOwned>(&self, path: &str) -> T {
-        serde_json::from_str(&self.insist(0, "GET", path, "")).expect("the answer has that shape")
+        serde_json::from_str(&self.call_until_ok(0, "GET", path, "")).expect("the answer has that shape")
     }
 
-    /// The whole history's events of one type.
+    /// Returns all events of one type in the history.
     #[track_caller]
     pub fn events(&self, kind: &str) -> Vec<Value> {
         until("the events", || {
-            let body = self.insist(1, "GET", &format!("orch/events?type={kind}"), "");
+            let body = self.call_until_ok(1, "GET", &format!("orch/events?type={kind}"), "");
             let read = |line| serde_json::from_str(line).ok().filter(|event: &Value| event["type"] == kind);
             body.lines().filter(|line| *line != "{}").map(read).collect()
         })

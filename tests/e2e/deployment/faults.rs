@@ -1,8 +1,8 @@
-//! The fault test. Each round hurts the compose cluster under load, heals it, and checks the promises.
+//! The fault test. Each round injects a fault into the compose cluster under load, heals it, and checks the guarantees.
 //!
-//! `ORCH_FAULT_ROUNDS` says how many rounds, and `ORCH_FAULT_SEED` chooses the faults and the load. Odd rounds are
-//! [setbacks](super::setbacks) and even ones are [outages](super::outages). So the first five rounds hold every setback,
-//! and the first thirty every outage.
+//! `ORCH_FAULT_ROUNDS` sets the number of rounds, and `ORCH_FAULT_SEED` chooses the faults and the load. Odd rounds are
+//! [losses](super::losses) and even rounds are [outages](super::outages). So the first five rounds cover every kind of
+//! loss, and the first thirty cover every outage.
 
 use std::collections::BTreeSet;
 
@@ -10,32 +10,36 @@ use orch_harness::{TIMEOUT, until};
 use orch_tests::cluster::example;
 
 use super::compose::{Compose, NODES};
-use super::load::{Dice, Told};
+use super::load::{Rng, WriteOutcome};
+use super::losses::Loss;
 use super::outages::Outage;
-use super::setbacks::Setback;
-use super::trial::Trial;
+use super::state::FaultTest;
 use crate::rounds::setting;
 
 #[test]
-fn the_compose_cluster_keeps_its_promises_under_faults() {
-    let (rounds, seed) = (setting("ORCH_FAULT_ROUNDS", 5), setting("ORCH_FAULT_SEED", 1));
+fn the_compose_cluster_keeps_its_guarantees_under_faults() {
+    let rounds = setting("ORCH_FAULT_ROUNDS", 5);
+    let seed = setting("ORCH_FAULT_SEED", 1);
     let Some(cluster) = Compose::up() else { return };
     check_the_setup(&cluster);
 
-    let (mut trial, mut dice) = (Trial::begin(&cluster, !seed), Dice(seed));
-    let (mut setbacks, mut outages) = (Deck::of(Setback::ALL.into()), Deck::of(Outage::all()));
+    let mut test = FaultTest::begin(&cluster, !seed);
+    let mut rng = Rng(seed);
+    let mut losses = ShuffleBag::of(Loss::ALL.into());
+    let mut outages = ShuffleBag::of(Outage::all());
     for round in 1..=rounds {
         eprint!("seed {seed}, round {round}: ");
         if round % 2 == 1 {
-            setbacks.draw(&mut dice).play(&mut trial, &mut dice);
+            losses.draw(&mut rng).run(&mut test, &mut rng);
         } else {
-            outages.draw(&mut dice).play(&mut trial, &mut dice);
+            outages.draw(&mut rng).run(&mut test, &mut rng);
         }
-        trial.check();
+        test.check();
     }
 
-    let told = |what| trial.load.writes.iter().filter(|write| write.told == what).count();
-    let [saved, refused, unknown, undone] = [Told::Saved, Told::NotSaved, Told::Unknown, Told::Undone].map(told);
+    let count = |outcome| test.load.writes.iter().filter(|write| write.outcome == outcome).count();
+    let [saved, refused, unknown, undone] =
+        [WriteOutcome::Saved, WriteOutcome::NotSaved, WriteOutcome::Unknown, WriteOutcome::Undone].map(count);
     eprintln!(
         "{rounds} rounds: {saved} writes were acknowledged, {refused} refused, {unknown} left unknown and {undone} \
          undone by a restore"
@@ -45,22 +49,22 @@ fn the_compose_cluster_keeps_its_promises_under_faults() {
     until("a whole control plane", || (cluster.orchctl(&["status"]).code == Some(0)).then_some(()));
 }
 
-/// It deals each card once, in a random order, before it deals any again.
-struct Deck<T> {
+/// Draws items at random without replacement, and starts again once all have been drawn.
+struct ShuffleBag<T> {
     all: Vec<T>,
-    left: Vec<T>,
+    remaining: Vec<T>,
 }
 
-impl<T: Clone> Deck<T> {
+impl<T: Clone> ShuffleBag<T> {
     fn of(all: Vec<T>) -> Self {
-        Self { all, left: Vec::new() }
+        Self { all, remaining: Vec::new() }
     }
 
-    fn draw(&mut self, dice: &mut Dice) -> T {
-        if self.left.is_empty() {
-            self.left.clone_from(&self.all);
+    fn draw(&mut self, rng: &mut Rng) -> T {
+        if self.remaining.is_empty() {
+            self.remaining.clone_from(&self.all);
         }
-        self.left.swap_remove(dice.below(self.left.len()))
+        self.remaining.swap_remove(rng.below(self.remaining.len()))
     }
 }
 
@@ -68,19 +72,21 @@ fn check_the_setup(cluster: &Compose) {
     let ports = cluster.ps(&["--format={{.Ports}}"]);
     let published: Vec<_> = ports.iter().filter(|ports| ports.contains("->")).collect();
     assert!(published.len() == 2 && published.iter().all(|port| port.starts_with("127.0.0.1:")), "{ports:?}");
-    let stranger = cluster.client(TIMEOUT).anonymous();
-    until("a stranger to be refused", || stranger.call(1, "GET", "jobs", "").filter(|(status, _)| *status == 403));
-    assert!(stranger.insist(0, "GET", "metrics", "").contains("orch_nodes{status=\"ready\"} 3\n"));
-    // A log with too few replicas, or servers whose syncing cannot be checked, would be in the message.
+    let anonymous = cluster.client(TIMEOUT).anonymous();
+    until("an anonymous request to be refused", || {
+        anonymous.call(1, "GET", "jobs", "").filter(|(status, _)| *status == 403)
+    });
+    assert!(anonymous.call_until_ok(0, "GET", "metrics", "").contains("orch_nodes{status=\"ready\"} 3\n"));
+    // The health message would mention too few replicas, or servers whose fsync setting cannot be checked.
     until("health with no warning", || {
-        stranger.call(0, "GET", "agent/health", "").filter(|(_, health)| health.contains(r#""message":"ok""#))
+        anonymous.call(0, "GET", "agent/health", "").filter(|(_, health)| health.contains(r#""message":"ok""#))
     });
 
-    // The example that `up` suggests.
+    // This is the example that `deploy/up` suggests.
     until("the example", || {
-        cluster.orchctl(&["job", "run", "--detach", &example("everywhere.nomad.hcl")]).code.filter(|&it| it == 0)
+        cluster.orchctl(&["job", "run", "--detach", &example("everywhere.nomad.hcl")]).code.filter(|&code| code == 0)
     });
-    let nodes = || cluster.running().into_iter().map(|it| it.node).collect::<BTreeSet<_>>();
+    let nodes = || cluster.running().into_iter().map(|task| task.node).collect::<BTreeSet<_>>();
     until("the example to run on every node", || (nodes().len() == NODES.len()).then_some(()));
-    cluster.client(TIMEOUT).insist(0, "DELETE", "job/everywhere?purge=true", "");
+    cluster.client(TIMEOUT).call_until_ok(0, "DELETE", "job/everywhere?purge=true", "");
 }

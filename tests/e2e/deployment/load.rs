@@ -1,4 +1,4 @@
-//! A client that keeps submitting, updating and stopping jobs, and notes what it was told.
+//! A client that keeps submitting, updating and stopping jobs, and records the outcome of each write.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -12,18 +12,18 @@ use super::compose::Client;
 use crate::rounds::SetOnDrop;
 
 pub const COPIES: usize = 2;
-/// Each task notes its start there, so that a second one shows even if it was brief.
+/// The file in which each task records its start, so that even a brief second start is noticed.
 pub const STARTS: &str = "/tmp/starts";
 const JOBS: usize = 5;
 const PACE: Duration = Duration::from_millis(400);
 
 /// How long the load runs before a fault, and after it.
-const CALM: Duration = Duration::from_millis(1_500);
+const QUIET_PERIOD: Duration = Duration::from_millis(1_500);
 
-/// SplitMix64.
-pub struct Dice(pub u64);
+/// A seeded SplitMix64 generator.
+pub struct Rng(pub u64);
 
-impl Dice {
+impl Rng {
     pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -32,41 +32,42 @@ impl Dice {
     }
 }
 
+/// What the client knows about the fate of a write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Told {
+pub enum WriteOutcome {
     Saved,
     NotSaved,
     Unknown,
-    /// It was sent after a backup that has since been restored.
+    /// The write was sent after a backup that has since been restored.
     Undone,
 }
 
 #[derive(Debug)]
 pub struct Write {
-    /// The type of the event that it makes.
+    /// The type of the event that the write appends.
     pub event: &'static str,
-    /// What only this revision of its job holds.
-    pub mark: String,
-    pub told: Told,
+    /// Text that only this version of the job contains.
+    pub tag: String,
+    pub outcome: WriteOutcome,
 }
 
 pub struct Load {
     client: Client,
-    dice: Dice,
-    /// For each job, the mark of its last write if that was an acknowledged submit.
-    standing: [Option<String>; JOBS],
+    rng: Rng,
+    /// For each job, the tag of its last write, if that write was an acknowledged submit.
+    submitted_tags: [Option<String>; JOBS],
     pub writes: Vec<Write>,
 }
 
-pub fn job(id: &str, mark: &str) -> Job {
+pub fn job(id: &str, tag: &str) -> Job {
     Job::service(id, &format!("echo $NOMAD_ALLOC_ID >>{STARTS}; exec sleep 36000"))
-        .set_in_tasks("Env", json!({"MARK": mark}))
+        .set_in_tasks("Env", json!({"MARK": tag}))
         .set_in_tasks("KillSignal", "SIGTERM")
 }
 
 impl Load {
     pub fn new(client: Client, seed: u64) -> Self {
-        Self { client, dice: Dice(seed), standing: Default::default(), writes: Vec::new() }
+        Self { client, rng: Rng(seed), submitted_tags: Default::default(), writes: Vec::new() }
     }
 
     /// Writes while `work` runs, and for a little before and after.
@@ -74,9 +75,10 @@ impl Load {
         self.during_noting_writes(work);
     }
 
-    /// Also gives the positions in `writes` of those that may have been under way while `work` ran.
+    /// Like [`Self::during`], and also returns the range of `writes` that may have been in flight while `work` ran.
     pub fn during_noting_writes<T>(&mut self, work: impl FnOnce() -> T) -> (T, Range<usize>) {
-        let (done, answered) = (AtomicBool::new(false), AtomicUsize::new(self.writes.len()));
+        let done = AtomicBool::new(false);
+        let answered = AtomicUsize::new(self.writes.len());
         thread::scope(|scope| {
             scope.spawn(|| {
                 while !done.load(Ordering::Relaxed) {
@@ -86,45 +88,51 @@ impl Load {
                 }
             });
             let _done = SetOnDrop(&done);
-            sleep(CALM);
-            let (first, result) = (answered.load(Ordering::SeqCst), work());
+            sleep(QUIET_PERIOD);
+            let first = answered.load(Ordering::SeqCst);
+            let result = work();
             let overlapping = first..answered.load(Ordering::SeqCst) + 1;
-            sleep(CALM);
+            sleep(QUIET_PERIOD);
             (result, overlapping)
         })
     }
 
-    /// Takes note of the restore of a backup, which was taken while the writes at `overlapping` were under way.
+    /// Records that a backup was restored, which was taken while the writes in `overlapping` were in flight.
     pub fn undo(&mut self, overlapping: Range<usize>) {
         for (position, write) in self.writes.iter_mut().enumerate().skip(overlapping.start) {
-            if write.told != Told::NotSaved {
-                write.told = if overlapping.contains(&position) { Told::Unknown } else { Told::Undone };
+            if write.outcome != WriteOutcome::NotSaved {
+                write.outcome =
+                    if overlapping.contains(&position) { WriteOutcome::Unknown } else { WriteOutcome::Undone };
             }
         }
-        self.standing = Default::default();
+        self.submitted_tags = Default::default();
     }
 
     fn write(&mut self) {
-        let (number, api, stops) = (self.dice.below(JOBS), self.dice.below(2), self.dice.below(3) == 0);
+        let number = self.rng.below(JOBS);
+        let api = self.rng.below(2);
+        let stops = self.rng.below(3) == 0;
         let id = format!("load{number}");
-        let (event, mark, answer) = match self.standing[number].take().filter(|_| stops) {
-            Some(mark) => {
-                let path = format!("job/{id}?purge={}", self.dice.below(2) == 0);
-                ("JobDeregistered", mark, self.client.call(api, "DELETE", &path, ""))
+        let (event, tag, response) = match self.submitted_tags[number].take().filter(|_| stops) {
+            Some(tag) => {
+                let path = format!("job/{id}?purge={}", self.rng.below(2) == 0);
+                ("JobDeregistered", tag, self.client.call(api, "DELETE", &path, ""))
             }
             None => {
-                let mark = format!("<write {}>", self.writes.len());
-                let body = json!({"Job": *job(&id, &mark).count(COPIES)}).to_string();
-                ("JobRegistered", mark, self.client.call(api, "PUT", "jobs", &body))
+                let tag = format!("<write {}>", self.writes.len());
+                let body = json!({"Job": *job(&id, &tag).count(COPIES)}).to_string();
+                ("JobRegistered", tag, self.client.call(api, "PUT", "jobs", &body))
             }
         };
-        let told = match answer {
-            Some((200, _)) => Told::Saved,
-            Some((503, why)) if why.contains("was not saved") || why.contains("nothing was saved") => Told::NotSaved,
-            Some((503, _)) | None => Told::Unknown,
-            Some((status, why)) => panic!("{event} of {id} got a {status}: {why}"),
+        let outcome = match response {
+            Some((200, _)) => WriteOutcome::Saved,
+            Some((503, body)) if body.contains("was not saved") || body.contains("nothing was saved") => {
+                WriteOutcome::NotSaved
+            }
+            Some((503, _)) | None => WriteOutcome::Unknown,
+            Some((status, body)) => panic!("{event} of {id} got a {status}: {body}"),
         };
-        self.standing[number] = (told == Told::Saved && event == "JobRegistered").then(|| mark.clone());
-        self.writes.push(Write { event, mark, told });
+        self.submitted_tags[number] = (outcome == WriteOutcome::Saved && event == "JobRegistered").then(|| tag.clone());
+        self.writes.push(Write { event, tag, outcome });
     }
 }

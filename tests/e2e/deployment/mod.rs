@@ -1,13 +1,13 @@
-//! What `deploy` holds: the release archive, and the compose cluster under faults.
+//! Tests of the files in `deploy`: the release archive, and the compose cluster under faults.
 
 mod compose;
 mod faults;
+mod guarantees;
 mod load;
+mod losses;
 mod outages;
-mod promises;
-mod setbacks;
 mod shop;
-mod trial;
+mod state;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,22 +20,22 @@ pub fn deploy(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy").join(file)
 }
 
-/// A script in `deploy`, which takes the programs under test and builds none.
+/// Returns a command for a script in `deploy`, set to use the programs under test instead of building its own.
 fn script(name: &str) -> Command {
     let mut command = Command::new(deploy(name));
     command.env("ORCH_PROGRAMS", Path::new(orchd().get_program()).parent().expect("orchd lies in a directory"));
     command
 }
 
-/// Runs a command that may take minutes, and gives its standard output.
+/// Runs a command that may take minutes, asserts that it succeeds, and returns its standard output.
 #[track_caller]
-fn finish(command: &mut Command) -> String {
+fn run_to_end(command: &mut Command) -> String {
     let output = command.output().expect("the command starts");
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-/// Has `orchd dev` end its tasks, also when the test fails.
+/// Stops `orchd dev` with SIGTERM when dropped, so that it ends its tasks even if the test fails.
 struct Dev(Process);
 
 impl Drop for Dev {
@@ -49,11 +49,11 @@ impl Drop for Dev {
 #[test]
 fn the_release_archive_runs_the_example_outside_the_checkout() {
     let dir = tempfile::tempdir().expect("a temporary directory");
-    // Debug programs are large, and how well they are packed is beside the point.
-    let archive = finish(script("release").arg(dir.path()).env("GZIP", "-1"));
+    // Debug binaries are large, so the fastest compression is used.
+    let archive = run_to_end(script("release").arg(dir.path()).env("GZIP", "-1"));
     let archive = archive.trim();
-    finish(Command::new("sha256sum").args(["--check", &format!("{archive}.sha256")]).current_dir(&dir));
-    finish(Command::new("tar").args(["-xf", archive]).current_dir(&dir));
+    run_to_end(Command::new("sha256sum").args(["--check", &format!("{archive}.sha256")]).current_dir(&dir));
+    run_to_end(Command::new("tar").args(["-xf", archive]).current_dir(&dir));
     let home = Path::new(archive.trim_end_matches(".tar.gz"));
     assert!(!home.join("deploy/secrets").exists() && home.join("docs/operate/deployment.md").exists());
     let unit = fs::read_to_string(home.join("deploy/systemd/orch-node.service")).expect("the unit is there");

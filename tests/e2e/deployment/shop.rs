@@ -7,11 +7,16 @@ use serde_json::Value;
 use super::compose::Compose;
 
 #[test]
-fn the_shop_s_parts_find_each_other_and_follow_its_variable() {
+fn the_shop_example_discovers_its_services_and_follows_its_variable() {
     let Some(cluster) = Compose::up() else { return };
     let client = cluster.client(orch_harness::TIMEOUT);
     let greet = |greeting: &str| {
-        client.insist(0, "PUT", "var/nomad/jobs/shop/web", &format!(r#"{{"Items": {{"greeting": "{greeting}"}}}}"#));
+        client.call_until_ok(
+            0,
+            "PUT",
+            "var/nomad/jobs/shop/web",
+            &format!(r#"{{"Items": {{"greeting": "{greeting}"}}}}"#),
+        );
         let page = format!("{greeting}, we have 3 apples\n");
         until(&page, || (cluster.shell("node2", "timeout 10 wget -qO- http://node1:8080/ || :") == page).then_some(()));
     };

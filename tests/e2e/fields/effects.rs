@@ -1,4 +1,4 @@
-//! What a change to each field of the job model does.
+//! Declares what a change to each field of the job model does.
 
 use orch_tests::cluster::Cluster;
 
@@ -7,21 +7,21 @@ use super::probes;
 
 #[derive(Clone, Copy)]
 pub enum Effect {
-    /// Tasks are started with it, so their allocs are replaced.
+    /// Tasks are started with the field, so a change replaces their allocs.
     Replaces,
-    /// The allocs stay, and a running cluster shows by this probe what comes of it.
-    Seen(fn(&mut Cluster)),
-    /// It is for the scheduler, which reads it at each plan.
+    /// The allocs are kept. This probe checks the effect of a change on a running cluster.
+    Probed(fn(&mut Cluster)),
+    /// Only the scheduler uses the field, and reads it for each plan.
     Schedules,
-    /// It is for the API, which reads it at each request.
+    /// Only the API uses the field, and reads it for each request.
     Shown,
-    /// Its parts have rows of their own.
+    /// The field is a struct whose fields have a row of their own.
     Parts,
-    /// No user can change it.
+    /// No user can change the field.
     SetByOrch,
 }
 
-/// A struct, where the test's job has one, and its fields by their effect.
+/// A struct's name, a JSON pointer to an instance of it in the test's job, and its field names grouped by effect.
 type Row = (&'static str, &'static str, &'static [(Effect, &'static str)]);
 
 pub const EFFECTS: &[Row] = &[
@@ -36,9 +36,9 @@ pub const EFFECTS: &[Row] = &[
                 "priority datacenters node_pool constraints affinities spreads periodic parameterized dependencies",
             ),
             (Shown, "ui"),
-            (Seen(probes::another_type_is_refused), "kind"),
-            (Seen(probes::another_region_is_refused), "region"),
-            (Seen(probes::all_at_once_is_warned_of), "all_at_once"),
+            (Probed(probes::another_type_is_refused), "kind"),
+            (Probed(probes::another_region_is_refused), "region"),
+            (Probed(probes::all_at_once_is_warned_of), "all_at_once"),
             (SetByOrch, "origin level"),
         ],
     ),
@@ -50,9 +50,9 @@ pub const EFFECTS: &[Row] = &[
             (Parts, "tasks"),
             (Schedules, "count constraints reschedule affinities spreads update migrate disconnect"),
             (Shown, "scaling restart"),
-            (Seen(probes::a_service_is_listed_anew), "services"),
-            (Seen(probes::a_time_limit_ends_it), "max_run_duration"),
-            (Seen(probes::a_stop_waits), "shutdown_delay"),
+            (Probed(probes::the_service_is_registered_again), "services"),
+            (Probed(probes::the_time_limit_applies), "max_run_duration"),
+            (Probed(probes::the_shutdown_delay_applies), "shutdown_delay"),
         ],
     ),
     (
@@ -65,12 +65,12 @@ pub const EFFECTS: &[Row] = &[
              logs payload_file lifecycle",
             ),
             (Schedules, "constraints affinities"),
-            (Seen(probes::a_service_is_listed_anew), "services"),
-            (Seen(probes::it_is_restarted), "restart"),
-            (Seen(probes::it_is_stopped_as_it_says), "kill_signal kill_timeout"),
-            (Seen(probes::a_stop_waits), "shutdown_delay"),
+            (Probed(probes::the_service_is_registered_again), "services"),
+            (Probed(probes::the_restart_policy_applies), "restart"),
+            (Probed(probes::the_kill_settings_apply), "kill_signal kill_timeout"),
+            (Probed(probes::the_shutdown_delay_applies), "shutdown_delay"),
             (Shown, "actions"),
-            (Seen(probes::the_leader_ends_the_others), "leader"),
+            (Probed(probes::the_leader_ends_the_others), "leader"),
         ],
     ),
     (
@@ -78,7 +78,7 @@ pub const EFFECTS: &[Row] = &[
         "/groups/0/update",
         &[
             (Schedules, "max_parallel health progress_deadline canary auto_promote auto_revert"),
-            (Seen(probes::stagger_is_warned_of), "stagger"),
+            (Probed(probes::stagger_is_warned_of), "stagger"),
         ],
     ),
     (
@@ -86,57 +86,72 @@ pub const EFFECTS: &[Row] = &[
         "/groups/0/disconnect",
         &[
             (Schedules, "lost_after irreplaceable reconcile"),
-            (Seen(probes::it_stops_once_cut_off), "stop_on_node_after"),
+            (Probed(probes::the_task_stops_after_a_disconnect), "stop_on_node_after"),
         ],
     ),
-    ("HealthRule", "/groups/0/update/health", &[(Seen(probes::it_is_judged_anew), "check min_healthy_time deadline")]),
+    (
+        "HealthRule",
+        "/groups/0/update/health",
+        &[(Probed(probes::the_health_rule_applies), "check min_healthy_time deadline")],
+    ),
     (
         "RestartPolicy",
         "/groups/0/tasks/0/restart",
-        &[(Seen(probes::it_is_restarted), "limit delay mode render_templates")],
+        &[(Probed(probes::the_restart_policy_applies), "limit delay mode render_templates")],
     ),
-    ("RetryLimit", "/groups/0/tasks/0/restart/limit", &[(Seen(probes::it_is_restarted), "attempts interval")]),
+    (
+        "RetryLimit",
+        "/groups/0/tasks/0/restart/limit",
+        &[(Probed(probes::the_restart_policy_applies), "attempts interval")],
+    ),
     (
         "Service",
         "/groups/0/services/0",
         &[(
-            Seen(probes::a_service_is_listed_anew),
+            Probed(probes::the_service_is_registered_again),
             "name provider port address address_mode task listing enable_tag_override on_update checks",
         )],
     ),
     (
         "Listing",
         "/groups/0/services/0/listing",
-        &[(Seen(probes::a_service_is_listed_anew), "tags canary_tags meta canary_meta tagged_addresses weights")],
+        &[(
+            Probed(probes::the_service_is_registered_again),
+            "tags canary_tags meta canary_meta tagged_addresses weights",
+        )],
     ),
-    ("Weights", "/groups/0/services/0/listing/weights", &[(Seen(probes::a_service_is_listed_anew), "passing warning")]),
+    (
+        "Weights",
+        "/groups/0/services/0/listing/weights",
+        &[(Probed(probes::the_service_is_registered_again), "passing warning")],
+    ),
     (
         "Check",
         "/groups/0/services/0/checks/0",
         &[(
-            Seen(probes::a_check_runs_anew),
+            Probed(probes::the_check_is_reconfigured),
             "name probe port address_mode task interval timeout initial_status thresholds on_update restart notes",
         )],
     ),
     (
         "Thresholds",
         "/groups/0/services/0/checks/0/thresholds",
-        &[(Seen(probes::a_check_runs_anew), "passing warning critical")],
+        &[(Probed(probes::the_check_is_reconfigured), "passing warning critical")],
     ),
     (
         "HttpProbe",
         "/groups/0/services/0/checks/0/probe/http",
-        &[(Seen(probes::a_check_runs_anew), "method path headers body tls")],
+        &[(Probed(probes::the_check_is_reconfigured), "method path headers body tls")],
     ),
     (
         "Tls",
         "/groups/0/services/0/checks/0/probe/http/tls",
-        &[(Seen(probes::a_check_runs_anew), "server_name skip_verify")],
+        &[(Probed(probes::the_check_is_reconfigured), "server_name skip_verify")],
     ),
     (
         "CheckRestart",
         "/groups/0/services/0/checks/0/restart",
-        &[(Seen(probes::a_check_runs_anew), "limit grace ignore_warnings")],
+        &[(Probed(probes::the_check_is_reconfigured), "limit grace ignore_warnings")],
     ),
     ("Constraint", "/constraints/0", &[(Schedules, "left operator right")]),
     ("Affinity", "/affinities/0", &[(Schedules, "condition weight")]),

@@ -1,4 +1,4 @@
-//! No change to a job is passed over in silence: each field of the model is changed in turn.
+//! Changes each field of the job model in turn, and checks that no change is silently ignored.
 
 mod effects;
 mod probes;
@@ -25,21 +25,22 @@ use serde_json::{Value, json};
 use self::effects::{EFFECTS, Effect};
 
 const SECOND: u64 = 1_000_000_000;
-/// The files and structs beside the model that are no part of a job.
-const OTHERS: [&str; 8] =
+/// The files and structs in the model's directory that are not part of a job.
+const NOT_PART_OF_A_JOB: [&str; 8] =
     ["credential.rs", "origin.rs", "pattern", "tag.rs", "version_range.rs", "JobVersion", "ScalingNote", "$name"];
 
 #[test]
 fn a_change_to_any_field_reaches_the_task_or_is_refused() {
     let declared = EFFECTS.iter().flat_map(|&(owner, at, effects)| {
-        effects.iter().flat_map(move |&(effect, fields)| fields.split(' ').map(move |it| (owner, at, it, effect)))
+        effects.iter().flat_map(move |&(effect, fields)| fields.split(' ').map(move |field| (owner, at, field, effect)))
     });
     let named: BTreeSet<_> = declared.clone().map(|(owner, _, field, _)| format!("{owner}.{field}")).collect();
-    let unsaid: Vec<_> = fields_of_the_model().symmetric_difference(&named).cloned().collect();
-    assert!(unsaid.is_empty(), "say in effects.rs what a change to each of these does: {unsaid:?}");
+    let undeclared: Vec<_> = fields_of_the_model().symmetric_difference(&named).cloned().collect();
+    assert!(undeclared.is_empty(), "say in effects.rs what a change to each of these does: {undeclared:?}");
 
     let stored = full_job();
-    let (before, mut probes) = (definition(&stored, 0).unwrap(), Vec::new());
+    let before = definition(&stored, 0).unwrap();
+    let mut probes = Vec::new();
     let running = running(&before);
     for (owner, at, field, effect) in declared {
         let name = format!("{owner}.{field}");
@@ -52,27 +53,29 @@ fn a_change_to_any_field_reaches_the_task_or_is_refused() {
                 let shown = |job: &JobVersion| from_model(&JobVersion { version: before.version, ..job.clone() });
                 assert_ne!(shown(&after), shown(&before), "{name} must be shown");
             }
-            Effect::Seen(probe) if !probes.iter().any(|&known| std::ptr::fn_addr_eq(known, probe)) => {
+            Effect::Probed(probe) if !probes.iter().any(|&known| std::ptr::fn_addr_eq(known, probe)) => {
                 probes.push(probe)
             }
-            Effect::Seen(_) | Effect::Parts | Effect::SetByOrch => {}
+            Effect::Probed(_) | Effect::Parts | Effect::SetByOrch => {}
         }
     }
     let mut cluster = Cluster::with_nodes(1);
-    probes.into_iter().for_each(|probe| probe(&mut cluster));
+    for probe in probes {
+        probe(&mut cluster);
+    }
 }
 
-/// Each as `STRUCT.FIELD`, read from the model's source.
+/// Returns every field of the job model as `STRUCT.FIELD`, by reading the model's source.
 fn fields_of_the_model() -> BTreeSet<String> {
     let mut fields = BTreeSet::new();
     let files =
         fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../events/model/src/job")).unwrap().flatten();
-    for file in files.filter(|file| OTHERS.iter().all(|other| file.file_name() != *other)) {
+    for file in files.filter(|file| NOT_PART_OF_A_JOB.iter().all(|other| file.file_name() != *other)) {
         let source = fs::read_to_string(file.path()).unwrap();
         let mut owner = None;
         for line in source.lines().map(|line| line.trim().trim_start_matches("pub ")) {
             if let Some(name) = line.strip_prefix("struct ").and_then(|rest| rest.strip_suffix(" {")) {
-                owner = Some(name).filter(|name| !OTHERS.contains(name));
+                owner = Some(name).filter(|name| !NOT_PART_OF_A_JOB.contains(name));
             } else if line == "}" {
                 owner = None;
             } else if let Some((owner, (field, _))) =
@@ -85,7 +88,7 @@ fn fields_of_the_model() -> BTreeSet<String> {
     fields
 }
 
-/// A job in its stored form, with every struct of the model in it.
+/// Returns a job in its stored form that contains every struct of the model.
 fn full_job() -> Value {
     let check = json!({
         "Type": "http", "Protocol": "https", "Path": "/", "Interval": SECOND, "Timeout": SECOND, "SuccessBeforePassing": 2,
@@ -128,7 +131,8 @@ fn full_job() -> Value {
 }
 
 fn definition(stored: &Value, version: u64) -> Result<JobVersion, serde_json::Error> {
-    let (job, incarnation) = (JobKey::in_default_namespace("all"), Incarnation::from_u128(1));
+    let job = JobKey::in_default_namespace("all");
+    let incarnation = Incarnation::from_u128(1);
     Ok(JobVersion {
         job,
         incarnation,
@@ -137,42 +141,44 @@ fn definition(stored: &Value, version: u64) -> Result<JobVersion, serde_json::Er
     })
 }
 
-/// The job's next version, which differs in that field alone.
+/// Returns the job's next version, in which only this field differs. It tries candidate values until one is valid and
+/// different.
 fn changed(stored: &Value, at: &str, field: &str) -> Option<JobVersion> {
     let with = |value: Value| {
         let mut stored = stored.clone();
         stored.pointer_mut(at).unwrap_or_else(|| panic!("the job has nothing at {at}"))[field] = value;
         definition(&stored, 1)
     };
-    // An enum names its variants when it is given another.
-    let complaint = with(json!("?")).err().map(|error| error.to_string()).unwrap_or_default();
-    let variants = complaint.split('`').map(Value::from);
-    let usual = json!([
+    // For an enum, the error for an unknown variant lists the valid ones.
+    let error_message = with(json!("?")).err().map(|error| error.to_string()).unwrap_or_default();
+    let variants = error_message.split('`').map(Value::from);
+    let common_values = json!([
         true, 2, "x", ["x"], {"x": "x"}, {"x": ["x"]}, {"secs": 1, "nanos": 0}, [["x", 1]], [["x", "x"]], "AAAA",
         {"clear": "x"}, null
     ]);
-    let lookalikes = ["/constraints", "/affinities", "/spreads", "/groups/0/services", "/groups/0/tasks/1/lifecycle"];
-    let lookalikes = lookalikes.into_iter().filter_map(|at| stored.pointer(at).cloned());
-    let present = stored.pointer(&format!("{at}/{field}")).map(neighbours).unwrap_or_default();
-    // A scaling policy is JSON in a text.
+    let similar_values =
+        ["/constraints", "/affinities", "/spreads", "/groups/0/services", "/groups/0/tasks/1/lifecycle"];
+    let similar_values = similar_values.into_iter().filter_map(|at| stored.pointer(at).cloned());
+    let present = stored.pointer(&format!("{at}/{field}")).map(mutations).unwrap_or_default();
+    // The first candidate is for a scaling policy, which is JSON inside a string.
     let candidates = [json!(r#"{"x":1}"#)]
         .into_iter()
         .chain(present)
         .chain(variants)
-        .chain(usual.as_array()?.clone())
-        .chain(lookalikes);
+        .chain(common_values.as_array()?.clone())
+        .chain(similar_values);
     let before = definition(stored, 1).ok()?;
     candidates.filter_map(|value| with(value).ok()).find(|after| *after != before)
 }
 
-/// The values that differ from this one in one place.
-fn neighbours(value: &Value) -> Vec<Value> {
+/// Returns the values that differ from this one in one place.
+fn mutations(value: &Value) -> Vec<Value> {
     let replacing = |(place, part): (String, &Value)| {
         let with = |part| {
             let mut whole = value.clone();
             whole.pointer_mut(&format!("/{place}")).map(|old| *old = part).map(|()| whole)
         };
-        neighbours(part).into_iter().filter_map(with).collect::<Vec<_>>()
+        mutations(part).into_iter().filter_map(with).collect::<Vec<_>>()
     };
     match value {
         Value::Null => Vec::new(),
@@ -191,9 +197,11 @@ fn neighbours(value: &Value) -> Vec<Value> {
     }
 }
 
-/// A cluster with one node that suits the job, and one alloc of it.
+/// Returns a cluster state with one node that suits the job, and one alloc of the job on it.
 fn running(job: &JobVersion) -> orch_state::Cluster {
-    let (node, registration, group) = (NodeId::from_u128(1), RegistrationId::from_u128(1), &job.spec.groups[0]);
+    let node = NodeId::from_u128(1);
+    let registration = RegistrationId::from_u128(1);
+    let group = &job.spec.groups[0];
     let mut info = NodeInfo {
         name: "n1".into(),
         datacenter: "dc1".into(),
@@ -208,7 +216,9 @@ fn running(job: &JobVersion) -> orch_state::Cluster {
         meta: Default::default(),
     };
     info.offer_volume("data", false);
-    group.tasks.iter().flat_map(|task| task.privileges()).for_each(|consent| info.allow(&consent));
+    for privilege in group.tasks.iter().flat_map(|task| task.privileges()) {
+        info.allow(&privilege);
+    }
     let placement = Placement {
         alloc: AllocId::from_u128(1),
         job: job.job.clone(),
@@ -235,7 +245,9 @@ fn running(job: &JobVersion) -> orch_state::Cluster {
     ];
     let mut cluster = orch_state::Cluster::default();
     for (index, (subject, event)) in (1..).zip(events) {
-        let (id, epoch, actor) = (RecordId::from_u128(index.into()), Epoch::from_u128(1), Role::User.named("test"));
+        let id = RecordId::from_u128(index.into());
+        let epoch = Epoch::from_u128(1);
+        let actor = Role::User.named("test");
         let record = Record { id, epoch, time: Timestamp::default(), actor, cause: None, events: vec![event] };
         cluster.apply(&Entry::new(Index(index), subject, record));
     }
@@ -247,7 +259,7 @@ fn running(job: &JobVersion) -> orch_state::Cluster {
     cluster
 }
 
-/// What the scheduler does with the alloc.
+/// Returns what the scheduler would do with the alloc if `job` were submitted.
 fn forecast(cluster: &orch_state::Cluster, job: &JobVersion) -> GroupChanges {
     let request = DryRun { definition: Arc::new(job.clone()), stop: false, as_of: Index::ZERO };
     let config = orch_scheduler_core::Config::named("test");

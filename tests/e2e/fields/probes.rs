@@ -1,4 +1,4 @@
-//! Shows on a running cluster what comes of the changes that leave a task's process alone.
+//! Probes that check, on a running cluster, the effect of changes that do not replace a task's process.
 
 use orch_harness::{free_port, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Signal, group, task, text};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::SECOND;
 
-/// Runs a job, and then its changed version. Returns the route of its alloc, once the node has that version.
+/// Runs a job and then its changed version. Returns the API path of its alloc, once the node has the new version.
 fn update(api: &Api, job: Job, change: impl FnOnce(Job) -> Job) -> String {
     api.run(&job);
     let id = text(&job["ID"]).to_owned();
@@ -20,8 +20,8 @@ fn update(api: &Api, job: Job, change: impl FnOnce(Job) -> Job) -> String {
     format!("allocation/{}", text(&alloc["ID"]))
 }
 
-fn wait_for_event(api: &Api, alloc: &str, words: &str) {
-    api.wait_for(alloc, |alloc| alloc["TaskStates"].to_string().contains(words));
+fn wait_for_event(api: &Api, alloc: &str, expected: &str) {
+    api.wait_for(alloc, |alloc| alloc["TaskStates"].to_string().contains(expected));
 }
 
 fn refusal(api: &Api, job: &Job) -> String {
@@ -49,8 +49,9 @@ pub fn stagger_is_warned_of(cluster: &mut Cluster) {
     assert!(text(&reply["Warnings"]).contains("stagger"));
 }
 
-pub fn a_service_is_listed_anew(cluster: &mut Cluster) {
-    let (api, service) = (cluster.api(), |name: &str| json!([{"Name": name, "Provider": "nomad", "Tags": ["new"]}]));
+pub fn the_service_is_registered_again(cluster: &mut Cluster) {
+    let api = cluster.api();
+    let service = |name: &str| json!([{"Name": name, "Provider": "nomad", "Tags": ["new"]}]);
     update(&api, Job::service("listed", FOREVER), |job| {
         job.set_in_groups("Services", service("of-group")).set_in_tasks("Services", service("of-task"))
     });
@@ -59,7 +60,7 @@ pub fn a_service_is_listed_anew(cluster: &mut Cluster) {
     }
 }
 
-pub fn a_check_runs_anew(cluster: &mut Cluster) {
+pub fn the_check_is_reconfigured(cluster: &mut Cluster) {
     let checked = |job: Job, kind: &str| {
         let check = json!({"Name": kind, "Type": kind, "Interval": SECOND, "Timeout": SECOND});
         job.set_in_groups(
@@ -67,7 +68,8 @@ pub fn a_check_runs_anew(cluster: &mut Cluster) {
             json!([{"Name": "checked", "PortLabel": "main", "Provider": "nomad", "Checks": [check]}]),
         )
     };
-    let (api, job) = (cluster.api(), checked(Job::service("checked", FOREVER).static_port(free_port()), "tcp"));
+    let api = cluster.api();
+    let job = checked(Job::service("checked", FOREVER).static_port(free_port()), "tcp");
     let alloc = update(&api, job, |mut job| {
         job["TaskGroups"][0]["Services"][0]["Checks"][0]["CheckRestart"] = json!({"Limit": 1});
         job
@@ -75,37 +77,38 @@ pub fn a_check_runs_anew(cluster: &mut Cluster) {
     wait_for_event(&api, &alloc, "Task is restarted: check");
 }
 
-pub fn a_time_limit_ends_it(cluster: &mut Cluster) {
+pub fn the_time_limit_applies(cluster: &mut Cluster) {
     let api = cluster.api();
     let alloc = update(&api, Job::batch("timed", FOREVER), |job| job.set_in_groups("MaxRunDuration", SECOND));
     wait_for_event(&api, &alloc, "max_run_duration");
 }
 
-pub fn a_stop_waits(cluster: &mut Cluster) {
+pub fn the_shutdown_delay_applies(cluster: &mut Cluster) {
     let api = cluster.api();
     let delayed =
         |job: Job| job.set_in_groups("ShutdownDelay", 3_600 * SECOND).set_in_tasks("ShutdownDelay", 3_600 * SECOND);
     update(&api, Job::service("delayed", FOREVER), delayed);
     api.stop("delayed");
     let kill_at = |event: &Value| {
-        let time = |it: &Value| chrono::DateTime::parse_from_rfc3339(it.as_str()?).ok();
+        let time = |value: &Value| chrono::DateTime::parse_from_rfc3339(value.as_str()?).ok();
         Some(time(&event["data"]["tasks"][0]["state"]["stopping"]["kill_at"])? - time(&event["time"])?)
     };
     let wait = until("the stop to begin", || api.events("job=delayed&type=AllocTransitioned").iter().find_map(kill_at));
     assert!(wait.num_minutes() >= 110, "{wait}");
 }
 
-pub fn it_is_restarted(cluster: &mut Cluster) {
+pub fn the_restart_policy_applies(cluster: &mut Cluster) {
     let api = cluster.api();
     let alloc = update(&api, Job::service("restarted", FOREVER).no_restarts(), Job::quick_restarts);
     cluster.wait_for_tasks("restarted", 1)[0].signal(Signal::KILL);
     api.wait_for(&alloc, |alloc| alloc["TaskStates"]["task"]["Restarts"] == 1 && alloc["ClientStatus"] == "running");
 }
 
-pub fn it_is_stopped_as_it_says(cluster: &mut Cluster) {
+pub fn the_kill_settings_apply(cluster: &mut Cluster) {
     let script =
         r#"trap 'echo got >> "$MARKERS/usr1"' USR1; echo set >> "$MARKERS/usr1"; while :; do sleep 0.05; done"#;
-    let (api, job) = (cluster.api(), Job::service("stubborn", script).kill_timeout_secs(500));
+    let api = cluster.api();
+    let job = Job::service("stubborn", script).kill_timeout_secs(500);
     update(&api, job, |job| job.kill_timeout_secs(2).set_in_tasks("KillSignal", "SIGUSR1"));
     cluster.wait_for_marker("usr1", 1);
     api.stop("stubborn");
@@ -115,7 +118,8 @@ pub fn it_is_stopped_as_it_says(cluster: &mut Cluster) {
 
 pub fn the_leader_ends_the_others(cluster: &mut Cluster) {
     let tasks = [task("first", r#"until [ -e "$MARKERS/led" ]; do sleep 0.05; done"#), task("other", FOREVER)];
-    let (api, job) = (cluster.api(), Job::batch("led", FOREVER).set("TaskGroups", [group("group", tasks)]));
+    let api = cluster.api();
+    let job = Job::batch("led", FOREVER).set("TaskGroups", [group("group", tasks)]);
     let alloc = update(&api, job, |mut job| {
         job["TaskGroups"][0]["Tasks"][0]["Leader"] = true.into();
         job
@@ -124,15 +128,15 @@ pub fn the_leader_ends_the_others(cluster: &mut Cluster) {
     api.wait_for(&alloc, |alloc| alloc["ClientStatus"] == "complete");
 }
 
-pub fn it_is_judged_anew(cluster: &mut Cluster) {
+pub fn the_health_rule_applies(cluster: &mut Cluster) {
     let api = cluster.api();
     update(&api, Job::service("judged", FOREVER), |job| job.rolling(1));
     api.wait_for("job/judged/deployment", |deployment| deployment["Status"] == "successful");
 }
 
-pub fn it_stops_once_cut_off(cluster: &mut Cluster) {
-    let wary = |job: Job| job.set_in_groups("Disconnect", json!({"StopOnClientAfter": SECOND}));
-    update(&cluster.api(), Job::service("wary", FOREVER), wary);
+pub fn the_task_stops_after_a_disconnect(cluster: &mut Cluster) {
+    let stop_on_disconnect = |job: Job| job.set_in_groups("Disconnect", json!({"StopOnClientAfter": SECOND}));
+    update(&cluster.api(), Job::service("wary", FOREVER), stop_on_disconnect);
     cluster.service("server").freeze();
     cluster.wait_for_tasks("wary", 0);
     cluster.service("server").thaw();

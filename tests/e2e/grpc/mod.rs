@@ -1,4 +1,4 @@
-//! gRPC checks, on a real gRPC server.
+//! gRPC health checks, against a real gRPC server.
 
 use std::fs;
 
@@ -13,18 +13,21 @@ const SECOND: u64 = 1_000_000_000;
 #[test]
 fn a_grpc_check_follows_the_servers_health_service() {
     let cluster = Cluster::with_nodes(1);
-    let (api, made) = (cluster.api(), rcgen::generate_simple_self_signed(["shop.test".to_owned()]).unwrap());
+    let api = cluster.api();
+    let generated = rcgen::generate_simple_self_signed(["shop.test".to_owned()]).unwrap();
     let files = [
-        ("key", made.signing_key.serialize_pem()),
-        ("cert", made.cert.pem()),
+        ("key", generated.signing_key.serialize_pem()),
+        ("cert", generated.cert.pem()),
         ("server.py", include_str!("server.py").into()),
     ];
-    files.into_iter().for_each(|(name, content)| fs::write(cluster.markers().join(name), content).unwrap());
-    let check = |name: &str, port: &str, mut more: Value| {
-        let usual =
+    for (name, content) in files {
+        fs::write(cluster.markers().join(name), content).unwrap();
+    }
+    let check = |name: &str, port: &str, mut extra: Value| {
+        let common =
             json!({"Name": name, "Type": "grpc", "PortLabel": port, "Interval": SECOND / 5, "Timeout": 30 * SECOND});
-        more.as_object_mut().unwrap().extend(usual.as_object().unwrap().clone());
-        more
+        extra.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
+        extra
     };
     let checks = [
         check("whole", "plain", json!({})),
@@ -38,7 +41,7 @@ fn a_grpc_check_follows_the_servers_health_service() {
     let job = job.set_in_groups("Networks", json!([{"DynamicPorts": [{"Label": "plain"}, {"Label": "secure"}]}]));
     api.run(&job.set_in_groups("Services", json!([{"Name": "shop", "Checks": checks}])));
     let alloc = api.wait_for_allocs("shop", "running", 1)[0]["ID"].take();
-    for (name, status, words) in [
+    for (name, status, expected) in [
         ("whole", "success", "gRPC SERVING"),
         ("secure", "success", "gRPC SERVING"),
         ("named", "failure", ""),
@@ -46,7 +49,7 @@ fn a_grpc_check_follows_the_servers_health_service() {
         ("untrusted", "failure", ""),
         ("mistaken", "failure", ""),
     ] {
-        wait_for_check(&api, text(&alloc), name, status, words);
+        wait_for_check(&api, text(&alloc), name, status, expected);
     }
     cluster.set_marker("open");
     wait_for_check(&api, text(&alloc), "named", "success", "gRPC SERVING");

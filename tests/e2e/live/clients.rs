@@ -11,16 +11,18 @@ use super::run;
 fn python_nomad_registers_watches_and_stops_a_job() {
     let cluster = Cluster::with_nodes(1);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/e2e/live/python_client.py");
-    // With no variables, it knows of no proxy and no other cluster.
-    let said = Output::of(Command::new(orch_harness::python_nomad()).env_clear().args([script, cluster.api().url()]));
-    assert_eq!(said.ok(), "all is well\n");
+    // With an empty environment, the client uses no proxy and no other cluster.
+    let printed =
+        Output::of(Command::new(orch_harness::python_nomad()).env_clear().args([script, cluster.api().url()]));
+    assert_eq!(printed.ok(), "all is well\n");
     assert_eq!(cluster.tasks("snake"), []);
 }
 
 #[test]
 fn both_command_lines_filter_search_and_give_a_jobs_file_back() {
     let cluster = Cluster::with_nodes(1);
-    let (api, file) = (cluster.api(), cluster.dir().join("job.hcl"));
+    let api = cluster.api();
+    let file = cluster.dir().join("job.hcl");
     let nomad = |args: &[&str]| api.nomad(args).ok();
     let alloc = run(&api, &Job::service("other", FOREVER));
     let source = "# kept as it is\nvariable \"team\" { default = \"none\" }\njob \"web\" {\n  meta {\n    team = var.team\n  }\n  \

@@ -1,4 +1,4 @@
-//! An alloc's files, and what it and its node use.
+//! An alloc's files, and the resource usage of allocs and nodes.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -12,7 +12,8 @@ use super::{Client, noise, run};
 #[test]
 fn files_are_listed_read_and_followed_and_no_path_leads_out() {
     let cluster = Cluster::with_nodes(1);
-    let (api, bytes) = (cluster.api(), noise(700_000));
+    let api = cluster.api();
+    let bytes = noise(700_000);
     fs::write(cluster.markers().join("noise"), &bytes).unwrap();
     let script = "cp $MARKERS/noise local; echo hunter2 > secrets/key; ln -s ../secrets/key local/key; \
                   ln -s $MARKERS/noise local/out; echo one > local/notes; echo > $MARKERS/ready";
@@ -46,22 +47,26 @@ fn files_are_listed_read_and_followed_and_no_path_leads_out() {
     let follow = |client: &dyn Fn() -> Command| {
         Client::start(&cluster, client().args(["alloc", "fs", "-f", &alloc, "task/local/notes"]))
     };
-    let [mut own, stock] = clients.map(follow);
-    [&own, &stock].iter().for_each(|follower| follower.wait_for("one\n"));
+    let [mut orchctl_follower, nomad_follower] = clients.map(follow);
+    for follower in [&orchctl_follower, &nomad_follower] {
+        follower.wait_for("one\n");
+    }
     File::options().append(true).open(&notes).unwrap().write_all(b"two\n").unwrap();
-    [&own, &stock].iter().for_each(|follower| follower.wait_for("one\ntwo\n"));
+    for follower in [&orchctl_follower, &nomad_follower] {
+        follower.wait_for("one\ntwo\n");
+    }
     fs::write(&notes, "3\n").unwrap();
-    own.wait_for("two\nfile truncated\n3\n");
+    orchctl_follower.wait_for("two\nfile truncated\n3\n");
     fs::remove_file(&notes).unwrap();
-    own.wait_for("was deleted");
-    assert_eq!(own.process.wait().code(), Some(1));
+    orchctl_follower.wait_for("was deleted");
+    assert_eq!(orchctl_follower.process.wait().code(), Some(1));
 }
 
 #[test]
 fn statistics_count_a_tasks_whole_tree_and_its_host() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    // A child holds the memory, and uses the processor, a little at a time.
+    // A child process holds the memory, and uses a little CPU at a time.
     let child = r#"$held = "x" x $ARGV[0]; for (1..6000) { $n++ for 1..100000; select(undef, undef, undef, 0.1) }"#;
     let alloc = run(&api, &Job::service("busy", &format!("perl -e '{child}' 16000000 & wait")));
     api.wait_for(&format!("client/allocation/{alloc}/stats"), |stats| {
@@ -76,9 +81,9 @@ fn statistics_count_a_tasks_whole_tree_and_its_host() {
     assert!(api.orchctl(&["alloc", "stats", &alloc]).ok().contains(" MiB"));
 
     let node = api.node("n1");
-    for (kind, id, words) in [("alloc", &*alloc, "Memory Stats"), ("node", text(&node["ID"]), "Host Resource")] {
-        let said = Output::of(api.nomad_command().args([kind, "status", "-stats", id]));
-        assert!(said.stdout.contains(words) && !said.stderr.to_lowercase().contains("stat"), "{said:?}");
+    for (kind, id, expected) in [("alloc", &*alloc, "Memory Stats"), ("node", text(&node["ID"]), "Host Resource")] {
+        let printed = Output::of(api.nomad_command().args([kind, "status", "-stats", id]));
+        assert!(printed.stdout.contains(expected) && !printed.stderr.to_lowercase().contains("stat"), "{printed:?}");
     }
     api.stop("busy");
     until("no task to be counted", || {

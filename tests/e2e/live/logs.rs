@@ -1,4 +1,4 @@
-//! No byte of a task's output is lost, doubled or changed on its way to a reader.
+//! No byte of a task's output is lost, duplicated or changed on its way to a reader.
 
 use std::fs;
 
@@ -11,7 +11,8 @@ use super::{Client, noise, run};
 #[test]
 fn logs_read_back_byte_for_byte_across_rotation() {
     let cluster = Cluster::with_nodes(1);
-    let (api, bytes) = (cluster.api(), noise(2_600_000));
+    let api = cluster.api();
+    let bytes = noise(2_600_000);
     fs::write(cluster.markers().join("noise"), &bytes).unwrap();
     let script = "until [ -e $MARKERS/go ]; do sleep 0.05; done; cat $MARKERS/noise; printf 'no newline' >&2";
     let alloc =
@@ -44,7 +45,7 @@ fn a_chatty_tasks_output_goes_on_through_quick_restarts_of_it_and_of_its_agent()
     }
     follower.wait_for("run 3 line 0\n");
     cluster.service("n1").restart().restart();
-    let lines = String::from_utf8(follower.said()).unwrap().matches("run 3").count();
+    let lines = String::from_utf8(follower.printed()).unwrap().matches("run 3").count();
     follower.wait_for(&format!("run 3 line {}\n", lines + 10));
     api.stop("chatty");
 
@@ -57,7 +58,7 @@ fn a_chatty_tasks_output_goes_on_through_quick_restarts_of_it_and_of_its_agent()
 }
 
 #[test]
-fn the_logs_of_a_failed_alloc_outlast_the_taking_over_of_its_sticky_disk() {
+fn a_failed_alloc_keeps_its_logs_after_its_sticky_disk_moves_to_the_replacement() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     let mark = "$NOMAD_ALLOC_DIR/data/failed";
@@ -66,9 +67,9 @@ fn the_logs_of_a_failed_alloc_outlast_the_taking_over_of_its_sticky_disk() {
     api.run(&job.set_in_groups("EphemeralDisk", json!({"SizeMB": 10, "Sticky": true})));
     let failed = api.wait_for_allocs("sticky", "failed", 1).remove(0);
     api.put("job/sticky/evaluate", &json!({"EvalOptions": {"ForceReschedule": true}}));
-    let heir = api.wait_for_allocs("sticky", "running", 1).remove(0);
+    let replacement = api.wait_for_allocs("sticky", "running", 1).remove(0);
 
     let logs = |alloc| api.orchctl(&["alloc", "logs", text(alloc)]).ok();
-    until("the heir's output", || (logs(&heir["ID"]) == "last words\nmended\n").then_some(()));
+    until("the replacement's output", || (logs(&replacement["ID"]) == "last words\nmended\n").then_some(()));
     assert_eq!(logs(&failed["ID"]), "last words\n");
 }

@@ -1,4 +1,4 @@
-//! What is asked of a node through the API: logs, files, statistics and commands. And the clients that ask.
+//! The requests that the API forwards to a node (logs, files, statistics and commands), and the clients that send them.
 
 mod clients;
 pub mod exec;
@@ -13,18 +13,18 @@ use orch_harness::{Process, until};
 use orch_tests::cluster::{Api, Cluster, text};
 use serde_json::Value;
 
-/// Runs a job of one alloc, and gives that alloc's id once it runs.
+/// Runs a job with one alloc, and returns the alloc's id once it is running.
 pub fn run(api: &Api, job: &Value) -> String {
     api.run(job);
     text(&api.wait_for_allocs(text(&job["ID"]), "running", 1)[0]["ID"]).to_owned()
 }
 
-/// Bytes of every value, in no order that a lost or doubled piece would keep.
+/// Returns pseudo-random bytes, in which a lost or duplicated piece would be noticed.
 pub fn noise(length: usize) -> Vec<u8> {
     (0..length as u64).map(|at| (at.wrapping_mul(at ^ 0x9e37_79b9_7f4a_7c15) >> 40) as u8).collect()
 }
 
-/// A client that runs beside the test, with both of its output streams in one file.
+/// A client program that runs in the background, with both of its output streams in one file.
 pub struct Client {
     pub process: Process,
     output: PathBuf,
@@ -32,34 +32,35 @@ pub struct Client {
 
 impl Client {
     pub fn start(cluster: &Cluster, command: &mut Command) -> Self {
-        let made = tempfile::NamedTempFile::new_in(cluster.dir()).expect("a temporary file");
-        let (file, output): (File, _) = made.keep().expect("it stays where it is");
+        let temporary = tempfile::NamedTempFile::new_in(cluster.dir()).expect("a temporary file");
+        let (file, output): (File, _) = temporary.keep().expect("it stays where it is");
         let process = Process::spawn(command.stderr(file.try_clone().expect("a spare descriptor")).stdout(file));
         Self { process, output }
     }
 
-    pub fn said(&self) -> Vec<u8> {
+    pub fn printed(&self) -> Vec<u8> {
         fs::read(&self.output).expect("it is the test's own")
     }
 
     #[track_caller]
-    pub fn wait_for(&self, words: &str) {
-        until(&format!("a client to say {words:?}"), || {
-            String::from_utf8_lossy(&self.said()).contains(words).then_some(())
+    pub fn wait_for(&self, expected: &str) {
+        until(&format!("a client to say {expected:?}"), || {
+            String::from_utf8_lossy(&self.printed()).contains(expected).then_some(())
         });
     }
 
-    /// All that it said, once it has succeeded.
+    /// Waits for the client to succeed, and returns everything that it printed.
     #[track_caller]
     pub fn finish(mut self) -> Vec<u8> {
-        let (status, said) = (self.process.wait(), self.said());
-        assert!(status.success(), "{}", String::from_utf8_lossy(&said[said.len().saturating_sub(500)..]));
-        said
+        let status = self.process.wait();
+        let printed = self.printed();
+        assert!(status.success(), "{}", String::from_utf8_lossy(&printed[printed.len().saturating_sub(500)..]));
+        printed
     }
 }
 
-/// With the client's input from a file that holds `input`.
-pub fn fed<'a>(cluster: &Cluster, command: &'a mut Command, input: &[u8]) -> &'a mut Command {
+/// Gives the command a file that holds `input` as its standard input.
+pub fn with_stdin<'a>(cluster: &Cluster, command: &'a mut Command, input: &[u8]) -> &'a mut Command {
     let file = tempfile::NamedTempFile::new_in(cluster.dir()).expect("a temporary file");
     fs::write(&file, input).expect("it is writable");
     command.stdin(file.reopen().expect("it is readable"))

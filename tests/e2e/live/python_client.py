@@ -8,7 +8,7 @@ from typing import Any
 import nomad
 import requests
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 JOB = """
 job "snake" {
@@ -25,17 +25,17 @@ job "snake" {
 """
 
 
-def until(holds: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not holds():
-        assert time.monotonic() < deadline, "it did not come to pass"
+def until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
 
 
 def main(address: str) -> None:
     session = requests.Session()
     session.trust_env = False
-    client = nomad.Nomad(address=address, session=session, timeout=PATIENCE_SECONDS)
+    client = nomad.Nomad(address=address, session=session, timeout=TIMEOUT_SECONDS)
 
     registered = client.job.register_job("snake", {"Job": client.jobs.parse(JOB, canonicalize=True)})
     stream, _, batches = client.event.stream.get_stream(index=registered["Index"], topic="Allocation:snake")
@@ -44,7 +44,7 @@ def main(address: str) -> None:
 
     def watch_for(status: str) -> dict[str, Any]:
         while True:
-            for event in batches.get(timeout=PATIENCE_SECONDS)["Events"]:
+            for event in batches.get(timeout=TIMEOUT_SECONDS)["Events"]:
                 alloc: dict[str, Any] = event["Payload"]["Allocation"]
                 if alloc["ClientStatus"] == status:
                     return alloc

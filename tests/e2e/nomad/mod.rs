@@ -1,4 +1,4 @@
-//! orch as Nomad's users meet it: through the stock command, and beside a real Nomad.
+//! Compatibility with Nomad: tests that use the stock `nomad` command, and comparisons with a real Nomad.
 
 mod ansible;
 mod command;
@@ -6,5 +6,5 @@ mod differential;
 mod tasks;
 mod versions;
 
-/// A service with a port, whose copies are healthy at once.
+/// A service job with a port, whose allocs are healthy at once.
 const WEB: &str = include_str!("web.nomad.hcl");

@@ -1,4 +1,4 @@
-//! What the log holds, and what the past gives back.
+//! Secrets in the log, and in reads of past states.
 
 use std::fs;
 
@@ -9,14 +9,14 @@ use orch_model::{Event, Incarnation, Version};
 use orch_tests::cluster::{Cluster, Job, Role, text};
 use serde_json::{Value, json};
 
-use super::holding;
+use super::files_containing;
 use crate::artifacts::fetching;
 use crate::file_server::{Server, site};
 use crate::keyring::{active_key, set_variable};
 use crate::newer;
 use crate::templates::wait_for_event;
 
-/// `me:hunter2`
+/// The header value for the login `me:hunter2`.
 const LOGIN: &str = "Basic bWU6aHVudGVyMg==";
 pub const REPOSITORY: &str = "git init -q work; cd work; echo cloned > c; git add c
     git -c user.name=test -c user.email=test@example.com commit -qm c
@@ -50,7 +50,8 @@ fn the_past_gives_no_value_that_was_purged() {
 fn an_artifacts_credentials_are_sealed_and_reach_only_its_server() {
     let cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
     let directory = site(&cluster, &format!("mkdir private; echo fetched > private/a; {REPOSITORY}"));
-    let (api, server) = (cluster.api(), Server::start(&directory, None));
+    let api = cluster.api();
+    let server = Server::start(&directory, None);
     let private = format!("{}/private", server.url.replace("//", "//me:hunter2@"));
     let artifacts = json!([
         {"GetterSource": format!("{private}/a?sig=hunter2"), "GetterHeaders": {"X-Token": "hunter2-${NOMAD_DC}"}},
@@ -73,7 +74,7 @@ fn an_artifacts_credentials_are_sealed_and_reach_only_its_server() {
     );
     api.wait_for_allocs(text(&child), "complete", 1);
     let secrets = ["hunter2", "aHVudGVyMmtleQ"];
-    assert_eq!(holding(&cluster.dir().join("dev"), &secrets), [] as [std::path::PathBuf; 0]);
+    assert_eq!(files_containing(&cluster.dir().join("dev"), &secrets), [] as [std::path::PathBuf; 0]);
     assert!(secrets.iter().all(|secret| !json!([read, api.events("")]).to_string().contains(secret)));
 
     let refusal = |job: String| api.call("PUT", "jobs", &format!(r#"{{"Job": {job}}}"#)).body;
@@ -86,10 +87,11 @@ fn an_artifacts_credentials_are_sealed_and_reach_only_its_server() {
 }
 
 #[test]
-fn a_login_that_names_another_server_gets_no_sealed_header_and_git_shows_none() {
+fn a_host_hidden_in_a_login_gets_no_request_and_gits_arguments_hold_no_password() {
     let cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
     let [own, other] = [(); 2].map(|()| Server::start(&cluster.markers(), None));
-    let (api, login) = (cluster.api(), format!("{}#@", other.url));
+    let api = cluster.api();
+    let login = format!("{}#@", other.url);
     let source = own.url.replace("http://", &login) + "/a";
     let artifact =
         json!({"GetterSource": source, "GetterOptions": {"filename": "a"}, "GetterHeaders": {"X-Token": "t"}});
@@ -100,7 +102,8 @@ fn a_login_that_names_another_server_gets_no_sealed_header_and_git_shows_none() 
     let source = format!("git::{}/silent/a", own.url.replace("//", "//me:unlisted-password@"));
     api.run(&fetching("slow", "true", json!([{"GetterSource": source}])));
     until("git's request", || (own.count("/silent/a") > 0).then_some(()));
-    let lines = fs::read_dir("/proc").unwrap().flatten().filter_map(|it| fs::read(it.path().join("cmdline")).ok());
+    let lines =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
     let lines: String = lines.map(|line| String::from_utf8_lossy(&line).into_owned()).collect();
     assert!(lines.contains(&format!("{}/silent/a", own.url)) && !lines.contains("unlisted-password"));
 }
@@ -108,7 +111,8 @@ fn a_login_that_names_another_server_gets_no_sealed_header_and_git_shows_none() 
 #[test]
 fn a_job_that_was_stored_with_a_password_in_the_clear_still_runs() {
     let mut cluster = Cluster::with_nodes(1);
-    let (api, server) = (cluster.api(), Server::start(&site(&cluster, "mkdir private; echo a > private/a"), None));
+    let api = cluster.api();
+    let server = Server::start(&site(&cluster, "mkdir private; echo a > private/a"), None);
     let source = format!("{}/private/a", server.url.replace("//", "//me:hunter2@"));
     let Translated { key, spec, .. } = to_model(&fetching("old", "true", json!([{"GetterSource": source}]))).unwrap();
     let definition = JobVersion { job: key, incarnation: Incarnation::from_u128(1), version: Version::ZERO, spec };

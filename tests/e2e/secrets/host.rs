@@ -1,4 +1,4 @@
-//! What a host's other users can get at, and what stays on its disk.
+//! What other users of a host can access, and what stays on its disk.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -10,22 +10,22 @@ use orch_harness::until;
 use orch_tests::cluster::{Cluster, FOREVER, Job, Role, Signal, text};
 use serde_json::json;
 
-use super::{holding, with_word};
+use super::{files_containing, with_word};
 use crate::access::files;
 use crate::drivers::cannot_test;
 use crate::templates::{set_word, template};
 
-/// The user and group `nobody`, which an `exec` task runs as too.
-const STRANGER: u32 = 65534;
+/// The id of the user and group `nobody`, which `exec` tasks also run as.
+const NOBODY: u32 = 65534;
 
-/// Which of the files in `data` a stranger can read, and which of its allocs' shared directories it can write to.
-fn open_to_a_stranger(data: &Path) -> String {
+/// Lists the files in `data` that `nobody` can read, and the allocs' shared directories that it can write to.
+fn accessible_to_nobody(data: &Path) -> String {
     let allocs = fs::read_dir(data.join("allocs")).unwrap().map(|alloc| alloc.unwrap().path().join("alloc/data"));
     let script =
         r#"for path; do if [ -d "$path" ]; then [ -w "$path" ]; else [ -r "$path" ]; fi && echo "$path"; done; :"#;
     let mut command = Command::new("/bin/sh");
     command.args(["-c", script, "sh"]).args(files(data).into_keys()).args(allocs);
-    String::from_utf8(command.current_dir("/").uid(STRANGER).gid(STRANGER).output().unwrap().stdout).unwrap()
+    String::from_utf8(command.current_dir("/").uid(NOBODY).gid(NOBODY).output().unwrap().stdout).unwrap()
 }
 
 fn set_mode(path: &Path, mode: u32) {
@@ -35,7 +35,8 @@ fn set_mode(path: &Path, mode: u32) {
 #[test]
 fn other_users_reach_nothing_in_a_data_directory_new_or_old_and_tasks_reach_their_own() {
     let mut cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
-    let (api, data) = (cluster.api(), cluster.dir().join("dev"));
+    let api = cluster.api();
+    let data = cluster.dir().join("dev");
     if api.node("dev")["Drivers"].get("exec").is_none() {
         return cannot_test("it needs root, cgroups and Linux 5.12");
     }
@@ -58,19 +59,21 @@ fn other_users_reach_nothing_in_a_data_directory_new_or_old_and_tasks_reach_thei
     };
     wait_for_writes();
     until("the state to be saved", || Some(()).filter(|()| !files(&data.join("state/view")).is_empty()));
-    assert_eq!(open_to_a_stranger(&data), "");
+    assert_eq!(accessible_to_nobody(&data), "");
 
-    // These are the modes that orch 0.1 left.
+    // These are the file modes that orch 0.1 used.
     cluster.service("dev").kill();
     let directories = ["", "state", "state/view", "state/node", "log"].map(|name| data.join(name));
-    directories.iter().chain(&allocs).for_each(|directory| set_mode(directory, 0o755));
+    for directory in directories.iter().chain(&allocs) {
+        set_mode(directory, 0o755);
+    }
     let _ = rustix::fs::removexattr(&allocs[1], "system.posix_acl_access");
     set_mode(&data.join("node-id"), 0o644);
-    assert!(open_to_a_stranger(&data).contains("alloc/data"));
+    assert!(accessible_to_nobody(&data).contains("alloc/data"));
 
     cluster.service("dev").start();
     cluster.wait_until_ready();
-    assert_eq!(open_to_a_stranger(&data), "");
+    assert_eq!(accessible_to_nobody(&data), "");
     wait_for_writes();
 }
 
@@ -81,7 +84,8 @@ fn secrets_are_in_memory_by_default_and_go_when_their_alloc_ends() {
     }
     for (flags, is_in_memory) in [(&[][..], true), (&["--secrets-mb=0"], false)] {
         let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n1", flags).ready();
-        let (api, data) = (cluster.api(), cluster.dir().join("n1"));
+        let api = cluster.api();
+        let data = cluster.dir().join("n1");
         set_word(&api, "hunter2");
         let script =
             "#!/bin/sh\ncp secrets/word private/; stat -fc %T secrets >> $MARKERS/kinds\n".to_owned() + FOREVER;
@@ -93,24 +97,24 @@ fn secrets_are_in_memory_by_default_and_go_when_their_alloc_ends() {
         }
         assert!(cluster.wait_for_marker("kinds", 2).iter().all(|kind| kind == "tmpfs" || !is_in_memory));
         let [stopped, away] = ["stopped", "away"].map(|id| api.wait_for_allocs(id, "running", 1)[0]["ID"].take());
-        let left_of = |alloc| -> Vec<PathBuf> {
-            holding(&data, &["hunter2"])
+        let secrets_left_by = |alloc| -> Vec<PathBuf> {
+            files_containing(&data, &["hunter2"])
                 .into_iter()
                 .filter(|path| path.to_string_lossy().contains(text(alloc)))
                 .collect()
         };
-        assert!(left_of(&stopped).iter().any(|path| path.ends_with("record")));
+        assert!(secrets_left_by(&stopped).iter().any(|path| path.ends_with("record")));
 
         api.stop("stopped");
         api.wait_for_allocs("stopped", "complete", 1);
-        assert_eq!(left_of(&stopped), [] as [PathBuf; 0]);
-        assert!(data.join("allocs").join(text(&stopped)).exists() && !left_of(&away).is_empty());
+        assert_eq!(secrets_left_by(&stopped), [] as [PathBuf; 0]);
+        assert!(data.join("allocs").join(text(&stopped)).exists() && !secrets_left_by(&away).is_empty());
 
         cluster.service("n1").kill().delete_state();
         cluster.wait_for_tasks("away", 1)[0].signal(Signal::KILL);
         api.purge("away");
         cluster.service("n1").start();
-        until("the secrets of the purged job to go", || left_of(&away).is_empty().then_some(()));
+        until("the secrets of the purged job to go", || secrets_left_by(&away).is_empty().then_some(()));
         let mounts = || fs::read_to_string("/proc/self/mounts").unwrap();
         until("their mounts to go", || (!mounts().contains(data.to_str()?)).then_some(()));
     }

@@ -1,4 +1,4 @@
-//! Secrets stay secret: every way by which one could get out is closed with default settings.
+//! With default settings, no secret leaks by any known route.
 
 mod history;
 mod host;
@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use crate::access::files;
 use crate::templates::{WORD, template};
 
-/// The files below `dir` that have any of these in them.
-fn holding(dir: &Path, secrets: &[&str]) -> Vec<PathBuf> {
+/// Returns the files under `dir` that contain any of these secrets.
+fn files_containing(dir: &Path, secrets: &[&str]) -> Vec<PathBuf> {
     let holds = |bytes: &[u8]| {
         let text = String::from_utf8_lossy(bytes);
         secrets.iter().any(|secret| text.contains(secret))
@@ -23,25 +23,25 @@ fn holding(dir: &Path, secrets: &[&str]) -> Vec<PathBuf> {
     files(dir).into_iter().filter(|(_, bytes)| holds(bytes)).map(|(path, _)| path).collect()
 }
 
-/// Gives each task the variable `P`, and the file `secrets/word`, from [`WORD`].
+/// Gives each task the environment variable `P` and the file `secrets/word`, both rendered from [`WORD`].
 fn with_word(job: Job) -> Job {
     let variable = template(&format!("P='{WORD}'"), "secrets/env", json!({"Envvars": true}));
     job.set_in_tasks("Templates", json!([variable, template(WORD, "secrets/word", json!({}))]))
 }
 
-/// A job that is tried once, with this in its `config`.
+/// Returns a batch job with this `config`, which is neither restarted nor rescheduled.
 fn failing(id: &str, config: Value) -> Job {
     Job::batch(id, "").no_restarts().no_reschedules().set_in_tasks("Config", config)
 }
 
-/// A service with one check, which runs a script and passes.
+/// Returns a service with a script check that passes, and an HTTP check that fails.
 fn script_check(script: &str) -> Value {
     const SECOND: u64 = 1_000_000_000;
     let check = json!({
         "Name": "script", "Type": "script", "Command": "/bin/sh", "Args": ["-c", script],
         "Interval": SECOND, "Timeout": 30 * SECOND,
     });
-    // Nothing listens there, so this one reports a failure.
+    // Nothing listens on the port, so this check reports a failure.
     let request = json!({
         "Name": "request", "Type": "http", "Path": "/${P}", "Header": {"X-Word": ["${P}"]}, "Interval": SECOND, "Timeout": SECOND,
     });

@@ -1,4 +1,4 @@
-//! Who gets into NATS, with the configurations that orch ships.
+//! Access to NATS, with the configurations that orch ships.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -10,12 +10,12 @@ use orch_harness::{Nats, Process, free_port, free_port_pair, nats_server, until}
 use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, Signal, orchd};
 
 use crate::deployment::deploy;
-use crate::durability::{ROUTE_OFFSET, refusal, run_nats, wait_until_well};
+use crate::durability::{ROUTE_OFFSET, refusal, run_nats, wait_until_healthy};
 
 fn make_secrets(secrets: &Path, nodes: &str) -> String {
-    let made = Output::of(orchd().args(["secrets", "--nodes", nodes, "--dir"]).arg(secrets));
-    assert_eq!(made.code, Some(0), "{made:?}");
-    made.stderr
+    let output = Output::of(orchd().args(["secrets", "--nodes", nodes, "--dir"]).arg(secrets));
+    assert_eq!(output.code, Some(0), "{output:?}");
+    output.stderr
 }
 
 #[test]
@@ -30,10 +30,10 @@ fn tokens_refuse_a_nats_that_asks_for_no_credential() {
 
     let allowed = cluster.add(Role::Server, "allowed", &["--acl", "--trust-nats-sync"]);
     allowed.env.push(("ORCH_INSECURE_OPEN_NATS".into(), "true".into()));
-    wait_until_well(&allowed.start().api());
+    wait_until_healthy(&allowed.start().api());
     allowed.kill();
 
-    // A password closes it, and the log stays where it is.
+    // The operator adds a password to NATS, and keeps the existing log.
     cluster.nats().configure("authorization { user: orch, password: ignored }");
     cluster.nats().restart(0);
     let closed = cluster.add(Role::Server, "closed", &["--acl", &with_password]).start().api();
@@ -43,7 +43,8 @@ fn tokens_refuse_a_nats_that_asks_for_no_credential() {
 #[test]
 fn the_shipped_set_up_for_one_host_has_credentials_and_runs_a_job() {
     let mut cluster = Cluster::without_nats();
-    let (etc, address) = (cluster.dir().display().to_string(), format!("127.0.0.1:{}", free_port()));
+    let etc = cluster.dir().display().to_string();
+    let address = format!("127.0.0.1:{}", free_port());
     let install = |file: &str| {
         let shipped = fs::read_to_string(deploy(file)).expect("it is shipped").replace("127.0.0.1:4222", &address);
         let installed = Path::new(&etc).join(Path::new(file).file_name().unwrap());
@@ -61,14 +62,14 @@ fn the_shipped_set_up_for_one_host_has_credentials_and_runs_a_job() {
     }
     cluster.api().run(&Job::service("web", FOREVER));
     cluster.wait_for_tasks("web", 1);
-    wait_until_well(&cluster.api());
+    wait_until_healthy(&cluster.api());
     let credential = format!("--nats-credential={etc}/secrets/api/nats.credential");
     let guarded =
         cluster.add(Role::Api, "guarded", &["--acl", &format!("--nats={address}"), &credential]).start().api();
     until("the API", || guarded.try_call("GET", "jobs", "").ok().filter(|reply| reply.status == 403));
 }
 
-/// The three servers of the compose cluster, on loopback, each with the name that compose gives it.
+/// The compose cluster's three NATS servers, run on loopback under the names that compose gives them.
 struct ComposeNats {
     servers: Vec<(Process, std::path::PathBuf)>,
     urls: String,
@@ -82,7 +83,8 @@ impl ComposeNats {
         let mut shipped = fs::read_to_string(deploy("nats/cluster.conf")).expect("it is shipped");
         shipped = (0..3).fold(shipped, |text, at| text.replace(&format!("nats{}:6222", at + 1), &route(at)));
         let start = |at: usize| {
-            let (name, secrets) = (format!("nats{}", at + 1), dir.join("secrets/nats"));
+            let name = format!("nats{}", at + 1);
+            let secrets = dir.join("secrets/nats");
             assert!(compose.contains(&format!("NATS_NAME: {name}")));
             let text = shipped
                 .replace("0.0.0.0:4222", &format!("127.0.0.1:{}", ports[at]))
@@ -91,7 +93,8 @@ impl ComposeNats {
                 .replace("/data", &format!("{:?}", dir.join(&name)))
                 .replace("/etc/nats/secrets", &secrets.display().to_string())
                 .replace("secrets/accounts.conf", "secrets/nats/accounts.conf");
-            let (config, log) = (dir.join(format!("{name}.conf")), dir.join(format!("{name}.log")));
+            let config = dir.join(format!("{name}.conf"));
+            let log = dir.join(format!("{name}.log"));
             fs::write(&config, text).unwrap();
             let mut command = Command::new(nats_server());
             (Process::spawn(command.arg("--config").arg(config).arg("--log").arg(&log).env("NATS_NAME", name)), log)
@@ -99,7 +102,7 @@ impl ComposeNats {
         Self { servers: (0..3).map(start).collect(), urls: ports.map(|port| format!("127.0.0.1:{port}")).join(",") }
     }
 
-    /// One server after another, as an operator would.
+    /// Reloads one server after another, as an operator would.
     fn reload(&mut self) {
         for (server, log) in &mut self.servers {
             let reloads = || fs::read_to_string(&*log).unwrap_or_default().matches("Reloaded server config").count();
@@ -144,7 +147,7 @@ fn one_reload_lets_a_new_node_in_and_puts_a_revoked_one_out() {
     cluster.service("n1").wait_for_log("authorization violation");
     until("the revoked node to be down", || (api.node("n1")["Status"] == "down").then_some(()));
 
-    // A directory from orch 0.1 has no spare accounts.
+    // A secrets directory from orch 0.1 has no spare accounts.
     fs::remove_file(secrets.join("spare-nodes")).unwrap();
     assert!(make_secrets(&secrets, "n3").contains("have it reload twice"));
     nats.reload();

@@ -1,4 +1,4 @@
-//! One made-up secret for each way in, and a search for them everywhere.
+//! Plants a made-up secret through each way that orch can receive one, and then searches for them everywhere.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,21 +8,21 @@ use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, orchctl, tex
 use serde_json::{Value, json};
 
 use super::history::REPOSITORY;
-use super::{failing, holding, script_check, with_word};
+use super::{failing, files_containing, script_check, with_word};
 use crate::artifacts::fetching;
 use crate::drivers::engine::Engine;
 use crate::file_server::{Server, site};
 use crate::keyring::set_variable;
 use crate::templates::{set_word, template};
 
-/// Every planted value but the token has this in it.
+/// Every planted value contains this text, except the ACL token and the two values below.
 const PLANTED: &str = "pl4nted";
-/// The password that the test's registry asks for.
+/// The password that the test's registry requires.
 const REGISTRY: &str = "sesame";
 /// `pl4nted-key`, which a job gives in Base64.
 const SSH_KEY: &str = "cGw0bnRlZC1rZXk=";
 
-/// The jobs that use the secrets, and those that fail on them.
+/// Returns the jobs that use the secrets successfully, and the jobs that fail while using them.
 fn jobs(engine: &Engine, url: &str) -> (Vec<Job>, Vec<Job>) {
     let private = format!("{}/private", url.replace("//", "//me:pl4nted-login@"));
     let download = |name: &str| {
@@ -62,10 +62,10 @@ fn jobs(engine: &Engine, url: &str) -> (Vec<Job>, Vec<Job>) {
     (used, failed)
 }
 
-/// What every route that reads answers about these things, now and at that moment.
-fn answers(api: &Api, ids: &[(&str, Vec<String>)], at: &Value) -> String {
+/// Returns the responses of every read route for these ids, both for the present and for the index `at`.
+fn read_every_route(api: &Api, ids: &[(&str, Vec<String>)], at: &Value) -> String {
     let mut all = String::new();
-    // The first never ends, and the backup is searched apart.
+    // The event stream never ends, and the backup is searched separately.
     let is_finite = |path: &str| !["/v1/event/stream", "/v1/orch/log/backup"].contains(&path);
     for route in table().iter().filter(|route| route.verb == Verb::Get && is_finite(route.path)) {
         let Some(path) = route.path.strip_prefix("/v1/") else { continue };
@@ -81,7 +81,7 @@ fn answers(api: &Api, ids: &[(&str, Vec<String>)], at: &Value) -> String {
     all
 }
 
-/// A backup is compressed, so it is searched as it reads back.
+/// Restores the backup, which is compressed and so cannot be searched directly. Returns the data directory.
 fn restored(cluster: &Cluster, backup: &str) -> PathBuf {
     let data = cluster.dir().join("restored");
     Output::of(orchctl().args(["log", "restore", backup, "--data-dir"]).arg(&data)).ok();
@@ -118,17 +118,23 @@ fn a_planted_secret_is_nowhere_in_the_clear_after_its_purge() {
         allocs
             .extend(jobs.iter().map(|job| text(&api.wait_for_allocs(text(&job["ID"]), status, 1)[0]["ID"]).to_owned()));
     }
-    api.wait_for(&format!("client/allocation/{}/checks", allocs[all.len() - 1]), |it| it.to_string().contains("${P}"));
+    api.wait_for(&format!("client/allocation/{}/checks", allocs[all.len() - 1]), |checks| {
+        checks.to_string().contains("${P}")
+    });
     assert!(server.count("x-token: pl4nted-header") > 0 && api.get("var/nomad/jobs").to_string().contains(PLANTED));
     let at = api.events("").pop().unwrap()["index"].take();
     let old_key = || ureq::get(format!("http://{consul}/v1/kv/db?raw&at={at}")).header("X-Consul-Token", &token).call();
     assert_eq!(old_key().unwrap().body_mut().read_to_string().unwrap(), "pl4nted-kv");
 
     let names: Vec<_> = all.iter().map(|job| text(&job["ID"]).to_owned()).collect();
-    names.iter().for_each(|job| api.purge(job));
+    for job in &names {
+        api.purge(job);
+    }
     api.wait_for_allocs("checked", "complete", 1);
     let variables = ["nomad/jobs", "consul/kv/db"].map(String::from).to_vec();
-    variables.iter().for_each(|path| assert_eq!(api.call("DELETE", &format!("var/{path}"), "").status, 204));
+    for path in &variables {
+        assert_eq!(api.call("DELETE", &format!("var/{path}"), "").status, 204);
+    }
     assert!(matches!(old_key(), Err(ureq::Error::StatusCode(404))));
 
     let secrets = [PLANTED, REGISTRY, SSH_KEY, &token];
@@ -138,16 +144,17 @@ fn a_planted_secret_is_nowhere_in_the_clear_after_its_purge() {
             |at: usize| &found[found.floor_char_boundary(at.saturating_sub(300))..found.floor_char_boundary(at + 40)];
         assert_eq!(hit.map(around), None, "in {place}");
     };
-    let (nodes, services) = (vec![text(&api.node("n1")["ID"]).to_owned()], vec!["checked".to_owned()]);
+    let nodes = vec![text(&api.node("n1")["ID"]).to_owned()];
+    let services = vec!["checked".to_owned()];
     let ids =
         [("job/", names.clone()), ("orch/why/", names), ("var/", variables), ("node/", nodes), ("service/", services)];
     let ids: Vec<_> = ids.into_iter().chain(["allocation/", "client/"].map(|start| (start, allocs.clone()))).collect();
-    let found = answers(&api, &ids, &at);
+    let found = read_every_route(&api, &ids, &at);
     assert!(found.contains("sealed:1:") && found.contains("client --password ${P}"));
-    // A token is shown to whoever sends it.
+    // A token's secret is returned to whoever sent it, which is not a leak.
     assert_clean("the API", &found.replace(&format!(r#""SecretID":"{token}""#), ""));
     for dir in [cluster.nats().store_dir(0), cluster.dir().join("server"), cluster.dir().join("n1")] {
-        assert_eq!(holding(&dir, &secrets), [] as [PathBuf; 0]);
+        assert_eq!(files_containing(&dir, &secrets), [] as [PathBuf; 0]);
     }
 
     api.collect_garbage();
@@ -160,5 +167,7 @@ fn a_planted_secret_is_nowhere_in_the_clear_after_its_purge() {
     let history = json!(copy.api().with_header("X-Nomad-Token", &token).events("from=1")).to_string();
     assert!(history.contains("client --password ${P}"));
     assert_clean("the backup's events", &history);
-    cluster.services().for_each(|service| assert_clean(service.name(), &service.log()));
+    for service in cluster.services() {
+        assert_clean(service.name(), &service.log());
+    }
 }

@@ -1,9 +1,9 @@
-//! What a task is given, and what is reported about it.
+//! Secrets in a task's environment, and in the errors and check output that are reported about it.
 
 use orch_tests::cluster::{Cluster, FOREVER, Job, Role, text};
 use serde_json::json;
 
-use super::{failing, holding, script_check, with_word};
+use super::{failing, files_containing, script_check, with_word};
 use crate::templates::{set_word, template, wait_for_event};
 
 fn dev_with(env: &[(&str, &str)], flags: &[&str]) -> Cluster {
@@ -36,7 +36,7 @@ fn a_task_inherits_none_of_the_agents_credentials_unless_the_operator_names_them
 }
 
 #[test]
-fn what_a_dispatcher_sends_stays_text() {
+fn dispatch_metadata_is_never_interpolated() {
     let cluster = dev_with(&[("AGENTS_OWN", "hunter2")], &[]);
     let api = cluster.api();
     let script =
@@ -89,5 +89,5 @@ fn errors_quote_what_the_job_wrote_and_not_what_was_filled_in() {
     api.wait_for(&checks, |checks| checks.to_string().contains("${P}, [secret] and ${AGENTS_OWN}"));
 
     assert!(!json!(api.events("")).to_string().contains("hunter2"));
-    assert!(holding(&cluster.dir().join("dev/attempts"), &["hunter2"]).is_empty());
+    assert!(files_containing(&cluster.dir().join("dev/attempts"), &["hunter2"]).is_empty());
 }

@@ -1,4 +1,4 @@
-//! Starts real servers for tests, and waits for conditions. Whatever goes wrong here panics, and so fails the test.
+//! Starts real servers for tests, and waits for conditions. Every error here panics, which fails the test.
 
 mod dig;
 mod nats;

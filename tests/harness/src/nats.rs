@@ -1,4 +1,4 @@
-//! Real NATS servers on loopback, which sync every write, and the faults that tests inflict on them.
+//! Real NATS servers on loopback that fsync every write, and the faults that tests inject into them.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -15,11 +15,11 @@ use crate::{Process, Store, free_port, nats_server, until};
 
 const SYNC: &str = "sync_interval: always";
 
-/// What lets orch check that on a NATS that asks for no credential.
+/// A system account, which lets orch check `sync_interval` on a NATS server that requires no credential.
 const SYSTEM_ACCOUNT: &str = r#"accounts { "$SYS" { users: [{user: orch-monitor}] } }"#;
 
-/// One server or a cluster. Servers are numbered from 0, and end with this value. When a test fails, the end of each
-/// one's output is shown.
+/// One NATS server or a cluster. Servers are numbered from 0, and are killed when this value is dropped. If the test
+/// fails, the last lines of each server's output are printed.
 #[derive(Debug)]
 pub struct Nats {
     servers: Vec<Server>,
@@ -34,8 +34,8 @@ struct Server {
 }
 
 impl Nats {
-    /// Adds to each server's configuration, from its next start. Servers that ask for a credential or for TLS cannot
-    /// be asked whether they are ready, or who leads.
+    /// Appends to each server's configuration, which takes effect at its next start. If the addition requires a
+    /// credential or TLS, the methods that query readiness or leadership stop working.
     pub fn configure(&mut self, more: &str) {
         for server in &self.servers {
             let file = File::options().append(true).open(server.dir.path().join("nats.conf"));
@@ -43,7 +43,7 @@ impl Nats {
         }
     }
 
-    /// Changes one server's configuration, from its next start.
+    /// Edits one server's configuration, which takes effect at its next start.
     pub fn replace_in_config(&mut self, server: usize, old: &str, new: &str) {
         let file = self.servers[server].dir.path().join("nats.conf");
         let config = fs::read_to_string(&file).expect("the configuration was written");
@@ -51,7 +51,8 @@ impl Nats {
         fs::write(file, config.replace(old, new)).expect("the temporary directory is writable");
     }
 
-    /// From its next start, the server acknowledges writes that are not on its disk, as NATS does by default.
+    /// Makes the server acknowledge writes before they are on disk, as NATS does by default. Takes effect at its next
+    /// start.
     pub fn remove_sync(&mut self, server: usize) {
         self.replace_in_config(server, SYNC, "sync_interval: \"2m\"");
     }
@@ -60,12 +61,14 @@ impl Nats {
         self.replace_in_config(server, "sync_interval: \"2m\"", SYNC);
     }
 
-    /// From their next start, the servers do not show orch their settings.
+    /// Hides the servers' settings from orch. Takes effect at their next start.
     pub fn remove_system_account(&mut self) {
-        (0..self.servers.len()).for_each(|server| self.replace_in_config(server, SYSTEM_ACCOUNT, ""));
+        for server in 0..self.servers.len() {
+            self.replace_in_config(server, SYSTEM_ACCOUNT, "");
+        }
     }
 
-    /// Gives the URL of the monitoring endpoint that the server has from its next start.
+    /// Enables the server's monitoring endpoint from its next start, and returns the endpoint's URL.
     pub fn add_monitoring(&mut self, server: usize) -> String {
         let address = format!("127.0.0.1:{}", free_port());
         self.replace_in_config(server, "server_name:", &format!("http: \"{address}\"\nserver_name:"));
@@ -76,19 +79,21 @@ impl Nats {
         Self::cluster(1)
     }
 
-    /// Returns once JetStream answers on every server.
+    /// Starts a cluster, and returns once JetStream answers on every server.
     pub fn cluster(size: usize) -> Self {
         Self::stopped(size).started()
     }
 
     /// Starts every server, and returns once JetStream answers on each.
     pub fn started(mut self) -> Self {
-        (0..self.servers.len()).for_each(|server| self.start(server));
+        for server in 0..self.servers.len() {
+            self.start(server);
+        }
         self.wait_until_ready();
         self
     }
 
-    /// Servers that have their addresses, and have not been started.
+    /// Configures servers and reserves their ports, but does not start them.
     pub fn stopped(size: usize) -> Self {
         let route_ports: Vec<u16> = if size > 1 { (0..size).map(|_| free_port()).collect() } else { Vec::new() };
         Self { servers: (0..size).map(|number| Server::configure(number, &route_ports)).collect() }
@@ -107,19 +112,20 @@ impl Nats {
         self.servers[server].running().id()
     }
 
-    /// With SIGKILL.
+    /// Kills the server with SIGKILL.
     pub fn kill(&mut self, server: usize) {
         self.servers[server].process = None;
         self.servers[server].frozen = false;
     }
 
-    /// With SIGTERM. The server saves its state first, so it does not repair its files from its Raft log at its next start.
+    /// Stops the server with SIGTERM. It saves its state first, so its next start does not repair its files from the
+    /// Raft log.
     pub fn stop(&mut self, server: usize) {
         self.servers[server].running().terminate();
         self.kill(server);
     }
 
-    /// The server warns its clients, and shuts down some seconds later.
+    /// Makes the server warn its clients, and shut down some seconds later.
     pub fn enter_lame_duck_mode(&mut self, server: usize) {
         self.servers[server].running().signal(Signal::USR2);
     }
@@ -138,12 +144,12 @@ impl Nats {
         self.servers[server].frozen = false;
     }
 
-    /// Starts a server that is not running, on its old port and data, and returns once it takes connections.
+    /// Starts a stopped server on its previous port and data, and returns once it accepts connections.
     pub fn start(&mut self, server: usize) {
         assert!(self.try_start(server), "nats-server exited");
     }
 
-    /// False when the server exits instead, as it may on damaged files.
+    /// Like [`Self::start`], but returns false if the server exits instead, as it may on damaged files.
     pub fn try_start(&mut self, server: usize) -> bool {
         let server = &mut self.servers[server];
         assert!(server.process.is_none(), "the server is running already");
@@ -174,29 +180,29 @@ impl Nats {
         self.servers[server].dir.path().join("store")
     }
 
-    /// The server's files, to be damaged.
+    /// Returns the server's files, so that a test can damage them.
     pub fn store(&self, server: usize) -> Store {
         Store::new(self.store_dir(server))
     }
 
-    /// Asks for `server` to lead `stream`, until it has done so.
+    /// Asks the leader of `stream` to step down in favour of `server`, until `server` is the leader.
     pub fn make_leader(&self, stream: &str, server: usize) {
-        let wish = json!({"placement": {"preferred": format!("n{server}")}}).to_string();
+        let placement = json!({"placement": {"preferred": format!("n{server}")}}).to_string();
         until("the server to lead", || {
             if self.stream_leader(stream) != server {
-                self.servers[server].ask_with(&format!("$JS.API.STREAM.LEADER.STEPDOWN.{stream}"), &wish);
+                self.servers[server].request_with_body(&format!("$JS.API.STREAM.LEADER.STEPDOWN.{stream}"), &placement);
             }
             (self.stream_leader(stream) == server).then_some(())
         });
     }
 
-    /// What JetStream says of `stream`, once it answers.
+    /// Returns JetStream's info for `stream`, waiting until a server answers.
     pub fn stream_info(&self, stream: &str) -> Value {
         let subject = format!("$JS.API.STREAM.INFO.{stream}");
-        until("the stream's description", || self.answering().find_map(|server| server.ask(&subject)))
+        until("the stream's description", || self.responsive_servers().find_map(|server| server.request(&subject)))
     }
 
-    /// Waits until every replica of `stream` has all that its leader has.
+    /// Waits until every replica of `stream` has caught up with its leader.
     pub fn wait_until_current(&self, stream: &str) {
         until("every replica to be current", || {
             let info = self.stream_info(stream);
@@ -208,32 +214,35 @@ impl Nats {
     }
 
     pub fn wait_until_ready(&self) {
-        for server in self.answering() {
-            until("JetStream to answer", || server.ask("$JS.API.INFO"));
+        for server in self.responsive_servers() {
+            until("JetStream to answer", || server.request("$JS.API.INFO"));
         }
     }
 
-    /// The server that leads `stream`, once a running one does. orch's stream is `ORCH`.
+    /// Waits until a running server leads `stream`, and returns its number. orch's stream is `ORCH`.
     pub fn stream_leader(&self, stream: &str) -> usize {
         until("the stream to have a leader", || {
-            let info = self.answering().find_map(|server| server.ask(&format!("$JS.API.STREAM.INFO.{stream}")))?;
+            let info = self
+                .responsive_servers()
+                .find_map(|server| server.request(&format!("$JS.API.STREAM.INFO.{stream}")))?;
             if self.servers.len() == 1 {
                 return Some(0);
             }
             let leader: usize = info["cluster"]["leader"].as_str()?.strip_prefix('n')?.parse().ok()?;
-            self.servers[leader].answers().then_some(leader)
+            self.servers[leader].is_responsive().then_some(leader)
         })
     }
 
-    fn answering(&self) -> impl Iterator<Item = &Server> {
-        self.servers.iter().filter(|server| server.answers())
+    fn responsive_servers(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter().filter(|server| server.is_responsive())
     }
 }
 
 impl Server {
     fn configure(number: usize, route_ports: &[u16]) -> Self {
         let dir = tempfile::Builder::new().prefix("orch-nats-").tempdir().expect("a temporary directory");
-        let (port, store) = (free_port(), dir.path().join("store"));
+        let port = free_port();
+        let store = dir.path().join("store");
         let mut config = format!(
             "server_name: n{number}\nlisten: 127.0.0.1:{port}\n\
              jetstream {{ store_dir: {store:?}, {SYNC} }}\n{SYSTEM_ACCOUNT}\n"
@@ -250,7 +259,7 @@ impl Server {
         self.process.as_mut().expect("the server is not running")
     }
 
-    fn answers(&self) -> bool {
+    fn is_responsive(&self) -> bool {
         self.process.is_some() && !self.frozen
     }
 
@@ -258,12 +267,12 @@ impl Server {
         self.dir.path().join("output")
     }
 
-    /// One request to JetStream's API, in NATS's text protocol. `None` for an error or no answer.
-    fn ask(&self, subject: &str) -> Option<Value> {
-        self.ask_with(subject, "")
+    /// Sends one request to JetStream's API in NATS's text protocol. Returns `None` on an error or a timeout.
+    fn request(&self, subject: &str) -> Option<Value> {
+        self.request_with_body(subject, "")
     }
 
-    fn ask_with(&self, subject: &str, body: &str) -> Option<Value> {
+    fn request_with_body(&self, subject: &str, body: &str) -> Option<Value> {
         let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).ok()?;
         socket.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
         let inbox = format!("_INBOX.harness.{}", socket.local_addr().ok()?.port());

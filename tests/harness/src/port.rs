@@ -1,4 +1,4 @@
-//! Ports that no other test will be given, in this process or another.
+//! Reserves ports, so that no other test in this process or another uses them.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
@@ -6,11 +6,11 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Below both the ports that orch gives to tasks and those that Linux gives to outgoing connections, so that nothing
-/// takes one while its server restarts.
+/// This range is below both the ports that orch gives to tasks and Linux's ephemeral ports, so nothing takes a port
+/// while its server restarts.
 const PORTS: Range<u32> = 10_000..20_000;
 
-/// A free port on loopback, reserved until this process ends.
+/// Returns a free port on loopback, which stays reserved until this process exits.
 pub fn free_port() -> u16 {
     static TRIED: AtomicU32 = AtomicU32::new(0);
     let start = std::process::id().wrapping_mul(97);
@@ -18,7 +18,7 @@ pub fn free_port() -> u16 {
     PORTS.map(next).map(|port| port as u16).find(|&port| reserve(port).is_ok()).expect("every test port is taken")
 }
 
-/// A free port, reserved together with the one that lies `offset` above it.
+/// Returns a free port, and also reserves the port `offset` above it.
 pub fn free_port_pair(offset: u16) -> u16 {
     let mut lower = PORTS.start as u16..PORTS.end as u16 - offset;
     lower
@@ -26,7 +26,8 @@ pub fn free_port_pair(offset: u16) -> u16 {
         .expect("every pair of test ports is taken")
 }
 
-/// The reservation is an abstract socket's name: it is exclusive, leaves no file, and ends with its process.
+/// Reserves a port by binding an abstract Unix socket named after it. Such a name is exclusive, leaves no file, and is
+/// released when the process exits.
 fn reserve(port: u16) -> std::io::Result<()> {
     let reservation = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("orch-test-port-{port}"))?)?;
     TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;

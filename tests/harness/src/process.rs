@@ -15,27 +15,29 @@ use crate::until;
 
 const OWN_NETWORK: &str = "/proc/thread-self/ns/net";
 
-/// Killed when it is dropped, and by the kernel when the test process dies. Its own children are not.
+/// A child process that is killed when this value is dropped, or by the kernel when the test process dies. The child's
+/// own children are not killed.
 #[derive(Debug)]
 pub struct Process(Child);
 
-/// The file is the network namespace of the thread that asks.
-type Order = (Command, File, mpsc::Sender<(Command, io::Result<Child>)>);
+/// A command, the network namespace to start it in, and the channel that returns the command with its child.
+type SpawnRequest = (Command, File, mpsc::Sender<(Command, io::Result<Child>)>);
 
-/// The kernel sends the death signal when the *thread* that forked ends, so all forking is done by one that never does.
-static SPAWNER: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
-    let (sender, orders) = mpsc::channel::<Order>();
+/// The thread that forks every child. The kernel sends the parent-death signal when the *thread* that forked exits, so
+/// forking is done by a thread that never exits.
+static SPAWNER: LazyLock<mpsc::Sender<SpawnRequest>> = LazyLock::new(|| {
+    let (sender, requests) = mpsc::channel::<SpawnRequest>();
     thread::spawn(move || {
-        for (mut command, network, reply) in orders {
-            let child = join(&network).and_then(|()| command.spawn());
+        for (mut command, network, reply) in requests {
+            let child = enter_namespace(&network).and_then(|()| command.spawn());
             let _ = reply.send((command, child));
         }
     });
     sender
 });
 
-/// It takes privileges only if a test has moved to another namespace.
-fn join(network: &File) -> io::Result<()> {
+/// Moves this thread into the network namespace. That needs privileges only if the namespace is a different one.
+fn enter_namespace(network: &File) -> io::Result<()> {
     if network.metadata()?.ino() != fs::metadata(OWN_NETWORK)?.ino() {
         move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
     }
@@ -43,15 +45,15 @@ fn join(network: &File) -> io::Result<()> {
 }
 
 impl Process {
-    /// The child is in the calling thread's network namespace.
+    /// Starts the command in the calling thread's network namespace.
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         die_with_parent(command);
         let (reply, replies) = mpsc::channel();
         let network = File::open(OWN_NETWORK).expect("a spare descriptor");
         SPAWNER.send((mem::replace(command, Command::new("")), network, reply)).expect("the spawner never ends");
-        let (lent, child) = replies.recv().expect("the spawner always replies");
-        *command = lent;
+        let (returned, child) = replies.recv().expect("the spawner always replies");
+        *command = returned;
         Self(child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")))
     }
 
@@ -59,12 +61,12 @@ impl Process {
         self.0.id()
     }
 
-    /// For its pipes.
+    /// Gives access to the child's pipes.
     pub fn child(&mut self) -> &mut Child {
         &mut self.0
     }
 
-    /// `None` while it runs.
+    /// Returns `None` while the process is running.
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.0.try_wait().expect("the process is this one's child")
     }
@@ -87,7 +89,7 @@ impl Process {
         self.wait()
     }
 
-    /// Returns once the process has stopped.
+    /// Sends SIGSTOP, and returns once the process has stopped.
     pub fn freeze(&mut self) {
         self.signal(Signal::STOP);
         let stat = format!("/proc/{}/stat", self.id());
@@ -101,7 +103,7 @@ impl Process {
         self.signal(Signal::CONT);
     }
 
-    /// Does nothing once the process has been reaped, since its id may be another's by then.
+    /// Sends a signal, unless the process has been reaped, because its pid may then belong to another process.
     pub fn signal(&mut self, signal: Signal) {
         if self.exit_status().is_none() {
             kill_process(Pid::from_child(&self.0), signal).expect("an unreaped child can be signalled");

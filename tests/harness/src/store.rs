@@ -1,19 +1,20 @@
-//! The files of one NATS server, and the damage that a disk can do to them.
+//! The files of one NATS server, and ways to damage them as a failing disk would.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-/// A running server reads recent messages from memory, and one that was killed repairs them from its Raft log. So damage
-/// is certain to show only if it is done after [`Nats::stop`](crate::Nats::stop).
+/// The storage directory of one NATS server. A running server reads recent messages from memory, and a killed one
+/// repairs them from its Raft log. So damage is certain to show only if it is done after
+/// [`Nats::stop`](crate::Nats::stop).
 #[derive(Debug)]
 pub struct Store(PathBuf);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Harm {
-    /// One bit, at the offset.
+    /// Flips one bit at the offset.
     Flip,
-    /// The file ends at the offset.
+    /// Truncates the file at the offset.
     Truncate,
     Delete,
 }
@@ -43,14 +44,15 @@ impl Store {
         Self(dir)
     }
 
-    /// Every file that is not empty, in order: messages, indexes, settings and Raft's logs.
+    /// Returns every non-empty file, sorted by path: messages, indexes, settings and Raft logs.
     pub fn files(&self) -> Vec<PathBuf> {
         let mut files = files_under(&self.0);
         files.sort();
         files
     }
 
-    /// The files that hold the messages of `stream`, oldest first. orch's are `ORCH` and `OBJ_orch-archive`.
+    /// Returns the files that hold the messages of `stream`, oldest first. orch's streams are `ORCH` and
+    /// `OBJ_orch-archive`.
     pub fn blocks(&self, stream: &str) -> Vec<PathBuf> {
         let directory = Path::new("streams").join(stream).join("msgs");
         let mut blocks = self.files();
@@ -59,7 +61,7 @@ impl Store {
         blocks
     }
 
-    /// Harms the first message of `stream` that holds `text`, at that text.
+    /// Damages the first message of `stream` that contains `text`, at the offset of that text.
     #[track_caller]
     pub fn harm(&self, stream: &str, text: impl AsRef<[u8]>, harm: Harm) {
         let text = text.as_ref();
@@ -73,10 +75,10 @@ impl Store {
 }
 
 fn files_under(dir: &Path) -> Vec<PathBuf> {
-    let inside = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(found) if found.is_dir() => files_under(&entry.path()),
-        Ok(found) if found.len() > 0 => vec![entry.path()],
+    let files_in_entry = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => files_under(&entry.path()),
+        Ok(metadata) if metadata.len() > 0 => vec![entry.path()],
         _ => Vec::new(),
     };
-    fs::read_dir(dir).into_iter().flatten().flatten().flat_map(inside).collect()
+    fs::read_dir(dir).into_iter().flatten().flatten().flat_map(files_in_entry).collect()
 }

@@ -1,4 +1,4 @@
-//! Finds the programs that tests run, or gets them.
+//! Finds the external programs that tests run, and downloads those that are missing.
 
 use std::env;
 use std::fs::{self, File};
@@ -6,26 +6,27 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-/// A program is the one that its variable names, or else one on `PATH`, or else one downloaded into `target/tools`.
+/// An external program. It is taken from the path in `variable`, or else from `PATH`, or else downloaded into
+/// `target/tools`.
 struct Tool {
     name: &'static str,
     variable: &'static str,
-    /// The argument that makes it print its version.
-    asks_version: &'static str,
-    oldest: [u32; 3],
-    /// A script beside this crate that takes the directory to fill, and what else it takes.
-    getter: (&'static str, &'static [&'static str]),
-    found: OnceLock<Result<PathBuf, String>>,
+    /// The argument that makes the program print its version.
+    version_argument: &'static str,
+    min_version: [u32; 3],
+    /// The download script in this crate's directory, and the arguments that it takes after the target directory.
+    downloader: (&'static str, &'static [&'static str]),
+    resolved: OnceLock<Result<PathBuf, String>>,
 }
 
 pub fn nats_server() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "nats-server",
         variable: "ORCH_TEST_NATS_SERVER",
-        asks_version: "--version",
-        oldest: [2, 12, 1],
-        getter: ("get-nats-server", &[]),
-        found: OnceLock::new(),
+        version_argument: "--version",
+        min_version: [2, 12, 1],
+        downloader: ("get-nats-server", &[]),
+        resolved: OnceLock::new(),
     };
     TOOL.path()
 }
@@ -35,10 +36,10 @@ pub fn python_grpc() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "python-grpc",
         variable: "ORCH_TEST_PYTHON_GRPC",
-        asks_version: "--version",
-        oldest: [1, 60, 0],
-        getter: ("get-python", &["python-grpc"]),
-        found: OnceLock::new(),
+        version_argument: "--version",
+        min_version: [1, 60, 0],
+        downloader: ("get-python", &["python-grpc"]),
+        resolved: OnceLock::new(),
     };
     TOOL.path()
 }
@@ -47,10 +48,10 @@ pub fn nomad() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "nomad",
         variable: "ORCH_TEST_NOMAD",
-        asks_version: "version",
-        oldest: [1, 11, 0],
-        getter: ("get-from-conda-forge", &["nomad"]),
-        found: OnceLock::new(),
+        version_argument: "version",
+        min_version: [1, 11, 0],
+        downloader: ("get-from-conda-forge", &["nomad"]),
+        resolved: OnceLock::new(),
     };
     TOOL.path()
 }
@@ -60,10 +61,10 @@ pub fn python_nomad() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "python-nomad",
         variable: "ORCH_TEST_PYTHON_NOMAD",
-        asks_version: "--version",
-        oldest: [2, 1, 0],
-        getter: ("get-python", &["python-nomad"]),
-        found: OnceLock::new(),
+        version_argument: "--version",
+        min_version: [2, 1, 0],
+        downloader: ("get-python", &["python-nomad"]),
+        resolved: OnceLock::new(),
     };
     TOOL.path()
 }
@@ -73,10 +74,10 @@ pub fn ansible() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "ansible-nomad",
         variable: "ORCH_TEST_ANSIBLE",
-        asks_version: "--version",
-        oldest: [2, 19, 0],
-        getter: ("get-ansible", &[]),
-        found: OnceLock::new(),
+        version_argument: "--version",
+        min_version: [2, 19, 0],
+        downloader: ("get-ansible", &[]),
+        resolved: OnceLock::new(),
     };
     TOOL.path()
 }
@@ -85,18 +86,18 @@ pub fn traefik() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "traefik",
         variable: "ORCH_TEST_TRAEFIK",
-        asks_version: "version",
-        oldest: [3, 2, 0],
-        getter: ("get-from-conda-forge", &["traefik"]),
-        found: OnceLock::new(),
+        version_argument: "version",
+        min_version: [3, 2, 0],
+        downloader: ("get-from-conda-forge", &["traefik"]),
+        resolved: OnceLock::new(),
     };
     TOOL.path()
 }
 
 impl Tool {
     fn path(&self) -> &Path {
-        let Self { name, variable, oldest: [major, minor, patch], .. } = self;
-        self.found.get_or_init(|| self.find()).as_ref().unwrap_or_else(|problem| {
+        let Self { name, variable, min_version: [major, minor, patch], .. } = self;
+        self.resolved.get_or_init(|| self.find()).as_ref().unwrap_or_else(|problem| {
             panic!(
                 "{problem}\nThis test needs {name} {major}.{minor}.{patch} or later. Put it on PATH, or name it in \
                  {variable}."
@@ -106,45 +107,47 @@ impl Tool {
 
     fn find(&self) -> Result<PathBuf, String> {
         if let Some(named) = env::var_os(self.variable) {
-            return self.checked(named.into());
+            return self.check_version(named.into());
         }
         let path = env::var_os("PATH").unwrap_or_default();
-        env::split_paths(&path).find_map(|dir| self.checked(dir.join(self.name)).ok()).map_or_else(|| self.get(), Ok)
+        env::split_paths(&path)
+            .find_map(|dir| self.check_version(dir.join(self.name)).ok())
+            .map_or_else(|| self.download(), Ok)
     }
 
-    fn get(&self) -> Result<PathBuf, String> {
-        let Self { name, getter: (script, arguments), .. } = self;
+    fn download(&self) -> Result<PathBuf, String> {
+        let Self { name, downloader: (script, arguments), .. } = self;
         let harness = Path::new(env!("CARGO_MANIFEST_DIR"));
         let tools = harness.join("../../target/tools");
         let failed = |error| format!("Cannot download {name} into {}: {error}", tools.display());
         fs::create_dir_all(&tools).map_err(failed)?;
         let lock = File::create(tools.join(format!("{name}.lock"))).map_err(failed)?;
         lock.lock().map_err(failed)?;
-        self.checked(tools.join(name)).or_else(|_| {
+        self.check_version(tools.join(name)).or_else(|_| {
             let run = Command::new("bash").arg(harness.join(script)).arg(&tools).args(*arguments).output();
             let run = run.map_err(failed)?;
             if !run.status.success() {
                 return Err(String::from_utf8_lossy(&run.stderr).into_owned());
             }
-            self.checked(tools.join(name))
+            self.check_version(tools.join(name))
         })
     }
 
-    fn checked(&self, program: PathBuf) -> Result<PathBuf, String> {
-        // The variable keeps nomad from asking its makers for news.
-        let output = Command::new(&program).arg(self.asks_version).env("CHECKPOINT_DISABLE", "1").output();
+    fn check_version(&self, program: PathBuf) -> Result<PathBuf, String> {
+        // `CHECKPOINT_DISABLE` turns off Nomad's update check.
+        let output = Command::new(&program).arg(self.version_argument).env("CHECKPOINT_DISABLE", "1").output();
         let output = output.map_err(|error| format!("Cannot run {}: {error}", program.display()))?;
-        let said = String::from_utf8_lossy(&output.stdout);
-        match version(&said) {
-            Some(version) if version >= self.oldest => Ok(program),
-            _ => Err(format!("{} is {:?}.", program.display(), said.trim())),
+        let printed = String::from_utf8_lossy(&output.stdout);
+        match version(&printed) {
+            Some(version) if version >= self.min_version => Ok(program),
+            _ => Err(format!("{} is {:?}.", program.display(), printed.trim())),
         }
     }
 }
 
-/// Reads the last word of the first line, as in `nats-server: v2.12.1`.
-fn version(said: &str) -> Option<[u32; 3]> {
-    let mut numbers = said.lines().next()?.split_whitespace().last()?.trim_start_matches('v').split(['.', '-', '+']);
+/// Parses the version in the last word of the first line, as in `nats-server: v2.12.1`.
+fn version(printed: &str) -> Option<[u32; 3]> {
+    let mut numbers = printed.lines().next()?.split_whitespace().last()?.trim_start_matches('v').split(['.', '-', '+']);
     let mut next = || numbers.next()?.parse().ok();
     Some([next()?, next()?, next()?])
 }

@@ -1,4 +1,4 @@
-//! A client of one api service. Paths are relative to `/v1/`.
+//! An HTTP client for one api service. Paths are relative to `/v1/`.
 
 use std::process::Command;
 
@@ -24,7 +24,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// The body of a 200: null if it is empty.
+    /// Asserts that the status is 200, and parses the body. An empty body gives null.
     #[track_caller]
     pub fn json(&self) -> Value {
         assert_eq!(self.status, 200, "{}", self.body);
@@ -32,19 +32,19 @@ impl Reply {
     }
 }
 
-/// The string that a JSON value has to be.
+/// Returns the string in a JSON value, and panics if the value is not a string.
 #[track_caller]
 pub fn text(value: &Value) -> &str {
     match value {
         Value::String(text) => text,
-        other => panic!("{other} is no string"),
+        other => panic!("{other} is not a string"),
     }
 }
 
 impl Api {
     pub fn new(port: u16) -> Self {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-        // A kept connection would fail the first request after a restart.
+        // Connections are not reused, because a pooled one would fail the first request after a restart.
         let agent = config.max_idle_connections(0).timeout_global(Some(TIMEOUT)).build().new_agent();
         Self { url: format!("http://127.0.0.1:{port}"), headers: Vec::new(), agent }
     }
@@ -53,14 +53,14 @@ impl Api {
         &self.url
     }
 
-    /// A client that sends this header with each request.
+    /// Returns a client that sends this header with each request.
     pub fn with_header(&self, name: &str, value: &str) -> Self {
         let mut api = self.clone();
         api.headers.push((name.into(), value.into()));
         api
     }
 
-    /// Text as it has to be written in a path or a query.
+    /// Percent-encodes text for a path or a query.
     pub fn escape(text: &str) -> String {
         utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
     }
@@ -73,7 +73,7 @@ impl Api {
         Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
     }
 
-    /// Any answer will do.
+    /// Sends one request, and returns the response whatever its status.
     #[track_caller]
     pub fn call(&self, method: &str, path: &str, body: &str) -> Reply {
         match self.try_call(method, path, body) {
@@ -82,21 +82,22 @@ impl Api {
         }
     }
 
-    /// Wants a 200, and asks again after a 503 as a client should: a loaded machine can look like an outage.
+    /// Sends a request and asserts that the status is 200. It retries after a 503, as a client should, because a loaded
+    /// machine can look like an outage.
     #[track_caller]
-    fn insist(&self, method: &str, path: &str, body: &str) -> Reply {
-        let answer = || self.try_call(method, path, body).ok().filter(|reply| reply.status != 503);
-        let reply = until(&format!("an answer to {method} {path}"), answer);
+    fn call_with_retries(&self, method: &str, path: &str, body: &str) -> Reply {
+        let attempt = || self.try_call(method, path, body).ok().filter(|reply| reply.status != 503);
+        let reply = until(&format!("an answer to {method} {path}"), attempt);
         assert_eq!(reply.status, 200, "{method} {path}: {}", reply.body);
         reply
     }
 
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
-        self.insist("GET", path, "").json()
+        self.call_with_retries("GET", path, "").json()
     }
 
-    /// `None` for anything but a 200.
+    /// Returns `None` unless the status is 200.
     pub fn try_get(&self, path: &str) -> Option<Value> {
         self.try_call("GET", path, "").ok().filter(|reply| reply.status == 200).map(|reply| reply.json())
     }
@@ -108,15 +109,15 @@ impl Api {
 
     #[track_caller]
     pub fn put(&self, path: &str, body: &Value) -> Value {
-        self.insist("PUT", path, &body.to_string()).json()
+        self.call_with_retries("PUT", path, &body.to_string()).json()
     }
 
     #[track_caller]
     pub fn delete(&self, path: &str) -> Value {
-        self.insist("DELETE", path, "").json()
+        self.call_with_retries("DELETE", path, "").json()
     }
 
-    /// Polls a path until its answer is as wanted.
+    /// Polls a path until `is_wanted` accepts the response.
     #[track_caller]
     pub fn wait_for(&self, path: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
         until(&format!("the wanted answer at {path}"), || self.try_get(path).filter(&is_wanted))
@@ -143,13 +144,13 @@ impl Api {
         self.put("system/gc", &json!({}));
     }
 
-    /// The job's allocs, oldest first, those of a purged job of that name too.
+    /// Returns the job's allocs, oldest first, including those of a purged job with the same id.
     #[track_caller]
     pub fn allocs(&self, job: &str) -> Vec<Value> {
         self.list(&format!("job/{}/allocations?all=true", Self::escape(job)))
     }
 
-    /// Waits until exactly `count` of the job's allocs have this `ClientStatus`, and gives those.
+    /// Waits until exactly `count` of the job's allocs have this `ClientStatus`, and returns those.
     #[track_caller]
     pub fn wait_for_allocs(&self, job: &str, status: &str, count: usize) -> Vec<Value> {
         until(&format!("{count} {status} allocs of {job}"), || {
@@ -158,16 +159,16 @@ impl Api {
         })
     }
 
-    /// The listing of the node with this name.
+    /// Returns the entry in the node list for the node with this name.
     #[track_caller]
     pub fn node(&self, name: &str) -> Value {
         self.list("nodes").into_iter().find(|node| node["Name"] == name).expect("no node has that name")
     }
 
-    /// The events so far. `query` narrows them down, as in `job=web&type=AllocPlaced`.
+    /// Returns the events so far that match `query`, such as `job=web&type=AllocPlaced`.
     #[track_caller]
     pub fn events(&self, query: &str) -> Vec<Value> {
-        let events = event_lines(&self.insist("GET", &format!("orch/events?{query}"), "").body);
+        let events = event_lines(&self.call_with_retries("GET", &format!("orch/events?{query}"), "").body);
         assert!(events.iter().all(|event| event.get("error").is_none()), "{:?}", events.last());
         events
     }
@@ -176,13 +177,13 @@ impl Api {
         Some(event_lines(&self.try_call("GET", &format!("orch/events?{query}"), "").ok()?.body))
     }
 
-    /// Runs `orchctl` on this service, to its end.
+    /// Runs `orchctl` against this service, and waits for it to exit.
     #[track_caller]
     pub fn orchctl(&self, args: &[&str]) -> Output {
         Output::of(self.orchctl_command().args(args))
     }
 
-    /// Runs the stock `nomad` command on this service, to its end. It may fail, and must not panic.
+    /// Runs the stock `nomad` command against this service, and waits for it to exit. It may fail, but must not panic.
     #[track_caller]
     pub fn nomad(&self, args: &[&str]) -> Output {
         let output = Output::of(self.nomad_command().args(args));
@@ -203,7 +204,7 @@ impl Api {
     }
 }
 
-/// Leaves out the heartbeats.
+/// Parses an event stream, and skips its heartbeats.
 fn event_lines(body: &str) -> Vec<Value> {
     body.lines().filter(|line| *line != "{}").filter_map(|line| serde_json::from_str(line).ok()).collect()
 }

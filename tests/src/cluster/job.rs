@@ -1,17 +1,18 @@
-//! Small jobs in Nomad's JSON.
+//! Builds small jobs in Nomad's JSON format.
 
 use std::ops::{Deref, DerefMut};
 
 use serde_json::{Value, json};
 
-/// A script that runs until it is stopped, or, if its test was killed, for ten minutes.
+/// A script that runs until it is stopped. It exits after ten minutes, in case its test was killed.
 pub const FOREVER: &str = "exec sleep 600";
 
-/// A job's JSON, which it derefs to.
+/// A builder for a job, which dereferences to the job's JSON.
 #[derive(Debug, Clone)]
 pub struct Job(Value);
 
-/// A `raw_exec` task that runs a shell script. The node fills in `${NAME}`, so write the shell's own as `$NAME`.
+/// Returns a `raw_exec` task that runs a shell script. The node interpolates `${NAME}`, so write shell variables as
+/// `$NAME`.
 pub fn task(name: &str, script: &str) -> Value {
     json!({
         "Name": name,
@@ -28,12 +29,12 @@ pub fn group(name: &str, tasks: impl IntoIterator<Item = Value>) -> Value {
 }
 
 impl Job {
-    /// One group, `group`, with one task, `task`. A new version replaces all allocs at once, with no deployment.
-    /// Its health is not judged for an hour, so no verdict changes an alloc behind a test's back.
+    /// Returns a service job with one group, `group`, and one task, `task`. A new version replaces all allocs at once,
+    /// with no deployment. Alloc health is not decided for an hour, so no health event changes an alloc during a test.
     pub fn service(id: &str, script: &str) -> Self {
         const HOUR: u64 = 3_600_000_000_000;
-        let unjudged = json!({ "MinHealthyTime": HOUR, "HealthyDeadline": 2 * HOUR });
-        Self::new("service", id, script).set("Update", json!({ "MaxParallel": 0 })).set("Migrate", unjudged)
+        let slow_health = json!({ "MinHealthyTime": HOUR, "HealthyDeadline": 2 * HOUR });
+        Self::new("service", id, script).set("Update", json!({ "MaxParallel": 0 })).set("Migrate", slow_health)
     }
 
     pub fn batch(id: &str, script: &str) -> Self {
@@ -52,7 +53,7 @@ impl Job {
         Self(json!({ "ID": id, "Name": id, "Type": kind, "TaskGroups": [group("group", [task("task", script)])] }))
     }
 
-    /// Sets a field of the job. Null takes the default.
+    /// Sets a field of the job. Null selects the default.
     pub fn set(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.0[field] = value.into();
         self
@@ -61,15 +62,19 @@ impl Job {
     /// Sets a field of every group.
     pub fn set_in_groups(mut self, field: &str, value: impl Into<Value>) -> Self {
         let value = value.into();
-        members(&mut self.0["TaskGroups"]).for_each(|group| group[field] = value.clone());
+        for group in elements(&mut self.0["TaskGroups"]) {
+            group[field] = value.clone();
+        }
         self
     }
 
     /// Sets a field of every task.
     pub fn set_in_tasks(mut self, field: &str, value: impl Into<Value>) -> Self {
         let value = value.into();
-        let tasks = members(&mut self.0["TaskGroups"]).flat_map(|group| members(&mut group["Tasks"]));
-        tasks.for_each(|task| task[field] = value.clone());
+        let tasks = elements(&mut self.0["TaskGroups"]).flat_map(|group| elements(&mut group["Tasks"]));
+        for task in tasks {
+            task[field] = value.clone();
+        }
         self
     }
 
@@ -77,7 +82,7 @@ impl Job {
         self.set_in_groups("Count", count)
     }
 
-    /// Rolling updates, in which an alloc is healthy after 200 ms.
+    /// Enables rolling updates, in which an alloc is healthy after 200 ms.
     pub fn rolling(self, max_parallel: usize) -> Self {
         self.set("Update", json!({ "MaxParallel": max_parallel, "MinHealthyTime": 200_000_000 }))
     }
@@ -101,12 +106,12 @@ impl Job {
         self.set_in_tasks("KillTimeout", seconds * 1_000_000_000)
     }
 
-    /// With the label `main`. Take it from [`orch_harness::free_port`].
+    /// Adds a static port labelled `main`. Take the port from [`orch_harness::free_port`].
     pub fn static_port(self, port: u16) -> Self {
         self.set_in_groups("Networks", json!([{ "ReservedPorts": [{ "Label": "main", "Value": port }] }]))
     }
 
-    /// With the label `main`.
+    /// Adds a dynamic port labelled `main`.
     pub fn dynamic_port(self) -> Self {
         self.set_in_groups("Networks", json!([{ "DynamicPorts": [{ "Label": "main" }] }]))
     }
@@ -116,7 +121,7 @@ impl Job {
     }
 }
 
-fn members(list: &mut Value) -> impl Iterator<Item = &mut Value> {
+fn elements(list: &mut Value) -> impl Iterator<Item = &mut Value> {
     list.as_array_mut().into_iter().flatten()
 }
 

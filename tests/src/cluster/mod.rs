@@ -1,7 +1,8 @@
-//! A cluster of real processes on loopback, for one test. Whatever goes wrong here panics, and so fails the test.
+//! A cluster of real processes on loopback, for one test. Every error here panics, which fails the test.
 //!
-//! Every process of a cluster inherits the variable `MARKERS`, which names a directory of that cluster alone. Tasks write
-//! marker files there, and the variable is the mark by which they are found in the process table, and ended.
+//! Every process of a cluster inherits the variable `MARKERS`, which names a directory that belongs to that cluster
+//! alone. Tasks write marker files there for the test to read. The variable also identifies the cluster's processes in
+//! the process table, so that they can be found and killed.
 
 mod api;
 mod job;
@@ -26,7 +27,7 @@ pub use self::program::{Output, Release, example, orchctl, orchd};
 pub use self::service::{Role, Service};
 pub use rustix::process::Signal;
 
-/// Dropping it ends every process that it started, keepers and tasks too, and no other.
+/// Dropping a cluster kills every process that it started, including keepers and tasks, and no other process.
 pub struct Cluster {
     services: Vec<Service>,
     nats: Option<Nats>,
@@ -34,28 +35,29 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// One NATS server, an `orchd server` named `server`, and ready nodes named `n1`, `n2` and so on.
+    /// Starts one NATS server, an `orchd server` named `server`, and nodes named `n1`, `n2` and so on. Returns once all
+    /// are ready.
     pub fn with_nodes(count: usize) -> Self {
         let cluster = Self::on_nats(1).with(Role::Server, "server", &[]);
         (1..=count).fold(cluster, |cluster, n| cluster.with(Role::Node, &format!("n{n}"), &[])).ready()
     }
 
-    /// So many running NATS servers, and no service yet.
+    /// Starts this many NATS servers, and no service.
     pub fn on_nats(servers: usize) -> Self {
         Self::on(Nats::cluster(servers))
     }
 
-    /// These NATS servers, and no service yet.
+    /// Uses these NATS servers, and starts no service.
     pub fn on(nats: Nats) -> Self {
         Self::new(Some(nats))
     }
 
-    /// One NATS server that has its address, and has not been started.
+    /// Configures one NATS server, but does not start it.
     pub fn before_nats() -> Self {
         Self::on(Nats::stopped(1))
     }
 
-    /// For [`Role::Dev`] on its embedded log.
+    /// Creates a cluster for [`Role::Dev`], which has an embedded log.
     pub fn without_nats() -> Self {
         Self::new(None)
     }
@@ -67,18 +69,22 @@ impl Cluster {
         cluster
     }
 
-    /// Starts a service, and does not wait for it. `flags` add to the fixture's own, or replace them.
+    /// Starts a service without waiting for it. `flags` are added to the default flags, and replace those of the same
+    /// name.
     pub fn with(mut self, role: Role, name: &str, flags: &[&str]) -> Self {
         self.add(role, name, flags).start();
         self
     }
 
-    /// Adds a service that has not been started.
+    /// Adds a service, but does not start it.
     pub fn add(&mut self, role: Role, name: &str, flags: &[&str]) -> &mut Service {
         assert!(self.services.iter().all(|service| service.name() != name), "two services are named {name}");
-        let site =
-            service::Site { dir: self.dir.path(), markers: self.markers(), nats: self.nats.as_ref().map(Nats::url) };
-        self.services.push(Service::new(role, name, flags, site));
+        let context = service::ClusterContext {
+            dir: self.dir.path(),
+            markers: self.markers(),
+            nats: self.nats.as_ref().map(Nats::url),
+        };
+        self.services.push(Service::new(role, name, flags, context));
         self.service(name)
     }
 
@@ -91,7 +97,8 @@ impl Cluster {
     pub fn wait_until_ready(&mut self) {
         let running = || self.services.iter().filter(|service| service.is_started());
         let apis: Vec<Api> = running().filter(|service| service.role().serves_http()).map(Service::api).collect();
-        let nodes: Vec<String> = running().filter(|it| it.role().runs_tasks()).map(|it| it.name().into()).collect();
+        let nodes: Vec<String> =
+            running().filter(|service| service.role().runs_tasks()).map(|service| service.name().into()).collect();
         until("the cluster to be ready", || {
             self.services.iter_mut().for_each(Service::assert_has_not_exited);
             apis.iter().try_for_each(|api| api.try_get("agent/health").map(drop))?;
@@ -114,7 +121,7 @@ impl Cluster {
         self.nats.as_mut().expect("this cluster has no NATS")
     }
 
-    /// A client of the first service that serves HTTP. It stays good across restarts.
+    /// Returns a client for the first service that serves HTTP. The client stays valid across restarts.
     pub fn api(&self) -> Api {
         self.services.iter().find(|service| service.role().serves_http()).expect("no service serves HTTP").api()
     }
@@ -129,14 +136,16 @@ impl Cluster {
         self.dir.path().join("markers")
     }
 
-    /// The lines of a marker file: none if it does not exist.
+    /// Returns the lines of a marker file, or none if the file does not exist.
     pub fn marker(&self, name: &str) -> Vec<String> {
         fs::read_to_string(self.markers().join(name)).unwrap_or_default().lines().map(String::from).collect()
     }
 
     #[track_caller]
     pub fn wait_for_marker(&self, name: &str, lines: usize) -> Vec<String> {
-        until(&format!("{lines} lines in the marker {name}"), || Some(self.marker(name)).filter(|it| it.len() >= lines))
+        until(&format!("{lines} lines in the marker {name}"), || {
+            Some(self.marker(name)).filter(|lines_so_far| lines_so_far.len() >= lines)
+        })
     }
 
     /// Creates an empty marker file, for a task that waits for it.
@@ -144,12 +153,12 @@ impl Cluster {
         fs::write(self.markers().join(name), "").expect("the temporary directory is writable");
     }
 
-    /// Every live process of the cluster but NATS: services, keepers, tasks and their children.
+    /// Returns every live process of the cluster except NATS: services, keepers, tasks and their children.
     pub fn processes(&self) -> Vec<HostProcess> {
         processes::marked(&self.markers())
     }
 
-    /// The `raw_exec` tasks of a job that have any process left, in the order of their allocs' names.
+    /// Returns the job's `raw_exec` tasks that still have a process, sorted by alloc name.
     pub fn tasks(&self, job: &str) -> Vec<Task> {
         processes::tasks(self.processes()).into_iter().filter(|task| task.job == job).collect()
     }
@@ -160,13 +169,15 @@ impl Cluster {
         until(&format!("{count} tasks of {job}"), || Some(self.tasks(job)).filter(|tasks| tasks.len() == count))
     }
 
-    fn show_what_happened(&self) {
+    fn print_diagnostics(&self) {
         for service in &self.services {
             eprintln!("---- {}\n{}", service.name(), tail(&service.log(), 25));
         }
         let mut apis = self.services.iter().filter(|service| service.role().serves_http() && service.is_started());
         if let Some(events) = apis.find_map(|service| service.api().try_events("namespace=*")) {
-            let line = |it: &Value| format!("{} {} {}: {}\n", it["index"], it["time"], it["type"], it["summary"]);
+            let line = |event: &Value| {
+                format!("{} {} {}: {}\n", event["index"], event["time"], event["type"], event["summary"])
+            };
             eprintln!("---- events\n{}", tail(&events.iter().map(line).collect::<String>(), 50));
         }
         let tasks: String = processes::tasks(self.processes()).iter().map(|task| format!("{task:?}\n")).collect();
@@ -177,16 +188,16 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.show_what_happened();
+            self.print_diagnostics();
         }
-        // The agents go first, or they would restart what is killed.
-        let nodes: Vec<String> = self.services.drain(..).flat_map(Service::finish).collect();
-        processes::end_all(&self.markers(), &nodes);
+        // The agents are killed first, or they would restart the tasks that are killed next.
+        let nodes: Vec<String> = self.services.drain(..).flat_map(Service::into_node_ids).collect();
+        processes::kill_all(&self.markers(), &nodes);
         unmount_below(self.dir.path());
     }
 }
 
-/// Drops the network namespaces and the secrets of allocs that have not ended.
+/// Unmounts the network namespaces and `secrets/` directories of allocs that have not ended.
 fn unmount_below(dir: &Path) {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
     for target in mounts.lines().filter_map(|line| line.split(' ').nth(1)).rev() {

@@ -1,4 +1,4 @@
-//! A real Nomad agent, server and client in one, to compare orch with.
+//! A real Nomad agent that is both server and client, for comparisons with orch.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::{Api, Cluster, processes, program};
 
-/// Its tasks carry the cluster's mark, so whatever it leaves behind ends with that cluster. Drop it first.
+/// Nomad's tasks inherit the cluster's `MARKERS` variable, so the cluster kills whatever Nomad leaves behind. Drop this
+/// value before the cluster.
 pub struct Nomad {
     api: Api,
     rpc: u16,
@@ -18,23 +19,26 @@ pub struct Nomad {
 }
 
 impl Nomad {
-    /// Its node is named `n1`, and has the room of the fixture's own. Returns once that is ready.
+    /// Starts an agent whose node is named `n1` and has the same capacity as orch's test nodes. Returns once the node
+    /// is ready.
     pub fn beside(cluster: &Cluster) -> Self {
         Self::configured(cluster, "", &[])
     }
 
-    /// As [`beside`](Self::beside), with a second configuration file, and more variables for the agent.
-    pub fn configured(cluster: &Cluster, more: &str, env: &[(String, String)]) -> Self {
+    /// Like [`beside`](Self::beside), with a second configuration file and more environment variables for the agent.
+    pub fn configured(cluster: &Cluster, extra_config: &str, env: &[(String, String)]) -> Self {
         let is_ready = |node: &Value| node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true;
-        Self::start(cluster, true, more, env, |api| api.try_get("nodes").is_some_and(|nodes| is_ready(&nodes[0])))
+        Self::start(cluster, true, extra_config, env, |api| {
+            api.try_get("nodes").is_some_and(|nodes| is_ready(&nodes[0]))
+        })
     }
 
-    /// With no node of its own. It keeps those that register for an hour, without a heartbeat.
+    /// Starts a server with no node of its own. Nodes that register with it stay ready for an hour without a heartbeat.
     pub fn server_beside(cluster: &Cluster) -> Self {
         Self::start(cluster, false, "", &[], |api| api.try_get("nodes").is_some())
     }
 
-    /// With ACLs on and not bootstrapped, and no node of its own.
+    /// Starts a server with no node of its own, and with ACLs enabled but not bootstrapped.
     pub fn with_acls_beside(cluster: &Cluster) -> Self {
         let has_leader = |api: &Api| api.try_get("status/leader").is_some_and(|leader| leader != "");
         Self::start(cluster, false, "acl {\n  enabled = true\n}\n", &[], has_leader)
@@ -43,21 +47,24 @@ impl Nomad {
     fn start(
         cluster: &Cluster,
         has_node: bool,
-        more: &str,
+        extra_config: &str,
         env: &[(String, String)],
         is_ready: impl Fn(&Api) -> bool,
     ) -> Self {
-        let (dir, http, rpc) = (cluster.dir().join("nomad"), free_port(), free_port());
-        let (config, log) = (dir.join("agent.hcl"), dir.join("log"));
+        let dir = cluster.dir().join("nomad");
+        let http = free_port();
+        let rpc = free_port();
+        let config = dir.join("agent.hcl");
+        let log = dir.join("log");
         let settings = settings(&dir, http, rpc, has_node);
         fs::create_dir(&dir).and_then(|()| fs::write(&config, settings)).expect("a writable directory");
-        fs::write(dir.join("more.hcl"), more).expect("a writable directory");
+        fs::write(dir.join("more.hcl"), extra_config).expect("a writable directory");
         let output = || File::options().create(true).append(true).open(&log).expect("a file for the log");
         let mut command = program::nomad();
         command.arg("agent").arg("-config").arg(&config).arg("-config").arg(dir.join("more.hcl"));
-        // Its tasks would inherit what is meant for the command line.
+        // The agent's tasks would otherwise inherit these variables, which are meant for the command line.
         command.env_remove("NOMAD_CLI_NO_COLOR").env_remove("NOMAD_CLI_SHOW_HINTS");
-        command.envs(env.iter().cloned()).env(processes::MARK, cluster.markers());
+        command.envs(env.iter().cloned()).env(processes::MARKERS_VARIABLE, cluster.markers());
         let mut process = Process::spawn(command.stdout(output()).stderr(output()));
 
         let api = Api::new(http);
@@ -80,8 +87,9 @@ impl Nomad {
         self.rpc
     }
 
-    /// Has it end its tasks and remove their cgroups, which killing it would leave.
-    fn empty(&self) -> Option<()> {
+    /// Drains the node, so that Nomad stops its tasks and removes their cgroups. Killing the agent would leave them
+    /// behind.
+    fn drain(&self) -> Option<()> {
         let put = |path: &str, body: Value| self.api.try_call("PUT", path, &body.to_string()).ok();
         let node = self.api.try_get("agent/self")?["stats"]["client"]["node_id"].as_str()?.to_owned();
         put(&format!("node/{node}/drain"), json!({"DrainSpec": {"Deadline": -1}}))?;
@@ -98,14 +106,17 @@ impl Nomad {
 
 impl Drop for Nomad {
     fn drop(&mut self) {
-        self.empty();
+        self.drain();
         self.process.kill();
     }
 }
 
-/// By default an agent looks for Consul, Vault, Docker, cloud metadata and newer versions. This one stays on loopback.
+/// Returns a configuration that keeps the agent on loopback. By default it would look for Consul, Vault, Docker, cloud
+/// metadata and newer versions.
 fn settings(dir: &Path, http: u16, rpc: u16, has_node: bool) -> String {
-    let (dir, serf, heartbeat) = (dir.display(), free_port(), if has_node { "10s" } else { "1h" });
+    let dir = dir.display();
+    let serf = free_port();
+    let heartbeat = if has_node { "10s" } else { "1h" };
     format!(
         r#"
 name                 = "n1"

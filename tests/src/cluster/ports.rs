@@ -1,4 +1,4 @@
-//! Ranges of dynamic ports that no other test's node has, in this process or another.
+//! Reserves ranges of dynamic ports, so that no other test's node in this process or another uses them.
 
 use std::fmt;
 use std::net::{Ipv4Addr, TcpListener};
@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-/// Above the harness's ports, and below those that Linux gives to outgoing connections.
+/// This range is above the harness's ports, and below Linux's ephemeral ports.
 const PORTS: Range<u16> = 20_000..32_000;
 const SIZE: u16 = 20;
 
 pub struct PortRange {
     first: u16,
-    /// An abstract socket's name is exclusive, leaves no file, and ends with its process.
+    /// An abstract Unix socket named after the range. The name is exclusive, leaves no file, and is released when the
+    /// process exits.
     _reservation: UnixDatagram,
 }
 

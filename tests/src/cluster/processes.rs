@@ -1,4 +1,5 @@
-//! The host's process table, as far as it belongs to one cluster. It shares no code with the node's own view of it.
+//! Finds one cluster's processes in the host's process table. It shares no code with the node's own process scan, so
+//! that tests can check that scan.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,23 +10,23 @@ use std::time::{Duration, Instant};
 use orch_harness::TIMEOUT;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-pub(super) const MARK: &str = "MARKERS";
+pub(super) const MARKERS_VARIABLE: &str = "MARKERS";
 
-/// A process, told from a later one with its pid by when it started.
+/// Identifies a process. The start time tells it from a later process with the same pid.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Identity {
     start_ticks: u64,
     pid: i32,
 }
 
-/// A process that carries the cluster's mark.
+/// A process whose `MARKERS` variable names the cluster's directory.
 #[derive(Debug, Clone)]
 pub struct HostProcess {
     identity: Identity,
     pub env: BTreeMap<String, String>,
 }
 
-/// One attempt at a task. Two are equal when they are the same process.
+/// One attempt of a task. Two values are equal if they have the same main process.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Task {
     pub job: String,
@@ -33,7 +34,7 @@ pub struct Task {
     pub alloc_name: String,
     pub alloc: String,
     pub name: String,
-    /// The oldest process that is left of it.
+    /// The oldest of the task's remaining processes.
     main: Identity,
 }
 
@@ -42,7 +43,7 @@ impl HostProcess {
         self.identity.pid
     }
 
-    /// Whether it is the keeper of a task of this alloc.
+    /// Whether this process is the keeper of one of the alloc's tasks.
     pub fn keeps(&self, alloc: &str) -> bool {
         self.env.get("ORCH_KEEPER_OF").is_some_and(|attempt| attempt.contains(alloc))
     }
@@ -61,19 +62,19 @@ impl Task {
         self.main.is_alive()
     }
 
-    /// Signals its main process.
+    /// Signals the task's main process.
     pub fn signal(&self, signal: Signal) {
         self.main.signal(signal);
     }
 
-    /// A variable of its main process.
+    /// Returns an environment variable of the task's main process.
     pub fn variable(&self, name: &str) -> Option<String> {
         environment(self.main.pid)?.remove(name)
     }
 }
 
 impl Identity {
-    /// `None` for a process that has exited, reaped or not.
+    /// Returns `None` for a process that has exited, even if it has not been reaped.
     fn of(pid: i32) -> Option<Self> {
         let stat = Stat::read(pid).filter(|stat| !stat.0.starts_with(['Z', 'X']))?;
         Some(Self { start_ticks: stat.field(22)?, pid })
@@ -83,7 +84,7 @@ impl Identity {
         Self::of(self.pid) == Some(self)
     }
 
-    /// The descriptor is opened before the check, so the signal cannot reach a process that took over the pid.
+    /// Opens the pidfd before it checks the identity, so the signal cannot reach a process that has reused the pid.
     fn signal(self, signal: Signal) {
         let descriptor = Pid::from_raw(self.pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         if let Some(descriptor) = descriptor.filter(|_| self.is_alive()) {
@@ -101,19 +102,22 @@ impl Stat {
         Some(Self(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.into()))
     }
 
-    /// Numbered as in proc(5).
+    /// Returns a field by its number in proc(5).
     fn field(&self, number: usize) -> Option<u64> {
         self.0.split_whitespace().nth(number - 3)?.parse().ok()
     }
 
-    /// False for a kernel thread, for a process that is exiting, and for one that was started with no variables.
-    fn is_due_an_environment(&self) -> bool {
-        let (memory, start, end) = (self.field(23), self.field(50), self.field(51));
+    /// Returns false for a kernel thread, an exiting process, and a process that was started with no variables.
+    fn should_have_environment(&self) -> bool {
+        let memory = self.field(23);
+        let start = self.field(50);
+        let end = self.field(51);
         memory != Some(0) && (end == Some(0) || start != end)
     }
 }
 
-/// An environment reads as empty in the middle of an `exec`, which must not make its process seem gone.
+/// Reads a process's environment. It reads as empty during an `exec`, so the read is retried: the process must not seem
+/// to have exited.
 fn environment(pid: i32) -> Option<BTreeMap<String, String>> {
     for _ in 0..1_000 {
         let bytes = fs::read(format!("/proc/{pid}/environ")).ok()?;
@@ -122,20 +126,21 @@ fn environment(pid: i32) -> Option<BTreeMap<String, String>> {
             let pairs = text.split('\0').filter_map(|pair| pair.split_once('='));
             return Some(pairs.map(|(name, value)| (name.into(), value.into())).collect());
         }
-        Stat::read(pid).filter(Stat::is_due_an_environment)?;
+        Stat::read(pid).filter(Stat::should_have_environment)?;
         sleep(Duration::from_millis(1));
     }
     None
 }
 
-pub(super) fn marked(mark: &Path) -> Vec<HostProcess> {
-    // Tests start nothing that is older than they are, which spares reading most of the table.
+pub(super) fn marked(markers: &Path) -> Vec<HostProcess> {
+    // A test's processes are younger than the test itself, so most of the table can be skipped.
     let oldest = Identity::of(rustix::process::getpid().as_raw_pid()).map_or(0, |own| own.start_ticks);
     let entries = fs::read_dir("/proc").expect("/proc is mounted").flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let read = |pid| {
         let identity = Identity::of(pid).filter(|identity| identity.start_ticks >= oldest)?;
-        let env = environment(pid).filter(|env| env.get(MARK).is_some_and(|value| Path::new(value) == mark))?;
+        let env = environment(pid)
+            .filter(|env| env.get(MARKERS_VARIABLE).is_some_and(|value| Path::new(value) == markers))?;
         Some(HostProcess { identity, env })
     };
     pids.filter_map(read).collect()
@@ -155,14 +160,19 @@ pub(super) fn tasks(mut processes: Vec<HostProcess>) -> Vec<Task> {
     tasks
 }
 
-/// Kills what has the mark or is in a cgroup of one of these nodes, and removes those cgroups.
-pub(super) fn end_all(mark: &Path, nodes: &[String]) {
+/// Kills every process that has this `MARKERS` directory or is in a cgroup of one of these nodes, and removes those
+/// cgroups.
+pub(super) fn kill_all(markers: &Path, nodes: &[String]) {
     let start = Instant::now();
     loop {
-        let processes = marked(mark);
-        processes.iter().for_each(|process| process.signal(Signal::KILL));
+        let processes = marked(markers);
+        for process in &processes {
+            process.signal(Signal::KILL);
+        }
         let cgroups = cgroups_of(nodes);
-        cgroups.iter().for_each(|cgroup| clear_cgroup(cgroup));
+        for cgroup in &cgroups {
+            clear_cgroup(cgroup);
+        }
         if processes.is_empty() && cgroups.is_empty() {
             return;
         }
@@ -187,14 +197,18 @@ fn cgroups_of(nodes: &[String]) -> Vec<PathBuf> {
 
 fn clear_cgroup(cgroup: &Path) {
     let children = fs::read_dir(cgroup).into_iter().flatten().flatten();
-    children.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).for_each(|it| clear_cgroup(&it.path()));
+    for child in children.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+        clear_cgroup(&child.path());
+    }
     let pids = || -> Vec<i32> {
         let listing = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
         listing.lines().filter_map(|pid| pid.parse().ok()).collect()
     };
-    // Each is identified between two listings, so a pid that was passed on cannot slip in.
+    // Each process is identified between two listings of the cgroup, so a reused pid is never signalled.
     let members: Vec<Identity> = pids().into_iter().filter_map(Identity::of).collect();
     let still_here = pids();
-    members.iter().filter(|member| still_here.contains(&member.pid)).for_each(|member| member.signal(Signal::KILL));
+    for member in members.iter().filter(|member| still_here.contains(&member.pid)) {
+        member.signal(Signal::KILL);
+    }
     let _ = fs::remove_dir(cgroup);
 }

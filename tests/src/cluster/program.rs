@@ -11,19 +11,21 @@ use serde_json::Value;
 
 use super::Api;
 
-/// `orchd`, with none of the settings in the caller's environment.
+/// Returns a command for `orchd` that ignores the settings in the caller's environment.
 pub fn orchd() -> Command {
     program("orchd")
 }
 
-/// `orchctl`, with none of the settings in the caller's environment, as the user `tester`.
+/// Returns a command for `orchctl` that runs as the user `tester`, and ignores the settings in the caller's
+/// environment.
 pub fn orchctl() -> Command {
     let mut command = program("orchctl");
     command.env("USER", "tester");
     command
 }
 
-/// The stock `nomad` command, with none of the settings in the caller's environment. It asks for no newer version.
+/// Returns a command for the stock `nomad` that ignores the settings in the caller's environment, and makes no update
+/// check.
 pub(super) fn nomad() -> Command {
     let mut command = unconfigured(Command::new(orch_harness::nomad()));
     command.env("CHECKPOINT_DISABLE", "1").env("NOMAD_CLI_NO_COLOR", "1").env("NOMAD_CLI_SHOW_HINTS", "false");
@@ -36,7 +38,8 @@ pub fn example(file: &str) -> String {
 }
 
 fn program(name: &str) -> Command {
-    // Cargo names the programs to the tests of their own package. A test that is run by hand lies in `deps` below them.
+    // Cargo passes the programs' paths to the tests of their own package. A test that is run by hand finds the programs
+    // in the parent of its `deps` directory.
     let beside_test = || Some(env::current_exe().ok()?.parent().and_then(Path::parent)?.join(name));
     let path = env::var_os(format!("CARGO_BIN_EXE_{name}")).map(PathBuf::from).or_else(beside_test);
     unconfigured(Command::new(path.filter(|path| path.exists()).expect("run this with `cargo test -p orch`")))
@@ -65,7 +68,7 @@ impl Release {
         unconfigured(Command::new(self.0.join("orchd")))
     }
 
-    /// Runs its `orchctl` on that service, to the end.
+    /// Runs the release's `orchctl` against `api`, and waits for it to exit.
     #[track_caller]
     pub fn orchctl(&self, api: &Api, args: &[&str]) -> Output {
         let mut command = unconfigured(Command::new(self.0.join("orchctl")));
@@ -73,17 +76,17 @@ impl Release {
     }
 }
 
-/// What a program left when it had ended.
+/// The exit code and output of a program that has exited.
 #[derive(Debug)]
 pub struct Output {
-    /// `None` if a signal ended it.
+    /// `None` if a signal killed the program.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Output {
-    /// Runs the command to its end, which has to come in time.
+    /// Runs the command until it exits, and panics if that takes longer than the harness's timeout.
     #[track_caller]
     pub fn of(command: &mut Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().expect("a temporary file"));
@@ -97,7 +100,7 @@ impl Output {
         Self { code, stdout: read(stdout), stderr: read(stderr) }
     }
 
-    /// The standard output of a program that has to have succeeded.
+    /// Asserts that the program succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);

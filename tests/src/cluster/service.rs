@@ -1,4 +1,4 @@
-//! One `orchd` process of a cluster, and the faults that tests inflict on it.
+//! One `orchd` process of a cluster, and the faults that tests inject into it.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -35,65 +35,67 @@ impl Role {
     }
 }
 
-/// What a service takes from its cluster.
-pub(super) struct Site<'a> {
+/// The settings that a service takes from its cluster.
+pub(super) struct ClusterContext<'a> {
     pub dir: &'a Path,
     pub markers: PathBuf,
     pub nats: Option<String>,
 }
 
-/// It keeps its name, flags, ports, data directory and log across restarts.
+/// An `orchd` process. It keeps its name, flags, ports, data directory and log file across restarts.
 pub struct Service {
     role: Role,
     name: String,
-    /// What the next start passes after the subcommand.
+    /// The arguments that the next start passes after the subcommand.
     pub flags: Vec<String>,
-    /// What the next start adds to the environment.
+    /// The variables that the next start adds to the environment.
     pub env: Vec<(String, String)>,
-    /// The release whose `orchd` the next start runs. `None` is the code under test.
+    /// The release whose `orchd` the next start runs. `None` selects the code under test.
     pub release: Option<Release>,
-    /// A command, with its arguments, that the next start passes `orchd` to. It must replace itself with that.
+    /// A command and its arguments, to which the next start appends `orchd`'s command line. The wrapper must `exec` it.
     pub wrapper: Vec<String>,
     data_dir: PathBuf,
     log: PathBuf,
     http: Option<u16>,
     process: Option<Process>,
-    /// Every id that it has had as a node. They name its cgroups.
+    /// Every node id that this service has had. Its cgroups are named after them.
     node_ids: BTreeSet<String>,
     _dynamic_ports: Option<PortRange>,
 }
 
 impl Service {
-    pub(super) fn new(role: Role, name: &str, flags: &[&str], site: Site<'_>) -> Self {
-        let data_dir = site.dir.join(name);
+    pub(super) fn new(role: Role, name: &str, flags: &[&str], context: ClusterContext<'_>) -> Self {
+        let data_dir = context.dir.join(name);
         let http = role.serves_http().then(free_port);
         let dynamic_ports = role.runs_tasks().then(PortRange::reserve);
 
-        let mut usual = vec![format!("--name={name}"), format!("--data-dir={}", data_dir.display())];
-        usual.extend(site.nats.map(|url| format!("--nats={url}")));
-        usual.extend(http.map(|port| format!("--http=127.0.0.1:{port}")));
+        let mut defaults = vec![format!("--name={name}"), format!("--data-dir={}", data_dir.display())];
+        defaults.extend(context.nats.map(|url| format!("--nats={url}")));
+        defaults.extend(http.map(|port| format!("--http=127.0.0.1:{port}")));
         if let Some(ports) = &dynamic_ports {
-            usual.push(format!("--dynamic-ports={ports}"));
-            usual.extend(["--advertise=127.0.0.1", "--cpu-mhz=100000", "--memory-mb=100000"].map(String::from));
+            defaults.push(format!("--dynamic-ports={ports}"));
+            defaults.extend(["--advertise=127.0.0.1", "--cpu-mhz=100000", "--memory-mb=100000"].map(String::from));
             // Old allocs keep their logs however full this host's disk is.
-            usual.push("--max-disk-percent=100".into());
+            defaults.push("--max-disk-percent=100".into());
         }
-        usual.extend((role == Role::Node).then(|| "--enable-raw-exec".into()));
-        usual.retain(|usual| flags.iter().all(|flag| flag.split('=').next() != usual.split('=').next()));
+        if role == Role::Node {
+            defaults.push("--enable-raw-exec".into());
+        }
+        defaults.retain(|default| flags.iter().all(|flag| flag.split('=').next() != default.split('=').next()));
 
         Self {
             role,
             name: name.into(),
-            flags: usual.into_iter().chain(flags.iter().map(|flag| flag.to_string())).collect(),
+            flags: defaults.into_iter().chain(flags.iter().map(|flag| flag.to_string())).collect(),
             env: vec![
-                (processes::MARK.into(), site.markers.display().to_string()),
+                (processes::MARKERS_VARIABLE.into(), context.markers.display().to_string()),
                 (NO_DOCKER.into(), "true".into()),
                 (NO_BRIDGE.into(), "true".into()),
             ],
             release: None,
             wrapper: Vec::new(),
             data_dir,
-            log: site.dir.join(format!("{name}.log")),
+            log: context.dir.join(format!("{name}.log")),
             http,
             process: None,
             node_ids: BTreeSet::new(),
@@ -117,7 +119,7 @@ impl Service {
         Api::new(self.http.expect("the service serves no HTTP"))
     }
 
-    /// All that it has printed, in every run.
+    /// Returns everything that the service has printed, across restarts.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
@@ -127,19 +129,19 @@ impl Service {
         until(&format!("{} to log {text:?}", self.name), || self.log().contains(text).then_some(()));
     }
 
-    /// Unless asked, a test's node leaves the host's Docker engine alone.
+    /// Lets the node use the host's Docker engine, which a test's node does not do by default.
     pub fn allow_docker(&mut self) -> &mut Self {
         self.env.retain(|(name, _)| name != NO_DOCKER);
         self
     }
 
-    /// Bridge mode changes the firewall, so this is only for a test that has a network namespace of its own.
+    /// Enables bridge mode. That changes the firewall, so call it only in a test that has its own network namespace.
     pub fn allow_bridge(&mut self) -> &mut Self {
         self.env.retain(|(name, _)| name != NO_BRIDGE);
         self
     }
 
-    /// Does not wait until it is ready.
+    /// Starts the service without waiting until it is ready.
     pub fn start(&mut self) -> &mut Self {
         assert!(!self.is_started(), "{} is running already", self.name);
         let log = || File::options().create(true).append(true).open(&self.log).expect("a file for the log");
@@ -181,14 +183,14 @@ impl Service {
         status
     }
 
-    /// With SIGKILL.
+    /// Kills the service with SIGKILL.
     pub fn kill(&mut self) -> &mut Self {
         self.process = None;
         self.node_ids.extend(self.node_id());
         self
     }
 
-    /// Kills it and starts it again.
+    /// Kills the service and starts it again.
     pub fn restart(&mut self) -> &mut Self {
         self.kill().start()
     }
@@ -221,13 +223,13 @@ impl Service {
         self
     }
 
-    /// `None` until a node has started.
+    /// Returns `None` until a node has started.
     pub fn node_id(&self) -> Option<String> {
         Some(fs::read_to_string(self.data_dir.join("node-id")).ok()?.lines().nth(1)?.into())
     }
 
-    /// Kills it for good, and gives the ids that it has had as a node.
-    pub(super) fn finish(mut self) -> BTreeSet<String> {
+    /// Kills the service, and returns every node id that it has had.
+    pub(super) fn into_node_ids(mut self) -> BTreeSet<String> {
         self.kill();
         self.node_ids
     }

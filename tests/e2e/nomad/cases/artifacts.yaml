@@ -480,7 +480,7 @@ a sum for a repository:
     }
   sh: cat local/repo/docs/n
   fails: true
-# Nomad fetches a task's artifacts side by side, so here an earlier task writes what comes first.
+# Nomad fetches a task's artifacts concurrently, so an earlier task writes the files that must exist first.
 a second file over the first:
   group: |
     task "before" {

@@ -1,4 +1,4 @@
-# What is filled into a task's settings.
+# The values that are interpolated into a task's settings.
 
 variables in args:
   job: meta { a = "meta" }

@@ -1,7 +1,7 @@
 # What templates read: the task's variables, files, Nomad's variables and services, and the host's addresses.
 #
-# A case that reads its own service has a prestart task, after which orch lists it. Until then the template waits, by
-# asking for a variable that never comes.
+# A case that reads its own service has a prestart task, after which orch registers the service. Until then the
+# template blocks by reading a variable that never exists.
 
 env and its like:
   task: |

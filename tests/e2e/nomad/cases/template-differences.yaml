@@ -1,4 +1,4 @@
-# Where orch means to differ. docs/start/from-nomad.md gives the reasons.
+# Intended differences from Nomad. docs/start/from-nomad.md gives the reasons.
 
 arguments that Go is stricter about:
   template: |

@@ -1,4 +1,4 @@
-//! Tokens and policies, beside a Nomad with ACLs on.
+//! Compares tokens and policies with those of a Nomad that has ACLs enabled.
 
 use orch_tests::cluster::{Cluster, Job, Nomad, Role, text};
 use serde_json::{Value, json};
@@ -18,8 +18,8 @@ fn orch_answers_about_tokens_as_nomad_does_but_for_what_the_manual_lists() {
     both.put("acl/bootstrap", json!({"BootstrapSecret": ROOT}));
     both.refuse("A second bootstrap", "PUT", "acl/bootstrap", json!({}));
     both.act_as([ROOT, ROOT]);
-    for act in [policies, tokens, narrow_capabilities] {
-        act(&mut both);
+    for scenario in [policies, tokens, narrow_capabilities] {
+        scenario(&mut both);
     }
     both.finish();
 }
@@ -30,7 +30,7 @@ fn policies(both: &mut Both) {
         both.put(&format!("acl/policy/{name}"), json!({"name": name, "description": "Readers", "rules": rules}));
     }
     both.get(&["acl/policies", "acl/policies?prefix=r", "acl/policy/read", "acl/policy/self"]);
-    both.ask("DELETE", "acl/policy/spare", Value::Null);
+    both.request("DELETE", "acl/policy/spare", Value::Null);
     both.refuse("A missing policy", "GET", "acl/policy/spare", Value::Null);
     both.refuse("An invalid policy", "PUT", "acl/policy/bad", json!({"Name": "bad", "Rules": "node {"}));
 }
@@ -45,7 +45,7 @@ fn tokens(both: &mut Both) {
     let local = json!({"AccessorID": "$token", "Type": "management", "Global": false});
     both.refuse("Making a global token local", "PUT", "acl/token/$token", local);
     both.refuse("A token of no type", "PUT", "acl/token", json!({"Name": "odd"}));
-    both.ask("DELETE", "acl/token/$token", Value::Null);
+    both.request("DELETE", "acl/token/$token", Value::Null);
     both.refuse("A deleted token", "GET", "acl/token/$token", Value::Null);
 }
 

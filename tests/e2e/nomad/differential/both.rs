@@ -1,4 +1,4 @@
-//! Sends one request to Nomad and to orch, and holds the differences between their answers against the manual.
+//! Sends each request to both Nomad and orch, and checks that the manual lists every difference between the responses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,8 @@ use super::comparison::differences;
 
 const MANUAL: &str = include_str!("../../../../docs/start/from-nomad.md");
 
-/// One of the two, and the ids that it has given to things. A request names one as `$alloc`, say.
+/// Nomad or orch, with the ids that it has given to objects. A request refers to an id by a placeholder such as
+/// `$alloc`.
 struct Side {
     api: Api,
     anonymous: Api,
@@ -24,14 +25,14 @@ impl Side {
 
     fn call(&self, method: &str, path: &str, body: &Value) -> Reply {
         let body = if body.is_null() { String::new() } else { self.fill(&body.to_string()) };
-        until("an answer", || Some(self.api.call(method, &self.fill(path), &body)).filter(|it| it.status != 503))
+        until("an answer", || Some(self.api.call(method, &self.fill(path), &body)).filter(|reply| reply.status != 503))
     }
 }
 
 pub struct Both {
-    /// Nomad's, and orch's.
+    /// Nomad first, then orch.
     sides: [Side; 2],
-    /// What the manual would have to say, and does not.
+    /// The differences that the manual does not list.
     unlisted: BTreeSet<String>,
 }
 
@@ -42,14 +43,14 @@ impl Both {
     }
 
     pub fn finish(self) {
-        assert!(self.unlisted.is_empty(), "mend the differences above, or list them in docs/start/from-nomad.md");
+        assert!(self.unlisted.is_empty(), "fix the differences above, or list them in docs/start/from-nomad.md");
     }
 
     pub fn apis(&self) -> [&Api; 2] {
         self.sides.each_ref().map(|side| &side.api)
     }
 
-    /// Sends these tokens from here on.
+    /// Sends these tokens with every later request.
     pub fn act_as(&mut self, secrets: [&str; 2]) {
         for (side, secret) in self.sides.iter_mut().zip(secrets) {
             side.api = side.anonymous.with_header("X-Nomad-Token", secret);
@@ -60,14 +61,15 @@ impl Both {
         self.sides.each_ref().map(|side| side.call(method, path, body).status)
     }
 
-    /// Wants both to succeed, and gives Nomad's answer.
+    /// Asserts that both succeed, compares their responses, and returns Nomad's.
     #[track_caller]
-    pub fn ask(&mut self, method: &str, path: &str, body: Value) -> Value {
-        self.ask_about(method, path, body, "")
+    pub fn request(&mut self, method: &str, path: &str, body: Value) -> Value {
+        self.request_part(method, path, body, "")
     }
 
+    /// Like [`Self::request`], but compares and returns only the `part` of the responses that this JSON pointer selects.
     #[track_caller]
-    pub fn ask_about(&mut self, method: &str, path: &str, body: Value, part: &str) -> Value {
+    pub fn request_part(&mut self, method: &str, path: &str, body: Value, part: &str) -> Value {
         let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
         assert!(nomad.status < 300 && orch.status == nomad.status, "{method} {path}: {nomad:?}\n{orch:?}");
         for header in ["x-nomad-index", "x-nomad-nexttoken"].into_iter().filter(|_| method == "GET") {
@@ -79,21 +81,24 @@ impl Both {
         };
         let [nomad, orch] = [nomad, orch].map(|reply| read(reply).pointer(part).cloned().unwrap_or_default());
         for difference in differences(&nomad, &orch) {
-            let field = &(part.split('/').filter(|it| it.parse::<usize>().is_err()).collect::<Vec<_>>().join(".")
-                + &difference.path);
-            // The manual excuses another value, or a key that orch adds, and never one that it leaves out.
-            let is_excused = self.lists(path, field) && (!difference.is_missing_here() || self.lists_keys(path, field));
+            let field =
+                &(part.split('/').filter(|segment| segment.parse::<usize>().is_err()).collect::<Vec<_>>().join(".")
+                    + &difference.path);
+            // The table of fields excuses a different value or an extra key. A key that orch omits must also be in the
+            // table of omitted keys.
+            let is_excused =
+                self.lists_field(path, field) && (!difference.is_missing_in_orch() || self.lists_keys(path, field));
             if !is_excused && self.unlisted.insert(format!("{} {field}", route(path))) {
-                let [nomad, orch] =
-                    [difference.nomad, difference.orch].map(|it| it.map_or("left out".into(), |it| it.to_string()));
+                let [nomad, orch] = [difference.nomad, difference.orch]
+                    .map(|side| side.map_or("left out".into(), |value| value.to_string()));
                 eprintln!("{method} {path}: {field} is {nomad:.200} in Nomad, and {orch:.200} here");
             }
         }
         nomad
     }
 
-    /// Whether a row of the table of fields names this one, or one that it is a part of, for this route or for any.
-    fn lists(&self, path: &str, field: &str) -> bool {
+    /// Whether the manual's table of fields lists this field or a parent of it, for this route or for all routes.
+    fn lists_field(&self, path: &str, field: &str) -> bool {
         self.has_row("Fields", path, field)
     }
 
@@ -116,15 +121,17 @@ impl Both {
 
     #[track_caller]
     pub fn get(&mut self, paths: &[&str]) {
-        paths.iter().for_each(|path| drop(self.ask("GET", path, Value::Null)));
+        for path in paths {
+            self.request("GET", path, Value::Null);
+        }
     }
 
     #[track_caller]
     pub fn put(&mut self, path: &str, body: Value) -> Value {
-        self.ask("PUT", path, body)
+        self.request("PUT", path, body)
     }
 
-    /// Wants orch to refuse it. Where their statuses differ, the manual needs a row for `case`.
+    /// Asserts that orch refuses the request. If Nomad's status differs, the manual must have a row for `case`.
     pub fn refuse(&mut self, case: &str, method: &str, path: &str, body: Value) {
         let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
         assert!(orch.status >= 400, "{case}: {nomad:?}\n{orch:?}");
@@ -139,11 +146,11 @@ impl Both {
     pub fn wait(&self, path: &str, part: &str, wanted: impl Into<Value>) {
         let wanted = wanted.into();
         for side in &self.sides {
-            side.api.wait_for(&side.fill(path), |answer| answer.pointer(part) == Some(&wanted));
+            side.api.wait_for(&side.fill(path), |response| response.pointer(part) == Some(&wanted));
         }
     }
 
-    /// Names the id of the row of a list whose `field` has that value.
+    /// Binds the placeholder `name` to the id of the row in the list at `path` whose `field` has this value.
     #[track_caller]
     pub fn name(&mut self, name: &'static str, path: &str, field: &str, value: impl Into<Value>) {
         let value = value.into();
@@ -154,7 +161,7 @@ impl Both {
     }
 }
 
-/// The path as the manual writes it.
+/// Returns the path as the manual writes it, with `ID` and `TAG` as placeholders.
 fn route(path: &str) -> String {
     let parts: Vec<_> = path.split('?').next().unwrap().split('/').collect();
     let is_id = |at: usize| {

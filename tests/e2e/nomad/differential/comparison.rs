@@ -1,25 +1,25 @@
-//! Finds where two answers differ in a way that a client could tell.
+//! Finds the differences between two responses that a client could notice.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 pub struct Difference {
-    /// The fields that lead to it, with dots between them and no positions in lists.
+    /// The dotted path of the field, without list indexes.
     pub path: String,
-    /// `None` where the key is left out.
+    /// `None` if the key is missing.
     pub nomad: Option<Value>,
     pub orch: Option<Value>,
 }
 
 impl Difference {
-    /// Whether orch leaves out a key that Nomad has. A client that indexes it would fail.
-    pub fn is_missing_here(&self) -> bool {
+    /// Whether orch omits a key that Nomad has. A client that indexes by that key would fail.
+    pub fn is_missing_in_orch(&self) -> bool {
         self.orch.is_none()
     }
 }
 
-/// A key that is left out, a null, and an empty text, list or object all differ from each other.
+/// A missing key, a null, and an empty string, list or object all count as different from each other.
 pub fn differences(nomad: &Value, orch: &Value) -> Vec<Difference> {
     let mut found = Vec::new();
     compare("", Some(nomad), Some(orch), &mut found);
@@ -42,18 +42,19 @@ fn compare(path: &str, nomad: Option<&Value>, orch: Option<&Value>, found: &mut 
             }
         }
         Some((Value::String(theirs), Value::String(ours)))
-            if instance(theirs).is_some_and(|it| instance(ours) == Some(it)) => {}
+            if instance(theirs).is_some_and(|suffix| instance(ours) == Some(suffix)) => {}
         Some((nomad, orch)) if nomad == orch || (varies(path, nomad) && varies(path, orch)) => {}
         _ => found.push(Difference { path: path.to_owned(), nomad: nomad.cloned(), orch: orch.cloned() }),
     }
 }
 
-/// The id of a service's instance, after its alloc's.
+/// Returns the part of a service instance's id that follows the alloc id.
 fn instance(id: &str) -> Option<&str> {
     id.strip_prefix("_nomad-task-")?.get(36..)
 }
 
-/// Whether it is an id, an index, a time or a dynamic port, which no two runs share. It still has to be there.
+/// Whether the value is an id, an index, a time or a dynamic port. Those differ in every run, so only their presence is
+/// compared.
 fn varies(path: &str, value: &Value) -> bool {
     let ends_with = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
     match value {
@@ -80,10 +81,11 @@ fn varies(path: &str, value: &Value) -> bool {
 
 #[test]
 fn only_what_a_client_could_tell_is_a_difference() {
-    let (one, other) = ("11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222");
+    let one = "11111111-1111-4111-8111-111111111111";
+    let other = "22222222-2222-4222-8222-222222222222";
     let nomad = serde_json::json!({"ID": one, "EvalID": one, "Index": 7, "Meta": {}, "Groups": [{"Count": 1}]});
     let orch = serde_json::json!({"ID": other, "EvalID": "", "Index": 9, "More": 1, "Groups": [{"Count": 2}]});
-    let paths: Vec<_> = differences(&nomad, &orch).into_iter().map(|it| it.path).collect();
+    let paths: Vec<_> = differences(&nomad, &orch).into_iter().map(|difference| difference.path).collect();
     assert_eq!(paths, [".EvalID", ".Groups.Count", ".Meta", ".More"]);
 }
 

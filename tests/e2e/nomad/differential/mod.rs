@@ -1,4 +1,4 @@
-//! Plays the same requests to orch and to a real Nomad. Each difference has to be listed in `docs/start/from-nomad.md`.
+//! Sends the same requests to orch and to a real Nomad. Each difference must be listed in `docs/start/from-nomad.md`.
 
 mod access;
 mod both;
@@ -31,9 +31,9 @@ fn orch_answers_as_nomad_does_but_for_what_the_manual_lists() {
     let mut both = Both::new(nomad.api(), cluster.api());
 
     let early = [an_empty_cluster, scopes, a_first_run, services, files, variables, searches, refusals];
-    let late = [an_update, tags, every_block, batch_jobs, a_reschedule, parents, a_move, a_stop, a_drain];
-    for act in early.into_iter().chain(late) {
-        act(&mut both);
+    let late = [an_update, tags, every_block, batch_jobs, a_reschedule, parents, a_job_from_nomad, a_stop, a_drain];
+    for scenario in early.into_iter().chain(late) {
+        scenario(&mut both);
     }
     both.finish();
 }
@@ -43,7 +43,7 @@ fn an_empty_cluster(both: &mut Both) {
     both.get(&["jobs", "allocations", "evaluations", "deployments", "regions", "scaling/policies"]);
     both.get(&["job/none/allocations", "job/none/evaluations", "job/none/deployment", "jobs?namespace=none"]);
     both.get(&["nodes", "node/$node", "node/$node/allocations", "operator/scheduler/configuration"]);
-    both.ask("DELETE", "job/none", Value::Null);
+    both.request("DELETE", "job/none", Value::Null);
     both.get(&["agent/members", "client/metadata?node_id=$node"]);
     let preemption =
         json!({"PreemptionConfig": {"SystemSchedulerEnabled": true}, "MemoryOversubscriptionEnabled": true});
@@ -56,8 +56,8 @@ fn scopes(both: &mut Both) {
     both.put("node/pools", team);
     both.get(&["namespaces", "namespace/team", "namespaces?prefix=t", "node/pools", "node/pool/team"]);
     both.get(&["node/pool/all/nodes", "node/pool/team/nodes", "node/pool/team/jobs"]);
-    both.ask("DELETE", "namespace/team", Value::Null);
-    both.ask("DELETE", "node/pool/team", Value::Null);
+    both.request("DELETE", "namespace/team", Value::Null);
+    both.request("DELETE", "node/pool/team", Value::Null);
 }
 
 fn a_first_run(both: &mut Both) {
@@ -127,7 +127,7 @@ fn variables(both: &mut Both) {
     both.refuse("An invalid path", "PUT", "var/a.b", items);
     both.refuse("A variable with no items", "PUT", "var/app/empty", json!({}));
     both.get(&["var/app/db", "vars", "vars?prefix=app/d", "vars?per_page=1"]);
-    both.ask("DELETE", "var/app/gone", Value::Null);
+    both.request("DELETE", "var/app/gone", Value::Null);
     both.refuse("A deleted variable", "GET", "var/app/gone", Value::Null);
 }
 
@@ -141,7 +141,8 @@ fn searches(both: &mut Both) {
 }
 
 fn refusals(both: &mut Both) {
-    let (job, none) = (both.web(""), "00000000-0000-4000-8000-000000000000");
+    let job = both.web("");
+    let none = "00000000-0000-4000-8000-000000000000";
     let with = |field: &str, value: Value| {
         let mut job = job.clone();
         job[field] = value;
@@ -190,14 +191,14 @@ fn refusals(both: &mut Both) {
 fn an_update(both: &mut Both) {
     let job = both.web("release = 2\ncanary = 1");
     both.put("job/web/plan", json!({"Job": job}));
-    both.ask_about("PUT", "job/web/plan", json!({"job": job, "diff": true}), "/Diff/TaskGroups/0/Tasks");
+    both.request_part("PUT", "job/web/plan", json!({"job": job, "diff": true}), "/Diff/TaskGroups/0/Tasks");
     both.put("jobs", json!({"Job": job}));
     both.name("$deployment", "deployments", "JobVersion", 1);
     both.wait("deployment/$deployment", "/TaskGroups/app/HealthyAllocs", 1);
     both.get(&["deployment/$deployment", "deployment/allocations/$deployment"]);
     for pause in [true, false] {
         both.put("deployment/pause/$deployment", json!({"DeploymentID": "$deployment", "Pause": pause}));
-        both.ask_about("GET", "deployment/$deployment", Value::Null, "/Status");
+        both.request_part("GET", "deployment/$deployment", Value::Null, "/Status");
     }
     both.put("deployment/promote/$deployment", json!({"DeploymentID": "$deployment", "All": true}));
     both.wait_for_rollout(1);
@@ -227,7 +228,7 @@ fn batch_jobs(both: &mut Both) {
     both.get(&["evaluation/$eval", "evaluation/$blocked", "job/huge/summary", "jobs?per_page=2", "jobs?reverse=true"]);
     both.put("jobs", json!({"Job": *huge}));
     both.get(&["job/huge/versions"]);
-    both.ask("DELETE", "job/huge?purge=true", Value::Null);
+    both.request("DELETE", "job/huge?purge=true", Value::Null);
     both.refuse("A purged job", "GET", "job/huge", Value::Null);
 }
 
@@ -241,7 +242,7 @@ fn a_reschedule(both: &mut Both) {
     both.wait("job/again/summary", "/Summary/group/Failed", 2);
     both.name("$next", "job/again/allocations", "NextAllocation", "");
     both.get(&["allocation/$next"]);
-    both.ask("DELETE", "job/again?purge=true", Value::Null);
+    both.request("DELETE", "job/again?purge=true", Value::Null);
 }
 
 fn parents(both: &mut Both) {
@@ -262,8 +263,8 @@ fn parents(both: &mut Both) {
     }
 }
 
-/// Nomad's server adds to a job, and orch has to run what comes of that.
-fn a_move(both: &mut Both) {
+/// Nomad's server adds fields to a job. orch must run a job that was read back from Nomad.
+fn a_job_from_nomad(both: &mut Both) {
     let [nomad, orch] = both.apis();
     let mut job = nomad.get("job/web");
     (job["ID"], job["Name"]) = ("moved".into(), "moved".into());
@@ -273,7 +274,7 @@ fn a_move(both: &mut Both) {
 }
 
 fn a_stop(both: &mut Both) {
-    both.ask("DELETE", "job/web", Value::Null);
+    both.request("DELETE", "job/web", Value::Null);
     both.wait("job/web/summary", "/Summary/app/Running", 0);
     both.wait("job/web", "/Status", "dead");
     both.get(&["job/web", "job/web/summary"]);

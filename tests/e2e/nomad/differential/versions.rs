@@ -1,4 +1,4 @@
-//! How versions of a job are read back, tagged, compared and carried over.
+//! How versions of a job are read back, tagged and compared, and what a new version preserves.
 
 use serde_json::{Value, json};
 
@@ -11,11 +11,11 @@ pub fn tags(both: &mut Both) {
     both.put(path, json!({"version": 2, "description": "Known to work"}));
     both.refuse("A tag that another version has", "PUT", path, json!({"Version": 3}));
     both.refuse("Tagging an unknown version", "PUT", "job/web/versions/other/tag", json!({"Version": 9}));
-    both.ask_about("GET", "job/web/versions", Value::Null, "/Versions/1/VersionTag");
+    both.request_part("GET", "job/web/versions", Value::Null, "/Versions/1/VersionTag");
     for query in ["diff_tag=golden", "diff_version=2"] {
-        both.ask_about("GET", &format!("job/web/versions?diffs=true&{query}"), Value::Null, "/Diffs/0");
+        both.request_part("GET", &format!("job/web/versions?diffs=true&{query}"), Value::Null, "/Diffs/0");
     }
-    both.ask("DELETE", path, Value::Null);
+    both.request("DELETE", path, Value::Null);
     both.refuse("Removing an unknown tag", "DELETE", path, Value::Null);
     both.refuse("A diff against an unknown tag", "GET", "job/web/versions?diffs=true&diff_tag=golden", Value::Null);
     both.put("job/web/stable", json!({"jobid": "web", "jobversion": 1, "stable": true}));
@@ -26,12 +26,12 @@ pub fn every_block(both: &mut Both) {
     both.put("jobs", json!({"Job": job}));
     both.wait("job/blocks/evaluations", "/0/Status", "complete");
     both.get(&["job/blocks/actions", "job/blocks/scale"]);
-    both.ask_about("GET", "job/blocks", Value::Null, "/TaskGroups");
+    both.request_part("GET", "job/blocks", Value::Null, "/TaskGroups");
     for part in ["/UI", "/Affinities", "/Spreads"] {
-        both.ask_about("GET", "job/blocks", Value::Null, part);
+        both.request_part("GET", "job/blocks", Value::Null, part);
     }
 
-    // What orch gives back, parsed or stored, is the same job when it is submitted again.
+    // A job that orch returns, whether parsed or stored, is unchanged when it is submitted again.
     let orch = both.apis()[1];
     let canonical = orch.put("jobs/parse", &json!({"JobHCL": BLOCKS, "Canonicalize": true}));
     assert_eq!(orch.run(&canonical)["JobModifyIndex"], orch.get("job/blocks")["CreateIndex"]);
@@ -43,8 +43,8 @@ pub fn every_block(both: &mut Both) {
         task["Resources"] = json!({"CPU": 70, "MemoryMB": 80});
     }
     both.put("jobs", json!({"JOB": job, "preserveCounts": true, "preserveResources": true}));
-    let group = both.ask_about("GET", "job/blocks", Value::Null, "/TaskGroups")[0].take();
+    let group = both.request_part("GET", "job/blocks", Value::Null, "/TaskGroups")[0].take();
     let kept = [&group["Count"], &group["Tasks"][0]["Resources"]["CPU"], &group["Tasks"][1]["Resources"]["CPU"]];
     assert_eq!(kept, [0, 70, 100]);
-    both.ask("DELETE", "job/blocks?purge=true", Value::Null);
+    both.request("DELETE", "job/blocks?purge=true", Value::Null);
 }

@@ -1,4 +1,5 @@
-//! A case: a few lines of YAML that make a job with one task, `t`. `tests/e2e/nomad/cases/README.md` has the format.
+//! A test case: a few lines of YAML that describe a job with one task, `t`. `tests/e2e/nomad/cases/README.md` has the
+//! format.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,8 +8,8 @@ use yaml_rust2::{Yaml, YamlLoader};
 
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/e2e/nomad/cases");
 
-/// Comes before each script. A shell passes on no variable with an odd name, so `vars` reads those that it was given.
-/// Nomad can lose the log of a container that ends at once, so the output goes to a file.
+/// Runs before each script. The output goes to a file, because Nomad can lose the log of a container that exits at
+/// once. `vars` reads `/proc`, because a shell drops variables whose names are not valid identifiers.
 const PRELUDE: &str = r#"exec >>"$NOMAD_ALLOC_DIR/data/printed"
 vars() { tr '\0' '\n' </proc/$$/environ | grep -E "$1" | LC_ALL=C sort; }
 "#;
@@ -26,22 +27,23 @@ pub struct Case {
     driver: Option<String>,
     sh: Option<String>,
     template: Option<String>,
-    /// By path.
+    /// The variables to write first, keyed by path.
     pub variables: BTreeMap<String, Items>,
     /// The body of a request to dispatch the job.
     pub dispatch: Option<String>,
     /// Whether Nomad refuses the job, or fails its task.
     pub fails: bool,
-    /// What orch prints, where that is meant to differ.
+    /// What orch prints, if it is meant to differ from Nomad.
     pub orch: Option<String>,
 }
 
-/// All the cases, or those with a word of `ORCH_CASES` in their name or their file's.
+/// Returns the cases whose name or file name contains a word of `ORCH_CASES`, or all cases if that is not set.
 pub fn chosen() -> Vec<Case> {
     let mut paths: Vec<_> = fs::read_dir(DIRECTORY).unwrap().map(|entry| entry.unwrap().path()).collect();
-    paths.retain(|path| path.extension().is_some_and(|it| it == "yaml"));
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "yaml"));
     paths.sort();
-    let (wanted, mut cases) = (std::env::var("ORCH_CASES").unwrap_or_default(), Vec::new());
+    let wanted = std::env::var("ORCH_CASES").unwrap_or_default();
+    let mut cases = Vec::new();
     for path in paths {
         let file = path.file_stem().unwrap().to_str().unwrap();
         let documents = YamlLoader::load_from_str(&fs::read_to_string(&path).unwrap());
@@ -119,13 +121,13 @@ config {{
     }
 }
 
-/// As a string of HCL, in which `${...}` keeps its meaning.
+/// Quotes text as an HCL string, in which `${...}` is still interpolated.
 fn quote(text: &str) -> String {
     serde_json::to_string(&text.replace("%{", "%%{")).unwrap()
 }
 
 fn entries(map: &Yaml) -> impl Iterator<Item = (String, &Yaml)> {
-    map.as_hash().unwrap_or_else(|| panic!("{map:?} is no map")).iter().map(|(key, value)| (scalar(key), value))
+    map.as_hash().unwrap_or_else(|| panic!("{map:?} is not a map")).iter().map(|(key, value)| (scalar(key), value))
 }
 
 fn scalar(value: &Yaml) -> String {
@@ -133,6 +135,6 @@ fn scalar(value: &Yaml) -> String {
         Yaml::String(text) | Yaml::Real(text) => text.clone(),
         Yaml::Integer(number) => number.to_string(),
         Yaml::Boolean(truth) => truth.to_string(),
-        other => panic!("{other:?} is no text; put it in quotes"),
+        other => panic!("{other:?} is not a string; put it in quotes"),
     }
 }

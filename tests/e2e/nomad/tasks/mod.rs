@@ -1,6 +1,7 @@
-//! Runs each case in `tests/e2e/nomad/cases` as a real task under orch and under Nomad, and compares what it prints.
+//! Runs each case in `tests/e2e/nomad/cases` as a real task under orch and under Nomad, and compares the output.
 //!
-//! Both run in a network namespace with no way out, since some sources and functions would dial other hosts.
+//! Both run in a network namespace with no outside route, because some artifact sources and template functions would
+//! connect to other hosts.
 
 mod case;
 mod side;
@@ -16,8 +17,8 @@ use crate::drivers::engine::{Engine, SOCKET};
 use crate::file_server::{Server, self_signed, site};
 use crate::isolation::{Isolation, sh};
 
-const FEWEST_CASES: usize = 300;
-/// What both agents have in their environment.
+const MIN_CASES: usize = 300;
+/// The environment variables that both agents get.
 const AGENT_VARIABLES: [(&str, &str); 4] = [
     ("FROM_AGENT", "inherited"),
     ("HTTP_PROXY", "http://127.0.0.1:3128"),
@@ -35,14 +36,15 @@ const IMAGE_CHANGES: [&str; 4] = [
 #[test]
 fn tasks_print_the_same_under_orch_and_nomad_but_for_what_the_manual_lists() {
     let cases = case::chosen();
-    assert!(cases.len() >= FEWEST_CASES || std::env::var_os("ORCH_CASES").is_some(), "only {} cases", cases.len());
-    // The engine stays outside, so its registry has to.
+    assert!(cases.len() >= MIN_CASES || std::env::var_os("ORCH_CASES").is_some(), "only {} cases", cases.len());
+    // The Docker engine runs outside the namespace, so its registry is started before the test enters that.
     let (Some(engine), Some(_isolation)) = (Engine::new(), Isolation::enter()) else { return };
     sh("ip link add own type veth peer name other; ip link set own up
         ip address add 10.99.1.1/32 dev own; ip address add 10.99.2.1/32 dev own");
 
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
-    let (files, volume) = (site(&cluster, include_str!("../cases/site.sh")), cluster.dir().join("volume"));
+    let files = site(&cluster, include_str!("../cases/site.sh"));
+    let volume = cluster.dir().join("volume");
     fs::create_dir(&volume).and_then(|()| fs::write(volume.join("file"), "in the volume\n")).unwrap();
     let _servers = ["0.0.0.0:80", "0.0.0.0:81", "127.0.0.1:3128"].map(|at| Server::start_at(at, &files, None));
     let _secure = Server::start_at("127.0.0.1:443", &files, Some(self_signed()));
@@ -68,25 +70,26 @@ fn tasks_print_the_same_under_orch_and_nomad_but_for_what_the_manual_lists() {
     let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/start/from-nomad.md")).unwrap();
     let mut wrong = 0;
     for ((case, nomad), orch) in cases.iter().zip(&theirs).zip(&ours) {
-        let fault = judge(case, nomad, orch, &manual);
+        let fault = find_problem(case, nomad, orch, &manual);
         wrong += usize::from(fault.is_some());
-        if let Some(verdict) = fault.or(std::env::var_os("ORCH_SHOW_CASES").map(|_| "as it should be")) {
-            eprintln!("==== {}: {}: {verdict}\n---- Nomad\n{nomad}\n---- orch\n{orch}", case.file, case.name);
+        if let Some(problem) = fault.or(std::env::var_os("ORCH_SHOW_CASES").map(|_| "as it should be")) {
+            eprintln!("==== {}: {}: {problem}\n---- Nomad\n{nomad}\n---- orch\n{orch}", case.file, case.name);
         }
     }
-    // The cluster would add its logs to a panic.
+    // The cluster is dropped first, because it would print all its logs during a panic.
     drop((nomad, cluster));
     assert_eq!(wrong, 0, "of {} cases", cases.len());
 }
 
-/// What is wrong, if anything. A case that fails or prints nothing by mistake would agree, and show nothing.
-fn judge(case: &Case, nomad: &Outcome, orch: &Outcome, manual: &str) -> Option<&'static str> {
+/// Returns what is wrong with a case's outcomes, if anything. A case that fails or prints nothing by mistake is wrong
+/// too, because both sides would agree without testing anything.
+fn find_problem(case: &Case, nomad: &Outcome, orch: &Outcome, manual: &str) -> Option<&'static str> {
     let [theirs, ours] = [nomad, orch].map(|outcome| match outcome {
         Outcome::Printed(text) => text.as_str(),
         Outcome::Failed(_) => "(failed)",
         Outcome::Stuck(_) => "(did not end)",
     });
-    let is_meant = |text: &String| text.trim_end() == ours.trim_end();
+    let is_expected = |text: &String| text.trim_end() == ours.trim_end();
     match (nomad, &case.orch) {
         (Outcome::Stuck(_), _) => Some("it does not end under Nomad"),
         (Outcome::Failed(_), _) if !case.fails => Some("it fails under Nomad; if that is meant, add `fails: true`"),
@@ -94,15 +97,15 @@ fn judge(case: &Case, nomad: &Outcome, orch: &Outcome, manual: &str) -> Option<&
         (_, None) if theirs != ours => Some("they differ"),
         (_, None) if theirs.is_empty() => Some("it prints nothing"),
         (_, None) => None,
-        (_, Some(meant)) if !is_meant(meant) => Some("orch does not print what the case says"),
+        (_, Some(intended)) if !is_expected(intended) => Some("orch does not print what the case says"),
         (_, Some(_)) if theirs == ours => Some("they no longer differ"),
         (_, Some(_)) if !manual.contains(&case.name) => Some("docs/start/from-nomad.md does not list it by this name"),
         (_, Some(_)) => None,
     }
 }
 
-/// Nomad copies what an `exec` task sees of the host, so it gets little. It must remove no image, and no container of
-/// others.
+/// Returns Nomad's client settings. Nomad copies the host files that an `exec` task sees, so the chroot is minimal. Its
+/// Docker driver must not remove images or other programs' containers.
 fn nomad_settings(volume: &Path) -> String {
     let meta: String = NODE_META.iter().map(|(key, value)| format!("{key:?} = {value:?}\n")).collect();
     format!(

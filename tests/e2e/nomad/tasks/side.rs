@@ -1,4 +1,4 @@
-//! Runs cases under one of the two, and tells what they printed.
+//! Runs cases under orch or Nomad, and collects their output.
 
 use std::fmt;
 use std::fs;
@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use super::case::Case;
 
 /// How many cases run at a time.
-const AT_ONCE: usize = 12;
+const CONCURRENCY: usize = 12;
 
 pub struct Side {
     pub api: Api,
-    /// The directory that holds each alloc's.
+    /// The directory that holds the alloc directories.
     pub allocs: PathBuf,
-    /// What a case can name, as `$SITE`, with what that stands for.
+    /// The placeholders that a case can use, such as `$API`, with their values.
     pub names: Vec<(&'static str, String)>,
 }
 
@@ -40,7 +40,7 @@ impl fmt::Display for Outcome {
 }
 
 struct Running {
-    place: usize,
+    case_index: usize,
     job: String,
     since: Instant,
 }
@@ -48,30 +48,34 @@ struct Running {
 impl Side {
     pub fn run_all(&self, cases: &[Case]) -> Vec<Outcome> {
         let mut outcomes: Vec<_> = cases.iter().map(|_| None).collect();
-        let (mut waiting, mut running) = (cases.iter().enumerate(), Vec::new());
+        let mut waiting = cases.iter().enumerate();
+        let mut running = Vec::new();
         loop {
-            while running.len() < AT_ONCE
-                && let Some((place, case)) = waiting.next()
+            while running.len() < CONCURRENCY
+                && let Some((case_index, case)) = waiting.next()
             {
-                match self.submit(&job_id(place), case) {
-                    Ok(job) => running.push(Running { place, job, since: Instant::now() }),
-                    Err(refusal) => outcomes[place] = Some(Outcome::Failed(refusal)),
+                match self.submit(&job_id(case_index), case) {
+                    Ok(job) => running.push(Running { case_index, job, since: Instant::now() }),
+                    Err(refusal) => outcomes[case_index] = Some(Outcome::Failed(refusal)),
                 }
             }
             if running.is_empty() {
                 return outcomes.into_iter().flatten().collect();
             }
-            let ended = |(at, it)| Some((at, self.outcome(it)?));
+            let ended = |(at, task)| Some((at, self.outcome(task)?));
             let (at, outcome) = until("a case to end", || running.iter().enumerate().take(3).find_map(ended));
-            outcomes[running.remove(at).place] = Some(outcome);
+            outcomes[running.remove(at).case_index] = Some(outcome);
         }
     }
 
-    /// Gives the id of the job that runs.
+    /// Submits the case, and returns the id of the job that runs, which is a child's if the case is dispatched.
     fn submit(&self, id: &str, case: &Case) -> Result<String, String> {
-        let fill = |text: &str| self.names.iter().fold(text.replace("$JOB", id), |text, it| text.replace(it.0, &it.1));
+        let fill = |text: &str| {
+            self.names.iter().fold(text.replace("$JOB", id), |text, (name, value)| text.replace(name, value))
+        };
         let put = |path: &str, body: String| {
-            let reply = until("an answer", || Some(self.api.call("PUT", path, &body)).filter(|it| it.status != 503));
+            let reply =
+                until("an answer", || Some(self.api.call("PUT", path, &body)).filter(|reply| reply.status != 503));
             if reply.status == 200 { Ok(reply.json()) } else { Err(reply.body) }
         };
         for (path, items) in &case.variables {
@@ -83,38 +87,39 @@ impl Side {
         Ok(text(&put(&format!("job/{id}/dispatch"), request.clone())?["DispatchedJobID"]).to_owned())
     }
 
-    fn outcome(&self, Running { place, job, since }: &Running) -> Option<Outcome> {
+    fn outcome(&self, Running { case_index, job, since }: &Running) -> Option<Outcome> {
         let alloc = self.api.allocs(job).into_iter().next().unwrap_or_default();
         let directory = self.allocs.join(alloc["ID"].as_str().unwrap_or_default());
         let read = |file: &str| fs::read(directory.join("alloc").join(file)).unwrap_or_default();
-        let story = || format!("{} {}", last_events(&alloc), read("logs/t.stderr.0").escape_ascii());
+        let diagnostics = || format!("{} {}", last_events(&alloc), read("logs/t.stderr.0").escape_ascii());
         match alloc["ClientStatus"].as_str() {
             Some("complete") => {
                 let printed = as_text(&[read("data/printed"), read("logs/t.stdout.0")].concat());
-                let (id, own) = (text(&alloc["ID"]), job_id(*place));
+                let id = text(&alloc["ID"]);
+                let submitted_id = job_id(*case_index);
                 let varying = [
                     (&*self.allocs.to_string_lossy(), "$ALLOCS"),
                     (id, "$ALLOC"),
                     (&id[..8], "$SHORT_ALLOC"),
                     (text(&alloc["NodeID"]), "$NODE"),
                     (job, "$JOB"),
-                    (&own, "$JOB"),
+                    (&submitted_id, "$JOB"),
                 ];
                 let varying = varying.into_iter().chain(self.names.iter().map(|(name, value)| (&**value, *name)));
                 Some(Outcome::Printed(varying.fold(printed, |text, (value, name)| text.replace(value, name))))
             }
-            Some("failed") => Some(Outcome::Failed(story())),
-            _ => (since.elapsed() > TIMEOUT * 3 / 4).then(|| Outcome::Stuck(story())),
+            Some("failed") => Some(Outcome::Failed(diagnostics())),
+            _ => (since.elapsed() > TIMEOUT * 3 / 4).then(|| Outcome::Stuck(diagnostics())),
         }
     }
 }
 
-/// All are as long, so that none begins with another.
-fn job_id(place: usize) -> String {
-    format!("case{place:03}")
+/// All ids have the same length, so that none is a prefix of another.
+fn job_id(case_index: usize) -> String {
+    format!("case{case_index:03}")
 }
 
-/// Writes a byte that is no part of a character as `\xNN`.
+/// Decodes UTF-8, and writes each invalid byte as `\xNN`.
 fn as_text(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }

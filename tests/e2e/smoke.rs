@@ -1,4 +1,4 @@
-//! From a job file to running processes and back, with every step in the log.
+//! The basic path from a job file to running processes and back, with every step recorded in the log.
 
 use orch_harness::until;
 use orch_tests::cluster::{Cluster, FOREVER, Job, Role, Signal, example, text};
@@ -16,7 +16,8 @@ fn a_job_of_each_type_runs_and_stops_on_separate_services() {
         Job::sysbatch("sysbatch", FOREVER),
     ];
     for job in jobs {
-        let (id, file) = (text(&job["ID"]), cluster.dir().join("job.json"));
+        let id = text(&job["ID"]);
+        let file = cluster.dir().join("job.json");
         std::fs::write(&file, job.to_string()).unwrap();
         api.orchctl(&["job", "run", file.to_str().unwrap()]).ok();
         api.wait_for_allocs(id, "running", 2);
@@ -28,10 +29,11 @@ fn a_job_of_each_type_runs_and_stops_on_separate_services() {
         let events = api.orchctl(&["events", "tail", "--job", id, "--no-follow", "--json"]).ok();
         let events: Vec<Value> = events.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         assert!(events.is_sorted_by_key(|event| event["index"].as_u64()));
-        let life = "JobRegistered EvalCreated PlanCommitted AllocPlaced AllocAcked AllocTransitioned \
+        let lifecycle = "JobRegistered EvalCreated PlanCommitted AllocPlaced AllocAcked AllocTransitioned \
                     JobDeregistered AllocStopOrdered AllocEnded";
-        let firsts: Vec<_> = life.split(' ').map(|kind| events.iter().position(|it| it["type"] == kind)).collect();
-        assert!(firsts[0].is_some() && firsts.is_sorted(), "{id}: {life} are at {firsts:?}");
+        let firsts: Vec<_> =
+            lifecycle.split(' ').map(|kind| events.iter().position(|event| event["type"] == kind)).collect();
+        assert!(firsts[0].is_some() && firsts.is_sorted(), "{id}: {lifecycle} are at {firsts:?}");
     }
 }
 
@@ -85,5 +87,7 @@ fn services_start_in_any_order_and_wait_for_nats() {
 
     cluster.add(Role::Scheduler, "scheduler", &[]).start();
     cluster.wait_for_tasks("web", 1);
-    cluster.services().for_each(|service| service.assert_has_not_exited());
+    for service in cluster.services() {
+        service.assert_has_not_exited();
+    }
 }
