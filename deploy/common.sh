@@ -1,4 +1,4 @@
-# What the scripts in this folder share. They source it.
+# Functions that the scripts in this directory source.
 # shellcheck shell=bash
 
 deploy=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -9,7 +9,7 @@ fail() {
   exit 1
 }
 
-# Sets `programs` to a folder that holds orchd and orchctl, and builds them unless ORCH_PROGRAMS names one.
+# Sets `programs` to a directory that holds orchd and orchctl. It builds them unless ORCH_PROGRAMS names one.
 find_programs() {
   if [[ -n ${ORCH_PROGRAMS:-} ]]; then
     programs=$ORCH_PROGRAMS
@@ -23,7 +23,7 @@ find_programs() {
   programs=$(cd "$programs" && pwd)
 }
 
-# Settles the variables that compose.yaml reads, and how compose is called here.
+# Sets the variables that compose.yaml reads, and `compose` to the command that runs Docker Compose.
 choose_cluster() {
   project=${ORCH_PROJECT:-orch}
   [[ $project =~ ^[a-z0-9]+([_-][a-z0-9]+)*$ ]] || fail "ORCH_PROJECT takes lower-case letters, digits, - and _"

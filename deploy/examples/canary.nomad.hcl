@@ -27,13 +27,13 @@ job "canary" {
       min_healthy_time = "1s"
     }
 
-    # A copy that has used up its restarts is tried elsewhere.
+    # A copy that has used up its restarts is rescheduled on another node.
     reschedule {
       delay     = "10s"
       max_delay = "5m"
     }
 
-    # A node that is cut off stops its copy, and only then is that replaced.
+    # A node that is cut off stops its copy, and only then is the copy replaced.
     disconnect {
       stop_on_client_after = "2m"
     }

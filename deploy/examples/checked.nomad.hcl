@@ -1,5 +1,6 @@
 # A web server with a check of each kind. It needs busybox on the node.
-# Remove `local/health` from its folder, and the http check has it restarted. `orchctl alloc status` shows the checks.
+# Remove `local/health` from its task directory, and the http check restarts it.
+# `orchctl alloc status` shows the checks.
 
 job "checked" {
   group "web" {

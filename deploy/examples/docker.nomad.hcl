@@ -21,7 +21,7 @@ job "docker-hello" {
         args    = ["-c", "echo hello from $NOMAD_ALLOC_NAME > /local/index.html; exec httpd -f -v -p 8080 -h /local"]
         ports   = ["http"]
 
-        # As PID 1, httpd would not hear the signal to stop.
+        # As PID 1, httpd would ignore the stop signal.
         init = true
       }
 

@@ -1,5 +1,5 @@
-# Four copies that are shared out evenly among the datacenters, prefer nodes of the class "fast", keep their files when
-# they are replaced, and are not given up for an hour when their node falls silent.
+# Four copies that are spread evenly across the datacenters, prefer nodes of the class "fast", keep their files when
+# they are replaced, and are not marked lost until their node has been disconnected for an hour.
 
 job "placement" {
   group "cache" {

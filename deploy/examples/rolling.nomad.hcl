@@ -1,4 +1,4 @@
-# A service that is updated one copy at a time, after a canary has proved itself. To see a rollout:
+# A service that is updated one copy at a time, after a canary is healthy. To see a rollout:
 #
 #   orchctl job run rolling.nomad.hcl
 #   orchctl job plan --var release=2 rolling.nomad.hcl
@@ -21,7 +21,7 @@ job "rolling" {
   group "worker" {
     count = 2
 
-    # `orchctl job scale` and autoscalers must stay within these.
+    # `orchctl job scale` and autoscalers must stay within these bounds.
     scaling {
       min = 1
       max = 4
@@ -31,7 +31,7 @@ job "rolling" {
       }
     }
 
-    # How fast a drain may move it.
+    # How fast a drain may move the allocs.
     migrate {
       max_parallel     = 1
       min_healthy_time = "1s"

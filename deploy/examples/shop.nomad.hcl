@@ -7,7 +7,7 @@
 #
 # Put another greeting, and the web service is restarted with it.
 job "shop" {
-  # It serves the stock, and the web service's program as an archive.
+  # The store serves the list of stock, and the web service's program as an archive.
   group "store" {
     constraint {
       attribute = "${node.unique.name}"
@@ -100,7 +100,7 @@ job "shop" {
     }
   }
 
-  # It passes each connection on to one of the web service's copies that pass their check.
+  # The proxy forwards each connection to a healthy copy of the web service.
   group "proxy" {
     constraint {
       attribute = "${node.unique.name}"

@@ -15,7 +15,7 @@ job "template" {
         EOT
       }
 
-      # A change in the catalog only signals it.
+      # A change in the catalog only signals the task.
       template {
         destination   = "local/backends"
         change_mode   = "signal"

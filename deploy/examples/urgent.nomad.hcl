@@ -1,5 +1,5 @@
-# Work that cannot wait. It gets a core to itself, on a Linux node, and never two copies on one. Where there is no room,
-# it stops allocs of a lower priority, once batch jobs may do that:
+# Work that cannot wait. It gets a core to itself, on a Linux node, and never two copies on one. If no node has
+# capacity, it preempts allocs of a lower priority, once preemption is enabled for batch jobs:
 #
 #   orchctl operator preemption --enable batch
 

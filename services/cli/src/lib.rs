@@ -14,22 +14,23 @@ use crate::nats_monitor::{HttpMonitor, varz_url};
 
 #[derive(Debug, clap::Args)]
 pub struct NatsAccess {
-    /// Speaks only TLS to NATS, and trusts only the authorities in this PEM file.
+    /// Requires TLS to NATS, and trusts only the certificate authorities in this PEM file.
     #[arg(long, env = "ORCH_NATS_CA", value_name = "FILE")]
     nats_ca: Option<PathBuf>,
-    /// A credential from `orchd secrets`, or a .creds file of NATS's.
+    /// A credential from `orchd secrets`, or a NATS .creds file.
     #[arg(long, env = "ORCH_NATS_CREDENTIAL", value_name = "FILE")]
     nats_credential: Option<PathBuf>,
     /// Where to check NATS's settings without a system account: each server's http://HOST:PORT, separated by commas.
     #[arg(long, env = "ORCH_NATS_MONITOR", hide_env_values = true, value_delimiter = ',', value_parser = varz_url, value_name = "URL")]
     nats_monitor: Vec<Uri>,
-    /// Vouches that NATS has `sync_interval: always`, where orch cannot check it.
+    /// Declares that NATS has `sync_interval: always`, for servers on which orch cannot check it.
     #[arg(long, env = "ORCH_TRUST_NATS_SYNC", value_parser = BoolishValueParser::new())]
     trust_nats_sync: bool,
 }
 
 impl NatsAccess {
-    /// For a node, whose credential may say which node it is. It leaves checking the servers to the control services.
+    /// Returns the connection options for a node, whose credential may name its node id. A node does not check the
+    /// servers' settings, because the control services do.
     pub fn options(&self, urls: &str, client: &str) -> Result<Options> {
         if let Some(ca) = &self.nats_ca {
             orch_http::tls::check_plain_ca_file(ca)?;
@@ -38,7 +39,8 @@ impl NatsAccess {
         Ok(Options { ca: self.nats_ca.clone(), credential, oversight: None, ..Options::new(urls, client) })
     }
 
-    /// For whatever needs more than one node's subjects. `replicas` is what `--replicas` asks for.
+    /// Returns the connection options for a client that needs all subjects, such as a control service. `replicas` is
+    /// the value of `--replicas`.
     pub fn control_options(&self, urls: &str, client: &str, replicas: Option<u8>) -> Result<Options> {
         let options = self.options(urls, client)?;
         anyhow::ensure!(

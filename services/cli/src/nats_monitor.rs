@@ -1,4 +1,4 @@
-//! A NATS server's monitoring endpoint, as `--nats-monitor` names it.
+//! A client for a NATS server's monitoring endpoint, which `--nats-monitor` names.
 
 use std::path::Path;
 use std::time::Duration;
@@ -19,10 +19,11 @@ pub struct HttpMonitor {
 }
 
 impl HttpMonitor {
-    /// Over HTTPS it trusts the authorities in `ca_file`, or without one the system's.
+    /// For HTTPS, the client trusts the authorities in `ca_file`, or else the system's.
     pub fn new(url: Uri, ca_file: Option<&Path>) -> Result<Self> {
         let config = Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(TIMEOUT));
-        // A kept connection would fail the first request after a restart, which is the one that matters most.
+        // Connections are not reused. A pooled one would fail the first request after NATS restarts, when its settings
+        // may have changed.
         let config = config.max_idle_connections(0);
         let trust = if url.scheme_str() == Some("http") { Trust::nobody() } else { Trust::from_ca_file(ca_file)? };
         Ok(Self { agent: orch_http::agent(config, &trust), url })
@@ -34,14 +35,14 @@ impl Monitor for HttpMonitor {
     async fn varz(&self) -> Result<String, String> {
         let request = self.agent.get(&self.url);
         let body = tokio::task::spawn_blocking(|| request.call()?.body_mut().read_to_string()).await;
-        // A URL can hold a password, so it is never shown whole.
+        // A URL can contain a password, so errors show only its host and port.
         let port = self.url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let failed = |error: &dyn std::fmt::Display| format!("{}{port}: {error}", self.url.host().unwrap_or_default());
         body.map_err(|error| failed(&error))?.map_err(|error| failed(&error))
     }
 }
 
-/// The address of `/varz` under `text`.
+/// Parses a monitoring address, and returns the URL of its `/varz` page.
 pub fn varz_url(text: &str) -> Result<Uri, &'static str> {
     let url = format!("{}/varz", text.trim().trim_end_matches('/').trim_end_matches("/varz")).parse::<Uri>().ok();
     url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none())

@@ -1,4 +1,4 @@
-//! The flags that keep strangers out.
+//! The flags for ACLs, TLS and the keyring.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -13,22 +13,24 @@ use orch_model::Index;
 
 use crate::data_dir::DataDir;
 
-pub const OPEN_NATS: &str = "NATS asks for no credential, so whoever reaches it, such as a task, could read and write the \
+pub const OPEN_NATS_ERROR: &str = "NATS asks for no credential, so whoever reaches it, such as a task, could read and write the \
     log without a token. Give NATS the accounts that `orchd secrets` makes, or add --insecure-open-nats to allow that";
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Access")]
 pub struct Access {
-    /// Asks every request for a token. Once `orchctl acl bootstrap` has run, every api service does, flag or not.
+    /// Requires a token for every request. Once `orchctl acl bootstrap` has run, every api service requires one, with
+    /// or without this flag.
     #[arg(long, env = "ORCH_ACL", value_parser = BoolishValueParser::new())]
     acl: bool,
-    /// Allows one more bootstrap. The refusal of a second one names the index to give here.
+    /// Allows one more ACL bootstrap. The error from a second bootstrap names the index to give here.
     #[arg(long, env = "ORCH_ACL_RESET", value_name = "INDEX")]
     acl_reset: Option<u64>,
-    /// Listens beyond loopback without --acl. Whoever reaches the address can then run anything on the nodes.
+    /// Allows listening on a non-loopback address without --acl. Anyone who reaches the address can then run anything
+    /// on the nodes.
     #[arg(long, env = "ORCH_INSECURE_NO_ACL", value_parser = BoolishValueParser::new())]
     insecure_no_acl: bool,
-    /// Allows --acl on a NATS that asks for no credential. Whoever reaches NATS then needs no token.
+    /// Allows --acl on a NATS that requires no credential. Anyone who reaches NATS can then bypass the ACLs.
     #[arg(long, env = "ORCH_INSECURE_OPEN_NATS", value_parser = BoolishValueParser::new())]
     insecure_open_nats: bool,
     /// A file with a key of the log's keyring, such as a backup's .key file. [default: `key` in the data directory]
@@ -43,15 +45,17 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn check_exposure(&self, address: SocketAddr, harm: &str) -> anyhow::Result<()> {
+    /// Refuses to listen beyond loopback without ACLs. `risk` says what anyone who reaches the address could do.
+    pub fn check_exposure(&self, address: SocketAddr, risk: &str) -> anyhow::Result<()> {
         ensure!(
             self.acl || self.insecure_no_acl || is_loopback(address),
-            "whoever reaches {address} could {harm}; add --acl to ask for tokens, or --insecure-no-acl to allow that"
+            "whoever reaches {address} could {risk}; add --acl to ask for tokens, or --insecure-no-acl to allow that"
         );
         Ok(())
     }
 
-    pub fn needs_closed_nats(&self) -> bool {
+    /// Whether orchd must refuse a NATS that requires no credential.
+    pub fn requires_nats_auth(&self) -> bool {
         self.acl && !self.insecure_open_nats
     }
 

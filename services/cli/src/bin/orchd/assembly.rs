@@ -1,4 +1,4 @@
-//! Puts together the services that a command asks for. This is the only place that knows them all.
+//! Starts the services that a command asks for, and connects them. No other module knows all the services.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,11 +19,12 @@ use tracing::subscriber::NoSubscriber;
 
 use crate::data_dir::DataDir;
 use crate::flags::{self, Command};
-use crate::monitor::{self, ReplicaSlot, Watched};
+use crate::monitor::{self, MonitoredService, ReplicaSlot};
+use crate::service_config::{gc_config, node_config, scheduler_config};
 use crate::supervisor::Supervisor;
-use crate::{dev, lobby};
+use crate::{dev, startup_listener};
 
-/// An open log, and the bus beside it.
+/// An open log, and the bus on the same connection.
 pub type Link = (Arc<dyn Log>, Bus);
 
 /// The control services of one process. They share one replica.
@@ -40,7 +41,8 @@ pub struct Started {
     pub api: Option<Local>,
 }
 
-pub async fn run(command: Command, process: &mut dev::Lasting) -> anyhow::Result<()> {
+/// Runs the command until a service fails or a signal arrives.
+pub async fn run(command: Command, process: &mut dev::ProcessState) -> anyhow::Result<()> {
     let mut supervisor = Supervisor::new()?;
     let slot = ReplicaSlot::default();
     let (control, plane) = match command {
@@ -53,7 +55,7 @@ pub async fn run(command: Command, process: &mut dev::Lasting) -> anyhow::Result
             let config =
                 orch_node::Config { id: nats.node(), enable_raw_exec, ..node_config(&dir, service.name, node) };
             let link = async move |epoch| link(nats, Open::Wait { epoch }).await;
-            monitor::start(monitor, Watched::Node(config.vitals.subscribe()), &mut supervisor).await?;
+            monitor::start(monitor, MonitoredService::Node(config.vitals.subscribe()), &mut supervisor).await?;
             supervisor.start("node", |shutdown| orch_node::run(config, link, shutdown));
             return supervisor.wait().await;
         }
@@ -73,19 +75,19 @@ pub async fn run(command: Command, process: &mut dev::Lasting) -> anyhow::Result
         }
         Command::Scheduler { control, scheduler, monitor } => {
             let name = control.service.name.clone().unwrap_or_else(host_name);
-            monitor::start(monitor, Watched::Scheduler(slot.clone(), name), &mut supervisor).await?;
+            monitor::start(monitor, MonitoredService::Scheduler(slot.clone(), name), &mut supervisor).await?;
             (control, ControlPlane { scheduler: Some(scheduler), ..Default::default() })
         }
         Command::Gc { control, gc, monitor } => {
-            monitor::start(monitor, Watched::Gc(slot.clone()), &mut supervisor).await?;
+            monitor::start(monitor, MonitoredService::Gc(slot.clone()), &mut supervisor).await?;
             (control, ControlPlane { gc: Some(gc), ..Default::default() })
         }
     };
     let flags::Control { service: flags::Service { nats, nats_access, data_dir, name }, replicas, archive } = control;
     let nats = nats_access.control_options(&nats, "orch control", replicas)?;
     let dir = DataDir::claim(&data_dir)?;
-    let must_be_closed = plane.api.as_ref().is_some_and(|(api, ..)| api.access.needs_closed_nats());
-    let link = async |epoch| Ok(control_link(nats, opening(epoch), archive, must_be_closed).await?);
+    let require_nats_auth = plane.api.as_ref().is_some_and(|(api, ..)| api.access.requires_nats_auth());
+    let link = async |epoch| Ok(control_link(nats, open_mode(epoch), archive, require_nats_auth).await?);
     let started = plane.start(&dir, name.unwrap_or_else(host_name), link, &mut supervisor).await?;
     let Some(Started { replica, .. }) = started else { return Ok(()) };
     slot.get_or_init(|| replica);
@@ -93,7 +95,7 @@ pub async fn run(command: Command, process: &mut dev::Lasting) -> anyhow::Result
 }
 
 impl ControlPlane {
-    /// The role in which the process signs what it writes for itself.
+    /// The role of the actor in the records that the process writes on its own behalf.
     fn role(&self) -> Role {
         match self {
             Self { api: Some(_), .. } => Role::Api,
@@ -102,7 +104,8 @@ impl ControlPlane {
         }
     }
 
-    /// `link` is told which log the directory remembers. Gives `None` when a signal came before the log was open.
+    /// Opens the log and starts the services. `link` connects to the log, given the epoch that the data directory has
+    /// saved. Returns `None` if a signal came before the log was open.
     pub async fn start(
         mut self,
         dir: &DataDir,
@@ -110,9 +113,11 @@ impl ControlPlane {
         link: impl AsyncFnOnce(Option<Epoch>) -> anyhow::Result<(Link, Archive)>,
         supervisor: &mut Supervisor,
     ) -> anyhow::Result<Option<Started>> {
-        let (state, mark, actor) = (dir.view(), dir.mark(), self.role().named(name.clone()));
-        let opening = Box::pin(async {
-            let memory = tokio::task::spawn_blocking(move || Memory::recall(&state, &mark)).await??;
+        let state = dir.view();
+        let position_file = dir.position_file();
+        let actor = self.role().named(name.clone());
+        let open_replica = Box::pin(async {
+            let memory = tokio::task::spawn_blocking(move || Memory::recall(&state, &position_file)).await??;
             let ((log, bus), archive) = link(memory.epoch()).await?;
             let (replica, follower) = Replica::with_archive(log, archive, Some(memory))?;
             follower.check().await;
@@ -121,22 +126,23 @@ impl ControlPlane {
             {
                 tracing::debug!(%error, "the log's format level is left to be raised later");
             }
-            // Otherwise a service that has its state would find out only when it next needs a base.
+            // Without this check, a service with saved state would notice the wrong archive only when it next needs a
+            // base.
             if let Err(error @ HistoryError::WrongArchive { .. }) = replica.history().archive_status().await {
                 tracing::error!("{error}");
             }
             anyhow::Ok(((replica, follower), bus))
         });
-        let lobby = async {
+        let startup_listener = async {
             match &mut self.api {
-                Some((_, listener, _)) => lobby::serve(listener).await,
+                Some((_, listener, _)) => startup_listener::serve(listener).await,
                 None => std::future::pending().await,
             }
         };
         let opened = supervisor.unless_signalled(async {
             tokio::select! {
-                opened = opening => opened,
-                never = lobby => match never {},
+                opened = open_replica => opened,
+                never = startup_listener => match never {},
             }
         });
         let Some(((replica, follower), bus)) = opened.await.transpose()? else { return Ok(None) };
@@ -181,7 +187,7 @@ impl ControlPlane {
     }
 }
 
-/// Runs a service that decides, which it must not do on a log that has lost records.
+/// Runs the scheduler or gc until the replica halts, because neither may make decisions on a log that has lost records.
 async fn until_halted<E: Into<anyhow::Error>>(
     replica: Replica,
     service: impl Future<Output = Result<(), E>>,
@@ -199,6 +205,7 @@ async fn until_halted<E: Into<anyhow::Error>>(
     Ok(())
 }
 
+/// Binds the api service's listeners, so that a bad address is reported before the log is opened.
 pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, Listener, Discovery)> {
     api.access.check_exposure(api.http, "run anything on the nodes")?;
     let tls = api.access.tls()?;
@@ -207,91 +214,32 @@ pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, Listener, Di
     Ok((api, listener, discovery))
 }
 
-/// Only a service that remembers no log may create one. To any other, a missing stream is a log that was lost.
-pub fn opening(remembered: Option<Epoch>) -> Open {
-    remembered.map_or(Open::Create, |epoch| Open::Wait { epoch: Some(epoch) })
+/// Only a service with no saved epoch may create the log. For any other service, a missing stream means that the log
+/// was lost.
+pub fn open_mode(saved_epoch: Option<Epoch>) -> Open {
+    saved_epoch.map_or(Open::Create, |epoch| Open::Wait { epoch: Some(epoch) })
 }
 
-async fn link(nats: jetstream::Options, how: Open) -> Result<Link, LogError> {
-    Ok(control_link(nats, how, flags::Archive { archive_dir: None }, false).await?.0)
+async fn link(nats: jetstream::Options, mode: Open) -> Result<Link, LogError> {
+    Ok(control_link(nats, mode, flags::Archive { archive_dir: None }, false).await?.0)
 }
 
 pub async fn control_link(
     nats: jetstream::Options,
-    how: Open,
+    mode: Open,
     flags: flags::Archive,
-    must_be_closed: bool,
+    require_nats_auth: bool,
 ) -> Result<(Link, Archive), LogError> {
     let connection = jetstream::connect(nats.clone()).await?;
-    // The client would log as an error the refusal that is hoped for.
-    if must_be_closed && connection.is_open_to_anyone(&nats).with_subscriber(NoSubscriber::new()).await? {
-        return Err(LogError::Unusable(crate::access::OPEN_NATS.to_owned()));
+    // The probe connects without a credential. Logging is off, because the NATS client would log the expected refusal
+    // as an error.
+    if require_nats_auth && connection.is_open_to_anyone(&nats).with_subscriber(NoSubscriber::new()).await? {
+        return Err(LogError::Unusable(crate::access::OPEN_NATS_ERROR.to_owned()));
     }
     let archive = flags.archive_dir.map_or_else(|| Archive::in_object_store(&connection), Archive::in_directory);
-    Ok(((Arc::new(connection.open_log(how).await?), connection.bus()), archive))
+    Ok(((Arc::new(connection.open_log(mode).await?), connection.bus()), archive))
 }
 
 pub fn host_name() -> Name {
     rustix::system::uname().nodename().to_string_lossy().as_ref().into()
-}
-
-fn scheduler_config(name: Name, flags: flags::Scheduler) -> orch_scheduler_core::Config {
-    let mut config = orch_scheduler_core::Config::named(name);
-    set(&mut config.node_grace, flags.node_grace);
-    set(&mut config.lost_after, flags.lost_after);
-    set(&mut config.orphan_timeout, flags.orphan_timeout);
-    config
-}
-
-fn gc_config(name: Name, flags: flags::Gc) -> orch_gc_core::Config {
-    let mut config = orch_gc_core::Config { name, ..Default::default() };
-    set(&mut config.graces.unacked, flags.orphan_grace);
-    set(&mut config.graces.stop, flags.orphan_grace);
-    let retention = &mut config.retention;
-    set(&mut retention.allocs, flags.keep_allocs);
-    set(&mut retention.evals, flags.keep_allocs);
-    set(&mut retention.jobs, flags.keep_jobs);
-    set(&mut retention.nodes, flags.keep_nodes);
-    set(&mut retention.max_allocs, flags.max_ended);
-    set(&mut retention.max_evals, flags.max_ended);
-    set(&mut config.compaction.after, flags.compact_after);
-    set(&mut config.compaction.bytes, flags.compact_bytes);
-    set(&mut config.compaction.retention, flags.archive_retention.map(|retention| retention.0));
-    config
-}
-
-pub fn node_config(dir: &DataDir, name: Option<Name>, flags: flags::Node) -> orch_node::Config {
-    let mut config = orch_node::Config {
-        name,
-        datacenter: flags.datacenter,
-        pool: flags.node_pool,
-        class: flags.node_class.unwrap_or_default(),
-        meta: flags.meta.into_iter().collect(),
-        advertise: flags.advertise,
-        cpu_mhz: flags.cpu_mhz,
-        memory_mb: flags.memory_mb,
-        artifact_max_mb: flags.artifact_max_mb,
-        secrets_mb: flags.secrets_mb,
-        pass_env: flags.pass_env,
-        dynamic_ports: flags.dynamic_ports,
-        enable_docker: !flags.disable_docker,
-        docker_socket: flags.docker_host,
-        host_volumes: flags.host_volume.into_iter().collect(),
-        enable_bridge: !flags.disable_bridge,
-        bridge_subnet: flags.bridge_subnet.unwrap_or_default(),
-        host_networks: flags.host_network.into_iter().collect(),
-        privileges: flags.allow,
-        ..orch_node::Config::new(dir.path().to_owned())
-    };
-    set(&mut config.retention.max_allocs, flags.keep_alloc_dirs);
-    set(&mut config.retention.disks, flags.keep_disks);
-    set(&mut config.retention.disk_percent, flags.max_disk_percent);
-    config
-}
-
-/// Leaves a service's own default alone unless the flag was given.
-fn set<T>(setting: &mut T, flag: Option<T>) {
-    if let Some(value) = flag {
-        *setting = value;
-    }
 }

@@ -1,6 +1,7 @@
-//! The configuration file: keys that are named as the flags, in HCL or JSON.
+//! The configuration file, in HCL or JSON. Its keys have the names of the flags.
 //!
-//! A key becomes a flag on the command line, unless that flag or its variable is set. So it meets the same checks.
+//! Each key is turned into a command-line flag, unless that flag or its variable is already set. So a value in the file
+//! is validated exactly as the flag is.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -15,11 +16,11 @@ use serde_json::Value;
 
 const MAX_BYTES: u64 = 64 * 1024;
 
-/// Adds the flags of the file that `args` name, if they name one.
+/// If `args` name a configuration file, returns them with the file's settings added as flags.
 pub fn expand(mut cli: Command, mut args: Vec<OsString>) -> Result<Vec<OsString>> {
     cli = cli.ignore_errors(true);
     cli.build();
-    // What is wrong with the command line is told when it is read in earnest.
+    // Errors in the command line are ignored here. They are reported when `main` parses it again.
     let Ok(matches) = cli.try_get_matches_from_mut(&args) else { return Ok(args) };
     let Some((name, given)) = matches.subcommand() else { return Ok(args) };
     let path = given.try_get_one::<PathBuf>("config").ok().flatten();
@@ -40,7 +41,7 @@ fn read(path: &Path) -> Result<Plain> {
     let name = path.display().to_string();
     File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).context(name.clone())?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} has more than {MAX_BYTES} bytes");
-    read_plain(&name, &bytes, Strings::Templates).map_err(|found| anyhow!("{found}"))
+    read_plain(&name, &bytes, Strings::Templates).map_err(|diagnostics| anyhow!("{diagnostics}"))
 }
 
 fn flags(file: &Plain, command: &Command, is_set: impl Fn(&Arg) -> bool) -> Result<Vec<String>> {
@@ -49,17 +50,17 @@ fn flags(file: &Plain, command: &Command, is_set: impl Fn(&Arg) -> bool) -> Resu
         if value.is_object() || value[0].is_object() {
             bail!(file.error(key, format!("`{key}` is a block; write only KEY = VALUE")));
         }
-        let placed = |error: anyhow::Error| file.error(key, error.to_string());
-        let flag = find(command, key).map_err(placed)?;
-        let written = write(flag, key, value).map_err(placed)?;
+        let with_position = |error: anyhow::Error| file.error(key, error.to_string());
+        let flag = find_flag(command, key).map_err(with_position)?;
+        let arguments = to_arguments(flag, key, value).map_err(with_position)?;
         if !is_set(flag) {
-            flags.extend(written);
+            flags.extend(arguments);
         }
     }
     Ok(flags)
 }
 
-fn find<'a>(command: &'a Command, key: &str) -> Result<&'a Arg> {
+fn find_flag<'a>(command: &'a Command, key: &str) -> Result<&'a Arg> {
     let named = command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag)));
     let usable = named.filter(|(name, _)| !matches!(*name, "config" | "help" | "version"));
     let (name, flag) = usable.min_by_key(|(name, _)| strsim::levenshtein(name, key)).context("it takes no keys")?;
@@ -67,8 +68,8 @@ fn find<'a>(command: &'a Command, key: &str) -> Result<&'a Arg> {
     Ok(flag)
 }
 
-fn write(flag: &Arg, key: &str, value: &Value) -> Result<Vec<String>> {
-    let one = |value: &Value| match value {
+fn to_arguments(flag: &Arg, key: &str, value: &Value) -> Result<Vec<String>> {
+    let to_argument = |value: &Value| match value {
         Value::String(text) => Ok(format!("--{key}={text}")),
         Value::Number(number) => Ok(format!("--{key}={number}")),
         _ => bail!("`{key}` takes a number, or text in quotes"),
@@ -76,7 +77,7 @@ fn write(flag: &Arg, key: &str, value: &Value) -> Result<Vec<String>> {
     match (flag.get_action(), value) {
         (ArgAction::SetTrue, Value::Bool(on)) => Ok(Vec::from_iter(on.then(|| format!("--{key}")))),
         (ArgAction::SetTrue, _) => bail!("`{key}` takes true or false"),
-        (ArgAction::Append, Value::Array(values)) => values.iter().map(one).collect(),
-        _ => Ok(vec![one(value)?]),
+        (ArgAction::Append, Value::Array(values)) => values.iter().map(to_argument).collect(),
+        _ => Ok(vec![to_argument(value)?]),
     }
 }

@@ -24,36 +24,42 @@ use crate::data_dir::DataDir;
 use crate::flags;
 use crate::supervisor::{self, Supervisor};
 
-/// What outlasts a restart of the services within one process.
+/// The state that survives a restart of the services within one process.
 #[derive(Default)]
-pub struct Lasting {
-    scratch: Option<TempDir>,
+pub struct ProcessState {
+    temp_dir: Option<TempDir>,
     has_started: bool,
 }
 
-pub async fn run(flags: flags::Dev, lasting: &mut Lasting, mut supervisor: Supervisor) -> anyhow::Result<()> {
-    let is_first = !std::mem::replace(&mut lasting.has_started, true);
+pub async fn run(
+    flags: flags::Dev,
+    process_state: &mut ProcessState,
+    mut supervisor: Supervisor,
+) -> anyhow::Result<()> {
+    let is_first = !std::mem::replace(&mut process_state.has_started, true);
     let jobs = flags.jobs.iter().filter(|_| is_first).map(|path| read_job(path)).collect::<Result<Vec<_>, _>>()?;
-    let must_be_closed = flags.api.access.needs_closed_nats();
+    let require_nats_auth = flags.api.access.requires_nats_auth();
     let api = assembly::listen(flags.api).await?;
 
-    let scratch = &mut lasting.scratch;
-    let path = match (flags.data_dir, &scratch) {
+    let temp_dir = &mut process_state.temp_dir;
+    let path = match (flags.data_dir, &temp_dir) {
         (Some(path), _) => path,
-        (None, Some(scratch)) => scratch.path().to_owned(),
-        (None, None) => scratch.insert(tempfile::Builder::new().prefix("orch-dev-").tempdir()?).path().to_owned(),
+        (None, Some(temp_dir)) => temp_dir.path().to_owned(),
+        (None, None) => temp_dir.insert(tempfile::Builder::new().prefix("orch-dev-").tempdir()?).path().to_owned(),
     };
     let dir = DataDir::claim(&path)?;
     let link = async |epoch| -> anyhow::Result<(Link, Archive)> {
         match &flags.nats {
             Some(urls) => {
                 let nats = flags.nats_access.control_options(urls, "orch dev", None)?;
-                Ok(assembly::control_link(nats, assembly::opening(epoch), flags.archive, must_be_closed).await?)
+                Ok(assembly::control_link(nats, assembly::open_mode(epoch), flags.archive, require_nats_auth).await?)
             }
             None => {
                 let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(dir.log())?);
-                // If this fails, as on a full disk, the archive makes the directory when it first writes.
-                let _ = flags.archive.archive_dir.is_none().then(|| private_file::make_directory(&dir.archive()));
+                // If this fails, as on a full disk, the archive creates the directory when it first writes.
+                if flags.archive.archive_dir.is_none() {
+                    let _ = private_file::make_directory(&dir.archive());
+                }
                 let archive = Archive::in_directory(flags.archive.archive_dir.unwrap_or_else(|| dir.archive()));
                 Ok(((log, Bus::local()), archive))
             }
@@ -64,11 +70,11 @@ pub async fn run(flags: flags::Dev, lasting: &mut Lasting, mut supervisor: Super
     let started = plane.start(&dir, name.clone(), link, &mut supervisor).await?;
     let Some(Started { replica, bus, api: Some(api) }) = started else { return Ok(()) };
 
-    let mut node = assembly::node_config(&dir, Some(name), flags.node);
+    let mut node = crate::service_config::node_config(&dir, Some(name), flags.node);
     node.enable_raw_exec = true;
     node.advertise.get_or_insert(Ipv4Addr::LOCALHOST.into());
-    // With the directory gone, no agent could ever adopt them.
-    node.end_tasks_on_shutdown = scratch.is_some();
+    // A temporary data directory is deleted on exit, so no later agent could adopt the tasks.
+    node.end_tasks_on_shutdown = temp_dir.is_some();
     node.handover = supervisor.restarting.clone();
     let link: Link = (Arc::clone(replica.log()), bus);
     supervisor.start("node", |shutdown| orch_node::run(node, async |_| Ok(link), shutdown));
@@ -77,7 +83,7 @@ pub async fn run(flags: flags::Dev, lasting: &mut Lasting, mut supervisor: Super
     });
 
     let result = supervisor.wait().await;
-    if scratch.is_none() && !result.as_ref().is_err_and(supervisor::asks_for_a_restart) {
+    if temp_dir.is_none() && !result.as_ref().is_err_and(supervisor::asks_for_a_restart) {
         tracing::info!("any tasks keep running, and the next `orchd dev` on {} adopts them", path.display());
     }
     result
@@ -87,21 +93,24 @@ fn read_job(path: &Path) -> anyhow::Result<Value> {
     let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let env_vars = std::env::vars_os().filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()));
     let options = file::Options { env_vars: env_vars.collect(), base_dir: Some(".".into()), ..Default::default() };
-    let refusal =
-        |found: Diagnostics| anyhow!("cannot run {}\n{}", path.display(), found.render(io::stderr().is_terminal()));
-    let document = file::read(&path.to_string_lossy(), &text, &options).map_err(refusal)?;
+    let to_error = |diagnostics: Diagnostics| {
+        anyhow!("cannot run {}\n{}", path.display(), diagnostics.render(io::stderr().is_terminal()))
+    };
+    let document = file::read(&path.to_string_lossy(), &text, &options).map_err(to_error)?;
     if let Err(findings) = json::to_model(&document.job) {
-        let place = |it: json::Finding| document.diagnose(&it.pointer, Severity::Error, it.message, it.help);
-        return Err(refusal(findings.into_iter().map(place).collect()));
+        let locate = |finding: json::Finding| {
+            document.diagnose(&finding.pointer, Severity::Error, finding.message, finding.help)
+        };
+        return Err(to_error(findings.into_iter().map(locate).collect()));
     }
     Ok(document.job)
 }
 
-/// Goes through the api service, so that these jobs meet the same checks as any other.
+/// Submits the jobs once the node is ready. They go through the api service, so they are validated like any other job.
 async fn submit(jobs: Vec<Value>, replica: Replica, api: Local) -> anyhow::Result<()> {
-    let mut folded = replica.watch();
+    let mut applied_index = replica.watch();
     while !replica.read().cluster.nodes(..).any(|node| node.takes_allocs()) {
-        folded.changed().await?;
+        applied_index.changed().await?;
     }
     for job in jobs {
         let id = job["ID"].clone();

@@ -1,4 +1,4 @@
-//! The flags and the listeners for what Consul's users rely on.
+//! The flags and listeners for the Consul-compatible HTTP API and for DNS.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -17,16 +17,19 @@ use crate::flags::address;
 #[command(next_help_heading = "Service discovery")]
 #[group(skip)]
 pub struct Flags {
-    /// Also serves reads of Consul's catalog, health and KV API there, with the API's tokens and TLS.
+    /// Also serves the read-only parts of Consul's catalog, health and KV API at this address, with the API's tokens
+    /// and TLS.
     #[arg(long, env = "ORCH_CONSUL_HTTP", value_parser = address, value_name = "ADDR")]
     consul_http: Option<SocketAddr>,
-    /// Also answers for NAME.service.consul there, over UDP and TCP.
+    /// Also answers DNS queries for NAME.service.consul at this address, over UDP and TCP.
     #[arg(long, env = "ORCH_DNS", value_parser = address, value_name = "ADDR")]
     dns: Option<SocketAddr>,
-    /// The servers that other names are forwarded to, separated by commas. Without one, those names are refused.
+    /// The DNS servers to forward other names to, separated by commas. Without one, queries for other names are
+    /// refused.
     #[arg(long, env = "ORCH_DNS_UPSTREAM", value_delimiter = ',', value_parser = upstream, value_name = "IP[:PORT]")]
     dns_upstream: Vec<SocketAddr>,
-    /// The token whose rights DNS answers with. Prefer the variable. [default: the anonymous policy]
+    /// The ACL token whose rights apply to DNS queries. Prefer the variable to the flag. [default: the anonymous
+    /// policy]
     #[arg(long, env = "ORCH_DNS_TOKEN", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
     dns_token: Option<Secret>,
 }

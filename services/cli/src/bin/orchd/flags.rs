@@ -20,7 +20,7 @@ use tracing::Level;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// A file of KEY = VALUE lines, whose keys are the flags. A flag beats its variable, and that beats the file.
+    /// A file of KEY = VALUE lines, whose keys are the flags. A flag overrides its variable, which overrides the file.
     #[arg(long, env = "ORCH_CONFIG", global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     #[command(flatten)]
@@ -29,9 +29,9 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Every service in one process, with raw_exec on. It needs no NATS.
+    /// Runs every service in one process, with raw_exec enabled. It needs no NATS.
     Dev(Box<Dev>),
-    /// The api, the scheduler and gc in one process.
+    /// Runs the api, the scheduler and gc in one process.
     Server {
         #[command(flatten)]
         control: Control,
@@ -42,14 +42,14 @@ pub enum Command {
         #[command(flatten)]
         gc: Gc,
     },
-    /// Serves the HTTP API. Any number can run.
+    /// Serves the HTTP API. Any number of api services can run.
     Api {
         #[command(flatten)]
         control: Control,
         #[command(flatten)]
         api: Api,
     },
-    /// Decides what runs where. One is active, and any others stand by.
+    /// Decides what runs where. One scheduler is active, and any others stand by.
     Scheduler {
         #[command(flatten)]
         control: Control,
@@ -67,7 +67,7 @@ pub enum Command {
         #[command(flatten)]
         monitor: Monitor,
     },
-    /// Runs the tasks that are placed on this host. Stopping it leaves them running.
+    /// Runs the tasks that are placed on this host. Stopping the agent leaves them running.
     Node {
         #[command(flatten)]
         service: Service,
@@ -79,21 +79,21 @@ pub enum Command {
         #[command(flatten)]
         monitor: Monitor,
     },
-    /// Registers nodes that start nothing, to load a cluster.
+    /// Registers simulated nodes that run no processes, for load tests.
     SimulateNodes(Simulation),
-    /// Makes the certificates, the log's key, and NATS's credentials and configuration. It can be run again.
+    /// Creates the certificates, the log's key, and NATS's credentials and configuration. It is safe to run again.
     Secrets(crate::secrets::Flags),
-    /// Asks a service on this host whether it is well, and exits with 0 if so.
+    /// Checks the health of a service on this host, and exits with 0 if it is healthy.
     Health(crate::probe::Flags),
 }
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Monitoring")]
 pub struct Monitor {
-    /// Serves health and metrics there, over plain HTTP and to anyone. They hold only counts.
+    /// Serves health and metrics at this address, over plain HTTP and without a token. They contain only counts.
     #[arg(long, env = "ORCH_HTTP", value_parser = address, value_name = "ADDR")]
     pub http: Option<SocketAddr>,
-    /// Lets --http be beyond loopback. Whoever reaches the address can then read health and metrics.
+    /// Allows a non-loopback address for --http. Anyone who reaches the address can then read health and metrics.
     #[arg(long, env = "ORCH_PUBLIC_METRICS", value_parser = clap::builder::BoolishValueParser::new())]
     pub public_metrics: bool,
 }
@@ -104,7 +104,7 @@ pub struct Logging {
     /// One of error, warn, info, debug and trace.
     #[arg(long, env = "ORCH_LOG_LEVEL", global = true, default_value = "info", value_name = "LEVEL")]
     pub log_level: Level,
-    /// How each line of the log on standard error is written.
+    /// The format of the log lines on standard error.
     #[arg(long, env = "ORCH_LOG_FORMAT", global = true, default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
 }
@@ -120,10 +120,11 @@ pub struct Dev {
     /// Job files to run once the node is ready.
     #[arg(value_name = "JOBFILE")]
     pub jobs: Vec<PathBuf>,
-    /// Keeps the cluster there, and leaves its tasks running on exit. Without it, exiting ends and deletes everything.
+    /// Stores the cluster in this directory, and leaves its tasks running on exit. Without it, exiting stops the tasks
+    /// and deletes all data.
     #[arg(long, env = "ORCH_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
-    /// Keeps the log on this NATS, and not in the data directory.
+    /// Stores the log on this NATS instead of in the data directory.
     #[arg(long, env = "ORCH_NATS", hide_env_values = true, value_name = "URL")]
     pub nats: Option<String>,
     #[command(flatten)]
@@ -153,7 +154,7 @@ pub struct Service {
     /// A directory for this process alone. Its `state` directory can be deleted while the process is down.
     #[arg(long, env = "ORCH_DATA_DIR", value_name = "DIR")]
     pub data_dir: PathBuf,
-    /// The name in its events. [default: the host's name]
+    /// The name of this process in the events that it writes. [default: the host's name]
     #[arg(long, env = "ORCH_NAME", value_parser = name)]
     pub name: Option<Name>,
 }
@@ -162,7 +163,8 @@ pub struct Service {
 pub struct Control {
     #[command(flatten)]
     pub service: Service,
-    /// How many NATS servers hold the log. It raises an existing log, and lowers none. [default: 3 in a cluster]
+    /// How many NATS servers hold a copy of the log. It can raise the number for an existing log, but never lowers it.
+    /// [default: 3 in a cluster]
     #[arg(long, env = "ORCH_REPLICAS", value_parser = value_parser!(u8).range(1..=5), value_name = "N")]
     pub replicas: Option<u8>,
     #[command(flatten)]
@@ -171,7 +173,8 @@ pub struct Control {
 
 #[derive(Debug, Args)]
 pub struct Archive {
-    /// Keeps the archive there, and not beside the log. Every control service must be given the same directory.
+    /// Stores the archive in this directory instead of with the log. Every control service must be given the same
+    /// directory.
     #[arg(long, env = "ORCH_ARCHIVE_DIR", value_name = "DIR")]
     pub archive_dir: Option<PathBuf>,
 }
@@ -180,13 +183,13 @@ pub struct Archive {
 #[command(next_help_heading = "API")]
 #[group(skip)]
 pub struct Api {
-    /// Where to listen.
+    /// The address to listen on.
     #[arg(long, env = "ORCH_HTTP", default_value = "127.0.0.1:4646", value_parser = address, value_name = "ADDR")]
     pub http: SocketAddr,
-    /// The one region that jobs may name.
+    /// The cluster's region. A job that names another region is refused.
     #[arg(long, env = "ORCH_REGION", default_value = "global", value_parser = name)]
     pub region: Name,
-    /// A host name that requests may use, besides localhost and IP addresses.
+    /// A name that requests may have in their Host header, besides localhost and IP addresses.
     #[arg(long, env = "ORCH_ALLOW_HOST", value_delimiter = ',', value_name = "NAME")]
     pub allow_host: Vec<String>,
     #[command(flatten)]
@@ -199,14 +202,15 @@ pub struct Api {
 #[command(next_help_heading = "Scheduler")]
 #[group(skip)]
 pub struct Scheduler {
-    /// How long a node may be silent before it is down. [default: 20s]
-    #[arg(long, env = "ORCH_NODE_GRACE", value_parser = grace, value_name = "DURATION")]
+    /// How long a node may miss its heartbeats before it is marked down. [default: 20s]
+    #[arg(long, env = "ORCH_NODE_GRACE", value_parser = grace_period, value_name = "DURATION")]
     pub node_grace: Option<Duration>,
-    /// How long the allocs of a node that is down stay unknown, unless they are replaced first. [default: 1h]
-    #[arg(long, env = "ORCH_LOST_AFTER", value_parser = grace, value_name = "DURATION")]
+    /// How long the allocs of a down node stay unknown before they are lost, unless they are replaced first. [default:
+    /// 1h]
+    #[arg(long, env = "ORCH_LOST_AFTER", value_parser = grace_period, value_name = "DURATION")]
     pub lost_after: Option<Duration>,
     /// How long a node may leave an orphan unrepaired before it is made ineligible. [default: 10m]
-    #[arg(long = "orphan-patience", env = "ORCH_ORPHAN_PATIENCE", value_parser = grace, value_name = "DURATION")]
+    #[arg(long = "orphan-patience", env = "ORCH_ORPHAN_PATIENCE", value_parser = grace_period, value_name = "DURATION")]
     pub orphan_timeout: Option<Duration>,
 }
 
@@ -214,10 +218,11 @@ pub struct Scheduler {
 #[command(next_help_heading = "Garbage collection")]
 #[group(skip)]
 pub struct Gc {
-    /// How long an alloc may go unacknowledged, or outlast its stop, before it is an orphan. [default: 1m]
-    #[arg(long, env = "ORCH_ORPHAN_GRACE", value_parser = grace, value_name = "DURATION")]
+    /// How long an alloc may stay unacknowledged, or keep running after it should have stopped, before it is an orphan.
+    /// [default: 1m]
+    #[arg(long, env = "ORCH_ORPHAN_GRACE", value_parser = grace_period, value_name = "DURATION")]
     pub orphan_grace: Option<Duration>,
-    /// How long ended allocs and answered evals are kept. [default: 1h]
+    /// How long ended allocs and finished evals are kept. [default: 1h]
     #[arg(long, env = "ORCH_KEEP_ALLOCS", value_parser = parse_duration, value_name = "DURATION")]
     pub keep_allocs: Option<Duration>,
     /// How long dead jobs are kept. [default: 4h]
@@ -226,13 +231,13 @@ pub struct Gc {
     /// How long nodes that are down are kept. [default: 24h]
     #[arg(long, env = "ORCH_KEEP_NODES", value_parser = parse_duration, value_name = "DURATION")]
     pub keep_nodes: Option<Duration>,
-    /// With more ended allocs or answered evals than this, the oldest go whatever their age. [default: 25000]
+    /// Above this many ended allocs or finished evals, the oldest are collected whatever their age. [default: 25000]
     #[arg(long, env = "ORCH_MAX_ENDED", value_name = "N")]
     pub max_ended: Option<usize>,
     /// The log is compacted once it holds an event this old. [default: 10m]
     #[arg(long, env = "ORCH_COMPACT_AFTER", value_parser = parse_duration, value_name = "DURATION")]
     pub compact_after: Option<Duration>,
-    /// The log is compacted once it takes this much, in bytes or as 64KiB, 8MiB or 1GiB. [default: 32MiB]
+    /// The log is compacted once it reaches this size, in bytes or as 64KiB, 8MiB or 1GiB. [default: 32MiB]
     #[arg(long, env = "ORCH_COMPACT_BYTES", value_parser = size, value_name = "SIZE")]
     pub compact_bytes: Option<u64>,
     /// How long the archive keeps history, or `forever`. [default: 30d]
@@ -240,7 +245,7 @@ pub struct Gc {
     pub archive_retention: Option<Retention>,
 }
 
-/// `None` is for ever.
+/// How long the archive keeps history. `None` means forever.
 #[derive(Debug, Clone, Copy)]
 pub struct Retention(pub Option<Duration>);
 
@@ -248,19 +253,19 @@ pub struct Retention(pub Option<Duration>);
 #[command(next_help_heading = "Node")]
 #[group(skip)]
 pub struct Node {
-    /// Where it stands, for a job's `datacenters`.
+    /// The node's datacenter, which a job selects with `datacenters`.
     #[arg(long, env = "ORCH_DATACENTER", default_value = "dc1", value_parser = name, value_name = "NAME")]
     pub datacenter: Name,
-    /// It runs only the jobs that name this pool, or the pool `all`.
+    /// The node's pool. The node runs only the jobs that name this pool, or the pool `all`.
     #[arg(long, env = "ORCH_NODE_POOL", default_value = "default", value_parser = name, value_name = "NAME")]
     pub node_pool: Name,
-    /// A value that jobs can read as ${node.class}.
+    /// The node's class, which jobs can read as ${node.class}.
     #[arg(long, env = "ORCH_NODE_CLASS", value_parser = name, value_name = "NAME")]
     pub node_class: Option<Name>,
-    /// A value that jobs can read as ${meta.KEY}. Repeat the flag, or put each on a line of the variable.
+    /// Metadata that jobs can read as ${meta.KEY}. Repeat the flag, or give one per line in the variable.
     #[arg(long, env = "ORCH_META", value_delimiter = '\n', value_parser = label, value_name = "KEY=VALUE")]
     pub meta: Vec<(Name, String)>,
-    /// The address at which its tasks are reached. [default: that of the host's default route; loopback in dev]
+    /// The address at which the node's tasks are reached. [default: that of the host's default route; loopback in dev]
     #[arg(long, env = "ORCH_ADVERTISE", value_name = "IP")]
     pub advertise: Option<IpAddr>,
     /// The CPU to offer. [default: the host's]
@@ -269,47 +274,48 @@ pub struct Node {
     /// The memory to offer. [default: the host's]
     #[arg(long, env = "ORCH_MEMORY_MB", value_name = "N")]
     pub memory_mb: Option<u64>,
-    /// The most that one artifact may take, fetched or unpacked.
+    /// The largest size of one artifact, both downloaded and unpacked.
     #[arg(long, env = "ORCH_ARTIFACT_MAX_MB", default_value_t = orch_node::ARTIFACT_MAX_MB, value_name = "N")]
     pub artifact_max_mb: u64,
-    /// The size of the tmpfs that is each task's `secrets` directory. It needs root, and 0 means the disk. [default: 64 as root]
+    /// The size of the tmpfs for each task's `secrets` directory. It needs root, and 0 keeps secrets on disk. [default:
+    /// 64 as root]
     #[arg(long, env = "ORCH_SECRETS_MB", value_name = "N")]
     pub secrets_mb: Option<u64>,
-    /// This process's variables that raw_exec tasks inherit although they look like credentials. A name can hold *.
+    /// Variables of the agent that raw_exec tasks inherit even though they look like credentials. A name can contain *.
     #[arg(long, env = "ORCH_PASS_ENV", value_delimiter = ',', value_name = "NAME,...")]
     pub pass_env: Vec<String>,
-    /// The ports to hand out.
+    /// The range from which dynamic ports are assigned.
     #[arg(long, env = "ORCH_DYNAMIC_PORTS", default_value = "20000-32000", value_parser = ports, value_name = "FIRST-LAST")]
     pub dynamic_ports: RangeInclusive<u16>,
-    /// The Docker engine, as unix://PATH. Containers are offered if it answers when the agent starts.
+    /// The Docker engine, as unix://PATH. The docker driver is enabled if the engine answers when the agent starts.
     #[arg(long, env = "ORCH_DOCKER_HOST", default_value = orch_node::DOCKER_SOCKET, value_parser = socket, value_name = "SOCKET")]
     pub docker_host: PathBuf,
-    /// Offers no containers.
+    /// Disables the docker driver.
     #[arg(long, env = "ORCH_DISABLE_DOCKER", value_parser = BoolishValueParser::new())]
     pub disable_docker: bool,
-    /// A path that groups can ask for by name. Repeat the flag, or put each on a line of the variable.
+    /// A host path that groups can mount by name. Repeat the flag, or give one per line in the variable.
     #[arg(long, env = "ORCH_HOST_VOLUME", value_delimiter = '\n', value_parser = host_volume, value_name = "NAME=PATH[:ro]")]
     pub host_volume: Vec<(Name, HostVolume)>,
-    /// Offers no bridge networks, and so leaves the host's links, routes and firewall alone.
+    /// Disables bridge networking, so that the host's links, routes and firewall are left alone.
     #[arg(long, env = "ORCH_DISABLE_BRIDGE", value_parser = BoolishValueParser::new())]
     pub disable_bridge: bool,
-    /// The addresses for allocs in bridge mode. The first is the host's. [default: 172.26.64.0/20]
+    /// The subnet for allocs in bridge mode. Its first address is the host's. [default: 172.26.64.0/20]
     #[arg(long, env = "ORCH_BRIDGE_SUBNET", value_name = "CIDR")]
     pub bridge_subnet: Option<Subnet>,
-    /// An address of this host that ports can ask for by name. Repeat the flag, or put each on a line of the variable.
+    /// An address of this host that ports can select by name. Repeat the flag, or give one per line in the variable.
     #[arg(long, env = "ORCH_HOST_NETWORK", value_delimiter = '\n', value_parser = host_network, value_name = "NAME=IP|CIDR|INTERFACE")]
     pub host_network: Vec<(Name, HostNetwork)>,
-    /// What tasks may do here, separated by commas: privileged, host-namespaces, host-paths, devices, unconfined,
-    /// cap.NAME, cap.all, runtime.NAME.
-    #[arg(long, env = "ORCH_ALLOW", value_delimiter = ',', value_name = "CONSENT")]
+    /// The privileges that tasks may have on this node, separated by commas: privileged, host-namespaces, host-paths,
+    /// devices, unconfined, cap.NAME, cap.all, runtime.NAME.
+    #[arg(long, env = "ORCH_ALLOW", value_delimiter = ',', value_name = "PRIVILEGE")]
     pub allow: Vec<Privilege>,
     /// How many ended allocs keep their directories and logs. [default: 50]
     #[arg(long, env = "ORCH_KEEP_ALLOC_DIRS", value_name = "N")]
     pub keep_alloc_dirs: Option<usize>,
-    /// How long the files of a sticky disk that were not handed on are kept. [default: 24h]
-    #[arg(long, env = "ORCH_KEEP_DISKS", value_parser = grace, value_name = "DURATION")]
+    /// How long the files of a sticky disk are kept if no replacement takes them over. [default: 24h]
+    #[arg(long, env = "ORCH_KEEP_DISKS", value_parser = grace_period, value_name = "DURATION")]
     pub keep_disks: Option<Duration>,
-    /// With the disk fuller than this, the directories of ended allocs are removed. [default: 80]
+    /// When the disk is fuller than this, the directories of ended allocs are removed. [default: 80]
     #[arg(long, env = "ORCH_MAX_DISK_PERCENT", value_parser = value_parser!(u8).range(0..=100), value_name = "N")]
     pub max_disk_percent: Option<u8>,
 }
@@ -321,16 +327,16 @@ pub struct Simulation {
     pub nats: String,
     #[command(flatten)]
     pub nats_access: NatsAccess,
-    /// How many nodes.
+    /// The number of nodes.
     #[arg(long, env = "ORCH_COUNT", value_parser = value_parser!(u32).range(1..=15_000), value_name = "N")]
     pub count: u32,
-    /// They take orders, and never acknowledge one.
+    /// The nodes receive orders, but never acknowledge them.
     #[arg(long, env = "ORCH_PASSIVE", value_parser = BoolishValueParser::new())]
     pub passive: bool,
-    /// The CPU that each offers.
+    /// The CPU that each node offers.
     #[arg(long, env = "ORCH_CPU_MHZ", default_value_t = 32_000, value_name = "N")]
     pub cpu_mhz: u64,
-    /// The memory that each offers.
+    /// The memory that each node offers.
     #[arg(long, env = "ORCH_MEMORY_MB", default_value_t = 65_536, value_name = "N")]
     pub memory_mb: u64,
 }
@@ -382,7 +388,7 @@ fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
     range.filter(|range| !range.is_empty() && !range.contains(&0)).ok_or("write it as FIRST-LAST, such as 20000-32000")
 }
 
-fn grace(text: &str) -> Result<Duration, String> {
+fn grace_period(text: &str) -> Result<Duration, String> {
     match parse_duration(text).map_err(|error| error.to_string())? {
         grace if (Duration::from_secs(1)..=Duration::from_hours(24 * 365)).contains(&grace) => Ok(grace),
         _ => Err("it must be between a second and a year".into()),
@@ -395,7 +401,7 @@ fn size(text: &str) -> Result<u64, &'static str> {
     units.into_iter().find_map(read).ok_or("write it as a number of bytes, or such as 64KiB, 8MiB or 1GiB")
 }
 
-/// Zero is refused, as it is easily meant as "no limit" and would delete all history.
+/// Zero is refused, because it could be meant as "no limit" but would delete all history.
 fn retention(text: &str) -> Result<Retention, &'static str> {
     match parse_duration(text) {
         _ if text == "forever" => Ok(Retention(None)),

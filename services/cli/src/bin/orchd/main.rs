@@ -8,10 +8,11 @@ mod dev;
 mod discovery;
 mod flags;
 mod heap;
-mod lobby;
 mod monitor;
 mod probe;
 mod secrets;
+mod service_config;
+mod startup_listener;
 mod supervisor;
 
 use std::io::{self, IsTerminal};
@@ -23,14 +24,14 @@ use tracing_subscriber::EnvFilter;
 
 use crate::flags::{Cli, Command, LogFormat, Logging};
 
-/// How long blocking work, such as a sync, may hold up the exit once every service has stopped.
+/// How long blocking work, such as an fsync, may delay the exit once every service has stopped.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// It keeps a process whose restarts do not help from spinning.
+/// The pause between restarts of the services, so that a persistent error does not cause a busy loop.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
 fn main() -> ExitCode {
-    // Keepers are forked from this process, which therefore must not have a second thread.
+    // Keepers are forked from this process, so it must enter the keeper's code before it starts any thread.
     if std::env::args_os().nth(1).is_some_and(|word| word == "keeper") {
         orch_keeper::main();
     }
@@ -45,9 +46,9 @@ fn main() -> ExitCode {
     if let Some(file) = &cli.config {
         tracing::debug!("some flags came from {}", file.display());
     }
-    let mut lasting = dev::Lasting::default();
+    let mut process_state = dev::ProcessState::default();
     loop {
-        match run(Cli::parse_from(&args).command, &mut lasting) {
+        match run(Cli::parse_from(&args).command, &mut process_state) {
             Err(error) if supervisor::asks_for_a_restart(&error) => tracing::warn!("starting again: {error:#}"),
             Err(error) => return fail(&error, cli.logging.log_format),
             Ok(()) => return ExitCode::SUCCESS,
@@ -64,17 +65,17 @@ fn fail(error: &anyhow::Error, format: LogFormat) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Each run has a runtime of its own, so that nothing of it outlives it.
-fn run(command: Command, lasting: &mut dev::Lasting) -> anyhow::Result<()> {
+/// Each run has its own runtime, so that none of its tasks survives into the next run.
+fn run(command: Command, process_state: &mut dev::ProcessState) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     runtime.spawn(heap::keep_trimmed());
-    let result = runtime.block_on(assembly::run(command, lasting));
+    let result = runtime.block_on(assembly::run(command, process_state));
     runtime.shutdown_timeout(EXIT_TIMEOUT);
     result
 }
 
 fn start_logging(logging: &Logging) -> anyhow::Result<()> {
-    // The libraries' own news is noise, except when something is wrong.
+    // Libraries log only warnings and errors. `--log-level` applies to orch's own crates.
     let filter = EnvFilter::try_new(format!("warn,async_nats=error,orch={}", logging.log_level))?;
     // A log line that cannot be written, as on a full disk, must not take the service down.
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);

@@ -1,4 +1,4 @@
-//! Health and metrics for the services that have no API of their own, at the paths where the API has them.
+//! Serves health and metrics for the scheduler, gc and nodes, at the same paths as the api service does.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -25,18 +25,22 @@ use crate::supervisor::Supervisor;
 const STARTING: &str = "it is starting, and is waiting for NATS and its log";
 const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 
-/// Empty until the log is open.
+/// Holds the process's replica once the log is open.
 pub type ReplicaSlot = Arc<OnceLock<Replica>>;
 
 #[derive(Clone)]
-pub enum Watched {
+pub enum MonitoredService {
     Scheduler(ReplicaSlot, Name),
     Gc(ReplicaSlot),
     Node(watch::Receiver<orch_node::Vitals>),
 }
 
-/// Does nothing without `--http`.
-pub async fn start(flags: flags::Monitor, watched: Watched, supervisor: &mut Supervisor) -> anyhow::Result<()> {
+/// Starts the HTTP server, if `--http` was given.
+pub async fn start(
+    flags: flags::Monitor,
+    monitored: MonitoredService,
+    supervisor: &mut Supervisor,
+) -> anyhow::Result<()> {
     let Some(address) = flags.http else { return Ok(()) };
     ensure!(
         flags.public_metrics || is_loopback(address),
@@ -48,7 +52,7 @@ pub async fn start(flags: flags::Monitor, watched: Watched, supervisor: &mut Sup
         .route("/v1/metrics", get(metrics))
         .route("/metrics", get(metrics))
         .fallback(async || (StatusCode::NOT_FOUND, "this is no api service; it has /v1/agent/health and /metrics\n"))
-        .with_state(watched);
+        .with_state(monitored);
     supervisor.start("health and metrics", async |shutdown| {
         shutdown.run_until_cancelled(axum::serve(listener, router).into_future()).await.unwrap_or(Ok(()))
     });
@@ -60,11 +64,13 @@ pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.with_context(advice)
 }
 
-async fn health(State(watched): State<Watched>) -> Response {
-    match &watched {
-        Watched::Scheduler(slot, _) | Watched::Gc(slot) => control_health(slot).await.respond("server"),
-        Watched::Node(vitals) => {
-            node_trouble(&vitals.borrow()).map_or(Health::of(&[]), Health::failing).respond("client")
+async fn health(State(monitored): State<MonitoredService>) -> Response {
+    match &monitored {
+        MonitoredService::Scheduler(slot, _) | MonitoredService::Gc(slot) => {
+            control_health(slot).await.respond("server")
+        }
+        MonitoredService::Node(vitals) => {
+            node_problem(&vitals.borrow()).map_or(Health::of(&[]), Health::failing).respond("client")
         }
     }
 }
@@ -82,7 +88,7 @@ async fn control_health(slot: &ReplicaSlot) -> Health {
     }
 }
 
-fn node_trouble(vitals: &orch_node::Vitals) -> Option<&'static str> {
+fn node_problem(vitals: &orch_node::Vitals) -> Option<&'static str> {
     let checks = [
         (vitals.connected, STARTING),
         (!vitals.disk_full, "its disk is full, so it takes no new allocs"),
@@ -90,24 +96,24 @@ fn node_trouble(vitals: &orch_node::Vitals) -> Option<&'static str> {
         (vitals.heard, "no scheduler answers its heartbeats"),
         (vitals.synced, "it is waiting for its sync"),
     ];
-    checks.into_iter().find(|&(holds, _)| !holds).map(|(_, trouble)| trouble)
+    checks.into_iter().find(|&(is_ok, _)| !is_ok).map(|(_, problem)| problem)
 }
 
-async fn metrics(State(watched): State<Watched>) -> Response {
-    let page = match &watched {
-        Watched::Scheduler(slot, name) => {
-            let (mut page, leader) = control_page("scheduler", slot).await;
-            page.flag("scheduler_active", "Whether the last election names this one.", leader.as_ref() == Some(name));
+async fn metrics(State(monitored): State<MonitoredService>) -> Response {
+    let page = match &monitored {
+        MonitoredService::Scheduler(slot, name) => {
+            let (mut page, leader) = control_metrics("scheduler", slot).await;
+            page.flag("scheduler_active", "Whether this scheduler is the elected one.", leader.as_ref() == Some(name));
             page
         }
-        Watched::Gc(slot) => control_page("gc", slot).await.0,
-        Watched::Node(vitals) => node_page(&vitals.borrow()),
+        MonitoredService::Gc(slot) => control_metrics("gc", slot).await.0,
+        MonitoredService::Node(vitals) => node_metrics(&vitals.borrow()),
     };
     ([(header::CONTENT_TYPE, CONTENT_TYPE)], page.finish()).into_response()
 }
 
-/// With the name of the elected scheduler.
-async fn control_page(service: &'static str, slot: &ReplicaSlot) -> (Exposition, Option<Name>) {
+/// Returns a control service's metrics, and the name of the elected scheduler.
+async fn control_metrics(service: &'static str, slot: &ReplicaSlot) -> (Exposition, Option<Name>) {
     let mut page = Exposition::new(service);
     let Some(replica) = slot.get() else {
         page.flag("log_up", "Whether the log answered.", false);
@@ -118,12 +124,12 @@ async fn control_page(service: &'static str, slot: &ReplicaSlot) -> (Exposition,
     (page, vitals.census.leader)
 }
 
-fn node_page(vitals: &orch_node::Vitals) -> Exposition {
+fn node_metrics(vitals: &orch_node::Vitals) -> Exposition {
     let mut page = Exposition::new("node");
-    page.flag("node_reporting", "Whether its last report reached the log.", vitals.reporting);
-    page.flag("node_heard", "Whether a scheduler answered its last heartbeat.", vitals.heard);
-    page.flag("node_synced", "Whether its orders are known to be whole.", vitals.synced);
-    page.flag("node_disk_full", "Whether it takes no allocs for lack of disk.", vitals.disk_full);
-    page.gauge("node_allocs", "The allocs here that have not ended.", vitals.live_allocs);
+    page.flag("node_reporting", "Whether the node's last report reached the log.", vitals.reporting);
+    page.flag("node_heard", "Whether a scheduler answered the node's last heartbeat.", vitals.heard);
+    page.flag("node_synced", "Whether the node is known to have all its orders.", vitals.synced);
+    page.flag("node_disk_full", "Whether the node refuses allocs because its disk is full.", vitals.disk_full);
+    page.gauge("node_allocs", "The node's allocs that have not ended.", vitals.live_allocs);
     page
 }

@@ -1,4 +1,4 @@
-//! `orchd health`: asks a service on this host whether it is well, for images that have no HTTP client.
+//! `orchd health`: checks a service on this host, for container images that have no HTTP client.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
@@ -7,16 +7,16 @@ use anyhow::{Context, Result, ensure};
 use orch_http::tls::Trust;
 use ureq::Agent;
 
-/// Longer than a service takes to give up on the log, so that its reason is heard.
+/// Longer than a service's own timeout for the log, so that its error message arrives first.
 const TIMEOUT: Duration = Duration::from_secs(8);
-const MAX_ANSWER_BYTES: u64 = 4_096;
+const MAX_RESPONSE_BYTES: u64 = 4_096;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
-    /// Where the service listens.
+    /// The address that the service listens on.
     #[arg(long, env = "ORCH_HTTP", default_value = "127.0.0.1:4646", value_parser = crate::flags::address, value_name = "ADDR")]
     http: SocketAddr,
-    /// Speaks HTTPS, and trusts the authorities in this PEM file.
+    /// Uses HTTPS, and trusts the certificate authorities in this PEM file.
     #[arg(long, alias = "ca-cert", env = "ORCH_CACERT", value_name = "FILE")]
     cacert: Option<String>,
 }
@@ -31,9 +31,9 @@ pub fn run(Flags { mut http, cacert }: Flags) -> Result<()> {
         None => ("http", Trust::nobody()),
     };
     let agent = orch_http::agent(config.timeout_global(Some(TIMEOUT)), &trust);
-    let asked = agent.get(format!("{scheme}://{http}/v1/agent/health")).call();
-    let mut answer = asked.with_context(|| format!("no service answers at {scheme}://{http}"))?;
-    let said = answer.body_mut().with_config().limit(MAX_ANSWER_BYTES).lossy_utf8(true).read_to_string()?;
-    ensure!(answer.status().is_success(), "the service is not well: {}", said.trim());
+    let result = agent.get(format!("{scheme}://{http}/v1/agent/health")).call();
+    let mut response = result.with_context(|| format!("no service answers at {scheme}://{http}"))?;
+    let body = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES).lossy_utf8(true).read_to_string()?;
+    ensure!(response.status().is_success(), "the service is unhealthy: {}", body.trim());
     Ok(())
 }

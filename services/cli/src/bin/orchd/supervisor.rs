@@ -1,4 +1,4 @@
-//! Runs the services of one process, and stops them all when one fails or a signal comes.
+//! Runs the services of one process, and stops them all when one fails or a signal arrives.
 
 use std::time::Duration;
 
@@ -10,13 +10,13 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-/// How long the services get to wind up. `orchd dev` may have tasks to end.
+/// How long the services get to stop. `orchd dev` may have to stop tasks.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Supervisor {
     services: JoinSet<anyhow::Result<()>>,
     shutdown: CancellationToken,
-    /// It is cancelled before a shutdown that a [restart](asks_for_a_restart) follows.
+    /// Cancelled just before a shutdown that will be followed by a [restart](asks_for_a_restart).
     pub restarting: CancellationToken,
     interrupts: Signal,
     terminations: Signal,
@@ -33,7 +33,7 @@ impl Supervisor {
         })
     }
 
-    /// A service that returns without an error has finished its work, and the others go on.
+    /// Spawns a service. If it returns without an error, it has finished its work and the others keep running.
     pub fn start<F, E>(&mut self, name: &'static str, service: impl FnOnce(CancellationToken) -> F)
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
@@ -43,7 +43,7 @@ impl Supervisor {
         self.services.spawn(async move { service.await.map_err(Into::into).context(name) });
     }
 
-    /// Waits for `work`, or for a signal, which gives `None`.
+    /// Waits for `work`, and returns `None` if a signal arrives first.
     pub async fn unless_signalled<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             done = work => Some(done),
@@ -52,7 +52,8 @@ impl Supervisor {
         }
     }
 
-    /// Returns the first failure, once every service has stopped. A second signal cuts that short.
+    /// Waits for a failure or a signal, stops every service, and returns the failure. A second signal ends the wait for
+    /// the services.
     pub async fn wait(mut self) -> anyhow::Result<()> {
         let mut services = std::mem::take(&mut self.services);
         let result = self.unless_signalled(first_failure(&mut services)).await.unwrap_or(Ok(()));
@@ -61,13 +62,13 @@ impl Supervisor {
             _ => tracing::info!("shutting down"),
         }
         self.shutdown.cancel();
-        let winding_up = async {
+        let stopping = async {
             tokio::select! {
                 () = async { while services.join_next().await.is_some() {} } => Ok(()),
                 () = sleep(SHUTDOWN_TIMEOUT) => Err(anyhow!("the services did not stop in {SHUTDOWN_TIMEOUT:?}")),
             }
         };
-        let stopped = self.unless_signalled(winding_up).await;
+        let stopped = self.unless_signalled(stopping).await;
         match stopped {
             None if self.restarting.is_cancelled() => Ok(()),
             stopped => {
@@ -77,8 +78,8 @@ impl Supervisor {
     }
 }
 
-/// Whether a service ended only because the log has to be opened anew, which takes every service with it. If the log
-/// is gone, they then wait for it to come back or to be restored.
+/// Whether a service failed only because the log must be reopened, which requires restarting every service. If the log
+/// is gone, the restarted services wait for it to come back or to be restored.
 pub fn asks_for_a_restart(error: &anyhow::Error) -> bool {
     const GONE: FollowError = FollowError::Log(LogError::Diverged { reason: Divergence::Gone });
     error.downcast_ref::<FollowError>().is_some_and(|error| matches!(error, FollowError::Reopen) || *error == GONE)

@@ -1,6 +1,7 @@
-//! `orchd secrets`: makes what a secured cluster needs, in one directory for each kind of service.
+//! `orchd secrets`: creates the keys, certificates and credentials of a secured cluster, in one directory for each kind
+//! of service.
 //!
-//! A secret that is there is never replaced, so running it again only adds what is missing.
+//! An existing secret is never replaced, so running the command again only adds what is missing.
 
 mod nats_config;
 mod spares;
@@ -26,16 +27,18 @@ const VALID_YEARS: i32 = 10;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
-    /// Where they go. It holds the key of the certificate authority, so give each service only its own directory in it.
+    /// The directory to write to. It holds the certificate authority's key, so give each service only its own
+    /// subdirectory.
     #[arg(long, env = "ORCH_DIR", value_name = "DIR")]
     dir: PathBuf,
-    /// The nodes that need a credential. Those that have one keep it.
+    /// The nodes that need a credential. A node that already has one keeps it.
     #[arg(long, env = "ORCH_NODES", value_delimiter = ',', value_parser = directory_name, value_name = "NAME,...")]
     nodes: Vec<String>,
-    /// The names and addresses at which NATS and the API are reached, besides loopback. They add to earlier ones.
+    /// The names and addresses at which NATS and the API are reached, besides loopback. They are added to those of
+    /// earlier runs.
     #[arg(long, env = "ORCH_HOSTS", value_delimiter = ',', value_parser = host, value_name = "HOST,...")]
     hosts: Vec<String>,
-    /// Makes the log's key although these secrets have had one. What the lost key sealed stays unreadable.
+    /// Creates a new key for the log, in place of a lost one. Secrets that the lost key encrypted stay unreadable.
     #[arg(long, env = "ORCH_NEW_KEY", value_parser = BoolishValueParser::new())]
     new_key: bool,
     #[command(flatten)]
@@ -46,24 +49,30 @@ pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> 
     let configs = nats.configs(&dir.join("nats"))?;
     let directories = ["nats", "api", "control"].map(String::from).into_iter();
     let directories: Vec<_> =
-        directories.chain(nodes.iter().map(|node| format!("nodes/{node}"))).map(|it| dir.join(it)).collect();
+        directories.chain(nodes.iter().map(|node| format!("nodes/{node}"))).map(|name| dir.join(name)).collect();
     for directory in directories.iter().chain([&dir.join("nodes")]) {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory).with_context(|| unwritable(directory))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(directory).with_context(|| write_error(directory))?;
     }
-    // The key comes before the authority, by which a later run knows that there has been one.
-    make_key(&dir.join("api/key"), new_key || !dir.join("ca.pem").exists())?;
+    // The log's key is created before `ca.pem`. A later run that finds `ca.pem` but no key then knows that the key was
+    // lost.
+    ensure_log_key(&dir.join("api/key"), new_key || !dir.join("ca.pem").exists())?;
     hosts.extend(nats.hosts());
-    let authority = certify(&dir, hosts)?;
-    directories.iter().try_for_each(|directory| publish(&directory.join("ca.pem"), authority.expose()))?;
+    let authority = create_certificates(&dir, hosts)?;
+    for directory in &directories {
+        write_if_changed(&directory.join("ca.pem"), authority.expose())?;
+    }
 
-    let control = credential(&dir.join("control"), || Credential::generate(None))?;
-    ensure!(credential(&dir.join("api"), || control.clone())? == control, "api/{CREDENTIAL} is out of date; delete it");
+    let control = load_or_create_credential(&dir.join("control"), || Credential::generate(None))?;
+    ensure!(
+        load_or_create_credential(&dir.join("api"), || control.clone())? == control,
+        "api/{CREDENTIAL} is out of date; delete it"
+    );
     let mut spares = Spares::load(&dir)?;
     for node in &nodes {
-        credential(&dir.join("nodes").join(node), || Credential::generate(Some(spares.take())))?;
+        load_or_create_credential(&dir.join("nodes").join(node), || Credential::generate(Some(spares.take())))?;
     }
     // A node whose directory was deleted is left out, which is how its credential is revoked.
-    let mut known = Vec::new();
+    let mut node_credentials = Vec::new();
     for directory in fs::read_dir(dir.join("nodes"))? {
         let directory = directory?.path();
         let file = directory.join(CREDENTIAL);
@@ -73,23 +82,33 @@ pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> 
                 directory.display()
             );
         }
-        known.extend(file.is_file().then(|| orch::read_credential(&file)).transpose()?);
+        if file.is_file() {
+            node_credentials.push(orch::read_credential(&file)?);
+        }
     }
-    known.sort_by_key(Credential::node);
-    known.dedup_by_key(|credential| credential.node());
-    publish(&dir.join("nats/accounts.conf"), &accounts(&control, &known, &spares.refill(&known)?))?;
+    node_credentials.sort_by_key(Credential::node);
+    node_credentials.dedup_by_key(|credential| credential.node());
+    write_if_changed(
+        &dir.join("nats/accounts.conf"),
+        &accounts(&control, &node_credentials, &spares.refill(&node_credentials)?),
+    )?;
     for (file, text) in configs {
-        publish(&file, &text)?;
+        write_if_changed(&file, &text)?;
         tracing::info!("start NATS with `nats-server --config {}`", file.display());
     }
-    tracing::info!(nodes = known.len(), "the secrets are in {}; a NATS that runs has to reload", dir.display());
+    tracing::info!(
+        nodes = node_credentials.len(),
+        "the secrets are in {}; a NATS that runs has to reload",
+        dir.display()
+    );
     Ok(())
 }
 
-/// A new key in the place of a lost one would only hide the loss.
-fn make_key(path: &Path, is_wanted: bool) -> Result<()> {
-    if is_wanted {
-        keep(path, || Ok(Key::generate().to_file()))?;
+/// Creates the log's key if `may_create`, and otherwise warns if it is missing. Replacing a lost key would only hide
+/// the loss.
+fn ensure_log_key(path: &Path, may_create: bool) -> Result<()> {
+    if may_create {
+        load_or_create(path, || Ok(Key::generate().to_file()))?;
     } else if !path.exists() {
         tracing::warn!(
             "{} is missing, and no new key was made, as it could not open what the old one sealed. Put a copy back, \
@@ -100,32 +119,33 @@ fn make_key(path: &Path, is_wanted: bool) -> Result<()> {
     Ok(())
 }
 
-/// Makes the authority and the servers' certificates, and gives the authority's own.
-fn certify(dir: &Path, more_hosts: Vec<String>) -> Result<Secret> {
+/// Creates the certificate authority and the servers' certificates, and returns the authority's certificate.
+fn create_certificates(dir: &Path, new_hosts: Vec<String>) -> Result<Secret> {
     let mut params = parameters("orch certificate authority", &[])?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let key = key_pair(&dir.join("ca.key"))?;
-    let authority =
-        keep(&dir.join("ca.pem"), || Ok(Secret::new(params.self_signed(&key).map_err(io::Error::other)?.pem())))?;
+    let key = load_or_create_key_pair(&dir.join("ca.key"))?;
+    let authority = load_or_create(&dir.join("ca.pem"), || {
+        Ok(Secret::new(params.self_signed(&key).map_err(io::Error::other)?.pem()))
+    })?;
     let issuer = Issuer::new(params, key);
 
     let earlier = orch_files::text::read(&dir.join("hosts")).unwrap_or_default();
-    let hosts =
-        ["localhost", "127.0.0.1", "::1"].into_iter().chain(earlier.lines()).map(String::from).chain(more_hosts);
+    let hosts = ["localhost", "127.0.0.1", "::1"].into_iter().chain(earlier.lines()).map(String::from).chain(new_hosts);
     let hosts = Vec::from_iter(std::collections::BTreeSet::from_iter(hosts));
     let listed = hosts.join("\n") + "\n";
-    // Only NATS's certificate is good for a client too, and so only it can join the servers' cluster.
+    // Only NATS's certificate is also valid for client authentication, so only NATS servers can join the NATS cluster.
     for (service, uses) in [("nats", vec![ServerAuth, ClientAuth]), ("api", vec![ServerAuth])] {
-        let (certificate, key) = (dir.join(service).join("tls.pem"), dir.join(service).join("tls.key"));
+        let certificate = dir.join(service).join("tls.pem");
+        let key = dir.join(service).join("tls.key");
         if listed != earlier || !certificate.exists() || !key.exists() {
             let mut params = parameters(&format!("orch {service}"), &hosts)?;
             params.extended_key_usages = uses;
             params.use_authority_key_identifier_extension = true;
-            publish(&certificate, &params.signed_by(&key_pair(&key)?, &issuer)?.pem())?;
+            write_if_changed(&certificate, &params.signed_by(&load_or_create_key_pair(&key)?, &issuer)?.pem())?;
         }
     }
-    publish(&dir.join("hosts"), &listed)?;
+    write_if_changed(&dir.join("hosts"), &listed)?;
     Ok(authority)
 }
 
@@ -133,42 +153,42 @@ fn parameters(name: &str, hosts: &[String]) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, name);
     let year = Utc::now().year();
-    (params.not_before, params.not_after) =
-        (rcgen::date_time_ymd(year - 1, 12, 1), rcgen::date_time_ymd(year + VALID_YEARS, 12, 31));
+    params.not_before = rcgen::date_time_ymd(year - 1, 12, 1);
+    params.not_after = rcgen::date_time_ymd(year + VALID_YEARS, 12, 31);
     Ok(params)
 }
 
-fn key_pair(path: &Path) -> Result<KeyPair> {
-    let pem = keep(path, || Ok(Secret::new(KeyPair::generate().map_err(io::Error::other)?.serialize_pem())))?;
+fn load_or_create_key_pair(path: &Path) -> Result<KeyPair> {
+    let pem = load_or_create(path, || Ok(Secret::new(KeyPair::generate().map_err(io::Error::other)?.serialize_pem())))?;
     KeyPair::from_pem(pem.expose()).ok().with_context(|| format!("{} holds no private key", path.display()))
 }
 
-fn credential(directory: &Path, new: impl FnOnce() -> Credential) -> Result<Credential> {
-    keep(&directory.join(CREDENTIAL), || Ok(new().to_file()))?;
+fn load_or_create_credential(directory: &Path, new: impl FnOnce() -> Credential) -> Result<Credential> {
+    load_or_create(&directory.join(CREDENTIAL), || Ok(new().to_file()))?;
     orch::read_credential(&directory.join(CREDENTIAL))
 }
 
-fn keep(path: &Path, new: impl FnOnce() -> io::Result<Secret>) -> Result<Secret> {
-    private_file::read_or_create(path, new).with_context(|| unwritable(path))
+fn load_or_create(path: &Path, new: impl FnOnce() -> io::Result<Secret>) -> Result<Secret> {
+    private_file::read_or_create(path, new).with_context(|| write_error(path))
 }
 
-/// For what is no secret, and can be made again.
-fn publish(path: &Path, text: &str) -> Result<()> {
+/// Atomically writes a file that is not secret, unless it already has this content.
+fn write_if_changed(path: &Path, text: &str) -> Result<()> {
     if fs::read_to_string(path).is_ok_and(|old| old == text) {
         return Ok(());
     }
-    let draft = path.with_added_extension("new");
-    fs::write(&draft, text).and_then(|()| fs::rename(&draft, path)).with_context(|| unwritable(path))
+    let temporary = path.with_added_extension("new");
+    fs::write(&temporary, text).and_then(|()| fs::rename(&temporary, path)).with_context(|| write_error(path))
 }
 
-fn unwritable(path: &Path) -> String {
+fn write_error(path: &Path) -> String {
     format!("cannot make {}", path.display())
 }
 
 fn directory_name(text: &str) -> Result<String, &'static str> {
     let is_valid = text.len() <= 128
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+        && text.chars().all(|character| character.is_ascii_alphanumeric() || "-_.".contains(character));
     is_valid.then(|| text.to_owned()).ok_or("use up to 128 letters, digits, dashes, dots and underscores")
 }
 

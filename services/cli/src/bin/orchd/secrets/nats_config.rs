@@ -1,4 +1,5 @@
-//! A whole configuration for each NATS server. One that is there is kept, since it says where a log is stored.
+//! Generates a complete configuration for each NATS server. An existing one is never overwritten, because it says where
+//! a log is stored.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,10 +10,10 @@ use anyhow::{Context, Result, ensure};
 
 const CLIENT_PORT: u16 = 4222;
 
-/// A server's route port is this far above its client port, as NATS's own 6222 is.
+/// A server's route port is this far above its client port, like NATS's defaults of 4222 and 6222.
 const ROUTE_OFFSET: u16 = 2000;
 
-const LONE_SERVER: &str = "server";
+const SINGLE_SERVER_NAME: &str = "server";
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -20,10 +21,10 @@ pub struct Flags {
     /// The NATS servers to write configurations for: one, or three for a cluster. [default: one, on port 4222]
     #[arg(long, env = "ORCH_NATS_SERVERS", value_delimiter = ',', value_parser = server, value_name = "HOST[:PORT],...")]
     nats_servers: Vec<Server>,
-    /// Where those servers will find the directory `nats`. [default: where it is made]
+    /// The path of the directory `nats` on those servers' hosts. [default: where it is created]
     #[arg(long, env = "ORCH_NATS_CONFIG_DIR", value_name = "DIR")]
     nats_config_dir: Option<PathBuf>,
-    /// Where they keep the log.
+    /// The directory in which those servers store the log.
     #[arg(long, env = "ORCH_NATS_STORE_DIR", default_value = "/var/lib/orch-nats", value_name = "DIR")]
     nats_store_dir: PathBuf,
 }
@@ -40,7 +41,7 @@ impl Flags {
         self.nats_servers.iter().map(|server| server.host.clone())
     }
 
-    /// The files that `directory` lacks, with their text.
+    /// Returns the path and text of each configuration file that `directory` does not have yet.
     pub fn configs(&self, directory: &Path) -> Result<Vec<(PathBuf, String)>> {
         let servers = &self.nats_servers;
         ensure!(
@@ -56,11 +57,11 @@ impl Flags {
         let config_dir = path::absolute(self.nats_config_dir.as_deref().unwrap_or(directory))?;
         let store_dir = path::absolute(&self.nats_store_dir)?;
         let shares_a_host = self.hosts().collect::<BTreeSet<_>>().len() < servers.len();
-        let everywhere = [Server { host: "0.0.0.0".into(), port: CLIENT_PORT }];
+        let default_server = [Server { host: "0.0.0.0".into(), port: CLIENT_PORT }];
 
         let mut configs = Vec::new();
-        for server in if servers.is_empty() { &everywhere[..] } else { servers } {
-            let name = if servers.len() > 1 { server.name(shares_a_host) } else { LONE_SERVER.to_owned() };
+        for server in if servers.is_empty() { &default_server[..] } else { servers } {
+            let name = if servers.len() > 1 { server.name(shares_a_host) } else { SINGLE_SERVER_NAME.to_owned() };
             let store_dir = if shares_a_host { store_dir.join(&name) } else { store_dir.clone() };
             let file = directory.join(format!("{name}.conf"));
             if !file.exists() {
@@ -73,8 +74,12 @@ impl Flags {
 
 fn config(name: &str, server: &Server, cluster: &[Server], config_dir: &Path, store_dir: &Path) -> Result<String> {
     let [certificate, key, authority] = ["tls.pem", "tls.key", "ca.pem"].map(|file| quoted(&config_dir.join(file)));
-    let (certificate, key, authority, store_dir) = (certificate?, key?, authority?, quoted(store_dir)?);
-    let (interface, port) = (server.interface(), server.port);
+    let certificate = certificate?;
+    let key = key?;
+    let authority = authority?;
+    let store_dir = quoted(store_dir)?;
+    let interface = server.interface();
+    let port = server.port;
     let mut text = format!(
         r#"# Made by `orchd secrets`, which leaves it alone from now on.
 
@@ -85,7 +90,7 @@ jetstream {{
   store_dir: {store_dir}
   # Otherwise NATS acknowledges a write before it is on disk.
   sync_interval: always
-  # Otherwise the limit follows the room at each start, and can fall below what is stored.
+  # Otherwise the limit follows the free space at each start, and can fall below what is stored.
   max_file_store: 64GB
 }}
 
@@ -138,7 +143,7 @@ impl Server {
         if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() }
     }
 
-    /// A server that is named by a loopback address listens only there.
+    /// Returns the address to listen on. A server with a loopback name listens only on loopback.
     fn interface(&self) -> String {
         let is_loopback = self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         if is_loopback { self.url_host() } else { "0.0.0.0".to_owned() }

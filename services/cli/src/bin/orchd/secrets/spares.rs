@@ -1,4 +1,5 @@
-//! The ids of nodes that are yet to be added. NATS has their accounts already, so one reload lets such a node in.
+//! Node ids that are reserved for nodes to be added later. NATS already has an account for each, so admitting such a
+//! node takes one reload instead of two.
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -8,14 +9,14 @@ use anyhow::{Context, Result};
 use orch_log::jetstream::Credential;
 use orch_model::{Entropy, NodeId};
 
-/// How many nodes one run can add.
+/// The number of spare ids, which is how many nodes one run can add with a single reload.
 const COUNT: usize = 32;
 
 pub struct Spares {
     file: PathBuf,
-    /// Oldest first.
+    /// The spare ids, oldest first.
     ids: VecDeque<NodeId>,
-    /// Whether an earlier run has written accounts, which NATS may be running with.
+    /// Whether an earlier run has written `accounts.conf`, which a running NATS may have loaded.
     may_be_in_use: bool,
     has_run_out: bool,
 }
@@ -31,20 +32,20 @@ impl Spares {
         Ok(Self { file, ids, may_be_in_use: dir.join("nats/accounts.conf").exists(), has_run_out: false })
     }
 
-    /// The id for a new node.
+    /// Returns the id for a new node: a spare one, or else a random one.
     pub fn take(&mut self) -> NodeId {
         self.has_run_out |= self.ids.is_empty();
         self.ids.pop_front().unwrap_or_else(new_id)
     }
 
-    /// Stores and gives a full list, which has none of the nodes that are `known`.
+    /// Tops up the list with new ids, drops those that `known` credentials use, and saves and returns the list.
     pub fn refill(mut self, known: &[Credential]) -> Result<Vec<NodeId>> {
         if self.has_run_out && self.may_be_in_use {
             tracing::warn!("NATS has no spare account for some of the new nodes; this time, have it reload twice");
         }
         self.ids.retain(|&id| known.iter().all(|credential| credential.node() != Some(id)));
         self.ids.resize_with(COUNT, new_id);
-        super::publish(&self.file, &self.ids.iter().map(|id| format!("{id}\n")).collect::<String>())?;
+        super::write_if_changed(&self.file, &self.ids.iter().map(|id| format!("{id}\n")).collect::<String>())?;
         Ok(self.ids.into())
     }
 }
