@@ -1,4 +1,4 @@
-// The HTTP API, with the token that the user has given.
+// A client for the HTTP API, which sends the token that the user has entered.
 
 const TOKEN = "orch.token";
 export const PAGE_ROWS = 50;
@@ -10,7 +10,7 @@ export const token = {
 };
 
 export class ApiError extends Error {
-  /** @param {number} status 0 when nothing answered. @param {string} message */
+  /** @param {number} status 0 if there was no response. @param {string} message */
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -21,14 +21,14 @@ export class ApiError extends Error {
     return thrown instanceof ApiError ? thrown : new ApiError(0, "The API does not answer.");
   }
 
-  /** Whether the same request may work in a moment. */
-  get isPassing() {
+  /** Whether the same request may succeed if it is retried. */
+  get isTransient() {
     return this.status === 0 || this.status === 429 || this.status >= 502;
   }
 }
 
 /**
- * Leaves out what is not set.
+ * Builds a query string from the parameters that are set.
  * @param {Query} query
  */
 export function search(query) {
@@ -38,7 +38,7 @@ export function search(query) {
 }
 
 /**
- * A template tag that escapes each value as one part of a path.
+ * A template tag that percent-encodes each value as one segment of a path.
  * @param {TemplateStringsArray} fixed
  * @param {string[]} parts
  */
@@ -59,7 +59,7 @@ export async function write(method, route, query, body) {
   return (await call(route, query, { method, body: JSON.stringify(body) })).json();
 }
 
-/** Reads the cluster at one moment, for one visit to a page. */
+/** Reads the cluster at one moment. Its requests are aborted when the user leaves the page. */
 export class Reader {
   /** @param {string | number | undefined} at @param {AbortSignal} signal */
   constructor(at, signal) {
@@ -67,7 +67,7 @@ export class Reader {
     this.signal = signal;
   }
 
-  /** For what has no past. */
+  /** A reader of the present, for routes that have no history. */
   get present() {
     return new Reader(undefined, this.signal);
   }
@@ -97,7 +97,7 @@ export class Reader {
   }
 
   /**
-   * The span is the query's, whatever the moment.
+   * Reads the events in the range that the query gives, whatever this reader's moment is.
    * @param {Query} query
    * @returns {Promise<LogEvent[]>}
    */
@@ -114,7 +114,7 @@ export class Reader {
 }
 
 /**
- * For a part of a page that the token need not be allowed to see.
+ * Turns a 403 into null, for a part of a page that the token may not be allowed to see.
  * @template T
  * @param {Promise<T>} read
  */
@@ -122,7 +122,7 @@ export function unlessDenied(read) {
   return read.catch((error) => (error.status === 403 ? null : Promise.reject(error)));
 }
 
-/** The latest events that pass a filter. It asks only for what it does not have yet. */
+/** Caches the latest events that match a filter, and fetches only those that it does not have yet. */
 export class Tail {
   #filter = "";
   #through = 0;
@@ -134,14 +134,15 @@ export class Tail {
     this.size = size;
   }
 
-  /** @param {Scene} scene @param {Query} filter */
+  /** @param {PageContext} context @param {Query} filter */
   async read({ api, moment: { index } }, filter) {
     const key = JSON.stringify([filter, token.get()]);
     const reusable = key === this.#filter && (index >= this.#through || this.#events.length < this.size);
     const [known, through] = reusable ? [this.#events, this.#through] : [[], 0];
     const more =
       index > through ? await api.events({ ...filter, from: through && through + 1, to: index, last: this.size }) : [];
-    [this.#filter, this.#through] = [key, Math.max(through, index)];
+    this.#filter = key;
+    this.#through = Math.max(through, index);
     this.#events = [...known, ...more].slice(-this.size);
     return this.#events.filter((event) => event.index <= index);
   }

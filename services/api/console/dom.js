@@ -1,15 +1,15 @@
-// Views are pure functions that return plain trees, and `render` makes the document match one. Text only ever becomes a
-// text node or an attribute's value, so nothing that a user wrote can become markup.
+// A minimal virtual DOM. Views are pure functions that return plain trees, and `render` updates the document to match.
+// Text only ever becomes a text node or an attribute's value, so nothing that a user wrote can become markup.
 
 /**
- * The tree that each element was last made to match.
+ * The tree that each element was last rendered from.
  * @type {WeakMap<Node, VNode>}
  */
 const drawn = new WeakMap();
 
 /**
  * @param {string} name A tag, and its classes after dots.
- * @param {Attributes} attributes `on...` are handlers. With another `key` the element is made anew.
+ * @param {Attributes} attributes `on...` are handlers. An element whose `key` changes is recreated.
  * @param {Child[]} children
  * @returns {VNode}
  */
@@ -20,7 +20,8 @@ export function h(name, attributes = {}, ...children) {
 }
 
 /**
- * What is left out keeps its place, as empty text, so that its siblings are not rebuilt when it appears.
+ * Flattens children into a list. An omitted child becomes empty text, so that its siblings keep their positions and are
+ * not rebuilt when it appears.
  * @param {Child} child
  * @returns {(VNode | string)[]}
  */
@@ -31,7 +32,7 @@ function flatten(child) {
 }
 
 /**
- * Elements are kept where they can be, and with them the focus, the selection and scrolling.
+ * Updates the children of `parent`. Elements are reused where possible, which preserves focus, selection and scrolling.
  * @param {Element} parent
  * @param {Child} content
  */
@@ -62,9 +63,9 @@ function element(old, tree) {
   const before = (keep && last?.attributes) || {};
   render(node, tree.children);
   for (const name of new Set([...Object.keys(tree.attributes), ...Object.keys(before)])) {
-    // A slider cuts its value down to its bounds, so it has to be told again when those change.
-    const isCut = name === "value" && tree.attributes.max !== before.max;
-    if (isCut || tree.attributes[name] !== before[name]) set(node, name, tree.attributes[name]);
+    // A slider clamps its value to its range, so the value must be set again when the range changes.
+    const wasClamped = name === "value" && tree.attributes.max !== before.max;
+    if (wasClamped || tree.attributes[name] !== before[name]) set(node, name, tree.attributes[name]);
   }
   drawn.set(node, tree);
   return node;
@@ -74,7 +75,7 @@ function element(old, tree) {
 function set(node, name, value) {
   if (name === "key") return;
   if (name.startsWith("on") || name === "value") Object.assign(node, { [name]: value ?? "" });
-  // The content security policy refuses the attribute, and allows this.
+  // The content security policy forbids the `style` attribute, but allows setting `cssText`.
   else if (name === "style") node.style.cssText = String(value ?? "");
   else if (value === false || value === null || value === undefined) node.removeAttribute(name);
   else node.setAttribute(name, value === true ? "" : String(value));

@@ -1,88 +1,95 @@
-// Keeps one thing loaded: a page's data, or a story. It loads again when the log moves on or the moment changes.
+// Keeps the data of a page or panel up to date. It reloads when the log advances or the user picks another moment.
 
 import { ApiError, Reader, call } from "./api.js";
 import { pause, redraw } from "./screen.js";
 
 const RETRY = 1_000;
-/** On a busy cluster, the rest between two loads is at least this, and this many times what the last one took. */
-const LEAST_REST = 400;
-const REST_FACTOR = 4;
-/** Some of what pages show, such as a process's lag, changes with no event. */
+/**
+ * On a busy cluster, the pause between two loads is at least this long, and this many times what the last load took.
+ */
+const MIN_PAUSE = 400;
+const PAUSE_FACTOR = 4;
+/** A page reloads at least this often, because some values, such as a process's lag, change without an event. */
 const LONGEST_WAIT = "10s";
 
 /** @template Data */
 export class Feed {
   /**
-   * What was loaded last. It stays while a failure is passing.
-   * @type {{ data: Data, scene: Scene } | null}
+   * The last data that was loaded. It is kept during a transient failure.
+   * @type {{ data: Data, context: PageContext } | null}
    */
   shown = null;
   /** @type {ApiError | null} */
   error = null;
   /**
-   * Known even when the page's own data is not.
+   * The moment being shown, which is known even if the page's own data failed to load.
    * @type {Moment | null}
    */
   moment = null;
   isLoading = true;
 
-  /** @type {(scene: Scene) => Promise<Data>} */
+  /** @type {(context: PageContext) => Promise<Data>} */
   #load;
-  /** @type {Place} */
-  #place;
-  #visit = new AbortController();
-  #rest = new AbortController();
+  /** @type {PageAddress} */
+  #address;
+  #lifetime = new AbortController();
+  #wakeUp = new AbortController();
 
-  /** @param {(scene: Scene) => Promise<Data>} load @param {Place} place */
-  constructor(load, place) {
-    [this.#load, this.#place] = [load, place];
+  /** @param {(context: PageContext) => Promise<Data>} load @param {PageAddress} address */
+  constructor(load, address) {
+    this.#load = load;
+    this.#address = address;
     void this.#run();
   }
 
   /**
-   * A load that is under way is left to finish, so that a drag shows moments as fast as they can be had.
-   * @param {Place} place
+   * Switches to another address. A load in progress is allowed to finish, so that dragging the slider shows moments as
+   * fast as they can be loaded.
+   * @param {PageAddress} address
    */
-  moveTo(place) {
-    [this.#place, this.isLoading] = [place, true];
-    this.#rest.abort();
+  moveTo(address) {
+    this.#address = address;
+    this.isLoading = true;
+    this.#wakeUp.abort();
   }
 
   end() {
-    this.#visit.abort();
-    this.#rest.abort();
+    this.#lifetime.abort();
+    this.#wakeUp.abort();
   }
 
   async #run() {
-    while (!this.#visit.signal.aborted) {
-      const { signal } = (this.#rest = new AbortController());
+    while (!this.#lifetime.signal.aborted) {
+      const { signal } = (this.#wakeUp = new AbortController());
       const began = performance.now();
-      await this.#refresh(this.#place);
+      await this.#refresh(this.#address);
       this.isLoading = signal.aborted;
       redraw();
-      if (this.error?.isPassing) await pause(RETRY, signal);
-      else await this.#awaitNews(performance.now() - began, signal);
+      if (this.error?.isTransient) await pause(RETRY, signal);
+      else await this.#waitForChange(performance.now() - began, signal);
     }
   }
 
-  /** @param {Place} place */
-  async #refresh(place) {
-    const { signal } = this.#visit;
+  /** @param {PageAddress} address */
+  async #refresh(address) {
+    const { signal } = this.#lifetime;
     try {
-      const moment = (this.moment = await new Reader(place.query.at, signal).moment());
-      const scene = { place, moment, api: new Reader(moment.past ? moment.index : undefined, signal) };
-      [this.shown, this.error] = [{ data: await this.#load(scene), scene }, null];
+      const moment = (this.moment = await new Reader(address.query.at, signal).moment());
+      const context = { address, moment, api: new Reader(moment.past ? moment.index : undefined, signal) };
+      this.shown = { data: await this.#load(context), context };
+      this.error = null;
     } catch (thrown) {
       this.error = ApiError.from(thrown);
-      if (!this.error.isPassing) this.shown = null;
+      if (!this.error.isTransient) this.shown = null;
     }
   }
 
-  /** @param {Millis} cost @param {AbortSignal} signal */
-  async #awaitNews(cost, signal) {
-    await pause(Math.max(LEAST_REST, cost * REST_FACTOR), signal);
-    // The past does not change. And a browser has few connections to one host, so a hidden tab holds none.
-    while (!signal.aborted && (this.#place.query.at || document.hidden)) await pause(RETRY, signal);
+  /** @param {Millis} loadTime @param {AbortSignal} signal */
+  async #waitForChange(loadTime, signal) {
+    await pause(Math.max(MIN_PAUSE, loadTime * PAUSE_FACTOR), signal);
+    // The past never changes, so it is not watched. Nor is a hidden tab, because a browser allows few connections to
+    // one host.
+    while (!signal.aborted && (this.#address.query.at || document.hidden)) await pause(RETRY, signal);
     const query = { index: this.moment?.index, wait: LONGEST_WAIT, namespace: "*", stale: true };
     await call("orch/head", query, { signal }).catch(() => pause(RETRY, signal));
   }

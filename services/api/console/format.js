@@ -1,4 +1,4 @@
-// Numbers and times, for people.
+// Formats numbers and times for display.
 
 const UNITS = /** @type {const} */ ([
   ["d", 86_400],
@@ -8,7 +8,7 @@ const UNITS = /** @type {const} */ ([
 ]);
 
 /**
- * The API gives times as text, or in nanoseconds.
+ * Converts a time from the API, which is either text or nanoseconds.
  * @param {string | number} time
  * @returns {Millis}
  */
@@ -24,7 +24,7 @@ export function duration(span) {
 }
 
 /**
- * In the browser's time zone, as a date input takes it.
+ * Formats a time in the browser's time zone, in the form that a date input takes.
  * @param {Millis} time
  */
 export function localTime(time) {

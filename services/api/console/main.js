@@ -1,4 +1,4 @@
-// The shell: picks the page for the address, keeps it fed, and draws the screen.
+// The entry point. It picks the page for the URL, keeps its data loaded, and draws the screen.
 
 import { h, render } from "./dom.js";
 import { Feed } from "./feed.js";
@@ -15,9 +15,9 @@ import { run } from "./pages/run.js";
 import { header } from "./parts/header.js";
 import { outage, placeholder } from "./parts/states.js";
 import { step, timeBar } from "./parts/time-bar.js";
-import { loadStory, storyPanel } from "./parts/why.js";
+import { loadExplanation, explanationPanel } from "./parts/why.js";
 import { empty } from "./parts/widgets.js";
-import { followLink, go, here, varied } from "./place.js";
+import { followLink, navigate, currentAddress, urlWith } from "./address.js";
 import { onRedraw } from "./screen.js";
 
 /** @type {Map<string, Page<any>>} */
@@ -43,11 +43,11 @@ const unknown = {
   view: () => empty("The console has no such page."),
 };
 
-/** @param {Place} place */
+/** @param {PageAddress} address */
 const pageAt = ({ section, id }) => PAGES.get(id ? `${section}/` : section) ?? unknown;
 
 /**
- * A feed, for as long as the address names the same thing.
+ * Holds a feed, and replaces it when the URL names a different object.
  * @template Data
  */
 class Slot {
@@ -56,17 +56,18 @@ class Slot {
   #name = "";
 
   /**
-   * @param {string} name Empty for nothing.
-   * @param {(scene: Scene) => Promise<Data>} load
-   * @param {Place} place
+   * @param {string} name Identifies the object. Empty to show nothing.
+   * @param {(context: PageContext) => Promise<Data>} load
+   * @param {PageAddress} address
    */
-  show(name, load, place) {
+  show(name, load, address) {
     const isNew = name !== this.#name;
     if (isNew) {
       this.feed?.end();
-      [this.#name, this.feed] = [name, name ? new Feed(load, place) : null];
+      this.#name = name;
+      this.feed = name ? new Feed(load, address) : null;
     } else {
-      this.feed?.moveTo(place);
+      this.feed?.moveTo(address);
     }
     return isNew;
   }
@@ -74,54 +75,61 @@ class Slot {
 
 /** @type {Slot<unknown>} */
 const content = new Slot();
-/** @type {Slot<Story>} */
-const story = new Slot();
+/** @type {Slot<Explanation>} */
+const explanation = new Slot();
 
-function arrive() {
-  const place = here();
-  const { why, kind, namespace } = place.query;
-  const isNewPage = content.show(JSON.stringify([place.section, place.id, namespace]), pageAt(place).load, place);
-  const isNewStory = story.show(why ? JSON.stringify([why, kind]) : "", loadStory, place);
-  document.title = `${pageAt(place).title(place)} · orch`;
+function onNavigation() {
+  const address = currentAddress();
+  const { why, kind, namespace } = address.query;
+  const isNewPage = content.show(
+    JSON.stringify([address.section, address.id, namespace]),
+    pageAt(address).load,
+    address,
+  );
+  const isNewExplanation = explanation.show(why ? JSON.stringify([why, kind]) : "", loadExplanation, address);
+  document.title = `${pageAt(address).title(address)} · orch`;
   draw();
   if (isNewPage) scrollTo(0, 0);
-  if (isNewStory || isNewPage) document.getElementById(why ? "story" : "content")?.focus({ preventScroll: true });
+  if (isNewExplanation || isNewPage) document.getElementById(why ? "story" : "content")?.focus({ preventScroll: true });
 }
 
 function draw() {
-  const [place, feed, root] = [here(), content.feed, document.getElementById("app")];
+  const address = currentAddress();
+  const feed = content.feed;
+  const root = document.getElementById("app");
   if (!feed || !root) return;
-  const page = pageAt(place);
+  const page = pageAt(address);
   const frame = { id: "content", tabindex: -1, "aria-busy": String(feed.isLoading), key: location.pathname };
-  root.className = [place.query.at && "past", story.feed && "with-story"].filter(Boolean).join(" ");
+  root.className = [address.query.at && "past", explanation.feed && "with-story"].filter(Boolean).join(" ");
   render(root, [
-    h("div.top", {}, header(place), timeBar(place, feed.moment, page.scope?.(place) ?? {}), outage(feed)),
+    h("div.top", {}, header(address), timeBar(address, feed.moment, page.scope?.(address) ?? {}), outage(feed)),
     h(
       "main",
       frame,
-      feed.shown ? page.view(feed.shown.data, feed.shown.scene) : placeholder(feed.error, place, page.kind),
+      feed.shown ? page.view(feed.shown.data, feed.shown.context) : placeholder(feed.error, address, page.kind),
     ),
-    story.feed && storyPanel(story.feed, place),
+    explanation.feed && explanationPanel(explanation.feed, address),
   ]);
 }
 
 /** @param {KeyboardEvent} event */
-function press(event) {
+function onKeyDown(event) {
   const typing = "textarea, select, input:not([type=range]), dialog *";
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target instanceof Element && event.target.matches(typing)) return;
-  const [place, moment] = [here(), content.feed?.moment];
-  const scope = pageAt(place).scope?.(place) ?? {};
+  const address = currentAddress();
+  const moment = content.feed?.moment;
+  const scope = pageAt(address).scope?.(address) ?? {};
   if (moment && (event.key === "[" || event.key === "]")) void step(moment, scope, event.key === "[" ? -1 : 1);
-  else if (event.key === "l" && place.query.at) go(varied({ at: null }));
-  else if (event.key === "Escape" && place.query.why) go(varied({ why: null, kind: null, of: null }));
+  else if (event.key === "l" && address.query.at) navigate(urlWith({ at: null }));
+  else if (event.key === "Escape" && address.query.why) navigate(urlWith({ why: null, kind: null, of: null }));
   else if (event.key === "/") document.querySelector("main")?.querySelector("input")?.focus();
   else return;
   event.preventDefault();
 }
 
 onRedraw(draw);
-addEventListener("popstate", arrive);
+addEventListener("popstate", onNavigation);
 addEventListener("click", followLink);
-addEventListener("keydown", press);
-arrive();
+addEventListener("keydown", onKeyDown);
+onNavigation();

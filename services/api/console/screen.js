@@ -1,4 +1,4 @@
-// Lets a part that keeps state of its own ask for the screen to be drawn again.
+// Lets a component that keeps its own state request a redraw.
 
 const changes = new EventTarget();
 
@@ -8,7 +8,7 @@ export const redraw = () => void changes.dispatchEvent(new Event("change"));
 export const onRedraw = (draw) => changes.addEventListener("change", draw);
 
 /**
- * Ends early when `signal` is aborted.
+ * Sleeps for `time`, or until `signal` is aborted.
  * @param {Millis} time
  * @param {AbortSignal} [signal]
  * @returns {Promise<void>}

@@ -1,4 +1,4 @@
-// The types that the scripts' annotations use. `tsc -p` on this folder checks them; nothing is compiled.
+// The types that the scripts' JSDoc annotations use. `tsc -p` on this directory checks them, and compiles nothing.
 
 type Child = VNode | string | number | false | null | undefined | Child[];
 type Attributes = Record<string, string | number | boolean | null | undefined | ((event: any) => void)>;
@@ -13,8 +13,8 @@ type Query = Record<string, string | number | boolean | null | undefined>;
 type Millis = number;
 type Kind = "job" | "alloc" | "eval" | "node";
 
-/** What the address bar says. */
-interface Place {
+/** The parsed URL of a page. */
+interface PageAddress {
   section: string;
   id: string;
   query: Record<string, string>;
@@ -27,20 +27,20 @@ interface Moment {
   past: boolean;
 }
 
-/** What a page is loaded and drawn for. */
-interface Scene {
-  place: Place;
+/** What a page needs in order to load and draw itself. */
+interface PageContext {
+  address: PageAddress;
   moment: Moment;
   api: import("./api.js").Reader;
 }
 
 interface Page<Data> {
-  title(place: Place): string;
+  title(address: PageAddress): string;
   /** The filter for the events that the time bar steps through. */
-  scope?(place: Place): Query;
-  load(scene: Scene): Promise<Data>;
-  view(data: Data, scene: Scene): Child;
-  /** What `why` can still tell about, when the page's object is not there. */
+  scope?(address: PageAddress): Query;
+  load(context: PageContext): Promise<Data>;
+  view(data: Data, context: PageContext): Child;
+  /** The kind of object that the page shows, so that `why` can be offered if the object does not exist. */
   kind?: Kind;
 }
 
@@ -50,7 +50,7 @@ interface Paged<Row> {
 }
 type Counts = Record<string, number>;
 
-// The API's shapes, as far as they are used.
+// The API's JSON, as far as the console uses it.
 
 interface Wait {
   What: string;
@@ -174,7 +174,7 @@ interface WholeAlloc extends Alloc {
   NextAllocation: string;
   AllocatedResources: { Shared: { Ports: { Label: string; Value: number; HostIP: string }[] | null } };
 }
-interface Host {
+interface ClusterNode {
   ID: string;
   Name: string;
   Address: string;
@@ -219,7 +219,7 @@ interface Process {
   Projections: { Name: string; Version: number; Cursor: number; Lag: number | null }[];
   Chore: { Action: string; State: string; Error: string | null } | null;
 }
-interface Story {
+interface Explanation {
   Kind: Kind;
   ID: string;
   Status: string;

@@ -1,4 +1,4 @@
-// One alloc: what it holds, its tasks' events, and their output.
+// The page of one alloc: its resources, its tasks' events and their output.
 
 import { path, write } from "../api.js";
 import { h } from "../dom.js";
@@ -16,41 +16,46 @@ import {
   nodeLink,
   table,
   waiting,
-  when,
+  relativeTime,
   whyButton,
 } from "../parts/widgets.js";
-import { jobUrl } from "../place.js";
+import { jobUrl } from "../address.js";
 
 /** @type {Page<WholeAlloc>} */
 export const alloc = {
   kind: "alloc",
   title: ({ id }) => `Alloc ${short(id)}`,
   scope: ({ id }) => ({ alloc: id }),
-  load: ({ api, place }) => api.get(path`allocation/${place.id}`),
+  load: ({ api, address }) => api.get(path`allocation/${address.id}`),
 
-  view(it, scene) {
-    const { moment } = scene;
-    const ports = (it.AllocatedResources.Shared.Ports ?? []).map((port) =>
+  view(alloc, context) {
+    const { moment } = context;
+    const ports = (alloc.AllocatedResources.Shared.Ports ?? []).map((port) =>
       h("div", {}, `${port.Label} ${port.HostIP}:${port.Value}`),
     );
-    const isWanted = it.DesiredStatus === "run" && ["pending", "running", "unknown"].includes(it.ClientStatus);
+    const isWanted = alloc.DesiredStatus === "run" && ["pending", "running", "unknown"].includes(alloc.ClientStatus);
     return [
-      heading(it.Name, allocStatus(it), whyButton("alloc", it.ID, it.Namespace), isWanted && stop(it, moment)),
+      heading(
+        alloc.Name,
+        allocStatus(alloc),
+        whyButton("alloc", alloc.ID, alloc.Namespace),
+        isWanted && stop(alloc, moment),
+      ),
       facts([
-        ["ID", h("span.mono", { title: it.ID }, short(it.ID))],
-        ["Job", h("a", { href: jobUrl(it.JobID, it.Namespace) }, it.JobID)],
-        ["Version", it.JobVersion],
-        ["Node", nodeLink(it.NodeID, it.NodeName)],
-        ["Placed", when(it.CreateTime, moment)],
-        ["Reserves", `${megahertz(it.Resources.CPU)}, ${megabytes(it.Resources.MemoryMB)}`],
+        ["ID", h("span.mono", { title: alloc.ID }, short(alloc.ID))],
+        ["Job", h("a", { href: jobUrl(alloc.JobID, alloc.Namespace) }, alloc.JobID)],
+        ["Version", alloc.JobVersion],
+        ["Node", nodeLink(alloc.NodeID, alloc.NodeName)],
+        ["Placed", relativeTime(alloc.CreateTime, moment)],
+        ["Reserves", `${megahertz(alloc.Resources.CPU)}, ${megabytes(alloc.Resources.MemoryMB)}`],
         ["Ports", ports.length > 0 && ports],
-        ["Replaces", it.PreviousAllocation && allocLink(it.PreviousAllocation)],
-        ["Replaced by", it.NextAllocation && allocLink(it.NextAllocation)],
-        ["Stopped because", it.DesiredDescription],
+        ["Replaces", alloc.PreviousAllocation && allocLink(alloc.PreviousAllocation)],
+        ["Replaced by", alloc.NextAllocation && allocLink(alloc.NextAllocation)],
+        ["Stopped because", alloc.DesiredDescription],
       ]),
-      waiting(it.Waiting, moment),
-      logsCard(it, scene),
-      Object.entries(it.TaskStates ?? {}).map(taskCard),
+      waiting(alloc.Waiting, moment),
+      logsCard(alloc, context),
+      Object.entries(alloc.TaskStates ?? {}).map(taskCard),
     ];
   },
 };

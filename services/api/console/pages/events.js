@@ -1,10 +1,10 @@
-// The end of the log, up to the moment that is shown.
+// The latest events in the log, up to the moment that is shown.
 
 import { ApiError, Tail } from "../api.js";
 import { h } from "../dom.js";
 import { eventList } from "../parts/event-list.js";
 import { empty, filterBox, heading } from "../parts/widgets.js";
-import { varied } from "../place.js";
+import { urlWith } from "../address.js";
 
 const FILTERS = {
   job: "Job ID",
@@ -16,18 +16,21 @@ const FILTERS = {
 
 const tail = new Tail(200);
 
-/** @param {Place} place */
+/** @param {PageAddress} address */
 const filter = ({ query }) => Object.fromEntries(Object.keys(FILTERS).map((name) => [name, query[name]]));
 
 /**
- * A filter that is half typed is refused, and its boxes must stay.
+ * An invalid filter, such as a half-typed one, is returned as data instead of thrown, so that the inputs stay on
+ * screen.
  * @type {Page<LogEvent[] | ApiError>}
  */
 export const events = {
   title: () => "Events",
   scope: filter,
-  load: (scene) =>
-    tail.read(scene, filter(scene.place)).catch((error) => (error.status === 400 ? error : Promise.reject(error))),
+  load: (context) =>
+    tail
+      .read(context, filter(context.address))
+      .catch((error) => (error.status === 400 ? error : Promise.reject(error))),
   view: (found) => [
     heading("Events"),
     h(
@@ -43,7 +46,7 @@ export const events = {
         : [
             eventList(found, "full"),
             found.length === tail.size &&
-              h("nav.pager", {}, h("a.button", { href: varied({ at: found[0].index }) }, "Earlier")),
+              h("nav.pager", {}, h("a.button", { href: urlWith({ at: found[0].index }) }, "Earlier")),
           ],
     ),
   ],

@@ -1,10 +1,10 @@
-// The projections of each control process, and how compaction keeps up.
+// The projections of each control process, and the state of compaction.
 
 import { Tail, unlessDenied } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, counted, dateAndTime, millis, number } from "../format.js";
 import { eventList } from "../parts/event-list.js";
-import { badge, card, empty, facts, heading, momentLink, table, when } from "../parts/widgets.js";
+import { badge, card, empty, facts, heading, momentLink, table, relativeTime } from "../parts/widgets.js";
 
 const SCOPE = { type: "LogCompacted,SchedulerElected" };
 
@@ -14,11 +14,11 @@ const tail = new Tail(10);
 export const health = {
   title: () => "Health",
   scope: () => SCOPE,
-  load: (scene) =>
+  load: (context) =>
     Promise.all([
-      !scene.moment.past && scene.api.get("orch/log", { namespace: "*" }),
-      !scene.moment.past && unlessDenied(scene.api.get("orch/projections")),
-      tail.read(scene, SCOPE),
+      !context.moment.past && context.api.get("orch/log", { namespace: "*" }),
+      !context.moment.past && unlessDenied(context.api.get("orch/projections")),
+      tail.read(context, SCOPE),
     ]),
   view: ([extent, projections, events], { moment }) => [
     heading("Health"),
@@ -38,15 +38,15 @@ export const health = {
 /** @param {Process[]} all */
 function processes(all) {
   return table(
-    all.flatMap((process) => process.Projections.map((it) => ({ process, ...it }))),
+    all.flatMap((process) => process.Projections.map((projection) => ({ process, ...projection }))),
     {
-      Process: (it) => it.process.Name,
-      Services: (it) => it.process.Services.join(", "),
-      Projection: (it) => it.Name,
-      Version: (it) => it.Version,
-      Cursor: (it) => momentLink(it.Cursor),
-      Lag: (it) => (it.Lag === null ? "unknown" : counted(it.Lag, "record")),
-      "Last chore": ({ process: { Chore } }) =>
+      Process: (row) => row.process.Name,
+      Services: (row) => row.process.Services.join(", "),
+      Projection: (row) => row.Name,
+      Version: (row) => row.Version,
+      Cursor: (row) => momentLink(row.Cursor),
+      Lag: (row) => (row.Lag === null ? "unknown" : counted(row.Lag, "record")),
+      "Last operation": ({ process: { Chore } }) =>
         Chore ? h("span.badges", { title: Chore.Error }, Chore.Action, badge(Chore.State)) : "none",
     },
     "No control process answered.",
@@ -60,6 +60,6 @@ function sizes({ FirstIndex, FirstTime, LastIndex, Hot, Archive, LastCompaction:
     ["Indexes", `${number(FirstIndex)} to ${number(LastIndex)}`],
     ["Hot log", `${counted(Hot.Records, "record")}, ${bytes(Hot.Bytes)}`],
     ["Archive", `${counted(Archive.Segments, "segment")}, ${counted(Archive.Bases, "base")}, ${bytes(Archive.Bytes)}`],
-    ["Last compaction", last?.Time ? [when(last.Time, moment), ", through ", momentLink(last.Cut)] : "never"],
+    ["Last compaction", last?.Time ? [relativeTime(last.Time, moment), ", through ", momentLink(last.Cut)] : "never"],
   ]);
 }

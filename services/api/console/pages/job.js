@@ -1,4 +1,4 @@
-// One job: its groups, its rollout, its allocs over time, and its versions.
+// The page of one job: its groups, its deployment, its allocs over time and its versions.
 
 import { path, write } from "../api.js";
 import { h } from "../dom.js";
@@ -13,14 +13,14 @@ import {
   facts,
   heading,
   labels,
-  mix,
+  statusBar,
   momentLink,
   table,
   waiting,
-  when,
+  relativeTime,
   whyButton,
 } from "../parts/widgets.js";
-import { jobUrl, url } from "../place.js";
+import { jobUrl, url } from "../address.js";
 import { jobStatus } from "./jobs.js";
 
 /** @typedef {{ Versions: Job[], Diffs: Diff[] | null }} Versions */
@@ -31,42 +31,53 @@ export const job = {
   title: ({ id }) => id,
   scope: ({ id, query }) => ({ job: id, namespace: query.namespace ?? "default" }),
 
-  load(scene) {
-    const [route, { namespace }] = [path`job/${scene.place.id}`, scene.place.query];
+  load(context) {
+    const route = path`job/${context.address.id}`;
+    const { namespace } = context.address.query;
     return Promise.all([
-      scene.api.get(`${route}/versions`, { namespace, diffs: true }),
-      scene.api.get(`${route}/summary`, { namespace }),
-      scene.api.get(`${route}/deployment`, { namespace }),
-      loadAllocs(scene, `${route}/allocations`),
-      loadTimeline(scene, `${route}/allocations`),
+      context.api.get(`${route}/versions`, { namespace, diffs: true }),
+      context.api.get(`${route}/summary`, { namespace }),
+      context.api.get(`${route}/deployment`, { namespace }),
+      loadAllocs(context, `${route}/allocations`),
+      loadTimeline(context, `${route}/allocations`),
     ]);
   },
 
-  view([versions, summary, deployment, allocs, timeline], scene) {
-    const [[it], { moment }] = [versions.Versions, scene];
+  view([versions, summary, deployment, allocs, timeline], context) {
+    const [latest] = versions.Versions;
+    const { moment } = context;
     const hasChildren = Object.values(summary.Children ?? {}).some(Boolean);
     return [
-      heading(it.ID, jobStatus(it), whyButton("job", it.ID, it.Namespace), !it.Stop && stop(it, moment)),
+      heading(
+        latest.ID,
+        jobStatus(latest),
+        whyButton("job", latest.ID, latest.Namespace),
+        !latest.Stop && stop(latest, moment),
+      ),
       facts([
-        ["Name", it.Name],
-        ["Type", it.Type],
-        ["Version", it.Version],
-        ["Namespace", it.Namespace],
-        ["Priority", it.Priority],
-        ["Datacenters", it.Datacenters.join(", ")],
-        ["Submitted", when(it.SubmitTime, moment)],
-        ["Launched by", it.ParentID && h("a", { href: jobUrl(it.ParentID, it.Namespace) }, it.ParentID)],
+        ["Name", latest.Name],
+        ["Type", latest.Type],
+        ["Version", latest.Version],
+        ["Namespace", latest.Namespace],
+        ["Priority", latest.Priority],
+        ["Datacenters", latest.Datacenters.join(", ")],
+        ["Submitted", relativeTime(latest.SubmitTime, moment)],
+        [
+          "Launched by",
+          latest.ParentID && h("a", { href: jobUrl(latest.ParentID, latest.Namespace) }, latest.ParentID),
+        ],
         [
           "Launched",
-          hasChildren && h("a.subtle", { href: url("jobs", "", { find: `${it.ID}/` }) }, mix(summary.Children ?? {})),
+          hasChildren &&
+            h("a.subtle", { href: url("jobs", "", { find: `${latest.ID}/` }) }, statusBar(summary.Children ?? {})),
         ],
       ]),
       waiting(summary.Waiting, moment),
-      h("div.columns", {}, groupsCard(it, summary, moment), deployment && rolloutCard(deployment, moment)),
-      timelineCard(timeline, scene),
+      h("div.columns", {}, groupsCard(latest, summary, moment), deployment && rolloutCard(deployment, moment)),
+      timelineCard(timeline, context),
       allocsCard(allocs, moment, "job"),
       versionsCard(versions, moment),
-      Object.keys(it.Meta ?? {}).length > 0 && card("Meta", labels(it.Meta)),
+      Object.keys(latest.Meta ?? {}).length > 0 && card("Meta", labels(latest.Meta)),
     ];
   },
 };
@@ -105,7 +116,7 @@ function groupsCard({ ID, Namespace: namespace, Type, Stop, TaskGroups, JobModif
     table(TaskGroups, {
       Group: (group) => h("span.prose", {}, group.Name),
       Count: (group) => group.Count,
-      Allocs: (group) => mix(Summary[group.Name] ?? {}),
+      Allocs: (group) => statusBar(Summary[group.Name] ?? {}),
       "": !Stop && !Type.startsWith("sys") && scale,
     }),
   );
@@ -118,18 +129,19 @@ function rolloutCard({ ID, JobVersion, Status, StatusDescription, TaskGroups }, 
   const rows = table(groups, {
     Group: ([name]) => h("span.prose", {}, name),
     Canaries:
-      groups.some(([, it]) => it.DesiredCanaries) && (([, it]) => (it.Promoted ? "promoted" : it.DesiredCanaries)),
-    Progress: ([, it]) =>
-      mix({
-        healthy: it.HealthyAllocs,
-        unhealthy: it.UnhealthyAllocs,
-        starting: it.PlacedAllocs - it.HealthyAllocs - it.UnhealthyAllocs,
-        "to go": it.DesiredTotal - it.PlacedAllocs,
+      groups.some(([, group]) => group.DesiredCanaries) &&
+        (([, group]) => (group.Promoted ? "promoted" : group.DesiredCanaries)),
+    Progress: ([, group]) =>
+      statusBar({
+        healthy: group.HealthyAllocs,
+        unhealthy: group.UnhealthyAllocs,
+        starting: group.PlacedAllocs - group.HealthyAllocs - group.UnhealthyAllocs,
+        "to go": group.DesiredTotal - group.PlacedAllocs,
       }),
   });
   const promote =
     isActive &&
-    groups.some(([, it]) => it.DesiredCanaries && !it.Promoted) &&
+    groups.some(([, group]) => group.DesiredCanaries && !group.Promoted) &&
     action(moment, "Promote", {
       title: `Promote version ${JobVersion}?`,
       text: "The canaries are accepted, and the other allocs are replaced.",
@@ -159,11 +171,17 @@ function versionsCard({ Versions, Diffs }, moment) {
   return card(
     "Versions",
     table(Versions, {
-      Version: (it) => h("span.badges", {}, it.Version, it.Stable && badge("stable"), it.Stop && badge("stopped")),
+      Version: (version) => h(
+        "span.badges",
+        {},
+        version.Version,
+        version.Stable && badge("stable"),
+        version.Stop && badge("stopped"),
+      ),
       Tag: ({ VersionTag: tag }) => tag && h("span", { title: tag.Description }, tag.Name),
-      Submitted: (it) => when(it.SubmitTime, moment),
-      Index: (it) => momentLink(it.JobModifyIndex),
-      Changes: (it) => changes(Diffs?.[Versions.indexOf(it)]),
+      Submitted: (version) => relativeTime(version.SubmitTime, moment),
+      Index: (version) => momentLink(version.JobModifyIndex),
+      Changes: (version) => changes(Diffs?.[Versions.indexOf(version)]),
       "": revert,
     }),
   );

@@ -1,8 +1,8 @@
-// All jobs.
+// The list of jobs.
 
 import { h } from "../dom.js";
-import { filterBox, heading, mix, pager, table, total, when, whyBadge } from "../parts/widgets.js";
-import { jobUrl, url } from "../place.js";
+import { filterBox, heading, statusBar, pager, table, total, relativeTime, whyBadge } from "../parts/widgets.js";
+import { jobUrl, url } from "../address.js";
 
 /** @param {JobBasics} job */
 export const jobStatus = (job) => whyBadge(job.Stop ? "stopped" : job.Status, "job", job.ID, job.Namespace);
@@ -11,13 +11,13 @@ export const jobStatus = (job) => whyBadge(job.Stop ? "stopped" : job.Status, "j
 export const jobs = {
   title: () => "Jobs",
 
-  load({ api, place: { query } }) {
+  load({ api, address: { query } }) {
     const text = JSON.stringify(query.find);
     const filter = query.find && `ID contains ${text} or Name contains ${text}`;
     return api.page("jobs", { namespace: "*", next_token: query.page, filter });
   },
 
-  view: (page, { moment, place }) => [
+  view: (page, { moment, address }) => [
     heading(
       "Jobs",
       null,
@@ -35,10 +35,10 @@ export const jobs = {
           Namespace: page.rows.some((job) => job.Namespace !== "default") && ((job) => job.Namespace),
           Type: (job) => job.Type,
           Status: jobStatus,
-          Allocs: (job) => mix(total(Object.values(job.JobSummary.Summary))),
-          Submitted: (job) => when(job.SubmitTime, moment),
+          Allocs: (job) => statusBar(total(Object.values(job.JobSummary.Summary))),
+          Submitted: (job) => relativeTime(job.SubmitTime, moment),
         },
-        place.query.find ? "No job matches." : "No jobs.",
+        address.query.find ? "No job matches." : "No jobs.",
       ),
       pager(page),
     ),

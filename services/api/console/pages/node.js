@@ -1,4 +1,4 @@
-// One node: how full it is, what it runs, and its drain.
+// The page of one node: how full it is, what it runs, and its drain.
 
 import { path, write } from "../api.js";
 import { h } from "../dom.js";
@@ -9,50 +9,50 @@ import { card, facts, heading, labels, meter, waiting, whyBadge, whyButton } fro
 
 const MINUTE_NANOS = 60e9;
 
-/** @type {Page<[Host, Packing[], Paged<Alloc>]>} */
+/** @type {Page<[ClusterNode, Packing[], Paged<Alloc>]>} */
 export const node = {
   kind: "node",
   title: ({ id }) => `Node ${short(id)}`,
   scope: ({ id }) => ({ node: id }),
 
-  load: (scene) =>
+  load: (context) =>
     Promise.all([
-      scene.api.get(path`node/${scene.place.id}`),
-      scene.api.get("orch/packing", { prefix: scene.place.id }),
-      loadAllocs(scene, path`node/${scene.place.id}/allocations`),
+      context.api.get(path`node/${context.address.id}`),
+      context.api.get("orch/packing", { prefix: context.address.id }),
+      loadAllocs(context, path`node/${context.address.id}/allocations`),
     ]),
 
-  view: ([it, [room], allocs], { moment }) =>
-    room && [
+  view: ([node, [packing], allocs], { moment }) =>
+    packing && [
       heading(
-        it.Name,
-        whyBadge(room.Status, "node", it.ID),
-        whyButton("node", it.ID),
-        actions(it, room.Status, moment),
+        node.Name,
+        whyBadge(packing.Status, "node", node.ID),
+        whyButton("node", node.ID),
+        actions(node, packing.Status, moment),
       ),
       facts([
-        ["ID", h("span.mono", { title: it.ID }, short(it.ID))],
-        ["Address", it.Address],
-        ["Datacenter", it.Datacenter],
-        ["Pool", it.NodePool],
-        ["Class", it.NodeClass],
-        ["Drivers", Object.keys(it.Drivers).join(", ")],
+        ["ID", h("span.mono", { title: node.ID }, short(node.ID))],
+        ["Address", node.Address],
+        ["Datacenter", node.Datacenter],
+        ["Pool", node.NodePool],
+        ["Class", node.NodeClass],
+        ["Drivers", Object.keys(node.Drivers).join(", ")],
       ]),
-      waiting(it.Waiting, moment),
+      waiting(node.Waiting, moment),
       card(
         "Reserved",
         facts([
-          ["CPU", meter(room, "CPU")],
-          ["Memory", meter(room, "MemoryMB")],
-          ["Disk", meter(room, "DiskMB")],
+          ["CPU", meter(packing, "CPU")],
+          ["Memory", meter(packing, "MemoryMB")],
+          ["Disk", meter(packing, "DiskMB")],
         ]),
       ),
       allocsCard(allocs, moment, "node"),
-      h("div.columns", {}, card("Attributes", labels(it.Attributes)), card("Meta", labels(it.Meta))),
+      h("div.columns", {}, card("Attributes", labels(node.Attributes)), card("Meta", labels(node.Meta))),
     ],
 };
 
-/** @param {Host} node @param {string} status @param {Moment} moment */
+/** @param {ClusterNode} node @param {string} status @param {Moment} moment */
 function actions({ ID, Name, Drain }, status, moment) {
   /** @param {string} route @param {object} body */
   const put = (route, body) => write("PUT", path`node/${ID}/${route}`, {}, body);
@@ -74,7 +74,7 @@ function actions({ ID, Name, Drain }, status, moment) {
       }),
     action(moment, "Drain", {
       title: `Drain ${Name}?`,
-      text: "It takes no new allocs, and its own move to other nodes. At the deadline, whatever is left is stopped.",
+      text: "The node takes no new allocs, and its allocs move to other nodes. At the deadline, the rest are stopped.",
       fields: [
         {
           name: "minutes",

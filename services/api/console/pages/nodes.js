@@ -1,4 +1,4 @@
-// All nodes, and how full each is.
+// The list of nodes, with how full each is.
 
 import { h } from "../dom.js";
 import { filterBox, heading, meter, nodeLink, pager, table, whyBadge } from "../parts/widgets.js";
@@ -6,8 +6,8 @@ import { filterBox, heading, meter, nodeLink, pager, table, whyBadge } from "../
 /** @type {Page<Paged<Packing>>} */
 export const nodes = {
   title: () => "Nodes",
-  load: ({ api, place: { query } }) => api.page("orch/packing", { name: query.find, next_token: query.page }),
-  view: (page, { place }) => [
+  load: ({ api, address: { query } }) => api.page("orch/packing", { name: query.find, next_token: query.page }),
+  view: (page, { address }) => [
     heading("Nodes", null, filterBox("find", "Find by name")),
     h(
       "div.card",
@@ -24,7 +24,7 @@ export const nodes = {
           Memory: (node) => meter(node, "MemoryMB"),
           Disk: (node) => meter(node, "DiskMB"),
         },
-        place.query.find ? "No node matches." : "No node has registered. Start one with orchd node.",
+        address.query.find ? "No node matches." : "No node has registered. Start one with orchd node.",
       ),
       pager(page),
     ),

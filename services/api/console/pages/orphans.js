@@ -1,15 +1,15 @@
-// What the orphan projection has found, with its evidence.
+// The orphan projection's findings, with their evidence.
 
 import { h } from "../dom.js";
 import { short } from "../format.js";
-import { badge, card, empty, heading, momentLink, nodeLink, pager, table, when } from "../parts/widgets.js";
-import { jobUrl, whyUrl } from "../place.js";
+import { badge, card, empty, heading, momentLink, nodeLink, pager, table, relativeTime } from "../parts/widgets.js";
+import { jobUrl, whyUrl } from "../address.js";
 
 /** @type {Page<Paged<Finding>>} */
 export const orphans = {
   title: () => "Orphans",
   scope: () => ({ type: "OrphanDetected,OrphanResolved" }),
-  load: ({ api, place }) => api.page("orch/orphans", { reverse: true, next_token: place.query.page }),
+  load: ({ api, address }) => api.page("orch/orphans", { reverse: true, next_token: address.query.page }),
   view: (page, { moment }) => [
     heading("Orphans"),
     !page.rows.length &&
@@ -36,16 +36,17 @@ function findingCard({ ID, NodeID, NodeName, Status, Orphans, DetectedAt, Create
         "On ",
         nodeLink(NodeID, NodeName),
         ", ",
-        when(DetectedAt, moment),
+        relativeTime(DetectedAt, moment),
         ", at ",
         momentLink(CreateIndex),
         Resolution ? `. Resolved: ${Resolution}` : ".",
       ),
       table(Orphans, {
-        Kind: (it) => it.Kind,
-        Alloc: (it) => h("a.mono", { href: whyUrl("alloc", it.AllocID, it.Namespace) }, short(it.AllocID)),
-        Job: (it) => it.JobID && h("a", { href: jobUrl(it.JobID, it.Namespace) }, it.JobID),
-        Evidence: (it) => h("span.prose", {}, it.Evidence),
+        Kind: (orphan) => orphan.Kind,
+        Alloc: (orphan) =>
+          h("a.mono", { href: whyUrl("alloc", orphan.AllocID, orphan.Namespace) }, short(orphan.AllocID)),
+        Job: (orphan) => orphan.JobID && h("a", { href: jobUrl(orphan.JobID, orphan.Namespace) }, orphan.JobID),
+        Evidence: (orphan) => h("span.prose", {}, orphan.Evidence),
       }),
     ],
     badge(Status),

@@ -1,13 +1,13 @@
-// The cluster at a glance.
+// The overview of the cluster.
 
 import { Tail } from "../api.js";
 import { h } from "../dom.js";
 import { number, sum } from "../format.js";
 import { eventList } from "../parts/event-list.js";
-import { card, facts, heading, meter, mix } from "../parts/widgets.js";
-import { url } from "../place.js";
+import { card, facts, heading, meter, statusBar } from "../parts/widgets.js";
+import { url } from "../address.js";
 
-/** What people did, and what went wrong. */
+/** The types of event that the overview lists: what users did, and what went wrong. */
 const NOTABLE = [
   "JobRegistered",
   "JobDeregistered",
@@ -32,30 +32,30 @@ function tile(section, name, counts) {
     { href: url(section) },
     h("h2", {}, name),
     h("b", {}, number(sum(Object.values(counts)))),
-    mix(counts),
+    statusBar(counts),
   );
 }
 
 /** @type {Page<[Overview, LogEvent[]]>} */
 export const overview = {
   title: () => "Overview",
-  load: (scene) => Promise.all([scene.api.get("orch/overview"), tail.read(scene, { type: NOTABLE })]),
-  view: ([it, events]) => [
+  load: (context) => Promise.all([context.api.get("orch/overview"), tail.read(context, { type: NOTABLE })]),
+  view: ([cluster, events]) => [
     heading("Overview"),
     h(
       "div.tiles",
       {},
-      tile("jobs", "Jobs", it.Jobs),
-      tile("jobs", "Live allocs", it.Allocs),
-      tile("nodes", "Nodes", it.Nodes),
-      tile("orphans", "Orphans", { open: it.Orphans }),
+      tile("jobs", "Jobs", cluster.Jobs),
+      tile("jobs", "Live allocs", cluster.Allocs),
+      tile("nodes", "Nodes", cluster.Nodes),
+      tile("orphans", "Orphans", { open: cluster.Orphans }),
     ),
     card(
       "Reserved on nodes that are up",
       facts([
-        ["CPU", meter(it, "CPU")],
-        ["Memory", meter(it, "MemoryMB")],
-        ["Disk", meter(it, "DiskMB")],
+        ["CPU", meter(cluster, "CPU")],
+        ["Memory", meter(cluster, "MemoryMB")],
+        ["Disk", meter(cluster, "DiskMB")],
       ]),
     ),
     card("Lately", eventList(events, "brief"), h("a.button", { href: url("events") }, "All events")),

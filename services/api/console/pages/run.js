@@ -1,10 +1,11 @@
-// Running a job file. Only a job whose plan is on the screen can be run, and only if it has not changed since.
+// The page for running a job file. A job can be run only while its plan is on screen, and only if the job in the
+// cluster has not changed since.
 
 import { ApiError, path, write } from "../api.js";
 import { h } from "../dom.js";
 import { jobDiff } from "../parts/diff.js";
-import { card, empty, heading, mix, table, waiting } from "../parts/widgets.js";
-import { go, jobUrl } from "../place.js";
+import { card, empty, heading, statusBar, table, waiting } from "../parts/widgets.js";
+import { navigate, jobUrl } from "../address.js";
 import { redraw } from "../screen.js";
 
 const CHANGES = {
@@ -18,26 +19,26 @@ const CHANGES = {
   Ignore: "unchanged",
 };
 
-/** It outlives a visit, so that a look at another page loses no typing. */
+/** The form's state. It is kept across navigation, so that visiting another page loses no typing. */
 const draft = {
   source: "",
   variables: "",
   /** @type {{ job: Job, plan: Plan } | null} */
   planned: null,
-  refusal: "",
+  errorMessage: "",
   isBusy: false,
 };
 
 /** @param {Partial<typeof draft>} changes */
 function edit(changes) {
-  Object.assign(draft, { planned: null, refusal: "" }, changes);
+  Object.assign(draft, { planned: null, errorMessage: "" }, changes);
   redraw();
 }
 
 /** @param {() => Promise<Partial<typeof draft>>} request */
 async function attempt(request) {
   edit({ planned: draft.planned, isBusy: true });
-  const changes = await request().catch((error) => ({ refusal: ApiError.from(error).message }));
+  const changes = await request().catch((error) => ({ errorMessage: ApiError.from(error).message }));
   edit({ ...changes, isBusy: false });
 }
 
@@ -67,7 +68,7 @@ const submit = (job, { JobModifyIndex }) =>
       { namespace: job.Namespace },
       { Job: job, Submission, EnforceIndex: true, JobModifyIndex },
     );
-    go(jobUrl(job.ID, job.Namespace));
+    navigate(jobUrl(job.ID, job.Namespace));
     return { source: "", variables: "" };
   });
 
@@ -99,7 +100,7 @@ function planCard({ job, plan }, moment) {
       table(Object.entries(plan.Annotations.DesiredTGUpdates), {
         Group: ([name]) => name,
         Allocs: ([, counts]) =>
-          mix(Object.fromEntries(Object.entries(CHANGES).map(([key, words]) => [words, counts[key]]))),
+          statusBar(Object.fromEntries(Object.entries(CHANGES).map(([key, words]) => [words, counts[key]]))),
       }),
       waiting(plan.Waiting, moment),
       plan.Warnings && h("p.notice.warn.prose", {}, plan.Warnings),
@@ -137,8 +138,8 @@ export const run = {
             ? planCard(draft.planned, moment)
             : card(
                 "Plan",
-                draft.refusal
-                  ? h("pre.notice.bad", { role: "alert", tabindex: 0 }, draft.refusal)
+                draft.errorMessage
+                  ? h("pre.notice.bad", { role: "alert", tabindex: 0 }, draft.errorMessage)
                   : empty("Paste or open a job file, in HCL or JSON. Its plan shows here before anything runs."),
               ),
         ),

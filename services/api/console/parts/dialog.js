@@ -1,20 +1,20 @@
-// Asks before an action, and shows why if the API refuses it.
+// A dialog that confirms an action, and shows the error if the API refuses it.
 
 import { ApiError } from "../api.js";
 import { h, render } from "../dom.js";
 
 /**
- * @typedef {object} Question
+ * @typedef {object} Confirmation
  * @property {string} title
  * @property {string} text What will happen.
  * @property {({ name: string, label: string } & Attributes)[]} [fields]
- * @property {string} verb
+ * @property {string} verb The label of the button that confirms.
  * @property {boolean} [destructive]
  * @property {(answers: Record<string, string>) => Promise<unknown>} act
  */
 
-/** @param {Question} question */
-export function ask({ title, text, fields = [], verb, destructive, act }) {
+/** @param {Confirmation} confirmation */
+export function confirmAction({ title, text, fields = [], verb, destructive, act }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.onclose = () => dialog.remove();
   dialog.ariaLabel = title;
@@ -22,16 +22,16 @@ export function ask({ title, text, fields = [], verb, destructive, act }) {
   /** @param {SubmitEvent & { target: HTMLFormElement }} event */
   async function onsubmit(event) {
     event.preventDefault();
-    const answers = [...new FormData(event.target)].map(([name, value]) => [name, String(value)]);
+    const values = [...new FormData(event.target)].map(([name, value]) => [name, String(value)]);
     draw("", true);
-    await act(Object.fromEntries(answers)).then(
+    await act(Object.fromEntries(values)).then(
       () => dialog.close(),
       (error) => draw(ApiError.from(error).message, false),
     );
   }
 
-  /** @param {string} refusal @param {boolean} disabled */
-  function draw(refusal, disabled) {
+  /** @param {string} errorMessage @param {boolean} disabled */
+  function draw(errorMessage, disabled) {
     render(
       dialog,
       h(
@@ -40,7 +40,7 @@ export function ask({ title, text, fields = [], verb, destructive, act }) {
         h("h2", {}, title),
         h("p", {}, text),
         fields.map(({ label, ...field }) => h("label", {}, label, h("input", field))),
-        refusal && h("p.notice.bad.prose", { role: "alert" }, refusal),
+        errorMessage && h("p.notice.bad.prose", { role: "alert" }, errorMessage),
         h(
           "div.actions",
           {},
@@ -56,12 +56,12 @@ export function ask({ title, text, fields = [], verb, destructive, act }) {
 }
 
 /**
- * The past is read-only, so there the button is disabled.
+ * A button that opens a confirmation dialog. It is disabled while the past is shown, which is read-only.
  * @param {Moment} moment
  * @param {string} label
- * @param {Question} question
+ * @param {Confirmation} confirmation
  */
-export function action(moment, label, question) {
+export function action(moment, label, confirmation) {
   const title = moment.past && "The past is read-only";
-  return h("button", { disabled: moment.past, title, onclick: () => ask(question) }, label);
+  return h("button", { disabled: moment.past, title, onclick: () => confirmAction(confirmation) }, label);
 }

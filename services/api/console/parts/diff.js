@@ -1,4 +1,4 @@
-// What differs between two versions of a job, as indented lines.
+// Shows the differences between two versions of a job, as indented lines.
 
 import { h } from "../dom.js";
 

@@ -1,14 +1,14 @@
-// Events, newest first, each with its moment and its story.
+// A table of events, newest first. Each links to its moment and to the explanation of its object.
 
 import { h } from "../dom.js";
-import { whyUrl } from "../place.js";
+import { whyUrl } from "../address.js";
 import { clock, momentLink, table } from "./widgets.js";
 
 /**
- * The story that an event is part of.
+ * Returns the link to the explanation of the object that an event is about.
  * @param {LogEvent} event
  */
-function storyUrl({ data }) {
+function explanationUrl({ data }) {
   /** @type {string | undefined} */
   const key = data?.job ?? data?.definition?.job;
   const [, namespace, job] = key?.match(/^([^/]*)\/(.*)$/s) ?? [];
@@ -22,11 +22,11 @@ export function eventList(events, detail) {
   return table(
     [...events].reverse(),
     {
-      Time: (it) => clock(it.time),
-      Index: (it) => momentLink(it.index),
-      Type: detail === "full" && ((it) => it.type),
-      Actor: (it) => h("span.muted", {}, it.actor),
-      Event: (it) => h("a.prose.subtle", { href: storyUrl(it) }, it.summary),
+      Time: (event) => clock(event.time),
+      Index: (event) => momentLink(event.index),
+      Type: detail === "full" && ((event) => event.type),
+      Actor: (event) => h("span.muted", {}, event.actor),
+      Event: (event) => h("a.prose.subtle", { href: explanationUrl(event) }, event.summary),
     },
     "No events.",
   );

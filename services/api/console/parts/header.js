@@ -1,8 +1,8 @@
-// The links to the sections, the theme, and the token.
+// The page header: links to the sections, and buttons for the theme and the token.
 
 import { token } from "../api.js";
 import { h } from "../dom.js";
-import { url } from "../place.js";
+import { url } from "../address.js";
 import { redraw } from "../screen.js";
 import { askForToken } from "./states.js";
 
@@ -26,9 +26,9 @@ function nextTheme() {
   redraw();
 }
 
-/** @param {Place} place */
-export function header(place) {
-  const current = ["allocs", "run"].includes(place.section) ? "jobs" : place.section;
+/** @param {PageAddress} address */
+export function header(address) {
+  const current = ["allocs", "run"].includes(address.section) ? "jobs" : address.section;
   const links = Object.entries(SECTIONS).map(([section, name]) =>
     h("a", { href: url(section), "aria-current": section === current && "page" }, name),
   );

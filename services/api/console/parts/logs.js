@@ -1,8 +1,8 @@
-// A task's output, followed for as long as it is on the screen.
+// Shows a task's output, and follows it for as long as it is on screen.
 
 import { ApiError, call, path } from "../api.js";
 import { h } from "../dom.js";
-import { varied } from "../place.js";
+import { urlWith } from "../address.js";
 import { pause, redraw } from "../screen.js";
 import { card, empty } from "./widgets.js";
 
@@ -20,49 +20,48 @@ function follow(alloc, task, type) {
   const name = JSON.stringify([alloc, task, type]);
   if (output?.name === name) return output;
   output?.stop.abort();
-  const own = (output = { name, text: "", note: "Loading…", stop: new AbortController() });
-  const { signal } = own.stop;
+  const current = (output = { name, text: "", note: "Loading…", stop: new AbortController() });
+  const { signal } = current.stop;
 
   async function read() {
     const query = { task, type, follow: true, plain: true, origin: "end", offset: KEPT_BYTES };
     const { body } = await call(path`client/fs/logs/${alloc}`, query, { signal });
     const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
-    [own.text, own.note] = ["", ""];
+    current.text = "";
+    current.note = "";
     for (let chunk; (chunk = await reader?.read()) && !chunk.done; ) {
-      own.text = (own.text + chunk.value).slice(-KEPT_BYTES);
+      current.text = (current.text + chunk.value).slice(-KEPT_BYTES);
     }
   }
 
-  // A stream also ends when its api service does, so it is always asked for again.
+  // A stream also ends when its api service stops, so it is always reopened.
   async function keepReading() {
     while (!signal.aborted) {
-      await read().catch((error) => (own.note = ApiError.from(error).message));
-      await pause(own.note ? RETRY : 10 * RETRY, signal);
+      await read().catch((error) => (current.note = ApiError.from(error).message));
+      await pause(current.note ? RETRY : 10 * RETRY, signal);
     }
   }
 
   async function keepDrawing() {
     for (let drawn = ""; !signal.aborted; await pause(REDRAW)) {
-      if (!document.getElementById("output")) own.stop.abort();
-      else if (drawn !== (drawn = own.note + own.text)) redraw();
+      if (!document.getElementById("output")) current.stop.abort();
+      else if (drawn !== (drawn = current.note + current.text)) redraw();
     }
-    if (output === own) output = null;
+    if (output === current) output = null;
   }
 
   void keepReading();
   queueMicrotask(keepDrawing);
-  return own;
+  return current;
 }
 
-/** @param {WholeAlloc} alloc @param {Scene} scene */
-export function logsCard(alloc, { place: { query }, moment }) {
+/** @param {WholeAlloc} alloc @param {PageContext} context */
+export function logsCard(alloc, { address: { query }, moment }) {
   const tasks = Object.keys(alloc.TaskStates ?? {});
   if (moment.past) return card("Logs", empty("Logs stay on the node, and are not part of history."));
   if (!tasks.length) return card("Logs", empty("No task has started yet."));
-  const [task, type] = [
-    tasks.includes(query.task) ? query.task : tasks[0],
-    query.stream === "stderr" ? "stderr" : "stdout",
-  ];
+  const task = tasks.includes(query.task) ? query.task : tasks[0];
+  const type = query.stream === "stderr" ? "stderr" : "stdout";
   /** @param {string} name @param {string[]} choices @param {string} chosen */
   const tabs = (name, choices, chosen) =>
     choices.length > 1 &&
@@ -70,7 +69,7 @@ export function logsCard(alloc, { place: { query }, moment }) {
       "nav.tabs",
       { "aria-label": name },
       choices.map((choice) =>
-        h("a", { href: varied({ [name]: choice }), "aria-current": choice === chosen && "true" }, choice),
+        h("a", { href: urlWith({ [name]: choice }), "aria-current": choice === chosen && "true" }, choice),
       ),
     );
   const { text, note } = follow(alloc.ID, task, type);

@@ -1,13 +1,13 @@
-// What stands in for a page that cannot be shown, or cannot be kept fresh.
+// What is shown when a page is loading, cannot be shown, or is out of date.
 
 import { token } from "../api.js";
 import { h } from "../dom.js";
-import { go, varied } from "../place.js";
-import { ask } from "./dialog.js";
+import { navigate, urlWith } from "../address.js";
+import { confirmAction } from "./dialog.js";
 import { whyButton } from "./widgets.js";
 
 export function askForToken() {
-  ask({
+  confirmAction({
     title: "Use a token",
     text: "It is kept in this browser, and sent only to this cluster. Leave it empty to forget it.",
     fields: [
@@ -16,7 +16,7 @@ export function askForToken() {
     verb: "Use it",
     async act({ secret }) {
       token.set(secret.trim());
-      go(varied({}), "replace");
+      navigate(urlWith({}), "replace");
     },
   });
 }
@@ -26,23 +26,25 @@ const state = (title, ...rest) => h("div.state", { role: "status" }, h("h1", {},
 
 /**
  * @param {import("../api.js").ApiError | null} error
- * @param {Place} place
+ * @param {PageAddress} address
  * @param {Kind} [kind] What the page is about.
  */
-export function placeholder(error, place, kind) {
+export function placeholder(error, address, kind) {
   if (!error) return h("div.state.loading", { role: "status" }, "Loading…");
-  const said = h("p.prose", {}, error.message);
-  if (error.isPassing) return state("Disconnected", said, h("p", {}, "The console keeps trying."));
-  if (error.status === 403) return state("Denied", said, h("button.primary", { onclick: askForToken }, "Use a token"));
+  const message = h("p.prose", {}, error.message);
+  if (error.isTransient) return state("Disconnected", message, h("p", {}, "The console keeps trying."));
+  if (error.status === 403) {
+    return state("Denied", message, h("button.primary", { onclick: askForToken }, "Use a token"));
+  }
   if (error.status === 404 && kind) {
     return state(
-      `No such ${kind} ${place.query.at ? "at this moment" : "now"}`,
-      h("p.mono", {}, place.id),
-      h("p", {}, "If it was there at another time, move the slider, or ask for its story."),
-      whyButton(kind, place.id, place.query.namespace),
+      `No such ${kind} ${address.query.at ? "at this moment" : "now"}`,
+      h("p.mono", {}, address.id),
+      h("p", {}, "If it was there at another time, move the slider, or ask why it is gone."),
+      whyButton(kind, address.id, address.query.namespace),
     );
   }
-  return state(error.status === 410 ? "That is past the retention" : "This cannot be shown", said);
+  return state(error.status === 410 ? "That is past the retention" : "This cannot be shown", message);
 }
 
 /** @param {import("../feed.js").Feed<unknown>} feed */

@@ -3,35 +3,35 @@
 import { Reader } from "../api.js";
 import { h } from "../dom.js";
 import { localTime } from "../format.js";
-import { go, varied } from "../place.js";
+import { navigate, urlWith } from "../address.js";
 import { redraw } from "../screen.js";
 
-/** How long the log's extent is taken as known. Its end also follows the moments that are shown. */
-const EXTENT_TIME = 10_000;
+/** How long the log's extent is cached. Its end also grows with the moments that are shown. */
+const EXTENT_CACHE_TIME = 10_000;
 
 const log = new Reader(undefined, new AbortController().signal);
-const extent = { first: 1, last: 1, asked: -Infinity };
-/** What the record at the shown moment says. */
+const extent = { first: 1, last: 1, fetchedAt: -Infinity };
+/** The summary of the record at the moment that is shown. */
 let caption = { index: 0, text: "" };
-/** While the slider is held, its scale stands still. */
+/** While the user holds the slider, its range is not updated. */
 let isHeld = false;
 
 /** @param {Moment} moment */
-function keepUp({ index, past }) {
+function refresh({ index, past }) {
   if (!isHeld) extent.last = Math.max(extent.last, index);
-  if (!isHeld && performance.now() - extent.asked > EXTENT_TIME) {
-    extent.asked = performance.now();
-    /** @param {Extent} it */
-    const take = (it) => Object.assign(extent, { first: it.FirstIndex, last: it.LastIndex });
+  if (!isHeld && performance.now() - extent.fetchedAt > EXTENT_CACHE_TIME) {
+    extent.fetchedAt = performance.now();
+    /** @param {Extent} latest */
+    const take = (latest) => Object.assign(extent, { first: latest.FirstIndex, last: latest.LastIndex });
     log
       .get("orch/log", { namespace: "*" })
       .then(take)
       .then(redraw, () => {});
   }
   if (past && caption.index !== index) {
-    const asked = (caption = { index, text: "" });
+    const requested = (caption = { index, text: "" });
     /** @param {LogEvent[]} events */
-    const take = (events) => (asked.text = describe(events));
+    const take = (events) => (requested.text = describe(events));
     log
       .events({ from: index, to: index })
       .then(take)
@@ -41,31 +41,32 @@ function keepUp({ index, past }) {
 
 /** @param {LogEvent[]} events */
 function describe(events) {
-  // This one only opens a record.
+  // `OrdersSent` only introduces the other events of its record.
   const [first, ...others] = events.filter((event) => event.type !== "OrdersSent");
   return first ? `${first.actor}: ${first.summary}${others.length ? `, and ${others.length} more` : ""}` : "";
 }
 
 /**
- * Goes to the next or the previous record in `scope`. Past the last one lies the present.
+ * Goes to the next or previous record that matches `scope`. Stepping past the last one returns to the present.
  * @param {Moment} moment @param {Query} scope @param {1 | -1} direction
  */
 export async function step({ index, past }, scope, direction) {
   const span = direction > 0 ? { from: index + 1, limit: 1 } : { to: past ? index - 1 : index, last: 1 };
   if (direction > 0 ? !past : index <= extent.first) return;
   const found = await log.events({ ...scope, ...span }).catch(() => null);
-  if (found?.length || (found && direction > 0)) go(varied({ at: found[0]?.index, page: null }));
+  if (found?.length || (found && direction > 0)) navigate(urlWith({ at: found[0]?.index, page: null }));
 }
 
-/** @param {Place} place @param {Moment | null} moment @param {Query} scope */
+/** @param {PageAddress} address @param {Moment | null} moment @param {Query} scope */
 export function timeBar({ query: { at } }, moment, scope) {
-  if (moment) keepUp(moment);
+  if (moment) refresh(moment);
   const disabled = !moment;
   /** @param {{ target: HTMLInputElement }} event */
   const slide = ({ target }) =>
-    go(varied({ at: target.value === target.max ? null : target.value, page: null }), "replace");
+    navigate(urlWith({ at: target.value === target.max ? null : target.value, page: null }), "replace");
   /** @param {{ target: HTMLInputElement }} event */
-  const jump = ({ target }) => target.valueAsNumber > 0 && go(varied({ at: new Date(target.value).toISOString() }));
+  const jump = ({ target }) =>
+    target.valueAsNumber > 0 && navigate(urlWith({ at: new Date(target.value).toISOString() }));
   const slider = h("input", {
     type: "range",
     "aria-label": "Moment",
@@ -98,7 +99,7 @@ export function timeBar({ query: { at } }, moment, scope) {
       {},
       h("div.steps", {}, stepper(-1, "Previous event", "‹"), stepper(1, "Next event", "›")),
       slider,
-      at ? h("a.button.primary", { href: varied({ at: null }) }, "Back to now") : h("span.live", {}, "Live"),
+      at ? h("a.button.primary", { href: urlWith({ at: null }) }, "Back to now") : h("span.live", {}, "Live"),
     ),
     at &&
       moment?.past &&

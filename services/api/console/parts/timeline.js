@@ -1,17 +1,17 @@
-// A job's allocs across its nodes, over time. A colour is a version; restarts, failures and losses are marked.
+// A timeline of a job's allocs on its nodes. Each version has a colour, and restarts, failures and losses are marked.
 
 import { Tail } from "../api.js";
 import { h } from "../dom.js";
 import { counted, dateAndTime, millis, short, timeOfDay } from "../format.js";
-import { varied, whyUrl } from "../place.js";
-import { TYPES, lanes, lives } from "./lives.js";
+import { urlWith, whyUrl } from "../address.js";
+import { TYPES, lanes, lifetimes } from "./lifetimes.js";
 import { card, empty, nodeLink } from "./widgets.js";
 
-/** @typedef {import("./lives.js").Life} Life */
-/** @typedef {{ shown: Life[], count: number, versions: LogEvent[], names: Map<string, string> }} Timeline */
+/** @typedef {import("./lifetimes.js").Lifetime} Lifetime */
+/** @typedef {{ shown: Lifetime[], count: number, versions: LogEvent[], names: Map<string, string> }} Timeline */
 
 const MAX_EVENTS = 2_000;
-const MAX_LIVES = 150;
+const MAX_LIFETIMES = 150;
 const COLOURS = 4;
 const TICKS = 4;
 const DAY = 86_400_000;
@@ -19,24 +19,24 @@ const DAY = 86_400_000;
 const tail = new Tail(MAX_EVENTS);
 
 /**
- * @param {Scene} scene
+ * @param {PageContext} context
  * @param {string} route The job's allocs.
  * @returns {Promise<Timeline>}
  */
-export async function loadTimeline(scene, route) {
-  const namespace = scene.place.query.namespace ?? "default";
+export async function loadTimeline(context, route) {
+  const namespace = context.address.query.namespace ?? "default";
   const [events, allocs] = await Promise.all([
-    tail.read(scene, { job: scene.place.id, namespace, type: TYPES }),
-    scene.api.page(route, { namespace, reverse: true, per_page: MAX_LIVES, task_states: false }),
+    tail.read(context, { job: context.address.id, namespace, type: TYPES }),
+    context.api.page(route, { namespace, reverse: true, per_page: MAX_LIFETIMES, task_states: false }),
   ]);
-  const all = lives(events, allocs.rows);
-  const names = new Map(allocs.rows.map((/** @type {Alloc} */ it) => [it.NodeID, it.NodeName]));
-  const shown = all.slice(-MAX_LIVES);
-  // Allocs that were collected no longer name their nodes. A few look-ups cover the usual case.
-  const unnamed = [...new Set(shown.map((life) => life.node))].filter((id) => !names.has(id)).slice(0, 8);
+  const all = lifetimes(events, allocs.rows);
+  const names = new Map(allocs.rows.map((/** @type {Alloc} */ alloc) => [alloc.NodeID, alloc.NodeName]));
+  const shown = all.slice(-MAX_LIFETIMES);
+  // The events of collected allocs have only node ids. A few look-ups of names cover the usual case.
+  const unnamed = [...new Set(shown.map((lifetime) => lifetime.node))].filter((id) => !names.has(id)).slice(0, 8);
   await Promise.all(
     unnamed.map((id) =>
-      scene.api.get(`node/${id}`).then(
+      context.api.get(`node/${id}`).then(
         (node) => names.set(id, node.Name),
         () => {},
       ),
@@ -45,16 +45,16 @@ export async function loadTimeline(scene, route) {
   return { shown, count: all.length, versions: events.filter((event) => event.type.startsWith("Job")), names };
 }
 
-/** @param {Timeline} timeline @param {Scene} scene */
-export function timelineCard({ shown, count, versions, names }, { moment, place }) {
+/** @param {Timeline} timeline @param {PageContext} context */
+export function timelineCard({ shown, count, versions, names }, { moment, address }) {
   if (!shown.length) return card("Timeline", empty("Nothing has been placed."));
-  const last = Math.max(...shown.map((life) => life.ended ?? Math.max(moment.time, life.placed)));
+  const last = Math.max(...shown.map((lifetime) => lifetime.ended ?? Math.max(moment.time, lifetime.placed)));
   const length = Math.max(1_000, last - shown[0].placed);
   const from = shown[0].placed - length / 100;
   /** @param {Millis} time */
   const x = (time) => (100 * (time - from)) / (length * 1.02);
 
-  /** @param {Life} life */
+  /** @param {Lifetime} lifetime */
   function bar({ id, name, version, placed, started, ended, outcome, restarts }) {
     const end = ended ?? last;
     /** @param {Millis} time */
@@ -62,7 +62,7 @@ export function timelineCard({ shown, count, versions, names }, { moment, place 
     const state = outcome || (started ? "running" : "pending");
     const title = `${name} ${short(id)}, version ${version}: ${state}, ${counted(restarts.length, "restart")}`;
     const style = `left: ${x(placed)}%; width: ${x(end) - x(placed)}%`;
-    const href = whyUrl("alloc", id, place.query.namespace);
+    const href = whyUrl("alloc", id, address.query.namespace);
     return h(
       "a.life",
       { class: `v${version % COLOURS} ended-${outcome}`, href, style, title, "aria-label": title },
@@ -73,9 +73,9 @@ export function timelineCard({ shown, count, versions, names }, { moment, place 
   }
 
   const rows = [...lanes(shown)]
-    .map(([id, own]) => ({ id, name: names.get(id) ?? "", own }))
+    .map(([id, nodeLanes]) => ({ id, name: names.get(id) ?? "", nodeLanes }))
     .sort((one, other) => one.name.localeCompare(other.name, "en", { numeric: true }))
-    .map(({ id, name, own }) =>
+    .map(({ id, name, nodeLanes }) =>
       h(
         "div.row",
         {},
@@ -83,17 +83,21 @@ export function timelineCard({ shown, count, versions, names }, { moment, place 
         h(
           "div",
           {},
-          own.map((lane) => h("div.lane", {}, lane.map(bar))),
+          nodeLanes.map((lane) => h("div.lane", {}, lane.map(bar))),
         ),
       ),
     );
   const marks = versions
-    .filter((it) => x(millis(it.time)) >= 0 && x(millis(it.time)) <= 100)
-    .map((it) =>
+    .filter((event) => x(millis(event.time)) >= 0 && x(millis(event.time)) <= 100)
+    .map((event) =>
       h(
         "a.mark",
-        { href: varied({ at: it.index }), style: `left: ${x(millis(it.time))}%`, title: `${it.actor}: ${it.summary}` },
-        it.type === "JobRegistered" ? `v${it.data.definition.version}` : "stop",
+        {
+          href: urlWith({ at: event.index }),
+          style: `left: ${x(millis(event.time))}%`,
+          title: `${event.actor}: ${event.summary}`,
+        },
+        event.type === "JobRegistered" ? `v${event.data.definition.version}` : "stop",
       ),
     );
   const ticks = Array.from({ length: TICKS + 1 }, (_, n) => shown[0].placed + (n * length) / TICKS).map((time) =>
@@ -102,15 +106,15 @@ export function timelineCard({ shown, count, versions, names }, { moment, place 
   const key = h(
     "div.key",
     {},
-    ["wait", "restart", "failed", "lost"].map((it) =>
-      h("span", {}, h("i", { class: it }), it === "wait" ? "pending" : it),
+    ["wait", "restart", "failed", "lost"].map((mark) =>
+      h("span", {}, h("i", { class: mark }), mark === "wait" ? "pending" : mark),
     ),
   );
   return card(
     "Timeline",
     [
       h("div.timeline", {}, h("div.marks", {}, marks), h("div.rows", {}, rows), h("div.ticks", {}, ticks)),
-      count > shown.length && h("p.muted", {}, `The latest ${MAX_LIVES} allocs. Move the slider for earlier ones.`),
+      count > shown.length && h("p.muted", {}, `The latest ${MAX_LIFETIMES} allocs. Move the slider for earlier ones.`),
     ],
     key,
   );

@@ -1,21 +1,21 @@
-// The story of a job, an alloc, an eval or a node, in a panel beside any page.
+// The panel that explains the history of a job, an alloc, an eval or a node. It can be open beside any page.
 
 import { path } from "../api.js";
 import { h } from "../dom.js";
 import { counted, short } from "../format.js";
-import { varied } from "../place.js";
+import { urlWith } from "../address.js";
 import { badge, clock, empty, momentLink, waiting } from "./widgets.js";
 
-/** @param {Scene} scene @returns {Promise<Story>} */
-export function loadStory({ api, place: { query } }) {
+/** @param {PageContext} context @returns {Promise<Explanation>} */
+export function loadExplanation({ api, address: { query } }) {
   return api.get(path`orch/why/${query.why}`, {
     kind: query.kind,
     namespace: query.of ?? (query.kind === "job" ? null : "*"),
   });
 }
 
-/** @param {import("../feed.js").Feed<Story>} feed @param {Place} place */
-export function storyPanel({ shown, error }, { query: { why, kind } }) {
+/** @param {import("../feed.js").Feed<Explanation>} feed @param {PageAddress} address */
+export function explanationPanel({ shown, error }, { query: { why, kind } }) {
   return h(
     "aside",
     { id: "story", tabindex: -1, "aria-label": "Why" },
@@ -24,14 +24,14 @@ export function storyPanel({ shown, error }, { query: { why, kind } }) {
       {},
       h("h2", {}, `Why: ${kind ?? ""} ${kind === "job" ? why : short(why)}`),
       shown && badge(shown.data.Status),
-      h("div.actions", {}, h("a.button", { href: varied({ why: null, kind: null, of: null }) }, "Close")),
+      h("div.actions", {}, h("a.button", { href: urlWith({ why: null, kind: null, of: null }) }, "Close")),
     ),
-    shown ? story(shown.data, shown.scene.moment) : empty(error?.message ?? "Reading history…"),
+    shown ? explanationView(shown.data, shown.context.moment) : empty(error?.message ?? "Reading history…"),
   );
 }
 
-/** @param {Story} story @param {Moment} moment */
-function story({ Lines, Omitted, Waiting }, moment) {
+/** @param {Explanation} explanation @param {Moment} moment */
+function explanationView({ Lines, Omitted, Waiting }, moment) {
   const lines = Lines.map((line) =>
     h(
       "li",

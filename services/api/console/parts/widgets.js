@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { dateAndTime, duration, megabytes, megahertz, millis, number, short, sum, timeOfDay } from "../format.js";
-import { go, here, url, varied, whyUrl } from "../place.js";
+import { navigate, currentAddress, url, urlWith, whyUrl } from "../address.js";
 
 /** @type {Record<string, string>} */
 const TONES = {
@@ -36,7 +36,7 @@ const tone = (status) => TONES[status.toLowerCase()] ?? "plain";
 export const badge = (status) => h("span.badge", { class: tone(status) }, status);
 
 /**
- * A status that tells how it came about.
+ * A status badge that links to the explanation of that status.
  * @param {string} status
  * @param {Kind} kind
  * @param {string} id
@@ -56,19 +56,19 @@ export const allocLink = (id) => h("a.mono", { href: url("allocs", id) }, short(
 export const nodeLink = (id, name) => h("a", { href: url("nodes", id) }, name || short(id));
 
 /**
- * Shows this page as it was at a record.
+ * A link that shows this page as it was at a record.
  * @param {number} index
  */
 export function momentLink(index) {
-  return h("a.mono", { href: varied({ at: index }), title: "Show this moment" }, `#${index}`);
+  return h("a.mono", { href: urlWith({ at: index }), title: "Show this moment" }, `#${index}`);
 }
 
 /**
- * Relative to the moment that is shown.
+ * Shows a time relative to the moment that is shown.
  * @param {string | number} time
  * @param {Moment} moment
  */
-export function when(time, moment) {
+export function relativeTime(time, moment) {
   const age = moment.time - millis(time);
   const words = age > -1_000 ? `${duration(age)} ${moment.past ? "earlier" : "ago"}` : `in ${duration(-age)}`;
   return h("time", { title: dateAndTime(millis(time)) }, words);
@@ -92,7 +92,7 @@ export function card(title, content, ...actions) {
 export const empty = (...words) => h("p.empty", {}, words);
 
 /**
- * Rows that are empty are left out.
+ * A list of names and values. Rows with an empty value are left out.
  * @param {[string, Child][]} rows
  */
 export function facts(rows) {
@@ -138,54 +138,54 @@ export function labels(pairs) {
 
 /** @param {Paged<unknown>} page */
 export function pager({ next }) {
-  const isLater = Boolean(here().query.page);
+  const isLater = Boolean(currentAddress().query.page);
   return (
     (isLater || next) &&
     h(
       "nav.pager",
       { "aria-label": "Pages" },
-      isLater && h("a.button", { href: varied({ page: null }) }, "First page"),
-      next && h("a.button", { href: varied({ page: next }) }, "Next page"),
+      isLater && h("a.button", { href: urlWith({ page: null }) }, "First page"),
+      next && h("a.button", { href: urlWith({ page: next }) }, "Next page"),
     )
   );
 }
 
 /**
- * A box whose text is a parameter of the address.
+ * A text input that is bound to a query parameter of the URL.
  * @param {string} name
  * @param {string} label
  */
 export function filterBox(name, label) {
   /** @param {{ target: HTMLInputElement }} event */
-  const oninput = ({ target }) => go(varied({ [name]: target.value, page: null }), "replace");
+  const oninput = ({ target }) => navigate(urlWith({ [name]: target.value, page: null }), "replace");
   return h("input", {
     type: "search",
     name,
     placeholder: label,
     "aria-label": label,
-    value: here().query[name],
+    value: currentAddress().query[name],
     oninput,
   });
 }
 
 /**
- * The same, with choices.
+ * A drop-down list that is bound to a query parameter of the URL.
  * @param {string} name
  * @param {string} any
  * @param {string[]} choices
  */
 export function filterChoice(name, any, choices) {
   /** @param {{ target: HTMLSelectElement }} event */
-  const onchange = ({ target }) => go(varied({ [name]: target.value, page: null }));
+  const onchange = ({ target }) => navigate(urlWith({ [name]: target.value, page: null }));
   const options = [h("option", { value: "" }, any), choices.map((choice) => h("option", { value: choice }, choice))];
-  return h("select", { name, "aria-label": any, value: here().query[name] ?? "", onchange }, options);
+  return h("select", { name, "aria-label": any, value: currentAddress().query[name] ?? "", onchange }, options);
 }
 
 /**
  * A bar divided by status, with its legend.
  * @param {Counts} counts
  */
-export function mix(counts) {
+export function statusBar(counts) {
   const parts = Object.entries(counts).filter(([, count]) => count > 0);
   const slices = parts.map(([status, count]) => h("i", { class: tone(status), style: `flex-grow: ${count}` }));
   const legend = parts.map(([status, count]) =>
@@ -201,14 +201,15 @@ export function total(each) {
   );
 }
 
-/** @param {{ Used: Amounts, Capacity: Amounts }} room @param {keyof Amounts} what */
-export function meter({ Used, Capacity }, what) {
-  const [words, share] = [what === "CPU" ? megahertz : megabytes, Math.min(1, Used[what] / Capacity[what]) || 0];
+/** @param {{ Used: Amounts, Capacity: Amounts }} usage @param {keyof Amounts} resource */
+export function meter({ Used, Capacity }, resource) {
+  const format = resource === "CPU" ? megahertz : megabytes;
+  const share = Math.min(1, Used[resource] / Capacity[resource]) || 0;
   return h(
     "div.mix",
     {},
     h("div.bar", {}, h("i", { class: share > 0.9 ? "warn" : "accent", style: `width: ${100 * share}%` })),
-    h("div.legend", {}, `${words(Used[what])} of ${words(Capacity[what])}`),
+    h("div.legend", {}, `${format(Used[resource])} of ${format(Capacity[resource])}`),
   );
 }
 
@@ -220,7 +221,7 @@ export function waiting(waits, moment) {
       "li",
       {},
       TaskGroup ? `${number(Count ?? 0)} of group ${TaskGroup}: waiting for ${What}` : `Waiting for ${What}`,
-      Until && [" (due ", when(Until, moment), ")"],
+      Until && [" (due ", relativeTime(Until, moment), ")"],
     );
   return waits.length > 0 && h("ul.notice.warn", { "aria-label": "Waiting" }, waits.map(line));
 }

@@ -1,5 +1,5 @@
-//! The web console's files, which are part of the program. They hold nothing of the cluster, so anyone may load them,
-//! and a link from another site may lead here. All that the console shows, it asks the API for.
+//! Serves the web console, whose files are compiled into the program. The files contain no cluster data, so they need
+//! no token and may be linked to from other sites. The console fetches everything that it shows from the API.
 
 mod nomad_links;
 
@@ -11,7 +11,8 @@ use axum::routing::get;
 
 use crate::error::Error;
 
-/// Only these files run, they reach only this service, and no string can become markup.
+/// The content security policy. Only the console's own files run, they can contact only this service, and no string can
+/// be turned into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
@@ -23,20 +24,22 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files! {
     "icon.svg" "style.css"
-    "api.js" "dom.js" "feed.js" "format.js" "main.js" "place.js" "screen.js"
+    "address.js" "api.js" "dom.js" "feed.js" "format.js" "main.js" "screen.js"
     "pages/alloc.js" "pages/events.js" "pages/health.js" "pages/job.js" "pages/jobs.js" "pages/node.js"
     "pages/nodes.js" "pages/orphans.js" "pages/overview.js" "pages/run.js"
-    "parts/allocs.js" "parts/dialog.js" "parts/diff.js" "parts/event-list.js" "parts/header.js" "parts/lives.js"
-    "parts/logs.js" "parts/states.js" "parts/time-bar.js" "parts/timeline.js" "parts/why.js" "parts/widgets.js"
+    "parts/allocs.js" "parts/dialog.js" "parts/diff.js" "parts/event-list.js" "parts/header.js"
+    "parts/lifetimes.js" "parts/logs.js" "parts/states.js" "parts/time-bar.js" "parts/timeline.js" "parts/why.js"
+    "parts/widgets.js"
 };
 
 pub fn router() -> Router {
-    let (home, page) = (get(async || Redirect::temporary("/ui/")), get(page));
+    let home = get(async || Redirect::temporary("/ui/"));
+    let page = get(page);
     Router::new()
         .route("/", home.clone())
         .route("/ui", home)
         .route("/ui/files/{*path}", get(file))
-        // The script picks the page by the address.
+        // Every page is the same HTML. The script chooses what to show from the URL.
         .route("/ui/", page.clone())
         .route("/ui/{*page}", page)
 }
@@ -67,7 +70,7 @@ fn serve(kind: &str, text: &'static str) -> Response {
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "same-origin"),
-        // After an upgrade, files of two releases must not meet.
+        // Browsers revalidate each file, so that files from two releases are never mixed after an upgrade.
         (header::CACHE_CONTROL, "no-cache"),
     ];
     (headers, text).into_response()

@@ -1,6 +1,6 @@
-//! Leads the links that Nomad's command prints to the console's nearest page.
+//! Redirects the web UI links that the `nomad` command prints to the console's closest page.
 
-/// The tabs of a job in Nomad's web UI. The console has them all on one page.
+/// The tabs of a job in Nomad's web UI. The console shows them all on one page.
 const JOB_TABS: &[&str] = &[
     "/allocations",
     "/clients",
@@ -13,7 +13,8 @@ const JOB_TABS: &[&str] = &[
     "/versions",
 ];
 
-/// Takes what follows `/ui/`, and the query, both still escaped. `None` for an address that is the console's own.
+/// Takes the path after `/ui/` and the query, both still percent-encoded. Returns `None` if the URL is already the
+/// console's.
 pub fn redirect(page: &str, query: &str) -> Option<String> {
     let (section, rest) = page.split_once('/').unwrap_or((page, ""));
     let id = rest.split('/').next().unwrap_or_default();
@@ -32,7 +33,8 @@ pub fn redirect(page: &str, query: &str) -> Option<String> {
     })
 }
 
-/// Nomad writes `ID@NAMESPACE/TAB`. The console escapes each `@` and `/` in an ID, so a bare one is Nomad's.
+/// Nomad's links have the form `ID@NAMESPACE/TAB`. The console escapes every `@` and `/` in an id, so an unescaped one
+/// marks a link from Nomad.
 fn job(rest: &str, query: &str) -> Option<String> {
     let without_tab = JOB_TABS.iter().find_map(|tab| rest.strip_suffix(tab));
     let named = without_tab.unwrap_or(rest).trim_end_matches('/');
@@ -42,7 +44,7 @@ fn job(rest: &str, query: &str) -> Option<String> {
     let target = match named.rsplit_once('@').filter(|(_, name)| !has_namespace && is_namespace(name)) {
         Some((id, "default")) => format!("/ui/jobs/{}", escaped(id)),
         Some((id, namespace)) => format!("/ui/jobs/{}?namespace={namespace}", escaped(id)),
-        // A deployment's link names no namespace, whichever its job is in. The list covers them all.
+        // Nomad's link to a deployment never names the namespace, so it goes to the job list, which covers all of them.
         None if without_tab.is_some() && !has_namespace => format!("/ui/jobs?find={}", escaped(named)),
         None if query.is_empty() => format!("/ui/jobs/{}", escaped(named)),
         None => format!("/ui/jobs/{}?{query}", escaped(named)),

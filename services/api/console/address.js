@@ -1,9 +1,10 @@
-// The address bar holds all that says what is shown: the page, its filters, the moment, and an open story.
+// Reads and builds the console's URLs. The URL holds all the view's state: the page, its filters, the moment and an
+// open explanation.
 
 import { path, search } from "./api.js";
 
-/** @returns {Place} */
-export function here() {
+/** @returns {PageAddress} */
+export function currentAddress() {
   const [section = "", id = ""] = location.pathname.split("/").slice(2);
   return { section, id: decode(id), query: Object.fromEntries(new URLSearchParams(location.search)) };
 }
@@ -18,13 +19,13 @@ function decode(part) {
 }
 
 /**
- * Another page, at the same moment.
+ * Returns the URL of another page, at the same moment.
  * @param {string} section
  * @param {string} [id]
  * @param {Query} [query]
  */
 export function url(section, id, query) {
-  return (id ? path`/ui/${section}/${id}` : path`/ui/${section}`) + search({ at: here().query.at, ...query });
+  return (id ? path`/ui/${section}/${id}` : path`/ui/${section}`) + search({ at: currentAddress().query.at, ...query });
 }
 
 /** @param {string} id @param {string} namespace @param {Query} [query] */
@@ -33,31 +34,31 @@ export function jobUrl(id, namespace, query) {
 }
 
 /**
- * This page, with some of its query changed.
+ * Returns the URL of this page, with some query parameters changed.
  * @param {Query} changes
  */
-export function varied(changes) {
-  const { section, id, query } = here();
+export function urlWith(changes) {
+  const { section, id, query } = currentAddress();
   return url(section, id, { ...query, ...changes });
 }
 
 /** @param {Kind} kind @param {string} id @param {string} [namespace] */
 export function whyUrl(kind, id, namespace) {
-  return varied({ why: id, kind, of: namespace });
+  return urlWith({ why: id, kind, of: namespace });
 }
 
 /**
  * @param {string} target
- * @param {"push" | "replace"} how `replace` is for the many small moves of a drag or of typing.
+ * @param {"push" | "replace"} how `replace` keeps dragging and typing from filling the history.
  */
-export function go(target, how = "push") {
+export function navigate(target, how = "push") {
   if (how === "push") history.pushState(null, "", target);
   else history.replaceState(null, "", target);
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
 /**
- * Follows the console's own links without loading the document again.
+ * Follows a link within the console without reloading the document.
  * @param {MouseEvent} event
  */
 export function followLink(event) {
@@ -65,5 +66,5 @@ export function followLink(event) {
   const target = link?.getAttribute("href");
   if (!target?.startsWith("/ui/") || event.button || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(target);
+  navigate(target);
 }
