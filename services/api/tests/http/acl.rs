@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::site::*;
 
+/// A client that sends a token. It also sends a false `X-Orch-User`, which the token's name must override.
 pub struct User<'a> {
     api: &'a Server,
     token: Value,
@@ -43,7 +44,7 @@ impl<'a> User<'a> {
         self.put(&format!("/v1/acl/policy/{policy}"), json!({"Rules": rules})).json();
     }
 
-    /// With a policy of the same name.
+    /// Creates a policy with these rules, and a token of the same name that has it.
     pub fn issue(&self, name: &str, rules: &str) -> User<'a> {
         self.allow(name, rules);
         let token = self.put("/v1/acl/token", json!({"Name": name, "Type": "client", "Policies": [name]})).json();
@@ -77,15 +78,15 @@ fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
         }
         let path = route.path.replace("{id}", &NODE.to_string()).replace("{tag}", "t");
         for (method, query) in
-            route.verb.methods().iter().flat_map(|it| [(it.as_str(), ""), (it.as_str(), "?namespace=*")])
+            route.verb.methods().iter().flat_map(|method| [(method.as_str(), ""), (method.as_str(), "?namespace=*")])
         {
-            let asked = format!("{path}{query}");
-            api.send(method, &asked, &[], b"").fails(403, "no token");
-            api.send(method, &asked, &[("X-Nomad-Token", "wrong")], b"").fails(403, "not found");
+            let url = format!("{path}{query}");
+            api.send(method, &url, &[], b"").fails(403, "no token");
+            api.send(method, &url, &[("X-Nomad-Token", "wrong")], b"").fails(403, "not found");
             match route.path {
-                "/v1/acl/token/self" => assert_eq!(weak.get(&asked).json(), weak.token),
-                "/v1/acl/policies" => assert_eq!(column(&weak.get(&asked).json(), "Name"), json!(["weak"])),
-                _ => weak.send(method, &asked, "").fails(403, "Permission denied"),
+                "/v1/acl/token/self" => assert_eq!(weak.get(&url).json(), weak.token),
+                "/v1/acl/policies" => assert_eq!(column(&weak.get(&url).json(), "Name"), json!(["weak"])),
+                _ => weak.send(method, &url, "").fails(403, "Permission denied"),
             }
         }
     }
@@ -133,10 +134,12 @@ fn a_log_is_bootstrapped_once_and_then_every_service_asks_for_tokens() {
 
     let root = bootstrap(&api);
     api.put("/v1/acl/bootstrap", json!({})).fails(400, "already done");
-    for flagless in [&open, &site.serve(site.log.clone())] {
-        flagless.put("/v1/jobs", json!({"Job": job("web")})).fails(403, "no token");
-        flagless.get("/v1/jobs?stale").fails(403, "no token");
-        flagless.send("GET", "/v1/jobs", &[("Authorization", &format!("Bearer {}", root.secret()))], b"").json();
+    for without_acl_flag in [&open, &site.serve(site.log.clone())] {
+        without_acl_flag.put("/v1/jobs", json!({"Job": job("web")})).fails(403, "no token");
+        without_acl_flag.get("/v1/jobs?stale").fails(403, "no token");
+        without_acl_flag
+            .send("GET", "/v1/jobs", &[("Authorization", &format!("Bearer {}", root.secret()))], b"")
+            .json();
     }
 
     let reset = serde_json::from_value(root.token["CreateIndex"].clone()).unwrap();
@@ -147,7 +150,7 @@ fn a_log_is_bootstrapped_once_and_then_every_service_asks_for_tokens() {
 }
 
 #[test]
-fn a_token_signs_its_events_and_its_secret_is_nowhere() {
+fn events_name_the_token_as_their_actor_and_never_contain_its_secret() {
     let (site, _) = start();
     let api = secured(&site);
     let root = bootstrap(&api);
@@ -165,13 +168,13 @@ fn a_token_signs_its_events_and_its_secret_is_nowhere() {
     assert!(seen.contains("JobRegistered") && !seen.contains("TokenSet") && !seen.contains("PolicySet"), "{seen}");
 
     let mounting = json!({"v": {"Name": "v", "Type": "host", "Source": "data"}});
-    let mut wish = job("db");
-    wish["TaskGroups"][0]["Volumes"] = mounting;
-    deployer.put("/v1/jobs", json!({"Job": wish})).fails(403, "host_volume");
+    let mut with_volume = job("db");
+    with_volume["TaskGroups"][0]["Volumes"] = mounting;
+    deployer.put("/v1/jobs", json!({"Job": with_volume})).fails(403, "host_volume");
 }
 
 #[test]
-fn tokens_change_expire_and_go_and_the_anonymous_policy_stands_in() {
+fn tokens_are_updated_expired_and_deleted_and_the_anonymous_policy_is_the_fallback() {
     let (site, _) = start();
     let api = secured(&site);
     let root = bootstrap(&api);
@@ -187,17 +190,17 @@ fn tokens_change_expire_and_go_and_the_anonymous_policy_stands_in() {
     root.send("DELETE", &user.own_path(), "").json();
     user.get("/v1/jobs").fails(403, "not found");
 
-    let brief = User {
+    let short_lived = User {
         api: &api,
         token: root.put("/v1/acl/token", json!({"Type": "management", "ExpirationTTL": "1ms"})).json(),
     };
-    until("it to expire", || brief.get("/v1/jobs").text.contains("expired").then_some(()));
+    until("it to expire", || short_lived.get("/v1/jobs").text.contains("expired").then_some(()));
     root.put("/v1/acl/token", json!({"Type": "client"})).fails(400, "Policies");
     root.put("/v1/acl/policy/bad", json!({"Rules": "nodes {}"})).fails(400, "\"nodes\"");
 }
 
 #[test]
-fn an_object_is_judged_by_its_own_namespace_now_and_in_the_past() {
+fn access_to_an_object_depends_on_its_own_namespace_now_and_in_the_past() {
     let (site, _) = start();
     let api = secured(&site);
     let root = bootstrap(&api);
@@ -205,8 +208,9 @@ fn an_object_is_judged_by_its_own_namespace_now_and_in_the_past() {
     root.put("/v1/jobs", json!({"Job": job("web")})).json();
     let placement = api.placement("web", 1);
     let web = Arc::clone(&api.replica.read().cluster.job(&placement.job).unwrap().latest.definition);
-    let (job, incarnation, eval) =
-        (JobKey::new("other", "hidden").unwrap(), Incarnation::from_u128(2), EvalId::from_u128(2));
+    let job = JobKey::new("other", "hidden").unwrap();
+    let incarnation = Incarnation::from_u128(2);
+    let eval = EvalId::from_u128(2);
     let definition = Arc::new(JobVersion { job: job.clone(), incarnation, ..JobVersion::clone(&web) });
     let opened =
         Event::EvalCreated(Evaluation { eval, job: job.clone(), incarnation, trigger: Trigger::JobRegistered });
@@ -215,7 +219,8 @@ fn an_object_is_judged_by_its_own_namespace_now_and_in_the_past() {
 
     let user = root.issue("user", "namespace \"default\" { policy = \"write\" }\nnode { policy = \"read\" }");
     let then = user.token["CreateIndex"].clone();
-    let (own, foreign) = (alloc(1), alloc(2));
+    let own = alloc(1);
+    let foreign = alloc(2);
     for at in [String::new(), format!("&at={then}")] {
         user.get(&format!("/v1/allocation/{own}?{at}")).json();
         for path in
@@ -228,7 +233,8 @@ fn an_object_is_judged_by_its_own_namespace_now_and_in_the_past() {
             ["jobs", "allocations", "evaluations", &format!("node/{NODE}/allocations"), &format!("orch/why/{NODE}")]
         {
             let path = format!("/v1/{list}?namespace=*{at}");
-            let (all, some) = (root.get(&path).text, user.get(&path).text);
+            let all = root.get(&path).text;
+            let some = user.get(&path).text;
             assert!(all.contains("hidden") && some.contains("web") && !some.contains("hidden"), "{path}: {some}");
         }
     }
@@ -273,9 +279,12 @@ fn a_search_finds_only_what_its_token_may_see() {
     let api = secured(&site);
     let root = bootstrap(&api);
     site.add_node();
-    (0..21).for_each(|number| drop(root.put("/v1/jobs", json!({"Job": job(&format!("n1-{number:02}"))})).json()));
+    for number in 0..21 {
+        root.put("/v1/jobs", json!({"Job": job(&format!("n1-{number:02}"))})).json();
+    }
     site.place([api.placement("n1-07", 0xabcd_0000)]);
-    let (reader, watcher) = (root.issue("reader", READER), root.issue("watcher", r#"node { policy = "read" }"#));
+    let reader = root.issue("reader", READER);
+    let watcher = root.issue("watcher", r#"node { policy = "read" }"#);
     let counts = |user: &User<'_>, route: &str, text: &str| {
         let found = user.put(route, json!({"Text": text, "Context": "all"})).json();
         ["jobs", "allocs", "nodes"].map(|kind| found["Matches"][kind].as_array().map_or(0, Vec::len))

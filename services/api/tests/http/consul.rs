@@ -9,7 +9,7 @@ use crate::acl::bootstrap;
 use crate::services::{offer, populate, report};
 use crate::site::*;
 
-/// Another api service, whose address is that of its Consul listener.
+/// Starts another api service. The returned client's address is that of its Consul listener.
 fn consul(site: &Site) -> Server {
     let listener = site.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let address = listener.local_addr().unwrap();
@@ -59,7 +59,8 @@ fn the_catalog_lists_every_instance_and_health_tells_them_apart() {
 #[test]
 fn keys_are_read_from_variables() {
     let (site, _) = start();
-    let (api, consul) = (site.serve_with(site.log.clone(), site.shared_key()), consul(&site));
+    let api = site.serve_with(site.log.clone(), site.shared_key());
+    let consul = consul(&site);
     let set =
         |key: &str, value| api.put(&format!("/v1/var/consul/kv/{key}"), json!({"Items": {"value": value}})).json();
     let missing = consul.get("/v1/kv/app/a.conf");
@@ -87,8 +88,8 @@ fn the_same_tokens_and_rules_apply() {
         root.put(&format!("/v1/var/consul/kv/{key}"), json!({"Items": {"value": key}})).json();
     }
     let rules = "namespace \"default\" {\npolicy = \"read\"\nvariables {\npath \"consul/kv/open\" { capabilities = [\"read\"] }\n}\n}";
-    let (reader, stranger) =
-        (root.issue("reader", rules), root.issue("stranger", r#"namespace "other" { policy = "read" }"#));
+    let reader = root.issue("reader", rules);
+    let outsider = root.issue("stranger", r#"namespace "other" { policy = "read" }"#);
 
     let consul = consul(&site);
     let get = |token: &str, path: &str| consul.send("GET", &format!("/v1/{path}"), &[("X-Consul-Token", token)], b"");
@@ -101,7 +102,7 @@ fn the_same_tokens_and_rules_apply() {
     }
     for path in of_services {
         assert!(get(reader.secret(), path).text.contains("web"), "{path}");
-        assert!(matches!(get(stranger.secret(), path).text.as_str(), "[]" | "{}"), "{path}");
+        assert!(matches!(get(outsider.secret(), path).text.as_str(), "[]" | "{}"), "{path}");
     }
     get(reader.secret(), "catalog/nodes").fails(403, "node:read");
     get(reader.secret(), "kv/closed").fails(403, "variable's path");

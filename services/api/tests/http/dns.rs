@@ -1,4 +1,4 @@
-//! DNS, as the real `dig` sees it.
+//! DNS, tested with the real `dig`.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
@@ -20,7 +20,7 @@ fn loopback() -> SocketAddr {
     ([127, 0, 0, 1], free_port()).into()
 }
 
-/// Starts another api service, and gives the port of its DNS.
+/// Starts another api service, and returns its DNS port.
 fn serve(site: &Site, settings: Settings) -> u16 {
     let address = loopback();
     let dns = Some(site.runtime.block_on(Dns::bind(address, settings)).unwrap());
@@ -28,16 +28,16 @@ fn serve(site: &Site, settings: Settings) -> u16 {
     address.port()
 }
 
-fn short(port: u16, query: &str) -> Vec<String> {
+fn dig_short(port: u16, query: &str) -> Vec<String> {
     let mut lines: Vec<_> = dig(port, &format!("{query} +short")).lines().map(String::from).collect();
     lines.sort();
     lines
 }
 
 #[track_caller]
-fn says(port: u16, query: &str, words: &[&str]) {
-    let said = dig(port, query);
-    assert!(words.iter().all(|it| said.contains(it)) && !said.contains("malformed"), "{said}");
+fn assert_prints(port: u16, query: &str, words: &[&str]) {
+    let printed = dig(port, query);
+    assert!(words.iter().all(|text| printed.contains(text)) && !printed.contains("malformed"), "{printed}");
 }
 
 #[test]
@@ -50,24 +50,24 @@ fn a_service_resolves_to_its_instances_that_are_not_critical() {
     let port = serve(&site, Settings::default());
 
     for query in ["web.service.consul", "WEB.Service.dc1.consul +tcp", "http.web.service.consul +noedns"] {
-        assert_eq!(short(port, query), ["127.0.0.1", "127.0.0.2"], "{query}");
+        assert_eq!(dig_short(port, query), ["127.0.0.1", "127.0.0.2"], "{query}");
     }
-    assert_eq!(short(port, "web.service.consul AAAA"), ["fd00::5"]);
-    assert_eq!(short(port, "_web._copy-2.service.consul SRV"), ["1 1 20000 7f000002.addr.consul."]);
-    says(port, "web.service.consul SRV", &["ANSWER: 3", "7f000001.addr.consul.\t0\tIN\tA\t127.0.0.1"]);
-    assert_eq!(short(port, "7f000002.addr.consul"), ["127.0.0.2"]);
-    assert_eq!(short(port, "alias.service.consul"), ["db.example.test."]);
-    assert_eq!(short(port, "n1.node.consul"), ["127.0.0.1"]);
+    assert_eq!(dig_short(port, "web.service.consul AAAA"), ["fd00::5"]);
+    assert_eq!(dig_short(port, "_web._copy-2.service.consul SRV"), ["1 1 20000 7f000002.addr.consul."]);
+    assert_prints(port, "web.service.consul SRV", &["ANSWER: 3", "7f000001.addr.consul.\t0\tIN\tA\t127.0.0.1"]);
+    assert_eq!(dig_short(port, "7f000002.addr.consul"), ["127.0.0.2"]);
+    assert_eq!(dig_short(port, "alias.service.consul"), ["db.example.test."]);
+    assert_eq!(dig_short(port, "n1.node.consul"), ["127.0.0.1"]);
     for query in ["web.service.consul TXT", "web.service.consul TYPE65280", "service.consul", "odd.service.consul"] {
-        says(port, query, &["NOERROR", "ANSWER: 0", "SOA"]);
+        assert_prints(port, query, &["NOERROR", "ANSWER: 0", "SOA"]);
     }
     for query in ["copy-3.web.service.consul", "web.service.dc2.consul", "other.service.consul"] {
-        says(port, query, &["NXDOMAIN"]);
+        assert_prints(port, query, &["NXDOMAIN"]);
     }
-    says(port, "example.test", &["REFUSED"]);
+    assert_prints(port, "example.test", &["REFUSED"]);
 
     offer(&site, 1, []);
-    until("the instance to go", || (short(port, "web.service.consul") == ["127.0.0.2"]).then_some(()));
+    until("the instance to go", || (dig_short(port, "web.service.consul") == ["127.0.0.2"]).then_some(()));
 }
 
 #[test]
@@ -76,14 +76,15 @@ fn an_answer_that_outgrows_a_datagram_comes_whole_over_tcp() {
     populate(&site, &api, &[Passing]);
     offer(&site, 1, Vec::from_iter((1..=60).map(|number| report(number, Passing))));
     let port = serve(&site, Settings::default());
-    says(port, "web.service.consul SRV +ignore", &[" tc ", "(UDP)"]);
-    says(port, "web.service.consul SRV", &["ANSWER: 60", "(TCP)"]);
+    assert_prints(port, "web.service.consul SRV +ignore", &[" tc ", "(UDP)"]);
+    assert_prints(port, "web.service.consul SRV", &["ANSWER: 60", "(TCP)"]);
 }
 
-/// Answers one query over each transport.
+/// Starts an upstream server that answers one query over UDP, and then one over TCP.
 fn upstream() -> SocketAddr {
     let address = loopback();
-    let (udp, tcp) = (UdpSocket::bind(address).unwrap(), TcpListener::bind(address).unwrap());
+    let udp = UdpSocket::bind(address).unwrap();
+    let tcp = TcpListener::bind(address).unwrap();
     let answer = |query: &[u8]| {
         let mut reply = Packet::parse(query).unwrap().into_reply();
         let data = RData::A(A { address: 0x7f00_0063 });
@@ -95,7 +96,8 @@ fn upstream() -> SocketAddr {
         let (length, peer) = udp.recv_from(&mut query).unwrap();
         udp.send_to(&answer(&query[..length]), peer).unwrap();
 
-        let (mut connection, mut length) = (tcp.accept().unwrap().0, [0; 2]);
+        let mut connection = tcp.accept().unwrap().0;
+        let mut length = [0; 2];
         connection.read_exact(&mut length).unwrap();
         let query = &mut query[..u16::from_be_bytes(length).into()];
         connection.read_exact(query).unwrap();
@@ -109,11 +111,11 @@ fn upstream() -> SocketAddr {
 fn only_other_names_go_to_the_first_upstream_that_answers() {
     let (site, _) = start();
     let port = serve(&site, Settings { upstreams: vec![loopback(), upstream()], token: None });
-    says(port, "other.service.consul", &["NXDOMAIN"]);
+    assert_prints(port, "other.service.consul", &["NXDOMAIN"]);
     for query in ["example.test", "example.test +tcp"] {
-        assert_eq!(short(port, query), ["127.0.0.99"]);
+        assert_eq!(dig_short(port, query), ["127.0.0.99"]);
     }
-    says(port, "example.test", &["SERVFAIL"]);
+    assert_prints(port, "example.test", &["SERVFAIL"]);
 }
 
 #[test]
@@ -126,26 +128,28 @@ fn an_alias_comes_with_the_addresses_that_it_leads_to() {
     offer(&site, 1, aliases.map(|(name, address)| named(name, address)));
     let port = serve(&site, Settings { upstreams: vec![upstream()], token: None });
     for query in ["far.service.consul", "far.service.consul +tcp"] {
-        assert_eq!(short(port, query), ["127.0.0.99", "db.example.test."]);
+        assert_eq!(dig_short(port, query), ["127.0.0.99", "db.example.test."]);
     }
-    says(port, "far.service.consul", &["SERVFAIL"]);
-    assert_eq!(short(port, "near.service.consul"), ["127.0.0.1", "n1.node.consul."]);
-    says(port, "round.service.consul", &["NOERROR"]);
+    assert_prints(port, "far.service.consul", &["SERVFAIL"]);
+    assert_eq!(dig_short(port, "near.service.consul"), ["127.0.0.1", "n1.node.consul."]);
+    assert_prints(port, "round.service.consul", &["NOERROR"]);
 }
 
 #[test]
 fn a_reply_leaves_from_the_address_that_was_asked() {
-    let ((site, _), port) = (start(), free_port());
+    let (site, _) = start();
+    let port = free_port();
     let dns = Some(site.runtime.block_on(Dns::bind(([0, 0, 0, 0], port).into(), Settings::default())).unwrap());
     site.serve_discovery(site.log.clone(), Default::default(), Discovery { consul: None, dns });
-    let (asker, second) = (UdpSocket::bind("127.0.0.1:0").unwrap(), SocketAddr::from(([127, 0, 0, 2], port)));
-    asker.set_read_timeout(Some(orch_harness::TIMEOUT)).unwrap();
-    asker.send_to(b"\x12\x34\x01\x00\x00\x01\0\0\0\0\0\0\x06consul\0\x00\x01\x00\x01", second).unwrap();
-    assert_eq!(asker.recv_from(&mut [0; 512]).unwrap().1, second);
+    let client = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let second = SocketAddr::from(([127, 0, 0, 2], port));
+    client.set_read_timeout(Some(orch_harness::TIMEOUT)).unwrap();
+    client.send_to(b"\x12\x34\x01\x00\x00\x01\0\0\0\0\0\0\x06consul\0\x00\x01\x00\x01", second).unwrap();
+    assert_eq!(client.recv_from(&mut [0; 512]).unwrap().1, second);
 }
 
 #[test]
-fn with_tokens_in_use_it_has_the_rights_of_its_own() {
+fn with_acls_dns_has_the_rights_of_its_own_token() {
     let (site, open) = start();
     populate(&site, &open, &[Passing]);
     let api = secured(&site);
@@ -155,12 +159,12 @@ fn with_tokens_in_use_it_has_the_rights_of_its_own() {
         serve(&site, Settings { upstreams: Vec::new(), token })
     };
     let reader = with("reader", r#"namespace "default" { policy = "read" }"#);
-    assert_eq!(short(reader, "web.service.consul"), ["127.0.0.1"]);
-    says(reader, "n1.node.consul", &["NXDOMAIN"]);
-    says(with("stranger", r#"namespace "other" { policy = "read" }"#), "web.service.consul", &["NXDOMAIN"]);
+    assert_eq!(dig_short(reader, "web.service.consul"), ["127.0.0.1"]);
+    assert_prints(reader, "n1.node.consul", &["NXDOMAIN"]);
+    assert_prints(with("stranger", r#"namespace "other" { policy = "read" }"#), "web.service.consul", &["NXDOMAIN"]);
 
     let anonymous = serve(&site, Settings::default());
-    says(anonymous, "web.service.consul", &["REFUSED"]);
+    assert_prints(anonymous, "web.service.consul", &["REFUSED"]);
     root.allow("anonymous", r#"namespace "*" { policy = "read" }"#);
-    until("the policy to apply", || (short(anonymous, "web.service.consul") == ["127.0.0.1"]).then_some(()));
+    until("the policy to apply", || (dig_short(anonymous, "web.service.consul") == ["127.0.0.1"]).then_some(()));
 }

@@ -1,4 +1,4 @@
-//! A service whose log is away, or whose view is behind.
+//! A service whose log is unavailable, or whose view is behind.
 
 use std::sync::Arc;
 
@@ -15,11 +15,11 @@ use crate::site::{Server, Site, job, start};
 #[derive(Clone, Copy, PartialEq)]
 enum Fault {
     None,
-    /// Nothing is delivered until the service asks the log how far it has come.
+    /// No record is delivered until the service asks the log for its last index.
     Behind,
-    Away,
-    /// Appends are stored, and nothing is answered.
-    Mute,
+    Unavailable,
+    /// Appends are stored, but no request gets a reply.
+    NoReplies,
 }
 
 struct FaultyLog {
@@ -30,7 +30,7 @@ struct FaultyLog {
 struct SlowReader(Box<dyn Reader>, watch::Receiver<Fault>);
 
 impl FaultyLog {
-    fn ask(&self) -> Result<(), LogError> {
+    fn check_query(&self) -> Result<(), LogError> {
         self.fault.send_modify(|fault| *fault = if *fault == Fault::Behind { Fault::None } else { *fault });
         if *self.fault.borrow() == Fault::None { Ok(()) } else { Err(LogError::Unavailable(Outage::Disconnected)) }
     }
@@ -45,8 +45,8 @@ impl Log for FaultyLog {
     async fn append(&self, batch: &Batch) -> Result<Appended, LogError> {
         let fault = *self.fault.borrow();
         match fault {
-            Fault::Away => Err(LogError::Unavailable(Outage::Disconnected)),
-            Fault::Mute => self.log.append(batch).await.and(Err(LogError::Unanswered(Outage::Timeout))),
+            Fault::Unavailable => Err(LogError::Unavailable(Outage::Disconnected)),
+            Fault::NoReplies => self.log.append(batch).await.and(Err(LogError::Unanswered(Outage::Timeout))),
             Fault::None | Fault::Behind => self.log.append(batch).await,
         }
     }
@@ -56,15 +56,15 @@ impl Log for FaultyLog {
     }
 
     async fn extent(&self) -> Result<Extent, LogError> {
-        self.ask().and(self.log.extent().await)
+        self.check_query().and(self.log.extent().await)
     }
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
-        self.ask().and(self.log.last_on(subject).await)
+        self.check_query().and(self.log.last_on(subject).await)
     }
 
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {
-        self.ask().and(self.log.successor(subject, after).await)
+        self.check_query().and(self.log.successor(subject, after).await)
     }
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {
@@ -81,7 +81,8 @@ impl Reader for SlowReader {
     }
 }
 
-/// A service that has written before, and so believes that it knows where the log ends.
+/// Starts a service on a faulty log, and returns it with a function that sets the fault. The service has already
+/// written once, so it believes that it knows where the log ends.
 fn faulty(site: &Site) -> (Server, impl Fn(Fault)) {
     let fault = watch::Sender::new(Fault::None);
     let api = site.serve(Arc::new(FaultyLog { log: site.log.clone(), fault: fault.clone() }));
@@ -114,9 +115,9 @@ fn a_failed_write_says_whether_it_may_have_been_saved() {
     let (api, set) = faulty(&site);
     let register = |id| api.put("/v1/jobs", json!({"Job": job(id)}));
 
-    set(Fault::Mute);
+    set(Fault::NoReplies);
     register("unsure").fails(503, "may or may not have been saved");
-    set(Fault::Away);
+    set(Fault::Unavailable);
     register("never").fails(503, "was not saved: NATS cannot be reached");
     api.get("/v1/jobs").fails(503, "`stale`");
     assert_eq!(api.get("/v1/agent/health").status, 503);

@@ -1,4 +1,4 @@
-//! The past: moments, spans of events, Nomad's stream, stories and replays.
+//! Reads of the past: `at`, ranges of events, Nomad's event stream, `why` and replays.
 
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ fn web() -> JobKey {
     JobKey::in_default_namespace("web")
 }
 
-/// A plan that answers what is open for `web`.
+/// Returns a plan that answers the open evals of `web`.
 fn plan(api: &Server) -> Plan {
     let view = api.replica.read();
     let job = view.cluster.job(&web()).unwrap();
@@ -23,12 +23,14 @@ fn plan(api: &Server) -> Plan {
     serde_json::from_value(plan).unwrap()
 }
 
-/// alice runs `web`, bob stops it, and its alloc is collected. Returns where that was placed, and where it ran.
-fn live_a_life(site: &Site, api: &Server) -> (Index, Index) {
+/// Writes a job's whole history: alice runs `web`, bob stops it, and its alloc is collected. Returns the indexes at
+/// which the alloc was placed and was reported running.
+fn write_job_history(site: &Site, api: &Server) -> (Index, Index) {
     site.add_node();
     api.send("PUT", "/v1/jobs", &[("X-Orch-User", "alice")], json!({"Job": job("web")}).to_string().as_bytes());
     site.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(Plan { placed: 1, ..plan(api) }))]);
-    let (placed, alloc) = (site.place([api.placement("web", 0xa1)]), alloc(0xa1));
+    let placed = site.place([api.placement("web", 0xa1)]);
+    let alloc = alloc(0xa1);
     let running = Event::AllocTransitioned { alloc, job: web(), phase: Phase::Running, tasks: Arc::default() };
     let running = site.append(Subject::Report(NODE), vec![running]);
 
@@ -54,7 +56,7 @@ fn lines(api: &Server, path: &str) -> impl Iterator<Item = Value> + use<> {
 #[test]
 fn any_moment_can_be_read_in_any_order() {
     let (site, api) = start();
-    let (placed, running) = live_a_life(&site, &api);
+    let (placed, running) = write_job_history(&site, &api);
     let status =
         |at: &dyn std::fmt::Display| column(&api.get(&format!("/v1/allocations?at={at}")).json(), "ClientStatus");
     for _ in 0..2 {
@@ -81,14 +83,18 @@ fn any_moment_can_be_read_in_any_order() {
 #[test]
 fn events_can_be_paged_both_ways_without_cutting_a_record() {
     let (site, api) = start();
-    (0..70).for_each(|number| drop(api.register(&format!("job-{number}"))));
-    live_a_life(&site, &api);
+    for number in 0..70 {
+        api.register(&format!("job-{number}"));
+    }
+    write_job_history(&site, &api);
     let page = |query: String| lines(&api, &format!("/v1/orch/events?{query}")).collect::<Vec<_>>();
     let index = |event: &Value| event["index"].as_u64().unwrap();
-    let (all, extent) = (page(String::new()), api.get("/v1/orch/log").json());
+    let all = page(String::new());
+    let extent = api.get("/v1/orch/log").json();
     assert_eq!((&extent["FirstIndex"], &extent["LastIndex"]), (&json!(1), &all.last().unwrap()["index"]));
 
-    let (mut forwards, mut backwards) = (page("limit=7".into()), page("last=7".into()));
+    let mut forwards = page("limit=7".into());
+    let mut backwards = page("last=7".into());
     assert!((7..9).contains(&forwards.len()) && (7..9).contains(&backwards.len()));
     while forwards.len() < all.len() {
         forwards.extend(page(format!("limit=7&from={}", index(forwards.last().unwrap()) + 1)));
@@ -106,16 +112,16 @@ fn nomads_stream_shows_objects_as_they_stood_and_goes_on_live() {
     let path = |query: &str| format!("/v1/event/stream?topic=Allocation:web&topic=Job:db&{query}");
     let (placed, _) = {
         let live = lines(&api, &path("index=0"));
-        let life = live_a_life(&site, &api);
-        // A second service has to fold for its subscriber what the first has shared.
+        let indexes = write_job_history(&site, &api);
+        // A service that starts later has to fold the past for its subscriber, and must send the same events.
         let late = site.serve(site.log.clone());
         late.get("/v1/jobs").json();
         let from_the_past = lines(&late, &path("index=1"));
         api.register("db");
-        let [live, from_the_past] = [live, from_the_past].map(|it| it.take(5).collect::<Vec<_>>());
+        let [live, from_the_past] = [live, from_the_past].map(|stream| stream.take(5).collect::<Vec<_>>());
         assert_eq!(live, from_the_past);
 
-        let told = live.iter().map(|line| &line["Events"][0]).map(|event| {
+        let summaries = live.iter().map(|line| &line["Events"][0]).map(|event| {
             let alloc = &event["Payload"]["Allocation"];
             json!([event["Type"], alloc["DesiredStatus"], alloc["ClientStatus"]])
         });
@@ -126,8 +132,8 @@ fn nomads_stream_shows_objects_as_they_stood_and_goes_on_live() {
             json!(["AllocationUpdated", "stop", "complete"]),
             json!(["JobRegistered", null, null]),
         ];
-        assert_eq!(told.collect::<Vec<_>>(), expected);
-        life
+        assert_eq!(summaries.collect::<Vec<_>>(), expected);
+        indexes
     };
     assert_eq!(lines(&api, &path(&format!("index={placed}"))).next().unwrap()["Index"], placed.0);
     let job = lines(&api, "/v1/event/stream?index=1&topic=Job:web").take(2);
@@ -141,12 +147,12 @@ fn nomads_stream_shows_objects_as_they_stood_and_goes_on_live() {
 }
 
 #[test]
-fn a_collected_allocs_story_names_who_started_and_who_stopped_it() {
+fn why_names_who_started_and_who_stopped_a_collected_alloc() {
     let (site, api) = start();
-    let (_, running) = live_a_life(&site, &api);
+    let (_, running) = write_job_history(&site, &api);
     api.register("web-2");
-    let story = api.get("/v1/orch/why/000000a").json();
-    assert_eq!((&story["Kind"], &story["Status"]), (&json!("alloc"), &json!("collected")));
+    let explanation = api.get("/v1/orch/why/000000a").json();
+    assert_eq!((&explanation["Kind"], &explanation["Status"]), (&json!("alloc"), &json!("collected")));
     let kinds = json!([
         "JobRegistered",
         "EvalCreated",
@@ -160,7 +166,7 @@ fn a_collected_allocs_story_names_who_started_and_who_stopped_it() {
         "AllocEnded",
         "AllocsCollected",
     ]);
-    let lines = &story["Lines"];
+    let lines = &explanation["Lines"];
     assert_eq!(column(lines, "Type"), kinds);
     assert_eq!((&lines[0]["Actor"], &lines[5]["Actor"]), (&json!("user:alice"), &json!("user:bob")));
     assert!(lines[3]["Text"].as_str().unwrap().contains("on node n1"));
@@ -177,7 +183,7 @@ fn a_collected_allocs_story_names_who_started_and_who_stopped_it() {
 }
 
 #[test]
-fn a_story_is_bounded_and_names_the_nodes_that_were_passed_over() {
+fn an_explanation_is_bounded_and_names_the_nodes_that_were_passed_over() {
     let (site, api) = start();
     api.register("web");
     let examples = [(NODE, PassedOver { name: "n1".into(), obstacle: Obstacle::Memory })].into();
@@ -189,21 +195,25 @@ fn a_story_is_bounded_and_names_the_nodes_that_were_passed_over() {
     site.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(plan)), Event::EvalCreated(blocked)]);
     site.place((0..500).map(|number| api.placement("web", number)));
 
-    let story = api.get("/v1/orch/why/web").json();
-    assert_eq!(story["Lines"][2]["Details"], json!(["group g passed over node n1 (abcd0000): not enough free memory"]));
-    assert_eq!((story["Lines"].as_array().unwrap().len(), &story["Omitted"]), (103, &json!(401)));
-    assert_eq!(story["Waiting"][0]["Who"], "2 of group g");
-    assert!(story["Waiting"][1]["Until"].is_string());
+    let explanation = api.get("/v1/orch/why/web").json();
+    assert_eq!(
+        explanation["Lines"][2]["Details"],
+        json!(["group g passed over node n1 (abcd0000): not enough free memory"])
+    );
+    assert_eq!((explanation["Lines"].as_array().unwrap().len(), &explanation["Omitted"]), (103, &json!(401)));
+    assert_eq!(explanation["Waiting"][0]["Who"], "2 of group g");
+    assert!(explanation["Waiting"][1]["Until"].is_string());
 }
 
 #[test]
 fn a_replay_shows_what_each_record_changed() {
     let (site, api) = start();
-    let (placed, running) = live_a_life(&site, &api);
+    let (placed, running) = write_job_history(&site, &api);
     api.register("db");
     let page = api.get(&format!("/v1/orch/replay?job=web&from={running}")).json();
     let steps = page["Steps"].as_array().unwrap();
-    let (before, after) = (json!({"status": "pending"}), json!({"status": "running"}));
+    let before = json!({"status": "pending"});
+    let after = json!({"status": "running"});
     assert_eq!(steps[0]["Changes"], json!([{"Kind": "alloc", "ID": alloc(0xa1), "Before": before, "After": after}]));
     assert_eq!(steps.last().unwrap()["Changes"][0]["After"], Value::Null);
     assert_eq!(page["Next"], Value::Null);

@@ -1,4 +1,4 @@
-//! What a rotation does to each kind of secret, and who may have the keys.
+//! What a key rotation does to each kind of secret, and who may export the keys.
 
 use orch_model::secret::{KeySet, Secret};
 use orch_model::{Event, FormatLevel, Subject};
@@ -11,6 +11,7 @@ use crate::site::*;
 
 const ROTATE: &str = "/v1/orch/keyring/rotate";
 
+/// Starts a service on a log at format level 2.
 pub fn raised() -> (Site, Server) {
     let (site, api) = start();
     site.append(Subject::Intent, vec![Event::FormatRaised { level: FormatLevel::TWO }]);
@@ -30,7 +31,7 @@ fn set(api: &Server, path: &str, value: &str) -> Value {
 }
 
 #[test]
-fn every_live_secret_outlasts_its_key_and_nothing_shows_a_change() {
+fn every_live_secret_survives_the_removal_of_its_key_and_reads_the_same() {
     let (site, api) = raised();
     site.add_node();
     let mut submission = private("web");
@@ -40,10 +41,11 @@ fn every_live_secret_outlasts_its_key_and_nothing_shows_a_change() {
     let overwritten = set(&api, "a", "old")["ModifyIndex"].clone();
     set(&api, "a", "new");
     let shown = || ["/v1/job/web", "/v1/var/a", "/v1/job/web/submission?version=0"].map(|path| api.get(path).json());
-    let (before, watched) = (shown(), api.get("/v1/var/a").index());
+    let before = shown();
+    let watched = api.get("/v1/var/a").index();
     let past = || api.get(&format!("/v1/var/a?at={overwritten}"));
 
-    // The second round seals anew a password that is no longer under the key that the job names.
+    // The second round reseals a password whose current key differs from the one in the job's stored text.
     for _ in 0..2 {
         let old = active_key(&api);
         remove(&api, &old).fails(409, "is the active one");
@@ -93,12 +95,12 @@ fn only_a_management_token_gets_the_keys() {
         operator { policy = "write" }
         agent { policy = "write" }
         node { policy = "write" }"#;
-    let mighty = root.issue("mighty", rules);
-    mighty.put("/v1/var/a", json!({"Items": {"a": "b"}})).json();
+    let powerful = root.issue("mighty", rules);
+    powerful.put("/v1/var/a", json!({"Items": {"a": "b"}})).json();
     for path in ["/v1/orch/keyring/export", "/v1/orch/keyring/export?stale"] {
-        assert_eq!((api.get(path).status, mighty.get(path).status), (403, 403));
+        assert_eq!((api.get(path).status, powerful.get(path).status), (403, 403));
     }
-    assert_eq!(mighty.put(ROTATE, json!({})).status, 403);
+    assert_eq!(powerful.put(ROTATE, json!({})).status, 403);
     let keys = KeySet::from_file(root.get("/v1/orch/keyring/export").json()["KeyFile"].as_str().unwrap()).unwrap();
     assert_eq!(json!(keys.ids()), column(&root.get("/v1/orch/keyring").json(), "KeyID"));
 }

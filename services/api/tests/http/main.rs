@@ -1,4 +1,4 @@
-//! The routes, over real HTTP on loopback. The tests write the scheduler's and the nodes' records themselves.
+//! Tests of the routes, over real HTTP on loopback. The tests write the scheduler's and the nodes' records themselves.
 #![expect(clippy::unwrap_used, reason = "a helper that fails has failed its test")]
 
 mod acl;

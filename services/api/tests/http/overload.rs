@@ -1,4 +1,4 @@
-//! What is refused when too much waits, and what still goes through.
+//! What is refused under overload, and what is still served.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::site::{job, start};
 
 #[test]
-fn bodies_that_stall_give_up_their_room() {
+fn stalled_bodies_are_evicted() {
     let (_site, api) = start();
     let send_all_but_the_end = |_| {
         let mut client = TcpStream::connect(api.address).unwrap();
@@ -25,27 +25,29 @@ fn bodies_that_stall_give_up_their_room() {
 
     api.register("small");
     let large = json!({"Job": job("large"), "Unknown": " ".repeat(BODY_BYTES / 2)});
-    until("room for a large body", || (api.put("/v1/jobs", large.clone()).status == 200).then_some(()));
+    until("a large body to be accepted", || (api.put("/v1/jobs", large.clone()).status == 200).then_some(()));
     let finish = |mut client: TcpStream| {
-        let mut answer = [0; 12];
-        client.write_all(b" ").and_then(|()| client.read_exact(&mut answer)).unwrap();
-        answer.ends_with(b"429")
+        let mut response = [0; 12];
+        client.write_all(b" ").and_then(|()| client.read_exact(&mut response)).unwrap();
+        response.ends_with(b"429")
     };
     let refused = stalled.into_iter().map(finish).filter(|&is_refused| is_refused).count();
     assert!(refused >= (ALL_BODIES_BYTES - HEAVY_BODIES_BYTES.each) / BODY_BYTES, "{refused}");
 }
 
 #[test]
-fn costly_filters_and_job_files_leave_room_for_light_ones() {
+fn costly_filters_and_job_files_do_not_block_light_ones() {
     let (_site, api) = start();
     let mut wide = job("wide");
     wide["Meta"] = Value::Object((0..40).map(|number| (number.to_string(), "x".repeat(5_000).into())).collect());
     api.put("/v1/jobs", json!({"Job": wide})).json();
-    // Each would take its whole 20 s, and there are more than can be at work.
+    // Each of these filters would run for its whole 20 s, and there are more of them than one client may run at once.
     let search = "any Meta as a { any Meta as b { any Meta as _, c { c matches `(x|y){200}[^x]` } } }";
     let request = format!("GET /v1/jobs?filter={} HTTP/1.0\r\n\r\n", utf8_percent_encode(search, NON_ALPHANUMERIC));
-    let ask = |_| TcpStream::connect(api.address).and_then(|mut it| it.write_all(request.as_bytes()).map(|()| it));
-    let costly: Vec<_> = (0..FILTERS.all).map(|number| ask(number).unwrap()).collect();
+    let send_filter = |_| {
+        TcpStream::connect(api.address).and_then(|mut client| client.write_all(request.as_bytes()).map(|()| client))
+    };
+    let costly: Vec<_> = (0..FILTERS.all).map(|number| send_filter(number).unwrap()).collect();
 
     api.register("small");
     assert_eq!(api.put("/v1/jobs/parse", json!({"JobHCL": "job \"small\" {}"})).json()["ID"], "small");
@@ -61,7 +63,8 @@ fn costly_filters_and_job_files_leave_room_for_light_ones() {
 fn no_new_work_is_taken_while_too_much_awaits_a_scheduler() {
     let (site, api) = start();
     api.register("web");
-    let (other, incarnation) = (JobKey::in_default_namespace("other"), Incarnation::from_u128(1));
+    let other = JobKey::in_default_namespace("other");
+    let incarnation = Incarnation::from_u128(1);
     let evals: Vec<_> = (0..10_000).map(EvalId::from_u128).collect();
     let open = |&eval| {
         Event::EvalCreated(Evaluation { eval, job: other.clone(), incarnation, trigger: Trigger::JobRegistered })

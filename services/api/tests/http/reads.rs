@@ -1,4 +1,4 @@
-//! Nomad's shapes, paging and blocking queries.
+//! Nomad's JSON, pagination and blocking queries.
 
 use std::sync::Arc;
 
@@ -103,7 +103,9 @@ fn an_eval_says_what_its_plan_left_waiting() {
     let plan = |previous, next, reason| {
         let waiting = vec![Waiting { group: "g".into(), count: 3, reason }];
         let trigger = Trigger::FollowUp { previous, waiting: waiting.clone() };
-        let (job, evals, follow_up) = (job.clone(), vec![previous], Some(next));
+        let job = job.clone();
+        let evals = vec![previous];
+        let follow_up = Some(next);
         let opened = Event::EvalCreated(Evaluation { eval: next, job: job.clone(), incarnation, trigger });
         let (placed, updated, stopped, lost, version) = Default::default();
         let plan = Plan {
@@ -125,7 +127,8 @@ fn an_eval_says_what_its_plan_left_waiting() {
     assert_eq!(read(eval)["Status"], "pending");
     assert!(api.get("/v1/job/web/summary").json()["Waiting"][0]["What"].as_str().unwrap().contains("scheduler"));
 
-    let (blocked, delayed) = (EvalId::from_u128(1), EvalId::from_u128(2));
+    let blocked = EvalId::from_u128(1);
+    let delayed = EvalId::from_u128(2);
     let shortfall = Shortfall { nodes: 2, obstacles: vec![(Obstacle::Memory, 2)], ..Default::default() };
     plan(eval, blocked, WaitReason::NoRoom(shortfall));
     site.place([placement.clone()]);
@@ -150,11 +153,14 @@ fn an_eval_says_what_its_plan_left_waiting() {
 #[test]
 fn lists_are_selected_and_paged() {
     let (site, api) = start();
-    ["b", "a.1", "a-ü", "a/2"].into_iter().for_each(|id| drop(api.register(id)));
+    for id in ["b", "a.1", "a-ü", "a/2"] {
+        api.register(id);
+    }
     site.place((300..600).map(|number| api.placement("b", number)));
     site.place((0..300).map(|number| api.placement("b", number)));
     let pages = |path: &str| {
-        let (mut ids, mut token) = (Vec::new(), String::new());
+        let mut ids = Vec::new();
+        let mut token = String::new();
         loop {
             let page = api.get(&format!("{path}&next_token={}", token.replace('%', "%25")));
             ids.push(column(&page.json(), "ID"));
@@ -165,29 +171,33 @@ fn lists_are_selected_and_paged() {
     assert_eq!(pages("/v1/jobs?prefix=a&per_page=2"), json!([["a-ü", "a.1"], ["a/2"]]));
     assert_eq!(pages("/v1/jobs?namespace=*&per_page=3&reverse=true"), json!([["b", "a/2", "a.1"], ["a-ü"]]));
     assert_eq!(pages("/v1/jobs?namespace=other"), json!([[]]));
-    let by_birth: Vec<_> = (300..600).chain(0..300).map(alloc).collect();
-    assert_eq!(pages("/v1/allocations?pretty"), json!([by_birth]));
-    assert_eq!(pages("/v1/allocations?per_page=512"), json!([by_birth[..512], by_birth[512..]]));
+    let by_creation: Vec<_> = (300..600).chain(0..300).map(alloc).collect();
+    assert_eq!(pages("/v1/allocations?pretty"), json!([by_creation]));
+    assert_eq!(pages("/v1/allocations?per_page=512"), json!([by_creation[..512], by_creation[512..]]));
     assert_eq!(pages("/v1/allocations?prefix=0000000"), json!([(0..16).map(alloc).collect::<Vec<_>>()]));
 }
 
 #[test]
-fn a_list_that_takes_several_looks_has_each_row_once_and_in_order() {
+fn a_list_that_is_read_in_several_batches_has_each_row_once_and_in_order() {
     let (site, api) = start();
     api.register("web");
     // Each record's allocs are spread over the whole table.
-    let (count, stride) = (2 * SWEPT_ROWS as u32, 8);
+    let count = 2 * SWEPT_ROWS as u32;
+    let stride = 8;
     let record = |first: u32| (first..count).step_by(stride as usize);
-    (0..stride).for_each(|first| _ = site.place(record(first).map(|number| api.placement("web", number))));
-    let by_birth: Vec<_> = (0..stride).flat_map(record).map(alloc).collect();
+    for first in 0..stride {
+        site.place(record(first).map(|number| api.placement("web", number)));
+    }
+    let by_creation: Vec<_> = (0..stride).flat_map(record).map(alloc).collect();
 
-    let (mut listed, mut token) = (Vec::new(), Some(String::new()));
+    let mut listed = Vec::new();
+    let mut token = Some(String::new());
     while let Some(from) = token {
         let page = api.get(&format!("/v1/allocations?per_page=1500&next_token={from}"));
         token = page.header("x-nomad-nexttoken").map(Into::into);
         listed.push(column(&page.json(), "ID"));
     }
-    assert!(json!(listed) == json!(Vec::from_iter(by_birth.chunks(1_500))));
+    assert!(json!(listed) == json!(Vec::from_iter(by_creation.chunks(1_500))));
     let newest = api.get("/v1/allocations?per_page=1&reverse=true");
     assert_eq!(column(&newest.json(), "ID"), json!([alloc(count - 1)]));
     assert!(newest.header("x-nomad-nexttoken").unwrap().ends_with(&alloc(count - 1 - stride).to_string()));
@@ -213,9 +223,12 @@ fn a_blocking_query_ends_on_its_own_change_only() {
     api.register("other");
     assert_eq!(api.get(&format!("/v1/job/web?index={index}&wait=20ms")).index(), index);
 
-    let (job, tasks) = (job.clone(), Arc::default());
+    let job = job.clone();
+    let tasks = Arc::default();
     site.append(Subject::Report(NODE), vec![Event::AllocEnded { alloc, job, outcome: Outcome::Failed, tasks }]);
-    blocked.into_iter().for_each(|answer| assert!(answer().contains(r#""ClientStatus":"failed""#)));
+    for answer in blocked {
+        assert!(answer().contains(r#""ClientStatus":"failed""#));
+    }
     api.register("late");
     assert!(late().contains(r#""ID":"late""#));
 }
@@ -235,14 +248,17 @@ fn a_blocking_query_ends_when_its_node_is_collected() {
 fn every_list_pages_in_both_directions_with_and_without_a_filter() {
     let (site, api) = start();
     site.add_node();
-    ["a", "b", "c", "d", "e"].into_iter().for_each(|id| drop(api.register(id)));
+    for id in ["a", "b", "c", "d", "e"] {
+        api.register(id);
+    }
     site.place((1..=5).map(|number| api.placement(if number % 2 == 0 { "b" } else { "a" }, number)));
     let get = |list: &str, filter: &str, more: &str| {
         let filter = percent_encoding::utf8_percent_encode(filter, percent_encoding::NON_ALPHANUMERIC);
         api.get(&format!("/v1/{list}?filter={filter}&{more}"))
     };
     let walk = |list: &str, filter: &str, reverse: bool| {
-        let (mut rows, mut token) = (Vec::new(), Some(String::new()));
+        let mut rows = Vec::new();
+        let mut token = Some(String::new());
         while let Some(from) = token {
             let page = get(list, filter, &format!("per_page=2&reverse={reverse}&next_token={from}"));
             token = page.header("x-nomad-nexttoken").map(Into::into);
@@ -264,7 +280,8 @@ fn every_list_pages_in_both_directions_with_and_without_a_filter() {
         ("nodes", "Meta is empty and Name == n1", 1),
         ("namespaces", "Name == default", 1),
     ] {
-        let (forward, mut backward) = (walk(list, filter, false), walk(list, filter, true));
+        let forward = walk(list, filter, false);
+        let mut backward = walk(list, filter, true);
         backward.reverse();
         assert_eq!((forward.len(), &forward), (count, &backward), "{list}: {filter}");
         assert_eq!(json!(forward), get(list, filter, "").json());

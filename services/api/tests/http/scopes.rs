@@ -12,7 +12,8 @@ fn a_namespace_is_set_listed_and_waited_for() {
     api.put("/v1/namespace", json!({"Name": "team", "Meta": {"a": "b"}, "Quota": "", "Capabilities": null})).json();
     assert!(waiting().contains("team"));
 
-    let (first, events) = (api.get("/v1/namespace/team").json(), site.event_count());
+    let first = api.get("/v1/namespace/team").json();
+    let events = site.event_count();
     api.put("/v1/namespace/team", first.clone()).json();
     assert_eq!(site.event_count(), events);
     api.put("/v1/namespace/team", json!({"Description": "new"})).json();
@@ -27,7 +28,7 @@ fn a_namespace_is_set_listed_and_waited_for() {
 }
 
 #[test]
-fn what_cannot_be_done_is_told_why_and_appends_nothing() {
+fn an_invalid_request_gets_a_reason_and_appends_nothing() {
     let (site, api) = start();
     site.add_node();
     let events = site.event_count();

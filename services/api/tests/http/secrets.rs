@@ -1,4 +1,4 @@
-//! The log's key, and a registry's password on its way from a job to a node. No image is pulled.
+//! The log's key, and how a registry password gets from a job to a node. No image is pulled.
 
 use std::path::Path;
 
@@ -13,6 +13,7 @@ use crate::site::*;
 
 pub const PASSWORD: &str = "correct horse";
 
+/// Returns a request to register a job whose image needs a registry password.
 pub fn private(id: &str) -> Value {
     let mut job = job(id);
     let config = json!({"image": "127.0.0.1:1/app", "auth": [{"username": "u", "password": PASSWORD}]});
@@ -49,19 +50,21 @@ fn of_two_racing_keys_one_is_the_logs_and_only_secrets_need_it() {
     apis[0].register("plain");
     assert!(!files[0].exists());
 
-    let answers = std::thread::scope(|threads| {
-        apis.each_ref().map(|api| threads.spawn(|| api.put("/v1/jobs", private("web")))).map(|it| it.join().unwrap())
+    let responses = std::thread::scope(|threads| {
+        apis.each_ref()
+            .map(|api| threads.spawn(|| api.put("/v1/jobs", private("web"))))
+            .map(|thread| thread.join().unwrap())
     });
-    let (winner, loser) = if answers[0].status == 200 { (0, 1) } else { (1, 0) };
-    answers[winner].json();
-    answers[loser].fails(503, "lacks the log's key");
+    let (winner, loser) = if responses[0].status == 200 { (0, 1) } else { (1, 0) };
+    responses[winner].json();
+    responses[loser].fails(503, "lacks the log's key");
     apis[loser].register("other");
     apis[loser].get("/v1/job/web").json();
 
     std::fs::copy(&files[winner], &files[loser]).unwrap();
     apis[loser].put("/v1/jobs", private("db")).json();
     let entries = site.log.entries().unwrap();
-    assert_eq!(entries.iter().flat_map(|it| it.events()).filter(|it| it.kind() == "KeyAdopted").count(), 1);
+    assert_eq!(entries.iter().flat_map(|entry| entry.events()).filter(|event| event.kind() == "KeyAdopted").count(), 1);
 }
 
 #[test]
@@ -79,7 +82,8 @@ fn a_node_gets_a_password_only_for_its_own_live_alloc() {
     assert_eq!(ask(NODE, 2), Err(LookupError::NotEntitled));
     assert_eq!(ask(NodeId::from_u128(9), 1), Err(LookupError::NotLive));
 
-    let (job, tasks) = (JobKey::in_default_namespace("web"), [].into());
+    let job = JobKey::in_default_namespace("web");
+    let tasks = [].into();
     site.append(
         Subject::Report(NODE),
         vec![Event::AllocEnded { alloc: alloc(1), job, outcome: Outcome::Failed, tasks }],

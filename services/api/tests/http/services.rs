@@ -1,4 +1,4 @@
-//! The catalog, through Nomad's routes and a node's look-ups.
+//! The service catalog, read through Nomad's routes and through a node's requests.
 
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use orch_model::alloc::{Outcome, Placement, StopCause, StopOrder};
 use orch_model::deployment::{Deployment, DeploymentStatus, GroupProgress};
 use orch_model::id::RegistrationId;
 use orch_model::job::{Listing, Provider};
-use orch_model::query::{Answer as Told, Query};
+use orch_model::query::{Answer as QueryAnswer, Query};
 use orch_model::service::{CheckReport, CheckStatus, ServiceReport};
 use orch_model::{DeploymentId, EvalId, Event, Index, JobKey, Subject, Timestamp};
 use serde_json::{Value, json};
@@ -19,14 +19,14 @@ fn web() -> JobKey {
     JobKey::in_default_namespace("web")
 }
 
-/// The service `web` at `127.0.0.NUMBER`, with the tag `copy-NUMBER` and one check.
+/// Returns a report of the service `web` at `127.0.0.NUMBER`, with the tag `copy-NUMBER` and one check.
 pub fn report(number: u32, status: CheckStatus) -> ServiceReport {
     let tags = vec!["http".into(), format!("copy-{number}")];
     let listing = Listing { tags, canary_tags: vec!["canary".into()], ..Listing::default() };
     let check =
         CheckReport { name: "alive".into(), status, since: Timestamp::default(), output: "".into(), advisory: false };
-    let (address, provider) =
-        (format!("127.0.0.{number}").into(), [Provider::Consul, Provider::Nomad][number as usize % 2]);
+    let address = format!("127.0.0.{number}").into();
+    let provider = [Provider::Consul, Provider::Nomad][number as usize % 2];
     ServiceReport {
         name: "web".into(),
         provider,
@@ -38,12 +38,13 @@ pub fn report(number: u32, status: CheckStatus) -> ServiceReport {
     }
 }
 
+/// Appends the node's report that alloc `number` has these services.
 pub fn offer(site: &Site, number: u32, services: impl Into<Arc<[ServiceReport]>>) -> Index {
     let event = Event::AllocServicesChanged { alloc: alloc(number), job: web(), services: services.into() };
     site.append(Subject::Report(NODE), vec![event])
 }
 
-/// One alloc of the job `web` for each status, numbered from 1.
+/// Adds a node, the job `web`, and one alloc for each status, numbered from 1.
 pub fn populate(site: &Site, api: &Server, statuses: &[CheckStatus]) {
     site.add_node();
     api.register("web");
@@ -88,7 +89,7 @@ fn an_instance_leaves_with_its_stop_order_its_end_or_its_node() {
     let changed = api.begin(&format!("/v1/service/web?index={whole}"));
     order_to_stop(&site, 1);
     assert!(!changed().contains("127.0.0.1"));
-    // A report that was under way does not bring it back.
+    // A report that was already in flight does not bring the instance back.
     offer(&site, 1, [report(1, CheckStatus::Warning)]);
     let ended = Event::AllocEnded { alloc: alloc(2), job: web(), outcome: Outcome::Failed, tasks: [].into() };
     site.append(Subject::Report(NODE), vec![ended]);
@@ -108,9 +109,12 @@ fn a_key_keeps_its_choice_while_other_instances_leave() {
     let (site, api) = start();
     populate(&site, &api, &[CheckStatus::Passing; 4]);
     let choices: Vec<_> = (0..16).map(|key| addresses(&api, &format!("choose=1%7C{key}"))).collect();
-    assert!(choices.iter().all(|it| it.as_array().unwrap().len() == 1) && choices.iter().any(|it| *it != choices[0]));
+    assert!(
+        choices.iter().all(|choice| choice.as_array().unwrap().len() == 1)
+            && choices.iter().any(|choice| *choice != choices[0])
+    );
     order_to_stop(&site, 1);
-    for (key, before) in choices.iter().enumerate().filter(|(_, it)| it[0] != "127.0.0.1") {
+    for (key, before) in choices.iter().enumerate().filter(|(_, choice)| choice[0] != "127.0.0.1") {
         assert_eq!(addresses(&api, &format!("choose=1%7C{key}")), *before);
     }
     api.get("/v1/service/web?choose=1").fails(400, "a number and a key");
@@ -123,7 +127,8 @@ fn a_canary_has_its_own_tags_until_it_is_promoted() {
     let placement = Placement { canary: true, ..api.placement("web", 1) };
     let deployment = |promoted| {
         let groups = [("g".into(), GroupProgress { canaries: 1, promoted, ..GroupProgress::default() })].into();
-        let (deployment, status) = (DeploymentId::from_u128(1), DeploymentStatus::Running);
+        let deployment = DeploymentId::from_u128(1);
+        let status = DeploymentStatus::Running;
         let Placement { incarnation, version, .. } = placement;
         Arc::new(Deployment { deployment, job: web(), incarnation, version, status, groups })
     };
@@ -132,7 +137,7 @@ fn a_canary_has_its_own_tags_until_it_is_promoted() {
     offer(&site, 1, [report(1, CheckStatus::Pending)]);
     let read = |after| {
         let reading = site.runtime.block_on(ask(&site, Query::Service { name: "Web".into() }, after)).unwrap();
-        let Some(Told::Service(mut instances)) = reading.answer else { panic!("no answer") };
+        let Some(QueryAnswer::Service(mut instances)) = reading.answer else { panic!("no answer") };
         (reading.index, instances.remove(0))
     };
     let (index, instance) = read(None);
@@ -142,7 +147,7 @@ fn a_canary_has_its_own_tags_until_it_is_promoted() {
 }
 
 #[test]
-fn the_event_stream_tells_of_each_coming_and_going() {
+fn the_event_stream_reports_each_registration_and_deregistration() {
     let (site, api) = start();
     populate(&site, &api, &[CheckStatus::Pending; 2]);
     offer(&site, 1, [report(1, CheckStatus::Passing)]);
@@ -153,10 +158,17 @@ fn the_event_stream_tells_of_each_coming_and_going() {
     let stream = api.open("GET", "/v1/event/stream?index=1&topic=Service:web", &[], b"").into_body().into_reader();
     let frames = BufReader::new(stream).lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
     let events = frames.filter_map(|frame| frame["Events"].as_array().cloned()).flatten();
-    let told: Vec<_> = events.take(4).map(|it| json!([it["Type"], it["Payload"]["Service"]["Address"]])).collect();
-    let (came, went) = ("ServiceRegistration", "ServiceDeregistration");
+    let summaries: Vec<_> =
+        events.take(4).map(|event| json!([event["Type"], event["Payload"]["Service"]["Address"]])).collect();
+    let registered = "ServiceRegistration";
+    let deregistered = "ServiceDeregistration";
     assert_eq!(
-        json!(told),
-        json!([[came, "127.0.0.1"], [came, "127.0.0.2"], [went, "127.0.0.2"], [went, "127.0.0.1"]])
+        json!(summaries),
+        json!([
+            [registered, "127.0.0.1"],
+            [registered, "127.0.0.2"],
+            [deregistered, "127.0.0.2"],
+            [deregistered, "127.0.0.1"]
+        ])
     );
 }

@@ -1,4 +1,4 @@
-//! A log with api services on it, and a client.
+//! The fixture: an in-memory log, api services on it, and an HTTP client for each.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -32,6 +32,7 @@ pub struct Site {
     dir: tempfile::TempDir,
 }
 
+/// A running api service, with a client for it.
 pub struct Server {
     pub address: SocketAddr,
     pub replica: Replica,
@@ -62,6 +63,7 @@ pub fn alloc(number: u32) -> AllocId {
     AllocId::from_u128(u128::from(number) << 96)
 }
 
+/// Returns one field of each row in a JSON list.
 pub fn column(rows: &Value, field: &str) -> Value {
     rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
@@ -71,7 +73,7 @@ impl Site {
         self.serve_with(log, Settings::default())
     }
 
-    /// For services that must open each other's secrets.
+    /// Returns settings with a common key file, for services that must open each other's secrets.
     pub fn shared_key(&self) -> Settings {
         Settings { key_file: Some(self.dir.path().join("key")), ..Settings::default() }
     }
@@ -82,13 +84,15 @@ impl Site {
 
     pub fn serve_discovery(&self, log: Arc<dyn Log>, access: Settings, discovery: Discovery) -> Server {
         let listener = self.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (address, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
+        let address = listener.local_addr().unwrap();
+        let shutdown = CancellationToken::new();
         let (replica, follower) = Replica::new(log, None).unwrap();
         let config = Config { allowed_hosts: vec!["orch.test".into()], access, ..Config::default() };
         self.runtime.spawn(follower.run(CancellationToken::new()));
         let service = Service::new(config, replica.clone(), self.bus.clone(), shutdown.clone());
         let serving = service.with_discovery(discovery).serve(listener.into());
-        // The server closes a connection whose request it refused unread, so reusing one would race with that.
+        // Connections are not reused. The server closes one after refusing a request unread, and reuse would race with
+        // that.
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections(0);
         let agent = agent.timeout_global(Some(TIMEOUT)).build().into();
         Server { address, replica, shutdown, task: self.runtime.spawn(serving), agent }
@@ -124,7 +128,8 @@ impl Site {
             attributes: Default::default(),
             meta: Default::default(),
         });
-        let (node, registration) = (NODE, RegistrationId::from_u128(1));
+        let node = NODE;
+        let registration = RegistrationId::from_u128(1);
         let registered = Event::NodeRegistered { node, registration, info, inventory: Vec::new(), rewound: false };
         let as_of = self.append(Subject::Report(node), vec![registered]);
         self.append(Subject::Assign(node), vec![Event::NodeSynced { node, registration, pages: 0, as_of }]);
@@ -168,7 +173,7 @@ impl Server {
         self.put("/v1/jobs", json!({"Job": job(id)})).json()
     }
 
-    /// Sends a GET now, and reads its answer when the result is called.
+    /// Sends a GET now, and returns a function that waits for the response. This is for blocking queries.
     pub fn begin(&self, path: &str) -> impl FnOnce() -> String + use<> {
         let mut connection = TcpStream::connect(self.address).unwrap();
         connection.set_read_timeout(Some(TIMEOUT)).unwrap();
@@ -180,7 +185,7 @@ impl Server {
         }
     }
 
-    /// Alloc `number` of a registered job, for the job's first eval.
+    /// Returns a placement of alloc `number` for a registered job, under the job's first eval.
     pub fn placement(&self, id: &str, number: u32) -> Placement {
         let view = self.replica.read();
         let job = view.cluster.job(&JobKey::in_default_namespace(id)).unwrap();
@@ -219,6 +224,7 @@ impl Answer {
         self.header("x-nomad-index").unwrap().parse().unwrap()
     }
 
+    /// Asserts that the response has this status, and that its body contains `expected`.
     #[track_caller]
     pub fn fails(&self, status: u16, words: &str) {
         assert!(self.status == status && self.text.contains(words), "{} {}", self.status, self.text);

@@ -47,7 +47,7 @@ fn events_are_listed_and_filtered() {
 }
 
 #[test]
-fn a_record_that_is_longer_than_a_piece_arrives_whole() {
+fn a_record_that_is_longer_than_a_chunk_arrives_whole() {
     let (site, api) = start();
     site.add_node();
     api.register("web");
@@ -80,8 +80,8 @@ fn streams_and_blocking_queries_last_until_the_shutdown() {
 }
 
 #[test]
-fn streams_are_bounded_and_give_their_place_back() {
-    // Both ends of each connection are in this process.
+fn streams_are_bounded_and_release_their_slots() {
+    // Both ends of each connection are in this process, so it needs a higher limit on open files.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let (_site, api) = start();
@@ -94,8 +94,8 @@ fn streams_are_bounded_and_give_their_place_back() {
     until("a free place", || (api.get("/v1/orch/events").status == 200).then_some(()));
 }
 
-/// A node whose task `t` wrote `hello`, which it hands out two bytes at a time, and then `!` for whoever waits. Its
-/// task `endless` wrote the same, and runs on.
+/// Plays a node that serves logs two bytes at a time. Its task `t` has written `hello`, and writes `!` and exits if the
+/// reader waits. Its task `endless` writes the same, but keeps running.
 fn serve_logs(site: &Site) {
     let mut requests = site.runtime.block_on(site.bus.serve(Topic::Node(NODE))).unwrap();
     let read = |ReadLog { task, from, wait, .. }| {

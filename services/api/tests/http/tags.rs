@@ -11,7 +11,7 @@ fn register(api: &Server, id: &str, priority: u8) {
     api.put("/v1/jobs", json!({"Job": job})).json();
 }
 
-/// Newest first.
+/// Returns the tag of each of the job's versions, newest first.
 fn tags(api: &Server, id: &str) -> Value {
     column(&column(&api.get(&format!("/v1/job/{id}/versions")).json()["Versions"], "VersionTag"), "Name")
 }

@@ -1,6 +1,6 @@
-//! Variables: their routes, who sees them, and what a task reads of them.
+//! Variables: their routes, their access rules, and what a task may read of them.
 
-use orch_model::query::{Answer as Told, Query, Reading};
+use orch_model::query::{Answer as QueryAnswer, Query, Reading};
 use orch_model::secret::Secret;
 use orch_model::{Index, NodeId};
 use orch_rpc::lookup::{Lookup, LookupError, ReadCluster};
@@ -64,9 +64,9 @@ fn variables_are_listed_paged_and_waited_for() {
     assert_eq!((page.header("x-nomad-nexttoken"), page.json()[0].get("Items")), (Some("default.a/2"), None));
     assert_eq!(column(&api.get("/v1/vars?namespace=*&next_token=default.a/2").json(), "Path"), json!(["a/2", "b"]));
 
-    let goes = api.begin(&format!("/v1/var/b?index={}", api.get("/v1/var/b").index()));
+    let disappears = api.begin(&format!("/v1/var/b?index={}", api.get("/v1/var/b").index()));
     api.delete("/v1/var/b");
-    assert!(goes().contains("variable not found"));
+    assert!(disappears().contains("variable not found"));
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_policy_decides_by_path_in_the_present_and_in_history() {
     assert!(seen.contains("open/a") && !seen.contains("drop/a") && !seen.contains("closed/a"), "{seen}");
 }
 
-/// Task `t` of alloc 1 asks.
+/// Sends a template query for task `t` of alloc 1.
 pub async fn ask(site: &Site, query: Query, after: Option<Index>) -> Result<Reading, LookupError> {
     let question = ReadCluster { task: "t".into(), query: query.clone(), after };
     Lookup { alloc: alloc(1), question }.ask(&site.bus, NODE).await
@@ -148,23 +148,28 @@ fn a_task_reads_its_own_paths_and_consuls_keys() {
     }
     let read = |query| site.runtime.block_on(ask(&site, query, None)).map(|reading| reading.answer.unwrap());
     let own = Query::Variable { path: "nomad/jobs/web".into() };
-    let Ok(Told::Variable(Some(opened))) = read(own.clone()) else { panic!("no variable") };
+    let Ok(QueryAnswer::Variable(Some(opened))) = read(own.clone()) else { panic!("no variable") };
     assert_eq!(opened.items["value"].expose(), "nomad/jobs/web");
-    assert_eq!(read(Query::Variable { path: "nomad/jobs/web/g".into() }), Ok(Told::Variable(None)));
+    assert_eq!(read(Query::Variable { path: "nomad/jobs/web/g".into() }), Ok(QueryAnswer::Variable(None)));
     assert_eq!(read(Query::Variable { path: "nomad/jobs/web2".into() }), Err(LookupError::NotEntitled));
-    let Ok(Told::Variables(listed)) = read(Query::Variables { prefix: "nomad".into() }) else { panic!("no list") };
-    assert_eq!(Vec::from_iter(listed.iter().map(|it| &it.key.path)), ["nomad/jobs/web", "nomad/jobs/web/g/t"]);
+    let Ok(QueryAnswer::Variables(listed)) = read(Query::Variables { prefix: "nomad".into() }) else {
+        panic!("no list")
+    };
+    assert_eq!(
+        Vec::from_iter(listed.iter().map(|metadata| &metadata.key.path)),
+        ["nomad/jobs/web", "nomad/jobs/web/g/t"]
+    );
 
     let user = Secret::new("consul/kv/db/user");
-    assert_eq!(read(Query::Key { key: "/db/user".into() }), Ok(Told::Key(Some(user.clone()))));
-    assert_eq!(read(Query::Tree { prefix: "db/".into() }), Ok(Told::Tree([("db/user".into(), user)].into())));
+    assert_eq!(read(Query::Key { key: "/db/user".into() }), Ok(QueryAnswer::Key(Some(user.clone()))));
+    assert_eq!(read(Query::Tree { prefix: "db/".into() }), Ok(QueryAnswer::Tree([("db/user".into(), user)].into())));
 
     let from = |node, task: &str| {
         let question = ReadCluster { task: task.into(), query: own.clone(), after: None };
         site.runtime.block_on(Lookup { alloc: alloc(1), question }.ask(&site.bus, node))
     };
     assert_eq!(from(NodeId::from_u128(9), "t"), Err(LookupError::NotLive));
-    assert_eq!(from(NODE, "stranger"), Err(LookupError::NotEntitled));
+    assert_eq!(from(NODE, "other"), Err(LookupError::NotEntitled));
 
     for number in 0..17 {
         api.put(&format!("/v1/var/consul/kv/large/{number}"), items(&"x".repeat(63 * 1024))).json();
@@ -177,7 +182,7 @@ fn queries_wait_for_a_change_and_hold_up_no_other() {
     let (site, api) = with_a_task();
     let query = || Query::Key { key: "flag".into() };
     let before = site.runtime.block_on(ask(&site, query(), None)).unwrap();
-    assert_eq!(before.answer, Some(Told::Key(None)));
+    assert_eq!(before.answer, Some(QueryAnswer::Key(None)));
 
     let wait = async || loop {
         if let Some(answer) = ask(&site, query(), Some(before.index)).await.unwrap().answer {
@@ -190,11 +195,11 @@ fn queries_wait_for_a_change_and_hold_up_no_other() {
         tokio::select! {
             biased;
             _ = &mut waiting => panic!("nothing has changed"),
-            nodes = ask(&site, Query::Nodes, None) => assert!(matches!(nodes.unwrap().answer, Some(Told::Nodes(_)))),
+            nodes = ask(&site, Query::Nodes, None) => assert!(matches!(nodes.unwrap().answer, Some(QueryAnswer::Nodes(_)))),
         }
         api.put("/v1/var/consul/kv/flag", items("on")).json();
-        assert!(waiting.await.into_iter().all(|answer| answer == Told::Key(Some(Secret::new("on")))));
+        assert!(waiting.await.into_iter().all(|answer| answer == QueryAnswer::Key(Some(Secret::new("on")))));
     });
-    // As after a restore.
+    // An index beyond the log's end, as a node may have after a restore, is answered at once.
     assert!(site.runtime.block_on(ask(&site, query(), Some(Index(1 << 40)))).unwrap().answer.is_some());
 }

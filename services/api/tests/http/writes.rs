@@ -1,4 +1,4 @@
-//! Registering, stopping and the other commands.
+//! Registering and stopping jobs, and the other writes.
 
 use serde_json::{Value, json};
 
@@ -41,7 +41,9 @@ fn an_id_never_reaches_another_job() {
         ("a.*>", "a.*%3E"),
         ("größe", "gr%C3%B6%C3%9Fe"),
     ];
-    paths.iter().for_each(|(id, _)| drop(api.register(id)));
+    for (id, _) in &paths {
+        api.register(id);
+    }
     for (id, path) in paths {
         assert_eq!(api.get(&format!("/v1/job/{path}")).json()["ID"], id);
         assert_eq!(api.get(&format!("/v1/job/{path}/summary?stale")).json()["JobID"], id);
@@ -70,8 +72,8 @@ fn a_job_is_parsed_and_validated_with_nothing_appended() {
 
     assert_eq!(api.put("/v1/validate/job", json!({"Job": parsed})).json()["Error"], "");
     parsed["Namespace"] = "team".into();
-    let verdict = api.put("/v1/validate/job", json!({"Job": parsed})).json();
-    assert!(verdict["ValidationErrors"][0].as_str().unwrap().contains("does not exist"));
+    let validation = api.put("/v1/validate/job", json!({"Job": parsed})).json();
+    assert!(validation["ValidationErrors"][0].as_str().unwrap().contains("does not exist"));
     assert_eq!(site.event_count(), 0);
 }
 
