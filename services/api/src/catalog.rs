@@ -1,4 +1,4 @@
-//! Reading the service catalog. Nomad's routes, Consul's, DNS and the nodes' look-ups all show what is read here.
+//! Reads the service catalog, for Nomad's routes, Consul's routes, DNS and the nodes' template queries.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,36 +11,36 @@ use orch_model::{JobKey, Name, NodeId};
 use orch_state::Cluster;
 use orch_state::cluster::{Alloc, Node, NodeStatus, ServiceKey};
 
-/// One instance of a service. It shares its rows, so it is cheap to take from under the view's lock.
+/// One instance of a service. It holds only `Arc`s to the state's rows, so it is cheap to create under the view's lock.
 #[derive(Clone)]
 pub struct Listed {
     pub alloc: Arc<Alloc>,
     pub node: Arc<NodeInfo>,
-    /// Among its alloc's services.
+    /// The instance's position among its alloc's services.
     position: usize,
-    on_trial: bool,
+    is_canary: bool,
 }
 
-/// The instances that one alloc has in the catalog.
+/// Returns the instances that one alloc has in the catalog.
 pub fn of_alloc(cluster: &Cluster, alloc: &Arc<Alloc>) -> impl Iterator<Item = Listed> {
-    let on_trial = cluster.is_unpromoted_canary(alloc);
+    let is_canary = cluster.is_unpromoted_canary(alloc);
     (0..cluster.listed(alloc).len()).filter_map(move |position| {
         let node = Arc::clone(cluster.node(alloc.node())?.info());
-        Some(Listed { alloc: Arc::clone(alloc), node, position, on_trial })
+        Some(Listed { alloc: Arc::clone(alloc), node, position, is_canary })
     })
 }
 
-/// The instances of a service, in every namespace.
+/// Returns the instances of a service, in every namespace.
 pub fn of_service(cluster: &Cluster, key: &ServiceKey) -> impl Iterator<Item = Listed> {
     let listed = cluster.offering(key).flat_map(move |alloc| of_alloc(cluster, alloc));
-    listed.filter(move |it| ServiceKey::new(it.name()) == *key)
+    listed.filter(move |instance| ServiceKey::new(instance.name()) == *key)
 }
 
 pub fn all(cluster: &Cluster) -> impl Iterator<Item = Listed> {
     cluster.service_keys().flat_map(|key| of_service(cluster, key))
 }
 
-/// Each name, with the tags of all its instances.
+/// Returns each service name, with the tags of all its instances.
 pub fn tags_by_name<'a>(instances: impl IntoIterator<Item = &'a Listed>) -> BTreeMap<Name, BTreeSet<String>> {
     let mut names: BTreeMap<Name, BTreeSet<String>> = BTreeMap::new();
     for instance in instances {
@@ -49,7 +49,7 @@ pub fn tags_by_name<'a>(instances: impl IntoIterator<Item = &'a Listed>) -> BTre
     names
 }
 
-/// The nodes that the catalog shows, in the order of their ids.
+/// Returns the ready nodes, which are the ones that the catalog shows, in the order of their ids.
 pub fn nodes(cluster: &Cluster) -> impl Iterator<Item = Node<'_>> {
     cluster.nodes(..).filter(|node| node.status() == NodeStatus::Ready)
 }
@@ -68,8 +68,9 @@ pub fn host(id: NodeId, info: &NodeInfo) -> Host {
     }
 }
 
-/// Whoever routes by health must keep away from an instance whose check has not passed yet.
-pub fn settled(status: CheckStatus) -> CheckStatus {
+/// Counts a pending check as critical, so that clients that route by health avoid an instance until its check has
+/// passed.
+pub fn effective_status(status: CheckStatus) -> CheckStatus {
     if status == CheckStatus::Pending { CheckStatus::Critical } else { status }
 }
 
@@ -86,7 +87,8 @@ impl Listed {
         &self.alloc.placement.job
     }
 
-    /// Whether Consul's clients find it from `namespace` without naming another. The `consul` provider has one catalog.
+    /// Whether a Consul client in `namespace` sees this instance by default. Services with the `consul` provider are
+    /// visible from every namespace.
     pub fn is_seen_from(&self, namespace: &str) -> bool {
         self.report().provider == Provider::Consul || self.job().namespace() == namespace
     }
@@ -95,17 +97,21 @@ impl Listed {
         host(self.alloc.node(), &self.node)
     }
 
-    /// As Nomad spells it. Services that only their provider or address tells apart are numbered.
+    /// Returns the instance's id in Nomad's format. Services that differ only in provider or address get a number as a
+    /// suffix.
     pub fn id(&self) -> String {
-        let (report, placement) = (self.report(), &self.alloc.placement);
+        let report = self.report();
+        let placement = &self.alloc.placement;
         let owner = report.task.as_ref().map_or_else(|| format!("group-{}", placement.group), Name::to_string);
         let label = report.port.map(|port| {
             let grant = placement.ports.iter().find(|grant| grant.port == port);
             grant.map_or_else(|| port.to_string(), |grant| grant.label.to_string())
         });
         let id = format!("_nomad-task-{}-{owner}-{}-{}", placement.alloc, report.name, label.unwrap_or_default());
-        let is_twin = |it: &&ServiceReport| (&it.name, &it.task, it.port) == (&report.name, &report.task, report.port);
-        match self.alloc.services()[..self.position].iter().filter(is_twin).count() {
+        let has_same_id = |other: &&ServiceReport| {
+            (&other.name, &other.task, other.port) == (&report.name, &report.task, report.port)
+        };
+        match self.alloc.services()[..self.position].iter().filter(has_same_id).count() {
             0 => id,
             earlier => format!("{id}-{}", earlier + 1),
         }
@@ -113,7 +119,7 @@ impl Listed {
 
     pub fn tags(&self) -> &[String] {
         let listing = &self.report().listing;
-        if self.on_trial && !listing.canary_tags.is_empty() { &listing.canary_tags } else { &listing.tags }
+        if self.is_canary && !listing.canary_tags.is_empty() { &listing.canary_tags } else { &listing.tags }
     }
 
     pub fn has_tag(&self, wanted: &str) -> bool {
@@ -122,16 +128,17 @@ impl Listed {
 
     pub fn meta(&self) -> &Labels {
         let listing = &self.report().listing;
-        if self.on_trial && !listing.canary_meta.is_empty() { &listing.canary_meta } else { &listing.meta }
+        if self.is_canary && !listing.canary_meta.is_empty() { &listing.canary_meta } else { &listing.meta }
     }
 
     pub fn weights(&self) -> Weights {
         self.report().listing.weights.unwrap_or(Weights { passing: 1, warning: 1 })
     }
 
-    /// The worst of its checks.
+    /// Returns the worst status among the instance's checks.
     pub fn status(&self) -> CheckStatus {
-        let has = |status: &CheckStatus| self.report().checks.iter().any(|check| settled(check.status) == *status);
+        let has =
+            |status: &CheckStatus| self.report().checks.iter().any(|check| effective_status(check.status) == *status);
         [CheckStatus::Critical, CheckStatus::Warning].into_iter().find(has).unwrap_or(CheckStatus::Passing)
     }
 
@@ -154,10 +161,13 @@ impl Listed {
         }
     }
 
-    /// With its checks and its node's meta, which only Consul's view of an instance has.
+    /// Like [`Self::instance`], with the checks and the node's meta, which only Consul's view of an instance includes.
     pub fn detailed_instance(&self) -> Instance {
-        let check =
-            |it: &CheckReport| Check { name: it.name.clone(), status: settled(it.status), output: it.output.clone() };
+        let check = |check: &CheckReport| Check {
+            name: check.name.clone(),
+            status: effective_status(check.status),
+            output: check.output.clone(),
+        };
         let node = Host { meta: self.node.meta.clone(), ..self.host() };
         Instance { node, checks: self.report().checks.iter().map(check).collect(), ..self.instance() }
     }

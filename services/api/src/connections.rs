@@ -1,4 +1,4 @@
-//! Serves HTTP on a bounded number of connections, and closes those that ask for nothing.
+//! Serves HTTP on a bounded number of connections, and closes idle ones.
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -21,39 +21,58 @@ use crate::limits;
 use crate::listener::{Connection, Listener, own_address};
 use crate::peer::{Peer, Peers};
 
-/// How long a peer that has too many connections gets to ask on one more, and to be told so.
-const REFUSAL_TIME: Duration = Duration::from_secs(1);
+/// How long a peer that is over its connection limit gets to send a request, which is then answered with a 429.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
-pub struct Bounds {
-    /// Further ones wait in the kernel's queue. One that has become a websocket counts as a stream instead.
+pub struct ConnectionLimits {
+    /// The most open connections. Further ones wait in the kernel's accept queue. A websocket counts as a stream
+    /// instead.
     connections: usize,
-    /// For the whole head of a request, from the end of the last answer.
-    idle: Duration,
+    /// How long a client has to send a request's headers, from the end of the previous response.
+    idle_timeout: Duration,
 }
 
-impl Bounds {
-    /// A quarter of the process's descriptors is left for the log and the store.
-    pub fn for_one_of(listeners: usize) -> Self {
-        let room = getrlimit(Resource::Nofile).current.and_then(|files| usize::try_from(files - files / 4).ok());
-        Self { connections: room.unwrap_or(usize::MAX).min(limits::CONNECTIONS) / listeners, idle: limits::IDLE_TIME }
+impl ConnectionLimits {
+    /// Returns the limits for one of `listeners` listeners. A quarter of the process's file descriptors is left for the
+    /// log and the store.
+    pub fn per_listener(listeners: usize) -> Self {
+        let descriptors = getrlimit(Resource::Nofile).current.and_then(|files| usize::try_from(files - files / 4).ok());
+        Self {
+            connections: descriptors.unwrap_or(usize::MAX).min(limits::CONNECTIONS) / listeners,
+            idle_timeout: limits::IDLE_TIME,
+        }
     }
 }
 
-/// Returns after the shutdown, once the requests that were under way have been answered.
-pub async fn serve(mut listener: Listener, router: Router, bounds: Bounds, peers: &Peers, shutdown: CancellationToken) {
-    // An eighth is kept from any one peer.
-    let shares = FairSemaphore::new(bounds.connections, bounds.connections - bounds.connections / 8);
-    let server =
-        Arc::new(Server { router, idle: bounds.idle, peers: peers.clone(), shares, shutdown: shutdown.clone() });
+/// Serves until the shutdown, and returns once the requests in flight have been answered.
+pub async fn serve(
+    mut listener: Listener,
+    router: Router,
+    connection_limits: ConnectionLimits,
+    peers: &Peers,
+    shutdown: CancellationToken,
+) {
+    // One peer can have at most seven eighths of the connections.
+    let permits = FairSemaphore::new(
+        connection_limits.connections,
+        connection_limits.connections - connection_limits.connections / 8,
+    );
+    let server = Arc::new(Server {
+        router,
+        idle_timeout: connection_limits.idle_timeout,
+        peers: peers.clone(),
+        permits,
+        shutdown: shutdown.clone(),
+    });
     let mut open = JoinSet::new();
     loop {
         tokio::select! {
             biased;
             () = shutdown.cancelled() => break,
             Some(_) = open.join_next() => {}
-            (connection, from) = listener.next(), if open.len() < bounds.connections => {
-                open.spawn(converse(Arc::clone(&server), connection, from));
+            (connection, from) = listener.next(), if open.len() < connection_limits.connections => {
+                open.spawn(serve_connection(Arc::clone(&server), connection, from));
             }
         }
     }
@@ -63,24 +82,24 @@ pub async fn serve(mut listener: Listener, router: Router, bounds: Bounds, peers
 
 struct Server {
     router: Router,
-    idle: Duration,
+    idle_timeout: Duration,
     peers: Peers,
-    shares: FairSemaphore<Peer>,
+    permits: FairSemaphore<Peer>,
     shutdown: CancellationToken,
 }
 
-/// Each request gets the connection's [`Peer`] as an extension.
-async fn converse(server: Arc<Server>, connection: Connection, from: SocketAddr) {
-    let Server { router, idle, peers, shares, shutdown } = &*server;
-    let Ok(own) = own_address(&connection) else { return };
-    let peer = peers.identify(own, from).await;
-    let turn = shares.try_take(peer);
+/// Serves one connection. Each request gets the connection's [`Peer`] as an extension.
+async fn serve_connection(server: Arc<Server>, connection: Connection, from: SocketAddr) {
+    let Server { router, idle_timeout, peers, permits, shutdown } = &*server;
+    let Ok(local) = own_address(&connection) else { return };
+    let peer = peers.identify(local, from).await;
+    let permit = permits.try_take(peer);
     let mut settings = http1::Builder::new();
-    settings.timer(TokioTimer::new()).header_read_timeout(*idle).max_buf_size(limits::HEAD_BYTES);
-    let router = TowerToHyperService::new(if turn.is_some() {
+    settings.timer(TokioTimer::new()).header_read_timeout(*idle_timeout).max_buf_size(limits::HEAD_BYTES);
+    let router = TowerToHyperService::new(if permit.is_some() {
         router.clone()
     } else {
-        settings.header_read_timeout(REFUSAL_TIME).keep_alive(false);
+        settings.header_read_timeout(REFUSAL_TIMEOUT).keep_alive(false);
         Router::new().fallback(async || Error::Overloaded("connections from this client"))
     });
     let service = service_fn(move |mut request: Request<_>| {
@@ -108,9 +127,9 @@ mod tests {
 
     use super::*;
 
-    fn start(listener: TcpListener, router: Router, bounds: Bounds) {
+    fn start(listener: TcpListener, router: Router, connection_limits: ConnectionLimits) {
         tokio::spawn(async move {
-            serve(listener.into(), router, bounds, &Peers::default(), CancellationToken::new()).await;
+            serve(listener.into(), router, connection_limits, &Peers::default(), CancellationToken::new()).await;
         });
     }
 
@@ -118,36 +137,43 @@ mod tests {
     async fn one_peer_cannot_take_every_connection() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        start(listener, Router::new().fallback(async || ()), Bounds { connections: 8, idle: orch_harness::TIMEOUT });
+        start(
+            listener,
+            Router::new().fallback(async || ()),
+            ConnectionLimits { connections: 8, idle_timeout: orch_harness::TIMEOUT },
+        );
         let mut open = Vec::new();
         for (from, status) in [(1, "200"); 7].into_iter().chain([(1, "429"), (2, "200")]) {
             let socket = tokio::net::TcpSocket::new_v4().unwrap();
             socket.bind(([127, 0, 0, from], 0).into()).unwrap();
-            let (mut client, mut answer) = (socket.connect(address).await.unwrap(), [0; 12]);
+            let mut client = socket.connect(address).await.unwrap();
+            let mut response = [0; 12];
             client.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
-            timeout(orch_harness::TIMEOUT, client.read_exact(&mut answer)).await.unwrap().unwrap();
-            assert_eq!(&answer[9..], status.as_bytes());
+            timeout(orch_harness::TIMEOUT, client.read_exact(&mut response)).await.unwrap().unwrap();
+            assert_eq!(&response[9..], status.as_bytes());
             open.push(client);
         }
     }
 
     #[tokio::test]
-    async fn a_connection_that_asks_for_nothing_gives_its_place_to_one_that_waits() {
+    async fn an_idle_connection_is_closed_so_that_a_waiting_one_is_served() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, idle) = (listener.local_addr().unwrap(), Duration::from_millis(200));
-        // An answer may take longer than a connection may idle.
-        let router = Router::new().fallback(async move || tokio::time::sleep(2 * idle).await);
+        let address = listener.local_addr().unwrap();
+        let idle_timeout = Duration::from_millis(200);
+        // A response may take longer than the idle timeout.
+        let router = Router::new().fallback(async move || tokio::time::sleep(2 * idle_timeout).await);
         let mut clients = Vec::new();
         for request in ["", "GET / HTTP/1.1\r\nHost:", "GET / HTTP/1.1\r\nHost: a\r\n\r\n"] {
             let mut client = TcpStream::connect(address).await.unwrap();
             client.write_all(request.as_bytes()).await.unwrap();
             clients.push(client);
         }
-        start(listener, router, Bounds { connections: 1, idle });
+        start(listener, router, ConnectionLimits { connections: 1, idle_timeout });
 
-        let (mut last, mut answer) = (clients.pop().unwrap(), String::new());
-        timeout(orch_harness::TIMEOUT, last.read_to_string(&mut answer)).await.unwrap().unwrap();
-        assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+        let mut last = clients.pop().unwrap();
+        let mut response = String::new();
+        timeout(orch_harness::TIMEOUT, last.read_to_string(&mut response)).await.unwrap().unwrap();
+        assert!(response.starts_with("HTTP/1.1 200"), "{response}");
         for mut earlier in clients {
             timeout(orch_harness::TIMEOUT, earlier.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
         }

@@ -1,4 +1,4 @@
-//! Whether a control service is well.
+//! The health check of a control service.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -9,13 +9,13 @@ use serde_json::json;
 use crate::Api;
 
 impl Api {
-    /// All that this service knows to be wrong.
+    /// Returns every fault that this service knows of.
     pub(crate) async fn faults(&self) -> Vec<Fault> {
         [self.replica.faults().await, self.key_faults().await].concat()
     }
 }
 
-/// The answer to a health check.
+/// The result of a health check.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Health {
     worst: Option<Severity>,
@@ -37,8 +37,8 @@ impl Health {
         self.worst == Some(Severity::Failure)
     }
 
-    /// `role` is `server` or `client`, as in Nomad. Damage makes `ok` false and leaves the status at 200, because a
-    /// load balancer that dropped every service for it would cost more than what was damaged.
+    /// Builds the response. `role` is `server` or `client`, as in Nomad. Damage sets `ok` to false but leaves the
+    /// status at 200. Every service reports the same damage, so a load balancer would otherwise drop them all.
     pub fn respond(&self, role: &str) -> Response {
         let status = if self.is_failing() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
         let ok = self.worst < Some(Severity::Damage);

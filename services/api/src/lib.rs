@@ -1,7 +1,8 @@
 //! The api service: Nomad's HTTP API on orch's log.
 //!
-//! Writes become commands, which [`core`] decides and one task commits. Reads are functions of the folded cluster, in
-//! the shapes of `nomad`. [`routes::table`] lists all that is served, and `docs/reference/api.md` describes it for users.
+//! A write becomes a command, which `orch_api_core` decides and a single task commits. A read is a function of the
+//! folded cluster state, returned as Nomad's JSON. [`routes::table`] lists every route, and `docs/reference/api.md`
+//! describes them for users.
 
 pub mod access;
 mod catalog;
@@ -41,11 +42,11 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::connections::Bounds;
+use crate::connections::ConnectionLimits;
 use crate::dns::Dns;
 use crate::error::Lag;
-use crate::http::room::Room;
-use crate::keyring::KeyHolder;
+use crate::http::body_budget::BodyBudget;
+use crate::keyring::KeyringState;
 use crate::lanes::Lanes;
 use crate::listener::Listener;
 pub use crate::local::Local;
@@ -58,10 +59,10 @@ use crate::writer::{Committer, Intents};
 
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// What this service is called in the records that it writes for itself.
+    /// The service's name in the records that it writes on its own behalf.
     pub name: Name,
     pub region: Name,
-    /// The names that a request's `Host` may hold, besides `localhost` and IP addresses.
+    /// The names that a request's `Host` header may have, besides `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
     pub access: access::Settings,
 }
@@ -72,29 +73,29 @@ impl Default for Config {
     }
 }
 
-/// What all requests share.
+/// The state that all requests share.
 struct Api {
     config: Config,
     replica: Replica,
     bus: Bus,
     intents: Intents,
-    keys: KeyHolder,
-    /// Whether the view has reached the log's end since this service started.
-    informed: AtomicBool,
+    keys: KeyringState,
+    /// Whether the view has caught up with the log at least once since this service started.
+    has_caught_up: AtomicBool,
     wakeups: Wakeups,
     past: Past,
     hub: Hub,
     newest: Newest,
     streams: FairSemaphore<Client>,
     log_passes: Arc<Semaphore>,
-    bodies: Room,
+    bodies: BodyBudget,
     parsers: Lanes,
     filters: Lanes,
     shutdown: CancellationToken,
 }
 
 impl Api {
-    /// Waits until the view holds every write that was acknowledged before this call. It rides out a short outage,
+    /// Waits until the view holds every write that was acknowledged before this call. It retries during a short outage,
     /// such as a reconnection to another NATS server.
     async fn catch_up(&self) -> Result<(), Lag> {
         let start = Instant::now();
@@ -103,7 +104,7 @@ impl Api {
                 Err(error) if error.is_transient() && start.elapsed() < limits::READ_RETRY_TIME => {
                     sleep(limits::OUTAGE_PAUSE).await;
                 }
-                result => return Ok(result.inspect(|()| self.informed.store(true, Ordering::Relaxed))?),
+                result => return Ok(result.inspect(|()| self.has_caught_up.store(true, Ordering::Relaxed))?),
             }
         }
     }
@@ -123,12 +124,12 @@ pub struct Service {
 }
 
 impl Service {
-    /// The caller runs the replica's follower.
+    /// Creates the service. The caller must run the replica's follower.
     pub fn new(config: Config, replica: Replica, bus: Bus, shutdown: CancellationToken) -> Self {
         let (intents, committer) = Intents::new(&config, replica.clone());
         let api = Arc::new(Api {
-            keys: KeyHolder::new(&config.access),
-            informed: AtomicBool::new(false),
+            keys: KeyringState::new(&config.access),
+            has_caught_up: AtomicBool::new(false),
             config,
             past: Past::new(replica.history().clone()),
             hub: Hub::default(),
@@ -139,7 +140,7 @@ impl Service {
             newest: Newest::default(),
             streams: limits::STREAMS.turns(),
             log_passes: Arc::new(Semaphore::new(limits::LOG_PASSES)),
-            bodies: Room::default(),
+            bodies: BodyBudget::default(),
             parsers: Lanes::new("requests to parse", limits::PARSERS),
             filters: Lanes::new("lists to filter or sort", limits::FILTERS),
             shutdown,
@@ -156,35 +157,36 @@ impl Service {
         Local(Arc::clone(&self.api))
     }
 
-    /// Serves until the shutdown, and then gives the requests under way [`limits::SHUTDOWN_GRACE`] to finish.
+    /// Serves until the shutdown, and then gives the requests in flight [`limits::SHUTDOWN_GRACE`] to finish.
     pub async fn serve(self, listener: Listener) {
         let Self { api, committer, discovery: Discovery { consul, dns } } = self;
         let shutdown = &api.shutdown;
-        let bounds = Bounds::for_one_of(1 + usize::from(consul.is_some()));
-        let listeners =
-            [(listener, routes::router(&api))].into_iter().chain(consul.map(|it| (it, consul::router(&api))));
-        let peers = Peers::of_this_host().unwrap_or_else(|lack| {
+        let connection_limits = ConnectionLimits::per_listener(1 + usize::from(consul.is_some()));
+        let listeners = [(listener, routes::router(&api))]
+            .into_iter()
+            .chain(consul.map(|listener| (listener, consul::router(&api))));
+        let peers = Peers::of_this_host().unwrap_or_else(|reason| {
             if !api.config.access.acl {
-                tracing::warn!("isolated tasks on this host can use the API like any user, since {lack}; use --acl");
+                tracing::warn!("isolated tasks on this host can use the API like any user, since {reason}; use --acl");
             }
             Peers::default()
         });
-        let serving = join_all(
-            listeners.map(|(listener, router)| connections::serve(listener, router, bounds, &peers, shutdown.clone())),
-        );
-        let resolving = OptionFuture::from(dns.map(|dns| dns.serve(&api)));
-        let overdue = async {
+        let serving = join_all(listeners.map(|(listener, router)| {
+            connections::serve(listener, router, connection_limits, &peers, shutdown.clone())
+        }));
+        let serving_dns = OptionFuture::from(dns.map(|dns| dns.serve(&api)));
+        let grace_expired = async {
             shutdown.cancelled().await;
             tokio::time::sleep(limits::SHUTDOWN_GRACE).await;
         };
         tokio::select! {
             _ = serving => {}
-            () = overdue => tracing::warn!("some requests did not finish before the shutdown"),
+            () = grace_expired => tracing::warn!("some requests did not finish before the shutdown"),
             () = committer.run() => {}
-            Some(()) = resolving => {}
+            Some(()) = serving_dns => {}
             () = node_rpc::serve(&api) => {}
             () = keyring::upkeep::run(&api) => {}
-            () = api.past.forget_unused() => {}
+            () = api.past.evict_unused() => {}
             () = api.hub.run(&api.replica) => {}
             () = api.newest.run(api.replica.history()) => {}
             () = api.wakeups.dispatch(&api.replica) => {}

@@ -1,4 +1,5 @@
-//! The way in for the process that runs this service. It has the log itself, so it needs no token.
+//! Direct calls from the process that runs this service. They need no token, because that process can already write to
+//! the log.
 
 use std::sync::Arc;
 
@@ -15,12 +16,12 @@ use crate::{Api, access};
 pub struct Local(pub(crate) Arc<Api>);
 
 impl Local {
-    /// One for each key that this service needs and lacks.
+    /// Returns a fault for each key that this service needs and does not have.
     pub async fn key_faults(self) -> Vec<Fault> {
         self.0.key_faults().await
     }
 
-    /// Takes a job in the API's JSON, under the same rules as `PUT /v1/jobs`.
+    /// Registers a job in the API's JSON, under the same rules as `PUT /v1/jobs`.
     pub async fn register(
         &self,
         actor: Actor,
@@ -32,7 +33,8 @@ impl Local {
         }
         let Translated { key, spec, stop, .. } = to_model(&job).map_err(Error::InvalidJob)?;
         let register = || async {
-            let (job, mut spec) = (key.clone(), Box::new(spec.clone()));
+            let job = key.clone();
+            let mut spec = Box::new(spec.clone());
             access::jobs::seal(api, &job, &mut spec).await?;
             let command =
                 Command::Register { job, spec, stop, check_index: None, source: None, preserve: Preserve::default() };

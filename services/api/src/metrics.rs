@@ -1,6 +1,6 @@
-//! A control process's view of the cluster in plain counts, and Prometheus's text format for them.
+//! A control process's counts of the cluster's state, and Prometheus's text format for them.
 //!
-//! Metrics are served without a token, so they hold no name that a user chose.
+//! Metrics are served without a token, so they contain no name that a user chose.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
@@ -19,8 +19,8 @@ use tokio::time::timeout;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Metrics matter most when the log is away, so they wait no longer than this for it.
-const LOG_TIME: Duration = Duration::from_secs(2);
+/// Metrics matter most when the log is down, so they wait no longer than this for it.
+const LOG_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Counts = BTreeMap<&'static str, u64>;
 
@@ -63,10 +63,10 @@ pub struct Census {
     pub leader: Option<Name>,
     pub nodes: Counts,
     pub jobs: Counts,
-    /// The live ones, and those that wait for a place.
+    /// The live allocs, and the placements that are queued.
     pub allocs: Counts,
     pub open_evals: u64,
-    /// Those in findings that are not resolved.
+    /// The orphans in unresolved findings.
     pub orphans: u64,
 }
 
@@ -84,47 +84,52 @@ impl Census {
             JobStatus::Dead => ("dead", 1),
         });
         let live = cluster.families().flat_map(|(_, family)| family.counts.values());
-        let live = live.flat_map(|it| [("pending", it.pending), ("running", it.running), ("unknown", it.unreachable)]);
+        let live = live.flat_map(|counts| {
+            [("pending", counts.pending), ("running", counts.running), ("unknown", counts.unreachable)]
+        });
         let waiting = cluster.jobs(..).filter(|job| !cluster.backlog(job.incarnation()).is_empty());
         let queued = waiting.flat_map(|job| cluster.summary(job).into_values()).map(|group| ("queued", group.queued));
         Self {
             format_level: cluster.level(),
             leader: cluster.election().map(|election| election.name.clone()),
-            nodes: tally(&["initializing", "ready", "ineligible", "down"], nodes),
-            jobs: tally(&["pending", "running", "dead"], jobs),
-            allocs: tally(&["queued", "pending", "running", "unknown"], live.chain(queued)),
+            nodes: count_by_status(&["initializing", "ready", "ineligible", "down"], nodes),
+            jobs: count_by_status(&["pending", "running", "dead"], jobs),
+            allocs: count_by_status(&["queued", "pending", "running", "unknown"], live.chain(queued)),
             open_evals: cluster.families().map(|(_, family)| family.open_evals.len() as u64).sum(),
             orphans: cluster.open_findings().map(|finding| finding.orphans.len() as u64).sum(),
         }
     }
 }
 
-/// Every status gets a count, since an alert cannot rest on a series that comes and goes.
-fn tally(statuses: &[&'static str], found: impl Iterator<Item = (&'static str, u64)>) -> Counts {
+/// Sums counts by status. Every status is included, even with 0, because an alert cannot rely on a series that comes
+/// and goes.
+fn count_by_status(statuses: &[&'static str], items: impl Iterator<Item = (&'static str, u64)>) -> Counts {
     let mut counts: Counts = statuses.iter().map(|&status| (status, 0)).collect();
-    found.for_each(|(status, count)| *counts.entry(status).or_default() += count);
+    for (status, count) in items {
+        *counts.entry(status).or_default() += count;
+    }
     counts
 }
 
 impl Vitals {
     pub async fn measure(replica: &Replica, mut faults: Vec<Fault>) -> Self {
         let read = replica.read().index();
-        let (extent, standing) = tokio::join!(
-            timeout(LOG_TIME, replica.log().extent()),
-            timeout(LOG_TIME, replica.history().archive_status())
+        let (extent, archive_status) = tokio::join!(
+            timeout(LOG_TIMEOUT, replica.log().extent()),
+            timeout(LOG_TIMEOUT, replica.history().archive_status())
         );
         let log = extent.ok().and_then(Result::ok).map(|Extent { first, last, bytes }| HotLog {
             last_index: last,
             records: last.next().0.saturating_sub(first.0),
             bytes,
         });
-        // The log may have begun to answer only after the faults were gathered.
+        // The log may have come back only after the faults were gathered, so a rewind is checked for again.
         if faults.iter().all(|fault| fault.kind != FaultKind::LogRewound) {
             faults.extend(log.as_ref().and_then(|log| short_log(read, log.last_index)));
         }
-        let archive = standing.ok().and_then(Result::ok).map(|standing| Archived {
-            compacted_through: standing.commit.map_or(Index::ZERO, |commit| commit.compacted.cut),
-            bytes: standing.catalog.bytes(),
+        let archive = archive_status.ok().and_then(Result::ok).map(|archive_status| Archived {
+            compacted_through: archive_status.commit.map_or(Index::ZERO, |commit| commit.compacted.cut),
+            bytes: archive_status.catalog.bytes(),
         });
         let view = replica.read();
         Self { index: view.index(), log, archive, faults, census: Census::of(&view.cluster) }
@@ -149,7 +154,7 @@ impl Vitals {
             page.gauge("archive_bytes", "The size of the archive.", bytes);
         }
         let kinds: Vec<&str> = FaultKind::VARIANTS.iter().map(<&str>::from).collect();
-        let faults = tally(&kinds, faults.iter().map(|fault| (fault.kind.into(), 1)));
+        let faults = count_by_status(&kinds, faults.iter().map(|fault| (fault.kind.into(), 1)));
         page.by_label("faults", "kind", "What is wrong with the log, its archive or its keys.", &faults);
         page.gauge("format_level", "The format level that the cluster may write.", census.format_level);
         page.by_status("nodes", "Nodes.", &census.nodes);
@@ -160,7 +165,7 @@ impl Vitals {
     }
 }
 
-/// A page of gauges. It takes no text but literals, so nothing in it needs escaping.
+/// A page of gauges in Prometheus's text format. It accepts only string literals, so nothing needs escaping.
 #[derive(Debug)]
 pub struct Exposition(String);
 

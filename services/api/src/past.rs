@@ -1,4 +1,4 @@
-//! Views of the past. A few are kept, and a later one is folded on from them, so that stepping through time is quick.
+//! A cache of past views. A later view is folded forward from a cached one, so that stepping through time is fast.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,25 +14,26 @@ use crate::error::{Error, Result};
 use crate::limits;
 use crate::peer::Client;
 
-/// After a long fold, the view this many records earlier is kept too, for a client that steps backwards.
-const FOOTHOLD: u64 = 256;
+/// After a long fold, the view this many records earlier is cached too, for a client that steps backwards.
+const STEP_BACK_RECORDS: u64 = 256;
 
 pub struct Past {
     history: History,
-    /// With when each was last used, the latest first.
-    kept: Mutex<VecDeque<(Arc<Moment>, Instant)>>,
+    /// The cached views with the time of their last use, most recent first.
+    cached: Mutex<VecDeque<(Arc<Moment>, Instant)>>,
     searches: FairSemaphore<Client>,
 }
 
 impl Past {
     pub fn new(history: History) -> Self {
-        Self { history, kept: Mutex::default(), searches: limits::SEARCHES.turns() }
+        Self { history, cached: Mutex::default(), searches: limits::SEARCHES.turns() }
     }
 
-    /// Runs `work`, which reads much of history, once it is its turn. It must not start another search.
+    /// Runs `work`, which reads a lot of history, once the client gets a permit. `work` must not start another search,
+    /// which could deadlock.
     pub async fn search<T>(&self, client: Client, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let turn = timeout(limits::SEARCH_QUEUE_TIME, self.searches.take(client)).await;
-        let _turn = turn.map_err(|_| Error::Overloaded("reads of history"))?;
+        let permit = timeout(limits::SEARCH_QUEUE_TIME, self.searches.take(client)).await;
+        let _permit = permit.map_err(|_| Error::Overloaded("reads of history"))?;
         timeout(limits::SEARCH_TIME, work).await.map_err(|_| Error::SearchTooLong)?
     }
 
@@ -46,7 +47,7 @@ impl Past {
         if index > last {
             return Err(HistoryError::Future { last }.into());
         }
-        // Asked even for a view that is kept, so that it does not outlive the retention.
+        // The base is looked up even if the view is cached, so that a view older than the retention is refused.
         let base = self.history.base_before(index).await?.map_or(Index::ZERO, |base| base.index);
         match self.nearest(index, index) {
             Some(moment) => Ok(moment),
@@ -55,49 +56,49 @@ impl Past {
     }
 
     async fn fold(&self, base: Index, index: Index) -> Result<Arc<Moment>> {
-        let foothold = Index(index.0.saturating_sub(FOOTHOLD)).max(base);
+        let step_back_index = Index(index.0.saturating_sub(STEP_BACK_RECORDS)).max(base);
         let mut from = match self.nearest(base, index) {
-            Some(kept) => kept,
-            None => self.keep(self.history.moment(foothold).await?),
+            Some(cached) => cached,
+            None => self.keep(self.history.moment(step_back_index).await?),
         };
-        for goal in [foothold, index] {
-            // A step forward is too short to be worth a foothold.
-            if from.index() < goal && (goal == index || goal.0 - from.index().0 > FOOTHOLD) {
-                from = self.keep(self.history.advance(self.copy(from).await, goal).await?);
+        for target in [step_back_index, index] {
+            // A short step forward does not need a view to step back to.
+            if from.index() < target && (target == index || target.0 - from.index().0 > STEP_BACK_RECORDS) {
+                from = self.keep(self.history.advance(self.copy(from).await, target).await?);
             }
         }
         Ok(from)
     }
 
-    /// A view of the caller's own. It shares its rows with the original.
+    /// Returns a view that the caller may change. It shares its rows with the original.
     pub async fn copy(&self, moment: Arc<Moment>) -> Moment {
         self.history.archive().work(move || Arc::unwrap_or_clone(moment)).await
     }
 
-    /// The latest view that is kept in a span.
+    /// Returns the latest cached view between `first` and `last`, inclusive.
     fn nearest(&self, first: Index, last: Index) -> Option<Arc<Moment>> {
-        let mut kept = self.kept.lock();
-        let within = kept.iter().enumerate().filter(|(_, (moment, _))| (first..=last).contains(&moment.index()));
+        let mut cached = self.cached.lock();
+        let within = cached.iter().enumerate().filter(|(_, (moment, _))| (first..=last).contains(&moment.index()));
         let (position, _) = within.max_by_key(|(_, (moment, _))| moment.index())?;
-        let (moment, _) = kept.remove(position)?;
-        kept.push_front((Arc::clone(&moment), Instant::now()));
+        let (moment, _) = cached.remove(position)?;
+        cached.push_front((Arc::clone(&moment), Instant::now()));
         Some(moment)
     }
 
     pub fn keep(&self, moment: Moment) -> Arc<Moment> {
         let moment = Arc::new(moment);
-        let mut kept = self.kept.lock();
-        kept.retain(|(other, _)| other.index() != moment.index());
-        kept.push_front((Arc::clone(&moment), Instant::now()));
-        kept.truncate(limits::PAST_VIEWS);
+        let mut cached = self.cached.lock();
+        cached.retain(|(other, _)| other.index() != moment.index());
+        cached.push_front((Arc::clone(&moment), Instant::now()));
+        cached.truncate(limits::PAST_VIEWS);
         moment
     }
 
-    /// Gives back the memory of views that nobody looks at any more. It never returns.
-    pub async fn forget_unused(&self) {
+    /// Periodically drops the views that have not been used recently. It never returns.
+    pub async fn evict_unused(&self) {
         loop {
             sleep(limits::PAST_VIEW_TIME).await;
-            self.kept.lock().retain(|(_, used)| used.elapsed() < limits::PAST_VIEW_TIME);
+            self.cached.lock().retain(|(_, used)| used.elapsed() < limits::PAST_VIEW_TIME);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Asking a node. Nodes open no port, so all that users want of one goes through here.
+//! Requests to a node. Nodes open no port, so everything that a user wants from one goes through here, over the bus.
 
 use std::time::Duration;
 
@@ -14,19 +14,19 @@ use crate::error::{Error, Result};
 use crate::http::Read;
 use crate::wakeups::Watch;
 
-/// It covers the time for which a request may have the node wait.
-const ANSWER_TIME: Duration = Duration::from_secs(10);
-/// A stream outlasts a restart of its node's agent: it asks for this long, with this pause, before it gives up.
-const OUTAGE: Duration = Duration::from_secs(30);
+/// This is longer than any wait that a request can ask the node for.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a stream retries, and the pause between attempts, so that it survives a restart of the node's agent.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Api {
     pub(crate) async fn ask_node<Q: NodeRequest>(&self, node: NodeId, request: Q) -> Result<Q::Output> {
-        let reply = self.bus.ask(Topic::Node(node), request, ANSWER_TIME).await;
+        let reply = self.bus.ask(Topic::Node(node), request, REPLY_TIMEOUT).await;
         Ok(reply.map_err(|cause| Error::NodeUnreachable { node, cause })??)
     }
 
-    /// For a request that does no harm when it is repeated.
+    /// Sends an idempotent request, and retries while the node is unreachable or busy.
     pub(crate) async fn ask_node_with_retries<Q: NodeRequest + Clone>(
         &self,
         node: NodeId,
@@ -36,8 +36,8 @@ impl Api {
         loop {
             match self.ask_node(node, request.clone()).await {
                 Err(Error::NodeUnreachable { .. } | Error::NodeRefused(NodeError::Busy))
-                    if began.elapsed() < OUTAGE => {}
-                answer => return answer,
+                    if began.elapsed() < OUTAGE_TIMEOUT => {}
+                result => return result,
             }
             sleep(RETRY_PAUSE).await;
         }
@@ -45,7 +45,7 @@ impl Api {
 }
 
 impl Read {
-    /// The node of an alloc that the caller may see.
+    /// Returns the node of an alloc, if the caller may see the alloc.
     pub async fn node_of(&self, alloc: AllocId) -> Result<NodeId> {
         let (_, node) = self.look(&Watch::Alloc(alloc), |cluster| cluster.alloc(alloc).map(|row| row.node())).await?;
         Ok(node.ok_or(Rejection::UnknownAlloc(alloc))?)

@@ -1,7 +1,7 @@
-//! What blocking queries wait for, and the one task that wakes them.
+//! What blocking queries wait for, and the task that wakes them.
 //!
-//! A query sleeps under a key. After each advance of the view, only the keys that changed are looked up, so queries
-//! about other things cost nothing however busy the log is.
+//! A query registers under a key. After each advance of the view, only the keys that changed are looked up, so queries
+//! about other objects cost nothing however busy the log is.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,10 +19,10 @@ use crate::error::{Error, Result};
 use crate::limits;
 use crate::peer::Client;
 
-/// What a read is about.
+/// The object or list that a read is about.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Watch {
-    /// What never changes.
+    /// Something that never changes.
     Nothing,
     /// Any record.
     Log,
@@ -34,7 +34,7 @@ pub enum Watch {
     Deployments,
     Namespaces,
     Pools,
-    /// The scheduler's.
+    /// The scheduler's configuration.
     Settings,
     /// Tokens and policies.
     Access,
@@ -71,24 +71,26 @@ impl Watch {
         Self::Findings,
     ];
 
-    /// No earlier than its last change.
+    /// Returns an index that is no earlier than the last change to the watched object.
     pub fn index(&self, cluster: &Cluster) -> Index {
-        let own = match *self {
+        let object_index = match *self {
             Self::Alloc(id) => cluster.alloc(id).map(|alloc| {
                 let next = cluster.successor(id).and_then(|next| cluster.alloc(next));
                 next.map_or(alloc.modified.index, |next| next.placed.index.max(alloc.modified.index))
             }),
             Self::Eval(id) => cluster.eval(id).map(|eval| eval.modified().index),
             Self::Deployment(id) => cluster.deployment(id).map(|rollout| rollout.modified.index),
-            // What a drain waits for changes with the node's allocs.
+            // A draining node also changes with its allocs, because they decide what the drain waits for.
             Self::Node(id) => cluster.node(id).filter(|node| node.drain().is_none()).map(|node| node.modified().index),
             _ => None,
         };
-        // Clients take 0 for "do not block", and would spin. The log's first record holds no events.
-        own.unwrap_or_else(|| self.key(cluster).changed(cluster.changes())).max(Index(1))
+        // Clients treat 0 as "do not block", and would spin. Index 1 is safe, because the log's first record holds no
+        // events.
+        object_index.unwrap_or_else(|| self.key(cluster).changed(cluster.changes())).max(Index(1))
     }
 
-    /// The job whose namespace a reader needs rights in. `None` for what is missing, or belongs to no one job.
+    /// Returns the job in whose namespace the reader needs rights. It is `None` if the object is missing, or belongs to
+    /// no single job.
     pub fn job<'a>(&'a self, cluster: &'a Cluster) -> Option<&'a JobKey> {
         match self {
             Self::Log | Self::Namespaces | Self::Pools => None,
@@ -97,12 +99,14 @@ impl Watch {
             Self::Alloc(id) => cluster.alloc(*id).map(|alloc| &alloc.placement.job),
             Self::Eval(id) | Self::EvalAllocs(id) => cluster.eval(*id).map(|eval| &eval.evaluation.job),
             Self::Nothing | Self::Access | Self::Jobs | Self::Allocs | Self::Evals | Self::Findings => None,
-            Self::Deployment(id) | Self::DeploymentAllocs(id) => cluster.deployment(*id).map(|it| &it.state.job),
+            Self::Deployment(id) | Self::DeploymentAllocs(id) => {
+                cluster.deployment(*id).map(|deployment| &deployment.state.job)
+            }
             Self::Nodes | Self::Node(_) | Self::NodeAllocs(_) | Self::Deployments | Self::Settings => None,
         }
     }
 
-    /// The nearest thing around it whose changes the cluster tracks.
+    /// Returns the smallest enclosing object whose changes the cluster state tracks.
     fn key(&self, cluster: &Cluster) -> Self {
         match *self {
             Self::Alloc(id) => cluster.alloc(id).map_or(Self::Allocs, |row| Self::Job(row.placement.job.clone())),
@@ -141,43 +145,43 @@ impl Watch {
     }
 }
 
-/// Each sleeper has a number of its own. Dropping its sender wakes it.
-type Sleepers = BTreeMap<(Watch, u64), oneshot::Sender<()>>;
+/// The waiting queries, by key and a unique number. Dropping a sender wakes its query.
+type Waiters = BTreeMap<(Watch, u64), oneshot::Sender<()>>;
 
 pub struct Wakeups {
-    sleepers: Mutex<Sleepers>,
-    numbers: AtomicU64,
-    room: FairSemaphore<Client>,
+    waiters: Mutex<Waiters>,
+    next_number: AtomicU64,
+    permits: FairSemaphore<Client>,
 }
 
 impl Default for Wakeups {
     fn default() -> Self {
-        Self { sleepers: Mutex::default(), numbers: AtomicU64::new(0), room: limits::BLOCKED_QUERIES.turns() }
+        Self { waiters: Mutex::default(), next_number: AtomicU64::new(0), permits: limits::BLOCKED_QUERIES.turns() }
     }
 }
 
-/// Takes a sleeper off the list, also when its client leaves.
-struct Listed<'a> {
+/// Removes a waiter when dropped, which also covers a client that leaves.
+struct Registration<'a> {
     wakeups: &'a Wakeups,
-    place: (Watch, u64),
+    entry_key: (Watch, u64),
 }
 
-impl Drop for Listed<'_> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        self.wakeups.sleepers.lock().remove(&self.place);
+        self.wakeups.waiters.lock().remove(&self.entry_key);
     }
 }
 
 impl Wakeups {
-    /// Waits until the index of `watch` is past `after`.
+    /// Waits until the index of `watch` is greater than `after`.
     pub async fn wait(&self, client: Client, replica: &Replica, watch: &Watch, after: Index) -> Result<()> {
-        self.wait_in(|| self.room.try_take(client), replica, watch, after).await
+        self.wait_in(|| self.permits.try_take(client), replica, watch, after).await
     }
 
-    /// As [`Self::wait`], for those who are counted apart.
+    /// Like [`Self::wait`], for callers that have their own limit on waiting queries.
     pub async fn wait_in<P>(
         &self,
-        take_room: impl Fn() -> Option<P>,
+        take_permit: impl Fn() -> Option<P>,
         replica: &Replica,
         watch: &Watch,
         after: Index,
@@ -185,51 +189,54 @@ impl Wakeups {
         let mut permit = None;
         loop {
             let (sender, woken) = oneshot::channel();
-            // Listing under the view's lock leaves no gap between the look and the sleep.
-            let _listed = {
+            // The waiter is registered under the view's lock, so no change can be missed between the check and the
+            // wait.
+            let _registration = {
                 let view = replica.read();
                 if watch.index(&view.cluster) > after {
                     return Ok(());
                 }
                 if permit.is_none() {
-                    permit = Some(take_room().ok_or(Error::Overloaded("blocking queries"))?);
+                    permit = Some(take_permit().ok_or(Error::Overloaded("blocking queries"))?);
                 }
-                let place = (watch.key(&view.cluster), self.numbers.fetch_add(1, Ordering::Relaxed));
-                self.sleepers.lock().insert(place.clone(), sender);
-                Listed { wakeups: self, place }
+                let entry_key = (watch.key(&view.cluster), self.next_number.fetch_add(1, Ordering::Relaxed));
+                self.waiters.lock().insert(entry_key.clone(), sender);
+                Registration { wakeups: self, entry_key }
             };
             drop(woken.await);
         }
     }
 
     pub async fn dispatch(&self, replica: &Replica) {
-        let mut folded = replica.watch();
-        let (mut seen, mut rebuilds) = (Index::ZERO, 0);
+        let mut applied_index = replica.watch();
+        let mut seen = Index::ZERO;
+        let mut rebuilds = 0;
         loop {
             {
                 let view = replica.read();
                 if rebuilds != view.cluster.changes().rebuilds {
-                    (seen, rebuilds) = (Index::ZERO, view.cluster.changes().rebuilds);
+                    seen = Index::ZERO;
+                    rebuilds = view.cluster.changes().rebuilds;
                 }
-                wake(&mut self.sleepers.lock(), view.cluster.changes(), seen);
+                wake(&mut self.waiters.lock(), view.cluster.changes(), seen);
                 seen = view.index();
             }
-            if folded.changed().await.is_err() {
+            if applied_index.changed().await.is_err() {
                 return;
             }
         }
     }
 }
 
-fn wake(sleepers: &mut Sleepers, changes: &Changes, seen: Index) {
-    if sleepers.is_empty() {
+fn wake(waiters: &mut Waiters, changes: &Changes, seen: Index) {
+    if waiters.is_empty() {
         return;
     }
-    // What was removed is not listed as changed, so each sleeper's key has to be asked.
+    // Removed objects are not listed as changed, so after a removal every waiter's key is checked.
     let Changes { jobs, nodes, services, variables, .. } = changes;
     let removals = [jobs.last_removal(), nodes.last_removal(), services.last_removal(), variables.last_removal()];
     if removals.into_iter().any(|removal| removal > seen) {
-        return sleepers.retain(|(key, _), _| key.changed(changes) <= seen);
+        return waiters.retain(|(key, _), _| key.changed(changes) <= seen);
     }
     let lists = Watch::LISTS.iter().filter(|list| list.changed(changes) > seen).cloned();
     let jobs = jobs.since(seen).cloned().map(Watch::Job);
@@ -237,6 +244,6 @@ fn wake(sleepers: &mut Sleepers, changes: &Changes, seen: Index) {
     let services = services.since(seen).cloned().map(Watch::Service);
     let variables = variables.since(seen).cloned().map(Watch::Variable);
     for key in lists.chain(jobs).chain(nodes).chain(services).chain(variables) {
-        sleepers.extract_if((key.clone(), 0)..=(key, u64::MAX), |_, _| true).for_each(drop);
+        waiters.extract_if((key.clone(), 0)..=(key, u64::MAX), |_, _| true).for_each(drop);
     }
 }

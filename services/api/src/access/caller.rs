@@ -1,4 +1,4 @@
-//! Who is asking, and what they may do now.
+//! The sender of a request, and the rights that it has now.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use super::{Need, Rights};
 use crate::peer::{Client, Peer};
 
-/// Nomad's clients look for the words that open these. None repeats the token.
+/// Why an access check failed. Nomad's clients match on the words that these messages start with. No message contains
+/// the token.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Denial {
     #[error("Permission denied: ACL token not found; it is mistyped, or has been deleted")]
@@ -33,85 +34,93 @@ pub enum Denial {
     Isolated,
 }
 
-/// Clones share one judgement, so renewing any of them renews all.
+/// The sender of one request. Clones share their authorization state, so renewing one renews all.
 #[derive(Clone)]
-pub struct Caller(Arc<Shared>);
+pub struct Caller(Arc<CallerState>);
 
-struct Shared {
+struct CallerState {
     peer: Peer,
     secret: Option<Secret>,
     need: Need,
-    /// The one that the query names, or `None` for `*`.
+    /// The namespace that the query names, or `None` for `*`.
     namespace: Option<Name>,
-    /// Whether this service asks for tokens whatever the log says.
+    /// Whether this service requires tokens even if the log's ACLs have not been bootstrapped.
     acl: bool,
-    standing: Mutex<Standing>,
+    authorization: Mutex<Authorization>,
 }
 
-struct Standing {
-    /// The last change to tokens and policies that this reflects.
+struct Authorization {
+    /// The index of the last change to tokens and policies that this state reflects.
     as_of: Option<Index>,
     enforced: bool,
     token: Option<Arc<Kept<Token>>>,
     rights: Rights,
-    /// The namespaces of the objects that the request was admitted to.
+    /// The namespaces of the objects that the request was given access to. Each renewal checks them again.
     relies_on: BTreeSet<Name>,
 }
 
 impl Caller {
-    /// It has no rights until it is [renewed](Self::renew).
+    /// Creates a caller that has no rights until it is [renewed](Self::renew).
     pub(crate) fn new(peer: Peer, secret: Option<Secret>, need: Need, namespace: Option<Name>, acl: bool) -> Self {
-        let standing =
-            Standing { as_of: None, enforced: true, token: None, rights: Rights::of([]), relies_on: BTreeSet::new() };
-        Self(Arc::new(Shared { peer, secret, need, namespace, acl, standing: Mutex::new(standing) }))
+        let authorization = Authorization {
+            as_of: None,
+            enforced: true,
+            token: None,
+            rights: Rights::of([]),
+            relies_on: BTreeSet::new(),
+        };
+        Self(Arc::new(CallerState { peer, secret, need, namespace, acl, authorization: Mutex::new(authorization) }))
     }
 
-    /// Judges the request by `present`, which must never be a view of the past.
+    /// Checks the request against the current tokens and policies. `present` must never come from a view of the past.
     pub fn renew(&self, present: &Access, now: Timestamp) -> Result<(), Denial> {
-        let Shared { secret, need, namespace, acl, standing, .. } = &*self.0;
-        let mut standing = standing.lock();
-        if standing.as_of != Some(present.changed()) {
-            standing.as_of = Some(present.changed());
-            standing.enforced = *acl || present.bootstrapped().is_some();
-            standing.token = secret.as_ref().and_then(|it| present.token_by_secret(&SecretHash::of(it))).cloned();
-            standing.rights = match standing.token.as_ref().map(|token| &token.value.kind) {
-                _ if !standing.enforced => Rights::All,
+        let CallerState { secret, need, namespace, acl, authorization, .. } = &*self.0;
+        let mut authorization = authorization.lock();
+        if authorization.as_of != Some(present.changed()) {
+            authorization.as_of = Some(present.changed());
+            authorization.enforced = *acl || present.bootstrapped().is_some();
+            authorization.token =
+                secret.as_ref().and_then(|secret| present.token_by_secret(&SecretHash::of(secret))).cloned();
+            authorization.rights = match authorization.token.as_ref().map(|token| &token.value.kind) {
+                _ if !authorization.enforced => Rights::All,
                 Some(TokenKind::Management) => Rights::All,
-                Some(TokenKind::Client { policies }) => rights(present, policies),
+                Some(TokenKind::Client { policies }) => rights_of_policies(present, policies),
                 None if secret.is_some() => Rights::of([]),
-                None => rights(present, &[Policy::ANONYMOUS.into()]),
+                None => rights_of_policies(present, &[Policy::ANONYMOUS.into()]),
             };
         }
-        match &standing.token {
-            _ if !standing.enforced || *need == Need::Public => Ok(()),
+        match &authorization.token {
+            _ if !authorization.enforced || *need == Need::Public => Ok(()),
             None if secret.is_some() => Err(Denial::UnknownToken),
             Some(token) if token.value.has_expired(now) => Err(Denial::Expired),
             Some(_) if *need == Need::Token => Ok(()),
             _ => {
-                let still_holds = |namespace: &Name| standing.rights.in_namespace(need.capabilities(), namespace);
-                let met =
-                    standing.rights.meet(*need, namespace.as_deref()) && standing.relies_on.iter().all(still_holds);
-                self.unless(met, *need)
+                let is_still_allowed =
+                    |namespace: &Name| authorization.rights.in_namespace(need.capabilities(), namespace);
+                let is_allowed = authorization.rights.meet(*need, namespace.as_deref())
+                    && authorization.relies_on.iter().all(is_still_allowed);
+                self.deny_unless(is_allowed, *need)
             }
         }
     }
 
-    /// Resolves once the request would no longer be admitted. A connection that outlives its response must end then.
+    /// Resolves once the request would be denied, as when its token is deleted or expires. A stream or websocket must
+    /// end then.
     pub async fn lapsed(&self, replica: &Replica) -> Denial {
-        let mut folded = replica.watch();
+        let mut applied_index = replica.watch();
         loop {
             let now = Timestamp::now();
             if let Err(denial) = self.renew(replica.read().cluster.access(), now) {
                 return denial;
             }
             match self.token().and_then(|token| token.value.expires) {
-                Some(expires) => drop(tokio::time::timeout(expires.since(now), folded.changed()).await),
-                None => drop(folded.changed().await),
+                Some(expires) => drop(tokio::time::timeout(expires.since(now), applied_index.changed()).await),
+                None => drop(applied_index.changed().await),
             }
         }
     }
 
-    /// Whether the route's capability, or else `read-job`, is held in this namespace.
+    /// Whether the caller has the route's capability in this namespace, or `read-job` if the route names none.
     pub fn sees_namespace(&self, namespace: &str) -> bool {
         self.rights().in_namespace(self.0.need.capabilities(), namespace)
     }
@@ -120,67 +129,70 @@ impl Caller {
         self.sees_namespace(job.namespace())
     }
 
-    /// As [`sees`](Self::sees), for the object that the request is about. It must go on holding.
+    /// Requires access to the job that the request is about. Unlike [`sees`](Self::sees), later renewals check it
+    /// again.
     pub fn admit_to(&self, job: &JobKey) -> Result<(), Denial> {
-        self.0.standing.lock().relies_on.insert(job.namespace().into());
-        self.unless(self.sees(job), Need::Object(self.0.need.capabilities()))
+        self.0.authorization.lock().relies_on.insert(job.namespace().into());
+        self.deny_unless(self.sees(job), Need::Object(self.0.need.capabilities()))
     }
 
-    /// For what some requests need on top of their route's need.
+    /// Requires a right that only some requests need, in addition to the route's own.
     pub fn require(&self, need: Need, namespace: Option<&str>) -> Result<(), Denial> {
-        self.unless(self.rights().meet(need, namespace), need)
+        self.deny_unless(self.rights().meet(need, namespace), need)
     }
 
     pub fn require_variable(&self, wanted: VariableCapability, namespace: &str, path: &str) -> Result<(), Denial> {
-        self.unless(self.rights().on_variable(wanted, namespace, path), Need::Variables(wanted))
+        self.deny_unless(self.rights().on_variable(wanted, namespace, path), Need::Variables(wanted))
     }
 
     pub fn require_pool(&self, wanted: PoolCapability, pool: &str) -> Result<(), Denial> {
         let allowed = self.rights().on_node_pool(wanted, pool);
-        self.unless(allowed, Need::Pool(wanted))
+        self.deny_unless(allowed, Need::Pool(wanted))
     }
 
-    /// Ask one question, and let go.
+    /// Returns the caller's rights under a lock. Drop the guard at once, because most other methods take the same lock.
     pub fn rights(&self) -> MappedMutexGuard<'_, Rights> {
-        MutexGuard::map(self.0.standing.lock(), |standing| &mut standing.rights)
+        MutexGuard::map(self.0.authorization.lock(), |authorization| &mut authorization.rights)
     }
 
     pub fn token(&self) -> Option<Arc<Kept<Token>>> {
-        self.0.standing.lock().token.clone()
+        self.0.authorization.lock().token.clone()
     }
 
     pub(crate) fn secret(&self) -> Option<&Secret> {
         self.0.secret.as_ref()
     }
 
+    /// Returns the identity that per-client limits count this request against.
     pub(crate) fn client(&self) -> Client {
         self.token().map_or(Client::Peer(self.0.peer), |token| Client::Token(token.value.accessor.as_u128()))
     }
 
-    /// For what no isolated task may do, even where tokens are in use.
+    /// Denies an isolated task, even if it has a token.
     pub fn require_no_task(&self) -> Result<(), Denial> {
         if self.0.peer.may_be_isolated() { Err(Denial::Isolated) } else { Ok(()) }
     }
 
-    /// For all but reading the catalog. Where tokens are in use, a task has the rights of its token like anybody else.
+    /// Guards everything except reading the catalog. Without ACLs it denies isolated tasks. With ACLs a task has the
+    /// rights of its token, like any other caller.
     pub fn require_more_than_catalog(&self) -> Result<(), Denial> {
         if self.is_enforced() { Ok(()) } else { self.require_no_task() }
     }
 
-    /// Whether tokens are in use.
+    /// Whether ACLs are enabled.
     pub fn is_enforced(&self) -> bool {
-        self.0.standing.lock().enforced
+        self.0.authorization.lock().enforced
     }
 
-    fn unless(&self, met: bool, need: Need) -> Result<(), Denial> {
+    fn deny_unless(&self, is_allowed: bool, need: Need) -> Result<(), Denial> {
         match self.0.secret {
-            _ if met => Ok(()),
+            _ if is_allowed => Ok(()),
             Some(_) => Err(Denial::Lacks(need)),
             None => Err(Denial::NoToken(need)),
         }
     }
 }
 
-fn rights(access: &Access, policies: &[Name]) -> Rights {
+fn rights_of_policies(access: &Access, policies: &[Name]) -> Rights {
     Rights::of(policies.iter().filter_map(|name| access.policy(name)).map(|policy| &policy.value.rules))
 }

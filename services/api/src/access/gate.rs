@@ -1,4 +1,4 @@
-//! Stands before every route's handler, and behind every stream.
+//! The middleware that authorizes each request before its handler runs, and ends a stream when its caller loses access.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -23,7 +23,7 @@ use crate::peer::Peer;
 pub struct Gate {
     pub api: Arc<Api>,
     pub need: Need,
-    /// Whether an isolated task may use the route where tokens are not in use.
+    /// Whether an isolated task may use the route when ACLs are disabled.
     pub is_for_tasks: bool,
 }
 
@@ -37,18 +37,19 @@ pub async fn gate(
     let namespace = Some(named.filter(|name| !name.is_empty()).unwrap_or(JobKey::DEFAULT_NAMESPACE));
     let namespace = namespace.filter(|&name| name != "*").map(Into::into);
     let peer = request.extensions().get().copied().unwrap_or(Peer::Unknown);
-    let caller = Caller::new(peer, secret(request.headers()), need, namespace, api.config.access.acl);
+    let caller = Caller::new(peer, token_secret(request.headers()), need, namespace, api.config.access.acl);
 
-    let judge = || caller.renew(api.replica.read().cluster.access(), Timestamp::now());
-    // A view that has never reached the log's end may not know that tokens are in use.
-    let is_informed = api.informed.load(Ordering::Relaxed) || api.replica.halt().is_some_and(|halt| halt.has_view);
-    if need != Need::Public && !is_informed {
+    let authorize = || caller.renew(api.replica.read().cluster.access(), Timestamp::now());
+    // A view that has never caught up with the log may not know that ACLs are enabled.
+    let has_usable_view =
+        api.has_caught_up.load(Ordering::Relaxed) || api.replica.halt().is_some_and(|halt| halt.has_view);
+    if need != Need::Public && !has_usable_view {
         api.catch_up().await.map_err(Error::Unavailable)?;
     }
-    // Another api service may have issued the token a moment ago.
-    if judge().is_err() {
+    // Another api service may have created the token a moment ago, so the view catches up before a request is denied.
+    if authorize().is_err() {
         drop(api.catch_up().await);
-        judge()?;
+        authorize()?;
     }
     if !is_for_tasks {
         caller.require_more_than_catalog()?;
@@ -57,10 +58,10 @@ pub async fn gate(
     request.extensions_mut().insert(caller.clone());
     let response = next.run(request).await;
     let is_stream = response.status() == StatusCode::OK && response.body().size_hint().exact().is_none();
-    Ok(if is_stream { response.map(|body| while_admitted(body, caller, api)) } else { response })
+    Ok(if is_stream { response.map(|body| while_authorized(body, caller, api)) } else { response })
 }
 
-fn secret(headers: &HeaderMap) -> Option<Secret> {
+fn token_secret(headers: &HeaderMap) -> Option<Secret> {
     let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).trim().to_owned());
     let bearer = || {
         let value = text(header::AUTHORIZATION.as_str())?;
@@ -75,8 +76,9 @@ fn secret(headers: &HeaderMap) -> Option<Secret> {
         .map(Secret::new)
 }
 
-/// Breaks the connection once the request would be denied. The client learns why when it asks again.
-fn while_admitted(body: Body, caller: Caller, api: Arc<Api>) -> Body {
+/// Wraps a stream so that the connection breaks once the request would be denied. The client learns why when it
+/// reconnects.
+fn while_authorized(body: Body, caller: Caller, api: Arc<Api>) -> Body {
     let mut lapsed = async move { caller.lapsed(&api.replica).await }.boxed().fuse();
     let mut chunks = Some(body.into_data_stream());
     Body::from_stream(stream::poll_fn(move |context| {
@@ -92,6 +94,6 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        parts.extensions.get().cloned().ok_or_else(|| Error::bug("a route was reached past the gate"))
+        parts.extensions.get().cloned().ok_or_else(|| Error::bug("a route was reached without an access check"))
     }
 }

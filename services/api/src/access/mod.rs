@@ -1,8 +1,9 @@
-//! Who may do what, and the secrets that they may see. `docs/operate/security.md` describes it for users.
+//! Access control: who may do what, and which secrets they may see. `docs/operate/security.md` describes it for users.
 //!
-//! Every route states its [`Need`], which the gate checks before the handler runs. The [`Caller`] is judged again,
-//! by the present tokens and policies, when a read looks at the cluster, when a write is decided, and for as long as a
-//! stream is open. The first two also check the namespace of the object that the request is about.
+//! Every route declares its [`Need`], which the middleware in `gate` checks before the handler runs. The [`Caller`] is
+//! checked again, against the current tokens and policies, when a read queries the cluster, when a write is decided,
+//! and for as long as a stream is open. Reads and writes also check the namespace of the object that the request is
+//! about.
 
 mod caller;
 pub(crate) mod gate;
@@ -21,12 +22,13 @@ pub use self::rights::{Need, Rights};
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
-    /// Whether to ask for tokens even before the log has been bootstrapped. After that they are always asked for.
+    /// Whether to require tokens even before the ACLs have been bootstrapped. After a bootstrap they are always
+    /// required.
     pub acl: bool,
     /// Allows one more bootstrap, if the last one was at this index.
     pub reset: Option<Index>,
-    /// A file of keys to read. If the log has no key and the file is not there, the first key is made there.
+    /// A file to read keys from. If the log has no key and this file does not exist, the first key is created in it.
     pub key_file: Option<PathBuf>,
-    /// Where all other keys are kept. Without one, they last as long as this service does.
+    /// The directory that stores all other keys. Without one, they are kept only in memory.
     pub data_dir: Option<PathBuf>,
 }

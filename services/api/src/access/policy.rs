@@ -1,5 +1,5 @@
-//! Reads a policy, in HCL or JSON, into the rules that it stands for. Short forms such as `policy = "read"` are spelt
-//! out here, so a stored policy never changes its meaning.
+//! Parses an ACL policy, in HCL or JSON, into rules. Short forms such as `policy = "read"` are expanded into
+//! capabilities here, so a stored policy never changes its meaning.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
@@ -11,15 +11,21 @@ use strum::VariantNames;
 
 type Body = Map<String, Value>;
 
-/// Blocks, as reading a job file does.
+/// Parses a policy. This blocks the thread, as parsing a job file does.
 pub fn read(text: &str) -> Result<Rules, String> {
     let file = orch_jobspec::file::read_plain("Rules", text.as_bytes(), orch_jobspec::file::Strings::Templates)
-        .map_err(|found| found.to_string())?;
+        .map_err(|diagnostics| diagnostics.to_string())?;
     let file = Some(&file.members).filter(|members| !members.is_empty()).ok_or("it has no rules")?;
-    only(file, "a policy", &["namespace", "node_pool", "host_volume", "node", "agent", "operator", "plugin", "quota"])?;
-    // orch has neither plugins nor quotas, so these two allow nothing.
+    check_keys(
+        file,
+        "a policy",
+        &["namespace", "node_pool", "host_volume", "node", "agent", "operator", "plugin", "quota"],
+    )?;
+    // orch has neither plugins nor quotas, so these two blocks are accepted but grant nothing.
     for unused in ["plugin", "quota"] {
-        bodies(file, unused)?.into_iter().try_for_each(|body| only(body, unused, &["policy"]))?;
+        for body in bodies(file, unused)? {
+            check_keys(body, unused, &["policy"])?;
+        }
     }
     let mut rules = Rules {
         node_pools: patterns(file, "node_pool", pool_policy)?,
@@ -30,23 +36,25 @@ pub fn read(text: &str) -> Result<Rules, String> {
         ..Rules::default()
     };
     for (pattern, body) in labelled(file, "namespace", Some(JobKey::DEFAULT_NAMESPACE))? {
-        let within = |problem| format!("namespace {pattern:?}: {problem}");
-        namespace(rules.namespaces.entry(pattern.clone()).or_default(), body).map_err(within)?;
+        let with_context = |problem| format!("namespace {pattern:?}: {problem}");
+        namespace(rules.namespaces.entry(pattern.clone()).or_default(), body).map_err(with_context)?;
     }
     Ok(rules)
 }
 
 fn namespace(rule: &mut NamespaceRule, body: &Body) -> Result<(), String> {
-    only(body, "the block", &["policy", "capabilities", "variables"])?;
+    check_keys(body, "the block", &["policy", "capabilities", "variables"])?;
     rule.capabilities.extend(capabilities(body, namespace_policy)?);
     for variables in bodies(body, "variables")? {
-        only(variables, "variables", &["path"])?;
-        for (path, mut held) in patterns(variables, "path", |_| None::<Vec<VariableCapability>>)? {
+        check_keys(variables, "variables", &["path"])?;
+        for (path, mut granted) in patterns(variables, "path", |_| None::<Vec<VariableCapability>>)? {
             if path.starts_with('/') {
                 return Err(format!("no variable's path starts with a slash, as {path:?} does"));
             }
-            held.extend(held.contains(&VariableCapability::Read).then_some(VariableCapability::List));
-            rule.variables.entry(path).or_default().extend(held);
+            if granted.contains(&VariableCapability::Read) {
+                granted.insert(VariableCapability::List);
+            }
+            rule.variables.entry(path).or_default().extend(granted);
         }
     }
     Ok(())
@@ -87,15 +95,17 @@ fn volume_policy(policy: &str) -> Option<Vec<VolumeCapability>> {
     }
 }
 
+/// Reads the `node`, `agent` or `operator` blocks, and returns the highest level among them.
 fn level(file: &Body, block: &str) -> Result<Option<Level>, String> {
     bodies(file, block)?.into_iter().try_fold(None, |greatest, body| {
-        only(body, block, &["policy"])?;
-        let level =
-            word(body.get("policy").unwrap_or(&Value::Null)).map_err(|problem| format!("{block}: {problem}"))?;
+        check_keys(body, block, &["policy"])?;
+        let level = parse_variant(body.get("policy").unwrap_or(&Value::Null))
+            .map_err(|problem| format!("{block}: {problem}"))?;
         Ok(greatest.max(Some(level)))
     })
 }
 
+/// Reads blocks that are labelled with a name pattern. `expand` turns a short-form policy into capabilities.
 fn patterns<C: Ord + FromStr + VariantNames>(
     parent: &Body,
     block: &str,
@@ -103,15 +113,16 @@ fn patterns<C: Ord + FromStr + VariantNames>(
 ) -> Result<BTreeMap<Name, BTreeSet<C>>, String> {
     let mut rules: BTreeMap<Name, BTreeSet<C>> = BTreeMap::new();
     for (pattern, body) in labelled(parent, block, None)? {
-        let held = only(body, "the block", &["policy", "capabilities"]).and_then(|()| capabilities(body, expand));
-        let held = held.map_err(|problem| format!("{block} {pattern:?}: {problem}"))?;
-        rules.entry(pattern).or_default().extend(held);
+        let granted =
+            check_keys(body, "the block", &["policy", "capabilities"]).and_then(|()| capabilities(body, expand));
+        let granted = granted.map_err(|problem| format!("{block} {pattern:?}: {problem}"))?;
+        rules.entry(pattern).or_default().extend(granted);
     }
     Ok(rules)
 }
 
 fn capabilities<C: FromStr + VariantNames>(body: &Body, expand: fn(&str) -> Option<Vec<C>>) -> Result<Vec<C>, String> {
-    let mut held = match body.get("policy") {
+    let mut granted = match body.get("policy") {
         Some(policy) => {
             policy.as_str().and_then(expand).ok_or_else(|| format!("{policy} is no policy for this block"))?
         }
@@ -119,25 +130,25 @@ fn capabilities<C: FromStr + VariantNames>(body: &Body, expand: fn(&str) -> Opti
     };
     if let Some(listed) = body.get("capabilities") {
         for capability in listed.as_array().ok_or("`capabilities` must be a list")? {
-            held.push(word(capability)?);
+            granted.push(parse_variant(capability)?);
         }
     }
-    Ok(held)
+    Ok(granted)
 }
 
-fn word<W: FromStr + VariantNames>(value: &Value) -> Result<W, String> {
+fn parse_variant<W: FromStr + VariantNames>(value: &Value) -> Result<W, String> {
     let known = value.as_str().and_then(|text| text.parse().ok());
     known.ok_or_else(|| format!("{value} is not one of {}", W::VARIANTS.join(", ")))
 }
 
-fn only(body: &Body, place: &str, known: &[&str]) -> Result<(), String> {
+fn check_keys(body: &Body, place: &str, known: &[&str]) -> Result<(), String> {
     match body.keys().find(|key| !known.contains(&key.as_str())) {
         Some(unknown) => Err(format!("{place} takes {}, and not {unknown:?}", known.join(", "))),
         None => Ok(()),
     }
 }
 
-/// JSON gives a block as an object, or as a list of them.
+/// Returns the bodies of the blocks with this name. JSON gives a block as an object, or as a list of objects.
 fn bodies<'a>(parent: &'a Body, block: &str) -> Result<Vec<&'a Body>, String> {
     let found = match parent.get(block) {
         Some(Value::Array(each)) => each.as_slice(),
@@ -146,16 +157,18 @@ fn bodies<'a>(parent: &'a Body, block: &str) -> Result<Vec<&'a Body>, String> {
     found.iter().map(|body| body.as_object().ok_or_else(|| format!("{block:?} must be a block"))).collect()
 }
 
-fn labelled<'a>(parent: &'a Body, block: &str, unnamed: Option<&str>) -> Result<Vec<(Name, &'a Body)>, String> {
+/// Returns the label and body of each block with this name. A block without a label gets `default_label`, if there is
+/// one.
+fn labelled<'a>(parent: &'a Body, block: &str, default_label: Option<&str>) -> Result<Vec<(Name, &'a Body)>, String> {
     let mut found = Vec::new();
     for labels in bodies(parent, block)? {
         let is_setting = |(key, value): (&String, &Value)| match key.as_str() {
-            "variables" => bodies(labels, key).is_ok_and(|inner| inner.iter().any(|it| it.contains_key("path"))),
+            "variables" => bodies(labels, key).is_ok_and(|inner| inner.iter().any(|block| block.contains_key("path"))),
             _ => value.is_string() || value.get(0).is_some_and(Value::is_string),
         };
         if labels.iter().any(is_setting) {
             found.push((
-                unnamed.ok_or_else(|| format!("write this block as {block} \"NAME\" {{ ... }}"))?.into(),
+                default_label.ok_or_else(|| format!("write this block as {block} \"NAME\" {{ ... }}"))?.into(),
                 labels,
             ));
             continue;
@@ -227,7 +240,7 @@ mod tests {
 
     #[test]
     fn what_is_not_understood_is_refused_by_name() {
-        for (text, words) in [
+        for (text, expected) in [
             ("", "no rules"),
             ("nodes { policy = \"read\" }", "not \"nodes\""),
             ("node { policy = \"all\" }", "node: \"all\" is not one of read, write, deny"),
@@ -239,7 +252,7 @@ mod tests {
             ("node { policy = file(\"/etc/hostname\") }", "Rules:1"),
         ] {
             let error = read(text).unwrap_err();
-            assert!(error.contains(words), "{text}: {error}");
+            assert!(error.contains(expected), "{text}: {error}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Sealing and opening variables, and which of them a task may read.
+//! Seals and opens variables, looks them up for a caller, and maps Consul's keys to them.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use crate::http::Read;
 use crate::wakeups::Watch;
 use crate::{Api, limits};
 
+/// Returns the associated data that a variable's items are sealed with, which binds them to its namespace and path.
 pub(crate) fn context(variable: &VariableKey) -> [&str; 3] {
     ["variable", &variable.namespace, &variable.path]
 }
@@ -21,24 +22,26 @@ pub(crate) fn context(variable: &VariableKey) -> [&str; 3] {
 pub async fn seal(api: &Api, variable: &VariableKey, items: &Items) -> Result<Sealed> {
     let bytes: usize = items.iter().map(|(name, value)| name.len() + value.expose().len()).sum();
     let text = serde_json::to_string(items).map_err(Error::bug)?;
-    // Escapes can make the text six times as long as the items, and too long for a record.
+    // JSON escapes can make the text six times as long as the items, which would not fit in a record.
     if bytes > limits::VARIABLE_BYTES || text.len() > 4 * limits::VARIABLE_BYTES {
         return Err(Error::VariableTooLarge);
     }
     Ok(api.sealing_key().await?.seal(&context(variable), &Secret::new(text)))
 }
 
-/// Finds a variable for a caller who may read it.
+/// Looks up a variable, if the caller may read it.
 pub async fn look(read: &Read, key: &VariableKey) -> Result<(Index, Option<Arc<StoredVariable>>)> {
-    let admit = || read.params.caller().require_variable(VariableCapability::Read, &key.namespace, &key.path);
-    // Before the wait too, or its end would tell when the variable changes.
-    admit()?;
+    let check_access = || read.params.caller().require_variable(VariableCapability::Read, &key.namespace, &key.path);
+    // Access is also checked before a blocking query waits. Otherwise the end of the wait would reveal when the
+    // variable changes.
+    check_access()?;
     let (index, found) = read.look(&Watch::Variable(key.clone()), |cluster| cluster.variable(key).cloned()).await?;
-    admit()?;
+    check_access()?;
     Ok((index, read.unless_purged(Vec::from_iter(found), is_kept).await?.pop()))
 }
 
-/// Whether an earlier value is of a variable that is still there. One that was set again after a purge is another.
+/// Whether the variable that `earlier` is a past value of still exists. One that was purged and set again is a
+/// different variable.
 pub fn is_kept(present: &Cluster, earlier: &Arc<StoredVariable>) -> bool {
     let Metadata { key, created, .. } = &earlier.metadata;
     present.variable(key).is_some_and(|stored| stored.metadata.created.index == created.index)
@@ -46,22 +49,23 @@ pub fn is_kept(present: &Cluster, earlier: &Arc<StoredVariable>) -> bool {
 
 pub async fn open(api: &Api, StoredVariable { metadata, items }: &StoredVariable) -> Result<Opened> {
     let key = api.opening_key(items.key()).await?;
-    // The parser's own error could quote the items.
+    // The parser's error is dropped, because it could quote the secret items.
     let items = key.open(&context(&metadata.key), items).ok().and_then(|text| serde_json::from_str(text.expose()).ok());
     let items = items.ok_or_else(|| Error::bug(format_args!("variable {} is damaged", metadata.key)))?;
     Ok(Opened { metadata: metadata.clone(), items })
 }
 
-/// The path of the variable that holds one of Consul's keys.
+/// Returns the path of the variable that stores a Consul key.
 pub fn path_of_key(key: &str) -> String {
     [KV_PREFIX, key.trim_start_matches('/')].concat()
 }
 
+/// Returns the Consul key that a variable stores.
 pub fn key_of(stored: &StoredVariable) -> Name {
     stored.metadata.key.path.strip_prefix(KV_PREFIX).unwrap_or_default().into()
 }
 
-/// The values of the keys that these variables hold.
+/// Opens variables that store Consul keys, and returns the keys' values.
 pub async fn values(api: &Api, stored: &[Arc<StoredVariable>]) -> Result<Vec<Secret>> {
     let mut values = Vec::with_capacity(stored.len());
     for variable in stored {

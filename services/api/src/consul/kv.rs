@@ -1,4 +1,5 @@
-//! Consul's keys, which are variables under one prefix. The rules for those paths decide who reads them.
+//! Consul's KV routes. Each key is stored as a variable under one prefix, and the ACL rules for that path decide who
+//! may read it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,26 +21,29 @@ use crate::error::Result;
 use crate::http::{Id, Read};
 use crate::wakeups::Watch;
 
-type Found = (Index, Vec<Arc<StoredVariable>>);
+type IndexedVariables = (Index, Vec<Arc<StoredVariable>>);
 
 pub async fn root(read: Read) -> Result<Response> {
     key(read, Id(String::new())).await
 }
 
 pub async fn key(read: Read, Id(key): Id<String>) -> Result<Response> {
-    let (only_keys, recurse) = (read.params.switch("keys")?, read.params.switch("recurse")?);
-    let at = VariableKey::new(read.params.text("ns").unwrap_or(JobKey::DEFAULT_NAMESPACE), &path_of_key(&key));
+    let only_keys = read.params.switch("keys")?;
+    let recurse = read.params.switch("recurse")?;
+    let variable_key =
+        VariableKey::new(read.params.text("ns").unwrap_or(JobKey::DEFAULT_NAMESPACE), &path_of_key(&key));
     let (index, stored) = match (only_keys, recurse) {
-        (true, _) => below(&read, &at, VariableCapability::List).await?,
-        (false, true) => below(&read, &at, VariableCapability::Read).await?,
-        (false, false) => look(&read, &at).await.map(|(index, stored)| (index, Vec::from_iter(stored)))?,
+        (true, _) => variables_under(&read, &variable_key, VariableCapability::List).await?,
+        (false, true) => variables_under(&read, &variable_key, VariableCapability::Read).await?,
+        (false, false) => look(&read, &variable_key).await.map(|(index, stored)| (index, Vec::from_iter(stored)))?,
     };
     if stored.is_empty() {
         return Ok(read.with_headers(index, StatusCode::NOT_FOUND.into_response()));
     }
     if only_keys {
-        let (prefix, separator) = (key.trim_start_matches('/').len(), read.params.text("separator"));
-        let keys = stored.iter().map(|it| up_to(separator, &key_of(it), prefix).to_owned());
+        let prefix = key.trim_start_matches('/').len();
+        let separator = read.params.text("separator");
+        let keys = stored.iter().map(|variable| truncate_at_separator(separator, &key_of(variable), prefix).to_owned());
         return Ok(read.found(index, Ok(keys.collect::<BTreeSet<_>>())));
     }
     let values = values(&read.api, &stored).await?;
@@ -47,26 +51,30 @@ pub async fn key(read: Read, Id(key): Id<String>) -> Result<Response> {
         let text = values.iter().map(Secret::expose).collect::<String>();
         return Ok(read.with_headers(index, ([(header::CONTENT_TYPE, "text/plain")], text).into_response()));
     }
-    Ok(read.found(index, Ok(stored.iter().zip(&values).map(|(it, value)| pair(it, value)).collect::<Value>())))
+    Ok(read.found(
+        index,
+        Ok(stored.iter().zip(&values).map(|(variable, value)| kv_pair(variable, value)).collect::<Value>()),
+    ))
 }
 
-async fn below(read: &Read, prefix: &VariableKey, wanted: VariableCapability) -> Result<Found> {
+async fn variables_under(read: &Read, prefix: &VariableKey, wanted: VariableCapability) -> Result<IndexedVariables> {
     let allowed = |key: &VariableKey| read.params.caller().rights().on_variable(wanted, &key.namespace, &key.path);
     let find = |cluster: &Cluster| {
         let stored = cluster.variables(Some(&prefix.namespace), &prefix.path);
-        stored.filter(|it| allowed(&it.metadata.key)).cloned().collect()
+        stored.filter(|variable| allowed(&variable.metadata.key)).cloned().collect()
     };
     let (index, found) = read.look(&Watch::Variables, find).await?;
     Ok((index, read.unless_purged(found, is_kept).await?))
 }
 
-/// A key as far as the first separator after its prefix.
-fn up_to<'a>(separator: Option<&str>, key: &'a str, prefix: usize) -> &'a str {
-    let end = separator.and_then(|separator| Some(prefix + key.get(prefix..)?.find(separator)? + separator.len()));
+/// Returns a key up to and including the first separator after its first `prefix_length` bytes.
+fn truncate_at_separator<'a>(separator: Option<&str>, key: &'a str, prefix_length: usize) -> &'a str {
+    let end = separator
+        .and_then(|separator| Some(prefix_length + key.get(prefix_length..)?.find(separator)? + separator.len()));
     end.map_or(key, |end| &key[..end])
 }
 
-fn pair(stored: &StoredVariable, value: &Secret) -> Value {
+fn kv_pair(stored: &StoredVariable, value: &Secret) -> Value {
     let value = Some(value.expose()).filter(|value| !value.is_empty()).map(|value| BASE64.encode(value));
     json!({
         "Key": key_of(stored), "Value": value, "Flags": 0, "LockIndex": 0,

@@ -1,6 +1,6 @@
-//! The read side of Consul's HTTP API, on a listener of its own. `docs/jobs/services.md` describes it for users.
+//! The read-only part of Consul's HTTP API, on a listener of its own. `docs/jobs/services.md` describes it for users.
 //!
-//! Its routes go through the same guard, gate and reads as Nomad's. Only their shapes and their headers' names differ.
+//! Its routes use the same middleware and the same `Read` as Nomad's routes. Only the JSON and the header names differ.
 
 mod kv;
 mod services;
@@ -48,11 +48,11 @@ fn table() -> Vec<(&'static str, Need, MethodRouter<Arc<Api>>)> {
 }
 
 pub fn router(api: &Arc<Api>) -> Router {
-    let gated = |router: Router<_>, (path, need, handler): (_, _, MethodRouter<_>)| {
+    let add_route = |router: Router<_>, (path, need, handler): (_, _, MethodRouter<_>)| {
         let state = Gate { api: Arc::clone(api), need, is_for_tasks: !matches!(need, Need::Variables(_)) };
         router.route(path, handler.route_layer(from_fn_with_state(state, gate)))
     };
-    (table().into_iter().fold(Router::new(), gated))
+    (table().into_iter().fold(Router::new(), add_route))
         .fallback(async || (StatusCode::NOT_FOUND, UNSERVED))
         .method_not_allowed_fallback(async || (StatusCode::METHOD_NOT_ALLOWED, READ_ONLY))
         .with_state(Arc::clone(api))
@@ -61,13 +61,13 @@ pub fn router(api: &Arc<Api>) -> Router {
 }
 
 async fn rename_headers(mut response: Response) -> Response {
-    for (nomads, consuls) in [
+    for (nomad_name, consul_name) in [
         ("x-nomad-index", "x-consul-index"),
         ("x-nomad-knownleader", "x-consul-knownleader"),
         ("x-nomad-lastcontact", "x-consul-lastcontact"),
     ] {
-        if let Some(value) = response.headers_mut().remove(nomads) {
-            response.headers_mut().insert(consuls, value);
+        if let Some(value) = response.headers_mut().remove(nomad_name) {
+            response.headers_mut().insert(consul_name, value);
         }
     }
     response
@@ -77,10 +77,11 @@ async fn datacenters(read: Read) -> Result<Response> {
     read.one(Watch::Nodes, |cluster| Ok(catalog::datacenters(cluster))).await
 }
 
-/// Clients ask this for a datacenter's name. An api service is in none, so it gives the first.
+/// Clients call this route to learn the datacenter's name. An api service is in no datacenter, so it returns the first.
 async fn agent(read: Read) -> Result<Response> {
     read.one(Watch::Nodes, |cluster| {
-        let (datacenter, name) = (catalog::datacenters(cluster).pop_first(), &read.api.config.name);
+        let datacenter = catalog::datacenters(cluster).pop_first();
+        let name = &read.api.config.name;
         let config = json!({"Datacenter": datacenter.unwrap_or("dc1".into()), "NodeName": name, "Server": true});
         Ok(json!({"Config": config, "Member": {"Name": name}, "Meta": {}}))
     })

@@ -1,5 +1,5 @@
-//! Consul's catalog and health routes. Without `ns` they show the `consul` provider's one catalog, as far as the
-//! caller may read it, and the default namespace.
+//! Consul's catalog and health routes. Without `ns`, they show the default namespace's services and all services with
+//! the `consul` provider, as far as the caller may read them.
 
 use std::collections::BTreeMap;
 
@@ -15,10 +15,10 @@ use crate::error::{Error, Result};
 use crate::http::{Id, Named, Paging, Params, Read};
 use crate::wakeups::Watch;
 
-/// What a request narrows the catalog down to.
-struct Scope<'a>(&'a Params);
+/// The part of the catalog that a request's parameters select.
+struct Selection<'a>(&'a Params);
 
-impl<'a> Scope<'a> {
+impl<'a> Selection<'a> {
     fn new(params: &'a Params) -> Result<Self> {
         if ["node-meta", "peer", "sameness-group"].iter().any(|name| params.text(name).is_some()) {
             return Err(Error::Unsupported("the parameters `node-meta`, `peer` and `sameness-group`"));
@@ -26,27 +26,28 @@ impl<'a> Scope<'a> {
         Ok(Self(params))
     }
 
-    fn has_datacenter(&self, datacenter: &str) -> bool {
+    fn includes_datacenter(&self, datacenter: &str) -> bool {
         self.0.text("dc").is_none_or(|only| only.eq_ignore_ascii_case(datacenter))
     }
 
-    fn has(&self, instance: &Listed) -> bool {
+    fn includes(&self, instance: &Listed) -> bool {
         let Self(params) = self;
-        let is_meant = match params.text("ns") {
+        let is_in_namespace = match params.text("ns") {
             Some(named) => named == "*" || named == instance.job().namespace(),
             None => instance.is_seen_from(JobKey::DEFAULT_NAMESPACE),
         };
-        is_meant
+        is_in_namespace
             && params.caller().sees(instance.job())
-            && self.has_datacenter(&instance.node.datacenter)
+            && self.includes_datacenter(&instance.node.datacenter)
             && params.all("tag").all(|tag| instance.has_tag(tag))
     }
 }
 
 pub async fn nodes(read: Read) -> Result<Response> {
-    let (paging, scope) = (Paging::new(&read.params)?, Scope::new(&read.params)?);
+    let paging = Paging::new(&read.params)?;
+    let selection = Selection::new(&read.params)?;
     read.list(Watch::Nodes, |cluster| {
-        let nodes = catalog::nodes(cluster).filter(|node| scope.has_datacenter(&node.info().datacenter));
+        let nodes = catalog::nodes(cluster).filter(|node| selection.includes_datacenter(&node.info().datacenter));
         let by_name = nodes.map(|node| (Named(node.info().name.clone()), node));
         paging.cut(by_name, |node| Shaped(catalog::host(node.id, node.info()), shapes::node))
     })
@@ -54,8 +55,8 @@ pub async fn nodes(read: Read) -> Result<Response> {
 }
 
 pub async fn names(read: Read) -> Result<Response> {
-    let scope = Scope::new(&read.params)?;
-    let all = |cluster: &_| catalog::all(cluster).filter(|it| scope.has(it)).collect::<Vec<_>>();
+    let selection = Selection::new(&read.params)?;
+    let all = |cluster: &_| catalog::all(cluster).filter(|instance| selection.includes(instance)).collect::<Vec<_>>();
     let (index, instances) = read.look(&Watch::Services, all).await?;
     Ok(read.found(index, Ok(catalog::tags_by_name(&instances))))
 }
@@ -69,33 +70,42 @@ pub async fn health(read: Read, Id(name): Id<String>) -> Result<Response> {
 }
 
 async fn list(read: &Read, name: &str, only_passing: bool, shape: fn(&Listed) -> Value) -> Result<Response> {
-    let (paging, scope, key) = (Paging::new(&read.params)?, Scope::new(&read.params)?, ServiceKey::new(name));
-    let is_wanted = |it: &Listed| scope.has(it) && (!only_passing || it.status() == CheckStatus::Passing);
+    let paging = Paging::new(&read.params)?;
+    let selection = Selection::new(&read.params)?;
+    let key = ServiceKey::new(name);
+    let is_wanted = |instance: &Listed| {
+        selection.includes(instance) && (!only_passing || instance.status() == CheckStatus::Passing)
+    };
     read.list(Watch::Service(key.clone()), |cluster| {
         let instances = catalog::of_service(cluster, &key).filter(is_wanted);
-        paging.cut(instances.map(|it| (Named(it.id().into()), it)), |instance| Shaped(instance, shape))
+        paging
+            .cut(instances.map(|instance| (Named(instance.id().into()), instance)), |instance| Shaped(instance, shape))
     })
     .await
 }
 
 pub async fn checks(read: Read, Id(name): Id<String>) -> Result<Response> {
-    let (paging, scope, key) = (Paging::new(&read.params)?, Scope::new(&read.params)?, ServiceKey::new(&name));
+    let paging = Paging::new(&read.params)?;
+    let selection = Selection::new(&read.params)?;
+    let key = ServiceKey::new(&name);
     read.list(Watch::Service(key.clone()), |cluster| {
-        let checks = catalog::of_service(cluster, &key).filter(|it| scope.has(it)).flat_map(Check::of);
+        let checks =
+            catalog::of_service(cluster, &key).filter(|instance| selection.includes(instance)).flat_map(Check::of);
         paging.cut(checks.map(by_key), |check| Shaped(check, Check::shape))
     })
     .await
 }
 
-/// The nodes' checks are those of the nodes that have an instance.
+/// Lists the checks with a given status. Node checks are included only for nodes that run an instance.
 pub async fn checks_in_state(read: Read, Id(state): Id<String>) -> Result<Response> {
-    let (paging, scope) = (Paging::new(&read.params)?, Scope::new(&read.params)?);
+    let paging = Paging::new(&read.params)?;
+    let selection = Selection::new(&read.params)?;
     if !["any", "passing", "warning", "critical"].contains(&state.as_str()) {
         return Err(Error::Invalid { name: "the state", expected: "any, passing, warning or critical" });
     }
     read.list(Watch::Services, |cluster| {
-        let instances: Vec<_> = catalog::all(cluster).filter(|it| scope.has(it)).collect();
-        let hosts: BTreeMap<_, _> = instances.iter().map(|it| (it.alloc.node(), it.host())).collect();
+        let instances: Vec<_> = catalog::all(cluster).filter(|instance| selection.includes(instance)).collect();
+        let hosts: BTreeMap<_, _> = instances.iter().map(|instance| (instance.alloc.node(), instance.host())).collect();
         let checks = hosts.into_values().map(Check::Node).chain(instances.into_iter().flat_map(Check::of));
         let wanted = checks.filter(|check| state == "any" || check.status().to_string() == state);
         paging.cut(wanted.map(by_key), |check| Shaped(check, Check::shape))

@@ -1,4 +1,4 @@
-//! The catalog in the shapes of Consul's API.
+//! Converts the catalog to the JSON of Consul's API.
 
 use std::net::SocketAddr;
 
@@ -8,9 +8,10 @@ use orch_model::service::CheckStatus;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::catalog::{Listed, settled};
+use crate::catalog::{Listed, effective_status};
 
-/// A row, and how to shape it once the view's lock is let go.
+/// A row with the function that converts it to JSON. The conversion runs during serialisation, after the view's lock is
+/// released.
 pub struct Shaped<T>(pub T, pub fn(&T) -> Value);
 
 impl<T> Serialize for Shaped<T> {
@@ -27,11 +28,12 @@ pub fn node(Host { id, name, datacenter, address, .. }: &Host) -> Value {
 }
 
 fn service(instance: &Listed) -> Value {
-    let (report, alloc) = (instance.report(), &instance.alloc);
+    let report = instance.report();
+    let alloc = &instance.alloc;
     let port = report.port.unwrap_or(0);
     let Weights { passing, warning } = instance.weights();
     let tagged = report.listing.tagged_addresses.iter().map(|(tag, address)| {
-        let with_port = address.parse().map(|it: SocketAddr| (it.ip().to_string(), it.port()));
+        let with_port = address.parse().map(|socket: SocketAddr| (socket.ip().to_string(), socket.port()));
         let (address, port) = with_port.unwrap_or_else(|_| (address.clone(), port));
         (tag.as_str(), json!({"Address": address, "Port": port}))
     });
@@ -43,9 +45,10 @@ fn service(instance: &Listed) -> Value {
     })
 }
 
-/// The catalog's routes flatten an instance into its node.
+/// Consul's catalog routes merge an instance's fields into its node's object.
 pub fn catalog_entry(instance: &Listed) -> Value {
-    let (mut entry, mut service) = (node(&instance.host()), service(instance));
+    let mut entry = node(&instance.host());
+    let mut service = service(instance);
     for field in ["ID", "Tags", "Meta", "Address", "Port", "TaggedAddresses", "Weights", "EnableTagOverride"] {
         entry[format!("Service{field}")] = service[field].take();
     }
@@ -63,9 +66,9 @@ pub fn health_entry(instance: &Listed) -> Value {
 }
 
 pub enum Check {
-    /// Consul's word on a node. It always passes, since the instances of one that is down are not listed.
+    /// Consul's check of a node's liveness. It always passes, because the instances on a down node are not listed.
     Node(Host),
-    /// An instance's, by its position.
+    /// One of an instance's checks, by its position.
     Service(Listed, usize),
 }
 
@@ -74,7 +77,7 @@ impl Check {
         (0..instance.report().checks.len()).map(move |position| Self::Service(instance.clone(), position))
     }
 
-    /// Unlike its `CheckID`, this tells the nodes' checks apart.
+    /// Returns a unique key for paging. `CheckID` is not unique, because every node's check has the same one.
     pub fn key(&self) -> String {
         match self {
             Self::Node(host) => host.id.to_string(),
@@ -85,7 +88,7 @@ impl Check {
     pub fn status(&self) -> CheckStatus {
         match self {
             Self::Node(_) => CheckStatus::Passing,
-            Self::Service(instance, position) => settled(instance.report().checks[*position].status),
+            Self::Service(instance, position) => effective_status(instance.report().checks[*position].status),
         }
     }
 
@@ -96,7 +99,8 @@ impl Check {
                 "Notes": "", "Output": "The node is up", "ServiceID": "", "ServiceName": "", "ServiceTags": [],
             }),
             Self::Service(instance, position) => {
-                let (check, alloc) = (&instance.report().checks[*position], &instance.alloc);
+                let check = &instance.report().checks[*position];
+                let alloc = &instance.alloc;
                 json!({
                     "Node": instance.node.name, "CheckID": self.key(), "Name": check.name, "Status": self.status(),
                     "Notes": "", "Output": check.output,

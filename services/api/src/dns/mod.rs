@@ -1,7 +1,7 @@
 //! DNS for the names under `consul`, over UDP and TCP. `docs/jobs/services.md` describes it for users.
 //!
-//! It answers from what this service has folded and never waits for the log, so names go on resolving while NATS is
-//! away. This file does the I/O; `wire` reads and writes messages, and `zone` decides what a name stands for.
+//! Queries are answered from this service's view without waiting for the log, so names keep resolving while NATS is
+//! down. This file does the I/O, `wire` parses and encodes messages, and `zone` resolves a name.
 
 mod udp;
 mod wire;
@@ -22,28 +22,29 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use self::wire::{Request, Unread};
-use self::zone::{Kind, Named, Records};
+use self::wire::{ParseFailure, Request};
+use self::zone::{NamedRecord, QueryType, Records};
 use crate::Api;
 use crate::access::{Caller, Need};
 use crate::peer::Peer;
 
-/// Datagrams that are being answered, and connections that are open. Others wait in the kernel's queues.
-const DATAGRAMS: usize = 1_024;
-const CONNECTIONS: usize = 256;
-/// How many of them may wait for an upstream. It is less than either, so a silent one holds up no local name.
-const FORWARDED: usize = 192;
-const UPSTREAM_TIME: Duration = Duration::from_secs(2);
-/// How long a connection may take over one query.
-const IDLE_TIME: Duration = Duration::from_secs(10);
-/// How many aliases in a row are followed.
-const ALIASES: usize = 4;
+/// The most datagrams and TCP connections that are handled at once. Others wait in the kernel's queues.
+const MAX_DATAGRAMS: usize = 1_024;
+const MAX_CONNECTIONS: usize = 256;
+/// The most queries that wait for an upstream. It is below both limits above, so a dead upstream cannot delay local
+/// names.
+const MAX_FORWARDED: usize = 192;
+const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a TCP connection may take for one query.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest chain of CNAMEs that is followed.
+const MAX_ALIASES: usize = 4;
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
-    /// Where other names are asked for, in order. With none they are refused.
+    /// The servers that other names are forwarded to, in order. With none, those queries are refused.
     pub upstreams: Vec<SocketAddr>,
-    /// Whose rights the answers have. Without one, those of the anonymous policy.
+    /// The ACL token whose rights apply to all queries. Without one, the anonymous policy applies.
     pub token: Option<Secret>,
 }
 
@@ -76,12 +77,12 @@ impl Dns {
         self.tcp.local_addr()
     }
 
-    /// It never returns.
+    /// Serves queries forever.
     pub(crate) async fn serve(self, api: &Api) {
         let Self { udp, tcp, settings: Settings { upstreams, token } } = self;
         let need = Need::Any(&[Need::READ_OBJECT, Need::READ_NODE]);
         let caller = Caller::new(Peer::Unknown, token, need, None, api.config.access.acl);
-        let resolver = Resolver { api, caller, upstreams: &upstreams, forwarding: Semaphore::new(FORWARDED) };
+        let resolver = Resolver { api, caller, upstreams: &upstreams, forwarding: Semaphore::new(MAX_FORWARDED) };
         tokio::join!(resolver.serve_udp(&udp), resolver.serve_tcp(tcp));
     }
 }
@@ -89,7 +90,7 @@ impl Dns {
 impl Resolver<'_> {
     fn serve_udp<'a>(&'a self, socket: &'a udp::Socket) -> BoxFuture<'a, ()> {
         let datagrams = stream::repeat(socket).then(udp::Socket::receive);
-        Box::pin(datagrams.for_each_concurrent(DATAGRAMS, move |received| async move {
+        Box::pin(datagrams.for_each_concurrent(MAX_DATAGRAMS, move |received| async move {
             let Ok((query, sender)) = received else { return };
             if let Some(reply) = self.reply(&query, Transport::Udp).await {
                 drop(socket.reply(&reply, &sender).await);
@@ -99,12 +100,15 @@ impl Resolver<'_> {
 
     fn serve_tcp(&self, listener: TcpListener) -> BoxFuture<'_, ()> {
         let accept = |mut tcp: TcpListener| async { Some((axum::serve::Listener::accept(&mut tcp).await.0, tcp)) };
-        Box::pin(stream::unfold(listener, accept).for_each_concurrent(CONNECTIONS, move |mut connection| async move {
-            while let Ok(Ok(())) = timeout(IDLE_TIME, self.converse(&mut connection)).await {}
-        }))
+        Box::pin(stream::unfold(listener, accept).for_each_concurrent(
+            MAX_CONNECTIONS,
+            move |mut connection| async move {
+                while let Ok(Ok(())) = timeout(IDLE_TIMEOUT, self.answer_one_query(&mut connection)).await {}
+            },
+        ))
     }
 
-    async fn converse(&self, connection: &mut TcpStream) -> io::Result<()> {
+    async fn answer_one_query(&self, connection: &mut TcpStream) -> io::Result<()> {
         let query = read_framed(connection).await?;
         write_framed(connection, &self.reply(&query, Transport::Tcp).await.ok_or(io::ErrorKind::InvalidData)?).await
     }
@@ -112,8 +116,8 @@ impl Resolver<'_> {
     async fn reply(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
         let request = match Request::read(query, transport) {
             Ok(request) => request,
-            Err(Unread::Ignored) => return None,
-            Err(Unread::Refused(reply)) => return Some(reply),
+            Err(ParseFailure::Ignored) => return None,
+            Err(ParseFailure::Refused(reply)) => return Some(reply),
         };
         let records = match zone::Name::parse(&request.labels) {
             Some(name) => self.follow_alias(self.look_up(&name, request.kind).await, request.kind, transport).await,
@@ -126,17 +130,18 @@ impl Resolver<'_> {
         request.reply(records, !self.upstreams.is_empty())
     }
 
-    /// Adds what an alias leads to, since a stub resolver such as `getaddrinfo` does not ask again.
-    async fn follow_alias(&self, mut records: Records, kind: Kind, transport: Transport) -> Records {
-        let mut alias = zone::alias(&records.answers).filter(|_| matches!(kind, Kind::A | Kind::Aaaa));
-        for _ in 0..ALIASES {
+    /// Adds the records that a CNAME leads to, because a stub resolver such as `getaddrinfo` does not send a second
+    /// query.
+    async fn follow_alias(&self, mut records: Records, kind: QueryType, transport: Transport) -> Records {
+        let mut alias = zone::alias(&records.answers).filter(|_| matches!(kind, QueryType::A | QueryType::Aaaa));
+        for _ in 0..MAX_ALIASES {
             let Some(target) = alias.take() else { break };
             if let Some(name) = zone::Name::parse(&wire::labels(&target)) {
                 let answers = self.look_up(&name, kind).await.answers;
                 alias = zone::alias(&answers);
                 records.followed.extend(answers.into_iter().map(|data| (target.clone(), data)));
             } else if !self.upstreams.is_empty() {
-                let Some(followed) = self.ask_upstream(target, kind, transport).await else {
+                let Some(followed) = self.query_upstream(target, kind, transport).await else {
                     return Records::none(RCODE::ServerFailure);
                 };
                 records.followed.extend(followed);
@@ -145,33 +150,40 @@ impl Resolver<'_> {
         records
     }
 
-    async fn ask_upstream(&self, name: simple_dns::Name<'_>, kind: Kind, transport: Transport) -> Option<Vec<Named>> {
+    async fn query_upstream(
+        &self,
+        name: simple_dns::Name<'_>,
+        kind: QueryType,
+        transport: Transport,
+    ) -> Option<Vec<NamedRecord>> {
         wire::addresses_in(&self.forward(&wire::query(name, kind)?, transport).await?)
     }
 
-    async fn look_up(&self, name: &zone::Name<'_>, kind: Kind) -> Records {
-        // A view that has never reached the log's end knows neither the services, nor that tokens are in use.
-        if !self.api.informed.load(Ordering::Relaxed) && self.api.catch_up().await.is_err() {
+    async fn look_up(&self, name: &zone::Name<'_>, kind: QueryType) -> Records {
+        // A view that has never caught up with the log knows neither the services nor whether ACLs are enabled.
+        if !self.api.has_caught_up.load(Ordering::Relaxed) && self.api.catch_up().await.is_err() {
             return Records::none(RCODE::ServerFailure);
         }
-        let found = {
+        let targets = {
             let view = self.api.replica.read();
             if self.caller.renew(view.cluster.access(), Timestamp::now()).is_err() {
                 return Records::none(RCODE::Refused);
             }
             name.find(&view.cluster, &self.caller)
         };
-        zone::records(found, kind, &mut Entropy::from_os())
+        zone::records(targets, kind, &mut Entropy::from_os())
     }
 
-    /// The query goes out under an id and from a port that its sender cannot choose.
+    /// Forwards a query to the upstreams. It gets a random id and a new source port, so its sender cannot forge the
+    /// reply.
     async fn forward(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
-        let _turn = self.forwarding.try_acquire().ok()?;
-        let (own_id, (their_id, rest)) = (unguessable::<2>(), query.split_first_chunk::<2>()?);
+        let _permit = self.forwarding.try_acquire().ok()?;
+        let own_id = unguessable::<2>();
+        let (client_id, rest) = query.split_first_chunk::<2>()?;
         let query = [&own_id, rest].concat();
         for &upstream in self.upstreams {
-            match timeout(UPSTREAM_TIME, exchange(upstream, &query, transport)).await {
-                Ok(Ok(reply)) if reply.starts_with(&own_id) => return Some([their_id, &reply[2..]].concat()),
+            match timeout(UPSTREAM_TIMEOUT, exchange(upstream, &query, transport)).await {
+                Ok(Ok(reply)) if reply.starts_with(&own_id) => return Some([client_id, &reply[2..]].concat()),
                 _ => tracing::debug!(%upstream, "a DNS upstream has not answered"),
             }
         }

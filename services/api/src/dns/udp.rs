@@ -1,6 +1,7 @@
-//! A UDP socket that replies from the address at which it was asked.
+//! A UDP socket that replies from the address that each query was sent to.
 //!
-//! A socket on all addresses would otherwise reply from the one that its route prefers, and the asker would drop that.
+//! A socket bound to all addresses would otherwise reply from the address that the route prefers, and the client would
+//! discard that reply.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::SocketAddr;
@@ -20,10 +21,10 @@ pub struct Socket(UdpSocket);
 /// Who sent a datagram, and to which of this host's addresses.
 pub struct Sender {
     peer: SockaddrStorage,
-    asked_at: Option<Local>,
+    destination: Option<LocalAddress>,
 }
 
-enum Local {
+enum LocalAddress {
     V4(in_pktinfo),
     V6(in6_pktinfo),
 }
@@ -39,17 +40,22 @@ impl Socket {
     }
 
     pub async fn receive(&self) -> io::Result<(Vec<u8>, Sender)> {
-        let (mut query, mut control) = (vec![0; QUERY_BYTES], nix::cmsg_space!(in6_pktinfo));
+        let mut query = vec![0; QUERY_BYTES];
+        let mut control = nix::cmsg_space!(in6_pktinfo);
         let receive = || {
             let buffers = &mut [IoSliceMut::new(&mut query)];
             let message = recvmsg(self.0.as_raw_fd(), buffers, Some(&mut control), MsgFlags::empty())?;
-            // With no interface named, the reply takes the usual route.
-            let asked_at = message.cmsgs()?.find_map(|note| match note {
-                ControlMessageOwned::Ipv4PacketInfo(info) => Some(Local::V4(in_pktinfo { ipi_ifindex: 0, ..info })),
-                ControlMessageOwned::Ipv6PacketInfo(info) => Some(Local::V6(in6_pktinfo { ipi6_ifindex: 0, ..info })),
+            // The interface index is cleared, so that the reply follows the routing table.
+            let destination = message.cmsgs()?.find_map(|control_message| match control_message {
+                ControlMessageOwned::Ipv4PacketInfo(info) => {
+                    Some(LocalAddress::V4(in_pktinfo { ipi_ifindex: 0, ..info }))
+                }
+                ControlMessageOwned::Ipv6PacketInfo(info) => {
+                    Some(LocalAddress::V6(in6_pktinfo { ipi6_ifindex: 0, ..info }))
+                }
                 _ => None,
             });
-            Ok((message.bytes, Sender { peer: message.address.ok_or(io::ErrorKind::InvalidData)?, asked_at }))
+            Ok((message.bytes, Sender { peer: message.address.ok_or(io::ErrorKind::InvalidData)?, destination }))
         };
         let (length, sender) = self.0.async_io(Interest::READABLE, receive).await?;
         query.truncate(length);
@@ -58,9 +64,9 @@ impl Socket {
 
     pub async fn reply(&self, reply: &[u8], to: &Sender) -> io::Result<()> {
         let send = || {
-            let from = to.asked_at.as_ref().map(|local| match local {
-                Local::V4(info) => ControlMessage::Ipv4PacketInfo(info),
-                Local::V6(info) => ControlMessage::Ipv6PacketInfo(info),
+            let from = to.destination.as_ref().map(|local| match local {
+                LocalAddress::V4(info) => ControlMessage::Ipv4PacketInfo(info),
+                LocalAddress::V6(info) => ControlMessage::Ipv6PacketInfo(info),
             });
             Ok(sendmsg(self.0.as_raw_fd(), &[IoSlice::new(reply)], from.as_slice(), MsgFlags::empty(), Some(&to.peer))?)
         };

@@ -1,4 +1,4 @@
-//! What the names under `consul` stand for.
+//! Resolves the names under `consul` against the catalog.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -16,7 +16,7 @@ use crate::catalog::{self, Listed};
 pub const DOMAIN: &str = "consul";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum QueryType {
     A,
     Aaaa,
     Srv,
@@ -24,7 +24,7 @@ pub enum Kind {
     Other,
 }
 
-impl From<u16> for Kind {
+impl From<u16> for QueryType {
     fn from(code: u16) -> Self {
         match code {
             1 => Self::A,
@@ -48,32 +48,33 @@ pub enum Name<'a> {
         name: String,
         datacenter: Option<&'a str>,
     },
-    /// The target of an SRV record, which spells its address out.
+    /// The target of an SRV record, which encodes an IP address in hexadecimal.
     Address(IpAddr),
-    /// One that only has others below it. Denying it would deny those to a resolver that asks a label at a time.
-    Branch,
+    /// An empty non-terminal, such as `service.consul`. Answering NXDOMAIN for it would hide the names below it from a
+    /// resolver that queries one label at a time.
+    EmptyNonTerminal,
     Unknown,
 }
 
-/// Where a name leads.
+/// A host that a name resolves to.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
     /// An IP address or a host's name.
     host: orch_model::Name,
-    /// With its weight.
+    /// The port and the SRV weight.
     port: Option<(u16, u16)>,
 }
 
-/// A record of another name than the one that was asked for.
-pub type Named = (simple_dns::Name<'static>, RData<'static>);
+/// A record with its owner name, for names other than the queried one.
+pub type NamedRecord = (simple_dns::Name<'static>, RData<'static>);
 
 pub struct Records {
     pub code: RCODE,
-    /// For the name that was asked for.
+    /// The records of the queried name.
     pub answers: Vec<RData<'static>>,
-    /// Where an alias among them leads.
-    pub followed: Vec<Named>,
-    pub extra: Vec<Named>,
+    /// The records that a CNAME among the answers leads to.
+    pub followed: Vec<NamedRecord>,
+    pub extra: Vec<NamedRecord>,
 }
 
 impl Records {
@@ -83,7 +84,7 @@ impl Records {
 }
 
 impl<'a> Name<'a> {
-    /// Takes labels in lower case. `None` for a name outside the domain.
+    /// Parses lower-case labels. Returns `None` for a name outside the domain.
     pub fn parse(labels: &'a [String]) -> Option<Self> {
         let labels: Vec<&str> = labels.iter().map(String::as_str).collect();
         let (&DOMAIN, labels) = labels.split_last()? else { return None };
@@ -99,13 +100,13 @@ impl<'a> Name<'a> {
                 (&labels[..=rest.len()], None, Some(datacenter))
             }
             [] | [_] | [_, "ns" | "dc"] | ["ns", _] | [_, "ns", _] | ["ns", _, "dc"] | [_, "ns", _, "dc"] => {
-                return Some(Self::Branch);
+                return Some(Self::EmptyNonTerminal);
             }
             _ => return Some(Self::Unknown),
         };
         let (&kind, subject) = labels.split_last()?;
         Some(match (kind, subject) {
-            (_, []) | ("service", ["_tcp" | "_udp"]) => Self::Branch,
+            (_, []) | ("service", ["_tcp" | "_udp"]) => Self::EmptyNonTerminal,
             ("service", &[name, tag]) if name.starts_with('_') && tag.starts_with('_') => {
                 let tag = Some(&tag[1..]).filter(|tag| !matches!(*tag, "tcp" | "udp"));
                 Self::Service { name: &name[1..], tag: tag.map(str::to_owned), namespace, datacenter }
@@ -119,42 +120,45 @@ impl<'a> Name<'a> {
         })
     }
 
-    /// `None` when there is no such name, as far as `caller` may know.
+    /// Returns `None` if the name does not exist, or if `caller` may not see it.
     pub fn find(&self, cluster: &Cluster, caller: &Caller) -> Option<BTreeSet<Target>> {
         let is_in = |only: &Option<&str>, own: &str| only.is_none_or(|only| only.eq_ignore_ascii_case(own));
-        let at = |address: IpAddr| Target { host: address.to_string().into(), port: None };
+        let node_target = |address: IpAddr| Target { host: address.to_string().into(), port: None };
         let targets: BTreeSet<_> = match self {
             Self::Service { name, tag, namespace, datacenter } => catalog::of_service(cluster, &ServiceKey::new(name))
-                .filter(|it| match namespace {
-                    Some(named) => is_namespace(cluster, named, it.job().namespace()),
-                    None => it.is_seen_from(JobKey::DEFAULT_NAMESPACE),
+                .filter(|instance| match namespace {
+                    Some(named) => is_namespace(cluster, named, instance.job().namespace()),
+                    None => instance.is_seen_from(JobKey::DEFAULT_NAMESPACE),
                 })
-                .filter(|it| it.status() != CheckStatus::Critical && caller.sees(it.job()))
-                .filter(|it| is_in(datacenter, &it.node.datacenter) && tag.as_ref().is_none_or(|tag| it.has_tag(tag)))
-                .map(|it| Target::of(&it))
+                .filter(|instance| instance.status() != CheckStatus::Critical && caller.sees(instance.job()))
+                .filter(|instance| {
+                    is_in(datacenter, &instance.node.datacenter) && tag.as_ref().is_none_or(|tag| instance.has_tag(tag))
+                })
+                .map(|instance| Target::of(&instance))
                 .collect(),
             Self::Node { name, datacenter } if caller.require(Need::READ_NODE, None).is_ok() => catalog::nodes(cluster)
                 .filter(|node| {
                     node.info().name.eq_ignore_ascii_case(name) && is_in(datacenter, &node.info().datacenter)
                 })
-                .map(|node| at(node.info().address))
+                .map(|node| node_target(node.info().address))
                 .collect(),
-            Self::Address(address) => [at(*address)].into(),
-            Self::Branch => return Some(BTreeSet::new()),
+            Self::Address(address) => [node_target(*address)].into(),
+            Self::EmptyNonTerminal => return Some(BTreeSet::new()),
             Self::Node { .. } | Self::Unknown => return None,
         };
         Some(targets).filter(|targets| !targets.is_empty())
     }
 }
 
-/// A name in DNS has no case. Of namespaces that differ only in theirs, it means the one in lower case.
+/// DNS names are case-insensitive. If namespaces differ only in case, a query means the one in lower case.
 fn is_namespace(cluster: &Cluster, named: &str, namespace: &str) -> bool {
     named == namespace || (named.eq_ignore_ascii_case(namespace) && !cluster.scopes().has_namespace(named))
 }
 
 impl Target {
     fn of(instance: &Listed) -> Self {
-        let (report, weights) = (instance.report(), instance.weights());
+        let report = instance.report();
+        let weights = instance.weights();
         let weight = if instance.status() == CheckStatus::Passing { weights.passing } else { weights.warning };
         Self { host: report.address.clone(), port: Some((report.port.unwrap_or(0), weight)) }
     }
@@ -163,36 +167,41 @@ impl Target {
         self.host.parse().ok()
     }
 
-    /// `None` for a job's `address` that is no name in DNS.
+    /// Returns `None` if the job's `address` is not a valid DNS name.
     fn name(&self) -> Option<simple_dns::Name<'static>> {
-        let text = self.address().map_or_else(|| self.host.to_string(), |it| format!("{}.addr.{DOMAIN}", to_hex(it)));
+        let text = self
+            .address()
+            .map_or_else(|| self.host.to_string(), |address| format!("{}.addr.{DOMAIN}", to_hex(address)));
         let is_host_name = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         simple_dns::Name::new(&text).ok().filter(|_| is_host_name).map(simple_dns::Name::into_owned)
     }
 }
 
-/// The answers are shuffled, so that clients that take the first spread out.
-pub fn records(found: Option<BTreeSet<Target>>, kind: Kind, entropy: &mut Entropy) -> Records {
-    let Some(targets) = found else { return Records::none(RCODE::NameError) };
+/// Builds the records for a name's targets. The answers are shuffled, to spread out clients that use the first one.
+pub fn records(targets: Option<BTreeSet<Target>>, kind: QueryType, entropy: &mut Entropy) -> Records {
+    let Some(targets) = targets else { return Records::none(RCODE::NameError) };
     let mut records = Records::none(RCODE::NoError);
     let addresses: BTreeSet<_> = targets.iter().filter_map(Target::address).collect();
     match kind {
-        Kind::Srv => {
-            let service = |it: &Target| {
-                let (port, weight) = it.port?;
-                Some(RData::SRV(SRV { priority: 1, weight, port, target: it.name()? }))
+        QueryType::Srv => {
+            let service = |target: &Target| {
+                let (port, weight) = target.port?;
+                Some(RData::SRV(SRV { priority: 1, weight, port, target: target.name()? }))
             };
             records.answers = targets.iter().filter_map(service).collect();
-            let mut named = BTreeSet::new();
-            let hosts = targets.iter().filter(|it| it.port.is_some() && named.insert(&it.host));
-            records.extra = hosts.filter_map(|it| Some((it.name()?, address_record(it.address()?)))).collect();
+            let mut seen_hosts = BTreeSet::new();
+            let hosts = targets.iter().filter(|target| target.port.is_some() && seen_hosts.insert(&target.host));
+            records.extra =
+                hosts.filter_map(|target| Some((target.name()?, address_record(target.address()?)))).collect();
         }
-        // An alias has to be a name's only record.
+        // A CNAME must be the only record of its name.
         _ if addresses.is_empty() => {
             records.answers.extend(targets.iter().find_map(Target::name).map(|name| RData::CNAME(CNAME(name))));
         }
         _ => {
-            let is_wanted = |it: &IpAddr| kind == Kind::Any || kind == if it.is_ipv4() { Kind::A } else { Kind::Aaaa };
+            let is_wanted = |address: &IpAddr| {
+                kind == QueryType::Any || kind == if address.is_ipv4() { QueryType::A } else { QueryType::Aaaa }
+            };
             records.answers = addresses.into_iter().filter(is_wanted).map(address_record).collect();
         }
     }
@@ -200,7 +209,7 @@ pub fn records(found: Option<BTreeSet<Target>>, kind: Kind, entropy: &mut Entrop
     records
 }
 
-/// The name that these answers only point to.
+/// Returns the target, if the answers are a single CNAME.
 pub fn alias(answers: &[RData<'static>]) -> Option<simple_dns::Name<'static>> {
     if let [RData::CNAME(CNAME(name))] = answers { Some(name.clone()) } else { None }
 }
@@ -253,9 +262,9 @@ mod tests {
             ("db.service.node.ns.consul", Some(within("node", None))),
             ("_db._tcp.service.staging.ns.dc2.consul", Some(within("staging", Some("dc2")))),
             ("db.service.staging.ns.dc2.dc.consul", Some(within("staging", Some("dc2")))),
-            ("staging.ns.consul", Some(Name::Branch)),
-            ("service.staging.ns.consul", Some(Name::Branch)),
-            ("service.consul", Some(Name::Branch)),
+            ("staging.ns.consul", Some(Name::EmptyNonTerminal)),
+            ("service.staging.ns.consul", Some(Name::EmptyNonTerminal)),
+            ("service.consul", Some(Name::EmptyNonTerminal)),
             ("web.query.consul", Some(Name::Unknown)),
             ("web.service.consul.example", None),
         ] {

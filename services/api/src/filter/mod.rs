@@ -1,4 +1,4 @@
-//! The language of the `filter` parameter, which picks rows of a list by their JSON.
+//! The language of the `filter` parameter, which selects the rows of a list by their JSON.
 
 mod parse;
 #[cfg(test)]
@@ -15,9 +15,9 @@ use tokio_util::sync::CancellationToken;
 use crate::lanes::Cost;
 use crate::limits;
 
-/// The most tests that one row may take. Only `any` and `all` inside each other come near it.
+/// The most evaluation steps for one row. Only nested `any` and `all` come close to it.
 const STEPS_PER_ROW: u32 = 100_000;
-/// What one regular expression may take once it is compiled.
+/// The largest size of one compiled regular expression.
 const PATTERN_BYTES: usize = 512 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -31,26 +31,26 @@ pub enum FilterError {
     #[error("the filter names {0:?}, and this list's rows have no such field; names are case-sensitive")]
     UnknownField(String),
     #[error("the filter does not fit {selector}, which is {found}: {problem}")]
-    Misfit { selector: String, found: &'static str, problem: String },
+    TypeMismatch { selector: String, found: &'static str, problem: String },
     #[error("the filter takes too much work; simplify it, or narrow the list with `prefix`")]
     TooSlow,
 }
 
 type Result<T, E = FilterError> = std::result::Result<T, E>;
 
-/// A filter as it was read. Its regular expressions are compiled only while it is applied, so a query that waits holds
-/// none, and no thread that serves requests spends time on them.
+/// A parsed filter. Its regular expressions are compiled only while it is applied, so a blocking query holds none while
+/// it waits, and no async worker thread spends time on them.
 #[derive(Debug, Clone)]
 pub struct Parsed(Arc<(Expression, Vec<String>)>);
 
-/// A filter that is being applied.
+/// A filter whose regular expressions are compiled, ready to be applied.
 pub struct Filter<'a> {
     expression: &'a Expression,
     patterns: Vec<Pattern>,
     bounds: Bounds,
 }
 
-/// Past these, a filter fails as [`FilterError::TooSlow`].
+/// The limits on one application of a filter. Exceeding any of them gives [`FilterError::TooSlow`].
 pub struct Bounds {
     deadline: Instant,
     search_steps: usize,
@@ -90,16 +90,16 @@ struct Selector {
 enum Test {
     Equals(String),
     Contains(String),
-    /// With the number of its regular expression.
+    /// Holds the position of the regular expression in [`Filter::patterns`].
     Matches(usize),
     IsEmpty,
     IsNil,
 }
 
-/// What `any` and `all` call each member.
+/// The variables that `any` and `all` bind for each member.
 #[derive(Debug)]
 enum Names {
-    /// A list's element, or a map's key.
+    /// Bound to a list's element, or to a map's key.
     One(String),
     KeyAndValue(String, String),
 }
@@ -109,7 +109,7 @@ impl Parsed {
         parse::expression(text).map(|parsed| Self(Arc::new(parsed)))
     }
 
-    pub fn within(&self, bounds: Bounds) -> Result<Filter<'_>> {
+    pub fn compile_within(&self, bounds: Bounds) -> Result<Filter<'_>> {
         let (expression, patterns) = &*self.0;
         let compile = |text: &String| {
             bounds.check()?;
@@ -121,11 +121,11 @@ impl Parsed {
 
 impl Filter<'_> {
     pub fn accepts(&self, row: &impl Serialize) -> Result<bool> {
-        self.holds_for(&json(row))
+        self.evaluate_for(&json(row))
     }
 
-    /// For a row that is a stub. `whole` is made only if the filter asks for more than the stub's texts and numbers,
-    /// and where the two differ it counts.
+    /// Applies the filter to a list's stub of an object. `whole` builds the full object, and is called only if the
+    /// filter reads more than the stub's strings and numbers. The full object's fields take precedence.
     pub fn accepts_stub<W: Serialize>(&self, stub: &impl Serialize, whole: impl FnOnce() -> W) -> Result<bool> {
         let mut row = json(stub);
         let is_plain = |field: &str| row[field].is_string() || row[field].is_number();
@@ -134,15 +134,15 @@ impl Filter<'_> {
         {
             row.extend(whole);
         }
-        self.holds_for(&row)
+        self.evaluate_for(&row)
     }
 
-    fn holds_for(&self, row: &Value) -> Result<bool> {
-        self.expression.holds(self, &Scope::Row(row), &mut { STEPS_PER_ROW })
+    fn evaluate_for(&self, row: &Value) -> Result<bool> {
+        self.expression.evaluate(self, &Scope::Row(row), &mut { STEPS_PER_ROW })
     }
 }
 
-/// A row that has no JSON fails when it is sent.
+/// A row that cannot be serialised is treated as null here. The error is reported when the row is sent.
 fn json(row: &impl Serialize) -> Value {
     serde_json::to_value(row).unwrap_or_default()
 }
@@ -153,7 +153,7 @@ enum Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// Below the row's own fields, what is missing counts as null.
+    /// Resolves a selector. An unknown top-level field is an error, and anything missing below that is null.
     fn find(&self, selector: &Selector) -> Result<&'a Value> {
         let root = match *self {
             Self::Bound { name, value, .. } if name == selector.root => value,
@@ -165,13 +165,13 @@ impl<'a> Scope<'a> {
         selector.path.iter().try_fold(root, |value, part| match (value, part.parse::<usize>()) {
             (Value::Object(_) | Value::Null, _) => Ok(&value[part]),
             (Value::Array(_), Ok(position)) => Ok(&value[position]),
-            _ => Err(selector.misfit(value, format!("it has no field {part:?}"))),
+            _ => Err(selector.type_mismatch(value, format!("it has no field {part:?}"))),
         })
     }
 }
 
 impl Selector {
-    fn misfit(&self, value: &Value, problem: impl Into<String>) -> FilterError {
+    fn type_mismatch(&self, value: &Value, problem: impl Into<String>) -> FilterError {
         let found = match value {
             Value::Null => "null",
             Value::Bool(_) => "true or false",
@@ -181,7 +181,7 @@ impl Selector {
             Value::Object(_) => "a map",
         };
         let selector = self.path.iter().fold(self.root.clone(), |text, part| format!("{text}.{part}"));
-        FilterError::Misfit { selector, found, problem: problem.into() }
+        FilterError::TypeMismatch { selector, found, problem: problem.into() }
     }
 }
 
@@ -195,47 +195,47 @@ impl Expression {
         }
     }
 
-    fn holds(&self, filter: &Filter, scope: &Scope<'_>, steps: &mut u32) -> Result<bool> {
+    fn evaluate(&self, filter: &Filter, scope: &Scope<'_>, steps: &mut u32) -> Result<bool> {
         *steps = steps.checked_sub(1).ok_or(FilterError::TooSlow)?;
         filter.bounds.check()?;
         match self {
-            Self::Or(parts) => quantify(false, parts.iter().map(|part| part.holds(filter, scope, steps))),
-            Self::And(parts) => quantify(true, parts.iter().map(|part| part.holds(filter, scope, steps))),
-            Self::Not(inner) => inner.holds(filter, scope, steps).map(|held| !held),
+            Self::Or(parts) => quantify(false, parts.iter().map(|part| part.evaluate(filter, scope, steps))),
+            Self::And(parts) => quantify(true, parts.iter().map(|part| part.evaluate(filter, scope, steps))),
+            Self::Not(inner) => inner.evaluate(filter, scope, steps).map(|is_true| !is_true),
             Self::Test(selector, test) => match (test, scope.find(selector)?) {
                 (&Test::Matches(number), Value::String(text)) => {
                     let regex = filter.patterns[number].for_search(text, filter.bounds.search_steps);
                     Ok(regex.map_err(|_| FilterError::TooSlow)?.is_match(text))
                 }
-                (_, value) => test.passes(value).map_err(|problem| selector.misfit(value, problem)),
+                (_, value) => test.passes(value).map_err(|problem| selector.type_mismatch(value, problem)),
             },
             Self::Each { of, all, names, body } => {
                 let collection = scope.find(of)?;
                 let members: Vec<(Value, _)> = match collection {
                     Value::Null => Vec::new(),
-                    Value::Array(list) => list.iter().enumerate().map(|(at, it)| (at.into(), it)).collect(),
-                    Value::Object(map) => map.iter().map(|(key, it)| (key.as_str().into(), it)).collect(),
-                    _ => return Err(of.misfit(collection, "`any` and `all` take a list or a map")),
+                    Value::Array(list) => list.iter().enumerate().map(|(at, element)| (at.into(), element)).collect(),
+                    Value::Object(map) => map.iter().map(|(key, value)| (key.as_str().into(), value)).collect(),
+                    _ => return Err(of.type_mismatch(collection, "`any` and `all` take a list or a map")),
                 };
-                let holds_for = |(key, value): &(Value, &Value)| match names {
+                let evaluate_for = |(key, value): &(Value, &Value)| match names {
                     Names::One(name) => {
                         let value = if collection.is_array() { *value } else { key };
-                        body.holds(filter, &Scope::Bound { name, value, outer: scope }, steps)
+                        body.evaluate(filter, &Scope::Bound { name, value, outer: scope }, steps)
                     }
                     Names::KeyAndValue(key_name, name) => {
                         let outer = &Scope::Bound { name: key_name, value: key, outer: scope };
-                        body.holds(filter, &Scope::Bound { name, value, outer }, steps)
+                        body.evaluate(filter, &Scope::Bound { name, value, outer }, steps)
                     }
                 };
-                quantify(*all, members.iter().map(holds_for))
+                quantify(*all, members.iter().map(evaluate_for))
             }
         }
     }
 }
 
-/// Whether all hold, or else any. It looks no further than it must.
-fn quantify(all: bool, mut verdicts: impl Iterator<Item = Result<bool>>) -> Result<bool> {
-    verdicts.find(|verdict| *verdict != Ok(all)).unwrap_or(Ok(all))
+/// Whether all results are true if `all`, and otherwise whether any is. It stops at the first result that decides.
+fn quantify(all: bool, mut results: impl Iterator<Item = Result<bool>>) -> Result<bool> {
+    results.find(|result| *result != Ok(all)).unwrap_or(Ok(all))
 }
 
 impl Test {
@@ -251,7 +251,9 @@ impl Test {
                 equals(value, wanted).ok_or_else(|| format!("it cannot be compared with {wanted:?}"))?
             }
             (Self::Contains(wanted), Value::String(text)) => text.contains(wanted),
-            (Self::Contains(wanted), Value::Array(list)) => list.iter().any(|it| equals(it, wanted) == Some(true)),
+            (Self::Contains(wanted), Value::Array(list)) => {
+                list.iter().any(|element| equals(element, wanted) == Some(true))
+            }
             (Self::Contains(wanted), Value::Object(map)) => map.contains_key(wanted),
             (Self::Matches(_), _) => return Err("`matches` takes a text".into()),
             (Self::IsEmpty | Self::Contains(_), _) => return Err("this takes a text, a list or a map".into()),
@@ -259,11 +261,11 @@ impl Test {
     }
 }
 
-/// A literal has no type of its own, and is read as what it is compared with.
+/// Compares a value with a literal, which is parsed as the value's type. Returns `None` if it cannot be.
 fn equals(value: &Value, literal: &str) -> Option<bool> {
     match value {
         Value::String(text) => Some(text == literal),
-        Value::Bool(truth) => crate::http::boolean(literal).map(|wanted| wanted == *truth),
+        Value::Bool(boolean_value) => crate::http::boolean(literal).map(|wanted| wanted == *boolean_value),
         Value::Number(number) => match (number.as_i128(), literal.parse::<i128>()) {
             (Some(whole), Ok(wanted)) => Some(whole == wanted),
             _ => Some(number.as_f64()? == literal.parse::<f64>().ok()?),

@@ -1,4 +1,4 @@
-//! Reads a filter. `not` binds most tightly, then `and`, then `or`.
+//! Parses a filter. `not` binds most tightly, then `and`, then `or`.
 
 use super::{Expression, FilterError, Names, Result, Selector, Test};
 
@@ -6,7 +6,7 @@ const MAX_BYTES: usize = 8 * 1024;
 const MAX_DEPTH: usize = 32;
 const MAX_PATTERNS: usize = 16;
 
-/// With the texts of its regular expressions.
+/// Returns the expression, and the source text of its regular expressions.
 pub fn expression(text: &str) -> Result<(Expression, Vec<String>)> {
     if text.len() > MAX_BYTES {
         return Err(FilterError::TooLarge("8 KiB"));
@@ -36,38 +36,43 @@ impl<'a> Parser<'a> {
         Err(FilterError::Syntax { at: read.chars().count() + 1, expected })
     }
 
-    /// Takes `token` if it comes next. A keyword must be a whole word.
+    /// Consumes `token` if it comes next. A keyword must be a whole word.
     fn take(&mut self, token: &str) -> bool {
         let after = self.rest.trim_start().strip_prefix(token);
         let after = after.filter(|after| !(token.ends_with(is_in_word) && after.starts_with(is_in_word)));
         after.inspect(|after| self.rest = after).is_some()
     }
 
-    fn need(&mut self, token: &str, expected: &'static str) -> Result<()> {
+    fn expect(&mut self, token: &str, expected: &'static str) -> Result<()> {
         if self.take(token) { Ok(()) } else { self.expected(expected) }
     }
 
-    fn run(&mut self, is_part: impl Fn(char) -> bool, expected: &'static str) -> Result<&'a str> {
+    fn take_while(&mut self, is_part: impl Fn(char) -> bool, expected: &'static str) -> Result<&'a str> {
         let rest = self.rest.trim_start();
-        let (run, after) = rest.split_at(rest.find(|c| !is_part(c)).unwrap_or(rest.len()));
-        if run.is_empty() {
+        let (take_while, after) = rest.split_at(rest.find(|c| !is_part(c)).unwrap_or(rest.len()));
+        if take_while.is_empty() {
             return self.expected(expected);
         }
         self.rest = after;
-        Ok(run)
+        Ok(take_while)
     }
 
     fn name(&mut self) -> Result<String> {
-        self.run(is_in_word, "a name").map(Into::into)
+        self.take_while(is_in_word, "a name").map(Into::into)
     }
 
     fn or(&mut self, depth: usize) -> Result<Expression> {
-        self.series("or", |parser| parser.series("and", |it| it.term(depth)).map(Expression::And)).map(Expression::Or)
+        self.separated_by("or", |parser| parser.separated_by("and", |parser| parser.term(depth)).map(Expression::And))
+            .map(Expression::Or)
     }
 
-    fn series(&mut self, joint: &str, part: impl Fn(&mut Self) -> Result<Expression>) -> Result<Vec<Expression>> {
+    fn separated_by(
+        &mut self,
+        separator: &str,
+        part: impl Fn(&mut Self) -> Result<Expression>,
+    ) -> Result<Vec<Expression>> {
         let mut parts = vec![part(self)?];
-        while self.take(joint) {
+        while self.take(separator) {
             parts.push(part(self)?);
         }
         Ok(parts)
@@ -80,28 +85,29 @@ impl<'a> Parser<'a> {
             Ok(negated(true, self.term(depth + 1)?))
         } else if self.take("(") {
             let inner = self.or(depth + 1)?;
-            self.need(")", "`)`").map(|()| inner)
+            self.expect(")", "`)`").map(|()| inner)
         } else if self.take("any") {
-            self.each(false, depth)
+            self.quantifier(false, depth)
         } else if self.take("all") {
-            self.each(true, depth)
+            self.quantifier(true, depth)
         } else {
             self.test()
         }
     }
 
-    fn each(&mut self, all: bool, depth: usize) -> Result<Expression> {
+    fn quantifier(&mut self, all: bool, depth: usize) -> Result<Expression> {
         let of = self.selector()?;
-        self.need("as", "`as`")?;
+        self.expect("as", "`as`")?;
         let first = self.name()?;
         let names = if self.take(",") { Names::KeyAndValue(first, self.name()?) } else { Names::One(first) };
-        self.need("{", "`{`")?;
+        self.expect("{", "`{`")?;
         let body = Box::new(self.or(depth + 1)?);
-        self.need("}", "`}`").map(|()| Expression::Each { of, all, names, body })
+        self.expect("}", "`}`").map(|()| Expression::Each { of, all, names, body })
     }
 
     fn test(&mut self) -> Result<Expression> {
-        // Only the operator tells whether a value or a selector comes first.
+        // A test starts with a value for `in`, and with a selector otherwise. So `in` is tried first, with
+        // backtracking.
         let start = self.rest;
         if let Ok(value) = self.value() {
             let not = self.take("not");
@@ -115,12 +121,13 @@ impl<'a> Parser<'a> {
         Ok(negated(not, Expression::Test(selector, test)))
     }
 
-    /// With whether it is negated.
+    /// Returns whether the operator is negated, and its test.
     fn operator(&mut self) -> Result<(bool, Test)> {
         if let Some(sign) = ["==", "!="].into_iter().find(|sign| self.take(sign)) {
             return Ok((sign == "!=", Test::Equals(self.value()?)));
         }
-        let (is, not) = (self.take("is"), self.take("not"));
+        let is = self.take("is");
+        let not = self.take("not");
         let test = match is {
             true if self.take("empty") => Test::IsEmpty,
             true if self.take("nil") => Test::IsNil,
@@ -152,13 +159,13 @@ impl<'a> Parser<'a> {
             self.rest = start;
             return self.expected(EXPECTED);
         }
-        let mut selector = Selector { root: self.run(is_in_word, EXPECTED)?.into(), path: Vec::new() };
+        let mut selector = Selector { root: self.take_while(is_in_word, EXPECTED)?.into(), path: Vec::new() };
         loop {
             if self.take(".") {
                 selector.path.push(self.name()?);
             } else if self.take("[") {
                 selector.path.push(self.value()?);
-                self.need("]", "`]`")?;
+                self.expect("]", "`]`")?;
             } else {
                 return Ok(selector);
             }
@@ -168,11 +175,11 @@ impl<'a> Parser<'a> {
     fn value(&mut self) -> Result<String> {
         match self.quoted()? {
             Some(text) => Ok(text),
-            None => self.run(|c| is_in_word(c) || c == '.', "a value").map(Into::into),
+            None => self.take_while(|c| is_in_word(c) || c == '.', "a value").map(Into::into),
         }
     }
 
-    /// Backticks take their text as it is, and double quotes have JSON's escapes.
+    /// Parses a quoted string, if one comes next. Backticks have no escapes, and double quotes have JSON's.
     fn quoted(&mut self) -> Result<Option<String>> {
         let rest = self.rest.trim_start();
         if let Some(raw) = rest.strip_prefix('`') {

@@ -2,23 +2,25 @@ use serde_json::json;
 
 use super::*;
 
-fn judge(text: &str) -> Result<bool> {
+fn accepts(text: &str) -> Result<bool> {
     let row = json!({
         "ID": "web", "ParentID": "", "Priority": 50, "Stop": false, "Periodic": null, "Time": 1_767_323_045_000_000_006_u64,
         "Tags": ["traefik.enable=true", "a"], "Ports": [80], "Meta": {"team": "blue", "a.b/c": "é\"x"},
         "TaskGroups": [{"Name": "g", "Tasks": [{"Name": "t"}]}, {"Name": "h", "Tasks": null}], "Many": vec![0; 100],
     });
-    Parsed::new(text)?.within(ample())?.accepts(&row)
+    Parsed::new(text)?.compile_within(generous_bounds())?.accepts(&row)
 }
 
-fn ample() -> Bounds {
+fn generous_bounds() -> Bounds {
     Bounds::from_now(Cost::Heavy, CancellationToken::new())
 }
 
 #[test]
-fn a_long_search_is_refused_and_a_filter_ends_with_its_client() {
-    let (parsed, bounds) = (Parsed::new("ID matches `x{999}y`").unwrap(), ample());
-    let (cancelled, filter) = (bounds.cancelled.clone(), parsed.within(bounds).unwrap());
+fn a_long_search_is_refused_and_a_cancelled_filter_stops() {
+    let parsed = Parsed::new("ID matches `x{999}y`").unwrap();
+    let bounds = generous_bounds();
+    let cancelled = bounds.cancelled.clone();
+    let filter = parsed.compile_within(bounds).unwrap();
     assert_eq!(filter.accepts(&json!({"ID": "x"})), Ok(false));
     assert_eq!(filter.accepts(&json!({"ID": "x".repeat(300_000)})), Err(FilterError::TooSlow));
     cancelled.cancel();
@@ -27,7 +29,7 @@ fn a_long_search_is_refused_and_a_filter_ends_with_its_client() {
 
 #[test]
 fn each_operator_picks_what_it_should() {
-    let held = r#"
+    let true_filters = r#"
         ID == web
         ID==`web`
         ID != "we"
@@ -48,18 +50,18 @@ fn each_operator_picks_what_it_should() {
         all TaskGroups as i, g { i == 0 or g.Name == h }
         any Meta as key { key == team } and any Meta as _, v { v == blue }
         all Periodic as it { it == 1 }"#;
-    for text in held.trim().lines() {
-        assert_eq!((judge(text), judge(&format!("not ({text})"))), (Ok(true), Ok(false)), "{text}");
+    for text in true_filters.trim().lines() {
+        assert_eq!((accepts(text), accepts(&format!("not ({text})"))), (Ok(true), Ok(false)), "{text}");
     }
     for text in ["not ID == x and ID == x", "(ID == web or ID == x) and ID == y", "Meta.nope matches \"\""] {
-        assert_eq!(judge(text), Ok(false), "{text}");
+        assert_eq!(accepts(text), Ok(false), "{text}");
     }
 }
 
 #[test]
-fn a_wrong_filter_is_told_what_is_wrong() {
+fn an_invalid_filter_gets_an_error_that_says_why() {
     let nested = "all Many as a { all Many as b { all Many as c { c == 0 } } }";
-    for (text, words) in [
+    for (text, expected) in [
         ("Priority > 3", "at character 10, expected `==`"),
         ("ID ==", "at character 6, expected a value"),
         ("ID == \"é\" andy", "at character 11, expected `and`"),
@@ -79,18 +81,23 @@ fn a_wrong_filter_is_told_what_is_wrong() {
         (&"ID matches a or ".repeat(17), "16 regular"),
         (&"a".repeat(9000), "8 KiB"),
     ] {
-        let error = judge(text).unwrap_err().to_string();
-        assert!(error.contains(words), "{text}: {error}");
+        let error = accepts(text).unwrap_err().to_string();
+        assert!(error.contains(expected), "{text}: {error}");
     }
 }
 
 #[test]
-fn the_whole_row_counts_where_its_stub_says_less() {
-    let (stub, whole) = (json!({"ID": "a", "Periodic": false}), json!({"Periodic": null, "Meta": {"k": "v"}}));
+fn the_full_object_is_used_when_the_stub_lacks_a_field() {
+    let stub = json!({"ID": "a", "Periodic": false});
+    let whole = json!({"Periodic": null, "Meta": {"k": "v"}});
     let filter = Parsed::new("ID == a and Periodic is nil and Meta.k == v").unwrap();
-    assert_eq!(filter.within(ample()).unwrap().accepts_stub(&stub, || &whole), Ok(true));
+    assert_eq!(filter.compile_within(generous_bounds()).unwrap().accepts_stub(&stub, || &whole), Ok(true));
     assert_eq!(
-        Parsed::new("ID == a").unwrap().within(ample()).unwrap().accepts_stub(&stub, || -> Value { unreachable!() }),
+        Parsed::new("ID == a")
+            .unwrap()
+            .compile_within(generous_bounds())
+            .unwrap()
+            .accepts_stub(&stub, || -> Value { unreachable!() }),
         Ok(true)
     );
 }

@@ -1,17 +1,18 @@
-//! Reads JSON as Go does: the fields of a struct in any case, and a null as a field that is left out.
+//! Deserialises JSON as Go does: struct fields match in any case, and a null counts as a missing field.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, IntoDeserializer, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 use serde_json::{Error, Map, Value};
 
-/// The keys of a map are the user's own, and keep their case. An error names the line or the field.
+/// The keys of a map are user data, and keep their case. An error names the line or the field.
 pub fn from_slice<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
     let value = serde_json::from_slice(text).map_err(|error| error.to_string())?;
     serde_path_to_error::deserialize(AnyCase(value)).map_err(|error| error.to_string())
 }
 
-/// For an object that is read by hand: spells its keys as `fields` do. Of two spellings, the second stays as it is.
+/// Renames an object's keys to the case of `fields`, for an object that is not deserialised into a struct. If a key is
+/// present in two spellings, only one is used for the field.
 pub fn respell<'a>(object: &mut Map<String, Value>, fields: impl IntoIterator<Item = &'a str>) {
     for field in fields {
         if !object.contains_key(field)
@@ -100,7 +101,8 @@ mod tests {
     fn fields_are_read_in_any_case_and_the_keys_of_maps_are_kept() {
         let read =
             from_slice(br#"{"TASKNAME": "t", "meta": {"a": 1, "A": 2}, "iNNer": [{"task": "u", "Meta": null}]}"#);
-        let (meta, inner) = ([("a".into(), 1), ("A".into(), 2)].into(), Body { task: "u".into(), ..Body::default() });
+        let meta = [("a".into(), 1), ("A".into(), 2)].into();
+        let inner = Body { task: "u".into(), ..Body::default() };
         assert_eq!(read, Ok(Body { task: "t".into(), meta, inner: Some(vec![inner]) }));
     }
 

@@ -1,4 +1,4 @@
-//! Taking in a request's body, and reading it as JSON, at a cost that is known beforehand.
+//! Receives a request's body and parses it as JSON, with its memory reserved before it is used.
 
 use std::sync::Arc;
 
@@ -13,36 +13,41 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::any_case;
-use super::room::Lease;
+use super::body_budget::Lease;
 use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::lanes::Cost;
 use crate::peer::Client;
 use crate::{Api, limits};
 
-/// How much of a body that is refused is read and dropped.
+/// How much of a refused body is read and discarded before the connection is closed.
 const DRAINED_BYTES: usize = 16 * limits::BODY_BYTES;
 
-/// Hands the body on whole, with its [`Cost`] as an extension, and holds its room until the request is answered. A
-/// request with no body takes no room, so a job can always be stopped.
+/// Middleware that reads the whole body, and passes it on with its [`Cost`] as extensions. The body's memory stays
+/// reserved until the request is answered. A request without a body reserves none, so a job can be stopped under any
+/// load.
 pub async fn receive(State(api): State<Arc<Api>>, caller: Caller, request: Request, next: Next) -> Result<Response> {
     if request.body().is_end_stream() {
         return Ok(next.run(request).await);
     }
-    let ((mut parts, body), client) = (request.into_parts(), caller.client());
-    let (text, lease) = take_in(body, api.bodies.lease(client)).await?;
+    let (mut parts, body) = request.into_parts();
+    let client = caller.client();
+    let (text, lease) = read_body(body, api.bodies.lease(client)).await?;
 
-    let light = Some(&text).filter(|text| text.len() <= limits::LIGHT_BODY_BYTES);
-    let light = light.and_then(|text| weight::of_json(text).ok()).filter(|&bytes| bytes <= limits::LIGHT_PARSED_BYTES);
-    let _turn = if let Some(bytes) = light {
+    let light_parsed_bytes = if text.len() <= limits::LIGHT_BODY_BYTES {
+        weight::of_json(&text).ok().filter(|&bytes| bytes <= limits::LIGHT_PARSED_BYTES)
+    } else {
+        None
+    };
+    let _permit = if let Some(bytes) = light_parsed_bytes {
         lease.grow(bytes, Cost::Light)?;
         None
     } else {
         parts.extensions.insert(Cost::Heavy);
         let text = text.clone();
         let bytes = api.parsers.run(Cost::Heavy, client, move || weight::of_json(&text)).await??;
-        let turn = timeout(limits::HEAVY_QUEUE_TIME, api.bodies.parsed.take_many(client, bytes)).await;
-        Some(turn.map_err(|_| Error::Overloaded("large requests"))?)
+        let permit = timeout(limits::HEAVY_QUEUE_TIME, api.bodies.parsed.take_many(client, bytes)).await;
+        Some(permit.map_err(|_| Error::Overloaded("large requests"))?)
     };
     parts.extensions.insert(Received { text, client });
     Ok(next.run(Request::from_parts(parts, Body::empty())).await)
@@ -54,20 +59,22 @@ struct Received {
     client: Client,
 }
 
-async fn take_in(body: Body, lease: Lease<'_>) -> Result<(Bytes, Lease<'_>)> {
-    let (announced, deadline) = (body.size_hint().lower(), Instant::now() + limits::BODY_TIME);
-    if announced > DRAINED_BYTES as u64 {
+async fn read_body(body: Body, lease: Lease<'_>) -> Result<(Bytes, Lease<'_>)> {
+    let content_length = body.size_hint().lower();
+    let deadline = Instant::now() + limits::BODY_TIME;
+    if content_length > DRAINED_BYTES as u64 {
         return Err(Error::BodyTooLarge);
     }
     let mut chunks = body.into_data_stream();
-    let gathering = lease.evicted.run_until_cancelled(gather(&mut chunks, announced, &lease));
-    let refusal = match timeout_at(deadline, gathering).await.map_err(|_| Error::BodyTooSlow)? {
-        Some(Ok(text)) => return lease.arrived().map(|()| (text.into(), lease)),
-        Some(Err(refusal)) => refusal,
-        None => super::room::FULL,
+    let reading = lease.evicted.run_until_cancelled(read_chunks(&mut chunks, content_length, &lease));
+    let error = match timeout_at(deadline, reading).await.map_err(|_| Error::BodyTooSlow)? {
+        Some(Ok(text)) => return lease.mark_received().map(|()| (text.into(), lease)),
+        Some(Err(error)) => error,
+        None => super::body_budget::FULL,
     };
     drop(lease);
-    // A client that is still sending when the connection closes sees a reset, and never the reason.
+    // The rest of the body is drained. A client that is still sending when the connection closes sees a reset instead
+    // of the error.
     let drain = async {
         let mut drained = 0;
         while drained <= DRAINED_BYTES
@@ -77,15 +84,15 @@ async fn take_in(body: Body, lease: Lease<'_>) -> Result<(Bytes, Lease<'_>)> {
         }
     };
     drop(timeout_at(deadline, drain).await);
-    Err(refusal)
+    Err(error)
 }
 
-async fn gather(chunks: &mut BodyDataStream, announced: u64, lease: &Lease<'_>) -> Result<Vec<u8>> {
+async fn read_chunks(chunks: &mut BodyDataStream, content_length: u64, lease: &Lease<'_>) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|_| Error::BodyBroken)?;
         let bytes = text.len() + chunk.len();
-        if announced.max(bytes as u64) > limits::BODY_BYTES as u64 {
+        if content_length.max(bytes as u64) > limits::BODY_BYTES as u64 {
             return Err(Error::BodyTooLarge);
         }
         lease.grow(chunk.len(), if bytes <= limits::LIGHT_BODY_BYTES { Cost::Light } else { Cost::Heavy })?;
@@ -94,7 +101,7 @@ async fn gather(chunks: &mut BodyDataStream, announced: u64, lease: &Lease<'_>) 
     Ok(text)
 }
 
-/// A body of JSON, whatever its `Content-Type` says, with its keys in any case. No body reads as `{}`.
+/// A JSON body, whatever its `Content-Type`, with field names in any case. An empty body is parsed as `{}`.
 pub struct Json<T>(pub T);
 
 impl<T: DeserializeOwned + Send + 'static> FromRequest<Arc<Api>> for Json<T> {

@@ -1,7 +1,7 @@
-//! Bounds the memory that requests' bodies take, from their first byte until they are answered.
+//! Bounds the memory that request bodies take, from their first byte until they are answered.
 //!
-//! Bytes count as they come. Heavy bodies cannot fill all the room, nor one client's all of theirs. When there is none,
-//! the largest body that is slow to arrive gives its own up.
+//! Bytes are counted as they arrive. Heavy bodies can use only part of the budget, and one client only part of that.
+//! When the budget is exhausted, the largest body that is arriving slowly is evicted.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -17,111 +17,111 @@ use crate::peer::Client;
 
 pub const FULL: Error = Error::Overloaded("bytes of requests");
 
-pub struct Room {
-    ledger: Mutex<Ledger>,
-    /// What heavy bodies take once they are parsed, one unit a byte.
+pub struct BodyBudget {
+    usage: Mutex<Usage>,
+    /// The budget for heavy bodies once they are parsed, with one permit for each byte.
     pub parsed: FairSemaphore<Client>,
 }
 
-impl Default for Room {
+impl Default for BodyBudget {
     fn default() -> Self {
-        Self { ledger: Mutex::default(), parsed: limits::PARSED_BYTES.turns() }
+        Self { usage: Mutex::default(), parsed: limits::PARSED_BYTES.turns() }
     }
 }
 
-/// One body's room. Dropping it gives that back.
+/// One body's share of the budget, which is released when this is dropped.
 pub struct Lease<'a> {
-    ledger: &'a Mutex<Ledger>,
-    number: u64,
-    /// Cancelled when the room has been taken away.
+    usage: &'a Mutex<Usage>,
+    id: u64,
+    /// Cancelled if the body is evicted.
     pub evicted: CancellationToken,
 }
 
-impl Room {
+impl BodyBudget {
     pub fn lease(&self, client: Client) -> Lease<'_> {
         let evicted = CancellationToken::new();
-        let number = self.ledger.lock().open(client, Instant::now(), evicted.clone());
-        Lease { ledger: &self.ledger, number, evicted }
+        let id = self.usage.lock().open(client, Instant::now(), evicted.clone());
+        Lease { usage: &self.usage, id, evicted }
     }
 }
 
 impl Lease<'_> {
     pub fn grow(&self, bytes: usize, cost: Cost) -> Result<()> {
-        self.ledger.lock().grow(self.number, bytes, cost, Instant::now()).ok_or(FULL)
+        self.usage.lock().grow(self.id, bytes, cost, Instant::now()).ok_or(FULL)
     }
 
-    /// From now on it cannot be evicted.
-    pub fn arrived(&self) -> Result<()> {
-        self.ledger.lock().bodies.get_mut(&self.number).map(|body| body.arriving = None).ok_or(FULL)
+    /// Records that the whole body has arrived, after which it cannot be evicted.
+    pub fn mark_received(&self) -> Result<()> {
+        self.usage.lock().bodies.get_mut(&self.id).map(|body| body.arriving = None).ok_or(FULL)
     }
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.ledger.lock().close(self.number);
+        self.usage.lock().close(self.id);
     }
 }
 
 #[derive(Default)]
-struct Ledger {
-    last_number: u64,
-    bodies: HashMap<u64, Held>,
+struct Usage {
+    last_id: u64,
+    bodies: HashMap<u64, BodyUsage>,
     by_client: HashMap<Client, usize>,
     total: usize,
 }
 
-struct Held {
+struct BodyUsage {
     client: Client,
     bytes: usize,
-    /// Since when, and how to tell it of its eviction.
+    /// While the body is arriving: when it started, and the token that signals its eviction.
     arriving: Option<(Instant, CancellationToken)>,
 }
 
-impl Ledger {
+impl Usage {
     fn open(&mut self, client: Client, now: Instant, evicted: CancellationToken) -> u64 {
-        self.last_number += 1;
-        self.bodies.insert(self.last_number, Held { client, bytes: 0, arriving: Some((now, evicted)) });
-        self.last_number
+        self.last_id += 1;
+        self.bodies.insert(self.last_id, BodyUsage { client, bytes: 0, arriving: Some((now, evicted)) });
+        self.last_id
     }
 
-    fn close(&mut self, number: u64) -> Option<Held> {
-        let body = self.bodies.remove(&number)?;
+    fn close(&mut self, id: u64) -> Option<BodyUsage> {
+        let body = self.bodies.remove(&id)?;
         self.total -= body.bytes;
-        match self.of(body.client) - body.bytes {
+        match self.bytes_of(body.client) - body.bytes {
             0 => self.by_client.remove(&body.client),
             left => self.by_client.insert(body.client, left),
         };
         Some(body)
     }
 
-    fn of(&self, client: Client) -> usize {
+    fn bytes_of(&self, client: Client) -> usize {
         self.by_client.get(&client).copied().unwrap_or(0)
     }
 
-    fn grow(&mut self, number: u64, bytes: usize, cost: Cost, now: Instant) -> Option<()> {
-        let client = self.bodies.get(&number)?.client;
+    fn grow(&mut self, id: u64, bytes: usize, cost: Cost, now: Instant) -> Option<()> {
+        let client = self.bodies.get(&id)?.client;
         let limits::Shared { all, each } = match cost {
             Cost::Light => limits::Shared { all: limits::ALL_BODIES_BYTES, each: limits::HEAVY_BODIES_BYTES.all },
             Cost::Heavy => limits::HEAVY_BODIES_BYTES,
         };
-        while self.of(client) + bytes > each {
-            self.evict(now, |other, body| other != number && body.client == client)?;
+        while self.bytes_of(client) + bytes > each {
+            self.evict(now, |other, body| other != id && body.client == client)?;
         }
         while self.total + bytes > all {
-            self.evict(now, |other, _| other != number)?;
+            self.evict(now, |other, _| other != id)?;
         }
-        self.bodies.get_mut(&number)?.bytes += bytes;
+        self.bodies.get_mut(&id)?.bytes += bytes;
         *self.by_client.entry(client).or_default() += bytes;
         self.total += bytes;
         Some(())
     }
 
-    fn evict(&mut self, now: Instant, may_go: impl Fn(u64, &Held) -> bool) -> Option<()> {
+    fn evict(&mut self, now: Instant, may_evict: impl Fn(u64, &BodyUsage) -> bool) -> Option<()> {
         let is_slow =
-            |body: &Held| body.arriving.as_ref().is_some_and(|&(since, _)| now - since > limits::SLOW_BODY_TIME);
-        let candidates = self.bodies.iter().filter(|&(&number, body)| is_slow(body) && may_go(number, body));
-        let (&number, _) = candidates.max_by_key(|(_, body)| body.bytes)?;
-        self.close(number)?.arriving.map(|(_, evicted)| evicted.cancel())
+            |body: &BodyUsage| body.arriving.as_ref().is_some_and(|&(since, _)| now - since > limits::SLOW_BODY_TIME);
+        let candidates = self.bodies.iter().filter(|&(&id, body)| is_slow(body) && may_evict(id, body));
+        let (&id, _) = candidates.max_by_key(|(_, body)| body.bytes)?;
+        self.close(id)?.arriving.map(|(_, evicted)| evicted.cancel())
     }
 }
 
@@ -130,11 +130,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn room_is_left_for_other_clients_and_light_bodies_and_is_taken_from_slow_ones() {
-        let (mut ledger, start, evicted) = (Ledger::default(), Instant::now(), CancellationToken::new());
+    fn capacity_is_left_for_other_clients_and_light_bodies_and_slow_bodies_are_evicted() {
+        let mut usage = Usage::default();
+        let start = Instant::now();
+        let evicted = CancellationToken::new();
         let mut send = |client, bytes, cost, now| {
-            let number = ledger.open(Client::Token(client), now, evicted.clone());
-            ledger.grow(number, bytes, cost, now).is_some()
+            let id = usage.open(Client::Token(client), now, evicted.clone());
+            usage.grow(id, bytes, cost, now).is_some()
         };
         let large =
             [1, 2, 3].map(|client| (0..99).filter(|_| send(client, limits::BODY_BYTES, Cost::Heavy, start)).count());
@@ -142,9 +144,9 @@ mod tests {
         assert!(send(1, limits::LIGHT_BODY_BYTES, Cost::Light, start) && !evicted.is_cancelled());
         assert!(send(3, limits::BODY_BYTES, Cost::Heavy, start + 2 * limits::SLOW_BODY_TIME) && evicted.is_cancelled());
 
-        for number in 1..=ledger.last_number {
-            ledger.close(number);
+        for id in 1..=usage.last_id {
+            usage.close(id);
         }
-        assert_eq!((ledger.total, ledger.by_client.len()), (0, 0));
+        assert_eq!((usage.total, usage.by_client.len()), (0, 0));
     }
 }

@@ -1,4 +1,4 @@
-//! A long response made of lines of JSON: one future writes them, and heartbeats fill its silences.
+//! Long responses of newline-delimited JSON. One future writes the lines, and heartbeats are sent while it is idle.
 
 use std::time::Duration;
 
@@ -19,23 +19,23 @@ use crate::{Api, limits};
 
 const HEARTBEAT: Bytes = Bytes::from_static(b"{}\n");
 
-/// An outage of the log or the archive is ridden out for this long, with this pause between attempts.
-const OUTAGE: Duration = Duration::from_secs(30);
+/// How long reads of the log or the archive are retried during an outage, and the pause between attempts.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-const SLOW: Duration = Duration::from_secs(1);
-const SLOW_WHILE_OTHERS_WAIT: Duration = Duration::from_millis(50);
+const SLOW_CLIENT_TIMEOUT: Duration = Duration::from_secs(1);
+const CONTENDED_SLOW_CLIENT_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// The writer's end. It holds one chunk, so the writer goes no faster than the client reads.
+/// The writer's end of the response. It buffers one chunk, so the writer goes no faster than the client reads.
 pub struct Outlet(mpsc::Sender<Bytes>);
 
 impl Outlet {
     pub async fn send(&self, lines: Vec<u8>) {
         if !lines.is_empty() {
-            // A writer whose client has gone is about to be dropped.
+            // Sending fails only if the client has gone, and then the writer is about to be dropped.
             drop(self.0.send(lines.into()).await);
         }
-        // With a long log and a quick client, or a filter, nothing else would make the writer wait.
+        // With a long log and a fast client or a selective filter, the writer would otherwise never yield.
         tokio::task::yield_now().await;
     }
 
@@ -46,16 +46,18 @@ impl Outlet {
 }
 
 impl StreamSlot {
-    /// Runs `write` until it ends, the client leaves or the service stops. A failure's `last_line` ends the response.
+    /// Streams what `write` sends, until it returns, the client leaves or the service stops. On an error, the response
+    /// ends with the line that `last_line` makes of it.
     pub fn feed<F: Future<Output = Result<()>> + Send + 'static>(
         self,
         api: &Api,
-        kind: &'static str,
+        content_type: &'static str,
         last_line: fn(&Error) -> Value,
         write: impl FnOnce(Outlet) -> F,
     ) -> Response {
         let (sender, chunks) = mpsc::channel(1);
-        let (writing, shutdown) = (write(Outlet(sender.clone())), api.shutdown.clone());
+        let writing = write(Outlet(sender.clone()));
+        let shutdown = api.shutdown.clone();
         tokio::spawn(async move {
             let result = tokio::select! {
                 result = writing => result,
@@ -74,28 +76,31 @@ impl StreamSlot {
             let is_between_lines = chunk.ends_with(b"\n");
             Some((Ok(chunk), (chunks, is_between_lines)))
         });
-        self.respond(kind, chunks)
+        self.respond(content_type, chunks)
     }
 }
 
-/// Resolves when a stream that has one of `turns` has waited too long for its client, and has to give the turn up with
-/// all that it has read ahead.
-pub async fn too_slow(turns: &FairSemaphore<Client>) {
+/// Resolves when a stream that holds one of `permits` has waited too long for its client. The stream must then release
+/// its permit, and drop the records that it has read ahead.
+pub async fn too_slow(permits: &FairSemaphore<Client>) {
     let began = Instant::now();
     loop {
-        sleep(SLOW_WHILE_OTHERS_WAIT).await;
-        if turns.is_contended() || began.elapsed() >= SLOW {
+        sleep(CONTENDED_SLOW_CLIENT_TIMEOUT).await;
+        if permits.is_contended() || began.elapsed() >= SLOW_CLIENT_TIMEOUT {
             return;
         }
     }
 }
 
-/// The next records, through a short outage.
+/// Returns the next records, and retries during a short outage.
 pub async fn patiently(entries: &mut Entries) -> Result<Option<Delivery>, HistoryError> {
     let mut failing_since = None;
     loop {
         match entries.next().await {
-            Err(error) if error.is_transient() && failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE => {
+            Err(error)
+                if error.is_transient()
+                    && failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE_TIMEOUT =>
+            {
                 sleep(RETRY_PAUSE).await;
             }
             result => return result,

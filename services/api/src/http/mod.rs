@@ -1,13 +1,14 @@
-//! What every route shares: the guard in front, the query's parameters, and the one way each to read and to write.
+//! What all routes share: middleware, query parameters, paging, streams, and the extractors for reads and writes.
 
 pub mod any_case;
 mod body;
+pub mod body_budget;
 mod feed;
 pub mod guard;
 mod page;
 mod params;
 mod read;
-pub mod room;
+
 mod span;
 mod write;
 
@@ -36,7 +37,7 @@ use crate::error::{Error, Result};
 pub const JSON: &str = "application/json";
 pub const TEXT: &str = "text/plain; charset=utf-8";
 
-/// The one variable part of a route's path, unescaped.
+/// The variable segment of a route's path, percent-decoded.
 pub struct Id<T>(pub T);
 
 impl<T: FromStr, S: Send + Sync> FromRequestParts<S> for Id<T> {
@@ -49,11 +50,15 @@ impl<T: FromStr, S: Send + Sync> FromRequestParts<S> for Id<T> {
     }
 }
 
-/// Clients repeat in the body what the path or the query says. They send an empty text for what they leave out.
+/// Checks that a value in the body matches the one in the path or query, which clients often repeat. An empty string in
+/// the body means that it was left out.
 pub fn agree(what: &'static str, given: impl ToString, in_body: Option<String>) -> Result<()> {
     let one = given.to_string();
     let other = in_body.filter(|other| !other.is_empty() && *other != one);
-    other.map_or(Ok(()), |other| Err(Error::Mismatch { what, one, other }))
+    match other {
+        Some(other) => Err(Error::Mismatch { what, one, other }),
+        None => Ok(()),
+    }
 }
 
 fn encode(into: &mut Vec<u8>, value: &impl Serialize, pretty: bool) -> Result<()> {
@@ -64,11 +69,13 @@ fn encode(into: &mut Vec<u8>, value: &impl Serialize, pretty: bool) -> Result<()
 pub fn json(value: &impl Serialize, pretty: bool) -> Result<Response> {
     let mut body = Vec::with_capacity(1024);
     encode(&mut body, value, pretty)?;
-    body.extend(pretty.then_some(b'\n'));
+    if pretty {
+        body.push(b'\n');
+    }
     Ok(([(header::CONTENT_TYPE, JSON)], body).into_response())
 }
 
-/// The right to keep one stream open.
+/// A permit to keep one stream open.
 pub struct StreamSlot(Permit);
 
 impl StreamSlot {
@@ -76,12 +83,17 @@ impl StreamSlot {
         api.streams.try_take(params.client()).map(Self).ok_or(Error::Overloaded("streams"))
     }
 
-    /// Chunks are drawn only as fast as the client reads. An error breaks the connection, so that the client notices.
-    pub fn respond(self, kind: &'static str, chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Response {
+    /// Builds a streaming response that holds this slot. Chunks are produced only as fast as the client reads. An error
+    /// breaks the connection, so that the client notices it.
+    pub fn respond(
+        self,
+        content_type: &'static str,
+        chunks: impl Stream<Item = Result<Bytes>> + Send + 'static,
+    ) -> Response {
         let Self(permit) = self;
         let chunks = chunks.inspect(move |_| {
             let _held = &permit;
         });
-        ([(header::CONTENT_TYPE, kind)], Body::from_stream(chunks)).into_response()
+        ([(header::CONTENT_TYPE, content_type)], Body::from_stream(chunks)).into_response()
     }
 }

@@ -1,4 +1,4 @@
-//! Paging through a list. A token names the first row of the next page, so it stays good while rows come and go.
+//! Pagination. A token names the first row of the next page, so it stays valid while rows are added and removed.
 
 use std::cmp::Ordering;
 use std::fmt::Display;
@@ -14,7 +14,7 @@ use crate::limits;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
-/// What a list is sorted by. A token is ASCII, since it travels in a header.
+/// The sort key of a list's rows. Its token is ASCII, because it is sent in a header.
 pub trait Position: Ord + Clone {
     fn token(&self) -> String;
 
@@ -42,11 +42,12 @@ impl Position for NodeId {
     }
 }
 
+/// A position that sorts by name.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Named(pub Name);
 
 impl Named {
-    /// As Nomad spells the position of what is in a namespace.
+    /// Returns the position of a namespaced object, in Nomad's format.
     pub fn within(namespace: &str, name: &str) -> Self {
         Self([namespace, ".", name].concat().into())
     }
@@ -62,7 +63,7 @@ impl Position for Named {
     }
 }
 
-/// Sorts by the index of creation, and then by id.
+/// A position that sorts by creation index, and then by id.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Born<I>(pub Index, pub I);
 
@@ -77,6 +78,7 @@ impl<I: Ord + Clone + Display + FromStr> Position for Born<I> {
     }
 }
 
+/// The parameters of a request for a list: where the page starts, its size, its order and its filter.
 #[derive(Clone)]
 pub struct Paging<P> {
     from: Option<P>,
@@ -85,21 +87,21 @@ pub struct Paging<P> {
     filter: Option<Parsed>,
 }
 
-/// The rows of one page, not sorted or filtered yet: that can wait until the view's lock is let go.
+/// The rows of one page. They are not yet sorted or filtered, because that can wait until the view's lock is released.
 pub struct Page<P, T> {
     paging: Paging<P>,
-    /// With a filter, all that could be on the page.
+    /// With a filter, these are all the rows that could be on the page.
     rows: Vec<(P, T)>,
-    /// The first position that was left off.
+    /// The position of the first row after this page.
     next: Option<P>,
-    /// What the filter has said of the first rows, once they are sorted.
-    verdicts: Vec<bool>,
+    /// The filter's result for each of the first rows, in sorted order. It lets filtering resume where it stopped.
+    filter_results: Vec<bool>,
 }
 
 pub(super) enum Progress<P, T> {
-    /// With the token of the next page.
+    /// `next` is the token of the next page.
     Done { rows: Vec<T>, next: Option<String> },
-    /// The filter has run into its bounds.
+    /// The filter exceeded its limits before it had finished.
     Unfinished(Page<P, T>),
 }
 
@@ -113,22 +115,22 @@ impl<P: Position> Paging<P> {
         })
     }
 
-    /// The page of a list that is all in `candidates`.
-    pub fn cut<C, T>(&self, candidates: impl Iterator<Item = (P, C)>, take: impl Fn(C) -> T) -> Page<P, T> {
-        let mut page = self.blank();
-        page.add(candidates, take);
+    /// Selects the page from a complete list. `to_row` is called only for the candidates that may be on the page.
+    pub fn cut<C, T>(&self, candidates: impl Iterator<Item = (P, C)>, to_row: impl Fn(C) -> T) -> Page<P, T> {
+        let mut page = self.empty_page();
+        page.add(candidates, to_row);
         page
     }
 
-    pub(super) fn blank<T>(&self) -> Page<P, T> {
-        Page { paging: self.clone(), rows: Vec::new(), next: None, verdicts: Vec::new() }
+    pub(super) fn empty_page<T>(&self) -> Page<P, T> {
+        Page { paging: self.clone(), rows: Vec::new(), next: None, filter_results: Vec::new() }
     }
 
     fn order(&self, a: &P, b: &P) -> Ordering {
         if self.reverse { b.cmp(a) } else { a.cmp(b) }
     }
 
-    /// Drops the rows that cannot be on the page, and gives the position of the first of them.
+    /// Drops the rows that cannot be on the page, and returns the position of the first of them.
     fn trim<T>(&self, rows: &mut Vec<(P, T)>) -> Option<P> {
         if self.filter.is_some() || rows.len() <= self.size {
             return None;
@@ -138,57 +140,59 @@ impl<P: Position> Paging<P> {
     }
 }
 
-/// Says whether a filter lets a row pass.
+/// A function that applies a filter to a row.
 pub type Judge<T> = fn(&Filter, &T) -> Result<bool, FilterError>;
 
 impl<P: Position, T> Page<P, T> {
-    /// Takes those of `candidates` that it may need. They can come in any order, and in any number of calls.
-    pub(super) fn add<C>(&mut self, candidates: impl Iterator<Item = (P, C)>, take: impl Fn(C) -> T) {
+    /// Adds the candidates that may be on the page. They can come in any order, and over any number of calls.
+    pub(super) fn add<C>(&mut self, candidates: impl Iterator<Item = (P, C)>, to_row: impl Fn(C) -> T) {
         let Self { paging, rows, next, .. } = self;
-        let is_near = |(position, _): &(P, C)| {
+        let is_in_range = |(position, _): &(P, C)| {
             paging.from.as_ref().is_none_or(|from| paging.order(from, position).is_le())
                 && next.as_ref().is_none_or(|next| paging.order(position, next).is_lt())
         };
-        let mut near: Vec<_> = candidates.filter(is_near).collect();
-        let passed_over = paging.trim(&mut near);
-        rows.extend(near.into_iter().map(|(position, candidate)| (position, take(candidate))));
-        let left_off = [next.take(), passed_over, paging.trim(rows)];
-        *next = left_off.into_iter().flatten().min_by(|a, b| paging.order(a, b));
+        let mut in_range: Vec<_> = candidates.filter(is_in_range).collect();
+        let first_dropped = paging.trim(&mut in_range);
+        rows.extend(in_range.into_iter().map(|(position, candidate)| (position, to_row(candidate))));
+        let excluded = [next.take(), first_dropped, paging.trim(rows)];
+        *next = excluded.into_iter().flatten().min_by(|a, b| paging.order(a, b));
     }
 
-    /// Whether finishing it would hold up a thread that serves requests.
-    pub fn is_laborious(&self) -> bool {
+    /// Whether sorting and filtering would take too long for an async worker thread.
+    pub fn is_expensive(&self) -> bool {
         self.paging.filter.is_some() || self.rows.len() > limits::SWEPT_ROWS
     }
 
-    /// Sorts and filters the rows, or goes on with that.
-    pub(super) fn finish(mut self, judge: Judge<T>, bounds: Bounds) -> Result<Progress<P, T>, FilterError> {
-        match self.sift(judge, bounds) {
+    /// Sorts and filters the rows, or resumes doing so.
+    pub(super) fn finish(mut self, apply_filter: Judge<T>, bounds: Bounds) -> Result<Progress<P, T>, FilterError> {
+        match self.sort_and_filter(apply_filter, bounds) {
             Err(FilterError::TooSlow) => return Ok(Progress::Unfinished(self)),
-            sifted => sifted?,
+            result => result?,
         }
-        let (rows, next) = (self.rows.into_iter().map(|(_, row)| row).collect(), self.next.as_ref().map(P::token));
+        let rows = self.rows.into_iter().map(|(_, row)| row).collect();
+        let next = self.next.as_ref().map(P::token);
         Ok(Progress::Done { rows, next })
     }
 
-    fn sift(&mut self, judge: Judge<T>, bounds: Bounds) -> Result<(), FilterError> {
-        let Self { paging, rows, next, verdicts } = self;
-        if verdicts.is_empty() {
+    fn sort_and_filter(&mut self, apply_filter: Judge<T>, bounds: Bounds) -> Result<(), FilterError> {
+        let Self { paging, rows, next, filter_results } = self;
+        if filter_results.is_empty() {
             rows.sort_unstable_by(|a, b| paging.order(&a.0, &b.0));
         }
         let Some(filter) = &paging.filter else { return Ok(()) };
-        let (filter, mut passed) = (filter.within(bounds)?, verdicts.iter().filter(|&&passes| passes).count());
-        for (position, row) in &rows[verdicts.len()..] {
-            let passes = judge(&filter, row)?;
+        let filter = filter.compile_within(bounds)?;
+        let mut passed = filter_results.iter().filter(|&&passes| passes).count();
+        for (position, row) in &rows[filter_results.len()..] {
+            let passes = apply_filter(&filter, row)?;
             if passes && passed == paging.size {
                 *next = Some(position.clone());
                 break;
             }
             passed += usize::from(passes);
-            verdicts.push(passes);
+            filter_results.push(passes);
         }
-        let mut verdicts = verdicts.iter();
-        rows.retain(|_| verdicts.next() == Some(&true));
+        let mut filter_results = filter_results.iter();
+        rows.retain(|_| filter_results.next() == Some(&true));
         Ok(())
     }
 }

@@ -1,7 +1,8 @@
-//! The one way to read the cluster: the read barrier, blocking, the past, and Nomad's headers.
+//! The only way for a route to read the cluster. It handles catching up with the log, blocking queries, reads of the
+//! past, and Nomad's headers.
 //!
-//! A query runs under the view's lock, which stops the fold. So it only takes shared rows, whose shapes are built as
-//! they are serialised.
+//! A query runs under the view's read lock, which blocks the fold. So a query only clones `Arc`s of rows, and their
+//! JSON is built later, during serialisation.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -32,10 +33,10 @@ pub struct Read {
     pub params: Params,
     stale: bool,
     pretty: bool,
-    /// The index to wait beyond, and for how long.
+    /// For a blocking query, the index that the result must exceed, and the longest wait.
     block: Option<(Index, Duration)>,
     at: Option<At>,
-    /// What `at` turned out to mean. Every look of one request sees the same.
+    /// The past state that `at` resolved to. It is cached so that all queries of one request see the same state.
     moment: OnceLock<Arc<Moment>>,
 }
 
@@ -44,7 +45,8 @@ impl FromRequestParts<Arc<Api>> for Read {
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
         let params = Params::from_request_parts(parts, api).await?;
-        let (at, index) = (params.at()?, params.number("index")?.map(Index));
+        let at = params.at()?;
+        let index = params.number("index")?.map(Index);
         if at.is_some() && index.is_some_and(|index| index != Index::ZERO) {
             return Err(Error::NotOfThePast("that never changes, so `index` cannot wait for it"));
         }
@@ -63,12 +65,13 @@ impl FromRequestParts<Arc<Api>> for Read {
 }
 
 impl Read {
-    /// For a route whose answer is not in the log.
+    /// Refuses `at`, for a route whose response does not come from the log.
     pub fn of_the_present(self) -> Result<Self> {
         Ok(Self { params: self.params.without_at()?, ..self })
     }
 
-    /// Runs `query` once the view is as fresh as the request wants, and says at what index `watch` then stood.
+    /// Runs `query` once the view is as fresh as the request requires. Also returns the index of the last change to
+    /// `watch`.
     pub async fn look<T>(&self, watch: &Watch, query: impl FnOnce(&Cluster) -> T) -> Result<(Index, T)> {
         self.params.no_filter_left()?;
         if let Some(at) = self.at {
@@ -77,7 +80,7 @@ impl Read {
                 None => self.api.past.moment(self.params.client(), at).await?,
             };
             let cluster = &self.moment.get_or_init(|| moment).view.cluster;
-            self.admit(&self.api.replica.read().cluster, watch, cluster)?;
+            self.check_access(&self.api.replica.read().cluster, watch, cluster)?;
             return Ok((watch.index(cluster), query(cluster)));
         }
         let Api { replica, wakeups, shutdown, .. } = &*self.api;
@@ -92,22 +95,26 @@ impl Read {
             waited?;
         }
         let view = replica.read();
-        self.admit(&view.cluster, watch, &view.cluster)?;
+        self.check_access(&view.cluster, watch, &view.cluster)?;
         Ok((watch.index(&view.cluster), query(&view.cluster)))
     }
 
-    /// Of the secrets that a look at the past has found, gives those that the present still `keeps`.
-    pub async fn unless_purged<T>(&self, mut found: Vec<T>, keeps: impl Fn(&Cluster, &T) -> bool) -> Result<Vec<T>> {
+    /// In a read of the past, drops the secrets that `still_exists` does not find in the current state.
+    pub async fn unless_purged<T>(
+        &self,
+        mut found: Vec<T>,
+        still_exists: impl Fn(&Cluster, &T) -> bool,
+    ) -> Result<Vec<T>> {
         if self.at.is_some() {
             self.api.catch_up().await.map_err(Error::NotCurrent)?;
             let present = self.api.replica.read();
-            found.retain(|secret| keeps(&present.cluster, secret));
+            found.retain(|secret| still_exists(&present.cluster, secret));
         }
         Ok(found)
     }
 
-    /// Goes through a span a few rows at a time, and lets the fold go on between them. It must follow a
-    /// [`look`](Self::look), and shows each row as it was then or later.
+    /// Visits a range of rows in batches, and releases the view's lock between them so that the fold can proceed. It
+    /// must follow a call of [`look`](Self::look), and sees each row as it was then or later.
     pub async fn sweep<S: Span>(&self, span: S, mut visit: impl FnMut(&Cluster, &[&Arc<S::Row>])) {
         let mut after: Option<Arc<S::Row>> = None;
         loop {
@@ -127,20 +134,23 @@ impl Read {
         }
     }
 
-    /// Only the present says what the caller may do, whatever moment is `shown`.
-    fn admit(&self, present: &Cluster, watch: &Watch, shown: &Cluster) -> Result<()> {
+    /// Checks access against the current state, even if `shown` is a past one.
+    fn check_access(&self, present: &Cluster, watch: &Watch, shown: &Cluster) -> Result<()> {
         let caller = self.params.caller();
         caller.renew(present.access(), Timestamp::now())?;
-        Ok(watch.job(shown).map_or(Ok(()), |job| caller.admit_to(job))?)
+        if let Some(job) = watch.job(shown) {
+            caller.admit_to(job)?;
+        }
+        Ok(())
     }
 
-    /// Answers with one object. An error has the headers too, so that a client can wait for what is not there yet.
+    /// Responds with one object. An error has the index header too, so that a client can block until the object exists.
     pub async fn one<T: Serialize>(&self, watch: Watch, query: impl FnOnce(&Cluster) -> Result<T>) -> Result<Response> {
         let (index, found) = self.look(&watch, query).await?;
         Ok(self.found(index, found))
     }
 
-    /// Answers with what was made of a [`look`](Self::look), outside the view's lock.
+    /// Responds with a result that was built from a [`look`](Self::look), outside the view's lock.
     pub fn found(&self, index: Index, found: Result<impl Serialize>) -> Response {
         self.with_headers(index, found.and_then(|found| json(&found, self.pretty)).into_response())
     }
@@ -153,61 +163,63 @@ impl Read {
         self.list_stubs(watch, |filter, row| filter.accepts(row), query).await
     }
 
-    /// As [`list`](Self::list), for rows of which a filter can see more than is sent.
+    /// Like [`list`](Self::list), for rows of which a filter can see more fields than are sent.
     pub async fn list_stubs<P: Position + Send + 'static, T: Serialize + Send + 'static>(
         &self,
         watch: Watch,
-        judge: Judge<T>,
+        apply_filter: Judge<T>,
         query: impl FnOnce(&Cluster) -> Page<P, T>,
     ) -> Result<Response> {
         let (index, page) = self.look(&watch, query).await?;
-        self.send_page(index, page, judge).await
+        self.send_page(index, page, apply_filter).await
     }
 
-    /// As [`list_stubs`](Self::list_stubs), for a list that has to be [swept](Self::sweep). `place` gives the position
-    /// of each row that belongs on it.
+    /// Like [`list_stubs`](Self::list_stubs), for a list that is long enough to need [`sweep`](Self::sweep).
+    /// `position_of` returns the position of each row that belongs in the list.
     pub async fn list_swept<S: Span, P: Position + Send + 'static, T: Serialize + Send + 'static>(
         &self,
         (watch, span): (Watch, S),
-        judge: Judge<T>,
-        place: impl Fn(&S::Row) -> Option<P>,
-        take: impl Fn(&Cluster, &Arc<S::Row>) -> T,
+        apply_filter: Judge<T>,
+        position_of: impl Fn(&S::Row) -> Option<P>,
+        to_row: impl Fn(&Cluster, &Arc<S::Row>) -> T,
     ) -> Result<Response> {
-        let mut page = Paging::new(&self.params)?.blank();
+        let mut page = Paging::new(&self.params)?.empty_page();
         let (index, ()) = self.look(&watch, |_| ()).await?;
         self.sweep(span, |cluster, rows| {
-            page.add(rows.iter().filter_map(|&row| Some((place(row)?, row))), |row| take(cluster, row));
+            page.add(rows.iter().filter_map(|&row| Some((position_of(row)?, row))), |row| to_row(cluster, row));
         })
         .await;
-        self.send_page(index, page, judge).await
+        self.send_page(index, page, apply_filter).await
     }
 
     async fn send_page<P: Position + Send + 'static, T: Serialize + Send + 'static>(
         &self,
         index: Index,
         page: Page<P, T>,
-        judge: Judge<T>,
+        apply_filter: Judge<T>,
     ) -> Result<Response> {
-        let (rows, next) = self.finish(page, judge).await?;
-        let mut response = in_pieces(rows, self.pretty)?;
+        let (rows, next) = self.finish(page, apply_filter).await?;
+        let mut response = chunked_array(rows, self.pretty)?;
         if let Some(next) = next {
             response.headers_mut().insert("x-nomad-nexttoken", next.try_into().map_err(Error::bug)?);
         }
         Ok(self.with_headers(index, response))
     }
 
-    /// Filtering begins as light work, and goes on as heavy work. It ends when the client leaves.
+    /// Sorts and filters a page. Filtering starts as light work, continues as heavy work if it takes too long, and is
+    /// cancelled if the client leaves.
     async fn finish<P: Position + Send + 'static, T: Send + 'static>(
         &self,
         mut page: Page<P, T>,
-        judge: Judge<T>,
+        apply_filter: Judge<T>,
     ) -> Result<(Vec<T>, Option<String>)> {
-        let left = CancellationToken::new();
-        let _when_dropped = left.clone().drop_guard();
+        let client_left = CancellationToken::new();
+        let _cancel_on_drop = client_left.clone().drop_guard();
         for cost in [Cost::Light, Cost::Heavy] {
-            let (is_laborious, left) = (page.is_laborious(), left.clone());
-            let work = move || page.finish(judge, Bounds::from_now(cost, left));
-            match if is_laborious { self.api.filters.run(cost, self.params.client(), work).await? } else { work() }? {
+            let is_expensive = page.is_expensive();
+            let client_left = client_left.clone();
+            let work = move || page.finish(apply_filter, Bounds::from_now(cost, client_left));
+            match if is_expensive { self.api.filters.run(cost, self.params.client(), work).await? } else { work() }? {
                 Progress::Done { rows, next } => return Ok((rows, next)),
                 Progress::Unfinished(rest) => page = rest,
             }
@@ -215,7 +227,7 @@ impl Read {
         Err(FilterError::TooSlow.into())
     }
 
-    /// Answers with what was not, or not only, taken from one look at the cluster.
+    /// Responds with a value that does not come from a single query of the cluster.
     pub fn answer(&self, value: &impl Serialize) -> Result<Response> {
         let index = self.moment.get().map_or_else(|| self.api.replica.read().index(), |moment| moment.index());
         Ok(self.with_headers(index.max(Index(1)), json(value, self.pretty)?))
@@ -236,37 +248,38 @@ impl Read {
     }
 }
 
-/// A long list is sent in pieces, so that its text is never in memory whole.
-fn in_pieces<T: Serialize + Send + 'static>(rows: Vec<T>, pretty: bool) -> Result<Response> {
-    let (count, mut rows) = (rows.len(), rows.into_iter().enumerate());
-    let mut pieces = std::iter::from_fn(move || {
-        let mut piece = Vec::new();
+/// Encodes a list as a JSON array. A long one is streamed in chunks, so that its whole text is never in memory.
+fn chunked_array<T: Serialize + Send + 'static>(rows: Vec<T>, pretty: bool) -> Result<Response> {
+    let count = rows.len();
+    let mut rows = rows.into_iter().enumerate();
+    let mut chunks = std::iter::from_fn(move || {
+        let mut chunk = Vec::new();
         for (position, row) in rows.by_ref() {
             let mut text = Vec::new();
             if let Err(error) = encode(&mut text, &row, pretty) {
                 return Some(Err(error));
             }
-            piece.push(if position == 0 { b'[' } else { b',' });
+            chunk.push(if position == 0 { b'[' } else { b',' });
             if pretty {
-                // A line break in JSON is never inside a string, so each line can be indented.
-                text.split(|&byte| byte == b'\n').for_each(|line| piece.extend([b"\n  ", line].concat()));
+                // A line break in JSON is never inside a string, so every line can be indented.
+                text.split(|&byte| byte == b'\n').for_each(|line| chunk.extend([b"\n  ", line].concat()));
             } else {
-                piece.append(&mut text);
+                chunk.append(&mut text);
             }
             if position + 1 == count {
-                piece.extend(if pretty { &b"\n]\n"[..] } else { b"]" });
-            } else if piece.len() >= limits::PIECE_BYTES {
-                return Some(Ok((piece, false)));
+                chunk.extend(if pretty { &b"\n]\n"[..] } else { b"]" });
+            } else if chunk.len() >= limits::PIECE_BYTES {
+                return Some(Ok((chunk, false)));
             }
         }
-        (!piece.is_empty()).then_some(Ok((piece, true)))
+        (!chunk.is_empty()).then_some(Ok((chunk, true)))
     });
-    let body = match pieces.next().transpose()? {
+    let body = match chunks.next().transpose()? {
         None => return json(&[(); 0], pretty),
         Some((whole, true)) => Body::from(whole),
         Some(first) => {
-            let pieces = [Ok(first)].into_iter().chain(pieces).map(|piece| piece.map(|(text, _)| text));
-            Body::from_stream(futures_util::stream::iter(pieces))
+            let chunks = [Ok(first)].into_iter().chain(chunks).map(|chunk| chunk.map(|(text, _)| text));
+            Body::from_stream(futures_util::stream::iter(chunks))
         }
     };
     Ok(([(header::CONTENT_TYPE, JSON)], body).into_response())

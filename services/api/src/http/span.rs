@@ -1,4 +1,4 @@
-//! The parts of the tables that can be too long to go through under one hold of the view's lock.
+//! Ranges of rows that can be too long to read while holding the view's lock once.
 
 use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
@@ -10,48 +10,48 @@ use orch_state::cluster::{Alloc, Eval, Job, Rollout};
 pub trait Span {
     type Row;
 
-    /// The first `most` rows, or those that follow `after`, which need not be there any more.
-    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Self::Row>, most: usize) -> Vec<&'a Arc<Self::Row>>;
+    /// Returns up to `limit` rows from the start, or from after the row `after`, which may have been removed since.
+    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Self::Row>, limit: usize) -> Vec<&'a Arc<Self::Row>>;
 }
 
-fn rest<I: Copy>(ids: &RangeInclusive<I>, after: Option<I>) -> (Bound<I>, Bound<I>) {
+fn remaining<I: Copy>(ids: &RangeInclusive<I>, after: Option<I>) -> (Bound<I>, Bound<I>) {
     (after.map_or(Bound::Included(*ids.start()), Bound::Excluded), Bound::Included(*ids.end()))
 }
 
 impl Span for RangeInclusive<AllocId> {
     type Row = Alloc;
 
-    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Alloc>, most: usize) -> Vec<&'a Arc<Alloc>> {
-        cluster.allocs(rest(self, after.map(Alloc::id))).take(most).collect()
+    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Alloc>, limit: usize) -> Vec<&'a Arc<Alloc>> {
+        cluster.allocs(remaining(self, after.map(Alloc::id))).take(limit).collect()
     }
 }
 
 impl Span for RangeInclusive<EvalId> {
     type Row = Eval;
 
-    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Eval>, most: usize) -> Vec<&'a Arc<Eval>> {
-        cluster.evals(rest(self, after.map(Eval::id))).take(most).collect()
+    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Eval>, limit: usize) -> Vec<&'a Arc<Eval>> {
+        cluster.evals(remaining(self, after.map(Eval::id))).take(limit).collect()
     }
 }
 
 impl Span for RangeInclusive<DeploymentId> {
     type Row = Rollout;
 
-    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Rollout>, most: usize) -> Vec<&'a Arc<Rollout>> {
-        cluster.deployments(rest(self, after.map(Rollout::id))).take(most).collect()
+    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Rollout>, limit: usize) -> Vec<&'a Arc<Rollout>> {
+        cluster.deployments(remaining(self, after.map(Rollout::id))).take(limit).collect()
     }
 }
 
-/// The jobs whose keys start with this one, or all of them.
+/// The jobs whose keys start with this prefix, or all jobs.
 pub struct JobsUnder(pub Option<JobKey>);
 
 impl Span for JobsUnder {
     type Row = Job;
 
-    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Job>, most: usize) -> Vec<&'a Arc<Job>> {
+    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Job>, limit: usize) -> Vec<&'a Arc<Job>> {
         let first = self.0.as_ref().map_or(Bound::Unbounded, Bound::Included);
         let jobs = cluster.jobs((after.map_or(first, |job| Bound::Excluded(job.key())), Bound::Unbounded));
         let prefix = self.0.as_ref().map_or("", JobKey::as_str);
-        jobs.take_while(|job| job.key().as_str().starts_with(prefix)).take(most).collect()
+        jobs.take_while(|job| job.key().as_str().starts_with(prefix)).take(limit).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Why a key cannot be had, and what to do about it.
+//! Why a key is unavailable, and what the operator can do about it.
 
 use std::path::PathBuf;
 
@@ -31,7 +31,7 @@ pub enum KeyError {
 }
 
 impl KeyError {
-    /// Whether the cluster has given the key up, so that asking again cannot help.
+    /// Whether the cluster has given up the key, so that retrying cannot help.
     pub fn is_final(&self) -> bool {
         matches!(self, Self::Lost(_) | Self::Removed(_))
     }

@@ -1,4 +1,4 @@
-//! The keyring. The log says which keys there are, and only api services hold them.
+//! The keyring. The log records the ids of the keys, and only api services hold the keys themselves.
 
 mod error;
 mod peers;
@@ -21,35 +21,36 @@ use tokio::sync::Mutex;
 
 pub use self::error::KeyError;
 pub use self::peers::Report;
-use self::store::{Held, KeyStore, Keys};
+use self::store::{HeldKeys, KeyStore, Keys};
 use crate::Api;
 use crate::access::Settings;
 use crate::error::{Error, Lag, Result};
 
-/// How many rotations one write outlasts.
-const ROTATIONS: usize = 8;
+/// How many times a write is attempted if key rotations keep invalidating it.
+const MAX_ATTEMPTS: usize = 8;
 
-pub struct KeyHolder {
+pub struct KeyringState {
     store: Arc<KeyStore>,
-    /// Tells this run of the service from all others on the bus.
+    /// A random id that distinguishes this process from all others on the bus.
     instance: u64,
-    /// The keys that a request has asked the other services for. Later requests do not wait for that again, as the
-    /// upkeep goes on asking.
-    asked: Mutex<BTreeSet<KeyId>>,
+    /// The keys that a request has already asked the other services for. Later requests do not wait to ask again,
+    /// because the background task keeps asking.
+    requested: Mutex<BTreeSet<KeyId>>,
     resealing: Mutex<()>,
 }
 
-impl KeyHolder {
-    /// Reads the key files, which blocks for a moment.
+impl KeyringState {
+    /// Reads the key files, which blocks briefly.
     pub fn new(settings: &Settings) -> Self {
-        let (store, instance) = (Arc::new(KeyStore::open(settings)), u64::from_le_bytes(unguessable()));
-        Self { store, instance, asked: Mutex::default(), resealing: Mutex::default() }
+        let store = Arc::new(KeyStore::open(settings));
+        let instance = u64::from_le_bytes(unguessable());
+        Self { store, instance, requested: Mutex::default(), resealing: Mutex::default() }
     }
 }
 
-/// Makes a write that seals something, and makes it again if a rotation landed between the sealing and the decision.
+/// Runs a write that seals something, and retries it if the key was rotated between the sealing and the commit.
 pub async fn across_rotations<T, F: Future<Output = Result<T>>>(write: impl Fn() -> F) -> Result<T> {
-    for _ in 1..ROTATIONS {
+    for _ in 1..MAX_ATTEMPTS {
         match write().await {
             Err(Error::Rejected(Rejection::Keyring(KeyRejection::Outdated))) => {}
             result => return result,
@@ -59,33 +60,35 @@ pub async fn across_rotations<T, F: Future<Output = Result<T>>>(write: impl Fn()
 }
 
 impl Api {
-    /// The key that opens what `id` sealed. The present decides whether it may, also for a read of the past.
+    /// Returns the key with this id, to open a secret. A key that has been removed is refused, even for a read of the
+    /// past.
     pub(crate) async fn opening_key(&self, id: KeyId) -> Result<Arc<Key>, KeyError> {
         let state = self.replica.read().cluster.keyring().state(id);
-        let find = |held: &Held| held.keys.sealing.get(id).cloned();
+        let find = |held: &HeldKeys| held.keys.sealing.get(id).cloned();
         if state == Some(KeyState::Removed) {
             return Err(KeyError::Removed(id));
         }
         if let Some(key) = find(&self.keys.store.held()) {
             return Ok(key);
         }
-        // The files are read again, so that putting one in place needs no restart.
+        // The files are read again, so that an operator can add a key file without a restart.
         if let Some(key) = find(&self.sync_keys(Keys::default()).await) {
             return Ok(key);
         }
         if state != Some(KeyState::Lost) {
-            let mut asked = self.keys.asked.lock().await;
-            if asked.insert(id) {
+            let mut requested = self.keys.requested.lock().await;
+            if requested.insert(id) {
                 peers::fetch(self, &[id]).await;
             }
         }
         let held = self.keys.store.held();
-        find(&held)
-            .ok_or_else(|| if state == Some(KeyState::Lost) { KeyError::Lost(id) } else { self.missing(id, &held) })
+        find(&held).ok_or_else(|| {
+            if state == Some(KeyState::Lost) { KeyError::Lost(id) } else { self.missing_key_error(id, &held) }
+        })
     }
 
-    /// The active key, which this service makes if the log has none. The file is durable before the log names it, and
-    /// of two services that race, the first in the log wins.
+    /// Returns the active key, and creates one if the log has none. The key is on disk before the log names it. If two
+    /// services race, the first in the log wins.
     pub(crate) async fn sealing_key(&self) -> Result<Arc<Key>> {
         let active = || self.replica.read().cluster.keyring().active();
         if active().is_none() {
@@ -98,11 +101,15 @@ impl Api {
         Ok(self.opening_key(active().ok_or(Error::NotSaved(Lag::Behind))?).await?)
     }
 
-    /// The log's keys that this service holds, with the active one first, and those that it needs and cannot find.
+    /// Returns the log's keys that this service holds, the active one first, and the ids of needed keys that it cannot
+    /// find.
     pub(crate) async fn exported_keys(&self) -> (KeySet, Vec<KeyId>) {
         let held = self.gather_keys().await;
         let kept: Vec<_> = self.replica.read().cluster.keyring().kept().collect();
-        (kept.iter().filter_map(|key| held.keys.sealing.get(key.id).cloned()).collect(), self.lacking(&held))
+        (
+            kept.iter().filter_map(|key| held.keys.sealing.get(key.id).cloned()).collect(),
+            self.missing_needed_keys(&held),
+        )
     }
 
     /// The ids of the sealing keys that this service holds.
@@ -110,58 +117,59 @@ impl Api {
         self.keys.store.held().keys.sealing.ids()
     }
 
-    /// One for each key that this service needs and lacks.
+    /// Returns a fault for each key that this service needs and does not have.
     pub(crate) async fn key_faults(&self) -> Vec<Fault> {
-        if self.lacking(&self.keys.store.held()).is_empty() {
+        if self.missing_needed_keys(&self.keys.store.held()).is_empty() {
             return Vec::new();
         }
-        // Another service may just have made the first key, in a file that the two share.
+        // Another service may just have created the first key, in a file that the two share.
         let held = self.sync_keys(Keys::default()).await;
-        let fault = |key| Fault::new(FaultKind::MissingKey, self.missing(key, &held).to_string());
-        self.lacking(&held).into_iter().map(fault).collect()
+        let fault = |key| Fault::new(FaultKind::MissingKey, self.missing_key_error(key, &held).to_string());
+        self.missing_needed_keys(&held).into_iter().map(fault).collect()
     }
 
-    /// Reads the files, and asks the other services for each needed key that is not in them.
-    async fn gather_keys(&self) -> Held {
-        let lacking = self.lacking(&self.sync_keys(Keys::default()).await);
-        if !lacking.is_empty() {
-            peers::fetch(self, &lacking).await;
+    /// Reads the key files, and asks the other services for each needed key that is not in them.
+    async fn gather_keys(&self) -> HeldKeys {
+        let missing = self.missing_needed_keys(&self.sync_keys(Keys::default()).await);
+        if !missing.is_empty() {
+            peers::fetch(self, &missing).await;
         }
         self.keys.store.held()
     }
 
-    /// The log's keys that are not among `held`.
-    fn absent(&self, held: &Held) -> Vec<KeyId> {
+    /// Returns the log's keys that are not in `held`.
+    fn missing_keys(&self, held: &HeldKeys) -> Vec<KeyId> {
         let view = self.replica.read();
         view.cluster.keyring().kept().map(|key| key.id).filter(|&key| !held.keys.sealing.contains(key)).collect()
     }
 
-    /// Those of them that the cluster needs.
-    fn lacking(&self, held: &Held) -> Vec<KeyId> {
-        self.absent(held).into_iter().filter(|&key| self.replica.read().cluster.needs_key(key)).collect()
+    /// Returns the keys that the cluster needs and that are not in `held`.
+    fn missing_needed_keys(&self, held: &HeldKeys) -> Vec<KeyId> {
+        self.missing_keys(held).into_iter().filter(|&key| self.replica.read().cluster.needs_key(key)).collect()
     }
 
-    fn missing(&self, wanted: KeyId, held: &Held) -> KeyError {
+    fn missing_key_error(&self, wanted: KeyId, held: &HeldKeys) -> KeyError {
         let problem = held.unreadable.clone().or_else(|| held.unsaved.clone()).unwrap_or_else(|| {
-            let told = if held.keys.credentials().is_empty() {
+            let reason = if held.keys.credentials().is_empty() {
                 "it has no key file, and so cannot prove itself to another api service"
             } else {
                 "its key files do not hold it, and no other api service has handed it over"
             };
-            told.to_owned()
+            reason.to_owned()
         });
-        KeyError::Missing { wanted, problem, place: self.keys.store.place() }
+        KeyError::Missing { wanted, problem, place: self.keys.store.key_file_path() }
     }
 
-    async fn sync_keys(&self, gained: Keys) -> Held {
-        // A view from before a restore may call a key removed that the restored log needs, so only one that has reached
-        // the log's end has a key erased.
-        let informed = self.informed.load(Ordering::Relaxed).then(|| self.replica.clone());
+    /// Adds the `received` keys to the store, reads the key files again, and erases the keys that the log has removed.
+    async fn sync_keys(&self, received: Keys) -> HeldKeys {
+        // Only a view that has caught up with the log may cause a key to be erased. A view from before a restore may
+        // consider a key removed that the restored log needs.
+        let current_replica = self.has_caught_up.load(Ordering::Relaxed).then(|| self.replica.clone());
         let sync = move |store: &KeyStore| {
-            if let Some(replica) = informed {
+            if let Some(replica) = current_replica {
                 store.set_removed(|| replica.read().cluster.keyring().removed());
             }
-            store.sync(&gained)
+            store.sync(&received)
         };
         self.with_store(sync).await
     }
@@ -171,6 +179,7 @@ impl Api {
         blocking(move || work(&store)).await
     }
 
+    /// Submits a command on the service's own behalf, with no access check.
     async fn submit_own(&self, command: KeyCommand) -> Result<()> {
         let actor = Role::Api.named(self.config.name.clone());
         self.intents.submit(Request { actor, command: Command::Keyring(command) }, None).await.map(drop)

@@ -1,7 +1,7 @@
-//! What api services ask each other about keys, on [`Topic::Keys`].
+//! The requests about keys that api services send each other, on [`Topic::Keys`].
 //!
-//! Anyone may be on the bus. So keys travel only as [`KeyReply`]s, and the other messages hold nothing but ids, and
-//! cause nothing that a service would not do by itself.
+//! The bus is not trusted. Keys travel only encrypted, as [`KeyReply`]s. The other messages hold only ids, and trigger
+//! nothing that a service would not do by itself.
 
 use std::path::PathBuf;
 
@@ -17,26 +17,26 @@ use crate::{Api, limits};
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Message<Q> {
-    /// It tells a service's own messages, which reach it too, from those of others.
+    /// Lets a service ignore its own messages, which it also receives.
     sender: u64,
     request: Q,
 }
 
-/// Either request, as it travels.
+/// Either request, as it is encoded on the bus.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum AnyRequest {
     Give(KeyRequest),
-    Report(AskForReport),
+    Report(ReportRequest),
 }
 
-/// Each service catches up with the log, fetches the key `learn`, and reports.
+/// Asks each service to catch up with the log, fetch the key `learn`, and reply with a [`Report`].
 #[derive(Debug, Serialize, Deserialize)]
-struct AskForReport {
+struct ReportRequest {
     learn: Option<KeyId>,
 }
 
-/// Only a service that has something to give replies. The reply holds [`Keys`].
+/// Only a service that has keys to send replies. The reply holds [`Keys`].
 impl Request for Message<KeyRequest> {
     type Message = Message<AnyRequest>;
     type Reply = KeyReply;
@@ -46,7 +46,7 @@ impl Request for Message<KeyRequest> {
     }
 }
 
-impl Request for Message<AskForReport> {
+impl Request for Message<ReportRequest> {
     type Message = Message<AnyRequest>;
     type Reply = Report;
 
@@ -59,13 +59,13 @@ impl Request for Message<AskForReport> {
 pub struct Report {
     pub service: Name,
     pub holds: Vec<KeyId>,
-    /// Why its data directory is not up to date.
+    /// The error that keeps the service from saving its keys, if any.
     pub unsaved: Option<String>,
-    /// Its `--key-file`, if a removed key is still in it.
+    /// The service's `--key-file`, if that still contains a removed key.
     pub outdated_file: Option<PathBuf>,
 }
 
-/// Asks the other services for the `wanted` keys and for their peer keys, until none has more to give.
+/// Asks the other services for the `wanted` keys and for their peer keys, until none has more to send.
 pub async fn fetch(api: &Api, wanted: &[KeyId]) {
     loop {
         let held = api.keys.store.held().keys;
@@ -76,30 +76,34 @@ pub async fn fetch(api: &Api, wanted: &[KeyId]) {
         let (asker, request) = Asker::new(held.credentials(), missing);
         let message = Message { sender: api.keys.instance, request };
         let Ok(reply) = api.bus.ask(Topic::Keys, message, limits::PEER_TIME).await else { return };
-        let Some(gained) = asker.open::<Keys>(&reply) else {
+        let Some(received) = asker.open::<Keys>(&reply) else {
             return tracing::warn!("a request for keys was answered by someone who is no api service of this cluster");
         };
-        gained.sealing.ids().iter().for_each(|key| tracing::info!(%key, "another api service has handed over a key"));
-        if api.sync_keys(gained).await.keys == held {
+        for key in received.sealing.ids() {
+            tracing::info!(%key, "another api service has handed over a key");
+        }
+        if api.sync_keys(received).await.keys == held {
             return;
         }
     }
 }
 
-/// The reports of the other services that answer in time.
-pub async fn survey(api: &Api, learn: Option<KeyId>) -> Vec<Report> {
-    let message = Message { sender: api.keys.instance, request: AskForReport { learn } };
+/// Returns the reports of the other services that reply in time.
+pub async fn collect_reports(api: &Api, learn: Option<KeyId>) -> Vec<Report> {
+    let message = Message { sender: api.keys.instance, request: ReportRequest { learn } };
     api.bus.ask_all(Topic::Keys, message, limits::PEER_TIME).await.unwrap_or_default()
 }
 
 pub async fn own_report(api: &Api) -> Report {
     let held = api.sync_keys(Keys::default()).await;
-    let (service, holds) = (api.config.name.clone(), held.keys.sealing.ids());
+    let service = api.config.name.clone();
+    let holds = held.keys.sealing.ids();
     Report { service, holds, unsaved: held.unsaved, outdated_file: held.outdated_file }
 }
 
-/// Listens before `then` starts, so that of two services that start together, one hears the other.
-pub async fn serve(api: &Api, then: impl Future<Output = ()>) {
+/// Answers the other services' requests while `background` runs. It subscribes first, so that if two services start
+/// together, at least one receives the other's request.
+pub async fn serve(api: &Api, background: impl Future<Output = ()>) {
     let messages = loop {
         match api.bus.serve(Topic::Keys).await {
             Ok(messages) => break messages,
@@ -108,15 +112,15 @@ pub async fn serve(api: &Api, then: impl Future<Output = ()>) {
         sleep(limits::KEY_RETRY).await;
     };
     let answering = async {
-        messages.for_each_concurrent(limits::KEY_REQUESTS, |(message, asker)| answer(api, message, asker)).await;
+        messages.for_each_concurrent(limits::KEY_REQUESTS, |(message, caller)| handle(api, message, caller)).await;
     };
-    tokio::join!(answering, then);
+    tokio::join!(answering, background);
 }
 
-async fn answer(api: &Api, Message { sender, request }: Message<AnyRequest>, caller: Caller<Message<AnyRequest>>) {
+async fn handle(api: &Api, Message { sender, request }: Message<AnyRequest>, caller: Caller<Message<AnyRequest>>) {
     let replied = match request {
         _ if sender == api.keys.instance => return,
-        AnyRequest::Give(request) => match give(api, &request).await {
+        AnyRequest::Give(request) => match reply_with_keys(api, &request).await {
             Some(reply) => caller.responder(&Message { sender, request }).reply(&reply).await,
             None => return,
         },
@@ -133,18 +137,18 @@ async fn answer(api: &Api, Message { sender, request }: Message<AnyRequest>, cal
     }
 }
 
-async fn give(api: &Api, request: &KeyRequest) -> Option<KeyReply> {
+async fn reply_with_keys(api: &Api, request: &KeyRequest) -> Option<KeyReply> {
     request.proven_by(&api.keys.store.held().keys.credentials())?;
-    // A removed key proves nothing, and only the log's end says which keys are removed.
+    // A removed key must not authenticate a request, and only a view that has caught up knows which keys are removed.
     api.catch_up().await.ok()?;
     let mut held = api.sync_keys(Keys::default()).await.keys;
     request.proven_by(&held.credentials())?;
     if held.peer.is_empty() {
         held = api.sync_keys(Keys { peer: Key::generate().into(), ..Keys::default() }).await.keys;
     }
-    let given = Keys {
+    let to_send = Keys {
         sealing: held.sealing.filter(|key| request.wanted.contains(&key)),
         peer: held.peer.filter(|key| !request.names(key)),
     };
-    request.answer(&held.credentials(), &given).filter(|_| given != Keys::default())
+    request.answer(&held.credentials(), &to_send).filter(|_| to_send != Keys::default())
 }

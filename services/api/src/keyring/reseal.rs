@@ -1,7 +1,7 @@
-//! Seals the live secrets anew with the active key.
+//! Reseals the live secrets with the active key after a rotation.
 //!
-//! The log alone says what is left to do. So every api service can do it, and one that starts goes on where another
-//! stopped.
+//! The remaining work is derived from the log alone. So any api service can do it, and one that starts continues where
+//! another stopped.
 
 use std::collections::BTreeSet;
 use std::mem::take;
@@ -16,20 +16,22 @@ use crate::access::{jobs, variables};
 use crate::error::Result;
 use crate::{Api, limits};
 
-/// Ends once nothing is left that this service can open. One batch is under way at a time, so other writes go on.
+/// Reseals every secret that this service can open. Only one batch is in flight at a time, so other writes are not
+/// starved.
 pub async fn run(api: &Api) -> Result<()> {
-    let _turn = api.keys.resealing.lock().await;
-    across_rotations(|| pass(api)).await
+    let _guard = api.keys.resealing.lock().await;
+    across_rotations(|| reseal_all(api)).await
 }
 
-async fn pass(api: &Api) -> Result<()> {
+async fn reseal_all(api: &Api) -> Result<()> {
     let held = api.keys.store.held().keys.sealing;
     let (active, stale) = {
         let cluster = &api.replica.read().cluster;
         let Some(active) = cluster.keyring().active().and_then(|key| held.get(key)) else { return Ok(()) };
         (active, stale(cluster, |sealed| sealed.key() != active.id() && held.contains(sealed.key())))
     };
-    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
     for secret in stale {
         let Some(old) = held.get(secret.sealed.key()) else { continue };
         let Ok(sealed) = reseal(&secret, old, active) else {
@@ -46,7 +48,7 @@ async fn pass(api: &Api) -> Result<()> {
     if batch.is_empty() { Ok(()) } else { api.submit_own(KeyCommand::Reseal(batch)).await }
 }
 
-/// A password is listed once, however many versions hold it.
+/// Returns the secrets to reseal. A password is listed once, however many job versions contain it.
 fn stale(cluster: &Cluster, is_stale: impl Fn(&Sealed) -> bool) -> Vec<LiveSecret> {
     if cluster.keyring().kept().count() < 2 {
         return Vec::new();
@@ -65,7 +67,7 @@ fn reseal(secret: &LiveSecret, old: &Key, new: &Key) -> Result<Sealed, SealError
         SecretOwner::Source(definition) => &jobs::source_context(&definition.job),
         SecretOwner::Password { definition, original } => {
             let mut credentials = definition.spec.credentials(definition.job.namespace());
-            &credentials.find(|it| it.sealed() == Some(original)).ok_or(SealError::Malformed)?.context
+            &credentials.find(|credential| credential.sealed() == Some(original)).ok_or(SealError::Malformed)?.context
         }
     };
     Ok(new.seal(context, &old.open(context, &secret.sealed)?))

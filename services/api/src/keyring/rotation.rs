@@ -1,4 +1,4 @@
-//! Making a new key the active one, and removing an old one.
+//! Rotates to a new active key, and removes an old key.
 
 use orch_api_core::{Command, KeyCommand, Request};
 use orch_model::Event;
@@ -14,38 +14,39 @@ use crate::{Api, limits};
 
 pub struct Rotation {
     pub key: KeyId,
-    /// Those of the other api services that answered.
+    /// The reports of the other api services that replied.
     pub reports: Vec<Report>,
 }
 
-/// The new key is durable here, and at each other service that answers, before the log names it.
+/// Rotates the key. Before the log names the new key, it is on disk here and at every other service that replied.
 pub async fn rotate(write: &Write, force: bool) -> Result<Rotation> {
     let api = &*write.api;
     api.catch_up().await.map_err(Error::NotSaved)?;
     let Some(from) = api.replica.read().cluster.keyring().active() else {
         return Ok(Rotation { key: api.sealing_key().await?.id(), reports: Vec::new() });
     };
-    // No key is made for a rotation that the log's format level rules out.
+    // The format level is checked first, so that no key is generated for a rotation that would be rejected.
     orch_api_core::check_level(&api.replica.read().cluster, &[Event::KeyRetired { key: from, lost: false }])?;
     let lost = lost_keys(api, force).await?;
     let to = api.with_store(KeyStore::generate).await.map_err(KeyError::Unwritable)?;
-    let reports = peers::survey(api, Some(to)).await;
+    let reports = peers::collect_reports(api, Some(to)).await;
     submit(write, KeyCommand::Rotate { from, to, lost }).await?;
-    // What this does not finish goes on in the background.
+    // Any resealing that this does not finish continues in the background.
     drop(tokio::time::timeout(limits::RESEAL_TIME, reseal::run(api)).await);
     Ok(Rotation { key: to, reports })
 }
 
-/// The keys that are needed, and that no api service has. Without `force` there must be none.
+/// Returns the needed keys that no api service has. Without `force`, any such key is an error.
 async fn lost_keys(api: &Api, force: bool) -> Result<Vec<KeyId>, KeyError> {
     let held = api.gather_keys().await;
-    let lost = api.lacking(&held);
+    let lost = api.missing_needed_keys(&held);
     let Some(&first) = lost.first() else { return Ok(lost) };
     if !force {
-        return Err(api.missing(first, &held));
+        return Err(api.missing_key_error(first, &held));
     }
-    // Going on would leave each of the two services without the other's key.
-    for Report { service, holds, .. } in peers::survey(api, None).await {
+    // If another service has the key, it is not lost, and rotating here would leave each service without the other's
+    // key.
+    for Report { service, holds, .. } in peers::collect_reports(api, None).await {
         if let Some(&key) = lost.iter().find(|key| holds.contains(key)) {
             return Err(KeyError::HeldElsewhere { key, service });
         }
@@ -53,12 +54,12 @@ async fn lost_keys(api: &Api, force: bool) -> Result<Vec<KeyId>, KeyError> {
     Ok(lost)
 }
 
-/// Gives the reports of the services that have erased the key, with this one's first.
+/// Removes a key, and returns the reports of the services that have erased it, this one's first.
 pub async fn remove(write: &Write, key: KeyId) -> Result<Vec<Report>> {
     submit(write, KeyCommand::Remove(key)).await?;
     write.api.catch_up().await.map_err(Error::Unavailable)?;
     let own = peers::own_report(&write.api).await;
-    Ok([vec![own], peers::survey(&write.api, None).await].concat())
+    Ok([vec![own], peers::collect_reports(&write.api, None).await].concat())
 }
 
 async fn submit(write: &Write, command: KeyCommand) -> Result<()> {

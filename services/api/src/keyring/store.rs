@@ -1,8 +1,8 @@
-//! The keys that this api service holds, and the files that they are kept in.
+//! The keys that this api service holds, and the files that store them.
 //!
-//! `--key-file` is only read, as it may be on a read-only mount or belong to a backup. Every other key is kept in `key`
-//! in the data directory, and the peer keys in `peer-key` beside it. All methods but [`KeyStore::held`] and
-//! [`KeyStore::watch`] block.
+//! `--key-file` is only read, because it may be on a read-only mount or belong to a backup. Every other key is stored
+//! in `key` in the data directory, and the peer keys in `peer-key`. All methods block, except [`KeyStore::held`] and
+//! [`KeyStore::watch`].
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,40 +19,40 @@ use crate::access::Settings;
 const OWN_KEYS: &str = "key";
 const PEER_KEYS: &str = "peer-key";
 
-/// What one api service hands to another.
+/// The keys that a service holds, or sends to another.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Keys {
-    /// Those that seal secrets.
+    /// The keys that seal secrets.
     pub sealing: KeySet,
-    /// These seal nothing, and only api services have them. With one, a service that was away can prove itself even
-    /// though every sealing key that it had has been removed.
+    /// Keys that only authenticate api services to each other. With one, a service that was down can authenticate even
+    /// after all the sealing keys that it had were removed.
     pub peer: KeySet,
 }
 
 impl Keys {
-    /// The keys by which this service proves itself to others, and others to it.
+    /// Returns the keys with which this service and others authenticate each other.
     pub fn credentials(&self) -> KeySet {
         self.peer.union(&self.sealing)
     }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Held {
+pub struct HeldKeys {
     pub keys: Keys,
-    /// Why `--key-file` cannot be read, if it is there.
+    /// The error from reading `--key-file`, if the file exists but cannot be read.
     pub unreadable: Option<String>,
-    /// Why the data directory does not hold what it should.
+    /// The error that keeps the data directory from being up to date, if any.
     pub unsaved: Option<String>,
-    /// `--key-file`, if a removed key is still in it.
+    /// The path of `--key-file`, if it still contains a removed key.
     pub outdated_file: Option<PathBuf>,
 }
 
 pub struct KeyStore {
-    /// `None` when it is the file in the data directory.
+    /// `None` if there is no `--key-file`, or if it names the file in the data directory.
     key_file: Option<PathBuf>,
     data_dir: Option<PathBuf>,
-    held: watch::Sender<Held>,
-    /// The keys that the log was last found to have removed. Whoever changes the files holds this.
+    held: watch::Sender<HeldKeys>,
+    /// The keys that the log had removed when it was last checked. This lock also serialises changes to the files.
     removed: Mutex<Vec<KeyId>>,
 }
 
@@ -65,16 +65,16 @@ impl KeyStore {
         store
     }
 
-    pub fn held(&self) -> Held {
+    pub fn held(&self) -> HeldKeys {
         self.held.borrow().clone()
     }
 
-    pub fn watch(&self) -> watch::Receiver<Held> {
+    pub fn watch(&self) -> watch::Receiver<HeldKeys> {
         self.held.subscribe()
     }
 
-    /// Where an operator can put a key file for this service to read.
-    pub fn place(&self) -> PathBuf {
+    /// Returns the path at which an operator can put a key file for this service.
+    pub fn key_file_path(&self) -> PathBuf {
         let own = self.data_dir.as_ref().map(|dir| dir.join(OWN_KEYS));
         own.or(self.key_file.clone()).unwrap_or_else(|| OWN_KEYS.into())
     }
@@ -85,31 +85,33 @@ impl KeyStore {
         *known = removed();
     }
 
-    /// Takes in `gained` and whatever the files hold now, drops the removed keys, and brings the data directory up to
-    /// date. A key that cannot be saved is held all the same.
-    pub fn sync(&self, gained: &Keys) -> Held {
+    /// Merges the `received` keys with those in the files, drops the removed keys, and updates the data directory. A
+    /// key that cannot be saved is still held in memory.
+    pub fn sync(&self, received: &Keys) -> HeldKeys {
         let removed = self.removed.lock();
         let is_kept = |key| !removed.contains(&key);
 
-        let given = self.key_file.as_deref().map(read).transpose();
-        let (unreadable, given) = (given.as_ref().err().cloned(), given.ok().flatten().unwrap_or_default());
+        let from_key_file = self.key_file.as_deref().map(read).transpose();
+        let unreadable = from_key_file.as_ref().err().cloned();
+        let from_key_file = from_key_file.ok().flatten().unwrap_or_default();
         let before = self.held().keys;
-        let sealing = given.union(&before.sealing).union(&gained.sealing);
-        let (sealing, sealing_saved) = self.merge(OWN_KEYS, &sealing, &given, is_kept);
-        let (peer, peer_saved) = self.merge(PEER_KEYS, &before.peer.union(&gained.peer), &KeySet::default(), |_| true);
+        let sealing = from_key_file.union(&before.sealing).union(&received.sealing);
+        let (sealing, sealing_saved) = self.merge(OWN_KEYS, &sealing, &from_key_file, is_kept);
+        let (peer, peer_saved) =
+            self.merge(PEER_KEYS, &before.peer.union(&received.peer), &KeySet::default(), |_| true);
 
-        let outdated_file = self.key_file.clone().filter(|_| !given.ids().into_iter().all(is_kept));
+        let outdated_file = self.key_file.clone().filter(|_| !from_key_file.ids().into_iter().all(is_kept));
         let unsaved = sealing_saved.and(peer_saved).err();
-        let held = Held { keys: Keys { sealing, peer }, unreadable, unsaved, outdated_file };
+        let held = HeldKeys { keys: Keys { sealing, peer }, unreadable, unsaved, outdated_file };
         self.held.send_if_modified(|old| {
-            warn_of_news(old, &held);
+            log_new_problems(old, &held);
             std::mem::replace(old, held.clone()) != held
         });
         held
     }
 
-    /// Gives the keys of `held` and of the file together, and writes those that are not in `elsewhere` to the file. A
-    /// file that cannot be read is never replaced, as it may be the only copy of a key.
+    /// Returns the union of `held` and the file's keys, and saves to the file those that are not in `elsewhere`. A file
+    /// that cannot be read is never replaced, because it may hold the only copy of a key.
     fn merge(
         &self,
         name: &str,
@@ -128,26 +130,26 @@ impl KeyStore {
         let saved = if wanted == stored {
             Ok(())
         } else {
-            key_file::write(&file, &wanted).map_err(|error| about(&file, &error))
+            key_file::write(&file, &wanted).map_err(|error| describe_error(&file, &error))
         };
         (held.union(&stored).filter(is_kept), saved)
     }
 
-    /// Makes a key, and gives its id once it is durable.
+    /// Generates a key, and returns its id once it is on disk.
     pub fn generate(&self) -> Result<KeyId, String> {
         let key = Key::generate();
         let id = key.id();
         self.sync(&Keys { sealing: key.into(), ..Keys::default() }).unsaved.map_or(Ok(id), Err)
     }
 
-    /// The key to offer to a log that has none: the first that this service was given, or else a new one. That is made
-    /// at `--key-file`, so that services which share the file get the same.
+    /// Returns the key to propose for a log that has none: the first that this service was given, or else a new one. A
+    /// new key is created in `--key-file`, so that services that share the file get the same key.
     pub fn first_key(&self) -> Result<KeyId, String> {
         if let Some(file) = self.key_file.as_deref().filter(|_| self.held().keys.sealing.is_empty()) {
             private_file::read_or_create(file, || Ok(Key::generate().to_file()))
-                .map_err(|error| about(file, &error))?;
+                .map_err(|error| describe_error(file, &error))?;
         }
-        let Held { keys, unreadable, unsaved, .. } = self.sync(&Keys::default());
+        let HeldKeys { keys, unreadable, unsaved, .. } = self.sync(&Keys::default());
         match (unreadable.or(unsaved), keys.sealing.ids().first()) {
             (Some(problem), _) => Err(problem),
             (None, Some(&key)) => Ok(key),
@@ -156,7 +158,7 @@ impl KeyStore {
     }
 }
 
-fn warn_of_news(old: &Held, new: &Held) {
+fn log_new_problems(old: &HeldKeys, new: &HeldKeys) {
     if let Some(problem) = new.unreadable.as_ref().filter(|_| new.unreadable != old.unreadable) {
         tracing::warn!("the key file cannot be read: {problem}");
     }
@@ -168,17 +170,17 @@ fn warn_of_news(old: &Held, new: &Held) {
     }
 }
 
-/// A file that is not there holds no key.
+/// Reads a key file. A missing file counts as empty.
 fn read(file: &Path) -> Result<KeySet, String> {
-    key_file::read(file).map(Option::unwrap_or_default).map_err(|error| about(file, &error))
+    key_file::read(file).map(Option::unwrap_or_default).map_err(|error| describe_error(file, &error))
 }
 
-fn about(file: &Path, error: &io::Error) -> String {
+fn describe_error(file: &Path, error: &io::Error) -> String {
     format!("{}: {error}", file.display())
 }
 
-/// Neither file has to exist yet.
+/// Compares two paths, neither of which has to exist yet.
 fn is_same_file(one: &Path, other: &Path) -> bool {
     let directory = |file: &Path| std::path::absolute(file).ok()?.parent()?.canonicalize().ok();
-    one.file_name() == other.file_name() && directory(one).is_some_and(|it| Some(it) == directory(other))
+    one.file_name() == other.file_name() && directory(one).is_some_and(|parent| Some(parent) == directory(other))
 }

@@ -1,4 +1,4 @@
-//! Answers what nodes look up for their allocs.
+//! Answers the requests that nodes send for their allocs: template data, credentials and the previous alloc's disk.
 
 mod queries;
 
@@ -18,28 +18,32 @@ use orch_rpc::{Caller, Payload, Responder, Topic};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use self::queries::Inquiry;
+use self::queries::TemplateQuery;
 use crate::access::jobs;
 use crate::error::Error;
 use crate::{Api, limits};
 
-/// Every api service answers, and the first reply counts. So one that cannot help leaves the others time.
-const REGRET_DELAY: Duration = Duration::from_secs(1);
+/// Every api service replies, and the node uses the first reply. So a service that cannot answer delays its error by
+/// this long, which gives the others time.
+const UNAVAILABLE_DELAY: Duration = Duration::from_secs(1);
 const RELAY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn serve(api: &Api) {
-    // Those that wait can fill only their own room, so the others always have theirs.
-    let (room, at_once) = (Semaphore::new(limits::WAITING_LOOKUPS), limits::LOOKUPS + limits::WAITING_LOOKUPS);
+    // Blocking look-ups have their own semaphore, so they cannot starve immediate ones.
+    let waiting = Semaphore::new(limits::WAITING_LOOKUPS);
+    let concurrency = limits::LOOKUPS + limits::WAITING_LOOKUPS;
     loop {
         match api.bus.serve_lookups().await {
-            Ok(lookups) => lookups.for_each_concurrent(at_once, |(it, asker)| answer(api, &room, it, asker)).await,
+            Ok(lookups) => {
+                lookups.for_each_concurrent(concurrency, |(lookup, caller)| handle(api, &waiting, lookup, caller)).await
+            }
             Err(error) => tracing::warn!(%error, "nodes cannot look anything up yet"),
         }
-        sleep(REGRET_DELAY).await;
+        sleep(UNAVAILABLE_DELAY).await;
     }
 }
 
-async fn answer(
+async fn handle(
     api: &Api,
     waiting: &Semaphore,
     lookup: Lookup<QuestionMessage>,
@@ -47,83 +51,91 @@ async fn answer(
 ) {
     let Some(node) = caller.topic().node() else { return };
     let alloc = lookup.alloc;
-    let asking = asking(api, node, alloc);
+    let requester = requesting_alloc(api, node, alloc);
     match &lookup.question {
         QuestionMessage::PreviousDisk(question) => {
-            let chunk = async { previous_disk(api, &asking.await?, alloc, &question.0).await };
+            let chunk = async { previous_disk(api, &requester.await?, alloc, &question.0).await };
             reply(api, caller.answerer(question), chunk.await).await
         }
         QuestionMessage::DiskOutOfReach => {
             let reason = |holder: DiskHolder| api.replica.read().cluster.disk_out_of_reach(holder.node).map(Name::from);
-            let reason = asking.await.and_then(|_| disk_holder(api, alloc)).map(reason);
+            let reason = requester.await.and_then(|_| disk_holder(api, alloc)).map(reason);
             reply(api, caller.answerer(&DiskOutOfReach), reason).await
         }
         QuestionMessage::Read(question @ ReadCluster { task, query, after }) => {
-            let reading = Inquiry { node, alloc, task, query, after: *after }.answer(api, waiting).await;
+            let reading = TemplateQuery { node, alloc, task, query, after: *after }.answer(api, waiting).await;
             reply(api, caller.answerer(question), reading).await
         }
         QuestionMessage::IsAllocKnown(question) => {
-            let is_known = remembers(api, node, alloc, question.epoch, question.index).await;
+            let is_known = is_alloc_known(api, node, alloc, question.epoch, question.index).await;
             reply(api, caller.answerer(question), is_known).await
         }
         QuestionMessage::RegistryPassword(question) => {
-            let password = async { registry_password(api, &asking.await?, &question.task).await };
+            let password = async { registry_password(api, &requester.await?, &question.task).await };
             reply(api, caller.answerer(question), password.await).await
         }
         QuestionMessage::ArtifactCredentials(question) => {
-            let secrets = async { artifact_credentials(api, &asking.await?, &question.task, question.artifact).await };
+            let secrets =
+                async { artifact_credentials(api, &requester.await?, &question.task, question.artifact).await };
             reply(api, caller.answerer(question), secrets.await).await
         }
     }
 }
 
-async fn remembers(api: &Api, node: NodeId, alloc: AllocId, epoch: Epoch, index: Index) -> Result<bool, LookupError> {
+/// Whether the log has the alloc on this node, now or in its history.
+async fn is_alloc_known(
+    api: &Api,
+    node: NodeId,
+    alloc: AllocId,
+    epoch: Epoch,
+    index: Index,
+) -> Result<bool, LookupError> {
     api.catch_up().await.map_err(unavailable)?;
     if api.replica.log().epoch() != epoch {
         return Err(unavailable("this api service has the log of another epoch"));
     }
-    if api.replica.read().cluster.alloc(alloc).is_some_and(|it| it.node() == node) {
+    if api.replica.read().cluster.alloc(alloc).is_some_and(|row| row.node() == node) {
         return Ok(true);
     }
     api.replica.history().has_ordered(node, alloc, index).await.map_err(unavailable)
 }
 
-/// The alloc that a look-up is for, which is live on the node that sent it.
-struct Asking {
-    /// The version that it runs.
+/// The alloc that a request is for. It is live, and on the node that sent the request.
+struct RequestingAlloc {
+    /// The job version that the alloc runs.
     definition: Arc<JobVersion>,
     group: Name,
 }
 
-async fn asking(api: &Api, node: NodeId, alloc: AllocId) -> Result<Asking, LookupError> {
+async fn requesting_alloc(api: &Api, node: NodeId, alloc: AllocId) -> Result<RequestingAlloc, LookupError> {
     api.catch_up().await.map_err(unavailable)?;
     let view = api.replica.read();
     let alloc = view.cluster.alloc(alloc).filter(|alloc| alloc.is_live() && alloc.node() == node);
     let (alloc, definition) =
-        alloc.and_then(|it| Some((it, view.cluster.definition_of(it)?))).ok_or(LookupError::NotLive)?;
-    Ok(Asking { definition: Arc::clone(definition), group: alloc.placement.group.clone() })
+        alloc.and_then(|alloc| Some((alloc, view.cluster.definition_of(alloc)?))).ok_or(LookupError::NotLive)?;
+    Ok(RequestingAlloc { definition: Arc::clone(definition), group: alloc.placement.group.clone() })
 }
 
-impl Asking {
+impl RequestingAlloc {
     fn task(&self, name: &str) -> Result<&Task, LookupError> {
         self.definition.spec.group(&self.group).and_then(|group| group.task(name)).ok_or(LookupError::NotEntitled)
     }
 }
 
-async fn registry_password(api: &Api, asking: &Asking, task: &str) -> Result<Secret, LookupError> {
-    let credential = asking.task(task)?.driver.config().credential(asking.definition.job.namespace());
+async fn registry_password(api: &Api, requester: &RequestingAlloc, task: &str) -> Result<Secret, LookupError> {
+    let credential = requester.task(task)?.driver.config().credential(requester.definition.job.namespace());
     open(api, &credential.ok_or(LookupError::NotEntitled)?).await
 }
 
 async fn artifact_credentials(
     api: &Api,
-    asking: &Asking,
+    requester: &RequestingAlloc,
     task: &str,
-    place: usize,
+    artifact_index: usize,
 ) -> Result<Vec<Secret>, LookupError> {
-    let artifact = asking.task(task)?.artifacts.get(place).ok_or(LookupError::NotEntitled)?;
+    let artifact = requester.task(task)?.artifacts.get(artifact_index).ok_or(LookupError::NotEntitled)?;
     let mut opened = Vec::new();
-    for credential in Vec::from_iter(artifact.credentials(asking.definition.job.namespace())) {
+    for credential in Vec::from_iter(artifact.credentials(requester.definition.job.namespace())) {
         opened.push(open(api, &credential).await?);
     }
     Ok(opened)
@@ -136,17 +148,22 @@ async fn open(api: &Api, credential: &Credential<'_>) -> Result<Secret, LookupEr
     )
 }
 
-/// Whose files the alloc is to get. One that has been told to stop needs none any more.
+/// Returns the alloc whose disk this alloc is to take over. An alloc that has been told to stop no longer needs it.
 fn disk_holder(api: &Api, alloc: AllocId) -> Result<DiskHolder, LookupError> {
     let view = api.replica.read();
     let row = view.cluster.alloc(alloc).filter(|row| row.stop.is_none()).ok_or(LookupError::NotLive)?;
-    row.placement.disk_source().filter(|source| !source.in_use).map(|it| it.holder).ok_or(LookupError::NotEntitled)
+    row.placement
+        .disk_source()
+        .filter(|source| !source.in_use)
+        .map(|source| source.holder)
+        .ok_or(LookupError::NotEntitled)
 }
 
-/// A node may use only its own subjects, so the other node's answer is passed on from here.
+/// Fetches a chunk of the previous alloc's disk from its node. The request is relayed here, because a node may use only
+/// its own subjects.
 async fn previous_disk(
     api: &Api,
-    Asking { definition, group }: &Asking,
+    RequestingAlloc { definition, group }: &RequestingAlloc,
     alloc: AllocId,
     from: &DiskPosition,
 ) -> Result<Option<DiskChunk>, LookupError> {
@@ -157,18 +174,19 @@ async fn previous_disk(
     match api.bus.ask(Topic::Node(previous.node), request, RELAY_TIMEOUT).await {
         Ok(Ok(chunk)) => Ok(chunk),
         Ok(Err(NodeError::UnknownAlloc)) => Err(LookupError::NoFiles),
-        Ok(Err(refusal)) => Err(unavailable(refusal)),
+        Ok(Err(error)) => Err(unavailable(error)),
         Err(error) => Err(unavailable(format_args!("node {} does not answer: {error}", previous.node.short()))),
     }
 }
 
-async fn reply<T: Payload>(api: &Api, asker: Responder<Result<T, LookupError>>, answer: Result<T, LookupError>) {
-    let (bytes, limit) = (encoded_len(&answer), api.bus.max_payload());
-    let answer = if bytes > limit { Err(LookupError::TooLarge { bytes, limit }) } else { answer };
-    if matches!(answer, Err(LookupError::Unavailable(_))) {
-        sleep(REGRET_DELAY).await;
+async fn reply<T: Payload>(api: &Api, responder: Responder<Result<T, LookupError>>, result: Result<T, LookupError>) {
+    let bytes = encoded_len(&result);
+    let limit = api.bus.max_payload();
+    let result = if bytes > limit { Err(LookupError::TooLarge { bytes, limit }) } else { result };
+    if matches!(result, Err(LookupError::Unavailable(_))) {
+        sleep(UNAVAILABLE_DELAY).await;
     }
-    if let Err(error) = asker.reply(&answer).await {
+    if let Err(error) = responder.reply(&result).await {
         tracing::warn!(%error, "a node's look-up could not be answered");
     }
 }

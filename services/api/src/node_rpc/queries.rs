@@ -1,4 +1,4 @@
-//! Answers what templates read, and holds a query back until its answer may have changed.
+//! Answers the blocking queries with which nodes read the data for their templates.
 
 use std::sync::Arc;
 
@@ -18,8 +18,8 @@ use crate::catalog::{self, Listed};
 use crate::error::Result;
 use crate::wakeups::Watch;
 
-/// A query, and who sent it.
-pub struct Inquiry<'a> {
+/// A template's query, and the task that it is for.
+pub struct TemplateQuery<'a> {
     pub node: NodeId,
     pub alloc: AllocId,
     pub task: &'a Name,
@@ -27,72 +27,76 @@ pub struct Inquiry<'a> {
     pub after: Option<Index>,
 }
 
-/// A task of an alloc that is live on the node that asks.
-struct Reader {
+/// The task that a query is for. Its alloc is live on the node that sent the query.
+struct QueryingTask {
     job: JobKey,
-    /// Its job, group and name, as they stand in the paths of its variables. A launched job goes by its parent.
-    levels: [Name; 3],
+    /// The task's job id, group and name, as they appear in the paths of its variables. A child job uses its parent's
+    /// id.
+    path_segments: [Name; 3],
 }
 
-/// What a query takes from under the view's lock.
-enum Found {
+/// The rows that a query takes under the view's lock. They are converted and decrypted after the lock is released.
+enum QueryRows {
     Answer(Answer),
     Instances(Vec<Listed>, fn(&Listed) -> Instance),
-    Everything(Vec<Listed>),
+    AllInstances(Vec<Listed>),
     Variable(Arc<StoredVariable>),
     Key(Option<Arc<StoredVariable>>),
     Tree(Vec<Arc<StoredVariable>>),
 }
 
-impl Inquiry<'_> {
-    /// `room` bounds the queries that wait.
-    pub async fn answer(&self, api: &Api, room: &Semaphore) -> Result<Reading, LookupError> {
-        // A query that waits will be woken by whatever this view has yet to fold, so it can spare the log a request.
+impl TemplateQuery<'_> {
+    /// Waits until the result may have changed since `after`, and returns it. `waiting` bounds the number of queries
+    /// that wait.
+    pub async fn answer(&self, api: &Api, waiting: &Semaphore) -> Result<Reading, LookupError> {
+        // A blocking query is woken by any record that this view has yet to fold, so it need not catch up with the log
+        // first.
         let is_current = {
             let view = api.replica.read();
-            self.after.is_some_and(|after| after <= view.index()) && self.reader(&view.cluster).is_ok()
+            self.after.is_some_and(|after| after <= view.index()) && self.querying_task(&view.cluster).is_ok()
         };
         if !is_current {
             api.catch_up().await.map_err(unavailable)?;
         }
         let (watch, last) = {
             let view = api.replica.read();
-            (self.reader(&view.cluster)?.watch(self.query), view.index())
+            (self.querying_task(&view.cluster)?.watch(self.query), view.index())
         };
-        // An index beyond the log's end comes from before a restore.
+        // An index beyond the log's end is from before a restore, and is answered at once.
         if let Some(after) = self.after.filter(|&after| after <= last) {
-            match timeout(query::WAIT, api.wakeups.wait_in(|| room.try_acquire().ok(), &api.replica, &watch, after))
+            match timeout(query::WAIT, api.wakeups.wait_in(|| waiting.try_acquire().ok(), &api.replica, &watch, after))
                 .await
             {
                 Ok(woken) => woken.map_err(|_| unavailable("too many templates wait at once"))?,
                 Err(_) => return Ok(Reading { index: after, answer: None }),
             }
         }
-        let (index, found) = {
+        let (index, rows) = {
             let view = api.replica.read();
-            (watch.index(&view.cluster), self.reader(&view.cluster)?.find(&view.cluster, self.query))
+            (watch.index(&view.cluster), self.querying_task(&view.cluster)?.find(&view.cluster, self.query))
         };
-        Ok(Reading { index, answer: Some(found.answer(api).await.map_err(unavailable)?) })
+        Ok(Reading { index, answer: Some(rows.answer(api).await.map_err(unavailable)?) })
     }
 
-    fn reader(&self, cluster: &Cluster) -> Result<Reader, LookupError> {
+    fn querying_task(&self, cluster: &Cluster) -> Result<QueryingTask, LookupError> {
         let alloc = cluster.alloc(self.alloc).filter(|alloc| alloc.is_live() && alloc.node() == self.node);
-        let (alloc, group) = alloc.and_then(|it| Some((it, cluster.group_of(it)?))).ok_or(LookupError::NotLive)?;
+        let (alloc, group) =
+            alloc.and_then(|alloc| Some((alloc, cluster.group_of(alloc)?))).ok_or(LookupError::NotLive)?;
         let task = group.tasks.iter().find(|task| task.name == *self.task).ok_or(LookupError::NotEntitled)?;
         let job = alloc.placement.job.clone();
         let origin = cluster.definition_of(alloc).and_then(|definition| definition.spec.origin.as_ref());
         let id = origin.map_or_else(|| job.id().into(), |origin| origin.parent.clone());
-        let reader = Reader { levels: [id, group.name.clone(), task.name.clone()], job };
+        let querying_task = QueryingTask { path_segments: [id, group.name.clone(), task.name.clone()], job };
         match self.query {
-            Query::Variable { path } if !reader.may_read(path) => Err(LookupError::NotEntitled),
-            _ => Ok(reader),
+            Query::Variable { path } if !querying_task.may_read(path) => Err(LookupError::NotEntitled),
+            _ => Ok(querying_task),
         }
     }
 }
 
-impl Reader {
+impl QueryingTask {
     fn may_read(&self, path: &str) -> bool {
-        orch_model::variable::task_may_read(self.levels.each_ref().map(Name::as_str), path)
+        orch_model::variable::task_may_read(self.path_segments.each_ref().map(Name::as_str), path)
     }
 
     fn variable(&self, path: &str) -> VariableKey {
@@ -110,48 +114,50 @@ impl Reader {
         }
     }
 
-    fn find(&self, cluster: &Cluster, query: &Query) -> Found {
+    fn find(&self, cluster: &Cluster, query: &Query) -> QueryRows {
         let namespace = self.job.namespace();
-        let is_near = |instance: &Listed| match query {
+        let is_visible = |instance: &Listed| match query {
             Query::ConsulService { .. } | Query::ConsulServices | Query::ConsulServicesOn { .. } => {
                 instance.is_seen_from(namespace)
             }
             _ => instance.job().namespace() == namespace,
         };
-        let named = |name: &Name| catalog::of_service(cluster, &ServiceKey::new(name)).filter(is_near).collect();
+        let named = |name: &Name| catalog::of_service(cluster, &ServiceKey::new(name)).filter(is_visible).collect();
         match query {
-            Query::Service { name } => Found::Instances(named(name), Listed::instance),
-            Query::ConsulService { name } => Found::Instances(named(name), Listed::detailed_instance),
+            Query::Service { name } => QueryRows::Instances(named(name), Listed::instance),
+            Query::ConsulService { name } => QueryRows::Instances(named(name), Listed::detailed_instance),
             Query::ConsulServicesOn { node } => {
                 let listed = cluster.live_allocs_on(*node).flat_map(|alloc| catalog::of_alloc(cluster, alloc));
-                Found::Instances(listed.filter(is_near).collect(), Listed::instance)
+                QueryRows::Instances(listed.filter(is_visible).collect(), Listed::instance)
             }
             Query::Services | Query::ConsulServices => {
-                Found::Everything(catalog::all(cluster).filter(is_near).collect())
+                QueryRows::AllInstances(catalog::all(cluster).filter(is_visible).collect())
             }
             Query::Variable { path } => match cluster.variable(&self.variable(path)) {
-                Some(stored) => Found::Variable(Arc::clone(stored)),
-                None => Found::Answer(Answer::Variable(None)),
+                Some(stored) => QueryRows::Variable(Arc::clone(stored)),
+                None => QueryRows::Answer(Answer::Variable(None)),
             },
             Query::Variables { prefix } => {
                 let listed = cluster.variables(Some(namespace), prefix).map(|stored| &stored.metadata);
-                Found::Answer(Answer::Variables(listed.filter(|it| self.may_read(&it.key.path)).cloned().collect()))
+                QueryRows::Answer(Answer::Variables(
+                    listed.filter(|metadata| self.may_read(&metadata.key.path)).cloned().collect(),
+                ))
             }
-            Query::Key { key } => Found::Key(cluster.variable(&self.variable(&path_of_key(key))).cloned()),
+            Query::Key { key } => QueryRows::Key(cluster.variable(&self.variable(&path_of_key(key))).cloned()),
             Query::Tree { prefix } => {
-                Found::Tree(cluster.variables(Some(namespace), &path_of_key(prefix)).cloned().collect())
+                QueryRows::Tree(cluster.variables(Some(namespace), &path_of_key(prefix)).cloned().collect())
             }
             Query::Nodes => {
-                let host = |it: Node| Host { meta: it.info().meta.clone(), ..catalog::host(it.id, it.info()) };
+                let host = |node: Node| Host { meta: node.info().meta.clone(), ..catalog::host(node.id, node.info()) };
                 let mut hosts: Vec<_> = catalog::nodes(cluster).map(host).collect();
                 hosts.sort_by(|a, b| a.name.cmp(&b.name));
-                Found::Answer(Answer::Nodes(hosts))
+                QueryRows::Answer(Answer::Nodes(hosts))
             }
         }
     }
 }
 
-impl Found {
+impl QueryRows {
     async fn answer(self, api: &Api) -> Result<Answer> {
         Ok(match self {
             Self::Answer(answer) => answer,
@@ -160,12 +166,12 @@ impl Found {
                 instances.sort_by(|a, b| a.id.cmp(&b.id));
                 Answer::Service(instances)
             }
-            Self::Everything(listed) => Answer::Services(catalog::tags_by_name(&listed)),
+            Self::AllInstances(listed) => Answer::Services(catalog::tags_by_name(&listed)),
             Self::Variable(stored) => Answer::Variable(Some(variables::open(api, &stored).await?)),
             Self::Key(stored) => Answer::Key(variables::values(api, stored.as_slice()).await?.pop()),
             Self::Tree(stored) => {
                 let values = variables::values(api, &stored).await?;
-                Answer::Tree(stored.iter().map(|it| key_of(it)).zip(values).collect())
+                Answer::Tree(stored.iter().map(|variable| key_of(variable)).zip(values).collect())
             }
         })
     }

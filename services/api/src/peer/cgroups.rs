@@ -1,4 +1,4 @@
-//! Which of the host's cgroups hold isolated tasks.
+//! Finds out which of the host's cgroups hold isolated tasks.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,18 +9,18 @@ use orch_model::node::ISOLATED_CGROUP;
 use orch_runtime::blocking;
 use parking_lot::Mutex;
 
-/// The inode of the hierarchy's root. A cgroup namespace shows another directory in its place.
+/// The inode of the hierarchy's root. Inside a cgroup namespace, the mount shows a different directory.
 const ROOT: u64 = 1;
 
 pub struct Cgroups {
     root: PathBuf,
-    /// Whether each is isolated, by its inode, which the kernel never uses again.
+    /// Whether each cgroup is isolated, by inode. The kernel never reuses a cgroup's inode.
     known: Mutex<HashMap<u64, bool>>,
     listing: tokio::sync::Mutex<()>,
 }
 
 impl Cgroups {
-    /// `None` unless this process sees the whole unified hierarchy.
+    /// Returns `None` unless this process sees the whole unified hierarchy.
     pub fn find() -> Option<Self> {
         let mounts = fs::read("/proc/self/mounts").ok()?;
         let is_whole = |line: &str| {
@@ -31,7 +31,8 @@ impl Cgroups {
         Some(Self { root, known: Mutex::new([(ROOT, false)].into()), listing: Default::default() })
     }
 
-    /// One that is not found counts as isolated, since a task that has ended can have passed its sockets to another.
+    /// A cgroup that no longer exists counts as isolated, because a task that has ended may have passed its sockets to
+    /// another.
     pub async fn is_isolated(&self, cgroup: u64) -> bool {
         let known = || self.known.lock().get(&cgroup).copied();
         if let Some(is_isolated) = known() {
@@ -48,13 +49,14 @@ impl Cgroups {
 }
 
 fn list(root: &Path) -> HashMap<u64, bool> {
-    let (mut listed, mut left) = (HashMap::from([(ROOT, false)]), vec![(root.to_owned(), false)]);
-    while let Some((directory, is_inside)) = left.pop() {
+    let mut listed = HashMap::from([(ROOT, false)]);
+    let mut to_visit = vec![(root.to_owned(), false)];
+    while let Some((directory, is_inside)) = to_visit.pop() {
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 let is_isolated = is_inside || entry.file_name() == ISOLATED_CGROUP;
                 listed.insert(entry.ino(), is_isolated);
-                left.push((entry.path(), is_isolated));
+                to_visit.push((entry.path(), is_isolated));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Who is at the other end of a connection. On loopback the kernel can tell, so a task cannot pass for a user.
+//! Identifies the other end of a connection. On loopback the kernel knows the socket's owner, so a task cannot pose as
+//! a user.
 
 mod cgroups;
 mod socket;
@@ -11,15 +12,15 @@ use self::cgroups::Cgroups;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Peer {
     Address(IpAddr),
-    /// A process of this user on this host, which is no isolated task.
+    /// A process on this host that is not an isolated task, by its uid.
     User(u32),
-    /// An `exec` task or a container of orch's on this host, by its cgroup.
+    /// An `exec` task or one of orch's containers on this host, by its cgroup.
     Isolated(u64),
-    /// Its socket was gone before it could be looked at, which a task can bring about on purpose.
+    /// The socket was gone before it could be looked up, which a task can cause on purpose.
     Unknown,
 }
 
-/// Whose share a request uses of whatever is scarce.
+/// The identity that per-client limits are counted against.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Client {
     Token(u128),
@@ -32,29 +33,29 @@ impl Peer {
     }
 }
 
-/// It holds nothing on a host that cannot tell.
+/// Identifies peers. On a host that cannot look up a socket's cgroup, every peer is identified by its address.
 #[derive(Clone, Default)]
 pub struct Peers(Option<Arc<Cgroups>>);
 
 impl Peers {
-    /// Tries it out on a connection of its own. It fails with what the host lacks.
+    /// Checks that socket look-ups work, on a connection to itself. The error says what the host lacks.
     pub fn of_this_host() -> Result<Self, String> {
         let cgroups = Cgroups::find().ok_or("the host's unified cgroup hierarchy is not mounted here")?;
-        let own = || {
+        let self_test = || {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let client = TcpStream::connect(listener.local_addr()?)?;
             socket::find(client.local_addr()?, client.peer_addr()?)
         };
-        own().map_err(|error| format!("the kernel does not tell a socket's cgroup: {error}"))?;
+        self_test().map_err(|error| format!("the kernel does not tell a socket's cgroup: {error}"))?;
         Ok(Self(Some(Arc::new(cgroups))))
     }
 
-    /// `own` is this side of the connection.
-    pub async fn identify(&self, own: SocketAddr, other: SocketAddr) -> Peer {
-        let Some(cgroups) = self.0.as_ref().filter(|_| own.ip().to_canonical().is_loopback()) else {
-            return Peer::Address(other.ip().to_canonical());
+    /// Identifies the peer at `remote` of a connection whose local address is `local`.
+    pub async fn identify(&self, local: SocketAddr, remote: SocketAddr) -> Peer {
+        let Some(cgroups) = self.0.as_ref().filter(|_| local.ip().to_canonical().is_loopback()) else {
+            return Peer::Address(remote.ip().to_canonical());
         };
-        match socket::find(other, own) {
+        match socket::find(remote, local) {
             Ok(socket) if cgroups.is_isolated(socket.cgroup).await => Peer::Isolated(socket.cgroup),
             Ok(socket) => Peer::User(socket.uid),
             Err(_) => Peer::Unknown,

@@ -1,4 +1,4 @@
-//! Asks the kernel about one TCP socket on loopback, as `ss` does. It takes no privilege. See sock_diag(7).
+//! Asks the kernel about one TCP socket on loopback, as `ss` does. This needs no privilege. See sock_diag(7).
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -11,29 +11,30 @@ const TCP: u8 = 6;
 const LOOPBACK_INTERFACE: u32 = 1;
 const INET_DIAG_CGROUP_ID: u16 = 21;
 
-/// The sizes of `nlmsghdr`, `inet_diag_req_v2` and `inet_diag_msg`, and two offsets in the last.
+/// The sizes of `nlmsghdr`, `inet_diag_req_v2` and `inet_diag_msg`, and two offsets in `inet_diag_msg`.
 const HEADER_BYTES: usize = 16;
 const REQUEST_BYTES: usize = 56;
 const MESSAGE_BYTES: usize = 72;
 const REMOTE_PORT_AT: usize = 6;
 const UID_AT: usize = 64;
 
-/// What its maker was when it made it.
+/// The user and cgroup of the process that created a socket, at the time it did so.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Socket {
     pub uid: u32,
-    /// In the unified hierarchy. It is the inode of the cgroup's directory.
+    /// The cgroup in the unified hierarchy, as the inode of its directory.
     pub cgroup: u64,
 }
 
-/// The socket at `local` that is connected to `remote`. The kernel answers at once.
+/// Looks up the socket at `local` that is connected to `remote`. The kernel replies at once, so this does not block.
 pub fn find(local: SocketAddr, remote: SocketAddr) -> io::Result<Socket> {
-    let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
+    let family = AddressFamily::NETLINK;
+    let protocol = Some(netlink::SOCK_DIAG);
     let kernel = rustix::net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol)?;
     rustix::net::send(&kernel, &request(local, remote), SendFlags::empty())?;
-    let mut answer = [0; 1024];
-    let (length, _) = rustix::net::recv(&kernel, &mut answer, RecvFlags::DONTWAIT)?;
-    read(&answer[..length], remote.port()).ok_or_else(|| ErrorKind::NotFound.into())
+    let mut reply = [0; 1024];
+    let (length, _) = rustix::net::recv(&kernel, &mut reply, RecvFlags::DONTWAIT)?;
+    parse_reply(&reply[..length], remote.port()).ok_or_else(|| ErrorKind::NotFound.into())
 }
 
 fn request(local: SocketAddr, remote: SocketAddr) -> Vec<u8> {
@@ -42,7 +43,9 @@ fn request(local: SocketAddr, remote: SocketAddr) -> Vec<u8> {
         IpAddr::V6(ip) => ip.octets().to_vec(),
     };
     let family = if local.ip().to_canonical().is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let (no_sequence_or_port, any_state, no_cookie) = ([0; 8], [0xff; 4], [0xff; 8]);
+    let no_sequence_or_port = [0; 8];
+    let any_state = [0xff; 4];
+    let no_cookie = [0xff; 8];
     [
         &((HEADER_BYTES + REQUEST_BYTES) as u32).to_ne_bytes()[..],
         &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
@@ -60,18 +63,18 @@ fn request(local: SocketAddr, remote: SocketAddr) -> Vec<u8> {
     .concat()
 }
 
-fn read(answer: &[u8], remote_port: u16) -> Option<Socket> {
+fn parse_reply(reply: &[u8], remote_port: u16) -> Option<Socket> {
     fn at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
         bytes.get(offset..)?.first_chunk().copied()
     }
-    let message = answer.get(HEADER_BYTES..)?;
-    // Where no socket is connected, the kernel gives one that listens on the port.
-    if u16::from_ne_bytes(at(answer, 4)?) != SOCK_DIAG_BY_FAMILY
+    let message = reply.get(HEADER_BYTES..)?;
+    // If no such socket is connected, the kernel returns one that listens on the port instead.
+    if u16::from_ne_bytes(at(reply, 4)?) != SOCK_DIAG_BY_FAMILY
         || u16::from_be_bytes(at(message, REMOTE_PORT_AT)?) != remote_port
     {
         return None;
     }
-    // Each attribute starts with its length and its type. A socket that has been closed has none.
+    // Each attribute starts with its length and its type. A closed socket has no attributes.
     let mut attributes = message.get(MESSAGE_BYTES..)?;
     while u16::from_ne_bytes(at(attributes, 2)?) != INET_DIAG_CGROUP_ID {
         let length = usize::from(u16::from_ne_bytes(at(attributes, 0)?));
@@ -90,7 +93,8 @@ mod tests {
     fn only_a_socket_that_is_connected_there_is_found() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let (local, remote) = (client.local_addr().unwrap(), client.peer_addr().unwrap());
+        let local = client.local_addr().unwrap();
+        let remote = client.peer_addr().unwrap();
         assert_eq!(find(local, remote).unwrap().uid, rustix::process::geteuid().as_raw());
         assert!(find(remote, ([127, 0, 0, 1], 1).into()).is_err());
         rustix::net::sockopt::set_socket_linger(&client, Some(Default::default())).unwrap();

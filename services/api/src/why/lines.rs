@@ -1,4 +1,4 @@
-//! A story's lines, in the log's order and within a bound.
+//! The lines of an explanation, in the log's order and bounded in number.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,12 @@ use orch_model::record::Role;
 use orch_model::{Actor, Entry, Event, Index, Timestamp};
 use serde::Serialize;
 
-/// The most lines that are kept of each sort: what users asked, what was planned, and all the rest. So a thousand
-/// reports never push out who stopped the job.
-pub const PER_SORT: usize = 100;
+/// The most lines that are kept in each category: users' requests, plans, and everything else. So a thousand status
+/// reports never push out the line that says who stopped the job.
+pub const MAX_PER_CATEGORY: usize = 100;
 
-/// Of a sort with too many lines, this many of the first stay, and otherwise the last.
-const OPENING: usize = 10;
+/// When a category has too many lines, this many of the first are kept, and the rest are the latest.
+const KEEP_FIRST: usize = 10;
 
 pub const MAX_DETAILS: usize = 40;
 
@@ -20,7 +20,7 @@ pub const MAX_DETAILS: usize = 40;
 #[serde(rename_all = "PascalCase")]
 pub struct Line {
     pub index: Index,
-    /// Its event's place in the record.
+    /// The position of the line's event in its record.
     #[serde(skip)]
     position: usize,
     pub time: Timestamp,
@@ -40,11 +40,13 @@ impl Line {
             }
             _ => Vec::new(),
         };
-        let (index, time, actor) = (entry.index, entry.record.time, entry.record.actor.clone());
+        let index = entry.index;
+        let time = entry.record.time;
+        let actor = entry.record.actor.clone();
         Self { index, position, time, actor, kind: event.kind(), text: event.to_string(), details }
     }
 
-    fn sort(&self) -> usize {
+    fn category(&self) -> usize {
         match (self.actor.role, self.kind) {
             (Role::User, _) => 0,
             (_, "PlanCommitted") => 1,
@@ -53,40 +55,42 @@ impl Line {
     }
 }
 
-/// The nodes that could not take a group, by name.
+/// Describes the nodes that could not take a group, sorted by name.
 fn passed_over(waiting: &Waiting) -> Vec<String> {
     let WaitReason::NoRoom(shortfall) = &waiting.reason else { return Vec::new() };
     let group = &waiting.group;
     let mut lines: Vec<_> = (shortfall.examples.iter())
         .map(|(id, node)| format!("group {group} passed over node {} ({}): {}", node.name, id.short(), node.obstacle))
         .collect();
-    lines.sort();
+    lines.sort_unstable();
     let counted: usize = shortfall.obstacles.iter().map(|&(_, count)| count as usize).sum();
     let others = counted.saturating_sub(lines.len());
-    lines.extend((others > 0).then(|| format!("group {group} passed over {others} more, for the reasons above")));
+    if others > 0 {
+        lines.push(format!("group {group} passed over {others} more, for the reasons above"));
+    }
     lines
 }
 
 #[derive(Default)]
 pub(super) struct Lines {
-    sorts: [BTreeMap<(Index, usize), Line>; 3],
+    categories: [BTreeMap<(Index, usize), Line>; 3],
     omitted: u64,
 }
 
 impl Lines {
-    /// Adding a line again changes nothing.
+    /// Adds a line, unless it has been added before.
     pub fn add(&mut self, line: Line) {
-        let sort = &mut self.sorts[line.sort()];
-        sort.entry((line.index, line.position)).or_insert(line);
-        if let Some(&place) = sort.keys().nth(OPENING).filter(|_| sort.len() > PER_SORT) {
-            sort.remove(&place);
+        let category = &mut self.categories[line.category()];
+        category.entry((line.index, line.position)).or_insert(line);
+        if let Some(&key) = category.keys().nth(KEEP_FIRST).filter(|_| category.len() > MAX_PER_CATEGORY) {
+            category.remove(&key);
             self.omitted += 1;
         }
     }
 
-    /// With how many were left out.
+    /// Returns the lines, and the number that were left out.
     pub fn finish(self) -> (Vec<Line>, u64) {
-        let all: BTreeMap<_, _> = self.sorts.into_iter().flatten().collect();
+        let all: BTreeMap<_, _> = self.categories.into_iter().flatten().collect();
         (all.into_values().collect(), self.omitted)
     }
 }

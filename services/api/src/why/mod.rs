@@ -1,31 +1,31 @@
-//! The story of one job, alloc, eval or node. Nothing here does I/O or reads a clock.
+//! Explains the history of one job, alloc, eval or node. Nothing here does I/O or reads a clock.
 //!
-//! A [`Search`] finds what the user means, a [`Teller`] picks its lines out of history, and [`standing`] says how things
-//! are with it in the end.
+//! A [`Search`] finds the object that the user means, a [`Teller`] picks the relevant events out of the history, and
+//! [`standing`] describes the object's current status.
 
+mod explainer;
 mod lines;
 mod search;
 pub mod standing;
-mod teller;
 
 use std::fmt;
 
 use orch_model::{AllocId, EvalId, JobKey, NodeId};
 
+pub use self::explainer::Teller;
 pub use self::lines::Line;
 pub use self::search::{Search, Unclear};
-pub use self::teller::Teller;
 
-/// Whom a story is about.
+/// The object that an explanation is about.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hero {
+pub enum WhySubject {
     Job(JobKey),
     Alloc(AllocId, JobKey),
     Eval(EvalId, JobKey),
     Node(NodeId),
 }
 
-impl Hero {
+impl WhySubject {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Job(_) => "job",
@@ -52,7 +52,7 @@ impl Hero {
     }
 }
 
-impl fmt::Display for Hero {
+impl fmt::Display for WhySubject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Job(job) => write!(f, "job {job}"),

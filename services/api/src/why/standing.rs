@@ -1,4 +1,4 @@
-//! How a story ends: the state that its hero is in, and what that still waits for.
+//! The end of an explanation: the object's current status, and what it is still waiting for.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use orch_state::Cluster;
 use orch_state::cluster::{Alloc, AllocState, Eval, JobStatus, NodeStatus};
 use serde::Serialize;
 
-use super::Hero;
+use super::WhySubject;
 use crate::nomad::waiting::{self, GroupWait, Wait};
 use crate::nomad::{deployment, drain};
 
@@ -18,15 +18,15 @@ const MAX_WAITS: usize = 50;
 #[serde(rename_all = "PascalCase")]
 pub struct Pending {
     pub who: String,
-    /// It completes "waiting for ...".
+    /// Completes the sentence "waiting for ...".
     pub what: String,
     pub until: Option<Timestamp>,
 }
 
-/// It completes "it is ...".
-pub fn status(cluster: &Cluster, hero: &Hero) -> &'static str {
-    let status = match *hero {
-        Hero::Job(ref key) => match cluster.job(key) {
+/// Returns the word that completes the sentence "it is ...".
+pub fn status(cluster: &Cluster, subject: &WhySubject) -> &'static str {
+    let status = match *subject {
+        WhySubject::Job(ref key) => match cluster.job(key) {
             Some(job) if job.is_stopped() => Some("stopped"),
             Some(job) => Some(match cluster.job_status(job) {
                 JobStatus::Pending => "pending",
@@ -35,7 +35,7 @@ pub fn status(cluster: &Cluster, hero: &Hero) -> &'static str {
             }),
             None => cluster.lives(key).next().map(|_| "purged"),
         },
-        Hero::Alloc(id, _) => cluster.alloc(id).map(|alloc| match alloc.state {
+        WhySubject::Alloc(id, _) => cluster.alloc(id).map(|alloc| match alloc.state {
             AllocState::Live(_) if alloc.unreachable.is_some() => "unreachable",
             AllocState::Live(_) if alloc.stop.is_some() => "stopping",
             AllocState::Live(Phase::Pending) => "pending",
@@ -45,8 +45,8 @@ pub fn status(cluster: &Cluster, hero: &Hero) -> &'static str {
             AllocState::Ended(Outcome::Failed) => "failed",
             AllocState::Ended(Outcome::Lost) | AllocState::Lost(_) => "lost",
         }),
-        Hero::Eval(id, _) => cluster.eval(id).map(|eval| crate::nomad::eval::status(eval)),
-        Hero::Node(id) => cluster.node(id).map(|node| match node.status() {
+        WhySubject::Eval(id, _) => cluster.eval(id).map(|eval| crate::nomad::eval::status(eval)),
+        WhySubject::Node(id) => cluster.node(id).map(|node| match node.status() {
             NodeStatus::Initializing => "initializing",
             NodeStatus::Ready if node.drain().is_some() => "draining",
             NodeStatus::Ready if node.is_eligible() => "ready",
@@ -57,15 +57,15 @@ pub fn status(cluster: &Cluster, hero: &Hero) -> &'static str {
     status.unwrap_or("collected")
 }
 
-/// `see` says which jobs the reader may be told about.
-pub fn waits(cluster: &Cluster, hero: &Hero, see: impl Fn(&JobKey) -> bool) -> Vec<Pending> {
+/// Returns what the object is waiting for. `may_see` says which jobs the reader may be told about.
+pub fn waits(cluster: &Cluster, subject: &WhySubject, may_see: impl Fn(&JobKey) -> bool) -> Vec<Pending> {
     let of_alloc = |alloc: &Arc<Alloc>| {
         let who = format!("alloc {}", alloc.id().short());
         let waits = waiting::of_alloc(alloc, cluster.group_of(alloc)).into_iter();
         waits.map(move |Wait { what, until }| Pending { who: who.clone(), what, until })
     };
-    match *hero {
-        Hero::Job(ref key) => {
+    match *subject {
+        WhySubject::Job(ref key) => {
             let evals = cluster.lives(key).flat_map(|life| cluster.open_evals(life)).flat_map(|eval| of_eval(eval));
             let allocs = cluster.lives(key).flat_map(|life| cluster.allocs_of(life)).filter(|alloc| alloc.is_live());
             let rollouts = cluster.lives(key).flat_map(|life| cluster.deployments_of(life));
@@ -73,17 +73,17 @@ pub fn waits(cluster: &Cluster, hero: &Hero, see: impl Fn(&JobKey) -> bool) -> V
             let launch = cluster.job(key).and_then(|job| waiting::of_parent(cluster, job)).map(of_group);
             evals.chain(launch).chain(rollouts).chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
         }
-        Hero::Alloc(id, _) => cluster.alloc(id).into_iter().flat_map(of_alloc).take(MAX_WAITS).collect(),
-        Hero::Eval(id, _) => {
+        WhySubject::Alloc(id, _) => cluster.alloc(id).into_iter().flat_map(of_alloc).take(MAX_WAITS).collect(),
+        WhySubject::Eval(id, _) => {
             let follow_up = cluster.eval(id).and_then(|eval| eval.answer.as_ref()?.plan.follow_up);
             let open = cluster.eval(follow_up.unwrap_or(id)).filter(|eval| eval.answer.is_none());
             open.into_iter().flat_map(|eval| of_eval(eval)).take(MAX_WAITS).collect()
         }
-        Hero::Node(id) => {
+        WhySubject::Node(id) => {
             let what = "a scheduler to answer its registration".to_owned();
             let unsynced = cluster.node(id).filter(|node| node.awaits_sync());
             let sync = unsynced.map(|_| Pending { who: "the node".to_owned(), what, until: None });
-            let drain = cluster.node(id).into_iter().flat_map(|node| drain::waits(cluster, node, &see));
+            let drain = cluster.node(id).into_iter().flat_map(|node| drain::waits(cluster, node, &may_see));
             sync.into_iter()
                 .chain(drain.map(|Wait { what, until }| Pending { who: "its drain".into(), what, until }))
                 .collect()
