@@ -29,7 +29,7 @@ fn start_with_credentials(cluster: &mut Cluster, role: Role, name: &str, directo
     let mut flags =
         vec![format!("--nats-ca={directory}/ca.pem"), format!("--nats-credential={directory}/nats.credential")];
     flags.extend(extra.iter().cloned().chain(["--log-level=trace".into()]));
-    cluster.start_with_credentials(role, name, &flags.iter().map(String::as_str).collect::<Vec<_>>()).start();
+    cluster.add(role, name, &flags.iter().map(String::as_str).collect::<Vec<_>>()).start();
 }
 
 fn orchctl_over_tls(cluster: &Cluster, secrets: &str, token: &str, args: &[&str]) -> Output {

@@ -1,4 +1,5 @@
-//! Every way in which a request can fail, and its status. Bodies are plain text, which Nomad's clients print.
+//! Every way in which a request can fail, with its HTTP status. Error bodies are plain text, which Nomad's clients
+//! print.
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -144,7 +145,7 @@ pub enum Error {
     Bug(String),
 }
 
-/// Why this service cannot be sure that it has the whole log.
+/// Why this service cannot be sure that its view is up to date.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Lag {
     #[error(transparent)]
@@ -266,7 +267,7 @@ impl IntoResponse for Error {
     }
 }
 
-/// A heading with one line under it for each item, or nothing when there are none.
+/// Formats a heading with a bulleted line for each item. Returns an empty string if there are no items.
 pub fn bullets(heading: &str, items: &[impl ToString]) -> String {
     let lines: String = items.iter().map(|item| ["\n* ", &item.to_string()].concat()).collect();
     if lines.is_empty() { lines } else { [heading, &lines].concat() }

@@ -1,4 +1,4 @@
-//! A request's query parameters, read the way that Nomad's clients write them.
+//! A request's query parameters, parsed as Nomad's clients write them.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -20,16 +20,16 @@ use crate::peer::Client;
 pub struct Params {
     pairs: Vec<(String, String)>,
     caller: Caller,
-    /// That of the request's body.
+    /// The cost of the request's body.
     cost: Cost,
-    /// Whether the route has taken up the filter.
+    /// Whether the route has read the `filter` parameter.
     filtered: AtomicBool,
 }
 
-/// The namespaces that a list covers: those that were asked for, and in which the caller has what the route needs.
+/// The namespaces that a list covers: those that the request names and in which the caller has the route's capability.
 #[derive(Clone)]
 pub struct Namespaces {
-    /// `None` for `*`.
+    /// The namespace that the request names, or `None` for `*`.
     pub only: Option<String>,
     pub caller: Caller,
 }
@@ -52,7 +52,7 @@ pub fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// The plus sign of a zone arrives as a space when it was not escaped.
+/// Parses an RFC 3339 time. A plus sign in its offset arrives as a space if the client did not escape it.
 fn time(text: &str) -> Option<Timestamp> {
     [text.to_owned(), text.replace(' ', "+")].into_iter().find_map(|text| serde_json::from_value(text.into()).ok())
 }
@@ -60,9 +60,11 @@ fn time(text: &str) -> Option<Timestamp> {
 impl FromRequestParts<Arc<Api>> for Params {
     type Rejection = Error;
 
-    /// Refuses what no route could honour.
+    /// Refuses a malformed query, or one for another region.
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let (caller, config, uri) = (Caller::from_request_parts(parts, api).await?, &api.config, &parts.uri);
+        let caller = Caller::from_request_parts(parts, api).await?;
+        let config = &api.config;
+        let uri = &parts.uri;
         let Query(pairs) =
             Query::try_from_uri(uri).map_err(|_| Error::Invalid { name: "the query", expected: "URL-encoded" })?;
         let params = Self {
@@ -94,19 +96,20 @@ impl Params {
         self.cost
     }
 
-    /// A route that calls this must apply it. [`Paging`](super::Paging) does both.
+    /// Parses the filter. A route that calls this must apply the filter. [`Paging`](super::Paging) does both.
     pub fn filter(&self) -> Result<Option<Parsed>> {
         self.filtered.store(true, Ordering::Relaxed);
         Ok(self.text("filter").map(Parsed::new).transpose()?)
     }
 
-    /// Refuses a filter that the route would pass over.
+    /// Refuses a filter that the route has not read, and so would silently ignore.
     pub fn no_filter_left(&self) -> Result<()> {
-        let is_left = self.text("filter").is_some() && !self.filtered.load(Ordering::Relaxed);
-        if is_left { Err(Error::NoFilter) } else { Ok(()) }
+        let is_unread = self.text("filter").is_some() && !self.filtered.load(Ordering::Relaxed);
+        if is_unread { Err(Error::NoFilter) } else { Ok(()) }
     }
 
-    /// For a request that can only be about the present. No list is such a one.
+    /// Refuses `at`, for a request that can only be about the present. Such a request is never a list, so an unread
+    /// `filter` is refused too.
     pub fn without_at(self) -> Result<Self> {
         self.no_filter_left()?;
         if self.raw("at").is_some() {
@@ -125,7 +128,7 @@ impl Params {
         self.read(name, "a time such as 2030-01-31T12:00:00Z", time)
     }
 
-    /// Every value of a parameter that can be repeated.
+    /// Returns every value of a parameter that can be repeated.
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
         self.pairs.iter().filter(move |(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.as_str())
     }
@@ -134,7 +137,7 @@ impl Params {
         self.pairs.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
-    /// Clients send an empty value for one that is not set.
+    /// Returns a parameter's value. An empty value counts as missing, because clients send that for what is not set.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.raw(name).filter(|value| !value.is_empty())
     }
@@ -156,12 +159,12 @@ impl Params {
         self.read(name, "true or false", boolean)
     }
 
-    /// False unless it is given as true.
+    /// Returns a boolean parameter that defaults to false.
     pub fn flag(&self, name: &'static str) -> Result<bool> {
         Ok(self.boolean(name)?.unwrap_or(false))
     }
 
-    /// As a flag, but its bare name turns it on too.
+    /// Like [`Self::flag`], but the name without a value also means true.
     pub fn switch(&self, name: &'static str) -> Result<bool> {
         Ok(self.boolean(name)?.unwrap_or(self.raw(name).is_some()))
     }
@@ -171,13 +174,14 @@ impl Params {
         Namespaces { only: (named != "*").then(|| named.to_owned()), caller: self.caller().clone() }
     }
 
-    /// The job `id` in the request's namespace.
+    /// Returns the key of the job `id` in the request's namespace.
     pub fn job(&self, id: &str) -> Result<JobKey> {
         (self.namespaces().only.and_then(|namespace| JobKey::new(&namespace, id)))
             .ok_or(Error::Invalid { name: "namespace", expected: "the name of one namespace" })
     }
 
-    /// The ids that start with the parameter `name`, as `with_prefix` of their type gives them.
+    /// Returns the range of ids that start with the value of the parameter `name`. `with_prefix` is the id type's
+    /// function.
     pub fn ids<R>(&self, name: &'static str, with_prefix: fn(&str) -> Option<R>) -> Result<R> {
         let invalid = Error::Invalid { name, expected: "the start of a UUID, in hexadecimal digits" };
         with_prefix(self.text(name).unwrap_or_default()).ok_or(invalid)

@@ -11,7 +11,7 @@ use orch_model::job::JobVersion;
 use orch_model::{EvalId, Event, Incarnation, JobKey, Subject};
 use serde_json::{Value, json};
 
-use crate::site::*;
+use crate::fixture::*;
 
 /// A client that sends a token. It also sends a false `X-Orch-User`, which the token's name must override.
 pub struct User<'a> {
@@ -28,15 +28,15 @@ impl<'a> User<'a> {
         format!("/v1/acl/token/{}", self.token["AccessorID"].as_str().unwrap())
     }
 
-    pub fn send(&self, method: &str, path: &str, body: &str) -> Answer {
+    pub fn send(&self, method: &str, path: &str, body: &str) -> Reply {
         self.api.send(method, path, &[("X-Nomad-Token", self.secret()), ("X-Orch-User", "liar")], body.as_bytes())
     }
 
-    pub fn get(&self, path: &str) -> Answer {
+    pub fn get(&self, path: &str) -> Reply {
         self.send("GET", path, "")
     }
 
-    pub fn put(&self, path: &str, body: Value) -> Answer {
+    pub fn put(&self, path: &str, body: Value) -> Reply {
         self.send("PUT", path, &body.to_string())
     }
 
@@ -52,8 +52,8 @@ impl<'a> User<'a> {
     }
 }
 
-pub fn secured(site: &Site) -> Server {
-    site.serve_with(site.log.clone(), Settings { acl: true, ..Settings::default() })
+pub fn secured(fixture: &Fixture) -> Server {
+    fixture.serve_with(fixture.log.clone(), Settings { acl: true, ..Settings::default() })
 }
 
 pub fn bootstrap(api: &Server) -> User<'_> {
@@ -64,11 +64,11 @@ const READER: &str = r#"namespace "default" { policy = "read" }"#;
 
 #[test]
 fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
-    let (site, _) = start();
-    let api = secured(&site);
+    let (fixture, _) = start();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
     let weak = root.issue("weak", r#"namespace "*" { capabilities = ["csi-read-volume"] }"#);
-    let events = site.event_count();
+    let events = fixture.event_count();
 
     let mut public = Vec::new();
     for route in table() {
@@ -81,12 +81,12 @@ fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
             route.verb.methods().iter().flat_map(|method| [(method.as_str(), ""), (method.as_str(), "?namespace=*")])
         {
             let url = format!("{path}{query}");
-            api.send(method, &url, &[], b"").fails(403, "no token");
-            api.send(method, &url, &[("X-Nomad-Token", "wrong")], b"").fails(403, "not found");
+            api.send(method, &url, &[], b"").assert_fails(403, "no token");
+            api.send(method, &url, &[("X-Nomad-Token", "wrong")], b"").assert_fails(403, "not found");
             match route.path {
                 "/v1/acl/token/self" => assert_eq!(weak.get(&url).json(), weak.token),
                 "/v1/acl/policies" => assert_eq!(column(&weak.get(&url).json(), "Name"), json!(["weak"])),
-                _ => weak.send(method, &url, "").fails(403, "Permission denied"),
+                _ => weak.send(method, &url, "").assert_fails(403, "Permission denied"),
             }
         }
     }
@@ -94,13 +94,13 @@ fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
         public,
         ["/v1/status/leader", "/v1/regions", "/v1/agent/health", "/v1/metrics", "/metrics", "/v1/acl/bootstrap"]
     );
-    assert_eq!(site.event_count(), events);
+    assert_eq!(fixture.event_count(), events);
 }
 
 #[test]
 fn namespaces_and_pools_show_only_to_those_with_a_rule_for_them() {
-    let (site, _) = start();
-    let api = secured(&site);
+    let (fixture, _) = start();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
     for path in ["namespace/web", "namespace/pay", "node/pool/gpu", "node/pool/vault"] {
         root.put(&format!("/v1/{path}"), json!({})).json();
@@ -111,52 +111,52 @@ fn namespaces_and_pools_show_only_to_those_with_a_rule_for_them() {
     assert_eq!(column(&user.get("/v1/namespaces").json(), "Name"), json!(["web"]));
     assert_eq!(column(&user.get("/v1/node/pools").json(), "Name"), json!(["gpu"]));
     for path in ["namespace/pay", "namespace/none", "node/pool/vault", "node/pool/vault/jobs?namespace=web"] {
-        user.get(&format!("/v1/{path}")).fails(403, "Permission denied");
+        user.get(&format!("/v1/{path}")).assert_fails(403, "Permission denied");
     }
     let events = user.get("/v1/orch/events?namespace=*&type=NamespaceSet,NodePoolSet").text;
     assert!(events.contains("gpu") && !events.contains("vault") && !events.contains("pay"), "{events}");
 
     user.put("/v1/node/pools", json!({"Name": "gpu-2"})).json();
-    user.put("/v1/node/pools", json!({"Name": "vault"})).fails(403, "write on the node pool");
-    user.send("DELETE", "/v1/node/pool/gpu", "").fails(403, "delete on the node pool");
-    user.send("DELETE", "/v1/namespace/web", "").fails(403, "management");
+    user.put("/v1/node/pools", json!({"Name": "vault"})).assert_fails(403, "write on the node pool");
+    user.send("DELETE", "/v1/node/pool/gpu", "").assert_fails(403, "delete on the node pool");
+    user.send("DELETE", "/v1/namespace/web", "").assert_fails(403, "management");
     user.put("/v1/jobs?namespace=web", json!({"Job": job("a")})).json();
-    user.put("/v1/jobs?namespace=pay", json!({"Job": job("a")})).fails(403, "Permission denied");
+    user.put("/v1/jobs?namespace=pay", json!({"Job": job("a")})).assert_fails(403, "Permission denied");
 }
 
 #[test]
 fn a_log_is_bootstrapped_once_and_then_every_service_asks_for_tokens() {
-    let (site, open) = start();
-    open.put("/v1/acl/bootstrap", json!({})).fails(400, "ACL support disabled");
+    let (fixture, open) = start();
+    open.put("/v1/acl/bootstrap", json!({})).assert_fails(400, "ACL support disabled");
     open.get("/v1/jobs").json();
-    let api = secured(&site);
-    api.get("/v1/jobs").fails(403, "no token");
+    let api = secured(&fixture);
+    api.get("/v1/jobs").assert_fails(403, "no token");
 
     let root = bootstrap(&api);
-    api.put("/v1/acl/bootstrap", json!({})).fails(400, "already done");
-    for without_acl_flag in [&open, &site.serve(site.log.clone())] {
-        without_acl_flag.put("/v1/jobs", json!({"Job": job("web")})).fails(403, "no token");
-        without_acl_flag.get("/v1/jobs?stale").fails(403, "no token");
+    api.put("/v1/acl/bootstrap", json!({})).assert_fails(400, "already done");
+    for without_acl_flag in [&open, &fixture.serve(fixture.log.clone())] {
+        without_acl_flag.put("/v1/jobs", json!({"Job": job("web")})).assert_fails(403, "no token");
+        without_acl_flag.get("/v1/jobs?stale").assert_fails(403, "no token");
         without_acl_flag
             .send("GET", "/v1/jobs", &[("Authorization", &format!("Bearer {}", root.secret()))], b"")
             .json();
     }
 
     let reset = serde_json::from_value(root.token["CreateIndex"].clone()).unwrap();
-    let rescue = site.serve_with(site.log.clone(), Settings { reset, ..Settings::default() });
+    let rescue = fixture.serve_with(fixture.log.clone(), Settings { reset, ..Settings::default() });
     until("the view", || rescue.replica.read().cluster.access().bootstrapped());
     bootstrap(&rescue).get("/v1/acl/tokens").json();
-    rescue.put("/v1/acl/bootstrap", json!({})).fails(400, "already done");
+    rescue.put("/v1/acl/bootstrap", json!({})).assert_fails(400, "already done");
 }
 
 #[test]
 fn events_name_the_token_as_their_actor_and_never_contain_its_secret() {
-    let (site, _) = start();
-    let api = secured(&site);
+    let (fixture, _) = start();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
     let deployer = root.issue("deployer", r#"namespace "default" { policy = "write" }"#);
     deployer.put("/v1/jobs", json!({"Job": job("web")})).json();
-    let entries = site.log.entries().unwrap();
+    let entries = fixture.log.entries().unwrap();
     assert_eq!(entries.last().unwrap().record.actor.to_string(), "user:deployer");
 
     let shown = ["/v1/acl/tokens", &deployer.own_path(), "/v1/orch/events"].map(|path| root.get(path).text).concat();
@@ -170,41 +170,41 @@ fn events_name_the_token_as_their_actor_and_never_contain_its_secret() {
     let mounting = json!({"v": {"Name": "v", "Type": "host", "Source": "data"}});
     let mut with_volume = job("db");
     with_volume["TaskGroups"][0]["Volumes"] = mounting;
-    deployer.put("/v1/jobs", json!({"Job": with_volume})).fails(403, "host_volume");
+    deployer.put("/v1/jobs", json!({"Job": with_volume})).assert_fails(403, "host_volume");
 }
 
 #[test]
 fn tokens_are_updated_expired_and_deleted_and_the_anonymous_policy_is_the_fallback() {
-    let (site, _) = start();
-    let api = secured(&site);
+    let (fixture, _) = start();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
     let user = root.issue("reader", READER);
     user.get("/v1/jobs").json();
     root.put(&user.own_path(), json!({"Name": "nobody", "Type": "client", "Policies": ["none"]})).json();
-    user.get("/v1/jobs").fails(403, "list-jobs");
+    user.get("/v1/jobs").assert_fails(403, "list-jobs");
     assert_eq!(user.get(&user.own_path()).json()["CreateIndex"], user.token["CreateIndex"]);
 
     root.allow("anonymous", READER);
     api.get("/v1/jobs").json();
-    api.get("/v1/nodes").fails(403, "node:read");
+    api.get("/v1/nodes").assert_fails(403, "node:read");
     root.send("DELETE", &user.own_path(), "").json();
-    user.get("/v1/jobs").fails(403, "not found");
+    user.get("/v1/jobs").assert_fails(403, "not found");
 
     let short_lived = User {
         api: &api,
         token: root.put("/v1/acl/token", json!({"Type": "management", "ExpirationTTL": "1ms"})).json(),
     };
     until("it to expire", || short_lived.get("/v1/jobs").text.contains("expired").then_some(()));
-    root.put("/v1/acl/token", json!({"Type": "client"})).fails(400, "Policies");
-    root.put("/v1/acl/policy/bad", json!({"Rules": "nodes {}"})).fails(400, "\"nodes\"");
+    root.put("/v1/acl/token", json!({"Type": "client"})).assert_fails(400, "Policies");
+    root.put("/v1/acl/policy/bad", json!({"Rules": "nodes {}"})).assert_fails(400, "\"nodes\"");
 }
 
 #[test]
 fn access_to_an_object_depends_on_its_own_namespace_now_and_in_the_past() {
-    let (site, _) = start();
-    let api = secured(&site);
+    let (fixture, _) = start();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
-    site.add_node();
+    fixture.add_node();
     root.put("/v1/jobs", json!({"Job": job("web")})).json();
     let placement = api.placement("web", 1);
     let web = Arc::clone(&api.replica.read().cluster.job(&placement.job).unwrap().latest.definition);
@@ -214,8 +214,8 @@ fn access_to_an_object_depends_on_its_own_namespace_now_and_in_the_past() {
     let definition = Arc::new(JobVersion { job: job.clone(), incarnation, ..JobVersion::clone(&web) });
     let opened =
         Event::EvalCreated(Evaluation { eval, job: job.clone(), incarnation, trigger: Trigger::JobRegistered });
-    site.append(Subject::Intent, vec![Event::JobRegistered { definition, created: None }, opened]);
-    site.place([orch_model::alloc::Placement { job, incarnation, eval, ..api.placement("web", 2) }, placement]);
+    fixture.append(Subject::Intent, vec![Event::JobRegistered { definition, created: None }, opened]);
+    fixture.place([orch_model::alloc::Placement { job, incarnation, eval, ..api.placement("web", 2) }, placement]);
 
     let user = root.issue("user", "namespace \"default\" { policy = \"write\" }\nnode { policy = \"read\" }");
     let then = user.token["CreateIndex"].clone();
@@ -227,7 +227,7 @@ fn access_to_an_object_depends_on_its_own_namespace_now_and_in_the_past() {
             [format!("allocation/{foreign}?"), format!("evaluation/{eval}?"), "job/hidden?namespace=other".into()]
         {
             root.get(&format!("/v1/{path}{at}")).json();
-            user.get(&format!("/v1/{path}{at}")).fails(403, "read-job");
+            user.get(&format!("/v1/{path}{at}")).assert_fails(403, "read-job");
         }
         for list in
             ["jobs", "allocations", "evaluations", &format!("node/{NODE}/allocations"), &format!("orch/why/{NODE}")]
@@ -238,22 +238,22 @@ fn access_to_an_object_depends_on_its_own_namespace_now_and_in_the_past() {
             assert!(all.contains("hidden") && some.contains("web") && !some.contains("hidden"), "{path}: {some}");
         }
     }
-    user.put(&format!("/v1/allocation/{foreign}/stop"), json!({})).fails(403, "alloc-lifecycle");
-    user.get(&format!("/v1/client/fs/logs/{foreign}?task=t&type=stdout")).fails(403, "read-logs");
+    user.put(&format!("/v1/allocation/{foreign}/stop"), json!({})).assert_fails(403, "alloc-lifecycle");
+    user.get(&format!("/v1/client/fs/logs/{foreign}?task=t&type=stdout")).assert_fails(403, "read-logs");
     for namespace in ["*", "other"] {
-        user.get(&format!("/v1/orch/why/{foreign}?namespace={namespace}")).fails(404, "matches");
+        user.get(&format!("/v1/orch/why/{foreign}?namespace={namespace}")).assert_fails(404, "matches");
         assert!(!user.get(&format!("/v1/orch/events?namespace={namespace}")).text.contains("hidden"));
     }
 
     root.allow("user", r#"namespace "other" { policy = "read" }"#);
-    user.get(&format!("/v1/allocation/{own}?at={then}")).fails(403, "read-job");
+    user.get(&format!("/v1/allocation/{own}?at={then}")).assert_fails(403, "read-job");
     user.get(&format!("/v1/allocation/{foreign}?at={then}")).json();
 }
 
 #[test]
 fn streams_and_blocked_queries_end_with_their_token() {
-    let (site, _) = start();
-    let api = secured(&site);
+    let (fixture, _) = start();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
     let user = root.issue("reader", READER);
     let streams = ["/v1/orch/events?follow", "/v1/event/stream"];
@@ -263,7 +263,7 @@ fn streams_and_blocked_queries_end_with_their_token() {
         let blocked = threads.spawn(|| user.get(&blocked));
         root.send("DELETE", &user.own_path(), "").json();
         root.put("/v1/jobs", json!({"Job": job("later")})).json();
-        blocked.join().unwrap().fails(403, "not found");
+        blocked.join().unwrap().assert_fails(403, "not found");
     });
     for stream in streams {
         assert_eq!(stream.status(), 200);
@@ -275,14 +275,14 @@ fn streams_and_blocked_queries_end_with_their_token() {
 
 #[test]
 fn a_search_finds_only_what_its_token_may_see() {
-    let (site, _) = start();
-    let api = secured(&site);
+    let (fixture, _) = start();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
-    site.add_node();
+    fixture.add_node();
     for number in 0..21 {
         root.put("/v1/jobs", json!({"Job": job(&format!("n1-{number:02}"))})).json();
     }
-    site.place([api.placement("n1-07", 0xabcd_0000)]);
+    fixture.place([api.placement("n1-07", 0xabcd_0000)]);
     let reader = root.issue("reader", READER);
     let watcher = root.issue("watcher", r#"node { policy = "read" }"#);
     let counts = |user: &User<'_>, route: &str, text: &str| {
@@ -296,14 +296,14 @@ fn a_search_finds_only_what_its_token_may_see() {
     }
     let found = reader.put("/v1/search", json!({"Prefix": "n1", "Context": "jobs"})).json();
     assert_eq!(json!([found["Matches"]["jobs"][19], found["Truncations"]]), json!(["n1-19", {"jobs": true}]));
-    reader.put("/v1/search", json!({"Context": "cats"})).fails(400, "Context");
-    reader.put("/v1/search/fuzzy", json!({"Text": "n", "Context": "all"})).fails(400, "2 characters");
+    reader.put("/v1/search", json!({"Context": "cats"})).assert_fails(400, "Context");
+    reader.put("/v1/search/fuzzy", json!({"Text": "n", "Context": "all"})).assert_fails(400, "2 characters");
 }
 
 #[test]
 fn a_namespace_in_the_body_needs_its_own_rights() {
-    let (site, _) = start();
-    let api = secured(&site);
+    let (fixture, _) = start();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
     root.put("/v1/namespace/pay", json!({})).json();
     root.put("/v1/jobs?namespace=pay", json!({"Job": job("web")})).json();
@@ -311,7 +311,7 @@ fn a_namespace_in_the_body_needs_its_own_rights() {
     let body = json!({"Namespace": "pay", "JobVersion": 7, "Stable": true, "Target": {"Group": "g"}});
     for job in ["web", "none"] {
         for route in ["evaluate", "revert", "stable", "scale", "dispatch", "versions/golden/tag"] {
-            user.put(&format!("/v1/job/{job}/{route}"), body.clone()).fails(403, "Permission denied");
+            user.put(&format!("/v1/job/{job}/{route}"), body.clone()).assert_fails(403, "Permission denied");
         }
     }
 }

@@ -13,18 +13,18 @@ use simple_dns::rdata::{A, RData};
 use simple_dns::{CLASS, Packet, ResourceRecord};
 
 use crate::acl::{bootstrap, secured};
+use crate::fixture::*;
 use crate::services::{offer, populate, report};
-use crate::site::*;
 
 fn loopback() -> SocketAddr {
     ([127, 0, 0, 1], free_port()).into()
 }
 
 /// Starts another api service, and returns its DNS port.
-fn serve(site: &Site, settings: Settings) -> u16 {
+fn serve(fixture: &Fixture, settings: Settings) -> u16 {
     let address = loopback();
-    let dns = Some(site.runtime.block_on(Dns::bind(address, settings)).unwrap());
-    site.serve_discovery(site.log.clone(), Default::default(), Discovery { consul: None, dns });
+    let dns = Some(fixture.runtime.block_on(Dns::bind(address, settings)).unwrap());
+    fixture.serve_discovery(fixture.log.clone(), Default::default(), Discovery { consul: None, dns });
     address.port()
 }
 
@@ -35,19 +35,19 @@ fn dig_short(port: u16, query: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_prints(port: u16, query: &str, words: &[&str]) {
+fn assert_prints(port: u16, query: &str, expected: &[&str]) {
     let printed = dig(port, query);
-    assert!(words.iter().all(|text| printed.contains(text)) && !printed.contains("malformed"), "{printed}");
+    assert!(expected.iter().all(|text| printed.contains(text)) && !printed.contains("malformed"), "{printed}");
 }
 
 #[test]
 fn a_service_resolves_to_its_instances_that_are_not_critical() {
-    let (site, api) = start();
-    populate(&site, &api, &[Passing, Warning, Critical, Pending, Passing]);
+    let (fixture, api) = start();
+    populate(&fixture, &api, &[Passing, Warning, Critical, Pending, Passing]);
     let named =
         |name: &str, address: &str| ServiceReport { name: name.into(), address: address.into(), ..report(5, Passing) };
-    offer(&site, 5, [named("web", "fd00::5"), named("alias", "db.example.test"), named("odd", "not a name")]);
-    let port = serve(&site, Settings::default());
+    offer(&fixture, 5, [named("web", "fd00::5"), named("alias", "db.example.test"), named("odd", "not a name")]);
+    let port = serve(&fixture, Settings::default());
 
     for query in ["web.service.consul", "WEB.Service.dc1.consul +tcp", "http.web.service.consul +noedns"] {
         assert_eq!(dig_short(port, query), ["127.0.0.1", "127.0.0.2"], "{query}");
@@ -66,16 +66,16 @@ fn a_service_resolves_to_its_instances_that_are_not_critical() {
     }
     assert_prints(port, "example.test", &["REFUSED"]);
 
-    offer(&site, 1, []);
+    offer(&fixture, 1, []);
     until("the instance to go", || (dig_short(port, "web.service.consul") == ["127.0.0.2"]).then_some(()));
 }
 
 #[test]
 fn an_answer_that_outgrows_a_datagram_comes_whole_over_tcp() {
-    let (site, api) = start();
-    populate(&site, &api, &[Passing]);
-    offer(&site, 1, Vec::from_iter((1..=60).map(|number| report(number, Passing))));
-    let port = serve(&site, Settings::default());
+    let (fixture, api) = start();
+    populate(&fixture, &api, &[Passing]);
+    offer(&fixture, 1, Vec::from_iter((1..=60).map(|number| report(number, Passing))));
+    let port = serve(&fixture, Settings::default());
     assert_prints(port, "web.service.consul SRV +ignore", &[" tc ", "(UDP)"]);
     assert_prints(port, "web.service.consul SRV", &["ANSWER: 60", "(TCP)"]);
 }
@@ -85,7 +85,7 @@ fn upstream() -> SocketAddr {
     let address = loopback();
     let udp = UdpSocket::bind(address).unwrap();
     let tcp = TcpListener::bind(address).unwrap();
-    let answer = |query: &[u8]| {
+    let build_reply = |query: &[u8]| {
         let mut reply = Packet::parse(query).unwrap().into_reply();
         let data = RData::A(A { address: 0x7f00_0063 });
         reply.answers.push(ResourceRecord::new(reply.questions[0].qname.clone(), CLASS::IN, 0, data));
@@ -94,14 +94,14 @@ fn upstream() -> SocketAddr {
     std::thread::spawn(move || {
         let mut query = [0; 512];
         let (length, peer) = udp.recv_from(&mut query).unwrap();
-        udp.send_to(&answer(&query[..length]), peer).unwrap();
+        udp.send_to(&build_reply(&query[..length]), peer).unwrap();
 
         let mut connection = tcp.accept().unwrap().0;
         let mut length = [0; 2];
         connection.read_exact(&mut length).unwrap();
         let query = &mut query[..u16::from_be_bytes(length).into()];
         connection.read_exact(query).unwrap();
-        let reply = answer(query);
+        let reply = build_reply(query);
         connection.write_all(&[&u16::try_from(reply.len()).unwrap().to_be_bytes(), &reply[..]].concat()).unwrap();
     });
     address
@@ -109,8 +109,8 @@ fn upstream() -> SocketAddr {
 
 #[test]
 fn only_other_names_go_to_the_first_upstream_that_answers() {
-    let (site, _) = start();
-    let port = serve(&site, Settings { upstreams: vec![loopback(), upstream()], token: None });
+    let (fixture, _) = start();
+    let port = serve(&fixture, Settings { upstreams: vec![loopback(), upstream()], token: None });
     assert_prints(port, "other.service.consul", &["NXDOMAIN"]);
     for query in ["example.test", "example.test +tcp"] {
         assert_eq!(dig_short(port, query), ["127.0.0.99"]);
@@ -120,13 +120,13 @@ fn only_other_names_go_to_the_first_upstream_that_answers() {
 
 #[test]
 fn an_alias_comes_with_the_addresses_that_it_leads_to() {
-    let (site, api) = start();
-    populate(&site, &api, &[Passing]);
+    let (fixture, api) = start();
+    populate(&fixture, &api, &[Passing]);
     let named =
         |name: &str, address: &str| ServiceReport { name: name.into(), address: address.into(), ..report(1, Passing) };
     let aliases = [("far", "db.example.test"), ("near", "n1.node.consul"), ("round", "round.service.consul")];
-    offer(&site, 1, aliases.map(|(name, address)| named(name, address)));
-    let port = serve(&site, Settings { upstreams: vec![upstream()], token: None });
+    offer(&fixture, 1, aliases.map(|(name, address)| named(name, address)));
+    let port = serve(&fixture, Settings { upstreams: vec![upstream()], token: None });
     for query in ["far.service.consul", "far.service.consul +tcp"] {
         assert_eq!(dig_short(port, query), ["127.0.0.99", "db.example.test."]);
     }
@@ -137,10 +137,10 @@ fn an_alias_comes_with_the_addresses_that_it_leads_to() {
 
 #[test]
 fn a_reply_leaves_from_the_address_that_was_asked() {
-    let (site, _) = start();
+    let (fixture, _) = start();
     let port = free_port();
-    let dns = Some(site.runtime.block_on(Dns::bind(([0, 0, 0, 0], port).into(), Settings::default())).unwrap());
-    site.serve_discovery(site.log.clone(), Default::default(), Discovery { consul: None, dns });
+    let dns = Some(fixture.runtime.block_on(Dns::bind(([0, 0, 0, 0], port).into(), Settings::default())).unwrap());
+    fixture.serve_discovery(fixture.log.clone(), Default::default(), Discovery { consul: None, dns });
     let client = UdpSocket::bind("127.0.0.1:0").unwrap();
     let second = SocketAddr::from(([127, 0, 0, 2], port));
     client.set_read_timeout(Some(orch_harness::TIMEOUT)).unwrap();
@@ -150,20 +150,20 @@ fn a_reply_leaves_from_the_address_that_was_asked() {
 
 #[test]
 fn with_acls_dns_has_the_rights_of_its_own_token() {
-    let (site, open) = start();
-    populate(&site, &open, &[Passing]);
-    let api = secured(&site);
+    let (fixture, open) = start();
+    populate(&fixture, &open, &[Passing]);
+    let api = secured(&fixture);
     let root = bootstrap(&api);
     let with = |name, rules| {
         let token = Some(Secret::new(root.issue(name, rules).secret()));
-        serve(&site, Settings { upstreams: Vec::new(), token })
+        serve(&fixture, Settings { upstreams: Vec::new(), token })
     };
     let reader = with("reader", r#"namespace "default" { policy = "read" }"#);
     assert_eq!(dig_short(reader, "web.service.consul"), ["127.0.0.1"]);
     assert_prints(reader, "n1.node.consul", &["NXDOMAIN"]);
     assert_prints(with("stranger", r#"namespace "other" { policy = "read" }"#), "web.service.consul", &["NXDOMAIN"]);
 
-    let anonymous = serve(&site, Settings::default());
+    let anonymous = serve(&fixture, Settings::default());
     assert_prints(anonymous, "web.service.consul", &["REFUSED"]);
     root.allow("anonymous", r#"namespace "*" { policy = "read" }"#);
     until("the policy to apply", || (dig_short(anonymous, "web.service.consul") == ["127.0.0.1"]).then_some(()));

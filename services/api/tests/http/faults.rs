@@ -10,7 +10,7 @@ use orch_model::{Cursor, Delivery, Epoch, Index, Subject};
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::site::{Server, Site, job, start};
+use crate::fixture::{Fixture, Server, job, start};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fault {
@@ -83,21 +83,21 @@ impl Reader for SlowReader {
 
 /// Starts a service on a faulty log, and returns it with a function that sets the fault. The service has already
 /// written once, so it believes that it knows where the log ends.
-fn faulty(site: &Site) -> (Server, impl Fn(Fault)) {
+fn faulty(fixture: &Fixture) -> (Server, impl Fn(Fault)) {
     let fault = watch::Sender::new(Fault::None);
-    let api = site.serve(Arc::new(FaultyLog { log: site.log.clone(), fault: fault.clone() }));
+    let api = fixture.serve(Arc::new(FaultyLog { log: fixture.log.clone(), fault: fault.clone() }));
     api.register("first");
     (api, move |new| fault.send_modify(|fault| *fault = new))
 }
 
 #[test]
 fn a_view_that_is_behind_answers_only_stale_reads() {
-    let (site, other) = start();
-    let (api, set) = faulty(&site);
+    let (fixture, other) = start();
+    let (api, set) = faulty(&fixture);
     let miss = |id| {
         set(Fault::Behind);
         other.register(id);
-        api.get(&format!("/v1/job/{id}?stale")).fails(404, "job not found");
+        api.get(&format!("/v1/job/{id}?stale")).assert_fails(404, "job not found");
     };
     miss("read");
     api.get("/v1/job/read").json();
@@ -106,25 +106,25 @@ fn a_view_that_is_behind_answers_only_stale_reads() {
     miss("unchanged");
     assert_ne!(api.delete("/v1/job/unchanged").json()["EvalID"], "");
     miss("refused");
-    api.put("/v1/jobs", json!({"Job": job("refused"), "EnforceIndex": true})).fails(409, "is at index");
+    api.put("/v1/jobs", json!({"Job": job("refused"), "EnforceIndex": true})).assert_fails(409, "is at index");
 }
 
 #[test]
 fn a_failed_write_says_whether_it_may_have_been_saved() {
-    let (site, _other) = start();
-    let (api, set) = faulty(&site);
+    let (fixture, _other) = start();
+    let (api, set) = faulty(&fixture);
     let register = |id| api.put("/v1/jobs", json!({"Job": job(id)}));
 
     set(Fault::NoReplies);
-    register("unsure").fails(503, "may or may not have been saved");
+    register("unsure").assert_fails(503, "may or may not have been saved");
     set(Fault::Unavailable);
-    register("never").fails(503, "was not saved: NATS cannot be reached");
-    api.get("/v1/jobs").fails(503, "`stale`");
+    register("never").assert_fails(503, "was not saved: NATS cannot be reached");
+    api.get("/v1/jobs").assert_fails(503, "`stale`");
     assert_eq!(api.get("/v1/agent/health").status, 503);
     api.get("/v1/job/first?stale=true").json();
 
     set(Fault::None);
     register("later").json();
     api.get("/v1/job/unsure").json();
-    api.get("/v1/job/never").fails(404, "job not found");
+    api.get("/v1/job/never").assert_fails(404, "job not found");
 }

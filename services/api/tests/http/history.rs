@@ -8,7 +8,7 @@ use orch_model::eval::{Evaluation, Obstacle, PassedOver, Plan, Shortfall, Trigge
 use orch_model::{EvalId, Event, Index, JobKey, Subject};
 use serde_json::{Value, json};
 
-use crate::site::{NODE, Server, Site, alloc, column, job, start};
+use crate::fixture::{Fixture, NODE, Server, alloc, column, job, start};
 
 fn web() -> JobKey {
     JobKey::in_default_namespace("web")
@@ -25,24 +25,24 @@ fn plan(api: &Server) -> Plan {
 
 /// Writes a job's whole history: alice runs `web`, bob stops it, and its alloc is collected. Returns the indexes at
 /// which the alloc was placed and was reported running.
-fn write_job_history(site: &Site, api: &Server) -> (Index, Index) {
-    site.add_node();
+fn write_job_history(fixture: &Fixture, api: &Server) -> (Index, Index) {
+    fixture.add_node();
     api.send("PUT", "/v1/jobs", &[("X-Orch-User", "alice")], json!({"Job": job("web")}).to_string().as_bytes());
-    site.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(Plan { placed: 1, ..plan(api) }))]);
-    let placed = site.place([api.placement("web", 0xa1)]);
+    fixture.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(Plan { placed: 1, ..plan(api) }))]);
+    let placed = fixture.place([api.placement("web", 0xa1)]);
     let alloc = alloc(0xa1);
     let running = Event::AllocTransitioned { alloc, job: web(), phase: Phase::Running, tasks: Arc::default() };
-    let running = site.append(Subject::Report(NODE), vec![running]);
+    let running = fixture.append(Subject::Report(NODE), vec![running]);
 
     api.send("DELETE", "/v1/job/web", &[("X-Orch-User", "bob")], b"").json();
     let plan = Plan { stopped: 1, ..plan(api) };
     let order = StopOrder { eval: plan.evals[0], cause: StopCause::JobStopped, skip_shutdown_delay: false };
     let incarnation = plan.incarnation;
-    site.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(plan))]);
-    site.append(Subject::Assign(NODE), vec![Event::AllocStopOrdered { alloc, job: web(), order }]);
+    fixture.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(plan))]);
+    fixture.append(Subject::Assign(NODE), vec![Event::AllocStopOrdered { alloc, job: web(), order }]);
     let ended = Event::AllocEnded { alloc, job: web(), outcome: Outcome::Stopped, tasks: Arc::default() };
-    site.append(Subject::Report(NODE), vec![ended]);
-    site.append(Subject::Gc, vec![Event::AllocsCollected { job: web(), incarnation, allocs: vec![alloc] }]);
+    fixture.append(Subject::Report(NODE), vec![ended]);
+    fixture.append(Subject::Gc, vec![Event::AllocsCollected { job: web(), incarnation, allocs: vec![alloc] }]);
     (placed, running)
 }
 
@@ -55,8 +55,8 @@ fn lines(api: &Server, path: &str) -> impl Iterator<Item = Value> + use<> {
 
 #[test]
 fn any_moment_can_be_read_in_any_order() {
-    let (site, api) = start();
-    let (placed, running) = write_job_history(&site, &api);
+    let (fixture, api) = start();
+    let (placed, running) = write_job_history(&fixture, &api);
     let status =
         |at: &dyn std::fmt::Display| column(&api.get(&format!("/v1/allocations?at={at}")).json(), "ClientStatus");
     for _ in 0..2 {
@@ -73,20 +73,20 @@ fn any_moment_can_be_read_in_any_order() {
     assert_eq!(status(&written["time"].as_str().unwrap()), json!(["running"]));
     assert_eq!(status(&"2000-01-01T00:00:00+01:00"), json!([]));
 
-    api.get("/v1/jobs?at=999").fails(400, "future");
-    api.get("/v1/jobs?at=2200-01-01T00:00:00Z").fails(400, "future");
-    api.get("/v1/jobs?at=1&index=1").fails(400, "never changes");
-    api.get("/v1/agent/health?at=1").fails(400, "`at`");
-    api.delete("/v1/job/web?at=1").fails(400, "`at`");
+    api.get("/v1/jobs?at=999").assert_fails(400, "future");
+    api.get("/v1/jobs?at=2200-01-01T00:00:00Z").assert_fails(400, "future");
+    api.get("/v1/jobs?at=1&index=1").assert_fails(400, "never changes");
+    api.get("/v1/agent/health?at=1").assert_fails(400, "`at`");
+    api.delete("/v1/job/web?at=1").assert_fails(400, "`at`");
 }
 
 #[test]
 fn events_can_be_paged_both_ways_without_cutting_a_record() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     for number in 0..70 {
         api.register(&format!("job-{number}"));
     }
-    write_job_history(&site, &api);
+    write_job_history(&fixture, &api);
     let page = |query: String| lines(&api, &format!("/v1/orch/events?{query}")).collect::<Vec<_>>();
     let index = |event: &Value| event["index"].as_u64().unwrap();
     let all = page(String::new());
@@ -108,13 +108,13 @@ fn events_can_be_paged_both_ways_without_cutting_a_record() {
 
 #[test]
 fn nomads_stream_shows_objects_as_they_stood_and_goes_on_live() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     let path = |query: &str| format!("/v1/event/stream?topic=Allocation:web&topic=Job:db&{query}");
     let (placed, _) = {
         let live = lines(&api, &path("index=0"));
-        let indexes = write_job_history(&site, &api);
+        let indexes = write_job_history(&fixture, &api);
         // A service that starts later has to fold the past for its subscriber, and must send the same events.
-        let late = site.serve(site.log.clone());
+        let late = fixture.serve(fixture.log.clone());
         late.get("/v1/jobs").json();
         let from_the_past = lines(&late, &path("index=1"));
         api.register("db");
@@ -140,16 +140,16 @@ fn nomads_stream_shows_objects_as_they_stood_and_goes_on_live() {
     let statuses: Vec<_> = job.map(|line| line["Events"][0]["Payload"]["Job"]["Status"].clone()).collect();
     assert_eq!(statuses, ["pending", "running"]);
     let elsewhere = lines(&api, "/v1/event/stream?index=1&namespace=other");
-    site.append(Subject::Plan, vec![Event::NodeMarkedDown { node: NODE }]);
+    fixture.append(Subject::Plan, vec![Event::NodeMarkedDown { node: NODE }]);
     let nodes = elsewhere.take(3).map(|line| line["Events"][0]["Payload"]["Node"]["Status"].clone());
     assert_eq!(nodes.collect::<Vec<_>>(), ["initializing", "ready", "down"]);
-    api.get("/v1/event/stream?topic=Jobs").fails(400, "no topic");
+    api.get("/v1/event/stream?topic=Jobs").assert_fails(400, "no topic");
 }
 
 #[test]
 fn why_names_who_started_and_who_stopped_a_collected_alloc() {
-    let (site, api) = start();
-    let (_, running) = write_job_history(&site, &api);
+    let (fixture, api) = start();
+    let (_, running) = write_job_history(&fixture, &api);
     api.register("web-2");
     let explanation = api.get("/v1/orch/why/000000a").json();
     assert_eq!((&explanation["Kind"], &explanation["Status"]), (&json!("alloc"), &json!("collected")));
@@ -178,13 +178,13 @@ fn why_names_who_started_and_who_stopped_a_collected_alloc() {
     assert_eq!(of_eval, json!(["JobDeregistered", "EvalCreated", "PlanCommitted", "AllocStopOrdered"]));
     assert_eq!(api.get("/v1/orch/why/web").json()["Status"], "stopped");
     assert_eq!(api.get("/v1/orch/why/n1").json()["Kind"], "node");
-    api.get("/v1/orch/why/we").fails(400, "job web-2");
-    api.get("/v1/orch/why/000000a?namespace=other").fails(404, "matches");
+    api.get("/v1/orch/why/we").assert_fails(400, "job web-2");
+    api.get("/v1/orch/why/000000a?namespace=other").assert_fails(404, "matches");
 }
 
 #[test]
 fn an_explanation_is_bounded_and_names_the_nodes_that_were_passed_over() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     api.register("web");
     let examples = [(NODE, PassedOver { name: "n1".into(), obstacle: Obstacle::Memory })].into();
     let reason = WaitReason::NoRoom(Shortfall { nodes: 1, obstacles: vec![(Obstacle::Memory, 1)], examples });
@@ -192,8 +192,8 @@ fn an_explanation_is_bounded_and_names_the_nodes_that_were_passed_over() {
     let plan = Plan { waiting: waiting.clone(), ..plan(&api) };
     let trigger = Trigger::FollowUp { previous: plan.evals[0], waiting };
     let blocked = Evaluation { eval: EvalId::from_u128(1), job: web(), incarnation: plan.incarnation, trigger };
-    site.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(plan)), Event::EvalCreated(blocked)]);
-    site.place((0..500).map(|number| api.placement("web", number)));
+    fixture.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(plan)), Event::EvalCreated(blocked)]);
+    fixture.place((0..500).map(|number| api.placement("web", number)));
 
     let explanation = api.get("/v1/orch/why/web").json();
     assert_eq!(
@@ -207,8 +207,8 @@ fn an_explanation_is_bounded_and_names_the_nodes_that_were_passed_over() {
 
 #[test]
 fn a_replay_shows_what_each_record_changed() {
-    let (site, api) = start();
-    let (placed, running) = write_job_history(&site, &api);
+    let (fixture, api) = start();
+    let (placed, running) = write_job_history(&fixture, &api);
     api.register("db");
     let page = api.get(&format!("/v1/orch/replay?job=web&from={running}")).json();
     let steps = page["Steps"].as_array().unwrap();
@@ -218,7 +218,7 @@ fn a_replay_shows_what_each_record_changed() {
     assert_eq!(steps.last().unwrap()["Changes"][0]["After"], Value::Null);
     assert_eq!(page["Next"], Value::Null);
 
-    site.place((0..1_500).map(|number| api.placement("db", 0x100 + number)));
+    fixture.place((0..1_500).map(|number| api.placement("db", 0x100 + number)));
     api.register("last");
     let first = api.get(&format!("/v1/orch/replay?from={placed}")).json();
     let second = api.get(&format!("/v1/orch/replay?from={}&to={}", first["Next"], first["To"])).json();

@@ -1,4 +1,4 @@
-//! Bad input, and the guard.
+//! Invalid input, and the protection against cross-site requests.
 
 use orch_api::limits::BODY_BYTES;
 use orch_api::routes::{Route, table};
@@ -6,7 +6,7 @@ use orch_model::Event;
 use serde_json::json;
 use strum::VariantNames;
 
-use crate::site::{NODE, job, start};
+use crate::fixture::{NODE, job, start};
 
 fn calls() -> Vec<(&'static str, String)> {
     let each = |Route { verb, path, .. }| {
@@ -19,20 +19,20 @@ fn calls() -> Vec<(&'static str, String)> {
 
 #[test]
 fn every_route_is_guarded() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     for (method, path) in calls() {
         for header in [("Origin", "http://page.test"), ("Origin", "null"), ("Sec-Fetch-Site", "same-site")] {
-            api.send(method, &path, &[header], b"").fails(403, "another site");
+            api.send(method, &path, &[header], b"").assert_fails(403, "another site");
         }
-        api.send(method, &path, &[("Host", "localhost.page.test")], b"").fails(403, "host name");
+        api.send(method, &path, &[("Host", "localhost.page.test")], b"").assert_fails(403, "host name");
         assert_eq!(api.send(method, &format!("{path}?filter=x"), &[], b"").status, 400, "{method} {path}");
-        api.send(method, &format!("{path}?region=eu"), &[], b"").fails(400, "region");
-        api.send(method, &format!("{path}?at=never"), &[], b"").fails(400, "at");
+        api.send(method, &format!("{path}?region=eu"), &[], b"").assert_fails(400, "region");
+        api.send(method, &format!("{path}?at=never"), &[], b"").assert_fails(400, "at");
     }
-    assert_eq!(site.event_count(), 0);
+    assert_eq!(fixture.event_count(), 0);
 
     for (method, path) in calls() {
-        // Nomad's event stream has no end, unless it is refused.
+        // Nomad's event stream never ends, so it is given a topic that is refused.
         let query = if path == "/v1/event/stream" { "?topic=None" } else { "" };
         let admitted = api.send(method, &format!("{path}{query}"), &[], b"");
         assert!(!matches!(admitted.status, 403 | 405 | 500) && !admitted.text.contains("no such route"), "{path}");
@@ -64,23 +64,23 @@ fn known_hosts_and_their_own_pages_pass() {
 
 #[test]
 fn bad_input_names_its_cause_and_appends_nothing() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     let put = |body: &[u8]| api.send("PUT", "/v1/jobs", &[], body);
-    put(b"{\"Job\": ").fails(400, "line 1");
-    put(b"\xff\xfe").fails(400, "JSON");
-    put(b"{}").fails(400, "\"Job\"");
-    put(format!("{{\"Job\": {{\"Meta\": {}", "[".repeat(100_000)).as_bytes()).fails(400, "recursion limit");
-    put(&vec![b' '; BODY_BYTES + 1]).fails(413, "limit");
+    put(b"{\"Job\": ").assert_fails(400, "line 1");
+    put(b"\xff\xfe").assert_fails(400, "JSON");
+    put(b"{}").assert_fails(400, "\"Job\"");
+    put(format!("{{\"Job\": {{\"Meta\": {}", "[".repeat(100_000)).as_bytes()).assert_fails(400, "recursion limit");
+    put(&vec![b' '; BODY_BYTES + 1]).assert_fails(413, "limit");
 
     let mut typo = job("web");
     typo["TaskGroups"][0]["Tasks"][0]["Config"]["comand"] = "x".into();
-    api.put("/v1/jobs", json!({"Job": typo})).fails(400, "comand");
-    api.put("/v1/jobs", json!({"Job": job("web"), "EvalPriority": 70})).fails(400, "EvalPriority");
-    api.put("/v1/jobs?namespace=team", json!({"Job": job("web")})).fails(400, "\"team\" does not exist");
-    api.send("DELETE", "/v1/job/web", &[("X-Orch-User", "a%0Ab")], b"").fails(400, "X-Orch-User");
-    api.delete("/v1/job/web?purge=yes").fails(400, "purge");
+    api.put("/v1/jobs", json!({"Job": typo})).assert_fails(400, "comand");
+    api.put("/v1/jobs", json!({"Job": job("web"), "EvalPriority": 70})).assert_fails(400, "EvalPriority");
+    api.put("/v1/jobs?namespace=team", json!({"Job": job("web")})).assert_fails(400, "\"team\" does not exist");
+    api.send("DELETE", "/v1/job/web", &[("X-Orch-User", "a%0Ab")], b"").assert_fails(400, "X-Orch-User");
+    api.delete("/v1/job/web?purge=yes").assert_fails(400, "purge");
 
-    for (path, words) in [
+    for (path, expected) in [
         ("/v1/jobs?index=-1", "index"),
         ("/v1/jobs?index=1&wait=soon", "wait"),
         ("/v1/allocations?prefix=xyz", "prefix"),
@@ -91,17 +91,17 @@ fn bad_input_names_its_cause_and_appends_nothing() {
         ("/v1/orch/events?type=JobEaten", "JobEaten"),
         ("/v1/orch/events?since=noon", "since"),
     ] {
-        api.get(path).fails(400, words);
+        api.get(path).assert_fails(400, expected);
     }
-    assert_eq!(site.event_count(), 0);
+    assert_eq!(fixture.event_count(), 0);
 }
 
 #[test]
 fn a_route_of_nomads_that_orch_lacks_is_refused_by_name() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     api.register("web");
-    let events = site.event_count();
-    for (method, path, words) in [
+    let events = fixture.event_count();
+    for (method, path, expected) in [
         ("DELETE", "job/web/tag", "no such route"),
         ("DELETE", "job/a/b/dispatch/payload", "job/ID/dispatch/payload"),
         ("DELETE", "evaluations", "DELETE evaluations"),
@@ -111,9 +111,9 @@ fn a_route_of_nomads_that_orch_lacks_is_refused_by_name() {
         ("GET", "volume/csi/data", "CSI"),
         ("GET", "operator/raft/configuration", "Raft"),
     ] {
-        api.send(method, &format!("/v1/{path}"), &[], b"").fails(404, words);
+        api.send(method, &format!("/v1/{path}"), &[], b"").assert_fails(404, expected);
     }
-    assert_eq!(site.event_count(), events);
+    assert_eq!(fixture.event_count(), events);
 }
 
 #[test]
@@ -121,14 +121,14 @@ fn keys_are_read_in_any_case_and_what_a_body_repeats_must_agree() {
     let (_site, api) = start();
     api.put("/v1/namespace", json!({"name": "team", "META": {"a": "1", "A": "2"}})).json();
     assert_eq!(api.get("/v1/namespace/team").json()["Meta"], json!({"a": "1", "A": "2"}));
-    api.put("/v1/namespace", json!({"name": "team", "quota": "q"})).fails(400, "Quota");
+    api.put("/v1/namespace", json!({"name": "team", "quota": "q"})).assert_fails(400, "Quota");
     api.register("web");
     let mut other = job("web");
     other["namespace"] = "team".into();
     api.put("/v1/jobs?namespace=team", json!({"job": other, "enforceindex": null})).json();
 
     let scale = json!({"namespace": "team", "count": 2, "target": {"group": "g"}});
-    api.put("/v1/job/web/scale?namespace=default", scale.clone()).fails(400, "make them the same");
+    api.put("/v1/job/web/scale?namespace=default", scale.clone()).assert_fails(400, "make them the same");
     api.put("/v1/job/web/scale", scale).json();
     let count =
         |namespace| api.get(&format!("/v1/job/web?namespace={namespace}")).json()["TaskGroups"][0]["Count"].take();
@@ -138,6 +138,6 @@ fn keys_are_read_in_any_case_and_what_a_body_repeats_must_agree() {
     let settings = "/v1/operator/scheduler/configuration";
     api.put(settings, json!({"preemptionconfig": {"batchschedulerenabled": true}})).json();
     assert_eq!(api.get(settings).json()["SchedulerConfig"]["PreemptionConfig"]["BatchSchedulerEnabled"], true);
-    api.put("/v1/job/web/scale", json!({"target": {"group": 7}})).fails(400, "Target.Group: invalid type");
-    api.put(&format!("/v1/node/{NODE}/drain"), json!({"nodeid": "another"})).fails(400, "node's ID");
+    api.put("/v1/job/web/scale", json!({"target": {"group": 7}})).assert_fails(400, "Target.Group: invalid type");
+    api.put(&format!("/v1/node/{NODE}/drain"), json!({"nodeid": "another"})).assert_fails(400, "node's ID");
 }

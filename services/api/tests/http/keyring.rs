@@ -6,23 +6,23 @@ use orch_rpc::lookup::{Lookup, RegistryPassword};
 use serde_json::{Value, json};
 
 use crate::acl::{bootstrap, secured};
+use crate::fixture::*;
 use crate::secrets::{PASSWORD, private};
-use crate::site::*;
 
 const ROTATE: &str = "/v1/orch/keyring/rotate";
 
 /// Starts a service on a log at format level 2.
-pub fn raised() -> (Site, Server) {
-    let (site, api) = start();
-    site.append(Subject::Intent, vec![Event::FormatRaised { level: FormatLevel::TWO }]);
-    (site, api)
+pub fn raised() -> (Fixture, Server) {
+    let (fixture, api) = start();
+    fixture.append(Subject::Intent, vec![Event::FormatRaised { level: FormatLevel::TWO }]);
+    (fixture, api)
 }
 
 fn active_key(api: &Server) -> String {
     api.get("/v1/orch/keyring").json()[0]["KeyID"].as_str().unwrap().to_owned()
 }
 
-fn remove(api: &Server, key: &str) -> Answer {
+fn remove(api: &Server, key: &str) -> Reply {
     api.delete(&format!("/v1/orch/keyring/key/{key}"))
 }
 
@@ -32,12 +32,12 @@ fn set(api: &Server, path: &str, value: &str) -> Value {
 
 #[test]
 fn every_live_secret_survives_the_removal_of_its_key_and_reads_the_same() {
-    let (site, api) = raised();
-    site.add_node();
+    let (fixture, api) = raised();
+    fixture.add_node();
     let mut submission = private("web");
     submission["Submission"] = json!({"Source": "the source", "Format": "hcl2"});
     api.put("/v1/jobs", submission.clone()).json();
-    site.place([api.placement("web", 1)]);
+    fixture.place([api.placement("web", 1)]);
     let overwritten = set(&api, "a", "old")["ModifyIndex"].clone();
     set(&api, "a", "new");
     let shown = || ["/v1/job/web", "/v1/var/a", "/v1/job/web/submission?version=0"].map(|path| api.get(path).json());
@@ -48,42 +48,42 @@ fn every_live_secret_survives_the_removal_of_its_key_and_reads_the_same() {
     // The second round reseals a password whose current key differs from the one in the job's stored text.
     for _ in 0..2 {
         let old = active_key(&api);
-        remove(&api, &old).fails(409, "is the active one");
+        remove(&api, &old).assert_fails(409, "is the active one");
         api.put(ROTATE, json!({})).json();
         assert_eq!(column(&api.get("/v1/orch/keyring").json(), "Secrets"), json!([3, 0]));
         remove(&api, &old).json();
         assert_eq!((shown(), api.get("/v1/var/a").index()), (before.clone(), watched));
-        past().fails(410, "was removed from the keyring");
+        past().assert_fails(410, "was removed from the keyring");
     }
     let lookup = Lookup { alloc: alloc(1), question: RegistryPassword { task: "t".into() } };
-    assert_eq!(site.runtime.block_on(lookup.ask(&site.bus, NODE)), Ok(Secret::new(PASSWORD)));
+    assert_eq!(fixture.runtime.block_on(lookup.ask(&fixture.bus, NODE)), Ok(Secret::new(PASSWORD)));
     for again in [submission, json!({"Job": before[0]})] {
         assert_eq!(api.put("/v1/jobs", again).json()["JobModifyIndex"], before[0]["JobModifyIndex"]);
     }
-    remove(&api, "0123456789abcdef").fails(404, "has no key");
-    remove(&api, "the-old-one").fails(400, "16 hexadecimal digits");
+    remove(&api, "0123456789abcdef").assert_fails(404, "has no key");
+    remove(&api, "the-old-one").assert_fails(400, "16 hexadecimal digits");
 }
 
 #[test]
 fn a_rotation_is_refused_by_name_until_the_log_is_raised() {
     let (_site, api) = start();
     set(&api, "a", "value");
-    api.put(ROTATE, json!({})).fails(409, "needs format level 2");
+    api.put(ROTATE, json!({})).assert_fails(409, "needs format level 2");
 }
 
 #[test]
 fn a_key_that_another_service_has_is_not_given_up() {
-    let (site, api) = raised();
+    let (fixture, api) = raised();
     set(&api, "a", "value");
-    let keyless = site.serve(site.log.clone());
-    keyless.get("/v1/var/a").fails(503, "lacks the log's key");
-    keyless.put(&format!("{ROTATE}?force=true"), json!({})).fails(409, "is not lost");
+    let keyless = fixture.serve(fixture.log.clone());
+    keyless.get("/v1/var/a").assert_fails(503, "lacks the log's key");
+    keyless.put(&format!("{ROTATE}?force=true"), json!({})).assert_fails(409, "is not lost");
 }
 
 #[test]
 fn only_a_management_token_gets_the_keys() {
-    let (site, _) = raised();
-    let api = secured(&site);
+    let (fixture, _) = raised();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
     let rules = r#"
         namespace "*" {

@@ -10,7 +10,7 @@ use orch_model::{EvalId, Event, Incarnation, JobKey, Subject};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::site::{job, start};
+use crate::fixture::{job, start};
 
 #[test]
 fn stalled_bodies_are_evicted() {
@@ -61,7 +61,7 @@ fn costly_filters_and_job_files_do_not_block_light_ones() {
 
 #[test]
 fn no_new_work_is_taken_while_too_much_awaits_a_scheduler() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     api.register("web");
     let other = JobKey::in_default_namespace("other");
     let incarnation = Incarnation::from_u128(1);
@@ -70,13 +70,13 @@ fn no_new_work_is_taken_while_too_much_awaits_a_scheduler() {
         Event::EvalCreated(Evaluation { eval, job: other.clone(), incarnation, trigger: Trigger::JobRegistered })
     };
     for some in evals.chunks(2_000) {
-        site.append(Subject::Intent, some.iter().map(open).collect());
+        fixture.append(Subject::Intent, some.iter().map(open).collect());
     }
     api.get("/v1/job/web").json();
 
-    api.put("/v1/jobs", json!({"Job": job("late")})).fails(429, "await a scheduler");
+    api.put("/v1/jobs", json!({"Job": job("late")})).assert_fails(429, "await a scheduler");
     api.delete("/v1/job/web").json();
-    site.append(Subject::Gc, vec![Event::EvalsCollected { job: other, evals }]);
+    fixture.append(Subject::Gc, vec![Event::EvalsCollected { job: other, evals }]);
     api.get("/v1/job/web").json();
     api.register("late");
 }

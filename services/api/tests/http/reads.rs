@@ -9,7 +9,7 @@ use orch_model::task::{Exit, TaskEvent, TaskEventKind, TaskReport, TaskState, Ta
 use orch_model::{EvalId, Event, Subject, Timestamp, Version};
 use serde_json::{Value, json};
 
-use crate::site::{NODE, alloc, column, start};
+use crate::fixture::{NODE, alloc, column, start};
 
 fn tasks(state: TaskState, what: TaskEventKind) -> Arc<[TaskReport]> {
     let events = vec![TaskEvent { at: Timestamp::default(), what }];
@@ -18,12 +18,12 @@ fn tasks(state: TaskState, what: TaskEventKind) -> Arc<[TaskReport]> {
 
 #[test]
 fn an_alloc_shows_its_status_and_what_it_waits_for() {
-    let (site, api) = start();
-    site.add_node();
+    let (fixture, api) = start();
+    fixture.add_node();
     api.register("web");
     let placement = api.placement("web", 1);
     let Placement { alloc, ref job, eval, .. } = placement;
-    site.place([placement.clone()]);
+    fixture.place([placement.clone()]);
     let read = || api.get(&format!("/v1/allocation/{alloc}")).json();
     let state = || {
         let stub = api.get("/v1/job/web/allocations").json()[0].take();
@@ -34,7 +34,7 @@ fn an_alloc_shows_its_status_and_what_it_waits_for() {
         let until: Timestamp = serde_json::from_value(read["Waiting"][0]["Until"].clone()).unwrap();
         until.since(Timestamp::from_nanos(read[from].as_i64().unwrap())).as_secs()
     };
-    let report = |event| site.append(Subject::Report(NODE), vec![event]);
+    let report = |event| fixture.append(Subject::Report(NODE), vec![event]);
 
     assert_eq!(state(), json!(["run", "pending", ["its node's acknowledgement"]]));
     assert_eq!(seconds_to_deadline("CreateTime"), 60);
@@ -50,7 +50,7 @@ fn an_alloc_shows_its_status_and_what_it_waits_for() {
     assert_eq!(state(), json!(["run", "running", []]));
 
     let order = StopOrder { eval, cause: StopCause::JobStopped, skip_shutdown_delay: false };
-    site.append(Subject::Assign(NODE), vec![Event::AllocStopOrdered { alloc, job: job.clone(), order }]);
+    fixture.append(Subject::Assign(NODE), vec![Event::AllocStopOrdered { alloc, job: job.clone(), order }]);
     assert_eq!(seconds_to_deadline("ModifyTime"), 5);
     report(Event::AllocAcked { alloc, job: job.clone(), order: Order::Stop });
     assert_eq!(state(), json!(["stop", "running", ["its tasks to exit"]]));
@@ -74,13 +74,13 @@ fn an_alloc_shows_its_status_and_what_it_waits_for() {
 
 #[test]
 fn an_alloc_outlives_its_version_its_node_and_its_jobs_name() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     api.register("web");
     let placement = Placement { version: Version(7), ..api.placement("web", 1) };
     let Placement { alloc, ref job, eval, .. } = placement;
-    site.place([placement.clone()]);
+    fixture.place([placement.clone()]);
     let lost = Event::AllocLost { alloc, job: job.clone(), eval, cause: LossCause::NodeDown };
-    site.append(Subject::Assign(NODE), vec![lost]);
+    fixture.append(Subject::Assign(NODE), vec![lost]);
     api.delete("/v1/job/web?purge=true").json();
 
     let read = api.get(&format!("/v1/allocation/{alloc}")).json();
@@ -95,7 +95,7 @@ fn an_alloc_outlives_its_version_its_node_and_its_jobs_name() {
 
 #[test]
 fn an_eval_says_what_its_plan_left_waiting() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     api.register("web");
     let placement = api.placement("web", 1);
     let Placement { eval, ref job, incarnation, .. } = placement;
@@ -122,7 +122,7 @@ fn an_eval_says_what_its_plan_left_waiting() {
             deployment: None,
             preempted: Default::default(),
         };
-        site.append(Subject::Plan, vec![Event::PlanCommitted(plan.into()), opened]);
+        fixture.append(Subject::Plan, vec![Event::PlanCommitted(plan.into()), opened]);
     };
     assert_eq!(read(eval)["Status"], "pending");
     assert!(api.get("/v1/job/web/summary").json()["Waiting"][0]["What"].as_str().unwrap().contains("scheduler"));
@@ -131,7 +131,7 @@ fn an_eval_says_what_its_plan_left_waiting() {
     let delayed = EvalId::from_u128(2);
     let shortfall = Shortfall { nodes: 2, obstacles: vec![(Obstacle::Memory, 2)], ..Default::default() };
     plan(eval, blocked, WaitReason::NoRoom(shortfall));
-    site.place([placement.clone()]);
+    fixture.place([placement.clone()]);
     let first = read(eval);
     assert_eq!(json!([first["Status"], first["BlockedEval"], first["NextEval"]]), json!(["complete", blocked, null]));
     assert_eq!(first["FailedTGAllocs"]["g"]["DimensionExhausted"], json!({"memory": 2}));
@@ -152,12 +152,12 @@ fn an_eval_says_what_its_plan_left_waiting() {
 
 #[test]
 fn lists_are_selected_and_paged() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     for id in ["b", "a.1", "a-ü", "a/2"] {
         api.register(id);
     }
-    site.place((300..600).map(|number| api.placement("b", number)));
-    site.place((0..300).map(|number| api.placement("b", number)));
+    fixture.place((300..600).map(|number| api.placement("b", number)));
+    fixture.place((0..300).map(|number| api.placement("b", number)));
     let pages = |path: &str| {
         let mut ids = Vec::new();
         let mut token = String::new();
@@ -179,14 +179,14 @@ fn lists_are_selected_and_paged() {
 
 #[test]
 fn a_list_that_is_read_in_several_batches_has_each_row_once_and_in_order() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     api.register("web");
     // Each record's allocs are spread over the whole table.
     let count = 2 * SWEPT_ROWS as u32;
     let stride = 8;
     let record = |first: u32| (first..count).step_by(stride as usize);
     for first in 0..stride {
-        site.place(record(first).map(|number| api.placement("web", number)));
+        fixture.place(record(first).map(|number| api.placement("web", number)));
     }
     let by_creation: Vec<_> = (0..stride).flat_map(record).map(alloc).collect();
 
@@ -207,17 +207,17 @@ fn a_list_that_is_read_in_several_batches_has_each_row_once_and_in_order() {
 
 #[test]
 fn a_blocking_query_ends_on_its_own_change_only() {
-    let (site, api) = start();
-    site.add_node();
+    let (fixture, api) = start();
+    fixture.add_node();
     api.register("web");
     let placement = api.placement("web", 1);
     let Placement { alloc, ref job, .. } = placement;
-    site.place([placement.clone()]);
+    fixture.place([placement.clone()]);
     let own = format!("/v1/allocation/{alloc}");
     let paths = ["/v1/job/web/allocations", "/v1/allocations", &own, &format!("/v1/node/{NODE}/allocations")];
-    let blocked = paths.map(|path| api.begin(&format!("{path}?index={}", api.get(path).index())));
+    let blocked = paths.map(|path| api.start_get(&format!("{path}?index={}", api.get(path).index())));
     let missing = api.get("/v1/job/late");
-    let late = api.begin(&format!("/v1/job/late?index={}", missing.index()));
+    let late = api.start_get(&format!("/v1/job/late?index={}", missing.index()));
 
     let index = api.get("/v1/job/web").index();
     api.register("other");
@@ -225,9 +225,9 @@ fn a_blocking_query_ends_on_its_own_change_only() {
 
     let job = job.clone();
     let tasks = Arc::default();
-    site.append(Subject::Report(NODE), vec![Event::AllocEnded { alloc, job, outcome: Outcome::Failed, tasks }]);
-    for answer in blocked {
-        assert!(answer().contains(r#""ClientStatus":"failed""#));
+    fixture.append(Subject::Report(NODE), vec![Event::AllocEnded { alloc, job, outcome: Outcome::Failed, tasks }]);
+    for reply in blocked {
+        assert!(reply().contains(r#""ClientStatus":"failed""#));
     }
     api.register("late");
     assert!(late().contains(r#""ID":"late""#));
@@ -235,23 +235,23 @@ fn a_blocking_query_ends_on_its_own_change_only() {
 
 #[test]
 fn a_blocking_query_ends_when_its_node_is_collected() {
-    let (site, api) = start();
-    site.add_node();
+    let (fixture, api) = start();
+    fixture.add_node();
     let path = format!("/v1/node/{NODE}");
-    let blocked = api.begin(&format!("{path}?index={}", api.get(&path).index()));
+    let blocked = api.start_get(&format!("{path}?index={}", api.get(&path).index()));
     api.register("web");
-    site.append(Subject::Gc, vec![Event::NodeCollected { node: NODE }]);
+    fixture.append(Subject::Gc, vec![Event::NodeCollected { node: NODE }]);
     assert!(blocked().contains("node not found"));
 }
 
 #[test]
 fn every_list_pages_in_both_directions_with_and_without_a_filter() {
-    let (site, api) = start();
-    site.add_node();
+    let (fixture, api) = start();
+    fixture.add_node();
     for id in ["a", "b", "c", "d", "e"] {
         api.register(id);
     }
-    site.place((1..=5).map(|number| api.placement(if number % 2 == 0 { "b" } else { "a" }, number)));
+    fixture.place((1..=5).map(|number| api.placement(if number % 2 == 0 { "b" } else { "a" }, number)));
     let get = |list: &str, filter: &str, more: &str| {
         let filter = percent_encoding::utf8_percent_encode(filter, percent_encoding::NON_ALPHANUMERIC);
         api.get(&format!("/v1/{list}?filter={filter}&{more}"))
@@ -286,6 +286,6 @@ fn every_list_pages_in_both_directions_with_and_without_a_filter() {
         assert_eq!((forward.len(), &forward), (count, &backward), "{list}: {filter}");
         assert_eq!(json!(forward), get(list, filter, "").json());
     }
-    get("jobs", "Id == a", "").fails(400, "no such field");
-    get("job/a", "ID == a", "").fails(400, "takes no `filter`");
+    get("jobs", "Id == a", "").assert_fails(400, "no such field");
+    get("job/a", "ID == a", "").assert_fails(400, "takes no `filter`");
 }

@@ -9,7 +9,7 @@ use orch_model::{Event, JobKey, NodeId, Subject};
 use orch_rpc::lookup::{Lookup, LookupError, RegistryPassword};
 use serde_json::{Value, json};
 
-use crate::site::*;
+use crate::fixture::*;
 
 pub const PASSWORD: &str = "correct horse";
 
@@ -21,16 +21,16 @@ pub fn private(id: &str) -> Value {
     json!({"Job": job})
 }
 
-fn with_key(site: &Site, file: &Path) -> Server {
-    site.serve_with(site.log.clone(), Settings { key_file: Some(file.into()), ..Settings::default() })
+fn with_key(fixture: &Fixture, file: &Path) -> Server {
+    fixture.serve_with(fixture.log.clone(), Settings { key_file: Some(file.into()), ..Settings::default() })
 }
 
 #[test]
 fn a_password_is_sealed_and_its_job_can_be_submitted_again() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     let first = api.put("/v1/jobs", private("web")).json();
     let mut read = api.get("/v1/job/web").json();
-    let records: Vec<u8> = site.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
+    let records: Vec<u8> = fixture.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
     let everywhere = format!("{read}{}{}", api.get("/v1/orch/events").text, String::from_utf8_lossy(&records));
     assert!(everywhere.contains("sealed:1:") && !everywhere.contains(PASSWORD));
 
@@ -38,15 +38,15 @@ fn a_password_is_sealed_and_its_job_can_be_submitted_again() {
         assert_eq!(api.put("/v1/jobs", again).json()["JobModifyIndex"], first["JobModifyIndex"]);
     }
     read["TaskGroups"][0]["Tasks"][0]["Config"]["image"] = "127.0.0.1:2/app".into();
-    api.put("/v1/jobs", json!({"Job": read})).fails(400, "sealed for another use");
+    api.put("/v1/jobs", json!({"Job": read})).assert_fails(400, "sealed for another use");
 }
 
 #[test]
 fn of_two_racing_keys_one_is_the_logs_and_only_secrets_need_it() {
-    let (site, _) = start();
+    let (fixture, _) = start();
     let dir = tempfile::tempdir().unwrap();
     let files = ["a", "b"].map(|name| dir.path().join(name));
-    let apis = files.each_ref().map(|file| with_key(&site, file));
+    let apis = files.each_ref().map(|file| with_key(&fixture, file));
     apis[0].register("plain");
     assert!(!files[0].exists());
 
@@ -57,26 +57,26 @@ fn of_two_racing_keys_one_is_the_logs_and_only_secrets_need_it() {
     });
     let (winner, loser) = if responses[0].status == 200 { (0, 1) } else { (1, 0) };
     responses[winner].json();
-    responses[loser].fails(503, "lacks the log's key");
+    responses[loser].assert_fails(503, "lacks the log's key");
     apis[loser].register("other");
     apis[loser].get("/v1/job/web").json();
 
     std::fs::copy(&files[winner], &files[loser]).unwrap();
     apis[loser].put("/v1/jobs", private("db")).json();
-    let entries = site.log.entries().unwrap();
+    let entries = fixture.log.entries().unwrap();
     assert_eq!(entries.iter().flat_map(|entry| entry.events()).filter(|event| event.kind() == "KeyAdopted").count(), 1);
 }
 
 #[test]
 fn a_node_gets_a_password_only_for_its_own_live_alloc() {
-    let (site, api) = start();
-    site.add_node();
+    let (fixture, api) = start();
+    fixture.add_node();
     api.put("/v1/jobs", private("web")).json();
     api.register("plain");
-    site.place([api.placement("web", 1), api.placement("plain", 2)]);
+    fixture.place([api.placement("web", 1), api.placement("plain", 2)]);
     let ask = |node, number| {
         let lookup = Lookup { alloc: alloc(number), question: RegistryPassword { task: "t".into() } };
-        site.runtime.block_on(lookup.ask(&site.bus, node))
+        fixture.runtime.block_on(lookup.ask(&fixture.bus, node))
     };
     assert_eq!(ask(NODE, 1), Ok(Secret::new(PASSWORD)));
     assert_eq!(ask(NODE, 2), Err(LookupError::NotEntitled));
@@ -84,7 +84,7 @@ fn a_node_gets_a_password_only_for_its_own_live_alloc() {
 
     let job = JobKey::in_default_namespace("web");
     let tasks = [].into();
-    site.append(
+    fixture.append(
         Subject::Report(NODE),
         vec![Event::AllocEnded { alloc: alloc(1), job, outcome: Outcome::Failed, tasks }],
     );

@@ -12,22 +12,22 @@ use orch_rpc::node::NodeMessage;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
-use crate::site::{NODE, Server, Site, alloc, column, job, start};
+use crate::fixture::{Fixture, NODE, Server, alloc, column, job, start};
 
 fn events(api: &Server, query: &str) -> Value {
-    let answer = api.get(&format!("/v1/orch/events?{query}"));
-    assert_eq!(answer.status, 200, "{}", answer.text);
-    answer.text.lines().filter(|&line| line != "{}").map(|line| line.parse::<Value>().unwrap()).collect()
+    let reply = api.get(&format!("/v1/orch/events?{query}"));
+    assert_eq!(reply.status, 200, "{}", reply.text);
+    reply.text.lines().filter(|&line| line != "{}").map(|line| line.parse::<Value>().unwrap()).collect()
 }
 
 #[test]
 fn events_are_listed_and_filtered() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     assert_eq!(events(&api, ""), json!([]));
-    site.add_node();
+    fixture.add_node();
     api.send("PUT", "/v1/jobs", &[("X-Orch-User", "j%C3%BC")], json!({"Job": job("web")}).to_string().as_bytes());
     api.register("db");
-    let placed = site.place([api.placement("web", 0xa1)]);
+    let placed = fixture.place([api.placement("web", 0xa1)]);
 
     let kinds = |query: &str| column(&events(&api, query), "type");
     assert_eq!(kinds("job=web"), json!(["JobRegistered", "EvalCreated", "AllocPlaced"]));
@@ -48,10 +48,10 @@ fn events_are_listed_and_filtered() {
 
 #[test]
 fn a_record_that_is_longer_than_a_chunk_arrives_whole() {
-    let (site, api) = start();
-    site.add_node();
+    let (fixture, api) = start();
+    fixture.add_node();
     api.register("web");
-    let placed = site.place((0..1_500).map(|number| api.placement("web", number)));
+    let placed = fixture.place((0..1_500).map(|number| api.placement("web", number)));
     api.register("next");
     let sent = events(&api, &format!("from={placed}&limit=1"));
     let expected: Value = (0..1_500).map(|number| alloc(number).to_string()).collect();
@@ -65,8 +65,8 @@ fn a_record_that_is_longer_than_a_chunk_arrives_whole() {
 
 #[test]
 fn streams_and_blocking_queries_last_until_the_shutdown() {
-    let (site, api) = start();
-    let blocked = api.begin("/v1/nodes?index=999");
+    let (fixture, api) = start();
+    let blocked = api.start_get("/v1/nodes?index=999");
     let body = api.open("GET", "/v1/orch/events?follow=true&type=JobRegistered", &[], b"").into_body();
     let mut lines = BufReader::new(body.into_reader()).lines().map(Result::unwrap).filter(|line| line != "{}");
     api.register("web");
@@ -76,7 +76,7 @@ fn streams_and_blocking_queries_last_until_the_shutdown() {
     assert!(lines.next().unwrap().starts_with(r#"{"error":"#));
     assert_eq!(lines.next(), None);
     assert!(blocked().ends_with("[]"));
-    site.runtime.block_on(api.task).unwrap();
+    fixture.runtime.block_on(api.task).unwrap();
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn streams_are_bounded_and_release_their_slots() {
     let mut open: Vec<_> =
         (0..STREAMS.each).map(|_| api.open("GET", "/v1/orch/events?follow=true", &[], b"")).collect();
     let refused = api.get("/v1/orch/events");
-    refused.fails(429, "streams");
+    refused.assert_fails(429, "streams");
     assert_eq!(refused.header("retry-after"), Some("1"));
     open.pop();
     until("a free place", || (api.get("/v1/orch/events").status == 200).then_some(()));
@@ -96,8 +96,8 @@ fn streams_are_bounded_and_release_their_slots() {
 
 /// Plays a node that serves logs two bytes at a time. Its task `t` has written `hello`, and writes `!` and exits if the
 /// reader waits. Its task `endless` writes the same, but keeps running.
-fn serve_logs(site: &Site) {
-    let mut requests = site.runtime.block_on(site.bus.serve(Topic::Node(NODE))).unwrap();
+fn serve_logs(fixture: &Fixture) {
+    let mut requests = fixture.runtime.block_on(fixture.bus.serve(Topic::Node(NODE))).unwrap();
     let read = |ReadLog { task, from, wait, .. }| {
         let output: &[u8] = if wait.is_zero() { b"hello" } else { b"hello!" };
         let start = match from {
@@ -112,7 +112,7 @@ fn serve_logs(site: &Site) {
             ended: end == 6 && task == "t",
         })
     };
-    site.runtime.spawn(async move {
+    fixture.runtime.spawn(async move {
         while let Some((NodeMessage::ReadLog(request), caller)) = requests.next().await {
             caller.responder(&request).reply(&read(request)).await.unwrap();
         }
@@ -121,19 +121,20 @@ fn serve_logs(site: &Site) {
 
 #[test]
 fn logs_come_from_the_allocs_node() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     api.register("web");
     let path = |query: &str| format!("/v1/client/fs/logs/{}?type=stdout&{query}", alloc(1));
-    api.get(&path("task=t")).fails(404, "alloc not found");
-    site.place([api.placement("web", 1)]);
-    api.get(&path("task=t")).fails(502, "agent");
+    api.get(&path("task=t")).assert_fails(404, "alloc not found");
+    fixture.place([api.placement("web", 1)]);
+    api.get(&path("task=t")).assert_fails(502, "agent");
 
-    let events = site.event_count();
-    api.put(&format!("/v1/client/allocation/{}/restart", alloc(1)), json!({"TaskName": "other"})).fails(400, "no task");
-    assert_eq!(site.event_count(), events);
+    let events = fixture.event_count();
+    api.put(&format!("/v1/client/allocation/{}/restart", alloc(1)), json!({"TaskName": "other"}))
+        .assert_fails(400, "no task");
+    assert_eq!(fixture.event_count(), events);
 
-    serve_logs(&site);
-    api.get(&path("task=other")).fails(400, "no task");
+    serve_logs(&fixture);
+    api.get(&path("task=other")).assert_fails(400, "no task");
     assert_eq!(api.get(&path("task=t&plain=True")).text, "hello");
     assert_eq!(api.get(&path("task=t&plain=true&offset=1")).text, "ello");
     let frame = json!({"Data": "bG8=", "File": "alloc/logs/t.stdout.0", "Offset": 5});

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::fixture::{Server, column, job};
 use crate::keyring::raised;
-use crate::site::{Server, column, job};
 
 fn register(api: &Server, id: &str, priority: u8) {
     let mut job = job(id);
@@ -18,19 +18,19 @@ fn tags(api: &Server, id: &str) -> Value {
 
 #[test]
 fn a_tag_names_one_version_until_it_is_unset() {
-    let (site, api) = raised();
+    let (fixture, api) = raised();
     let path = "/v1/job/web/versions/golden/tag";
-    api.put(path, json!({})).fails(404, "job not found");
+    api.put(path, json!({})).assert_fails(404, "job not found");
     register(&api, "web", 1);
     register(&api, "web", 2);
-    api.delete(path).fails(404, "tag \"golden\" not found");
-    api.put(path, json!({"Version": 9})).fails(404, "no version 9");
+    api.delete(path).assert_fails(404, "tag \"golden\" not found");
+    api.put(path, json!({"Version": 9})).assert_fails(404, "no version 9");
 
     let set = api.put(path, json!({"Version": 0, "Description": "It works"})).json();
-    let events = site.event_count();
+    let events = fixture.event_count();
     assert_eq!(api.put(path, json!({"Version": 0, "Description": "It works"})).json(), set);
-    assert_eq!(site.event_count(), events);
-    api.put(path, json!({})).fails(409, "already exists on version 0");
+    assert_eq!(fixture.event_count(), events);
+    api.put(path, json!({})).assert_fails(409, "already exists on version 0");
     api.put("/v1/job/web/versions/new/tag", json!({})).json();
     assert_eq!(tags(&api, "web"), json!(["new", "golden"]));
     assert!(api.get("/v1/orch/why/web").text.contains("was tagged"));
@@ -48,8 +48,8 @@ fn a_tag_and_its_jobs_id_are_only_text() {
     register(&api, "a/versions/b", 1);
     api.put("/v1/job/a/versions/b/versions/v1%2F2%20%3C*%3E/tag", json!({})).json();
     assert_eq!(tags(&api, "a%2Fversions%2Fb"), json!(["v1/2 <*>"]));
-    api.put("/v1/job/a/versions/b/versions/a%0Ab/tag", json!({})).fails(400, "printable");
-    api.delete("/v1/job/a/versions/b/versions/v1/2/tag").fails(404, "no such route");
+    api.put("/v1/job/a/versions/b/versions/a%0Ab/tag", json!({})).assert_fails(400, "printable");
+    api.delete("/v1/job/a/versions/b/versions/v1/2/tag").assert_fails(404, "no such route");
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn every_version_is_compared_with_the_chosen_one() {
         assert_eq!([change(0), change(2)], [json!(["2", "3"]), json!(["2", "1"])]);
         assert_eq!(diffs[1]["Type"], "None");
     }
-    diffs("diff_version=9").fails(404, "no version 9");
-    diffs("diff_tag=none").fails(404, "not found");
-    diffs("diff_version=1&diff_tag=mid").fails(400, "diff_tag");
+    diffs("diff_version=9").assert_fails(404, "no version 9");
+    diffs("diff_tag=none").assert_fails(404, "not found");
+    diffs("diff_version=1&diff_tag=mid").assert_fails(400, "diff_tag");
 }

@@ -7,20 +7,20 @@ use orch_rpc::lookup::{Lookup, LookupError, ReadCluster};
 use serde_json::{Value, json};
 
 use crate::acl::{bootstrap, secured};
-use crate::site::*;
+use crate::fixture::*;
 
 fn items(value: &str) -> Value {
     json!({"Items": {"value": value}})
 }
 
-fn conflict(answer: Answer) -> Value {
-    assert_eq!(answer.status, 409, "{}", answer.text);
-    serde_json::from_str(&answer.text).unwrap()
+fn conflict(reply: Reply) -> Value {
+    assert_eq!(reply.status, 409, "{}", reply.text);
+    serde_json::from_str(&reply.text).unwrap()
 }
 
 #[test]
 fn a_variable_is_sealed_checked_and_kept_in_history() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     let first = api.put("/v1/var/app/db?cas=0", json!({"Items": {"password-name": "hunter2"}})).json();
     assert_eq!(api.get("/v1/var/app/db").json(), first);
     assert_eq!(conflict(api.put("/v1/var/app/db?cas=0", items("other"))), first);
@@ -33,10 +33,10 @@ fn a_variable_is_sealed_checked_and_kept_in_history() {
     assert_eq!(api.get(&format!("/v1/var/app/db?at={at}")).json(), first);
     assert_eq!(api.delete(&format!("/v1/var/app/db?cas={}", second["ModifyIndex"])).status, 204);
     assert_eq!(api.delete("/v1/var/app/db").status, 204);
-    api.get("/v1/var/app/db").fails(404, "variable not found");
-    api.get(&format!("/v1/var/app/db?at={at}")).fails(404, "variable not found");
+    api.get("/v1/var/app/db").assert_fails(404, "variable not found");
+    api.get(&format!("/v1/var/app/db?at={at}")).assert_fails(404, "variable not found");
 
-    let records: Vec<u8> = site.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
+    let records: Vec<u8> = fixture.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
     let everywhere = format!("{}{}", api.get("/v1/orch/events").text, String::from_utf8_lossy(&records));
     assert!(everywhere.contains("app/db") && !everywhere.contains("hunter2") && !everywhere.contains("password-name"));
 }
@@ -55,7 +55,7 @@ fn of_racing_writes_that_check_one_index_one_wins() {
 #[test]
 fn variables_are_listed_paged_and_waited_for() {
     let (_site, api) = start();
-    let appears = api.begin(&format!("/v1/var/a/2?index={}", api.get("/v1/var/a/2").index()));
+    let appears = api.start_get(&format!("/v1/var/a/2?index={}", api.get("/v1/var/a/2").index()));
     for path in ["b", "a/1", "a/2"] {
         api.put(&format!("/v1/var/{path}"), items(path)).json();
     }
@@ -64,18 +64,18 @@ fn variables_are_listed_paged_and_waited_for() {
     assert_eq!((page.header("x-nomad-nexttoken"), page.json()[0].get("Items")), (Some("default.a/2"), None));
     assert_eq!(column(&api.get("/v1/vars?namespace=*&next_token=default.a/2").json(), "Path"), json!(["a/2", "b"]));
 
-    let disappears = api.begin(&format!("/v1/var/b?index={}", api.get("/v1/var/b").index()));
+    let disappears = api.start_get(&format!("/v1/var/b?index={}", api.get("/v1/var/b").index()));
     api.delete("/v1/var/b");
     assert!(disappears().contains("variable not found"));
 }
 
 #[test]
 fn a_bad_variable_is_refused_and_appends_nothing() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     api.put("/v1/var/largest", items(&"x".repeat(64 * 1024 - 5))).json();
     api.put("/v1/var/consul/kv/example.org/a%20b.pem", items("")).json();
-    let events = site.event_count();
-    for (path, body, words) in [
+    let events = fixture.event_count();
+    for (path, body, expected) in [
         ("a.b", items("v"), "letters, digits"),
         (&*"a".repeat(129), items("v"), "at most 128"),
         ("nomad/other", items("v"), "nomad/jobs"),
@@ -90,15 +90,15 @@ fn a_bad_variable_is_refused_and_appends_nothing() {
         ("a?namespace=*", items("v"), "one namespace"),
         ("a?namespace=none", items("v"), "does not exist"),
     ] {
-        api.put(&format!("/v1/var/{path}"), body).fails(400, words);
+        api.put(&format!("/v1/var/{path}"), body).assert_fails(400, expected);
     }
-    assert_eq!(site.event_count(), events);
+    assert_eq!(fixture.event_count(), events);
 }
 
 #[test]
 fn a_policy_decides_by_path_in_the_present_and_in_history() {
-    let (site, _) = start();
-    let api = secured(&site);
+    let (fixture, _) = start();
+    let api = secured(&fixture);
     let root = bootstrap(&api);
     let at =
         ["open/a", "drop/a", "closed/a"].map(|path| root.put(&format!("/v1/var/{path}"), items("hunter2")).index())[2];
@@ -115,10 +115,10 @@ fn a_policy_decides_by_path_in_the_present_and_in_history() {
     for path in
         ["drop/a".to_owned(), "closed/none".to_owned(), format!("closed/a?at={at}"), "closed/a?index=999".into()]
     {
-        user.get(&format!("/v1/var/{path}")).fails(403, "read on the variable's path");
+        user.get(&format!("/v1/var/{path}")).assert_fails(403, "read on the variable's path");
     }
-    user.put("/v1/var/open/a", items("v")).fails(403, "write");
-    user.send("DELETE", "/v1/var/drop/a?cas=1", "").fails(403, "destroy");
+    user.put("/v1/var/open/a", items("v")).assert_fails(403, "write");
+    user.send("DELETE", "/v1/var/drop/a?cas=1", "").assert_fails(403, "destroy");
     assert_eq!(conflict(user.put("/v1/var/drop/a?cas=0", items("v"))).get("Items"), None);
     assert_eq!(user.send("DELETE", "/v1/var/open/a", "").status, 204);
 
@@ -127,26 +127,26 @@ fn a_policy_decides_by_path_in_the_present_and_in_history() {
 }
 
 /// Sends a template query for task `t` of alloc 1.
-pub async fn ask(site: &Site, query: Query, after: Option<Index>) -> Result<Reading, LookupError> {
+pub async fn ask(fixture: &Fixture, query: Query, after: Option<Index>) -> Result<Reading, LookupError> {
     let question = ReadCluster { task: "t".into(), query: query.clone(), after };
-    Lookup { alloc: alloc(1), question }.ask(&site.bus, NODE).await
+    Lookup { alloc: alloc(1), question }.ask(&fixture.bus, NODE).await
 }
 
-fn with_a_task() -> (Site, Server) {
-    let (site, api) = start();
-    site.add_node();
+fn with_a_task() -> (Fixture, Server) {
+    let (fixture, api) = start();
+    fixture.add_node();
     api.register("web");
-    site.place([api.placement("web", 1)]);
-    (site, api)
+    fixture.place([api.placement("web", 1)]);
+    (fixture, api)
 }
 
 #[test]
 fn a_task_reads_its_own_paths_and_consuls_keys() {
-    let (site, api) = with_a_task();
+    let (fixture, api) = with_a_task();
     for path in ["nomad/jobs/web", "nomad/jobs/web/g/t", "nomad/jobs/web2", "consul/kv/db/user", "consul/kv/other"] {
         api.put(&format!("/v1/var/{path}"), items(path)).json();
     }
-    let read = |query| site.runtime.block_on(ask(&site, query, None)).map(|reading| reading.answer.unwrap());
+    let read = |query| fixture.runtime.block_on(ask(&fixture, query, None)).map(|reading| reading.answer.unwrap());
     let own = Query::Variable { path: "nomad/jobs/web".into() };
     let Ok(QueryAnswer::Variable(Some(opened))) = read(own.clone()) else { panic!("no variable") };
     assert_eq!(opened.items["value"].expose(), "nomad/jobs/web");
@@ -166,7 +166,7 @@ fn a_task_reads_its_own_paths_and_consuls_keys() {
 
     let from = |node, task: &str| {
         let question = ReadCluster { task: task.into(), query: own.clone(), after: None };
-        site.runtime.block_on(Lookup { alloc: alloc(1), question }.ask(&site.bus, node))
+        fixture.runtime.block_on(Lookup { alloc: alloc(1), question }.ask(&fixture.bus, node))
     };
     assert_eq!(from(NodeId::from_u128(9), "t"), Err(LookupError::NotLive));
     assert_eq!(from(NODE, "other"), Err(LookupError::NotEntitled));
@@ -179,27 +179,27 @@ fn a_task_reads_its_own_paths_and_consuls_keys() {
 
 #[test]
 fn queries_wait_for_a_change_and_hold_up_no_other() {
-    let (site, api) = with_a_task();
+    let (fixture, api) = with_a_task();
     let query = || Query::Key { key: "flag".into() };
-    let before = site.runtime.block_on(ask(&site, query(), None)).unwrap();
+    let before = fixture.runtime.block_on(ask(&fixture, query(), None)).unwrap();
     assert_eq!(before.answer, Some(QueryAnswer::Key(None)));
 
     let wait = async || loop {
-        if let Some(answer) = ask(&site, query(), Some(before.index)).await.unwrap().answer {
-            return answer;
+        if let Some(reply) = ask(&fixture, query(), Some(before.index)).await.unwrap().answer {
+            return reply;
         }
     };
-    site.runtime.block_on(async {
+    fixture.runtime.block_on(async {
         let mut waiting =
             std::pin::pin!(futures_util::future::join_all((0..=orch_api::limits::LOOKUPS).map(|_| wait())));
         tokio::select! {
             biased;
             _ = &mut waiting => panic!("nothing has changed"),
-            nodes = ask(&site, Query::Nodes, None) => assert!(matches!(nodes.unwrap().answer, Some(QueryAnswer::Nodes(_)))),
+            nodes = ask(&fixture, Query::Nodes, None) => assert!(matches!(nodes.unwrap().answer, Some(QueryAnswer::Nodes(_)))),
         }
         api.put("/v1/var/consul/kv/flag", items("on")).json();
-        assert!(waiting.await.into_iter().all(|answer| answer == QueryAnswer::Key(Some(Secret::new("on")))));
+        assert!(waiting.await.into_iter().all(|reply| reply == QueryAnswer::Key(Some(Secret::new("on")))));
     });
     // An index beyond the log's end, as a node may have after a restore, is answered at once.
-    assert!(site.runtime.block_on(ask(&site, query(), Some(Index(1 << 40)))).unwrap().answer.is_some());
+    assert!(fixture.runtime.block_on(ask(&fixture, query(), Some(Index(1 << 40)))).unwrap().answer.is_some());
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::site::{NODE, alloc, column, job, start};
+use crate::fixture::{NODE, alloc, column, job, start};
 
 #[test]
 fn a_job_is_registered_stopped_and_purged() {
@@ -15,7 +15,8 @@ fn a_job_is_registered_stopped_and_purged() {
     let read = api.get("/v1/job/web").json();
     assert_eq!(json!([read["Status"], read["Version"], read["Priority"]]), json!(["pending", 0, 50]));
     assert_eq!(api.put("/v1/jobs", json!({"Job": read})).json()["JobModifyIndex"], first["Index"]);
-    api.put("/v1/jobs", json!({"Job": job("web"), "EnforceIndex": true})).fails(409, "Enforcing job modify index 0");
+    api.put("/v1/jobs", json!({"Job": job("web"), "EnforceIndex": true}))
+        .assert_fails(409, "Enforcing job modify index 0");
     api.put("/v1/job/web/evaluate", json!({"JobID": "web", "EvalOptions": {"ForceReschedule": true}})).json();
 
     api.delete("/v1/job/web?purge=False").json();
@@ -24,7 +25,7 @@ fn a_job_is_registered_stopped_and_purged() {
     assert_eq!(column(&api.get("/v1/jobs").json(), "Status"), json!(["dead"]));
 
     api.delete("/v1/job/web?purge=True").json();
-    api.get("/v1/job/web").fails(404, "job not found");
+    api.get("/v1/job/web").assert_fails(404, "job not found");
     assert_eq!(api.delete("/v1/job/web").json()["EvalID"], "");
     assert_eq!(api.get("/v1/job/web/deployment").json(), Value::Null);
 }
@@ -48,17 +49,17 @@ fn an_id_never_reaches_another_job() {
         assert_eq!(api.get(&format!("/v1/job/{path}")).json()["ID"], id);
         assert_eq!(api.get(&format!("/v1/job/{path}/summary?stale")).json()["JobID"], id);
     }
-    api.delete("/v1/job/a/summary").fails(405, "method");
-    api.delete("/v1/job/a/plan").fails(405, "method");
-    api.put("/v1/job/a", json!({"Job": job("b")})).fails(400, "make them the same");
+    api.delete("/v1/job/a/summary").assert_fails(405, "method");
+    api.delete("/v1/job/a/plan").assert_fails(405, "method");
+    api.put("/v1/job/a", json!({"Job": job("b")})).assert_fails(400, "make them the same");
     api.delete("/v1/job/a%2Fsummary?purge=true").json();
     assert_eq!(api.get("/v1/job/a").json()["Stop"], false);
-    api.get("/v1/job/a%2Fsummary").fails(404, "job not found");
+    api.get("/v1/job/a%2Fsummary").assert_fails(404, "job not found");
 }
 
 #[test]
 fn a_job_is_parsed_and_validated_with_nothing_appended() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     let text = |command: &str| {
         let task = format!("task \"t\" {{\n driver = \"raw_exec\"\n config {{\n command = {command}\n }}\n }}");
         format!("variable \"c\" {{}}\njob \"web\" {{\n group \"g\" {{\n {task}\n }}\n}}")
@@ -68,47 +69,47 @@ fn a_job_is_parsed_and_validated_with_nothing_appended() {
     assert_eq!(parsed["TaskGroups"][0]["Tasks"][0]["Config"]["command"], "/bin/true");
     assert_eq!(parsed["Priority"], 50);
     let own_file = format!("file({:?})", concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml"));
-    api.put("/v1/jobs/parse", parse(&own_file)).fails(400, "file");
+    api.put("/v1/jobs/parse", parse(&own_file)).assert_fails(400, "file");
 
     assert_eq!(api.put("/v1/validate/job", json!({"Job": parsed})).json()["Error"], "");
     parsed["Namespace"] = "team".into();
     let validation = api.put("/v1/validate/job", json!({"Job": parsed})).json();
     assert!(validation["ValidationErrors"][0].as_str().unwrap().contains("does not exist"));
-    assert_eq!(site.event_count(), 0);
+    assert_eq!(fixture.event_count(), 0);
 }
 
 #[test]
 fn an_alloc_is_asked_to_stop_once() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     api.register("web");
     let path = format!("/v1/allocation/{}/stop", alloc(1));
-    api.put(&path, json!({})).fails(404, "alloc not found");
-    site.place([api.placement("web", 1)]);
+    api.put(&path, json!({})).assert_fails(404, "alloc not found");
+    fixture.place([api.placement("web", 1)]);
     for appended in [2, 1] {
-        let before = site.event_count();
+        let before = fixture.event_count();
         let eval = api.put(&path, json!({})).json()["EvalID"].clone();
-        assert_eq!(site.event_count() - before, appended);
+        assert_eq!(fixture.event_count() - before, appended);
         assert_eq!(api.get(&format!("/v1/evaluation/{}", eval.as_str().unwrap())).json()["TriggeredBy"], "alloc-stop");
     }
 }
 
 #[test]
 fn only_a_change_of_eligibility_is_appended() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     let set = |word: &str| api.put(&format!("/v1/node/{NODE}/eligibility"), json!({"Eligibility": word}));
-    set("ineligible").fails(404, "node not found");
-    site.add_node();
-    set("maybe").fails(400, "Eligibility");
-    let before = site.event_count();
+    set("ineligible").assert_fails(404, "node not found");
+    fixture.add_node();
+    set("maybe").assert_fails(400, "Eligibility");
+    let before = fixture.event_count();
     assert_eq!(set("ineligible").json()["NodeModifyIndex"], set("ineligible").json()["NodeModifyIndex"]);
-    assert_eq!(site.event_count(), before + 1);
+    assert_eq!(fixture.event_count(), before + 1);
     assert_eq!(column(&api.get("/v1/nodes?prefix=abc").json(), "SchedulingEligibility"), json!(["ineligible"]));
 }
 
 #[test]
 fn two_services_never_give_out_the_same_version() {
-    let (site, one) = start();
-    let other = site.serve(site.log.clone());
+    let (fixture, one) = start();
+    let other = fixture.serve(fixture.log.clone());
     std::thread::scope(|scope| {
         for (thread, api) in [&one, &other, &one, &other].into_iter().enumerate() {
             scope.spawn(move || {
@@ -126,7 +127,7 @@ fn two_services_never_give_out_the_same_version() {
 
 #[test]
 fn a_source_is_sealed_and_goes_with_its_version() {
-    let (site, api) = start();
+    let (fixture, api) = start();
     let submit = |priority: u8, text: &str| {
         let mut job = job("web");
         job["Priority"] = priority.into();
@@ -140,16 +141,16 @@ fn a_source_is_sealed_and_goes_with_its_version() {
     api.put("/v1/job/web/revert", json!({"JobVersion": 0})).json();
     assert_eq!([0, 1, 2].map(|version| read(version).json()["Source"].take()), ["reworded", "second", "reworded"]);
     assert_eq!(read(1).json()["VariableFlags"]["key"], "hunter2");
-    let stored: Vec<u8> = site.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
+    let stored: Vec<u8> = fixture.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
     assert!(!String::from_utf8_lossy(&stored).contains("hunter2"));
 
     assert!(submit(3, &"#".repeat(200_000))["Warnings"].as_str().unwrap().contains("source is not kept"));
-    read(3).fails(404, "job source not found");
+    read(3).assert_fails(404, "job source not found");
     let orch_model::alloc::Placement { job, incarnation, .. } = api.placement("web", 1);
     let versions = vec![orch_model::Version(1)];
-    site.append(
+    fixture.append(
         orch_model::Subject::Intent,
         vec![orch_model::Event::JobVersionsCollected { job, incarnation, versions }],
     );
-    read(1).fails(404, "job source not found");
+    read(1).assert_fails(404, "job source not found");
 }

@@ -25,7 +25,7 @@ use ureq::http::{HeaderMap, Request, Response};
 
 pub const NODE: NodeId = NodeId::from_u128(0xabcd << 112);
 
-pub struct Site {
+pub struct Fixture {
     pub log: Arc<MemoryLog>,
     pub bus: Bus,
     pub runtime: Runtime,
@@ -41,17 +41,17 @@ pub struct Server {
     agent: ureq::Agent,
 }
 
-pub struct Answer {
+pub struct Reply {
     pub status: u16,
     pub headers: HeaderMap,
     pub text: String,
 }
 
-pub fn start() -> (Site, Server) {
+pub fn start() -> (Fixture, Server) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let site = Site { log: Arc::default(), bus: Bus::local(), runtime, dir: tempfile::tempdir().unwrap() };
-    let server = site.serve(site.log.clone());
-    (site, server)
+    let fixture = Fixture { log: Arc::default(), bus: Bus::local(), runtime, dir: tempfile::tempdir().unwrap() };
+    let server = fixture.serve(fixture.log.clone());
+    (fixture, server)
 }
 
 pub fn job(id: &str) -> Value {
@@ -68,7 +68,7 @@ pub fn column(rows: &Value, field: &str) -> Value {
     rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
 
-impl Site {
+impl Fixture {
     pub fn serve(&self, log: Arc<dyn Log>) -> Server {
         self.serve_with(log, Settings::default())
     }
@@ -151,21 +151,21 @@ impl Server {
         .unwrap()
     }
 
-    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Reply {
         let (parts, mut body) = self.open(method, path, headers, body).into_parts();
         let text = String::from_utf8_lossy(&body.read_to_vec().unwrap()).into_owned();
-        Answer { status: parts.status.as_u16(), headers: parts.headers, text }
+        Reply { status: parts.status.as_u16(), headers: parts.headers, text }
     }
 
-    pub fn get(&self, path: &str) -> Answer {
+    pub fn get(&self, path: &str) -> Reply {
         self.send("GET", path, &[], b"")
     }
 
-    pub fn put(&self, path: &str, body: Value) -> Answer {
+    pub fn put(&self, path: &str, body: Value) -> Reply {
         self.send("PUT", path, &[], body.to_string().as_bytes())
     }
 
-    pub fn delete(&self, path: &str) -> Answer {
+    pub fn delete(&self, path: &str) -> Reply {
         self.send("DELETE", path, &[], b"")
     }
 
@@ -174,14 +174,14 @@ impl Server {
     }
 
     /// Sends a GET now, and returns a function that waits for the response. This is for blocking queries.
-    pub fn begin(&self, path: &str) -> impl FnOnce() -> String + use<> {
+    pub fn start_get(&self, path: &str) -> impl FnOnce() -> String + use<> {
         let mut connection = TcpStream::connect(self.address).unwrap();
         connection.set_read_timeout(Some(TIMEOUT)).unwrap();
         connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
         move || {
-            let mut answer = String::new();
-            connection.read_to_string(&mut answer).unwrap();
-            answer
+            let mut reply = String::new();
+            connection.read_to_string(&mut reply).unwrap();
+            reply
         }
     }
 
@@ -209,7 +209,7 @@ impl Server {
     }
 }
 
-impl Answer {
+impl Reply {
     #[track_caller]
     pub fn json(&self) -> Value {
         assert_eq!(self.status, 200, "{}", self.text);
@@ -226,7 +226,7 @@ impl Answer {
 
     /// Asserts that the response has this status, and that its body contains `expected`.
     #[track_caller]
-    pub fn fails(&self, status: u16, words: &str) {
-        assert!(self.status == status && self.text.contains(words), "{} {}", self.status, self.text);
+    pub fn assert_fails(&self, status: u16, expected: &str) {
+        assert!(self.status == status && self.text.contains(expected), "{} {}", self.status, self.text);
     }
 }
