@@ -87,7 +87,8 @@ pub struct VersionEvents {
 /// Checks a candidate against the cluster, and numbers it. A candidate that equals the job's latest version keeps that
 /// version's number.
 pub fn admit<'a>(cluster: &'a Cluster, candidate: Candidate<'a>) -> Result<Admitted<'a>, AdmissionRejection> {
-    let (job, spec) = (candidate.job, &*candidate.spec);
+    let job = candidate.job;
+    let spec = &*candidate.spec;
     let current = cluster.job(job).map(AsRef::as_ref);
 
     // A job that has ended can outlive its namespace, and it must still be possible to purge it.
@@ -218,7 +219,8 @@ fn check_size(job: &JobKey, spec: &JobSpec) -> Result<(), AdmissionRejection> {
 }
 
 fn check_kind(current: &Job, spec: &JobSpec) -> Result<(), AdmissionRejection> {
-    let (from, to) = (current.spec().kind, spec.kind);
+    let from = current.spec().kind;
+    let to = spec.kind;
     if from != to {
         return Err(AdmissionRejection::KindChanged { job: current.key().clone(), from, to });
     }
@@ -235,7 +237,8 @@ fn check_role(current: &Job, spec: &JobSpec) -> Result<(), AdmissionRejection> {
         (None, None, Some(_)) => "parameterized",
         (None, None, None) => "an ordinary job",
     };
-    let (from, to) = (role(current.spec()), role(spec));
+    let from = role(current.spec());
+    let to = role(spec);
     if from != to {
         return Err(AdmissionRejection::RoleChanged { job: current.key().clone(), from, to });
     }

@@ -1,4 +1,4 @@
-//! The jobs, allocs, evals and node that an event speaks of, for those who search or show history.
+//! Lists the jobs, allocs, evals and node that an event mentions, for code that filters or shows history.
 
 use orch_model::orphan::Orphan;
 use orch_model::{AllocId, Entry, EvalId, Event, JobKey, NodeId};
@@ -12,17 +12,14 @@ pub fn jobs(event: &Event) -> impl Iterator<Item = &JobKey> {
 }
 
 pub fn allocs(event: &Event) -> impl Iterator<Item = AllocId> {
-    let (collected, listed): (&[_], &[_]) = match event {
-        Event::AllocsCollected { allocs, .. } => (allocs, &[]),
-        Event::AllocsListed { allocs, .. } => (&[], allocs),
-        _ => (&[], &[]),
-    };
-    (event.alloc().into_iter().chain(collected.iter().copied()))
-        .chain(listed.iter().map(|listed| listed.placement.alloc))
-        .chain(orphans(event).iter().map(|orphan| orphan.alloc))
+    let collected: &[_] = if let Event::AllocsCollected { allocs, .. } = event { allocs } else { &[] };
+    let listed: &[_] = if let Event::AllocsListed { allocs, .. } = event { allocs } else { &[] };
+    let listed = listed.iter().map(|assignment| assignment.placement.alloc);
+    let orphaned = orphans(event).iter().map(|orphan| orphan.alloc);
+    event.alloc().into_iter().chain(collected.iter().copied()).chain(listed).chain(orphaned)
 }
 
-/// Those that it opens, answers or collects.
+/// Returns the evals that the event creates, completes or collects.
 pub fn evals(event: &Event) -> &[EvalId] {
     match event {
         Event::EvalCreated(evaluation) => std::slice::from_ref(&evaluation.eval),
@@ -32,17 +29,39 @@ pub fn evals(event: &Event) -> &[EvalId] {
     }
 }
 
+/// Returns the node that the event names, or else the node whose subject the record is on.
 pub fn node(entry: &Entry, event: &Event) -> Option<NodeId> {
+    use Event::*;
+    let of_subject = entry.subject.node();
     match *event {
-        Event::NodeEligibilitySet { node, .. }
-        | Event::NodeDrainSet { node, .. }
-        | Event::NodeMetaRequested { node, .. }
-        | Event::StrayEndRequested { node, .. }
-        | Event::NodeDrained { node, .. }
-        | Event::NodeMarkedDown { node }
-        | Event::OrphanDetected { node, .. }
-        | Event::OrphanResolved { node, .. }
-        | Event::NodeCollected { node } => Some(node),
-        _ => entry.subject.node(),
+        NodeEligibilitySet { node, .. }
+        | NodeDrainSet { node, .. }
+        | NodeMetaRequested { node, .. }
+        | StrayEndRequested { node, .. }
+        | NodeDrained { node, .. }
+        | NodeMarkedDown { node }
+        | OrphanDetected { node, .. }
+        | OrphanResolved { node, .. }
+        | NodeCollected { node } => Some(node),
+        // There is no wildcard, so that a new event about a node cannot drop out of the filters on nodes.
+        FormatRaised { .. } | JobRegistered { .. } | JobDeregistered { .. } | EvalCreated(_) => of_subject,
+        AllocStopRequested { .. } | AllocActionRequested { .. } | DeploymentPromoted { .. } => of_subject,
+        DeploymentPauseSet { .. } | DeploymentFailRequested { .. } | JobStabilitySet { .. } => of_subject,
+        JobSourceKept { .. } | JobVersionTagged { .. } | JobVersionUntagged { .. } => of_subject,
+        ScalingNoted { .. } | SlotReached { .. } | DispatchTokenUsed { .. } | ChildrenCounted { .. } => of_subject,
+        OutcomeRemembered { .. } | OutcomeForgotten { .. } | SchedulerConfigured(_) | NamespaceSet(_) => of_subject,
+        NamespaceDeleted { .. } | NodePoolSet(_) | NodePoolDeleted { .. } | JobVersionsCollected { .. } => of_subject,
+        JobCollected { .. } | KeyAdopted { .. } | KeyRetired { .. } | KeyRemoved { .. } => of_subject,
+        VariableResealed { .. } | PasswordResealed { .. } | AclBootstrapped { .. } | VariableSet(_) => of_subject,
+        VariableDeleted { .. } | PolicySet(_) | PolicyDeleted { .. } | TokenSet(_) => of_subject,
+        TokenRevoked { .. } | SchedulerElected { .. } | PlanCommitted(_) | DependenciesMet { .. } => of_subject,
+        DeploymentStarted(_) | DeploymentProgressed(_) | DeploymentEnded(_) | AllocUnreachable { .. } => of_subject,
+        AllocReconnected { .. } | OrdersSent { .. } | AllocPlaced(_) | AllocUpdated { .. } => of_subject,
+        AllocStopOrdered { .. } | AllocLost { .. } | AllocsListed { .. } | NodeSynced { .. } => of_subject,
+        NodeRegistered { .. } | AllocAcked { .. } | AllocDiskSettled { .. } | AllocTransitioned { .. } => of_subject,
+        AllocEnded { .. } | AllocHealthJudged { .. } | AllocServicesChanged { .. } => of_subject,
+        InventoryChanged { .. } | FindingsCollected { .. } | AllocsCollected { .. } => of_subject,
+        LedgerCarried { .. } | EvalsCollected { .. } | DeploymentsCollected { .. } | LogCompacted(_) => of_subject,
+        LogRecovered(_) => of_subject,
     }
 }

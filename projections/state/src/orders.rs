@@ -1,7 +1,7 @@
-//! A node's own projection: what its assign subject has told it about each alloc.
+//! A node's own projection: what its assign subject has told it to do with each alloc.
 //!
-//! The subject never says that an alloc ended on the node's own word. Such a row goes with the next sync, or earlier
-//! when the node [releases](Orders::release) it.
+//! The assign subject never says that an alloc has ended, because that is the node's own report. The row of such an
+//! alloc is removed by the next full sync, or earlier when the node [releases](Orders::release) it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,67 +16,65 @@ use serde::{Deserialize, Serialize};
 use crate::table::{AnyTable, Table};
 use crate::{Fold, Projection};
 
-/// All that has been ordered for one alloc.
+/// Everything that the scheduler has ordered for one alloc.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ordered {
     pub placement: Placement,
-    /// The epoch of the log that last placed or listed it.
+    /// The epoch of the log in which the alloc was last placed or listed.
     pub epoch: Epoch,
     pub version: Version,
     pub stop: Option<StopOrder>,
     pub lost: bool,
-    /// Whether a sync has said that a task of it has started before.
+    /// Whether, according to a sync, any of the alloc's tasks has started before.
     pub started: bool,
-    /// Whether a sync has said that the log knows what became of its slot's files.
+    /// Whether, according to a sync, the log has the node's report on taking over the slot's sticky disk.
     #[serde(default)]
     pub disk_settled: bool,
-    /// The last version that a sync has said to be judged.
+    /// The latest version for which, according to a sync, the log has a health verdict on the alloc.
     #[serde(default)]
     pub judged: Option<Version>,
-    /// What the last sync said the log holds of its services.
+    /// The alloc's services as the log has them, according to the last sync.
     #[serde(default)]
     pub services: Arc<[ServiceReport]>,
-    /// The record that placed it. Zero when it is known from a sync alone.
+    /// The index of the record that placed the alloc. It is zero if the alloc is known only from a sync.
     pub placed: Index,
-    /// The last record that said something of it.
+    /// The index of the last record about the alloc.
     pub modified: Index,
 }
 
 impl Ordered {
-    fn job_key(&self) -> VersionKey {
+    fn version_key(&self) -> VersionKey {
         (self.placement.incarnation, self.version)
     }
 }
 
-/// What an entry meant for the node.
+/// What a record has changed, for the node's core to act on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
-    /// The count of assign records did not go up by one.
+    /// The count of assign records did not go up by exactly one, so the node has missed a record.
     Skipped,
+    /// The orders for this alloc have changed.
     Alloc(AllocId),
-    /// The rows are now every live alloc of the node.
-    Synced {
-        registration: RegistrationId,
-        as_of: Index,
-    },
-    /// A sync ended, and some of its pages never came. It changed nothing.
-    SyncIncomplete {
-        registration: RegistrationId,
-    },
+    /// A full sync is complete, so the rows are now exactly the node's live allocs.
+    Synced { registration: RegistrationId, as_of: Index },
+    /// A full sync ended without some of its pages, and so changed nothing.
+    SyncIncomplete { registration: RegistrationId },
 }
 
 type VersionKey = (Incarnation, Version);
-type Listed = (Assignment, Option<Arc<JobVersion>>);
+/// One alloc from a page of a sync, with its job version if the record carried that.
+type ListedAlloc = (Assignment, Option<Arc<JobVersion>>);
 
 #[derive(Debug, Clone, Default)]
 pub struct Orders {
     allocs: Table<AllocId, Ordered>,
     jobs: Table<VersionKey, Arc<JobVersion>>,
-    /// How many rows run each job version.
-    users: BTreeMap<VersionKey, usize>,
-    /// Neither this nor `pages` is stored, since a node that starts asks for a new sync.
+    /// How many rows refer to each job version. A version is dropped when its count reaches zero.
+    ref_counts: BTreeMap<VersionKey, usize>,
+    /// This and `pages` are not stored, because a node that starts asks for a new sync.
     count: Option<OrderCount>,
-    pages: Vec<Vec<Listed>>,
+    /// The pages of the sync that is under way.
+    pages: Vec<Vec<ListedAlloc>>,
 }
 
 impl Orders {
@@ -90,9 +88,9 @@ impl Orders {
         self.allocs.iter().map(|(&alloc, _)| alloc)
     }
 
-    /// The job version that the alloc is to run. `None` when its job was collected before the node heard of it.
+    /// The job version that the alloc is to run. `None` if that version was collected before it was sent to the node.
     pub fn job(&self, alloc: &Ordered) -> Option<&Arc<JobVersion>> {
-        self.jobs.get(&alloc.job_key()).map(Arc::as_ref)
+        self.jobs.get(&alloc.version_key()).map(Arc::as_ref)
     }
 
     /// The count in the last assign record that was folded since the rows were loaded.
@@ -103,26 +101,29 @@ impl Orders {
     /// Drops an alloc whose end is in the log.
     pub fn release(&mut self, alloc: AllocId) {
         if let Some(row) = self.allocs.remove(&alloc) {
-            self.leave(row.job_key());
+            self.unref_job(row.version_key());
         }
     }
 
-    /// For a log that was rewound, in which the indexes of these orders mean something else.
+    /// Call this after the log was rewound, because the stored indexes then refer to other records.
     pub fn forget_indexes(&mut self) {
         for alloc in self.allocs().collect::<Vec<_>>() {
-            self.allocs.get_mut(&alloc).into_iter().for_each(|row| row.placed = Index::ZERO);
+            if let Some(row) = self.allocs.get_mut(&alloc) {
+                row.placed = Index::ZERO;
+            }
         }
     }
 
     /// Folds an entry, and tells what it changed.
     pub fn follow(&mut self, entry: &Entry) -> Vec<Change> {
+        // The job versions that this record carries in its first event.
         let mut carried = BTreeMap::new();
         let mut changes = Vec::new();
         for event in entry.events() {
             let change = match event {
                 Event::OrdersSent { count, jobs, .. } => {
                     carried.extend(jobs.iter().map(|job| ((job.incarnation, job.version), job)));
-                    self.count_record(*count)
+                    self.check_count(*count)
                 }
                 Event::AllocPlaced(placement) => {
                     let job = carried.get(&(placement.incarnation, placement.version)).copied();
@@ -130,15 +131,18 @@ impl Orders {
                 }
                 &Event::AllocUpdated { alloc, version, .. } => {
                     let job = self.get(alloc).and_then(|row| carried.get(&(row.placement.incarnation, version)));
-                    self.amend(alloc, job.copied(), entry, |row| row.version = row.version.max(version))
+                    self.update_row(alloc, job.copied(), entry, |row| row.version = row.version.max(version))
                 }
                 &Event::AllocStopOrdered { alloc, order, .. } => {
-                    self.amend(alloc, None, entry, |row| row.stop = Some(order))
+                    self.update_row(alloc, None, entry, |row| row.stop = Some(order))
                 }
-                &Event::AllocLost { alloc, .. } => self.amend(alloc, None, entry, |row| row.lost = true),
+                &Event::AllocLost { alloc, .. } => self.update_row(alloc, None, entry, |row| row.lost = true),
                 Event::AllocsListed { page, allocs, .. } => {
-                    let job = |it: &Assignment| carried.get(&(it.placement.incarnation, it.version)).copied().cloned();
-                    self.add_page(*page, allocs.iter().map(|it| (it.clone(), job(it))).collect());
+                    let listed = allocs.iter().map(|assignment| {
+                        let job = carried.get(&(assignment.placement.incarnation, assignment.version));
+                        (assignment.clone(), job.copied().cloned())
+                    });
+                    self.add_page(*page, listed.collect());
                     None
                 }
                 &Event::NodeSynced { registration, pages, as_of, .. } => {
@@ -151,8 +155,11 @@ impl Orders {
         changes
     }
 
-    fn count_record(&mut self, count: OrderCount) -> Option<Change> {
-        self.count.replace(count).filter(|last| last.next() != count)?;
+    fn check_count(&mut self, count: OrderCount) -> Option<Change> {
+        let last = self.count.replace(count)?;
+        if last.next() == count {
+            return None;
+        }
         // The pages that follow may be those of another sync.
         self.pages.clear();
         Some(Change::Skipped)
@@ -163,7 +170,7 @@ impl Orders {
             return None;
         }
         let row = Ordered { placed: entry.index, ..Self::new_row(placement.clone(), entry) };
-        self.put(row, job);
+        self.store_row(row, job);
         Some(Change::Alloc(placement.alloc))
     }
 
@@ -183,7 +190,7 @@ impl Orders {
         }
     }
 
-    fn amend(
+    fn update_row(
         &mut self,
         alloc: AllocId,
         job: Option<&Arc<JobVersion>>,
@@ -192,11 +199,12 @@ impl Orders {
     ) -> Option<Change> {
         let mut row = Ordered { modified: entry.index, ..Ordered::clone(self.get(alloc)?) };
         change(&mut row);
-        self.put(row, job);
+        self.store_row(row, job);
         Some(Change::Alloc(alloc))
     }
 
-    fn add_page(&mut self, page: u32, listed: Vec<Listed>) {
+    /// A page that is out of sequence discards the pages so far. If it is page zero, it begins a new sync.
+    fn add_page(&mut self, page: u32, listed: Vec<ListedAlloc>) {
         if page as usize != self.pages.len() {
             self.pages.clear();
         }
@@ -205,7 +213,8 @@ impl Orders {
         }
     }
 
-    /// Orders that are later than `as_of` stand, whatever the pages say.
+    /// Replaces the rows with the pages that have arrived. The pages show the log at `as_of`, so later orders stay in
+    /// force whatever the pages say.
     fn sync(&mut self, registration: RegistrationId, pages: u32, as_of: Index, entry: &Entry) -> Change {
         let mut received = std::mem::take(&mut self.pages);
         if pages == 0 {
@@ -224,36 +233,40 @@ impl Orders {
                 Ordered { version, stop, started, disk_settled, judged, services, ..Self::new_row(placement, entry) };
             if let Some(known) = self.get(row.placement.alloc).filter(|known| known.epoch == row.epoch) {
                 row.version = version.max(known.version);
-                (row.stop, row.lost) = (known.stop.or(stop), known.lost);
+                row.stop = known.stop.or(stop);
+                row.lost = known.lost;
             }
-            self.put(row, job.as_ref());
+            self.store_row(row, job.as_ref());
         }
-        unlisted.into_iter().for_each(|alloc| self.release(alloc));
+        for alloc in unlisted {
+            self.release(alloc);
+        }
         Change::Synced { registration, as_of }
     }
 
-    /// A row stays at its version when the new one is not to be had, so that it can still be stopped by its own rules.
-    fn put(&mut self, mut row: Ordered, job: Option<&Arc<JobVersion>>) {
-        let before = self.get(row.placement.alloc).map(|known| known.job_key());
+    /// If the row's new job version is not available, the row keeps its old version. The node then still has the
+    /// settings that it needs to stop the alloc.
+    fn store_row(&mut self, mut row: Ordered, job: Option<&Arc<JobVersion>>) {
+        let before = self.get(row.placement.alloc).map(|known| known.version_key());
         if self.job(&row).is_none() {
             match (job.filter(|job| job.version == row.version), before) {
-                (Some(job), _) => self.jobs.insert(row.job_key(), Arc::clone(job)),
+                (Some(job), _) => self.jobs.insert(row.version_key(), Arc::clone(job)),
                 (None, Some((_, version))) => row.version = version,
                 (None, None) => {}
             }
         }
-        *self.users.entry(row.job_key()).or_default() += 1;
+        *self.ref_counts.entry(row.version_key()).or_default() += 1;
         self.allocs.insert(row.placement.alloc, row);
         if let Some(key) = before {
-            self.leave(key);
+            self.unref_job(key);
         }
     }
 
-    fn leave(&mut self, key: VersionKey) {
-        match self.users.get_mut(&key) {
-            Some(users) if *users > 1 => *users -= 1,
+    fn unref_job(&mut self, key: VersionKey) {
+        match self.ref_counts.get_mut(&key) {
+            Some(count) if *count > 1 => *count -= 1,
             _ => {
-                self.users.remove(&key);
+                self.ref_counts.remove(&key);
                 self.jobs.remove(&key);
             }
         }
@@ -272,7 +285,11 @@ impl Projection for Orders {
     }
 
     fn reindex(&mut self, _cursor: Index) {
-        (self.count, self.pages, self.users) = Default::default();
-        self.allocs.values().for_each(|row| *self.users.entry(row.job_key()).or_default() += 1);
+        self.count = None;
+        self.pages.clear();
+        self.ref_counts.clear();
+        for row in self.allocs.values() {
+            *self.ref_counts.entry(row.version_key()).or_default() += 1;
+        }
     }
 }

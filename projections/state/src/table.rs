@@ -12,30 +12,33 @@ use serde::de::DeserializeOwned;
 
 use crate::difference::Comparison;
 
-/// A table that has room for this many times its rows gives some back.
-const MAX_SLACK: usize = 6;
+/// A table shrinks its allocation once its capacity is this many times its length.
+const MAX_CAPACITY_FACTOR: usize = 6;
 
-/// What a table's keys and rows must be.
+/// The bounds on a table's keys and rows.
 pub trait Storable: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 impl<T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static> Storable for T {}
 
-/// Rows are shared, so a reader can take some away and let go of the lock before it works on them.
+/// Rows are behind `Arc`s, so a reader can clone some and release the lock on the view before it works on them.
 #[derive(Debug)]
 pub struct Table<K, V> {
-    /// Among a million random ids, a tree misses the cache on every level. Its own order is chance, and never shows.
-    rows: HashMap<K, Cell<V>, RandomState>,
-    /// Kept from the first ordered read on. A table that is only folded into, as in a rebuild, never pays for it.
+    /// This is a hash map because, with a million random ids, a tree has a cache miss on every level. The map's
+    /// iteration order is random, and must never affect a result.
+    rows: HashMap<K, TableEntry<V>, RandomState>,
+    /// The sorted keys. They are built on the first ordered read and maintained from then on, so a table that is only
+    /// written to, as in a rebuild, never pays for them.
     order: OnceLock<BTreeSet<K>>,
-    /// `None` until a store asks, so that a table without one remembers nothing.
+    /// The keys that have changed since the last save. It is `None` until a store calls [`AnyTable::track`], so that
+    /// the list cannot grow in a table that is never saved.
     unsaved: Option<Vec<K>>,
 }
 
 #[derive(Debug, Clone)]
-struct Cell<V> {
+struct TableEntry<V> {
     row: Arc<V>,
     /// Whether its key is in `unsaved` already.
-    listed: bool,
+    is_dirty: bool,
 }
 
 impl<K, V> Default for Table<K, V> {
@@ -44,7 +47,7 @@ impl<K, V> Default for Table<K, V> {
     }
 }
 
-/// A copy belongs to no store, so it notes no changes: nobody would ever take them.
+/// A clone belongs to no store, so it does not track changes.
 impl<K: Clone, V: Clone> Clone for Table<K, V> {
     fn clone(&self) -> Self {
         Self { rows: self.rows.clone(), order: self.order.clone(), unsaved: None }
@@ -61,7 +64,7 @@ impl<K: Ord + Hash + Clone, V: Clone> Table<K, V> {
     }
 
     pub fn get(&self, key: &K) -> Option<&Arc<V>> {
-        self.rows.get(key).map(|cell| &cell.row)
+        self.rows.get(key).map(|entry| &entry.row)
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&K, &Arc<V>)> {
@@ -77,19 +80,19 @@ impl<K: Ord + Hash + Clone, V: Clone> Table<K, V> {
         order.range(keys).map(|key| (key, &self.rows[key].row))
     }
 
-    /// In an order that is chance, so only for a result that does not depend on it.
+    /// Iterates in random order. Use it only where the result does not depend on the order.
     pub(crate) fn unordered(&self) -> impl Iterator<Item = (&K, &Arc<V>)> {
-        self.rows.iter().map(|(key, cell)| (key, &cell.row))
+        self.rows.iter().map(|(key, entry)| (key, &entry.row))
     }
 
     pub fn insert(&mut self, key: K, row: V) {
-        let cell = Cell { row: Arc::new(row), listed: self.unsaved.is_some() };
-        let replaced = self.rows.insert(key.clone(), cell);
+        let entry = TableEntry { row: Arc::new(row), is_dirty: self.unsaved.is_some() };
+        let replaced = self.rows.insert(key.clone(), entry);
         if let Some(order) = self.order.get_mut().filter(|_| replaced.is_none()) {
             order.insert(key.clone());
         }
         if let Some(unsaved) = &mut self.unsaved
-            && !replaced.is_some_and(|cell| cell.listed)
+            && !replaced.is_some_and(|entry| entry.is_dirty)
         {
             unsaved.push(key);
         }
@@ -99,45 +102,46 @@ impl<K: Ord + Hash + Clone, V: Clone> Table<K, V> {
         self.get_mut_if(key, |_| true)
     }
 
-    /// The row, if it is there and `wanted` says so. Otherwise nothing counts as changed.
+    /// Returns the row for changing if it exists and `wanted` accepts it. Otherwise nothing is marked as changed.
     pub fn get_mut_if(&mut self, key: &K, wanted: impl FnOnce(&V) -> bool) -> Option<&mut V> {
-        let cell = self.rows.get_mut(key).filter(|cell| wanted(&cell.row))?;
-        Some(cell.change(key, &mut self.unsaved))
+        let entry = self.rows.get_mut(key).filter(|entry| wanted(&entry.row))?;
+        Some(entry.change(key, &mut self.unsaved))
     }
 
     pub fn get_or_insert_with(&mut self, key: K, new: impl FnOnce() -> V) -> &mut V {
-        let cell = match self.rows.entry(key.clone()) {
+        let entry = match self.rows.entry(key.clone()) {
             hash_map::Entry::Occupied(found) => found.into_mut(),
-            hash_map::Entry::Vacant(gap) => {
+            hash_map::Entry::Vacant(vacant) => {
                 if let Some(order) = self.order.get_mut() {
                     order.insert(key.clone());
                 }
-                gap.insert(Cell { row: Arc::new(new()), listed: false })
+                vacant.insert(TableEntry { row: Arc::new(new()), is_dirty: false })
             }
         };
-        cell.change(&key, &mut self.unsaved)
+        entry.change(&key, &mut self.unsaved)
     }
 
     pub fn remove(&mut self, key: &K) -> Option<Arc<V>> {
-        let cell = self.rows.remove(key)?;
+        let entry = self.rows.remove(key)?;
         if let Some(order) = self.order.get_mut() {
             order.remove(key);
         }
-        if self.rows.capacity() > MAX_SLACK * self.rows.len().max(MAX_SLACK) {
+        if self.rows.capacity() > MAX_CAPACITY_FACTOR * self.rows.len().max(MAX_CAPACITY_FACTOR) {
             self.rows.shrink_to(2 * self.rows.len());
         }
-        if let Some(unsaved) = self.unsaved.as_mut().filter(|_| !cell.listed) {
+        if let Some(unsaved) = self.unsaved.as_mut().filter(|_| !entry.is_dirty) {
             unsaved.push(key.clone());
         }
-        Some(cell.row)
+        Some(entry.row)
     }
 }
 
-impl<V: Clone> Cell<V> {
+impl<V: Clone> TableEntry<V> {
+    /// Marks the row as changed, and copies it first if a reader still holds it.
     fn change<K: Clone>(&mut self, key: &K, unsaved: &mut Option<Vec<K>>) -> &mut V {
-        if let Some(unsaved) = unsaved.as_mut().filter(|_| !self.listed) {
+        if let Some(unsaved) = unsaved.as_mut().filter(|_| !self.is_dirty) {
             unsaved.push(key.clone());
-            self.listed = true;
+            self.is_dirty = true;
         }
         Arc::make_mut(&mut self.row)
     }
@@ -153,20 +157,22 @@ impl<K: Ord + Hash + Clone, V: Clone + PartialEq> PartialEq for Table<K, V> {
 pub trait AnyTable {
     fn rows(&self) -> usize;
 
-    /// At most how many changes there are to take. `None` while it notes none.
+    /// An upper bound on the number of unsaved changes, or `None` if changes are not being tracked.
     fn unsaved(&self) -> Option<usize>;
 
-    /// Starts to note changes. With `everything`, each row that is there now counts as one.
+    /// Starts tracking changes. If `everything` is set, every existing row counts as changed.
     fn track(&mut self, everything: bool);
 
-    /// The changes since the last call. They are encoded as they are drawn, so that needs no lock on the table.
+    /// Takes the changes since the last call. The iterator encodes them lazily, and needs no lock on the table for
+    /// that.
     fn take_changes(&mut self) -> Changes;
 
     fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), rmp_serde::decode::Error>;
 
     fn as_any(&self) -> &dyn Any;
 
-    /// Adds each row of either to `found`. `fresh` must be the same table of another folding.
+    /// Compares each row of either table, and adds the result to `found`. `fresh` must be the same table of another
+    /// instance of the projection.
     fn compare(&self, name: &str, fresh: &dyn AnyTable, found: &mut Comparison);
 }
 
@@ -183,27 +189,28 @@ impl<K: Storable + Ord + Hash, V: Storable> AnyTable for Table<K, V> {
     }
 
     fn track(&mut self, everything: bool) {
-        self.rows.values_mut().for_each(|cell| cell.listed = everything);
+        for entry in self.rows.values_mut() {
+            entry.is_dirty = everything;
+        }
         self.unsaved = Some(if everything { self.rows.keys().cloned().collect() } else { Vec::new() });
     }
 
     fn take_changes(&mut self) -> Changes {
         let keys = self.unsaved.as_mut().map(std::mem::take).unwrap_or_default();
         let current = |key: K| {
-            let row = self.rows.get_mut(&key).map(|cell| {
-                cell.listed = false;
-                Arc::clone(&cell.row)
+            let row = self.rows.get_mut(&key).map(|entry| {
+                entry.is_dirty = false;
+                Arc::clone(&entry.row)
             });
             (key, row)
         };
         let changes: Vec<_> = keys.into_iter().map(current).collect();
+        // `once_with` puts off the encoding and sorting until the caller iterates, after it has released the lock.
         let sorted = std::iter::once_with(move || {
             let mut keyed: Vec<_> = changes.into_iter().map(|(key, row)| (rmp_serde::to_vec(&key), row)).collect();
             keyed.sort_unstable_by(|(one, _), (other, _)| one.as_ref().ok().cmp(&other.as_ref().ok()));
             // A key that was removed and put back is listed twice.
-            keyed.dedup_by(|(one, _), (other, _)| {
-                one.as_ref().is_ok_and(|one| other.as_ref().is_ok_and(|it| it == one))
-            });
+            keyed.dedup_by(|(one, _), (other, _)| matches!((one, other), (Ok(one), Ok(other)) if one == other));
             keyed
         });
         Box::new(
@@ -221,10 +228,13 @@ impl<K: Storable + Ord + Hash, V: Storable> AnyTable for Table<K, V> {
     }
 
     fn compare(&self, name: &str, fresh: &dyn AnyTable, found: &mut Comparison) {
-        let fresh: &Self = fresh.as_any().downcast_ref().expect("a table has one type in every folding");
-        self.iter().for_each(|(key, row)| found.add(name, key, Some(row), fresh.get(key)));
-        let missing = fresh.iter().filter(|(key, _)| self.get(key).is_none());
-        missing.for_each(|(key, row)| found.add(name, key, None, Some(row)));
+        let fresh: &Self = fresh.as_any().downcast_ref().expect("a table has the same type in every view");
+        for (key, row) in self.iter() {
+            found.add(name, key, Some(row), fresh.get(key));
+        }
+        for (key, row) in fresh.iter().filter(|(key, _)| self.get(key).is_none()) {
+            found.add(name, key, None, Some(row));
+        }
     }
 }
 
@@ -236,7 +246,9 @@ mod tests {
     fn the_order_holds_for_changes_before_and_after_its_first_use() {
         let mut table = Table::default();
         let keys = |table: &Table<char, ()>| table.iter().map(|(key, _)| key).collect::<String>();
-        "dbf".chars().for_each(|key| table.insert(key, ()));
+        for key in ['d', 'b', 'f'] {
+            table.insert(key, ());
+        }
         table.remove(&'f');
         assert_eq!(keys(&table), "bd");
 

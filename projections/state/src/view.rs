@@ -10,10 +10,11 @@ use crate::{Cluster, Fold, Orphans, Projection};
 
 #[derive(Debug, Clone, Default)]
 pub struct View {
-    /// Always at the end of an atomic batch.
+    /// The last record that was folded. It is always the end of an atomic batch.
     pub cursor: Cursor,
     pub cluster: Cluster,
     pub orphans: Orphans,
+    /// The index of the last record on each control subject: intent, plan and gc.
     heads: Table<Subject, Index>,
 }
 
@@ -22,21 +23,25 @@ impl View {
         self.cursor.index
     }
 
-    /// The last record folded from a control subject: what a decision made on this view expects.
+    /// Returns the index of the last record folded from a control subject. A draft that is decided on this view is
+    /// fenced on that index.
     pub fn head(&self, subject: Subject) -> Index {
         self.heads.get(&subject).map_or(Index::ZERO, |index| **index)
     }
 
     pub fn advance(&mut self, delivery: &Delivery) {
-        delivery.entries.iter().for_each(|entry| self.apply(entry));
+        for entry in &delivery.entries {
+            self.apply(entry);
+        }
         self.cursor = delivery.cursor;
     }
 
-    /// Compares the tables of `only` that fold, or of all, with those of a view at the same index.
+    /// Compares the tables with those of `fresh`, a view at the same index. `only` limits that to the fold of that
+    /// name.
     pub fn compare(&mut self, fresh: &mut Self, only: Option<&str>) -> Comparison {
         let mut found = Comparison::default();
         for ((name, stored), (_, fresh)) in self.tables().into_iter().zip(fresh.tables()) {
-            // A table's name starts with its fold's. The heads go with the cluster.
+            // A table's name starts with the name of its fold. The table `heads` counts as part of the cluster fold.
             let fold = name.split_once('.').map_or(Cluster::FOLD.name, |(fold, _)| fold);
             if only.is_none_or(|only| only == fold) {
                 stored.compare(name, fresh, &mut found);
@@ -45,7 +50,8 @@ impl View {
         found
     }
 
-    /// Swaps `only` that fold, or all, with that of a view at the same index.
+    /// Swaps the projections with those of `fresh`, a view at the same index. `only` limits that to the fold of that
+    /// name.
     pub fn exchange(&mut self, fresh: &mut Self, only: Option<&str>) {
         let chosen = |fold: Fold| only.is_none_or(|only| only == fold.name);
         let Self { cursor: _, cluster, orphans, heads } = self;

@@ -1,4 +1,4 @@
-//! Who may do what: tokens and policies.
+//! The rows for access control: tokens and policies.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,10 +16,11 @@ pub struct Access {
     policies: Table<Name, Kept<Policy>>,
     tokens: Table<AccessorId, Kept<Token>>,
     by_secret: BTreeMap<SecretHash, AccessorId>,
-    /// After a restart this is an upper bound.
+    /// The index of the last change. After a restart this is an upper bound.
     changed: Index,
 }
 
+/// A stored value, with the indexes at which it was created and last modified.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kept<T> {
     pub value: Arc<T>,
@@ -27,6 +28,7 @@ pub struct Kept<T> {
     pub modified: Index,
 }
 
+/// `changed` is left out, because it depends on when the rows were loaded.
 impl PartialEq for Access {
     fn eq(&self, other: &Self) -> bool {
         (&self.bootstrapped, &self.policies, &self.tokens, &self.by_secret)
@@ -35,7 +37,8 @@ impl PartialEq for Access {
 }
 
 impl Access {
-    /// Where the first token was issued. From there on, every request needs a token or the anonymous policy.
+    /// The index at which the first token was issued. From then on, every request needs a token or the anonymous
+    /// policy.
     pub fn bootstrapped(&self) -> Option<Index> {
         self.bootstrapped.get(&()).map(|index| **index)
     }
@@ -60,7 +63,7 @@ impl Access {
         self.tokens.values()
     }
 
-    /// No earlier than the last change to any of this.
+    /// An index that is no earlier than the last change to any token or policy.
     pub fn changed(&self) -> Index {
         self.changed
     }
@@ -104,6 +107,7 @@ impl Access {
 }
 
 impl<T> Kept<T> {
+    /// `created` is what the event says, and is `None` for the event that creates the value.
     pub(super) fn new(value: &Arc<T>, created: Option<Index>, at: Index) -> Self {
         Self { value: Arc::clone(value), created: created.unwrap_or(at), modified: at }
     }

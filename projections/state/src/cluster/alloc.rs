@@ -1,4 +1,4 @@
-//! An alloc's row: its placement, the orders that it has had, and what its node last said.
+//! An alloc's row: its placement, the orders that it has been given, and its node's latest reports.
 
 use std::sync::Arc;
 
@@ -20,25 +20,26 @@ pub struct Alloc {
     /// The last in-place update.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub update: Option<Box<Update>>,
-    /// A user's wish that it stop, which the scheduler turns into an order.
+    /// A user's request to stop the alloc, which the scheduler turns into an order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_request: Option<StopRequest>,
+    /// The scheduler's order to stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop: Option<Box<Stop>>,
     pub acks: Acks,
-    /// The last verdict, which may be on an earlier version.
+    /// The last health verdict, which may be on an earlier version than the alloc runs now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreachable: Option<Unreachable>,
-    /// Whether its node has said what became of the files that its placement names.
+    /// Whether the node has reported the result of taking over the sticky disk that the placement names.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub disk_settled: bool,
-    /// Read it through [`Self::services`].
+    /// The services that the node last reported. Read them through [`Self::services`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offers: Option<Arc<[ServiceReport]>>,
     pub state: AllocState,
-    /// Empty until its node first reports on them.
+    /// Empty until the node first reports on the tasks.
     pub tasks: Arc<[TaskReport]>,
 }
 
@@ -67,15 +68,15 @@ pub struct Health {
     pub at: Stamp,
 }
 
-/// Its node is down, and it is not lost yet.
+/// Marks an alloc whose node is down, and that is not lost yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unreachable {
-    /// `None` is until an operator stops it.
+    /// When the alloc will be marked as lost. With `None`, it waits until an operator stops it.
     pub until: Option<Timestamp>,
     pub since: Stamp,
 }
 
-/// The orders that its node has acknowledged.
+/// The orders for an alloc that its node has acknowledged.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acks {
     pub place: bool,
@@ -96,9 +97,9 @@ impl Acks {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AllocState {
     Live(Phase),
-    /// Final. Its `modified` stamp is that of its end.
+    /// The node has reported the alloc's end. This is final, so the alloc's `modified` is the time of its end.
     Ended(Outcome),
-    /// As final, but without its node's word.
+    /// The scheduler has given the alloc up without any report from its node. This is final too.
     Lost(LossCause),
 }
 
@@ -129,27 +130,27 @@ impl Alloc {
         self.placement.node
     }
 
-    /// The version of its job that it runs.
+    /// The version of the job that the alloc runs, after any update in place.
     pub fn version(&self) -> Version {
         self.update.as_ref().map_or(self.placement.version, |update| update.version)
     }
 
-    /// Whether it has not ended, and so still holds its resources and ports.
+    /// Whether the alloc has not ended, and so still holds its resources and ports.
     pub fn is_live(&self) -> bool {
         matches!(self.state, AllocState::Live(_))
     }
 
-    /// Whether any of its tasks has ever run.
+    /// Whether any of the alloc's tasks has ever run.
     pub fn has_started(&self) -> bool {
         self.tasks.iter().any(|task| task.started.is_some())
     }
 
-    /// The verdict on the version that it runs, if there is one yet.
+    /// The health verdict on the version that the alloc runs, or `None` if there is none yet.
     pub fn is_healthy(&self) -> Option<bool> {
         self.health.filter(|health| health.version == self.version()).map(|health| health.healthy)
     }
 
-    /// What it offers, as its node last said. An alloc that has ended offers nothing.
+    /// The alloc's services, as its node last reported them. An alloc that has ended has none.
     pub fn services(&self) -> &[ServiceReport] {
         self.offers.as_deref().filter(|_| self.is_live()).unwrap_or_default()
     }
@@ -166,14 +167,15 @@ impl Alloc {
         (!self.is_live()).then_some(self.modified)
     }
 
-    /// Whether it was stopped in favour of another alloc of its slot, which may be older. It then says nothing about
-    /// what the slot needs.
+    /// Whether the alloc was stopped in favour of another alloc of its slot, which may be an older one. A discarded
+    /// alloc does not count as part of its slot's history.
     pub fn was_discarded(&self) -> bool {
         let cause = self.stop.as_ref().map(|stop| stop.order.cause);
         matches!(cause, Some(StopCause::CanaryAbandoned | StopCause::CanaryPromoted | StopCause::Reconciled))
     }
 
-    /// Whether it was placed to try out the version that it runs. One that is promoted can move on to others in place.
+    /// Whether the alloc was placed as a canary for the version that it runs. A promoted canary can be updated in place
+    /// to a later version, and is then no canary any more.
     pub fn is_canary(&self) -> bool {
         self.placement.canary && self.update.is_none()
     }
@@ -182,68 +184,77 @@ impl Alloc {
         if kind.runs_on_every_node() { Slot::Node(self.node()) } else { Slot::Ordinal(self.placement.ordinal) }
     }
 
-    /// The holder of the files that it has yet to take over. A node of release 0.1 only shows that by starting a task.
+    /// Returns the holder of the sticky disk that the alloc has yet to take over. A node of release 0.1 does not report
+    /// the takeover, so the start of a task counts as one too.
     pub fn awaited_disk(&self) -> Option<DiskHolder> {
         let is_settled = self.disk_settled || self.has_started();
         self.placement.disk.as_ref().filter(|source| !is_settled && !source.in_use).map(|source| source.holder)
     }
 
-    /// Where its slot's files are, as far as this alloc can tell.
+    /// Returns where the slot's sticky disk is according to this alloc, and the index up to which that was true. For a
+    /// live and reachable alloc that is the highest index, so it wins over every other alloc of the slot.
     pub fn kept_disk(&self) -> KeptDisk {
-        let as_of = self.unreachable.map(|it| it.since).or(self.ended()).map_or(Index(u64::MAX), |at| at.index);
+        let as_of = self
+            .unreachable
+            .map(|unreachable| unreachable.since)
+            .or(self.ended())
+            .map_or(Index(u64::MAX), |at| at.index);
         KeptDisk { as_of, holder: self.awaited_disk().unwrap_or(DiskHolder { alloc: self.id(), node: self.node() }) }
     }
 
-    /// The alloc as the reschedule policy counts it, if it has failed or was cut short at `at`.
+    /// Describes the alloc for the reschedule policy, supposing that it failed or was interrupted at `at`.
     fn failure(&self, at: Timestamp) -> Failure {
-        // A node dates its records by the scheduler's clock. One of release 0.1 does not, and may be behind.
-        let at = self.unreachable.map_or(at, |it| it.since.time).max(self.placed.time);
+        // A node stamps its records by the scheduler's clock. A node of release 0.1 uses its own, which may be behind,
+        // so the time is kept from being earlier than the placement.
+        let at = self.unreachable.map_or(at, |unreachable| unreachable.since.time).max(self.placed.time);
         let reschedules = self.placement.reschedules().to_vec();
         Failure { alloc: self.id(), node: self.node(), at, reschedules, drained: false }
     }
 
-    /// What this alloc means for its slot, if it is the last one there and `current` is its job's version.
+    /// Returns what this alloc means for its slot if it is the slot's newest, or `None` while it is live. `current` is
+    /// the job's version.
     ///
-    /// The scheduler acts on this, and gc carries it into the ledger. That they share it is why collecting an alloc
+    /// The scheduler acts on the result, and gc writes the same result into the ledger. That is why collecting an alloc
     /// changes no decision.
     pub fn slot_outcome(&self, kind: JobKind, current: Version) -> Option<SlotOutcome> {
         Some(self.slot_outcome_if(self.outcome()?, self.modified.time, kind, current))
     }
 
-    /// What it would mean for its slot, had it ended like that.
+    /// Returns what the alloc would mean for its slot if it ended with `outcome` at the time `at`.
     pub fn slot_outcome_if(&self, outcome: Outcome, at: Timestamp, kind: JobKind, current: Version) -> SlotOutcome {
-        let (cause, has_work) = (self.stop.as_ref().map(|stop| stop.order.cause), kind.runs_to_completion());
-        let has_begun = outcome == Outcome::Lost || self.has_started();
+        let cause = self.stop.as_ref().map(|stop| stop.order.cause);
+        let is_batch = kind.runs_to_completion();
+        let may_have_run = outcome == Outcome::Lost || self.has_started();
         match outcome {
             _ if self.version() != current => SlotOutcome::Vacant,
-            Outcome::Complete if has_work => SlotOutcome::Done,
-            // As in Nomad, work that a drain has cut short is not taken up again.
-            _ if has_work && cause == Some(StopCause::Drained) => {
+            Outcome::Complete if is_batch => SlotOutcome::Done,
+            // As in Nomad, batch work that a drain has interrupted is not run again.
+            _ if is_batch && cause == Some(StopCause::Drained) => {
                 SlotOutcome::Failed(Failure { drained: true, ..self.failure(at) })
             }
-            // Any other that was cut short may have had its effect, so it takes an attempt to run it again.
-            _ if has_work && has_begun => SlotOutcome::Failed(self.failure(at)),
+            // Other interrupted work may have had its side effects, so running it again uses up a reschedule attempt.
+            _ if is_batch && may_have_run => SlotOutcome::Failed(self.failure(at)),
             _ if cause.is_some() || self.stop_request.is_some() => SlotOutcome::Vacant,
             Outcome::Stopped | Outcome::Lost => SlotOutcome::Vacant,
-            // A service is not meant to end, so one that completes is paced like one that fails.
+            // A service is not meant to end, so one that completes is rescheduled like one that fails.
             Outcome::Complete | Outcome::Failed => SlotOutcome::Failed(self.failure(at)),
         }
     }
 }
 
-/// What an ended alloc leaves in its slot.
+/// What the end of a slot's newest alloc means for that slot.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SlotOutcome {
-    /// Nothing: the slot can be filled at once.
+    /// The slot can be filled at once.
     Vacant,
-    /// Its work is done, and must not run again under this version.
+    /// The slot's work is done, and must not run again under this version.
     Done,
     /// The reschedule policy says whether and when the slot is filled again.
     Failed(Failure),
 }
 
 impl SlotOutcome {
-    /// That of a slot whose allocs have all been collected.
+    /// Reads the outcome of a slot whose allocs have all been collected from the ledger.
     pub fn of_collected(ledger: &GroupLedger, slot: Slot) -> Self {
         match ledger.failure(slot) {
             _ if ledger.done.contains(slot) => Self::Done,

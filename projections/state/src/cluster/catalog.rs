@@ -1,7 +1,7 @@
-//! The service catalog: which allocs offer which service. It is derived from their rows, and stores nothing itself.
+//! The service catalog: which allocs offer which service. It is derived from the allocs' rows, and stores nothing.
 //!
-//! An alloc leaves it with the order to stop, which its node can only learn from the log. So an instance is gone from
-//! here before its task is signalled, without the node having to wait for anybody.
+//! An alloc leaves the catalog with the order to stop, and its node learns of that order only from the log. So an
+//! instance is gone from the catalog before its task is signalled, and the node does not have to wait for anybody.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use orch_model::{AllocId, Index, Name, NodeId};
 
 use super::{Alloc, Cluster};
 
-/// A service's name in lower case, since DNS and Consul's API find it in any.
+/// A service's name in lower case, because look-ups through DNS and Consul's API ignore case.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServiceKey(Name);
 
@@ -24,7 +24,7 @@ impl ServiceKey {
 
 pub(super) type Catalog = BTreeMap<ServiceKey, BTreeSet<AllocId>>;
 
-/// What an alloc has in the catalog, whatever the standing of its node.
+/// Returns the services that an alloc has in the index, whether or not its node is down.
 pub(super) fn entries(alloc: &Alloc) -> Option<&Arc<[ServiceReport]>> {
     alloc.offers.as_ref().filter(|_| alloc.is_live() && alloc.stop.is_none() && alloc.unreachable.is_none())
 }
@@ -34,7 +34,7 @@ pub(super) fn keys(entries: Option<&Arc<[ServiceReport]>>) -> impl Iterator<Item
 }
 
 impl Cluster {
-    /// What the catalog shows of an alloc. That is nothing while its node is down.
+    /// Returns the services that the catalog shows for an alloc. It shows none while the alloc's node is down.
     pub fn listed<'a>(&self, alloc: &'a Alloc) -> &'a [ServiceReport] {
         let reachable = || self.node(alloc.node()).is_some_and(|node| !node.is_down());
         entries(alloc).filter(|_| reachable()).map_or(&[], AsRef::as_ref)
@@ -50,50 +50,58 @@ impl Cluster {
         self.indexes.catalog.get(service).into_iter().flatten().filter_map(|&id| self.alloc(id))
     }
 
-    /// Whether it is a canary that has not been promoted.
+    /// Whether the alloc is a canary whose group has not been promoted.
     pub fn is_unpromoted_canary(&self, alloc: &Alloc) -> bool {
         let progress = || self.deployment_of(alloc)?.state.groups.get(&alloc.placement.group);
         alloc.is_canary() && progress().is_some_and(|group| group.awaits_promotion())
     }
 
-    /// Follows an alloc whose entries were `before`.
-    pub(super) fn relist(&mut self, id: AllocId, before: Option<&Arc<[ServiceReport]>>, at: Index) {
+    /// Updates the index for an alloc that has changed. `before` are its entries from before the change.
+    pub(super) fn update_catalog(&mut self, id: AllocId, before: Option<&Arc<[ServiceReport]>>, at: Index) {
         let after = self.rows.allocs.get(&id).and_then(|alloc| entries(alloc));
         if before == after {
             return;
         }
         let catalog = &mut self.indexes.catalog;
-        let kept: BTreeSet<_> = keys(after).collect();
-        for key in keys(before).filter(|key| !kept.contains(key)) {
-            if catalog.get_mut(&key).is_some_and(|allocs| allocs.remove(&id) && allocs.is_empty()) {
+        let keys_after: BTreeSet<_> = keys(after).collect();
+        for key in keys(before).filter(|key| !keys_after.contains(key)) {
+            let Some(allocs) = catalog.get_mut(&key) else { continue };
+            allocs.remove(&id);
+            if allocs.is_empty() {
                 catalog.remove(&key);
                 self.changes.services.forget(&key, at);
-            } else if catalog.contains_key(&key) {
+            } else {
                 self.changes.services.touch(&key, at);
             }
         }
-        for key in kept {
+        for key in keys_after {
             self.changes.services.touch(&key, at);
             catalog.entry(key).or_default().insert(id);
         }
     }
 
-    /// Instances show their node's name and address, and only while it is up.
-    pub(super) fn relist_node(&mut self, node: NodeId, at: Index) {
+    /// Marks the services on a node as changed. An instance shows its node's name and address, and is listed only while
+    /// that node is up.
+    pub(super) fn touch_services_on(&mut self, node: NodeId, at: Index) {
         let keys: Vec<_> = self.live_allocs_on(node).flat_map(|alloc| keys(entries(alloc))).collect();
-        keys.iter().for_each(|key| self.changes.services.touch(key, at));
+        for key in &keys {
+            self.changes.services.touch(key, at);
+        }
     }
 
-    /// A canary has tags of its own until it is promoted.
-    pub(super) fn relist_canaries(&mut self, deployment: &Deployment, at: Index) {
+    /// Marks the services of a job's canaries as changed. A canary shows its `canary_tags` until it is promoted.
+    pub(super) fn touch_canary_services(&mut self, deployment: &Deployment, at: Index) {
         let canaries = self.allocs_of(deployment.incarnation).filter(|alloc| alloc.placement.canary);
         let keys: Vec<_> = canaries.flat_map(|alloc| keys(entries(alloc))).collect();
-        keys.iter().for_each(|key| self.changes.services.touch(key, at));
+        for key in &keys {
+            self.changes.services.touch(key, at);
+        }
     }
 
-    /// Whether `next` changes which groups have canaries on trial.
-    pub(super) fn changes_trials(&self, next: &Deployment) -> bool {
-        let trials = |it: &Deployment| it.groups.values().filter(|group| group.awaits_promotion()).count();
-        self.deployment(next.deployment).is_some_and(|rollout| trials(&rollout.state) != trials(next))
+    /// Whether `next` changes how many of its deployment's groups await a promotion.
+    pub(super) fn changes_unpromoted_groups(&self, next: &Deployment) -> bool {
+        let count_unpromoted =
+            |state: &Deployment| state.groups.values().filter(|group| group.awaits_promotion()).count();
+        self.deployment(next.deployment).is_some_and(|row| count_unpromoted(&row.state) != count_unpromoted(next))
     }
 }

@@ -1,4 +1,4 @@
-//! A deployment's row: what the scheduler last said of it, and what operators have asked of it since.
+//! A deployment's row: the state that the scheduler last recorded, and what operators have requested.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,12 +13,13 @@ pub struct Rollout {
     pub state: Arc<Deployment>,
     pub started: Stamp,
     pub modified: Stamp,
-    pub steering: Steering,
+    pub steering: OperatorRequests,
 }
 
-/// The scheduler follows these for as long as the deployment is active.
+/// What operators have requested of a deployment. The scheduler obeys these for as long as the deployment is active.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Steering {
+pub struct OperatorRequests {
+    /// The groups whose promotion has been requested.
     pub promoted: BTreeSet<Name>,
     pub paused: bool,
     pub fail: bool,

@@ -1,7 +1,8 @@
 //! Where the files of sticky disks are, and which of them a drain has to wait for.
 //!
-//! Each alloc of a slot says where the files are: with itself, or still with the holder that its placement names. The
-//! one that was live last knows best, and the job's ledger speaks for those that have been collected.
+//! Each alloc of a slot says where the slot's files are: with that alloc, or still with the holder that its placement
+//! names. The alloc that was live most recently wins, and the job's ledger stands in for the allocs that were
+//! collected.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,43 +13,51 @@ use orch_model::{AllocId, Incarnation, JobKey, Name, NodeId};
 
 use super::{Alloc, Cluster, Desire, Job, SlotOutcome};
 
-/// Files that have yet to be copied from their node.
+/// A sticky disk that has yet to be copied from its node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OwedCopy {
     pub job: JobKey,
     pub group: Name,
     pub ordinal: u32,
     pub holder: DiskHolder,
-    /// The alloc that is fetching them. `None` while none has been placed.
+    /// The alloc that is fetching the disk, or `None` if it has not been placed yet.
     pub receiver: Option<AllocId>,
 }
 
-/// Where a slot's files are, by its allocs. The ledger may know better.
+/// Returns where a slot's files are according to its allocs. The ledger may have a more recent answer.
 pub fn kept_disk(allocs: &[&Alloc]) -> Option<KeptDisk> {
     allocs.iter().filter(|alloc| !alloc.was_discarded()).map(|alloc| alloc.kept_disk()).max()
 }
 
 impl Cluster {
-    /// The files on `nodes` whose allocs have ended, and that a copy elsewhere is to start with.
+    /// Returns the disks on `nodes` whose allocs have ended, and that have to be migrated to a replacement.
     pub fn owed_copies(&self, nodes: &BTreeSet<NodeId>) -> Vec<OwedCopy> {
-        let ended = nodes.iter().flat_map(|&node| self.allocs_on(node)).map(|alloc| alloc.placement.incarnation);
-        let lies_there = |group: &GroupLedger| group.disks.iter().any(|(_, kept)| nodes.contains(&kept.holder.node));
-        let collected = self.rows.ledgers.unordered().filter(|(_, it)| it.ledger.groups.values().any(lies_there));
-        let jobs: BTreeSet<Incarnation> = ended.chain(collected.map(|(&job, _)| job)).collect();
+        let with_allocs = nodes.iter().flat_map(|&node| self.allocs_on(node)).map(|alloc| alloc.placement.incarnation);
+        let has_disk_there =
+            |group: &GroupLedger| group.disks.iter().any(|(_, kept)| nodes.contains(&kept.holder.node));
+        let in_ledgers =
+            self.rows.ledgers.unordered().filter(|(_, row)| row.ledger.groups.values().any(has_disk_there));
+        let jobs: BTreeSet<Incarnation> = with_allocs.chain(in_ledgers.map(|(&job, _)| job)).collect();
 
-        let mut owed = Vec::new();
+        let mut copies = Vec::new();
         for job in jobs.into_iter().filter_map(|job| self.incarnation(job)) {
-            let in_force = job.in_force().filter(|it| it.desire == Desire::Run).map(|it| &it.definition.spec);
-            let groups = in_force.filter(|spec| !spec.kind.runs_on_every_node()).into_iter().flat_map(|it| &it.groups);
-            for group in groups.filter(|group| group.disk_policy == DiskPolicy::Migrate) {
-                owed.extend(self.owed_to(job, group).filter(|copy| nodes.contains(&copy.holder.node)));
+            let Some(in_force) = job.in_force().filter(|revision| revision.desire == Desire::Run) else { continue };
+            let spec = &in_force.definition.spec;
+            if spec.kind.runs_on_every_node() {
+                continue;
+            }
+            for group in spec.groups.iter().filter(|group| group.disk_policy == DiskPolicy::Migrate) {
+                copies.extend(self.pending_copies_of(job, group).filter(|copy| nodes.contains(&copy.holder.node)));
             }
         }
-        owed
+        copies
     }
 
-    fn owed_to<'a>(&'a self, job: &'a Job, group: &'a Group) -> impl Iterator<Item = OwedCopy> {
-        let (kind, version, ledger) = (job.spec().kind, job.planned_version(), self.ledger(job.incarnation()));
+    /// Returns the group's slots that will get another alloc, and whose disk is held by an alloc that has ended.
+    fn pending_copies_of<'a>(&'a self, job: &'a Job, group: &'a Group) -> impl Iterator<Item = OwedCopy> {
+        let kind = job.spec().kind;
+        let version = job.planned_version();
+        let ledger = self.ledger(job.incarnation());
         let is_current = ledger.is_some_and(|ledger| ledger.version == version);
         let ledger = ledger.and_then(|ledger| ledger.groups.get(&group.name));
         let collected = ledger.into_iter().flat_map(|ledger| &ledger.disks);
@@ -62,26 +71,28 @@ impl Cluster {
             let Slot::Ordinal(ordinal) = slot else { return None };
             let holder = kept_disk(&allocs).max(ledger.and_then(|ledger| ledger.disk(slot)))?.holder;
             let last = allocs.into_iter().max_by_key(|alloc| alloc.placed.index);
-            let legacy = match last {
+            let outcome = match last {
                 Some(last) => last.slot_outcome(kind, version),
                 None => ledger.filter(|_| is_current).map(|ledger| SlotOutcome::of_collected(ledger, slot)),
             };
-            let goes_on = match legacy {
+            let needs_disk = match outcome {
                 Some(SlotOutcome::Done) => false,
                 Some(SlotOutcome::Failed(failure)) => !failure.is_last_attempt(group.reschedule),
                 Some(SlotOutcome::Vacant) | None => ordinal < group.count,
             };
-            let has_ended = self.alloc(holder.alloc).is_none_or(|alloc| !alloc.is_live());
+            let holder_has_ended = self.alloc(holder.alloc).is_none_or(|alloc| !alloc.is_live());
             let receiver = last.filter(|last| last.is_live()).map(Alloc::id);
-            let (job, group) = (job.key().clone(), group.name.clone());
-            (goes_on && has_ended).then_some(OwedCopy { job, group, ordinal, holder, receiver })
+            let job = job.key().clone();
+            let group = group.name.clone();
+            (needs_disk && holder_has_ended).then_some(OwedCopy { job, group, ordinal, holder, receiver })
         })
     }
 
-    /// Why no alloc is to wait any longer for a copy from this node, if that is so.
+    /// Returns the reason why allocs should stop waiting for disks from this node, if there is one.
     pub fn disk_out_of_reach(&self, node: NodeId) -> Option<&'static str> {
         let Some(node) = self.node(node).filter(|node| !node.is_down()) else { return Some("their node is down") };
-        // A drain waits for its copies, so one that has ended without them has passed its deadline.
+        // A drain waits until its disks have been copied. So if it is complete while a copy is still pending, it must
+        // have passed its deadline.
         let had_deadline = matches!(&node.decisions.drain, Some((Some(drain), _)) if drain.deadline.is_some());
         let is_overdue = had_deadline && node.drain().is_none() && !node.is_eligible();
         is_overdue.then_some("the drain of their node has passed its deadline")

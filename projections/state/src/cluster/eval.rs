@@ -1,4 +1,4 @@
-//! An eval's row: the question, and the plan that answered it.
+//! An eval's row: the request to look at a job, and the plan that completed it.
 
 use std::sync::Arc;
 
@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 pub struct Eval {
     pub evaluation: Evaluation,
     pub created: Stamp,
-    /// `None` while it is open.
-    pub answer: Option<Answer>,
+    /// The plan that completed the eval, or `None` while the eval is open.
+    pub answer: Option<EvalResult>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
+pub struct EvalResult {
     pub plan: Arc<Plan>,
     pub at: Stamp,
 }
@@ -30,7 +30,7 @@ impl Eval {
         self.answer.as_ref().map_or(self.created, |answer| answer.at)
     }
 
-    /// The work that it was made to wait for, if it is a follow-up.
+    /// For a follow-up eval, returns the work that the previous plan left waiting. For any other eval, returns `None`.
     pub fn backlog(&self) -> Option<&[Waiting]> {
         match &self.evaluation.trigger {
             Trigger::FollowUp { waiting, .. } => Some(waiting),

@@ -1,4 +1,4 @@
-//! A finding's row: one episode of orphans on one node.
+//! A finding's row: the orphans that gc reported together on one node, and how they were resolved.
 
 use orch_model::orphan::Orphan;
 use orch_model::record::Stamp;
@@ -11,7 +11,7 @@ pub struct Finding {
     pub node: NodeId,
     pub orphans: Vec<Orphan>,
     pub detected: Stamp,
-    /// `None` while it is open.
+    /// `None` while the finding is open.
     pub resolution: Option<Resolution>,
 }
 

@@ -1,8 +1,8 @@
 //! How each event changes the cluster.
 //!
-//! Compaction keeps only the last event of each kind on each entity, and folding those must give the same rows. So an
-//! event sets fields and never adds to them, and touches only the entity that it is about. Whatever spans entities
-//! belongs in the indexes.
+//! Compaction keeps only the last event of each kind on each entity, and folding just those must give the same rows. So
+//! an event sets fields and never accumulates into them, and it changes only the entity that it is about. Whatever
+//! spans entities belongs in the indexes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use orch_model::job::JobVersion;
 use orch_model::record::Stamp;
 use orch_model::{AllocId, Entry, EvalId, Event, Incarnation, Index, JobKey, NodeId, Subject, Version};
 
-use super::indexes::standing;
-use super::lineage::token_key;
+use super::indexes::counted_state;
+use super::launches::token_key;
 use super::*;
 use crate::table::AnyTable;
 use crate::{Fold, Projection};
@@ -40,8 +40,8 @@ impl Projection for Cluster {
             jobs,
             ledgers,
             scalings,
-            lineages,
-            tokens,
+            launch_histories,
+            dispatch_tokens,
             outcomes,
             evals,
             allocs,
@@ -61,8 +61,8 @@ impl Projection for Cluster {
             ("cluster.jobs", jobs),
             ("cluster.ledgers", ledgers),
             ("cluster.scalings", scalings),
-            ("cluster.lineages", lineages),
-            ("cluster.dispatch_tokens", tokens),
+            ("cluster.lineages", launch_histories),
+            ("cluster.dispatch_tokens", dispatch_tokens),
             ("cluster.outcomes", outcomes),
             ("cluster.evals", evals),
             ("cluster.allocs", allocs),
@@ -85,111 +85,90 @@ impl Projection for Cluster {
     fn reindex(&mut self, cursor: Index) {
         self.access.reindex(cursor);
         self.rows.inventories.reindex();
-        let mut indexes = Indexes::default();
-        self.rows.jobs.values().for_each(|job| indexes.job_changed(job));
-        self.rows.evals.values().for_each(|eval| indexes.add_eval(eval));
-        self.rows.allocs.unordered().for_each(|(_, alloc)| indexes.add_alloc(alloc));
-        self.rows.deployments.values().for_each(|rollout| indexes.add_deployment(&rollout.state));
-        for (&incarnation, carried) in self.rows.ledgers.iter() {
-            indexes.family(&carried.job, incarnation);
-        }
-        indexes.open_findings = self.findings().filter(|it| it.resolution.is_none()).map(|it| it.id).collect();
+        self.indexes = Indexes::build(&self.rows);
 
-        let mut changes = Changes {
-            index: cursor,
-            jobs: Recency::starting_at(cursor),
-            stirred: Recency::starting_at(cursor),
-            nodes: Recency::starting_at(cursor),
-            capacity: Recency::starting_at(cursor),
-            services: Recency::starting_at(cursor),
-            variables: Recency::starting_at(cursor),
-            any_node: cursor,
-            any_alloc: cursor,
-            any_eval: cursor,
-            any_deployment: cursor,
-            scopes: cursor,
-            settings: cursor,
-            access: cursor,
-            any_finding: cursor,
-            rebuilds: self.changes.rebuilds,
-        };
-        indexes.families.iter().for_each(|(&incarnation, family)| changes.stir(&family.job, incarnation, cursor));
-        self.rows.registrations.iter().for_each(|(&node, _)| changes.node(node, cursor));
-        indexes.catalog.keys().for_each(|key| changes.services.touch(key, cursor));
-        self.rows.variables.iter().for_each(|(key, _)| changes.variables.touch(key, cursor));
-        (self.indexes, self.changes) = (indexes, changes);
+        self.changes = Changes::starting_at(cursor, self.changes.rebuilds);
+        for (&incarnation, family) in &self.indexes.families {
+            self.changes.touch_job_for_planning(&family.job, incarnation, cursor);
+        }
+        for (&node, _) in self.rows.registrations.iter() {
+            self.changes.touch_node(node, cursor);
+        }
+        for service in self.indexes.catalog.keys() {
+            self.changes.services.touch(service, cursor);
+        }
+        for (key, _) in self.rows.variables.iter() {
+            self.changes.variables.touch(key, cursor);
+        }
     }
 }
 
 impl Cluster {
-    #[expect(clippy::too_many_lines, reason = "one arm an event, so that a new event cannot be forgotten")]
+    #[expect(
+        clippy::too_many_lines,
+        reason = "there is one arm for each event, so that a new event cannot be forgotten"
+    )]
     fn apply_event(&mut self, event: &Event, entry: &Entry) {
-        let (at, epoch) = (entry.stamp(), entry.record.epoch);
+        let at = entry.stamp();
+        let epoch = entry.record.epoch;
         match event {
             Event::FormatRaised { level } => self.rows.level.insert((), *level),
-            Event::JobRegistered { definition, created } => self.revise(definition, *created, Desire::Run, entry),
+            Event::JobRegistered { definition, created } => self.add_version(definition, *created, Desire::Run, entry),
             &Event::JobDeregistered { ref definition, created, purge, skip_shutdown_delay } => {
-                self.revise(definition, created, Desire::Stop { purge, skip_shutdown_delay }, entry);
+                self.add_version(definition, created, Desire::Stop { purge, skip_shutdown_delay }, entry);
             }
             Event::JobVersionsCollected { job, incarnation, versions } => {
                 if let Some(row) = self.rows.jobs.get_mut(incarnation) {
-                    versions.iter().for_each(|version| drop(row.earlier.remove(version)));
+                    for version in versions {
+                        row.earlier.remove(version);
+                    }
                     self.changes.jobs.touch(job, at.index);
                 }
             }
-            Event::JobCollected { incarnation, .. } => {
-                self.rows.ledgers.remove(incarnation);
-                self.rows.scalings.remove(incarnation);
-                self.rows.lineages.remove(incarnation);
-                let tokens: Vec<u64> = self.redeemed_tokens(*incarnation).map(|redeemed| redeemed.number).collect();
-                tokens.into_iter().for_each(|number| drop(self.rows.tokens.remove(&token_key(*incarnation, number))));
-                if let Some(job) = self.rows.jobs.remove(incarnation) {
-                    self.indexes.release_name(&job);
-                }
-                self.shrank(*incarnation, at);
-            }
+            Event::JobCollected { incarnation, .. } => self.collect_job(*incarnation, at),
             &Event::JobStabilitySet { ref job, incarnation, version, stable } => {
-                self.change_revision(job, (incarnation, version), at, |revision| revision.stable = stable);
+                self.change_revision(job, incarnation, version, at, |revision| revision.stable = stable);
             }
             &Event::JobSourceKept { ref job, incarnation, version, ref source } => {
-                self.change_revision(job, (incarnation, version), at, |it| it.source = Some(source.clone()));
+                self.change_revision(job, incarnation, version, at, |revision| revision.source = Some(source.clone()));
             }
             &Event::JobVersionTagged { ref job, incarnation, version, ref tag } => {
-                self.change_revision(job, (incarnation, version), at, |it| it.tag = Some((tag.clone(), at)));
+                self.change_revision(job, incarnation, version, at, |revision| revision.tag = Some((tag.clone(), at)));
             }
             &Event::JobVersionUntagged { ref job, incarnation, version, .. } => {
-                self.change_revision(job, (incarnation, version), at, |revision| revision.tag = None);
+                self.change_revision(job, incarnation, version, at, |revision| revision.tag = None);
             }
             Event::ScalingNoted { job, incarnation, slot, note } => {
                 self.rows.scalings.get_or_insert_with(*incarnation, BTreeMap::new).insert(*slot, (note.clone(), at));
-                // In a base, a note can come before the oldest version that is kept.
+                // In a base, a note can come before the oldest version that the base keeps, when the job has no row
+                // yet.
                 if self.incarnation(*incarnation).is_some() {
                     self.changes.jobs.touch(job, at.index);
                 }
             }
             Event::SlotReached { job, incarnation, slot, fate } => {
-                self.change_lineage(job, *incarnation, at).last_slot = Some((*slot, fate.clone()));
+                self.launch_history_mut(job, *incarnation, at).last_slot = Some((*slot, fate.clone()));
             }
             Event::ChildrenCounted { job, incarnation, collected } => {
-                self.change_lineage(job, *incarnation, at).collected_children = *collected;
+                self.launch_history_mut(job, *incarnation, at).collected_children = *collected;
             }
             &Event::DispatchTokenUsed { incarnation, number, ref token, ref child, .. } => {
-                let redeemed = Redeemed { number, token: token.clone(), child: child.clone(), at };
-                self.rows.tokens.insert(token_key(incarnation, number), redeemed);
+                let used = UsedToken { number, token: token.clone(), child: child.clone(), at };
+                self.rows.dispatch_tokens.insert(token_key(incarnation, number), used);
             }
             &Event::OutcomeRemembered { ref job, outcome, ended } => {
-                self.rows.outcomes.insert(job.clone(), Remembered { outcome, ended, at });
-                self.note_change(job, at);
+                self.rows.outcomes.insert(job.clone(), RememberedOutcome { outcome, ended, at });
+                self.note_job_change(job, at);
             }
             Event::OutcomeForgotten { job } => {
                 self.rows.outcomes.remove(job);
-                self.note_change(job, at);
+                self.note_job_change(job, at);
             }
             &Event::DependenciesMet { ref job, incarnation, version } => {
-                self.change_revision(job, (incarnation, version), at, |revision| revision.released = true);
+                self.change_revision(job, incarnation, version, at, |revision| revision.released = true);
             }
             Event::LedgerCarried { job, incarnation, ledger } => {
-                self.rows.ledgers.insert(*incarnation, Carried { job: job.clone(), ledger: Arc::clone(ledger) });
+                self.rows.ledgers.insert(*incarnation, LedgerRow { job: job.clone(), ledger: Arc::clone(ledger) });
                 self.indexes.family(job, *incarnation);
                 self.changes.jobs.touch(job, at.index);
             }
@@ -198,18 +177,22 @@ impl Cluster {
                 let eval = Eval { evaluation: evaluation.clone(), created: at, answer: None };
                 self.indexes.add_eval(&eval);
                 self.rows.evals.insert(eval.id(), eval);
-                self.changes.eval(&evaluation.job, at.index);
+                self.changes.touch_eval(&evaluation.job, at.index);
                 if entry.subject == Subject::Intent {
-                    self.changes.stir(&evaluation.job, evaluation.incarnation, at.index);
+                    self.changes.touch_job_for_planning(&evaluation.job, evaluation.incarnation, at.index);
                 }
             }
-            Event::PlanCommitted(plan) => self.answer(plan, at),
-            Event::EvalsCollected { evals, .. } => evals.iter().for_each(|&eval| self.collect_eval(eval, at)),
+            Event::PlanCommitted(plan) => self.complete_evals(plan, at),
+            Event::EvalsCollected { evals, .. } => {
+                for &eval in evals {
+                    self.collect_eval(eval, at);
+                }
+            }
 
             Event::DeploymentStarted(state) => self.start_deployment(state, at),
             Event::DeploymentProgressed(state) | Event::DeploymentEnded(state) => {
-                if self.changes_trials(state) {
-                    self.relist_canaries(state, at.index);
+                if self.changes_unpromoted_groups(state) {
+                    self.touch_canary_services(state, at.index);
                 }
                 self.change_deployment(state.deployment, entry, |row| row.state = Arc::clone(state));
             }
@@ -223,14 +206,16 @@ impl Cluster {
                 self.change_deployment(deployment, entry, |row| row.steering.fail = true);
             }
             Event::DeploymentsCollected { deployments, .. } => {
-                deployments.iter().for_each(|&deployment| self.collect_deployment(deployment, at));
+                for &deployment in deployments {
+                    self.collect_deployment(deployment, at);
+                }
             }
 
             Event::AllocPlaced(placement) => {
                 if self.alloc(placement.alloc).is_none() {
                     let alloc = Alloc::new(placement.clone(), at);
                     self.indexes.add_alloc(&alloc);
-                    self.changes.alloc(&alloc, at.index);
+                    self.changes.touch_alloc(&alloc, at.index);
                     self.changes.capacity.touch(&placement.node, at.index);
                     self.rows.allocs.insert(placement.alloc, alloc);
                 }
@@ -250,11 +235,13 @@ impl Cluster {
             &Event::AllocAcked { alloc, order, .. } => self.change_alloc(alloc, entry, |row| row.acks.add(order)),
             &Event::AllocTransitioned { alloc, phase, ref tasks, .. } => {
                 self.change_alloc(alloc, entry, |row| {
-                    (row.state, row.tasks) = (AllocState::Live(phase), tasks.clone())
+                    row.state = AllocState::Live(phase);
+                    row.tasks = tasks.clone();
                 });
             }
             &Event::AllocEnded { alloc, outcome, ref tasks, .. } => self.change_alloc(alloc, entry, |row| {
-                (row.state, row.tasks) = (AllocState::Ended(outcome), tasks.clone());
+                row.state = AllocState::Ended(outcome);
+                row.tasks = tasks.clone();
             }),
             &Event::AllocHealthJudged { alloc, version, healthy, .. } => {
                 self.change_alloc(alloc, entry, |row| row.health = Some(Health { version, healthy, at }));
@@ -262,13 +249,16 @@ impl Cluster {
             Event::AllocServicesChanged { alloc, services, .. } => {
                 self.change_alloc(*alloc, entry, |row| row.offers = Some(Arc::clone(services)));
             }
-            Event::AllocActionRequested { .. } | Event::NodeMetaRequested { .. } => {}
             &Event::AllocUnreachable { alloc, until, .. } => {
                 self.change_alloc(alloc, entry, |row| row.unreachable = Some(Unreachable { until, since: at }));
             }
             &Event::AllocDiskSettled { alloc, .. } => self.change_alloc(alloc, entry, |row| row.disk_settled = true),
             &Event::AllocReconnected { alloc, .. } => self.change_alloc(alloc, entry, |row| row.unreachable = None),
-            Event::AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc, at)),
+            Event::AllocsCollected { allocs, .. } => {
+                for &alloc in allocs {
+                    self.collect_alloc(alloc, at);
+                }
+            }
             Event::LogRecovered(recovery) => {
                 for &alloc in &recovery.dropped {
                     self.change_alloc(alloc, entry, |row| row.state = AllocState::Ended(Outcome::Lost));
@@ -277,30 +267,29 @@ impl Cluster {
             }
 
             &Event::NodeRegistered { node, registration: id, ref info, ref inventory, rewound } => {
-                let rewound =
-                    rewound || self.rows.registrations.get(&node).is_some_and(|it| it.indicates_rewind(epoch));
+                let rewound = rewound
+                    || self.rows.registrations.get(&node).is_some_and(|earlier| earlier.indicates_rewind(epoch));
                 self.rows.registrations.insert(node, Registration { id, info: Arc::clone(info), epoch, rewound, at });
                 self.rows.inventories.set(node, inventory, epoch);
-                self.changes.node(node, at.index);
-                self.relist_node(node, at.index);
+                self.changes.touch_node(node, at.index);
+                self.touch_services_on(node, at.index);
             }
             &Event::NodeSynced { node, registration, as_of, .. } => {
-                self.decide_node(node, at).sync = Some(Sync { registration, as_of, at });
+                self.decisions_mut(node, at).sync = Some(NodeSync { registration, as_of, at });
             }
-            &Event::NodeMarkedDown { node } => self.decide_node(node, at).down = Some(at),
+            &Event::NodeMarkedDown { node } => self.decisions_mut(node, at).down = Some(at),
             &Event::NodeEligibilitySet { node, eligible, ref reason } => {
-                self.decide_node(node, at).eligibility = Some(Eligibility { eligible, reason: reason.clone(), at });
+                self.decisions_mut(node, at).eligibility = Some(Eligibility { eligible, reason: reason.clone(), at });
             }
-            Event::NodeDrainSet { node, drain } => self.decide_node(*node, at).drain = Some((drain.clone(), at)),
-            &Event::NodeDrained { node, drain } => self.decide_node(node, at).drained = Some((drain, at)),
+            Event::NodeDrainSet { node, drain } => self.decisions_mut(*node, at).drain = Some((drain.clone(), at)),
+            &Event::NodeDrained { node, drain } => self.decisions_mut(node, at).drained = Some((drain, at)),
             &Event::OrdersSent { node, count, .. } => {
-                self.rows.decisions.get_or_insert_with(node, Decisions::default).orders = count;
+                self.rows.decisions.get_or_insert_with(node, NodeDecisions::default).orders = count;
             }
             Event::NodeCollected { node } => self.collect_node(*node, at),
             Event::InventoryChanged { node, differences } => {
                 self.rows.inventories.set(*node, &differences.unexplained, epoch);
             }
-            Event::AllocsListed { .. } | Event::StrayEndRequested { .. } | Event::LogCompacted(_) => {}
 
             Event::NamespaceSet(_)
             | Event::NamespaceDeleted { .. }
@@ -346,13 +335,18 @@ impl Cluster {
                 }
                 self.changes.any_finding = at.index;
             }
+
+            // These events change no row. They are for nodes, for the archive, or only for the history.
+            Event::AllocActionRequested { .. } | Event::NodeMetaRequested { .. } | Event::StrayEndRequested { .. } => {}
+            Event::AllocsListed { .. } | Event::LogCompacted(_) => {}
         }
     }
 
     fn change_revision(
         &mut self,
         job: &JobKey,
-        (incarnation, version): (Incarnation, Version),
+        incarnation: Incarnation,
+        version: Version,
         at: Stamp,
         change: impl FnOnce(&mut Revision),
     ) {
@@ -362,7 +356,7 @@ impl Cluster {
         }
     }
 
-    fn revise(&mut self, definition: &Arc<JobVersion>, created: Option<Index>, desire: Desire, entry: &Entry) {
+    fn add_version(&mut self, definition: &Arc<JobVersion>, created: Option<Index>, desire: Desire, entry: &Entry) {
         let actor = entry.record.actor.clone();
         let revision = Revision {
             definition: Arc::clone(definition),
@@ -374,6 +368,7 @@ impl Cluster {
             released: false,
             tag: None,
         };
+        // The job exists again, so the outcome of an earlier job with its key no longer counts.
         self.rows.outcomes.remove(&definition.job);
         let job = self.rows.jobs.get_or_insert_with(definition.incarnation, || Job {
             created: created.unwrap_or(entry.index),
@@ -385,39 +380,54 @@ impl Cluster {
             job.earlier.insert(previous.definition.version, previous);
         }
         self.indexes.job_changed(job);
-        self.changes.stir(&definition.job, definition.incarnation, entry.index);
+        self.changes.touch_job_for_planning(&definition.job, definition.incarnation, entry.index);
     }
 
-    fn change_lineage(&mut self, job: &JobKey, incarnation: Incarnation, at: Stamp) -> &mut Lineage {
-        self.note_change(job, at);
-        self.rows.lineages.get_or_insert_with(incarnation, Lineage::default)
+    fn collect_job(&mut self, incarnation: Incarnation, at: Stamp) {
+        self.rows.ledgers.remove(&incarnation);
+        self.rows.scalings.remove(&incarnation);
+        self.rows.launch_histories.remove(&incarnation);
+        let tokens: Vec<u64> = self.used_dispatch_tokens(incarnation).map(|used| used.number).collect();
+        for number in tokens {
+            self.rows.dispatch_tokens.remove(&token_key(incarnation, number));
+        }
+        if let Some(job) = self.rows.jobs.remove(&incarnation) {
+            self.indexes.release_name(&job);
+        }
+        self.note_removal(incarnation, at);
     }
 
-    fn answer(&mut self, plan: &Arc<Plan>, at: Stamp) {
+    fn launch_history_mut(&mut self, job: &JobKey, incarnation: Incarnation, at: Stamp) -> &mut LaunchHistory {
+        self.note_job_change(job, at);
+        self.rows.launch_histories.get_or_insert_with(incarnation, LaunchHistory::default)
+    }
+
+    fn complete_evals(&mut self, plan: &Arc<Plan>, at: Stamp) {
         for id in &plan.evals {
             if let Some(eval) = self.rows.evals.get_mut(id) {
-                eval.answer = Some(Answer { plan: Arc::clone(plan), at });
+                eval.answer = Some(EvalResult { plan: Arc::clone(plan), at });
                 self.indexes.family(&eval.evaluation.job, eval.evaluation.incarnation).open_evals.remove(id);
                 self.indexes.unplanned.remove(id);
-                self.changes.eval(&eval.evaluation.job, at.index);
+                self.changes.touch_eval(&eval.evaluation.job, at.index);
             }
         }
     }
 
     fn start_deployment(&mut self, state: &Arc<Deployment>, at: Stamp) {
-        let rollout = Rollout { state: Arc::clone(state), started: at, modified: at, steering: Steering::default() };
-        self.rows.deployments.insert(state.deployment, rollout);
+        let row =
+            Rollout { state: Arc::clone(state), started: at, modified: at, steering: OperatorRequests::default() };
+        self.rows.deployments.insert(state.deployment, row);
         self.indexes.add_deployment(state);
-        self.changes.deployment(&state.job, at.index);
+        self.changes.touch_deployment(&state.job, at.index);
     }
 
     fn change_deployment(&mut self, id: DeploymentId, entry: &Entry, change: impl FnOnce(&mut Rollout)) {
-        let Some(rollout) = self.rows.deployments.get_mut(&id) else { return };
-        change(rollout);
-        rollout.modified = entry.stamp();
-        self.changes.deployment(&rollout.state.job, entry.index);
+        let Some(row) = self.rows.deployments.get_mut(&id) else { return };
+        change(row);
+        row.modified = entry.stamp();
+        self.changes.touch_deployment(&row.state.job, entry.index);
         if entry.subject == Subject::Intent {
-            self.changes.stirred.touch(&rollout.state.incarnation, entry.index);
+            self.changes.stirred.touch(&row.state.incarnation, entry.index);
         }
     }
 
@@ -425,38 +435,41 @@ impl Cluster {
         if let Some(Rollout { state, .. }) = self.rows.deployments.remove(&id).as_deref() {
             self.indexes.family(&state.job, state.incarnation).deployments.remove(&state.version);
             if state.groups.values().any(|group| group.awaits_promotion()) {
-                self.relist_canaries(state, at.index);
+                self.touch_canary_services(state, at.index);
             }
-            self.changes.deployment(&state.job, at.index);
-            self.shrank(state.incarnation, at);
+            self.changes.touch_deployment(&state.job, at.index);
+            self.note_removal(state.incarnation, at);
         }
     }
 
     /// Changes an alloc, unless it has ended or the record is on another node's subject.
     fn change_alloc(&mut self, id: AllocId, entry: &Entry, change: impl FnOnce(&mut Alloc)) {
-        let open = |alloc: &Alloc| alloc.is_live() && entry.subject.node().is_none_or(|node| node == alloc.node());
-        let Some(alloc) = self.rows.allocs.get_mut_if(&id, open) else { return };
-        let (before, health) = (standing(alloc), alloc.health);
-        let listed = catalog::entries(alloc).cloned();
+        let may_change =
+            |alloc: &Alloc| alloc.is_live() && entry.subject.node().is_none_or(|node| node == alloc.node());
+        let Some(alloc) = self.rows.allocs.get_mut_if(&id, may_change) else { return };
+        let state_before = counted_state(alloc);
+        let health_before = alloc.health;
+        let services_before = catalog::entries(alloc).cloned();
         change(alloc);
         alloc.modified = entry.stamp();
-        if standing(alloc) != before {
-            self.indexes.move_alloc(alloc, before);
+        if counted_state(alloc) != state_before {
+            self.indexes.update_alloc_state(alloc, state_before);
         }
-        self.changes.alloc(alloc, entry.index);
-        if !alloc.is_live() || alloc.health != health {
+        self.changes.touch_alloc(alloc, entry.index);
+        if !alloc.is_live() || alloc.health != health_before {
             self.changes.stirred.touch(&alloc.placement.incarnation, entry.index);
         }
         if !alloc.is_live() {
             self.changes.capacity.touch(&alloc.node(), entry.index);
         }
-        self.relist(id, listed.as_ref(), entry.index);
+        self.update_catalog(id, services_before.as_ref(), entry.index);
     }
 
-    fn decide_node(&mut self, node: NodeId, at: Stamp) -> &mut Decisions {
-        self.relist_node(node, at.index);
-        self.changes.node(node, at.index);
-        self.rows.decisions.get_or_insert_with(node, Decisions::default)
+    /// Returns a node's decisions for changing, and records the change.
+    fn decisions_mut(&mut self, node: NodeId, at: Stamp) -> &mut NodeDecisions {
+        self.touch_services_on(node, at.index);
+        self.changes.touch_node(node, at.index);
+        self.rows.decisions.get_or_insert_with(node, NodeDecisions::default)
     }
 
     fn collect_alloc(&mut self, id: AllocId, at: Stamp) {
@@ -464,26 +477,26 @@ impl Cluster {
             && let Some(alloc) = self.rows.allocs.remove(&id)
         {
             self.indexes.remove_alloc(&alloc);
-            self.changes.alloc(&alloc, at.index);
+            self.changes.touch_alloc(&alloc, at.index);
             if self.node(alloc.node()).is_none() {
                 self.changes.forget_node(alloc.node(), at.index);
             }
-            self.shrank(alloc.placement.incarnation, at);
+            self.note_removal(alloc.placement.incarnation, at);
         }
     }
 
     fn collect_eval(&mut self, id: EvalId, at: Stamp) {
         if let Some(eval) = self.rows.evals.remove(&id) {
             self.indexes.remove_eval(&eval);
-            self.changes.eval(&eval.evaluation.job, at.index);
-            self.shrank(eval.evaluation.incarnation, at);
+            self.changes.touch_eval(&eval.evaluation.job, at.index);
+            self.note_removal(eval.evaluation.incarnation, at);
         }
     }
 
-    /// A node that registered just before this landed is collected all the same. Its heartbeat tells it to register
-    /// again.
+    /// A node that registered just before its tombstone landed is collected all the same. The reply to its next
+    /// heartbeat tells it to register again.
     fn collect_node(&mut self, node: NodeId, at: Stamp) {
-        self.relist_node(node, at.index);
+        self.touch_services_on(node, at.index);
         self.rows.registrations.remove(&node);
         self.rows.decisions.remove(&node);
         self.rows.inventories.remove(node);
@@ -491,8 +504,8 @@ impl Cluster {
         self.changes.forget_node(node, at.index);
     }
 
-    /// Forgets a family once its last member has gone.
-    fn shrank(&mut self, incarnation: Incarnation, at: Stamp) {
+    /// Records that a row of the family was removed, and removes the family if that was its last row.
+    fn note_removal(&mut self, incarnation: Incarnation, at: Stamp) {
         let Some(family) = self.family(incarnation) else { return };
         let job = family.job.clone();
         let has_rows = self.incarnation(incarnation).is_some() || self.ledger(incarnation).is_some();
@@ -500,49 +513,15 @@ impl Cluster {
             self.indexes.remove_family(incarnation);
             self.changes.stirred.forget(&incarnation, at.index);
         }
-        self.note_change(&job, at);
+        self.note_job_change(&job, at);
     }
 
-    /// Keeps no mark for a name of which nothing is left.
-    fn note_change(&mut self, job: &JobKey, at: Stamp) {
-        if self.indexes.lives.contains_key(job) {
+    /// Records a change to a job. If nothing of the job is left, its key is dropped from the tracker instead.
+    fn note_job_change(&mut self, job: &JobKey, at: Stamp) {
+        if self.indexes.incarnations.contains_key(job) {
             self.changes.jobs.touch(job, at.index);
         } else {
             self.changes.jobs.forget(job, at.index);
         }
-    }
-}
-
-impl Changes {
-    fn stir(&mut self, job: &JobKey, incarnation: Incarnation, index: Index) {
-        self.jobs.touch(job, index);
-        self.stirred.touch(&incarnation, index);
-    }
-
-    fn eval(&mut self, job: &JobKey, index: Index) {
-        self.jobs.touch(job, index);
-        self.any_eval = index;
-    }
-
-    fn deployment(&mut self, job: &JobKey, index: Index) {
-        self.jobs.touch(job, index);
-        self.any_deployment = index;
-    }
-
-    fn alloc(&mut self, alloc: &Alloc, index: Index) {
-        self.jobs.touch(&alloc.placement.job, index);
-        self.nodes.touch(&alloc.node(), index);
-        self.any_alloc = index;
-    }
-
-    fn node(&mut self, node: NodeId, index: Index) {
-        self.nodes.touch(&node, index);
-        self.capacity.touch(&node, index);
-        self.any_node = index;
-    }
-
-    fn forget_node(&mut self, node: NodeId, index: Index) {
-        self.nodes.forget(&node, index);
-        self.capacity.forget(&node, index);
     }
 }

@@ -1,4 +1,4 @@
-//! What is derived from the cluster's tables to make reads quick. None of it is stored.
+//! Indexes that are derived from the cluster's tables to make reads quick. They are rebuilt on loading, and not stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,36 +8,38 @@ use orch_model::ledger::RescheduleTracker;
 use orch_model::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Version};
 
 use super::catalog::{self, Catalog};
-use super::{Alloc, AllocState, Eval, Job, Occupancy};
+use super::{Alloc, AllocState, Eval, Job, Occupancy, Rows};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Indexes {
-    /// The incarnation that holds each name now.
+    /// The current incarnation of each job that is not purged.
     pub names: BTreeMap<JobKey, Incarnation>,
-    /// Every incarnation that has left anything under each name.
-    pub lives: BTreeMap<JobKey, BTreeSet<Incarnation>>,
+    /// For each job key, every incarnation that has a family.
+    pub incarnations: BTreeMap<JobKey, BTreeSet<Incarnation>>,
     pub families: BTreeMap<Incarnation, Family>,
     pub occupancies: BTreeMap<NodeId, Occupancy>,
     pub catalog: Catalog,
-    /// An alloc that comes back beside its replacement can be replaced again.
+    /// The allocs that have replaced each alloc, in the order of placement. There can be several, because an
+    /// unreachable alloc can reconnect beside its replacement and later be replaced again.
     pub successors: BTreeMap<AllocId, BTreeSet<(Index, AllocId)>>,
-    /// The jobs that hold a name, and depend on others.
+    /// The jobs that have dependencies and are not purged.
     pub dependents: BTreeSet<Incarnation>,
-    /// The open evals that are no follow-ups.
+    /// The open evals, apart from follow-up evals.
     pub unplanned: BTreeSet<EvalId>,
     pub open_findings: BTreeSet<FindingId>,
 }
 
-/// All that belongs to one incarnation of a job. It can outlive the job's row: a placement may race with a collection.
+/// The ids of everything that belongs to one incarnation of a job. A family can outlive the job's row, because a
+/// placement can race with the job's collection.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Family {
     pub job: JobKey,
     pub allocs: BTreeSet<AllocId>,
     pub evals: BTreeSet<EvalId>,
     pub open_evals: BTreeSet<EvalId>,
-    /// By the version that each rolls out.
+    /// The deployments, by the job version that each rolls out.
     pub deployments: BTreeMap<Version, DeploymentId>,
-    /// Its allocs by group, the collected ones aside.
+    /// How many allocs each group has in each state. Collected allocs are not counted.
     pub counts: BTreeMap<Name, Counts>,
 }
 
@@ -49,17 +51,21 @@ pub struct Counts {
     pub ended: RescheduleTracker,
 }
 
-/// An alloc's state, and whether it is unreachable.
-pub(super) type Standing = (AllocState, bool);
+/// The part of an alloc's row that decides which of the [`Counts`] it is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct CountedState {
+    state: AllocState,
+    is_unreachable: bool,
+}
 
-pub(super) fn standing(alloc: &Alloc) -> Standing {
-    (alloc.state, alloc.unreachable.is_some())
+pub(super) fn counted_state(alloc: &Alloc) -> CountedState {
+    CountedState { state: alloc.state, is_unreachable: alloc.unreachable.is_some() }
 }
 
 impl Counts {
-    fn of(&mut self, (state, unreachable): Standing) -> &mut u64 {
+    fn counter(&mut self, CountedState { state, is_unreachable }: CountedState) -> &mut u64 {
         match state {
-            AllocState::Live(_) if unreachable => &mut self.unreachable,
+            AllocState::Live(_) if is_unreachable => &mut self.unreachable,
             AllocState::Live(Phase::Pending) => &mut self.pending,
             AllocState::Live(Phase::Running) => &mut self.running,
             AllocState::Ended(Outcome::Complete | Outcome::Stopped) => &mut self.ended.complete,
@@ -76,18 +82,49 @@ impl Family {
 }
 
 impl Indexes {
+    pub fn build(rows: &Rows) -> Self {
+        let mut indexes = Self::default();
+        for job in rows.jobs.values() {
+            indexes.job_changed(job);
+        }
+        for eval in rows.evals.values() {
+            indexes.add_eval(eval);
+        }
+        for (_, alloc) in rows.allocs.unordered() {
+            indexes.add_alloc(alloc);
+        }
+        for deployment in rows.deployments.values() {
+            indexes.add_deployment(&deployment.state);
+        }
+        for (&incarnation, ledger) in rows.ledgers.iter() {
+            indexes.family(&ledger.job, incarnation);
+        }
+        let open_findings = rows.findings.values().filter(|finding| finding.resolution.is_none());
+        indexes.open_findings = open_findings.map(|finding| finding.id).collect();
+        indexes
+    }
+
+    /// Returns the incarnation's family, and creates it if there is none.
     pub fn family(&mut self, job: &JobKey, incarnation: Incarnation) -> &mut Family {
         self.families.entry(incarnation).or_insert_with(|| {
-            self.lives.entry(job.clone()).or_default().insert(incarnation);
-            let (allocs, evals, open_evals, deployments, counts) = Default::default();
-            Family { job: job.clone(), allocs, evals, open_evals, deployments, counts }
+            self.incarnations.entry(job.clone()).or_default().insert(incarnation);
+            Family {
+                job: job.clone(),
+                allocs: BTreeSet::new(),
+                evals: BTreeSet::new(),
+                open_evals: BTreeSet::new(),
+                deployments: BTreeMap::new(),
+                counts: BTreeMap::new(),
+            }
         })
     }
 
     pub fn remove_family(&mut self, incarnation: Incarnation) {
         let Some(Family { job, .. }) = self.families.remove(&incarnation) else { return };
-        if self.lives.get_mut(&job).is_some_and(|lives| lives.remove(&incarnation) && lives.is_empty()) {
-            self.lives.remove(&job);
+        let Some(incarnations) = self.incarnations.get_mut(&job) else { return };
+        incarnations.remove(&incarnation);
+        if incarnations.is_empty() {
+            self.incarnations.remove(&job);
         }
     }
 
@@ -112,8 +149,8 @@ impl Indexes {
         }
     }
 
-    pub fn add_deployment(&mut self, it: &Deployment) {
-        self.family(&it.job, it.incarnation).deployments.insert(it.version, it.deployment);
+    pub fn add_deployment(&mut self, state: &Deployment) {
+        self.family(&state.job, state.incarnation).deployments.insert(state.version, state.deployment);
     }
 
     pub fn add_eval(&mut self, eval: &Eval) {
@@ -121,7 +158,9 @@ impl Indexes {
         family.evals.insert(eval.id());
         if eval.answer.is_none() {
             family.open_evals.insert(eval.id());
-            self.unplanned.extend(eval.backlog().is_none().then(|| eval.id()));
+            if eval.backlog().is_none() {
+                self.unplanned.insert(eval.id());
+            }
         }
     }
 
@@ -136,7 +175,7 @@ impl Indexes {
         let placement = &alloc.placement;
         let family = self.family(&placement.job, placement.incarnation);
         family.allocs.insert(alloc.id());
-        *family.counts.entry(placement.group.clone()).or_default().of(standing(alloc)) += 1;
+        *family.counts.entry(placement.group.clone()).or_default().counter(counted_state(alloc)) += 1;
         if let Some(succession) = &placement.replaces {
             self.successors.entry(succession.previous).or_default().insert((alloc.placed.index, alloc.id()));
         }
@@ -154,13 +193,13 @@ impl Indexes {
         }
     }
 
-    /// Follows a live alloc that was in state `from`.
-    pub fn move_alloc(&mut self, alloc: &Alloc, from: Standing) {
+    /// Updates the indexes for an alloc that was live in state `from`. If it has ended, its resources are freed.
+    pub fn update_alloc_state(&mut self, alloc: &Alloc, from: CountedState) {
         let placement = &alloc.placement;
         let family = self.family(&placement.job, placement.incarnation);
         if let Some(counts) = family.counts.get_mut(&placement.group) {
-            *counts.of(from) -= 1;
-            *counts.of(standing(alloc)) += 1;
+            *counts.counter(from) -= 1;
+            *counts.counter(counted_state(alloc)) += 1;
         }
         if !alloc.is_live()
             && let Some(occupancy) = self.occupancies.get_mut(&alloc.node())
@@ -175,13 +214,13 @@ impl Indexes {
         }
     }
 
-    /// Forgets an alloc that has ended.
+    /// Removes an alloc that has ended from the indexes.
     pub fn remove_alloc(&mut self, alloc: &Alloc) {
         let placement = &alloc.placement;
         let family = self.family(&placement.job, placement.incarnation);
         family.allocs.remove(&alloc.id());
         if let Some(counts) = family.counts.get_mut(&placement.group) {
-            *counts.of(standing(alloc)) -= 1;
+            *counts.counter(counted_state(alloc)) -= 1;
             if *counts == Counts::default() {
                 family.counts.remove(&placement.group);
             }

@@ -16,26 +16,27 @@ pub struct Job {
     pub earlier: BTreeMap<Version, Revision>,
 }
 
-/// One version of a job, with who asked for it and when.
+/// One version of a job, with who submitted it and when.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
     pub definition: Arc<JobVersion>,
     pub desire: Desire,
     pub submitted: Stamp,
     pub actor: Actor,
-    /// Whether it is one to revert to.
+    /// Whether a failed deployment may revert to this version.
     pub stable: bool,
-    /// The file that it was submitted from, if that was sent along.
+    /// The text of the job file that the version was submitted from, if the client sent it.
     #[serde(default)]
     pub source: Option<Sealed>,
-    /// Whether its dependencies have been met. That is never said of a version that has none.
+    /// Whether the version's dependencies have been met. It stays false for a version that has no dependencies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub released: bool,
-    /// Its tag, and when that was set.
+    /// The version's tag, and when it was set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tag: Option<(VersionTag, Stamp)>,
 }
 
+/// Whether a version of a job is to run or to be stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Desire {
     Run,
@@ -52,7 +53,7 @@ impl Desire {
     }
 }
 
-/// How far along a job is, as Nomad has it.
+/// A job's status, with the same meanings as in Nomad.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobStatus {
     Pending,
@@ -61,7 +62,7 @@ pub enum JobStatus {
 }
 
 impl Revision {
-    /// Whether it has no dependency left to wait for.
+    /// Whether the version has no dependency left to wait for.
     pub fn may_start(&self) -> bool {
         self.released || self.definition.spec.dependencies.is_empty()
     }
@@ -101,17 +102,18 @@ impl Job {
         if version == self.version() { Some(&mut self.latest) } else { self.earlier.get_mut(&version) }
     }
 
-    /// The version that the scheduler goes by. While the latest waits for its dependencies, a stop stands and a service
-    /// stays as it was. Earlier batch work is not taken up again, so there may be none.
+    /// Returns the version that the scheduler acts on, which is normally the latest. While the latest waits for its
+    /// dependencies, a stopped job stays stopped and a service keeps its earlier version. A batch job does not run an
+    /// earlier version again, so it may have no version in force.
     pub fn in_force(&self) -> Option<&Revision> {
-        let found = self.revisions().rfind(|it| it.desire != Desire::Run || it.may_start())?;
-        let is_past_work = self.spec().kind.runs_to_completion() && found.definition.version != self.version();
-        (found.desire != Desire::Run || !is_past_work).then_some(found)
+        let found = self.revisions().rfind(|revision| revision.desire != Desire::Run || revision.may_start())?;
+        let is_earlier_batch_work = self.spec().kind.runs_to_completion() && found.definition.version != self.version();
+        (found.desire != Desire::Run || !is_earlier_batch_work).then_some(found)
     }
 
-    /// The version that the scheduler judges its allocs by.
+    /// The version that the scheduler compares the job's allocs with.
     pub fn planned_version(&self) -> Version {
-        self.in_force().filter(|it| it.desire == Desire::Run).unwrap_or(&self.latest).definition.version
+        self.in_force().filter(|revision| revision.desire == Desire::Run).unwrap_or(&self.latest).definition.version
     }
 
     /// The version that a failed deployment goes back to.
@@ -129,7 +131,7 @@ impl Job {
         !self.is_purged() && self.revisions().any(|revision| revision.tag.is_some())
     }
 
-    /// Oldest first.
+    /// Returns the versions that have not been collected, oldest first.
     pub fn revisions(&self) -> impl DoubleEndedIterator<Item = &Revision> {
         self.earlier.values().chain([&self.latest])
     }

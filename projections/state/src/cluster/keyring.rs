@@ -1,8 +1,8 @@
 //! Which keys the log's secrets are sealed with, and which secrets are live. The keys themselves are never in the log.
 //!
-//! A credential, such as a registry's password, is a part of its job's definition, which nothing may change. So a
-//! rotation leaves the sealed text in the job as it is, and the keyring says what stands for that text now. Jobs that
-//! are copied from another, as by a launch or a revert, then need no care.
+//! A credential, such as a registry's password, is part of a job version, which is immutable. So a rotation leaves the
+//! sealed text in the job as it is, and the keyring maps that text to the same credential under the new key. A job that
+//! is copied from another, as by a launch or a revert, then needs no special handling.
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::table::{AnyTable, Table};
 pub struct Keyring {
     active: Table<(), RecordedKey>,
     former: Table<KeyId, RecordedKey>,
-    /// From the text in a job to the same password under a later key.
+    /// Maps the sealed text in a job to the same credential, sealed with a later key.
     passwords: Table<Sealed, Sealed>,
 }
 
@@ -29,20 +29,20 @@ pub struct Keyring {
 pub struct RecordedKey {
     pub id: KeyId,
     pub state: KeyState,
-    /// Where it got that state.
+    /// When the key entered that state.
     pub since: Stamp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum KeyState {
-    /// It seals every new secret.
+    /// The key seals every new secret.
     Active,
-    /// It only opens what it sealed.
+    /// The key is used only to open the secrets that it sealed.
     Retired,
-    /// It is retired, and an operator chose to go on without it. It opens what it sealed if it is found again.
+    /// The key is retired, and an operator chose to go on without it. If it is found again, it opens its secrets.
     Lost,
-    /// It is never used again.
+    /// The key is never used again.
     Removed,
 }
 
@@ -52,9 +52,9 @@ impl Keyring {
         self.active.get(&()).map(|key| key.id)
     }
 
-    /// Gives `None` for a key that this log has never had.
+    /// Returns `None` for a key that this log has never had.
     pub fn state(&self, key: KeyId) -> Option<KeyState> {
-        self.keys().find(|it| it.id == key).map(|it| it.state)
+        self.keys().find(|recorded| recorded.id == key).map(|recorded| recorded.state)
     }
 
     /// Every key that the log has had, with the active one first.
@@ -71,12 +71,12 @@ impl Keyring {
         self.keys().filter(|key| key.state == KeyState::Removed).map(|key| key.id).collect()
     }
 
-    /// Where a key last changed its state.
+    /// The index at which any key last changed its state.
     pub fn changed(&self) -> Index {
         self.keys().map(|key| key.since.index).max().unwrap_or_default()
     }
 
-    /// What to open for the password that a job holds as `original`.
+    /// Returns the current sealed text for the credential that a job holds as `original`.
     pub fn password<'a>(&'a self, original: &'a Sealed) -> &'a Sealed {
         self.passwords.get(original).map_or(original, AsRef::as_ref)
     }
@@ -116,7 +116,7 @@ impl Keyring {
 pub struct LiveSecret {
     pub owner: SecretOwner,
     pub sealed: Sealed,
-    /// Whether it belongs to a version of a job that a later one has followed.
+    /// Whether the secret belongs to a job version that is not the latest.
     pub is_superseded: bool,
 }
 
@@ -136,9 +136,11 @@ impl fmt::Display for SecretOwner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Variable(key) => write!(f, "variable {key}"),
-            Self::Source(it) => write!(f, "the source of version {} of job {}", it.version, it.job),
-            Self::Password { definition: it, .. } => {
-                write!(f, "a credential in version {} of job {}", it.version, it.job)
+            Self::Source(definition) => {
+                write!(f, "the source of version {} of job {}", definition.version, definition.job)
+            }
+            Self::Password { definition, .. } => {
+                write!(f, "a credential in version {} of job {}", definition.version, definition.job)
             }
         }
     }
@@ -157,7 +159,8 @@ impl Cluster {
             is_superseded: false,
         });
         let of_jobs = self.jobs(..).flat_map(move |job| {
-            job.revisions().flat_map(move |it| self.secrets_of(it, it.definition.version != job.version()))
+            job.revisions()
+                .flat_map(move |revision| self.secrets_of(revision, revision.definition.version != job.version()))
         });
         variables.chain(of_jobs)
     }
@@ -172,7 +175,8 @@ impl Cluster {
         source.chain(passwords).map(move |(owner, sealed)| LiveSecret { owner, sealed, is_superseded })
     }
 
-    /// Whether the cluster cannot do without this key: it is the active one, or live secrets wait to be sealed anew.
+    /// Whether the cluster cannot do without this key, because it is the active key or because live secrets have yet to
+    /// be resealed.
     pub fn needs_key(&self, key: KeyId) -> bool {
         match self.keyring().state(key) {
             Some(KeyState::Active) => true,

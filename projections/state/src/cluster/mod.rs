@@ -1,10 +1,12 @@
-//! The cluster projection: jobs, evals, allocs, nodes and findings as they stand.
+//! The cluster projection: the current state of jobs, evals, allocs, deployments, nodes and findings.
 //!
-//! This file holds the state and the questions that can be asked of it; `fold` holds how events change it.
+//! This file holds the tables and the plain look-ups. `fold` holds how events change the tables, `indexes` what is
+//! derived from them, and each other module one kind of row with the queries on it.
 
 mod access;
 mod alloc;
 mod catalog;
+mod changes;
 mod deployment;
 mod disks;
 mod eval;
@@ -13,7 +15,7 @@ mod fold;
 mod indexes;
 mod job;
 mod keyring;
-mod lineage;
+mod launches;
 mod node;
 mod outcome;
 mod scopes;
@@ -38,22 +40,22 @@ use serde::{Deserialize, Serialize};
 pub use self::access::{Access, Kept};
 pub use self::alloc::{Acks, Alloc, AllocState, Health, SlotOutcome, Stop, StopRequest, Unreachable, Update};
 pub use self::catalog::ServiceKey;
-pub use self::deployment::{Rollout, Steering};
+pub use self::changes::Changes;
+pub use self::deployment::{OperatorRequests, Rollout};
 pub use self::disks::{OwedCopy, kept_disk};
-pub use self::eval::{Answer, Eval};
+pub use self::eval::{Eval, EvalResult};
 pub use self::finding::{Finding, Resolution};
 use self::indexes::Indexes;
 pub use self::indexes::{Counts, Family};
 pub use self::job::{Desire, Job, JobStatus, Revision};
 pub use self::keyring::{KeyState, Keyring, LiveSecret, RecordedKey, SecretOwner};
-pub use self::lineage::{Children, Lineage, Redeemed};
-pub use self::node::{Decisions, Eligibility, Node, NodeStatus, Occupancy, Registration, Sync};
-pub use self::outcome::Remembered;
+pub use self::launches::{Children, LaunchHistory, UsedToken};
+pub use self::node::{Eligibility, Node, NodeDecisions, NodeStatus, NodeSync, Occupancy, Registration};
+pub use self::outcome::RememberedOutcome;
 pub use self::scopes::Scopes;
 use self::strays::Inventories;
-pub use self::strays::Sighted;
+pub use self::strays::ObservedAlloc;
 pub use self::variables::StoredVariable;
-use crate::recency::Recency;
 use crate::table::Table;
 
 #[derive(Debug, Clone, Default)]
@@ -64,18 +66,20 @@ pub struct Cluster {
     changes: Changes,
 }
 
+/// The stored tables. A table whose key is `()` holds a single value.
 #[derive(Debug, Clone, Default, PartialEq)]
 struct Rows {
     jobs: Table<Incarnation, Job>,
-    ledgers: Table<Incarnation, Carried>,
+    ledgers: Table<Incarnation, LedgerRow>,
+    /// Each job's ring buffer of scaling notes, by position in the buffer.
     scalings: Table<Incarnation, BTreeMap<u8, (Arc<ScalingNote>, Stamp)>>,
-    lineages: Table<Incarnation, Lineage>,
-    tokens: Table<lineage::TokenKey, Redeemed>,
-    outcomes: Table<JobKey, Remembered>,
+    launch_histories: Table<Incarnation, LaunchHistory>,
+    dispatch_tokens: Table<launches::TokenKey, UsedToken>,
+    outcomes: Table<JobKey, RememberedOutcome>,
     evals: Table<EvalId, Eval>,
     allocs: Table<AllocId, Alloc>,
     registrations: Table<NodeId, Registration>,
-    decisions: Table<NodeId, Decisions>,
+    decisions: Table<NodeId, NodeDecisions>,
     findings: Table<FindingId, Finding>,
     variables: Table<VariableKey, StoredVariable>,
     keyring: Keyring,
@@ -88,12 +92,12 @@ struct Rows {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Carried {
+struct LedgerRow {
     job: JobKey,
     ledger: Arc<Ledger>,
 }
 
-/// Who is the active scheduler.
+/// The latest election, which names the active scheduler.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Election {
     pub scheduler: SchedulerId,
@@ -102,42 +106,12 @@ pub struct Election {
     pub at: Stamp,
 }
 
-/// When things last changed. After a restart these are upper bounds, so two equal clusters can differ here.
-#[derive(Debug, Clone, Default)]
-pub struct Changes {
-    /// The last record that was folded.
-    pub index: Index,
-    /// Any change to a job, or to its evals or allocs.
-    pub jobs: Recency<JobKey>,
-    /// Only those that can call for a plan: a new version, an eval that was asked for, or an alloc's health or end.
-    pub stirred: Recency<Incarnation>,
-    /// Any change to a node, or to its allocs.
-    pub nodes: Recency<NodeId>,
-    /// Only those to a node's standing or its room.
-    pub capacity: Recency<NodeId>,
-    /// Any change to a service's instances.
-    pub services: Recency<ServiceKey>,
-    pub variables: Recency<VariableKey>,
-    /// The last change to any node itself, its allocs aside.
-    pub any_node: Index,
-    pub any_alloc: Index,
-    pub any_eval: Index,
-    pub any_deployment: Index,
-    /// The last change to a namespace, or to what was set for a node pool.
-    pub scopes: Index,
-    pub settings: Index,
-    pub access: Index,
-    pub any_finding: Index,
-    /// Changes with each rebuild of a live view. Rows can then differ at an index that a reader has seen already, so it
-    /// must look at everything again.
-    pub rebuilds: u64,
-}
-
 /// One group's line in a job's summary.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct GroupSummary {
+    /// How many allocs are waiting to be placed.
     pub queued: u64,
-    /// With the collected allocs.
+    /// These counts include the allocs that have been collected.
     pub counts: Counts,
 }
 
@@ -160,7 +134,7 @@ impl Cluster {
         &self.access
     }
 
-    /// The newest format that the cluster may write.
+    /// The newest format level that the cluster may write.
     pub fn level(&self) -> FormatLevel {
         self.rows.level.get(&()).map_or(FormatLevel::ONE, |level| **level)
     }
@@ -174,7 +148,7 @@ impl Cluster {
         self.rows.settings.get(&()).map_or(&DEFAULT, |row| &row.0)
     }
 
-    /// Where the scheduler's settings were last set, or zero.
+    /// The index at which the scheduler's settings were last set, or zero if they never were.
     pub fn scheduler_configured(&self) -> Index {
         self.rows.settings.get(&()).map_or(Index::ZERO, |row| row.1)
     }
@@ -183,26 +157,27 @@ impl Cluster {
         &self.rows.scopes
     }
 
-    /// The job that holds this name now.
+    /// Returns the current incarnation of the job with this key. A purged job has given up its key, and is not found.
     pub fn job(&self, key: &JobKey) -> Option<&Arc<Job>> {
         self.incarnation(*self.indexes.names.get(key)?)
     }
 
-    /// Also finds a purged job, until it is collected.
+    /// Returns a job by its incarnation. This also finds a purged job, until it is collected.
     pub fn incarnation(&self, incarnation: Incarnation) -> Option<&Arc<Job>> {
         self.rows.jobs.get(&incarnation)
     }
 
-    /// The jobs that hold a name, in the order of their keys.
+    /// Returns the jobs that are not purged, in the order of their keys.
     pub fn jobs(&self, keys: impl RangeBounds<JobKey>) -> impl DoubleEndedIterator<Item = &Arc<Job>> {
         self.indexes.names.range(keys).filter_map(|(_, &incarnation)| self.incarnation(incarnation))
     }
 
-    /// Every incarnation of which anything is left under this name.
+    /// Returns every incarnation with this key that still has a job row, an alloc, an eval or a deployment.
     pub fn lives(&self, key: &JobKey) -> impl Iterator<Item = Incarnation> {
-        self.indexes.lives.get(key).into_iter().flatten().copied()
+        self.indexes.incarnations.get(key).into_iter().flatten().copied()
     }
 
+    /// Returns the ids of everything that belongs to one incarnation of a job.
     pub fn family(&self, incarnation: Incarnation) -> Option<&Family> {
         self.indexes.families.get(&incarnation)
     }
@@ -211,21 +186,22 @@ impl Cluster {
         self.indexes.families.iter().map(|(&incarnation, family)| (incarnation, family))
     }
 
-    /// The first family in a range, for readers that go through them a few at a time.
+    /// Returns the first family in a range of incarnations, for readers that go through the families in batches.
     pub fn first_family(&self, among: impl RangeBounds<Incarnation>) -> Option<(Incarnation, &Family)> {
         self.indexes.families.range(among).next().map(|(&incarnation, family)| (incarnation, family))
     }
 
     pub fn ledger(&self, incarnation: Incarnation) -> Option<&Arc<Ledger>> {
-        self.rows.ledgers.get(&incarnation).map(|carried| &carried.ledger)
+        self.rows.ledgers.get(&incarnation).map(|row| &row.ledger)
     }
 
-    /// A job's notes on scaling, each with its slot, in no useful order.
+    /// Returns a job's scaling notes, each with its position in the ring buffer. They are not in the order of time.
     pub fn scaling_notes(&self, incarnation: Incarnation) -> impl Iterator<Item = (u8, &Arc<ScalingNote>, Stamp)> {
         let slots = self.rows.scalings.get(&incarnation).into_iter().flat_map(|slots| slots.iter());
         slots.map(|(&slot, (note, at))| (slot, note, *at))
     }
 
+    /// Returns the status that Nomad would show. A system job counts as running even with no alloc.
     pub fn job_status(&self, job: &Job) -> JobStatus {
         let family = self.family(job.incarnation());
         if job.is_stopped() {
@@ -241,7 +217,7 @@ impl Cluster {
         }
     }
 
-    /// What the last plan for a job had to leave waiting.
+    /// Returns the work that the job's last plan left waiting, from its open follow-up eval.
     pub fn backlog(&self, incarnation: Incarnation) -> &[Waiting] {
         self.open_evals(incarnation).find_map(|eval| eval.backlog()).unwrap_or_default()
     }
@@ -259,7 +235,7 @@ impl Cluster {
             ended.failed += collected.tally.failed;
             ended.lost += collected.tally.lost;
         }
-        for waiting in self.backlog(incarnation).iter().filter(|it| it.reason.is_for_a_placement()) {
+        for waiting in self.backlog(incarnation).iter().filter(|waiting| waiting.reason.is_for_a_placement()) {
             groups.entry(waiting.group.clone()).or_default().queued += u64::from(waiting.count);
         }
         groups
@@ -277,7 +253,7 @@ impl Cluster {
         self.rows.registrations.len()
     }
 
-    /// About how many rows a copy of it has to copy.
+    /// About how many rows the cluster has, as an estimate of what cloning it costs.
     pub fn size(&self) -> usize {
         self.rows.allocs.len() + self.rows.evals.len() + self.rows.jobs.len() + self.node_count()
     }
@@ -286,7 +262,7 @@ impl Cluster {
         self.rows.evals.len()
     }
 
-    /// How many evals were asked for, and have had no plan yet.
+    /// How many evals are waiting for their first plan. Follow-up evals do not count.
     pub fn unplanned_evals(&self) -> usize {
         self.indexes.unplanned.len()
     }
@@ -307,7 +283,7 @@ impl Cluster {
         self.rows.deployments.range(ids).map(|(_, rollout)| rollout)
     }
 
-    /// Oldest first.
+    /// Returns the job's deployments, oldest first.
     pub fn deployments_of(&self, incarnation: Incarnation) -> impl DoubleEndedIterator<Item = &Arc<Rollout>> {
         let ids = self.family(incarnation).into_iter().flat_map(|family| family.deployments.values());
         ids.filter_map(|&id| self.deployment(id))
@@ -338,7 +314,7 @@ impl Cluster {
         self.live_allocs_on(node).chain(self.occupancy(node).ended.iter().filter_map(|&id| self.alloc(id)))
     }
 
-    /// The last alloc that took over from this one.
+    /// Returns the alloc that most recently replaced this one.
     pub fn successor(&self, id: AllocId) -> Option<AllocId> {
         self.indexes.successors.get(&id)?.last().map(|&(_, successor)| successor)
     }
@@ -353,20 +329,21 @@ impl Cluster {
     }
 
     pub fn node(&self, id: NodeId) -> Option<Node<'_>> {
-        self.rows.registrations.get(&id).map(|registration| self.describe(id, registration))
+        self.rows.registrations.get(&id).map(|registration| self.join_node_rows(id, registration))
     }
 
     pub fn nodes(&self, ids: impl RangeBounds<NodeId>) -> impl DoubleEndedIterator<Item = Node<'_>> {
-        self.rows.registrations.range(ids).map(|(&id, registration)| self.describe(id, registration))
+        self.rows.registrations.range(ids).map(|(&id, registration)| self.join_node_rows(id, registration))
     }
 
-    /// Also answers for a node that has been collected, and still has an alloc.
-    pub fn decisions(&self, node: NodeId) -> &Decisions {
-        static NONE: LazyLock<Decisions> = LazyLock::new(Decisions::default);
+    /// Returns what has been decided about a node. This also works for a node that has no registration.
+    pub fn decisions(&self, node: NodeId) -> &NodeDecisions {
+        static NONE: LazyLock<NodeDecisions> = LazyLock::new(NodeDecisions::default);
         self.rows.decisions.get(&node).map_or(&NONE, AsRef::as_ref)
     }
 
-    /// The nodes that were decided about after they had been collected. gc collects them again.
+    /// Returns the nodes that have decisions but no registration, because a decision raced with the node's collection.
+    /// gc collects these nodes again.
     pub fn unregistered_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.rows.decisions.iter().map(|(&id, _)| id).filter(|id| self.rows.registrations.get(id).is_none())
     }
@@ -388,7 +365,7 @@ impl Cluster {
         self.indexes.occupancies.get(&node).unwrap_or(&EMPTY)
     }
 
-    fn describe<'a>(&'a self, id: NodeId, registration: &'a Registration) -> Node<'a> {
+    fn join_node_rows<'a>(&'a self, id: NodeId, registration: &'a Registration) -> Node<'a> {
         Node { id, registration, decisions: self.decisions(id), occupancy: self.occupancy(id) }
     }
 }

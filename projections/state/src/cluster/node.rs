@@ -1,7 +1,7 @@
-//! A node's rows: what it said of itself, what was decided about it, and what its allocs hold.
+//! A node's rows: its registration, what has been decided about it, and what its allocs hold.
 //!
-//! The first two are separate tables. A base keeps only a node's last registration, so in a base a decision about the
-//! node can come before it.
+//! The registration and the decisions are in separate tables. A base keeps only a node's last registration, so in a
+//! base a decision about the node can come before the registration.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,22 +29,27 @@ impl Registration {
     }
 }
 
+/// What the scheduler and operators have decided about a node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Decisions {
+pub struct NodeDecisions {
+    /// How many records the node has been sent on its assign subject.
     pub orders: OrderCount,
-    pub sync: Option<Sync>,
-    /// When it was last marked down. A later sync lifts that.
+    /// The last full sync.
+    pub sync: Option<NodeSync>,
+    /// When the node was last marked down. A later sync means that it is up again.
     pub down: Option<Stamp>,
     pub eligibility: Option<Eligibility>,
-    /// The last drain that was set, or its cancellation.
+    /// The last drain that was set, or `None` if that was cancelled, with the time of the change.
     pub drain: Option<(Option<Drain>, Stamp)>,
     /// The index of the last drain that was completed, and when that was.
     pub drained: Option<(Index, Stamp)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sync {
+pub struct NodeSync {
+    /// The registration that the sync was a reply to.
     pub registration: RegistrationId,
+    /// The index of the view whose allocs the sync listed.
     pub as_of: Index,
     pub at: Stamp,
 }
@@ -56,7 +61,7 @@ pub struct Eligibility {
     pub at: Stamp,
 }
 
-/// What a node's allocs add up to.
+/// A node's allocs, and the resources, ports and cores that the live ones hold.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Occupancy {
     pub used: Resources,
@@ -68,7 +73,7 @@ pub struct Occupancy {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NodeStatus {
-    /// It has registered, and has not had its first sync.
+    /// The node has registered, and has not had its first sync.
     Initializing,
     Ready,
     Down {
@@ -81,7 +86,7 @@ pub enum NodeStatus {
 pub struct Node<'a> {
     pub id: NodeId,
     pub registration: &'a Registration,
-    pub decisions: &'a Decisions,
+    pub decisions: &'a NodeDecisions,
     pub occupancy: &'a Occupancy,
 }
 
@@ -107,7 +112,7 @@ impl<'a> Node<'a> {
         self.decisions.eligibility.as_ref().is_none_or(|eligibility| eligibility.eligible)
     }
 
-    /// Whether its latest registration is still unanswered.
+    /// Whether the node's latest registration has had no full sync yet.
     pub fn awaits_sync(self) -> bool {
         self.decisions.sync.is_none_or(|sync| sync.registration != self.registration.id)
     }
@@ -123,13 +128,14 @@ impl<'a> Node<'a> {
         self.status() == NodeStatus::Ready && self.is_eligible() && self.drain().is_none()
     }
 
+    /// The resources that no live alloc holds.
     pub fn room(self) -> Resources {
         self.info().capacity - self.occupancy.used
     }
 
-    /// The last change to the node itself, its allocs aside.
+    /// The last change to the node itself. Changes to its allocs do not count.
     pub fn modified(self) -> Stamp {
-        let Decisions { sync, down, eligibility, drain, drained, .. } = self.decisions;
+        let NodeDecisions { sync, down, eligibility, drain, drained, .. } = self.decisions;
         let later = [
             sync.map(|sync| sync.at),
             *down,

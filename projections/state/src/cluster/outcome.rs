@@ -1,6 +1,7 @@
-//! Whether a job has finished or is healthy, which is what other jobs wait for.
+//! Whether a job has finished or is healthy, which is what the jobs that depend on it wait for.
 //!
-//! Collecting changes none of the answers: a job's ledger speaks for its allocs, and its remembered outcome for itself.
+//! Garbage collection changes none of these answers. A job's ledger stands in for its collected allocs, and its
+//! remembered outcome stands in for the collected job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,90 +19,105 @@ use super::{Alloc, Cluster, Job, JobStatus, SlotOutcome};
 
 /// How a job had ended when it was collected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Remembered {
+pub struct RememberedOutcome {
     pub outcome: JobOutcome,
     pub ended: Timestamp,
     pub at: Stamp,
 }
 
+/// How many of a group's slots need no further alloc.
+struct FinishedSlots {
+    done: usize,
+    /// These have failed, with no reschedule attempt left.
+    failed: usize,
+}
+
 impl Cluster {
-    pub fn remembered(&self, job: &JobKey) -> Option<&Arc<Remembered>> {
+    pub fn remembered(&self, job: &JobKey) -> Option<&Arc<RememberedOutcome>> {
         self.rows.outcomes.get(job)
     }
 
-    pub fn remembered_jobs(&self) -> impl Iterator<Item = (&JobKey, &Arc<Remembered>)> {
+    pub fn remembered_jobs(&self) -> impl Iterator<Item = (&JobKey, &Arc<RememberedOutcome>)> {
         self.rows.outcomes.iter()
     }
 
     /// The jobs that any job depends on.
     pub fn needed_jobs(&self) -> BTreeSet<JobKey> {
         let dependents = self.indexes.dependents.iter().filter_map(|&job| self.incarnation(job));
-        dependents.flat_map(|job| job.spec().dependencies.iter().map(|it| job.key().sibling(&it.job))).collect()
+        dependents
+            .flat_map(|job| job.spec().dependencies.iter().map(|dependency| job.key().sibling(&dependency.job)))
+            .collect()
     }
 
-    /// `None` for a job that is stopped, or of which more will come. Being dead is not enough, as the scheduler may
-    /// have yet to see that an alloc has ended.
+    /// Returns how a job has finished, or `None` if it is stopped or will get more allocs. The status `Dead` is not
+    /// enough to tell, because the scheduler may not yet have replaced an alloc that has just ended.
     pub fn outcome(&self, job: &Job) -> Option<JobOutcome> {
         if job.is_stopped() || self.job_status(job) != JobStatus::Dead {
             return None;
         }
-        let mut failed = false;
+        let mut has_failed = false;
         for group in job.spec().groups.iter().filter(|group| group.count > 0) {
-            let (done, given_up) = self.settled_slots(job, group);
+            let FinishedSlots { done, failed } = self.finished_slots(job, group);
             match job.spec().kind {
-                JobKind::Sysbatch => failed |= given_up > 0 || done == 0,
-                _ if done + given_up < group.count as usize => return None,
-                _ => failed |= given_up > 0,
+                JobKind::Sysbatch => has_failed |= failed > 0 || done == 0,
+                _ if done + failed < group.count as usize => return None,
+                _ => has_failed |= failed > 0,
             }
         }
-        Some(if failed { JobOutcome::Failed } else { JobOutcome::Complete })
+        Some(if has_failed { JobOutcome::Failed } else { JobOutcome::Complete })
     }
 
-    /// How many of the group's slots are done, and how many have failed for good.
-    fn settled_slots(&self, job: &Job, group: &Group) -> (usize, usize) {
-        let (kind, version) = (job.spec().kind, job.version());
-        let mut last: BTreeMap<Slot, &Alloc> = BTreeMap::new();
-        for alloc in self.allocs_of(job.incarnation()).filter(|it| it.placement.group == group.name) {
-            if !alloc.was_discarded() && last.get(&alloc.slot(kind)).is_none_or(|it| it.placed < alloc.placed) {
-                last.insert(alloc.slot(kind), alloc);
+    fn finished_slots(&self, job: &Job, group: &Group) -> FinishedSlots {
+        let kind = job.spec().kind;
+        let version = job.version();
+        let mut newest: BTreeMap<Slot, &Alloc> = BTreeMap::new();
+        for alloc in self.allocs_of(job.incarnation()).filter(|alloc| alloc.placement.group == group.name) {
+            if !alloc.was_discarded() && newest.get(&alloc.slot(kind)).is_none_or(|other| other.placed < alloc.placed) {
+                newest.insert(alloc.slot(kind), alloc);
             }
         }
         let is_wanted = |slot: Slot| !matches!(slot, Slot::Ordinal(ordinal) if ordinal >= group.count);
         let is_final = |failure: &Failure| failure.is_last_attempt(group.reschedule);
 
-        let (mut done, mut given_up) = (0, 0);
+        let mut done = 0;
+        let mut failed = 0;
         if let Some(ledger) = self.ledger(job.incarnation()).filter(|ledger| ledger.version == version)
             && let Some(collected) = ledger.groups.get(&group.name)
         {
-            let retaken = last.keys().filter(|&&slot| is_wanted(slot) && collected.done.contains(slot)).count();
-            done += collected.done.ordinals_below(group.count) as usize + collected.done.nodes() - retaken;
-            let failed = collected.failed.iter().filter(|(slot, _)| is_wanted(*slot) && !last.contains_key(slot));
-            given_up += failed.filter(|(_, failure)| is_final(failure)).count();
+            // A slot that has an alloc is counted below, whatever the ledger says of it.
+            let with_alloc = newest.keys().filter(|&&slot| is_wanted(slot) && collected.done.contains(slot)).count();
+            done += collected.done.ordinals_below(group.count) as usize + collected.done.nodes() - with_alloc;
+            let failures = collected.failed.iter().filter(|(slot, _)| is_wanted(*slot) && !newest.contains_key(slot));
+            failed += failures.filter(|(_, failure)| is_final(failure)).count();
         }
-        for (_, alloc) in last.into_iter().filter(|&(slot, _)| is_wanted(slot)) {
+        for (_, alloc) in newest.into_iter().filter(|&(slot, _)| is_wanted(slot)) {
             match alloc.slot_outcome(kind, version) {
                 Some(SlotOutcome::Done) => done += 1,
-                Some(SlotOutcome::Failed(failure)) if is_final(&failure) => given_up += 1,
+                Some(SlotOutcome::Failed(failure)) if is_final(&failure) => failed += 1,
                 _ => {}
             }
         }
-        (done, given_up)
+        FinishedSlots { done, failed }
     }
 
-    /// What keeps a dependency of `dependent` from being met, if anything does.
+    /// Returns the reason why a dependency of the job `dependent` is not met, or `None` if it is met.
     pub fn hindrance(&self, dependent: &JobKey, dependency: &Dependency) -> Option<UnmetReason> {
         let key = dependent.sibling(&dependency.job);
         let of_outcome = |outcome| (outcome == JobOutcome::Failed).then_some(UnmetReason::Failed);
         let Some(job) = self.job(&key) else {
-            return self.remembered(&key).map_or(Some(UnmetReason::Missing), |it| of_outcome(it.outcome));
+            return match self.remembered(&key) {
+                Some(remembered) => of_outcome(remembered.outcome),
+                None => Some(UnmetReason::Missing),
+            };
         };
-        let (spec, outcome) = (job.spec(), self.outcome(job));
+        let spec = job.spec();
+        let outcome = self.outcome(job);
         let wants_completion = dependency.condition == Condition::Complete;
         if spec.is_parent() || (wants_completion && !spec.kind.runs_to_completion()) {
             return Some(UnmetReason::Unsuited);
         }
-        let rollout = self.deployments_of(job.incarnation()).rfind(|it| it.state.version == job.version());
-        match (outcome, rollout.map(|rollout| rollout.state.status)) {
+        let deployment = self.deployments_of(job.incarnation()).rfind(|row| row.state.version == job.version());
+        match (outcome, deployment.map(|deployment| deployment.state.status)) {
             _ if job.is_stopped() => Some(UnmetReason::Stopped),
             (Some(outcome), _) if spec.kind.runs_to_completion() => of_outcome(outcome),
             (_, Some(status)) if status.is_active() => Some(UnmetReason::Pending),
@@ -111,20 +127,26 @@ impl Cluster {
         }
     }
 
-    /// Whether every copy of its latest version runs, and passes its checks.
+    /// Whether every group has its full count of allocs of the latest version, all running and passing their checks.
     fn is_healthy(&self, job: &Job) -> bool {
         let mut groups = job.spec().groups.iter().filter(|group| group.count > 0).peekable();
-        let is_complete = |group: &Group| {
-            let staying = |it: &&Arc<Alloc>| it.placement.group == group.name && it.is_live() && it.stop.is_none();
-            let copies: Vec<_> = self.allocs_of(job.incarnation()).filter(staying).collect();
-            let well = copies.iter().filter(|it| it.version() == job.version() && is_well(it, group)).count();
-            well >= if job.spec().kind.runs_on_every_node() { copies.len().max(1) } else { group.count as usize }
+        let is_group_healthy = |group: &Group| {
+            let staying =
+                |alloc: &&Arc<Alloc>| alloc.placement.group == group.name && alloc.is_live() && alloc.stop.is_none();
+            let allocs: Vec<_> = self.allocs_of(job.incarnation()).filter(staying).collect();
+            let healthy = allocs
+                .iter()
+                .filter(|alloc| alloc.version() == job.version() && is_up_and_passing(alloc, group))
+                .count();
+            let wanted = if job.spec().kind.runs_on_every_node() { allocs.len().max(1) } else { group.count as usize };
+            healthy >= wanted
         };
-        groups.peek().is_some() && groups.all(is_complete)
+        groups.peek().is_some() && groups.all(is_group_healthy)
     }
 }
 
-fn is_well(alloc: &Alloc, group: &Group) -> bool {
+/// Whether a task runs and no check fails. Each other task must have succeeded, or be a poststop task.
+fn is_up_and_passing(alloc: &Alloc, group: &Group) -> bool {
     let is_up = |task: &TaskReport| match task.state {
         TaskState::Running => true,
         TaskState::Dead { failed, .. } => !failed,

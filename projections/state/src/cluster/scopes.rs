@@ -8,7 +8,8 @@ use orch_model::{Event, Index, JobKey, Name};
 use super::Kept;
 use crate::table::{AnyTable, Table};
 
-/// The default namespace, the built-in pools and those that only nodes name have no row until they are set.
+/// The default namespace, the built-in pools, and pools that exist only because a node is in them, have no row until
+/// they are set.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Scopes {
     namespaces: Table<Name, Kept<Scope>>,
@@ -38,9 +39,11 @@ impl Scopes {
 
     pub(super) fn apply(&mut self, event: &Event, at: Index) {
         match event {
-            Event::NamespaceSet(it) => self.namespaces.insert(it.name.clone(), Kept::new(it, it.created, at)),
+            Event::NamespaceSet(scope) => {
+                self.namespaces.insert(scope.name.clone(), Kept::new(scope, scope.created, at))
+            }
             Event::NamespaceDeleted { name } => drop(self.namespaces.remove(name)),
-            Event::NodePoolSet(it) => self.pools.insert(it.name.clone(), Kept::new(it, it.created, at)),
+            Event::NodePoolSet(scope) => self.pools.insert(scope.name.clone(), Kept::new(scope, scope.created, at)),
             Event::NodePoolDeleted { name } => drop(self.pools.remove(name)),
             _ => {}
         }

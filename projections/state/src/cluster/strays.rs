@@ -1,4 +1,6 @@
-//! What nodes last said that they run, as far as it takes to keep a new copy of a group from starting beside a stray.
+//! The strays that nodes have reported: allocs that run on a node and that the log does not know as live.
+//!
+//! The scheduler uses this to keep from placing a new alloc of a group while a stray of that group runs.
 
 use std::collections::BTreeSet;
 
@@ -12,37 +14,42 @@ use crate::table::{AnyTable, Table};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Inventories {
     /// Only a node that has just registered, or has strays, has a row.
-    rows: Table<NodeId, BTreeSet<Sighted>>,
+    rows: Table<NodeId, BTreeSet<ObservedAlloc>>,
     by_job: BTreeSet<(JobKey, NodeId)>,
 }
 
-/// An alloc of which a node runs something.
+/// An alloc that has a process or a container in a node's inventory.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Sighted {
+pub struct ObservedAlloc {
     pub alloc: AllocId,
     pub group: GroupKey,
+    /// Whether the alloc was placed by another log, or by a record that this log has lost.
     pub foreign: bool,
-    /// The epoch of the log that has forgotten it.
+    /// If the node found that the log had lost the alloc's placement, the epoch of that log.
     pub forgotten_in: Option<Epoch>,
 }
 
 impl Inventories {
     pub fn set(&mut self, node: NodeId, workloads: &[Workload], epoch: Epoch) {
-        let sight = |it: &Workload| {
-            let (foreign, forgotten_in) = (it.is_foreign_to(epoch), it.epoch.filter(|_| it.forgotten));
-            Some(Sighted { alloc: it.alloc, group: it.group.clone()?, foreign, forgotten_in })
+        let observe = |workload: &Workload| {
+            Some(ObservedAlloc {
+                alloc: workload.alloc,
+                group: workload.group.clone()?,
+                foreign: workload.is_foreign_to(epoch),
+                forgotten_in: if workload.forgotten { workload.epoch } else { None },
+            })
         };
         self.remove(node);
-        let row: BTreeSet<Sighted> = workloads.iter().filter_map(sight).collect();
+        let row: BTreeSet<ObservedAlloc> = workloads.iter().filter_map(observe).collect();
         if !row.is_empty() {
-            self.by_job.extend(row.iter().map(|it| (it.group.job.clone(), node)));
+            self.by_job.extend(row.iter().map(|observed| (observed.group.job.clone(), node)));
             self.rows.insert(node, row);
         }
     }
 
     pub fn remove(&mut self, node: NodeId) {
-        for sighted in self.rows.remove(&node).iter().flat_map(|row| row.iter()) {
-            self.by_job.remove(&(sighted.group.job.clone(), node));
+        for observed in self.rows.remove(&node).iter().flat_map(|row| row.iter()) {
+            self.by_job.remove(&(observed.group.job.clone(), node));
         }
     }
 
@@ -51,34 +58,38 @@ impl Inventories {
     }
 
     pub fn reindex(&mut self) {
-        let each = self.rows.iter().flat_map(|(&node, row)| row.iter().map(move |it| (it.group.job.clone(), node)));
-        self.by_job = each.collect();
+        self.by_job.clear();
+        for (&node, row) in self.rows.iter() {
+            self.by_job.extend(row.iter().map(|observed| (observed.group.job.clone(), node)));
+        }
     }
 }
 
 impl Cluster {
-    /// The copies of a job that run, and that this log has no part in.
-    pub fn strays_of<'a>(&'a self, job: &'a JobKey) -> impl Iterator<Item = (Node<'a>, &'a Sighted)> {
+    /// Returns the strays that belong to a job, each with its node.
+    pub fn strays_of<'a>(&'a self, job: &'a JobKey) -> impl Iterator<Item = (Node<'a>, &'a ObservedAlloc)> {
         let nodes = (job.clone(), NodeId::from_u128(0))..=(job.clone(), NodeId::from_u128(u128::MAX));
         let nodes = self.rows.inventories.by_job.range(nodes).map(|&(_, node)| node);
         nodes.flat_map(|node| self.strays_on(node)).filter(move |(_, stray)| stray.group.job == *job)
     }
 
-    /// Those of every job.
-    pub fn strays(&self) -> impl Iterator<Item = (Node<'_>, &Sighted)> {
+    /// Returns the strays of all jobs, each with its node.
+    pub fn strays(&self) -> impl Iterator<Item = (Node<'_>, &ObservedAlloc)> {
         self.rows.inventories.rows.iter().flat_map(|(&node, _)| self.strays_on(node))
     }
 
-    /// What a node said before it went down no longer counts.
-    fn strays_on(&self, id: NodeId) -> impl Iterator<Item = (Node<'_>, &Sighted)> {
+    /// The inventory of a node that is down does not count, unless the node has just registered again.
+    fn strays_on(&self, id: NodeId) -> impl Iterator<Item = (Node<'_>, &ObservedAlloc)> {
         let node = self.node(id).filter(|node| !node.is_down() || node.awaits_sync());
-        let is_stray = |it: &&Sighted| self.alloc(it.alloc).is_none_or(|alloc| it.foreign && !alloc.is_live());
+        let is_stray = |observed: &&ObservedAlloc| {
+            self.alloc(observed.alloc).is_none_or(|alloc| observed.foreign && !alloc.is_live())
+        };
         let row = node.zip(self.rows.inventories.rows.get(&id));
         row.into_iter().flat_map(move |(node, row)| row.iter().filter(is_stray).map(move |stray| (node, stray)))
     }
 
-    /// The nodes that may run something, and have not said what in this epoch.
-    pub fn unheard_nodes(&self, epoch: Epoch) -> impl Iterator<Item = NodeId> {
+    /// Returns the nodes that may be running something, and that have not registered in this epoch of the log.
+    pub fn nodes_yet_to_register(&self, epoch: Epoch) -> impl Iterator<Item = NodeId> {
         let registered = self.nodes(..).filter(move |node| node.registration.epoch != epoch && !node.is_down());
         let occupied = self.indexes.occupancies.iter().filter(|(_, occupancy)| !occupancy.live.is_empty());
         registered.map(|node| node.id).chain(occupied.map(|(&node, _)| node).filter(|&node| self.node(node).is_none()))

@@ -1,4 +1,4 @@
-//! The variables, still sealed.
+//! The variables' rows. Their items stay sealed in the projection.
 
 use std::sync::Arc;
 
@@ -20,12 +20,15 @@ impl Cluster {
         self.rows.variables.get(key)
     }
 
-    /// Those whose paths start with `prefix`, in one namespace or in all, in the order of their keys.
+    /// Returns the variables whose paths start with `prefix`, in the order of their keys. A `namespace` of `None` means
+    /// all namespaces.
     pub fn variables(&self, namespace: Option<&str>, prefix: &str) -> impl Iterator<Item = &Arc<StoredVariable>> {
         let rows = self.rows.variables.range(VariableKey::new(namespace.unwrap_or_default(), prefix)..);
-        rows.take_while(move |(key, _)| namespace.is_none_or(|it| key.namespace == it && key.path.starts_with(prefix)))
-            .filter(move |(key, _)| key.path.starts_with(prefix))
-            .map(|(_, row)| row)
+        rows.take_while(move |(key, _)| {
+            namespace.is_none_or(|name| key.namespace == name && key.path.starts_with(prefix))
+        })
+        .filter(move |(key, _)| key.path.starts_with(prefix))
+        .map(|(_, row)| row)
     }
 
     pub(super) fn set_variable(&mut self, Variable { key, items, created }: &Variable, at: Stamp) {
@@ -34,7 +37,8 @@ impl Cluster {
         self.changes.variables.touch(key, at.index);
     }
 
-    /// Nothing has changed for those who watch it, so they are not woken. In a base, this is the variable's only event.
+    /// Resealing does not change the value, so blocking queries on the variable are not woken. The exception is in a
+    /// base, where this can be the variable's only event and so creates its row.
     pub(super) fn reseal_variable(&mut self, metadata: &Metadata, items: &Sealed) {
         if self.variable(&metadata.key).is_none() {
             self.changes.variables.touch(&metadata.key, self.changes.index.max(metadata.modified.index));

@@ -1,7 +1,7 @@
 //! Compaction: which events a base keeps.
 //!
-//! The law is `fold(base + tail) == fold(whole history)`, for every fold. The [`Rule`] shares no code with the folds,
-//! so a fault in one of them cannot reach a base.
+//! Every fold must obey the law `fold(base + tail) == fold(whole history)`, where the tail is the records after the
+//! base. The [`Rule`] shares no code with the folds, so a bug in a fold cannot corrupt a base.
 
 #[cfg(test)]
 mod law;

@@ -1,8 +1,10 @@
 //! Which events a base keeps.
 //!
-//! Each event has keys: its entity, and its kind. A later event takes a key from an earlier one, a tombstone drops its
-//! entity's keys, and the base keeps the events that still hold one. That takes two passes over the same records, and
-//! only the keys stay in memory: a [`Rule`] sees them all, and becomes a [`BaseFilter`] that they are poured through.
+//! Each event has one or more keys, which consist of its entity and its kind. A later event takes a key from an earlier
+//! one, a tombstone drops all its entity's keys, and the base keeps the events that still hold a key.
+//!
+//! That takes two passes over the same records, so that only the keys have to stay in memory. A [`Rule`] sees every
+//! record in the first pass, and then becomes a [`BaseFilter`] that filters them in the second.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
@@ -16,40 +18,41 @@ use orch_model::{
     AllocId, DeploymentId, Entry, EvalId, Event, FindingId, Incarnation, Index, JobKey, Name, NodeId, Subject, Version,
 };
 
-/// An event's number among all that were seen, from 1.
-type Place = NonZeroU64;
+/// An event's position among all the events of the pass, counted from 1.
+type EventNumber = NonZeroU64;
 
-/// The event that holds a key.
-type Holder = Option<Place>;
+/// The event that holds a key, if any does.
+type Holder = Option<EventNumber>;
 
 #[derive(Debug, Default)]
 pub struct Rule {
+    /// How many events have been seen.
     seen: u64,
-    /// The last record of each control subject stays, if only as an envelope, since writers are fenced by its index.
+    /// The last record of each control subject is kept even with no events, because writers are fenced on its index.
     heads: BTreeMap<Subject, Index>,
     versions: BTreeMap<Incarnation, BTreeMap<Version, VersionKeys>>,
-    ledgers: BTreeMap<Incarnation, Place>,
-    scalings: BTreeMap<Incarnation, BTreeMap<u8, Place>>,
-    lineages: BTreeMap<Incarnation, BTreeMap<LineageKey, Place>>,
-    outcomes: BTreeMap<JobKey, Place>,
-    evals: BTreeMap<EvalId, Exchange>,
+    ledgers: BTreeMap<Incarnation, EventNumber>,
+    scalings: BTreeMap<Incarnation, BTreeMap<u8, EventNumber>>,
+    launches: BTreeMap<Incarnation, BTreeMap<LaunchKey, EventNumber>>,
+    outcomes: BTreeMap<JobKey, EventNumber>,
+    evals: BTreeMap<EvalId, OpenCloseKeys>,
     allocs: BTreeMap<AllocId, AllocKeys>,
     nodes: BTreeMap<NodeId, NodeKeys>,
-    findings: BTreeMap<FindingId, Exchange>,
+    findings: BTreeMap<FindingId, OpenCloseKeys>,
     deployments: BTreeMap<DeploymentId, DeploymentKeys>,
-    namespaces: BTreeMap<Name, Place>,
-    pools: BTreeMap<Name, Place>,
+    namespaces: BTreeMap<Name, EventNumber>,
+    pools: BTreeMap<Name, EventNumber>,
     election: Holder,
     settings: Holder,
     level: Holder,
-    access: BTreeMap<AccessKey, Place>,
-    /// Each with the key that sealed it anew, whose removal is its tombstone.
-    passwords: BTreeMap<Sealed, (KeyId, Place)>,
+    access: BTreeMap<AccessKey, EventNumber>,
+    /// Each resealed credential, with the encryption key that resealed it. The removal of that key is its tombstone.
+    passwords: BTreeMap<Sealed, (KeyId, EventNumber)>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum AccessKey {
-    Key,
+    ActiveKey,
     FormerKey(KeyId),
     Bootstrap,
     Policy(Name),
@@ -59,7 +62,7 @@ enum AccessKey {
 
 #[derive(Debug)]
 struct VersionKeys {
-    registered: Place,
+    registered: EventNumber,
     stability: Holder,
     source: Holder,
     release: Holder,
@@ -67,7 +70,7 @@ struct VersionKeys {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum LineageKey {
+enum LaunchKey {
     Slot,
     Children,
     Token(u64),
@@ -82,24 +85,25 @@ struct DeploymentKeys {
     failed: Holder,
 }
 
-/// What brought an entity about, and the one kind of thing that is said of it later: an eval and its plan, say.
+/// The keys of an entity that one event opens and one event closes: an eval and its plan, or a finding and its
+/// resolution.
 #[derive(Debug)]
-struct Exchange {
-    opened: Place,
-    answered: Holder,
+struct OpenCloseKeys {
+    opened: EventNumber,
+    closed: Holder,
 }
 
 #[derive(Debug)]
 struct AllocKeys {
     node: NodeId,
-    placed: Place,
-    /// Indexed by [`Said`].
-    said: [Holder; 12],
+    placed: EventNumber,
+    /// Indexed by [`AllocKey`].
+    holders: [Holder; AllocKey::COUNT],
 }
 
-/// The kinds of thing that are said about an alloc once it is placed.
+/// The keys that an alloc has besides its placement.
 #[derive(Debug, Clone, Copy)]
-enum Said {
+enum AllocKey {
     StopRequest,
     Update,
     Stop,
@@ -109,15 +113,16 @@ enum Said {
     Tasks,
     Health,
     Services,
-    Reach,
+    Reachability,
     Disk,
+    /// This must stay the last variant, because [`Self::COUNT`] relies on it.
     End,
 }
 
 #[derive(Debug, Default)]
 struct NodeKeys {
     registration: Holder,
-    /// The last registration that told of a rewind.
+    /// The last registration that reported a rewind of the log.
     rewind: Holder,
     inventory: Holder,
     orders: Holder,
@@ -129,162 +134,188 @@ struct NodeKeys {
 }
 
 impl Rule {
+    /// The first pass: gives each event of the record its keys.
     pub fn see(&mut self, entry: &Entry) {
         if entry.subject.node().is_none() {
             self.heads.insert(entry.subject, entry.index);
         }
         for event in entry.events() {
-            let place = Place::MIN.saturating_add(self.seen);
+            let number = EventNumber::MIN.saturating_add(self.seen);
             self.seen += 1;
-            self.see_event(event, entry.subject, place);
+            self.see_event(event, entry.subject, number);
         }
     }
 
-    #[expect(clippy::too_many_lines, reason = "one arm an event, so that a new event cannot be forgotten")]
-    fn see_event(&mut self, event: &Event, subject: Subject, place: Place) {
+    #[expect(
+        clippy::too_many_lines,
+        reason = "there is one arm for each event, so that a new event cannot be forgotten"
+    )]
+    fn see_event(&mut self, event: &Event, subject: Subject, number: EventNumber) {
         use Event::*;
-        let here = Some(place);
+        let this_event = Some(number);
         match event {
-            JobRegistered { definition, .. } | JobDeregistered { definition, .. } => self.revise(definition, place),
+            JobRegistered { definition, .. } | JobDeregistered { definition, .. } => {
+                self.add_version(definition, number)
+            }
             JobVersionsCollected { incarnation, versions, .. } => self.collect_versions(*incarnation, versions),
             JobStabilitySet { incarnation, version, .. } => {
-                self.mark(*incarnation, *version, |keys| keys.stability = here)
+                self.update_version_keys(*incarnation, *version, |keys| keys.stability = this_event)
             }
-            JobSourceKept { incarnation, version, .. } => self.mark(*incarnation, *version, |keys| keys.source = here),
-            JobVersionTagged { incarnation, version, .. } => self.mark(*incarnation, *version, |keys| keys.tag = here),
+            JobSourceKept { incarnation, version, .. } => {
+                self.update_version_keys(*incarnation, *version, |keys| keys.source = this_event)
+            }
+            JobVersionTagged { incarnation, version, .. } => {
+                self.update_version_keys(*incarnation, *version, |keys| keys.tag = this_event)
+            }
             JobVersionUntagged { incarnation, version, .. } => {
-                self.mark(*incarnation, *version, |keys| keys.tag = None)
+                self.update_version_keys(*incarnation, *version, |keys| keys.tag = None)
             }
             ScalingNoted { incarnation, slot, .. } => {
-                self.scalings.entry(*incarnation).or_default().insert(*slot, place);
+                self.scalings.entry(*incarnation).or_default().insert(*slot, number);
             }
-            LedgerCarried { incarnation, .. } => drop(self.ledgers.insert(*incarnation, place)),
+            LedgerCarried { incarnation, .. } => drop(self.ledgers.insert(*incarnation, number)),
             JobCollected { incarnation, .. } => {
                 self.versions.remove(incarnation);
                 self.ledgers.remove(incarnation);
                 self.scalings.remove(incarnation);
-                self.lineages.remove(incarnation);
+                self.launches.remove(incarnation);
             }
-            SlotReached { incarnation, .. } => self.descend(*incarnation, LineageKey::Slot, place),
-            ChildrenCounted { incarnation, .. } => self.descend(*incarnation, LineageKey::Children, place),
-            DispatchTokenUsed { incarnation, number, .. } => {
-                self.descend(*incarnation, LineageKey::Token(number % Dispatch::KEPT_TOKENS), place);
+            SlotReached { incarnation, .. } => self.take_launch_key(*incarnation, LaunchKey::Slot, number),
+            ChildrenCounted { incarnation, .. } => self.take_launch_key(*incarnation, LaunchKey::Children, number),
+            DispatchTokenUsed { incarnation, number: token, .. } => {
+                self.take_launch_key(*incarnation, LaunchKey::Token(token % Dispatch::KEPT_TOKENS), number);
             }
-            OutcomeRemembered { job, .. } => drop(self.outcomes.insert(job.clone(), place)),
+            OutcomeRemembered { job, .. } => drop(self.outcomes.insert(job.clone(), number)),
             OutcomeForgotten { job } => drop(self.outcomes.remove(job)),
             DependenciesMet { incarnation, version, .. } => {
-                self.mark(*incarnation, *version, |keys| keys.release = here)
+                self.update_version_keys(*incarnation, *version, |keys| keys.release = this_event)
             }
 
-            EvalCreated(evaluation) => drop(self.evals.insert(evaluation.eval, Exchange::new(place))),
-            PlanCommitted(plan) => plan.evals.iter().for_each(|eval| answer(self.evals.get_mut(eval), place)),
-            EvalsCollected { evals, .. } => evals.iter().for_each(|eval| _ = self.evals.remove(eval)),
+            EvalCreated(evaluation) => drop(self.evals.insert(evaluation.eval, OpenCloseKeys::new(number))),
+            PlanCommitted(plan) => {
+                for eval in &plan.evals {
+                    close(self.evals.get_mut(eval), number);
+                }
+            }
+            EvalsCollected { evals, .. } => remove_all(&mut self.evals, evals),
 
-            DeploymentStarted(it) => {
-                self.deployments.insert(it.deployment, DeploymentKeys { started: here, ..Default::default() });
+            DeploymentStarted(state) => {
+                self.deployments.insert(state.deployment, DeploymentKeys { started: this_event, ..Default::default() });
             }
-            DeploymentProgressed(it) | DeploymentEnded(it) => self.steer(it.deployment, |keys| keys.state = here),
-            DeploymentPromoted { deployment, .. } => self.steer(*deployment, |keys| keys.promoted = here),
-            DeploymentPauseSet { deployment, .. } => self.steer(*deployment, |keys| keys.paused = here),
-            DeploymentFailRequested { deployment, .. } => self.steer(*deployment, |keys| keys.failed = here),
-            DeploymentsCollected { deployments, .. } => {
-                deployments.iter().for_each(|id| _ = self.deployments.remove(id))
+            DeploymentProgressed(state) | DeploymentEnded(state) => {
+                self.update_deployment_keys(state.deployment, |keys| keys.state = this_event)
             }
+            DeploymentPromoted { deployment, .. } => {
+                self.update_deployment_keys(*deployment, |keys| keys.promoted = this_event)
+            }
+            DeploymentPauseSet { deployment, .. } => {
+                self.update_deployment_keys(*deployment, |keys| keys.paused = this_event)
+            }
+            DeploymentFailRequested { deployment, .. } => {
+                self.update_deployment_keys(*deployment, |keys| keys.failed = this_event)
+            }
+            DeploymentsCollected { deployments, .. } => remove_all(&mut self.deployments, deployments),
 
             AllocPlaced(placement) => {
-                let keys = AllocKeys { node: placement.node, placed: place, said: [None; 12] };
+                let keys = AllocKeys { node: placement.node, placed: number, holders: [None; AllocKey::COUNT] };
                 self.allocs.entry(placement.alloc).or_insert(keys);
             }
-            AllocStopRequested { alloc, .. } => self.say(*alloc, subject, &[Said::StopRequest], place),
-            AllocUpdated { alloc, .. } => self.say(*alloc, subject, &[Said::Update], place),
-            AllocStopOrdered { alloc, .. } => self.say(*alloc, subject, &[Said::Stop], place),
-            AllocAcked { alloc, order, .. } => self.say(*alloc, subject, &[Said::ack(*order)], place),
-            AllocTransitioned { alloc, .. } => self.say(*alloc, subject, &[Said::Tasks], place),
-            AllocHealthJudged { alloc, .. } => self.say(*alloc, subject, &[Said::Health], place),
-            AllocServicesChanged { alloc, .. } => self.say(*alloc, subject, &[Said::Services], place),
+            AllocStopRequested { alloc, .. } => self.take_alloc_keys(*alloc, subject, &[AllocKey::StopRequest], number),
+            AllocUpdated { alloc, .. } => self.take_alloc_keys(*alloc, subject, &[AllocKey::Update], number),
+            AllocStopOrdered { alloc, .. } => self.take_alloc_keys(*alloc, subject, &[AllocKey::Stop], number),
+            AllocAcked { alloc, order, .. } => self.take_alloc_keys(*alloc, subject, &[AllocKey::ack(*order)], number),
+            AllocTransitioned { alloc, .. } => self.take_alloc_keys(*alloc, subject, &[AllocKey::Tasks], number),
+            AllocHealthJudged { alloc, .. } => self.take_alloc_keys(*alloc, subject, &[AllocKey::Health], number),
+            AllocServicesChanged { alloc, .. } => self.take_alloc_keys(*alloc, subject, &[AllocKey::Services], number),
             AllocUnreachable { alloc, .. } | AllocReconnected { alloc, .. } => {
-                self.say(*alloc, subject, &[Said::Reach], place)
+                self.take_alloc_keys(*alloc, subject, &[AllocKey::Reachability], number)
             }
-            AllocDiskSettled { alloc, .. } => self.say(*alloc, subject, &[Said::Disk], place),
-            AllocEnded { alloc, .. } => self.say(*alloc, subject, &[Said::Tasks, Said::End], place),
-            AllocLost { alloc, .. } => self.say(*alloc, subject, &[Said::End], place),
-            AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect_alloc(alloc)),
-            LogRecovered(recovery) => recovery.dropped.iter().for_each(|alloc| _ = self.allocs.remove(alloc)),
+            AllocDiskSettled { alloc, .. } => self.take_alloc_keys(*alloc, subject, &[AllocKey::Disk], number),
+            AllocEnded { alloc, .. } => {
+                self.take_alloc_keys(*alloc, subject, &[AllocKey::Tasks, AllocKey::End], number)
+            }
+            AllocLost { alloc, .. } => self.take_alloc_keys(*alloc, subject, &[AllocKey::End], number),
+            AllocsCollected { allocs, .. } => self.collect_allocs(allocs),
+            LogRecovered(recovery) => remove_all(&mut self.allocs, &recovery.dropped),
 
             NodeRegistered { node, rewound, .. } => {
                 let keys = self.node(*node);
-                keys.rewind = if *rewound { here } else { keys.rewind };
-                (keys.registration, keys.inventory) = (here, here);
+                keys.registration = this_event;
+                keys.inventory = this_event;
+                if *rewound {
+                    keys.rewind = this_event;
+                }
             }
-            InventoryChanged { node, .. } => self.node(*node).inventory = here,
-            OrdersSent { node, .. } => self.node(*node).orders = here,
-            NodeSynced { node, .. } => self.node(*node).sync = here,
-            NodeMarkedDown { node } => self.node(*node).down = here,
-            NodeEligibilitySet { node, .. } => self.node(*node).eligibility = here,
-            NodeDrainSet { node, .. } => self.node(*node).drain = here,
-            NodeDrained { node, .. } => self.node(*node).drained = here,
+            InventoryChanged { node, .. } => self.node(*node).inventory = this_event,
+            OrdersSent { node, .. } => self.node(*node).orders = this_event,
+            NodeSynced { node, .. } => self.node(*node).sync = this_event,
+            NodeMarkedDown { node } => self.node(*node).down = this_event,
+            NodeEligibilitySet { node, .. } => self.node(*node).eligibility = this_event,
+            NodeDrainSet { node, .. } => self.node(*node).drain = this_event,
+            NodeDrained { node, .. } => self.node(*node).drained = this_event,
             NodeCollected { node } => drop(self.nodes.remove(node)),
 
-            OrphanDetected { finding, .. } => drop(self.findings.insert(*finding, Exchange::new(place))),
-            OrphanResolved { finding, .. } => answer(self.findings.get_mut(finding), place),
-            FindingsCollected { findings } => findings.iter().for_each(|finding| _ = self.findings.remove(finding)),
+            OrphanDetected { finding, .. } => drop(self.findings.insert(*finding, OpenCloseKeys::new(number))),
+            OrphanResolved { finding, .. } => close(self.findings.get_mut(finding), number),
+            FindingsCollected { findings } => remove_all(&mut self.findings, findings),
 
-            KeyAdopted { .. } => drop(self.access.insert(AccessKey::Key, place)),
-            KeyRetired { key, .. } => drop(self.access.insert(AccessKey::FormerKey(*key), place)),
+            KeyAdopted { .. } => drop(self.access.insert(AccessKey::ActiveKey, number)),
+            KeyRetired { key, .. } => drop(self.access.insert(AccessKey::FormerKey(*key), number)),
             KeyRemoved { key } => {
-                self.access.insert(AccessKey::FormerKey(*key), place);
+                self.access.insert(AccessKey::FormerKey(*key), number);
                 self.passwords.retain(|_, (sealed_with, _)| sealed_with != key);
             }
             PasswordResealed { original, sealed } => {
-                self.passwords.insert(original.clone(), (sealed.key(), place));
+                self.passwords.insert(original.clone(), (sealed.key(), number));
             }
             VariableResealed { metadata, .. } => {
-                self.access.insert(AccessKey::Variable(metadata.key.clone()), place);
+                self.access.insert(AccessKey::Variable(metadata.key.clone()), number);
             }
-            AclBootstrapped { .. } => drop(self.access.insert(AccessKey::Bootstrap, place)),
-            VariableSet(variable) => drop(self.access.insert(AccessKey::Variable(variable.key.clone()), place)),
+            AclBootstrapped { .. } => drop(self.access.insert(AccessKey::Bootstrap, number)),
+            VariableSet(variable) => drop(self.access.insert(AccessKey::Variable(variable.key.clone()), number)),
             VariableDeleted { key } => drop(self.access.remove(&AccessKey::Variable(key.clone()))),
-            PolicySet(policy) => drop(self.access.insert(AccessKey::Policy(policy.name.clone()), place)),
+            PolicySet(policy) => drop(self.access.insert(AccessKey::Policy(policy.name.clone()), number)),
             PolicyDeleted { name } => drop(self.access.remove(&AccessKey::Policy(name.clone()))),
-            TokenSet(token) => drop(self.access.insert(AccessKey::Token(token.accessor), place)),
+            TokenSet(token) => drop(self.access.insert(AccessKey::Token(token.accessor), number)),
             TokenRevoked { accessor } => drop(self.access.remove(&AccessKey::Token(*accessor))),
 
-            NamespaceSet(it) => drop(self.namespaces.insert(it.name.clone(), place)),
+            NamespaceSet(scope) => drop(self.namespaces.insert(scope.name.clone(), number)),
             NamespaceDeleted { name } => drop(self.namespaces.remove(name)),
-            NodePoolSet(it) => drop(self.pools.insert(it.name.clone(), place)),
+            NodePoolSet(scope) => drop(self.pools.insert(scope.name.clone(), number)),
             NodePoolDeleted { name } => drop(self.pools.remove(name)),
 
-            SchedulerElected { .. } => self.election = here,
-            SchedulerConfigured(_) => self.settings = here,
-            FormatRaised { .. } => self.level = here,
-            // No fold reads these. Those who do, read them in the log itself.
+            SchedulerElected { .. } => self.election = this_event,
+            SchedulerConfigured(_) => self.settings = this_event,
+            FormatRaised { .. } => self.level = this_event,
+            // No fold of a base reads these events, so they get no key. Their readers find them in the log or the
+            // archive.
             AllocsListed { .. } | LogCompacted(_) => {}
             AllocActionRequested { .. } | NodeMetaRequested { .. } | StrayEndRequested { .. } => {}
         }
     }
 
-    fn descend(&mut self, incarnation: Incarnation, key: LineageKey, place: Place) {
-        self.lineages.entry(incarnation).or_default().insert(key, place);
+    fn take_launch_key(&mut self, incarnation: Incarnation, key: LaunchKey, number: EventNumber) {
+        self.launches.entry(incarnation).or_default().insert(key, number);
     }
 
-    fn revise(&mut self, definition: &JobVersion, place: Place) {
+    fn add_version(&mut self, definition: &JobVersion, number: EventNumber) {
         self.outcomes.remove(&definition.job);
         let versions = self.versions.entry(definition.incarnation).or_default();
         if versions.last_key_value().is_none_or(|(&latest, _)| latest < definition.version) {
             versions.insert(
                 definition.version,
-                VersionKeys { registered: place, stability: None, source: None, release: None, tag: None },
+                VersionKeys { registered: number, stability: None, source: None, release: None, tag: None },
             );
         }
     }
 
-    fn mark(&mut self, incarnation: Incarnation, version: Version, take: impl FnOnce(&mut VersionKeys)) {
+    fn update_version_keys(&mut self, incarnation: Incarnation, version: Version, take: impl FnOnce(&mut VersionKeys)) {
         if let Some(keys) = self.versions.get_mut(&incarnation).and_then(|versions| versions.get_mut(&version)) {
             take(keys);
         }
     }
 
-    /// The latest version goes only with its job.
+    /// A job's latest version is dropped only by the job's own tombstone.
     fn collect_versions(&mut self, incarnation: Incarnation, collected: &[Version]) {
         let Some(versions) = self.versions.get_mut(&incarnation) else { return };
         let latest = versions.keys().next_back().copied();
@@ -293,23 +324,28 @@ impl Rule {
         }
     }
 
-    /// Nothing counts that comes after an alloc's end, or on another node's subject.
-    fn say(&mut self, alloc: AllocId, subject: Subject, kinds: &[Said], place: Place) {
+    /// An event takes no key if it comes after the alloc's end or on another node's subject, as the folds ignore it.
+    fn take_alloc_keys(&mut self, alloc: AllocId, subject: Subject, kinds: &[AllocKey], number: EventNumber) {
         if let Some(keys) = self.allocs.get_mut(&alloc)
             && !keys.has_ended()
             && subject.node().is_none_or(|node| node == keys.node)
         {
-            kinds.iter().for_each(|&kind| keys.said[kind as usize] = Some(place));
+            for &kind in kinds {
+                keys.holders[kind as usize] = Some(number);
+            }
         }
     }
 
-    fn collect_alloc(&mut self, alloc: AllocId) {
-        if self.allocs.get(&alloc).is_some_and(AllocKeys::has_ended) {
-            self.allocs.remove(&alloc);
+    /// A tombstone has no effect on an alloc that has not ended.
+    fn collect_allocs(&mut self, allocs: &[AllocId]) {
+        for alloc in allocs {
+            if self.allocs.get(alloc).is_some_and(AllocKeys::has_ended) {
+                self.allocs.remove(alloc);
+            }
         }
     }
 
-    fn steer(&mut self, deployment: DeploymentId, take: impl FnOnce(&mut DeploymentKeys)) {
+    fn update_deployment_keys(&mut self, deployment: DeploymentId, take: impl FnOnce(&mut DeploymentKeys)) {
         if let Some(keys) = self.deployments.get_mut(&deployment) {
             take(keys);
         }
@@ -319,6 +355,7 @@ impl Rule {
         self.nodes.entry(node).or_default()
     }
 
+    /// Ends the first pass. Every struct is destructured in full, so that a new key cannot be forgotten.
     pub fn into_filter(self) -> BaseFilter {
         let Self {
             seen,
@@ -326,7 +363,7 @@ impl Rule {
             versions,
             ledgers,
             scalings,
-            lineages,
+            launches,
             outcomes,
             evals,
             allocs,
@@ -341,60 +378,65 @@ impl Rule {
             access,
             passwords,
         } = self;
-        let mut kept = vec![0_u64; seen as usize / 64 + 1];
-        let mut keep = |place: Place| kept[place.get() as usize / 64] |= 1 << (place.get() % 64);
-        [election, settings, level].into_iter().flatten().for_each(&mut keep);
-        ledgers.into_values().chain(access.into_values()).for_each(&mut keep);
-        passwords.into_values().for_each(|(_, place)| keep(place));
-        scalings.into_values().flat_map(BTreeMap::into_values).for_each(&mut keep);
-        namespaces.into_values().chain(pools.into_values()).for_each(&mut keep);
-        let lineages = lineages.into_values().flat_map(BTreeMap::into_values);
-        lineages.chain(outcomes.into_values()).for_each(&mut keep);
+        let mut kept = EventSet::with_capacity(seen);
+        kept.insert_holders([election, settings, level]);
+        kept.insert_all(ledgers.into_values());
+        kept.insert_all(access.into_values());
+        kept.insert_all(passwords.into_values().map(|(_, number)| number));
+        kept.insert_all(scalings.into_values().flat_map(BTreeMap::into_values));
+        kept.insert_all(namespaces.into_values());
+        kept.insert_all(pools.into_values());
+        kept.insert_all(launches.into_values().flat_map(BTreeMap::into_values));
+        kept.insert_all(outcomes.into_values());
         for DeploymentKeys { started, state, promoted, paused, failed } in deployments.into_values() {
-            [started, state, promoted, paused, failed].into_iter().flatten().for_each(&mut keep);
+            kept.insert_holders([started, state, promoted, paused, failed]);
         }
-        for VersionKeys { registered, stability, source, release, tag } in
-            versions.into_values().flat_map(BTreeMap::into_values)
-        {
-            [Some(registered), stability, source, release, tag].into_iter().flatten().for_each(&mut keep);
+        for keys in versions.into_values().flat_map(BTreeMap::into_values) {
+            let VersionKeys { registered, stability, source, release, tag } = keys;
+            kept.insert_holders([Some(registered), stability, source, release, tag]);
         }
-        for Exchange { opened, answered } in evals.into_values().chain(findings.into_values()) {
-            answered.into_iter().chain([opened]).for_each(&mut keep);
+        for OpenCloseKeys { opened, closed } in evals.into_values().chain(findings.into_values()) {
+            kept.insert_holders([Some(opened), closed]);
         }
-        for AllocKeys { placed, said, .. } in allocs.into_values() {
-            said.into_iter().flatten().chain([placed]).for_each(&mut keep);
+        for AllocKeys { node: _, placed, holders } in allocs.into_values() {
+            kept.insert_all([placed]);
+            kept.insert_holders(holders);
         }
-        for NodeKeys { registration, rewind, inventory, orders, sync, down, eligibility, drain, drained } in
-            nodes.into_values()
-        {
-            [registration, rewind, inventory, orders, sync, down, eligibility, drain, drained]
-                .into_iter()
-                .flatten()
-                .for_each(&mut keep);
+        for keys in nodes.into_values() {
+            let NodeKeys { registration, rewind, inventory, orders, sync, down, eligibility, drain, drained } = keys;
+            kept.insert_holders([registration, rewind, inventory, orders, sync, down, eligibility, drain, drained]);
         }
         BaseFilter { seen: 0, kept, heads }
     }
 }
 
-impl Exchange {
-    fn new(opened: Place) -> Self {
-        Self { opened, answered: None }
+impl OpenCloseKeys {
+    fn new(opened: EventNumber) -> Self {
+        Self { opened, closed: None }
     }
 }
 
-fn answer(exchange: Option<&mut Exchange>, place: Place) {
-    if let Some(exchange) = exchange {
-        exchange.answered = Some(place);
+fn remove_all<K: Ord, V>(entities: &mut BTreeMap<K, V>, ids: &[K]) {
+    for id in ids {
+        entities.remove(id);
+    }
+}
+
+fn close(keys: Option<&mut OpenCloseKeys>, number: EventNumber) {
+    if let Some(keys) = keys {
+        keys.closed = Some(number);
     }
 }
 
 impl AllocKeys {
     fn has_ended(&self) -> bool {
-        self.said[Said::End as usize].is_some()
+        self.holders[AllocKey::End as usize].is_some()
     }
 }
 
-impl Said {
+impl AllocKey {
+    const COUNT: usize = Self::End as usize + 1;
+
     fn ack(order: Order) -> Self {
         match order {
             Order::Place => Self::PlaceAck,
@@ -404,17 +446,17 @@ impl Said {
     }
 }
 
-/// What a [`Rule`] decided. It must be given the same records, in the same order.
+/// The second pass. It must be given the same records as its [`Rule`], in the same order.
 #[derive(Debug)]
 pub struct BaseFilter {
     seen: u64,
-    /// One bit for each place.
-    kept: Vec<u64>,
+    kept: EventSet,
     heads: BTreeMap<Subject, Index>,
 }
 
 impl BaseFilter {
-    /// What the base keeps of this record, under its own index, time and actor.
+    /// Removes the events that hold no key from a record, and returns the record unless the base can do without it. The
+    /// record keeps its index, time and actor.
     pub fn sift(&mut self, mut entry: Entry) -> Option<Entry> {
         let subject = entry.subject;
         entry.abridge(|event| event.belongs_on(subject) && self.keeps_next());
@@ -423,6 +465,30 @@ impl BaseFilter {
 
     fn keeps_next(&mut self) -> bool {
         self.seen += 1;
-        self.kept.get(self.seen as usize / 64).is_some_and(|bits| bits >> (self.seen % 64) & 1 == 1)
+        self.kept.contains(self.seen)
+    }
+}
+
+/// A bit set of event numbers.
+#[derive(Debug)]
+struct EventSet(Vec<u64>);
+
+impl EventSet {
+    fn with_capacity(events: u64) -> Self {
+        Self(vec![0; events as usize / 64 + 1])
+    }
+
+    fn insert_all(&mut self, numbers: impl IntoIterator<Item = EventNumber>) {
+        for number in numbers {
+            self.0[number.get() as usize / 64] |= 1 << (number.get() % 64);
+        }
+    }
+
+    fn insert_holders(&mut self, holders: impl IntoIterator<Item = Holder>) {
+        self.insert_all(holders.into_iter().flatten());
+    }
+
+    fn contains(&self, number: u64) -> bool {
+        self.0.get(number as usize / 64).is_some_and(|bits| bits >> (number % 64) & 1 == 1)
     }
 }

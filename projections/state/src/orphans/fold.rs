@@ -8,9 +8,9 @@ use orch_model::job::JobVersion;
 use orch_model::record::Stamp;
 use orch_model::{AllocId, Entry, Event, Incarnation, Index, NodeId};
 
-use super::rows::{AllocRow, Inventory, JobRow, Life, Live, NodeRow};
+use super::rows::{AllocLiveness, AllocRow, Inventory, JobRow, LiveAlloc, NodeRow};
 use super::{Orphans, UnwantedReason};
-use crate::recency::Recency;
+use crate::change_tracker::ChangeTracker;
 use crate::table::AnyTable;
 use crate::{Fold, Projection};
 
@@ -35,7 +35,7 @@ impl Projection for Orphans {
         let live = || self.allocs.unordered().filter_map(|(&id, row)| Some((id, row.node, row.live()?)));
         self.live = live().map(|(id, _, live)| (live.incarnation, id)).collect();
         self.suspects = live().filter(|(.., live)| self.is_suspect(live)).map(|(id, node, _)| (node, id)).collect();
-        self.changes = Recency::starting_at(cursor);
+        self.changes = ChangeTracker::starting_at(cursor);
         for node in self.nodes.iter().map(|(node, _)| node).chain(self.suspects.iter().map(|(node, _)| node)) {
             self.changes.touch(node, cursor);
         }
@@ -46,13 +46,10 @@ impl Orphans {
     fn apply_event(&mut self, event: &Event, entry: &Entry) {
         let at = entry.stamp();
         match event {
-            Event::JobRegistered { definition, .. } => self.revise(definition, None, at),
+            Event::JobRegistered { definition, .. } => self.add_version(definition, None, at),
             Event::JobDeregistered { definition, purge, .. } => {
-                self.revise(
-                    definition,
-                    Some(if *purge { UnwantedReason::Purged } else { UnwantedReason::Stopped }),
-                    at,
-                );
+                let reason = if *purge { UnwantedReason::Purged } else { UnwantedReason::Stopped };
+                self.add_version(definition, Some(reason), at);
             }
             Event::JobVersionsCollected { incarnation, versions, .. } => {
                 if let Some(JobRow { latest, allowances, .. }) = self.jobs.get_mut(incarnation) {
@@ -61,7 +58,7 @@ impl Orphans {
             }
             Event::JobCollected { incarnation, .. } => {
                 self.jobs.remove(incarnation);
-                self.review_job(*incarnation, at.index);
+                self.update_suspects_of(*incarnation, at.index);
             }
 
             Event::AllocPlaced(placement) => self.place(placement, at),
@@ -69,11 +66,18 @@ impl Orphans {
             &Event::AllocStopOrdered { alloc, .. } => self.change(alloc, entry, |live| live.stop_ordered = Some(at)),
             &Event::AllocAcked { alloc, .. } => self.change(alloc, entry, |live| live.heard = true),
             &Event::AllocTransitioned { alloc, .. } => {
-                self.change(alloc, entry, |live| (live.heard, live.reported) = (true, at.index));
+                self.change(alloc, entry, |live| {
+                    live.heard = true;
+                    live.reported = at.index;
+                });
             }
             &Event::AllocEnded { alloc, outcome, .. } => self.end(alloc, outcome, entry),
             &Event::AllocLost { alloc, .. } => self.end(alloc, Outcome::Lost, entry),
-            Event::AllocsCollected { allocs, .. } => allocs.iter().for_each(|&alloc| self.collect(alloc, at.index)),
+            Event::AllocsCollected { allocs, .. } => {
+                for &alloc in allocs {
+                    self.collect(alloc, at.index);
+                }
+            }
             Event::LogRecovered(recovery) => {
                 for &alloc in &recovery.dropped {
                     self.end(alloc, Outcome::Lost, entry);
@@ -98,23 +102,24 @@ impl Orphans {
             &Event::NodeMarkedDown { node } => self.node(node, at).down = at.index,
             &Event::NodeCollected { node } => {
                 self.nodes.remove(&node);
-                self.stir(node, at.index);
+                self.touch_or_forget_node(node, at.index);
             }
             _ => {}
         }
     }
 
-    fn revise(&mut self, definition: &JobVersion, dismissal: Option<UnwantedReason>, at: Stamp) {
+    fn add_version(&mut self, definition: &JobVersion, unwanted_reason: Option<UnwantedReason>, at: Stamp) {
         let &JobVersion { incarnation, version, ref spec, .. } = definition;
         let was_wanted = self.jobs.get(&incarnation).is_some_and(|job| job.dismissed.is_none());
         let job = self.jobs.get_or_insert_with(incarnation, JobRow::default);
         if job.allowances.is_empty() || version > job.latest {
-            (job.latest, job.dismissed) = (version, dismissal.map(|dismissal| (dismissal, at)));
-            job.allowances
-                .insert(version, spec.groups.iter().map(|it| (it.name.clone(), it.stop_allowance())).collect());
+            job.latest = version;
+            job.dismissed = unwanted_reason.map(|reason| (reason, at));
+            let allowances = spec.groups.iter().map(|group| (group.name.clone(), group.stop_allowance()));
+            job.allowances.insert(version, allowances.collect());
         }
-        if !was_wanted || dismissal.is_some() {
-            self.review_job(incarnation, at.index);
+        if !was_wanted || unwanted_reason.is_some() {
+            self.update_suspects_of(incarnation, at.index);
         }
     }
 
@@ -123,32 +128,34 @@ impl Orphans {
         if self.allocs.get(&alloc).is_some() {
             return;
         }
-        let (group, reported) = (group.clone(), Index::ZERO);
-        let live = Live { incarnation, group, version, placed: at, heard: false, reported, stop_ordered: None };
-        self.allocs.insert(alloc, AllocRow { node, job: job.clone(), life: Life::Live(Box::new(live)) });
+        let group = group.clone();
+        let reported = Index::ZERO;
+        let live = LiveAlloc { incarnation, group, version, placed: at, heard: false, reported, stop_ordered: None };
+        self.allocs.insert(alloc, AllocRow { node, job: job.clone(), life: AllocLiveness::Live(Box::new(live)) });
         self.live.insert((incarnation, alloc));
-        self.review(alloc, at.index);
+        self.update_suspect(alloc, at.index);
     }
 
-    /// An alloc's row, unless it has ended or the record is on another node's subject.
-    fn open_row(&mut self, id: AllocId, entry: &Entry) -> Option<&mut AllocRow> {
+    /// Returns an alloc's row for changing, unless it has ended or the record is on another node's subject.
+    fn live_row_mut(&mut self, id: AllocId, entry: &Entry) -> Option<&mut AllocRow> {
         self.allocs
             .get_mut_if(&id, |row| row.live().is_some() && entry.subject.node().is_none_or(|node| node == row.node))
     }
 
-    fn change(&mut self, id: AllocId, entry: &Entry, change: impl FnOnce(&mut Live)) {
-        if let Some(AllocRow { life: Life::Live(live), .. }) = self.open_row(id, entry) {
+    fn change(&mut self, id: AllocId, entry: &Entry, change: impl FnOnce(&mut LiveAlloc)) {
+        if let Some(AllocRow { life: AllocLiveness::Live(live), .. }) = self.live_row_mut(id, entry) {
             change(live);
-            self.review(id, entry.index);
+            self.update_suspect(id, entry.index);
         }
     }
 
     fn end(&mut self, id: AllocId, outcome: Outcome, entry: &Entry) {
-        if let Some(row) = self.open_row(id, entry)
-            && let Life::Live(live) = std::mem::replace(&mut row.life, Life::Ended { at: entry.index, outcome })
+        if let Some(row) = self.live_row_mut(id, entry)
+            && let AllocLiveness::Live(live) =
+                std::mem::replace(&mut row.life, AllocLiveness::Ended { at: entry.index, outcome })
         {
             self.live.remove(&(live.incarnation, id));
-            self.review(id, entry.index);
+            self.update_suspect(id, entry.index);
         }
     }
 
@@ -156,7 +163,7 @@ impl Orphans {
         if let Some(node) = self.allocs.get(&id).filter(|row| row.live().is_none()).map(|row| row.node) {
             self.allocs.remove(&id);
             if self.inventory_names(node, id) {
-                self.stir(node, index);
+                self.touch_or_forget_node(node, index);
             }
         }
     }
@@ -166,30 +173,32 @@ impl Orphans {
         self.nodes.get_or_insert_with(node, NodeRow::default)
     }
 
-    fn is_suspect(&self, live: &Live) -> bool {
-        !live.heard || live.stop_ordered.is_some() || self.dismissal(live).is_some()
+    fn is_suspect(&self, live: &LiveAlloc) -> bool {
+        !live.heard || live.stop_ordered.is_some() || self.unwanted_reason(live).is_some()
     }
 
-    /// Brings an alloc's place among the suspects up to date.
-    fn review(&mut self, id: AllocId, index: Index) {
+    /// Adds an alloc to the suspects or removes it, as its row requires.
+    fn update_suspect(&mut self, id: AllocId, index: Index) {
         let Some(row) = self.allocs.get(&id) else { return };
         let node = row.node;
         if row.live().is_some_and(|live| self.is_suspect(live)) {
             self.suspects.insert((node, id));
             self.changes.touch(&node, index);
         } else if self.suspects.remove(&(node, id)) || self.inventory_names(node, id) {
-            self.stir(node, index);
+            self.touch_or_forget_node(node, index);
         }
     }
 
-    fn review_job(&mut self, incarnation: Incarnation, index: Index) {
+    fn update_suspects_of(&mut self, incarnation: Incarnation, index: Index) {
         let all = (incarnation, AllocId::from_u128(0))..=(incarnation, AllocId::from_u128(u128::MAX));
         let allocs: Vec<AllocId> = self.live.range(all).map(|&(_, alloc)| alloc).collect();
-        allocs.into_iter().for_each(|alloc| self.review(alloc, index));
+        for alloc in allocs {
+            self.update_suspect(alloc, index);
+        }
     }
 
-    /// Notes a change on a node, or forgets the node when nothing of it is left.
-    fn stir(&mut self, node: NodeId, index: Index) {
+    /// Records a change on a node. If the node has no row and no suspect, it is dropped from the tracker instead.
+    fn touch_or_forget_node(&mut self, node: NodeId, index: Index) {
         if self.nodes.get(&node).is_some() || self.suspects_on(node).next().is_some() {
             self.changes.touch(&node, index);
         } else {

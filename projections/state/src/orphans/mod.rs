@@ -1,7 +1,8 @@
-//! The orphan projection: where the log's picture and a node's process table may have parted ways.
+//! The orphan projection: where the log and a node's processes may disagree.
 //!
-//! It is the net under the scheduler, so it shares no row and no logic with [`Cluster`](crate::Cluster). It knows no
-//! clock either. It only names suspects, as every alloc is one for a moment, and gc tells which have lasted too long.
+//! It is a safety net for faults in the scheduler, so it shares no row and no logic with [`Cluster`](crate::Cluster).
+//! It reads no clock either. It only lists suspicions, because every alloc is a suspect for a moment, such as between
+//! its placement and its node's acknowledgement. gc reports the suspicions that last too long as orphans.
 
 mod fold;
 mod rows;
@@ -15,8 +16,8 @@ use orch_model::record::Stamp;
 use orch_model::{AllocId, Incarnation, JobKey, NodeId};
 
 pub use self::rows::Sighting;
-use self::rows::{AllocRow, JobRow, Life, Live, NodeRow};
-use crate::recency::Recency;
+use self::rows::{AllocLiveness, AllocRow, JobRow, LiveAlloc, NodeRow};
+use crate::change_tracker::ChangeTracker;
 use crate::table::Table;
 
 #[derive(Debug, Clone, Default)]
@@ -24,11 +25,11 @@ pub struct Orphans {
     jobs: Table<Incarnation, JobRow>,
     allocs: Table<AllocId, AllocRow>,
     nodes: Table<NodeId, NodeRow>,
-    /// The allocs that have not ended, so that a job's stop finds them.
+    /// The allocs that have not ended, indexed by job so that a job's stop can find them.
     live: BTreeSet<(Incarnation, AllocId)>,
-    /// Those of them that are unacknowledged, told to stop, or unwanted.
+    /// The live allocs that are unacknowledged, told to stop, or unwanted.
     suspects: BTreeSet<(NodeId, AllocId)>,
-    changes: Recency<NodeId>,
+    changes: ChangeTracker<NodeId>,
 }
 
 impl PartialEq for Orphans {
@@ -38,26 +39,32 @@ impl PartialEq for Orphans {
     }
 }
 
-/// Something that is an orphan if it lasts.
+/// A disagreement about one alloc, which makes that alloc an orphan if it lasts too long.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Suspicion<'a> {
     pub alloc: AllocId,
-    /// `None` for a stray of which neither the log nor its node knows the job.
+    /// `None` for a stray whose job is known neither to the log nor to the node.
     pub job: Option<&'a JobKey>,
-    /// The record that gave rise to it.
+    /// The record with which the disagreement began.
     pub since: Stamp,
-    /// How long the alloc's own version lets a stop take. Zero where no stop is awaited, or that version is gone.
+    /// How long a stop may take under the alloc's job version. It is zero if no stop is awaited, or if that version has
+    /// been collected.
     pub allowance: Duration,
     pub ground: Ground<'a>,
 }
 
+/// Why an alloc is a suspect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ground<'a> {
-    /// Its job is not to run, and nobody has told it to stop.
+    /// The alloc's job is not to run, and the alloc has no order to stop.
     Unwanted(Incarnation, UnwantedReason),
+    /// The alloc has an order to stop, and has not ended.
     Unstopped,
+    /// The node has not acknowledged the alloc's placement.
     Unacked,
+    /// The node runs something for an alloc that is not live on that node.
     Stray(&'a Sighting, StrayReason),
+    /// The log has the alloc as live, and the node runs nothing for it.
     Zombie,
 }
 
@@ -66,7 +73,7 @@ pub enum Ground<'a> {
 pub enum UnwantedReason {
     Stopped,
     Purged,
-    /// The log no longer knows it.
+    /// The job has been collected.
     Gone,
 }
 
@@ -95,24 +102,31 @@ impl Suspicion<'_> {
 }
 
 impl Orphans {
-    /// The nodes whose suspicions may have changed. One that has been collected, and has no suspect, is left out.
-    pub fn changes(&self) -> &Recency<NodeId> {
+    /// Tracks the nodes whose suspicions may have changed. A node that has been collected and has no suspect is left
+    /// out.
+    pub fn changes(&self) -> &ChangeTracker<NodeId> {
         &self.changes
     }
 
-    /// Everything that is suspected on a node, in time proportional to that and to its inventory.
+    /// Returns all suspicions on a node, in time proportional to their number and to the node's inventory.
     pub fn suspicions(&self, node: NodeId) -> impl Iterator<Item = Suspicion<'_>> {
         let inventory = self.nodes.get(&node).and_then(|row| row.current_inventory());
-        let strays = inventory.into_iter().flat_map(|it| it.running.keys()).filter_map(move |&id| self.stray(node, id));
-        let zombies = inventory.into_iter().flat_map(|it| &it.missing).filter_map(move |&id| self.zombie(node, id));
-        let waits = self.suspects_on(node).flat_map(move |id| [self.unacked(node, id), self.unended(node, id)]);
-        strays.chain(zombies).chain(waits.flatten())
+        let strays = inventory
+            .into_iter()
+            .flat_map(|inventory| inventory.running.keys())
+            .filter_map(move |&id| self.stray(node, id));
+        let zombies =
+            inventory.into_iter().flat_map(|inventory| &inventory.missing).filter_map(move |&id| self.zombie(node, id));
+        let awaited =
+            self.suspects_on(node).flat_map(move |id| [self.unacked(node, id), self.unwanted_or_unstopped(node, id)]);
+        strays.chain(zombies).chain(awaited.flatten())
     }
 
-    /// Whether an orphan that was found on `node` still is one. An unwanted alloc stays one when it is told to stop.
+    /// Whether an orphan that was found on `node` is still an orphan. An unwanted alloc stays an orphan when it is told
+    /// to stop, until it has ended.
     pub fn persists(&self, node: NodeId, orphan: &Orphan) -> bool {
         let suspicion = match orphan.kind {
-            OrphanKind::Unwanted | OrphanKind::Unstopped => self.unended(node, orphan.alloc),
+            OrphanKind::Unwanted | OrphanKind::Unstopped => self.unwanted_or_unstopped(node, orphan.alloc),
             OrphanKind::Unacked => self.unacked(node, orphan.alloc),
             OrphanKind::Stray => self.stray(node, orphan.alloc),
             OrphanKind::Zombie => self.zombie(node, orphan.alloc),
@@ -120,15 +134,16 @@ impl Orphans {
         suspicion.is_some_and(|suspicion| suspicion.is_foreign() == orphan.foreign)
     }
 
-    /// Whether the node's current inventory names anything at all.
+    /// Whether the node's current inventory lists any running or missing alloc.
     pub fn has_inventory(&self, node: NodeId) -> bool {
         let inventory = self.nodes.get(&node).and_then(|row| row.current_inventory());
-        inventory.is_some_and(|it| !it.running.is_empty() || !it.missing.is_empty())
+        inventory.is_some_and(|inventory| !inventory.running.is_empty() || !inventory.missing.is_empty())
     }
 
+    /// Whether the node's current inventory lists this alloc, as running or as missing.
     pub fn inventory_names(&self, node: NodeId, alloc: AllocId) -> bool {
         let inventory = self.nodes.get(&node).and_then(|row| row.current_inventory());
-        inventory.is_some_and(|it| it.running.contains_key(&alloc) || it.missing.contains(&alloc))
+        inventory.is_some_and(|inventory| inventory.running.contains_key(&alloc) || inventory.missing.contains(&alloc))
     }
 
     pub fn live_allocs(&self) -> usize {
@@ -140,7 +155,8 @@ impl Orphans {
         self.allocs.len() - self.live.len()
     }
 
-    /// The nodes of which something was said after they had been collected. gc collects them again.
+    /// Returns the nodes that have a row but no registration, because an event raced with the node's collection. gc
+    /// collects these nodes again.
     pub fn unregistered_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.nodes.iter().filter(|(_, row)| !row.registered).map(|(&node, _)| node)
     }
@@ -150,19 +166,21 @@ impl Orphans {
         self.suspects.range(all).map(|&(_, alloc)| alloc)
     }
 
-    /// A live alloc of `node`. A node that is down has none: its allocs are the scheduler's to give up.
-    fn answerable(&self, node: NodeId, id: AllocId) -> Option<(&JobKey, &Live)> {
+    /// Returns the alloc if it is live on `node` and that node is up. The allocs of a node that is down are never
+    /// suspects, because the scheduler marks them as lost.
+    fn live_alloc_on(&self, node: NodeId, id: AllocId) -> Option<(&JobKey, &LiveAlloc)> {
         let row = self.allocs.get(&id).filter(|row| row.node == node)?;
         let down = self.nodes.get(&node).is_some_and(|row| row.is_down());
         Some((&row.job, row.live().filter(|_| !down)?))
     }
 
-    fn dismissal(&self, live: &Live) -> Option<(UnwantedReason, Stamp)> {
+    /// Returns why the alloc's job is not to run and since when, or `None` if it is to run.
+    fn unwanted_reason(&self, live: &LiveAlloc) -> Option<(UnwantedReason, Stamp)> {
         self.jobs.get(&live.incarnation).map_or(Some((UnwantedReason::Gone, live.placed)), |job| job.dismissed)
     }
 
     fn unacked(&self, node: NodeId, alloc: AllocId) -> Option<Suspicion<'_>> {
-        let (job, live) = self.answerable(node, alloc).filter(|(_, live)| !live.heard)?;
+        let (job, live) = self.live_alloc_on(node, alloc).filter(|(_, live)| !live.heard)?;
         Some(Suspicion {
             alloc,
             job: Some(job),
@@ -172,13 +190,13 @@ impl Orphans {
         })
     }
 
-    fn unended(&self, node: NodeId, alloc: AllocId) -> Option<Suspicion<'_>> {
-        let (job, live) = self.answerable(node, alloc)?;
+    fn unwanted_or_unstopped(&self, node: NodeId, alloc: AllocId) -> Option<Suspicion<'_>> {
+        let (job, live) = self.live_alloc_on(node, alloc)?;
         let (ground, since) = match live.stop_ordered {
             Some(ordered) => (Ground::Unstopped, ordered),
             None => {
-                let (dismissal, at) = self.dismissal(live)?;
-                (Ground::Unwanted(live.incarnation, dismissal), at.max(live.placed))
+                let (reason, at) = self.unwanted_reason(live)?;
+                (Ground::Unwanted(live.incarnation, reason), at.max(live.placed))
             }
         };
         let allowance = self.jobs.get(&live.incarnation).and_then(|job| job.allowance(live.version, &live.group));
@@ -189,19 +207,21 @@ impl Orphans {
         let inventory = self.nodes.get(&node)?.current_inventory()?;
         let sighting = inventory.running.get(&alloc)?;
         let row = self.allocs.get(&alloc);
-        let why = match row.map(|row| (row.node, &row.life)) {
+        let reason = match row.map(|row| (row.node, &row.life)) {
             None => StrayReason::Unknown,
-            Some((home, _)) if home != node => StrayReason::PlacedOn(home),
-            Some((_, &Life::Ended { at, outcome })) if at < inventory.at.index => StrayReason::Ended(outcome),
+            Some((placed_on, _)) if placed_on != node => StrayReason::PlacedOn(placed_on),
+            Some((_, &AllocLiveness::Ended { at, outcome })) if at < inventory.at.index => StrayReason::Ended(outcome),
             Some(_) => return None,
         };
-        let (job, ground) = (row.map(|row| &row.job).or(sighting.job.as_ref()), Ground::Stray(sighting, why));
+        let job = row.map(|row| &row.job).or(sighting.job.as_ref());
+        let ground = Ground::Stray(sighting, reason);
         Some(Suspicion { alloc, job, since: inventory.at, allowance: Duration::ZERO, ground })
     }
 
     fn zombie(&self, node: NodeId, alloc: AllocId) -> Option<Suspicion<'_>> {
-        let inventory = self.nodes.get(&node)?.current_inventory().filter(|it| it.missing.contains(&alloc))?;
-        let (job, _) = self.answerable(node, alloc).filter(|(_, live)| live.reported <= inventory.at.index)?;
+        let inventory =
+            self.nodes.get(&node)?.current_inventory().filter(|inventory| inventory.missing.contains(&alloc))?;
+        let (job, _) = self.live_alloc_on(node, alloc).filter(|(_, live)| live.reported <= inventory.at.index)?;
         Some(Suspicion {
             alloc,
             job: Some(job),

@@ -1,4 +1,4 @@
-//! The orphan projection's rows: no more of a job, an alloc or a node than it takes to judge them.
+//! The orphan projection's rows: only those fields of jobs, allocs and nodes that are needed to find orphans.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::UnwantedReason;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct JobRow {
     pub latest: Version,
-    /// `None` while the latest version is to run.
+    /// Why the job is not to run, and since when. It is `None` while the latest version is to run.
     pub dismissed: Option<(UnwantedReason, Stamp)>,
     /// How long a stop may take, for each group of each version that has not been collected.
     pub allowances: BTreeMap<Version, Vec<(Name, Duration)>>,
@@ -30,33 +30,33 @@ impl JobRow {
 pub(super) struct AllocRow {
     pub node: NodeId,
     pub job: JobKey,
-    pub life: Life,
+    pub life: AllocLiveness,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) enum Life {
-    Live(Box<Live>),
+pub(super) enum AllocLiveness {
+    Live(Box<LiveAlloc>),
     Ended { at: Index, outcome: Outcome },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Live {
+pub(super) struct LiveAlloc {
     pub incarnation: Incarnation,
     pub group: Name,
     pub version: Version,
     pub placed: Stamp,
-    /// Whether its node has said anything about it.
+    /// Whether the node has acknowledged the alloc or reported on it.
     pub heard: bool,
-    /// Its node's last report on its tasks, or zero.
+    /// The index of the node's last report on the alloc's tasks, or zero.
     pub reported: Index,
     pub stop_ordered: Option<Stamp>,
 }
 
 impl AllocRow {
-    pub fn live(&self) -> Option<&Live> {
+    pub fn live(&self) -> Option<&LiveAlloc> {
         match &self.life {
-            Life::Live(live) => Some(live),
-            Life::Ended { .. } => None,
+            AllocLiveness::Live(live) => Some(live),
+            AllocLiveness::Ended { .. } => None,
         }
     }
 }
@@ -64,8 +64,9 @@ impl AllocRow {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct NodeRow {
     pub registered: bool,
-    /// Its last sync and its last marking as down, or zero.
+    /// The index of the node's last full sync, or zero.
     pub synced: Index,
+    /// The index at which the node was last marked down, or zero.
     pub down: Index,
     pub inventory: Inventory,
 }
@@ -75,7 +76,7 @@ impl NodeRow {
         self.down > self.synced
     }
 
-    /// What a node said before it went silent no longer counts. It says it anew when it comes back.
+    /// An inventory from before the node was marked down does not count. The node sends a new one when it reconnects.
     pub fn current_inventory(&self) -> Option<&Inventory> {
         (self.registered && self.inventory.at.index > self.down).then_some(&self.inventory)
     }
@@ -84,7 +85,9 @@ impl NodeRow {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Inventory {
     pub at: Stamp,
+    /// The allocs for which the node runs something that its orders do not explain.
     pub running: BTreeMap<AllocId, Sighting>,
+    /// The allocs that the node should be running, and is not.
     pub missing: BTreeSet<AllocId>,
 }
 
@@ -92,7 +95,8 @@ impl Inventory {
     pub fn new(workloads: &[Workload], missing: &[AllocId], entry: &Entry) -> Self {
         let mut running = BTreeMap::new();
         for workload @ Workload { alloc, task, handle, group, .. } in workloads {
-            let (foreign, job) = (workload.is_foreign_to(entry.record.epoch), group.as_ref().map(|it| it.job.clone()));
+            let foreign = workload.is_foreign_to(entry.record.epoch);
+            let job = group.as_ref().map(|group| group.job.clone());
             let first = || Sighting { task: task.clone(), handle: handle.clone(), job, workloads: 0, foreign };
             let sighting = running.entry(*alloc).or_insert_with(first);
             sighting.workloads += 1;
@@ -108,9 +112,9 @@ pub struct Sighting {
     /// The task and the handle of the first workload.
     pub task: Name,
     pub handle: Name,
-    /// What its node takes it for.
+    /// The job that the node has on record for the workloads.
     pub job: Option<JobKey>,
     pub workloads: usize,
-    /// Whether this log holds the placement of none of them.
+    /// Whether every one of the workloads was placed by another log, or by a record that this log has lost.
     pub foreign: bool,
 }

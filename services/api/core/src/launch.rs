@@ -121,7 +121,7 @@ fn dispatch(
         decision.events.push(Event::DispatchTokenUsed {
             job: key.clone(),
             incarnation,
-            number: cluster.redeemed_tokens(incarnation).map(|used| used.number + 1).max().unwrap_or(0),
+            number: cluster.used_dispatch_tokens(incarnation).map(|used| used.number + 1).max().unwrap_or(0),
             token: token.clone(),
             child: request.child.id().into(),
         });

@@ -37,5 +37,5 @@ impl RecoveryPause {
 }
 
 fn awaits_a_node(cluster: &Cluster) -> bool {
-    cluster.election().is_some_and(|election| cluster.unheard_nodes(election.epoch).next().is_some())
+    cluster.election().is_some_and(|election| cluster.nodes_yet_to_register(election.epoch).next().is_some())
 }
