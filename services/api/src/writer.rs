@@ -1,6 +1,6 @@
 //! Connects the commit loop in `orch-api-writer` to this service's access checks and errors.
 
-use orch_api_core::{Command, Reply, Request};
+use orch_api_core::{Command, Reply, Request, RequiredAccess};
 use orch_api_writer::{Authorize, WriteError, WriteQueue};
 use orch_model::Timestamp;
 use orch_model::record::Role;
@@ -48,9 +48,12 @@ impl Authorize for Author {
     fn authorize(&self, command: &Command, cluster: &Cluster, now: Timestamp) -> Result<(), Denial> {
         let Self::Client(caller) = self else { return Ok(()) };
         caller.renew(cluster.access(), now)?;
-        if let Command::Variable(change) = command {
-            caller.require_variable(change.needs(), &change.key.namespace, &change.key.path)?;
+        match command.required_access(cluster) {
+            Some(RequiredAccess::Job(job)) => caller.admit_to(&job),
+            Some(RequiredAccess::Variable(capability, key)) => {
+                caller.require_variable(capability, &key.namespace, &key.path)
+            }
+            None => Ok(()),
         }
-        orch_api_core::job_of(cluster, command).map_or(Ok(()), |job| caller.admit_to(&job))
     }
 }

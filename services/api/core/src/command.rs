@@ -81,14 +81,6 @@ pub enum Command {
     },
 }
 
-impl Command {
-    /// Whether the command gives the scheduler new work, and so may be shed while the scheduler is behind. A command
-    /// that stops or repairs something is never shed.
-    pub fn adds_work(&self) -> bool {
-        matches!(self, Self::Register { stop: false, .. } | Self::Launch { .. } | Self::Evaluate { .. })
-    }
-}
-
 /// The part of a [`Reply`] that is known before the command's events have an index in the log.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Receipt {

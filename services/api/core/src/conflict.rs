@@ -99,7 +99,7 @@ fn target_of_operation(cluster: &Cluster, operation: &Operation) -> Target {
     }
 }
 
-/// Returns the job that a command is about. The command's sender needs rights in that job's namespace.
-pub fn job_of(cluster: &Cluster, command: &Command) -> Option<JobKey> {
+/// Returns the job that a command is about.
+pub(crate) fn job_of(cluster: &Cluster, command: &Command) -> Option<JobKey> {
     if let Target::Job(job) = target(cluster, command) { Some(job) } else { None }
 }

@@ -4,7 +4,8 @@
 //! refuses the draft, the shell catches up and decides again. A verdict that appends nothing has no fence to protect
 //! it, so it is valid only if the view caught up with the log after the command arrived.
 //!
-//! `batch` decides which commands can share a draft, and `rules` passes each command to the module for its resource.
+//! `precheck` says which rights a command needs, `batch` decides which commands can share a draft, and `rules` passes
+//! each command to the module for its resource.
 
 #![deny(clippy::disallowed_methods)]
 
@@ -20,6 +21,7 @@ mod launch;
 mod lost_writes;
 mod nodes;
 mod operation;
+mod precheck;
 mod preserve;
 mod rules;
 mod scopes;
@@ -33,13 +35,13 @@ pub use orch_state::admission::AdmissionRejection;
 pub use self::access::{AccessCommand, AccessRejection};
 pub use self::batch::{Round, Verdict, check_level, decide};
 pub use self::command::{Command, Receipt, Rejection, Reply, Request};
-pub use self::conflict::job_of;
 pub use self::deployments::Steer;
 pub use self::jobs::{check_job, preview_version};
 pub use self::keyring::{KeyCommand, KeyRejection, Resealed};
 pub use self::launch::{DispatchOrder, Launch, LaunchRefusal, dispatched_child};
 pub use self::lost_writes::{Missing, missing};
 pub use self::operation::{Operation, Refusal};
+pub use self::precheck::RequiredAccess;
 pub use self::preserve::Preserve;
 pub use self::scopes::{ScopeCommand, ScopeRejection};
 pub use self::variables::VariableChange;

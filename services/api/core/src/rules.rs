@@ -6,10 +6,11 @@ use orch_state::Cluster;
 use orch_state::admission::check_namespace;
 use orch_state::cluster::Desire;
 
+use crate::conflict::job_of;
 use crate::jobs::{self, Submission};
 use crate::{
-    Command, Operation, Receipt, Refusal, Rejection, access, allocs, deployments, job_of, keyring, launch, nodes,
-    scopes, tags, variables,
+    Command, Operation, Receipt, Refusal, Rejection, access, allocs, deployments, keyring, launch, nodes, scopes, tags,
+    variables,
 };
 
 /// What an accepted command appends, and what its sender is told.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use orch_model::acl::VariableCapability;
 use orch_model::secret::Sealed;
 use orch_model::variable::{Variable, VariableKey};
 use orch_model::{Event, Index};
@@ -19,13 +18,6 @@ pub struct VariableChange {
     pub items: Option<Sealed>,
     /// If set, the variable must have last been set at this index. Zero means that the variable must not exist.
     pub check_index: Option<Index>,
-}
-
-impl VariableChange {
-    /// The capability that the sender must have on the variable's path.
-    pub fn needs(&self) -> VariableCapability {
-        if self.items.is_some() { VariableCapability::Write } else { VariableCapability::Destroy }
-    }
 }
 
 /// Setting the same items again still appends an event. Otherwise a caller who may write but not read could tell from

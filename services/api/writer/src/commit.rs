@@ -182,10 +182,9 @@ impl<C: Authorize> Committer<C> {
     fn decide(&mut self) -> DecidedRound {
         let view = self.replica.read();
         let now = self.replica.env().now().wall;
-        let is_overloaded = view.cluster.unplanned_evals() >= limits::UNPLANNED_EVALS;
         for write in mem::take(&mut self.pending) {
             match write.caller.authorize(&write.request.command, &view.cluster, now) {
-                Ok(()) if is_overloaded && write.request.command.adds_work() => {
+                Ok(()) if write.request.command.should_be_shed(&view.cluster) => {
                     write.reply(Err(WriteError::Overloaded("jobs that await a scheduler")));
                 }
                 Ok(()) => self.pending.push_back(write),

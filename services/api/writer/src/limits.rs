@@ -4,8 +4,6 @@ use std::time::Duration;
 
 /// How many writes may wait for the committer.
 pub const QUEUED_WRITES: usize = 4_096;
-/// While this many evals have not been seen by a scheduler, writes that would add more work are turned away.
-pub const UNPLANNED_EVALS: usize = 10_000;
 /// How many writes are decided together.
 pub const ROUND_WRITES: usize = 1_024;
 /// No attempt to commit a write starts later than this after the write arrived.
