@@ -7,7 +7,7 @@ use orch_model::secret::{KeyFileError, KeySet};
 
 use crate::{private_file, text};
 
-/// Gives `None` if there is no such file. Blocks.
+/// Returns `None` if there is no such file. This does blocking I/O.
 pub fn read(path: &Path) -> io::Result<Option<KeySet>> {
     match text::read(path) {
         Ok(text) => KeySet::from_file(&text).map(Some).map_err(io::Error::other),
@@ -19,7 +19,7 @@ pub fn read(path: &Path) -> io::Result<Option<KeySet>> {
     }
 }
 
-/// Replaces the file, durably and in one step. Blocks.
+/// Replaces the file atomically and durably. This does blocking I/O.
 pub fn write(path: &Path, keys: &KeySet) -> io::Result<()> {
     private_file::replace(path, &keys.to_file())
 }
@@ -31,12 +31,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_that_an_editor_has_saved_reads_alike_or_says_why_not() {
+    fn a_key_file_reads_the_same_however_an_editor_saved_it() {
         let keys = KeySet::from(Key::generate());
         let text = keys.to_file().expose().to_owned();
-        let wide: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let file = tempfile::NamedTempFile::new().unwrap();
-        for saved in [wide, text.replace('\n', " \r\n").into(), format!("\u{feff}\n  {}", text.trim()).into()] {
+        for saved in [utf16, text.replace('\n', " \r\n").into(), format!("\u{feff}\n  {}", text.trim()).into()] {
             std::fs::write(&file, &saved).unwrap();
             assert_eq!(read(file.path()).unwrap().as_ref(), Some(&keys), "{saved:?}");
         }

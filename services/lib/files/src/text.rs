@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::{fs, io};
 
-/// It never repeats any of the file, which may be a secret.
+/// A file is not text. The error never quotes the file, which may be a secret.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("line {line} is not UTF-8 text; save the file as UTF-8")]
-pub struct NotText {
+pub struct NotTextError {
     pub line: usize,
-    /// The first character that is wrong, counted from 1.
+    /// The position of the first invalid character in the line, from 1.
     pub column: usize,
 }
 
-/// Decodes UTF-8, or UTF-16 with a byte-order mark. It drops the mark, and makes every line end in `\n`.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark. The mark is dropped, and every line ending becomes `\n`.
 ///
-/// A carriage return ends a line by itself only in a file that has no line feed.
-pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
+/// A carriage return on its own ends a line only in a file that has no line feed.
+pub fn decode(bytes: &[u8]) -> Result<String, NotTextError> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n");
     // No text file holds a NUL, and UTF-16 without its mark is full of them.
@@ -24,12 +24,12 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
         Some(offset) => {
             let mut lines = text[..offset].split('\n');
             let column = lines.next_back().unwrap_or_default().chars().count() + 1;
-            Err(NotText { line: lines.count() + 1, column })
+            Err(NotTextError { line: lines.count() + 1, column })
         }
     }
 }
 
-/// Reads a file and [decodes](decode) it. Blocks.
+/// Reads a file and [decodes](decode) it. This does blocking I/O.
 pub fn read(path: &Path) -> io::Result<String> {
     decode(&fs::read(path)?).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
@@ -58,8 +58,8 @@ mod tests {
     }
 
     #[test]
-    fn another_encoding_is_refused_at_its_place() {
-        assert_eq!(decode(b"a = 1\r\ngr\xf6\xdfe = 2"), Err(NotText { line: 2, column: 3 }));
-        assert_eq!(decode(&utf16("a = 1", u16::to_le_bytes)), Err(NotText { line: 1, column: 2 }));
+    fn another_encoding_is_refused_with_its_position() {
+        assert_eq!(decode(b"a = 1\r\ngr\xf6\xdfe = 2"), Err(NotTextError { line: 2, column: 3 }));
+        assert_eq!(decode(&utf16("a = 1", u16::to_le_bytes)), Err(NotTextError { line: 1, column: 2 }));
     }
 }
