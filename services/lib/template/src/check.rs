@@ -1,46 +1,47 @@
-//! Finds at submit what would fail on a node.
+//! Finds at submit the errors that a template would have on a node.
 //!
-//! It goes through a template once, knowing of each value as much as can be known: the value, its type, or nothing.
-//! A fault is certain if the template reaches it whenever the cluster has what it reads. One that lies behind a
-//! condition is only possible, since that condition may never hold.
+//! It is an abstract interpreter: it goes through a template once, and tracks for each value whether its exact value is
+//! known, only its type, or nothing. An error is *certain* if the template reaches it whenever the cluster has the data
+//! that it reads. An error behind a condition is only *possible*, because that condition may never hold.
 
 use std::collections::BTreeSet;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::eval::{check_arguments, check_head, members, missing_key, undefined_template};
+use crate::eval::{check_arguments, check_head, missing_key, range_items, undefined_template};
 use crate::library::{self, Member};
 use crate::syntax::{Arm, Callee, Command, MAX_NESTING, Node, Operand, Pipeline, Program, Term};
 use crate::value::{Text, Value};
-use crate::{Fault, Findings, Need};
+use crate::{CheckErrors, Fault, Need};
 
-/// Says why the task could never read something, if that is so.
-pub type Obstacle<'a> = &'a (dyn Fn(&Need) -> Option<String> + Sync);
+/// Returns the reason if the task could never read an input.
+pub type ReadCheck<'a> = &'a (dyn Fn(&Need) -> Option<String> + Sync);
 
+/// What is known about a value without running the template.
 #[derive(Clone)]
-pub enum Known {
+pub enum StaticValue {
     Exactly(Value),
-    /// It has this value's type, and so have its fields and elements.
-    Like(Value),
-    Nothing,
+    /// The value has the same type as this example, and so have its fields and elements.
+    SameTypeAs(Value),
+    Unknown,
 }
 
-impl Known {
-    /// A map can change later, so nothing is known of a value that holds one.
+impl StaticValue {
+    /// The result of a call with known arguments. Maps are mutable, so a value that holds one is treated as unknown.
     pub fn constant(value: Value) -> Self {
         fn can_change(value: &Value) -> bool {
             matches!(value, Value::Map(_)) || matches!(value, Value::List(list) if list.items.iter().any(can_change))
         }
-        if can_change(&value) { Self::Nothing } else { Self::Exactly(value) }
+        if can_change(&value) { Self::Unknown } else { Self::Exactly(value) }
     }
 
-    /// In an example, nil stands for a value of any type.
+    /// A value of the same type as `example`. A nil example stands for any type.
     pub fn like(example: Value) -> Self {
-        if matches!(example, Value::Nil) { Self::Nothing } else { Self::Like(example) }
+        if matches!(example, Value::Nil) { Self::Unknown } else { Self::SameTypeAs(example) }
     }
 
     pub fn example(&self) -> Option<&Value> {
-        if let Self::Exactly(value) | Self::Like(value) = self { Some(value) } else { None }
+        if let Self::Exactly(value) | Self::SameTypeAs(value) = self { Some(value) } else { None }
     }
 
     /// What is known of each element of a list or a map.
@@ -50,11 +51,12 @@ impl Known {
                 Self::like(list.items.first().cloned().unwrap_or_default())
             }
             Some(Value::Map(map)) => Self::like(map.zero.clone()),
-            Some(number @ Value::Int(..)) => Self::Like(number.clone()),
-            _ => Self::Nothing,
+            Some(number @ Value::Int(..)) => Self::SameTypeAs(number.clone()),
+            _ => Self::Unknown,
         }
     }
 
+    /// Whether the value is true, if that is known.
     fn truth(&self) -> Option<bool> {
         if let Self::Exactly(value) = self { Some(value.is_true()) } else { None }
     }
@@ -64,54 +66,56 @@ struct Checker<'a> {
     program: &'a Program<'a>,
     context: Context,
     error_on_missing_key: bool,
-    obstacle: Obstacle<'a>,
-    variables: Vec<(&'a str, Known)>,
-    /// The templates that have been gone through, each with whether that was certain to happen.
+    why_unreadable: ReadCheck<'a>,
+    variables: Vec<(&'a str, StaticValue)>,
+    /// The named templates that have been checked, each with the value of `is_certain` at the time.
     visited: BTreeSet<(&'a Text, bool)>,
+    /// Whether the template is certain to reach the current node.
     is_certain: bool,
-    /// Whether a `break` or a `continue` has come up in the body of the innermost `range`.
-    may_have_left_turn: bool,
+    /// Whether the body of the innermost `range` has had a `break` or a `continue` before the current node.
+    may_have_left_iteration: bool,
     line: usize,
     depth: usize,
-    findings: Findings,
+    errors: CheckErrors,
 }
 
 pub fn check<'a>(
     program: &'a Program<'a>,
     context: Context,
     error_on_missing_key: bool,
-    obstacle: Obstacle<'a>,
-) -> Findings {
-    let dot = Known::Exactly(Value::Nil);
+    why_unreadable: ReadCheck<'a>,
+) -> CheckErrors {
+    let dot = StaticValue::Exactly(Value::Nil);
     let mut checker = Checker {
         program,
         context,
         error_on_missing_key,
-        obstacle,
+        why_unreadable,
         variables: vec![("$", dot.clone())],
         visited: BTreeSet::new(),
         is_certain: true,
-        may_have_left_turn: false,
+        may_have_left_iteration: false,
         line: 1,
         depth: 0,
-        findings: Findings::default(),
+        errors: CheckErrors::default(),
     };
     checker.block(&program.main, &dot);
-    checker.findings
+    checker.errors
 }
 
 impl<'a> Checker<'a> {
-    /// Keeps the first fault of each kind. Nothing is known of what a step that fails would have given.
-    fn note(&mut self, result: Result<Known>) -> Known {
+    /// Records the first certain and the first possible error. The result of a step that fails is unknown.
+    fn record_error(&mut self, result: Result<StaticValue>) -> StaticValue {
         if let Err(Error::Type(message) | Error::Value(message)) = &result {
-            let first = if self.is_certain { &mut self.findings.certain } else { &mut self.findings.possible };
+            let first = if self.is_certain { &mut self.errors.certain } else { &mut self.errors.possible };
             first.get_or_insert_with(|| Fault { line: self.line, message: message.clone() });
         }
-        result.unwrap_or(Known::Nothing)
+        result.unwrap_or(StaticValue::Unknown)
     }
 
-    fn block(&mut self, nodes: &'a [Node<'a>], dot: &Known) {
-        let (scope, is_certain) = (self.variables.len(), self.is_certain);
+    fn block(&mut self, nodes: &'a [Node<'a>], dot: &StaticValue) {
+        let scope_start = self.variables.len();
+        let is_certain = self.is_certain;
         self.depth += 1;
         for node in nodes {
             match node {
@@ -120,68 +124,78 @@ impl<'a> Checker<'a> {
                 Node::Choice { arms, otherwise } => self.choice(arms, otherwise, dot),
                 Node::Range { over, body, otherwise } => self.range(over, body, otherwise, dot),
                 Node::Template { line, name, dot: argument } => {
-                    let argument = argument.as_ref().map_or(Known::Exactly(Value::Nil), |it| self.pipeline(it, dot));
+                    let argument = argument
+                        .as_ref()
+                        .map_or(StaticValue::Exactly(Value::Nil), |pipeline| self.pipeline(pipeline, dot));
                     self.line = *line;
                     self.template(name, argument);
                 }
                 Node::Break | Node::Continue => {
-                    self.may_have_left_turn = true;
+                    self.may_have_left_iteration = true;
                     break;
                 }
             }
-            self.is_certain &= !self.may_have_left_turn;
+            self.is_certain &= !self.may_have_left_iteration;
         }
-        (self.depth, self.is_certain) = (self.depth - 1, is_certain);
-        self.variables.truncate(scope);
+        self.depth -= 1;
+        self.is_certain = is_certain;
+        self.variables.truncate(scope_start);
     }
 
-    fn choice(&mut self, arms: &'a [Arm<'a>], otherwise: &'a [Node<'a>], dot: &Known) {
-        let (scope, is_certain) = (self.variables.len(), self.is_certain);
-        let is_decided = arms.iter().any(|arm| {
+    fn choice(&mut self, arms: &'a [Arm<'a>], otherwise: &'a [Node<'a>], dot: &StaticValue) {
+        let scope_start = self.variables.len();
+        let is_certain = self.is_certain;
+        let mut is_decided = false;
+        for arm in arms {
             let condition = self.pipeline(&arm.condition, dot);
-            let is_lookup =
-                arm.sets_dot && matches!(condition, Known::Like(Value::Record(_) | Value::Map(_) | Value::List(_)));
+            // `with nomadVar ...` and its like enter their body whenever the cluster has the data.
+            let is_lookup = arm.sets_dot
+                && matches!(condition, StaticValue::SameTypeAs(Value::Record(_) | Value::Map(_) | Value::List(_)));
             if condition.truth() != Some(false) {
                 self.is_certain &= is_lookup || condition.truth().is_some();
                 self.block(&arm.body, if arm.sets_dot { &condition } else { dot });
                 self.is_certain = false;
             }
-            condition.truth() == Some(true)
-        });
+            if condition.truth() == Some(true) {
+                is_decided = true;
+                break;
+            }
+        }
         if !is_decided {
             self.block(otherwise, dot);
         }
-        self.variables.truncate(scope);
+        self.variables.truncate(scope_start);
         self.is_certain = is_certain;
     }
 
-    fn range(&mut self, over: &'a Pipeline<'a>, body: &'a [Node<'a>], otherwise: &'a [Node<'a>], dot: &Known) {
-        let (scope, is_certain) = (self.variables.len(), self.is_certain);
-        let whole = self.pipeline(over, dot);
-        if let Some(example) = whole.example() {
-            self.note(members(example, over.variables.len()).map(|_| Known::Nothing));
+    fn range(&mut self, over: &'a Pipeline<'a>, body: &'a [Node<'a>], otherwise: &'a [Node<'a>], dot: &StaticValue) {
+        let scope_start = self.variables.len();
+        let is_certain = self.is_certain;
+        let collection = self.pipeline(over, dot);
+        if let Some(example) = collection.example() {
+            self.record_error(range_items(example, over.variables.len()).map(|_| StaticValue::Unknown));
         }
-        let element = whole.element();
-        self.variables.truncate(scope);
-        for (name, known) in over.variables.iter().rev().zip([element.clone(), Known::Nothing]) {
+        let element = collection.element();
+        self.variables.truncate(scope_start);
+        for (name, known) in over.variables.iter().rev().zip([element.clone(), StaticValue::Unknown]) {
             self.declare(name, known);
         }
-        if whole.truth() != Some(false) {
-            let outer = std::mem::take(&mut self.may_have_left_turn);
+        if collection.truth() != Some(false) {
+            let outer = std::mem::take(&mut self.may_have_left_iteration);
             self.block(body, &element);
-            self.may_have_left_turn = outer;
+            self.may_have_left_iteration = outer;
         }
-        self.variables.truncate(scope);
-        if whole.truth() != Some(true) {
-            self.is_certain &= whole.truth().is_some();
+        self.variables.truncate(scope_start);
+        if collection.truth() != Some(true) {
+            self.is_certain &= collection.truth().is_some();
             self.block(otherwise, dot);
         }
         self.is_certain = is_certain;
     }
 
-    fn template(&mut self, name: &Text, dot: Known) {
+    fn template(&mut self, name: &Text, dot: StaticValue) {
         let Some((name, body)) = self.program.templates.get_key_value(name) else {
-            self.note(Err(undefined_template()));
+            self.record_error(Err(undefined_template()));
             return;
         };
         if self.depth < MAX_NESTING && self.visited.insert((name, self.is_certain)) {
@@ -192,35 +206,39 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn declare(&mut self, name: &'a str, known: Known) {
-        self.variables.push((name, if self.program.reassigned.contains(name) { Known::Nothing } else { known }));
+    fn declare(&mut self, name: &'a str, known: StaticValue) {
+        self.variables.push((name, if self.program.reassigned.contains(name) { StaticValue::Unknown } else { known }));
     }
 
-    fn pipeline(&mut self, pipeline: &'a Pipeline<'a>, dot: &Known) -> Known {
+    fn pipeline(&mut self, pipeline: &'a Pipeline<'a>, dot: &StaticValue) -> StaticValue {
         let mut piped = None;
         self.depth += 1;
         for Command { line, head, args } in &pipeline.commands {
             self.line = *line;
             let result = check_head(head).and_then(|()| self.operand(head, args, piped.take(), dot));
-            piped = Some(self.note(result));
+            piped = Some(self.record_error(result));
         }
         self.depth -= 1;
-        let known = piped.unwrap_or(Known::Nothing);
-        for name in pipeline.variables.iter().filter(|_| !pipeline.is_assignment) {
-            self.declare(name, known.clone());
+        let known = piped.unwrap_or(StaticValue::Unknown);
+        if !pipeline.is_assignment {
+            for name in &pipeline.variables {
+                self.declare(name, known.clone());
+            }
         }
         known
     }
 
     fn operand(
         &mut self,
-        it: &'a Operand<'a>,
+        operand: &'a Operand<'a>,
         args: &'a [Operand<'a>],
-        piped: Option<Known>,
-        dot: &Known,
-    ) -> Result<Known> {
-        let Some((last, before)) = it.fields.split_last() else { return self.term(&it.term, args, piped, dot) };
-        let mut known = self.term(&it.term, &[], None, dot)?;
+        piped: Option<StaticValue>,
+        dot: &StaticValue,
+    ) -> Result<StaticValue> {
+        let Some((last, before)) = operand.fields.split_last() else {
+            return self.term(&operand.term, args, piped, dot);
+        };
+        let mut known = self.term(&operand.term, &[], None, dot)?;
         for name in before {
             known = self.member(known, name, Vec::new())?;
         }
@@ -228,14 +246,19 @@ impl<'a> Checker<'a> {
         self.member(known, last, args)
     }
 
-    fn argument(&mut self, arg: &'a Operand<'a>, dot: &Known) -> Known {
+    fn argument(&mut self, arg: &'a Operand<'a>, dot: &StaticValue) -> StaticValue {
         let line = self.line;
         let result = self.operand(arg, &[], None, dot);
         self.line = line;
-        self.note(result)
+        self.record_error(result)
     }
 
-    fn arguments(&mut self, args: &'a [Operand<'a>], piped: Option<Known>, dot: &Known) -> Vec<Known> {
+    fn arguments(
+        &mut self,
+        args: &'a [Operand<'a>],
+        piped: Option<StaticValue>,
+        dot: &StaticValue,
+    ) -> Vec<StaticValue> {
         args.iter().map(|arg| self.argument(arg, dot)).chain(piped).collect()
     }
 
@@ -243,17 +266,19 @@ impl<'a> Checker<'a> {
         &mut self,
         term: &'a Term<'a>,
         args: &'a [Operand<'a>],
-        piped: Option<Known>,
-        dot: &Known,
-    ) -> Result<Known> {
+        piped: Option<StaticValue>,
+        dot: &StaticValue,
+    ) -> Result<StaticValue> {
         check_arguments(term, args.len() + usize::from(piped.is_some()))?;
         Ok(match term {
             Term::Dot => dot.clone(),
             Term::Variable(name) => {
-                let found = self.variables.iter().rev().find(|(own, _)| own == name);
-                found.filter(|_| !self.program.reassigned.contains(name)).map_or(Known::Nothing, |it| it.1.clone())
+                let found = self.variables.iter().rev().find(|(declared, _)| declared == name);
+                found
+                    .filter(|_| !self.program.reassigned.contains(name))
+                    .map_or(StaticValue::Unknown, |(_, known)| known.clone())
             }
-            Term::Literal(value) => Known::Exactly(value.clone()),
+            Term::Literal(value) => StaticValue::Exactly(value.clone()),
             Term::Parentheses(pipeline) => self.pipeline(pipeline, dot),
             Term::Call(Callee::Logic { stops_at }) => {
                 let is_certain = self.is_certain;
@@ -265,19 +290,19 @@ impl<'a> Checker<'a> {
                     self.is_certain &= truth.is_some();
                 }
                 self.is_certain = is_certain;
-                Known::Nothing
+                StaticValue::Unknown
             }
             Term::Call(Callee::ExecuteTemplate) => {
-                if let [Known::Exactly(Value::Text(name)), rest @ ..] = &self.arguments(args, piped, dot)[..] {
-                    self.template(name, rest.first().cloned().unwrap_or(Known::Exactly(Value::Nil)));
+                if let [StaticValue::Exactly(Value::Text(name)), rest @ ..] = &self.arguments(args, piped, dot)[..] {
+                    self.template(name, rest.first().cloned().unwrap_or(StaticValue::Exactly(Value::Nil)));
                 }
-                Known::Like("".into())
+                StaticValue::SameTypeAs("".into())
             }
             Term::Call(Callee::Function(function)) => {
                 let args = self.arguments(args, piped, dot);
-                let result = function.foresee(&mut self.context, &args);
+                let result = function.predict(&mut self.context, &args);
                 for need in std::mem::take(&mut self.context.needs) {
-                    if let Some(reason) = (self.obstacle)(&need) {
+                    if let Some(reason) = (self.why_unreadable)(&need) {
                         return Err(Error::Value(format!("cannot read {need}: {reason}")));
                     }
                 }
@@ -286,16 +311,16 @@ impl<'a> Checker<'a> {
         })
     }
 
-    fn member(&mut self, owner: Known, name: &str, mut args: Vec<Known>) -> Result<Known> {
-        let Some(example) = owner.example() else { return Ok(Known::Nothing) };
+    fn member(&mut self, owner: StaticValue, name: &str, mut args: Vec<StaticValue>) -> Result<StaticValue> {
+        let Some(example) = owner.example() else { return Ok(StaticValue::Unknown) };
         match (library::member(example, name, args.len())?, &owner) {
             (Member::Method(method), _) => {
                 args.insert(0, owner);
-                method.foresee(&mut self.context, &args)
+                method.predict(&mut self.context, &args)
             }
-            (Member::Absent(_), Known::Exactly(_)) if self.error_on_missing_key => Err(missing_key(name)),
-            (Member::Field(value) | Member::Absent(value), Known::Exactly(_)) => Ok(Known::Exactly(value)),
-            (Member::Field(value) | Member::Absent(value), _) => Ok(Known::like(value)),
+            (Member::Absent(_), StaticValue::Exactly(_)) if self.error_on_missing_key => Err(missing_key(name)),
+            (Member::Field(value) | Member::Absent(value), StaticValue::Exactly(_)) => Ok(StaticValue::Exactly(value)),
+            (Member::Field(value) | Member::Absent(value), _) => Ok(StaticValue::like(value)),
         }
     }
 }

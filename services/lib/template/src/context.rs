@@ -1,6 +1,7 @@
-//! What one rendering keeps: what it has read, and how much work it has left.
+//! The state of one rendering: the inputs that it has read, and how much work it has left.
 //!
-//! The check at submit has a context too. It has no surroundings, so all that depends on them is [`Error::Unknowable`].
+//! The check at submit has a context too. That has no environment, so whatever depends on one fails with
+//! [`Error::UnknownAtSubmit`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -10,56 +11,61 @@ use orch_model::job::pattern::{Pattern, PatternError};
 use regex::Regex;
 use ring::hmac;
 
-use crate::allowance::Limits;
 use crate::error::{Error, Result};
+use crate::limits::Limits;
 use crate::value::{ANY_MAP, Key, Map, Value};
 use crate::{Allowance, Effort, Fact, MAX_NEEDS, Need, Surroundings};
 
-/// How many compiled regular expressions are kept.
+/// How many compiled regular expressions are cached.
 const KEPT_PATTERNS: usize = 16;
-/// The most bytes in one. Past the first, as with `\pL{1,64}`, it counts for as much work as the second.
+/// Limits on the compiled size of a regular expression. One that exceeds the first, as `\pL{1,64}` does, is charged the
+/// second as work.
 const SMALL_PATTERN_BYTES: usize = 1 << 20;
 const MAX_PATTERN_BYTES: usize = 16 << 20;
-/// What compiling one counts for. Its time is measured.
+/// The least work that is charged for compiling a regular expression.
 const PATTERN_WORK: usize = 8 << 10;
-/// What one step, or one value beside its text, counts for.
-pub const STEP: usize = 64;
-/// What a map takes, however little is in it.
-pub const MAP: usize = 10 * STEP;
+/// The work of one step, or of one value apart from its text.
+pub const STEP_COST: usize = 64;
+/// The work of one map, however little is in it.
+pub const MAP_COST: usize = 10 * STEP_COST;
 /// How deep lists and maps can nest.
 pub const MAX_DEPTH: usize = 64;
 
 pub struct Context {
-    around: Option<Surroundings>,
+    /// `None` during the check at submit.
+    environment: Option<Surroundings>,
+    /// Every input that has been read or asked for.
     pub needs: BTreeSet<Need>,
+    /// The inputs that the rendering has to wait for.
     pub missing: BTreeSet<Need>,
     scratch: Rc<Map>,
-    /// The maps that have been added to, by their address. Only these can be part of a cycle.
+    /// The maps that have been inserted into, by address. Only these can be part of a reference cycle.
     changed: BTreeMap<usize, Rc<Map>>,
     patterns: BTreeMap<String, Rc<Pattern>>,
-    /// How often random bytes have been drawn.
+    /// How many times random bytes have been drawn.
     draws: u64,
     allowance: Allowance,
     limits: Limits,
     work_left: usize,
-    /// Whether it has run into one of the limits.
+    /// Whether the rendering has exceeded one of its limits.
     pub is_exhausted: bool,
 }
 
 impl Context {
-    pub fn for_rendering(around: Surroundings, allowance: Allowance) -> Self {
+    pub fn for_rendering(environment: Surroundings, allowance: Allowance) -> Self {
         let work = allowance.effort.limits().work;
-        Self::new(Some(around), allowance, work)
+        Self::new(Some(environment), allowance, work)
     }
 
-    /// A check has work in proportion to its template, so that a job's size bounds what its templates cost at submit.
+    /// The work that a check may do is proportional to the template's size, so a job's size limits what its templates
+    /// cost at submit.
     pub fn for_checking(source_bytes: usize) -> Self {
-        Self::new(None, Allowance::untimed(Effort::Light), STEP * (STEP + source_bytes))
+        Self::new(None, Allowance::untimed(Effort::Light), STEP_COST * (STEP_COST + source_bytes))
     }
 
-    fn new(around: Option<Surroundings>, allowance: Allowance, work_left: usize) -> Self {
+    fn new(environment: Option<Surroundings>, allowance: Allowance, work_left: usize) -> Self {
         Self {
-            around,
+            environment,
             needs: BTreeSet::new(),
             missing: BTreeSet::new(),
             scratch: Rc::new(Map::new::<Key>(ANY_MAP, Value::Nil, [])),
@@ -73,20 +79,20 @@ impl Context {
         }
     }
 
-    pub fn around(&self) -> Result<&Surroundings> {
-        self.around.as_ref().ok_or(Error::Unknowable)
+    pub fn environment(&self) -> Result<&Surroundings> {
+        self.environment.as_ref().ok_or(Error::UnknownAtSubmit)
     }
 
     pub fn is_checking(&self) -> bool {
-        self.around.is_none()
+        self.environment.is_none()
     }
 
     pub fn env(&self, name: &str) -> Result<Option<&str>> {
-        Ok(self.around()?.env.get(name).map(String::as_str))
+        Ok(self.environment()?.env.get(name).map(String::as_str))
     }
 
     pub fn scratch(&self) -> Result<Rc<Map>> {
-        self.around().map(|_| Rc::clone(&self.scratch))
+        self.environment().map(|_| Rc::clone(&self.scratch))
     }
 
     fn exhaust(&mut self, message: impl ToString) -> Error {
@@ -94,17 +100,17 @@ impl Context {
         Error::Limit(message.to_string())
     }
 
-    /// Pays for `count` things of `size` units each, before they are made.
+    /// Charges for `count` things of `size` units each. Call it before producing them.
     pub fn spend(&mut self, count: usize, size: usize) -> Result<()> {
         let left = self.work_left.checked_sub(count.saturating_mul(size));
         self.work_left = left.ok_or_else(|| self.exhaust("the template takes more work or memory than is allowed"))?;
         Ok(())
     }
 
-    /// Fails once the time is up, or the rendering is no longer wanted.
+    /// Fails once the time limit is exceeded, or the rendering is cancelled.
     pub fn check_time(&mut self) -> Result<()> {
         if (self.allowance.is_cancelled)() {
-            return Err(Error::Limit("the rendering was called off".into()));
+            return Err(Error::Limit("the rendering was cancelled".into()));
         }
         let time = self.limits.time;
         if (self.allowance.thread_time)() > time {
@@ -113,58 +119,61 @@ impl Context {
         Ok(())
     }
 
-    /// Pays for a look at all of `value`, and tells what that cost. A part that is shared counts each time.
+    /// Charges for traversing all of `value`, and returns the cost. A shared part is charged each time that it occurs.
     ///
-    /// Whatever walks through a value weighs it first, since that also bounds its depth.
-    pub fn weigh(&mut self, value: &Value) -> Result<usize> {
+    /// Call this before any recursion over a value, because it also limits the depth and so detects cycles.
+    pub fn charge_for(&mut self, value: &Value) -> Result<usize> {
         let before = self.work_left;
-        self.weigh_at(value, 0)?;
+        self.charge_at_depth(value, 0)?;
         Ok(before - self.work_left)
     }
 
-    fn weigh_at(&mut self, value: &Value, depth: usize) -> Result<()> {
+    fn charge_at_depth(&mut self, value: &Value, depth: usize) -> Result<()> {
         check_depth(depth)?;
-        self.spend(1, STEP)?;
+        self.spend(1, STEP_COST)?;
         match value {
             Value::Text(text) => self.spend(1, text.len()),
             Value::Time(time) => self.spend(1, time.zone.name.len()),
-            Value::List(list) => list.items.iter().try_for_each(|item| self.weigh_at(item, depth + 1)),
+            Value::List(list) => list.items.iter().try_for_each(|item| self.charge_at_depth(item, depth + 1)),
             Value::Map(map) => map.entries().iter().try_for_each(|(key, item)| {
                 self.spend(1, if let Key::Text(text) = key { text.len() } else { 0 })?;
-                self.weigh_at(item, depth + 1)
+                self.charge_at_depth(item, depth + 1)
             }),
             Value::Record(record) => {
-                self.spend(1, record.shown.as_ref().map_or(0, |shown| shown.len()))?;
-                record.fields.iter().try_for_each(|(_, field)| self.weigh_at(field, depth + 1))
+                self.spend(1, record.display.as_ref().map_or(0, |display| display.len()))?;
+                record.fields.iter().try_for_each(|(_, field)| self.charge_at_depth(field, depth + 1))
             }
             _ => Ok(()),
         }
     }
 
+    /// Inserts into a map, and remembers the map so that any cycle can be broken when the context is dropped.
     pub fn insert(&mut self, map: &Rc<Map>, key: impl Into<Key>, value: Value) -> Result<()> {
-        self.spend(1, if map.entries().is_empty() { MAP } else { 2 * STEP })?;
+        self.spend(1, if map.entries().is_empty() { MAP_COST } else { 2 * STEP_COST })?;
         self.changed.entry(Rc::as_ptr(map).addr()).or_insert_with(|| Rc::clone(map));
+        // The old value is dropped only after the borrow has ended.
         let replaced = map.entries.borrow_mut().insert(key.into(), value);
         drop(replaced);
         Ok(())
     }
 
-    /// A check finds only whether the expression is valid, since nothing could bound the time of compiling many.
+    /// Compiles a regular expression, or takes it from the cache. The check at submit only validates it, because it has
+    /// no time limit to bound compiling many.
     pub fn pattern(&mut self, source: &str) -> Result<Rc<Pattern>> {
         let error = |error| match error {
             PatternError::Invalid(reason) => Error::Value(format!("the regular expression is invalid: {reason}")),
             large => Error::Limit(large.to_string()),
         };
         if self.is_checking() {
-            // Ignoring the case of a class, or naming one of Unicode's, is the costly part.
-            self.spend(source.matches(['[', 'p', 'P']).count(), 2 * STEP)?;
-            self.spend(source.len(), STEP / 2)?;
-            return Err(Pattern::check(source).map_or_else(error, |()| Error::Unknowable));
+            // Case-insensitive classes and Unicode classes are the costly parts.
+            self.spend(source.matches(['[', 'p', 'P']).count(), 2 * STEP_COST)?;
+            self.spend(source.len(), STEP_COST / 2)?;
+            return Err(Pattern::check(source).map_or_else(error, |()| Error::UnknownAtSubmit));
         }
         if let Some(known) = self.patterns.get(source) {
             return Ok(Rc::clone(known));
         }
-        self.spend(1, PATTERN_WORK.max(source.len().saturating_mul(16 * STEP)))?;
+        self.spend(1, PATTERN_WORK.max(source.len().saturating_mul(16 * STEP_COST)))?;
         let mut compiled = Pattern::stored(source, SMALL_PATTERN_BYTES);
         if matches!(compiled, Err(PatternError::TooLarge)) {
             self.spend(1, MAX_PATTERN_BYTES)?;
@@ -182,12 +191,13 @@ impl Context {
         pattern.for_search(text, self.limits.search_steps).map_err(|error| self.exhaust(error))
     }
 
-    /// `None` while it is not known. The rendering goes on without it, to find what else it needs.
+    /// Returns `None` if the input has not been fetched yet. The rendering continues without it, to discover the other
+    /// inputs that it needs.
     pub fn read(&mut self, need: &Need) -> Result<Option<Arc<Fact>>> {
         if self.is_checking() {
             self.needs.insert(need.clone());
         }
-        let fact = self.around()?.facts.get(need).cloned();
+        let fact = self.environment()?.facts.get(need).cloned();
         if self.needs.len() == MAX_NEEDS && !self.needs.contains(need) {
             return Err(Error::Limit(format!("a template may read at most {MAX_NEEDS} different things")));
         }
@@ -200,16 +210,16 @@ impl Context {
         Ok(fact)
     }
 
-    /// Bytes that nobody can guess, and that are the same in each rendering for as long as `subject` is.
+    /// Unpredictable bytes that are the same in every rendering, as long as `subject` is the same.
     ///
-    /// So a salt or an IV never makes a file change, and is never used for two different secrets.
+    /// So a salt or an IV never makes a file change by itself, and is never used for two different secrets.
     pub fn random(&mut self, subject: &[u8]) -> Result<[u8; 32]> {
-        let mut mac = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &self.around()?.seed));
+        let mut mac = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &self.environment()?.seed));
         self.draws += 1;
         mac.update(&self.draws.to_be_bytes());
         mac.update(subject);
         let tag = mac.sign();
-        Ok(std::array::from_fn(|at| tag.as_ref()[at]))
+        Ok(std::array::from_fn(|index| tag.as_ref()[index]))
     }
 
     pub fn random_below(&mut self, bound: u64) -> Result<u64> {
@@ -218,10 +228,13 @@ impl Context {
     }
 }
 
-/// Emptying the changed maps frees each cycle, and keeps a long chain of maps from being dropped by recursion.
+/// Empties the changed maps. That breaks every reference cycle, and keeps a long chain of maps from overflowing the
+/// stack when it is dropped.
 impl Drop for Context {
     fn drop(&mut self) {
-        self.changed.values().for_each(|map| drop(map.entries.take()));
+        for map in self.changed.values() {
+            drop(map.entries.take());
+        }
     }
 }
 

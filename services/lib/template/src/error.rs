@@ -1,32 +1,32 @@
-//! Why a step of a template gave no value.
+//! Why one step of a template failed.
 
-/// No variant holds a value of the template, since that can be a secret.
+/// No variant holds a value from the template, because that can be a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// No value of this type would have done.
+    /// The value has the wrong type, so any value of that type would fail.
     #[error("{0}")]
     Type(String),
-    /// Another value of the same type might have done.
+    /// The value is wrong, but another of the same type might succeed.
     #[error("{0}")]
     Value(String),
-    /// The rendering has run into one of its limits. No function may swallow this.
+    /// The rendering has exceeded one of its limits. No function may swallow this error.
     #[error("{0}")]
     Limit(String),
     /// The check at submit has reached something that only a node knows.
     #[error("this is not known before the task runs")]
-    Unknowable,
+    UnknownAtSubmit,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    /// Puts `place` before the message.
+    /// Prefixes the message with `place`.
     pub fn within(self, place: impl std::fmt::Display) -> Self {
         match self {
             Self::Type(message) => Self::Type(format!("{place}: {message}")),
             Self::Value(message) => Self::Value(format!("{place}: {message}")),
             Self::Limit(message) => Self::Limit(format!("{place}: {message}")),
-            Self::Unknowable => Self::Unknowable,
+            Self::UnknownAtSubmit => Self::UnknownAtSubmit,
         }
     }
 }
@@ -43,7 +43,7 @@ impl From<String> for Error {
     }
 }
 
-/// For the functions that answer bad input with a zero value.
+/// Replaces an error about the input with the zero value, for the functions that do so in Go.
 pub fn or_default<T: Default>(result: Result<T>) -> Result<T> {
     match result {
         Err(Error::Type(_) | Error::Value(_)) => Ok(T::default()),

@@ -1,6 +1,6 @@
 //! Runs a parsed template.
 
-use crate::context::{Context, STEP};
+use crate::context::{Context, STEP_COST};
 use crate::error::{Error, Result};
 use crate::go::fmt;
 use crate::library::{self, Member};
@@ -22,10 +22,11 @@ struct Evaluator<'a> {
     program: &'a Program<'a>,
     context: &'a mut Context,
     output: Vec<u8>,
-    /// Those of the template that is running, the innermost last.
+    /// The variables in scope in the template that is running, innermost last.
     variables: Vec<(&'a str, Value)>,
     line: usize,
     depth: usize,
+    /// How many calls of `executeTemplate` are in progress.
     executions: usize,
 }
 
@@ -43,9 +44,10 @@ impl<'a> Evaluator<'a> {
         if self.depth > MAX_NESTING {
             return Err(too_much_recursion());
         }
-        self.context.spend(1 + nodes.len(), STEP)?;
+        self.context.spend(1 + nodes.len(), STEP_COST)?;
         self.context.check_time()?;
-        let (scope, mut flow) = (self.variables.len(), Flow::Next);
+        let scope_start = self.variables.len();
+        let mut flow = Flow::Next;
         self.depth += 1;
         for node in nodes {
             flow = self.node(node, dot)?;
@@ -54,17 +56,17 @@ impl<'a> Evaluator<'a> {
             }
         }
         self.depth -= 1;
-        self.variables.truncate(scope);
+        self.variables.truncate(scope_start);
         Ok(flow)
     }
 
     fn node(&mut self, node: &'a Node<'a>, dot: &Value) -> Result<Flow> {
-        let scope = self.variables.len();
+        let scope_start = self.variables.len();
         let flow = match node {
             Node::Text(text) => self.write(text).map(|()| Flow::Next),
             Node::Action(pipeline) => return self.action(pipeline, dot).map(|()| Flow::Next),
             Node::Template { line, name, dot: argument } => {
-                let argument = argument.as_ref().map(|it| self.pipeline(it, dot)).transpose()?;
+                let argument = argument.as_ref().map(|pipeline| self.pipeline(pipeline, dot)).transpose()?;
                 self.line = *line;
                 return self.template(name, argument.unwrap_or_default()).map(|()| Flow::Next);
             }
@@ -84,14 +86,14 @@ impl<'a> Evaluator<'a> {
             Node::Break => Ok(Flow::Break),
             Node::Continue => Ok(Flow::Continue),
         };
-        self.variables.truncate(scope);
+        self.variables.truncate(scope_start);
         flow
     }
 
     fn action(&mut self, pipeline: &'a Pipeline<'a>, dot: &Value) -> Result<()> {
         let value = self.pipeline(pipeline, dot)?;
         if pipeline.variables.is_empty() {
-            self.context.weigh(&value)?;
+            self.context.charge_for(&value)?;
             self.write(&fmt::printable(&value))?;
         }
         Ok(())
@@ -105,15 +107,15 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    /// Gives the number of turns.
+    /// Runs a `range`, and returns the number of iterations.
     fn range(&mut self, over: &'a Pipeline<'a>, body: &'a [Node<'a>], dot: &Value) -> Result<usize> {
-        let whole = self.pipeline(over, dot)?;
-        if let Value::Map(map) = &whole {
-            self.context.spend(map.entries().len(), STEP)?;
+        let collection = self.pipeline(over, dot)?;
+        if let Value::Map(map) = &collection {
+            self.context.spend(map.entries().len(), STEP_COST)?;
         }
-        let mut turns = 0;
-        for (key, element) in members(&whole, over.variables.len())? {
-            turns += 1;
+        let mut iterations = 0;
+        for (key, element) in range_items(&collection, over.variables.len())? {
+            iterations += 1;
             for (name, value) in over.variables.iter().rev().zip([element.clone(), key]) {
                 *self.variable(name)? = value;
             }
@@ -121,7 +123,7 @@ impl<'a> Evaluator<'a> {
                 break;
             }
         }
-        Ok(turns)
+        Ok(iterations)
     }
 
     fn template(&mut self, name: &Text, dot: Value) -> Result<()> {
@@ -140,16 +142,18 @@ impl<'a> Evaluator<'a> {
         if self.executions == MAX_NESTED_EXECUTIONS {
             return Err(too_much_recursion());
         }
-        let (output, depth) = (std::mem::take(&mut self.output), std::mem::take(&mut self.depth));
+        let output = std::mem::take(&mut self.output);
+        let depth = std::mem::take(&mut self.depth);
         self.executions += 1;
         self.template(name, args.get(1).cloned().unwrap_or_default())?;
-        (self.executions, self.depth) = (self.executions - 1, depth);
+        self.executions -= 1;
+        self.depth = depth;
         let rendered = std::mem::replace(&mut self.output, output);
         self.context.spend(1, rendered.len()).map(|()| rendered.into())
     }
 
     fn variable(&mut self, name: &str) -> Result<&mut Value> {
-        let found = self.variables.iter_mut().rev().find(|(own, _)| *own == name);
+        let found = self.variables.iter_mut().rev().find(|(declared, _)| *declared == name);
         found.map(|(_, value)| value).ok_or_else(|| format!("the variable {name} is not defined").into())
     }
 
@@ -172,17 +176,20 @@ impl<'a> Evaluator<'a> {
         Ok(value)
     }
 
-    /// The arguments, and after them what is piped in, go to the last of its fields, or to its term if it has none.
+    /// Evaluates an operand. The arguments, followed by any piped value, are passed to its last field, or to its term
+    /// if it has no fields.
     fn operand(
         &mut self,
-        it: &'a Operand<'a>,
+        operand: &'a Operand<'a>,
         args: &'a [Operand<'a>],
         piped: Option<Value>,
         dot: &Value,
     ) -> Result<Value> {
-        self.context.spend(1 + it.fields.len(), STEP)?;
-        let Some((last, before)) = it.fields.split_last() else { return self.term(&it.term, args, piped, dot) };
-        let mut value = self.term(&it.term, &[], None, dot)?;
+        self.context.spend(1 + operand.fields.len(), STEP_COST)?;
+        let Some((last, before)) = operand.fields.split_last() else {
+            return self.term(&operand.term, args, piped, dot);
+        };
+        let mut value = self.term(&operand.term, &[], None, dot)?;
         for name in before {
             value = self.member(value, name, Vec::new())?;
         }
@@ -236,7 +243,7 @@ impl<'a> Evaluator<'a> {
         self.context.spend(1, name.len())?;
         match library::member(&owner, name, args.len())? {
             Member::Field(value) => Ok(value),
-            Member::Absent(_) if self.context.around()?.error_on_missing_key => Err(missing_key(name)),
+            Member::Absent(_) if self.context.environment()?.error_on_missing_key => Err(missing_key(name)),
             Member::Absent(zero) => Ok(zero),
             Member::Method(method) => {
                 args.insert(0, owner);
@@ -246,18 +253,22 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-type Members<'a> = Box<dyn Iterator<Item = (Value, Value)> + 'a>;
+type RangeItems<'a> = Box<dyn Iterator<Item = (Value, Value)> + 'a>;
 
-/// The keys and elements that a `range` with so many variables goes through.
-pub fn members(whole: &Value, variables: usize) -> Result<Members<'_>> {
-    Ok(match whole {
+/// The keys and elements that a `range` iterates over. `variables` is how many variables it declares.
+pub fn range_items(collection: &Value, variables: usize) -> Result<RangeItems<'_>> {
+    Ok(match collection {
         Value::Nil => Box::new(std::iter::empty()),
-        Value::List(list) => Box::new(list.items.iter().enumerate().map(|(at, item)| (at.into(), item.clone()))),
-        _ if let Some(map) = whole.as_map() => Box::new(map.pairs().into_iter().map(|(key, it)| (key.value(), it))),
-        Value::Int(count, kind) if variables < 2 => Box::new((0..*count).map(|at| (Value::Nil, Value::Int(at, *kind)))),
-        Value::Uint(count) if variables < 2 => Box::new((0..*count).map(|at| (Value::Nil, Value::Uint(at)))),
+        Value::List(list) => Box::new(list.items.iter().enumerate().map(|(index, item)| (index.into(), item.clone()))),
+        _ if let Some(map) = collection.as_map() => {
+            Box::new(map.pairs().into_iter().map(|(key, item)| (key.value(), item)))
+        }
+        Value::Int(count, kind) if variables < 2 => {
+            Box::new((0..*count).map(|index| (Value::Nil, Value::Int(index, *kind))))
+        }
+        Value::Uint(count) if variables < 2 => Box::new((0..*count).map(|index| (Value::Nil, Value::Uint(index)))),
         Value::Int(..) | Value::Uint(_) => return Err(Error::Type("a range over a number has one variable".into())),
-        other => return Err(Error::Type(format!("range cannot go through a value of type {}", other.type_name()))),
+        other => return Err(Error::Type(format!("range cannot iterate over a value of type {}", other.type_name()))),
     })
 }
 

@@ -1,14 +1,14 @@
-//! Go's templates, with consul-template's and Sprig's functions. It does no I/O, and has no clock or random
-//! source but those that it is given.
+//! Go's templates, with the functions of consul-template and Sprig. This crate does no I/O, and its only clock and
+//! source of randomness are those that it is given.
 //!
-//! A [`Source`] is rendered from what is known so far. The [`Rendering`] names all that it read or would have read, so
-//! its caller fetches what is new and renders again, until nothing is missing. `docs/jobs/templates.md` has the language.
+//! A [`Source`] is rendered from the inputs that are known so far. The [`Rendering`] lists every input that the
+//! template read or tried to read. The caller fetches the new ones and renders again, until nothing is missing.
+//! `docs/jobs/templates.md` describes the language.
 //!
-//! Values can be secrets, so no [`Fault`] repeats one.
+//! Values can be secrets, so no [`Fault`] quotes one.
 
 #![deny(clippy::disallowed_methods)]
 
-mod allowance;
 mod check;
 mod context;
 pub mod env_file;
@@ -17,6 +17,7 @@ mod eval;
 mod formats;
 mod go;
 mod library;
+mod limits;
 mod program;
 mod syntax;
 #[cfg(test)]
@@ -32,32 +33,33 @@ pub use jiff::tz::TimeZone;
 use orch_model::Timestamp;
 use orch_model::query::{Answer, Query};
 
-pub use self::allowance::{Allowance, Effort};
+pub use self::limits::{Allowance, Effort};
 pub use self::program::Source;
 
 /// The most bytes in a template, and in a file that one reads.
 pub const MAX_SOURCE_BYTES: usize = 1 << 20;
 pub const MAX_OUTPUT_BYTES: usize = 8 << 20;
-/// The most different things that one template reads.
+/// The most distinct inputs that one template may read.
 pub const MAX_NEEDS: usize = 256;
 
-/// Something that a template reads, and that can change.
+/// An input that a template reads, and that can change. consul-template calls this a dependency.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Cluster(Query),
-    /// A path from the task's directory.
+    /// A path relative to the task's directory.
     File(String),
-    /// Those of the task's host.
+    /// The addresses of the task's host.
     Addresses,
 }
 
+/// The current value of an input.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fact {
     Answer(Box<Answer>),
     /// `None` while there is no such file.
     File(Option<Vec<u8>>),
     Addresses(Vec<Address>),
-    /// It may not or cannot be read, for this reason.
+    /// The input may not or cannot be read, for this reason.
     Refused(String),
 }
 
@@ -66,60 +68,63 @@ pub enum Fact {
 pub struct Address {
     pub interface: String,
     pub ip: IpAddr,
-    /// The bits that name its network.
+    /// The length of the network's prefix, in bits.
     pub prefix: u32,
-    /// Those of its interface, as Go names and orders them: `up`, `broadcast`, `loopback` and so on.
+    /// The interface's flags, as Go names and orders them: `up`, `broadcast`, `loopback` and so on.
     pub flags: Vec<&'static str>,
-    /// Whether the default route leaves by its interface.
+    /// Whether the default route uses this interface.
     pub is_default: bool,
 }
 
 pub type Facts = BTreeMap<Need, Arc<Fact>>;
 
-/// All that a rendering depends on.
+/// Everything that a rendering depends on, apart from the template.
 #[derive(Debug, Clone)]
 pub struct Surroundings {
     /// The task's variables, and its node's properties under names such as `attr.cpu.arch`.
     pub env: Arc<BTreeMap<String, String>>,
     pub facts: Facts,
-    /// What `timestamp` gives.
+    /// The time that `timestamp` returns.
     pub time: Timestamp,
     /// What Go calls local time.
     pub zone: TimeZone,
-    /// All that is random comes from this secret.
+    /// The secret from which all random values are derived.
     pub seed: [u8; 32],
     pub error_on_missing_key: bool,
 }
 
-/// The first faults that a template can be seen to have before it runs.
+/// The first errors that can be found in a template without running it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Findings {
-    /// The template fails here, once the cluster has what it reads.
+pub struct CheckErrors {
+    /// An error that the template will reach, once the cluster has the data that it reads.
     pub certain: Option<Fault>,
-    /// It fails here only if a condition holds.
+    /// An error that the template reaches only if some condition holds.
     pub possible: Option<Fault>,
 }
 
+/// The result of rendering a template once.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rendering {
+    /// Every input that the template read or tried to read.
     pub needs: BTreeSet<Need>,
     pub outcome: Outcome,
-    /// Whether [`Effort::Light`] was too little. The rest then says nothing about the template.
+    /// Whether the rendering exceeded the limits of [`Effort::Light`]. If so, ignore the other fields and render again.
     pub needs_more_effort: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
     Output(Vec<u8>),
-    /// These are not known yet, or do not exist and have to.
+    /// These inputs have not been fetched yet, or the template waits for them to exist.
     Missing(BTreeSet<Need>),
     Failed(Fault),
 }
 
+/// An error at a line of a template.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct Fault {
-    /// Counted from the template's first.
+    /// The line's number within the template, from 1.
     pub line: usize,
     pub message: String,
 }

@@ -1,4 +1,4 @@
-//! How much one rendering may cost.
+//! The limits on what one rendering may cost.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,9 +7,10 @@ use orch_model::job::pattern;
 
 use crate::MAX_SOURCE_BYTES;
 
+/// Which limits apply to a rendering.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
-    /// Enough for most templates, and so little that no other has to wait for long.
+    /// Low limits, which are enough for most templates and keep one from delaying the others.
     Light,
     /// The limits that `docs/jobs/templates.md` states.
     Full,
@@ -17,9 +18,9 @@ pub enum Effort {
 
 pub(crate) struct Limits {
     pub source_bytes: usize,
-    /// One unit is one byte that is made or looked at, so this bounds memory, and the time of any one call.
+    /// One unit of work is one byte that is produced or examined. So this limits memory, and the time of any one call.
     pub work: usize,
-    /// For one search with a regular expression.
+    /// The limit on one search with a regular expression.
     pub search_steps: usize,
     pub time: Duration,
 }
@@ -34,17 +35,18 @@ impl Effort {
     }
 }
 
+/// The limits for one rendering, and the means to enforce them.
 #[derive(Clone)]
 pub struct Allowance {
     pub effort: Effort,
-    /// The CPU time that the calling thread has used. Each rendering has a new thread.
+    /// Returns the CPU time that the calling thread has used. Each rendering runs on a new thread.
     pub thread_time: fn() -> Duration,
-    /// Once it holds, the rendering fails at its next step.
+    /// Once this returns true, the rendering fails at its next step.
     pub is_cancelled: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Allowance {
-    /// It bounds all but the time, and so a template always comes out the same.
+    /// Applies every limit but the one on time, so that the result is deterministic.
     pub fn untimed(effort: Effort) -> Self {
         Self { effort, thread_time: || Duration::ZERO, is_cancelled: Arc::new(|| false) }
     }

@@ -1,11 +1,11 @@
-//! JSON.
+//! Reads and writes JSON as Go's `encoding/json` does.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use serde_json::value::RawValue;
 
-use crate::context::{Context, MAP, STEP, check_depth};
+use crate::context::{Context, MAP_COST, STEP_COST, check_depth};
 use crate::error::{Error, Result};
 use crate::go::text::runes;
 use crate::go::time::RFC_3339_NANO;
@@ -13,15 +13,17 @@ use crate::value::{Text, Value};
 
 /// Every number is a float, as in Go.
 pub fn parse(context: &mut Context, source: &str) -> Result<Value> {
-    context.spend(source.matches('{').count(), MAP)?;
-    context.spend(source.len(), STEP / 2)?;
+    context.spend(source.matches('{').count(), MAP_COST)?;
+    context.spend(source.len(), STEP_COST / 2)?;
     let place = |error: serde_json::Error| format!("invalid JSON at line {}, column {}", error.line(), error.column());
     read(context, serde_json::from_str(source).map_err(place)?, 0)
 }
 
-/// It goes level by level, since the crate's own reading of a long number can be off in the last digit.
+/// Reads one level at a time from raw text, because `serde_json`'s own parsing of a long number can be off in the last
+/// digit.
 fn read(context: &mut Context, raw: &RawValue, depth: usize) -> Result<Value> {
-    let (text, invalid) = (raw.get(), |_| Error::from("the JSON holds an escape that is no character"));
+    let text = raw.get();
+    let invalid = |_| Error::from("the JSON holds an escape that is not a character");
     check_depth(depth)?;
     context.spend(1, text.len())?;
     let mut inner = |raw| read(context, raw, depth + 1);
@@ -37,7 +39,7 @@ fn read(context: &mut Context, raw: &RawValue, depth: usize) -> Result<Value> {
         [b'"', ..] => serde_json::from_str::<String>(text).map_err(invalid)?.into(),
         b"null" => Value::Nil,
         b"true" | b"false" => Value::Bool(text == "true"),
-        _ => Value::Float(text.parse().ok().filter(|it: &f64| it.is_finite()).ok_or("a number is too large")?),
+        _ => Value::Float(text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("a number is too large")?),
     })
 }
 
@@ -55,7 +57,7 @@ struct Writer {
 
 pub fn write(context: &mut Context, value: &Value, style: Style) -> Result<String> {
     if style.is_indented {
-        super::pay_for_writing(context, value)?;
+        super::charge_for_writing(context, value)?;
     }
     let mut writer = Writer { style, out: String::new() };
     writer.value(context, value, 0).map(|()| writer.out)
@@ -78,7 +80,8 @@ impl Writer {
             }
             Value::Map(map) => {
                 let entries = map.entries();
-                let sorted: BTreeMap<_, _> = entries.iter().map(|(key, item)| (Some(key.to_text()), item)).collect();
+                let mut sorted = BTreeMap::new();
+                sorted.extend(entries.iter().map(|(key, item)| (Some(key.to_text()), item)));
                 self.members(context, ['{', '}'], sorted.into_iter(), depth)?;
             }
             Value::Record(record) => {
@@ -98,14 +101,14 @@ impl Writer {
     ) -> Result<()> {
         let count = members.len();
         self.out.push(open);
-        for (at, (key, member)) in members.enumerate() {
+        for (index, (key, member)) in members.enumerate() {
             self.break_line(depth + 1);
             if let Some(key) = key {
                 self.text(context, &key)?;
                 self.out += if self.style.is_indented { ": " } else { ":" };
             }
             self.value(context, member, depth + 1)?;
-            if at + 1 < count { self.out.push(',') } else { self.break_line(depth) }
+            if index + 1 < count { self.out.push(',') } else { self.break_line(depth) }
         }
         self.out.push(close);
         Ok(())
@@ -120,19 +123,19 @@ impl Writer {
 
     fn text(&mut self, context: &mut Context, text: &[u8]) -> Result<()> {
         self.out.push('"');
-        for (letter, bytes) in runes(text) {
-            let is_escaped = match letter {
+        for (ch, bytes) in runes(text) {
+            let is_escaped = match ch {
                 ..' ' | '\u{2028}' | '\u{2029}' => true,
                 '<' | '>' | '&' => self.style.is_html_safe,
-                _ => bytes.len() != letter.len_utf8(),
+                _ => bytes.len() != ch.len_utf8(),
             };
-            if let Some(at) = "\"\\\x08\x0c\n\r\t".find(letter) {
-                self.out.extend(["\\", &"\"\\bfnrt"[at..=at]]);
+            if let Some(index) = "\"\\\x08\x0c\n\r\t".find(ch) {
+                self.out.extend(["\\", &"\"\\bfnrt"[index..=index]]);
             } else if is_escaped {
                 context.spend(1, 6)?;
-                let _ = write!(self.out, "\\u{:04x}", u32::from(letter));
+                let _ = write!(self.out, "\\u{:04x}", u32::from(ch));
             } else {
-                self.out.push(letter);
+                self.out.push(ch);
             }
         }
         self.out.push('"');
@@ -140,12 +143,12 @@ impl Writer {
     }
 }
 
-/// As JavaScript writes it.
+/// Formats a float as Go's JSON does, which is as JavaScript does.
 fn float(number: f64) -> Result<String> {
     match number.abs() {
-        size if !size.is_finite() => Err("JSON has no infinity and no NaN".into()),
+        magnitude if !magnitude.is_finite() => Err("JSON has no infinity and no NaN".into()),
         1e21.. => Ok(format!("{number:e}").replace('e', "e+")),
-        size if size != 0.0 && size < 1e-6 => Ok(format!("{number:e}")),
+        magnitude if magnitude != 0.0 && magnitude < 1e-6 => Ok(format!("{number:e}")),
         _ => Ok(number.to_string()),
     }
 }

@@ -1,4 +1,6 @@
-//! JSON, YAML and TOML, byte for byte as the Go libraries in Nomad write them. A value has to be weighed first.
+//! JSON, YAML and TOML, byte for byte as the Go libraries in Nomad write them.
+//!
+//! The writers recurse, so a value must have passed through [`Context::charge_for`] first.
 
 pub mod json;
 pub mod spew;
@@ -9,9 +11,9 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::value::Value;
 
-/// Pays for what escapes and indentation add: each line is indented once for each level that it lies in.
-fn pay_for_writing(context: &mut Context, value: &Value) -> Result<()> {
-    let weight = context.weigh(value)?;
+/// Charges for what escapes and indentation add. Each line is indented once for each level of nesting.
+fn charge_for_writing(context: &mut Context, value: &Value) -> Result<()> {
+    let weight = context.charge_for(value)?;
     context.spend(depth(value), weight / 8)
 }
 

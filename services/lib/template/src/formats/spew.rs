@@ -1,4 +1,5 @@
-//! Values with their types, for debugging. Where Go would print an address, there is none.
+//! Go's `spew` package, which prints values with their types for debugging. Where Go would print an address, this
+//! prints none.
 
 use crate::context::Context;
 use crate::error::Result;
@@ -9,7 +10,7 @@ use crate::value::Value;
 pub fn dump(context: &mut Context, values: &[Value]) -> Result<String> {
     let mut out = String::new();
     for value in values {
-        super::pay_for_writing(context, value)?;
+        super::charge_for_writing(context, value)?;
         dump_one(value, 0, &mut out);
         out.push('\n');
     }
@@ -39,21 +40,22 @@ fn dump_one(value: &Value, depth: usize, out: &mut String) {
             };
             map.pairs().into_iter().map(|(key, item)| (label(key.value()), item)).collect()
         }
-        Value::Record(record) if record.shown.is_none() => {
+        Value::Record(record) if record.display.is_none() => {
             record.fields.iter().map(|(name, field)| (format!("{name}: "), field.clone())).collect()
         }
         _ => return *out += &value.to_text().lossy(),
     };
     *out += "{\n";
-    for (at, (label, member)) in members.iter().enumerate() {
+    for (index, (label, member)) in members.iter().enumerate() {
         *out += &(" ".repeat(depth + 1) + label);
         dump_one(member, depth + 1, out);
-        *out += if at + 1 < members.len() { ",\n" } else { "\n" };
+        *out += if index + 1 < members.len() { ",\n" } else { "\n" };
     }
     *out += &(" ".repeat(depth) + "}");
 }
 
-/// As `printf`, except that `%#v` puts the type before each value whose container does not fix it.
+/// Prints one value as `printf` does, except that `%#v` puts the type before each value whose container does not
+/// determine it.
 pub fn print(spec: Spec, value: &Value, out: &mut Vec<u8>) {
     if spec.verb != 'v' || !spec.sharp {
         return spec.print(value, out);
@@ -66,9 +68,14 @@ pub fn print(spec: Spec, value: &Value, out: &mut Vec<u8>) {
         _ => return,
     };
     out.extend(open.bytes());
-    for (at, (key, member)) in members.iter().enumerate() {
-        out.extend((at > 0).then_some(b' '));
-        out.extend(key.iter().flat_map(|key| [&key.to_text()[..], b":"].concat()));
+    for (index, (key, member)) in members.iter().enumerate() {
+        if index > 0 {
+            out.push(b' ');
+        }
+        if let Some(key) = key {
+            out.extend_from_slice(&key.to_text());
+            out.push(b':');
+        }
         print(spec, member, out);
     }
     out.push(b']');

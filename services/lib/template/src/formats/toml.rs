@@ -1,4 +1,4 @@
-//! TOML.
+//! Writes TOML.
 
 use std::fmt::Write;
 
@@ -10,7 +10,7 @@ use crate::value::Value;
 type Table = Vec<(String, Value)>;
 
 pub fn write(context: &mut Context, value: &Value) -> Result<String> {
-    super::pay_for_writing(context, value)?;
+    super::charge_for_writing(context, value)?;
     let mut lines = Vec::new();
     match table(value) {
         Some(root) => write_table(context, root, &[], &mut lines)?,
@@ -20,12 +20,13 @@ pub fn write(context: &mut Context, value: &Value) -> Result<String> {
     Ok(lines.join("\n").trim().into())
 }
 
-/// The fields of a map or a record, with their keys as they are written, and less those that are nil.
+/// The fields of a map or a record that are not nil, with their keys quoted as needed. Returns `None` for any other
+/// value.
 fn table(value: &Value) -> Option<Table> {
     let fields: Table = match value {
-        Value::Map(map) => map.pairs().into_iter().map(|(name, it)| (key(&name.to_text().lossy()), it)).collect(),
+        Value::Map(map) => map.pairs().into_iter().map(|(name, field)| (key(&name.to_text().lossy()), field)).collect(),
         Value::Record(record) if !record.fields.is_empty() => {
-            record.fields.iter().map(|(name, it)| (key(name), it.clone())).collect()
+            record.fields.iter().map(|(name, field)| (key(name), field.clone())).collect()
         }
         _ => return None,
     };
@@ -33,7 +34,7 @@ fn table(value: &Value) -> Option<Table> {
     Some(fields.into_iter().filter(|(_, value)| !is_nil(value)).collect())
 }
 
-/// One table, or the members of a list that holds only tables.
+/// The value as one table, or as several if it is a list that holds only tables. The result is empty otherwise.
 fn tables(value: &Value) -> Vec<Table> {
     let members = if let Value::List(list) = value { &list.items } else { std::slice::from_ref(value) };
     members.iter().map(table).collect::<Option<_>>().unwrap_or_default()
@@ -47,11 +48,14 @@ fn write_table(context: &mut Context, fields: Table, path: &[String], lines: &mu
         lines.push(format!("{margin}{name} = {}", inline(&value)?));
     }
     for (name, value) in nested {
-        let (inner, is_list) = ([path, &[name]].concat(), matches!(value, Value::List(_)));
+        let inner = [path, &[name]].concat();
+        let is_list = matches!(value, Value::List(_));
         let title = if is_list { format!("[{}]", inner.join(".")) } else { inner.join(".") };
         for fields in tables(&value) {
             context.spend(2, title.len())?;
-            lines.extend((path.is_empty() || is_list).then(String::new));
+            if path.is_empty() || is_list {
+                lines.push(String::new());
+            }
             lines.push(format!("{margin}[{title}]"));
             write_table(context, fields, &inner, lines)?;
         }
@@ -80,17 +84,17 @@ fn inline(value: &Value) -> Result<String> {
 
 fn quoted(text: &str) -> String {
     let mut out = String::from('"');
-    for letter in text.chars() {
-        let _ = match "\"\\\x08\x0c\n\r\t".find(letter) {
-            Some(at) => write!(out, "\\{}", &"\"\\bfnrt"[at..=at]),
-            None if letter.is_ascii_control() => write!(out, "\\u{:04x}", u32::from(letter)),
-            None => write!(out, "{letter}"),
+    for ch in text.chars() {
+        let _ = match "\"\\\x08\x0c\n\r\t".find(ch) {
+            Some(index) => write!(out, "\\{}", &"\"\\bfnrt"[index..=index]),
+            None if ch.is_ascii_control() => write!(out, "\\u{:04x}", u32::from(ch)),
+            None => write!(out, "{ch}"),
         };
     }
     out + "\""
 }
 
 fn key(name: &str) -> String {
-    let is_bare = !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_' || it == '-');
+    let is_bare = !name.is_empty() && name.chars().all(|ch| ch.is_ascii_alphanumeric() || ch == '_' || ch == '-');
     if is_bare { name.to_owned() } else { quoted(name) }
 }

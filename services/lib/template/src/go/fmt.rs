@@ -1,10 +1,11 @@
-//! Prints one value by one of Go's verbs. A list or a map has to be weighed first.
+//! Prints one value with one of Go's `fmt` verbs. This recurses, so a list or a map must have passed through
+//! [`Context::charge_for`](crate::context::Context::charge_for) first.
 
 use super::number::format_float;
 use super::text::{is_printable, quote, runes};
-use crate::value::{Text, Value, Whole};
+use crate::value::{IntType, Text, Value};
 
-/// What stands between a `%` and the end of its verb.
+/// A verb with its flags, width and precision, such as `%-8.2f`.
 #[derive(Clone, Copy, Default)]
 pub struct Spec {
     pub verb: char,
@@ -17,30 +18,32 @@ pub struct Spec {
     pub precision: Option<usize>,
 }
 
-/// As `%v`.
+/// Prints as `%v` does.
 pub fn plain(value: &Value) -> Vec<u8> {
     let mut out = Vec::new();
     Spec { verb: 'v', ..Spec::default() }.print(value, &mut out);
     out
 }
 
-/// As an action prints it.
+/// Prints as a template's action does.
 pub fn printable(value: &Value) -> Text {
     match value {
         Value::Nil => "<no value>".into(),
-        Value::Record(record) if record.shown.is_none() => {
+        Value::Record(record) if record.display.is_none() => {
             plain(value).strip_prefix(b"&").map_or_else(|| value.to_text(), Text::from)
         }
         _ => value.to_text(),
     }
 }
 
-/// As `print`, which puts a space between two values if neither is text.
+/// Prints as Go's `print` does, which puts a space between two values if neither is a string.
 pub fn print(values: &[Value]) -> Vec<u8> {
     let mut out = Vec::new();
-    for (at, value) in values.iter().enumerate() {
+    for (index, value) in values.iter().enumerate() {
         let is_text = |value: &Value| matches!(value, Value::Text(_));
-        out.extend((at > 0 && !is_text(value) && !is_text(&values[at - 1])).then_some(b' '));
+        if index > 0 && !is_text(value) && !is_text(&values[index - 1]) {
+            out.push(b' ');
+        }
         out.extend(plain(value));
     }
     out
@@ -50,7 +53,7 @@ impl Spec {
     pub fn print(self, value: &Value, out: &mut Vec<u8>) {
         match (self.verb, value) {
             ('T', _) | ('v', Value::Nil) => self.pad(self.truncate(value.type_name().as_bytes()), out),
-            (_, Value::Nil) | ('p' | 'w', _) => self.misfit(value, out),
+            (_, Value::Nil) | ('p' | 'w', _) => self.bad_verb(value, out),
             _ => self.value(value, true, out),
         }
     }
@@ -60,15 +63,15 @@ impl Spec {
     }
 
     fn value(self, value: &Value, is_outermost: bool, out: &mut Vec<u8>) {
-        let shown = value.shown().filter(|_| "vsqxX".contains(self.verb) && !self.is_go_syntax());
-        match (shown.map(Value::Text).as_ref().unwrap_or(value), self.verb) {
+        let display = value.display().filter(|_| "vsqxX".contains(self.verb) && !self.is_go_syntax());
+        match (display.map(Value::Text).as_ref().unwrap_or(value), self.verb) {
             (Value::Nil, _) => out.extend(if self.is_go_syntax() { "interface {}(nil)" } else { "<nil>" }.bytes()),
             (Value::Bool(flag), 'v' | 't') => self.pad(flag.to_string().as_bytes(), out),
-            (Value::Int(_, Whole::Byte) | Value::Uint(_), 'v') if self.sharp => {
+            (Value::Int(_, IntType::Byte) | Value::Uint(_), 'v') if self.sharp => {
                 Self { verb: 'x', ..self }.value(value, false, out)
             }
             (Value::Int(..) | Value::Uint(_), 'v' | 'd' | 'b' | 'o' | 'O' | 'x' | 'X' | 'c' | 'q' | 'U') => {
-                self.whole(value.as_whole().unwrap_or_default(), out);
+                self.integer(value.as_integer().unwrap_or_default(), out);
             }
             (Value::Float(number), 'v' | 'b' | 'e' | 'E' | 'f' | 'F' | 'g' | 'G' | 'x' | 'X') => {
                 self.float(*number, out)
@@ -88,38 +91,43 @@ impl Spec {
                 self.members(value, "map[", map.entries().iter().map(|(key, item)| (label(key.value()), item)), out);
             }
             (Value::Record(record), _) => {
-                out.extend((is_outermost && record.type_name.starts_with('*')).then_some(b'&'));
+                if is_outermost && record.type_name.starts_with('*') {
+                    out.push(b'&');
+                }
                 let label = |name: &str| (self.verb == 'v' && (self.plus || self.sharp)).then(|| name.into());
                 self.members(value, "{", record.fields.iter().map(|(name, field)| (label(name), field)), out);
             }
-            _ => self.misfit(value, out),
+            _ => self.bad_verb(value, out),
         }
     }
 
     fn members<'a>(
         self,
-        whole: &Value,
+        container: &Value,
         open: &str,
         all: impl Iterator<Item = (Option<Vec<u8>>, &'a Value)>,
         out: &mut Vec<u8>,
     ) {
         if self.is_go_syntax() {
-            out.extend(whole.type_name().trim_start_matches('*').bytes().chain(*b"{"));
+            out.extend(container.type_name().trim_start_matches('*').bytes().chain(*b"{"));
         } else {
             out.extend(open.bytes());
         }
-        for (at, (label, member)) in all.enumerate() {
-            if at > 0 {
+        for (index, (label, member)) in all.enumerate() {
+            if index > 0 {
                 out.extend(if self.is_go_syntax() { ", " } else { " " }.bytes());
             }
-            out.extend(label.into_iter().flat_map(|label| label.into_iter().chain(*b":")));
+            if let Some(label) = label {
+                out.extend(label);
+                out.push(b':');
+            }
             self.value(member, false, out);
         }
         out.push(if self.is_go_syntax() || open == "{" { b'}' } else { b']' });
     }
 
-    /// What Go prints where a verb does not fit its value.
-    fn misfit(self, value: &Value, out: &mut Vec<u8>) {
+    /// Prints what Go prints when a verb does not fit its value, such as `%!d(string=a)`.
+    fn bad_verb(self, value: &Value, out: &mut Vec<u8>) {
         out.extend(format!("%!{}({}", self.verb, value.type_name()).bytes());
         if !matches!(value, Value::Nil) {
             out.push(b'=');
@@ -129,7 +137,7 @@ impl Spec {
     }
 
     fn truncate(self, text: &[u8]) -> &[u8] {
-        self.precision.map_or(text, |most| &text[..runes(text).take(most).map(|(_, bytes)| bytes.len()).sum()])
+        self.precision.map_or(text, |max| &text[..runes(text).take(max).map(|(_, bytes)| bytes.len()).sum()])
     }
 
     fn pad(self, text: &[u8], out: &mut Vec<u8>) {
@@ -143,7 +151,7 @@ impl Spec {
         }
     }
 
-    /// Zeros go between the sign and the digits.
+    /// Pads a number. Zeros go between the sign and the digits.
     fn pad_number(self, is_negative: bool, prefix: &str, digits: &str, out: &mut Vec<u8>) {
         let sign = match (is_negative, self.plus && self.verb != 'v', self.space) {
             (true, ..) => "-",
@@ -155,25 +163,25 @@ impl Spec {
         Self { zero: false, ..self }.pad([sign, prefix, &"0".repeat(zeros), digits].concat().as_bytes(), out);
     }
 
-    fn whole(self, number: i128, out: &mut Vec<u8>) {
-        let letter = u32::try_from(number).ok().and_then(char::from_u32).unwrap_or(char::REPLACEMENT_CHARACTER);
-        let size = number.unsigned_abs();
+    fn integer(self, number: i128, out: &mut Vec<u8>) {
+        let ch = u32::try_from(number).ok().and_then(char::from_u32).unwrap_or(char::REPLACEMENT_CHARACTER);
+        let magnitude = number.unsigned_abs();
         let (prefix, digits) = match self.verb {
-            'c' => return self.pad(letter.to_string().as_bytes(), out),
-            'q' => return self.pad(quote(letter.to_string().as_bytes(), '\'', self.plus).as_bytes(), out),
+            'c' => return self.pad(ch.to_string().as_bytes(), out),
+            'q' => return self.pad(quote(ch.to_string().as_bytes(), '\'', self.plus).as_bytes(), out),
             'U' => {
                 let digits = format!("{:04X}", number as u64);
                 let zeros = "0".repeat(self.precision.unwrap_or(0).saturating_sub(digits.len()));
-                let shown = if self.sharp && is_printable(letter) { format!(" '{letter}'") } else { String::new() };
-                return Self { zero: false, ..self }.pad(format!("U+{zeros}{digits}{shown}").as_bytes(), out);
+                let display = if self.sharp && is_printable(ch) { format!(" '{ch}'") } else { String::new() };
+                return Self { zero: false, ..self }.pad(format!("U+{zeros}{digits}{display}").as_bytes(), out);
             }
-            _ if size == 0 && self.precision == Some(0) => return Self { zero: false, ..self }.pad(b"", out),
-            'b' => ("0b", format!("{size:b}")),
-            'o' => (if size == 0 { "" } else { "0" }, format!("{size:o}")),
-            'O' => ("0o", format!("{size:o}")),
-            'x' => ("0x", format!("{size:x}")),
-            'X' => ("0X", format!("{size:X}")),
-            _ => ("", size.to_string()),
+            _ if magnitude == 0 && self.precision == Some(0) => return Self { zero: false, ..self }.pad(b"", out),
+            'b' => ("0b", format!("{magnitude:b}")),
+            'o' => (if magnitude == 0 { "" } else { "0" }, format!("{magnitude:o}")),
+            'O' => ("0o", format!("{magnitude:o}")),
+            'x' => ("0x", format!("{magnitude:x}")),
+            'X' => ("0X", format!("{magnitude:X}")),
+            _ => ("", magnitude.to_string()),
         };
         let digits = "0".repeat(self.precision.unwrap_or(0).saturating_sub(digits.len())) + &digits;
         let prefix = if self.sharp || self.verb == 'O' { prefix } else { "" };
@@ -195,10 +203,10 @@ impl Spec {
         }
         if self.sharp && !"vbx".contains(self.verb) {
             let (mantissa, exponent) = digits.split_at(digits.find('e').unwrap_or(digits.len()));
-            let has = mantissa.replace('.', "").trim_start_matches('0').len().max(1);
+            let significant = mantissa.replace('.', "").trim_start_matches('0').len().max(1);
             let wanted = if style == 'g' { self.precision.unwrap_or(6) } else { 0 };
             let point = if mantissa.contains('.') { "" } else { "." };
-            digits = [mantissa, point, &"0".repeat(wanted.saturating_sub(has)), exponent].concat();
+            digits = [mantissa, point, &"0".repeat(wanted.saturating_sub(significant)), exponent].concat();
         }
         if self.verb.is_ascii_uppercase() {
             digits.make_ascii_uppercase();
@@ -208,16 +216,16 @@ impl Spec {
 
     fn text(self, text: &[u8], out: &mut Vec<u8>) {
         let fits_backquotes =
-            |it: &str| !it.contains(|it: char| "`\u{feff}".contains(it) || it.is_ascii_control() && it != '\t');
+            |raw: &str| !raw.contains(|ch: char| "`\u{feff}".contains(ch) || (ch.is_ascii_control() && ch != '\t'));
         let written = match (self.verb, str::from_utf8(text)) {
             ('q', Ok(raw)) if self.sharp && fits_backquotes(raw) => format!("`{raw}`"),
             ('q', _) => quote(text, '"', self.plus),
             ('v', _) if self.sharp => quote(text, '"', false),
             ('x' | 'X', _) => {
                 let mut digits = String::new();
-                for (at, byte) in text.iter().enumerate() {
-                    digits += if self.space && at > 0 { " " } else { "" };
-                    digits += if self.sharp && (self.space || at == 0) { "0x" } else { "" };
+                for (index, byte) in text.iter().enumerate() {
+                    digits += if self.space && index > 0 { " " } else { "" };
+                    digits += if self.sharp && (self.space || index == 0) { "0x" } else { "" };
                     digits += &format!("{byte:02x}");
                 }
                 if self.verb == 'X' { digits.to_ascii_uppercase() } else { digits }

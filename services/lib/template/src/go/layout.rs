@@ -1,4 +1,4 @@
-//! Go's layouts of times, which spell out the reference time `Mon Jan 2 15:04:05 MST 2006`.
+//! Go's time layouts, which describe a format by spelling out the reference time `Mon Jan 2 15:04:05 MST 2006`.
 
 use super::time::Time;
 
@@ -18,20 +18,22 @@ pub const MONTHS: [&str; 12] = [
 ];
 pub const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
+/// One element of a layout.
 #[derive(Clone, Copy)]
 pub enum Part<'a> {
     Literal(&'a str),
-    /// With its least width, and what pads it.
+    /// A field, its minimum width, and the character that pads it.
     Number(Field, usize, char),
-    /// With how many of its letters.
+    /// Holds the name's maximum length.
     MonthName(usize),
+    /// Holds the name's maximum length.
     WeekdayName(usize),
-    /// What stands before noon, and after it.
-    Half([&'static str; 2]),
+    /// The words for before noon and after noon.
+    AmPm([&'static str; 2]),
     ZoneName,
-    /// As it is written, such as `Z07:00`.
+    /// Holds the element as it is written, such as `Z07:00`.
     Offset(&'a str),
-    /// As it is written, such as `.000`.
+    /// Holds the element as it is written, such as `.000`.
     Fraction(&'a str),
 }
 
@@ -43,34 +45,34 @@ pub enum Field {
     Day,
     DayOfYear,
     Hour,
-    HourOfHalf,
+    Hour12,
     Minute,
     Second,
 }
 
-/// Of two that begin alike, the longer comes first.
+/// An element comes before any that is its prefix, because the first match counts.
 const PARTS: [(&str, Part); 23] = [
     ("January", Part::MonthName(usize::MAX)),
     ("Jan", Part::MonthName(3)),
     ("Monday", Part::WeekdayName(usize::MAX)),
     ("Mon", Part::WeekdayName(3)),
     ("MST", Part::ZoneName),
-    ("PM", Part::Half(["AM", "PM"])),
-    ("pm", Part::Half(["am", "pm"])),
+    ("PM", Part::AmPm(["AM", "PM"])),
+    ("pm", Part::AmPm(["am", "pm"])),
     ("2006", Part::Number(Field::Year, 4, '0')),
     ("002", Part::Number(Field::DayOfYear, 3, '0')),
     ("__2", Part::Number(Field::DayOfYear, 3, ' ')),
     ("_2", Part::Number(Field::Day, 2, ' ')),
     ("01", Part::Number(Field::Month, 2, '0')),
     ("02", Part::Number(Field::Day, 2, '0')),
-    ("03", Part::Number(Field::HourOfHalf, 2, '0')),
+    ("03", Part::Number(Field::Hour12, 2, '0')),
     ("04", Part::Number(Field::Minute, 2, '0')),
     ("05", Part::Number(Field::Second, 2, '0')),
     ("06", Part::Number(Field::YearOfCentury, 2, '0')),
     ("15", Part::Number(Field::Hour, 2, '0')),
     ("1", Part::Number(Field::Month, 1, '0')),
     ("2", Part::Number(Field::Day, 1, '0')),
-    ("3", Part::Number(Field::HourOfHalf, 1, '0')),
+    ("3", Part::Number(Field::Hour12, 1, '0')),
     ("4", Part::Number(Field::Minute, 1, '0')),
     ("5", Part::Number(Field::Second, 1, '0')),
 ];
@@ -83,6 +85,7 @@ pub fn parts(mut layout: &str) -> impl Iterator<Item = Part<'_>> {
     })
 }
 
+/// The layout's first element, and its length in bytes.
 fn first_part(layout: &str) -> Option<(Part<'_>, usize)> {
     let first = layout.chars().next()?;
     let rest = &layout[first.len_utf8()..];
@@ -106,8 +109,8 @@ fn first_part(layout: &str) -> Option<(Part<'_>, usize)> {
     Some(PARTS.iter().find(fits).map_or(literal, |(written, part)| (*part, written.len())))
 }
 
-pub fn shorten(name: &str, letters: usize) -> &str {
-    &name[..name.len().min(letters)]
+pub fn truncate(name: &str, max_len: usize) -> &str {
+    &name[..name.len().min(max_len)]
 }
 
 pub fn format(time: &Time, layout: &str) -> String {
@@ -122,7 +125,7 @@ pub fn format(time: &Time, layout: &str) -> String {
                 Field::Day => civil.day().into(),
                 Field::DayOfYear => civil.day_of_year(),
                 Field::Hour => civil.hour().into(),
-                Field::HourOfHalf => ((civil.hour() + 11) % 12 + 1).into(),
+                Field::Hour12 => ((civil.hour() + 11) % 12 + 1).into(),
                 Field::Minute => civil.minute().into(),
                 Field::Second => civil.second().into(),
             };
@@ -132,18 +135,18 @@ pub fn format(time: &Time, layout: &str) -> String {
                 format!("{number:width$}")
             }
         }
-        Part::MonthName(letters) => shorten(MONTHS[civil.month() as usize - 1], letters).into(),
-        Part::WeekdayName(letters) => {
-            shorten(WEEKDAYS[civil.weekday().to_sunday_zero_offset() as usize], letters).into()
+        Part::MonthName(max_len) => truncate(MONTHS[civil.month() as usize - 1], max_len).into(),
+        Part::WeekdayName(max_len) => {
+            truncate(WEEKDAYS[civil.weekday().to_sunday_zero_offset() as usize], max_len).into()
         }
-        Part::Half(halves) => halves[usize::from(civil.hour() >= 12)].into(),
+        Part::AmPm(words) => words[usize::from(civil.hour() >= 12)].into(),
         Part::ZoneName => {
-            Some(time.abbreviation()).filter(|it| !it.is_empty()).unwrap_or_else(|| offset(time, "-0700"))
+            Some(time.abbreviation()).filter(|name| !name.is_empty()).unwrap_or_else(|| offset(time, "-0700"))
         }
         Part::Offset(form) => offset(time, form),
         Part::Fraction(form) => {
             let written = format!("{}{:09}", &form[..1], civil.subsec_nanosecond());
-            let written = shorten(&written, form.len());
+            let written = truncate(&written, form.len());
             if form.ends_with('0') { written } else { written.trim_end_matches('0').trim_end_matches(['.', ',']) }
                 .into()
         }
@@ -152,11 +155,12 @@ pub fn format(time: &Time, layout: &str) -> String {
 }
 
 fn offset(time: &Time, form: &str) -> String {
-    let (seconds, separator) = (time.offset().abs(), if form.contains(':') { ":" } else { "" });
+    let seconds = time.offset().abs();
+    let separator = if form.contains(':') { ":" } else { "" };
     if seconds == 0 && form.starts_with('Z') {
         return "Z".into();
     }
     let numbers = [seconds / 3600, seconds / 60 % 60, seconds % 60].map(|number| format!("{number:02}"));
     let written = format!("{}{}", if time.offset() < 0 { '-' } else { '+' }, numbers.join(separator));
-    shorten(&written, form.len()).into()
+    truncate(&written, form.len()).into()
 }

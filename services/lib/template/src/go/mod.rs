@@ -1,4 +1,4 @@
-//! The parts of Go's standard library that show in what a template puts out.
+//! The parts of Go's standard library that affect a template's output.
 
 pub mod duration;
 pub mod fmt;

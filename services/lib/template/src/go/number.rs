@@ -7,15 +7,16 @@ fn split_sign(text: &str) -> (bool, &str) {
     text.strip_prefix('-').map_or_else(|| (false, text.strip_prefix('+').unwrap_or(text)), |rest| (true, rest))
 }
 
-/// Takes out each `_`, which has to stand between two digits or after a prefix such as `0x`.
+/// Removes each `_`. Returns `None` unless each is between two digits or after a prefix such as `0x`.
 fn without_underscores(text: &str, radix: u32) -> Option<String> {
     let bytes = text.as_bytes();
-    let is_digit = |at: usize| bytes.get(at).is_some_and(|&byte| char::from(byte).is_digit(radix));
-    let is_placed = |at: usize| at > 0 && (is_digit(at - 1) || (at == 2 && radix != 10)) && is_digit(at + 1);
-    text.match_indices('_').all(|(at, _)| is_placed(at)).then(|| text.replace('_', ""))
+    let is_digit = |index: usize| bytes.get(index).is_some_and(|&byte| char::from(byte).is_digit(radix));
+    let is_placed =
+        |index: usize| index > 0 && (is_digit(index - 1) || (index == 2 && radix != 10)) && is_digit(index + 1);
+    text.match_indices('_').all(|(index, _)| is_placed(index)).then(|| text.replace('_', ""))
 }
 
-/// A whole number as in Go's source: with a sign, `_`, and `0x`, `0o`, `0b` or `0` for another base.
+/// Parses an integer as in Go's source: with a sign, `_`, and `0x`, `0o`, `0b` or `0` for another base.
 pub fn parse_prefixed(text: &str) -> Option<i128> {
     let (is_negative, digits) = split_sign(text);
     let (prefix, radix) = match digits.as_bytes() {
@@ -26,8 +27,8 @@ pub fn parse_prefixed(text: &str) -> Option<i128> {
         _ => (0, 10),
     };
     let digits = without_underscores(digits, radix).filter(|digits| !digits.contains('+'))?;
-    let size = i128::from(u64::from_str_radix(&digits[prefix..], radix).ok()?);
-    Some(if is_negative { -size } else { size })
+    let magnitude = i128::from(u64::from_str_radix(&digits[prefix..], radix).ok()?);
+    Some(if is_negative { -magnitude } else { magnitude })
 }
 
 pub fn parse_float(text: &str) -> Option<f64> {
@@ -40,11 +41,12 @@ pub fn parse_float(text: &str) -> Option<f64> {
     let (mantissa, exponent) = plain[2..].split_once(['p', 'P'])?;
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = u128::from_str_radix(&format!("{whole}{fraction}"), 16).ok()?;
-    let size = digits as f64 * 2f64.powi(exponent.parse::<i32>().ok()?.saturating_sub(4 * fraction.len() as i32));
-    size.is_finite().then_some(if is_negative { -size } else { size })
+    let magnitude = digits as f64 * 2f64.powi(exponent.parse::<i32>().ok()?.saturating_sub(4 * fraction.len() as i32));
+    magnitude.is_finite().then_some(if is_negative { -magnitude } else { magnitude })
 }
 
-/// `style` is one of `b`, `e`, `f`, `g` and `x`. With no precision, it has the fewest digits that read back the same.
+/// `style` is one of `b`, `e`, `f`, `g` and `x`. With no precision, it uses the fewest digits that parse back to the
+/// same number.
 pub fn format_float(number: f64, style: char, precision: Option<usize>) -> String {
     let precision = precision.map(|precision| precision.min(MAX_PRECISION));
     match (style, precision) {
@@ -61,8 +63,8 @@ pub fn format_float(number: f64, style: char, precision: Option<usize>) -> Strin
         _ => {
             let digits = precision.map(|precision| precision.max(1));
             let (mantissa, exponent) = scientific(number, digits.map(|digits| digits - 1));
-            let trimmed = |it: &str| {
-                if it.contains('.') { it.trim_end_matches('0').trim_end_matches('.') } else { it }.to_owned()
+            let trimmed = |text: &str| {
+                if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
             };
             if exponent < -4 || exponent >= digits.unwrap_or(6) as i32 {
                 return format!("{}e{exponent:+03}", trimmed(&mantissa));
@@ -78,12 +80,13 @@ fn scientific(number: f64, precision: Option<usize>) -> (String, i32) {
     (mantissa.into(), exponent.parse().unwrap_or_default())
 }
 
-/// With a power of two, for a number that is not negative.
+/// Formats a number that is not negative with a binary exponent, for the styles `b` and `x`.
 fn binary(number: f64, style: char, precision: Option<usize>) -> String {
     const FRACTION_BITS: u32 = 52;
-    let (biased, fraction) =
-        ((number.to_bits() >> FRACTION_BITS) as i32, number.to_bits() & ((1 << FRACTION_BITS) - 1));
-    let (mut mantissa, mut exponent) = (fraction | u64::from(biased > 0) << FRACTION_BITS, biased.max(1) - 1023);
+    let biased = (number.to_bits() >> FRACTION_BITS) as i32;
+    let fraction = number.to_bits() & ((1 << FRACTION_BITS) - 1);
+    let mut mantissa = fraction | u64::from(biased > 0) << FRACTION_BITS;
+    let mut exponent = biased.max(1) - 1023;
     if style == 'b' {
         return format!("{mantissa}p{:+}", exponent - FRACTION_BITS as i32);
     }
@@ -93,7 +96,8 @@ fn binary(number: f64, style: char, precision: Option<usize>) -> String {
         let unit = 1u64 << (FRACTION_BITS as usize - 4 * precision);
         mantissa = (mantissa as f64 / unit as f64).round_ties_even() as u64 * unit;
         let carry = (mantissa >> (FRACTION_BITS + 1)) as u32;
-        (mantissa, exponent) = (mantissa >> carry, exponent + carry as i32);
+        mantissa >>= carry;
+        exponent += carry as i32;
     }
     let digits = format!("{mantissa:014x}");
     let fraction = format!("{:0<1$}", digits[1..].trim_end_matches('0'), precision.unwrap_or(0));

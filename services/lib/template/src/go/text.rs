@@ -1,4 +1,4 @@
-//! Letters, their case, and quoting.
+//! Go's handling of characters, case and quoting.
 
 use std::fmt::Write;
 use std::sync::LazyLock;
@@ -6,36 +6,36 @@ use std::sync::LazyLock;
 use bstr::ByteSlice;
 use regex_syntax::hir::{Class, ClassUnicodeRange, HirKind};
 
-/// Each letter with its bytes. A byte that is not UTF-8 is a U+FFFD of its own.
+/// Each character with its bytes. As in Go, each byte that is not UTF-8 becomes one U+FFFD.
 pub fn runes(mut text: &[u8]) -> impl Iterator<Item = (char, &[u8])> {
     std::iter::from_fn(move || {
-        let (letter, length) = bstr::decode_utf8(text);
+        let (ch, length) = bstr::decode_utf8(text);
         let bytes;
-        (bytes, text) = text.split_at_checked(if letter.is_some() { length } else { 1 })?;
-        Some((letter.unwrap_or(char::REPLACEMENT_CHARACTER), bytes))
+        (bytes, text) = text.split_at_checked(if ch.is_some() { length } else { 1 })?;
+        Some((ch.unwrap_or(char::REPLACEMENT_CHARACTER), bytes))
     })
 }
 
-/// Go maps one letter to one, so `ß` stays.
-pub fn upper(letter: char) -> char {
-    let mut mapped = letter.to_uppercase();
-    if mapped.len() == 1 { mapped.next().unwrap_or(letter) } else { letter }
+/// Go maps one character to one, so `ß` is unchanged.
+pub fn upper(ch: char) -> char {
+    let mut mapped = ch.to_uppercase();
+    if mapped.len() == 1 { mapped.next().unwrap_or(ch) } else { ch }
 }
 
-pub fn lower(letter: char) -> char {
-    letter.to_lowercase().next().unwrap_or(letter)
+pub fn lower(ch: char) -> char {
+    ch.to_lowercase().next().unwrap_or(ch)
 }
 
 pub fn trim_space(text: &[u8]) -> &[u8] {
     text.trim_with(char::is_whitespace)
 }
 
-/// An empty separator splits into letters. There are at most `most` pieces, and the last holds the rest.
-pub fn split<'a>(text: &'a [u8], separator: &[u8], most: usize) -> Vec<&'a [u8]> {
+/// Splits into at most `max` pieces, of which the last holds the rest. An empty separator splits into characters.
+pub fn split<'a>(text: &'a [u8], separator: &[u8], max: usize) -> Vec<&'a [u8]> {
     if !separator.is_empty() {
-        return text.splitn_str(most, separator).collect();
+        return text.splitn_str(max, separator).collect();
     }
-    let mut pieces: Vec<_> = runes(text).map(|(_, bytes)| bytes).take(most).collect();
+    let mut pieces: Vec<_> = runes(text).map(|(_, bytes)| bytes).take(max).collect();
     let taken: usize = pieces.iter().map(|piece| piece.len()).sum();
     if let Some(last) = pieces.last_mut() {
         *last = &text[taken - last.len()..];
@@ -43,7 +43,7 @@ pub fn split<'a>(text: &'a [u8], separator: &[u8], most: usize) -> Vec<&'a [u8]>
     pieces
 }
 
-/// Whether it is one of the letters of a class, such as `\pP`.
+/// The characters of a Unicode class, such as `\pP`.
 pub struct Category(Vec<ClassUnicodeRange>);
 
 impl Category {
@@ -54,25 +54,25 @@ impl Category {
         }
     }
 
-    pub fn has(&self, letter: char) -> bool {
-        self.0.get(self.0.partition_point(|range| range.end() < letter)).is_some_and(|range| range.start() <= letter)
+    pub fn has(&self, ch: char) -> bool {
+        self.0.get(self.0.partition_point(|range| range.end() < ch)).is_some_and(|range| range.start() <= ch)
     }
 }
 
-pub fn is_printable(letter: char) -> bool {
+pub fn is_printable(ch: char) -> bool {
     static PRINTABLE: LazyLock<Category> = LazyLock::new(|| Category::new(r"[\pL\pM\pN\pP\pS]"));
-    if letter.is_ascii() { !letter.is_ascii_control() } else { PRINTABLE.has(letter) }
+    if ch.is_ascii() { !ch.is_ascii_control() } else { PRINTABLE.has(ch) }
 }
 
-/// As a constant in Go's source.
+/// Quotes text as a literal in Go's source.
 pub fn quote(text: &[u8], quote: char, is_ascii_only: bool) -> String {
     let mut quoted = String::from(quote);
-    for (letter, bytes) in runes(text) {
-        let _ = match ("\x07\x08\x0c\n\r\t\x0b".find(letter), u32::from(letter)) {
-            (Some(at), _) => write!(quoted, "\\{}", &"abfnrtv"[at..=at]),
-            _ if letter == quote || letter == '\\' => write!(quoted, "\\{letter}"),
+    for (ch, bytes) in runes(text) {
+        let _ = match ("\x07\x08\x0c\n\r\t\x0b".find(ch), u32::from(ch)) {
+            (Some(index), _) => write!(quoted, "\\{}", &"abfnrtv"[index..=index]),
+            _ if ch == quote || ch == '\\' => write!(quoted, "\\{ch}"),
             _ if bytes.len() == 1 && !(b' '..=b'~').contains(&bytes[0]) => write!(quoted, "\\x{:02x}", bytes[0]),
-            _ if is_printable(letter) && (letter.is_ascii() || !is_ascii_only) => write!(quoted, "{letter}"),
+            _ if is_printable(ch) && (ch.is_ascii() || !is_ascii_only) => write!(quoted, "{ch}"),
             (_, code @ ..=0xffff) => write!(quoted, "\\u{code:04x}"),
             (_, code) => write!(quoted, "\\U{code:08x}"),
         };

@@ -23,7 +23,7 @@ pub struct Time {
 #[derive(Clone)]
 pub struct Zone {
     pub rules: TimeZone,
-    /// `Local`, or else what stands for `MST`, which can be nothing.
+    /// `Local`, or else the abbreviation that `MST` prints, which can be empty.
     pub name: String,
 }
 
@@ -42,11 +42,12 @@ impl Zone {
         Self { rules: TimeZone::fixed(offset), name: name.into() }
     }
 
-    /// The instant at which its clocks show `civil`. Around a change of the clocks, it is the one that Go picks.
+    /// The instant at which the zone's clocks show `civil`. Around a daylight saving change, it is the one that Go
+    /// picks.
     pub fn resolve(self, civil: DateTime) -> Result<Time> {
-        let at = |offset: Offset| offset.to_timestamp(civil).map_err(|_| OUT_OF_RANGE);
-        let guess = at(self.rules.to_offset(at(Offset::UTC)?))?;
-        Ok(Time { instant: at(self.rules.to_offset(guess))?, zone: self })
+        let instant_at = |offset: Offset| offset.to_timestamp(civil).map_err(|_| OUT_OF_RANGE);
+        let guess = instant_at(self.rules.to_offset(instant_at(Offset::UTC)?))?;
+        Ok(Time { instant: instant_at(self.rules.to_offset(guess))?, zone: self })
     }
 }
 
@@ -57,7 +58,7 @@ impl Default for Time {
 }
 
 impl Time {
-    /// In UTC.
+    /// The time in UTC that is `nanos` after 1970.
     pub fn from_nanos(nanos: i64) -> Self {
         Self { instant: Timestamp::from_nanosecond(nanos.into()).unwrap_or_default(), zone: Zone::utc() }
     }
@@ -82,7 +83,7 @@ impl Time {
         }
     }
 
-    /// How many whole units of so many nanoseconds have passed since 1970.
+    /// How many whole units have passed since 1970. `unit` is in nanoseconds.
     pub fn unix(&self, unit: i64) -> i64 {
         self.instant.as_nanosecond().div_euclid(unit.into()) as i64
     }
@@ -100,6 +101,7 @@ impl Time {
         layout::format(self, layout)
     }
 
+    /// Formats the time as Go's `String` method does.
     pub fn show(&self) -> Text {
         self.format("2006-01-02 15:04:05.999999999 -0700 MST").into()
     }
@@ -110,7 +112,9 @@ impl Time {
             name => format!("time.Location({name:?})"),
         };
         let civil = self.civil();
-        let (year, hour, nanos) = (civil.year(), civil.hour(), civil.subsec_nanosecond());
+        let year = civil.year();
+        let hour = civil.hour();
+        let nanos = civil.subsec_nanosecond();
         format!(
             "time.Date({year}, time.{}, {hour}, {}, {nanos}, {zone})",
             self.format("January, 2"),

@@ -1,11 +1,11 @@
-//! Reads a time by one of Go's layouts.
+//! Parses a time with one of Go's layouts.
 
 use std::collections::BTreeMap;
 
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{Offset, TimeZone};
 
-use super::layout::{Field, MONTHS, Part, WEEKDAYS, parts, shorten};
+use super::layout::{Field, MONTHS, Part, WEEKDAYS, parts, truncate};
 use super::time::{Time, Zone};
 
 #[derive(Default)]
@@ -18,9 +18,10 @@ struct Reader<'a> {
     offset: Option<i32>,
 }
 
-/// A time that names no zone is in `local`.
+/// A time that names no zone is taken to be in `local`.
 pub fn parse(layout: &str, text: &str, local: &TimeZone) -> Option<Time> {
-    let (mut reader, mut parts) = (Reader { rest: text, ..Reader::default() }, parts(layout).peekable());
+    let mut reader = Reader { rest: text, ..Reader::default() };
+    let mut parts = parts(layout).peekable();
     while let Some(part) = parts.next() {
         reader.part(part)?;
         match (part, parts.peek()) {
@@ -41,16 +42,16 @@ impl<'a> Reader<'a> {
         Some(taken)
     }
 
-    fn digits(&mut self, least: usize, most: usize) -> Option<i16> {
-        let length = self.rest.bytes().take(most).take_while(u8::is_ascii_digit).count();
-        self.take(length).filter(|_| length >= least)?.parse().ok()
+    fn digits(&mut self, min: usize, max: usize) -> Option<i16> {
+        let length = self.rest.bytes().take(max).take_while(u8::is_ascii_digit).count();
+        self.take(length).filter(|_| length >= min)?.parse().ok()
     }
 
-    /// The place of the name that comes next, in any case.
-    fn name(&mut self, names: &[&str], letters: usize) -> Option<usize> {
+    /// Consumes one of `names`, in any case, and returns its position.
+    fn name(&mut self, names: &[&str], max_len: usize) -> Option<usize> {
         let is_next = |name: &str| self.rest.get(..name.len()).is_some_and(|next| next.eq_ignore_ascii_case(name));
-        let place = names.iter().position(|name| is_next(shorten(name, letters)))?;
-        self.take(shorten(names[place], letters).len()).map(|_| place)
+        let position = names.iter().position(|name| is_next(truncate(name, max_len)))?;
+        self.take(truncate(names[position], max_len).len()).map(|_| position)
     }
 
     fn part(&mut self, part: Part) -> Option<()> {
@@ -60,22 +61,23 @@ impl<'a> Reader<'a> {
             Part::Literal(text) => self.rest = self.rest.strip_prefix(text)?,
             Part::Number(field, width, padding) => {
                 self.take(self.rest.bytes().take(width - 1).take_while(|&byte| padding == ' ' && byte == b' ').count());
-                let least = if padding == ' ' || field == Field::Hour { 1 } else { width };
-                let number = self.digits(least, width.max(2))?;
+                let min = if padding == ' ' || field == Field::Hour { 1 } else { width };
+                let number = self.digits(min, width.max(2))?;
                 self.numbers.insert(field, number);
             }
-            Part::MonthName(letters) => {
-                let month = self.name(&MONTHS, letters)?;
+            Part::MonthName(max_len) => {
+                let month = self.name(&MONTHS, max_len)?;
                 self.numbers.insert(Field::Month, month as i16 + 1);
             }
-            Part::WeekdayName(letters) => drop(self.name(&WEEKDAYS, letters)?),
-            Part::Half(halves) => {
-                let written = self.take(2).filter(|written| halves.contains(written))?;
-                self.is_afternoon = Some(written == halves[1]);
+            Part::WeekdayName(max_len) => drop(self.name(&WEEKDAYS, max_len)?),
+            Part::AmPm(words) => {
+                let written = self.take(2).filter(|written| words.contains(written))?;
+                self.is_afternoon = Some(written == words[1]);
             }
             Part::ZoneName => self.zone_name = Some(self.take(zone_name_length(self.rest)?)?),
             Part::Offset(form) if form.starts_with('Z') && self.rest.starts_with('Z') => {
-                (self.rest, self.zone_name) = (&self.rest[1..], Some("UTC"));
+                self.rest = &self.rest[1..];
+                self.zone_name = Some("UTC");
             }
             Part::Offset(form) => self.offset = Some(self.offset(form)?),
             Part::Fraction(form) => self.fraction(form.ends_with('0').then_some(form.len() - 1))?,
@@ -86,21 +88,21 @@ impl<'a> Reader<'a> {
     fn offset(&mut self, form: &str) -> Option<i32> {
         let sign = self.take(1).filter(|sign| "+-".contains(sign))?;
         let mut seconds = 0;
-        for (unit, most) in [(3600, 24), (60, 60), (1, 60)].into_iter().take(form.replace(':', "").len() / 2) {
+        for (unit, max) in [(3600, 24), (60, 60), (1, 60)].into_iter().take(form.replace(':', "").len() / 2) {
             if unit < 3600 && form.contains(':') {
                 self.rest = self.rest.strip_prefix(':')?;
             }
-            seconds += unit * i32::from(self.digits(2, 2).filter(|number| *number <= most)?);
+            seconds += unit * i32::from(self.digits(2, 2).filter(|number| *number <= max)?);
         }
         Some(if sign == "-" { -seconds } else { seconds })
     }
 
-    /// With no number of digits, it may have any, or be absent.
+    /// Parses a fraction of a second with exactly `wanted` digits. With `None`, it may have any number, or be absent.
     fn fraction(&mut self, wanted: Option<usize>) -> Option<()> {
         let after = self.rest.strip_prefix(['.', ',']).unwrap_or_default();
         let length = after.bytes().take(wanted.unwrap_or(usize::MAX)).take_while(u8::is_ascii_digit).count();
         if length > 0 {
-            self.nanos = format!("{:0<9}", shorten(&self.take(1 + length)?[1..], 9)).parse().ok()?;
+            self.nanos = format!("{:0<9}", truncate(&self.take(1 + length)?[1..], 9)).parse().ok()?;
         }
         wanted.is_none_or(|wanted| wanted == length).then_some(())
     }
@@ -108,15 +110,17 @@ impl<'a> Reader<'a> {
     fn civil(&self) -> Option<DateTime> {
         let get = |field| self.numbers.get(&field).copied();
         let year = get(Field::YearOfCentury).map(|year| year + if year >= 69 { 1900 } else { 2000 });
-        let (year, month, day) = (get(Field::Year).or(year).unwrap_or(0), get(Field::Month), get(Field::Day));
+        let year = get(Field::Year).or(year).unwrap_or(0);
+        let month = get(Field::Month);
+        let day = get(Field::Day);
         let mut date = Date::new(year, month.unwrap_or(1) as i8, day.unwrap_or(1) as i8).ok()?;
         if let Some(day_of_year) = get(Field::DayOfYear) {
             date = date.with().day_of_year(day_of_year).build().ok()?;
         }
-        let agrees =
-            month.is_none_or(|it| it == i16::from(date.month())) && day.is_none_or(|it| it == i16::from(date.day()));
-        let hour = match (get(Field::Hour).or(get(Field::HourOfHalf)).unwrap_or(0), self.is_afternoon) {
-            _ if !agrees || get(Field::HourOfHalf) > Some(12) => return None,
+        let agrees = month.is_none_or(|month| month == i16::from(date.month()))
+            && day.is_none_or(|day| day == i16::from(date.day()));
+        let hour = match (get(Field::Hour).or(get(Field::Hour12)).unwrap_or(0), self.is_afternoon) {
+            _ if !agrees || get(Field::Hour12) > Some(12) => return None,
             (hour @ ..12, Some(true)) => hour + 12,
             (12, Some(false)) => 0,
             (hour, _) => hour,
@@ -125,7 +129,8 @@ impl<'a> Reader<'a> {
         Some(date.to_datetime(jiff::civil::Time::new(hour as i8, minute, second, self.nanos).ok()?))
     }
 
-    /// An offset or a name that the local zone has at that time means the local zone. Any other name means UTC.
+    /// An offset or an abbreviation that the local zone has at that time means the local zone. Any other abbreviation
+    /// means UTC.
     fn time(&self, local: &TimeZone) -> Option<Time> {
         let civil = self.civil()?;
         let fixed = |name, seconds| Zone::fixed(name, Offset::from_seconds(seconds).ok()?).resolve(civil).ok();
@@ -133,12 +138,15 @@ impl<'a> Reader<'a> {
             (Some("UTC"), _) => fixed("UTC", 0),
             (name, Some(offset)) => {
                 let time = fixed(name.unwrap_or_default(), offset)?;
-                let here = time.in_zone(Zone::local(local));
-                Some(if here.offset() == offset && name.is_none_or(|it| it == here.abbreviation()) {
-                    here
-                } else {
-                    time
-                })
+                let in_local_zone = time.in_zone(Zone::local(local));
+                Some(
+                    if in_local_zone.offset() == offset && name.is_none_or(|name| name == in_local_zone.abbreviation())
+                    {
+                        in_local_zone
+                    } else {
+                        time
+                    },
+                )
             }
             (Some(name), None) => {
                 let near = |months| civil.checked_add(jiff::Span::new().months(months)).ok();
@@ -155,7 +163,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A zone is named by three to five capitals, of which four or five end in `T`, or by a sign and hours.
+/// The length of the zone's name at the start of `text`. A name is three capitals, or four or five that end in `T`, or
+/// a sign and a number of hours.
 fn zone_name_length(text: &str) -> Option<usize> {
     let signed = |text: &str| {
         let digits = text.strip_prefix(['+', '-'])?.bytes().take_while(u8::is_ascii_digit).count();

@@ -1,4 +1,5 @@
-//! consul-template's arithmetic, and its reading of numbers. The piped value is the left side: `7 | subtract 2` is 5.
+//! consul-template's functions for arithmetic and for parsing numbers. The piped value is the left operand: `7 |
+//! subtract 2` is 5.
 
 use std::cmp::Ordering;
 use std::str::FromStr;
@@ -11,7 +12,7 @@ use crate::go::number::parse_float;
 use crate::value::Value;
 use crate::value::compare::order;
 
-const NO_NUMBER: &str = "the text is no such number";
+const NOT_A_NUMBER: &str = "the text is no such number";
 
 /// An `int64`, a `uint64` or a `float64`.
 struct Number(Value);
@@ -26,29 +27,29 @@ impl Argument for Number {
     }
 }
 
-type OnWholes = fn(i128, i128) -> Option<i128>;
-type OnFloats = fn(f64, f64) -> f64;
+type IntegerOp = fn(i128, i128) -> Option<i128>;
+type FloatOp = fn(f64, f64) -> f64;
 
 pub fn register(library: &mut Library) {
-    let operations: [(_, OnWholes, OnFloats); 5] = [
+    let operations: [(_, IntegerOp, FloatOp); 5] = [
         ("add", i128::checked_add, |left, right| left + right),
         ("subtract", i128::checked_sub, |left, right| left - right),
         ("multiply", |left, right| Some(left.wrapping_mul(right)), |left, right| left * right),
         ("divide", i128::checked_div, |left, right| left / right),
         ("modulo", i128::checked_rem, |left, right| left % right),
     ];
-    for (name, on_wholes, on_floats) in operations {
-        library.add(name, move |right: Number, left: Number| reckon(left, right, on_wholes, on_floats));
+    for (name, integer_op, float_op) in operations {
+        library.add(name, move |right: Number, left: Number| compute(left, right, integer_op, float_op));
     }
     for (name, wanted) in [("minimum", Ordering::Less), ("maximum", Ordering::Greater)] {
         library.add(name, move |Number(right): Number, Number(left): Number| {
             order(&left, &right).map(|found| if found == Some(wanted) { left.clone() } else { right.clone() })
         });
     }
-    library.add("parseInt", parse_whole::<i64>);
-    library.add("parseUint", parse_whole::<u64>);
+    library.add("parseInt", parse_integer::<i64>);
+    library.add("parseUint", parse_integer::<u64>);
     library.add("parseFloat", |text: String| -> Result<f64> {
-        if text.is_empty() { Ok(0.0) } else { Ok(parse_float(&text).ok_or(NO_NUMBER)?) }
+        if text.is_empty() { Ok(0.0) } else { Ok(parse_float(&text).ok_or(NOT_A_NUMBER)?) }
     });
     library.add("parseBool", |text: String| -> Result<bool> {
         match text.as_str() {
@@ -59,12 +60,12 @@ pub fn register(library: &mut Library) {
     });
 }
 
-/// One float makes the result a float. Whole numbers wrap around at 64 bits, as in Go.
-fn reckon(Number(left): Number, Number(right): Number, on_wholes: OnWholes, on_floats: OnFloats) -> Result<Value> {
-    let Some((one, other)) = left.as_whole().zip(right.as_whole()) else {
-        return Ok(on_floats(left.as_float().unwrap_or_default(), right.as_float().unwrap_or_default()).into());
+/// If either operand is a float, so is the result. Integers wrap around at 64 bits, as in Go.
+fn compute(Number(left): Number, Number(right): Number, integer_op: IntegerOp, float_op: FloatOp) -> Result<Value> {
+    let Some((one, other)) = left.as_integer().zip(right.as_integer()) else {
+        return Ok(float_op(left.as_float().unwrap_or_default(), right.as_float().unwrap_or_default()).into());
     };
-    let result = on_wholes(one, other).ok_or("it divides by zero")?;
+    let result = integer_op(one, other).ok_or("it divides by zero")?;
     Ok(if let (Value::Uint(_), Value::Uint(_)) = (left, right) {
         (result as u64).into()
     } else {
@@ -73,6 +74,6 @@ fn reckon(Number(left): Number, Number(right): Number, on_wholes: OnWholes, on_f
 }
 
 /// Empty text is zero.
-fn parse_whole<T: FromStr + Default>(text: String) -> Result<T> {
-    if text.is_empty() { Ok(T::default()) } else { text.parse().map_err(|_| NO_NUMBER.into()) }
+fn parse_integer<T: FromStr + Default>(text: String) -> Result<T> {
+    if text.is_empty() { Ok(T::default()) } else { text.parse().map_err(|_| NOT_A_NUMBER.into()) }
 }

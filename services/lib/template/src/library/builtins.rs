@@ -1,4 +1,4 @@
-//! The functions that Go's templates have by themselves, except `and` and `or`, which are part of the syntax.
+//! The functions that are built into Go's templates, except `and` and `or`, which are part of the syntax.
 
 use std::cmp::Ordering;
 use std::io::Write;
@@ -6,38 +6,40 @@ use std::io::Write;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::Library;
-use super::function::Forecast;
+use super::function::Prediction;
 use super::signature::{Argument, Rest, mismatch};
-use crate::context::{Context, STEP};
+use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::go::fmt::{self, Spec};
 use crate::go::printf::printf;
 use crate::go::text::{is_printable, runes};
 use crate::value::compare::{equal, order};
-use crate::value::{Key, Text, Value, Whole};
+use crate::value::{IntType, Key, Text, Value};
 
-/// All but what a URL never has to escape.
+/// The bytes that may need escaping in a URL: all but the unreserved ones.
 pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub fn register(library: &mut Library) {
     library.add("not", |value: Value| !value.is_true()).shallow();
     library.add("len", length).shallow();
-    library.add("index", index).shallow().foreseen(Forecast::Element);
+    library.add("index", index).shallow().predicted_by(Prediction::Element);
     library.add("slice", slice);
 
-    library.add("eq", equals_any).foreseen(Forecast::Comparison);
-    library.add("ne", |left: Value, right: Value| equal(&left, &right).map(|it| !it)).foreseen(Forecast::Comparison);
-    // Go takes `gt` for the opposite of `le`, which matters only to NaN.
+    library.add("eq", equals_any).predicted_by(Prediction::Comparison);
+    library
+        .add("ne", |left: Value, right: Value| equal(&left, &right).map(|is_equal| !is_equal))
+        .predicted_by(Prediction::Comparison);
+    // Go defines `gt` as the opposite of `le`, which matters only for NaN.
     let orders: [(_, fn(_) -> bool); 4] = [
-        ("lt", |it| it == Some(Ordering::Less)),
-        ("le", |it| matches!(it, Some(Ordering::Less | Ordering::Equal))),
-        ("gt", |it| matches!(it, Some(Ordering::Greater) | None)),
-        ("ge", |it| it != Some(Ordering::Less)),
+        ("lt", |order| order == Some(Ordering::Less)),
+        ("le", |order| matches!(order, Some(Ordering::Less | Ordering::Equal))),
+        ("gt", |order| matches!(order, Some(Ordering::Greater) | None)),
+        ("ge", |order| order != Some(Ordering::Less)),
     ];
     for (name, holds) in orders {
         library
             .add(name, move |left: Value, right: Value| order(&left, &right).map(holds))
-            .foreseen(Forecast::Comparison);
+            .predicted_by(Prediction::Comparison);
     }
 
     library.add("print", |Rest(values): Rest<Value>| fmt::print(&values));
@@ -61,30 +63,33 @@ fn length(value: Value) -> Result<usize> {
     }
 }
 
-fn index(context: &mut Context, whole: Value, Rest(keys): Rest<Value>) -> Result<Value> {
-    keys.iter().try_fold(whole, |whole, key| {
-        context.weigh(key)?;
-        let found = match (&whole, whole.as_text(), whole.as_map()) {
+fn index(context: &mut Context, collection: Value, Rest(keys): Rest<Value>) -> Result<Value> {
+    keys.iter().try_fold(collection, |collection, key| {
+        context.charge_for(key)?;
+        let found = match (&collection, collection.as_text(), collection.as_map()) {
             (Value::List(list), ..) => list.items.get(usize::read(key, context)?).cloned(),
-            (_, Some(text), _) => text.get(usize::read(key, context)?).map(|&it| Value::Int(it.into(), Whole::Byte)),
+            (_, Some(text), _) => {
+                text.get(usize::read(key, context)?).map(|&byte| Value::Int(byte.into(), IntType::Byte))
+            }
             (_, _, Some(map)) => map.get(Key::of(key)).or_else(|| map.get(key.to_text())).or(Some(map.zero.clone())),
-            _ => return Err(mismatch("text, a list or a map", &whole)),
+            _ => return Err(mismatch("text, a list or a map", &collection)),
         };
         found.ok_or_else(|| "the index is out of range".into())
     })
 }
 
-/// A third bound would limit the capacity, which a template cannot see.
-fn slice(whole: Value, start: Option<usize>, end: Option<usize>, most: Option<usize>) -> Result<Value> {
-    let size = length(whole.clone())?;
-    let (start, end) = (start.unwrap_or(0), end.unwrap_or(size));
-    if ![start, end, most.unwrap_or(size), size].is_sorted() {
+/// A third bound limits the capacity in Go, which a template cannot observe, so it is only checked.
+fn slice(collection: Value, start: Option<usize>, end: Option<usize>, max: Option<usize>) -> Result<Value> {
+    let size = length(collection.clone())?;
+    let start = start.unwrap_or(0);
+    let end = end.unwrap_or(size);
+    if ![start, end, max.unwrap_or(size), size].is_sorted() {
         return Err("the bounds are out of range".into());
     }
-    match (&whole, whole.as_text()) {
+    match (&collection, collection.as_text()) {
         (Value::List(list), _) => Ok(Value::list_of(list.type_name, list.items[start..end].iter().cloned())),
-        (_, Some(text)) if most.is_none() => Ok(text[start..end].to_vec().into()),
-        _ => Err(mismatch("a list, or text with at most two bounds", &whole)),
+        (_, Some(text)) if max.is_none() => Ok(text[start..end].to_vec().into()),
+        _ => Err(mismatch("a list, or text with at most two bounds", &collection)),
     }
 }
 
@@ -95,27 +100,30 @@ fn equals_any(left: Value, first: Value, Rest(others): Rest<Value>) -> Result<bo
 
 fn escape(context: &mut Context, Rest(values): Rest<Value>, write: fn(char, &[u8], &mut Vec<u8>)) -> Result<Vec<u8>> {
     let printable = |value| if let Value::Nil = value { fmt::printable(&value).into() } else { value };
-    let (text, mut out) = (fmt::print(&values.into_iter().map(printable).collect::<Vec<_>>()), Vec::new());
-    context.spend(text.len(), STEP / 16)?;
-    runes(&text).for_each(|(letter, bytes)| write(letter, bytes, &mut out));
+    let text = fmt::print(&values.into_iter().map(printable).collect::<Vec<_>>());
+    let mut out = Vec::new();
+    context.spend(text.len(), STEP_COST / 16)?;
+    for (ch, bytes) in runes(&text) {
+        write(ch, bytes, &mut out);
+    }
     Ok(out)
 }
 
-fn for_html(letter: char, bytes: &[u8], out: &mut Vec<u8>) {
+fn for_html(ch: char, bytes: &[u8], out: &mut Vec<u8>) {
     let entities = ["&#34;", "&#39;", "&amp;", "&lt;", "&gt;", "\u{fffd}"];
-    out.extend("\"'&<>\0".find(letter).map_or(bytes, |at| entities[at].as_bytes()));
+    out.extend("\"'&<>\0".find(ch).map_or(bytes, |index| entities[index].as_bytes()));
 }
 
-fn for_script(letter: char, bytes: &[u8], out: &mut Vec<u8>) {
-    let _ = match letter {
-        '\\' | '\'' | '"' => write!(out, "\\{letter}"),
-        _ if "<>&=".contains(letter) || !(is_printable(letter) || letter == '\x7f') => {
-            write!(out, "\\u{:04X}", u32::from(letter))
+fn for_script(ch: char, bytes: &[u8], out: &mut Vec<u8>) {
+    let _ = match ch {
+        '\\' | '\'' | '"' => write!(out, "\\{ch}"),
+        _ if "<>&=".contains(ch) || !(is_printable(ch) || ch == '\x7f') => {
+            write!(out, "\\u{:04X}", u32::from(ch))
         }
         _ => out.write_all(bytes),
     };
 }
 
-fn for_query(letter: char, bytes: &[u8], out: &mut Vec<u8>) {
-    if letter == ' ' { out.push(b'+') } else { out.extend(percent_encode(bytes, RESERVED).flat_map(str::bytes)) }
+fn for_query(ch: char, bytes: &[u8], out: &mut Vec<u8>) {
+    if ch == ' ' { out.push(b'+') } else { out.extend(percent_encode(bytes, RESERVED).flat_map(str::bytes)) }
 }

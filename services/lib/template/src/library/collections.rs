@@ -6,18 +6,18 @@ use std::rc::Rc;
 use bstr::ByteSlice;
 
 use super::Library;
-use crate::context::{Context, MAP, STEP, check_depth};
+use crate::context::{Context, MAP_COST, STEP_COST, check_depth};
 use crate::error::Result;
 use crate::value::{ANY_LIST, ANY_MAP, Key, Map, Record, Text, Value};
 
 const SCRATCH: &str = "*template.Scratch";
 
-/// Takes how many of the wanted values a list holds, and how many are wanted.
+/// Decides a `contains...` function from how many of the wanted values a list holds, and how many are wanted.
 type Quantifier = fn(usize, usize) -> bool;
 
 pub fn register(library: &mut Library) {
-    library.add("contains", |part: Value, whole: Value| holds(&whole, &part));
-    library.add("in", |whole: Value, part: Value| holds(&whole, &part));
+    library.add("contains", |part: Value, collection: Value| contains(&collection, &part));
+    library.add("in", |collection: Value, part: Value| contains(&collection, &part));
     let quantifiers: [(_, Quantifier); 4] = [
         ("containsAll", |held, wanted| held == wanted),
         ("containsNotAll", |held, wanted| held < wanted),
@@ -25,13 +25,13 @@ pub fn register(library: &mut Library) {
         ("containsNone", |held, _| held == 0),
     ];
     for (name, is_enough) in quantifiers {
-        library.add(name, move |context: &mut Context, parts: Vec<Value>, whole: Value| -> Result<bool> {
-            let weight = context.weigh(&whole)?;
+        library.add(name, move |context: &mut Context, parts: Vec<Value>, collection: Value| -> Result<bool> {
+            let weight = context.charge_for(&collection)?;
             context.spend(parts.len(), weight)?;
-            Ok(is_enough(parts.iter().filter(|part| holds(&whole, part)).count(), parts.len()))
+            Ok(is_enough(parts.iter().filter(|part| contains(&collection, part)).count(), parts.len()))
         });
     }
-    library.add("loop", count).gives(|| Value::list_of("<-chan int64", [0i64.into()]));
+    library.add("loop", loop_range).returns_like(|| Value::list_of("<-chan int64", [0i64.into()]));
     library.add("byKey", by_key);
     library.add("byTag", by_tag);
     library.add("byPort", |services: Vec<Value>| {
@@ -58,7 +58,7 @@ fn register_scratch(library: &mut Library) {
     let get = |context: &mut Context, key: Text| context.scratch().map(|pad| pad.get(key));
     library
         .method(SCRATCH, "Key", move |context: &mut Context, _: Value, key: Text| {
-            get(context, key).map(|it| it.is_some())
+            get(context, key).map(|found| found.is_some())
         })
         .shallow();
     library
@@ -70,19 +70,19 @@ fn register_scratch(library: &mut Library) {
         let Some(Value::Map(map)) = get(context, key)? else { return Ok(Value::list([]).nil_if_empty()) };
         Ok(Value::list(map.entries().values().cloned()))
     });
-    for (plain, in_map, overwrites) in [("Set", "MapSet", true), ("SetX", "MapSetX", false)] {
+    for (plain_method, map_method, overwrites) in [("Set", "MapSet", true), ("SetX", "MapSetX", false)] {
         let put = move |context: &mut Context, map: &Rc<Map>, key: Text, value: Value| {
             if overwrites || map.get(key.clone()).is_none() { context.insert(map, key, value) } else { Ok(()) }
                 .map(|()| "")
         };
         library
-            .method(SCRATCH, plain, move |context: &mut Context, _: Value, key: Text, value: Value| {
+            .method(SCRATCH, plain_method, move |context: &mut Context, _: Value, key: Text, value: Value| {
                 let pad = context.scratch()?;
                 put(context, &pad, key, value)
             })
             .shallow();
         library
-            .method(SCRATCH, in_map, move |context: &mut Context, _: Value, name: Text, key: Text, value: Value| {
+            .method(SCRATCH, map_method, move |context: &mut Context, _: Value, name: Text, key: Text, value: Value| {
                 let pad = context.scratch()?;
                 let map = inner_map(context, &pad, name)?;
                 put(context, &map, key, value)
@@ -91,7 +91,7 @@ fn register_scratch(library: &mut Library) {
     }
 }
 
-/// The map under `key`, which is made if there is none.
+/// The map under `key`, which is created if there is none.
 fn inner_map(context: &mut Context, outer: &Rc<Map>, key: Text) -> Result<Rc<Map>> {
     match outer.get(key.clone()) {
         Some(Value::Map(inner)) => Ok(inner),
@@ -103,22 +103,23 @@ fn inner_map(context: &mut Context, outer: &Rc<Map>, key: Text) -> Result<Rc<Map
     }
 }
 
-/// A whole number never equals a float here, and only numbers and texts equal anything.
-fn holds(whole: &Value, part: &Value) -> bool {
+/// Whether a list has the item, or a string the substring. Only numbers and strings can be equal here, and an integer
+/// never equals a float.
+fn contains(collection: &Value, part: &Value) -> bool {
     let is_part = |item: &Value| match (item, part) {
         (Value::Float(item), Value::Float(part)) => item == part,
-        _ if part.as_whole().is_some() => item.as_whole() == part.as_whole(),
+        _ if part.as_integer().is_some() => item.as_integer() == part.as_integer(),
         _ => part.as_text().is_some() && item.as_text() == part.as_text(),
     };
-    match whole {
+    match collection {
         Value::List(list) => list.items.iter().any(is_part),
-        _ => whole.as_text().zip(part.as_text()).is_some_and(|(whole, part)| whole.contains_str(part)),
+        _ => collection.as_text().zip(part.as_text()).is_some_and(|(collection, part)| collection.contains_str(part)),
     }
 }
 
-fn count(context: &mut Context, first: i64, second: Option<i64>) -> Result<Value> {
+fn loop_range(context: &mut Context, first: i64, second: Option<i64>) -> Result<Value> {
     let range = second.map_or(0..first, |end| first..end);
-    context.spend(range.size_hint().0, STEP)?;
+    context.spend(range.size_hint().0, STEP_COST)?;
     Ok(Value::list_of("<-chan int64", range.map(Value::from)))
 }
 
@@ -128,7 +129,9 @@ fn text_field(record: &Value, name: &str) -> Text {
 
 fn groups<T>(members: impl IntoIterator<Item = (Key, T)>) -> impl Iterator<Item = (Key, Vec<T>)> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    members.into_iter().for_each(|(group, member)| groups.entry(group).or_default().push(member));
+    for (group, member) in members {
+        groups.entry(group).or_default().push(member);
+    }
     groups.into_iter()
 }
 
@@ -137,11 +140,11 @@ fn grouped(map_type: &'static str, list_type: &'static str, members: impl IntoIt
     Map::new(map_type, Value::list_of(list_type, []).nil_if_empty(), lists).into()
 }
 
-/// Groups keys by their first directory, which it takes off their `Key`.
+/// Groups key-value pairs by the first directory of their `Key`, and removes that directory from it.
 fn by_key(pairs: Vec<Value>) -> Value {
     let members = pairs.iter().filter_map(|pair| {
-        let (Value::Record(record), whole) = (pair, text_field(pair, "Key")) else { return None };
-        let (group, key) = whole.split_once_str("/")?;
+        let (Value::Record(record), collection) = (pair, text_field(pair, "Key")) else { return None };
+        let (group, key) = collection.split_once_str("/")?;
         let field =
             |(name, value): &(_, Value)| (*name, if *name == "Key" { Text::from(key).into() } else { value.clone() });
         let pair = Record::new(record.type_name, record.fields.iter().map(field).collect::<Vec<_>>());
@@ -160,15 +163,16 @@ fn by_tag(services: Vec<Value>) -> Value {
     grouped("map[string][]interface {}", ANY_LIST, members)
 }
 
-/// Takes keys such as `rack,slot|int`. A number is padded, so that the groups sort by it.
+/// Groups services by meta keys such as `rack,slot|int`. A number is padded with zeros, so that the groups sort by it.
 fn by_meta(context: &mut Context, keys: String, services: Vec<Value>) -> Result<Value> {
     let mut members = Vec::new();
     for service in services {
-        let (meta, mut parts) = (service.field("ServiceMeta").and_then(Value::as_map), Vec::new());
+        let meta = service.field("ServiceMeta").and_then(Value::as_map);
+        let mut parts = Vec::new();
         for key in keys.split(',') {
             let name = key.strip_suffix("|int").unwrap_or(key);
-            let value = meta.as_ref().and_then(|meta| meta.get(name)).map(|it| it.to_text()).unwrap_or_default();
-            context.spend(1, STEP + key.len() + value.len())?;
+            let value = meta.as_ref().and_then(|meta| meta.get(name)).map(|value| value.to_text()).unwrap_or_default();
+            context.spend(1, STEP_COST + key.len() + value.len())?;
             parts.push(match value.lossy() {
                 value if name != key => format!("{:05}", value.parse::<i64>().unwrap_or(0)),
                 value if value.is_empty() => format!("_no_{key}_"),
@@ -183,10 +187,12 @@ fn by_meta(context: &mut Context, keys: String, services: Vec<Value>) -> Result<
 fn explode(context: &mut Context, pairs: impl Iterator<Item = (Text, Value)>) -> Result<Value> {
     let root = Rc::new(Map::new::<Key>(ANY_MAP, Value::Nil, []));
     for (path, value) in pairs {
-        let (mut directory, mut rest) = (Rc::clone(&root), &*path);
+        let mut directory = Rc::clone(&root);
+        let mut rest = &*path;
         check_depth(path.find_iter("/").count())?;
         while let Some((name, after)) = rest.split_once_str("/") {
-            (directory, rest) = (inner_map(context, &directory, name.into())?, after);
+            directory = inner_map(context, &directory, name.into())?;
+            rest = after;
         }
         if !rest.is_empty() {
             context.insert(&directory, rest, value)?;
@@ -195,10 +201,10 @@ fn explode(context: &mut Context, pairs: impl Iterator<Item = (Text, Value)>) ->
     Ok(root.into())
 }
 
-/// It changes `into`, and the maps in it. Without `overwrites`, only what is absent or empty there is filled in.
+/// Merges `from` into `into` in place, recursively. Without `overwrites`, only absent or empty values are set.
 pub fn merge(context: &mut Context, into: &Rc<Map>, from: &Map, overwrites: bool, depth: usize) -> Result<()> {
     check_depth(depth)?;
-    context.spend(1, MAP + from.entries().len() * STEP)?;
+    context.spend(1, MAP_COST + from.entries().len() * STEP_COST)?;
     for (key, value) in from.pairs() {
         match (into.get(key.clone()).unwrap_or_default(), value) {
             (Value::Map(into), Value::Map(from)) => merge(context, &into, &from, overwrites, depth + 1)?,

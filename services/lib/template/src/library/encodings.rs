@@ -15,14 +15,15 @@ use crate::formats::{spew, toml, yaml};
 use crate::go::printf::printf;
 use crate::value::{Key, Text, Value};
 
-pub static STANDARD: LazyLock<Encoding> = LazyLock::new(|| tolerant(&BASE64));
-static URL_SAFE: LazyLock<Encoding> = LazyLock::new(|| tolerant(&BASE64URL));
-static THIRTY_TWO: LazyLock<Encoding> = LazyLock::new(|| tolerant(&BASE32));
+pub static STANDARD: LazyLock<Encoding> = LazyLock::new(|| lenient(&BASE64));
+static URL_SAFE: LazyLock<Encoding> = LazyLock::new(|| lenient(&BASE64URL));
+static LENIENT_BASE32: LazyLock<Encoding> = LazyLock::new(|| lenient(&BASE32));
 
-/// Go passes over line breaks, and over bits that are left at the end.
-fn tolerant(encoding: &Encoding) -> Encoding {
+/// Makes a decoder as lenient as Go's, which ignores line breaks and trailing bits.
+fn lenient(encoding: &Encoding) -> Encoding {
     let mut specification = encoding.specification();
-    (specification.ignore, specification.check_trailing_bits) = ("\r\n".into(), false);
+    specification.ignore = "\r\n".into();
+    specification.check_trailing_bits = false;
     specification.encoding().unwrap_or_else(|_| encoding.clone())
 }
 
@@ -32,8 +33,8 @@ pub fn register(library: &mut Library) {
     library.add("sprig_b32enc", |text: Text| BASE32.encode(&text));
     library.add("base64Decode", |text: Text| decode(&STANDARD, &text));
     library.add("base64URLDecode", |text: Text| decode(&URL_SAFE, &text));
-    library.add("sprig_b64dec", |text: Text| decode_or_complain(&STANDARD, "base64", &text));
-    library.add("sprig_b32dec", |text: Text| decode_or_complain(&THIRTY_TWO, "base32", &text));
+    library.add("sprig_b64dec", |text: Text| decode_or_error_text(&STANDARD, "base64", &text));
+    library.add("sprig_b32dec", |text: Text| decode_or_error_text(&LENIENT_BASE32, "base32", &text));
 
     for (names, algorithm) in [
         ("sprig_sha1sum", &digest::SHA1_FOR_LEGACY_USE_ONLY),
@@ -75,7 +76,7 @@ fn register_formats(library: &mut Library) {
     library.add("spew_sprintf", |context: &mut Context, format: Text, Rest(values): Rest<Value>| {
         printf(context, &format, &values, spew::print)
     });
-    // Under Nomad these write to the agent's own output. That is no place for what can be a secret.
+    // In Nomad these write to the agent's own output. Here they print nothing, because a value can be a secret.
     library.add_each("spew_dump spew_printf", |_: Rest<Value>| "");
 }
 
@@ -83,15 +84,15 @@ pub fn decode(encoding: &Encoding, text: &[u8]) -> Result<Vec<u8>> {
     encoding.decode(text).map_err(|_| "the text is not Base64".into())
 }
 
-/// Sprig gives Go's complaint in the place of the bytes.
-fn decode_or_complain(encoding: &Encoding, name: &str, text: &[u8]) -> Vec<u8> {
+/// Sprig returns Go's error message instead of failing.
+fn decode_or_error_text(encoding: &Encoding, name: &str, text: &[u8]) -> Vec<u8> {
     encoding.decode(text).unwrap_or_else(|error| {
-        let foreign = text.iter().position(|&byte| encoding.interpret_byte(byte).is_invalid());
-        format!("illegal {name} data at input byte {}", foreign.unwrap_or(error.position)).into()
+        let first_invalid = text.iter().position(|&byte| encoding.interpret_byte(byte).is_invalid());
+        format!("illegal {name} data at input byte {}", first_invalid.unwrap_or(error.position)).into()
     })
 }
 
-/// Empty text is an empty map, so that a key which is not set yet can be parsed.
+/// Empty text parses as an empty map, so that a key which is not set yet can be parsed.
 fn parse(context: &mut Context, text: &str, parser: fn(&mut Context, &str) -> Result<Value>) -> Result<Value> {
     if text.is_empty() { Ok(Value::map::<Key>([])) } else { parser(context, text) }
 }

@@ -1,51 +1,56 @@
-//! Calls a function, or foresees at submit what a call will do.
+//! Calls a function, or predicts at submit what a call will do.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use super::signature::Arguments;
-use crate::check::Known;
+use crate::check::StaticValue;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::value::Value;
 
-type Run = Box<dyn Fn(&mut Context, &mut Arguments) -> Result<Value> + Send + Sync>;
-/// Tries whether a value would do as one argument.
-pub type Trial = fn(&Value, &mut Context) -> Result<()>;
+pub type Run = Arc<dyn Fn(&mut Context, &mut Arguments) -> Result<Value> + Send + Sync>;
+/// Checks whether a value is valid as one argument.
+pub type ArgumentCheck = fn(&Value, &mut Context) -> Result<()>;
 
+#[derive(Clone)]
 pub struct Function {
     pub(super) name: &'static str,
     pub(super) run: Run,
     pub(super) arity: RangeInclusive<usize>,
-    /// One for each parameter. The last also stands for any further arguments.
-    pub(super) trials: Vec<Trial>,
-    /// How many of its arguments the template does not write: one for a method.
+    /// One for each parameter. The last also applies to any further arguments.
+    pub(super) argument_checks: Vec<ArgumentCheck>,
+    /// How many leading arguments the template does not write: 1 for a method, and otherwise 0.
     pub(super) receivers: usize,
-    pub(super) forecast: Forecast,
+    pub(super) prediction: Prediction,
+    /// Whether calls skip the charge for the arguments and the result. See [`Self::shallow`].
     pub(super) is_shallow: bool,
 }
 
-/// What can be said of a call whose arguments are not all known.
-pub enum Forecast {
-    /// Its result has the type of this value.
-    Like(fn() -> Value),
-    /// It fails or not by the types of two arguments alone.
+/// What can be predicted about a call whose arguments are not all known.
+#[derive(Clone, Copy)]
+pub enum Prediction {
+    /// The result has the same type as this example.
+    SameTypeAs(fn() -> Value),
+    /// Whether the call fails depends only on the types of its two arguments.
     Comparison,
-    /// Each further argument picks an element of the first.
+    /// Each further argument selects an element of the first.
     Element,
 }
 
 impl Function {
-    /// Says which type its result has, where its Rust type does not.
-    pub(super) fn gives(&mut self, example: fn() -> Value) -> &mut Self {
-        self.foreseen(Forecast::Like(example))
+    /// Declares the type of the result by an example, for a function whose Rust type is just `Value`.
+    pub(super) fn returns_like(&mut self, example: fn() -> Value) -> &mut Self {
+        self.predicted_by(Prediction::SameTypeAs(example))
     }
 
-    pub(super) fn foreseen(&mut self, forecast: Forecast) -> &mut Self {
-        self.forecast = forecast;
+    pub(super) fn predicted_by(&mut self, prediction: Prediction) -> &mut Self {
+        self.prediction = prediction;
         self
     }
 
-    /// Says that it walks through no list or map without paying for that itself. So a look-up in a large map is cheap.
+    /// Declares that the function traverses no list or map without charging for it. Calls are then not charged for
+    /// their arguments and result, so a look-up in a large map is cheap.
     pub(super) fn shallow(&mut self) -> &mut Self {
         self.is_shallow = true;
         self
@@ -56,49 +61,51 @@ impl Function {
         context.check_time()?;
         let mut run = || {
             if !self.is_shallow {
-                args.iter().try_for_each(|arg| context.weigh(arg).map(drop))?;
+                args.iter().try_for_each(|arg| context.charge_for(arg).map(drop))?;
             }
-            let mut numbered = args.iter().enumerate().map(|(at, arg)| (at.saturating_sub(self.receivers), arg));
+            let mut numbered = args.iter().enumerate().map(|(index, arg)| (index.saturating_sub(self.receivers), arg));
             let result = (self.run)(context, &mut numbered)?;
             if !self.is_shallow {
-                context.weigh(&result)?;
+                context.charge_for(&result)?;
             }
             Ok(result)
         };
         run().map_err(|error: Error| error.within(self.name))
     }
 
-    pub fn foresee(&self, context: &mut Context, args: &[Known]) -> Result<Known> {
+    /// Checks a call at submit. If all arguments are known, it runs the function.
+    pub fn predict(&self, context: &mut Context, args: &[StaticValue]) -> Result<StaticValue> {
         self.check_arity(args.len())?;
-        let exact = |arg: &Known| if let Known::Exactly(value) = arg { Some(value.clone()) } else { None };
+        let exact = |arg: &StaticValue| if let StaticValue::Exactly(value) = arg { Some(value.clone()) } else { None };
         if let Some(args) = args.iter().map(exact).collect::<Option<Vec<_>>>() {
-            // Looking for maps in the result walks through it.
-            match self.call(context, &args).and_then(|result| context.weigh(&result).map(|_| result)) {
-                Ok(result) => return Ok(Known::constant(result)),
-                Err(Error::Limit(_) | Error::Unknowable) => {}
+            // `StaticValue::constant` traverses the result, so it must be charged for first.
+            match self.call(context, &args).and_then(|result| context.charge_for(&result).map(|_| result)) {
+                Ok(result) => return Ok(StaticValue::constant(result)),
+                Err(Error::Limit(_) | Error::UnknownAtSubmit) => {}
                 Err(error) => return Err(error),
             }
         }
-        let trials = self.trials.iter().chain(self.trials.last().into_iter().cycle());
-        for (place, (arg, trial)) in args.iter().zip(trials).enumerate() {
-            let place = place.saturating_sub(self.receivers);
-            try_argument(context, arg, *trial).map_err(|error| in_argument(error, place).within(self.name))?;
+        let argument_checks = self.argument_checks.iter().chain(self.argument_checks.last().into_iter().cycle());
+        for (position, (arg, check_argument)) in args.iter().zip(argument_checks).enumerate() {
+            let position = position.saturating_sub(self.receivers);
+            try_argument(context, arg, *check_argument)
+                .map_err(|error| in_argument(error, position).within(self.name))?;
         }
-        self.forecast(context, args)
+        self.predict_result(context, args)
     }
 
-    fn forecast(&self, context: &mut Context, args: &[Known]) -> Result<Known> {
-        Ok(match self.forecast {
-            Forecast::Like(example) => Known::like(example()),
-            Forecast::Element => args[1..].iter().fold(args[0].clone(), |whole, _| whole.element()),
-            Forecast::Comparison => {
+    fn predict_result(&self, context: &mut Context, args: &[StaticValue]) -> Result<StaticValue> {
+        Ok(match self.prediction {
+            Prediction::SameTypeAs(example) => StaticValue::like(example()),
+            Prediction::Element => args[1..].iter().fold(args[0].clone(), |collection, _| collection.element()),
+            Prediction::Comparison => {
                 if let [left, right] = args
                     && let (Some(left), Some(right)) = (left.example(), right.example())
                     && let Err(error @ Error::Type(_)) = self.call(context, &[left.clone(), right.clone()])
                 {
                     return Err(error);
                 }
-                Known::Like(false.into())
+                StaticValue::SameTypeAs(false.into())
             }
         })
     }
@@ -107,31 +114,31 @@ impl Function {
         if self.arity.contains(&given) {
             return Ok(());
         }
-        let [least, most, given] = [*self.arity.start(), *self.arity.end(), given].map(|it| it - self.receivers);
-        let wanted = match most - least {
-            0 => least.to_string(),
-            1 => format!("{least} or {most}"),
-            _ => format!("at least {least}"),
+        let [min, max, given] = [*self.arity.start(), *self.arity.end(), given].map(|count| count - self.receivers);
+        let wanted = match max - min {
+            0 => min.to_string(),
+            1 => format!("{min} or {max}"),
+            _ => format!("at least {min}"),
         };
-        let noun = if least == 1 && most != 2 { "argument" } else { "arguments" };
+        let noun = if min == 1 && max != 2 { "argument" } else { "arguments" };
         Err(Error::Type(format!("{} takes {wanted} {noun}, and is given {given}", self.name)))
     }
 }
 
-/// Of an example, only a fault in its type counts.
-fn try_argument(context: &mut Context, arg: &Known, trial: Trial) -> Result<()> {
+/// If only the argument's type is known, only a type error counts.
+fn try_argument(context: &mut Context, arg: &StaticValue, check_argument: ArgumentCheck) -> Result<()> {
     let tried = match arg {
-        Known::Exactly(value) => context.weigh(value).and_then(|_| trial(value, context)),
-        Known::Like(example) => trial(example, context),
-        Known::Nothing => Ok(()),
+        StaticValue::Exactly(value) => context.charge_for(value).and_then(|_| check_argument(value, context)),
+        StaticValue::SameTypeAs(example) => check_argument(example, context),
+        StaticValue::Unknown => Ok(()),
     };
     match (tried, arg) {
-        (Err(error @ Error::Type(_)), _) | (Err(error @ Error::Value(_)), Known::Exactly(_)) => Err(error),
+        (Err(error @ Error::Type(_)), _) | (Err(error @ Error::Value(_)), StaticValue::Exactly(_)) => Err(error),
         _ => Ok(()),
     }
 }
 
-/// `place` counts from 0.
-pub fn in_argument(error: Error, place: usize) -> Error {
-    error.within(format_args!("argument {}", place + 1))
+/// Prefixes an error with the argument's number. `position` counts from 0.
+pub fn in_argument(error: Error, position: usize) -> Error {
+    error.within(format_args!("argument {}", position + 1))
 }

@@ -1,9 +1,9 @@
-//! The functions that templates can call, and the methods of what they return.
+//! The functions that templates can call, and the methods of the values that they return.
 //!
-//! Each is a plain Rust function, and its signature says how many arguments it takes and of which types.
+//! Each is a plain Rust function, whose signature determines the number and the types of its arguments.
 //!
-//! A call pays for its arguments and its result. One whose result can be far larger than its arguments, or whose time
-//! grows faster than they do, pays beforehand.
+//! Every call is charged for its arguments and its result. A function whose result can be much larger than its
+//! arguments, or whose time grows faster than they do, must charge for that itself before it runs.
 
 mod arithmetic;
 mod builtins;
@@ -26,7 +26,7 @@ use self::signature::Body;
 use crate::error::{Error, Result};
 use crate::value::Value;
 
-/// The functions that orch lacks, by the reason.
+/// The functions that orch does not support, grouped by the reason.
 const LEFT_OUT: [(&str, &str); 6] = [
     ("secret secrets pkiCert", "it needs Vault"),
     ("connect caRoots caLeaf peerings partitions exportedServices importedServices", "it needs Consul Connect"),
@@ -41,7 +41,7 @@ const LEFT_OUT: [(&str, &str); 6] = [
         "sprig_now sprig_date sprig_dateInZone sprig_date_in_zone sprig_dateModify sprig_date_modify sprig_htmlDate \
          sprig_htmlDateInZone sprig_env sprig_expandenv sprig_getHostByName sprig_uuidv4 sprig_randAlpha \
          sprig_randAlphaNum sprig_randAscii sprig_randNumeric sprig_randBytes",
-        "nor does Nomad; see `timestamp`, `env` and `sprig_randInt`",
+        "Nomad lacks it too; see `timestamp`, `env` and `sprig_randInt`",
     ),
 ];
 
@@ -67,30 +67,43 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
 #[derive(Default)]
 struct Library {
     functions: BTreeMap<&'static str, Function>,
-    /// By the name of the type, and then their own.
+    /// By the name of the type, and then by the method's name.
     methods: BTreeMap<&'static str, BTreeMap<&'static str, Function>>,
 }
 
+/// The generic methods are instantiated once for each function of the library, so they do as little as possible.
 impl Library {
     fn add<Shape>(&mut self, name: &'static str, body: impl Body<Shape>) -> &mut Function {
-        self.functions.entry(name).insert_entry(body.into_function(name)).into_mut()
+        self.insert_function(body.into_function(name))
     }
 
-    /// For a function that has several names, with spaces between them.
-    fn add_each<Shape>(&mut self, names: &'static str, body: impl Body<Shape> + Clone) {
+    /// Adds a function under several names, which are separated by spaces.
+    fn add_each<Shape>(&mut self, names: &'static str, body: impl Body<Shape>) {
+        self.insert_under_each(names, &body.into_function(names));
+    }
+
+    /// Adds a method of the type `owner`. The value that it is called on is its first argument.
+    fn method<Shape>(&mut self, owner: &'static str, name: &'static str, body: impl Body<Shape>) -> &mut Function {
+        self.insert_method(owner, body.into_function(name))
+    }
+
+    fn insert_function(&mut self, function: Function) -> &mut Function {
+        self.functions.entry(function.name).insert_entry(function).into_mut()
+    }
+
+    fn insert_under_each(&mut self, names: &'static str, function: &Function) {
         for name in names.split(' ') {
-            self.add(name, body.clone());
+            self.insert_function(Function { name, ..function.clone() });
         }
     }
 
-    /// The value that it is called on is its first argument.
-    fn method<Shape>(&mut self, owner: &'static str, name: &'static str, body: impl Body<Shape>) -> &mut Function {
-        let method = Function { receivers: 1, ..body.into_function(name) };
-        self.methods.entry(owner).or_default().entry(name).insert_entry(method).into_mut()
+    fn insert_method(&mut self, owner: &'static str, function: Function) -> &mut Function {
+        let method = Function { receivers: 1, ..function };
+        self.methods.entry(owner).or_default().entry(method.name).insert_entry(method).into_mut()
     }
 }
 
-/// The error says why there is none.
+/// Looks a function up. The error says why there is none of that name.
 pub fn function(name: &str) -> std::result::Result<&'static Function, String> {
     LIBRARY.functions.get(name).ok_or_else(|| {
         match LEFT_OUT.iter().find(|(names, _)| names.split_whitespace().any(|known| known == name)) {
@@ -109,15 +122,15 @@ pub fn all() -> impl Iterator<Item = (&'static str, std::ops::RangeInclusive<usi
     LIBRARY.functions.values().map(|function| (function.name, function.arity.clone()))
 }
 
-/// What `.Name` means.
+/// What `.Name` refers to.
 pub enum Member {
     Method(&'static Function),
     Field(Value),
-    /// A key that is not there, with the zero value that stands in for it.
+    /// A key that the map lacks. It holds the zero value that is used instead.
     Absent(Value),
 }
 
-/// As in Go, a method hides a key of the same name.
+/// Resolves `.name` on `owner`. As in Go, a method hides a key of the same name.
 pub fn member(owner: &Value, name: &str, arguments: usize) -> Result<Member> {
     let methods = LIBRARY.methods.get(owner.type_name());
     if let Some(method) = methods.and_then(|methods| methods.get(name)) {
@@ -127,7 +140,8 @@ pub fn member(owner: &Value, name: &str, arguments: usize) -> Result<Member> {
         (_, Some(field)) => Member::Field(field.clone()),
         (Value::Nil, _) => return Ok(Member::Absent(Value::Nil)),
         (Value::Map(map), _) => map.get(name).map_or_else(|| Member::Absent(map.zero.clone()), Member::Field),
-        // Stored templates call this on what used to be an item, such as an element of `.Values`.
+        // Release 0.1 returned items where this returns strings, as in `.Values`, and stored templates call `.Value` on
+        // those.
         (Value::Text(_), _) if name == "Value" => Member::Field(owner.clone()),
         _ => {
             let fields = if let Value::Record(record) = owner { &record.fields[..] } else { &[] };
@@ -138,5 +152,9 @@ pub fn member(owner: &Value, name: &str, arguments: usize) -> Result<Member> {
             return Err(Error::Type(format!("a value of type {} has no field {name}{known}", owner.type_name())));
         }
     };
-    if arguments == 0 { Ok(member) } else { Err(Error::Type(format!("{name} is no method, and takes no arguments"))) }
+    if arguments == 0 {
+        Ok(member)
+    } else {
+        Err(Error::Type(format!("{name} is not a method, and takes no arguments")))
+    }
 }

@@ -1,18 +1,19 @@
-//! Makes a [`Function`] of a Rust function, by the types of its parameters and of its result.
+//! Turns a Rust function into a [`Function`], based on the types of its parameters and its result.
 //!
-//! Parameters are less strict than Go's. A variable's item counts as text, text that holds a whole number counts
-//! as that number, and any list or map will do for one of a certain type.
+//! Parameters are less strict than Go's. A variable's item is accepted as a string, a string that holds an integer as
+//! that integer, and any list or map as one of a specific type.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use super::function::{Forecast, Function, Trial, in_argument};
+use super::function::{ArgumentCheck, Function, Prediction, in_argument};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::go::time::Time;
-use crate::value::{ANY_MAP, Key, Map, Text, Value, Whole};
+use crate::value::{ANY_MAP, IntType, Key, Map, Text, Value};
 
 /// A type that one argument can be read as.
-pub trait Argument: Sized {
+pub trait Argument: Sized + 'static {
     fn read(value: &Value, context: &mut Context) -> Result<Self>;
 }
 
@@ -46,16 +47,17 @@ arguments! {
     };
 }
 
-/// Its length is paid for here too, as a shallow function weighs nothing.
+/// Reading a string is charged here too, because a shallow function is not charged for its arguments.
 impl Argument for Text {
     fn read(value: &Value, context: &mut Context) -> Result<Self> {
-        let text = if let Value::Int(_, Whole::NanoTime) = value { value.shown() } else { value.as_text().cloned() };
+        let text =
+            if let Value::Int(_, IntType::NanoTime) = value { value.display() } else { value.as_text().cloned() };
         let text = text.ok_or_else(|| mismatch("text", value))?;
         context.spend(1, text.len() / 16).map(|()| text)
     }
 }
 
-/// For a function that works on letters, and not on bytes.
+/// For a function that works on characters instead of bytes.
 impl Argument for String {
     fn read(value: &Value, context: &mut Context) -> Result<Self> {
         Ok(Text::read(value, context)?.lossy().into())
@@ -64,13 +66,13 @@ impl Argument for String {
 
 impl Argument for i64 {
     fn read(value: &Value, context: &mut Context) -> Result<Self> {
-        let whole = match value {
+        let integer = match value {
             Value::Float(number) => (number.fract() == 0.0).then_some(*number as i64),
-            Value::Int(..) | Value::Uint(_) => value.as_whole().and_then(|number| number.try_into().ok()),
+            Value::Int(..) | Value::Uint(_) => value.as_integer().and_then(|number| number.try_into().ok()),
             _ if value.as_text().is_some() => String::read(value, context)?.parse().ok(),
             _ => return Err(mismatch("a whole number", value)),
         };
-        whole.ok_or_else(|| "it must be a whole number".into())
+        integer.ok_or_else(|| "it must be a whole number".into())
     }
 }
 
@@ -80,29 +82,29 @@ impl Argument for usize {
     }
 }
 
-/// All further arguments.
+/// A parameter that takes all the remaining arguments.
 pub struct Rest<T>(pub Vec<T>);
 
-/// The arguments that have not been read, each with its place.
+/// The arguments that have not been read yet, each with its position.
 pub type Arguments<'a> = dyn Iterator<Item = (usize, &'a Value)> + 'a;
 
-/// It takes one argument, at most one, or all that are left.
-pub trait Parameter: Sized {
-    const LEAST: usize;
-    const MOST: usize;
+/// A parameter's type. `T` takes one argument, `Option<T>` at most one, and [`Rest<T>`] all that are left.
+pub trait Parameter: Sized + 'static {
+    const MIN: usize;
+    const MAX: usize;
     type Each: Argument;
 
     fn take(args: &mut Arguments, context: &mut Context) -> Result<Self>;
 }
 
 fn next<T: Argument>(args: &mut Arguments, context: &mut Context) -> Option<Result<T>> {
-    let (place, value) = args.next()?;
-    Some(T::read(value, context).map_err(|error| in_argument(error, place)))
+    let (position, value) = args.next()?;
+    Some(T::read(value, context).map_err(|error| in_argument(error, position)))
 }
 
 impl<T: Argument> Parameter for T {
-    const LEAST: usize = 1;
-    const MOST: usize = 1;
+    const MIN: usize = 1;
+    const MAX: usize = 1;
     type Each = T;
 
     fn take(args: &mut Arguments, context: &mut Context) -> Result<Self> {
@@ -111,8 +113,8 @@ impl<T: Argument> Parameter for T {
 }
 
 impl<T: Argument> Parameter for Option<T> {
-    const LEAST: usize = 0;
-    const MOST: usize = 1;
+    const MIN: usize = 0;
+    const MAX: usize = 1;
     type Each = T;
 
     fn take(args: &mut Arguments, context: &mut Context) -> Result<Self> {
@@ -121,8 +123,8 @@ impl<T: Argument> Parameter for Option<T> {
 }
 
 impl<T: Argument> Parameter for Rest<T> {
-    const LEAST: usize = 0;
-    const MOST: usize = u32::MAX as usize;
+    const MIN: usize = 0;
+    const MAX: usize = u32::MAX as usize;
     type Each = T;
 
     fn take(args: &mut Arguments, context: &mut Context) -> Result<Self> {
@@ -133,7 +135,7 @@ impl<T: Argument> Parameter for Rest<T> {
 /// What a function can return.
 pub trait Output {
     fn into_value(self) -> Result<Value>;
-    /// A value of its type, or nil if that can be any.
+    /// An example of the type, or nil if the value can have any type.
     fn example() -> Value;
 }
 
@@ -163,34 +165,45 @@ impl<T: Output> Output for Result<T> {
     }
 }
 
-/// A Rust function whose parameters are [`Parameter`]s, after a context if it needs one. `Shape` tells those apart.
+/// A Rust function whose parameters are [`Parameter`]s, optionally after a context. `Shape` only keeps the
+/// implementations for different signatures from overlapping.
 pub trait Body<Shape> {
     fn into_function(self, name: &'static str) -> Function;
 }
 
-fn trial<T: Argument>(value: &Value, context: &mut Context) -> Result<()> {
+fn check_argument<T: Argument>(value: &Value, context: &mut Context) -> Result<()> {
     T::read(value, context).map(drop)
 }
 
+/// Implements [`Body`] for functions with the given number of parameters.
 macro_rules! body {
-    ($($parameter:ident $name:ident),*) => {
+    ($wrap:ident: $($parameter:ident $name:ident),*) => {
+        /// Takes a body that is already boxed, so it is instantiated per list of parameters, not per function.
+        fn $wrap<$($parameter: Parameter),*>(
+            name: &'static str,
+            example: fn() -> Value,
+            body: Box<dyn Fn(&mut Context, $($parameter),*) -> Result<Value> + Send + Sync>,
+        ) -> Function {
+            Function {
+                name,
+                run: Arc::new(move |context, _args| {
+                    $(let $name = $parameter::take(_args, context)?;)*
+                    body(context, $($name),*)
+                }),
+                arity: 0 $(+ $parameter::MIN)*..=0 $(+ $parameter::MAX)*,
+                argument_checks: Vec::from([$(check_argument::<$parameter::Each> as ArgumentCheck),*]),
+                receivers: 0,
+                prediction: Prediction::SameTypeAs(example),
+                is_shallow: false,
+            }
+        }
+
         impl<F, R: Output, $($parameter: Parameter),*> Body<(Context, fn($($parameter),*) -> R)> for F
         where
             F: Fn(&mut Context, $($parameter),*) -> R + Send + Sync + 'static,
         {
             fn into_function(self, name: &'static str) -> Function {
-                Function {
-                    name,
-                    run: Box::new(move |context, _args| {
-                        $(let $name = $parameter::take(_args, context)?;)*
-                        self(context, $($name),*).into_value()
-                    }),
-                    arity: 0 $(+ $parameter::LEAST)*..=0 $(+ $parameter::MOST)*,
-                    trials: vec![$(trial::<$parameter::Each> as Trial),*],
-                    receivers: 0,
-                    forecast: Forecast::Like(R::example),
-                    is_shallow: false,
-                }
+                $wrap(name, R::example, Box::new(move |context, $($name),*| self(context, $($name),*).into_value()))
             }
         }
 
@@ -199,16 +212,15 @@ macro_rules! body {
             F: Fn($($parameter),*) -> R + Send + Sync + 'static,
         {
             fn into_function(self, name: &'static str) -> Function {
-                let with_context = move |_: &mut Context, $($name: $parameter),*| self($($name),*);
-                Body::<(Context, fn($($parameter),*) -> R)>::into_function(with_context, name)
+                $wrap(name, R::example, Box::new(move |_, $($name),*| self($($name),*).into_value()))
             }
         }
     };
 }
 
-body!();
-body!(A a);
-body!(A a, B b);
-body!(A a, B b, C c);
-body!(A a, B b, C c, D d);
-body!(A a, B b, C c, D d, E e);
+body!(wrap_0:);
+body!(wrap_1: A a);
+body!(wrap_2: A a, B b);
+body!(wrap_3: A a, B b, C c);
+body!(wrap_4: A a, B b, C c, D d);
+body!(wrap_5: A a, B b, C c, D d, E e);

@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use super::Library;
-use crate::context::{Context, STEP};
+use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::go::text::{self, lower, runes, trim_space, upper};
 use crate::value::{Text, Value};
@@ -28,26 +28,27 @@ pub fn register(library: &mut Library) {
             b"" => Ok(Value::texts::<Text>([])),
             text => split(context, text, &separator, usize::MAX).map(Value::texts),
         })
-        .gives(|| Value::texts([""]));
-    library.add("splitToMap", split_to_map).gives(|| Value::text_map([("", "")]));
+        .returns_like(|| Value::texts([""]));
+    library.add("splitToMap", split_to_map).returns_like(|| Value::text_map([("", "")]));
 }
 
-/// A word goes on through digits, `_`, and one of `.`, `:` and `'`. Its first letter that has a case becomes a capital.
+/// Capitalises the first cased letter of each word. A word continues through digits, `_`, and a single `.`, `:` or `'`.
 fn title(text: String) -> String {
-    let is_joiner = |letter| ".:'’·".contains(letter);
-    let (mut titled, mut is_in_word) = (String::new(), false);
-    for letter in text.chars() {
-        let has_case = letter.is_lowercase() || letter.is_uppercase();
-        let goes_on = letter.is_alphanumeric() || letter == '_' || is_joiner(letter) && !titled.ends_with(is_joiner);
-        titled.push(if is_in_word { letter } else { upper(letter) });
-        is_in_word = has_case || is_in_word && goes_on;
+    let is_joiner = |ch| ".:'’·".contains(ch);
+    let mut titled = String::new();
+    let mut is_in_word = false;
+    for ch in text.chars() {
+        let has_case = ch.is_lowercase() || ch.is_uppercase();
+        let continues_word = ch.is_alphanumeric() || ch == '_' || is_joiner(ch) && !titled.ends_with(is_joiner);
+        titled.push(if is_in_word { ch } else { upper(ch) });
+        is_in_word = has_case || is_in_word && continues_word;
     }
     titled
 }
 
 fn trim(context: &mut Context, unwanted: String, text: Text) -> Result<Text> {
     context.spend(unwanted.len(), text.len())?;
-    Ok(text.trim_with(|letter| unwanted.contains(letter)).into())
+    Ok(text.trim_with(|ch| unwanted.contains(ch)).into())
 }
 
 fn replace(context: &mut Context, old: Text, new: Text, text: Text) -> Result<Vec<u8>> {
@@ -55,7 +56,7 @@ fn replace(context: &mut Context, old: Text, new: Text, text: Text) -> Result<Ve
     if !old.is_empty() {
         return Ok(text.replace(old, new));
     }
-    Ok(runes(&text).flat_map(|(_, letter)| [&*new, letter]).chain([&*new]).flatten().copied().collect())
+    Ok(runes(&text).flat_map(|(_, ch)| [&*new, ch]).chain([&*new]).flatten().copied().collect())
 }
 
 pub fn indent(context: &mut Context, width: usize, text: &[u8], indents_empty_lines: bool) -> Result<Vec<u8>> {
@@ -71,12 +72,12 @@ pub fn join(context: &mut Context, separator: &[u8], items: &[Value]) -> Result<
     Ok(bstr::join(separator, items.iter().map(Value::to_text)))
 }
 
-pub fn split<'a>(context: &mut Context, text: &'a [u8], separator: &[u8], most: usize) -> Result<Vec<&'a [u8]>> {
-    context.spend(text.find_iter(separator).take(most).count(), STEP)?;
-    Ok(text::split(text, separator, most))
+pub fn split<'a>(context: &mut Context, text: &'a [u8], separator: &[u8], max: usize) -> Result<Vec<&'a [u8]>> {
+    context.spend(text.find_iter(separator).take(max).count(), STEP_COST)?;
+    Ok(text::split(text, separator, max))
 }
 
-/// A piece that lacks the second separator is left out.
+/// Splits at `between` into pairs, and each pair at `within`. A piece without `within` is left out.
 fn split_to_map(context: &mut Context, between: Text, within: Text, text: Text) -> Result<Value> {
     let pairs = split(context, trim_space(&text), &between, usize::MAX)?.into_iter();
     Ok(Value::text_map(pairs.filter_map(|pair| match text::split(pair, &within, 2)[..] {

@@ -1,4 +1,4 @@
-//! Times and durations: the functions that give them, and their methods.
+//! The functions that return times and durations, and the methods of those.
 
 use std::rc::Rc;
 
@@ -6,12 +6,12 @@ use jiff::Span;
 use jiff::tz::TimeZone;
 
 use super::Library;
-use crate::context::{Context, STEP};
+use crate::context::{Context, STEP_COST};
 use crate::error::{Result, or_default};
 use crate::go::duration::{self, HOUR, MINUTE, SECOND};
 use crate::go::time::{OUT_OF_RANGE, RFC_3339, Time, Zone};
 use crate::go::time_parser;
-use crate::value::{Record, Value, Whole};
+use crate::value::{IntType, Record, Value};
 
 const TIME: &str = "time.Time";
 const DURATION: &str = "time.Duration";
@@ -34,11 +34,11 @@ pub fn register(library: &mut Library) {
     });
     library.add("sprig_unixEpoch", |time: Rc<Time>| time.unix(SECOND).to_string());
     library.add("sprig_ago", ago);
-    library.add("sprig_durationRound", roughly);
-    // Sprig takes text or an `int64`, and anything else for zero.
+    library.add("sprig_durationRound", duration_round);
+    // Sprig accepts a string or an `int64`, and treats anything else as zero.
     library.add("sprig_duration", |seconds: Value| {
         let seconds = match seconds {
-            Value::Int(seconds, Whole::Int64) => Some(seconds),
+            Value::Int(seconds, IntType::Int64) => Some(seconds),
             other => other.as_text().and_then(|text| text.lossy().parse().ok()),
         };
         duration::format(seconds.unwrap_or(0).wrapping_mul(SECOND))
@@ -50,24 +50,24 @@ pub fn register(library: &mut Library) {
         in_local_zone(context, &Time::from_nanos(nanos))
     });
     register_parts(library);
-    register_reckoning(library);
+    register_arithmetic(library);
 }
 
 fn register_parts(library: &mut Library) {
     let parts: [(_, _, Part); 13] = [
-        ("Year", Whole::Int, |time| time.civil().year().into()),
-        ("Month", Whole::Month, |time| time.civil().month().into()),
-        ("Day", Whole::Int, |time| time.civil().day().into()),
-        ("YearDay", Whole::Int, |time| time.civil().day_of_year().into()),
-        ("Weekday", Whole::Weekday, |time| time.civil().weekday().to_sunday_zero_offset().into()),
-        ("Hour", Whole::Int, |time| time.civil().hour().into()),
-        ("Minute", Whole::Int, |time| time.civil().minute().into()),
-        ("Second", Whole::Int, |time| time.civil().second().into()),
-        ("Nanosecond", Whole::Int, |time| time.civil().subsec_nanosecond().into()),
-        ("Unix", Whole::Int64, |time| time.unix(SECOND)),
-        ("UnixMilli", Whole::Int64, |time| time.unix(1_000_000)),
-        ("UnixMicro", Whole::Int64, |time| time.unix(1000)),
-        ("UnixNano", Whole::Int64, |time| time.unix(1)),
+        ("Year", IntType::Int, |time| time.civil().year().into()),
+        ("Month", IntType::Month, |time| time.civil().month().into()),
+        ("Day", IntType::Int, |time| time.civil().day().into()),
+        ("YearDay", IntType::Int, |time| time.civil().day_of_year().into()),
+        ("Weekday", IntType::Weekday, |time| time.civil().weekday().to_sunday_zero_offset().into()),
+        ("Hour", IntType::Int, |time| time.civil().hour().into()),
+        ("Minute", IntType::Int, |time| time.civil().minute().into()),
+        ("Second", IntType::Int, |time| time.civil().second().into()),
+        ("Nanosecond", IntType::Int, |time| time.civil().subsec_nanosecond().into()),
+        ("Unix", IntType::Int64, |time| time.unix(SECOND)),
+        ("UnixMilli", IntType::Int64, |time| time.unix(1_000_000)),
+        ("UnixMicro", IntType::Int64, |time| time.unix(1000)),
+        ("UnixNano", IntType::Int64, |time| time.unix(1)),
     ];
     for (name, kind, part) in parts {
         library.method(TIME, name, move |time: Rc<Time>| Value::Int(part(&time), kind));
@@ -81,8 +81,8 @@ fn register_parts(library: &mut Library) {
     library.method(TIME, "UTC", |time: Rc<Time>| time.in_zone(Zone::utc()));
     library.method(TIME, "Local", |context: &mut Context, time: Rc<Time>| in_local_zone(context, &time));
     library.method(TIME, "Location", |time: Rc<Time>| {
-        let shown = Some(time.zone.name.as_str().into());
-        Value::from(Record { shown, private: Value::Time(time), ..Record::new(LOCATION, []) })
+        let display = Some(time.zone.name.as_str().into());
+        Value::from(Record { display, private: Value::Time(time), ..Record::new(LOCATION, []) })
     });
     library.method(TIME, "In", |time: Rc<Time>, location: Value| -> Result<Time> {
         match &location {
@@ -98,52 +98,58 @@ fn register_parts(library: &mut Library) {
     }
 }
 
-fn register_reckoning(library: &mut Library) {
+fn register_arithmetic(library: &mut Library) {
     library.method(TIME, "Add", |time: Rc<Time>, nanos: i64| time.add(nanos));
     library.method(TIME, "AddDate", add_date);
-    library.method(TIME, "Sub", |time: Rc<Time>, other: Rc<Time>| span(time.nanos_since(&other))).gives(|| span(0));
+    library
+        .method(TIME, "Sub", |time: Rc<Time>, other: Rc<Time>| duration_value(time.nanos_since(&other)))
+        .returns_like(|| duration_value(0));
     library.method(TIME, "Before", |time: Rc<Time>, other: Rc<Time>| time.instant < other.instant);
     library.method(TIME, "After", |time: Rc<Time>, other: Rc<Time>| time.instant > other.instant);
     library.method(TIME, "Equal", |time: Rc<Time>, other: Rc<Time>| time.instant == other.instant);
     library
         .method(TIME, "Compare", |time: Rc<Time>, other: Rc<Time>| Value::int(time.instant.cmp(&other.instant) as i64));
-    library.method(DURATION, "Abs", |nanos: i64| span(i128::from(nanos).abs())).gives(|| span(0));
-    for (name, cut) in [("Round", duration::round as fn(_, _) -> _), ("Truncate", duration::truncate)] {
-        library.method(DURATION, name, move |nanos: i64, unit: i64| span(cut(nanos.into(), unit))).gives(|| span(0));
+    library
+        .method(DURATION, "Abs", |nanos: i64| duration_value(i128::from(nanos).abs()))
+        .returns_like(|| duration_value(0));
+    for (name, round) in [("Round", duration::round as fn(_, _) -> _), ("Truncate", duration::truncate)] {
+        library
+            .method(DURATION, name, move |nanos: i64, unit: i64| duration_value(round(nanos.into(), unit)))
+            .returns_like(|| duration_value(0));
         library.method(TIME, name, move |time: Rc<Time>, unit: i64| {
             let since_zero = time.nanos_since(&Time::default());
-            time.add((cut(since_zero, unit) - since_zero) as i64)
+            time.add((round(since_zero, unit) - since_zero) as i64)
         });
     }
 }
 
-fn span(nanos: i128) -> Value {
-    Value::Int(nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64, Whole::Duration)
+fn duration_value(nanos: i128) -> Value {
+    Value::Int(nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64, IntType::Duration)
 }
 
 fn now(context: &Context) -> Result<Time> {
-    Ok(Time::from_nanos(context.around()?.time.as_nanos()))
+    Ok(Time::from_nanos(context.environment()?.time.as_nanos()))
 }
 
 fn in_local_zone(context: &Context, time: &Time) -> Result<Time> {
-    Ok(time.in_zone(Zone::local(&context.around()?.zone)))
+    Ok(time.in_zone(Zone::local(&context.environment()?.zone)))
 }
 
 fn format(context: &mut Context, time: &Time, layout: &str) -> Result<String> {
-    context.spend(layout.len(), STEP / 2)?;
+    context.spend(layout.len(), STEP_COST / 2)?;
     Ok(time.format(layout))
 }
 
 fn parse(context: &mut Context, layout: String, text: String) -> Result<Time> {
-    context.spend(layout.len(), STEP / 2)?;
+    context.spend(layout.len(), STEP_COST / 2)?;
     let in_zone =
-        |zone: &TimeZone| time_parser::parse(&layout, &text, zone).ok_or("the text is no time of this layout");
-    // Whether it can be read does not depend on the zone, so that is known at submit.
+        |zone: &TimeZone| time_parser::parse(&layout, &text, zone).ok_or("the text is not a time in this layout");
+    // Whether the text parses does not depend on the zone, so try UTC first, which works at submit too.
     in_zone(&TimeZone::UTC)?;
-    Ok(in_zone(&context.around()?.zone)?)
+    Ok(in_zone(&context.environment()?.zone)?)
 }
 
-/// A day that its month lacks runs over into the next.
+/// As in Go, a day that the month lacks overflows into the next month.
 fn add_date(time: Rc<Time>, years: i64, months: i64, days: i64) -> Result<Time> {
     let civil = time.civil();
     let months = Span::new().try_months(years.saturating_mul(12).saturating_add(months));
@@ -156,23 +162,24 @@ fn ago(context: &mut Context, then: Value) -> Result<String> {
     let now = now(context)?;
     let nanos = match then {
         Value::Time(then) => now.nanos_since(&then),
-        Value::Int(seconds, Whole::Int | Whole::Int64) => {
+        Value::Int(seconds, IntType::Int | IntType::Int64) => {
             now.instant.as_nanosecond() - i128::from(seconds) * i128::from(SECOND)
         }
         _ => 0,
     };
-    Ok(span(duration::round(nanos, SECOND)).to_text().lossy().into())
+    Ok(duration_value(duration::round(nanos, SECOND)).to_text().lossy().into())
 }
 
-/// In the largest unit of which it has more than one.
-fn roughly(context: &mut Context, value: Value) -> Result<String> {
+/// Formats a duration in the largest unit that it exceeds.
+fn duration_round(context: &mut Context, value: Value) -> Result<String> {
     const DAY: i64 = 24 * HOUR;
     let nanos = match &value {
         Value::Time(then) => now(context)?.nanos_since(then).clamp(i64::MIN.into(), i64::MAX.into()) as i64,
-        Value::Int(nanos, Whole::Int64) => *nanos,
+        Value::Int(nanos, IntType::Int64) => *nanos,
         other => other.as_text().and_then(|text| duration::parse(&text.lossy())).unwrap_or(0),
     };
     let units = [(365 * DAY, "y"), (30 * DAY, "mo"), (DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (SECOND, "s")];
-    let (size, found) = (nanos.saturating_abs(), units.into_iter().find(|(unit, _)| nanos.saturating_abs() > *unit));
-    Ok(found.map_or("0s".into(), |(unit, name)| format!("{}{name}", size / unit)))
+    let magnitude = nanos.saturating_abs();
+    let found = units.into_iter().find(|(unit, _)| magnitude > *unit);
+    Ok(found.map_or("0s".into(), |(unit, name)| format!("{}{name}", magnitude / unit)))
 }

@@ -1,4 +1,4 @@
-//! Go's constants. Each reader takes the text that starts with one, and also gives its length.
+//! Parses Go's literals. Each function takes text that starts with one, and returns its value and its length in bytes.
 
 use bstr::ByteSlice;
 
@@ -6,9 +6,9 @@ use crate::go::number;
 use crate::go::text::runes;
 use crate::value::Value;
 
-type Read = Result<(Value, usize), &'static str>;
+type Parsed = Result<(Value, usize), &'static str>;
 
-pub fn number(text: &[u8]) -> Read {
+pub fn number(text: &[u8]) -> Parsed {
     let is_hex = text.iter().take(3).any(|byte| b"xX".contains(byte));
     let exponents: &[u8] = if is_hex { b"pP" } else { b"eE" };
     let continues = |pair: &&[u8]| match pair[1] {
@@ -24,14 +24,17 @@ pub fn number(text: &[u8]) -> Read {
         number::parse_float(written).map(Value::Float)
     } else {
         let whole = number::parse_prefixed(written);
-        whole.and_then(|it| it.try_into().map(Value::int).or_else(|_| it.try_into().map(Value::Uint)).ok())
+        whole.and_then(|integer| {
+            integer.try_into().map(Value::int).or_else(|_| integer.try_into().map(Value::Uint)).ok()
+        })
     };
     Ok((value.ok_or("a number is malformed, or too large")?, length))
 }
 
-pub fn quoted(text: &[u8]) -> Read {
+pub fn quoted(text: &[u8]) -> Parsed {
     const UNCLOSED: &str = "a quote is never closed";
-    let (quote, mut rest) = (text[0], &text[1..]);
+    let quote = text[0];
+    let mut rest = &text[1..];
     if quote == b'`' {
         let raw = &rest[..rest.find_byte(b'`').ok_or(UNCLOSED)?];
         return Ok((raw.replace("\r", "").into(), raw.len() + 2));
@@ -42,24 +45,24 @@ pub fn quoted(text: &[u8]) -> Read {
             [] | [b'\n', ..] => return Err(UNCLOSED),
             [byte, ..] if *byte == quote => break,
             [b'\\', rest @ ..] => escape(rest, quote, &mut bytes).ok_or("a \\ begins no escape that Go has")?,
-            // Between these quotes, a byte that is not UTF-8 is a U+FFFD.
+            // Between these quotes, a byte that is not UTF-8 becomes U+FFFD.
             _ => {
-                let (letter, own) = runes(rest).next().ok_or(UNCLOSED)?;
-                bytes.extend(letter.encode_utf8(&mut [0; 4]).bytes());
-                &rest[own.len()..]
+                let (ch, encoded) = runes(rest).next().ok_or(UNCLOSED)?;
+                bytes.extend(ch.encode_utf8(&mut [0; 4]).bytes());
+                &rest[encoded.len()..]
             }
         };
     }
     let value = match (quote, &bytes[..], bstr::decode_utf8(&bytes)) {
         (b'"', ..) => bytes.into(),
         (_, [byte], _) => Value::int((*byte).into()),
-        (_, _, (Some(letter), length)) if length == bytes.len() => Value::int(u32::from(letter).into()),
+        (_, _, (Some(ch), length)) if length == bytes.len() => Value::int(u32::from(ch).into()),
         _ => return Err("single quotes hold one character; put text in double quotes"),
     };
     Ok((value, text.len() - rest.len() + 1))
 }
 
-/// `text` follows a backslash. It gives what follows the escape.
+/// Decodes the escape at the start of `text`, which follows a backslash, into `bytes`. Returns the text after it.
 fn escape<'a>(text: &'a [u8], quote: u8, bytes: &mut Vec<u8>) -> Option<&'a [u8]> {
     let (&kind, after) = text.split_first()?;
     let ((digits, rest), radix) = match kind {
@@ -68,7 +71,7 @@ fn escape<'a>(text: &'a [u8], quote: u8, bytes: &mut Vec<u8>) -> Option<&'a [u8]
         b'u' => (after.split_at_checked(4)?, 16),
         b'U' => (after.split_at_checked(8)?, 16),
         _ => {
-            let named = b"abfnrtv\\".find_byte(kind).map(|at| b"\x07\x08\x0c\n\r\t\x0b\\"[at]);
+            let named = b"abfnrtv\\".find_byte(kind).map(|index| b"\x07\x08\x0c\n\r\t\x0b\\"[index]);
             bytes.push(named.or((kind == quote).then_some(quote))?);
             return Some(after);
         }

@@ -16,7 +16,7 @@ pub const MAX_NESTING: usize = 200;
 #[derive(Default)]
 pub struct Program<'a> {
     pub main: Vec<Node<'a>>,
-    /// What `define` and `block` have named.
+    /// The templates that `define` and `block` have named.
     pub templates: BTreeMap<Text, Vec<Node<'a>>>,
     /// The variables that are given a new value with `=` anywhere.
     pub reassigned: BTreeSet<&'a str>,
@@ -46,15 +46,15 @@ pub enum Node<'a> {
 
 pub struct Arm<'a> {
     pub condition: Pipeline<'a>,
-    /// Whether it is a `with`.
+    /// Whether the arm is a `with`, which sets `.` to the condition's value.
     pub sets_dot: bool,
     pub body: Vec<Node<'a>>,
 }
 
 pub struct Pipeline<'a> {
-    /// Only a `range` can have two.
+    /// The variables that the pipeline declares or assigns. Only a `range` can have two.
     pub variables: Vec<&'a str>,
-    /// Whether they exist already.
+    /// Whether the variables are assigned with `=`, instead of declared with `:=`.
     pub is_assignment: bool,
     pub commands: Vec<Command<'a>>,
 }

@@ -5,7 +5,7 @@ use super::{Arm, Callee, Command, MAX_NESTING, Node, Operand, Pipeline, Program,
 use crate::value::{Text, Value};
 use crate::{Fault, MAX_SOURCE_BYTES, Source, library};
 
-/// A variable is looked for among all that are in scope.
+/// Limits the variables in scope, because looking one up is a linear search.
 const MAX_VARIABLES: usize = 1000;
 
 type Result<T> = std::result::Result<T, Fault>;
@@ -13,9 +13,9 @@ type Result<T> = std::result::Result<T, Fault>;
 /// What ended a list of nodes.
 #[derive(PartialEq)]
 enum Ending {
-    Source,
+    EndOfSource,
     End,
-    /// The rest of its action is still to be read.
+    /// An `else`. The rest of its action has not been read yet.
     Else,
 }
 
@@ -30,17 +30,17 @@ struct Parser<'a> {
 pub fn parse(source: Source<'_>) -> Result<Program<'_>> {
     let scanner = Scanner::new(source);
     if source.text.len() > MAX_SOURCE_BYTES {
-        return Err(scanner.fault(format!("a template may take {MAX_SOURCE_BYTES} bytes")));
+        return Err(scanner.error(format!("a template may take {MAX_SOURCE_BYTES} bytes")));
     }
     let mut parser =
         Parser { scanner, program: Program::default(), variables: vec!["$"], depth: 0, is_in_range: false };
     match parser.nodes()? {
-        (main, Ending::Source) => Ok(Program { main, ..parser.program }),
-        _ => Err(parser.scanner.fault("this `end` or `else` belongs to no block")),
+        (main, Ending::EndOfSource) => Ok(Program { main, ..parser.program }),
+        _ => Err(parser.scanner.error("this `end` or `else` belongs to no block")),
     }
 }
 
-/// Reads a bare pipeline of names and constants, such as `sockaddr` takes, into each command's words.
+/// Splits a pipeline of names and literals, such as `sockaddr` takes, into each command's words.
 pub fn words(pipeline: &str) -> Option<Vec<Vec<String>>> {
     let action =
         if pipeline.trim_start().starts_with("{{") { pipeline.into() } else { format!("{{{{ {pipeline} }}}}") };
@@ -51,7 +51,7 @@ pub fn words(pipeline: &str) -> Option<Vec<Vec<String>>> {
         match scanner.token().ok()? {
             Token::Word(name) => commands.last_mut()?.push(name.to_owned()),
             Token::Literal(value) => commands.last_mut()?.push(value.to_text().lossy().into()),
-            Token::Sign("|") => commands.push(Vec::new()),
+            Token::Punctuation("|") => commands.push(Vec::new()),
             Token::End => return scanner.is_done().then_some(commands),
             _ => return None,
         }
@@ -59,7 +59,7 @@ pub fn words(pipeline: &str) -> Option<Vec<Vec<String>>> {
 }
 
 impl<'a> Parser<'a> {
-    /// Reads the next token only if `pick` takes it.
+    /// Consumes the next token only if `pick` returns something for it.
     fn accept<T>(&mut self, pick: impl FnOnce(Token<'a>) -> Option<T>) -> Result<Option<T>> {
         let mut ahead = self.scanner.clone();
         Ok(pick(ahead.token()?).inspect(|_| self.scanner = ahead))
@@ -70,7 +70,7 @@ impl<'a> Parser<'a> {
     }
 
     fn accept_sign(&mut self, wanted: &str) -> Result<bool> {
-        Ok(self.accept(|token| matches!(token, Token::Sign(sign) if sign == wanted).then_some(()))?.is_some())
+        Ok(self.accept(|token| matches!(token, Token::Punctuation(sign) if sign == wanted).then_some(()))?.is_some())
     }
 
     fn accept_end(&mut self) -> Result<bool> {
@@ -78,12 +78,12 @@ impl<'a> Parser<'a> {
     }
 
     fn expect_end(&mut self) -> Result<()> {
-        if self.accept_end()? { Ok(()) } else { Err(self.scanner.fault("the action should end here")) }
+        if self.accept_end()? { Ok(()) } else { Err(self.scanner.error("the action should end here")) }
     }
 
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_NESTING {
-            return Err(self.scanner.fault(format!("blocks and parentheses may nest to a depth of {MAX_NESTING}")));
+            return Err(self.scanner.error(format!("blocks and parentheses may nest to a depth of {MAX_NESTING}")));
         }
         self.depth += 1;
         let read = read(self);
@@ -96,23 +96,27 @@ impl<'a> Parser<'a> {
             ["end", "else", "if", "with", "range", "template", "block", "define", "break", "continue"];
         let mut nodes = Vec::new();
         loop {
-            nodes.extend(Some(self.scanner.text()).filter(|text| !text.is_empty()).map(Node::Text));
+            let text = self.scanner.text();
+            if !text.is_empty() {
+                nodes.push(Node::Text(text));
+            }
             if self.scanner.is_done() {
-                return Ok((nodes, Ending::Source));
+                return Ok((nodes, Ending::EndOfSource));
             }
             if !self.scanner.open()? {
                 continue;
             }
-            let (line, scope) = (self.scanner.line, self.variables.len());
+            let line = self.scanner.line;
+            let scope_start = self.variables.len();
             match self.accept_word(&KEYWORDS)? {
                 None => nodes.push(Node::Action(self.action(1)?)),
                 Some("end") => return self.expect_end().map(|()| (nodes, Ending::End)),
                 Some("else") => return Ok((nodes, Ending::Else)),
                 Some(keyword @ ("if" | "with" | "range")) => {
                     nodes.push(if keyword == "range" { self.range(line)? } else { self.choice(keyword, line)? });
-                    self.variables.truncate(scope);
+                    self.variables.truncate(scope_start);
                 }
-                Some("define") if self.depth > 0 => return Err(self.scanner.fault("`define` cannot be in a block")),
+                Some("define") if self.depth > 0 => return Err(self.scanner.error("`define` cannot be in a block")),
                 Some("define") => {
                     let name = self.template_name()?;
                     self.expect_end()?;
@@ -127,7 +131,7 @@ impl<'a> Parser<'a> {
                     nodes.push(Node::Template { line, name, dot });
                 }
                 Some(keyword) if !self.is_in_range => {
-                    return Err(self.scanner.fault(format!("`{keyword}` can only be in a `range`")));
+                    return Err(self.scanner.error(format!("`{keyword}` can only be in a `range`")));
                 }
                 Some(keyword) => {
                     self.expect_end()?;
@@ -137,13 +141,13 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Reads up to an `else` or the `end` of the block that began at `line`, and tells whether it was an `else`.
+    /// Reads up to an `else` or the `end` of the block that began at `line`. Also returns whether it was an `else`.
     fn body(&mut self, line: usize) -> Result<(Vec<Node<'a>>, bool)> {
-        let scope = self.variables.len();
+        let scope_start = self.variables.len();
         let (nodes, ending) = self.nested(Self::nodes)?;
-        self.variables.truncate(scope);
+        self.variables.truncate(scope_start);
         match ending {
-            Ending::Source => Err(Fault { line, message: "this block has no `end`".into() }),
+            Ending::EndOfSource => Err(Fault { line, message: "this block has no `end`".into() }),
             ending => Ok((nodes, ending == Ending::Else)),
         }
     }
@@ -151,7 +155,7 @@ impl<'a> Parser<'a> {
     fn last_body(&mut self, line: usize) -> Result<Vec<Node<'a>>> {
         match self.body(line)? {
             (nodes, false) => Ok(nodes),
-            (_, true) => Err(self.scanner.fault("there can be no `else` here")),
+            (_, true) => Err(self.scanner.error("there can be no `else` here")),
         }
     }
 
@@ -183,17 +187,17 @@ impl<'a> Parser<'a> {
     fn template_name(&mut self) -> Result<Text> {
         match self.scanner.token()? {
             Token::Literal(Value::Text(name)) => Ok(name),
-            _ => Err(self.scanner.fault("a template's name must be a text in quotes")),
+            _ => Err(self.scanner.error("a template's name must be a text in quotes")),
         }
     }
 
-    /// Of two definitions, one has to be blank.
+    /// Reads the body of a named template. As in Go, a name may be defined twice only if one of the two is blank.
     fn define(&mut self, name: Text, line: usize) -> Result<()> {
         let outer = (std::mem::replace(&mut self.variables, vec!["$"]), std::mem::take(&mut self.is_in_range));
         let body = self.last_body(line)?;
         (self.variables, self.is_in_range) = outer;
         let is_blank =
-            |nodes: &[Node]| nodes.iter().all(|it| matches!(it, Node::Text(it) if it.trim_ascii().is_empty()));
+            |nodes: &[Node]| nodes.iter().all(|node| matches!(node, Node::Text(text) if text.trim_ascii().is_empty()));
         let known = self.program.templates.entry(name).or_default();
         if is_blank(known) {
             *known = body;
@@ -203,19 +207,19 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn action(&mut self, most_variables: usize) -> Result<Pipeline<'a>> {
-        let pipeline = self.pipeline(most_variables)?;
+    fn action(&mut self, max_variables: usize) -> Result<Pipeline<'a>> {
+        let pipeline = self.pipeline(max_variables)?;
         self.expect_end().map(|()| pipeline)
     }
 
-    fn pipeline(&mut self, most_variables: usize) -> Result<Pipeline<'a>> {
+    fn pipeline(&mut self, max_variables: usize) -> Result<Pipeline<'a>> {
         let line = self.scanner.line;
-        let (variables, is_assignment) = self.targets(most_variables)?;
+        let (variables, is_assignment) = self.targets(max_variables)?;
         let mut commands = Vec::new();
         while let Some(head) = self.operand()? {
             let line = self.scanner.line;
             if !commands.is_empty() && head.fields.is_empty() && matches!(head.term, Term::Dot | Term::Literal(_)) {
-                return Err(self.scanner.fault("a function must follow |"));
+                return Err(self.scanner.error("a function must follow |"));
             }
             let args = std::iter::from_fn(|| self.operand().transpose()).collect::<Result<_>>()?;
             commands.push(Command { line, head, args });
@@ -224,10 +228,12 @@ impl<'a> Parser<'a> {
             }
         }
         if commands.is_empty() {
-            return Err(self.scanner.fault("a value is missing"));
+            return Err(self.scanner.error("a value is missing"));
         }
         if is_assignment {
-            variables.iter().try_for_each(|name| self.require_variable(name))?;
+            for name in &variables {
+                self.require_variable(name)?;
+            }
             self.program.reassigned.extend(&variables);
         } else {
             self.variables.extend(&variables);
@@ -240,16 +246,17 @@ impl<'a> Parser<'a> {
         Ok(Pipeline { variables, is_assignment, commands })
     }
 
-    /// Reads the variables before a `:=` or `=`, if there is one, and tells whether it was `=`.
-    fn targets(&mut self, most: usize) -> Result<(Vec<&'a str>, bool)> {
-        let (mut ahead, mut names) = (self.scanner.clone(), Vec::new());
-        while names.len() < most
+    /// Reads the variables before a `:=` or `=`, if there is one. Also returns whether it was `=`.
+    fn targets(&mut self, max: usize) -> Result<(Vec<&'a str>, bool)> {
+        let mut ahead = self.scanner.clone();
+        let mut names = Vec::new();
+        while names.len() < max
             && let Token::Variable(name) = ahead.token()?
         {
             names.push(name);
             match ahead.token()? {
-                Token::Sign(",") => {}
-                Token::Sign(sign @ ("=" | ":=")) => {
+                Token::Punctuation(",") => {}
+                Token::Punctuation(sign @ ("=" | ":=")) => {
                     self.scanner = ahead;
                     return Ok((names, sign == "="));
                 }
@@ -260,12 +267,14 @@ impl<'a> Parser<'a> {
     }
 
     fn require_variable(&self, name: &str) -> Result<()> {
-        let undefined = || self.scanner.fault(format!("the variable {name} is not defined"));
-        self.variables.iter().rev().any(|known| *known == name).then_some(()).ok_or_else(undefined)
+        if self.variables.iter().rev().any(|known| *known == name) {
+            return Ok(());
+        }
+        Err(self.scanner.error(format!("the variable {name} is not defined")))
     }
 
     fn operand(&mut self) -> Result<Option<Operand<'a>>> {
-        let ends = |token: &Token| matches!(token, Token::End | Token::Sign("|" | ")"));
+        let ends = |token: &Token| matches!(token, Token::End | Token::Punctuation("|" | ")"));
         let Some(token) = self.accept(|token| Some(token).filter(|token| !ends(token)))? else { return Ok(None) };
         let takes_fields = !matches!(token, Token::Dot | Token::Literal(_));
         let mut fields = Vec::new();
@@ -280,21 +289,23 @@ impl<'a> Parser<'a> {
             Token::Word(name @ ("and" | "or")) => Term::Call(Callee::Logic { stops_at: name == "or" }),
             Token::Word("executeTemplate") => Term::Call(Callee::ExecuteTemplate),
             Token::Word(name) => {
-                Term::Call(Callee::Function(library::function(name).map_err(|reason| self.scanner.fault(reason))?))
+                Term::Call(Callee::Function(library::function(name).map_err(|reason| self.scanner.error(reason))?))
             }
-            Token::Sign("(") => {
+            Token::Punctuation("(") => {
                 let inner = self.nested(|parser| parser.pipeline(1))?;
                 if !self.accept_sign(")")? {
-                    return Err(self.scanner.fault("a ( is never closed"));
+                    return Err(self.scanner.error("a ( is never closed"));
                 }
                 Term::Parentheses(inner)
             }
-            Token::Sign(_) | Token::End => return Err(self.scanner.fault("a comma, = or := cannot be here")),
+            Token::Punctuation(_) | Token::End => return Err(self.scanner.error("a comma, = or := cannot be here")),
         };
-        fields.extend(std::iter::from_fn(|| takes_fields.then(|| self.scanner.field())?));
+        while takes_fields && let Some(field) = self.scanner.field() {
+            fields.push(field);
+        }
         if !self.scanner.is_at_boundary() {
             let message = "a space must follow a value; for a key with other characters than letters, use `index`";
-            return Err(self.scanner.fault(message));
+            return Err(self.scanner.error(message));
         }
         Ok(Some(Operand { term, fields }))
     }

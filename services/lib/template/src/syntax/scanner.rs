@@ -11,19 +11,19 @@ use crate::{Fault, Source};
 pub enum Token<'a> {
     /// A keyword, or the name of a function.
     Word(&'a str),
-    /// With its `$`.
+    /// A variable's name, with its `$`.
     Variable(&'a str),
-    /// Without its dot.
+    /// A field's name, without its dot.
     Field(&'a str),
     Dot,
     Literal(Value),
     /// One of `|`, `(`, `)`, `,`, `=` and `:=`.
-    Sign(&'static str),
+    Punctuation(&'static str),
     /// The right delimiter.
     End,
 }
 
-/// Cloning it marks a place to come back to.
+/// The parser looks ahead by cloning the scanner.
 #[derive(Clone)]
 pub struct Scanner<'a> {
     rest: &'a [u8],
@@ -42,13 +42,14 @@ impl<'a> Scanner<'a> {
         Self { rest: text, left: or(left, "{{"), right: or(right, "}}"), line: 1 }
     }
 
-    pub fn fault(&self, message: impl Into<String>) -> Fault {
+    pub fn error(&self, message: impl Into<String>) -> Fault {
         Fault { line: self.line, message: message.into() }
     }
 
     fn take(&mut self, length: usize) -> &'a [u8] {
         let (taken, rest) = self.rest.split_at(length);
-        (self.rest, self.line) = (rest, self.line + taken.iter().filter(|&&byte| byte == b'\n').count());
+        self.rest = rest;
+        self.line += taken.iter().filter(|&&byte| byte == b'\n').count();
         taken
     }
 
@@ -71,7 +72,8 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Reads the left delimiter. It gives `false` for a comment, which it reads whole.
+    /// Reads the left delimiter, and returns whether an action follows. If a comment follows instead, it reads all of
+    /// that and returns `false`.
     pub fn open(&mut self) -> Result<bool, Fault> {
         self.take(self.left.len());
         if matches!(self.rest, [b'-', space, ..] if is_space(space)) {
@@ -80,11 +82,12 @@ impl<'a> Scanner<'a> {
         if !self.eat("/*") {
             return Ok(true);
         }
-        let length = self.rest.find("*/").ok_or_else(|| self.fault("a comment is never closed"))?;
+        let length = self.rest.find("*/").ok_or_else(|| self.error("a comment is never closed"))?;
         self.take(length + 2);
-        if self.close() { Ok(false) } else { Err(self.fault(format!("{} must directly follow a comment", self.right))) }
+        if self.close() { Ok(false) } else { Err(self.error(format!("{} must directly follow a comment", self.right))) }
     }
 
+    /// Reads the right delimiter, and returns whether it was there.
     fn close(&mut self) -> bool {
         if matches!(self.rest, [space, b'-', rest @ ..] if is_space(space) && rest.starts_with_str(self.right)) {
             self.take(2 + self.right.len());
@@ -115,19 +118,21 @@ impl<'a> Scanner<'a> {
             match self.rest.first() {
                 Some(byte) if is_space(byte) => self.take(1),
                 Some(_) => break,
-                None => return Err(self.fault(format!("an action is never closed with {}", self.right))),
+                None => return Err(self.error(format!("an action is never closed with {}", self.right))),
             };
         }
         if let Some(sign) = ["|", "(", ")", ",", "=", ":="].into_iter().find(|sign| self.eat(sign)) {
-            return Ok(Token::Sign(sign));
+            return Ok(Token::Punctuation(sign));
         }
         if let Some(name) = self.field() {
             return Ok(Token::Field(name));
         }
         let (token, length) = match self.rest {
-            [b'"' | b'`' | b'\'', ..] => literal::quoted(self.rest).map(|(it, length)| (Token::Literal(it), length)),
+            [b'"' | b'`' | b'\'', ..] => {
+                literal::quoted(self.rest).map(|(value, length)| (Token::Literal(value), length))
+            }
             [b'0'..=b'9' | b'+' | b'-', ..] | [b'.', b'0'..=b'9', ..] => {
-                literal::number(self.rest).map(|(it, length)| (Token::Literal(it), length))
+                literal::number(self.rest).map(|(value, length)| (Token::Literal(value), length))
             }
             [b'.', ..] => Ok((Token::Dot, 1)),
             [b'$', name @ ..] => {
@@ -141,13 +146,13 @@ impl<'a> Scanner<'a> {
                 name => Ok((Token::Word(name), name.len())),
             },
         }
-        .map_err(|message| self.fault(message))?;
+        .map_err(|message| self.error(message))?;
         self.take(length);
         Ok(token)
     }
 }
 
 fn word(text: &[u8]) -> &str {
-    let letters = runes(text).take_while(|(letter, _)| letter.is_alphanumeric() || *letter == '_');
+    let letters = runes(text).take_while(|(ch, _)| ch.is_alphanumeric() || *ch == '_');
     text[..letters.map(|(_, bytes)| bytes.len()).sum()].to_str().unwrap_or_default()
 }

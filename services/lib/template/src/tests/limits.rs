@@ -1,4 +1,4 @@
-//! No template can take more than its share.
+//! No template can exceed its limits on work, depth, output and time.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -33,12 +33,12 @@ fn work_depth_and_output_are_bounded() {
         (r#"{{ block "t" 1 }}"#.repeat(50_000), "depth"),
         ("{{ if 1 }}".repeat(50_000), "depth"),
     ] {
-        assert!(fault(&text).contains(reason), "{}", fault(&text));
+        assert!(render_error(&text).contains(reason), "{}", render_error(&text));
     }
 }
 
 #[test]
-fn a_function_pays_before_it_makes_much_of_little() {
+fn a_function_is_charged_before_it_expands_a_small_input() {
     let big = "{{ $s := sprig_repeat 1000000 `x ` }}{{ $l := sprig_until 100000 }}";
     for call in [
         "sprig_until 9000000000",
@@ -57,10 +57,10 @@ fn a_function_pays_before_it_makes_much_of_little() {
         "sprig_semverCompare $s `1.0.0`",
         "parseYAML (print `a: &a ` $s `\nb: &b [` (sprig_repeat 99 `*a,`) `]`)",
     ] {
-        let fault = fault(&format!("{big}{{{{ {call} }}}}"));
-        assert!(fault.contains("more work"), "{call}: {fault}");
+        let error = render_error(&format!("{big}{{{{ {call} }}}}"));
+        assert!(error.contains("more work"), "{call}: {error}");
     }
-    assert!(fault(&format!("{{{{ sprig_mulf{} }}}}", " 1e308".repeat(9999))).contains("more work"));
+    assert!(render_error(&format!("{{{{ sprig_mulf{} }}}}", " 1e308".repeat(9999))).contains("more work"));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_map_that_holds_itself_or_a_long_chain_of_maps_does_no_harm() {
     let cycle = "{{ $d := sprig_dict }}{{ $_ := sprig_set $d `d` $d }}";
     assert_eq!(output(surroundings(), &format!("{cycle}{{{{ len $d.d.d }}}}")), "1");
     for call in ["$d", "toJSON $d", "sprig_merge $d $d", "sprig_deepCopy $d", "eq $d $d", "index $d $d"] {
-        assert!(fault(&format!("{cycle}{{{{ {call} }}}}")).contains("nested more than"), "{call}");
+        assert!(render_error(&format!("{cycle}{{{{ {call} }}}}")).contains("nested more than"), "{call}");
     }
     let chain = "{{ $first := sprig_dict }}{{ $last := $first }}\
         {{ range 40000 }}{{ $last = (sprig_set $last `next` sprig_dict).next }}{{ end }}{{ len $first }}";
@@ -83,21 +83,21 @@ fn a_large_map_is_cheap_to_fill_and_to_look_into() {
 }
 
 #[test]
-fn a_rendering_ends_when_its_time_is_up_or_it_is_called_off() {
-    thread_local!(static LOOKS: Cell<u64> = const { Cell::new(0) });
-    let tenth_of_a_second_a_look = || Duration::from_millis(100 * LOOKS.replace(LOOKS.get() + 1));
-    let timed = Allowance { thread_time: tenth_of_a_second_a_look, ..Allowance::untimed(Effort::Full) };
+fn a_rendering_ends_when_its_time_is_up_or_it_is_cancelled() {
+    thread_local!(static CLOCK_READS: Cell<u64> = const { Cell::new(0) });
+    let advance_100_ms_per_read = || Duration::from_millis(100 * CLOCK_READS.replace(CLOCK_READS.get() + 1));
+    let timed = Allowance { thread_time: advance_100_ms_per_read, ..Allowance::untimed(Effort::Full) };
     let cancelled = Allowance { is_cancelled: Arc::new(|| true), ..Allowance::untimed(Effort::Full) };
     for text in ["{{ range 99 }}{{ end }}", "{{ regexReplaceAll `x` `` (sprig_repeat 99 `x`) }}"] {
-        for (allowance, reason) in [(&timed, "5s of CPU time"), (&cancelled, "called off")] {
+        for (allowance, reason) in [(&timed, "5s of CPU time"), (&cancelled, "cancelled")] {
             let outcome = source(text).render(surroundings(), allowance).outcome;
-            assert!(matches!(&outcome, Outcome::Failed(fault) if fault.message.contains(reason)), "{outcome:?}");
+            assert!(matches!(&outcome, Outcome::Failed(error) if error.message.contains(reason)), "{outcome:?}");
         }
     }
 }
 
 #[test]
-fn a_light_effort_does_a_small_template_and_passes_on_any_other() {
+fn a_light_effort_renders_a_small_template_and_asks_for_more_for_any_other() {
     let render = |text: &str, effort| source(text).render(surroundings(), &Allowance::untimed(effort));
     assert!(!render("{{ range service `web` }}{{ .Port }}{{ end }}", Effort::Light).needs_more_effort);
     for text in [
@@ -107,7 +107,8 @@ fn a_light_effort_does_a_small_template_and_passes_on_any_other() {
         "{{ key `none` }}{{ len (loop 99999) }}",
         &"x".repeat(99_999),
     ] {
-        let (light, full) = (render(text, Effort::Light), render(text, Effort::Full));
+        let light = render(text, Effort::Light);
+        let full = render(text, Effort::Full);
         assert!(light.needs_more_effort && !full.needs_more_effort, "{text}");
         assert!(!matches!(full.outcome, Outcome::Failed(_)), "{:?}", full.outcome);
     }

@@ -1,4 +1,5 @@
-//! What the comparison with Nomad in `tests/e2e/nomad/cases` cannot show: Consul's functions, faults and limits.
+//! Tests of what the comparison with Nomad in `tests/e2e/nomad/cases` cannot show: Consul's functions, errors and
+//! limits.
 
 mod limits;
 mod submit;
@@ -75,23 +76,23 @@ fn surroundings() -> Surroundings {
     }
 }
 
-fn render_in(around: Surroundings, text: &str) -> Outcome {
-    source(text).render(around, &Allowance::untimed(Effort::Full)).outcome
+fn render_in(environment: Surroundings, text: &str) -> Outcome {
+    source(text).render(environment, &Allowance::untimed(Effort::Full)).outcome
 }
 
 fn source(text: &str) -> Source<'_> {
     Source { text: text.as_bytes(), left: "{{", right: "}}" }
 }
 
-fn fault(text: &str) -> String {
+fn render_error(text: &str) -> String {
     match render_in(surroundings(), text) {
-        Outcome::Failed(fault) => fault.to_string(),
+        Outcome::Failed(error) => error.to_string(),
         other => panic!("{text} gave {other:?}"),
     }
 }
 
-fn output(around: Surroundings, text: &str) -> String {
-    match render_in(around, text) {
+fn output(environment: Surroundings, text: &str) -> String {
+    match render_in(environment, text) {
         Outcome::Output(output) => String::from_utf8(output).unwrap(),
         other => panic!("{text} gave {other:?}"),
     }
@@ -99,7 +100,7 @@ fn output(around: Surroundings, text: &str) -> String {
 
 fn assert_each(cases: &[(&str, &str)]) {
     for (text, expected) in cases {
-        assert_eq!(source(text).check(false, &|_| None), Findings::default(), "{text}");
+        assert_eq!(source(text).check(false, &|_| None), CheckErrors::default(), "{text}");
         assert_eq!(output(surroundings(), text), *expected, "{text}");
     }
 }
@@ -142,12 +143,12 @@ fn it_reads_consuls_keys_and_nodes() {
 }
 
 #[test]
-fn a_region_that_is_not_the_clusters_is_a_fault() {
+fn a_region_that_is_not_the_clusters_is_an_error() {
     assert_each(&[("{{ len (nomadService `web@global`) }}", "2")]);
     for text in
         ["{{ nomadService `web@mars` }}", "{{ nomadServices `@mars` }}", "{{ nomadVar `nomad/jobs@default.mars` }}"]
     {
-        assert!(fault(text).contains("own region"), "{}", fault(text));
+        assert!(render_error(text).contains("own region"), "{}", render_error(text));
     }
 }
 
@@ -169,12 +170,12 @@ fn what_release_0_1_rendered_still_renders() {
 
 #[test]
 fn local_time_is_that_of_the_hosts_zone() {
-    let around = Surroundings { zone: TimeZone::posix("PST8PDT,M3.2.0,M11.1.0").unwrap(), ..surroundings() };
+    let environment = Surroundings { zone: TimeZone::posix("PST8PDT,M3.2.0,M11.1.0").unwrap(), ..surroundings() };
     let text = "{{ sprig_toDate `2006-01` `2020-07` }}, {{ sprig_toDate `2006-01 MST` `2020-07 PST` }}, \
         {{ (nomadVar `nomad/jobs`).Metadata.CreateTime.Time }}, {{ timestamp }}";
     let expected = "2020-07-01 00:00:00 -0700 PDT, 2020-07-01 01:00:00 -0700 PDT, 1969-12-31 16:00:00 -0800 PST, \
         2026-12-25T17:36:45Z";
-    assert_eq!(output(around, text), expected);
+    assert_eq!(output(environment, text), expected);
 }
 
 #[test]
@@ -205,31 +206,31 @@ fn one_pass_finds_all_that_is_missing() {
 
 /// Each function gets a secret in each place, alone and in a list and a map, beside values of each type.
 #[test]
-fn no_function_panics_or_repeats_a_value_in_its_fault() {
+fn no_function_panics_or_repeats_a_value_in_its_error() {
     let secret = "(printf `hunter%d[%%` 2)";
     let values =
         [secret, "(sprig_list $s nil)", "(sprig_dict $s $s)", "-1", "0", "9223372036854775807", "1.5", "nil", "`é`"];
     let mut lists = vec![String::new()];
     for count in 1..=3 {
-        let shorter: Vec<_> = lists.iter().filter(|it| it.matches('\t').count() == count - 1).cloned().collect();
+        let shorter: Vec<_> = lists.iter().filter(|list| list.matches('\t').count() == count - 1).cloned().collect();
         lists.extend(shorter.iter().flat_map(|list| values.map(|value| format!("{list}\t{value}"))));
     }
-    // These name what they wait for or lack, or take long by design.
+    // `mustEnv` names the variable that it lacks, and the others are slow by design.
     let is_exempt = |name: &str| ["mustEnv", "sprig_bcrypt", "sprig_htpasswd"].contains(&name);
     for (name, arity) in library::all().filter(|(name, _)| !is_exempt(name)) {
         for list in lists.iter().filter(|list| arity.contains(&list.matches('\t').count())) {
             let text = format!("{{{{ $s := {secret} }}}}{{{{ {name}{list} }}}}");
             let program = syntax::parse(source(&text)).unwrap();
-            let around = Surroundings { facts: Facts::new(), ..surroundings() };
-            let mut context = context::Context::for_rendering(around, Allowance::untimed(Effort::Light));
-            let message = eval::run(&program, &mut context).err().map(|fault| fault.message).unwrap_or_default();
+            let environment = Surroundings { facts: Facts::new(), ..surroundings() };
+            let mut context = context::Context::for_rendering(environment, Allowance::untimed(Effort::Light));
+            let message = eval::run(&program, &mut context).err().map(|error| error.message).unwrap_or_default();
             assert!(!message.contains("hunter2"), "{text}: {message}");
         }
     }
 }
 
 #[test]
-fn a_fault_in_an_env_file_has_its_line_and_no_value() {
+fn an_error_in_an_env_file_has_its_line_and_no_value() {
     assert_eq!(env_file::parse(b"A=1\nhunter2").unwrap_err().to_string(), "line 2: expected KEY=value");
     assert_eq!(env_file::parse(b"A=\xff").unwrap_err().to_string(), "line 1: a variable must be UTF-8 text");
 }

@@ -1,4 +1,4 @@
-//! What the check at submit finds.
+//! The errors that the check at submit finds.
 
 use super::*;
 
@@ -31,17 +31,17 @@ fn what_is_sure_to_fail_is_found_with_its_line() {
         ("{{ nodes `dc1` }}", "put @ before"),
         ("{{ sockaddr `GetAllInterfaces | attr \"nope\"` }}", "no such attribute"),
     ] {
-        let fault = source(&format!("a\n{text}"))
+        let error = source(&format!("a\n{text}"))
             .check(false, &|_| None)
             .certain
             .unwrap_or_else(|| panic!("{text} is accepted"));
-        assert!(fault.line == 2 && fault.message.contains(reason), "{text}: {fault}");
+        assert!(error.line == 2 && error.message.contains(reason), "{text}: {error}");
     }
     assert!(source("{{ .a }}").check(true, &|_| None).certain.unwrap().message.contains("error_on_missing_key"));
 }
 
 #[test]
-fn a_fault_behind_a_condition_is_only_possible() {
+fn an_error_behind_a_condition_is_only_possible() {
     for text in [
         "{{ if env `A` }}{{ len 1 }}{{ end }}",
         "{{ with key `a` }}{{ else }}{{ len 1 }}{{ end }}",
@@ -50,14 +50,14 @@ fn a_fault_behind_a_condition_is_only_possible() {
         "{{ range service `web` }}{{ if .Tags }}{{ continue }}{{ end }}{{ len 1 }}{{ end }}",
     ] {
         assert!(
-            matches!(source(text).check(false, &|_| None), Findings { certain: None, possible: Some(_) }),
+            matches!(source(text).check(false, &|_| None), CheckErrors { certain: None, possible: Some(_) }),
             "{text}"
         );
     }
 }
 
 #[test]
-fn what_may_well_work_is_let_through() {
+fn what_may_work_is_accepted() {
     for text in [
         "{{ if false }}{{ len 1 }}{{ end }}{{ or 1 (len 1) }}{{ define `unused` }}{{ len 1 }}{{ end }}",
         "{{ $it := 0 }}{{ range service `web` }}{{ if $it }}{{ $it.Port }}{{ end }}{{ $it = . }}{{ end }}",
@@ -68,6 +68,6 @@ fn what_may_well_work_is_let_through() {
         "{{ range service `web` }}{{ else }}{{ sprig_fail `no backend` }}{{ end }}",
         "{{ define `t` }}{{ template `t` . }}{{ end }}{{ template `t` }}{{ loop 9000000000 }}",
     ] {
-        assert_eq!(source(text).check(true, &|_| None), Findings::default(), "{text}");
+        assert_eq!(source(text).check(true, &|_| None), CheckErrors::default(), "{text}");
     }
 }

@@ -1,15 +1,15 @@
-//! The ways in which values are compared. Lists and maps have to be weighed first.
+//! The ways in which values are compared. These recurse, so lists and maps must have been charged for first.
 
 use std::cmp::Ordering;
 
 use super::Value;
 use crate::error::{Error, Result};
 
-/// For `lt` and its like. `None` if one is NaN.
+/// The ordering for `lt`, `le`, `gt` and `ge`. It is `None` if either value is NaN.
 pub fn order(left: &Value, right: &Value) -> Result<Option<Ordering>> {
     if let (Some(left), Some(right)) = (left.as_text(), right.as_text()) {
         Ok(Some(left.cmp(right)))
-    } else if let (Some(left), Some(right)) = (left.as_whole(), right.as_whole()) {
+    } else if let (Some(left), Some(right)) = (left.as_integer(), right.as_integer()) {
         Ok(Some(left.cmp(&right)))
     } else if let (Some(left), Some(right)) = (left.as_float(), right.as_float()) {
         Ok(left.partial_cmp(&right))
@@ -31,7 +31,7 @@ pub fn equal(left: &Value, right: &Value) -> Result<bool> {
     }
 }
 
-/// Go's `reflect.DeepEqual`, to which an `int` is never an `int64`.
+/// Go's `reflect.DeepEqual`, for which an `int` never equals an `int64`.
 pub fn identical(left: &Value, right: &Value) -> bool {
     fn all<'a>(
         left: impl ExactSizeIterator<Item = &'a Value>,
@@ -47,12 +47,13 @@ pub fn identical(left: &Value, right: &Value) -> bool {
                 left.is_nil == right.is_nil && all(left.items.iter(), right.items.iter())
             }
             (Value::Map(left), Value::Map(right)) => {
-                let (left, right) = (left.entries(), right.entries());
+                let left = left.entries();
+                let right = right.entries();
                 left.keys().eq(right.keys()) && all(left.values(), right.values())
             }
             (Value::Record(left), Value::Record(right)) => {
-                left.shown == right.shown
-                    && all(left.fields.iter().map(|it| &it.1), right.fields.iter().map(|it| &it.1))
+                left.display == right.display
+                    && all(left.fields.iter().map(|(_, field)| field), right.fields.iter().map(|(_, field)| field))
             }
             (Value::Time(left), Value::Time(right)) => left.show() == right.show(),
             _ => order(left, right) == Ok(Some(Ordering::Equal)),

@@ -12,10 +12,11 @@ pub struct List {
     pub is_nil: bool,
 }
 
-/// All who hold a map see a change to it, as in Go. So change one only through the context, which undoes cycles.
+/// A map is shared and mutable, as in Go. Insert into one only with
+/// [`Context::insert`](crate::context::Context::insert), which lets reference cycles be freed.
 pub struct Map {
     pub type_name: &'static str,
-    /// What a key that it lacks gives.
+    /// The value of a key that the map lacks.
     pub zero: Value,
     pub entries: RefCell<BTreeMap<Key, Value>>,
 }
@@ -27,28 +28,36 @@ pub enum Key {
     Bool(bool),
 }
 
+/// A Go struct.
 #[derive(Default)]
 pub struct Record {
-    /// It starts with `*` where Go has a pointer.
+    /// Starts with `*` where Go has a pointer.
     pub type_name: &'static str,
     pub fields: Vec<(&'static str, Value)>,
-    /// What is printed for it, and is its JSON if [`Self::is_text_in_json`].
-    pub shown: Option<Text>,
+    /// The result of its `String` method, if it has one.
+    pub display: Option<Text>,
+    /// Whether its JSON is `display`, instead of an object.
     pub is_text_in_json: bool,
-    /// What its methods need. A template cannot reach it, and it is not weighed.
+    /// Data for its methods. A template cannot reach it, and is not charged for it.
     pub private: Value,
 }
 
 impl Map {
     pub fn new<K: Into<Key>>(type_name: &'static str, zero: Value, all: impl IntoIterator<Item = (K, Value)>) -> Self {
-        Self { type_name, zero, entries: RefCell::new(all.into_iter().map(|(key, it)| (key.into(), it)).collect()) }
+        Self::from_entries(type_name, zero, all.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+
+    /// Kept apart from the generic [`Self::new`], because collecting into a `BTreeMap` instantiates a whole sort for
+    /// each type of iterator, which is slow to compile.
+    fn from_entries(type_name: &'static str, zero: Value, entries: Vec<(Key, Value)>) -> Self {
+        Self { type_name, zero, entries: RefCell::new(BTreeMap::from_iter(entries)) }
     }
 
     pub fn entries(&self) -> Ref<'_, BTreeMap<Key, Value>> {
         self.entries.borrow()
     }
 
-    /// A copy of the entries, to go through while the map may change.
+    /// A copy of the entries, to iterate over while the map may change.
     pub fn pairs(&self) -> Vec<(Key, Value)> {
         self.entries().iter().map(|(key, value)| (key.clone(), value.clone())).collect()
     }
@@ -59,7 +68,7 @@ impl Map {
 }
 
 impl Key {
-    /// A value of any other type goes by its text.
+    /// A value that is not an integer or a boolean is converted to its text.
     pub fn of(value: &Value) -> Self {
         match value {
             Value::Int(number, _) => Self::Int(*number),

@@ -1,4 +1,5 @@
-//! The values of templates. Each knows the name of its type in Go, as methods, `%T` and `sprig_typeOf` go by that.
+//! The values of templates. Each knows the name of its type in Go, because methods, `%T` and `sprig_typeOf` depend on
+//! it.
 
 pub mod compare;
 mod containers;
@@ -13,7 +14,8 @@ use crate::go::{duration, fmt, layout};
 
 pub const ANY_LIST: &str = "[]interface {}";
 pub const ANY_MAP: &str = "map[string]interface {}";
-/// One item of a variable. It is a struct, and so always true, but stands in for its text wherever text is wanted.
+/// The type of one item of a variable. It is a struct, and so always true, but is accepted wherever a string is
+/// expected.
 pub const ITEM: &str = "dependency.NomadVarItem";
 
 #[derive(Clone, Default)]
@@ -21,7 +23,7 @@ pub enum Value {
     #[default]
     Nil,
     Bool(bool),
-    Int(i64, Whole),
+    Int(i64, IntType),
     Uint(u64),
     Float(f64),
     Text(Text),
@@ -31,9 +33,9 @@ pub enum Value {
     Time(Rc<Time>),
 }
 
-/// Which of Go's types a whole number has.
+/// Which of Go's types an integer has.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Whole {
+pub enum IntType {
     Int,
     Int64,
     Byte,
@@ -46,7 +48,7 @@ pub enum Whole {
 
 impl Value {
     pub fn int(number: i64) -> Self {
-        Self::Int(number, Whole::Int)
+        Self::Int(number, IntType::Int)
     }
 
     pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
@@ -61,7 +63,7 @@ impl Value {
         Self::List(Rc::new(List { type_name, items: items.into_iter().collect(), is_nil: false }))
     }
 
-    /// Makes an empty list Go's nil one.
+    /// Turns an empty list into Go's nil slice.
     pub fn nil_if_empty(self) -> Self {
         match self {
             Self::List(list) if list.items.is_empty() => {
@@ -76,7 +78,7 @@ impl Value {
     }
 
     pub fn text_map<K: Into<Key>, V: Into<Text>>(entries: impl IntoIterator<Item = (K, V)>) -> Self {
-        Map::new("map[string]string", "".into(), entries.into_iter().map(|(key, it)| (key, Self::Text(it.into()))))
+        Map::new("map[string]string", "".into(), entries.into_iter().map(|(key, text)| (key, Self::Text(text.into()))))
             .into()
     }
 
@@ -84,13 +86,13 @@ impl Value {
         match self {
             Self::Nil => "<nil>",
             Self::Bool(_) => "bool",
-            Self::Int(_, Whole::Int) => "int",
-            Self::Int(_, Whole::Int64) => "int64",
-            Self::Int(_, Whole::Byte) => "uint8",
-            Self::Int(_, Whole::Duration) => "time.Duration",
-            Self::Int(_, Whole::Month) => "time.Month",
-            Self::Int(_, Whole::Weekday) => "time.Weekday",
-            Self::Int(_, Whole::NanoTime) => "dependency.nanoTime",
+            Self::Int(_, IntType::Int) => "int",
+            Self::Int(_, IntType::Int64) => "int64",
+            Self::Int(_, IntType::Byte) => "uint8",
+            Self::Int(_, IntType::Duration) => "time.Duration",
+            Self::Int(_, IntType::Month) => "time.Month",
+            Self::Int(_, IntType::Weekday) => "time.Weekday",
+            Self::Int(_, IntType::NanoTime) => "dependency.nanoTime",
             Self::Uint(_) => "uint64",
             Self::Float(_) => "float64",
             Self::Text(_) => "string",
@@ -101,7 +103,7 @@ impl Value {
         }
     }
 
-    /// What `if` makes of it.
+    /// Whether `if` treats the value as true.
     pub fn is_true(&self) -> bool {
         match self {
             Self::Nil => false,
@@ -119,12 +121,12 @@ impl Value {
     pub fn as_text(&self) -> Option<&Text> {
         match self {
             Self::Text(text) => Some(text),
-            Self::Record(record) if record.type_name == ITEM => record.shown.as_ref(),
+            Self::Record(record) if record.type_name == ITEM => record.display.as_ref(),
             _ => None,
         }
     }
 
-    pub fn as_whole(&self) -> Option<i128> {
+    pub fn as_integer(&self) -> Option<i128> {
         match self {
             Self::Int(number, _) => Some((*number).into()),
             Self::Uint(number) => Some((*number).into()),
@@ -133,14 +135,14 @@ impl Value {
     }
 
     pub fn as_float(&self) -> Option<f64> {
-        if let Self::Float(number) = self { Some(*number) } else { self.as_whole().map(|number| number as f64) }
+        if let Self::Float(number) = self { Some(*number) } else { self.as_integer().map(|number| number as f64) }
     }
 
-    /// A record counts as the map of its fields.
+    /// A record is converted to a map of its fields.
     pub fn as_map(&self) -> Option<Rc<Map>> {
         match self {
             Self::Map(map) => Some(Rc::clone(map)),
-            Self::Record(record) if record.shown.is_none() => {
+            Self::Record(record) if record.display.is_none() => {
                 Some(Rc::new(Map::new(ANY_MAP, Self::Nil, record.fields.iter().cloned())))
             }
             _ => None,
@@ -150,23 +152,23 @@ impl Value {
     /// A field of a record.
     pub fn field(&self, name: &str) -> Option<&Self> {
         let Self::Record(record) = self else { return None };
-        record.fields.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+        record.fields.iter().find(|(field_name, _)| *field_name == name).map(|(_, value)| value)
     }
 
-    /// What its `String` method gives, if its type has one.
-    pub fn shown(&self) -> Option<Text> {
+    /// The result of the value's `String` method, if its type has one.
+    pub fn display(&self) -> Option<Text> {
         match self {
-            Self::Int(nanos, Whole::Duration) => Some(duration::format(*nanos).into()),
-            Self::Int(month, Whole::Month) => layout::MONTHS.get(*month as usize - 1).map(|&name| name.into()),
-            Self::Int(day, Whole::Weekday) => layout::WEEKDAYS.get(*day as usize).map(|&name| name.into()),
-            Self::Int(nanos, Whole::NanoTime) => Some(Time::from_nanos(*nanos).show()),
-            Self::Record(record) => record.shown.clone(),
+            Self::Int(nanos, IntType::Duration) => Some(duration::format(*nanos).into()),
+            Self::Int(month, IntType::Month) => layout::MONTHS.get(*month as usize - 1).map(|&name| name.into()),
+            Self::Int(day, IntType::Weekday) => layout::WEEKDAYS.get(*day as usize).map(|&name| name.into()),
+            Self::Int(nanos, IntType::NanoTime) => Some(Time::from_nanos(*nanos).show()),
+            Self::Record(record) => record.display.clone(),
             Self::Time(time) => Some(time.show()),
             _ => None,
         }
     }
 
-    /// As `%v` prints it. A list or a map has to be weighed first.
+    /// The value as `%v` prints it. This recurses, so a list or a map must have been charged for first.
     pub fn to_text(&self) -> Text {
         self.as_text().cloned().unwrap_or_else(|| fmt::plain(self).into())
     }
@@ -175,8 +177,8 @@ impl Value {
 macro_rules! value_from {
     ($($kind:ty => $make:expr),* $(,)?) => {$(
         impl From<$kind> for Value {
-            fn from(it: $kind) -> Self {
-                $make(it)
+            fn from(value: $kind) -> Self {
+                $make(value)
             }
         }
     )*};
@@ -184,17 +186,17 @@ macro_rules! value_from {
 
 value_from! {
     bool => Value::Bool,
-    usize => |it| Value::int(it as i64),
-    i64 => |it| Value::Int(it, Whole::Int64),
+    usize => |value| Value::int(value as i64),
+    i64 => |value| Value::Int(value, IntType::Int64),
     u64 => Value::Uint,
     f64 => Value::Float,
     Text => Value::Text,
-    &str => |it| Value::Text(Text::from(it)),
-    String => |it| Value::Text(Text::from(it)),
-    Vec<u8> => |it| Value::Text(Text::from(it)),
+    &str => |value| Value::Text(Text::from(value)),
+    String => |value| Value::Text(Text::from(value)),
+    Vec<u8> => |value| Value::Text(Text::from(value)),
     Vec<Value> => Value::list,
     Rc<Map> => Value::Map,
-    Map => |it| Value::Map(Rc::new(it)),
-    Record => |it| Value::Record(Rc::new(it)),
-    Time => |it| Value::Time(Rc::new(it)),
+    Map => |value| Value::Map(Rc::new(value)),
+    Record => |value| Value::Record(Rc::new(value)),
+    Time => |value| Value::Time(Rc::new(value)),
 }

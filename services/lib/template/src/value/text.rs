@@ -6,14 +6,14 @@ use std::rc::Rc;
 
 use crate::go::text::runes;
 
-/// Any bytes. They are usually UTF-8, and need not be.
+/// A Go string: any bytes, which are usually but not always UTF-8.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Text(Rc<[u8]>);
 
 impl Text {
     /// Each byte that is not UTF-8 becomes U+FFFD, as in Go.
     pub fn lossy(&self) -> Cow<'_, str> {
-        str::from_utf8(self).map_or_else(|_| runes(self).map(|(letter, _)| letter).collect(), Cow::Borrowed)
+        str::from_utf8(self).map_or_else(|_| runes(self).map(|(ch, _)| ch).collect(), Cow::Borrowed)
     }
 }
 

@@ -1,4 +1,6 @@
-//! YAML, in the version 1.1 that Go's library has: `yes` is true, and `010` is 8.
+//! Reads and writes YAML 1.1, as the Go library in consul-template does: `yes` is true, and `010` is 8.
+//!
+//! Job files have their own reader, because Nomad uses a different library for them, with other rules.
 
 mod scalar;
 mod writer;
@@ -10,20 +12,21 @@ use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
 pub use self::writer::write;
-use crate::context::{Context, MAP, STEP, check_depth};
+use crate::context::{Context, MAP_COST, STEP_COST, check_depth};
 use crate::error::Result;
 use crate::go::number::{parse_float, parse_prefixed};
 use crate::value::{Key, Map, Value};
 
 /// Reads the first document.
 pub fn parse(context: &mut Context, source: &str) -> Result<Value> {
-    context.spend(source.matches(['{', ':', '?']).count(), MAP / 2)?;
-    context.spend(source.len(), STEP / 2)?;
+    context.spend(source.matches(['{', ':', '?']).count(), MAP_COST / 2)?;
+    context.spend(source.len(), STEP_COST / 2)?;
     let mut reader = Reader { context, parser: Parser::new_from_str(source), anchors: BTreeMap::new() };
     Ok(reader.node(0)?.unwrap_or_default())
 }
 
-/// An alias shares its anchor's value, where the crate's loader would copy it without bound.
+/// Builds values from the parser's events. An alias shares its anchor's value, whereas the crate's own loader would
+/// copy it without limit.
 struct Reader<'a> {
     context: &'a mut Context,
     parser: Parser<std::str::Chars<'a>>,
@@ -31,7 +34,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// `None` at the end of a collection.
+    /// Reads the next node. Returns `None` at the end of a collection.
     fn node(&mut self, depth: usize) -> Result<Option<Value>> {
         check_depth(depth)?;
         let token = self.parser.next_token().map_err(|error| format!("invalid YAML at line {}", error.marker().line()));
@@ -40,7 +43,7 @@ impl Reader<'_> {
             Event::Alias(anchor) => {
                 // Aliases of aliases nest deeper than the text does.
                 let value = self.anchors.get(&anchor).ok_or("an alias refers to itself")?;
-                (self.context.weigh(value).map(|_| value.clone())?, 0)
+                (self.context.charge_for(value).map(|_| value.clone())?, 0)
             }
             Event::Scalar(word, _, anchor, Some(tag)) => (tagged(&word, &tag.suffix)?, anchor),
             Event::Scalar(word, TScalarStyle::Plain, anchor, None) => (resolve(&word), anchor),
@@ -58,7 +61,7 @@ impl Reader<'_> {
     }
 }
 
-/// `members` has keys and values by turns. The key `<<` brings in the entries of other maps.
+/// Builds a map from alternating keys and values. The key `<<` merges in the entries of other maps.
 fn mapping(members: &[Value]) -> Result<Value> {
     let mut entries = Vec::new();
     for pair in members.chunks_exact(2) {
@@ -83,19 +86,19 @@ fn tagged(word: &str, tag: &str) -> Result<Value> {
             let digits: String = word.split_whitespace().collect();
             BASE64.decode(digits.as_bytes()).map_err(|_| "what follows !!binary is not Base64")?.into()
         }
-        ("float", value) => value.as_float().ok_or("what follows !!float is no number")?.into(),
+        ("float", value) => value.as_float().ok_or("what follows !!float is not a number")?.into(),
         ("int" | "bool" | "null", Value::Text(_)) => return Err("a value does not fit its tag".into()),
         ("int" | "bool" | "null", value) => value,
         _ => word.into(),
     })
 }
 
-/// What a word with no quotes means.
+/// The value of a scalar without quotes.
 fn resolve(word: &str) -> Value {
     let number = || {
         let digits = word.replace('_', "");
         let whole = parse_prefixed(&digits)
-            .and_then(|it| it.try_into().map(Value::int).or(it.try_into().map(Value::Uint)).ok());
+            .and_then(|integer| integer.try_into().map(Value::int).or(integer.try_into().map(Value::Uint)).ok());
         let is_decimal = digits.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte));
         whole.or_else(|| parse_float(&digits).filter(|_| is_decimal).map(Value::Float))
     };

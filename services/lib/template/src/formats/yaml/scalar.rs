@@ -1,4 +1,4 @@
-//! Writes a text in the plainest of YAML's styles that reads back the same, and folds its lines.
+//! Writes a string in the plainest YAML style that reads back the same, and folds its lines.
 
 use data_encoding::BASE64;
 use jiff::tz::TimeZone;
@@ -15,6 +15,7 @@ const BASE64_WIDTH: usize = 70;
 const BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 const TIME_LAYOUTS: [&str; 4] = ["2006-1-2T15:4:5Z07:00", "2006-1-2t15:4:5Z07:00", "2006-1-2 15:4:5", "2006-1-2"];
 
+/// The output, with the current column.
 pub struct Lines<'a> {
     context: &'a mut Context,
     pub out: String,
@@ -25,18 +26,18 @@ pub fn is_one_line(text: &str) -> bool {
     !text.contains(BREAKS)
 }
 
-fn is_printable(letter: char) -> bool {
-    matches!(letter, '\n' | ' '..='~' | '\u{a0}'..='\u{fffd}') && !"\u{feff}\u{2028}\u{2029}".contains(letter)
+fn is_printable(ch: char) -> bool {
+    matches!(ch, '\n' | ' '..='~' | '\u{a0}'..='\u{fffd}') && !"\u{feff}\u{2028}\u{2029}".contains(ch)
 }
 
-/// Whether some reader would take it for something other than text.
+/// Whether some YAML reader would take the unquoted text for something other than a string.
 fn is_ambiguous(text: &str) -> bool {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let is_base_60 = || {
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
         let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_');
-        let is_place = |part: &str| matches!(part.as_bytes(), [b'0'..=b'9'] | [b'0'..=b'5', b'0'..=b'9']);
-        whole.split_once(':').is_some_and(|(first, rest)| is_digits(first) && rest.split(':').all(is_place))
+        let is_base_60_digit = |part: &str| matches!(part.as_bytes(), [b'0'..=b'9'] | [b'0'..=b'5', b'0'..=b'9']);
+        whole.split_once(':').is_some_and(|(first, rest)| is_digits(first) && rest.split(':').all(is_base_60_digit))
             && is_digits(fraction)
     };
     let is_time = || TIME_LAYOUTS.iter().any(|layout| time_parser::parse(layout, text, &TimeZone::UTC).is_some());
@@ -44,7 +45,7 @@ fn is_ambiguous(text: &str) -> bool {
         || unsigned.starts_with(|first: char| first.is_ascii_digit()) && (is_base_60() || is_time())
 }
 
-/// Whether it would be taken for YAML's own syntax without quotes.
+/// Whether the unquoted text would be taken for YAML's own syntax.
 fn looks_like_syntax(text: &str) -> bool {
     text.starts_with(|first| " #,[]{}&*!|>'\"%@`".contains(first))
         || ["---", "...", "- ", "? "].iter().any(|start| text.starts_with(start))
@@ -59,7 +60,7 @@ impl<'a> Lines<'a> {
         Self { context, out: String::new(), column: 0 }
     }
 
-    /// `text` holds no line break.
+    /// Appends `text`, which must hold no line break.
     pub fn push(&mut self, text: &str) -> Result<()> {
         self.context.spend(1, text.len())?;
         self.out += text;
@@ -79,7 +80,7 @@ impl<'a> Lines<'a> {
         self.push(&" ".repeat(indent))
     }
 
-    /// With no indent for further lines, it has to stay on one.
+    /// Writes a string. Further lines are indented by `indent`, and without one the string stays on one line.
     pub fn text(&mut self, bytes: &[u8], indent: Option<usize>) -> Result<()> {
         let Ok(text) = str::from_utf8(bytes) else {
             let mut digits = BASE64.encode(bytes).into_bytes();
@@ -119,9 +120,10 @@ impl<'a> Lines<'a> {
 
     fn folded(&mut self, text: &str, quote: &str, indent: Option<usize>) -> Result<()> {
         self.push(quote)?;
-        for (at, letter) in text.char_indices() {
-            let (before, after) = (&text[..at], &text[at + letter.len_utf8()..]);
-            let is_inner_space = letter == ' ' && !before.is_empty() && !after.is_empty() && !before.ends_with(' ');
+        for (index, ch) in text.char_indices() {
+            let before = &text[..index];
+            let after = &text[index + ch.len_utf8()..];
+            let is_inner_space = ch == ' ' && !before.is_empty() && !after.is_empty() && !before.ends_with(' ');
             match (indent, quote) {
                 (Some(indent), _)
                     if is_inner_space && self.column > WIDTH && (quote == "\"" || !after.starts_with(' ')) =>
@@ -129,18 +131,18 @@ impl<'a> Lines<'a> {
                     self.start_line(indent)?;
                     self.push(if after.starts_with(' ') { "\\" } else { "" })?;
                 }
-                (_, "'") if letter == '\'' => self.push("''")?,
-                (_, "\"") if !is_printable(letter) || "\n\"\\".contains(letter) => self.push(&escape(letter))?,
-                _ => self.push(&text[at..at + letter.len_utf8()])?,
+                (_, "'") if ch == '\'' => self.push("''")?,
+                (_, "\"") if !is_printable(ch) || "\n\"\\".contains(ch) => self.push(&escape(ch))?,
+                _ => self.push(&text[index..index + ch.len_utf8()])?,
             }
         }
         self.push(quote)
     }
 }
 
-fn escape(letter: char) -> String {
+fn escape(ch: char) -> String {
     let mut named = "\0\x07\x08\t\n\x0b\x0c\r\x1b\"\\\u{85}\u{2028}\u{2029}".chars().zip("0abtnvfre\"\\NLP".chars());
-    match (named.find(|(own, _)| *own == letter), u32::from(letter)) {
+    match (named.find(|(escaped, _)| *escaped == ch), u32::from(ch)) {
         (Some((_, name)), _) => format!("\\{name}"),
         (_, code @ ..=0xff) => format!("\\x{code:02X}"),
         (_, code @ ..=0xffff) => format!("\\u{code:04X}"),

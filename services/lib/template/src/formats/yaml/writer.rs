@@ -9,12 +9,12 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::go::number::format_float;
 use crate::go::time::RFC_3339_NANO;
-use crate::value::{Key, Value, Whole};
+use crate::value::{IntType, Key, Value};
 
 /// A longer key is written after a `?`.
 const MAX_SIMPLE_KEY_BYTES: usize = 128;
 
-/// What a node follows on its line.
+/// What precedes a node on its line.
 #[derive(Clone, Copy, PartialEq)]
 enum After {
     Nothing,
@@ -24,15 +24,15 @@ enum After {
 }
 
 pub fn write(context: &mut Context, value: &Value) -> Result<String> {
-    super::super::pay_for_writing(context, value)?;
+    super::super::charge_for_writing(context, value)?;
     let mut lines = Lines::new(context);
     node(&mut lines, value, 0, After::Nothing)?;
     Ok(lines.out.trim().into())
 }
 
-/// `indent` is that of its own lines.
+/// Writes a value. `indent` is the indent of its own lines.
 fn node(lines: &mut Lines, value: &Value, indent: usize, after: After) -> Result<()> {
-    let start = |lines: &mut Lines, at: usize, indent| match (at, after) {
+    let start = |lines: &mut Lines, index: usize, indent| match (index, after) {
         (0, After::Nothing) => Ok(()),
         (0, After::Indicator) => lines.push(" "),
         _ => lines.start_line(indent),
@@ -41,8 +41,8 @@ fn node(lines: &mut Lines, value: &Value, indent: usize, after: After) -> Result
         Value::List(list) if !list.items.is_empty() => {
             // A list under a key is not indented further than that key.
             let indent = if after == After::Key { indent - 2 } else { indent };
-            return list.items.iter().enumerate().try_for_each(|(at, item)| {
-                start(lines, at, indent)?;
+            return list.items.iter().enumerate().try_for_each(|(index, item)| {
+                start(lines, index, indent)?;
                 lines.push("-")?;
                 node(lines, item, indent + 2, After::Indicator)
             });
@@ -56,8 +56,8 @@ fn node(lines: &mut Lines, value: &Value, indent: usize, after: After) -> Result
             return scalar(lines, value, Some(indent.max(2)));
         }
     };
-    for (at, (key, value)) in entries.iter().enumerate() {
-        start(lines, at, indent)?;
+    for (index, (key, value)) in entries.iter().enumerate() {
+        start(lines, index, indent)?;
         if key.as_text().is_none_or(|key| key.len() <= MAX_SIMPLE_KEY_BYTES && is_one_line(&key.lossy())) {
             scalar(lines, key, None)?;
             lines.push(":")?;
@@ -73,7 +73,7 @@ fn node(lines: &mut Lines, value: &Value, indent: usize, after: After) -> Result
     Ok(())
 }
 
-/// With no indent for further lines, it has to stay on one.
+/// Writes a scalar or an empty collection. Without `indent`, it stays on one line.
 fn scalar(lines: &mut Lines, value: &Value, indent: Option<usize>) -> Result<()> {
     lines.push(&match value {
         Value::Nil => "null".into(),
@@ -85,14 +85,14 @@ fn scalar(lines: &mut Lines, value: &Value, indent: Option<usize>) -> Result<()>
             "NaN" => ".nan".into(),
             digits => digits.into(),
         },
-        Value::Int(number, kind) if *kind != Whole::Duration => number.to_string(),
+        Value::Int(number, kind) if *kind != IntType::Duration => number.to_string(),
         Value::Time(time) => time.format(RFC_3339_NANO),
         Value::Text(_) | Value::Record(_) => return lines.text(&value.to_text(), indent),
         _ => value.to_text().lossy().into_owned(),
     })
 }
 
-/// Numbers come before texts.
+/// Sorts a map's entries as Go's library does: numbers first, and then strings in natural order.
 fn sorted(mut pairs: Vec<(Key, Value)>) -> Vec<(Value, Value)> {
     pairs.sort_by(|(one, _), (other, _)| match (one, other) {
         (Key::Text(one), Key::Text(other)) => pieces(one).cmp(pieces(other)),
@@ -103,11 +103,11 @@ fn sorted(mut pairs: Vec<(Key, Value)>) -> Vec<(Value, Value)> {
     pairs.into_iter().map(|(key, value)| (key.value(), value)).collect()
 }
 
-/// A part of a key, in the order that keys are sorted by. So `a2` comes before `a10`.
+/// A part of a key, for sorting in natural order, in which `a2` comes before `a10`.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Piece<'a> {
     Other(u8),
-    /// Its length without leading zeros, those digits, and its whole length.
+    /// A run of digits: its length without leading zeros, those digits, and its full length.
     Digits(usize, &'a [u8], usize),
     Letter(u8),
 }

@@ -1,10 +1,10 @@
-//! Consul's keys.
+//! The functions that read Consul's keys.
 
 use orch_model::query::{Answer, Query};
 
 use super::locator::{Locator, require_own};
-use super::{Absence, Library, ask};
-use crate::context::{Context, STEP};
+use super::{IfMissing, Library, read_query};
+use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::value::{Record, Text, Value};
 
@@ -12,22 +12,23 @@ const PAIRS: &str = "[]*dependency.KeyPair";
 
 pub fn register(library: &mut Library) {
     library.add("key", |context: &mut Context, path: String| {
-        key(context, &path, Absence::Waits).map(Option::unwrap_or_default)
+        key(context, &path, IfMissing::Wait).map(Option::unwrap_or_default)
     });
     library.add("keyExists", |context: &mut Context, path: String| {
-        key(context, &path, Absence::Counts).map(|it| it.is_some())
+        key(context, &path, IfMissing::Proceed).map(|found| found.is_some())
     });
     library.add("keyOrDefault", |context: &mut Context, path: String, default: Value| {
-        key(context, &path, Absence::Counts).map(|found| found.filter(|it| !it.is_empty()).map_or(default, Value::Text))
+        key(context, &path, IfMissing::Proceed)
+            .map(|found| found.filter(|value| !value.is_empty()).map_or(default, Value::Text))
     });
-    for (name, absence, is_deep) in [
-        ("ls", Absence::Counts, false),
-        ("safeLs", Absence::Waits, false),
-        ("tree", Absence::Counts, true),
-        ("safeTree", Absence::Waits, true),
+    for (name, if_missing, is_recursive) in [
+        ("ls", IfMissing::Proceed, false),
+        ("safeLs", IfMissing::Wait, false),
+        ("tree", IfMissing::Proceed, true),
+        ("safeTree", IfMissing::Wait, true),
     ] {
-        let list = move |context: &mut Context, prefix: String| tree(context, &prefix, absence, is_deep);
-        library.add(name, list).gives(|| Value::list_of(PAIRS, [pair("", "", "")]));
+        let list = move |context: &mut Context, prefix: String| tree(context, &prefix, if_missing, is_recursive);
+        library.add(name, list).returns_like(|| Value::list_of(PAIRS, [pair("", "", "")]));
     }
 }
 
@@ -38,21 +39,21 @@ fn path<'a>(context: &Context, text: &'a str) -> Result<&'a str> {
     Ok(name.trim().trim_start_matches('/'))
 }
 
-fn key(context: &mut Context, text: &str, absence: Absence) -> Result<Option<Text>> {
+fn key(context: &mut Context, text: &str, if_missing: IfMissing) -> Result<Option<Text>> {
     let key = path(context, text)?;
     if key.is_empty() {
         return Ok(None);
     }
-    ask(context, Query::Key { key: key.into() }, absence, |answer| match answer {
+    read_query(context, Query::Key { key: key.into() }, if_missing, |answer| match answer {
         Answer::Key(Some(value)) => Some(value.expose().into()),
         _ => None,
     })
 }
 
-fn tree(context: &mut Context, text: &str, absence: Absence, is_deep: bool) -> Result<Value> {
+fn tree(context: &mut Context, text: &str, if_missing: IfMissing, is_recursive: bool) -> Result<Value> {
     let prefix = path(context, text)?;
-    let is_wanted = |key: &&str| !key.is_empty() && !key.ends_with('/') && (is_deep || !key.contains('/'));
-    let found = ask(context, Query::Tree { prefix: prefix.into() }, absence, |answer| match answer {
+    let is_wanted = |key: &&str| !key.is_empty() && !key.ends_with('/') && (is_recursive || !key.contains('/'));
+    let found = read_query(context, Query::Tree { prefix: prefix.into() }, if_missing, |answer| match answer {
         Answer::Tree(all) if !all.is_empty() => {
             let pairs = all.iter().filter_map(|(path, value)| {
                 let key = Some(path.strip_prefix(prefix)?.trim_start_matches('/')).filter(is_wanted)?;
@@ -63,7 +64,7 @@ fn tree(context: &mut Context, text: &str, absence: Absence, is_deep: bool) -> R
         _ => None,
     });
     let (seen, pairs) = found?.unwrap_or_default();
-    context.spend(seen, STEP).map(|()| Value::list_of(PAIRS, pairs))
+    context.spend(seen, STEP_COST).map(|()| Value::list_of(PAIRS, pairs))
 }
 
 fn pair(path: &str, key: &str, value: &str) -> Value {

@@ -1,4 +1,5 @@
-//! The argument that says what to read: `NAME?OPTIONS@PLACE~NEAR|FILTER`, of which each function takes some parts.
+//! Parses the argument that says what to read: `NAME?OPTIONS@PLACE~NEAR|FILTER`. Each function accepts some of these
+//! parts.
 
 use crate::context::Context;
 use crate::error::Result;
@@ -15,16 +16,19 @@ pub struct Locator<'a> {
 }
 
 impl<'a> Locator<'a> {
-    /// `marks` has the signs that begin a part for this function. Any other sign belongs to the name.
-    pub fn parse(mut text: &'a str, marks: &str) -> Result<Self> {
-        let mut part = |mark: char| match text.split_once(mark).filter(|_| marks.contains(mark)) {
+    /// `markers` has the characters that begin a part for this function. Any other character belongs to the name.
+    pub fn parse(mut text: &'a str, markers: &str) -> Result<Self> {
+        let mut part = |marker: char| match text.split_once(marker).filter(|_| markers.contains(marker)) {
             Some((before, part)) => {
                 text = before;
                 Some(part).filter(|part| !part.is_empty())
             }
             None => None,
         };
-        let (filter, near, place, options) = (part('|'), part('~'), part('@'), part('?'));
+        let filter = part('|');
+        let near = part('~');
+        let place = part('@');
+        let options = part('?');
         let mut locator = Self { name: text, namespace: None, place, near, filter };
         for option in options.into_iter().flat_map(|options| options.split('&')) {
             match option.split_once('=') {
@@ -39,20 +43,21 @@ impl<'a> Locator<'a> {
         Ok(locator)
     }
 
-    /// A name with other letters than these finds nothing. That is refused at submit, where it can only be a mistake.
-    pub fn check_name(&self, context: &Context, signs: &str) -> Result<()> {
-        let is_valid = self.name.chars().all(|letter| letter.is_ascii_alphanumeric() || signs.contains(letter));
+    /// Checks that the name has only letters, digits and `punctuation`. Any other name finds nothing, so it is refused
+    /// at submit, where it can only be a mistake. A rendering accepts it.
+    pub fn check_name(&self, context: &Context, punctuation: &str) -> Result<()> {
+        let is_valid = self.name.chars().all(|ch| ch.is_ascii_alphanumeric() || punctuation.contains(ch));
         if is_valid || !context.is_checking() {
             Ok(())
         } else {
-            Err(format!("a name can hold only letters, digits and {signs}").into())
+            Err(format!("a name can hold only letters, digits and {punctuation}").into())
         }
     }
 }
 
-/// Fails unless `given` is absent, or is the value of the task's variable `own`.
-pub fn require_own(context: &Context, given: Option<&str>, own: &str, what: &str) -> Result<()> {
-    if given.is_none() || given == context.env(own)? {
+/// Fails unless `given` is absent, or equals the task's environment variable `variable`.
+pub fn require_own(context: &Context, given: Option<&str>, variable: &str, what: &str) -> Result<()> {
+    if given.is_none() || given == context.env(variable)? {
         Ok(())
     } else {
         Err(format!("only the task's own {what} can be read").into())

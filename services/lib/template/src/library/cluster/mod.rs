@@ -1,4 +1,4 @@
-//! What a template reads from outside: the task's variables, files, the catalog, variables and keys.
+//! The functions that read a template's inputs: environment variables, files, the catalog, variables and keys.
 
 mod catalog;
 mod keys;
@@ -20,7 +20,7 @@ pub fn register(library: &mut Library) {
     });
     library.add("mustEnv", |context: &mut Context, name: String| -> Result<String> {
         env(context, &name)?
-            .filter(|it| !it.is_empty())
+            .filter(|value| !value.is_empty())
             .ok_or_else(|| format!("{name:?} is not set, or is empty").into())
     });
     library.add("file", file);
@@ -30,28 +30,30 @@ pub fn register(library: &mut Library) {
     variables::register(library);
 }
 
-/// What it means when there is nothing where a function looks.
+/// What a function does if the data that it reads does not exist.
 #[derive(Clone, Copy, PartialEq)]
-enum Absence {
-    Counts,
-    Waits,
+enum IfMissing {
+    /// It returns an empty result.
+    Proceed,
+    /// The template is not rendered until the data exists.
+    Wait,
 }
 
 fn env(context: &Context, name: &str) -> Result<Option<String>> {
     Ok(context.env(name)?.map(str::to_owned))
 }
 
-/// `pick` takes what is wanted out of the answer, and gives `None` where that is absent.
-fn ask<T>(
+/// Reads a query's result. `pick` extracts the wanted data from it, and returns `None` if that does not exist.
+fn read_query<T>(
     context: &mut Context,
     query: Query,
-    absence: Absence,
+    if_missing: IfMissing,
     pick: impl FnOnce(&Answer) -> Option<T>,
 ) -> Result<Option<T>> {
     let need = Need::Cluster(query);
     let fact = context.read(&need)?;
     let found = if let Some(Fact::Answer(answer)) = fact.as_deref() { pick(answer) } else { None };
-    if found.is_none() && absence == Absence::Waits {
+    if found.is_none() && if_missing == IfMissing::Wait {
         context.missing.insert(need);
     }
     Ok(found)

@@ -1,4 +1,5 @@
-//! The catalog in the shapes of consul-template's structs. The order of their fields shows in JSON and in print.
+//! The catalog in the shapes of consul-template's structs. The order of the fields matters, because it shows in JSON
+//! and in printed output.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -9,7 +10,7 @@ use orch_model::service::CheckStatus;
 use orch_model::{AllocId, JobKey, Name, NodeId};
 
 use super::Library;
-use crate::value::{Map, Record, Text, Value, Whole};
+use crate::value::{IntType, Map, Record, Text, Value};
 
 const CHECK: &str = "*api.HealthCheck";
 const CHECKS: &str = "api.HealthChecks";
@@ -17,20 +18,21 @@ const CHECKS: &str = "api.HealthChecks";
 pub fn register(library: &mut Library) {
     library.method(CHECKS, "AggregatedStatus", |checks: Vec<Value>| {
         let has = |status: &&str| {
-            checks.iter().any(|it| it.field("Status").and_then(Value::as_text) == Some(&Text::from(*status)))
+            checks.iter().any(|check| check.field("Status").and_then(Value::as_text) == Some(&Text::from(*status)))
         };
         ["critical", "warning"].into_iter().find(has).unwrap_or("passing")
     });
-    // The catalog does not have these. As methods they can be named, and cost nothing otherwise.
+    // orch's catalog lacks these fields. As methods they can still be used, and cost nothing in a record.
     for name in ["Namespace", "Partition", "PeerName"] {
         library.method(CHECK, name, |_: Value| "");
     }
-    library.method(CHECK, "Definition", |_: Value| definition()).gives(definition);
+    library.method(CHECK, "Definition", |_: Value| definition()).returns_like(definition);
 }
 
-/// Stands for any instance in the check at submit.
+/// An example instance, which gives the check at submit the types of the fields.
 pub fn example() -> Instance {
-    let (name, address) = (Name::default(), [0; 4].into());
+    let name = Name::default();
+    let address = [0; 4].into();
     Instance {
         id: String::new(),
         job: JobKey::in_default_namespace("example"),
@@ -76,42 +78,43 @@ pub fn health_services(instances: &[Instance]) -> Value {
     Value::list_of("[]*dependency.HealthService", instances.iter().map(health_service))
 }
 
-fn health_service(it: &Instance) -> Value {
-    let (passing, warning) = it.weights.map_or((1, 1), |weights| (weights.passing, weights.warning));
+fn health_service(instance: &Instance) -> Value {
+    let (passing, warning) = instance.weights.map_or((1, 1), |weights| (weights.passing, weights.warning));
     let weights = [("Passing", Value::int(passing.into())), ("Warning", Value::int(warning.into()))];
     let fields = [
-        ("Node", text(&it.node.name)),
-        ("NodeID", text(it.node.id)),
-        ("NodeAddress", text(it.node.address)),
-        ("NodeTaggedAddresses", addresses(&it.node)),
-        ("NodeMeta", Value::text_map(&it.node.meta)),
-        ("ServiceMeta", Value::text_map(&it.meta)),
-        ("Address", text(&it.address)),
-        ("ServiceTaggedAddresses", tagged_addresses(it)),
-        ("ID", text(&it.id)),
-        ("Name", text(&it.name)),
-        ("Tags", tags(&it.tags)),
-        ("Checks", checks(it)),
-        ("Status", text(it.status)),
-        ("Port", port(it)),
+        ("Node", text(&instance.node.name)),
+        ("NodeID", text(instance.node.id)),
+        ("NodeAddress", text(instance.node.address)),
+        ("NodeTaggedAddresses", addresses(&instance.node)),
+        ("NodeMeta", Value::text_map(&instance.node.meta)),
+        ("ServiceMeta", Value::text_map(&instance.meta)),
+        ("Address", text(&instance.address)),
+        ("ServiceTaggedAddresses", tagged_addresses(instance)),
+        ("ID", text(&instance.id)),
+        ("Name", text(&instance.name)),
+        ("Tags", tags(&instance.tags)),
+        ("Checks", checks(instance)),
+        ("Status", text(instance.status)),
+        ("Port", port(instance)),
         ("Weights", Record::new("api.AgentWeights", weights).into()),
     ];
     Record::new("*dependency.HealthService", fields).into()
 }
 
-/// One that has no port of its own has the instance's.
+/// An address without a port gets the instance's port.
 fn tagged_addresses(instance: &Instance) -> Value {
     let record = |address, port| Value::from(Record::new("api.ServiceAddress", [("Address", address), ("Port", port)]));
-    let each = instance.tagged_addresses.iter().map(|(tag, address)| match address.parse::<SocketAddr>() {
+    let entries = instance.tagged_addresses.iter().map(|(tag, address)| match address.parse::<SocketAddr>() {
         Ok(socket) => (tag, record(text(socket.ip()), Value::int(socket.port().into()))),
         Err(_) => (tag, record(text(address), port(instance))),
     });
-    Map::new("map[string]api.ServiceAddress", record(text(""), Value::int(0)), each).into()
+    Map::new("map[string]api.ServiceAddress", record(text(""), Value::int(0)), entries).into()
 }
 
-/// As in Consul's API, the first is the node's own, which passes for as long as its instances are listed.
+/// As in Consul's API, the first check is the node's. It always passes, because only the instances of live nodes are
+/// listed.
 fn checks(instance: &Instance) -> Value {
-    let record = |id: String, check: &Check, of: Option<&Instance>| {
+    let record = |id: String, check: &Check, service: Option<&Instance>| {
         let fields = [
             ("Node", text(&instance.node.name)),
             ("CheckID", id.into()),
@@ -119,9 +122,9 @@ fn checks(instance: &Instance) -> Value {
             ("Status", text(check.status)),
             ("Notes", text("")),
             ("Output", text(&check.output)),
-            ("ServiceID", text(of.map_or("", |it| &it.id))),
-            ("ServiceName", text(of.map_or("", |it| &it.name))),
-            ("ServiceTags", Value::texts(of.into_iter().flat_map(|it| &it.tags))),
+            ("ServiceID", text(service.map_or("", |service| &service.id))),
+            ("ServiceName", text(service.map_or("", |service| &service.name))),
+            ("ServiceTags", Value::texts(service.into_iter().flat_map(|service| &service.tags))),
             ("Type", text("")),
             ("ExposedPort", Value::int(0)),
             ("CreateIndex", Value::Uint(0)),
@@ -130,9 +133,10 @@ fn checks(instance: &Instance) -> Value {
         Value::from(Record::new(CHECK, fields))
     };
     let node = Check { name: "Node status".into(), status: CheckStatus::Passing, output: "The node is up".into() };
-    let own =
-        (0..).zip(&instance.checks).map(|(at, it)| record(format!("{}-check-{at}", instance.id), it, Some(instance)));
-    Value::list_of(CHECKS, [record("serfHealth".into(), &node, None)].into_iter().chain(own))
+    let service_checks = (0..)
+        .zip(&instance.checks)
+        .map(|(index, check)| record(format!("{}-check-{index}", instance.id), check, Some(instance)));
+    Value::list_of(CHECKS, [record("serfHealth".into(), &node, None)].into_iter().chain(service_checks))
 }
 
 fn definition() -> Value {
@@ -142,24 +146,24 @@ fn definition() -> Value {
     let durations = all(
         "Interval Timeout DeregisterCriticalServiceAfter \
          IntervalDuration TimeoutDuration DeregisterCriticalServiceAfterDuration",
-        Value::Int(0, Whole::Duration),
+        Value::Int(0, IntType::Duration),
     );
     let fields = texts.chain(flags).chain(durations).chain(all("Header", Value::map::<&str>([])));
     Record::new("api.HealthCheckDefinition", fields.collect::<Vec<_>>()).into()
 }
 
 pub fn nomad_services(instances: &[Instance]) -> Value {
-    let record = |it: &Instance| {
+    let record = |instance: &Instance| {
         let fields = [
-            ("ID", text(&it.id)),
-            ("Name", text(&it.name)),
-            ("Node", text(it.node.id)),
-            ("Address", text(&it.address)),
-            ("Port", port(it)),
-            ("Datacenter", text(&it.node.datacenter)),
-            ("Tags", tags(&it.tags)),
-            ("JobID", text(it.job.id())),
-            ("AllocID", text(it.alloc)),
+            ("ID", text(&instance.id)),
+            ("Name", text(&instance.name)),
+            ("Node", text(instance.node.id)),
+            ("Address", text(&instance.address)),
+            ("Port", port(instance)),
+            ("Datacenter", text(&instance.node.datacenter)),
+            ("Tags", tags(&instance.tags)),
+            ("JobID", text(instance.job.id())),
+            ("AllocID", text(instance.alloc)),
         ];
         Record::new("*dependency.NomadService", fields).into()
     };
@@ -175,7 +179,9 @@ pub fn nomad_snippets(all: &BTreeMap<Name, BTreeSet<String>>) -> Value {
 }
 
 fn snippets(list_type: &'static str, all: &BTreeMap<Name, BTreeSet<String>>) -> Value {
-    let record = |(name, own)| Record::new(&list_type[2..], [("Name", text(name)), ("Tags", tags(own))]).into();
+    let record = |(name, service_tags)| {
+        Record::new(&list_type[2..], [("Name", text(name)), ("Tags", tags(service_tags))]).into()
+    };
     Value::list_of(list_type, all.iter().map(record))
 }
 
@@ -196,20 +202,20 @@ fn node(host: &Host) -> Value {
 }
 
 pub fn catalog_node(host: &Host, instances: &[Instance]) -> Value {
-    let record = |it: &Instance| {
+    let record = |instance: &Instance| {
         let fields = [
-            ("ID", text(&it.id)),
-            ("Service", text(&it.name)),
-            ("Tags", tags(&it.tags)),
-            ("Meta", Value::text_map(&it.meta)),
-            ("Port", port(it)),
-            ("Address", text(&it.address)),
+            ("ID", text(&instance.id)),
+            ("Service", text(&instance.name)),
+            ("Tags", tags(&instance.tags)),
+            ("Meta", Value::text_map(&instance.meta)),
+            ("Port", port(instance)),
+            ("Address", text(&instance.address)),
             ("EnableTagOverride", false.into()),
         ];
         Record::new("*dependency.CatalogNodeService", fields).into()
     };
     let mut sorted = Vec::from_iter(instances);
-    sorted.sort_by_key(|it| (&it.name, &it.id));
+    sorted.sort_by_key(|instance| (&instance.name, &instance.id));
     let services = Value::list_of("[]*dependency.CatalogNodeService", sorted.into_iter().map(record));
     Record::new("*dependency.CatalogNode", [("Node", node(host)), ("Services", services)]).into()
 }

@@ -1,7 +1,7 @@
-//! Nomad's variables.
+//! The functions that read Nomad's variables.
 //!
-//! An item leads back to its variable. So that this is no cycle, each item keeps the variable's metadata and the texts
-//! of all items privately, and `.Parent` builds the variable again from those.
+//! An item has a `.Parent` that leads back to its variable. To avoid a reference cycle, each item privately keeps its
+//! *origin*: the variable's metadata and the strings of all its items. `.Parent` rebuilds the variable from that.
 
 use std::rc::Rc;
 
@@ -11,10 +11,10 @@ use orch_model::variable::{Metadata, VariableKey};
 use orch_model::{Index, Timestamp};
 
 use super::locator::{Locator, require_own};
-use super::{Absence, Library, ask};
+use super::{IfMissing, Library, read_query};
 use crate::context::Context;
 use crate::error::Result;
-use crate::value::{ITEM, Map, Record, Text, Value, Whole};
+use crate::value::{ITEM, IntType, Map, Record, Text, Value};
 
 const ITEMS: &str = "*dependency.NomadVarItems";
 const METADATA: &str = "*dependency.NomadVarMeta";
@@ -24,16 +24,16 @@ const VARIABLE: &str = "*dependency.NomadVariable";
 pub fn register(library: &mut Library) {
     library
         .add("nomadVar", |context: &mut Context, path: String| {
-            variable(context, &path, Absence::Waits).map(Option::unwrap_or_default)
+            variable(context, &path, IfMissing::Wait).map(Option::unwrap_or_default)
         })
-        .gives(|| items(&example()));
+        .returns_like(|| items(&example()));
     library.add("nomadVarExists", |context: &mut Context, path: String| {
-        variable(context, &path, Absence::Counts).map(|found| found.is_some())
+        variable(context, &path, IfMissing::Proceed).map(|found| found.is_some())
     });
-    for (name, absence) in [("nomadVarList", Absence::Counts), ("nomadVarListSafe", Absence::Waits)] {
+    for (name, if_missing) in [("nomadVarList", IfMissing::Proceed), ("nomadVarListSafe", IfMissing::Wait)] {
         let list =
-            move |context: &mut Context, prefix: Option<String>| list(context, &prefix.unwrap_or_default(), absence);
-        library.add(name, list).gives(|| Value::list_of(METADATA_LIST, [metadata_of(&example())]));
+            move |context: &mut Context, prefix: Option<String>| list(context, &prefix.unwrap_or_default(), if_missing);
+        library.add(name, list).returns_like(|| Value::list_of(METADATA_LIST, [metadata_of(&example())]));
     }
 
     library.method(ITEMS, "Keys", |all: Rc<Map>| Value::texts(texts(&all).map(|(key, _)| key)));
@@ -41,35 +41,42 @@ pub fn register(library: &mut Library) {
     library.method(ITEMS, "ItemsMap", |all: Rc<Map>| Value::map(texts(&all).map(|(key, text)| (key, text.into()))));
     library
         .method(ITEMS, "Tuples", |all: Rc<Map>| tuples(texts(&all)))
-        .gives(|| tuples([Default::default()].into_iter()));
+        .returns_like(|| tuples([Default::default()].into_iter()));
     for owner in [ITEM, ITEMS, VARIABLE] {
-        library.method(owner, "Metadata", |it: Value| metadata_of(&origin(&it))).gives(|| metadata_of(&example()));
+        library
+            .method(owner, "Metadata", |part: Value| metadata_of(&origin(&part)))
+            .returns_like(|| metadata_of(&example()));
     }
     for owner in [ITEM, ITEMS] {
-        library.method(owner, "Parent", |it: Value| parent(&origin(&it))).gives(|| parent(&example()));
+        library.method(owner, "Parent", |part: Value| parent(&origin(&part))).returns_like(|| parent(&example()));
     }
     for owner in [ITEM, METADATA] {
-        library.method(owner, "String", |it: Value| it.to_text());
+        library.method(owner, "String", |part: Value| part.to_text());
     }
 }
 
-/// The path in `PATH[@NAMESPACE[.REGION]]`.
+/// Returns the path in `PATH[@NAMESPACE[.REGION]]`, after checking that the rest is the task's own.
 fn path<'a>(context: &Context, text: &'a str) -> Result<&'a str> {
     let mut locator = Locator::parse(text.trim(), "@")?;
     locator.name = locator.name.trim();
     locator.check_name(context, "-_~/")?;
-    let (namespace, region) = locator.place.and_then(|it| it.split_once('.')).unzip();
-    require_own(context, namespace.or(locator.place).filter(|it| !it.is_empty()), "NOMAD_NAMESPACE", "namespace")?;
+    let (namespace, region) = locator.place.and_then(|place| place.split_once('.')).unzip();
+    require_own(
+        context,
+        namespace.or(locator.place).filter(|namespace| !namespace.is_empty()),
+        "NOMAD_NAMESPACE",
+        "namespace",
+    )?;
     require_own(context, region, "NOMAD_REGION", "region")?;
     Ok(locator.name.trim_start_matches('/'))
 }
 
-fn variable(context: &mut Context, text: &str, absence: Absence) -> Result<Option<Value>> {
+fn variable(context: &mut Context, text: &str, if_missing: IfMissing) -> Result<Option<Value>> {
     let path = path(context, text)?.trim_end_matches('/');
     if path.is_empty() {
         return Ok(None);
     }
-    ask(context, Query::Variable { path: path.into() }, absence, |answer| match answer {
+    read_query(context, Query::Variable { path: path.into() }, if_missing, |answer| match answer {
         Answer::Variable(Some(opened)) => {
             let texts = Value::text_map(opened.items.iter().map(|(name, value)| (name, value.expose())));
             Some(items(&new_origin(&opened.metadata, texts)))
@@ -78,9 +85,9 @@ fn variable(context: &mut Context, text: &str, absence: Absence) -> Result<Optio
     })
 }
 
-fn list(context: &mut Context, text: &str, absence: Absence) -> Result<Value> {
+fn list(context: &mut Context, text: &str, if_missing: IfMissing) -> Result<Value> {
     let prefix = path(context, text)?.into();
-    let found = ask(context, Query::Variables { prefix }, absence, |answer| match answer {
+    let found = read_query(context, Query::Variables { prefix }, if_missing, |answer| match answer {
         Answer::Variables(all) if !all.is_empty() => Some(all.iter().map(metadata).collect::<Vec<_>>()),
         _ => None,
     });
@@ -93,18 +100,18 @@ fn metadata(Metadata { key, created, modified }: &Metadata) -> Value {
         ("Path", key.path.as_str().into()),
         ("CreateIndex", Value::Uint(created.index.0)),
         ("ModifyIndex", Value::Uint(modified.index.0)),
-        ("CreateTime", Value::Int(created.time.as_nanos(), Whole::NanoTime)),
-        ("ModifyTime", Value::Int(modified.time.as_nanos(), Whole::NanoTime)),
+        ("CreateTime", Value::Int(created.time.as_nanos(), IntType::NanoTime)),
+        ("ModifyTime", Value::Int(modified.time.as_nanos(), IntType::NanoTime)),
     ];
-    Record { shown: Some(key.path.as_str().into()), ..Record::new(METADATA, fields) }.into()
+    Record { display: Some(key.path.as_str().into()), ..Record::new(METADATA, fields) }.into()
 }
 
-/// What the parts of a variable keep privately.
-fn new_origin(of: &Metadata, texts: Value) -> Value {
-    Record::new("", [("metadata", metadata(of)), ("texts", texts)]).into()
+/// Builds the origin that the parts of a variable keep privately.
+fn new_origin(variable_metadata: &Metadata, texts: Value) -> Value {
+    Record::new("", [("metadata", metadata(variable_metadata)), ("texts", texts)]).into()
 }
 
-/// Stands for any variable in the check at submit.
+/// An example origin, which gives the check at submit the types of the fields.
 fn example() -> Value {
     let stamp = Stamp { index: Index::ZERO, time: Timestamp::default() };
     new_origin(&Metadata { key: VariableKey::new("", ""), created: stamp, modified: stamp }, Value::Nil)
@@ -125,11 +132,11 @@ fn metadata_of(origin: &Value) -> Value {
 fn items(origin: &Value) -> Value {
     let item = |key: Text, text: Text| {
         let record = Record::new(ITEM, [("Key", key.into()), ("Value", text.clone().into())]);
-        Value::from(Record { shown: Some(text), is_text_in_json: true, private: origin.clone(), ..record })
+        Value::from(Record { display: Some(text), is_text_in_json: true, private: origin.clone(), ..record })
     };
     let all = origin.field("texts").and_then(Value::as_map);
-    let each = all.iter().flat_map(|all| texts(all)).map(|(key, text)| (key.clone(), item(key, text)));
-    Map::new(ITEMS, item(Text::default(), Text::default()), each).into()
+    let entries = all.iter().flat_map(|all| texts(all)).map(|(key, text)| (key.clone(), item(key, text)));
+    Map::new(ITEMS, item(Text::default(), Text::default()), entries).into()
 }
 
 fn parent(origin: &Value) -> Value {

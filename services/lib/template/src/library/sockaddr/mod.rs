@@ -1,5 +1,5 @@
-//! `sockaddr`, which picks among the addresses of the task's host. Its argument is a pipeline of its own: a source, any
-//! stages, and last what to print.
+//! The `sockaddr` function, which selects among the addresses of the task's host. Its argument is a pipeline: a source
+//! of addresses, any number of stages, and finally what to print.
 
 mod network;
 mod stages;
@@ -7,7 +7,7 @@ mod stages;
 use self::network::Network;
 use self::stages::{Attribute, Entry, MAX_PATTERN_BYTES, Stage, attribute, stage};
 use super::Library;
-use crate::context::{Context, STEP};
+use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::{Address, Fact, Need, syntax};
 
@@ -20,7 +20,7 @@ const UP: &[&str] = &["include", "flag", "up"];
 struct Pipeline {
     stages: Vec<Stage>,
     attribute: Attribute,
-    /// Without one, only the first is printed.
+    /// Without a separator, only the first address is printed.
     separator: Option<String>,
 }
 
@@ -29,13 +29,16 @@ pub fn register(library: &mut Library) {
 }
 
 fn sockaddr(context: &mut Context, source: String) -> Result<String> {
-    // A check has little work to spend, and compiles no more than its template is long.
-    context
-        .spend(1 + source.matches('|').count(), if context.is_checking() { 16 * STEP } else { MAX_PATTERN_BYTES })?;
+    // The check at submit has a small budget, so it is charged less. What it compiles is limited by the template's
+    // length.
+    context.spend(
+        1 + source.matches('|').count(),
+        if context.is_checking() { 16 * STEP_COST } else { MAX_PATTERN_BYTES },
+    )?;
     let pipeline = Pipeline::parse(&source)?;
     match context.read(&Need::Addresses)?.as_deref() {
         Some(Fact::Addresses(all)) => {
-            context.spend(all.len() * pipeline.stages.len(), STEP + all.len()).map(|()| pipeline.apply(all))
+            context.spend(all.len() * pipeline.stages.len(), STEP_COST + all.len()).map(|()| pipeline.apply(all))
         }
         _ => Ok(String::new()),
     }
@@ -45,7 +48,8 @@ impl Pipeline {
     fn parse(source: &str) -> Result<Self> {
         let commands = Some(source).filter(|source| source.len() <= MAX_BYTES).and_then(syntax::words);
         let commands = commands.ok_or("it takes one short pipeline of functions, texts and numbers")?;
-        let commands: Vec<Vec<&str>> = commands.iter().map(|it| it.iter().map(String::as_str).collect()).collect();
+        let commands: Vec<Vec<&str>> =
+            commands.iter().map(|words| words.iter().map(String::as_str).collect()).collect();
         let commands: Vec<&[&str]> = commands.iter().map(Vec::as_slice).collect();
         let (first, all): (&[&str], &[&str]) = (&["attr", "address"], &["join", "address", " "]);
         match commands[..] {
@@ -57,24 +61,28 @@ impl Pipeline {
                 Self::of("GetAllInterfaces", &[&["include", "name", name], FORWARDABLE, RANKING], first)
             }
             [&["GetInterfaceIPs", name]] => Self::of("GetAllInterfaces", &[&["include", "name", name], RANKING], all),
-            [[source], ref stages @ .., ending] => Self::of(source, stages, ending),
+            [[source], ref stages @ .., last_command] => Self::of(source, stages, last_command),
             _ => Err("it takes GetPrivateIP, GetPublicIP, GetInterfaceIP, or a pipeline up to attr or join".into()),
         }
     }
 
-    fn of(source: &str, further: &[&[&str]], ending: &[&str]) -> Result<Self> {
+    fn of(source: &str, further_stages: &[&[&str]], last_command: &[&str]) -> Result<Self> {
         let parse = |commands: &[&[&str]]| commands.iter().map(|command| stage(command)).collect::<Result<Vec<_>>>();
         let mut stages = match source {
             "GetAllInterfaces" => Vec::new(),
             "GetDefaultInterfaces" => {
-                vec![Box::new(|all: &mut Vec<Entry>| all.retain(|it| it.origin.is_default)) as Stage]
+                vec![Box::new(|all: &mut Vec<Entry>| all.retain(|entry| entry.origin.is_default)) as Stage]
             }
             "GetPrivateInterfaces" => parse(&[FORWARDABLE, UP, RANKING, &["include", "rfc", "6890"]])?,
             "GetPublicInterfaces" => parse(&[FORWARDABLE, UP, RANKING, &["exclude", "rfc", "6890"]])?,
-            _ => return Err("it must start with the All, Default, Private or Public of Get...Interfaces".into()),
+            _ => {
+                return Err("it must start with GetAllInterfaces, GetDefaultInterfaces, GetPrivateInterfaces or \
+                     GetPublicInterfaces"
+                    .into());
+            }
         };
-        stages.extend(parse(further)?);
-        match *ending {
+        stages.extend(parse(further_stages)?);
+        match *last_command {
             ["attr", name] => Ok(Self { stages, attribute: attribute(name)?, separator: None }),
             ["join", name, separator] => {
                 Ok(Self { stages, attribute: attribute(name)?, separator: Some(separator.into()) })
@@ -84,10 +92,14 @@ impl Pipeline {
     }
 
     fn apply(&self, all: &[Address]) -> String {
-        let mut left =
-            all.iter().map(|it| Entry { network: Network { ip: it.ip, prefix: it.prefix }, origin: it }).collect();
-        self.stages.iter().for_each(|stage| stage(&mut left));
-        let mut texts = left.iter().map(self.attribute);
+        let mut entries = all
+            .iter()
+            .map(|address| Entry { network: Network { ip: address.ip, prefix: address.prefix }, origin: address })
+            .collect();
+        for stage in &self.stages {
+            stage(&mut entries);
+        }
+        let mut texts = entries.iter().map(self.attribute);
         match &self.separator {
             Some(separator) => texts.collect::<Vec<_>>().join(separator),
             None => texts.next().unwrap_or_default(),

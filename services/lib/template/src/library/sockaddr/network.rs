@@ -1,9 +1,9 @@
-//! An address with the length of its network's prefix, and the special ranges that it can lie in.
+//! An IP address with its network's prefix length, and the special ranges that it can be in.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-/// The ranges that some RFCs set aside.
+/// The ranges that each RFC reserves.
 const RFCS: [(&str, &str); 12] = [
     ("1112", "240.0.0.0/4"),
     ("1122", "0.0.0.0/8 127.0.0.0/8"),
@@ -21,8 +21,8 @@ const RFCS: [(&str, &str); 12] = [
 const SPECIAL: &str = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
     192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4 \
     ::/127 64:ff9b::/96 ::ffff:0:0/96 100::/64 2001::/23 2001:db8::/32 2002::/16 fc00::/7 fe80::/10";
-/// Those that no router passes on.
-const UNFORWARDED: &str = "0.0.0.0/8 127.0.0.0/8 169.254.0.0/16 192.0.0.0/24 192.0.2.0/24 198.51.100.0/24 \
+/// The ranges that routers do not forward.
+const NOT_FORWARDABLE: &str = "0.0.0.0/8 127.0.0.0/8 169.254.0.0/16 192.0.0.0/24 192.0.2.0/24 198.51.100.0/24 \
     203.0.113.0/24 240.0.0.0/4 ::/127 ::ffff:0:0/96 2001:10::/28 2001:db8::/32 fe80::/10";
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub struct Network {
 }
 
 pub fn ranges_of_rfc(number: &str) -> Option<&'static str> {
-    RFCS.iter().find(|(own, _)| *own == number).map(|(_, ranges)| *ranges)
+    RFCS.iter().find(|(rfc, _)| *rfc == number).map(|(_, ranges)| *ranges)
 }
 
 impl Network {
@@ -54,42 +54,42 @@ impl Network {
         }
     }
 
-    /// Bits beyond its width are dropped.
+    /// Replaces the address. Bits beyond its width are dropped.
     pub fn with_bits(self, bits: u128) -> Self {
         let ip =
             if self.ip.is_ipv4() { Ipv4Addr::from_bits(bits as u32).into() } else { Ipv6Addr::from_bits(bits).into() };
         Self { ip, ..self }
     }
 
-    /// The bits that tell the network's hosts apart.
+    /// The mask of the bits that distinguish the network's hosts.
     pub fn host_mask(self) -> u128 {
         u128::MAX.checked_shr(128 - self.width().saturating_sub(self.prefix)).unwrap_or(0)
     }
 
-    /// The address at this place in the network, which wraps around.
-    pub fn nth(self, place: u128) -> Self {
-        self.with_bits(self.bits() & !self.host_mask() | place & self.host_mask())
+    /// The address at `offset` within the network. The offset wraps around.
+    pub fn nth(self, offset: u128) -> Self {
+        self.with_bits(self.bits() & !self.host_mask() | offset & self.host_mask())
     }
 
     pub fn host(self) -> Self {
         Self { prefix: self.width(), ..self }
     }
 
-    pub fn lies_in(self, outer: Self) -> bool {
+    pub fn is_within(self, outer: Self) -> bool {
         self.prefix >= outer.prefix && Self { prefix: outer.prefix, ..self }.nth(0).ip == outer.nth(0).ip
     }
 
-    /// `ranges` has spaces between them.
-    pub fn lies_in_any(self, ranges: &str) -> bool {
-        ranges.split(' ').filter_map(Self::parse).any(|range| self.lies_in(range))
+    /// `ranges` are separated by spaces.
+    pub fn is_within_any(self, ranges: &str) -> bool {
+        ranges.split(' ').filter_map(Self::parse).any(|range| self.is_within(range))
     }
 
     pub fn is_special(self) -> bool {
-        self.host().lies_in_any(SPECIAL)
+        self.host().is_within_any(SPECIAL)
     }
 
     pub fn is_forwardable(self) -> bool {
-        !self.host().lies_in_any(UNFORWARDED)
+        !self.host().is_within_any(NOT_FORWARDABLE)
     }
 }
 

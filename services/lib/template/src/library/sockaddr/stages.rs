@@ -1,4 +1,4 @@
-//! The stages of a `sockaddr` pipeline, and the attributes that they go by.
+//! The stages of a `sockaddr` pipeline, and the attributes that they select and sort by.
 
 use std::cmp::Ordering;
 
@@ -19,52 +19,53 @@ pub struct Entry<'a> {
 
 pub type Stage = Box<dyn Fn(&mut Vec<Entry>)>;
 pub type Attribute = fn(&Entry) -> String;
-type Test = Box<dyn Fn(&Entry) -> bool>;
+type Filter = Box<dyn Fn(&Entry) -> bool>;
 type Order = fn(&Entry, &Entry) -> Ordering;
 
 pub fn attribute(name: &str) -> Result<Attribute> {
-    /// IPv4 keeps the first and the last address of a network for itself.
+    /// 1 if the network reserves its first and last address, as an IPv4 network of more than two does. Otherwise 0.
     fn reserved(entry: &Entry) -> u128 {
         (entry.network.ip.is_ipv4() && entry.network.prefix < 31).into()
     }
     Ok(match name.to_ascii_lowercase().as_str() {
-        "name" => |it| it.origin.interface.clone(),
-        "flags" => |it| it.origin.flags.join("|"),
-        "type" => |it| if it.network.ip.is_ipv4() { "IPv4" } else { "IPv6" }.into(),
-        "string" => |it| it.network.to_string(),
-        "address" | "host" => |it| it.network.ip.to_string(),
+        "name" => |entry| entry.origin.interface.clone(),
+        "flags" => |entry| entry.origin.flags.join("|"),
+        "type" => |entry| if entry.network.ip.is_ipv4() { "IPv4" } else { "IPv6" }.into(),
+        "string" => |entry| entry.network.to_string(),
+        "address" | "host" => |entry| entry.network.ip.to_string(),
         "port" => |_| "0".into(),
-        "mask_bits" => |it| it.network.prefix.to_string(),
-        "netmask" => |it| it.network.with_bits(!it.network.host_mask()).ip.to_string(),
-        "network" => |it| it.network.nth(0).ip.to_string(),
-        "broadcast" => |it| it.network.nth(u128::MAX).ip.to_string(),
-        "first_usable" => |it| it.network.nth(reserved(it)).ip.to_string(),
-        "last_usable" => |it| it.network.nth(u128::MAX - reserved(it)).ip.to_string(),
-        "size" => |it| it.network.host_mask().saturating_add(1).to_string(),
-        "uint32" | "uint128" => |it| it.network.bits().to_string(),
-        "binary" => |it| format!("{:01$b}", it.network.bits(), it.network.width() as usize),
-        "hex" => |it| format!("{:01$x}", it.network.bits(), it.network.width() as usize / 4),
-        "octets" => |it| {
-            let bytes = it.network.bits().to_be_bytes().map(|byte| byte.to_string());
-            bytes[16 - it.network.width() as usize / 8..].join(" ")
+        "mask_bits" => |entry| entry.network.prefix.to_string(),
+        "netmask" => |entry| entry.network.with_bits(!entry.network.host_mask()).ip.to_string(),
+        "network" => |entry| entry.network.nth(0).ip.to_string(),
+        "broadcast" => |entry| entry.network.nth(u128::MAX).ip.to_string(),
+        "first_usable" => |entry| entry.network.nth(reserved(entry)).ip.to_string(),
+        "last_usable" => |entry| entry.network.nth(u128::MAX - reserved(entry)).ip.to_string(),
+        "size" => |entry| entry.network.host_mask().saturating_add(1).to_string(),
+        "uint32" | "uint128" => |entry| entry.network.bits().to_string(),
+        "binary" => |entry| format!("{:01$b}", entry.network.bits(), entry.network.width() as usize),
+        "hex" => |entry| format!("{:01$x}", entry.network.bits(), entry.network.width() as usize / 4),
+        "octets" => |entry| {
+            let bytes = entry.network.bits().to_be_bytes().map(|byte| byte.to_string());
+            bytes[16 - entry.network.width() as usize / 8..].join(" ")
         },
         _ => return Err("there is no such attribute; try address, name, network or mask_bits".into()),
     })
 }
 
 pub fn stage(command: &[&str]) -> Result<Stage> {
-    const NO_NUMBER: &str = "limit and offset take a whole number";
+    const NOT_A_NUMBER: &str = "limit and offset take a whole number";
     Ok(match *command {
         [verb @ ("include" | "exclude"), selector, wanted] => {
-            let (test, keeps) = (test(selector, wanted)?, verb == "include");
+            let test = test(selector, wanted)?;
+            let keeps = verb == "include";
             Box::new(move |all| all.retain(|entry| test(entry) == keeps))
         }
-        ["limit", most] => {
-            let most = most.parse().map_err(|_| NO_NUMBER)?;
-            Box::new(move |all| all.truncate(most))
+        ["limit", max] => {
+            let max = max.parse().map_err(|_| NOT_A_NUMBER)?;
+            Box::new(move |all| all.truncate(max))
         }
         ["offset", count] => {
-            let count: isize = count.parse().map_err(|_| NO_NUMBER)?;
+            let count: isize = count.parse().map_err(|_| NOT_A_NUMBER)?;
             Box::new(move |all| {
                 let skipped = if count < 0 { all.len().saturating_add_signed(count) } else { count as usize };
                 all.drain(..skipped.min(all.len()));
@@ -80,60 +81,62 @@ pub fn stage(command: &[&str]) -> Result<Stage> {
     })
 }
 
-fn test(selector: &str, wanted: &str) -> Result<Test> {
-    let each = || wanted.split('|').map(|it| it.trim().to_ascii_lowercase());
+fn test(selector: &str, wanted: &str) -> Result<Filter> {
+    let alternatives = || wanted.split('|').map(|word| word.trim().to_ascii_lowercase());
     Ok(match selector.to_ascii_lowercase().as_str() {
         name @ ("name" | "address" | "port") => {
             let attribute = attribute(if name == "address" { "string" } else { name })?;
             let pattern = Pattern::stored(wanted, MAX_PATTERN_BYTES);
             let pattern = pattern.map_err(|_| "a name or an address is selected by a short regular expression")?;
-            // An address is found with its prefix and without.
-            Box::new(move |it| {
-                let text = attribute(it);
+            // An address matches both with its prefix length and without it.
+            Box::new(move |entry| {
+                let text = attribute(entry);
                 let finds = |text| pattern.for_search(text, usize::MAX).is_ok_and(|regex| regex.is_match(text));
                 finds(&text) || text.split_once('/').is_some_and(|(ip, _)| finds(ip))
             })
         }
         "network" => {
-            let all: Vec<_> = each()
-                .map(|it| Network::parse(&it))
+            let all: Vec<_> = alternatives()
+                .map(|word| Network::parse(&word))
                 .collect::<Option<_>>()
                 .ok_or("a network is written like 10.0.0.0/8")?;
-            Box::new(move |it| all.iter().any(|outer| it.network.lies_in(*outer)))
+            Box::new(move |entry| all.iter().any(|outer| entry.network.is_within(*outer)))
         }
         "rfc" => {
-            let all: Vec<_> = each()
-                .map(|it| ranges_of_rfc(&it))
+            let all: Vec<_> = alternatives()
+                .map(|word| ranges_of_rfc(&word))
                 .collect::<Option<_>>()
                 .ok_or("orch does not know this RFC; use network")?;
-            Box::new(move |it| all.iter().any(|ranges| it.network.lies_in_any(ranges)))
+            Box::new(move |entry| all.iter().any(|ranges| entry.network.is_within_any(ranges)))
         }
         "size" => {
-            let all: Vec<u32> =
-                each().map(|it| it.parse().ok()).collect::<Option<_>>().ok_or("a size is a prefix's length")?;
-            Box::new(move |it| all.contains(&it.network.prefix))
+            let all: Vec<u32> = alternatives()
+                .map(|word| word.parse().ok())
+                .collect::<Option<_>>()
+                .ok_or("a size is a prefix's length")?;
+            Box::new(move |entry| all.contains(&entry.network.prefix))
         }
-        "type" if each().all(|it| ["ip", "ipv4", "ipv6", "unix"].contains(&it.as_str())) => {
-            let [four, six] = ["ipv4", "ipv6"].map(|family| each().any(|it| it == "ip" || it == family));
-            Box::new(move |it| if it.network.ip.is_ipv4() { four } else { six })
+        "type" if alternatives().all(|word| ["ip", "ipv4", "ipv6", "unix"].contains(&word.as_str())) => {
+            let [four, six] = ["ipv4", "ipv6"].map(|family| alternatives().any(|word| word == "ip" || word == family));
+            Box::new(move |entry| if entry.network.ip.is_ipv4() { four } else { six })
         }
         "flag" | "flags" => {
-            let all = each().map(|it| flag(&it)).collect::<Result<Vec<_>>>()?;
-            Box::new(move |it| all.iter().all(|test| test(it)))
+            let all = alternatives().map(|word| flag(&word)).collect::<Result<Vec<_>>>()?;
+            Box::new(move |entry| all.iter().all(|test| test(entry)))
         }
         _ => return Err("it selects by name, address, network, rfc, size, port, flag, or the type IPv4 or IPv6".into()),
     })
 }
 
-fn flag(name: &str) -> Result<Test> {
-    let within = |ranges: &'static str| -> Test { Box::new(move |it| it.network.host().lies_in_any(ranges)) };
+fn flag(name: &str) -> Result<Filter> {
+    let within = |ranges: &'static str| -> Filter { Box::new(move |entry| entry.network.host().is_within_any(ranges)) };
     Ok(match name {
         "up" | "broadcast" | "loopback" | "multicast" | "point-to-point" => {
             let name = name.replace('-', "");
-            Box::new(move |it| it.origin.flags.contains(&name.as_str()))
+            Box::new(move |entry| entry.origin.flags.contains(&name.as_str()))
         }
-        "down" => Box::new(|it| !it.origin.flags.contains(&"up")),
-        "forwardable" => Box::new(|it| it.network.is_forwardable()),
+        "down" => Box::new(|entry| !entry.origin.flags.contains(&"up")),
+        "forwardable" => Box::new(|entry| entry.network.is_forwardable()),
         "unspecified" => within("0.0.0.0 ::"),
         "link-local unicast" => within("169.254.0.0/16 fe80::/10"),
         "link-local multicast" => within("224.0.0.0/24 ff02::/16"),
@@ -141,7 +144,7 @@ fn flag(name: &str) -> Result<Test> {
         "global unicast" => {
             let is_other =
                 within("0.0.0.0 127.0.0.0/8 169.254.0.0/16 224.0.0.0/4 255.255.255.255 ::/127 fe80::/10 ff00::/8");
-            Box::new(move |it| !is_other(it))
+            Box::new(move |entry| !is_other(entry))
         }
         _ => return Err("there is no such flag; try up, loopback or forwardable".into()),
     })
@@ -169,13 +172,15 @@ fn sort(clauses: &str) -> Result<Stage> {
         let comes_before = |one: &Entry, other: &Entry| {
             let mut orders = clauses
                 .iter()
-                .map(|(order, is_falling)| if *is_falling { order(other, one) } else { order(one, other) });
+                .map(|(order, is_descending)| if *is_descending { order(other, one) } else { order(one, other) });
             orders.find(|order| order.is_ne()) == Some(Ordering::Less)
         };
-        // Addresses of two families have no order, which only a sort by insertion puts up with.
+        // Addresses of different families are not ordered. That is not a total order, which the standard sorts require,
+        // so this is an insertion sort.
         for next in 1..all.len() {
-            let place = all[..next].iter().rposition(|it| !comes_before(&all[next], it)).map_or(0, |before| before + 1);
-            all[place..=next].rotate_right(1);
+            let position =
+                all[..next].iter().rposition(|entry| !comes_before(&all[next], entry)).map_or(0, |before| before + 1);
+            all[position..=next].rotate_right(1);
         }
     }))
 }
@@ -183,14 +188,20 @@ fn sort(clauses: &str) -> Result<Stage> {
 fn math(operation: &str, amount: &str) -> Result<Stage> {
     let is_signed = amount.starts_with(['+', '-']);
     let change: fn(Network, i64) -> Network = match operation.to_ascii_lowercase().as_str() {
-        "address" if is_signed => |it, amount| it.with_bits(it.bits().wrapping_add_signed(amount.into())),
-        "network" if is_signed => |it, amount| it.nth(i128::from(amount) as u128),
-        "mask" if !is_signed => |it, length| {
-            let masked = Network { prefix: length.min(it.width().into()) as u32, ..it }.nth(0);
-            Network { prefix: masked.prefix.min(it.prefix), ..masked }
+        "address" if is_signed => {
+            |network, amount| network.with_bits(network.bits().wrapping_add_signed(amount.into()))
+        }
+        "network" if is_signed => |network, amount| network.nth(i128::from(amount) as u128),
+        "mask" if !is_signed => |network, length| {
+            let masked = Network { prefix: length.min(network.width().into()) as u32, ..network }.nth(0);
+            Network { prefix: masked.prefix.min(network.prefix), ..masked }
         },
         _ => return Err("math takes address or network and a number with a sign, or mask and one without".into()),
     };
     let amount = amount.parse().map_err(|_| "math takes a whole number")?;
-    Ok(Box::new(move |all| all.iter_mut().for_each(|entry| entry.network = change(entry.network, amount))))
+    Ok(Box::new(move |all| {
+        for entry in all {
+            entry.network = change(entry.network, amount);
+        }
+    }))
 }

@@ -12,10 +12,10 @@ use crate::error::Result;
 use crate::library::encodings::{STANDARD, decode};
 use crate::value::Text;
 
-/// What one slow hash counts for. It cannot be interrupted, so this is more than a light effort has.
+/// The work of one slow hash. It cannot be interrupted, so this is set above the limit of `Effort::Light`.
 const SLOW_HASH_WORK: usize = 3 << 20;
 const BCRYPT_COST: u32 = 10;
-/// What encrypting a byte counts for.
+/// The work of encrypting or decrypting one byte.
 const CIPHER_WORK: usize = 16;
 
 pub fn register(library: &mut Library) {
@@ -34,7 +34,7 @@ pub fn register(library: &mut Library) {
 /// A salt or an IV for these secrets.
 fn nonce(context: &mut Context, secrets: &[&[u8]]) -> Result<[u8; 16]> {
     let random = context.random(&secrets.concat())?;
-    Ok(std::array::from_fn(|at| random[at]))
+    Ok(std::array::from_fn(|index| random[index]))
 }
 
 fn bcrypt(context: &mut Context, password: Text) -> Result<String> {
@@ -49,9 +49,9 @@ fn bcrypt(context: &mut Context, password: Text) -> Result<String> {
         .format_for_version(bcrypt::Version::TwoA))
 }
 
-/// The password itself is the key, cut or filled up with zeros.
+/// As in Sprig, the password itself is the key, truncated or padded with zeros.
 fn key(password: &[u8]) -> [u8; 32] {
-    std::array::from_fn(|at| password.get(at).copied().unwrap_or(0))
+    std::array::from_fn(|index| password.get(index).copied().unwrap_or(0))
 }
 
 fn encrypt(context: &mut Context, password: Text, text: Text) -> Result<String> {
@@ -60,24 +60,25 @@ fn encrypt(context: &mut Context, password: Text, text: Text) -> Result<String> 
     }
     context.spend(text.len(), CIPHER_WORK)?;
     let (key, iv) = (key(&password), nonce(context, &[&key(&password), &text])?);
-    let sealed = cbc::Encryptor::<Aes256>::new(&key.into(), &iv.into()).encrypt_padded_vec_mut::<Pkcs7>(&text);
-    Ok(BASE64.encode(&[&iv[..], &sealed].concat()))
+    let ciphertext = cbc::Encryptor::<Aes256>::new(&key.into(), &iv.into()).encrypt_padded_vec_mut::<Pkcs7>(&text);
+    Ok(BASE64.encode(&[&iv[..], &ciphertext].concat()))
 }
 
 fn decrypt(context: &mut Context, password: Text, text: Text) -> Result<Vec<u8>> {
-    const FOREIGN: &str = "the text was not encrypted with this password";
+    const WRONG_PASSWORD: &str = "the text was not encrypted with this password";
     if text.is_empty() {
         return Ok(Vec::new());
     }
     context.spend(text.len(), CIPHER_WORK)?;
     let bytes = decode(&STANDARD, &text)?;
-    let (iv, sealed) = bytes.split_first_chunk::<16>().ok_or(FOREIGN)?;
+    let (iv, ciphertext) = bytes.split_first_chunk::<16>().ok_or(WRONG_PASSWORD)?;
     let cipher = cbc::Decryptor::<Aes256>::new(&key(&password).into(), iv.into());
-    Ok(cipher.decrypt_padded_vec_mut::<Pkcs7>(sealed).map_err(|_| FOREIGN)?)
+    Ok(cipher.decrypt_padded_vec_mut::<Pkcs7>(ciphertext).map_err(|_| WRONG_PASSWORD)?)
 }
 
-/// The shapes of each kind of password in the Master Password algorithm. A letter stands for a class of characters.
-const SHAPES: [(&str, &str); 6] = [
+/// The templates for each kind of password in the Master Password algorithm. Each letter stands for a class of
+/// characters.
+const TEMPLATES: [(&str, &str); 6] = [
     ("maximum", "anoxxxxxxxxxxxxxxxxx axxxxxxxxxxxxxxxxxno"),
     (
         "long",
@@ -112,18 +113,18 @@ fn derive_password(
     user: Text,
     site: Text,
 ) -> Result<Vec<u8>> {
-    let shapes = SHAPES.iter().find(|(name, _)| *name == kind);
-    let shapes: Vec<_> =
-        shapes.ok_or("the kinds are maximum, long, medium, short, basic and pin")?.1.split(' ').collect();
+    let templates = TEMPLATES.iter().find(|(name, _)| *name == kind);
+    let templates: Vec<_> =
+        templates.ok_or("the kinds are maximum, long, medium, short, basic and pin")?.1.split(' ').collect();
     let scoped = |name: &[u8]| [b"com.lyndir.masterpassword", &(name.len() as u32).to_be_bytes()[..], name].concat();
     context.spend(4, SLOW_HASH_WORK)?;
     let mut key = [0; 64];
-    let derived =
-        scrypt::Params::new(15, 8, 2, key.len()).map(|it| scrypt::scrypt(&secret, &scoped(&user), &it, &mut key));
+    let derived = scrypt::Params::new(15, 8, 2, key.len())
+        .map(|params| scrypt::scrypt(&secret, &scoped(&user), &params, &mut key));
     derived.ok().and_then(std::result::Result::ok).ok_or("no key could be derived")?;
     let subject = [scoped(&site), (counter as u32).to_be_bytes().into()].concat();
     let seed = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), &subject);
-    let shape = shapes[usize::from(seed.as_ref()[0]) % shapes.len()];
+    let template = templates[usize::from(seed.as_ref()[0]) % templates.len()];
     let pick = |(class, &byte)| characters(class)[usize::from(byte) % characters(class).len()];
-    Ok(shape.bytes().zip(&seed.as_ref()[1..]).map(pick).collect())
+    Ok(template.bytes().zip(&seed.as_ref()[1..]).map(pick).collect())
 }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Library, Rest};
-use crate::context::{Context, MAP, STEP};
+use crate::context::{Context, MAP_COST, STEP_COST};
 use crate::error::Result;
 use crate::library::collections::merge;
 use crate::library::signature::Argument;
@@ -14,7 +14,7 @@ type Dict = Rc<Map>;
 pub fn register(library: &mut Library) {
     library.add("sprig_dict", |context: &mut Context, Rest(all): Rest<Value>| {
         let entries = all.chunks(2).map(|pair| (pair[0].to_text(), pair.get(1).cloned().unwrap_or_else(|| "".into())));
-        context.spend(1, MAP).map(|()| Value::map(entries))
+        context.spend(1, MAP_COST).map(|()| Value::map(entries))
     });
     library.add("sprig_get", |dict: Dict, key: Text| dict.get(key).unwrap_or_else(|| "".into())).shallow();
     library.add("sprig_hasKey", |dict: Dict, key: Text| dict.get(key).is_some()).shallow();
@@ -41,13 +41,15 @@ pub fn register(library: &mut Library) {
     });
     library.add("sprig_pick", |context: &mut Context, dict: Dict, Rest(keys): Rest<Text>| {
         context
-            .spend(1, MAP)
+            .spend(1, MAP_COST)
             .map(|()| Value::map(keys.into_iter().filter_map(|key| Some((key.clone(), dict.get(key)?)))))
     });
     library.add("sprig_omit", |context: &mut Context, dict: Dict, Rest(keys): Rest<Text>| {
         let mut kept = dict.entries().clone();
-        keys.into_iter().for_each(|key| drop(kept.remove(&Key::Text(key))));
-        context.spend(1, MAP).map(|()| Value::map(kept))
+        for key in keys {
+            kept.remove(&Key::Text(key));
+        }
+        context.spend(1, MAP_COST).map(|()| Value::map(kept))
     });
     for (names, overwrites) in
         [("sprig_merge sprig_mustMerge", false), ("sprig_mergeOverwrite sprig_mustMergeOverwrite", true)]
@@ -56,15 +58,17 @@ pub fn register(library: &mut Library) {
             others.iter().try_for_each(|from| merge(context, &into, from, overwrites, 0)).map(|()| Value::Map(into))
         });
     }
-    library.add_each("sprig_deepCopy sprig_mustDeepCopy", |context: &mut Context, value: Value| copy(context, &value));
+    library.add_each("sprig_deepCopy sprig_mustDeepCopy", |context: &mut Context, value: Value| {
+        deep_copy(context, &value)
+    });
 }
 
-/// Takes keys, then a default, and last the map.
+/// Looks up a path of keys. The arguments are the keys, then a default, and last the map.
 fn dig(context: &mut Context, Rest(args): Rest<Value>) -> Result<Value> {
-    let [keys @ .., default, whole] = &args[..] else { return Err(NO_KEY.into()) };
-    let mut found = Some(whole.clone()).filter(|_| !keys.is_empty()).ok_or(NO_KEY)?;
+    let [keys @ .., default, dict] = &args[..] else { return Err(DIG_USAGE.into()) };
+    let mut found = Some(dict.clone()).filter(|_| !keys.is_empty()).ok_or(DIG_USAGE)?;
     for key in keys {
-        context.spend(1, STEP)?;
+        context.spend(1, STEP_COST)?;
         match Dict::read(&found, context)?.get(Text::read(key, context)?) {
             Some(inner) => found = inner,
             None => return Ok(default.clone()),
@@ -73,17 +77,17 @@ fn dig(context: &mut Context, Rest(args): Rest<Value>) -> Result<Value> {
     Ok(found)
 }
 
-const NO_KEY: &str = "it takes at least one key, a default and a map";
+const DIG_USAGE: &str = "it takes at least one key, a default and a map";
 
-fn copy(context: &mut Context, value: &Value) -> Result<Value> {
+fn deep_copy(context: &mut Context, value: &Value) -> Result<Value> {
     Ok(match value {
         Value::List(list) if !list.is_nil => {
-            let items = list.items.iter().map(|item| copy(context, item));
+            let items = list.items.iter().map(|item| deep_copy(context, item));
             Value::list_of(list.type_name, items.collect::<Result<Vec<_>>>()?)
         }
         Value::Map(map) => {
-            context.spend(1, MAP)?;
-            let entries = map.pairs().into_iter().map(|(key, item)| Ok((key, copy(context, &item)?)));
+            context.spend(1, MAP_COST)?;
+            let entries = map.pairs().into_iter().map(|(key, item)| Ok((key, deep_copy(context, &item)?)));
             Map::new(map.type_name, map.zero.clone(), entries.collect::<Result<Vec<_>>>()?).into()
         }
         _ => value.clone(),

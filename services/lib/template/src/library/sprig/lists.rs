@@ -1,7 +1,7 @@
 //! Sprig's functions on lists. None changes its argument.
 
 use super::{Library, Rest};
-use crate::context::{Context, STEP};
+use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::value::Value;
 use crate::value::compare::identical;
@@ -17,13 +17,15 @@ pub fn register(library: &mut Library) {
     library.add("sprig_concat", |Rest(lists): Rest<List>| Value::list(lists.concat()).nil_if_empty());
     library.add_each("sprig_first sprig_mustFirst", |list: List| list.first().cloned().unwrap_or_default());
     library.add_each("sprig_last sprig_mustLast", |list: List| list.last().cloned().unwrap_or_default());
-    library.add_each("sprig_rest sprig_mustRest", |list: List| part(list.split_first()));
-    library.add_each("sprig_initial sprig_mustInitial", |list: List| part(list.split_last()));
+    library.add_each("sprig_rest sprig_mustRest", |list: List| remaining_items(list.split_first()));
+    library.add_each("sprig_initial sprig_mustInitial", |list: List| remaining_items(list.split_last()));
     library.add_each("sprig_reverse sprig_mustReverse", |list: List| list.into_iter().rev().collect::<List>());
     library.add_each("sprig_compact sprig_mustCompact", |list: List| {
         list.into_iter().filter(Value::is_true).collect::<List>()
     });
-    library.add_each("sprig_has sprig_mustHas", |item: Value, list: List| list.iter().any(|it| identical(it, &item)));
+    library.add_each("sprig_has sprig_mustHas", |item: Value, list: List| {
+        list.iter().any(|other| identical(other, &item))
+    });
     library.add_each("sprig_without sprig_mustWithout", without);
     library.add_each("sprig_uniq sprig_mustUniq", unique);
     library.add_each("sprig_slice sprig_mustSlice", slice);
@@ -40,13 +42,13 @@ pub fn register(library: &mut Library) {
     library.add("sprig_seq", sequence);
 }
 
-fn part(split: Option<(&Value, &[Value])>) -> Value {
+fn remaining_items(split: Option<(&Value, &[Value])>) -> Value {
     split.map_or_else(|| Value::list([]).nil_if_empty(), |(_, others)| Value::list(others.to_vec()))
 }
 
-/// Pays for comparing `item` with each of `others`.
+/// Whether `item` equals one of `others`. It charges for the comparisons.
 fn is_among(context: &mut Context, item: &Value, others: &[Value]) -> Result<bool> {
-    let weight = context.weigh(item)?;
+    let weight = context.charge_for(item)?;
     context.spend(others.len(), weight / 4)?;
     context.check_time()?;
     Ok(others.iter().any(|other| identical(item, other)))
@@ -81,20 +83,20 @@ fn slice(list: Value, Rest(bounds): Rest<usize>) -> Result<Value> {
     Ok(Value::list_of(list.type_name, list.items.get(range).ok_or("the bounds are out of range")?.to_vec()))
 }
 
-/// From `start` up or down to just before `end`. There are none if `step` leads away from it.
+/// The numbers from `start` up or down to just before `end`. There are none if `step` leads away from `end`.
 fn steps(context: &mut Context, start: i64, end: i128, step: i64) -> Result<Vec<i64>> {
     let distance = end - i128::from(start);
-    let leads_there = step != 0 && distance.signum() == step.signum().into();
-    let count = if leads_there { distance.unsigned_abs().div_ceil(step.unsigned_abs().into()) } else { 0 };
-    context.spend(count.try_into().unwrap_or(usize::MAX), STEP)?;
-    Ok((0..count as i64).map(|at| start.wrapping_add(at.wrapping_mul(step))).collect())
+    let is_towards_end = step != 0 && distance.signum() == step.signum().into();
+    let count = if is_towards_end { distance.unsigned_abs().div_ceil(step.unsigned_abs().into()) } else { 0 };
+    context.spend(count.try_into().unwrap_or(usize::MAX), STEP_COST)?;
+    Ok((0..count as i64).map(|index| start.wrapping_add(index.wrapping_mul(step))).collect())
 }
 
 fn numbers(all: Vec<i64>) -> Value {
     Value::list_of("[]int", all.into_iter().map(Value::int))
 }
 
-/// As the program `seq`, with spaces between the numbers.
+/// Like the program `seq`, with spaces between the numbers.
 fn sequence(context: &mut Context, Rest(args): Rest<i64>) -> Result<String> {
     let (start, step, last) = match args[..] {
         [last] => (1, None, last),

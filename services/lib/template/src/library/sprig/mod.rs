@@ -1,7 +1,7 @@
-//! Sprig's functions, whose names begin with `sprig_`. Those on encodings, regular expressions and times, and those
-//! that consul-template has too, are with their kin.
+//! Sprig's functions, whose names begin with `sprig_`. Those for encodings, regular expressions and times, and those
+//! that consul-template has too, are in the parent's modules for those subjects.
 //!
-//! Many have a twin with `must` in its name. In Go one panics where the other returns an error, and both fail.
+//! Many have a twin with `must` in its name. In Go one panics where the other returns an error. Here both fail.
 
 mod crypto;
 mod dicts;
@@ -17,13 +17,13 @@ use super::signature::Rest;
 use crate::context::Context;
 use crate::error::Result;
 use crate::value::compare::identical;
-use crate::value::{Value, Whole};
+use crate::value::{IntType, Value};
 
 pub fn register(library: &mut Library) {
     library.add("sprig_hello", || "Hello!");
-    // Its argument can hold a secret, so the line has to do. The check at submit takes it for no mistake.
+    // The message can hold a secret, so the error gives only the line. The check at submit does not report it.
     library.add("sprig_fail", |context: &mut Context, _: String| -> Result<Value> {
-        context.around().and(Err("the template gives up, for the reason on this line".into()))
+        context.environment().and(Err("the template gives up, for the reason on this line".into()))
     });
 
     library.add("sprig_empty", |value: Value| !value.is_true()).shallow();
@@ -65,8 +65,8 @@ fn kind(value: &Value) -> &'static str {
         _ if value.type_name().starts_with('*') => "ptr",
         _ if value.type_name().starts_with("<-") => "chan",
         Value::Nil => "invalid",
-        Value::Int(_, Whole::Month | Whole::Weekday) => "int",
-        Value::Int(_, Whole::Duration | Whole::NanoTime) => "int64",
+        Value::Int(_, IntType::Month | IntType::Weekday) => "int",
+        Value::Int(_, IntType::Duration | IntType::NanoTime) => "int64",
         Value::List(_) => "slice",
         Value::Map(_) => "map",
         Value::Record(_) | Value::Time(_) => "struct",

@@ -1,11 +1,11 @@
-//! Sprig's functions on paths and URLs. They go by Go's rules, which change less of a URL than a browser's do.
+//! Sprig's functions on paths and URLs. They follow Go's rules, which normalise less of a URL than a browser does.
 
 use std::rc::Rc;
 
 use percent_encoding::{AsciiSet, percent_decode_str, percent_encode};
 
 use super::Library;
-use crate::context::{Context, MAP, STEP};
+use crate::context::{Context, MAP_COST, STEP_COST};
 use crate::error::Result;
 use crate::library::builtins::RESERVED;
 use crate::library::signature::Argument;
@@ -15,28 +15,33 @@ const IN_USER: &AsciiSet = &RESERVED.remove(b'$').remove(b'&').remove(b'+').remo
 const IN_PATH: &AsciiSet = &IN_USER.remove(b'/').remove(b':').remove(b'@');
 const IN_FRAGMENT: &AsciiSet = &IN_PATH.remove(b'?').remove(b'!').remove(b'(').remove(b')').remove(b'*');
 const IN_HOST: &AsciiSet = &IN_USER.remove(b':').remove(b'[').remove(b']');
-const INVALID: &str = "the text is no URL";
+const INVALID: &str = "the text is not a URL";
 
 pub fn register(library: &mut Library) {
     library.add_each("sprig_isAbs sprig_osIsAbs", |path: Text| path.starts_with(b"/"));
     library.add_each("sprig_clean sprig_osClean", |context: &mut Context, path: String| clean(context, &path));
     library.add_each("sprig_dir sprig_osDir", |context: &mut Context, path: String| {
-        clean(context, path.trim_end_matches(|letter| letter != '/'))
+        clean(context, path.trim_end_matches(|ch| ch != '/'))
     });
     library.add_each("sprig_base sprig_osBase", |path: String| {
-        let nameless = if path.is_empty() { "." } else { "/" };
-        path.rsplit('/').find(|name| !name.is_empty()).unwrap_or(nameless).to_owned()
+        let fallback = if path.is_empty() { "." } else { "/" };
+        path.rsplit('/').find(|name| !name.is_empty()).unwrap_or(fallback).to_owned()
     });
     library.add_each("sprig_ext sprig_osExt", |path: String| {
-        path.rfind(['.', '/']).map(|at| &path[at..]).filter(|end| end.starts_with('.')).unwrap_or_default().to_owned()
+        path.rfind(['.', '/'])
+            .map(|index| &path[index..])
+            .filter(|end| end.starts_with('.'))
+            .unwrap_or_default()
+            .to_owned()
     });
     library.add("sprig_urlParse", parse_url);
     library.add("sprig_urlJoin", join_url);
 }
 
 fn clean(context: &mut Context, path: &str) -> Result<String> {
-    context.spend(path.matches('/').count(), STEP / 2)?;
-    let (root, mut names) = (if path.starts_with('/') { "/" } else { "" }, Vec::new());
+    context.spend(path.matches('/').count(), STEP_COST / 2)?;
+    let root = if path.starts_with('/') { "/" } else { "" };
+    let mut names = Vec::new();
     for name in path.split('/') {
         match (name, names.last()) {
             ("..", Some(&last)) if last != ".." => drop(names.pop()),
@@ -53,17 +58,17 @@ fn unescape(text: &str) -> Result<Vec<u8>> {
     if text.split('%').skip(1).all(is_escape) { Ok(percent_decode_str(text).collect()) } else { Err(INVALID.into()) }
 }
 
-/// `USER[:PASSWORD]`, with just those escapes that it needs.
+/// Rewrites `USER[:PASSWORD]` with only the escapes that it needs.
 fn normalize_user(user: &str) -> Result<String> {
     let parts = user.splitn(2, ':').map(|part| Ok(percent_encode(&unescape(part)?, IN_USER).to_string()));
     Ok(parts.collect::<Result<Vec<_>>>()?.join(":"))
 }
 
 fn parse_url(context: &mut Context, url: String) -> Result<Value> {
-    context.spend(1, 2 * MAP + 3 * url.len())?;
+    context.spend(1, 2 * MAP_COST + 3 * url.len())?;
     let (rest, fragment) = url.split_once('#').unwrap_or((&url, ""));
-    let is_scheme = |it: &str| {
-        it.starts_with(char::is_alphabetic) && it.chars().all(|it| it.is_ascii_alphanumeric() || "+-.".contains(it))
+    let is_scheme = |text: &str| {
+        text.starts_with(char::is_alphabetic) && text.chars().all(|ch| ch.is_ascii_alphanumeric() || "+-.".contains(ch))
     };
     let (scheme, rest) = rest.split_once(':').filter(|(scheme, _)| is_scheme(scheme)).unwrap_or(("", rest));
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -80,7 +85,7 @@ fn parse_url(context: &mut Context, url: String) -> Result<Value> {
     let is_ambiguous = path.split('/').next().is_some_and(|first| first.contains(':'));
     if is_ambiguous
         || host.contains(' ')
-        || !port.bytes().all(|it| it.is_ascii_digit())
+        || !port.bytes().all(|byte| byte.is_ascii_digit())
         || url.contains(char::is_control)
     {
         return Err(INVALID.into());
@@ -99,22 +104,26 @@ fn parse_url(context: &mut Context, url: String) -> Result<Value> {
 
 fn join_url(context: &mut Context, parts: Rc<Map>) -> Result<String> {
     let mut part = |name: &str| -> Result<Text> {
-        let text =
-            parts.get(name).map_or(Ok(Text::default()), |it| Text::read(&it, context)).map_err(|it| it.within(name))?;
+        let text = parts
+            .get(name)
+            .map_or(Ok(Text::default()), |value| Text::read(&value, context))
+            .map_err(|error| error.within(name))?;
         context.spend(3, text.len()).map(|()| text)
     };
-    let around = |before: &str, text: &str, after: &str| {
+    let wrap_unless_empty = |before: &str, text: &str, after: &str| {
         if text.is_empty() { String::new() } else { [before, text, after].concat() }
     };
-    let (scheme, user) = (around("", &part("scheme")?.lossy(), ":"), normalize_user(&part("userinfo")?.lossy())?);
-    let authority = around("", &user, "@") + &percent_encode(&part("host")?, IN_HOST).to_string();
+    let scheme = wrap_unless_empty("", &part("scheme")?.lossy(), ":");
+    let user = normalize_user(&part("userinfo")?.lossy())?;
+    let authority = wrap_unless_empty("", &user, "@") + &percent_encode(&part("host")?, IN_HOST).to_string();
     let path = percent_encode(&part("path")?, IN_PATH).to_string();
     let middle = match part("opaque")?.lossy() {
         opaque if !opaque.is_empty() => opaque.into(),
         _ if authority.is_empty() && scheme.is_empty() => path,
-        _ if authority.is_empty() => around("//", &path, ""),
-        _ => format!("//{authority}{}", around(if path.starts_with('/') { "" } else { "/" }, &path, "")),
+        _ if authority.is_empty() => wrap_unless_empty("//", &path, ""),
+        _ => format!("//{authority}{}", wrap_unless_empty(if path.starts_with('/') { "" } else { "/" }, &path, "")),
     };
     let fragment = percent_encode(&part("fragment")?, IN_FRAGMENT).to_string();
-    Ok([scheme, middle, around("?", &part("query")?.lossy(), ""), around("#", &fragment, "")].concat())
+    Ok([scheme, middle, wrap_unless_empty("?", &part("query")?.lossy(), ""), wrap_unless_empty("#", &fragment, "")]
+        .concat())
 }

@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use super::{Library, Rest};
-use crate::context::{Context, STEP};
+use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::go::text::quote;
 use crate::library::strings::{indent, join, split};
@@ -33,8 +33,8 @@ pub fn register(library: &mut Library) {
     library.add("sprig_abbrevboth", |start: i64, width: i64, text: Text| abbreviate(start, width, &text));
     library
         .add("sprig_wrap", |context: &mut Context, width: i64, text: Text| wrap(context, width, b"\n", &text, false));
-    library.add("sprig_wrapWith", |context: &mut Context, width: i64, ending: Text, text: Text| {
-        wrap(context, width, if ending.is_empty() { b"\n" } else { &ending }, &text, true)
+    library.add("sprig_wrapWith", |context: &mut Context, width: i64, line_ending: Text, text: Text| {
+        wrap(context, width, if line_ending.is_empty() { b"\n" } else { &line_ending }, &text, true)
     });
 
     library.add("sprig_toString", |value: Value| value.to_text());
@@ -47,39 +47,39 @@ pub fn register(library: &mut Library) {
     library.add("sprig_join", |context: &mut Context, separator: Text, value: Value| {
         join(context, &separator, &members(value))
     });
-    library.add("sprig_cat", |values: Rest<Value>| spaced(values, <[u8]>::to_vec));
-    library.add("sprig_squote", |values: Rest<Value>| spaced(values, |text| [b"'", text, b"'"].concat()));
+    library.add("sprig_cat", |values: Rest<Value>| join_with_spaces(values, <[u8]>::to_vec));
+    library.add("sprig_squote", |values: Rest<Value>| join_with_spaces(values, |text| [b"'", text, b"'"].concat()));
     library.add("sprig_quote", |context: &mut Context, values: Rest<Value>| -> Result<Vec<u8>> {
-        let weight = context.weigh(&Value::list(values.0.clone()))?;
-        context.spend(3, weight).map(|()| spaced(values, |text| quote(text, '"', false).into()))
+        let weight = context.charge_for(&Value::list(values.0.clone()))?;
+        context.spend(3, weight).map(|()| join_with_spaces(values, |text| quote(text, '"', false).into()))
     });
 
     library
         .add("sprig_splitList", |context: &mut Context, separator: Text, text: Text| {
             split(context, &text, &separator, usize::MAX).map(Value::texts)
         })
-        .gives(|| Value::texts([""]));
+        .returns_like(|| Value::texts([""]));
     library.add("sprig_split", |context: &mut Context, separator: Text, text: Text| {
-        numbered(context, separator, -1, text)
+        split_to_numbered_map(context, separator, -1, text)
     });
-    library.add("sprig_splitn", numbered);
+    library.add("sprig_splitn", split_to_numbered_map);
 }
 
-/// Those of a list that are not nil. Any other value is its own only member.
+/// A list's items that are not nil. Any other value is treated as a list of itself.
 fn members(value: Value) -> Vec<Value> {
     let all = if let Value::List(list) = &value { &list.items[..] } else { std::slice::from_ref(&value) };
     all.iter().filter(|item| !matches!(item, Value::Nil)).cloned().collect()
 }
 
-fn spaced(Rest(values): Rest<Value>, write: fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
+fn join_with_spaces(Rest(values): Rest<Value>, write: fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
     bstr::join(" ", members(Value::list(values)).iter().map(|value| write(&value.to_text())))
 }
 
-/// The pieces under the keys `_0`, `_1` and so on. A negative number means all.
-fn numbered(context: &mut Context, separator: Text, most: i64, text: Text) -> Result<Value> {
-    let pieces = split(context, &text, &separator, most.try_into().unwrap_or(usize::MAX))?;
-    context.spend(pieces.len(), STEP)?;
-    Ok(Value::text_map(pieces.into_iter().enumerate().map(|(at, piece)| (format!("_{at}"), piece))))
+/// Splits into a map with the keys `_0`, `_1` and so on. A negative `max` means no limit.
+fn split_to_numbered_map(context: &mut Context, separator: Text, max: i64, text: Text) -> Result<Value> {
+    let pieces = split(context, &text, &separator, max.try_into().unwrap_or(usize::MAX))?;
+    context.spend(pieces.len(), STEP_COST)?;
+    Ok(Value::text_map(pieces.into_iter().enumerate().map(|(index, piece)| (format!("_{index}"), piece))))
 }
 
 fn substring(start: i64, end: i64, text: Text) -> Result<Text> {
@@ -102,8 +102,9 @@ fn abbreviate(start: i64, width: i64, text: &[u8]) -> Vec<u8> {
     }
 }
 
-fn wrap(context: &mut Context, width: i64, ending: &[u8], mut text: &[u8], breaks_words: bool) -> Result<Vec<u8>> {
-    let (width, mut wrapped) = (width.max(1) as usize, Vec::new());
+fn wrap(context: &mut Context, width: i64, line_ending: &[u8], mut text: &[u8], breaks_words: bool) -> Result<Vec<u8>> {
+    let width = width.max(1) as usize;
+    let mut wrapped = Vec::new();
     while text.len() > width {
         if text[0] == b' ' {
             text = &text[1..];
@@ -115,8 +116,8 @@ fn wrap(context: &mut Context, width: i64, ending: &[u8], mut text: &[u8], break
             None if breaks_words => text.split_at(width),
             None => break,
         };
-        context.spend(1, ending.len() + width)?;
-        wrapped.extend(line.iter().chain(ending));
+        context.spend(1, line_ending.len() + width)?;
+        wrapped.extend(line.iter().chain(line_ending));
         text = rest;
     }
     Ok([&wrapped, text].concat())

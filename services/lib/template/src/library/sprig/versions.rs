@@ -5,19 +5,19 @@ use std::cmp::Ordering;
 use semver::{BuildMetadata, Prerelease, Version};
 
 use super::Library;
-use crate::context::{Context, STEP};
+use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::library::signature::Argument;
 use crate::value::{Record, Text, Value};
 
 const VERSION: &str = "*semver.Version";
-const INVALID: &str = "the text is no semantic version";
+const INVALID: &str = "the text is not a semantic version";
 
-/// A version of which the last numbers may be left out, or be `x` or `*`.
+/// A version whose last numbers may be left out, or be `x` or `*`.
 struct Partial {
-    /// With zeros for those.
-    least: Version,
-    /// How many numbers it has.
+    /// The version with zeros for the missing numbers.
+    min: Version,
+    /// How many numbers are given.
     given: usize,
 }
 
@@ -31,15 +31,17 @@ impl Partial {
         }
         let numbers = text.split('.').take_while(|part| !["x", "X", "*"].contains(part));
         let numbers = numbers.map(|digits| digits.parse().ok()).collect::<Option<Vec<u64>>>()?;
-        let [major, minor, patch] = [0, 1, 2].map(|at| numbers.get(at).copied().unwrap_or(0));
-        let (pre, build) = (Prerelease::new(pre.unwrap_or("")).ok()?, BuildMetadata::new(build.unwrap_or("")).ok()?);
-        Some(Self { least: Version { major, minor, patch, pre, build }, given: numbers.len() })
+        let [major, minor, patch] = [0, 1, 2].map(|index| numbers.get(index).copied().unwrap_or(0));
+        let pre = Prerelease::new(pre.unwrap_or("")).ok()?;
+        let build = BuildMetadata::new(build.unwrap_or("")).ok()?;
+        Some(Self { min: Version { major, minor, patch, pre, build }, given: numbers.len() })
     }
 
+    /// Whether `version` satisfies `operator` followed by this version. Returns `None` for an unknown operator.
     fn admits(&self, operator: &str, version: &Version) -> Option<bool> {
-        let numbers = |it: &Version| [it.major, it.minor, it.patch];
-        let by_first = |count: usize| numbers(version)[..count].cmp(&numbers(&self.least)[..count]);
-        let exactly = version.cmp_precedence(&self.least);
+        let numbers = |version: &Version| [version.major, version.minor, version.patch];
+        let by_first = |count: usize| numbers(version)[..count].cmp(&numbers(&self.min)[..count]);
+        let exactly = version.cmp_precedence(&self.min);
         let order = if self.given == 3 { exactly } else { by_first(self.given) };
         let holds = match operator {
             "" | "=" => order.is_eq() && exactly.is_ge(),
@@ -49,36 +51,36 @@ impl Partial {
             "<" => exactly.is_lt(),
             ">=" | "=>" => exactly.is_ge(),
             "<=" | "=<" => order.is_le(),
-            "~" | "~>" if self.given == 3 && numbers(&self.least) == [0; 3] => exactly.is_ge(),
+            "~" | "~>" if self.given == 3 && numbers(&self.min) == [0; 3] => exactly.is_ge(),
             "~" | "~>" => exactly.is_ge() && by_first(self.given.min(2)).is_eq(),
             "^" => {
-                let zeros = numbers(&self.least).iter().take_while(|number| **number == 0).count();
+                let zeros = numbers(&self.min).iter().take_while(|number| **number == 0).count();
                 exactly.is_ge() && by_first(self.given.min(zeros + 1)).is_eq()
             }
             _ => return None,
         };
         // Only a constraint that names a pre-release admits one.
-        Some(holds && (version.pre.is_empty() || !self.least.pre.is_empty()))
+        Some(holds && (version.pre.is_empty() || !self.min.pre.is_empty()))
     }
 }
 
-/// Text, or what `sprig_semver` gave.
+/// Accepts a string, or the result of `sprig_semver`.
 impl Argument for Version {
     fn read(value: &Value, context: &mut Context) -> Result<Self> {
         let text =
             if value.type_name() == VERSION { value.to_text().lossy().into() } else { String::read(value, context)? };
         let has_wildcard = text.split(['-', '+']).next().is_some_and(|numbers| numbers.contains(['x', 'X', '*']));
-        Ok(Partial::parse(&text).filter(|_| !has_wildcard).ok_or(INVALID)?.least)
+        Ok(Partial::parse(&text).filter(|_| !has_wildcard).ok_or(INVALID)?.min)
     }
 }
 
-/// Alternatives, of which each has comparisons that must all hold.
+/// A list of alternatives. Each has comparisons that must all hold.
 struct Constraint(Vec<Vec<(String, Partial)>>);
 
 impl Argument for Constraint {
     fn read(value: &Value, context: &mut Context) -> Result<Self> {
         let text = String::read(value, context)?;
-        context.spend(text.len(), STEP)?;
+        context.spend(text.len(), STEP_COST)?;
         let alternatives = text.split("||").map(comparisons).collect::<Option<_>>();
         Ok(Self(alternatives.ok_or("a constraint is written like \">= 1.2, < 2 || ^3.1\"")?))
     }
@@ -90,7 +92,7 @@ fn comparisons(text: &str) -> Option<Vec<(String, Partial)>> {
     while let Some(word) = words.next() {
         let (operator, version) = word.split_at(word.find(|sign| !"=!<>~^".contains(sign)).unwrap_or(word.len()));
         let version = Partial::parse(if version.is_empty() { words.next()? } else { version })?;
-        version.admits(operator, &version.least)?;
+        version.admits(operator, &version.min)?;
         if words.next_if_eq(&"-").is_some() {
             all.extend([(">=".into(), version), ("<=".into(), Partial::parse(words.next()?)?)]);
         } else {
@@ -101,9 +103,9 @@ fn comparisons(text: &str) -> Option<Vec<(String, Partial)>> {
 }
 
 fn record(version: &Version, original: Option<Text>) -> Value {
-    let shown = Text::from(version.to_string());
-    let private = original.unwrap_or_else(|| shown.clone()).into();
-    Record { shown: Some(shown), is_text_in_json: true, private, ..Record::new(VERSION, []) }.into()
+    let display = Text::from(version.to_string());
+    let private = original.unwrap_or_else(|| display.clone()).into();
+    Record { display: Some(display), is_text_in_json: true, private, ..Record::new(VERSION, []) }.into()
 }
 
 fn example() -> Value {
@@ -118,7 +120,7 @@ pub fn register(library: &mut Library) {
         .add("sprig_semver", |context: &mut Context, text: Text| {
             Version::read(&text.clone().into(), context).map(|version| record(&version, Some(text)))
         })
-        .gives(example);
+        .returns_like(example);
     library.add(
         "sprig_semverCompare",
         |context: &mut Context, Constraint(alternatives): Constraint, version: Version| {
@@ -128,18 +130,20 @@ pub fn register(library: &mut Library) {
         },
     );
 
-    library.method(VERSION, "Major", |it: Version| it.major);
-    library.method(VERSION, "Minor", |it: Version| it.minor);
-    library.method(VERSION, "Patch", |it: Version| it.patch);
-    library.method(VERSION, "Prerelease", |it: Version| it.pre.to_string());
-    library.method(VERSION, "Metadata", |it: Version| it.build.to_string());
-    library.method(VERSION, "String", |it: Value| it.to_text());
+    library.method(VERSION, "Major", |version: Version| version.major);
+    library.method(VERSION, "Minor", |version: Version| version.minor);
+    library.method(VERSION, "Patch", |version: Version| version.patch);
+    library.method(VERSION, "Prerelease", |version: Version| version.pre.to_string());
+    library.method(VERSION, "Metadata", |version: Version| version.build.to_string());
+    library.method(VERSION, "String", |value: Value| value.to_text());
     library.method(
         VERSION,
         "Original",
-        |it: Value| if let Value::Record(record) = it { record.private.clone() } else { it },
+        |value: Value| if let Value::Record(record) = value { record.private.clone() } else { value },
     );
-    library.method(VERSION, "Compare", |it: Version, other: Version| Value::int(it.cmp_precedence(&other) as i64));
+    library.method(VERSION, "Compare", |version: Version, other: Version| {
+        Value::int(version.cmp_precedence(&other) as i64)
+    });
     let orders: [(_, Relation); 5] = [
         ("Equal", Ordering::is_eq),
         ("LessThan", Ordering::is_lt),
@@ -148,24 +152,26 @@ pub fn register(library: &mut Library) {
         ("GreaterThanEqual", Ordering::is_ge),
     ];
     for (name, holds) in orders {
-        library.method(VERSION, name, move |it: Version, other: Version| holds(it.cmp_precedence(&other)));
+        library.method(VERSION, name, move |version: Version, other: Version| holds(version.cmp_precedence(&other)));
     }
     let increments: [(_, Increment); 3] = [
-        ("IncMajor", |it| Version::new(it.major.wrapping_add(1), 0, 0)),
-        ("IncMinor", |it| Version::new(it.major, it.minor.wrapping_add(1), 0)),
-        ("IncPatch", |it| Version::new(it.major, it.minor, it.patch.wrapping_add(it.pre.is_empty().into()))),
+        ("IncMajor", |version| Version::new(version.major.wrapping_add(1), 0, 0)),
+        ("IncMinor", |version| Version::new(version.major, version.minor.wrapping_add(1), 0)),
+        ("IncPatch", |version| {
+            Version::new(version.major, version.minor, version.patch.wrapping_add(version.pre.is_empty().into()))
+        }),
     ];
     for (name, next) in increments {
-        library.method(VERSION, name, move |it: Version| record(&next(it), None)).gives(example);
+        library.method(VERSION, name, move |version: Version| record(&next(version), None)).returns_like(example);
     }
     library
-        .method(VERSION, "SetPrerelease", |it: Version, pre: String| -> Result<Value> {
-            Ok(record(&Version { pre: Prerelease::new(&pre).map_err(|_| INVALID)?, ..it }, None))
+        .method(VERSION, "SetPrerelease", |version: Version, pre: String| -> Result<Value> {
+            Ok(record(&Version { pre: Prerelease::new(&pre).map_err(|_| INVALID)?, ..version }, None))
         })
-        .gives(example);
+        .returns_like(example);
     library
-        .method(VERSION, "SetMetadata", |it: Version, build: String| -> Result<Value> {
-            Ok(record(&Version { build: BuildMetadata::new(&build).map_err(|_| INVALID)?, ..it }, None))
+        .method(VERSION, "SetMetadata", |version: Version, build: String| -> Result<Value> {
+            Ok(record(&Version { build: BuildMetadata::new(&build).map_err(|_| INVALID)?, ..version }, None))
         })
-        .gives(example);
+        .returns_like(example);
 }

@@ -3,27 +3,27 @@
 use std::sync::LazyLock;
 
 use super::Library;
-use crate::context::{Context, STEP};
+use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::go::text::{Category, lower, upper};
 
 pub fn register(library: &mut Library) {
     library.add("sprig_title", |text: String| {
-        let is_separator = |it: char| it.is_whitespace() || it.is_ascii() && !it.is_ascii_alphanumeric() && it != '_';
+        let is_separator = |ch: char| ch.is_whitespace() || (ch.is_ascii() && !ch.is_ascii_alphanumeric() && ch != '_');
         map_initials(&text, is_separator, upper)
     });
     library.add("sprig_untitle", |text: String| map_initials(&text, char::is_whitespace, lower));
     library.add("sprig_nospace", |text: String| text.split_whitespace().collect::<String>());
     library.add("sprig_initials", |text: String| {
-        text.split_whitespace().filter_map(|it| it.chars().next()).collect::<String>()
+        text.split_whitespace().filter_map(|word| word.chars().next()).collect::<String>()
     });
     library.add("sprig_swapcase", |text: String| {
-        text.chars().map(|letter| if letter.is_uppercase() { lower(letter) } else { upper(letter) }).collect::<String>()
+        text.chars().map(|ch| if ch.is_uppercase() { lower(ch) } else { upper(ch) }).collect::<String>()
     });
     library.add("sprig_camelcase", |text: String| camel_case(&text));
     for (name, connector) in [("sprig_snakecase", '_'), ("sprig_kebabcase", '-')] {
         library.add(name, move |context: &mut Context, text: String| {
-            context.spend(text.len(), STEP / 2).map(|()| connect(&text, connector))
+            context.spend(text.len(), STEP_COST / 2).map(|()| join_words(&text, connector))
         });
     }
     library.add("sprig_shuffle", shuffle);
@@ -32,22 +32,21 @@ pub fn register(library: &mut Library) {
 /// Changes each letter that begins the text or follows a separator.
 fn map_initials(text: &str, is_separator: fn(char) -> bool, change: fn(char) -> char) -> String {
     let before = [' '].into_iter().chain(text.chars());
-    text.chars()
-        .zip(before)
-        .map(|(letter, before)| if is_separator(before) { change(letter) } else { letter })
-        .collect()
+    text.chars().zip(before).map(|(ch, before)| if is_separator(before) { change(ch) } else { ch }).collect()
 }
 
-fn is_connector(letter: char) -> bool {
-    letter == '-' || letter == '_' || letter.is_whitespace()
+fn is_connector(ch: char) -> bool {
+    ch == '-' || ch == '_' || ch.is_whitespace()
 }
 
-/// Each word starts with a capital, and one connector before it goes. Capitals that follow a first one become small.
+/// Capitalises each word, and removes one connector before it. Capitals that directly follow a word's first capital
+/// become lower case.
 fn camel_case(text: &str) -> String {
-    let (mut camel, mut is_first) = (String::new(), true);
+    let mut camel = String::new();
+    let mut is_first = true;
     for word in text.split_inclusive(is_connector) {
-        let mut letters = word.chars().peekable();
-        let Some(first) = letters.next_if(|&first| !is_connector(first)) else {
+        let mut chars = word.chars().peekable();
+        let Some(first) = chars.next_if(|&first| !is_connector(first)) else {
             camel += word;
             continue;
         };
@@ -56,64 +55,71 @@ fn camel_case(text: &str) -> String {
         }
         camel.push(upper(first));
         camel.extend(
-            std::iter::from_fn(|| letters.next_if(|next| first.is_uppercase() && next.is_uppercase())).map(lower),
+            std::iter::from_fn(|| chars.next_if(|next| first.is_uppercase() && next.is_uppercase())).map(lower),
         );
-        camel.extend(letters);
+        camel.extend(chars);
     }
     camel
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Capital,
-    Small,
+enum CharClass {
+    Upper,
+    Lower,
     Digit,
     Connector,
     Punctuation,
     Other,
 }
 
-fn kind(letter: char) -> Kind {
+fn kind(ch: char) -> CharClass {
     static PUNCTUATION: LazyLock<Category> = LazyLock::new(|| Category::new(r"\pP"));
     static IDEOGRAPHS: LazyLock<Category> = LazyLock::new(|| Category::new(r"\p{Han}"));
-    match letter {
-        _ if is_connector(letter) => Kind::Connector,
-        _ if letter.is_uppercase() => Kind::Capital,
-        _ if letter.is_alphabetic() && !IDEOGRAPHS.has(letter) => Kind::Small,
-        _ if letter.is_numeric() => Kind::Digit,
-        _ if PUNCTUATION.has(letter) => Kind::Punctuation,
-        _ => Kind::Other,
+    match ch {
+        _ if is_connector(ch) => CharClass::Connector,
+        _ if ch.is_uppercase() => CharClass::Upper,
+        _ if ch.is_alphabetic() && !IDEOGRAPHS.has(ch) => CharClass::Lower,
+        _ if ch.is_numeric() => CharClass::Digit,
+        _ if PUNCTUATION.has(ch) => CharClass::Punctuation,
+        _ => CharClass::Other,
     }
 }
 
-/// In small letters, with `connector` between words. Digits begin a word if small letters follow them: `http_2xx`.
-fn connect(text: &str, connector: char) -> String {
-    let letters: Vec<_> = text.chars().map(|letter| (letter, kind(letter))).collect();
-    let runs: Vec<_> = letters.chunk_by(|one, next| one.1 == next.1).collect();
-    let (mut connected, mut is_after_digits) = (String::new(), false);
-    for (at, run) in runs.iter().enumerate() {
-        let (kind, is_before_small) = (run[0].1, runs.get(at + 1).is_some_and(|next| next[0].1 == Kind::Small));
-        let begins_word = match (at.checked_sub(1).map(|before| runs[before][0].1), kind) {
-            (None | Some(Kind::Connector | Kind::Punctuation), _) | (_, Kind::Connector | Kind::Punctuation) => false,
-            (Some(Kind::Capital | Kind::Digit), Kind::Small) => false,
-            (_, Kind::Digit) => is_before_small && !is_after_digits,
+/// Writes the text in lower case, with `connector` between words. Digits begin a word if lower-case letters follow
+/// them, as in `http_2xx`.
+fn join_words(text: &str, connector: char) -> String {
+    let chars: Vec<_> = text.chars().map(|ch| (ch, kind(ch))).collect();
+    let runs: Vec<_> = chars.chunk_by(|one, next| one.1 == next.1).collect();
+    let mut joined = String::new();
+    let mut is_after_digits = false;
+    for (index, run) in runs.iter().enumerate() {
+        let kind = run[0].1;
+        let is_before_lower = runs.get(index + 1).is_some_and(|next| next[0].1 == CharClass::Lower);
+        let begins_word = match (index.checked_sub(1).map(|before| runs[before][0].1), kind) {
+            (None | Some(CharClass::Connector | CharClass::Punctuation), _)
+            | (_, CharClass::Connector | CharClass::Punctuation) => false,
+            (Some(CharClass::Upper | CharClass::Digit), CharClass::Lower) => false,
+            (_, CharClass::Digit) => is_before_lower && !is_after_digits,
             _ => true,
         };
-        is_after_digits = kind == Kind::Digit || (is_after_digits && kind == Kind::Small);
-        for (place, &(letter, _)) in run.iter().enumerate() {
-            let ends_acronym = kind == Kind::Capital && is_before_small && place + 1 == run.len();
-            connected.extend(if place == 0 { begins_word } else { ends_acronym }.then_some(connector));
-            connected.push(if kind == Kind::Connector { connector } else { lower(letter) });
+        is_after_digits = kind == CharClass::Digit || (is_after_digits && kind == CharClass::Lower);
+        for (position, &(ch, _)) in run.iter().enumerate() {
+            let ends_acronym = kind == CharClass::Upper && is_before_lower && position + 1 == run.len();
+            let needs_connector = if position == 0 { begins_word } else { ends_acronym };
+            if needs_connector {
+                joined.push(connector);
+            }
+            joined.push(if kind == CharClass::Connector { connector } else { lower(ch) });
         }
     }
-    connected
+    joined
 }
 
 fn shuffle(context: &mut Context, text: String) -> Result<String> {
-    context.spend(text.len(), 4 * STEP)?;
-    let mut letters: Vec<_> = text.chars().collect();
-    for last in (1..letters.len()).rev() {
-        letters.swap(last, context.random_below(last as u64 + 1)? as usize);
+    context.spend(text.len(), 4 * STEP_COST)?;
+    let mut chars: Vec<_> = text.chars().collect();
+    for last in (1..chars.len()).rev() {
+        chars.swap(last, context.random_below(last as u64 + 1)? as usize);
     }
-    Ok(letters.into_iter().collect())
+    Ok(chars.into_iter().collect())
 }
