@@ -1,29 +1,32 @@
-//! What JSON takes in memory once it is parsed. For many tiny objects that is a hundred times their text.
+//! Estimates how much memory JSON takes once it is parsed. For many tiny objects, that is a hundred times the size of
+//! the text.
 
-/// The most that one text may take. The largest job that the log holds takes about half of it.
+/// The most memory that one parsed text may take. The largest job that fits in the log takes about half of it.
 pub const MAX_BYTES: usize = 32 << 20;
 
-/// What an object, one of its members, and any value take beside their text.
-const OBJECT: usize = 576;
-const MEMBER: usize = 48;
-const VALUE: usize = 64;
+/// The overhead in bytes of an object, of one of its members, and of any value.
+const OBJECT_BYTES: usize = 576;
+const MEMBER_BYTES: usize = 48;
+const VALUE_BYTES: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the JSON has too many objects and values, which would take over {} MiB; send less", MAX_BYTES >> 20)]
 pub struct TooHeavy;
 
-/// An estimate in bytes, from one pass that allocates nothing. The text need not be valid.
+/// Estimates the parsed size in bytes, in one pass that allocates nothing. The text need not be valid JSON.
 pub fn of_json(text: &[u8]) -> Result<usize, TooHeavy> {
-    let (mut weight, mut is_quoted, mut is_escaped) = (text.len(), false, false);
+    let mut weight = text.len();
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     for &byte in text {
         match byte {
             _ if is_escaped => is_escaped = false,
             b'"' => is_quoted = !is_quoted,
             _ if is_quoted => is_escaped = byte == b'\\',
-            b'{' => weight += OBJECT,
-            b':' => weight += MEMBER,
-            b'[' => weight += 2 * VALUE,
-            b',' => weight += VALUE,
+            b'{' => weight += OBJECT_BYTES,
+            b':' => weight += MEMBER_BYTES,
+            b'[' => weight += 2 * VALUE_BYTES,
+            b',' => weight += VALUE_BYTES,
             _ => {}
         }
         if weight > MAX_BYTES {

@@ -1,21 +1,22 @@
-//! Findings about a job file, placed at a line and column, and their two printed forms.
+//! Errors and warnings about a job file, each with a line and column. They can be printed as plain lines, or rendered
+//! with an excerpt of the source.
 
 use std::fmt;
 use std::ops::Range;
 
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteError, MietteSpanContents, SourceSpan};
 
-/// Characters of a long line that are shown on each side of a finding.
-const EXCERPT_REACH: usize = 120;
+/// How many characters of a long line are shown on each side of the position.
+const EXCERPT_RADIUS: usize = 120;
 
-/// Whether a finding stops the job.
+/// An error keeps the job from being submitted, and a warning does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
     Error,
     Warning,
 }
 
-/// One finding. `Display` gives `file:line:column: message`, then the help on a line of its own.
+/// One error or warning. `Display` gives `file:line:column: message`, and then the help on a line of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     pub severity: Severity,
@@ -24,7 +25,7 @@ pub struct Diagnostic {
     pub location: Box<Location>,
 }
 
-/// A place in a file. Lines and columns count from 1, and columns count characters.
+/// A position in a file. Lines and columns count from 1, and columns count characters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
     pub file: String,
@@ -37,11 +38,12 @@ pub struct Location {
 impl Location {
     pub(super) fn new(file: &str, text: &str, span: Range<usize>) -> Self {
         let (before, after) = text.split_at(text.floor_char_boundary(span.start));
-        let lead = before.rsplit('\n').next().unwrap_or_default();
-        let column = lead.chars().count() + 1;
-        let mut excerpt: String = lead.chars().skip(column.saturating_sub(EXCERPT_REACH)).map(printable).collect();
+        let line_start = before.rsplit('\n').next().unwrap_or_default();
+        let column = line_start.chars().count() + 1;
+        let mut excerpt: String =
+            line_start.chars().skip(column.saturating_sub(EXCERPT_RADIUS)).map(printable).collect();
         let mut underline = excerpt.len()..excerpt.len();
-        for (offset, character) in after.char_indices().take(EXCERPT_REACH).take_while(|(_, c)| *c != '\n') {
+        for (offset, character) in after.char_indices().take(EXCERPT_RADIUS).take_while(|(_, c)| *c != '\n') {
             excerpt.push(printable(character));
             if offset < span.len().max(1) {
                 underline.end = excerpt.len();
@@ -61,7 +63,7 @@ fn printable(character: char) -> char {
 }
 
 impl Diagnostic {
-    /// The finding with its source line, for a terminal.
+    /// Renders the diagnostic with its source line, for a terminal.
     pub fn render(&self, colour: bool) -> String {
         let theme = if colour { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
         let handler = GraphicalReportHandler::new_themed(theme).with_context_lines(0).with_wrap_lines(false);
@@ -78,18 +80,21 @@ impl fmt::Display for Diagnostic {
         let Location { file, line, column, .. } = &*self.location;
         let kind = if self.severity == Severity::Warning { "warning: " } else { "" };
         write!(f, "{file}:{line}:{column}: {kind}{}", self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        match &self.help {
+            Some(help) => write!(f, "\n  help: {help}"),
+            None => Ok(()),
+        }
     }
 }
 
 impl std::error::Error for Diagnostic {}
 
-/// Findings in the order in which they were made.
+/// Diagnostics, in the order in which they were found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnostics(pub Vec<Diagnostic>);
 
 impl Diagnostics {
-    /// Every finding with its source line, for a terminal.
+    /// Renders every diagnostic with its source line, for a terminal.
     pub fn render(&self, colour: bool) -> String {
         self.0.iter().map(|diagnostic| diagnostic.render(colour)).collect::<Vec<_>>().join("\n")
     }
@@ -123,7 +128,7 @@ impl fmt::Display for Diagnostics {
 
 impl std::error::Error for Diagnostics {}
 
-/// A finding as miette wants it: the message alone, with the place as a label.
+/// Adapts a diagnostic for `miette`, which wants the message alone and the position as a label.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.message)]
 struct Report<'a>(&'a Diagnostic);
@@ -156,7 +161,8 @@ impl miette::SourceCode for Location {
         _: usize,
         _: usize,
     ) -> Result<Box<dyn miette::SpanContents<'a> + 'a>, MietteError> {
-        let (line, column) = (self.line.saturating_sub(1), self.column.saturating_sub(1));
+        let line = self.line.saturating_sub(1);
+        let column = self.column.saturating_sub(1);
         let whole = (0..self.excerpt.len()).into();
         Ok(Box::new(MietteSpanContents::new_named(self.file.clone(), self.excerpt.as_bytes(), whole, line, column, 1)))
     }

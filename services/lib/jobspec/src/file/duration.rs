@@ -13,18 +13,18 @@ const UNITS: [(&str, i128); 8] = [
     ("h", 3_600_000_000_000),
 ];
 
-/// The duration in nanoseconds.
+/// Parses a duration into nanoseconds.
 pub(crate) fn parse(text: &str) -> Result<i64, String> {
     let (sign, digits) = match text.strip_prefix('-') {
         Some(digits) => (-1, digits),
         None => (1, text.strip_prefix('+').unwrap_or(text)),
     };
-    unsigned(digits).and_then(|nanos| i64::try_from(sign * nanos).ok()).ok_or_else(|| {
+    parse_unsigned(digits).and_then(|nanos| i64::try_from(sign * nanos).ok()).ok_or_else(|| {
         format!("{} is not a duration; write one like \"30s\" or \"1h30m\", in ns, us, ms, s, m or h", quoted(text))
     })
 }
 
-fn unsigned(mut text: &str) -> Option<i128> {
+fn parse_unsigned(mut text: &str) -> Option<i128> {
     if text == "0" {
         return Some(0);
     }

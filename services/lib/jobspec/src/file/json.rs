@@ -6,17 +6,18 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json};
 
 use super::limits::{BLOCK_WORK, Budget, MAX_TOKENS, too_many_tokens};
-use super::schema::{JOB, Kind, Schema};
-use super::source::{At, Fault, Span, quoted};
+use super::schema::{FieldKind, JOB, Schema};
+use super::source::{At, SourceError, Span, quoted};
 use crate::weight;
 
-/// No HCL file starts with a brace.
+/// Whether a file is JSON. No HCL file starts with a brace.
 pub(super) fn is_json(text: &str) -> bool {
     text.trim_start().starts_with('{')
 }
 
-/// Blanks out the comments above a JSON object, such as a licence. No line moves, and any other text stays as it is.
-pub(super) fn without_heading(text: String) -> String {
+/// Replaces the comments above a JSON object, such as a licence, with spaces, so that no position moves. Text that is
+/// not JSON is returned unchanged.
+pub(super) fn blank_leading_comments(text: String) -> String {
     let mut rest = text.trim_start();
     while let Some(after) = after_comment(rest) {
         rest = after.trim_start();
@@ -27,41 +28,43 @@ pub(super) fn without_heading(text: String) -> String {
     text[..text.len() - rest.len()].replace(|c| c != '\n', " ") + rest
 }
 
+/// If `text` starts with a comment, returns what follows the comment.
 fn after_comment(text: &str) -> Option<&str> {
     let (start, end) =
         [("#", "\n"), ("//", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| text.starts_with(start))?;
     Some(text[start.len()..].split_once(end).map_or("", |(_, after)| after))
 }
 
-fn parse(text: &str) -> Result<Map<String, Json>, Fault> {
-    // Counting these within strings too only errs on the safe side.
+fn parse(text: &str) -> Result<Map<String, Json>, SourceError> {
+    // Punctuation inside strings is counted too, which only overestimates.
     if let Some((offset, _)) = text.match_indices(['{', '[', ',', ':']).nth(MAX_TOKENS) {
-        return Err(Fault::new(Span::at(offset), too_many_tokens()));
+        return Err(SourceError::new(Span::at(offset), too_many_tokens()));
     }
-    weight::of_json(text.as_bytes()).map_err(|error| Fault::new(Span::at(0), error.to_string()))?;
+    weight::of_json(text.as_bytes()).map_err(|error| SourceError::new(Span::at(0), error.to_string()))?;
     serde_json::from_str(text).map_err(|error| syntax_error(text, &error))
 }
 
-/// The job, and where its object is in `text`.
-pub(super) fn read_job(text: &str, budget: &Budget) -> Result<(Json, Span), Fault> {
+/// Returns the job, and the span of its object in `text`.
+pub(super) fn read_job(text: &str, budget: &Budget) -> Result<(Json, Span), SourceError> {
     let mut job = parse(text)?;
     let mut span = span_of(text, text.trim());
     if let Some(wrapper) = job.keys().find(|key| key.eq_ignore_ascii_case("job")).cloned() {
         span = child(text, span, &wrapper).unwrap_or(span);
         let Some(Json::Object(inner)) = job.remove(&wrapper) else {
-            return Err(Fault::new(span, "\"Job\" must be an object"));
+            return Err(SourceError::new(span, "\"Job\" must be an object"));
         };
         job = inner;
     }
     if !job.keys().any(|key| ["ID", "Name", "TaskGroups"].iter().any(|known| key.eq_ignore_ascii_case(known))) {
-        let fault = Fault::new(span.head(), "this JSON is not a job: it has no \"ID\", \"Name\" or \"TaskGroups\"");
-        return Err(fault.help("`orchctl job run --output FILE` prints a job in the expected form"));
+        let error =
+            SourceError::new(span.head(), "this JSON is not a job: it has no \"ID\", \"Name\" or \"TaskGroups\"");
+        return Err(error.help("`orchctl job run --output FILE` prints a job in the expected form"));
     }
     complete(&mut job, &JOB, budget).and_then(|()| (JOB.finish)(&mut job)).at(span.head())?;
     Ok((Json::Object(job), span))
 }
 
-/// Adds the fields that are left out, and mends the case of keys, to which Nomad pays no heed. Unknown keys stay.
+/// Adds the fields that are left out, and corrects the case of keys, which Nomad ignores. Unknown keys are kept.
 fn complete(object: &mut Map<String, Json>, schema: &Schema, budget: &Budget) -> Result<(), String> {
     budget.spend(BLOCK_WORK)?;
     for field in schema.fields.iter().filter(|field| !field.kind.is_shorthand()) {
@@ -73,26 +76,29 @@ fn complete(object: &mut Map<String, Json>, schema: &Schema, budget: &Budget) ->
         let mut value = spellings.first().and_then(|key| object.remove(key)).unwrap_or_else(|| field.empty());
         if let Some(inner) = field.kind.schema() {
             let blocks: Vec<&mut Json> = match (&field.kind, &mut value) {
-                (Kind::Keyed(_), Json::Object(blocks)) => blocks.values_mut().collect(),
+                (FieldKind::Keyed(_), Json::Object(blocks)) => blocks.values_mut().collect(),
                 (_, Json::Array(blocks)) => blocks.iter_mut().collect(),
                 (_, block) => vec![block],
             };
-            blocks.into_iter().filter_map(Json::as_object_mut).try_for_each(|block| complete(block, inner, budget))?;
+            for block in blocks.into_iter().filter_map(Json::as_object_mut) {
+                complete(block, inner, budget)?;
+            }
         }
         object.insert(field.json.to_owned(), value);
     }
     Ok(())
 }
 
-/// The members of the object in `text`, each with the place of its value.
-pub(super) fn members(text: &str) -> Result<BTreeMap<String, (Json, Span)>, Fault> {
+/// The members of the object in `text`, each with the span of its value.
+pub(super) fn members(text: &str) -> Result<BTreeMap<String, (Json, Span)>, SourceError> {
     let values = parse(text)?;
-    let places: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
-    let place = |name: &String| places.get(name).map(|raw| span_of(text, raw.get())).unwrap_or_default();
-    Ok(values.into_iter().map(|(name, value)| (name.clone(), (value, place(&name)))).collect())
+    let raw_values: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
+    let value_span = |name: &String| raw_values.get(name).map(|raw| span_of(text, raw.get())).unwrap_or_default();
+    Ok(values.into_iter().map(|(name, value)| (name.clone(), (value, value_span(&name)))).collect())
 }
 
-/// Follows a JSON pointer from the value at `start`, as far as the text goes.
+/// Follows a JSON pointer from the value at `start`. If the text lacks part of the path, returns the span of the last
+/// value that it has.
 pub(super) fn locate(text: &str, start: Span, pointer: &str) -> Span {
     let mut span = start;
     for token in pointer.split('/').skip(1) {
@@ -116,17 +122,17 @@ fn child(text: &str, parent: Span, key: &str) -> Option<Span> {
     Some(span_of(text, raw.get()))
 }
 
-/// Where `part`, a slice of `text`, lies in it.
+/// The span of `part`, which must be a slice of `text`.
 fn span_of(text: &str, part: &str) -> Span {
     let start = part.as_ptr().addr() - text.as_ptr().addr();
     Span::new(start, start + part.len())
 }
 
-fn syntax_error(text: &str, error: &serde_json::Error) -> Fault {
+fn syntax_error(text: &str, error: &serde_json::Error) -> SourceError {
     let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let message = error.to_string();
     let reason = message.rsplit_once(" at line ").map_or(message.as_str(), |(reason, _)| reason);
     let offset = line_start + error.column().saturating_sub(1);
     let reason = if text.get(offset..).and_then(after_comment).is_some() { "it cannot hold a comment" } else { reason };
-    Fault::new(Span::at(offset), format!("invalid JSON: {reason}"))
+    SourceError::new(Span::at(offset), format!("invalid JSON: {reason}"))
 }

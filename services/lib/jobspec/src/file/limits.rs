@@ -1,4 +1,4 @@
-//! The bounds that make it safe to read a stranger's file. `docs/jobs/job-language.md` states them for users.
+//! The limits that make it safe to read an untrusted file. `docs/jobs/job-language.md` states them for users.
 
 use std::cell::Cell;
 use std::time::Instant;
@@ -11,35 +11,38 @@ use super::value::Value;
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 /// How deeply blocks, brackets, strings and computed values may nest.
 pub(super) const MAX_DEPTH: usize = 48;
-/// Names, values, operators and heredoc lines in one file. Each takes a few hundred bytes once it is parsed.
+/// The most names, values, operators and heredoc lines in one file. Each takes a few hundred bytes once it is parsed.
 pub(super) const MAX_TOKENS: usize = 250_000;
 /// The longest unquoted name or number.
 pub(super) const MAX_WORD_BYTES: usize = 1024;
-/// Items in one `{ ... }` expression. hcl-edit compares each key with all earlier ones.
+/// The most items in one `{ ... }` expression. Parsing one is quadratic, because hcl-edit compares each key with all
+/// earlier ones.
 pub(super) const MAX_OBJECT_ITEMS: usize = 2048;
-/// Errors, and warnings, reported for one file.
-pub(super) const MAX_FINDINGS: usize = 20;
-/// Ample for `MAX_DEPTH` in a build without optimisation. Pages that are not touched cost nothing.
+/// The most errors, and the most warnings, that are reported for one file.
+pub(super) const MAX_DIAGNOSTICS: usize = 20;
+/// Enough stack for `MAX_DEPTH` in an unoptimised build. Pages that are not touched cost no memory.
 pub(super) const STACK_BYTES: usize = 64 << 20;
 
-/// The work of one reading, in units of about one byte produced.
+/// The budget for reading one file. A unit of work is about one byte produced.
 const MAX_WORK: usize = 128 << 20;
-/// The text and the work of a reading that takes only a moment.
+/// The limits on size and work for [`read_if_light`](super::read_if_light).
 pub(super) const LIGHT_FILE_BYTES: usize = 64 << 10;
 const LIGHT_WORK: usize = 2 << 20;
-/// The time that counts as one unit, where the work cannot be told beforehand.
+/// The time that counts as one unit of work, for an operation whose cost cannot be predicted.
 const NANOS_PER_WORK: u128 = 64;
 /// The work of producing any one value, apart from its text.
 pub(super) const VALUE_WORK: usize = 64;
 /// The work of a block, whose JSON holds every field, set or not.
 pub(super) const BLOCK_WORK: usize = 4096;
 
-/// The work that is left. It bounds time and memory together, since whatever is produced is paid for. Anything that
-/// can produce far more than it takes in must pay first.
+/// The work that is left for reading one file.
+///
+/// It limits both time and memory, because everything that is produced is charged to it. An operation whose output can
+/// be much larger than its input must charge the budget before it runs.
 #[derive(Debug)]
 pub(super) struct Budget {
     left: Cell<usize>,
-    /// What one search with a regular expression may take.
+    /// The limit on one search with a regular expression.
     pub search_steps: usize,
 }
 
@@ -54,19 +57,19 @@ impl Budget {
         Self { left: Cell::new(LIGHT_WORK), search_steps: LIGHT_SEARCH_STEPS }
     }
 
-    /// Pays for the time that has passed, and starts it again.
+    /// Charges the time that has passed since `since`, and resets `since` to now.
     pub fn spend_time(&self, since: &mut Instant) -> Result<(), String> {
         let nanos = std::mem::replace(since, Instant::now()).elapsed().as_nanos();
         self.spend(usize::try_from(nanos / NANOS_PER_WORK).unwrap_or(usize::MAX))
     }
 
-    /// Spends all that is left, so that `try` cannot hide the failure that this stands for.
+    /// Uses up the budget and returns `reason` as the error, so that `try` cannot hide the failure.
     pub fn exhaust(&self, reason: impl ToString) -> String {
         self.left.set(0);
         reason.to_string()
     }
 
-    /// After one failure every later call fails too, so `try` cannot hide it.
+    /// Charges `work` units. After one failure every later call fails too, so `try` cannot hide it.
     pub fn spend(&self, work: usize) -> Result<(), String> {
         self.left.set(self.left.get().saturating_sub(work));
         if self.is_spent() {
@@ -82,8 +85,8 @@ impl Budget {
         self.left.get() == 0
     }
 
-    /// Pays for a value that was produced, and refuses one that nests too deeply.
-    pub fn spend_on(&self, value: &Value) -> Result<(), String> {
+    /// Charges for a value that was produced, and refuses one that nests too deeply.
+    pub fn spend_on_value(&self, value: &Value) -> Result<(), String> {
         self.spend(weight(value, 0).ok_or_else(too_deep)?)
     }
 }
@@ -96,7 +99,7 @@ pub(super) fn too_deep() -> String {
     format!("this nests more than {MAX_DEPTH} levels deep")
 }
 
-/// The work of copying a value that sits `depth` levels down, or `None` if it reaches below the limit.
+/// The work of copying a value that is nested `depth` levels deep, or `None` if it exceeds the depth limit.
 pub(super) fn weight(value: &Value, depth: usize) -> Option<usize> {
     if depth > MAX_DEPTH {
         return None;
@@ -108,7 +111,7 @@ pub(super) fn weight(value: &Value, depth: usize) -> Option<usize> {
             items.iter().map(|item| weight(item, depth + 1)).sum::<Option<_>>()?
         }
         Value::Map(items) => {
-            // A map allocates room for several entries at once.
+            // A map allocates space for several entries at once.
             let entries = items.iter().map(|(key, item)| Some(key.len() + weight(item, depth + 1)?));
             4 * VALUE_WORK + entries.sum::<Option<usize>>()?
         }

@@ -1,9 +1,9 @@
-//! HCL's numbers. Whole ones are exact, so that a long id written without quotes keeps its digits.
+//! HCL's numbers. Integers are exact, so that a long id written without quotes keeps its digits.
 
 use std::cmp::Ordering;
 use std::fmt;
 
-/// Each number has one form: `Real` holds only what `Whole` cannot, and never NaN.
+/// Each number has one representation: `Real` holds only what `Whole` cannot, and never NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Number {
     Whole(i128),
@@ -19,8 +19,8 @@ impl Number {
         }
     }
 
-    /// The result of arithmetic. Nomad computes with far more digits, so the error in a float's last ones is dropped:
-    /// `0.1 + 0.2` is `0.3`.
+    /// Rounds the result of float arithmetic to 15 significant digits. Nomad computes with far more precision, so `0.1
+    /// + 0.2` must be `0.3`.
     pub fn rounded(number: f64) -> Result<Self, String> {
         Self::from_float(if number.fract() == 0.0 {
             number
@@ -41,7 +41,7 @@ impl Number {
         }
     }
 
-    /// Applies an operator exactly where it can, and to floats where it cannot.
+    /// Applies an operator: `exact` if both numbers are integers and it does not overflow, and otherwise `real`.
     pub fn combine(
         self,
         other: Self,
@@ -66,7 +66,8 @@ impl Eq for Number {}
 
 impl Ord for Number {
     fn cmp(&self, other: &Self) -> Ordering {
-        // The largest whole numbers round to the same float as the smallest real ones beyond them.
+        // Different numbers can convert to the same float: large integers, and the reals just beyond the integers'
+        // range.
         let tie_break = |number: &Self| match *number {
             Self::Whole(whole) => (0, whole),
             Self::Real(real) => (real.signum() as i8, 0),

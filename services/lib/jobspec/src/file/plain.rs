@@ -1,15 +1,15 @@
-//! Reads an HCL file that is no job, such as a policy, into the JSON that says the same.
+//! Reads an HCL file that is not a job, such as an ACL policy, into equivalent JSON.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value as Json, json};
 
 use super::eval::Scope;
-use super::source::{At, Fault, Source, Span};
+use super::source::{At, Source, SourceError, Span};
 use super::syntax::{self, Content, Item, Strings};
-use super::{Diagnostic, Diagnostics, json, limits, on_own_stack};
+use super::{Diagnostic, Diagnostics, json, limits, on_large_stack};
 
-/// A file that was read, and where its members are.
+/// A file that was read, with the position of each of its top-level members.
 pub struct Plain {
     pub members: Map<String, Json>,
     source: Source,
@@ -17,46 +17,49 @@ pub struct Plain {
 }
 
 impl Plain {
-    /// Places a finding at the member `key`.
+    /// Makes an error that points at the member `key`.
     pub fn error(&self, key: &str, message: impl Into<String>) -> Diagnostic {
-        self.source.error(Fault::new(self.spans.get(key).copied().unwrap_or_default(), message))
+        self.source.error(SourceError::new(self.spans.get(key).copied().unwrap_or_default(), message))
     }
 }
 
-/// Blocks of one name become a list, and each label an object around its block. JSON is taken as it is. The file gets
-/// no variables and no other files. This blocks, as [`read`](super::read) does.
+/// Reads HCL or JSON. Blocks of the same name become a list, and a label becomes an object around its block. The file
+/// cannot use variables or read other files. This blocks, as [`read`](super::read) does.
 pub fn read_plain(name: &str, text: &[u8], strings: Strings) -> Result<Plain, Diagnostics> {
-    on_own_stack(name, || {
+    on_large_stack(name, || {
         let source = Source::decode(name, text)?;
-        let (members, spans) = members(&source.text, strings).map_err(|fault| source.error(fault))?;
+        let (members, spans) = members(&source.text, strings).map_err(|error| source.error(error))?;
         Ok(Plain { members, source, spans })
     })
 }
 
-/// Where each member's name stands.
+/// The span of each member's name.
 type Spans = BTreeMap<String, Span>;
 
-fn members(text: &str, strings: Strings) -> Result<(Map<String, Json>, Spans), Fault> {
+fn members(text: &str, strings: Strings) -> Result<(Map<String, Json>, Spans), SourceError> {
     if json::is_json(text) {
         let members = json::members(text)?.into_iter();
         return Ok(members.map(|(name, (value, span))| ((name.clone(), value), (name, span))).unzip());
     }
-    let (body, budget) = (syntax::parse_body_with(text, strings)?.0, limits::Budget::default());
+    let body = syntax::parse_body_with(text, strings)?.0;
+    let budget = limits::Budget::default();
     let spans = body.iter().map(|item| (item.name.clone(), item.span)).collect();
     Ok((object(&body, &mut Scope::new(text, None, &budget))?, spans))
 }
 
-fn object(body: &[Item], scope: &mut Scope) -> Result<Map<String, Json>, Fault> {
+fn object(body: &[Item], scope: &mut Scope) -> Result<Map<String, Json>, SourceError> {
     let mut members = Map::new();
     for item in body {
-        let repeated = || Fault::new(item.span, format!("`{}` is set twice", item.name.escape_debug()));
+        let repeated = || SourceError::new(item.span, format!("`{}` is set twice", item.name.escape_debug()));
         match &item.content {
             Content::Attribute(expr) => {
                 let value = scope.evaluate(expr)?.to_json().at(expr.span)?;
-                members.insert(item.name.clone(), value).map_or(Ok(()), |_| Err(repeated()))?;
+                if members.insert(item.name.clone(), value).is_some() {
+                    return Err(repeated());
+                }
             }
             Content::Block { labels, .. } if labels.len() > 1 => {
-                return Err(Fault::new(item.span, "a block here takes one name at most"));
+                return Err(SourceError::new(item.span, "a block here takes one name at most"));
             }
             Content::Block { labels, body } => {
                 let block =

@@ -1,43 +1,43 @@
-//! Fills in the text of a driver's setting, which a node reads once more as a template of HCL.
+//! Interpolates a driver's setting on a node, by evaluating its text once more as an HCL template.
 
 use super::eval::Scope;
 use super::limits::Budget;
-use super::source::{Fault, Source};
+use super::source::{Source, SourceError};
 use super::syntax::{self, is_directive};
 use super::value::Value;
-use super::{Diagnostics, on_own_stack};
+use super::{Diagnostics, on_large_stack};
 
-/// Gives the value of a task's variable or a node's property, by a name such as `attr.cpu.arch`.
+/// Returns the value of a task's variable or a node's property, by a name such as `attr.cpu.arch`.
 pub type Lookup<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
 
-/// A value can be a secret, so none of these repeats one.
+/// No variant quotes a variable's value, which can be a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SettingError {
     #[error("${{{0}}} is neither a variable of the task nor a property of its node; write $${{ for a literal ${{")]
     Unknown(String),
     #[error("{0}; write $${{ for a literal ${{, and %%{{ for a literal %{{")]
     Syntax(String),
-    #[error("an expression in {0:?} cannot be worked out; check its names, its functions and the types of its values")]
+    #[error("an expression in {0:?} cannot be evaluated; check its names, its functions and the types of its values")]
     Expression(String),
 }
 
-/// A stretch of a setting that has no expression but names.
+/// A piece of a setting whose only expressions are plain names.
 #[derive(Debug, PartialEq, Eq)]
 enum Part<'a> {
     Text(&'a str),
     Name(&'a str),
 }
 
-/// What is filled in is not looked at again.
+/// Interpolates `text`. The values that are inserted are not interpolated again.
 pub fn fill(text: &str, lookup: Lookup) -> Result<String, SettingError> {
     let Some(parts) = plain_parts(text) else {
         let evaluate = |expr: syntax::Expr| {
             let budget = Budget::light();
             let mut scope = Scope::new(text, None, &budget);
-            scope.on_node = Some(lookup);
+            scope.node_lookup = Some(lookup);
             scope.evaluate_as(&expr, Value::to_text).ok()
         };
-        return parsed(text, evaluate)?.ok_or_else(|| SettingError::Expression(text.into()));
+        return parse_and_then(text, evaluate)?.ok_or_else(|| SettingError::Expression(text.into()));
     };
     let value = |part| match part {
         Part::Text(text) => Ok(text.to_owned()),
@@ -46,24 +46,28 @@ pub fn fill(text: &str, lookup: Lookup) -> Result<String, SettingError> {
     parts.into_iter().map(value).collect()
 }
 
-/// Checks the syntax, and gives the names that are sure to be looked up.
+/// Checks the syntax, and returns the names that will certainly be looked up. For a setting with complex expressions,
+/// that list is empty.
 pub fn names(text: &str) -> Result<Vec<&str>, SettingError> {
-    let Some(parts) = plain_parts(text) else { return parsed(text, |_| Vec::new()) };
+    let Some(parts) = plain_parts(text) else { return parse_and_then(text, |_| Vec::new()) };
     Ok(parts.into_iter().filter_map(|part| if let Part::Name(name) = part { Some(name) } else { None }).collect())
 }
 
-fn parsed<T: Send>(text: &str, then: impl FnOnce(syntax::Expr) -> T + Send) -> Result<T, SettingError> {
-    let complain = |fault: Fault| Diagnostics::from(Source::verbatim("", text).error(fault));
-    let outcome = on_own_stack("", || syntax::parse_template(text).map(then).map_err(complain));
-    outcome.map_err(|found| SettingError::Syntax(found.0.into_iter().map(|it| it.message).collect()))
+fn parse_and_then<T: Send>(text: &str, then: impl FnOnce(syntax::Expr) -> T + Send) -> Result<T, SettingError> {
+    let to_diagnostics = |error: SourceError| Diagnostics::from(Source::verbatim("", text).error(error));
+    let result = on_large_stack("", || syntax::parse_template(text).map(then).map_err(to_diagnostics));
+    result.map_err(|diagnostics| {
+        SettingError::Syntax(diagnostics.0.into_iter().map(|diagnostic| diagnostic.message).collect())
+    })
 }
 
-/// Nearly every setting has only names, and needs no parser. `None` for any other.
+/// Splits a setting whose only expressions are plain names. That is nearly every setting, and it needs no parser.
+/// Returns `None` for any other.
 fn plain_parts(mut text: &str) -> Option<Vec<Part<'_>>> {
     let mut parts = Vec::new();
-    while let Some(at) = text.find(['$', '%']) {
-        parts.push(Part::Text(&text[..at]));
-        text = &text[at..];
+    while let Some(start) = text.find(['$', '%']) {
+        parts.push(Part::Text(&text[..start]));
+        text = &text[start..];
         let (part, length) = if text.starts_with("$${") || text.starts_with("%%{") {
             (Part::Text(&text[1..3]), 3)
         } else if let Some(rest) = text.strip_prefix("${") {

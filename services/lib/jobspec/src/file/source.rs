@@ -1,6 +1,6 @@
-//! A file's text, places in it, and faults found at those places.
+//! A file's text, spans within it, and errors at those spans.
 
-use orch_files::text::{self, NotText};
+use orch_files::text::{self, NotTextError};
 
 use super::diagnostic::{Diagnostic, Location, Severity};
 use super::json;
@@ -22,20 +22,21 @@ impl Span {
         Self::new(offset, offset)
     }
 
+    /// The empty span at this span's start.
     pub fn head(self) -> Self {
         Self::at(self.start)
     }
 }
 
-/// A finding that does not know its file yet.
+/// An error or a warning at a span. [`Source::diagnose`] turns it into a [`Diagnostic`] with a file, line and column.
 #[derive(Clone, Debug)]
-pub(super) struct Fault {
+pub(super) struct SourceError {
     pub span: Span,
     pub message: String,
     pub help: Option<String>,
 }
 
-impl Fault {
+impl SourceError {
     pub fn new(span: Span, message: impl Into<String>) -> Self {
         Self { span, message: message.into(), help: None }
     }
@@ -44,39 +45,40 @@ impl Fault {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// Suggests the known name that is nearest to `name`, or else lists them if they are few.
+    /// Adds help that suggests the known name nearest to `name`. If none is near and there are few, it lists them all.
     pub fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         const LONGEST_NAME: usize = 64;
-        const MOST_COMPARED: usize = 256;
-        const MOST_LISTED: usize = 12;
+        const MAX_COMPARED: usize = 256;
+        const MAX_LISTED: usize = 12;
         if name.len() > LONGEST_NAME {
             return self;
         }
-        let known: Vec<&str> = known.into_iter().take(MOST_COMPARED).filter(|k| k.len() <= LONGEST_NAME).collect();
+        let known: Vec<&str> =
+            known.into_iter().take(MAX_COMPARED).filter(|candidate| candidate.len() <= LONGEST_NAME).collect();
         let name = name.to_lowercase();
         let distances = known.iter().map(|known| (strsim::osa_distance(&name, &known.to_lowercase()), known));
         match distances.min() {
             Some((distance, nearest)) if distance <= name.len().div_ceil(3) => {
                 self.help(format!("did you mean `{nearest}`?"))
             }
-            Some(_) if known.len() <= MOST_LISTED => self.help(format!("the choices are `{}`", known.join("`, `"))),
+            Some(_) if known.len() <= MAX_LISTED => self.help(format!("the choices are `{}`", known.join("`, `"))),
             _ => self,
         }
     }
 }
 
-/// Gives a bare message its place.
+/// Attaches a span to a plain error message.
 pub(super) trait At<T> {
-    fn at(self, span: Span) -> Result<T, Fault>;
+    fn at(self, span: Span) -> Result<T, SourceError>;
 }
 
 impl<T> At<T> for Result<T, String> {
-    fn at(self, span: Span) -> Result<T, Fault> {
-        self.map_err(|message| Fault::new(span, message))
+    fn at(self, span: Span) -> Result<T, SourceError> {
+        self.map_err(|message| SourceError::new(span, message))
     }
 }
 
-/// Text with a name to report it under.
+/// A file's text, and the name by which messages refer to it.
 #[derive(Clone, Debug)]
 pub(super) struct Source {
     pub name: String,
@@ -88,33 +90,33 @@ impl Source {
         Self { name: name.to_owned(), text: text.to_owned() }
     }
 
-    /// Decodes a file, drops its byte-order mark and makes every line end `\n`. No line or column moves.
+    /// Decodes a file, drops its byte-order mark and normalises its line endings to `\n`. No line or column moves.
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         let refuse = |before: &str, message: String, help: &str| {
-            Self::verbatim(name, before).error(Fault::new(Span::at(before.len()), message).help(help))
+            Self::verbatim(name, before).error(SourceError::new(Span::at(before.len()), message).help(help))
         };
         if bytes.len() > MAX_FILE_BYTES {
             let message = format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
             return Err(refuse("", message, "fetch large content with an `artifact` block"));
         }
-        let text = text::decode(bytes).map_err(|NotText { line, column }| {
+        let text = text::decode(bytes).map_err(|NotTextError { line, column }| {
             let before = "\n".repeat(line - 1) + &" ".repeat(column - 1);
             refuse(&before, "this is not UTF-8 text".into(), "save the file as UTF-8, with no NUL character")
         })?;
-        Ok(Self { name: name.to_owned(), text: json::without_heading(text) })
+        Ok(Self { name: name.to_owned(), text: json::blank_leading_comments(text) })
     }
 
-    pub fn error(&self, fault: Fault) -> Diagnostic {
-        self.diagnose(Severity::Error, fault)
+    pub fn error(&self, error: SourceError) -> Diagnostic {
+        self.diagnose(Severity::Error, error)
     }
 
-    pub fn diagnose(&self, severity: Severity, Fault { span, message, help }: Fault) -> Diagnostic {
+    pub fn diagnose(&self, severity: Severity, SourceError { span, message, help }: SourceError) -> Diagnostic {
         let location = Box::new(Location::new(&self.name, &self.text, span.start..span.end));
         Diagnostic { severity, message, help, location }
     }
 }
 
-/// A user's text for a message: in quotes, with control characters escaped, and cut if long.
+/// Prepares a user's text for a message: in quotes, with control characters escaped, and truncated if it is long.
 pub(super) fn quoted(text: &str) -> String {
     let shown = &text[..text.floor_char_boundary(80)];
     format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })

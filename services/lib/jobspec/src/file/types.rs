@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hcl_edit::expr::{Expression, ObjectKey};
 
-use super::source::{Fault, quoted};
+use super::source::{SourceError, quoted};
 use super::syntax::Expr;
 use super::value::Value;
 
@@ -23,10 +23,11 @@ pub(super) enum Type {
 
 impl Type {
     /// Reads `node`, a part of `expr`, as a type.
-    pub fn parse(expr: &Expr, node: &Expression) -> Result<Self, Fault> {
+    pub fn parse(expr: &Expr, node: &Expression) -> Result<Self, SourceError> {
         let invalid = || {
-            Fault::new(expr.locate(node), "this is not a type").help(
-                "the types are string, number, bool, any, list(T), set(T), map(T), tuple([T, ...]) and object({ NAME = T })",
+            SourceError::new(expr.locate(node), "this is not a type").help(
+                "the types are string, number, bool, any, list(T), set(T), map(T), tuple([T, ...]) \
+                 and object({ NAME = T })",
             )
         };
         let named = |name: &str| match name {
@@ -58,7 +59,7 @@ impl Type {
         }
     }
 
-    /// The type of a variable that declares none.
+    /// The type that a variable without a declared type gets from its default value.
     pub fn of_default(value: &Value) -> Option<Self> {
         match value {
             Value::Null => None,
@@ -85,12 +86,12 @@ impl Type {
             Self::String => value.to_text().map(Value::String),
             Self::Number => value.to_number().map(Value::Number),
             Self::Bool => value.to_bool().map(Value::Bool),
-            Self::List(item) => items(item).map(|items| Value::List(Value::unify(items))),
+            Self::List(item) => items(item).map(|items| Value::List(Value::unify_types(items))),
             Self::Set(item) => items(item).map(Value::set),
             Self::Map(item) => {
                 let fields = value.as_map()?.iter().map(|(name, value)| field(name, item, value));
                 let (names, values): (Vec<_>, Vec<_>) = fields.collect::<Result<_, _>>()?;
-                Ok(Value::Map(names.into_iter().zip(Value::unify(values)).collect()))
+                Ok(Value::map(names.into_iter().zip(Value::unify_types(values)).collect()))
             }
             Self::Tuple(types) if types.len() == value.as_list()?.len() => {
                 types.iter().zip(value.as_list()?).map(|(wanted, item)| wanted.convert(item)).collect()
@@ -101,7 +102,7 @@ impl Type {
                 let fields = types.iter().map(|(name, wanted)| {
                     field(name, wanted, given.get(name).ok_or_else(|| format!("{} is missing", quoted(name)))?)
                 });
-                fields.collect::<Result<_, _>>().map(Value::Map)
+                fields.collect::<Result<_, _>>().map(Value::map)
             }
         }
     }

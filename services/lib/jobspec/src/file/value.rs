@@ -1,4 +1,4 @@
-//! The values that expressions compute, and the conversions that HCL makes by itself.
+//! The values that expressions compute, and HCL's implicit conversions between them.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::source::quoted;
 
 pub(super) type Map = BTreeMap<String, Value>;
 
-/// HCL's tuples are lists here and its objects are maps: a job cannot tell them apart.
+/// HCL's tuples are represented as lists, and its objects as maps, because a job cannot tell them apart.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Value {
     Null,
@@ -17,7 +17,7 @@ pub(super) enum Value {
     Number(Number),
     String(String),
     List(Vec<Value>),
-    /// Sorted, and without repeats.
+    /// Sorted, and without duplicates.
     Set(Vec<Value>),
     Map(Map),
 }
@@ -27,21 +27,28 @@ impl Value {
         Number::from_float(number).map(Self::Number)
     }
 
-    /// Gives the items of a collection one type where that is possible: beside a string, `1` becomes `"1"`.
-    pub fn unify(items: Vec<Self>) -> Vec<Self> {
+    /// Converts the items of a collection to one type where that is possible: next to a string, `1` becomes `"1"`.
+    pub fn unify_types(items: Vec<Self>) -> Vec<Self> {
         if !items.iter().any(|item| matches!(item, Self::String(_))) {
             return items;
         }
         items.into_iter().map(|item| item.to_text().map_or(item, Self::String)).collect()
     }
 
+    /// Taking a `Vec` keeps this function from being generic. Collecting into a map instantiates a whole sort for each
+    /// type of iterator, which is slow to compile.
+    pub fn map(entries: Vec<(String, Self)>) -> Self {
+        Self::Map(Map::from_iter(entries))
+    }
+
     pub fn set(items: Vec<Self>) -> Self {
-        let mut items = Self::unify(items);
+        let mut items = Self::unify_types(items);
         items.sort();
         items.dedup();
         Self::Set(items)
     }
 
+    /// The error message for this value where `wanted` was expected.
     pub fn mismatch(&self, wanted: &str) -> String {
         let found = match self {
             Self::Null => "null".to_owned(),
@@ -129,7 +136,11 @@ impl Value {
             Self::String(text) => text.as_str().into(),
             Self::List(items) | Self::Set(items) => items.iter().map(Self::to_json).collect::<Result<_, _>>()?,
             Self::Map(items) => {
-                items.iter().map(|(key, item)| Ok((key.clone(), item.to_json()?))).collect::<Result<_, String>>()?
+                let mut object = serde_json::Map::new();
+                for (key, item) in items {
+                    object.insert(key.clone(), item.to_json()?);
+                }
+                Json::Object(object)
             }
         })
     }
@@ -143,7 +154,7 @@ impl From<Json> for Value {
             Json::Number(number) => Number::parse(&number.to_string()).map_or(Self::Null, Self::Number),
             Json::String(text) => Self::String(text),
             Json::Array(items) => items.into_iter().collect(),
-            Json::Object(items) => Self::Map(items.into_iter().map(|(key, item)| (key, item.into())).collect()),
+            Json::Object(items) => Self::map(items.into_iter().map(|(key, item)| (key, item.into())).collect()),
         }
     }
 }

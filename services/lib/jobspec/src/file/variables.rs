@@ -7,11 +7,11 @@ use hcl_edit::visit::{Visit, visit_traversal};
 
 use super::diagnostic::{Diagnostic, Diagnostics};
 use super::eval::Scope;
-use super::limits::MAX_FINDINGS;
-use super::source::{At, Fault, Source, Span, quoted};
+use super::limits::MAX_DIAGNOSTICS;
+use super::source::{At, Source, SourceError, Span, quoted};
 use super::syntax::{self, Expr, Item};
 use super::types::Type;
-use super::value::{Map, Value};
+use super::value::Value;
 use super::{Options, json};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ type Variables<'a> = BTreeMap<&'a str, Variable<'a>>;
 
 /// Binds `var` and `local` in `scope`, ready for the job block.
 pub(super) fn bind(source: &Source, body: &[Item], options: &Options, scope: &mut Scope) -> Result<(), Diagnostics> {
-    let mut variables = declare(body, scope).map_err(|fault| source.error(fault))?;
+    let mut variables = declare(body, scope).map_err(|error| source.error(error))?;
     for (name, text) in &options.env_vars {
         // The environment is shared by all jobs, so it may well set variables that this one lacks.
         if let Some(variable) = name.strip_prefix("NOMAD_VAR_").and_then(|name| variables.get_mut(name)) {
@@ -35,45 +35,43 @@ pub(super) fn bind(source: &Source, body: &[Item], options: &Options, scope: &mu
     }
     for (name, text) in &options.var_files {
         let file = Source::decode(name, text.as_bytes())?;
-        set_from_file(&mut variables, &file.text, scope).map_err(|fault| file.error(fault))?;
+        set_from_file(&mut variables, &file.text, scope).map_err(|error| file.error(error))?;
     }
     for (name, text) in &options.vars {
         let origin = format!("-var {name}");
         let variable = find(&mut variables, name, Span::default());
-        variable.map_err(|fault| Source::verbatim(&origin, name).error(fault))?.set_from_text(&origin, text, scope)?;
+        variable.map_err(|error| Source::verbatim(&origin, name).error(error))?.set_from_text(&origin, text, scope)?;
     }
 
-    let unset = variables.iter().filter(|(_, variable)| variable.value.is_none()).take(MAX_FINDINGS);
+    let unset = variables.iter().filter(|(_, variable)| variable.value.is_none()).take(MAX_DIAGNOSTICS);
     let unset: Diagnostics = unset.map(|(name, variable)| source.error(no_value(name, variable.span))).collect();
     if !unset.is_empty() {
         return Err(unset);
     }
     let values = variables.iter_mut().filter_map(|(name, variable)| Some((name.to_string(), variable.value.take()?)));
-    scope.bindings.push(("var".into(), Value::Map(values.collect())));
+    scope.bindings.push(("var".into(), Value::map(values.collect())));
     for (name, variable) in &variables {
-        variable
-            .validations
-            .iter()
-            .try_for_each(|rule| validate(name, rule, scope))
-            .map_err(|fault| source.error(fault))?;
+        for rule in &variable.validations {
+            validate(name, rule, scope).map_err(|error| source.error(error))?;
+        }
     }
     scope.keeps_unknown = true;
-    Ok(bind_locals(body, scope).map_err(|fault| source.error(fault))?)
+    Ok(bind_locals(body, scope).map_err(|error| source.error(error))?)
 }
 
-fn no_value(name: &str, span: Span) -> Fault {
-    let bare = name.escape_debug();
-    Fault::new(span, format!("the variable {} has no value", quoted(name)))
-        .help(format!("give it a default, or set it with `-var {bare}=VALUE`, `-var-file` or NOMAD_VAR_{bare}"))
+fn no_value(name: &str, span: Span) -> SourceError {
+    let escaped = name.escape_debug();
+    SourceError::new(span, format!("the variable {} has no value", quoted(name)))
+        .help(format!("give it a default, or set it with `-var {escaped}=VALUE`, `-var-file` or NOMAD_VAR_{escaped}"))
 }
 
-fn declare<'a>(body: &'a [Item], scope: &mut Scope) -> Result<Variables<'a>, Fault> {
+fn declare<'a>(body: &'a [Item], scope: &mut Scope) -> Result<Variables<'a>, SourceError> {
     let mut variables = Variables::new();
     let mut add = |name: &'a str, variable: Variable<'a>| {
         let span = variable.span;
         match variables.insert(name, variable) {
             None => Ok(()),
-            Some(_) => Err(Fault::new(span, format!("the variable {} is declared twice", quoted(name)))),
+            Some(_) => Err(SourceError::new(span, format!("the variable {} is declared twice", quoted(name)))),
         }
     };
     for item in body {
@@ -83,10 +81,13 @@ fn declare<'a>(body: &'a [Item], scope: &mut Scope) -> Result<Variables<'a>, Fau
                 add(name, Variable::declare(item.span, settings, scope)?)?;
             }
             "variables" => {
-                for short in item.block::<0>()?.1 {
-                    let value = scope.evaluate(short.attribute()?)?;
+                for shorthand in item.block::<0>()?.1 {
+                    let value = scope.evaluate(shorthand.attribute()?)?;
                     let kind = Type::of_default(&value);
-                    add(&short.name, Variable { span: short.span, kind, value: Some(value), validations: Vec::new() })?;
+                    add(
+                        &shorthand.name,
+                        Variable { span: shorthand.span, kind, value: Some(value), validations: Vec::new() },
+                    )?;
                 }
             }
             "locals" | "job" => {}
@@ -96,13 +97,13 @@ fn declare<'a>(body: &'a [Item], scope: &mut Scope) -> Result<Variables<'a>, Fau
     Ok(variables)
 }
 
-fn unknown(item: &Item, place: &str, known: &[&str]) -> Fault {
-    Fault::new(item.span, format!("{} is not known {place}", quoted(&item.name)))
+fn unknown(item: &Item, place: &str, known: &[&str]) -> SourceError {
+    SourceError::new(item.span, format!("{} is not known {place}", quoted(&item.name)))
         .suggest(&item.name, known.iter().copied())
 }
 
 impl<'a> Variable<'a> {
-    fn declare(span: Span, settings: &'a [Item], scope: &mut Scope) -> Result<Self, Fault> {
+    fn declare(span: Span, settings: &'a [Item], scope: &mut Scope) -> Result<Self, SourceError> {
         let mut variable = Self { span, ..Self::default() };
         let mut default = None;
         for item in settings {
@@ -128,28 +129,29 @@ impl<'a> Variable<'a> {
         Ok(())
     }
 
-    /// Text from a flag or the environment is the value itself, unless the variable holds a collection.
+    /// Sets the variable from a flag or the environment. The text is the value itself, unless the variable holds a
+    /// collection, in which case it is an HCL expression.
     fn set_from_text(&mut self, origin: &str, text: &str, scope: &Scope) -> Result<(), Diagnostic> {
         if self.kind.as_ref().is_none_or(Type::is_primitive) {
             return self
                 .set(&text.into())
                 .at(Span::new(0, text.len()))
-                .map_err(|fault| Source::verbatim(origin, text).error(fault));
+                .map_err(|error| Source::verbatim(origin, text).error(error));
         }
         let source = Source::decode(origin, text.as_bytes())?;
         syntax::parse_expression(&source.text)
             .and_then(|expr| self.set(&Scope::new(&source.text, None, scope.budget).evaluate(&expr)?).at(expr.span))
-            .map_err(|fault| source.error(fault))
+            .map_err(|error| source.error(error))
     }
 }
 
-fn find<'v, 'a>(variables: &'v mut Variables<'a>, name: &str, span: Span) -> Result<&'v mut Variable<'a>, Fault> {
-    let missing = Fault::new(span, format!("the job file declares no variable {}", quoted(name)));
+fn find<'v, 'a>(variables: &'v mut Variables<'a>, name: &str, span: Span) -> Result<&'v mut Variable<'a>, SourceError> {
+    let missing = SourceError::new(span, format!("the job file declares no variable {}", quoted(name)));
     let missing = if variables.contains_key(name) { missing } else { missing.suggest(name, variables.keys().copied()) };
     variables.get_mut(name).ok_or(missing)
 }
 
-fn set_from_file(variables: &mut Variables, text: &str, scope: &Scope) -> Result<(), Fault> {
+fn set_from_file(variables: &mut Variables, text: &str, scope: &Scope) -> Result<(), SourceError> {
     if json::is_json(text) {
         for (name, (value, span)) in json::members(text)? {
             find(variables, &name, span)?.set(&value.into()).at(span)?;
@@ -164,8 +166,9 @@ fn set_from_file(variables: &mut Variables, text: &str, scope: &Scope) -> Result
     Ok(())
 }
 
-fn validate(name: &str, rule: &Item, scope: &mut Scope) -> Result<(), Fault> {
-    let (mut condition, mut message) = (None, None);
+fn validate(name: &str, rule: &Item, scope: &mut Scope) -> Result<(), SourceError> {
+    let mut condition = None;
+    let mut message = None;
     for item in rule.block::<0>()?.1 {
         match item.name.as_str() {
             "condition" => condition = Some(item.attribute()?),
@@ -174,29 +177,34 @@ fn validate(name: &str, rule: &Item, scope: &mut Scope) -> Result<(), Fault> {
         }
     }
     let (Some(condition), Some(message)) = (condition, message) else {
-        return Err(Fault::new(rule.span, "`validation` needs both `condition` and `error_message`"));
+        return Err(SourceError::new(rule.span, "`validation` needs both `condition` and `error_message`"));
     };
     if scope.evaluate_as(condition, Value::to_bool)? {
         return Ok(());
     }
     let message = scope.evaluate_as(message, Value::to_text)?;
-    Err(Fault::new(condition.span, format!("the variable {} is not valid: {}", quoted(name), message.trim_end())))
+    Err(SourceError::new(condition.span, format!("the variable {} is not valid: {}", quoted(name), message.trim_end())))
 }
 
-/// Evaluates each local after those that it names. The search keeps its own stack, as a chain can be very long.
-fn bind_locals(body: &[Item], scope: &mut Scope) -> Result<(), Fault> {
+/// Evaluates each local after those that it refers to, in a depth-first search. The search keeps its own stack, because
+/// a chain of locals can be very long.
+fn bind_locals(body: &[Item], scope: &mut Scope) -> Result<(), SourceError> {
     let mut waiting = BTreeMap::new();
     for block in body.iter().filter(|item| item.name == "locals") {
         for item in block.block::<0>()?.1 {
             if waiting.insert(item.name.as_str(), item.attribute()?).is_some() {
-                return Err(Fault::new(item.span, format!("the local value {} is set twice", quoted(&item.name))));
+                return Err(SourceError::new(
+                    item.span,
+                    format!("the local value {} is set twice", quoted(&item.name)),
+                ));
             }
         }
     }
-    // Every name is there from the start, so that a misspelt one gets the right suggestion.
-    let names: Map = waiting.keys().map(|name| (name.to_string(), Value::Null)).collect();
-    scope.bindings.push(("local".into(), Value::Map(names)));
+    // Every name is bound from the start, so that a misspelt one gets the right suggestion.
+    let names = waiting.keys().map(|name| (name.to_string(), Value::Null)).collect();
+    scope.bindings.push(("local".into(), Value::map(names)));
 
+    // The search's stack. Each entry is a local's name, its expression, and the dependencies not yet visited.
     let mut path: Vec<(&str, &Expr, BTreeSet<String>)> = Vec::new();
     let mut on_path = BTreeSet::new();
     loop {
@@ -205,16 +213,17 @@ fn bind_locals(body: &[Item], scope: &mut Scope) -> Result<(), Fault> {
                 None => return Ok(()),
                 first => first,
             },
-            Some((name, expr, needs)) => match needs.pop_first() {
-                Some(need) if on_path.contains(need.as_str()) => {
+            Some((name, expr, dependencies)) => match dependencies.pop_first() {
+                Some(dependency) if on_path.contains(dependency.as_str()) => {
                     let span = expr.span;
-                    let cycle: Vec<_> = path.iter().map(|(name, ..)| *name).skip_while(|name| *name != need).collect();
-                    return Err(Fault::new(
+                    let cycle: Vec<_> =
+                        path.iter().map(|(name, ..)| *name).skip_while(|name| *name != dependency).collect();
+                    return Err(SourceError::new(
                         span,
-                        format!("local values depend on themselves: {} -> {need}", cycle.join(" -> ")),
+                        format!("local values depend on themselves: {} -> {dependency}", cycle.join(" -> ")),
                     ));
                 }
-                Some(need) => waiting.remove_entry(need.as_str()),
+                Some(dependency) => waiting.remove_entry(dependency.as_str()),
                 None => {
                     let value = scope.evaluate(expr)?;
                     if let Some((_, Value::Map(locals))) = scope.bindings.last_mut() {
@@ -233,11 +242,11 @@ fn bind_locals(body: &[Item], scope: &mut Scope) -> Result<(), Fault> {
     }
 }
 
-fn locals_named_in(expr: &Expr) -> Result<BTreeSet<String>, Fault> {
+fn locals_named_in(expr: &Expr) -> Result<BTreeSet<String>, SourceError> {
     #[derive(Default)]
     struct Finder {
         names: BTreeSet<String>,
-        /// Uses of `local` that are not followed by a fixed name.
+        /// How many uses of `local` are not followed by a fixed name.
         unnamed: isize,
     }
 
@@ -268,7 +277,7 @@ fn locals_named_in(expr: &Expr) -> Result<BTreeSet<String>, Fault> {
     let mut finder = Finder::default();
     finder.visit_expr(&expr.tree);
     if finder.unnamed > 0 {
-        return Err(Fault::new(expr.span, "a local value must name the others that it uses, as in `local.NAME`"));
+        return Err(SourceError::new(expr.span, "a local value must name the others that it uses, as in `local.NAME`"));
     }
     Ok(finder.names)
 }

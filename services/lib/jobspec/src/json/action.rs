@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use orch_model::job::TaskAction;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cursor::Cursor;
 use super::limits;
+use super::object::object;
 
 pub fn read_all(task: &mut Cursor) -> Vec<TaskAction> {
     let mut names = BTreeSet::new();
@@ -24,5 +25,5 @@ pub fn read_all(task: &mut Cursor) -> Vec<TaskAction> {
 }
 
 pub fn write(TaskAction { name, command, args }: &TaskAction) -> Value {
-    json!({"Name": name, "Command": command, "Args": (!args.is_empty()).then_some(args)})
+    object!({"Name": name, "Command": command, "Args": (!args.is_empty()).then_some(args)})
 }

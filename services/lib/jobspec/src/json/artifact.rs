@@ -2,9 +2,10 @@
 
 use orch_model::job::origin::{Authority, Download, InvalidOrigin, Method, Origin, Packing};
 use orch_model::job::{Artifact, ArtifactMode};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cursor::Cursor;
+use super::object::object;
 use super::write::{labels, word};
 use super::{limits, template};
 
@@ -39,26 +40,26 @@ fn default_destination(source: &str, mode: ArtifactMode) -> String {
     format!("local/{}", name.filter(|_| mode == ArtifactMode::File).unwrap_or_default())
 }
 
-/// What a `${...}` or an opened credential could mend is left to the node.
+/// Checks the source. An error that interpolation or decrypting a credential could remove is left for the node to find.
 fn check_source(block: &Cursor, artifact @ Artifact { source, options, headers, .. }: &Artifact) {
-    let is_settled =
+    let is_final =
         !options.values().chain([source]).any(|text| text.contains("${")) && !artifact.has_sealed_credentials();
     match Origin::parse(source, options) {
         Ok(Origin { method: Method::Git(_), .. }) if !headers.is_empty() => {
             block.error("GetterHeaders", "headers are not sent to a git repository");
         }
         Ok(Origin { method: Method::Http(Download { save_as, packing: Packing::Single(_), .. }), .. })
-            if is_settled && save_as.is_empty() && artifact.mode != ArtifactMode::File =>
+            if is_final && save_as.is_empty() && artifact.mode != ArtifactMode::File =>
         {
             block.error_with_help(
                 "GetterSource",
-                "the source ends in no name",
+                "the source does not end in a file name",
                 "set the option filename, or mode \"file\"",
             );
         }
         Err(error)
             if !source.is_empty()
-                && (is_settled || matches!(error, InvalidOrigin::Unsupported(_) | InvalidOrigin::Port)) =>
+                && (is_final || matches!(error, InvalidOrigin::Unsupported(_) | InvalidOrigin::Port)) =>
         {
             block.error("GetterSource", error);
         }
@@ -67,7 +68,7 @@ fn check_source(block: &Cursor, artifact @ Artifact { source, options, headers, 
 }
 
 pub fn write(artifact: &Artifact) -> Value {
-    json!({
+    object!({
         "GetterSource": artifact.source,
         "RelativeDest": artifact.destination,
         "GetterMode": word(&MODES, artifact.mode),

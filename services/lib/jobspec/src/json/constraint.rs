@@ -1,4 +1,4 @@
-//! Reads `constraint` blocks, and checks all of each that can be checked without a node.
+//! Reads `constraint` blocks, and checks them as far as is possible without a node.
 
 use orch_model::job::pattern::{Pattern, PatternError};
 use orch_model::job::{Constraint, Operator, VersionRange, compile_pattern};
@@ -31,23 +31,26 @@ const OPERATORS: [(&str, Operator); 19] = [
 const NODE_PROPERTIES: [&str; 5] =
     ["${node.unique.id}", "${node.unique.name}", "${node.datacenter}", "${node.class}", "${node.pool}"];
 
-/// The start of each attribute that Nomad's server constrains a job by unasked, for what orch has built in. A job that
-/// was read from Nomad's API has these.
+/// The prefixes of the attributes on which Nomad's server adds constraints by itself, for features that orch has built
+/// in. A job that was read back from Nomad's API has such constraints.
 const BUILT_IN: [&str; 3] =
     ["${attr.nomad.service_discovery}", "${attr.consul.version}", "${attr.plugins.cni.version."];
 
 pub fn read_all(owner: &mut Cursor, level: Level) -> Vec<Constraint> {
     owner
-        .blocks("Constraints", limits::CONSTRAINTS, |block| read(block, level).filter(|it| is_needed(block, it)))
+        .blocks("Constraints", limits::CONSTRAINTS, |block| {
+            read(block, level).filter(|constraint| is_needed(block, constraint))
+        })
         .into_iter()
         .flatten()
         .collect()
 }
 
+/// Returns false, with a warning, for a constraint that only requires a feature which orch has built in.
 fn is_needed(block: &Cursor, constraint: &Constraint) -> bool {
-    let asks_for_it = matches!(constraint.operator, Operator::Semver | Operator::Version | Operator::IsSet)
+    let requires_feature = matches!(constraint.operator, Operator::Semver | Operator::Version | Operator::IsSet)
         || (constraint.operator == Operator::Equal && constraint.right == "true");
-    let is_built_in = asks_for_it && BUILT_IN.iter().any(|start| constraint.left.starts_with(start));
+    let is_built_in = requires_feature && BUILT_IN.iter().any(|prefix| constraint.left.starts_with(prefix));
     if is_built_in {
         block.warn(
             "LTarget",
@@ -57,7 +60,7 @@ fn is_needed(block: &Cursor, constraint: &Constraint) -> bool {
     !is_built_in
 }
 
-/// `None` for a constraint that is switched off, or whose operator is unknown.
+/// Returns `None` for a constraint that is switched off, or whose operator is unknown.
 pub fn read(block: &mut Cursor, level: Level) -> Option<Constraint> {
     let left = block.text("LTarget").unwrap_or_default();
     let right = block.text("RTarget").unwrap_or_default();
@@ -79,11 +82,12 @@ pub fn read(block: &mut Cursor, level: Level) -> Option<Constraint> {
     (!switched_off).then(|| Constraint { left: left.to_owned(), operator, right: right.to_owned() })
 }
 
-pub fn check_property(block: &Cursor, key: &str, side: &str) {
-    let open_ended = side.ends_with('}') && (side.starts_with("${attr.") || side.starts_with("${meta."));
-    if side.starts_with("${") && !open_ended && !NODE_PROPERTIES.contains(&side) {
+/// Checks that an operand of the form `${...}` names a property that a node can have.
+pub fn check_property(block: &Cursor, key: &str, operand: &str) {
+    let is_attr_or_meta = operand.ends_with('}') && (operand.starts_with("${attr.") || operand.starts_with("${meta."));
+    if operand.starts_with("${") && !is_attr_or_meta && !NODE_PROPERTIES.contains(&operand) {
         let known = [&NODE_PROPERTIES[..], &["${attr.NAME}", "${meta.NAME}"]].concat();
-        block.error_with_help(key, format!("{} is not a property of a node", quote(side)), suggest(side, &known));
+        block.error_with_help(key, format!("{} is not a property of a node", quote(operand)), suggest(operand, &known));
     }
 }
 
@@ -94,11 +98,11 @@ fn check_value(block: &Cursor, operator: Operator, value: &str) -> Result<(), St
         Operator::IsSet | Operator::IsNotSet => require(value.is_empty(), "must be left out"),
         Operator::DistinctHosts => require(matches!(value, "" | "true" | "false"), "must be true or false"),
         Operator::DistinctProperty => require(
-            value.is_empty() || value.parse::<u32>().is_ok_and(|most| most > 0),
+            value.is_empty() || value.parse::<u32>().is_ok_and(|max| max > 0),
             "must be a whole number, 1 or more",
         ),
         _ if value.is_empty() => Err("is missing".to_owned()),
-        // Only a node can supply it.
+        // The value is a node's property, so it cannot be checked here.
         _ if value.starts_with("${") => Ok(()),
         Operator::Regexp => check_pattern(block, value),
         Operator::Version | Operator::Semver => {
@@ -119,7 +123,7 @@ fn check_pattern(block: &Cursor, pattern: &str) -> Result<(), String> {
     if let Err(PatternError::Invalid(reason)) = Pattern::check(pattern) {
         return Err(format!("is not a regular expression: {reason}"));
     }
-    // A pattern is charged the least of a few sizes that it fits in.
+    // The compiled size cannot be read, so try size limits that double, and charge the first that the pattern fits in.
     let spent = &block.report.pattern_bytes;
     let sizes = std::iter::successors(Some(limits::PATTERN_BYTES / limits::PATTERNS / 2), |size| Some(size * 2));
     for size in sizes.take_while(|size| spent.get() + size <= limits::PATTERN_BYTES) {
@@ -129,8 +133,6 @@ fn check_pattern(block: &Cursor, pattern: &str) -> Result<(), String> {
         }
     }
     spent.set(limits::PATTERN_BYTES);
-    let most = limits::PATTERN_BYTES >> 20;
-    Err(format!(
-        "takes the job's regular expressions past {most} MiB when compiled; write + in place of a long {{N,M}}"
-    ))
+    let max = limits::PATTERN_BYTES >> 20;
+    Err(format!("takes the job's regular expressions past {max} MiB when compiled; write + in place of a long {{N,M}}"))
 }

@@ -1,7 +1,11 @@
-//! Reads JSON objects as Go does, and remembers which keys were read, so that the rest can be refused.
+//! Reads JSON objects as Go does, ignoring the case of keys. It tracks which keys were read, so that the rest can be
+//! refused.
 //!
-//! A getter that meets a bad value reports it and answers `None`. Reading then goes on with the default, so that one
+//! A getter that finds a bad value reports it and returns `None`. Reading then continues with the default, so that one
 //! pass finds every problem.
+//!
+//! The generic methods here are instantiated for every field of a job. To keep the build fast, they leave the work to
+//! methods that are not generic.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -14,10 +18,10 @@ use serde_json::{Map, Value};
 
 use super::{Finding, limits};
 
-/// Characters of users' text that a message repeats.
+/// The most characters of a user's text that a message quotes.
 const QUOTED_CHARS: usize = 80;
 
-/// What the cursors of one job share.
+/// The state that all the cursors of one job share.
 #[derive(Default)]
 pub struct Report {
     errors: RefCell<Vec<Finding>>,
@@ -26,45 +30,55 @@ pub struct Report {
     pub from_a_server: Cell<bool>,
     /// The regular expressions that were compiled so far.
     pub patterns: RefCell<BTreeSet<String>>,
+    /// The compiled size that has been charged for `patterns`.
     pub pattern_bytes: Cell<usize>,
 }
 
 impl Report {
-    /// The warnings, or the errors if there are any.
+    /// Returns the warnings, or the errors if there are any.
     pub fn into_warnings(self) -> Result<Vec<Finding>, Vec<Finding>> {
         let errors = self.errors.into_inner();
         if errors.is_empty() { Ok(self.warnings.into_inner()) } else { Err(errors) }
     }
 }
 
-/// One object of a job. An absent object reads as an empty one.
+/// Reads one object of a job. An absent object reads as an empty one.
 pub struct Cursor<'a> {
     fields: Option<&'a Map<String, Value>>,
+    /// The object's JSON pointer within the job.
     pointer: String,
-    /// Such as `group "web", task "app"`.
+    /// The prefix for messages, such as `group "web", task "app"`.
     place: String,
-    asked: Vec<&'static str>,
+    /// The keys that a getter has been called for.
+    known_keys: Vec<&'static str>,
     pub report: &'a Report,
 }
 
 impl<'a> Cursor<'a> {
     pub fn root<T>(job: &'a Value, report: &'a Report, read: impl FnOnce(&mut Self) -> T) -> T {
-        let outside = Self { fields: None, pointer: String::new(), place: String::new(), asked: Vec::new(), report };
+        let outside =
+            Self { fields: None, pointer: String::new(), place: String::new(), known_keys: Vec::new(), report };
         outside.enter(job, String::new(), read)
     }
 
+    /// Reads `value` as an object at `pointer`, and then refuses the keys that `read` left unread.
     fn enter<T>(&self, value: &'a Value, pointer: String, read: impl FnOnce(&mut Self) -> T) -> T {
-        let (fields, place) = (value.as_object(), self.place.clone());
-        let mut inner = Self { fields, pointer, place, asked: Vec::new(), report: self.report };
-        if fields.is_none() && !value.is_null() {
-            inner.error("", format!("expected an object, and found {}", describe(value)));
-        }
+        let mut inner = self.open(value, pointer);
         let result = read(&mut inner);
         inner.refuse_unread();
         result
     }
 
-    /// Adds this object to the place that messages name from here on.
+    fn open(&self, value: &'a Value, pointer: String) -> Self {
+        let fields = value.as_object();
+        let inner = Self { fields, pointer, place: self.place.clone(), known_keys: Vec::new(), report: self.report };
+        if fields.is_none() && !value.is_null() {
+            inner.error("", format!("expected an object, and found {}", describe_value(value)));
+        }
+        inner
+    }
+
+    /// Adds `kind "name"` to the prefix of the messages about this object and the objects inside it.
     pub fn name_place(&mut self, kind: &str, name: &str) {
         let comma = if self.place.is_empty() { "" } else { ", " };
         self.place = format!("{}{comma}{kind} {}", self.place, quote(name));
@@ -77,59 +91,61 @@ impl<'a> Cursor<'a> {
 
     fn pointer_to(&self, key: &str) -> String {
         match self.entry(key).filter(|_| !key.is_empty()) {
-            Some((name, _)) => format!("{}/{}", self.pointer, name.replace('~', "~0").replace('/', "~1")),
+            Some((name, _)) => child_pointer(&self.pointer, name),
             None => self.pointer.clone(),
         }
     }
 
-    fn note(&self, into: &RefCell<Vec<Finding>>, key: &str, message: &dyn Display, help: Option<String>) {
-        let mut findings = into.borrow_mut();
-        if findings.len() < limits::FINDINGS {
+    fn record(&self, into: &RefCell<Vec<Finding>>, key: &str, message: &dyn Display, help: Option<String>) {
+        let mut issues = into.borrow_mut();
+        if issues.len() < limits::ISSUES {
             let colon = if self.place.is_empty() { "" } else { ": " };
             let message = format!("{}{colon}{message}", self.place);
-            findings.push(Finding { pointer: self.pointer_to(key), message, help });
-        } else if findings.len() == limits::FINDINGS {
-            let message = format!("only the first {} findings are shown", limits::FINDINGS);
-            findings.push(Finding { pointer: String::new(), message, help: None });
+            issues.push(Finding { pointer: self.pointer_to(key), message, help });
+        } else if issues.len() == limits::ISSUES {
+            let message = format!("only the first {} problems are shown", limits::ISSUES);
+            issues.push(Finding { pointer: String::new(), message, help: None });
         }
     }
 
     /// Reports an error at `key`, or at this object if it has no such key.
     pub fn error(&self, key: &str, message: impl Display) {
-        self.note(&self.report.errors, key, &message, None);
+        self.record(&self.report.errors, key, &message, None);
     }
 
     pub fn error_with_help(&self, key: &str, message: impl Display, help: impl Into<String>) {
-        self.note(&self.report.errors, key, &message, Some(help.into()));
+        self.record(&self.report.errors, key, &message, Some(help.into()));
     }
 
-    /// The place at a JSON pointer that goes on from this object, to report findings at.
+    /// A cursor at `path`, a JSON pointer relative to this object. It has no fields, and is only for reporting errors
+    /// and warnings.
     pub fn below(&self, path: &str) -> Self {
-        let (pointer, place) = (format!("{}{path}", self.pointer), self.place.clone());
-        Self { fields: None, pointer, place, asked: Vec::new(), report: self.report }
+        let pointer = format!("{}{path}", self.pointer);
+        let place = self.place.clone();
+        Self { fields: None, pointer, place, known_keys: Vec::new(), report: self.report }
     }
 
     pub fn warn(&self, key: &str, message: impl Display) {
-        self.note(&self.report.warnings, key, &message, None);
+        self.record(&self.report.warnings, key, &message, None);
     }
 
-    /// The value of `key` unless it is null, leaving it unread.
+    /// The value of `key` unless it is null. The key is not marked as read.
     pub fn peek(&self, key: &str) -> Option<&'a Value> {
         self.entry(key).map(|(_, value)| value).filter(|value| !value.is_null())
     }
 
-    /// The value of `key` unless it is null. The caller now answers for it.
+    /// The value of `key` unless it is null. The key is marked as read, so the caller must act on the value.
     pub fn take(&mut self, key: &'static str) -> Option<&'a Value> {
-        self.asked.push(key);
+        self.known_keys.push(key);
         self.peek(key)
     }
 
-    /// Takes `key`, and says whether it holds more than a zero value.
+    /// Marks `key` as read, and returns whether it holds anything but a zero value.
     pub fn take_is_set(&mut self, key: &'static str) -> bool {
         self.take(key).is_some_and(|value| !is_zero(value))
     }
 
-    /// Takes `key` as what `cast` makes of it. `wanted` says what that is.
+    /// Reads `key` and converts it with `cast`. If that fails, the error says that the value must be `wanted`.
     pub fn typed<T>(
         &mut self,
         key: &'static str,
@@ -139,51 +155,70 @@ impl<'a> Cursor<'a> {
         let value = self.take(key)?;
         let result = cast(value);
         if result.is_none() {
-            self.error(key, format!("{} must be {wanted}, and is {}", file_name(key), describe(value)));
+            self.report_wrong_type(key, wanted, value);
         }
         result
+    }
+
+    fn report_wrong_type(&self, key: &str, wanted: &str, value: &Value) {
+        self.error(key, format!("{} must be {wanted}, and is {}", file_name(key), describe_value(value)));
     }
 
     pub fn flag(&mut self, key: &'static str) -> Option<bool> {
         self.typed(key, "true or false", Value::as_bool)
     }
 
-    /// Empty text is unset.
+    /// Empty text counts as not set.
     pub fn text(&mut self, key: &'static str) -> Option<&'a str> {
         let cast = |value: &'a Value| value.as_str().filter(|text| !text.contains('\0'));
         self.typed(key, "text without a NUL character", cast).filter(|text| !text.is_empty())
     }
 
-    /// Reports `key` if it is absent or empty.
+    /// Reports an error if `key` is absent or empty. `owner` names the enclosing block in the message.
     pub fn require(&self, key: &str, owner: &str) {
         if self.peek(key).is_none_or(|value| value == "") {
             self.error(key, format!("{owner} has no {}", file_name(key)));
         }
     }
 
-    /// Text that must be given. Without it, the answer is empty.
+    /// Like [`Self::text`], but reports an error and returns empty text if the key is not set.
     pub fn required_text(&mut self, key: &'static str, owner: &str) -> &'a str {
         self.require(key, owner);
         self.text(key).unwrap_or_default()
     }
 
-    /// One of the words in `choices`.
+    /// Reads one of the words in `choices`, and returns its meaning.
     pub fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
+        let position = self.choose(key, choices.len(), &|position| choices[position].0)?;
+        Some(choices[position].1)
+    }
+
+    /// Reads one of `count` words, which `word_at` gives, and returns its position.
+    fn choose<'w>(&mut self, key: &'static str, count: usize, word_at: &dyn Fn(usize) -> &'w str) -> Option<usize> {
         let word = self.text(key)?;
-        let chosen = choices.iter().find(|(name, _)| *name == word).map(|&(_, choice)| choice);
-        if chosen.is_none() {
-            let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-            self.error_with_help(key, format!("unknown {} {}", file_name(key), quote(word)), suggest(word, &names));
+        let position = (0..count).find(|&position| word_at(position) == word);
+        if position.is_none() {
+            let words: Vec<_> = (0..count).map(word_at).collect();
+            self.error_with_help(key, format!("unknown {} {}", file_name(key), quote(word)), suggest(word, &words));
         }
-        chosen
+        position
     }
 
     pub fn number<T>(&mut self, key: &'static str, range: RangeInclusive<T>) -> Option<T>
     where
-        T: TryFrom<i64> + PartialOrd + Display,
+        T: TryFrom<i64> + Into<i128>,
     {
-        let wanted = format!("a whole number from {} to {}", range.start(), range.end());
-        self.typed(key, &wanted, |value| T::try_from(value.as_i64()?).ok().filter(|number| range.contains(number)))
+        let (min, max) = range.into_inner();
+        self.integer(key, min.into(), max.into())?.try_into().ok()
+    }
+
+    fn integer(&mut self, key: &'static str, min: i128, max: i128) -> Option<i64> {
+        let value = self.take(key)?;
+        let number = value.as_i64().filter(|&number| (min..=max).contains(&i128::from(number)));
+        if number.is_none() {
+            self.report_wrong_type(key, &format!("a whole number from {min} to {max}"), value);
+        }
+        number
     }
 
     pub fn duration(&mut self, key: &'static str, longest: Duration) -> Option<Duration> {
@@ -196,13 +231,13 @@ impl<'a> Cursor<'a> {
         Some(duration)
     }
 
-    /// A list of texts. A number or a boolean in it counts as its text, as it does in HCL.
+    /// Reads a list of strings. A number or a boolean in it is converted to a string, as in HCL.
     pub fn texts(&mut self, key: &'static str) -> Vec<String> {
         let cast = |value: &Value| value.as_array()?.iter().map(text_or_empty).collect();
         self.typed(key, "a list of texts without NUL characters", cast).unwrap_or_default()
     }
 
-    /// Keys and values that end up in a task's environment.
+    /// Reads a map whose keys and values must be valid in a task's environment.
     pub fn labels(&mut self, key: &'static str) -> Labels {
         let mut labels = Labels::new();
         for (name, value) in self.typed(key, "a map", Value::as_object).into_iter().flatten() {
@@ -218,62 +253,81 @@ impl<'a> Cursor<'a> {
         labels
     }
 
-    /// Reads the object at `key`, which may be absent, and refuses what `read` leaves of it.
+    /// Reads the object at `key`, which may be absent, and refuses the keys that `read` leaves unread.
     pub fn block<T>(&mut self, key: &'static str, read: impl FnOnce(&mut Self) -> T) -> T {
         let value = self.take(key).unwrap_or(&Value::Null);
         self.enter(value, self.pointer_to(key), read)
     }
 
-    /// Like [`Self::block`], where absence has a meaning of its own.
+    /// Like [`Self::block`], but returns `None` if the object is absent.
     pub fn optional_block<T>(&mut self, key: &'static str, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
         let value = self.take(key)?;
         Some(self.enter(value, self.pointer_to(key), read))
     }
 
-    /// Reads each of up to `most` objects in the list at `key`.
-    pub fn blocks<T>(&mut self, key: &'static str, most: usize, mut read: impl FnMut(&mut Self) -> T) -> Vec<T> {
-        let items = self.typed(key, "a list", Value::as_array).map_or(&[][..], Vec::as_slice);
-        if items.len() > most {
-            self.error(key, format!("there are {} {} blocks, and the limit is {most}", items.len(), file_name(key)));
-        }
-        let pointer = self.pointer_to(key);
-        let numbered = items.iter().take(most).enumerate();
-        numbered.map(|(number, item)| self.enter(item, format!("{pointer}/{number}"), &mut read)).collect()
+    /// Reads each object in the list at `key`. More than `max` are an error.
+    pub fn blocks<T>(&mut self, key: &'static str, max: usize, mut read: impl FnMut(&mut Self) -> T) -> Vec<T> {
+        let mut results = Vec::new();
+        self.for_each_block(key, max, &mut |block| results.push(read(block)));
+        results
     }
 
-    /// Reads each of up to `most` objects in the map at `key`, with its name.
+    fn for_each_block(&mut self, key: &'static str, max: usize, read: &mut dyn FnMut(&mut Self)) {
+        let Some(items) = self.typed(key, "a list", Value::as_array) else { return };
+        if items.len() > max {
+            self.error(key, format!("there are {} {} blocks, and the limit is {max}", items.len(), file_name(key)));
+        }
+        let pointer = self.pointer_to(key);
+        for (index, item) in items.iter().take(max).enumerate() {
+            self.enter(item, format!("{pointer}/{index}"), &mut *read);
+        }
+    }
+
+    /// Reads each object in the map at `key`, with its name. More than `max` are an error.
     pub fn named_blocks<T>(
         &mut self,
         key: &'static str,
-        most: usize,
+        max: usize,
         mut read: impl FnMut(&str, &mut Self) -> T,
     ) -> Vec<T> {
         let Some(items) = self.typed(key, "a map", Value::as_object) else { return Vec::new() };
-        if items.len() > most {
-            self.error(key, format!("there are {} {}, and the limit is {most}", items.len(), file_name(key)));
+        if items.len() > max {
+            self.error(key, format!("there are {} {}, and the limit is {max}", items.len(), file_name(key)));
         }
-        let pointer = |name: &str| format!("{}/{}", self.pointer_to(key), name.replace('~', "~0").replace('/', "~1"));
-        items.iter().take(most).map(|(name, item)| self.enter(item, pointer(name), |it| read(name, it))).collect()
+        let pointer = self.pointer_to(key);
+        let read_item =
+            |(name, item): (&String, _)| self.enter(item, child_pointer(&pointer, name), |block| read(name, block));
+        items.iter().take(max).map(read_item).collect()
     }
 
     fn refuse_unread(&self) {
         for (name, value) in self.fields.into_iter().flatten() {
-            match self.asked.iter().find(|key| key.eq_ignore_ascii_case(name)) {
+            match self.known_keys.iter().find(|key| key.eq_ignore_ascii_case(name)) {
                 Some(key) if value.is_null() || self.entry(key).is_some_and(|(read, _)| read == name) => {}
                 Some(key) => self.error(name, format!("{key} is given twice, also as {}", quote(name))),
-                // Clients send fields that orch has no use for, unset. But 0 or false can also be what a user meant.
+                // Clients send zero values for fields that orch does not know, so those are accepted. But a user can
+                // also mean 0 or false, so a key that looks like a typo gets a warning.
                 None if is_zero(value) => {
-                    if let Some(meant) = nearest(name, &self.asked).filter(|&meant| self.entry(meant).is_none()) {
-                        self.warn(name, format!("the unknown key {} is ignored; {}", quote(name), did_you_mean(meant)));
+                    if let Some(intended) =
+                        nearest(name, &self.known_keys).filter(|&intended| self.entry(intended).is_none())
+                    {
+                        self.warn(
+                            name,
+                            format!("the unknown key {} is ignored; {}", quote(name), did_you_mean(intended)),
+                        );
                     }
                 }
                 None => {
-                    let help = nearest(name, &self.asked).map_or_else(|| "remove it".to_owned(), did_you_mean);
+                    let help = nearest(name, &self.known_keys).map_or_else(|| "remove it".to_owned(), did_you_mean);
                     self.error_with_help(name, format!("unknown key {}", quote(name)), help);
                 }
             }
         }
     }
+}
+
+fn child_pointer(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 /// Whether this is what Go's clients send for a field that nobody set.
@@ -288,7 +342,7 @@ pub fn is_zero(value: &Value) -> bool {
     }
 }
 
-/// In a list or a map, Go reads a null as an empty text.
+/// In a list or a map, Go reads a null as an empty string.
 fn text_or_empty(value: &Value) -> Option<String> {
     scalar_text(value).or_else(|| value.is_null().then(String::new))
 }
@@ -301,7 +355,7 @@ pub fn scalar_text(value: &Value) -> Option<String> {
     }
 }
 
-fn describe(value: &Value) -> String {
+fn describe_value(value: &Value) -> String {
     match value {
         Value::String(text) => quote(text),
         Value::Array(_) => "a list".to_owned(),
@@ -310,13 +364,13 @@ fn describe(value: &Value) -> String {
     }
 }
 
-/// Users' text for a message: short, and with its control characters escaped.
+/// Prepares a user's text for a message: in quotes, truncated, and with control characters escaped.
 pub fn quote(text: &str) -> String {
     let shown: String = text.chars().take(QUOTED_CHARS).collect();
     format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
 }
 
-/// What a job file calls the JSON field `key`.
+/// The name in a job file of the JSON field `key`.
 pub fn file_name(key: &str) -> String {
     let irregular = match key {
         "ID" => "ID",
@@ -354,16 +408,20 @@ pub fn file_name(key: &str) -> String {
         "GetterHeaders" => "headers",
         _ => "",
     };
-    let mut name = irregular.to_owned();
-    if name.is_empty() {
-        for letter in key.chars() {
-            name.extend((letter.is_ascii_uppercase() && !name.is_empty()).then_some('_'));
-            name.push(letter.to_ascii_lowercase());
-        }
+    if !irregular.is_empty() {
+        return irregular.to_owned();
     }
-    name
+    let mut snake_case = String::new();
+    for character in key.chars() {
+        if character.is_ascii_uppercase() && !snake_case.is_empty() {
+            snake_case.push('_');
+        }
+        snake_case.push(character.to_ascii_lowercase());
+    }
+    snake_case
 }
 
+/// The name that `word` is most likely a typo of, if any is close enough.
 fn nearest<'n>(word: &str, names: &[&'n str]) -> Option<&'n str> {
     let word = word.chars().take(QUOTED_CHARS).collect::<String>().to_lowercase();
     let distances = names.iter().map(|&name| (strsim::osa_distance(&word, &name.to_lowercase()), name));

@@ -10,27 +10,27 @@ use super::cursor::Cursor;
 use super::job::check_name;
 use super::policy::{self, Reschedule};
 use super::rollout::{self, Strategies};
-use super::{Level, constraint, driver, limits, network, scaling, service, task, unsupported, volume, wishes};
+use super::{Level, constraint, driver, limits, network, preferences, scaling, service, task, unsupported, volume};
 
 const DEFAULT_DISK_MB: u64 = 300;
 
-/// `taken` holds the names of the groups before this one.
+/// `inherited` and `strategies` come from the job. `earlier_names` holds the names of the groups before this one.
 pub fn read(
     group: &mut Cursor,
     kind: JobKind,
     inherited: Reschedule,
     strategies: Strategies,
-    taken: &mut BTreeSet<Name>,
+    earlier_names: &mut BTreeSet<Name>,
 ) -> Group {
     let name = Name::from(group.required_text("Name", "a group"));
     group.name_place("group", &name);
     check_name(group, "Name", &name, limits::NAME_BYTES);
-    if !taken.insert(name.clone()) {
+    if !earlier_names.insert(name.clone()) {
         group.error("Name", "another group has the same name");
     }
 
     let (count, scaling) = scaling::read(group, kind);
-    let (disk_mb, disk_policy) = group.block("EphemeralDisk", disk);
+    let (disk_mb, disk_policy) = group.block("EphemeralDisk", ephemeral_disk);
     let Strategies { update, migrate, .. } = strategies.overridden(group);
     let restart = policy::restart(group, policy::default_restart(kind), Level::JobOrGroup);
 
@@ -52,8 +52,8 @@ pub fn read(
         meta: group.labels("Meta"),
         restart,
         reschedule: inherited.overridden(group, "ReschedulePolicy", kind).checked(group, kind),
-        affinities: wishes::affinities(group),
-        spreads: wishes::spreads(group),
+        affinities: preferences::affinities(group),
+        spreads: preferences::spreads(group),
         update,
         migrate,
         disconnect: rollout::disconnect(group, kind),
@@ -75,8 +75,8 @@ pub fn read(
     model
 }
 
-/// As in Nomad, `migrate` implies `sticky`.
-fn disk(block: &mut Cursor) -> (u64, DiskPolicy) {
+/// Returns the disk's size in MB, and its policy. As in Nomad, `migrate` implies `sticky`.
+fn ephemeral_disk(block: &mut Cursor) -> (u64, DiskPolicy) {
     let policy = match (block.flag("Migrate"), block.flag("Sticky")) {
         (Some(true), _) => DiskPolicy::Migrate,
         (_, Some(true)) => DiskPolicy::Sticky,

@@ -8,13 +8,14 @@ use orch_model::{FormatLevel, JobKey, Name};
 
 use super::cursor::{Cursor, quote};
 use super::rollout::{self, Strategies};
-use super::{Level, constraint, group, launch, limits, policy, unsupported, wishes};
+use super::{Level, constraint, group, launch, limits, policy, preferences, references, template_checks, unsupported};
 
 const KINDS: [JobKind; 4] = [JobKind::Service, JobKind::Batch, JobKind::System, JobKind::Sysbatch];
 
-const LINKS: usize = 100;
+const DEFAULT_PRIORITY: u8 = 50;
+const MAX_LINKS: usize = 100;
 
-/// What a server adds to a job that it returns.
+/// The keys that a server adds to a job that it returns. They are ignored, so that the job can be submitted again.
 const SET_BY_THE_SERVER: [&str; 11] = [
     "CreateIndex",
     "DispatchIdempotencyToken",
@@ -29,7 +30,7 @@ const SET_BY_THE_SERVER: [&str; 11] = [
     "VersionTag",
 ];
 
-/// The job's key, its spec, and whether it is stopped.
+/// Returns the job's key, its spec, and whether it is stopped.
 pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
     let from_a_server = job.take_is_set("CreateIndex");
     job.report.from_a_server.set(from_a_server);
@@ -46,7 +47,7 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
     if name != id {
         check_name(job, "Name", name, limits::NAME_BYTES);
     }
-    let namespace = word(job, "Namespace", "namespace", JobKey::DEFAULT_NAMESPACE);
+    let namespace = read_word(job, "Namespace", "namespace", JobKey::DEFAULT_NAMESPACE);
     let key = JobKey::new(&namespace, id).unwrap_or_else(|| JobKey::in_default_namespace(id));
 
     let kind = job.choice("Type", &KINDS.map(|kind| (kind.as_str(), kind))).unwrap_or(JobKind::Service);
@@ -56,14 +57,14 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
     let spec = JobSpec {
         name: name.into(),
         kind,
-        region: word(job, "Region", "region", "global"),
-        priority: if job.take_is_set("Priority") { job.number("Priority", 1..=100) } else { None }.unwrap_or(50),
+        region: read_word(job, "Region", "region", "global"),
+        priority: priority(job),
         datacenters: datacenters(job),
-        node_pool: word(job, "NodePool", "node_pool", "default"),
+        node_pool: read_word(job, "NodePool", "node_pool", "default"),
         ui: job.optional_block("UI", ui).filter(|ui| *ui != Ui::default()),
         constraints: constraint::read_all(job, Level::JobOrGroup),
-        affinities: wishes::affinities(job),
-        spreads: wishes::spreads(job),
+        affinities: preferences::affinities(job),
+        spreads: preferences::spreads(job),
         all_at_once: job.flag("AllAtOnce").unwrap_or(false),
         meta: job.labels("Meta"),
         periodic: launch::periodic(job, kind),
@@ -80,19 +81,19 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
     if spec.all_at_once {
         job.warn(
             "AllAtOnce",
-            "all_at_once has no effect: the copies that fit are placed, and the others wait for room",
+            "all_at_once has no effect: the copies that fit are placed, and the others wait for capacity",
         );
     }
     rollout::check_promotion(job, &spec.groups);
-    wishes::check(job, &spec);
-    super::references::check(job, &spec);
+    preferences::check(job, &spec);
+    references::check(job, &spec);
     let size = encoded_len(&spec);
     if size > MAX_JOB_BYTES {
         let message = format!("the job takes {size} bytes when stored, and the limit is {MAX_JOB_BYTES}");
         job.error_with_help("", message, "move large scripts and values into files, or split the job");
     } else {
-        // Parsing is costly, so it is spent only on a job of a size that is allowed.
-        super::template_faults::check(job, id, &spec);
+        // Parsing templates is costly, so it is done only for a job within the size limit.
+        template_checks::check(job, id, &spec);
     }
     unsupported::obsolete(job, "ConsulToken", "consul_token");
     unsupported::obsolete(job, "VaultToken", "vault_token");
@@ -101,17 +102,17 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
     (key, spec, job.flag("Stop").unwrap_or(false))
 }
 
-/// Checks what holds for every name: it is short enough, and prints as itself.
-pub fn check_name(object: &Cursor, key: &str, name: &str, most_bytes: usize) {
-    if name.len() > most_bytes {
-        object.error(key, format!("{} is {} bytes long, and the limit is {most_bytes}", quote(name), name.len()));
+/// Checks the rules for every name: it is short enough, and has no control characters.
+pub fn check_name(object: &Cursor, key: &str, name: &str, max_bytes: usize) {
+    if name.len() > max_bytes {
+        object.error(key, format!("{} is {} bytes long, and the limit is {max_bytes}", quote(name), name.len()));
     }
     if name.contains(char::is_control) {
         object.error(key, format!("{} may not hold a control character", quote(name)));
     }
 }
 
-/// Checks a name that may hold only ASCII letters, digits and a few marks.
+/// Checks a name that may hold only ASCII letters, digits, dots, dashes and underscores.
 pub fn check_word(object: &Cursor, key: &str, what: &str, word: &str) {
     if word.len() > limits::SHORT_NAME_BYTES || !word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
         let help = format!("use up to {} letters, digits, dots, dashes and underscores", limits::SHORT_NAME_BYTES);
@@ -119,15 +120,25 @@ pub fn check_word(object: &Cursor, key: &str, what: &str, word: &str) {
     }
 }
 
-fn word(job: &mut Cursor, key: &'static str, what: &str, default: &str) -> Name {
+fn read_word(job: &mut Cursor, key: &'static str, what: &str, default: &str) -> Name {
     let word = job.text(key).unwrap_or(default);
     check_word(job, key, what, word);
     word.into()
 }
 
+/// A priority of 0 counts as not set.
+fn priority(job: &mut Cursor) -> u8 {
+    let given = if job.take_is_set("Priority") { job.number("Priority", 1..=100) } else { None };
+    given.unwrap_or(DEFAULT_PRIORITY)
+}
+
 fn ui(block: &mut Cursor) -> Ui {
-    let link = |it: &mut Cursor| (it.required_text("Label", "a link").into(), it.required_text("URL", "a link").into());
-    Ui { description: block.text("Description").unwrap_or_default().into(), links: block.blocks("Links", LINKS, link) }
+    let read_link =
+        |link: &mut Cursor| (link.required_text("Label", "a link").into(), link.required_text("URL", "a link").into());
+    Ui {
+        description: block.text("Description").unwrap_or_default().into(),
+        links: block.blocks("Links", MAX_LINKS, read_link),
+    }
 }
 
 fn datacenters(job: &mut Cursor) -> Vec<Name> {

@@ -1,4 +1,5 @@
-//! Reads and writes what says when a job runs: `periodic`, `parameterized`, `dispatch_payload` and `dependency`.
+//! Reads and writes the blocks that say when a job runs: `periodic`, `parameterized`, `dispatch_payload` and
+//! `dependency`.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path};
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 use super::cursor::{Cursor, quote};
 use super::job::check_name;
 use super::limits;
+use super::object::object;
 use super::write::{list, word};
 
 const PAYLOAD_RULES: [(&str, PayloadRule); 3] =
@@ -20,10 +22,13 @@ pub fn periodic(job: &mut Cursor, kind: JobKind) -> Option<Periodic> {
     job.optional_block("Periodic", |block| {
         check_kind(block, "periodic", kind);
         block.choice("SpecType", &[("cron", ())]);
-        let (single, several) = (block.text("Spec"), block.texts("Specs"));
+        let single = block.text("Spec");
+        let several = block.texts("Specs");
         match (single, several.len()) {
             (Some(_), 1..) => block.error_with_help("Spec", "periodic has both cron and crons", "keep only crons"),
-            (None, 0) => block.error_with_help("", "periodic has no cron line", r#"add crons = ["@daily"], say"#),
+            (None, 0) => {
+                block.error_with_help("", "periodic has no cron line", r#"add one, such as crons = ["@daily"]"#)
+            }
             (_, count) if count > limits::CRONS => {
                 block.error("Specs", format!("there are {count} cron lines, and the limit is {}", limits::CRONS));
             }
@@ -34,8 +39,8 @@ pub fn periodic(job: &mut Cursor, kind: JobKind) -> Option<Periodic> {
         for line in crons.iter().take(limits::CRONS) {
             if line.len() > limits::CRON_BYTES {
                 block.error(key, format!("a cron line may have at most {} bytes", limits::CRON_BYTES));
-            } else if let Err(fault) = Cron::check(line) {
-                block.error(key, format!("the cron line {} is not valid: {fault}", quote(line)));
+            } else if let Err(error) = Cron::check(line) {
+                block.error(key, format!("the cron line {} is not valid: {error}", quote(line)));
             }
         }
         let periodic = Periodic {
@@ -56,7 +61,8 @@ pub fn periodic(job: &mut Cursor, kind: JobKind) -> Option<Periodic> {
 pub fn parameterized(job: &mut Cursor, kind: JobKind) -> Option<Parameterized> {
     job.optional_block("ParameterizedJob", |block| {
         check_kind(block, "parameterized", kind);
-        let (meta_required, meta_optional) = (meta_keys(block, "MetaRequired"), meta_keys(block, "MetaOptional"));
+        let meta_required = meta_keys(block, "MetaRequired");
+        let meta_optional = meta_keys(block, "MetaOptional");
         for key in meta_optional.iter().filter(|key| meta_required.contains(key)) {
             block.error("MetaOptional", format!("the meta key {} is both required and optional", quote(key)));
         }
@@ -85,10 +91,10 @@ fn check_kind(block: &Cursor, name: &str, kind: JobKind) {
     }
 }
 
-/// Only a parent makes a child, so a job that says it is one was read back from a server.
+/// Refuses a job that claims to be a child. Only a parent creates children, so such a job was read back from a server.
 pub fn refuse_a_child(job: &mut Cursor) {
-    let marks = ["ParentID", "Dispatched", "Payload"].map(|key| job.take_is_set(key).then_some(key));
-    if let Some(key) = marks.into_iter().flatten().next() {
+    let child_keys = ["ParentID", "Dispatched", "Payload"].map(|key| job.take_is_set(key).then_some(key));
+    if let Some(key) = child_keys.into_iter().flatten().next() {
         let help = "dispatch its parent or force a launch, or remove ParentID, Dispatched and Payload";
         job.error_with_help(key, "a job that another has launched cannot be submitted", help);
     }
@@ -99,10 +105,10 @@ pub fn payload_file(task: &mut Cursor) -> Option<Name> {
         let file = block.text("File")?;
         check_name(block, "File", file, limits::NAME_BYTES);
         let stays_inside =
-            Path::new(file).components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+            Path::new(file).components().all(|component| matches!(component, Component::Normal(_) | Component::CurDir));
         if !stays_inside || Path::new(file).file_name().is_none() {
             let help = r#"give a relative path without "..", such as "input.json""#;
-            block.error_with_help("File", format!("{} is no file in the task's local directory", quote(file)), help);
+            block.error_with_help("File", format!("{} is not a file in the task's local directory", quote(file)), help);
         }
         Some(file.into())
     };
@@ -127,33 +133,35 @@ pub fn dependencies(job: &mut Cursor, own_id: &str) -> Vec<Dependency> {
     })
 }
 
-/// Adds these blocks, and where a child comes from, to a job's JSON.
+/// Adds these blocks to a job's JSON, and for a child also its parent and its dispatch.
 pub fn write(spec: &JobSpec, job: &mut Value) {
-    job["Periodic"] = json!(spec.periodic.as_ref().map(|it| {
-        let (single, several) = it.crons.split_at(usize::from(it.singular).min(it.crons.len()));
-        json!({
-            "Enabled": it.enabled,
+    job["Periodic"] = json!(spec.periodic.as_ref().map(|periodic| {
+        let (single, several) = periodic.crons.split_at(usize::from(periodic.singular).min(periodic.crons.len()));
+        object!({
+            "Enabled": periodic.enabled,
             "Spec": single.concat(),
             "Specs": several,
             "SpecType": "cron",
-            "ProhibitOverlap": it.prohibit_overlap,
-            "TimeZone": it.time_zone,
+            "ProhibitOverlap": periodic.prohibit_overlap,
+            "TimeZone": periodic.time_zone,
         })
     }));
     let keys = |keys: &[Name]| list(keys.iter().map(|key| json!(key)));
-    job["ParameterizedJob"] = json!(spec.parameterized.as_ref().map(|it| json!({
-        "Payload": word(&PAYLOAD_RULES, it.payload),
-        "MetaRequired": keys(&it.meta_required),
-        "MetaOptional": keys(&it.meta_optional),
+    job["ParameterizedJob"] = json!(spec.parameterized.as_ref().map(|parameterized| object!({
+        "Payload": word(&PAYLOAD_RULES, parameterized.payload),
+        "MetaRequired": keys(&parameterized.meta_required),
+        "MetaOptional": keys(&parameterized.meta_optional),
     })));
     let dispatch = spec.dispatch();
     job["ParentID"] = json!(spec.parent().map_or("", Name::as_str));
     job["Dispatched"] = json!(dispatch.is_some());
-    job["Payload"] = json!(dispatch.map(|it| &it.payload).filter(|payload| !payload.0.is_empty()));
-    job["DispatchIdempotencyToken"] = json!(dispatch.and_then(|it| it.token.as_deref()).unwrap_or_default());
-    // Nomad has no such key, so only a job that uses it has it.
-    let each = |it: &Dependency| json!({"Job": it.job, "Condition": word(&CONDITIONS, it.condition)});
-    if let Some(dependencies) = list(spec.dependencies.iter().map(each)) {
+    job["Payload"] = json!(dispatch.map(|dispatch| &dispatch.payload).filter(|payload| !payload.0.is_empty()));
+    job["DispatchIdempotencyToken"] =
+        json!(dispatch.and_then(|dispatch| dispatch.token.as_deref()).unwrap_or_default());
+    // Nomad has no such key, so it is written only for a job that has dependencies.
+    let write_dependency =
+        |Dependency { job, condition }: &Dependency| object!({"Job": job, "Condition": word(&CONDITIONS, *condition)});
+    if let Some(dependencies) = list(spec.dependencies.iter().map(write_dependency)) {
         job["Dependencies"] = dependencies.into();
     }
 }

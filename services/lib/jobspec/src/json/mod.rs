@@ -1,10 +1,10 @@
 //! Translates between the JSON of Nomad's API and orch's job model.
 //!
 //! [`to_model`] fills in Nomad's defaults, checks the job, and refuses by name whatever orch would not act on. It reads
-//! through a cursor that knows which keys were read, so nothing in a job can be passed over by accident.
+//! through a cursor that tracks which keys were read, so no part of a job can be ignored by accident.
 //!
-//! To support a block that is refused today: delete its line in `unsupported.rs`, read it where its parent is read,
-//! and write it in `write.rs`.
+//! To support a block that is refused: delete its line in `unsupported.rs`, read it where its parent is read, and write
+//! it in `write.rs`.
 
 mod action;
 mod artifact;
@@ -16,19 +16,20 @@ mod job;
 mod launch;
 mod limits;
 mod network;
+mod object;
 mod policy;
+mod preferences;
 mod references;
 mod rollout;
 mod scaling;
 mod service;
 mod task;
 mod template;
-mod template_faults;
+mod template_checks;
 #[cfg(test)]
 mod tests;
 mod unsupported;
 mod volume;
-mod wishes;
 mod write;
 
 use std::fmt;
@@ -50,12 +51,12 @@ pub struct Translated {
     pub warnings: Vec<Finding>,
 }
 
-/// A problem with one part of a job.
+/// An error or a warning about one part of a job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
-    /// The JSON pointer of that part, or of the nearest one around it that the job holds.
+    /// The JSON pointer of that part. If the job leaves the part out, it is that of the nearest enclosing part.
     pub pointer: String,
-    /// It opens with the place in users' words, as in `group "web", task "app": ...`.
+    /// Starts with the location in users' terms, as in `group "web", task "app": ...`.
     pub message: String,
     pub help: Option<String>,
 }
@@ -63,24 +64,27 @@ pub struct Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+        match &self.help {
+            Some(help) => write!(f, "; {help}"),
+            None => Ok(()),
+        }
     }
 }
 
-/// Where a block stands, for those whose rules depend on it.
+/// Where in a job a block is, for the blocks whose rules depend on that.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Level {
     JobOrGroup,
     Task,
 }
 
-/// Reads a job, given without its `{"Job": ...}` wrapper, or lists all that is wrong with it.
+/// Reads a job, given without its `{"Job": ...}` wrapper, or returns all its errors.
 ///
-/// Whether its namespace exists and its region is this cluster's is left to the caller.
+/// The caller must check that the job's namespace exists and that its region is this cluster's.
 pub fn to_model(job: &Value) -> Result<Translated, Vec<Finding>> {
     let report = cursor::Report::default();
     let (key, mut spec, stop) = cursor::Cursor::root(job, &report, job::read);
-    service::complete_names(&mut spec);
+    service::expand_names(&mut spec);
     spec.level = spec.level_of_settings();
     let warnings = report.into_warnings()?;
     Ok(Translated { key, spec, stop, warnings })

@@ -9,30 +9,37 @@ use serde_json::{Value, json};
 
 use super::cursor::{Cursor, quote};
 use super::job::check_word;
+use super::object::object;
 use super::write::{list, without_zeros};
 use super::{limits, unsupported};
 
-const NETWORKS: usize = 16;
+const MAX_NETWORKS: usize = 16;
 const PORT_LISTS: [&str; 2] = ["ReservedPorts", "DynamicPorts"];
 const MODES: [NetworkMode; 3] = [NetworkMode::Host, NetworkMode::Bridge, NetworkMode::None];
 /// The longest host name that Linux takes.
 const HOSTNAME_BYTES: usize = 64;
 
-/// The ports of one group, as its blocks are read.
+/// Collects the ports of one group and of its tasks, to detect duplicates.
 #[derive(Default)]
 pub struct Ports {
     read: Vec<Port>,
+    /// The labels so far, each with the task that declares it.
     labels: BTreeSet<(Option<Name>, String)>,
+    /// The exclusive static ports so far, each with its host network.
     numbers: BTreeSet<(Option<Name>, u16)>,
 }
 
-/// A group's own blocks, taken as one. Its ports come first, and then its tasks'; of each, the static ones first.
+/// Reads a group's `network` blocks as one. `ports` holds the ports of its tasks. In the result, the group's ports come
+/// before the tasks', and static ports before dynamic ones.
 pub fn read(group: &mut Cursor, mut ports: Ports) -> (Network, Vec<Port>) {
     let mut network = Network::default();
-    group.blocks("Networks", NETWORKS, |block| {
-        let own = settings(block);
-        if own != Network::default() && std::mem::replace(&mut network, own) != Network::default() {
-            block.error("", "only one of a group's network blocks may set mode, hostname or dns");
+    group.blocks("Networks", MAX_NETWORKS, |block| {
+        let own_settings = settings(block);
+        if own_settings != Network::default() {
+            if network != Network::default() {
+                block.error("", "only one of a group's network blocks may set mode, hostname or dns");
+            }
+            network = own_settings;
         }
         ports.read_lists(block, None);
     });
@@ -44,9 +51,9 @@ pub fn read(group: &mut Cursor, mut ports: Ports) -> (Network, Vec<Port>) {
     (network, ports)
 }
 
-/// The older `network` block in a task's `resources`, of which only the ports count.
+/// Reads the deprecated `network` block in a task's `resources`. Only its ports have an effect.
 pub fn read_of_task(resources: &mut Cursor, task: &Name, ports: &mut Ports) {
-    resources.blocks("Networks", NETWORKS, |block| {
+    resources.blocks("Networks", MAX_NETWORKS, |block| {
         if settings(block) != Network::default() {
             block.warn("", "mode, hostname and dns have no effect in a task's resources; set them in the group");
         }
@@ -106,9 +113,9 @@ impl Ports {
         let label = block.required_text("Label", "a port");
         block.name_place("port", label);
         check_word(block, "Label", "port label", label);
-        // Labels that differ only in these ways would name the same variable.
+        // Labels that differ only in `-`, `.` and `_` would give the same environment variable.
         if !self.labels.insert((task.cloned(), label.replace(['-', '.'], "_"))) {
-            block.error("Label", "another port beside it has the same label");
+            block.error("Label", "another port has the same label");
         }
         let host_network = block.text("HostNetwork").filter(|name| *name != "default").map(Name::from);
         if let Some(name) = host_network.as_ref().filter(|name| !(name.starts_with("${") && name.ends_with('}'))) {
@@ -122,7 +129,7 @@ impl Ports {
         if let Some(number) = fixed.filter(|&number| !shared && !self.numbers.insert((host_network.clone(), number))) {
             block.error("Value", format!("another port in the group is {number} too"));
         }
-        // -1 says "the same as the host's port", which is also what no value says.
+        // -1 means the same port as on the host, which is also the default.
         let to = block.number("To", -1..=i32::from(u16::MAX)).and_then(|to| u16::try_from(to).ok());
         Port { label: label.into(), fixed, to: to.filter(|&to| to != 0), task: task.cloned(), host_network, shared }
     }
@@ -144,24 +151,24 @@ pub fn check(block: &Cursor, group: &Group) {
                 block.warn("Networks", format!("task {name} has a network_mode, and so is not on the group's network"));
             }
             None if hostname.is_some() => {
-                block.warn("Networks", format!("hostname has no effect on task {name}, as it is no container"));
+                block.warn("Networks", format!("hostname has no effect on task {name}, as it is not a container"));
             }
             _ => {}
         }
     }
 }
 
-/// The `Networks` of the group itself, or of one of its tasks' resources.
+/// The `Networks` of the group itself, or with `task` those in that task's resources.
 pub fn write(group: &Group, task: Option<&Name>) -> Option<[Value; 1]> {
     let unset = Network::default();
     let network = if task.is_some() { &unset } else { &group.network };
-    let own = || group.ports.iter().filter(|port| port.task.as_ref() == task);
-    let ports = |fixed: bool| list(own().filter(|port| port.fixed.is_some() == fixed).map(write_port));
+    let own_ports = || group.ports.iter().filter(|port| port.task.as_ref() == task);
+    let ports = |fixed: bool| list(own_ports().filter(|port| port.fixed.is_some() == fixed).map(write_port));
     let Dns { servers, searches, options } = &network.dns;
     let texts = |texts: &[String]| list(texts.iter().map(|text| json!(text)));
-    let dns = json!({"Servers": texts(servers), "Searches": texts(searches), "Options": texts(options)});
-    (*network != unset || own().next().is_some()).then(|| {
-        [without_zeros(json!({
+    let dns = object!({"Servers": texts(servers), "Searches": texts(searches), "Options": texts(options)});
+    (*network != unset || own_ports().next().is_some()).then(|| {
+        [without_zeros(object!({
             "Mode": network.mode.as_str(),
             "Hostname": network.hostname.as_deref().unwrap_or_default(),
             "DNS": (network.dns != unset.dns).then_some(dns),
@@ -172,7 +179,7 @@ pub fn write(group: &Group, task: Option<&Name>) -> Option<[Value; 1]> {
 }
 
 fn write_port(port: &Port) -> Value {
-    without_zeros(json!({
+    without_zeros(object!({
         "Label": port.label,
         "Value": port.fixed.unwrap_or(0),
         "To": port.to.unwrap_or(0),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use humantime::format_duration as human;
+use humantime::format_duration;
 use orch_model::job::{Backoff, JobKind, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
 
 use super::cursor::Cursor;
@@ -13,9 +13,9 @@ pub const BACKOFFS: [(&str, Backoff); 3] =
     [("constant", Backoff::Constant), ("exponential", Backoff::Exponential), ("fibonacci", Backoff::Fibonacci)];
 
 const DAY: Duration = Duration::from_hours(24);
-const LEAST_RESTART_INTERVAL: Duration = Duration::from_secs(5);
-const LEAST_RESCHEDULE_DELAY: Duration = Duration::from_secs(5);
-const LEAST_RESCHEDULE_INTERVAL: Duration = Duration::from_secs(15);
+const MIN_RESTART_INTERVAL: Duration = Duration::from_secs(5);
+const MIN_RESCHEDULE_DELAY: Duration = Duration::from_secs(5);
+const MIN_RESCHEDULE_INTERVAL: Duration = Duration::from_secs(15);
 
 pub fn default_restart(kind: JobKind) -> RestartPolicy {
     let (attempts, interval) = if kind.runs_to_completion() { (3, DAY) } else { (2, Duration::from_mins(30)) };
@@ -43,7 +43,7 @@ pub fn restart(owner: &mut Cursor, inherited: RestartPolicy, level: Level) -> Re
             mode: block.choice("Mode", &MODES).unwrap_or(inherited.mode),
             render_templates: block.flag("RenderTemplates").unwrap_or(inherited.render_templates),
         };
-        // A fault in what it inherits was reported at the group.
+        // An error in the inherited policy has been reported for the group already.
         if policy != inherited {
             check_restart(block, policy, level);
         }
@@ -52,26 +52,32 @@ pub fn restart(owner: &mut Cursor, inherited: RestartPolicy, level: Level) -> Re
 }
 
 fn check_restart(block: &Cursor, policy: RestartPolicy, level: Level) {
-    // Nomad checks only a group's policy, so working jobs have these faults on their tasks.
-    let complain = |key: &str, message: &str, help: &str| match level {
+    // Nomad checks only a group's policy, so jobs that work there can have these problems in a task's. For a task they
+    // are only warnings.
+    let report = |key: &str, message: &str, help: &str| match level {
         Level::JobOrGroup => block.error_with_help(key, message, help),
         Level::Task => block.warn(key, format!("{message}; {help}")),
     };
     let RetryLimit { attempts, interval } = policy.limit;
-    if interval < LEAST_RESTART_INTERVAL {
-        block.error("Interval", format!("restart's interval must be at least {}", human(LEAST_RESTART_INTERVAL)));
+    if interval < MIN_RESTART_INTERVAL {
+        block.error(
+            "Interval",
+            format!("restart's interval must be at least {}", format_duration(MIN_RESTART_INTERVAL)),
+        );
     } else if policy.delay.saturating_mul(attempts) > interval {
-        let (delay, interval) = (human(policy.delay), human(interval));
+        let delay = format_duration(policy.delay);
+        let interval = format_duration(interval);
         let message = format!("{attempts} restarts with a delay of {delay} do not fit in an interval of {interval}");
-        complain("", &message, "lower attempts or delay, or raise interval");
+        report("", &message, "lower attempts or delay, or raise interval");
     }
     if attempts == 0 && policy.mode == RestartMode::Delay {
         let help = "use mode \"fail\" for no restarts, or raise attempts";
-        complain("Mode", "restart's mode \"delay\" with 0 attempts is ambiguous", help);
+        report("Mode", "restart's mode \"delay\" with 0 attempts is ambiguous", help);
     }
 }
 
-/// A reschedule policy on its way down from the defaults to a group. Its fields may still contradict each other.
+/// A reschedule policy while it is merged from the defaults, the job and the group. Its fields may contradict each
+/// other until it is [checked](Self::checked).
 #[derive(Clone, Copy)]
 pub struct Reschedule {
     unlimited: bool,
@@ -102,7 +108,7 @@ impl Reschedule {
         }
     }
 
-    /// This policy with what the block at `key` sets.
+    /// This policy, overridden by the fields that the block at `key` sets.
     pub fn overridden(self, owner: &mut Cursor, key: &'static str, kind: JobKind) -> Self {
         if kind.runs_on_every_node() {
             if owner.take_is_set(key) {
@@ -120,7 +126,7 @@ impl Reschedule {
         })
     }
 
-    /// The policy in force for `group`.
+    /// Checks the merged policy, and returns the one that is in force for `group`.
     pub fn checked(self, group: &Cursor, kind: JobKind) -> Option<ReschedulePolicy> {
         if kind.runs_on_every_node() {
             return None;
@@ -138,33 +144,36 @@ impl Reschedule {
         if attempts == 0 && !self.unlimited {
             return problems;
         }
-        if self.delay < LEAST_RESCHEDULE_DELAY {
-            problems.push(format!("delay must be at least {}", human(LEAST_RESCHEDULE_DELAY)));
+        if self.delay < MIN_RESCHEDULE_DELAY {
+            problems.push(format!("delay must be at least {}", format_duration(MIN_RESCHEDULE_DELAY)));
         }
         if self.backoff != Backoff::Constant && self.max_delay < self.delay {
-            problems.push(format!("max_delay must be at least its delay, {}", human(self.delay)));
+            problems.push(format!("max_delay must be at least its delay, {}", format_duration(self.delay)));
         }
         if self.unlimited && attempts > 0 {
             problems.push(format!("attempts is {attempts} while unlimited is true; set one of them to 0 or false"));
         } else if !self.unlimited {
-            let needed = self.interval_needed().max(LEAST_RESCHEDULE_INTERVAL);
+            let needed = self.interval_needed().max(MIN_RESCHEDULE_INTERVAL);
             if interval < needed {
-                problems.push(format!("interval must be at least {} for {attempts} attempts", human(needed)));
+                problems.push(format!("interval must be at least {} for {attempts} attempts", format_duration(needed)));
             }
         }
         problems
     }
 
-    /// As in Nomad, constant delays must all fit in the interval, and of growing ones the last.
+    /// The shortest valid interval. As in Nomad, it must hold the sum of constant delays, but only the last of growing
+    /// ones.
     fn interval_needed(self) -> Duration {
         if self.backoff == Backoff::Constant {
             return self.delay.saturating_mul(self.limit.attempts);
         }
-        let (mut before, mut last) = (Duration::ZERO, self.delay);
-        // A hundred steps take any delay to its ceiling.
+        let mut before = Duration::ZERO;
+        let mut last = self.delay;
+        // After a hundred steps, any delay has reached `max_delay`.
         for _ in 1..self.limit.attempts.min(100) {
             let step = if self.backoff == Backoff::Exponential { last } else { before };
-            (before, last) = (last, last.saturating_add(step).min(self.max_delay));
+            before = last;
+            last = last.saturating_add(step).min(self.max_delay);
         }
         last
     }

@@ -1,18 +1,19 @@
-//! Reads and writes `affinity` and `spread`.
+//! Reads and writes `affinity` and `spread` blocks, which are a job's placement preferences.
 
 use std::collections::BTreeSet;
 
 use orch_model::job::{Affinity, JobSpec, Operator, Spread};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cursor::{Cursor, file_name, quote};
+use super::object::object;
 use super::write::{self, list};
 use super::{Level, constraint, limits};
 
 const DEFAULT_WEIGHT: i8 = 50;
 
 pub fn affinities(owner: &mut Cursor) -> Vec<Affinity> {
-    owner.blocks("Affinities", limits::WISHES, affinity).into_iter().flatten().collect()
+    owner.blocks("Affinities", limits::PREFERENCES, affinity).into_iter().flatten().collect()
 }
 
 fn affinity(block: &mut Cursor) -> Option<Affinity> {
@@ -33,14 +34,17 @@ fn affinity(block: &mut Cursor) -> Option<Affinity> {
 }
 
 pub fn spreads(owner: &mut Cursor) -> Vec<Spread> {
-    owner.blocks("Spreads", limits::WISHES, spread)
+    owner.blocks("Spreads", limits::PREFERENCES, spread)
 }
 
 fn spread(block: &mut Cursor) -> Spread {
     let attribute = block.required_text("Attribute", "a spread");
     constraint::check_property(block, "Attribute", attribute);
     if !attribute.is_empty() && !attribute.starts_with("${") {
-        block.warn("Attribute", format!("{} is no property of a node, so this spread has no effect", quote(attribute)));
+        block.warn(
+            "Attribute",
+            format!("{} is not a property of a node, so this spread has no effect", quote(attribute)),
+        );
     }
     let mut values = BTreeSet::new();
     let targets = block.blocks("SpreadTarget", limits::SPREAD_TARGETS, |target| {
@@ -58,23 +62,24 @@ fn spread(block: &mut Cursor) -> Spread {
     Spread { attribute: attribute.to_owned(), weight, targets }
 }
 
-/// A job that runs on every node leaves nothing to choose.
+/// Warns about preferences in a job that runs on every node, where they have no effect.
 pub fn check(job: &Cursor, spec: &JobSpec) {
     let warn = |owner: &str, key: &str, is_set: bool| {
         if is_set && spec.kind.runs_on_every_node() {
-            let (name, kind) = (file_name(key), spec.kind.as_str());
+            let name = file_name(key);
+            let kind = spec.kind.as_str();
             let message = format!("{name} has no effect in a {kind} job, which runs on every node that suits it");
             job.below(&format!("{owner}/{key}")).warn("", message);
         }
     };
     warn("", "Affinities", !spec.affinities.is_empty());
     warn("", "Spreads", !spec.spreads.is_empty());
-    for (at, group) in spec.groups.iter().enumerate() {
-        let owner = format!("/TaskGroups/{at}");
+    for (index, group) in spec.groups.iter().enumerate() {
+        let owner = format!("/TaskGroups/{index}");
         warn(&owner, "Affinities", !group.affinities.is_empty());
         warn(&owner, "Spreads", !group.spreads.is_empty());
-        for (at, task) in group.tasks.iter().enumerate() {
-            warn(&format!("{owner}/Tasks/{at}"), "Affinities", !task.affinities.is_empty());
+        for (index, task) in group.tasks.iter().enumerate() {
+            warn(&format!("{owner}/Tasks/{index}"), "Affinities", !task.affinities.is_empty());
         }
     }
 }
@@ -89,7 +94,7 @@ pub fn write_affinities(affinities: &[Affinity]) -> Option<Vec<Value>> {
 
 pub fn write_spreads(spreads: &[Spread]) -> Option<Vec<Value>> {
     list(spreads.iter().map(|Spread { attribute, weight, targets }| {
-        let targets = list(targets.iter().map(|(value, percent)| json!({"Value": value, "Percent": percent})));
-        json!({"Attribute": attribute, "Weight": weight, "SpreadTarget": targets})
+        let targets = list(targets.iter().map(|(value, percent)| object!({"Value": value, "Percent": percent})));
+        object!({"Attribute": attribute, "Weight": weight, "SpreadTarget": targets})
     }))
 }

@@ -1,4 +1,4 @@
-//! Finds the `${...}` in a driver's settings that no node could fill in.
+//! Finds the `${...}` references in a driver's settings that no node could resolve.
 
 use std::collections::BTreeSet;
 
@@ -8,25 +8,29 @@ use serde_json::{Value, json};
 use super::cursor::Cursor;
 use crate::file::setting;
 
-/// What the name of a port's variable begins with, after `NOMAD_`.
-const OF_PORTS: [&str; 7] = ["PORT_", "IP_", "ADDR_", "HOST_PORT_", "HOST_IP_", "HOST_ADDR_", "ALLOC_PORT_"];
+/// The prefixes of a port's environment variables, after `NOMAD_`.
+const PORT_PREFIXES: [&str; 7] = ["PORT_", "IP_", "ADDR_", "HOST_PORT_", "HOST_IP_", "HOST_ADDR_", "ALLOC_PORT_"];
 
 pub fn check(cursor: &Cursor, job: &JobSpec) {
-    for (group_at, group) in job.groups.iter().enumerate() {
-        for (task_at, task) in group.tasks.iter().enumerate() {
-            let (config, mut known) = (settings(&task.driver), None);
+    for (group_index, group) in job.groups.iter().enumerate() {
+        for (task_index, task) in group.tasks.iter().enumerate() {
+            let config = settings(&task.driver);
+            let mut variables = None;
             for (key, value) in config.as_object().into_iter().flatten() {
-                let place = || cursor.below(&format!("/TaskGroups/{group_at}/Tasks/{task_at}/Config/{key}"));
+                let setting_cursor =
+                    || cursor.below(&format!("/TaskGroups/{group_index}/Tasks/{task_index}/Config/{key}"));
                 for text in texts(value).into_iter().filter(|text| text.contains('{')) {
                     let names = setting::names(text).unwrap_or_else(|error| {
-                        place().error("", format!("in {key} of task {:?}: {error}", task.name));
+                        setting_cursor().error("", format!("in {key} of task {:?}: {error}", task.name));
                         Vec::new()
                     });
-                    let known = known.get_or_insert_with(|| Known::of(job, group, task));
-                    if let Some((name, help)) = names.into_iter().find_map(|it| Some((it, known.lacks(it)?))) {
+                    let variables = variables.get_or_insert_with(|| TaskVariables::of(job, group, task));
+                    if let Some((name, help)) =
+                        names.into_iter().find_map(|name| Some((name, variables.help_if_undefined(name)?)))
+                    {
                         let message =
                             format!("{key} of task {:?} names ${{{name}}}, which it does not have", task.name);
-                        place().error_with_help("", message, help);
+                        setting_cursor().error_with_help("", message, help);
                     }
                 }
             }
@@ -34,7 +38,8 @@ pub fn check(cursor: &Cursor, job: &JobSpec) {
     }
 }
 
-/// A password is left out, since it is taken as it is if it cannot be filled in.
+/// A driver's settings as JSON. The password is left out, because a node uses it literally if it cannot be
+/// interpolated.
 fn settings(driver: &Driver) -> Value {
     let mut driver = driver.clone();
     if let Some(password) = driver.config_mut().credential_mut() {
@@ -43,6 +48,7 @@ fn settings(driver: &Driver) -> Value {
     json!(driver)[driver.name()].take()
 }
 
+/// Every string in `value`, at any depth.
 fn texts(value: &Value) -> Vec<&str> {
     match value {
         Value::String(text) => vec![text],
@@ -52,33 +58,36 @@ fn texts(value: &Value) -> Vec<&str> {
     }
 }
 
-/// What the job says of a task's variables. Names are compared without their case and their marks, so this errs only
-/// towards leaving a name to the node.
-struct Known<'a> {
+/// What the job reveals about a task's environment variables. Names are compared without case and punctuation, so a
+/// doubtful name is accepted here and left for the node to check.
+struct TaskVariables<'a> {
     task: &'a Task,
     meta: BTreeSet<String>,
     ports: BTreeSet<String>,
-    /// Whether it can have variables whose names the job does not show.
-    is_open: bool,
+    /// Whether the task can have variables whose names the job does not show.
+    has_unknown_names: bool,
 }
 
-impl<'a> Known<'a> {
+impl<'a> TaskVariables<'a> {
     fn of(job: &JobSpec, group: &Group, task: &'a Task) -> Self {
-        let sent = job.parameterized.iter().flat_map(|it| it.meta_required.iter().chain(&it.meta_optional));
-        let meta = || job.meta.keys().chain(group.meta.keys()).chain(task.meta.keys()).chain(sent.clone());
+        let dispatched = job
+            .parameterized
+            .iter()
+            .flat_map(|parameters| parameters.meta_required.iter().chain(&parameters.meta_optional));
+        let meta = || job.meta.keys().chain(group.meta.keys()).chain(task.meta.keys()).chain(dispatched.clone());
         let labels = group.ports.iter().flat_map(|port| {
-            let of_another = port.task.as_ref().map(|task| bare(&format!("{task}{}", port.label)));
-            of_another.into_iter().chain([bare(&port.label)])
+            let with_task_name = port.task.as_ref().map(|task| normalise(&format!("{task}{}", port.label)));
+            with_task_name.into_iter().chain([normalise(&port.label)])
         });
-        let is_open =
-            task.templates.iter().any(|it| it.env) || meta().chain(task.env.keys()).any(|key| key.contains("${"));
-        Self { task, meta: meta().map(|key| bare(key)).collect(), ports: labels.collect(), is_open }
+        let has_unknown_names = task.templates.iter().any(|template| template.env)
+            || meta().chain(task.env.keys()).any(|key| key.contains("${"));
+        Self { task, meta: meta().map(|key| normalise(key)).collect(), ports: labels.collect(), has_unknown_names }
     }
 
-    /// What to do about a name that the task is sure to lack.
-    fn lacks(&self, name: &str) -> Option<&'static str> {
-        let is_of_node = ["attr.", "meta.", "node.", "env."].iter().any(|table| name.starts_with(table));
-        if self.is_open || is_of_node || self.task.env.contains_key(name) {
+    /// If the task certainly has no variable `name`, returns help on how to define it.
+    fn help_if_undefined(&self, name: &str) -> Option<&'static str> {
+        let is_node_property = ["attr.", "meta.", "node.", "env."].iter().any(|prefix| name.starts_with(prefix));
+        if self.has_unknown_names || is_node_property || self.task.env.contains_key(name) {
             return None;
         }
         let Some(name) = name.strip_prefix("NOMAD_") else {
@@ -90,13 +99,13 @@ impl<'a> Known<'a> {
             return (!may_have).then_some("set it in env, or write $$${ in a job file to leave it to the task's shell");
         };
         if let Some(key) = name.strip_prefix("META_") {
-            return (!self.meta.contains(&bare(key))).then_some("add the key to a meta block");
+            return (!self.meta.contains(&normalise(key))).then_some("add the key to a meta block");
         }
-        let label = OF_PORTS.iter().find_map(|prefix| name.strip_prefix(prefix))?;
-        (!self.ports.contains(&bare(label))).then_some("add the port to the group's network block")
+        let label = PORT_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?;
+        (!self.ports.contains(&normalise(label))).then_some("add the port to the group's network block")
     }
 }
 
-fn bare(name: &str) -> String {
+fn normalise(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }

@@ -3,14 +3,15 @@
 
 use std::time::Duration;
 
-use humantime::format_duration as human;
+use humantime::format_duration;
 use orch_model::job::{
     Disconnect, DiskPolicy, Group, HealthCheck, HealthRule, JobKind, MigrateStrategy, Reconcile, UpdateStrategy,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cursor::{Cursor, quote};
 use super::limits;
+use super::object::object;
 use super::write::{nanos, word};
 
 const HEALTH_CHECKS: [(&str, HealthCheck); 3] =
@@ -38,7 +39,8 @@ const DEFAULT_UPDATE: UpdateStrategy = UpdateStrategy {
 };
 const DEFAULT_MIGRATE: MigrateStrategy = MigrateStrategy { max_parallel: 1, health: DEFAULT_HEALTH };
 
-/// Both blocks on their way down from the defaults to a group. `None` is one that this kind of job cannot have.
+/// The `update` and `migrate` blocks while they are merged from the defaults, the job and the group. A block is `None`
+/// if this type of job cannot have it.
 #[derive(Clone, Copy)]
 pub struct Strategies {
     kind: JobKind,
@@ -52,7 +54,7 @@ impl Strategies {
         Self { kind, update, migrate: (kind == JobKind::Service).then_some(DEFAULT_MIGRATE) }
     }
 
-    /// These, with what a job or a group sets.
+    /// These strategies, overridden by the fields that a job or a group sets.
     pub fn overridden(self, owner: &mut Cursor) -> Self {
         let blocks = [("Update", "update", self.update.is_some()), ("Migrate", "migrate", self.migrate.is_some())];
         for (key, name, _) in blocks.into_iter().filter(|&(.., is_allowed)| !is_allowed) {
@@ -69,8 +71,8 @@ impl Strategies {
     }
 }
 
-/// For a duration of which zero could only mean "not set".
-fn positive(block: &mut Cursor, key: &'static str) -> Option<Duration> {
+/// Reads a duration for which zero means "not set".
+fn nonzero_duration(block: &mut Cursor, key: &'static str) -> Option<Duration> {
     block.duration(key, limits::RETRY_WAIT).filter(|duration| !duration.is_zero())
 }
 
@@ -78,13 +80,13 @@ fn health(block: &mut Cursor, inherited: HealthRule, choices: &[(&str, HealthChe
     HealthRule {
         check: block.choice("HealthCheck", choices).unwrap_or(inherited.check),
         min_healthy_time: block.duration("MinHealthyTime", limits::RETRY_WAIT).unwrap_or(inherited.min_healthy_time),
-        deadline: positive(block, "HealthyDeadline").unwrap_or(inherited.deadline),
+        deadline: nonzero_duration(block, "HealthyDeadline").unwrap_or(inherited.deadline),
     }
 }
 
 fn update(block: &mut Cursor, inherited: UpdateStrategy) -> UpdateStrategy {
     let progress_deadline = block.duration("ProgressDeadline", limits::RETRY_WAIT);
-    let stagger = positive(block, "Stagger").unwrap_or(inherited.stagger);
+    let stagger = nonzero_duration(block, "Stagger").unwrap_or(inherited.stagger);
     if stagger != inherited.stagger {
         block.warn("Stagger", "update's stagger has no effect; max_parallel and min_healthy_time pace a rollout");
     }
@@ -107,7 +109,7 @@ fn migrate(block: &mut Cursor, inherited: MigrateStrategy) -> MigrateStrategy {
     MigrateStrategy { max_parallel: max_parallel.max(1), health: health(block, inherited.health, &HEALTH_CHECKS[..2]) }
 }
 
-/// Checks the blocks that are in force for a group, at the group's own if it has them.
+/// Checks the merged blocks that are in force for a group.
 pub fn check(cursor: &Cursor, kind: JobKind, group: &Group) {
     for problem in group.update.iter().flat_map(|update| update_problems(kind, group, update)) {
         cursor.error("Update", format!("update's {problem}"));
@@ -127,9 +129,12 @@ pub fn check(cursor: &Cursor, kind: JobKind, group: &Group) {
 }
 
 fn health_problem(HealthRule { min_healthy_time, deadline, .. }: HealthRule) -> Option<String> {
-    let (least, most) = (human(min_healthy_time), human(deadline));
-    (min_healthy_time >= deadline)
-        .then(|| format!("min_healthy_time, {least}, must be less than its healthy_deadline, {most}"))
+    if min_healthy_time < deadline {
+        return None;
+    }
+    let min_healthy_time = format_duration(min_healthy_time);
+    let deadline = format_duration(deadline);
+    Some(format!("min_healthy_time, {min_healthy_time}, must be less than its healthy_deadline, {deadline}"))
 }
 
 fn update_problems(kind: JobKind, group: &Group, update: &UpdateStrategy) -> Vec<String> {
@@ -141,15 +146,19 @@ fn update_problems(kind: JobKind, group: &Group, update: &UpdateStrategy) -> Vec
         problems.push("canary is a percentage of the nodes in a system job, so it may be at most 100".to_owned());
     }
     if update.max_parallel == 0 {
-        problems.extend((update.canary > 0).then(|| "canary needs a max_parallel of 1 or more".to_owned()));
+        if update.canary > 0 {
+            problems.push("canary needs a max_parallel of 1 or more".to_owned());
+        }
         return problems;
     }
     problems.extend(health_problem(update.health));
     if !update.progress_deadline.is_zero() {
-        let progress = format!("progress_deadline, {},", human(update.progress_deadline));
+        let progress = format!("progress_deadline, {},", format_duration(update.progress_deadline));
         if update.health.deadline >= update.progress_deadline {
-            problems
-                .push(format!("{progress} must be more than its healthy_deadline, {}", human(update.health.deadline)));
+            problems.push(format!(
+                "{progress} must be more than its healthy_deadline, {}",
+                format_duration(update.health.deadline)
+            ));
         }
         for task in group.tasks.iter().filter(|task| task.kill_timeout > update.progress_deadline) {
             problems.push(format!("{progress} must be at least the kill_timeout of task {}", quote(&task.name)));
@@ -158,7 +167,8 @@ fn update_problems(kind: JobKind, group: &Group, update: &UpdateStrategy) -> Vec
     problems
 }
 
-/// Canaries are promoted together, so one group that waits for an operator holds up all.
+/// Warns if only some groups have `auto_promote`. Canaries are promoted together, so one group that waits for an
+/// operator holds up all the others.
 pub fn check_promotion(job: &Cursor, groups: &[Group]) {
     let with_canaries = || groups.iter().filter_map(Group::rollout).filter(|update| update.canary > 0);
     if with_canaries().any(|update| update.auto_promote) && !with_canaries().all(|update| update.auto_promote) {
@@ -166,25 +176,25 @@ pub fn check_promotion(job: &Cursor, groups: &[Group]) {
     }
 }
 
-/// The block, or the three settings of a group that came before it.
+/// Reads the `disconnect` block, or the three deprecated settings of a group that it replaced.
 pub fn disconnect(group: &mut Cursor, kind: JobKind) -> Disconnect {
-    let older = Disconnect {
-        lost_after: positive(group, "MaxClientDisconnect").unwrap_or_default(),
+    let deprecated = Disconnect {
+        lost_after: nonzero_duration(group, "MaxClientDisconnect").unwrap_or_default(),
         irreplaceable: group.flag("PreventRescheduleOnLost").unwrap_or(false),
-        stop_on_node_after: positive(group, "StopAfterClientDisconnect"),
+        stop_on_node_after: nonzero_duration(group, "StopAfterClientDisconnect"),
         reconcile: Reconcile::default(),
     };
     let block = group.optional_block("Disconnect", |block| Disconnect {
-        lost_after: positive(block, "LostAfter").unwrap_or_default(),
+        lost_after: nonzero_duration(block, "LostAfter").unwrap_or_default(),
         irreplaceable: block.flag("Replace") == Some(false),
-        stop_on_node_after: positive(block, "StopOnClientAfter"),
+        stop_on_node_after: nonzero_duration(block, "StopOnClientAfter"),
         reconcile: block.choice("Reconcile", &RECONCILES).unwrap_or_default(),
     });
-    if block.is_some() && older != Disconnect::default() {
+    if block.is_some() && deprecated != Disconnect::default() {
         let help = "remove max_client_disconnect, stop_after_client_disconnect and prevent_reschedule_on_lost";
-        group.error_with_help("Disconnect", "disconnect cannot stand beside its older spellings", help);
+        group.error_with_help("Disconnect", "disconnect cannot be combined with its older spellings", help);
     }
-    let disconnect = block.unwrap_or(older);
+    let disconnect = block.unwrap_or(deprecated);
     if disconnect.stop_on_node_after.is_some() {
         if !disconnect.lost_after.is_zero() {
             let message = "lost_after keeps a node's allocs while it is cut off, and stop_on_client_after stops them";
@@ -208,7 +218,7 @@ pub fn write_update(update: UpdateStrategy) -> Value {
 }
 
 pub fn write_migrate(MigrateStrategy { max_parallel, health }: MigrateStrategy) -> Value {
-    json!({
+    object!({
         "MaxParallel": max_parallel,
         "HealthCheck": word(&HEALTH_CHECKS, health.check),
         "MinHealthyTime": nanos(health.min_healthy_time),
@@ -218,7 +228,7 @@ pub fn write_migrate(MigrateStrategy { max_parallel, health }: MigrateStrategy) 
 
 pub fn write_disconnect(disconnect: Disconnect) -> Option<Value> {
     (disconnect != Disconnect::default()).then(|| {
-        json!({
+        object!({
             "LostAfter": nanos(disconnect.lost_after),
             "Replace": !disconnect.irreplaceable,
             "Reconcile": word(&RECONCILES, disconnect.reconcile),

@@ -1,14 +1,15 @@
 //! Reads a group's `count` with the `scaling` block that bounds it, and writes that block.
 
 use orch_model::job::{JobKind, JobVersion, Scaling};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cursor::Cursor;
 use super::limits;
+use super::object::object;
 
 const SET_BY_THE_SERVER: [&str; 5] = ["ID", "Namespace", "Target", "CreateIndex", "ModifyIndex"];
 
-/// Of `count` and `min`, each is the other's default.
+/// Returns the group's count and its `scaling` block. `count` defaults to the block's `min`, and `min` to `count`.
 pub fn read(group: &mut Cursor, kind: JobKind) -> (u32, Option<Scaling>) {
     let count = group.number("Count", 0..=limits::COUNT);
     let scaling = group.optional_block("Scaling", |block| scaling(block, count.unwrap_or(1)));
@@ -49,12 +50,12 @@ fn scaling(block: &mut Cursor, count: u32) -> Scaling {
     }
 }
 
-/// The block of the group named `group`. Its indexes are the caller's to add.
+/// Writes the `scaling` block of the group named `group`. The caller must fill in the indexes.
 pub fn write_scaling(version: &JobVersion, group: &str, scaling: &Scaling) -> Value {
-    json!({
+    object!({
         "ID": Scaling::id(version.incarnation, group),
         "Type": "horizontal",
-        "Target": {"Namespace": version.job.namespace(), "Job": version.job.id(), "Group": group},
+        "Target": object!({"Namespace": version.job.namespace(), "Job": version.job.id(), "Group": group}),
         "CreateIndex": 0,
         "ModifyIndex": 0,
         "Min": scaling.min,

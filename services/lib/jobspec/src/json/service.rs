@@ -13,6 +13,7 @@ use orch_model::service::CheckStatus;
 use serde_json::{Value, json};
 
 use super::cursor::{Cursor, file_name, quote};
+use super::object::object;
 use super::write::{labels, list, nanos, word};
 use super::{limits, unsupported};
 
@@ -39,8 +40,10 @@ pub fn read_all(owner: &mut Cursor) -> Vec<Service> {
 fn read(block: &mut Cursor) -> Service {
     let name = block.text("Name").unwrap_or("${BASE}");
     block.name_place("service", name);
-    let is_label = |c: char| c.is_ascii_alphanumeric() || c == '-';
-    if !name.contains("${") && (name.len() > 63 || !name.chars().all(is_label) || name.trim_matches('-') != name) {
+    let is_dns_label_char = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    if !name.contains("${")
+        && (name.len() > 63 || !name.chars().all(is_dns_label_char) || name.trim_matches('-') != name)
+    {
         let help = "use up to 63 letters, digits and hyphens, with no hyphen at either end";
         block.error_with_help("Name", "this name cannot be part of a host name", help);
     }
@@ -50,19 +53,23 @@ fn read(block: &mut Cursor) -> Service {
     if block.text("Cluster").is_some_and(|cluster| cluster != "default") {
         unsupported::refuse_one(block, "Cluster", "cluster in service");
     }
-    let (address, address_mode) = (block.text("Address").map(Name::from), address_mode(block));
+    let address = block.text("Address").map(Name::from);
+    let address_mode = address_mode(block);
     if address.is_some() && address_mode != AddressMode::Auto {
         block.error_with_help("AddressMode", "address and address_mode contradict each other", "remove one");
     }
-    let weight = |it: &mut Cursor, key| it.number(key, 0..=u16::MAX).filter(|&weight| weight > 0).unwrap_or(1);
+    let weight =
+        |weights: &mut Cursor, key| weights.number(key, 0..=u16::MAX).filter(|&weight| weight > 0).unwrap_or(1);
     let listing = Listing {
         tags: block.texts("Tags"),
         canary_tags: block.texts("CanaryTags"),
         meta: block.labels("Meta"),
         canary_meta: block.labels("CanaryMeta"),
         tagged_addresses: block.labels("TaggedAddresses"),
-        weights: block
-            .optional_block("Weights", |it| Weights { passing: weight(it, "Passing"), warning: weight(it, "Warning") }),
+        weights: block.optional_block("Weights", |weights| Weights {
+            passing: weight(weights, "Passing"),
+            warning: weight(weights, "Warning"),
+        }),
     };
     let on_update = block.choice("OnUpdate", &ON_UPDATE).unwrap_or_default();
     let restart = check_restart(block, CheckRestart { limit: 0, grace: DEFAULT_GRACE, ignore_warnings: false });
@@ -76,7 +83,7 @@ fn read(block: &mut Cursor) -> Service {
         listing,
         enable_tag_override: block.flag("EnableTagOverride").unwrap_or(false),
         on_update,
-        checks: block.blocks("Checks", limits::CHECKS, |it| check(it, on_update, restart)),
+        checks: block.blocks("Checks", limits::CHECKS, |check_block| check(check_block, on_update, restart)),
     }
 }
 
@@ -109,8 +116,10 @@ fn check(block: &mut Cursor, on_update: OnUpdate, restart: CheckRestart) -> Chec
     }
     let on_update = block.choice("OnUpdate", &ON_UPDATE).unwrap_or(on_update);
     let restart = Some(check_restart(block, restart)).filter(|restart| restart.limit > 0);
-    let spares_warnings = restart.is_none_or(|restart| restart.ignore_warnings);
-    if restart.is_some() && on_update == OnUpdate::Ignore || on_update == OnUpdate::IgnoreWarnings && !spares_warnings {
+    let ignores_warnings = restart.is_none_or(|restart| restart.ignore_warnings);
+    if (restart.is_some() && on_update == OnUpdate::Ignore)
+        || (on_update == OnUpdate::IgnoreWarnings && !ignores_warnings)
+    {
         block.error("OnUpdate", "check_restart would restart a task for a result that on_update ignores");
     }
     Check {
@@ -137,7 +146,7 @@ fn period(block: &mut Cursor, key: &'static str) -> Duration {
     period
 }
 
-/// Every setting is read, and those that its type has no use for are named.
+/// Reads a check's type and that type's settings. A setting of another type gets a warning.
 fn probe(block: &mut Cursor) -> Probe {
     const HTTP: [&str; 4] = ["Path", "Method", "Header", "Body"];
     const GRPC: [&str; 2] = ["GRPCService", "GRPCUseTLS"];
@@ -148,7 +157,8 @@ fn probe(block: &mut Cursor) -> Probe {
     let (probe, unused) = match kind.as_str() {
         "http" => (Probe::Http(Box::new(http(block, protocol.as_deref()))), [GRPC, SCRIPT].concat()),
         "grpc" => {
-            let (service, tls) = (block.text("GRPCService").unwrap_or_default().into(), tls(block));
+            let service = block.text("GRPCService").unwrap_or_default().into();
+            let tls = tls(block);
             let tls = block.flag("GRPCUseTLS").unwrap_or(false).then_some(tls);
             (Probe::Grpc { service, tls }, [&HTTP[..], &SCRIPT].concat())
         }
@@ -178,11 +188,11 @@ fn probe(block: &mut Cursor) -> Probe {
 fn http(block: &mut Cursor, protocol: Option<&str>) -> HttpProbe {
     let path = block.required_text("Path", "an http check");
     if path.contains(char::is_control) || path.split('?').next().is_some_and(|path| path.contains("://")) {
-        block.error_with_help("Path", "path must be a path, and no whole URL", "name another host with address");
+        block.error_with_help("Path", "path must be a path, not a whole URL", "name another host with address");
     }
     let method = block.text("Method").unwrap_or("GET");
     if !method.contains("${") && !is_token(method) {
-        block.error("Method", format!("{} is no HTTP method", quote(method)));
+        block.error("Method", format!("{} is not an HTTP method", quote(method)));
     }
     if protocol.is_some_and(|protocol| !matches!(protocol, "http" | "https")) {
         block.error_with_help("Protocol", "unknown protocol", "use http or https");
@@ -199,85 +209,129 @@ fn tls(block: &mut Cursor) -> Tls {
 
 fn headers(block: &mut Cursor) -> BTreeMap<Name, Vec<String>> {
     let Some(given) = block.take("Header") else { return BTreeMap::new() };
-    let is_sound = |headers: &BTreeMap<Name, Vec<String>>| {
-        headers.keys().all(|name| is_token(name)) && !headers.values().flatten().any(|it| it.contains(char::is_control))
+    let is_valid = |headers: &BTreeMap<Name, Vec<String>>| {
+        headers.keys().all(|name| is_token(name))
+            && !headers.values().flatten().any(|value| value.contains(char::is_control))
     };
-    serde_json::from_value(given.clone()).ok().filter(is_sound).unwrap_or_else(|| {
+    serde_json::from_value(given.clone()).ok().filter(is_valid).unwrap_or_else(|| {
         block.error("Header", "header must give each header's name a list of texts without control characters");
         BTreeMap::new()
     })
 }
 
+/// Whether `text` is an HTTP token, as a method or a header's name must be.
 fn is_token(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c))
 }
 
-/// Checks what the group's services say of its ports and tasks.
+/// Checks the ports and tasks that the group's services refer to, and the limits on services.
 pub fn check_references(block: &Cursor, group: &Group) {
-    let of_tasks =
-        group.tasks.iter().enumerate().map(|(at, task)| (format!("/Tasks/{at}"), Some(task), &task.services));
-    for (owner_path, owner, services) in [(String::new(), None, &group.services)].into_iter().chain(of_tasks) {
-        for (at, service) in services.iter().enumerate() {
-            let refuse = |path: &str, message: String| {
-                let message = format!("service {}: {message}", quote(&service.name));
-                block.below(&format!("{owner_path}/Services/{at}{path}")).error("", message);
-            };
-            let refer = |path: &str, mode: AddressMode, port: Option<&Name>, task: Option<&Name>| {
-                if let Some(need) = address_need(group, owner, mode) {
-                    refuse(&format!("{path}/AddressMode"), format!("this address_mode needs {need}"));
-                }
-                let is_inner = |mode| matches!(mode, AddressMode::Alloc | AddressMode::Driver);
-                let inherits = mode == AddressMode::Auto && is_inner(service.address_mode);
-                let takes_number = service.address.is_some() || is_inner(mode) || inherits || owner.is_none();
-                let is_number = |port: &Name| takes_number && port.parse::<u16>().is_ok();
-                let is_filled_in = |port: &Name| owner.is_none() && port.contains("${");
-                let is_in_reach = |it: &&Port| it.task.as_ref().zip(owner).is_none_or(|(of, task)| *of == task.name);
-                let ports = || group.ports.iter().filter(is_in_reach);
-                let is_known =
-                    |port: &Name| ports().any(|it| it.label == *port) || is_number(port) || is_filled_in(port);
-                if let Some(port) = port.filter(|port| !is_known(port)) {
-                    refuse(&format!("{path}/PortLabel"), format!("the group's network has no port {}", quote(port)));
-                }
-                let fits = |task: &Name| owner.map_or(group.task(task).is_some(), |owner| owner.name == *task);
-                if let Some(task) = task.filter(|task| !fits(task)) {
-                    refuse(&format!("{path}/TaskName"), format!("it cannot belong to task {}", quote(task)));
-                }
-            };
-            refer("", service.address_mode, service.port.as_ref(), service.task.as_ref());
-            for (at, check) in service.checks.iter().enumerate() {
-                let path = format!("/Checks/{at}");
-                refer(&path, check.address_mode, check.port.as_ref(), check.task.as_ref());
-                match check.probe {
-                    Probe::Script { .. } if owner.is_none() && check.task.is_none() && service.task.is_none() => {
-                        refuse(&path, "a script check of a group's service must name its task".into());
-                    }
-                    Probe::Tcp | Probe::Http(_) | Probe::Grpc { .. }
-                        if check.port.is_none() && service.port.is_none() =>
-                    {
-                        refuse(&path, "the check needs a port, of its own or of its service".into());
-                    }
-                    _ => {}
-                }
-            }
+    for (index, service) in group.services.iter().enumerate() {
+        ReferenceCheck { cursor: block.below(&format!("/Services/{index}")), group, owner: None, service }.run();
+    }
+    for (task_index, task) in group.tasks.iter().enumerate() {
+        for (index, service) in task.services.iter().enumerate() {
+            let cursor = block.below(&format!("/Tasks/{task_index}/Services/{index}"));
+            ReferenceCheck { cursor, group, owner: Some(task), service }.run();
         }
     }
+
     let all = || group.all_services().map(|(_, service)| service);
-    let (checks, bytes): (usize, usize) = (all().map(|it| it.checks.len()).sum(), all().map(encoded_len).sum());
+    let checks: usize = all().map(|service| service.checks.len()).sum();
+    let bytes: usize = all().map(encoded_len).sum();
     if all().count() > limits::SERVICES || checks > limits::CHECKS || bytes > limits::SERVICE_BYTES {
-        let (services, checks, bytes) = (limits::SERVICES, limits::CHECKS, limits::SERVICE_BYTES);
-        block.error("", format!("a group may have {services} services and {checks} checks, in {bytes} bytes"));
+        let message = format!(
+            "a group may have {} services and {} checks, in {} bytes",
+            limits::SERVICES,
+            limits::CHECKS,
+            limits::SERVICE_BYTES
+        );
+        block.error("", message);
     }
 }
 
-/// What the group lacks for a service or a check to have this mode.
-fn address_need(group: &Group, owner: Option<&Task>, mode: AddressMode) -> Option<&'static str> {
+/// Checks what one service and its checks refer to. A `path` is a JSON pointer relative to the service.
+struct ReferenceCheck<'a> {
+    cursor: Cursor<'a>,
+    group: &'a Group,
+    /// The task that declares the service, or `None` for a service of the group.
+    owner: Option<&'a Task>,
+    service: &'a Service,
+}
+
+impl ReferenceCheck<'_> {
+    fn run(&self) {
+        let service = self.service;
+        self.check_target("", service.address_mode, service.port.as_ref(), service.task.as_ref());
+        for (index, check) in service.checks.iter().enumerate() {
+            let path = format!("/Checks/{index}");
+            self.check_target(&path, check.address_mode, check.port.as_ref(), check.task.as_ref());
+            let has_task = self.owner.is_some() || check.task.is_some() || service.task.is_some();
+            let has_port = check.port.is_some() || service.port.is_some();
+            match check.probe {
+                Probe::Script { .. } if !has_task => {
+                    self.error(&path, "a script check of a group's service must name its task");
+                }
+                Probe::Tcp | Probe::Http(_) | Probe::Grpc { .. } if !has_port => {
+                    self.error(&path, "the check needs a port, of its own or of its service");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Checks the three settings that both a service and a check have.
+    fn check_target(&self, path: &str, mode: AddressMode, port: Option<&Name>, task: Option<&Name>) {
+        if let Some(requirement) = missing_for_address_mode(self.group, self.owner, mode) {
+            self.error(&format!("{path}/AddressMode"), &format!("this address_mode needs {requirement}"));
+        }
+        if let Some(port) = port.filter(|port| !self.is_valid_port(port, mode)) {
+            self.error(&format!("{path}/PortLabel"), &format!("the group's network has no port {}", quote(port)));
+        }
+        if let Some(task) = task.filter(|task| !self.is_valid_task(task)) {
+            self.error(&format!("{path}/TaskName"), &format!("it cannot belong to task {}", quote(task)));
+        }
+    }
+
+    fn is_valid_port(&self, label: &Name, mode: AddressMode) -> bool {
+        let is_visible = |port: &Port| match (&port.task, self.owner) {
+            (Some(declared_by), Some(owner)) => *declared_by == owner.name,
+            _ => true,
+        };
+        if self.group.ports.iter().any(|port| port.label == *label && is_visible(port)) {
+            return true;
+        }
+        // A group's service may give any number, or a `${...}` for the node to interpolate.
+        let is_number = label.parse::<u16>().is_ok();
+        if self.owner.is_none() {
+            return is_number || label.contains("${");
+        }
+        // A task's service may give a number only if the address is not the node's.
+        let mode = if mode == AddressMode::Auto { self.service.address_mode } else { mode };
+        is_number && (self.service.address.is_some() || matches!(mode, AddressMode::Alloc | AddressMode::Driver))
+    }
+
+    fn is_valid_task(&self, name: &Name) -> bool {
+        match self.owner {
+            Some(owner) => owner.name == *name,
+            None => self.group.task(name).is_some(),
+        }
+    }
+
+    fn error(&self, path: &str, message: &str) {
+        self.cursor.below(path).error("", format!("service {}: {message}", quote(&self.service.name)));
+    }
+}
+
+/// What the group lacks for a service or a check to use this mode, if anything.
+fn missing_for_address_mode(group: &Group, owner: Option<&Task>, mode: AddressMode) -> Option<&'static str> {
     let container = owner.and_then(|task| task.driver.config().container_network());
-    let is_apart = container.is_some_and(|container| container.has_own_network);
+    let has_own_network = container.is_some_and(|container| container.has_own_network);
     let is_bridged = group.network.mode == NetworkMode::Bridge;
     match mode {
         AddressMode::Alloc if !is_bridged => Some("the network mode \"bridge\""),
         AddressMode::Driver
-            if (is_apart || !is_bridged) && container.is_none_or(|container| container.address.is_none()) =>
+            if (has_own_network || !is_bridged) && container.is_none_or(|container| container.address.is_none()) =>
         {
             Some("the network mode \"bridge\", or a container with an ipv4_address")
         }
@@ -285,8 +339,9 @@ fn address_need(group: &Group, owner: Option<&Task>, mode: AddressMode) -> Optio
     }
 }
 
-/// Fills in what only a service's name can hold, and names the checks that have no name.
-pub fn complete_names(job: &mut JobSpec) {
+/// Expands `${BASE}`, `${JOB}`, `${TASKGROUP}` and `${TASK}` in the names of services, and gives default names to
+/// checks that have none.
+pub fn expand_names(job: &mut JobSpec) {
     for group in &mut job.groups {
         let of_tasks = group.tasks.iter_mut().map(|task| (Some(task.name.clone()), &mut task.services));
         for (task, services) in [(None, &mut group.services)].into_iter().chain(of_tasks) {
@@ -307,7 +362,7 @@ pub fn complete_names(job: &mut JobSpec) {
 
 pub fn write(service: &Service) -> Value {
     let Listing { tags, canary_tags, meta, canary_meta, tagged_addresses, weights } = &service.listing;
-    json!({
+    object!({
         "Name": service.name,
         "Provider": word(&PROVIDERS, service.provider),
         "PortLabel": text(&service.port),
@@ -319,11 +374,11 @@ pub fn write(service: &Service) -> Value {
         "Meta": labels(meta),
         "CanaryMeta": labels(canary_meta),
         "TaggedAddresses": labels(tagged_addresses),
-        "Weights": weights.map(|it| json!({"Passing": it.passing, "Warning": it.warning})),
+        "Weights": weights.map(|weights| object!({"Passing": weights.passing, "Warning": weights.warning})),
         "OnUpdate": word(&ON_UPDATE, service.on_update),
         "Checks": list(service.checks.iter().map(write_check)),
-        "Connect": null,
-        "Identity": null,
+        "Connect": Value::Null,
+        "Identity": Value::Null,
         "Kind": "",
         "Cluster": "default",
         "Namespace": "default",
@@ -333,16 +388,16 @@ pub fn write(service: &Service) -> Value {
 
 fn write_check(check: &Check) -> Value {
     let mut written = match &check.probe {
-        Probe::Tcp => json!({"Type": "tcp"}),
-        Probe::Script { command, args } => json!({"Type": "script", "Command": command, "Args": args}),
-        Probe::Grpc { service, tls } => json!({
+        Probe::Tcp => object!({"Type": "tcp"}),
+        Probe::Script { command, args } => object!({"Type": "script", "Command": command, "Args": args}),
+        Probe::Grpc { service, tls } => object!({
             "Type": "grpc",
             "GRPCService": service,
             "GRPCUseTLS": tls.is_some(),
             "TLSServerName": tls.as_ref().map_or("", |tls| text(&tls.server_name)),
             "TLSSkipVerify": tls.as_ref().is_some_and(|tls| tls.skip_verify),
         }),
-        Probe::Http(http) => json!({
+        Probe::Http(http) => object!({
             "Type": "http",
             "Protocol": if http.tls.is_some() { "https" } else { "http" },
             "Method": http.method,
@@ -353,8 +408,10 @@ fn write_check(check: &Check) -> Value {
             "TLSSkipVerify": http.tls.as_ref().is_some_and(|tls| tls.skip_verify),
         }),
     };
-    let restart =
-        |it: CheckRestart| json!({"Limit": it.limit, "Grace": nanos(it.grace), "IgnoreWarnings": it.ignore_warnings});
+    let restart = |restart: CheckRestart| {
+        let CheckRestart { limit, grace, ignore_warnings } = restart;
+        object!({"Limit": limit, "Grace": nanos(grace), "IgnoreWarnings": ignore_warnings})
+    };
     for (key, value) in [
         ("Name", json!(check.name)),
         ("PortLabel", json!(text(&check.port))),
@@ -372,7 +429,7 @@ fn write_check(check: &Check) -> Value {
     ] {
         written[key] = value;
     }
-    // Nomad has the keys of every type in each check.
+    // Nomad writes the keys of every type of check in each check.
     for (keys, blank) in [
         (&["Args", "Header"][..], Value::Null),
         (&["Body", "Command", "GRPCService", "Method", "Path", "Protocol", "TLSServerName"], "".into()),

@@ -9,8 +9,8 @@ use orch_model::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
 use super::cursor::{Cursor, file_name, quote, suggest};
 use super::job::check_name;
 use super::{
-    Level, action, artifact, constraint, driver, launch, limits, network, policy, service, template, unsupported,
-    volume, wishes,
+    Level, action, artifact, constraint, driver, launch, limits, network, policy, preferences, service, template,
+    unsupported, volume,
 };
 
 const DEFAULT_CPU_MHZ: u64 = 100;
@@ -24,7 +24,7 @@ const SIGNALS: &str = "SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGI
     SIGPROF SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGUSR1 SIGUSR2 SIGWINCH \
     SIGXCPU SIGXFSZ";
 
-/// What the earlier tasks of the group have claimed.
+/// What the group's earlier tasks have used, to detect conflicts.
 #[derive(Default)]
 pub struct Siblings {
     names: BTreeSet<Name>,
@@ -48,7 +48,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         task.error("Leader", format!("task {} is the leader already, and a group may have only one", quote(&other)));
     }
     let user = task.text("User").inspect(|user| check_name(task, "User", user, limits::NAME_BYTES));
-    let Size { cpu_mhz, cores, memory_mb, memory_max_mb } = task.block("Resources", |block| {
+    let TaskResources { cpu_mhz, cores, memory_mb, memory_max_mb } = task.block("Resources", |block| {
         network::read_of_task(block, &name, &mut siblings.ports);
         resources(block)
     });
@@ -69,7 +69,7 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
         env: task.labels("Env"),
         meta: task.labels("Meta"),
         constraints: constraint::read_all(task, Level::Task),
-        affinities: wishes::affinities(task),
+        affinities: preferences::affinities(task),
         cpu_mhz,
         cores,
         memory_mb,
@@ -90,14 +90,14 @@ pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings:
     }
 }
 
-struct Size {
+struct TaskResources {
     cpu_mhz: u64,
     cores: u16,
     memory_mb: u64,
     memory_max_mb: Option<u64>,
 }
 
-fn resources(block: &mut Cursor) -> Size {
+fn resources(block: &mut Cursor) -> TaskResources {
     unsupported::refuse(block, unsupported::RESOURCES);
     unsupported::obsolete(block, "IOPS", "iops");
     unsupported::obsolete(block, "DiskMB", "disk");
@@ -107,13 +107,13 @@ fn resources(block: &mut Cursor) -> Size {
     }
     let cpu_mhz = if cores > 0 { 0 } else { block.number("CPU", 1..=limits::RESOURCE).unwrap_or(DEFAULT_CPU_MHZ) };
     let memory_mb = block.number("MemoryMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_MEMORY_MB);
-    // -1 asks for no limit, and no machine reaches the highest.
-    let memory_max_mb = (block.number("MemoryMaxMB", -1..=limits::RESOURCE.cast_signed()).filter(|&most| most != 0))
-        .map(|most| u64::try_from(most).unwrap_or(limits::RESOURCE));
-    if memory_max_mb.is_some_and(|most| most < memory_mb) {
+    // -1 means no limit. It is stored as the highest allowed value, which no machine reaches.
+    let memory_max_mb = (block.number("MemoryMaxMB", -1..=limits::RESOURCE.cast_signed()).filter(|&max| max != 0))
+        .map(|max| u64::try_from(max).unwrap_or(limits::RESOURCE));
+    if memory_max_mb.is_some_and(|max| max < memory_mb) {
         block.error("MemoryMaxMB", format!("memory_max must be at least the task's memory, {memory_mb} MB"));
     }
-    Size { cpu_mhz, cores, memory_mb, memory_max_mb }
+    TaskResources { cpu_mhz, cores, memory_mb, memory_max_mb }
 }
 
 fn logs(block: &mut Cursor, disk_mb: u64) -> Logs {
@@ -125,9 +125,9 @@ fn logs(block: &mut Cursor, disk_mb: u64) -> Logs {
         max_file_mb: block.number("MaxFileSizeMB", 1..=limits::LOG_FILE_MB).unwrap_or(10),
         disabled: block.flag("Disabled").unwrap_or(false),
     };
-    let room = u64::from(logs.max_files) * u64::from(logs.max_file_mb);
-    if room >= disk_mb {
-        let message = format!("logs may take {room} MB, which must be less than the group's {disk_mb} MB of disk");
+    let total_mb = u64::from(logs.max_files) * u64::from(logs.max_file_mb);
+    if total_mb >= disk_mb {
+        let message = format!("logs may take {total_mb} MB, which must be less than the group's {disk_mb} MB of disk");
         block.error_with_help("", message, "lower max_files or max_file_size in logs, or raise size in ephemeral_disk");
     }
     logs
@@ -148,19 +148,19 @@ fn lifecycle(block: &mut Cursor) -> Lifecycle {
 pub fn read_signal(block: &mut Cursor, key: &'static str) -> Option<Name> {
     let given = block.text(key)?;
     signal(given).or_else(|| {
-        let help = suggest(&spelled_out(given), &SIGNALS.split(' ').collect::<Vec<_>>());
+        let help = suggest(&with_sig_prefix(given), &SIGNALS.split(' ').collect::<Vec<_>>());
         block.error_with_help(key, format!("unknown {} {}", file_name(key), quote(given)), help);
         None
     })
 }
 
-/// The name of the signal that a user means, such as `SIGHUP` for `hup`.
+/// The canonical name of the signal that a user means, such as `SIGHUP` for `hup`.
 pub fn signal(given: &str) -> Option<Name> {
-    let signal = spelled_out(given);
+    let signal = with_sig_prefix(given);
     SIGNALS.split(' ').find(|known| *known == signal).map(Name::new_static)
 }
 
-fn spelled_out(signal: &str) -> String {
+fn with_sig_prefix(signal: &str) -> String {
     let upper = signal.to_ascii_uppercase();
     format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper))
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use orch_model::Name;
 use orch_model::job::{ChangeScript, OnChange, Quiescence, Template, TemplateSource};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cursor::{Cursor, quote};
+use super::object::object;
 use super::write::nanos;
 use super::{limits, task, unsupported};
 
@@ -46,8 +47,10 @@ fn read(block: &mut Cursor) -> Template {
     unsupported::obsolete(block, "VaultGrace", "vault_grace");
     let destination = block.required_text("DestPath", "a template");
     check_path(block, "DestPath", destination);
-    let (left, right) = (block.text("LeftDelim").unwrap_or("{{"), block.text("RightDelim").unwrap_or("}}"));
-    let (env, on_change) = (block.flag("Envvars").unwrap_or(false), on_change(block));
+    let left = block.text("LeftDelim").unwrap_or("{{");
+    let right = block.text("RightDelim").unwrap_or("}}");
+    let env = block.flag("Envvars").unwrap_or(false);
+    let on_change = on_change(block);
     if env && matches!(on_change, OnChange::Signal(_)) {
         block.error_with_help("ChangeMode", "a signal cannot change a task's variables", "use change_mode \"restart\"");
     }
@@ -70,13 +73,15 @@ fn read(block: &mut Cursor) -> Template {
     }
 }
 
-/// The node checks it again, once its `${...}` are filled in.
+/// Checks that a path from the task's directory stays inside the alloc's directory. The node checks it again after
+/// interpolation.
 pub fn check_path(block: &Cursor, key: &str, path: &str) {
     let step = |depth: usize, part| match part {
         "" | "." => Some(depth),
         ".." => depth.checked_sub(1),
         _ => Some(depth + 1),
     };
+    // The task's directory is one level below the alloc's.
     if !path.contains("${") && path.split('/').try_fold(1, step).is_none() {
         block.error_with_help(
             key,
@@ -117,7 +122,8 @@ fn mode(block: &mut Cursor) -> u32 {
 
 fn on_change(block: &mut Cursor) -> OnChange {
     let mode = block.choice("ChangeMode", &CHANGE_MODES).unwrap_or(ChangeMode::Restart);
-    let (signal, script) = (task::read_signal(block, "ChangeSignal"), block.block("ChangeScript", script));
+    let signal = task::read_signal(block, "ChangeSignal");
+    let script = block.block("ChangeScript", script);
     if signal.is_some() && mode != ChangeMode::Signal {
         block.warn("ChangeSignal", "change_signal has no effect unless change_mode is \"signal\"");
     }
@@ -137,7 +143,8 @@ fn on_change(block: &mut Cursor) -> OnChange {
 
 fn script(block: &mut Cursor) -> Option<ChangeScript> {
     let timeout = block.duration("Timeout", limits::STOP_WAIT).filter(|timeout| !timeout.is_zero());
-    let (args, fail_on_error) = (block.texts("Args"), block.flag("FailOnError").unwrap_or(false));
+    let args = block.texts("Args");
+    let fail_on_error = block.flag("FailOnError").unwrap_or(false);
     let command = block.text("Command")?.to_owned();
     Some(ChangeScript { command, args, timeout: timeout.unwrap_or(DEFAULT_SCRIPT_TIMEOUT), fail_on_error })
 }
@@ -162,14 +169,17 @@ pub fn write(template: &Template) -> Value {
         OnChange::Signal(signal) => ("signal", signal.as_str(), None),
         OnChange::Script(script) => ("script", "", Some(script)),
     };
-    json!({
+    object!({
         "EmbeddedTmpl": data,
         "SourcePath": path,
         "DestPath": template.destination,
         "ChangeMode": mode,
         "ChangeSignal": signal,
-        "ChangeScript": script.map(|it| json!({
-            "Command": it.command, "Args": it.args, "Timeout": nanos(it.timeout), "FailOnError": it.fail_on_error,
+        "ChangeScript": script.map(|script| object!({
+            "Command": script.command,
+            "Args": script.args,
+            "Timeout": nanos(script.timeout),
+            "FailOnError": script.fail_on_error,
         })),
         "Splay": nanos(template.splay),
         "Perms": format!("{:04o}", template.mode),
@@ -179,7 +189,7 @@ pub fn write(template: &Template) -> Value {
         "RightDelim": template.right_delimiter,
         "Envvars": template.env,
         "Once": template.once,
-        "Wait": template.wait.map(|wait| json!({"Min": nanos(wait.min), "Max": nanos(wait.max)})),
+        "Wait": template.wait.map(|wait| object!({"Min": nanos(wait.min), "Max": nanos(wait.max)})),
         "ErrMissingKey": template.error_on_missing_key,
         "VaultGrace": 0,
     })
@@ -189,6 +199,7 @@ pub fn write(template: &Template) -> Value {
 mod tests {
     use orch_model::job::JobVersion;
     use orch_model::{Incarnation, Version};
+    use serde_json::json;
 
     use super::*;
     use crate::json::{from_model, to_model};
@@ -211,7 +222,9 @@ mod tests {
         });
         for (key, block) in [("Templates", template), ("Artifacts", artifact)] {
             let read = to_model(&job(key, &block)).unwrap();
-            let (job, spec, incarnation) = (read.key, read.spec, Incarnation::from_u128(1));
+            let job = read.key;
+            let spec = read.spec;
+            let incarnation = Incarnation::from_u128(1);
             let written = from_model(&JobVersion { job, incarnation, version: Version::ZERO, spec });
             for (field, value) in block.as_object().unwrap() {
                 assert_eq!(written["TaskGroups"][0]["Tasks"][0][key][0][field], *value, "{field}");
@@ -227,10 +240,10 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_behind_a_condition_is_only_a_warning() {
+    fn an_error_behind_a_condition_is_only_a_warning() {
         let block = json!({"EmbeddedTmpl": "{{ if env `A` }}\n{{ toUpper }}{{ end }}", "DestPath": "local/x"});
         let warnings = to_model(&job("Templates", &block)).unwrap().warnings;
-        assert!(warnings[0].message.contains("if it comes to its line 2: toUpper takes 1 argument"), "{warnings:?}");
+        assert!(warnings[0].message.contains("if it reaches its line 2: toUpper takes 1 argument"), "{warnings:?}");
     }
 
     #[test]
@@ -261,8 +274,8 @@ mod tests {
             (job("Artifacts", &json!({"GetterSource": "s3::https://example.com/${X}"})), "does not support s3"),
             (job("Artifacts", &json!({"GetterSource": "http://example.com/a?checksum=1"})), "checksum must be"),
         ] {
-            let findings = to_model(&job).unwrap_err();
-            assert!(findings[0].message.contains(reason), "{findings:?}");
+            let issues = to_model(&job).unwrap_err();
+            assert!(issues[0].message.contains(reason), "{issues:?}");
         }
     }
 }

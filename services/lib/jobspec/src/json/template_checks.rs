@@ -1,4 +1,4 @@
-//! Finds what would make a job's templates fail on a node.
+//! Finds the errors that would make a job's templates fail on a node.
 
 use orch_model::job::{JobSpec, Task, Template, TemplateSource};
 use orch_model::query::Query;
@@ -7,56 +7,57 @@ use orch_template::{Need, Source};
 
 use super::cursor::Cursor;
 
-/// What every task has at the top of its directory, as a path names them.
+/// The directories that every task has at the top of its own.
 const DIRECTORIES: [&str; 4] = ["alloc", "local", "secrets", "tmp"];
 
 pub fn check(cursor: &Cursor, id: &str, job: &JobSpec) {
-    for (group_at, group) in job.groups.iter().enumerate() {
-        for (task_at, task) in group.tasks.iter().enumerate() {
-            for (at, template) in task.templates.iter().enumerate() {
-                let mut place =
-                    cursor.below(&format!("/TaskGroups/{group_at}/Tasks/{task_at}/Templates/{at}/EmbeddedTmpl"));
-                place.name_place("group", &group.name);
-                place.name_place("task", &task.name);
-                check_one(&place, template, |need| obstacle([id, &group.name, &task.name], task, need));
+    for (group_index, group) in job.groups.iter().enumerate() {
+        for (task_index, task) in group.tasks.iter().enumerate() {
+            for (index, template) in task.templates.iter().enumerate() {
+                let mut template_cursor = cursor
+                    .below(&format!("/TaskGroups/{group_index}/Tasks/{task_index}/Templates/{index}/EmbeddedTmpl"));
+                template_cursor.name_place("group", &group.name);
+                template_cursor.name_place("task", &task.name);
+                check_one(&template_cursor, template, |need| why_unreadable([id, &group.name, &task.name], task, need));
             }
         }
     }
 }
 
-fn check_one(place: &Cursor, template: &Template, obstacle: impl Fn(&Need) -> Option<String> + Sync) {
+fn check_one(template_cursor: &Cursor, template: &Template, why_unreadable: impl Fn(&Need) -> Option<String> + Sync) {
     let TemplateSource::Text(text) = &template.source else { return };
     let source = Source { text: text.as_bytes(), left: &template.left_delimiter, right: &template.right_delimiter };
-    let findings = source.check(template.error_on_missing_key, &obstacle);
-    if let Some(fault) = findings.certain {
-        place.error("", format!("in the template's {fault}"));
+    let errors = source.check(template.error_on_missing_key, &why_unreadable);
+    if let Some(error) = errors.certain {
+        template_cursor.error("", format!("in the template's {error}"));
     }
-    if let Some(fault) = findings.possible {
-        place.warn("", format!("the template fails if it comes to its {fault}"));
+    if let Some(error) = errors.possible {
+        template_cursor.warn("", format!("the template fails if it reaches its {error}"));
     }
 }
 
-/// Why the task could never read this. `levels` are the names of its job, its group and itself.
-fn obstacle(levels: [&str; 3], task: &Task, need: &Need) -> Option<String> {
+/// Why the task could never read `need`, if so. `names` are those of its job, its group and itself.
+fn why_unreadable(names: [&str; 3], task: &Task, need: &Need) -> Option<String> {
     match need {
-        Need::Cluster(Query::Variable { path }) if !task_may_read(levels, path) => Some(format!(
+        Need::Cluster(Query::Variable { path }) if !task_may_read(names, path) => Some(format!(
             "the task reads only nomad/jobs/{}, the levels above that, and {KV_PREFIX}; move the variable there",
-            levels.join("/")
+            names.join("/")
         )),
-        Need::File(path) if path.starts_with('/') && !may_have(task, top(path)) => {
+        Need::File(path) if path.starts_with('/') && !may_exist(task, first_component(path)) => {
             Some("a template cannot read the host's files; name one in local/, secrets/ or ../alloc/".into())
         }
         _ => None,
     }
 }
 
-/// Whether the task's directory can hold something of this name before the task has run.
-fn may_have(task: &Task, name: &str) -> bool {
-    let rendered = task.templates.iter().map(|it| top(&it.destination));
-    let mut written = rendered.chain(task.artifacts.iter().map(|it| top(&it.destination)));
-    DIRECTORIES.contains(&name) || written.any(|top| top == name || matches!(top, "" | "..") || top.contains("${"))
+/// Whether the task's directory can have an entry `name` before the task has run.
+fn may_exist(task: &Task, name: &str) -> bool {
+    let rendered = task.templates.iter().map(|template| first_component(&template.destination));
+    let mut destinations = rendered.chain(task.artifacts.iter().map(|artifact| first_component(&artifact.destination)));
+    DIRECTORIES.contains(&name)
+        || destinations.any(|first| first == name || matches!(first, "" | "..") || first.contains("${"))
 }
 
-fn top(path: &str) -> &str {
+fn first_component(path: &str) -> &str {
     path.split('/').find(|part| !matches!(*part, "" | ".")).unwrap_or_default()
 }

@@ -1,3 +1,5 @@
+//! Tests of reading Nomad's JSON into the model, and of writing it back.
+
 use std::time::Duration;
 
 use orch_model::job::{Backoff, Driver, JobVersion, RestartMode};
@@ -33,17 +35,19 @@ fn with_task(fields: Value) -> Value {
 }
 
 fn errors(job: &Value) -> Vec<String> {
-    let findings = to_model(job).unwrap_err();
-    assert!(findings.iter().all(|finding| job.pointer(&finding.pointer).is_some()), "{findings:?}");
-    findings.iter().map(ToString::to_string).collect()
+    let issues = to_model(job).unwrap_err();
+    assert!(issues.iter().all(|issue| job.pointer(&issue.pointer).is_some()), "{issues:?}");
+    issues.iter().map(ToString::to_string).collect()
 }
 
+/// Asserts that the job has exactly one error, and that it contains `reason`.
 #[track_caller]
-fn refused(job: Value, reason: &str) {
+fn assert_refused(job: Value, reason: &str) {
     let errors = errors(&job);
     assert!(matches!(&errors[..], [only] if only.contains(reason)), "wanted only {reason:?} in {errors:#?}");
 }
 
+/// The job as the API would return it.
 fn written(Translated { key, spec, .. }: Translated) -> Value {
     from_model(&JobVersion { job: key, incarnation: Incarnation::from_u128(1), version: Version(3), spec })
 }
@@ -97,7 +101,8 @@ fn what_is_written_reads_back_the_same() {
 #[test]
 fn settings_reach_the_model() {
     let Translated { key, spec, .. } = to_model(&full_job()).unwrap();
-    let (group, task) = (&spec.groups[0], &spec.groups[0].tasks[0]);
+    let group = &spec.groups[0];
+    let task = &spec.groups[0].tasks[0];
     assert_eq!((key.as_str(), spec.priority, group.count), ("team/a.b/*é", 70, 0));
     let ports: Vec<_> = group.ports.iter().map(|port| (port.label.as_str(), port.fixed, port.to)).collect();
     assert_eq!(ports, [("db", Some(5432), None), ("http", None, Some(80))]);
@@ -135,19 +140,19 @@ fn keys_match_in_any_case_and_zero_values_are_unset() {
         "tasks": [{"name": "app", "driver": "raw_exec", "config": {"command": "true"}, "Kind": "", "KillTimeout": 0}],
     }]});
     assert_eq!(to_model(&relaxed), to_model(&with_job(json!({}))));
-    refused(with_group(json!({"Count": 1, "count": 2})), "Count is given twice");
+    assert_refused(with_group(json!({"Count": 1, "count": 2})), "Count is given twice");
 }
 
 #[test]
 fn a_job_read_from_nomad_can_be_submitted_again() {
-    let hollow = json!({"MaxParallel": 1, "HealthCheck": "", "MinHealthyTime": 0, "ProgressDeadline": 0});
-    let whole = json!({"MaxParallel": 1, "MinHealthyTime": 10 * SECOND, "ProgressDeadline": 600 * SECOND});
-    let echo = job(
-        json!({"CreateIndex": 8, "Status": "running", "Version": 2, "SubmitTime": 1, "Stop": true, "Update": hollow}),
-        json!({"Update": whole}),
+    let of_job = json!({"MaxParallel": 1, "HealthCheck": "", "MinHealthyTime": 0, "ProgressDeadline": 0});
+    let of_group = json!({"MaxParallel": 1, "MinHealthyTime": 10 * SECOND, "ProgressDeadline": 600 * SECOND});
+    let read_back = job(
+        json!({"CreateIndex": 8, "Status": "running", "Version": 2, "SubmitTime": 1, "Stop": true, "Update": of_job}),
+        json!({"Update": of_group}),
         json!({"Identity": {"Name": "default", "Audience": ["nomadproject.io"], "Env": false}}),
     );
-    assert_eq!(to_model(&echo), to_model(&with_job(json!({"Stop": true}))));
+    assert_eq!(to_model(&read_back), to_model(&with_job(json!({"Stop": true}))));
 }
 
 #[test]
@@ -180,7 +185,7 @@ fn older_spellings_and_defaults_mean_the_same() {
 }
 
 #[test]
-fn contradictory_rollouts_and_wishes_are_refused() {
+fn contradictory_rollouts_and_preferences_are_refused() {
     let spread = |targets| json!({"Spreads": [{"Attribute": "${node.class}", "SpreadTarget": targets}]});
     for (group, reason) in [
         (json!({"Update": {"AutoPromote": true}}), "needs a canary"),
@@ -196,16 +201,16 @@ fn contradictory_rollouts_and_wishes_are_refused() {
         (spread(json!([{"Value": "a", "Percent": 60}, {"Value": "b", "Percent": 60}])), "120 percent"),
         (spread(json!([{"Value": "a"}, {"Value": "a"}])), "another target"),
     ] {
-        refused(with_group(group), reason);
+        assert_refused(with_group(group), reason);
     }
-    refused(with_job(json!({"Type": "batch", "Update": {"MaxParallel": 1}})), "cannot have the block update");
-    refused(with_task(json!({"KillTimeout": 601 * SECOND})), "at least the kill_timeout");
-    refused(with_task(json!({"Resources": {"Cores": 1, "CPU": 1}})), "not for both");
-    refused(with_task(json!({"Resources": {"MemoryMaxMB": 100}})), "at least the task's memory");
+    assert_refused(with_job(json!({"Type": "batch", "Update": {"MaxParallel": 1}})), "cannot have the block update");
+    assert_refused(with_task(json!({"KillTimeout": 601 * SECOND})), "at least the kill_timeout");
+    assert_refused(with_task(json!({"Resources": {"Cores": 1, "CPU": 1}})), "not for both");
+    assert_refused(with_task(json!({"Resources": {"MemoryMaxMB": 100}})), "at least the task's memory");
 }
 
 #[test]
-fn every_problem_is_reported_at_its_place() {
+fn every_problem_is_reported_with_its_location() {
     let job = job(json!({"Priority": 101}), json!({"Cuont": 2}), json!({"Config": {"command": "a", "arg": ["b"]}}));
     assert_eq!(
         errors(&job),
@@ -220,13 +225,13 @@ fn every_problem_is_reported_at_its_place() {
 
 #[test]
 fn what_orch_cannot_run_is_refused_by_name() {
-    refused(with_group(json!({"Services": [{"Name": "a", "Connect": {}}]})), "connect");
-    refused(with_group(json!({"Networks": [{"Mode": "cni/own"}]})), "cni/own");
-    refused(with_task(json!({"Vault": {}})), "vault");
-    refused(with_task(json!({"Driver": "podman", "Config": {"image": "a"}})), "the podman driver");
+    assert_refused(with_group(json!({"Services": [{"Name": "a", "Connect": {}}]})), "connect");
+    assert_refused(with_group(json!({"Networks": [{"Mode": "cni/own"}]})), "cni/own");
+    assert_refused(with_task(json!({"Vault": {}})), "vault");
+    assert_refused(with_task(json!({"Driver": "podman", "Config": {"image": "a"}})), "the podman driver");
     let exclusive = json!({"Source": "a", "AccessMode": "single-node-single-writer"});
-    refused(with_group(json!({"Volumes": {"a": exclusive}})), "does not support access_mode");
-    refused(with_group(json!({"Consul": {"Partition": "other"}})), "partition");
+    assert_refused(with_group(json!({"Volumes": {"a": exclusive}})), "does not support access_mode");
+    assert_refused(with_group(json!({"Consul": {"Partition": "other"}})), "partition");
 }
 
 #[test]
@@ -263,9 +268,9 @@ fn a_network_that_cannot_work_is_refused() {
         (json!([{"DynamicPorts": shared(0)}]), "only for a static port"),
         (json!([{"Mode": "bridge", "ReservedPorts": shared(80)}]), "only for the network mode"),
     ] {
-        refused(with_group(json!({"Networks": networks})), reason);
+        assert_refused(with_group(json!({"Networks": networks})), reason);
     }
-    refused(with_group(json!({"Services": [{"AddressMode": "alloc"}]})), "needs the network mode");
+    assert_refused(with_group(json!({"Services": [{"AddressMode": "alloc"}]})), "needs the network mode");
 }
 
 #[test]
@@ -275,7 +280,7 @@ fn what_nomad_ignores_gets_a_warning() {
 }
 
 #[test]
-fn a_task_s_disk_and_a_system_job_s_wishes_get_a_warning() {
+fn disk_in_a_task_and_preferences_in_a_system_job_get_a_warning() {
     let spread = json!({"Spreads": [{"Attribute": "${node.class}"}]});
     for (job, pointer) in [
         (with_task(json!({"Resources": {"DiskMB": 10}})), "/TaskGroups/0/Tasks/0/Resources/DiskMB"),
@@ -295,25 +300,25 @@ fn restarts_that_do_not_fit_are_only_a_warning_on_a_task() {
 #[test]
 fn invalid_values_are_refused() {
     for name in ["..", "a/b", "alloc"] {
-        refused(with_task(json!({"Name": name})), "task's directory");
+        assert_refused(with_task(json!({"Name": name})), "task's directory");
     }
-    refused(with_job(json!({"ID": "a b"})), "space");
-    refused(with_job(json!({"ID": "a\u{1b}"})), "control character");
-    refused(with_job(json!({"Namespace": "a/b"})), "not a valid namespace");
-    refused(with_job(json!({"Type": "bach"})), r#"did you mean "batch"?"#);
-    refused(with_job(json!({"Meta": {"a": "x".repeat(300_000)}})), "when stored");
-    refused(job(json!({"Type": "system"}), json!({"Count": 2}), json!({})), "once on each node");
-    refused(with_group(json!({"Count": 1_000_001})), "from 0 to 1000000");
-    refused(with_group(json!({"RestartPolicy": {"Attempts": 200}})), "do not fit");
-    refused(with_group(json!({"ReschedulePolicy": {"Attempts": 3}})), "while unlimited");
-    let cramped = json!({"Attempts": 3, "Interval": 60 * SECOND, "Unlimited": false});
-    refused(with_group(json!({"ReschedulePolicy": cramped})), "at least 2m");
-    refused(with_group(json!({"Networks": [{"DynamicPorts": [{"Label": "a"}, {"Label": "a"}]}]})), "same label");
-    refused(with_task(json!({"KillSignal": "SIGTREM"})), r#"did you mean "SIGTERM"?"#);
-    refused(with_task(json!({"KillTimeout": "5s"})), "nanoseconds");
-    refused(with_task(json!({"Env": {"A=B": "c"}})), "env key");
-    refused(with_task(json!({"LogConfig": {"MaxFiles": 30}})), "300 MB of disk");
-    refused(with_task(json!({"Lifecycle": {"Hook": "prestart"}})), "no main task");
+    assert_refused(with_job(json!({"ID": "a b"})), "space");
+    assert_refused(with_job(json!({"ID": "a\u{1b}"})), "control character");
+    assert_refused(with_job(json!({"Namespace": "a/b"})), "not a valid namespace");
+    assert_refused(with_job(json!({"Type": "bach"})), r#"did you mean "batch"?"#);
+    assert_refused(with_job(json!({"Meta": {"a": "x".repeat(300_000)}})), "when stored");
+    assert_refused(job(json!({"Type": "system"}), json!({"Count": 2}), json!({})), "once on each node");
+    assert_refused(with_group(json!({"Count": 1_000_001})), "from 0 to 1000000");
+    assert_refused(with_group(json!({"RestartPolicy": {"Attempts": 200}})), "do not fit");
+    assert_refused(with_group(json!({"ReschedulePolicy": {"Attempts": 3}})), "while unlimited");
+    let too_short = json!({"Attempts": 3, "Interval": 60 * SECOND, "Unlimited": false});
+    assert_refused(with_group(json!({"ReschedulePolicy": too_short})), "at least 2m");
+    assert_refused(with_group(json!({"Networks": [{"DynamicPorts": [{"Label": "a"}, {"Label": "a"}]}]})), "same label");
+    assert_refused(with_task(json!({"KillSignal": "SIGTREM"})), r#"did you mean "SIGTERM"?"#);
+    assert_refused(with_task(json!({"KillTimeout": "5s"})), "nanoseconds");
+    assert_refused(with_task(json!({"Env": {"A=B": "c"}})), "env key");
+    assert_refused(with_task(json!({"LogConfig": {"MaxFiles": 30}})), "300 MB of disk");
+    assert_refused(with_task(json!({"Lifecycle": {"Hook": "prestart"}})), "no main task");
     for (left, operator, right, reason) in [
         ("a", "regexp", "(", "a ( is never closed"),
         ("a", "version", "> x", "not a range"),
@@ -321,7 +326,10 @@ fn invalid_values_are_refused() {
         ("a", "distinct_property", "0", "1 or more"),
         ("${node.clas}", "=", "b", "${node.class}"),
     ] {
-        refused(with_job(json!({"Constraints": [{"LTarget": left, "Operand": operator, "RTarget": right}]})), reason);
+        assert_refused(
+            with_job(json!({"Constraints": [{"LTarget": left, "Operand": operator, "RTarget": right}]})),
+            reason,
+        );
     }
 }
 
@@ -374,7 +382,7 @@ fn drivers_and_volumes_read_back_as_they_were_written() {
 }
 
 #[test]
-fn a_config_s_values_are_converted_as_in_hcl() {
+fn the_values_of_a_config_are_converted_as_in_hcl() {
     let docker = |config| to_model(&with_task(json!({"Driver": "docker", "Config": config}))).unwrap();
     let loose = json!({
         "image": 1, "auth": {"password": 1234}, "init": "1", "oom_score_adj": "5",
@@ -388,29 +396,29 @@ fn a_config_s_values_are_converted_as_in_hcl() {
 }
 
 #[test]
-fn a_fault_between_blocks_is_placed_at_its_own_line_and_a_missing_driver_brings_no_other() {
+fn a_bad_reference_is_reported_at_its_own_line_and_a_missing_driver_causes_no_other_error() {
     let mounts = json!([{"Volume": "a", "Destination": "/a"}]);
     let task = json!({"Driver": "docker", "Config": {"image": "a", "ports": ["http"]}, "VolumeMounts": mounts});
-    let places: Vec<_> = to_model(&with_task(task)).unwrap_err().into_iter().map(|it| it.pointer).collect();
-    assert_eq!(places, ["/TaskGroups/0/Tasks/0/Config/ports", "/TaskGroups/0/Tasks/0/VolumeMounts/0"]);
+    let pointers: Vec<_> = to_model(&with_task(task)).unwrap_err().into_iter().map(|issue| issue.pointer).collect();
+    assert_eq!(pointers, ["/TaskGroups/0/Tasks/0/Config/ports", "/TaskGroups/0/Tasks/0/VolumeMounts/0"]);
 
     let group = json!({"Volumes": {"a": {"Source": "a"}}});
-    refused(job(json!({}), group, json!({"Driver": "podman", "VolumeMounts": mounts})), "the podman driver");
+    assert_refused(job(json!({}), group, json!({"Driver": "podman", "VolumeMounts": mounts})), "the podman driver");
 }
 
 #[test]
-fn faults_in_a_container_or_a_mount_are_named() {
+fn errors_in_a_container_or_a_mount_are_named() {
     let docker = |config| with_task(json!({"Driver": "docker", "Config": merged(json!({"image": "a"}), config)}));
-    refused(docker(json!({"netwrk_mode": "host"})), r#"did you mean "network_mode"?"#);
-    refused(docker(json!({"ports": ["http"]})), "which the group lacks");
-    refused(docker(json!({"volumes": ["/data"]})), "SOURCE:TARGET");
-    refused(docker(json!({"cap_add": ["flying"]})), "no capability");
-    refused(docker(json!({"image_pull_timeout": "soon"})), "not a duration");
-    refused(docker(json!({"mount": [{"type": "bind", "target": "/a"}]})), "needs a source");
-    refused(with_group(json!({"Volumes": {"a": {"Type": "csi", "Source": "a", "PerAlloc": true}}})), "CSI");
+    assert_refused(docker(json!({"netwrk_mode": "host"})), r#"did you mean "network_mode"?"#);
+    assert_refused(docker(json!({"ports": ["http"]})), "which the group lacks");
+    assert_refused(docker(json!({"volumes": ["/data"]})), "SOURCE:TARGET");
+    assert_refused(docker(json!({"cap_add": ["flying"]})), "no capability");
+    assert_refused(docker(json!({"image_pull_timeout": "soon"})), "not a duration");
+    assert_refused(docker(json!({"mount": [{"type": "bind", "target": "/a"}]})), "needs a source");
+    assert_refused(with_group(json!({"Volumes": {"a": {"Type": "csi", "Source": "a", "PerAlloc": true}}})), "CSI");
     let mount = json!({"VolumeMounts": [{"Volume": "a", "Destination": "/a"}]});
-    refused(with_task(mount.clone()), "the group has none");
-    refused(job(json!({}), json!({"Volumes": {"a": {"Source": "a"}}}), mount), "raw_exec has no root");
+    assert_refused(with_task(mount.clone()), "the group has none");
+    assert_refused(job(json!({}), json!({"Volumes": {"a": {"Source": "a"}}}), mount), "raw_exec has no root");
 }
 
 fn with_check(fields: Value) -> Value {
@@ -444,15 +452,15 @@ fn a_check_that_cannot_be_run_is_refused() {
         (json!({"PortLabel": "none"}), "has no port"),
         (json!({"PortLabel": "70000"}), "has no port"),
         (json!({"TaskName": "none"}), "cannot belong to task"),
-        (json!({"Path": "http://elsewhere.invalid/"}), "no whole URL"),
+        (json!({"Path": "http://elsewhere.invalid/"}), "not a whole URL"),
         (json!({"Header": {"A": ["b\r\nC: d"]}}), "control characters"),
         (json!({"AddressMode": "driver"}), "address_mode"),
         (json!({"OnUpdate": "ignore"}), "on_update ignores"),
         (json!({"Type": "script", "Command": "true"}), "must name its task"),
     ] {
-        refused(with_check(check), reason);
+        assert_refused(with_check(check), reason);
     }
-    refused(with_group(json!({"MaxRunDuration": SECOND})), "only for batch");
+    assert_refused(with_group(json!({"MaxRunDuration": SECOND})), "only for batch");
 }
 
 #[test]

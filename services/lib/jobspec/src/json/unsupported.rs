@@ -1,13 +1,15 @@
-//! The parts of a Nomad job that orch knows and cannot run, by their names in JSON and in a job file.
+//! The parts of a Nomad job that orch recognises but does not support.
 
 use serde_json::{Value, json};
 
 use super::cursor::{Cursor, is_zero};
 
 pub struct Unsupported {
+    /// The name in JSON.
     pub key: &'static str,
+    /// The name in a job file.
     name: &'static str,
-    /// Whether even an empty block asks for something, as `vault {}` does.
+    /// Whether even an empty block requests the feature, as `vault {}` does.
     even_empty: bool,
 }
 
@@ -51,7 +53,7 @@ pub const VOLUME: &[Unsupported] = &[
     when_set("Sticky", "sticky in volume"),
 ];
 
-/// Refuses each part in `parts` that the object asks for.
+/// Refuses each of `parts` that the object uses.
 pub fn refuse(object: &mut Cursor, parts: &[Unsupported]) {
     for part in parts {
         let Some(value) = object.take(part.key) else { continue };
@@ -68,25 +70,26 @@ pub fn refuse_one(object: &Cursor, key: &str, name: &str) {
     object.error(key, format!("orch does not support {name} yet"));
 }
 
-/// Accepts a `consul` block that names only the one catalog that orch has.
+/// Accepts a `consul` block only if it names the default cluster, namespace and partition, because orch has one
+/// catalog.
 pub fn consul(owner: &mut Cursor) {
     owner.block("Consul", |block| {
         for (key, name) in [("Cluster", "cluster"), ("Namespace", "namespace"), ("Partition", "partition")] {
             if block.text(key).is_some_and(|value| value != "default") {
-                refuse_one(block, key, &format!("another {name} than \"default\" in consul"));
+                refuse_one(block, key, &format!("a {name} other than \"default\" in consul"));
             }
         }
     });
 }
 
-/// Accepts a setting that Nomad itself no longer acts on.
+/// Accepts, with a warning, a setting that Nomad itself ignores.
 pub fn obsolete(object: &mut Cursor, key: &'static str, name: &str) {
     if object.take_is_set(key) {
         object.warn(key, format!("{name} has no effect, in orch as in Nomad, and can be removed"));
     }
 }
 
-/// Whether `value` is a block that Nomad adds to a job that has none, and that asks for nothing.
+/// Whether `value` is the default block that Nomad adds to a job which has none. Such a block requests nothing.
 fn is_filled_in_by_nomad(key: &str, value: &Value) -> bool {
     let defaults = json!({"Name": "default", "Audience": ["nomadproject.io"]});
     let is_default = |(name, value): (&String, &Value)| is_zero(value) || defaults[name] == *value;

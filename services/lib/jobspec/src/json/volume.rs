@@ -1,9 +1,10 @@
 //! Reads and writes `volume` and `volume_mount` blocks.
 
 use orch_model::job::{Group, MountSupport, Propagation, Volume, VolumeMount};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cursor::{Cursor, quote, suggest};
+use super::object::object;
 use super::{driver, limits, unsupported};
 
 const PROPAGATIONS: [(&str, Propagation); 3] = [
@@ -11,7 +12,7 @@ const PROPAGATIONS: [(&str, Propagation); 3] = [
     ("host-to-task", Propagation::HostToTask),
     ("bidirectional", Propagation::Bidirectional),
 ];
-/// The access modes that a host volume can keep, with whether each only reads.
+/// The access modes that a host volume supports, each with whether it is read-only.
 const ACCESS_MODES: [(&str, bool); 3] =
     [("single-node-writer", false), ("single-node-multi-writer", false), ("single-node-reader-only", true)];
 
@@ -29,14 +30,14 @@ pub fn read_volumes(group: &mut Cursor) -> Vec<Volume> {
         } else {
             block.choice("Type", &[("host", ())]);
             block.choice("AttachmentMode", &[("file-system", ())]);
-            read_only |= only_reads(block);
+            read_only |= has_read_only_access_mode(block);
             unsupported::refuse(block, unsupported::VOLUME);
         }
         Volume { name: name.into(), source, read_only }
     })
 }
 
-fn only_reads(block: &mut Cursor) -> bool {
+fn has_read_only_access_mode(block: &mut Cursor) -> bool {
     if let Some(mode @ "single-node-single-writer") = block.text("AccessMode") {
         unsupported::refuse_one(block, "AccessMode", &format!("access_mode {mode:?}"));
         return false;
@@ -57,12 +58,13 @@ pub fn read_mounts(task: &mut Cursor) -> Vec<VolumeMount> {
 /// Checks that the tasks' mounts name the group's volumes, and suit their drivers.
 pub fn check(cursor: &Cursor, group: &Group) {
     let names: Vec<_> = group.volumes.iter().map(|volume| volume.name.as_str()).collect();
-    let tasks = group.tasks.iter().enumerate();
-    let mounts = tasks.flat_map(|(at, task)| task.volume_mounts.iter().enumerate().map(move |it| (at, task, it)));
-    for (at, task, (number, mount)) in mounts {
+    let mounts = group.tasks.iter().enumerate().flat_map(|(task_index, task)| {
+        task.volume_mounts.iter().enumerate().map(move |(mount_index, mount)| (task_index, task, mount_index, mount))
+    });
+    for (task_index, task, mount_index, mount) in mounts {
         let refuse = |why: &str, help: &str| {
             let message = format!("task {} mounts the volume {}, {why}", quote(&task.name), quote(&mount.volume));
-            cursor.below(&format!("/Tasks/{at}/VolumeMounts/{number}")).error_with_help("", message, help);
+            cursor.below(&format!("/Tasks/{task_index}/VolumeMounts/{mount_index}")).error_with_help("", message, help);
         };
         let is_basic = mount.propagation != Propagation::Bidirectional && mount.selinux_label.is_empty();
         let needed = if is_basic { MountSupport::Basic } else { MountSupport::Full };
@@ -85,9 +87,9 @@ pub fn check(cursor: &Cursor, group: &Group) {
 
 pub fn write_volumes(volumes: &[Volume]) -> Option<Value> {
     let write = |Volume { name, source, read_only }: &Volume| {
-        let volume = json!({
+        let volume = object!({
             "Name": name, "Type": "host", "Source": source, "ReadOnly": read_only,
-            "AccessMode": "", "AttachmentMode": "", "MountOptions": null, "PerAlloc": false, "Sticky": false,
+            "AccessMode": "", "AttachmentMode": "", "MountOptions": Value::Null, "PerAlloc": false, "Sticky": false,
         });
         (name.to_string(), volume)
     };
@@ -95,7 +97,7 @@ pub fn write_volumes(volumes: &[Volume]) -> Option<Value> {
 }
 
 pub fn write_mount(mount: &VolumeMount) -> Value {
-    json!({
+    object!({
         "Volume": mount.volume,
         "Destination": mount.destination,
         "ReadOnly": mount.read_only,

@@ -5,19 +5,20 @@ use std::time::Duration;
 use orch_model::job::{
     Constraint, DiskPolicy, Group, JobVersion, Labels, ReschedulePolicy, RestartPolicy, RetryLimit, Task,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cursor::is_zero;
+use super::object::object;
 use super::policy::{BACKOFFS, MODES};
 use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};
-use super::{action, artifact, driver, launch, network, rollout, scaling, service, template, volume, wishes};
+use super::{action, artifact, driver, launch, network, preferences, rollout, scaling, service, template, volume};
 
-/// The job with every default filled in. `Status`, `Stop`, `Stable`, `SubmitTime` and the indexes are the caller's to
-/// add.
+/// Writes the job with every default filled in. The caller must add `Status`, `Stop`, `Stable`, `SubmitTime` and the
+/// indexes.
 pub fn from_model(version: &JobVersion) -> Value {
     let spec = &version.spec;
-    let mut job = json!({
+    let mut job = object!({
         "ID": version.job.id(),
         "Namespace": version.job.namespace(),
         "Version": version.version,
@@ -29,15 +30,15 @@ pub fn from_model(version: &JobVersion) -> Value {
         "NodePool": spec.node_pool,
         "Constraints": list(spec.constraints.iter().map(constraint)),
         "Meta": labels(&spec.meta),
-        "TaskGroups": list(spec.groups.iter().map(|it| group(version, it))),
-        "Affinities": wishes::write_affinities(&spec.affinities),
-        "Spreads": wishes::write_spreads(&spec.spreads),
-        "UI": spec.ui.as_ref().map(|ui| json!({
+        "TaskGroups": list(spec.groups.iter().map(|group| write_group(version, group))),
+        "Affinities": preferences::write_affinities(&spec.affinities),
+        "Spreads": preferences::write_spreads(&spec.spreads),
+        "UI": spec.ui.as_ref().map(|ui| object!({
             "Description": ui.description,
-            "Links": list(ui.links.iter().map(|(label, url)| json!({"Label": label, "Url": url}))),
+            "Links": list(ui.links.iter().map(|(label, url)| object!({"Label": label, "Url": url}))),
         })),
         "AllAtOnce": spec.all_at_once,
-        "Update": null,
+        "Update": Value::Null,
         "NomadTokenID": "",
         "ConsulNamespace": "",
         "StatusDescription": "",
@@ -47,45 +48,45 @@ pub fn from_model(version: &JobVersion) -> Value {
     with_nulls(job, unsupported::JOB)
 }
 
-fn group(version: &JobVersion, group: &Group) -> Value {
-    json!({
+fn write_group(version: &JobVersion, group: &Group) -> Value {
+    object!({
         "Name": group.name,
         "Count": group.count,
         "Constraints": list(group.constraints.iter().map(constraint)),
         "Meta": labels(&group.meta),
         "RestartPolicy": restart(group.restart),
         "ReschedulePolicy": group.reschedule.map(reschedule),
-        "Scaling": group.scaling.as_ref().map(|it| scaling::write_scaling(version, &group.name, it)),
-        "Affinities": wishes::write_affinities(&group.affinities),
-        "Spreads": wishes::write_spreads(&group.spreads),
+        "Scaling": group.scaling.as_ref().map(|block| scaling::write_scaling(version, &group.name, block)),
+        "Affinities": preferences::write_affinities(&group.affinities),
+        "Spreads": preferences::write_spreads(&group.spreads),
         "Update": group.update.map(rollout::write_update),
         "Migrate": group.migrate.map(rollout::write_migrate),
         "Disconnect": rollout::write_disconnect(group.disconnect),
-        "EphemeralDisk": {
+        "EphemeralDisk": object!({
             "SizeMB": group.disk_mb,
             "Sticky": group.disk_policy != DiskPolicy::Scratch,
             "Migrate": group.disk_policy == DiskPolicy::Migrate,
-        },
+        }),
         "Networks": network::write(group, None),
         "ShutdownDelay": (!group.shutdown_delay.is_zero()).then(|| nanos(group.shutdown_delay)),
         "Services": list(group.services.iter().map(service::write)),
         "MaxRunDuration": group.max_run_duration.map(nanos),
         "Volumes": volume::write_volumes(&group.volumes),
-        "Tasks": list(group.tasks.iter().map(|it| task(group, it))),
-        "MaxClientDisconnect": null,
-        "StopAfterClientDisconnect": null,
+        "Tasks": list(group.tasks.iter().map(|task| write_task(group, task))),
+        "MaxClientDisconnect": Value::Null,
+        "StopAfterClientDisconnect": Value::Null,
         "PreventRescheduleOnLost": false,
-        "Consul": null,
+        "Consul": Value::Null,
     })
 }
 
-fn task(group: &Group, task: &Task) -> Value {
-    let resources = json!({
+fn write_task(group: &Group, task: &Task) -> Value {
+    let resources = object!({
         "CPU": task.cpu_mhz, "Cores": task.cores, "MemoryMB": task.memory_mb,
         "MemoryMaxMB": task.memory_max_mb.unwrap_or(0), "DiskMB": 0, "IOPS": 0, "SecretsMB": 0,
         "Networks": network::write(group, Some(&task.name)),
     });
-    let task = json!({
+    let task = object!({
         "Name": task.name,
         "Driver": task.driver.name(),
         "Config": driver::write_config(&task.driver),
@@ -93,40 +94,40 @@ fn task(group: &Group, task: &Task) -> Value {
         "Env": labels(&task.env),
         "Meta": labels(&task.meta),
         "Constraints": list(task.constraints.iter().map(constraint)),
-        "Affinities": wishes::write_affinities(&task.affinities),
+        "Affinities": preferences::write_affinities(&task.affinities),
         "Resources": with_nulls(resources, unsupported::RESOURCES),
         "RestartPolicy": restart(task.restart),
         "KillSignal": task.kill_signal.as_deref().unwrap_or_default(),
         "KillTimeout": nanos(task.kill_timeout),
         "ShutdownDelay": nanos(task.shutdown_delay),
-        "LogConfig": {
+        "LogConfig": object!({
             "MaxFiles": task.logs.max_files, "MaxFileSizeMB": task.logs.max_file_mb, "Disabled": task.logs.disabled,
-        },
+        }),
         "VolumeMounts": list(task.volume_mounts.iter().map(volume::write_mount)),
         "Services": list(task.services.iter().map(service::write)),
         "Actions": list(task.actions.iter().map(action::write)),
         "Artifacts": list(task.artifacts.iter().map(artifact::write)),
         "Templates": list(task.templates.iter().map(template::write)),
         "Leader": task.leader,
-        "DispatchPayload": task.payload_file.as_ref().map(|file| json!({"File": file})),
+        "DispatchPayload": task.payload_file.as_ref().map(|file| object!({"File": file})),
         "Lifecycle": lifecycle(task),
         "Kind": "",
-        "Consul": null,
-        "ScalingPolicies": null,
+        "Consul": Value::Null,
+        "ScalingPolicies": Value::Null,
     });
     with_nulls(task, unsupported::TASK)
 }
 
 pub fn lifecycle(task: &Task) -> Option<Value> {
-    task.lifecycle.map(|order| json!({"Hook": word(&HOOKS, order.hook), "Sidecar": order.sidecar}))
+    task.lifecycle.map(|lifecycle| object!({"Hook": word(&HOOKS, lifecycle.hook), "Sidecar": lifecycle.sidecar}))
 }
 
 pub fn constraint(constraint: &Constraint) -> Value {
-    json!({"LTarget": constraint.left, "Operand": constraint.operator.as_str(), "RTarget": constraint.right})
+    object!({"LTarget": constraint.left, "Operand": constraint.operator.as_str(), "RTarget": constraint.right})
 }
 
 fn restart(policy: RestartPolicy) -> Value {
-    json!({
+    object!({
         "Attempts": policy.limit.attempts,
         "Interval": nanos(policy.limit.interval),
         "Delay": nanos(policy.delay),
@@ -137,7 +138,7 @@ fn restart(policy: RestartPolicy) -> Value {
 
 fn reschedule(policy: ReschedulePolicy) -> Value {
     let limit = policy.limit.unwrap_or(RetryLimit { attempts: 0, interval: Duration::ZERO });
-    json!({
+    object!({
         "Unlimited": policy.limit.is_none(),
         "Attempts": limit.attempts,
         "Interval": nanos(limit.interval),
@@ -147,7 +148,7 @@ fn reschedule(policy: ReschedulePolicy) -> Value {
     })
 }
 
-/// Nomad leaves the empty fields out of a network and a port.
+/// Removes the fields that hold zero values, as Nomad does in a network and a port.
 pub fn without_zeros(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.retain(|_, value| !is_zero(value));
@@ -155,7 +156,7 @@ pub fn without_zeros(mut object: Value) -> Value {
     object
 }
 
-/// Adds the keys that Nomad always sends, since clients index them without looking.
+/// Adds the keys of unsupported features as null. Nomad always sends them, and clients rely on that.
 fn with_nulls(mut object: Value, absent: &[Unsupported]) -> Value {
     if let Some(fields) = object.as_object_mut() {
         for part in absent {
@@ -165,7 +166,7 @@ fn with_nulls(mut object: Value, absent: &[Unsupported]) -> Value {
     object
 }
 
-/// Go writes an empty list as null.
+/// Collects a list. An empty one becomes `None`, because Go writes it as null.
 pub fn list(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
     Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
 }
@@ -178,6 +179,7 @@ pub fn nanos(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
 }
 
+/// The word in `words` that stands for `meaning`.
 pub fn word<T: PartialEq>(words: &[(&'static str, T)], meaning: T) -> Option<&'static str> {
     words.iter().find(|(_, known)| *known == meaning).map(|&(word, _)| word)
 }

@@ -1,4 +1,4 @@
-//! Evaluates expressions, paying for every value from the budget.
+//! Evaluates expressions. Every value that is produced is charged to the [`Budget`].
 
 mod operators;
 mod template;
@@ -12,12 +12,12 @@ use hcl_edit::{Decorated, Ident};
 use super::functions;
 use super::limits::{BLOCK_WORK, Budget, VALUE_WORK};
 use super::number::Number;
-use super::source::{At, Fault, Span, quoted};
+use super::source::{At, SourceError, Span, quoted};
 use super::syntax::Expr;
 use super::types::Type;
 use super::value::{Map, Value};
 
-/// What expressions can see.
+/// The names and resources that expressions can use.
 pub(super) struct Scope<'a> {
     /// The file that the expressions come from.
     text: &'a str,
@@ -25,23 +25,24 @@ pub(super) struct Scope<'a> {
     pub budget: &'a Budget,
     /// `var`, `local` and the variables of the enclosing loops, innermost last.
     pub bindings: Vec<(String, Value)>,
-    /// Whether an unknown name is kept as `${...}` for the node to fill in. Otherwise it is an error.
+    /// Whether an unknown name is kept as `${...}` for the node to interpolate. Otherwise it is an error.
     pub keeps_unknown: bool,
-    /// Set when a node fills in a setting. It knows the names that a file does not, and has fewer functions.
-    pub on_node: Option<super::setting::Lookup<'a>>,
+    /// Set when a node interpolates a driver's setting. It resolves the task's variables and the node's properties, and
+    /// only the node's functions are available.
+    pub node_lookup: Option<super::setting::Lookup<'a>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(text: &'a str, base_dir: Option<&'a Path>, budget: &'a Budget) -> Self {
-        Self { text, base_dir, budget, bindings: Vec::new(), keeps_unknown: false, on_node: None }
+        Self { text, base_dir, budget, bindings: Vec::new(), keeps_unknown: false, node_lookup: None }
     }
 
-    pub fn evaluate(&mut self, expr: &Expr) -> Result<Value, Fault> {
+    pub fn evaluate(&mut self, expr: &Expr) -> Result<Value, SourceError> {
         Evaluator { scope: self, expr }.value(&expr.tree)
     }
 
-    /// Evaluates an expression and reads its value with `convert`.
-    pub fn evaluate_as<T>(&mut self, expr: &Expr, convert: fn(&Value) -> Result<T, String>) -> Result<T, Fault> {
+    /// Evaluates an expression and converts its value with `convert`.
+    pub fn evaluate_as<T>(&mut self, expr: &Expr, convert: fn(&Value) -> Result<T, String>) -> Result<T, SourceError> {
         convert(&self.evaluate(expr)?).at(expr.span)
     }
 
@@ -64,7 +65,7 @@ struct Loop<'e> {
 }
 
 impl Evaluator<'_, '_> {
-    fn value(&mut self, node: &Expression) -> Result<Value, Fault> {
+    fn value(&mut self, node: &Expression) -> Result<Value, SourceError> {
         let span = self.expr.locate(node);
         let value = match node {
             Expression::Null(_) => Value::Null,
@@ -89,25 +90,26 @@ impl Evaluator<'_, '_> {
             Expression::FuncCall(call) => self.call(call, span)?,
             Expression::ForExpr(comprehension) => self.comprehension(comprehension)?,
         };
-        self.scope.budget.spend_on(&value).at(span)?;
+        self.scope.budget.spend_on_value(&value).at(span)?;
         Ok(value)
     }
 
-    fn value_as<T>(&mut self, node: &Expression, convert: fn(&Value) -> Result<T, String>) -> Result<T, Fault> {
+    fn value_as<T>(&mut self, node: &Expression, convert: fn(&Value) -> Result<T, String>) -> Result<T, SourceError> {
         convert(&self.value(node)?).at(self.expr.locate(node))
     }
 
-    /// Evaluates a node whose failure is an answer. Only running out of budget is an error.
-    fn attempt(&mut self, node: &Expression) -> Result<Result<Value, Fault>, Fault> {
-        let outcome = self.value(node);
-        if let Err(fault) = &outcome {
-            // Looking for a name to suggest takes time.
-            self.scope.budget.spend(BLOCK_WORK + fault.message.len()).at(fault.span)?;
+    /// Evaluates a node whose failure is tolerated, as in `try` and `can`. The inner result is the node's. The outer
+    /// one fails only if the budget is exhausted.
+    fn try_value(&mut self, node: &Expression) -> Result<Result<Value, SourceError>, SourceError> {
+        let result = self.value(node);
+        if let Err(error) = &result {
+            // A failure is charged too, because searching for a name to suggest takes time.
+            self.scope.budget.spend(BLOCK_WORK + error.message.len()).at(error.span)?;
         }
-        Ok(outcome)
+        Ok(result)
     }
 
-    fn object(&mut self, items: &Object) -> Result<Value, Fault> {
+    fn object(&mut self, items: &Object) -> Result<Value, SourceError> {
         let mut map = Map::new();
         for (key, item) in items {
             let key = match key {
@@ -119,42 +121,52 @@ impl Evaluator<'_, '_> {
         Ok(Value::Map(map))
     }
 
-    fn repeat(&mut self, head: Loop, mut body: impl FnMut(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
+    /// Runs `body` once for each item of the loop's collection, with the loop's variables bound.
+    fn for_each_item(
+        &mut self,
+        head: Loop,
+        mut body: impl FnMut(&mut Self) -> Result<(), SourceError>,
+    ) -> Result<(), SourceError> {
         let span = self.expr.locate(head.collection);
         let outer = self.scope.bindings.len();
         for (key, value) in self.value(head.collection)?.into_entries().at(span)? {
-            self.scope.bindings.extend(head.key.map(|name| (name.as_str().to_owned(), key)));
+            if let Some(name) = head.key {
+                self.scope.bindings.push((name.as_str().to_owned(), key));
+            }
             self.scope.bindings.push((head.value.as_str().to_owned(), value));
-            let outcome = body(self);
+            let result = body(self);
             self.scope.bindings.truncate(outer);
-            outcome?;
+            result?;
         }
         Ok(())
     }
 
-    fn comprehension(&mut self, node: &ForExpr) -> Result<Value, Fault> {
+    fn comprehension(&mut self, node: &ForExpr) -> Result<Value, SourceError> {
         let intro = &node.intro;
         let head = Loop { key: intro.key_var.as_ref(), value: &intro.value_var, collection: &intro.collection_expr };
-        let (mut list, mut map) = (Vec::new(), Map::new());
-        self.repeat(head, |this| {
+        let mut list = Vec::new();
+        let mut map = Map::new();
+        self.for_each_item(head, |evaluator| {
             if let Some(condition) = &node.cond
-                && !this.value_as(&condition.expr, Value::to_bool)?
+                && !evaluator.value_as(&condition.expr, Value::to_bool)?
             {
                 return Ok(());
             }
-            let value = this.value(&node.value_expr)?;
+            let value = evaluator.value(&node.value_expr)?;
             let Some(key_node) = &node.key_expr else {
                 list.push(value);
                 return Ok(());
             };
-            let key = this.value_as(key_node, Value::to_text)?;
+            let key = evaluator.value_as(key_node, Value::to_text)?;
             match map.get_mut(&key) {
                 None => drop(map.insert(key, if node.grouping { Value::List(vec![value]) } else { value })),
                 Some(Value::List(group)) if node.grouping => group.push(value),
                 Some(_) => {
-                    let fault =
-                        Fault::new(this.expr.locate(key_node), format!("the key {} comes up twice", quoted(&key)));
-                    return Err(fault.help("put `...` after the value to group the values of each key"));
+                    let error = SourceError::new(
+                        evaluator.expr.locate(key_node),
+                        format!("the key {} occurs twice", quoted(&key)),
+                    );
+                    return Err(error.help("put `...` after the value to group the values of each key"));
                 }
             }
             Ok(())
@@ -162,15 +174,15 @@ impl Evaluator<'_, '_> {
         Ok(if node.key_expr.is_some() { Value::Map(map) } else { Value::List(list) })
     }
 
-    fn call(&mut self, call: &FuncCall, span: Span) -> Result<Value, Fault> {
+    fn call(&mut self, call: &FuncCall, span: Span) -> Result<Value, SourceError> {
         let name = call.name.name.as_str();
         let nodes: Vec<&Expression> = call.args.iter().collect();
         match (name, nodes.as_slice()) {
-            _ if call.name.is_namespaced() => return Err(Fault::new(span, "no function has `::` in its name")),
-            ("can", [node]) => return Ok(self.attempt(node)?.is_ok().into()),
+            _ if call.name.is_namespaced() => return Err(SourceError::new(span, "no function has `::` in its name")),
+            ("can", [node]) => return Ok(self.try_value(node)?.is_ok().into()),
             ("try", [earlier @ .., last]) => {
                 for node in earlier {
-                    if let Ok(value) = self.attempt(node)? {
+                    if let Ok(value) = self.try_value(node)? {
                         return Ok(value);
                     }
                 }
@@ -181,16 +193,16 @@ impl Evaluator<'_, '_> {
                 self.scope.budget.spend(VALUE_WORK * extent.end.saturating_sub(extent.start)).at(span)?;
                 return Type::parse(self.expr, wanted)?.convert(&self.value(node)?).at(span);
             }
-            ("can", _) => return Err(Fault::new(span, "`can` takes 1 argument")),
-            ("try", _) => return Err(Fault::new(span, "`try` takes at least 1 argument")),
-            ("convert", _) => return Err(Fault::new(span, "`convert` takes a value and a type")),
+            ("can", _) => return Err(SourceError::new(span, "`can` takes 1 argument")),
+            ("try", _) => return Err(SourceError::new(span, "`try` takes at least 1 argument")),
+            ("convert", _) => return Err(SourceError::new(span, "`convert` takes a value and a type")),
             _ => {}
         }
 
-        let find = if self.scope.on_node.is_some() { functions::find_on_node } else { functions::find };
+        let find = if self.scope.node_lookup.is_some() { functions::find_node_function } else { functions::find };
         let function = find(name).ok_or_else(|| {
             let known = functions::names().chain(["can", "convert", "try"]);
-            Fault::new(Span::new(span.start, span.start + name.len()), format!("there is no function `{name}`"))
+            SourceError::new(Span::new(span.start, span.start + name.len()), format!("there is no function `{name}`"))
                 .suggest(name, known)
         })?;
         let mut values = nodes.iter().map(|node| self.value(node)).collect::<Result<Vec<_>, _>>()?;

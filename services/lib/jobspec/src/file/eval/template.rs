@@ -3,11 +3,11 @@
 use hcl_edit::template::{Directive, Element, Template};
 
 use super::{Evaluator, Loop};
-use crate::file::source::{At, Fault};
+use crate::file::source::{At, SourceError};
 use crate::file::value::Value;
 
 impl Evaluator<'_, '_> {
-    pub(super) fn template(&mut self, template: &Template) -> Result<Value, Fault> {
+    pub(super) fn template(&mut self, template: &Template) -> Result<Value, SourceError> {
         // A string that is nothing but one interpolation keeps the type of its value.
         if let Some(Element::Interpolation(only)) = template.as_single_element() {
             return self.value(&only.expr);
@@ -17,7 +17,7 @@ impl Evaluator<'_, '_> {
         Ok(Value::String(text))
     }
 
-    fn render(&mut self, template: &Template, text: &mut String) -> Result<(), Fault> {
+    fn render(&mut self, template: &Template, text: &mut String) -> Result<(), SourceError> {
         for element in template {
             match element {
                 Element::Literal(literal) => {
@@ -31,17 +31,20 @@ impl Evaluator<'_, '_> {
         Ok(())
     }
 
-    fn directive(&mut self, directive: &Directive, text: &mut String) -> Result<(), Fault> {
+    fn directive(&mut self, directive: &Directive, text: &mut String) -> Result<(), SourceError> {
         match directive {
             Directive::If(choice) if self.value_as(&choice.if_expr.cond_expr, Value::to_bool)? => {
                 self.render(&choice.if_expr.template, text)
             }
-            Directive::If(choice) => choice.else_expr.iter().try_for_each(|other| self.render(&other.template, text)),
+            Directive::If(choice) => match &choice.else_expr {
+                Some(otherwise) => self.render(&otherwise.template, text),
+                None => Ok(()),
+            },
             Directive::For(each) => {
                 let each = &each.for_expr;
                 let head =
                     Loop { key: each.key_var.as_ref(), value: &each.value_var, collection: &each.collection_expr };
-                self.repeat(head, |this| this.render(&each.template, text))
+                self.for_each_item(head, |evaluator| evaluator.render(&each.template, text))
             }
         }
     }

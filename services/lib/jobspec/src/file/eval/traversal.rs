@@ -1,4 +1,5 @@
-//! Names and paths into values: `var.ports[0]`, `local.disks[*].size`, and the `${attr.os}` that is left for run time.
+//! Evaluates names and paths into values, such as `var.ports[0]` and `local.disks[*].size`. A name that only a node
+//! knows, such as `${attr.os}`, is kept for run time.
 
 use hcl_edit::Decorated;
 use hcl_edit::expr::{Expression, TraversalOperator};
@@ -6,11 +7,11 @@ use hcl_edit::expr::{Expression, TraversalOperator};
 use super::Evaluator;
 use crate::file::limits::{MAX_DEPTH, VALUE_WORK, too_deep};
 use crate::file::setting::Lookup;
-use crate::file::source::{At, Fault, Span, quoted};
+use crate::file::source::{At, SourceError, Span, quoted};
 use crate::file::value::Value;
 
 enum Step {
-    /// `.name`, which also belongs to a `.*` before it.
+    /// `.name`. Unlike an index, it is applied to each item of a preceding `.*`.
     Field(Value),
     Index(Value),
     /// `[*]` applies all later steps to each item, and `.*` only the fields that follow it.
@@ -25,17 +26,17 @@ impl Evaluator<'_, '_> {
         root: &Expression,
         operators: &[Decorated<TraversalOperator>],
         span: Span,
-    ) -> Result<Value, Fault> {
+    ) -> Result<Value, SourceError> {
         if operators.len() > MAX_DEPTH {
-            return Err(Fault::new(span, too_deep()));
+            return Err(SourceError::new(span, too_deep()));
         }
         let name = root.as_variable().map(|name| name.as_str());
         if let Some(name) = name
             && self.scope.lookup(name).is_none()
         {
-            return match self.scope.on_node {
-                Some(lookup) => self.on_node(lookup, name, operators, span),
-                None => self.unknown(name, operators, span),
+            return match self.scope.node_lookup {
+                Some(lookup) => self.look_up_on_node(lookup, name, operators, span),
+                None => self.keep_for_node(name, operators, span),
             };
         }
         let steps = operators.iter().map(|operator| self.step(operator)).collect::<Result<Vec<_>, _>>()?;
@@ -49,7 +50,7 @@ impl Evaluator<'_, '_> {
         }
     }
 
-    fn step(&mut self, operator: &TraversalOperator) -> Result<Step, Fault> {
+    fn step(&mut self, operator: &TraversalOperator) -> Result<Step, SourceError> {
         Ok(match operator {
             TraversalOperator::GetAttr(name) => Step::Field(name.as_str().into()),
             TraversalOperator::LegacyIndex(index) => Step::Field(index.value().to_string().into()),
@@ -59,7 +60,7 @@ impl Evaluator<'_, '_> {
         })
     }
 
-    fn walk(&self, value: &Value, steps: &[Step], root: Option<&str>, span: Span) -> Result<Value, Fault> {
+    fn walk(&self, value: &Value, steps: &[Step], root: Option<&str>, span: Span) -> Result<Value, SourceError> {
         self.scope.budget.spend(VALUE_WORK).at(span)?;
         match steps {
             [] => Ok(value.clone()),
@@ -67,65 +68,74 @@ impl Evaluator<'_, '_> {
                 self.walk(child(value, key, root, span)?, rest, None, span)
             }
             [Step::Splat { fields_only }, rest @ ..] => {
-                let reach = rest.iter().take_while(|step| !fields_only || matches!(step, Step::Field(_))).count();
+                let per_item_steps =
+                    rest.iter().take_while(|step| !fields_only || matches!(step, Step::Field(_))).count();
                 let items = match value {
                     Value::Null => &[],
                     Value::List(items) | Value::Set(items) => items.as_slice(),
                     single => std::slice::from_ref(single),
                 };
-                let list =
-                    items.iter().map(|item| self.walk(item, &rest[..reach], None, span)).collect::<Result<_, _>>()?;
-                self.scope.budget.spend_on(&list).at(span)?;
-                self.walk(&list, &rest[reach..], None, span)
+                let list = items
+                    .iter()
+                    .map(|item| self.walk(item, &rest[..per_item_steps], None, span))
+                    .collect::<Result<_, _>>()?;
+                self.scope.budget.spend_on_value(&list).at(span)?;
+                self.walk(&list, &rest[per_item_steps..], None, span)
             }
         }
     }
 
-    /// A node's names have dots in them, so `attr.cpu.arch` and `attr["cpu.arch"]` are the same.
-    fn on_node(
+    /// Resolves a path as one dotted name, so that `attr.cpu.arch` and `attr["cpu.arch"]` are the same.
+    fn look_up_on_node(
         &mut self,
         lookup: Lookup,
         root: &str,
         operators: &[Decorated<TraversalOperator>],
         span: Span,
-    ) -> Result<Value, Fault> {
+    ) -> Result<Value, SourceError> {
         let mut name = root.to_owned();
         for operator in operators {
             let (Step::Field(key) | Step::Index(key)) = self.step(operator)? else {
-                return Err(Fault::new(span, "a node has no lists"));
+                return Err(SourceError::new(span, "a node has no lists"));
             };
             name = format!("{name}.{}", key.to_text().at(span)?);
         }
-        lookup(&name).map(Value::String).ok_or_else(|| Fault::new(span, "the node does not know this name"))
+        lookup(&name).map(Value::String).ok_or_else(|| SourceError::new(span, "the node does not know this name"))
     }
 
     /// Keeps a name that only the node can know as `${...}`, spelled as in the file.
-    fn unknown(&self, name: &str, operators: &[Decorated<TraversalOperator>], span: Span) -> Result<Value, Fault> {
-        const MOST_SPACES: usize = 64;
+    fn keep_for_node(
+        &self,
+        name: &str,
+        operators: &[Decorated<TraversalOperator>],
+        span: Span,
+    ) -> Result<Value, SourceError> {
+        const MAX_SPACES: usize = 64;
         let is_fixed = |operator: &Decorated<TraversalOperator>| match operator.value() {
             TraversalOperator::GetAttr(_) | TraversalOperator::LegacyIndex(_) => true,
             TraversalOperator::Index(key) => matches!(key, Expression::String(_) | Expression::Number(_)),
             TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => false,
         };
         if !self.scope.keeps_unknown {
-            let fault = Fault::new(span, format!("`{name}` cannot be used here"));
-            return Err(fault.help("a variable's value cannot refer to anything else; text goes in double quotes"));
+            let error = SourceError::new(span, format!("`{name}` cannot be used here"));
+            return Err(error.help("a variable's value cannot refer to anything else; text goes in double quotes"));
         }
         if !operators.iter().all(is_fixed) {
-            let fault = Fault::new(span, format!("`{name}` is not known while the file is read"));
-            return Err(fault.suggest(name, self.scope.bindings.iter().map(|(bound, _)| bound.as_str())));
+            let error = SourceError::new(span, format!("`{name}` is not known while the file is read"));
+            return Err(error.suggest(name, self.scope.bindings.iter().map(|(bound, _)| bound.as_str())));
         }
+        // If the name is all that its `${...}` holds, the spaces around it are kept too, as Nomad keeps them.
         let text = self.scope.text;
         let start =
-            span.start - text[..span.start].bytes().rev().take(MOST_SPACES).take_while(|byte| *byte == b' ').count();
-        let end = span.end + text[span.end..].bytes().take(MOST_SPACES).take_while(|byte| *byte == b' ').count();
+            span.start - text[..span.start].bytes().rev().take(MAX_SPACES).take_while(|byte| *byte == b' ').count();
+        let end = span.end + text[span.end..].bytes().take(MAX_SPACES).take_while(|byte| *byte == b' ').count();
         let is_alone = text[..start].ends_with("${") && text[end..].starts_with('}');
         let inner = if is_alone { &text[start..end] } else { &text[span.start..span.end] };
         Ok(format!("${{{inner}}}").into())
     }
 }
 
-fn child<'v>(value: &'v Value, key: &Value, root: Option<&str>, span: Span) -> Result<&'v Value, Fault> {
+fn child<'v>(value: &'v Value, key: &Value, root: Option<&str>, span: Span) -> Result<&'v Value, SourceError> {
     match value {
         Value::Map(items) => {
             let key = key.to_text().at(span)?;
@@ -135,14 +145,14 @@ fn child<'v>(value: &'v Value, key: &Value, root: Option<&str>, span: Span) -> R
                     Some("local") => format!("there is no local value {}", quoted(&key)),
                     _ => format!("the map has no key {}", quoted(&key)),
                 };
-                Fault::new(span, message).suggest(&key, items.keys().map(String::as_str))
+                SourceError::new(span, message).suggest(&key, items.keys().map(String::as_str))
             })
         }
         Value::List(items) => {
             let index = key.to_integer().map_err(|error| format!("in a list's index: {error}")).at(span)?;
             let item = usize::try_from(index).ok().and_then(|index| items.get(index));
-            item.ok_or_else(|| Fault::new(span, format!("there is no item {index} in a list of {}", items.len())))
+            item.ok_or_else(|| SourceError::new(span, format!("there is no item {index} in a list of {}", items.len())))
         }
-        _ => Err(Fault::new(span, value.mismatch("a list or map to look into"))),
+        _ => Err(SourceError::new(span, value.mismatch("a list or map to look into"))),
     }
 }

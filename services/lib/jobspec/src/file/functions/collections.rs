@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Args, Function, MANY, Outcome, function};
+use super::{Args, CallResult, Function, MANY, function};
 use crate::file::number::Number;
 use crate::file::value::{Map, Value};
 
@@ -35,33 +35,33 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("zipmap", 2..=2, zipmap),
 ];
 
-fn chunklist(args: &Args) -> Outcome {
+fn chunklist(args: &Args) -> CallResult {
     let size = Some(args.count(1)?).filter(|size| *size > 0).unwrap_or(usize::MAX);
     Ok(args.list(0)?.chunks(size).map(|chunk| Value::List(chunk.to_vec())).collect())
 }
 
-fn coalesce(args: &Args) -> Outcome {
+fn coalesce(args: &Args) -> CallResult {
     let first = args.values.iter().find(|value| **value != Value::Null).ok_or("every argument is null")?;
     let any_text = args.values.iter().any(|value| matches!(value, Value::String(_)));
     if any_text { first.to_text().map(Value::String) } else { Ok(first.clone()) }
 }
 
-fn coalescelist(args: &Args) -> Outcome {
+fn coalescelist(args: &Args) -> CallResult {
     let lists = args.each(0, |value| if *value == Value::Null { Ok(&[][..]) } else { value.as_list() })?;
     Ok(Value::List(lists.into_iter().find(|list| !list.is_empty()).ok_or("every list is empty")?.to_vec()))
 }
 
-fn compact(args: &Args) -> Outcome {
+fn compact(args: &Args) -> CallResult {
     let kept = args.list(0)?.iter().filter(|item| **item != Value::Null && **item != "".into());
     kept.map(Value::to_text).collect()
 }
 
-fn distinct(args: &Args) -> Outcome {
+fn distinct(args: &Args) -> CallResult {
     let mut seen = BTreeSet::new();
-    Ok(Value::unify(args.list(0)?.to_vec()).into_iter().filter(|item| seen.insert(item.clone())).collect())
+    Ok(Value::unify_types(args.list(0)?.to_vec()).into_iter().filter(|item| seen.insert(item.clone())).collect())
 }
 
-fn element(args: &Args) -> Outcome {
+fn element(args: &Args) -> CallResult {
     let list = args.list(0)?;
     let index = args.integer(1)?.checked_rem_euclid(list.len() as i64).ok_or("the list is empty")?;
     Ok(list[index as usize].clone())
@@ -71,9 +71,9 @@ fn flatten(items: &[Value]) -> Vec<&Value> {
     items.iter().flat_map(|item| item.as_list().map_or_else(|_| vec![item], flatten)).collect()
 }
 
-/// Nomad takes a number as a position and returns the item there, though its manual says that `index` searches.
-/// Anything else, which Nomad refuses, is searched for.
-fn index(args: &Args) -> Outcome {
+/// Nomad's manual says that `index` searches, but Nomad treats a number as a position and returns the item there. So
+/// does this. Any other value, which Nomad refuses, is searched for.
+fn index(args: &Args) -> CallResult {
     match args.values {
         [Value::Map(items), _] => items.get(&args.text(1)?).cloned().ok_or_else(|| "the map has no such key".into()),
         [_, Value::Number(_)] => {
@@ -85,7 +85,7 @@ fn index(args: &Args) -> Outcome {
     }
 }
 
-fn length(args: &Args) -> Outcome {
+fn length(args: &Args) -> CallResult {
     match &args.values[0] {
         Value::Map(items) => Ok(items.len().into()),
         Value::String(_) => Err("this counts the items of a list or map; use `strlen` for a string".into()),
@@ -93,12 +93,12 @@ fn length(args: &Args) -> Outcome {
     }
 }
 
-fn merge(args: &Args) -> Outcome {
+fn merge(args: &Args) -> CallResult {
     let maps = args.each(0, |value| if *value == Value::Null { Ok(Map::new()) } else { value.as_map().cloned() })?;
-    Ok(Value::Map(maps.into_iter().flatten().collect()))
+    Ok(Value::map(maps.into_iter().flatten().collect()))
 }
 
-fn range(args: &Args) -> Outcome {
+fn range(args: &Args) -> CallResult {
     let numbers = args.each(0, Value::to_float)?;
     let (start, end) = if numbers.len() == 1 { (0.0, numbers[0]) } else { (numbers[0], numbers[1]) };
     let step = numbers.get(2).copied().unwrap_or(if end < start { -1.0 } else { 1.0 });
@@ -116,21 +116,21 @@ fn range(args: &Args) -> Outcome {
     Ok(Value::List(items))
 }
 
-/// Nomad reverses strings, and its manual says lists.
-fn reverse(args: &Args) -> Outcome {
+/// Nomad reverses strings, although its manual says lists. This does both.
+fn reverse(args: &Args) -> CallResult {
     match args.values[0].as_list() {
         Ok(items) => Ok(items.iter().rev().cloned().collect()),
         Err(_) => Ok(args.text(0)?.chars().rev().collect::<String>().into()),
     }
 }
 
-fn setintersection(args: &Args) -> Outcome {
+fn setintersection(args: &Args) -> CallResult {
     let sets = args.each(0, Value::as_list)?.into_iter().map(BTreeSet::from_iter);
     let common = sets.reduce(|common, set| &common & &set).unwrap_or_default();
     Ok(Value::Set(common.into_iter().cloned().collect()))
 }
 
-fn setproduct(args: &Args) -> Outcome {
+fn setproduct(args: &Args) -> CallResult {
     let lists = args.each(0, Value::as_list)?;
     let count = lists.iter().fold(1_usize, |count, list| count.saturating_mul(list.len()));
     let mut rows = Vec::new();
@@ -141,30 +141,33 @@ fn setproduct(args: &Args) -> Outcome {
             number /= list.len();
         }
         let row = row.into_iter().rev().collect();
-        args.budget.spend_on(&row)?;
+        args.budget.spend_on_value(&row)?;
         rows.push(row);
     }
     let any_set = args.values.iter().any(|value| matches!(value, Value::Set(_)));
     Ok(if any_set { Value::set(rows) } else { Value::List(rows) })
 }
 
-fn slice(args: &Args) -> Outcome {
-    let (list, start, end) = (args.list(0)?, args.count(1)?, args.count(2)?);
+fn slice(args: &Args) -> CallResult {
+    let list = args.list(0)?;
+    let start = args.count(1)?;
+    let end = args.count(2)?;
     let part =
         list.get(start..end).ok_or_else(|| format!("{start} to {end} is not within a list of {}", list.len()))?;
     Ok(Value::List(part.to_vec()))
 }
 
-fn sort(args: &Args) -> Outcome {
+fn sort(args: &Args) -> CallResult {
     let mut texts = args.get(0, Value::to_texts)?;
     texts.sort();
     Ok(texts.into_iter().collect())
 }
 
-fn zipmap(args: &Args) -> Outcome {
-    let (keys, values) = (args.get(0, Value::to_texts)?, args.list(1)?);
+fn zipmap(args: &Args) -> CallResult {
+    let keys = args.get(0, Value::to_texts)?;
+    let values = args.list(1)?;
     if keys.len() != values.len() {
         return Err(format!("there are {} keys but {} values", keys.len(), values.len()));
     }
-    Ok(Value::Map(keys.into_iter().zip(values.iter().cloned()).collect()))
+    Ok(Value::map(keys.into_iter().zip(values.iter().cloned()).collect()))
 }

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256, Sha512};
 use uuid::{Builder, Uuid};
 
 use super::encoding::{from_base64, utf8};
-use super::{Args, Function, Outcome, function};
+use super::{Args, CallResult, Function, function};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("bcrypt", 1..=2, bcrypt),
@@ -22,11 +22,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("uuidv5", 2..=2, uuidv5),
 ];
 
-fn hash<D: Digest>(args: &Args) -> Outcome {
+fn hash<D: Digest>(args: &Args) -> CallResult {
     Ok(hex::encode(D::digest(args.text(0)?)).into())
 }
 
-fn uuidv5(args: &Args) -> Outcome {
+fn uuidv5(args: &Args) -> CallResult {
     let namespace = match args.text(0)?.as_str() {
         "dns" => Uuid::NAMESPACE_DNS,
         "url" => Uuid::NAMESPACE_URL,
@@ -38,12 +38,12 @@ fn uuidv5(args: &Args) -> Outcome {
     Ok(Builder::from_sha1_bytes(std::array::from_fn(|index| digest[index])).into_uuid().to_string().into())
 }
 
-fn bcrypt(args: &Args) -> Outcome {
+fn bcrypt(args: &Args) -> CallResult {
     const DEFAULT_COST: usize = 10;
     const MAX_COST: usize = 14;
     const ROUND_WORK: usize = 4096;
-    let asked = if args.values.len() == 2 { args.count(1)? } else { DEFAULT_COST };
-    let cost = if asked < 4 { DEFAULT_COST } else { asked };
+    let requested = if args.values.len() == 2 { args.count(1)? } else { DEFAULT_COST };
+    let cost = if requested < 4 { DEFAULT_COST } else { requested };
     if cost > MAX_COST {
         return Err(format!("the cost can be at most {MAX_COST}"));
     }
@@ -52,10 +52,12 @@ fn bcrypt(args: &Args) -> Outcome {
     Ok(hash.map_err(|error| error.to_string())?.format_for_version(bcrypt::Version::TwoA).into())
 }
 
-/// Decrypts with PKCS #1 v1.5 padding. Whoever can time this also supplied the key, so it need not run in constant time.
-fn rsadecrypt(args: &Args) -> Outcome {
+/// Decrypts with PKCS #1 v1.5 padding. It need not run in constant time, because whoever can time it also supplied the
+/// key.
+fn rsadecrypt(args: &Args) -> CallResult {
     const MAX_KEY_BITS: usize = 8192;
-    let (message, pem) = (from_base64(&args.text(0)?)?, args.text(1)?);
+    let message = from_base64(&args.text(0)?)?;
+    let pem = args.text(1)?;
     let der = from_base64(&pem.lines().map(str::trim).filter(|line| !line.starts_with("-----")).collect::<String>());
     let (modulus, exponent) = der
         .ok()
@@ -67,7 +69,8 @@ fn rsadecrypt(args: &Args) -> Outcome {
     let ring = ConstDivisor::new(modulus);
     let padded = (message.len() == size)
         .then(|| ring.reduce(UBig::from_be_bytes(&message)).pow(&exponent).residue().to_be_bytes());
-    // The padding is 0, 2, bytes that are not zero, and 0. The number has lost the first of these.
+    // The padding is the bytes 0 and 2, then non-zero bytes, then a 0. Converting from a number has dropped the leading
+    // 0.
     let padded = padded.filter(|padded| padded.len() == size - 1 && padded[0] == 2).unwrap_or_default();
     let end = padded.iter().position(|byte| *byte == 0).ok_or("the message was not encrypted for this key")?;
     utf8(padded[end + 1..].to_vec())
@@ -82,7 +85,7 @@ fn private_key(der: &[u8]) -> Option<(UBig, UBig)> {
     Some((UBig::from_be_bytes(modulus), UBig::from_be_bytes(exponent)))
 }
 
-/// The contents of the DER items that follow one another in `der`.
+/// The contents of the consecutive DER items in `der`.
 fn der_items(mut der: &[u8]) -> Option<Vec<&[u8]>> {
     let mut items = Vec::new();
     while !der.is_empty() {

@@ -4,10 +4,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Args, Function, Outcome, function};
+use super::{Args, CallResult, Function, function};
 use crate::file::limits::VALUE_WORK;
 use crate::file::source::quoted;
-use crate::file::value::{Map, Value};
+use crate::file::value::Value;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("base64decode", 1..=1, |args| utf8(from_base64(&args.text(0)?)?)),
@@ -22,7 +22,7 @@ pub(super) fn from_base64(text: &str) -> Result<Vec<u8>, String> {
     STANDARD.decode(text.replace(['\n', '\r'], "")).map_err(|error| format!("this is not Base64: {error}"))
 }
 
-pub(super) fn utf8(bytes: Vec<u8>) -> Outcome {
+pub(super) fn utf8(bytes: Vec<u8>) -> CallResult {
     String::from_utf8(bytes).map(Value::String).map_err(|_| "the result is not UTF-8 text".into())
 }
 
@@ -38,18 +38,18 @@ pub(super) fn json_text(value: &Value) -> Result<String, String> {
     Ok(text)
 }
 
-fn jsondecode(args: &Args) -> Outcome {
+fn jsondecode(args: &Args) -> CallResult {
     let text = args.text(0)?;
     args.reserve(text.matches([',', '[', '{', ':']).count(), 6 * VALUE_WORK)?;
     serde_json::from_str::<serde_json::Value>(&text).map(Value::from).map_err(|error| format!("invalid JSON: {error}"))
 }
 
-fn urlencode(args: &Args) -> Outcome {
+fn urlencode(args: &Args) -> CallResult {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b' ');
     Ok(utf8_percent_encode(&args.text(0)?, RESERVED).to_string().replace(' ', "+").into())
 }
 
-fn csvdecode(args: &Args) -> Outcome {
+fn csvdecode(args: &Args) -> CallResult {
     let text = args.text(0)?;
     let invalid = |error: csv::Error| format!("invalid CSV: {error}");
     args.reserve(text.matches(',').count(), VALUE_WORK)?;
@@ -64,8 +64,8 @@ fn csvdecode(args: &Args) -> Outcome {
     }
     let rows = reader.records().map(|record| {
         let record = record.map_err(invalid)?;
-        let row = Value::Map(header.iter().map(str::to_owned).zip(record.iter().map(Value::from)).collect::<Map>());
-        args.budget.spend_on(&row).map(|()| row)
+        let row = Value::map(header.iter().map(str::to_owned).zip(record.iter().map(Value::from)).collect());
+        args.budget.spend_on_value(&row).map(|()| row)
     });
     rows.collect()
 }

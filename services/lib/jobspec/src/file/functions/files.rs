@@ -1,4 +1,5 @@
-//! Functions on paths and files. All that touch or reveal the host fail unless the caller gave a base directory.
+//! Functions on paths and files. Those that read or reveal anything of the host fail unless the caller gave a base
+//! directory.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -9,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use regex::Regex;
 
 use super::encoding::utf8;
-use super::{Args, Function, Outcome, function};
+use super::{Args, CallResult, Function, function};
 use crate::file::limits::{BLOCK_WORK, MAX_DEPTH, MAX_FILE_BYTES};
 use crate::file::source::quoted;
 use crate::file::value::Value;
@@ -24,10 +25,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("filebase64", 1..=1, |args| Ok(STANDARD.encode(read(args)?).into())),
     function("fileexists", 1..=1, fileexists),
     function("fileset", 2..=2, fileset),
-    function("pathexpand", 1..=1, |args| Ok(text_of(&expand_home(args)?))),
+    function("pathexpand", 1..=1, |args| Ok(path_value(&expand_home(args)?))),
 ];
 
-fn text_of(path: &Path) -> Value {
+fn path_value(path: &Path) -> Value {
     path.to_string_lossy().as_ref().into()
 }
 
@@ -39,6 +40,7 @@ fn base_dir<'a>(args: &Args<'a>) -> Result<&'a Path, String> {
 fn expand_home(args: &Args) -> Result<PathBuf, String> {
     let path = PathBuf::from(args.text(0)?);
     let Ok(rest) = path.strip_prefix("~") else { return Ok(path) };
+    // The home directory's path is information about the host, so it needs file access too.
     base_dir(args)?;
     Ok(clean(&std::env::home_dir().ok_or("the home directory is not known")?.join(rest)))
 }
@@ -66,29 +68,29 @@ fn unreadable(path: &Path, error: &io::Error) -> String {
     format!("cannot read {:?}: {error}", clean(path))
 }
 
-fn abspath(args: &Args) -> Outcome {
+fn abspath(args: &Args) -> CallResult {
     let path = base_dir(args)?.join(".").join(args.text(0)?);
-    Ok(text_of(&clean(&std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?)))
+    Ok(path_value(&clean(&std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?)))
 }
 
-fn basename(args: &Args) -> Outcome {
+fn basename(args: &Args) -> CallResult {
     let path = args.text(0)?;
     Ok(path.rsplit('/').find(|part| !part.is_empty()).unwrap_or(if path.is_empty() { "." } else { "/" }).into())
 }
 
-fn dirname(args: &Args) -> Outcome {
-    Ok(text_of(&clean(Path::new(args.text(0)?.trim_end_matches(|c| c != '/')))))
+fn dirname(args: &Args) -> CallResult {
+    Ok(path_value(&clean(Path::new(args.text(0)?.trim_end_matches(|c| c != '/')))))
 }
 
-/// Fails for a directory, and for a pipe or device, whose reading might never end.
-fn is_file(path: &Path) -> io::Result<()> {
+/// Fails for a directory, and for a pipe or a device, which could be read for ever.
+fn require_regular_file(path: &Path) -> io::Result<()> {
     if fs::metadata(path)?.is_file() { Ok(()) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
 fn read(args: &Args) -> Result<Vec<u8>, String> {
     let path = resolve(args)?;
     let mut bytes = Vec::new();
-    is_file(&path)
+    require_regular_file(&path)
         .and_then(|()| File::open(&path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| unreadable(&path, &error))?;
     args.budget.spend(bytes.len())?;
@@ -98,20 +100,22 @@ fn read(args: &Args) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-fn fileexists(args: &Args) -> Outcome {
+fn fileexists(args: &Args) -> CallResult {
     let path = resolve(args)?;
-    match is_file(&path) {
+    match require_regular_file(&path) {
         Ok(()) => Ok(true.into()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false.into()),
         Err(error) => Err(unreadable(&path, &error)),
     }
 }
 
-fn fileset(args: &Args) -> Outcome {
-    let (root, pattern) = (resolve(args)?, args.text(1)?);
+fn fileset(args: &Args) -> CallResult {
+    let root = resolve(args)?;
+    let pattern = args.text(1)?;
     let pattern = clean(Path::new(pattern.trim_start_matches('/'))).to_string_lossy().into_owned();
     let wanted = glob(&pattern).ok_or_else(|| format!("{} is not a valid pattern", quoted(&pattern)))?;
-    // The search starts at the last directory that the pattern spells out, and goes no deeper than it can match.
+    // The search starts at the pattern's last directory without a wildcard, and goes no deeper than the pattern can
+    // match.
     let fixed = pattern.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default().trim_end_matches(|c| c != '/');
     let levels = if pattern.contains("**") { MAX_DEPTH } else { pattern[fixed.len()..].matches('/').count() };
     let mut directories = vec![(fixed.to_owned(), levels)];
@@ -127,7 +131,9 @@ fn fileset(args: &Args) -> Outcome {
             let entry = entry.map_err(|error| unreadable(&path, &error))?;
             let name = format!("{directory}{}", entry.file_name().to_string_lossy());
             if entry.path().is_dir() {
-                directories.extend(levels.checked_sub(1).map(|levels| (name + "/", levels)));
+                if levels > 0 {
+                    directories.push((name + "/", levels - 1));
+                }
             } else if wanted.is_match(&name) && entry.path().is_file() {
                 found.push(name.into());
             }
@@ -136,7 +142,7 @@ fn fileset(args: &Args) -> Outcome {
     Ok(Value::set(found))
 }
 
-/// Understands `*`, `**`, `?`, `[a-z]` and `{one,other}`.
+/// Translates a glob pattern into a regex. It understands `*`, `**`, `?`, `[a-z]` and `{one,other}`.
 fn glob(pattern: &str) -> Option<Regex> {
     let mut regex = String::new();
     let mut chars = pattern.chars().peekable();

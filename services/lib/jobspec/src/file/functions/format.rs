@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::encoding::json_text;
-use super::{Args, Function, MANY, Outcome, function};
+use super::{Args, CallResult, Function, MANY, function};
 use crate::file::limits::{Budget, VALUE_WORK};
 use crate::file::value::Value;
 
@@ -15,14 +15,15 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("formatlist", 1..=MANY, formatlist),
 ];
 
-/// Flags, width, precision, the argument's number and the letter.
+/// Matches one verb. Its groups are the flags, the width, the precision, the argument's number and the letter.
 static VERB: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"%([-+ #0]*)([0-9]{0,4})(?:\.([0-9]{0,3}))?(?:\[([0-9]{1,4})\])?((?s:.)?)")
         .expect("the pattern is a constant")
 });
 
-fn formatlist(args: &Args) -> Outcome {
-    let (spec, values) = (args.text(0)?, &args.values[1..]);
+fn formatlist(args: &Args) -> CallResult {
+    let spec = args.text(0)?;
+    let values = &args.values[1..];
     let mut lengths = values.iter().filter_map(|value| value.as_list().ok()).map(<[Value]>::len);
     let rows = lengths.next().unwrap_or(1);
     if lengths.any(|length| length != rows) {
@@ -41,7 +42,9 @@ fn formatlist(args: &Args) -> Outcome {
 
 fn format(spec: &str, values: &[&Value], budget: &Budget) -> Result<String, String> {
     let mut result = String::new();
-    let (mut copied, mut next, mut used) = (0, 0, 0);
+    let mut copied = 0;
+    let mut next = 0;
+    let mut used = 0;
     for captures in VERB.captures_iter(spec) {
         let whole = captures.get_match();
         budget.spend(4 * VALUE_WORK)?;
@@ -55,7 +58,7 @@ fn format(spec: &str, values: &[&Value], budget: &Budget) -> Result<String, Stri
         used = used.max(next);
         let value = next.checked_sub(1).and_then(|index| values.get(index));
         let value = value.ok_or_else(|| format!("there is no value for `{}`", whole.as_str()))?;
-        budget.spend_on(value)?;
+        budget.spend_on_value(value)?;
         let verb =
             Verb { flags: &captures[1], width: number(&captures, 2).unwrap_or(0), precision: number(&captures, 3) };
         let text = verb.apply(&captures[5], value).map_err(|error| format!("for `{}`: {error}", whole.as_str()))?;
@@ -80,7 +83,7 @@ struct Verb<'a> {
 
 impl Verb<'_> {
     fn apply(&self, letter: &str, value: &Value) -> Result<String, String> {
-        let cut = || match self.precision {
+        let truncated = || match self.precision {
             Some(length) => value.to_text().map(|text| text.graphemes(true).take(length).collect()),
             None => value.to_text(),
         };
@@ -89,8 +92,8 @@ impl Verb<'_> {
             ("v", Value::Number(_)) if !self.flags.contains('#') => return self.float("g", value.to_float()?),
             ("v", _) => json_text(value)?,
             ("t", _) => value.to_bool()?.to_string(),
-            ("s", _) => cut()?,
-            ("q", _) => json_text(&cut()?.into())?,
+            ("s", _) => truncated()?,
+            ("q", _) => json_text(&truncated()?.into())?,
             ("b" | "d" | "o" | "x" | "X", _) => return Ok(self.integer(letter, value.to_integer()?)),
             ("e" | "E" | "f" | "g" | "G", _) => return self.float(letter, value.to_float()?),
             _ => return Err("there is no such verb; write `%%` for a percent sign".into()),
@@ -99,13 +102,14 @@ impl Verb<'_> {
     }
 
     fn integer(&self, letter: &str, number: i64) -> String {
-        let (size, least) = (number.unsigned_abs(), self.precision.unwrap_or(0));
+        let magnitude = number.unsigned_abs();
+        let min_digits = self.precision.unwrap_or(0);
         let (radix, digits) = match letter {
-            "b" => ("0b", format!("{size:0least$b}")),
-            "o" => ("0", format!("{size:0least$o}")),
-            "x" => ("0x", format!("{size:0least$x}")),
-            "X" => ("0X", format!("{size:0least$X}")),
-            _ => ("", format!("{size:0least$}")),
+            "b" => ("0b", format!("{magnitude:0min_digits$b}")),
+            "o" => ("0", format!("{magnitude:0min_digits$o}")),
+            "x" => ("0x", format!("{magnitude:0min_digits$x}")),
+            "X" => ("0X", format!("{magnitude:0min_digits$X}")),
+            _ => ("", format!("{magnitude:0min_digits$}")),
         };
         self.pad(&[self.sign(number < 0), if self.flags.contains('#') { radix } else { "" }].concat(), &digits)
     }
@@ -114,14 +118,16 @@ impl Verb<'_> {
         if number.is_infinite() {
             return Ok(self.pad("", &Value::number(number)?.to_text()?));
         }
-        let (size, places) = (number.abs(), self.precision.unwrap_or(6));
+        let magnitude = number.abs();
+        let places = self.precision.unwrap_or(6);
         let digits = match letter {
-            "f" => format!("{size:.places$}"),
-            "e" | "E" => with_exponent(&format!("{size:.places$e}")),
+            "f" => format!("{magnitude:.places$}"),
+            "e" | "E" => with_exponent(&format!("{magnitude:.places$e}")),
             _ => {
                 let significant = self.precision.map(|digits| digits.max(1));
-                let rounded =
-                    significant.and_then(|digits| format!("{size:.*e}", digits - 1).parse().ok()).unwrap_or(size);
+                let rounded = significant
+                    .and_then(|digits| format!("{magnitude:.*e}", digits - 1).parse().ok())
+                    .unwrap_or(magnitude);
                 let is_plain =
                     rounded == 0.0 || (1e-4..10_f64.powi(significant.unwrap_or(6) as i32)).contains(&rounded);
                 if is_plain { rounded.to_string() } else { with_exponent(&format!("{rounded:e}")) }

@@ -18,18 +18,18 @@ use std::path::Path;
 use super::limits::Budget;
 use super::value::{Map, Value};
 
-type Outcome = Result<Value, String>;
+type CallResult = Result<Value, String>;
 
-/// The upper bound of a function that takes any number of arguments.
+/// The upper limit of the arity of a function that takes any number of arguments.
 const MANY: usize = usize::MAX;
 
 pub(super) struct Function {
     name: &'static str,
     arity: RangeInclusive<usize>,
-    body: fn(&Args) -> Outcome,
+    body: fn(&Args) -> CallResult,
 }
 
-const fn function(name: &'static str, arity: RangeInclusive<usize>, body: fn(&Args) -> Outcome) -> Function {
+const fn function(name: &'static str, arity: RangeInclusive<usize>, body: fn(&Args) -> CallResult) -> Function {
     Function { name, arity, body }
 }
 
@@ -53,10 +53,11 @@ pub(super) fn find(name: &str) -> Option<&'static Function> {
     all().find(|function| function.name == name)
 }
 
-/// A driver's settings can call only the few that Nomad's nodes have. All of them are quick, and none reads a file.
-pub(super) fn find_on_node(name: &str) -> Option<&'static Function> {
+/// Finds a function that a driver's setting may call. These are the few that Nomad's clients have. All of them are
+/// fast, and none reads a file.
+pub(super) fn find_node_function(name: &str) -> Option<&'static Function> {
     const SHARED: &str = "abs coalesce concat jsondecode jsonencode length lower max min reverse strlen substr upper";
-    const OWN: &[Function] = &[
+    const NODE_ONLY: &[Function] = &[
         function("int", 1..=1, |args| Value::number(args.float(0)?.trunc())),
         function("hasindex", 2..=2, |args| {
             Ok(Value::Bool(match &args.values[0] {
@@ -66,7 +67,7 @@ pub(super) fn find_on_node(name: &str) -> Option<&'static Function> {
         }),
     ];
     let shared = find(name).filter(|_| SHARED.split(' ').any(|shared| shared == name));
-    shared.or_else(|| OWN.iter().find(|function| function.name == name))
+    shared.or_else(|| NODE_ONLY.iter().find(|function| function.name == name))
 }
 
 pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
@@ -74,22 +75,23 @@ pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
 }
 
 impl Function {
-    pub fn call(&self, values: &[Value], base_dir: Option<&Path>, budget: &Budget) -> Outcome {
+    pub fn call(&self, values: &[Value], base_dir: Option<&Path>, budget: &Budget) -> CallResult {
         if !self.arity.contains(&values.len()) {
-            let (least, most) = (*self.arity.start(), *self.arity.end());
-            let wanted = match most {
-                MANY => format!("at least {least}"),
-                _ if most == least => least.to_string(),
-                _ => format!("{least} to {most}"),
+            let min = *self.arity.start();
+            let max = *self.arity.end();
+            let wanted = match max {
+                MANY => format!("at least {min}"),
+                _ if max == min => min.to_string(),
+                _ => format!("{min} to {max}"),
             };
-            let plural = if least == 1 && (most == 1 || most == MANY) { "" } else { "s" };
+            let plural = if min == 1 && (max == 1 || max == MANY) { "" } else { "s" };
             return Err(format!("`{}` takes {wanted} argument{plural}, not {}", self.name, values.len()));
         }
         (self.body)(&Args { values, base_dir, budget }).map_err(|error| format!("`{}`: {error}", self.name))
     }
 }
 
-/// A call's arguments. Their number has been checked, so a function may index up to its least arity.
+/// A call's arguments. Their number has been checked, so a function may index up to its minimum arity.
 struct Args<'a> {
     values: &'a [Value],
     base_dir: Option<&'a Path>,
@@ -101,7 +103,7 @@ impl<'a> Args<'a> {
         convert(&self.values[index]).map_err(|error| format!("argument {}: {error}", index + 1))
     }
 
-    /// The arguments from `first` on.
+    /// Converts the arguments from index `first` on.
     fn each<T>(&self, first: usize, convert: impl Fn(&'a Value) -> Result<T, String>) -> Result<Vec<T>, String> {
         (first..self.values.len()).map(|index| self.get(index, &convert)).collect()
     }
@@ -118,6 +120,7 @@ impl<'a> Args<'a> {
         self.get(index, Value::to_integer)
     }
 
+    /// An integer that is not negative.
     fn count(&self, index: usize) -> Result<usize, String> {
         self.get(index, |value| usize::try_from(value.to_integer()?).map_err(|_| value.mismatch("zero or more")))
     }
@@ -130,7 +133,7 @@ impl<'a> Args<'a> {
         self.get(index, Value::as_map)
     }
 
-    /// Pays for `count` things of `size` each, before they are made.
+    /// Charges the budget for `count` things of `size` each. Call it before producing them.
     fn reserve(&self, count: usize, size: usize) -> Result<(), String> {
         self.budget.spend(count.saturating_mul(size))
     }

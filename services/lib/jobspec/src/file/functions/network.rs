@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::{Args, Function, MANY, Outcome, function};
+use super::{Args, CallResult, Function, MANY, function};
 use crate::file::source::quoted;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -14,6 +14,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 #[derive(Clone, Copy)]
 struct Prefix {
+    /// The network's first address.
     first: u128,
     /// The bits of an address: 32 or 128.
     width: u32,
@@ -47,7 +48,7 @@ impl Prefix {
     }
 
     /// The host bits of a subnet whose prefix is `new_bits` longer.
-    fn narrowed(self, new_bits: usize) -> Result<u32, String> {
+    fn subnet_host_bits(self, new_bits: usize) -> Result<u32, String> {
         let left = u32::try_from(new_bits).ok().and_then(|new_bits| self.host_bits.checked_sub(new_bits));
         left.ok_or_else(|| format!("the prefix can grow by only {} bits", self.host_bits))
     }
@@ -57,37 +58,42 @@ impl Prefix {
     }
 }
 
-fn cidrhost(args: &Args) -> Outcome {
-    let (prefix, host) = (Prefix::parse(&args.text(0)?)?, args.integer(1)?);
-    let (last, size) = (ones(prefix.host_bits), u128::from(host.unsigned_abs()));
+fn cidrhost(args: &Args) -> CallResult {
+    let prefix = Prefix::parse(&args.text(0)?)?;
+    let host = args.integer(1)?;
+    let last = ones(prefix.host_bits);
+    let magnitude = u128::from(host.unsigned_abs());
     // A negative number counts back from the end.
-    let offset = if host < 0 { last.checked_sub(size - 1) } else { Some(size).filter(|size| *size <= last) };
+    let offset =
+        if host < 0 { last.checked_sub(magnitude - 1) } else { Some(magnitude).filter(|magnitude| *magnitude <= last) };
     Ok(prefix.address(prefix.first | offset.ok_or_else(|| format!("the prefix has no host number {host}"))?).into())
 }
 
-fn cidrnetmask(args: &Args) -> Outcome {
+fn cidrnetmask(args: &Args) -> CallResult {
     let prefix = Prefix::parse(&args.text(0)?)?;
     Ok(prefix.address(!ones(prefix.host_bits)).into())
 }
 
-fn cidrsubnet(args: &Args) -> Outcome {
-    let (prefix, number) = (Prefix::parse(&args.text(0)?)?, args.count(2)? as u128);
-    let host_bits = prefix.narrowed(args.count(1)?)?;
+fn cidrsubnet(args: &Args) -> CallResult {
+    let prefix = Prefix::parse(&args.text(0)?)?;
+    let number = args.count(2)? as u128;
+    let host_bits = prefix.subnet_host_bits(args.count(1)?)?;
     if number > ones(prefix.host_bits - host_bits) {
         return Err(format!("there is no subnet number {number} with so few new bits"));
     }
     Ok(prefix.subnet(number.checked_shl(host_bits).unwrap_or(0), host_bits).into())
 }
 
-fn cidrsubnets(args: &Args) -> Outcome {
+fn cidrsubnets(args: &Args) -> CallResult {
     let prefix = Prefix::parse(&args.text(0)?)?;
-    let mut free = Some(0_u128);
+    let mut next_free = Some(0_u128);
     let subnets = (1..args.values.len()).map(|index| {
-        let host_bits = prefix.narrowed(args.count(index)?)?;
-        let aligned = free.and_then(|free| free.checked_add(ones(host_bits))).map(|end| end & !ones(host_bits));
+        let host_bits = prefix.subnet_host_bits(args.count(index)?)?;
+        let aligned =
+            next_free.and_then(|next_free| next_free.checked_add(ones(host_bits))).map(|end| end & !ones(host_bits));
         let offset = aligned.filter(|offset| *offset <= ones(prefix.host_bits));
-        let offset = offset.ok_or_else(|| format!("no room is left for subnet {index}"))?;
-        free = (offset | ones(host_bits)).checked_add(1);
+        let offset = offset.ok_or_else(|| format!("no addresses are left for subnet {index}"))?;
+        next_free = (offset | ones(host_bits)).checked_add(1);
         Ok(prefix.subnet(offset, host_bits))
     });
     subnets.collect()

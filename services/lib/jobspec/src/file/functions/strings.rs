@@ -1,11 +1,11 @@
-//! Functions on strings. Lengths and positions count what a reader sees as one character.
+//! Functions on strings. Lengths and positions count grapheme clusters.
 
 use std::time::Instant;
 
 use orch_model::job::pattern::{Pattern, Piece};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::{Args, Function, MANY, Outcome, function};
+use super::{Args, CallResult, Function, MANY, function};
 use crate::file::limits::VALUE_WORK;
 use crate::file::value::Value;
 
@@ -22,47 +22,54 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("substr", 3..=3, substr),
     function("title", 1..=1, title),
     function("trim", 2..=2, trim),
-    function("trimprefix", 2..=2, |args| without(args, |text, prefix| text.strip_prefix(prefix))),
+    function("trimprefix", 2..=2, |args| strip_affix(args, |text, prefix| text.strip_prefix(prefix))),
     function("trimspace", 1..=1, |args| Ok(args.text(0)?.trim().into())),
-    function("trimsuffix", 2..=2, |args| without(args, |text, suffix| text.strip_suffix(suffix))),
+    function("trimsuffix", 2..=2, |args| strip_affix(args, |text, suffix| text.strip_suffix(suffix))),
     function("upper", 1..=1, |args| Ok(map_case(&args.text(0)?, char::to_uppercase).into())),
 ];
 
 /// As in Nomad, a letter whose other case is several letters, such as `ß`, stays as it is.
 fn map_case<I: ExactSizeIterator<Item = char>>(text: &str, case: fn(char) -> I) -> String {
-    text.chars()
-        .map(|c| Some(case(c)).filter(|mapped| mapped.len() == 1).and_then(|mut m| m.next()).unwrap_or(c))
-        .collect()
+    let map_char = |c| {
+        let mut mapped = case(c);
+        if mapped.len() == 1 { mapped.next().unwrap_or(c) } else { c }
+    };
+    text.chars().map(map_char).collect()
 }
 
-fn indent(args: &Args) -> Outcome {
-    let (spaces, text) = (args.count(0)?, args.text(1)?);
+fn indent(args: &Args) -> CallResult {
+    let spaces = args.count(0)?;
+    let text = args.text(1)?;
     args.reserve(text.matches('\n').count() + 1, spaces)?;
     Ok(text.replace('\n', &format!("\n{}", " ".repeat(spaces))).into())
 }
 
-fn join(args: &Args) -> Outcome {
-    let (separator, items) = (args.text(0)?, args.each(1, Value::to_texts)?.concat());
+fn join(args: &Args) -> CallResult {
+    let separator = args.text(0)?;
+    let items = args.each(1, Value::to_texts)?.concat();
     args.reserve(items.len(), separator.len())?;
     Ok(items.join(&separator).into())
 }
 
-fn regex_replace(args: &Args) -> Outcome {
+fn regex_replace(args: &Args) -> CallResult {
     const COMPILED_BYTES: usize = 1 << 20;
     const COMPILE_WORK: usize = 16 << 10;
-    let (text, pattern, replacement) = (args.text(0)?, args.text(1)?, args.text(2)?);
+    let text = args.text(0)?;
+    let pattern = args.text(1)?;
+    let replacement = args.text(2)?;
     args.reserve(pattern.len() + COMPILE_WORK / VALUE_WORK, VALUE_WORK)?;
-    let mut began = Instant::now();
+    let mut since = Instant::now();
     let pattern = Pattern::new(&pattern, COMPILED_BYTES);
-    args.budget.spend_time(&mut began)?;
+    args.budget.spend_time(&mut since)?;
     let pattern = pattern.map_err(|error| format!("the pattern is not valid: {error}"))?;
     let regex = pattern.for_search(&text, args.budget.search_steps).map_err(|error| args.budget.exhaust(error))?;
     let groups = replacement.matches('$').count();
-    let (mut result, mut copied) = (String::new(), 0);
+    let mut result = String::new();
+    let mut copied = 0;
     for captures in regex.captures_iter(&text) {
         let found = captures.get_match();
         // Finding one match can take a pass over all the remaining text.
-        args.budget.spend_time(&mut began)?;
+        args.budget.spend_time(&mut since)?;
         args.budget.spend(VALUE_WORK + replacement.len() + (text.len() - copied) / VALUE_WORK)?;
         args.reserve(groups, found.len())?;
         result.push_str(&text[copied..found.start()]);
@@ -72,30 +79,35 @@ fn regex_replace(args: &Args) -> Outcome {
         });
         copied = found.end();
     }
-    args.budget.spend_time(&mut began)?;
+    args.budget.spend_time(&mut since)?;
     Ok((result + &text[copied..]).into())
 }
 
-fn replace(args: &Args) -> Outcome {
-    let (text, old, new) = (args.text(0)?, args.text(1)?, args.text(2)?);
+fn replace(args: &Args) -> CallResult {
+    let text = args.text(0)?;
+    let old = args.text(1)?;
+    let new = args.text(2)?;
     args.reserve(text.matches(&old).count(), new.len())?;
     Ok(text.replace(&old, &new).into())
 }
 
-fn split(args: &Args) -> Outcome {
-    let (separator, text) = (args.text(0)?, args.text(1)?);
+fn split(args: &Args) -> CallResult {
+    let separator = args.text(0)?;
+    let text = args.text(1)?;
     args.reserve(text.matches(&separator).count(), VALUE_WORK)?;
     Ok(text.split(&separator).filter(|part| !separator.is_empty() || !part.is_empty()).collect())
 }
 
-fn substr(args: &Args) -> Outcome {
-    let (text, offset, length) = (args.text(0)?, args.integer(1)?, args.integer(2)?);
+fn substr(args: &Args) -> CallResult {
+    let text = args.text(0)?;
+    let offset = args.integer(1)?;
+    let length = args.integer(2)?;
     let start = if offset < 0 { (text.graphemes(true).count() as i64 + offset).max(0) } else { offset };
     let length = usize::try_from(length).unwrap_or(usize::MAX);
     Ok(text.graphemes(true).skip(start as usize).take(length).collect::<String>().into())
 }
 
-fn title(args: &Args) -> Outcome {
+fn title(args: &Args) -> CallResult {
     let is_separator = |c: char| c.is_whitespace() || c.is_ascii() && !c.is_ascii_alphanumeric() && c != '_';
     let text = args.text(0)?;
     let words = text.split_inclusive(is_separator).map(|word| {
@@ -105,12 +117,12 @@ fn title(args: &Args) -> Outcome {
     Ok(words.collect::<String>().into())
 }
 
-fn trim(args: &Args) -> Outcome {
+fn trim(args: &Args) -> CallResult {
     let unwanted: std::collections::BTreeSet<char> = args.text(1)?.chars().collect();
     Ok(args.text(0)?.trim_matches(|c| unwanted.contains(&c)).into())
 }
 
-fn without(args: &Args, strip: for<'t> fn(&'t str, &str) -> Option<&'t str>) -> Outcome {
+fn strip_affix(args: &Args, strip: for<'t> fn(&'t str, &str) -> Option<&'t str>) -> CallResult {
     let text = args.text(0)?;
     Ok(strip(&text, &args.text(1)?).unwrap_or(&text).into())
 }

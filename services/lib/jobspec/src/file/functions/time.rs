@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, FixedOffset, SecondsFormat, TimeDelta};
 
-use super::{Args, Function, Outcome, function};
+use super::{Args, CallResult, Function, function};
 use crate::file::duration;
 use crate::file::limits::VALUE_WORK;
 use crate::file::source::quoted;
@@ -16,7 +16,7 @@ fn parse(text: &str) -> Result<Time, String> {
     Time::parse_from_rfc3339(text).map_err(|_| format!("{} is not a time like \"2024-01-31T09:30:00Z\"", quoted(text)))
 }
 
-fn print(time: Time) -> String {
+fn to_rfc3339(time: Time) -> String {
     time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
@@ -25,17 +25,18 @@ pub(super) fn from_yaml(text: &str) -> Option<String> {
     text.split_once('-').filter(|(year, _)| year.len() == 4)?;
     ["", "Z", "T00:00:00Z"]
         .iter()
-        .find_map(|missing| Time::parse_from_rfc3339(&format!("{text}{missing}")).ok())
-        .map(print)
+        .find_map(|suffix| Time::parse_from_rfc3339(&format!("{text}{suffix}")).ok())
+        .map(to_rfc3339)
 }
 
-fn timeadd(args: &Args) -> Outcome {
+fn timeadd(args: &Args) -> CallResult {
     let later = parse(&args.text(0)?)?.checked_add_signed(TimeDelta::nanoseconds(duration::parse(&args.text(1)?)?));
-    Ok(print(later.ok_or("the result is out of range")?).into())
+    Ok(to_rfc3339(later.ok_or("the result is out of range")?).into())
 }
 
-fn formatdate(args: &Args) -> Outcome {
-    let (spec, time) = (args.text(0)?, parse(&args.text(1)?)?);
+fn formatdate(args: &Args) -> CallResult {
+    let spec = args.text(0)?;
+    let time = parse(&args.text(1)?)?;
     args.reserve(spec.len(), VALUE_WORK)?;
     let mut result = String::new();
     let mut rest = spec.as_str();
@@ -49,7 +50,7 @@ fn formatdate(args: &Args) -> Outcome {
             in_quotes = !in_quotes;
         } else if c.is_ascii_alphabetic() && !in_quotes {
             length = rest.len() - rest.trim_start_matches(c).len();
-            result.push_str(&field(&rest[..length], time)?);
+            result.push_str(&format_field(&rest[..length], time)?);
         } else {
             result.push(c);
         }
@@ -58,7 +59,7 @@ fn formatdate(args: &Args) -> Outcome {
     if in_quotes { Err("a `'` in the format is never closed".into()) } else { Ok(result.into()) }
 }
 
-fn field(letters: &str, time: Time) -> Result<String, String> {
+fn format_field(letters: &str, time: Time) -> Result<String, String> {
     let is_utc = time.offset().local_minus_utc() == 0;
     let pattern = match letters {
         "YYYY" => "%Y",
@@ -85,7 +86,7 @@ fn field(letters: &str, time: Time) -> Result<String, String> {
         "ZZZ" if is_utc => "UTC",
         "Z" | "ZZZZZ" => "%:z",
         "ZZZ" | "ZZZZ" => "%z",
-        _ => return Err(format!("{} is no part of a date; put plain text in single quotes", quoted(letters))),
+        _ => return Err(format!("{} is not a date field; put plain text in single quotes", quoted(letters))),
     };
     Ok(time.format(pattern).to_string())
 }

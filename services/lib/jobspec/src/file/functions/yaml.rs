@@ -1,11 +1,14 @@
 //! `yamldecode` and `yamlencode`.
+//!
+//! Templates have their own YAML reader and writer, because Nomad uses a different Go library for them, with other
+//! rules for numbers, tags, merges and quoting.
 
 use std::collections::BTreeMap;
 
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::{Args, Function, Outcome, function, time};
+use super::{Args, CallResult, Function, function, time};
 use crate::file::limits::{Budget, MAX_DEPTH, VALUE_WORK, too_deep};
 use crate::file::number::Number;
 use crate::file::value::{Map, Value};
@@ -13,7 +16,7 @@ use crate::file::value::{Map, Value};
 pub(super) const FUNCTIONS: &[Function] =
     &[function("yamldecode", 1..=1, decode), function("yamlencode", 1..=1, encode)];
 
-fn decode(args: &Args) -> Outcome {
+fn decode(args: &Args) -> CallResult {
     let text = args.text(0)?;
     // The parser can hold a token for every byte.
     args.reserve(text.len(), VALUE_WORK)?;
@@ -29,7 +32,8 @@ fn decode(args: &Args) -> Outcome {
     }
 }
 
-/// Builds values from the parser's events itself, so that depth and aliases stay within the limits.
+/// Builds values from the parser's events. The crate's own loader would limit neither the depth nor the expansion of
+/// aliases.
 struct Reader<'a> {
     parser: Parser<std::str::Chars<'a>>,
     anchors: BTreeMap<usize, Value>,
@@ -42,14 +46,14 @@ impl Reader<'_> {
     }
 
     /// The next node, or `None` at the end of the collection.
-    fn member(&mut self, depth: usize) -> Result<Option<Value>, String> {
+    fn next_item(&mut self, depth: usize) -> Result<Option<Value>, String> {
         match self.next()? {
             Event::SequenceEnd | Event::MappingEnd => Ok(None),
             event => self.node(event, depth + 1).map(Some),
         }
     }
 
-    fn node(&mut self, event: Event, depth: usize) -> Outcome {
+    fn node(&mut self, event: Event, depth: usize) -> CallResult {
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
@@ -58,27 +62,27 @@ impl Reader<'_> {
             Event::Scalar(text, TScalarStyle::Plain, anchor, tag)
                 if tag.as_ref().is_none_or(|tag| tag.suffix != "str") =>
             {
-                (resolve(&text), anchor)
+                (resolve_plain_scalar(&text), anchor)
             }
             Event::Scalar(text, _, anchor, _) => (text.into(), anchor),
             Event::SequenceStart(anchor, _) => {
-                (std::iter::from_fn(|| self.member(depth).transpose()).collect::<Outcome>()?, anchor)
+                (std::iter::from_fn(|| self.next_item(depth).transpose()).collect::<CallResult>()?, anchor)
             }
             Event::MappingStart(anchor, _) => (self.mapping(depth)?, anchor),
             _ => return Err("invalid YAML".into()),
         };
-        self.budget.spend_on(&value)?;
+        self.budget.spend_on_value(&value)?;
         if anchor != 0 {
             self.anchors.insert(anchor, value.clone());
         }
         Ok(value)
     }
 
-    fn mapping(&mut self, depth: usize) -> Outcome {
+    fn mapping(&mut self, depth: usize) -> CallResult {
         let mut map = Map::new();
-        while let Some(key) = self.member(depth)? {
+        while let Some(key) = self.next_item(depth)? {
             let key = key.to_text().map_err(|error| format!("in a key: {error}"))?;
-            match self.member(depth)?.ok_or("invalid YAML")? {
+            match self.next_item(depth)?.ok_or("invalid YAML")? {
                 Value::Map(merged) if key == "<<" => map.extend(merged),
                 value => drop(map.insert(key, value)),
             }
@@ -87,8 +91,8 @@ impl Reader<'_> {
     }
 }
 
-/// The meaning of a scalar without quotes.
-fn resolve(text: &str) -> Value {
+/// The value of a scalar without quotes.
+fn resolve_plain_scalar(text: &str) -> Value {
     let number = match text {
         "" | "~" | "null" | "Null" | "NULL" => return Value::Null,
         "true" | "True" | "TRUE" | "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => return true.into(),
@@ -104,7 +108,7 @@ fn resolve(text: &str) -> Value {
     number.map(Value::Number).or_else(|| time::from_yaml(text).map(Value::String)).unwrap_or_else(|| text.into())
 }
 
-fn encode(args: &Args) -> Outcome {
+fn encode(args: &Args) -> CallResult {
     let mut writer = Writer { out: String::new(), budget: args.budget };
     writer.node(&args.values[0], 0)?;
     if !writer.out.ends_with('\n') {
@@ -117,7 +121,7 @@ fn encode(args: &Args) -> Outcome {
     Ok(writer.out.into())
 }
 
-/// Writes block style with quoted strings and keys, laid out as Nomad does, since the text ends up in the job.
+/// Writes block style with quoted strings and keys. The layout matches Nomad's, because the text ends up in the job.
 struct Writer<'a> {
     out: String,
     budget: &'a Budget,
@@ -136,12 +140,12 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Writes `value` where the line stands. Its further lines get `indent`.
+    /// Writes `value` from the current position in the line. Any further lines are indented by `indent`.
     fn node(&mut self, value: &Value, indent: usize) -> Result<(), String> {
         match value {
             Value::Null => self.out.push_str("null"),
             Value::Bool(_) | Value::Number(_) => self.out.push_str(&value.to_text()?.replace("Inf", ".Inf")),
-            Value::String(text) if suits_literal(text) => self.literal(text, indent.max(2))?,
+            Value::String(text) if fits_literal_style(text) => self.literal(text, indent.max(2))?,
             Value::String(text) => self.quoted(text, Some(indent.max(2)))?,
             Value::List(items) | Value::Set(items) if items.is_empty() => self.out.push_str("[]"),
             Value::Map(items) if items.is_empty() => self.out.push_str("{}"),
@@ -196,11 +200,13 @@ impl Writer<'_> {
         Ok(())
     }
 
+    /// Writes a double-quoted string. With `fold_to`, long lines are folded and continue at that indent.
     fn quoted(&mut self, text: &str, fold_to: Option<usize>) -> Result<(), String> {
         self.out.push('"');
         let mut column = self.out.chars().rev().take_while(|c| *c != '\n').count();
         for (offset, c) in text.char_indices() {
-            let (before, after) = (&text[..offset], &text[offset + c.len_utf8()..]);
+            let before = &text[..offset];
+            let after = &text[offset + c.len_utf8()..];
             let can_fold =
                 c == ' ' && column > Self::WIDTH && !before.is_empty() && !before.ends_with(' ') && !after.is_empty();
             let spelling = match fold_to.filter(|_| can_fold) {
@@ -223,7 +229,7 @@ fn is_printable(c: char) -> bool {
     !c.is_control() && c <= '\u{fffd}' && !matches!(c, '\u{feff}' | '\u{2028}' | '\u{2029}')
 }
 
-fn suits_literal(text: &str) -> bool {
+fn fits_literal_style(text: &str) -> bool {
     text.contains('\n')
         && !text.contains(" \n")
         && !text.ends_with(' ')

@@ -1,6 +1,6 @@
 //! A service's `connect` block: sidecars and gateways.
 
-use super::Kind::{Block, Blocks, Bool, Duration, Free, Integer, Integers, Keyed, Text, TextMap, Texts};
+use super::FieldKind::{Block, Blocks, Bool, Duration, Integer, Integers, Keyed, Text, TextMap, Texts, Untyped};
 use super::task::{IDENTITY, LOGS, RESOURCES, VOLUME_MOUNT};
 use super::{Schema, internal, label, optional, plain, schema};
 
@@ -23,7 +23,7 @@ static SIDECAR_TASK: Schema = schema(&[
     plain("name", "Name", Text),
     plain("driver", "Driver", Text),
     plain("user", "User", Text),
-    optional("config", "Config", Free),
+    optional("config", "Config", Untyped),
     optional("env", "Env", TextMap),
     optional("meta", "Meta", TextMap),
     optional("resources", "Resources", Block(&RESOURCES)),
@@ -42,7 +42,7 @@ static PROXY: Schema = schema(&[
     internal("ExposeConfig"),
     optional("upstreams", "Upstreams", Blocks(&UPSTREAM)),
     optional("transparent_proxy", "TransparentProxy", Block(&TRANSPARENT_PROXY)),
-    optional("config", "Config", Free),
+    optional("config", "Config", Untyped),
 ]);
 
 static EXPOSE: Schema = schema(&[optional("path", "Paths", Blocks(&EXPOSE_PATH)), internal("Path")]);
@@ -66,7 +66,7 @@ static UPSTREAM: Schema = schema(&[
     plain("local_bind_socket_path", "LocalBindSocketPath", Text),
     plain("local_bind_socket_mode", "LocalBindSocketMode", Text),
     optional("mesh_gateway", "MeshGateway", Block(&MESH_GATEWAY)),
-    optional("config", "Config", Free),
+    optional("config", "Config", Untyped),
 ]);
 
 static MESH_GATEWAY: Schema = schema(&[plain("mode", "Mode", Text)]);
@@ -94,7 +94,7 @@ static GATEWAY_PROXY: Schema = schema(&[
     optional("envoy_gateway_bind_addresses", "EnvoyGatewayBindAddresses", Keyed(&BIND_ADDRESS)),
     plain("envoy_gateway_no_default_bind", "EnvoyGatewayNoDefaultBind", Bool),
     plain("envoy_dns_discovery_type", "EnvoyDNSDiscoveryType", Text),
-    optional("config", "Config", Free),
+    optional("config", "Config", Untyped),
 ]);
 
 static BIND_ADDRESS: Schema =

@@ -1,7 +1,7 @@
 //! The group block, with its network, volumes and scaling.
 
-use super::Kind::{
-    Block, Blocks, Bool, Duration, Free, Inherited, InheritedBlocks, Integer, Keyed, Sorted, Text, TextMap, Texts,
+use super::FieldKind::{
+    Block, Blocks, Bool, Duration, Inherited, InheritedBlocks, Integer, Keyed, Routed, Text, TextMap, Texts, Untyped,
 };
 use super::job::{AFFINITY, CONSTRAINT, MIGRATE, RESCHEDULE, SPREAD, UPDATE};
 use super::service::SERVICE;
@@ -89,7 +89,7 @@ pub(super) static NETWORK: Schema = schema(&[
     optional("cni", "CNI", Block(&CNI)),
     optional("reserved_ports", "ReservedPorts", Blocks(&PORT)),
     optional("", "DynamicPorts", Blocks(&PORT)),
-    optional("port", "DynamicPorts", Sorted(&PORT, port_list)),
+    optional("port", "DynamicPorts", Routed(&PORT, port_list)),
 ]);
 
 static PORT: Schema = schema(&[
@@ -112,8 +112,8 @@ static SCALING: Schema = schema(&[
     optional("min", "Min", Integer),
     optional("max", "Max", Integer).required(),
     optional("enabled", "Enabled", Bool),
-    optional("policy", "Policy", Free),
-    plain("type", "Type", Text).or(r#""horizontal""#),
+    optional("policy", "Policy", Untyped),
+    plain("type", "Type", Text).with_default(r#""horizontal""#),
     plain("", "ID", Text),
     plain("", "Namespace", Text),
     internal("Target"),

@@ -1,7 +1,7 @@
 //! The job block, and the blocks that several levels share.
 
-use super::Kind::{
-    Block, Blocks, Bool, Duration, Inherited, InheritedBlocks, Integer, Label, LoneTasks, Operator, Text, TextMap,
+use super::FieldKind::{
+    Block, Blocks, Bool, Duration, Inherited, InheritedBlocks, Integer, Label, Operator, TasksUnderJob, Text, TextMap,
     Texts,
 };
 use super::group::GROUP;
@@ -24,7 +24,7 @@ pub(in crate::file) static JOB: Schema = Schema {
         optional("constraint", "Constraints", Blocks(&CONSTRAINT)),
         optional("affinity", "Affinities", Blocks(&AFFINITY)),
         optional("spread", "Spreads", Blocks(&SPREAD)),
-        optional("task", "TaskGroups", LoneTasks),
+        optional("task", "TaskGroups", TasksUnderJob),
         optional("group", "TaskGroups", Blocks(&GROUP)),
         optional("update", "Update", Block(&UPDATE)),
         optional("multiregion", "Multiregion", Block(&MULTIREGION)),
@@ -165,7 +165,8 @@ static UI: Schema = schema(&[plain("description", "Description", Text), optional
 
 static LINK: Schema = schema(&[plain("label", "Label", Text), plain("url", "URL", Text)]);
 
-/// The block is orch's own, and a file without it gives just the JSON that Nomad gives.
+/// Removes an unset `Dependencies`. Nomad has no `dependency` block, and a file without one must give exactly the JSON
+/// that Nomad gives.
 fn finish_job(job: &mut Object) -> Result<(), String> {
     if job["Dependencies"].is_null() {
         job.remove("Dependencies");

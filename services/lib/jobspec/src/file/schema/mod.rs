@@ -15,7 +15,7 @@ pub(super) type Object = Map<String, Json>;
 pub(super) struct Schema {
     /// In the order in which they are applied, which matters where two write to one JSON field.
     pub fields: &'static [Field],
-    /// A last step, for what the table cannot say.
+    /// Runs after the fields are set, for rules that the table cannot express.
     pub finish: fn(&mut Object) -> Result<(), String>,
 }
 
@@ -24,18 +24,18 @@ const fn schema(fields: &'static [Field]) -> Schema {
 }
 
 pub(super) struct Field {
-    /// Empty if a file cannot set the field by name.
+    /// The name in an HCL file. It is empty if a file cannot set the field by name.
     pub hcl: &'static str,
     pub json: &'static str,
-    pub kind: Kind,
-    /// Whether the JSON has `null`, rather than the type's zero, while the field is not set.
+    pub kind: FieldKind,
+    /// Whether an unset field is `null` in JSON, instead of its type's zero value.
     nullable: bool,
-    /// What an HCL file that leaves the field out means, as JSON text.
+    /// The value, as JSON text, that the field gets if an HCL file leaves it out.
     default: Option<&'static str>,
     pub required: bool,
 }
 
-pub(super) enum Kind {
+pub(super) enum FieldKind {
     /// The block's label.
     Label,
     Text,
@@ -49,54 +49,57 @@ pub(super) enum Kind {
     TextMap,
     /// Lists of strings under any names, such as a check's `header`.
     TextsMap,
-    /// Anything at all, such as a driver's `config`.
-    Free,
+    /// A block with no schema, such as a driver's `config`.
+    Untyped,
     /// An attribute that stands for an operator and its operand, such as `version = ">= 2"`.
     Operator,
     Block(&'static Schema),
     Blocks(&'static Schema),
     /// Blocks that become an object, keyed by their labels.
     Keyed(&'static Schema),
-    /// Blocks that go to one of several JSON fields. The function names it.
-    Sorted(&'static Schema, fn(&Object) -> &'static str),
-    /// Tasks directly under the job. Each gets a group of its own name.
-    LoneTasks,
-    /// A block that the tasks below take over, and that has no place of its own in JSON.
+    /// Blocks that go to one of several JSON fields. The function chooses the field for each block.
+    Routed(&'static Schema, fn(&Object) -> &'static str),
+    /// Tasks directly under the job. Each gets its own group, with the task's name.
+    TasksUnderJob,
+    /// A block that the tasks below inherit. In JSON only the tasks have it.
     Inherited(&'static Schema),
-    /// The same for a block that can be repeated. The tasks get them beside their own.
+    /// Like `Inherited`, for a block that can be repeated. The tasks get these in addition to their own.
     InheritedBlocks(&'static Schema),
 }
 
-impl Kind {
+impl FieldKind {
     pub fn schema(&self) -> Option<&'static Schema> {
         match self {
-            Self::Block(schema) | Self::Blocks(schema) | Self::Keyed(schema) | Self::Sorted(schema, _) => Some(schema),
+            Self::Block(schema) | Self::Blocks(schema) | Self::Keyed(schema) | Self::Routed(schema, _) => Some(schema),
             Self::Inherited(schema) | Self::InheritedBlocks(schema) => Some(schema),
-            Self::LoneTasks => Some(&task::TASK),
+            Self::TasksUnderJob => Some(&task::TASK),
             _ => None,
         }
     }
 
-    /// Whether this is another way to write fields that have rows of their own, here or further in.
+    /// Whether this is only another way to write fields that have their own rows, in this table or a nested one.
     pub fn is_shorthand(&self) -> bool {
         matches!(
             self,
-            Self::Operator | Self::Sorted(..) | Self::LoneTasks | Self::Inherited(_) | Self::InheritedBlocks(_)
+            Self::Operator | Self::Routed(..) | Self::TasksUnderJob | Self::Inherited(_) | Self::InheritedBlocks(_)
         )
     }
 }
 
 impl Schema {
-    /// The fields that take the block's label. There are none if it has no label.
+    /// The fields that are set from the block's label. There are none if the block takes no label.
     pub fn labelled(&self) -> impl Iterator<Item = &Field> {
-        self.fields.iter().filter(|field| matches!(field.kind, Kind::Label))
+        self.fields.iter().filter(|field| matches!(field.kind, FieldKind::Label))
     }
 
     /// The JSON of an empty block.
     pub fn defaults(&self) -> Object {
-        let own = self.fields.iter().filter(|field| !field.kind.is_shorthand());
-        let default = |field: &Field| serde_json::from_str(field.default?).ok();
-        own.map(|field| (field.json.to_owned(), default(field).unwrap_or_else(|| field.empty()))).collect()
+        let mut object = Object::new();
+        for field in self.fields.iter().filter(|field| !field.kind.is_shorthand()) {
+            let default = field.default.and_then(|json| serde_json::from_str(json).ok());
+            object.insert(field.json.to_owned(), default.unwrap_or_else(|| field.empty()));
+        }
+        object
     }
 }
 
@@ -105,26 +108,26 @@ pub(super) fn group_defaults() -> Object {
 }
 
 /// A field that is `null` until it is set.
-const fn optional(hcl: &'static str, json: &'static str, kind: Kind) -> Field {
+const fn optional(hcl: &'static str, json: &'static str, kind: FieldKind) -> Field {
     Field { hcl, json, kind, nullable: true, default: None, required: false }
 }
 
 /// A field that is empty, zero or false until it is set.
-const fn plain(hcl: &'static str, json: &'static str, kind: Kind) -> Field {
+const fn plain(hcl: &'static str, json: &'static str, kind: FieldKind) -> Field {
     Field { hcl, json, kind, nullable: false, default: None, required: false }
 }
 
 const fn label(json: &'static str) -> Field {
-    plain("", json, Kind::Label)
+    plain("", json, FieldKind::Label)
 }
 
 /// A field that only JSON has, and that is `null` until the server sets it.
 const fn internal(json: &'static str) -> Field {
-    optional("", json, Kind::Free)
+    optional("", json, FieldKind::Untyped)
 }
 
 impl Field {
-    const fn or(self, default: &'static str) -> Self {
+    const fn with_default(self, default: &'static str) -> Self {
         Self { default: Some(default), ..self }
     }
 
@@ -132,12 +135,13 @@ impl Field {
         Self { required: true, ..self }
     }
 
+    /// The field's JSON while it is not set.
     pub fn empty(&self) -> Json {
         match self.kind {
             _ if self.nullable => Json::Null,
-            Kind::Label | Kind::Text => "".into(),
-            Kind::Integer | Kind::Duration => 0.into(),
-            Kind::Bool => false.into(),
+            FieldKind::Label | FieldKind::Text => "".into(),
+            FieldKind::Integer | FieldKind::Duration => 0.into(),
+            FieldKind::Bool => false.into(),
             _ => Json::Null,
         }
     }

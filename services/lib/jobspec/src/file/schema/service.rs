@@ -1,6 +1,6 @@
 //! Services and their checks.
 
-use super::Kind::{Block, Blocks, Bool, Duration, Integer, Text, TextMap, Texts, TextsMap};
+use super::FieldKind::{Block, Blocks, Bool, Duration, Integer, Text, TextMap, Texts, TextsMap};
 use super::connect::CONNECT;
 use super::task::IDENTITY;
 use super::{Schema, optional, plain, schema};

@@ -1,6 +1,6 @@
 //! The task block and what it holds, apart from services.
 
-use super::Kind::{Block, Blocks, Bool, Duration, Free, Integer, Sorted, Text, TextMap, Texts};
+use super::FieldKind::{Block, Blocks, Bool, Duration, Integer, Routed, Text, TextMap, Texts, Untyped};
 use super::group::{CONSUL, NETWORK, RESTART};
 use super::job::{AFFINITY, CONSTRAINT};
 use super::service::SERVICE;
@@ -13,7 +13,7 @@ pub(super) static TASK: Schema = schema(&[
     plain("kind", "Kind", Text),
     plain("leader", "Leader", Bool),
     optional("lifecycle", "Lifecycle", Block(&LIFECYCLE)),
-    optional("config", "Config", Free),
+    optional("config", "Config", Untyped),
     optional("constraint", "Constraints", Blocks(&CONSTRAINT)),
     optional("affinity", "Affinities", Blocks(&AFFINITY)),
     optional("env", "Env", TextMap),
@@ -36,7 +36,7 @@ pub(super) static TASK: Schema = schema(&[
     optional("secret", "Secrets", Blocks(&SECRET)),
     optional("", "Identity", Block(&IDENTITY)),
     optional("", "Identities", Blocks(&IDENTITY)),
-    optional("identity", "Identities", Sorted(&IDENTITY, identity_field)),
+    optional("identity", "Identities", Routed(&IDENTITY, identity_field)),
     optional("action", "Actions", Blocks(&ACTION)),
     optional("schedule", "Schedule", Block(&SCHEDULE)),
 ]);
@@ -87,9 +87,9 @@ pub(super) static VAULT: Schema = schema(&[
     plain("role", "Role", Text),
     optional("namespace", "Namespace", Text),
     plain("cluster", "Cluster", Text),
-    optional("env", "Env", Bool).or("true"),
-    optional("disable_file", "DisableFile", Bool).or("false"),
-    optional("change_mode", "ChangeMode", Text).or(r#""restart""#),
+    optional("env", "Env", Bool).with_default("true"),
+    optional("disable_file", "DisableFile", Bool).with_default("false"),
+    optional("change_mode", "ChangeMode", Text).with_default(r#""restart""#),
     optional("change_signal", "ChangeSignal", Text),
     optional("allow_token_expiration", "AllowTokenExpiration", Bool),
 ]);
@@ -98,12 +98,12 @@ static TEMPLATE: Schema = schema(&[
     optional("source", "SourcePath", Text),
     optional("destination", "DestPath", Text),
     optional("data", "EmbeddedTmpl", Text),
-    optional("change_mode", "ChangeMode", Text).or(r#""restart""#),
+    optional("change_mode", "ChangeMode", Text).with_default(r#""restart""#),
     optional("change_script", "ChangeScript", Block(&CHANGE_SCRIPT)),
     optional("change_signal", "ChangeSignal", Text),
     optional("once", "Once", Bool),
-    optional("splay", "Splay", Duration).or("5000000000"),
-    optional("perms", "Perms", Text).or(r#""0644""#),
+    optional("splay", "Splay", Duration).with_default("5000000000"),
+    optional("perms", "Perms", Text).with_default(r#""0644""#),
     optional("uid", "Uid", Integer),
     optional("gid", "Gid", Integer),
     optional("left_delimiter", "LeftDelim", Text),
@@ -111,14 +111,14 @@ static TEMPLATE: Schema = schema(&[
     optional("env", "Envvars", Bool),
     optional("vault_grace", "VaultGrace", Duration),
     optional("wait", "Wait", Block(&WAIT)),
-    optional("error_on_missing_key", "ErrMissingKey", Bool).or("false"),
+    optional("error_on_missing_key", "ErrMissingKey", Bool).with_default("false"),
 ]);
 
 static CHANGE_SCRIPT: Schema = schema(&[
     optional("command", "Command", Text),
-    optional("args", "Args", Texts).or("[]"),
-    optional("timeout", "Timeout", Duration).or("5000000000"),
-    optional("fail_on_error", "FailOnError", Bool).or("false"),
+    optional("args", "Args", Texts).with_default("[]"),
+    optional("timeout", "Timeout", Duration).with_default("5000000000"),
+    optional("fail_on_error", "FailOnError", Bool).with_default("false"),
 ]);
 
 static WAIT: Schema = schema(&[optional("min", "Min", Duration), optional("max", "Max", Duration)]);
@@ -147,7 +147,7 @@ static SCALING: Schema = Schema {
         optional("min", "Min", Integer),
         optional("max", "Max", Integer),
         optional("enabled", "Enabled", Bool),
-        optional("policy", "Policy", Free),
+        optional("policy", "Policy", Untyped),
         plain("", "ID", Text),
         plain("", "Namespace", Text),
         internal("Target"),
@@ -161,7 +161,7 @@ pub(super) static SECRET: Schema = schema(&[
     label("Name"),
     plain("provider", "Provider", Text),
     plain("path", "Path", Text),
-    optional("config", "Config", Free),
+    optional("config", "Config", Untyped),
     optional("env", "Env", TextMap),
 ]);
 
@@ -185,7 +185,7 @@ static SCHEDULE: Schema = schema(&[optional("cron", "Cron", Block(&CRON))]);
 static CRON: Schema =
     schema(&[plain("start", "Start", Text), plain("end", "End", Text), plain("timezone", "Timezone", Text)]);
 
-/// The first identity without a name is the task's own.
+/// An identity without a name is the task's default identity, which has its own field in JSON.
 fn identity_field(identity: &Object) -> &'static str {
     if identity["Name"] == "" { "Identity" } else { "Identities" }
 }

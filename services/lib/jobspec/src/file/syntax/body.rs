@@ -4,30 +4,31 @@ use std::collections::BTreeMap;
 
 use super::scanner::{Scanner, is_key, unclosed};
 use super::{Content, Item};
-use crate::file::limits::{MAX_DEPTH, MAX_FINDINGS, too_deep};
-use crate::file::source::{Fault, quoted};
+use crate::file::limits::{MAX_DEPTH, MAX_DIAGNOSTICS, too_deep};
+use crate::file::source::{SourceError, quoted};
 
 impl Scanner<'_> {
     /// Reads items up to a closing brace or the end of the file.
-    pub(super) fn body(&mut self) -> Result<Vec<Item>, Fault> {
+    pub(super) fn body(&mut self) -> Result<Vec<Item>, SourceError> {
         let mut items: Vec<Item> = Vec::new();
         let mut attributes = BTreeMap::new();
         self.skip_lines()?;
         while !matches!(self.peek(), None | Some('}')) {
             let item = self.item()?;
-            if self.is_trial {
+            if self.is_counting {
                 self.skip_separator()?;
                 continue;
             }
-            let place = match item.content {
+            let position = match item.content {
                 Content::Attribute(_) => *attributes.entry(item.name.clone()).or_insert(items.len()),
                 Content::Block { .. } => items.len(),
             };
-            if let Some(earlier) = items.get_mut(place) {
-                if self.warnings.len() < MAX_FINDINGS {
+            // An attribute that is set again replaces the earlier one.
+            if let Some(earlier) = items.get_mut(position) {
+                if self.warnings.len() < MAX_DIAGNOSTICS {
                     let message =
                         format!("{} is set again further down, so this value is not used", quoted(&item.name));
-                    self.warnings.push(Fault::new(earlier.span, message).help("remove one of the two"));
+                    self.warnings.push(SourceError::new(earlier.span, message).help("remove one of the two"));
                 }
                 *earlier = item;
             } else {
@@ -38,8 +39,8 @@ impl Scanner<'_> {
         Ok(items)
     }
 
-    fn item(&mut self) -> Result<Item, Fault> {
-        let start = self.at;
+    fn item(&mut self) -> Result<Item, SourceError> {
+        let start = self.offset;
         let name = self.name()?.ok_or_else(|| self.expected("an attribute or a block"))?;
         let span = self.since(start);
         self.skip_space()?;
@@ -51,15 +52,15 @@ impl Scanner<'_> {
         while let Some(label) = self.name()? {
             labels.push(label);
             if labels.len() > MAX_DEPTH {
-                return Err(Fault::new(span, too_deep()));
+                return Err(SourceError::new(span, too_deep()));
             }
             self.skip_space()?;
         }
-        let after_labels = self.at;
+        let after_labels = self.offset;
         self.skip_lines()?;
-        let brace = self.at;
+        let brace = self.offset;
         if !self.eat("{") {
-            self.at = after_labels;
+            self.offset = after_labels;
             let wanted = if labels.is_empty() { "`=` or `{`" } else { "`{`" };
             return Err(self.expected(&format!("{wanted} after {}", quoted(&name))));
         }
@@ -70,7 +71,7 @@ impl Scanner<'_> {
         Ok(Item { name, span, content: Content::Block { labels, body } })
     }
 
-    fn name(&mut self) -> Result<Option<String>, Fault> {
+    fn name(&mut self) -> Result<Option<String>, SourceError> {
         self.count_token()?;
         if self.peek() == Some('"') {
             return self.plain_string().map(Some);

@@ -1,4 +1,4 @@
-//! Finds where an expression ends, writes it in plain HCL2 and has hcl-edit parse that.
+//! Finds where an expression ends, normalises it to plain HCL 2, and has hcl-edit parse the result.
 
 use std::collections::BTreeSet;
 
@@ -8,19 +8,19 @@ use super::scanner::{Scanner, is_key, is_name, unclosed};
 use super::template::escape;
 use super::{Expr, origin};
 use crate::file::limits::MAX_OBJECT_ITEMS;
-use crate::file::source::{Fault, Span};
+use crate::file::source::{SourceError, Span};
 
 impl Scanner<'_> {
-    pub(super) fn expression(&mut self) -> Result<Expr, Fault> {
+    pub(super) fn expression(&mut self) -> Result<Expr, SourceError> {
         self.skip_space()?;
-        let start = self.at;
+        let start = self.offset;
         self.value()?;
         self.parse_pieces(start)
     }
 
-    /// Parses what has been written for the text from `start` on.
-    pub(super) fn parse_pieces(&mut self, start: usize) -> Result<Expr, Fault> {
-        if self.is_trial {
+    /// Parses the pieces that have been written for the text from `start` on.
+    pub(super) fn parse_pieces(&mut self, start: usize) -> Result<Expr, SourceError> {
+        if self.is_counting {
             return Ok(Expr { tree: Expression::null(), span: self.since(start), origins: Vec::new() });
         }
         let mut text = String::new();
@@ -34,45 +34,45 @@ impl Scanner<'_> {
             Ok(tree) => Ok(Expr { tree, span, origins }),
             Err(error) => {
                 let message = match error.message() {
-                    wordy if wordy.starts_with("invalid expression; expected `\"`") => "expected a value",
+                    verbose if verbose.starts_with("invalid expression; expected `\"`") => "expected a value",
                     message => message,
                 };
-                Err(Fault::new(origin(&origins, error.location().offset()), format!("syntax error: {message}")))
+                Err(SourceError::new(origin(&origins, error.location().offset()), format!("syntax error: {message}")))
             }
         }
     }
 
     /// Scans the value of an attribute, or the key or value of an object's item. It ends with its line, or earlier
     /// where the next item starts.
-    fn value(&mut self) -> Result<(), Fault> {
+    fn value(&mut self) -> Result<(), SourceError> {
         let first = self.pieces.len();
-        let mut complete = false;
+        let mut can_end = false;
         let mut open_conditionals = 0_usize;
         loop {
-            let gap = self.at;
+            let gap = self.offset;
             self.skip_space()?;
-            let spaced = self.at > gap;
+            let had_space = self.offset > gap;
             match self.peek() {
                 None | Some('\n' | ',' | ')' | ']' | '}') => break,
                 Some('=') if !self.rest().starts_with("==") => break,
                 Some(':') if open_conditionals == 0 => break,
                 Some(':') => open_conditionals -= 1,
                 Some('?') => open_conditionals += 1,
-                Some(c) if complete && (c == '"' || c == '{' || is_name(c) && c != '-') => break,
+                Some(c) if can_end && (c == '"' || c == '{' || is_name(c) && c != '-') => break,
                 Some(_) => {}
             }
-            if spaced && self.pieces.len() > first {
+            if had_space && self.pieces.len() > first {
                 self.insert(" ");
             }
-            complete = self.token()?;
+            can_end = self.token()?;
         }
-        if complete { Ok(()) } else { Err(self.expected("a value")) }
+        if can_end { Ok(()) } else { Err(self.expected("a value")) }
     }
 
-    /// Scans one token, or a whole string or bracket. Says whether an expression can end with it.
-    pub(super) fn token(&mut self) -> Result<bool, Fault> {
+    /// Scans one token, or a whole string or bracket. Returns whether an expression can end with it.
+    pub(super) fn token(&mut self) -> Result<bool, SourceError> {
         self.count_token()?;
-        let start = self.at;
+        let start = self.offset;
         if let Some(operator) = ["==", "!=", "<=", ">=", "=>", ".*"].into_iter().find(|operator| self.eat(operator)) {
             self.write(operator, start);
             return Ok(operator == ".*");
@@ -87,8 +87,8 @@ impl Scanner<'_> {
             Some(c) if is_name(c) && c != '-' => {
                 let word = if c.is_ascii_digit() { self.word(char::is_alphanumeric)? } else { self.word(is_name)? };
                 if c.is_ascii_digit() && word.contains(|c: char| !c.is_ascii_digit() && c != 'e' && c != 'E') {
-                    let fault = Fault::new(self.since(start), format!("`{word}` is not a number"));
-                    return Err(fault.help("text, such as a duration, goes in double quotes"));
+                    let error = SourceError::new(self.since(start), format!("`{word}` is not a number"));
+                    return Err(error.help("text, such as a duration, goes in double quotes"));
                 }
                 self.write(word, start);
             }
@@ -101,8 +101,8 @@ impl Scanner<'_> {
         Ok(true)
     }
 
-    fn bracket(&mut self, opener: &str, closer: char) -> Result<(), Fault> {
-        let start = self.at;
+    fn bracket(&mut self, opener: &str, closer: char) -> Result<(), SourceError> {
+        let start = self.offset;
         self.copy_char();
         loop {
             self.space_between_tokens()?;
@@ -116,29 +116,30 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// Inside brackets, line ends and comments are only space.
-    pub(super) fn space_between_tokens(&mut self) -> Result<(), Fault> {
-        let start = self.at;
+    /// Replaces line ends and comments with one space, as they mean no more than that inside brackets.
+    pub(super) fn space_between_tokens(&mut self) -> Result<(), SourceError> {
+        let start = self.offset;
         self.skip_lines()?;
-        if self.at > start {
+        if self.offset > start {
             self.insert(" ");
         }
         Ok(())
     }
 
-    fn opens_for(&mut self) -> Result<bool, Fault> {
-        let start = self.at;
+    /// Whether the `{` at the current position opens a `for` expression. It consumes nothing.
+    fn opens_for(&mut self) -> Result<bool, SourceError> {
+        let start = self.offset;
         self.eat("{");
         self.skip_lines()?;
         let keyword = self.word(is_key)? == "for";
         self.skip_lines()?;
         let opens = keyword && self.peek().is_some_and(is_name);
-        self.at = start;
+        self.offset = start;
         Ok(opens)
     }
 
-    fn object(&mut self) -> Result<(), Fault> {
-        let start = self.at;
+    fn object(&mut self) -> Result<(), SourceError> {
+        let start = self.offset;
         self.copy_char();
         self.skip_lines()?;
         let mut keys = BTreeSet::new();
@@ -154,26 +155,28 @@ impl Scanner<'_> {
             self.insert(",");
             self.skip_separator()?;
         }
-        Err(Fault::new(Span::at(start), format!("this object has more than {MAX_OBJECT_ITEMS} items")))
+        Err(SourceError::new(Span::at(start), format!("this object has more than {MAX_OBJECT_ITEMS} items")))
     }
 
-    fn object_item(&mut self, index: usize, keys: &mut BTreeSet<String>) -> Result<(), Fault> {
-        let (start, first) = (self.at, self.pieces.len());
+    fn object_item(&mut self, index: usize, keys: &mut BTreeSet<String>) -> Result<(), SourceError> {
+        let start = self.offset;
+        let first = self.pieces.len();
         self.insert("");
         self.object_key()?;
         let repeated =
-            !self.is_trial && !keys.insert(self.pieces[first..].iter().map(|piece| piece.text.as_str()).collect());
+            !self.is_counting && !keys.insert(self.pieces[first..].iter().map(|piece| piece.text.as_str()).collect());
         if repeated {
-            // The last value wins, but hcl-edit refuses equal keys. `[KEY, 3][0]` is the key under a unique spelling.
+            // The last value of a repeated key must win, but hcl-edit refuses repeated keys. So the key is rewritten as
+            // `[KEY, INDEX][0]`, which has the same value and a unique spelling.
             self.pieces[first].text.push('[');
             self.insert(&format!(",{index}][0]"));
         }
         self.skip_lines()?;
         if self.peek() == Some('{') {
-            // The older HCL allows a block here, which stands for a list of one object.
+            // HCL 1 allows a block here, which stands for a list of one object.
             if repeated {
-                let fault = Fault::new(Span::at(start), "a block cannot be repeated inside an object");
-                return Err(fault.help("write a list: `NAME = [{ ... }, { ... }]`"));
+                let error = SourceError::new(Span::at(start), "a block cannot be repeated inside an object");
+                return Err(error.help("write a list: `NAME = [{ ... }, { ... }]`"));
             }
             self.insert("=[");
             self.nested(Self::object)?;
@@ -187,18 +190,18 @@ impl Scanner<'_> {
         self.value()
     }
 
-    fn object_key(&mut self) -> Result<(), Fault> {
+    fn object_key(&mut self) -> Result<(), SourceError> {
         self.count_token()?;
-        let start = self.at;
+        let start = self.offset;
         let word = self.word(is_key)?;
         let span = self.since(start);
         self.skip_space()?;
         let is_reference = word.starts_with("var.") || word.starts_with("local.");
         if word.is_empty() || is_reference || !matches!(self.peek(), Some('=' | ':' | '{' | '\n')) {
-            self.at = start;
+            self.offset = start;
             return self.value();
         }
-        self.at = span.end;
+        self.offset = span.end;
         self.write(format!("\"{}\"", escape(word)), start);
         Ok(())
     }

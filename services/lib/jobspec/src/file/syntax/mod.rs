@@ -1,9 +1,9 @@
-//! Parses HCL, in its current spelling and its older one.
+//! Parses HCL, in both its current syntax (HCL 2) and its older one (HCL 1).
 //!
-//! hcl-edit builds the tree of every expression, but it knows only HCL2, refuses repeated keys and gets indented
-//! heredocs wrong. So a scanner reads the blocks and attribute names itself, and hands each expression over in a plain
-//! form: on one line, with heredocs as quoted strings and older spellings replaced. Each piece of that form remembers
-//! where it came from, which keeps positions true to the user's file.
+//! hcl-edit builds the tree of every expression, but it knows only HCL 2, refuses repeated keys and gets indented
+//! heredocs wrong. So a scanner reads the blocks and attribute names itself, and passes each expression to hcl-edit in
+//! a normalised form: on one line, with heredocs as quoted strings and HCL 1 syntax replaced. Each piece of that form
+//! records its span, so that errors point into the user's file.
 
 mod body;
 mod expression;
@@ -14,13 +14,13 @@ use hcl_edit::expr::Expression;
 
 use self::scanner::Scanner;
 pub(super) use self::template::is_directive;
-use super::source::{Fault, Span};
+use super::source::{SourceError, Span};
 
 /// An attribute or a block.
 #[derive(Debug)]
 pub(super) struct Item {
     pub name: String,
-    /// Where the name is.
+    /// The span of the name.
     pub span: Span,
     pub content: Content,
 }
@@ -32,37 +32,41 @@ pub(super) enum Content {
 }
 
 impl Item {
-    pub fn attribute(&self) -> Result<&Expr, Fault> {
+    pub fn attribute(&self) -> Result<&Expr, SourceError> {
         match &self.content {
             Content::Attribute(expr) => Ok(expr),
-            Content::Block { .. } => {
-                Err(Fault::new(self.span, format!("`{0}` is not a block; write `{0} = ...`", self.name.escape_debug())))
-            }
+            Content::Block { .. } => Err(SourceError::new(
+                self.span,
+                format!("`{0}` is not a block; write `{0} = ...`", self.name.escape_debug()),
+            )),
         }
     }
 
     /// The labels and body of a block that must have `N` labels.
-    pub fn block<const N: usize>(&self) -> Result<(&[String; N], &[Item]), Fault> {
+    pub fn block<const N: usize>(&self) -> Result<(&[String; N], &[Item]), SourceError> {
         if let Content::Block { labels, body } = &self.content
             && let Ok(labels) = labels.as_slice().try_into()
         {
             return Ok((labels, body));
         }
-        Err(Fault::new(self.span, format!("write this block as `{} {}{{ ... }}`", self.name, "\"NAME\" ".repeat(N))))
+        Err(SourceError::new(
+            self.span,
+            format!("write this block as `{} {}{{ ... }}`", self.name, "\"NAME\" ".repeat(N)),
+        ))
     }
 }
 
-/// An expression, with the way back from its tree to the file.
+/// A parsed expression, with a map from its tree back to the file.
 #[derive(Debug)]
 pub(super) struct Expr {
     pub tree: Expression,
     pub span: Span,
-    /// For each piece of the text that hcl-edit parsed: its offset there, and its place in the file.
+    /// For each piece of the normalised text: its offset in that text, and its span in the file.
     origins: Vec<(usize, Span)>,
 }
 
 impl Expr {
-    /// The place in the file of a node of `tree`.
+    /// The span in the file of a node of `tree`.
     pub fn locate(&self, node: &impl hcl_edit::Span) -> Span {
         let Some(range) = node.span() else { return self.span };
         let last = range.end.saturating_sub(1).max(range.start);
@@ -76,19 +80,20 @@ fn origin(origins: &[(usize, Span)], offset: usize) -> Span {
 }
 
 /// Parses a whole file. Also returns its warnings.
-pub(super) fn parse_body(text: &str) -> Result<(Vec<Item>, Vec<Fault>), Fault> {
+pub(super) fn parse_body(text: &str) -> Result<(Vec<Item>, Vec<SourceError>), SourceError> {
     parse_body_with(text, Strings::Templates)
 }
 
-/// What the strings of a file are.
+/// How a file's strings are read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Strings {
+    /// `${` starts an interpolation, and `%{` a directive.
     Templates,
-    /// `${` and `%{` mean nothing in them. Nomad reads a variable's file so, and a password can hold either.
+    /// `${` and `%{` are plain text. Nomad reads a variable's specification that way, and a password can hold either.
     Literal,
 }
 
-pub(super) fn parse_body_with(text: &str, strings: Strings) -> Result<(Vec<Item>, Vec<Fault>), Fault> {
+pub(super) fn parse_body_with(text: &str, strings: Strings) -> Result<(Vec<Item>, Vec<SourceError>), SourceError> {
     let is_literal = strings == Strings::Literal;
     Scanner::count_tokens(text, is_literal)?;
     let mut scanner = Scanner::new(text);
@@ -99,7 +104,7 @@ pub(super) fn parse_body_with(text: &str, strings: Strings) -> Result<(Vec<Item>
 }
 
 /// Parses text that is one expression.
-pub(super) fn parse_expression(text: &str) -> Result<Expr, Fault> {
+pub(super) fn parse_expression(text: &str) -> Result<Expr, SourceError> {
     let mut scanner = Scanner::new(text);
     scanner.skip_lines()?;
     let expr = scanner.expression()?;
@@ -107,8 +112,8 @@ pub(super) fn parse_expression(text: &str) -> Result<Expr, Fault> {
     Ok(expr)
 }
 
-/// Parses text that is the inside of a string, in which neither quotes nor backslashes mean anything.
-pub(super) fn parse_template(text: &str) -> Result<Expr, Fault> {
+/// Parses text as the inside of a string, in which quotes and backslashes have no special meaning.
+pub(super) fn parse_template(text: &str) -> Result<Expr, SourceError> {
     let mut scanner = Scanner::new(text);
     scanner.bare_template()?;
     scanner.parse_pieces(0)

@@ -1,4 +1,4 @@
-//! Quoted strings and heredocs. Escapes, `~` and the indent of `<<-` are settled here, and both kinds of string reach
+//! Quoted strings and heredocs. Escapes, `~` and the indent of `<<-` are resolved here, and both kinds of string reach
 //! hcl-edit as a quoted one.
 
 use std::sync::LazyLock;
@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::scanner::{Scanner, is_name, unclosed};
-use crate::file::source::{Fault, Span};
+use crate::file::source::{SourceError, Span};
 
-/// A `${...}` that is no HCL2 expression, and that the older HCL passed on as text: the shell's expansions, such as
+/// Matches a `${...}` that is not an HCL 2 expression, and that HCL 1 passed on as text: shell expansions such as
 /// `${PORT:-80}` and `${#list[@]}`, and node properties such as `${meta.3d}`.
-static FOREIGN: LazyLock<Regex> = LazyLock::new(|| {
+static NOT_AN_EXPRESSION: LazyLock<Regex> = LazyLock::new(|| {
     let shell = r"[#@*]|\w+(:|#|%%|%[.*/]|\^|,|//|\[@\]|=[\w/}])|[A-Z][A-Z0-9_]*(/[\w.*:-]*/|\[\*\]\})";
     let property = r"(meta|attr|node|env|device)(\.[\w-]+)*\.[0-9]+[A-Za-z_-][\w.-]*\}";
     Regex::new(&format!(r"(?-u)^\$\{{({shell}|{property})")).expect("the pattern is a constant")
@@ -24,23 +24,34 @@ pub(in crate::file) fn is_directive(text: &str) -> bool {
     rest.and_then(|rest| rest.split(|c| !is_name(c)).next()).is_some_and(|word| KEYWORDS.contains(&word))
 }
 
-/// A stretch of a string. Text never goes on past a line end of a heredoc.
+/// A run of text, or one `${...}` or `%{...}`, within a string. In a heredoc, each line starts a new part.
 enum Part {
-    Text { text: String, piece: usize },
-    Code { trim_before: bool, trim_after: bool, is_directive: bool },
+    /// `piece` is the index of the scanner's piece that is reserved for the text.
+    Text {
+        text: String,
+        piece: usize,
+    },
+    Code {
+        trim_before: bool,
+        trim_after: bool,
+        is_directive: bool,
+    },
 }
 
 impl Scanner<'_> {
     /// Reads a quoted name or label, in which nothing is interpolated.
-    pub(super) fn plain_string(&mut self) -> Result<String, Fault> {
-        let start = self.at;
+    pub(super) fn plain_string(&mut self) -> Result<String, SourceError> {
+        let start = self.offset;
         self.eat("\"");
         let mut text = String::new();
         while !self.eat("\"") {
             if self.rest().starts_with("${var.") || self.rest().starts_with("${local.") {
-                let fault = Fault::new(Span::at(self.at), "variables cannot be used in a label or an attribute's name");
+                let error = SourceError::new(
+                    Span::at(self.offset),
+                    "variables cannot be used in a label or an attribute's name",
+                );
                 return Err(
-                    fault.help("set `id` or `name` in the block, use a `dynamic` block, or write `env = { ... }`")
+                    error.help("set `id` or `name` in the block, use a `dynamic` block, or write `env = { ... }`")
                 );
             }
             self.quoted_char(start, &mut text)?;
@@ -48,13 +59,14 @@ impl Scanner<'_> {
         Ok(text)
     }
 
-    pub(super) fn quoted_template(&mut self) -> Result<(), Fault> {
-        let start = self.at;
+    pub(super) fn quoted_template(&mut self) -> Result<(), SourceError> {
+        let start = self.offset;
         self.copy_char();
         let mut parts = Vec::new();
         while self.peek() != Some('"') {
-            let (from, mut text) = (self.at, String::new());
-            while self.peek() != Some('"') && !self.at_code() {
+            let from = self.offset;
+            let mut text = String::new();
+            while self.peek() != Some('"') && !self.is_before_code() {
                 self.quoted_char(start, &mut text)?;
             }
             parts.push(self.part(from, text)?);
@@ -65,8 +77,8 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    pub(super) fn heredoc(&mut self) -> Result<(), Fault> {
-        let start = self.at;
+    pub(super) fn heredoc(&mut self) -> Result<(), SourceError> {
+        let start = self.offset;
         self.eat("<<");
         let indented = self.eat("-");
         let marker = self.word(is_name)?;
@@ -77,13 +89,14 @@ impl Scanner<'_> {
             return Err(self.expected("a marker and a new line after `<<`, as in `<<EOF`"));
         }
         let mut parts = Vec::new();
-        while !(self.text[..self.at].ends_with('\n') && self.rest().lines().next().map(str::trim) == Some(marker)) {
+        while !(self.text[..self.offset].ends_with('\n') && self.rest().lines().next().map(str::trim) == Some(marker)) {
             if self.peek().is_none() {
-                let fault = Fault::new(opener, "this heredoc is never closed");
-                return Err(fault.help(format!("end it with `{marker}` on a line of its own")));
+                let error = SourceError::new(opener, "this heredoc is never closed");
+                return Err(error.help(format!("end it with `{marker}` on a line of its own")));
             }
-            let (from, mut text) = (self.at, String::new());
-            while self.peek().is_some() && !text.ends_with('\n') && !self.at_code() {
+            let from = self.offset;
+            let mut text = String::new();
+            while self.peek().is_some() && !text.ends_with('\n') && !self.is_before_code() {
                 self.text_char(&mut text);
             }
             parts.push(self.part(from, text)?);
@@ -93,7 +106,7 @@ impl Scanner<'_> {
             dedent(&mut parts);
         }
         self.write_texts(parts);
-        let last_line = self.at;
+        let last_line = self.offset;
         self.take_while(|c| c != '\n');
         self.write("\"", last_line);
         Ok(())
@@ -101,12 +114,16 @@ impl Scanner<'_> {
 
     /// Scans all of the text as the inside of a string. A `%{` that opens no directive is text, as in curl's
     /// `%{http_code}`.
-    pub(super) fn bare_template(&mut self) -> Result<(), Fault> {
+    pub(super) fn bare_template(&mut self) -> Result<(), SourceError> {
         self.insert("\"");
         let mut parts = Vec::new();
         while self.peek().is_some() {
-            let (from, mut text) = (self.at, String::new());
-            while self.peek().is_some_and(|c| if c == '%' { !is_directive(self.rest()) } else { !self.at_code() }) {
+            let from = self.offset;
+            let mut text = String::new();
+            while self
+                .peek()
+                .is_some_and(|c| if c == '%' { !is_directive(self.rest()) } else { !self.is_before_code() })
+            {
                 self.text_char(&mut text);
             }
             parts.push(self.part(from, text)?);
@@ -117,11 +134,12 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    fn at_code(&self) -> bool {
+    /// Whether an interpolation or a directive starts at the current position.
+    fn is_before_code(&self) -> bool {
         const LOOKAHEAD: usize = 256;
         let rest = self.rest();
-        let is_foreign = || FOREIGN.is_match(&rest[..rest.floor_char_boundary(LOOKAHEAD)]);
-        !self.is_literal && (rest.starts_with("%{") || rest.starts_with("${") && !is_foreign())
+        let is_plain_text = || NOT_AN_EXPRESSION.is_match(&rest[..rest.floor_char_boundary(LOOKAHEAD)]);
+        !self.is_literal && (rest.starts_with("%{") || rest.starts_with("${") && !is_plain_text())
     }
 
     fn text_char(&mut self, text: &mut String) {
@@ -131,15 +149,15 @@ impl Scanner<'_> {
             text.push_str("%{");
         } else if let Some(c) = self.peek() {
             text.push(c);
-            self.at += c.len_utf8();
+            self.offset += c.len_utf8();
         }
     }
 
-    fn quoted_char(&mut self, quote: usize, text: &mut String) -> Result<(), Fault> {
-        let start = self.at;
+    fn quoted_char(&mut self, quote: usize, text: &mut String) -> Result<(), SourceError> {
+        let start = self.offset;
         if matches!(self.peek(), None | Some('\n')) {
-            let fault = Fault::new(Span::at(quote), "this string is not closed on its line");
-            return Err(fault.help("add the closing quote, or use a heredoc (`<<EOF`) for several lines"));
+            let error = SourceError::new(Span::at(quote), "this string is not closed on its line");
+            return Err(error.help("add the closing quote, or use a heredoc (`<<EOF`) for several lines"));
         }
         if !self.eat("\\") {
             self.text_char(text);
@@ -159,15 +177,17 @@ impl Scanner<'_> {
             _ => None,
         };
         let (c, length) = escaped.ok_or_else(|| {
-            Fault::new(Span::new(start, self.at + 1), "unknown escape sequence").help(r"write `\\` for a backslash")
+            SourceError::new(Span::new(start, self.offset + 1), "unknown escape sequence")
+                .help(r"write `\\` for a backslash")
         })?;
         text.push(c);
-        self.at += length;
+        self.offset += length;
         Ok(())
     }
 
-    /// Keeps a place for the text just scanned. If there was none, scans the `${...}` or `%{...}` that stopped it.
-    fn part(&mut self, start: usize, text: String) -> Result<Part, Fault> {
+    /// Reserves a piece for the text that was just scanned. If that text is empty, scans the `${...}` or `%{...}` that
+    /// follows instead.
+    fn part(&mut self, start: usize, text: String) -> Result<Part, SourceError> {
         self.count_token()?;
         if !text.is_empty() {
             self.write("", start);
@@ -177,16 +197,16 @@ impl Scanner<'_> {
         self.eat(opener);
         self.write(opener, start);
         let trim_before = self.eat("~");
-        let trim_after = self.code(opener, start).map_err(|fault| match fault.help {
-            Some(_) => fault,
-            None => fault.help(format!("for the plain text `{opener}`, write `{}{opener}`", &opener[..1])),
+        let trim_after = self.code(opener, start).map_err(|error| match error.help {
+            Some(_) => error,
+            None => error.help(format!("for the plain text `{opener}`, write `{}{opener}`", &opener[..1])),
         })?;
         self.copy_char();
         Ok(Part::Code { trim_before, trim_after, is_directive: opener == "%{" })
     }
 
-    /// Scans up to the closing brace, and says whether a `~` comes before it.
-    fn code(&mut self, opener: &str, start: usize) -> Result<bool, Fault> {
+    /// Scans up to the closing brace, and returns whether a `~` comes before it.
+    fn code(&mut self, opener: &str, start: usize) -> Result<bool, SourceError> {
         self.space_between_tokens()?;
         if opener == "%{" && !KEYWORDS.iter().any(|word| self.rest().starts_with(word)) {
             return Err(self.expected("`if`, `else`, `endif`, `for` or `endfor` after `%{`"));
@@ -247,7 +267,7 @@ fn dedent(parts: &mut [Part]) {
     }
 }
 
-/// Spells text so that it means itself between quotes.
+/// Escapes text so that it is taken literally between quotes.
 pub(super) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {

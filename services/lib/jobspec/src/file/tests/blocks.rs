@@ -1,3 +1,5 @@
+//! How blocks and attributes become JSON.
+
 use serde_json::json;
 
 use super::*;
@@ -40,7 +42,10 @@ fn constraints_have_shorthands() {
 fn ports_are_sorted_into_static_and_dynamic() {
     let job = job(r#"group "g" { network { port "a" { to = 80 } port "b" { static = 22 } } }"#);
     let network = &job["TaskGroups"][0]["Networks"][0];
-    let port = |label, value, to| json!([{"Label": label, "Value": value, "To": to, "HostNetwork": "", "IgnoreCollision": false}]);
+    let port = |label, value, to| {
+        let port = json!({"Label": label, "Value": value, "To": to, "HostNetwork": "", "IgnoreCollision": false});
+        json!([port])
+    };
     assert_eq!(network["DynamicPorts"], port("a", 0, 80));
     assert_eq!(network["ReservedPorts"], port("b", 22, 0));
 }
@@ -106,7 +111,12 @@ fn dynamic_blocks_unroll_in_place() {
         }
         group "last" {}
     "#);
-    let plain = r#"group "first" {} group "a" { count = 2 task "a0x" {} } group "b" { count = 1 task "b0x" {} } group "last" {}"#;
+    let plain = r#"
+        group "first" {}
+        group "a" { count = 2 task "a0x" {} }
+        group "b" { count = 1 task "b0x" {} }
+        group "last" {}
+    "#;
     assert_eq!(dynamic, job(plain));
 }
 
@@ -124,7 +134,9 @@ fn no_table_has_a_name_twice() {
         let mut seen = std::collections::BTreeSet::new();
         for field in schema.fields {
             assert!(field.hcl.is_empty() || seen.insert(field.hcl), "{}", field.hcl);
-            field.kind.schema().into_iter().for_each(check);
+            if let Some(nested) = field.kind.schema() {
+                check(nested);
+            }
         }
     }
     check(&JOB);

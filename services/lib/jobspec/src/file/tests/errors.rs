@@ -1,3 +1,5 @@
+//! Error messages, and the positions that they point at.
+
 use super::*;
 use crate::file::Severity;
 
@@ -55,23 +57,23 @@ fn rendering_shows_the_line_but_no_control_characters() {
     assert!(!rendered.contains('\u{1b}'), "{rendered}");
 }
 
-fn place(text: &str, pointer: &str) -> (usize, usize) {
+fn position(text: &str, pointer: &str) -> (usize, usize) {
     let location = document(text, &Options::default()).diagnose(pointer, Severity::Error, "wrong", None).location;
     (location.line, location.column)
 }
 
 #[test]
-fn pointers_lead_to_the_nearest_place_in_hcl() {
+fn pointers_lead_to_the_nearest_position_in_hcl() {
     let text = task_file("config {\n  comand = \"a\"\n}\nenv { \"a/b\" = 1 }");
-    assert_eq!(place(&text, "/TaskGroups/0/Tasks/0/Config/comand"), (5, 3));
-    assert_eq!(place(&text, "/TaskGroups/0/Tasks/0/Env/a~1b"), (7, 7));
-    assert_eq!(place(&text, "/TaskGroups/0/Tasks/0/Resources/CPU"), (3, 1));
-    assert_eq!(place(&text, "no pointer"), (1, 1));
+    assert_eq!(position(&text, "/TaskGroups/0/Tasks/0/Config/comand"), (5, 3));
+    assert_eq!(position(&text, "/TaskGroups/0/Tasks/0/Env/a~1b"), (7, 7));
+    assert_eq!(position(&text, "/TaskGroups/0/Tasks/0/Resources/CPU"), (3, 1));
+    assert_eq!(position(&text, "no pointer"), (1, 1));
 }
 
 #[test]
-fn pointers_lead_to_the_nearest_place_in_json() {
+fn pointers_lead_to_the_nearest_position_in_json() {
     let text = "{\"Job\": {\"ID\": \"j\", \"taskgroups\": [\n{},\n{\"Count\": -1}\n]}}";
-    assert_eq!(place(text, "/TaskGroups/1/Count"), (3, 11));
-    assert_eq!(place(text, "/TaskGroups/0/Name"), (2, 1));
+    assert_eq!(position(text, "/TaskGroups/1/Count"), (3, 11));
+    assert_eq!(position(text, "/TaskGroups/0/Name"), (2, 1));
 }

@@ -1,3 +1,5 @@
+//! Operators, collections, strings and heredocs.
+
 use super::*;
 
 #[test]
@@ -98,7 +100,7 @@ fn wrong_expressions_say_what_is_wrong() {
         0 / 0 --> not a number
         [1][1] --> there is no item 1 in a list of 1
         { port = 1 }.prot --> did you mean `port`?
-        { for x in [1, 1] : x => x } --> the key "1" comes up twice
+        { for x in [1, 1] : x => x } --> the key "1" occurs twice
         meta[upper("a")] --> `meta` is not known while the file is read
         30s --> `30s` is not a number
         'a' --> strings go in plain double quotes

@@ -1,3 +1,5 @@
+//! The functions that a job file can call.
+
 use std::fs;
 
 use serde_json::json;
@@ -116,7 +118,7 @@ fn paths() {
 
 #[test]
 fn rsa_decryption() {
-    // A 512-bit key that was made for this test and guards nothing.
+    // A 512-bit key that was made for this test and protects nothing.
     let key = "MIIBPAIBAAJBAMjEkKQ0LSVaP/R2ed8JJOYA0zR6yaorrTZtHU18pGKJEIJZTrzI\
         ZwJ7yy7QqtCAnGqrxyBGJkQ72f9g7KMkwocCAwEAAQJBAIDZzu7j4bmgU32E8DCZ\
         wMmw69w5leYWRAOzQeQyQ5pMtFXe3QT6szQDh732I7NatfGy/TFCchPO9rBF7vho\
@@ -172,7 +174,7 @@ fn wrong_calls_name_the_function_and_the_argument() {
         format("%d", 1, 2) --> uses 1 of the 2 values
         format("%[0]d", 1) --> there is no value for `%[0]d`
         cidrhost("10.0.0.0/24", 256) --> no host number 256
-        cidrsubnets("10.0.0.0/24", 1, 1, 1) --> no room is left for subnet 3
+        cidrsubnets("10.0.0.0/24", 1, 1, 1) --> no addresses are left for subnet 3
         "#,
     );
 }
@@ -191,7 +193,7 @@ fn no_function_panics_on_odd_arguments() {
         for count in 0..=3 {
             for number in 0..odd.len().pow(count) {
                 let arguments: Vec<_> =
-                    (0..count).map(|place| odd[number / odd.len().pow(place) % odd.len()].clone()).collect();
+                    (0..count).map(|position| odd[number / odd.len().pow(position) % odd.len()].clone()).collect();
                 if let Err(message) = function.call(&arguments, None, &Budget::default()) {
                     assert_contains(&message, name);
                 }
@@ -203,5 +205,7 @@ fn no_function_panics_on_odd_arguments() {
 #[test]
 fn the_manual_lists_every_function() {
     let manual = include_str!("../../../../../../docs/jobs/job-language.md");
-    crate::file::functions::names().for_each(|name| assert_contains(manual, &format!("`{name}`")));
+    for name in crate::file::functions::names() {
+        assert_contains(manual, &format!("`{name}`"));
+    }
 }

@@ -1,4 +1,4 @@
-//! The spellings of HCL 1, which Nomad no longer reads. Each must mean what its modern twin means.
+//! The syntax of HCL 1, which Nomad does not read any more. Each form must mean the same as its HCL 2 equivalent.
 
 use serde_json::json;
 
@@ -30,7 +30,7 @@ fn comma_after_an_attribute() {
 }
 
 #[test]
-fn interpolation_that_is_no_expression() {
+fn interpolation_that_is_not_an_expression() {
     for text in ["${X:-2}", "${meta.3d}", "${#list[@]} ${list[@]}", "${path%%.*} ${path##*/} ${A/x/y}"] {
         assert_eq!(value(&format!("\"{text}\"")), text);
         assert_eq!(value(&format!("<<E\n{text} ${{1 + 1}}\nE")), format!("{text} 2\n"));
@@ -83,7 +83,7 @@ fn task_directly_under_the_job() {
 }
 
 #[test]
-fn positions_stay_true_after_older_spellings() {
+fn positions_are_right_after_hcl1_syntax() {
     let text = task_file(r#"env { "é" = "${X:-2}", b = { a { c = "\n" } d.e = nope(1) } }"#);
     assert_contains(&error(&text), "test.hcl:4:51: there is no function `nope`");
 }

@@ -19,8 +19,8 @@ fn flags_win_over_files_over_the_environment_over_defaults() {
         var_files: pairs(&[("1.hcl", "c = \"one\"\nd = \"one\""), ("2.json", r#"{"d": "two", "e": "two"}"#)]),
         ..with_vars(&[("e", "flag")])
     };
-    let top = r#"variables { a = "default" b = "" c = "" d = "" e = "" }"#;
-    let values = value_with("[var.a, var.b, var.c, var.d, var.e]", top, &options);
+    let top_level = r#"variables { a = "default" b = "" c = "" d = "" e = "" }"#;
+    let values = value_with("[var.a, var.b, var.c, var.d, var.e]", top_level, &options);
     assert_eq!(values, json!(["default", "env", "one", "two", "flag"]));
 }
 
@@ -35,8 +35,8 @@ fn a_flag_is_read_by_the_type_of_its_variable() {
         ("type = map(any)", "{ a = 1, b = \"x\" }", json!({"a": "1", "b": "x"})),
         ("type = object({ a = tuple([bool]) })", "{ a = [\"true\"], b = 1 }", json!({"a": [true]})),
     ] {
-        let top = format!("variable \"x\" {{ {declaration} }}");
-        assert_eq!(value_with("var.x", &top, &with_vars(&[("x", text)])), expected, "{declaration}");
+        let top_level = format!("variable \"x\" {{ {declaration} }}");
+        assert_eq!(value_with("var.x", &top_level, &with_vars(&[("x", text)])), expected, "{declaration}");
     }
 }
 
@@ -53,15 +53,15 @@ fn wrong_variables_are_reported_where_they_are_set() {
 
 #[test]
 fn validation_sees_the_final_value() {
-    let top = r#"variable "n" { default = 0 validation { condition = var.n > 0 error_message = "Too few." } }"#;
-    assert_eq!(value_with("var.n", top, &with_vars(&[("n", "1")])), 1);
-    assert_contains(&error(&expression_file("1", top)), "the variable \"n\" is not valid: Too few.");
+    let top_level = r#"variable "n" { default = 0 validation { condition = var.n > 0 error_message = "Too few." } }"#;
+    assert_eq!(value_with("var.n", top_level, &with_vars(&[("n", "1")])), 1);
+    assert_contains(&error(&expression_file("1", top_level)), "the variable \"n\" is not valid: Too few.");
 }
 
 #[test]
 fn locals_can_come_in_any_order_but_not_in_a_cycle() {
-    let top = r#"locals { a = "${local.c}!" } locals { c = local["b"] + var.n b = 1 } variables { n = 2 }"#;
-    assert_eq!(value_with("local.a", top, &Options::default()), "3!");
+    let top_level = r#"locals { a = "${local.c}!" } locals { c = local["b"] + var.n b = 1 } variables { n = 2 }"#;
+    assert_eq!(value_with("local.a", top_level, &Options::default()), "3!");
     let cycle = "locals { a = local.b b = [local.c] c = try(local.b, 1) }";
     assert_contains(&error(&expression_file("1", cycle)), "depend on themselves: b -> c -> b");
 }
@@ -89,7 +89,8 @@ fn the_way_a_file_is_saved_makes_no_difference() {
 #[test]
 fn json_reads_the_same_with_or_without_its_wrapper() {
     let expected = job(r#"group "g" { count = 2 task "t" { env { path = "x" } } }"#);
-    let bare = r#"{"id": "j", "Name": "j", "TaskGroups": [{"Name": "g", "count": 2, "Tasks": [{"Name": "t", "Env": {"path": "x"}}]}]}"#;
+    let bare = r#"{"id": "j", "Name": "j", "TaskGroups": [{"Name": "g", "count": 2,
+        "Tasks": [{"Name": "t", "Env": {"path": "x"}}]}]}"#;
     for text in [bare.to_owned(), format!("\u{feff} {{\"Job\": {bare}}}"), expected.to_string()] {
         assert_eq!(document(&text, &Options::default()).job, expected);
     }

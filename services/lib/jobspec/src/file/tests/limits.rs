@@ -38,7 +38,7 @@ fn the_deepest_nesting_allowed_works_from_a_small_stack() {
     assert_eq!(reader.unwrap().join().unwrap(), 1);
 }
 
-/// Locals `l0` to `l{count}`, each made from the next by `step`, in which `@` stands for that one.
+/// A file with the locals `l0` to `l{count}`. Each is defined as `step`, in which `@` stands for the next local.
 fn chain(count: usize, step: &str) -> String {
     let links: String =
         (0..count).map(|n| format!("l{n} = {}\n", step.replace('@', &format!("local.l{}", n + 1)))).collect();
@@ -76,7 +76,8 @@ fn work_is_bounded_and_try_cannot_hide_that() {
     let aliases: String = (1..30).map(|n| format!("- &a{n} [*a{0}, *a{0}]\\n", n - 1)).collect();
     let bomb = format!("yamldecode(\"- &a0 {}\\n{aliases}\")", "x".repeat(10_000));
     assert_contains(&error(&expression_file(&bomb, "")), "computes more than");
-    let blocks = "dynamic \"service\" { for_each = range(1000) content { dynamic \"check\" { for_each = range(1000) content {} } } }";
+    let blocks = "dynamic \"service\" { for_each = range(1000) content { \
+        dynamic \"check\" { for_each = range(1000) content {} } } }";
     assert_contains(&error(&task_file(blocks)), "computes more than");
 }
 
@@ -91,15 +92,19 @@ job "j" { task "t" {
 "#;
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn a_damaged_file_gives_a_job_or_a_placed_error(
+    fn a_damaged_file_gives_a_job_or_an_error_with_a_position(
         edits in prop::collection::vec((0..SAMPLE.len(), 0..3_usize, r#"[\[\]{}()"$%~<=.,:?*\\\n#é0a-]{0,2}"#), 0..4),
     ) {
         let mut text = SAMPLE.to_owned();
-        for (at, length, insert) in &edits {
-            text.replace_range(text.floor_char_boundary(*at)..text.floor_char_boundary(at + length), insert);
+        for (offset, length, insert) in &edits {
+            text.replace_range(text.floor_char_boundary(*offset)..text.floor_char_boundary(offset + length), insert);
         }
         if let Err(errors) = read("test.hcl", text.as_bytes(), &Options::default()) {
             prop_assert!(!edits.is_empty(), "{errors}");

@@ -1,12 +1,13 @@
-//! The language, through `read`. Where Nomad 1.11 accepts a sample, the expected value is the one that it prints.
+//! Tests of the job file language, through `read`. Where Nomad 1.11 accepts a sample, the expected value is the one
+//! that Nomad prints.
 
 mod blocks;
 mod errors;
 mod expressions;
 mod functions;
+mod hcl1;
 mod inputs;
 mod limits;
-mod older;
 
 use serde_json::Value;
 
@@ -38,13 +39,13 @@ fn task(body: &str) -> Value {
     document(&task_file(body), &Options::default()).job["TaskGroups"][0]["Tasks"][0].take()
 }
 
-/// A file that evaluates `expression`, with `top` at its end.
-fn expression_file(expression: &str, top: &str) -> String {
-    task_file(&format!("config {{\nx = [\n{expression}\n]\n}}")) + top
+/// A file that evaluates `expression` on line 6, with the blocks in `top_level` after the job.
+fn expression_file(expression: &str, top_level: &str) -> String {
+    task_file(&format!("config {{\nx = [\n{expression}\n]\n}}")) + top_level
 }
 
-fn value_with(expression: &str, top: &str, options: &Options) -> Value {
-    document(&expression_file(expression, top), options).job["TaskGroups"][0]["Tasks"][0]["Config"]["x"][0].take()
+fn value_with(expression: &str, top_level: &str, options: &Options) -> Value {
+    document(&expression_file(expression, top_level), options).job["TaskGroups"][0]["Tasks"][0]["Config"]["x"][0].take()
 }
 
 fn value(expression: &str) -> Value {
@@ -65,7 +66,7 @@ fn check_errors(table: &str) {
     }
 }
 
-/// The arrow may start a line of its own.
+/// Splits a table into its rows. The arrow may start a line of its own.
 fn rows(mut table: &str) -> impl Iterator<Item = (&str, &str)> {
     assert!(table.contains("-->"));
     std::iter::from_fn(move || {
