@@ -70,9 +70,6 @@ impl PendingRecord {
 pub enum TooLarge {
     #[error("the record takes {bytes} bytes, and the log allows {MAX_RECORD_BYTES}")]
     Record { bytes: usize },
-    /// One or more encoded records, and the last index that their subject is expected to have.
-    ///
-    /// A batch is safe to send again: the log appends it at most once, unless the expected index is zero.
     #[error("the batch has {records} records, and the log allows {MAX_BATCH_RECORDS}")]
     Batch { records: usize },
 }
@@ -111,8 +108,9 @@ impl Draft {
     }
 }
 
-/// One or more encoded records with their expectation. However often it is sent, it lands at most once, unless it
-/// expects zero.
+/// One or more encoded records, and the last index that their subject is expected to have.
+///
+/// A batch is safe to send again: the log appends it at most once, unless the expected index is zero.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Batch {
     expect: Index,
@@ -122,13 +120,12 @@ pub struct Batch {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EncodedRecord {
     pub id: RecordId,
-    /// The subject that the fence applies to.
     pub subject: Subject,
     pub payload: Bytes,
 }
 
 impl Batch {
-    /// The subject that is fenced.
+    /// The subject that the fence applies to.
     pub fn subject(&self) -> Subject {
         self.records[0].subject
     }

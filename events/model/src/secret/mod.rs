@@ -62,14 +62,13 @@ pub struct KeyId([u8; 8]);
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct Sealed {
-    /// The key that the value was sealed with.
     key: KeyId,
     /// The nonce, the ciphertext and the tag.
     bytes: Bytes,
 }
 
 impl Sealed {
-    /// The key that sealed it.
+    /// The key that the value was sealed with.
     pub fn key(&self) -> KeyId {
         self.key
     }
