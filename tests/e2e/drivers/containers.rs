@@ -1,16 +1,17 @@
-//! What a container gets, and what is learnt of how it ends.
+//! What is particular to containers: their settings, their mounts and their statistics.
 
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use orch_harness::{free_port, until};
-use orch_tests::cluster::{Job, Output, example, text};
+use orch_tests::cluster::{Job, example, text};
 use serde_json::json;
 
-use super::engine::{Engine, UNTIL_STOPPED, docker};
+use super::engine::{Engine, UNTIL_STOPPED};
+use super::proxy::Proxy;
 use super::{cluster, log_file, output, wait_for_event, wait_until_blocked};
-use crate::tasks::wait_for_check;
+use crate::live::run;
 
 #[test]
 fn a_container_gets_its_directories_ports_and_limits_and_is_removed() {
@@ -18,7 +19,8 @@ fn a_container_gets_its_directories_ports_and_limits_and_is_removed() {
     let volume = tempfile::tempdir().unwrap();
     fs::write(volume.path().join("page"), "from the host").unwrap();
     let mut cluster = cluster(&[&format!("--host-volume=site={}:ro", volume.path().display())]);
-    let (api, port) = (cluster.api(), free_port());
+    let api = cluster.api();
+    let port = free_port();
     let script = "echo $NOMAD_TASK_DIR $NOMAD_PORT_main $(id -u) $(hostname) $MARKERS; echo kept > /also/note; \
                   touch /alloc/a /secrets/a /scratch/a /site/a; httpd -p 80 -h /site; \
                   trap 'echo told; exit 3' USR1; echo ready; sleep 600 & wait";
@@ -34,12 +36,15 @@ fn a_container_gets_its_directories_ports_and_limits_and_is_removed() {
     let alloc = api.wait_for_allocs("web", "running", 1).remove(0);
     until("the script to be ready", || output(&cluster, &alloc).ends_with("ready\n").then_some(()));
 
+    assert_eq!(api.orchctl(&["alloc", "exec", text(&alloc["ID"]), "hostname"]).ok(), "web\n");
     let container = engine.inspect(&engine.containers()[0]);
-    let (labels, host) = (&container["Config"]["Labels"], &container["HostConfig"]);
+    let labels = &container["Config"]["Labels"];
+    let host = &container["HostConfig"];
     assert_eq!((&labels["orch.alloc"], text(&labels["orch.task"])), (&alloc["ID"], "task"));
     assert_eq!(labels["orch.node"].as_str(), cluster.service("n1").node_id().as_deref());
     assert_eq!(json!([host["Memory"], host["CpuShares"], host["PidsLimit"]]), json!([64 << 20, 10, 50]));
-    let (mut page, mut stream) = (String::new(), TcpStream::connect(("127.0.0.1", port)).unwrap());
+    let mut page = String::new();
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     stream.write_all(b"GET /page HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).unwrap();
     assert!(page.ends_with("from the host"), "{page}");
 
@@ -54,59 +59,17 @@ fn a_container_gets_its_directories_ports_and_limits_and_is_removed() {
 }
 
 #[test]
-fn a_script_check_runs_inside_the_container_and_one_that_hangs_is_ended() {
-    let Some(engine) = Engine::new() else { return };
-    let cluster = cluster(&[]);
-    let api = cluster.api();
-    let check = |name: &str, script: &str, timeout: u64| {
-        let (interval, timeout) = (1_000_000_000, timeout * 1_000_000_000);
-        json!({"Name": name, "Type": "script", "Command": "sh", "Args": ["-c", script], "Interval": interval, "Timeout": timeout})
-    };
-    let hangs = "test -e /local/well || exec sleep 599";
-    let checks = [check("inside", "cat /made-in", 60), check("fails", "exit 2", 60), check("hangs", hangs, 3)];
-    let services = json!([{"Name": "web", "Checks": checks}]);
-    api.run(&engine.service("web", UNTIL_STOPPED, json!({})).set_in_tasks("Services", services));
-    let alloc = text(&api.wait_for_allocs("web", "running", 1)[0]["ID"]).to_owned();
-
-    wait_for_check(&api, &alloc, "inside", "success", "");
-    wait_for_check(&api, &alloc, "fails", "failure", "2");
-    wait_for_check(&api, &alloc, "hangs", "failure", "did not end within");
-    fs::write(cluster.dir().join(format!("n1/allocs/{alloc}/task/local/well")), "").unwrap();
-    wait_for_check(&api, &alloc, "hangs", "success", "");
-    let left = Output::of(&mut docker(&["top", &engine.containers()[0]])).ok();
-    assert!(left.contains("sleep 600") && !left.contains("sleep 599"), "{left}");
-}
-
-#[test]
-fn each_way_for_a_container_to_end_is_told_apart() {
-    let Some(engine) = Engine::new() else { return };
-    let cluster = cluster(&[]);
-    let api = cluster.api();
-    api.run(&engine.batch("code", "exit 7", json!({})));
-    api.run(&engine.batch("greedy", "exec tail /dev/zero", json!({})));
-    api.run(&engine.batch("mistyped", "", json!({"command": "/bin/nonesuch"})));
-    api.run(&engine.service("deaf", "exec sleep 600", json!({})).kill_timeout_secs(1));
-    for (job, event) in [("code", "exited with code 7"), ("greedy", "memory limit"), ("mistyped", "nonesuch")] {
-        api.wait_for_allocs(job, "failed", 1);
-        wait_for_event(&api, job, event);
-    }
-    api.wait_for_allocs("deaf", "running", 1);
-    api.stop("deaf");
-    api.wait_for_allocs("deaf", "complete", 1);
-    assert_eq!(engine.containers(), [""; 0]);
-}
-
-#[test]
-fn a_job_waits_for_a_node_with_its_volume_and_its_consent() {
+fn a_job_waits_for_a_node_with_its_volume_and_its_privilege() {
     let Some(engine) = Engine::new() else { return };
     let mut cluster = cluster(&[]);
-    let (api, outside) = (cluster.api(), cluster.markers().display().to_string());
-    api.run(&engine.batch("bold", "echo here > /host/bold", json!({"volumes": [format!("{outside}:/host")]})));
-    wait_until_blocked(&api, "bold", "--allow host-paths");
+    let api = cluster.api();
+    let outside = cluster.markers().display().to_string();
+    api.run(&engine.batch("outside", "echo here > /host/outside", json!({"volumes": [format!("{outside}:/host")]})));
+    wait_until_blocked(&api, "outside", "--allow host-paths");
     api.run(&engine.batch("stored", "true", json!({})).set_in_groups("Volumes", json!({"a": {"Source": "disk"}})));
     wait_until_blocked(&api, "stored", "missing the host volume");
 
-    // What the scheduler cannot see, the node refuses: a path in a variable, or behind a link.
+    // The node refuses a host path that the scheduler cannot see: one in a variable, or behind a link.
     let hidden = engine.batch("hidden", "true", json!({"volumes": ["${PLACE}:/host"]}));
     api.run(&hidden.set_in_tasks("Env", json!({"PLACE": outside})));
     let mut linker = orch_tests::cluster::task("linker", "ln -s $MARKERS ../alloc/link");
@@ -120,8 +83,8 @@ fn a_job_waits_for_a_node_with_its_volume_and_its_consent() {
     cluster.service("n1").flags.extend(["--allow=host-paths".into(), format!("--host-volume=disk={outside}")]);
     cluster.service("n1").restart();
     api.wait_for_allocs("stored", "complete", 1);
-    api.wait_for_allocs("bold", "complete", 1);
-    assert_eq!(cluster.marker("bold"), ["here"]);
+    api.wait_for_allocs("outside", "complete", 1);
+    assert_eq!(cluster.marker("outside"), ["here"]);
 }
 
 #[test]
@@ -132,7 +95,7 @@ fn the_engine_gets_a_path_that_another_task_cannot_swap() {
     let script = "mkdir ../alloc/in; echo own > ../alloc/in/file; echo one > ../alloc/file";
     let mut maker = orch_tests::cluster::task("maker", script);
     maker["Lifecycle"] = json!({"Hook": "prestart"});
-    let volumes = json!({"volumes": ["../alloc/in:/in", "../alloc/file:/file", "local/new/folder:/new", ".:/all"]});
+    let volumes = json!({"volumes": ["../alloc/in:/in", "../alloc/file:/file", "local/new/nested:/new", ".:/all"]});
     let script = "echo kept > /new/file; echo x >> /secrets/runs; cat /in/file /file /all/secrets/runs; exec sleep 600";
     let tasks = json!([maker, engine.task("task", script, volumes)]);
     api.run(&Job::service("pinned", "").set_in_groups("Tasks", tasks).kill_timeout_secs(1));
@@ -152,7 +115,7 @@ fn the_engine_gets_a_path_that_another_task_cannot_swap() {
     api.stop("pinned");
     api.wait_for_allocs("pinned", "complete", 1);
     assert!(!cluster.dir().join("n1/pins").join(&alloc).exists());
-    assert!(directory.join("task/local/new/folder/file").exists() && directory.join("alloc/away/file").exists());
+    assert!(directory.join("task/local/new/nested/file").exists() && directory.join("alloc/away/file").exists());
 }
 
 #[test]
@@ -160,7 +123,8 @@ fn the_example_runs_with_a_local_image() {
     let Some(engine) = Engine::new() else { return };
     let cluster = cluster(&[]);
     let api = cluster.api();
-    let (variable, file) = (format!("image={}", engine.image), example("docker.nomad.hcl"));
+    let variable = format!("image={}", engine.image);
+    let file = example("docker.nomad.hcl");
     let job = api.orchctl(&["job", "run", "--output", "--var", &variable, &file]).json()["Job"].take();
     // The example's own image would be pulled from a public registry.
     assert_eq!(job["TaskGroups"][0]["Tasks"][0]["Config"]["image"], *engine.image);
@@ -171,38 +135,30 @@ fn the_example_runs_with_a_local_image() {
 }
 
 #[test]
-fn a_failed_sibling_takes_the_healthy_container_with_it() {
-    let Some(engine) = Engine::new() else { return };
-    let cluster = cluster(&[]);
-    let api = cluster.api();
-    let job = |image: &str| {
-        let mut second = engine.task("second", UNTIL_STOPPED, json!({"image": image}));
-        second["Lifecycle"] = json!({"Hook": "poststart", "Sidecar": true});
-        let tasks = json!([engine.task("first", UNTIL_STOPPED, json!({})), second]);
-        Job::service("pair", "").set_in_groups("Tasks", tasks).no_reschedules()
-    };
-    api.run(&job(&engine.registry.image("mistyped")));
-    let failed = api.wait_for_allocs("pair", "failed", 1).remove(0);
-    assert_eq!(engine.containers(), [""; 0]);
-    assert!(failed["TaskStates"]["first"].to_string().contains("Task started"), "{failed}");
-    wait_for_event(&api, "pair", "manifest unknown");
-
-    api.run(&job(&engine.image));
-    api.wait_for_allocs("pair", "running", 1);
-    engine.wait_for_containers(2);
-    api.purge("pair");
-    engine.wait_for_containers(0);
-}
-
-#[test]
 fn a_container_runs_where_the_allocs_directory_is_a_link_to_another_disk() {
     let Some(engine) = Engine::new() else { return };
     let mut cluster = cluster(&[]);
-    let (allocs, elsewhere) = (cluster.dir().join("n1/allocs"), cluster.dir().join("elsewhere"));
+    let allocs = cluster.dir().join("n1/allocs");
+    let elsewhere = cluster.dir().join("elsewhere");
     cluster.service("n1").kill();
     fs::rename(&allocs, &elsewhere).and_then(|()| std::os::unix::fs::symlink(&elsewhere, &allocs)).unwrap();
     cluster.service("n1").start();
     let api = cluster.api();
     api.run(&engine.batch("moved", "touch /local/a /alloc/a /secrets/a", json!({})));
     api.wait_for_allocs("moved", "complete", 1);
+}
+
+#[test]
+fn statistics_come_from_the_last_sample_and_wait_for_no_engine() {
+    let Some(engine) = Engine::new() else { return };
+    let proxy = Proxy::start();
+    let cluster = cluster(&[&proxy.flag()]);
+    let api = cluster.api();
+    let path = format!("client/allocation/{}/stats", run(&api, &engine.service("web", UNTIL_STOPPED, json!({}))));
+    let first = api.get(&path)["Timestamp"].as_i64().unwrap();
+    let later = api.wait_for(&path, |stats| stats["Timestamp"].as_i64() > Some(first + 1_000_000_000));
+    assert_eq!(api.get(&format!("{path}?task=other"))["Tasks"], json!({}));
+    proxy.hang();
+    let memory = |stats: &serde_json::Value| stats["ResourceUsage"]["MemoryStats"]["RSS"].as_u64().unwrap();
+    assert!(memory(&later) > 0 && memory(&api.call("GET", &path, "").json()) > 0);
 }

@@ -26,7 +26,7 @@ fn other_tasks_leave_reserved_cores_and_get_them_back() {
     }
     let mut cluster = cluster(&[]);
     let api = cluster.api();
-    // Each task names its child, so that the cores of a process other than the main one are seen too.
+    // Each task records the pid of a child too, so that the cores of a process other than the main one are checked.
     let script = format!("sleep 600 & echo $$ $! > $NOMAD_TASK_DIR/pids; {UNTIL_STOPPED}");
     let run = |job: Job| {
         api.run(&job.clone().set_in_tasks("KillSignal", "SIGTERM"));
@@ -34,29 +34,35 @@ fn other_tasks_leave_reserved_cores_and_get_them_back() {
     };
     let wait_for_cores = |alloc: &Value, wanted: &BTreeSet<u16>| {
         let list = "for pid in $(cat $NOMAD_TASK_DIR/pids); do grep Cpus_allowed_list /proc/$pid/status; done";
-        let look = || api.orchctl(&["alloc", "exec", text(&alloc["ID"]), "sh", "-c", list]).stdout;
+        let read_cores = || api.orchctl(&["alloc", "exec", text(&alloc["ID"]), "sh", "-c", list]).stdout;
         until(&format!("the cores {wanted:?}"), || {
-            (cores(&look().replace("Cpus_allowed_list:\t", "")) == *wanted).then_some(())
+            (cores(&read_cores().replace("Cpus_allowed_list:\t", "")) == *wanted).then_some(())
         });
     };
-    let mut sharers = vec![run(Job::service("process", &script)), run(engine.service("container", &script, json!({})))];
-    let all = cores(&cluster.wait_for_tasks("process", 1).iter().map(|it| allowed(it.pid())).collect::<String>());
+    let mut others = vec![run(Job::service("process", &script)), run(engine.service("container", &script, json!({})))];
+    let all =
+        cores(&cluster.wait_for_tasks("process", 1).iter().map(|task| allowed_cores(task.pid())).collect::<String>());
 
     let owner = run(Job::service("owner", FOREVER).set_in_tasks("Resources", json!({"Cores": 1})));
     let task = cluster.wait_for_tasks("owner", 1).remove(0);
     let reserved = cores(&task.variable("NOMAD_CPU_CORES").unwrap());
-    assert_eq!((reserved.len(), cores(&allowed(task.pid()))), (1, reserved.clone()));
+    assert_eq!((reserved.len(), cores(&allowed_cores(task.pid()))), (1, reserved.clone()));
     assert_eq!(task.variable("NOMAD_CPU_LIMIT"), Some((100_000 / all.len()).to_string()));
-    sharers.extend([run(Job::service("later", &script)), run(engine.service("later-container", &script, json!({})))]);
-    sharers.iter().for_each(|alloc| wait_for_cores(alloc, &(&all - &reserved)));
+    others.extend([run(Job::service("later", &script)), run(engine.service("later-container", &script, json!({})))]);
+    for alloc in &others {
+        wait_for_cores(alloc, &(&all - &reserved));
+    }
 
     cluster.service("n1").kill();
     api.stop(text(&owner["JobID"]));
     cluster.service("n1").start();
-    sharers.iter().for_each(|alloc| wait_for_cores(alloc, &all));
+    for alloc in &others {
+        wait_for_cores(alloc, &all);
+    }
 }
 
-fn allowed(pid: i32) -> String {
+/// The cores that a process may run on, as a list such as `0-2,7`.
+fn allowed_cores(pid: i32) -> String {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).unwrap().into()
 }

@@ -1,6 +1,6 @@
-//! The host's Docker engine as one test uses it, seen through the `docker` command and not through orch's own client.
+//! One test's access to the host's Docker engine, through the `docker` command and not through orch's own client.
 //!
-//! Every image is named on the test's own registry, so the engine has no reason to dial any other.
+//! Every image is named on the test's own registry, so the engine never contacts any other.
 
 use std::fs;
 use std::path::Path;
@@ -16,6 +16,8 @@ use super::registry::Registry;
 pub const SOCKET: &str = "/var/run/docker.sock";
 /// Debian's `busybox-static`, which needs no library.
 const BUSYBOX: &str = "/bin/busybox";
+/// The programs in the image.
+const TOOLS: &str = "sh sleep cat grep printf httpd id touch tail hostname seq stty setsid readlink";
 /// A script that runs until it is told to stop. As PID 1, it has to handle the signal itself.
 pub const UNTIL_STOPPED: &str = "trap 'exit 0' TERM; sleep 600 & wait";
 
@@ -35,20 +37,20 @@ pub fn docker(args: &[&str]) -> Command {
 
 impl Engine {
     pub fn new() -> Option<Self> {
-        if !docker(&["version"]).output().is_ok_and(|it| it.status.success()) || !Path::new(BUSYBOX).exists() {
+        if !docker(&["version"]).output().is_ok_and(|output| output.status.success()) || !Path::new(BUSYBOX).exists() {
             cannot_test("it needs a Docker engine, the docker command and a static busybox");
             return None;
         }
         let dir = tempfile::tempdir().expect("a temporary directory");
-        let (root, archive) = (dir.path().join("root"), dir.path().join("root.tar"));
+        let root = dir.path().join("root");
+        let archive = dir.path().join("root.tar");
         fs::create_dir_all(root.join("bin"))
             .and_then(|()| fs::copy(BUSYBOX, root.join("bin/busybox")))
             .expect("a copy");
-        for tool in ["sh", "sleep", "cat", "grep", "printf", "httpd", "id", "touch", "tail", "hostname", "seq", "stty"]
-        {
+        for tool in TOOLS.split(' ') {
             std::os::unix::fs::symlink("busybox", root.join("bin").join(tool)).expect("a link");
         }
-        // It sets this test's image apart from any other's.
+        // This file makes the image's id differ from that of every other test's image.
         fs::write(root.join("made-in"), dir.path().as_os_str().as_encoded_bytes()).expect("a file");
         Output::of(Command::new("tar").arg("-cf").arg(&archive).arg("-C").arg(&root).arg(".")).ok();
         let registry = Registry::start(fs::read(&archive).expect("tar has written it"));
@@ -59,7 +61,8 @@ impl Engine {
 
     /// Makes a second image of the same files, with these lines of a Dockerfile, and gives its name.
     pub fn changed_image(&self, changes: &[&str]) -> String {
-        let (image, mut import) = (self.registry.image("changed"), docker(&["import"]));
+        let image = self.registry.image("changed");
+        let mut import = docker(&["import"]);
         import.args(changes.iter().map(|change| format!("--change={change}")));
         Output::of(import.arg(self.archive.path().join("root.tar")).arg(&image)).ok();
         image
@@ -81,7 +84,7 @@ impl Engine {
         Job::service(id, "").set_in_groups("Tasks", json!([self.task("task", script, config)]))
     }
 
-    /// It is tried only once.
+    /// A batch job that is neither restarted nor rescheduled.
     pub fn batch(&self, id: &str, script: &str, config: Value) -> Job {
         Job::batch(id, "")
             .set_in_groups("Tasks", json!([self.task("task", script, config)]))
@@ -111,7 +114,7 @@ impl Drop for Engine {
     fn drop(&mut self) {
         for image in [self.image.clone(), self.registry.image("served"), self.registry.image("changed")] {
             let listed = docker(&["ps", "-aq", "--filter", &format!("ancestor={image}")]).output();
-            for id in String::from_utf8_lossy(&listed.map(|it| it.stdout).unwrap_or_default()).lines() {
+            for id in String::from_utf8_lossy(&listed.map(|output| output.stdout).unwrap_or_default()).lines() {
                 let _ = docker(&["rm", "--force", "--volumes", id]).output();
             }
             let _ = docker(&["rmi", &image]).output();

@@ -3,12 +3,13 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use orch_tests::cluster::{Cluster, Job, example};
-use serde_json::{Value, json};
+use orch_tests::cluster::{Cluster, FOREVER, Job, example};
+use serde_json::json;
 
 use super::{cannot_test, cluster, output, wait_for_event, wait_until_blocked};
+use crate::live::run;
 
-/// With the volumes `scratch` and `fixed`, which is read-only.
+/// A cluster whose node has the host volumes `scratch` and, read-only, `fixed`. `None` if it does not offer `exec`.
 fn cluster_with_exec(volume: &tempfile::TempDir) -> Option<Cluster> {
     fs::set_permissions(volume.path(), fs::Permissions::from_mode(0o777)).expect("it is the test's own");
     let path = volume.path().display();
@@ -49,36 +50,34 @@ fn a_task_sees_only_its_own_root_processes_and_volumes() {
     assert!(volume.path().join("made").exists());
     assert!(!fs::read_to_string("/proc/self/mounts").unwrap().contains(cluster.dir().to_str().unwrap()));
 
-    api.run(&exec(Job::batch("root", "true")).set_in_tasks("User", "root"));
-    wait_until_blocked(&api, "root", "--allow privileged");
     api.run(&exec(Job::batch("writer", "true")).set_in_groups("Volumes", json!({"b": {"Source": "fixed"}})));
     wait_until_blocked(&api, "writer", "read-only");
 }
 
 #[test]
-fn a_task_is_limited_adopted_and_stopped_by_its_signal() {
+fn a_task_holds_the_capabilities_that_it_adds_and_the_example_runs() {
     let volume = tempfile::tempdir().unwrap();
-    let Some(mut cluster) = cluster_with_exec(&volume) else { return };
+    let Some(cluster) = cluster_with_exec(&volume) else { return };
     let api = cluster.api();
-    api.run(&exec(Job::batch("greedy", "exec tail /dev/zero")));
     let config = json!({"command": "grep", "args": ["CapEff", "/proc/self/status"], "cap_add": ["net_bind_service"]});
     api.run(&exec(Job::batch("capable", "")).set_in_tasks("Config", config));
     api.orchctl(&["job", "run", &example("exec.nomad.hcl")]).ok();
-    let mark: Value = json!({"MARKERS": cluster.markers()});
-    let job = exec(Job::service("tree", "setsid sleep 600 & exec sleep 600")).set_in_tasks("Env", mark);
-    api.run(&job.kill_timeout_secs(600));
-    wait_for_event(&api, "greedy", "memory limit");
     assert_eq!(output(&cluster, &api.wait_for_allocs("capable", "complete", 1)[0]), "CapEff:\t0000000000000400\n");
     api.wait_for_allocs("exec-hello", "complete", 1);
-    api.wait_for_allocs("tree", "running", 1);
-    let before = cluster.wait_for_tasks("tree", 1);
+}
 
-    cluster.service("n1").restart();
-    api.run(&exec(Job::batch("later", "true")));
-    api.wait_for_allocs("later", "complete", 1);
-    assert_eq!(cluster.tasks("tree"), before);
-    api.stop("tree");
-    api.wait_for_allocs("tree", "complete", 1);
-    assert_eq!(cluster.tasks("tree"), []);
-    wait_for_event(&api, "tree", "was ended by signal 2");
+#[test]
+fn a_task_is_not_pid_1_so_it_dies_of_a_signal_that_it_does_not_handle() {
+    let volume = tempfile::tempdir().unwrap();
+    let Some(cluster) = cluster_with_exec(&volume) else { return };
+    let api = cluster.api();
+    let job = exec(Job::service("web", FOREVER)).set_in_tasks("Env", json!({"MARKERS": cluster.markers()}));
+    let alloc = run(&api, &job.kill_timeout_secs(600));
+    // A user's command joins the task's user, root, PID namespace and cgroup.
+    let script = "id -un; [ -e $MARKERS ] || echo no host; cat /proc/1/comm; cmp /proc/2/cgroup /proc/$$/cgroup";
+    assert_eq!(api.orchctl(&["alloc", "exec", &alloc, "sh", "-c", script]).ok(), "nobody\nno host\norch-init\n");
+
+    api.stop("web");
+    api.wait_for_allocs("web", "complete", 1);
+    wait_for_event(&api, "web", "was ended by signal 2");
 }

@@ -1,4 +1,4 @@
-//! Containers while the agent, its state, a keeper or the engine is away.
+//! Containers when the agent loses its state or its descriptors, and when the engine hangs, starts late or is upgraded.
 
 use std::fs;
 
@@ -9,32 +9,7 @@ use serde_json::json;
 
 use super::engine::{Engine, SOCKET, UNTIL_STOPPED, docker};
 use super::proxy::Proxy;
-use super::{cluster, log_file, output, wait_for_event, wait_until_blocked};
-
-#[test]
-fn output_and_exit_are_kept_while_the_agent_is_away() {
-    let Some(engine) = Engine::new() else { return };
-    let mut cluster = cluster(&[]);
-    let api = cluster.api();
-    let script = r"printf 'a\377\0'; until [ -e /alloc/go ]; do sleep 0.1; done; seq 20000; printf end; exit 5";
-    api.run(&engine.batch("once", script, json!({})));
-    api.run(&engine.service("web", UNTIL_STOPPED, json!({})));
-    let alloc = api.wait_for_allocs("once", "running", 1).remove(0);
-    api.wait_for_allocs("web", "running", 1);
-    let before = engine.containers();
-
-    cluster.service("n1").kill();
-    let log = log_file(&cluster, &alloc, "task.stdout");
-    fs::write(log.with_file_name("../go"), "").unwrap();
-    let left = engine.wait_for_containers(1);
-    cluster.service("n1").start();
-    api.wait_for_allocs("once", "failed", 1);
-    wait_for_event(&api, "once", "exited with code 5");
-    let numbers: String = (1..=20_000).map(|number| format!("{number}\n")).collect();
-    assert!(fs::read(log).unwrap() == [b"a\xff\0", numbers.as_bytes(), b"end"].concat());
-    assert!(before.contains(&left[0]) && engine.containers() == left);
-    assert_eq!(api.wait_for_allocs("web", "running", 1)[0]["TaskStates"]["task"]["Restarts"], 0);
-}
+use super::{cluster, output, wait_for_event, wait_until_blocked};
 
 #[test]
 fn a_node_that_lost_its_state_removes_the_containers_of_a_purged_job_and_no_other() {
@@ -43,7 +18,8 @@ fn a_node_that_lost_its_state_removes_the_containers_of_a_purged_job_and_no_othe
     let api = cluster.api();
     api.run(&engine.service("web", UNTIL_STOPPED, json!({})).count(2));
     let allocs = api.wait_for_allocs("web", "running", 2);
-    // It has the labels of one of the node's, as it would from an image that was made of that one.
+    // A foreign container with the labels of one of the node's, as it would have if its image were committed from that
+    // one.
     let mut lookalike = docker(&["run", "--detach", "--pull=never", "--network=none"]);
     for (name, value) in engine.inspect(&engine.containers()[0])["Config"]["Labels"].as_object().unwrap() {
         lookalike.arg(format!("--label={name}={}", text(value)));
@@ -52,10 +28,12 @@ fn a_node_that_lost_its_state_removes_the_containers_of_a_purged_job_and_no_othe
 
     // One container loses its keeper and all its records too, and is known only to the engine.
     cluster.service("n1").kill().delete_state();
-    let bereft = text(&allocs[0]["ID"]);
-    cluster.processes().iter().filter(|process| process.keeps(bereft)).for_each(|it| it.signal(Signal::KILL));
+    let unrecorded = text(&allocs[0]["ID"]);
+    for keeper in cluster.processes().iter().filter(|process| process.keeps(unrecorded)) {
+        keeper.signal(Signal::KILL);
+    }
     for directory in ["attempts", "containers"] {
-        fs::remove_file(cluster.dir().join(format!("n1/{directory}/{bereft}.0.task"))).unwrap();
+        fs::remove_file(cluster.dir().join(format!("n1/{directory}/{unrecorded}.0.task"))).unwrap();
     }
     api.purge("web");
     cluster.service("n1").start();
@@ -64,38 +42,25 @@ fn a_node_that_lost_its_state_removes_the_containers_of_a_purged_job_and_no_othe
 }
 
 #[test]
-fn a_container_ends_with_its_keeper_before_it_is_restarted() {
-    let Some(engine) = Engine::new() else { return };
-    let cluster = cluster(&[]);
-    let api = cluster.api();
-    api.run(&engine.service("web", &format!("echo up; {UNTIL_STOPPED}"), json!({})).quick_restarts());
-    let alloc = api.wait_for_allocs("web", "running", 1).remove(0);
-    until("the first start", || (output(&cluster, &alloc) == "up\n").then_some(()));
-    let first = engine.containers();
-    cluster.processes().iter().filter(|it| it.keeps(text(&alloc["ID"]))).for_each(|it| it.signal(Signal::KILL));
-    until("the second start", || (output(&cluster, &alloc) == "up\nup\n").then_some(()));
-    assert!(matches!(&engine.containers()[..], [only] if *only != first[0]));
-}
-
-#[test]
-fn a_crowd_of_containers_is_stopped_by_an_agent_with_no_descriptor_to_spare() {
-    const CROWD: usize = 12;
+fn many_containers_are_stopped_by_an_agent_that_is_out_of_descriptors() {
+    const COUNT: usize = 12;
     let Some(engine) = Engine::new() else { return };
     let mut cluster = cluster(&[]);
     let api = cluster.api();
     let job = engine.service("crowd", UNTIL_STOPPED, json!({})).no_restarts().no_reschedules();
-    api.run(&job.clone().count(CROWD));
-    api.wait_for_allocs("crowd", "running", CROWD);
+    api.run(&job.clone().count(COUNT));
+    api.wait_for_allocs("crowd", "running", COUNT);
 
-    // The keepers' warden has a table of its own, in which these few are enough. The agent's has none free below it.
+    // The keepers' reaper thread has a descriptor table of its own, in which these few are enough. The agent's main
+    // table has none free below this limit.
     let agent = Pid::from_child(cluster.service("n1").process().child());
     rustix::process::prlimit(Some(agent), Resource::Nofile, Rlimit { current: Some(10), maximum: Some(10) }).unwrap();
-    api.run(&job.count(CROWD + 2));
+    api.run(&job.count(COUNT + 2));
     api.wait_for_allocs("crowd", "failed", 2);
     wait_for_event(&api, "crowd", "open files");
 
     api.stop("crowd");
-    api.wait_for_allocs("crowd", "complete", CROWD);
+    api.wait_for_allocs("crowd", "complete", COUNT);
     assert_eq!(engine.containers(), [""; 0]);
 }
 
@@ -111,7 +76,7 @@ fn an_engine_that_hangs_or_restarts_blocks_no_process_and_ends_no_container() {
     api.wait_for_allocs("goes", "running", 1);
     let before = engine.containers();
 
-    proxy.reset(true);
+    proxy.hang();
     api.stop("goes");
     cluster.service("n1").restart();
     api.run(&engine.batch("late", "true", json!({})).quick_restarts());
@@ -121,7 +86,7 @@ fn an_engine_that_hangs_or_restarts_blocks_no_process_and_ends_no_container() {
     api.wait_for_allocs("goes", "running", 1);
     assert_eq!(engine.containers(), before);
 
-    proxy.reset(false);
+    proxy.restart();
     api.wait_for_allocs("goes", "complete", 1);
     api.wait_for_allocs("late", "complete", 1);
     assert!(matches!(&engine.containers()[..], [only] if before.contains(only)));
@@ -144,7 +109,7 @@ fn an_engine_that_starts_after_the_agent_is_used() {
 }
 
 #[test]
-fn the_version_is_settled_again_when_the_engine_drops_the_one_in_use() {
+fn the_api_version_is_negotiated_again_when_the_engine_drops_the_one_in_use() {
     let Some(engine) = Engine::new() else { return };
     let proxy = Proxy::start();
     let cluster = cluster(&[&proxy.flag()]);

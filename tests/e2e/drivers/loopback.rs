@@ -1,4 +1,4 @@
-//! What tasks may ask of an api service on their host's loopback, where tokens are not in use.
+//! What tasks may request from an api service on their host's loopback, in a cluster without ACLs.
 
 use orch_harness::free_port;
 use orch_tests::cluster::{Cluster, FOREVER, Job, Role, text};
@@ -11,6 +11,7 @@ use super::{cannot_test, output};
 const CATALOG_ONLY: &str = "200 200 200 200 403 403 403 403 403 403 403 \n";
 const EVERYTHING: &str = "200 200 200 200 200 200 200 200 200 200 200 \n";
 
+/// Returns a cluster, and the [`script`] for its addresses.
 fn start() -> (Cluster, String) {
     let consul = format!("127.0.0.1:{}", free_port());
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[&format!("--consul-http={consul}")]);
@@ -21,6 +22,7 @@ fn start() -> (Cluster, String) {
     (cluster, script)
 }
 
+/// A script that makes a series of requests, and prints their HTTP statuses on one line.
 fn script(api: &str, consul: &str) -> String {
     let requests = [
         format!("{api}/v1/services"),
@@ -58,8 +60,8 @@ fn an_exec_task_of_any_user_may_only_read_the_catalog() {
         assert_eq!(statuses(&cluster, &job), CATALOG_ONLY, "{user}");
     }
     let mark = json!({"MARKERS": cluster.markers()});
-    api.run(&Job::service("visited", FOREVER).set_in_tasks("Driver", "exec").set_in_tasks("Env", mark));
-    let alloc = api.wait_for_allocs("visited", "running", 1).remove(0);
+    api.run(&Job::service("web", FOREVER).set_in_tasks("Driver", "exec").set_in_tasks("Env", mark));
+    let alloc = api.wait_for_allocs("web", "running", 1).remove(0);
     assert_eq!(api.orchctl(&["alloc", "exec", text(&alloc["ID"]), "/bin/sh", "-c", &script]).ok(), CATALOG_ONLY);
     assert_eq!(api.call("GET", "namespace/made", "").status, 404);
 
@@ -74,7 +76,7 @@ fn a_container_on_the_hosts_network_may_only_read_the_catalog() {
 }
 
 #[test]
-fn with_tokens_in_use_a_task_has_the_rights_of_its_own() {
+fn with_tokens_in_use_a_task_has_the_rights_of_its_token() {
     let cluster = Cluster::without_nats().with(Role::Dev, "dev", &["--acl"]);
     let secret = cluster.api().put("acl/bootstrap", &json!({}))["SecretID"].take();
     let api = cluster.api().with_header("X-Nomad-Token", text(&secret));

@@ -1,8 +1,10 @@
-//! The `docker` and `exec` drivers, host volumes, and networks.
+//! Drivers, host volumes and networks. [`conformance`] holds what every driver must do, and the other modules what is
+//! particular to one.
 
-mod commands;
+mod conformance;
 mod containers;
 mod cores;
+mod data_dir;
 pub mod engine;
 mod exec;
 mod faults;
@@ -12,7 +14,6 @@ mod proxy;
 mod pulls;
 mod registry;
 mod resolver;
-mod traces;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -21,21 +22,22 @@ use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, Role, text};
 use serde_json::Value;
 
-/// A server and the node `n1`.
+/// A server and the node `n1`, which may use the host's Docker engine.
 fn cluster(node_flags: &[&str]) -> Cluster {
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
     cluster.add(Role::Node, "n1", node_flags).allow_docker().start();
     cluster.ready()
 }
 
-/// Fails in CI. Elsewhere it warns past the test runner's capture, so that a host with only Rust can run the rest.
-pub fn cannot_test(lack: &str) {
-    assert!(std::env::var_os("CI").is_none(), "{lack}");
+/// Reports that the host lacks something that a test needs. In CI that fails the test. Elsewhere it prints a warning
+/// that the test runner does not capture, so that a host with only Rust can run the other tests.
+pub fn cannot_test(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{reason}");
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    let _ = writeln!(std::io::stderr(), "WARNING: {test} checked NOTHING: {lack}");
+    let _ = writeln!(std::io::stderr(), "WARNING: {test} checked NOTHING: {reason}");
 }
 
-/// The first log file of a task on `n1`.
+/// The first log file of a task on `n1`. `name` is such as `task.stdout`.
 fn log_file(cluster: &Cluster, alloc: &Value, name: &str) -> PathBuf {
     cluster.dir().join(format!("n1/allocs/{}/alloc/logs/{name}.0", text(&alloc["ID"])))
 }
@@ -48,8 +50,8 @@ fn output(cluster: &Cluster, alloc: &Value) -> String {
 /// Waits until some task of the job has an event that holds `words`.
 #[track_caller]
 fn wait_for_event(api: &Api, job: &str, words: &str) {
-    let tells = |alloc: &Value| alloc["TaskStates"].to_string().contains(words);
-    until(&format!("{job} to tell of {words:?}"), || api.allocs(job).iter().any(tells).then_some(()));
+    let has_event = |alloc: &Value| alloc["TaskStates"].to_string().contains(words);
+    until(&format!("{job} to have an event with {words:?}"), || api.allocs(job).iter().any(has_event).then_some(()));
 }
 
 /// Waits until an eval of the job gives `reason` for placing nothing.

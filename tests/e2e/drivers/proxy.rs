@@ -1,4 +1,4 @@
-//! A proxy in front of the engine, which can hang, cut its connections, and pass for a much newer engine.
+//! A proxy in front of the Docker engine. It can hang, cut its connections, and pretend to be a much newer engine.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
@@ -35,24 +35,33 @@ impl Proxy {
         proxy
     }
 
-    /// For a node that is to use it.
+    /// The flag that makes a node use the proxy.
     pub fn flag(&self) -> String {
         format!("--docker-host=unix://{}/socket", self.dir.path().display())
     }
 
-    /// How many connections it is passing on.
-    pub fn open(&self) -> usize {
+    /// How many connections it is forwarding.
+    pub fn open_connections(&self) -> usize {
         lock(&self.connections).clients.iter().filter(|client| Arc::strong_count(client) > 1).count()
     }
 
-    /// From now on it takes only a version of the API that is newer than any which orch was written against.
+    /// From this call on, it accepts only a version of the API that is newer than any that orch was written against.
     pub fn upgrade(&self) {
         lock(&self.connections).is_upgraded = true;
-        self.reset(false);
+        self.restart();
     }
 
-    /// Cuts every connection, as an engine that restarts does. New ones then hang, or work.
-    pub fn reset(&self, hang: bool) {
+    /// Cuts every connection, and leaves new ones without a response.
+    pub fn hang(&self) {
+        self.cut_connections(true);
+    }
+
+    /// Cuts every connection, as an engine that restarts does. New ones work.
+    pub fn restart(&self) {
+        self.cut_connections(false);
+    }
+
+    fn cut_connections(&self, hang: bool) {
         let mut connections = lock(&self.connections);
         connections.hang = hang;
         for client in connections.clients.drain(..) {
@@ -69,25 +78,28 @@ impl Connections {
             return;
         }
         let engine = Arc::new(UnixStream::connect(SOCKET).expect("the engine answers"));
-        let (is_upgraded, answers) = (self.is_upgraded, (Arc::clone(&engine), Arc::clone(&client)));
+        let is_upgraded = self.is_upgraded;
+        let from_engine = Arc::clone(&engine);
+        let to_client = Arc::clone(&client);
         thread::spawn(move || {
-            let _ = io::copy(&mut &*answers.0, &mut &*answers.1);
-            let _ = answers.1.shutdown(Shutdown::Both);
+            let _ = io::copy(&mut &*from_engine, &mut &*to_client);
+            let _ = to_client.shutdown(Shutdown::Both);
         });
         thread::spawn(move || {
-            let _ = pass_request(&client, &engine, is_upgraded);
+            let _ = forward_request(&client, &engine, is_upgraded);
             let _ = engine.shutdown(Shutdown::Both);
         });
     }
 }
 
-fn pass_request(mut client: &UnixStream, mut engine: &UnixStream, is_upgraded: bool) -> io::Result<()> {
-    let (mut request, mut line) = (BufReader::new(client), String::new());
+fn forward_request(mut client: &UnixStream, mut engine: &UnixStream, is_upgraded: bool) -> io::Result<()> {
+    let mut request = BufReader::new(client);
+    let mut line = String::new();
     request.read_line(&mut line)?;
     if is_upgraded {
         if line.starts_with("GET /version ") {
-            let about = r#"{"Version": "99.0.0", "ApiVersion": "1.99", "MinAPIVersion": "1.98"}"#;
-            return write!(client, "HTTP/1.0 200 OK\r\n\r\n{about}");
+            let version = r#"{"Version": "99.0.0", "ApiVersion": "1.99", "MinAPIVersion": "1.98"}"#;
+            return write!(client, "HTTP/1.0 200 OK\r\n\r\n{version}");
         } else if !line.contains(" /v1.98/") {
             return client.write_all(b"HTTP/1.0 400 Bad Request\r\n\r\n{\"message\": \"that version is too old\"}");
         }

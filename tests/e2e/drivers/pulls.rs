@@ -12,7 +12,7 @@ fn a_pull_needs_the_right_password() {
     let Some(engine) = Engine::new() else { return };
     let cluster = cluster(&[]);
     let api = cluster.api();
-    engine.registry.demand_password();
+    engine.registry.require_password();
     let job = |id, password| {
         let auth = json!([{"username": "reader", "password": password}]);
         engine.batch(id, "echo pulled", json!({"image": engine.registry.image("served"), "auth": auth}))
@@ -35,21 +35,24 @@ fn a_pull_that_is_denied_or_finds_no_image_follows_the_restart_policy() {
     let api = cluster.api();
     for (id, image) in [("missing", "none"), ("denied", "served")] {
         if id == "denied" {
-            engine.registry.demand_password();
+            engine.registry.require_password();
         }
         api.run(&engine.batch(id, "true", json!({"image": engine.registry.image(image)})).quick_restarts());
-        api.wait_for(&format!("job/{id}/allocations"), |it| it[0]["TaskStates"]["task"]["Restarts"].as_u64() > Some(1));
+        api.wait_for(&format!("job/{id}/allocations"), |allocs| {
+            allocs[0]["TaskStates"]["task"]["Restarts"].as_u64() > Some(1)
+        });
     }
 }
 
 #[test]
 fn hanging_pulls_block_nothing_and_end_with_their_timeout_or_their_job() {
-    // More than the node starts at once.
+    // More pulls than the node has threads for starting containers.
     const PULLS: usize = 10;
     let Some(engine) = Engine::new() else { return };
     let proxy = Proxy::start();
     let cluster = cluster(&[&proxy.flag()]);
-    let (api, image) = (cluster.api(), engine.registry.image("hanging"));
+    let api = cluster.api();
+    let image = engine.registry.image("hanging");
     api.run(&engine.service("stuck", "true", json!({"image": image, "image_pull_timeout": "1h"})).count(PULLS));
     until("every pull to hang", || (engine.registry.hanging() == PULLS).then_some(()));
     wait_for_event(&api, "stuck", "Downloading image");
@@ -59,10 +62,11 @@ fn hanging_pulls_block_nothing_and_end_with_their_timeout_or_their_job() {
     api.wait_for_allocs("quick", "complete", 1);
     wait_for_event(&api, "impatient", "image_pull_timeout");
     api.wait_for_allocs("stuck", "pending", PULLS);
-    assert!(proxy.open() >= PULLS);
+    assert!(proxy.open_connections() >= PULLS);
 
     api.purge("stuck");
     api.wait_for_allocs("stuck", "complete", PULLS);
-    // Hanging up is how a pull is cancelled. When the engine lets go of the registry is its own affair.
-    until("the node to hang up", || (proxy.open() == 0).then_some(()));
+    // The node cancels a pull by closing its connection. When the engine then disconnects from the registry is up to
+    // the engine.
+    until("the node to hang up", || (proxy.open_connections() == 0).then_some(()));
 }

@@ -1,4 +1,4 @@
-//! A registry on loopback. It serves one image as `served`, never answers for `hanging`, and knows no other.
+//! An image registry on loopback. It serves one image as `served`, never responds for `hanging`, and has no other.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -10,7 +10,7 @@ use std::thread;
 use serde_json::json;
 
 const MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
-/// `reader:sesame`
+/// The user `reader` with the password `sesame`.
 const CREDENTIALS: &str = "Basic cmVhZGVyOnNlc2FtZQ==";
 
 pub struct Registry {
@@ -21,9 +21,9 @@ pub struct Registry {
 #[derive(Default)]
 struct State {
     manifest: Vec<u8>,
-    /// Each with its digest.
+    /// Each blob after its digest.
     blobs: Vec<(String, Vec<u8>)>,
-    wants_password: AtomicBool,
+    requires_password: AtomicBool,
     hanging: AtomicUsize,
     closed: AtomicBool,
 }
@@ -35,7 +35,10 @@ impl Registry {
         let rootfs = json!({"type": "layers", "diff_ids": [digest(&layer)]});
         let config = json!({"architecture": architecture, "os": "linux", "config": {}, "rootfs": rootfs}).to_string();
         let blobs = [config.into_bytes(), layer].map(|blob| (digest(&blob), blob));
-        let describe = |kind: &str, (digest, blob): &(String, Vec<u8>)| json!({"mediaType": format!("application/vnd.docker.{kind}"), "digest": digest, "size": blob.len()});
+        let describe = |kind: &str, (digest, blob): &(String, Vec<u8>)| {
+            let media_type = format!("application/vnd.docker.{kind}");
+            json!({"mediaType": media_type, "digest": digest, "size": blob.len()})
+        };
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": MANIFEST,
@@ -58,8 +61,8 @@ impl Registry {
         format!("{}/{name}:1", self.address)
     }
 
-    pub fn demand_password(&self) {
-        self.state.wants_password.store(true, SeqCst);
+    pub fn require_password(&self) {
+        self.state.requires_password.store(true, SeqCst);
     }
 
     /// How many requests for `hanging` are open.
@@ -84,7 +87,7 @@ impl State {
         }
         let head: Vec<_> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let path = head[0].split(' ').nth(1).unwrap_or_default();
-        let refused = self.wants_password.load(SeqCst) && !head.iter().any(|line| line.ends_with(CREDENTIALS));
+        let refused = self.requires_password.load(SeqCst) && !head.iter().any(|line| line.ends_with(CREDENTIALS));
         let (status, kind, body): (_, _, &[u8]) = match self.blobs.iter().find(|(digest, _)| path.ends_with(digest)) {
             _ if refused => {
                 (401, "application/json", br#"{"errors":[{"code":"UNAUTHORIZED","message":"who are you"}]}"#)
@@ -102,14 +105,19 @@ impl State {
                 (404, "application/json", br#"{"errors":[{"code":"MANIFEST_UNKNOWN","message":"manifest unknown"}]}"#)
             }
         };
-        let (length, fixed) = (body.len(), "Connection: close\r\nWWW-Authenticate: Basic realm=\"test\"");
-        write!(stream, "HTTP/1.1 {status} -\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n{fixed}\r\n\r\n")?;
+        let length = body.len();
+        let common_headers = "Connection: close\r\nWWW-Authenticate: Basic realm=\"test\"";
+        write!(
+            stream,
+            "HTTP/1.1 {status} -\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n{common_headers}\r\n\r\n"
+        )?;
         if head[0].starts_with("HEAD") { Ok(()) } else { stream.write_all(body) }
     }
 }
 
 fn digest(bytes: &[u8]) -> String {
-    let mut summer = Command::new("sha256sum").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("sha256sum");
-    summer.stdin.take().expect("it is piped").write_all(bytes).expect("sha256sum reads");
-    format!("sha256:{}", String::from_utf8_lossy(&summer.wait_with_output().expect("sha256sum ends").stdout[..64]))
+    let mut sha256sum =
+        Command::new("sha256sum").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("sha256sum");
+    sha256sum.stdin.take().expect("it is piped").write_all(bytes).expect("sha256sum reads");
+    format!("sha256:{}", String::from_utf8_lossy(&sha256sum.wait_with_output().expect("sha256sum ends").stdout[..64]))
 }

@@ -1,4 +1,5 @@
-//! A task's own `resolv.conf`. The agent has a mount namespace of its own, in which a directory of the test's is `/etc`.
+//! A task's own `resolv.conf`. The agent has a mount namespace of its own, in which a directory of the test's is
+//! `/etc`.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -9,7 +10,7 @@ use serde_json::json;
 
 use super::{cannot_test, output};
 
-const OWN: &str = "nameserver 127.0.0.99";
+const OWN_NAMESERVER: &str = "nameserver 127.0.0.99";
 
 #[test]
 fn a_task_keeps_its_own_when_the_host_replaces_its_file() {
@@ -17,13 +18,14 @@ fn a_task_keeps_its_own_when_the_host_replaces_its_file() {
         return cannot_test("it needs root");
     }
     let etc = tempfile::tempdir().unwrap();
-    let at = |name: &str| etc.path().join(name);
+    let in_etc = |name: &str| etc.path().join(name);
     fs::set_permissions(etc.path(), fs::Permissions::from_mode(0o755)).unwrap();
     for name in ["passwd", "group"] {
-        fs::copy(format!("/etc/{name}"), at(name)).unwrap();
+        fs::copy(format!("/etc/{name}"), in_etc(name)).unwrap();
     }
-    let replace =
-        |name: &str, text: &str| fs::write(at("new"), text).and_then(|()| fs::rename(at("new"), at(name))).unwrap();
+    let replace = |name: &str, text: &str| {
+        fs::write(in_etc("new"), text).and_then(|()| fs::rename(in_etc("new"), in_etc(name))).unwrap()
+    };
     replace("resolv.conf", "nameserver 127.0.0.1\n");
     replace("round", "start");
 
@@ -45,20 +47,22 @@ fn a_task_keeps_its_own_when_the_host_replaces_its_file() {
         ("renamed", &|| replace("resolv.conf", "nameserver 127.0.0.2\n")),
         ("linked", &|| {
             replace("stub", "nameserver 127.0.0.3\n");
-            symlink("stub", at("link")).and_then(|()| fs::rename(at("link"), at("resolv.conf"))).unwrap();
+            symlink("stub", in_etc("link")).and_then(|()| fs::rename(in_etc("link"), in_etc("resolv.conf"))).unwrap();
         }),
         ("behind-the-link", &|| replace("stub", "nameserver 127.0.0.4\n")),
-        ("removed", &|| fs::remove_file(at("resolv.conf")).and_then(|()| fs::write(at("resolv.conf"), "")).unwrap()),
+        ("removed", &|| {
+            fs::remove_file(in_etc("resolv.conf")).and_then(|()| fs::write(in_etc("resolv.conf"), "")).unwrap()
+        }),
     ];
     for (round, change) in changes {
         change();
         replace("round", round);
         for alloc in &allocs {
-            until(round, || output(&cluster, alloc).contains(&format!("{round} {OWN}\n")).then_some(()));
+            until(round, || output(&cluster, alloc).contains(&format!("{round} {OWN_NAMESERVER}\n")).then_some(()));
         }
     }
-    // A sandbox is never without it.
+    // A sandbox never sees the host's file, not even for a moment.
     let seen = output(&cluster, &allocs[0]);
-    assert!(seen.lines().all(|line| line.ends_with(OWN)), "{seen}");
-    assert_eq!(fs::read_to_string(at("resolv.conf")).unwrap(), "");
+    assert!(seen.lines().all(|line| line.ends_with(OWN_NAMESERVER)), "{seen}");
+    assert_eq!(fs::read_to_string(in_etc("resolv.conf")).unwrap(), "");
 }

@@ -91,7 +91,7 @@ fn restored(cluster: &Cluster, backup: &str) -> PathBuf {
 #[test]
 fn a_planted_secret_is_nowhere_in_the_clear_after_its_purge() {
     let Some(engine) = Engine::new() else { return };
-    engine.registry.demand_password();
+    engine.registry.require_password();
     let consul = format!("127.0.0.1:{}", orch_harness::free_port());
     let flags = ["--acl", "--insecure-open-nats", "--log-level=trace", &format!("--consul-http={consul}")];
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &flags);

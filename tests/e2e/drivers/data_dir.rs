@@ -12,7 +12,7 @@ use crate::file_server::{Server, site};
 use crate::templates::{WORD, set_word, template};
 
 #[test]
-fn claims_do_not_pile_up_and_a_new_agent_counts_on() {
+fn old_claims_are_removed_and_a_new_agent_keeps_the_restart_count() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     let script = format!("echo >> $MARKERS/runs; [ $(wc -l < $MARKERS/runs) = 35 ] && {FOREVER}; exit 1");
@@ -28,16 +28,18 @@ fn claims_do_not_pile_up_and_a_new_agent_counts_on() {
     assert_eq!((cluster.marker("runs").len(), &alloc["TaskStates"]["task"]["Restarts"]), (41, &json!(40)));
 }
 
-/// Each agent has a mount namespace of its own. So this machine's mounts never change, and the next agent finds what it
-/// would after a reboot.
+/// Each agent has a mount namespace of its own. So this machine's mounts never change, and the second agent finds the
+/// tmpfs gone, as after a reboot.
 #[test]
 fn secrets_in_memory_reach_no_disk_and_are_made_again_after_a_reboot() {
-    if !Command::new("unshare").args(["--mount", "true"]).output().is_ok_and(|it| it.status.success()) {
+    if !Command::new("unshare").args(["--mount", "true"]).output().is_ok_and(|output| output.status.success()) {
         return cannot_test("it needs root");
     }
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).ready();
-    let (api, node) = (cluster.api(), cluster.add(Role::Node, "n1", &["--keep-alloc-dirs=0"]));
-    let (mut boot, data) = (Command::new("unshare"), node.data_dir().to_owned());
+    let api = cluster.api();
+    let node = cluster.add(Role::Node, "n1", &["--keep-alloc-dirs=0"]);
+    let mut boot = Command::new("unshare");
+    let data = node.data_dir().to_owned();
     boot.args(["--mount", "--propagation=private"]).arg(orchd().get_program()).arg("node").args(&node.flags);
     let agent = Process::spawn(boot.envs(node.env.iter().cloned()).arg("--log-level=error"));
 
