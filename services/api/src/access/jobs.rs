@@ -1,4 +1,4 @@
-//! What a job goes through between its submitter and the log.
+//! The access checks on a submitted job, and the sealing and opening of its credentials.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -11,7 +11,8 @@ use super::{Caller, Denial};
 use crate::Api;
 use crate::error::{Error, Result};
 
-/// Checks what the job takes besides `submit-job`.
+/// Checks the rights that the job needs beyond `submit-job`: access to the job itself, and to the host volumes that it
+/// mounts.
 pub fn authorise(caller: &Caller, job: &JobKey, spec: &JobSpec) -> Result<(), Denial> {
     caller.admit_to(job)?;
     let mut volumes = spec.groups.iter().flat_map(|group| &group.volumes);
@@ -19,15 +20,16 @@ pub fn authorise(caller: &Caller, job: &JobKey, spec: &JobSpec) -> Result<(), De
     denied.map_or(Ok(()), |volume| Err(Denial::Volume(volume.source.clone())))
 }
 
-/// What the file that a job was submitted from is sealed for.
+/// The encryption context under which the source file of a job is sealed.
 pub fn source_context(job: &JobKey) -> [&str; 2] {
     ["source", job.as_str()]
 }
 
-/// Seals the job's credentials. One that is sealed already, as in a job that was read back, must open where it stands.
+/// Seals the job's credentials. One that is sealed already, as in a job that was read back, must open under the context
+/// of the place where it now stands.
 ///
-/// A credential that the job has had keeps its sealed text, whichever key made that. So an unchanged job stays unchanged
-/// across a rotation.
+/// A credential that an earlier version of the job had keeps its ciphertext, whichever key made that. So an unchanged
+/// job stays unchanged across a key rotation.
 pub async fn seal(api: &Api, job: &JobKey, spec: &mut JobSpec) -> Result<()> {
     let credentials: Vec<_> = spec.credentials(job.namespace()).collect();
     if credentials.is_empty() {
@@ -35,36 +37,41 @@ pub async fn seal(api: &Api, job: &JobKey, spec: &mut JobSpec) -> Result<()> {
     }
     let key = api.sealing_key().await?;
     if credentials.iter().any(|credential| credential.sealed().is_some()) {
-        // It may have been read from a service that is ahead of this one.
+        // The job may have been read from an api service that is ahead of this one, and so be sealed with a key that
+        // this one has not seen.
         api.catch_up().await.map_err(Error::NotSaved)?;
     }
     let current = api.replica.read().cluster.job(job).cloned();
     let revisions = current.iter().flat_map(|job| job.revisions().rev());
-    let mut kept = BTreeMap::<_, Vec<Sealed>>::new();
+    let mut earlier = BTreeMap::<_, Vec<Sealed>>::new();
     for credential in revisions.flat_map(|revision| revision.definition.spec.credentials(job.namespace())) {
-        let alike = kept.entry(credential.context.clone()).or_default();
-        alike.extend(credential.sealed().filter(|sealed| !alike.contains(sealed)).cloned());
+        let of_context = earlier.entry(credential.context.clone()).or_default();
+        of_context.extend(credential.sealed().filter(|sealed| !of_context.contains(sealed)).cloned());
     }
 
-    let (mut texts, mut opened) = (Vec::new(), BTreeMap::new());
+    let mut ciphertexts = Vec::new();
+    let mut opened = BTreeMap::new();
     for credential @ Credential { context, .. } in &credentials {
-        let (secret, alike) =
-            (open_submitted(api, credential).await?, kept.get(context).map_or(&[][..], Vec::as_slice));
-        if credential.sealed().is_some_and(|sealed| !alike.contains(sealed) && !is_held(api, job, sealed)) {
+        let secret = open_submitted(api, credential).await?;
+        let of_context = earlier.get(context).map_or(&[][..], Vec::as_slice);
+        if credential
+            .sealed()
+            .is_some_and(|sealed| !of_context.contains(sealed) && !is_held_in_namespace(api, job, sealed))
+        {
             return Err(SealError::Purged.into());
         }
         let known = match opened.entry(context) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(open_kept(api, context, alike).await?),
+            Entry::Vacant(unknown) => unknown.insert(open_earlier(api, context, of_context).await?),
         };
-        let same = known.iter().find(|(_, known)| *known == secret).map(|(sealed, _)| sealed.clone());
-        texts.push(same.unwrap_or_else(|| key.seal(context, &secret)));
+        let unchanged = known.iter().find(|(_, known)| *known == secret).map(|(sealed, _)| sealed.clone());
+        ciphertexts.push(unchanged.unwrap_or_else(|| key.seal(context, &secret)));
     }
-    spec.seal_credentials(texts);
+    spec.seal_credentials(ciphertexts);
     Ok(())
 }
 
-/// Gives the value of a credential that a job holds.
+/// Decrypts a credential that a stored job holds.
 pub async fn open(api: &Api, Credential { context, value }: &Credential<'_>) -> Result<Secret> {
     match value {
         Password::Clear(secret) => Ok(secret.clone()),
@@ -72,15 +79,19 @@ pub async fn open(api: &Api, Credential { context, value }: &Credential<'_>) -> 
     }
 }
 
+/// After a key rotation the keyring holds a resealed copy of `original`, which is opened in its place.
 async fn open_sealed(api: &Api, context: &[&str], original: &Sealed) -> Result<Secret> {
     let sealed = {
         let view = api.replica.read();
-        let (keyring, sealed) = (view.cluster.keyring(), view.cluster.keyring().password(original));
+        let keyring = view.cluster.keyring();
+        let sealed = keyring.password(original);
         keyring.state(sealed.key()).map(|_| sealed.clone()).ok_or(SealError::OtherKey { sealed_with: sealed.key() })?
     };
     Ok(api.opening_key(sealed.key()).await?.open(context, &sealed)?)
 }
 
+/// Like [`open`], for a credential in a job that is being submitted. A key that is gone for good is then the
+/// submitter's error.
 async fn open_submitted(api: &Api, credential: &Credential<'_>) -> Result<Secret> {
     open(api, credential).await.map_err(|error| match (error, credential.sealed()) {
         (Error::Keyless(error), Some(sealed)) if error.is_final() => {
@@ -90,24 +101,26 @@ async fn open_submitted(api: &Api, credential: &Credential<'_>) -> Result<Secret
     })
 }
 
-/// Whether a job of this one's namespace still has the text. History shows that of a purged job too.
-fn is_held(api: &Api, beside: &JobKey, sealed: &Sealed) -> bool {
+/// Whether a job in the namespace of `job` still holds this ciphertext. That of a purged job can be read from the
+/// history, and must not become usable again by being submitted.
+fn is_held_in_namespace(api: &Api, job: &JobKey, sealed: &Sealed) -> bool {
     let jobs: Vec<_> = {
         let view = api.replica.read();
-        let near = view.cluster.jobs(..).filter(|job| job.key().namespace() == beside.namespace());
-        near.filter(|job| !job.is_purged()).cloned().collect()
+        let in_namespace = view.cluster.jobs(..).filter(|other| other.key().namespace() == job.namespace());
+        in_namespace.filter(|other| !other.is_purged()).cloned().collect()
     };
     let mut revisions = jobs.iter().flat_map(|job| job.revisions());
     revisions.any(|revision| revision.definition.spec.sealed_credentials().any(|held| held == *sealed))
 }
 
-/// Opens the texts that a job's versions hold for one use, but for those that nobody can open any more.
-async fn open_kept(api: &Api, context: &[&str], kept: &[Sealed]) -> Result<Vec<(Sealed, Secret)>> {
+/// Decrypts the ciphertexts that a job's versions hold under one context. Those that can never be opened again are
+/// skipped.
+async fn open_earlier(api: &Api, context: &[&str], earlier: &[Sealed]) -> Result<Vec<(Sealed, Secret)>> {
     let mut opened = Vec::new();
-    for sealed in kept {
+    for sealed in earlier {
         match open_sealed(api, context, sealed).await {
             Ok(secret) => opened.push((sealed.clone(), secret)),
-            // Without the key, there is no telling whether the job has changed.
+            // The key is unavailable for now. Without it there is no telling whether the job has changed.
             Err(Error::Keyless(error)) if !error.is_final() => return Err(error.into()),
             Err(_) => {}
         }

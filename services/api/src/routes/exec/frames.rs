@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::error::{Error, Result};
 use crate::http::any_case;
 
-/// With neither field it is a heartbeat.
+/// A message from the client. One with neither field is a heartbeat.
 #[derive(Deserialize)]
 struct FromClient {
     stdin: Option<Stdin>,
@@ -30,22 +30,25 @@ struct Size {
     width: u16,
 }
 
+/// Parses a message from the client into the inputs for the node, with long data split into chunks.
 pub fn input(message: &[u8]) -> Result<Vec<ExecInput>> {
     let invalid = || Error::Invalid { name: "a message", expected: r#"JSON such as {"stdin": {"data": BASE64}}"# };
     let FromClient { stdin, tty_size } = any_case::from_slice(message).map_err(|_| invalid())?;
-    let mut pieces = Vec::from_iter(tty_size.map(|size| ExecInput::Resize { rows: size.height, columns: size.width }));
+    let mut inputs = Vec::from_iter(tty_size.map(|size| ExecInput::Resize { rows: size.height, columns: size.width }));
     if let Some(Stdin { data, close }) = stdin {
         let data = BASE64.decode(data.unwrap_or_default()).map_err(|_| invalid())?;
-        pieces.extend(data.chunks(MAX_EXEC_CHUNK_BYTES).map(Bytes::copy_from_slice).map(ExecInput::Data));
-        pieces.extend((close == Some(true)).then_some(ExecInput::End));
+        inputs.extend(data.chunks(MAX_EXEC_CHUNK_BYTES).map(Bytes::copy_from_slice).map(ExecInput::Data));
+        inputs.extend((close == Some(true)).then_some(ExecInput::End));
     }
-    Ok(pieces)
+    Ok(inputs)
 }
 
+/// A message with data of `stream`, which is `stdout` or `stderr`.
 pub fn output(stream: &str, data: &[u8]) -> Value {
     json!({stream: {"data": BASE64.encode(data)}})
 }
 
+/// The last messages of a session: they close both streams, and give the exit code.
 pub fn exit(code: i32) -> [Value; 3] {
     let exited = json!({"exited": true, "result": {"exit_code": code}});
     [json!({"stdout": {"close": true}}), json!({"stderr": {"close": true}}), exited]

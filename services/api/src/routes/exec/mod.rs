@@ -1,4 +1,5 @@
-//! Running a command inside a task: who may, and what. It is on record, with its sender, before the node hears of it.
+//! Exec sessions: running a command inside a task. The request is written to the log, with its sender, before the node
+//! gets it.
 
 mod frames;
 mod relay;
@@ -10,7 +11,7 @@ use orch_api_core::{Command, Rejection};
 use orch_model::acl::Capability;
 use orch_model::job::Task;
 use orch_model::task::Action;
-use orch_model::{AllocId, JobKey};
+use orch_model::{AllocId, JobKey, NodeId};
 use orch_rpc::exec::ExecCommand;
 use serde_json::json;
 
@@ -22,13 +23,14 @@ use crate::http::{Id, Params, Read, Write};
 use crate::limits;
 use crate::wakeups::Watch;
 
-/// A `raw_exec` task has no isolation, so a command inside it is a command on its node.
-const ON_THE_NODE: Need = Need::Namespace(&[Capability::AllocNodeExec]);
+/// What a session needs on top of `alloc-exec` if the task's driver declares no isolation, since a command inside such
+/// a task is a command on its node.
+const NODE_EXEC: Need = Need::Namespace(&[Capability::AllocNodeExec]);
 
 type Upgrade = Result<WebSocketUpgrade, WebSocketUpgradeRejection>;
 
 pub async fn in_alloc(read: Read, write: Write, Id(alloc): Id<AllocId>, upgrade: Upgrade) -> Result<Response> {
-    start(read, write, (None, alloc), upgrade).await
+    start(read, write, None, alloc, upgrade).await
 }
 
 pub async fn action(read: Read, write: Write, Id(id): Id<String>, upgrade: Upgrade) -> Result<Response> {
@@ -36,7 +38,7 @@ pub async fn action(read: Read, write: Write, Id(id): Id<String>, upgrade: Upgra
     let alloc = alloc.filter(|_| read.params.text("action").is_some());
     let alloc = alloc.ok_or(Error::Invalid { name: "`action` and `allocID`", expected: "given" })?;
     let job = read.params.job(&id)?;
-    start(read, write, (Some(job), alloc), upgrade).await
+    start(read, write, Some(job), alloc, upgrade).await
 }
 
 pub async fn actions(read: Read, Id(id): Id<String>) -> Result<Response> {
@@ -47,7 +49,8 @@ pub async fn actions(read: Read, Id(id): Id<String>) -> Result<Response> {
             let actions = group.tasks.iter().flat_map(|task| task.actions.iter().map(move |action| (task, action)));
             listed.extend(actions.map(|(task, action)| {
                 json!({
-                    "Name": action.name, "Command": action.command, "Args": Some(&action.args).filter(|args| !args.is_empty()),
+                    "Name": action.name, "Command": action.command,
+                    "Args": Some(&action.args).filter(|args| !args.is_empty()),
                     "TaskGroupName": group.name, "TaskName": task.name,
                 })
             }));
@@ -57,26 +60,39 @@ pub async fn actions(read: Read, Id(id): Id<String>) -> Result<Response> {
     .await
 }
 
-/// `job` is the one that the alloc has to be of.
-async fn start(
-    read: Read,
-    write: Write,
-    (job, alloc): (Option<JobKey>, AllocId),
-    upgrade: Upgrade,
-) -> Result<Response> {
-    let (params, caller) = (&read.params, read.params.caller().clone());
+/// Where a session runs, and what.
+struct Target {
+    node: NodeId,
+    namespace: String,
+    is_isolated: bool,
+    program: String,
+    args: Vec<String>,
+}
+
+/// Checks and records the request, starts the command on the node, and upgrades the connection. If `job` is given, the
+/// alloc must belong to it.
+async fn start(read: Read, write: Write, job: Option<JobKey>, alloc: AllocId, upgrade: Upgrade) -> Result<Response> {
+    let params = &read.params;
+    let caller = params.caller().clone();
     let name = params.text("task").ok_or(Error::Invalid { name: "task", expected: "the name of a task" })?;
-    let looking = read.look(&Watch::Nothing, |cluster| -> Result<_> {
+    let lookup = read.look(&Watch::Nothing, |cluster| -> Result<_> {
         let row = cluster.alloc(alloc).filter(|row| job.as_ref().is_none_or(|job| *job == row.placement.job));
         let row = row.ok_or(Rejection::UnknownAlloc(alloc))?;
         caller.admit_to(&row.placement.job)?;
         let task = cluster.group_of(row).and_then(|group| group.task(name)).ok_or(Rejection::UnknownTask)?;
-        let is_bare = !task.driver.isolation().has_own_root();
-        Ok((row.node(), is_bare.then(|| row.placement.job.namespace().to_owned()), words(params, task)?))
+        let (program, args) = command_line(params, task)?;
+        Ok(Target {
+            node: row.node(),
+            namespace: row.placement.job.namespace().to_owned(),
+            is_isolated: task.driver.isolation().has_own_root(),
+            program,
+            args,
+        })
     });
-    let (node, bare_in, (program, args)) = looking.await?.1?;
-    let entitled = move || bare_in.as_ref().map_or(Ok(()), |namespace| caller.require(ON_THE_NODE, Some(namespace)));
-    entitled()?;
+    let (_, target) = lookup.await?;
+    let Target { node, namespace, is_isolated, program, args } = target?;
+    let check_access = move || if is_isolated { Ok(()) } else { caller.require(NODE_EXEC, Some(&namespace)) };
+    check_access()?;
     let command = ExecCommand { alloc, task: name.into(), program, args, terminal: params.flag("tty")? };
     let upgrade = upgrade.map_err(|_| Error::Invalid { name: "the request", expected: "the start of a websocket" })?;
 
@@ -86,11 +102,11 @@ async fn start(
     relay.open(command).await?;
     let caller = params.caller().clone();
     let upgrade = upgrade.max_message_size(limits::EXEC_MESSAGE_BYTES).max_frame_size(limits::EXEC_MESSAGE_BYTES);
-    Ok(upgrade.on_upgrade(move |socket| relay.run(socket, caller, entitled)))
+    Ok(upgrade.on_upgrade(move |socket| relay.run(socket, caller, check_access)))
 }
 
-/// The program and its arguments.
-fn words(params: &Params, task: &Task) -> Result<(String, Vec<String>)> {
+/// The program and its arguments, from the job's action if the request names one, and otherwise from the request.
+fn command_line(params: &Params, task: &Task) -> Result<(String, Vec<String>)> {
     if let Some(name) = params.text("action") {
         let action = task.actions.iter().find(|action| action.name == name);
         let unknown = Error::Invalid { name: "action", expected: "the name of one of the task's actions" };

@@ -1,4 +1,4 @@
-//! Carries a command's streams between a client's websocket and its node, one piece at a time in each direction.
+//! Relays a command's streams between a client's websocket and its node, one chunk at a time in each direction.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -20,14 +20,15 @@ use crate::access::{Caller, Denial};
 use crate::error::{Error, Result};
 use crate::http::{Params, StreamSlot};
 
-/// How often the lease is renewed, for when a slow client holds up everything else.
-const HOLD_PAUSE: Duration = Duration::from_secs(5);
-/// How long a client has to take the last message, and to close its side.
-const FAREWELL_TIME: Duration = Duration::from_secs(30);
-/// What a websocket allows for the reason of its closing.
-const REASON_BYTES: usize = 123;
+/// How often the session's lease on the node is renewed. Reads and writes renew it too, but a slow client can stall
+/// both.
+const LEASE_RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a client gets to receive the close frame, and to close its own side.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The longest reason that fits in a websocket's close frame.
+const MAX_REASON_BYTES: usize = 123;
 
-/// Dropping it ends the command. If that word is lost, the lease runs out.
+/// One exec session. Dropping it asks the node to end the command. If that request is lost, the lease expires.
 pub struct Relay {
     api: Arc<Api>,
     node: NodeId,
@@ -41,49 +42,51 @@ impl Relay {
         Ok(Self { api: Arc::clone(api), node, exec, _slot: StreamSlot::take(api, params)? })
     }
 
-    fn request<Q>(&self, step: Q) -> InSession<Q> {
+    fn in_session<Q>(&self, step: Q) -> InSession<Q> {
         InSession { exec: self.exec, step }
     }
 
-    /// It is asked for once, so that the command never runs twice.
+    /// Starts the command on the node. The request is never retried, so that the command cannot run twice.
     pub async fn open(&self, command: ExecCommand) -> Result<()> {
-        self.api.ask_node(self.node, self.request(command)).await
+        self.api.ask_node(self.node, self.in_session(command)).await
     }
 
-    async fn ask<Q: ExecRequest + Clone>(&self, step: Q) -> Result<Q::Output> {
-        self.api.ask_node_with_retries(self.node, self.request(step)).await
+    async fn send_with_retries<Q: ExecRequest + Clone>(&self, step: Q) -> Result<Q::Output> {
+        self.api.ask_node_with_retries(self.node, self.in_session(step)).await
     }
 
-    /// `entitled` checks what the caller needs on top of the route's need.
-    pub async fn run(self, socket: WebSocket, caller: Caller, entitled: impl Fn() -> Result<(), Denial>) {
+    /// Relays until the session ends. `check_access` checks what the caller needs on top of the route's own
+    /// requirement, and is called again at intervals.
+    pub async fn run(self, socket: WebSocket, caller: Caller, check_access: impl Fn() -> Result<(), Denial>) {
         let (mut sink, mut source) = socket.split();
         let result = tokio::select! {
-            result = self.pass_output(&mut sink) => result,
-            result = self.pass_input(&mut source) => result,
-            Err(error) = self.hold(entitled) => Err(error),
+            result = self.relay_output(&mut sink) => result,
+            result = self.relay_input(&mut source) => result,
+            Err(error) = self.renew_lease(check_access) => Err(error),
             denial = caller.lapsed(&self.api.replica) => Err(denial.into()),
             () = self.api.shutdown.cancelled() => Err(Error::ShuttingDown),
         };
         drop(self);
         let code = if result.is_ok() { close_code::NORMAL } else { close_code::ERROR };
         let reason = result.err().map(|error| error.to_string()).unwrap_or_default();
-        let reason = reason[..reason.floor_char_boundary(REASON_BYTES)].into();
+        let reason = reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into();
         // Closing with input unread would reset the connection, and lose the end of the output.
-        let farewell = async {
+        let closing = async {
             let _ = sink.send(Message::Close(Some(CloseFrame { code, reason }))).await;
             while let Some(Ok(_)) = source.next().await {}
         };
-        let _ = timeout(FAREWELL_TIME, farewell).await;
+        let _ = timeout(CLOSE_TIMEOUT, closing).await;
     }
 
-    /// Ends with the command, or when the client has gone.
-    async fn pass_output(&self, sink: &mut SplitSink<WebSocket, Message>) -> Result<()> {
-        let (mut number, text) = (0, |frame: serde_json::Value| Message::text(frame.to_string()));
+    /// Returns when the command has ended or the client has disconnected.
+    async fn relay_output(&self, sink: &mut SplitSink<WebSocket, Message>) -> Result<()> {
+        let text = |frame: serde_json::Value| Message::text(frame.to_string());
+        let mut number = 0;
         loop {
-            let piece = self.ask(ReadOutput { number }).await?;
-            number += u64::from(piece.is_some());
-            let message = match piece {
-                // Only a write shows that a client is gone, while its input waits unread.
+            let chunk = self.send_with_retries(ReadOutput { number }).await?;
+            number += u64::from(chunk.is_some());
+            let message = match chunk {
+                // While the client's input waits unread, only a write can reveal that the client has disconnected.
                 None => Message::Ping(Default::default()),
                 Some(ExecOutput::Stdout(data)) => text(frames::output("stdout", &data)),
                 Some(ExecOutput::Stderr(data)) => text(frames::output("stderr", &data)),
@@ -101,8 +104,8 @@ impl Relay {
         }
     }
 
-    /// Ends when the client has gone.
-    async fn pass_input(&self, source: &mut SplitStream<WebSocket>) -> Result<()> {
+    /// Returns when the client has disconnected.
+    async fn relay_input(&self, source: &mut SplitStream<WebSocket>) -> Result<()> {
         let mut number = 0;
         while let Some(message) = source.next().await {
             let message = match message {
@@ -112,25 +115,28 @@ impl Relay {
                 Err(_) => return Err(Error::Invalid { name: "a message", expected: "whole, and at most 1 MiB" }),
             };
             for input in frames::input(&message)? {
-                while !self.ask(WriteInput { number, input: input.clone() }).await? {}
+                // The node returns false while the command has not taken the input yet.
+                while !self.send_with_retries(WriteInput { number, input: input.clone() }).await? {}
                 number += 1;
             }
         }
         Ok(())
     }
 
-    async fn hold(&self, entitled: impl Fn() -> Result<(), Denial>) -> Result<Infallible> {
+    async fn renew_lease(&self, check_access: impl Fn() -> Result<(), Denial>) -> Result<Infallible> {
         loop {
-            sleep(HOLD_PAUSE).await;
-            entitled()?;
-            self.ask(RenewLease).await?;
+            sleep(LEASE_RENEWAL_INTERVAL).await;
+            check_access()?;
+            self.send_with_retries(RenewLease).await?;
         }
     }
 }
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        let (api, node, close) = (Arc::clone(&self.api), self.node, self.request(Close));
+        let api = Arc::clone(&self.api);
+        let node = self.node;
+        let close = self.in_session(Close);
         tokio::spawn(async move { drop(api.ask_node(node, close).await) });
     }
 }
