@@ -95,7 +95,7 @@ impl Services {
             schedulers: Roster::new(),
             gcs: Roster::new(),
             agents: Roster::new(),
-            kept_directories: line.get("folders", 50)?,
+            kept_directories: line.get("directories", 50)?,
             dynamic_ports: line.get("ports", 100)?,
             retention: line.time("retain", "30days")?,
         };
