@@ -1,4 +1,4 @@
-//! What can go wrong with the log, told apart by what the caller should do next.
+//! The log's errors, classified by what the caller should do next.
 
 use orch_model::draft::TooLarge;
 use orch_model::record::FORMAT;
@@ -9,20 +9,21 @@ pub enum LogError {
     /// Nothing was stored. Try again later.
     #[error("{0}")]
     Unavailable(Outage),
-    /// The append went out, and may be stored, now or later.
+    /// The append was sent and got no reply. It may be stored, now or later.
     #[error("{0}")]
     Unanswered(Outage),
     #[error(transparent)]
     TooLarge(#[from] TooLarge),
-    /// Reload from the base, and read on from there.
+    /// The records that the reader needs next were purged. Load the archive's base, and read on from there.
     #[error("the log now starts at index {first}; what this reader needs from before that was compacted")]
     Gap { first: Index },
-    /// No replica has these messages. A reader can go on from `last`.
+    /// No replica has these messages. A reader can continue after `last`.
     #[error(
         "the log has a hole: no copy is left of the records at indexes {first} to {last}. Running tasks are left \
          alone; run `orchctl log recover` to go on without those records"
     )]
     Hole { first: Index, last: Index },
+    /// The log is not the one that this process was using: it was replaced, rewound or recovered.
     #[error("this is not the log that was in use: {reason}. Running tasks are left alone. {}", reason.advice())]
     Diverged { reason: Divergence },
     #[error("the record at index {index} has format {found}, and this orch reads up to format {FORMAT}; upgrade orch")]
@@ -42,7 +43,7 @@ pub enum LogError {
 }
 
 impl LogError {
-    /// Whether the same call can succeed later, with nobody's help.
+    /// Whether a retry can succeed without an operator's help.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Unanswered(_))
     }
@@ -62,26 +63,28 @@ impl LogError {
     }
 }
 
+/// Why the log is unavailable.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Outage {
     #[error("NATS cannot be reached")]
     Disconnected,
     #[error("the log's stream has no leader; check that most of the NATS servers are up")]
     NoLeader,
-    /// It is all that a NATS server with a full disk shows: it logs the failed write, and does not answer it.
+    /// A NATS server with a full disk gives only this: it logs the failed write, and does not reply.
     #[error("the log did not answer in time (if that lasts, check that NATS is up and that its disk is not full)")]
     Timeout,
     #[error("the log is busy with other writes")]
     Busy,
     #[error("the log's storage is full; make room on its disk, or raise its limit")]
     DiskFull,
-    /// It lasts until an operator acts. The text names the cause and the cure.
+    /// This lasts until an operator acts. The text names the cause and the remedy.
     #[error("{0}")]
     Refused(String),
     #[error("the log failed: {0}")]
     Other(String),
 }
 
+/// How the log differs from the one that a process remembers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Divergence {
     #[error("its epoch is {found}, not {expected}")]
@@ -127,10 +130,10 @@ impl From<Divergence> for LogError {
 /// A commit that neither landed nor was refused for being stale.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CommitError {
-    /// It is not in the log, and never will be.
+    /// The batch is not in the log, and never will be.
     #[error("the write was not saved: {0}")]
     NotSaved(LogError),
-    /// It may be in the log, or land there until the next record on its subject does.
+    /// The batch may be in the log, or may still land until another record lands on its subject.
     #[error("the write may or may not have been saved: {0}")]
     MaybeSaved(LogError),
 }
@@ -142,6 +145,7 @@ impl CommitError {
         }
     }
 
+    /// Whether the commit timed out while the log was connected but not replying.
     pub(super) fn is_overdue(&self) -> bool {
         matches!(self, Self::MaybeSaved(LogError::Unanswered(Outage::Timeout) | LogError::Unavailable(Outage::Timeout)))
     }

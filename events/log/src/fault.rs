@@ -1,5 +1,5 @@
-//! What is wrong with a cluster's storage. Health checks, `orchctl status`, `orchctl log verify` and the metrics all
-//! show the same faults.
+//! The faults of a cluster's storage. Health checks, `orchctl status`, `orchctl log verify` and the metrics all show
+//! the same faults.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct Fault {
     pub kind: FaultKind,
     pub severity: Severity,
-    /// It names the cause and the cure. It is served without a token, so it holds no name from a job or a variable.
+    /// The cause and the remedy. This is served without a token, so it must not hold the name of a job or a variable.
     pub message: String,
 }
 
@@ -27,7 +27,7 @@ pub enum Severity {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum FaultKind {
-    /// Nobody has checked, or vouched, that NATS syncs every write.
+    /// orch has not been able to check that NATS fsyncs every write, and no operator has vouched for it.
     SyncUnchecked,
     /// A NATS server acknowledges writes before they are on its disk.
     NotSyncing,
@@ -35,7 +35,7 @@ pub enum FaultKind {
     FewReplicas,
     /// A replica is offline, or behind.
     ReplicaBehind,
-    /// One server's copy is damaged, and another's is sound.
+    /// One server's copy is damaged, and another server's is intact.
     DamagedReplica,
     StoreFull,
     /// The log refuses writes that it should take.

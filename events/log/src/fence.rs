@@ -1,33 +1,36 @@
-//! A writer's decisions, with no I/O: what an append may expect, and what became of it.
+//! The state machine behind a [`Writer`](crate::Writer), with no I/O. It decides which index an append must expect, and
+//! what the log's replies prove about the append's outcome.
 
 use orch_model::draft::{Batch, Draft, Proposal};
 use orch_model::{Actor, Index, Subject};
 
 use super::{Appended, CommitError, LogError, Outage, Successor};
 
-/// What one writer knows about its subject. It has one append in flight at a time.
+/// What one writer knows about its subject. The writer has one append in flight at a time.
 ///
-/// To prepare, while [`ready`](Self::ready) is `None`: give [`learn`](Self::learn) the subject's last index. If that
-/// was zero, append the [`opening`](Self::opening), expecting zero, and give `learn` the index that it lands at.
+/// To prepare, repeat this while [`ready`](Self::ready) is `None`: give [`learn`](Self::learn) the subject's last
+/// index. If that is zero, append the [`opening`](Self::opening) record, expecting zero, and give `learn` the index
+/// that it lands at.
 ///
-/// To commit: seal the draft with the expectation from [`begin`](Self::begin), append it, give the result to
-/// [`appended`](Self::appended), and follow the steps.
+/// To commit: encode the draft with the expected index from [`begin`](Self::begin), append it, give the result to
+/// [`appended`](Self::appended), and follow the [`Step`]s.
 #[derive(Debug, Clone)]
 pub struct Fence {
     subject: Subject,
-    /// The subject's last index, when this writer last knew it. Never zero.
+    /// The subject's last index, as far as this writer knows. It is never `Some` of zero.
     known: Option<Index>,
-    /// Whether some attempt of the commit in flight went unanswered.
+    /// Whether any attempt of the commit in flight got no reply, and so may have been stored.
     in_doubt: bool,
 }
 
+/// The known outcome of a commit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Commit {
     Landed {
         first: Index,
         last: Index,
     },
-    /// It is not in the log, and never will be. Prepare, catch up, and decide again.
+    /// The batch is not in the log, and never will be. Prepare, catch up, and decide again.
     Refused,
 }
 
@@ -37,7 +40,7 @@ pub enum Step {
     Done(Result<Commit, CommitError>),
     /// Append the same batch again after a pause, or [`Fence::give_up`] with this cause.
     Resend(LogError),
-    /// Ask the log for the successor of the batch's expectation, and give the answer to [`Fence::looked`].
+    /// Ask the log for the successor of the index that the batch expects, and give the reply to [`Fence::looked`].
     Look,
 }
 
@@ -60,30 +63,34 @@ impl Fence {
         self.known = (last != Index::ZERO).then_some(last);
     }
 
-    /// The only record that may expect zero. A purge makes a subject expect zero again, so that expectation proves
-    /// nothing about what its writer has seen, and the record must say nothing.
+    /// The empty record that opens a subject, which is the only record that may expect zero.
+    ///
+    /// A purge resets a subject's last index to zero, so expecting zero proves nothing about what the writer has seen.
+    /// That is why the record must hold no events.
     pub fn opening(&self, actor: Actor) -> Draft {
         Proposal { subject: self.subject, actor, cause: None, events: Vec::new() }.into()
     }
 
-    /// Starts a commit that was decided by a view whose last record on this subject is at `head`, and returns what it
-    /// must expect. `None` means that it is refused.
+    /// Starts a commit, and returns the index that it must expect, or `None` if it is refused. `head` is the last index
+    /// on this subject in the view that the commit was decided on.
     pub fn begin(&mut self, head: Index) -> Option<Index> {
         self.in_doubt = false;
-        // Forgetting here keeps the fence right when the commit is abandoned half way.
+        // The known index is forgotten here, so that the fence stays right if the commit is cancelled half way.
         let expect = head.max(self.known.take().unwrap_or(Index::ZERO));
         (expect != Index::ZERO).then_some(expect)
     }
 
-    /// Takes up a commit again that was given up in doubt.
+    /// Continues a commit that was given up while its outcome was unknown.
     pub fn resume(&mut self) {
-        (self.known, self.in_doubt) = (None, true);
+        self.known = None;
+        self.in_doubt = true;
     }
 
+    /// Takes the result of one attempt to append `batch`.
     pub fn appended(&mut self, batch: &Batch, result: Result<Appended, LogError>) -> Step {
         match result {
             Ok(Appended::At { first, .. }) => self.landed(batch, first),
-            // What is in the way may be an earlier attempt of this very batch.
+            // The conflicting record may be an earlier attempt of this same batch.
             Ok(Appended::Conflict { .. }) if self.in_doubt => Step::Look,
             Ok(Appended::Conflict { .. }) => Step::Done(Ok(Commit::Refused)),
             Err(error) => {
@@ -93,11 +100,13 @@ impl Fence {
         }
     }
 
+    /// Takes the result of the look-up that [`Step::Look`] asked for.
     pub fn looked(&mut self, batch: &Batch, result: Result<Successor, LogError>) -> Step {
         match result {
             Ok(Successor::At(found)) if found.record == Some(batch.id()) => self.landed(batch, found.index),
             Ok(Successor::At(_)) => Step::Done(Ok(Commit::Refused)),
-            // The server that refused and the one that answered disagree, so one of them has been deposed.
+            // The server that reported the conflict and the one that found no successor disagree, so one of them has
+            // lost its leadership.
             Ok(Successor::NotYet) => Step::Resend(LogError::Unavailable(Outage::NoLeader)),
             Ok(Successor::Purged) => {
                 let cause = Outage::Other("it was compacted before the write could be looked up".into());
@@ -107,7 +116,7 @@ impl Fence {
         }
     }
 
-    /// What to tell the caller when the commit in flight is tried no more.
+    /// The error for the caller when the commit in flight is not retried any further.
     pub fn give_up(&self, cause: LogError) -> CommitError {
         if self.in_doubt { CommitError::MaybeSaved(cause) } else { CommitError::NotSaved(cause) }
     }

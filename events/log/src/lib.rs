@@ -1,7 +1,8 @@
 //! The log: one total order of records, behind one trait.
 //!
-//! [`Log`] is the contract that [`jetstream`], [`embedded`] and [`memory`] keep alike. Services read through a
-//! [`Reader`] and append through a [`Writer`], which fences them and finds out what became of an unanswered append.
+//! [`Log`] is the contract that the [`jetstream`], [`embedded`] and [`memory`] back ends all keep. Services read
+//! through a [`Reader`]. They append through a [`Writer`], which fences them and finds out the outcome of an append
+//! that got no reply.
 
 pub mod archive;
 pub mod embedded;
@@ -30,7 +31,7 @@ use crate::fault::Fault;
 /// Every call but [`Reader::next`] makes one attempt, and returns within a few seconds.
 #[async_trait]
 pub trait Log: Send + Sync {
-    /// The life of the log that was opened. Once the log has another, calls fail with [`LogError::Diverged`].
+    /// The epoch that the log had when it was opened. Once the log has another, calls fail with [`LogError::Diverged`].
     fn epoch(&self) -> Epoch;
 
     /// Stores the whole batch at consecutive indexes, if the last index on its subject is the one that it expects.
@@ -39,58 +40,61 @@ pub trait Log: Send + Sync {
     /// be stored, now or later. After any other result this attempt never stores anything.
     async fn append(&self, batch: &Batch) -> Result<Appended, LogError>;
 
-    /// Follows the log from just after `after`. What is wrong with the cursor shows in [`Reader::next`].
+    /// Follows the log from just after `after`. If the cursor is invalid, the error comes from [`Reader::next`].
     async fn read(&self, after: Cursor, scope: Scope) -> Result<Box<dyn Reader>, LogError>;
 
-    /// What the log holds, as seen by a request that began after this call did. So a view that has reached
+    /// The range of indexes that the log holds, as of some moment after this call began. So a view that has reached
     /// [`Extent::last`] has every append that was acknowledged before the call.
     async fn extent(&self) -> Result<Extent, LogError>;
 
     /// The index of the last message on `subject`, whoever wrote it, or zero when the log holds none.
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError>;
 
-    /// The first message on `subject` after `after`. Only that one can be an append that expected `after`.
+    /// The first message on `subject` after `after`. If an append that expected `after` was stored, it is this message.
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError>;
 
-    /// Removes every message up to and including `through`, which must be a cursor that a reader of [`Scope::All`] was
-    /// given by this log, or the end of a [`LogError::Hole`]. What is gone already is no error. A subject that this
-    /// empties expects zero again.
+    /// Removes every message up to and including `through`, which must be a cursor that this log gave to a reader of
+    /// [`Scope::All`], or the end of a [`LogError::Hole`]. It is not an error if the messages are gone already. If the
+    /// purge empties a subject, the next append there must expect zero.
     async fn purge(&self, through: Cursor) -> Result<(), LogError>;
 
-    /// Gives the log a later `epoch`, and keeps all that it holds. From then on it has to be opened anew, and
-    /// [`Self::extent`] fails with [`LogError::Diverged`].
+    /// Gives the log a later `epoch`, and keeps its messages. After that the log has to be opened again, and
+    /// [`Self::extent`] on this handle fails with [`LogError::Diverged`].
     async fn renew(&self, epoch: Epoch) -> Result<(), LogError> {
         Err(LogError::Unusable(format!("this log cannot be opened again, so it cannot take the epoch {epoch}")))
     }
 
-    /// What is known to be wrong with the log's storage. It is quick enough for every health check.
+    /// The known faults of the log's storage. This is cheap enough for every health check.
     async fn faults(&self) -> Vec<Fault> {
         Vec::new()
     }
 
-    /// Reads every stored copy through, so that [`faults`](Self::faults) knows of damage that no reader has met yet. It
-    /// takes as long as that does.
+    /// Reads every stored copy of the log in full, so that [`faults`](Self::faults) includes damage that no reader has
+    /// met yet. This can take long.
     async fn scrub(&self) -> Result<(), LogError> {
         Ok(())
     }
 }
 
+/// Follows the log from a cursor.
 #[async_trait]
 pub trait Reader: Send {
-    /// Waits for more of the log, through any outage. Every error is final for this reader.
+    /// Waits for the next records, retrying through any outage. Every error is final for this reader.
     ///
-    /// Cancelling the call loses nothing.
+    /// This is cancel-safe: dropping the future loses no records.
     async fn next(&mut self) -> Result<Delivery, LogError>;
 }
 
+/// Which subjects a reader follows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// Every subject. Batches arrive whole, and a purge of what was not yet read is a [`LogError::Gap`].
+    /// Every subject. Batches arrive whole, and a purge of records that were not yet read is a [`LogError::Gap`].
     All,
-    /// One subject. What is purged before it is read goes unnoticed.
+    /// One subject. The reader does not notice if records are purged before it has read them.
     Only(Subject),
 }
 
+/// The log's reply to one attempt to append.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Appended {
     At {
@@ -112,11 +116,11 @@ pub struct Extent {
     pub bytes: u64,
 }
 
-/// What follows an index on a subject.
+/// The result of [`Log::successor`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Successor {
     NotYet,
     At(Cursor),
-    /// The log's start has moved past that index, so whatever followed it may be gone.
+    /// The log was purged past the given index, so the message that followed it may be gone.
     Purged,
 }

@@ -1,4 +1,4 @@
-//! What the two logs that live inside this process have in common: reading from a store, and waking readers.
+//! What the in-memory and the embedded log have in common: reading from a snapshot, and waking readers.
 
 use std::collections::HashMap;
 
@@ -31,7 +31,7 @@ pub(super) trait Snapshot {
         message::check_cut(self.epoch(), self.extent(), cut, self.get(cut.index)?.as_ref())
     }
 
-    /// The next delivery after a cursor that has been checked, or `None` at the end of the log.
+    /// The next delivery after `after`, which must have been checked, or `None` at the end of the log.
     fn deliver(&self, after: Cursor, scope: Scope) -> Result<Option<Delivery>, LogError> {
         let first = self.extent().first;
         if scope == Scope::All && after.index.next() < first {
@@ -53,7 +53,8 @@ pub(super) trait Snapshot {
     }
 }
 
-/// Wakes only the readers that an append concerns, since there can be thousands with a subject each.
+/// Wakes only the readers that an append concerns, because there can be thousands with one subject each. The key `None`
+/// is for the readers of all subjects.
 #[derive(Debug, Default)]
 pub(super) struct Wakers(Mutex<HashMap<Option<Subject>, watch::Sender<()>>>);
 

@@ -16,7 +16,7 @@ use super::local::{Snapshot, Wakers};
 use super::message::Message;
 use super::{Appended, Extent, Log, LogError, Reader, Scope, Successor};
 
-/// Each method keeps the contract of its namesake in [`Log`].
+/// The messages of an in-memory log. Each method keeps the contract of the method of the same name in [`Log`].
 #[derive(Debug, Clone)]
 pub struct MemoryCore {
     epoch: Epoch,
@@ -55,7 +55,7 @@ impl MemoryCore {
         Appended::At { first, last: self.extent.last }
     }
 
-    /// Stores any bytes with no condition, as a stranger with access to the stream could.
+    /// Stores arbitrary bytes without fencing, as another client with access to the stream could. This is for tests.
     pub fn plant(&mut self, subject: Subject, payload: Bytes) -> Index {
         self.store(subject, payload, false);
         self.extent.last
@@ -124,7 +124,7 @@ impl Snapshot for MemoryCore {
     }
 }
 
-/// Clones share one log.
+/// A [`Log`] in memory. Clones share one log.
 #[derive(Debug, Clone)]
 pub struct MemoryLog {
     core: Arc<Mutex<MemoryCore>>,

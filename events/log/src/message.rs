@@ -1,4 +1,4 @@
-//! The rules that every back end shares: how stored messages become deliveries, and which cursors are believed.
+//! The rules that every back end shares: how stored messages become deliveries, and which cursors are valid.
 
 use std::mem;
 
@@ -12,11 +12,11 @@ use super::{Divergence, Extent, LogError, Scope, Successor};
 const DELIVERY_MESSAGES: usize = 1_024;
 const DELIVERY_BYTES: usize = 1024 * 1024;
 
-/// A stored message, which anybody may have written.
+/// A stored message. Any client with access to the stream may have written it, so it need not be a record.
 #[derive(Debug, Clone)]
 pub(super) struct Message {
     pub index: Index,
-    /// `None` when it is none of orch's.
+    /// This is `None` if the message's subject is not one of orch's.
     pub subject: Option<Subject>,
     pub payload: Bytes,
     /// Whether the next message belongs to the same atomic batch.
@@ -24,7 +24,7 @@ pub(super) struct Message {
 }
 
 impl Message {
-    /// `None` for a message that readers skip.
+    /// Decodes the message. Returns `None` for a message that readers skip.
     fn entry(&self, epoch: Epoch) -> Result<Option<Entry>, LogError> {
         let index = self.index;
         let Some(subject) = self.subject else { return Ok(None) };
@@ -49,7 +49,7 @@ impl Message {
     }
 }
 
-/// Checks that a reader can go on from `cursor`. `found` is the message there, if the log still has it.
+/// Checks that a reader can continue from `cursor`. `found` is the message at that index, if the log still has it.
 pub(super) fn check_resume(
     epoch: Epoch,
     extent: Extent,
@@ -69,7 +69,7 @@ pub(super) fn check_resume(
     Ok(())
 }
 
-/// Checks that the log may be purged through `cut`, and says whether that would remove anything.
+/// Checks that the log may be purged through `cut`, and returns whether that would remove anything.
 pub(super) fn check_cut(epoch: Epoch, extent: Extent, cut: Cursor, found: Option<&Message>) -> Result<bool, LogError> {
     if cut.index > extent.last {
         return Err(Divergence::Rewound { cursor: cut.index, last: extent.last }.into());
@@ -82,7 +82,8 @@ pub(super) fn check_cut(epoch: Epoch, extent: Extent, cut: Cursor, found: Option
     }
 }
 
-/// `first` must have been read no earlier than `found`, or a purge between the two would go unnoticed.
+/// Classifies `found`, the next message on a subject. `first`, the log's first index, must have been read no earlier
+/// than `found`, or a purge between the two reads would go unnoticed.
 pub(super) fn successor(epoch: Epoch, first: Index, after: Index, found: Option<&Message>) -> Successor {
     match found {
         _ if after.next() < first => Successor::Purged,
@@ -97,15 +98,15 @@ pub(super) struct Assembler {
     epoch: Epoch,
     scope: Scope,
     entries: Vec<Entry>,
-    /// The last message taken in.
+    /// The cursor of the last message that was pushed.
     seen: Cursor,
-    /// The last batch boundary, and how many of `entries` lie before it.
-    whole: Cursor,
-    whole_entries: usize,
+    /// The cursor of the last batch boundary. `complete_entries` of the `entries` lie before it.
+    boundary: Cursor,
+    complete_entries: usize,
     delivered: Index,
     messages: usize,
     bytes: usize,
-    /// Held back until everything before it has been delivered.
+    /// An error that is held back until everything before it has been delivered.
     failure: Option<LogError>,
 }
 
@@ -116,8 +117,8 @@ impl Assembler {
             scope,
             entries: Vec::new(),
             seen: after,
-            whole: after,
-            whole_entries: 0,
+            boundary: after,
+            complete_entries: 0,
             delivered: after.index,
             messages: 0,
             bytes: 0,
@@ -125,14 +126,14 @@ impl Assembler {
         }
     }
 
-    /// What the next message must follow.
+    /// The cursor of the last message that was pushed, which the next message must follow.
     pub fn position(&self) -> Cursor {
         self.seen
     }
 
     pub fn wants_more(&self) -> bool {
         let full = self.messages >= DELIVERY_MESSAGES || self.bytes >= DELIVERY_BYTES;
-        self.failure.is_none() && !(full && self.whole.index > self.delivered)
+        self.failure.is_none() && !(full && self.boundary.index > self.delivered)
     }
 
     pub fn push(&mut self, message: &Message) {
@@ -155,22 +156,25 @@ impl Assembler {
         }
     }
 
-    /// Lets all that has been taken in be delivered.
+    /// Marks a batch boundary, so that everything pushed so far can be delivered.
     pub fn end_batch(&mut self) {
-        (self.whole, self.whole_entries) = (self.seen, self.entries.len());
+        self.boundary = self.seen;
+        self.complete_entries = self.entries.len();
     }
 
     pub fn fail(&mut self, error: LogError) {
         self.failure.get_or_insert(error);
     }
 
-    /// `None` when there is nothing to deliver yet.
+    /// Takes the complete batches. Returns `None` if there is nothing to deliver yet.
     pub fn take(&mut self) -> Result<Option<Delivery>, LogError> {
-        if self.whole.index == self.delivered {
+        if self.boundary.index == self.delivered {
             return self.failure.clone().map_or(Ok(None), Err);
         }
-        let unfinished = self.entries.split_off(mem::take(&mut self.whole_entries));
-        (self.delivered, self.messages, self.bytes) = (self.whole.index, 0, 0);
-        Ok(Some(Delivery { entries: mem::replace(&mut self.entries, unfinished), cursor: self.whole }))
+        let unfinished = self.entries.split_off(mem::take(&mut self.complete_entries));
+        self.delivered = self.boundary.index;
+        self.messages = 0;
+        self.bytes = 0;
+        Ok(Some(Delivery { entries: mem::replace(&mut self.entries, unfinished), cursor: self.boundary }))
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use orch_model::Index;
 
-/// Both ends belong to it.
+/// A range of indexes that includes both ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
     pub first: Index,
@@ -27,7 +27,7 @@ impl fmt::Display for Span {
     }
 }
 
-/// In order, and no two touch.
+/// A set of indexes. The spans are sorted, and no two overlap or are adjacent.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Spans(Vec<Span>);
 
@@ -55,26 +55,28 @@ impl Spans {
         self.0.iter().copied()
     }
 
-    pub fn around(&self, index: Index) -> Option<Span> {
+    /// The span that contains `index`.
+    pub fn containing(&self, index: Index) -> Option<Span> {
         self.iter().find(|span| span.contains(index))
     }
 
+    /// The set difference.
     pub fn without(&self, other: &Self) -> Self {
-        let mut left = Vec::new();
+        let mut remaining = Vec::new();
         for mut span in self.iter() {
             let later = other.0.partition_point(|cut| cut.last < span.first);
             for cut in other.0[later..].iter().take_while(|cut| cut.first <= span.last) {
                 if cut.first > span.first {
-                    left.push(Span { first: span.first, last: cut.first.previous() });
+                    remaining.push(Span { first: span.first, last: cut.first.previous() });
                 }
                 span.first = cut.last.next();
             }
-            left.push(span);
+            remaining.push(span);
         }
-        left.into_iter().collect()
+        remaining.into_iter().collect()
     }
 
-    pub fn within(&self, other: &Self) -> Self {
+    pub fn intersection(&self, other: &Self) -> Self {
         self.without(&self.without(other))
     }
 }

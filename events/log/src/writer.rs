@@ -1,8 +1,9 @@
-//! The I/O around a [`Fence`].
+//! Appends to the log through a [`Fence`], with retries and timeouts.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use orch_model::draft::{Batch, Draft};
 use orch_model::id::RecordId;
 use orch_model::{Actor, Entropy, Index, Subject, Timestamp};
@@ -10,14 +11,15 @@ use orch_runtime::Env;
 
 use super::{Appended, Commit, CommitError, Fence, Log, LogError, Outage, Step};
 
-/// The pause before a resend doubles from the first of these to the second.
+/// The backoff before a resend doubles from `FIRST_PAUSE` to `LONGEST_PAUSE`.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-/// How often `prepare` goes round when other writers open the subject at the same moment.
+/// How many times `prepare` tries when other writers open the subject at the same moment.
 const OPENING_ROUNDS: u32 = 10;
 
-/// Appends to one subject, only ever from an up-to-date view of it. Cancelling a call leaves the writer usable.
+/// Appends to one subject, and only what was decided on an up-to-date view of that subject. Cancelling a call leaves
+/// the writer usable.
 pub struct Writer {
     env: Env,
     log: Arc<dyn Log>,
@@ -35,7 +37,7 @@ pub struct CommitOutcome {
 }
 
 impl Writer {
-    /// `actor` signs the empty record that opens a subject.
+    /// `actor` is the author of the empty record that opens a subject.
     pub fn new(log: Arc<dyn Log>, subject: Subject, actor: Actor) -> Self {
         Self::with_env(Env::system(), log, subject, actor)
     }
@@ -44,8 +46,8 @@ impl Writer {
         Self { entropy: env.entropy(), env, log, fence: Fence::new(subject), actor, overdue: None }
     }
 
-    /// The index that the caller's view must reach before it decides. After a commit that landed, it is known without
-    /// asking the log.
+    /// Returns the index that the caller's view must reach before it decides. After a commit that landed, this needs no
+    /// request to the log.
     pub async fn prepare(&mut self) -> Result<Index, LogError> {
         for round in 0..OPENING_ROUNDS {
             if self.fence.ready().is_none() {
@@ -69,7 +71,7 @@ impl Writer {
         match self.log.append(&batch).await {
             Ok(Appended::At { first, .. }) => self.fence.learn(first),
             Ok(Appended::Conflict { .. }) | Err(LogError::Unavailable(Outage::Busy)) => {}
-            // The record says nothing, so it does not matter whether it lands.
+            // The record holds no events, so it does not matter whether it lands.
             Err(LogError::Unanswered(outage)) => return Err(LogError::Unavailable(outage)),
             Err(error) => return Err(error),
         }
@@ -79,7 +81,7 @@ impl Writer {
     /// Appends `draft`, unless the subject has a record that its author had not seen.
     ///
     /// `head` is the last index on this subject that the caller's view had folded when it decided, or zero for a caller
-    /// with no view. Outages are waited out, and unanswered attempts are followed up, for at most `timeout`.
+    /// with no view. Outages are waited out, and unanswered attempts are retried, for at most `timeout`.
     ///
     /// # Panics
     /// When the draft does not start on this writer's subject.
@@ -87,7 +89,8 @@ impl Writer {
         self.commit_dated(head, draft, self.env.now().wall, timeout).await
     }
 
-    /// As [`commit`](Self::commit), for a writer that knows the time better than its host's clock does.
+    /// Like [`commit`](Self::commit), but dates the records at `time`, for a caller that does not trust its host's
+    /// clock.
     pub async fn commit_dated(
         &mut self,
         head: Index,
@@ -104,28 +107,33 @@ impl Writer {
         self.deliver(batch, timeout).await
     }
 
-    /// The batch of the last commit, if its time ran out while the log was there, and silent.
+    /// Takes the batch of the last commit, if that timed out while the log was connected but not replying.
     ///
-    /// A single NATS server answers nothing until it has stored all that was waiting, so such a batch has most likely
-    /// landed. Writers that all said the same again in new records would keep that server silent for ever.
+    /// A single NATS server replies to nothing until it has stored every write in its queue, so such a batch has most
+    /// likely landed. If every writer then wrote the same events again in new records, that server would never catch
+    /// up.
     pub fn take_overdue(&mut self) -> Option<Batch> {
         self.overdue.take()
     }
 
-    /// Goes on with an [overdue](Self::take_overdue) batch, as [`commit`](Self::commit) would have with more timeout.
+    /// Continues the commit of an [overdue](Self::take_overdue) batch, as if [`commit`](Self::commit) had had a longer
+    /// timeout.
     pub async fn resume(&mut self, batch: Batch, timeout: Duration) -> Result<Commit, CommitError> {
         assert_eq!(batch.subject(), self.fence.subject());
         self.fence.resume();
         self.deliver(batch, timeout).await
     }
 
-    async fn deliver(&mut self, batch: Batch, timeout: Duration) -> Result<Commit, CommitError> {
-        let result = self.append_with_retries(&batch, timeout).await;
-        self.env.observe(|| CommitOutcome { record: batch.id(), result: result.clone() });
-        if result.as_ref().is_err_and(CommitError::is_overdue) {
-            self.overdue = Some(batch);
-        }
-        result
+    /// The future is boxed so that the retry loop is compiled once, here, and not again in each crate that commits.
+    fn deliver(&mut self, batch: Batch, timeout: Duration) -> BoxFuture<'_, Result<Commit, CommitError>> {
+        Box::pin(async move {
+            let result = self.append_with_retries(&batch, timeout).await;
+            self.env.observe(|| CommitOutcome { record: batch.id(), result: result.clone() });
+            if result.as_ref().is_err_and(CommitError::is_overdue) {
+                self.overdue = Some(batch);
+            }
+            result
+        })
     }
 
     async fn append_with_retries(&mut self, batch: &Batch, timeout: Duration) -> Result<Commit, CommitError> {
@@ -157,7 +165,7 @@ impl Writer {
         }
     }
 
-    /// Jittered, so that the writers that one outage stopped do not all come back at once.
+    /// The backoff has jitter, so that the writers that one outage stopped do not all retry at once.
     fn backoff(&mut self, round: u32) -> Duration {
         let half = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(round)).min(LONGEST_PAUSE) / 2;
         half + Duration::from_micros(self.entropy.below(half.as_micros() as u64))

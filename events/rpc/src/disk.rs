@@ -1,10 +1,11 @@
-//! How the files of a `migrate` disk travel between nodes.
+//! The messages that copy the files of an ephemeral disk with `migrate` from one node to another.
 
 use bytes::Bytes;
 use orch_model::{AllocId, Name};
 use serde::{Deserialize, Serialize};
 
-/// Asks for the next part of `alloc/data`, the logs, and each task's `local`. The reply is `None` while the alloc has not ended.
+/// Requests the next chunk of `alloc/data`, the logs, and each task's `local` directory. The reply is `None` until the
+/// alloc has ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadDisk {
     pub alloc: AllocId,
@@ -12,10 +13,11 @@ pub struct ReadDisk {
     pub from: DiskPosition,
 }
 
-/// A place in a walk that takes each directory before what it holds, by name. The default is the start.
+/// A position in a walk of the files, which visits each directory before its entries, and entries in the order of their
+/// names. The default is the start of the walk.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DiskPosition {
-    /// Relative to the alloc's directory.
+    /// The path, relative to the alloc's directory.
     pub path: Bytes,
     pub offset: u64,
 }
@@ -23,10 +25,11 @@ pub struct DiskPosition {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DiskChunk {
     pub pieces: Vec<Piece>,
-    /// `None` after the last.
+    /// Where the next chunk starts, or `None` if this is the last.
     pub next: Option<DiskPosition>,
 }
 
+/// A directory, a symbolic link, or a part of a file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Piece {
     pub at: DiskPosition,

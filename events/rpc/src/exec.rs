@@ -1,7 +1,8 @@
-//! A user's command inside a task, as its api service and its node speak of it. None of this is stored.
+//! The messages of an exec session, which runs a user's command inside a task. Nothing here is stored.
 //!
-//! The api service asks and the node answers, so a node needs no right to send. Each direction has one numbered piece
-//! under way at a time: a request can be repeated after a loss, and a slow reader holds the writer back.
+//! The api service sends every request and the node only replies, so a node needs no right to publish. Input and output
+//! each have one numbered chunk in flight at a time. So a lost request can be repeated, and a slow reader slows the
+//! writer down.
 
 use std::time::Duration;
 
@@ -13,26 +14,26 @@ use serde::{Deserialize, Serialize};
 use crate::Payload;
 use crate::node::{NodeMessage, NodeRequest};
 
-/// The most bytes of input in one request, and of each stream in one answer.
+/// The most bytes of input in one request, and of each output stream in one reply.
 pub const MAX_EXEC_CHUNK_BYTES: usize = 64 * 1024;
 
-/// The longest that a node waits, for output or for the command to take input, before it answers.
+/// The longest that a node waits, for output or for the command to take input, before it replies.
 pub const MAX_EXEC_WAIT: Duration = Duration::from_secs(2);
 
-/// A node ends a command of which it has heard nothing for this long.
+/// A node kills the command if it gets no request for its session for this long.
 pub const EXEC_LEASE: Duration = Duration::from_secs(30);
 
-/// One step of a session, which the node answers with an `Output`.
+/// One request of a session, to which the node replies with an `Output`.
 pub trait ExecRequest {
     type Output: Payload;
 
     fn into_exec_message(self) -> ExecMessage;
 }
 
-/// A step, with the session that it belongs to.
+/// An [`ExecRequest`], with the session that it belongs to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InSession<Q> {
-    /// The api service chooses it, so that it cannot be guessed.
+    /// The session's id. The api service chooses it at random, so that it cannot be guessed.
     pub exec: ExecId,
     pub step: Q,
 }
@@ -45,7 +46,7 @@ impl<Q: ExecRequest> NodeRequest for InSession<Q> {
     }
 }
 
-/// Any [`ExecRequest`], as it travels.
+/// The encoded form of any [`ExecRequest`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ExecMessage {
@@ -57,7 +58,7 @@ pub enum ExecMessage {
     Close,
 }
 
-/// Each line names a step, its output, and how it becomes a message.
+/// Each line names a request, its output, and the function that turns it into a message.
 macro_rules! exec_requests {
     ($($request:ty => $output:ty, $message:expr;)*) => {$(
         impl ExecRequest for $request {
@@ -78,24 +79,25 @@ exec_requests! {
     Close => (), |_| ExecMessage::Close;
 }
 
-/// Sends a piece of input. Pieces count from 0. The reply is `false` if the piece has to be sent again.
+/// Sends a chunk of input. Chunks are numbered from 0. The reply is `false` if the chunk has to be sent again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WriteInput {
     pub number: u64,
     pub input: ExecInput,
 }
 
-/// Asks for a piece of output, and lets the node drop the one before it. The reply is `None` if there is none yet.
+/// Requests a chunk of output, and lets the node drop the chunk before it. The reply is `None` if there is no output
+/// yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadOutput {
     pub number: u64,
 }
 
-/// Keeps the session open for another [`EXEC_LEASE`], as every other step does too.
+/// Keeps the session open for another [`EXEC_LEASE`], as every other request does too.
 #[derive(Debug, Clone, Copy)]
 pub struct RenewLease;
 
-/// Ends the command and all that it started.
+/// Kills the command and every process that it started.
 #[derive(Debug, Clone, Copy)]
 pub struct Close;
 
@@ -120,11 +122,11 @@ pub enum ExecInput {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ExecOutput {
-    /// With a terminal, all output is this.
+    /// With a terminal, all output comes as this variant.
     Stdout(Bytes),
     Stderr(Bytes),
-    /// The last piece. As in a shell, a signal counts as 128 and its number.
+    /// The last chunk, with the exit code. As in a shell, death by a signal gives 128 plus the signal's number.
     Exited(i32),
-    /// The last piece, when the command's end is not known.
+    /// The last chunk if the exit code is unknown, with the reason.
     Failed(String),
 }

@@ -1,4 +1,4 @@
-//! Reading an alloc's directory from its node.
+//! The messages with which an api service reads an alloc's directory from its node.
 
 use bytes::Bytes;
 use orch_model::{AllocId, Timestamp};
@@ -11,7 +11,8 @@ pub const MAX_FILE_CHUNK_BYTES: u32 = 256 * 1024;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AllocPath {
     pub alloc: AllocId,
-    /// From the alloc's directory, with or without a slash in front. It is a user's text.
+    /// The path from the alloc's directory, with or without a leading slash. It comes from a user, and is not
+    /// validated.
     pub path: String,
 }
 
@@ -36,13 +37,13 @@ pub struct ReadFile {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileInfo {
     pub name: String,
-    /// Its type and permissions, as `stat` gives them.
+    /// The file's type and permissions, as `stat` gives them.
     pub mode: u32,
     pub bytes: u64,
     pub modified: Timestamp,
 }
 
-/// A piece of a directory's listing, in the order of the names.
+/// One page of a directory's listing, in the order of the names.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DirectoryPage {
     pub entries: Vec<FileInfo>,
@@ -52,10 +53,10 @@ pub struct DirectoryPage {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileChunk {
-    /// It is empty only at or past the file's end, or when nothing was asked for.
+    /// This is empty only at or past the end of the file, or if zero bytes were requested.
     pub data: Bytes,
-    /// How long the file is now.
+    /// The file's current length.
     pub file_bytes: u64,
-    /// Differs once another file has taken the name.
+    /// This changes when another file takes the name, as after a rotation.
     pub inode: u64,
 }

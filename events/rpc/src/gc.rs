@@ -1,4 +1,4 @@
-//! What an api service asks gc, on [`Topic::Gc`](crate::Topic::Gc).
+//! The requests that an api service sends to gc, on [`Topic::Gc`](crate::Topic::Gc).
 
 use orch_model::Index;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,8 @@
 //! Requests and replies between services, outside the log. Nothing here is stored, and any message can be lost.
 //!
-//! Each [`Request`] names the type of its reply, so the compiler checks both the asker and the server. Bodies are
-//! MessagePack with named fields. Processes are upgraded one at a time, so a field or variant keeps its encoded name.
+//! Each [`Request`] names the type of its reply, so the compiler checks both the client and the server. Bodies are
+//! MessagePack with named fields. Processes are upgraded one at a time, so a field or variant must keep its encoded
+//! name.
 
 mod bus;
 pub mod disk;
@@ -19,16 +20,16 @@ use serde::de::DeserializeOwned;
 
 pub use crate::bus::{Bus, BusError, Caller, Requests, Responder, Topic};
 
-/// A question to a service, with the type of its reply.
+/// A request to a service, with the type of its reply.
 pub trait Request {
-    /// What travels. Where a topic serves several kinds of request, it is an enum of them.
+    /// The type that is encoded and sent. Where a topic serves several kinds of request, this is an enum of them.
     type Message: Payload;
     type Reply: Payload;
 
     fn into_message(self) -> Self::Message;
 }
 
-/// A value that can travel on the bus.
+/// A value that can be sent on the bus.
 pub trait Payload: Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Payload for T {}

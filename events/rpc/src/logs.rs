@@ -1,4 +1,4 @@
-//! Reading a task's output from its node.
+//! The messages with which an api service reads a task's output from its node.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// The most bytes in one [`LogChunk`].
 pub const MAX_LOG_CHUNK_BYTES: u32 = 256 * 1024;
 
-/// The longest that a node waits for more output before it answers.
+/// The longest that a node waits for more output before it replies.
 pub const MAX_LOG_WAIT: Duration = Duration::from_secs(5);
 
 /// One bounded read of a task's output, whose rotated files count as one sequence of bytes.
@@ -19,9 +19,9 @@ pub struct ReadLog {
     pub task: Name,
     pub stream: LogStream,
     pub from: LogOrigin,
-    /// More than [`MAX_LOG_CHUNK_BYTES`] counts as that.
+    /// The node caps this at [`MAX_LOG_CHUNK_BYTES`].
     pub max_bytes: u32,
-    /// How long to wait when there is nothing to read yet. More than [`MAX_LOG_WAIT`] counts as that.
+    /// How long to wait when there is nothing to read yet. The node caps this at [`MAX_LOG_WAIT`].
     pub wait: Duration,
 }
 
@@ -44,15 +44,16 @@ impl LogStream {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LogOrigin {
-    /// This many bytes after the oldest that is kept.
+    /// This many bytes after the oldest byte that is kept.
     Start(u64),
     /// This many bytes before the end.
     End(u64),
-    /// Where an earlier chunk ended. If rotation has removed that file, the oldest byte that is kept.
+    /// Where an earlier chunk ended. If rotation has removed that file, the read starts at the oldest byte that is
+    /// kept.
     At(LogPosition),
 }
 
-/// A place in the file `alloc/logs/TASK.STREAM.FILE`.
+/// A position in the file `alloc/logs/TASK.STREAM.FILE`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LogPosition {
     pub file: u64,
@@ -61,10 +62,10 @@ pub struct LogPosition {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogChunk {
-    /// All from the file that `next` names. It is empty only when there is nothing more to read for now.
+    /// The bytes, all from the file that `next` names. They are empty only if there is nothing more to read for now.
     pub data: Bytes,
-    /// Just past `data`.
+    /// The position just past `data`.
     pub next: LogPosition,
-    /// The task will not run again, and this is the last of its output.
+    /// Whether this is the last output of a task that will not run again.
     pub ended: bool,
 }

@@ -1,8 +1,8 @@
-//! What a node asks the api services on behalf of an alloc, on [`Topic::Lookup`].
+//! The look-ups that a node sends to the api services on behalf of an alloc, on [`Topic::Lookup`].
 //!
-//! Nodes hold no key, and read nothing of the log but their own orders. The subject names the node, and a node's
-//! credential reaches no other, so an api service knows who asks. It answers only for a live alloc of that node, and
-//! only with what that alloc is entitled to.
+//! Nodes hold no encryption key, and read nothing of the log but their own orders. The topic names the node, and a
+//! node's credential allows no other node's topic, so the api service knows which node is calling. It replies only for
+//! a live alloc of that node, and only with what that alloc is entitled to.
 
 use std::time::Duration;
 
@@ -14,17 +14,17 @@ use serde::{Deserialize, Serialize};
 use crate::disk::{DiskChunk, DiskPosition};
 use crate::{Bus, BusError, Caller, Payload, Request, Responder, Topic};
 
-/// An api service may have to catch up with the log before it answers.
+/// This allows for an api service that has to catch up with the log before it replies.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Something that an api service answers with an `Answer` or a [`LookupError`].
+/// A look-up, to which an api service replies with an `Answer` or a [`LookupError`].
 pub trait Question {
     type Answer: Payload;
 
     fn into_question_message(self) -> QuestionMessage;
 }
 
-/// A question, with the alloc on whose behalf it is asked.
+/// A [`Question`], with the alloc on whose behalf it is sent.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lookup<Q> {
     pub alloc: AllocId,
@@ -41,7 +41,7 @@ impl<Q: Question> Request for Lookup<Q> {
 }
 
 impl<Q: Question + Clone> Lookup<Q> {
-    /// Makes one attempt.
+    /// Sends the look-up once, as `node`, without retries.
     pub async fn ask(&self, bus: &Bus, node: NodeId) -> Result<Q::Answer, LookupError> {
         let timeout = match self.question.clone().into_question_message() {
             QuestionMessage::Read(ReadCluster { after: Some(_), .. }) => TIMEOUT + query::WAIT,
@@ -52,13 +52,13 @@ impl<Q: Question + Clone> Lookup<Q> {
 }
 
 impl Caller<Lookup<QuestionMessage>> {
-    /// The responder for the question that a look-up has turned out to hold.
+    /// Returns a responder that accepts only the reply type of `question`, which the server has found in the message.
     pub fn answerer<Q: Question>(self, _question: &Q) -> Responder<Result<Q::Answer, LookupError>> {
         self.assume_reply_type()
     }
 }
 
-/// Any [`Question`], as it travels.
+/// The encoded form of any [`Question`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum QuestionMessage {
@@ -71,7 +71,7 @@ pub enum QuestionMessage {
     IsAllocKnown(IsAllocKnown),
 }
 
-/// Each line names a question, its answer, and how it becomes a message.
+/// Each line names a look-up, its reply, and the function that turns it into a message.
 macro_rules! questions {
     ($($question:ty => $answer:ty, $message:expr;)*) => {$(
         impl Question for $question {
@@ -111,11 +111,12 @@ pub struct ArtifactCredentials {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PreviousDisk(pub DiskPosition);
 
-/// Asks whether the alloc should stop waiting for its previous files. The answer is the reason, if it should.
+/// Asks whether the alloc should stop waiting for the previous alloc's files. If so, the reply gives the reason.
 #[derive(Debug, Clone, Copy)]
 pub struct DiskOutOfReach;
 
-/// A template's query. It is answered at once, or with `after` once the answer may have changed since that index.
+/// A template's query. With `after` it is a blocking query, which returns once the result may have changed since that
+/// index.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadCluster {
     pub task: Name,
@@ -123,11 +124,12 @@ pub struct ReadCluster {
     pub after: Option<Index>,
 }
 
-/// Asks whether the log of `epoch` knows the alloc, or ever did. Only this is also answered for an alloc that has ended.
+/// Asks whether the log of `epoch` knows the alloc, or ever did. This is the only look-up that is allowed for an alloc
+/// that has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IsAllocKnown {
     pub epoch: Epoch,
-    /// A record that told the node of the alloc.
+    /// The index of a record that told the node about the alloc.
     pub index: Index,
 }
 
@@ -142,7 +144,7 @@ pub enum LookupError {
     NoFiles,
     #[error("the answer takes {bytes} bytes, and the bus allows {limit}; ask for less")]
     TooLarge { bytes: usize, limit: usize },
-    /// Asking again may help.
+    /// A retry may succeed.
     #[error("{0}")]
     Unavailable(String),
 }

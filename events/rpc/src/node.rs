@@ -1,4 +1,4 @@
-//! What control services ask a node, on [`Topic::Node`](crate::Topic::Node).
+//! The requests that control services send to a node, on [`Topic::Node`](crate::Topic::Node).
 
 use orch_model::job::Labels;
 use orch_model::live::{Confirmation, NodeError};
@@ -14,7 +14,7 @@ use crate::logs::{LogChunk, ReadLog};
 use crate::usage::{AllocUsage, HostUsage};
 use crate::{Caller, Payload, Request, Responder};
 
-/// A request that a node answers with an `Output` or a [`NodeError`].
+/// A request to which a node replies with an `Output` or a [`NodeError`].
 pub trait NodeRequest {
     type Output: Payload;
 
@@ -32,7 +32,7 @@ impl<Q: NodeRequest> Request for Q {
 
 pub type NodeResponder<T> = Responder<Result<T, NodeError>>;
 
-/// Any [`NodeRequest`], as it travels.
+/// The encoded form of any [`NodeRequest`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeMessage {
@@ -51,7 +51,7 @@ pub enum NodeMessage {
     Confirm,
 }
 
-/// Each line names a request, its output, and how it becomes a message.
+/// Each line names a request, its output, and the function that turns it into a message.
 macro_rules! node_requests {
     ($($request:ty => $output:ty, $message:expr;)*) => {$(
         impl NodeRequest for $request {
@@ -79,18 +79,18 @@ node_requests! {
 }
 
 impl Caller<NodeMessage> {
-    /// The responder for one step of an exec session.
+    /// Returns the responder for one request of an exec session.
     pub fn exec_responder<Q: ExecRequest>(self, _step: &Q) -> NodeResponder<Q::Output> {
         self.assume_reply_type()
     }
 
-    /// A responder that can only refuse, and so suits any request.
+    /// Returns a responder that can send only an error, and so suits any request.
     pub fn refuser(self) -> NodeResponder<NoOutput> {
         self.assume_reply_type()
     }
 }
 
-/// The output of a request that is certain to be refused.
+/// The output of a request that can only fail. It has no values.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum NoOutput {}
 
@@ -100,10 +100,12 @@ pub struct Act {
     pub alloc: AllocId,
     pub task: Option<Name>,
     pub action: Action,
+    /// The user who asked for the action.
     pub by: Name,
 }
 
-/// Ends the processes of an alloc that the log does not have on the node. The reply comes once they are told to end.
+/// Kills the processes of a stray: an alloc that the log does not have on this node. The reply comes once they are
+/// signalled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EndStray(pub AllocId);
 
@@ -123,12 +125,13 @@ pub struct Confirm;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeMeta {
-    /// What the agent was started with.
+    /// The meta that the agent was started with.
     pub configured: Labels,
     pub dynamic: MetaChanges,
 }
 
 impl NodeMeta {
+    /// The configured meta, with the dynamic changes applied.
     pub fn merged(&self) -> Labels {
         let kept = self.configured.iter().filter(|(key, _)| !self.dynamic.contains_key(*key));
         let set = self.dynamic.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));

@@ -1,4 +1,4 @@
-//! What nodes, api services and standby schedulers ask a scheduler.
+//! The requests that nodes, api services and standby schedulers send to a scheduler.
 
 use orch_model::live::{DryRun, Forecast, Heartbeat, HeartbeatReply};
 

@@ -1,4 +1,4 @@
-//! What tasks and hosts use. It is measured when it is asked for, and never stored.
+//! The resource usage of tasks and hosts. It is measured on request, and never stored.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use orch_model::{Name, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// How busy something was during a short sample, in percent of one core.
+/// The CPU usage during a short sample, in percent of one core.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct CpuShare {
     pub user: f64,
@@ -28,9 +28,9 @@ pub struct TaskUsage {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AllocUsage {
     pub at: Timestamp,
-    /// What one of the node's cores counts for.
+    /// The speed of one of the node's cores.
     pub core_mhz: u64,
-    /// Those that run.
+    /// The usage of each task that is running.
     pub tasks: BTreeMap<Name, TaskUsage>,
 }
 
@@ -39,10 +39,10 @@ pub struct HostUsage {
     pub at: Timestamp,
     pub uptime: Duration,
     pub core_mhz: u64,
-    /// By the kernel's names, such as `cpu0`.
+    /// The usage of each core, by the kernel's name for it, such as `cpu0`.
     pub cores: Vec<(Name, CpuShare)>,
     pub memory: MemoryUsage,
-    /// Of the file system that holds the allocs' directories.
+    /// The usage of the file system that holds the allocs' directories.
     pub disk: DiskUsage,
 }
 
@@ -50,7 +50,7 @@ pub struct HostUsage {
 pub struct MemoryUsage {
     pub total_bytes: u64,
     pub free_bytes: u64,
-    /// With the caches that the kernel can give up.
+    /// The free memory, plus the caches that the kernel can reclaim.
     pub available_bytes: u64,
 }
 

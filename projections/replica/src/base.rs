@@ -8,7 +8,7 @@ use orch_state::compaction::Rule;
 
 use crate::history::HistoryError;
 
-/// A [`Packer`] whose work is done off the async threads, and whose blobs are stored as they fill.
+/// A [`Packer`] that runs off the async threads, and whose blobs are stored as soon as they are full.
 pub struct BlobWriter<'a> {
     archive: &'a Archive,
     packer: Packer,
@@ -28,9 +28,9 @@ impl<'a> BlobWriter<'a> {
         Ok(self.pack(|packer| packer.finish().into_iter().collect()).await?.written)
     }
 
-    async fn pack(self, job: impl FnOnce(&mut Packer) -> Vec<Packed> + Send + 'static) -> Result<Self, ArchiveError> {
+    async fn pack(self, work: impl FnOnce(&mut Packer) -> Vec<Packed> + Send + 'static) -> Result<Self, ArchiveError> {
         let Self { archive, mut packer, mut written } = self;
-        let (full, packer) = archive.work(move || (job(&mut packer), packer)).await;
+        let (full, packer) = archive.work(move || (work(&mut packer), packer)).await;
         for Packed { segment, bytes } in full {
             archive.store().put(&segment.blob.name, bytes).await?;
             written.push(segment);
@@ -39,7 +39,8 @@ impl<'a> BlobWriter<'a> {
     }
 }
 
-/// Makes the base at the end of `last`, one of the catalog's segments, from the nearest base and the segments since.
+/// Writes the base at the end of `last`, one of the catalog's segments. It is built from the nearest earlier base and
+/// the segments since.
 pub async fn write_base(
     archive: &Archive,
     attempt: CompactionAttempt,
@@ -52,38 +53,40 @@ pub async fn write_base(
     let mut rule = Rule::default();
     for &(blob, after) in &sources {
         let entries = read_after(archive, blob, after).await?;
-        let see = move || {
-            entries.iter().for_each(|entry| rule.see(entry));
+        let observe = move || {
+            for entry in entries.iter() {
+                rule.see(entry);
+            }
             rule
         };
-        rule = archive.work(see).await;
+        rule = archive.work(observe).await;
     }
 
-    let mut sieve = archive.work(move || rule.into_filter()).await;
-    let mut scribe = BlobWriter::new(archive, Packer::for_base(attempt, cut.index, last.until));
+    let mut filter = archive.work(move || rule.into_filter()).await;
+    let mut writer = BlobWriter::new(archive, Packer::for_base(attempt, cut.index, last.until));
     for &(blob, after) in &sources {
         let entries = read_after(archive, blob, after).await?;
-        let sift = move || (entries.into_iter().filter_map(|entry| sieve.sift(entry)).collect::<Vec<_>>(), sieve);
+        let sift = move || (entries.into_iter().filter_map(|entry| filter.sift(entry)).collect::<Vec<_>>(), filter);
         let kept;
-        (kept, sieve) = archive.work(sift).await;
+        (kept, filter) = archive.work(sift).await;
         if let Some(cursor) = kept.last().map(Entry::cursor) {
-            scribe = scribe.push(Delivery { entries: kept, cursor }).await?;
+            writer = writer.push(Delivery { entries: kept, cursor }).await?;
         }
     }
-    let parts = scribe.finish().await?.into_iter().map(|part| part.blob).collect();
+    let parts = writer.finish().await?.into_iter().map(|part| part.blob).collect();
     Ok(Base { cut, time: last.until, parts })
 }
 
-/// The blobs that the base at `cut` is made from, each with the index up to which an earlier one covers it. `None` when
-/// records are missing from them whose effects only a later base has.
+/// The blobs that the base at `cut` is built from, each with the index up to which an earlier blob covers it. Returns
+/// `None` if those blobs have lost records whose effects only a later base holds.
 fn sources(catalog: &Catalog, cut: Index) -> Option<Vec<(&Blob, Index)>> {
     let base = catalog.base_at(cut);
     let covered = base.map_or(Index::ZERO, |base| base.cut.index);
     let parts = base.into_iter().flat_map(|base| &base.parts).map(|part| (part, Index::ZERO));
     let segments = catalog.segments_after(covered).iter().take_while(|segment| segment.through.index <= cut);
     let mut holes = catalog.holes.iter().filter(|hole| hole.loss == Loss::History);
-    let is_whole = holes.all(|hole| hole.last <= covered || cut < hole.first);
-    is_whole.then(|| parts.chain(segments.map(|segment| (&segment.blob, covered))).collect())
+    let is_complete = holes.all(|hole| hole.last <= covered || cut < hole.first);
+    is_complete.then(|| parts.chain(segments.map(|segment| (&segment.blob, covered))).collect())
 }
 
 async fn read_after(archive: &Archive, blob: &Blob, after: Index) -> Result<Vec<Entry>, ArchiveError> {

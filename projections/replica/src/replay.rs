@@ -1,4 +1,4 @@
-//! Plays history one record at a time, and says how each changed the jobs, allocs, evals and nodes.
+//! Replays history one record at a time, and describes how each record changed the jobs, allocs, evals and nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,14 +14,14 @@ use crate::history::{HistoryError, Moment};
 const PAGE_RECORDS: u64 = 20_000;
 const PAGE_ITEMS: usize = 2_000;
 
-/// One record, and what it did.
+/// One record, and the changes that it made.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Step {
     pub index: Index,
     pub time: Timestamp,
     pub actor: Actor,
-    /// A sentence each.
+    /// One sentence for each event.
     pub events: Vec<String>,
     pub changes: Vec<Change>,
 }
@@ -32,7 +32,7 @@ pub struct Change {
     pub kind: String,
     #[serde(rename = "ID")]
     pub id: String,
-    /// The fields that differ. `None` where the thing was not there.
+    /// The fields that differ. Each side is `None` if the object did not exist then.
     pub before: Option<Fields>,
     pub after: Option<Fields>,
 }
@@ -43,35 +43,36 @@ pub type Fields = BTreeMap<String, String>;
 #[serde(rename_all = "PascalCase")]
 pub struct Page {
     pub steps: Vec<Step>,
-    /// Where the next page starts. `None` at the end of the span.
+    /// Where the next page starts, or `None` at the end of the span.
     pub next: Option<Index>,
     /// Where the span ends.
     pub to: Index,
 }
 
-/// What a replay shows. The default is everything.
+/// The filter of a replay. The default shows everything.
 #[derive(Debug, Clone, Default)]
 pub struct Focus {
     pub namespace: Option<String>,
-    /// With a job, what is about no job is left out.
+    /// If a job is given, events that concern no job are left out too.
     pub job: Option<String>,
 }
 
 impl Focus {
-    fn holds(&self, job: Option<&JobKey>) -> bool {
+    fn matches(&self, job: Option<&JobKey>) -> bool {
         let wanted = |job: &JobKey| {
-            self.namespace.as_ref().is_none_or(|it| it == job.namespace())
-                && self.job.as_ref().is_none_or(|it| it == job.id())
+            self.namespace.as_ref().is_none_or(|namespace| namespace == job.namespace())
+                && self.job.as_ref().is_none_or(|id| id == job.id())
         };
         job.map_or(self.job.is_none(), wanted)
     }
 }
 
 impl History {
-    /// The next steps after `moment`, up to `to` at most, and the moment that they lead to.
+    /// Returns the next page of steps after `moment`, up to `to` at most, and the moment at the end of that page.
     pub async fn replay(&self, mut moment: Moment, to: Index, focus: &Focus) -> Result<(Page, Moment), HistoryError> {
         let mut entries = self.read(moment.index(), to.min(Index(moment.index().0.saturating_add(PAGE_RECORDS))));
-        let (mut steps, mut items) = (Vec::new(), 0);
+        let mut steps = Vec::new();
+        let mut items = 0;
         while items < PAGE_ITEMS
             && let Some(delivery) = entries.next().await?
         {
@@ -96,13 +97,13 @@ impl History {
     }
 }
 
-/// Folds `entry` into `view`. `None` when nothing of it is in focus.
+/// Folds `entry` into `view`. Returns `None` if `focus` filters out all of its events.
 pub fn step(view: &mut View, entry: &Entry, focus: &Focus) -> Option<Step> {
-    let events: Vec<_> = entry.events().filter(|event| focus.holds(event.job())).collect();
-    let things: BTreeSet<_> = events.iter().flat_map(|event| touched(&view.cluster, entry, event, focus)).collect();
-    let before: Vec<_> = things.iter().map(|thing| thing.fields(&view.cluster)).collect();
+    let events: Vec<_> = entry.events().filter(|event| focus.matches(event.job())).collect();
+    let objects: BTreeSet<_> = events.iter().flat_map(|event| touched(&view.cluster, entry, event, focus)).collect();
+    let before: Vec<_> = objects.iter().map(|object| object.fields(&view.cluster)).collect();
     view.apply(entry);
-    let changes = things.iter().zip(before).filter_map(|(thing, before)| thing.change(before, &view.cluster));
+    let changes = objects.iter().zip(before).filter_map(|(object, before)| object.change(before, &view.cluster));
     (!events.is_empty()).then(|| Step {
         index: entry.index,
         time: entry.record.time,
@@ -112,30 +113,31 @@ pub fn step(view: &mut View, entry: &Entry, focus: &Focus) -> Option<Step> {
     })
 }
 
+/// An object whose changes a replay shows.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Thing {
+enum Object {
     Job(JobKey, Incarnation),
     Eval(EvalId),
     Alloc(AllocId),
     Node(NodeId),
 }
 
-/// All that the event can change.
-fn touched(cluster: &Cluster, entry: &Entry, event: &Event, focus: &Focus) -> Vec<Thing> {
-    let mut things = Vec::new();
+/// Every object that the event can change.
+fn touched(cluster: &Cluster, entry: &Entry, event: &Event, focus: &Focus) -> Vec<Object> {
+    let mut objects = Vec::new();
     if let Some(job) = event.job() {
-        things.extend(cluster.lives(job).map(|life| Thing::Job(job.clone(), life)));
-        things.extend(mentions::allocs(event).map(Thing::Alloc));
-        things.extend(mentions::evals(event).iter().copied().map(Thing::Eval));
+        objects.extend(cluster.lives(job).map(|incarnation| Object::Job(job.clone(), incarnation)));
+        objects.extend(mentions::allocs(event).map(Object::Alloc));
+        objects.extend(mentions::evals(event).iter().copied().map(Object::Eval));
     }
     if let Event::JobRegistered { definition, .. } | Event::JobDeregistered { definition, .. } = event {
-        things.push(Thing::Job(definition.job.clone(), definition.incarnation));
+        objects.push(Object::Job(definition.job.clone(), definition.incarnation));
     }
-    things.extend(mentions::node(entry, event).filter(|_| focus.holds(None)).map(Thing::Node));
-    things
+    objects.extend(mentions::node(entry, event).filter(|_| focus.matches(None)).map(Object::Node));
+    objects
 }
 
-impl Thing {
+impl Object {
     fn change(&self, mut before: Option<Fields>, cluster: &Cluster) -> Option<Change> {
         let mut after = self.fields(cluster);
         if before == after {
@@ -169,7 +171,8 @@ impl Thing {
                     NodeStatus::Ready => "ready",
                     NodeStatus::Down { .. } => "down",
                 };
-                let (name, allocs) = (field("name", &node.info().name), field("allocs", node.occupancy.live.len()));
+                let name = field("name", &node.info().name);
+                let allocs = field("allocs", node.occupancy.live.len());
                 vec![name, field("status", status), field("eligible", node.is_eligible()), allocs]
             }
         };
@@ -177,7 +180,7 @@ impl Thing {
     }
 }
 
-/// Its status is left out: between a plan and its orders, a job that is starting would read as dead.
+/// The job's status is left out, because between a plan and its orders a job that is starting would read as dead.
 fn job_fields(cluster: &Cluster, incarnation: Incarnation) -> Option<Vec<(String, String)>> {
     let job = cluster.incarnation(incarnation)?;
     let desired = match job.latest.desire {
@@ -193,8 +196,8 @@ fn job_fields(cluster: &Cluster, incarnation: Incarnation) -> Option<Vec<(String
 fn alloc_fields(cluster: &Cluster, id: AllocId) -> Option<Vec<(String, String)>> {
     let alloc = cluster.alloc(id)?;
     let status = match alloc.state {
-        AllocState::Live(phase) => word(phase),
-        AllocState::Ended(outcome) => word(outcome),
+        AllocState::Live(phase) => variant_name(phase),
+        AllocState::Ended(outcome) => variant_name(outcome),
         AllocState::Lost(_) => "lost".to_owned(),
     };
     Some(vec![
@@ -211,7 +214,7 @@ fn field(name: impl Into<String>, value: impl ToString) -> (String, String) {
     (name.into(), value.to_string())
 }
 
-/// The name of a variant that has no fields.
-fn word(variant: impl std::fmt::Debug) -> String {
+/// The lower-case name of a variant that has no fields.
+fn variant_name(variant: impl std::fmt::Debug) -> String {
     format!("{variant:?}").to_lowercase()
 }

@@ -1,11 +1,11 @@
-//! Keeps a projection's tables in fjall, together with the position in the log that they stand at.
+//! Keeps a checkpoint of a projection's tables in fjall, together with their position in the log.
 //!
-//! The store only ever saves time. It is not synced, what cannot be read is thrown away, and a save that fails is made
-//! good by writing everything afresh.
+//! The store is only a cache. It is not fsynced, what cannot be read is thrown away, and after a failed save everything
+//! is written again.
 //!
-//! Opening it reads all that was ever written and not yet merged away, overwritten and removed rows too. So that this
-//! follows live state and not history, everything is also written afresh once those outnumber the live rows. Each such
-//! *generation* has a numbered directory, and the one before it stays until it is complete.
+//! Opening the store reads everything that fjall has not compacted yet, including overwritten and removed rows. To keep
+//! that cost in line with the live state, everything is also written again once the dead rows outnumber the live ones.
+//! Each such *generation* has a numbered directory, and the previous generation stays until the new one is complete.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -17,16 +17,17 @@ use orch_state::Projection;
 use orch_state::table::Changes;
 use serde::{Deserialize, Serialize};
 
-/// The layout of keys and of the manifest. A store in any other is folded anew.
+/// The version of the layout of keys and of the manifest. A store in any other format is rebuilt from the log.
 const FORMAT: u32 = 1;
 
 /// A row's key is its table's name, this byte, and its own key. The manifest's key is this byte alone.
 const SEPARATOR: u8 = 0;
 
-/// A checkpoint with more changes than this is streamed into a sorted file, past fjall's journal and memtable.
+/// A checkpoint with more changes than this is streamed into a sorted file, which bypasses fjall's journal and
+/// memtable.
 const MAX_BATCH_CHANGES: usize = 1_024;
 
-/// So many dead rows are never worth a new generation.
+/// Up to this many dead rows never cause a new generation.
 const TOLERATED_DEAD_ROWS: usize = 4_096;
 
 /// Rows are only read once, at the start, so fjall needs next to no cache.
@@ -45,9 +46,9 @@ struct Manifest {
     format: u32,
     folds: BTreeMap<String, u32>,
     position: Position,
-    /// Each table's size, by which a store that has lost part of itself is noticed.
+    /// Each table's number of rows, which shows if the store has lost part of itself.
     rows: BTreeMap<String, usize>,
-    /// How many rows, removals and manifests this generation has taken.
+    /// How many rows, removals and manifests have been written to this generation.
     written: usize,
 }
 
@@ -89,35 +90,35 @@ pub struct Resumed<P> {
 /// What has changed in a projection, ready to be saved without a lock on it.
 pub struct Checkpoint {
     manifest: Manifest,
-    /// In the order of the tables' names.
+    /// Each table's changes, in the order of the tables' names.
     changes: Vec<(&'static str, Changes)>,
     count: usize,
-    /// Whether it holds every row, and so replaces the store.
-    whole: bool,
+    /// Whether this holds every row, and so starts a new generation.
+    is_full: bool,
 }
 
-/// All of its methods but [`Store::checkpoint`] block.
+/// A directory of checkpoints. All methods except [`Store::checkpoint`] block.
 pub struct Store {
     dir: PathBuf,
-    /// `None` when what is on disk is not to be built on.
-    disk: Option<Disk>,
+    /// The current generation, or `None` if the next save has to start a new one.
+    disk: Option<Generation>,
     outdated: Option<Position>,
 }
 
-struct Disk {
+struct Generation {
     database: Database,
     rows: Keyspace,
     written: usize,
 }
 
 impl Store {
-    /// Reads what `dir` holds. It fails only with [`StoreError::Locked`]; with any other fault there is nothing to
-    /// resume from.
+    /// Reads what `dir` holds. It fails only with [`StoreError::Locked`]. After any other error, it returns no
+    /// checkpoint.
     pub fn open<P: Projection>(dir: &Path) -> Result<(Self, Option<Resumed<P>>), StoreError> {
         let mut store = Self { dir: dir.to_owned(), disk: None, outdated: None };
         for generation in generations(dir).into_iter().rev() {
-            // fjall asserts some of what it reads, and a damaged file must not keep the service down.
-            let loaded = panic::catch_unwind(|| Disk::open(&dir.join(generation.to_string()))?.load());
+            // fjall panics on some damage, and a damaged file must not keep the service from starting.
+            let loaded = panic::catch_unwind(|| Generation::open(&dir.join(generation.to_string()))?.load());
             match loaded.unwrap_or(Err(StoreError::Incomplete)) {
                 Ok((resumed, disk)) => {
                     store.disk = Some(disk);
@@ -136,7 +137,7 @@ impl Store {
         Ok((store, None))
     }
 
-    /// Where the store stood when it was opened, if another version of a fold had written it.
+    /// The position of the checkpoint that was found at opening, if another version of a fold had written it.
     pub fn outdated(&self) -> Option<Position> {
         self.outdated
     }
@@ -147,34 +148,41 @@ impl Store {
         tables.sort_by_key(|&(name, _)| name);
         let live: usize = tables.iter().map(|(_, table)| table.rows()).sum();
         let unsaved: Option<usize> = tables.iter().map(|(_, table)| table.unsaved()).sum();
-        let addition = self.disk.as_ref().zip(unsaved).map(|(disk, count)| (disk.written, count));
-        let addition = addition.filter(|(before, count)| before + count <= 2 * live + TOLERATED_DEAD_ROWS);
-        let (whole, (before, count)) = (addition.is_none(), addition.unwrap_or((0, live)));
-        if whole {
-            tables.iter_mut().for_each(|(_, table)| table.track(true));
+        let (is_full, before, count) = match (&self.disk, unsaved) {
+            (Some(disk), Some(unsaved)) if disk.written + unsaved <= 2 * live + TOLERATED_DEAD_ROWS => {
+                (false, disk.written, unsaved)
+            }
+            _ => (true, 0, live),
+        };
+        if is_full {
+            for (_, table) in tables.iter_mut() {
+                table.track(true);
+            }
         }
         let rows = tables.iter().map(|(name, table)| ((*name).to_owned(), table.rows())).collect();
         let changes = tables.into_iter().map(|(name, table)| (name, table.take_changes())).collect();
         let manifest = Manifest { format: FORMAT, folds: folds::<P>(), position, rows, written: before + count + 1 };
-        Checkpoint { manifest, changes, count, whole }
+        Checkpoint { manifest, changes, count, is_full }
     }
 
     pub fn save(&mut self, checkpoint: Checkpoint) -> Result<(), StoreError> {
-        // A failed write poisons the database, so it is put back only after one that worked.
-        self.disk = Some(match self.disk.take().filter(|_| !checkpoint.whole) {
+        // A failed write poisons the database, so the generation is kept only after a write that succeeded.
+        self.disk = Some(match self.disk.take().filter(|_| !checkpoint.is_full) {
             Some(disk) => disk.write(checkpoint)?,
             None => self.start_generation(checkpoint)?,
         });
         Ok(())
     }
 
-    /// Leaves nothing else in `dir`, and `dir` itself in place, as it may be a mount point.
-    fn start_generation(&self, checkpoint: Checkpoint) -> Result<Disk, StoreError> {
-        // A file can be in the place of the store, or of the `state` directory that holds it.
+    /// Writes a new generation, and removes everything else in `dir`. It keeps `dir` itself, which may be a mount
+    /// point.
+    fn start_generation(&self, checkpoint: Checkpoint) -> Result<Generation, StoreError> {
+        // A regular file may be in the place of the store, or of the `state` directory that holds it.
         self.dir.ancestors().take(2).filter(|path| path.is_file()).try_for_each(fs::remove_file)?;
         orch_files::private_file::make_directory(&self.dir)?;
         let path = self.dir.join(generations(&self.dir).last().map_or(1, |last| last.saturating_add(1)).to_string());
-        let disk = Disk::open(&path).and_then(|disk| disk.write(checkpoint)).inspect_err(|_| drop(remove(&path)))?;
+        let disk =
+            Generation::open(&path).and_then(|disk| disk.write(checkpoint)).inspect_err(|_| drop(remove(&path)))?;
         for entry in fs::read_dir(&self.dir)? {
             let other = entry?.path();
             if other != path {
@@ -185,7 +193,7 @@ impl Store {
     }
 }
 
-/// Oldest first.
+/// The numbers of the generations in `dir`.
 fn generations(dir: &Path) -> BTreeSet<u64> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
@@ -199,7 +207,7 @@ fn folds<P: Projection>() -> BTreeMap<String, u32> {
     P::FOLDS.iter().map(|fold| (fold.name.to_owned(), fold.version)).collect()
 }
 
-impl Disk {
+impl Generation {
     fn open(dir: &Path) -> Result<Self, StoreError> {
         let database = Database::builder(dir).cache_size(CACHE_BYTES).worker_threads(1).open()?;
         let rows = database.keyspace("rows", || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES))?;
@@ -227,7 +235,7 @@ impl Disk {
         Ok((Resumed { position: manifest.position, state }, Self { written: manifest.written, ..self }))
     }
 
-    /// Either way, a crash leaves all of the checkpoint or none of it.
+    /// Writes the checkpoint atomically: a crash leaves all of it or none.
     fn write(self, checkpoint: Checkpoint) -> Result<Self, StoreError> {
         let written = checkpoint.manifest.written;
         if checkpoint.count > MAX_BATCH_CHANGES {
@@ -253,7 +261,7 @@ impl Disk {
 }
 
 impl Checkpoint {
-    /// In the order of the keys.
+    /// Calls `put` with each key, in order, and its row or `None` for a removal.
     fn for_each(self, mut put: impl FnMut(Vec<u8>, Option<Vec<u8>>) -> fjall::Result<()>) -> Result<(), StoreError> {
         put(vec![SEPARATOR], Some(rmp_serde::to_vec_named(&self.manifest)?))?;
         for (name, changes) in self.changes {
@@ -278,7 +286,7 @@ mod tests {
 
     use super::*;
 
-    /// Neither its tables nor their keys come in the order of their encoding.
+    /// A projection whose tables and keys are not in the order of their encoding.
     #[derive(Debug, Default, Clone, PartialEq)]
     struct Names {
         recent: Table<String, u64>,
@@ -308,7 +316,8 @@ mod tests {
         const LIVE: u64 = 1_500;
         let dir = tempfile::tempdir().unwrap();
         let (mut store, _) = Store::open::<Names>(dir.path()).unwrap();
-        let (mut names, mut next) = (Names::default(), 0);
+        let mut names = Names::default();
+        let mut next = 0;
         names.constant.insert("one".into(), 1);
         for step in [2_000, 10, 700, 10, 1_200, 1_200, 10, 300, 1_200, 1_200, 10] {
             for number in next..next + step {
@@ -323,7 +332,8 @@ mod tests {
             let Resumed { position, state } = resumed.unwrap();
             assert_eq!((position.cursor.index, &state), (Index(next), &names));
             assert!(reopened.disk.as_ref().unwrap().rows.approximate_len() < 3 * LIVE as usize + TOLERATED_DEAD_ROWS);
-            (store, names) = (reopened, state);
+            store = reopened;
+            names = state;
         }
         assert!(matches!(Vec::from_iter(generations(dir.path()))[..], [only] if only > 1));
     }
@@ -333,7 +343,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (mut store, _) = Store::open::<Names>(dir.path()).unwrap();
         save(&mut store, &mut Names::default(), 7);
-        drop((store, Disk::open(&dir.path().join("2")).unwrap()));
+        drop((store, Generation::open(&dir.path().join("2")).unwrap()));
 
         let (_, resumed) = Store::open::<Names>(dir.path()).unwrap();
         assert_eq!(resumed.unwrap().position.cursor.index, Index(7));

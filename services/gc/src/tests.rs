@@ -1,4 +1,4 @@
-//! Two whole services on one real NATS server.
+//! Runs two whole gc services on one real NATS server.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,9 @@ async fn publish(world: &mut World, log: &Arc<dyn Log>) {
     for Entry { subject, record: Record { actor, mut events, .. }, .. } in world.log.drain(..) {
         for event in &mut events {
             if let Event::InventoryChanged { differences, .. } = event {
-                differences.unexplained.iter_mut().for_each(|workload| workload.epoch = Some(log.epoch()));
+                for workload in differences.unexplained.iter_mut() {
+                    workload.epoch = Some(log.epoch());
+                }
             }
         }
         let mut writer = Writer::new(log.clone(), subject, actor.clone());
@@ -39,15 +41,16 @@ async fn two_services_report_once_and_collect_on_request() {
     let nats = Nats::single();
     let connection = jetstream::connect(Options::new(&nats.url(), "test")).await.unwrap();
     let log: Arc<dyn Log> = Arc::new(connection.open_log(Open::Create).await.unwrap());
-    let (bus, shutdown) = (connection.bus(), CancellationToken::new());
+    let bus = connection.bus();
+    let shutdown = CancellationToken::new();
 
     let mut world = World::new();
     let mut job = world.submit("report", spec(JobKind::Batch, 1));
     let alloc = world.start(&job, 0);
-    world.answered(&job);
+    world.completed_eval(&job);
     world.stop(&mut job, false);
     world.lose(alloc);
-    world.differ(NODE, vec![workload(alloc)], Vec::new());
+    world.report_inventory(NODE, vec![workload(alloc)], Vec::new());
     publish(&mut world, &log).await;
 
     let (replica, follower) = Replica::new(log.clone(), None).unwrap();
@@ -56,7 +59,7 @@ async fn two_services_report_once_and_collect_on_request() {
         [(); 2].map(|()| tokio::spawn(crate::run(Config::default(), replica.clone(), bus.clone(), shutdown.clone())));
     let open = || replica.read().cluster.open_findings().count();
     eventually("the stray's finding", async || (open() > 0).then_some(())).await;
-    world.differ(NODE, Vec::new(), Vec::new());
+    world.report_inventory(NODE, Vec::new(), Vec::new());
     publish(&mut world, &log).await;
     eventually("its resolution", async || (open() == 0).then_some(())).await;
     assert_eq!(replica.read().cluster.findings().count(), 1);

@@ -1,4 +1,5 @@
-//! Answers `job plan`. Costly dry runs take turns on a copy of the view, so they hold up nothing but each other.
+//! Serves the dry runs of `job plan`. Costly dry runs go one at a time on a copy of the view, so they delay only each
+//! other.
 
 use std::time::Duration;
 
@@ -14,49 +15,50 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::COSTLY_PLAN_PAUSE_FACTOR;
 
-/// How long one waits for the view, or for its turn. Its asker has given up by then.
+/// How long a dry run waits for the view to catch up, or for its turn. The client has given up by then.
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// How many are under way or waiting at most.
-const AT_ONCE: usize = 1_024;
+/// How many dry runs may be running or waiting.
+const MAX_CONCURRENT: usize = 1_024;
 
-/// One dry run of each kind is under way at a time.
-struct Turns {
+/// The locks that let one cheap and one costly dry run go at a time.
+struct Locks {
     cheap: Mutex<()>,
-    /// It holds the time at which the next may begin.
+    /// This holds the time at which the next costly dry run may begin.
     costly: Mutex<Instant>,
 }
 
 pub(super) async fn serve(config: &Config, replica: &Replica, requests: Requests<DryRun>) {
-    let turns = &Turns { cheap: Mutex::new(()), costly: Mutex::new(Instant::now()) };
-    let each = |(request, caller): (DryRun, Caller<DryRun>)| async move {
+    let locks = &Locks { cheap: Mutex::new(()), costly: Mutex::new(Instant::now()) };
+    let serve_one = |(request, caller): (DryRun, Caller<DryRun>)| async move {
         let responder = caller.responder(&request);
-        if let Some(forecast) = forecast(config, replica, turns, request).await {
+        if let Some(forecast) = forecast(config, replica, locks, request).await {
             responder.reply(&forecast).await.ok();
         }
     };
-    requests.for_each_concurrent(AT_ONCE, each).await;
+    requests.for_each_concurrent(MAX_CONCURRENT, serve_one).await;
 }
 
-async fn forecast(config: &Config, replica: &Replica, turns: &Turns, request: DryRun) -> Option<Forecast> {
+async fn forecast(config: &Config, replica: &Replica, locks: &Locks, request: DryRun) -> Option<Forecast> {
     timeout(TIMEOUT, replica.reach(request.as_of)).await.ok()?;
     let is_costly = {
         let cluster = &replica.read().cluster;
         let allocs = cluster.family(request.definition.incarnation).map_or(0, |family| family.allocs.len());
         is_costly_to_forecast(cluster, &request.definition.spec, allocs)
     };
-    let (config, replica) = (config.clone(), replica.clone());
+    let config = config.clone();
+    let replica = replica.clone();
     if !is_costly {
-        let _turn = turns.cheap.lock().await;
+        let _guard = locks.cheap.lock().await;
         return Some(blocking(move || dry_run(&config, &replica.read().cluster, request, Timestamp::now())).await);
     }
-    let mut rested = timeout(TIMEOUT, turns.costly.lock()).await.ok()?;
-    sleep_until(*rested).await;
+    let mut not_before = timeout(TIMEOUT, locks.costly.lock()).await.ok()?;
+    sleep_until(*not_before).await;
     let began = Instant::now();
     let forecast = blocking(move || {
         let copy = replica.read().cluster.clone();
         dry_run(&config, &copy, request, Timestamp::now())
     });
     let forecast = forecast.await;
-    *rested = Instant::now() + began.elapsed() * COSTLY_PLAN_PAUSE_FACTOR;
+    *not_before = Instant::now() + began.elapsed() * COSTLY_PLAN_PAUSE_FACTOR;
     Some(forecast)
 }

@@ -149,7 +149,8 @@ impl Service {
                 (view.cluster.clone(), DecidedAt::of(&view))
             };
             self.drain_inbox(&cluster);
-            let (env, core) = (self.env.clone(), Arc::clone(&self.core));
+            let env = self.env.clone();
+            let core = Arc::clone(&self.core);
             let draft = self.env.blocking(move || call_core(&env, &core, &cluster, Scheduler::decide_costly)).await;
             let ended = self.env.now().steady;
             *next_costly_plan = ended + (ended - began) * COSTLY_PLAN_PAUSE_FACTOR;

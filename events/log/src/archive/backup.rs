@@ -1,8 +1,8 @@
 //! The backup file: an archive's blobs and its catalog, in one file that can be written as a stream.
 //!
-//! It is `ORCHBAK`, one byte for the format's version, and then each blob: the length of its name in one byte, the name,
-//! the length of its content as four big-endian bytes, and the content. The last is the catalog, whose name is empty.
-//! The SHA-256 of all that ends the file.
+//! The file starts with `ORCHBAK` and one byte for the format's version. Each blob follows as the length of its name in
+//! one byte, the name, the length of its content as four big-endian bytes, and the content. The last blob is the
+//! catalog, whose name is empty. The file ends with the SHA-256 of everything before.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -21,8 +21,8 @@ use super::{ArchiveError, BlobStore, FORMAT, blocking, decode_catalog, encode_ca
 
 const MAGIC: &[u8; 7] = b"ORCHBAK";
 
-/// The format that a backup is written in. Each blob in it states its own.
-const FRAMING: u8 = 1;
+/// The format version that a backup is written in. Each blob in the backup states its own format.
+const BACKUP_FORMAT: u8 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
@@ -36,6 +36,7 @@ pub enum BackupError {
     Io(#[from] io::Error),
 }
 
+/// Writes a backup file.
 pub struct BackupWriter<W> {
     into: W,
     hash: Sha256,
@@ -44,7 +45,7 @@ pub struct BackupWriter<W> {
 impl<W: AsyncWrite + Unpin> BackupWriter<W> {
     pub async fn start(into: W) -> Result<Self, BackupError> {
         let mut writer = Self { into, hash: Sha256::new() };
-        writer.write(&[&MAGIC[..], &[FRAMING]].concat()).await?;
+        writer.write(&[&MAGIC[..], &[BACKUP_FORMAT]].concat()).await?;
         Ok(writer)
     }
 
@@ -71,15 +72,16 @@ impl<W: AsyncWrite + Unpin> BackupWriter<W> {
     }
 }
 
-/// A backup, as a store that can only be read.
+/// A backup file, as a read-only blob store.
 pub struct BackupFile {
     path: PathBuf,
     file: Arc<File>,
-    spans: BTreeMap<BlobName, Span>,
+    ranges: BTreeMap<BlobName, FileRange>,
 }
 
+/// Where a blob's content lies in the file.
 #[derive(Clone, Copy)]
-struct Span {
+struct FileRange {
     offset: u64,
     length: u32,
 }
@@ -90,12 +92,13 @@ impl BackupFile {
         let path = path.to_owned();
         blocking(move || {
             let file = File::open(&path)?;
-            let (spans, catalog) = scan(&file).map_err(|error| match error {
+            let (ranges, catalog) = scan(&file).map_err(|error| match error {
                 BackupError::Io(error) if error.kind() == io::ErrorKind::UnexpectedEof => damaged("it is cut short"),
                 error => error,
             })?;
-            let catalog = decode_catalog(&catalog.read(&file)?).map_err(|it| damaged(format!("its catalog {it}")))?;
-            Ok((Self { path, file: Arc::new(file), spans }, catalog))
+            let catalog =
+                decode_catalog(&catalog.read(&file)?).map_err(|damage| damaged(format!("its catalog {damage}")))?;
+            Ok((Self { path, file: Arc::new(file), ranges }, catalog))
         })
         .await
     }
@@ -105,58 +108,59 @@ impl BackupFile {
     }
 }
 
-/// Where each blob lies, and where the catalog does.
-fn scan(file: &File) -> Result<(BTreeMap<BlobName, Span>, Span), BackupError> {
-    let mut from = Hashing { from: BufReader::new(file), hash: Sha256::new(), offset: 0 };
+/// Verifies the checksum, and returns where each blob and the catalog lie in the file.
+fn scan(file: &File) -> Result<(BTreeMap<BlobName, FileRange>, FileRange), BackupError> {
+    let mut from = HashingReader { from: BufReader::new(file), hash: Sha256::new(), offset: 0 };
     match from.array::<8>()? {
         [magic @ .., 1..=FORMAT] if &magic == MAGIC => {}
         [magic @ .., found] if &magic == MAGIC && found > FORMAT => return Err(BackupError::NewerFormat { found }),
         _ => return Err(BackupError::Foreign),
     }
-    let mut spans = BTreeMap::new();
+    let mut ranges = BTreeMap::new();
     let catalog = loop {
         let mut name = vec![0; from.array::<1>()?[0].into()];
         from.read_exact(&mut name)?;
-        let span = Span { length: u32::from_be_bytes(from.array()?), offset: from.offset };
-        io::copy(&mut from.by_ref().take(span.length.into()), &mut io::sink())?;
+        let range = FileRange { length: u32::from_be_bytes(from.array()?), offset: from.offset };
+        io::copy(&mut from.by_ref().take(range.length.into()), &mut io::sink())?;
         if name.is_empty() {
-            break span;
+            break range;
         }
         let name = String::from_utf8(name).ok().and_then(|name| name.try_into().ok());
-        spans.insert(name.ok_or_else(|| damaged("it holds something that is not a blob"))?, span);
+        ranges.insert(name.ok_or_else(|| damaged("it holds something that is not a blob"))?, range);
     };
     let expected: [u8; 32] = from.hash.clone().finalize().into();
     if from.array()? != expected || from.read(&mut [0])? != 0 {
         return Err(damaged("its checksum is wrong"));
     }
-    Ok((spans, catalog))
+    Ok((ranges, catalog))
 }
 
 fn damaged(how: impl Into<String>) -> BackupError {
     BackupError::Damaged(how.into())
 }
 
-impl Span {
+impl FileRange {
     fn read(self, file: &File) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.length as usize];
         file.read_exact_at(&mut bytes, self.offset).map(|()| bytes)
     }
 }
 
-struct Hashing<R> {
+/// A reader that hashes and counts the bytes that pass through it.
+struct HashingReader<R> {
     from: R,
     hash: Sha256,
     offset: u64,
 }
 
-impl<R: Read> Hashing<R> {
+impl<R: Read> HashingReader<R> {
     fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
         self.read_exact(&mut bytes).map(|()| bytes)
     }
 }
 
-impl<R: Read> Read for Hashing<R> {
+impl<R: Read> Read for HashingReader<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let count = self.from.read(into)?;
         self.hash.update(&into[..count]);
@@ -176,13 +180,14 @@ impl BlobStore for BackupFile {
     }
 
     async fn get(&self, name: &BlobName) -> Result<Option<Bytes>, ArchiveError> {
-        let (file, Some(&span)) = (Arc::clone(&self.file), self.spans.get(name)) else { return Ok(None) };
-        let read = blocking(move || span.read(&file)).await;
+        let Some(&range) = self.ranges.get(name) else { return Ok(None) };
+        let file = Arc::clone(&self.file);
+        let read = blocking(move || range.read(&file)).await;
         read.map(|bytes| Some(bytes.into())).map_err(|error| ArchiveError::unavailable(self.location(), error))
     }
 
     async fn list(&self) -> Result<Vec<BlobName>, ArchiveError> {
-        Ok(self.spans.keys().cloned().collect())
+        Ok(self.ranges.keys().cloned().collect())
     }
 
     async fn delete(&self, _: &BlobName) -> Result<(), ArchiveError> {

@@ -1,6 +1,7 @@
-//! Blobs as files in one directory.
+//! Stores blobs as files in one directory.
 //!
-//! A file is written in place. Nothing reads it before a catalog names it, and by then it is whole and synced.
+//! A file is written under its final name. That is safe because nothing reads it before a catalog names it, and by then
+//! it is complete and fsynced.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -24,10 +25,10 @@ impl Directory {
 
     async fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T, ArchiveError> {
         let dir = self.0.clone();
-        blocking(move || job(&dir)).await.map_err(|error| ArchiveError::unavailable(self.location(), error))
+        blocking(move || work(&dir)).await.map_err(|error| ArchiveError::unavailable(self.location(), error))
     }
 }
 
@@ -71,7 +72,8 @@ impl BlobStore for Directory {
     }
 }
 
-/// History holds every job's environment, so other users are kept out.
+/// Creates `dir` and its parents, and fsyncs each new entry. The history holds every job's environment, so other users
+/// get no access.
 fn create_durably(dir: &Path) -> io::Result<()> {
     let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else { return Ok(()) };
     create_durably(parent)?;

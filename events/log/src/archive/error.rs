@@ -18,7 +18,7 @@ impl ArchiveError {
         Self::Unavailable { location, cause: cause.to_string() }
     }
 
-    /// Whether the blob's content is gone, and not just out of this process's reach.
+    /// Whether the blob's content is lost, as opposed to unreachable or unreadable for this process.
     pub fn is_loss(&self) -> bool {
         matches!(self, Self::Damaged { damage: Damage::Missing | Damage::CutShort { .. } | Damage::Altered, .. })
     }

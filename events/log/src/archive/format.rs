@@ -1,7 +1,7 @@
-//! The bytes of a blob: seven that say what it is, one for its format level, and then one zstd frame.
+//! The encoding of a blob: seven magic bytes, one byte for its format level, and then one zstd frame.
 //!
-//! A catalog's frame holds the [`Catalog`]. That of a segment, or of a part of a base, holds a [`Header`] and then
-//! each [`Entry`], every one of them after its length as four big-endian bytes. All are MessagePack with named fields.
+//! A catalog's frame holds the [`Catalog`]. The frame of a segment, or of a part of a base, holds a [`Header`] and then
+//! each [`Entry`], every one preceded by its length as four big-endian bytes. All are MessagePack with named fields.
 
 use std::io::Read;
 
@@ -24,20 +24,20 @@ const CATALOG: Magic = *b"ORCHCAT";
 
 const ZSTD_LEVEL: i32 = 3;
 
-/// No blob that orch writes unpacks to nearly this much.
+/// The limit on a blob's uncompressed size. No blob that orch writes comes close to it.
 const MAX_PLAIN_BYTES: u64 = 256 << 20;
 
 /// Makes a segment or a part of a base readable without its catalog.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
-    /// It covers the indexes after this one, up to and including `through`.
+    /// The blob covers the indexes after this one, up to and including `through`.
     pub after: Index,
     pub through: Cursor,
-    /// The hash of the segment before it, or of the base's part before it.
+    /// The hash of the previous segment, or of the base's previous part.
     pub previous: Option<Digest>,
 }
 
-/// What a segment or a part of a base holds.
+/// The decoded content of a segment, or of a part of a base.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pack {
     pub header: Header,
@@ -46,7 +46,7 @@ pub struct Pack {
 
 impl Pack {
     pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
-        let mut rest = Bytes::from(unwrap(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?);
+        let mut rest = Bytes::from(decompress(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?);
         let header = rmp_serde::from_slice(&take_item(&mut rest)?).map_err(malformed)?;
         let mut pack = Self { header, entries: Vec::new() };
         while !rest.is_empty() {
@@ -65,13 +65,14 @@ impl From<Pack> for Delivery {
 pub fn encode_catalog(catalog: &Catalog) -> Bytes {
     let mut plain = Vec::new();
     write_named(&mut plain, catalog);
-    wrap(CATALOG, catalog.level(), &plain)
+    compress_blob(CATALOG, catalog.level(), &plain)
 }
 
 pub fn decode_catalog(bytes: &[u8]) -> Result<Catalog, Damage> {
-    rmp_serde::from_slice(&unwrap(CATALOG, bytes)?).map_err(malformed)
+    rmp_serde::from_slice(&decompress(CATALOG, bytes)?).map_err(malformed)
 }
 
+/// Appends what `write` writes, preceded by its length.
 pub(super) fn put_item(into: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     let at = into.len();
     into.extend([0; 4]);
@@ -85,12 +86,12 @@ fn take_item(from: &mut Bytes) -> Result<Bytes, Damage> {
     Ok(from.split_to(length.ok_or_else(|| malformed("it ends inside a record"))?))
 }
 
-pub(super) fn wrap(magic: Magic, level: FormatLevel, plain: &[u8]) -> Bytes {
+pub(super) fn compress_blob(magic: Magic, level: FormatLevel, plain: &[u8]) -> Bytes {
     let frame = zstd::bulk::compress(plain, ZSTD_LEVEL).expect("compressing in memory at a valid level cannot fail");
     [&magic[..], &[level.0], &frame].concat().into()
 }
 
-fn unwrap(magic: Magic, bytes: &[u8]) -> Result<Vec<u8>, Damage> {
+fn decompress(magic: Magic, bytes: &[u8]) -> Result<Vec<u8>, Damage> {
     let frame = match bytes.strip_prefix(&magic).and_then(<[u8]>::split_first) {
         Some((1..=FORMAT, frame)) => frame,
         Some((&found, _)) if found > FORMAT => return Err(Damage::NewerFormat { found }),

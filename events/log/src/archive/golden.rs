@@ -1,7 +1,7 @@
-//! Files in each stored format, as orch once wrote them. They must stay readable, so none is ever rewritten.
+//! Tests against golden files in each stored format. Old files must stay readable, so none is ever rewritten.
 //!
-//! A new type of event needs a line at the end of the last of [`LISTS`]. Running these tests with `ORCH_ADD_GOLDEN=1`
-//! then writes the files that are missing.
+//! A new type of event needs a line at the end of the last file in [`LISTS`]. Running these tests with
+//! `ORCH_ADD_GOLDEN=1` then writes the files that are missing.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -19,7 +19,7 @@ use super::*;
 /// An example of each event, in one file for each format level.
 const LISTS: [&str; 2] = ["events.jsonl", "events-2.jsonl"];
 
-/// How many of the events there were when the files that hold several were written.
+/// How many of the example events the golden segment, base and backup hold.
 const PACKED: usize = 30;
 
 const TIME: Timestamp = Timestamp::from_nanos(1_767_323_045_000_000_006);
@@ -28,18 +28,22 @@ fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata/golden").join(name)
 }
 
-fn golden(name: &str, today: &[u8]) -> Vec<u8> {
+/// Reads the golden file `name`. With `ORCH_ADD_GOLDEN`, a missing file is first created from `current`.
+fn golden(name: &str, current: &[u8]) -> Vec<u8> {
     if !path(name).exists() && std::env::var_os("ORCH_ADD_GOLDEN").is_some() {
         fs::create_dir_all(path(name).parent().unwrap()).unwrap();
-        fs::write(path(name), today).unwrap();
+        fs::write(path(name), current).unwrap();
     }
     fs::read(path(name)).unwrap_or_else(|error| panic!("{name}: {error}; ORCH_ADD_GOLDEN=1 writes it"))
 }
 
 fn entries() -> Vec<Entry> {
     let entry = |(index, line): (u64, &str)| {
-        let (subject, event): (Subject, Event) = serde_json::from_str(line).unwrap_or_else(|it| panic!("{it}: {line}"));
-        let (id, epoch, actor) = (RecordId::from_u128(index.into()), Epoch::from_u128(8), Role::User.named("root"));
+        let (subject, event): (Subject, Event) =
+            serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
+        let id = RecordId::from_u128(index.into());
+        let epoch = Epoch::from_u128(8);
+        let actor = Role::User.named("root");
         let record = Record { id, epoch, time: TIME, actor, cause: Some(Index(index - 1)), events: vec![event] };
         Entry::new(Index(index), subject, record)
     };
@@ -51,7 +55,7 @@ fn attempt() -> CompactionAttempt {
     CompactionAttempt::new(Epoch::from_u128(8), Index::ZERO, &mut Entropy::from_seed(1))
 }
 
-/// What the file of that name holds, and the blob that today's code makes of the same.
+/// Returns what the golden file is expected to hold, and the blob that the current code makes of the same entries.
 fn pack(mut packer: Packer) -> (Pack, Packed) {
     let entries = entries()[..PACKED].to_vec();
     let cursor = entries[PACKED - 1].cursor();
@@ -82,18 +86,19 @@ fn every_type_of_event_has_a_record_that_keeps_its_bytes() {
 
 #[test]
 fn a_segment_and_a_base_stay_readable() {
-    for (name, magic, (expected, today)) in [("v1.segment", "ORCHSEG", segment()), ("v1.base", "ORCHBAS", base())] {
-        let mut stored = golden(name, &today.bytes);
-        assert!(stored.starts_with(magic.as_bytes()) && today.bytes.starts_with(magic.as_bytes()));
+    for (name, magic, (expected, current)) in [("v1.segment", "ORCHSEG", segment()), ("v1.base", "ORCHBAS", base())] {
+        let mut stored = golden(name, &current.bytes);
+        assert!(stored.starts_with(magic.as_bytes()) && current.bytes.starts_with(magic.as_bytes()));
         assert_eq!(Pack::decode(&stored).unwrap(), expected);
-        assert_eq!(Pack::decode(&today.bytes).unwrap(), expected);
+        assert_eq!(Pack::decode(&current.bytes).unwrap(), expected);
         stored[7] = FORMAT + 1;
         assert_eq!(Pack::decode(&stored), Err(Damage::NewerFormat { found: FORMAT + 1 }));
     }
 }
 
 async fn backup() -> Vec<u8> {
-    let ((_, segment), (_, base)) = (segment(), base());
+    let (_, segment) = segment();
+    let (_, base) = base();
     let mut bytes = Vec::new();
     let mut writer = BackupWriter::start(&mut bytes).await.unwrap();
     writer.add(&base.segment.blob.name, &base.bytes).await.unwrap();
@@ -112,9 +117,9 @@ async fn a_backup_and_its_catalog_stay_readable() {
     backup().await;
     let (file, catalog) = BackupFile::open(&path("v1.backup")).await.unwrap();
     assert_eq!(decode_catalog(&golden("v1.catalog", &encode_catalog(&catalog))).as_ref(), Ok(&catalog));
-    let (expected, today) = segment();
+    let (expected, current) = segment();
     let stored = &catalog.segments[0];
-    assert_eq!(*stored, Segment { blob: stored.blob.clone(), ..today.segment });
+    assert_eq!(*stored, Segment { blob: stored.blob.clone(), ..current.segment });
     assert_eq!((catalog.anchor, catalog.bases[0].cut), (Some(Digest::of(b"")), expected.header.through));
     let archive = Archive::new(file);
     assert_eq!(catalog.blobs().count(), 2);
@@ -125,18 +130,19 @@ async fn a_backup_and_its_catalog_stay_readable() {
 
 #[tokio::test]
 async fn no_change_to_a_backup_goes_unnoticed() {
-    let (sound, dir) = (fs::read(path("v1.backup")).unwrap(), tempfile::tempdir().unwrap());
+    let intact = fs::read(path("v1.backup")).unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let open = async |bytes: &[u8]| {
         fs::write(dir.path().join("backup"), bytes).unwrap();
         BackupFile::open(&dir.path().join("backup")).await.err()
     };
-    for at in (0..sound.len()).filter(|at| at % 37 == 0 || *at < 150 || sound.len() - at < 40) {
-        let mut altered = sound.clone();
+    for at in (0..intact.len()).filter(|at| at % 37 == 0 || *at < 150 || intact.len() - at < 40) {
+        let mut altered = intact.clone();
         altered[at] ^= 0x10;
         assert!(open(&altered).await.is_some(), "byte {at}");
-        assert!(matches!(open(&sound[..at]).await, Some(BackupError::Damaged(_))), "{at} bytes");
+        assert!(matches!(open(&intact[..at]).await, Some(BackupError::Damaged(_))), "{at} bytes");
     }
-    assert!(open(&[&sound[..], b"\n"].concat()).await.is_some());
+    assert!(open(&[&intact[..], b"\n"].concat()).await.is_some());
     assert!(matches!(open(b"ORCHBAK\x63").await, Some(BackupError::NewerFormat { found: 99 })));
     assert!(matches!(open(b"job \"web\" {}").await, Some(BackupError::Foreign)));
 }

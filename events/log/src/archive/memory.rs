@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{ArchiveError, BlobStore};
 
-/// Clones share one store.
+/// A blob store in memory. Clones share one store.
 #[derive(Debug, Clone, Default)]
 pub struct MemoryStore(Arc<Mutex<BTreeMap<BlobName, Bytes>>>);
 

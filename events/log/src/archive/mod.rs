@@ -1,8 +1,8 @@
 //! The archive: what the log held before it was compacted, as immutable blobs in a [`BlobStore`].
 //!
-//! *Segments* hold every record, in a hash chain. A *base* holds just the events that live state rested on at one
-//! index. A [`Catalog`] lists both with their hashes, and counts only once a `LogCompacted` event names it. No blob is
-//! larger than a few megabytes, so history of any size passes through a fixed amount of memory.
+//! *Segments* hold every record, in a hash chain. A *base* holds only the events that the live state depended on at one
+//! index. A [`Catalog`] lists both with their hashes, and takes effect only once a `LogCompacted` event names it. No
+//! blob is larger than a few megabytes, so history of any size can be processed in a fixed amount of memory.
 
 pub mod backup;
 mod directory;
@@ -32,10 +32,10 @@ pub use self::object_store::ObjectStore;
 pub use self::packer::{Packed, Packer};
 use crate::jetstream::Connection;
 
-/// Somewhere to keep blobs. A name is written at most once. Every call makes one attempt, and returns within seconds.
+/// A place to store blobs. A name is written at most once. Every call makes one attempt, and returns within seconds.
 #[async_trait]
 pub trait BlobStore: Send + Sync {
-    /// Where this is, in words for an operator, such as `the directory /var/lib/orch/archive`.
+    /// The store's location, in words for an operator, such as `the directory /var/lib/orch/archive`.
     fn location(&self) -> String;
 
     /// The blob is durable once this returns. After a failure, part of it may be left.
@@ -43,26 +43,26 @@ pub trait BlobStore: Send + Sync {
 
     async fn get(&self, name: &BlobName) -> Result<Option<Bytes>, ArchiveError>;
 
-    /// Every name that takes up room, also where its blob was never finished.
+    /// The name of every blob that takes up space, including those that were never written completely.
     async fn list(&self) -> Result<Vec<BlobName>, ArchiveError>;
 
-    /// What is gone already is no error.
+    /// It is not an error if the blob is gone already.
     async fn delete(&self, name: &BlobName) -> Result<(), ArchiveError>;
 }
 
-/// A store, read only through checksums. Clones share it.
+/// A blob store whose reads are verified against the catalog's hashes. Clones share the store.
 #[derive(Clone)]
 pub struct Archive {
     store: Arc<dyn BlobStore>,
-    /// Whether [`Archive::work`] stays on the caller's thread.
+    /// Whether [`Archive::work`] runs on the caller's thread.
     inline: bool,
-    /// The blobs whose last read found them lost.
-    suspects: Arc<Mutex<BTreeSet<BlobName>>>,
+    /// The blobs that were missing or damaged when they were last read.
+    failed_reads: Arc<Mutex<BTreeSet<BlobName>>>,
 }
 
 impl Archive {
     pub fn new(store: impl BlobStore + 'static) -> Self {
-        Self { store: Arc::new(store), inline: false, suspects: Arc::default() }
+        Self { store: Arc::new(store), inline: false, failed_reads: Arc::default() }
     }
 
     /// The directory is made when the first blob is written.
@@ -74,7 +74,7 @@ impl Archive {
         Self::new(ObjectStore::new(connection))
     }
 
-    /// Every call on this one is ready at once, and needs no runtime, so a simulator can drive it.
+    /// Every call on an in-memory archive is ready at once and needs no runtime, so the simulator can use it.
     pub fn in_memory(store: MemoryStore) -> Self {
         Self { inline: true, ..Self::new(store) }
     }
@@ -83,17 +83,17 @@ impl Archive {
         &*self.store
     }
 
-    /// Runs a computation that is too long for an async thread.
-    pub async fn work<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
-        if self.inline { job() } else { blocking(job).await }
+    /// Runs a computation that would block an async thread for too long.
+    pub async fn work<T: Send + 'static>(&self, compute: impl FnOnce() -> T + Send + 'static) -> T {
+        if self.inline { compute() } else { blocking(compute).await }
     }
 
-    /// The blob's bytes, if they are the ones that were written.
+    /// Reads a blob's bytes, and verifies their hash.
     pub async fn fetch(&self, blob: &Blob) -> Result<Bytes, ArchiveError> {
         self.fetch_with(blob, Ok).await
     }
 
-    /// A segment, or a part of a base.
+    /// Reads and decodes a segment, or a part of a base.
     pub async fn read_pack(&self, blob: &Blob) -> Result<Pack, ArchiveError> {
         self.fetch_with(blob, |bytes| Pack::decode(&bytes)).await
     }
@@ -102,17 +102,18 @@ impl Archive {
         self.fetch_with(blob, |bytes| decode_catalog(&bytes)).await
     }
 
-    /// Those of `blobs` that the store does not list, or that a read has found damaged and still does. It reads no other.
+    /// Returns those of `blobs` that are missing or damaged. It reads only the blobs that the store does not list, and
+    /// those that an earlier read found damaged.
     pub async fn lost<'a>(&self, blobs: Vec<&'a Blob>) -> Result<BTreeSet<&'a BlobName>, ArchiveError> {
         let mut lost = BTreeSet::new();
         if blobs.is_empty() {
             return Ok(lost);
         }
         let stored: BTreeSet<BlobName> = self.store.list().await?.into_iter().collect();
-        // A read that raced with a compaction leaves a suspect behind.
-        self.suspects.lock().retain(|name| stored.contains(name));
+        // A read that raced with a compaction leaves the name of a deleted blob here.
+        self.failed_reads.lock().retain(|name| stored.contains(name));
         for blob in blobs {
-            if stored.contains(&blob.name) && !self.suspects.lock().contains(&blob.name) {
+            if stored.contains(&blob.name) && !self.failed_reads.lock().contains(&blob.name) {
                 continue;
             }
             match self.fetch(blob).await {
@@ -123,13 +124,14 @@ impl Archive {
         Ok(lost)
     }
 
-    /// Stores the catalog, and returns the event's content that would commit it.
+    /// Stores the catalog, and returns the content of the `LogCompacted` event that would commit it.
     pub async fn write_catalog(
         &self,
         attempt: CompactionAttempt,
         catalog: &Catalog,
     ) -> Result<Compacted, ArchiveError> {
-        let (name, copy) = (attempt.name_catalog(), catalog.clone());
+        let name = attempt.name_catalog();
+        let copy = catalog.clone();
         let encode = move || {
             let bytes = encode_catalog(&copy);
             (Blob::describe(name, &bytes), bytes)
@@ -149,13 +151,15 @@ impl Archive {
         blob: &Blob,
         decode: fn(Bytes) -> Result<T, Damage>,
     ) -> Result<T, ArchiveError> {
-        let (found, expected) = (self.store.get(&blob.name).await?, blob.clone());
+        let found = self.store.get(&blob.name).await?;
+        let expected = blob.clone();
         let checked = self.work(move || verify_blob(&expected, found).and_then(decode)).await;
         let checked = checked.map_err(|damage| ArchiveError::Damaged { name: blob.name.clone(), damage });
-        match checked.as_ref().is_err_and(ArchiveError::is_loss) {
-            true => self.suspects.lock().insert(blob.name.clone()),
-            false => self.suspects.lock().remove(&blob.name),
-        };
+        if checked.as_ref().is_err_and(ArchiveError::is_loss) {
+            self.failed_reads.lock().insert(blob.name.clone());
+        } else {
+            self.failed_reads.lock().remove(&blob.name);
+        }
         checked
     }
 }

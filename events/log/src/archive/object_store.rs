@@ -1,9 +1,9 @@
-//! Blobs in a JetStream object store, which NATS's own tools can list and read.
+//! Stores blobs in a JetStream object store, which NATS's own tools can list and read.
 //!
-//! It writes the object store's layout itself, for three things that the client's implementation lacks. Chunks are filed
-//! under the blob's name, so those of a writer that crashed can be found. Deleting leaves no marker behind. And every
-//! read is a plain request to the stream's leader, so none is stale and none waits on a consumer. Only a blob that the
-//! leader does not have whole is looked for on the other replicas.
+//! This module writes the object store's layout itself, to get three things that the client library lacks. Chunks are
+//! stored under the blob's name, so those of a crashed writer can be found. Deleting leaves no marker behind. Every
+//! read is a plain request to the stream's leader, so it is never stale and needs no consumer. The other replicas are
+//! read only if the leader does not have the whole blob.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -30,7 +30,7 @@ const CHUNK_BYTES: usize = 256 * 1024;
 
 pub struct ObjectStore {
     context: Context,
-    replicas: Arc<Scrubber>,
+    scrubber: Arc<Scrubber>,
 }
 
 impl ObjectStore {
@@ -38,11 +38,11 @@ impl ObjectStore {
     pub fn new(connection: &Connection) -> Self {
         Self {
             context: async_nats::jetstream::new(connection.client().clone()),
-            replicas: connection.archive_scrubber(),
+            scrubber: connection.archive_scrubber(),
         }
     }
 
-    /// `None` while there is no bucket.
+    /// Returns `None` while the bucket does not exist.
     async fn bucket(&self) -> Result<Option<Stream>, async_nats::Error> {
         match self.context.get_stream(STREAM).await {
             Ok(stream) => Ok(Some(stream)),
@@ -103,18 +103,18 @@ impl ObjectStore {
             && bucket.cached_info().config.num_replicas > 1
             && let Some(bytes) = self.read_from_any_replica(name).await?
         {
-            self.replicas.doubt();
+            self.scrubber.request_scrub();
             return Ok(Some(bytes));
         }
         Ok(found.filter(|(info, _)| !info.deleted).map(|(_, bytes)| bytes))
     }
 
-    /// NATS leaves out a chunk whose checksum is wrong, so a copy of the right size is a whole one.
+    /// NATS leaves out a chunk whose checksum is wrong, so a copy of the right size is intact.
     async fn read_from_any_replica(&self, name: &BlobName) -> Result<Option<Bytes>, async_nats::Error> {
-        let objects = self.replicas.read_everywhere(object_subject(name)).await?;
+        let objects = self.scrubber.read_everywhere(object_subject(name)).await?;
         let Some(object) = objects.iter().find_map(|versions| versions.last()) else { return Ok(None) };
         let info: ObjectInfo = serde_json::from_slice(object)?;
-        let copies = self.replicas.read_everywhere(chunk_subject(name)).await?;
+        let copies = self.scrubber.read_everywhere(chunk_subject(name)).await?;
         Ok(copies.iter().map(|chunks| chunks.concat()).find(|bytes| bytes.len() == info.size).map(Bytes::from))
     }
 
@@ -125,7 +125,7 @@ impl ObjectStore {
         Ok(subjects.iter().filter_map(name).collect())
     }
 
-    /// The chunks go last, since it is by them that an unfinished deletion is found again.
+    /// The chunks are removed last, because [`BlobStore::list`] finds an unfinished deletion by its chunks.
     async fn remove(&self, name: &BlobName) -> Result<(), async_nats::Error> {
         if let Some(bucket) = self.bucket().await? {
             bucket.purge().filter(object_subject(name)).await?;
@@ -134,7 +134,7 @@ impl ObjectStore {
         Ok(())
     }
 
-    fn failed(&self, cause: async_nats::Error) -> ArchiveError {
+    fn unavailable(&self, cause: async_nats::Error) -> ArchiveError {
         ArchiveError::unavailable(self.location(), cause)
     }
 }
@@ -146,29 +146,31 @@ impl BlobStore for ObjectStore {
     }
 
     async fn put(&self, name: &BlobName, bytes: Bytes) -> Result<(), ArchiveError> {
-        self.write(name, bytes).await.map_err(|cause| self.failed(cause))
+        self.write(name, bytes).await.map_err(|cause| self.unavailable(cause))
     }
 
     async fn get(&self, name: &BlobName) -> Result<Option<Bytes>, ArchiveError> {
-        self.read(name).await.map_err(|cause| self.failed(cause))
+        self.read(name).await.map_err(|cause| self.unavailable(cause))
     }
 
     async fn list(&self) -> Result<Vec<BlobName>, ArchiveError> {
-        self.names().await.map_err(|cause| self.failed(cause))
+        self.names().await.map_err(|cause| self.unavailable(cause))
     }
 
     async fn delete(&self, name: &BlobName) -> Result<(), ArchiveError> {
-        self.remove(name).await.map_err(|cause| self.failed(cause))
+        self.remove(name).await.map_err(|cause| self.unavailable(cause))
     }
 }
 
-/// The blob's description, and those of its chunks that are there.
+/// Returns the blob's description, and as many of its chunks as the leader has.
 async fn read_from_leader(bucket: &Stream, name: &BlobName) -> Result<Option<(ObjectInfo, Bytes)>, async_nats::Error> {
     let Some(object) = if_present(bucket.get_last_raw_message_by_subject(&object_subject(name)).await)? else {
         return Ok(None);
     };
     let info: ObjectInfo = serde_json::from_slice(&object.payload)?;
-    let (subject, mut bytes, mut next) = (format!("{CHUNKS}{}", info.nuid), Vec::new(), 1);
+    let subject = format!("{CHUNKS}{}", info.nuid);
+    let mut bytes = Vec::new();
+    let mut next = 1;
     for _ in 0..info.chunks {
         let Some(chunk) = if_present(bucket.get_first_raw_message_by_subject(&subject, next).await)? else { break };
         bytes.extend_from_slice(&chunk.payload);

@@ -9,19 +9,24 @@ use orch_model::{Cursor, Delivery, FormatLevel, Index, Subject, Timestamp};
 
 use super::format::{self, Header};
 
-/// A blob ends with the record that takes it to this size before compression.
+/// A blob ends with the record that brings its uncompressed size to this.
 const PLAIN_BYTES: usize = 4 << 20;
 
+/// Encodes entries into segments, or into the parts of a base.
 pub struct Packer {
     attempt: CompactionAttempt,
     /// The cut of the base that is being packed, or `None` for segments.
     base: Option<Index>,
+    /// How many blobs have been finished.
     finished: usize,
     now: Timestamp,
     header: Header,
     body: Vec<u8>,
     level: FormatLevel,
+    /// The time of the current blob's first record, and the latest time of any of its records.
     times: Option<(Timestamp, Timestamp)>,
+    /// The index and time of the current blob's last record from a control service, whose clocks are trusted more than
+    /// nodes' clocks.
     clock: Option<Stamp>,
 }
 
@@ -32,7 +37,7 @@ pub struct Packed {
 }
 
 impl Packer {
-    /// For the segments that continue `catalog`.
+    /// Creates a packer for the segments that continue `catalog`.
     pub fn for_segments(attempt: CompactionAttempt, catalog: &Catalog, now: Timestamp) -> Self {
         Self::new(attempt, None, catalog.cut(), catalog.chain(), now)
     }
@@ -49,11 +54,20 @@ impl Packer {
         now: Timestamp,
     ) -> Self {
         let header = Header { after: after.index, through: after, previous };
-        let (body, level, times, clock) = Default::default();
-        Self { attempt, base, finished: 0, now, header, body, level, times, clock }
+        Self {
+            attempt,
+            base,
+            finished: 0,
+            now,
+            header,
+            body: Vec::new(),
+            level: FormatLevel::default(),
+            times: None,
+            clock: None,
+        }
     }
 
-    /// Takes what comes next, and returns the blobs that it has filled.
+    /// Adds the next records, and returns the blobs that they have filled.
     pub fn push(&mut self, delivery: &Delivery) -> Vec<Packed> {
         let mut full = Vec::new();
         for entry in &delivery.entries {
@@ -86,13 +100,14 @@ impl Packer {
         let mut plain = Vec::with_capacity(self.body.len() + 256);
         format::put_item(&mut plain, |into| write_named(into, &self.header));
         plain.append(&mut self.body);
-        let bytes = format::wrap(magic, mem::take(&mut self.level), &plain);
+        let bytes = format::compress_blob(magic, mem::take(&mut self.level), &plain);
         let blob = Blob::describe(name, &bytes);
 
         self.header = Header { after: through.index, through, previous: Some(blob.sha256) };
         self.finished += 1;
         let (from, until) = self.times.take().unwrap_or((self.now, self.now));
-        let (plain_bytes, clock) = (plain.len() as u64, mem::take(&mut self.clock));
+        let plain_bytes = plain.len() as u64;
+        let clock = mem::take(&mut self.clock);
         Some(Packed { segment: Segment { blob, after, through, plain_bytes, from, until, clock }, bytes })
     }
 }

@@ -1,7 +1,7 @@
-//! The files of a fjall database, looked at before fjall may open them.
+//! Checks the files of a fjall database before fjall may open them.
 //!
-//! fjall cuts a journal at its first damage, and deletes the tables that a damaged manifest no longer names. So it only
-//! ever opens a directory in which it will find neither.
+//! fjall truncates a journal at its first damage, and deletes the tables that a damaged manifest does not name. So
+//! fjall is allowed to open only a directory that has neither kind of damage.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -13,10 +13,10 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::error::StoreError;
 use super::journal::{Journal, Tail};
 
-/// The log's three, and fjall's own.
+/// The log has three keyspaces, and fjall has one of its own.
 const KEYSPACES: usize = 4;
 
-/// While this lives, no database is open in the directory.
+/// A locked database directory. While this value lives, no database can be opened there.
 pub struct Directory<'a> {
     path: &'a Path,
     lock: File,
@@ -34,7 +34,7 @@ impl<'a> Directory<'a> {
         }
     }
 
-    /// The oldest comes first.
+    /// The journal files, oldest first.
     pub fn journals(&self) -> io::Result<Vec<PathBuf>> {
         let number = |file: &Path| file.file_name()?.to_str()?.strip_suffix(".jnl")?.parse::<u64>().ok();
         let mut journals = entries(self.path)?;
@@ -43,7 +43,7 @@ impl<'a> Directory<'a> {
         Ok(journals)
     }
 
-    /// Those of the log's keyspaces.
+    /// The table files of the log's keyspaces. Keyspace 0 is fjall's own.
     pub fn tables(&self) -> io::Result<Vec<PathBuf>> {
         let own = self.keyspaces()?.into_iter().filter(|keyspace| !keyspace.ends_with("0"));
         Ok(own.map(|keyspace| entries(&keyspace.join("tables"))).collect::<io::Result<Vec<_>>>()?.concat())
@@ -53,11 +53,12 @@ impl<'a> Directory<'a> {
         Ok(entries(&self.path.join("keyspaces"))?.into_iter().filter(|entry| entry.is_dir()).collect())
     }
 
-    /// Fails if fjall would destroy something. Otherwise it clears away what a crash left unfinished, and says whether
-    /// anything was ever written.
+    /// Fails if opening the database would destroy data. Otherwise it removes what a crash left unfinished, and returns
+    /// whether anything was ever written.
     pub fn prepare(&self) -> Result<bool, StoreError> {
         let journals = self.journals()?;
-        let (mut is_written, mut torn) = (!self.tables()?.is_empty(), None);
+        let mut is_written = !self.tables()?.is_empty();
+        let mut torn = None;
         for file in &journals {
             let bytes = fs::read(file)?;
             let Journal { damage, end, tail, .. } = Journal::read(&bytes);
@@ -69,8 +70,8 @@ impl<'a> Directory<'a> {
             is_written |= end > 0;
         }
         let version = self.path.join("version");
-        if !is_written && read_if_there(&version)?.is_empty() {
-            // The database was never made whole, and fjall does not finish making one.
+        if !is_written && read_or_empty(&version)?.is_empty() {
+            // The creation of the database was interrupted, and fjall cannot finish it, so it starts again.
             journals.iter().chain(version.exists().then_some(&version)).try_for_each(fs::remove_file)?;
             return Ok(false);
         }
@@ -95,13 +96,13 @@ impl<'a> Directory<'a> {
             return Err(StoreError::damaged("some of its files are missing"));
         }
         for keyspace in keyspaces {
-            let current = read_if_there(&keyspace.join("current"))?;
+            let current = read_or_empty(&keyspace.join("current"))?;
             let mut current = current.as_slice();
-            let is_sound = match (current.try_get_u64_le(), current.try_get_u128_le()) {
-                (Ok(number), Ok(hash)) => xxh3_128(&read_if_there(&keyspace.join(format!("v{number}")))?) == hash,
+            let is_intact = match (current.try_get_u64_le(), current.try_get_u128_le()) {
+                (Ok(number), Ok(hash)) => xxh3_128(&read_or_empty(&keyspace.join(format!("v{number}")))?) == hash,
                 _ => false,
             };
-            if !is_sound {
+            if !is_intact {
                 return Err(self.damaged(&keyspace, "has a damaged manifest"));
             }
         }
@@ -113,22 +114,22 @@ impl<'a> Directory<'a> {
     }
 }
 
-/// Closing the file would not be enough while a child that is being started shares it.
+/// Unlocks explicitly, because a child process that is being spawned can still share the file after it is closed here.
 impl Drop for Directory<'_> {
     fn drop(&mut self) {
         let _ = self.lock.unlock();
     }
 }
 
-/// Syncs the name of each directory that it makes, as a power cut would otherwise take the whole log with it.
+/// Fsyncs the parent of each directory that it creates, because a power cut could otherwise lose the whole log.
 fn create_durably(directory: &Path) -> io::Result<()> {
     let directory = std::path::absolute(directory)?;
-    let new = directory.ancestors().take_while(|it| !it.exists()).count();
+    let new = directory.ancestors().take_while(|ancestor| !ancestor.exists()).count();
     orch_files::private_file::make_directory(&directory)?;
     directory.ancestors().skip(1).take(new).try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
-/// A directory that is not there has none.
+/// Lists a directory. A missing directory counts as empty.
 fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
     match fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -136,6 +137,6 @@ fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
     }
 }
 
-fn read_if_there(file: &Path) -> io::Result<Vec<u8>> {
+fn read_or_empty(file: &Path) -> io::Result<Vec<u8>> {
     fs::read(file).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(Vec::new()) } else { Err(error) })
 }

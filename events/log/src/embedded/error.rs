@@ -1,4 +1,4 @@
-//! Tells damage to the store's files, which a salvage cures, from all other failures.
+//! Distinguishes damage to the store's files, which a salvage repairs, from all other failures.
 
 use std::io::{self, ErrorKind};
 
@@ -12,7 +12,7 @@ pub enum StoreError {
     Damaged(String),
     #[error("another orchd is using it")]
     Locked,
-    /// The files may well be sound, as when the disk is full or a permission is missing.
+    /// The disk failed, but the files may be intact, as when the disk is full or a permission is missing.
     #[error("{0}")]
     Disk(Outage),
     #[error(transparent)]
@@ -47,7 +47,8 @@ impl From<fjall::Error> for StoreError {
             fjall::Error::Locked => Self::Locked,
             fjall::Error::Poisoned => Self::Disk(Outage::Other("an earlier write to its disk failed".into())),
             fjall::Error::Io(error) | fjall::Error::Storage(lsm_tree::Error::Io(error)) => {
-                // An error with no number is a parser's, and a damaged offset makes a seek invalid.
+                // An I/O error without an errno comes from one of fjall's parsers, and a damaged offset makes a seek
+                // fail with EINVAL.
                 match Errno::from_io_error(&error) {
                     None | Some(Errno::NOENT | Errno::IO | Errno::INVAL) => {
                         Self::damaged(format!("one of its files cannot be read: {error}"))
@@ -60,7 +61,7 @@ impl From<fjall::Error> for StoreError {
     }
 }
 
-/// For a log that is open.
+/// The conversion for errors that occur after the log has been opened.
 impl From<StoreError> for LogError {
     fn from(error: StoreError) -> Self {
         match error {

@@ -22,7 +22,7 @@ pub const HEAD: &str = "head";
 pub const HOLES: &str = "holes";
 pub const RESTORING: &str = "restoring";
 
-/// What every write stores beside its messages.
+/// The log's epoch and extent, which every write stores beside its messages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Head {
     pub epoch: Epoch,
@@ -33,7 +33,7 @@ pub struct Head {
 pub type Hole = Span;
 
 impl Head {
-    /// That of a log whose first record is to be at `first`.
+    /// The head of an empty log whose first record is to be at `first`.
     pub fn empty(epoch: Epoch, first: Index) -> Self {
         Self { epoch, extent: Extent { first, last: Index(first.0.saturating_sub(1)), bytes: 0 } }
     }
@@ -51,7 +51,9 @@ impl Head {
         match head.split_first() {
             Some((&FORMAT, mut rest)) if rest.len() == 40 => {
                 let epoch = Epoch::from_u128(rest.get_u128());
-                let (first, last, bytes) = (Index(rest.get_u64()), Index(rest.get_u64()), rest.get_u64());
+                let first = Index(rest.get_u64());
+                let last = Index(rest.get_u64());
+                let bytes = rest.get_u64();
                 Ok(Self { epoch, extent: Extent { first, last, bytes } })
             }
             Some((&found, _)) if found > FORMAT => Err(StoreError::Log(LogError::Unusable(format!(
@@ -70,7 +72,7 @@ pub fn decode_holes(bytes: &[u8]) -> Vec<Hole> {
     bytes.chunks_exact(16).map(|mut hole| Hole { first: Index(hole.get_u64()), last: Index(hole.get_u64()) }).collect()
 }
 
-/// No other key has this length.
+/// No other kind of key has this length, which is how a salvage recognises a message.
 pub fn message_key(index: Index) -> [u8; 8] {
     index.0.to_be_bytes()
 }
@@ -81,7 +83,7 @@ pub fn subject_key(subject: Subject, index: Index) -> Vec<u8> {
     key
 }
 
-/// Both kinds of key end in an index.
+/// Reads the index at the end of a message key or a subject key.
 pub fn decode_index(key: &[u8]) -> Result<Index, StoreError> {
     let index = key.last_chunk().map(|bytes| Index(u64::from_be_bytes(*bytes)));
     index.ok_or_else(|| StoreError::damaged("a key holds no index"))

@@ -1,7 +1,7 @@
-//! Reads a journal of fjall's without changing it.
+//! Reads a fjall journal without changing it.
 //!
-//! fjall takes the first bytes that it cannot read for a torn write, and cuts the file there. This reader goes on behind
-//! them, and so tells a torn write from damage. The layout is that of fjall's format 3, with little-endian numbers:
+//! fjall takes the first bytes that it cannot read for a torn write, and truncates the file there. This reader
+//! continues past them, and so can tell a torn write from damage. The layout is fjall's format 3, little-endian:
 //!
 //! | Part of a write | Bytes |
 //! |---|---|
@@ -19,33 +19,33 @@ const ITEM: u8 = 2;
 const END: u8 = 3;
 const TRAILER: [u8; 4] = *b"FJL\x03";
 
-/// The kind of an item that is no removal.
+/// The kind of an item that stores a value, as opposed to a removal.
 const VALUE: u8 = 0;
-/// The compression of an item that is stored as it is. The other is LZ4.
+/// The compression code of an uncompressed item. The only other code is LZ4.
 const PLAIN: u8 = 0;
 
-/// A disk writes this much whole or not at all.
+/// A disk writes this many bytes atomically.
 const SECTOR: usize = 512;
 const BLANK: [u8; SECTOR] = [0; SECTOR];
 
-/// The checksum does not cover a sequence number, so one that leaps further than this is taken for damaged.
-const LARGEST_LEAP: u64 = 1 << 32;
+/// The checksum does not cover the sequence number, so one that jumps further than this counts as damaged.
+const MAX_SEQUENCE_JUMP: u64 = 1 << 32;
 
 pub struct Journal<'a> {
     /// The items of every write whose checksum is right.
     pub items: Vec<Item<'a>>,
-    /// The offset of the first damage that a sound write follows, or is part of.
+    /// The offset of the first damage that lies before the end of the last intact write.
     pub damage: Option<usize>,
-    /// Where the last sound write ends.
+    /// Where the last intact write ends.
     pub end: usize,
     pub tail: Tail,
 }
 
-/// What follows the last sound write.
+/// What follows the last intact write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tail {
     Blank,
-    /// A write of which some never reached the disk. It was not synced, so nobody was told of it.
+    /// A write that only partly reached the disk. Its fsync had not finished, so it was never acknowledged.
     Torn,
     /// A write that reached the disk whole, and was altered there. It may have been acknowledged.
     Damaged,
@@ -69,13 +69,17 @@ struct Write<'a> {
 impl<'a> Journal<'a> {
     pub fn read(bytes: &'a [u8]) -> Self {
         let written = written_length(bytes);
-        let (mut items, mut damage, mut end, mut sequence) = (Vec::new(), None, 0, 0);
+        let mut items = Vec::new();
+        let mut damage = None;
+        let mut end = 0;
+        let mut sequence = 0;
         while let Some((at, write)) = (end..written).find_map(|at| Some((at, Write::parse(&bytes[at..])?))) {
-            let is_in_order = write.sequence.checked_sub(sequence).is_some_and(|leap| leap < LARGEST_LEAP);
+            let is_in_order = write.sequence.checked_sub(sequence).is_some_and(|jump| jump < MAX_SEQUENCE_JUMP);
             if at != end || write.count != write.items.len() || !(is_in_order || end == 0) {
                 damage.get_or_insert(end);
             }
-            (end, sequence) = (at + write.length, write.sequence);
+            end = at + write.length;
+            sequence = write.sequence;
             items.extend(write.items);
         }
         Self { items, damage, end, tail: Tail::of(bytes, end..written) }
@@ -87,10 +91,11 @@ impl Tail {
         let tail = &bytes[span.clone()];
         let differing_bits = |last: &[u8; 4]| (u32::from_be_bytes(*last) ^ u32::from_be_bytes(TRAILER)).count_ones();
         let has_end = tail.last_chunk().is_some_and(|last| differing_bits(last) <= 1);
-        // A disk may write the sectors of one write in any order. Those that it left out are still blank.
+        // A disk may write the sectors of one write in any order. The sectors that it has not written are still zeros.
         let (first, rest) = tail.split_at((span.start.next_multiple_of(SECTOR) - span.start).min(tail.len()));
-        let has_gap = [first].into_iter().chain(rest.chunks(SECTOR)).any(|it| !it.is_empty() && is_blank(it));
-        // Each write is synced before the next begins, so only one can be torn.
+        let has_gap =
+            [first].into_iter().chain(rest.chunks(SECTOR)).any(|sector| !sector.is_empty() && is_blank(sector));
+        // Each write is fsynced before the next begins, so at most one can be torn.
         let ends = tail.windows(TRAILER.len()).filter(|&window| window == TRAILER).count();
         match (tail.is_empty(), has_end && !has_gap, ends) {
             (true, ..) => Self::Blank,
@@ -101,11 +106,13 @@ impl Tail {
 }
 
 impl<'a> Write<'a> {
-    /// Gives `None` unless a sound write begins at the first byte.
+    /// Returns `None` unless an intact write begins at the first byte.
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut rest = bytes.strip_prefix(&[START])?;
-        let (count, sequence) = (rest.try_get_u32_le().ok()? as usize, rest.try_get_u64_le().ok()?);
-        let (body, mut items) = (rest, Vec::new());
+        let count = rest.try_get_u32_le().ok()? as usize;
+        let sequence = rest.try_get_u64_le().ok()?;
+        let body = rest;
+        let mut items = Vec::new();
         while let Some(item) = rest.strip_prefix(&[ITEM]) {
             rest = item;
             items.push(Item::parse(&mut rest)?);
@@ -121,13 +128,18 @@ impl<'a> Write<'a> {
 impl<'a> Item<'a> {
     fn parse(rest: &mut &'a [u8]) -> Option<Self> {
         let mut header = rest.split_off(..20)?;
-        let (kind, compression, _keyspace) = (header.get_u8(), header.get_u8(), header.get_u64_le());
-        let (key, length, stored) = (header.get_u16_le(), header.get_u32_le(), header.get_u32_le());
-        let (key, stored) = (rest.split_off(..key.into())?, rest.split_off(..stored as usize)?);
+        let kind = header.get_u8();
+        let compression = header.get_u8();
+        let _keyspace = header.get_u64_le();
+        let key = header.get_u16_le();
+        let length = header.get_u32_le();
+        let stored = header.get_u32_le();
+        let key = rest.split_off(..key.into())?;
+        let stored = rest.split_off(..stored as usize)?;
         Some(Self { key, kind, compression, length: length as usize, stored })
     }
 
-    /// Gives `None` for a removal.
+    /// Returns `None` for a removal.
     pub fn value(&self) -> Option<Vec<u8>> {
         match (self.kind, self.compression) {
             (VALUE, PLAIN) => Some(self.stored.to_vec()),
@@ -141,7 +153,8 @@ fn is_blank(sector: &[u8]) -> bool {
     sector == &BLANK[..sector.len()]
 }
 
-/// A new journal is 64 MiB of zeros, which writes replace from the start.
+/// The length of the journal without its trailing zeros. A new journal is 64 MiB of zeros, which writes replace from
+/// the start.
 fn written_length(bytes: &[u8]) -> usize {
     let sectors = bytes.chunks(SECTOR).rposition(|sector| !is_blank(sector)).map_or(0, |last| last + 1);
     let bytes = &bytes[..bytes.len().min(sectors * SECTOR)];
@@ -156,13 +169,16 @@ mod tests {
 
     const WRITES: usize = 4;
 
-    /// What fjall itself writes for four values, of which the second is compressed, and where each write ends.
+    /// Has fjall write four values, of which the second is compressed. Returns the journal, the values, and where each
+    /// write ends.
     fn written() -> (Vec<u8>, Vec<Vec<u8>>, Vec<usize>) {
         let dir = tempfile::tempdir().unwrap();
         let database = Database::builder(dir.path()).open().unwrap();
         let keyspace = database.keyspace("test", KeyspaceCreateOptions::default).unwrap();
         let values = vec![vec![7; 10], vec![8; 5_000], vec![9; 100], vec![10; 1_500]];
-        values.iter().for_each(|value| keyspace.insert("key", value).unwrap());
+        for value in values.iter() {
+            keyspace.insert("key", value).unwrap();
+        }
         drop((keyspace, database));
         let mut bytes = std::fs::read(dir.path().join("0.jnl")).unwrap();
         bytes.truncate(4_096);
@@ -181,7 +197,8 @@ mod tests {
     #[test]
     fn a_last_write_that_is_cut_anywhere_or_lacks_any_sector_is_torn() {
         let (bytes, _, ends) = written();
-        let (start, end) = (ends[WRITES - 2], ends[WRITES - 1]);
+        let start = ends[WRITES - 2];
+        let end = ends[WRITES - 1];
         let cuts = (start + 1..end).map(|cut| cut..end);
         let sectors = (0..end).step_by(SECTOR).filter(|at| at + SECTOR > start).map(|at| at.max(start)..at + SECTOR);
         for unwritten in cuts.chain(sectors) {

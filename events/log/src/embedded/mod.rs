@@ -1,16 +1,16 @@
 //! The log in a local directory, for one process that has no NATS.
 //!
-//! One thread does all the writing. It takes whatever appends are waiting, and syncs them to disk together before it
-//! answers any. Readers see only what has been synced. After a write has failed, the next one that finds room on the
-//! disk opens the store again.
+//! One thread does all the writing. It takes all the appends that are queued, and fsyncs them together before it
+//! replies to any. Readers see only what has been fsynced. After a write has failed, the next write that finds free
+//! space on the disk reopens the store.
 //!
-//! Opening checks all of the store. If any of it is damaged, a salvage keeps the files as they are, and makes a new
-//! store of every sound record, with a hole for each span that is lost.
+//! Opening checks the whole store. If any of it is damaged, a *salvage* sets the files aside unchanged, and builds a
+//! new store from every intact record, with a hole for each span that is lost.
 
-mod condition;
 mod directory;
 mod error;
 mod format;
+mod health;
 mod journal;
 mod salvage;
 mod store;
@@ -28,60 +28,66 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use self::condition::Condition;
+use self::health::Health;
 use self::store::Store;
 use self::view::View;
 use super::local::{Snapshot, Wakers};
 use super::{Appended, Divergence, Extent, Log, LogError, Reader, Scope, Successor};
 use crate::fault::Fault;
 
-/// How many writes wait for the writing thread, and so the most that share one sync.
+/// How many writes may be queued for the writing thread, which is also the most that share one fsync.
 const QUEUE: usize = 1_024;
 
-/// Clones share one log. The directory is released once they and their readers are gone.
+/// A [`Log`] in a local directory. Clones share one log. The directory is unlocked once all clones and their readers
+/// are dropped.
 #[derive(Clone)]
 pub struct EmbeddedLog(Arc<Handle>);
 
-/// The fields are dropped in this order: closing the queue is what ends the thread.
+/// The order of the fields matters: dropping `writes` closes the queue, which ends the thread that `_thread` then
+/// joins.
 struct Handle {
     writes: mpsc::Sender<Write>,
-    _thread: Joined,
+    _thread: JoinOnDrop,
     shared: Arc<Shared>,
 }
 
 struct Shared {
     dir: PathBuf,
     epoch: Epoch,
-    /// Held while the store is opened again, so only threads that may block take it.
+    /// This lock is held while the store is reopened, so only threads that may block take it.
     view: Mutex<Result<Arc<View>, LogError>>,
-    /// An error once the log has taken another epoch.
+    /// This is an error once the log has taken another epoch.
     extent: Mutex<Result<Extent, LogError>>,
-    condition: Mutex<Condition>,
+    health: Mutex<Health>,
     wakers: Wakers,
 }
 
 impl Shared {
-    /// Nobody can see one of the two new, and then the other old.
-    fn show(&self, slot: &mut Result<Arc<View>, LogError>, store: &Store) {
-        let (expected, found) = (self.epoch, store.view().epoch());
+    /// Makes the store's current state visible to readers. `slot` is the locked `view`, so nobody can see a new extent
+    /// and then an old view.
+    fn publish(&self, slot: &mut Result<Arc<View>, LogError>, store: &Store) {
+        let expected = self.epoch;
+        let found = store.view().epoch();
         *self.extent.lock() = if found == expected {
             Ok(store.view().extent())
         } else {
             Err(Divergence::Epoch { expected, found }.into())
         };
         *slot = Ok(store.view());
-        let mut condition = self.condition.lock();
-        (condition.holes, condition.outage) = (store.view().holes().collect(), store.outage().cloned());
+        let mut health = self.health.lock();
+        health.holes = store.view().holes().collect();
+        health.outage = store.outage().cloned();
     }
 
-    /// A store that has room and still does not open ends the log, for its readers too.
+    /// Reopens the store after a failed write. If that fails although the disk has space, the log is closed for readers
+    /// too.
     fn reopen(&self, store: Store) -> Option<Store> {
         let mut slot = self.view.lock();
         *slot = Err(LogError::Unusable("the embedded log is closed".into()));
         let reopened = store.reopen();
-        self.condition.lock().unreadable = reopened.as_ref().err().cloned();
+        self.health.lock().unreadable = reopened.as_ref().err().cloned();
         let store = reopened.map_err(|error| *slot = Err(error)).ok()?;
-        self.show(&mut slot, &store);
+        self.publish(&mut slot, &store);
         tracing::info!("the embedded log takes writes again");
         Some(store)
     }
@@ -99,7 +105,8 @@ enum Write {
 pub struct Reserved(Store);
 
 impl Reserved {
-    /// The first record is to be at `first`. It replaces no log but an empty one.
+    /// Prepares `dir` for a log whose first record is to be at `first`. It fails if `dir` holds a log that is not
+    /// empty.
     pub fn new(dir: &Path, epoch: Epoch, first: Index) -> Result<Self, LogError> {
         Store::reserve(dir, epoch, first).map(Self)
     }
@@ -118,45 +125,48 @@ impl EmbeddedLog {
             epoch: store.view().epoch(),
             view: Mutex::new(Ok(store.view())),
             extent: Mutex::new(Ok(store.view().extent())),
-            condition: Mutex::new(Condition { holes: store.view().holes().collect(), ..Condition::default() }),
+            health: Mutex::new(Health { holes: store.view().holes().collect(), ..Health::default() }),
             wakers: Wakers::default(),
         });
         let (writes, queue) = mpsc::channel(QUEUE);
         let for_thread = shared.clone();
-        let thread = thread::Builder::new().name("orch-log".into()).spawn(move || write(store, queue, &for_thread));
+        let thread =
+            thread::Builder::new().name("orch-log".into()).spawn(move || run_writer(store, queue, &for_thread));
         let thread = thread.map_err(|error| LogError::Unusable(format!("cannot start the log's thread: {error}")))?;
-        Ok(Self(Arc::new(Handle { writes, _thread: Joined(Some(thread)), shared })))
+        Ok(Self(Arc::new(Handle { writes, _thread: JoinOnDrop(Some(thread)), shared })))
     }
 
-    fn look<T: Send + 'static>(
+    /// Runs `read` on the current view, on a thread that may block.
+    fn read_view<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&View) -> Result<T, LogError> + Send + 'static,
+        read: impl FnOnce(&View) -> Result<T, LogError> + Send + 'static,
     ) -> JoinHandle<Result<T, LogError>> {
         let shared = Arc::clone(&self.0.shared);
         spawn_blocking(move || {
             let view = shared.view.lock().clone()?;
-            look(&view).inspect_err(|error| {
+            read(&view).inspect_err(|error| {
                 if matches!(error, LogError::Unusable(_)) {
-                    shared.condition.lock().unreadable = Some(error.clone());
+                    shared.health.lock().unreadable = Some(error.clone());
                 }
             })
         })
     }
 
     async fn write<T>(&self, write: impl FnOnce(Reply<T>) -> Write) -> Result<T, LogError> {
-        let (reply, answer) = oneshot::channel();
-        self.0.writes.send(write(reply)).await.map_err(shut_down)?;
-        answer.await.map_err(|error| LogError::Unanswered(super::Outage::Other(error.to_string())))?
+        let (reply, result) = oneshot::channel();
+        self.0.writes.send(write(reply)).await.map_err(shutdown_error)?;
+        result.await.map_err(|error| LogError::Unanswered(super::Outage::Other(error.to_string())))?
     }
 }
 
-fn shut_down(_: impl std::error::Error) -> LogError {
+fn shutdown_error(_: impl std::error::Error) -> LogError {
     LogError::Unusable("the embedded log has shut down".into())
 }
 
-fn write(mut store: Store, mut queue: mpsc::Receiver<Write>, shared: &Shared) {
+/// The writing thread's loop.
+fn run_writer(mut store: Store, mut queue: mpsc::Receiver<Write>, shared: &Shared) {
     let mut waiting = Vec::new();
-    // The subjects of writes that failed, and that may turn out to be on the disk after all.
+    // The subjects of writes that failed but may turn out to be on the disk. Their readers are woken after reopening.
     let mut in_doubt = Vec::new();
     while queue.blocking_recv_many(&mut waiting, QUEUE) > 0 {
         if store.wants_reopening() {
@@ -165,7 +175,8 @@ fn write(mut store: Store, mut queue: mpsc::Receiver<Write>, shared: &Shared) {
             let Some(reopened) = reopened else { return };
             store = reopened;
         }
-        let (mut batches, mut replies) = (Vec::new(), Vec::new());
+        let mut batches = Vec::new();
+        let mut replies = Vec::new();
         for write in waiting.drain(..) {
             match write {
                 Write::Append(batch, reply) => {
@@ -174,18 +185,18 @@ fn write(mut store: Store, mut queue: mpsc::Receiver<Write>, shared: &Shared) {
                 }
                 Write::Purge(through, reply) => {
                     let purged = store.purge(through);
-                    shared.show(&mut shared.view.lock(), &store);
+                    shared.publish(&mut shared.view.lock(), &store);
                     let _ = reply.send(purged);
                 }
                 Write::Renew(epoch, reply) => {
                     let renewed = store.renew(epoch);
-                    shared.show(&mut shared.view.lock(), &store);
+                    shared.publish(&mut shared.view.lock(), &store);
                     let _ = reply.send(renewed);
                 }
             }
         }
         let appended = store.append(&batches);
-        shared.show(&mut shared.view.lock(), &store);
+        shared.publish(&mut shared.view.lock(), &store);
         let subjects = batches.iter().flat_map(Batch::records).map(|record| record.subject);
         if appended.as_ref().is_err_and(LogError::may_have_stored) {
             in_doubt.extend(subjects);
@@ -198,9 +209,10 @@ fn write(mut store: Store, mut queue: mpsc::Receiver<Write>, shared: &Shared) {
     }
 }
 
-struct Joined(Option<thread::JoinHandle<()>>);
+/// Joins the thread when it is dropped.
+struct JoinOnDrop(Option<thread::JoinHandle<()>>);
 
-impl Drop for Joined {
+impl Drop for JoinOnDrop {
     fn drop(&mut self) {
         let _ = self.0.take().map(thread::JoinHandle::join);
     }
@@ -218,7 +230,7 @@ impl Log for EmbeddedLog {
 
     async fn read(&self, after: Cursor, scope: Scope) -> Result<Box<dyn Reader>, LogError> {
         let changes = self.0.shared.wakers.watch(scope);
-        let checked = self.look(move |view| view.check_resume(after, scope)).await.map_err(shut_down)?;
+        let checked = self.read_view(move |view| view.check_resume(after, scope)).await.map_err(shutdown_error)?;
         let mut reader = EmbeddedReader { log: self.clone(), changes, checked, cursor: after, scope, reading: None };
         reader.changes.mark_changed();
         Ok(Box::new(reader))
@@ -229,11 +241,11 @@ impl Log for EmbeddedLog {
     }
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
-        self.look(move |view| view.last_on(subject)).await.map_err(shut_down)?
+        self.read_view(move |view| view.last_on(subject)).await.map_err(shutdown_error)?
     }
 
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {
-        self.look(move |view| view.find_successor(subject, after)).await.map_err(shut_down)?
+        self.read_view(move |view| view.find_successor(subject, after)).await.map_err(shutdown_error)?
     }
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {
@@ -246,19 +258,19 @@ impl Log for EmbeddedLog {
     }
 
     async fn faults(&self) -> Vec<Fault> {
-        let condition = self.0.shared.condition.lock().clone();
-        condition.faults(&self.0.shared.dir)
+        let health = self.0.shared.health.lock().clone();
+        health.faults(&self.0.shared.dir)
     }
 }
 
 struct EmbeddedReader {
     log: EmbeddedLog,
-    /// Marked as changed whenever there may be something to read.
+    /// This is marked as changed whenever there may be something to read.
     changes: watch::Receiver<()>,
     checked: Result<(), LogError>,
     cursor: Cursor,
     scope: Scope,
-    /// Kept here, so that a cancelled `next` does not waste the read.
+    /// The read in progress. It is kept here, so that a cancelled `next` does not waste it.
     reading: Option<JoinHandle<Result<Option<Delivery>, LogError>>>,
 }
 
@@ -268,12 +280,13 @@ impl Reader for EmbeddedReader {
         loop {
             self.checked.clone()?;
             let Some(reading) = &mut self.reading else {
-                self.changes.changed().await.map_err(shut_down)?;
-                let (cursor, scope) = (self.cursor, self.scope);
-                self.reading = Some(self.log.look(move |view| view.deliver_up_to_hole(cursor, scope)));
+                self.changes.changed().await.map_err(shutdown_error)?;
+                let cursor = self.cursor;
+                let scope = self.scope;
+                self.reading = Some(self.log.read_view(move |view| view.deliver_up_to_hole(cursor, scope)));
                 continue;
             };
-            let read = reading.await.map_err(shut_down).flatten();
+            let read = reading.await.map_err(shutdown_error).flatten();
             self.reading = None;
             match read {
                 Ok(Some(delivery)) => {

@@ -1,7 +1,7 @@
-//! Makes a sound log out of a damaged one, whose files it only reads.
+//! Builds an intact log out of a damaged one, whose files it only reads.
 //!
-//! An index never gets a second message, and a log's extent only moves forward. So each journal and table is read by
-//! itself, in any order, and a sound copy of a message in any of them will do.
+//! An index never gets a second message, and a log's extent only moves forward. So each journal and table can be read
+//! by itself, in any order, and an intact copy of a message in any of them will do.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -20,20 +20,21 @@ use super::table;
 use crate::Extent;
 use crate::message::Message;
 
-/// All that is sound in a damaged log.
+/// Everything that is intact in a damaged log.
 pub struct Salvaged {
     pub head: Head,
-    /// Whole batches only.
+    /// The messages of the batches that are complete.
     pub messages: Vec<Message>,
     pub holes: Vec<Hole>,
     pub is_restoring: bool,
 }
 
-/// Puts a sound log in the place of the one in `dir`, in one step, and gives the directory that the damaged one is now in.
+/// Atomically replaces the damaged log in `dir` with a salvaged one, and returns the directory that then holds the
+/// damaged files.
 pub fn replace(dir: &Path) -> Result<PathBuf, StoreError> {
     let dir = dir.canonicalize()?;
     let damaged = Directory::lock(&dir)?;
-    let salvaged = Remains::of(&damaged)?.assemble().ok_or_else(|| StoreError::damaged("no sound record is left"))?;
+    let salvaged = Recovered::of(&damaged)?.assemble().ok_or_else(|| StoreError::damaged("no sound record is left"))?;
     let aside = make_directory_beside(&dir)?;
     let exchange = || Ok(renameat_with(CWD, &aside, CWD, &dir, RenameFlags::EXCHANGE).map_err(io::Error::from)?);
     if let Err(error) = Store::create(&aside, &salvaged).and_then(|()| exchange()) {
@@ -59,27 +60,27 @@ fn make_directory_beside(dir: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// What has been read so far.
+/// What has been read from the damaged files so far.
 #[derive(Default)]
-struct Remains {
-    /// The latest.
+struct Recovered {
+    /// The latest head that was found.
     head: Option<Head>,
-    messages: BTreeMap<Index, Found>,
+    messages: BTreeMap<Index, FoundMessage>,
     /// Whether the latest write is gone, though it may have been acknowledged.
     has_lost_end: bool,
     is_restoring: bool,
 }
 
-struct Found {
+struct FoundMessage {
     message: Message,
-    /// Whether it is the first of a write, and so of a batch. A table does not say.
+    /// Whether the message is the first of a write, and so of a batch. Only a journal records that.
     starts_write: bool,
 }
 
-impl Remains {
+impl Recovered {
     fn of(directory: &Directory) -> Result<Self, StoreError> {
         let journals = directory.journals()?;
-        let mut remains = Self { has_lost_end: journals.is_empty(), ..Self::default() };
+        let mut recovered = Self { has_lost_end: journals.is_empty(), ..Self::default() };
         for file in journals {
             let bytes = fs::read(file)?;
             let journal = Journal::read(&bytes);
@@ -87,20 +88,20 @@ impl Remains {
             let mut starts_write = true;
             for item in &journal.items {
                 match item.value() {
-                    value if item.key == RESTORING.as_bytes() => remains.is_restoring = value.is_some(),
-                    Some(value) => remains.add(item.key, value, starts_write)?,
+                    value if item.key == RESTORING.as_bytes() => recovered.is_restoring = value.is_some(),
+                    Some(value) => recovered.add(item.key, value, starts_write)?,
                     None => {}
                 }
                 starts_write = item.key == HEAD.as_bytes();
             }
-            remains.has_lost_end = journal.tail == Tail::Damaged || (journal.end == 0 && remains.has_lost_end);
+            recovered.has_lost_end = journal.tail == Tail::Damaged || (journal.end == 0 && recovered.has_lost_end);
         }
         for file in directory.tables()? {
             for item in table::items(&fs::read(file)?) {
-                remains.add(&item.key.user_key, item.value.to_vec(), false)?;
+                recovered.add(&item.key.user_key, item.value.to_vec(), false)?;
             }
         }
-        Ok(remains)
+        Ok(recovered)
     }
 
     fn add(&mut self, key: &[u8], value: Vec<u8>, starts_write: bool) -> Result<(), StoreError> {
@@ -113,18 +114,18 @@ impl Remains {
             self.head = head;
         } else if let Some(index) = decode_index(key).ok().filter(|&index| key == message_key(index)) {
             let message = decode_message(index, value)?;
-            self.messages.entry(index).or_insert(Found { message, starts_write });
+            self.messages.entry(index).or_insert(FoundMessage { message, starts_write });
         }
         Ok(())
     }
 
-    /// Gives `None` when nothing says which log this was.
+    /// Returns `None` if nothing is left that gives the log's epoch.
     fn assemble(mut self) -> Option<Salvaged> {
         let Head { epoch, extent: Extent { first, last, .. } } = self.head.or_else(|| self.guess_head())?;
         let found = self.messages.split_off(&first);
         let mut last = found.keys().next_back().map_or(last, |&found| found.max(last));
         if self.has_lost_end {
-            // How many records it held is not known. One index is enough to tell every reader.
+            // The number of records in the lost write is unknown. A hole of one index is enough to stop every reader.
             last = last.next();
         }
         let messages = whole_batches(first, found);
@@ -134,7 +135,8 @@ impl Remains {
         Some(Salvaged { head: Head { epoch, extent: Extent { first, last, bytes } }, messages, holes, is_restoring })
     }
 
-    /// Every record names its epoch. What lies before the first may have been purged or lost, so it becomes a hole.
+    /// Rebuilds a lost head from the epoch in any record. The indexes before the first surviving record may have been
+    /// purged or lost, so they become a hole.
     fn guess_head(&self) -> Option<Head> {
         let record = self.messages.values().find_map(|found| Record::decode(&found.message.payload).ok())?;
         Some(Head::empty(record.epoch, Index(1)))
@@ -142,10 +144,12 @@ impl Remains {
 }
 
 /// Leaves out each batch that may lack a message.
-fn whole_batches(first: Index, found: BTreeMap<Index, Found>) -> Vec<Message> {
-    let (mut whole, mut batch) = (Vec::new(), Vec::new());
-    let (mut expected, mut has_start) = (first, true);
-    for (index, Found { message, starts_write }) in found {
+fn whole_batches(first: Index, found: BTreeMap<Index, FoundMessage>) -> Vec<Message> {
+    let mut whole = Vec::new();
+    let mut batch = Vec::new();
+    let mut expected = first;
+    let mut has_start = true;
+    for (index, FoundMessage { message, starts_write }) in found {
         if index != expected {
             batch.clear();
             has_start = starts_write;
@@ -162,7 +166,8 @@ fn whole_batches(first: Index, found: BTreeMap<Index, Found>) -> Vec<Message> {
 }
 
 fn holes(first: Index, last: Index, messages: &[Message]) -> Vec<Hole> {
-    let (mut holes, mut expected) = (Vec::new(), first);
+    let mut holes = Vec::new();
+    let mut expected = first;
     for index in messages.iter().map(|message| message.index).chain([last.next()]) {
         if index > expected {
             holes.push(Hole { first: expected, last: Index(index.0 - 1) });

@@ -22,19 +22,20 @@ use crate::{Appended, LogError, Outage, Scope};
 /// A purge removes about this many messages in one atomic step, which bounds its memory.
 const PURGE_STEP: usize = 16_384;
 
-/// Readers mostly follow the end of the log, so little needs to be kept in memory.
+/// Readers mostly follow the end of the log, so the cache can be small.
 const CACHE_BYTES: u64 = 4 * 1024 * 1024;
 const MEMTABLE_BYTES: u64 = 8 * 1024 * 1024;
 
-/// Opening replays the journal and may write tables, so it is not tried with less room than this.
-const ROOM_TO_REOPEN: u64 = 8 * 1024 * 1024;
+/// Opening replays the journal and may write tables, so it is not tried with less free space than this.
+const BYTES_TO_REOPEN: u64 = 8 * 1024 * 1024;
 
+/// The fjall database of an embedded log. All of its methods block.
 pub struct Store {
     dir: PathBuf,
     view: Arc<View>,
-    /// The last index of the subjects that were written since the last purge.
+    /// A cache of the last index of each subject that was written since the last purge.
     heads: HashMap<Subject, Index>,
-    /// After a failed write, only opening the store again can tell what the disk holds.
+    /// Why a write failed. After that, only reopening the store can tell what the disk holds.
     broken: Option<Outage>,
     meta: Keyspace,
     database: Database,
@@ -52,7 +53,8 @@ impl Store {
         Ok(store)
     }
 
-    /// Makes an empty log into one whose first record is to be at `first`. It cannot be opened until that is appended.
+    /// Prepares an empty log for a restore whose first record is to be at `first`. The log cannot be opened until
+    /// [`complete`](Self::complete) has appended that record.
     pub fn reserve(dir: &Path, epoch: Epoch, first: Index) -> Result<Self, LogError> {
         let mut store = Self::open_or_salvage(dir)?;
         let last = store.view.extent().last;
@@ -74,8 +76,8 @@ impl Store {
 
     /// Writes what was salvaged to an empty directory.
     pub fn create(dir: &Path, Salvaged { head, messages, holes, is_restoring }: &Salvaged) -> Result<(), StoreError> {
-        let mut store = Self::open_if_sound(dir)?;
-        // A write is all or nothing to a later salvage too, so each batch has its own.
+        let mut store = Self::open_if_intact(dir)?;
+        // A later salvage keeps or loses each write as a whole, so each batch gets a write of its own.
         for batch in messages.split_inclusive(|message| !message.continues) {
             let mut write = store.database.batch();
             for Message { index, subject, payload, continues } in batch {
@@ -104,21 +106,21 @@ impl Store {
             StoreError::Log(error) => error,
             error => LogError::Unusable(format!("cannot open the log in {place}: {error}")),
         };
-        let damage = match Self::open_if_sound(dir) {
+        let damage = match Self::open_if_intact(dir) {
             Err(StoreError::Damaged(damage)) => damage,
             opened => return opened.map_err(failed),
         };
         let aside = salvage::replace(dir).map_err(|error| {
-            let cure = match error {
+            let remedy = match error {
                 StoreError::Damaged(_) => "Move the directory away, and restore a backup",
                 _ => "A salvage needs room for a copy of the directory beside it, and the right to rename both",
             };
             LogError::Unusable(format!(
                 "the embedded log in {place} is damaged on its disk: {damage}. It cannot be salvaged, and is left as \
-                 it is: {error}. {cure}"
+                 it is: {error}. {remedy}"
             ))
         })?;
-        let store = Self::open_if_sound(dir).map_err(failed)?;
+        let store = Self::open_if_intact(dir).map_err(failed)?;
         let loss = if store.view.holes().next().is_some() { "Some records are lost" } else { "No record is lost" };
         tracing::warn!(
             "the embedded log in {place} was damaged on its disk: {damage}. {loss}. It was rebuilt from all that is \
@@ -128,16 +130,18 @@ impl Store {
         Ok(store)
     }
 
-    fn open_if_sound(dir: &Path) -> Result<Self, StoreError> {
+    fn open_if_intact(dir: &Path) -> Result<Self, StoreError> {
         let is_written = Directory::lock(dir)?.prepare()?;
         let database = Database::builder(dir).cache_size(CACHE_BYTES).worker_threads(1).open()?;
         let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
         let keyspace = |name| database.keyspace(name, options);
-        let (meta, messages, subjects) = (keyspace("meta")?, keyspace("messages")?, keyspace("subjects")?);
+        let meta = keyspace("meta")?;
+        let messages = keyspace("messages")?;
+        let subjects = keyspace("subjects")?;
         if !is_written {
             meta.insert(HEAD, Head::empty(Epoch::random(&mut Entropy::from_os()), Index(1)).encode())?;
         }
-        // Also covers what a killed process wrote and never synced, before any reader acts on it.
+        // This also fsyncs what a killed process wrote and never synced, before any reader acts on it.
         database.persist(PersistMode::SyncAll)?;
         meta.iter().try_for_each(|item| item.key().map(drop))?;
         let head = Head::decode(&meta.get(HEAD)?.unwrap_or_default())?;
@@ -152,12 +156,13 @@ impl Store {
         self.broken.as_ref()
     }
 
-    /// Whether a write has failed, and there is room to try again.
+    /// Whether a write has failed, and the disk has enough free space to try again.
     pub fn wants_reopening(&self) -> bool {
-        self.broken.is_some() && has_room(&self.dir)
+        self.broken.is_some() && has_free_space(&self.dir)
     }
 
-    /// Waits for the readers that still have its view. The caller sees to it that no more can get one.
+    /// Closes and reopens the store, once no reader holds its view. The caller must ensure that no new reader can get
+    /// the view.
     pub fn reopen(self) -> Result<Self, LogError> {
         while Arc::strong_count(&self.view) > 1 {
             std::thread::sleep(std::time::Duration::from_millis(1));
@@ -167,7 +172,7 @@ impl Store {
         Self::open(&dir)
     }
 
-    fn check_whole(&self) -> Result<(), LogError> {
+    fn ensure_writable(&self) -> Result<(), LogError> {
         self.broken.clone().map_or(Ok(()), |outage| Err(LogError::Unavailable(outage)))
     }
 
@@ -175,13 +180,13 @@ impl Store {
         self.view.clone()
     }
 
-    /// Appends each batch whose expectation holds, with one sync for all.
+    /// Appends each batch whose expected index is right, with one fsync for all of them.
     pub fn append(&mut self, batches: &[Batch]) -> Result<Vec<Appended>, LogError> {
         self.append_with(self.database.batch(), batches)
     }
 
     fn append_with(&mut self, mut write: OwnedWriteBatch, batches: &[Batch]) -> Result<Vec<Appended>, LogError> {
-        self.check_whole()?;
+        self.ensure_writable()?;
         for batch in batches {
             if !self.heads.contains_key(&batch.subject()) {
                 self.heads.insert(batch.subject(), self.view.last_on(batch.subject())?);
@@ -189,8 +194,9 @@ impl Store {
         }
         let Head { epoch, mut extent } = self.view.head;
         let stage = |batch: &Batch| {
-            let (last, expect) = (self.heads[&batch.subject()], batch.expect());
-            // A writer that read its subject's last record before that was lost is not behind.
+            let last = self.heads[&batch.subject()];
+            let expect = batch.expect();
+            // A writer may expect a record that it read before the record was lost in a hole. That writer is not stale.
             if last != expect && !(last < expect && self.view.hole_at(expect).is_some()) {
                 return Appended::Conflict { last };
             }
@@ -212,9 +218,10 @@ impl Store {
     }
 
     pub fn purge(&mut self, through: Cursor) -> Result<(), LogError> {
-        self.check_whole()?;
+        self.ensure_writable()?;
         match self.view.hole_at(through.index) {
-            // A cursor with a record is one that a reader was given before the damage.
+            // A cut inside a hole is valid if its cursor names a record, because a reader got that cursor before the
+            // damage.
             Some(hole) if through.index < hole.last && through.record.is_none() => {
                 return Err(LogError::BadCut { index: through.index });
             }
@@ -223,7 +230,8 @@ impl Store {
         }
         self.heads.clear();
         let view = self.view();
-        let (mut write, mut head) = (self.database.batch(), view.head);
+        let mut write = self.database.batch();
+        let mut head = view.head;
         for message in view.scan(Index::ZERO, Scope::All) {
             let Message { index, subject, payload, continues } = message?;
             if index > through.index {
@@ -244,14 +252,15 @@ impl Store {
     }
 
     pub fn renew(&mut self, epoch: Epoch) -> Result<(), LogError> {
-        self.check_whole()?;
+        self.ensure_writable()?;
         self.commit(self.database.batch(), Head { epoch, ..self.view.head })
     }
 
     fn commit(&mut self, mut write: OwnedWriteBatch, head: Head) -> Result<(), LogError> {
         write.insert(&self.meta, HEAD, head.encode());
         if let Err(error) = write.durability(Some(PersistMode::SyncData)).commit() {
-            let outage = if has_room(&self.dir) { StoreError::from(error).into_outage() } else { Outage::DiskFull };
+            let outage =
+                if has_free_space(&self.dir) { StoreError::from(error).into_outage() } else { Outage::DiskFull };
             self.broken = Some(outage.clone());
             return Err(LogError::Unanswered(outage));
         }
@@ -265,10 +274,10 @@ fn insert(write: &mut OwnedWriteBatch, view: &View, index: Index, subject: Subje
     write.insert(&view.subjects, subject_key(subject, index), []);
 }
 
-/// Whether a store that a full disk has stopped could be opened again.
-pub fn has_room(dir: &Path) -> bool {
-    let room = |disk: rustix::fs::StatVfs| disk.f_bavail.saturating_mul(disk.f_frsize);
-    rustix::fs::statvfs(dir).map_or(true, |disk| room(disk) >= ROOM_TO_REOPEN)
+/// Whether the disk has enough free space to reopen a store.
+pub fn has_free_space(dir: &Path) -> bool {
+    let free_bytes = |disk: rustix::fs::StatVfs| disk.f_bavail.saturating_mul(disk.f_frsize);
+    rustix::fs::statvfs(dir).map_or(true, |disk| free_bytes(disk) >= BYTES_TO_REOPEN)
 }
 
 #[cfg(test)]

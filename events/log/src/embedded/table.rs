@@ -1,4 +1,4 @@
-//! Reads what is sound in a table of fjall's. Each block has a checksum of its own, so this needs none of the others.
+//! Reads the intact blocks of a fjall table. Each block has its own checksum, so it can be read without the others.
 
 use std::iter;
 
@@ -9,7 +9,7 @@ use lsm_tree::table::block::{BlockType, Header};
 use lsm_tree::table::{Block, DataBlock};
 use lsm_tree::{CompressionType, InternalValue};
 
-/// The items of every sound block, but for removals.
+/// The items of every intact block, except removals.
 pub fn items(mut table: &[u8]) -> impl Iterator<Item = InternalValue> {
     let next_block = move || {
         let mut starts = (0..table.len()).map(|at| &table[at..]).filter(|rest| rest.starts_with(&MAGIC_BYTES));
@@ -22,15 +22,16 @@ pub fn items(mut table: &[u8]) -> impl Iterator<Item = InternalValue> {
     blocks.map(DataBlock::new).flat_map(items_of).filter(|item| !item.is_tombstone())
 }
 
-/// The sound block that begins at the first byte, and what follows it.
+/// Parses the block that begins at the first byte, if it is intact, and returns it with the bytes that follow it.
 fn parse(bytes: &[u8]) -> Option<(Block, &[u8])> {
     let header = Header::decode_from(&mut &*bytes).ok()?;
     let read = |compression| {
         let mut rest = bytes;
         Some((Block::from_reader(&mut rest, compression).ok()?, rest))
     };
-    // Only the table's metadata says whether its blocks are compressed, and that may be what is damaged. A plain
-    // block never passes for LZ4, as its first byte would ask for a copy of output that is not there yet.
+    // Only the table's metadata says whether its blocks are compressed, and the metadata may be damaged, so both are
+    // tried. An uncompressed block never decodes as LZ4, because its first byte would refer to output that does not
+    // exist yet.
     let may_be_plain = header.data_length == header.uncompressed_length;
     read(CompressionType::Lz4).or_else(|| may_be_plain.then(|| read(CompressionType::None))?)
 }

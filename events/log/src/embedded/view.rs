@@ -1,4 +1,4 @@
-//! Reading the embedded log.
+//! Reads the embedded log from a fjall snapshot.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::{Extent, LogError, Scope};
 #[derive(Clone)]
 pub struct View {
     pub head: Head,
-    /// Also those that have been purged since.
+    /// Every hole that a salvage has recorded, including those that have been purged since.
     pub recorded_holes: Arc<[Hole]>,
     pub snapshot: fjall::Snapshot,
     pub messages: Keyspace,
@@ -31,7 +31,7 @@ impl View {
         self.holes().find(|hole| hole.contains(index))
     }
 
-    /// Like [`Snapshot::deliver`], which knows of no holes. A reader of one subject passes them unawares.
+    /// Like [`Snapshot::deliver`], but fails at a hole. A reader of one subject passes holes without noticing.
     pub fn deliver_up_to_hole(&self, after: Cursor, scope: Scope) -> Result<Option<Delivery>, LogError> {
         match self.hole_at(after.index.next()) {
             Some(Hole { first, last }) if scope == Scope::All => Err(LogError::Hole { first, last }),
@@ -50,12 +50,13 @@ impl View {
         let indexes = |keyspace| -> Result<Vec<Index>, StoreError> {
             self.snapshot.iter(keyspace).map(|item| decode_index(&item.key()?)).collect()
         };
-        let (stored, mut listed) = (indexes(&self.messages)?, indexes(&self.subjects)?);
+        let stored = indexes(&self.messages)?;
+        let mut listed = indexes(&self.subjects)?;
         listed.sort_unstable();
         if !stored.iter().copied().eq(expected()) || listed != stored {
             return Err(StoreError::damaged(format!("it does not hold just the records from index {first} to {last}")));
         }
-        // Only a look-up by key reads the tables' filters.
+        // Reading each message by key also checks the tables' Bloom filters, which a scan does not touch.
         stored.into_iter().try_for_each(|index| self.message(index).map(drop))
     }
 
@@ -81,7 +82,8 @@ impl Snapshot for View {
     }
 
     fn scan(&self, after: Index, scope: Scope) -> impl Iterator<Item = Result<Message, LogError>> {
-        // Starting no earlier than the first index steps over what purges have left for fjall to clear away.
+        // Starting no earlier than the first index skips the tombstones of purged messages that fjall has not compacted
+        // yet.
         let from = after.next().max(self.head.extent.first);
         let messages: Box<dyn Iterator<Item = Result<Message, StoreError>>> = match scope {
             Scope::All => Box::new(self.snapshot.range(&self.messages, message_key(from)..).map(|item| {

@@ -1,9 +1,10 @@
-//! The part of a nats-server's configuration that confines each node, and lets the control services check its settings.
+//! Generates the part of a nats-server's configuration that confines each node, and lets the control services check the
+//! server's settings.
 //!
-//! Permissions cannot confine a node, as NATS does not check reply subjects: a node could have the server's answer, or
-//! a record of its own that it asked to see again, published on `orch.intent` or into the archive. So each node has an
-//! account to itself, into which only its own subjects are imported. Answers then go to that account, whatever the
-//! reply subject says. Its permissions repeat the imports, so that a wrong subject is refused and not just ignored.
+//! Permissions alone cannot confine a node, because NATS does not check reply subjects. A node could have the server's
+//! reply, or one of its own records, published on `orch.intent` or into the archive. So each node has its own account,
+//! into which only its own subjects are imported. Replies then stay in that account, whatever the reply subject says.
+//! The node's permissions repeat the imports, so that a wrong subject gets an error instead of being ignored.
 
 use orch_model::{NodeId, Subject};
 use orch_rpc::Topic;
@@ -16,21 +17,22 @@ const CONTROL: &str = "ORCH";
 
 pub(super) const API: &str = "$JS.API";
 
-/// What [`API`] is called in a node's account, where NATS itself answers the real name with a refusal.
+/// The name under which a node's account imports [`API`]. NATS itself refuses requests under the real name there.
 pub(super) const NODE_API: &str = "orch-js";
 
 /// NATS's own name for its system account.
 const SYSTEM: &str = "$SYS";
 
-/// Every server answers this with its settings, in the system account. The control services' account imports it.
+/// Every server replies to this subject with its settings, in the system account. The control services' account imports
+/// it.
 pub(super) const VARZ: &str = "$SYS.REQ.SERVER.PING.VARZ";
 pub(super) const IMPORTED_VARZ: &str = "orch-sys.varz";
 
 pub(super) const MONITOR_USER: &str = "orch-monitor";
 pub(super) const MONITOR_INBOX: &str = "_INBOX_orch-monitor";
 
-/// For a NATS that asks for no credential, whose global account cannot import. It adds a user to the system account who
-/// may only ask for the settings, and leaves all other clients where they are.
+/// The configuration line for a NATS that asks for no credential, whose global account cannot import. It adds a user to
+/// the system account who may only request the settings, and changes nothing for other clients.
 pub const MONITOR_ACCOUNT: &str = r#"accounts { "$SYS" { users: [{user: orch-monitor, permissions: {publish: "$SYS.REQ.SERVER.PING.VARZ", subscribe: "_INBOX_orch-monitor.>"}}] } }"#;
 
 pub(super) fn inbox(node: NodeId) -> String {
@@ -45,11 +47,14 @@ pub fn accounts(control: &Credential, nodes: &[Credential], spares: &[NodeId]) -
     let nodes = nodes.iter().filter_map(|credential| Some((credential.node()?, Some(credential))));
     let nodes: Vec<_> = nodes.chain(spares.iter().map(|&spare| (spare, None))).collect();
     let served = nodes.iter().flat_map(|&(node, _)| {
-        Topic::to_node(node).map(move |topic| json!({"service": {"account": name(node), "subject": topic.to_string()}}))
+        Topic::to_node(node)
+            .map(move |topic| json!({"service": {"account": account_name(node), "subject": topic.to_string()}}))
     });
     let exported = nodes.iter().flat_map(|&(node, _)| {
-        let services = imports(node).into_iter().map(move |(it, _)| json!({"service": it, "accounts": [name(node)]}));
-        services.chain([json!({"stream": format!("{}.>", inbox(node)), "accounts": [name(node)]})])
+        let services = imports(node)
+            .into_iter()
+            .map(move |(subject, _)| json!({"service": subject, "accounts": [account_name(node)]}));
+        services.chain([json!({"stream": format!("{}.>", inbox(node)), "accounts": [account_name(node)]})])
     });
     let settings = json!({"service": {"account": SYSTEM, "subject": VARZ}, "to": IMPORTED_VARZ});
     let mut accounts = json!({
@@ -59,29 +64,31 @@ pub fn accounts(control: &Credential, nodes: &[Credential], spares: &[NodeId]) -
             "imports": served.chain([settings]).collect::<Value>(),
             "exports": exported.collect::<Value>(),
         },
-        // It has no user, so nobody gets more of it than this.
+        // The system account has no user, so this export is the only access to it.
         SYSTEM: {"exports": [{"service": VARZ, "response_type": "stream", "accounts": [CONTROL]}]},
     });
     for (node, credential) in nodes {
-        accounts[name(node)] = node_account(node, credential);
+        accounts[account_name(node)] = node_account(node, credential);
     }
     format!("# Made by `orchd secrets`, which will replace it.\naccounts: {accounts:#}\n")
 }
 
-fn name(node: NodeId) -> String {
+fn account_name(node: NodeId) -> String {
     format!("NODE-{node}")
 }
 
-/// What a node may send to: each subject in the control services' account, with its name in the node's.
+/// The subjects that a node may publish to. Each pair is the subject in the control services' account, and its name in
+/// the node's account.
 fn imports(node: NodeId) -> Vec<(String, String)> {
-    let (orders, reports) = (Subject::Assign(node), Subject::Report(node));
+    let orders = Subject::Assign(node);
+    let reports = Subject::Report(node);
     let routes = [
         format!("STREAM.INFO.{STREAM}"),
         format!("DIRECT.GET.{STREAM}.{reports}"),
         format!("CONSUMER.CREATE.{STREAM}.{node}.{orders}"),
         format!("CONSUMER.DELETE.{STREAM}.{node}"),
     ];
-    // Flow control has an older and a newer form.
+    // Flow control has an older and a newer form of subject.
     let others = [reports.to_string(), format!("$JS.FC.{STREAM}.{node}.*"), format!("$JS.FC.*.*.{STREAM}.{node}.*")];
     let others = others.into_iter().chain(Topic::from_node(node).map(|topic| topic.to_string()));
     let routes = routes.map(|route| (format!("{API}.{route}"), format!("{NODE_API}.{route}")));
@@ -89,7 +96,8 @@ fn imports(node: NodeId) -> Vec<(String, String)> {
 }
 
 fn node_account(node: NodeId, credential: Option<&Credential>) -> Value {
-    let (imports, inboxes) = (imports(node), format!("{}.>", inbox(node)));
+    let imports = imports(node);
+    let inboxes = format!("{}.>", inbox(node));
     let served: Vec<String> = Topic::to_node(node).map(|topic| topic.to_string()).collect();
     let import = |(subject, to): &(String, String)| {
         let mut import = json!({"service": {"account": CONTROL, "subject": subject}});

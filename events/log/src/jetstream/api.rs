@@ -19,15 +19,15 @@ use tokio::task::JoinSet;
 
 use super::STREAM;
 use super::accounts::{API, NODE_API};
-use super::publish::BatchPlace;
+use super::publish::BatchPosition;
 use super::settings::StreamInfo;
 use crate::message::Message;
 use crate::{Divergence, LogError, Outage};
 
-/// A dead server answers nothing, so this is also how long a failover can go unnoticed.
+/// A dead server sends no reply, so this is also how long a failover can go unnoticed.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
-const SECOND_ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
+const LEADER_REPLY_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// JetStream's `err_code`s.
 pub mod code {
@@ -52,9 +52,10 @@ pub mod code {
     pub const TOO_MANY_BATCHES: u32 = 10210;
 }
 
+/// The error object in a reply from JetStream.
 #[derive(Debug, Clone, Deserialize)]
-pub struct Refusal {
-    /// As in HTTP.
+pub struct ApiError {
+    /// The status, with the meanings that it has in HTTP.
     #[serde(default)]
     pub code: u16,
     #[serde(default)]
@@ -63,60 +64,65 @@ pub struct Refusal {
     pub description: String,
 }
 
+/// Why a request to JetStream failed.
 #[derive(Debug)]
-pub enum Failure {
+pub enum RequestError {
     /// No server has seen the request, or ever will.
     Undelivered(Outage),
     Unanswered(Outage),
-    Refused(Refusal),
+    Refused(ApiError),
 }
 
-impl Refusal {
+impl ApiError {
     pub fn outage(&self) -> Outage {
-        let out_of_room = ["no space left", "quota exceeded", "maximum bytes", "maximum messages"];
+        let out_of_space = ["no space left", "quota exceeded", "maximum bytes", "maximum messages"];
         match self.err_code {
             code::CLUSTER_UNAVAILABLE | code::NOT_LEADER | code::STREAM_OFFLINE => Outage::NoLeader,
             code::ACCOUNT_FULL | code::SERVER_FULL | code::STORAGE_FULL => Outage::DiskFull,
             // One code stands for every failure of the store, so only the text tells them apart.
-            code::STORE_FAILED if out_of_room.iter().any(|text| self.description.contains(text)) => Outage::DiskFull,
+            code::STORE_FAILED if out_of_space.iter().any(|text| self.description.contains(text)) => Outage::DiskFull,
             code::WRITE_IN_FLIGHT | code::BATCH_INCOMPLETE | code::TOO_MANY_BATCHES => Outage::Busy,
             _ => Outage::Other(format!("{} (JetStream error {})", self.description, self.err_code)),
         }
     }
 }
 
-/// For requests that store no record, and so can simply be repeated.
-impl From<Failure> for LogError {
-    fn from(failure: Failure) -> Self {
+/// The conversion for requests that store no record, and so can simply be repeated.
+impl From<RequestError> for LogError {
+    fn from(failure: RequestError) -> Self {
         match failure {
-            Failure::Undelivered(outage) | Failure::Unanswered(outage) => Self::Unavailable(outage),
-            Failure::Refused(refusal) if refusal.err_code == code::NO_STREAM => Divergence::Gone.into(),
-            Failure::Refused(refusal) => Self::Unavailable(refusal.outage()),
+            RequestError::Undelivered(outage) | RequestError::Unanswered(outage) => Self::Unavailable(outage),
+            RequestError::Refused(refusal) if refusal.err_code == code::NO_STREAM => Divergence::Gone.into(),
+            RequestError::Refused(refusal) => Self::Unavailable(refusal.outage()),
         }
     }
 }
 
+/// A client for JetStream's API.
 #[derive(Debug, Clone)]
 pub struct Api {
     pub client: Client,
-    /// How many connections have been lost. What was in flight on one is never answered.
+    /// The number of connections that have been lost. A request that was in flight on a lost connection never gets a
+    /// reply.
     pub losses: watch::Receiver<u64>,
-    /// The node whose credential this is. It can use only the routes that `accounts` gives it.
+    /// The node whose credential the client uses, if any. A node can use only the routes that `accounts` gives it.
     pub node: Option<NodeId>,
-    /// It ends with the last clone, so that it does not keep the connection open.
+    /// The task that leaves servers in lame-duck mode. It is aborted with the last clone, so that it does not keep the
+    /// connection open.
     pub _lame_duck_watch: Arc<JoinSet<()>>,
 }
 
 impl Api {
-    /// While NATS is away the client would queue a message and send it later, when its sender has long given up.
-    pub fn connected(&self) -> Result<&Client, Failure> {
+    /// Fails while NATS is unreachable. The client would otherwise queue the message, and send it after its sender has
+    /// given up.
+    pub fn connected(&self) -> Result<&Client, RequestError> {
         match self.client.connection_state() {
             State::Connected => Ok(&self.client),
-            _ => Err(Failure::Undelivered(Outage::Disconnected)),
+            _ => Err(RequestError::Undelivered(Outage::Disconnected)),
         }
     }
 
-    /// Changes when the present connection is lost.
+    /// Returns a receiver that changes when the current connection is lost.
     pub fn watch_connection(&self) -> watch::Receiver<u64> {
         let mut losses = self.losses.clone();
         losses.mark_unchanged();
@@ -127,35 +133,35 @@ impl Api {
         self.client.server_info().cluster.is_some()
     }
 
-    /// The number of the present connection.
+    /// The serial number of the current connection.
     pub fn connection(&self) -> u64 {
         self.client.statistics().connects.load(Ordering::Relaxed)
     }
 
-    /// A server can name a cluster and yet run JetStream alone, as a leaf node does. It shows in how it refuses a
-    /// request that needs a cluster, here one for a stream that does not exist.
-    pub async fn has_jetstream_cluster(&self) -> Result<bool, Failure> {
+    /// Whether JetStream is clustered. A server can name a cluster and yet run JetStream alone, as a leaf node does. So
+    /// this sends a request that needs a cluster, for a stream that does not exist, and looks at the error.
+    pub async fn has_jetstream_cluster(&self) -> Result<bool, RequestError> {
         if !self.clustered() {
             return Ok(false);
         }
         match self.call::<IgnoredAny>("STREAM.LEADER.STEPDOWN.ORCH_NONE", &json!({}), REQUEST_TIMEOUT).await {
-            Err(Failure::Refused(refusal)) => Ok(refusal.err_code != code::CLUSTER_REQUIRED),
+            Err(RequestError::Refused(refusal)) => Ok(refusal.err_code != code::CLUSTER_REQUIRED),
             result => result.map(|_| true),
         }
     }
 
-    pub async fn send<R>(&self, subject: String, request: Request, timeout: Duration) -> Result<R, Failure>
+    pub async fn send<R>(&self, subject: String, request: Request, timeout: Duration) -> Result<R, RequestError>
     where
         R: DeserializeOwned,
     {
         #[derive(Deserialize)]
-        struct Verdict {
-            error: Option<Refusal>,
+        struct ErrorReply {
+            error: Option<ApiError>,
         }
 
         let reply = self.request(subject, request, timeout).await?;
-        match serde_json::from_slice::<Verdict>(&reply.payload).map_err(unreadable)?.error {
-            Some(refusal) => Err(Failure::Refused(refusal)),
+        match serde_json::from_slice::<ErrorReply>(&reply.payload).map_err(unreadable)?.error {
+            Some(refusal) => Err(RequestError::Refused(refusal)),
             None => serde_json::from_slice(&reply.payload).map_err(unreadable),
         }
     }
@@ -165,17 +171,17 @@ impl Api {
         subject: String,
         request: Request,
         timeout: Duration,
-    ) -> Result<async_nats::Message, Failure> {
+    ) -> Result<async_nats::Message, RequestError> {
         let mut connection = self.watch_connection();
         let reply = tokio::time::timeout(timeout, self.connected()?.send_request(subject, request.timeout(None)));
         let reply = tokio::select! {
             biased;
-            reply = reply => reply.map_err(|_| Failure::Unanswered(Outage::Timeout))?,
-            _ = connection.changed() => return Err(Failure::Unanswered(Outage::Disconnected)),
+            reply = reply => reply.map_err(|_| RequestError::Unanswered(Outage::Timeout))?,
+            _ = connection.changed() => return Err(RequestError::Unanswered(Outage::Disconnected)),
         };
         reply.map_err(|error| match error.kind() {
-            RequestErrorKind::NoResponders => Failure::Undelivered(Outage::NoLeader),
-            _ => Failure::Unanswered(Outage::Other(error.to_string())),
+            RequestErrorKind::NoResponders => RequestError::Undelivered(Outage::NoLeader),
+            _ => RequestError::Unanswered(Outage::Other(error.to_string())),
         })
     }
 
@@ -183,17 +189,24 @@ impl Api {
         format!("{}.{route}", if self.node.is_some() { NODE_API } else { API })
     }
 
-    /// Makes room for the next consumer of that name. Whether it worked shows when that one is created.
+    /// Frees the name for the next consumer. Errors are ignored, because creating that consumer shows whether this
+    /// worked.
     pub async fn delete_consumer(&self, name: &str, timeout: Duration) {
         drop(self.request(self.subject(&format!("CONSUMER.DELETE.{STREAM}.{name}")), Request::new(), timeout).await);
     }
 
-    pub async fn call<R: DeserializeOwned>(&self, route: &str, body: &Value, timeout: Duration) -> Result<R, Failure> {
+    pub async fn call<R: DeserializeOwned>(
+        &self,
+        route: &str,
+        body: &Value,
+        timeout: Duration,
+    ) -> Result<R, RequestError> {
         self.send(self.subject(route), Request::new().payload(body.to_string().into()), timeout).await
     }
 
-    /// Stores a stream's settings if `edit` says that it has changed them. Whatever an operator has added to them stays.
-    pub async fn edit_stream(&self, stream: &str, edit: impl FnOnce(&mut Value) -> bool) -> Result<bool, Failure> {
+    /// Lets `edit` change a stream's settings, and stores them if it returns true. Settings that an operator has added
+    /// are kept.
+    pub async fn edit_stream(&self, stream: &str, edit: impl FnOnce(&mut Value) -> bool) -> Result<bool, RequestError> {
         #[derive(Deserialize)]
         struct Info {
             config: Value,
@@ -207,13 +220,13 @@ impl Api {
         Ok(is_changed)
     }
 
-    pub async fn stream_info(&self) -> Result<StreamInfo, Failure> {
+    pub async fn stream_info(&self) -> Result<StreamInfo, RequestError> {
         self.info_of(STREAM).await
     }
 
-    /// What the stream's leader says. A replica that has lost touch with it answers too, from a copy that may be far
-    /// behind, and can be the quicker one.
-    pub async fn info_of(&self, stream: &str) -> Result<StreamInfo, Failure> {
+    /// Returns the stream's state according to its leader. A replica that has lost contact with the leader replies too,
+    /// possibly first, from a copy that may be far behind. Such a reply is ignored.
+    pub async fn info_of(&self, stream: &str) -> Result<StreamInfo, RequestError> {
         let route = format!("STREAM.INFO.{stream}");
         let mut info: StreamInfo = self.call(&route, &json!({}), REQUEST_TIMEOUT).await?;
         if info.cluster.name.is_none() {
@@ -223,24 +236,26 @@ impl Api {
             return Ok(info);
         }
         let from_leader = async {
-            let mut answers = scatter(&self.client, self.subject(&route)).await?;
+            let mut replies = request_many(&self.client, self.subject(&route)).await?;
             loop {
-                let info = serde_json::from_slice::<StreamInfo>(&answers.next().await?.payload);
+                let info = serde_json::from_slice::<StreamInfo>(&replies.next().await?.payload);
                 if let Some(info) = info.ok().filter(|info| !info.cluster.leader.is_empty()) {
                     return Some(info);
                 }
             }
         };
-        let info = tokio::time::timeout(SECOND_ANSWER_TIMEOUT, from_leader).await;
-        info.ok().flatten().ok_or(Failure::Unanswered(Outage::NoLeader))
+        let info = tokio::time::timeout(LEADER_REPLY_TIMEOUT, from_leader).await;
+        info.ok().flatten().ok_or(RequestError::Unanswered(Outage::NoLeader))
     }
 
-    pub async fn purge_before(&self, index: Index) -> Result<IgnoredAny, Failure> {
+    pub async fn purge_before(&self, index: Index) -> Result<IgnoredAny, RequestError> {
         self.call(&format!("STREAM.PURGE.{STREAM}"), &json!({ "seq": index }), PURGE_TIMEOUT).await
     }
 
-    /// A node asks by a route that names the subject, where it can be limited. Any replica answers that, so the answer
-    /// can be old. Then the append that expects it is refused, and its writer asks again.
+    /// Returns the last message on `subject`.
+    ///
+    /// A node uses a route that contains the subject, so that its credential can limit it. Any replica serves that
+    /// route, so the reply can be stale. The append that expects it is then refused, and its writer asks again.
     pub(super) async fn last_on(&self, subject: Subject) -> Result<Option<Message>, LogError> {
         if self.node.is_none() {
             return self.message(json!({ "last_by_subj": subject })).await;
@@ -260,7 +275,8 @@ impl Api {
         }
     }
 
-    /// Only a node writes to its own subject, one append at a time. So for it, the next message is also the last.
+    /// Returns the first message on `subject` after `after`. A node is the only writer of its subject, one append at a
+    /// time, so for a node the next message is also the last.
     pub(super) async fn next_on(&self, subject: Subject, after: Index) -> Result<Option<Message>, LogError> {
         if self.node.is_some() {
             return Ok(self.last_on(subject).await?.filter(|last| last.index > after));
@@ -270,29 +286,29 @@ impl Api {
 
     /// Asks the stream's leader for the one message that `query` selects.
     pub(super) async fn message(&self, query: Value) -> Result<Option<Message>, LogError> {
-        Ok(self.placed_message(query).await?.map(|(message, _)| message))
+        Ok(self.message_with_position(query).await?.map(|(message, _)| message))
     }
 
-    pub async fn batch_place_at(&self, index: Index) -> Result<Option<BatchPlace>, LogError> {
-        Ok(self.placed_message(json!({ "seq": index })).await?.map(|(_, place)| place))
+    pub async fn batch_position_at(&self, index: Index) -> Result<Option<BatchPosition>, LogError> {
+        Ok(self.message_with_position(json!({ "seq": index })).await?.map(|(_, position)| position))
     }
 
-    async fn placed_message(&self, query: Value) -> Result<Option<(Message, BatchPlace)>, LogError> {
+    async fn message_with_position(&self, query: Value) -> Result<Option<(Message, BatchPosition)>, LogError> {
         #[derive(Deserialize)]
-        struct Found {
-            message: Stored,
+        struct GetReply {
+            message: StoredMessage,
         }
 
         match self.call(&format!("STREAM.MSG.GET.{STREAM}"), &query, REQUEST_TIMEOUT).await {
-            Ok(Found { message }) => Ok(Some(message.decode().map_err(unreadable)?)),
-            Err(Failure::Refused(refusal)) if refusal.err_code == code::NO_MESSAGE => Ok(None),
+            Ok(GetReply { message }) => Ok(Some(message.decode().map_err(unreadable)?)),
+            Err(RequestError::Refused(refusal)) if refusal.err_code == code::NO_MESSAGE => Ok(None),
             Err(failure) => Err(failure.into()),
         }
     }
 }
 
 #[derive(Deserialize)]
-struct Stored {
+struct StoredMessage {
     seq: Index,
     subject: String,
     #[serde(default)]
@@ -301,26 +317,27 @@ struct Stored {
     data: String,
 }
 
-impl Stored {
-    fn decode(self) -> Result<(Message, BatchPlace), base64::DecodeError> {
+impl StoredMessage {
+    fn decode(self) -> Result<(Message, BatchPosition), base64::DecodeError> {
         let headers = BASE64.decode(self.hdrs)?;
         let headers = String::from_utf8_lossy(&headers);
-        let place = BatchPlace::from_headers(|name| {
+        let position = BatchPosition::from_headers(|name| {
             headers.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
         });
-        let (subject, payload) = (self.subject.parse().ok(), BASE64.decode(self.data)?.into());
-        Ok((Message { index: self.seq, subject, payload, continues: !place.is_last }, place))
+        let subject = self.subject.parse().ok();
+        let payload = BASE64.decode(self.data)?.into();
+        Ok((Message { index: self.seq, subject, payload, continues: !position.is_last }, position))
     }
 }
 
-/// Sends an empty request that several servers may answer.
-pub async fn scatter(client: &Client, subject: String) -> Option<Subscriber> {
+/// Sends an empty request to which several servers may reply, and returns the replies.
+pub async fn request_many(client: &Client, subject: String) -> Option<Subscriber> {
     let inbox = client.new_inbox();
-    let answers = client.subscribe(inbox.clone()).await.ok()?;
+    let replies = client.subscribe(inbox.clone()).await.ok()?;
     client.publish_with_reply(subject, inbox, Bytes::new()).await.ok()?;
-    Some(answers)
+    Some(replies)
 }
 
-fn unreadable(error: impl std::fmt::Display) -> Failure {
-    Failure::Unanswered(Outage::Other(format!("JetStream's reply cannot be read: {error}")))
+fn unreadable(error: impl std::fmt::Display) -> RequestError {
+    RequestError::Unanswered(Outage::Other(format!("JetStream's reply cannot be read: {error}")))
 }

@@ -1,4 +1,5 @@
-//! Giving a reader a consumer: checking its cursor, and finding a server that has what it needs next.
+//! Creates the consumer for a reader: checks the reader's cursor, and finds a server that has the messages that it
+//! needs next.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +9,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::STREAM;
-use super::api::Failure;
-use super::connection::Wait;
-use super::consumer::{Consumer, Spec};
+use super::api::RequestError;
+use super::connection::Backoff;
+use super::consumer::{Consumer, ConsumerSpec};
 use super::scrub::Source;
 use super::stream::Stream;
 use crate::message::check_resume;
@@ -19,69 +20,71 @@ use crate::{LogError, Outage, Scope};
 /// How long the server keeps a consumer that nobody listens to.
 const ABANDONED_AFTER: Duration = Duration::from_secs(10);
 
-/// A server that is cut off from its cluster answers from its old state for up to about 20 s.
-const STALE_ANSWERS_END: Duration = Duration::from_secs(30);
+/// A server that is cut off from its cluster replies from its old state for up to about 20 s.
+const MAX_STALENESS: Duration = Duration::from_secs(30);
 
 /// How long a follower is given to apply a purge.
 const PURGE_LAG: Duration = Duration::from_millis(500);
 
-/// How many consumers one attempt may drop for being on the wrong server.
-const DRAWS: usize = 16;
+/// NATS picks a consumer's server at random. One attempt creates up to this many consumers to get one on the right
+/// server.
+const MAX_CONSUMER_TRIES: usize = 16;
 
+/// Which servers a consumer may be on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Placement {
+pub enum ConsumerPlacement {
     /// On any server that is not known to be damaged.
     Anywhere,
-    /// On one that has just been seen to hold the message after the cursor.
+    /// On a server that has just been seen to hold the message after the cursor.
     WithNextMessage,
-    /// On one that has just been seen to hold this message, if any does. It is for a reader of one subject.
+    /// On a server that has just been seen to hold this message, if any does. This is for a reader of one subject.
     WithMessage(Index),
 }
 
-/// Tries until there is a consumer, or it is certain that the reader cannot go on from its cursor.
+/// Retries until there is a consumer, or it is certain that the reader cannot continue from its cursor.
 pub async fn attach(
     stream: &Arc<Stream>,
     after: Cursor,
     scope: Scope,
-    placement: Placement,
+    placement: ConsumerPlacement,
 ) -> Result<Consumer, LogError> {
-    let mut attempt = Attempt { stream, after, scope, placement, unanswered: 0 };
-    let mut wait = Wait::new(stream.notices.clone());
-    let mut doubted_since = None;
+    let mut attempt = AttachAttempt { stream, after, scope, placement, timeouts: 0 };
+    let mut backoff = Backoff::new(stream.warning_throttle.clone());
+    let mut maybe_stale_since = None;
     loop {
         let error = match attempt.run().await {
             Ok(consumer) => return Ok(consumer),
             Err(error) => error,
         };
         if error.is_transient() {
-            doubted_since = None;
+            maybe_stale_since = None;
         } else if !stream.may_be_stale(&error)
-            || doubted_since.get_or_insert_with(Instant::now).elapsed() >= STALE_ANSWERS_END
+            || maybe_stale_since.get_or_insert_with(Instant::now).elapsed() >= MAX_STALENESS
         {
             return Err(error);
         } else {
-            stream.scrubber.doubt();
+            stream.scrubber.request_scrub();
         }
-        wait.pause(format!("waiting to read the log: {}", stream.unless_stale(error))).await;
+        backoff.pause(format!("waiting to read the log: {}", stream.stale_as_outage(error))).await;
     }
 }
 
-struct Attempt<'a> {
+struct AttachAttempt<'a> {
     stream: &'a Arc<Stream>,
     after: Cursor,
     scope: Scope,
-    placement: Placement,
+    placement: ConsumerPlacement,
     /// How many requests for a consumer have timed out.
-    unanswered: u64,
+    timeouts: u64,
 }
 
-impl Attempt<'_> {
+impl AttachAttempt<'_> {
     async fn run(&mut self) -> Result<Consumer, LogError> {
         let Self { stream, after, scope, .. } = *self;
-        let _turn = stream.attaching.acquire().await;
+        let _permit = stream.attaching.acquire().await;
         let connection = stream.api.watch_connection();
         let extent = stream.extent().await?;
-        // A node may not fetch messages by index, so it has the one at its cursor delivered again, to check that.
+        // A node may not fetch messages by index, so it checks its cursor by having the message there delivered again.
         let (found, start) = match (after.record, stream.api.node) {
             (None, _) => (None, after.index),
             (Some(_), None) => (stream.message_at(after.index, extent).await?, after.index),
@@ -89,16 +92,16 @@ impl Attempt<'_> {
         };
         let servers = match check_resume(stream.epoch, extent, after, found.as_ref(), scope) {
             Ok(()) => match self.placement {
-                Placement::Anywhere => stream.scrubber.findings().sound_servers(),
-                Placement::WithNextMessage => self.servers_with_next_message().await?,
-                Placement::WithMessage(index) => match self.servers_with(index).await {
-                    Err(LogError::Gap { .. } | LogError::Hole { .. }) => stream.scrubber.findings().sound_servers(),
+                ConsumerPlacement::Anywhere => stream.scrubber.report().intact_servers(),
+                ConsumerPlacement::WithNextMessage => self.servers_with_next_message().await?,
+                ConsumerPlacement::WithMessage(index) => match self.servers_with(index).await {
+                    Err(LogError::Gap { .. } | LogError::Hole { .. }) => stream.scrubber.report().intact_servers(),
                     servers => servers?,
                 },
             },
             // A leader that has lost its oldest file looks just as if it had been purged.
             Err(LogError::Gap { .. })
-                if stream.is_replicated() && stream.scrubber.findings().first <= after.index.next() =>
+                if stream.is_replicated() && stream.scrubber.report().first <= after.index.next() =>
             {
                 self.servers_with_next_message().await?;
                 sleep(PURGE_LAG).await;
@@ -106,17 +109,17 @@ impl Attempt<'_> {
             }
             Err(error) => return Err(error),
         };
-        for _ in 0..DRAWS {
+        for _ in 0..MAX_CONSUMER_TRIES {
             let mut consumer = self.create(connection.clone(), start).await?;
-            consumer.vetted_through = match self.placement {
-                Placement::WithMessage(index) => index.max(extent.first.previous()),
-                Placement::Anywhere | Placement::WithNextMessage => extent.first.previous(),
+            consumer.checked_through = match self.placement {
+                ConsumerPlacement::WithMessage(index) => index.max(extent.first.previous()),
+                ConsumerPlacement::Anywhere | ConsumerPlacement::WithNextMessage => extent.first.previous(),
             };
             if !stream.is_replicated() || servers.is_empty() || servers.contains(&consumer.server) {
                 return Ok(consumer);
             }
         }
-        stream.scrubber.doubt();
+        stream.scrubber.request_scrub();
         Err(LogError::Unavailable(Outage::Other(format!("NATS put no reader on {}", servers.join(" or ")))))
     }
 
@@ -124,7 +127,7 @@ impl Attempt<'_> {
         self.servers_with(self.after.index.next()).await
     }
 
-    /// Empty when the message has not been written yet.
+    /// The servers that hold the message at `index`. The list is empty if that message has not been written yet.
     async fn servers_with(&self, index: Index) -> Result<Vec<String>, LogError> {
         match self.stream.scrubber.scrub().await?.source_of(index) {
             Source::Servers(servers) => Ok(servers),
@@ -134,14 +137,14 @@ impl Attempt<'_> {
         }
     }
 
-    async fn create(&mut self, connection: watch::Receiver<u64>, after: Index) -> Result<Consumer, Failure> {
+    async fn create(&mut self, connection: watch::Receiver<u64>, after: Index) -> Result<Consumer, RequestError> {
         let api = &self.stream.api;
-        // A cluster may put the consumer on a server that has just died. Asking again soon draws another, and the wait
+        // A cluster may put the consumer on a server that has just died. A quick retry gets another server. The timeout
         // grows in case the servers are only slow.
-        let timeout = Duration::from_secs((1 + self.unanswered / 3).min(10));
+        let timeout = Duration::from_secs((1 + self.timeouts / 3).min(10));
         let unique = rand::random::<u64>();
         let name = match self.scope {
-            // Its credential allows one name, so that it cannot use up the stream's consumers.
+            // A node's credential allows one consumer name, so that a node cannot use up the stream's consumers.
             _ if let Some(node) = api.node => {
                 api.delete_consumer(&node.to_string(), timeout).await;
                 node.to_string()
@@ -149,7 +152,7 @@ impl Attempt<'_> {
             Scope::Only(Subject::Assign(node) | Subject::Report(node)) => format!("{node}-{unique:016x}"),
             Scope::Only(_) | Scope::All => format!("reader-{unique:016x}"),
         };
-        let spec = Spec {
+        let spec = ConsumerSpec {
             stream: STREAM,
             after,
             filter: if let Scope::Only(subject) = self.scope { Some(subject.to_string()) } else { None },
@@ -158,13 +161,13 @@ impl Attempt<'_> {
             headers_only: false,
         };
         let created = Consumer::create(api, connection, &name, &spec, timeout).await;
-        self.unanswered += u64::from(matches!(created, Err(Failure::Unanswered(Outage::Timeout))));
+        self.timeouts += u64::from(matches!(created, Err(RequestError::Unanswered(Outage::Timeout))));
         created
     }
 }
 
-/// Only heartbeats show that a consumer's server has died. They slow down where one process has thousands of readers,
-/// which would otherwise keep the servers busy while nothing happens.
+/// The interval between a consumer's heartbeats, which are the only sign that its server has died. The interval grows
+/// where one process has thousands of readers, whose heartbeats would otherwise keep idle servers busy.
 fn heartbeat(scope: Scope, readers: usize) -> Duration {
     match scope {
         Scope::All => Duration::from_secs(1),

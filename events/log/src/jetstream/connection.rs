@@ -1,4 +1,4 @@
-//! Reaching NATS. It waits for as long as that takes, and says so.
+//! Connects to NATS. It retries for as long as that takes, and logs why it is waiting.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -14,18 +14,18 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::api::Api;
-use super::scrub::{Content, Scrubber};
+use super::scrub::{Scrubber, StreamKind};
 use super::settings::MAX_MESSAGE_BYTES;
-use super::watch::{Login, Oversight, Surveyor, version_problem};
+use super::watch::{Login, Oversight, Poller, version_problem};
 use super::{Credential, accounts};
 use crate::{LogError, Outage};
 
-/// A server that is silent for three of these is left for another.
+/// The client moves to another server after three pings get no reply.
 const PING_INTERVAL: Duration = Duration::from_millis(1500);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The client drops what does not fit, so this is enough for the smallest records to fill the 32 MiB that flow control
-/// lets a server send ahead. Room that is not used takes no memory.
+/// The client drops messages that do not fit in a subscription's queue. This capacity holds the 32 MiB that flow
+/// control lets a server send ahead, even in the smallest records. Unused capacity takes no memory.
 const SUBSCRIPTION_CAPACITY: usize = 256 * 1024;
 
 #[derive(Debug, Clone)]
@@ -33,11 +33,11 @@ pub struct Options {
     pub urls: Vec<String>,
     /// What the server's monitoring calls this client.
     pub name: String,
-    /// With one, only TLS will do, and only these authorities are trusted.
+    /// A file of certificate authorities. If it is given, TLS is required, and only these authorities are trusted.
     pub ca: Option<PathBuf>,
-    /// Without one, what the first URL holds.
+    /// If this is `None`, the user and password or the token in the first URL are used.
     pub credential: Option<Credential>,
-    /// `None` for a node, which leaves it to the control services to check the servers.
+    /// How to check the servers. This is `None` for a node, which leaves that to the control services.
     pub oversight: Option<Oversight>,
 }
 
@@ -45,7 +45,8 @@ impl Options {
     /// `urls` are separated by commas.
     pub fn new(urls: &str, name: impl Into<String>) -> Self {
         let urls = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
-        let (urls, oversight) = (urls.map(str::to_owned).collect(), Some(Oversight::default()));
+        let urls = urls.map(str::to_owned).collect();
+        let oversight = Some(Oversight::default());
         Self { urls, name: name.into(), ca: None, credential: None, oversight }
     }
 
@@ -59,22 +60,25 @@ impl Options {
             LogError::Unusable(format!("the address of NATS must look like nats://HOST:PORT: {problem}"))
         };
         let servers: Result<Vec<ServerAddr>, _> = self.urls.iter().map(|url| url.parse()).collect();
-        Some(servers.map_err(|error| bad_url(&error))?)
-            .filter(|servers| !servers.is_empty())
-            .ok_or_else(|| bad_url(&"none was given"))
+        let servers = servers.map_err(|error| bad_url(&error))?;
+        if servers.is_empty() {
+            return Err(bad_url(&"none was given"));
+        }
+        Ok(servers)
     }
 }
 
-/// A connection to NATS that mends itself. Clones share it.
+/// A connection to NATS that reconnects by itself. Clones share it.
 #[derive(Debug, Clone)]
 pub struct Connection {
     pub(super) api: Api,
     pub(super) oversight: Option<Oversight>,
-    pub(super) surveyor: Arc<Surveyor>,
+    pub(super) poller: Arc<Poller>,
     pub(super) archive: Arc<Scrubber>,
 }
 
-/// Waits until a server answers. Fails only on what waiting cannot mend, such as a bad URL or too old a server.
+/// Waits until a server accepts the connection. Fails only if waiting cannot help, as with a bad URL or a server that
+/// is too old.
 pub async fn connect(options: Options) -> Result<Connection, LogError> {
     let servers = options.servers()?;
     // A URL can hold a password, so it is never shown whole.
@@ -83,9 +87,10 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
 
     let (lost, losses) = watch::channel(0);
     let (warn, warnings) = watch::channel(());
-    let mut wait = Wait::new(Notices::default());
+    let mut backoff = Backoff::new(WarningThrottle::default());
     let client = loop {
-        let (lost, warn) = (lost.clone(), warn.clone());
+        let lost = lost.clone();
+        let warn = warn.clone();
         let on_event = move |event| {
             match event {
                 Event::Disconnected => {
@@ -99,7 +104,7 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
         };
         match client_options(&options, &servers[0]).event_callback(on_event).connect(servers.as_slice()).await {
             Ok(client) => break client,
-            Err(error) if is_outage(&error) => wait.pause(format!("waiting for NATS at {hosts}: {error}")).await,
+            Err(error) if is_outage(&error) => backoff.pause(format!("waiting for NATS at {hosts}: {error}")).await,
             Err(error) => {
                 let advice = advice(&error, &options);
                 return Err(LogError::Unusable(format!("cannot connect to NATS at {hosts}: {error}{advice}")));
@@ -117,11 +122,12 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
         Api { _lame_duck_watch: leave_lame_ducks(client.clone(), warnings), client, losses, node: options.node() };
     let oversight = options.oversight.clone().filter(|_| api.node.is_none());
     let monitors = oversight.as_ref().map(|oversight| oversight.monitors.clone()).unwrap_or_default();
-    let surveyor = Arc::new(Surveyor::new(api.clone(), options, monitors, login));
-    Ok(Connection { archive: Arc::new(Scrubber::new(api.clone(), Content::Archive)), api, oversight, surveyor })
+    let poller = Arc::new(Poller::new(api.clone(), options, monitors, login));
+    Ok(Connection { archive: Arc::new(Scrubber::new(api.clone(), StreamKind::Archive)), api, oversight, poller })
 }
 
-/// One try to log in as the user of [`MONITOR_ACCOUNT`](accounts::MONITOR_ACCOUNT). It gives `Ok(None)` if NATS refuses.
+/// Tries once to log in as the user of [`MONITOR_ACCOUNT`](accounts::MONITOR_ACCOUNT). Returns `Ok(None)` if NATS
+/// refuses.
 pub async fn connect_as_monitor(options: &Options) -> Result<Option<Client>, LogError> {
     let login = ConnectOptions::with_user_and_password(accounts::MONITOR_USER.into(), String::new());
     let login = with_transport(login.custom_inbox_prefix(accounts::MONITOR_INBOX), options);
@@ -145,7 +151,8 @@ fn is_outage(error: &ConnectError) -> bool {
     matches!(error.kind(), ConnectErrorKind::Dns | ConnectErrorKind::Io | ConnectErrorKind::TimedOut)
 }
 
-/// A server that is about to shut down warns its clients, and takes no new ones. So reconnecting leads to another.
+/// Spawns a task that reconnects when the server enters lame-duck mode. Such a server is about to shut down and accepts
+/// no new clients, so reconnecting leads to another server.
 fn leave_lame_ducks(client: Client, mut warnings: watch::Receiver<()>) -> Arc<JoinSet<()>> {
     let mut task = JoinSet::new();
     task.spawn(async move {
@@ -181,7 +188,7 @@ pub(super) fn with_transport(mut options: ConnectOptions, given: &Options) -> Co
         .name(&given.name)
         .ping_interval(PING_INTERVAL)
         .connection_timeout(CONNECT_TIMEOUT)
-        .reconnect_delay_callback(|attempt| pause(attempt.saturating_sub(1) as u32))
+        .reconnect_delay_callback(|attempt| backoff_delay(attempt.saturating_sub(1) as u32))
 }
 
 fn check_server(client: &Client, hosts: &str) -> Result<(), LogError> {
@@ -203,7 +210,7 @@ impl Connection {
         Bus::over_nats(self.api.client.clone())
     }
 
-    /// For what else lives in NATS, such as the archive's object store.
+    /// The underlying client, for other uses of NATS such as the archive's object store.
     pub fn client(&self) -> &Client {
         &self.api.client
     }
@@ -213,37 +220,39 @@ impl Connection {
     }
 }
 
-/// How long to pause after `failures` failures in a row: not at all at first, and at most a second. The jitter keeps
-/// the clients that one outage stopped from all coming back at once.
-pub fn pause(failures: u32) -> Duration {
+/// The backoff after `failures` failures in a row: none at first, and at most a second. The jitter keeps the clients
+/// that one outage stopped from all retrying at once.
+pub fn backoff_delay(failures: u32) -> Duration {
     Duration::from_millis((failures.min(10).pow(2) * 10).into()).mul_f64(rand::random_range(0.5..1.0))
 }
 
-/// Paces retries, and tells the operator about a wait that lasts.
-pub struct Wait {
+/// Sleeps between retries, and logs a warning if the retries go on for more than a second.
+pub struct Backoff {
     failures: u32,
     since: Instant,
-    notices: Notices,
+    warning_throttle: WarningThrottle,
 }
 
-/// When the next notice is due. Waits can share it, so that thousands of readers do not each report it.
-pub type Notices = Arc<Mutex<Option<Instant>>>;
+/// The time at which the next warning may be logged. Backoffs can share it, so that thousands of readers do not each
+/// log the same outage.
+pub type WarningThrottle = Arc<Mutex<Option<Instant>>>;
 
-impl Wait {
-    pub fn new(notices: Notices) -> Self {
-        Self { failures: 0, since: Instant::now(), notices }
+impl Backoff {
+    pub fn new(warning_throttle: WarningThrottle) -> Self {
+        Self { failures: 0, since: Instant::now(), warning_throttle }
     }
 
     pub async fn pause(&mut self, reason: impl Display) {
-        if self.notice_is_due() {
+        if self.warning_is_due() {
             tracing::warn!("{reason}");
         }
-        sleep(pause(self.failures)).await;
+        sleep(backoff_delay(self.failures)).await;
         self.failures = self.failures.saturating_add(1);
     }
 
-    fn notice_is_due(&self) -> bool {
-        let (now, mut next) = (Instant::now(), self.notices.lock());
+    fn warning_is_due(&self) -> bool {
+        let now = Instant::now();
+        let mut next = self.warning_throttle.lock();
         let due = now >= self.since + Duration::from_secs(1) && next.is_none_or(|next| now >= next);
         if due {
             *next = Some(now + Duration::from_secs(30));

@@ -11,34 +11,36 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::api::{Api, Failure};
-use super::publish::{BatchPlace, EXPECTED};
-use super::settings::Group;
+use super::api::{Api, RequestError};
+use super::publish::{BatchPosition, EXPECTED};
+use super::settings::RaftGroup;
 use crate::Outage;
 use crate::message::Message;
 
 /// How late a heartbeat may be.
 const HEARTBEAT_GRACE: Duration = Duration::from_secs(2);
 
+/// What a consumer reads, and how.
 #[derive(Debug, Clone)]
-pub struct Spec {
+pub struct ConsumerSpec {
     pub stream: &'static str,
     pub after: Index,
     pub filter: Option<String>,
     pub heartbeat: Duration,
     /// How long the server keeps the consumer once nobody listens to it.
     pub abandoned_after: Duration,
-    /// The server still reads each message and checks its checksum.
+    /// Whether to leave out the payloads. The server still reads each message and verifies its checksum.
     pub headers_only: bool,
 }
 
-pub enum Heard {
+/// What a consumer received from its server.
+pub enum Received {
     Message {
         message: Message,
-        place: BatchPlace,
-        /// The message before it on its subject, if its writer was fenced on that subject.
+        position: BatchPosition,
+        /// The index of the previous message on its subject, if its writer was fenced on that subject.
         follows: Option<Index>,
-        /// Whether the server's copy has later ones.
+        /// Whether the server's copy has later messages.
         has_more: bool,
     },
     /// The consumer has sent everything that it can read up to this index.
@@ -51,38 +53,38 @@ pub enum Heard {
 pub struct Consumer {
     /// The server whose copy this reads. It is empty outside a cluster.
     pub server: String,
-    /// What it leaves out up to this index is not to be had from another server either.
-    pub vetted_through: Index,
+    /// If this consumer skips a message up to this index, no other server has that message either.
+    pub checked_through: Index,
     client: Client,
     messages: Subscriber,
     connection: watch::Receiver<u64>,
-    /// The consumer numbers what it sends, which shows a message that was dropped on the way.
+    /// How many messages have arrived. The server numbers what it sends, so a mismatch shows a dropped message.
     received: u64,
     longest_silence: Duration,
     last_heard: Instant,
-    /// Where the server awaits word that it may send more.
-    owed: Option<async_nats::Subject>,
+    /// The subject on which the server awaits a flow-control reply before it sends more.
+    pending_flow_reply: Option<async_nats::Subject>,
 }
 
 impl Consumer {
-    /// It ends when `connection` changes.
+    /// The consumer fails once `connection` changes.
     pub async fn create(
         api: &Api,
         connection: watch::Receiver<u64>,
         name: &str,
-        spec: &Spec,
+        spec: &ConsumerSpec,
         timeout: Duration,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, RequestError> {
         #[derive(Deserialize)]
         struct Created {
             #[serde(default)]
-            cluster: Group,
+            cluster: RaftGroup,
         }
 
         let client = api.connected()?.clone();
         let inbox = client.new_inbox();
         let messages = client.subscribe(inbox.clone()).await;
-        let messages = messages.map_err(|_| Failure::Undelivered(Outage::Disconnected))?;
+        let messages = messages.map_err(|_| RequestError::Undelivered(Outage::Disconnected))?;
 
         let mut route = format!("CONSUMER.CREATE.{}.{name}", spec.stream);
         let mut config = json!({
@@ -108,26 +110,27 @@ impl Consumer {
             api.call(&route, &json!({ "stream_name": spec.stream, "config": config }), timeout).await?;
         Ok(Self {
             server: cluster.leader,
-            vetted_through: Index::ZERO,
+            checked_through: Index::ZERO,
             client,
             messages,
             connection,
             received: 0,
             longest_silence: spec.heartbeat + HEARTBEAT_GRACE,
             last_heard: Instant::now(),
-            owed: None,
+            pending_flow_reply: None,
         })
     }
 
-    /// What is here already. An error is a reason to drop the consumer.
-    pub fn arrived(&mut self) -> Option<Result<Heard, &'static str>> {
-        // Left to itself, tokio would report an empty queue after every 128 messages, to make the task yield.
+    /// Returns what has already arrived, without waiting. After an error, drop the consumer.
+    pub fn try_next(&mut self) -> Option<Result<Received, &'static str>> {
+        // Without `unconstrained`, tokio would report an empty queue after every 128 messages, to make the task yield.
         let message = tokio::task::unconstrained(self.messages.next()).now_or_never()??;
         Some(self.interpret(message))
     }
 
-    pub async fn listen(&mut self) -> Result<Heard, &'static str> {
-        self.ask_for_more();
+    /// Waits for the next message or heartbeat. After an error, drop the consumer.
+    pub async fn listen(&mut self) -> Result<Received, &'static str> {
+        self.send_flow_reply();
         tokio::select! {
             biased;
             message = self.messages.next() => self.interpret(message.ok_or("the subscription ended")?),
@@ -136,64 +139,72 @@ impl Consumer {
         }
     }
 
-    /// Flow control is answered only once the messages before it have been taken, which bounds what a slow reader holds.
-    pub fn ask_for_more(&mut self) {
-        if let Some(subject) = self.owed.take() {
-            // Should this be lost, the next heartbeat asks again.
+    /// Sends the pending flow-control reply. It is sent only once the messages before it have been taken, which bounds
+    /// the memory of a slow reader.
+    pub fn send_flow_reply(&mut self) {
+        if let Some(subject) = self.pending_flow_reply.take() {
+            // If this reply is lost, the next heartbeat asks for it again.
             let client = self.client.clone();
             tokio::spawn(async move { client.publish(subject, Bytes::new()).await });
         }
     }
 
-    fn interpret(&mut self, message: async_nats::Message) -> Result<Heard, &'static str> {
+    fn interpret(&mut self, message: async_nats::Message) -> Result<Received, &'static str> {
         const SKIPPED: &str = "a message was lost on the way";
 
         self.last_heard = Instant::now();
         let header = |name: &str| message.headers.as_ref()?.get(name).map(|value| value.as_str());
         let number = |name| header(name).and_then(|value| value.parse::<u64>().ok());
-        // A stored message can carry a status of its writer's choosing, so the reply subject decides what this is.
-        if let Some(Numbers { index, count, pending }) = message.reply.as_deref().and_then(Numbers::from_reply) {
+        // A stored message can carry any status that its writer chose, so only the reply subject shows that this is a
+        // stored message.
+        if let Some(DeliveryInfo { index, count, pending }) =
+            message.reply.as_deref().and_then(DeliveryInfo::from_reply)
+        {
             self.received += 1;
             if count != self.received {
                 return Err(SKIPPED);
             }
-            let (place, subject) = (BatchPlace::from_headers(header), message.subject.parse().ok());
+            let position = BatchPosition::from_headers(header);
+            let subject = message.subject.parse().ok();
             let follows = number(EXPECTED).map(Index);
-            let message = Message { index, subject, payload: message.payload, continues: !place.is_last };
-            return Ok(Heard::Message { message, place, follows, has_more: pending > 0 });
+            let message = Message { index, subject, payload: message.payload, continues: !position.is_last };
+            return Ok(Received::Message { message, position, follows, has_more: pending > 0 });
         }
         if message.status != Some(StatusCode::IDLE_HEARTBEAT) {
             return Err("the server ended it");
         }
         if message.reply.is_some() {
-            self.owed = message.reply;
-            return Ok(Heard::FlowControl);
+            self.pending_flow_reply = message.reply;
+            return Ok(Received::FlowControl);
         }
         if number("Nats-Last-Consumer") != Some(self.received) {
             return Err(SKIPPED);
         }
         if let Some(stalled) = header("Nats-Consumer-Stalled") {
-            self.owed = Some(stalled.to_owned().into());
-            return Ok(Heard::FlowControl);
+            self.pending_flow_reply = Some(stalled.to_owned().into());
+            return Ok(Received::FlowControl);
         }
-        Ok(Heard::Idle { at: Index(number("Nats-Last-Stream").unwrap_or(0)) })
+        Ok(Received::Idle { at: Index(number("Nats-Last-Stream").unwrap_or(0)) })
     }
 }
 
+/// The sequence numbers in a delivered message's reply subject.
 #[derive(Debug, PartialEq, Eq)]
-struct Numbers {
+struct DeliveryInfo {
     index: Index,
-    /// The consumer's own count.
+    /// How many messages the consumer has sent, including this one.
     count: u64,
     pending: u64,
 }
 
-impl Numbers {
+impl DeliveryInfo {
     /// Reads `$JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<deliveries>.<index>.<count>.<time>.<pending>[...]`.
     fn from_reply(reply: &str) -> Option<Self> {
         let tokens = reply.strip_prefix("$JS.ACK.")?.split('.');
         let mut numbers = tokens.clone().skip(if tokens.count() == 7 { 3 } else { 5 });
-        let (index, count, pending) = (numbers.next()?, numbers.next()?, numbers.nth(1)?);
+        let index = numbers.next()?;
+        let count = numbers.next()?;
+        let pending = numbers.nth(1)?;
         Some(Self { index: Index(index.parse().ok()?), count: count.parse().ok()?, pending: pending.parse().ok()? })
     }
 }
@@ -204,9 +215,9 @@ mod tests {
 
     #[test]
     fn both_forms_of_the_reply_subject_are_read() {
-        let expected = Some(Numbers { index: Index(42), count: 7, pending: 3 });
-        assert_eq!(Numbers::from_reply("$JS.ACK.ORCH.c.1.42.7.1700.3"), expected);
-        assert_eq!(Numbers::from_reply("$JS.ACK._.hash.ORCH.c.1.42.7.1700.3"), expected);
-        assert_eq!(Numbers::from_reply("$JS.FC.ORCH.c.abcd"), None);
+        let expected = Some(DeliveryInfo { index: Index(42), count: 7, pending: 3 });
+        assert_eq!(DeliveryInfo::from_reply("$JS.ACK.ORCH.c.1.42.7.1700.3"), expected);
+        assert_eq!(DeliveryInfo::from_reply("$JS.ACK._.hash.ORCH.c.1.42.7.1700.3"), expected);
+        assert_eq!(DeliveryInfo::from_reply("$JS.FC.ORCH.c.abcd"), None);
     }
 }

@@ -1,4 +1,4 @@
-//! What a service shows to NATS, and the file that holds it.
+//! A service's credential for NATS, and the format of the file that holds it.
 
 use async_nats::ConnectOptions;
 use nkeys::KeyPair;
@@ -10,13 +10,13 @@ pub struct Credential(Kind);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Kind {
-    /// A key of NATS's, whose public half is in the servers' configuration.
+    /// An NKey, whose public half is in the servers' configuration.
     Key { seed: Secret, node: Option<NodeId> },
     /// The text of one of NATS's own `.creds` files.
     Jwt(Secret),
 }
 
-/// None of these repeats any of the file.
+/// No message quotes the file, because it holds a secret.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum CredentialError {
     #[error("it is neither a credential from `orchd secrets` nor a .creds file of NATS's")]
@@ -26,7 +26,7 @@ pub enum CredentialError {
 }
 
 impl Credential {
-    /// For that node, or with `None` for the control services.
+    /// Generates a credential for `node`, or with `None` for the control services.
     pub fn generate(node: Option<NodeId>) -> Self {
         Self(Kind::Key { seed: Secret::new(KeyPair::new_user().seed().expect("a new pair has its seed")), node })
     }
@@ -59,7 +59,7 @@ impl Credential {
         }
     }
 
-    /// The one node that it speaks for.
+    /// The node that this credential is confined to, if any.
     pub fn node(&self) -> Option<NodeId> {
         match self.0 {
             Kind::Key { node, .. } => node,
@@ -67,7 +67,7 @@ impl Credential {
         }
     }
 
-    /// `None` for a `.creds` file, which an operator's key vouches for.
+    /// Returns `None` for a `.creds` file, which NATS checks by its signature and not by a configured key.
     pub fn public_key(&self) -> Option<String> {
         let Kind::Key { seed, .. } = &self.0 else { return None };
         KeyPair::from_seed(seed.expose()).ok().map(|pair| pair.public_key())

@@ -18,7 +18,7 @@ mod recover;
 mod restore;
 mod scrub;
 mod settings;
-mod shared;
+mod single_flight;
 mod stream;
 mod watch;
 
@@ -48,11 +48,11 @@ pub const STREAM: &str = "ORCH";
 /// The stream behind the archive's object store.
 pub const ARCHIVE_STREAM: &str = "OBJ_orch-archive";
 
-/// Clones share one connection.
+/// A [`Log`] on JetStream. Clones share one connection.
 #[derive(Debug, Clone)]
 pub struct JetStreamLog {
     stream: Arc<Stream>,
-    /// A node has none.
+    /// This is `None` for a node.
     watchdog: Option<Arc<Watchdog>>,
 }
 
@@ -79,19 +79,19 @@ impl Log for JetStreamLog {
     }
 
     async fn extent(&self) -> Result<Extent, LogError> {
-        self.stream.extent().await.map_err(|error| self.stream.unless_stale(error))
+        self.stream.extent().await.map_err(|error| self.stream.stale_as_outage(error))
     }
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
         let found = self.stream.api.last_on(subject).await;
-        // An index from another epoch's stream must never become an expectation.
+        // This checks the epoch, because a writer must never expect an index from another epoch's stream.
         self.extent().await?;
-        Ok(found.map_err(|error| self.stream.unless_stale(error))?.map_or(Index::ZERO, |message| message.index))
+        Ok(found.map_err(|error| self.stream.stale_as_outage(error))?.map_or(Index::ZERO, |message| message.index))
     }
 
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {
         let found = self.stream.api.next_on(subject, after).await;
-        let found = found.map_err(|error| self.stream.unless_stale(error))?;
+        let found = found.map_err(|error| self.stream.stale_as_outage(error))?;
         Ok(successor(self.stream.epoch, self.extent().await?.first, after, found.as_ref()))
     }
 
@@ -100,7 +100,7 @@ impl Log for JetStreamLog {
     }
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {
-        purge::purge(&self.stream, through).await.map_err(|error| self.stream.unless_stale(error))
+        purge::purge(&self.stream, through).await.map_err(|error| self.stream.stale_as_outage(error))
     }
 
     async fn faults(&self) -> Vec<Fault> {
@@ -109,6 +109,6 @@ impl Log for JetStreamLog {
 
     async fn scrub(&self) -> Result<(), LogError> {
         let Some(watchdog) = &self.watchdog else { return Ok(()) };
-        watchdog.inspect().await.map_err(|error| self.stream.unless_stale(error))
+        watchdog.inspect().await.map_err(|error| self.stream.stale_as_outage(error))
     }
 }

@@ -1,4 +1,5 @@
-//! Finding or creating the stream, on servers that are fit to hold it. It waits for as long as that takes, and says so.
+//! Finds or creates the stream, on servers that are fit to hold it. It retries for as long as that takes, and logs why
+//! it is waiting.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,41 +8,43 @@ use orch_model::{Entropy, Epoch, Index};
 use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
-use super::api::{Failure, REQUEST_TIMEOUT, code};
-use super::connection::{Connection, Notices, Wait};
+use super::api::{REQUEST_TIMEOUT, RequestError, code};
+use super::connection::{Backoff, Connection, WarningThrottle};
 use super::settings::{self, CLUSTER_REPLICAS, Settings};
 use super::stream::Stream;
-use super::watch::{Server, Survey, Watchdog, unchecked};
+use super::watch::{Server, ServerPoll, Watchdog, unchecked};
 use super::{JetStreamLog, Reserved, STREAM};
 use crate::{Divergence, LogError, Outage};
 
-/// A server that has just started can miss a survey, so it is not given up on before this.
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
+/// A server that has just started can miss a request for its settings, so those are retried for this long.
+const POLL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What to do about a stream that is not there.
+/// What to do if the stream does not exist.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Open {
-    /// For a control service that remembers no log.
+    /// Create it. This is for a control service that remembers no log.
     Create,
-    /// For a node, and for any service that remembers a log. With an `epoch`, no other log will do.
+    /// Wait for it. This is for a node, and for any service that remembers a log. With an `epoch`, any other log is an
+    /// error.
     Wait { epoch: Option<Epoch> },
 }
 
 impl Connection {
-    /// Waits until the stream is there. An existing one is checked, and gets nothing but the replicas that are asked for.
+    /// Opens the log, and waits until its stream exists. An existing stream's settings are checked. They are never
+    /// changed, except to add the replicas that the operator asks for.
     pub async fn open_log(&self, how: Open) -> Result<JetStreamLog, LogError> {
-        let mut wait = Wait::new(Notices::default());
+        let mut backoff = Backoff::new(WarningThrottle::default());
         loop {
             let error = match self.api.stream_info().await {
                 Ok(info) if info.config.is_restoring() => {
                     let reason = "a restore is filling it; if that has stopped, run `orchctl log restore` again";
                     LogError::Unavailable(Outage::Other(reason.to_owned()))
                 }
-                Ok(info) => match self.adopt(&info.config, how).await {
+                Ok(info) => match self.open_existing(&info.config, how).await {
                     Err(error) if error.is_transient() => error,
                     result => return result,
                 },
-                Err(Failure::Undelivered(Outage::NoLeader)) if self.api.node.is_some() => {
+                Err(RequestError::Undelivered(Outage::NoLeader)) if self.api.node.is_some() => {
                     let reason = "NATS has let this node in, and nothing answers its requests. If the node is new, \
                         have every NATS server reload its configuration once more. Otherwise check that JetStream is up";
                     LogError::Unavailable(Outage::Refused(reason.to_owned()))
@@ -62,47 +65,49 @@ impl Connection {
                     Err(error) => return Err(error),
                 },
             };
-            wait.pause(format!("waiting for the stream {STREAM}: {reason}")).await;
+            backoff.pause(format!("waiting for the stream {STREAM}: {reason}")).await;
         }
     }
 
-    /// Makes the stream of a restored log, whose first record is to be at `first`. It replaces no log but an empty one.
+    /// Creates the stream of a restored log, whose first record is to be at `first`. It fails if there is a log that is
+    /// not empty.
     pub async fn reserve_log(&self, epoch: Epoch, first: Index) -> Result<Reserved, LogError> {
         Reserved::new(self, epoch, first).await
     }
 
-    /// Checks that the servers may hold a new log, and gives the number of replicas that it is to have.
+    /// Checks that the servers may hold a new log, and returns the number of replicas that it is to have.
     pub(super) async fn plan_new_log(&self) -> Result<usize, LogError> {
         self.check_servers_for_new_log().await?;
         let asked = self.oversight.as_ref().and_then(|oversight| oversight.replicas);
         Ok(asked.unwrap_or(if self.api.has_jetstream_cluster().await? { CLUSTER_REPLICAS } else { 1 }))
     }
 
-    /// Nobody knows yet which servers will hold the log, so all that are up have to pass.
+    /// It is not known yet which servers will hold the log, so all that are up have to pass.
     async fn check_servers_for_new_log(&self) -> Result<(), LogError> {
         let Some(oversight) = &self.oversight else { return Ok(()) };
-        let (began, mut wait) = (Instant::now(), Wait::new(Notices::default()));
+        let began = Instant::now();
+        let mut backoff = Backoff::new(WarningThrottle::default());
         let is_complete = |servers: &[Server]| silent_servers(servers).is_some_and(|silent| silent.is_empty());
         loop {
             self.api.connected()?;
-            let Survey { servers, problems } = self.surveyor.survey(is_complete).await;
-            if let Some(fault) = servers.iter().find_map(Server::unfitness) {
+            let ServerPoll { servers, problems } = self.poller.poll(is_complete).await;
+            if let Some(fault) = servers.iter().find_map(Server::disqualifying_fault) {
                 return Err(LogError::Unusable(fault.message));
             }
             if oversight.trust_sync || is_complete(&servers) {
                 return Ok(());
             }
             let message =
-                unchecked(&silent_servers(&servers).unwrap_or_default(), &problems, self.surveyor.login).message;
+                unchecked(&silent_servers(&servers).unwrap_or_default(), &problems, self.poller.login).message;
             let cluster_size = servers.iter().find_map(Server::cluster_size);
-            if cluster_size.is_some_and(|size| !(1..size).contains(&self.surveyor.monitors())) {
-                // There is a way to ask every server, so the rest may yet answer.
+            if cluster_size.is_some_and(|size| !(1..size).contains(&self.poller.monitors())) {
+                // There is a way to query every server, so the remaining ones may still reply.
                 return Err(LogError::Unavailable(Outage::Refused(message)));
             }
-            if began.elapsed() >= SURVEY_TIMEOUT {
+            if began.elapsed() >= POLL_TIMEOUT {
                 return Err(LogError::Unusable(format!("no log was made: {message}")));
             }
-            wait.pause("waiting for NATS to show its settings").await;
+            backoff.pause("waiting for NATS to show its settings").await;
         }
     }
 
@@ -111,7 +116,7 @@ impl Connection {
         let settings = settings::new_stream(Epoch::random(&mut Entropy::from_os()), replicas);
         match self.api.call(&format!("STREAM.CREATE.{STREAM}"), &settings, REQUEST_TIMEOUT).await {
             Ok(IgnoredAny) => Ok(()),
-            Err(Failure::Refused(refusal)) => match refusal.err_code {
+            Err(RequestError::Refused(refusal)) => match refusal.err_code {
                 code::STREAM_EXISTS => Ok(()),
                 code::NO_PEERS => Err(LogError::Unavailable(Outage::Refused(format!(
                     "it needs {replicas} NATS servers; start them, or ask for fewer with --replicas ({})",
@@ -127,7 +132,8 @@ impl Connection {
         }
     }
 
-    async fn adopt(&self, settings: &Settings, how: Open) -> Result<JetStreamLog, LogError> {
+    /// Checks an existing stream, and opens it.
+    async fn open_existing(&self, settings: &Settings, how: Open) -> Result<JetStreamLog, LogError> {
         let found = settings.epoch()?;
         settings.check()?;
         if self.api.node.is_some() && !settings.allow_direct {
@@ -142,8 +148,8 @@ impl Connection {
         let stream = Arc::new(Stream::new(self.api.clone(), found));
         let watchdog = match self.oversight.clone() {
             Some(oversight) => {
-                let started = Watchdog::start(stream.clone(), self.archive.clone(), self.surveyor.clone(), oversight);
-                Some(started.await.map_err(|error| stream.unless_stale(error))?)
+                let started = Watchdog::start(stream.clone(), self.archive.clone(), self.poller.clone(), oversight);
+                Some(started.await.map_err(|error| stream.stale_as_outage(error))?)
             }
             None => None,
         };
@@ -151,11 +157,12 @@ impl Connection {
     }
 }
 
-/// The JetStream servers that are up and have not answered. `None` while the answers do not tell which there are.
-fn silent_servers(answers: &[Server]) -> Option<Vec<String>> {
-    if answers.iter().any(|server| server.has_jetstream() && server.cluster_size().is_none()) {
+/// The JetStream servers that are up and have not replied. Returns `None` while the replies do not show which servers
+/// there are.
+fn silent_servers(replies: &[Server]) -> Option<Vec<String>> {
+    if replies.iter().any(|server| server.has_jetstream() && server.cluster_size().is_none()) {
         return Some(Vec::new());
     }
-    let known = answers.iter().find_map(Server::cluster)?.online_servers();
-    Some(known.filter(|&name| answers.iter().all(|server| server.name != name)).map(str::to_owned).collect())
+    let known = replies.iter().find_map(Server::cluster)?.online_servers();
+    Some(known.filter(|&name| replies.iter().all(|server| server.name != name)).map(str::to_owned).collect())
 }

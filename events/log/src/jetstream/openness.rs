@@ -16,28 +16,29 @@ const DELIVERY_TIMEOUT: Duration = Duration::from_secs(2);
 const SEND_PAUSE: Duration = Duration::from_millis(50);
 
 impl Connection {
-    /// `options` are those that it was made with. Each of their servers that is up is tried.
+    /// Tries to connect without a credential to each server in `options`, which must be the options of this connection.
     pub async fn is_open_to_anyone(&self, options: &Options) -> Result<bool, LogError> {
         let servers = options.servers()?;
         if options.credential.is_none() && servers[0].username().is_none() {
             return Ok(true);
         }
-        // A server that asks for no credential ignores the one that it is shown, so only a try can tell.
-        Ok(join_all(servers.iter().map(|server| self.admits_a_stranger(server, options))).await.contains(&true))
+        // A server that asks for no credential ignores the one that it is given, so the only way to tell is to try
+        // without one.
+        Ok(join_all(servers.iter().map(|server| self.admits_anonymous_client(server, options))).await.contains(&true))
     }
 
-    async fn admits_a_stranger(&self, server: &ServerAddr, options: &Options) -> bool {
+    async fn admits_anonymous_client(&self, server: &ServerAddr, options: &Options) -> bool {
         let mut url = server.clone().into_inner();
         let _ = (url.set_username(""), url.set_password(None));
-        let Ok(stranger) = with_transport(ConnectOptions::new(), options).connect(url.as_str()).await else {
+        let Ok(anonymous) = with_transport(ConnectOptions::new(), options).connect(url.as_str()).await else {
             return false;
         };
-        let (reads, writes) = join(reaches(self.client(), &stranger), reaches(&stranger, self.client())).await;
+        let (reads, writes) = join(reaches(self.client(), &anonymous), reaches(&anonymous, self.client())).await;
         reads || writes
     }
 }
 
-/// Whether a message of one client comes to the other, as it does within one account.
+/// Whether a message from `sender` reaches `receiver`, as it does only within one account.
 async fn reaches(sender: &Client, receiver: &Client) -> bool {
     let subject = receiver.new_inbox();
     let Ok(mut inbox) = receiver.subscribe(subject.clone()).await else { return false };

@@ -1,4 +1,4 @@
-//! One attempt to append, and what its answer proves.
+//! Makes one attempt to append, and works out what the reply proves.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use orch_model::Index;
 use orch_model::draft::Batch;
 use serde::Deserialize;
 
-use super::api::{Api, Failure, Refusal, code};
+use super::api::{Api, ApiError, RequestError, code};
 use crate::{Appended, LogError, Outage};
 
 pub const EXPECTED: &str = "Nats-Expected-Last-Subject-Sequence";
@@ -15,21 +15,21 @@ const BATCH_ID: &str = "Nats-Batch-Id";
 const BATCH_SEQUENCE: &str = "Nats-Batch-Sequence";
 const BATCH_COMMIT: &str = "Nats-Batch-Commit";
 
-/// A large batch gets more time than this, as if it travelled at `SLOWEST_BYTES_PER_SECOND`.
+/// The base timeout of an append. A batch also gets the time that it takes to send at `SLOWEST_BYTES_PER_SECOND`.
 const ACK_TIMEOUT: Duration = Duration::from_secs(2);
 const SLOWEST_BYTES_PER_SECOND: f64 = 4e6;
 
-/// More than the subject, the headers and the framing that NATS stores with a record.
+/// An upper bound on the subject, headers and framing that NATS stores with a record.
 const STORED_OVERHEAD: usize = 256;
 
-/// Where a message stands in its atomic batch. A lone one is both the first and the last.
+/// A message's position in its atomic batch. A message outside any batch is both the first and the last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct BatchPlace {
+pub struct BatchPosition {
     pub is_first: bool,
     pub is_last: bool,
 }
 
-impl BatchPlace {
+impl BatchPosition {
     pub fn from_headers<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Self {
         let is_lone = header(BATCH_ID).is_none();
         Self {
@@ -39,7 +39,7 @@ impl BatchPlace {
     }
 }
 
-/// The most room that the batch takes in a server's store.
+/// An upper bound on the space that the batch takes in a server's store.
 pub fn stored_size(batch: &Batch) -> u64 {
     batch.records().iter().map(|record| (record.payload.len() + STORED_OVERHEAD) as u64).sum()
 }
@@ -55,21 +55,21 @@ pub async fn append(api: &Api, batch: &Batch) -> Result<Appended, LogError> {
             let first = seq.saturating_sub(batch.records().len() as u64 - 1);
             Ok(Appended::At { first: Index(first), last: Index(seq) })
         }
-        Err(Failure::Undelivered(outage)) => Err(LogError::Unavailable(outage)),
-        Err(Failure::Unanswered(outage)) => Err(LogError::Unanswered(outage)),
-        Err(Failure::Refused(refusal)) => refused(&refusal),
+        Err(RequestError::Undelivered(outage)) => Err(LogError::Unavailable(outage)),
+        Err(RequestError::Unanswered(outage)) => Err(LogError::Unanswered(outage)),
+        Err(RequestError::Refused(refusal)) => refused(&refusal),
     }
 }
 
-/// Only the last message asks for an answer. It commits the batch, and is refused if anything before it went wrong.
-async fn publish(api: &Api, batch: &Batch) -> Result<Ack, Failure> {
+/// Only the last message asks for a reply. It commits the batch, and is refused if anything before it went wrong.
+async fn publish(api: &Api, batch: &Batch) -> Result<Ack, RequestError> {
     let records = batch.records();
     let (closing, leading) = records.split_last().expect("a batch is never empty");
     let bytes: usize = records.iter().map(|record| record.payload.len()).sum();
     let timeout = ACK_TIMEOUT + Duration::from_secs_f64(bytes as f64 / SLOWEST_BYTES_PER_SECOND);
 
-    // A lone record is no batch, which would cost the server several more syncs. Each attempt has an id of its own, so
-    // that the remains of an earlier one cannot mix with it.
+    // A single record is not sent as a batch, which would cost the server several more fsyncs. Each attempt has its own
+    // batch id, so that what is left of an earlier attempt cannot mix with it.
     let id = (!leading.is_empty()).then(|| format!("{:032x}", rand::random::<u128>()));
     let headers = |position: usize| {
         let mut headers = HeaderMap::new();
@@ -88,20 +88,21 @@ async fn publish(api: &Api, batch: &Batch) -> Result<Ack, Failure> {
 
     let stage = async {
         for (position, record) in leading.iter().enumerate() {
-            let (subject, payload) = (record.subject.to_string(), record.payload.clone());
+            let subject = record.subject.to_string();
+            let payload = record.payload.clone();
             let sent = api.connected()?.publish_with_headers(subject, headers(position), payload).await;
-            sent.map_err(|error| Failure::Undelivered(Outage::Other(error.to_string())))?;
+            sent.map_err(|error| RequestError::Undelivered(Outage::Other(error.to_string())))?;
         }
         Ok(())
     };
-    tokio::time::timeout(timeout, stage).await.unwrap_or(Err(Failure::Undelivered(Outage::Timeout)))?;
+    tokio::time::timeout(timeout, stage).await.unwrap_or(Err(RequestError::Undelivered(Outage::Timeout)))?;
     let request = Request::new().headers(headers(leading.len())).payload(closing.payload.clone());
     api.send(closing.subject.to_string(), request, timeout).await
 }
 
-/// An error proves that nothing was stored only if the server gives it before it replicates the write. So any that is
-/// not known to be of that kind leaves the outcome open.
-fn refused(refusal: &Refusal) -> Result<Appended, LogError> {
+/// Classifies JetStream's error. An error proves that nothing was stored only if the server gives it before it
+/// replicates the write, so any error that is not known to be of that kind leaves the outcome unknown.
+fn refused(refusal: &ApiError) -> Result<Appended, LogError> {
     match refusal.err_code {
         code::WRONG_LAST_SEQUENCE => {
             let last = refusal.description.rsplit(' ').next().and_then(|last| last.parse().ok());

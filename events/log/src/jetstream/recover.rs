@@ -1,4 +1,4 @@
-//! Giving the stream a new epoch, and changing nothing else about it.
+//! Gives the stream a new epoch, and changes nothing else about it.
 
 use orch_model::Epoch;
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use super::stream::Stream;
 use crate::LogError;
 
 pub(super) async fn renew(stream: &Stream, epoch: Epoch) -> Result<(), LogError> {
-    // This fails if another recovery has been quicker.
+    // This checks the epoch, and so fails if another recovery got there first.
     stream.extent().await?;
     let set_epoch = |config: &mut Value| {
         config["metadata"][EPOCH_KEY] = json!(epoch);

@@ -1,23 +1,24 @@
-//! Making a stream that continues a backup.
+//! Creates a stream that continues a backup.
 //!
-//! It is created with a mark in its metadata, under which no service opens it, and the mark goes last. So a restore
-//! that stops half way leaves nothing that reads as a log, and the next one may replace what it left.
+//! The stream is created with a "restoring" flag in its metadata, and no service opens it until the last step removes
+//! that flag. So a restore that stops half way leaves nothing that reads as a log, and the next restore may replace
+//! what it left.
 
 use orch_model::draft::Batch;
 use orch_model::{Epoch, Index};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::api::{Failure, REQUEST_TIMEOUT, code};
-use super::connection::{Connection, Notices, Wait};
+use super::api::{REQUEST_TIMEOUT, RequestError, code};
+use super::connection::{Backoff, Connection, WarningThrottle};
 use super::stream::Stream;
 use super::{STREAM, publish, settings};
 use crate::{Appended, LogError};
 
-/// A new stream elects its leader first. With the pauses between them, these tries take about a minute.
+/// A new stream first has to elect its leader. With the backoff between them, these tries take about a minute.
 const TRIES: usize = 80;
 
-/// A stream that waits for its first record.
+/// A stream that is being restored, and waits for its first record.
 pub struct Reserved {
     stream: Stream,
     replicas: usize,
@@ -26,20 +27,21 @@ pub struct Reserved {
 
 impl Reserved {
     pub(super) async fn new(connection: &Connection, epoch: Epoch, first: Index) -> Result<Self, LogError> {
-        let replicas = patiently(async || connection.plan_new_log().await).await?;
+        let replicas = with_retries(async || connection.plan_new_log().await).await?;
         let reserved = Self { stream: Stream::new(connection.api.clone(), epoch), replicas, first };
-        patiently(async || reserved.claim().await).await?;
+        with_retries(async || reserved.create_stream().await).await?;
         Ok(reserved)
     }
 
-    async fn claim(&self) -> Result<(), LogError> {
+    /// Creates the stream, in place of an empty or half-restored one.
+    async fn create_stream(&self) -> Result<(), LogError> {
         match self.stream.api.stream_info().await {
             Ok(info) if info.config.epoch()? == self.stream.epoch => return Ok(()),
             Ok(info) if info.config.is_restoring() || info.extent().last == Index::ZERO => {
                 self.change("DELETE", &json!({})).await?;
             }
             Ok(info) => return Err(LogError::Occupied { last: info.extent().last }),
-            Err(Failure::Refused(refusal)) if refusal.err_code == code::NO_STREAM => {}
+            Err(RequestError::Refused(refusal)) if refusal.err_code == code::NO_STREAM => {}
             Err(failure) => return Err(failure.into()),
         }
         self.change("CREATE", &self.settings(true)).await
@@ -47,9 +49,9 @@ impl Reserved {
 
     /// Appends the log's first record, and opens the log to services.
     pub async fn complete(self, opening: &Batch) -> Result<(), LogError> {
-        patiently(async || {
-            self.stream.extent().await.map_err(|error| self.stream.unless_stale(error))?;
-            // A conflict is with an earlier try, or else the check below fails.
+        with_retries(async || {
+            self.stream.extent().await.map_err(|error| self.stream.stale_as_outage(error))?;
+            // A conflict is ignored: either an earlier try landed, or the check below fails.
             let _: Appended = publish::append(&self.stream.api, opening).await?;
             let found = self.stream.api.message(json!({ "seq": self.first })).await?;
             if found.and_then(|found| found.cursor(self.stream.epoch).record) != Some(opening.id()) {
@@ -69,7 +71,7 @@ impl Reserved {
     async fn change(&self, verb: &str, body: &Value) -> Result<(), LogError> {
         match self.stream.api.call(&format!("STREAM.{verb}.{STREAM}"), body, REQUEST_TIMEOUT).await {
             Ok(IgnoredAny) => Ok(()),
-            Err(Failure::Refused(refusal)) if refusal.code != 503 => Err(LogError::Unusable(format!(
+            Err(RequestError::Refused(refusal)) if refusal.code != 503 => Err(LogError::Unusable(format!(
                 "NATS refused to {} the stream {STREAM}: {}",
                 verb.to_lowercase(),
                 refusal.description
@@ -79,11 +81,11 @@ impl Reserved {
     }
 }
 
-async fn patiently<T>(mut attempt: impl AsyncFnMut() -> Result<T, LogError>) -> Result<T, LogError> {
-    let mut wait = Wait::new(Notices::default());
+async fn with_retries<T>(mut attempt: impl AsyncFnMut() -> Result<T, LogError>) -> Result<T, LogError> {
+    let mut backoff = Backoff::new(WarningThrottle::default());
     for _ in 1..TRIES {
         match attempt().await {
-            Err(error) if error.is_transient() => wait.pause(format!("waiting for NATS: {error}")).await,
+            Err(error) if error.is_transient() => backoff.pause(format!("waiting for NATS: {error}")).await,
             result => return result,
         }
     }

@@ -22,7 +22,7 @@ const FORMAT: u32 = 1;
 /// How many replicas a new log gets in a cluster.
 pub const CLUSTER_REPLICAS: usize = 3;
 
-/// A follower answers its leader's heartbeat every second.
+/// A follower replies to its leader's heartbeat every second, so one that is silent for this long is not active.
 const ACTIVE_WITHIN: Duration = Duration::from_secs(4);
 
 /// The largest record, with room for its headers.
@@ -36,7 +36,7 @@ pub fn new_stream(epoch: Epoch, replicas: usize) -> Value {
         "storage": "file",
         "num_replicas": replicas,
         "retention": "limits",
-        // Should an operator add a size limit, it refuses new records and does not drop old ones.
+        // If an operator adds a size limit, the stream then refuses new records instead of dropping old ones.
         "discard": "new",
         "max_consumers": 20_000,
         "allow_atomic": true,
@@ -46,7 +46,7 @@ pub fn new_stream(epoch: Epoch, replicas: usize) -> Value {
     })
 }
 
-/// A stream whose first record is to be at `first`.
+/// The settings of a restored stream, whose first record is to be at `first`.
 pub fn restored_stream(epoch: Epoch, replicas: usize, first: Index, restoring: bool) -> Value {
     let mut settings = new_stream(epoch, replicas);
     settings["first_seq"] = json!(first);
@@ -60,7 +60,7 @@ pub fn restored_stream(epoch: Epoch, replicas: usize, first: Index, restoring: b
 pub struct StreamInfo {
     pub config: Settings,
     #[serde(default)]
-    pub cluster: Group,
+    pub cluster: RaftGroup,
     state: State,
 }
 
@@ -90,17 +90,17 @@ impl StreamInfo {
     }
 }
 
-/// The servers that hold something, as one of them sees it.
+/// A Raft group: the servers that hold a stream or a consumer, as one of them sees it.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Group {
-    /// The cluster's. A server that runs JetStream alone gives none.
+pub struct RaftGroup {
+    /// The cluster's name. A server that runs JetStream alone gives none.
     pub name: Option<String>,
-    /// Empty while there is none.
+    /// The leader's name, which is empty while there is no leader.
     pub leader: String,
-    /// The others.
+    /// The servers other than the leader.
     pub replicas: Vec<Peer>,
-    /// Only the group of all JetStream servers gives it.
+    /// Only the meta group, which has all JetStream servers, gives this.
     pub cluster_size: usize,
 }
 
@@ -109,28 +109,30 @@ pub struct Group {
 pub struct Peer {
     pub name: String,
     pub current: bool,
-    /// It is true soon after a shutdown, and minutes after a crash.
+    /// This turns true soon after a shutdown, but only minutes after a crash.
     pub offline: bool,
-    /// Nanoseconds since it was last heard, or zero for never.
+    /// The nanoseconds since the leader last heard from this peer, or zero if it never has.
     active: u64,
 }
 
-impl Group {
+impl RaftGroup {
     pub fn servers(&self) -> impl Iterator<Item = &str> {
-        self.leader_and(|_| true)
+        self.leader_and_peers(|_| true)
     }
 
     pub fn online_servers(&self) -> impl Iterator<Item = &str> {
-        self.leader_and(|peer| !peer.offline)
+        self.leader_and_peers(|peer| !peer.offline)
     }
 
-    /// Those that the leader has just heard from.
+    /// The leader, and the servers that it has recently heard from.
     pub fn active_servers(&self) -> impl Iterator<Item = &str> {
-        self.leader_and(|peer| !peer.offline && peer.active > 0 && Duration::from_nanos(peer.active) < ACTIVE_WITHIN)
+        self.leader_and_peers(|peer| {
+            !peer.offline && peer.active > 0 && Duration::from_nanos(peer.active) < ACTIVE_WITHIN
+        })
     }
 
-    fn leader_and(&self, counts: fn(&Peer) -> bool) -> impl Iterator<Item = &str> {
-        let others = self.replicas.iter().filter(move |peer| counts(peer)).map(|peer| peer.name.as_str());
+    fn leader_and_peers(&self, include: fn(&Peer) -> bool) -> impl Iterator<Item = &str> {
+        let others = self.replicas.iter().filter(move |peer| include(peer)).map(|peer| peer.name.as_str());
         [self.leader.as_str()].into_iter().chain(others)
     }
 }

@@ -1,29 +1,30 @@
-//! One slow request, shared by all who want its answer at the same time.
+//! Lets concurrent callers share the result of one slow request.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::Mutex;
 
-/// Callers that arrive during one request share the next, so no answer is older than the call that it is given to.
+/// Callers that arrive during one request share the next request, so no caller gets a result that is older than its
+/// call.
 #[derive(Debug)]
-pub struct Shared<T> {
+pub struct SingleFlight<T> {
     begun: AtomicU64,
-    /// The latest answer, with its request's number.
-    answer: Mutex<Option<(u64, T)>>,
+    /// The latest result, with the serial number of its request.
+    result: Mutex<Option<(u64, T)>>,
 }
 
-impl<T> Default for Shared<T> {
+impl<T> Default for SingleFlight<T> {
     fn default() -> Self {
-        Self { begun: AtomicU64::new(0), answer: Mutex::new(None) }
+        Self { begun: AtomicU64::new(0), result: Mutex::new(None) }
     }
 }
 
-impl<T: Clone> Shared<T> {
-    pub async fn ask(&self, request: impl Future<Output = T>) -> T {
+impl<T: Clone> SingleFlight<T> {
+    pub async fn run(&self, request: impl Future<Output = T>) -> T {
         let begun_before = self.begun.load(Ordering::SeqCst);
-        let mut latest = self.answer.lock().await;
-        if let Some((_, answer)) = latest.as_ref().filter(|(number, _)| *number > begun_before) {
-            return answer.clone();
+        let mut latest = self.result.lock().await;
+        if let Some((_, result)) = latest.as_ref().filter(|(number, _)| *number > begun_before) {
+            return result.clone();
         }
         let number = self.begun.fetch_add(1, Ordering::SeqCst) + 1;
         latest.insert((number, request.await)).1.clone()

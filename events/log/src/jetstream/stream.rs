@@ -1,4 +1,4 @@
-//! What the users of one opened stream share.
+//! The state that all users of one opened stream share.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -7,14 +7,14 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::api::Api;
-use super::connection::Notices;
-use super::scrub::{Content, Scrubber};
+use super::connection::WarningThrottle;
+use super::scrub::{Scrubber, StreamKind};
 use super::settings::StreamInfo;
-use super::shared::Shared;
+use super::single_flight::SingleFlight;
 use crate::message::Message;
 use crate::{Divergence, Extent, LogError, Outage};
 
-/// Thousands of readers that ask for their consumers at once would only time out, and ask again.
+/// If thousands of readers created their consumers at once, they would only time out and retry.
 const CONCURRENT_ATTACHES: usize = 64;
 
 const NEVER: u64 = u64::MAX;
@@ -24,34 +24,34 @@ pub struct Stream {
     pub api: Api,
     pub epoch: Epoch,
     pub attaching: Semaphore,
-    pub notices: Notices,
+    pub warning_throttle: WarningThrottle,
     pub scrubber: Scrubber,
     /// The connection on which the epoch was last found to be right.
     checked_on: AtomicU64,
     is_replicated: AtomicBool,
-    extents: Shared<Result<Extent, LogError>>,
+    extents: SingleFlight<Result<Extent, LogError>>,
 }
 
 impl Stream {
     pub fn new(api: Api, epoch: Epoch) -> Self {
         Self {
-            scrubber: Scrubber::new(api.clone(), Content::Log),
+            scrubber: Scrubber::new(api.clone(), StreamKind::Log),
             api,
             epoch,
             attaching: Semaphore::new(CONCURRENT_ATTACHES),
-            notices: Notices::default(),
+            warning_throttle: WarningThrottle::default(),
             checked_on: AtomicU64::new(NEVER),
             is_replicated: AtomicBool::new(false),
-            extents: Shared::default(),
+            extents: SingleFlight::default(),
         }
     }
 
-    /// Also checks the epoch.
+    /// Fails if the stream's epoch has changed.
     pub async fn extent(&self) -> Result<Extent, LogError> {
-        self.extents.ask(async { Ok(self.info().await?.extent()) }).await
+        self.extents.run(async { Ok(self.info().await?.extent()) }).await
     }
 
-    /// Also checks the epoch.
+    /// Fails if the stream's epoch has changed.
     pub async fn info(&self) -> Result<StreamInfo, LogError> {
         let connection = self.api.connection();
         let info = self.api.stream_info().await.map_err(LogError::from).and_then(|info| match info.config.epoch()? {
@@ -75,10 +75,10 @@ impl Stream {
         self.is_replicated.load(Ordering::Relaxed)
     }
 
-    /// A new connection may lead to another log, where an old expectation could hold by chance.
+    /// A new connection may lead to another log, where an append's expected index could match by chance.
     pub async fn check_epoch_once_per_connection(&self) -> Result<(), LogError> {
         if self.checked_on.load(Ordering::SeqCst) != self.api.connection() {
-            self.extent().await.map_err(|error| self.unless_stale(error))?;
+            self.extent().await.map_err(|error| self.stale_as_outage(error))?;
         }
         Ok(())
     }
@@ -97,8 +97,9 @@ impl Stream {
             && self.api.clustered()
     }
 
-    /// One answer that may be stale is only an outage. Readers ask for long enough to be sure.
-    pub fn unless_stale(&self, error: LogError) -> LogError {
+    /// Turns an error that may come from a stale server into an outage. Only readers retry for long enough to be sure
+    /// of such an error.
+    pub fn stale_as_outage(&self, error: LogError) -> LogError {
         match error {
             LogError::Diverged { reason } if self.may_be_stale(&error) => {
                 LogError::Unavailable(Outage::Other(reason.to_string()))

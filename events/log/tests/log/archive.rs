@@ -1,4 +1,5 @@
-//! Every blob store keeps one contract, and a log that is being restored is of no use to anybody until it is whole.
+//! Every blob store keeps the same contract, and a log that is being restored cannot be opened until the restore is
+//! complete.
 
 use bytes::Bytes;
 use orch_harness::{Nats, eventually};
@@ -17,12 +18,12 @@ fn name(part: usize) -> BlobName {
     CompactionAttempt::new(Epoch::from_u128(1), Index(2), &mut Entropy::from_seed(3)).name_base(Index(4), part)
 }
 
-/// Several chunks of an object store.
+/// A blob that takes several chunks in an object store.
 fn large() -> Bytes {
     (0..700_000_u32).map(|n| (n % 251) as u8).collect()
 }
 
-/// Leaves the blob 0 behind.
+/// Checks the store's contract, and leaves the blob `name(0)` in it.
 async fn keeps_the_contract(archive: &Archive) {
     let store = archive.store();
     assert_eq!((store.list().await, store.get(&name(0)).await), (Ok(Vec::new()), Ok(None)));
@@ -54,10 +55,10 @@ async fn the_object_store_is_one_that_other_clients_read() {
     let context = async_nats::jetstream::new(fixture.connection().client().clone());
     let mut object = context.get_object_store("orch-archive").await.unwrap().get(name(0).as_str()).await.unwrap();
     let mut read = Vec::new();
-    soon(object.read_to_end(&mut read)).await.unwrap();
+    with_timeout(object.read_to_end(&mut read)).await.unwrap();
     assert!(read == large());
 
-    // What a writer leaves that dies after its first chunk.
+    // This is what a writer leaves if it dies after its first chunk.
     context.publish(format!("$O.orch-archive.C.{}", name(2)), "half".into()).await.unwrap().await.unwrap();
     assert_eq!(archive.store().get(&name(2)).await, Ok(None));
     for name in archive.store().list().await.unwrap() {
@@ -69,7 +70,8 @@ async fn the_object_store_is_one_that_other_clients_read() {
 #[tokio::test]
 async fn the_object_store_has_the_logs_replicas_and_outlives_its_leader() {
     let mut fixture = Fixture::three_servers().await;
-    let (archive, mut part) = (Archive::in_object_store(fixture.connection()), 0);
+    let archive = Archive::in_object_store(fixture.connection());
+    let mut part = 0;
     eventually("a blob to be stored", async || {
         part += 1;
         archive.store().put(&name(part), large()).await.ok()
@@ -85,8 +87,9 @@ const FIRST: Index = Index(1_001);
 const EPOCH: Epoch = Epoch::from_u128(7);
 
 fn opening() -> Batch {
-    let sealed = note(Subject::Intent, 1).encode(EPOCH, Index::ZERO, Timestamp::now(), &mut Entropy::from_seed(1));
-    sealed.expect("a small record")
+    let batch =
+        small_draft(Subject::Intent, 1).encode(EPOCH, Index::ZERO, Timestamp::now(), &mut Entropy::from_seed(1));
+    batch.expect("a small record")
 }
 
 async fn is_restored(log: &dyn Log) -> bool {
@@ -112,11 +115,13 @@ async fn a_stream_opens_only_once_its_restore_is_complete() {
         let connection = connect_to(&nats.url()).await;
         drop(connection.reserve_log(Epoch::from_u128(6), Index(5_000)).await.unwrap());
 
-        // Had it opened the unfinished one, it would have that epoch.
+        // If this opened the unfinished log, it would end up with that log's epoch.
         let waiting = connection.open_log(Open::Wait { epoch: None });
         let restoring = async { connection.reserve_log(EPOCH, FIRST).await?.complete(&opening()).await };
-        let (log, restored) = Box::pin(soon(async { tokio::join!(Box::pin(waiting), Box::pin(restoring)) })).await;
-        let (log, ()) = (log.unwrap(), restored.unwrap());
+        let (log, restored) =
+            Box::pin(with_timeout(async { tokio::join!(Box::pin(waiting), Box::pin(restoring)) })).await;
+        let log = log.unwrap();
+        let () = restored.unwrap();
         eventually("the restored log", async || is_restored(&log).await.then_some(())).await;
 
         let again = connection.reserve_log(Epoch::from_u128(8), FIRST).await;

@@ -9,10 +9,10 @@ use orch_rpc::{Bus, BusError, Payload, Request, Topic};
 
 use crate::support::*;
 
-/// Any value, to which the reply is a number.
-struct Ask<T>(T);
+/// A request that carries any value, and whose reply is a number.
+struct TestRequest<T>(T);
 
-impl<T: Payload> Request for Ask<T> {
+impl<T: Payload> Request for TestRequest<T> {
     type Message = T;
     type Reply = u32;
 
@@ -22,12 +22,12 @@ impl<T: Payload> Request for Ask<T> {
 }
 
 async fn requests_reach_their_servers(bus: &Bus) {
-    let ask = async |topic, number: u32, timeout| bus.ask(topic, Ask(number), timeout).await;
+    let ask = async |topic, number: u32, timeout| bus.ask(topic, TestRequest(number), timeout).await;
     assert_eq!(ask(Topic::Gc, 1, TIMEOUT).await, Err(BusError::NoResponders));
-    assert_eq!(soon(bus.ask_all(Topic::Gc, Ask(1), 2 * TIMEOUT)).await, Ok(Vec::new()));
+    assert_eq!(with_timeout(bus.ask_all(Topic::Gc, TestRequest(1), 2 * TIMEOUT)).await, Ok(Vec::new()));
 
     let mut heartbeats = bus.serve_heartbeats().await.expect("a subscription");
-    let unreadable = bus.ask(Topic::Heartbeat(NODE), Ask("text".to_owned()), Duration::from_millis(50)).await;
+    let unreadable = bus.ask(Topic::Heartbeat(NODE), TestRequest("text".to_owned()), Duration::from_millis(50)).await;
     assert_eq!(unreadable, Err(BusError::Timeout));
     let reply =
         HeartbeatReply { epoch: orch_model::Epoch::from_u128(1), interval: TIMEOUT, known_as: None, time: None };
@@ -37,7 +37,7 @@ async fn requests_reach_their_servers(bus: &Bus) {
         caller.responder(&heartbeat).reply(&reply).await
     };
     let asked = bus.ask(Topic::Heartbeat(OTHER_NODE), Heartbeat { node: OTHER_NODE }, TIMEOUT);
-    assert_eq!(tokio::join!(asked, soon(answer)), (Ok(reply), Ok(())));
+    assert_eq!(tokio::join!(asked, with_timeout(answer)), (Ok(reply), Ok(())));
     assert_eq!(ask(Topic::Node(NODE), 1, TIMEOUT).await, Err(BusError::NoResponders));
 
     drop(heartbeats);
@@ -48,18 +48,17 @@ async fn requests_reach_their_servers(bus: &Bus) {
 
     for replica in [1_u32, 2] {
         let requests = bus.serve::<()>(Topic::Replicas).await.expect("a subscription");
-        tokio::spawn(
-            requests
-                .for_each(move |((), caller)| async move { drop(caller.responder(&Ask(())).reply(&replica).await) }),
-        );
+        tokio::spawn(requests.for_each(move |((), caller)| async move {
+            drop(caller.responder(&TestRequest(())).reply(&replica).await)
+        }));
     }
     eventually("both replies", async || {
-        let replies = bus.ask_all(Topic::Replicas, Ask(()), Duration::from_millis(200)).await;
+        let replies = bus.ask_all(Topic::Replicas, TestRequest(()), Duration::from_millis(200)).await;
         replies.ok().filter(|replies| *replies == [1, 2] || *replies == [2, 1])
     })
     .await;
 
-    let oversized = bus.ask(Topic::Replicas, Ask("x".repeat(bus.max_payload())), TIMEOUT).await;
+    let oversized = bus.ask(Topic::Replicas, TestRequest("x".repeat(bus.max_payload())), TIMEOUT).await;
     assert!(matches!(oversized, Err(BusError::TooLarge { .. })), "{oversized:?}");
 }
 
@@ -74,7 +73,7 @@ async fn over_nats() {
     let bus = connect_to(&nats.url()).await.bus();
     requests_reach_their_servers(&bus).await;
 
-    let ask = async || bus.ask(Topic::Replicas, Ask(()), Duration::from_secs(1)).await;
+    let ask = async || bus.ask(Topic::Replicas, TestRequest(()), Duration::from_secs(1)).await;
     nats.kill(0);
     eventually("the client to notice", async || (ask().await == Err(BusError::Disconnected)).then_some(())).await;
     nats.start(0);

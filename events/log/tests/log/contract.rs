@@ -38,28 +38,29 @@ suite!(planted_messages_stop_nobody, unreadable_records_stop_the_reader on [memo
 
 async fn appends_are_fenced_by_their_own_subject(fixture: Fixture) {
     let log = &fixture.log;
-    let empty = settled(async || log.extent().await).await.expect("the extent");
+    let empty = retry_outages(async || log.extent().await).await.expect("the extent");
     assert_eq!((empty.first, empty.last, empty.bytes), (Index(1), Index::ZERO, 0));
-    assert_eq!(settled(async || log.last_on(Subject::Plan).await).await, Ok(Index::ZERO));
+    assert_eq!(retry_outages(async || log.last_on(Subject::Plan).await).await, Ok(Index::ZERO));
 
     let stale = put(log, plan(1, 0)).await;
     let mut writer = writer(log, Subject::Plan);
     assert_eq!(prepare(&mut writer).await, stale);
-    let other = put(log, note(Subject::Intent, 2)).await;
-    let (first, last) = (other.next(), Index(other.0 + 3));
+    let other = put(log, small_draft(Subject::Intent, 2)).await;
+    let first = other.next();
+    let last = Index(other.0 + 3);
     assert_eq!(commit(&mut writer, plan(3, 2)).await, Commit::Landed { first, last });
     assert_eq!(writer.prepare().now_or_never(), Some(Ok(first)));
 
     for (draft, expect) in [(plan(4, 0), stale), (plan(5, 2), stale), (plan(6, 2), Index::ZERO), (plan(7, 0), last)] {
-        let batch = seal(log, draft, expect);
-        assert_eq!(settled(async || log.append(&batch).await).await, Ok(Appended::Conflict { last: first }));
+        let batch = encode_batch(log, draft, expect);
+        assert_eq!(retry_outages(async || log.append(&batch).await).await, Ok(Appended::Conflict { last: first }));
     }
     let entries = read_all(log).await.entries;
     assert_eq!(tags(&entries), [1, 2, 3, 3, 3]);
-    assert_eq!(settled(async || log.last_on(Subject::Assign(OTHER_NODE)).await).await, Ok(last));
+    assert_eq!(retry_outages(async || log.last_on(Subject::Assign(OTHER_NODE)).await).await, Ok(last));
     let found = Successor::At(cursor_at(&entries[first.0 as usize - 1]));
-    assert_eq!(settled(async || log.successor(Subject::Plan, stale).await).await, Ok(found));
-    assert_eq!(settled(async || log.successor(Subject::Plan, first).await).await, Ok(Successor::NotYet));
+    assert_eq!(retry_outages(async || log.successor(Subject::Plan, stale).await).await, Ok(found));
+    assert_eq!(retry_outages(async || log.successor(Subject::Plan, first).await).await, Ok(Successor::NotYet));
 }
 
 async fn readers_resume_follow_and_filter(fixture: Fixture) {
@@ -88,7 +89,7 @@ async fn readers_resume_follow_and_filter(fixture: Fixture) {
 
 async fn a_cursor_past_the_end_is_refused(fixture: Fixture) {
     let log = &fixture.log;
-    let last = put(log, note(Subject::Gc, 1)).await;
+    let last = put(log, small_draft(Subject::Gc, 1)).await;
     let ahead = Cursor { index: last.next(), record: None };
     let (_, error) = read_to_error(&mut reader(log, ahead, Scope::All).await).await;
     assert_eq!(error, Divergence::Rewound { cursor: ahead.index, last }.into());
@@ -105,7 +106,7 @@ async fn batches_arrive_whole_up_to_the_limits(fixture: Fixture) {
     for reader in [&mut live, &mut replaying] {
         let mut seen = BTreeMap::new();
         while seen != sizes {
-            for tag in tags(&soon(reader.next()).await.expect("a delivery").entries) {
+            for tag in tags(&with_timeout(reader.next()).await.expect("a delivery").entries) {
                 *seen.entry(tag).or_default() += 1;
             }
             assert!(seen.iter().all(|(tag, count)| sizes[tag] == *count), "half a batch: {seen:?}");
@@ -128,7 +129,7 @@ async fn batches_arrive_whole_up_to_the_limits(fixture: Fixture) {
     }
 }
 
-/// Each record is tagged with the index that its writer decided on, which must be the one before it.
+/// Each record is tagged with the index that its writer decided on, which must be the index of the record before it.
 async fn racing_writers_never_commit_from_the_same_state(fixture: Fixture) {
     let log = &fixture.log;
     let mut racers = JoinSet::new();
@@ -146,7 +147,7 @@ async fn racing_writers_never_commit_from_the_same_state(fixture: Fixture) {
             landed
         });
     }
-    let mut landed = soon(racers.join_all()).await.concat();
+    let mut landed = with_timeout(racers.join_all()).await.concat();
     landed.sort();
 
     let mut plans = read_all(log).await.entries;
@@ -162,16 +163,16 @@ async fn a_purge_leaves_a_gap_and_lets_no_stale_writer_in(fixture: Fixture) {
     let opened = prepare(&mut stale).await;
     put(log, plan(1, 1)).await;
     let before = read_all(log).await;
-    let full = settled(async || log.extent().await).await.expect("the extent");
+    let full = retry_outages(async || log.extent().await).await.expect("the extent");
     for _ in 0..2 {
-        assert_eq!(settled(async || log.purge(before.cursor).await).await, Ok(()));
+        assert_eq!(retry_outages(async || log.purge(before.cursor).await).await, Ok(()));
     }
     let first = before.cursor.index.next();
-    let purged = settled(async || log.extent().await).await.expect("the extent");
+    let purged = retry_outages(async || log.extent().await).await.expect("the extent");
     assert!(full.bytes > 0);
     assert_eq!((purged.first, purged.last, purged.bytes), (first, full.last, 0));
-    assert_eq!(settled(async || log.last_on(Subject::Plan).await).await, Ok(Index::ZERO));
-    assert_eq!(settled(async || log.successor(Subject::Plan, opened).await).await, Ok(Successor::Purged));
+    assert_eq!(retry_outages(async || log.last_on(Subject::Plan).await).await, Ok(Index::ZERO));
+    assert_eq!(retry_outages(async || log.successor(Subject::Plan, opened).await).await, Ok(Successor::Purged));
 
     assert_eq!(commit(&mut stale, plan(2, 1)).await, Commit::Refused);
     assert_eq!(commit(&mut writer(log, Subject::Plan), plan(3, 1)).await, Commit::Refused);
@@ -192,18 +193,22 @@ async fn a_purge_needs_a_cursor_of_this_log(fixture: Fixture) {
     let log = &fixture.log;
     put(log, plan(1, 2)).await;
     let before = read_all(log).await;
-    let (end, inside) = (before.cursor, cursor_at(&before.entries[2]));
+    let end = before.cursor;
+    let inside = cursor_at(&before.entries[2]);
 
-    assert_eq!(settled(async || log.purge(Cursor::default()).await).await, Ok(()));
+    assert_eq!(retry_outages(async || log.purge(Cursor::default()).await).await, Ok(()));
     assert!(log.purge(Cursor { index: Index(1_000), record: None }).await.is_err());
     let foreign = Cursor { record: Some(RecordId::from_u128(9)), ..end };
-    assert_eq!(settled(async || log.purge(foreign).await).await, Err(Divergence::Record { index: end.index }.into()));
+    assert_eq!(
+        retry_outages(async || log.purge(foreign).await).await,
+        Err(Divergence::Record { index: end.index }.into())
+    );
     for cut in [inside, Cursor { record: None, ..end }] {
-        assert_eq!(settled(async || log.purge(cut).await).await, Err(LogError::BadCut { index: cut.index }));
+        assert_eq!(retry_outages(async || log.purge(cut).await).await, Err(LogError::BadCut { index: cut.index }));
     }
     assert_eq!(read_all(log).await, before);
 
-    assert_eq!(settled(async || log.purge(cursor_at(&before.entries[0])).await).await, Ok(()));
+    assert_eq!(retry_outages(async || log.purge(cursor_at(&before.entries[0])).await).await, Ok(()));
     assert_eq!(read_all(log).await.entries, before.entries[1..]);
 }
 
@@ -219,15 +224,17 @@ async fn planted_messages_stop_nobody(fixture: Fixture) {
 
     let planted = read_all(log).await;
     assert_eq!((tags(&planted.entries), planted.cursor), (vec![], Cursor { index: Index(opened.0 + 5), record: None }));
-    assert_eq!(commit(&mut writer, note(Subject::Intent, 2)).await, Commit::Refused);
+    assert_eq!(commit(&mut writer, small_draft(Subject::Intent, 2)).await, Commit::Refused);
     assert_eq!(prepare(&mut writer).await, planted.cursor.index);
-    let Commit::Landed { last, .. } = commit(&mut writer, note(Subject::Intent, 3)).await else { panic!("refused") };
+    let Commit::Landed { last, .. } = commit(&mut writer, small_draft(Subject::Intent, 3)).await else {
+        panic!("refused")
+    };
     assert_eq!(tags(&read_to(&mut reader(log, planted.cursor, Scope::All).await, last).await.entries), [3]);
 }
 
 async fn unreadable_records_stop_the_reader(fixture: Fixture) {
     let log = &fixture.log;
-    let last = put(log, note(Subject::Intent, 1)).await;
+    let last = put(log, small_draft(Subject::Intent, 1)).await;
     fixture.plant(Subject::Intent, &b"ORCH\xff"[..]).await;
     fixture.plant(Subject::Gc, &b"ORCH\x01 damaged"[..]).await;
 

@@ -14,7 +14,7 @@ use orch_model::{Cursor, Entropy, Event, Index, Subject};
 
 use crate::support::*;
 
-/// What the damage aims at.
+/// The text by which a test finds the record to damage in NATS's files.
 const TARGET: &str = "the record to be damaged";
 
 fn target(subject: Subject, tag: u64) -> Proposal {
@@ -22,7 +22,8 @@ fn target(subject: Subject, tag: u64) -> Proposal {
     Proposal { events: vec![event], ..padded(subject, tag, 0) }
 }
 
-/// Writes the tags 1 to 5, with the target in the middle of the batch that has tag 3. Gives that batch's span.
+/// Writes the tags 1 to 5, with the target in the middle of the batch that has tag 3. Returns that batch's first and
+/// last index.
 async fn write_history(log: &Arc<dyn Log>) -> (Index, Index) {
     put(log, plan(1, 0)).await;
     let before = put(log, plan(2, 1)).await;
@@ -41,8 +42,8 @@ fn harm(nats: &mut Nats, server: usize, stream: &str, harm: Harm) {
     nats.start(server);
 }
 
-/// Does what the fault's message says, and waits until nothing is wrong.
-async fn cure(fixture: &mut Fixture, server: usize) {
+/// Follows the advice in the fault's message, and waits until no fault is left.
+async fn replace_damaged_store(fixture: &mut Fixture, server: usize) {
     let message = fault(&fixture.log, FaultKind::DamagedReplica).await;
     assert!(message.contains(&format!("stop n{server}, move its store directory away, and start it")), "{message}");
     fixture.nats().wipe(server);
@@ -63,9 +64,10 @@ async fn a_hole_costs_its_batch_and_can_be_read_past_and_purged() {
     let faults = log.faults().await;
     assert_eq!((faults.len(), faults[0].kind, &faults[0].message), (1, FaultKind::LogHole, &error.to_string()));
 
-    let (past, end) = (Cursor { index: last, record: None }, put(&log, plan(6, 0)).await);
+    let past = Cursor { index: last, record: None };
+    let end = put(&log, plan(6, 0)).await;
     assert_eq!(tags(&read_to(&mut reader(&log, past, Scope::All).await, end).await.entries), [4, 4, 5, 6]);
-    assert_eq!(settled(async || log.purge(past).await).await, Ok(()));
+    assert_eq!(retry_outages(async || log.purge(past).await).await, Ok(()));
     assert_eq!(tags(&read_all(&log).await.entries), [4, 4, 5, 6]);
     eventually("the hole to be forgotten", async || log.faults().await.is_empty().then_some(())).await;
 }
@@ -82,12 +84,12 @@ async fn a_lost_end_is_a_hole_and_the_writes_that_it_blocks_are_reported() {
     assert_eq!((tags(&before), error), (vec![1, 2, 2], LogError::Hole { first, last }));
 
     // This writer has seen the records that are gone.
-    let batch = seal(&log, plan(6, 0), last);
+    let batch = encode_batch(&log, plan(6, 0), last);
     let is_refusal = |error: &LogError| error.to_string().contains("keeps refusing writes to orch.plan");
     eventually("the refusal's cause", async || log.append(&batch).await.err().filter(is_refusal)).await;
     fault(&log, FaultKind::WritesRefused).await;
 
-    assert_eq!(settled(async || log.purge(Cursor { index: last, record: None }).await).await, Ok(()));
+    assert_eq!(retry_outages(async || log.purge(Cursor { index: last, record: None }).await).await, Ok(()));
     put(&log, plan(7, 0)).await;
     assert_eq!(tags(&read_all(&log).await.entries), [7]);
 }
@@ -124,7 +126,7 @@ async fn one_damaged_replica_costs_nothing(kind: Harm) {
     fixture.nats().make_leader(STREAM, victim);
 
     let log = open(fixture.connection(), Open::Wait { epoch: None }).await.expect("the log");
-    // Each reader draws its server at random.
+    // NATS picks each reader's server at random.
     for _ in 0..6 {
         assert_eq!(read_to(&mut reader(&log, Cursor::default(), Scope::All).await, head).await, whole);
     }
@@ -136,7 +138,7 @@ async fn one_damaged_replica_costs_nothing(kind: Harm) {
     assert_eq!(eventually("a write to land", &mut landed).await, head.next());
 
     fixture.log = log;
-    cure(&mut fixture, victim).await;
+    replace_damaged_store(&mut fixture, victim).await;
     fixture.nats().make_leader(STREAM, victim);
     assert_eq!(read_all(&fixture.log).await.entries[..whole.entries.len()], whole.entries);
 }
@@ -161,9 +163,9 @@ async fn a_reader_of_one_subject_misses_nothing_that_only_its_server_has_lost() 
     let mut fixture = Fixture::three_servers().await;
     let log = fixture.log.clone();
     // The damage is in the middle of one subject, and at the end of another.
-    put(&log, note(Subject::Gc, 1)).await;
+    put(&log, small_draft(Subject::Gc, 1)).await;
     put(&log, target(Subject::Gc, 2).into()).await;
-    let gc_end = put(&log, note(Subject::Gc, 3)).await;
+    let gc_end = put(&log, small_draft(Subject::Gc, 3)).await;
     let intent_end = put(&log, target(Subject::Intent, 4).into()).await;
     put(&log, plan(5, 0)).await;
     drop(log);
@@ -173,11 +175,13 @@ async fn a_reader_of_one_subject_misses_nothing_that_only_its_server_has_lost() 
     nats.wait_until_current(STREAM);
     nats.stop(victim);
     // Each flip spoils the text, so the second one finds the second record.
-    (0..2).for_each(|_| nats.store(victim).harm(STREAM, TARGET, Harm::Flip));
+    for _ in 0..2 {
+        nats.store(victim).harm(STREAM, TARGET, Harm::Flip);
+    }
     nats.start(victim);
     nats.wait_until_current(STREAM);
 
-    // Each reader draws its server at random, before the first scrub has told it which to avoid.
+    // NATS picks each reader's server at random, before the first scrub has shown which server to avoid.
     let log = open(fixture.connection(), Open::Wait { epoch: None }).await.expect("the log");
     let mut readers = Vec::new();
     for _ in 0..12 {
@@ -194,7 +198,8 @@ async fn a_reader_of_one_subject_misses_nothing_that_only_its_server_has_lost() 
 async fn a_blob_that_the_leader_has_lost_is_read_from_another_replica() {
     let mut fixture = Fixture::three_servers().await;
     fixture.log = open(&connect_as_node(&fixture.nats().url()).await, Open::Wait { epoch: None }).await.expect("a log");
-    let (archive, mut entropy) = (Archive::in_object_store(fixture.connection()), Entropy::from_seed(1));
+    let archive = Archive::in_object_store(fixture.connection());
+    let mut entropy = Entropy::from_seed(1);
     let blob = Bytes::from("x".repeat(300_000) + TARGET + &"y".repeat(300_000));
     let name = eventually("a blob to be stored", async || {
         let name = CompactionAttempt::new(fixture.log.epoch(), Index::ZERO, &mut entropy).name_catalog();
@@ -208,5 +213,5 @@ async fn a_blob_that_the_leader_has_lost_is_read_from_another_replica() {
     assert!(eventually("the blob", async || archive.store().get(&name).await.ok()).await == Some(blob));
     fixture.log = open(fixture.connection(), Open::Wait { epoch: None }).await.expect("the log");
     assert!(fault(&fixture.log, FaultKind::DamagedReplica).await.contains("copy of the archive"));
-    cure(&mut fixture, victim).await;
+    replace_damaged_store(&mut fixture, victim).await;
 }

@@ -1,4 +1,4 @@
-//! What only the embedded log does: own a directory, and outlast damage to the files in it.
+//! What only the embedded log does: it locks a directory, and survives damage to the files in it.
 #![expect(clippy::unwrap_used, reason = "a helper that fails has failed its test")]
 
 use std::collections::BTreeMap;
@@ -19,7 +19,7 @@ use crate::support::*;
 async fn a_directory_has_one_owner_and_keeps_the_log() {
     let dir = tempfile::tempdir().unwrap();
     let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(dir.path()).unwrap());
-    put(&log, note(Subject::Intent, 1)).await;
+    put(&log, small_draft(Subject::Intent, 1)).await;
     log.purge(read_all(&log).await.cursor).await.unwrap();
     let last = put(&log, plan(2, 1)).await;
     let before = (log.epoch(), log.extent().await, log.last_on(Subject::Plan).await, read_all(&log).await);
@@ -40,7 +40,8 @@ const PAGE: usize = 4_096;
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 fn files_in(dir: &Path) -> Files {
-    let (mut files, mut directories) = (Files::new(), vec![dir.to_owned()]);
+    let mut files = Files::new();
+    let mut directories = vec![dir.to_owned()];
     while let Some(directory) = directories.pop() {
         for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
             if path.is_dir() {
@@ -53,14 +54,14 @@ fn files_in(dir: &Path) -> Files {
     files
 }
 
-/// A closed log of 60 batches, each of three records with one tag.
+/// The files and the entries of a closed log of 60 batches, each of three records with one tag.
 #[derive(Clone)]
-struct Stored {
+struct StoredLog {
     files: Files,
     entries: Vec<Entry>,
 }
 
-impl Stored {
+impl StoredLog {
     async fn in_journal() -> Self {
         Self::new(|_| Ok(())).await
     }
@@ -101,23 +102,23 @@ impl Stored {
         self.files.iter_mut().find(|(path, _)| path.starts_with("keyspaces/2/tables")).unwrap().1
     }
 
-    fn write_out(&self) -> Site {
-        let site = Site(tempfile::tempdir().unwrap());
+    fn write_out(&self) -> LogDir {
+        let log_dir = LogDir(tempfile::tempdir().unwrap());
         for (path, bytes) in &self.files {
-            let path = site.log().join(path);
+            let path = log_dir.log().join(path);
             fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
         }
-        site
+        log_dir
     }
 
-    /// Checks that the log has one hole, of whole batches, and all else as it was.
+    /// Checks that the log has exactly one hole, of whole batches, and that every other record is unchanged.
     async fn assert_one_hole(&self, log: &Arc<dyn Log>) -> (Index, Index) {
         let (mut read, error) = read_to_error(&mut reader(log, Cursor::default(), Scope::All).await).await;
         let LogError::Hole { first, last } = error else { panic!("{error}") };
         let behind = &mut reader(log, Cursor { index: last, record: None }, Scope::All).await;
         read.extend(read_to(behind, self.entries.last().unwrap().index).await.entries);
         let (lost, kept): (Vec<_>, Vec<_>) =
-            self.entries.iter().cloned().partition(|it| (first..=last).contains(&it.index));
+            self.entries.iter().cloned().partition(|entry| (first..=last).contains(&entry.index));
         assert!(read == kept && tags(&lost).iter().all(|tag| !tags(&kept).contains(tag)), "{first} to {last}");
         let faults = log.faults().await;
         assert!(faults.len() == 1 && faults[0].kind == FaultKind::LogHole, "{faults:?}");
@@ -126,9 +127,10 @@ impl Stored {
     }
 }
 
-struct Site(TempDir);
+/// A temporary directory that holds a log.
+struct LogDir(TempDir);
 
-impl Site {
+impl LogDir {
     fn log(&self) -> PathBuf {
         self.0.path().join("log")
     }
@@ -146,33 +148,33 @@ impl Site {
 
 #[tokio::test]
 async fn a_zeroed_page_of_the_journal_costs_only_its_own_batches_and_the_files_are_kept() {
-    let mut stored = Stored::in_journal().await;
+    let mut stored = StoredLog::in_journal().await;
     stored.journal()[5 * PAGE..6 * PAGE].fill(0);
-    let site = stored.write_out();
-    let (first, last) = stored.assert_one_hole(&site.open()).await;
+    let log_dir = stored.write_out();
+    let (first, last) = stored.assert_one_hole(&log_dir.open()).await;
     assert!(last.0 - first.0 < 3 * 7, "a page holds parts of seven batches at most, not {first} to {last}");
-    assert!(files_in(&site.set_aside()) == stored.files);
+    assert!(files_in(&log_dir.set_aside()) == stored.files);
 
-    let log = site.open();
+    let log = log_dir.open();
     assert_eq!(stored.assert_one_hole(&log).await, (first, last));
-    assert_eq!(fs::read_dir(site.0.path()).unwrap().count(), 2, "it was salvaged once");
+    assert_eq!(fs::read_dir(log_dir.0.path()).unwrap().count(), 2, "it was salvaged once");
     assert_eq!(log.purge(Cursor { index: first, record: None }).await, Err(LogError::BadCut { index: first }));
     log.purge(Cursor { index: last, record: None }).await.unwrap();
     assert_eq!((log.extent().await.unwrap().first, log.faults().await), (last.next(), Vec::new()));
     let end = put(&log, plan(61, 1)).await;
     drop(log);
-    assert_eq!(read_all(&site.open()).await.entries.len() as u64, end.0 - last.0);
+    assert_eq!(read_all(&log_dir.open()).await.entries.len() as u64, end.0 - last.0);
 }
 
 #[tokio::test]
 async fn a_damaged_block_of_a_table_costs_only_the_batches_around_it() {
-    let mut stored = Stored::in_tables().await;
+    let mut stored = StoredLog::in_tables().await;
     stored.journal().clear();
     let table = stored.table_of_messages();
     let middle = table.len() / 2;
     table[middle] ^= 1;
-    let site = stored.write_out();
-    let log = site.open();
+    let log_dir = stored.write_out();
+    let log = log_dir.open();
     let (first, last) = stored.assert_one_hole(&log).await;
     assert!(last.0 - first.0 < 3 * 10, "a block holds parts of nine batches at most, not {first} to {last}");
     log.purge(cursor_at(stored.entries.last().unwrap())).await.unwrap();
@@ -181,33 +183,33 @@ async fn a_damaged_block_of_a_table_costs_only_the_batches_around_it() {
 
 #[tokio::test]
 async fn a_compressed_table_that_has_lost_its_end_still_gives_its_records() {
-    let mut stored = Stored::in_compressed_tables().await;
+    let mut stored = StoredLog::in_compressed_tables().await;
     stored.journal().clear();
     let table = stored.table_of_messages();
     assert!(!table.windows(100).any(|padding| padding == [b'x'; 100]), "it is compressed");
     table.truncate(table.len() - 100);
-    let site = stored.write_out();
-    assert!(read_all(&site.open()).await.entries == stored.entries);
+    let log_dir = stored.write_out();
+    assert!(read_all(&log_dir.open()).await.entries == stored.entries);
 }
 
 #[tokio::test]
 async fn nothing_is_lost_while_the_journal_or_a_table_has_a_sound_copy() {
-    let sound = Stored::in_tables().await;
-    for (path, bytes) in sound.files.iter().filter(|(_, bytes)| !bytes.is_empty()) {
+    let intact = StoredLog::in_tables().await;
+    for (path, bytes) in intact.files.iter().filter(|(_, bytes)| !bytes.is_empty()) {
         let flipped = |at: usize| Some(bytes.iter().enumerate().map(|(n, byte)| byte ^ u8::from(n == at)).collect());
         let halved = Some(bytes[..bytes.len() / 2].to_vec());
         let is_journal = path.ends_with("0.jnl");
         for (case, content) in [flipped(0), flipped(bytes.len() / 2), halved, None].into_iter().enumerate() {
-            let mut stored = sound.clone();
+            let mut stored = intact.clone();
             match content {
                 Some(content) => stored.files.insert(path.clone(), content),
-                // Nothing says that a journal which is gone held no more than the tables do.
+                // A missing journal always gives a hole, because nothing shows that it held no more than the tables do.
                 None if is_journal => continue,
                 None => stored.files.remove(path),
             };
-            let site = stored.write_out();
-            let log = site.open();
-            assert!(read_all(&log).await.entries == sound.entries, "case {case} of {path:?}");
+            let log_dir = stored.write_out();
+            let log = log_dir.open();
+            assert!(read_all(&log).await.entries == intact.entries, "case {case} of {path:?}");
             assert_eq!(log.faults().await, [], "case {case} of {path:?}");
         }
     }
@@ -215,45 +217,46 @@ async fn nothing_is_lost_while_the_journal_or_a_table_has_a_sound_copy() {
 
 #[tokio::test]
 async fn a_torn_last_write_leaves_no_hole() {
-    let mut stored = Stored::in_journal().await;
+    let mut stored = StoredLog::in_journal().await;
     let journal = stored.journal();
     journal.truncate(journal.len() - 100);
     journal.extend([0; PAGE]);
-    let site = stored.write_out();
-    let log = site.open();
+    let log_dir = stored.write_out();
+    let log = log_dir.open();
     let kept = &stored.entries[..stored.entries.len() - 3];
     assert_eq!((&*read_all(&log).await.entries, log.faults().await), (kept, Vec::new()));
     assert_eq!(put(&log, plan(61, 0)).await, kept.last().unwrap().index.next());
-    assert!(!site.set_aside().exists());
+    assert!(!log_dir.set_aside().exists());
 }
 
 #[tokio::test]
 async fn a_damaged_last_write_is_a_hole_and_a_writer_that_had_read_it_goes_on() {
-    let mut stored = Stored::in_journal().await;
+    let mut stored = StoredLog::in_journal().await;
     let journal = stored.journal();
     let at = journal.len() - 100;
     journal[at] ^= 1;
-    let site = stored.write_out();
-    let (log, lost) = (site.open(), stored.entries[stored.entries.len() - 3].index);
+    let log_dir = stored.write_out();
+    let log = log_dir.open();
+    let lost = stored.entries[stored.entries.len() - 3].index;
     let (read, error) = read_to_error(&mut reader(&log, Cursor::default(), Scope::All).await).await;
     assert_eq!((read.len(), error), (stored.entries.len() - 3, LogError::Hole { first: lost, last: lost }));
     let next = lost.next();
-    assert_eq!(log.append(&seal(&log, plan(61, 0), lost)).await, Ok(Appended::At { first: next, last: next }));
-    assert_eq!(log.append(&seal(&log, plan(62, 0), lost)).await, Ok(Appended::Conflict { last: next }));
+    assert_eq!(log.append(&encode_batch(&log, plan(61, 0), lost)).await, Ok(Appended::At { first: next, last: next }));
+    assert_eq!(log.append(&encode_batch(&log, plan(62, 0), lost)).await, Ok(Appended::Conflict { last: next }));
 }
 
 #[tokio::test]
 async fn a_log_with_no_sound_record_is_refused_and_left_as_it_is() {
-    let mut stored = Stored::in_journal().await;
+    let mut stored = StoredLog::in_journal().await;
     stored.files.remove(Path::new("0.jnl"));
-    let site = stored.write_out();
-    let error = EmbeddedLog::open(site.log()).err().unwrap().to_string();
+    let log_dir = stored.write_out();
+    let error = EmbeddedLog::open(log_dir.log()).err().unwrap().to_string();
     assert!(error.contains("its journal is missing") && error.contains("restore a backup"), "{error}");
-    assert!(files_in(&site.log()) == stored.files && !site.set_aside().exists());
+    assert!(files_in(&log_dir.log()) == stored.files && !log_dir.set_aside().exists());
 }
 
 #[tokio::test]
 async fn a_log_whose_making_was_cut_short_is_made_again() {
-    let site = Stored { files: [("0.jnl".into(), vec![0; PAGE])].into(), entries: Vec::new() }.write_out();
-    assert_eq!(put(&site.open(), note(Subject::Intent, 1)).await, Index(2));
+    let log_dir = StoredLog { files: [("0.jnl".into(), vec![0; PAGE])].into(), entries: Vec::new() }.write_out();
+    assert_eq!(put(&log_dir.open(), small_draft(Subject::Intent, 1)).await, Index(2));
 }

@@ -1,4 +1,4 @@
-//! JetStream with servers that die, freeze, restart and forget.
+//! JetStream with servers that die, freeze, restart and lose their data.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +11,10 @@ use tokio::sync::watch;
 
 use crate::support::*;
 
-const BRIEFLY: Duration = Duration::from_millis(300);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// Writes plans without a pause while `fault` strikes the stream's leader, which the client is connected to. The one
-/// writer must never be refused, and readers that were open all along must see each plan once, whole and in its place.
+/// Writes plans continuously while `fault` hits the stream's leader, which the client is connected to. The only writer
+/// must never be refused, and readers that were open all along must see each plan once, whole and in order.
 async fn writes_survive(mut fixture: Fixture, fault: fn(&mut Nats, usize)) {
     let leader = fixture.nats().stream_leader(STREAM);
     let connection = connect_to(&fixture.nats().url_of(leader)).await;
@@ -37,15 +37,15 @@ async fn writes_survive(mut fixture: Fixture, fault: fn(&mut Nats, usize)) {
         }
         expected
     });
-    soon(counted.wait_for(|&count| count >= 20)).await.expect("a live writer");
-    let (mut seen, mut orders) =
-        (read_to(&mut all, Index(1)).await.entries, read_to(&mut node, Index(1)).await.entries);
+    with_timeout(counted.wait_for(|&count| count >= 20)).await.expect("a live writer");
+    let mut seen = read_to(&mut all, Index(1)).await.entries;
+    let mut orders = read_to(&mut node, Index(1)).await.entries;
     fault(fixture.nats(), leader);
     let at_fault = *counted.borrow();
-    soon(counted.wait_for(|&count| count >= at_fault + 20)).await.expect("a live writer");
+    with_timeout(counted.wait_for(|&count| count >= at_fault + 20)).await.expect("a live writer");
     drop(counted);
 
-    let expected = soon(writing).await.expect("a finished writer");
+    let expected = with_timeout(writing).await.expect("a finished writer");
     seen.extend(read_to(&mut all, expected[expected.len() - 1].0).await.entries);
     assert_eq!(seen[1..].iter().map(|entry| entry.index).zip(tags(&seen)).collect::<Vec<_>>(), expected);
     assert_eq!(read_all(&fixture.log).await.entries, seen);
@@ -77,7 +77,7 @@ async fn with_nats_away_a_write_says_whether_it_may_have_been_saved() {
     let head = prepare(&mut writer).await;
 
     fixture.nats().freeze(0);
-    let unanswered = writer.commit(head, note(Subject::Intent, 1), BRIEFLY).await;
+    let unanswered = writer.commit(head, small_draft(Subject::Intent, 1), SHORT_TIMEOUT).await;
     assert!(matches!(unanswered, Err(CommitError::MaybeSaved(_))), "{unanswered:?}");
 
     fixture.nats().kill(0);
@@ -86,11 +86,14 @@ async fn with_nats_away_a_write_says_whether_it_may_have_been_saved() {
     for _ in 0..2 {
         eventually("the client to notice", async || (log.extent().await == Err(away.clone())).then_some(())).await;
     }
-    assert_eq!(writer.commit(head, note(Subject::Intent, 2), BRIEFLY).await, Err(CommitError::NotSaved(away.clone())));
+    assert_eq!(
+        writer.commit(head, small_draft(Subject::Intent, 2), SHORT_TIMEOUT).await,
+        Err(CommitError::NotSaved(away.clone()))
+    );
     assert_eq!(writer.prepare().await, Err(away));
 
     fixture.nats().start(0);
-    put(&log, note(Subject::Intent, 3)).await;
+    put(&log, small_draft(Subject::Intent, 3)).await;
     assert_eq!(tags(&read_all(&log).await.entries), [3]);
 }
 
@@ -111,9 +114,9 @@ async fn a_wiped_stream_never_reads_as_an_empty_log() {
     let new = open(fixture.connection(), Open::Create).await.unwrap();
     assert_eq!(prepare(&mut writer(&new, Subject::Intent)).await, head);
     let replaced = LogError::from(Divergence::Epoch { expected: old.epoch(), found: new.epoch() });
-    let written = old_writer.commit(head, note(Subject::Intent, 1), orch_harness::TIMEOUT).await;
+    let written = old_writer.commit(head, small_draft(Subject::Intent, 1), orch_harness::TIMEOUT).await;
     assert_eq!(written, Err(CommitError::NotSaved(replaced.clone())));
-    assert_eq!(settled(async || old.purge(cursor).await).await, Err(replaced.clone()));
+    assert_eq!(retry_outages(async || old.purge(cursor).await).await, Err(replaced.clone()));
     assert_eq!(read_to_error(&mut reader(&old, Cursor::default(), Scope::All).await).await.1, replaced);
     assert_eq!(open(fixture.connection(), Open::Wait { epoch: Some(old.epoch()) }).await.err(), Some(replaced));
     assert_eq!(read_all(&new).await.cursor.index, head);
@@ -122,9 +125,10 @@ async fn a_wiped_stream_never_reads_as_an_empty_log() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_reader_outlives_its_consumer_and_skips_strange_subjects() {
     let fixture = Fixture::one_server().await;
-    let (log, client) = (&fixture.log, fixture.connection().client());
+    let log = &fixture.log;
+    let client = fixture.connection().client();
     let mut live = reader(log, Cursor::default(), Scope::All).await;
-    read_to(&mut live, put(log, note(Subject::Gc, 1)).await).await;
+    read_to(&mut live, put(log, small_draft(Subject::Gc, 1)).await).await;
 
     let names = client.request(format!("$JS.API.CONSUMER.NAMES.{STREAM}"), "".into()).await.unwrap();
     let names: serde_json::Value = serde_json::from_slice(&names.payload).unwrap();
@@ -133,7 +137,7 @@ async fn a_reader_outlives_its_consumer_and_skips_strange_subjects() {
         client.request(route, "".into()).await.unwrap();
     }
     client.request("orch.strange", encoded(log.epoch(), 2)).await.unwrap();
-    let last = put(log, note(Subject::Gc, 3)).await;
+    let last = put(log, small_draft(Subject::Gc, 3)).await;
     assert_eq!(tags(&read_to(&mut live, last).await.entries), [3]);
 }
 
@@ -142,13 +146,13 @@ async fn a_purge_under_a_slow_reader_is_a_gap() {
     for fixture in [Fixture::memory().await, Fixture::embedded().await, Fixture::one_server().await] {
         let log = &fixture.log;
         let mut slow = reader(log, Cursor::default(), Scope::All).await;
-        read_to(&mut slow, put(log, note(Subject::Gc, 0)).await).await;
+        read_to(&mut slow, put(log, small_draft(Subject::Gc, 0)).await).await;
         // Far more than flow control lets a server send to a reader that takes nothing.
         for tag in 1..=24 {
             put(log, padded(Subject::Gc, tag, 400_000).into()).await;
         }
         let cut = read_all(log).await.cursor;
-        settled(async || log.purge(cut).await).await.unwrap();
+        retry_outages(async || log.purge(cut).await).await.unwrap();
 
         let (before, error) = read_to_error(&mut slow).await;
         assert_eq!(error, LogError::Gap { first: cut.index.next() });

@@ -1,4 +1,4 @@
-//! Holds every log to one contract, and the real ones to it through faults.
+//! Tests every back end against the `Log` contract, and the durable back ends under faults and damage.
 
 mod accounts;
 mod archive;

@@ -19,7 +19,9 @@ async fn services_that_start_before_nats_agree_on_one_log() {
             let url = nats.url();
             services.spawn(async move { open(&connect_to(&url).await, how).await.unwrap().epoch() });
         }
-        (0..replicas).for_each(|server| nats.start(server));
+        for server in 0..replicas {
+            nats.start(server);
+        }
         let epochs = services.join_all().await;
         assert_eq!(epochs, [epochs[0]; 3]);
     }
@@ -36,7 +38,7 @@ async fn too_old_a_server_is_told_the_version_needed() {
         let lines = BufReader::new(socket.try_clone().unwrap()).lines().map_while(Result::ok);
         lines.filter(|line| line == "PING").try_for_each(|_| socket.write_all(b"PONG\r\n"))
     });
-    let error = soon(connect(Options::new(&url, "test"))).await.unwrap_err().to_string();
+    let error = with_timeout(connect(Options::new(&url, "test"))).await.unwrap_err().to_string();
     assert!(error.contains("is version 2.12.0, and orch needs nats-server 2.12.1 or later"), "{error}");
     assert!(!error.contains("hunter2"), "{error}");
 }
@@ -44,7 +46,7 @@ async fn too_old_a_server_is_told_the_version_needed() {
 #[tokio::test]
 async fn a_bad_address_is_refused() {
     for urls in ["", "http://127.0.0.1:1", "nats://127.0.0.1:port"] {
-        let error = soon(connect(Options::new(urls, "test"))).await.unwrap_err().to_string();
+        let error = with_timeout(connect(Options::new(urls, "test"))).await.unwrap_err().to_string();
         assert!(error.contains("nats://HOST:PORT"), "{error}");
     }
 }

@@ -1,4 +1,4 @@
-//! The watch over NATS's servers: their settings, their room, their number, and their leaving.
+//! The checks on NATS's servers: their settings, their free space, their number, and their shutdown.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ async fn refusal(nats: &Nats, oversight: Oversight) -> String {
     opened.err().expect("a refusal").to_string()
 }
 
-async fn wait_until_well(log: &Arc<dyn Log>) {
+async fn wait_until_healthy(log: &Arc<dyn Log>) {
     eventually("the faults to end", async || log.faults().await.is_empty().then_some(())).await;
 }
 
@@ -48,13 +48,13 @@ async fn servers_that_cannot_be_checked_get_no_new_log_until_the_refusal_is_foll
 
     let vouched = open(&connect_with_oversight(&nats.url(), trusting()).await, Open::Create).await.unwrap();
     let existing = open(&connect_to(&nats.url()).await, Open::Create).await.unwrap();
-    put(&existing, note(Subject::Intent, 1)).await;
+    put(&existing, small_draft(Subject::Intent, 1)).await;
     assert_eq!(vouched.faults().await, []);
     assert_eq!(existing.faults().await[0].kind, FaultKind::SyncUnchecked);
 
     nats.configure(MONITOR_ACCOUNT);
     nats.restart(0);
-    wait_until_well(&existing).await;
+    wait_until_healthy(&existing).await;
     assert_eq!(tags(&read_all(&existing).await.entries), [1]);
 }
 
@@ -62,15 +62,15 @@ async fn servers_that_cannot_be_checked_get_no_new_log_until_the_refusal_is_foll
 async fn a_server_that_comes_back_without_sync_gets_no_write() {
     for mut fixture in [Fixture::one_server().await, Fixture::three_servers().await] {
         let log = fixture.log.clone();
-        let head = put(&log, note(Subject::Intent, 1)).await;
+        let head = put(&log, small_draft(Subject::Intent, 1)).await;
         let is_alone = !fixture.nats().url().contains(',');
         fixture.nats().remove_sync(0);
         fixture.nats().restart(0);
         if !is_alone {
-            // A client of another server learns of it from its next survey.
+            // A client of another server learns of the change from its next poll.
             fault(&log, FaultKind::NotSyncing).await;
         }
-        let batch = seal(&log, note(Subject::Intent, 2), head);
+        let batch = encode_batch(&log, small_draft(Subject::Intent, 2), head);
         let refused = async || Some(log.append(&batch).await.expect_err("it was acknowledged").to_string());
         eventually("the refusal", async || refused().await.filter(|error| error.contains("sync_interval"))).await;
         assert!(fault(&log, FaultKind::NotSyncing).await.starts_with("NATS server n0 "));
@@ -78,8 +78,8 @@ async fn a_server_that_comes_back_without_sync_gets_no_write() {
 
         fixture.nats().restore_sync(0);
         fixture.nats().restart(0);
-        put(&log, note(Subject::Intent, 3)).await;
-        wait_until_well(&log).await;
+        put(&log, small_draft(Subject::Intent, 3)).await;
+        wait_until_healthy(&log).await;
         assert_eq!(tags(&read_all(&log).await.entries), [1, 3]);
     }
 }
@@ -90,7 +90,7 @@ async fn a_log_with_one_replica_in_a_cluster_shows_and_is_raised_with_its_archiv
     let asking_for = |replicas| Oversight { replicas: Some(replicas), ..Oversight::default() };
     let connection = connect_with_oversight(&nats.url(), asking_for(1)).await;
     let log = open(&connection, Open::Create).await.unwrap();
-    put(&log, note(Subject::Intent, 1)).await;
+    put(&log, small_draft(Subject::Intent, 1)).await;
     let archive = Archive::in_object_store(&connection);
     let name = CompactionAttempt::new(log.epoch(), Index::ZERO, &mut Entropy::from_seed(1)).name_catalog();
     archive.store().put(&name, Bytes::from_static(b"blob")).await.unwrap();
@@ -99,11 +99,12 @@ async fn a_log_with_one_replica_in_a_cluster_shows_and_is_raised_with_its_archiv
 
     let _raiser = open(&connect_with_oversight(&nats.url(), asking_for(3)).await, Open::Create).await.unwrap();
     for stream in [STREAM, ARCHIVE_STREAM] {
-        let has_three = || nats.stream_info(stream)["cluster"]["replicas"].as_array().is_some_and(|it| it.len() == 2);
+        let has_three =
+            || nats.stream_info(stream)["cluster"]["replicas"].as_array().is_some_and(|replicas| replicas.len() == 2);
         eventually("three replicas", async || has_three().then_some(())).await;
         nats.wait_until_current(stream);
     }
-    wait_until_well(&log).await;
+    wait_until_healthy(&log).await;
 
     nats.stop(holder);
     assert_eq!(tags(&read_all(&log).await.entries), [1]);
@@ -111,7 +112,7 @@ async fn a_log_with_one_replica_in_a_cluster_shows_and_is_raised_with_its_archiv
     assert!(fault(&log, FaultKind::ReplicaBehind).await.starts_with(&format!("NATS server n{holder} ")));
 }
 
-/// A plan for 20 nodes, of which five fit into [`small_server`].
+/// A plan with 20 orders. Five such plans fit into [`small_server`].
 fn large_plan(tag: u64) -> Draft {
     let orders = (0..20).map(|_| padded(Subject::Assign(NODE), tag, 9_000));
     Draft([padded(Subject::Plan, tag, 0)].into_iter().chain(orders).collect())
@@ -130,7 +131,8 @@ async fn a_batch_that_would_overfill_the_store_is_refused_whole() {
     for tag in 1..=5 {
         put(&log, large_plan(tag)).await;
     }
-    let (before, mut writer) = (read_all(&log).await, writer(&log, Subject::Plan));
+    let before = read_all(&log).await;
+    let mut writer = writer(&log, Subject::Plan);
     let head = prepare(&mut writer).await;
     let refused = writer.commit(head, large_plan(6), Duration::from_secs(3)).await;
     assert!(matches!(refused, Err(CommitError::NotSaved(_))), "{refused:?}");
@@ -140,7 +142,7 @@ async fn a_batch_that_would_overfill_the_store_is_refused_whole() {
     fixture.nats().replace_in_config(0, "1MB", "8MB");
     fixture.nats().restart(0);
     put(&log, large_plan(6)).await;
-    wait_until_well(&log).await;
+    wait_until_healthy(&log).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -150,18 +152,18 @@ async fn a_batch_that_an_unchecked_server_cuts_short_stops_no_reader() {
     let nats = nats.started();
     let log = open(&connect_with_oversight(&nats.url(), trusting()).await, Open::Create).await.unwrap();
     let mut head = prepare(&mut writer(&log, Subject::Plan)).await;
-    while let Ok(Appended::At { first, .. }) = log.append(&seal(&log, large_plan(1), head)).await {
+    while let Ok(Appended::At { first, .. }) = log.append(&encode_batch(&log, large_plan(1), head)).await {
         head = first;
     }
     let read = read_all(&log).await;
     assert_ne!(tags(&read.entries).len() % 21, 0, "the last batch was meant to be torn");
 
-    let refused = log.append(&seal(&log, note(Subject::Intent, 2), Index::ZERO)).await;
+    let refused = log.append(&encode_batch(&log, small_draft(Subject::Intent, 2), Index::ZERO)).await;
     assert!(matches!(refused, Err(LogError::Unavailable(_))), "{refused:?}");
     fault(&log, FaultKind::StoreFull).await;
-    assert_eq!(settled(async || log.purge(read.cursor).await).await, Ok(()));
-    put(&log, note(Subject::Intent, 3)).await;
-    wait_until_well(&log).await;
+    assert_eq!(retry_outages(async || log.purge(read.cursor).await).await, Ok(()));
+    put(&log, small_draft(Subject::Intent, 3)).await;
+    wait_until_healthy(&log).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -173,10 +175,10 @@ async fn clients_leave_a_server_in_lame_duck_mode_before_it_drops_them() {
     let connection = connect_to(&fixture.nats().url_of(leader)).await;
     let log = open(&connection, Open::Wait { epoch: None }).await.unwrap();
     let mut live = reader(&log, Cursor::default(), Scope::All).await;
-    read_to(&mut live, put(&log, note(Subject::Intent, 1)).await).await;
+    read_to(&mut live, put(&log, small_draft(Subject::Intent, 1)).await).await;
 
     fixture.nats().enter_lame_duck_mode(leader);
     let has_moved = || connection.client().server_info().server_name != format!("n{leader}");
     eventually("the client to move", async || has_moved().then_some(())).await;
-    assert_eq!(tags(&read_to(&mut live, put(&log, note(Subject::Intent, 2)).await).await.entries), [2]);
+    assert_eq!(tags(&read_to(&mut live, put(&log, small_draft(Subject::Intent, 2)).await).await.entries), [2]);
 }

@@ -1,4 +1,4 @@
-//! A log of each kind, and short ways to write to one and read it.
+//! Fixtures for each kind of log, and helpers that write to a log and read it.
 
 use std::sync::Arc;
 
@@ -68,11 +68,11 @@ impl Fixture {
         connection
     }
 
-    /// Stores any bytes on a subject, as a stranger could.
+    /// Stores arbitrary bytes on a subject, as another NATS client could.
     pub async fn plant(&self, subject: Subject, payload: impl Into<Bytes>) {
         match &self.backing {
             Backing::Memory(log) => drop(log.plant(subject, payload.into())),
-            Backing::Embedded { .. } => panic!("no stranger can reach an embedded log"),
+            Backing::Embedded { .. } => panic!("no other client can reach an embedded log"),
             Backing::JetStream(connection, _) => {
                 connection.client().request(subject.to_string(), payload.into()).await.expect("an ack");
             }
@@ -80,12 +80,12 @@ impl Fixture {
     }
 }
 
-pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+pub async fn with_timeout<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(TIMEOUT, future).await.expect("waited in vain")
 }
 
-/// Repeats a call until its result is more than an outage.
-pub async fn settled<T>(mut call: impl AsyncFnMut() -> Result<T, LogError>) -> Result<T, LogError> {
+/// Retries a call until its result is not a transient error.
+pub async fn retry_outages<T>(mut call: impl AsyncFnMut() -> Result<T, LogError>) -> Result<T, LogError> {
     let lasting = |result: &Result<T, LogError>| !result.as_ref().is_err_and(LogError::is_transient);
     eventually("the log to answer", async || Some(call().await).filter(lasting)).await
 }
@@ -95,31 +95,34 @@ pub async fn connect_to(urls: &str) -> Connection {
 }
 
 pub async fn connect_with_oversight(urls: &str, oversight: Oversight) -> Connection {
-    soon(connect(Options { oversight: Some(oversight), ..Options::new(urls, "test") })).await.expect("a connection")
+    with_timeout(connect(Options { oversight: Some(oversight), ..Options::new(urls, "test") }))
+        .await
+        .expect("a connection")
 }
 
-/// A connection whose logs leave the servers unwatched.
+/// Connects as a node does, without checking or scrubbing the servers.
 pub async fn connect_as_node(urls: &str) -> Connection {
-    soon(connect(Options { oversight: None, ..Options::new(urls, "test") })).await.expect("a connection")
+    with_timeout(connect(Options { oversight: None, ..Options::new(urls, "test") })).await.expect("a connection")
 }
 
-/// Waits for a fault of that kind, and gives its message.
+/// Waits for a fault of that kind, and returns its message.
 pub async fn fault(log: &Arc<dyn Log>, kind: FaultKind) -> String {
     let found = async || log.faults().await.into_iter().find(|fault| fault.kind == kind);
     eventually(&format!("the fault {kind:?}"), found).await.message
 }
 
 pub async fn open(connection: &Connection, how: Open) -> Result<Arc<dyn Log>, LogError> {
-    Ok(Arc::new(soon(connection.open_log(how)).await?))
+    Ok(Arc::new(with_timeout(connection.open_log(how)).await?))
 }
 
-/// A record that tests know by its `tag`, padded with `padding` bytes.
+/// A record that tests identify by its `tag`, which is stored as its cause. It is padded with `padding` bytes.
 pub fn padded(subject: Subject, tag: u64, padding: usize) -> Proposal {
     let event = Event::NodeEligibilitySet { node: NODE, eligible: true, reason: "x".repeat(padding) };
     Proposal { subject, actor: Role::Api.named("test"), cause: Some(Index(tag)), events: vec![event] }
 }
 
-pub fn note(subject: Subject, tag: u64) -> Draft {
+/// A draft of one small record.
+pub fn small_draft(subject: Subject, tag: u64) -> Draft {
     padded(subject, tag, 0).into()
 }
 
@@ -129,7 +132,7 @@ pub fn plan(tag: u64, orders: usize) -> Draft {
     Draft([Subject::Plan].into_iter().chain(assigns).map(|subject| padded(subject, tag, 0)).collect())
 }
 
-pub fn seal(log: &Arc<dyn Log>, draft: Draft, expect: Index) -> Batch {
+pub fn encode_batch(log: &Arc<dyn Log>, draft: Draft, expect: Index) -> Batch {
     draft.encode(log.epoch(), expect, Timestamp::now(), &mut Entropy::from_os()).expect("a small draft")
 }
 
@@ -139,7 +142,7 @@ pub fn encoded(epoch: Epoch, tag: u64) -> Bytes {
     Record { id, epoch, time: Timestamp::now(), actor, cause, events }.encode()
 }
 
-/// Leaves out the empty records that open subjects.
+/// The tags of the entries, without the empty records that open subjects.
 pub fn tags(entries: &[Entry]) -> Vec<u64> {
     entries.iter().filter_map(|entry| entry.record.cause).map(|tag| tag.0).collect()
 }
@@ -178,11 +181,11 @@ pub async fn reader(log: &Arc<dyn Log>, after: Cursor, scope: Scope) -> Box<dyn 
     log.read(after, scope).await.expect("a reader")
 }
 
-/// Everything up to `index` at least, as one delivery.
+/// Reads up to at least `index`, and returns it all as one delivery.
 pub async fn read_to(reader: &mut Box<dyn Reader>, index: Index) -> Delivery {
     let mut entries = Vec::new();
     loop {
-        let delivery = soon(reader.next()).await.expect("a delivery");
+        let delivery = with_timeout(reader.next()).await.expect("a delivery");
         entries.extend(delivery.entries);
         if delivery.cursor.index >= index {
             return Delivery { entries, cursor: delivery.cursor };
@@ -191,16 +194,16 @@ pub async fn read_to(reader: &mut Box<dyn Reader>, index: Index) -> Delivery {
 }
 
 pub async fn read_all(log: &Arc<dyn Log>) -> Delivery {
-    let extent = settled(async || log.extent().await).await.expect("the extent");
+    let extent = retry_outages(async || log.extent().await).await.expect("the extent");
     let start = Cursor { index: Index(extent.first.0 - 1), record: None };
     read_to(&mut reader(log, start, Scope::All).await, extent.last).await
 }
 
-/// Reads until the reader stops, and returns what came before that too.
+/// Reads until the reader fails, and returns the entries before the error too.
 pub async fn read_to_error(reader: &mut Box<dyn Reader>) -> (Vec<Entry>, LogError) {
     let mut entries = Vec::new();
     loop {
-        match soon(reader.next()).await {
+        match with_timeout(reader.next()).await {
             Ok(delivery) => entries.extend(delivery.entries),
             Err(error) => return (entries, error),
         }

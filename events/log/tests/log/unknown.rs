@@ -1,4 +1,4 @@
-//! Appends that get no answer, in each way that they can turn out.
+//! Appends that get no reply, with each outcome that they can have.
 
 use orch_log::memory::MemoryCore;
 use orch_log::{Appended, Commit, CommitError, Fence, LogError, Outage, Scope, Step};
@@ -10,19 +10,20 @@ use crate::support::plan;
 
 const EPOCH: Epoch = Epoch::from_u128(1);
 const TIMEOUT: LogError = LogError::Unanswered(Outage::Timeout);
-const AWAY: LogError = LogError::Unavailable(Outage::Disconnected);
+const DISCONNECTED: LogError = LogError::Unavailable(Outage::Disconnected);
 
-fn sealed(tag: u64, expect: Index) -> Batch {
+fn encoded_plan(tag: u64, expect: Index) -> Batch {
     plan(tag, 2).encode(EPOCH, expect, Timestamp::default(), &mut Entropy::from_seed(tag)).expect("a small draft")
 }
 
-/// A fence on an opened subject, with a commit begun.
+/// Returns a log whose subject is open, a fence that has begun a commit, and that commit's batch.
 fn in_flight() -> (MemoryCore, Fence, Batch) {
-    let (mut log, mut fence) = (MemoryCore::new(EPOCH), Fence::new(Subject::Plan));
+    let mut log = MemoryCore::new(EPOCH);
+    let mut fence = Fence::new(Subject::Plan);
     let opening = fence.opening(Role::Scheduler.named("test"));
     log.append(&opening.encode(EPOCH, Index::ZERO, Timestamp::default(), &mut Entropy::from_seed(0)).expect("small"));
     fence.learn(log.last_on(Subject::Plan));
-    let batch = sealed(1, fence.begin(Index::ZERO).expect("a prepared fence"));
+    let batch = encoded_plan(1, fence.begin(Index::ZERO).expect("a prepared fence"));
     (log, fence, batch)
 }
 
@@ -37,31 +38,31 @@ fn resend(log: &mut MemoryCore, fence: &mut Fence, batch: &Batch) -> Step {
 const LANDED: Step = Step::Done(Ok(Commit::Landed { first: Index(2), last: Index(4) }));
 
 #[test]
-fn one_that_was_lost_lands_when_it_is_sent_again() {
+fn a_lost_append_lands_when_it_is_sent_again() {
     let (mut log, mut fence, batch) = in_flight();
     assert_eq!(resend(&mut log, &mut fence, &batch), LANDED);
     assert_eq!(log.append(&batch), Appended::Conflict { last: Index(2) });
 }
 
 #[test]
-fn one_that_landed_is_found_even_behind_a_later_record() {
+fn an_append_that_landed_is_found_even_behind_a_later_record() {
     let (mut log, mut fence, batch) = in_flight();
     log.append(&batch);
-    log.append(&sealed(2, Index(2)));
+    log.append(&encoded_plan(2, Index(2)));
     assert_eq!(resend(&mut log, &mut fence, &batch), LANDED);
     assert_eq!(fence.ready(), Some(Index(2)));
 }
 
 #[test]
-fn one_that_was_overtaken_is_refused() {
+fn an_append_that_lost_a_race_is_refused() {
     let (mut log, mut fence, batch) = in_flight();
-    log.append(&sealed(2, batch.expect()));
+    log.append(&encoded_plan(2, batch.expect()));
     assert_eq!(resend(&mut log, &mut fence, &batch), Step::Done(Ok(Commit::Refused)));
     assert_eq!((fence.ready(), fence.begin(Index::ZERO)), (None, None));
 }
 
 #[test]
-fn one_whose_trace_was_purged_stays_unknown() {
+fn the_outcome_of_a_purged_append_stays_unknown() {
     let (mut log, mut fence, batch) = in_flight();
     log.append(&batch);
     log.purge(log.read(Cursor::default(), Scope::All).unwrap().unwrap().cursor).unwrap();
@@ -79,9 +80,9 @@ fn a_deposed_servers_refusal_settles_nothing() {
 #[test]
 fn one_unanswered_attempt_leaves_the_whole_commit_in_doubt() {
     let (_, mut fence, batch) = in_flight();
-    fence.appended(&batch, Err(AWAY));
-    assert_eq!(fence.give_up(AWAY), CommitError::NotSaved(AWAY));
+    fence.appended(&batch, Err(DISCONNECTED));
+    assert_eq!(fence.give_up(DISCONNECTED), CommitError::NotSaved(DISCONNECTED));
     fence.appended(&batch, Err(TIMEOUT));
-    fence.appended(&batch, Err(AWAY));
-    assert_eq!(fence.give_up(AWAY), CommitError::MaybeSaved(AWAY));
+    fence.appended(&batch, Err(DISCONNECTED));
+    assert_eq!(fence.give_up(DISCONNECTED), CommitError::MaybeSaved(DISCONNECTED));
 }

@@ -1,4 +1,4 @@
-//! The bus inside one process.
+//! The bus's transport for services that run in one process: channels in place of NATS.
 
 use std::collections::HashMap;
 
@@ -7,33 +7,35 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::{BusError, Incoming, Interest, QUEUE, Replies, Route, Topic};
+use super::{BusError, Incoming, QUEUE_CAPACITY, Replies, Route, Subscription, Topic};
 
-/// NATS's default, so that what works here works there.
+/// This is NATS's default limit, so that a message which fits the local bus also fits NATS.
 pub const MAX_PAYLOAD: usize = 1024 * 1024;
 
+/// The queues of the servers that are subscribed, by what they subscribe to.
 #[derive(Debug, Default)]
-pub struct Exchange(Mutex<HashMap<Interest, Vec<mpsc::Sender<Incoming>>>>);
+pub struct Exchange(Mutex<HashMap<Subscription, Vec<mpsc::Sender<Incoming>>>>);
 
 impl Exchange {
-    pub fn listen(&self, interest: Interest, server: mpsc::Sender<Incoming>) {
-        let mut interests = self.0.lock();
-        let servers = interests.entry(interest).or_default();
+    pub fn listen(&self, subscription: Subscription, server: mpsc::Sender<Incoming>) {
+        let mut subscriptions = self.0.lock();
+        let servers = subscriptions.entry(subscription).or_default();
         servers.retain(|server| !server.is_closed());
         servers.push(server);
     }
 
-    /// The replies end once every server has answered or declined to.
+    /// Queues a request for every server of `topic`. The stream ends once each has replied or dropped the request.
     pub fn send(&self, topic: Topic, body: Bytes) -> Result<Replies, BusError> {
-        let (asker, mut replies) = mpsc::channel(QUEUE);
-        let mut heard = false;
-        let interests = self.0.lock();
-        let servers = Interest::covering(topic).filter_map(|interest| interests.get(&interest)).flatten();
+        let (reply_sender, mut replies) = mpsc::channel(QUEUE_CAPACITY);
+        let mut has_server = false;
+        let subscriptions = self.0.lock();
+        let servers =
+            Subscription::covering(topic).filter_map(|subscription| subscriptions.get(&subscription)).flatten();
         for server in servers.filter(|server| !server.is_closed()) {
-            heard = true;
-            let _ = server.try_send(Incoming { body: body.clone(), topic, route: Route::Local(asker.clone()) });
+            has_server = true;
+            let _ = server.try_send(Incoming { body: body.clone(), topic, route: Route::Local(reply_sender.clone()) });
         }
-        if !heard {
+        if !has_server {
             return Err(BusError::NoResponders);
         }
         Ok(stream::poll_fn(move |context| replies.poll_recv(context)).map(Ok).boxed())

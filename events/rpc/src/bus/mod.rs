@@ -11,6 +11,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use orch_model::live::Heartbeat;
@@ -19,13 +20,13 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use self::topic::Interest;
+use self::topic::Subscription;
 pub use self::topic::Topic;
 use crate::lookup::{Lookup, QuestionMessage};
 use crate::{Payload, Request};
 
-/// How many requests wait for one server. More are dropped, and their senders time out.
-const QUEUE: usize = 16_384;
+/// How many requests may be queued for one server. Further requests are dropped, and their senders time out.
+const QUEUE_CAPACITY: usize = 16_384;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BusError {
@@ -41,6 +42,7 @@ pub enum BusError {
     Malformed(String),
 }
 
+/// A handle for sending and serving requests. Clones share one transport.
 #[derive(Debug, Clone)]
 pub struct Bus(Transport);
 
@@ -51,7 +53,7 @@ enum Transport {
 }
 
 impl Bus {
-    /// A bus that reaches its own clones, and nothing else.
+    /// Creates a bus that connects only its own clones.
     pub fn local() -> Self {
         Self(Transport::Local(Arc::default()))
     }
@@ -60,7 +62,7 @@ impl Bus {
         Self(Transport::Nats(client))
     }
 
-    /// The most bytes in one encoded request or reply.
+    /// The size limit of one encoded request or reply, in bytes.
     pub fn max_payload(&self) -> usize {
         match &self.0 {
             Transport::Local(_) => local::MAX_PAYLOAD,
@@ -74,18 +76,19 @@ impl Bus {
         decode(&self.first_reply(topic, body, timeout).await?)
     }
 
-    async fn first_reply(&self, topic: Topic, body: Bytes, timeout: Duration) -> Result<Bytes, BusError> {
-        let first_reply = async {
+    /// The future is boxed so that the transports are compiled once, here, and not again in each crate that sends requests.
+    fn first_reply(&self, topic: Topic, body: Bytes, timeout: Duration) -> BoxFuture<'_, Result<Bytes, BusError>> {
+        let reply = async move {
             match &self.0 {
                 Transport::Local(exchange) => exchange.send(topic, body)?.next().await.ok_or(BusError::Timeout)?,
-                Transport::Nats(client) => nats::ask(client, topic, body).await,
+                Transport::Nats(client) => nats::request(client, topic, body).await,
             }
         };
-        tokio::time::timeout(timeout, first_reply).await.map_err(|_| BusError::Timeout)?
+        Box::pin(async move { tokio::time::timeout(timeout, reply).await.map_err(|_| BusError::Timeout)? })
     }
 
-    /// Sends `request` to every server of `topic`, and gathers the replies that come within `timeout`. With no server
-    /// there are none, at once.
+    /// Sends `request` to every server of `topic`, and gathers the replies that arrive within `timeout`. If there is no
+    /// server, it returns no replies at once.
     pub async fn ask_all<Q: Request>(
         &self,
         topic: Topic,
@@ -93,9 +96,9 @@ impl Bus {
         timeout: Duration,
     ) -> Result<Vec<Q::Reply>, BusError> {
         let body = encode(&request.into_message(), self.max_payload())?;
-        let readable =
+        let decode_or_skip =
             |reply: Bytes| decode(&reply).inspect_err(|error| tracing::debug!(%topic, %error, "skipping a reply")).ok();
-        Ok(self.all_replies(topic, body, timeout).await?.into_iter().filter_map(readable).collect())
+        Ok(self.all_replies(topic, body, timeout).await?.into_iter().filter_map(decode_or_skip).collect())
     }
 
     async fn all_replies(&self, topic: Topic, body: Bytes, timeout: Duration) -> Result<Vec<Bytes>, BusError> {
@@ -108,7 +111,7 @@ impl Bus {
         };
         let mut replies = match sent {
             Err(BusError::NoResponders) => return Ok(Vec::new()),
-            sent => sent?.take(QUEUE),
+            sent => sent?.take(QUEUE_CAPACITY),
         };
         let mut gathered = Vec::new();
         while let Ok(Some(Ok(reply))) = timeout_at(deadline, replies.next()).await {
@@ -119,26 +122,32 @@ impl Bus {
 
     /// Receives the requests on `topic`, through any reconnection, until the stream is dropped.
     pub async fn serve<M: Payload>(&self, topic: Topic) -> Result<Requests<M>, BusError> {
-        self.listen(Interest::One(topic)).await
+        self.listen(Subscription::One(topic)).await
     }
 
     /// Receives the requests on every node's [`Topic::Heartbeat`].
     pub async fn serve_heartbeats(&self) -> Result<Requests<Heartbeat>, BusError> {
-        self.listen(Interest::Heartbeats).await
+        self.listen(Subscription::Heartbeats).await
     }
 
     /// Receives the requests on every node's [`Topic::Lookup`].
     pub async fn serve_lookups(&self) -> Result<Requests<Lookup<QuestionMessage>>, BusError> {
-        self.listen(Interest::Lookups).await
+        self.listen(Subscription::Lookups).await
     }
 
-    async fn listen<M>(&self, interest: Interest) -> Result<Requests<M>, BusError> {
-        let (sender, queue) = mpsc::channel(QUEUE);
-        match &self.0 {
-            Transport::Local(exchange) => exchange.listen(interest, sender),
-            Transport::Nats(client) => nats::listen(client, interest, sender).await?,
-        }
-        Ok(Requests { queue, message: PhantomData })
+    async fn listen<M>(&self, subscription: Subscription) -> Result<Requests<M>, BusError> {
+        Ok(Requests { queue: self.subscribe(subscription).await?, message: PhantomData })
+    }
+
+    fn subscribe(&self, subscription: Subscription) -> BoxFuture<'_, Result<mpsc::Receiver<Incoming>, BusError>> {
+        Box::pin(async move {
+            let (sender, queue) = mpsc::channel(QUEUE_CAPACITY);
+            match &self.0 {
+                Transport::Local(exchange) => exchange.listen(subscription, sender),
+                Transport::Nats(client) => nats::listen(client, subscription, sender).await?,
+            }
+            Ok(queue)
+        })
     }
 }
 
@@ -151,7 +160,7 @@ struct Incoming {
 
 type Replies = BoxStream<'static, Result<Bytes, BusError>>;
 
-/// The messages that one server receives. Those that are no `M` are skipped.
+/// The requests that one server receives. A message that does not decode as an `M` is skipped.
 #[derive(Debug)]
 pub struct Requests<M> {
     queue: mpsc::Receiver<Incoming>,
@@ -172,7 +181,7 @@ impl<M: Payload> Stream for Requests<M> {
     }
 }
 
-/// Whoever sent an `M`. To reply, a server shows which request the message held. Dropping it lets the caller time out.
+/// The sender of a message of type `M`. Dropping this without a reply makes the sender time out.
 #[derive(Debug)]
 pub struct Caller<M> {
     topic: Topic,
@@ -181,12 +190,13 @@ pub struct Caller<M> {
 }
 
 impl<M> Caller<M> {
-    /// Where the message was sent. NATS can vouch for this, and not for what the message says about its sender.
+    /// The topic that the message was sent to. NATS's permissions vouch for the topic, but not for anything that the
+    /// message says about its sender.
     pub fn topic(&self) -> Topic {
         self.topic
     }
 
-    /// The responder that takes the reply of this request, and no other type.
+    /// Returns a responder that accepts only the reply type of `request`, which the server has found in the message.
     pub fn responder<Q: Request<Message = M>>(self, _request: &Q) -> Responder<Q::Reply> {
         self.assume_reply_type()
     }
@@ -204,23 +214,39 @@ pub struct Responder<R> {
 }
 
 impl<R: Payload> Responder<R> {
-    /// A caller that has gone is no error.
+    /// Sends the reply. It is not an error if the caller has gone.
     pub async fn reply(self, reply: &R) -> Result<(), BusError> {
-        match self.route {
-            Route::Local(asker) => {
-                let _ = asker.try_send(encode(reply, local::MAX_PAYLOAD)?);
-                Ok(())
-            }
-            Route::Nats(client, inbox) => nats::reply(&client, inbox, encode(reply, client.max_payload())?).await,
-        }
+        let body = encode(reply, self.route.max_payload())?;
+        self.route.send(body).await
     }
 }
 
-/// The way back to a caller.
+/// Where to send the reply to a request.
 #[derive(Debug)]
 enum Route {
     Local(mpsc::Sender<Bytes>),
     Nats(async_nats::Client, async_nats::Subject),
+}
+
+impl Route {
+    fn max_payload(&self) -> usize {
+        match self {
+            Self::Local(_) => local::MAX_PAYLOAD,
+            Self::Nats(client, _) => client.max_payload(),
+        }
+    }
+
+    fn send(self, body: Bytes) -> BoxFuture<'static, Result<(), BusError>> {
+        Box::pin(async move {
+            match self {
+                Self::Local(sender) => {
+                    let _ = sender.try_send(body);
+                    Ok(())
+                }
+                Self::Nats(client, inbox) => nats::reply(&client, inbox, body).await,
+            }
+        })
+    }
 }
 
 fn encode(value: &impl Serialize, limit: usize) -> Result<Bytes, BusError> {

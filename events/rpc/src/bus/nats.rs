@@ -6,14 +6,15 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 
-use super::{BusError, Incoming, Interest, Replies, Route, Topic};
+use super::{BusError, Incoming, Replies, Route, Subscription, Topic};
 
-/// While NATS is away the client would queue a message, and send it when it has long been stale.
+/// Fails while NATS is unreachable. The client would otherwise queue the message, and send it when it is long stale.
 fn connected(client: &Client) -> Result<&Client, BusError> {
     if client.connection_state() == State::Connected { Ok(client) } else { Err(BusError::Disconnected) }
 }
 
-pub async fn ask(client: &Client, topic: Topic, body: Bytes) -> Result<Bytes, BusError> {
+/// Sends a request, and waits without a timeout for the first reply.
+pub async fn request(client: &Client, topic: Topic, body: Bytes) -> Result<Bytes, BusError> {
     let request = async_nats::Request::new().payload(body).timeout(None);
     match connected(client)?.send_request(topic.to_string(), request).await {
         Ok(reply) => Ok(reply.payload),
@@ -22,6 +23,7 @@ pub async fn ask(client: &Client, topic: Topic, body: Bytes) -> Result<Bytes, Bu
     }
 }
 
+/// Sends a request, and returns the stream of all replies.
 pub async fn send(client: &Client, topic: Topic, body: Bytes) -> Result<Replies, BusError> {
     let inbox = connected(client)?.new_inbox();
     let replies = client.subscribe(inbox.clone()).await.map_err(|_| BusError::Disconnected)?;
@@ -37,8 +39,12 @@ pub async fn reply(client: &Client, inbox: Subject, body: Bytes) -> Result<(), B
     connected(client)?.publish(inbox, body).await.map_err(|_| BusError::Disconnected)
 }
 
-pub async fn listen(client: &Client, interest: Interest, server: mpsc::Sender<Incoming>) -> Result<(), BusError> {
-    let mut messages = client.subscribe(interest.pattern()).await.map_err(|_| BusError::Disconnected)?;
+pub async fn listen(
+    client: &Client,
+    subscription: Subscription,
+    server: mpsc::Sender<Incoming>,
+) -> Result<(), BusError> {
+    let mut messages = client.subscribe(subscription.pattern()).await.map_err(|_| BusError::Disconnected)?;
     let client = client.clone();
     tokio::spawn(async move {
         loop {
@@ -47,10 +53,11 @@ pub async fn listen(client: &Client, interest: Interest, server: mpsc::Sender<In
                 message = messages.next() => message,
             };
             let Some(message) = message else { return };
-            // NATS lets an asker name any subject for the reply, and so have it published with this service's rights.
-            // Only the server can name one under `_R_`, which leads back to the asker's own account.
+            // NATS lets a client name any subject for the reply, which would then be published with this service's
+            // rights. So only inboxes are accepted. A subject under `_R_` can be named only by the NATS server, and
+            // leads back to the client's own account.
             let inbox = message.reply.filter(|inbox| inbox.starts_with("_INBOX") || inbox.starts_with("_R_."));
-            if let (Some(topic), Some(inbox)) = (interest.topic(&message.subject), inbox) {
+            if let (Some(topic), Some(inbox)) = (subscription.topic(&message.subject), inbox) {
                 let route = Route::Nats(client.clone(), inbox);
                 let _ = server.try_send(Incoming { body: message.payload, topic, route });
             }

@@ -1,5 +1,5 @@
-//! The bus's subjects. They lie outside the stream's, hold no users' text, and end in the id of whoever they belong
-//! to, so that a node's credential can be limited to its own.
+//! The NATS subjects of the bus. They lie outside the log's stream, and hold no text from users. A node's subjects end
+//! in its id, so that its credential can be limited to them.
 
 use std::fmt;
 
@@ -30,17 +30,18 @@ pub enum Topic {
 }
 
 impl Topic {
-    /// What a node asks on. Its credential allows these, and those of [`to_node`](Self::to_node), and no other.
+    /// The topics on which a node sends requests. Its credential allows only these and those of
+    /// [`to_node`](Self::to_node).
     pub fn from_node(node: NodeId) -> impl Iterator<Item = Self> {
         [Self::Heartbeat(node), Self::Lookup(node)].into_iter()
     }
 
-    /// What a node serves.
+    /// The topics that a node serves.
     pub fn to_node(node: NodeId) -> impl Iterator<Item = Self> {
         [Self::Node(node)].into_iter()
     }
 
-    /// The node that it belongs to.
+    /// The node that this topic belongs to, if any.
     pub fn node(self) -> Option<NodeId> {
         match self {
             Self::Heartbeat(node) | Self::Lookup(node) | Self::Node(node) => Some(node),
@@ -64,16 +65,16 @@ impl fmt::Display for Topic {
     }
 }
 
-/// The topics that one server listens to.
+/// What one server subscribes to: one topic, or one kind of topic for every node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Interest {
+pub(super) enum Subscription {
     One(Topic),
     Heartbeats,
     Lookups,
 }
 
-impl Interest {
-    /// Every interest that takes in `topic`.
+impl Subscription {
+    /// Every subscription that receives the requests on `topic`.
     pub fn covering(topic: Topic) -> impl Iterator<Item = Self> {
         let of_every_node = match topic {
             Topic::Heartbeat(_) => Some(Self::Heartbeats),
@@ -91,7 +92,7 @@ impl Interest {
         }
     }
 
-    /// The topic of a subject that matched the pattern.
+    /// The topic of a NATS subject that matched [`pattern`](Self::pattern).
     pub fn topic(self, subject: &str) -> Option<Topic> {
         match self {
             Self::One(topic) => Some(topic),

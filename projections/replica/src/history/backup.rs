@@ -1,4 +1,4 @@
-//! Taking a backup of a live cluster, opening one, and making a new log's archive out of one.
+//! Takes a backup of a live cluster, opens a backup, and builds a new log's archive from one.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,9 +14,10 @@ use orch_state::View;
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 
-use super::{ArchiveStatus, At, History, HistoryError, ROUNDS, Shared, Verification};
+use super::{ArchiveStatus, At, History, HistoryError, MAX_ATTEMPTS, Shared, Verification};
 use crate::base::write_base;
 
+/// An error in taking or restoring a backup.
 #[derive(Debug, thiserror::Error)]
 pub enum TransferError {
     #[error(transparent)]
@@ -32,9 +33,10 @@ impl From<ArchiveError> for TransferError {
 }
 
 impl History {
-    /// Writes all that is retained and whole, up to at least where the log ends now, and returns the backup's catalog.
+    /// Writes all the history that is retained and intact, up to at least the log's current end, and returns the
+    /// backup's catalog.
     ///
-    /// `attempt` only names the blobs in the file.
+    /// `attempt` is used only to name the blobs in the file.
     pub async fn back_up(
         &self,
         into: impl AsyncWrite + Unpin + Send,
@@ -43,13 +45,14 @@ impl History {
     ) -> Result<Catalog, TransferError> {
         let last = self.last().await?;
         let mut writer = BackupWriter::start(into).await?;
-        for _ in 0..ROUNDS {
-            let standing = self.archive_status().await?;
-            match self.copy(&standing.catalog, last, &mut writer, attempt, now).await {
-                // The retention has overtaken it. What is in the file already does no harm, as no catalog names it.
+        for _ in 0..MAX_ATTEMPTS {
+            let status = self.archive_status().await?;
+            match self.copy(&status.catalog, last, &mut writer, attempt, now).await {
+                // The retention has removed what was being copied, so the copy starts again. The blobs that are already
+                // in the file do no harm, because no catalog names them.
                 Err(TransferError::History(error))
                     if (error.may_be_outdated() || matches!(error, HistoryError::Gap { .. }))
-                        && self.first().await? > standing.catalog.first() => {}
+                        && self.first().await? > status.catalog.first() => {}
                 Err(error) => return Err(error),
                 Ok(catalog) => return Ok(writer.finish(&catalog).await.map(|()| catalog)?),
             }
@@ -77,7 +80,7 @@ impl History {
                 Err(error) => return Err(error),
             }
         }
-        // Unless there is a hole, these only make reading quicker. So one that is gone or damaged is left out.
+        // Unless there is a hole, these bases only make reading faster. So one that is missing or damaged is left out.
         for base in source.bases.iter().rev() {
             match self.copy_base(base, writer).await {
                 Ok(()) => catalog.bases.insert(0, base.clone()),
@@ -86,9 +89,10 @@ impl History {
             }
         }
 
-        // The records are sealed anew, so it does not matter where compactions move them meanwhile.
+        // The records are packed into new segments, so it does not matter where compactions move them meanwhile.
         let mut packer = Packer::for_segments(attempt, &catalog, now);
-        let (mut reached, goal) = (source.origin().index, last.max(source.cut().index));
+        let mut reached = source.origin().index;
+        let goal = last.max(source.cut().index);
         let mut entries = self.follow(reached);
         loop {
             let delivery = if reached < goal { entries.next_across(&mut catalog.holes).await? } else { None };
@@ -105,20 +109,21 @@ impl History {
                 catalog.segments.push(segment);
             }
             if ended {
-                return self.make_up_for_holes(catalog, writer).await;
+                return self.add_base_after_holes(catalog, writer).await;
             }
         }
     }
 
-    /// Sees to it that the state can be had: a base must follow the last span that the archive has lost.
-    async fn make_up_for_holes<W: AsyncWrite + Unpin + Send>(
+    /// Ensures that the state can be rebuilt from the backup, which takes a base after the last span that the archive
+    /// has lost.
+    async fn add_base_after_holes<W: AsyncWrite + Unpin + Send>(
         &self,
         mut catalog: Catalog,
         writer: &mut BackupWriter<W>,
     ) -> Result<Catalog, TransferError> {
         let needed = catalog.holes.iter().filter(|hole| hole.loss == Loss::History).map(|hole| hole.last).max();
         if needed > catalog.all_bases().next_back().map(|base| base.cut.index) {
-            // The one that was there at the start has been replaced, or is lost as well.
+            // The base that was there at the start has been replaced or lost, so the current catalog is consulted.
             let current = self.archive_status().await?.catalog;
             let base = current.base_at(catalog.cut().index).filter(|base| Some(base.cut.index) >= needed);
             let base = base.ok_or(HistoryError::NoBase)?;
@@ -139,7 +144,7 @@ impl History {
         Ok(())
     }
 
-    /// The history in a backup file, once its checksum is found to be right. It never touches a cluster.
+    /// Opens the history in a backup file, after verifying its checksum. This needs no cluster.
     pub async fn open_backup(path: &Path) -> Result<Self, BackupError> {
         let (file, catalog) = BackupFile::open(path).await?;
         let known = Mutex::new(ArchiveStatus { catalog: Arc::new(catalog), ..ArchiveStatus::default() });
@@ -147,7 +152,7 @@ impl History {
     }
 }
 
-/// A backup of which every record has been read and found sound.
+/// A backup of which every record has been read and verified.
 pub struct Restorable {
     backup: History,
     pub contents: Verification,
@@ -168,12 +173,14 @@ impl Restorable {
         self.backup.view_at(At::Index(self.contents.last_index)).await
     }
 
-    /// An epoch for the restored log, which the processes of the cluster that was backed up will follow by themselves.
+    /// Returns an epoch for the restored log. It succeeds the backup's epoch, so the processes of the original cluster
+    /// follow it by themselves.
     pub async fn next_epoch(&self, entropy: &mut Entropy) -> Result<Epoch, HistoryError> {
         let catalog = self.backup.archive_status().await?.catalog;
         let parts = catalog.all_bases().rev().flat_map(|base| base.parts.iter().rev());
         for blob in catalog.segments.iter().rev().map(|segment| &segment.blob).chain(parts) {
-            let epochs = self.backup.archive().read_pack(blob).await?.entries.into_iter().map(|it| it.record.epoch);
+            let epochs =
+                self.backup.archive().read_pack(blob).await?.entries.into_iter().map(|entry| entry.record.epoch);
             if let Some(latest) = epochs.reduce(|one, other| if one.follows(other) { one } else { other }) {
                 return Ok(latest.successor(entropy));
             }
@@ -183,8 +190,8 @@ impl Restorable {
 
     /// Copies the history into the archive of a new log, and returns that log's first record.
     ///
-    /// That record is a `LogCompacted` whose cut is the backup's last index, so to every reader the new log is one that
-    /// has just been compacted. It must land at the next index. It also accepts the backup's holes.
+    /// That record is a `LogCompacted` whose cut is the backup's last index, so every reader sees a log that has just
+    /// been compacted. It must land at the next index. It also accepts the backup's holes.
     pub async fn stage(
         &self,
         archive: &Archive,
@@ -197,12 +204,12 @@ impl Restorable {
         let mut catalog = Catalog::clone(&self.backup.archive_status().await?.catalog);
         for base in catalog.start.iter_mut().chain(&mut catalog.bases) {
             for (number, part) in base.parts.iter_mut().enumerate() {
-                self.carry(part, attempt.name_base(base.cut.index, number), archive).await?;
+                self.copy_blob(part, attempt.name_base(base.cut.index, number), archive).await?;
             }
         }
         for segment in &mut catalog.segments {
             let name = attempt.name_segment(segment.after.next(), segment.through.index);
-            self.carry(&mut segment.blob, name, archive).await?;
+            self.copy_blob(&mut segment.blob, name, archive).await?;
         }
         let latest = catalog.all_bases().next_back().map(|base| base.cut);
         if let Some(last) = catalog.segments.last().filter(|last| Some(last.through) != latest) {
@@ -222,7 +229,8 @@ impl Restorable {
         Ok(draft.encode(epoch, Index::ZERO, now, entropy).map_err(LogError::from)?)
     }
 
-    async fn carry(&self, blob: &mut Blob, name: BlobName, archive: &Archive) -> Result<(), ArchiveError> {
+    /// Copies one blob from the backup into `archive`, and renames it to `name`.
+    async fn copy_blob(&self, blob: &mut Blob, name: BlobName, archive: &Archive) -> Result<(), ArchiveError> {
         archive.store().put(&name, self.backup.archive().fetch(blob).await?).await?;
         blob.name = name;
         Ok(())

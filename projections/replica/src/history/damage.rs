@@ -1,36 +1,37 @@
-//! What the history has lost, as far as that shows without reading all of it.
+//! Finds what the history has lost, as far as that is possible without reading all of it.
 
 use std::collections::BTreeSet;
 
 use orch_log::fault::{Fault, FaultKind};
 use orch_model::Index;
-use orch_model::archive::{Base, BlobName, Catalog};
+use orch_model::archive::{Base, BlobName, Catalog, Segment};
 use orch_model::recovery::{Hole, Loss};
 
-use super::{ArchiveStatus, History, HistoryError, ROUNDS};
+use super::{ArchiveStatus, History, HistoryError, MAX_ATTEMPTS};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Damages {
-    /// Those on record, and those that lost segments leave.
+    /// The holes that are on record, and those that lost segments leave.
     pub holes: Vec<Hole>,
-    /// The cuts of the lost bases that compaction can do without, or make anew.
+    /// The cuts of the lost bases that compaction can do without, or rebuild.
     pub bases: Vec<Index>,
-    /// Whether the stored catalog is lost, which this process still has in memory.
+    /// Whether the stored catalog is lost. This process still has it in memory.
     pub catalog: bool,
 }
 
 impl History {
     /// Lists the archive, and reads only the blobs that were damaged when they were last read.
     pub async fn damages(&self) -> Result<Damages, HistoryError> {
-        let mut standing = self.archive_status().await?;
-        for _ in 0..ROUNDS {
-            let own = standing.commit.as_ref().map(|commit| &commit.compacted.catalog);
-            let lost = self.archive().lost(standing.catalog.blobs().chain(own).collect()).await?;
-            let damages = Damages::of(&standing, &lost);
-            // A compaction that has finished meanwhile removes blobs with every right.
-            let now = if lost.is_empty() { None } else { Some(self.archive_status().await?) };
-            match now.filter(|now| now.commit != standing.commit) {
-                Some(now) => standing = now,
+        let mut status = self.archive_status().await?;
+        for _ in 0..MAX_ATTEMPTS {
+            let catalog_blob = status.commit.as_ref().map(|commit| &commit.compacted.catalog);
+            let lost = self.archive().lost(status.catalog.blobs().chain(catalog_blob).collect()).await?;
+            let damages = Damages::of(&status, &lost);
+            // A compaction that has finished meanwhile deletes blobs legitimately, so check that the catalog is still
+            // current.
+            let current = if lost.is_empty() { None } else { Some(self.archive_status().await?) };
+            match current.filter(|current| current.commit != status.commit) {
+                Some(current) => status = current,
                 None => return Ok(damages),
             }
         }
@@ -39,30 +40,32 @@ impl History {
 }
 
 impl Damages {
-    fn of(standing: &ArchiveStatus, lost: &BTreeSet<&BlobName>) -> Self {
-        let Catalog { start, segments, bases, .. } = &*standing.catalog;
+    fn of(status: &ArchiveStatus, lost: &BTreeSet<&BlobName>) -> Self {
+        let Catalog { start, segments, bases, .. } = &*status.catalog;
         let is_lost = |base: &&Base| base.parts.iter().any(|part| lost.contains(&part.name));
-        let mut holes = standing.holes();
-        let of_segments = segments.iter().filter(|it| lost.contains(&it.blob.name)).map(|it| it.as_hole());
-        of_segments.chain(start.iter().filter(is_lost).map(Base::as_hole)).for_each(|hole| hole.add_to(&mut holes));
+        let mut holes = status.holes();
+        let of_segments = segments.iter().filter(|segment| lost.contains(&segment.blob.name)).map(Segment::as_hole);
+        for hole in of_segments.chain(start.iter().filter(is_lost).map(Base::as_hole)) {
+            hole.add_to(&mut holes);
+        }
         Self {
             holes,
             bases: bases.iter().filter(is_lost).map(|base| base.cut.index).collect(),
-            catalog: standing.commit.as_ref().is_some_and(|commit| lost.contains(&commit.compacted.catalog.name)),
+            catalog: status.commit.as_ref().is_some_and(|commit| lost.contains(&commit.compacted.catalog.name)),
         }
     }
 
-    /// Whether there is nothing for an operator to decide.
+    /// Whether there is no loss that an operator still has to accept.
     pub fn is_settled(&self) -> bool {
         self.holes.iter().all(|hole| hole.accepted) && self.bases.is_empty() && !self.catalog
     }
 
     pub fn faults(&self) -> Vec<Fault> {
-        let remake = "put it back from a copy, or have gc make a new one with `orchctl log recover`";
+        let remedy = "put it back from a copy, or have gc make a new one with `orchctl log recover`";
         let bases = self.bases.iter().map(|cut| format!("the base at index {cut}"));
         let parts = bases.chain(self.catalog.then(|| "the catalog".to_owned()));
         let parts =
-            parts.map(|it| Fault::new(FaultKind::ArchiveDamaged, format!("the archive has lost {it}; {remake}")));
+            parts.map(|part| Fault::new(FaultKind::ArchiveDamaged, format!("the archive has lost {part}; {remedy}")));
         self.holes.iter().map(fault).chain(parts).collect()
     }
 }
@@ -79,8 +82,9 @@ fn fault(hole: &Hole) -> Fault {
             "and a service that starts without its state cannot pass it. `orchctl log recover` goes on without it",
         ),
     };
-    match hole.accepted {
-        true => Fault::new(FaultKind::AcceptedHole, format!("the history has {hole}, which was accepted")),
-        false => Fault::new(kind, format!("the history has {hole}, {advice}")),
+    if hole.accepted {
+        Fault::new(FaultKind::AcceptedHole, format!("the history has {hole}, which was accepted"))
+    } else {
+        Fault::new(kind, format!("the history has {hole}, {advice}"))
     }
 }

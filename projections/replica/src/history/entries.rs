@@ -1,7 +1,8 @@
-//! Every record from some index on: out of the archive, then the log, then as it is appended.
+//! Reads every record from some index on: first from the archive, then from the log, and then as it is appended.
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use orch_log::{Divergence, LogError, Reader, Scope};
 use orch_model::archive::Catalog;
 use orch_model::recovery::{Hole, Loss};
@@ -9,9 +10,10 @@ use orch_model::{Cursor, Delivery, Index};
 
 use super::{History, HistoryError};
 
-/// Records in order, each once and none left out unnoticed, whatever is compacted meanwhile.
+/// A stream of records in order. Each comes once, and none is skipped without an error, whatever is compacted
+/// meanwhile.
 ///
-/// What comes out of the archive is cut by size, so there a delivery can end inside an atomic batch.
+/// The archive's segments are cut by size, so a delivery from the archive can end inside an atomic batch.
 pub struct Entries {
     history: History,
     after: Cursor,
@@ -19,20 +21,21 @@ pub struct Entries {
     source: Source,
 }
 
+/// Where the next records are read from.
 enum Source {
     Unknown,
     Log(Box<dyn Reader>),
-    /// With the catalog that was last read by, which may have been replaced since.
+    /// This holds the catalog that was last used, which a compaction may have replaced since.
     Archive(Option<Arc<Catalog>>),
 }
 
 impl History {
-    /// The records after `after`. It waits for more, and only a backup's comes to an end.
+    /// The records after `after`. The stream waits for more, and ends only if this is a backup's history.
     pub fn follow(&self, after: Index) -> Entries {
         self.read(after, Index(u64::MAX))
     }
 
-    /// The records after `after`, up to and including `through`, for which it waits if need be.
+    /// The records after `after`, up to and including `through`. The stream waits for the log to reach `through`.
     pub fn read(&self, after: Index, through: Index) -> Entries {
         Entries {
             history: self.clone(),
@@ -44,14 +47,14 @@ impl History {
 }
 
 impl Entries {
-    /// `None` at the end. After an error, the next call tries again from the same place.
+    /// Returns `None` at the end. After an error, the next call tries again from the same position.
     ///
-    /// Cancelling the call loses no record. At most, a segment that was being read is read again.
+    /// This is cancel-safe. At worst, a segment that was being read is read again.
     pub async fn next(&mut self) -> Result<Option<Delivery>, HistoryError> {
         if self.after.index >= self.through {
             return Ok(None);
         }
-        let fetched = self.fetch().await.inspect_err(|_| self.source = Source::Unknown);
+        let fetched = self.fetch_boxed().await.inspect_err(|_| self.source = Source::Unknown);
         let Some(mut delivery) = fetched? else { return Ok(None) };
         delivery.entries.retain(|entry| self.after.index < entry.index && entry.index <= self.through);
         if delivery.cursor.index > self.through {
@@ -62,7 +65,7 @@ impl Entries {
         Ok(Some(delivery))
     }
 
-    /// Like [`Self::next`], but it adds a hole to `holes` and passes it, with a delivery that holds nothing.
+    /// Like [`Self::next`], but at a hole it adds the hole to `holes`, skips it, and returns an empty delivery.
     pub async fn next_across(&mut self, holes: &mut Vec<Hole>) -> Result<Option<Delivery>, HistoryError> {
         match self.next().await {
             Err(HistoryError::Hole(hole)) => {
@@ -72,6 +75,11 @@ impl Entries {
             }
             result => result,
         }
+    }
+
+    /// The future is boxed so that it is compiled once, here, and not again in each crate that reads history.
+    fn fetch_boxed(&mut self) -> BoxFuture<'_, Result<Option<Delivery>, HistoryError>> {
+        Box::pin(self.fetch())
     }
 
     async fn fetch(&mut self) -> Result<Option<Delivery>, HistoryError> {
@@ -88,7 +96,7 @@ impl Entries {
         match self.read_log().await {
             Err(LogError::Gap { .. }) | Ok(None) => self.read_archive().await,
             Err(LogError::Hole { first, last }) => Err(HistoryError::Hole(
-                self.history.archive_status().await?.recognise(Hole::new(first, last, Loss::State)),
+                self.history.archive_status().await?.recorded_hole(Hole::new(first, last, Loss::State)),
             )),
             Err(LogError::Diverged { reason: Divergence::Rewound { last, .. } }) if self.after.record.is_none() => {
                 Err(HistoryError::Future { last })
@@ -97,7 +105,7 @@ impl Entries {
         }
     }
 
-    /// `None` when there is no log, or it is known not to have what comes next.
+    /// Returns `None` if there is no log, or the next records are known to be in the archive.
     async fn read_log(&mut self) -> Result<Option<Delivery>, LogError> {
         if let (Source::Unknown, Some(log)) = (&self.source, &self.history.0.log) {
             self.source = Source::Log(log.read(self.after, Scope::All).await?);
@@ -110,18 +118,20 @@ impl Entries {
 
     async fn read_archive(&mut self) -> Result<Option<Delivery>, HistoryError> {
         self.source = Source::Archive(None);
-        let (history, after) = (&self.history, self.after.index);
+        let history = &self.history;
+        let after = self.after.index;
         let read = |catalog: Arc<Catalog>| async move { Ok((segment_after(history, &catalog, after).await?, catalog)) };
         let found = match history.with_catalog(read).await {
             Err(HistoryError::Archive(error)) if error.is_loss() => {
-                let standing = history.archive_status().await?;
-                let lost = standing.catalog.segments_after(after).first().map(|it| standing.recognise(it.as_hole()));
+                let status = history.archive_status().await?;
+                let lost =
+                    status.catalog.segments_after(after).first().map(|segment| status.recorded_hole(segment.as_hole()));
                 return Err(lost.map_or(error.into(), HistoryError::Hole));
             }
             found => found?,
         };
         match found {
-            // The log and the catalog disagree, so a server that has lost its leadership gave one of the answers.
+            // The log and the catalog disagree, so one of the replies came from a server that has lost its leadership.
             (None, _) if history.0.log.is_some() => Err(HistoryError::Overtaken),
             (delivery, catalog) => {
                 self.source = Source::Archive(Some(catalog));
@@ -131,7 +141,8 @@ impl Entries {
     }
 }
 
-/// The segment with the record after `after`, up to its next hole, or `None` when the archive ends before that.
+/// Reads the segment that holds the record after `after`, up to its next hole. Returns `None` if the archive ends
+/// before that record.
 async fn segment_after(history: &History, catalog: &Catalog, after: Index) -> Result<Option<Delivery>, HistoryError> {
     if after < catalog.origin().index {
         return Err(HistoryError::Gap { first: catalog.first() });

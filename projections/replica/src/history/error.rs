@@ -1,4 +1,4 @@
-//! Why history cannot be read, told apart by what the caller should do next.
+//! The errors in reading history, classified by what the caller should do next.
 
 use orch_log::archive::ArchiveError;
 use orch_log::{LogError, Outage};
@@ -15,7 +15,7 @@ pub enum HistoryError {
     Future { last: Index },
     #[error("the archive has lost records, and every base after them; put them back from a copy, or restore a backup")]
     NoBase,
-    /// Try again.
+    /// A retry is likely to succeed.
     #[error("compactions kept replacing what was being read; try again")]
     Overtaken,
     #[error("the rebuilt state could not draw level with the live one; try again when the cluster is less busy")]
@@ -37,7 +37,7 @@ pub enum HistoryError {
 }
 
 impl HistoryError {
-    /// Whether the same call can succeed later, with nobody's help.
+    /// Whether a retry can succeed without an operator's help.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Log(error) => error.is_transient(),
@@ -46,19 +46,19 @@ impl HistoryError {
         }
     }
 
-    /// Whether it shows something to be wrong with the archive that does not pass by itself.
-    pub fn is_about_the_archive(&self) -> bool {
+    /// Whether this shows a lasting problem with the archive.
+    pub fn is_archive_damage(&self) -> bool {
         use HistoryError::*;
         matches!(self, WrongArchive { .. } | Unrecorded { .. } | NoBase | Archive(ArchiveError::Damaged { .. }))
     }
 
-    /// Whether it can come from reading by a catalog that is no longer the current one.
+    /// Whether this can come from reading with a catalog that a compaction has replaced.
     pub(super) fn may_be_outdated(&self) -> bool {
         matches!(self, Self::Archive(ArchiveError::Damaged { .. }))
     }
 }
 
-/// For those to whom the archive is just the log's older part.
+/// The conversion for callers that treat the archive as the older part of the log.
 impl From<HistoryError> for LogError {
     fn from(error: HistoryError) -> Self {
         match error {

@@ -1,8 +1,8 @@
-//! State as it stood at some point: a base, and the records since.
+//! Rebuilds the state at some point of history, from a base and the records since.
 
 use std::sync::Arc;
 
-use futures_util::future::join;
+use futures_util::future::{BoxFuture, join};
 use orch_log::LogError;
 use orch_model::archive::{Base, Catalog};
 use orch_model::recovery::{Hole, Loss};
@@ -31,7 +31,7 @@ pub struct Progress {
     pub first: Index,
     pub reached: Index,
     pub last: Index,
-    /// How many it has folded, those of the base aside.
+    /// How many events have been folded, not counting those of the base.
     pub events: u64,
 }
 
@@ -43,25 +43,27 @@ impl From<Folded<View>> for View {
 }
 
 impl History {
-    /// The state at the last compaction's cut, from which the log can be followed. It fails while that lacks what a
-    /// hole held, until an operator has accepted the loss.
+    /// The state at the last compaction's cut, from which the log can be followed. If that state lacks what a hole
+    /// held, this fails until an operator has accepted the loss.
     pub async fn latest_base<P: Projection>(&self) -> Result<Folded<P>, HistoryError> {
-        let standing = self.archive_status().await?;
-        refuse_taint(&standing.holes())?;
+        let status = self.archive_status().await?;
+        ensure_untainted(&status.holes())?;
         let nearest = |catalog: Arc<Catalog>| async move {
             Ok((self.load_nearest::<P>(&catalog, catalog.cut().index).await?, catalog.cut().index))
         };
         let (base, cut) = self.with_catalog(nearest).await?;
         let entries = self.read(base.cursor.index, cut);
-        self.fold_on(base, entries, cut, &mut Vec::new(), |_, _| ()).await
+        self.fold_on(base, entries, cut, &mut Vec::new(), &mut |_, _| ()).await
     }
 
-    pub async fn view_at(&self, at: At) -> Result<View, HistoryError> {
-        let index = match at {
-            At::Index(index) => index,
-            At::Time(time) => self.index_at(time).await?,
-        };
-        Ok(self.fold_to::<View>(index).await?.into())
+    pub fn view_at(&self, at: At) -> BoxFuture<'_, Result<View, HistoryError>> {
+        Box::pin(async move {
+            let index = match at {
+                At::Index(index) => index,
+                At::Time(time) => self.index_at(time).await?,
+            };
+            Ok(self.fold_to::<View>(index).await?.into())
+        })
     }
 
     /// The state just after the record at `index`, from the nearest base before it.
@@ -77,41 +79,44 @@ impl History {
             self.load_nearest::<P>(&catalog, index).await
         };
         let base = self.with_catalog(nearest).await?;
-        let (entries, mut holes) = (self.read(base.cursor.index, index), Vec::new());
-        let folded = self.fold_on(base, entries, index, &mut holes, |_, _| ()).await?;
+        let entries = self.read(base.cursor.index, index);
+        let mut holes = Vec::new();
+        let folded = self.fold_on(base, entries, index, &mut holes, &mut |_, _| ()).await?;
         holes.into_iter().find(|hole| index < hole.last).map_or(Ok(folded), |hole| Err(HistoryError::Hole(hole)))
     }
 
-    /// Folds all that is retained, up to at least where the log ends now. It uses no base but the oldest, and the first
-    /// after each span that the archive has lost.
+    /// Folds all the history that is retained, up to at least the log's current end. The only bases that it uses are
+    /// the oldest, and the first after each span that the archive has lost.
     pub async fn rebuild<P: Projection>(
         &self,
         mut report: impl FnMut(Progress) + Send,
     ) -> Result<Folded<P>, HistoryError> {
-        let (last, mut holes) = (self.last().await?, self.archive_status().await?.holes());
-        refuse_taint(&holes)?;
-        let (mut whole_from, mut progress) = (Index::ZERO, None);
+        let last = self.last().await?;
+        let mut holes = self.archive_status().await?.holes();
+        ensure_untainted(&holes)?;
+        let mut intact_from = Index::ZERO;
+        let mut progress = None;
         loop {
-            let base = self.with_catalog(|catalog| async move { self.load_first::<P>(&catalog, whole_from).await });
+            let base = self.with_catalog(|catalog| async move { self.load_first::<P>(&catalog, intact_from).await });
             let base = base.await?;
             let origin = base.cursor.index;
             let progress = progress.get_or_insert(Progress { first: origin.next(), reached: origin, last, events: 0 });
-            let advance = |reached: Index, events: u64| {
+            let mut on_progress = |reached: Index, events: u64| {
                 *progress =
                     Progress { reached, last: last.max(reached), events: progress.events + events, ..*progress };
                 report(*progress);
             };
-            match self.fold_on(base, self.follow(origin), last, &mut holes, advance).await {
-                Err(HistoryError::Hole(hole)) => whole_from = hole.last,
-                folded => return refuse_taint(&holes).and(folded),
+            match self.fold_on(base, self.follow(origin), last, &mut holes, &mut on_progress).await {
+                Err(HistoryError::Hole(hole)) => intact_from = hole.last,
+                folded => return ensure_untainted(&holes).and(folded),
             }
         }
     }
 
     /// The index that the log had reached at `time`.
     ///
-    /// Times are each writer's own. The search goes by the control services' records, and lets those of nodes decide
-    /// only between two of them, so a node with a wrong clock cannot lead it far astray.
+    /// Each record is dated by its writer's clock. The search goes by the control services' records, and uses nodes'
+    /// records only between two of those, so a node with a wrong clock cannot move the result far.
     pub async fn index_at(&self, time: Timestamp) -> Result<Index, HistoryError> {
         let catalog = self.archive_status().await?.catalog;
         if catalog.start.as_ref().is_some_and(|start| time < start.time) {
@@ -120,13 +125,17 @@ impl History {
         let passed = catalog.segments.iter().filter_map(|segment| segment.clock).rfind(|clock| clock.time <= time);
         let mut reached = passed.map_or(catalog.origin().index, |clock| clock.index);
         let mut entries = self.read(reached, self.last().await?);
-        let (mut overshot, mut holes) = (false, Vec::new());
+        let mut overshot = false;
+        let mut holes = Vec::new();
         while let Some(delivery) = entries.next_across(&mut holes).await? {
             for entry in &delivery.entries {
                 match (entry.subject, entry.record.time <= time) {
                     (Subject::Report(_), true) if overshot => {}
                     (Subject::Report(_), false) => overshot = true,
-                    (_, true) => (reached, overshot) = (entry.index, false),
+                    (_, true) => {
+                        reached = entry.index;
+                        overshot = false;
+                    }
                     (_, false) => {
                         let passed = holes.into_iter().find(|hole| hole.last > reached);
                         return passed.map_or(Ok(reached), |hole| Err(HistoryError::Hole(hole)));
@@ -137,19 +146,21 @@ impl History {
         Ok(reached)
     }
 
-    /// The latest base that is whole and not past `index`, or else the empty state where history is kept from index 1.
+    /// Loads the latest intact base that is not past `index`. If there is none and history is kept from index 1, it
+    /// returns the empty state.
     async fn load_nearest<P: Projection>(&self, catalog: &Catalog, index: Index) -> Result<Folded<P>, HistoryError> {
         let bases = catalog.all_bases().rev().filter(|base| base.cut.index <= index).map(Some);
         self.load_any(bases.chain(catalog.start.is_none().then_some(None)).collect()).await
     }
 
-    /// The earliest starting point that is whole and not before `index`.
+    /// Loads the earliest intact starting point that is not before `index`.
     async fn load_first<P: Projection>(&self, catalog: &Catalog, index: Index) -> Result<Folded<P>, HistoryError> {
         let beginning = (catalog.start.is_none() && index == Index::ZERO).then_some(None);
         let bases = catalog.all_bases().filter(|base| base.cut.index >= index).map(Some);
         self.load_any(beginning.into_iter().chain(bases).collect()).await
     }
 
+    /// Loads the first of `choices` that is intact. `None` stands for the empty state.
     async fn load_any<P: Projection>(&self, choices: Vec<Option<&Base>>) -> Result<Folded<P>, HistoryError> {
         let mut first_loss = None;
         for base in choices {
@@ -168,7 +179,7 @@ impl History {
             let delivery = self.archive().read_pack(part).await?.into();
             (folded, _) = self.apply(folded, delivery).await;
         }
-        // A base does not say when things were removed, so everything counts as changed at its cut.
+        // A base does not record when rows were removed, so every row counts as changed at the base's cut.
         let cursor = base.cut;
         let finish = move || {
             folded.state.reindex(cursor.index);
@@ -177,37 +188,39 @@ impl History {
         Ok(self.archive().work(finish).await)
     }
 
-    /// Folds until `goal` is reached or passed. Folding is the slower half, so while one delivery is folded, another
-    /// thread frees the one before it and reads the next.
+    /// Folds until `goal` is reached or passed. Folding is slower than reading, so while one delivery is folded,
+    /// another thread frees the previous one and reads the next.
     ///
-    /// It fails at a hole that a base makes up for. Any other it passes, and adds to `holes`.
+    /// This fails at a hole that a later base covers. It skips any other hole, and adds it to `holes`.
     async fn fold_on<P: Projection>(
         &self,
         mut folded: Folded<P>,
         mut entries: Entries,
         goal: Index,
         holes: &mut Vec<Hole>,
-        mut advance: impl FnMut(Index, u64) + Send,
+        on_progress: &mut (dyn FnMut(Index, u64) + Send),
     ) -> Result<Folded<P>, HistoryError> {
         let mut next = next_before(&mut entries, folded.cursor.index, goal, holes).await;
-        let mut spent = Vec::new();
+        let mut folded_entries = Vec::new();
         while let Some(delivery) = next? {
             let reached = delivery.cursor.index;
             let events = delivery.entries.iter().map(|entry| entry.record.events.len() as u64).sum();
             let read = async {
-                self.archive().work(move || drop(spent)).await;
+                self.archive().work(move || drop(folded_entries)).await;
                 next_before(&mut entries, reached, goal, holes).await
             };
-            ((folded, spent), next) = join(self.apply(folded, delivery), read).await;
-            advance(reached, events);
+            ((folded, folded_entries), next) = join(self.apply(folded, delivery), read).await;
+            on_progress(reached, events);
         }
         Ok(folded)
     }
 
-    /// Gives the entries back.
+    /// Folds `delivery`, and returns its entries so that the caller can free them on another thread.
     async fn apply<P: Projection>(&self, mut folded: Folded<P>, delivery: Delivery) -> (Folded<P>, Vec<Entry>) {
         let fold = move || {
-            delivery.entries.iter().for_each(|entry| folded.state.apply(entry));
+            for entry in delivery.entries.iter() {
+                folded.state.apply(entry);
+            }
             (Folded { cursor: delivery.cursor, ..folded }, delivery.entries)
         };
         self.archive().work(fold).await
@@ -224,19 +237,22 @@ async fn next_before(
 }
 
 impl Entries {
-    /// Passes only the holes that no base makes up for, since state past those can be had in no other way.
+    /// Like [`Self::next_across`], but fails at a hole that a later base covers, because that base gives the true
+    /// state. Past any other hole, skipping is the only way to get a state.
     pub(super) async fn next_for_state(&mut self, holes: &mut Vec<Hole>) -> Result<Option<Delivery>, HistoryError> {
         let mut met = Vec::new();
         let delivery = self.next_across(&mut met).await?;
         match met.pop() {
             Some(hole) if hole.loss == Loss::History => return Err(HistoryError::Hole(hole)),
-            met => met.into_iter().for_each(|hole| hole.add_to(holes)),
+            Some(hole) => hole.add_to(holes),
+            None => {}
         }
         Ok(delivery)
     }
 }
 
-fn refuse_taint(holes: &[Hole]) -> Result<(), HistoryError> {
+/// Fails if any hole has cost the state something, and no operator has accepted that.
+fn ensure_untainted(holes: &[Hole]) -> Result<(), HistoryError> {
     let tainting = holes.iter().find(|hole| hole.taints_state());
     tainting.map_or(Ok(()), |&Hole { first, last, .. }| Err(LogError::Hole { first, last }.into()))
 }

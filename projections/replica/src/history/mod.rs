@@ -1,7 +1,7 @@
-//! The log and its archive, read as one.
+//! The log and its archive, read as one history.
 //!
-//! Nothing here holds up a compaction. A reader that finds a blob gone looks up the current catalog, and goes on with
-//! that. Nothing here sleeps or spawns either, so an outage is an error that [`HistoryError::is_transient`].
+//! No reader delays a compaction. A reader that finds a blob gone looks up the current catalog, and continues with
+//! that. Nothing here sleeps or spawns either, so an outage is an error for which [`HistoryError::is_transient`] holds.
 
 mod backup;
 mod damage;
@@ -16,6 +16,7 @@ mod verify;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use orch_log::archive::{Archive, ArchiveError, Damage};
 use orch_log::{Log, LogError, Scope, fault};
 use orch_model::archive::{Catalog, Compacted, CompactionAttempt};
@@ -32,32 +33,33 @@ pub use self::moment::Moment;
 pub use self::recovery::Salvage;
 pub use self::verify::{Fault, Verification};
 
-/// How often a read starts again because a compaction has finished meanwhile.
-const ROUNDS: usize = 16;
+/// How many times a read starts again because a compaction has finished meanwhile.
+const MAX_ATTEMPTS: usize = 16;
 
-/// A cheap handle.
+/// A handle for reading the log and its archive. Cloning it is cheap.
 #[derive(Clone)]
 pub struct History(Arc<Shared>);
 
 struct Shared {
-    /// `None` for a backup, whose history ends with its catalog.
+    /// This is `None` for a backup, whose history ends with its catalog.
     log: Option<Arc<dyn Log>>,
     archive: Archive,
     known: Mutex<ArchiveStatus>,
 }
 
-/// How the log stood towards its archive when it was last asked.
+/// What the log said about its archive when it was last asked.
 #[derive(Debug, Clone, Default)]
 pub struct ArchiveStatus {
     /// How far `orch.gc` was read.
     pub head: Index,
-    /// The last `LogCompacted` up to there.
+    /// The last `LogCompacted` up to `head`.
     pub commit: Option<Commit>,
     pub catalog: Arc<Catalog>,
     /// Each `LogRecovered` that is not archived yet, with the holes that it accepted.
     pub recoveries: BTreeMap<Index, Vec<Hole>>,
 }
 
+/// A `LogCompacted` event, and its index.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Commit {
     pub index: Index,
@@ -70,24 +72,26 @@ impl ArchiveStatus {
         self.commit.as_ref().map_or(Index::ZERO, |commit| commit.index)
     }
 
-    /// Those that the catalog lists, and those that were accepted since.
+    /// The holes that the catalog lists, and those that were accepted since.
     pub fn holes(&self) -> Vec<Hole> {
         let mut holes = self.catalog.holes.clone();
-        self.recoveries.values().flatten().for_each(|hole| hole.add_to(&mut holes));
+        for hole in self.recoveries.values().flatten() {
+            hole.add_to(&mut holes);
+        }
         holes
     }
 
-    /// The log's faults, without the holes that a recovery has accepted and that compaction is about to remove.
+    /// Removes from the log's `faults` the holes that a recovery has accepted, and that compaction is about to purge.
     pub fn unaccepted(&self, mut faults: Vec<fault::Fault>) -> Vec<fault::Fault> {
         let accepted = self.holes().into_iter().filter(|hole| hole.accepted);
-        let told: Vec<_> =
+        let messages: Vec<_> =
             accepted.map(|Hole { first, last, .. }| LogError::Hole { first, last }.to_string()).collect();
-        faults.retain(|fault| !told.contains(&fault.message));
+        faults.retain(|fault| !messages.contains(&fault.message));
         faults
     }
 
-    /// The hole as it is on record, if it is.
-    fn recognise(&self, hole: Hole) -> Hole {
+    /// Returns the recorded hole that covers `hole`, or else `hole` itself.
+    fn recorded_hole(&self, hole: Hole) -> Hole {
         self.holes().into_iter().find(|known| known.covers(&hole)).unwrap_or(hole)
     }
 }
@@ -109,40 +113,49 @@ impl History {
     /// The last index, as of some moment after the call began.
     pub async fn last(&self) -> Result<Index, HistoryError> {
         match &self.0.log {
-            Some(log) => {
-                Ok(log.extent().await?.last.max(self.unnamed_catalog().map_or(Index::ZERO, |it| it.cut().index)))
-            }
+            Some(log) => Ok(log
+                .extent()
+                .await?
+                .last
+                .max(self.unnamed_catalog().map_or(Index::ZERO, |catalog| catalog.cut().index))),
             None => Ok(self.0.known.lock().catalog.cut().index),
         }
     }
 
-    /// Where there is one, it is read before the log, which may have other records at its indexes.
+    /// The catalog, if it is one that the log does not name. Such a catalog is read before the log, which may have
+    /// other records at its indexes.
     fn unnamed_catalog(&self) -> Option<Arc<Catalog>> {
         let known = self.0.known.lock();
         known.is_unnamed().then(|| Arc::clone(&known.catalog))
     }
 
-    /// For a log that was rewound, which may no longer hold what was found in it.
+    /// Clears the cached status. Call it after a rewind, because the log may have lost the records that the status came
+    /// from.
     pub fn forget_archive_status(&self) {
         *self.0.known.lock() = ArchiveStatus::default();
     }
 
-    /// As it was last found.
+    /// The cached result of the last [`archive_status`](Self::archive_status).
     pub fn last_archive_status(&self) -> ArchiveStatus {
         self.0.known.lock().clone()
     }
 
-    /// Finds the current catalog. It covers all that had been purged when the call began.
+    /// Finds the current catalog, which covers everything that had been purged when the call began.
     ///
     /// A `LogCompacted` lies after its own cut, so the last one is always still in the log.
-    pub async fn archive_status(&self) -> Result<ArchiveStatus, HistoryError> {
+    pub fn archive_status(&self) -> BoxFuture<'_, Result<ArchiveStatus, HistoryError>> {
+        // The future is boxed so that it is compiled once, here, and not again in each crate that reads history.
+        Box::pin(self.refresh_archive_status())
+    }
+
+    async fn refresh_archive_status(&self) -> Result<ArchiveStatus, HistoryError> {
         let mut known = self.0.known.lock().clone();
         let Some(log) = &self.0.log else { return Ok(known) };
-        let mut suspicion = None;
-        for _ in 0..ROUNDS {
-            // In this order, the record that allowed a purge up to `first` is at or before `head`.
+        let mut last_failure_at = None;
+        for _ in 0..MAX_ATTEMPTS {
+            // The extent is read first, so the record that allowed a purge up to `first` is at or before `head`.
             let first = log.extent().await?.first;
-            let ArchiveStatus { head, commit, mut recoveries, .. } = read_on(&**log, known.clone()).await?;
+            let ArchiveStatus { head, commit, mut recoveries, .. } = read_gc_subject(&**log, known.clone()).await?;
             let cut = commit.as_ref().map_or(Index::ZERO, |commit| commit.compacted.cut);
             let catalog = match &commit {
                 _ if cut.next() < first => Err(HistoryError::Unrecorded { first }),
@@ -156,20 +169,28 @@ impl History {
                     *self.0.known.lock() = known.clone();
                     return Ok(known);
                 }
-                // A compaction that finishes meanwhile looks the same, but leaves a later record.
+                // A compaction that finishes meanwhile causes the same errors, but leaves a later record. So an error
+                // counts only if it repeats with the same `first` and `commit`.
                 Err(error) if error.is_transient() => return Err(error),
-                Err(_) if suspicion != Some((first, commit.clone())) => suspicion = Some((first, commit)),
+                Err(_) if last_failure_at != Some((first, commit.clone())) => last_failure_at = Some((first, commit)),
                 Err(error) => {
                     let found = match (&error, commit) {
-                        // A log is purged only through a cut that was committed.
+                        // A log is purged only through a cut that was committed, so the archive should hold a catalog
+                        // that ends there.
                         (HistoryError::Unrecorded { .. }, _) => {
-                            let is_ours = |by: CompactionAttempt| by.epoch.is_related(log.epoch()) && by.parent < first;
-                            self.find_catalog(is_ours, |it| it.next() == first).await?
+                            let is_ours = |attempt: CompactionAttempt| {
+                                attempt.epoch.is_related(log.epoch()) && attempt.parent < first
+                            };
+                            self.find_catalog(is_ours, |catalog_cut| catalog_cut.next() == first).await?
                         }
-                        // Only a later compaction removes a catalog.
+                        // Only a later compaction removes a catalog, so the archive should hold a later one.
                         (HistoryError::WrongArchive { .. }, Some(Commit { index, compacted })) => {
-                            let owner = compacted.catalog.name.attempt().map(|by| by.epoch);
-                            self.find_catalog(|by| Some(by.epoch) == owner && by.parent >= index, |it| it > cut).await?
+                            let owner = compacted.catalog.name.attempt().map(|attempt| attempt.epoch);
+                            self.find_catalog(
+                                |attempt| Some(attempt.epoch) == owner && attempt.parent >= index,
+                                |catalog_cut| catalog_cut > cut,
+                            )
+                            .await?
                         }
                         _ => None,
                     };
@@ -191,20 +212,21 @@ impl History {
         }
     }
 
-    /// Runs `read` on the current catalog, and again on the next if it failed because a compaction replaced that.
+    /// Runs `read` on the current catalog. If it fails because a compaction has replaced that catalog, it runs again on
+    /// the new one.
     async fn with_catalog<T, F>(&self, mut read: impl FnMut(Arc<Catalog>) -> F) -> Result<T, HistoryError>
     where
         F: Future<Output = Result<T, HistoryError>>,
     {
-        let mut standing = self.archive_status().await?;
-        for _ in 0..ROUNDS {
-            match read(standing.catalog).await {
+        let mut status = self.archive_status().await?;
+        for _ in 0..MAX_ATTEMPTS {
+            match read(status.catalog).await {
                 Err(error) if error.may_be_outdated() => {
-                    let now = self.archive_status().await?;
-                    if now.commit == standing.commit {
+                    let current = self.archive_status().await?;
+                    if current.commit == status.commit {
                         return Err(error);
                     }
-                    standing = now;
+                    status = current;
                 }
                 result => return result,
             }
@@ -213,8 +235,8 @@ impl History {
     }
 }
 
-/// Reads on in `orch.gc`, and leaves the catalog as it was.
-async fn read_on(log: &dyn Log, mut known: ArchiveStatus) -> Result<ArchiveStatus, HistoryError> {
+/// Reads the new records on `orch.gc` into `known`, but does not load a new catalog.
+async fn read_gc_subject(log: &dyn Log, mut known: ArchiveStatus) -> Result<ArchiveStatus, HistoryError> {
     let last = log.last_on(Subject::Gc).await?;
     if known.head >= last {
         return Ok(known);
@@ -225,8 +247,10 @@ async fn read_on(log: &dyn Log, mut known: ArchiveStatus) -> Result<ArchiveStatu
         for entry @ &Entry { index, .. } in &delivery.entries {
             for event in entry.events() {
                 match event {
-                    Event::LogCompacted(it) => known.commit = Some(Commit { index, compacted: Arc::clone(it) }),
-                    Event::LogRecovered(it) => drop(known.recoveries.insert(index, it.holes.clone())),
+                    Event::LogCompacted(compacted) => {
+                        known.commit = Some(Commit { index, compacted: Arc::clone(compacted) })
+                    }
+                    Event::LogRecovered(recovery) => drop(known.recoveries.insert(index, recovery.holes.clone())),
                     _ => {}
                 }
             }

@@ -1,15 +1,16 @@
-//! The cluster at one moment of its history, which can be moved forward.
+//! The cluster's state at one moment of its history, which can be moved forward.
 
+use futures_util::future::BoxFuture;
 use orch_model::record::Stamp;
 use orch_model::{Index, Timestamp};
 use orch_state::View;
 
-use super::{History, HistoryError};
+use super::{At, History, HistoryError};
 
 #[derive(Debug, Clone, Default)]
 pub struct Moment {
     pub view: View,
-    /// That of the last record folded. `None` before the first.
+    /// The time of the last record that was folded, or `None` before the first.
     pub time: Option<Timestamp>,
 }
 
@@ -20,7 +21,7 @@ impl Moment {
 }
 
 impl History {
-    /// The index and time of the latest base that is not past `index`. `None` where there is none to start from.
+    /// The index and time of the latest base that is not past `index`, if there is one.
     pub async fn base_before(&self, index: Index) -> Result<Option<Stamp>, HistoryError> {
         let catalog = self.archive_status().await?.catalog;
         if index < catalog.origin().index {
@@ -30,12 +31,14 @@ impl History {
     }
 
     /// The cluster just after the record at `index`.
-    pub async fn moment(&self, index: Index) -> Result<Moment, HistoryError> {
-        let view = self.fold_to::<View>(index).await?.into();
-        Ok(Moment { view, time: self.time_of(index).await? })
+    pub fn moment(&self, index: Index) -> BoxFuture<'_, Result<Moment, HistoryError>> {
+        Box::pin(async move {
+            let view = self.view_at(At::Index(index)).await?;
+            Ok(Moment { view, time: self.time_of(index).await? })
+        })
     }
 
-    /// Folds on to `index`, and waits for the log to reach it.
+    /// Folds `moment` forward to `index`, and waits for the log to reach that index.
     pub async fn advance(&self, mut moment: Moment, index: Index) -> Result<Moment, HistoryError> {
         let mut entries = self.read(moment.index(), index);
         while let Some(delivery) = entries.next_for_state(&mut Vec::new()).await? {
@@ -49,11 +52,12 @@ impl History {
         Ok(moment)
     }
 
-    /// When the record at `index`, which the log has reached, was written. `None` where it is not one of orch's.
+    /// When the record at `index`, which the log must have reached, was written. Returns `None` if the message there is
+    /// not one of orch's records.
     pub async fn time_of(&self, index: Index) -> Result<Option<Timestamp>, HistoryError> {
         match self.read(index.previous(), index).next().await {
             Ok(delivery) => Ok(delivery.and_then(|delivery| Some(delivery.entries.last()?.record.time))),
-            // The oldest base stands at a record that is gone itself.
+            // The record at the oldest base's cut has expired itself, but the base has its time.
             Err(HistoryError::Gap { .. }) => Ok(self.base_before(index).await?.map(|base| base.time)),
             Err(HistoryError::Hole(_)) => Ok(None),
             Err(error) => Err(error),

@@ -1,7 +1,8 @@
-//! Catalogs that the log no longer names, because it has lost their `LogCompacted`.
+//! Finds catalogs that the log does not name, because it has lost their `LogCompacted` event.
 //!
 //! If the log was purged before that loss, it simply starts where such a catalog ends. If it was rewound to before the
-//! compaction, the archive is *ahead* of it. The archive then has the true records, and the log must skip those indexes.
+//! compaction, the archive is *ahead* of it. The archive then has the true records, and the log must skip their
+//! indexes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,28 +20,36 @@ use super::{ArchiveStatus, Commit, History, HistoryError};
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl ArchiveStatus {
-    /// Whether the catalog was found in the archive, and not through the log. Its commit then has the index of its cut.
+    /// Whether the catalog was found by listing the archive, and not through the log. Its commit then has the index of
+    /// its cut.
     pub(super) fn is_unnamed(&self) -> bool {
         self.commit.as_ref().is_some_and(|commit| commit.index == commit.compacted.cut)
     }
 }
 
 impl History {
-    /// The latest whole catalog that is wanted. That of an attempt which lost has no blobs left, or holds the same history.
+    /// Finds the latest complete catalog whose attempt and cut are wanted. It may be the catalog of an attempt that
+    /// lost its race, which is harmless: such a catalog is either incomplete or holds the same history.
     pub(super) async fn find_catalog(
         &self,
-        is_by: impl Fn(CompactionAttempt) -> bool,
-        has_cut: impl Fn(Index) -> bool,
+        is_wanted_attempt: impl Fn(CompactionAttempt) -> bool,
+        is_wanted_cut: impl Fn(Index) -> bool,
     ) -> Result<Option<(Commit, Arc<Catalog>)>, HistoryError> {
-        let (store, mut found) = (self.archive().store(), Vec::new());
+        let store = self.archive().store();
+        let mut found = Vec::new();
         let stored: BTreeSet<BlobName> = store.list().await?.into_iter().collect();
-        let is_wanted = |&name: &&BlobName| name.attempt().is_some_and(|by| is_by(by) && by.name_catalog() == *name);
+        let is_wanted = |&name: &&BlobName| {
+            name.attempt().is_some_and(|attempt| is_wanted_attempt(attempt) && attempt.name_catalog() == *name)
+        };
         for name in stored.iter().filter(is_wanted) {
             let Some(bytes) = store.get(name).await? else { continue };
             let Ok(catalog) = decode_catalog(&bytes) else { continue };
-            let (cut, base) = (catalog.cut().index, catalog.all_bases().next_back());
-            if has_cut(cut) && base.is_some_and(|base| base.parts.iter().all(|it| stored.contains(&it.name))) {
-                let (blob, retained_from) = (Blob::describe(name.clone(), &bytes), catalog.first());
+            let cut = catalog.cut().index;
+            let base = catalog.all_bases().next_back();
+            if is_wanted_cut(cut) && base.is_some_and(|base| base.parts.iter().all(|part| stored.contains(&part.name)))
+            {
+                let blob = Blob::describe(name.clone(), &bytes);
+                let retained_from = catalog.first();
                 let compacted = Arc::new(Compacted { cut, retained_from, catalog: blob, location: store.location() });
                 found.push((Commit { index: cut, compacted }, Arc::new(catalog)));
             }
@@ -50,9 +59,10 @@ impl History {
 
     /// The archive's cut, if the archive is ahead of the log.
     pub async fn ahead(&self) -> Result<Option<Cursor>, HistoryError> {
-        let (standing, Some(log)) = (self.archive_status().await?, &self.0.log) else { return Ok(None) };
-        let cut = standing.catalog.cut();
-        Ok((standing.is_unnamed() && log.extent().await?.first <= cut.index).then_some(cut))
+        let Some(log) = &self.0.log else { return Ok(None) };
+        let status = self.archive_status().await?;
+        let cut = status.catalog.cut();
+        Ok((status.is_unnamed() && log.extent().await?.first <= cut.index).then_some(cut))
     }
 
     /// Appends empty records until the log has reached `cut`, so that the next one has an index that was never used.
@@ -61,7 +71,8 @@ impl History {
         let mut writer = Writer::with_env(env.clone(), Arc::clone(log), Subject::Gc, actor.clone());
         let empty = Proposal { subject: Subject::Gc, actor: actor.clone(), cause: None, events: Vec::new() };
         while let gap @ 1.. = cut.index.0.saturating_sub(log.extent().await?.last.0) {
-            // The last ones go singly, as a purge cannot stop inside a batch, and nodes may be appending too.
+            // The last records are appended one at a time, because a purge cannot stop inside a batch, and nodes may be
+            // appending too.
             let count = if gap > 2 * MAX_BATCH_RECORDS as u64 { MAX_BATCH_RECORDS } else { 1 };
             let head = writer.prepare().await?;
             let padding = Draft(vec![empty.clone(); count]);
@@ -70,10 +81,10 @@ impl History {
         Ok(())
     }
 
-    /// Removes what a padded log has in the place of the archive's records.
+    /// Purges the padding, and all else that the log holds at the indexes of the archive's records.
     pub async fn purge_padded_log(&self, cut: Cursor) -> Result<(), HistoryError> {
         let Some(log) = &self.0.log else { return Ok(()) };
-        let through = match own_cursor(&**log, cut.index).await {
+        let through = match cursor_in_log(&**log, cut.index).await {
             Err(LogError::Hole { .. }) => cut,
             own => own?,
         };
@@ -81,7 +92,10 @@ impl History {
     }
 }
 
-async fn own_cursor(log: &dyn Log, index: Index) -> Result<Cursor, LogError> {
+async fn cursor_in_log(log: &dyn Log, index: Index) -> Result<Cursor, LogError> {
     let delivery = log.read(Cursor { index: index.previous(), record: None }, Scope::All).await?.next().await?;
-    Ok(Cursor { index, record: delivery.entries.iter().find(|it| it.index == index).map(|it| it.record.id) })
+    Ok(Cursor {
+        index,
+        record: delivery.entries.iter().find(|entry| entry.index == index).map(|entry| entry.record.id),
+    })
 }

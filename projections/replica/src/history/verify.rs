@@ -1,4 +1,4 @@
-//! Reads the whole archive back, and says what is not as it was written.
+//! Reads the whole archive back, and reports every blob that is not as it was written.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,9 @@ use orch_model::archive::{Blob, BlobName, Catalog, Digest};
 use orch_model::recovery::Hole;
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveStatus, History, HistoryError, ROUNDS};
+use super::{ArchiveStatus, History, HistoryError, MAX_ATTEMPTS};
 
+/// The result of `orchctl log verify`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Verification {
@@ -20,9 +21,9 @@ pub struct Verification {
     pub segments: usize,
     pub bases: usize,
     pub bytes: u64,
-    /// Empty when all is well.
+    /// The damaged blobs.
     pub faults: Vec<Fault>,
-    /// The spans of which no records are left. A damaged segment is among the faults instead.
+    /// The spans of which no records are left. A damaged segment is listed in `faults` instead.
     #[serde(default)]
     pub holes: Vec<Hole>,
     /// What is wrong with the log itself, or with the servers that hold it.
@@ -39,45 +40,46 @@ pub struct Fault {
 }
 
 impl History {
-    /// Checks each blob against the catalog, the catalog against the log, the hash chain, and that the log's own records
-    /// can be read. It fails only when it cannot look; damage is in the result.
+    /// Checks each blob against the catalog, the catalog against the log, the hash chain, and that the log's own
+    /// records can be read. It fails only if it cannot check. Damage is reported in the result.
     pub async fn verify(&self) -> Result<Verification, HistoryError> {
-        let mut sound = BTreeSet::new();
-        for _ in 0..ROUNDS {
-            let standing = match self.archive_status().await {
+        let mut intact = BTreeSet::new();
+        for _ in 0..MAX_ATTEMPTS {
+            let status = match self.archive_status().await {
                 Err(HistoryError::Archive(ArchiveError::Damaged { name, damage })) => {
                     return Ok(Verification {
                         faults: vec![fault(name, "the catalog", &damage)],
                         ..Default::default()
                     });
                 }
-                standing => standing?,
+                status => status?,
             };
-            let (mut faults, mut damaged) = (Vec::new(), Vec::new());
-            let own = standing.commit.as_ref().map(|commit| &commit.compacted.catalog);
-            for Expected { what, blob, link } in expectations(own, &standing.catalog, &standing.holes()) {
-                if sound.contains(&blob.name) {
+            let mut faults = Vec::new();
+            let mut damaged = Vec::new();
+            let catalog_blob = status.commit.as_ref().map(|commit| &commit.compacted.catalog);
+            for ExpectedBlob { what, blob, link } in expected_blobs(catalog_blob, &status.catalog, &status.holes()) {
+                if intact.contains(&blob.name) {
                     continue;
                 }
-                match self.examine(blob, link).await? {
-                    None => drop(sound.insert(blob.name.clone())),
+                match self.check_blob(blob, link).await? {
+                    None => drop(intact.insert(blob.name.clone())),
                     Some(damage) => {
                         damaged.push(blob.name.clone());
                         faults.push(fault(blob.name.clone(), &what, &damage));
                     }
                 }
             }
-            // A compaction that has finished meanwhile removes blobs with every right.
+            // A compaction that has finished meanwhile deletes blobs legitimately. In that case, check again.
             if faults.is_empty() || !self.has_dropped(&damaged).await? {
-                return self.conclude(&standing, faults).await;
+                return self.verify_log(&status, faults).await;
             }
         }
         Err(HistoryError::Overtaken)
     }
 
-    async fn examine(&self, blob: &Blob, link: Link) -> Result<Option<Damage>, HistoryError> {
+    async fn check_blob(&self, blob: &Blob, link: ChainLink) -> Result<Option<Damage>, HistoryError> {
         let linked = match link {
-            Link::None => self.archive().fetch(blob).await.map(|_| true),
+            ChainLink::None => self.archive().fetch(blob).await.map(|_| true),
             link => self.archive().read_pack(blob).await.map(|pack| link.holds(&pack)),
         };
         match linked {
@@ -87,17 +89,19 @@ impl History {
         }
     }
 
-    /// Whether the current catalog has no more use for one of these.
+    /// Whether the current catalog has dropped any of these blobs.
     async fn has_dropped(&self, names: &[BlobName]) -> Result<bool, HistoryError> {
-        let standing = self.archive_status().await?;
-        let own = standing.commit.as_ref().map(|commit| &commit.compacted.catalog);
-        let named: BTreeSet<_> = standing.catalog.blobs().chain(own).map(|blob| &blob.name).collect();
+        let status = self.archive_status().await?;
+        let catalog_blob = status.commit.as_ref().map(|commit| &commit.compacted.catalog);
+        let named: BTreeSet<_> = status.catalog.blobs().chain(catalog_blob).map(|blob| &blob.name).collect();
         Ok(names.iter().any(|name| !named.contains(name)))
     }
 
-    async fn conclude(&self, standing: &ArchiveStatus, faults: Vec<Fault>) -> Result<Verification, HistoryError> {
-        let (catalog, mut holes) = (&standing.catalog, standing.holes());
-        let (cut, last) = (catalog.cut().index, self.last().await?);
+    async fn verify_log(&self, status: &ArchiveStatus, faults: Vec<Fault>) -> Result<Verification, HistoryError> {
+        let catalog = &status.catalog;
+        let mut holes = status.holes();
+        let cut = catalog.cut().index;
+        let last = self.last().await?;
         let mut tail = self.read(cut, last);
         while tail.next_across(&mut holes).await?.is_some() {}
         Ok(Verification {
@@ -112,7 +116,7 @@ impl History {
             log_faults: match &self.0.log {
                 Some(log) => {
                     log.scrub().await?;
-                    standing.unaccepted(log.faults().await)
+                    status.unaccepted(log.faults().await)
                 }
                 None => Vec::new(),
             },
@@ -120,21 +124,21 @@ impl History {
     }
 }
 
-struct Expected<'a> {
+struct ExpectedBlob<'a> {
     what: String,
     blob: &'a Blob,
-    link: Link,
+    link: ChainLink,
 }
 
-/// What a blob's header must say.
+/// What a blob's header must say about its place in the hash chain.
 #[derive(Clone, Copy)]
-enum Link {
+enum ChainLink {
     None,
     Segment(Header),
     Part { previous: Option<Digest> },
 }
 
-impl Link {
+impl ChainLink {
     fn holds(self, pack: &Pack) -> bool {
         match self {
             Self::None => true,
@@ -144,26 +148,37 @@ impl Link {
     }
 }
 
-/// What compactions replace soonest comes first. Nothing is expected of a blob whose loss was accepted.
-fn expectations<'a>(own: Option<&'a Blob>, catalog: &'a Catalog, holes: &[Hole]) -> Vec<Expected<'a>> {
-    let is_given_up = |span: Hole| holes.iter().any(|hole| hole.accepted && hole.covers(&span));
+/// Lists the blobs to check, starting with those that compactions replace soonest. A blob whose loss was accepted is
+/// left out.
+fn expected_blobs<'a>(catalog_blob: Option<&'a Blob>, catalog: &'a Catalog, holes: &[Hole]) -> Vec<ExpectedBlob<'a>> {
+    let is_accepted_loss = |span: Hole| holes.iter().any(|hole| hole.accepted && hole.covers(&span));
     let mut segments = Vec::new();
-    let (mut after, mut previous) = (catalog.origin().index, catalog.anchor);
+    let mut after = catalog.origin().index;
+    let mut previous = catalog.anchor;
     for segment in &catalog.segments {
         let what = format!("the segment of indexes {} to {}", segment.after.next(), segment.through.index);
-        let link = Link::Segment(Header { after, through: segment.through, previous });
-        segments.extend((!is_given_up(segment.as_hole())).then_some(Expected { what, blob: &segment.blob, link }));
-        (after, previous) = (segment.through.index, Some(segment.blob.sha256));
+        let link = ChainLink::Segment(Header { after, through: segment.through, previous });
+        segments.extend((!is_accepted_loss(segment.as_hole())).then_some(ExpectedBlob {
+            what,
+            blob: &segment.blob,
+            link,
+        }));
+        after = segment.through.index;
+        previous = Some(segment.blob.sha256);
     }
 
-    let mut all = Vec::from_iter(own.map(|blob| Expected { what: "the catalog".to_owned(), blob, link: Link::None }));
+    let mut all = Vec::from_iter(catalog_blob.map(|blob| ExpectedBlob {
+        what: "the catalog".to_owned(),
+        blob,
+        link: ChainLink::None,
+    }));
     all.extend(segments.pop());
-    let start = catalog.start.iter().filter(|start| !is_given_up(start.as_hole()));
+    let start = catalog.start.iter().filter(|start| !is_accepted_loss(start.as_hole()));
     for base in start.chain(&catalog.bases).rev() {
         let mut previous = None;
         for (number, blob) in base.parts.iter().enumerate() {
             let what = format!("part {number} of the base at index {}", base.cut.index);
-            all.push(Expected { what, blob, link: Link::Part { previous } });
+            all.push(ExpectedBlob { what, blob, link: ChainLink::Part { previous } });
             previous = Some(blob.sha256);
         }
     }

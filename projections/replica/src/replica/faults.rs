@@ -1,4 +1,4 @@
-//! All that a replica knows to be wrong with its log and its archive.
+//! Collects the faults that a replica knows of in its log and its archive.
 
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ use tokio::time::{Instant, timeout};
 
 use super::Replica;
 
-/// A health check waits no longer than this for the archive, and then goes by the last look at it.
-const LOOK_TIME: Duration = Duration::from_secs(1);
+/// A health check waits no longer than this for the archive, and then uses the result of the last check.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The last look at the archive, which the callers that arrive during one share.
+/// The last check of the archive. Callers that arrive during one check share the next.
 #[derive(Debug, Default)]
-pub(super) struct Look {
+pub(super) struct ArchiveCheck {
     began: Option<Instant>,
     faults: Vec<Fault>,
 }
@@ -25,7 +25,7 @@ impl Replica {
         }
         let (of_log, of_archive, short) = tokio::join!(self.log().faults(), self.archive_faults(), self.short_log());
         let mut faults = self.history().last_archive_status().unaccepted(of_log);
-        // A short log explains refused writes better than a damaged copy does.
+        // A log that has lost its end explains refused writes better than a damaged copy does.
         faults.retain(|fault| short.is_none() || fault.kind != FaultKind::WritesRefused);
         faults.extend(short.into_iter().chain(of_archive).chain(self.rewound_for_nodes()));
         faults
@@ -33,33 +33,34 @@ impl Replica {
 
     async fn short_log(&self) -> Option<Fault> {
         let read = self.read().index();
-        short_log(read, timeout(LOOK_TIME, self.log().extent()).await.ok()?.ok()?.last)
+        short_log(read, timeout(CHECK_TIMEOUT, self.log().extent()).await.ok()?.ok()?.last)
     }
 
     async fn archive_faults(&self) -> Vec<Fault> {
-        let asked = Instant::now();
-        let mut look = self.0.look.lock().await;
-        if look.began.is_none_or(|began| began < asked) {
-            look.began = Some(Instant::now());
-            match timeout(LOOK_TIME, self.history().damages()).await {
-                Ok(Ok(damages)) => look.faults = damages.faults(),
-                Ok(Err(error)) if error.is_about_the_archive() => {
-                    look.faults = vec![Fault::new(FaultKind::ArchiveDamaged, error.to_string())];
+        let requested_at = Instant::now();
+        let mut archive_check = self.0.archive_check.lock().await;
+        if archive_check.began.is_none_or(|began| began < requested_at) {
+            archive_check.began = Some(Instant::now());
+            match timeout(CHECK_TIMEOUT, self.history().damages()).await {
+                Ok(Ok(damages)) => archive_check.faults = damages.faults(),
+                Ok(Err(error)) if error.is_archive_damage() => {
+                    archive_check.faults = vec![Fault::new(FaultKind::ArchiveDamaged, error.to_string())];
                 }
                 Ok(Err(_)) | Err(_) => {}
             }
         }
-        look.faults.clone()
+        archive_check.faults.clone()
     }
 
     /// Whether nodes have read records that this epoch of the log has lost.
     pub fn is_rewound_for_nodes(&self) -> bool {
-        let (cluster, epoch) = (&self.read().cluster, self.log().epoch());
+        let cluster = &self.read().cluster;
+        let epoch = self.log().epoch();
         cluster.nodes(..).any(|node| node.registration.indicates_rewind(epoch))
             || cluster.strays().any(|(_, stray)| stray.forgotten_in == Some(epoch))
     }
 
-    /// Only nodes can tell of a rewind that took the control services' data directories with it.
+    /// Only nodes can reveal a rewind that also rewound the control services' data directories.
     fn rewound_for_nodes(&self) -> Option<Fault> {
         let message = "the log has been rewound: nodes have read records that it no longer has. Tasks that it has \
                        forgotten run on, and `orchctl orphans` lists them; `orchctl log recover` goes on from here";
@@ -68,8 +69,8 @@ impl Replica {
     }
 }
 
-/// The fault of a log that ends at `last` after it was `read` further. A NATS cluster gets some time to show that its
-/// answer was only stale, before the replica halts.
+/// The fault of a log that ends at `last`, although it had been read up to `read`. This is not a failure yet, because
+/// the reply of a NATS cluster may only be stale. If it lasts, the replica halts.
 pub fn short_log(read: Index, last: Index) -> Option<Fault> {
     let message = format!(
         "the log ends at index {last}, and had been read up to {read}. If that lasts, it has been rewound, and this \

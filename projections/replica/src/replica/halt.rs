@@ -1,7 +1,7 @@
-//! What a replica does when its log has lost records that it had read, or that it needs.
+//! What a replica does when its log has lost records that the replica had read, or that it needs.
 //!
-//! It halts: nothing more is decided, and the view stays for an api service to show and to check tokens against. The
-//! halt ends when the log is whole again or has been recovered, and the process then opens the log anew.
+//! The replica halts: no service decides anything, but an api service can still show the view and check tokens against
+//! it. The halt ends when the log has its records back or has been recovered, and the process then opens the log again.
 
 use std::time::Duration;
 
@@ -13,12 +13,13 @@ use tokio_util::sync::CancellationToken;
 use super::{FollowError, Replica, advance, replace_view};
 use crate::history::HistoryError;
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Why a replica has halted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Halt {
     pub cause: LogError,
-    /// Whether the view is as late a one as can be had.
+    /// Whether the view has been brought as far forward as the remaining records allow.
     pub has_view: bool,
 }
 
@@ -34,12 +35,13 @@ impl Replica {
         self.0.halt.lock().clone()
     }
 
-    /// It is cancelled when the replica halts.
+    /// A token that is cancelled when the replica halts.
     pub fn halted(&self) -> &CancellationToken {
         &self.0.halted
     }
 
-    /// For a [setback](LogError::is_setback) that a service has met. The first cause stands.
+    /// Halts the replica for a [rewind](LogError::is_rewind) that a service has met. If it has halted already, the
+    /// first cause is kept.
     pub fn halt_for(&self, cause: LogError) {
         self.0.halt.lock().get_or_insert(Halt { cause, has_view: false });
         self.0.halted.cancel();
@@ -50,36 +52,36 @@ impl Replica {
         *self.0.furthest.lock()
     }
 
-    /// Stays halted for as long as it takes, and says how that ended.
-    pub(super) async fn wait_out(&self, cause: &LogError) -> FollowError {
+    /// Waits until the halt ends, and returns the error with which the follower then stops.
+    pub(super) async fn wait_until_resolved(&self, cause: &LogError) -> FollowError {
         if matches!(cause, LogError::Diverged { .. }) {
             self.history().forget_archive_status();
         }
-        let mut is_told = false;
+        let mut is_logged = false;
         loop {
-            match self.is_over(cause).await {
+            match self.is_resolved(cause).await {
                 Ok(true) => return FollowError::Reopen,
-                Ok(false) if !is_told => {
-                    is_told = true;
+                Ok(false) if !is_logged => {
+                    is_logged = true;
                     tracing::error!("{cause}");
                 }
                 Ok(false) => {}
                 Err(HistoryError::Log(error @ LogError::Diverged { .. })) => return error.into(),
                 Err(error) => tracing::debug!(%error, "cannot tell whether the log is whole again"),
             }
-            let looked = match (self.halt().is_some_and(|halt| halt.has_view), cause) {
-                (false, _) => self.find_a_view().await,
+            let updated = match (self.halt().is_some_and(|halt| halt.has_view), cause) {
+                (false, _) => self.salvage_view().await,
                 (true, LogError::Hole { .. }) => self.follow_across_holes().await,
                 (true, _) => Ok(()),
             };
-            if let Err(error) = looked {
+            if let Err(error) = updated {
                 tracing::debug!(%error, "the state cannot be salvaged yet");
             }
-            self.env().sleep(LOOK_EVERY).await;
+            self.env().sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn is_over(&self, cause: &LogError) -> Result<bool, HistoryError> {
+    async fn is_resolved(&self, cause: &LogError) -> Result<bool, HistoryError> {
         match self.log().extent().await {
             Err(error @ LogError::Diverged { reason: Divergence::Epoch { .. } }) if error.is_rewind() => {
                 return Ok(true);
@@ -104,7 +106,8 @@ impl Replica {
         Ok(())
     }
 
-    /// Services that had read a hole's records work on, and a token that they revoke must stop working here too.
+    /// Services that had read a hole's records keep working, and a token that they revoke must stop working here too.
+    /// So the view keeps following the log.
     async fn follow_across_holes(&self) -> Result<(), HistoryError> {
         let after = self.read().index();
         let mut entries = self.history().read(after, self.history().last().await?);
@@ -114,8 +117,9 @@ impl Replica {
         Ok(())
     }
 
-    /// A view that holds what the log has lost is kept. One that is merely behind is brought as far as the log goes.
-    async fn find_a_view(&self) -> Result<(), HistoryError> {
+    /// Finds the best view to show during the halt. A view that holds what the log has lost is kept. One that is only
+    /// behind is brought up to the log's end.
+    async fn salvage_view(&self) -> Result<(), HistoryError> {
         let cut = self.history().archive_status().await?.catalog.cut().index;
         let cursor = self.read().cursor;
         let is_behind = cursor.index < cut
@@ -127,7 +131,9 @@ impl Replica {
         if is_behind {
             replace_view(self, self.history().salvage().await?.view).await;
         }
-        self.0.halt.lock().iter_mut().for_each(|halt| halt.has_view = true);
+        if let Some(halt) = &mut *self.0.halt.lock() {
+            halt.has_view = true;
+        }
         Ok(())
     }
 }

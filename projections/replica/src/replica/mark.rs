@@ -1,7 +1,7 @@
-//! The furthest that a data directory's services have read, kept outside `state`.
+//! The high-water mark: the furthest position that a data directory's services have read, kept outside `state`.
 //!
-//! Deleting `state` is always safe, so it must not also erase the evidence that the log has been rewound. The mark is one
-//! line of JSON that is overwritten in place and never synced. One that cannot be read counts as none.
+//! Deleting `state` is always safe, so it must not also erase the evidence that the log has been rewound. The mark is
+//! one line of JSON that is overwritten in place and never fsynced. A mark that cannot be read counts as none.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use crate::store::Position;
 
-/// Every line is padded to this, so that it covers the one before.
+/// Every line is padded to this length, so that it overwrites all of the line before.
 const LINE_BYTES: usize = 255;
 
-/// Its methods block.
+/// The file that holds the mark. Its methods block.
 #[derive(Debug, Clone)]
 pub(super) struct Mark(PathBuf);
 

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use orch_log::archive::{Archive, MemoryStore};
 use orch_log::{Divergence, Log, LogError, Scope, Writer};
 use orch_model::recovery::{Hole, Loss};
@@ -21,7 +22,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use self::faults::Look;
+use self::faults::ArchiveCheck;
 pub use self::faults::short_log;
 pub use self::halt::Halt;
 use self::mark::Mark;
@@ -29,26 +30,28 @@ use crate::History;
 use crate::history::HistoryError;
 use crate::store::{Position, Resumed, Store, StoreError};
 
-/// Changes gather for this long before they are saved, so a row that changes thrice is written once.
+/// Changes are batched for this long before they are saved, so that a row which changes several times is written once.
 const SAVE_AFTER: Duration = Duration::from_secs(2);
 
-/// They also gather for this many times as long as the last save took, so that saving takes little from a busy service.
-const SAVE_REST: u32 = 20;
+/// Changes are also batched for this many times as long as the last save took, so that a busy service spends little
+/// time on saving.
+const SAVE_PAUSE_FACTOR: u32 = 20;
 
 /// After a failed save everything has to be written again, which is not worth trying often.
 const SAVE_RETRY: Duration = Duration::from_secs(30);
 
-/// The least time between two writes of the mark.
-const MARK_REST: Duration = Duration::from_millis(50);
+/// The least time between two writes of the high-water mark.
+const MARK_INTERVAL: Duration = Duration::from_millis(50);
 
 const READ_RETRY: Duration = Duration::from_millis(250);
 const RELOAD_RETRY: Duration = Duration::from_secs(1);
 
-/// A NATS server that has lost its leadership can name an old base for some 20 seconds. After this many such answers
-/// the gap is not one that compaction made.
-const MAX_STALE_ANSWERS: u32 = 60;
+/// A NATS server that has lost its leadership can name an old base for some 20 seconds. After this many such replies,
+/// the gap is taken not to come from a compaction.
+const MAX_STALE_REPLIES: u32 = 60;
 
-/// What a data directory remembers. It is read before the log is opened, since it says which log that must be.
+/// The checkpoint and the high-water mark in a data directory. They are read before the log is opened, because they say
+/// which log that must be.
 pub struct Memory {
     store: Store,
     resumed: Option<Resumed<View>>,
@@ -57,13 +60,15 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Blocks.
+    /// Reads the checkpoint and the mark. This blocks.
     pub fn recall(state_dir: &Path, mark_file: &Path) -> Result<Self, StoreError> {
-        let ((store, resumed), mark) = (Store::open(state_dir)?, Mark::at(mark_file));
+        let (store, resumed) = Store::open(state_dir)?;
+        let mark = Mark::at(mark_file);
         Ok(Self { store, resumed, marked: mark.read(), mark })
     }
 
-    /// That of the state. The mark binds only a log of its own epoch, so deleting `state` lets a service join any other.
+    /// The epoch of the checkpoint. The mark's epoch does not count, so deleting `state` lets a service join another
+    /// log.
     pub fn epoch(&self) -> Option<Epoch> {
         self.stored().map(|position| position.epoch)
     }
@@ -78,7 +83,7 @@ impl Memory {
     }
 }
 
-/// A cheap handle. The view moves only while its [`Follower`] runs.
+/// A handle on the current [`View`]. Cloning it is cheap. The view advances only while its [`Follower`] runs.
 #[derive(Clone)]
 pub struct Replica(Arc<Shared>);
 
@@ -87,15 +92,17 @@ struct Shared {
     log: Arc<dyn Log>,
     history: History,
     view: RwLock<View>,
+    /// Publishes the view's index after each change.
     folded: watch::Sender<Index>,
-    /// Whoever holds this keeps the view where it is, and holds up no reader.
+    /// Holding this lock keeps the view from advancing, without blocking its readers.
     folding: Mutex<()>,
     furthest: parking_lot::Mutex<Cursor>,
     halt: parking_lot::Mutex<Option<Halt>>,
     halted: CancellationToken,
-    look: Mutex<Look>,
+    archive_check: Mutex<ArchiveCheck>,
 }
 
+/// The task that folds the log into a [`Replica`]'s view, and saves checkpoints.
 pub struct Follower {
     replica: Replica,
     disk: Option<(Store, Mark)>,
@@ -103,7 +110,7 @@ pub struct Follower {
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum FollowError {
-    /// The process can go on at once, with a log that it has opened anew.
+    /// The process should open the log again, and can then continue at once.
     #[error("the log is whole again, or has a new epoch")]
     Reopen,
     #[error(transparent)]
@@ -111,12 +118,12 @@ pub enum FollowError {
 }
 
 impl Replica {
-    /// For a log that lives no longer than this process: its archive is in memory.
+    /// Creates a replica whose archive is in memory, for a log that lives no longer than this process.
     pub fn new(log: Arc<dyn Log>, memory: Option<Memory>) -> Result<(Self, Follower), LogError> {
         Self::with_archive(log, Archive::in_memory(MemoryStore::default()), memory)
     }
 
-    /// With no `memory` it starts from the archive's latest base, and stores nothing.
+    /// Without `memory`, the replica starts from the archive's latest base, and saves nothing.
     pub fn with_archive(
         log: Arc<dyn Log>,
         archive: Archive,
@@ -157,7 +164,7 @@ impl Replica {
             folding: Mutex::default(),
             halt: parking_lot::Mutex::default(),
             halted: CancellationToken::new(),
-            look: Mutex::default(),
+            archive_check: Mutex::default(),
         }));
         (replica.clone(), Follower { replica, disk: None })
     }
@@ -179,12 +186,12 @@ impl Replica {
         &self.0.history
     }
 
-    /// The fold waits for as long as this is held, so take what is needed and let go.
+    /// Locks the view for reading. The fold waits for as long as the guard is held, so release it soon.
     pub fn read(&self) -> RwLockReadGuard<'_, View> {
         self.0.view.read()
     }
 
-    /// Tells of each advance of the view.
+    /// Returns a receiver that changes each time the view does.
     pub fn watch(&self) -> watch::Receiver<Index> {
         self.0.folded.subscribe()
     }
@@ -202,21 +209,21 @@ impl Replica {
         Ok(())
     }
 
-    /// Fails while the replica is halted, when nothing may be decided on its view.
+    /// Fails while the replica is halted, because nothing may be decided on its view then.
     pub fn ensure_following(&self) -> Result<(), LogError> {
         self.halt().map_or(Ok(()), |halt| Err(halt.cause))
     }
 }
 
 impl Follower {
-    /// Halts the replica if the log has lost what this data directory had read. Call it before any service starts. It
-    /// waits out any outage.
+    /// Halts the replica if the log has lost records that this data directory had read. Call it before any service
+    /// starts. It retries through any outage.
     pub async fn check(&self) {
         loop {
             match self.replica.history().check_holds(self.replica.furthest()).await {
                 Err(error) if error.is_transient() => tracing::debug!(%error, "waiting to check the log"),
                 Err(HistoryError::Log(error)) if error.is_rewind() => return self.replica.halt_for(error),
-                // Following the log meets any other fault, if it matters.
+                // If any other error matters, following the log will meet it again.
                 _ => return,
             }
             self.replica.env().sleep(READ_RETRY).await;
@@ -224,7 +231,12 @@ impl Follower {
     }
 
     /// Folds and saves until `shutdown`, or until the log cannot be followed any further.
-    pub async fn run(self, shutdown: CancellationToken) -> Result<(), FollowError> {
+    pub fn run(self, shutdown: CancellationToken) -> BoxFuture<'static, Result<(), FollowError>> {
+        // The future is boxed so that the fold is compiled in this crate, with this crate's optimisation level.
+        Box::pin(self.follow_until(shutdown))
+    }
+
+    async fn follow_until(self, shutdown: CancellationToken) -> Result<(), FollowError> {
         let Self { replica, disk } = self;
         let stopped = shutdown.child_token();
         let stop_at_a_halt = async {
@@ -241,18 +253,19 @@ impl Follower {
             None => {}
         }
         let Some(Halt { cause, .. }) = replica.halt() else { return Ok(()) };
-        shutdown.run_until_cancelled(Box::pin(replica.wait_out(&cause))).await.map_or(Ok(()), Err)
+        shutdown.run_until_cancelled(Box::pin(replica.wait_until_resolved(&cause))).await.map_or(Ok(()), Err)
     }
 }
 
-/// Gives `None` once it is `stopped`.
+/// Returns the error that ends the following, or `None` once `stopped` is cancelled.
 async fn follow_and_save(
     replica: &Replica,
     disk: Option<(Store, Mark)>,
     stopped: &CancellationToken,
 ) -> Option<LogError> {
     let Some((store, mark)) = disk else { return stopped.run_until_cancelled(follow(replica)).await };
-    // Nothing is saved before this has finished, so a crash in it leads here again.
+    // A projection has a new version. Nothing is saved until the rebuild has finished, so after a crash it starts
+    // again.
     if store.outdated().is_some()
         && let Err(error) = stopped.run_until_cancelled(Box::pin(replica.fold_from_the_start())).await?
     {
@@ -284,7 +297,7 @@ async fn follow(replica: &Replica) -> LogError {
     }
 }
 
-/// Only a hole that an operator has accepted is passed.
+/// Skips a hole, if an operator has accepted it.
 async fn cross_hole(replica: &Replica, first: Index, last: Index) -> Result<(), HistoryError> {
     let hole = Hole::new(first, last, Loss::State);
     if !replica.history().archive_status().await?.holes().iter().any(|known| known.accepted && known.covers(&hole)) {
@@ -294,17 +307,17 @@ async fn cross_hole(replica: &Replica, first: Index, last: Index) -> Result<(), 
     Ok(())
 }
 
-/// Waits out any outage, until the view stands on a base that is later than it was.
+/// Replaces the view with a later base from the archive, retrying through any outage.
 async fn cross_gap(replica: &Replica, first: Index) -> Result<(), HistoryError> {
-    let mut stale_answers = 0;
-    while stale_answers < MAX_STALE_ANSWERS {
+    let mut stale_replies = 0;
+    while stale_replies < MAX_STALE_REPLIES {
         match replica.history().latest_base::<View>().await.map(View::from) {
             Ok(base) if base.index() > replica.read().index() => {
                 tracing::info!(index = %base.index(), "starting from the archive's base, as the log was compacted");
                 replace_view(replica, base).await;
                 return Ok(());
             }
-            Ok(_) => stale_answers += 1,
+            Ok(_) => stale_replies += 1,
             Err(error) if error.is_transient() => tracing::warn!("the base cannot be loaded yet: {error}"),
             Err(error) => return Err(error),
         }
@@ -333,18 +346,18 @@ async fn fold_deliveries(replica: &Replica) -> Result<Infallible, LogError> {
     }
 }
 
-/// The index of a recovery that takes the log on from `epoch`.
+/// The index of a recovery in `delivery` that moves the log from `epoch` to a later epoch.
 fn recovery_in(delivery: &Delivery, epoch: Epoch) -> Option<Index> {
-    let moves_on = |event: &Event| match event {
+    let changes_epoch = |event: &Event| match event {
         Event::LogRecovered(recovery) => recovery.epoch.is_some_and(|next| next.follows(epoch)),
         _ => false,
     };
     let mut by_gc = delivery.entries.iter().filter(|entry| entry.subject == Subject::Gc);
-    by_gc.find(|entry| entry.events().any(moves_on)).map(|entry| entry.index)
+    by_gc.find(|entry| entry.events().any(changes_epoch)).map(|entry| entry.index)
 }
 
 async fn advance(replica: &Replica, delivery: &Delivery) {
-    let _turn = replica.0.folding.lock().await;
+    let _guard = replica.0.folding.lock().await;
     replica.0.view.write().advance(delivery);
     let mut furthest = replica.0.furthest.lock();
     *furthest = std::cmp::max_by_key(*furthest, delivery.cursor, |cursor| cursor.index);
@@ -356,7 +369,8 @@ async fn keep_marked(replica: &Replica, mark: Mark, stopped: &CancellationToken)
     loop {
         let is_last = stopped.is_cancelled();
         folded.mark_unchanged();
-        let (mark, position) = (mark.clone(), Position { epoch: replica.log().epoch(), cursor: replica.furthest() });
+        let mark = mark.clone();
+        let position = Position { epoch: replica.log().epoch(), cursor: replica.furthest() };
         if let Err(error) = blocking(move || mark.write(position)).await {
             tracing::debug!(%error, "cannot note how far the log has been read");
         }
@@ -364,18 +378,20 @@ async fn keep_marked(replica: &Replica, mark: Mark, stopped: &CancellationToken)
             return;
         }
         let due = async {
-            sleep(MARK_REST).await;
+            sleep(MARK_INTERVAL).await;
             drop(folded.changed().await);
         };
         stopped.run_until_cancelled(due).await;
     }
 }
 
-/// Saves once at the start too, so that the directory remembers its log before anything is written there.
+/// Saves a checkpoint whenever the view has changed. It also saves at the start, so that the directory remembers its
+/// log before the services write to that log.
 async fn keep_saved(replica: &Replica, mut store: Store, stopped: &CancellationToken) {
     let mut folded = replica.watch();
     loop {
-        let (last_save, began) = (stopped.is_cancelled(), Instant::now());
+        let last_save = stopped.is_cancelled();
+        let began = Instant::now();
         folded.mark_unchanged();
         let checkpoint = {
             let mut view = replica.0.view.write();
@@ -389,14 +405,14 @@ async fn keep_saved(replica: &Replica, mut store: Store, stopped: &CancellationT
         if last_save {
             return;
         }
-        let rest = SAVE_AFTER.max(SAVE_REST * began.elapsed());
+        let pause = SAVE_AFTER.max(SAVE_PAUSE_FACTOR * began.elapsed());
         let due = async {
             if let Err(error) = saved {
                 tracing::warn!("the state could not be saved, which only slows the next start: {error}");
                 return sleep(SAVE_RETRY).await;
             }
             drop(folded.changed().await);
-            sleep(rest).await;
+            sleep(pause).await;
         };
         stopped.run_until_cancelled(due).await;
     }

@@ -1,4 +1,5 @@
-//! Raises the log's format level: at once in a new log, and otherwise once every control process reads more.
+//! Raises the log's format level: at once in a new log, and otherwise once every control process can read the higher
+//! level.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,10 +13,10 @@ use tokio::time::sleep;
 use super::{Report, Request};
 use crate::Replica;
 
-/// How long one poll gathers answers.
+/// How long one poll waits for replies.
 const POLL_TIME: Duration = Duration::from_secs(1);
 
-/// So many polls in a row must agree, because an older process that is reconnecting or restarting misses a few.
+/// This many polls in a row must agree, because an older process that is reconnecting or restarting misses a few.
 const POLLS: u32 = 5;
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,12 +37,13 @@ pub async fn raise_if_new(log: &Arc<dyn Log>, actor: Actor) -> Result<(), LogErr
     Ok(())
 }
 
-/// Returns once the log is at the newest level that this build reads. `process` is this one's id in the polls.
+/// Polls the control processes, and raises the level when all can read it. Returns once the log is at the newest level
+/// that this build reads. `process` is this process's id in the polls.
 pub(super) async fn raise_when_all_can(replica: &Replica, bus: &Bus, process: &str, actor: Actor) {
     let mut agreement = Agreement::default();
     while replica.read().cluster.level() < FormatLevel::NEWEST {
-        let (asked, ()) = tokio::join!(bus.ask_all(Topic::Replicas, Request::Report, POLL_TIME), sleep(POLL_TIME));
-        if let Some(level) = agreement.polled(&asked.unwrap_or_default(), process)
+        let (replies, ()) = tokio::join!(bus.ask_all(Topic::Replicas, Request::Report, POLL_TIME), sleep(POLL_TIME));
+        if let Some(level) = agreement.record_poll(&replies.unwrap_or_default(), process)
             && let Err(error) = raise(replica, level, actor.clone()).await
         {
             tracing::debug!(%error, "the log's format level cannot be raised yet");
@@ -56,7 +58,10 @@ async fn raise(replica: &Replica, level: FormatLevel, actor: Actor) -> Result<()
     replica.catch_up().await?;
     let mut writer = replica.writer(Subject::Intent, actor.clone());
     replica.reach(writer.prepare().await?).await;
-    let head = Some(replica.read()).filter(|view| view.cluster.level() < level).map(|view| view.head(Subject::Intent));
+    let head = {
+        let view = replica.read();
+        (view.cluster.level() < level).then(|| view.head(Subject::Intent))
+    };
     if let Some(head) = head
         && let Commit::Landed { .. } = append(&mut writer, head, level, actor).await?
     {
@@ -71,7 +76,7 @@ async fn append(writer: &mut Writer, head: Index, level: FormatLevel, actor: Act
     writer.commit(head, proposal.into(), COMMIT_TIMEOUT).await.map_err(|error| error.cause().clone())
 }
 
-/// The level that every process read in the last polls, and in how many.
+/// The level that every process could read in the last polls, and in how many polls in a row.
 #[derive(Debug, Default)]
 struct Agreement {
     level: FormatLevel,
@@ -79,11 +84,11 @@ struct Agreement {
 }
 
 impl Agreement {
-    /// Takes one poll's answers, and gives the level that is safe to write. A poll that the asker itself did not answer
-    /// shows nothing, as the bus was not working.
-    fn polled(&mut self, answers: &[Report], asker: &str) -> Option<FormatLevel> {
-        let heard_itself = answers.iter().any(|answer| answer.process == asker);
-        *self = match answers.iter().map(|answer| answer.format_level).min().filter(|_| heard_itself) {
+    /// Takes one poll's replies, and returns the level that is safe to write. A poll to which this process itself did
+    /// not reply shows nothing, because the bus was not working.
+    fn record_poll(&mut self, replies: &[Report], own_process: &str) -> Option<FormatLevel> {
+        let has_own_reply = replies.iter().any(|reply| reply.process == own_process);
+        *self = match replies.iter().map(|reply| reply.format_level).min().filter(|_| has_own_reply) {
             Some(level) if level == self.level => Self { level, polls: self.polls.saturating_add(1) },
             Some(level) => Self { level, polls: 1 },
             None => Self::default(),
@@ -98,10 +103,10 @@ mod tests {
 
     use super::*;
 
-    /// An answer as the first release words it, which says nothing of levels.
+    /// A reply from the first release, which has no format level.
     fn old(process: &str) -> Report {
-        let answer = json!({"Process": process, "Name": "host", "Services": [], "Projections": [], "Chore": null});
-        serde_json::from_value(answer).unwrap()
+        let reply = json!({"Process": process, "Name": "host", "Services": [], "Projections": [], "Chore": null});
+        serde_json::from_value(reply).unwrap()
     }
 
     fn new(process: &str) -> Report {
@@ -111,7 +116,8 @@ mod tests {
     #[test]
     fn an_older_process_holds_the_level_down_until_it_has_missed_several_polls() {
         let mut agreement = Agreement::default();
-        let mut poll = |answers: &[Report], times| (0..times).map(|_| agreement.polled(answers, "own")).max().unwrap();
+        let mut poll =
+            |replies: &[Report], times| (0..times).map(|_| agreement.record_poll(replies, "own")).max().unwrap();
         assert_eq!(poll(&[new("own"), old("other")], 2 * POLLS), Some(FormatLevel::ONE));
         assert_eq!(poll(&[new("own")], POLLS - 1), None);
         assert_eq!(poll(&[new("other")], 2 * POLLS), None);

@@ -1,4 +1,4 @@
-//! What is said on `Topic::Replicas`. Every control process answers each request with its [`Report`].
+//! The messages on `Topic::Replicas`. Every control process replies to each request with its [`Report`].
 
 use orch_model::id::OperationId;
 use orch_model::{FormatLevel, Index, Name};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Report,
-    /// A process that is busy with another chore only reports that one.
+    /// Starts an operation. A process that is busy with another operation only reports that one.
     Start(Order),
 }
 
@@ -22,13 +22,14 @@ impl orch_rpc::Request for Request {
     }
 }
 
+/// An operator's request to rebuild or verify projections.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Order {
     #[serde(rename = "ID")]
     pub id: OperationId,
     pub action: Action,
-    /// `None` for all of them.
+    /// The projection's name, or `None` for all projections.
     pub projection: Option<Name>,
 }
 
@@ -42,20 +43,20 @@ pub enum Action {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Report {
-    /// New at each start of the process, since names need not differ.
+    /// A random id that is new at each start of the process, because names need not be unique.
     pub process: String,
     pub name: Name,
     pub services: Vec<Name>,
     #[serde(default = "first_version")]
     pub version: Name,
-    /// The newest format level that it reads.
+    /// The newest format level that the process reads.
     #[serde(default)]
     pub format_level: FormatLevel,
-    /// What keeps this process from its work, and may not show in any other.
+    /// The faults that keep this process from working, which other processes may not see.
     #[serde(default)]
     pub failures: Vec<String>,
     pub projections: Vec<ProjectionStatus>,
-    /// The one that is under way, or else the last.
+    /// The operation that is running, or else the last one.
     pub chore: Option<Chore>,
 }
 
@@ -65,22 +66,25 @@ pub struct ProjectionStatus {
     pub name: Name,
     pub version: u32,
     pub cursor: Index,
-    /// How many records it is behind the log. `None` until the asker, who knows where that ends, has filled it in.
+    /// How many records the projection is behind the log. This is `None` until the requester, which knows where the log
+    /// ends, fills it in.
     pub lag: Option<u64>,
 }
 
+/// The progress of a rebuild or a verification in one process.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Chore {
     #[serde(flatten)]
     pub order: Order,
     pub state: OperationState,
-    /// The span that it folds, and how far it has come. Once it is done, `reached` is where it swapped or compared.
+    /// The operation folds the indexes from `first` to `last`, and has come to `reached`. Once it is done, `reached` is
+    /// the index at which it swapped or compared.
     pub first: Index,
     pub reached: Index,
     pub last: Index,
     pub events: u64,
-    /// What a verification that is done has found.
+    /// The result of a verification that is done.
     pub comparison: Option<Comparison>,
     pub error: Option<String>,
 }
@@ -93,7 +97,7 @@ pub enum OperationState {
     Failed,
 }
 
-/// Only the processes of that release do not say their version.
+/// The first release is the only one whose processes do not report their version.
 fn first_version() -> Name {
     "0.1.0".into()
 }

@@ -1,5 +1,5 @@
-//! What a control process does for the cluster besides its services: it says what it is, and it rebuilds and verifies
-//! its replica when an operator asks.
+//! What a control process does besides running its services: it reports its version and state, and it rebuilds or
+//! verifies its replica when an operator asks.
 
 pub mod level;
 mod messages;
@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use orch_log::fault::Fault;
 use orch_model::id::OperationId;
-use orch_model::{Actor, Entropy, FormatLevel, Name};
+use orch_model::{Actor, Entropy, FormatLevel, Index, Name};
 use orch_rpc::{Bus, Topic};
 use orch_state::{Projection, View};
 use parking_lot::Mutex;
@@ -32,28 +32,36 @@ struct Upkeep {
     name: Name,
     services: Vec<Name>,
     faults: ServiceFaults,
-    chore: Mutex<Option<Chore>>,
+    operation: Mutex<Option<Chore>>,
 }
 
-/// Answers on [`Topic::Replicas`], and raises the log's format level when it can, until it is dropped. `actor` and
-/// `services` say which process this is.
-pub async fn serve(replica: Replica, bus: Bus, actor: Actor, services: Vec<Name>, faults: ServiceFaults) {
-    let (process, name) = (OperationId::random(&mut Entropy::from_os()).short(), actor.name.clone());
-    let upkeep = Upkeep { replica, process, name, services, faults, chore: Mutex::default() };
-    let (start, started) = mpsc::channel(1);
-    let raising = level::raise_when_all_can(&upkeep.replica, &bus, &upkeep.process, actor);
-    tokio::join!(upkeep.answer(&bus, start), upkeep.work(started), raising);
+/// Serves [`Topic::Replicas`], and raises the log's format level when it can, until the future is dropped. `actor` and
+/// `services` describe this process.
+pub fn serve(
+    replica: Replica,
+    bus: Bus,
+    actor: Actor,
+    services: Vec<Name>,
+    faults: ServiceFaults,
+) -> BoxFuture<'static, ()> {
+    let process = OperationId::random(&mut Entropy::from_os()).short();
+    let upkeep = Upkeep { replica, process, name: actor.name.clone(), services, faults, operation: Mutex::default() };
+    Box::pin(async move {
+        let (start, started) = mpsc::channel(1);
+        let raising = level::raise_when_all_can(&upkeep.replica, &bus, &upkeep.process, actor);
+        tokio::join!(upkeep.serve_requests(&bus, start), upkeep.run_operations(started), raising);
+    })
 }
 
 impl Upkeep {
-    async fn answer(&self, bus: &Bus, start: mpsc::Sender<Order>) {
+    async fn serve_requests(&self, bus: &Bus, start: mpsc::Sender<Order>) {
         loop {
             match bus.serve::<Request>(Topic::Replicas).await {
                 Ok(mut requests) => {
                     while let Some((request, caller)) = requests.next().await {
                         let responder = caller.responder(&request);
                         if let Request::Start(order) = request {
-                            self.accept(order, &start);
+                            self.start_if_idle(order, &start);
                         }
                         if let Err(error) = responder.reply(&self.report().await).await {
                             tracing::debug!(%error, "cannot report on the projections");
@@ -66,23 +74,30 @@ impl Upkeep {
         }
     }
 
-    fn accept(&self, order: Order, start: &mpsc::Sender<Order>) {
-        let mut chore = self.chore.lock();
+    fn start_if_idle(&self, order: Order, start: &mpsc::Sender<Order>) {
+        let mut operation = self.operation.lock();
         let is_free =
-            chore.as_ref().is_none_or(|last| last.state != OperationState::Running && last.order.id != order.id);
+            operation.as_ref().is_none_or(|last| last.state != OperationState::Running && last.order.id != order.id);
         if is_free && start.try_send(order.clone()).is_ok() {
-            let (first, reached, last, events, comparison, error) = Default::default();
-            *chore =
-                Some(Chore { order, state: OperationState::Running, first, reached, last, events, comparison, error });
+            *operation = Some(Chore {
+                order,
+                state: OperationState::Running,
+                first: Index::ZERO,
+                reached: Index::ZERO,
+                last: Index::ZERO,
+                events: 0,
+                comparison: None,
+                error: None,
+            });
         }
     }
 
     async fn report(&self) -> Report {
         let failures = (self.faults)().await.into_iter().chain(self.replica.halt().map(|halt| halt.fault()));
         let cursor = self.replica.read().index();
-        let each = View::FOLDS.iter().map(|it| ProjectionStatus {
-            name: it.name.into(),
-            version: it.version,
+        let projections = View::FOLDS.iter().map(|fold| ProjectionStatus {
+            name: fold.name.into(),
+            version: fold.version,
             cursor,
             lag: None,
         });
@@ -93,42 +108,51 @@ impl Upkeep {
             version: env!("CARGO_PKG_VERSION").into(),
             format_level: FormatLevel::NEWEST,
             failures: failures.map(|fault| fault.message).collect(),
-            projections: each.collect(),
-            chore: self.chore.lock().clone(),
+            projections: projections.collect(),
+            chore: self.operation.lock().clone(),
         }
     }
 
-    async fn work(&self, mut started: mpsc::Receiver<Order>) {
+    async fn run_operations(&self, mut started: mpsc::Receiver<Order>) {
         while let Some(order) = started.recv().await {
-            let result = self.carry_out(&order).await;
+            let result = self.run_operation(&order).await;
             match &result {
                 Ok(()) => tracing::info!(action = ?order.action, "finished with the projections"),
                 Err(error) => tracing::warn!(action = ?order.action, "failed with the projections: {error}"),
             }
-            self.note(|chore| {
-                chore.state = if result.is_ok() { OperationState::Done } else { OperationState::Failed };
-                chore.error = result.err().map(|error| error.to_string());
+            self.update_operation(|operation| {
+                operation.state = if result.is_ok() { OperationState::Done } else { OperationState::Failed };
+                operation.error = result.err().map(|error| error.to_string());
             });
         }
     }
 
-    async fn carry_out(&self, order: &Order) -> Result<(), HistoryError> {
-        let show = |Progress { first, reached, last, events }| {
-            self.note(|chore| (chore.first, chore.reached, chore.last, chore.events) = (first, reached, last, events));
+    async fn run_operation(&self, order: &Order) -> Result<(), HistoryError> {
+        let record_progress = |Progress { first, reached, last, events }| {
+            self.update_operation(|operation| {
+                operation.first = first;
+                operation.reached = reached;
+                operation.last = last;
+                operation.events = events;
+            });
         };
-        let fresh = self.replica.history().rebuild::<View>(show).await?.into();
+        let fresh = self.replica.history().rebuild::<View>(record_progress).await?.into();
         let only = order.projection.clone();
         let (index, comparison) = match order.action {
             Action::Rebuild => (self.replica.adopt(fresh, only).await?, None),
             Action::Verify => self.replica.compare(fresh, only).await.map(|(index, found)| (index, Some(found)))?,
         };
-        self.note(|chore| (chore.reached, chore.last, chore.comparison) = (index, index, comparison));
+        self.update_operation(|operation| {
+            operation.reached = index;
+            operation.last = index;
+            operation.comparison = comparison;
+        });
         Ok(())
     }
 
-    fn note(&self, change: impl FnOnce(&mut Chore)) {
-        if let Some(chore) = &mut *self.chore.lock() {
-            change(chore);
+    fn update_operation(&self, change: impl FnOnce(&mut Chore)) {
+        if let Some(operation) = &mut *self.operation.lock() {
+            change(operation);
         }
     }
 }

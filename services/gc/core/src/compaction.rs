@@ -1,4 +1,4 @@
-//! What compaction decides: when to run, what to do next, and what the archive keeps.
+//! The decisions of compaction: when to run, what to do next, and what the archive keeps.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,16 +10,18 @@ use orch_model::{Epoch, Index, Timestamp};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A node reads only the log, so records stay there for this long after they are archived.
+/// A node reads only the log, so records stay in the log for this long after they are archived.
 pub const LINGER: Duration = Duration::from_secs(5);
 
-/// About what the events that a live alloc rests on take in the log. Compacting those would only move them.
+/// About how many bytes of the log a live alloc's events take. Compacting those would only move them into a base.
 const LIVE_ALLOC_BYTES: u64 = 1 << 10;
 
-/// A segment below this size is sealed again with what follows it, so a quiet cluster does not pile up tiny ones.
+/// A segment below this size is rewritten together with the next records, so that a quiet cluster does not pile up tiny
+/// segments.
 const SMALL_SEGMENT_BYTES: u64 = 1 << 20;
 
-/// A base is kept as a shortcut only past segments that take this many times its own size, and at least this much.
+/// An intermediate base is kept, to speed up reads of history, only if the segments since the previous base take this
+/// many times its size, and at least `SHORTCUT_BYTES`.
 const SHORTCUT_RATIO: u64 = 2;
 const SHORTCUT_BYTES: u64 = 1 << 20;
 
@@ -27,9 +29,9 @@ const SHORTCUT_BYTES: u64 = 1 << 20;
 pub struct Policy {
     /// Compact once the log holds an event that is this old and not yet archived.
     pub after: Duration,
-    /// Compact once the log takes this much more than its live allocs need.
+    /// Compact once the log is this much larger than its live allocs need.
     pub bytes: u64,
-    /// How long history is kept at least. `None` is for ever.
+    /// The least time for which history is kept. `None` keeps it for ever.
     pub retention: Option<Duration>,
 }
 
@@ -39,16 +41,17 @@ impl Default for Policy {
     }
 }
 
-/// How things stand between two compactions.
+/// The state of the log and the archive between two compactions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Situation {
-    /// For how long the log has been seen to hold records that are archived.
+    /// For how long the log has been seen to hold records that are archived already.
     pub unpurged_for: Option<Duration>,
-    /// Whether the archive has been cleared of what the last `LogCompacted` made useless.
-    pub swept: bool,
-    /// The first record after the cut that says more than that the log was compacted.
-    pub news: Option<Stamp>,
-    /// Whether a recovery is not archived yet. It asks for a new base, and for the holes to leave the log.
+    /// Whether the blobs that the last `LogCompacted` made useless have been deleted.
+    pub is_garbage_deleted: bool,
+    /// The first record after the cut that holds any event other than `LogCompacted`.
+    pub first_pending: Option<Stamp>,
+    /// Whether the log holds a recovery that is not archived yet. A recovery calls for a new base, and for the holes to
+    /// be purged.
     pub recovered: bool,
     pub log_bytes: u64,
     pub live_allocs: u64,
@@ -57,69 +60,72 @@ pub struct Situation {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Next {
     Purge,
-    Sweep,
+    DeleteGarbage,
     Compact,
-    Rest,
+    Wait,
 }
 
 impl Policy {
-    /// With `forced`, everything up to that index is to be compacted at once, and nothing else matters.
+    /// With `forced`, everything up to that index is compacted at once, whatever its age and size.
     pub fn next(&self, situation: &Situation, forced: Option<Index>, now: Timestamp) -> Next {
         let spare_bytes = situation.log_bytes.saturating_sub(situation.live_allocs * LIVE_ALLOC_BYTES);
-        let due = |news: Stamp| match forced {
-            Some(goal) => news.index <= goal,
-            None => situation.recovered || now.since(news.time) >= self.after || spare_bytes >= self.bytes,
+        let due = |first_pending: Stamp| match forced {
+            Some(goal) => first_pending.index <= goal,
+            None => situation.recovered || now.since(first_pending.time) >= self.after || spare_bytes >= self.bytes,
         };
         match situation.unpurged_for {
             Some(waited) if forced.is_some() || waited >= LINGER => Next::Purge,
-            Some(_) => Next::Rest,
-            None if !situation.swept => Next::Sweep,
-            None if situation.news.is_some_and(due) => Next::Compact,
-            None => Next::Rest,
+            Some(_) => Next::Wait,
+            None if !situation.is_garbage_deleted => Next::DeleteGarbage,
+            None if situation.first_pending.is_some_and(due) => Next::Compact,
+            None => Next::Wait,
         }
     }
 
-    /// Whether the archive's last segment is to be sealed again, with the new records added.
+    /// Whether the archive's last segment is to be rewritten, with the new records added.
     pub fn reopens(&self, last: &Segment, now: Timestamp) -> bool {
         last.plain_bytes < SMALL_SEGMENT_BYTES && now.since(last.from) < self.slack()
     }
 
-    /// How many of the oldest segments are to go.
+    /// How many of the oldest segments are to be removed.
     pub fn expired(&self, segments: &[Segment], now: Timestamp) -> usize {
         let Some(retention) = self.retention else { return 0 };
         let age = |segment: &Segment| now.since(segment.until);
-        // Each removal costs a new starting base, so they wait until there is a slack's worth.
+        // Each removal costs a new starting base, so removals wait until the oldest segment is overdue by the slack.
         if segments.first().is_none_or(|oldest| age(oldest) < retention.saturating_add(self.slack())) {
             return 0;
         }
         segments.iter().take_while(|segment| age(segment) >= retention).count()
     }
 
-    /// The precision with which the retention is kept to.
+    /// By how much the retention may be exceeded.
     fn slack(&self) -> Duration {
         self.retention.map_or(DAY, |retention| DAY.min(retention / 16))
     }
 }
 
-/// How many of the `expired` oldest segments a base can take the place of. None can be made across what the archive has
-/// lost, so such a span goes only once a base that is there already has expired too.
+/// How many of the `expired` oldest segments can be replaced with a base. No base can be built across a span that the
+/// archive has lost, so such a span goes only once an existing base after it has expired too.
 pub fn replaceable(catalog: &Catalog, holes: &[Hole], expired: usize) -> usize {
     let has_a_base = |last: &Segment| {
         let nearest = catalog.base_at(last.through.index);
         let covered = nearest.map_or(Index::ZERO, |base| base.cut.index);
         let is_start = nearest.is_some() && nearest == catalog.start.as_ref();
-        let spoils =
+        let prevents_base =
             |hole: &Hole| (hole.last > covered || is_start && hole.last == covered) && hole.first <= last.through.index;
-        !holes.iter().any(|hole| hole.loss == Loss::History && spoils(hole))
+        !holes.iter().any(|hole| hole.loss == Loss::History && prevents_base(hole))
     };
     catalog.segments[..expired].iter().rposition(has_a_base).map_or(0, |last| last + 1)
 }
 
-/// Drops the bases that are not worth their room. The first and the last always stay, and so does the first after a hole.
+/// Drops the bases that are not worth their space. The starting base and the last base always stay, and so does the
+/// first base after a hole.
 pub fn thin(catalog: &mut Catalog, holes: &[Hole]) {
     let Catalog { bases, segments, .. } = catalog;
     let last = bases.last().map(|base| base.cut);
-    let (mut segments, mut passed, mut kept) = (segments.iter().peekable(), 0, Index::ZERO);
+    let mut segments = segments.iter().peekable();
+    let mut passed = 0;
+    let mut kept = Index::ZERO;
     bases.retain(|base| {
         while let Some(segment) = segments.next_if(|segment| segment.through.index <= base.cut.index) {
             passed += segment.blob.bytes;
@@ -127,19 +133,22 @@ pub fn thin(catalog: &mut Catalog, holes: &[Hole]) {
         let follows_a_hole = holes.iter().any(|hole| kept < hole.last && hole.last <= base.cut.index);
         let worthwhile = follows_a_hole || passed >= SHORTCUT_BYTES.max(SHORTCUT_RATIO * base.bytes());
         if worthwhile {
-            (passed, kept) = (0, base.cut.index);
+            passed = 0;
+            kept = base.cut.index;
         }
         worthwhile || Some(base.cut) == last
     });
 }
 
-/// The blobs that no catalog from this one on can name. `commit` is the index of this one's `LogCompacted`.
+/// The blobs that neither this catalog nor any later one can name. `commit` is the index of this catalog's
+/// `LogCompacted`, and `own` is its blob.
 ///
 /// A later catalog names only blobs of this one, and blobs of attempts that build on this commit or a later one. So the
-/// answer is safe however stale `catalog` is, and whatever another gc service is doing.
+/// result is safe however stale `catalog` is, and whatever another gc service is doing.
 pub fn garbage(stored: Vec<BlobName>, epoch: Epoch, commit: Index, own: &BlobName, catalog: &Catalog) -> Vec<BlobName> {
     let named: BTreeSet<&BlobName> = catalog.blobs().map(|blob| &blob.name).chain([own]).collect();
-    let settled = |name: &BlobName| name.attempt().is_some_and(|by| by.epoch == epoch && by.parent < commit);
+    let settled =
+        |name: &BlobName| name.attempt().is_some_and(|attempt| attempt.epoch == epoch && attempt.parent < commit);
     stored.into_iter().filter(|name| settled(name) && !named.contains(name)).collect()
 }
 
@@ -158,10 +167,13 @@ mod tests {
     #[test]
     fn the_bases_in_between_never_outweigh_the_segments() {
         let blob = |bytes| Blob { bytes, ..Blob::describe(name(1, 0, 0), b"") };
-        let (mut catalog, time) = (Catalog::default(), Timestamp::default());
+        let mut catalog = Catalog::default();
+        let time = Timestamp::default();
         for index in 1..=100 {
-            let (after, through) = (Index(index - 1), Cursor { index: Index(index), record: None });
-            let (from, until) = (time, time);
+            let after = Index(index - 1);
+            let through = Cursor { index: Index(index), record: None };
+            let from = time;
+            let until = time;
             catalog.segments.push(Segment {
                 blob: blob(1 << 20),
                 after,
@@ -179,9 +191,12 @@ mod tests {
 
     #[test]
     fn garbage_is_only_this_logs_and_never_that_of_an_attempt_that_can_still_commit() {
-        let (own, superseded, under_way, another_logs) = (name(1, 5, 0), name(1, 5, 1), name(1, 9, 0), name(2, 5, 1));
-        let stranger = BlobName::try_from("notes".to_owned()).unwrap();
-        let stored = vec![own.clone(), superseded.clone(), under_way, another_logs, stranger];
+        let own = name(1, 5, 0);
+        let superseded = name(1, 5, 1);
+        let under_way = name(1, 9, 0);
+        let another_logs = name(2, 5, 1);
+        let not_a_blob = BlobName::try_from("notes".to_owned()).unwrap();
+        let stored = vec![own.clone(), superseded.clone(), under_way, another_logs, not_a_blob];
         assert_eq!(garbage(stored, Epoch::from_u128(1), Index(9), &own, &Catalog::default()), [superseded]);
     }
 }

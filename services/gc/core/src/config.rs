@@ -1,4 +1,4 @@
-//! What an operator can set: how long a suspicion must last, and how long what has ended is kept.
+//! The settings of gc: how long a suspicion must last before it is reported, and how long what has ended is kept.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::compaction;
 
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// Signs this service's records.
+    /// The name under which this service writes its records.
     pub name: Name,
     pub graces: Graces,
     pub retention: Retention,
@@ -26,7 +26,7 @@ impl Default for Config {
     }
 }
 
-/// How long gc must have seen a suspicion, on its steady clock, before it reports an orphan.
+/// The grace periods: how long gc must have seen a suspicion, on its steady clock, before it reports an orphan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Graces {
     /// For a node to acknowledge a placement.
@@ -35,10 +35,10 @@ pub struct Graces {
     pub stop: Duration,
     /// For a workload of an alloc whose end its node has reported.
     pub stray: Duration,
-    /// For a workload of an alloc that is lost, unknown or another node's. It is short, so that the workload is reported
-    /// even when its node is about to end it unasked.
+    /// For a workload of an alloc that is lost, unknown or on another node. This is short, so that the workload is
+    /// reported even if its node is about to kill it by itself.
     pub abandoned: Duration,
-    /// For a node to report on an alloc that it has found nothing behind.
+    /// For a node to report on an alloc of which it has found no process.
     pub zombie: Duration,
 }
 
@@ -54,7 +54,8 @@ impl Default for Graces {
     }
 }
 
-/// How long what has ended is kept, and how much of it. Past a count, the oldest go whatever their age.
+/// How long what has ended is kept, and how much of it. Once a count is exceeded, the oldest rows are collected
+/// whatever their age.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Retention {
     pub allocs: Duration,

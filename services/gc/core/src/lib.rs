@@ -1,7 +1,7 @@
-//! gc's decisions: a view and the time go in, and one record to append comes out.
+//! The decisions of gc, with no I/O: a view and the time go in, and one record to append comes out.
 //!
-//! The core is never told what became of a draft. It goes on proposing what it finds missing from the view, so a
-//! refusal, a crash and a second gc service all need no handling of their own.
+//! The core is never told what became of a draft. It keeps proposing what it finds missing from the view, so a refusal,
+//! a crash and a second gc service need no special handling.
 
 #![deny(clippy::disallowed_methods)]
 
@@ -25,10 +25,11 @@ use crate::collect::Collector;
 pub use crate::config::{Config, Graces, Retention};
 use crate::watch::Watcher;
 
-/// About how many rows one round reads, which bounds how long it keeps the fold waiting. Each round also waits for the
-/// log, so with many fewer gc falls behind a busy cluster.
+/// About how many rows one round reads, which bounds how long it holds the view's lock. Each round also waits for the
+/// log, so with a much lower limit gc would fall behind a busy cluster.
 const ROWS_PER_ROUND: usize = 32_768;
 
+/// gc's state machine. One half watches for orphans, and the other collects what has ended.
 #[derive(Debug, Clone)]
 pub struct Gc {
     actor: Actor,
@@ -40,7 +41,8 @@ pub struct Gc {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Round {
-    /// One record, on `orch.gc` or on `orch.intent`. It must be fenced on that subject as this round's view had it.
+    /// One record, on `orch.gc` or on `orch.intent`. Its commit must be fenced by that subject's last index in this
+    /// round's view.
     pub draft: Option<Draft>,
     /// When to decide again, on the steady clock, if the view has not moved by then.
     pub next: Option<Duration>,
@@ -56,8 +58,9 @@ impl Gc {
         }
     }
 
-    /// `view` must hold every record that was in the log at `caught_up`, on the steady clock. A grace starts at `now`,
-    /// and must have run out by `caught_up`, so the time that gc spends behind the log counts against nobody.
+    /// Runs one round. `view` must hold every record that was in the log at `caught_up`, on the steady clock. A grace
+    /// period starts at `now`, and must have ended by `caught_up`, so the time that gc spends behind the log never
+    /// counts against a node.
     pub fn decide(&mut self, view: &View, caught_up: Duration, now: Now, entropy: &mut Entropy) -> Round {
         let mut record = None;
         let turns = if self.watcher_went_last { [false, true] } else { [true, false] };
@@ -94,7 +97,7 @@ impl Gc {
         self.collector.is_forcing()
     }
 
-    /// Starts every grace again. For when the log could not be reached, as then no node could report either.
+    /// Restarts every grace period. Call it when the log was unreachable, because then no node could report either.
     pub fn interrupted(&mut self) {
         self.watcher.restart();
     }
@@ -136,6 +139,7 @@ impl Events {
         self.0.is_empty()
     }
 
+    /// The events with their subject, or `None` if there are none.
     pub fn on(self, subject: Subject) -> Option<(Subject, Vec<Event>)> {
         (!self.is_empty()).then(|| (subject, self.0.into_events()))
     }

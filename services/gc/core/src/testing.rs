@@ -1,4 +1,4 @@
-//! A world for tests: gc and the real folds, with a scripted log, clocks and other services.
+//! A test fixture: gc and the real folds, with a scripted log, clocks and other services.
 
 #![allow(clippy::unwrap_used, clippy::new_without_default, reason = "this is test code")]
 
@@ -26,7 +26,7 @@ pub const OTHER_NODE: NodeId = NodeId::from_u128(2);
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const HOUR: Duration = Duration::from_hours(1);
 
-/// Its one task has 5 s to stop, and a failed alloc is rescheduled once.
+/// A job whose one task has 5 s to stop, and whose failed allocs are rescheduled once.
 pub fn spec(kind: JobKind, count: u32) -> JobSpec {
     let limit = RetryLimit { attempts: 1, interval: 24 * HOUR };
     let restart = RestartPolicy { limit, delay: SECOND, mode: RestartMode::Fail, render_templates: false };
@@ -104,10 +104,12 @@ impl World {
         Self::with(&Config::default())
     }
 
-    /// It starts with two ready nodes.
+    /// Creates a world with two ready nodes.
     pub fn with(config: &Config) -> Self {
         let now = Now { wall: Timestamp::default() + 1_000 * HOUR, steady: Duration::ZERO };
-        let (log, view, entropy) = (Vec::new(), View::default(), Entropy::from_seed(1));
+        let log = Vec::new();
+        let view = View::default();
+        let entropy = Entropy::from_seed(1);
         let mut world = Self { log, view, gc: Gc::new(config), now, entropy };
         for node in [NODE, OTHER_NODE] {
             world.register(node, Vec::new());
@@ -118,7 +120,8 @@ impl World {
 
     pub fn append(&mut self, subject: Subject, events: Vec<Event>) {
         assert!(events.iter().all(|event| event.belongs_on(subject)));
-        let (id, actor) = (RecordId::random(&mut self.entropy), Role::User.named("test"));
+        let id = RecordId::random(&mut self.entropy);
+        let actor = Role::User.named("test");
         let record = Record { id, epoch: EPOCH, time: self.now.wall, actor, cause: None, events };
         let entry = Entry::new(self.view.index().next(), subject, record);
         self.view.apply(&entry);
@@ -127,7 +130,9 @@ impl World {
 
     pub fn land(&mut self, draft: Draft) {
         draft.clone().encode(EPOCH, Index(1), self.now.wall, &mut self.entropy).expect("the draft fits a record");
-        draft.0.into_iter().for_each(|proposal| self.append(proposal.subject, proposal.events));
+        for proposal in draft.0 {
+            self.append(proposal.subject, proposal.events);
+        }
     }
 
     pub fn decide(&mut self) -> crate::Round {
@@ -135,11 +140,13 @@ impl World {
     }
 
     /// Lets gc run for `time`, waking it only when it asks to be woken.
-    pub fn pass(&mut self, time: Duration) {
+    pub fn run_for(&mut self, time: Duration) {
         let end = self.now.steady + time;
         for _ in 0..10_000 {
             let round = self.decide();
-            round.draft.into_iter().for_each(|draft| self.land(draft));
+            if let Some(draft) = round.draft {
+                self.land(draft);
+            }
             let wake = round.next.filter(|&next| next <= end);
             let step = wake.unwrap_or(end).saturating_sub(self.now.steady);
             self.now = Now { wall: self.now.wall + step, steady: self.now.steady + step };
@@ -150,24 +157,29 @@ impl World {
         panic!("gc does not come to rest");
     }
 
-    /// Also checks what must hold of every forced collection.
+    /// Forces a collection, and checks that it ends and that a second one finds nothing.
     pub fn force(&mut self) {
         self.gc.force(self.view.index());
-        self.pass(Duration::ZERO);
+        self.run_for(Duration::ZERO);
         assert!(!self.gc.is_forcing());
         let done = self.view.index();
         self.gc.force(done);
-        self.pass(Duration::ZERO);
+        self.run_for(Duration::ZERO);
         assert_eq!(self.view.index(), done, "a repeat appended {:?}", self.log.last());
         self.check_rebuilds();
     }
 
-    /// The orphan projection is the same when folded from a base, and when its indexes are made anew.
+    /// Checks that the orphan projection is the same when it is folded from a base, and when its indexes are rebuilt.
     pub fn check_rebuilds(&self) {
         let mut rule = Rule::default();
-        self.log.iter().for_each(|entry| rule.see(entry));
-        let (mut sieve, mut based) = (rule.into_filter(), View::default());
-        self.log.iter().filter_map(|entry| sieve.sift(entry.clone())).for_each(|entry| based.apply(&entry));
+        for entry in self.log.iter() {
+            rule.see(entry);
+        }
+        let mut filter = rule.into_filter();
+        let mut based = View::default();
+        for entry in self.log.iter().filter_map(|entry| filter.sift(entry.clone())) {
+            based.apply(&entry);
+        }
         assert!(based.orphans == self.view.orphans);
         based.reindex(self.view.index());
         assert!(based.orphans == self.view.orphans);
@@ -195,7 +207,8 @@ impl World {
     }
 
     pub fn sync(&mut self, node: NodeId) {
-        let (registration, as_of) = (RegistrationId::from_u128(1), self.view.index());
+        let registration = RegistrationId::from_u128(1);
+        let as_of = self.view.index();
         self.append(Subject::Assign(node), vec![Event::NodeSynced { node, registration, pages: 0, as_of }]);
     }
 
@@ -203,13 +216,15 @@ impl World {
         self.append(Subject::Plan, vec![Event::NodeMarkedDown { node }]);
     }
 
-    pub fn differ(&mut self, node: NodeId, unexplained: Vec<Workload>, missing: Vec<AllocId>) {
+    /// Reports how `node`'s processes differ from its orders.
+    pub fn report_inventory(&mut self, node: NodeId, unexplained: Vec<Workload>, missing: Vec<AllocId>) {
         let differences = Differences { unexplained, missing };
         self.append(Subject::Report(node), vec![Event::InventoryChanged { node, differences }]);
     }
 
     pub fn submit(&mut self, name: &str, spec: JobSpec) -> JobVersion {
-        let (job, incarnation) = (JobKey::in_default_namespace(name), Incarnation::random(&mut self.entropy));
+        let job = JobKey::in_default_namespace(name);
+        let incarnation = Incarnation::random(&mut self.entropy);
         let job = JobVersion { job, incarnation, version: Version::ZERO, spec };
         self.append(Subject::Intent, vec![Event::JobRegistered { definition: Arc::new(job.clone()), created: None }]);
         job
@@ -227,36 +242,39 @@ impl World {
         self.append(Subject::Intent, vec![event]);
     }
 
-    pub fn ask(&mut self, job: &JobVersion) -> EvalId {
-        let (eval, trigger) = (EvalId::random(&mut self.entropy), Trigger::JobRegistered);
+    pub fn open_eval(&mut self, job: &JobVersion) -> EvalId {
+        let eval = EvalId::random(&mut self.entropy);
+        let trigger = Trigger::JobRegistered;
         let evaluation = Evaluation { eval, job: job.job.clone(), incarnation: job.incarnation, trigger };
         self.append(Subject::Intent, vec![Event::EvalCreated(evaluation)]);
         eval
     }
 
-    pub fn answer(&mut self, job: &JobVersion, eval: EvalId) {
-        let (placed, updated, stopped, lost, waiting, follow_up) = Default::default();
-        let (incarnation, version, evals, job) = (job.incarnation, Some(job.version), vec![eval], job.job.clone());
+    pub fn complete_eval(&mut self, job: &JobVersion, eval: EvalId) {
+        let incarnation = job.incarnation;
+        let version = Some(job.version);
+        let evals = vec![eval];
+        let job = job.job.clone();
         let plan = Plan {
             job,
             incarnation,
             version,
             evals,
-            placed,
-            updated,
-            stopped,
-            lost,
-            waiting,
-            follow_up,
+            placed: 0,
+            updated: 0,
+            stopped: 0,
+            lost: 0,
+            waiting: Default::default(),
+            follow_up: None,
             deployment: None,
             preempted: 0,
         };
         self.append(Subject::Plan, vec![Event::PlanCommitted(Arc::new(plan))]);
     }
 
-    pub fn answered(&mut self, job: &JobVersion) -> EvalId {
-        let eval = self.ask(job);
-        self.answer(job, eval);
+    pub fn completed_eval(&mut self, job: &JobVersion) -> EvalId {
+        let eval = self.open_eval(job);
+        self.complete_eval(job, eval);
         eval
     }
 
@@ -302,39 +320,57 @@ impl World {
         alloc
     }
 
-    pub fn say(&mut self, alloc: AllocId, subject: fn(NodeId) -> Subject, event: impl FnOnce(JobKey) -> Event) {
+    /// Appends an event about `alloc` on one of its node's subjects.
+    pub fn append_about(
+        &mut self,
+        alloc: AllocId,
+        subject: fn(NodeId) -> Subject,
+        event: impl FnOnce(JobKey) -> Event,
+    ) {
         let Placement { node, job, .. } = self.view.cluster.alloc(alloc).unwrap().placement.clone();
         self.append(subject(node), vec![event(job)]);
     }
 
     pub fn ack(&mut self, alloc: AllocId) {
-        self.say(alloc, Subject::Report, |job| Event::AllocAcked { alloc, job, order: Order::Place });
+        self.append_about(alloc, Subject::Report, |job| Event::AllocAcked { alloc, job, order: Order::Place });
     }
 
     pub fn report_running(&mut self, alloc: AllocId) {
-        let (phase, tasks) = (Phase::Running, Arc::default());
-        self.say(alloc, Subject::Report, |job| Event::AllocTransitioned { alloc, job, phase, tasks });
+        let phase = Phase::Running;
+        let tasks = Arc::default();
+        self.append_about(alloc, Subject::Report, |job| Event::AllocTransitioned { alloc, job, phase, tasks });
     }
 
     pub fn update(&mut self, alloc: AllocId, version: Version) {
-        self.say(alloc, Subject::Assign, |job| Event::AllocUpdated { alloc, job, version, eval: EvalId::from_u128(0) });
+        self.append_about(alloc, Subject::Assign, |job| Event::AllocUpdated {
+            alloc,
+            job,
+            version,
+            eval: EvalId::from_u128(0),
+        });
     }
 
     pub fn order_stop(&mut self, alloc: AllocId) {
         let order = StopOrder { eval: EvalId::from_u128(0), cause: StopCause::JobStopped, skip_shutdown_delay: false };
-        self.say(alloc, Subject::Assign, |job| Event::AllocStopOrdered { alloc, job, order });
+        self.append_about(alloc, Subject::Assign, |job| Event::AllocStopOrdered { alloc, job, order });
     }
 
     pub fn end(&mut self, alloc: AllocId, outcome: Outcome) {
-        self.say(alloc, Subject::Report, |job| Event::AllocEnded { alloc, job, outcome, tasks: Arc::default() });
+        self.append_about(alloc, Subject::Report, |job| Event::AllocEnded {
+            alloc,
+            job,
+            outcome,
+            tasks: Arc::default(),
+        });
     }
 
     pub fn lose(&mut self, alloc: AllocId) {
-        let (eval, cause) = (EvalId::from_u128(0), LossCause::NodeDown);
-        self.say(alloc, Subject::Assign, |job| Event::AllocLost { alloc, job, eval, cause });
+        let eval = EvalId::from_u128(0);
+        let cause = LossCause::NodeDown;
+        self.append_about(alloc, Subject::Assign, |job| Event::AllocLost { alloc, job, eval, cause });
     }
 
-    /// What the open findings name, in the order in which it was found.
+    /// The orphans in the open findings, in the order in which they were found.
     pub fn open(&self) -> Vec<(OrphanKind, AllocId)> {
         let mut findings: Vec<_> = self.view.cluster.open_findings().collect();
         findings.sort_by_key(|finding| finding.detected);

@@ -1,7 +1,8 @@
-//! The steps of a compaction, one call each.
+//! The steps of a compaction, one for each call.
 //!
-//! Until `LogCompacted` is appended, an attempt has only written blobs that nothing names. From then on the log itself
-//! says what is left to do. So a compactor can be dropped between any two steps, or inside one, and another carries on.
+//! Until `LogCompacted` is appended, an attempt has only written blobs that no catalog in force names. From then on,
+//! the log itself says what is left to do. So a compactor can be dropped between any two steps, or inside one, and
+//! another can carry on.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,162 +20,192 @@ use orch_replica::history::{ArchiveStatus, Damages, HistoryError};
 
 use orch_gc_core::compaction::{self as policy, Next, Policy, Situation};
 
-/// How often one step tries to append, while other records on `orch.gc` get in first.
+/// How many times one step tries to append, while other records on `orch.gc` land first.
 const COMMIT_ROUNDS: usize = 16;
 
 /// What a call to [`Compactor::step`] did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
-    Sealed,
+    WroteSegments,
     WroteBase,
     AppliedRetention,
+    /// The catalog was written, and the new blobs were read back and verified.
     ReadBack,
     Committed {
         cut: Index,
     },
     /// Another gc service committed first.
-    Lost,
+    LostRace,
     Purged,
-    Swept,
+    /// The blobs that no catalog can name any more were deleted.
+    DeletedGarbage,
     /// There is nothing to do for now.
-    Rested,
+    Idle,
 }
 
-/// It sets no timer and spawns nothing, so on a log and an archive in memory every step is ready at once.
+/// Compacts a log, one step at a time. It sets no timer and spawns nothing, so with a log and an archive in memory
+/// every step is ready at once.
 pub struct Compactor {
     log: Arc<dyn Log>,
     history: History,
     policy: Policy,
     actor: Actor,
     entropy: Entropy,
-    job: Option<Job>,
-    /// The last commit that was seen, and when, by the steady clock.
-    noticed: (Index, Duration),
-    /// The commit after which the archive was last swept.
-    swept: Index,
-    lookout: Lookout,
+    running: Option<RunningAttempt>,
+    /// The index of the last commit that was seen, and when it was first seen, on the steady clock.
+    last_commit_seen: (Index, Duration),
+    /// The commit after which the archive's garbage was last deleted.
+    garbage_deleted_at: Index,
+    pending_scan: PendingScan,
     live_allocs: u64,
     level: FormatLevel,
 }
 
-/// An attempt that is under way.
-struct Job {
+/// A compaction attempt that is in progress.
+struct RunningAttempt {
     attempt: CompactionAttempt,
     catalog: Catalog,
-    /// With those that the catalog does not list, because their segments may yet be put back.
+    /// Every known hole, including those that the catalog does not list because an operator may yet put their segments
+    /// back.
     holes: Vec<Hole>,
     stage: Stage,
 }
 
+/// The last step that an attempt has finished.
 enum Stage {
-    Sealed,
-    Based,
-    Trimmed,
-    Checked(Arc<Compacted>),
+    WroteSegments,
+    WroteBase,
+    AppliedRetention,
+    Verified(Arc<Compacted>),
 }
 
-/// What is known of the log after the cut.
+/// The search for the first record after the cut that is worth compacting.
 #[derive(Default)]
-struct Lookout {
+struct PendingScan {
+    /// How far the log has been searched.
     read: Index,
-    news: Option<Stamp>,
+    first_pending: Option<Stamp>,
 }
 
 impl Compactor {
     pub fn new(log: Arc<dyn Log>, archive: Archive, policy: Policy, actor: Actor, entropy: Entropy) -> Self {
         let history = History::new(Arc::clone(&log), archive);
-        let (noticed, swept, lookout, level) = Default::default();
-        Self { log, history, policy, actor, entropy, job: None, noticed, swept, lookout, live_allocs: 0, level }
+        Self {
+            log,
+            history,
+            policy,
+            actor,
+            entropy,
+            running: None,
+            last_commit_seen: (Index::ZERO, Duration::ZERO),
+            garbage_deleted_at: Index::ZERO,
+            pending_scan: PendingScan::default(),
+            live_allocs: 0,
+            level: FormatLevel::default(),
+        }
     }
 
-    /// The more allocs are live, the more a base costs, and the larger the log may grow before it is worth one.
-    pub fn allow_for(&mut self, live_allocs: usize) {
+    /// Sets the number of live allocs. The more there are, the more a base costs, so the larger the log may grow before
+    /// it is compacted.
+    pub fn set_live_allocs(&mut self, live_allocs: usize) {
         self.live_allocs = live_allocs as u64;
     }
 
-    /// A catalog that lists a hole takes a format level that not every control service may read yet.
-    pub fn write_up_to(&mut self, level: FormatLevel) {
+    /// Sets the cluster's format level. A catalog that lists a hole needs a level that not every control service may
+    /// read yet.
+    pub fn set_format_level(&mut self, level: FormatLevel) {
         self.level = level;
     }
 
-    /// Takes the next step. With `forced`, [`Step::Rested`] means that every event up to that index has left the log.
+    /// Takes the next step. With `forced`, [`Step::Idle`] means that every event up to that index has left the log.
     ///
     /// After an error it can simply be called again.
     pub async fn step(&mut self, now: Now, forced: Option<Index>) -> Result<Step, HistoryError> {
-        if let Some(Job { attempt, stage: Stage::Checked(compacted), .. }) = &self.job {
-            // The job outlives a failure here, because its record may have landed.
+        if let Some(RunningAttempt { attempt, stage: Stage::Verified(compacted), .. }) = &self.running {
+            // The attempt is kept after a failure here, because its record may have landed.
             let step = self.commit(attempt.parent, Arc::clone(compacted), now.wall).await?;
-            (self.job, self.swept) = (None, Index::ZERO);
+            self.running = None;
+            self.garbage_deleted_at = Index::ZERO;
             return Ok(step);
         }
-        if let Some(job) = self.job.take() {
-            let attempt = job.attempt;
-            let result = self.advance(job, now.wall).await;
-            return self.settle(attempt, result).await;
+        if let Some(running) = self.running.take() {
+            let attempt = running.attempt;
+            let result = self.advance(running, now.wall).await;
+            return self.keep_or_abandon(attempt, result).await;
         }
 
-        let standing = self.history.archive_status().await?;
+        let status = self.history.archive_status().await?;
         let extent = self.log.extent().await?;
-        let situation = self.survey(&standing, extent, now).await?;
+        let situation = self.gather_situation(&status, extent, now).await?;
         match self.policy.next(&situation, forced, now.wall) {
-            Next::Rest => Ok(Step::Rested),
-            Next::Purge => Ok(self.log.purge(standing.catalog.cut()).await.map(|()| Step::Purged)?),
-            Next::Sweep => self.sweep(&standing).await,
+            Next::Wait => Ok(Step::Idle),
+            Next::Purge => Ok(self.log.purge(status.catalog.cut()).await.map(|()| Step::Purged)?),
+            Next::DeleteGarbage => self.delete_garbage(&status).await,
             Next::Compact => {
-                let attempt = CompactionAttempt::new(self.owner(&standing), standing.committed_at(), &mut self.entropy);
-                let result = self.seal(attempt, &standing.catalog, extent.last, now.wall).await;
-                self.settle(attempt, result).await
+                let attempt =
+                    CompactionAttempt::new(self.archive_epoch(&status), status.committed_at(), &mut self.entropy);
+                let result = self.write_segments(attempt, &status.catalog, extent.last, now.wall).await;
+                self.keep_or_abandon(attempt, result).await
             }
         }
     }
 
-    /// The epoch in the names of this log's blobs. A recovery keeps the archive, and so leaves that as it is.
-    fn owner(&self, standing: &ArchiveStatus) -> Epoch {
-        let last = standing.commit.as_ref().and_then(|commit| commit.compacted.catalog.name.attempt());
+    /// The epoch in the names of this log's blobs. A recovery changes the log's epoch but keeps the archive, so this
+    /// stays the same.
+    fn archive_epoch(&self, status: &ArchiveStatus) -> Epoch {
+        let last = status.commit.as_ref().and_then(|commit| commit.compacted.catalog.name.attempt());
         last.map_or(self.log.epoch(), |attempt| attempt.epoch)
     }
 
-    async fn survey(&mut self, standing: &ArchiveStatus, extent: Extent, now: Now) -> Result<Situation, HistoryError> {
-        let (commit, cut) = (standing.committed_at(), standing.catalog.cut().index);
-        if self.noticed.0 != commit {
-            (self.noticed, self.lookout) = ((commit, now.steady), Lookout { read: cut, news: None });
+    async fn gather_situation(
+        &mut self,
+        status: &ArchiveStatus,
+        extent: Extent,
+        now: Now,
+    ) -> Result<Situation, HistoryError> {
+        let commit = status.committed_at();
+        let cut = status.catalog.cut().index;
+        if self.last_commit_seen.0 != commit {
+            self.last_commit_seen = (commit, now.steady);
+            self.pending_scan = PendingScan { read: cut, first_pending: None };
         }
-        let mut entries = self.history.read(self.lookout.read, extent.last);
-        while self.lookout.news.is_none()
+        let mut entries = self.history.read(self.pending_scan.read, extent.last);
+        while self.pending_scan.first_pending.is_none()
             && let Some(delivery) = entries.next_across(&mut Vec::new()).await?
         {
-            let is_news = |event: &Event| !matches!(event, Event::LogCompacted(_));
-            let first = delivery.entries.iter().find(|entry| entry.events().any(is_news));
-            // A writer whose clock is ahead must not put the compaction off.
-            let news = first.map(|entry| Stamp { index: entry.index, time: entry.record.time.min(now.wall) });
-            self.lookout = Lookout { read: delivery.cursor.index, news };
+            let is_worth_compacting = |event: &Event| !matches!(event, Event::LogCompacted(_));
+            let first = delivery.entries.iter().find(|entry| entry.events().any(is_worth_compacting));
+            // The time is capped, so that a writer whose clock is ahead cannot put the compaction off.
+            let first_pending = first.map(|entry| Stamp { index: entry.index, time: entry.record.time.min(now.wall) });
+            self.pending_scan = PendingScan { read: delivery.cursor.index, first_pending };
         }
         Ok(Situation {
-            unpurged_for: (extent.first <= cut).then(|| now.steady.saturating_sub(self.noticed.1)),
-            swept: self.swept == commit,
-            news: self.lookout.news,
-            recovered: !standing.recoveries.is_empty(),
+            unpurged_for: (extent.first <= cut).then(|| now.steady.saturating_sub(self.last_commit_seen.1)),
+            is_garbage_deleted: self.garbage_deleted_at == commit,
+            first_pending: self.pending_scan.first_pending,
+            recovered: !status.recoveries.is_empty(),
             log_bytes: extent.bytes,
             live_allocs: self.live_allocs,
         })
     }
 
     /// Copies the log into segments, up to the first batch boundary at or after `goal`.
-    async fn seal(
+    async fn write_segments(
         &self,
         attempt: CompactionAttempt,
         old: &Catalog,
         goal: Index,
         now: Timestamp,
-    ) -> Result<(Step, Job), HistoryError> {
-        let (archive, mut catalog) = (self.history.archive(), old.clone());
+    ) -> Result<(Step, RunningAttempt), HistoryError> {
+        let archive = self.history.archive();
+        let mut catalog = old.clone();
         let Damages { mut holes, bases: lost_bases, .. } = self.history.damages().await?;
         catalog.bases.retain(|base| !lost_bases.contains(&base.cut.index));
-        let is_whole = |last: &Segment| holes.iter().all(|hole| hole.last <= last.after);
-        let reopened = catalog.segments.pop_if(|last| self.policy.reopens(last, now) && is_whole(last));
-        let mut scribe = BlobWriter::new(archive, Packer::for_segments(attempt, &catalog, now));
+        let is_intact = |last: &Segment| holes.iter().all(|hole| hole.last <= last.after);
+        let reopened = catalog.segments.pop_if(|last| self.policy.reopens(last, now) && is_intact(last));
+        let mut writer = BlobWriter::new(archive, Packer::for_segments(attempt, &catalog, now));
         if let Some(reopened) = reopened {
-            scribe = scribe.push(archive.read_pack(&reopened.blob).await?.into()).await?;
+            writer = writer.push(archive.read_pack(&reopened.blob).await?.into()).await?;
         }
         let mut reached = old.cut();
         let mut reader = self.log.read(reached, Scope::All).await?;
@@ -188,43 +219,48 @@ impl Compactor {
                 }
                 delivery => delivery?,
             };
-            accepted_in(&delivery).for_each(|hole| hole.add_to(&mut catalog.holes));
+            for hole in accepted_in(&delivery) {
+                hole.add_to(&mut catalog.holes);
+            }
             reached = delivery.cursor;
-            scribe = scribe.push(delivery).await?;
+            writer = writer.push(delivery).await?;
         }
-        catalog.segments.extend(scribe.finish().await?);
-        catalog.holes.iter().for_each(|hole| hole.add_to(&mut holes));
-        Ok((Step::Sealed, Job { attempt, catalog, holes, stage: Stage::Sealed }))
+        catalog.segments.extend(writer.finish().await?);
+        for hole in catalog.holes.iter() {
+            hole.add_to(&mut holes);
+        }
+        Ok((Step::WroteSegments, RunningAttempt { attempt, catalog, holes, stage: Stage::WroteSegments }))
     }
 
-    async fn advance(&self, job: Job, now: Timestamp) -> Result<(Step, Job), HistoryError> {
-        let (archive, Job { attempt, mut catalog, holes, stage }) = (self.history.archive(), job);
+    async fn advance(&self, running: RunningAttempt, now: Timestamp) -> Result<(Step, RunningAttempt), HistoryError> {
+        let archive = self.history.archive();
+        let RunningAttempt { attempt, mut catalog, holes, stage } = running;
         let (step, stage) = match stage {
-            Stage::Sealed => {
+            Stage::WroteSegments => {
                 if let Some(last) = catalog.segments.last() {
                     let base = write_base(archive, attempt, &catalog, last).await?;
                     catalog.bases.push(base);
                 }
-                (Step::WroteBase, Stage::Based)
+                (Step::WroteBase, Stage::WroteBase)
             }
-            Stage::Based => {
+            Stage::WroteBase => {
                 self.expire(attempt, &mut catalog, &holes, now).await?;
                 policy::thin(&mut catalog, &holes);
-                (Step::AppliedRetention, Stage::Trimmed)
+                (Step::AppliedRetention, Stage::AppliedRetention)
             }
-            Stage::Trimmed | Stage::Checked(_) => {
+            Stage::AppliedRetention | Stage::Verified(_) => {
                 let compacted = archive.write_catalog(attempt, &catalog).await?;
                 let stored = archive.read_catalog(&compacted.catalog).await?;
                 for blob in stored.blobs().filter(|blob| blob.name.attempt() == Some(attempt)) {
                     archive.read_pack(blob).await?;
                 }
-                (Step::ReadBack, Stage::Checked(Arc::new(compacted)))
+                (Step::ReadBack, Stage::Verified(Arc::new(compacted)))
             }
         };
-        Ok((step, Job { attempt, catalog, holes, stage }))
+        Ok((step, RunningAttempt { attempt, catalog, holes, stage }))
     }
 
-    /// Puts a base in the place of the segments that are past the retention.
+    /// Replaces the segments that are past the retention with a base.
     async fn expire(
         &self,
         attempt: CompactionAttempt,
@@ -246,45 +282,50 @@ impl Compactor {
         Ok(())
     }
 
-    /// Keeps the job after a step that worked. After one that failed, it removes what the attempt has written.
-    async fn settle(
+    /// Keeps the attempt after a step that succeeded. After a step that failed, it deletes the blobs that the attempt
+    /// has written.
+    async fn keep_or_abandon(
         &mut self,
         attempt: CompactionAttempt,
-        result: Result<(Step, Job), HistoryError>,
+        result: Result<(Step, RunningAttempt), HistoryError>,
     ) -> Result<Step, HistoryError> {
         let error = match result {
-            Ok((step, job)) => {
-                self.job = Some(job);
+            Ok((step, running)) => {
+                self.running = Some(running);
                 return Ok(step);
             }
             Err(error) => error,
         };
-        // What this fails to remove goes with the sweep after the next commit.
+        // Whatever this fails to delete is deleted as garbage after the next commit.
         let store = self.history.archive().store();
         for name in store.list().await.unwrap_or_default() {
             if name.attempt() == Some(attempt) && store.delete(&name).await.is_err() {
                 break;
             }
         }
-        // The winner purges the records, and sweeps the blobs, that a loser is still reading. So a missing blob is damage
-        // only once the log has said that nobody won.
-        if self.history.archive_status().await?.committed_at() > attempt.parent { Ok(Step::Lost) } else { Err(error) }
+        // If another attempt has won, it purges the records and deletes the blobs that this one was still reading. So a
+        // missing blob is damage only if the log shows that no attempt has won.
+        if self.history.archive_status().await?.committed_at() > attempt.parent {
+            Ok(Step::LostRace)
+        } else {
+            Err(error)
+        }
     }
 
     /// Appends `LogCompacted`, on condition that `parent` is still the last one.
     ///
-    /// An append that went unanswered needs no care. Either it lands before the next try reads `orch.gc`, or both expect
-    /// the same index, and only one of them can land.
+    /// An append that got no reply needs no follow-up. Either it lands before the next try reads `orch.gc`, or both
+    /// tries expect the same index, and only one of them can land.
     async fn commit(&mut self, parent: Index, compacted: Arc<Compacted>, now: Timestamp) -> Result<Step, HistoryError> {
         let committed = Step::Committed { cut: compacted.cut };
         for _ in 0..COMMIT_ROUNDS {
             let ArchiveStatus { head, commit, .. } = self.history.archive_status().await?;
             match commit {
                 Some(last) if last.compacted == compacted => return Ok(committed),
-                Some(last) if last.index != parent => return Ok(Step::Lost),
+                Some(last) if last.index != parent => return Ok(Step::LostRace),
                 _ => {}
             }
-            // A record that expects zero must say nothing.
+            // A record that expects zero must hold no events.
             let opening = head == Index::ZERO;
             let events = if opening { Vec::new() } else { vec![Event::LogCompacted(Arc::clone(&compacted))] };
             let draft = Draft::from(Proposal { subject: Subject::Gc, actor: self.actor.clone(), cause: None, events });
@@ -298,16 +339,22 @@ impl Compactor {
         Err(LogError::Unavailable(Outage::Busy).into())
     }
 
-    async fn sweep(&mut self, standing: &ArchiveStatus) -> Result<Step, HistoryError> {
-        if let Some(commit) = &standing.commit {
-            let (store, own) = (self.history.archive().store(), &commit.compacted.catalog.name);
-            for name in policy::garbage(store.list().await?, self.owner(standing), commit.index, own, &standing.catalog)
-            {
+    async fn delete_garbage(&mut self, status: &ArchiveStatus) -> Result<Step, HistoryError> {
+        if let Some(commit) = &status.commit {
+            let store = self.history.archive().store();
+            let catalog_name = &commit.compacted.catalog.name;
+            for name in policy::garbage(
+                store.list().await?,
+                self.archive_epoch(status),
+                commit.index,
+                catalog_name,
+                &status.catalog,
+            ) {
                 store.delete(&name).await?;
             }
         }
-        self.swept = standing.committed_at();
-        Ok(Step::Swept)
+        self.garbage_deleted_at = status.committed_at();
+        Ok(Step::DeletedGarbage)
     }
 }
 

@@ -1,6 +1,7 @@
-//! Log compaction: seal the log into the archive, write a base, say so in the log, and purge its prefix.
+//! Log compaction: copy the log into the archive's segments, write a base, record that in the log, and purge the log's
+//! prefix.
 //!
-//! `policy` decides, a [`Compactor`] takes one step at a time, and `run` gives it clocks and pauses.
+//! The core's `Policy` decides what to do, a [`Compactor`] takes one step at a time, and `run` calls it in a loop.
 
 mod compactor;
 #[cfg(test)]
@@ -19,19 +20,20 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use self::compactor::{Compactor, Step};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// An attempt can be a lot of work, so one that fails is not repeated in a hurry.
+/// An attempt can be a lot of work, so a long pause follows one that failed.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(15);
 
-/// Somebody waits for a forced compaction, so it rides out only a short outage.
+/// A user waits for a forced compaction, so it retries through a short outage only.
 const FORCED_TRIES: u32 = 20;
 const FORCED_PAUSE: Duration = Duration::from_millis(500);
 
-/// A request to compact now. The answer comes once every event that the log held has left it.
+/// A request to compact now. The reply comes once every event that the log held has been moved to the archive.
 pub(crate) type ForcedCompaction = oneshot::Sender<Result<(), HistoryError>>;
 
-/// No failure ends it: the log only grows until the cause is mended. It can be dropped at any moment.
+/// Compacts for ever. A failure is logged and retried, and the log only grows until its cause is fixed. The future can
+/// be dropped at any moment.
 pub(crate) async fn run(
     policy: Policy,
     actor: Actor,
@@ -48,14 +50,14 @@ pub(crate) async fn run(
             Some(request) = forced.recv() => Some(request),
             () = env.sleep(pause) => None,
         };
-        compactor.allow_for(replica.read().orphans.live_allocs());
-        compactor.write_up_to(replica.read().cluster.level());
+        compactor.set_live_allocs(replica.read().orphans.live_allocs());
+        compactor.set_format_level(replica.read().cluster.level());
         let result = match request {
             Some(_) => force(&mut compactor, &replica).await,
             None => step(&mut compactor, env, None).await,
         };
         pause = match &result {
-            Ok(Step::Rested) => LOOK_EVERY,
+            Ok(Step::Idle) => POLL_INTERVAL,
             Ok(_) => Duration::ZERO,
             Err(error) => {
                 tracing::warn!("the log cannot be compacted for now: {error}");
@@ -73,9 +75,10 @@ async fn force(compactor: &mut Compactor, replica: &Replica) -> Result<Step, His
     let mut tries = 1;
     loop {
         match step(compactor, replica.env(), Some(goal)).await {
-            Ok(Step::Rested) => return Ok(Step::Rested),
+            Ok(Step::Idle) => return Ok(Step::Idle),
+            // A sleep of zero yields, so that the collector can run between the steps.
             Ok(_) => replica.env().sleep(Duration::ZERO).await,
-            Err(error) if may_pass(&error) && tries < FORCED_TRIES => {
+            Err(error) if is_retryable(&error) && tries < FORCED_TRIES => {
                 tries += 1;
                 replica.env().sleep(FORCED_PAUSE).await;
             }
@@ -84,8 +87,8 @@ async fn force(compactor: &mut Compactor, replica: &Replica) -> Result<Step, His
     }
 }
 
-/// The attempt after one that came upon a lost blob knows to do without it.
-fn may_pass(error: &HistoryError) -> bool {
+/// Whether a retry may succeed. That includes the loss of a blob, because the next attempt knows to do without it.
+fn is_retryable(error: &HistoryError) -> bool {
     error.is_transient() || matches!(error, HistoryError::Archive(error) if error.is_loss())
 }
 
@@ -95,7 +98,7 @@ async fn step(compactor: &mut Compactor, env: &Env, forced: Option<Index>) -> Re
     let step = result?;
     match step {
         Step::Committed { cut } => tracing::info!(%cut, "compacted the log"),
-        Step::Rested => {}
+        Step::Idle => {}
         _ => tracing::debug!(?step, "compacting"),
     }
     Ok(step)

@@ -1,4 +1,4 @@
-//! Sharing something scarce, such as threads or memory, among jobs or clients.
+//! Shares a scarce resource, such as threads or memory, fairly among jobs or clients.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -8,26 +8,26 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// So many units, of which no owner has more than its share.
+/// A semaphore of which no owner, identified by a `K`, can hold more than a fixed share.
 ///
-/// An owner queues for its share first, and only then for the whole. So however much one asks for, no more than its
-/// share is ever ahead of another.
+/// An owner first queues on a semaphore of its own, which has its share of permits, and only then on the common one. So
+/// however many permits one owner requests, no more than its share is ever queued ahead of another owner.
 pub struct FairSemaphore<K> {
     all: Arc<Semaphore>,
     share: u32,
-    /// An owner's semaphore lives for as long as it holds or awaits a turn.
+    /// Each owner's own semaphore, which lives for as long as the owner holds or awaits a permit.
     shares: Mutex<HashMap<K, Weak<Semaphore>>>,
     waiting: AtomicUsize,
 }
 
-/// Dropping it gives the units back.
+/// Dropping this releases the permits.
 #[must_use]
 pub struct Permit {
     _all: OwnedSemaphorePermit,
     _share: OwnedSemaphorePermit,
 }
 
-/// Counts a waiter for as long as it lives.
+/// Counts one waiting task until it is dropped.
 struct Waiter<'a>(&'a AtomicUsize);
 
 impl Drop for Waiter<'_> {
@@ -61,7 +61,7 @@ impl<K: Hash + Eq> FairSemaphore<K> {
         Some(Permit { _all: Arc::clone(&self.all).try_acquire_owned().ok()?, _share: share })
     }
 
-    /// Whether anybody is waiting for a turn.
+    /// Whether any task is waiting for a permit.
     pub fn is_contended(&self) -> bool {
         self.waiting.load(Ordering::Relaxed) > 0
     }
@@ -79,8 +79,8 @@ impl<K: Hash + Eq> FairSemaphore<K> {
     }
 }
 
-/// Has the calling thread, and those that it starts, give way on a busy CPU: it gets a third of another's time.
-/// It cannot be undone.
+/// Lowers the CPU priority of the calling thread, and of the threads that it starts, to about a third of the normal
+/// weight. This cannot be undone.
 pub fn lower_thread_priority() {
     if let Err(error) = rustix::process::nice(5) {
         tracing::debug!(%error, "a thread for costly work keeps its priority");
@@ -95,26 +95,26 @@ mod tests {
 
     #[test]
     fn one_owners_backlog_is_never_ahead_of_another_owner() {
-        let turns = FairSemaphore::new(1, 1);
-        let first = turns.try_take("busy").unwrap();
-        let mut backlog: Vec<_> = (0..100).map(|_| turns.take("busy").boxed()).collect();
+        let semaphore = FairSemaphore::new(1, 1);
+        let first = semaphore.try_take("busy").unwrap();
+        let mut backlog: Vec<_> = (0..100).map(|_| semaphore.take("busy").boxed()).collect();
         assert!(backlog.iter_mut().all(|waiting| waiting.now_or_never().is_none()));
-        let mut other = turns.take("other").boxed();
-        assert!((&mut other).now_or_never().is_none() && turns.is_contended());
+        let mut other = semaphore.take("other").boxed();
+        assert!((&mut other).now_or_never().is_none() && semaphore.is_contended());
         drop(first);
         assert!(backlog.iter_mut().all(|waiting| waiting.now_or_never().is_none()));
         assert!(other.now_or_never().is_some());
         drop(backlog);
-        assert!(!turns.is_contended());
+        assert!(!semaphore.is_contended());
     }
 
     #[test]
     fn an_owner_has_only_its_share_and_is_forgotten_afterwards() {
-        let turns = FairSemaphore::new(3, 2);
-        let held = [0, 0, 0, 1, 2].map(|owner| turns.try_take(owner));
+        let semaphore = FairSemaphore::new(3, 2);
+        let held = [0, 0, 0, 1, 2].map(|owner| semaphore.try_take(owner));
         assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false]);
         drop(held);
-        assert!((0..10_000).all(|owner| turns.try_take(owner).is_some()));
-        assert!(turns.shares.lock().len() < 100);
+        assert!((0..10_000).all(|owner| semaphore.try_take(owner).is_some()));
+        assert!(semaphore.shares.lock().len() < 100);
     }
 }

@@ -61,7 +61,7 @@ impl HostEnv {
 
     fn compaction_stepped(&self, step: &Result<Step, HistoryError>) {
         match step {
-            Ok(Step::Rested) => {}
+            Ok(Step::Idle) => {}
             // The compaction loop sleeps after each step, and a host that has crashed or frozen stops there.
             Ok(_) => drop(self.host.trigger_fault_at(Point::CompactionStep)),
             Err(error) => assert!(error.is_transient(), "{} cannot compact: {error}", self.host.name()),

@@ -1,4 +1,5 @@
-//! What the copies of a stream say about each other: which server lacks what, and what nobody has. It does no I/O.
+//! Compares the copies of a stream: which server lacks which messages, and which messages no server has. This module
+//! does no I/O.
 
 use std::time::Duration;
 
@@ -7,21 +8,22 @@ use tokio::time::Instant;
 
 use crate::LogError;
 use crate::fault::{Fault, FaultKind};
-use crate::jetstream::publish::BatchPlace;
+use crate::jetstream::publish::BatchPosition;
 use crate::spans::{Span, Spans};
 
-/// A copy that is only behind, with a write or with a purge, moves on within this time.
-pub const FLAW_TIMEOUT: Duration = Duration::from_secs(4);
+/// A copy that is only lagging, behind a write or a purge, makes progress within this time.
+pub const LAG_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// Which of orch's two streams is meant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Content {
-    /// It holds every index from its first to its last.
+pub enum StreamKind {
+    /// The log holds every index from its first to its last.
     Log,
-    /// Deleted blobs leave gaps in it.
+    /// The archive has gaps where blobs were deleted.
     Archive,
 }
 
-impl Content {
+impl StreamKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Log => "the log",
@@ -32,7 +34,7 @@ impl Content {
 
 /// What one server could read of a stream.
 #[derive(Debug, Clone)]
-pub struct Copy {
+pub struct ServerCopy {
     pub server: String,
     runs: Vec<Run>,
 }
@@ -45,19 +47,20 @@ struct Run {
     last_batch_end: Option<Index>,
 }
 
-impl Copy {
+impl ServerCopy {
     pub fn new(server: String) -> Self {
         Self { server, runs: Vec::new() }
     }
 
-    /// Messages are added in order.
-    pub fn add(&mut self, index: Index, place: BatchPlace) {
-        let (start, end) = (place.is_first.then_some(index), place.is_last.then_some(index));
+    /// Messages must be added in the order of their indexes.
+    pub fn add(&mut self, index: Index, position: BatchPosition) {
+        let start = position.is_first.then_some(index);
+        let end = position.is_last.then_some(index);
         match self.runs.last_mut() {
             Some(run) if run.span.last.next() == index => {
                 run.span.last = index;
-                (run.first_batch_start, run.last_batch_end) =
-                    (run.first_batch_start.or(start), end.or(run.last_batch_end));
+                run.first_batch_start = run.first_batch_start.or(start);
+                run.last_batch_end = end.or(run.last_batch_end);
             }
             _ => {
                 let span = Span { first: index, last: index };
@@ -74,62 +77,63 @@ impl Copy {
 /// One reading of every copy.
 #[derive(Debug, Clone)]
 pub struct Scan {
-    pub content: Content,
-    pub copies: Vec<Copy>,
-    /// The servers that hold the stream and did not answer.
+    pub content: StreamKind,
+    pub copies: Vec<ServerCopy>,
+    /// The servers that hold the stream and did not reply.
     pub unread: Vec<String>,
     pub leader: String,
-    /// The leader's first index afterwards, and its last index beforehand.
+    /// The leader's first index after the scan, and its last index before the scan.
     pub leader_span: Span,
-    /// An index that the stream was known to have reached beforehand.
+    /// An index that the stream was known to have reached before the scan.
     pub known_end: Index,
     pub began: Instant,
 }
 
-/// The first span that a server lacks and another has.
+/// The first span that a server lacks and another server has.
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Flaw {
+struct MissingSpan {
     server: String,
     span: Span,
     since: Instant,
-    /// Whether it has lasted too long to be lag.
+    /// Whether the span has been missing for too long to be lag.
     is_damage: bool,
 }
 
-/// The default is what is known before any scan.
+/// What the scans so far show. The default is the state before any scan.
 #[derive(Debug, Clone, Default)]
-pub struct Findings {
-    /// What lies before this was purged.
+pub struct ScrubReport {
+    /// Everything before this index was purged.
     pub first: Index,
     pub last: Index,
     held: Vec<(String, Spans)>,
     unread: Vec<String>,
-    flaws: Vec<Flaw>,
-    /// What none of the servers that answered has, widened to whole batches.
+    gaps_by_server: Vec<MissingSpan>,
+    /// The spans that none of the servers that replied has, widened to whole batches.
     missing: Spans,
 }
 
 /// Where a message can be read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
-    /// There are none if it has not been written yet.
+    /// The servers that have the message. There are none if it has not been written yet.
     Servers(Vec<String>),
     Purged {
         first: Index,
     },
     Hole(Span),
-    /// Only a server that does not answer may have it. The text says so.
+    /// Only a server that does not reply may have the message. The text names that server.
     Unknown(String),
 }
 
 impl Scan {
-    /// A server can lose the start of its copy, or bring back what was purged, so the majority decides.
+    /// The log's true first index. A server can lose the start of its copy, or bring back what was purged, so the
+    /// majority decides.
     fn first(&self, anywhere: &Spans) -> Index {
         let claimed = self.leader_span.first;
-        if anywhere.around(claimed).is_none() && claimed <= self.leader_span.last {
+        if anywhere.containing(claimed).is_none() && claimed <= self.leader_span.last {
             return claimed;
         }
-        // A copy that stopped before the claimed start has not heard of the purge.
+        // A copy that ends before the leader's does may not have applied the purge yet, so it gets no vote.
         let current = self.copies.iter().filter(|copy| copy.server != self.leader);
         let current = current.filter(|copy| copy.runs.last().is_some_and(|run| run.span.last >= self.leader_span.last));
         current.map(|copy| copy.runs[0].span.first).max().map_or(claimed, |followers| followers.min(claimed))
@@ -138,15 +142,15 @@ impl Scan {
     /// What `server` should hold, as far as the others can tell.
     fn expected_of(&self, server: &str, anywhere: &Spans) -> Spans {
         match self.content {
-            Content::Log => anywhere.clone(),
-            Content::Archive => {
+            StreamKind::Log => anywhere.clone(),
+            StreamKind::Archive => {
                 let others = self.copies.iter().filter(|copy| copy.server != server);
-                others.fold(anywhere.clone(), |common, copy| common.within(&copy.held()))
+                others.fold(anywhere.clone(), |common, copy| common.intersection(&copy.held()))
             }
         }
     }
 
-    /// Takes in what is left of the batches at both ends of `gap`.
+    /// Extends `gap` over what is left of the batches at both of its ends.
     fn widen(&self, gap: Span, whole: Span) -> Span {
         let runs = || self.copies.iter().flat_map(|copy| &copy.runs);
         let before = runs().filter_map(|run| run.last_batch_end).filter(|&end| end < gap.first).max();
@@ -158,104 +162,114 @@ impl Scan {
     }
 }
 
-impl Findings {
-    /// `self` is what the scan before found, which tells damage from lag.
+impl ScrubReport {
+    /// Returns the report after `scan`. `self` is the report from the scan before, which is needed to tell damage from
+    /// lag.
     pub fn after(&self, scan: &Scan) -> Self {
         let anywhere: Spans = scan.copies.iter().flat_map(|copy| &copy.runs).map(|run| run.span).collect();
-        let first = if scan.content == Content::Log { scan.first(&anywhere) } else { Index(1) };
+        let first = if scan.content == StreamKind::Log { scan.first(&anywhere) } else { Index(1) };
         let last = anywhere.iter().next_back().map_or(Index::ZERO, |span| span.last).max(scan.leader_span.last);
         // What was written during the scan need not have reached every copy.
         let settled = Spans::between(first, scan.leader_span.last.max(scan.known_end).min(last));
 
-        let flaw = |copy: &Copy| {
-            let lacking = scan.expected_of(&copy.server, &anywhere).within(&settled).without(&copy.held());
-            Some(self.renew_flaw(&copy.server, lacking.iter().next()?, scan.began))
+        let missing_span = |copy: &ServerCopy| {
+            let lacking = scan.expected_of(&copy.server, &anywhere).intersection(&settled).without(&copy.held());
+            Some(self.track_missing_span(&copy.server, lacking.iter().next()?, scan.began))
         };
-        let unanswered = self.flaws.iter().filter(|flaw| flaw.is_damage && scan.unread.contains(&flaw.server));
-        let gaps = if scan.content == Content::Log { settled.without(&anywhere) } else { Spans::default() };
+        let unanswered = self
+            .gaps_by_server
+            .iter()
+            .filter(|missing_span| missing_span.is_damage && scan.unread.contains(&missing_span.server));
+        let gaps = if scan.content == StreamKind::Log { settled.without(&anywhere) } else { Spans::default() };
         Self {
             first,
             last,
             held: scan.copies.iter().map(|copy| (copy.server.clone(), copy.held())).collect(),
             unread: scan.unread.clone(),
-            flaws: scan.copies.iter().filter_map(flaw).chain(unanswered.cloned()).collect(),
+            gaps_by_server: scan.copies.iter().filter_map(missing_span).chain(unanswered.cloned()).collect(),
             missing: gaps.iter().map(|gap| scan.widen(gap, Span { first, last })).collect(),
         }
     }
 
-    fn renew_flaw(&self, server: &str, span: Span, now: Instant) -> Flaw {
-        let earlier = self.flaw_of(server);
-        let since = earlier.filter(|flaw| flaw.span.first == span.first).map_or(now, |flaw| flaw.since);
-        let is_damage = earlier.is_some_and(|flaw| flaw.is_damage) || now >= since + FLAW_TIMEOUT;
-        Flaw { server: server.to_owned(), span, since, is_damage }
+    /// Records that `server` lacks `span`. If it has lacked the same span for long enough, that is damage.
+    fn track_missing_span(&self, server: &str, span: Span, now: Instant) -> MissingSpan {
+        let earlier = self.missing_span_of(server);
+        let since = earlier
+            .filter(|missing_span| missing_span.span.first == span.first)
+            .map_or(now, |missing_span| missing_span.since);
+        let is_damage = earlier.is_some_and(|missing_span| missing_span.is_damage) || now >= since + LAG_TIMEOUT;
+        MissingSpan { server: server.to_owned(), span, since, is_damage }
     }
 
-    fn flaw_of(&self, server: &str) -> Option<&Flaw> {
-        self.flaws.iter().find(|flaw| flaw.server == server)
+    fn missing_span_of(&self, server: &str) -> Option<&MissingSpan> {
+        self.gaps_by_server.iter().find(|missing_span| missing_span.server == server)
     }
 
-    pub fn is_flawed(&self, server: &str) -> bool {
-        self.flaw_of(server).is_some()
+    pub fn lacks_messages(&self, server: &str) -> bool {
+        self.missing_span_of(server).is_some()
     }
 
-    /// Whether a later scan has to tell if some copy is damaged or behind.
+    /// Whether it takes a later scan to tell if some copy is damaged or only lagging.
     pub fn is_undecided(&self) -> bool {
-        self.flaws.iter().any(|flaw| !flaw.is_damage)
+        self.gaps_by_server.iter().any(|missing_span| !missing_span.is_damage)
     }
 
-    /// The servers that hold the stream and did not answer.
+    /// The servers that hold the stream and did not reply.
     pub fn unread(&self) -> &[String] {
         &self.unread
     }
 
     pub fn is_clean(&self) -> bool {
-        self.flaws.is_empty() && self.unread.is_empty() && self.missing.iter().next().is_none()
+        self.gaps_by_server.is_empty() && self.unread.is_empty() && self.missing.iter().next().is_none()
     }
 
-    /// The servers that have all that any has. It is empty, too, when none is known to lack anything.
-    pub fn sound_servers(&self) -> Vec<String> {
+    /// The servers whose copies are complete, if some other server's is not. If no copy is known to lack anything, the
+    /// list is empty.
+    pub fn intact_servers(&self) -> Vec<String> {
         let servers = self.held.iter().map(|(server, _)| server);
-        servers.filter(|server| !self.flaws.is_empty() && !self.is_flawed(server)).cloned().collect()
+        servers.filter(|server| !self.gaps_by_server.is_empty() && !self.lacks_messages(server)).cloned().collect()
     }
 
     pub fn source_of(&self, index: Index) -> Source {
-        match self.missing.around(index) {
+        match self.missing.containing(index) {
             _ if index < self.first => Source::Purged { first: self.first },
             Some(span) if self.unread.is_empty() => Source::Hole(span),
-            Some(span) => Source::Unknown(self.awaiting(span)),
+            Some(span) => Source::Unknown(self.describe_unreachable(span)),
             None => {
-                let holders = self.held.iter().filter(|(_, held)| held.around(index).is_some());
+                let holders = self.held.iter().filter(|(_, held)| held.containing(index).is_some());
                 Source::Servers(holders.map(|(server, _)| server.clone()).collect())
             }
         }
     }
 
-    fn awaiting(&self, span: Span) -> String {
+    fn describe_unreachable(&self, span: Span) -> String {
         format!(
             "no NATS server that answers has the log's records at {span}; bring back {}, and keep its store",
             self.unread.join(" and ")
         )
     }
 
-    pub fn faults(&self, content: Content) -> Vec<Fault> {
-        let has_sound_copy = !self.sound_servers().is_empty();
-        let damaged = self.flaws.iter().filter(|flaw| flaw.is_damage).map(|Flaw { server, span, .. }| {
-            let problem = match content {
-                Content::Log => format!("NATS server {server} has a damaged copy of the log: it lacks {span}"),
-                Content::Archive => format!("NATS server {server} has a damaged copy of the archive"),
-            };
-            let cure = if has_sound_copy {
-                format!("Another is whole, so stop {server}, move its store directory away, and start it again")
-            } else {
-                "No copy that answers is whole, so keep every store; `orchctl log backup` reads from all".to_owned()
-            };
-            Fault::new(FaultKind::DamagedReplica, format!("{problem}. {cure}"))
-        });
+    pub fn faults(&self, content: StreamKind) -> Vec<Fault> {
+        let has_intact_copy = !self.intact_servers().is_empty();
+        let damaged = self.gaps_by_server.iter().filter(|missing_span| missing_span.is_damage).map(
+            |MissingSpan { server, span, .. }| {
+                let problem = match content {
+                    StreamKind::Log => format!("NATS server {server} has a damaged copy of the log: it lacks {span}"),
+                    StreamKind::Archive => format!("NATS server {server} has a damaged copy of the archive"),
+                };
+                let remedy = if has_intact_copy {
+                    format!("Another is whole, so stop {server}, move its store directory away, and start it again")
+                } else {
+                    "No copy that answers is whole, so keep every store; `orchctl log backup` reads from all".to_owned()
+                };
+                Fault::new(FaultKind::DamagedReplica, format!("{problem}. {remedy}"))
+            },
+        );
         let missing = self.missing.iter().map(|span| match self.unread[..] {
             [] => Fault::new(FaultKind::LogHole, LogError::Hole { first: span.first, last: span.last }.to_string()),
-            _ => Fault::new(FaultKind::DamagedReplica, self.awaiting(span)),
+            _ => Fault::new(FaultKind::DamagedReplica, self.describe_unreachable(span)),
         });
-        // One bad disk can leave thousands of holes, and they all have one cure.
+        // One bad disk can leave thousands of holes, and they all have the same remedy, so only a few are listed.
         damaged.chain(missing.take(3)).collect()
     }
 }
@@ -264,17 +278,18 @@ impl Findings {
 mod tests {
     use super::*;
 
-    /// Each character is an index: `o` a lone record, `[`, `-` and `]` a batch, and a space what is missing.
+    /// Builds a scan from one picture for each server. Each character is an index: `o` is a single record, `[`, `-` and
+    /// `]` are a batch, and a space is a missing message.
     fn scan(leader_first: u64, pictures: &[&str]) -> Scan {
         let copy = |(number, picture): (usize, &&str)| {
-            let mut copy = Copy::new(format!("n{number}"));
+            let mut copy = ServerCopy::new(format!("n{number}"));
             for (index, mark) in (1..).zip(picture.chars()).filter(|&(_, mark)| mark != ' ') {
-                copy.add(Index(index), BatchPlace { is_first: "o[".contains(mark), is_last: "o]".contains(mark) });
+                copy.add(Index(index), BatchPosition { is_first: "o[".contains(mark), is_last: "o]".contains(mark) });
             }
             copy
         };
         Scan {
-            content: Content::Log,
+            content: StreamKind::Log,
             copies: pictures.iter().enumerate().map(copy).collect(),
             unread: Vec::new(),
             leader: "n0".into(),
@@ -288,15 +303,18 @@ mod tests {
         Span { first: Index(first), last: Index(last) }
     }
 
-    /// What two scans find that are far enough apart.
-    fn lasting(earlier: &Scan, mut later: Scan) -> Findings {
-        later.began = earlier.began + FLAW_TIMEOUT;
-        Findings::default().after(earlier).after(&later)
+    /// The report after two scans that are far enough apart to tell damage from lag.
+    fn lasting(earlier: &Scan, mut later: Scan) -> ScrubReport {
+        later.began = earlier.began + LAG_TIMEOUT;
+        ScrubReport::default().after(earlier).after(&later)
     }
 
     fn damaged(scan: Scan) -> Vec<(String, Span)> {
-        let flaws = lasting(&scan, scan.clone()).flaws.into_iter();
-        flaws.filter(|flaw| flaw.is_damage).map(|flaw| (flaw.server, flaw.span)).collect()
+        let gaps_by_server = lasting(&scan, scan.clone()).gaps_by_server.into_iter();
+        gaps_by_server
+            .filter(|missing_span| missing_span.is_damage)
+            .map(|missing_span| (missing_span.server, missing_span.span))
+            .collect()
     }
 
     #[test]
@@ -310,25 +328,25 @@ mod tests {
             ("o[-  ", span(2, 5)),
             ("  oo", span(1, 2)),
         ] {
-            let findings = Findings::default().after(&scan(1, &[picture]));
-            assert_eq!(findings.missing.iter().collect::<Vec<_>>(), [hole], "{picture:?}");
-            assert_eq!(findings.source_of(hole.first), Source::Hole(hole));
+            let report = ScrubReport::default().after(&scan(1, &[picture]));
+            assert_eq!(report.missing.iter().collect::<Vec<_>>(), [hole], "{picture:?}");
+            assert_eq!(report.source_of(hole.first), Source::Hole(hole));
         }
     }
 
     #[test]
     fn copies_that_lack_different_records_leave_no_hole() {
         let scan = scan(1, &["o -]o", "o[ ]o", "o[- o"]);
-        let findings = lasting(&scan, scan.clone());
-        assert_eq!(findings.source_of(Index(2)), Source::Servers(vec!["n1".into(), "n2".into()]));
-        let faults = findings.faults(Content::Log);
+        let report = lasting(&scan, scan.clone());
+        assert_eq!(report.source_of(Index(2)), Source::Servers(vec!["n1".into(), "n2".into()]));
+        let faults = report.faults(StreamKind::Log);
         assert!(faults.len() == 3 && faults.iter().all(|fault| fault.message.contains("keep every store")));
     }
 
     #[test]
     fn what_only_a_silent_server_may_have_is_no_hole() {
         let scan = Scan { unread: vec!["n2".into()], ..scan(1, &["o o", "o o"]) };
-        assert!(matches!(Findings::default().after(&scan).source_of(Index(2)), Source::Unknown(_)));
+        assert!(matches!(ScrubReport::default().after(&scan).source_of(Index(2)), Source::Unknown(_)));
     }
 
     #[test]
@@ -342,8 +360,8 @@ mod tests {
 
     #[test]
     fn a_copy_that_moves_on_is_only_behind() {
-        let findings = lasting(&scan(1, &["oooo", "o"]), scan(1, &["oooo", "oo"]));
-        assert!(findings.is_undecided() && findings.faults(Content::Log).is_empty());
+        let report = lasting(&scan(1, &["oooo", "o"]), scan(1, &["oooo", "oo"]));
+        assert!(report.is_undecided() && report.faults(StreamKind::Log).is_empty());
     }
 
     #[test]
@@ -354,8 +372,8 @@ mod tests {
 
     #[test]
     fn the_archive_may_have_gaps() {
-        let scan = Scan { content: Content::Archive, ..scan(1, &["o  oo", "ooooo", "o   o"]) };
-        assert_eq!(Findings::default().after(&scan).missing, Spans::default());
+        let scan = Scan { content: StreamKind::Archive, ..scan(1, &["o  oo", "ooooo", "o   o"]) };
+        assert_eq!(ScrubReport::default().after(&scan).missing, Spans::default());
         assert_eq!(damaged(scan), [("n2".into(), span(4, 4))]);
     }
 }

@@ -1,13 +1,13 @@
-//! Keeping watch over the NATS servers that hold the log: their settings, their room, and the state of their copies.
+//! Monitors the NATS servers that hold the log: their settings, their free space, and the state of their copies.
 //!
-//! Every process that may write more than a node's reports has a [`Watchdog`]. Its writes pass through it, and what it
-//! finds is the log's list of faults.
+//! Every process except a node has a [`Watchdog`]. The process's writes pass through it, and it provides the log's list
+//! of faults.
 
+mod poll;
 mod refusals;
 mod replicas;
 mod servers;
-mod standing;
-mod survey;
+mod status;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -16,76 +16,86 @@ use orch_model::draft::Batch;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+pub use self::poll::{Monitor, Poller, ServerPoll};
 use self::refusals::Refusals;
 pub use self::servers::{Login, Server, unchecked, version_problem};
-use self::standing::{Standing, Streams};
-pub use self::survey::{Monitor, Survey, Surveyor};
-use super::api::{Failure, code};
-use super::scrub::{Content, Scrubber};
-use super::shared::Shared;
+use self::status::{ServerStatus, Streams};
+use super::api::{RequestError, code};
+use super::scrub::{Scrubber, StreamKind};
+use super::single_flight::SingleFlight;
 use super::stream::Stream;
 use super::{ARCHIVE_STREAM, publish};
 use crate::fault::{Fault, FaultKind};
 use crate::{Appended, LogError, Outage};
 
-const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const SCRUB_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// What the operator has said about the servers.
+/// The operator's options for checking the NATS servers.
 #[derive(Debug, Clone, Default)]
 pub struct Oversight {
-    /// Where to ask for their settings, besides the system account.
+    /// The monitoring endpoints at which to request the servers' settings, besides the system account.
     pub monitors: Vec<Arc<dyn Monitor>>,
-    /// The operator vouches that those which cannot be asked sync every write.
+    /// Whether the operator vouches that the servers which cannot be queried fsync every write.
     pub trust_sync: bool,
-    /// How many are to hold the log. An existing one is raised to that, and never lowered. Without it, a new log gets
-    /// three in a cluster.
+    /// How many servers are to hold the log. An existing log is raised to that number, and never lowered. By default, a
+    /// new log in a cluster gets three.
     pub replicas: Option<usize>,
 }
 
+/// Polls and scrubs the servers in the background, and refuses the writes that they could lose.
 #[derive(Debug)]
 pub struct Watchdog {
     stream: Arc<Stream>,
     archive: Arc<Scrubber>,
-    surveyor: Arc<Surveyor>,
+    poller: Arc<Poller>,
     oversight: Oversight,
-    surveys: Shared<Result<(), LogError>>,
-    standing: Mutex<Standing>,
+    polls: SingleFlight<Result<(), LogError>>,
+    status: Mutex<ServerStatus>,
     refusals: Mutex<Refusals>,
 }
 
 impl Watchdog {
-    /// Refuses servers that are known to be unfit for the log. The watch ends when the result is dropped.
+    /// Fails if a server is known to be unfit for the log. The background tasks end when the result is dropped.
     pub async fn start(
         stream: Arc<Stream>,
         archive: Arc<Scrubber>,
-        surveyor: Arc<Surveyor>,
+        poller: Arc<Poller>,
         oversight: Oversight,
     ) -> Result<Arc<Self>, LogError> {
         let streams = Streams { log: stream.info().await?, archive: None };
-        let standing = Mutex::new(Standing::new(stream.api.connection(), streams));
-        let (surveys, refusals) = Default::default();
-        let watchdog = Arc::new(Self { stream, archive, surveyor, oversight, surveys, standing, refusals });
-        watchdog.survey(Depth::BothStreams).await?;
-        if let Some(fault) = watchdog.standing.lock().unfitness() {
+        let status = Mutex::new(ServerStatus::new(stream.api.connection(), streams));
+
+        let watchdog = Arc::new(Self {
+            stream,
+            archive,
+            poller,
+            oversight,
+            polls: SingleFlight::default(),
+            status,
+            refusals: Mutex::default(),
+        });
+        watchdog.poll(PollScope::BothStreams).await?;
+        if let Some(fault) = watchdog.status.lock().disqualifying_fault() {
             return Err(LogError::Unusable(fault.message));
         }
-        tokio::spawn(keep_surveying(Arc::downgrade(&watchdog)));
-        for content in [Content::Log, Content::Archive] {
+        tokio::spawn(keep_polling(Arc::downgrade(&watchdog)));
+        for content in [StreamKind::Log, StreamKind::Archive] {
             tokio::spawn(keep_scrubbing(Arc::downgrade(&watchdog), content));
         }
         Ok(watchdog)
     }
 
-    /// Sends the batch, unless a server would not keep all of it.
+    /// Sends the batch, unless a server might not store all of it durably.
     pub async fn append(&self, batch: &Batch) -> Result<Appended, LogError> {
         self.admit(batch).await?;
-        let (subject, expect) = (batch.subject(), batch.expect());
+        let subject = batch.subject();
+        let expect = batch.expect();
         let result = publish::append(&self.stream.api, batch).await;
         let is_suspicious = self.refusals.lock().note(subject, expect, &result, Instant::now());
         if is_suspicious && matches!(self.stream.api.next_on(subject, expect).await, Ok(None)) {
-            self.stream.scrubber.doubt();
-            let fault = refusals::unmoved(subject, expect, &self.standing.lock().streams.log.cluster.leader);
+            self.stream.scrubber.request_scrub();
+            let fault = refusals::false_conflict(subject, expect, &self.status.lock().streams.log.cluster.leader);
             return Err(self.refuse(batch, fault));
         }
         result
@@ -93,20 +103,20 @@ impl Watchdog {
 
     async fn admit(&self, batch: &Batch) -> Result<(), LogError> {
         let bytes = publish::stored_size(batch);
-        let needs_survey = {
-            let standing = self.standing.lock();
-            standing.connection != self.stream.api.connection() || standing.is_tight_for(bytes)
+        let needs_poll = {
+            let status = self.status.lock();
+            status.connection != self.stream.api.connection() || status.is_tight_for(bytes)
         };
-        if needs_survey {
-            self.survey(Depth::Log).await.map_err(|error| self.stream.unless_stale(error))?;
+        if needs_poll {
+            self.poll(PollScope::Log).await.map_err(|error| self.stream.stale_as_outage(error))?;
         }
-        let standing = self.standing.lock();
-        if let Some(fault) = standing.unfitness() {
+        let status = self.status.lock();
+        if let Some(fault) = status.disqualifying_fault() {
             return Err(LogError::Unavailable(Outage::Refused(fault.message)));
         }
-        let lack = standing.lack_of_room(batch.subject(), bytes);
-        drop(standing);
-        lack.map_or(Ok(()), |fault| Err(self.refuse(batch, fault)))
+        let no_space = status.lack_of_space(batch.subject(), bytes);
+        drop(status);
+        no_space.map_or(Ok(()), |fault| Err(self.refuse(batch, fault)))
     }
 
     fn refuse(&self, batch: &Batch, fault: Fault) -> LogError {
@@ -115,14 +125,15 @@ impl Watchdog {
         error
     }
 
-    /// The worst come first.
+    /// The faults, most severe first.
     pub fn faults(&self) -> Vec<Fault> {
-        let (now, findings) = (Instant::now(), [self.stream.scrubber.findings(), self.archive.findings()]);
+        let now = Instant::now();
+        let report = [self.stream.scrubber.report(), self.archive.report()];
         let mut faults = {
-            let standing = self.standing.lock();
-            let unchecked = standing.unchecked(self.surveyor.login).filter(|_| !self.oversight.trust_sync);
-            let unread = findings.iter().flat_map(|findings| findings.unread());
-            standing.faults(unread, now).into_iter().chain(unchecked).collect::<Vec<_>>()
+            let status = self.status.lock();
+            let unchecked = status.unchecked(self.poller.login).filter(|_| !self.oversight.trust_sync);
+            let unread = report.iter().flat_map(|report| report.unread());
+            status.faults(unread, now).into_iter().chain(unchecked).collect::<Vec<_>>()
         };
         for refusal in self.refusals.lock().faults(now) {
             if faults.iter().all(|fault| fault.kind != refusal.kind) {
@@ -134,80 +145,85 @@ impl Watchdog {
         faults
     }
 
-    /// Brings all that [`faults`](Self::faults) says up to date.
+    /// Polls and scrubs now, so that [`faults`](Self::faults) is up to date.
     pub async fn inspect(&self) -> Result<(), LogError> {
-        self.survey(Depth::BothStreams).await?;
-        let has_archive_replicas = self.standing.lock().streams.archive.as_ref().is_some_and(|it| it.is_replicated());
-        let archive = async { if has_archive_replicas { self.archive.scrub_to_a_verdict().await } else { Ok(()) } };
-        tokio::try_join!(self.stream.scrubber.scrub_to_a_verdict(), archive).map(drop)
+        self.poll(PollScope::BothStreams).await?;
+        let has_archive_replicas = self.status.lock().streams.archive.as_ref().is_some_and(|info| info.is_replicated());
+        let archive = async { if has_archive_replicas { self.archive.scrub_until_decided().await } else { Ok(()) } };
+        tokio::try_join!(self.stream.scrubber.scrub_until_decided(), archive).map(drop)
     }
 
-    async fn survey(&self, depth: Depth) -> Result<(), LogError> {
-        // It is asked outside the shared part, so that no write waits for an archive that has no leader.
-        let archive = match depth {
-            Depth::Log => None,
-            Depth::BothStreams => match self.stream.api.info_of(ARCHIVE_STREAM).await {
-                Err(Failure::Refused(refusal)) if refusal.err_code == code::NO_STREAM => Some(None),
+    async fn poll(&self, scope: PollScope) -> Result<(), LogError> {
+        // The archive is queried outside the shared request, so that no write waits for an archive that has no leader.
+        let archive = match scope {
+            PollScope::Log => None,
+            PollScope::BothStreams => match self.stream.api.info_of(ARCHIVE_STREAM).await {
+                Err(RequestError::Refused(refusal)) if refusal.err_code == code::NO_STREAM => Some(None),
                 info => info.ok().map(Some),
             },
         };
         if let Some(archive) = archive {
-            self.standing.lock().streams.archive = archive;
+            self.status.lock().streams.archive = archive;
         }
-        self.surveys.ask(self.survey_servers()).await
+        self.polls.run(self.poll_servers()).await
     }
 
-    async fn survey_servers(&self) -> Result<(), LogError> {
+    async fn poll_servers(&self) -> Result<(), LogError> {
         let connection = self.stream.api.connection();
         let log = self.stream.info().await?;
-        let streams = Streams { log, archive: self.standing.lock().streams.archive.clone() };
-        let survey = {
+        let streams = Streams { log, archive: self.status.lock().streams.archive.clone() };
+        let poll = {
             let holders = streams.holders();
-            self.surveyor.survey(|answers| holders.iter().all(|&name| answers.iter().any(|it| it.name == name))).await
+            self.poller
+                .poll(|replies| holders.iter().all(|&name| replies.iter().any(|server| server.name == name)))
+                .await
         };
-        if self.standing.lock().update(connection, streams, survey, Instant::now()) {
+        if self.status.lock().update(connection, streams, poll, Instant::now()) {
             *self.refusals.lock() = Refusals::default();
-            self.stream.scrubber.doubt();
-            self.archive.doubt();
+            self.stream.scrubber.request_scrub();
+            self.archive.request_scrub();
         }
         Ok(())
     }
 
     async fn raise_replicas(&self) -> Result<(), LogError> {
         let Some(wanted) = self.oversight.replicas else { return Ok(()) };
-        let streams = self.standing.lock().streams.clone();
+        let streams = self.status.lock().streams.clone();
         for (content, _) in streams.iter().filter(|(_, info)| info.config.num_replicas < wanted) {
             replicas::raise(&self.stream.api, self.scrubber(content).stream(), wanted).await?;
         }
         Ok(())
     }
 
-    fn scrubber(&self, content: Content) -> &Scrubber {
+    fn scrubber(&self, content: StreamKind) -> &Scrubber {
         match content {
-            Content::Log => &self.stream.scrubber,
-            Content::Archive => &self.archive,
+            StreamKind::Log => &self.stream.scrubber,
+            StreamKind::Archive => &self.archive,
         }
     }
 
-    /// A lone copy of the archive has nothing to be compared with, and its hashes show any damage.
-    fn is_scrub_due(&self, content: Content) -> bool {
-        let standing = self.standing.lock();
-        let info = standing
+    /// An archive with a single copy is not scrubbed: there is nothing to compare it with, and its hashes show any
+    /// damage.
+    fn is_scrub_due(&self, content: StreamKind) -> bool {
+        let status = self.status.lock();
+        let info = status
             .streams
             .iter()
-            .find(|&(its, info)| its == content && (its == Content::Log || info.is_replicated()));
+            .find(|&(kind, info)| kind == content && (kind == StreamKind::Log || info.is_replicated()));
         info.is_some_and(|(_, info)| self.scrubber(content).is_due(info))
     }
 }
 
+/// Which streams a poll covers.
 #[derive(Clone, Copy)]
-enum Depth {
+enum PollScope {
     Log,
     BothStreams,
 }
 
-async fn keep_surveying(watchdog: Weak<Watchdog>) {
-    let (mut logged, mut has_failed_to_raise) = (Vec::<FaultKind>::new(), false);
+async fn keep_polling(watchdog: Weak<Watchdog>) {
+    let mut logged = Vec::<FaultKind>::new();
+    let mut has_failed_to_raise = false;
     while let Some(watchdog) = watchdog.upgrade() {
         let faults = watchdog.faults();
         for fault in faults.iter().filter(|fault| !logged.contains(&fault.kind)) {
@@ -219,14 +235,14 @@ async fn keep_surveying(watchdog: Weak<Watchdog>) {
         {
             tracing::warn!("the log cannot have the replicas that --replicas asks for yet: {error}");
         }
-        sleep(SURVEY_INTERVAL).await;
-        if let Err(error) = watchdog.survey(Depth::BothStreams).await {
+        sleep(POLL_INTERVAL).await;
+        if let Err(error) = watchdog.poll(PollScope::BothStreams).await {
             tracing::debug!(%error, "the NATS servers were not surveyed");
         }
     }
 }
 
-async fn keep_scrubbing(watchdog: Weak<Watchdog>, content: Content) {
+async fn keep_scrubbing(watchdog: Weak<Watchdog>, content: StreamKind) {
     while let Some(watchdog) = watchdog.upgrade() {
         if watchdog.is_scrub_due(content)
             && let Err(error) = watchdog.scrubber(content).scrub().await

@@ -1,4 +1,4 @@
-//! Which writes keep failing while the log answers everything else. It does no I/O.
+//! Detects writes that keep failing while the log serves every other request. This module does no I/O.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,22 +9,22 @@ use tokio::time::Instant;
 use crate::fault::{Fault, FaultKind};
 use crate::{Appended, LogError, Outage};
 
-/// A writer that is overtaken expects a later index the next time. One that is refused this often for the same, and for
-/// this long, is being refused for another reason.
+/// A writer that lost a race expects a later index the next time. If it gets this many conflicts for one index, over
+/// this much time, the conflicts have another cause.
 const SUSPICIOUS_CONFLICTS: (u32, Duration) = (3, Duration::from_secs(1));
 
 /// A busy server can leave writes unanswered for a while.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A service whose health fails may get no more writes, so a refusal that is not repeated is forgotten.
+/// A service whose health check fails may get no more writes, so a refusal that is not repeated expires.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub struct Refusals {
     conflicts: HashMap<Subject, Conflicts>,
-    /// The latest fault on each subject that has taken no write since.
+    /// The latest fault on each subject, and its time, until a write lands on that subject.
     faults: HashMap<Subject, (Fault, Instant)>,
-    /// The first and the last of the writes in a row that got no answer.
+    /// The times of the first and the last of the consecutive writes that got no reply.
     unanswered: Option<(Instant, Instant)>,
 }
 
@@ -36,7 +36,7 @@ struct Conflicts {
 }
 
 impl Refusals {
-    /// Takes note of an append's result, and says whether it is time to look if its subject has moved at all.
+    /// Records an append's result. Returns true if the caller should check whether the subject has really moved on.
     pub fn note(&mut self, subject: Subject, expect: Index, result: &Result<Appended, LogError>, now: Instant) -> bool {
         match result {
             Ok(Appended::At { .. }) => {
@@ -81,8 +81,8 @@ impl Refusals {
     }
 }
 
-/// For a write that NATS refuses although nothing has overtaken it.
-pub fn unmoved(subject: Subject, expect: Index, leader: &str) -> Fault {
+/// The fault for a write that NATS refuses as a conflict, although its subject has no later record.
+pub fn false_conflict(subject: Subject, expect: Index, leader: &str) -> Fault {
     let message = format!(
         "NATS server {leader} keeps refusing writes to {subject} as out of date, though it has nothing there after \
          index {expect}. Its copy of the log may be damaged; run `orchctl log verify`"
@@ -99,7 +99,8 @@ mod tests {
 
     #[test]
     fn only_conflicts_over_one_index_are_suspicious() {
-        let (mut refusals, start) = (Refusals::default(), Instant::now());
+        let mut refusals = Refusals::default();
+        let start = Instant::now();
         let mut note = |second, expect| {
             refusals.note(Subject::Plan, Index(expect), &CONFLICT, start + Duration::from_secs(second))
         };
@@ -109,7 +110,8 @@ mod tests {
 
     #[test]
     fn silence_is_a_fault_from_when_it_has_lasted_until_a_write_lands() {
-        let (mut refusals, start) = (Refusals::default(), Instant::now());
+        let mut refusals = Refusals::default();
+        let start = Instant::now();
         let later = start + SILENCE_TIMEOUT;
         refusals.note(Subject::Plan, Index(1), &Err(LogError::Unanswered(Outage::Timeout)), start);
         assert_eq!(refusals.faults(later).count(), 0);

@@ -9,15 +9,17 @@ use tokio::time::Instant;
 use crate::LogError;
 use crate::fault::{Fault, FaultKind};
 use crate::jetstream::api::Api;
-use crate::jetstream::scrub::Content;
+use crate::jetstream::scrub::StreamKind;
 use crate::jetstream::settings::{CLUSTER_REPLICAS, StreamInfo};
 
 /// Under load a follower is often a write behind.
 const LAG_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// `cluster_size` is `None` where the servers cannot be asked.
-pub fn too_few(content: Content, info: &StreamInfo, cluster_size: Option<usize>) -> Option<Fault> {
-    let (has, wanted) = (info.config.num_replicas, cluster_size.unwrap_or(CLUSTER_REPLICAS).min(CLUSTER_REPLICAS));
+/// The fault for a stream with too few replicas, if it has too few. `cluster_size` is `None` if the servers cannot be
+/// queried.
+pub fn too_few(content: StreamKind, info: &StreamInfo, cluster_size: Option<usize>) -> Option<Fault> {
+    let has = info.config.num_replicas;
+    let wanted = cluster_size.unwrap_or(CLUSTER_REPLICAS).min(CLUSTER_REPLICAS);
     (info.cluster.name.is_some() && has < wanted).then(|| {
         let message = format!(
             "{} is on only {has} of the NATS cluster's servers; restart one control service with --replicas {wanted} \
@@ -28,10 +30,15 @@ pub fn too_few(content: Content, info: &StreamInfo, cluster_size: Option<usize>)
     })
 }
 
+/// Raises a stream's number of replicas to `replicas`, if it has fewer.
 pub async fn raise(api: &Api, stream: &str, replicas: usize) -> Result<(), LogError> {
     let raise = |config: &mut Value| {
-        let too_few = config.get_mut("num_replicas").filter(|has| has.as_u64() < Some(replicas as u64));
-        too_few.map(|has| *has = json!(replicas)).is_some()
+        let Some(current) = config.get_mut("num_replicas") else { return false };
+        let is_too_few = current.as_u64() < Some(replicas as u64);
+        if is_too_few {
+            *current = json!(replicas);
+        }
+        is_too_few
     };
     if api.edit_stream(stream, raise).await? {
         tracing::info!("the stream {stream} now has {replicas} replicas");
@@ -39,16 +46,17 @@ pub async fn raise(api: &Api, stream: &str, replicas: usize) -> Result<(), LogEr
     Ok(())
 }
 
-/// Since when each server has been behind with any of the streams.
+/// For each server that is behind with any of the streams, the time since which it has been.
 #[derive(Debug, Default)]
-pub struct Laggards(HashMap<String, Instant>);
+pub struct LaggingServers(HashMap<String, Instant>);
 
-impl Laggards {
+impl LaggingServers {
     pub fn note<'a>(&mut self, streams: impl Iterator<Item = &'a StreamInfo>, now: Instant) {
         let behind = streams.flat_map(|info| &info.cluster.replicas).filter(|peer| !peer.current || peer.offline);
         self.0 = behind.map(|peer| (peer.name.clone(), self.0.get(&peer.name).copied().unwrap_or(now))).collect();
     }
 
+    /// The servers that have been behind for longer than [`LAG_TIMEOUT`].
     pub fn lasting(&self, now: Instant) -> impl Iterator<Item = &String> {
         self.0.iter().filter(move |&(_, &since)| now >= since + LAG_TIMEOUT).map(|(server, _)| server)
     }

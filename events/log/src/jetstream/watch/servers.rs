@@ -1,15 +1,16 @@
-//! What NATS servers say of themselves, and what follows from that for the log. It does no I/O.
+//! What NATS servers report about themselves, and the faults that follow from that. This module does no I/O.
 
 use serde::Deserialize;
 
 use crate::fault::{Fault, FaultKind};
 use crate::jetstream::accounts::MONITOR_ACCOUNT;
-use crate::jetstream::settings::Group;
+use crate::jetstream::settings::RaftGroup;
 
 /// 2.12.0 has atomic batches too, but it checks a batch's expectation against the subject of its last message.
 const OLDEST_VERSION: [u32; 3] = [2, 12, 1];
 
-/// This share of a store is left for what orch cannot hold back, such as nodes' reports, and for compaction.
+/// One part in this many of a store is reserved for compaction, and for writes that orch cannot hold back, such as
+/// nodes' reports.
 const RESERVE_DIVISOR: u64 = 16;
 const LARGEST_RESERVE: u64 = 256 << 20;
 
@@ -30,7 +31,7 @@ struct JetStream {
     config: Option<Config>,
     #[serde(default)]
     stats: Stats,
-    meta: Option<Group>,
+    meta: Option<RaftGroup>,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
@@ -50,8 +51,8 @@ impl Server {
         self.jetstream.config.is_some()
     }
 
-    /// The cluster's JetStream servers, if this is the one that leads them.
-    pub fn cluster(&self) -> Option<&Group> {
+    /// The cluster's JetStream servers, if this server is their leader.
+    pub fn cluster(&self) -> Option<&RaftGroup> {
         self.jetstream.meta.as_ref().filter(|meta| meta.leader == self.name)
     }
 
@@ -59,8 +60,8 @@ impl Server {
         self.jetstream.meta.as_ref().map(|meta| meta.cluster_size)
     }
 
-    /// Why no write may be acknowledged on it.
-    pub fn unfitness(&self) -> Option<Fault> {
+    /// The fault that makes this server unfit to acknowledge writes, if there is one.
+    pub fn disqualifying_fault(&self) -> Option<Fault> {
         let name = self.name.escape_debug();
         if let Some(problem) = version_problem(&self.version) {
             return Some(Fault::new(FaultKind::WritesRefused, format!("NATS server {name} {problem}")));
@@ -72,26 +73,26 @@ impl Server {
         self.jetstream.config.filter(|config| !config.sync_always).map(|_| Fault::new(FaultKind::NotSyncing, message))
     }
 
-    pub fn room(&self) -> Option<Room> {
+    pub fn store_usage(&self) -> Option<StoreUsage> {
         let limit = u64::try_from(self.jetstream.config?.max_storage).ok().filter(|&limit| limit > 0)?;
-        Some(Room { server: self.name.clone(), limit, used: self.jetstream.stats.storage })
+        Some(StoreUsage { server: self.name.clone(), limit, used: self.jetstream.stats.storage })
     }
 }
 
 /// How much of its `max_file_store` a server has used.
 #[derive(Debug, Clone)]
-pub struct Room {
+pub struct StoreUsage {
     server: String,
     limit: u64,
     used: u64,
 }
 
-impl Room {
+impl StoreUsage {
     pub fn free(&self) -> u64 {
         self.limit.saturating_sub(self.used)
     }
 
-    /// What ordinary writes may still take.
+    /// The free bytes outside the reserve, which ordinary writes may use.
     pub fn spare(&self) -> u64 {
         self.free().saturating_sub((self.limit / RESERVE_DIVISOR).min(LARGEST_RESERVE))
     }
@@ -106,7 +107,7 @@ impl Room {
     }
 }
 
-/// The rest of a sentence about a server that is too old.
+/// If the version is too old, returns the end of a sentence that starts with the server's name.
 pub fn version_problem(version: &str) -> Option<String> {
     let mut numbers = version.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
     let [major, minor, patch] = OLDEST_VERSION;
@@ -115,7 +116,7 @@ pub fn version_problem(version: &str) -> Option<String> {
     })
 }
 
-/// How this process gets into NATS, which decides the easiest way to let it check.
+/// How this process logs in to NATS, which decides what advice the operator gets for enabling the check.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Login {
     Anonymous,
@@ -123,7 +124,7 @@ pub enum Login {
     Other,
 }
 
-/// Names the servers whose settings are unknown, and gives the lines to add.
+/// The fault for servers whose settings are unknown. Its message gives the configuration lines to add.
 pub fn unchecked(servers: &[String], problems: &[String], login: Login) -> Fault {
     let what = match servers {
         [] => "NATS".to_owned(),

@@ -1,4 +1,4 @@
-//! Goes through one incarnation of a job, over as many rounds as its size takes, and finds what of it can go.
+//! Scans one incarnation of a job, over as many rounds as its size takes, and finds which of its rows can be collected.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{self, Excluded, Unbounded};
@@ -10,55 +10,59 @@ use orch_model::{AllocId, EvalId, Incarnation, Index, Name, Version};
 use orch_state::Cluster;
 use orch_state::cluster::{Family, Job, Rollout};
 
-use super::chores::{Chores, Doomed, Remains};
-use super::ripeness::Ripeness;
+use super::cutoff::Cutoff;
+use super::pending::{CollectableAlloc, JobRows, Pending};
 use super::rules::has_slot;
 use crate::{Budget, Retention};
 
-/// How many of a job's latest versions are kept, whatever refers to them. Those with a tag are kept besides.
+/// How many of a job's latest versions are kept, even if nothing refers to them. Versions with a tag are kept in
+/// addition.
 const KEPT_VERSIONS: usize = 6;
 
 #[derive(Debug, Clone)]
-pub(super) struct Survey {
+pub(super) struct JobScan {
     pub incarnation: Incarnation,
-    /// Allocs that are placed later may be missed, so none of those counts as ripe.
+    /// The view's index when the scan began. The scan may miss allocs that are placed later, so none of those counts as
+    /// collectable.
     from: Index,
-    /// The job's kind says what a slot is. If it changes, the survey is void.
+    /// The job's kind decides what a slot is, so the scan is abandoned if the kind changes.
     kind: Option<JobKind>,
-    /// Where to go on. `None` when that part is done.
+    /// Where the scan of allocs and of evals continues. Each is `None` once that part is done.
     allocs: Option<Bound<AllocId>>,
     evals: Option<Bound<EvalId>>,
-    /// Every alloc met so far, in the order in which those of a slot must go, and whether it is ripe.
-    slots: BTreeMap<(Name, Line, Index, AllocId), bool>,
+    /// Every alloc seen so far, in the order in which those of a slot must be collected, and whether it is collectable.
+    slots: BTreeMap<(Name, Succession, Index, AllocId), bool>,
     /// The alloc before the first of `slots`, if the two share a slot.
     previous: Option<AllocId>,
-    /// The old versions that no alloc met so far refers to.
+    /// The old versions that no alloc seen so far refers to.
     unused: BTreeSet<Version>,
-    /// The versions of the unpromoted canaries met so far. Only its deployment says of an alloc that it is one.
-    tried: BTreeSet<Version>,
+    /// The versions of the unpromoted canaries seen so far. Their deployments must stay, because only its deployment
+    /// shows that an alloc is such a canary.
+    canary_versions: BTreeSet<Version>,
 }
 
-/// The allocs of a group that follow each other.
+/// A sequence of a group's allocs, in which each replaces the one before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Line {
-    /// Those that no decision rests on.
+enum Succession {
+    /// The allocs that no decision depends on.
     None,
     Slot(Slot),
-    /// The unpromoted canaries of the job's version, of which the last says whether there is another.
-    Trial(Slot),
+    /// The unpromoted canaries of the job's version. The last of them decides whether another is placed.
+    Canary(Slot),
 }
 
-impl Survey {
+impl JobScan {
     pub fn new(cluster: &Cluster, incarnation: Incarnation, family: &Family, from: Index) -> Self {
         let job = cluster.incarnation(incarnation);
-        let old =
-            job.into_iter().flat_map(|job| job.revisions().rev().filter(|it| it.tag.is_none()).skip(KEPT_VERSIONS));
+        let old = job
+            .into_iter()
+            .flat_map(|job| job.revisions().rev().filter(|revision| revision.tag.is_none()).skip(KEPT_VERSIONS));
         let mut unused: BTreeSet<Version> = old.map(|revision| revision.definition.version).collect();
         for needed in job.into_iter().flat_map(|job| job.last_stable().into_iter().chain(job.in_force())) {
             unused.remove(&needed.definition.version);
         }
         let mut past = cluster.deployments_of(incarnation).filter(|rollout| !rollout.is_active());
-        let may_have_canaries = past.any(|it| it.state.groups.values().any(GroupProgress::awaits_promotion));
+        let may_have_canaries = past.any(|rollout| rollout.state.groups.values().any(GroupProgress::awaits_promotion));
         let worth_reading =
             !unused.is_empty() || may_have_canaries || family.live_allocs() < family.allocs.len() as u64;
         Self {
@@ -70,17 +74,17 @@ impl Survey {
             slots: BTreeMap::new(),
             previous: None,
             unused,
-            tried: BTreeSet::new(),
+            canary_versions: BTreeSet::new(),
         }
     }
 
-    /// Returns whether it has finished.
+    /// Scans as far as `budget` allows, and returns whether the scan has finished.
     pub fn advance(
         &mut self,
         cluster: &Cluster,
         retention: &Retention,
-        [ripe_allocs, ripe_evals]: [&mut Ripeness; 2],
-        chores: &mut Chores,
+        [alloc_cutoff, eval_cutoff]: [&mut Cutoff; 2],
+        pending: &mut Pending,
         budget: &mut Budget,
     ) -> bool {
         let Some(family) = cluster.family(self.incarnation) else { return true };
@@ -96,22 +100,23 @@ impl Survey {
             for alloc in page.into_iter().filter_map(|id| cluster.alloc(id)) {
                 self.unused.remove(&alloc.placement.version);
                 self.unused.remove(&alloc.version());
-                let ripe = alloc.placed.index <= self.from
-                    && alloc.ended().is_some_and(|ended| ripe_allocs.is_ripe(ended, keep(retention.allocs)));
-                let (slot, is_unpromoted_canary) =
-                    (alloc.slot(self.kind.unwrap_or(JobKind::Batch)), cluster.is_unpromoted_canary(alloc));
-                self.tried.extend(is_unpromoted_canary.then(|| alloc.version()));
-                let line = if has_slot(cluster, alloc) {
-                    Line::Slot(slot)
+                let collectable = alloc.placed.index <= self.from
+                    && alloc.ended().is_some_and(|ended| alloc_cutoff.is_collectable(ended, keep(retention.allocs)));
+                let slot = alloc.slot(self.kind.unwrap_or(JobKind::Batch));
+                let is_unpromoted_canary = cluster.is_unpromoted_canary(alloc);
+                self.canary_versions.extend(is_unpromoted_canary.then(|| alloc.version()));
+                let succession = if has_slot(cluster, alloc) {
+                    Succession::Slot(slot)
                 } else if !alloc.was_discarded() && job.map(Job::planned_version) == Some(alloc.version()) {
-                    Line::Trial(slot)
+                    Succession::Canary(slot)
                 } else {
-                    Line::None
+                    Succession::None
                 };
-                self.slots.insert((alloc.placement.group.clone(), line, alloc.placed.index, alloc.id()), ripe);
+                self.slots
+                    .insert((alloc.placement.group.clone(), succession, alloc.placed.index, alloc.id()), collectable);
             }
         }
-        let allocs = if self.allocs.is_none() { self.doom_allocs(budget) } else { Vec::new() };
+        let allocs = if self.allocs.is_none() { self.select_allocs(budget) } else { Vec::new() };
 
         let mut evals = Vec::new();
         if let Some(after) = self.evals {
@@ -119,46 +124,50 @@ impl Survey {
             self.evals = next_page(&evals, after, budget);
             evals.retain(|&id| {
                 let answer = cluster.eval(id).and_then(|eval| eval.answer.as_ref());
-                answer.is_some_and(|answer| ripe_evals.is_ripe(answer.at, keep(retention.evals)))
+                answer.is_some_and(|answer| eval_cutoff.is_collectable(answer.at, keep(retention.evals)))
             });
         }
         let finished = self.allocs.is_none() && self.slots.is_empty() && self.evals.is_none();
 
-        // The deployment of a job's current version stays, since that is how the scheduler knows that there was one.
+        // The deployment of a job's current version stays, because that is how the scheduler knows that there was one.
         let is_current = |rollout: &Rollout| job.is_some_and(|job| job.planned_version() == rollout.state.version);
-        let past = cluster.deployments_of(self.incarnation).filter(|it| finished && !it.is_active() && !is_current(it));
-        let past = past.filter(|rollout| !self.tried.contains(&rollout.state.version));
-        let ripe = past.filter(|rollout| ripe_evals.is_ripe(rollout.modified, keep(retention.evals)));
-        let deployments = ripe.map(|rollout| rollout.id()).collect();
-        chores.add_remains(Remains { incarnation: self.incarnation, kind: self.kind, allocs, evals, deployments });
+        let past = cluster
+            .deployments_of(self.incarnation)
+            .filter(|rollout| finished && !rollout.is_active() && !is_current(rollout));
+        let past = past.filter(|rollout| !self.canary_versions.contains(&rollout.state.version));
+        let collectable = past.filter(|rollout| eval_cutoff.is_collectable(rollout.modified, keep(retention.evals)));
+        let deployments = collectable.map(|rollout| rollout.id()).collect();
+        pending.add_job_rows(JobRows { incarnation: self.incarnation, kind: self.kind, allocs, evals, deployments });
         if finished {
-            chores.add_versions(self.incarnation, std::mem::take(&mut self.unused));
+            pending.add_versions(self.incarnation, std::mem::take(&mut self.unused));
         }
         finished
     }
 
-    fn doom_allocs(&mut self, budget: &mut Budget) -> Vec<Doomed> {
-        let mut doomed = Vec::new();
+    /// Picks the collectable allocs, once all of the job's allocs have been seen.
+    fn select_allocs(&mut self, budget: &mut Budget) -> Vec<CollectableAlloc> {
+        let mut selected = Vec::new();
         while budget.left() > 0
-            && let Some(((group, line, _, alloc), ripe)) = self.slots.pop_first()
+            && let Some(((group, succession, _, alloc), collectable)) = self.slots.pop_first()
         {
             budget.spend(1);
-            let superseded = self.slots.first_key_value().is_some_and(|(next, _)| next.0 == group && next.1 == line);
-            if !matches!(line, Line::Slot(_)) {
-                let goes = ripe && (superseded || line == Line::None);
-                doomed.extend(goes.then_some(Doomed { alloc, follows: None, superseded: true }));
+            let superseded =
+                self.slots.first_key_value().is_some_and(|(next, _)| next.0 == group && next.1 == succession);
+            if !matches!(succession, Succession::Slot(_)) {
+                let is_collectable = collectable && (superseded || succession == Succession::None);
+                selected.extend(is_collectable.then_some(CollectableAlloc { alloc, follows: None, superseded: true }));
                 continue;
             }
             let follows = std::mem::replace(&mut self.previous, superseded.then_some(alloc));
-            if ripe {
-                doomed.push(Doomed { alloc, follows, superseded });
+            if collectable {
+                selected.push(CollectableAlloc { alloc, follows, superseded });
             }
         }
-        doomed
+        selected
     }
 }
 
-/// Pays for a page that was as long as the budget allowed, and says where the next starts. `None` after the last.
+/// Charges a page to the budget, and returns where the next page starts, or `None` after the last page.
 pub(super) fn next_page<K: Copy>(page: &[K], after: Bound<K>, budget: &mut Budget) -> Option<Bound<K>> {
     let more = page.len() == budget.left();
     budget.spend(page.len());

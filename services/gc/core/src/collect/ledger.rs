@@ -1,4 +1,5 @@
-//! Carries what collected allocs mean for their slots into their job's ledger.
+//! Carries the outcomes of collected allocs into their job's ledger, so that the scheduler still knows what each slot
+//! needs.
 
 use orch_model::alloc::Outcome;
 use orch_model::job::DiskPolicy;
@@ -7,56 +8,64 @@ use orch_model::record::encoded_len;
 use orch_state::Cluster;
 use orch_state::cluster::{Alloc, Job, SlotOutcome};
 
-use super::rules::{has_slot, tries_canaries};
+use super::rules::{awaits_canary_promotion, has_slot};
 
-/// It leaves room in a record for the tombstones that go with the ledger.
+/// This limit leaves space in a record for the tombstones that go with the ledger.
 pub(crate) const MAX_LEDGER_BYTES: usize = 320 * 1024;
 
-/// A job's next ledger, as it is being written.
-pub(super) struct Carrier<'a> {
+/// Builds a job's next ledger.
+pub(super) struct LedgerBuilder<'a> {
     cluster: &'a Cluster,
     job: &'a Job,
-    tries_canaries: bool,
+    awaits_canary_promotion: bool,
     ledger: Ledger,
-    /// About its encoded size.
+    /// An estimate of the ledger's encoded size.
     bytes: usize,
 }
 
-impl<'a> Carrier<'a> {
+impl<'a> LedgerBuilder<'a> {
     pub fn new(cluster: &'a Cluster, job: &'a Job) -> Self {
         let mut ledger = cluster.ledger(job.incarnation()).map(|ledger| Ledger::clone(ledger)).unwrap_or_default();
-        let tries_canaries = tries_canaries(cluster, job);
-        if ledger.version != job.planned_version() && !tries_canaries {
+        let awaits_canary_promotion = awaits_canary_promotion(cluster, job);
+        if ledger.version != job.planned_version() && !awaits_canary_promotion {
             ledger.version = job.planned_version();
-            ledger.groups.values_mut().for_each(|group| (group.done, group.failed) = Default::default());
+            for group in ledger.groups.values_mut() {
+                group.done = Default::default();
+                group.failed.clear();
+            }
         }
-        // A node that was collected can come back with its files, so it is forgotten only to make room.
+        // A node that was collected can come back with its files, so its disks are forgotten only if the ledger is
+        // getting large.
         if encoded_len(&ledger) > MAX_LEDGER_BYTES / 2 {
             let is_known = |slot| !matches!(slot, Slot::Node(node) if cluster.node(node).is_none());
-            ledger.groups.values_mut().for_each(|group| group.disks.retain(|&(slot, _)| is_known(slot)));
+            for group in ledger.groups.values_mut() {
+                group.disks.retain(|&(slot, _)| is_known(slot));
+            }
         }
-        Self { cluster, job, tries_canaries, bytes: encoded_len(&ledger), ledger }
+        Self { cluster, job, awaits_canary_promotion, bytes: encoded_len(&ledger), ledger }
     }
 
-    /// Takes in an ended alloc, unless the ledger would grow too large. The allocs of a slot must come oldest first.
+    /// Adds an ended alloc, and returns false if the alloc has to stay, as when the ledger would grow too large. The
+    /// allocs of a slot must come oldest first.
     ///
-    /// One that is `superseded` by a later alloc leaves nothing, since the scheduler goes by that one.
+    /// An alloc that is `superseded` leaves its slot vacant, because the scheduler goes by the later alloc.
     pub fn carry(&mut self, alloc: &Alloc, superseded: bool) -> bool {
         let kind = self.job.spec().kind;
-        let Some((outcome, legacy)) = alloc.outcome().zip(alloc.slot_outcome(kind, self.ledger.version)) else {
+        let Some((outcome, slot_outcome)) = alloc.outcome().zip(alloc.slot_outcome(kind, self.ledger.version)) else {
             return false;
         };
-        if self.tries_canaries && !superseded {
+        if self.awaits_canary_promotion && !superseded {
             return false;
         }
-        let legacy = if superseded { SlotOutcome::Vacant } else { legacy };
-        let (name, slot) = (&alloc.placement.group, alloc.slot(kind));
+        let slot_outcome = if superseded { SlotOutcome::Vacant } else { slot_outcome };
+        let name = &alloc.placement.group;
+        let slot = alloc.slot(kind);
 
         let known = self.ledger.groups.get(name);
         let growth = known.map_or_else(|| encoded_len(&(name, GroupLedger::default())), |_| 0)
-            + match &legacy {
+            + match &slot_outcome {
                 SlotOutcome::Vacant => 0,
-                SlotOutcome::Done if known.is_some_and(|group| joins_a_run(group, slot)) => 0,
+                SlotOutcome::Done if known.is_some_and(|group| extends_done_range(group, slot)) => 0,
                 SlotOutcome::Done => encoded_len(&(slot, slot)),
                 SlotOutcome::Failed(failure) => encoded_len(&(slot, failure)),
             };
@@ -67,12 +76,13 @@ impl<'a> Carrier<'a> {
 
         let has_slot = has_slot(self.cluster, alloc);
         let mut disk = (has_slot && self.keeps_files(alloc)).then(|| alloc.kept_disk());
-        let growth =
-            disk.filter(|_| known.is_none_or(|it| it.disk(slot).is_none())).map_or(0, |it| encoded_len(&(slot, it)));
+        let growth = disk
+            .filter(|_| known.is_none_or(|group| group.disk(slot).is_none()))
+            .map_or(0, |disk| encoded_len(&(slot, disk)));
         if self.bytes + growth <= MAX_LEDGER_BYTES {
             self.bytes += growth;
-        } else if self.job.is_stopped() || legacy == SlotOutcome::Done {
-            // No replacement is to come, so this is no reason to keep the alloc.
+        } else if self.job.is_stopped() || slot_outcome == SlotOutcome::Done {
+            // No replacement will need the disk, so a lack of space for it is no reason to keep the alloc.
             disk = None;
         } else if growth > 0 {
             return false;
@@ -91,17 +101,22 @@ impl<'a> Carrier<'a> {
         match (disk, group.disks.binary_search_by_key(&slot, |(slot, _)| *slot)) {
             (Some(disk), Ok(found)) => group.disks[found].1 = group.disks[found].1.max(disk),
             (Some(disk), Err(gap)) => group.disks.insert(gap, (slot, disk)),
-            // The slot has gone on without the files.
+            // The slot has continued without the files.
             (None, Ok(found)) => drop(group.disks.remove(found)),
             (None, Err(_)) => {}
         }
         group.done.remove(slot);
-        let place = group.failed.binary_search_by_key(&slot, |(slot, _)| *slot);
-        let place = place.inspect(|&earlier| drop(group.failed.remove(earlier))).unwrap_or_else(|gap| gap);
-        match legacy {
+        let position = match group.failed.binary_search_by_key(&slot, |(slot, _)| *slot) {
+            Ok(earlier) => {
+                group.failed.remove(earlier);
+                earlier
+            }
+            Err(gap) => gap,
+        };
+        match slot_outcome {
             SlotOutcome::Vacant => {}
             SlotOutcome::Done => group.done.insert(slot),
-            SlotOutcome::Failed(failure) => group.failed.insert(place, (slot, failure)),
+            SlotOutcome::Failed(failure) => group.failed.insert(position, (slot, failure)),
         }
         true
     }
@@ -117,7 +132,10 @@ impl<'a> Carrier<'a> {
     }
 }
 
-fn joins_a_run(group: &GroupLedger, slot: Slot) -> bool {
+/// Whether `slot` is next to a slot that is done. Done slots are stored as ranges, so it then takes no space.
+fn extends_done_range(group: &GroupLedger, slot: Slot) -> bool {
     let Slot::Ordinal(ordinal) = slot else { return false };
-    [ordinal.saturating_sub(1), ordinal.saturating_add(1)].into_iter().any(|it| group.done.contains(Slot::Ordinal(it)))
+    [ordinal.saturating_sub(1), ordinal.saturating_add(1)]
+        .into_iter()
+        .any(|neighbour| group.done.contains(Slot::Ordinal(neighbour)))
 }

@@ -1,14 +1,15 @@
-//! Collects what has ended, by age, by count, or because a user asks.
+//! Collects what has ended: by age, by count, or because a user asks.
 //!
-//! A [`Sweep`] goes through the cluster a bounded number of rows at a time, and leaves [`Chores`]. A chore is checked
-//! against the view each time that it is drafted, and stays until a view shows it done or void.
+//! A [`Sweep`] scans the cluster a bounded number of rows at a time, and adds what it finds to [`Pending`]. Each pending
+//! item is checked against the view every time that it is drafted, and stays until a view shows it to be done or
+//! invalid.
 
-mod bequest;
-mod chores;
+mod cutoff;
+mod job_scan;
 mod ledger;
-mod ripeness;
+mod pending;
 mod rules;
-mod survey;
+mod summary;
 mod sweep;
 
 use std::time::Duration;
@@ -16,71 +17,74 @@ use std::time::Duration;
 use orch_model::{Event, Index, Now, Subject, Timestamp};
 use orch_state::View;
 
+use self::pending::Pending;
 #[cfg(test)]
-pub(crate) use self::bequest::KEPT_OUTCOMES;
-use self::chores::Chores;
+pub(crate) use self::summary::KEPT_OUTCOMES;
 use self::sweep::Sweep;
 use crate::{Budget, Retention};
 
-/// After a sweep gc rests for the first of these, and for the second for each row that it read. That keeps its share
-/// of a core small, however large the cluster is.
-const LEAST_REST: Duration = Duration::from_secs(1);
-const REST_PER_ROW: Duration = Duration::from_micros(20);
+/// After a sweep, gc pauses for `MIN_PAUSE`, plus `PAUSE_PER_ROW` for each row that the sweep read. That keeps its CPU
+/// use small, however large the cluster is.
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const PAUSE_PER_ROW: Duration = Duration::from_micros(20);
 
-/// The rest ends early once an alloc has ended for every so many of those rows, or else allocs that end quickly would
-/// pile up faster than ever longer sweeps take them. A sweep then still costs a bounded amount for each that it frees.
+/// The pause ends early once one alloc has ended for every this many rows, and at least `MIN_ENDS` in all. Otherwise,
+/// short-lived allocs would pile up faster than ever longer sweeps collect them. A sweep still has a bounded cost for
+/// each alloc that it frees.
 const ROWS_PER_END: usize = 16;
-const LEAST_ENDS: usize = 1_000;
+const MIN_ENDS: usize = 1_000;
 
-/// One sweep frees what the next can take: allocs, then their deployment, then their job and node, then a ledger that lost a race. The bound
-/// keeps a cluster that never stops changing from holding up the answer.
+/// A forced collection takes several sweeps, because each frees what the next can collect: allocs, then their
+/// deployment, then their job and node, then a ledger that lost a race. The bound keeps a cluster that never stops
+/// changing from delaying the reply for ever.
 const MAX_FORCED_SWEEPS: u32 = 5;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Collector {
     retention: Retention,
     sweep: Option<Sweep>,
-    chores: Chores,
-    forced: Option<Forced>,
-    last: Option<Swept>,
+    pending: Pending,
+    forced: Option<ForcedCollection>,
+    last: Option<LastSweep>,
 }
 
+/// A forced collection that is in progress.
 #[derive(Debug, Clone, Copy)]
-struct Forced {
+struct ForcedCollection {
     through: Index,
     sweeps_left: u32,
 }
 
-/// What the last sweep says about when the next is worth making.
+/// The results of the last sweep, which decide when the next is due.
 #[derive(Debug, Clone, Copy)]
-struct Swept {
-    /// Where the view stood when it began.
+struct LastSweep {
+    /// The view's index when the sweep began.
     from: Index,
     finished: Duration,
     rows: usize,
     /// The fewest ended allocs that a view has held since.
     fewest_ended: usize,
-    /// When the first thing that it left for being too young comes of age.
-    ripens: Option<Timestamp>,
+    /// The earliest time at which a row that the sweep left for being too young becomes collectable.
+    collectable_at: Option<Timestamp>,
 }
 
-impl Swept {
-    fn rest(&self, ended: usize) -> Duration {
-        if ended.saturating_sub(self.fewest_ended) >= LEAST_ENDS.max(self.rows / ROWS_PER_END) {
+impl LastSweep {
+    fn pause(&self, ended: usize) -> Duration {
+        if ended.saturating_sub(self.fewest_ended) >= MIN_ENDS.max(self.rows / ROWS_PER_END) {
             return Duration::ZERO;
         }
-        LEAST_REST + REST_PER_ROW.saturating_mul(self.rows.try_into().unwrap_or(u32::MAX))
+        MIN_PAUSE + PAUSE_PER_ROW.saturating_mul(self.rows.try_into().unwrap_or(u32::MAX))
     }
 }
 
 impl Collector {
     pub fn new(retention: Retention) -> Self {
-        Self { retention, sweep: None, chores: Chores::default(), forced: None, last: None }
+        Self { retention, sweep: None, pending: Pending::default(), forced: None, last: None }
     }
 
     pub fn force(&mut self, through: Index) {
         let through = self.forced.map_or(through, |forced| forced.through.max(through));
-        self.forced = Some(Forced { through, sweeps_left: MAX_FORCED_SWEEPS });
+        self.forced = Some(ForcedCollection { through, sweeps_left: MAX_FORCED_SWEEPS });
         self.sweep = None;
     }
 
@@ -89,13 +93,14 @@ impl Collector {
     }
 
     pub fn decide(&mut self, view: &View, now: Now) -> Option<(Subject, Vec<Event>)> {
-        if let Some(record) = self.chores.draft_remains(view).on(Subject::Gc) {
+        if let Some(record) = self.pending.draft_gc_record(view).on(Subject::Gc) {
             return Some(record);
         }
-        // The api services can win the race for `orch.intent` for a long time, so sweeping never waits for these.
+        // The api services can win the race for `orch.intent` for a long time, so sweeping never waits for the items on
+        // that subject.
         self.advance(view, now);
-        let intents = self.chores.draft_intents(view).on(Subject::Intent);
-        if intents.is_none() && self.sweep.is_none() && self.chores.is_empty() {
+        let intents = self.pending.draft_intent_record(view).on(Subject::Intent);
+        if intents.is_none() && self.sweep.is_none() && self.pending.is_empty() {
             self.forced = self.forced.filter(|forced| forced.sweeps_left > 0);
         }
         intents
@@ -103,19 +108,23 @@ impl Collector {
 
     fn advance(&mut self, view: &View, now: Now) {
         let ended = view.orphans.ended_allocs();
-        self.last.iter_mut().for_each(|last| last.fewest_ended = last.fewest_ended.min(ended));
-        if self.chores.has_remains() {
+        if let Some(last) = &mut self.last {
+            last.fewest_ended = last.fewest_ended.min(ended);
+        }
+        if self.pending.has_gc_items() {
             return;
         }
         if self.sweep.is_none() && self.sweep_due(view, now).is_some_and(|due| due <= now.steady) {
             self.sweep = Some(Sweep::new(view, self.retention, now.wall, self.forced.map(|forced| forced.through)));
         }
         let Some(sweep) = &mut self.sweep else { return };
-        if !sweep.advance(view, &mut self.chores, &mut Budget::full()) {
+        if !sweep.advance(view, &mut self.pending, &mut Budget::full()) {
             return;
         }
-        let (from, rows, ripens) = (sweep.from(), sweep.rows(), sweep.ripens());
-        self.last = Some(Swept { from, finished: now.steady, rows, fewest_ended: ended, ripens });
+        let from = sweep.from();
+        let rows = sweep.rows();
+        let collectable_at = sweep.collectable_at();
+        self.last = Some(LastSweep { from, finished: now.steady, rows, fewest_ended: ended, collectable_at });
         if let Some(forced) = self.forced.as_mut().filter(|forced| forced.sweeps_left > 0) {
             forced.sweeps_left = if sweep.found_any() { forced.sweeps_left - 1 } else { 0 };
         }
@@ -123,18 +132,18 @@ impl Collector {
     }
 
     pub fn next(&self, view: &View, now: Now) -> Option<Duration> {
-        let busy = self.sweep.is_some() || self.is_forcing() || !self.chores.is_empty();
+        let busy = self.sweep.is_some() || self.is_forcing() || !self.pending.is_empty();
         if busy { Some(now.steady) } else { self.sweep_due(view, now) }
     }
 
     fn sweep_due(&self, view: &View, now: Now) -> Option<Duration> {
         let forced = self.forced.is_some_and(|forced| forced.sweeps_left > 0);
         let Some(last) = self.last.filter(|_| !forced) else { return Some(now.steady) };
-        let rest = last.rest(view.orphans.ended_allocs());
-        let routine = last.finished.saturating_add(rest.max(self.retention.interval));
+        let pause = last.pause(view.orphans.ended_allocs());
+        let routine = last.finished.saturating_add(pause.max(self.retention.interval));
         if view.index() == last.from {
-            return Some(routine.max(now.steady.saturating_add(last.ripens?.since(now.wall))));
+            return Some(routine.max(now.steady.saturating_add(last.collectable_at?.since(now.wall))));
         }
-        Some(if sweep::is_crowded(view, &self.retention) { last.finished + rest } else { routine })
+        Some(if sweep::exceeds_counts(view, &self.retention) { last.finished + pause } else { routine })
     }
 }

@@ -1,4 +1,4 @@
-//! What a sweep found ripe, on its way to becoming tombstones.
+//! The rows that a sweep has found collectable, until their tombstones are in the log.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -7,52 +7,53 @@ use orch_model::job::JobKind;
 use orch_model::{AllocId, DeploymentId, EvalId, Event, FindingId, Incarnation, JobKey, NodeId, Version};
 use orch_state::{Cluster, View};
 
-use super::bequest::Bequests;
-use super::ledger::Carrier;
-use super::rules::{Watched, job_is_spent};
+use super::ledger::LedgerBuilder;
+use super::rules::{OrphanReferences, job_is_finished};
+use super::summary::JobTombstones;
 use crate::{Budget, Events};
 
 /// The most ids in one tombstone.
 const MAX_IDS: usize = 4_096;
 
+/// What is still to be collected.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Chores {
-    // For `orch.gc`.
-    remains: VecDeque<Remains>,
+pub(super) struct Pending {
+    // These are collected on `orch.gc`.
+    job_rows: VecDeque<JobRows>,
     pub nodes: BTreeSet<NodeId>,
     pub findings: BTreeSet<FindingId>,
-    // For `orch.intent`.
+    // These are collected on `orch.intent`.
     versions: BTreeMap<Incarnation, BTreeSet<Version>>,
-    /// Each with the version that was found ripe, or `None` for a ledger that has no job.
+    /// Each job with the version that it had when it was found collectable, or `None` for a ledger that has no job.
     pub jobs: BTreeMap<Incarnation, Option<Version>>,
     pub outcomes: BTreeSet<JobKey>,
 }
 
-/// Allocs, evals and deployments of one incarnation.
+/// The collectable allocs, evals and deployments of one incarnation of a job.
 #[derive(Debug, Clone)]
-pub(super) struct Remains {
+pub(super) struct JobRows {
     pub incarnation: Incarnation,
     /// The kind of job that the slots were worked out for.
     pub kind: Option<JobKind>,
-    /// In each slot, oldest first.
-    pub allocs: Vec<Doomed>,
+    /// Within each slot, the oldest alloc comes first.
+    pub allocs: Vec<CollectableAlloc>,
     pub evals: Vec<EvalId>,
     pub deployments: Vec<DeploymentId>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Doomed {
+pub(super) struct CollectableAlloc {
     pub alloc: AllocId,
-    /// The alloc before it in its slot, which has to go first.
+    /// The previous alloc in its slot, which has to be collected first.
     pub follows: Option<AllocId>,
     /// Whether there is a later alloc in its slot.
     pub superseded: bool,
 }
 
-impl Chores {
-    pub fn add_remains(&mut self, remains: Remains) {
-        if !remains.allocs.is_empty() || !remains.evals.is_empty() || !remains.deployments.is_empty() {
-            self.remains.push_back(remains);
+impl Pending {
+    pub fn add_job_rows(&mut self, job_rows: JobRows) {
+        if !job_rows.allocs.is_empty() || !job_rows.evals.is_empty() || !job_rows.deployments.is_empty() {
+            self.job_rows.push_back(job_rows);
         }
     }
 
@@ -64,34 +65,36 @@ impl Chores {
         }
     }
 
-    pub fn has_remains(&self) -> bool {
-        !self.remains.is_empty() || !self.nodes.is_empty() || !self.findings.is_empty()
+    pub fn has_gc_items(&self) -> bool {
+        !self.job_rows.is_empty() || !self.nodes.is_empty() || !self.findings.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_remains() && self.versions.is_empty() && self.jobs.is_empty() && self.outcomes.is_empty()
+        !self.has_gc_items() && self.versions.is_empty() && self.jobs.is_empty() && self.outcomes.is_empty()
     }
 
-    /// The next record for `orch.gc`. It drops the chores that are done or void.
-    pub fn draft_remains(&mut self, view: &View) -> Events {
+    /// Drafts the next record for `orch.gc`, and drops the items that are done or have become invalid.
+    pub fn draft_gc_record(&mut self, view: &View) -> Events {
         let mut record = Events::default();
-        if !self.has_remains() {
+        if !self.has_gc_items() {
             return record;
         }
-        let (cluster, watched) = (&view.cluster, Watched::new(view));
+        let cluster = &view.cluster;
+        let references = OrphanReferences::new(view);
 
-        // Two ledgers of one job, drafted from one view, would each leave out the other's allocs.
+        // A record has at most one ledger for each job. Two that were drafted from one view would each leave out the
+        // other's allocs.
         let mut drafted = BTreeSet::new();
-        self.remains.retain_mut(|remains| {
-            if drafted.contains(&remains.incarnation) {
+        self.job_rows.retain_mut(|job_rows| {
+            if drafted.contains(&job_rows.incarnation) {
                 return true;
             }
-            let events = remains.tombstones(cluster, &watched);
+            let events = job_rows.tombstones(cluster, &references);
             if events.is_empty() {
                 return false;
             }
-            drafted.insert(remains.incarnation);
-            // What does not fit a record of its own never will.
+            drafted.insert(job_rows.incarnation);
+            // An item that does not fit an empty record never will, so it is dropped.
             record.add(events) || !record.is_empty()
         });
 
@@ -104,17 +107,20 @@ impl Chores {
         if !self.nodes.is_empty() {
             let leftovers: BTreeSet<NodeId> = unregistered_nodes(view).collect();
             let known = |id: NodeId| cluster.node(id).is_some() || leftovers.contains(&id);
-            self.nodes.retain(|&node| known(node) && watched.node_left(node).is_some());
+            self.nodes.retain(|&node| known(node) && references.down_since(node).is_some());
             record.add(self.nodes.iter().take(MAX_IDS).map(|&node| Event::NodeCollected { node }).collect());
         }
         record
     }
 
-    /// The next record for `orch.intent`. It drops the chores that are done or void.
-    pub fn draft_intents(&mut self, view: &View) -> Events {
-        let (cluster, mut record, mut budget) = (&view.cluster, Events::default(), Budget::full());
-        let mut bequests = Bequests::new(cluster);
-        // Says whether the chore stays: it was not looked at, or is still to be done.
+    /// Drafts the next record for `orch.intent`, and drops the items that are done or have become invalid.
+    pub fn draft_intent_record(&mut self, view: &View) -> Events {
+        let cluster = &view.cluster;
+        let mut record = Events::default();
+        let mut budget = Budget::full();
+        let mut tombstones = JobTombstones::new(cluster);
+        // `propose` returns whether an item stays pending: either the budget ran out before it, or `draft` found it
+        // still to do.
         let mut propose = |draft: &mut dyn FnMut(&mut Events) -> Option<bool>| {
             budget.spend(1);
             budget.left() == 0 || draft(&mut record).is_some()
@@ -122,7 +128,7 @@ impl Chores {
         self.versions.retain(|&incarnation, versions| {
             propose(&mut |record| {
                 let job = cluster.incarnation(incarnation)?;
-                versions.retain(|version| job.earlier.get(version).is_some_and(|it| it.tag.is_none()));
+                versions.retain(|version| job.earlier.get(version).is_some_and(|revision| revision.tag.is_none()));
                 let versions: Vec<Version> = versions.iter().take(MAX_IDS).copied().collect();
                 let job = job.key().clone();
                 (!versions.is_empty())
@@ -133,47 +139,48 @@ impl Chores {
             propose(&mut |record| {
                 let job = cluster.family(incarnation)?.job.clone();
                 let unchanged = cluster.incarnation(incarnation).map(|job| job.version()) == version;
-                (unchanged && job_is_spent(cluster, incarnation)).then(|| bequests.collect(job, incarnation, record))
+                (unchanged && job_is_finished(cluster, incarnation))
+                    .then(|| tombstones.collect(job, incarnation, record))
             })
         });
-        self.outcomes.retain(|job| propose(&mut |record| bequests.forget(job).map(|event| record.add(vec![event]))));
+        self.outcomes.retain(|job| propose(&mut |record| tombstones.forget(job).map(|event| record.add(vec![event]))));
         record
     }
 }
 
-/// The nodes that were collected, and of which a race has left something.
+/// The nodes that were collected, but of which a racing record has left rows behind.
 pub(super) fn unregistered_nodes(view: &View) -> impl Iterator<Item = NodeId> {
     view.cluster.unregistered_nodes().chain(view.orphans.unregistered_nodes())
 }
 
-impl Remains {
-    /// Empty when nothing of it can go any more.
-    fn tombstones(&mut self, cluster: &Cluster, watched: &Watched<'_>) -> Vec<Event> {
+impl JobRows {
+    /// Returns no events if none of these rows can be collected any more.
+    fn tombstones(&mut self, cluster: &Cluster, references: &OrphanReferences<'_>) -> Vec<Event> {
         let incarnation = self.incarnation;
         let owner = cluster.incarnation(incarnation);
         let family = cluster.family(incarnation).filter(|_| owner.map(|job| job.spec().kind) == self.kind);
         let Some(job) = family.map(|family| &family.job) else { return Vec::new() };
 
-        let mut carrier = owner.map(|job| Carrier::new(cluster, job));
+        let mut ledger_builder = owner.map(|job| LedgerBuilder::new(cluster, job));
         let mut allocs: Vec<AllocId> = Vec::new();
-        self.allocs.retain(|&Doomed { alloc: id, follows, superseded }| {
+        self.allocs.retain(|&CollectableAlloc { alloc: id, follows, superseded }| {
             let Some(alloc) = cluster.alloc(id) else { return false };
             if allocs.len() == MAX_IDS {
                 return true;
             }
-            let goes = follows
+            let is_collectable = follows
                 .is_none_or(|earlier| allocs.last() == Some(&earlier) || cluster.alloc(earlier).is_none())
-                && watched.may_collect(alloc)
-                && carrier.as_mut().is_none_or(|carrier| carrier.carry(alloc, superseded));
-            allocs.extend(goes.then_some(id));
-            goes
+                && references.may_collect(alloc)
+                && ledger_builder.as_mut().is_none_or(|ledger_builder| ledger_builder.carry(alloc, superseded));
+            allocs.extend(is_collectable.then_some(id));
+            is_collectable
         });
         self.evals.retain(|&id| cluster.eval(id).is_some());
 
         let mut events = Vec::new();
         if !allocs.is_empty() {
             events.push(Event::AllocsCollected { job: job.clone(), incarnation, allocs });
-            let ledger = carrier.map(|carrier| Arc::new(carrier.finish()));
+            let ledger = ledger_builder.map(|ledger_builder| Arc::new(ledger_builder.finish()));
             events.extend(ledger.map(|ledger| Event::LedgerCarried { job: job.clone(), incarnation, ledger }));
         }
         if !self.evals.is_empty() {

@@ -1,4 +1,4 @@
-//! What may be collected at all, however old it is. Each rule is there so that collecting changes no decision.
+//! What may be collected at all, however old it is. Each rule ensures that collecting changes no decision.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,11 +10,11 @@ use orch_model::{AllocId, Incarnation, NodeId};
 use orch_state::cluster::{Alloc, Finding, Job, NodeStatus};
 use orch_state::{Cluster, View};
 
-/// As long as a node keeps the files at least.
+/// A stopped job with sticky disks is kept for this long, which is the least that a node keeps their files.
 pub(super) const KEEP_WITH_DISKS: Duration = Duration::from_hours(24);
 
-/// Whether nothing is left of an incarnation but its job or its ledger, and nothing more will come of those.
-pub(super) fn job_is_spent(cluster: &Cluster, incarnation: Incarnation) -> bool {
+/// Whether nothing is left of an incarnation but its job or its ledger, and those will cause no more work.
+pub(super) fn job_is_finished(cluster: &Cluster, incarnation: Incarnation) -> bool {
     cluster
         .family(incarnation)
         .is_some_and(|family| family.allocs.is_empty() && family.evals.is_empty() && family.deployments.is_empty())
@@ -22,28 +22,31 @@ pub(super) fn job_is_spent(cluster: &Cluster, incarnation: Incarnation) -> bool 
             .is_none_or(|job| !job.is_kept_by_a_tag() && (job.is_stopped() || is_finished(cluster, job)))
 }
 
-/// Whether the job is stopped, and would take up its sticky disks if it ran again. Only its ledger says where they are.
+/// Whether the job is stopped, and would reuse its sticky disks if it ran again. Only its ledger says where they are.
 pub(super) fn awaits_its_disks(cluster: &Cluster, job: &Job) -> bool {
     let mut groups = cluster.ledger(job.incarnation()).into_iter().flat_map(|ledger| ledger.groups.values());
     job.is_stopped() && !job.is_purged() && job.spec().origin.is_none() && groups.any(|group| !group.disks.is_empty())
 }
 
-/// A sysbatch job is never finished, as it runs on each node that joins, unless it is one launch of another.
+/// Whether the job has run to its end. A sysbatch job never has, because it runs on each node that joins, unless it is
+/// a launch of a parent job.
 fn is_finished(cluster: &Cluster, job: &Job) -> bool {
-    let (kind, is_child) = (job.spec().kind, job.spec().origin.is_some());
+    let kind = job.spec().kind;
+    let is_child = job.spec().origin.is_some();
     (kind == JobKind::Batch || (kind == JobKind::Sysbatch && is_child)) && cluster.outcome(job).is_some()
 }
 
-/// Whether the alloc has a say in what its slot needs. One that has none can go before the earlier allocs of the slot,
-/// which may live on for months.
+/// Whether the alloc affects what its slot needs. An alloc that does not can be collected before the earlier allocs of
+/// the slot, which may live on for months.
 pub(super) fn has_slot(cluster: &Cluster, alloc: &Alloc) -> bool {
     !cluster.is_unpromoted_canary(alloc) && !alloc.was_discarded()
 }
 
 /// Whether the job's version has canaries that are not promoted, or is about to get them. Its slots are then filled
-/// with an earlier version, which the ledger cannot speak for. So the last alloc of each slot stays.
-pub(super) fn tries_canaries(cluster: &Cluster, job: &Job) -> bool {
-    let Some(JobVersion { version, spec, .. }) = job.in_force().filter(|_| !job.is_stopped()).map(|it| &*it.definition)
+/// with an earlier version, which the ledger does not describe. So the last alloc of each slot must stay.
+pub(super) fn awaits_canary_promotion(cluster: &Cluster, job: &Job) -> bool {
+    let Some(JobVersion { version, spec, .. }) =
+        job.in_force().filter(|_| !job.is_stopped()).map(|revision| &*revision.definition)
     else {
         return false;
     };
@@ -52,23 +55,26 @@ pub(super) fn tries_canaries(cluster: &Cluster, job: &Job) -> bool {
     let rollout = cluster.deployments_of(job.incarnation()).rfind(|rollout| rollout.state.version == *version);
     has_canaries
         && !spec.kind.runs_on_every_node()
-        && rollout.map_or_else(is_unplanned, |it| it.state.groups.values().any(GroupProgress::awaits_promotion))
+        && rollout
+            .map_or_else(is_unplanned, |rollout| rollout.state.groups.values().any(GroupProgress::awaits_promotion))
 }
 
-/// The allocs and nodes that the orphan net still has its eye on.
-pub(super) struct Watched<'a> {
+/// Tells which allocs and nodes the orphan detection still refers to, and so must not be collected.
+pub(super) struct OrphanReferences<'a> {
     view: &'a View,
     findings: BTreeMap<NodeId, Vec<&'a Finding>>,
 }
 
-impl<'a> Watched<'a> {
+impl<'a> OrphanReferences<'a> {
     pub fn new(view: &'a View) -> Self {
         let mut findings: BTreeMap<NodeId, Vec<&Finding>> = BTreeMap::new();
-        view.cluster.open_findings().for_each(|finding| findings.entry(finding.node).or_default().push(finding));
+        for finding in view.cluster.open_findings() {
+            findings.entry(finding.node).or_default().push(finding);
+        }
         Self { view, findings }
     }
 
-    /// Without its row, an alloc that an inventory names would pass for a stray.
+    /// An alloc that an inventory names must stay, because without its row it would be taken for a stray.
     pub fn may_collect(&self, alloc: &Alloc) -> bool {
         !alloc.is_live()
             && !self.view.orphans.inventory_names(alloc.node(), alloc.id())
@@ -80,9 +86,9 @@ impl<'a> Watched<'a> {
         findings.flat_map(|finding| &finding.orphans).any(|orphan| orphan.alloc == alloc)
     }
 
-    /// When a node went down, if it has not been heard of since and nothing refers to it. For one that was collected
-    /// before, and then decided about, that is the beginning of time.
-    pub fn node_left(&self, id: NodeId) -> Option<Stamp> {
+    /// When a node went down, if it has not registered since and nothing refers to it. For a node that was collected
+    /// before and has only leftover rows, this is the earliest possible stamp.
+    pub fn down_since(&self, id: NodeId) -> Option<Stamp> {
         let cluster = &self.view.cluster;
         let since = match cluster.node(id).map(|node| (node.status(), node.registration.at)) {
             Some((NodeStatus::Down { since }, registered)) if registered < since => since,

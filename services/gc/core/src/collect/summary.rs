@@ -1,4 +1,4 @@
-//! What a collected job leaves behind: a count for its parent, and its outcome for the jobs that depend on it.
+//! What is kept of a collected job: a count in its parent, and its outcome for the jobs that depend on it.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,26 +12,27 @@ use crate::Events;
 /// How many outcomes are kept, besides those of the jobs that some job depends on.
 pub(crate) const KEPT_OUTCOMES: usize = 10_000;
 
-/// Drafts the tombstones of the jobs that go in one record.
-pub(super) struct Bequests<'a> {
+/// Drafts the tombstones of the jobs that are collected in one record, each with the summary that is kept of its job.
+pub(super) struct JobTombstones<'a> {
     cluster: &'a Cluster,
+    /// The jobs that some other job depends on.
     needed: OnceCell<BTreeSet<JobKey>>,
-    /// What the record says so far, which the view does not show.
+    /// The jobs that this record has collected so far, and their parents' new counts. The view does not show these yet.
     collected: BTreeSet<Incarnation>,
     counts: BTreeMap<Incarnation, u64>,
 }
 
-impl<'a> Bequests<'a> {
+impl<'a> JobTombstones<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         Self { cluster, needed: OnceCell::new(), collected: BTreeSet::new(), counts: BTreeMap::new() }
     }
 
-    /// Adds a job's tombstone with its bequests, and says whether they fitted.
+    /// Adds a job's tombstone and summary to `record`, and returns whether they fitted.
     pub fn collect(&mut self, job: JobKey, incarnation: Incarnation, record: &mut Events) -> bool {
         let row = self.cluster.incarnation(incarnation);
         let parent = row.and_then(|row| self.cluster.job(&job.sibling(row.spec().parent()?)));
         let count = parent.filter(|parent| !self.collected.contains(&parent.incarnation())).map(|parent| {
-            let stored = || self.cluster.lineage(parent.incarnation()).map_or(0, |it| it.collected_children);
+            let stored = || self.cluster.lineage(parent.incarnation()).map_or(0, |lineage| lineage.collected_children);
             (parent, self.counts.get(&parent.incarnation()).copied().unwrap_or_else(stored) + 1)
         });
 
@@ -50,7 +51,8 @@ impl<'a> Bequests<'a> {
         fitted
     }
 
-    /// Children come by the thousand, so only those that are asked for are remembered.
+    /// The event that remembers a job's outcome. There can be thousands of child jobs, so a child's outcome is
+    /// remembered only if some job depends on it.
     fn outcome(&self, job: &Job) -> Option<Event> {
         let outcome = self.cluster.outcome(job).filter(|_| job.spec().origin.is_none() || self.is_needed(job.key()))?;
         let ended = self.cluster.ledger(job.incarnation()).map_or(job.latest.submitted.time, |ledger| ledger.last_end);
@@ -61,14 +63,15 @@ impl<'a> Bequests<'a> {
         self.needed.get_or_init(|| self.cluster.needed_jobs()).contains(job)
     }
 
-    /// `None` when there is nothing to forget, or a job has come to depend on it.
+    /// The event that forgets a job's outcome. Returns `None` if there is nothing to forget, or some job has come to
+    /// depend on it.
     pub fn forget(&self, job: &JobKey) -> Option<Event> {
         let may_go = self.cluster.remembered(job).is_some() && !self.is_needed(job);
         may_go.then(|| Event::OutcomeForgotten { job: job.clone() })
     }
 }
 
-/// The oldest outcomes, where there are more than are kept.
+/// The oldest outcomes that no job depends on, beyond the number that is kept.
 pub(super) fn surplus_outcomes(cluster: &Cluster) -> Vec<JobKey> {
     if cluster.remembered_jobs().count() <= KEPT_OUTCOMES {
         return Vec::new();

@@ -1,4 +1,4 @@
-//! One pass over the cluster, a bounded number of rows a round.
+//! One pass over the whole cluster, which reads a bounded number of rows in each round.
 
 use std::ops::Bound::{self, Excluded, Unbounded};
 use std::time::Duration;
@@ -7,15 +7,15 @@ use orch_model::record::Stamp;
 use orch_model::{AllocId, EvalId, Incarnation, Index, Timestamp, Version};
 use orch_state::{Cluster, View};
 
-use super::bequest::surplus_outcomes;
-use super::chores::{Chores, unregistered_nodes};
-use super::ripeness::Ripeness;
-use super::rules::{KEEP_WITH_DISKS, Watched, awaits_its_disks, job_is_spent};
-use super::survey::{Survey, next_page};
+use super::cutoff::Cutoff;
+use super::job_scan::{JobScan, next_page};
+use super::pending::{Pending, unregistered_nodes};
+use super::rules::{KEEP_WITH_DISKS, OrphanReferences, awaits_its_disks, job_is_finished};
+use super::summary::surplus_outcomes;
 use crate::{Budget, Retention};
 
-/// Whether a count may have been passed. It takes no scan to tell.
-pub(super) fn is_crowded(view: &View, retention: &Retention) -> bool {
+/// Whether the retention's count of allocs or evals may be exceeded. This needs no scan.
+pub(super) fn exceeds_counts(view: &View, retention: &Retention) -> bool {
     view.orphans.ended_allocs() > retention.max_allocs || view.cluster.eval_count() > retention.max_evals
 }
 
@@ -24,42 +24,52 @@ pub(super) struct Sweep {
     retention: Retention,
     from: Index,
     stage: Stage,
-    allocs: Ripeness,
-    evals: Ripeness,
-    jobs: Ripeness,
-    nodes: Ripeness,
-    findings: Ripeness,
-    /// The jobs that nothing but their age keeps, with when they ended.
-    spent: Vec<(Incarnation, Version, Stamp, Duration)>,
+    allocs: Cutoff,
+    evals: Cutoff,
+    jobs: Cutoff,
+    nodes: Cutoff,
+    findings: Cutoff,
+    /// The jobs that only their age keeps from being collected.
+    finished_jobs: Vec<FinishedJob>,
     rows: usize,
     found_any: bool,
 }
 
 #[derive(Debug, Clone)]
+struct FinishedJob {
+    incarnation: Incarnation,
+    version: Version,
+    ended: Stamp,
+    /// How long the job is kept after its end.
+    keep: Duration,
+}
+
+#[derive(Debug, Clone)]
 enum Stage {
-    /// Finding out which are the oldest, when there are too many.
+    /// Finding the oldest allocs, and then the oldest evals, when there are too many.
     CountAllocs(Bound<AllocId>, Vec<Index>),
     CountEvals(Bound<EvalId>, Vec<Index>),
     NextFamily(Bound<Incarnation>),
-    Family(Box<Survey>),
-    Rest,
+    Family(Box<JobScan>),
+    /// Everything that does not belong to a job.
+    Remainder,
     Done,
 }
 
 impl Sweep {
     pub fn new(view: &View, retention: Retention, now: Timestamp, forced: Option<Index>) -> Self {
-        let ripeness = Ripeness::new(now, forced);
-        let count = forced.is_none() && is_crowded(view, &retention);
+        let cutoff = Cutoff::new(now, forced);
+        let count = forced.is_none() && exceeds_counts(view, &retention);
         Self {
             retention,
             from: view.index(),
             stage: if count { Stage::CountAllocs(Unbounded, Vec::new()) } else { Stage::NextFamily(Unbounded) },
-            allocs: ripeness.clone(),
-            evals: ripeness.clone(),
-            jobs: ripeness.clone(),
-            nodes: ripeness.clone(),
-            findings: ripeness,
-            spent: Vec::new(),
+            allocs: cutoff.clone(),
+            evals: cutoff.clone(),
+            jobs: cutoff.clone(),
+            nodes: cutoff.clone(),
+            findings: cutoff,
+            finished_jobs: Vec::new(),
             rows: 0,
             found_any: false,
         }
@@ -77,22 +87,25 @@ impl Sweep {
         self.found_any
     }
 
-    pub fn ripens(&self) -> Option<Timestamp> {
-        [&self.allocs, &self.evals, &self.jobs, &self.nodes, &self.findings].iter().filter_map(|it| it.next).min()
+    pub fn collectable_at(&self) -> Option<Timestamp> {
+        [&self.allocs, &self.evals, &self.jobs, &self.nodes, &self.findings]
+            .iter()
+            .filter_map(|cutoff| cutoff.next)
+            .min()
     }
 
-    /// Returns whether it has finished.
-    pub fn advance(&mut self, view: &View, chores: &mut Chores, budget: &mut Budget) -> bool {
+    /// Sweeps as far as `budget` allows, and returns whether the sweep has finished.
+    pub fn advance(&mut self, view: &View, pending: &mut Pending, budget: &mut Budget) -> bool {
         while budget.left() > 0 && !matches!(self.stage, Stage::Done) {
             let stage = std::mem::replace(&mut self.stage, Stage::Done);
-            self.stage = self.step(stage, view, chores, budget);
+            self.stage = self.step(stage, view, pending, budget);
         }
         self.rows += budget.used();
-        self.found_any |= !chores.is_empty();
+        self.found_any |= !pending.is_empty();
         matches!(self.stage, Stage::Done)
     }
 
-    fn step(&mut self, stage: Stage, view: &View, chores: &mut Chores, budget: &mut Budget) -> Stage {
+    fn step(&mut self, stage: Stage, view: &View, pending: &mut Pending, budget: &mut Budget) -> Stage {
         let cluster = &view.cluster;
         match stage {
             Stage::CountAllocs(..) if view.orphans.ended_allocs() <= self.retention.max_allocs => {
@@ -117,60 +130,63 @@ impl Sweep {
                 Stage::NextFamily(Unbounded)
             }
             Stage::NextFamily(after) => {
-                let Some((incarnation, family)) = cluster.first_family((after, Unbounded)) else { return Stage::Rest };
+                let Some((incarnation, family)) = cluster.first_family((after, Unbounded)) else {
+                    return Stage::Remainder;
+                };
                 budget.spend(1);
-                self.note_job(cluster, incarnation, chores);
-                Stage::Family(Box::new(Survey::new(cluster, incarnation, family, view.index())))
+                self.consider_job(cluster, incarnation, pending);
+                Stage::Family(Box::new(JobScan::new(cluster, incarnation, family, view.index())))
             }
-            Stage::Family(mut survey) => {
+            Stage::Family(mut job_scan) => {
                 let finished =
-                    survey.advance(cluster, &self.retention, [&mut self.allocs, &mut self.evals], chores, budget);
-                if finished { Stage::NextFamily(Excluded(survey.incarnation)) } else { Stage::Family(survey) }
+                    job_scan.advance(cluster, &self.retention, [&mut self.allocs, &mut self.evals], pending, budget);
+                if finished { Stage::NextFamily(Excluded(job_scan.incarnation)) } else { Stage::Family(job_scan) }
             }
-            Stage::Rest | Stage::Done => {
-                self.doom_jobs(chores);
-                chores.outcomes.extend(surplus_outcomes(cluster));
-                self.doom_nodes(view, chores);
-                self.doom_findings(cluster, chores);
+            Stage::Remainder | Stage::Done => {
+                self.select_jobs(pending);
+                pending.outcomes.extend(surplus_outcomes(cluster));
+                self.select_nodes(view, pending);
+                self.select_findings(cluster, pending);
                 Stage::Done
             }
         }
     }
 
-    fn note_job(&mut self, cluster: &Cluster, incarnation: Incarnation, chores: &mut Chores) {
-        if !job_is_spent(cluster, incarnation) {
+    fn consider_job(&mut self, cluster: &Cluster, incarnation: Incarnation, pending: &mut Pending) {
+        if !job_is_finished(cluster, incarnation) {
             return;
         }
         let Some(job) = cluster.incarnation(incarnation) else {
-            chores.jobs.insert(incarnation, None);
+            pending.jobs.insert(incarnation, None);
             return;
         };
         let mut ended = job.latest.submitted;
         ended.time = cluster.ledger(incarnation).map_or(ended.time, |ledger| ledger.last_end.max(ended.time));
         let keep = if job.is_purged() { self.retention.purged.min(self.retention.jobs) } else { self.retention.jobs };
-        if !awaits_its_disks(cluster, job) || self.jobs.is_of_age(ended, keep.max(KEEP_WITH_DISKS)) {
-            self.spent.push((incarnation, job.version(), ended, keep));
+        if !awaits_its_disks(cluster, job) || self.jobs.is_old_enough(ended, keep.max(KEEP_WITH_DISKS)) {
+            self.finished_jobs.push(FinishedJob { incarnation, version: job.version(), ended, keep });
         }
     }
 
-    fn doom_jobs(&mut self, chores: &mut Chores) {
-        self.jobs.limit(self.spent.iter().map(|(_, _, ended, _)| ended.index).collect(), self.retention.max_jobs);
-        let ripe = self.spent.drain(..).filter(|&(_, _, ended, keep)| self.jobs.is_ripe(ended, keep));
-        chores.jobs.extend(ripe.map(|(incarnation, version, ..)| (incarnation, Some(version))));
+    fn select_jobs(&mut self, pending: &mut Pending) {
+        self.jobs.limit(self.finished_jobs.iter().map(|job| job.ended.index).collect(), self.retention.max_jobs);
+        let collectable = self.finished_jobs.drain(..).filter(|job| self.jobs.is_collectable(job.ended, job.keep));
+        pending.jobs.extend(collectable.map(|job| (job.incarnation, Some(job.version))));
     }
 
-    fn doom_nodes(&mut self, view: &View, chores: &mut Chores) {
-        let watched = Watched::new(view);
+    fn select_nodes(&mut self, view: &View, pending: &mut Pending) {
+        let references = OrphanReferences::new(view);
         let absent = view.cluster.nodes(..).filter(|node| node.is_down()).map(|node| node.id);
-        let is_ripe =
-            |&node: &_| watched.node_left(node).is_some_and(|since| self.nodes.is_ripe(since, self.retention.nodes));
-        chores.nodes.extend(absent.chain(unregistered_nodes(view)).filter(is_ripe));
+        let is_collectable = |&node: &_| {
+            references.down_since(node).is_some_and(|since| self.nodes.is_collectable(since, self.retention.nodes))
+        };
+        pending.nodes.extend(absent.chain(unregistered_nodes(view)).filter(is_collectable));
     }
 
-    fn doom_findings(&mut self, cluster: &Cluster, chores: &mut Chores) {
+    fn select_findings(&mut self, cluster: &Cluster, pending: &mut Pending) {
         let resolved = || cluster.findings().filter_map(|finding| Some((finding.id, finding.resolution.as_ref()?.at)));
         self.findings.limit(resolved().map(|(_, at)| at.index).collect(), self.retention.max_findings);
-        let ripe = resolved().filter(|&(_, at)| self.findings.is_ripe(at, self.retention.findings));
-        chores.findings.extend(ripe.map(|(id, _)| id));
+        let collectable = resolved().filter(|&(_, at)| self.findings.is_collectable(at, self.retention.findings));
+        pending.findings.extend(collectable.map(|(id, _)| id));
     }
 }

@@ -14,9 +14,11 @@ impl World {
         self.view.cluster.ledger(job.incarnation).map(|ledger| ledger.groups["work"].clone()).unwrap_or_default()
     }
 
-    /// What the scheduler goes by for a slot: its newest alloc, or else the ledger. `None` while that alloc is live.
-    fn standing(&self, job: &JobVersion, slot: Slot) -> Option<SlotOutcome> {
-        let (cluster, kind) = (&self.view.cluster, job.spec.kind);
+    /// What the scheduler sees of a slot: its newest alloc, or else the ledger. Returns `None` while that alloc is
+    /// live.
+    fn slot_state(&self, job: &JobVersion, slot: Slot) -> Option<SlotOutcome> {
+        let cluster = &self.view.cluster;
+        let kind = job.spec.kind;
         let allocs = cluster.allocs_of(job.incarnation).filter(|alloc| alloc.slot(kind) == slot);
         if let Some(newest) = allocs.max_by_key(|alloc| alloc.placed) {
             return newest.slot_outcome(kind, job.version);
@@ -27,7 +29,7 @@ impl World {
         Some(if ledger.done.contains(slot) { SlotOutcome::Done } else { failed })
     }
 
-    /// Fails for the second time, which uses up the reschedule policy.
+    /// Places an alloc that fails for the second time, which uses up the reschedule policy.
     fn fail_for_good(&mut self, job: &JobVersion, ordinal: u32, previous: AllocId) {
         let reschedules = vec![Reschedule { at: self.now.wall, failed: previous, node: NODE, delay: SECOND }];
         let replaces = Some(Box::new(Succession {
@@ -43,7 +45,13 @@ impl World {
     }
 
     fn versions(&self, job: &JobVersion) -> Vec<u64> {
-        self.view.cluster.incarnation(job.incarnation).unwrap().revisions().map(|it| it.definition.version.0).collect()
+        self.view
+            .cluster
+            .incarnation(job.incarnation)
+            .unwrap()
+            .revisions()
+            .map(|revision| revision.definition.version.0)
+            .collect()
     }
 }
 
@@ -52,12 +60,12 @@ fn each_thing_goes_at_its_own_age_counted_from_its_end() {
     let mut world = World::new();
     let job = world.submit("report", spec(JobKind::Batch, 1));
     let alloc = world.start(&job, 0);
-    world.pass(10 * HOUR);
+    world.run_for(10 * HOUR);
     world.end(alloc, Outcome::Complete);
-    let eval = world.answered(&job);
+    let eval = world.completed_eval(&job);
     world.mark_down(OTHER_NODE);
     let left = |world: &mut World, time| {
-        world.pass(time);
+        world.run_for(time);
         let cluster = &world.view.cluster;
         [world.has(alloc), cluster.eval(eval).is_some(), world.has_job(&job), cluster.node(OTHER_NODE).is_some()]
     };
@@ -71,15 +79,15 @@ fn each_thing_goes_at_its_own_age_counted_from_its_end() {
 }
 
 #[test]
-fn a_purged_jobs_remains_go_soon_and_leave_its_successor_alone() {
+fn a_purged_jobs_rows_go_soon_and_leave_its_successor_alone() {
     let mut world = World::new();
     let mut old = world.submit("web", spec(JobKind::Service, 1));
     world.finish(&old, 0, Outcome::Stopped);
-    world.answered(&old);
+    world.completed_eval(&old);
     world.stop(&mut old, true);
     let new = world.submit("web", spec(JobKind::Service, 1));
     let recent = world.finish(&new, 0, Outcome::Failed);
-    world.pass(3 * MINUTE);
+    world.run_for(3 * MINUTE);
     assert!(world.view.cluster.family(old.incarnation).is_none());
     assert!(world.has(recent) && world.view.cluster.job(&new.job).is_some());
 }
@@ -91,9 +99,9 @@ fn past_a_count_the_oldest_go_whatever_their_age() {
     let mut made = Vec::new();
     for number in 0..40 {
         let job = world.submit(&format!("job-{number}"), spec(JobKind::Batch, 1));
-        made.push((world.finish(&job, 0, Outcome::Complete), world.answered(&job), job));
+        made.push((world.finish(&job, 0, Outcome::Complete), world.completed_eval(&job), job));
     }
-    world.pass(MINUTE);
+    world.run_for(MINUTE);
     for (number, (alloc, eval, job)) in made.iter().enumerate() {
         let kept = (world.has(*alloc), world.view.cluster.eval(*eval).is_some(), world.has_job(job));
         assert_eq!(kept, (number >= 31, number >= 31, number >= 22), "job {number}");
@@ -101,7 +109,7 @@ fn past_a_count_the_oldest_go_whatever_their_age() {
 }
 
 #[test]
-fn a_flood_of_ends_cuts_the_rest_between_sweeps_short() {
+fn a_flood_of_ends_shortens_the_pause_between_sweeps() {
     let retention = Retention { max_allocs: 10, ..Retention::default() };
     let mut world = World::with(&Config { retention, ..Config::default() });
     let mut held_after = |name: &str, count: u32| {
@@ -109,7 +117,7 @@ fn a_flood_of_ends_cuts_the_rest_between_sweeps_short() {
         for ordinal in 0..count {
             world.finish(&job, ordinal, Outcome::Complete);
         }
-        world.pass(Duration::ZERO);
+        world.run_for(Duration::ZERO);
         world.view.orphans.ended_allocs()
     };
     assert_eq!(held_after("first", 20), 9);
@@ -126,10 +134,10 @@ fn what_is_live_or_open_stays_and_keeps_its_job() {
     world.force();
     assert!(world.has(alloc) && world.has_job(&job));
     world.end(alloc, Outcome::Stopped);
-    let eval = world.ask(&job);
+    let eval = world.open_eval(&job);
     world.force();
     assert!(!world.has(alloc) && world.has_job(&job) && world.view.cluster.eval(eval).is_some());
-    world.answer(&job, eval);
+    world.complete_eval(&job, eval);
     world.force();
     assert_eq!(world.view.cluster.families().count(), 0);
 }
@@ -154,7 +162,7 @@ fn a_batch_jobs_old_runs_go_while_it_lives_on() {
     let mut world = World::new();
     let mut job = world.submit("report", spec(JobKind::Batch, 2));
     for _ in 0..2 {
-        world.answered(&job);
+        world.completed_eval(&job);
         world.finish(&job, 0, Outcome::Complete);
         world.finish(&job, 1, Outcome::Stopped);
         world.stop(&mut job, false);
@@ -193,15 +201,15 @@ fn a_job_that_is_not_stopped_goes_only_when_nothing_could_run_again() {
 
 #[test]
 fn a_job_whose_tombstone_was_refused_is_judged_anew() {
-    let asks: [fn(&mut World, &mut JobVersion); 2] = [|world, job| _ = world.ask(job), World::rerun];
-    for ask in asks {
+    let changes: [fn(&mut World, &mut JobVersion); 2] = [|world, job| _ = world.open_eval(job), World::rerun];
+    for change in changes {
         let mut world = World::new();
         let mut job = world.submit("web", spec(JobKind::Service, 1));
         world.stop(&mut job, false);
         world.gc.force(world.view.index());
         assert_eq!(world.decide().draft.unwrap().0[0].subject, Subject::Intent);
-        ask(&mut world, &mut job);
-        world.pass(SECOND);
+        change(&mut world, &mut job);
+        world.run_for(SECOND);
         assert!(world.has_job(&job) && !world.gc.is_forcing());
     }
 }
@@ -212,7 +220,9 @@ fn six_versions_stay_and_those_that_an_alloc_refers_to() {
     let mut job = world.submit("web", spec(JobKind::Service, 1));
     world.rerun(&mut job);
     let alloc = world.start(&job, 0);
-    (0..10).for_each(|_| world.rerun(&mut job));
+    for _ in 0..10 {
+        world.rerun(&mut job);
+    }
     world.update(alloc, Version(3));
     world.force();
     assert_eq!(world.versions(&job), [1, 3, 6, 7, 8, 9, 10, 11]);
@@ -227,15 +237,15 @@ fn an_alloc_stays_while_an_inventory_or_an_open_finding_names_it() {
     let job = world.submit("web", spec(JobKind::Service, 3));
     let [ends, stuck] = [0, 1].map(|ordinal| world.place(&job, ordinal));
     let listed = world.start(&job, 2);
-    world.pass(2 * MINUTE);
+    world.run_for(2 * MINUTE);
     world.register(NODE, vec![workload(listed)]);
     world.end(ends, Outcome::Failed);
     world.end(listed, Outcome::Failed);
     world.force();
     assert!(world.has(ends) && world.has(listed));
     world.ack(stuck);
-    world.differ(NODE, Vec::new(), Vec::new());
-    world.pass(SECOND);
+    world.report_inventory(NODE, Vec::new(), Vec::new());
+    world.run_for(SECOND);
     world.force();
     assert!(!world.has(ends) && !world.has(listed));
     assert_eq!(world.view.cluster.findings().count(), 0);
@@ -247,7 +257,9 @@ fn a_node_goes_when_it_is_down_and_has_no_allocs() {
     let job = world.submit("web", spec(JobKind::Service, 1));
     let alloc = world.start(&job, 0);
     world.register(NODE, vec![workload(alloc)]);
-    [NODE, OTHER_NODE].into_iter().for_each(|node| world.mark_down(node));
+    for node in [NODE, OTHER_NODE] {
+        world.mark_down(node);
+    }
     world.register(OTHER_NODE, Vec::new());
     world.force();
     assert_eq!(world.view.cluster.nodes(..).count(), 2);
@@ -263,13 +275,13 @@ fn what_races_leave_ownerless_goes_too() {
     world.stop(&mut job, true);
     world.force();
     world.finish(&job, 0, Outcome::Stopped);
-    world.answered(&job);
+    world.completed_eval(&job);
     let ledger = Event::LedgerCarried { job: job.job.clone(), incarnation: job.incarnation, ledger: Arc::default() };
     world.append(Subject::Gc, vec![ledger]);
     let node = NodeId::from_u128(3);
     world.append(Subject::Plan, vec![Event::NodeEligibilitySet { node, eligible: false, reason: String::new() }]);
-    world.differ(NodeId::from_u128(4), Vec::new(), Vec::new());
-    world.pass(3 * MINUTE);
+    world.report_inventory(NodeId::from_u128(4), Vec::new(), Vec::new());
+    world.run_for(3 * MINUTE);
     assert_eq!(world.view.cluster.families().count(), 0);
     assert_eq!(world.view.cluster.unregistered_nodes().chain(world.view.orphans.unregistered_nodes()).count(), 0);
 }
@@ -278,9 +290,12 @@ fn what_races_leave_ownerless_goes_too() {
 fn allocs_stay_when_their_ledger_would_outgrow_a_record() {
     let mut world = World::new();
     let mut job = world.submit("report", spec(JobKind::Batch, 5_000));
-    (0..5_000).for_each(|ordinal| _ = world.finish(&job, ordinal, Outcome::Failed));
+    for ordinal in 0..5_000 {
+        world.finish(&job, ordinal, Outcome::Failed);
+    }
     world.force();
-    let (carried, left) = (world.ledger(&job).failed.len(), world.view.orphans.ended_allocs());
+    let carried = world.ledger(&job).failed.len();
+    let left = world.view.orphans.ended_allocs();
     assert!(carried > 0 && left > 0 && carried + left == 5_000, "{carried} carried, {left} left");
     world.stop(&mut job, false);
     world.force();
@@ -291,47 +306,59 @@ fn allocs_stay_when_their_ledger_would_outgrow_a_record() {
 fn a_large_job_is_collected_over_many_bounded_rounds() {
     let mut world = World::new();
     let job = world.submit("report", spec(JobKind::Batch, 80_001));
-    (0..80_000).for_each(|ordinal| _ = world.finish(&job, ordinal, Outcome::Complete));
+    for ordinal in 0..80_000 {
+        world.finish(&job, ordinal, Outcome::Complete);
+    }
     world.gc.force(world.view.index());
     assert_eq!([world.decide().draft, world.decide().draft], [None, None], "two rounds cannot read it all");
-    world.pass(Duration::ZERO);
+    world.run_for(Duration::ZERO);
     assert_eq!(world.view.orphans.ended_allocs(), 0);
     assert_eq!((world.ledger(&job).done.ordinals_below(u32::MAX), world.ledger(&job).tally.complete), (80_000, 80_000));
 }
 
-/// Two worlds see the same history, and gc runs in only one, where it is forced, refused and restarted at random.
+/// Two worlds see the same history, and gc runs in only one of them, where it is forced, refused and restarted at
+/// random.
 #[test]
 fn collecting_never_changes_what_a_slot_needs() {
     for seed in 0..40 {
-        let mut dice = Entropy::from_seed(seed);
-        let kind = [JobKind::Service, JobKind::Batch, JobKind::Sysbatch][dice.below(3) as usize];
-        let (mut kept, mut swept) = (World::new(), World::new());
+        let mut rng = Entropy::from_seed(seed);
+        let kind = [JobKind::Service, JobKind::Batch, JobKind::Sysbatch][rng.below(3) as usize];
+        let mut kept = World::new();
+        let mut swept = World::new();
         let mut job = kept.submit("job", spec(kind, 5));
         swept.submit("job", job.spec.clone());
         let mut live = Vec::new();
         for step in 0..200 {
             let before = kept.log.len();
-            match dice.below(20) {
+            match rng.below(20) {
                 0 => kept.rerun(&mut job),
                 1..10 => {
                     let placement =
-                        kept.placement(&job, dice.below(4) as u32, [NODE, OTHER_NODE][dice.below(2) as usize]);
+                        kept.placement(&job, rng.below(4) as u32, [NODE, OTHER_NODE][rng.below(2) as usize]);
                     live.push(kept.assign(placement));
                 }
                 _ if live.is_empty() => {}
                 _ => {
-                    let alloc = live.swap_remove(dice.below(live.len() as u64) as usize);
-                    kept.end(alloc, [Outcome::Complete, Outcome::Failed, Outcome::Stopped][dice.below(3) as usize]);
+                    let alloc = live.swap_remove(rng.below(live.len() as u64) as usize);
+                    kept.end(alloc, [Outcome::Complete, Outcome::Failed, Outcome::Stopped][rng.below(3) as usize]);
                 }
             }
-            kept.log[before..].iter().for_each(|entry| swept.append(entry.subject, entry.record.events.clone()));
-            match dice.below(20) {
+            for entry in kept.log[before..].iter() {
+                swept.append(entry.subject, entry.record.events.clone());
+            }
+            match rng.below(20) {
                 0 => swept.gc = Gc::new(&Config::default()),
                 1..5 => swept.gc.force(swept.view.index()),
-                _ => swept.decide().draft.filter(|_| dice.below(3) > 0).into_iter().for_each(|draft| swept.land(draft)),
+                _ => {
+                    if let Some(draft) = swept.decide().draft
+                        && rng.below(3) > 0
+                    {
+                        swept.land(draft);
+                    }
+                }
             }
             for slot in (0..4).map(Slot::Ordinal).chain([NODE, OTHER_NODE].map(Slot::Node)) {
-                assert_eq!(swept.standing(&job, slot), kept.standing(&job, slot), "seed {seed}, step {step}");
+                assert_eq!(swept.slot_state(&job, slot), kept.slot_state(&job, slot), "seed {seed}, step {step}");
             }
             let summary = |world: &World| world.view.cluster.summary(world.view.cluster.job(&job.job).unwrap());
             assert_eq!(summary(&swept), summary(&kept), "seed {seed}, step {step}");
@@ -371,7 +398,8 @@ fn only_so_many_outcomes_are_kept_besides_those_that_are_needed() {
     assert!(!world.has_job(&first));
 
     let remember = |number: usize| {
-        let (job, ended) = (JobKey::in_default_namespace(&number.to_string()), Default::default());
+        let job = JobKey::in_default_namespace(&number.to_string());
+        let ended = Default::default();
         Event::OutcomeRemembered { job, outcome: JobOutcome::Failed, ended }
     };
     world.append(Subject::Intent, vec![remember(0)]);

@@ -51,12 +51,13 @@ fn nothing_counts_after_the_first_end_or_from_another_node() {
 fn the_later_inventory_counts_and_only_against_earlier_ends() {
     let mut world = World::new();
     let job = world.submit("web", spec(JobKind::Service, 2));
-    let (ends_before, ends_after) = (world.start(&job, 0), world.start(&job, 1));
+    let ends_before = world.start(&job, 0);
+    let ends_after = world.start(&job, 1);
     world.end(ends_before, Outcome::Failed);
     world.register(NODE, vec![workload(ends_before), workload(ends_after)]);
     world.end(ends_after, Outcome::Complete);
     assert_eq!(suspected(&world, NODE), [(OrphanKind::Stray, ends_before)]);
-    world.differ(NODE, vec![workload(ends_after)], Vec::new());
+    world.report_inventory(NODE, vec![workload(ends_after)], Vec::new());
     assert_eq!(suspected(&world, NODE), [(OrphanKind::Stray, ends_after)]);
     world.register(NODE, Vec::new());
     assert_eq!(suspected(&world, NODE), []);
@@ -85,5 +86,8 @@ fn the_allowance_is_that_of_the_version_that_the_alloc_runs() {
     }
     world.update(alloc, Version(1));
     world.order_stop(alloc);
-    assert_eq!(world.view.orphans.suspicions(NODE).map(|it| it.allowance).collect::<Vec<_>>(), [105 * SECOND]);
+    assert_eq!(
+        world.view.orphans.suspicions(NODE).map(|suspicion| suspicion.allowance).collect::<Vec<_>>(),
+        [105 * SECOND]
+    );
 }

@@ -1,9 +1,9 @@
-//! Applies the clock to the orphan projection's suspicions, node by node.
+//! Turns the orphan projection's suspicions into findings once their grace periods are over, node by node.
 //!
-//! Only gc's own steady clock counts. Once gc has seen a suspicion for its grace, at least that much time has passed,
-//! whatever the clock of the record's writer said and however the wall clock has jumped.
+//! Only gc's own steady clock counts. Once gc has seen a suspicion for its grace period, at least that much time has
+//! passed, whatever the clock of the record's writer said and however the wall clock has jumped.
 
-mod agenda;
+mod schedule;
 mod wording;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,47 +17,59 @@ use orch_state::View;
 use orch_state::cluster::Finding;
 use orch_state::orphans::{Ground, StrayReason, Suspicion};
 
-use self::agenda::Agenda;
+use self::schedule::Schedule;
 use crate::{Budget, Events, Graces};
 
-/// A node's open findings name at most this many orphans of one kind. More wait until those are resolved.
+/// A node's open findings name at most this many orphans of one kind. Further orphans wait until those findings are
+/// resolved.
 pub(crate) const MAX_NAMED: usize = 500;
 
 /// Orphans past this size go into the node's next finding.
 const MAX_FINDING_BYTES: usize = 256 * 1024;
 
-/// A node with an open finding is looked at this often even when nothing says that it has changed.
+/// A node with an open finding is checked this often, even if nothing shows that it has changed.
 const RECHECK: Duration = Duration::from_secs(30);
 
-/// A busy node is looked at this many times in a grace. Nearly every suspect is cleared in between, at no cost to gc.
-const LOOKS_PER_GRACE: u32 = 8;
+/// A busy node is checked this many times in a grace period. Nearly every suspicion clears between two checks, at no
+/// cost to gc.
+const CHECKS_PER_GRACE: u32 = 8;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Watcher {
     graces: Graces,
-    /// The changes up to here are on the agenda.
-    noticed: Index,
+    /// The nodes that changed up to this index have been scheduled.
+    scheduled_through: Index,
+    /// How often the view had been rebuilt at the last round. After a rebuild, every node is checked again.
     rebuilds: u64,
-    agenda: Agenda,
+    schedule: Schedule,
     open: BTreeMap<NodeId, Vec<FindingId>>,
-    clocks: BTreeMap<NodeId, BTreeMap<(AllocId, OrphanKind), Clock>>,
-    /// When an unwanted alloc of each job was last seen to be dealt with. While that goes on, the scheduler is at work.
+    timers: BTreeMap<NodeId, BTreeMap<(AllocId, OrphanKind), Timer>>,
+    /// For each job of which an unwanted alloc was recently dealt with, the time until which its other unwanted allocs
+    /// are not reported, because the scheduler is evidently still at work.
     stopping: BTreeMap<Incarnation, Duration>,
 }
 
+/// The grace period of one suspicion.
 #[derive(Debug, Clone, Copy)]
-struct Clock {
-    /// The record that gave rise to the suspicion, when gc first saw it.
+struct Timer {
+    /// The index of the record that caused the suspicion, as of when gc first saw it.
     since: Index,
     due: Duration,
-    /// For an unwanted alloc.
+    /// The alloc's job, if the suspicion is that the alloc is unwanted.
     job: Option<Incarnation>,
 }
 
 impl Watcher {
     pub fn new(graces: Graces) -> Self {
-        let (noticed, agenda, open, clocks, stopping) = Default::default();
-        Self { graces, noticed, rebuilds: 0, agenda, open, clocks, stopping }
+        Self {
+            graces,
+            scheduled_through: Index::ZERO,
+            rebuilds: 0,
+            schedule: Schedule::default(),
+            open: BTreeMap::new(),
+            timers: BTreeMap::new(),
+            stopping: BTreeMap::new(),
+        }
     }
 
     pub fn restart(&mut self) {
@@ -65,21 +77,23 @@ impl Watcher {
     }
 
     pub fn next(&self) -> Option<Duration> {
-        self.agenda.next()
+        self.schedule.next()
     }
 
     pub fn decide(&mut self, view: &View, caught_up: Duration, now: Duration, entropy: &mut Entropy) -> Events {
-        self.notice(view, now);
-        let (mut record, mut budget, mut again) = (Events::default(), Budget::full(), Vec::new());
+        self.schedule_changed_nodes(view, now);
+        let mut record = Events::default();
+        let mut budget = Budget::full();
+        let mut rechecks = Vec::new();
         while budget.left() > 0
-            && let Some(node) = self.agenda.take_due(now)
+            && let Some(node) = self.schedule.take_due(now)
         {
             let suspicions: Vec<Suspicion<'_>> = view.orphans.suspicions(node).collect();
             let open = self.open.get(&node).into_iter().flatten().filter_map(|&id| view.cluster.finding(id));
             let open: Vec<&Finding> = open.map(AsRef::as_ref).collect();
             budget.spend(1 + suspicions.len() + open.iter().map(|finding| finding.orphans.len()).sum::<usize>());
 
-            self.wind_clocks(node, &suspicions, now);
+            self.update_timers(node, &suspicions, now);
             let (overdue, next) = self.overdue(node, &suspicions, caught_up);
             let mut events: Vec<Event> = open.iter().filter_map(|finding| resolution(view, finding)).collect();
             let orphans = self.unreported(view, &open, &overdue);
@@ -87,72 +101,77 @@ impl Watcher {
                 events.push(Event::OrphanDetected { finding: FindingId::random(entropy), node, orphans });
             }
             if events.is_empty() {
-                again.extend(next.into_iter().chain((!open.is_empty()).then(|| now + RECHECK)).map(|at| (node, at)));
+                rechecks.extend(next.into_iter().chain((!open.is_empty()).then(|| now + RECHECK)).map(|at| (node, at)));
                 continue;
             }
-            // The next look shows whether these have landed.
-            again.push((node, now));
+            // The next check shows whether these events have landed.
+            rechecks.push((node, now));
             if !events.into_iter().all(|event| record.add(vec![event])) {
                 break;
             }
         }
-        again.into_iter().for_each(|(node, at)| self.agenda.look_by(node, at));
+        for (node, at) in rechecks {
+            self.schedule.check_by(node, at);
+        }
         record
     }
 
-    /// Puts the nodes that have changed on the agenda.
-    fn notice(&mut self, view: &View, now: Duration) {
+    /// Schedules a check of each node that has changed.
+    fn schedule_changed_nodes(&mut self, view: &View, now: Duration) {
         let rebuilds = view.cluster.changes().rebuilds;
         if std::mem::replace(&mut self.rebuilds, rebuilds) != rebuilds {
-            self.noticed = Index::ZERO;
+            self.scheduled_through = Index::ZERO;
         }
-        if view.cluster.changes().any_finding > self.noticed {
+        if view.cluster.changes().any_finding > self.scheduled_through {
             let before = std::mem::take(&mut self.open);
-            view.cluster
-                .open_findings()
-                .for_each(|finding| self.open.entry(finding.node).or_default().push(finding.id));
+            for finding in view.cluster.open_findings() {
+                self.open.entry(finding.node).or_default().push(finding.id);
+            }
             for &node in before.keys().chain(self.open.keys()).filter(|&node| before.get(node) != self.open.get(node)) {
-                self.agenda.look_by(node, now);
+                self.schedule.check_by(node, now);
             }
         }
-        let leisure = self.graces.unacked.min(self.graces.stop) / LOOKS_PER_GRACE;
-        for &node in view.orphans.changes().since(self.noticed) {
+        let check_delay = self.graces.unacked.min(self.graces.stop) / CHECKS_PER_GRACE;
+        for &node in view.orphans.changes().since(self.scheduled_through) {
             let urgent = self.open.contains_key(&node) || view.orphans.has_inventory(node);
-            self.agenda.look_by(node, if urgent { now } else { now.saturating_add(leisure) });
+            self.schedule.check_by(node, if urgent { now } else { now.saturating_add(check_delay) });
         }
-        self.noticed = view.index();
+        self.scheduled_through = view.index();
         self.stopping.retain(|_, until| *until > now);
     }
 
-    /// Starts a clock for each new suspicion, and drops those of the suspicions that are gone.
-    fn wind_clocks(&mut self, node: NodeId, suspicions: &[Suspicion<'_>], now: Duration) {
-        let mut cleared = self.clocks.remove(&node).unwrap_or_default();
-        let mut clocks = BTreeMap::new();
+    /// Starts a timer for each new suspicion, and drops the timers of the suspicions that are gone.
+    fn update_timers(&mut self, node: NodeId, suspicions: &[Suspicion<'_>], now: Duration) {
+        let mut cleared = self.timers.remove(&node).unwrap_or_default();
+        let mut timers = BTreeMap::new();
         for suspicion in suspicions {
-            let (key, since) = ((suspicion.alloc, suspicion.kind()), suspicion.since.index);
+            let key = (suspicion.alloc, suspicion.kind());
+            let since = suspicion.since.index;
             let job = if let Ground::Unwanted(job, _) = suspicion.ground { Some(job) } else { None };
-            // A repeated order or inventory goes on with the old suspicion, but a job may have run between two stops.
-            let running = cleared.remove(&key).filter(|clock| job.is_none() || clock.since == since);
-            clocks.insert(key, running.unwrap_or(Clock { since, due: now.saturating_add(self.grace(suspicion)), job }));
+            // A repeated order or inventory continues the old timer. An unwanted alloc starts a new one, because its
+            // job may have run between two stops.
+            let running = cleared.remove(&key).filter(|timer| job.is_none() || timer.since == since);
+            timers.insert(key, running.unwrap_or(Timer { since, due: now.saturating_add(self.grace(suspicion)), job }));
         }
-        for job in cleared.values().filter_map(|clock| clock.job) {
+        for job in cleared.values().filter_map(|timer| timer.job) {
             self.stopping.insert(job, now.saturating_add(self.graces.stop));
         }
-        // A node that is working through earlier orders is slow, not stuck. Those are finitely many, so this ends.
+        // A node that is working through earlier orders is slow, not stuck, so its timers are extended. It has only
+        // finitely many earlier orders, so this ends.
         for (kind, grace) in [(OrphanKind::Unacked, self.graces.unacked), (OrphanKind::Unstopped, self.graces.stop)] {
-            let done = cleared.iter().filter(|(key, _)| key.1 == kind).map(|(_, clock)| clock.since).min();
-            for (_, clock) in clocks.iter_mut().filter(|(key, _)| key.1 == kind) {
-                if done.is_some_and(|done| done <= clock.since) {
-                    clock.due = clock.due.max(now.saturating_add(grace));
+            let done = cleared.iter().filter(|(key, _)| key.1 == kind).map(|(_, timer)| timer.since).min();
+            for (_, timer) in timers.iter_mut().filter(|(key, _)| key.1 == kind) {
+                if done.is_some_and(|done| done <= timer.since) {
+                    timer.due = timer.due.max(now.saturating_add(grace));
                 }
             }
         }
-        if !clocks.is_empty() {
-            self.clocks.insert(node, clocks);
+        if !timers.is_empty() {
+            self.timers.insert(node, timers);
         }
     }
 
-    /// The suspicions whose time is up, and when the next one's will be.
+    /// Returns the suspicions whose grace period is over, and when the next one's will be.
     fn overdue<'a>(
         &self,
         node: NodeId,
@@ -160,16 +179,18 @@ impl Watcher {
         caught_up: Duration,
     ) -> (Vec<Suspicion<'a>>, Option<Duration>) {
         let due = |suspicion: &Suspicion<'_>| {
-            let clock = self.clocks.get(&node)?.get(&(suspicion.alloc, suspicion.kind()))?;
-            let reprieve = clock.job.and_then(|job| self.stopping.get(&job).copied());
-            // With no grace there is nothing to wait for, not even a later view.
-            Some(if self.grace(suspicion).is_zero() { caught_up } else { clock.due.max(reprieve.unwrap_or_default()) })
+            let timer = self.timers.get(&node)?.get(&(suspicion.alloc, suspicion.kind()))?;
+            let extension = timer.job.and_then(|job| self.stopping.get(&job).copied());
+            // With no grace period there is nothing to wait for, not even a later view.
+            Some(if self.grace(suspicion).is_zero() { caught_up } else { timer.due.max(extension.unwrap_or_default()) })
         };
-        let overdue = suspicions.iter().filter(|it| due(it).is_some_and(|due| due <= caught_up)).copied().collect();
+        let overdue =
+            suspicions.iter().filter(|suspicion| due(suspicion).is_some_and(|due| due <= caught_up)).copied().collect();
         (overdue, suspicions.iter().filter_map(due).filter(|&due| due > caught_up).min())
     }
 
-    /// What goes into a node's next finding. Foreign strays get one of their own, since it may never be resolved.
+    /// The orphans for a node's next finding. Foreign strays get a finding of their own, because it may never be
+    /// resolved.
     fn unreported(&self, view: &View, open: &[&Finding], overdue: &[Suspicion<'_>]) -> Vec<Orphan> {
         if overdue.is_empty() {
             return Vec::new();
@@ -179,7 +200,8 @@ impl Watcher {
             named.entry((orphan.kind, orphan.foreign)).or_default().insert(orphan.alloc);
         }
         let unwanted = named.get(&(OrphanKind::Unwanted, false)).cloned().unwrap_or_default();
-        let (mut orphans, mut bytes) = (Vec::new(), 0);
+        let mut orphans = Vec::new();
+        let mut bytes = 0;
         for foreign in [false, true] {
             for suspicion in overdue.iter().filter(|suspicion| suspicion.is_foreign() == foreign) {
                 let same_episode = suspicion.kind() == OrphanKind::Unstopped && unwanted.contains(&suspicion.alloc);
@@ -189,7 +211,7 @@ impl Watcher {
                     && named.len() < MAX_NAMED
                     && named.insert(suspicion.alloc)
                 {
-                    let orphan = wording::accuse(view, suspicion, self.grace(suspicion));
+                    let orphan = wording::describe_orphan(view, suspicion, self.grace(suspicion));
                     bytes += encoded_len(&orphan);
                     orphans.push(orphan);
                 }

@@ -1,4 +1,4 @@
-//! When each node is next looked at.
+//! The time at which each node is next checked for orphans.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,14 +6,14 @@ use std::time::Duration;
 use orch_model::NodeId;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Agenda {
+pub(super) struct Schedule {
     by_node: BTreeMap<NodeId, Duration>,
     by_time: BTreeSet<(Duration, NodeId)>,
 }
 
-impl Agenda {
-    /// Never puts off a look that is planned sooner.
-    pub fn look_by(&mut self, node: NodeId, at: Duration) {
+impl Schedule {
+    /// Schedules a check of `node` at `at`, unless one is scheduled sooner.
+    pub fn check_by(&mut self, node: NodeId, at: Duration) {
         let planned = self.by_node.entry(node).or_insert(Duration::MAX);
         if at < *planned {
             self.by_time.remove(&(std::mem::replace(planned, at), node));
@@ -25,7 +25,7 @@ impl Agenda {
         self.by_time.first().map(|&(at, _)| at)
     }
 
-    /// The node that has been due for longest.
+    /// Removes and returns the node that has been due for longest.
     pub fn take_due(&mut self, now: Duration) -> Option<NodeId> {
         self.next().filter(|&at| at <= now)?;
         let (_, node) = self.by_time.pop_first()?;

@@ -1,4 +1,5 @@
-//! A log and an archive of each kind, work to fill them with, and what must hold of them at any moment.
+//! The fixture of the compaction tests: a log and an archive of each kind, work to fill them with, and assertions that
+//! must hold at any moment.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -30,12 +31,12 @@ use crate::compaction::{Compactor, Step};
 
 pub const EVERYTHING: Option<Index> = Some(Index(u64::MAX));
 
-pub struct Site {
+pub struct Fixture {
     pub log: Arc<dyn Log>,
     pub archive: Archive,
     pub now: Now,
     pub entropy: Entropy,
-    /// Every record that the site's work has appended.
+    /// Every record that the fixture's work has appended.
     pub written: Vec<Entry>,
     nodes: Vec<NodeId>,
     incarnation: Incarnation,
@@ -43,7 +44,7 @@ pub struct Site {
     _dir: Option<TempDir>,
 }
 
-impl Site {
+impl Fixture {
     pub fn new(log: Arc<dyn Log>, archive: Archive) -> Self {
         let mut entropy = Entropy::from_seed(1);
         let nodes = (0..20).map(|_| NodeId::random(&mut entropy)).collect();
@@ -59,8 +60,8 @@ impl Site {
     pub fn embedded() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let log = Arc::new(EmbeddedLog::open(dir.path().join("log")).unwrap());
-        let site = Self::new(log, Archive::in_directory(dir.path().join("archive")));
-        Self { _dir: Some(dir), ..site }
+        let fixture = Self::new(log, Archive::in_directory(dir.path().join("archive")));
+        Self { _dir: Some(dir), ..fixture }
     }
 
     pub async fn on_nats() -> Self {
@@ -78,7 +79,7 @@ impl Site {
         self.now = Now { wall: self.now.wall + duration, steady: self.now.steady + duration };
     }
 
-    /// One that knows nothing yet.
+    /// A new `History`, with nothing cached.
     pub fn history(&self) -> History {
         History::new(self.log.clone(), self.archive.clone())
     }
@@ -87,12 +88,12 @@ impl Site {
         Compactor::new(self.log.clone(), self.archive.clone(), policy, Role::Gc.named("gc"), self.entropy.fork())
     }
 
-    /// The steps that it takes before it rests.
+    /// Runs `compactor` until it has nothing to do, and returns the steps that it took.
     pub async fn run(&self, compactor: &mut Compactor, forced: Option<Index>) -> Vec<Step> {
         let mut steps = Vec::new();
         loop {
             match compactor.step(self.now, forced).await.unwrap() {
-                Step::Rested => return steps,
+                Step::Idle => return steps,
                 step => steps.push(step),
             }
             assert!(steps.len() < 50, "{steps:?}");
@@ -112,12 +113,13 @@ impl Site {
         let draft = Draft(records.into_iter().map(propose).collect());
         loop {
             let expect = self.log.last_on(draft.0[0].subject).await.unwrap();
-            // Sealing draws one id for each record.
+            // Encoding draws one id for each record, so a copy of the generator gives the same ids.
             let mut ids = self.entropy.clone();
             let batch = draft.clone().encode(self.log.epoch(), expect, self.now.wall, &mut self.entropy).unwrap();
             let Appended::At { first, .. } = self.log.append(&batch).await.unwrap() else { continue };
             for (index, Proposal { subject, actor, cause, events }) in (first.0..).map(Index).zip(draft.0) {
-                let (id, epoch) = (id::RecordId::random(&mut ids), self.log.epoch());
+                let id = id::RecordId::random(&mut ids);
+                let epoch = self.log.epoch();
                 let record = Record { id, epoch, time: self.now.wall, actor, cause, events };
                 self.written.push(Entry::new(index, subject, record));
             }
@@ -127,34 +129,41 @@ impl Site {
 
     /// Places `count` allocs by one plan, and starts each. All but `lasting` of them then end, and are collected.
     pub async fn work(&mut self, count: usize, lasting: usize) {
-        let (job, incarnation) = (JobKey::in_default_namespace("nightly-report"), self.incarnation);
-        let (eval, version) = (EvalId::random(&mut self.entropy), Version::ZERO);
+        let job = JobKey::in_default_namespace("nightly-report");
+        let incarnation = self.incarnation;
+        let eval = EvalId::random(&mut self.entropy);
+        let version = Version::ZERO;
         let evaluation = Evaluation { eval, job: job.clone(), incarnation, trigger: Trigger::JobRegistered };
         self.append(vec![(Subject::Intent, vec![Event::EvalCreated(evaluation)])]).await;
 
-        let (updated, stopped, lost, waiting, follow_up, deployment, preempted) = Default::default();
-        let (evals, placed) = (vec![eval], count as u32);
+        let evals = vec![eval];
+        let placed = count as u32;
         let plan = Plan {
             job: job.clone(),
             incarnation,
             version: Some(version),
             evals,
             placed,
-            updated,
-            stopped,
-            lost,
-            waiting,
-            follow_up,
-            deployment,
-            preempted,
+            updated: 0,
+            stopped: 0,
+            lost: 0,
+            waiting: Default::default(),
+            follow_up: None,
+            deployment: None,
+            preempted: 0,
         };
         let mut batch = vec![(Subject::Plan, vec![Event::PlanCommitted(Arc::new(plan))])];
         let mut allocs = Vec::new();
         for ordinal in 0..placed {
-            let (alloc, node) = (AllocId::random(&mut self.entropy), self.nodes[self.entropy.below(20) as usize]);
+            let alloc = AllocId::random(&mut self.entropy);
+            let node = self.nodes[self.entropy.below(20) as usize];
             let resources = Resources { cpu_mhz: 100, memory_mb: 300, disk_mb: 300 };
-            let (job, group, ports, replaces) = (job.clone(), "report".into(), Vec::new(), None);
-            let (cores, canary) = (Vec::new(), false);
+            let job = job.clone();
+            let group = "report".into();
+            let ports = Vec::new();
+            let replaces = None;
+            let cores = Vec::new();
+            let canary = false;
             let placement = Placement {
                 alloc,
                 job,
@@ -186,7 +195,8 @@ impl Site {
     }
 
     async fn run_alloc(&mut self, alloc: AllocId, node: NodeId, job: &JobKey, ends: bool) {
-        let (subject, job) = (Subject::Report(node), || job.clone());
+        let subject = Subject::Report(node);
+        let job = || job.clone();
         let mut events = vec![TaskEvent { at: self.now.wall, what: TaskEventKind::Received }];
         self.append(vec![(subject, vec![Event::AllocAcked { alloc, job: job(), order: Order::Place }])]).await;
         let started = Some(self.now.wall);
@@ -211,18 +221,22 @@ impl Site {
         }
     }
 
-    /// `view` is what all the work up to its index folds to.
+    /// Asserts that `view` is what all the work up to its index folds to.
     #[track_caller]
     pub fn assert_current(&self, view: &View) {
         let mut expected = View::default();
-        self.written.iter().take_while(|entry| entry.index <= view.index()).for_each(|entry| expected.apply(entry));
+        for entry in self.written.iter().take_while(|entry| entry.index <= view.index()) {
+            expected.apply(entry);
+        }
         assert!(view.cluster == expected.cluster && view.orphans == expected.orphans, "at {}", view.index());
     }
 
-    /// `history` holds every record from its first index to `last`, and gives the right state at any point.
+    /// Asserts that `history` holds every record from its first index to `last`, and gives the right state at any
+    /// point.
     pub async fn assert_holds(&self, history: &History, last: Index) {
         let origin = Index(history.first().await.unwrap().0 - 1);
-        let (mut entries, mut read) = (history.read(origin, last), Vec::new());
+        let mut entries = history.read(origin, last);
+        let mut read = Vec::new();
         while let Some(delivery) = entries.next().await.unwrap() {
             read.extend(delivery.entries);
         }
@@ -243,49 +257,49 @@ impl Site {
         self.assert_holds(&self.history(), self.log.extent().await.unwrap().last).await;
     }
 
-    /// The log holds nothing that is archived, and the archive nothing that its catalog does not name.
+    /// Asserts that the log holds nothing that is archived, and the archive nothing that its catalog does not name.
     pub async fn assert_tidy(&self) {
-        let standing = self.history().archive_status().await.unwrap();
-        assert_eq!(self.log.extent().await.unwrap().first, standing.catalog.cut().index.next());
-        assert_eq!(self.archive.store().list().await.unwrap().len(), standing.catalog.blobs().count() + 1);
+        let status = self.history().archive_status().await.unwrap();
+        assert_eq!(self.log.extent().await.unwrap().first, status.catalog.cut().index.next());
+        assert_eq!(self.archive.store().list().await.unwrap().len(), status.catalog.blobs().count() + 1);
     }
 }
 
-/// A store that dies after so many calls. A write that it dies in leaves half of its blob.
-pub struct Mortal {
+/// A store that crashes after a given number of calls. A write that it crashes in leaves half of its blob.
+pub struct CrashingStore {
     pub store: Archive,
     pub calls_left: AtomicUsize,
 }
 
-impl Mortal {
-    fn live(&self) -> Result<&dyn BlobStore, ArchiveError> {
+impl CrashingStore {
+    fn count_call(&self) -> Result<&dyn BlobStore, ArchiveError> {
         let left = self.calls_left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
         left.map(|_| self.store.store()).map_err(|_| ArchiveError::unavailable(self.location(), "it died"))
     }
 }
 
 #[async_trait]
-impl BlobStore for Mortal {
+impl BlobStore for CrashingStore {
     fn location(&self) -> String {
         self.store.store().location()
     }
 
     async fn put(&self, name: &BlobName, bytes: Bytes) -> Result<(), ArchiveError> {
-        match self.live() {
+        match self.count_call() {
             Ok(store) => store.put(name, bytes).await,
-            Err(death) => self.store.store().put(name, bytes.slice(..bytes.len() / 2)).await.and(Err(death)),
+            Err(error) => self.store.store().put(name, bytes.slice(..bytes.len() / 2)).await.and(Err(error)),
         }
     }
 
     async fn get(&self, name: &BlobName) -> Result<Option<Bytes>, ArchiveError> {
-        self.live()?.get(name).await
+        self.count_call()?.get(name).await
     }
 
     async fn list(&self) -> Result<Vec<BlobName>, ArchiveError> {
-        self.live()?.list().await
+        self.count_call()?.list().await
     }
 
     async fn delete(&self, name: &BlobName) -> Result<(), ArchiveError> {
-        self.live()?.delete(name).await
+        self.count_call()?.delete(name).await
     }
 }
