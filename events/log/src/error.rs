@@ -33,8 +33,8 @@ pub enum LogError {
     #[error("the log was not purged through index {index}, because no reader of the whole log can stop there")]
     BadCut { index: Index },
     #[error(
-        "there is a log already, with records up to index {last}; a restore fills only an empty one. If that log is not \
-         wanted, stop the control services, and move its store away"
+        "there is a log already, with records up to index {last}; a restore fills only an empty one. If that log is \
+         not wanted, stop the control services, and move its store away"
     )]
     Occupied { last: Index },
     /// The server or the store cannot hold orch's log as it is. The text says what to change.

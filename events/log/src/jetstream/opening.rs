@@ -46,7 +46,8 @@ impl Connection {
                 },
                 Err(RequestError::Undelivered(Outage::NoLeader)) if self.api.node.is_some() => {
                     let reason = "NATS has let this node in, and nothing answers its requests. If the node is new, \
-                        have every NATS server reload its configuration once more. Otherwise check that JetStream is up";
+                        have every NATS server reload its configuration once more. Otherwise check that JetStream is \
+                        up";
                     LogError::Unavailable(Outage::Refused(reason.to_owned()))
                 }
                 Err(failure) => LogError::from(failure),

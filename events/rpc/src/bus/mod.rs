@@ -76,7 +76,7 @@ impl Bus {
         decode(&self.first_reply(topic, body, timeout).await?)
     }
 
-    /// The future is boxed so that the transports are compiled once, here, and not again in each crate that sends requests.
+    /// The future is boxed so that the transports are compiled once, and not in each crate that sends requests.
     fn first_reply(&self, topic: Topic, body: Bytes, timeout: Duration) -> BoxFuture<'_, Result<Bytes, BusError>> {
         let reply = async move {
             match &self.0 {

@@ -1,7 +1,7 @@
 //! The clocks, timers, entropy and threads that a service uses.
 //!
-//! Code that gets all of these from an [`Env`] runs unchanged in the deterministic simulator, `tests/sim`. Such code may
-//! use tokio's channels and locks, but it must not spawn tasks, and its `select!`s must be `biased`.
+//! Code that gets all of these from an [`Env`] runs unchanged in the deterministic simulator, `tests/sim`. Such code
+//! may use tokio's channels and locks, but it must not spawn tasks, and its `select!`s must be `biased`.
 
 use std::any::Any;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! Collects what has ended: by age, by count, or because a user asks.
 //!
-//! A [`Sweep`] scans the cluster a bounded number of rows at a time, and adds what it finds to [`Pending`]. Each pending
+//! A [`Sweep`] scans the cluster a bounded number of rows at a time, and adds what it finds to [`Pending`]. Each
 //! item is checked against the view every time that it is drafted, and stays until a view shows it to be done or
 //! invalid.
 
