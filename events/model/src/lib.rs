@@ -14,6 +14,7 @@ mod cursor;
 pub mod deployment;
 pub mod disk;
 pub mod draft;
+mod encoded_len;
 mod entry;
 mod epoch;
 pub mod eval;

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use crate::encoded_len::{EncodedLen, encoded_len, measure};
 use crate::id::RecordId;
 use crate::{Epoch, Event, FormatLevel, Index, Name, Timestamp};
 
@@ -75,26 +76,6 @@ impl Record {
             _ => Err(DecodeError::Foreign),
         }
     }
-}
-
-/// How many bytes `value` takes in a record, for writers that must keep one within its limit.
-pub fn encoded_len(value: &impl Serialize) -> usize {
-    struct Counter(usize);
-
-    impl std::io::Write for Counter {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            self.0 += bytes.len();
-            Ok(bytes.len())
-        }
-
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
-    }
-
-    let mut counter = Counter(0);
-    write_named(&mut counter, value);
-    counter.0
 }
 
 /// Appends `value` as MessagePack with named fields. `into` must be a writer that cannot fail, such as a `Vec`.

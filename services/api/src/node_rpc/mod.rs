@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use orch_model::disk::DiskHolder;
 use orch_model::job::{Credential, DiskPolicy, JobVersion, Task};
 use orch_model::live::NodeError;
-use orch_model::record::encoded_len;
+use orch_model::record::measure;
 use orch_model::secret::Secret;
 use orch_model::{AllocId, Epoch, Index, Name, NodeId};
 use orch_rpc::disk::{DiskChunk, DiskPosition, ReadDisk};
@@ -180,7 +180,7 @@ async fn previous_disk(
 }
 
 async fn reply<T: Payload>(api: &Api, responder: Responder<Result<T, LookupError>>, result: Result<T, LookupError>) {
-    let bytes = encoded_len(&result);
+    let bytes = measure(&result);
     let limit = api.bus.max_payload();
     let result = if bytes > limit { Err(LookupError::TooLarge { bytes, limit }) } else { result };
     if matches!(result, Err(LookupError::Unavailable(_))) {
