@@ -32,6 +32,14 @@ fn is_markdown(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "md")
 }
 
+/// Whether people read the file where it is. Other Markdown files are parts of generated pages, so their links are
+/// relative to those pages.
+fn is_page(path: &Path) -> bool {
+    let is_top_level = path.parent() == Some(repository_root());
+    let is_in_manual = path.starts_with(repository_root().join("docs"));
+    is_markdown(path) && (is_top_level || is_in_manual || path.ends_with("README.md"))
+}
+
 /// The lines of a Markdown file that are outside its fenced code blocks.
 fn prose_lines(page: &Path) -> Vec<String> {
     let mut lines = Vec::new();
@@ -110,7 +118,7 @@ fn pages_named_in(text: &str) -> Vec<&str> {
 #[test]
 fn every_relative_link_leads_to_a_file_and_a_heading() {
     let mut broken = Vec::new();
-    for page in files_under(repository_root()).iter().filter(|path| is_markdown(path)) {
+    for page in files_under(repository_root()).iter().filter(|path| is_page(path)) {
         for link in relative_links(page) {
             let (file, anchor) = resolve(page, &link);
             if !file.exists() || anchor.is_some_and(|anchor| !anchors(&file).contains(anchor)) {
