@@ -17,7 +17,8 @@ pub fn fetching(id: &str, script: &str, artifacts: Value) -> Job {
 #[test]
 fn downloads_are_checked_and_unpacked_once() {
     let mut cluster = Cluster::with_nodes(1);
-    let script = "mkdir top; echo '{{ env `NOMAD_JOB_ID` }}' > top/a; tar czf a.tgz top; echo plain > b; sha256sum a.tgz b > sums";
+    let script = "mkdir top; echo '{{ env `NOMAD_JOB_ID` }}' > top/a; tar czf a.tgz top; \
+        echo plain > b; sha256sum a.tgz b > sums";
     let directory = site(&cluster, script);
     let api = cluster.api();
     let plain = Server::start(&directory, None);

@@ -34,7 +34,9 @@ fn wait_for_logs(api: &Api, alloc: &str, expected: &str) {
 }
 
 fn script_check(script: &str, timeout: u64) -> Value {
-    let check = json!({"Type": "script", "Command": "/bin/sh", "Args": ["-c", script], "Interval": SECOND / 5, "Timeout": timeout});
+    let check = json!({
+        "Type": "script", "Command": "/bin/sh", "Args": ["-c", script], "Interval": SECOND / 5, "Timeout": timeout,
+    });
     json!([{ "Name": "scripted", "Checks": [check] }])
 }
 

@@ -161,7 +161,8 @@ fn the_largest_job_is_accepted_with_every_default_filled_in() {
     let file = |groups: usize| {
         let group =
             |number| format!(r#"group "{number}" {{ task "t" {{ driver = "exec" config {{ command = "x" }} }} }}"#);
-        json!({"JobHCL": format!(r#"job "large" {{ {} }}"#, String::from_iter((0..groups).map(group))), "Canonicalize": true})
+        let groups: String = (0..groups).map(group).collect();
+        json!({"JobHCL": format!(r#"job "large" {{ {groups} }}"#), "Canonicalize": true})
     };
     let refused = api.call("PUT", "jobs/parse", &file(1_000).to_string());
     let bytes =

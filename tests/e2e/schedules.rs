@@ -249,7 +249,7 @@ fn a_job_waits_for_a_passing_check_and_shows_a_dependency_that_failed() {
     cluster.set_marker("well");
     assert_eq!(cluster.wait_for_marker("ran", 1), ["client"]);
     api.run(&Job::batch("broken", "true"));
-    until("the mended job's dependent", || (cluster.marker("ran") == ["client", "next"]).then_some(()));
+    until("the fixed job's dependent", || (cluster.marker("ran") == ["client", "next"]).then_some(()));
 }
 
 #[test]

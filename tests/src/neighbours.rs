@@ -74,6 +74,9 @@ pub fn unplaceable(id: &str) -> Job {
 
 /// Returns a job with as many costly regular expression constraints as a job may have.
 pub fn constrained(id: &str) -> Job {
-    let rule = |number| json!({"LTarget": "${node.unique.name}", "Operand": "regexp", "RTarget": format!(r"\w{{99}}{number}|n")});
+    let rule = |number| {
+        let pattern = format!(r"\w{{99}}{number}|n");
+        json!({"LTarget": "${node.unique.name}", "Operand": "regexp", "RTarget": pattern})
+    };
     Job::service(id, FOREVER).set("Constraints", (0..64).map(rule).collect::<Value>())
 }

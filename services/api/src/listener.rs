@@ -72,7 +72,9 @@ impl Listener {
                     Ok(Some(connection)) => return connection,
                     _ => continue,
                 },
-                accepted = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < MAX_HANDSHAKES => accepted,
+                accepted = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < MAX_HANDSHAKES => {
+                    accepted
+                }
             };
             if let Err(error) = tcp.set_nodelay(true) {
                 tracing::debug!(%error, "TCP_NODELAY could not be set");

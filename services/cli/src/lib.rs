@@ -21,7 +21,14 @@ pub struct NatsAccess {
     #[arg(long, env = "ORCH_NATS_CREDENTIAL", value_name = "FILE")]
     nats_credential: Option<PathBuf>,
     /// Where to check NATS's settings without a system account: each server's http://HOST:PORT, separated by commas.
-    #[arg(long, env = "ORCH_NATS_MONITOR", hide_env_values = true, value_delimiter = ',', value_parser = varz_url, value_name = "URL")]
+    #[arg(
+        long,
+        env = "ORCH_NATS_MONITOR",
+        hide_env_values = true,
+        value_delimiter = ',',
+        value_parser = varz_url,
+        value_name = "URL"
+    )]
     nats_monitor: Vec<Uri>,
     /// Declares that NATS has `sync_interval: always`, for servers on which orch cannot check it.
     #[arg(long, env = "ORCH_TRUST_NATS_SYNC", value_parser = BoolishValueParser::new())]

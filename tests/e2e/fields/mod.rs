@@ -91,8 +91,8 @@ fn fields_of_the_model() -> BTreeSet<String> {
 /// Returns a job in its stored form that contains every struct of the model.
 fn full_job() -> Value {
     let check = json!({
-        "Type": "http", "Protocol": "https", "Path": "/", "Interval": SECOND, "Timeout": SECOND, "SuccessBeforePassing": 2,
-        "CheckRestart": {"Limit": 1},
+        "Type": "http", "Protocol": "https", "Path": "/", "Interval": SECOND, "Timeout": SECOND,
+        "SuccessBeforePassing": 2, "CheckRestart": {"Limit": 1},
     });
     let template = json!({
         "EmbeddedTmpl": "x", "DestPath": "local/x", "ChangeMode": "script", "ChangeScript": {"Command": "x"},
@@ -111,7 +111,8 @@ fn full_job() -> Value {
             "Services": [{"Name": "web", "PortLabel": "http", "Weights": {"Passing": 2}, "Checks": [check]}],
             "Tasks": [{
                 "Name": "main", "Driver": "docker", "Config": {"image": "x"}, "Templates": [template],
-                "VolumeMounts": [{"Volume": "data", "Destination": "/data"}], "Actions": [{"Name": "x", "Command": "x"}],
+                "VolumeMounts": [{"Volume": "data", "Destination": "/data"}],
+                "Actions": [{"Name": "x", "Command": "x"}],
                 "Artifacts": [{"GetterSource": "http://127.0.0.1/x"}],
             }, task("raw", "raw_exec"), task("isolated", "exec")],
         }],

@@ -25,7 +25,8 @@ fn both_command_lines_filter_search_and_give_a_jobs_file_back() {
     let file = cluster.dir().join("job.hcl");
     let nomad = |args: &[&str]| api.nomad(args).ok();
     let alloc = run(&api, &Job::service("other", FOREVER));
-    let source = "# kept as it is\nvariable \"team\" { default = \"none\" }\njob \"web\" {\n  meta {\n    team = var.team\n  }\n  \
+    let source = "# kept as it is\nvariable \"team\" { default = \"none\" }\n\
+        job \"web\" {\n  meta {\n    team = var.team\n  }\n  \
                   group \"g\" {\n    count = 0\n    task \"t\" {\n      driver = \"raw_exec\"\n      \
                   config {\n        command = \"true\"\n      }\n    }\n  }\n}\n";
     fs::write(&file, source).unwrap();

@@ -43,7 +43,8 @@ fn other_users_reach_nothing_in_a_data_directory_new_or_old_and_tasks_reach_thei
     set_mode(cluster.dir(), 0o755);
     set_word(&api, "hunter2");
     let script = "for _ in $(seq 6000); do \
-        cat $NOMAD_SECRETS_DIR/word > $NOMAD_ALLOC_DIR/data/new && mv $NOMAD_ALLOC_DIR/data/new $NOMAD_ALLOC_DIR/data/seen; \
+        cat $NOMAD_SECRETS_DIR/word > $NOMAD_ALLOC_DIR/data/new && \
+        mv $NOMAD_ALLOC_DIR/data/new $NOMAD_ALLOC_DIR/data/seen; \
         echo output; sleep 0.1; done";
     let job = |id| with_word(Job::service(id, script));
     let jobs = [job("root"), job("user").set_in_tasks("User", "daemon"), job("boxed").set_in_tasks("Driver", "exec")];

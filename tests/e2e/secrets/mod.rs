@@ -43,7 +43,8 @@ fn script_check(script: &str) -> Value {
     });
     // Nothing listens on the port, so this check reports a failure.
     let request = json!({
-        "Name": "request", "Type": "http", "Path": "/${P}", "Header": {"X-Word": ["${P}"]}, "Interval": SECOND, "Timeout": SECOND,
+        "Name": "request", "Type": "http", "Path": "/${P}", "Header": {"X-Word": ["${P}"]},
+        "Interval": SECOND, "Timeout": SECOND,
     });
     let port = orch_harness::free_port().to_string();
     json!([{"Name": "checked", "Address": "127.0.0.1", "PortLabel": port, "Checks": [check, request]}])

@@ -14,7 +14,8 @@ use crate::error::Error;
 /// The content security policy. Only the console's own files run, they can contact only this service, and no string can
 /// be turned into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
+    trusted-types 'none'";
 
 const PAGE: &str = include_str!("../../console/index.html");
 

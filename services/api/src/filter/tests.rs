@@ -4,7 +4,8 @@ use super::*;
 
 fn accepts(text: &str) -> Result<bool> {
     let row = json!({
-        "ID": "web", "ParentID": "", "Priority": 50, "Stop": false, "Periodic": null, "Time": 1_767_323_045_000_000_006_u64,
+        "ID": "web", "ParentID": "", "Priority": 50, "Stop": false, "Periodic": null,
+        "Time": 1_767_323_045_000_000_006_u64,
         "Tags": ["traefik.enable=true", "a"], "Ports": [80], "Meta": {"team": "blue", "a.b/c": "é\"x"},
         "TaskGroups": [{"Name": "g", "Tasks": [{"Name": "t"}]}, {"Name": "h", "Tasks": null}], "Many": vec![0; 100],
     });

@@ -8,9 +8,9 @@ use orch_model::secret::KeyId;
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum KeyError {
     #[error(
-        "this api service lacks the log's key {wanted}, so it cannot use secrets: {problem}. Copy a backup's .key file, \
-         or the key file of an api service that has the key, to {}, or name it with --key-file. If the key is lost for \
-         good, run `orchctl keyring rotate --force`",
+        "this api service lacks the log's key {wanted}, so it cannot use secrets: {problem}. Copy a backup's .key \
+         file, or the key file of an api service that has the key, to {}, or name it with --key-file. If the key is \
+         lost for good, run `orchctl keyring rotate --force`",
         .place.display()
     )]
     Missing { wanted: KeyId, problem: String, place: PathBuf },

@@ -35,7 +35,7 @@ async fn reseal_all(api: &Api) -> Result<()> {
     for secret in stale {
         let Some(old) = held.get(secret.sealed.key()) else { continue };
         let Ok(sealed) = reseal(&secret, old, active) else {
-            tracing::error!("{} is damaged, and cannot be sealed anew; overwrite or delete it", secret.owner);
+            tracing::error!("{} is damaged, and cannot be resealed; overwrite or delete it", secret.owner);
             continue;
         };
         bytes += sealed.size();

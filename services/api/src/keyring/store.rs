@@ -124,7 +124,7 @@ impl KeyStore {
         };
         let stored = match read(&file) {
             Ok(stored) => stored,
-            Err(problem) => return (held.filter(is_kept), Err(format!("{problem}; mend it, or move it away"))),
+            Err(problem) => return (held.filter(is_kept), Err(format!("{problem}; repair it, or move it away"))),
         };
         let wanted = stored.union(&held.filter(|key| !elsewhere.contains(key))).filter(&is_kept);
         let saved = if wanted == stored {

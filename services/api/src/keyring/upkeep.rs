@@ -42,7 +42,7 @@ async fn reseal_loop(api: &Api) {
         held.mark_unchanged();
         let seen = last_change(api);
         if let Err(error) = reseal::run(api).await {
-            tracing::warn!("secrets cannot be sealed anew yet: {error}");
+            tracing::warn!("secrets cannot be resealed yet: {error}");
             sleep(limits::KEY_RETRY).await;
             continue;
         }

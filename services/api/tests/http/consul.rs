@@ -90,9 +90,10 @@ fn the_same_tokens_and_rules_apply() {
     for key in ["open", "closed"] {
         root.put(&format!("/v1/var/consul/kv/{key}"), json!({"Items": {"value": key}})).json();
     }
-    let rules = "namespace \"default\" {\npolicy = \"read\"\nvariables {\npath \"consul/kv/open\" { capabilities = [\"read\"] }\n}\n}";
+    let rules = "namespace \"default\" {\npolicy = \"read\"\nvariables {\n\
+        path \"consul/kv/open\" { capabilities = [\"read\"] }\n}\n}";
     let reader = root.issue("reader", rules);
-    let outsider = root.issue("stranger", r#"namespace "other" { policy = "read" }"#);
+    let outsider = root.issue("outsider", r#"namespace "other" { policy = "read" }"#);
 
     let consul = consul(&fixture);
     let get = |token: &str, path: &str| consul.send("GET", &format!("/v1/{path}"), &[("X-Consul-Token", token)], b"");

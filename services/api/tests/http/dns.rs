@@ -161,7 +161,7 @@ fn with_acls_dns_has_the_rights_of_its_own_token() {
     let reader = with("reader", r#"namespace "default" { policy = "read" }"#);
     assert_eq!(dig_short(reader, "web.service.consul"), ["127.0.0.1"]);
     assert_prints(reader, "n1.node.consul", &["NXDOMAIN"]);
-    assert_prints(with("stranger", r#"namespace "other" { policy = "read" }"#), "web.service.consul", &["NXDOMAIN"]);
+    assert_prints(with("outsider", r#"namespace "other" { policy = "read" }"#), "web.service.consul", &["NXDOMAIN"]);
 
     let anonymous = serve(&fixture, Settings::default());
     assert_prints(anonymous, "web.service.consul", &["REFUSED"]);

@@ -195,7 +195,9 @@ fn queries_wait_for_a_change_and_hold_up_no_other() {
         tokio::select! {
             biased;
             _ = &mut waiting => panic!("nothing has changed"),
-            nodes = ask(&fixture, Query::Nodes, None) => assert!(matches!(nodes.unwrap().answer, Some(QueryAnswer::Nodes(_)))),
+            nodes = ask(&fixture, Query::Nodes, None) => {
+                assert!(matches!(nodes.unwrap().answer, Some(QueryAnswer::Nodes(_))));
+            }
         }
         api.put("/v1/var/consul/kv/flag", items("on")).json();
         assert!(waiting.await.into_iter().all(|reply| reply == QueryAnswer::Key(Some(Secret::new("on")))));

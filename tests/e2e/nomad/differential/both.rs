@@ -67,7 +67,8 @@ impl Both {
         self.request_part(method, path, body, "")
     }
 
-    /// Like [`Self::request`], but compares and returns only the `part` of the responses that this JSON pointer selects.
+    /// Like [`Self::request`], but compares and returns only the `part` of the responses that this JSON pointer
+    /// selects.
     #[track_caller]
     pub fn request_part(&mut self, method: &str, path: &str, body: Value, part: &str) -> Value {
         let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));

@@ -13,8 +13,9 @@ use orch_model::Index;
 
 use crate::data_dir::DataDir;
 
-pub const OPEN_NATS_ERROR: &str = "NATS asks for no credential, so whoever reaches it, such as a task, could read and write the \
-    log without a token. Give NATS the accounts that `orchd secrets` makes, or add --insecure-open-nats to allow that";
+pub const OPEN_NATS_ERROR: &str = "NATS asks for no credential, so whoever reaches it, such as a task, could read \
+    and write the log without a token. Give NATS the accounts that `orchd secrets` makes, or add \
+    --insecure-open-nats to allow that";
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Access")]

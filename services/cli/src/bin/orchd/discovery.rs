@@ -11,7 +11,7 @@ use orch_model::secret::Secret;
 use tokio::net::TcpListener;
 
 use crate::access::Access;
-use crate::flags::address;
+use crate::flag_values::address;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Service discovery")]

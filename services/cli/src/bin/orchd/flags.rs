@@ -14,6 +14,10 @@ use orch_model::job::Privilege;
 use orch_node::{HostNetwork, HostVolume, Subnet};
 use tracing::Level;
 
+use crate::flag_values::{
+    address, grace_period, host_network, host_volume, label, name, ports, retention, size, socket,
+};
+
 /// Runs orch's services. They can start in any order, and wait for NATS and for the log.
 #[derive(Debug, Parser)]
 #[command(name = "orchd", version)]
@@ -285,16 +289,34 @@ pub struct Node {
     #[arg(long, env = "ORCH_PASS_ENV", value_delimiter = ',', value_name = "NAME,...")]
     pub pass_env: Vec<String>,
     /// The range from which dynamic ports are assigned.
-    #[arg(long, env = "ORCH_DYNAMIC_PORTS", default_value = "20000-32000", value_parser = ports, value_name = "FIRST-LAST")]
+    #[arg(
+        long,
+        env = "ORCH_DYNAMIC_PORTS",
+        default_value = "20000-32000",
+        value_parser = ports,
+        value_name = "FIRST-LAST"
+    )]
     pub dynamic_ports: RangeInclusive<u16>,
     /// The Docker engine, as unix://PATH. The docker driver is enabled if the engine answers when the agent starts.
-    #[arg(long, env = "ORCH_DOCKER_HOST", default_value = orch_node::DOCKER_SOCKET, value_parser = socket, value_name = "SOCKET")]
+    #[arg(
+        long,
+        env = "ORCH_DOCKER_HOST",
+        default_value = orch_node::DOCKER_SOCKET,
+        value_parser = socket,
+        value_name = "SOCKET"
+    )]
     pub docker_host: PathBuf,
     /// Disables the docker driver.
     #[arg(long, env = "ORCH_DISABLE_DOCKER", value_parser = BoolishValueParser::new())]
     pub disable_docker: bool,
     /// A host path that groups can mount by name. Repeat the flag, or give one per line in the variable.
-    #[arg(long, env = "ORCH_HOST_VOLUME", value_delimiter = '\n', value_parser = host_volume, value_name = "NAME=PATH[:ro]")]
+    #[arg(
+        long,
+        env = "ORCH_HOST_VOLUME",
+        value_delimiter = '\n',
+        value_parser = host_volume,
+        value_name = "NAME=PATH[:ro]"
+    )]
     pub host_volume: Vec<(Name, HostVolume)>,
     /// Disables bridge networking, so that the host's links, routes and firewall are left alone.
     #[arg(long, env = "ORCH_DISABLE_BRIDGE", value_parser = BoolishValueParser::new())]
@@ -303,7 +325,13 @@ pub struct Node {
     #[arg(long, env = "ORCH_BRIDGE_SUBNET", value_name = "CIDR")]
     pub bridge_subnet: Option<Subnet>,
     /// An address of this host that ports can select by name. Repeat the flag, or give one per line in the variable.
-    #[arg(long, env = "ORCH_HOST_NETWORK", value_delimiter = '\n', value_parser = host_network, value_name = "NAME=IP|CIDR|INTERFACE")]
+    #[arg(
+        long,
+        env = "ORCH_HOST_NETWORK",
+        value_delimiter = '\n',
+        value_parser = host_network,
+        value_name = "NAME=IP|CIDR|INTERFACE"
+    )]
     pub host_network: Vec<(Name, HostNetwork)>,
     /// The privileges that tasks may have on this node, separated by commas: privileged, host-namespaces, host-paths,
     /// devices, unconfined, cap.NAME, cap.all, runtime.NAME.
@@ -339,75 +367,6 @@ pub struct Simulation {
     /// The memory that each node offers.
     #[arg(long, env = "ORCH_MEMORY_MB", default_value_t = 65_536, value_name = "N")]
     pub memory_mb: u64,
-}
-
-fn socket(text: &str) -> Result<PathBuf, &'static str> {
-    let path = text.strip_prefix("unix://").unwrap_or(text);
-    path.starts_with('/')
-        .then(|| path.into())
-        .ok_or("the engine must be on this host; give unix:// and an absolute path")
-}
-
-fn host_volume(text: &str) -> Result<(Name, HostVolume), &'static str> {
-    let (key, rest) = text.split_once('=').ok_or("give NAME=PATH, or NAME=PATH:ro")?;
-    let (path, mode) = rest.split_once(':').unwrap_or((rest, "rw"));
-    if path.is_empty() || !matches!(mode, "ro" | "rw") {
-        return Err("give NAME=PATH, or NAME=PATH:ro; the path may hold no colon");
-    }
-    Ok((name(key)?, HostVolume { path: path.into(), read_only: mode == "ro" }))
-}
-
-fn host_network(text: &str) -> Result<(Name, HostNetwork), &'static str> {
-    match text.split_once('=').ok_or("give NAME=IP, NAME=CIDR or NAME=INTERFACE")? {
-        ("default", _) => Err("the network \"default\" is the node's own address; set that with --advertise"),
-        (key, network) => Ok((name(key)?, network.parse()?)),
-    }
-}
-
-fn name(text: &str) -> Result<Name, &'static str> {
-    let is_valid = (1..=128).contains(&text.len()) && !text.chars().any(char::is_control);
-    is_valid.then(|| text.into()).ok_or("a name has 1 to 128 bytes, and no control characters")
-}
-
-fn label(text: &str) -> Result<(Name, String), &'static str> {
-    const MAX_VALUE_BYTES: usize = 4_096;
-    match text.split_once('=') {
-        Some((_, value)) if value.len() > MAX_VALUE_BYTES => Err("a value has at most 4096 bytes"),
-        Some((key, value)) => Ok((name(key)?, value.to_owned())),
-        None => Err("write it as KEY=VALUE"),
-    }
-}
-
-pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
-    text.parse().map_err(|_| "write it as IP:PORT, such as 127.0.0.1:4646")
-}
-
-fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
-    let range = text.split_once('-').and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?));
-    range.filter(|range| !range.is_empty() && !range.contains(&0)).ok_or("write it as FIRST-LAST, such as 20000-32000")
-}
-
-fn grace_period(text: &str) -> Result<Duration, String> {
-    match parse_duration(text).map_err(|error| error.to_string())? {
-        grace if (Duration::from_secs(1)..=Duration::from_hours(24 * 365)).contains(&grace) => Ok(grace),
-        _ => Err("it must be between a second and a year".into()),
-    }
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("", 1)];
-    let read = |(unit, bytes): (&str, u64)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(bytes);
-    units.into_iter().find_map(read).ok_or("write it as a number of bytes, or such as 64KiB, 8MiB or 1GiB")
-}
-
-/// Zero is refused, because it could be meant as "no limit" but would delete all history.
-fn retention(text: &str) -> Result<Retention, &'static str> {
-    match parse_duration(text) {
-        _ if text == "forever" => Ok(Retention(None)),
-        Ok(duration) if duration >= Duration::from_secs(1) => Ok(Retention(Some(duration))),
-        _ => Err("write it as `forever`, or as a duration of at least a second, such as 90d"),
-    }
 }
 
 #[cfg(test)]

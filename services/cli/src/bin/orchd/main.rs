@@ -6,6 +6,7 @@ mod config_file;
 mod data_dir;
 mod dev;
 mod discovery;
+mod flag_values;
 mod flags;
 mod heap;
 mod monitor;

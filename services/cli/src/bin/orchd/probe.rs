@@ -14,7 +14,13 @@ const MAX_RESPONSE_BYTES: u64 = 4_096;
 #[derive(Debug, clap::Args)]
 pub struct Flags {
     /// The address that the service listens on.
-    #[arg(long, env = "ORCH_HTTP", default_value = "127.0.0.1:4646", value_parser = crate::flags::address, value_name = "ADDR")]
+    #[arg(
+        long,
+        env = "ORCH_HTTP",
+        default_value = "127.0.0.1:4646",
+        value_parser = crate::flag_values::address,
+        value_name = "ADDR"
+    )]
     http: SocketAddr,
     /// Uses HTTPS, and trusts the certificate authorities in this PEM file.
     #[arg(long, alias = "ca-cert", env = "ORCH_CACERT", value_name = "FILE")]

@@ -19,7 +19,13 @@ const SINGLE_SERVER_NAME: &str = "server";
 #[group(skip)]
 pub struct Flags {
     /// The NATS servers to write configurations for: one, or three for a cluster. [default: one, on port 4222]
-    #[arg(long, env = "ORCH_NATS_SERVERS", value_delimiter = ',', value_parser = server, value_name = "HOST[:PORT],...")]
+    #[arg(
+        long,
+        env = "ORCH_NATS_SERVERS",
+        value_delimiter = ',',
+        value_parser = server,
+        value_name = "HOST[:PORT],..."
+    )]
     nats_servers: Vec<Server>,
     /// The path of the directory `nats` on those servers' hosts. [default: where it is created]
     #[arg(long, env = "ORCH_NATS_CONFIG_DIR", value_name = "DIR")]

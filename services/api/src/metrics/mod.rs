@@ -1,9 +1,10 @@
-//! A control process's counts of the cluster's state, and Prometheus's text format for them.
+//! A control process's counts of the cluster's state, as metrics.
 //!
 //! Metrics are served without a token, so they contain no name that a user chose.
 
+mod exposition;
+
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
 use std::time::Duration;
 
 use orch_log::Extent;
@@ -17,7 +18,7 @@ use serde::Serialize;
 use strum::VariantArray;
 use tokio::time::timeout;
 
-pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+pub use self::exposition::{CONTENT_TYPE, Exposition};
 
 /// Metrics matter most when the log is down, so they wait no longer than this for it.
 const LOG_TIMEOUT: Duration = Duration::from_secs(2);
@@ -162,51 +163,5 @@ impl Vitals {
         page.by_status("allocs", "Allocs that are live, or queued for a place.", &census.allocs);
         page.gauge("open_evals", "Evals that are unanswered or blocked.", census.open_evals);
         page.gauge("orphans", "Orphans that were found, and are not resolved.", census.orphans);
-    }
-}
-
-/// A page of gauges in Prometheus's text format. It accepts only string literals, so nothing needs escaping.
-#[derive(Debug)]
-pub struct Exposition(String);
-
-impl Exposition {
-    pub fn new(service: &'static str) -> Self {
-        let mut page = Self(String::new());
-        page.describe("info", "The service that answered, and its version.");
-        page.line(format_args!("orch_info{{service=\"{service}\",version=\"{}\"}} 1", env!("CARGO_PKG_VERSION")));
-        page
-    }
-
-    pub fn gauge(&mut self, name: &'static str, help: &'static str, number: impl Display) {
-        self.describe(name, help);
-        self.line(format_args!("orch_{name} {number}"));
-    }
-
-    pub fn flag(&mut self, name: &'static str, help: &'static str, is_set: bool) {
-        self.gauge(name, help, u8::from(is_set));
-    }
-
-    pub fn finish(self) -> String {
-        self.0
-    }
-
-    fn by_status(&mut self, name: &'static str, help: &'static str, counts: &Counts) {
-        self.by_label(name, "status", help, counts);
-    }
-
-    fn by_label(&mut self, name: &'static str, label: &'static str, help: &'static str, counts: &Counts) {
-        self.describe(name, help);
-        for (value, count) in counts {
-            self.line(format_args!("orch_{name}{{{label}=\"{value}\"}} {count}"));
-        }
-    }
-
-    fn describe(&mut self, name: &str, help: &str) {
-        self.line(format_args!("# HELP orch_{name} {help}\n# TYPE orch_{name} gauge"));
-    }
-
-    fn line(&mut self, line: impl Display) {
-        // Writing to a string cannot fail.
-        let _ = writeln!(self.0, "{line}");
     }
 }
