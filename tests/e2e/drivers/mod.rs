@@ -12,6 +12,7 @@ mod loopback;
 mod networks;
 mod proxy;
 mod pulls;
+mod raw_exec;
 mod registry;
 mod resolver;
 

@@ -127,7 +127,10 @@ fn bridged_allocs_are_reached_from_everywhere_and_leave_nothing_behind() {
     let network = json!({
         "Mode": "bridge",
         "DNS": {"Servers": ["${attr.unique.network.ip-address}"], "Searches": ["a", "b"], "Options": ["ndots:2"]},
-        "ReservedPorts": [{"Label": "main", "Value": 8080, "To": 80}, {"Label": "dns", "Value": 53, "HostNetwork": "second"}],
+        "ReservedPorts": [
+            {"Label": "main", "Value": 8080, "To": 80},
+            {"Label": "dns", "Value": 53, "HostNetwork": "second"},
+        ],
     });
     let service = |name, mode| {
         let check = json!({"Type": "tcp", "Interval": 1_000_000_000, "Timeout": 5_000_000_000_u64});

@@ -1,7 +1,7 @@
 //! Reads the values in a driver's `config`.
 //!
-//! No schema has converted them yet, so HCL's conversions apply here: `5` is accepted as text and `"5"` as a number, and
-//! a block can come as an object or as a list of objects.
+//! No schema has converted them yet, so HCL's conversions apply here: `5` is accepted as text and `"5"` as a number,
+//! and a block can come as an object or as a list of objects.
 
 use orch_model::job::{Labels, capability};
 use serde_json::Value;
